@@ -1,0 +1,238 @@
+"""The small tensor algebra in which every primitive states its value.
+
+The reference interpreter implements it on multiprecision arrays, and the machine backends by
+building the graph that becomes kernels. So a primitive's order of operations is written once.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+from presk.core.ir import Number
+from presk.types import Dim
+
+Lengths = tuple[Dim, ...]
+
+
+class Scalar(StrEnum):
+    """Operations on one element. Each real result is rounded once."""
+
+    ADD = "add"
+    SUB = "sub"
+    MUL = "mul"
+    DIV = "div"
+    NEG = "neg"
+    ABS = "abs"
+    SQRT = "sqrt"
+    EXP = "exp"
+    LOG = "log"
+    TANH = "tanh"
+    SIN = "sin"
+    COS = "cos"
+    ERF = "erf"
+    LT = "lt"  # The comparisons take two reals or two indices, and are false on NaN.
+    LE = "le"
+    EQ = "eq"
+    SELECT = "select"  # A mask, the value where it holds, and the value elsewhere.
+    CAST = "cast"  # An index or a real as a real of this algebra.
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a view reads along one axis: `start + Σ step · (the view's position on that axis)`."""
+
+    steps: Mapping[int, Dim] = field(default_factory=dict)
+    start: Dim = Dim(0)
+
+
+def along(axis: int, start: Dim | int = 0) -> Position:
+    return Position({axis: Dim(1)}, Dim.of(start))
+
+
+class Tensor:
+    """An algebra's own `data`, with the operators. A Python number beside it is a real."""
+
+    __slots__ = ("algebra", "data", "shape")
+
+    def __init__(self, algebra: Algebra, data: Any, shape: Lengths) -> None:
+        self.algebra = algebra
+        self.data = data
+        self.shape = shape
+
+    def __add__(self, other: Operand) -> Tensor:
+        return self.algebra.apply(Scalar.ADD, self, other)
+
+    def __radd__(self, other: Number) -> Tensor:
+        return self.algebra.apply(Scalar.ADD, other, self)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return self.algebra.apply(Scalar.SUB, self, other)
+
+    def __rsub__(self, other: Number) -> Tensor:
+        return self.algebra.apply(Scalar.SUB, other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return self.algebra.apply(Scalar.MUL, self, other)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return self.algebra.apply(Scalar.DIV, self, other)
+
+    def __rtruediv__(self, other: Number) -> Tensor:
+        return self.algebra.apply(Scalar.DIV, other, self)
+
+    def __neg__(self) -> Tensor:
+        return self.algebra.apply(Scalar.NEG, self)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return self.algebra.apply(Scalar.LT, self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return self.algebra.apply(Scalar.LE, self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return self.algebra.apply(Scalar.LT, other, self)
+
+
+Operand = Tensor | Number
+
+
+class Algebra(ABC):
+    """Tensors of reals, of indices and of masks, in one arithmetic.
+
+    A key is a tensor of four 64-bit words. Results belong to the algebra that made them, so the
+    operators on them go on in its arithmetic.
+    """
+
+    # Sources
+
+    @abstractmethod
+    def number(self, value: Any) -> Tensor:
+        """The real scalar of a Python number or of a hyperparameter's value."""
+
+    @abstractmethod
+    def zero(self) -> Tensor:
+        """The zero that stands for a missing cotangent. Adding it may be left out."""
+
+    @abstractmethod
+    def irrational(self, name: Literal["pi", "sqrt2", "sqrt2pi"]) -> Tensor: ...
+
+    @abstractmethod
+    def count(self, lengths: Lengths) -> Tensor:
+        """The product of the lengths, as a real scalar."""
+
+    @abstractmethod
+    def positions(self, length: Dim) -> Tensor:
+        """The indices 0, 1, …, length − 1."""
+
+    @abstractmethod
+    def split_key(self, key: Tensor, index: int) -> Tensor: ...
+
+    @abstractmethod
+    def draw(self, kind: Literal["uniform", "normal"], key: Tensor, shape: Lengths) -> Tensor:
+        """The key's first draws, in row-major order, as reals of `binary64`."""
+
+    # Movement
+
+    @abstractmethod
+    def view(self, x: Tensor, shape: Lengths, positions: Sequence[Position]) -> Tensor:
+        """The tensor of this shape that reads `x` at one position for each axis of `x`."""
+
+    @abstractmethod
+    def merge(self, x: Tensor, axis: int) -> Tensor:
+        """`x` with this axis and the next as one, in row-major order."""
+
+    @abstractmethod
+    def concat(self, axis: int, parts: Sequence[Tensor]) -> Tensor: ...
+
+    @abstractmethod
+    def gather(self, x: Tensor, index: Tensor) -> Tensor:
+        """`y[s] = x[s, index[s]]`. `x` is commonly a broadcast view."""
+
+    @abstractmethod
+    def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
+        """`y[v, d]` = the sum of `rows[s, d]` where `index[s] = v`, from +0 by increasing `s`."""
+
+    # Arithmetic
+
+    @abstractmethod
+    def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:
+        """An operation on each element of tensors of one shape."""
+
+    @abstractmethod
+    def sum(self, x: Tensor, axes: Sequence[int], *, row: bool = False) -> Tensor:
+        """The sum over increasing axes. A `row` sum counts as one along the last axis."""
+
+    @abstractmethod
+    def maximum(self, x: Tensor, axis: int) -> Tensor:
+        """The largest element along an axis, ignoring NaN, and −∞ if there is none."""
+
+    @abstractmethod
+    def contract(
+        self,
+        factors: tuple[tuple[Tensor, Sequence[int]], tuple[Tensor, Sequence[int]]],
+        kept: Lengths,
+        summed: Lengths,
+        *,
+        dot: bool = False,
+    ) -> Tensor:
+        """A sum of products, each output one chain of fused multiply-adds from +0.
+
+        Each factor gives the distinct numbers of its axes in `kept + summed`, and every number
+        occurs in one of them. `dot` marks `·` and `matmul`, whose sum a realization may interleave.
+        """
+
+    @abstractmethod
+    def argmax(self, x: Tensor) -> Tensor:
+        """The position of the last largest element along the last axis."""
+
+    @abstractmethod
+    def pick(self, scores: Tensor, uniform: Tensor) -> Tensor:
+        """Per row, the first class whose cumulative softmax exceeds the draw, or the last."""
+
+    # Other arithmetics and conditions
+
+    @property
+    @abstractmethod
+    def binary64(self) -> Algebra:
+        """The algebra that rounds every result to binary64, on every executor."""
+
+    @property
+    @abstractmethod
+    def widest(self) -> Algebra:
+        """`binary64` on a machine, and the working precision on the reference."""
+
+    @abstractmethod
+    def require(self, mask: Tensor, message: str) -> None:
+        """The reference refuses with E7001 unless the mask holds everywhere. Machines go on."""
+
+    @abstractmethod
+    def stored(self, x: Tensor) -> Tensor:
+        """`x` rounded to the storage type of the nest being computed, in its arithmetic."""
+
+    # What follows from the above
+
+    def apply(self, op: Scalar, *operands: Operand) -> Tensor:
+        """`map`, with numbers and scalars repeated to the shape of the other operands."""
+        tensors = [x if isinstance(x, Tensor) else self.number(x) for x in operands]
+        shape = max((x.shape for x in tensors), key=len)
+        return self.map(op, [x if x.shape else self.broadcast(x, shape, ()) for x in tensors])
+
+    def select(self, mask: Tensor, chosen: Operand, other: Operand) -> Tensor:
+        return self.apply(Scalar.SELECT, mask, chosen, other)
+
+    def cast(self, x: Tensor) -> Tensor:
+        return self.map(Scalar.CAST, [x])
+
+    def broadcast(self, x: Tensor, shape: Lengths, axes: Sequence[int]) -> Tensor:
+        """The view of this shape whose axis `axes[k]` runs along axis k of `x`."""
+        if x.shape == shape and list(axes) == list(range(len(shape))):
+            return Tensor(self, x.data, shape)
+        return self.view(x, shape, [along(axis) for axis in axes])
+
+    def repeat(self, x: Tensor, shape: Lengths, axis: int) -> Tensor:
+        """`x` repeated along one new axis, which undoes the shape of a reduction."""
+        return self.broadcast(x, shape, [k for k in range(len(shape)) if k != axis])

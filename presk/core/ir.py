@@ -1,0 +1,174 @@
+"""The IR: a function is a list of bindings and one result, generic in its dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from presk.diag import Span
+from presk.types import Binding, DimVar, Type
+
+if TYPE_CHECKING:
+    from presk.core.ops import Primitive
+
+Number = int | float | Fraction
+
+
+@dataclass(frozen=True, slots=True)
+class Var:
+    """`%id`. Within one function the number alone identifies a variable."""
+
+    id: int
+    type: Type = field(compare=False)
+    name: str | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return f"%{self.id}"
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """A hyperparameter literal."""
+
+    value: Number
+
+
+@dataclass(frozen=True, slots=True)
+class MakeTuple:
+    """The tuple of the arguments."""
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class MakeRecord:
+    """The tree of the binding's type whose fields are the arguments."""
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """`label` is the call's step in a call path: the `use` member, or else the function's name."""
+
+    callee: str
+    binding: Binding = Binding()
+    label: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Closure:
+    """A lifted lambda over the arguments, which are its first parameters.
+
+    The lambda shares the dimensions and the prefix of the function that holds it.
+    """
+
+    callee: str
+
+
+@dataclass(frozen=True, slots=True)
+class Grad:
+    """The gradient of a closure, as a function. Differentiation removes it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    """The first argument, a function, applied to the others."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """With the arguments `stack, acc, *extras`: `acc ← callee(stack[i], acc, *extras)` for each i.
+
+    The stack may also be a tuple of stacks, whose layer is the tuple of their layers. If the fold
+    `emits`, the callee returns `(acc, y)` and the fold `(acc, the stack of the ys)`.
+    """
+
+    callee: str
+    count: int
+    binding: Binding = Binding()
+    label: str = ""
+    reverse: bool = False
+    emits: bool = False
+
+
+Structure = Constant | MakeTuple | Project | MakeRecord | Field
+Op: TypeAlias = "Structure | Call | Closure | Grad | Apply | Fold | Primitive"
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Provenance: the site that a generated binding was made from, and how."""
+
+    function: str
+    id: int
+    how: Literal["copy", "adjoint", "rewrite"]
+    rule: str = ""
+
+    @property
+    def site(self) -> str:
+        return site_name(self.function, self.id)
+
+
+@dataclass(frozen=True, slots=True)
+class Let:
+    var: Var
+    op: Op
+    args: tuple[Var, ...]
+    span: Span | None = None
+    origin: Origin | None = None
+
+
+@dataclass(frozen=True)
+class Function:
+    """`source` names the function that a generated one was derived from."""
+
+    name: str
+    dims: tuple[DimVar, ...]
+    params: tuple[Var, ...]
+    body: tuple[Let, ...]
+    result: Var
+    span: Span | None = None
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Core:
+    """A whole program, by function name."""
+
+    functions: Mapping[str, Function]
+
+    def __getitem__(self, name: str) -> Function:
+        return self.functions[name]
+
+    def including(self, functions: Iterable[Function]) -> Core:
+        return Core({**self.functions, **{fn.name: fn for fn in functions}})
+
+    def reachable(self, roots: Iterable[str]) -> list[Function]:
+        """The roots and all that they refer to, callees before their callers."""
+        found: dict[str, Function] = {}
+        pending = [(name, False) for name in reversed(list(roots))]
+        while pending:
+            name, entered = pending.pop()
+            if entered:
+                found.setdefault(name, self[name])
+            elif name not in found:
+                pending.append((name, True))
+                pending.extend((callee, False) for callee in reversed(callees(self[name])))
+        return list(found.values())
+
+
+def callees(fn: Function) -> list[str]:
+    return [let.op.callee for let in fn.body if isinstance(let.op, Call | Closure | Fold)]
+
+
+def site_name(function: str, number: int) -> str:
+    return f"{function}/%{number}"

@@ -1,0 +1,1 @@
+"""Realizations: the machine type of each stored value, and the storage formats."""

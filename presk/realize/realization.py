@@ -1,0 +1,50 @@
+"""A realization: the type of each stored value and parameter, and the order of each sum."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+
+
+class Format(StrEnum):
+    """A storage type."""
+
+    F64 = "f64"
+    F32 = "f32"
+    BF16 = "bf16"
+
+    @property
+    def arithmetic(self) -> Format:
+        return Format.F64 if self is Format.F64 else Format.F32
+
+
+@dataclass(frozen=True)
+class Order:
+    """`size` is the width of `blocked` and the number of partial sums of `interleaved`."""
+
+    kind: Literal["tree", "sequential", "blocked", "interleaved"] = "tree"
+    size: int | None = None
+
+
+@dataclass(frozen=True)
+class Quant:
+    """A parameter stored as integers, with one scale for each run of `group` along `over`."""
+
+    bits: int
+    over: int | str
+    scheme: Literal["absmax", "pow2"] = "absmax"
+    group: int | None = None
+
+
+@dataclass(frozen=True)
+class Realization:
+    default: Format = Format.F64
+    functions: Mapping[str, Format] = field(default_factory=dict)
+    storage: Mapping[str, Format] = field(default_factory=dict)
+    accum: Mapping[str, Format] = field(default_factory=dict)
+    order: Order = Order()
+    params: Mapping[str, Format] = field(default_factory=dict)
+    quant: Mapping[str, Quant] = field(default_factory=dict)
+    envelope: str | None = None
