@@ -1,0 +1,1 @@
+"""Prebuilt kernels. Generated code and C exports share the headers in `include/`."""

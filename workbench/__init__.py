@@ -1,0 +1,1 @@
+"""Notebook views of Presk. They show what `presk` computes."""
