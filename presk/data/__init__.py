@@ -1,0 +1,1 @@
+"""Data files, weight import, and the keys that every random value comes from."""

@@ -1,0 +1,87 @@
+"""Arrays of binary64, binary32 and bfloat16, and the one way to go between them.
+
+Widening is exact. Narrowing rounds to nearest, ties to even, through every type on the way.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+F64: np.dtype[Any] = np.dtype(np.float64)
+F32: np.dtype[Any] = np.dtype(np.float32)
+# A record, so that NumPy refuses arithmetic on it instead of computing with its bits.
+BF16: np.dtype[Any] = np.dtype([("bf16", "<u2")])
+
+# Elements converted at a time, so that the temporaries stay in the cache.
+_SLICE = 1 << 16
+_TINIEST = math.ulp(0.0)
+_F32_NORMAL = 2.0**-126
+_F32_STEP = 2.0**-149
+
+
+def cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The reals of an array as `F64`, `F32` or `BF16`: itself, or a new row-major array.
+
+    Elements of any other type, such as `mpfr` objects, are first rounded to binary64.
+    """
+    array = np.asarray(array)
+    if array.dtype == dtype:
+        return array
+    source = array.reshape(-1)
+    out = np.empty(source.size, dtype)
+    with np.errstate(all="ignore"):
+        for start in range(0, source.size, _SLICE):
+            out[start : start + _SLICE] = _cast_flat(source[start : start + _SLICE], dtype)
+    return out.reshape(array.shape)
+
+
+def widen(array: NDArray[Any]) -> NDArray[Any]:
+    """An array that NumPy can compute with: bfloat16 becomes float32, and the rest stay."""
+    return cast(array, F32) if array.dtype == BF16 else array
+
+
+def _cast_flat(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if values.dtype == BF16:
+        values = (values["bf16"].astype(np.uint32) << 16).view(F32)
+    single = values.dtype.kind == "f" and values.dtype.itemsize == 4
+    values = values.astype(F32 if single else F64, copy=False)
+    if dtype == F64:
+        return _double(values) if single else values
+    values = values if single else _single(values)
+    return values if dtype == F32 else _upper_half(values)
+
+
+def _flushes_subnormals() -> bool:
+    """Whether this thread's floating-point mode loses subnormals, as some libraries set it to."""
+    return _TINIEST + _TINIEST == 0
+
+
+def _double(values: NDArray[np.float32]) -> NDArray[np.float64]:
+    out = values.astype(F64)
+    if _flushes_subnormals():
+        small = out == 0
+        steps = values[small].view(np.uint32) & 0x7FFFFFFF
+        out[small] = np.copysign(steps * _F32_STEP, out[small])
+    return out
+
+
+def _single(values: NDArray[np.float64]) -> NDArray[np.float32]:
+    out = values.astype(F32)
+    if _flushes_subnormals():
+        small = np.abs(values) < _F32_NORMAL
+        steps = np.rint(np.abs(values[small]) / _F32_STEP).astype(np.uint32)
+        out.view(np.uint32)[small] = steps | np.signbit(values[small]).astype(np.uint32) << 31
+    return out
+
+
+def _upper_half(values: NDArray[np.float32]) -> NDArray[Any]:
+    bits = values.view(np.uint32)
+    upper = bits >> 16
+    rounded = (bits + 0x7FFF + (upper & 1)) >> 16
+    # Rounding could carry a NaN's payload into its exponent, or drop all of it.
+    np.bitwise_or(upper, 0x40, out=rounded, where=np.isnan(values))
+    return rounded.astype("<u2").view(BF16)

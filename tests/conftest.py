@@ -1,0 +1,27 @@
+"""What every test shares: the build cache, and the `presk` command run in this process."""
+
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+# Kernels are cached by their text, so a cache that outlives the run is safe, and saves minutes.
+os.environ.setdefault("PRESK_CACHE", str(Path(__file__).parent.parent / "build" / "test-cache"))
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """`cli("check", path)` runs a command in `tmp_path`, which becomes the working directory.
+
+    The result has `exit_code`, `stdout` and `stderr`. A traceback fails the test.
+    """
+    from presk.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*args, input=None):
+        words = [str(arg) for arg in args]
+        return CliRunner().invoke(main, words, input, catch_exceptions=False, prog_name="presk")
+
+    return run
