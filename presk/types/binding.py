@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import assert_never
@@ -33,6 +33,10 @@ class Binding:
     def numbers(values: Mapping[str, int]) -> Binding:
         """The binding of an entry's dimensions to their values."""
         return Binding(tuple((DimVar(name), Dim(value)) for name, value in values.items()))
+
+    @staticmethod
+    def identity(dims: Collection[DimVar]) -> Binding:
+        return Binding(tuple((var, Dim.of(var)) for var in dims))
 
     @cached_property
     def _values(self) -> dict[DimVar, Dim]:
@@ -72,11 +76,12 @@ class Binding:
             case _:
                 assert_never(ty)
 
-    def enter(self, call: Binding) -> Binding:
-        """The callee's binding, when the caller runs under this one.
+    def enter(self, call: Binding, own: Collection[DimVar]) -> Binding:
+        """The binding of a callee with dimensions of its `own`, whose caller runs under this one.
 
-        The caller's own dimensions stay visible, because a lambda shares them.
+        One of those that the call leaves out stays unbound, whatever it is in the caller.
         """
-        dims = self._values | {var: self.dim(value) for var, value in call.dims}
+        dims = {var: value for var, value in self.dims if var not in own}
+        dims |= {var: self.dim(value) for var, value in call.dims}
         prefix = self.prefix if call.prefix is None else self.shape(call.prefix)
         return Binding(tuple(dims.items()), prefix)

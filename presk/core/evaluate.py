@@ -1,0 +1,155 @@
+"""Walks PSK-Core over a tensor algebra. The reference and the machine backends both start here."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, assert_never
+
+from presk.core.algebra import Algebra
+from presk.core.ir import (
+    Apply,
+    Call,
+    Closure,
+    Constant,
+    Core,
+    Field,
+    Fold,
+    Function,
+    Grad,
+    Let,
+    MakeRecord,
+    MakeTuple,
+    Project,
+)
+from presk.core.ops import Primitive, Use
+from presk.core.ops.structure import layer_of, stack_layers
+from presk.diag import Label, PreskError
+from presk.types import Binding, StackType, TreeType, TupleType, Type
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One call of a function. `path` holds the labels of the calls around it."""
+
+    function: Function
+    binding: Binding
+    path: tuple[str, ...] = ()
+
+    def use(self, let: Let) -> Use:
+        operands = tuple(self.binding.type(arg.type) for arg in let.args)
+        return Use(self.binding, operands, self.binding.type(let.var.type))
+
+    def enter(self, callee: Function, binding: Binding, label: str) -> Frame:
+        path = (*self.path, label) if label else self.path
+        return Frame(callee, self.binding.enter(binding, callee.dims), path)
+
+
+@dataclass(frozen=True)
+class Lambda:
+    frame: Frame
+    captured: tuple[Any, ...]
+
+
+class Evaluator(ABC):
+    """Values have the structure of their types, with `Tensor`s and hyperparameters as leaves."""
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self._last_reads: dict[str, dict[int, int]] = {}
+
+    @property
+    @abstractmethod
+    def algebra(self) -> Algebra: ...
+
+    def primitive(self, frame: Frame, let: Let, op: Primitive, args: Sequence[Any]) -> Any:
+        return op.value(self.algebra, frame.use(let), *args)
+
+    def run(self, frame: Frame, args: Sequence[Any]) -> Any:
+        fn = frame.function
+        values = {param.id: arg for param, arg in zip(fn.params, args, strict=True)}
+        last_read = self._last_read(fn)
+        for let in fn.body:
+            operands = [values[arg.id] for arg in let.args]
+            for arg in let.args:
+                if last_read[arg.id] == let.var.id:
+                    values.pop(arg.id, None)
+            try:
+                values[let.var.id] = self.binding(frame, let, operands)
+            except PreskError as error:
+                raise located(error, let) from None
+        return values[fn.result.id]
+
+    def binding(self, frame: Frame, let: Let, args: Sequence[Any]) -> Any:
+        match op := let.op:
+            case Primitive():
+                return self.primitive(frame, let, op, args)
+            case Constant(value):
+                return value
+            case MakeTuple():
+                return tuple(args)
+            case Project(index):
+                return args[0][index]
+            case MakeRecord():
+                assert isinstance(let.var.type, TreeType)
+                return {name: x for (name, _), x in zip(let.var.type.fields, args, strict=True)}
+            case Field(name):
+                return args[0][name]
+            case Call(callee, binding, label):
+                return self.run(frame.enter(self.core[callee], binding, label), args)
+            case Closure(callee):
+                return Lambda(replace(frame, function=self.core[callee]), tuple(args))
+            case Apply():
+                return self.run(args[0].frame, [*args[0].captured, *args[1:]])
+            case Fold():
+                return self.fold(frame, let, op, args)
+            case Grad():
+                raise AssertionError("differentiate a program before evaluating it")
+            case _:
+                assert_never(op)
+
+    def fold(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
+        """Runs the layers one after another."""
+        stack, acc, *extras = args
+        callee = self.core[op.callee]
+        emitted: dict[int, Any] = {}
+        for index in range(op.count)[:: -1 if op.reverse else 1]:
+            inner = frame.enter(callee, op.binding, f"{op.label}[{index}]")
+            layer = layer_of(self.algebra, layer_type(let.args[0].type), stack, index)
+            acc = self.run(inner, [layer, acc, *extras])
+            if op.emits:
+                acc, emitted[index] = acc
+        if not op.emits:
+            return acc
+        layers = [emitted[index] for index in range(op.count)]
+        return acc, stack_layers(self.algebra, emitted_type(frame, let), layers)
+
+    def _last_read(self, fn: Function) -> dict[int, int]:
+        """For each variable, the binding after which its value can be let go."""
+        if fn.name not in self._last_reads:
+            reads = {arg.id: let.var.id for let in fn.body for arg in let.args}
+            self._last_reads[fn.name] = reads | {fn.result.id: -1}
+        return self._last_reads[fn.name]
+
+
+def layer_type(stack: Type) -> Type:
+    """The type of a layer of a stack, or of a tuple of stacks."""
+    if isinstance(stack, TupleType):
+        return TupleType(tuple(map(layer_type, stack.items)))
+    assert isinstance(stack, StackType)
+    return stack.layer
+
+
+def emitted_type(frame: Frame, fold: Let) -> StackType:
+    result = frame.binding.type(fold.var.type)
+    assert isinstance(result, TupleType) and isinstance(result.items[1], StackType)
+    return result.items[1]
+
+
+def located(error: PreskError, let: Let) -> PreskError:
+    """The error with a label on this binding, unless it has one."""
+    if let.span is None or error.found[0].labels:
+        return error
+    labels = (Label(let.span, "this operation fails"),)
+    return PreskError.of([replace(error.found[0], labels=labels)])

@@ -1,0 +1,139 @@
+"""What every primitive provides: a type rule, a value and a derivative.
+
+An `axis` attribute counts from the end, −1 being the last, so that it means the same axis whatever
+an open prefix stands for.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+from typing import Any, ClassVar
+
+from presk.core.algebra import Algebra, Lengths, Tensor
+from presk.core.value import Value
+from presk.types import Axis, Binding, Element, Shape, TensorType, Type
+
+# For each axis after an operand's prefix, the axis of the larger shape that it runs along.
+# The operand's prefix, if it has one, runs along the larger shape's prefix.
+Align = tuple[int, ...]
+Cotangents = Sequence[Value | None]
+
+
+class Regularity(IntEnum):
+    SMOOTH = 0
+    KINKED = 1
+    DISCRETE = 2
+
+    def __str__(self) -> str:
+        return ("C∞", "C⁰⁺", "Disc")[self]
+
+
+class Role(Enum):
+    ELEMENTWISE = auto()  # It may join a fusion group.
+    NEST = auto()  # It is a stored value of its own.
+    CARRIED = auto()  # It passes values on, in the types that they have.
+    HOST = auto()  # It computes on hyperparameters.
+
+
+@dataclass(frozen=True)
+class Use:
+    """One execution of a binding: its types, with the caller's dimensions and prefix put in."""
+
+    binding: Binding
+    operands: tuple[Type, ...]
+    result: Type
+
+    @property
+    def shape(self) -> Lengths:
+        return tensor(self.result).lengths
+
+
+@dataclass(frozen=True)
+class Primitive(ABC):
+    """The rules take `*operands, **_`, which lets each subclass state its own operands."""
+
+    name: ClassVar[str]
+
+    @property
+    def role(self) -> Role:
+        return Role.NEST
+
+    def regularity(self, position: int) -> Regularity:
+        """The class of the result as a function of one operand."""
+        return Regularity.SMOOTH
+
+    @abstractmethod
+    def infer(self, *operands: Any, **_: Any) -> Type:
+        """The result's type. The operands have been checked, and axis names may be lost."""
+
+    @abstractmethod
+    def value(self, m: Algebra, at: Use, *operands: Any, **_: Any) -> Any:
+        """The result, as operations of `m` in the order that fixes its bits."""
+
+    @abstractmethod
+    def vjp(self, dy: Value, y: Value, *operands: Any, **_: Any) -> Cotangents:
+        """What the cotangent `dy` of the result `y` adds to that of each operand."""
+
+    def undefined(self, at: Use) -> str | None:
+        """Why the operation has no value at these lengths, if it has none."""
+        return None
+
+    @property
+    def detail(self) -> str:
+        """The attributes that a listing shows after the name."""
+        return ""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.detail}".rstrip()
+
+
+@dataclass(frozen=True)
+class Flat(Primitive):
+    """A primitive that passes nothing back to its operands."""
+
+    def vjp(self, dy: Value, y: Value, *operands: Value) -> Cotangents:
+        return [None] * len(operands)
+
+
+@dataclass(frozen=True)
+class Adjoint(Primitive):
+    """A primitive that only derivatives hold. Differentiation refuses to go through it."""
+
+    def vjp(self, dy: Value, y: Value, *operands: Value) -> Cotangents:
+        raise AssertionError(f"`{self.name}` has no derivative")
+
+
+def tensor(ty: Type) -> TensorType:
+    assert isinstance(ty, TensorType), f"`{ty}` is no tensor type"
+    return ty
+
+
+def reals(shape: Shape) -> TensorType:
+    return TensorType(Element.REAL, shape)
+
+
+def respliced(ty: TensorType, axis: int, count: int, *new: Axis) -> TensorType:
+    """The type with `count` axes, from `axis` on, replaced by the new ones."""
+    start = len(ty.axes) + axis
+    return ty.with_axes(ty.axes[:start] + new + ty.axes[start + count :])
+
+
+def trailing(count: int) -> Align:
+    return tuple(range(-count, 0))
+
+
+def around(ty: TensorType, axis: int) -> Align:
+    """How the type without one axis lines up with the type."""
+    return tuple(k for k in trailing(len(ty.axes)) if k != axis)
+
+
+def aligned(align: Align, rank: int, larger: int) -> list[int]:
+    """An alignment as axis numbers, once the ranks with their prefixes are known."""
+    return [*range(rank - len(align)), *(larger + axis for axis in align)]
+
+
+def spread(m: Algebra, x: Tensor, shape: Lengths, align: Align) -> Tensor:
+    return m.broadcast(x, shape, aligned(align, len(x.shape), len(shape)))

@@ -1,0 +1,156 @@
+"""`·`, `matmul` and `ein`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from presk.core.algebra import Algebra, Scalar, Tensor
+from presk.core.ops.base import Adjoint, Cotangents, Primitive, Role, Use, reals
+from presk.core.ops.broadcasting import broadcast, sum_onto
+from presk.core.value import Value
+from presk.types import Axis, Shape, TensorType, Type
+
+Labelled = tuple[Tensor, Sequence[int]]
+
+
+def _distinct(labels: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(labels))
+
+
+def _product(m: Algebra, factors: Sequence[Labelled], kept: int, *, dot: bool = False) -> Tensor:
+    """The sum of the factors' product over the labels from `kept` on."""
+    lengths = {k: n for x, labels in factors for k, n in zip(labels, x.shape, strict=True)}
+    domain = tuple(lengths[k] for k in range(len(lengths)))
+
+    def times(left: Labelled, right: Labelled) -> Labelled:
+        labels = sorted({*left[1], *right[1]})
+        shape = tuple(domain[k] for k in labels)
+        a, b = (m.broadcast(x, shape, [labels.index(k) for k in own]) for x, own in (left, right))
+        return a * b, labels
+
+    head = factors[0]
+    for factor in factors[1:-1]:
+        head = times(head, factor)
+    if kept == len(domain):
+        return times(head, factors[-1])[0]
+    return m.contract((head, factors[-1]), domain[:kept], domain[kept:], dot=dot)
+
+
+class Dot(Primitive):
+    """The last axis of the left operand against the first of the right one."""
+
+    name = "dot"
+
+    def infer(self, a: TensorType, b: TensorType) -> Type:
+        return a.with_axes(a.axes[:-1] + b.axes[1:])
+
+    def value(self, m: Algebra, at: Use, a: Tensor, b: Tensor) -> Tensor:
+        rows, kept = len(a.shape) - 1, len(at.shape)
+        factors = (a, [*range(rows), kept]), (b, [kept, *range(rows, kept)])
+        return _product(m, factors, kept, dot=True)
+
+    def vjp(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        return dy.then(DotVjpLeft(), b), a.then(DotVjpRight(), dy)
+
+
+class Matmul(Dot):
+    name = "matmul"
+
+
+class DotVjpLeft(Adjoint):
+    name = "dot_vjp_l"
+
+    def infer(self, dy: TensorType, b: TensorType) -> Type:
+        return dy.with_axes(dy.axes[: len(dy.axes) - len(b.axes) + 1] + b.axes[:1])
+
+    def value(self, m: Algebra, at: Use, dy: Tensor, b: Tensor) -> Tensor:
+        kept = len(at.shape)
+        columns = range(kept, kept + len(b.shape) - 1)
+        return _product(m, [(dy, [*range(kept - 1), *columns]), (b, [kept - 1, *columns])], kept)
+
+
+class DotVjpRight(Adjoint):
+    name = "dot_vjp_r"
+
+    def infer(self, a: TensorType, dy: TensorType) -> Type:
+        return reals(Shape(a.axes[-1:] + dy.axes[len(a.axes) - 1 :]))
+
+    def value(self, m: Algebra, at: Use, a: Tensor, dy: Tensor) -> Tensor:
+        kept = len(at.shape)
+        rows = range(kept, kept + len(a.shape) - 1)
+        return _product(m, [(a, [*rows, 0]), (dy, [*rows, *range(1, kept)])], kept)
+
+
+@dataclass(frozen=True)
+class Ein(Primitive):
+    """The names of each operand's axes, after relabelling, and those of the result.
+
+    The other names are summed, row-major in the order of their first appearance.
+    """
+
+    inputs: tuple[tuple[str, ...], ...]
+    output: tuple[str, ...]
+
+    name = "ein"
+
+    @property
+    def role(self) -> Role:
+        transposes = len(self.inputs) == 1 and set(self.inputs[0]) == set(self.output)
+        return Role.CARRIED if transposes else Role.NEST
+
+    @property
+    def detail(self) -> str:
+        inputs = " ".join(f"[{', '.join(names)}]" for names in self.inputs)
+        return f"{inputs} -> [{', '.join(self.output)}]"
+
+    def infer(self, *operands: TensorType) -> Type:
+        lengths = {
+            name: length
+            for names, ty in zip(self.inputs, operands, strict=True)
+            for name, length in zip(names, ty.lengths, strict=True)
+        }
+        return reals(Shape(tuple(Axis(lengths[name], name) for name in self.output)))
+
+    def value(self, m: Algebra, at: Use, *operands: Tensor) -> Tensor:
+        every = _distinct([*self.output, *(name for names in self.inputs for name in names)])
+        factors: list[Labelled] = []
+        for x, names in zip(operands, self.inputs, strict=True):
+            own = _distinct(names)
+            shape = tuple(x.shape[names.index(name)] for name in own)
+            diagonal = m.broadcast(x, shape, [own.index(name) for name in names])
+            factors.append((diagonal, [every.index(name) for name in own]))
+        if len(factors) > 1:
+            return _product(m, factors, len(self.output))
+        x, labels = factors[0]
+        return sum_onto(m, x, [labels.index(k) for k in range(len(self.output))])
+
+    def vjp(self, dy: Value, y: Value, *operands: Value) -> Cotangents:
+        return [self._cotangent(k, dy, operands) for k in range(len(operands))]
+
+    def _cotangent(self, k: int, dy: Value, operands: Sequence[Value]) -> Value:
+        names, shape = self.inputs[k], operands[k].tensor.shape
+        others = (self.output, *self.inputs[:k], *self.inputs[k + 1 :])
+        carried = tuple(name for name in _distinct(names) if any(name in o for o in others))
+        part = dy.then(Ein(others, carried), *operands[:k], *operands[k + 1 :])
+        part = broadcast(part, shape, tuple(names.index(name) - len(names) for name in carried))
+        return part if len(set(names)) == len(names) else part.then(OnDiagonal(names))
+
+
+@dataclass(frozen=True)
+class OnDiagonal(Adjoint):
+    """The operand where its axes of one name are at one position, and 0 elsewhere."""
+
+    names: tuple[str, ...]
+
+    name = "on_diagonal"
+
+    def infer(self, x: TensorType) -> Type:
+        return x
+
+    def value(self, m: Algebra, at: Use, x: Tensor) -> Tensor:
+        for axis, name in enumerate(self.names):
+            if (first := self.names.index(name)) != axis:
+                i, j = (m.broadcast(m.positions(x.shape[k]), x.shape, [k]) for k in (first, axis))
+                x = m.select(m.apply(Scalar.EQ, i, j), x, 0)
+        return x

@@ -1,0 +1,305 @@
+"""Functions of one element, and arithmetic with broadcasting."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from presk.core.algebra import Algebra, Scalar, Tensor
+from presk.core.ops.base import (
+    Adjoint,
+    Align,
+    Cotangents,
+    Primitive,
+    Regularity,
+    Role,
+    Use,
+    spread,
+    trailing,
+)
+from presk.core.ops.broadcasting import broadcast, sum_to
+from presk.core.value import Value
+from presk.diag import Code, PreskError
+from presk.types import REAL, TensorType, Type, flatten, leaves, unflatten
+
+MAX_EXPONENT = 20_000
+
+
+@dataclass(frozen=True)
+class Elementwise(Primitive):
+    """The family supplies broadcasting, and maps over the leaves of parameter trees.
+
+    `align` has an entry for each operand. Without it, the operands' last axes line up.
+    """
+
+    align: tuple[Align, ...] = field(default=(), kw_only=True)
+
+    kinked: ClassVar[bool] = False
+
+    @abstractmethod
+    def element(self, m: Algebra, *xs: Any, **_: Any) -> Tensor:
+        """The value on operands of one shape."""
+
+    @abstractmethod
+    def partials(self, dy: Value, y: Value, *xs: Any, **_: Any) -> Cotangents:
+        """The derivative on operands of one shape."""
+
+    @property
+    def role(self) -> Role:
+        return Role.ELEMENTWISE
+
+    def regularity(self, position: int) -> Regularity:
+        return Regularity.KINKED if self.kinked else Regularity.SMOOTH
+
+    def infer(self, *operands: Type) -> Type:
+        def size(ty: Type) -> tuple[int, int]:
+            return (ty.shape.open, len(ty.axes)) if isinstance(ty, TensorType) else (2, 0)
+
+        return max(operands, key=size)
+
+    def value(self, m: Algebra, at: Use, *xs: Any) -> Any:
+        if isinstance(at.result, TensorType):
+            aligns = self._aligns([len(x.shape) for x in xs])
+            pairs = zip(xs, aligns, strict=True)
+            return self.element(m, *(spread(m, x, at.shape, align) for x, align in pairs))
+        count = len(leaves(at.result))
+        columns = [[x] * count if isinstance(x, Tensor) else flatten(at.result, x) for x in xs]
+        return unflatten(at.result, [self.element(m, *row) for row in zip(*columns, strict=True)])
+
+    def vjp(self, dy: Value, y: Value, *xs: Value) -> Cotangents:
+        aligns = self._aligns([len(x.tensor.axes) for x in xs])
+        shape = y.tensor.shape
+        full = [
+            x if x.type == REAL else broadcast(x, shape, align)
+            for x, align in zip(xs, aligns, strict=True)
+        ]
+        return [
+            part and sum_to(part, x.tensor.shape, align)
+            for part, x, align in zip(self.partials(dy, y, *full), xs, aligns, strict=True)
+        ]
+
+    def _aligns(self, ranks: Sequence[int]) -> Sequence[Align]:
+        return self.align or [trailing(rank) for rank in ranks]
+
+
+@dataclass(frozen=True)
+class Direct(Elementwise):
+    """A primitive that is the scalar operation of its name."""
+
+    def element(self, m: Algebra, *xs: Tensor) -> Tensor:
+        return m.apply(Scalar(self.name), *xs)
+
+
+@dataclass(frozen=True)
+class ElementwiseAdjoint(Elementwise, Adjoint):
+    def partials(self, dy: Value, y: Value, *xs: Value) -> Cotangents:
+        return Adjoint.vjp(self, dy, y, *xs)
+
+
+class Add(Direct):
+    name = "add"
+
+    def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        return dy, dy
+
+
+class Sub(Direct):
+    name = "sub"
+
+    def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        return dy, -dy
+
+
+class Mul(Direct):
+    name = "mul"
+
+    def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        return dy * b, dy * a
+
+
+class Div(Direct):
+    name = "div"
+
+    def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        return dy.then(UnlessZero(), dy / b), dy.then(UnlessZero(), -((dy * y) / b))
+
+
+class Neg(Direct):
+    name = "neg"
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [-dy]
+
+
+@dataclass(frozen=True)
+class Pow(Elementwise):
+    exponent: int
+
+    name = "pow"
+
+    @property
+    def role(self) -> Role:
+        return Role.ELEMENTWISE if self.exponent <= 2 else Role.NEST
+
+    @property
+    def detail(self) -> str:
+        return str(self.exponent)
+
+    def element(self, m: Algebra, x: Tensor) -> Tensor:
+        if self.exponent > MAX_EXPONENT:
+            raise PreskError(
+                Code.E7001,
+                f"the exponent {self.exponent} is above the limit of {MAX_EXPONENT}",
+                help="a power is a chain of products; write `exp(n * log(x))`",
+            )
+        product = x if self.exponent else m.broadcast(m.number(1), x.shape, ())
+        for _ in range(self.exponent - 1):
+            product = product * x
+        return product
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        n = self.exponent
+        return [dy * (n * x.then(Pow(n - 1))) if n else None]
+
+
+class Exp(Direct):
+    name = "exp"
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [dy * y]
+
+
+class Log(Direct):
+    name = "log"
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [dy.then(UnlessZero(), dy / x)]
+
+
+class Sqrt(Direct):
+    name = "sqrt"
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [dy.then(UnlessZero(), dy / (2 * y))]
+
+
+class Sin(Direct):
+    name = "sin"
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [dy * x.then(Cos())]
+
+
+class Cos(Direct):
+    name = "cos"
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [dy * -x.then(Sin())]
+
+
+class Tanh(Direct):
+    name = "tanh"
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [dy * (1 - y * y)]
+
+
+class Sigmoid(Elementwise):
+    name = "sigmoid"
+
+    def element(self, m: Algebra, x: Tensor) -> Tensor:
+        return 1 / (1 + m.apply(Scalar.EXP, -x))
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        # Written in y, so that the backward pass need not keep x.
+        return [dy * (y * (1 - y))]
+
+
+def _normal_cdf(m: Algebra, x: Tensor) -> Tensor:
+    return (1 + m.apply(Scalar.ERF, x / m.irrational("sqrt2"))) / 2
+
+
+class Gelu(Elementwise):
+    name = "gelu"
+
+    def element(self, m: Algebra, x: Tensor) -> Tensor:
+        return x * _normal_cdf(m, x)
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [dy * x.then(GeluSlope())]
+
+
+class GeluSlope(ElementwiseAdjoint):
+    name = "gelu'"
+
+    def element(self, m: Algebra, x: Tensor) -> Tensor:
+        density = m.apply(Scalar.EXP, -(x * x) / 2) / m.irrational("sqrt2pi")
+        return _normal_cdf(m, x) + x * density
+
+
+class Relu(Elementwise):
+    name = "relu"
+    kinked = True
+
+    def element(self, m: Algebra, x: Tensor) -> Tensor:
+        return m.select(x < 0, 0, x)
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [dy * x.then(Heaviside())]
+
+
+class Abs(Direct):
+    name = "abs"
+    kinked = True
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [dy * x.then(Sign())]
+
+
+class Max(Elementwise):
+    name = "max"
+    kinked = True
+
+    def element(self, m: Algebra, a: Tensor, b: Tensor) -> Tensor:
+        return m.select(a > b, a, b)
+
+    def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        first = dy * (a - b).then(Heaviside())
+        return first, dy - first
+
+
+class Min(Elementwise):
+    name = "min"
+    kinked = True
+
+    def element(self, m: Algebra, a: Tensor, b: Tensor) -> Tensor:
+        return m.select(a < b, a, b)
+
+    def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
+        first = dy * (b - a).then(Heaviside())
+        return first, dy - first
+
+
+class Heaviside(ElementwiseAdjoint):
+    name = "heaviside"
+
+    def element(self, m: Algebra, x: Tensor) -> Tensor:
+        return m.select(x > 0, 1, 0)
+
+
+class Sign(ElementwiseAdjoint):
+    name = "sign"
+
+    def element(self, m: Algebra, x: Tensor) -> Tensor:
+        return m.select(x > 0, 1, m.select(x < 0, -1, 0))
+
+
+class UnlessZero(ElementwiseAdjoint):
+    """The second operand, but 0 where the cotangent is: a branch not taken must not give a NaN."""
+
+    name = "unless_zero"
+
+    def element(self, m: Algebra, cotangent: Tensor, x: Tensor) -> Tensor:
+        return m.select(m.apply(Scalar.EQ, cotangent, 0), 0, x)

@@ -1,0 +1,227 @@
+"""Sums, means, softmax and the operations on a row of class scores."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any
+
+from presk.core.algebra import Algebra, Lengths, Scalar, Tensor
+from presk.core.ops.base import (
+    Adjoint,
+    Align,
+    Cotangents,
+    Flat,
+    Primitive,
+    Regularity,
+    Use,
+    around,
+    reals,
+    respliced,
+    spread,
+    tensor,
+)
+from presk.core.ops.broadcasting import broadcast
+from presk.core.value import Value
+from presk.types import REAL, Element, Shape, TensorType, Type, flatten
+
+
+def _axes(shape: Lengths, axis: int | None) -> list[int]:
+    return list(range(len(shape))) if axis is None else [len(shape) + axis]
+
+
+def _remaining(x: TensorType, axis: int | None) -> Align:
+    return () if axis is None else around(x, axis)
+
+
+def _no_element(x: TensorType, axis: int | None) -> str | None:
+    empty = any(x.lengths[k] == 0 for k in _axes(x.lengths, axis))
+    return f"`{x}` has no element to average" if empty else None
+
+
+def no_class(scores: TensorType) -> str | None:
+    return f"`{scores}` has no class to choose" if scores.lengths[-1] == 0 else None
+
+
+@dataclass(frozen=True)
+class Sum(Primitive):
+    """Along one axis, or over all of them."""
+
+    axis: int | None = None
+
+    name = "sum"
+
+    @property
+    def detail(self) -> str:
+        return "" if self.axis is None else f"axis {self.axis}"
+
+    def infer(self, x: TensorType) -> Type:
+        return REAL if self.axis is None else respliced(x, self.axis, 1)
+
+    def value(self, m: Algebra, at: Use, x: Tensor) -> Tensor:
+        return m.sum(x, _axes(x.shape, self.axis))
+
+    def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [broadcast(dy, x.tensor.shape, _remaining(x.tensor, self.axis))]
+
+
+class Mean(Sum):
+    name = "mean"
+
+    def value(self, m: Algebra, at: Use, x: Tensor) -> Tensor:
+        axes = _axes(x.shape, self.axis)
+        return m.sum(x, axes) / m.count(tuple(x.shape[k] for k in axes))
+
+    def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [dy.then(MeanVjp(x.tensor.shape, self.axis))]
+
+    def undefined(self, at: Use) -> str | None:
+        return _no_element(tensor(at.operands[0]), self.axis)
+
+
+@dataclass(frozen=True)
+class MeanVjp(Adjoint):
+    shape: Shape
+    axis: int | None
+
+    name = "mean_vjp"
+
+    def infer(self, dy: TensorType) -> Type:
+        return reals(self.shape)
+
+    def value(self, m: Algebra, at: Use, dy: Tensor) -> Tensor:
+        share = dy / m.count(tuple(at.shape[k] for k in _axes(at.shape, self.axis)))
+        return spread(m, share, at.shape, _remaining(reals(self.shape), self.axis))
+
+    def undefined(self, at: Use) -> str | None:
+        return _no_element(tensor(at.result), self.axis)
+
+
+@dataclass(frozen=True)
+class SumSquares(Adjoint):
+    """Over all the leaves of a tree. With `binary64` no realization narrows it."""
+
+    binary64: bool = False
+
+    name = "sum_squares"
+
+    def infer(self, x: Type) -> Type:
+        return REAL
+
+    def value(self, m: Algebra, at: Use, x: Any) -> Tensor:
+        sums = [m.sum(leaf * leaf, range(len(leaf.shape))) for leaf in flatten(at.operands[0], x)]
+        return m.cast(reduce(add, map(m.widest.cast, sums), m.widest.number(0)))
+
+
+def _exponentials(
+    m: Algebra, x: Tensor, axis: int, mask: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's maximum, the exponentials of the row less that maximum, and their sum."""
+    top = m.maximum(x if mask is None else m.select(mask, x, -math.inf), axis)
+    terms = m.apply(Scalar.EXP, x - m.repeat(top, x.shape, axis))
+    if mask is not None:
+        terms = m.select(mask, terms, 0)
+    return top, terms, m.sum(terms, [axis], row=True)
+
+
+@dataclass(frozen=True)
+class Softmax(Primitive):
+    """With `mask`, a second operand aligned in that way allows positions."""
+
+    axis: int
+    mask: Align | None = None
+
+    name = "softmax"
+
+    @property
+    def detail(self) -> str:
+        return f"axis {self.axis}"
+
+    def regularity(self, position: int) -> Regularity:
+        return Regularity.DISCRETE if position else Regularity.SMOOTH
+
+    def infer(self, x: TensorType, *mask: TensorType) -> Type:
+        return x
+
+    def value(self, m: Algebra, at: Use, x: Tensor, given: Tensor | None = None) -> Tensor:
+        axis = len(x.shape) + self.axis
+        mask = None
+        if given is not None:
+            assert self.mask is not None
+            mask = spread(m, given, x.shape, self.mask)
+            allows = m.repeat(m.maximum(m.cast(mask), axis) > 0, x.shape, axis)
+            m.require(allows, "the mask of `softmax` allows nothing in a row")
+        _, terms, total = _exponentials(m, x, axis, mask)
+        shares = terms / m.repeat(total, x.shape, axis)
+        return shares if mask is None else m.select(mask, shares, 0)
+
+    def vjp(self, dy: Value, y: Value, x: Value, *mask: Value) -> Cotangents:
+        inner = (dy * y).then(Sum(self.axis))
+        centred = dy - broadcast(inner, y.tensor.shape, around(y.tensor, self.axis))
+        return [y * centred, *(None for _ in mask)]
+
+
+def indicator(m: Algebra, index: Tensor, shape: Lengths) -> Tensor:
+    """1 where the position along a new last axis is the index, and 0 elsewhere."""
+    classes = m.broadcast(m.positions(shape[-1]), shape, [len(shape) - 1])
+    return m.select(m.apply(Scalar.EQ, classes, m.repeat(index, shape, len(shape) - 1)), 1, 0)
+
+
+class CrossEntropy(Primitive):
+    name = "cross_entropy"
+
+    def regularity(self, position: int) -> Regularity:
+        return Regularity.DISCRETE if position else Regularity.SMOOTH
+
+    def infer(self, scores: TensorType, labels: TensorType) -> Type:
+        return reals(labels.shape)
+
+    def value(self, m: Algebra, at: Use, scores: Tensor, labels: Tensor) -> Tensor:
+        top, _, total = _exponentials(m, scores, len(labels.shape))
+        return m.apply(Scalar.LOG, total) + (top - m.gather(scores, labels))
+
+    def vjp(self, dy: Value, y: Value, scores: Value, labels: Value) -> Cotangents:
+        return dy.then(CrossEntropyVjp(), scores, labels), None
+
+    def undefined(self, at: Use) -> str | None:
+        return no_class(tensor(at.operands[0]))
+
+
+class CrossEntropyVjp(Adjoint):
+    name = "cross_entropy_vjp"
+
+    def infer(self, dy: TensorType, scores: TensorType, labels: TensorType) -> Type:
+        return scores
+
+    def value(self, m: Algebra, at: Use, dy: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
+        shape, axis = scores.shape, len(labels.shape)
+        _, terms, total = _exponentials(m, scores, axis)
+        shares = terms / m.repeat(total, shape, axis)
+        return m.repeat(dy, shape, axis) * (shares - indicator(m, labels, shape))
+
+    def undefined(self, at: Use) -> str | None:
+        return no_class(tensor(at.result))
+
+
+@dataclass(frozen=True)
+class Choice(Flat):
+    """A primitive that chooses one class for each row of its last operand."""
+
+    def regularity(self, position: int) -> Regularity:
+        return Regularity.DISCRETE
+
+    def infer(self, *operands: Type) -> Type:
+        scores = tensor(operands[-1])
+        return TensorType(Element.INDEX, respliced(scores, -1, 1).shape, scores.lengths[-1])
+
+    def undefined(self, at: Use) -> str | None:
+        return no_class(tensor(at.operands[-1]))
+
+
+class Argmax(Choice):
+    name = "argmax"
+
+    def value(self, m: Algebra, at: Use, scores: Tensor) -> Tensor:
+        return m.argmax(scores)

@@ -1,0 +1,97 @@
+"""Taking stacks and trees apart and putting them together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from presk.core.algebra import Algebra, Position, Tensor, along
+from presk.core.ops.base import Adjoint, Cotangents, Role, Use, tensor
+from presk.core.ops.movement import View
+from presk.core.value import Value
+from presk.types import Dim, KeyType, StackType, TreeType, Type, flatten, leaves, unflatten
+
+KEY_SHAPE = (Dim(4),)
+
+
+def layer_of(m: Algebra, layer: Type, stack: Any, index: int) -> Any:
+    def select(x: Tensor) -> Tensor:
+        rest = x.shape[1:]
+        return m.view(x, rest, [Position(start=Dim(index)), *map(along, range(len(rest)))])
+
+    return unflatten(layer, map(select, flatten(layer, stack)))
+
+
+def stack_layers(m: Algebra, ty: StackType, layers: Sequence[Any]) -> Any:
+    def join(column: Sequence[Tensor]) -> Tensor:
+        return m.concat(0, [m.repeat(x, (Dim(1), *x.shape), 0) for x in column])
+
+    def empty(leaf: Type) -> Tensor:
+        shape = (Dim(0), *KEY_SHAPE) if isinstance(leaf, KeyType) else tensor(leaf).lengths
+        return m.broadcast(m.zero(), shape, ())
+
+    if not layers:
+        return unflatten(ty, [empty(leaf.type) for leaf in leaves(ty)])
+    return unflatten(ty, map(join, zip(*(flatten(ty, each) for each in layers), strict=True)))
+
+
+@dataclass(frozen=True)
+class Layer(View):
+    """One layer of a stack."""
+
+    index: int
+
+    name = "slice_params"
+
+    @property
+    def detail(self) -> str:
+        return str(self.index)
+
+    def infer(self, stack: StackType) -> Type:
+        return stack.layer
+
+    def value(self, m: Algebra, at: Use, stack: Any) -> Any:
+        return layer_of(m, at.result, stack, self.index)
+
+    def vjp(self, dy: Value, y: Value, stack: Value) -> Cotangents:
+        raise AssertionError("differentiation collects the layers' cotangents, like fields'")
+
+
+class MakeStack(Adjoint):
+    """Of at least one layer."""
+
+    name = "stack_params"
+
+    @property
+    def role(self) -> Role:
+        return Role.CARRIED
+
+    def infer(self, *layers: Type) -> Type:
+        return StackType(len(layers), layers[0])
+
+    def value(self, m: Algebra, at: Use, *layers: Any) -> Any:
+        assert isinstance(at.result, StackType)
+        return stack_layers(m, at.result, layers)
+
+
+@dataclass(frozen=True)
+class SelectLeaves(Adjoint):
+    """The flat tree, with dotted paths as its fields, of some leaves of a tree."""
+
+    paths: tuple[str, ...]
+
+    name = "select_leaves"
+
+    @property
+    def role(self) -> Role:
+        return Role.CARRIED
+
+    def infer(self, tree: TreeType) -> Type:
+        types = {leaf.path: leaf.type for leaf in leaves(tree)}
+        return TreeType(tree.module, tree.arguments, tuple((p, types[p]) for p in self.paths))
+
+    def value(self, m: Algebra, at: Use, tree: Any) -> Any:
+        ty = at.operands[0]
+        found = {leaf.path: x for leaf, x in zip(leaves(ty), flatten(ty, tree), strict=True)}
+        return {path: found[path] for path in self.paths}

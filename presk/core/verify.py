@@ -1,0 +1,80 @@
+"""The invariants of PSK-Core. A failure is a fault of the pass that ran last."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from presk.core.evaluate import layer_type
+from presk.core.ir import Call, Closure, Core, Fold, Function, Let, MakeRecord, MakeTuple
+from presk.core.ops import Primitive
+from presk.core.printer import show_function
+from presk.types import FunctionType, StackType, TensorType, TreeType, TupleType, Type
+
+
+class InvalidCore(AssertionError):
+    pass
+
+
+def verify(core: Core) -> None:
+    for fn in core.functions.values():
+        verify_function(core, fn)
+
+
+def verify_function(core: Core, fn: Function) -> None:
+    defined = set(fn.params)
+    for let in fn.body:
+        if let.var in defined:
+            problem: str | None = f"{let.var} is defined twice"
+        elif not defined.issuperset(let.args):
+            problem = "an operand is not defined yet"
+        else:
+            problem = _problem(core, let)
+        if problem:
+            raise InvalidCore(f"{problem}:\n{show_function(fn, let)}")
+        defined.add(let.var)
+    if fn.result not in defined:
+        raise InvalidCore(f"the result is not defined:\n{show_function(fn)}")
+
+
+def _problem(core: Core, let: Let) -> str | None:
+    given = [arg.type for arg in let.args]
+    result = let.var.type
+    match op := let.op:
+        case Primitive():
+            return _mismatch([op.infer(*given)], [result])
+        case MakeTuple():
+            return _mismatch([TupleType(tuple(given))], [result])
+        case MakeRecord():
+            assert isinstance(result, TreeType)
+            return _mismatch([ty for _, ty in result.fields], given)
+        case Call() | Closure() | Fold() if op.callee not in core.functions:
+            return f"`{op.callee}` does not exist"
+        case Call() | Fold():
+            callee = core[op.callee]
+            wanted = [op.binding.type(param.type) for param in callee.params]
+            if isinstance(op, Fold):
+                return _mismatch(wanted, [layer_type(given[0]), *given[1:]])
+            return _mismatch([*wanted, op.binding.type(callee.result.type)], [*given, result])
+    return None
+
+
+def _mismatch(expected: list[Type], found: list[Type]) -> str | None:
+    if list(map(_outline, expected)) == list(map(_outline, found)):
+        return None
+    return f"expected {', '.join(map(str, expected))}, found {', '.join(map(str, found))}"
+
+
+def _outline(ty: Type) -> Hashable:
+    """A type without its names, and without its lengths, whose equality may rest on bounds."""
+    match ty:
+        case TensorType(element, shape):
+            return element, shape.open, len(shape.axes)
+        case TupleType(items):
+            return tuple(map(_outline, items))
+        case TreeType(fields=fields):
+            return tuple((name, _outline(each)) for name, each in fields)
+        case StackType(count, layer):
+            return count, _outline(layer)
+        case FunctionType():
+            return "function"
+    return ty
