@@ -76,7 +76,7 @@ def fits() -> Iterator[Fit]:
     yield from erf_fits("f", "float", 7, 7, 4)
     yield from erf_fits("", "double", 12, 17, 6)
     yield Fit(
-        "sinf", "sin(pi r) = r P(r^2), to the accuracy of a float", "double", 5, (0, 0.2503),
+        "sinf", "sin(pi r) = r P(r^2), to the accuracy of a float", "double", 5, (0, 0.2581),
         lambda z: mp.sinpi(mp.sqrt(z)) / mp.sqrt(z), lambda z: mp.sqrt(z) / mp.sinpi(mp.sqrt(z)),
     )  # fmt: skip
     yield Fit("sin", "sin x = x + x^3 P(x^2)", "double", 6, (0, 0.617), *odd_tail(mp.sin))
@@ -148,16 +148,16 @@ def table(comment: str, declaration: str, items: list[str]) -> str:
 
 
 def tables() -> Iterator[str]:
-    # A float of biased exponent 16 g or more is a multiple of 2^(16 g − 150).
-    tails = [mp.fmod(1 / mp.pi, mp.ldexp(2, 150 - 16 * group)) for group in range(16)]
+    # A float from 2^e up is a multiple of 2^(e − 23).
+    tails = [mp.fmod(1 / mp.pi, mp.ldexp(2, 23 - e)) for e in (0, 43, 64, 85, 106)]
     yield table(
-        "Entry g is 1/pi less the digits that give whole turns at biased exponents from 16 g.",
-        "double presk_inverse_pi_high[16]",
+        "1/pi, then less the digits that give whole turns from 2^43, 2^64, 2^85 and 2^106 up.",
+        "double presk_inverse_pi_high[5]",
         [literal(float(tail)) for tail in tails],
     )
     yield table(
         "What rounding took from each of those entries.",
-        "double presk_inverse_pi_low[16]",
+        "double presk_inverse_pi_low[5]",
         [literal(float(tail - float(tail))) for tail in tails],
     )
     yield table(
@@ -169,8 +169,8 @@ def tables() -> Iterator[str]:
 
 def main() -> None:
     opening = (
-        "/* Written by tools/fit_elementary.py. Each polynomial is a weighted minimax fit to values\n"
-        "   from mpmath, by Lawson's iteration, with its coefficients rounded one at a time. */\n"
+        "/* Written by tools/fit_elementary.py. Each polynomial is a weighted minimax fit to\n"
+        "   values from mpmath, by Lawson's iteration, with one coefficient rounded at a time. */\n"
         "#ifndef PRESK_ELEMENTARY_FITS_H\n#define PRESK_ELEMENTARY_FITS_H\n\n"
         '#include "elementary_bits.h"'
     )

@@ -72,14 +72,22 @@ PRESK_INLINE float presk_erff(float x) {
     return __builtin_copysignf(presk_choosef(a > 1.0f, far, near), x);
 }
 
+/* The entry for the size of `a` in a table of 1/pi. gcc would not vectorise an indexed load. */
+PRESK_INLINE double presk_inverse_pi_for(double a, const double table[5]) {
+    double entry = presk_choose(a < 0x1p43, table[0], table[1]);
+    entry = presk_choose(a < 0x1p64, entry, table[2]);
+    entry = presk_choose(a < 0x1p85, entry, table[3]);
+    return presk_choose(a < 0x1p106, entry, table[4]);
+}
+
 /* sin(a + pi phase) for a >= 0, in double. With a/pi + phase = n + r, it is (-1)^n sin(pi r).
    The tables drop the digits of 1/pi that only add whole turns at the exponent of a. The product
-   is then below 2^41 and known to 2^-65, while no float comes within 2^-32 of a zero. */
-PRESK_INLINE float presk_sinf_with_phase(float a, double phase) {
-    int32_t group = (int32_t)(presk_bits_of_float(a) >> 27);
-    double wide = a, high = presk_inverse_pi_high[group], low = presk_inverse_pi_low[group];
-    double shifted = __builtin_fma(wide, high, phase) + 0x1.8p52;
-    double r = __builtin_fma(wide, low, __builtin_fma(wide, high, phase - (shifted - 0x1.8p52)));
+   is then below 2^46 and known to 2^-60, while no float comes within 2^-32 of a zero. */
+PRESK_INLINE float presk_sinf_with_phase(double a, double phase) {
+    double high = presk_inverse_pi_for(a, presk_inverse_pi_high);
+    double low = presk_inverse_pi_for(a, presk_inverse_pi_low);
+    double shifted = __builtin_fma(a, high, phase) + 0x1.8p52;
+    double r = __builtin_fma(a, low, __builtin_fma(a, high, phase - (shifted - 0x1.8p52)));
     uint64_t sign = presk_bits_of_double(shifted) << 63;
     return (float)presk_double_of_bits(presk_bits_of_double(r * presk_fit_sinf(r * r)) ^ sign);
 }

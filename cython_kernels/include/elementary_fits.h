@@ -1,5 +1,5 @@
-/* Written by tools/fit_elementary.py. Each polynomial is a weighted minimax fit to values
-   from mpmath, by Lawson's iteration, with its coefficients rounded one at a time. */
+/* Written by tools/fit_elementary.py. Each polynomial is a weighted minimax fit to
+   values from mpmath, by Lawson's iteration, with one coefficient rounded at a time. */
 #ifndef PRESK_ELEMENTARY_FITS_H
 #define PRESK_ELEMENTARY_FITS_H
 
@@ -169,13 +169,13 @@ PRESK_INLINE double presk_fit_erf_far(double x) {
     return p;
 }
 
-/* sin(pi r) = r P(r^2), to the accuracy of a float. On [0, 0.2503] the weighted error is 5.3e-09. */
+/* sin(pi r) = r P(r^2), to the accuracy of a float. On [0, 0.2581] the weighted error is 6.3e-09. */
 PRESK_INLINE double presk_fit_sinf(double x) {
-    double p = 0x1.3daa3516f5634p-4;
-    p = __builtin_fma(p, x, -0x1.324c779ba15ebp-1);
-    p = __builtin_fma(p, x, 0x1.4668ac676aac6p+1);
-    p = __builtin_fma(p, x, -0x1.4abbc156731f1p+2);
-    p = __builtin_fma(p, x, 0x1.921fb5202fb1p+1);
+    double p = 0x1.3d14a302251acp-4;
+    p = __builtin_fma(p, x, -0x1.3243e1c9e2a8p-1);
+    p = __builtin_fma(p, x, 0x1.46685e5c925c9p+1);
+    p = __builtin_fma(p, x, -0x1.4abbbf95a50b3p+2);
+    p = __builtin_fma(p, x, 0x1.921fb519f4b4p+1);
     return p;
 }
 
@@ -202,24 +202,16 @@ PRESK_INLINE double presk_fit_cos(double x) {
     return p;
 }
 
-/* Entry g is 1/pi less the digits that give whole turns at biased exponents from 16 g. */
-static const double presk_inverse_pi_high[16] = {
-    0x1.45f306dc9c883p-2, 0x1.45f306dc9c883p-2, 0x1.45f306dc9c883p-2,
-    0x1.45f306dc9c883p-2, 0x1.45f306dc9c883p-2, 0x1.45f306dc9c883p-2,
-    0x1.45f306dc9c883p-2, 0x1.45f306dc9c883p-2, 0x1.45f306dc9c883p-2,
-    0x1.45f306dc9c883p-2, 0x1.f306dc9c882a5p-10, 0x1.b9391054a7f0ap-27,
-    0x1.1054a7f09d5f4p-43, 0x1.4fe13abe8fa9ap-60, 0x1.3abe8fa9a6eep-76,
-    0x1.a3ea69bb81b6cp-90,
+/* 1/pi, then less the digits that give whole turns from 2^43, 2^64, 2^85 and 2^106 up. */
+static const double presk_inverse_pi_high[5] = {
+    0x1.45f306dc9c883p-2, 0x1.b727220a94fe1p-24, 0x1.1054a7f09d5f4p-43,
+    0x1.3f84eafa3ea6ap-62, 0x1.5f47d4d377037p-83,
 };
 
 /* What rounding took from each of those entries. */
-static const double presk_inverse_pi_low[16] = {
-    -0x1.6b01ec5417056p-56, -0x1.6b01ec5417056p-56, -0x1.6b01ec5417056p-56,
-    -0x1.6b01ec5417056p-56, -0x1.6b01ec5417056p-56, -0x1.6b01ec5417056p-56,
-    -0x1.6b01ec5417056p-56, -0x1.6b01ec5417056p-56, -0x1.6b01ec5417056p-56,
-    -0x1.6b01ec5417056p-56, 0x1.fc2757d1f534ep-65, -0x1.505c1596447e5p-82,
-    0x1.f534ddc0db629p-97, 0x1.bb81b6c52b328p-114, 0x1.b6c52b3278872p-130,
-    0x1.4acc9e21c821p-144,
+static const double presk_inverse_pi_low[5] = {
+    -0x1.6b01ec5417056p-56, 0x1.d5f47d4d37703p-79, 0x1.f534ddc0db629p-97,
+    -0x1.11f924eb53362p-116, -0x1.3ad4cd8778df8p-138,
 };
 
 /* The binary digits of 2/pi, with the point after the first word. */
