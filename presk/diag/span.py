@@ -9,10 +9,15 @@ from functools import cached_property
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """The text of one file, under the name that diagnostics print."""
+    """The text of one file, under the name that diagnostics print, and how it was encoded."""
 
     name: str
     text: str = field(repr=False)
+    encoding: str = "utf-8"
+
+    def byte_offset(self, offset: int) -> int:
+        """Where in the file a code point starts, counting the byte order mark."""
+        return len(self.text[:offset].encode(self.encoding, "replace"))
 
     @cached_property
     def line_starts(self) -> list[int]:

@@ -1,0 +1,59 @@
+"""Users' text files: decoding them, and showing their text safely."""
+
+from __future__ import annotations
+
+import codecs
+import unicodedata
+from os import PathLike
+
+from presk.diag.diagnostic import Code, PreskError
+from presk.diag.span import Source
+
+
+def read_bytes(path: str | PathLike[str], *, code: Code | None = None, limit: int = -1) -> bytes:
+    """A file's bytes, or the first `limit` of them."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(limit)
+    except OSError as error:
+        raise PreskError(code, f"cannot read `{path}`: {error.strerror}") from None
+    except ValueError:
+        raise PreskError(code, f"cannot read `{path}`: it is not a valid path") from None
+
+
+def read_text(path: str | PathLike[str], *, code: Code | None = None) -> str:
+    """The decoded text of a file. A file that cannot be opened is a usage error."""
+    return decode(read_bytes(path), str(path), code=code)
+
+
+def decode(data: bytes, name: str, *, code: Code | None = None) -> str:
+    """UTF-8, or UTF-16 with a byte order mark, without the mark and with `\\n` ending lines."""
+    return decode_source(data, name, code=code).text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_source(data: bytes, name: str, *, code: Code | None = None) -> Source:
+    """The text with its line ends as they are, so that spans can be turned into byte offsets."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding, title = "utf-16", "UTF-16"
+    else:
+        encoding, title = ("utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"), "UTF-8"
+    try:
+        return Source(name, data.decode(encoding), encoding)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise PreskError(
+            code,
+            f"`{name}` is not {title} text: line {line} holds the byte "
+            f"0x{error.object[error.start]:02X}",
+            help="save the file as UTF-8",
+        ) from None
+
+
+def printable(text: str) -> str:
+    """The text with its control characters escaped, so that it cannot drive a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(
+        char if char.isprintable() or unicodedata.category(char) == "Zs" else ascii(char)[1:-1]
+        for char in text
+    )

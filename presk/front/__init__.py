@@ -1,0 +1,1 @@
+"""Elaboration, typing, configuration blocks, effects and lowering to PSK-Core."""
