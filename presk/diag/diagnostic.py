@@ -71,6 +71,7 @@ class Code(StrEnum):
     W0002 = "W0002"
     W0003 = "W0003"
     W0004 = "W0004"
+    W0005 = "W0005"
 
 
 @dataclass(frozen=True)

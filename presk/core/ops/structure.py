@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from presk.core.algebra import Algebra, Position, Tensor, along
-from presk.core.ops.base import Adjoint, Cotangents, Role, Use, tensor
+from presk.core.ops.base import Adjoint, Cotangents, Role, Use
 from presk.core.ops.movement import View
 from presk.core.value import Value
-from presk.types import Dim, KeyType, StackType, TreeType, Type, flatten, leaves, unflatten
-
-KEY_SHAPE = (Dim(4),)
+from presk.types import Dim, StackType, TensorType, TreeType, Type, flatten, leaves, unflatten
 
 
 def layer_of(m: Algebra, layer: Type, stack: Any, index: int) -> Any:
-    def select(x: Tensor) -> Tensor:
+    def select(x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x[index]
         rest = x.shape[1:]
         return m.view(x, rest, [Position(start=Dim(index)), *map(along, range(len(rest)))])
 
@@ -24,12 +24,15 @@ def layer_of(m: Algebra, layer: Type, stack: Any, index: int) -> Any:
 
 
 def stack_layers(m: Algebra, ty: StackType, layers: Sequence[Any]) -> Any:
-    def join(column: Sequence[Tensor]) -> Tensor:
+    """A leaf that is no tensor or key, such as a hyperparameter, is stacked as a list."""
+
+    def join(column: Sequence[Any]) -> Any:
+        if not isinstance(column[0], Tensor):
+            return list(column)
         return m.concat(0, [m.repeat(x, (Dim(1), *x.shape), 0) for x in column])
 
-    def empty(leaf: Type) -> Tensor:
-        shape = (Dim(0), *KEY_SHAPE) if isinstance(leaf, KeyType) else tensor(leaf).lengths
-        return m.broadcast(m.zero(), shape, ())
+    def empty(leaf: Type) -> Any:
+        return m.broadcast(m.zero(), leaf.lengths, ()) if isinstance(leaf, TensorType) else []
 
     if not layers:
         return unflatten(ty, [empty(leaf.type) for leaf in leaves(ty)])

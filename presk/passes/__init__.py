@@ -1,0 +1,1 @@
+"""Passes from PSK-Core to PSK-Core: modes, differentiation, pruning, rewriting and fusion."""
