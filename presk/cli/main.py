@@ -27,9 +27,9 @@ PIPE_CLOSED = 141
 
 def report(*found: Diagnostic) -> None:
     """Print diagnostics on standard error, in colour if it is a terminal that wants colour."""
-    from presk.diag.render import as_text
+    from presk.diag.render import as_text, wants_color
 
-    color = sys.stderr.isatty() and "NO_COLOR" not in os.environ
+    color = wants_color(sys.stderr)
     for each in found:
         click.echo(as_text(each, color=color), err=True, color=color)
 

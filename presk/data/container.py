@@ -1,0 +1,226 @@
+"""The header of a `.psk.d` file, and where each leaf lies in a sample.
+
+`presk check` reads headers, so this module imports no NumPy.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import BinaryIO
+
+from presk.data.files import StrPath, reading, size_of
+from presk.data.foreign import looks_like
+from presk.data.sample_types import ParameterType, parse_sample_type
+from presk.diag import Code, PreskError
+from presk.types import Element, TensorType, Type, leaves
+
+MAGIC = b"PSKD"
+MAX_TYPE_BYTES = 1 << 20
+
+
+class Encoding(IntEnum):
+    """How a real leaf is stored. The values are the codes in files."""
+
+    F64 = 0
+    F32 = 1
+    BF16 = 2
+
+    @property
+    def width(self) -> int:
+        return 8 >> self.value
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True)
+class Column:
+    """One leaf of a sample, `offset` bytes into it."""
+
+    path: str
+    type: TensorType
+    encoding: Encoding
+    offset: int
+
+    @property
+    def bound(self) -> int | None:
+        """The number that its elements are below, or `None` for reals."""
+        if self.type.element is Element.REAL:
+            return None
+        return 2 if self.type.bound is None else int(self.type.bound)
+
+    @property
+    def width(self) -> int:
+        bound = self.bound
+        if bound is None:
+            return self.encoding.width
+        return next((width for width in (1, 2, 4) if bound <= 256**width), 8)
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.type.extents)
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.elements * self.width
+
+    def __str__(self) -> str:
+        return f"leaf {self.path} (`{self.type}`)" if self.path else f"`{self.type}`"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The leaves of a sample, one after another."""
+
+    columns: tuple[Column, ...]
+
+    @staticmethod
+    def of(ty: Type, encodings: Sequence[Encoding] | None = None) -> Layout:
+        """The layout of a type whose leaves are tensors of constant lengths."""
+        columns: list[Column] = []
+        for position, leaf in enumerate(leaves(ty)):
+            assert isinstance(leaf.type, TensorType), f"`{leaf.type}` cannot be stored"
+            encoding = Encoding.F64 if encodings is None else encodings[position]
+            columns.append(
+                Column(leaf.path, leaf.type, encoding, columns[-1].end if columns else 0)
+            )
+        return Layout(tuple(columns))
+
+    @property
+    def size(self) -> int:
+        return self.columns[-1].end if self.columns else 0
+
+
+@dataclass(frozen=True)
+class Header:
+    """`encodings` is `None` in version 1. The `data_bytes` after the header begin at `start`."""
+
+    name: str
+    type_text: str
+    type: Type | ParameterType
+    count: int
+    encodings: tuple[Encoding, ...] | None
+    start: int
+    data_bytes: int
+
+    @property
+    def version(self) -> int:
+        return 1 if self.encodings is None else 2
+
+    @property
+    def sample(self) -> Type:
+        """The sample type, of a file whose layout needs no program."""
+        if isinstance(self.type, ParameterType):
+            raise PreskError(
+                Code.E9001,
+                f"{self.name} holds the weights `params {self.type.module}`, "
+                "whose layout only the program knows",
+            )
+        return self.type
+
+    def layout(self, ty: Type) -> Layout:
+        """The layout of a sample of this type, in the file's encodings."""
+        expected = len(leaves(ty))
+        if self.encodings is not None and len(self.encodings) != expected:
+            raise PreskError(
+                Code.E9005,
+                f"{self.name} has {len(self.encodings)} leaves, and `{ty}` has {expected}",
+            )
+        layout = Layout.of(ty, self.encodings)
+        for column in layout.columns:
+            if column.bound is not None and column.encoding:
+                raise PreskError(
+                    Code.E9005,
+                    f"{self.name} gives the real encoding {column.encoding.label} to {column}",
+                )
+        return layout
+
+
+def read_header(path: StrPath) -> Header:
+    """The header of a file. One of a closed type is also checked to hold all its samples."""
+    with reading(path) as file:
+        return parse_header(file, str(path))
+
+
+def parse_header(file: BinaryIO, name: str) -> Header:
+    """As `read_header`, of a file that is open at its start. It leaves it at the first sample."""
+    size = size_of(file)
+    opening = file.read(64)
+    if not MAGIC.startswith(opening[:4]):
+        other = looks_like(opening)
+        raise PreskError(
+            Code.E9002,
+            f"{name} is not a .psk.d file: "
+            + (f"it is {other.what}" if other else "it does not start with `PSKD`"),
+            help=other.help if other else None,
+        )
+    file.seek(0)
+
+    def take(length: int, field: str) -> bytes:
+        if length > size - file.tell():
+            raise PreskError(Code.E9003, f"{name} ends after {size} bytes, inside its {field}")
+        return file.read(length)
+
+    def number(length: int, field: str) -> int:
+        return int.from_bytes(take(length, field), "little")
+
+    take(len(MAGIC), "magic number")
+    version = number(2, "version")
+    if version not in (1, 2):
+        raise PreskError(Code.E9002, f"{name} has version {version}; the known ones are 1 and 2")
+    length = number(4, "header")
+    if length <= size:
+        _check_type_length(length, f"the type in {name}")
+    try:
+        text = take(length, "type").decode()
+    except UnicodeDecodeError:
+        raise PreskError(Code.E9002, f"the type in {name} is not UTF-8") from None
+    count = number(8, "sample count")
+    encodings = None
+    if version == 2:
+        encodings = _encodings(take(number(4, "leaf count"), "encodings"), name)
+
+    ty = parse_sample_type(text, f"the type in {name}")
+    header = Header(name, text, ty, count, encodings, file.tell(), size - file.tell())
+    if not isinstance(ty, ParameterType):
+        _check_length(header, header.layout(ty).size)
+    return header
+
+
+def _check_type_length(length: int, what: str) -> None:
+    if length > MAX_TYPE_BYTES:
+        raise PreskError(
+            Code.E9001, f"{what} has {length} bytes, and the limit is {MAX_TYPE_BYTES}"
+        )
+
+
+def _encodings(codes: bytes, name: str) -> tuple[Encoding, ...]:
+    if (highest := max(codes, default=0)) > max(Encoding):
+        raise PreskError(Code.E9002, f"{name} has the unknown encoding code {highest}")
+    return tuple(map(Encoding, codes))
+
+
+def _check_length(header: Header, sample_bytes: int) -> None:
+    if header.data_bytes < header.count * sample_bytes:
+        raise PreskError(
+            Code.E9003,
+            f"{header.name} ends early: {header.count} samples of {sample_bytes} bytes need "
+            f"{header.count * sample_bytes} bytes after the header, and it has {header.data_bytes}",
+        )
+
+
+def header_bytes(type_text: str, count: int, layout: Layout) -> bytes:
+    """A header: of version 1, unless some leaf is narrower than binary64."""
+    text = type_text.encode()
+    _check_type_length(len(text), "the type")
+    codes = bytes(column.encoding for column in layout.columns)
+    version = 2 if any(codes) else 1
+    fields = [MAGIC, version.to_bytes(2, "little"), len(text).to_bytes(4, "little"), text]
+    fields.append(count.to_bytes(8, "little"))
+    if version == 2:
+        fields += [len(codes).to_bytes(4, "little"), codes]
+    return b"".join(fields)

@@ -1,0 +1,201 @@
+"""`.psk.s` files: all that a training run needs in order to continue with the same bits."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import struct
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from io import BufferedReader
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from presk.data.container import Column, Encoding, Layout
+from presk.data.elements import BLOCK_BYTES, DTYPES, as_bytes, encode_reals, pieces, read_array
+from presk.data.files import StrPath, atomic_write, reading, size_of
+from presk.data.foreign import looks_like
+from presk.diag import Code, PreskError
+from presk.types import TreeType
+
+MAGIC = b"PSKS"
+VERSION = 1
+PLANES = 3
+_HEADER = struct.Struct("<4sHBB5Q32s32s16s")
+_RESERVED = bytes(16)
+_CHECKSUM_BYTES = 32
+
+
+class _Fields(NamedTuple):
+    magic: bytes
+    version: int
+    encoding: int
+    planes: int
+    updates: int
+    total: int
+    seed: int
+    samples: int
+    payload_bytes: int
+    layout_digest: bytes
+    run_digest: bytes
+    reserved: bytes
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a state belongs to. It resumes only a run that is equal in all of this.
+
+    `encoding` is the optimizer's storage type, `total` the horizon and `samples` the size of the
+    dataset. `learning` is the JSON object of everything else that decides the result. Only the
+    paths in `trained` have moments, or all paths if it is `None`.
+    """
+
+    tree: TreeType
+    encoding: Encoding
+    total: int
+    seed: int
+    samples: int
+    learning: Mapping[str, Any]
+    trained: Collection[str] | None = None
+
+    @property
+    def planes(self) -> tuple[Sequence[Column], ...]:
+        weights = Layout.of(self.tree).columns
+        moments = [each for each in weights if self.trained is None or each.path in self.trained]
+        return weights, moments, moments
+
+    @property
+    def payload_bytes(self) -> int:
+        return self.encoding.width * sum(each.elements for plane in self.planes for each in plane)
+
+    @property
+    def layout_digest(self) -> bytes:
+        lines = (
+            f"{each.path} {','.join(map(str, each.type.extents))}\n" for each in self.planes[0]
+        )
+        return hashlib.sha256("".join(lines).encode()).digest()
+
+    @property
+    def run_digest(self) -> bytes:
+        text = json.dumps(self.learning, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+        return hashlib.sha256(text.encode()).digest()
+
+
+@dataclass(frozen=True)
+class State:
+    """The updates done, and the leaves of θ and of AdamW's two moments, each in leaf order."""
+
+    updates: int
+    weights: Sequence[NDArray[Any]]
+    m: Sequence[NDArray[Any]]
+    v: Sequence[NDArray[Any]]
+
+
+def _fields(run: Run, updates: int) -> _Fields:
+    counts = (updates, run.total, run.seed, run.samples, run.payload_bytes)
+    digests = (run.layout_digest, run.run_digest)
+    return _Fields(MAGIC, VERSION, run.encoding, PLANES, *counts, *digests, _RESERVED)
+
+
+def write_state(path: StrPath, run: Run, state: State) -> bytes:
+    """Write a state, and return its checksum. Multiprecision values are rounded to binary64."""
+    checksum = hashlib.sha256()
+    with atomic_write(path) as file:
+        for part in _contents(run, state):
+            checksum.update(part)
+            file.write(part)
+        file.write(checksum.digest())
+    return checksum.digest()
+
+
+def _contents(run: Run, state: State) -> Iterator[bytes | memoryview]:
+    yield _HEADER.pack(*_fields(run, state.updates))
+    for columns, plane in zip(run.planes, (state.weights, state.m, state.v), strict=True):
+        for column, leaf in zip(columns, map(np.asarray, plane), strict=True):
+            assert leaf.shape == column.type.extents, f"{column} has the shape {leaf.shape}"
+            for piece in pieces(leaf):
+                yield as_bytes(encode_reals(piece, run.encoding, str(column))).data
+
+
+def read_state(path: StrPath, run: Run) -> State:
+    """The state in a file that is whole and belongs to this run, in the run's encoding."""
+    name = str(path)
+    with reading(path) as file:
+        found = _read_fields(file, name)
+        _check_contents(file, name, found)
+        _check_belongs(found, _fields(run, found.updates), name)
+        file.seek(_HEADER.size)
+        dtype = DTYPES[run.encoding]
+        weights, m, v = (
+            [read_array(file, name, column.type.extents, dtype) for column in plane]
+            for plane in run.planes
+        )
+    return State(found.updates, weights, m, v)
+
+
+def _read_fields(file: BufferedReader, name: str) -> _Fields:
+    header = file.read(_HEADER.size)
+    if not MAGIC.startswith(header[:4]):
+        other = looks_like(header)
+        raise PreskError(
+            Code.E9002,
+            f"{name} is not a training state: "
+            + (f"it is {other.what}" if other else "it does not start with `PSKS`"),
+            help="training writes a .psk.s file beside each weights file",
+        )
+    if len(header) < _HEADER.size:
+        raise PreskError(Code.E9003, f"{name} ends after {len(header)} bytes, inside its header")
+    found = _Fields(*_HEADER.unpack(header))
+    for is_known, what in (
+        (found.version == VERSION, f"version {found.version}"),
+        (found.encoding <= max(Encoding), f"the encoding code {found.encoding}"),
+        (found.planes == PLANES, f"{found.planes} planes"),
+        (found.reserved == _RESERVED, "reserved bytes that are not zero"),
+        (found.updates <= found.total, f"{found.updates} updates done of {found.total}"),
+    ):
+        if not is_known:
+            raise PreskError(Code.E9002, f"{name} has an unknown header, with {what}")
+    return found
+
+
+def _check_contents(file: BufferedReader, name: str, found: _Fields) -> None:
+    covered = _HEADER.size + found.payload_bytes
+    if (size := size_of(file)) != covered + _CHECKSUM_BYTES:
+        raise PreskError(
+            Code.E9003, f"{name} has {size} bytes, and its header says {covered + _CHECKSUM_BYTES}"
+        )
+    file.seek(0)
+    checksum = hashlib.sha256()
+    for start in range(0, covered, BLOCK_BYTES):
+        checksum.update(file.read(min(BLOCK_BYTES, covered - start)))
+    if checksum.digest() != file.read(_CHECKSUM_BYTES):
+        raise PreskError(Code.E9002, f"{name} is damaged: its checksum is wrong")
+
+
+def _check_belongs(found: _Fields, wanted: _Fields, name: str) -> None:
+    differences = []
+    if found.layout_digest != wanted.layout_digest:
+        differences.append("its layout of parameters has other paths or shapes")
+    for what, saved, now in (
+        ("encoding", Encoding(found.encoding).label, Encoding(wanted.encoding).label),
+        ("horizon", found.total, wanted.total),
+        ("seed", found.seed, wanted.seed),
+        ("sample count", found.samples, wanted.samples),
+    ):
+        if saved != now:
+            differences.append(f"its {what} is {saved}, not {now}")
+    if found.run_digest != wanted.run_digest:
+        differences.append(
+            "its run digest differs, which covers the objective, the optimizer, the data pipeline "
+            "and the realization"
+        )
+    if not differences and found.payload_bytes != wanted.payload_bytes:
+        differences.append("it has moments for other parameters")
+    if differences:
+        raise PreskError(
+            Code.E9005,
+            f"{name} belongs to another run: {'; '.join(differences)}",
+            help="resume with the program, data and flags of the run that saved it",
+        )
