@@ -1,0 +1,55 @@
+"""How much work a binding is, in terms that every cost model shares."""
+
+from __future__ import annotations
+
+import math
+from enum import Enum, auto
+
+from presk.core import ops
+from presk.core.ir import Op
+from presk.core.ops.base import tensor
+from presk.types import TensorType, Type, leaves
+
+
+class Work(Enum):
+    NONE = auto()
+    ARITHMETIC = auto()
+    TRANSCENDENTAL = auto()
+    CONTRACTION = auto()
+
+
+_TRANSCENDENTAL = (
+    *(ops.Exp, ops.Log, ops.Sqrt, ops.Tanh, ops.Sin, ops.Cos, ops.Sigmoid, ops.Gelu, ops.GeluSlope),
+    *(ops.Softmax, ops.CrossEntropy, ops.CrossEntropyVjp, ops.Sample),
+)
+
+
+def work_of(op: Op) -> Work:
+    """The heaviest kind of operation in a binding. A callee's work is its own."""
+    if not isinstance(op, ops.Primitive) or op.role in (ops.Role.CARRIED, ops.Role.HOST):
+        return Work.NONE
+    match op:
+        case ops.Zeros() | ops.Pi() | ops.Real(of_index=False):
+            return Work.NONE
+        case ops.Dot() | ops.DotVjpLeft() | ops.DotVjpRight() | ops.Ein(inputs=[_, _, *_]):
+            return Work.CONTRACTION
+    return Work.TRANSCENDENTAL if isinstance(op, _TRANSCENDENTAL) else Work.ARITHMETIC
+
+
+def elements(ty: Type) -> int:
+    """In all the tensors of a type whose lengths are numbers."""
+    return sum(math.prod(x.type.extents) for x in leaves(ty) if isinstance(x.type, TensorType))
+
+
+def multiply_adds(op: ops.Primitive, use: ops.Use) -> int:
+    """Of a contraction whose lengths are numbers."""
+    if isinstance(op, ops.Ein):
+        pairs = zip(op.inputs, use.operands, strict=True)
+        axes = {
+            name: n
+            for names, ty in pairs
+            for name, n in zip(names, tensor(ty).extents, strict=True)
+        }
+        return math.prod(axes.values())
+    # The two operands and the result are I·K, K·J and I·J in some order.
+    return math.isqrt(math.prod(map(elements, (*use.operands, use.result))))

@@ -1,0 +1,123 @@
+"""What a call of the reference takes in time and memory, from types alone, and its progress."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from presk.core import ops
+from presk.core.defined import entry_frame
+from presk.core.entry import Entry
+from presk.core.evaluate import Frame
+from presk.core.ir import Call, Closure, Core, Fold, Let
+from presk.core.work import Work, elements, multiply_adds, work_of
+from presk.exact.arrays import Tick
+from presk.types import Binding
+
+# Seconds for one operation on a desktop core: a fixed part, and a part for 1024 bits that grows
+# with this power of the precision.
+_PRICES = {
+    Work.NONE: (0.0, 0.0, 1.0),
+    Work.ARITHMETIC: (3e-7, 1e-7, 1.5),
+    Work.TRANSCENDENTAL: (1.5e-6, 2e-5, 1.7),
+    Work.CONTRACTION: (1.5e-8, 3e-7, 1.5),
+}
+_BINDING_SECONDS = 5e-5
+# An mpfr object apart from its digits, and the pointer to it.
+_ELEMENT_BYTES = 88
+_PROGRESS_STEP = 1e-3
+
+
+def _price(work: Work, bits: int) -> float:
+    fixed, at_1024, power = _PRICES[work]
+    return fixed + at_1024 * float((bits / 1024) ** power)
+
+
+def primitive_seconds(op: ops.Primitive, use: ops.Use, bits: int) -> float:
+    work = work_of(op)
+    if work is Work.NONE:
+        return _BINDING_SECONDS
+    sizes = [elements(ty) for ty in (*use.operands, use.result)]
+    arithmetic = _price(Work.ARITHMETIC, bits)
+    match work:
+        case Work.CONTRACTION:
+            seconds = multiply_adds(op, use) * _price(work, bits) + 3 * sum(sizes) * arithmetic
+        case Work.TRANSCENDENTAL:
+            seconds = max(sizes) * (_price(work, bits) + arithmetic)
+        case _:
+            steps = max(op.exponent - 1, 1) if isinstance(op, ops.Pow) else 1
+            seconds = (sizes[-1] if isinstance(op, ops.Embed) else max(sizes)) * steps * arithmetic
+    return _BINDING_SECONDS + seconds
+
+
+@dataclass(frozen=True)
+class Effort:
+    """`least_bytes` counts only the arguments and the largest computed value."""
+
+    seconds: float
+    least_bytes: int
+
+
+def effort(core: Core, entry: Entry, dims: Mapping[str, int], bits: int) -> Effort:
+    known: dict[tuple[str, Binding], float] = {}
+    largest = 0
+
+    def of_call(frame: Frame) -> float:
+        key = frame.function.name, frame.binding
+        if key not in known:
+            known[key] = sum(of_binding(frame, let) for let in frame.function.body)
+        return known[key]
+
+    def of_binding(frame: Frame, let: Let) -> float:
+        nonlocal largest
+        match op := let.op:
+            case ops.Primitive():
+                use = frame.use(let)
+                if work_of(op) is not Work.NONE and let.args:
+                    largest = max(largest, elements(use.result))
+                return primitive_seconds(op, use, bits)
+            case Call(callee, binding):
+                return of_call(frame.enter(core[callee], binding, ""))
+            case Fold(callee, count, binding) if count:
+                return count * of_call(frame.enter(core[callee], binding, ""))
+            case Closure(callee):
+                return of_call(Frame(core[callee], frame.binding))
+        return 0.0
+
+    frame = entry_frame(core, entry, dims)
+    given = sum(elements(frame.binding.type(param.type)) for param in frame.function.params)
+    seconds = of_call(frame) + 2 * given * _price(Work.ARITHMETIC, bits)
+    return Effort(seconds, (given + largest) * (_ELEMENT_BYTES + bits // 8))
+
+
+def estimate_seconds(core: Core, entry: Entry, dims: Mapping[str, int], bits: int) -> float:
+    """How long one call of the reference takes, to within a small factor."""
+    return effort(core, entry, dims, bits).seconds
+
+
+class Meter:
+    """Tells `progress` which fraction of the estimated seconds is done. It never goes back."""
+
+    def __init__(self, total: float, bits: int, progress: Callable[[float], None] | None) -> None:
+        self._total, self._bits, self._progress = total, bits, progress
+        self._done = self._limit = self._told = 0.0
+
+    def begin(self, seconds: float) -> None:
+        """The last primitive is over, and one with this estimate starts."""
+        self._advance(self._limit - self._done)
+        self._limit = min(self._limit + seconds, self._total)
+
+    def ticker(self, work: Work) -> Tick:
+        """Takes the number of operations of this kind that were just done."""
+        price = _price(work, self._bits)
+        return lambda count: self._advance(count * price)
+
+    def finish(self) -> None:
+        if self._progress:
+            self._progress(1.0)
+
+    def _advance(self, seconds: float) -> None:
+        self._done = min(self._done + seconds, self._limit)
+        if self._progress and self._done - self._told > _PROGRESS_STEP * min(self._total, 100):
+            self._told = self._done
+            self._progress(self._done / self._total)

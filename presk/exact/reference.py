@@ -1,0 +1,98 @@
+"""Runs an entry on the exact algebra."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gmpy2
+import numpy as np
+
+from presk.core.algebra import Tensor
+from presk.core.defined import entry_frame
+from presk.core.entry import Entry
+from presk.core.evaluate import Evaluator, Frame
+from presk.core.ir import Core, Let
+from presk.core.ops import Primitive, Role
+from presk.exact.algebra import Exact
+from presk.exact.blame import Blame
+from presk.exact.effort import Meter, effort, primitive_seconds
+from presk.types import Element, KeyType, TensorType, Type, flatten, leaves, unflatten
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An entry of differentiated Core, with every operation rounded to `bits`.
+
+    Real arguments of any type are taken exactly, and real results are arrays of `mpfr`.
+    `progress` is told which fraction of a call is done.
+    """
+
+    core: Core
+    entry: Entry
+    bits: int
+    progress: Callable[[float], None] | None = None
+
+    def __call__(self, args: Sequence[Any], dims: Mapping[str, int]) -> Any:
+        needed = effort(self.core, self.entry, dims, self.bits)
+        meter = Meter(needed.seconds, self.bits, self.progress)
+        # The caller's context might trap, or have a narrower range of exponents.
+        with gmpy2.context(precision=self.bits) as context, np.errstate(all="ignore"):
+            interpreter = _Interpreter(self.core, Exact(context, meter))
+            values = [
+                interpreter.argument(parameter.name, parameter.type, arg)
+                for parameter, arg in zip(self.entry.parameters, args, strict=True)
+            ]
+            result = interpreter.run(entry_frame(self.core, self.entry, dims), values)
+            interpreter.blame.check(result, self.entry.name)
+        meter.finish()
+        return _map_leaves(_returned, self.entry.result, result)
+
+
+class _Interpreter(Evaluator):
+    def __init__(self, core: Core, exact: Exact) -> None:
+        super().__init__(core)
+        self.blame = Blame()
+        self._exact = exact
+
+    @property
+    def algebra(self) -> Exact:
+        return self._exact
+
+    def argument(self, name: str, ty: Type, given: Any) -> Any:
+        value = _map_leaves(self._leaf, ty, given)
+        self.blame.record(value, (), f"the argument `{name}` holds", None)
+        return value
+
+    def primitive(self, frame: Frame, let: Let, op: Primitive, args: Sequence[Any]) -> Any:
+        exact, use = self._exact, frame.use(let)
+        exact.meter.begin(primitive_seconds(op, use, exact.context.precision))
+        result = op.value(exact, use, *args)
+        if op.role is not Role.CARRIED:
+            adjoint = let.origin and let.origin.how == "adjoint"
+            fn = frame.function.source or frame.function.name
+            place = f"the derivative of `{fn}`" if adjoint else f"`{fn}`"
+            self.blame.record(result, args, f"`{op.name}` in {place} gives", let.span)
+        return result
+
+    def _leaf(self, ty: Type, given: Any) -> Any:
+        match ty:
+            case TensorType(Element.REAL):
+                return self._exact.reals(given)
+            case TensorType():
+                return self._exact.tensor(np.asarray(given, np.int64))
+            case KeyType():
+                return self._exact.key(given)
+        return given
+
+
+def _returned(ty: Type, value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return value.data.tobytes() if isinstance(ty, KeyType) else value.data.copy()
+
+
+def _map_leaves(function: Callable[[Type, Any], Any], ty: Type, value: Any) -> Any:
+    pairs = zip(leaves(ty), flatten(ty, value), strict=True)
+    return unflatten(ty, [function(leaf.type, x) for leaf, x in pairs])
