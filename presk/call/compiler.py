@@ -1,0 +1,47 @@
+"""A checked program together with everything that has been compiled from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from presk.compile import Executable, Options, Pipeline
+from presk.data.listeners import Progress
+from presk.front import Checked
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A pipeline, and its executable once that is first needed."""
+
+    pipeline: Pipeline
+    updates: Mapping[int, int] | None = None
+    progress: Progress | None = None
+
+    @cached_property
+    def executable(self) -> Executable:
+        return self.pipeline.executable(self.updates, self.progress)
+
+
+@dataclass(frozen=True, eq=False)
+class Compiler:
+    """`progress` is told which fraction of each call of the reference is done."""
+
+    checked: Checked
+    progress: Progress | None = None
+    cache: dict[tuple[Hashable, str], Compiled] = field(default_factory=dict, repr=False)
+
+    def compile(
+        self,
+        key: Hashable,
+        options: Options,
+        make: Callable[[], Pipeline],
+        updates: Mapping[int, int] | None = None,
+    ) -> Compiled:
+        """What `make` builds, built once for each key and options."""
+        # A realization holds dicts, so the options stand in the key as their text.
+        full_key = (key, repr(options))
+        if full_key not in self.cache:
+            self.cache[full_key] = Compiled(make(), updates, self.progress)
+        return self.cache[full_key]

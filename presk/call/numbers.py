@@ -1,0 +1,60 @@
+"""The numbers that callers give as settings, with their limits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from reprlib import repr as brief
+from typing import TypeVar
+
+from presk.diag import PreskError, did_you_mean
+
+MAX_SEED = 2**64 - 1
+MAX_COUNT = 2**63 - 1
+MAX_LENGTH = 2**48
+MAX_THREADS = 1024
+MIN_BITS = 2
+MAX_BITS = 65_536
+MAX_DIGITS = 20_000
+
+_Word = TypeVar("_Word", bound=str)
+
+
+def natural(value: object, what: str, least: int = 0, most: int = MAX_COUNT) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise PreskError(None, f"{what} must be a whole number from {least}, not {brief(value)}")
+    if int(value) > most:
+        raise PreskError(None, f"{what} is at most {most:,}, not {brief(value)}")
+    return int(value)
+
+
+def seed_of(value: object, what: str = "`seed`") -> int:
+    return natural(value, what, most=MAX_SEED)
+
+
+def finite(value: object, what: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < math.inf:
+        raise PreskError(None, f"{what} must be a finite number, not {brief(value)}")
+    return float(value)
+
+
+def one_of(value: object, what: str, known: Sequence[_Word]) -> _Word:
+    for word in known:
+        if isinstance(value, str) and value == word:
+            return word
+    message = f"{what} is one of {', '.join(known)}, not {brief(value)}"
+    raise PreskError(None, message, help=did_you_mean(str(value), known))
+
+
+def naturals_by_name(values: object, kind: str, most: int) -> dict[str, int]:
+    """Dimensions or constants, as `kind` says. `None` gives none."""
+    if values is None:
+        return {}
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+        raise PreskError(None, f"{kind}s are a dict from names to numbers, not {brief(values)}")
+    return {name: natural(n, f"the {kind} `{name}`", most=most) for name, n in values.items()}
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count} {noun if count == 1 else plural or noun + 's'}"

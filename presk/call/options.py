@@ -1,0 +1,74 @@
+"""Compiler options from what a caller wrote, checked once for the API and the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+from presk.call.numbers import MAX_BITS, MAX_THREADS, MIN_BITS, natural, one_of
+from presk.compile import Backend, Options
+from presk.diag import Code, PreskError
+from presk.realize.file import read_realization
+from presk.realize.realization import Format, Realization
+
+BACKENDS: tuple[Backend, ...] = get_args(Backend)
+MODES: tuple[Literal["inference", "training"], ...] = ("inference", "training")
+REMATS: tuple[Literal["store", "recompute"], ...] = ("store", "recompute")
+
+OPTIMIZER_STEP = "adamw.step"
+MIXED = Realization(Format.BF16, functions={OPTIMIZER_STEP: Format.F32})
+
+Realize = str | Mapping[str, Any] | Realization
+
+
+def make_options(
+    *,
+    realize: Realize = "f64",
+    backend: str = "native",
+    threads: int | None = None,
+    remat: str = "store",
+    opt: bool = False,
+    merge: bool = True,
+    bits: int = 256,
+    mode: str = "inference",
+    device: str = "cpu",
+) -> Options:
+    if one_of(device, "the device", ("cpu", "cuda")) == "cuda":
+        raise PreskError(None, "the CUDA backend is not built: Presk runs on the CPU")
+    if realize == "mixed":
+        advice = 'use "bf16" or "f32" here'
+        message = "`mixed` keeps an optimizer in f32, so only training takes it"
+        raise PreskError(Code.E7001, message, help=advice)
+    return Options(
+        backend=one_of(backend, "the backend", BACKENDS),
+        realization=read_realization(realize),
+        mode=one_of(mode, "the mode", MODES),
+        remat=one_of(remat, "`remat`", REMATS),
+        opt=bool(opt),
+        merge=bool(merge),
+        threads=None if threads is None else natural(threads, "`threads`", 1, MAX_THREADS),
+        bits=natural(bits, "`bits`", MIN_BITS, MAX_BITS),
+    )
+
+
+def training_options(*, realize: Realize = "f64", **options: Any) -> Options:
+    """The options of a training run, which also knows the realization `mixed`."""
+    return make_options(
+        realize=MIXED if realize == "mixed" else realize, mode="training", **options
+    )
+
+
+def describe(options: Options, dims: Mapping[str, int]) -> str:
+    """Such as `B=2, T=8; native, f32`, for captions and summaries."""
+    realization = options.realization
+    if options.backend == "interp":
+        arithmetic = f"the reference at {options.bits} bits"
+    elif realization == MIXED:
+        arithmetic = f"{options.backend}, mixed"
+    else:
+        plain = realization == Realization(realization.default)
+        arithmetic = (
+            f"{options.backend}, {realization.default}{'' if plain else ' with exceptions'}"
+        )
+    sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
+    return f"{sizes}; {arithmetic}" if sizes else arithmetic

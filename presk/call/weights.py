@@ -1,0 +1,55 @@
+"""Parameters that a caller supplies: a weights file, or a mapping from path to array."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from presk.call.arrays import Array
+from presk.call.caller import observe
+from presk.call.dims import closed, solve
+from presk.call.values import reader
+from presk.core.entry import Parameter
+from presk.data.listeners import Note
+from presk.data.weights import read_weights
+from presk.types import TreeType
+
+Weights = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def weights_dims(
+    tree: TreeType, weights: Weights | None, dims: Mapping[str, int], name: str
+) -> dict[str, int]:
+    """`dims`, and those that the shapes of a mapping fix. A file records no shapes."""
+    if weights is None or isinstance(weights, str | os.PathLike):
+        return dict(dims)
+    return _read_mapping(tree, weights, dims, name)[1]
+
+
+def load_weights(
+    tree: TreeType,
+    weights: Weights,
+    dims: Mapping[str, int],
+    name: str,
+    note: Note | None = None,
+) -> Any:
+    """The nested value of the tree at these dimensions. It may share the caller's arrays."""
+    if isinstance(weights, str | os.PathLike):
+        return read_weights(weights, closed_tree(tree, dims), dims, note)
+    return _read_mapping(tree, weights, dims, name)[0]
+
+
+def closed_tree(tree: TreeType, dims: Mapping[str, int]) -> TreeType:
+    found = closed(tree, dims, f"`{tree}`")
+    assert isinstance(found, TreeType)
+    return found
+
+
+def _read_mapping(
+    tree: TreeType, weights: object, dims: Mapping[str, int], name: str
+) -> tuple[Any, dict[str, int]]:
+    arrays: list[Array] = []
+    value = reader(tree, name)(weights, arrays)
+    shapes = tuple(array.shape for array in arrays)
+    return value, solve(observe([Parameter(name, tree)], shapes), dims)

@@ -1,0 +1,189 @@
+"""The flags that several commands share. Importing this loads no NumPy."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from presk.call.numbers import MAX_BITS, MAX_COUNT, MAX_LENGTH, MAX_SEED, MAX_THREADS, MIN_BITS
+from presk.diag import PreskError
+from presk.diag.text import printable
+
+if TYPE_CHECKING:
+    from presk.compile import Options
+    from presk.front import Checked
+
+Command = Callable[..., Any]
+
+COUNT = click.IntRange(0, MAX_COUNT)
+POSITIVE = click.IntRange(1, MAX_COUNT)
+DEFAULT_BITS = 256
+
+
+def _assignments(flag: str, name: str, most: int, help: str) -> Callable[[Command], Command]:
+    """A repeatable `NAME=N`, as a dict in the order given."""
+
+    def parse(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
+        values: dict[str, int] = {}
+        for text in texts:
+            found = re.fullmatch(r"\s*([^\s=]+)\s*=\s*0*([0-9]+)\s*", text)
+            if not found:
+                raise click.BadParameter(f"{text!r} is not NAME=N with a natural number N")
+            key, digits = unicodedata.normalize("NFC", found[1]), found[2]
+            if len(digits) > len(str(most)) or int(digits) > most:
+                raise click.BadParameter(f"{text!r} is above the limit of {most}")
+            if values.setdefault(key, int(digits)) != int(digits):
+                raise click.BadParameter(f"{key!r} is given two values")
+        return values
+
+    return click.option(flag, name, metavar="NAME=N", multiple=True, callback=parse, help=help)
+
+
+file_argument = click.argument("file", metavar="FILE.psk")
+const_option = _assignments(
+    "--const", "consts", MAX_SEED, "Replace a constant of the program or of its imports."
+)
+dim_option = _assignments("--dim", "dims", MAX_LENGTH, "Give a dimension its value.")
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(0, MAX_SEED),
+    metavar="S",
+    default=0,
+    help="What every random choice comes from.  [default: 0]",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+verbose_option = click.option(
+    "--verbose", is_flag=True, help="With --opt, print the rewriter's whole report."
+)
+
+
+@dataclass(frozen=True)
+class BackendFlags:
+    """How to compile and run. `None` means that the flag was not given."""
+
+    backend: str
+    realize: str | None
+    bits: int | None
+    threads: int | None
+    remat: str
+    opt: bool
+    no_merge: bool
+    unroll_stack: bool
+    device: str
+
+    def options(self, *, training: bool = False) -> Options:
+        from presk.call.options import make_options, training_options
+
+        options = (training_options if training else make_options)(
+            realize="f64" if self.realize is None else self.realize,
+            backend=self.backend,
+            threads=self.threads,
+            remat=self.remat,
+            opt=self.opt,
+            merge=not self.no_merge,
+            bits=self.bits or DEFAULT_BITS,
+            device=self.device,
+        )
+        self._point_out_idle_flags(options)
+        return options
+
+    def load(self, file: str, consts: dict[str, int]) -> Checked:
+        from presk import front
+
+        # A command matches the data that it reads, which need not be the block's.
+        return front.load(file, consts, unroll_stack=self.unroll_stack, match_data=False)
+
+    def _point_out_idle_flags(self, options: Options) -> None:
+        if self.backend != "interp":
+            idle, advice = {"--bits": self.bits}, "--realize sets its precision"
+        else:
+            stores_weights = options.realization.params or options.realization.quant
+            types = self.realize and not stores_weights
+            idle = {"--realize": types, "--threads": self.threads, "--no-merge": self.no_merge}
+            advice = "add --backend native"
+        for flag in (flag for flag, given in idle.items() if given):
+            note(f"{flag} has no effect on the backend `{self.backend}`; {advice}")
+
+
+_BACKEND_FLAGS = (
+    click.option(
+        "--backend",
+        type=click.Choice(["interp", "kernel", "native", "llvm"]),
+        default="interp",
+        help="What computes: the exact reference (the default, and slow), the kernels on NumPy, "
+        "or the kernels built by the C compiler or by clang.",
+    ),
+    click.option(
+        "--realize",
+        metavar="f64|f32|bf16|@FILE",
+        help="The machine types, or a realization file. Training also takes `mixed`.  "
+        "[default: f64]",
+    ),
+    click.option(
+        "--bits",
+        type=click.IntRange(MIN_BITS, MAX_BITS),
+        metavar="N",
+        help=f"The reference's precision.  [default: {DEFAULT_BITS}]",
+    ),
+    click.option(
+        "--threads",
+        type=click.IntRange(1, MAX_THREADS),
+        metavar="N",
+        help="Threads for compiled kernels, which change no bit.  [default: all cores]",
+    ),
+    click.option(
+        "--remat",
+        type=click.Choice(["store", "recompute"]),
+        default="store",
+        help="Whether a gradient keeps the forward values (the default) or computes them again.",
+    ),
+    click.option("--opt", is_flag=True, help="Rewrite the program first. This may change bits."),
+    click.option("--no-merge", is_flag=True, help="Run each nest as a launch of its own."),
+    click.option("--unroll-stack", is_flag=True, help="Lower each stack to calls, not a fold."),
+    click.option(
+        "--device",
+        type=click.Choice(["cpu", "cuda"]),
+        default="cpu",
+        help="Only `cpu` is built.",
+    ),
+)
+
+
+def backend_options(command: Command) -> Command:
+    """Add the flags of `BackendFlags`, which the command receives as `flags`."""
+
+    @wraps(command)
+    def gathered(**given: Any) -> Any:
+        flags = BackendFlags(
+            **{field.name: given.pop(field.name) for field in fields(BackendFlags)}
+        )
+        return command(flags=flags, **given)
+
+    decorated: Command = gathered
+    for option in reversed(_BACKEND_FLAGS):
+        decorated = option(decorated)
+    return decorated
+
+
+def note(text: str) -> None:
+    """A remark on standard error, under the name of the running command."""
+    context = click.get_current_context(silent=True)
+    name = f"presk {context.info_name}" if context else "presk"
+    click.echo(f"{name}: {printable(text)}", err=True)
+
+
+def require_file(path: object, what: str) -> None:
+    """A file that cannot be opened is a mistake in the command, and not in the file."""
+    from presk.data.files import reading
+
+    try:
+        with reading(str(path)):
+            pass
+    except PreskError as error:
+        raise PreskError(None, f"{what}: {error.found[0].message}") from None

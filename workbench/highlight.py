@@ -1,0 +1,56 @@
+"""Presk source as HTML with inline colours, which an untrusted notebook keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from html import escape
+from typing import Any, ClassVar
+
+from pygments.lexer import RegexLexer, words
+from pygments.token import Comment, Keyword, Number, String, Text
+
+from presk.syntax.lexer import RESERVED
+from workbench.style import BLUE, GREEN, INK, MUTED, PAPER, VERMILION
+
+STYLES = {
+    Comment: f"color:{MUTED};font-style:italic",
+    Keyword: f"color:{BLUE};font-weight:bold",
+    Number: f"color:{VERMILION}",
+    String: f"color:{GREEN}",
+}
+
+
+class PreskLexer(RegexLexer):
+    """Colours any text, valid or not. No token spans two lines."""
+
+    name = "Presk"
+    tokens: ClassVar[dict[str, list[Any]]] = {  # type: ignore[misc]
+        "root": [
+            (r"--.*", Comment),
+            (r'"(\\.|[^"\\\n])*"', String),
+            (r"[ℝλ]", Keyword),
+            (words(sorted(RESERVED), suffix=r"\b"), Keyword),
+            (r"\d+(\.\d+)?([eE][+-]?\d+)?", Number),
+            (r"\w+|\s|.", Text),
+        ]
+    }
+
+
+def highlighted(text: str, remarks: Mapping[int, str] | None = None) -> str:
+    """The numbered lines of a source. A remark stands beside the line whose number it has."""
+    lexer = PreskLexer()
+    lines = text.rstrip("\n").split("\n")
+    width = len(str(len(lines)))
+    shown = []
+    for number, line in enumerate(lines, start=1):
+        code = "".join(
+            f'<span style="{STYLES[kind]}">{escape(part)}</span>'
+            if kind in STYLES
+            else escape(part)
+            for _, kind, part in lexer.get_tokens_unprocessed(line)
+        )
+        if remarks and number in remarks:
+            code += f'  <span style="color:{GREEN}">{escape(remarks[number])}</span>'
+        shown.append(f'<span style="color:{MUTED}">{number:>{width}}</span>  {code}')
+    style = f"background:{PAPER};color:{INK};padding:8px;overflow-x:auto;white-space:pre"
+    return f'<pre style="{style}">' + "\n".join(shown) + "</pre>"

@@ -1,0 +1,73 @@
+"""The look that all views share: one palette, and figures that need no pyplot."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from html import escape
+from io import BytesIO
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# The Okabe-Ito colours, which stay distinct under the common kinds of colour blindness.
+BLUE = "#0072B2"
+VERMILION = "#D55E00"
+GREEN = "#009E73"
+PURPLE = "#CC79A7"
+ORANGE = "#E69F00"
+SKY = "#56B4E9"
+BLACK = "#000000"
+PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK)
+
+# For magnitudes. It is uniform in lightness, so it also survives printing in grey.
+COLORMAP = "cividis"
+
+INK = "#1f2328"
+MUTED = "#59636e"
+RULE = "#d8dee4"
+PAPER = "#ffffff"
+
+DASHES = ("solid", "dashed", "dotted", "dashdot")
+DOTS_PER_INCH = 110
+
+
+def color(series: int) -> str:
+    return PALETTE[series % len(PALETTE)]
+
+
+def dashes(series: int) -> str:
+    """The line style that tells apart series whose colours repeat."""
+    return DASHES[series // len(PALETTE) % len(DASHES)]
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """A figure, sized in inches, that is opaque so that it reads on a dark theme."""
+    return Figure((width, height), dpi=DOTS_PER_INCH, facecolor=PAPER, layout="constrained")
+
+
+def tidy(axes: Axes) -> Axes:
+    """Give axes a light grid and no frame."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(MUTED)
+    axes.tick_params(colors=MUTED, labelsize=9, which="both")
+    axes.grid(color=RULE, linewidth=0.6)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def literal(text: object) -> str:
+    """A user's text as a label, which matplotlib must not read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def picture(figure: Figure, kind: str = "png", dpi: float = DOTS_PER_INCH) -> bytes:
+    buffer = BytesIO()
+    figure.savefig(buffer, format=kind, dpi=dpi)
+    return buffer.getvalue()
+
+
+def image_tag(data: bytes, description: str, media: str = "image/png") -> str:
+    """An `<img>` with a data URI, the one kind of picture that an untrusted notebook keeps."""
+    source = f"data:{media};base64,{b64encode(data).decode()}"
+    style = f"max-width:100%;background:{PAPER}"
+    return f'<img src="{source}" alt="{escape(description)}" style="{style}">'

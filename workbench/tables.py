@@ -1,0 +1,47 @@
+"""DataFrames as HTML, plain text and CSV, with users' text kept as text."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from workbench.style import MUTED
+
+SHOWN_ROWS = 60
+SHOWN_CHARACTERS = 160
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def as_html(df: pd.DataFrame, rows: int | None = SHOWN_ROWS) -> str:
+    """A table of at most `rows` rows, followed by a line that says what was cut."""
+    table = df.map(_shortened).to_html(
+        index=_has_labels(df), max_rows=rows, border=0, na_rep="", float_format="{:.6g}".format
+    )
+    if rows is None or len(df) <= rows:
+        return table
+    cut = f"{len(df) - rows:,} of {len(df):,} rows are not shown; <code>.df</code> has them all."
+    return f'{table}<div style="color:{MUTED}">{cut}</div>'
+
+
+def as_text(df: pd.DataFrame) -> str:
+    return df.to_string(index=_has_labels(df), max_rows=12, max_colwidth=40)
+
+
+def as_csv(df: pd.DataFrame) -> bytes:
+    """RFC 4180, in which no text cell can be run as a spreadsheet's formula."""
+    flat = df.reset_index() if _has_labels(df) else df
+    defused = flat.map(_defused).rename(columns=_defused)
+    return defused.to_csv(index=False, lineterminator="\r\n").encode()
+
+
+def _has_labels(df: pd.DataFrame) -> bool:
+    return any(df.index.names) or not pd.api.types.is_integer_dtype(df.index)
+
+
+def _shortened(cell: object) -> object:
+    if isinstance(cell, str) and len(cell) > SHOWN_CHARACTERS:
+        return cell[:SHOWN_CHARACTERS] + "…"
+    return cell
+
+
+def _defused(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell

@@ -1,0 +1,186 @@
+"""Views of training: one run as it happens, and groups of runs side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from presk.api import Trainer
+from presk.call.numbers import natural
+from presk.diag import PreskError, did_you_mean
+from workbench import style
+from workbench.live import Live, LiveView
+from workbench.reports import add_source
+from workbench.view import Choice
+
+LOG_COLUMNS = ("step", "epoch", "loss", "lr", "grad_norm", "ms")
+LABELS = {
+    "loss": "training loss",
+    "val_loss": "validation loss",
+    "lr": "learning rate",
+    "grad_norm": "gradient norm",
+    "ms": "milliseconds a step",
+}
+SCALE = Choice("scale", ("linear", "log"))
+
+_Shown = TypeVar("_Shown", bound=LiveView)
+
+
+def watch(trainer: Trainer, steps: int | None = None) -> Watch:
+    """Train for `steps` more steps, or to the end, drawing the loss, rate and gradient norm.
+
+    The kernel's interrupt stops it and keeps the last picture; calling it again goes on.
+    """
+    if not isinstance(trainer, Trainer):
+        raise PreskError(None, "`watch` takes the result of `prog.trainer(…)`")
+    limit = None if steps is None else natural(steps, "`steps`")
+    return _train(islice(trainer, limit), lambda stop: Watch(trainer, stop))
+
+
+def curves(runs: Mapping[str, Trainer | Sequence[Trainer]], y: str = "loss") -> Curves:
+    """Finish the trainers, and draw the mean and the range of `y` for each named group."""
+    groups = _groups(runs)
+    trainers = [trainer for group in groups.values() for trainer in group]
+    if y not in LABELS:
+        message = f"`y` is one of {', '.join(LABELS)}, not {y!r}"
+        raise PreskError(None, message, help=did_you_mean(str(y), LABELS))
+    if y == "val_loss" and not all(trainer.validates for trainer in trainers):
+        raise PreskError(None, "`val_loss` is logged only by trainers that were given `valid=`")
+    steps = (record for trainer in trainers for record in trainer)
+    return _train(steps, lambda stop: Curves(groups, y, stop))
+
+
+class Watch(LiveView):
+    """The log of one run."""
+
+    size = (8.0, 3.8)
+
+    def __init__(self, trainer: Trainer, stop: str = "") -> None:
+        self.last_step = trainer.steps
+        progress = f"Step {trainer.step:,} of {trainer.steps:,}, measured."
+        super().__init__(
+            _log(trainer),
+            title=f"Training {trainer.model}",
+            caption=f"{progress} {trainer.description}{stop}",
+            call="wb.watch(trainer)",
+            sources={trainer.source.name: trainer.source.text},
+        )
+
+    def choices(self) -> Sequence[Choice]:
+        return (SCALE,)
+
+    def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
+        grid = figure.add_gridspec(2, 2, width_ratios=(2, 1))
+        places = {"loss": grid[:, 0], "lr": grid[0, 1], "grad_norm": grid[1, 1]}
+        for column, place in places.items():
+            axes = _step_axes(figure.add_subplot(place), self.last_step)
+            axes.plot(self.df["step"], self.df[column], color=style.BLUE, linewidth=1)
+            axes.set_title("loss" if column == "loss" else LABELS[column], loc="left", fontsize=10)
+        loss = figure.axes[0]
+        loss.set_yscale(state["scale"])
+        if "val_loss" in self.df:
+            held_out = self.df.dropna(subset="val_loss")
+            loss.plot(held_out["step"], held_out["val_loss"], "o-", color=style.VERMILION, ms=4)
+            loss.legend([LABELS["loss"], LABELS["val_loss"]], frameon=False)
+
+
+class Curves(LiveView):
+    """The logs of groups of runs, with the columns `group`, `run` and `seed` before the log's."""
+
+    def __init__(self, groups: Mapping[str, Sequence[Trainer]], y: str, stop: str = "") -> None:
+        self.y = y
+        self.last_step = max(trainer.steps for group in groups.values() for trainer in group)
+        logs = []
+        sources: dict[str, str] = {}
+        for name, group in groups.items():
+            for run, trainer in enumerate(group):
+                names = {"group": name, "run": run, "seed": trainer.seed}
+                log = _log(trainer)
+                logs.append(log.assign(**names)[[*names, *log.columns]])
+                add_source(sources, trainer.source.name, trainer.source.text)
+        firsts = "\n".join(f"{name}, run 0: {runs[0].description}" for name, runs in groups.items())
+        super().__init__(
+            pd.concat(logs, ignore_index=True),
+            title=LABELS[y].capitalize(),
+            caption=f"Lines are groups' means and bands their ranges, measured.\n{firsts}{stop}",
+            call="wb.curves(runs)",
+            sources=sources,
+        )
+
+    def choices(self) -> Sequence[Choice]:
+        others = [column for column in LABELS if column in self.df and column != self.y]
+        return (Choice("y", (self.y, *others)), SCALE)
+
+    def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
+        y = state["y"]
+        axes = _step_axes(figure.add_subplot(), self.last_step)
+        lines, labels = [], []
+        for series, (name, rows) in enumerate(self.df.groupby("group", sort=False)):
+            spread = rows.dropna(subset=y).groupby("step")[y].agg(["mean", "min", "max"])
+            color = style.color(series)
+            axes.fill_between(
+                spread.index, spread["min"], spread["max"], color=color, alpha=0.2, linewidth=0
+            )
+            lines += axes.plot(
+                spread.index,
+                spread["mean"],
+                color=color,
+                linestyle=style.dashes(series),
+                marker="o" if len(spread) <= 40 else "",
+                markersize=4,
+            )
+            count = rows["run"].nunique()
+            labels.append(style.literal(f"{name} ({count} {'run' if count == 1 else 'runs'})"))
+        axes.set_ylabel(LABELS[y])
+        axes.set_yscale(state["scale"])
+        if lines:
+            axes.legend(lines, labels, frameon=False)
+
+
+def _train(steps: Iterable[object], snapshot: Callable[[str], _Shown]) -> _Shown:
+    """Take the steps under a live picture, which stays and says why if they stop early."""
+    live = Live(lambda: snapshot(""))
+    try:
+        for _ in steps:
+            live.tick()
+    except KeyboardInterrupt:
+        live.show(snapshot("\nInterrupted; the same call goes on from here."))
+        raise
+    except PreskError as error:
+        live.show(snapshot(f"\nStopped: {error}"))
+        raise
+    view = snapshot("")
+    live.show(view)
+    return view
+
+
+def _groups(runs: object) -> dict[str, list[Trainer]]:
+    usage = PreskError(None, "`curves` takes a dict from names to trainers or lists of trainers")
+    if not isinstance(runs, Mapping) or not runs:
+        raise usage
+    groups = {}
+    for name, group in runs.items():
+        members = list(group) if isinstance(group, list | tuple) else [group]
+        if not members or not all(isinstance(member, Trainer) for member in members):
+            raise usage
+        groups[str(name)] = members
+    return groups
+
+
+def _log(trainer: Trainer) -> pd.DataFrame:
+    columns = [*LOG_COLUMNS, "val_loss"] if trainer.validates else list(LOG_COLUMNS)
+    types = {column: int if column in ("step", "epoch") else float for column in columns}
+    return pd.DataFrame(trainer.log, columns=columns).astype(types)
+
+
+def _step_axes(axes: Axes, last_step: int) -> Axes:
+    axes.set_xlim(0, 1.02 * max(last_step, 1))
+    axes.set_xlabel("step", fontsize=9)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    return style.tidy(axes)

@@ -1,0 +1,144 @@
+"""The base of all views: a DataFrame, a picture of it, and controls that redraw the picture.
+
+A view displays statically, with only the HTML that an untrusted notebook keeps: tables,
+`<details>`, inline styles and `<img>`. It creates no widget until `widget()` is called.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from presk.data.files import atomic_write
+from presk.diag import PreskError, did_you_mean
+from workbench import tables
+from workbench.page import page
+from workbench.style import DOTS_PER_INCH, INK, MUTED, PAPER, image_tag, new_figure, picture
+
+if TYPE_CHECKING:
+    import ipywidgets
+
+# In base 64 and with a table beside it, a picture of this size stays under 500 KB.
+PICTURE_BYTES = 270_000
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A control: a keyword of `figure` and its values, of which the first is the default."""
+
+    name: str
+    options: Sequence[Any]
+    slider: bool = False
+
+
+class View(ABC):
+    """What a workbench function returns.
+
+    A subclass implements `draw`, and may override `choices` and `size`. `call` is the Python
+    that made the view, and `sources` maps the names of the programs shown to their texts.
+    """
+
+    size = (8.0, 4.0)
+
+    def __init__(
+        self,
+        df: pd.DataFrame,
+        *,
+        title: str,
+        caption: str,
+        call: str,
+        sources: Mapping[str, str] | None = None,
+    ) -> None:
+        self.df = df
+        self.title = title
+        self.caption = caption
+        self.call = call
+        self.sources = dict(sources or {})
+
+    @abstractmethod
+    def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
+        """Draw computed data on an empty figure. `state` has a value for each of the choices."""
+
+    def choices(self) -> Sequence[Choice]:
+        return ()
+
+    def figure(self, **state: Any) -> Figure:
+        """The picture as a matplotlib figure. The keywords are the widget's controls."""
+        options = {choice.name: choice.options for choice in self.choices()}
+        for name, value in state.items():
+            if name not in options:
+                message = f"this view has no control named `{name}`"
+                raise PreskError(None, message, help=did_you_mean(name, options))
+            if value not in options[name]:
+                known = ", ".join(map(repr, options[name]))
+                raise PreskError(None, f"`{name}` is one of {known}, not {value!r}")
+        figure = new_figure(*self.size)
+        self.draw(figure, {name: values[0] for name, values in options.items()} | state)
+        return figure
+
+    def widget(self) -> ipywidgets.Widget:
+        """The live controls, above the picture and the Python call that draws it."""
+        from workbench.panel import Panel
+
+        return Panel(self).box
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the view as `.html`, the picture as `.svg` or `.png`, or the data as `.csv`."""
+        match Path(path).suffix.lower():
+            case ".html":
+                content = page(self.title, [self.saved_html()], self.sources).encode()
+            case ".svg":
+                content = picture(self.figure(), "svg")
+            case ".png":
+                content = picture(self.figure(), dpi=2 * DOTS_PER_INCH)
+            case ".csv":
+                content = tables.as_csv(self.df)
+            case _:
+                message = f"cannot save `{path}`: a view is saved as .html, .svg, .png or .csv"
+                raise PreskError(None, message)
+        with atomic_write(Path(path)) as file:
+            file.write(content)
+
+    def picture_html(self, **state: Any) -> str:
+        """The picture, at a lower resolution if it would bloat the notebook."""
+        figure = self.figure(**state)
+        dpi = float(DOTS_PER_INCH)
+        while len(data := picture(figure, dpi=dpi)) > PICTURE_BYTES:
+            dpi *= 0.7
+        image = image_tag(data, self.title)
+        if dpi == DOTS_PER_INCH:
+            return image
+        return image + note("The resolution was cut; figure() and save() give all of it.")
+
+    def html(self) -> str:
+        """The static display."""
+        rows = f"{len(self.df):,} {'row' if len(self.df) == 1 else 'rows'}"
+        return (
+            f'<div style="background:{PAPER};color:{INK};padding:8px">'
+            f"<div><b>{escape(self.title)}</b></div>"
+            f"<div>{self.picture_html()}</div>{note(self.caption)}"
+            f"<details><summary>Data: {rows}</summary>{tables.as_html(self.df)}</details></div>"
+        )
+
+    def saved_html(self) -> str:
+        """The view in a saved page, where more than the static display's HTML may be used."""
+        return self.html()
+
+    def __repr__(self) -> str:
+        return f"{self.title}\n{self.caption}\n{tables.as_text(self.df)}"
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return {"text/html": self.html(), "text/plain": repr(self)}
+
+
+def note(text: str, color: str = MUTED) -> str:
+    """Plain text as small print."""
+    return f'<div style="color:{color};font-size:90%;white-space:pre-wrap">{escape(text)}</div>'
