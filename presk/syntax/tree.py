@@ -327,3 +327,9 @@ class File(Node):
 def bare_name(expr: Expr) -> Name | None:
     """The name, if the expression is a single identifier."""
     return expr.names[0] if isinstance(expr, Path) and len(expr.names) == 1 else None
+
+
+def without_last(chain: Chain, count: int = 1) -> Expr:
+    """What a chain is before its last `count` operators."""
+    links = chain.links[: len(chain.links) - count]
+    return Chain(links[-1].span, chain.first, links) if links else chain.first

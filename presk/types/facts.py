@@ -68,6 +68,10 @@ class Facts:
             self._known[gap] = self._refute(gap, [negation], lambda point: True)
         return self._known[gap]
 
+    def below(self, low: Dim, high: Dim) -> Verdict:
+        gap = high - low
+        return self.at_most(Dim(1), gap * _denominator(gap))
+
     def equal(self, left: Dim, right: Dim) -> Verdict:
         if left == right:
             return _HOLDS

@@ -1,0 +1,62 @@
+"""`presk check`: the whole static check. It loads neither NumPy nor a compiler."""
+
+from __future__ import annotations
+
+import json
+
+import click
+
+from presk.cli.main import REFUSED, report
+from presk.cli.options import const_option, file_argument, json_option
+from presk.core.ir import Grad
+from presk.diag import Diagnostic, PreskError, render
+from presk.front import Checked, load
+from presk.syntax.limits import deep_stack
+
+
+@click.command("check")
+@file_argument
+@const_option
+@click.option(
+    "--summary",
+    is_flag=True,
+    help="Print the type of each body and `let`, regularity and effects, and the blocks.",
+)
+@json_option
+def command(file: str, consts: dict[str, int], summary: bool, as_json: bool) -> None:
+    """Check a program and its imports, and report every error of the first phase that has one."""
+    checked = None
+    try:
+        checked = load(file, consts)
+        found = checked.warnings + gradient_errors(checked)
+    except PreskError as error:
+        if error.code is None:
+            raise
+        found = error.found
+    ok = not any(each.is_error for each in found)
+
+    if as_json:
+        verdict = {"file": file, "ok": ok, "diagnostics": [render.as_json(each) for each in found]}
+        click.echo(json.dumps(verdict))
+    else:
+        report(*found)
+        if summary and ok and checked:
+            from presk.front import listing
+
+            click.echo(listing.summary(checked), nl=False)
+    if not ok:
+        raise click.exceptions.Exit(REFUSED)
+
+
+def gradient_errors(checked: Checked) -> tuple[Diagnostic, ...]:
+    """Only differentiating finds a `grad` that cannot be expanded."""
+    lets = (let for function in checked.core.functions.values() for let in function.body)
+    if any(isinstance(let.op, Grad) for let in lets):
+        from presk.passes.differentiate import differentiate
+
+        try:
+            with deep_stack():
+                differentiate(checked.core)
+        except PreskError as error:
+            return error.found
+    return ()

@@ -1,0 +1,85 @@
+"""Whether a function can be trained, or can generate tokens."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from presk.core.entry import Entry, Parameter
+from presk.data.matching import BATCH, batch_axis
+from presk.types import KEY, REAL, Dim, ScalarType, TensorType, TreeType, TupleType, Type, leaves
+
+OBJECTIVE = "(params M, [key,] batch) -> ℝ[]"
+GENERATOR = "(params M, [key,] idx[V][batch: B, seq: T] [, temperature]) -> idx[V][batch: B]"
+
+
+class Misfit(Exception):
+    """The message says why the function does not fit."""
+
+
+class ObjectiveParts(NamedTuple):
+    """The parameters after `batch` have defaults."""
+
+    tree: TreeType
+    takes_key: bool
+    batch: tuple[Parameter, ...]
+
+
+class GeneratorParts(NamedTuple):
+    """`batch` and `length` name the context's dimensions."""
+
+    tree: TreeType
+    takes_key: bool
+    vocabulary: Dim
+    batch: str
+    length: str
+    temperature: Parameter | None
+
+
+def _tree_and_key(entry: Entry) -> tuple[TreeType, bool, list[Parameter]]:
+    if not entry.parameters or not isinstance(tree := entry.parameters[0].type, TreeType):
+        raise Misfit("its first parameter is not a module's `params`")
+    takes_key = any(each.type == KEY for each in entry.parameters[1:2])
+    return tree, takes_key, list(entry.parameters[1 + takes_key :])
+
+
+def objective_parts(entry: Entry) -> ObjectiveParts:
+    tree, takes_key, batch = _tree_and_key(entry)
+    if entry.result != REAL:
+        raise Misfit(f"it returns `{entry.result}`")
+    while batch and batch[-1].default is not None:
+        batch.pop()
+    if not leaves(TupleType(tuple(each.type for each in batch))):
+        raise Misfit("it takes no batch")
+    for parameter in batch:
+        for ty in (leaf.type for leaf in leaves(parameter.type)):
+            if not isinstance(ty, TensorType) or batch_axis(ty) is None:
+                raise Misfit(f"`{parameter.name}` : `{ty}` has no axis named `{BATCH}`")
+            if ty.shape.open:
+                raise Misfit(f"the leading axes of `{parameter.name}` : `{ty}` are not known")
+    return ObjectiveParts(tree, takes_key, tuple(batch))
+
+
+def generator_parts(entry: Entry) -> GeneratorParts:
+    tree, takes_key, rest = _tree_and_key(entry)
+    match rest:
+        case [context]:
+            temperature = None
+        case [context, temperature] if temperature.type in (ScalarType.F64, ScalarType.RAT):
+            pass
+        case _:
+            raise Misfit("it must take a context, and then at most a temperature")
+    given = _tokens(context.type, 2)
+    if given is None or len(set(given[1])) < 2:
+        raise Misfit(f"`{context.name}` is `{context.type}`, not indices over two dimensions")
+    vocabulary, (batch, length) = given
+    if _tokens(entry.result, 1) != (vocabulary, [batch]):
+        raise Misfit(f"it returns `{entry.result}`, not `idx[{vocabulary}][batch: {batch}]`")
+    return GeneratorParts(tree, takes_key, vocabulary, batch, length, temperature)
+
+
+def _tokens(ty: Type, rank: int) -> tuple[Dim, list[str]] | None:
+    """The bound and the dimensions of an index tensor whose lengths are single variables."""
+    if not isinstance(ty, TensorType) or ty.bound is None or ty.shape.open:
+        return None
+    names = [var.name for n in ty.lengths for var in n.variables if n == Dim.of(var)]
+    return (ty.bound, names) if len(names) == len(ty.axes) == rank else None

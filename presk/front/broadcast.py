@@ -1,0 +1,72 @@
+"""Lining up two shapes: by position if possible, and else by name."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from presk.core.ops import Align
+from presk.core.ops.base import trailing
+from presk.diag import Code, PreskError
+from presk.front import typed
+from presk.front.context import Context
+from presk.front.solver import Mismatch
+from presk.front.terms import Tensor
+from presk.types import Axis
+
+
+def broadcast(
+    context: Context, left: typed.Expr, right: typed.Expr, user: str
+) -> tuple[Tensor, tuple[Align, ...]]:
+    """The shape of an elementwise result, and the `align` of its primitive."""
+    a, b = context.tensor(left, user), context.tensor(right, user)
+    swapped = (b.prefix is not None, len(b.axes)) > (a.prefix is not None, len(a.axes))
+    long, short = (b, a) if swapped else (a, b)
+    subject = f"the operands of `{user}` do not broadcast"
+    result, align = spread(context, short, long, subject, left, right)
+    same_prefix = short.prefix is None or len(short.axes) == len(long.axes)
+    if same_prefix and align == trailing(len(short.axes)):
+        return result, ()
+    aligns = (trailing(len(long.axes)), align)
+    return result, aligns[::-1] if swapped else aligns
+
+
+def spread(
+    context: Context, short: Tensor, long: Tensor, subject: str, *nodes: typed.Expr
+) -> tuple[Tensor, Align]:
+    """The long shape, with any names that it gains, and where the short one's axes lie in it."""
+    solver = context.solver
+
+    def refusal(reason: str, help: str | None = None) -> PreskError:
+        return context.refusal(Code.E2003, f"{subject}: {reason}", *nodes, help=help)
+
+    if len(short.axes) > len(long.axes):
+        raise refusal(f"`{short.shape}` has more axes than `{long.shape}` shows")
+    if short.prefix is not None:
+        prefixes = replace(long, axes=()), replace(short, axes=())
+        if long.prefix is None or solver.attempt(lambda: solver.unify_shapes(*prefixes)):
+            raise refusal(f"`{long.shape}` lacks the prefix of `{short.shape}`")
+
+    cut = len(long.axes) - len(short.axes)
+    by_position = solver.attempt(lambda: solver.unify_axes(long.axes[cut:], short.axes))
+    if by_position is None:
+        pairs = zip(long.axes[cut:], short.axes, strict=True)
+        named = tuple(Axis(own.length, own.name or other.name) for own, other in pairs)
+        return replace(long, axes=long.axes[:cut] + named), trailing(len(short.axes))
+
+    if None in short.names or len(set(short.names)) < len(short.names):
+        raise refusal(by_position.reason)
+    for name in short.names:
+        if name not in long.names:
+            help = "an outer product is written `ein[i, j](a * b)`"
+            raise refusal(f"`{long.shape}` has no axis `{name}`", help)
+    align = tuple(long.names.index(name) - len(long.axes) for name in short.names)
+    for axis, position in zip(short.axes, align, strict=True):
+        try:
+            solver.equate(long.axes[position].length, axis.length)
+        except Mismatch as mismatch:
+            message = f"along `{axis.name}`, {mismatch.reason}"
+            cause = context.refusal(mismatch.code, message, *nodes)
+            help = "an axis of length 1 is never stretched" if axis.length == 1 else None
+            effect = refusal(f"`{axis.name}` has two lengths", help)
+            raise PreskError.of(cause.found + effect.found) from None
+    return long, align

@@ -1,0 +1,233 @@
+"""Lowering: the typed tree to PSK-Core. Bindings are numbered in the order of evaluation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from math import prod
+from typing import assert_never
+
+from presk.core import ir, ops
+from presk.core.builder import Builder
+from presk.core.value import Value
+from presk.diag import Code
+from presk.front import terms, typed
+from presk.front.layout import Layouts
+from presk.front.program import Module, Program, Signature
+from presk.front.report import Report, fault
+from presk.syntax import limits
+from presk.types import KEY, Binding, DimVar, Element, StackType, TensorType, Type
+
+
+def lower_program(
+    program: Program,
+    functions: Mapping[Signature, typed.Function],
+    layouts: Layouts,
+    report: Report,
+    *,
+    unroll_stack: bool,
+) -> ir.Core:
+    _refuse_what_has_no_value(program, functions, report)
+    report.end_phase()
+    output = _Output(layouts, unroll_stack, {signature.name for signature in functions})
+    for file in program.files:
+        for module in file.modules.values():
+            output.add(_initializer(module, layouts))
+        for signature in file.signatures():
+            with report.recovering():
+                _Body(output, functions[signature], signature.dims, count()).function()
+    return ir.Core(output.functions)
+
+
+def _refuse_what_has_no_value(
+    program: Program, functions: Mapping[Signature, typed.Function], report: Report
+) -> None:
+    for module in program.modules():
+        for part in (part for use in module.uses.values() for part in terms.parts(use.module)):
+            if isinstance(part, terms.Stack) and not part.count.is_constant:
+                message = "the count of a stack must be a constant"
+                help = "make it a `const`, which `--const` can change"
+                report.add(
+                    fault(Code.E5002, message, part.span, f"this is `{part.count}`", help=help)
+                )
+    for function in functions.values():
+        for span, what in function.unevaluable:
+            report.add(fault(Code.E5001, f"{what} has no evaluation", span, "it has only a type"))
+
+
+def _initializer(module: Module, layouts: Layouts) -> ir.Function:
+    builder = Builder()
+    builder.span = module.syntax.name.span
+    tree = builder.apply(ops.InitParams(layouts.tree(module.itself)), builder.param(KEY, "key"))
+    return builder.finish(module.init_name, tree, module.dims, builder.span)
+
+
+@dataclass
+class _Output:
+    layouts: Layouts
+    unroll_stack: bool
+    names: set[str]
+    functions: dict[str, ir.Function] = field(default_factory=dict)
+    folders: dict[tuple[Signature, tuple[int, ...]], str] = field(default_factory=dict)
+
+    def add(self, function: ir.Function) -> None:
+        self.functions[function.name] = function
+
+    def fresh_name(self, name: str) -> str:
+        while name in self.names:
+            name += "_"
+        self.names.add(name)
+        return name
+
+    def layer_function(self, callee: Signature, counts: tuple[int, ...]) -> str:
+        """The function that applies one layer, which is itself a stack with these counts."""
+        if not counts:
+            return callee.name
+        if (callee, counts) not in self.folders:
+            assert callee.tree and callee.result
+            builder = Builder()
+            builder.span = span = callee.syntax.name.span
+            stack = self.layouts.type(callee.tree, span)
+            for each in reversed(counts):
+                stack = StackType(each, stack)
+            params = [builder.param(stack, "θ")]
+            for parameter in callee.parameters:
+                if parameter.is_runtime and parameter.type:
+                    ty = self.layouts.type(parameter.type, span)
+                    params.append(builder.param(ty, parameter.name.text))
+            used = Binding.identity(terms.variables(*callee.terms))
+            fold = ir.Fold(self.layer_function(callee, counts[1:]), counts[0], used)
+            result = builder.bind(fold, self.layouts.type(callee.result, span), *params)
+            name = self.fresh_name(f"{callee.name}.stack{'x'.join(map(str, counts))}")
+            self.add(builder.finish(name, result, callee.dims, span, callee.name))
+            self.folders[callee, counts] = name
+        return self.folders[callee, counts]
+
+
+@dataclass
+class _Body:
+    """The body of a function or of one of its lambdas, which `lambdas` numbers."""
+
+    output: _Output
+    typed: typed.Function
+    dims: tuple[DimVar, ...]
+    lambdas: Iterator[int]
+    builder: Builder = field(default_factory=Builder)
+    values: dict[typed.Local, Value] = field(default_factory=dict)
+
+    def function(self) -> None:
+        signature = self.typed.signature
+        result = self._lower_body([local for local, _ in self.typed.parameters], self.typed.body)
+        self.output.add(
+            self.builder.finish(signature.name, result, self.dims, signature.syntax.span)
+        )
+
+    def _lower_body(self, parameters: Sequence[typed.Local], body: typed.Expr) -> Value:
+        for local in parameters:
+            self.values[local] = self.builder.param(self._type(local), local.name)
+        return self._lower(body)
+
+    def _type(self, node: typed.Node) -> Type:
+        return self.output.layouts.type(self.typed.type_of(node), node.span)
+
+    def _emit(self, node: typed.Node, op: ir.Op, *args: Value) -> Value:
+        self.builder.span = node.span
+        return self.builder.bind(op, self._type(node), *args)
+
+    def _all(self, nodes: Sequence[typed.Expr]) -> list[Value]:
+        return [self._lower(node) for node in nodes]
+
+    def _lower(self, node: typed.Expr) -> Value:
+        match node:
+            case typed.Variable():
+                return self.values[node.local]
+            case typed.Member():
+                return self._emit(node, ir.Field(node.name), self.values[node.tree])
+            case typed.Literal():
+                return self._emit(node, ir.Constant(node.value))
+            case typed.Operation():
+                first, *rest = typed.spine(node)
+                value = self._emit(first, first.primitive, *self._all(first.operands))
+                for step in rest:
+                    value = self._emit(step, step.primitive, value, *self._all(step.operands[1:]))
+                return value
+            case typed.Dropout():
+                rate, key, x = self._all([node.rate, node.key, node.operand])
+                ty = self._type(node)
+                assert isinstance(ty, TensorType)
+                mask = self._emit(node, ops.DropoutMask(ty.shape), rate, key)
+                return self._emit(node, ops.Mul(), x, mask)
+            case typed.Tuple():
+                return self._emit(node, ir.MakeTuple(), *self._all(node.items))
+            case typed.Call():
+                return self._call(node)
+            case typed.Lambda():
+                return self._closure(node)
+            case typed.Gradient():
+                return self._emit(node, ir.Grad(), self._lower(node.function))
+            case typed.Apply():
+                return self._emit(node, ir.Apply(), *self._all([node.function, *node.operands]))
+            case typed.Lets():
+                for pattern, bound in node.bindings:
+                    start = len(self.builder.body)
+                    self._bind(pattern, self._lower(bound), start)
+                return self._lower(node.body)
+            case typed.Unevaluable():
+                raise AssertionError("an expression without a value has reached lowering")
+            case _:
+                assert_never(node)
+
+    def _bind(self, pattern: typed.Local | typed.Unpacking, value: Value, start: int) -> None:
+        """A `let` names the binding that computes its value, if that was made since `start`."""
+        body = self.builder.body
+        if isinstance(pattern, typed.Unpacking):
+            for index, item in enumerate(pattern.items):
+                self._bind(item, self._emit(item, ir.Project(index), value), start)
+            return
+        if len(body) > start and body[-1].var == value.var:
+            value = self.builder.value(replace(value.var, name=pattern.name))
+            body[-1] = replace(body[-1], var=value.var)
+        self.values[pattern] = value
+
+    def _closure(self, node: typed.Lambda) -> Value:
+        owner = self.typed.signature.name
+        name = self.output.fresh_name(f"{owner}.lambda{next(self.lambdas)}")
+        inner = _Body(self.output, self.typed, self.dims, self.lambdas)
+        result = inner._lower_body(node.captures + node.parameters, node.body)
+        self.output.add(inner.builder.finish(name, result, self.dims, node.span, owner))
+        return self._emit(node, ir.Closure(name), *(self.values[each] for each in node.captures))
+
+    def _call(self, node: typed.Call) -> Value:
+        args = self._all(node.operands)
+        binding = self._binding(node)
+        counts = tuple(int(stack.count) for stack in node.stacks)
+        if not counts:
+            return self._emit(node, ir.Call(node.callee.name, binding, node.label), *args)
+        if not self.output.unroll_stack:
+            layer = self.output.layer_function(node.callee, counts[1:])
+            return self._emit(node, ir.Fold(layer, counts[0], binding, node.label), *args)
+        if (total := prod(max(each, 1) for each in counts)) > limits.CHAIN:
+            message = f"a stack is unrolled up to {limits.CHAIN:,} layers, and this has {total:,}"
+            raise fault(Code.E5002, message, node.span, "called here")
+
+        def unrolled(stack: Value, carried: Value, label: str) -> Value:
+            if not isinstance(stack.type, StackType):
+                call = ir.Call(node.callee.name, binding, label)
+                return self._emit(node, call, stack, carried, *args[2:])
+            for index in range(stack.type.count):
+                self.builder.span = node.span
+                layer = self.builder.apply(ops.Layer(index), stack)
+                carried = unrolled(layer, carried, f"{label}[{index}]")
+            return carried
+
+        return unrolled(args[0], args[1], node.label)
+
+    def _binding(self, node: typed.Call) -> Binding:
+        solver = self.typed.solver
+        dims = tuple((var, solver.dim(dim)) for var, dim in node.dims if not solver.unknowns(dim))
+        if node.prefix is None:
+            return Binding(dims)
+        prefix = solver.final(terms.Tensor(Element.REAL, (), node.prefix))
+        assert isinstance(prefix, terms.Tensor)
+        return Binding(dims, prefix.shape)
