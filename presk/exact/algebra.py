@@ -150,8 +150,9 @@ class Exact(Algebra):
         left = matrices(*factors[0], batch, rows, depth)
         right = matrices(*factors[1], batch, depth, columns)
         out = np.empty((*left.shape[:2], right.shape[2]), object)
+        tick = self.meter.ticker_to_end(math.prod(extents))
         for k in range(len(out)):
-            out[k] = product(left[k], right[k], self.context, self.meter.ticker(Work.CONTRACTION))
+            out[k] = product(left[k], right[k], self.context, tick)
         order = batch + rows + columns
         return self.broadcast(self.tensor(out.reshape([extents[k] for k in order])), kept, order)
 

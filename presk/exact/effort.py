@@ -112,6 +112,11 @@ class Meter:
         price = _price(work, self._bits)
         return lambda count: self._advance(count * price)
 
+    def ticker_to_end(self, total: int) -> Tick:
+        """Spreads what is left of this primitive over so many operations."""
+        price = (self._limit - self._done) / max(total, 1)
+        return lambda count: self._advance(count * price)
+
     def finish(self) -> None:
         if self._progress:
             self._progress(1.0)
