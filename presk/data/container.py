@@ -6,13 +6,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import BinaryIO
 
 from presk.data.files import StrPath, reading, size_of
-from presk.data.foreign import looks_like
+from presk.data.foreign import refuse_foreign
 from presk.data.sample_types import ParameterType, parse_sample_type
 from presk.diag import Code, PreskError
 from presk.types import Element, TensorType, Type, leaves
@@ -60,7 +61,7 @@ class Column:
             return self.encoding.width
         return next((width for width in (1, 2, 4) if bound <= 256**width), 8)
 
-    @property
+    @cached_property
     def elements(self) -> int:
         return math.prod(self.type.extents)
 
@@ -93,6 +94,17 @@ class Layout:
     @property
     def size(self) -> int:
         return self.columns[-1].end if self.columns else 0
+
+    @cached_property
+    def elements(self) -> int:
+        return sum(column.elements for column in self.columns)
+
+    def places(self) -> Iterator[tuple[Column, slice]]:
+        """Each leaf, and which of a sample's elements are its own."""
+        start = 0
+        for column in self.columns:
+            yield column, slice(start, start + column.elements)
+            start += column.elements
 
 
 @dataclass(frozen=True)
@@ -128,7 +140,7 @@ class Header:
         if self.encodings is not None and len(self.encodings) != expected:
             raise PreskError(
                 Code.E9005,
-                f"{self.name} has {len(self.encodings)} leaves, and `{ty}` has {expected}",
+                f"{self.name} has {len(self.encodings)} leaves, and its type has {expected}",
             )
         layout = Layout.of(ty, self.encodings)
         for column in layout.columns:
@@ -149,15 +161,7 @@ def read_header(path: StrPath) -> Header:
 def parse_header(file: BinaryIO, name: str) -> Header:
     """As `read_header`, of a file that is open at its start. It leaves it at the first sample."""
     size = size_of(file)
-    opening = file.read(64)
-    if not MAGIC.startswith(opening[:4]):
-        other = looks_like(opening)
-        raise PreskError(
-            Code.E9002,
-            f"{name} is not a .psk.d file: "
-            + (f"it is {other.what}" if other else "it does not start with `PSKD`"),
-            help=other.help if other else None,
-        )
+    refuse_foreign(file.read(64), MAGIC, name, "a .psk.d file")
     file.seek(0)
 
     def take(length: int, field: str) -> bytes:

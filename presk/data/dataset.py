@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from presk.data.container import Encoding, Layout, header_bytes, parse_header
 from presk.data.elements import BLOCK_BYTES, as_bytes, encode, first_outside, stored_dtype
 from presk.data.files import StrPath, atomic_write, reading, reason
+from presk.data.listeners import Progress, ignore
 from presk.data.matching import batch_axis
 from presk.data.sample_types import parse_closed_type
 from presk.diag import Code, PreskError
@@ -70,10 +71,11 @@ class Dataset:
             block.append(array)
         return block
 
-    def blocks(self, count: int) -> Iterator[Block]:
+    def blocks(self, count: int, progress: Progress = ignore) -> Iterator[Block]:
         """The first `count` samples, a few megabytes at a time."""
         step = samples_per_block(self.layout)
         for start in range(0, count, step):
+            progress(start / count)
             yield self.read(np.arange(start, min(start + step, count)))
 
     def _check(self, indices: NDArray[Any], bound: int, numbers: Numbers, what: str) -> None:
@@ -122,6 +124,7 @@ def write_dataset(
     count: int,
     blocks: Iterable[Block],
     encodings: Sequence[Encoding] | None = None,
+    progress: Progress = ignore,
 ) -> None:
     """Write `count` samples, which come in blocks. Reals are binary64 unless `encodings` differ."""
     ty = parse_closed_type(type_text, "the sample type")
@@ -133,6 +136,7 @@ def write_dataset(
         for block in blocks:
             length = _length(block, layout)
             for start in range(0, length, step):
+                progress((written + start) / count)
                 file.write(_interleave([array[start : start + step] for array in block], layout))
             written += length
         assert written == count, f"{count} samples were announced, and {written} came"
@@ -144,7 +148,7 @@ def _length(block: Block, layout: Layout) -> int:
         raise PreskError(
             Code.E9005, f"a sample has {len(layout.columns)} leaves, and {len(block)} were given"
         )
-    length = len(block[0]) if block and block[0].ndim else 0
+    length = len(block[0]) if block[0].ndim else 0
     for column, array in zip(layout.columns, block, strict=True):
         expected = (length, *column.type.extents)
         if array.shape != expected:

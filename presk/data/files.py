@@ -48,6 +48,8 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     Missing folders are made, a symbolic link is written through, and a device or pipe such as
     /dev/stdout is written directly. A failure is E9003.
     """
+    if not os.path.basename(path) or "\0" in os.fspath(path):
+        raise PreskError(Code.E9003, f"cannot write `{path}`: it is not the name of a file")
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             with open(path, "wb") as file:

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 from presk.data.container import Header
 from presk.diag import Code, Label, PreskError
+from presk.syntax.limits import deep_stack
 from presk.types import Dim, Element, TensorType, TupleType, Type
 
 BATCH = "batch"
@@ -32,6 +33,7 @@ def batch_axis(ty: TensorType) -> int | None:
     return next((i for i, axis in enumerate(ty.axes) if axis.name == BATCH), None)
 
 
+@deep_stack()
 def match_batch(
     header: Header,
     batch: Type,

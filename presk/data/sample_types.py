@@ -41,7 +41,7 @@ def parse_sample_type(text: str, what: str) -> Type | ParameterType:
             Code.E9001,
             f"{what} is not a closed type: {fault.label.text}",
             labels=[fault.label],
-            help="a sample type is made of tensors of literal sizes, as in `(ℝ[28, 28], idx[10][])`",
+            help="a sample is made of tensors of literal sizes, as in `(ℝ[28, 28], idx[10][])`",
         ) from None
 
 
@@ -59,8 +59,8 @@ def parse_closed_type(text: str, what: str) -> Type:
 
 def _closed(node: tree.Type) -> Type:
     match node:
-        case tree.TupleType(items=[only]):
-            return _closed(only)
+        case tree.TupleType(items=[]):
+            raise _OpenError(node, "`()` holds no tensor")
         case tree.TupleType(items=items):
             return TupleType(tuple(map(_closed, items)))
         case tree.TensorType():

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from presk.data.container import Column, Encoding, Layout
 from presk.data.elements import BLOCK_BYTES, DTYPES, as_bytes, encode_reals, pieces, read_array
 from presk.data.files import StrPath, atomic_write, reading, size_of
-from presk.data.foreign import looks_like
+from presk.data.foreign import refuse_foreign
 from presk.diag import Code, PreskError
 from presk.types import TreeType
 
@@ -137,14 +137,7 @@ def read_state(path: StrPath, run: Run) -> State:
 
 def _read_fields(file: BufferedReader, name: str) -> _Fields:
     header = file.read(_HEADER.size)
-    if not MAGIC.startswith(header[:4]):
-        other = looks_like(header)
-        raise PreskError(
-            Code.E9002,
-            f"{name} is not a training state: "
-            + (f"it is {other.what}" if other else "it does not start with `PSKS`"),
-            help="training writes a .psk.s file beside each weights file",
-        )
+    refuse_foreign(header, MAGIC, name, "a training state, a .psk.s file")
     if len(header) < _HEADER.size:
         raise PreskError(Code.E9003, f"{name} ends after {len(header)} bytes, inside its header")
     found = _Fields(*_HEADER.unpack(header))

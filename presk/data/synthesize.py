@@ -51,7 +51,9 @@ def initial_leaves(
     }
     for path, layer, init, own_key in _parameters(tree, key, (), (), Init()):
         if path in found:
-            _fill(found[path][(*layer, ...)], init, own_key)
+            # The ellipsis makes a scalar's index give a view too.
+            index: Any = (*layer, ...)
+            _fill(found[path][index], init, own_key)
     return found
 
 

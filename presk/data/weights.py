@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from presk.data.container import Encoding, Header, Layout, header_bytes, parse_header
 from presk.data.elements import as_bytes, encode, pieces, read_array, stored_dtype
 from presk.data.files import StrPath, atomic_write, reading
+from presk.data.listeners import Note, Progress, ignore
 from presk.data.sample_types import ParameterType
 from presk.diag import Code, PreskError
 from presk.types import TreeType, flatten, unflatten
-
-Note = Callable[[str], None]
 
 
 def bare_name(tree: TreeType) -> str:
@@ -52,7 +51,8 @@ def weights_layout(header: Header, tree: TreeType, dims: Mapping[str, int] | Non
     """The layout of a file, checked to hold exactly the weights of this tree."""
     if not isinstance(header.type, ParameterType):
         raise PreskError(
-            Code.E9005, f"{header.name} holds samples of type `{header.type}`, and not `{tree}`"
+            Code.E9005,
+            f"{header.name} holds samples of type `{header.type_text}`, and not `{tree}`",
         )
     check_one_sample(header)
     layout = header.layout(tree)
@@ -91,6 +91,7 @@ def write_leaves(
     tree: TreeType,
     leaves: Iterable[Iterable[NDArray[Any]]],
     encodings: Sequence[Encoding] | None = None,
+    progress: Progress = ignore,
 ) -> None:
     """As `write_weights`, with each leaf given whole or as the slices of its first axis."""
     layout = Layout.of(tree, encodings)
@@ -99,6 +100,7 @@ def write_leaves(
         for column, parts in zip(layout.columns, leaves, strict=True):
             shape, elements = column.type.extents, 0
             for part in map(np.asarray, parts):
+                progress((column.offset + elements * column.width) / max(1, layout.size))
                 elements += part.size
                 if part.shape not in (shape, shape[1:]):
                     raise PreskError(Code.E9005, f"{column} was given the shape {list(part.shape)}")

@@ -110,7 +110,7 @@ def _worst(values: NDArray[np.float64]) -> str:
     return "a NaN" if math.isnan(worst) else repr(worst)
 
 
-def _pack(integers: NDArray[np.int8]) -> NDArray[np.uint8]:
+def _pack(integers: NDArray[np.int8]) -> NDArray[Any]:
     bits = integers.view(np.uint8)
     packed = bits[0::2] & 0x0F
     packed[: bits.size // 2] |= bits[1::2] << 4

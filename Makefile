@@ -1,0 +1,61 @@
+# Each target sets up what it needs in .venv, so a fresh checkout needs only Python and a C compiler.
+
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# The pin is read from pyproject.toml, and installed first so that nothing else chooses a release.
+TORCH := $(firstword $(shell grep -o 'torch==[0-9.]*' pyproject.toml))
+KERNELS := $(wildcard cython_kernels/*.pyx cython_kernels/*.pxd cython_kernels/*/*.[ch])
+
+.PHONY: demo test check lab bench
+.DELETE_ON_ERROR:
+
+demo: .venv/.base .venv/.kernels
+	$(BIN)/presk demo
+
+test: check
+	$(BIN)/pytest -n 2
+
+check: .venv/.dev .venv/.kernels
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lab: .venv/.lab .venv/.kernels
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab experiments/01_first_model.ipynb
+
+bench: .venv/.bench .venv/.kernels
+	$(BIN)/python -m benchmarks
+
+.venv/.created:
+	$(PYTHON) -m venv .venv
+	touch $@
+
+# With the build tools in .venv, setup.py can rebuild just the extensions that changed.
+.venv/.tools: pyproject.toml | .venv/.created
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' > .venv/build-requirements.txt
+	$(PIP) --requirement .venv/build-requirements.txt
+	touch $@
+
+.venv/.torch: pyproject.toml | .venv/.created
+	$(PIP) '$(TORCH)'
+	touch $@
+
+# Installing also builds the extensions.
+.venv/.base: .venv/.tools
+	$(PIP) --no-build-isolation --editable .
+	touch $@ .venv/.kernels
+
+.venv/.lab .venv/.dev .venv/.bench: .venv/.%: .venv/.tools
+	$(PIP) --no-build-isolation --editable '.[$*]'
+	touch $@ .venv/.kernels
+
+.venv/.dev .venv/.bench: .venv/.torch
+
+.venv/.kernels: setup.py $(KERNELS) | .venv/.tools
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	touch $@
+
+# Two pips must not install into one environment at once.
+.NOTPARALLEL:

@@ -1,0 +1,258 @@
+"""`presk data`: making, inspecting and converting data files and weights."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from presk.cli.options import const_option, dim_option
+from presk.cli.progress import progress_bar
+from presk.diag import PreskError
+from presk.diag.text import printable
+
+if TYPE_CHECKING:
+    from presk.types import TreeType
+
+# NumPy is imported inside the commands, because `presk --help` imports this module.
+
+_output = click.option("-o", "--output", metavar="FILE", required=True, help="The file to write.")
+_map = click.option(
+    "--map", "names", metavar="MAP.json", help="The tensors that are not named by their paths."
+)
+
+
+def _say(text: str) -> None:
+    click.echo(f"presk data: {printable(text)}", err=True)
+
+
+@click.group("data")
+def command() -> None:
+    """Make, inspect and convert datasets and weights."""
+
+
+@command.command()
+@click.argument("text", metavar="INPUT.txt")
+@_output
+def chars(text: str, output: str) -> None:
+    """List the characters of a text, as a JSON vocabulary."""
+    from presk.data.corpus import characters, read_corpus, write_vocabulary
+
+    corpus = read_corpus(text)
+    with progress_bar("Reading") as progress:
+        vocabulary = characters(corpus, progress)
+    write_vocabulary(output, vocabulary)
+    _say(f"wrote {output} ({len(vocabulary)} characters over {len(corpus)} of text)")
+
+
+@command.command()
+@click.argument("text", metavar="INPUT.txt")
+@click.option("--vocab", metavar="VOCAB.json", required=True, help="An array of characters.")
+@_output
+def encode(text: str, vocab: str, output: str) -> None:
+    """Turn each character of a text into its number in a vocabulary."""
+    from presk.data.corpus import encode_text, read_corpus, read_vocabulary, write_tokens
+
+    corpus, vocabulary = read_corpus(text), read_vocabulary(vocab)
+    with progress_bar("Encoding") as progress:
+        write_tokens(output, encode_text(corpus, vocabulary, text, progress), len(vocabulary))
+    _say(f"wrote {output} ({len(corpus)} tokens over a vocabulary of {len(vocabulary)})")
+
+
+@command.command()
+@click.argument("source", metavar="INPUT")
+@click.option(
+    "--type", "type_text", metavar="TYPE", required=True, help="As in '(Real[4], idx[3][])'."
+)
+@click.option(
+    "--decimal",
+    type=click.Choice(["point", "comma"]),
+    help="The mark before a table's fractions, where its numbers leave that open.",
+)
+@click.option(
+    "--skip-rows",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="The lines above a table's samples. By default, the first rows with no number.",
+)
+@_output
+def pack(
+    source: str, type_text: str, decimal: str | None, skip_rows: int | None, output: str
+) -> None:
+    """Make a dataset from text, a table or NumPy arrays.
+
+    Text has a sample on each line, with spaces between its values. A file named .csv or .tsv is
+    read as a table, and one named .npy or .npz as arrays whose first axis runs over samples.
+    """
+    from presk.data.pack import TableOptions, pack
+
+    table = TableOptions(None if decimal is None else "," if decimal == "comma" else ".", skip_rows)
+    with progress_bar("Packing") as progress:
+        count = pack(source, output, type_text, table, _say, progress)
+    _say(f"wrote {output} ({count} samples of type {type_text})")
+
+
+@command.command("lm-windows")
+@click.argument("tokens", metavar="TOKENS.txt")
+@click.option(
+    "--vocab", metavar="V", type=click.IntRange(min=0), required=True, help="Tokens are below V."
+)
+@click.option(
+    "--seq", metavar="T", type=click.IntRange(min=0), required=True, help="A window's length."
+)
+@click.option(
+    "--stride",
+    metavar="S",
+    type=click.IntRange(min=0),
+    help="The distance between the starts of windows. By default, T.",
+)
+@_output
+def lm_windows(tokens: str, vocab: int, seq: int, stride: int | None, output: str) -> None:
+    """Cut tokens into inputs and next-token targets."""
+    from presk.data.corpus import write_windows
+
+    with progress_bar("Cutting") as progress:
+        made = write_windows(tokens, output, vocab, seq, stride, progress)
+    _say(
+        f"wrote {output} ({made.count} windows of type {made.type_text} from {made.tokens} tokens)"
+    )
+
+
+@command.command()
+@click.argument("file", metavar="FILE.psk.d")
+@click.option(
+    "--samples",
+    metavar="N",
+    type=click.IntRange(min=0),
+    default=3,
+    show_default=True,
+    help="How many samples to print.",
+)
+def info(file: str, samples: int) -> None:
+    """Print a file's header and first samples."""
+    from presk.data.inspection import summarize
+
+    summary = summarize(file, samples)
+    header = summary.header
+    click.echo(f"type    {printable(header.type_text)}")
+    click.echo(f"count   {header.count}")
+    click.echo(f"version {header.version}")
+    if header.encodings is not None:
+        runs = (f"{length} × {encoding.label}" for length, encoding in summary.runs)
+        click.echo(f"leaves  {', '.join(runs)}")
+    if summary.sample_bytes is None:
+        click.echo(f"sample  {header.data_bytes} bytes of weights; the layout needs the program")
+    else:
+        click.echo(f"sample  {summary.sample_bytes} bytes, {summary.leaves} leaves")
+    for number, sample in enumerate(summary.samples):
+        click.echo(f"[{number}] {sample}")
+
+
+@command.command()
+@click.argument("a", metavar="A.psk.d")
+@click.argument("b", metavar="B.psk.d")
+def diff(a: str, b: str) -> None:
+    """Measure how far the reals of two files are apart."""
+    from presk.data.decimals import scientific
+    from presk.data.inspection import distance
+
+    with progress_bar("Comparing") as progress:
+        found = distance(a, b, progress)
+    click.echo(
+        f"presk data: ‖a − b‖₂ {scientific(found.difference, 6)}   "
+        f"‖a‖₂ {scientific(found.norm, 6)}   relative {scientific(found.relative, 6)}   "
+        f"over {found.reals} reals"
+    )
+
+
+@command.command("import")
+@click.argument("source")
+@click.option("--program", metavar="FILE.psk", required=True, help="The program with the module.")
+@click.option("--model", metavar="M", required=True, help="The module that the weights are for.")
+@_map
+@const_option
+@dim_option
+@click.option(
+    "--encoding",
+    type=click.Choice(["f64", "f32", "bf16"]),
+    help="One type for all leaves, which must hold them exactly. By default each keeps its own.",
+)
+@_output
+def import_weights(
+    source: str,
+    program: str,
+    model: str,
+    names: str | None,
+    consts: dict[str, int],
+    dims: dict[str, int],
+    encoding: str | None,
+    output: str,
+) -> None:
+    """Make a weights file from another program's tensors.
+
+    SOURCE is a .safetensors or .npz file, or a folder with model.safetensors, with shards and
+    their index, or with a NAME.npy for each tensor.
+    """
+    from presk.data.container import Encoding
+    from presk.data.importing import import_file
+
+    tree = _tree(program, model, consts, dims)
+    chosen = None if encoding is None else Encoding[encoding.upper()]
+    with progress_bar("Importing") as progress:
+        leftovers = import_file(output, tree, source, names, chosen, progress)
+    for remark in leftovers.remarks:
+        _say(remark)
+    _say(f"wrote {output} (the weights of {tree.module})")
+
+
+@command.command()
+@click.argument("file", metavar="FILE.psk.d")
+@click.option("--program", metavar="FILE.psk", help="For weights: the program with the module.")
+@click.option("--model", metavar="M", help="For weights: their module.")
+@_map
+@click.option("--like", metavar="SOURCE", help="Tensors whose names, shapes and types to follow.")
+@const_option
+@dim_option
+@_output
+def export(
+    file: str,
+    program: str | None,
+    model: str | None,
+    names: str | None,
+    like: str | None,
+    consts: dict[str, int],
+    dims: dict[str, int],
+    output: str,
+) -> None:
+    """Write a dataset as JSON, or weights as safetensors.
+
+    Weights need --program and --model. With the --map of their import, the tensors get back the
+    names and shapes of the source.
+    """
+    from presk.data.exporting import write_safetensors
+    from presk.data.inspection import export_json
+    from presk.data.weights import read_weights
+
+    is_weights = any((program, model, names, like, consts, dims, output.endswith(".safetensors")))
+    with progress_bar("Exporting") as progress:
+        if not is_weights:
+            export_json(file, output, progress)
+        elif program is None or model is None:
+            raise PreskError(None, "exporting weights needs both `--program` and `--model`")
+        elif output.endswith(".json"):
+            raise PreskError(None, f"weights are exported as .safetensors, and not as {output}")
+        else:
+            tree = _tree(program, model, consts, dims)
+            value = read_weights(file, tree, consts | dims, _say)
+            write_safetensors(output, tree, value, names, like=like, note=_say, progress=progress)
+    _say(f"wrote {output}")
+
+
+def _tree(program: str, model: str, consts: dict[str, int], dims: dict[str, int]) -> TreeType:
+    from presk.call.dims import check_known, dimensions_of
+    from presk.call.weights import closed_tree
+    from presk.front import load
+
+    tree = load(program, consts, match_data=False).tree(model)
+    check_known(dims, dimensions_of(tree), f"`{tree}`")
+    return closed_tree(tree, dims)

@@ -1,0 +1,121 @@
+"""Writing a parameter tree as the tensors that a weight map would import it from."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from presk.data.elements import ENCODINGS, pieces
+from presk.data.files import StrPath
+from presk.data.listeners import Note, Progress, ignore
+from presk.data.reals import F64, cast
+from presk.data.sources import Source, Tensor, open_source
+from presk.data.sources.safetensors import write_file
+from presk.data.sources.tensor import REAL_TYPES, element_name
+from presk.data.weight_maps import Names, Origin, origins
+from presk.diag import Code, PreskError
+from presk.types import TreeType, flatten
+
+
+def write_safetensors(
+    path: StrPath,
+    tree: TreeType,
+    value: Any,
+    names: Names = None,
+    *,
+    like: Source | None = None,
+    note: Note = ignore,
+    progress: Progress = ignore,
+) -> None:
+    """Write the value of a tree with constant lengths, undoing the map `names`.
+
+    A tensor that the source `like` has takes its shape there, and its type if that is exact.
+    """
+    models = {} if like is None else open_source(like)
+    tensors: dict[str, Tensor] = {}
+    owners: dict[str, str] = {}
+    for origin, given in zip(origins(tree, names, models), flatten(tree, value), strict=True):
+        leaf = np.asarray(given)
+        if leaf.shape != origin.shape:
+            raise PreskError(
+                Code.E9005,
+                f"`{origin.path}` has the shape {list(origin.shape)}, not {list(leaf.shape)}",
+            )
+        leaf = leaf if leaf.dtype in ENCODINGS else cast(leaf, F64)
+        for layer, name in enumerate(origin.names):
+            part = leaf[layer, ...] if origin.layered else leaf
+            tensor = _tensor(part, origin, name, models.get(name))
+            if name in tensors and not _same_values(tensor, tensors[name]):
+                raise PreskError(
+                    Code.E9005,
+                    f"`{owners[name]}` and `{origin.path}` differ, and both are `{name}`",
+                    help="give one of them another name in the map",
+                )
+            tensors[name], owners[name] = tensor, origin.path
+        if origin.reshape and origin.names and origin.names[0] not in models:
+            shape = list(tensors[origin.names[0]].shape)
+            note(f"`{origin.path}` is reshaped to {shape}; `--like` takes shapes from a source")
+    write_file(path, tensors, progress)
+
+
+def _tensor(part: NDArray[Any], origin: Origin, name: str, model: Tensor | None) -> Tensor:
+    if model is not None:
+        shape = model.shape
+    else:
+        shape = origin.turned(_merged(origin) if origin.reshape else origin.part_shape)
+    if misfit := origin.misfit(name, shape):
+        raise PreskError(Code.E9005, misfit)
+    element = element_name(part.dtype)
+    if model is not None and model.element in REAL_TYPES and _holds(model.element, part):
+        element = model.element
+    return Tensor(shape, element, partial(_arranged, part, origin, shape, element))
+
+
+def _merged(origin: Origin) -> tuple[int, ...]:
+    """The shape that `reshape` came from, which a map does not record.
+
+    Reshaping usually splits one axis of a projection into heads. So the longer of the first and
+    the last axis stays and the others merge; with two axes the tensor was a bias.
+    """
+    shape = origin.part_shape
+    if len(shape) < 3:
+        return shape if origin.transpose or not shape else (math.prod(shape),)
+    first_stays, last_stays = (shape[0], math.prod(shape[1:])), (math.prod(shape[:-1]), shape[-1])
+    if shape[0] == shape[-1] and first_stays != last_stays:
+        raise PreskError(
+            Code.E9005,
+            f"`{origin.path}` may come from the shape {list(first_stays)} or {list(last_stays)}",
+            help="`--like SOURCE` takes the shapes from the tensors that were imported",
+        )
+    return first_stays if shape[0] > shape[-1] else last_stays
+
+
+def _as_element(values: NDArray[Any], element: str) -> NDArray[Any]:
+    dtype = REAL_TYPES[element]
+    if dtype in ENCODINGS:
+        return cast(values, dtype)
+    with np.errstate(all="ignore"):
+        return cast(values, F64).astype(dtype)
+
+
+def _equal(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    return np.array_equal(cast(a, F64), cast(b, F64), equal_nan=True)
+
+
+def _holds(element: str, values: NDArray[Any]) -> bool:
+    return all(_equal(_as_element(piece, element), piece) for piece in pieces(values))
+
+
+def _same_values(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and all(map(_equal, pieces(a.load()), pieces(b.load())))
+
+
+def _arranged(
+    part: NDArray[Any], origin: Origin, shape: tuple[int, ...], element: str
+) -> NDArray[Any]:
+    tensor = _as_element(part, element).reshape(origin.turned(shape))
+    return tensor.swapaxes(-1, -2) if origin.transpose else tensor

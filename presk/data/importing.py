@@ -1,0 +1,169 @@
+"""Importing another program's weights into a parameter tree. No value is ever rounded."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from presk.data.container import Encoding
+from presk.data.elements import DTYPES
+from presk.data.exporting import write_safetensors
+from presk.data.files import StrPath
+from presk.data.keys import seed_key
+from presk.data.listeners import Progress, ignore
+from presk.data.reals import cast
+from presk.data.sources import Source, Tensor, open_source
+from presk.data.synthesize import initial_leaves
+from presk.data.weight_maps import Names, Origin, origins
+from presk.data.weights import write_leaves
+from presk.diag import Code, PreskError
+from presk.types import TreeType, unflatten
+
+__all__ = ["Leftovers", "import_file", "import_tree", "write_safetensors"]
+
+Missing = Literal["error", "init"]
+
+_ENCODINGS = {"F64": Encoding.F64, "F32": Encoding.F32, "F16": Encoding.F32, "BF16": Encoding.BF16}
+# GPT-2 checkpoints store each layer's causal mask, which is no parameter.
+_MASK_BUFFER = re.compile(r"(.*\.)?attn\.(masked_)?bias")
+_TIED_HEAD = "lm_head.weight"
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    """The tensors of the source that no leaf uses, and the paths that were initialised instead."""
+
+    unused: tuple[str, ...]
+    initialized: tuple[str, ...]
+
+    @property
+    def remarks(self) -> list[str]:
+        """What to tell the user."""
+        lists = (
+            ("tensors of the source that are not used", self.unused),
+            ("parameters that the source lacks, which are initialised", self.initialized),
+        )
+        return [f"{what}: {', '.join(names)}" for what, names in lists if names]
+
+
+@dataclass(frozen=True)
+class _Import:
+    """A source that was checked to fit a tree. `initial` has the leaves that it lacks."""
+
+    tensors: Mapping[str, Tensor]
+    origins: Sequence[Origin]
+    initial: Mapping[str, NDArray[np.float64]]
+
+    def encoding(self, origin: Origin) -> Encoding:
+        """The narrowest encoding that holds the type of each of a leaf's tensors."""
+        if origin.path in self.initial:
+            return Encoding.F64
+        own = (_ENCODINGS[self.tensors[name].element] for name in origin.names)
+        return min(own, default=Encoding.F64)
+
+    def parts(self, origin: Origin) -> Iterator[NDArray[Any]]:
+        """A leaf, whole or layer by layer."""
+        if origin.path in self.initial:
+            yield self.initial[origin.path]
+            return
+        for name in origin.names:
+            tensor = cast(self.tensors[name].load(), DTYPES[self.encoding(origin)])
+            turned = tensor.swapaxes(-1, -2) if origin.transpose else tensor
+            yield np.ascontiguousarray(turned).reshape(origin.part_shape)
+
+    def leaf(self, origin: Origin) -> NDArray[Any]:
+        if not origin.layered or origin.path in self.initial:
+            return next(self.parts(origin))
+        stacked = np.empty(origin.shape, DTYPES[self.encoding(origin)])
+        for layer, part in enumerate(self.parts(origin)):
+            stacked[layer] = part
+        return stacked
+
+    def leftovers(self) -> Leftovers:
+        unused = _unused(self.tensors, self.origins)
+        used = (tensor for name, tensor in self.tensors.items() if name not in unused)
+        if _TIED_HEAD in unused and any(_equal(self.tensors[_TIED_HEAD], each) for each in used):
+            unused.remove(_TIED_HEAD)
+        return Leftovers(tuple(unused), tuple(self.initial))
+
+
+def import_tree(
+    tree: TreeType,
+    source: Source,
+    names: Names = None,
+    missing: Missing = "error",
+    *,
+    seed: int = 0,
+) -> tuple[Any, Leftovers]:
+    """The value of a tree with constant lengths: new arrays of float64, float32 or `BF16`.
+
+    Under `missing="init"` a leaf that the source lacks is as training at `seed` would start it.
+    """
+    plan = _plan(tree, source, names, missing, seed)
+    return unflatten(tree, [plan.leaf(origin) for origin in plan.origins]), plan.leftovers()
+
+
+def import_file(
+    path: StrPath,
+    tree: TreeType,
+    source: Source,
+    names: Names = None,
+    encoding: Encoding | None = None,
+    progress: Progress = ignore,
+) -> Leftovers:
+    """Write a weights file, holding one tensor of the source at a time."""
+    plan = _plan(tree, source, names, "error", 0)
+    encodings = [plan.encoding(each) if encoding is None else encoding for each in plan.origins]
+    leftovers = plan.leftovers()
+    write_leaves(path, tree, map(plan.parts, plan.origins), encodings, progress)
+    return leftovers
+
+
+def _plan(tree: TreeType, source: Source, names: Names, missing: Missing, seed: int) -> _Import:
+    if missing not in ("error", "init"):
+        raise PreskError(None, f'`missing` is "error" or "init", not {missing!r}')
+    tensors = open_source(source)
+    found = origins(tree, names, tensors)
+    lacking = [
+        origin.path
+        for origin in found
+        if missing == "init" and not any(name in tensors for name in origin.names)
+    ]
+    faults = [_fault(origin, tensors) for origin in found if origin.path not in lacking]
+    if any(faults):
+        what = "the mapping" if isinstance(source, Mapping) else source
+        raise PreskError(
+            Code.E9005,
+            f"{what} does not fit `{tree}`: {'; '.join(filter(None, faults))}",
+            notes=Leftovers(tuple(_unused(tensors, found)), ()).remarks,
+            help="a weight map renames, transposes and reshapes tensors",
+        )
+    return _Import(tensors, found, initial_leaves(tree, seed_key(seed), lacking) if lacking else {})
+
+
+def _fault(origin: Origin, tensors: Mapping[str, Tensor]) -> str | None:
+    if absent := [name for name in origin.names if name not in tensors]:
+        listed = ", ".join(f"`{name}`" for name in absent)
+        return f"`{origin.path}` lacks the tensor {listed}"
+    for name in origin.names:
+        if (element := tensors[name].element) not in _ENCODINGS:
+            return f"`{origin.path}` needs F64, F32, F16 or BF16, and `{name}` holds {element}"
+        if misfit := origin.misfit(name, tensors[name].shape):
+            return misfit
+    return None
+
+
+def _unused(tensors: Mapping[str, Tensor], found: Sequence[Origin]) -> list[str]:
+    used = {name for origin in found for name in origin.names}
+    return [name for name in tensors if name not in used and not _MASK_BUFFER.fullmatch(name)]
+
+
+def _equal(a: Tensor, b: Tensor) -> bool:
+    if a.shape != b.shape or a.element != b.element or a.element not in _ENCODINGS:
+        return False
+    return bool(np.array_equal(a.load(), b.load()))

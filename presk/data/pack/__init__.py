@@ -1,0 +1,45 @@
+"""Making a dataset from text, from a spreadsheet's table or from NumPy's files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from presk.data.container import Layout
+from presk.data.dataset import write_dataset
+from presk.data.files import StrPath
+from presk.data.listeners import Note, Progress, ignore
+from presk.data.pack.arrays import array_block
+from presk.data.pack.rows import parse_rows, text_rows
+from presk.data.pack.table import TableOptions, table_rows
+from presk.data.sample_types import parse_closed_type
+from presk.diag import PreskError
+
+__all__ = ["TableOptions", "pack"]
+
+_TABLES = (".csv", ".tsv")
+_ARRAYS = (".npy", ".npz")
+
+
+def pack(
+    source: StrPath,
+    path: StrPath,
+    type_text: str,
+    table: TableOptions | None = None,
+    note: Note = ignore,
+    progress: Progress = ignore,
+) -> int:
+    """Write the samples of `source`, whose extension says what it is. Returns their number."""
+    layout = Layout.of(parse_closed_type(type_text, "the sample type"))
+    extension = Path(source).suffix.lower()
+    table = table or TableOptions()
+    if extension not in _TABLES and table != TableOptions():
+        raise PreskError(None, "`--decimal` and `--skip-rows` are for .csv and .tsv files")
+
+    if extension in _ARRAYS:
+        block = array_block(source, layout, note)
+        write_dataset(path, type_text, len(block[0]), [block], progress=progress)
+        return len(block[0])
+    rows = table_rows(source, layout, table, note) if extension in _TABLES else text_rows(source)
+    blocks = parse_rows(rows, layout, str(source))
+    write_dataset(path, type_text, len(rows), blocks, progress=progress)
+    return len(rows)

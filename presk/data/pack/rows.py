@@ -1,0 +1,107 @@
+"""Samples as lines of decimal values, in leaf order."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from presk.data.container import Column, Layout
+from presk.data.dataset import Block
+from presk.data.decimals import MINUS_SIGN, fault_in
+from presk.data.elements import first_outside
+from presk.data.files import StrPath
+from presk.data.foreign import looks_like
+from presk.diag import Code, PreskError
+from presk.diag.text import decode, read_bytes
+
+# Values parsed at a time.
+_SLICE = 1 << 16
+# Over these characters, `float` and `int` accept just the numbers that data may have.
+_REAL_CHARACTERS = re.compile(r"[0-9eE.+-]*")
+_INDEX_CHARACTERS = re.compile(r"[0-9+]*")
+
+
+class Row(NamedTuple):
+    """One sample: its line in the file, and its values with white space between them."""
+
+    line: int
+    text: str
+
+
+def read_text_bytes(path: StrPath) -> bytes:
+    """The bytes of a file that should be text, unless it is of a well-known other kind."""
+    data = read_bytes(path)
+    if other := looks_like(data[:64]):
+        raise PreskError(
+            Code.E9004,
+            f"{path}:1: the file is {other.what}, and not lines of values",
+            help="`pack` reads text, and by their extension .csv, .tsv, .npy and .npz files",
+        )
+    return data
+
+
+def text_rows(path: StrPath) -> list[Row]:
+    """The lines of a text file that are neither blank nor comments."""
+    text = decode(read_text_bytes(path), str(path), code=Code.E9004)
+    lines = enumerate(map(str.strip, text.split("\n")), 1)
+    return [
+        Row(number, line.replace(MINUS_SIGN, "-"))
+        for number, line in lines
+        if line and not line.startswith("--")
+    ]
+
+
+def parse_rows(rows: Sequence[Row], layout: Layout, name: str) -> Iterator[Block]:
+    """The samples of some rows. The first fault is E9004, with its line."""
+    step = max(1, _SLICE // max(1, layout.elements))
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step]
+        try:
+            block = _block([row.text.split() for row in part], layout)
+        except (ValueError, OverflowError):
+            faults = ((row.line, row_fault(row.text.split(), layout)) for row in part)
+            line, fault = next((line, fault) for line, fault in faults if fault)
+            raise PreskError(Code.E9004, f"{name}:{line}: {fault}") from None
+        yield block
+
+
+def _block(rows: list[list[str]], layout: Layout) -> Block:
+    """The quick way. It raises only where `row_fault` finds something."""
+    if any(len(words) != layout.elements for words in rows):
+        raise ValueError
+    block = []
+    for column, place in layout.places():
+        words = list(chain.from_iterable(row[place] for row in rows))
+        block.append(_values(words, column).reshape(len(rows), *column.type.extents))
+    return block
+
+
+def _values(words: list[str], column: Column) -> NDArray[Any]:
+    values: NDArray[Any]
+    if column.bound is None:
+        values = np.fromiter(map(float, words), np.float64, len(words))
+        is_valid = _REAL_CHARACTERS.fullmatch("".join(words)) and np.isfinite(values).all()
+    else:
+        values = np.fromiter(map(int, words), np.uint64, len(words))
+        is_plain = _INDEX_CHARACTERS.fullmatch("".join(words))
+        is_valid = is_plain and first_outside(values, column.bound) is None
+    if not is_valid:
+        raise ValueError
+    return values
+
+
+def row_fault(words: Sequence[str], layout: Layout) -> str | None:
+    """The first reason why these words are not a sample."""
+    for column, place in layout.places():
+        for position, word in enumerate(words[place], place.start + 1):
+            if fault := fault_in(word, column.bound):
+                return f"{fault} (value {position}, of {column})"
+    if len(words) != layout.elements:
+        amount = "few" if len(words) < layout.elements else "many"
+        return f"too {amount} values: the line has {len(words)}, and a sample has {layout.elements}"
+    return None

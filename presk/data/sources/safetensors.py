@@ -1,0 +1,157 @@
+"""safetensors files: an 8-byte length, a JSON header of that length, and the tensors' bytes."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from functools import partial
+from io import BufferedReader
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from numpy.typing import NDArray
+
+from presk.data.elements import as_bytes, pieces, read_array
+from presk.data.files import StrPath, atomic_write, reading, size_of
+from presk.data.foreign import SAFETENSORS, looks_like
+from presk.data.json_input import parse_json, read_json, validate
+from presk.data.listeners import Progress, ignore
+from presk.data.sources.tensor import REAL_TYPES, Tensor, check_shape
+from presk.diag import Code, PreskError
+
+MAX_HEADER_BYTES = 100_000_000
+MAX_SHARDS = 99_999
+_METADATA = "__metadata__"
+_LENGTH_BYTES = 8
+
+_Natural = Annotated[int, Meta(ge=0)]
+
+
+class _Entry(Struct):
+    dtype: str
+    shape: tuple[_Natural, ...]
+    data_offsets: tuple[_Natural, _Natural]
+
+
+class _Index(Struct):
+    weight_map: dict[str, str]
+
+
+def file_tensors(path: StrPath) -> dict[str, Tensor]:
+    """The tensors of a file whose entries cover its data exactly."""
+    name = str(path)
+    with reading(path) as file:
+        members = _read_header(file, name)
+        start, size = file.tell(), size_of(file)
+    entries = {
+        key: validate(member, _Entry, f"`{key}` in {name}", Code.E9002)
+        for key, member in members.items()
+        if key != _METADATA
+    }
+    _check_coverage(entries, size - start, name)
+    return {
+        key: Tensor(entry.shape, entry.dtype, partial(_load, path, start, entry))
+        for key, entry in entries.items()
+    }
+
+
+def _read_header(file: BufferedReader, name: str) -> dict[str, Any]:
+    opening, size = file.read(64), size_of(file)
+    length = int.from_bytes(opening[:_LENGTH_BYTES], "little")
+    if length > size and (other := looks_like(opening)) and other is not SAFETENSORS:
+        raise PreskError(Code.E9002, f"{name} is {other.what}", help=other.help)
+    if length > MAX_HEADER_BYTES:
+        raise PreskError(
+            Code.E9002,
+            f"{name} is not a safetensors file: its header would have {length} bytes, "
+            f"and the limit is {MAX_HEADER_BYTES}",
+        )
+    if size < _LENGTH_BYTES + length:
+        raise _cut(name, f"it ends after {size} bytes, inside its header")
+    file.seek(_LENGTH_BYTES)
+    what = f"the header of {name}"
+    try:
+        text = file.read(length).decode()
+    except UnicodeDecodeError:
+        raise PreskError(Code.E9002, f"{what} is not UTF-8") from None
+    return validate(parse_json(text, what, Code.E9002), dict[str, Any], what, Code.E9002)
+
+
+def _cut(name: str, evidence: str) -> PreskError:
+    message = f"{name} looks like a download that was cut: {evidence}"
+    return PreskError(Code.E9003, message, help="download it again")
+
+
+def _check_coverage(entries: Mapping[str, _Entry], data_bytes: int, name: str) -> None:
+    covered, previous = 0, ""
+    for key, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
+        what = f"`{key}` in {name}"
+        check_shape(entry.shape, what)
+        begin, end = entry.data_offsets
+        dtype = REAL_TYPES.get(entry.dtype)
+        if end < begin or (
+            dtype is not None and end - begin != math.prod(entry.shape) * dtype.itemsize
+        ):
+            raise PreskError(
+                Code.E9002,
+                f"{what} has {end - begin} bytes, which contradicts its shape "
+                f"{list(entry.shape)} of {entry.dtype}",
+            )
+        if begin < covered:
+            raise PreskError(Code.E9002, f"{what} overlaps `{previous}`")
+        if begin > covered:
+            raise PreskError(Code.E9002, f"{what} follows a hole of {begin - covered} bytes")
+        covered, previous = end, key
+    if covered > data_bytes:
+        raise _cut(name, f"its tensors need {covered} bytes, and it has {data_bytes}")
+    if covered < data_bytes:
+        raise PreskError(
+            Code.E9002, f"{name} has {data_bytes - covered} trailing bytes after its last tensor"
+        )
+
+
+def _load(path: StrPath, start: int, entry: _Entry) -> NDArray[Any]:
+    with reading(path) as file:
+        file.seek(start + entry.data_offsets[0])
+        return read_array(file, str(path), entry.shape, REAL_TYPES[entry.dtype])
+
+
+def sharded_tensors(index: Path) -> dict[str, Tensor]:
+    """The tensors that the `weight_map` of an index names, each from the shard that it gives."""
+    homes = validate(read_json(index, Code.E9002), _Index, str(index), Code.E9002).weight_map
+    names = list(dict.fromkeys(homes.values()))
+    if len(names) > MAX_SHARDS:
+        raise PreskError(Code.E9002, f"{index} has {len(names)} shards; the limit is {MAX_SHARDS}")
+    for name in names:
+        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+            raise PreskError(Code.E9002, f"{index} names `{name}`, which is outside its folder")
+    if absent := [name for name in names if not os.path.exists(index.parent / name)]:
+        raise PreskError(Code.E9002, f"{index} names shards that are missing: {', '.join(absent)}")
+    shards = {name: file_tensors(index.parent / name) for name in names}
+    for key, name in homes.items():
+        if key not in shards[name]:
+            raise PreskError(Code.E9005, f"{index} puts `{key}` in {name}, which lacks it")
+    return {key: shards[name][key] for key, name in homes.items()}
+
+
+def write_file(path: StrPath, tensors: Mapping[str, Tensor], progress: Progress = ignore) -> None:
+    """Write real tensors, the widest elements first so that all are aligned."""
+    order = sorted(tensors, key=lambda key: (-REAL_TYPES[tensors[key].element].itemsize, key))
+    # transformers asks which framework's conventions a file follows.
+    members: dict[str, Any] = {_METADATA: {"format": "pt"}}
+    end = 0
+    for key in order:
+        shape, element = tensors[key].shape, tensors[key].element
+        begin, end = end, end + math.prod(shape) * REAL_TYPES[element].itemsize
+        members[key] = {"dtype": element, "shape": shape, "data_offsets": (begin, end)}
+    header = json.dumps(members, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % _LENGTH_BYTES)
+    with atomic_write(path) as file:
+        file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header)
+        for key in order:
+            progress(members[key]["data_offsets"][0] / max(1, end))
+            for piece in pieces(tensors[key].load()):
+                file.write(as_bytes(piece).data)

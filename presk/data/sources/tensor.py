@@ -1,0 +1,48 @@
+"""A tensor of a source, which is described at once and read when it is needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from presk.data.reals import BF16, F32, F64
+from presk.diag import Code, PreskError
+from presk.syntax import limits
+
+# The element types that weights may have, under the names that safetensors gives them.
+REAL_TYPES: dict[str, np.dtype[Any]] = {
+    "F64": F64,
+    "F32": F32,
+    "F16": np.dtype("<f2"),
+    "BF16": BF16,
+}
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """`element` is a key of `REAL_TYPES`, or the source's own name for another type."""
+
+    shape: tuple[int, ...]
+    element: str
+    load: Callable[[], NDArray[Any]]
+
+
+def element_name(dtype: np.dtype[Any]) -> str:
+    if dtype == BF16:
+        return "BF16"
+    return f"F{8 * dtype.itemsize}" if dtype.kind == "f" else str(dtype)
+
+
+def check_shape(shape: tuple[int, ...], what: str) -> None:
+    """Refuse a declared shape that no array can have."""
+    if len(shape) > limits.AXES:
+        raise PreskError(Code.E9002, f"{what} has {len(shape)} axes; the limit is {limits.AXES}")
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > limits.ELEMENTS:
+        raise PreskError(
+            Code.E9002, f"{what} has the shape {list(shape)}; a tensor has 0 to 2^48 elements"
+        )

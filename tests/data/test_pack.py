@@ -1,0 +1,192 @@
+import io
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.containers import PAIR, PAIR_V1, container
+from tests.support.refusals import assert_fails
+
+TYPE = "(ℝ[2], idx[3][])"
+REALS, LABELS = np.array([[1.5, -2000.25], [0.125, 4.0]]), np.array([2, 0])
+PACKED = container(TYPE, 2, struct.pack("<2dB2dB", 1.5, -2000.25, 2, 0.125, 4, 0))
+
+
+@pytest.fixture
+def pack(cli):
+    def run(name, content, *flags, type=TYPE):
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return cli("data", "pack", "--type", type, name, "-o", "out", *flags)
+
+    return run
+
+
+def packed(result):
+    assert result.exit_code == 0, result.stderr
+    return Path("out").read_bytes()
+
+
+def test_the_known_file(pack):
+    result = pack("in.txt", "7 258 -1.5\n", type=PAIR)
+    assert packed(result) == PAIR_V1
+    assert result.stderr == f"presk data: wrote out (1 samples of type {PAIR})\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5 -2000.25 2\n0.125 4 0",
+        "\ufeff-- x y label\r\n\r\n +1.5\t−2.00025E3\u00a0+2 \r\n  -- more\r\n.125 4. 00\r\n",
+        "1.5 -2000.25 2\n125e-3 4 0\n".encode("utf-16"),
+    ],
+)
+def test_ordinary_text(pack, text):
+    assert packed(pack("in.txt", text)) == PACKED
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("1,5 2 0", "`1,5`"),
+        ("1_0 2 0", "`1_0`"),
+        ("0x10 2 0", "`0x10`"),
+        ("nan 2 0", "finite"),
+        ("-inf 2 0", "finite"),
+        ("1e999 2 0", "too large"),
+        ("–1 2 0", "U+2013"),
+        ("１ 2 0", "U+FF11"),
+        ("1e 2 0", "`1e`"),
+        ("x y label", "`x`"),
+        ("\x1b[2J 2 0", "\\x1b"),
+        ("1 2 3", "not below 3"),
+        ("1 2 -0", "natural"),
+        ("1 2 1.0", "natural"),
+        pytest.param("1 2 " + "9" * 5000, "not below 3", id="long"),
+        ("1 2", "too few"),
+        ("1 2 0 0", "too many"),
+    ],
+)
+def test_a_bad_line_is_named(pack, line, cause):
+    assert_fails(pack("in.txt", f"1 2 0\n\n{line}\nbad"), "E9004", "Error: in.txt:3: ", cause)
+    assert not Path("out").exists()
+
+
+def test_the_limits_of_types(pack):
+    assert packed(pack("in.txt", "-- nothing")) == container(TYPE, 0)
+    widest = f"idx[{2**64}][]"
+    assert packed(pack("in.txt", str(2**64 - 1), type=widest)) == container(widest, 1, b"\xff" * 8)
+    assert_fails(pack("in.txt", str(2**64), type=f"idx[{2**70}][]"), "E9004")
+    assert_fails(pack("in.txt", "1", type=f"ℝ[{2**48}]"), "E9004", "too few")
+    for open_type in ("ℝ[T]", "params M"):
+        assert_fails(pack("in.txt", "1", type=open_type), "E9001")
+
+
+TABLES = {
+    "plain": "1.5,-2000.25,2\n0.125,4,0\n",
+    "header": '\ufeffx,"y, m",label\r\n1.5, -2000.25 ,2.0\r\n"0.125",4,0',
+    "semicolons": "Größen; 2024 bis heute\n;;\nx;y;z\n1,5;-2.000,25;2;\n;;\n0,125;4;0;\n".encode(
+        "cp1252"
+    ),
+    "quoted commas": 'x,y,z\n"1,5","−2\u00a0000,25",2\n"0,125",4,0\n',
+    "thousands": '1.5,"-2,000.25",2\n0.125,4,0\n',
+    "stated": "sep=|\nx|y|z\n1.5|-2000.25|2\n0.125|4|0\n",
+    "tabs": "x\ty\tz\n1,5\t-2000,25\t2\n0,125\t4\t0\n".encode("utf-16"),
+    "margin": ",x,y,z\n,1.5,-2000.25,2\n,0.125,4,FALSE\n",
+    "comments": "# 1.5, 2\n1.5 -2000.25  2\n0.125 4 0\n",
+}
+
+
+@pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
+def test_tables_as_spreadsheets_save_them(pack, table):
+    assert packed(pack("in.CSV", table)) == PACKED
+
+
+def test_a_skipped_header_is_reported(pack):
+    assert "up to line 3" in pack("in.csv", TABLES["semicolons"]).stderr
+
+
+@pytest.mark.parametrize(
+    ("table", "line", "cause"),
+    [
+        ("x,y,z\n1,,2\n", 2, "missing"),
+        ("x,y,z\n1,2,\n", 2, "too few"),
+        ("x,y,z\nNA,NA,NA\n1,2,0", 2, "`NA`"),
+        ("x,y,z\n#DIV/0!,2,0\n1,2,0", 2, "#DIV/0!"),
+        ("1,2,oops\n1,2,0\n", 1, "`oops`"),
+        ("1,2,0\nTotal,3,0\n", 2, "`Total`"),
+        ("x,y,z\n1 2,3,0\n", 2, "`1 2`"),
+        ("1,2,0\n5%,2,0\n", 2, "`5%`"),
+        ("1,2,0.5\n", 1, "natural"),
+        ("1,5;2;0\n1.5;2;0\n", 2, "decimal mark"),
+        ("a,b,c\nd,e,f\n", 2, "`d`"),
+        ('1,2,0\n"1,2,0\n1,2,0\n', 2, "not a number"),
+    ],
+)
+def test_a_bad_cell_is_never_skipped(pack, table, line, cause):
+    assert_fails(pack("in.csv", table), "E9004", f"in.csv:{line}: ", cause)
+
+
+@pytest.mark.parametrize(
+    ("table", "width", "flags", "values"),
+    [
+        ("1.234;5\n", 2, "--decimal point", [1.234, 5]),
+        ("1.234;5\n", 2, "--decimal comma", [1234, 5]),
+        ('"1,234",5\n', 2, "--decimal point", [1234, 5]),
+        ('"1,234",5\n', 2, "--decimal comma", [1.234, 5]),
+        ("x\n1,5\n2,5\n", 1, "--decimal comma", [1.5, 2.5]),
+        ("0,1\n0.5,2.0\n", 2, "--skip-rows 1", [0.5, 2]),
+        ("0,1\n0.5,2.0\n", 2, "--skip-rows 0", [0, 1, 0.5, 2]),
+    ],
+)
+def test_what_is_ambiguous_needs_a_flag(pack, table, width, flags, values):
+    ty = f"ℝ[{width}]"
+    assert_fails(pack("in.csv", table, type=ty), "E9004", flags)
+    expected = container(ty, len(values) // width, np.array(values, float).tobytes())
+    assert packed(pack("in.csv", table, *flags.split(), type=ty)) == expected
+
+
+def test_the_flags_of_tables_are_refused_for_text(pack):
+    assert_fails(pack("in.txt", "1 2 0", "--skip-rows", 0), None, ".csv")
+
+
+def saved(save, *arrays, **named):
+    file = io.BytesIO()
+    save(file, *arrays, **named)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("in.npz", saved(np.savez, x=REALS, label=LABELS)),
+        ("in.npz", saved(np.savez_compressed, REALS.astype(">f4"), LABELS[:, None] * 1.0)),
+        ("in.npy", saved(np.save, np.asfortranarray(np.column_stack([REALS, LABELS])))),
+    ],
+    ids=["named", "compressed", "matrix"],
+)
+def test_numpy_files(pack, name, content):
+    assert packed(pack(name, content)) == PACKED
+
+
+@pytest.mark.parametrize(
+    ("arrays", "code", "cause"),
+    [
+        ((LABELS, REALS), "E9005", "shape"),
+        ((REALS, LABELS[:1]), "E9005", "arr_1 has 1"),
+        ((REALS, LABELS, LABELS), "E9005", "3 arrays"),
+        ((REALS,), "E9005", "[samples, 3]"),
+        ((REALS * np.array([[1], [np.nan]]), LABELS), "E9004", "sample 1 has nan"),
+        ((REALS, LABELS - 1), "E9004", "sample 1 has -1"),
+        ((REALS, LABELS + 0.5), "E9004", "sample 0 has 2.5"),
+        ((REALS + 0j, LABELS), "E9004", "complex"),
+        ((REALS.astype(object), LABELS), "E9002", "object array"),
+    ],
+)
+def test_arrays_that_do_not_fit(pack, arrays, code, cause):
+    assert_fails(pack("in.npz", saved(np.savez, *arrays)), code, cause)
+
+
+def test_a_file_of_another_kind_is_named(pack):
+    assert_fails(pack("in.txt", saved(np.save, REALS)), "E9004", ".npy file")
+    assert_fails(pack("in.npy", "1 2 0"), "E9002", "not an .npy file")

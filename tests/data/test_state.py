@@ -1,0 +1,98 @@
+import hashlib
+import struct
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from presk.data.container import Encoding
+from presk.data.state import Run, State, read_state, write_state
+from tests.support.refusals import refused
+from tests.support.types import NET, module, real
+
+TREE = module("M", w=real(2, 1), b=real())
+RUN = Run(TREE, Encoding.F32, total=6, seed=5, samples=10, learning={"b": [1], "a": "θ"})
+PLANES = [[np.float32([[k], [k + 1]]), np.float32(k + 2)] for k in (0, 3, 6)]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    path = tmp_path / "step-4.psk.s"
+    write_state(path, RUN, State(4, *PLANES))
+    return path
+
+
+def sha256(data):
+    return hashlib.sha256(data).digest()
+
+
+def test_the_bytes_of_a_state(saved):
+    body = b"".join(
+        [
+            b"PSKS\x01\x00\x01\x03" + struct.pack("<5Q", 4, 6, 5, 10, 36),
+            sha256(b"w 2,1\nb \n") + sha256('{"a":"θ","b":[1]}'.encode()) + bytes(16),
+            struct.pack("<9f", *range(9)),
+        ]
+    )
+    assert saved.read_bytes() == body + sha256(body)
+    state = read_state(saved, RUN)
+    assert state.updates == 4
+    assert [[x.tolist() for x in plane] for plane in (state.weights, state.m, state.v)] == [
+        [x.tolist() for x in plane] for plane in PLANES
+    ]
+
+
+def test_the_layout_digest_has_stacked_shapes():
+    expected = sha256(b"out 4,2\nlayers.w 3,4,4\nlayers.gate.g 3,4\n")
+    assert replace(RUN, tree=NET).layout_digest == expected
+
+
+def test_frozen_leaves_have_no_moments(saved):
+    run = replace(RUN, trained=["b"])
+    write_state(saved, run, State(1, PLANES[0], PLANES[1][1:], PLANES[2][1:]))
+    assert saved.read_bytes()[128:-32] == struct.pack("<5f", 0, 1, 2, 5, 8)
+    assert [x.tolist() for x in read_state(saved, run).v] == [8]
+    with refused("E9005", "moments"):
+        read_state(saved, RUN)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"tree": module("M", w=real(1, 2), b=real())}, "layout"),
+        ({"encoding": Encoding.F64}, "encoding is f32, not f64"),
+        ({"learning": {"b": [2], "a": "θ"}}, "run digest"),
+        ({"total": 7}, "horizon is 6, not 7"),
+        ({"seed": 0}, "seed is 5, not 0"),
+        ({"samples": 11}, "sample count is 10, not 11"),
+    ],
+)
+def test_the_state_of_another_run_is_refused(saved, change, cause):
+    with refused("E9005", cause):
+        read_state(saved, replace(RUN, **change))
+
+
+def test_a_state_of_any_other_length_is_refused(saved):
+    data = saved.read_bytes()
+    for damaged in [data[:length] for length in range(len(data))] + [data + b"\0"]:
+        saved.write_bytes(damaged)
+        with refused("E9003"):
+            read_state(saved, RUN)
+
+
+def test_a_state_with_any_byte_altered_is_refused(saved):
+    data = saved.read_bytes()
+    for position, byte in enumerate(data):
+        saved.write_bytes(data[:position] + bytes([byte ^ 0x81]) + data[position + 1 :])
+        is_payload_length = 40 <= position < 48
+        with refused("E9003" if is_payload_length else "E9002"):
+            read_state(saved, RUN)
+
+
+@pytest.mark.parametrize("position", [4, 6, 7, 8, 112])
+def test_an_unknown_header_is_refused_even_with_a_right_checksum(saved, position):
+    body = bytearray(saved.read_bytes()[:-32])
+    body[position] = 9
+    saved.write_bytes(body + sha256(body))
+    with refused("E9002", "unknown header"):
+        read_state(saved, RUN)
