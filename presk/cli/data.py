@@ -65,6 +65,11 @@ def encode(text: str, vocab: str, output: str) -> None:
     "--type", "type_text", metavar="TYPE", required=True, help="As in '(Real[4], idx[3][])'."
 )
 @click.option(
+    "--columns",
+    metavar="A,B,…",
+    help="The headings of a sample's values, in order. By default, all the columns of a table.",
+)
+@click.option(
     "--decimal",
     type=click.Choice(["point", "comma"]),
     help="The mark before a table's fractions, where its numbers leave that open.",
@@ -77,7 +82,12 @@ def encode(text: str, vocab: str, output: str) -> None:
 )
 @_output
 def pack(
-    source: str, type_text: str, decimal: str | None, skip_rows: int | None, output: str
+    source: str,
+    type_text: str,
+    columns: str | None,
+    decimal: str | None,
+    skip_rows: int | None,
+    output: str,
 ) -> None:
     """Make a dataset from text, a table or NumPy arrays.
 
@@ -86,7 +96,11 @@ def pack(
     """
     from presk.data.pack import TableOptions, pack
 
-    table = TableOptions(None if decimal is None else "," if decimal == "comma" else ".", skip_rows)
+    table = TableOptions(
+        decimal=None if decimal is None else "," if decimal == "comma" else ".",
+        skip_rows=skip_rows,
+        columns=None if columns is None else tuple(map(str.strip, columns.split(","))),
+    )
     with progress_bar("Packing") as progress:
         count = pack(source, output, type_text, table, _say, progress)
     _say(f"wrote {output} ({count} samples of type {type_text})")

@@ -7,6 +7,8 @@ import re
 
 import numpy as np
 
+from presk.syntax.lexer import LOOKALIKES
+
 REAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 NATURAL = re.compile(r"\+?[0-9]+")
 MINUS_SIGN = "\N{MINUS SIGN}"
@@ -37,10 +39,10 @@ def fault_in(word: str, bound: int | None) -> str | None:
 def _hint(word: str) -> str:
     if word.lower().lstrip("+-") in NOT_FINITE:
         return ": data must be finite"
-    if REAL.fullmatch(word.replace(",", "").replace(";", "")):
+    if re.fullmatch(r"[0-9.+-]*[,;][0-9.,;+-]*", word):
         return ": spaces separate values, and a point starts a fraction"
     if strange := next((char for char in word if not char.isascii()), None):
-        is_dash = "\N{HYPHEN}" <= strange <= "\N{HORIZONTAL BAR}"
+        is_dash = LOOKALIKES.get(strange) == "-"
         return f": it holds U+{ord(strange):04X}" + (", where `-` belongs" if is_dash else "")
     return ""
 

@@ -15,7 +15,7 @@ from presk.data.listeners import Note, Progress, ignore
 from presk.data.reals import F64, cast
 from presk.data.sources import Source, Tensor, open_source
 from presk.data.sources.safetensors import write_file
-from presk.data.sources.tensor import REAL_TYPES, element_name
+from presk.data.sources.tensor import REAL_TYPES, element_name, equal_reals, same_reals
 from presk.data.weight_maps import Names, Origin, origins
 from presk.diag import Code, PreskError
 from presk.types import TreeType, flatten
@@ -49,7 +49,7 @@ def write_safetensors(
         for layer, name in enumerate(origin.names):
             part = leaf[layer, ...] if origin.layered else leaf
             tensor = _tensor(part, origin, name, models.get(name))
-            if name in tensors and not _same_values(tensor, tensors[name]):
+            if name in tensors and not same_reals(tensor, tensors[name]):
                 raise PreskError(
                     Code.E9005,
                     f"`{owners[name]}` and `{origin.path}` differ, and both are `{name}`",
@@ -102,16 +102,8 @@ def _as_element(values: NDArray[Any], element: str) -> NDArray[Any]:
         return cast(values, F64).astype(dtype)
 
 
-def _equal(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    return np.array_equal(cast(a, F64), cast(b, F64), equal_nan=True)
-
-
 def _holds(element: str, values: NDArray[Any]) -> bool:
-    return all(_equal(_as_element(piece, element), piece) for piece in pieces(values))
-
-
-def _same_values(a: Tensor, b: Tensor) -> bool:
-    return a.shape == b.shape and all(map(_equal, pieces(a.load()), pieces(b.load())))
+    return all(equal_reals(_as_element(piece, element), piece) for piece in pieces(values))
 
 
 def _arranged(

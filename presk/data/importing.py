@@ -18,6 +18,7 @@ from presk.data.keys import seed_key
 from presk.data.listeners import Progress, ignore
 from presk.data.reals import cast
 from presk.data.sources import Source, Tensor, open_source
+from presk.data.sources.tensor import same_reals
 from presk.data.synthesize import initial_leaves
 from presk.data.weight_maps import Names, Origin, origins
 from presk.data.weights import write_leaves
@@ -87,7 +88,9 @@ class _Import:
     def leftovers(self) -> Leftovers:
         unused = _unused(self.tensors, self.origins)
         used = (tensor for name, tensor in self.tensors.items() if name not in unused)
-        if _TIED_HEAD in unused and any(_equal(self.tensors[_TIED_HEAD], each) for each in used):
+        if _TIED_HEAD in unused and any(
+            same_reals(self.tensors[_TIED_HEAD], each) for each in used
+        ):
             unused.remove(_TIED_HEAD)
         return Leftovers(tuple(unused), tuple(self.initial))
 
@@ -161,9 +164,3 @@ def _fault(origin: Origin, tensors: Mapping[str, Tensor]) -> str | None:
 def _unused(tensors: Mapping[str, Tensor], found: Sequence[Origin]) -> list[str]:
     used = {name for origin in found for name in origin.names}
     return [name for name in tensors if name not in used and not _MASK_BUFFER.fullmatch(name)]
-
-
-def _equal(a: Tensor, b: Tensor) -> bool:
-    if a.shape != b.shape or a.element != b.element or a.element not in _ENCODINGS:
-        return False
-    return bool(np.array_equal(a.load(), b.load()))

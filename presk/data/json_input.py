@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections import Counter
 from typing import Any, TypeVar
 
@@ -12,8 +13,14 @@ import msgspec
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
 from presk.diag.text import read_text
+from presk.syntax.lexer import LOOKALIKES
 
 MAX_JSON_BYTES = 256 << 20
+
+# What editors put in place of a space or a minus sign. Inside a string it is itself.
+_ASCII = {"\N{MINUS SIGN}": "-", **dict.fromkeys("\u00a0\u2007\u202f", " ")}
+_TYPESET = re.compile(f"[{''.join(_ASCII)}]")
+_STRING_OR_TYPESET = re.compile(rf'"(?:[^"\\]++|\\.?)*+"?|{_TYPESET.pattern}', re.DOTALL)
 
 T = TypeVar("T")
 
@@ -35,17 +42,28 @@ def parse_json(text: str, name: str, code: Code | None) -> Any:
             raise PreskError(code, f"{name} has the key {json.dumps(key)} twice")
         return found
 
+    if _TYPESET.search(text):
+        text = _STRING_OR_TYPESET.sub(lambda found: _ASCII.get(found[0], found[0]), text)
     try:
         return json.loads(text, object_pairs_hook=unique)
     except json.JSONDecodeError as error:
-        fault = (
-            f"{error.msg.removesuffix(' at').lower()} at line {error.lineno}, column {error.colno}"
-        )
+        fault = _fault(error)
     except RecursionError:
         fault = "it is nested too deeply"
     except ValueError:
         fault = "a number has too many digits"
     raise PreskError(code, f"{name} is not valid JSON: {fault}")
+
+
+def _fault(error: json.JSONDecodeError) -> str:
+    what = error.msg.removesuffix(" at").lower()
+    fault = f"{what} at line {error.lineno}, column {error.colno}"
+    found = error.doc[error.pos : error.pos + 1]
+    if not found:
+        return f"{fault}, where the text ends"
+    if found in LOOKALIKES and LOOKALIKES[found] in '-"':
+        return f"{fault}, where U+{ord(found):04X} should be `{LOOKALIKES[found]}`"
+    return f"{fault}, where it has `{found}`"
 
 
 def validate(value: Any, schema: type[T], what: str, code: Code | None) -> T:

@@ -16,7 +16,7 @@ RESERVED = frozenset({
 })  # fmt: skip
 
 _SPELLINGS = {"Real": "ℝ", "\\": "λ", "@": "·", "><": "⊗", "<<": "∘", "−": "-"}
-_LOOKALIKES = {
+LOOKALIKES = {
     **dict.fromkeys("‐‑‒–—―", "-"),
     **dict.fromkeys("“”„‟‘’«»'", '"'),
     **dict.fromkeys("×∗", "*"),
@@ -103,7 +103,7 @@ def tokenize(source: Source) -> tuple[list[Token], list[Diagnostic]]:
             else:
                 refuse(Code.E0001, "this string is not closed on its line", 'it needs a final `"`')
         elif group == "other":
-            instead = _LOOKALIKES.get(spelled)
+            instead = LOOKALIKES.get(spelled)
             refuse(
                 Code.E0002,
                 f"the character U+{ord(spelled):04X} starts no token",

@@ -113,6 +113,7 @@ def test_a_skipped_header_is_reported(pack):
         ("x,y,z\n1,2,\n", 2, "too few"),
         ("x,y,z\nNA,NA,NA\n1,2,0", 2, "`NA`"),
         ("x,y,z\n#DIV/0!,2,0\n1,2,0", 2, "#DIV/0!"),
+        ("1,2,0\n--,2,0\n", 2, "`--`"),
         ("1,2,oops\n1,2,0\n", 1, "`oops`"),
         ("1,2,0\nTotal,3,0\n", 2, "`Total`"),
         ("x,y,z\n1 2,3,0\n", 2, "`1 2`"),
@@ -146,7 +147,19 @@ def test_what_is_ambiguous_needs_a_flag(pack, table, width, flags, values):
     assert packed(pack("in.csv", table, *flags.split(), type=ty)) == expected
 
 
-def test_the_flags_of_tables_are_refused_for_text(pack):
+def test_columns_are_picked_by_their_headings(pack):
+    table = 'Survey,2024\n,label,y,note,x\n#1,2,-2000.25,"a, b\nc",1.5\n#2,0,4,,0.125\n'
+    assert packed(pack("in.csv", table, "--columns", "x, y,label")) == PACKED
+    assert_fails(pack("in.csv", table, "--columns", "x,z,label"), "E9004", "in.csv:2: ", "`z`")
+    shifted = table + "#3,1,1,000,,2\n"
+    assert_fails(
+        pack("in.csv", shifted, "--columns", "x,y,label"), "E9004", "in.csv:6: ", "6 cells"
+    )
+    assert_fails(pack("in.csv", table, "--columns", "x,y"), None, "a sample has 3")
+
+
+def test_flags_that_cannot_apply_are_refused(pack):
+    assert_fails(pack("in.csv", "", "--columns", "x,y,z", "--skip-rows", 0), None, "--skip-rows")
     assert_fails(pack("in.txt", "1 2 0", "--skip-rows", 0), None, ".csv")
 
 

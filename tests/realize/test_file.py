@@ -70,6 +70,9 @@ def test_a_bad_record_is_refused(fields, code, cause):
     [
         ('{\n"default": f32}', "line 2"),
         ("{}", "`default`"),
+        ("{“default”: 1}", 'U+201C should be `"`'),
+        ('{"default": –1}', "U+2013 should be `-`"),
+        ("", "where the text ends"),
         ('"f32"', "object"),
         ('{"default": "f32", "default": "f64"}', "twice"),
         ('{"default": "f32", "\\ud800": 1}', "realization"),
@@ -78,9 +81,15 @@ def test_a_bad_record_is_refused(fields, code, cause):
     ],
 )
 def test_an_unreadable_file_is_a_usage_error(tmp_path, text, cause):
-    (tmp_path / "r.json").write_text(text)
+    (tmp_path / "r.json").write_text(text, "utf-8")
     with refused(None, "r.json", cause):
         read_realization(f"@{tmp_path / 'r.json'}")
+
+
+def test_typeset_spaces_and_minus_signs_are_plain_outside_strings(tmp_path):
+    text = '{"default":\u00a0"f32", "quant": {"\\"−\u00a0": {"bits": 8, "over": −2}}}'
+    (tmp_path / "r.json").write_text(text, "utf-8")
+    assert read_realization(tmp_path / "r.json").quant == {'"−\u00a0': Quant(8, -2)}
 
 
 def test_a_name_that_is_no_type_or_file(tmp_path):

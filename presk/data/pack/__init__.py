@@ -33,7 +33,18 @@ def pack(
     extension = Path(source).suffix.lower()
     table = table or TableOptions()
     if extension not in _TABLES and table != TableOptions():
-        raise PreskError(None, "`--decimal` and `--skip-rows` are for .csv and .tsv files")
+        raise PreskError(
+            None, "`--columns`, `--decimal` and `--skip-rows` are for .csv and .tsv files"
+        )
+    if table.columns is not None and table.skip_rows is not None:
+        raise PreskError(
+            None, "`--columns` finds the header by itself, so it takes no `--skip-rows`"
+        )
+    if table.columns is not None and len(table.columns) != layout.elements:
+        raise PreskError(
+            None,
+            f"`--columns` names {len(table.columns)} values, and a sample has {layout.elements}",
+        )
 
     if extension in _ARRAYS:
         block = array_block(source, layout, note)

@@ -27,6 +27,8 @@ Mark = Literal[".", ","]
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _ROWS_SAMPLED = 200
 _STATED_DELIMITER = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
+# The space tells a comment from a cell with no value, such as `--` or `#DIV/0!`.
+_COMMENT = re.compile(r"(--|#) ")
 _TRUTH = {"false": "0", "true": "1"}
 _NO_VALUE = (*NOT_FINITE, "na", "n/a", "#n/a", "null", "none")
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
@@ -42,10 +44,14 @@ _GROUPED = {
 
 @dataclass(frozen=True)
 class TableOptions:
-    """The decimal mark, and the number of lines above the data. `None` is read off the table."""
+    """The decimal mark, the number of lines above the data, and the headings of a sample's values.
+
+    What is `None` is read off the table.
+    """
 
     decimal: Mark | None = None
     skip_rows: int | None = None
+    columns: tuple[str, ...] | None = None
 
 
 class _Record(NamedTuple):
@@ -66,9 +72,13 @@ def table_rows(path: StrPath, layout: Layout, options: TableOptions, note: Note)
     else:
         delimiter = _delimiter(text, first, name)
     records = list(_records(text, first, delimiter, name))
-    if options.skip_rows is None:
-        records = _below_header(records, name, note)
-    records = _without_margin(records, layout.elements)
+    if options.columns is not None:
+        records = _selected(records, options.columns, name)
+    else:
+        records = [row for row in records if not _COMMENT.match(delimiter.join(row.cells))]
+        if options.skip_rows is None:
+            records = _below_header(records, name, note)
+        records = _without_margin(records, layout.elements)
     mark = options.decimal or _decimal_mark(records, delimiter, name)
     return [_row(record, mark, layout, name) for record in records]
 
@@ -93,7 +103,7 @@ def _records(text: str, first: int, delimiter: str, name: str) -> Iterator[_Reco
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not re.match(r"--|#(?![A-Z/0]+[!?]?$)", cells[0]):
+            if cells:
                 yield _Record(line, cells)
             line = first + reader.line_num + 1
     except csv.Error as error:
@@ -111,6 +121,7 @@ def _delimiter(text: str, first: int, name: str) -> str:
         if delimiter in text:
             records = islice(_records(text, first, delimiter, name), _ROWS_SAMPLED)
             rows = [cells for _, cells in records if any(map(_is_value, cells))]
+            rows = [cells for cells in rows if not _COMMENT.match(cells[0])] or rows
             if 2 * sum(len(cells) > 1 for cells in rows) > len(rows):
                 return delimiter
     return ";" if ";" in text else ","
@@ -123,7 +134,8 @@ def _below_header(records: list[_Record], name: str, note: Note) -> list[_Record
         return records[1:]
     header, data = records[:count], [] if count is None else records[count:]
     if header:
-        note(f"{name}: skipped the header, up to line {header[-1].line}")
+        line, headings = header[-1]
+        note(f"{name}: skipped the header, up to line {line}: {quoted(', '.join(headings))}")
     elif _may_number_columns(data):
         raise PreskError(
             Code.E9004,
@@ -131,6 +143,31 @@ def _below_header(records: list[_Record], name: str, note: Note) -> list[_Record
             help=f"`--skip-rows {data[0].line}` leaves it out, and `--skip-rows 0` keeps it",
         )
     return data
+
+
+def _selected(records: list[_Record], columns: tuple[str, ...], name: str) -> list[_Record]:
+    """These columns of the rows below the first one that has all their headings."""
+    wanted = set(columns)
+    candidates = range(min(len(records), _ROWS_SAMPLED))
+    at = max(candidates, key=lambda i: len(wanted.intersection(records[i].cells)), default=0)
+    line, headings = records[at] if records else (1, [])
+    for column in columns:
+        if (count := headings.count(column)) != 1:
+            raise PreskError(
+                Code.E9004,
+                f"{name}:{line}: the header has {count or 'no'} columns named `{column}`",
+                notes=[f"its columns are {', '.join(headings)}"],
+            )
+    positions = [headings.index(column) for column in columns]
+    selected = []
+    for line, cells in records[at + 1 :]:
+        if len(cells) > len(headings):
+            raise PreskError(
+                Code.E9004,
+                f"{name}:{line}: the row has {len(cells)} cells, and the header {len(headings)}",
+            )
+        selected.append(_Record(line, [cells[i] if i < len(cells) else "" for i in positions]))
+    return selected
 
 
 def _may_number_columns(records: list[_Record]) -> bool:
@@ -188,11 +225,13 @@ def _row(record: _Record, mark: Mark, layout: Layout, name: str) -> Row:
         words[place] = [_word(cell, mark, column.bound, record, name) for cell in words[place]]
     text = " ".join(words)
     if len(words) != layout.elements or text.split() != words:
-        could_be_fraction = layout.elements == 1 and len(words) == 2
+        advice = None
+        if layout.elements == 1 and len(words) == 2:
+            advice = "`--decimal comma` reads decimal commas, and `--columns` picks a column"
+        elif len(words) > layout.elements:
+            advice = "`--columns A,B,…` picks a sample's values by their headings"
         raise PreskError(
-            Code.E9004,
-            f"{name}:{record.line}: {row_fault(words, layout)}",
-            help="`--decimal comma` reads decimal commas" if could_be_fraction else None,
+            Code.E9004, f"{name}:{record.line}: {row_fault(words, layout)}", help=advice
         )
     return Row(record.line, text)
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.reals import BF16, F32, F64
+from presk.data.elements import pieces
+from presk.data.reals import BF16, F32, F64, cast
 from presk.diag import Code, PreskError
 from presk.syntax import limits
 
@@ -36,6 +37,17 @@ def element_name(dtype: np.dtype[Any]) -> str:
     if dtype == BF16:
         return "BF16"
     return f"F{8 * dtype.itemsize}" if dtype.kind == "f" else str(dtype)
+
+
+def equal_reals(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    return np.array_equal(cast(a, F64), cast(b, F64), equal_nan=True)
+
+
+def same_reals(a: Tensor, b: Tensor) -> bool:
+    """Whether two tensors hold the same reals, in whichever types."""
+    if a.shape != b.shape or not {a.element, b.element} <= REAL_TYPES.keys():
+        return False
+    return all(map(equal_reals, pieces(a.load()), pieces(b.load())))
 
 
 def check_shape(shape: tuple[int, ...], what: str) -> None:
