@@ -57,8 +57,8 @@ def spread(
         raise refusal(by_position.reason)
     for name in short.names:
         if name not in long.names:
-            help = "an outer product is written `ein[i, j](a * b)`"
-            raise refusal(f"`{long.shape}` has no axis `{name}`", help)
+            outer = "an outer product is written `ein[i, j](a * b)`"
+            raise refusal(f"`{long.shape}` has no axis `{name}`", outer)
     align = tuple(long.names.index(name) - len(long.axes) for name in short.names)
     for axis, position in zip(short.axes, align, strict=True):
         try:

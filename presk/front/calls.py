@@ -106,6 +106,7 @@ def _through_module(context: Context, path: tree.Path) -> _Target:
 
 def _no_module(context: Context, path: tree.Path, prefix: tree.Path) -> PreskError:
     file, name = context.scope.file, str(prefix)
+    help: str | None
     if name in file.imports:
         help = "an import brings no top-level functions; put the function into a module"
         return fault(
@@ -149,11 +150,12 @@ def _call_function(context: Context, target: _Target, syntax: tree.Call) -> type
         whole = terms.Tree(target.stacks[0] if target.stacks else target.instance)
         values.append(context.member(target.member.text, whole, target.member.span))
     for parameter, expr in zip(parameters[len(values) :], written, strict=True):
-        values.append(expr and _argument(context, parameter, expr))
+        values.append(_argument(context, parameter, expr) if expr else None)
     if any(value and isinstance(value.term, terms.Broken) for value in values):
         raise AlreadyReported
 
-    operands, wanted_types = [], []
+    operands: list[typed.Expr] = []
+    wanted_types: list[Term] = []
     for parameter, value in zip(parameters, values, strict=True):
         assert parameter.type is not None
         wanted = terms.substituted(parameter.type, dims, prefix)
@@ -231,8 +233,8 @@ def _matched(
             if filled[position] is not None:
                 raise refusal(f"the argument `{name}` is given twice", argument.span)
         else:
-            help = "write `name = value` to fill a parameter by its name"
-            raise refusal("only builtins take axes as arguments", argument.span, help)
+            advice = "write `name = value` to fill a parameter by its name"
+            raise refusal("only builtins take axes as arguments", argument.span, advice)
         filled[position] = argument.value
     for parameter, expr in zip(parameters, filled, strict=True):
         if expr is None and parameter.default is None:

@@ -16,8 +16,7 @@ from presk.core.ops import Regularity
 from presk.diag import Diagnostic, PreskError, Source, Span
 from presk.front import typed
 from presk.front.blocks import Optimizer, Serving, Training
-from presk.front.blocks.resolve import resolve_blocks
-from presk.front.blocks.schema import read_blocks
+from presk.front.blocks.schema import Fields, read_blocks
 from presk.front.effects import random_functions
 from presk.front.elaborate import elaborate
 from presk.front.entries import Entries
@@ -148,7 +147,7 @@ def _check(
             core = lower_program(program, functions, layouts, report, unroll_stack=unroll_stack)
             report.end_phase()
             entries = Entries(program, functions, layouts)
-            settings = resolve_blocks(blocks, entries, report, match_data=match_data)
+            settings = _settings(blocks, entries, report, match_data)
             report.end_phase()
 
             classes = regularity(core, report)
@@ -161,6 +160,17 @@ def _check(
         core, report.found, program, functions, classes, frozenset(random), *settings,
         _entries=entries,
     )  # fmt: skip
+
+
+def _settings(
+    blocks: list[Fields], entries: Entries, report: Report, match_data: bool
+) -> tuple[Optimizer | None, Training | None, Serving | None]:
+    if not blocks:
+        return None, None, None
+    # Most programs have no block, and need not wait for the readers of data files to load.
+    from presk.front.blocks.resolve import resolve_blocks
+
+    return resolve_blocks(blocks, entries, report, match_data=match_data)
 
 
 def _whole_numbers(consts: Mapping[str, int]) -> dict[str, int]:

@@ -262,7 +262,7 @@ class _Elaborator:
 
         def resolved(written: tree.Type | None) -> Term | None:
             with self.report.recovering():
-                return written and resolve_type(written, scope, earlier)
+                return resolve_type(written, scope, earlier) if written else None
             return terms.BROKEN
 
         def placed(term: Term | None) -> Term | None:

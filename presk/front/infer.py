@@ -157,7 +157,9 @@ class _Inference(Context):
                 return ein(self, expr)
             case tree.Tuple():
                 items = tuple([self.infer(item) for item in expr.items])
-                term = terms.Tuple(tuple(self.solver.resolved(item.term) for item in items))
+                if any(item.term is BROKEN for item in items):
+                    raise AlreadyReported
+                term = terms.Tuple(tuple(item.term for item in items))
                 terms.check_size(term, expr.span)
                 return typed.Tuple(expr.span, term, items)
             case tree.Ascription():
@@ -196,6 +198,7 @@ class _Inference(Context):
 
     def _not_a_value(self, path: tree.Path) -> PreskError:
         name = str(path)
+        help: str | None
         owner = find_module(replace(path, names=path.names[:-1] or path.names), self.scope)
         is_method = owner and len(path.names) > 1 and path.names[-1].text in owner.functions
         if self.scope.lookup(path) is not None:

@@ -110,15 +110,15 @@ class _Body:
     """The body of a function or of one of its lambdas, which `lambdas` numbers."""
 
     output: _Output
-    typed: typed.Function
+    owner: typed.Function
     dims: tuple[DimVar, ...]
     lambdas: Iterator[int]
     builder: Builder = field(default_factory=Builder)
     values: dict[typed.Local, Value] = field(default_factory=dict)
 
     def function(self) -> None:
-        signature = self.typed.signature
-        result = self._lower_body([local for local, _ in self.typed.parameters], self.typed.body)
+        signature = self.owner.signature
+        result = self._lower_body([local for local, _ in self.owner.parameters], self.owner.body)
         self.output.add(
             self.builder.finish(signature.name, result, self.dims, signature.syntax.span)
         )
@@ -129,7 +129,7 @@ class _Body:
         return self._lower(body)
 
     def _type(self, node: typed.Node) -> Type:
-        return self.output.layouts.type(self.typed.type_of(node), node.span)
+        return self.output.layouts.type(self.owner.type_of(node), node.span)
 
     def _emit(self, node: typed.Node, op: ir.Op, *args: Value) -> Value:
         self.builder.span = node.span
@@ -191,11 +191,11 @@ class _Body:
         self.values[pattern] = value
 
     def _closure(self, node: typed.Lambda) -> Value:
-        owner = self.typed.signature.name
-        name = self.output.fresh_name(f"{owner}.lambda{next(self.lambdas)}")
-        inner = _Body(self.output, self.typed, self.dims, self.lambdas)
+        holder = self.owner.signature.name
+        name = self.output.fresh_name(f"{holder}.lambda{next(self.lambdas)}")
+        inner = _Body(self.output, self.owner, self.dims, self.lambdas)
         result = inner._lower_body(node.captures + node.parameters, node.body)
-        self.output.add(inner.builder.finish(name, result, self.dims, node.span, owner))
+        self.output.add(inner.builder.finish(name, result, self.dims, node.span, holder))
         return self._emit(node, ir.Closure(name), *(self.values[each] for each in node.captures))
 
     def _call(self, node: typed.Call) -> Value:
@@ -224,7 +224,7 @@ class _Body:
         return unrolled(args[0], args[1], node.label)
 
     def _binding(self, node: typed.Call) -> Binding:
-        solver = self.typed.solver
+        solver = self.owner.solver
         dims = tuple((var, solver.dim(dim)) for var, dim in node.dims if not solver.unknowns(dim))
         if node.prefix is None:
             return Binding(dims)

@@ -27,19 +27,32 @@ _SMOOTH = Worst(Regularity.SMOOTH)
 
 def regularity(core: ir.Core, report: Report) -> dict[str, tuple[Regularity, ...]]:
     known: dict[str, Classes] = {}
+    lets = (let for function in core.functions.values() for let in function.body)
+    lifted = {let.op.callee for let in lets if isinstance(let.op, ir.Closure)}
     for function in core.reachable(core.functions):
-        known[function.name] = _classes(core, function, known, report)
+        if function.name not in lifted:
+            known[function.name] = _classes(core, function, {}, known, report)
     return {
         name: tuple((each or _SMOOTH).regularity for each in classes)
         for name, classes in known.items()
     }
 
 
-def _classes(core: ir.Core, fn: ir.Function, known: dict[str, Classes], report: Report) -> Classes:
-    lambdas: dict[ir.Var, str] = {}
+def _classes(
+    core: ir.Core,
+    fn: ir.Function,
+    lambdas: dict[ir.Var, str],
+    known: dict[str, Classes],
+    report: Report,
+) -> Classes:
+    """`lambdas` names the lambda that a variable holds, and starts with the captured ones."""
     for let in fn.body:
         if isinstance(let.op, ir.Closure):
-            lambdas[let.var] = let.op.callee
+            lifted = core[let.op.callee]
+            pairs = zip(lifted.params, let.args, strict=False)
+            captured = {param: lambdas[arg] for param, arg in pairs if arg in lambdas}
+            known[lifted.name] = _classes(core, lifted, captured, known, report)
+            lambdas[let.var] = lifted.name
         elif isinstance(let.op, ir.Grad) and let.args[0] in lambdas:
             lambdas[let.var] = callee = lambdas[let.args[0]]
             _check_gradient(let, core[callee].params[-1], known[callee][-1], report)
@@ -66,7 +79,7 @@ def _steps(let: ir.Let, known: dict[str, Classes], lambdas: dict[ir.Var, str]) -
         case ir.Apply() if let.args[0] in lambdas:
             classes = known[lambdas[let.args[0]]]
             return [_SMOOTH, *classes[len(classes) - len(let.args) + 1 :]]
-    # That includes applying a lambda of another body, which differentiation refuses.
+    # That includes applying a lambda out of a tuple or a call, which differentiation refuses.
     return [_SMOOTH] * len(let.args)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 from presk.diag import Code
 from presk.front import terms
@@ -81,7 +82,7 @@ class Solver:
 
     def attempt(self, step: Callable[[], None], *, keep: bool = True) -> Mismatch | None:
         """Why the step fails, if it does. Only a kept success solves unknowns."""
-        tables = (self._dims, self._prefixes, self._types)
+        tables: list[dict[Any, Any]] = [self._dims, self._prefixes, self._types]
         sizes = [len(table) for table in tables]
         failure = None
         try:

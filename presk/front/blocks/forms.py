@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal, cast
 
 from presk.diag import Code, PreskError, did_you_mean
 from presk.front.blocks.settings import Budget, Schedule
@@ -120,8 +120,7 @@ def schedule(value: tree.Expr) -> Schedule:
             "cosine(warmup = N)": {"warmup": natural},
         },
     )
-    assert kind in ("constant", "linear", "cosine")
-    return Schedule(kind, **arguments)
+    return Schedule(cast(Literal["constant", "linear", "cosine"], kind), **arguments)
 
 
 def pipeline(value: tree.Expr) -> dict[str, Any]:
