@@ -1,3 +1,29 @@
-"""Presk: neural networks as mathematics over the reals, compiled to reproducible native code."""
+"""Presk: neural networks as mathematics over the reals, compiled to reproducible native code.
+
+>>> prog = presk.load("mlp.psk")
+>>> fn = prog.compile("mse", dims={"B": 2, "D": 4})
+>>> fn(**fn.inputs())
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from presk.diag import PreskError
+
+if TYPE_CHECKING:
+    from presk.api import Function, Program, Trainer, flatten, load, loads
 
 __version__ = "0.1.0"
+__all__ = ["Function", "PreskError", "Program", "Trainer", "flatten", "load", "loads"]
+
+
+def __getattr__(name: str) -> Any:
+    # The API loads NumPy, which `presk check` must not wait for.
+    if name in __all__:
+        from presk import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'presk' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -24,7 +24,7 @@ class PreskLexer(RegexLexer):
     """Colours any text, valid or not. No token spans two lines."""
 
     name = "Presk"
-    tokens: ClassVar[dict[str, list[Any]]] = {  # type: ignore[misc]
+    tokens: ClassVar[dict[str, list[Any]]] = {
         "root": [
             (r"--.*", Comment),
             (r'"(\\.|[^"\\\n])*"', String),

@@ -32,7 +32,7 @@ class Live:
         self.snapshot = snapshot
         self.handle: DisplayHandle | None = None
         self.due = monotonic() + SHORTEST_PAUSE
-        self.in_notebook = hasattr(get_ipython(), "kernel")  # type: ignore[no-untyped-call]
+        self.in_notebook = hasattr(get_ipython(), "kernel")
 
     def tick(self) -> None:
         if self.in_notebook and monotonic() >= self.due:
@@ -53,5 +53,5 @@ class Live:
 
 
 def _current_cell() -> int | None:
-    shell = get_ipython()  # type: ignore[no-untyped-call]
+    shell = get_ipython()
     return None if shell is None else int(shell.execution_count)

@@ -67,11 +67,11 @@ class PreskMagics(Magics):
     """Keeps the cells that checked, for later cells to import."""
 
     def __init__(self, shell: InteractiveShell) -> None:
-        super().__init__(shell)  # type: ignore[no-untyped-call]
+        super().__init__(shell)
         self.variables = shell.user_ns
         self.cells: dict[str, str] = {}
 
-    @cell_magic  # type: ignore[untyped-decorator]
+    @cell_magic
     def presk(self, line: str, cell: str) -> Listing:
         """Check the cell and bind its `Program` to a name: `%%presk net D=64 L=$depth`.
 

@@ -100,7 +100,7 @@ class Curves(LiveView):
         sources: dict[str, str] = {}
         for name, group in groups.items():
             for run, trainer in enumerate(group):
-                names = {"group": name, "run": run, "seed": trainer.seed}
+                names: dict[str, Any] = {"group": name, "run": run, "seed": trainer.seed}
                 log = _log(trainer)
                 logs.append(log.assign(**names)[[*names, *log.columns]])
                 add_source(sources, trainer.source.name, trainer.source.text)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from numbers import Integral, Real
 from reprlib import repr as brief
@@ -65,6 +65,11 @@ def mask_array(value: Any, what: str) -> Array:
 def number(scalar: Any) -> float:
     """An executable's `ℝ[]` as the nearest float."""
     return float(widen(np.asarray(scalar)))
+
+
+def objects(function: Callable[[Any], Any], array: Array) -> Array:
+    """The function of each element, in an array of objects even if there is no axis."""
+    return np.fromiter(map(function, array.flat), object, array.size).reshape(array.shape)
 
 
 def first_outside(indices: Array, bound: int) -> tuple[int, ...] | None:
@@ -136,9 +141,7 @@ def _dense(array: Array, dtype: np.dtype[Any]) -> Array:
 
 def _rounded(array: Array, what: str, bits: int | None) -> Array:
     if bits is not None:
-        rounded = np.empty(array.shape, object)
-        rounded.flat = [_multiprecision(x, bits) for x in array.flat]
-        return rounded
+        return objects(lambda x: _multiprecision(x, bits), array)
     try:
         return array.astype(np.float64, order="C")
     except OverflowError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +10,14 @@ from functools import cached_property
 from presk.compile import Executable, Options, Pipeline
 from presk.data.listeners import Progress
 from presk.front import Checked
+
+
+@dataclass(frozen=True)
+class Size:
+    """The distinct kernels of a program, and the launches of one call. The reference has none."""
+
+    kernels: int
+    launches: int
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,20 @@ class Compiled:
     @cached_property
     def executable(self) -> Executable:
         return self.pipeline.executable(self.updates, self.progress)
+
+    def build(self, dims: Mapping[str, int]) -> Size:
+        """Do now the compiling that the first call at these dimensions would do."""
+        executable = self.executable
+        if self.pipeline.options.backend == "interp":
+            return Size(0, 0)
+        from presk.host.program import launches
+        from presk.runtime.machine import Machine
+        from presk.runtime.native import kernels_of
+
+        assert isinstance(executable, Machine)
+        program = executable.sized(dims).runner.program
+        repeats = (math.prod(loop.count for loop in loops) for _, loops in launches(program.body))
+        return Size(len(kernels_of(program)), sum(repeats))
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,10 +33,21 @@ def seed_of(value: object, what: str = "`seed`") -> int:
     return natural(value, what, most=MAX_SEED)
 
 
+def as_float(value: object) -> float | None:
+    """The nearest float, if this is a real number within their range."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return None
+    try:
+        return float(value)
+    except OverflowError:
+        return None
+
+
 def finite(value: object, what: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < math.inf:
+    number = as_float(value)
+    if number is None or not math.isfinite(number):
         raise PreskError(None, f"{what} must be a finite number, not {brief(value)}")
-    return float(value)
+    return number
 
 
 def one_of(value: object, what: str, known: Sequence[_Word]) -> _Word:

@@ -6,16 +6,17 @@ once for a type, as closures, because they run on every call.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from numbers import Integral, Rational, Real
+from numbers import Integral, Rational
 from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
 
 from presk.call.arrays import Array, as_numpy, index_array, is_torch, mask_array, real_array
-from presk.call.numbers import MAX_COUNT, MAX_SEED
+from presk.call.numbers import MAX_COUNT, MAX_SEED, as_float
 from presk.data.keys import seed_key
 from presk.diag import Code, PreskError, did_you_mean
 from presk.realize.formats import widen
@@ -186,9 +187,9 @@ def _scalar(ty: ScalarType, value: Any, what: str) -> int | float | Fraction:
         least = 0 if ty is ScalarType.NAT else -MAX_COUNT
         if isinstance(value, Integral) and least <= int(value) <= MAX_COUNT:
             return int(value)
-    elif isinstance(value, Real) and abs(value) < 2**1024 - 2**970:
+    elif (number := as_float(value)) is not None:
         if ty is ScalarType.F64:
-            return float(value)
-        if ty is ScalarType.RAT:
-            return Fraction(value if isinstance(value, Rational) else float(value))
+            return number
+        if ty is ScalarType.RAT and math.isfinite(number):
+            return Fraction(value if isinstance(value, Rational) else number)
     raise PreskError(Code.E7001, f"{what} must be a number of type `{ty}`, not {brief(value)}")

@@ -104,7 +104,7 @@ class BackendFlags:
             idle, advice = {"--bits": self.bits}, "--realize sets its precision"
         else:
             stores_weights = options.realization.params or options.realization.quant
-            types = self.realize and not stores_weights
+            types = self.realize is not None and not stores_weights
             idle = {"--realize": types, "--threads": self.threads, "--no-merge": self.no_merge}
             advice = "add --backend native"
         for flag in (flag for flag, given in idle.items() if given):

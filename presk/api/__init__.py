@@ -1,0 +1,8 @@
+"""The Python API. `docs/python.md` is its manual."""
+
+from presk.api.function import Function
+from presk.api.program import Program, load, loads
+from presk.api.trees import flatten
+from presk.train.trainer import Trainer
+
+__all__ = ["Function", "Program", "Trainer", "flatten", "load", "loads"]

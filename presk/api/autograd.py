@@ -1,0 +1,89 @@
+"""A `Function` as an operation of PyTorch's autograd. Nothing else in Presk imports torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from presk.api.trees import assembled, parts_of
+from presk.diag import PreskError
+from presk.passes.cotangent import cotangent_type
+from presk.types import Element, TensorType, TupleType, Type, leaves
+
+if TYPE_CHECKING:
+    from presk.api.function import Function
+
+
+def differentiable(fn: Function) -> Callable[..., Any]:
+    parameters = TupleType(tuple(parameter.type for parameter in fn.signature.parameters))
+
+    def call(*args: Any, **named: Any) -> Any:
+        given = fn.signature.bind(args, named)
+        fn.check(*given)
+        results = _Call.apply(fn, parameters, *parts_of(parameters, given))
+        return assembled(fn.entry.result, iter(results))
+
+    return call
+
+
+class _Call(torch.autograd.Function):  # type: ignore[misc]
+    """Takes and gives flat lists of leaves, since autograd does not look inside containers."""
+
+    @staticmethod
+    def forward(ctx: Any, fn: Function, parameters: TupleType, *parts: Any) -> tuple[Any, ...]:
+        ctx.fn, ctx.parameters = fn, parameters
+        # Autograd notices a saved tensor that changes before the backward pass, but not an array.
+        ctx.save_for_backward(*(x if torch.is_tensor(x) else None for x in parts))
+        ctx.others = [None if torch.is_tensor(x) else _snapshot(x) for x in parts]
+        result = parts_of(fn.entry.result, fn(*assembled(parameters, iter(parts))))
+        return tuple(map(_tensor, result))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
+        fn, types = ctx.fn, ctx.parameters.items
+        pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+        args = assembled(ctx.parameters, (other if x is None else x for x, other in pairs))
+        needs = iter(ctx.needs_input_grad[2:])
+        needed = [list(islice(needs, len(leaves(ty)))) for ty in types]
+        wrt = [position for position, flags in enumerate(needed) if any(flags)]
+
+        result = fn.entry.result
+        real_seeds = (seed for seed, real in zip(seeds, _reals(result), strict=True) if real)
+        _, found = fn.vjp(*args, cotangent=assembled(cotangent_type(result), real_seeds), wrt=wrt)
+        cotangents = dict(zip(wrt, found, strict=True))
+        gradients = [
+            gradient
+            for position, ty in enumerate(types)
+            for gradient in _gradients(ty, cotangents.get(position), needed[position])
+        ]
+        return None, None, *gradients
+
+
+def _gradients(ty: Type, cotangent: Any, needed: Sequence[bool]) -> Iterator[Any]:
+    """A tensor for each leaf of an argument that needs one, and `None` for the rest."""
+    parts = iter(() if cotangent is None else parts_of(cotangent_type(ty), cotangent))
+    for real, wanted in zip(_reals(ty), needed, strict=True):
+        part = next(parts, None) if real else None
+        yield _tensor(part) if wanted else None
+
+
+def _reals(ty: Type) -> list[bool]:
+    types = [leaf.type for leaf in leaves(ty)]
+    return [isinstance(each, TensorType) and each.element is Element.REAL for each in types]
+
+
+def _snapshot(value: Any) -> Any:
+    return np.array(value) if isinstance(value, np.ndarray | list) else value
+
+
+def _tensor(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype == object:
+        raise PreskError(None, "torch has no multiprecision tensors: leave out `mp=True`")
+    return torch.from_numpy(value)

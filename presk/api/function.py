@@ -1,0 +1,185 @@
+"""A compiled entry that is called like a Python function."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from presk.api.signature import Signature
+from presk.call.arrays import Array, wants_gradient
+from presk.call.caller import Caller, Fit, Held, check_range, index_ranges, observe, prefix_names
+from presk.call.compiler import Compiled
+from presk.call.dims import complete, solve
+from presk.call.numbers import seed_of
+from presk.call.options import describe
+from presk.call.values import Writer, reader, writer
+from presk.compile import Options, Pipeline
+from presk.core.entry import Entry, Parameter
+from presk.core.ir import Core
+from presk.diag import Code, PreskError
+from presk.passes.cotangent import NOTHING, cotangent_type
+from presk.train import entries
+from presk.types import REAL
+
+if TYPE_CHECKING:
+    from presk.api.program import Program
+
+Wrt = int | str | Sequence[int | str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Function:
+    """What `Program.compile` and `Program.exact` return.
+
+    `dims` holds the dimensions that were given; each call reads the others from its shapes.
+    Calls never change their arguments, and their results belong to the caller.
+    """
+
+    program: Program
+    core: Core
+    entry: Entry
+    options: Options
+    dims: Mapping[str, int]
+    write_real: Writer
+    held: Held | None = None
+    _derived: dict[tuple[int, ...], Caller] = field(default_factory=dict, init=False)
+    _warned: list[bool] = field(default_factory=list, init=False)
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        given = self.signature.bind(args, named)
+        result = self._caller(given)
+        if "torch" in sys.modules and not self._warned and wants_gradient(given):
+            self._warned.append(True)
+            message = f"autograd does not see this call of `{self.entry.name}`; use `fn.torch()`"
+            warnings.warn(message, stacklevel=2)
+        return result
+
+    def __repr__(self) -> str:
+        return f"<{self.signature} -> {self.entry.result}; {describe(self.options, self.dims)}>"
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """The stages of the compilation."""
+        return self.compiled(self.entry).pipeline
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.entry.name, self.entry.parameters[self._skipped :])
+
+    def check(self, /, *args: Any, **named: Any) -> tuple[list[Any], Fit]:
+        """A call without the running: what the executable would take, and at which dimensions."""
+        return self._caller.check(self.signature.bind(args, named))
+
+    def inputs(self, seed: int = 0) -> dict[str, Any]:
+        """The arguments that `presk run --seed` synthesizes, by name."""
+        if self.entry.is_open:
+            message = f"`{self.entry.name}` needs the lengths of its leading axes `...`"
+            raise PreskError(Code.E7001, message, help='name them, as in `dims={"batch": 3}`')
+        dims = complete(self.core, self.entry, self.dims)
+        made = entries.inputs(self.entry, dims, seed_of(seed), range(self._skipped))
+        parameters = self.entry.parameters
+        return {parameters[i].name: writer(parameters[i].type)(x) for i, x in made.items()}
+
+    def bind(self, params: Any) -> Function:
+        """The function without its first argument, which is copied and converted once."""
+        if self.held is not None or not self.entry.parameters:
+            reason = "is bound already" if self.held else "has no argument to bind"
+            raise PreskError(None, f"`{self.entry.name}` {reason}")
+        first = self.entry.parameters[0]
+        tensors: list[Array] = []
+        value = reader(first.type, first.name, self._bits)(params, tensors)
+        shapes = tuple(tensor.shape for tensor in tensors)
+        entry = self.entry
+        if entry.is_open:
+            entry = entry.with_prefix(prefix_names(observe([first], shapes)), named=False)
+        observed = observe(entry.parameters[:1], shapes)
+        dims = solve(observed, self.dims)
+        for place, bound, name in index_ranges(observed, dims):
+            check_range(tensors[place], bound, name)
+        held = Held(self.compiled(entry).executable.prepare(0, value), shapes)
+        return replace(self, dims={n: dims[n] for n in self.entry.dims if n in dims}, held=held)
+
+    def value_and_grad(self, /, *args: Any, wrt: Wrt = 0, **named: Any) -> tuple[Any, Any]:
+        """The scalar result and its gradient, from one forward pass.
+
+        `wrt` is an argument's position or name. A tuple of them gives a tuple of gradients.
+        """
+        if self.entry.result != REAL:
+            message = f"`{self.entry.name}` returns `{self.entry.result}`, and only a scalar"
+            raise PreskError(Code.E7001, f"{message} has a gradient", help="use `vjp`")
+        return self.vjp(*args, cotangent=1.0, wrt=wrt, **named)
+
+    def vjp(self, /, *args: Any, cotangent: Any, wrt: Wrt = 0, **named: Any) -> tuple[Any, Any]:
+        """The result, and the product of `cotangent` with its Jacobian.
+
+        A cotangent has the structure of its value, with `()` in place of what holds no real.
+        """
+        several = isinstance(wrt, tuple | list)
+        items: Sequence[object] = wrt if isinstance(wrt, tuple | list) else [wrt]
+        positions = tuple(map(self.signature.position, items))
+        if positions not in self._derived:
+            self._derived[positions] = self._derivative(positions)
+        value, cotangents = self._derived[positions]([*self.signature.bind(args, named), cotangent])
+        return value, cotangents if several else cotangents[0]
+
+    def torch(self) -> Callable[..., Any]:
+        """A callable on CPU torch tensors that takes part in autograd."""
+        try:
+            from presk.api.autograd import differentiable
+        except ModuleNotFoundError as missing:
+            if missing.name != "torch":
+                raise
+            raise PreskError(None, "`fn.torch()` needs PyTorch: pip install torch") from None
+        return differentiable(self)
+
+    def compiled(self, entry: Entry, wrt: tuple[int, ...] = ()) -> Compiled:
+        """The entry with its prefix closed in one way, or with `wrt` its derivative."""
+
+        def make() -> Pipeline:
+            if wrt:
+                return self.compiled(entry).pipeline.value_vjp(wrt)
+            return Pipeline(self.core, entry, self.options)
+
+        return self.program.compiler.compile((entry, wrt), self.options, make)
+
+    @property
+    def _skipped(self) -> int:
+        return 0 if self.held is None else 1
+
+    @property
+    def _bits(self) -> int | None:
+        return self.options.bits if self.options.backend == "interp" else None
+
+    @cached_property
+    def _caller(self) -> Caller:
+        return self._make_caller(self.compiled, ())
+
+    def _make_caller(
+        self, compile: Callable[[Entry], Compiled], extra: Sequence[Parameter]
+    ) -> Caller:
+        return Caller(
+            self.entry,
+            self.dims,
+            compile,
+            write_real=self.write_real,
+            bits=self._bits,
+            held=self.held,
+            extra=extra,
+        )
+
+    def _derivative(self, positions: tuple[int, ...]) -> Caller:
+        if not positions or len(set(positions)) < len(positions):
+            raise PreskError(None, "`wrt` names one or more arguments, each once")
+        chosen = [self.signature.parameters[position] for position in positions]
+        subjects = [(f"`{parameter.name}`", parameter.type) for parameter in chosen]
+        for what, ty in [*subjects, ("the result", self.entry.result)]:
+            if cotangent_type(ty) == NOTHING:
+                message = f"{what} has the type `{ty}`, which holds no real to differentiate"
+                raise PreskError(Code.E7001, message)
+        wrt = tuple(position + self._skipped for position in positions)
+        seed = Parameter("cotangent", cotangent_type(self.entry.result))
+        return self._make_caller(lambda entry: self.compiled(entry, wrt), [seed])

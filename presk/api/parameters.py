@@ -1,0 +1,74 @@
+"""A module's parameters as a dict of arrays: made, read and written."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from presk.call.arrays import Array
+from presk.call.dims import given_dims
+from presk.call.inputs import check_room
+from presk.call.numbers import seed_of
+from presk.call.values import by_path, writer
+from presk.call.weights import Weights, closed_tree, load_weights, weights_dims
+from presk.data.container import MAGIC
+from presk.data.files import StrPath, reading
+from presk.data.importing import Missing, import_tree, write_safetensors
+from presk.data.keys import seed_key
+from presk.data.listeners import Note
+from presk.data.synthesize import initialize
+from presk.data.weight_maps import Names
+from presk.data.weights import read_weights, write_weights
+from presk.diag import PreskError
+from presk.types import TreeType
+
+
+def initial(module: TreeType, dims: object, seed: object) -> dict[str, Array]:
+    tree = closed_tree(module, given_dims(dims))
+    check_room([tree], f"the parameters `{tree}`")
+    return by_path(initialize(tree, seed_key(seed_of(seed))))
+
+
+def read(
+    module: TreeType, source: Weights, dims: object, names: Names, missing: Missing, note: Note
+) -> dict[str, Array]:
+    sizes = given_dims(dims)
+    tree = closed_tree(module, sizes)
+    if isinstance(source, str | os.PathLike) and _is_own_format(source):
+        if names is not None or missing != "error":
+            message = "a .psk.d file has no names, so it takes neither `names` nor `missing`"
+            raise PreskError(None, message)
+        return _for_caller(tree, read_weights(source, tree, sizes, note))
+    value, leftovers = import_tree(tree, source, names, missing)
+    for remark in leftovers.remarks:
+        note(remark)
+    return _for_caller(tree, value)
+
+
+def write(
+    module: TreeType, params: object, path: StrPath, dims: object, names: Names, note: Note
+) -> None:
+    if not isinstance(params, Mapping):
+        raise PreskError(None, f"`params` is a dict of arrays, not a `{type(params).__name__}`")
+    sizes = weights_dims(module, params, given_dims(dims), "params")
+    tree, value = closed_tree(module, sizes), load_weights(module, params, sizes, "params")
+    if os.fspath(path).endswith(".safetensors"):
+        write_safetensors(path, tree, value, names, note=note)
+    elif names is not None:
+        raise PreskError(None, "a .psk.d file has no names, so only .safetensors takes `names`")
+    else:
+        write_weights(path, tree, value)
+
+
+def _is_own_format(path: StrPath) -> bool:
+    if os.fspath(path).endswith((".psk.d", ".psk.s")):
+        return True
+    if not os.path.isfile(path):
+        return False
+    with reading(path) as file:
+        return file.read(len(MAGIC)) == MAGIC
+
+
+def _for_caller(tree: TreeType, value: Any) -> dict[str, Array]:
+    return dict(writer(tree)(value))

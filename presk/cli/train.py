@@ -1,0 +1,202 @@
+"""`presk train`: a program's `training run`."""
+
+from __future__ import annotations
+
+import statistics
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from presk.call.numbers import counted
+from presk.cli import options, values
+from presk.cli.announce import announce
+from presk.cli.main import report
+from presk.cli.steps import StepDisplay, log_line
+from presk.diag import Code, PreskError
+from presk.diag.text import printable
+
+if TYPE_CHECKING:
+    from presk.front import Checked
+    from presk.train.plan import Settings
+    from presk.train.trainer import Trainer
+
+
+@click.command("train")
+@options.file_argument
+@options.const_option
+@options.dim_option
+@click.option("--data", metavar="FILE.psk.d", help="Train on this file instead of the block's.")
+@click.option("--valid", metavar="FILE.psk.d", help="Log the mean loss over these samples.")
+@click.option(
+    "--eval-every",
+    type=options.COUNT,
+    metavar="N",
+    help="Steps between losses on --valid; the last step has one too.  [default: 100]",
+)
+@click.option("--objective", metavar="FN", help="Minimise this function; it needs no block.")
+@click.option("--batch", type=options.POSITIVE, metavar="N", help="Samples in a batch.")
+@click.option("--epochs", type=options.COUNT, metavar="N", help="Passes over the data.")
+@click.option(
+    "--steps",
+    type=options.COUNT,
+    metavar="N",
+    help="The schedule's horizon, and the most steps taken. It adds no epochs.",
+)
+@options.seed_option
+@click.option(
+    "--set",
+    "fields",
+    metavar="FIELD=VALUE",
+    multiple=True,
+    help="Replace lr, betas, eps, weight_decay, grad_clip or schedule.",
+)
+@click.option("--weights", metavar="FILE.psk.d", help="Start from these weights.")
+@click.option("--train", metavar="PATTERN", multiple=True, help="Freeze all other parameters.")
+@click.option("--no-decay", metavar="PATTERN", multiple=True, help="Do not decay these parameters.")
+@click.option("--ckpt", metavar="DIR", help="Write weights and states here.")
+@click.option("--updates", type=options.COUNT, metavar="K", help="Stop after K updates, for now.")
+@click.option("--resume", metavar="FILE.psk.s", help="Go on from a saved state.")
+@options.backend_options
+@click.option(
+    "--log-every",
+    type=options.COUNT,
+    metavar="N",
+    default=1,
+    help="Steps between lines of the log; 0 logs only the last.  [default: 1]",
+)
+@options.json_option
+@options.verbose_option
+def command(
+    *,
+    file: str,
+    consts: dict[str, int],
+    flags: options.BackendFlags,
+    updates: int | None,
+    log_every: int,
+    as_json: bool,
+    verbose: bool,
+    **overrides: Any,
+) -> None:
+    """Train a model with AdamW, as the program's `training run` says.
+
+    Ctrl-C saves a state, from which --resume goes on to the same bytes. Patterns match parameter
+    paths, as in '*.bias'.
+
+    \b
+      presk train train_gpt.psk --backend native --realize f32 --steps 200
+      presk train train_gpt.psk --backend native --realize f32 --set lr=3e-4 \\
+          --set 'schedule=cosine(warmup = 50)' --no-decay '*.bias' --valid valid.psk.d
+    """
+    from presk.call.compiler import Compiler
+    from presk.train.trainer import Trainer
+
+    chosen = flags.options(training=True)
+    checked = flags.load(file, consts)
+    settings = _settings(checked, **overrides)
+    report(*checked.warnings)
+    display = StepDisplay()
+    trainer = Trainer(Compiler(checked, display.within_step), settings, chosen, options.note)
+    remaining = trainer.steps - trainer.step
+    count = remaining if updates is None else min(updates, remaining)
+    if settings.steps and trainer.steps < trainer.total:
+        options.note(f"the epochs end after step {trainer.steps}; --epochs gives more")
+    pipelines = [trainer.gradient.pipeline, trainer.update.pipeline]
+    announce(pipelines, trainer.plan.dims, count, verbose=verbose)
+    folder = settings.checkpoint.directory if settings.checkpoint else None
+    try:
+        with display:
+            display.start(trainer, count)
+            _take_steps(trainer, count, log_every, display)
+        if updates != 0:
+            trainer.finish()
+    except KeyboardInterrupt:
+        step = f"step-{trainer.step}"
+        _keep(trainer, folder / step if folder else Path(f"{Path(file).stem}-{step}"))
+        raise
+    except PreskError as error:
+        if folder and error.code == Code.E7001:
+            _keep(trainer, folder / f"step-{trainer.step}")
+        raise
+    _summarize(trainer, as_json, has_folder=folder is not None)
+
+
+def _settings(
+    checked: Checked,
+    *,
+    fields: tuple[str, ...],
+    ckpt: str | None,
+    weights: str | None,
+    train: tuple[str, ...],
+    no_decay: tuple[str, ...],
+    epochs: int | None,
+    **others: Any,
+) -> Settings:
+    from presk.front.blocks import Checkpoint
+    from presk.train.optimizer import parse_setting
+    from presk.train.plan import Settings
+
+    block = checked.training
+    checkpoint = block.checkpoint if block else None
+    if ckpt is not None:
+        checkpoint = Checkpoint(checkpoint.every if checkpoint else 0, Path(ckpt))
+    data = others["data"] or (block and block.data and block.data.path)
+    for path in filter(None, (data, others["valid"])):
+        options.require_file(path, "no data")
+    return Settings(
+        optimizer=dict(map(parse_setting, fields)),
+        checkpoint=checkpoint,
+        params=weights,
+        train=train or None,
+        no_decay=no_decay or None,
+        epochs=(block.epochs if block else 1) if epochs is None else epochs,
+        **others,
+    )
+
+
+def _take_steps(trainer: Trainer, count: int, log_every: int, display: StepDisplay) -> None:
+    last = trainer.step + count
+    for record in islice(trainer, count):
+        if log_every and record["step"] % log_every == 0:
+            display.print(log_line(record))
+        elif record["step"] == last:
+            display.print(log_line(record, trainer.total))
+        elif log_every and "val_loss" in record:
+            display.print(log_line(record))
+        display.step(record)
+
+
+def _keep(trainer: Trainer, stem: Path) -> None:
+    """Save the steps of a run that stops early."""
+    if trainer.log:
+        weights = trainer.save(stem)
+        options.note(f"the weights after step {trainer.step} are in {weights}")
+        options.note(f"to go on, add --resume {stem}.psk.s")
+
+
+def _summarize(trainer: Trainer, as_json: bool, *, has_folder: bool) -> None:
+    log = trainer.log
+    # The first step also pays for touching its memory for the first time.
+    step_ms = statistics.median(each["ms"] for each in log[1:] or log) if log else None
+    if step_ms is not None:
+        launches = f"{trainer.launches} launches a step, " if trainer.launches else ""
+        options.note(f"{launches}median step {step_ms:.3f} ms")
+    if as_json:
+        summary = {
+            "checkpoints": list(map(str, trainer.checkpoints)),
+            "final": trainer.final and str(trainer.final),
+            "log": log,
+            "model": trainer.model,
+            "step_ms": step_ms,
+            "steps": trainer.step,
+            "total": trainer.total,
+        }
+        click.echo(values.json_line(summary))
+        return
+    loss = f"final loss {log[-1]['loss']:.6f}" if log else "no update made"
+    unsaved = "weights not saved" + ("" if has_folder else " (--ckpt names a folder for them)")
+    weights = f"weights in {printable(str(trainer.final))}" if trainer.final else unsaved
+    click.echo(
+        f"presk train: {counted(trainer.step, 'step')} of {trainer.model}, {loss}, {weights}"
+    )

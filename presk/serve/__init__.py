@@ -1,0 +1,1 @@
+"""Serving: a loop around the program's generation function, one token a call."""

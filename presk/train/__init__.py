@@ -1,0 +1,1 @@
+"""Training: the generated optimizer, the batches, the loop, and its checkpoints."""

@@ -1,0 +1,160 @@
+"""AdamW as ordinary PSK-Core, so that every backend and realization treats it like any program.
+
+The bracketing of each formula decides its bits, and `docs/training.md` states it. In the entries
+`adamw.lr` and `adamw.step` the optimizer's numbers are literals. In the trainer's form they are
+further parameters, so that a sweep compiles once. The literals stand where those parameters would,
+and so a site has the same number in both forms.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from presk.call.options import OPTIMIZER_STEP
+from presk.core import ops
+from presk.core.builder import Builder
+from presk.core.ir import Call, Function, MakeRecord
+from presk.core.value import Value
+from presk.front.blocks import Optimizer
+from presk.types import REAL, DimVar, ScalarType, TreeType, TupleType
+
+INIT = "adamw.init"
+RATE = "adamw.lr"
+STEP = OPTIMIZER_STEP
+
+NORM_FLOOR = 1e-6
+RATE_NUMBERS = ("lr", "warmup")
+
+
+@dataclass(frozen=True)
+class Form:
+    """All that the code of the update depends on. `undecayed` names fields of a flat tree."""
+
+    schedule: str
+    clips: bool
+    undecayed: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(optimizer: Optimizer, undecayed: Collection[str] = ()) -> Form:
+        return Form(optimizer.schedule.kind, optimizer.grad_clip is not None, tuple(undecayed))
+
+
+def numbers(optimizer: Optimizer) -> dict[str, float]:
+    """The values of the trainer's further parameters, in their order."""
+    return {
+        "lr": optimizer.lr,
+        "warmup": float(optimizer.schedule.warmup),
+        "beta1": optimizer.betas[0],
+        "beta2": optimizer.betas[1],
+        "eps": optimizer.eps,
+        "weight_decay": optimizer.weight_decay,
+        "grad_clip": optimizer.grad_clip or 0.0,
+    }
+
+
+def literal_functions(
+    tree: TreeType, dims: Sequence[DimVar], optimizer: Optimizer
+) -> list[Function]:
+    """`adamw.init(θ)`, `adamw.lr(t, total)` and `adamw.step(θ, s, g, t, total)`."""
+    form, literals = Form.of(optimizer), numbers(optimizer)
+
+    init = Builder()
+    init.param(tree, "θ")
+    moments = init.tuple(init.apply(ops.Zeros(tree)), init.apply(ops.Zeros(tree)))
+
+    rate = Builder()
+    time = _time(rate)
+    given = [rate.constant(literals[name]) for name in RATE_NUMBERS]
+    rate_function = rate.finish(RATE, _rate(rate, form.schedule, *time, *given))
+
+    step = Builder()
+    theta = step.param(tree, "θ")
+    state = step.param(TupleType((tree, tree)), "s")
+    gradient = step.param(tree, "g")
+    time = _time(step)
+    values = {name: step.constant(value) for name, value in literals.items()}
+    r = step.bind(Call(RATE, label=RATE), REAL, *time, name="r")
+    result = step.tuple(*_update(step, form, theta, state, gradient, time[0], r, values))
+    return [init.finish(INIT, moments, dims), rate_function, step.finish(STEP, result, dims)]
+
+
+def trainer_functions(tree: TreeType, dims: Sequence[DimVar], form: Form) -> list[Function]:
+    """`adamw.step(g, θ, s, t, total, *numbers) -> (θ', s', r)`, after the rate that it calls.
+
+    The gradient comes first, because a realization can give only a first argument its own type.
+    """
+    rate = Builder()
+    time = _time(rate)
+    given = [rate.param(ScalarType.F64, name) for name in RATE_NUMBERS]
+    rate_function = rate.finish(RATE, _rate(rate, form.schedule, *time, *given))
+
+    step = Builder()
+    gradient = step.param(tree, "g")
+    theta = step.param(tree, "θ")
+    state = step.param(TupleType((tree, tree)), "s")
+    time = _time(step)
+    values = {name: step.param(ScalarType.F64, name) for name in numbers(Optimizer())}
+    given = [values[name] for name in RATE_NUMBERS]
+    r = step.bind(Call(RATE, label=RATE), REAL, *time, *given, name="r")
+    result = step.tuple(*_update(step, form, theta, state, gradient, time[0], r, values), r)
+    return [rate_function, step.finish(STEP, result, dims)]
+
+
+def _time(b: Builder) -> tuple[Value, Value]:
+    return b.param(ScalarType.NAT, "t"), b.param(ScalarType.NAT, "total")
+
+
+def _cap(x: Value) -> Value:
+    """min(1, x) over the reals, though not in floating point."""
+    return 1 - (1 - x).then(ops.Relu())
+
+
+def _rate(b: Builder, schedule: str, *numbers: Value) -> Value:
+    t, total, lr, warmup = (number.then(ops.Real()) for number in numbers)
+    if schedule == "constant":
+        return lr
+    # Steps count from 1, so a warm-up of one step is the same as none.
+    warm = _cap(t / warmup.then(ops.Max(), 1))
+    span = ((total - warmup) - 1).then(ops.Relu()) + 1
+    done = _cap(((t - warmup) / span).then(ops.Relu()))
+    if schedule == "linear":
+        return lr * (warm * (1 - done))
+    return lr * (warm * ((1 + (b.apply(ops.Pi()) * done).then(ops.Cos())) * 0.5))
+
+
+def _update(
+    b: Builder,
+    form: Form,
+    theta: Value,
+    state: Value,
+    g: Value,
+    step: Value,
+    r: Value,
+    numbers: Mapping[str, Value],
+) -> tuple[Value, Value]:
+    """The new parameters, and the pair of new moments."""
+    t = step.then(ops.Real())
+    beta1, beta2, eps, decay = (
+        numbers[name].then(ops.Real()) for name in ("beta1", "beta2", "eps", "weight_decay")
+    )
+    if form.clips:
+        norm = g.then(ops.SumSquares()).then(ops.Sqrt())
+        g = g * _cap(numbers["grad_clip"].then(ops.Real()) / (norm + NORM_FLOOR))
+    m, v = b.unpack(state)
+    m = m * beta1 + g * (1 - beta1)
+    v = v * beta2 + (g * g) * (1 - beta2)
+    c1, c2 = (1 - (t * beta.then(ops.Log())).then(ops.Exp()) for beta in (beta1, beta2))
+
+    def moved(theta: Value, m: Value, v: Value, *, decays: bool) -> Value:
+        direction = (m / c1) / ((v / c2).then(ops.Sqrt()) + eps)
+        return theta - (direction + theta * decay if decays else direction) * r
+
+    if not form.undecayed:
+        return moved(theta, m, v, decays=True), b.tuple(m, v)
+    assert isinstance(theta.type, TreeType)
+    fields = [
+        moved(*(b.field(tree, path) for tree in (theta, m, v)), decays=path not in form.undecayed)
+        for path, _ in theta.type.fields
+    ]
+    return b.bind(MakeRecord(), theta.type, *fields), b.tuple(m, v)

@@ -1,0 +1,264 @@
+"""The training loop, as an iterator that takes one step at a time."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from presk.call.arrays import Array, number
+from presk.call.compiler import Compiler
+from presk.call.inputs import check_room
+from presk.call.numbers import counted, natural
+from presk.call.options import describe
+from presk.call.values import by_path, listed, writer
+from presk.call.weights import load_weights
+from presk.compile import Options
+from presk.data.files import StrPath
+from presk.data.keys import child, seed_key
+from presk.data.listeners import Note
+from presk.data.state import State, read_state, write_state
+from presk.data.synthesize import initialize
+from presk.data.weights import bare_name, write_weights
+from presk.diag import Code, PreskError
+from presk.realize.formats import convert, widen
+from presk.realize.realization import Format
+from presk.train import adamw, optimizer
+from presk.train.interrupts import uninterrupted
+from presk.train.plan import Settings, make_plan
+from presk.train.step import MOMENTS, WEIGHTS, compile_gradient, compile_update
+from presk.train.validation import Validation
+from presk.types import unflatten
+
+EVAL_EVERY = 100
+FINAL = "final"
+
+Record = dict[str, Any]
+
+
+class Trainer:
+    """Each `next` takes one step, and yields its record of the log.
+
+    `params`, `step` and `log` always describe the last whole step. After an interrupt or an error,
+    iterating again goes on from there, and ends in the bytes of an uninterrupted run. `steps` is
+    the step at which the run ends, and `total` the horizon of its schedule.
+    """
+
+    def __init__(
+        self,
+        compiler: Compiler,
+        settings: Settings,
+        options: Options,
+        note: Note,
+    ) -> None:
+        self._compiler = compiler
+        self.plan = plan = make_plan(compiler.checked, settings, options)
+        self.source = compiler.checked.source
+        self.model = bare_name(plan.tree)
+        self.seed, self.steps, self.total = plan.seed, plan.steps, plan.total
+        self.log: list[Record] = []
+        self.checkpoints: list[Path] = []
+        self.final: Path | None = None
+        self.launches: int | None = None
+        self._finished_at: int | None = None
+
+        self._checkpoint = settings.checkpoint
+        if self._checkpoint:
+            _check_writable(self._checkpoint.directory)
+        self._eval_every = _eval_every(settings)
+        self._validation = None
+        if settings.valid is not None:
+            self._validation = Validation(compiler, plan, settings.valid, "valid")
+        start = self._start(settings, note)
+
+        self.gradient = compile_gradient(compiler, plan)
+        self.update = compile_update(compiler, plan)
+        self._key = seed_key(plan.seed)
+        self._numbers = list(adamw.numbers(plan.optimizer).values())
+        self._restore(start)
+        self._derivative: Any = None
+        # Whether the last step's validation and files are still to be done.
+        self._unfinished = False
+
+    @property
+    def params(self) -> dict[str, Array]:
+        """A copy of the weights."""
+        format = self.plan.format
+        return {path: np.array(widen(convert(x, format))) for path, x in self._weights.items()}
+
+    @property
+    def validates(self) -> bool:
+        return self._validation is not None
+
+    @property
+    def description(self) -> str:
+        plan = self.plan
+        return (
+            f"`{plan.objective.entry.name}` at {describe(plan.options, plan.dims)}; "
+            f"{self._origin}; {counted(plan.samples.count, 'sample')} from {plan.samples.name}; "
+            f"AdamW with {optimizer.describe(plan.optimizer)}."
+        )
+
+    def __repr__(self) -> str:
+        return f"<Trainer of {self.model} at step {self.step} of {self.steps}>"
+
+    def __iter__(self) -> Trainer:
+        return self
+
+    def __next__(self) -> Record:
+        if not self._unfinished:
+            if self.step >= self.steps:
+                self.finish()
+                raise StopIteration
+            self._advance()
+        record = self.log[-1]
+        is_last = self.step == self.steps
+        is_due = is_last or (self._eval_every and self.step % self._eval_every == 0)
+        if self._validation and is_due:
+            record["val_loss"] = self._validation(self._theta())
+        checkpoint = self._checkpoint
+        if checkpoint and checkpoint.every and self.step % checkpoint.every == 0:
+            path = self.save(checkpoint.directory / f"step-{self.step}")
+            self.checkpoints += [path] * (path not in self.checkpoints[-1:])
+        if is_last:
+            self.finish()
+        self._unfinished = False
+        return record
+
+    def evaluate(self, data: Any) -> float:
+        """The objective's mean over all these samples, in inference mode."""
+        return Validation(self._compiler, self.plan, data, "data")(self._theta())
+
+    def inputs(self, step: int) -> dict[str, Any]:
+        """That step's key and batch, under the names of the objective's arguments."""
+        args = self._arguments(natural(step, "`step`", 1, self.steps))
+        pairs = zip(self.plan.objective.entry.parameters[1:], args[1:], strict=True)
+        return {parameter.name: writer(parameter.type)(value) for parameter, value in pairs}
+
+    def save(self, stem: StrPath) -> Path:
+        """Write the state to `STEM.psk.s`, and the weights to `STEM.psk.d`, which is returned."""
+        m, v = (list(moment.values()) for moment in self._moments)
+        state = State(self.step, list(self._weights.values()), m, v)
+        write_state(f"{os.fspath(stem)}.psk.s", self.plan.identity, state)
+        path = Path(f"{os.fspath(stem)}.psk.d")
+        write_weights(path, self.plan.tree, self._theta())
+        return path
+
+    def finish(self) -> None:
+        """Let the gradient's memory go, and write the final files if there is a folder for them."""
+        self._derivative = None
+        if self._checkpoint and self._finished_at != self.step:
+            self.final = self.save(self._checkpoint.directory / FINAL)
+            self._finished_at = self.step
+
+    def _start(self, settings: Settings, note: Note) -> State:
+        plan = self.plan
+        check_room([plan.tree], f"the parameters of `{self.model}`")
+        if settings.resume is not None:
+            self._origin = f"resumed from {os.fspath(settings.resume)}"
+            return read_state(settings.resume, plan.identity)
+        if settings.params is None:
+            self._origin = f"initialised from seed {plan.seed}"
+            theta = initialize(plan.tree, seed_key(plan.seed))
+        else:
+            self._origin = f"started from given weights, with seed {plan.seed}"
+            theta = load_weights(plan.objective.tree, settings.params, plan.dims, "params", note)
+        weights = by_path(theta)
+        zeros = [np.zeros(weights[path].shape, np.float32) for path in plan.trained]
+        return State(0, list(weights.values()), zeros, zeros)
+
+    def _restore(self, state: State) -> None:
+        plan, prepare = self.plan, self.update.executable.prepare
+        given = dict(zip(plan.paths, state.weights, strict=True))
+        self._trained = prepare(WEIGHTS, {path: given[path] for path in plan.trained})
+        self._weights = {
+            path: self._trained[path]
+            if path in self._trained
+            else np.array(convert(x, plan.format))
+            for path, x in given.items()
+        }
+        moments = (dict(zip(plan.trained, plane, strict=True)) for plane in (state.m, state.v))
+        self._moments: Sequence[Mapping[str, Array]] = prepare(MOMENTS, tuple(moments))
+        self.step = state.updates
+
+    def _theta(self) -> Any:
+        return unflatten(self.plan.tree, self._weights.values())
+
+    def _arguments(self, step: int) -> list[Any]:
+        plan = self.plan
+        batch = plan.samples.batch(plan.batching.numbers(plan.samples.count, step))
+        return plan.objective.arguments(self._theta(), child(self._key, step), batch)
+
+    def _advance(self) -> None:
+        plan, t = self.plan, self.step + 1
+        if self.launches is None:
+            # Compiling belongs neither in a step's time nor where an interrupt must wait.
+            self.launches = sum(x.build(plan.dims).launches for x in (self.gradient, self.update))
+        differentiate, update = self.gradient.executable, self.update.executable
+        start = perf_counter()
+        try:
+            self._derivative = differentiate(self._arguments(t), plan.dims, self._derivative)
+        except PreskError as error:
+            first, *others = error.found
+            first = replace(first, message=f"step {t}: {first.message}")
+            raise PreskError.of([first, *others]) from None
+        loss, gradient, squares = self._derivative
+        loss, norm = number(loss), math.sqrt(number(squares))
+        if not (math.isfinite(loss) and math.isfinite(norm)):
+            raise _not_finite(t, loss, gradient)
+
+        def commit(result: Any) -> None:
+            self._trained, self._moments, rate = result
+            self._weights.update(self._trained)
+            self.step = t
+            self._unfinished = True
+            epoch = plan.batching.epoch(plan.samples.count, t)
+            measured = {"epoch": epoch, "grad_norm": norm, "loss": loss, "lr": number(rate)}
+            self.log.append(measured | {"ms": 1000 * (perf_counter() - start), "step": t})
+
+        args = [gradient, self._trained, self._moments, t, self.total, *self._numbers]
+        if plan.options.backend == "interp":
+            # The reference overwrites nothing and may take long, so it stays open to an interrupt.
+            result = update(args, plan.dims)
+            with uninterrupted():
+                commit(result)
+        else:
+            with uninterrupted():
+                commit(update(args, plan.dims))
+
+
+def _eval_every(settings: Settings) -> int:
+    if settings.eval_every is None:
+        return EVAL_EVERY
+    if settings.valid is None:
+        raise PreskError(None, "`eval_every` needs validation data: give `--valid` or `valid=`")
+    return natural(settings.eval_every, "`eval_every`")
+
+
+def _check_writable(directory: Path) -> None:
+    """A run must not learn only at its end that it cannot keep its weights."""
+    nearest = next(path for path in (directory, *directory.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        fault = "it is not writable" if nearest.is_dir() else "it is not a folder"
+        raise PreskError(Code.E9003, f"cannot write checkpoints under {nearest}: {fault}")
+
+
+def _not_finite(step: int, loss: float, gradient: Mapping[str, Array]) -> PreskError:
+    if math.isfinite(loss):
+        faulty = [p for p, x in gradient.items() if not np.isfinite(convert(x, Format.F64)).all()]
+        fault = f"the gradient of {listed(faulty)} is not finite"
+        fault = fault if faulty else "the gradient's norm overflows"
+    else:
+        fault = f"the loss is {loss}"
+    return PreskError(
+        Code.E7001,
+        f"step {step}: {fault}",
+        notes=[f"the update was not made, so the weights are those after step {step - 1}"],
+        help="try a lower rate, a warm-up, `grad_clip` or a wider realization",
+    )

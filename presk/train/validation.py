@@ -1,0 +1,75 @@
+"""The held-out loss: the objective's mean over all of some samples, in inference mode."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from presk.call.arrays import Array, number
+from presk.call.compiler import Compiler
+from presk.call.dims import complete, dimensions_of
+from presk.data.keys import seed_key, split
+from presk.diag import Code, PreskError
+from presk.train.objective import sample_type
+from presk.train.plan import Plan
+from presk.train.samples import open_samples
+from presk.train.step import compile_loss
+from presk.types import DimVar, TupleType
+
+
+class Validation:
+    """The objective is taken to be a mean over its batch, so each batch weighs by its size."""
+
+    def __init__(self, compiler: Compiler, plan: Plan, data: Any, name: str) -> None:
+        self._plan = plan
+        objective = plan.objective
+        self._size_name = _free_batch_size(plan)
+        fixed = {name: n for name, n in plan.dims.items() if name not in _free_lengths(plan)}
+        self._samples = open_samples(data, name, objective, fixed)
+        if not self._samples.count:
+            raise PreskError(Code.E9003, f"{self._samples.name} has no sample to evaluate")
+        self._dims = complete(compiler.checked.core, objective.entry, self._samples.dims)
+        self._loss = compile_loss(compiler, plan)
+        # The key that `presk run` gives to the same argument.
+        self._key = split(seed_key(plan.seed), 1)
+
+    def __call__(self, theta: Any) -> float:
+        total = 0.0
+        for numbers, weight in self._batches():
+            dims = self._dims | ({self._size_name: len(numbers)} if self._size_name else {})
+            args = self._plan.objective.arguments(theta, self._key, self._samples.batch(numbers))
+            total += number(self._loss.executable(args, dims)) * weight
+        return total / self._samples.count
+
+    def _batches(self) -> Iterator[tuple[Array, int]]:
+        size, count = self._plan.batching.size, self._samples.count
+        for start in range(0, count, size):
+            numbers = np.arange(start, min(start + size, count))
+            if len(numbers) == size or self._size_name:
+                yield numbers, len(numbers)
+            else:
+                # A batch of fixed size cannot be short, but it can repeat one sample.
+                yield from ((np.full(size, each), 1) for each in numbers)
+
+
+def _free_lengths(plan: Plan) -> set[str]:
+    """The dimensions that other data may give other values, such as a sequence's length."""
+    tensors = plan.objective.tensors
+    lengths = {var.name for ty in tensors for n in sample_type(ty).lengths for var in n.variables}
+    bounds = {var.name for ty in tensors if ty.bound is not None for var in ty.bound.variables}
+    sizes = {var.name for axis in plan.objective.batch_axes for var in axis.length.variables}
+    return lengths - bounds - sizes - set(dimensions_of(plan.objective.tree)) - set(plan.given)
+
+
+def _free_batch_size(plan: Plan) -> str | None:
+    """The dimension that is the size of a batch, if nothing else depends on it."""
+    objective = plan.objective
+    others = dimensions_of(TupleType((objective.tree, *map(sample_type, objective.tensors))))
+    match list({axis.length for axis in objective.batch_axes}):
+        case [length] if length.constant == 0:
+            match length.terms:
+                case [(DimVar(name), 1)] if name not in others:
+                    return str(name)
+    return None

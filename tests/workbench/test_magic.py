@@ -1,0 +1,55 @@
+"""`%%presk`, in a real IPython shell."""
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+NET = """%%presk net D=$width
+const D = 2
+module Gain { param g : ℝ[D] }
+fn double(x : ℝ[D]) -> ℝ[D] =
+  let twice = x * 2  -- <b>
+  twice
+"""
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    shell.run_cell("%load_ext workbench\nwidth = 3").raise_error()
+    yield shell
+    shell.cleanup()
+    InteractiveShell.clear_instance()
+
+
+def test_a_cell_binds_its_program_and_shows_the_types(shell):
+    html = shell.run_cell(NET).result._repr_html_()
+    assert shell.user_ns["net"].exact("double")([1, 2, 3]).tolist() == [2, 4, 6]
+    assert html.startswith("<details>")
+    assert "twice : ℝ[3]" in html
+    assert "<b>" not in html
+
+
+def test_a_later_cell_imports_an_earlier_one_without_a_file(shell, tmp_path):
+    shell.run_cell(NET)
+    shell.run_cell('%%presk big D=5\nimport "net.psk" as net\n').raise_error()
+    assert shell.user_ns["big"].init("net.Gain")["g"].shape == (5,)
+    assert not list(tmp_path.glob("*.psk"))
+
+
+def test_an_error_has_the_cells_line_numbers_and_unbinds_the_name(shell, capsys):
+    shell.run_cell(NET)
+    assert not shell.run_cell(NET.replace("x * 2", "y * 2")).success
+    shown = capsys.readouterr().out
+    assert "net.psk:5:15" in shown
+    assert "Traceback" not in shown
+    assert "net" not in shell.user_ns
+    assert not shell.run_cell('%%presk big\nimport "net.psk" as net\n').success
+
+
+@pytest.mark.parametrize("line", ["", "2x", "net D", "net D=$absent", "net D=-1"])
+def test_a_bad_first_line_says_what_it_takes(shell, capsys, line):
+    assert not shell.run_cell(f"%%presk {line}\nconst D = 2\n").success
+    assert "%%presk NAME" in capsys.readouterr().out

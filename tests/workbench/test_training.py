@@ -1,0 +1,77 @@
+"""`wb.watch` and `wb.curves`."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import presk
+import workbench as wb
+from tests.support.models import LINE, finished, line_samples
+from workbench import live
+
+
+@pytest.fixture(scope="module")
+def trainer():
+    prog, samples = presk.loads(LINE), line_samples()
+    run = {"objective": "loss", "data": samples, "batch": 4, "steps": 6, "backend": "kernel"}
+    return lambda **settings: prog.trainer(**run | settings)
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    """The texts that a notebook's one live output goes through."""
+    texts = []
+
+    def display(bundle, raw, display_id=None):
+        texts.append(bundle["text/plain"])
+        return SimpleNamespace(update=display)
+
+    monkeypatch.setattr(live, "get_ipython", lambda: SimpleNamespace(kernel=0, execution_count=1))
+    monkeypatch.setattr(live, "display", display)
+    return texts
+
+
+def test_watch_trains_in_parts_and_draws_the_log(trainer):
+    run = trainer(valid=line_samples(), eval_every=4)
+    assert wb.watch(run, steps=2).df["step"].tolist() == [1, 2]
+    view = wb.watch(run)
+    assert finished(run) == finished(trainer(valid=line_samples(), eval_every=4))
+    training, held_out = view.figure().axes[0].lines
+    assert training.get_ydata().tolist() == [record["loss"] for record in run.log]
+    assert held_out.get_xydata().tolist() == [[t, run.log[t - 1]["val_loss"]] for t in (4, 6)]
+    assert "`loss` at B=4; kernel, f64; initialised from seed 0" in view.caption
+
+
+def test_the_cell_that_trains_shows_the_view_once(trainer, shown):
+    view = wb.watch(trainer())
+    count = len(shown)
+    view._ipython_display_()
+    assert "Step 6 of 6" in shown[-1]
+    assert len(shown) == count
+
+
+def test_a_run_that_diverges_says_so_in_its_picture(trainer, shown):
+    with pytest.raises(presk.PreskError):
+        wb.watch(trainer(optimizer={"lr": 1e200}))
+    assert "step 2: the loss is inf" in shown[-1]
+
+
+def test_curves_finish_the_runs_and_draw_each_groups_mean(trainer):
+    settings = {"valid": line_samples(), "eval_every": 3}
+    runs = {"$a_": [trainer(seed=seed, **settings) for seed in range(3)], "b": trainer(**settings)}
+    view = wb.curves(runs, y="val_loss")
+    assert view.df.groupby("group").size().to_dict() == {"$a_": 18, "b": 6}
+    losses = np.array([[run.log[t]["val_loss"] for t in (2, 5)] for run in runs["$a_"]])
+    axes = view.figure().axes[0]
+    np.testing.assert_allclose(axes.lines[0].get_ydata(), losses.mean(0))
+    band = axes.collections[0].get_paths()[0].vertices[:, 1]
+    assert set(band) == {*losses.min(0), *losses.max(0)}
+
+
+def test_curves_refuse_what_is_not_logged_before_they_train(trainer):
+    run = trainer()
+    for runs, y in [({"a": [run]}, "val_loss"), ({"a": [run]}, "los"), ([run], "loss")]:
+        with pytest.raises(presk.PreskError):
+            wb.curves(runs, y=y)
+    assert run.step == 0
