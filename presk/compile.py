@@ -3,12 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from presk.core.entry import Entry
-from presk.core.ir import Core
+from presk.core.defined import check_defined
+from presk.core.entry import Entry, Parameter
+from presk.core.ir import Core, site_name
+from presk.core.verify import verify
+from presk.diag import Code, Diagnostic, PreskError
+from presk.passes.differentiate import Remat, differentiate, with_value_vjp
+from presk.passes.inference import without_dropout
 from presk.realize.realization import Realization
+from presk.realize.sites import check_sites
+from presk.syntax.limits import deep_stack
+from presk.types import TupleType, leaves
+
+if TYPE_CHECKING:
+    from presk.host.program import HostProgram
+    from presk.passes.rewrite import Report
+    from presk.runtime.machine import Runner
 
 Backend = Literal["interp", "kernel", "native", "llvm"]
 
@@ -20,10 +35,9 @@ class Options:
     backend: Backend = "interp"
     realization: Realization = field(default_factory=Realization)
     mode: Literal["inference", "training"] = "inference"
-    remat: Literal["store", "recompute"] = "store"
+    remat: Remat = "store"
     opt: bool = False
     merge: bool = True
-    unroll_stack: bool = False
     threads: int | None = None
     bits: int = 256
 
@@ -44,9 +58,23 @@ class Executable(Protocol):
         """The result, each real in its storage type. `out` is an earlier result to write over."""
 
 
+def derived(core: Core, options: Options) -> Core:
+    """The program in its mode, without `grad`."""
+    result = differentiate(in_mode(core, options), options.remat)
+    verify(result)
+    return result
+
+
+def in_mode(core: Core, options: Options) -> Core:
+    return core if options.mode == "training" else without_dropout(core)
+
+
 @dataclass(frozen=True)
 class Pipeline:
-    """One entry of a checked program under one set of options."""
+    """One entry of a checked program under one set of options.
+
+    The stages import what they need, so that no backend loads another's modules.
+    """
 
     core: Core
     entry: Entry
@@ -58,17 +86,120 @@ class Pipeline:
         With `only`, the first of those cotangents is a flat tree of the leaves with these dotted
         paths, and machine backends spend nothing on the others.
         """
-        raise NotImplementedError
+        entry, core = self.entry, in_mode(self.core, self.options)
+        core, fn = with_value_vjp(core, entry.function, wrt, self.options.remat, only)
+        seed = Parameter("cotangent", entry.binding.type(fn.params[-1].type))
+        result = entry.binding.type(fn.result.type)
+        derivative = replace(
+            entry, function=fn.name, parameters=(*entry.parameters, seed), result=result
+        )
+        return Pipeline(core, derivative, self.options)
+
+    @cached_property
+    def differentiated(self) -> Core:
+        return derived(self.core, self.options)
+
+    @cached_property
+    def rewritten(self) -> tuple[Core, Report]:
+        from presk.passes.rewrite import rewrite
+
+        core, report = rewrite(self.differentiated, [self.entry.function])
+        realization = self.options.realization
+        if sites := sorted({*realization.storage, *realization.accum}):
+            lets = ((fn.name, let) for fn in core.functions.values() for let in fn.body)
+            moved = {
+                let.origin.site: site_name(name, let.var.id) for name, let in lets if let.origin
+            }
+            notes = [
+                f"`{x}` becomes `{moved[x]}`" if x in moved else f"`{x}` is gone" for x in sites
+            ]
+            message = "the realization types sites by number, and `--opt` renumbers them"
+            raise PreskError(
+                Code.E7002, message, notes=notes, help="type whole `functions` instead"
+            )
+        return core, report
+
+    @property
+    def final(self) -> Core:
+        """The program that runs."""
+        return self.rewritten[0] if self.options.opt else self.differentiated
+
+    @cached_property
+    def warnings(self) -> tuple[Diagnostic, ...]:
+        """Those of the realization. One that does not fit the program is refused here."""
+        machine = self.options.backend != "interp"
+        return tuple(check_sites(self.final, self.options.realization, machine=machine))
+
+    def host(
+        self, dims: Mapping[str, int] | None = None, updates: Mapping[int, int] | None = None
+    ) -> HostProgram:
+        """The host program. It serves all dimensions, unless `depends_on_dims`."""
+        from presk.host.assemble import assemble
+        from presk.kernel.trace import trace
+
+        options = self.options
+        with deep_stack():
+            traced = trace(
+                self.final,
+                self.entry,
+                options.realization,
+                recompute=options.merge,
+                dims=dims if self.depends_on_dims else None,
+            )
+            return assemble(traced, self._leaf_pairs(updates or {}), merge=options.merge)
+
+    @property
+    def depends_on_dims(self) -> bool:
+        """Whether a sum is interleaved depends on its length."""
+        return self.options.realization.order.kind == "interleaved"
+
+    def _leaf_pairs(self, updates: Mapping[int, int]) -> dict[int, int]:
+        if not updates:
+            return {}
+        assert isinstance(self.entry.result, TupleType)
+        results = [0, *accumulate(len(leaves(ty)) for ty in self.entry.result.items)]
+        arguments = [0, *accumulate(len(leaves(each.type)) for each in self.entry.parameters)]
+        return {
+            leaf: leaf - results[component] + arguments[position]
+            for component, position in updates.items()
+            for leaf in range(results[component], results[component + 1])
+        }
 
     def executable(
         self,
         updates: Mapping[int, int] | None = None,
         progress: Callable[[float], None] | None = None,
     ) -> Executable:
-        """Compile for the backend of the options.
+        """The entry on the backend of the options. Kernels are built at the first call.
 
         `updates` maps components of the result, a tuple, to the prepared arguments whose arrays a
         machine backend overwrites with them. Such a call is never interrupted half-way.
         `progress` is told which fraction of a call of the reference is done.
         """
-        raise NotImplementedError
+        options, _ = self.options, self.warnings
+        if options.backend == "interp":
+            from presk.exact import Reference
+            from presk.runtime.reference import Exact
+
+            reference = Reference(self.final, self.entry, options.bits, progress)
+            return Exact(reference, self.differentiated, options.realization)
+        from presk.runtime.machine import Machine
+
+        runners: list[Runner] = []
+
+        def runner(dims: Mapping[str, int]) -> Runner:
+            check_defined(self.differentiated, self.entry, dims)
+            if not runners or self.depends_on_dims:
+                runners[:] = [self._runner(self.host(dims, updates))]
+            return runners[0]
+
+        return Machine(self.entry, options.realization, runner)
+
+    def _runner(self, program: HostProgram) -> Runner:
+        if self.options.backend == "kernel":
+            from presk.runtime.interpreted import Interpreted
+
+            return Interpreted(program)
+        from presk.runtime.native import Native
+
+        return Native(program, self.options.threads, clang=self.options.backend == "llvm")

@@ -209,10 +209,6 @@ class Algebra(ABC):
     def require(self, mask: Tensor, message: str) -> None:
         """The reference refuses with E7001 unless the mask holds everywhere. Machines go on."""
 
-    @abstractmethod
-    def stored(self, x: Tensor) -> Tensor:
-        """`x` rounded to the storage type of the nest being computed, in its arithmetic."""
-
     # What follows from the above
 
     def apply(self, op: Scalar, *operands: Operand) -> Tensor:

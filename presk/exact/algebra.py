@@ -158,6 +158,7 @@ class Exact(Algebra):
 
     def argmax(self, x: Tensor) -> Tensor:
         last = len(x.shape) - 1
+        x = self.select(self.apply(Scalar.EQ, x, x), x, -math.inf)  # A NaN never beats a number.
         largest = self.apply(Scalar.EQ, x, self.repeat(self.maximum(x, last), x.shape, last))
         return self.tensor((largest.data * np.arange(int(x.shape[last]))).max(-1))
 
@@ -187,9 +188,6 @@ class Exact(Algebra):
     def require(self, mask: Tensor, message: str) -> None:
         if not mask.data.all():
             raise PreskError(Code.E7001, message)
-
-    def stored(self, x: Tensor) -> Tensor:
-        return x
 
     def _each(
         self, function: Callable[..., Any], arrays: Sequence[Array], work: Work = Work.ARITHMETIC

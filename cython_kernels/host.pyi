@@ -1,0 +1,30 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+WORKSPACE: int
+"""The bytes at the start of each worker's memory, which the products use."""
+VARIANTS: tuple[str, ...]
+"""The instruction sets that this machine runs, the fastest first."""
+
+def routines(variant: str) -> dict[str, int]:
+    """The addresses of the prebuilt routines."""
+
+def multiply_add(variant: str, rounds: int) -> float:
+    """Runs nothing but f32 fused multiply-adds, without the GIL, and returns how many."""
+
+def run(
+    table: NDArray[Any],
+    bases: list[Any],
+    workers: NDArray[Any],
+    each: int,
+    interruptible: bool,
+    nanoseconds: NDArray[Any] | None,
+) -> None:
+    """Runs a table on dense arrays. Each worker has `each` bytes of `workers`."""
+
+class FloatMode:
+    """Inside it, this thread rounds to nearest and keeps subnormals."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *raised: object) -> None: ...

@@ -1,0 +1,161 @@
+#include "host.h"
+
+#include <stddef.h>
+#include <string.h>
+
+typedef struct {
+    char *const *bases;
+    presk_team *team;
+    int64_t *nanoseconds;
+    int64_t depth, iteration[PRESK_MAX_DEPTH];
+} program_state;
+
+typedef struct {
+    const program_state *program;
+    const presk_launch *launch;
+    const int64_t *extents, *steps;
+    presk_team *inner;  /* The team that each product gets, when the workers work within. */
+    int64_t in_order;   /* Blocks that make one task. */
+    int64_t empty;      /* Whether a sequential axis has no position, so that no row exists. */
+    int64_t *previous;  /* For each worker, the outer position of its last block, plus 1. */
+} launch_state;
+
+typedef struct {
+    int64_t position[PRESK_MAX_RANK], first, end, worker;
+} block_state;
+
+static void run_step(const launch_state *state, const presk_step *step, const block_state *block,
+                     presk_team *team) {
+    const program_state *program = state->program;
+    int64_t rank = step->rank, outer = state->launch->outer, n[PRESK_MAX_RANK], skipped = 0;
+    const int64_t *extents = (const int64_t *)(step + 1), *strides = extents + rank + 1;
+    const int64_t *words = strides + step->operands * (rank + 1);
+    char *own = program->team->memory + block->worker * program->team->bytes;
+    char *p[PRESK_MAX_OPERANDS];
+
+    for (int64_t axis = 0; axis <= rank; axis++) n[axis] = extents[axis];
+    if (step->row >= 0) n[step->row] = block->end - block->first;
+    if (step->clip >= 0) {
+        int64_t diagonal = (block->end + PRESK_CLIP_UNIT - 1) / PRESK_CLIP_UNIT * PRESK_CLIP_UNIT;
+        if (diagonal > n[step->clip]) diagonal = n[step->clip];
+        if (step->tail) skipped = diagonal;
+        n[step->clip] = step->tail ? n[step->clip] - diagonal : diagonal;
+    }
+    for (int64_t k = 0; k < step->operands; k++) {
+        const presk_pointer *pointer = (const presk_pointer *)words;
+        int64_t offset = pointer->offset + block->first * pointer->per_row;
+        words = (const int64_t *)(pointer + 1);
+        for (int64_t d = 0; d < program->depth; d++) offset += program->iteration[d] * *words++;
+        for (int64_t axis = 0; axis < outer; axis++) offset += block->position[axis] * *words++;
+        if (skipped) offset += skipped * strides[k * (rank + 1) + step->clip] * pointer->size;
+        char *base = pointer->base == PRESK_SCRATCH ? own + PRESK_WORKSPACE
+                                                    : program->bases[pointer->base];
+        p[k] = (char *)((intptr_t)base + offset);
+    }
+    presk_call call = {p, n, strides, rank, step->flags, own, team};
+    ((presk_routine)(intptr_t)step->routine)(&call);
+}
+
+static void run_block(const launch_state *state, int64_t number, int64_t worker) {
+    const presk_launch *launch = state->launch;
+    int64_t units = (launch->rows + launch->unit - 1) / launch->unit;
+    int64_t which = number % launch->blocks, flat = number / launch->blocks;
+    int64_t whole = units / launch->blocks, extra = units % launch->blocks;
+    block_state block;
+    block.worker = worker;
+    block.first = (which * whole + (which < extra ? which : extra)) * launch->unit;
+    block.end = block.first + (whole + (which < extra)) * launch->unit;
+    if (block.end > launch->rows) block.end = launch->rows;
+    if (state->empty) block.first = block.end = 0;
+
+    /* `same` counts the leading outer axes whose positions are those of the worker's last block. */
+    int64_t *previous = state->previous + 8 * worker, last = *previous - 1, same = launch->outer;
+    if (*previous != flat + 1) *previous = flat + 1;
+    for (int64_t axis = launch->outer - 1, rest = flat; axis >= 0; axis--) {
+        int64_t extent = state->extents[axis] ? state->extents[axis] : 1;
+        block.position[axis] = rest % extent;
+        if (last >= 0 && last % extent != rest % extent) same = axis;
+        rest /= extent, last = last < 0 ? last : last / extent;
+    }
+    if (last < 0) same = -1;
+
+    const int64_t *words = state->steps;
+    for (int64_t k = 0; k < launch->steps; k++, words += words[0]) {
+        const presk_step *step = (const presk_step *)words;
+        if (step->once < 0 || same < step->once) run_step(state, step, &block, state->inner);
+    }
+}
+
+static void run_task(void *context, int64_t task, int64_t worker) {
+    const launch_state *state = context;
+    for (int64_t k = 0; k < state->in_order; k++) run_block(state, task * state->in_order + k, worker);
+}
+
+static void run_launch(const program_state *program, const presk_launch *launch) {
+    presk_team *team = program->team;
+    const int64_t *extents = (const int64_t *)(launch + 1);
+    int64_t previous[8 * launch->threads], tasks = 1; /* A cache line for each worker. */
+    launch_state state = {program, launch, extents, extents + launch->outer, NULL, 1, 0, previous};
+    memset(previous, 0, sizeof previous);
+    team->threads = launch->threads;
+
+    block_state origin;
+    memset(origin.position, 0, (size_t)launch->outer * sizeof(int64_t));
+    origin.first = origin.end = origin.worker = 0;
+    for (int64_t k = 0; k < launch->prelude; k++, state.steps += state.steps[0])
+        run_step(&state, (const presk_step *)state.steps, &origin, team);
+
+    for (int64_t axis = 0; axis <= launch->outer; axis++) {
+        int64_t extent = axis < launch->outer ? extents[axis] : launch->blocks;
+        if (axis + launch->sequential <= launch->outer) tasks *= extent;
+        else if (extent) state.in_order *= extent;
+        else state.empty = 1;
+    }
+    if (!launch->within) {
+        presk_parallel_for(team, tasks, run_task, &state);
+        return;
+    }
+    state.inner = team;
+    for (int64_t task = 0; task < tasks && !team->stopped; task++) run_task(&state, task, 0);
+}
+
+static void run_records(program_state *program, const int64_t *words, const int64_t *end) {
+    for (; words < end && !program->team->stopped; words += words[0]) {
+        if (words[1] == PRESK_LAUNCH) {
+            const presk_launch *launch = (const presk_launch *)words;
+            int64_t start = program->nanoseconds ? presk_nanoseconds() : 0;
+            run_launch(program, launch);
+            if (program->nanoseconds)
+                program->nanoseconds[launch->number] += presk_nanoseconds() - start;
+            continue;
+        }
+        const presk_repeat *repeat = (const presk_repeat *)words;
+        int64_t *iteration = &program->iteration[program->depth++];
+        for (int64_t k = 0; k < repeat->count; k++) {
+            *iteration = repeat->reverse ? repeat->count - 1 - k : k;
+            run_records(program, (const int64_t *)(repeat + 1), words + words[0]);
+        }
+        program->depth--;
+    }
+}
+
+void presk_run(const int64_t *table, int64_t words, char *const *bases, presk_team *team,
+               int64_t *nanoseconds) {
+    program_state program;
+    program.bases = bases, program.team = team, program.nanoseconds = nanoseconds;
+    program.depth = 0;
+    uint64_t mode = presk_enter_float_mode();
+    run_records(&program, table, table + words);
+    presk_leave_float_mode(mode);
+}
+
+extern const presk_routines presk_baseline, presk_avx2, presk_avx512;
+
+const presk_routines *presk_routines_for(const char *name) {
+#if defined(__x86_64__)
+    int has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (!strcmp(name, "avx2") && has_avx2) return &presk_avx2;
+    if (!strcmp(name, "avx512") && __builtin_cpu_supports("avx512f")) return &presk_avx512;
+#endif
+    return strcmp(name, "baseline") ? NULL : &presk_baseline;
+}

@@ -1,0 +1,51 @@
+/* Runs a host program: a table of 64-bit words, which presk/host/table.py writes.
+ *
+ * The table is a sequence of records, each starting with its own length in words.
+ *
+ *   repeat:  presk_repeat, then the records of its body
+ *   launch:  presk_launch, the outer extents, the steps of the prelude, the steps
+ *   step:    presk_step, rank + 1 extents, rank + 1 strides for each operand, then for each operand
+ *            a presk_pointer, its bytes per iteration of each repeat around it, and its bytes per
+ *            position of each outer axis
+ */
+#ifndef PRESK_HOST_H
+#define PRESK_HOST_H
+
+#include "pool.h"
+
+enum { PRESK_LAUNCH, PRESK_REPEAT };
+enum { PRESK_COUNTER, PRESK_SCRATCH }; /* The bases that the caller does not supply. */
+enum { PRESK_MAX_OPERANDS = 320, PRESK_MAX_DEPTH = 64, PRESK_CLIP_UNIT = 16 };
+
+typedef struct {
+    int64_t words, kind, count, reverse;
+} presk_repeat;
+
+typedef struct {
+    int64_t words, kind, number, threads, within, prelude, steps;
+    int64_t rows, blocks, unit, sequential, outer;
+} presk_launch;
+
+/* `row`, `clip` and `once` are -1 where they do not apply. */
+typedef struct {
+    int64_t words, routine, flags, rank, operands, row, clip, once, tail;
+} presk_step;
+
+typedef struct {
+    int64_t base, size, offset, per_row;
+} presk_pointer;
+
+/* With `nanoseconds`, each launch's time is added to the element of its number. */
+void presk_run(const int64_t *table, int64_t words, char *const *bases, presk_team *team,
+               int64_t *nanoseconds);
+
+/* The prebuilt routines for one instruction set. */
+typedef struct {
+    presk_routine product_f64, product_f32, pack_f64, pack_f32;
+    double (*peak)(int64_t rounds); /* Runs nothing but fused multiply-adds, and counts them. */
+} presk_routines;
+
+/* NULL unless the name is "baseline", or "avx2" or "avx512" on a machine that has it. */
+const presk_routines *presk_routines_for(const char *name);
+
+#endif

@@ -1,0 +1,64 @@
+/* All that generated kernels call. */
+#ifndef PRESK_KERNEL_H
+#define PRESK_KERNEL_H
+
+#include "call.h"
+#include "elementary.h"
+#include "random.h"
+
+#define PRESK_INFINITY __builtin_inf()
+#define PRESK_NAN __builtin_nan("")
+
+typedef const double *__restrict presk_in_f64;
+typedef const float *__restrict presk_in_f32;
+typedef const uint16_t *__restrict presk_in_bf16;
+typedef const int64_t *__restrict presk_in_i64;
+typedef double *__restrict presk_out_f64;
+typedef float *__restrict presk_out_f32;
+typedef uint16_t *__restrict presk_out_bf16;
+typedef int64_t *__restrict presk_out_i64;
+
+#define REAL double
+#define BITS int64_t
+#define NAMED(name, part) presk_##name##part
+#include "lanes.h"
+#define REAL float
+#define BITS int32_t
+#define NAMED(name, part) presk_##name##f##part
+#include "lanes.h"
+
+/* The last of the largest elements. A NaN counts as minus infinity. */
+static inline int64_t presk_argmax(const double *x, int64_t stride, int64_t n) {
+    double top = -PRESK_INFINITY;
+    int64_t found = 0;
+    for (int64_t i = 0; i < n; i++) {
+        if (x[i * stride] >= top || top == -PRESK_INFINITY) {
+            top = x[i * stride] > top ? x[i * stride] : top;
+            found = i;
+        }
+    }
+    return found;
+}
+
+/* The first class at which the running sum of the softmax passes the draw, or else the last. */
+static inline int64_t presk_pick(const double *x, int64_t stride, int64_t n, double draw) {
+    double top = -PRESK_INFINITY, total = 0, passed = 0;
+    for (int64_t i = 0; i < n; i++) top = x[i * stride] > top ? x[i * stride] : top;
+    for (int64_t i = 0; i < n; i++) total += presk_exp(x[i * stride] - top);
+    for (int64_t i = 0; i < n; i++) {
+        passed += presk_exp(x[i * stride] - top) / total;
+        if (draw < passed) return i;
+    }
+    return n - 1;
+}
+
+/* The draws numbered first, first + step, and so on. */
+static __attribute__((noinline, unused)) void presk_uniform_row(const uint8_t *key, int64_t first,
+                                                                int64_t step, double *out,
+                                                                int64_t stride, int64_t n) {
+    int64_t together = step == 1 && stride == 1 ? n : 1;
+    for (int64_t i = 0; i < n; i += together)
+        presk_uniform(key, first + i * step, together, out + i * stride);
+}
+
+#endif

@@ -1,0 +1,110 @@
+/* Packing: a block of an operand, in any arrangement, is copied into panels of `width` lines, so
+ * that the register tile reads its elements one after another. Included by product.h. */
+
+#if defined(PRESK_AVX2) || defined(PRESK_AVX512)
+#define SQUARE (32 / (int)sizeof(REAL))
+#else
+#define SQUARE (16 / (int)sizeof(REAL))
+#endif
+
+PRESK_INLINE void TYPED(transpose)(REAL *to, int64_t to_step, const REAL *from, int64_t from_step) {
+#if defined(PRESK_AVX2) || defined(PRESK_AVX512)
+    /* Loading halves puts each 128-bit lane where it belongs, which saves a round of shuffles. */
+    enum { HALF = SQUARE / 2 };
+    EACH(side, 2) {
+        __m256 r[HALF];
+        EACH(i, HALF) {
+            const REAL *low = from + i * from_step + side * HALF, *high = low + HALF * from_step;
+            r[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps((const float *)low)),
+                                        _mm_loadu_ps((const float *)high), 1);
+        }
+        if (HALF == 4) {
+            __m256 t[4] = {_mm256_unpacklo_ps(r[0], r[1]), _mm256_unpacklo_ps(r[HALF - 2], r[HALF - 1]),
+                           _mm256_unpackhi_ps(r[0], r[1]), _mm256_unpackhi_ps(r[HALF - 2], r[HALF - 1])};
+            EACH(i, 2) {
+                REAL *pair = to + (side * HALF + 2 * i) * to_step;
+                _mm256_storeu_ps((float *)pair, _mm256_shuffle_ps(t[2 * i], t[2 * i + 1], 0x44));
+                _mm256_storeu_ps((float *)(pair + to_step), _mm256_shuffle_ps(t[2 * i], t[2 * i + 1], 0xEE));
+            }
+        } else {
+            REAL *pair = to + side * HALF * to_step;
+            _mm256_storeu_ps((float *)pair, _mm256_shuffle_ps(r[0], r[1], 0x44));
+            _mm256_storeu_ps((float *)(pair + to_step), _mm256_shuffle_ps(r[0], r[1], 0xEE));
+        }
+    }
+#else
+    EACH(i, SQUARE) EACH(j, SQUARE) to[j * to_step + i] = from[i * from_step + j];
+#endif
+}
+
+PRESK_INLINE REAL TYPED(element)(factor x, int64_t i, int64_t k, int is_bf16) {
+    int64_t at = i * x.across + k * x.deep;
+    return is_bf16 ? presk_float_from_bf16(((const uint16_t *)x.start)[at])
+                   : ((const REAL *)x.start)[at];
+}
+
+/* Panel q holds lines q * width and on, starts `q * length * width` elements into `to`, and has
+ * the `width` elements of each k together. The last panel is padded with zeros. */
+PRESK_INLINE void TYPED(pack_as)(REAL *restrict to, int width, int64_t length, factor x,
+                                 int64_t lines, int64_t depth, int is_bf16) {
+    int64_t done = 0;
+    if (x.across == 1) {
+        done = lines - lines % width;
+        x.across = 1;
+        for (int64_t k0 = 0; k0 < depth; k0 += 8) {
+            for (int64_t i = 0; i < done; i += width) {
+                for (int64_t k = k0; k < least(depth, k0 + 8); k++) {
+                    REAL *line = to + i * length + k * width;
+                    if (!is_bf16) memcpy(line, moved(x, i, k).start, (size_t)width * sizeof(REAL));
+                    else for (int j = 0; j < width; j++) line[j] = TYPED(element)(x, i + j, k, 1);
+                }
+            }
+        }
+    } else if (x.deep == 1 && width % SQUARE == 0) {
+        int64_t whole = depth - depth % SQUARE;
+        done = lines - lines % SQUARE;
+        x.deep = 1;
+        for (int64_t i = 0; i < done; i += SQUARE) {
+            REAL *panel = to + i / width * width * length + i % width;
+            for (int64_t k = 0; k < whole; k += SQUARE) {
+                REAL wide[SQUARE * SQUARE];
+                if (is_bf16) {
+                    EACH(j, SQUARE) for (int p = 0; p < SQUARE; p++)
+                        wide[j * SQUARE + p] = TYPED(element)(x, i + j, k + p, 1);
+                    TYPED(transpose)(panel + k * width, width, wide, SQUARE);
+                } else {
+                    TYPED(transpose)(panel + k * width, width, (const REAL *)moved(x, i, k).start, x.across);
+                }
+            }
+            for (int64_t k = whole; k < depth; k++)
+                EACH(j, SQUARE) panel[k * width + j] = TYPED(element)(x, i + j, k, is_bf16);
+        }
+    }
+    for (int64_t i = done; i < parts_of(lines, width) * width; i += width - i % width) {
+        REAL *panel = to + i / width * width * length + i % width;
+        int64_t room = width - i % width, count = least(room, lines - i);
+        for (int64_t k = 0; k < depth; k++) {
+            for (int64_t j = 0; j < room; j++)
+                panel[k * width + j] = j < count ? TYPED(element)(x, i + j, k, is_bf16) : 0;
+        }
+    }
+}
+
+static void TYPED(pack_columns)(REAL *to, int64_t length, factor x, int64_t lines, int64_t depth) {
+    if (sizeof(REAL) == 4 && x.size == 2) TYPED(pack_as)(to, NR, length, x, lines, depth, 1);
+    else TYPED(pack_as)(to, NR, length, x, lines, depth, 0);
+}
+
+static void TYPED(pack_rows)(REAL *to, factor x, int64_t lines, int64_t depth) {
+    if (sizeof(REAL) == 4 && x.size == 2) TYPED(pack_as)(to, MR, depth, x, lines, depth, 1);
+    else TYPED(pack_as)(to, MR, depth, x, lines, depth, 0);
+}
+
+/* Rows of bfloat16 that lie along k are only widened. */
+static void TYPED(widen_rows)(REAL *restrict to, factor x, int64_t lines, int64_t depth) {
+    x.deep = 1;
+    for (int64_t i = 0; i < lines; i++)
+        for (int64_t k = 0; k < depth; k++) to[i * depth + k] = TYPED(element)(x, i, k, 1);
+}
+
+#undef SQUARE

@@ -1,0 +1,216 @@
+/* The packed matrix product. Each output is one chain of fused multiply-adds by increasing k, which
+ * a later block of k resumes from the stored value. So neither the blocks, the threads nor the
+ * vector width can change a bit.
+ *
+ * Included by products.h once for each type, with REAL, TYPED and FMA defined. */
+#define W (VECTOR_BYTES / (int)sizeof(REAL))
+#define NR (NV * W)
+/* A block of b, KC by NC, stays in the second cache, and MR rows of a in the first. */
+#define KC (1536 / (int)sizeof(REAL))
+#define NC 192
+#define MC 96
+
+/* No may_alias here: with it gcc stores every accumulator on every iteration. */
+typedef REAL TYPED(vector) __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(REAL))));
+
+#include "panels.h"
+
+typedef struct {
+    const REAL *a, *b;
+    int64_t a_row, a_deep, b_deep, depth;
+    int resumes;
+} TYPED(operands);
+
+PRESK_INLINE void TYPED(tile_of)(int rows, int vectors, const TYPED(operands) * x, REAL *c, int64_t c_row) {
+    TYPED(vector) sums[MR][NV], y[NV];
+    const REAL *a = x->a, *b = x->b;
+    int64_t a_row = x->a_row, a_deep = x->a_deep, b_deep = x->b_deep;
+    EACH(i, rows) EACH(j, vectors) sums[i][j] = (TYPED(vector)){0};
+    if (x->resumes) EACH(i, rows) EACH(j, vectors) sums[i][j] = *(TYPED(vector) *)(c + i * c_row + j * W);
+    EACH(i, rows) EACH(j, NV * VECTOR_BYTES / 64) __builtin_prefetch(c + i * c_row + NR + j * 64 / sizeof(REAL), 1);
+    _Pragma("GCC unroll 2") for (int64_t k = x->depth; k > 0; k--, a += a_deep, b += b_deep) {
+        EACH(j, vectors) y[j] = ((const TYPED(vector) *)b)[j];
+        EACH(i, rows) {
+            TYPED(vector) spread = a[i * a_row] - (TYPED(vector)){0}; /* Adding 0 would lose -0. */
+            EACH(j, vectors) sums[i][j] = FMA(spread, y[j], sums[i][j]);
+        }
+    }
+    EACH(i, rows) EACH(j, vectors) *(TYPED(vector) *)(c + i * c_row + j * W) = sums[i][j];
+}
+
+#define TILE(rows, vectors, name)                                                                 \
+    static void TYPED(name)(const TYPED(operands) * x, REAL *c, int64_t c_row) {                  \
+        TYPED(tile_of)(rows, vectors, x, c, c_row);                                               \
+    }
+#define TILES(rows) TILE(rows, NV, tile_##rows) TILE(rows, NV / 2, half_tile_##rows)
+TILES(1) TILES(2) TILES(3) TILES(4) TILES(5) TILES(6)
+
+static void (*const TYPED(tiles)[2][MR])(const TYPED(operands) *, REAL *, int64_t) = {
+    {TYPED(tile_1), TYPED(tile_2), TYPED(tile_3), TYPED(tile_4), TYPED(tile_5), TYPED(tile_6)},
+    {TYPED(half_tile_1), TYPED(half_tile_2), TYPED(half_tile_3), TYPED(half_tile_4),
+     TYPED(half_tile_5), TYPED(half_tile_6)}};
+
+/* A tile that is partial, or whose columns lie apart, goes through a whole one on the stack. */
+static void TYPED(edge)(const TYPED(operands) * x, const product *p, REAL *c, int64_t rows, int64_t columns) {
+    REAL whole[MR * NR] = {0};
+    for (int64_t i = 0; x->resumes && i < rows; i++)
+        for (int64_t j = 0; j < columns; j++) whole[i * NR + j] = c[i * p->c_row + j * p->c_column];
+    TYPED(tiles)[columns <= NR / 2][rows - 1](x, whole, NR);
+    for (int64_t i = 0; i < rows; i++)
+        for (int64_t j = 0; j < columns; j++) c[i * p->c_row + j * p->c_column] = whole[i * NR + j];
+}
+
+/* At most MR rows against the panels of b, which start `panel` elements apart. */
+PRESK_INLINE void TYPED(strip)(TYPED(operands) x, const product *p, REAL *c, int64_t rows,
+                               int64_t columns, int64_t panel) {
+    for (int64_t j = 0; j < columns; j += NR, x.b += panel) {
+        int64_t width = least(NR, columns - j);
+        if (p->c_column == 1 && (width == NR || width == NR / 2))
+            TYPED(tiles)[width < NR][rows - 1](&x, c + j, p->c_row);
+        else TYPED(edge)(&x, p, c + j * p->c_column, rows, width);
+    }
+}
+
+/* All the rows against one block of b, which `x` describes. */
+static void TYPED(block)(const product *p, TYPED(operands) x, factor a, REAL *c, int64_t columns,
+                         int64_t panel, REAL *spare) {
+    int in_place = a.size == sizeof(REAL) && (a.deep == 1 || columns <= 4 * NR);
+    for (int64_t i0 = 0; i0 < p->rows; i0 += MC) {
+        int64_t rows = least(MC, p->rows - i0), strip_step = x.depth;
+        const REAL *first = spare;
+        if (in_place) {
+            first = (const REAL *)moved(a, i0, 0).start;
+            strip_step = x.a_row = a.across, x.a_deep = a.deep;
+        } else if (a.deep == 1) {
+            TYPED(widen_rows)(spare, moved(a, i0, 0), rows, x.depth);
+            x.a_row = x.depth, x.a_deep = 1;
+        } else {
+            TYPED(pack_rows)(spare, moved(a, i0, 0), rows, x.depth);
+            x.a_row = 1, x.a_deep = MR;
+        }
+        for (int64_t i = 0; i < rows; i += MR) {
+            x.a = first + i * strip_step;
+            TYPED(strip)(x, p, c + (i0 + i) * p->c_row, least(MR, rows - i), columns, panel);
+        }
+    }
+}
+
+/* Few rows read each element of b once, so b is read where it lies, a few of its rows at a time.
+ * Returns the columns done. */
+static int64_t TYPED(stream)(const product *p, REAL *spare) {
+    int64_t columns = p->columns - p->columns % NR;
+    for (int64_t k = 0; k < p->depth; k += 8) {
+        TYPED(operands) x = {.b = (const REAL *)moved(p->b, 0, k).start, .b_deep = p->b.deep,
+                             .depth = least(8, p->depth - k), .resumes = p->resumes || k > 0};
+        TYPED(block)(p, x, moved(p->a, 0, k), (REAL *)p->c, columns, NR, spare);
+    }
+    return columns;
+}
+
+static void TYPED(alone)(const product *p, char *workspace) {
+    REAL *spare = (REAL *)workspace, *panels = spare + MC * KC;
+    int few = p->rows <= MR && !p->packed;
+    int64_t done = few && p->depth && p->b.across == 1 && p->b.size == sizeof(REAL) ? TYPED(stream)(p, spare) : 0;
+    int64_t deepest = p->depth ? parts_of(p->depth, parts_of(p->depth, KC)) : 1;
+    int64_t widest = few ? NR : part_length(p->columns, parts_of(p->columns, NC * KC / deepest / NR * NR), NR);
+    for (int64_t j = done; j < p->columns; j += widest) {
+        int64_t columns = least(widest, p->columns - j);
+        for (int64_t k = 0; k < p->depth || k == 0; k += deepest) {
+            TYPED(operands) x = {.b = panels, .b_deep = NR, .depth = least(deepest, p->depth - k),
+                                 .resumes = p->resumes || k > 0};
+            int64_t length = p->packed ? p->b.across : x.depth;
+            if (p->packed) x.b = (const REAL *)p->b.start + j * length + k * NR;
+            else TYPED(pack_columns)(panels, length, moved(p->b, j, k), columns, x.depth);
+            REAL *c = (REAL *)p->c + j * p->c_column;
+            TYPED(block)(p, x, moved(p->a, 0, k), c, columns, length * NR, spare);
+        }
+    }
+}
+
+typedef struct {
+    const product *whole;
+    presk_team *team;
+    int64_t rows, columns, across;
+} TYPED(division);
+
+static void TYPED(share)(void *context, int64_t task, int64_t worker) {
+    const TYPED(division) *d = context;
+    product p = *d->whole;
+    int64_t i = task / d->across * d->rows, j = task % d->across * d->columns;
+    p.rows = least(d->rows, p.rows - i), p.columns = least(d->columns, p.columns - j);
+    p.a = moved(p.a, i, 0), p.b = moved(p.b, j, 0);
+    p.c += (i * p.c_row + j * p.c_column) * (int64_t)sizeof(REAL);
+    if (p.rows > 0 && p.columns > 0) TYPED(alone)(&p, d->team->memory + worker * d->team->bytes);
+}
+
+/* Tasks divide c and never k. Each packs its own columns of b, so tasks are as tall as they can be. */
+static void TYPED(together)(const product *p, presk_team *team) {
+    int64_t threads = team->threads, down = parts_of(p->rows, 2048), across = parts_of(p->columns, 2 * NC);
+    if (p->rows <= MR) across = threads;
+    while (down * across % threads) {
+        if (p->rows / down > p->columns / across) down++;
+        else across++;
+    }
+    TYPED(division) d = {p, team, part_length(p->rows, down, MR), part_length(p->columns, across, NR), across};
+    presk_parallel_for(team, down * across, TYPED(share), &d);
+}
+
+/* The operands are c, a and b, and the axes rows, columns and depth. Further axes lie outside
+ * those, and one along which c stays put is summed. */
+static void TYPED(call_product)(const presk_call *call) {
+    int64_t rank = call->rank, size = sizeof(REAL), position[PRESK_MAX_RANK];
+    const int64_t *n = call->n, *c = call->s, *a = c + rank + 1, *b = a + rank + 1;
+    int packed = (call->flags & PRESK_PACKED) != 0;
+    product first = {n[0], n[1], n[2],
+                     {call->p[1], a[0], a[2], call->flags & PRESK_LEFT_BF16 ? 2 : size},
+                     {call->p[2], b[1], b[2], call->flags & PRESK_RIGHT_BF16 && !packed ? 2 : size},
+                     call->p[0], c[0], c[1], (call->flags & PRESK_RESUMES) != 0, packed};
+    if (!n[0] || !n[1]) return;
+    for (int64_t axis = 3; axis < rank; axis++) {
+        position[axis] = 0;
+        if (!n[axis] && c[axis]) return;
+        if (!n[axis]) first.depth = 0;
+    }
+    for (int64_t axis = 3; axis >= 3;) {
+        product p = first;
+        for (axis = 3; axis < rank; axis++) {
+            p.a.start += position[axis] * a[axis] * p.a.size;
+            p.b.start += position[axis] * b[axis] * p.b.size;
+            p.c += position[axis] * c[axis] * size;
+            p.resumes |= position[axis] && !c[axis];
+        }
+        if (p.columns < W / 2 && p.rows > p.columns && !packed) {
+            /* The vectors lie along the columns, so a thin result is computed as its transpose. */
+            p = (product){p.columns, p.rows, p.depth, p.b, p.a, p.c, p.c_column, p.c_row, p.resumes, 0};
+        }
+        if (call->team) TYPED(together)(&p, call->team);
+        else TYPED(alone)(&p, call->workspace);
+        for (axis = rank - 1; axis >= 3 && ++position[axis] >= n[axis]; axis--) position[axis] = 0;
+    }
+}
+
+static void TYPED(pack_share)(void *context, int64_t task, int64_t worker) {
+    const presk_call *call = context;
+    int64_t columns = call->n[0], depth = call->n[1], j = task * NC;
+    factor b = {call->p[1], call->s[3], call->s[4], call->flags & PRESK_RIGHT_BF16 ? 2 : sizeof(REAL)};
+    (void)worker;
+    TYPED(pack_columns)((REAL *)call->p[0] + j * depth, depth, moved(b, j, 0), least(NC, columns - j), depth);
+}
+
+/* The operands are the panels and b, and the axes columns and depth. */
+static void TYPED(call_pack)(const presk_call *call) {
+    int64_t tasks = parts_of(call->n[0], NC);
+    if (call->team) presk_parallel_for(call->team, tasks, TYPED(pack_share), (void *)call);
+    else for (int64_t task = 0; task < tasks; task++) TYPED(pack_share)((void *)call, task, 0);
+}
+
+#undef TILES
+#undef TILE
+#undef MC
+#undef NC
+#undef KC
+#undef NR
+#undef W
+#undef FMA
+#undef TYPED
+#undef REAL

@@ -1,0 +1,87 @@
+/* The products in both types for one instruction set, as the table PRESK_ROUTINES. */
+#include <string.h>
+
+#include "elementary_bits.h"
+#include "host.h"
+
+/* A register tile is MR rows of NV vectors. */
+enum { MR = 6 };
+#if defined(PRESK_AVX512)
+#define VECTOR_BYTES 64
+#define NV 4
+#define FMA_F64 _mm512_fmadd_pd
+#define FMA_F32 _mm512_fmadd_ps
+#elif defined(PRESK_AVX2)
+#define VECTOR_BYTES 32
+#define NV 2
+#define FMA_F64 _mm256_fmadd_pd
+#define FMA_F32 _mm256_fmadd_ps
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define VECTOR_BYTES 16
+#define NV 4
+#define FMA_F64(a, b, c) vfmaq_f64(c, a, b)
+#define FMA_F32(a, b, c) vfmaq_f32(c, a, b)
+#else
+#define VECTOR_BYTES 16
+#define NV 2
+#define FMA_LANE(fma, a, b, c, lane) fma((a)[lane], (b)[lane], (c)[lane])
+#define FMA_F64(a, b, c)                                                                          \
+    (vector_f64) { FMA_LANE(__builtin_fma, a, b, c, 0), FMA_LANE(__builtin_fma, a, b, c, 1) }
+#define FMA_F32(a, b, c)                                                                          \
+    (vector_f32) {                                                                                \
+        FMA_LANE(__builtin_fmaf, a, b, c, 0), FMA_LANE(__builtin_fmaf, a, b, c, 1),               \
+            FMA_LANE(__builtin_fmaf, a, b, c, 2), FMA_LANE(__builtin_fmaf, a, b, c, 3)            \
+    }
+#endif
+
+#define EACH(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < (n); i++)
+
+static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t parts_of(int64_t n, int64_t size) { return (n + size - 1) / size; }
+
+/* The length of each of so many parts of n, as a multiple of the unit. */
+static inline int64_t part_length(int64_t n, int64_t parts, int64_t unit) {
+    return parts_of(parts_of(n, parts), unit) * unit;
+}
+
+/* An operand: element (i, k) lies `i * across + k * deep` elements on, k being the summed index. */
+typedef struct {
+    const char *start;
+    int64_t across, deep, size;
+} factor;
+
+static inline factor moved(factor x, int64_t across, int64_t deep) {
+    x.start += (across * x.across + deep * x.deep) * x.size;
+    return x;
+}
+
+/* c[i, j] = sum over k of a[i, k] * b[j, k]. A packed b has `across` as the length of a panel. */
+typedef struct {
+    int64_t rows, columns, depth;
+    factor a, b;
+    char *c;
+    int64_t c_row, c_column;
+    int resumes, packed;
+} product;
+
+#define REAL double
+#define TYPED(name) name##_f64
+#define FMA FMA_F64
+#include "product.h"
+#define REAL float
+#define TYPED(name) name##_f32
+#define FMA FMA_F32
+#include "product.h"
+
+static double peak(int64_t rounds) {
+    volatile float seed = 0.5f;
+    vector_f32 x = seed - (vector_f32){0}, sums[MR * NV];
+    EACH(i, MR * NV) sums[i] = (float)i - x;
+    for (int64_t round = 0; round < rounds; round++) EACH(i, MR * NV) sums[i] = FMA_F32(x, x, sums[i]);
+    EACH(i, MR * NV) seed = sums[i][0];
+    return (double)rounds * MR * NV * (VECTOR_BYTES / sizeof(float));
+}
+
+const presk_routines PRESK_ROUTINES = {call_product_f64, call_product_f32, call_pack_f64,
+                                       call_pack_f32, peak};

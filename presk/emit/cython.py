@@ -1,0 +1,261 @@
+"""Kernels as Cython. The text holds nothing of the user's, so equal kernels are built once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from presk.core.algebra import Scalar
+from presk.kernel.elements import COMPARISONS, DType
+from presk.kernel.ir import Compute, Effect, Kernel, Literal, Load, Operand, Step, Value
+
+PRELUDE = Path(__file__).with_name("prelude.pxi")
+# Stands for the kernel's name, which a module gives it.
+NAME = "KERNEL"
+
+_C_TYPES = {DType.F64: "double", DType.F32: "float", DType.BF16: "uint16_t", DType.I64: "int64_t"}
+_OPERATORS = {
+    Scalar.ADD: "+",
+    Scalar.SUB: "-",
+    Scalar.MUL: "*",
+    Scalar.DIV: "/",
+    Scalar.LT: "<",
+    Scalar.LE: "<=",
+    Scalar.EQ: "==",
+}
+# Terms are computed into a buffer of this length, which the lanes then take in.
+CHUNK = 256
+
+
+def module_text(kernels: Sequence[str]) -> str:
+    """One extension module, whose `ADDRESSES` are those of these kernels' functions."""
+    names = [f"k{number}" for number in range(len(kernels))]
+    functions = [text.replace(NAME, name) for name, text in zip(names, kernels, strict=True)]
+    table = [
+        f"cdef presk_routine routines[{len(names)}]",
+        *(f"routines[{number}] = {name}" for number, name in enumerate(names)),
+        f"ADDRESSES = [<size_t>routines[number] for number in range({len(names)})]",
+    ]
+    return "\n\n".join([PRELUDE.read_text("utf-8"), *functions, "\n".join(table)]) + "\n"
+
+
+def kernel_text(kernel: Kernel) -> str:
+    return _Printer(kernel).text()
+
+
+def _suffix(dtype: DType | None) -> str:
+    return "f" if dtype is DType.F32 else ""
+
+
+def _literal(value: Literal) -> str:
+    number = float.fromhex(value.hex)
+    if value.dtype is DType.I64:
+        return str(int(number))
+    if math.isfinite(number):
+        text = repr(number)
+    else:
+        text = "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
+    if value.dtype is DType.BF16:
+        return f"presk_bf16_from_float(<float>({text}))"
+    return f"<{_C_TYPES[value.dtype]}>({text})"
+
+
+class _Printer:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.rank = len(kernel.summed)
+        self.dtype = kernel.operands[0].dtype or DType.I64
+        self.lines: list[str] = []
+        self.depth = 1
+
+    def text(self) -> str:
+        kernel, rank = self.kernel, self.rank
+        types = [self._parameter(k, operand) for k, operand in enumerate(kernel.operands)]
+        parameters = ", ".join(f"{ty} p{k}" for k, ty in enumerate(types))
+        arguments = ", ".join(f"<{ty}>call.p[{k}]" for k, ty in enumerate(types))
+        for axis in range(rank):
+            self.line(f"cdef int64_t i{axis}, n{axis} = n[{axis}]")
+        picking = {
+            value.operand
+            for value in kernel.values
+            if isinstance(value, Load) and value.row is not None
+        }
+        for k, operand in enumerate(kernel.operands):
+            unknown = [axis for axis, step in enumerate(operand.steps) if step is Step.ANY]
+            for axis in unknown + [rank] * (
+                k in picking or (k == 0 and kernel.effect is Effect.SCATTER)
+            ):
+                self.line(f"cdef int64_t s{k}_{axis} = s[{k * (rank + 1) + axis}]")
+        for number, value in enumerate(kernel.values):
+            compares = isinstance(value, Compute) and value.op in COMPARISONS
+            self.line(f"cdef {'bint' if compares else _C_TYPES[value.dtype]} v{number}")
+        self._effect()
+        parameters += ", const int64_t *n, const int64_t *s"
+        return "\n".join(
+            [
+                f"cdef inline void {NAME}_loops({parameters}) noexcept nogil:",
+                *self.lines,
+                "",
+                f"cdef void {NAME}(const presk_call *call) noexcept nogil:",
+                f"    {NAME}_loops({arguments}, call.n, call.s)",
+            ]
+        )
+
+    def _parameter(self, number: int, operand: Operand) -> str:
+        return f"{'in' if number else 'out'}_{operand.dtype}" if operand.dtype else "int64_t"
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.depth + text)
+
+    @contextmanager
+    def block(self, *heads: str) -> Iterator[None]:
+        for head in heads:
+            self.line(head)
+            self.depth += 1
+        yield
+        self.depth -= len(heads)
+
+    def loops(self, axes: Sequence[int]) -> AbstractContextManager[None]:
+        return self.block(*(f"for i{axis} in range(n{axis}):" for axis in axes))
+
+    def position(self, operand: int, without: int | None = None) -> str:
+        terms = [
+            f"i{axis}" if step is Step.ONE else f"i{axis} * s{operand}_{axis}"
+            for axis, step in enumerate(self.kernel.operands[operand].steps)
+            if step is not Step.ZERO and axis != without
+        ]
+        return " + ".join(terms) or "0"
+
+    def values(self) -> list[str]:
+        """Computes the values, and returns the names of the results."""
+        for number, value in enumerate(self.kernel.values):
+            self.line(f"v{number} = {self._value(value)}")
+        return [f"v{result}" for result in self.kernel.results]
+
+    def _value(self, value: Value) -> str:
+        match value:
+            case Literal():
+                return _literal(value)
+            case Load(_, operand, row):
+                if self.kernel.operands[operand].dtype is None:
+                    return f"p{operand} + {self.position(operand)}"
+                picked = "" if row is None else f" + v{row} * s{operand}_{self.rank}"
+                return f"p{operand}[{self.position(operand)}{picked}]"
+            case Compute():
+                return self._operation(value, [f"v{arg}" for arg in value.args])
+
+    def _operation(self, value: Compute, args: list[str]) -> str:
+        match value.op:
+            case op if op in _OPERATORS:
+                return f" {_OPERATORS[op]} ".join(args)
+            case Scalar.NEG:
+                return f"-{args[0]}"
+            case Scalar.SELECT:
+                return f"{args[1]} if {args[0]} else {args[2]}"
+            case Scalar.CAST if value.dtype is DType.BF16:
+                return f"presk_bf16_from_float({args[0]})"
+            case Scalar.CAST:
+                source = self.kernel.values[value.args[0]].dtype
+                if source is DType.BF16:
+                    return f"presk_float_from_bf16({args[0]})"
+                return f"<{_C_TYPES[value.dtype]}>{'<double>' * (source is DType.I64)}{args[0]}"
+        return f"presk_{value.op}{_suffix(value.dtype)}({args[0]})"
+
+    def _effect(self) -> None:
+        kernel, axes = self.kernel, range(self.rank)
+        kept = [axis for axis in axes if not kernel.summed[axis]]
+        summed = [axis for axis in axes if kernel.summed[axis]]
+        output = f"p0[{self.position(0)}]"
+        match kernel.effect:
+            case Effect.STORE:
+                with self.loops(axes):
+                    self.line(f"{output} = {self.values()[0]}")
+            case Effect.SUM | Effect.DOT if kept + summed == list(axes):
+                self.line(f"cdef {_C_TYPES[self.dtype]} total")
+                with self.loops(kept):
+                    self.line("total = 0")
+                    with self.loops(summed):
+                        self._add("total")
+                    self.line(f"{output} = total")
+            case Effect.SUM | Effect.DOT:
+                with self.loops(kept):
+                    self.line(f"{output} = 0")
+                with self.loops(axes):
+                    self._add(output)
+            case Effect.SCATTER:
+                self._scatter(kept)
+            case Effect.TREE_SUM | Effect.MAXIMUM:
+                self._lanes(kept, summed, output)
+            case _:
+                self._routine(output)
+
+    def _add(self, total: str) -> None:
+        results = self.values()
+        if self.kernel.effect is Effect.DOT:
+            self.line(f"{total} = presk_fma{_suffix(self.dtype)}({', '.join(results)}, {total})")
+        else:
+            self.line(f"{total} = {total} + {results[0]}")
+
+    def _scatter(self, kept: Sequence[int]) -> None:
+        def element(row: str) -> str:
+            return f"p0[{self.position(0)} + {row} * s0_{self.rank}]"
+
+        self.line("cdef int64_t row")
+        with self.block(f"for row in range(n[{self.rank}]):"), self.loops(kept):
+            self.line(f"{element('row')} = 0")
+        with self.loops(range(self.rank)):
+            self._add(element(f"v{self.kernel.results[1]}"))
+
+    def _lanes(self, kept: Sequence[int], summed: Sequence[int], output: str) -> None:
+        kernel, last = self.kernel, self.rank - 1
+        name = f"presk_{'sum' if kernel.effect is Effect.TREE_SUM else 'max'}{_suffix(self.dtype)}"
+        term = kernel.values[kernel.results[0]]
+        in_place = (
+            isinstance(term, Load)
+            and term.row is None
+            and kernel.operands[term.operand].steps[last] is Step.ONE
+        )
+        self.line(f"cdef presk_lanes{_suffix(self.dtype)} lanes")
+        if not in_place:
+            self.line(f"cdef {_C_TYPES[self.dtype]} terms[{CHUNK}]")
+            self.line("cdef int64_t start, count, j")
+        with self.loops(kept):
+            self.line(f"{name}_start(&lanes)")
+            with self.loops(summed[:-1]):
+                if in_place and isinstance(term, Load):
+                    row = f"&p{term.operand}[{self.position(term.operand, last)}]"
+                    self.line(f"{name}_take(&lanes, {row}, n{last})")
+                else:
+                    with self.block(f"for start in range(0, n{last}, {CHUNK}):"):
+                        self.line(f"count = min({CHUNK}, n{last} - start)")
+                        with self.block("for j in range(count):"):
+                            self.line(f"i{last} = start + j")
+                            self.line(f"terms[j] = {self.values()[0]}")
+                        self.line(f"{name}_take(&lanes, terms, count)")
+            self.line(f"{output} = {name}_end(&lanes)")
+
+    def _routine(self, output: str) -> None:
+        last = self.rank - 1
+        count = f"n{last}" if self.rank else "1"
+
+        def row(operand: int) -> str:
+            stride = f"s[{operand * (self.rank + 1) + last}]" if self.rank else "1"
+            start = f"p{operand} + {self.position(operand, last)}"
+            return f"{start}, {stride}"
+
+        with self.loops(range(last)):
+            match self.kernel.effect:
+                case Effect.ARGMAX:
+                    self.line(f"{output} = presk_argmax({row(1)}, {count})")
+                case Effect.PICK:
+                    self.line(f"{output} = presk_pick({row(1)}, {count}, p2[{self.position(2)}])")
+                case Effect.UNIFORM:
+                    self.line(
+                        f"presk_uniform_row(<const uint8_t *>p1, {row(2)}, {row(0)}, {count})"
+                    )
+                case Effect.NORMAL:
+                    self.line(f"presk_normal(<const uint8_t *>p1, {count}, p0)")
+                case Effect.SPLIT_KEY:
+                    self.line("presk_key_split(<const uint8_t *>p1, p2, <uint8_t *>p0)")

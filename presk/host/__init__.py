@@ -1,0 +1,1 @@
+"""The host program: launches over one arena, with folds as loops."""

@@ -1,0 +1,96 @@
+"""How a launch is cut into blocks and shared among workers. No bit depends on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from presk.host.arena import Arena, Life, placed
+from presk.host.program import Launch
+from presk.kernel.buffers import Buffer, Home
+from presk.kernel.ir import Pack, Product
+from presk.types.polynomial import evaluate
+
+# The rows of the products' register tile.
+TILE_ROWS = 6
+# Rows that share each packed panel. Under a mask, shorter blocks follow the diagonal more closely.
+PRODUCT_ROWS = 96
+MASKED_ROWS = 48
+# With fewer rows than this for each worker, the workers share each product's columns instead.
+FEWEST_ROWS = 24
+# Elements of each operand in a block without a product: several steps' worth fit the first cache.
+MERGED_ELEMENTS = 2048
+LONE_ELEMENTS = 32768
+# A block of one axis keeps whole cache lines to one worker.
+LINE_ELEMENTS = 16
+# Elements touched, or multiply-adds in eights, below which waking a worker does not pay.
+PARALLEL_EFFORT = 16384
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """The rows, in whole units, are dealt into `blocks` that differ by at most one unit.
+
+    `threads` take whole blocks, or if they work `within`, share each product of each block.
+    `packs` says whether the `Pack` steps run. `scratch` is each worker's.
+    """
+
+    blocks: int
+    unit: int
+    threads: int
+    within: bool
+    packs: bool
+    scratch: Arena
+
+
+def blocking(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
+    rows = evaluate(launch.rows, dims)
+    outer = [evaluate(extent, dims) for extent in launch.outer]
+    parallel = math.prod(outer[: len(outer) + 1 - launch.sequential])
+    effort, widest = 0, 1
+    for step in launch.steps:
+        extents = [evaluate(extent, dims) for extent in step.extents]
+        effort += math.prod(extents) // (8 if isinstance(step.routine, Product) else 1)
+        if step.row is not None:
+            widest = max(widest, math.prod(extents[: step.row] + extents[step.row + 1 :]))
+    if effort * math.prod(outer) < PARALLEL_EFFORT:
+        threads = 1
+
+    if any(isinstance(step.routine, Product) for step in launch.steps):
+        unit = TILE_ROWS
+        alone = len(launch.steps) == 1
+        shared_rows = not alone and not launch.sequential and rows >= FEWEST_ROWS * threads
+        within = parallel < threads and not shared_rows
+        masked = any(step.clip is not None for step in launch.steps)
+        wanted = rows if alone else MASKED_ROWS if masked else PRODUCT_ROWS
+    else:
+        within = False
+        strided = launch.steps[0].row not in (0, None)  # Its rows lie side by side in memory.
+        unit = LINE_ELEMENTS if widest == 1 or strided else 1
+        size = LONE_ELEMENTS if len(launch.steps) == 1 else MERGED_ELEMENTS
+        wanted = rows if strided else size // widest
+    units = -(-rows // unit)
+    blocks = -(-rows // max(wanted, 1))
+    if parallel < threads and not within:
+        blocks = -(-blocks // threads) * threads
+    blocks = max(1, min(blocks, units))
+    packs = blocks > 1
+    longest = min(rows, -(-units // blocks) * unit)
+    return Blocking(blocks, unit, threads, within, packs, scratch_of(launch, dims, longest, packs))
+
+
+def scratch_of(launch: Launch, dims: Mapping[str, int], rows: int, packs: bool) -> Arena:
+    """A worker's own buffers, for blocks of at most so many rows."""
+    sizes: dict[Buffer, int] = {}
+    alive: dict[Buffer, Life] = {}
+    for number, step in enumerate(launch.steps):
+        for slot in step.slots if packs or not isinstance(step.routine, Pack) else ():
+            buffer = slot.buffer
+            if buffer and buffer.home is Home.PANELS:
+                sizes[buffer], alive[buffer] = evaluate(buffer.bytes, dims), (0, len(launch.steps))
+            elif buffer and buffer.home is Home.SCRATCH:
+                assert step.row is not None
+                sizes[buffer] = rows * evaluate(slot.strides[step.row], dims) * buffer.dtype.size
+                alive[buffer] = alive.get(buffer, (number, number))[0], number
+    return placed(sizes, alive)

@@ -1,0 +1,102 @@
+"""The host program of an entry. Lengths, strides and offsets are polynomials in its dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from presk.kernel.buffers import Buffer
+from presk.kernel.graph import Loop, Place
+from presk.kernel.indexing import Sizes
+from presk.kernel.ir import Routine
+from presk.kernel.scalars import HostScalar
+from presk.types.polynomial import Size
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An operand of a step, in elements. Without a buffer it is a counter.
+
+    `offset` may mention the indices of the loops around the launch. `strides` go with the step's
+    extents, and `outer` with the launch's. A scratch buffer starts anew at each block's first row.
+    `reach` is the length of the axis that the step's last stride walks.
+    """
+
+    buffer: Buffer | None
+    offset: Size
+    strides: Sizes
+    outer: Sizes
+    reach: Size = 1
+
+
+@dataclass(frozen=True)
+class Step:
+    """One routine of a launch, run on each block. Slot 0 is written.
+
+    `row` is the extent that is cut into blocks. `clip` is one that stops at the block's last row,
+    or with `tail`, starts there. A step with `once` runs again only when one of that many outer
+    positions has changed. A product's `panels` are its right operand as a `Pack` step left it.
+    `work` counts the arithmetic operations of the whole launch's runs, the masked ones included.
+    """
+
+    routine: Routine
+    extents: Sizes
+    slots: tuple[Slot, ...]
+    places: tuple[Place, ...]
+    work: Size = 0
+    row: int | None = None
+    clip: int | None = None
+    tail: bool = False
+    once: int | None = None
+    panels: Slot | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """For each position of the `outer` axes and each block of `rows`, the steps in order.
+
+    One worker takes the last `sequential` axes in order, the rows being the very last. The
+    `prelude` packs operands for all the blocks.
+    """
+
+    outer: Sizes
+    rows: Size
+    sequential: int
+    steps: tuple[Step, ...]
+    prelude: tuple[Step, ...] = ()
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        return tuple(dict.fromkeys(place for step in self.steps for place in step.places))
+
+    @property
+    def slots(self) -> Iterator[Slot]:
+        return (slot for step in self.prelude + self.steps for slot in step.slots)
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    loop: Loop
+    body: tuple[Launch | Repeat, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class HostProgram:
+    """`inputs` and `outputs` follow the leaves of the arguments and of the result.
+
+    An output that is updated in place is the input's buffer.
+    """
+
+    body: tuple[Launch | Repeat, ...]
+    inputs: tuple[Buffer | None, ...]
+    outputs: tuple[Buffer | HostScalar, ...]
+    scalars: tuple[HostScalar, ...]
+
+
+def launches(body: Sequence[Launch | Repeat]) -> Iterator[tuple[Launch, tuple[Loop, ...]]]:
+    """Each launch once, in order, with the loops around it from the outermost."""
+    for item in body:
+        if isinstance(item, Launch):
+            yield item, ()
+        else:
+            yield from ((launch, (item.loop, *loops)) for launch, loops in launches(item.body))

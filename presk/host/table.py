@@ -1,0 +1,142 @@
+"""The host program at given dimensions, as the table of integers that `host.h` describes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from presk.host.arena import Arena, arena_of
+from presk.host.blocking import Blocking, blocking
+from presk.host.program import HostProgram, Launch, Repeat, Slot, Step
+from presk.kernel.buffers import Home
+from presk.kernel.elements import DType
+from presk.kernel.graph import Loop
+from presk.kernel.ir import Kernel, Pack, Product, Routine
+from presk.types.polynomial import Size, evaluate
+
+LAUNCH, REPEAT = 0, 1
+# The first bases. The leaves of the arguments follow them, and then those of the result.
+COUNTER, SCRATCH, ARENA, SCALARS, LEAVES = range(5)
+# The flags of a product or a pack.
+LEFT_BF16, RIGHT_BF16, RESUMES, PACKED = 1, 2, 4, 8
+
+
+@dataclass(frozen=True)
+class Table:
+    """`launches` gives the program's launch for each of the table's. `scratch` is each worker's."""
+
+    words: list[int]
+    launches: list[Launch]
+    arena: Arena
+    scratch: int
+    threads: int
+
+
+def table_of(
+    program: HostProgram, dims: Mapping[str, int], threads: int, address: Callable[[Routine], int]
+) -> Table:
+    writer = _Writer(program, dims, threads, address)
+    words = writer.body(program.body, ())
+    used = max((cut.threads for cut in writer.blockings), default=1)
+    scratch = max((cut.scratch.size for cut in writer.blockings), default=0)
+    return Table(words, writer.launches, writer.arena, scratch, used)
+
+
+class _Writer:
+    def __init__(
+        self,
+        program: HostProgram,
+        dims: Mapping[str, int],
+        threads: int,
+        address: Callable[[Routine], int],
+    ) -> None:
+        self.program, self.threads, self.address = program, threads, address
+        self.values = dict(dims)
+        self.arena = arena_of(program, dims)
+        self.launches: list[Launch] = []
+        self.blockings: list[Blocking] = []
+
+    def numbers(self, sizes: Sequence[Size]) -> list[int]:
+        return [evaluate(size, self.values) for size in sizes]
+
+    def body(self, items: Sequence[Launch | Repeat], loops: tuple[Loop, ...]) -> list[int]:
+        words: list[int] = []
+        for item in items:
+            if isinstance(item, Repeat):
+                self.values[item.loop.index] = 0
+                inner = self.body(item.body, (*loops, item.loop))
+                words += _record([REPEAT, item.loop.count, item.loop.reverse, *inner])
+                continue
+            cut = blocking(item, self.values, self.threads)
+            self.blockings.append(cut)
+            self.launches.append(item)
+            prelude = item.prelude if cut.packs else ()
+            steps = [s for s in item.steps if cut.packs or not isinstance(s.routine, Pack)]
+            head = [
+                LAUNCH,
+                len(self.launches) - 1,
+                cut.threads,
+                cut.within,
+                len(prelude),
+                len(steps),
+            ]
+            rows = [*self.numbers([item.rows]), cut.blocks, cut.unit, item.sequential]
+            shape = [len(item.outer), *self.numbers(item.outer)]
+            calls = [word for step in (*prelude, *steps) for word in self.step(step, cut, loops)]
+            words += _record([*head, *rows, *shape, *calls])
+        return words
+
+    def step(self, step: Step, cut: Blocking, loops: tuple[Loop, ...]) -> list[int]:
+        slots, flags = list(step.slots), 0
+        if not isinstance(step.routine, Kernel):
+            flags = RIGHT_BF16 * (step.routine.dtypes[-1] is DType.BF16)
+        if isinstance(step.routine, Product):
+            flags += (
+                LEFT_BF16 * (step.routine.dtypes[1] is DType.BF16) + RESUMES * step.routine.resumes
+            )
+            if step.panels and cut.packs:
+                slots[2], flags = step.panels, flags + PACKED
+        optional = [-1 if x is None else x for x in (step.row, step.clip, step.once)]
+        words = [
+            self.address(step.routine),
+            flags,
+            len(step.extents),
+            len(slots),
+            *optional,
+            step.tail,
+        ]
+        words += self.numbers([*step.extents, slots[0].reach])
+        for slot in slots:
+            words += self.numbers(slot.strides)
+        for slot in slots:
+            words += self.pointer(slot, step, cut, loops)
+        return _record(words)
+
+    def pointer(self, slot: Slot, step: Step, cut: Blocking, loops: tuple[Loop, ...]) -> list[int]:
+        """A base, the size of an element, and in bytes the offset and how it moves."""
+        base, start = self.base(slot, cut)
+        size = slot.buffer.dtype.size if slot.buffer else 1
+        offset = evaluate(slot.offset, self.values)
+        layers = [evaluate(slot.offset, self.values | {loop.index: 1}) - offset for loop in loops]
+        row = 0 if step.row is None or base == SCRATCH else slot.strides[step.row]
+        moves = [*self.numbers([row]), *layers, *self.numbers(slot.outer)]
+        return [base, size, start + offset * size, *(move * size for move in moves)]
+
+    def base(self, slot: Slot, cut: Blocking) -> tuple[int, int]:
+        if (buffer := slot.buffer) is None:
+            return COUNTER, 0
+        match buffer.home:
+            case Home.INPUT:
+                return LEAVES + buffer.number, 0
+            case Home.OUTPUT:
+                return LEAVES + len(self.program.inputs) + buffer.number, 0
+            case Home.SCALARS:
+                return SCALARS, 0
+            case Home.ARENA:
+                return ARENA, self.arena.offsets[buffer]
+            case Home.SCRATCH | Home.PANELS:
+                return SCRATCH, cut.scratch.offsets[buffer]
+
+
+def _record(words: list[int]) -> list[int]:
+    return [len(words) + 1, *words]

@@ -1,0 +1,175 @@
+"""The tensor algebra of the machine backends: each operation adds nodes to the graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from presk.core.algebra import Algebra, Lengths, Position, Scalar, Tensor
+from presk.core.ir import Number
+from presk.kernel import indexing
+from presk.kernel.elements import DType
+from presk.kernel.graph import Graph, Kind, Node
+from presk.kernel.indexing import Affine, Sizes
+from presk.kernel.scalars import HostScalar, to_float
+from presk.realize.realization import Order
+from presk.types import Dim
+from presk.types.polynomial import product, size_of
+
+# The nearest binary64 numbers. The square root of the rounded 2π is one below √(2π)'s.
+_IRRATIONAL = {"pi": math.pi, "sqrt2": math.sqrt(2), "sqrt2pi": 2.5066282746310007}
+
+
+def sizes(lengths: Lengths) -> Sizes:
+    return tuple(map(size_of, lengths))
+
+
+def _without(lengths: Lengths, axes: Sequence[int]) -> Lengths:
+    return tuple(length for axis, length in enumerate(lengths) if axis not in axes)
+
+
+@dataclass(frozen=True, eq=False)
+class MachineAlgebra(Algebra):
+    """Computes in `dtype`. `scalars` numbers what the host has to supply."""
+
+    graph: Graph
+    dtype: DType
+    order: Order
+    scalars: dict[HostScalar, int]
+
+    def _make(
+        self,
+        kind: Kind,
+        args: Sequence[Node],
+        attr: Any,
+        shape: Lengths,
+        dtype: DType | None = None,
+    ) -> Tensor:
+        node = self.graph.node(kind, args, attr, sizes(shape), dtype or self.dtype)
+        return Tensor(self, node, shape)
+
+    def _real(self, x: Tensor) -> Node:
+        return self.graph.convert(x.data, self.dtype)
+
+    def number(self, value: Any) -> Tensor:
+        if isinstance(value, Number):
+            node = self.graph.constant(to_float(value), DType.F64)
+        else:
+            slot = self.scalars.setdefault(value, len(self.scalars))
+            node = self.graph.node(Kind.HOST, (), slot, (), DType.F64)
+        return Tensor(self, self.graph.convert(node, self.dtype), ())
+
+    def zero(self) -> Tensor:
+        return Tensor(self, self.graph.constant(0, self.dtype, missing=True), ())
+
+    def irrational(self, name: Literal["pi", "sqrt2", "sqrt2pi"]) -> Tensor:
+        return self.number(_IRRATIONAL[name])
+
+    def count(self, lengths: Lengths) -> Tensor:
+        return self.number(product(sizes(lengths)))
+
+    def positions(self, length: Dim) -> Tensor:
+        return self._make(Kind.POSITIONS, (), None, (length,), DType.I64)
+
+    def split_key(self, key: Tensor, index: int) -> Tensor:
+        return self._make(Kind.SPLIT_KEY, [key.data], index, key.shape, DType.I64)
+
+    def draw(self, kind: Literal["uniform", "normal"], key: Tensor, shape: Lengths) -> Tensor:
+        return self.binary64._make(Kind[kind.upper()], [key.data], None, shape)
+
+    def view(self, x: Tensor, shape: Lengths, positions: Sequence[Position]) -> Tensor:
+        index = tuple(
+            indexing.combine(
+                [(size_of(step), indexing.axis(axis)) for axis, step in each.steps.items()],
+                size_of(each.start),
+            )
+            for each in positions
+        )
+        return Tensor(self, self.graph.view(x.data, sizes(shape), index), shape)
+
+    def merge(self, x: Tensor, axis: int) -> Tensor:
+        shape = (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :])
+        if x.data.kind is Kind.CONSTANT:
+            return Tensor(self, self.graph.view(x.data, sizes(shape), ()), shape)
+        return self._make(Kind.MERGE, [x.data], axis, shape, x.data.dtype)
+
+    def concat(self, axis: int, parts: Sequence[Tensor]) -> Tensor:
+        length = sum((part.shape[axis] for part in parts), Dim(0))
+        shape = (*parts[0].shape[:axis], length, *parts[0].shape[axis + 1 :])
+        return Tensor(self, self.graph.concat(axis, [part.data for part in parts]), shape)
+
+    def gather(self, x: Tensor, index: Tensor) -> Tensor:
+        # Converting commutes with gathering, and only the gathered elements then need it.
+        table, conversions = x.data, []
+        while table.base.kind is Kind.MAP and table.base.attr is Scalar.CAST:
+            conversions.append(table.dtype)
+            table = self.graph.view(table.base.args[0], table.shape, table.index)
+        node = self.graph.node(
+            Kind.GATHER, [table, index.data], None, index.data.shape, table.dtype
+        )
+        for dtype in reversed(conversions):
+            node = self.graph.convert(node, dtype)
+        return Tensor(self, node, index.shape)
+
+    def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
+        spread = self.repeat(index, rows.shape, len(index.shape))
+        shape = (count, rows.shape[-1])
+        return self._make(Kind.SCATTER, [self._real(rows), spread.data], None, shape)
+
+    def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:
+        shape = operands[0].shape
+        if op is Scalar.CAST:
+            return Tensor(self, self._real(operands[0]), shape)
+        args = [x.data if x.data.dtype is DType.I64 else self._real(x) for x in operands]
+        return Tensor(self, self.graph.map(op, args, self.dtype), shape)
+
+    def sum(self, x: Tensor, axes: Sequence[int], *, row: bool = False) -> Tensor:
+        in_lanes = self.order.kind == "tree" and (row or len(x.shape) - 1 in axes)
+        kind = Kind.TREE_SUM if in_lanes else Kind.SUM
+        return self._make(kind, [self._real(x)], tuple(axes), _without(x.shape, axes))
+
+    def maximum(self, x: Tensor, axis: int) -> Tensor:
+        return self._make(Kind.MAXIMUM, [self._real(x)], (axis,), _without(x.shape, [axis]))
+
+    def contract(
+        self,
+        factors: tuple[tuple[Tensor, Sequence[int]], tuple[Tensor, Sequence[int]]],
+        kept: Lengths,
+        summed: Lengths,
+        *,
+        dot: bool = False,
+    ) -> Tensor:
+        args = [self._real(self.broadcast(x, kept + summed, axes)) for x, axes in factors]
+        partials = self.order.size if dot and self.order.kind == "interleaved" else None
+        if partials and partials > 1 and int(summed[0]) % partials == 0:
+            return self._interleaved(args, kept, summed[0] / partials, partials)
+        return self._make(Kind.CONTRACT, args, sizes(summed), kept)
+
+    def _interleaved(self, args: list[Node], kept: Lengths, rounds: Dim, partials: int) -> Tensor:
+        """Term `r · partials + t` goes to accumulator t, a new first axis of the product."""
+        shape = (Dim(partials), *kept)
+        term = Affine(((0, 1), (len(shape), partials)))
+        index = (*(indexing.axis(k + 1) for k in range(len(kept))), term)
+        views = [self.graph.view(arg, sizes((*shape, rounds)), index) for arg in args]
+        return self.sum(self._make(Kind.CONTRACT, views, sizes((rounds,)), shape), [0])
+
+    def argmax(self, x: Tensor) -> Tensor:
+        return self._make(Kind.ARGMAX, [self.binary64._real(x)], None, x.shape[:-1], DType.I64)
+
+    def pick(self, scores: Tensor, uniform: Tensor) -> Tensor:
+        draws = self.repeat(uniform, scores.shape, len(uniform.shape))
+        args = [self.binary64._real(scores), draws.data]
+        return self._make(Kind.PICK, args, None, uniform.shape, DType.I64)
+
+    @property
+    def binary64(self) -> MachineAlgebra:
+        return replace(self, dtype=DType.F64)
+
+    @property
+    def widest(self) -> MachineAlgebra:
+        return self.binary64
+
+    def require(self, mask: Tensor, message: str) -> None:
+        pass

@@ -1,0 +1,106 @@
+"""The kernel IR: a perfect nest of counted loops, a list of scalar values, and one effect.
+
+Extents and strides are run-time arguments, so one kernel serves every size. Operand 0 is written.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+
+from presk.core.algebra import Scalar
+from presk.kernel.elements import DType
+
+
+class Effect(StrEnum):
+    """What a kernel does with its `results` at each point of the nest."""
+
+    STORE = "store"
+    SUM = "sum"  # Adds the result, in the order of the summed loops, from +0.
+    DOT = "dot"  # The same with a fused multiply-add of two results.
+    SCATTER = "scatter"  # Adds the first result in the row that the second one names.
+    TREE_SUM = "tree_sum"  # The summed loops are innermost. Term r goes to lane r mod 16.
+    MAXIMUM = "maximum"  # The same lanes, from −∞.
+    # The rest call a routine on the innermost loop, with the other operands.
+    ARGMAX = "argmax"
+    PICK = "pick"
+    UNIFORM = "uniform"
+    NORMAL = "normal"
+    SPLIT_KEY = "split_key"
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """An operand's element, or a counter's value. With `row`, that value picks one more axis."""
+
+    dtype: DType
+    operand: int
+    row: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Literal:
+    dtype: DType
+    hex: str
+
+
+@dataclass(frozen=True, slots=True)
+class Compute:
+    dtype: DType
+    op: Scalar
+    args: tuple[int, ...]
+
+
+# Values refer to earlier ones by their positions.
+Value = Load | Literal | Compute
+
+
+class Step(Enum):
+    """What is known of a stride when compiling."""
+
+    ZERO = "0"
+    ONE = "1"
+    ANY = "s"
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """`dtype` is `None` for a counter. There is a step for each loop."""
+
+    dtype: DType | None
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`summed` says of each loop, from the outermost, whether the output stays put along it.
+
+    One more extent and one more stride follow the loops': those of the axis that `row`s pick.
+    """
+
+    effect: Effect
+    summed: tuple[bool, ...]
+    operands: tuple[Operand, ...]
+    values: tuple[Value, ...]
+    results: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Product:
+    """The prebuilt `c = a · b` over the axes (rows, columns, depth), inside any further axes.
+
+    Each output is one chain of fused multiply-adds, which `resumes` from the value that it finds.
+    """
+
+    dtypes: tuple[DType, DType, DType]
+    resumes: bool = False
+
+
+@dataclass(frozen=True)
+class Pack:
+    """The prebuilt copy of a product's right operand into panels, over (columns, depth)."""
+
+    dtypes: tuple[DType, DType]
+
+
+Routine = Kernel | Product | Pack

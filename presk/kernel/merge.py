@@ -1,0 +1,269 @@
+"""Launch merging: stages that share their outer axes run together, one block of rows at a time.
+
+    for b, t: mean[b, t] = …                     for each block of (b, t):
+    for b, t, d: y[b, t, d] = …      becomes         mean = …;  y = …;  z = y · w
+    z = y · w
+
+Each stage still computes what it did, in the same order, so no bit changes. What one stage hands
+to the next stays in a worker's cache. This one rule gives a product its epilogue, a normalisation
+its row kernel, and attention its blocks.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from presk.kernel.buffers import Access, Buffer
+from presk.kernel.ir import Effect
+from presk.kernel.stages import Region, Stage
+from presk.types.polynomial import Size, product
+
+# A merged axis of a launch: which of its own axes each stage runs along it.
+SharedAxis = dict[Stage, int]
+
+MOST_STAGES = 64
+# Elements that a stage may touch for one row, where several of its axes lie inside the row.
+LONGEST_ROW = 1 << 16
+
+
+@dataclass(eq=False)
+class Cluster:
+    """The stages of one launch, in order. The last of `axes` is cut into blocks of rows.
+
+    An `accumulating` product sums over the last axes, so one worker takes their blocks in order.
+    """
+
+    stages: list[Stage]
+    axes: list[SharedAxis]
+    accumulating: frozenset[Stage] = frozenset()
+
+    def own(self, stage: Stage) -> list[int]:
+        return [axis[stage] for axis in self.axes]
+
+    def extent(self, axis: SharedAxis) -> Size:
+        return self.stages[0].extents[axis[self.stages[0]]]
+
+    @property
+    def has_product(self) -> bool:
+        return any(stage.roles for stage in self.stages)
+
+
+def alone(stage: Stage) -> Cluster:
+    if stage.roles:
+        axes = stage.roles.batch + stage.roles.rows
+    elif stage.effect is Effect.NORMAL:
+        axes = ()  # A normal draw's place in the stream depends on the draws before it.
+    else:
+        axes = tuple(axis for axis in stage.order if axis not in stage.summed)
+    return Cluster([stage], [{stage: axis} for axis in axes])
+
+
+def adjoin(stage: Stage, accesses: Sequence[Access], outer: int, inner: int) -> bool:
+    """Whether two axes can run as one."""
+    length = stage.extents[inner]
+    return all(access.stride(outer) == access.stride(inner) * length for access in accesses)
+
+
+def schedule(region: Region, allowed: Callable[[Stage, Stage], bool]) -> list[Cluster | Region]:
+    """The region's launches and loops, in order. Only pairs that are `allowed` start a merge."""
+    plan = _Plan(region)
+    for writer, reader in plan.handed:
+        if allowed(writer, reader):
+            plan.try_merging(writer, reader, None)
+    # A batched product that reads what a launch with a product reads can run in its blocks too.
+    for stage in region.items:
+        if isinstance(stage, Stage) and stage.roles and stage.roles.batch:
+            for buffer in stage.read:
+                for sibling in plan.readers[buffer]:
+                    lone = plan.node[stage].stages == [stage]
+                    if lone and isinstance(sibling, Stage) and allowed(sibling, stage):
+                        plan.try_merging(sibling, stage, buffer)
+    return plan.ordered()
+
+
+def touched(item: Stage | Region) -> tuple[list[Buffer], list[Buffer]]:
+    """The buffers that an item writes, and those that it reads."""
+    if isinstance(item, Stage):
+        return [item.written], item.read
+    inner = [touched(each) for each in item.items]
+    written = [buffer for each in inner for buffer in each[0]]
+    read = [buffer for each in inner for buffer in each[1]]
+    return written + [target for _, target in item.handovers], read + [t for _, t in item.handovers]
+
+
+@dataclass(eq=False)
+class _Vertex:
+    item: Cluster | Region
+    rank: int
+    before: dict[_Vertex, None] = field(default_factory=dict)
+    after: dict[_Vertex, None] = field(default_factory=dict)
+
+    @property
+    def stages(self) -> list[Stage]:
+        return self.item.stages if isinstance(self.item, Cluster) else []
+
+
+class _Plan:
+    """The graph of what must run before what, whose vertices grow as they merge."""
+
+    def __init__(self, region: Region) -> None:
+        self.position = {item: rank for rank, item in enumerate(region.items)}
+        self.node: dict[Stage | Region, _Vertex] = {}
+        self.readers: dict[Buffer, list[Stage | Region]] = {}
+        self.handed: list[tuple[Stage, Stage]] = []
+        writers: dict[Buffer, list[Stage | Region]] = {}
+        for rank, item in enumerate(region.items):
+            self.node[item] = vertex = _Vertex(
+                alone(item) if isinstance(item, Stage) else item, rank
+            )
+            written, read = touched(item)
+            for buffer in dict.fromkeys(read):
+                self.readers.setdefault(buffer, []).append(item)
+                for writer in writers.get(buffer, []):
+                    vertex.before[self.node[writer]] = self.node[writer].after[vertex] = None
+                    if isinstance(writer, Stage) and isinstance(item, Stage):
+                        self.handed.append((writer, item))
+            for buffer in dict.fromkeys(written):
+                writers.setdefault(buffer, []).append(item)
+
+    def try_merging(self, first: Stage, second: Stage, shared: Buffer | None) -> None:
+        a, b = self.node[first], self.node[second]
+        assert isinstance(a.item, Cluster) and isinstance(b.item, Cluster)
+        if a is b or len(a.stages) + len(b.stages) > MOST_STAGES:
+            return
+        if shared and not a.item.has_product:
+            return
+        for other in _forms(b.item, summing_only=shared is not None):
+            links = list(self._links(a.item, other))
+            if shared:
+                links += [
+                    ((first, x), (second, y))
+                    for x in _to(first, shared)
+                    for y in _to(second, shared)
+                ]
+            merged = _joined(a.item, other, links, self.position)
+            if merged and not _detour(a, b) and not _detour(b, a):
+                self._replace(a, b, merged)
+                return
+
+    def _links(self, a: Cluster, b: Cluster) -> Iterator[_Link]:
+        """Each access to a buffer by one cluster, with each that the other makes after it."""
+        for x in a.stages:
+            for y in b.stages:
+                if self.position[x] < self.position[y]:
+                    yield from (((x, x.accesses[0]), (y, read)) for read in _to(y, x.written))
+                else:
+                    yield from (((x, read), (y, y.accesses[0])) for read in _to(x, y.written))
+
+    def _replace(self, a: _Vertex, b: _Vertex, merged: Cluster) -> None:
+        a.item, a.rank = merged, max(a.rank, b.rank)
+        for earlier in b.before:
+            del earlier.after[b]
+            if earlier is not a:
+                earlier.after[a] = a.before[earlier] = None
+        for later in b.after:
+            del later.before[b]
+            if later is not a:
+                later.before[a] = a.after[later] = None
+        for stage in merged.stages:
+            self.node[stage] = a
+
+    def ordered(self) -> list[Cluster | Region]:
+        """In the program's order. What needs nothing of the region waits for its reader."""
+        vertices = list(dict.fromkeys(self.node.values()))
+        ranks = {
+            v: min(w.rank for w in v.after) - 0.5 if v.after and not v.before else v.rank
+            for v in vertices
+        }
+        waiting = {vertex: len(vertex.before) for vertex in vertices}
+        ready = sorted((ranks[v], v.rank, v) for v in vertices if not v.before)
+        found = []
+        while ready:
+            vertex = heapq.heappop(ready)[2]
+            found.append(vertex.item)
+            for later in vertex.after:
+                waiting[later] -= 1
+                if not waiting[later]:
+                    heapq.heappush(ready, (ranks[later], later.rank, later))
+        return found
+
+
+_Link = tuple[tuple[Stage, Access], tuple[Stage, Access]]
+
+
+def _to(stage: Stage, buffer: Buffer) -> list[Access]:
+    return [access for access in stage.accesses[1:] if access.buffer is buffer]
+
+
+def _detour(start: _Vertex, end: _Vertex) -> bool:
+    """Whether something else must run between the two."""
+    pending = [vertex for vertex in start.after if vertex is not end]
+    seen = set(pending)
+    while pending:
+        for later in pending.pop().after:
+            if later is end:
+                return True
+            if later not in seen:
+                seen.add(later)
+                pending.append(later)
+    return False
+
+
+def _forms(cluster: Cluster, *, summing_only: bool) -> Iterator[Cluster]:
+    """The cluster, and for a batched product alone, its form that sums block after block."""
+    if not summing_only:
+        yield cluster
+    stage = cluster.stages[0]
+    if len(cluster.stages) == 1 and stage.roles and stage.roles.batch:
+        axes = stage.roles.batch + stage.roles.depth
+        yield Cluster([stage], [{stage: axis} for axis in axes], frozenset({stage}))
+
+
+def _joined(
+    a: Cluster, b: Cluster, links: Sequence[_Link], position: dict[Stage | Region, int]
+) -> Cluster | None:
+    def agree(left: SharedAxis, right: SharedAxis) -> bool:
+        return a.extent(left) == b.extent(right) and all(
+            (along := mine.along(left[x])) is not None and along == theirs.along(right[y])
+            for (x, mine), (y, theirs) in links
+        )
+
+    pairs = [(left, right) for left in a.axes for right in b.axes if agree(left, right)]
+    if b.has_product and not a.has_product and not b.accumulating - {b.stages[0]}:
+        pairs.sort(key=lambda pair: b.axes.index(pair[1]))
+    stages = sorted(a.stages + b.stages, key=position.__getitem__)
+    merged = Cluster(
+        stages, [left | right for left, right in pairs], a.accumulating | b.accumulating
+    )
+    if not pairs or not all(_fits(merged, stage) for stage in stages):
+        return None
+    # A product over all the rows of a batch must not be cut down to those of one sample.
+    wide = (part for part in (a, b) if any(s.roles and not s.roles.batch for s in part.stages))
+    return merged if all(_rows(part) == _rows(merged) for part in wide) else None
+
+
+def _fits(cluster: Cluster, stage: Stage) -> bool:
+    own = cluster.own(stage)
+    if (roles := stage.roles) is None:
+        inner = [stage.extents[axis] for axis in stage.order[len(own) :]]
+        volume = product(inner)
+        bounded = len(inner) <= 1 or (isinstance(volume, int) and volume <= LONGEST_ROW)
+        return bounded and set(own) == set(stage.order[: len(own)])
+    if stage in cluster.accumulating:
+        split = len(roles.batch)
+        return set(own[:split]) == set(roles.batch) and tuple(own[split:]) == roles.depth
+    if not roles.batch and not isinstance(product(stage.extents[k] for k in roles.depth), int):
+        return False  # Its right operand can be as large as the data, too large to pack whole.
+    return set(own) == {*roles.batch, *roles.rows} and own[-1] in roles.rows
+
+
+def _rows(cluster: Cluster) -> Size:
+    """The length of the last axis, with those that adjoin it."""
+    rows: Size = 1
+    for outer, inner in reversed(list(zip([None, *cluster.axes], cluster.axes, strict=False))):
+        rows = rows * cluster.extent(inner)
+        if not outer or not all(adjoin(s, s.accesses, outer[s], inner[s]) for s in cluster.stages):
+            break
+    return rows

@@ -1,0 +1,240 @@
+"""Runs an entry on the machine algebra, which gives its graph under a realization."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from presk.core.algebra import Algebra, Tensor
+from presk.core.defined import entry_frame
+from presk.core.entry import Entry
+from presk.core.evaluate import Evaluator, Frame, emitted_type, layer_type
+from presk.core.ir import Core, Fold, Let, Number, site_name
+from presk.core.ops import HyperArithmetic, Primitive, Role
+from presk.kernel.algebra import MachineAlgebra, sizes
+from presk.kernel.elements import DType
+from presk.kernel.graph import Graph, Kind, Loop, Node, Place
+from presk.kernel.recall import Recall, layer
+from presk.kernel.scalars import Computed, Given, HostScalar
+from presk.realize.parameters import leaf_formats
+from presk.realize.realization import Format, Quant, Realization
+from presk.realize.sites import Nest, nests
+from presk.types import (  # fmt: skip
+    Dim,
+    FunctionType,
+    KeyType,
+    ScalarType,
+    TensorType,
+    Type,
+    flatten,
+    leaves,
+    unflatten,
+)
+
+KEY_WORDS = (Dim(4),)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """`inputs` and `outputs` follow the leaves of the arguments and of the result.
+
+    `stored` holds the value of each nest.
+    """
+
+    inputs: tuple[Node | Given, ...]
+    outputs: tuple[Node | HostScalar, ...]
+    scalars: tuple[HostScalar, ...]
+    stored: frozenset[Node]
+
+
+def trace(
+    core: Core,
+    entry: Entry,
+    realization: Realization,
+    *,
+    recompute: bool,
+    dims: Mapping[str, int] | None = None,
+) -> Trace:
+    """The graph, symbolic in the entry's dimensions unless they are given.
+
+    With `recompute`, a backward fold computes cheap residuals again.
+    """
+    tracer = _Tracer(core, realization, recompute)
+    frame = entry_frame(core, entry, dims)
+    inputs: list[Node | Given] = []
+    args = []
+    for param, stored in zip(frame.function.params, leaf_formats(realization, entry), strict=True):
+        ty = frame.binding.type(param.type)
+        values = []
+        for leaf, how in zip(leaves(ty), stored, strict=True):
+            values.append(value := tracer.argument(len(inputs), leaf.type, how))
+            inputs.append(value.data if isinstance(value, Tensor) else value)
+        args.append(unflatten(ty, values))
+    result = flatten(frame.function.result.type, tracer.run(frame, args))
+    outputs = tuple(x.data if isinstance(x, Tensor) else x for x in result)
+    return Trace(tuple(inputs), outputs, tuple(tracer.scalars), frozenset(tracer.stored))
+
+
+class _Member(Tensor):
+    """A fused member's value: rounded for readers outside its group, and `raw` inside it."""
+
+    __slots__ = ("nest", "raw")
+    nest: int
+    raw: Node
+
+
+def _each(ty: Type, value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    return unflatten(ty, [change(x) if isinstance(x, Tensor) else x for x in flatten(ty, value)])
+
+
+def _is_tensors(ty: Type) -> bool:
+    return not any(isinstance(leaf.type, ScalarType | FunctionType) for leaf in leaves(ty))
+
+
+class _Tracer(Evaluator):
+    def __init__(self, core: Core, realization: Realization, recompute: bool) -> None:
+        super().__init__(core)
+        self.realization, self.recompute = realization, recompute
+        self.graph = Graph()
+        self.scalars: dict[HostScalar, int] = {}
+        self.stored: set[Node] = set()
+        self._nests: dict[str, dict[int, Nest]] = {}
+        self._numbers = count()
+        self._running: dict[int, int] = {}  # The current call's nests, from their roots.
+
+    def _computing(self, stored: Format) -> MachineAlgebra:
+        dtype = DType(stored.arithmetic)
+        return MachineAlgebra(self.graph, dtype, self.realization.order, self.scalars)
+
+    @property
+    def algebra(self) -> Algebra:
+        return self._computing(self.realization.default)
+
+    def argument(self, number: int, ty: Type, how: Format | Quant | None) -> Tensor | Given:
+        if not isinstance(ty, TensorType | KeyType):
+            return Given(number)
+        shape = ty.lengths if isinstance(ty, TensorType) else KEY_WORDS
+        dtype = DType.F32 if isinstance(how, Quant) else DType(how or DType.I64)
+        node = self.graph.node(Kind.INPUT, (), number, sizes(shape), dtype)
+        return Tensor(self.algebra, node, shape)
+
+    def run(self, frame: Frame, args: Sequence[Any]) -> Any:
+        fn = frame.function
+        if fn.name == f"{fn.source}.vjp" and not self.graph.loops:
+            self.graph.forget()
+        outer, self._running = self._running, {}
+        result = super().run(frame, args)
+        self._running = outer
+        return result
+
+    def primitive(self, frame: Frame, let: Let, op: Primitive, args: Sequence[Any]) -> Any:
+        fn, graph = frame.function, self.graph
+        if isinstance(op, HyperArithmetic):
+            known = all(isinstance(arg, Number) for arg in args)
+            return op.compute(*args) if known else Computed(op, tuple(args))
+        if op.role is Role.CARRIED:
+            number = next(self._numbers)
+            graph.place = Place(
+                site_name(fn.name, let.var.id), frame.path, op.name, let.span, number
+            )
+            return super().primitive(frame, let, op, args)
+
+        if fn.name not in self._nests:
+            self._nests[fn.name] = nests(self.core, fn, self.realization)
+        nest = self._nests[fn.name][let.var.id]
+        number = self._running.setdefault(nest.root, next(self._numbers))
+        graph.place = Place(site_name(fn.name, nest.root), frame.path, op.name, let.span, number)
+        m, storage = self._computing(nest.format), DType(nest.format)
+
+        def read(x: Tensor) -> Tensor:
+            if isinstance(x, _Member) and x.nest == number:
+                return Tensor(m, x.raw, x.shape)
+            if x.data.dtype is DType.I64:
+                return Tensor(m, x.data, x.shape)
+            return Tensor(m, graph.convert(graph.convert(x.data, storage), m.dtype), x.shape)
+
+        def store(x: Tensor) -> Tensor:
+            node = x.data if x.data.dtype is DType.I64 else graph.convert(x.data, storage)
+            if nest.root == let.var.id:
+                self.stored.add(node.base)
+                return Tensor(m, node, x.shape)
+            member = _Member(m, node, x.shape)
+            member.nest, member.raw = number, x.data
+            return member
+
+        operands = [_each(arg.type, x, read) for arg, x in zip(let.args, args, strict=True)]
+        return _each(let.var.type, op.value(m, frame.use(let), *operands), store)
+
+    def fold(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
+        use = frame.use(let)
+        if not (op.count and _is_tensors(use.operands[0]) and _is_tensors(use.result)):
+            return super().fold(frame, let, op, args)
+        graph = self.graph
+        place = Place(site_name(frame.function.name, let.var.id), frame.path, "fold", let.span)
+        inner = frame.enter(self.core[op.callee], op.binding, f"{op.label}[*]")
+        stack_type, acc_type = use.operands[:2]
+        first: list[Tensor] = flatten(acc_type, args[1])
+        dtypes = [x.data.dtype for x in first]
+
+        while True:
+            parent = graph.loops[-1] if graph.loops else None
+            loop = Loop(f"#{next(self._numbers)}", op.count, op.reverse, parent)
+            graph.place = place
+            carries = [
+                graph.node(Kind.CARRY, [graph.convert(x.data, t)], (loop, k), x.data.shape, t)
+                for k, (x, t) in enumerate(zip(first, dtypes, strict=True))
+            ]
+            graph.loops.append(loop)
+            sliced = unflatten(layer_type(stack_type), self._layers(stack_type, args[0], loop))
+            acc = unflatten(acc_type, map(self._like, carries, first))
+            result = self.run(inner, [sliced, acc, *args[2:]])
+            following = [x.data for x in flatten(acc_type, result[0] if op.emits else result)]
+            graph.place = place
+            loop.following = {
+                carry: graph.convert(x, carry.dtype)
+                for carry, x in zip(carries, following, strict=True)
+            }
+            graph.loops.pop()
+            # A carry must hold the first value and the later ones without rounding either.
+            wide = [
+                x.dtype if t.widens_to(x.dtype) else t
+                for t, x in zip(dtypes, following, strict=True)
+            ]
+            if wide == dtypes:
+                break
+            dtypes = wide
+
+        finals = [
+            graph.convert(graph.node(Kind.FINAL, [carry], loop, carry.shape, carry.dtype), x.dtype)
+            for carry, x in zip(carries, following, strict=True)
+        ]
+        acc = unflatten(acc_type, map(self._like, finals, first))
+        if not op.emits:
+            return acc
+
+        def stacked(x: Tensor) -> Tensor:
+            shape = (Dim(op.count), *x.shape)
+            node = graph.node(Kind.STACKED, [x.data], loop, sizes(shape), x.data.dtype)
+            return Tensor(self.algebra, node, shape)
+
+        return acc, _each(emitted_type(frame, let), result[1], stacked)
+
+    def _like(self, node: Node, x: Tensor) -> Tensor:
+        return Tensor(self.algebra, node, x.shape)
+
+    def _layers(self, ty: Type, stack: Any, loop: Loop) -> list[Tensor]:
+        given: list[Tensor] = flatten(ty, stack)
+        wanted: dict[Loop, list[Node]] = {}
+        for x in given:
+            if self.recompute and x.data.kind is Kind.STACKED:
+                wanted.setdefault(x.data.attr, []).append(x.data.args[0])
+        recalls = {each: Recall(self.graph, each, loop, nodes) for each, nodes in wanted.items()}
+
+        def current(node: Node) -> Node:
+            if node.kind is Kind.STACKED and node.attr in recalls:
+                return recalls[node.attr].value(node.args[0])
+            return layer(self.graph, node, loop)
+
+        return [Tensor(self.algebra, current(x.data), x.shape[1:]) for x in given]

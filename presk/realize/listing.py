@@ -1,0 +1,33 @@
+"""The fusion groups of a program as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from presk.core.ir import Core, Function, Let, site_name
+from presk.core.ops import Primitive, Role
+from presk.realize.realization import Realization
+from presk.realize.sites import nests
+
+
+def show_groups(core: Core, realization: Realization) -> str:
+    """A line for each group: its root's site and type, its steps, its inputs and what it saves."""
+    lines = (line for fn in core.functions.values() for line in _groups(core, fn, realization))
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _groups(core: Core, fn: Function, realization: Realization) -> Iterator[str]:
+    nest_of = nests(core, fn, realization)
+    groups: dict[int, list[tuple[Let, Primitive]]] = {}
+    for let in fn.body:
+        if isinstance(let.op, Primitive) and let.op.role is Role.ELEMENTWISE:
+            groups.setdefault(nest_of[let.var.id].root, []).append((let, let.op))
+    for root, members in groups.items():
+        inside = {let.var for let, _ in members}
+        inputs = dict.fromkeys(str(x) for let, _ in members for x in let.args if x not in inside)
+        steps = ", ".join(f"{let.var} {op}" for let, op in members)
+        stored = nest_of[members[0][0].var.id].format
+        yield (
+            f"{site_name(fn.name, root)} : {stored}  steps {steps};  inputs {', '.join(inputs)};  "
+            f"launches saved {len(members) - 1}"
+        )

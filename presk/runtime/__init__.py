@@ -1,0 +1,1 @@
+"""The machine backends: the toolchain, the build cache, and running a host program."""

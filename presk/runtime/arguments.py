@@ -1,0 +1,30 @@
+"""Arguments as a realization stores them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from presk.kernel.elements import Array
+from presk.realize import formats
+from presk.realize.parameters import Storage
+from presk.realize.quantize import quantize
+from presk.realize.realization import Quant
+
+
+class Dequantized(np.ndarray[Any, Any]):
+    """The values that integer weights denote. Quantising them again could move them."""
+
+
+def stored(value: Any, how: Storage, path: str) -> Any:
+    """One leaf as a dense array, copied only if need be. A hyperparameter stays as it is."""
+    if isinstance(value, bytes):
+        return np.frombuffer(value, np.int64).copy()
+    if not isinstance(value, np.ndarray | np.generic) or isinstance(value, Dequantized):
+        return value
+    array: Array = np.asarray(value)
+    if isinstance(how, Quant):
+        return np.ascontiguousarray(quantize(array, how, path).dequantize()).view(Dequantized)
+    array = formats.convert(array, how) if how else array.astype(np.int64, copy=False)
+    return np.require(array, requirements=["C", "A"])

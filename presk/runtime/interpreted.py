@@ -1,0 +1,149 @@
+"""The `kernel` backend: a host program on the kernel interpreter, in the same arena.
+
+It takes all of a launch's rows as one block, packs nothing and skips no masked term, so it checks
+the native backend's blocks, panels and triangles as well as its generated code.
+"""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cython_kernels.host import FloatMode
+from presk.host.arena import Arena, arena_of
+from presk.host.blocking import scratch_of
+from presk.host.program import HostProgram, Launch, Repeat, Slot, Step
+from presk.kernel.buffers import Home
+from presk.kernel.elements import Array
+from presk.kernel.interpreter import run_kernel, run_product
+from presk.kernel.ir import Kernel, Pack, Product
+from presk.types.polynomial import Size, evaluate
+
+
+@dataclass(frozen=True)
+class Prepared:
+    dims: Mapping[str, int]
+    arena: Arena
+
+
+@dataclass(frozen=True)
+class Interpreted:
+    program: HostProgram
+
+    def prepare(self, dims: Mapping[str, int]) -> Prepared:
+        return Prepared(dict(dims), arena_of(self.program, dims))
+
+    def run(
+        self, prepared: Prepared, scalars: Array, leaves: list[Any], interruptible: bool
+    ) -> None:
+        run = _Run(self.program, prepared, scalars, leaves)
+        with (
+            FloatMode(),
+            np.errstate(all="ignore"),
+            nullcontext() if interruptible else _unbroken(),
+        ):
+            run.body(self.program.body)
+
+
+@contextmanager
+def _unbroken() -> Iterator[None]:
+    """An interrupt inside takes effect at the end."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+        if caught:
+            signal.raise_signal(signal.SIGINT)
+
+
+def _poisoned(size: int) -> Array:
+    """NaN in every type, so that reading what was never written shows."""
+    return np.full(size, 0xFF, np.uint8)
+
+
+class _Run:
+    def __init__(
+        self, program: HostProgram, prepared: Prepared, scalars: Array, leaves: list[Any]
+    ) -> None:
+        self.values = dict(prepared.dims)
+        self.offsets = prepared.arena.offsets
+        self.arena, self.scalars = _poisoned(prepared.arena.size), scalars
+        self.inputs, self.outputs = leaves[: len(program.inputs)], leaves[len(program.inputs) :]
+
+    def numbers(self, sizes: Sequence[Size]) -> list[int]:
+        return [evaluate(size, self.values) for size in sizes]
+
+    def body(self, items: Sequence[Launch | Repeat]) -> None:
+        for item in items:
+            if isinstance(item, Launch):
+                self.launch(item)
+                continue
+            for index in range(item.loop.count)[:: -1 if item.loop.reverse else 1]:
+                self.values[item.loop.index] = index
+                self.body(item.body)
+
+    def launch(self, launch: Launch) -> None:
+        self.rows, *outer = self.numbers([launch.rows, *launch.outer])
+        for axis in range(len(outer) + 1 - launch.sequential, len(outer)):
+            if not outer[axis]:  # The sums over it must still be set to zero.
+                self.rows, outer[axis] = 0, 1
+        self.scratch_plan = scratch_of(launch, self.values, self.rows, packs=False)
+        self.scratch = _poisoned(self.scratch_plan.size)
+        for position in np.ndindex(*outer):
+            for step in launch.steps:
+                due = step.once is None or not any(position[step.once :])
+                if due and not step.tail and not isinstance(step.routine, Pack):
+                    self.step(step, position)
+
+    def step(self, step: Step, position: tuple[int, ...]) -> None:
+        extents = self.numbers(step.extents)
+        if step.row is not None:
+            extents[step.row] = self.rows
+        views = [self.view(slot, extents, position) for slot in step.slots]
+        if isinstance(step.routine, Kernel):
+            run_kernel(step.routine, views)
+        elif isinstance(step.routine, Product):
+            further = [k for k in range(3, len(extents)) if step.slots[0].strides[k] == 0]
+            c, a, b = (view[..., 0] for view in views)
+            run_product(step.routine, c, a, b, [*further, 2])
+
+    def view(self, slot: Slot, extents: list[int], position: tuple[int, ...]) -> Array:
+        shape, strides = [*extents, *self.numbers([slot.reach])], self.numbers(slot.strides)
+        moved = sum(
+            k * stride for k, stride in zip(position, self.numbers(slot.outer), strict=True)
+        )
+        start = evaluate(slot.offset, self.values) + moved
+        if (buffer := slot.buffer) is None:
+            steps = zip(np.indices(shape, sparse=True), strides, strict=True)
+            return np.broadcast_to(sum((k * stride for k, stride in steps), start), shape)
+        match buffer.home:
+            case Home.INPUT | Home.OUTPUT:
+                memory, at = (
+                    (self.inputs if buffer.home is Home.INPUT else self.outputs)[buffer.number],
+                    0,
+                )
+            case Home.SCALARS:
+                memory, at = self.scalars, 0
+            case Home.ARENA:
+                memory, at = self.arena, self.offsets[buffer]
+            case Home.SCRATCH | Home.PANELS:
+                memory, at = self.scratch, self.scratch_plan.offsets[buffer]
+        size = buffer.dtype.size
+        moving = [n if stride else 1 for n, stride in zip(shape, strides, strict=True)]
+        if 0 in moving or not memory.size:
+            return np.zeros(shape, buffer.dtype.numpy)
+        # NumPy checks that the view lies inside the memory.
+        bytes_apart = [stride * size for stride in strides]
+        dense = np.ndarray(moving, buffer.dtype.numpy, memory, at + start * size, bytes_apart)
+        return np.lib.stride_tricks.as_strided(dense, shape, bytes_apart)

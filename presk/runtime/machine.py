@@ -1,0 +1,149 @@
+"""An entry on a machine backend: arguments in, one run of the host program, results out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from presk.core.entry import Entry
+from presk.host.program import HostProgram
+from presk.kernel.buffers import Buffer, Home
+from presk.kernel.elements import Array
+from presk.kernel.scalars import to_float, value_of
+from presk.realize.parameters import leaf_formats
+from presk.realize.realization import Quant, Realization
+from presk.runtime.arguments import stored
+from presk.runtime.memory import Allocator, allocator, copy_of
+from presk.types import KeyType, TensorType, TupleType, flatten, leaves, unflatten
+from presk.types.polynomial import evaluate
+
+# A growing context has new dimensions at every token, so only so many are remembered.
+REMEMBERED = 256
+NO_SCALARS = np.empty(0)
+
+
+class Runner(Protocol):
+    @property
+    def program(self) -> HostProgram: ...
+
+    def prepare(self, dims: Mapping[str, int]) -> Any: ...
+
+    def run(self, prepared: Any, scalars: Array, leaves: list[Any], interruptible: bool) -> None:
+        """`leaves` has those of the arguments and then those of the result."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sized:
+    """All that a call needs at given dimensions.
+
+    `fresh` lists the results to allocate, and `others` those that no new array holds as it is.
+    """
+
+    runner: Runner
+    prepared: Any
+    fresh: list[tuple[int, Allocator, tuple[int, ...], np.dtype[Any]]]
+    others: list[int]
+    in_place: bool
+
+
+class Machine:
+    """`runner` checks that the entry is defined at the dimensions, and gives what runs it there."""
+
+    def __init__(
+        self, entry: Entry, realization: Realization, runner: Callable[[Mapping[str, int]], Runner]
+    ) -> None:
+        self.entry, self._runner = entry, runner
+        self._arguments = TupleType(tuple(parameter.type for parameter in entry.parameters))
+        self._flat = all(isinstance(ty, TensorType) for ty in self._arguments.items)
+        self._storage = [
+            [
+                (how, leaf.path or parameter.name)
+                for how, leaf in zip(formats, leaves(parameter.type), strict=True)
+            ]
+            for parameter, formats in zip(
+                entry.parameters, leaf_formats(realization, entry), strict=True
+            )
+        ]
+        self._leaves = [each for storage in self._storage for each in storage]
+        self._results = [leaf.type for leaf in leaves(entry.result)]
+        self._ready: list[np.dtype[Any] | None] = []
+        self._sized: dict[tuple[tuple[str, int], ...], Sized] = {}
+
+    def prepare(self, position: int, value: Any) -> Any:
+        ty = self.entry.parameters[position].type
+        pairs = zip(flatten(ty, value), self._storage[position], strict=True)
+        return unflatten(ty, [_own(x, stored(x, *how)) for x, how in pairs])
+
+    def sized(self, dims: Mapping[str, int]) -> Sized:
+        key = tuple(dims.items())
+        if (found := self._sized.get(key)) is None:
+            if len(self._sized) >= REMEMBERED:
+                self._sized.clear()
+            found = self._sized[key] = self._size(dims)
+        return found
+
+    def _size(self, dims: Mapping[str, int]) -> Sized:
+        runner = self._runner(dims)
+        program = runner.program
+        self._ready = [
+            buffer.dtype.numpy if buffer and not isinstance(how, Quant) else None
+            for buffer, (how, _) in zip(program.inputs, self._leaves, strict=True)
+        ]
+        fresh, others = [], []
+        for number, output in enumerate(program.outputs):
+            if isinstance(output, Buffer) and output.home is Home.OUTPUT:
+                shape, dtype = tuple(evaluate(n, dims) for n in output.shape), output.dtype.numpy
+                fresh.append((number, allocator(shape, dtype), shape, dtype))
+                if not isinstance(self._results[number], KeyType):
+                    continue
+            others.append(number)
+        in_place = any(isinstance(x, Buffer) and x.home is Home.INPUT for x in program.outputs)
+        return Sized(runner, runner.prepare(dims), fresh, others, in_place)
+
+    def __call__(self, args: Sequence[Any], dims: Mapping[str, int], out: Any = None) -> Any:
+        sized = self.sized(dims)
+        program = sized.runner.program
+        given = list(args) if self._flat else flatten(self._arguments, args)
+        for number, x in enumerate(given):
+            if (
+                type(x) is not np.ndarray
+                or x.dtype is not self._ready[number]
+                or not x.flags.carray
+            ):
+                given[number] = stored(x, *self._leaves[number])
+
+        results = [None] * len(self._results) if out is None else flatten(self.entry.result, out)
+        for number, allocate, shape, dtype in sized.fresh:
+            old = results[number]
+            if not (
+                isinstance(old, np.ndarray)
+                and (old.shape, old.dtype) == (shape, dtype)
+                and old.flags.carray
+            ):
+                results[number] = allocate(shape, dtype)
+        scalars = NO_SCALARS
+        if program.scalars:
+            scalars = np.array([to_float(value_of(x, given, dims)) for x in program.scalars])
+
+        sized.runner.run(sized.prepared, scalars, given + results, not sized.in_place)
+
+        for number in sized.others:
+            output = program.outputs[number]
+            if not isinstance(output, Buffer):
+                results[number] = value_of(output, given, dims)
+            elif output.home is Home.INPUT:
+                results[number] = given[output.number]
+            else:
+                results[number] = np.asarray(results[number]).tobytes()
+        ty = self.entry.result
+        return results[0] if isinstance(ty, TensorType) else unflatten(ty, results)
+
+
+def _own(given: Any, converted: Any) -> Any:
+    """A leaf that shares no memory with the caller's."""
+    if type(converted) is not np.ndarray:
+        return converted
+    return given if isinstance(given, bytes) else copy_of(converted)

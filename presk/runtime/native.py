@@ -1,0 +1,87 @@
+"""The native backends: a host program as a table, run in one crossing from Python."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cython_kernels import host
+from presk.emit.cython import kernel_text
+from presk.host import table
+from presk.host.arena import rounded
+from presk.host.program import HostProgram, Launch, launches
+from presk.kernel.elements import Array
+from presk.kernel.ir import Kernel, Product, Routine
+from presk.runtime import cache, toolchain
+from presk.runtime.memory import PAGE, aligned
+
+BYTE = np.dtype(np.uint8)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def kernels_of(program: HostProgram) -> list[Kernel]:
+    routines = (step.routine for launch, _ in launches(program.body) for step in launch.steps)
+    return list(dict.fromkeys(routine for routine in routines if isinstance(routine, Kernel)))
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The program at given dimensions. `each` is a worker's bytes."""
+
+    words: Array
+    launches: list[Launch]
+    arena: int
+    threads: int
+    each: int
+
+
+class Native:
+    """Keeps the arena between calls, so calls from several threads take turns.
+
+    While `nanoseconds` is an array, each launch's time is added to it, in the order of `launches`.
+    """
+
+    def __init__(self, program: HostProgram, threads: int | None, *, clang: bool) -> None:
+        self.program = program
+        self.threads = threads or usable_cores()
+        self.nanoseconds: Array | None = None
+        self.arena = self.workers = np.empty(0, BYTE)
+        self._turn = threading.RLock()
+        texts = {kernel: kernel_text(kernel) for kernel in kernels_of(program)}
+        built = cache.addresses(toolchain.toolchain(clang=clang), texts.values())
+        self._addresses = {kernel: built[text] for kernel, text in texts.items()}
+        self._prebuilt = host.routines(toolchain.variant())
+
+    def _address(self, routine: Routine) -> int:
+        if isinstance(routine, Kernel):
+            return self._addresses[routine]
+        name = "product" if isinstance(routine, Product) else "pack"
+        return self._prebuilt[f"{name}_{routine.dtypes[0]}"]
+
+    def prepare(self, dims: Mapping[str, int]) -> Prepared:
+        made = table.table_of(self.program, dims, self.threads, self._address)
+        each = host.WORKSPACE + -(-rounded(made.scratch) // PAGE) * PAGE
+        words = np.array(made.words, np.int64)
+        return Prepared(words, made.launches, made.arena.size, made.threads, each)
+
+    def run(
+        self, prepared: Prepared, scalars: Array, leaves: list[Any], interruptible: bool
+    ) -> None:
+        with self._turn:
+            if self.arena.size < prepared.arena:
+                self.arena = self.arena[:0].copy()  # Let the old one go first.
+                self.arena = aligned((prepared.arena,), BYTE)
+            if self.workers.size < prepared.threads * prepared.each:
+                self.workers = aligned((prepared.threads * prepared.each,), BYTE)
+            bases = [None, None, self.arena, scalars, *leaves]
+            host.run(
+                prepared.words, bases, self.workers, prepared.each, interruptible, self.nanoseconds
+            )
