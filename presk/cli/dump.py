@@ -1,0 +1,215 @@
+"""`presk dump`: the program at one stage of the pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+from click.core import ParameterSource
+
+from presk.cli import options
+from presk.cli.main import report
+from presk.diag import PreskError
+from presk.syntax.limits import deep_stack
+
+if TYPE_CHECKING:
+    from presk.api.invocation import Invocation
+    from presk.compile import Options
+    from presk.core.ir import Core
+    from presk.front import Checked
+
+
+@dataclass(frozen=True)
+class Request:
+    """The flags of one dump, and what the stages make of them."""
+
+    file: str
+    consts: dict[str, int]
+    unroll_stack: bool
+    mode: Literal["inference", "training"]
+    remat: str
+    realize: str
+    entry: str | None
+    dims: dict[str, int]
+    opt: bool
+    no_merge: bool
+
+    @cached_property
+    def checked(self) -> Checked:
+        from presk import front
+
+        checked = front.load(self.file, self.consts, unroll_stack=self.unroll_stack)
+        report(*checked.warnings)
+        return checked
+
+    @cached_property
+    def options(self) -> Options:
+        from presk.call.options import make_options
+
+        return make_options(
+            realize=self.realize,
+            backend="kernel",
+            mode=self.mode,
+            remat=self.remat,
+            opt=self.opt,
+            merge=not self.no_merge,
+        )
+
+    @property
+    def core(self) -> Core:
+        """The program as written, with the optimizer's functions if it has a training run."""
+        if self.checked.training is None:
+            return self.checked.core
+        from presk.train import adamw
+        from presk.train.entries import find_entry
+
+        return find_entry(self.checked, adamw.STEP, self.options)[0]
+
+    @property
+    def call(self) -> Invocation:
+        from presk.api.invocation import invocation
+        from presk.core.defined import check_defined
+
+        if self.entry is None:
+            notes = [f"the entries are {', '.join(self.checked.entries) or 'none'}"]
+            raise PreskError(None, "this stage needs --entry", notes=notes)
+        call = invocation(self.checked, self.entry, self.options, self.dims)
+        report(*call.pipeline.warnings)
+        check_defined(call.pipeline.final, call.pipeline.entry, call.dims)
+        return call
+
+
+def _tokens(request: Request) -> str:
+    from presk.front.loading import read_source
+    from presk.syntax.dump import dump_tokens
+
+    return dump_tokens(read_source(request.file))
+
+
+def _ast(request: Request) -> str:
+    from presk.front.loading import read_source
+    from presk.syntax.dump import dump_ast
+
+    return dump_ast(read_source(request.file))
+
+
+def _elab(request: Request) -> str:
+    from presk.front.listing import dump_elab
+
+    return dump_elab(request.checked)
+
+
+def _listed(core: Core) -> str:
+    from presk.core.printer import show_functions
+    from presk.core.verify import verify
+
+    verify(core)
+    return show_functions(core.functions.values())
+
+
+def _core(request: Request) -> str:
+    from presk.compile import in_mode
+
+    return _listed(in_mode(request.core, request.options))
+
+
+def _core_after_ad(request: Request) -> str:
+    from presk.compile import derived
+
+    return _listed(derived(request.core, request.options))
+
+
+def _core_opt(request: Request) -> str:
+    from presk.compile import derived
+    from presk.passes.rewrite import rewrite
+
+    core = derived(request.core, request.options)
+    core, rewriting = rewrite(core, list(core.functions))
+    click.echo(rewriting.text(), err=True)
+    return _listed(core)
+
+
+def _realize(request: Request) -> str:
+    from presk.compile import derived
+    from presk.realize.listing import show_groups
+    from presk.realize.sites import check_sites
+
+    core, realization = derived(request.core, request.options), request.options.realization
+    report(*check_sites(core, realization, machine=True))
+    return show_groups(core, realization)
+
+
+def _kernel(request: Request) -> str:
+    from presk.emit.listing import show_program
+    from presk.types import leaves
+
+    call = request.call
+    names = [
+        ".".join(filter(None, (parameter.name, leaf.path)))
+        for parameter in call.pipeline.entry.parameters
+        for leaf in leaves(parameter.type)
+    ]
+    return show_program(call.pipeline.host(call.dims), call.dims, names)
+
+
+_CHECKED = frozenset({"consts"})
+_LOWERED = _CHECKED | {"unroll_stack", "mode"}
+_DERIVED = _LOWERED | {"remat"}
+_CALLED = _DERIVED | {"realize", "entry", "dims", "opt"}
+
+# What prints each stage, and the flags that it reads.
+STAGES: dict[str, tuple[Callable[[Request], str], frozenset[str]]] = {
+    "tokens": (_tokens, frozenset()),
+    "ast": (_ast, frozenset()),
+    "elab": (_elab, _CHECKED),
+    "core": (_core, _LOWERED),
+    "core-after-ad": (_core_after_ad, _DERIVED),
+    "core-opt": (_core_opt, _DERIVED),
+    "realize": (_realize, _DERIVED | {"realize"}),
+    "sched": (_realize, _DERIVED | {"realize"}),
+    "kernel": (_kernel, _CALLED | {"no_merge"}),
+}
+
+
+@click.command("dump")
+@options.file_argument
+@click.option("--stage", type=click.Choice(list(STAGES)), required=True, help="What to print.")
+@options.const_option
+@click.option("--unroll-stack", is_flag=True, help="Lower each stack to calls, not a fold.")
+@click.option(
+    "--mode",
+    type=click.Choice(["inference", "training"]),
+    default="inference",
+    help="Whether dropout is left out (the default) or draws its mask.",
+)
+@click.option(
+    "--remat",
+    type=click.Choice(["store", "recompute"]),
+    default="store",
+    help="Whether a gradient keeps the forward values (the default) or computes them again.",
+)
+@click.option("--realize", metavar="f64|f32|bf16|@FILE", default="f64", help="The machine types.")
+@click.option("--entry", metavar="ENTRY", help="The function, for the stages that show one call.")
+@options.dim_option
+@click.option("--opt", is_flag=True, help="Rewrite the program first.")
+@click.option("--no-merge", is_flag=True, help="Show each nest as a launch of its own.")
+@click.pass_context
+def command(context: click.Context, /, stage: str, **flags: Any) -> None:
+    """Print a program at one stage of compiling. Nothing is built or run.
+
+    Listings are for reading, and their form may change. `sched` is another name of `realize`.
+
+    \b
+      presk dump gpt.psk --stage core-after-ad
+      presk dump gpt.psk --stage kernel --entry loss --dim B=2 --dim T=8 --realize f32
+    """
+    show, read = STAGES[stage]
+    for flag in context.command.params:
+        given = context.get_parameter_source(flag.name or "") is not ParameterSource.DEFAULT
+        if given and flag.name not in {*read, "file", "stage"}:
+            raise PreskError(None, f"{flag.opts[0]} has no effect on `--stage {stage}`")
+    with deep_stack():
+        click.echo(show(Request(**flags)), nl=False)
