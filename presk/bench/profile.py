@@ -1,0 +1,166 @@
+"""Where a native call's time goes: to which launch, and to which of a launch's steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from presk.bench.clock import median, seconds_of
+from presk.compile import Executable
+from presk.diag import PreskError
+from presk.host.program import Launch, Slot, Step, launches
+from presk.kernel.buffers import Home
+from presk.kernel.elements import Array
+from presk.kernel.graph import Place
+from presk.kernel.ir import Kernel, Product
+from presk.runtime.machine import Machine
+from presk.runtime.native import Native, Prepared
+from presk.types.polynomial import evaluate
+
+NANOSECOND = 1e-9
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """One call's totals for a step. `kind` is `product`, `pack` or a kernel's effect.
+
+    `extents` are those of one outer position. `bytes` counts each element that a run touches
+    once, and none in a worker's own memory.
+    """
+
+    kind: str
+    extents: tuple[int, ...]
+    seconds: float
+    work: int
+    bytes: int
+    places: tuple[Place, ...]
+
+
+@dataclass(frozen=True)
+class LaunchTime:
+    """One call's total for a launch that `runs` so many times. Its steps' seconds sum to it."""
+
+    runs: int
+    outer: tuple[int, ...]
+    seconds: float
+    steps: tuple[StepTime, ...]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Medians over the calls. `host` is what a call takes outside its launches."""
+
+    launches: tuple[LaunchTime, ...]
+    host: float
+    threads: int
+
+    @property
+    def seconds(self) -> float:
+        return self.host + sum(launch.seconds for launch in self.launches)
+
+    def __str__(self) -> str:
+        lines = [f"{1e3 * self.seconds:.3f} ms, of which {1e3 * self.host:.3f} ms in the host"]
+        for number, launch in enumerate(self.launches):
+            shape = f"{launch.runs} runs over {list(launch.outer)}"
+            lines.append(f"{1e3 * launch.seconds:10.3f} ms  launch {number}, {shape}")
+            lines += map(_line, launch.steps)
+        return "\n".join(lines)
+
+
+def native_of(executable: Executable, dims: Mapping[str, int]) -> tuple[Native, Prepared]:
+    """What runs the executable at these dimensions, compiled now if need be."""
+    sized = executable.sized(dims) if isinstance(executable, Machine) else None
+    if sized is None or not isinstance(sized.runner, Native):
+        raise PreskError(None, "only the backends `native` and `llvm` have launches to time")
+    return sized.runner, sized.prepared
+
+
+def profile(
+    executable: Executable,
+    args: Sequence[Any],
+    dims: Mapping[str, int],
+    repeat: int = 5,
+    progress: Callable[[float], None] | None = None,
+) -> Profile:
+    """After one call to warm up, `repeat` calls that time launches, and as many that time steps.
+
+    They are apart because reading the clock at every block slows a launch of short steps.
+    """
+    native, prepared = native_of(executable, dims)
+    count, longest = len(prepared.launches), max(map(len, prepared.steps), default=0)
+    walls = np.zeros((repeat, count), np.int64)
+    spent = np.zeros((prepared.threads, count, longest), np.int64)
+    result = executable(args, dims)
+    hosts = []
+    try:
+        for done, wall in enumerate(walls, 1):
+            native.nanoseconds, native.step_nanoseconds = wall, None
+            seconds = seconds_of(lambda: executable(args, dims, result))
+            hosts.append(max(0.0, seconds - NANOSECOND * int(wall.sum())))
+            native.nanoseconds, native.step_nanoseconds = None, spent
+            executable(args, dims, result)
+            if progress:
+                progress(done / repeat)
+    finally:
+        native.nanoseconds = native.step_nanoseconds = None
+
+    timed = []
+    for number, (launch, loops) in enumerate(launches(native.program.body)):
+        seconds = NANOSECOND * median(walls[:, number].tolist())
+        steps = prepared.steps[number]
+        shares = _shares(launch, steps, spent[:, number, : len(steps)])
+        runs = math.prod(loop.count for loop in loops)
+        outer = tuple(evaluate(extent, dims) for extent in launch.outer)
+        parts = (
+            _step_time(step, seconds * share, runs, outer, dims)
+            for step, share in zip(steps, shares, strict=True)
+        )
+        timed.append(LaunchTime(runs, outer, seconds, tuple(parts)))
+    return Profile(tuple(timed), median(hosts), prepared.threads)
+
+
+def _shares(launch: Launch, steps: Sequence[Step], spent: Array) -> list[float]:
+    """A prelude is timed once for the whole team, and the other steps on workers side by side."""
+    in_prelude = np.array([step in launch.prelude for step in steps])
+    blocks = spent[:, ~in_prelude].sum(axis=1)
+    overlap = blocks.max() / blocks.sum() if blocks.any() else 1
+    wall = spent.sum(axis=0) * np.where(in_prelude, 1, overlap)
+    return [float(each / wall.sum()) if wall.any() else 1 / len(steps) for each in wall]
+
+
+def _step_time(
+    step: Step, seconds: float, runs: int, outer: tuple[int, ...], dims: Mapping[str, int]
+) -> StepTime:
+    extents = tuple(evaluate(extent, dims) for extent in step.extents)
+    if isinstance(step.routine, Kernel):
+        kind = str(step.routine.effect)
+    else:
+        kind = "product" if isinstance(step.routine, Product) else "pack"
+    touched = sum(_touched(slot, extents, outer, dims) for slot in step.slots)
+    work = evaluate(step.work, dims)
+    return StepTime(kind, extents, seconds, runs * work, runs * touched, step.places)
+
+
+def _touched(
+    slot: Slot, extents: tuple[int, ...], outer: tuple[int, ...], dims: Mapping[str, int]
+) -> int:
+    buffer = slot.buffer
+    if buffer is None or buffer.home in (Home.SCRATCH, Home.PANELS):
+        return 0
+    # A gather or a scatter moves along the axes of its indices, though its own strides are zero.
+    picks = slot.strides[len(extents)] != 0
+    axes = [*zip(outer, slot.outer, strict=True), *zip(extents, slot.strides, strict=False)]
+    elements = math.prod(extent for extent, stride in axes if picks or stride != 0)
+    return min(elements * buffer.dtype.size, evaluate(buffer.bytes, dims))
+
+
+def _line(step: StepTime) -> str:
+    giga = 1e9 * max(step.seconds, NANOSECOND)
+    rates = f"{step.work / giga:7.1f} Gop/s {step.bytes / giga:6.1f} GB/s"
+    where = ".".join(step.places[0].path) + " " + step.places[0].site if step.places else ""
+    ops = ",".join(dict.fromkeys(place.op for place in step.places))
+    return f"{1e3 * step.seconds:14.3f} ms {rates}  {step.kind} {list(step.extents)}  {where} {ops}"
