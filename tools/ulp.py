@@ -60,7 +60,8 @@ def worst_float32(name: str, stride: int) -> tuple[float, float]:
     function = getattr(elementary, name)
     suspects = []
     for start in range(0, 1 << 32, CHUNK * stride):
-        x = np.arange(start, min(start + CHUNK * stride, 1 << 32), stride, np.uint32).view("f4")
+        stop = min(start + CHUNK * stride, 1 << 32)
+        x = np.arange(start, stop, stride, dtype=np.uint32).view("f4")
         with np.errstate(all="ignore"):
             actual, nearest = function(x), function(x.astype(np.float64))
             # A correctly rounded result is within half a place, and most results are.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -12,8 +11,8 @@ import numpy as np
 from presk.call.dims import closed
 from presk.core.entry import Entry
 from presk.data.keys import seed_key, split
+from presk.data.room import require_bytes
 from presk.data.synthesize import synthesize
-from presk.diag import Code, PreskError
 from presk.types import REAL, TensorType, Type, leaves
 
 BYTES_PER_ELEMENT = 8
@@ -49,7 +48,4 @@ def check_room(types: Iterable[Type], what: str) -> None:
     """Refuse values of closed types that the machine cannot hold, before any is made."""
     tensors = [x.type for ty in types for x in leaves(ty) if isinstance(x.type, TensorType)]
     needed = BYTES_PER_ELEMENT * sum(math.prod(ty.extents) for ty in tensors)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if needed > memory:
-        message = f"{what} need {needed:,} bytes, and this machine has {memory:,}"
-        raise PreskError(Code.E7001, message, help="use smaller dimensions or constants")
+    require_bytes(needed, what, "use smaller dimensions or constants")

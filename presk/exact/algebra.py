@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import gmpy2
@@ -19,10 +19,8 @@ from presk.diag import Code, PreskError
 from presk.exact.arrays import Array, compact, each, real, reals
 from presk.exact.effort import Meter
 from presk.exact.product import product
+from presk.exact.special import check_angles, erf
 from presk.types import Dim
-
-# Reducing a larger angle needs so many digits of π that it could not be interrupted.
-MAX_ANGLE_EXPONENT = 1 << 20
 
 _COMPARISONS = {Scalar.LT: operator.lt, Scalar.LE: operator.le, Scalar.EQ: operator.eq}
 _ARITHMETIC = (Scalar.ADD, Scalar.SUB, Scalar.MUL, Scalar.DIV, Scalar.NEG, Scalar.ABS)
@@ -115,8 +113,9 @@ class Exact(Algebra):
         if op in _COMPARISONS:
             return self.tensor(each(_COMPARISONS[op], arrays, dtype=np.int64))
         if op in (Scalar.SIN, Scalar.COS):
-            _check_angles(arrays[0])
-        function = self.context.minus if op is Scalar.NEG else getattr(self.context, op.value)
+            check_angles(arrays[0])
+        others = {Scalar.NEG: self.context.minus, Scalar.ERF: partial(erf, self.context)}
+        function = others.get(op) or getattr(self.context, op.value)
         work = Work.ARITHMETIC if op in _ARITHMETIC else Work.TRANSCENDENTAL
         return self.tensor(self._each(function, arrays, work))
 
@@ -213,8 +212,3 @@ class Exact(Algebra):
 class _Binary64(Exact):
     def reals(self, values: Any) -> Tensor:
         return self.tensor(self._each(self.context.plus, [super().reals(values).data]))
-
-
-def _check_angles(angles: Array) -> None:
-    if any(gmpy2.is_regular(x) and gmpy2.get_exp(x) > MAX_ANGLE_EXPONENT for x in angles.flat):
-        raise PreskError(Code.E7001, f"an angle is above the limit of 2^{MAX_ANGLE_EXPONENT}")

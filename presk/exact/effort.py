@@ -12,6 +12,7 @@ from presk.core.evaluate import Frame
 from presk.core.ir import Call, Closure, Core, Fold, Let
 from presk.core.work import Work, elements, multiply_adds, work_of
 from presk.exact.arrays import Tick
+from presk.syntax.limits import deep_stack
 from presk.types import Binding
 
 # Seconds for one operation on a desktop core: a fixed part, and a part for 1024 bits that grows
@@ -86,7 +87,8 @@ def effort(core: Core, entry: Entry, dims: Mapping[str, int], bits: int) -> Effo
 
     frame = entry_frame(core, entry, dims)
     given = sum(elements(frame.binding.type(param.type)) for param in frame.function.params)
-    seconds = of_call(frame) + 2 * given * _price(Work.ARITHMETIC, bits)
+    with deep_stack():
+        seconds = of_call(frame) + 2 * given * _price(Work.ARITHMETIC, bits)
     return Effort(seconds, (given + largest) * (_ELEMENT_BYTES + bits // 8))
 
 

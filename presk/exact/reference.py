@@ -15,6 +15,7 @@ from presk.core.entry import Entry
 from presk.core.evaluate import Evaluator, Frame
 from presk.core.ir import Core, Let
 from presk.core.ops import Primitive, Role
+from presk.data.room import require_bytes
 from presk.exact.algebra import Exact
 from presk.exact.blame import Blame
 from presk.exact.effort import Meter, effort, primitive_seconds
@@ -36,6 +37,11 @@ class Reference:
 
     def __call__(self, args: Sequence[Any], dims: Mapping[str, int]) -> Any:
         needed = effort(self.core, self.entry, dims, self.bits)
+        require_bytes(
+            needed.least_bytes,
+            f"at {self.bits} bits the reals of `{self.entry.name}`",
+            "use a machine backend, or smaller dimensions",
+        )
         meter = Meter(needed.seconds, self.bits, self.progress)
         # The caller's context might trap, or have a narrower range of exponents.
         with gmpy2.context(precision=self.bits) as context, np.errstate(all="ignore"):

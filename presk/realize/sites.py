@@ -40,7 +40,8 @@ def _format(fn: Function, let: Let, root: int, realization: Realization) -> Form
     names = [fn.name]
     if fn.source is not None and fn.name.endswith(".value_vjp"):
         names.append(f"{fn.source}.vjp")
-    if fn.source is not None and is_copy(let):
+    # The rewriter leaves no binding marked as a copy.
+    if fn.source is not None and (is_copy(let) or fn.name.endswith(".fwd")):
         names.append(fn.source)
     for name in names:
         stated = realization.storage.get(site_name(name, root)) or realization.functions.get(name)

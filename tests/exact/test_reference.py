@@ -9,6 +9,7 @@ from mpmath import mp
 
 from presk.diag import Code, PreskError
 from presk.exact import Reference, estimate_seconds
+from presk.exact.special import QUICK_ERF_BITS, erf
 from presk.front import loads
 from presk.passes.differentiate import differentiate
 from presk.realize.formats import convert
@@ -116,6 +117,12 @@ def test_an_angle_that_would_take_minutes_is_refused():
     assert refusal("fn f(x : ℝ[]) = sin(exp(x))", np.array(1e8))[1] == ["sin(exp(x))"]
 
 
+@pytest.mark.parametrize("x", [0, 1e-300, -0.3, 7, -55, 70, 1e9, math.inf])
+def test_the_interruptible_erf_is_mpfrs(x):
+    with gmpy2.context(precision=QUICK_ERF_BITS + 1) as context:
+        assert erf(context, gmpy2.mpfr(x)) == gmpy2.erf(x)
+
+
 def test_empty_axes():
     text = "fn f{K : dim}(a : ℝ[2, k: K], b : ℝ[K, 3]) = (a · b, sum(a), softmax(axis k, a))"
     product, total, shares = run(text, np.ones((2, 0)), np.ones((0, 3)), K=0)
@@ -123,7 +130,13 @@ def test_empty_axes():
 
 
 def test_argmax_takes_the_last_of_equal_maxima():
-    assert run("fn f(x : ℝ[3]) = argmax(x)", np.array([3.0, 7, 7])) == 2
+    rows = np.array([[3, 7, 7], [1, np.nan, 0], [np.nan] * 3])
+    assert run("fn f(x : ℝ[3, 3]) = argmax(x)", rows).tolist() == [2, 0, 2]
+
+
+def test_what_cannot_fit_in_memory_is_refused_at_once():
+    text = "fn f(x : ℝ[i: 1000000], y : ℝ[j: 1000000]) = sum(ein[i, j](x * y))"
+    assert "at 128 bits the reals of `f` need" in refusal(text, *np.ones((2, 10**6)))[0]
 
 
 def test_progress_rises_in_small_steps_to_one():

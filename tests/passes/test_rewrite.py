@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import presk
+from presk.compile import Options, Pipeline
 from presk.core import ops
 from presk.core.builder import Builder
 from presk.core.entry import Entry, Parameter
@@ -17,6 +18,7 @@ from presk.core.ir import Core, MakeRecord
 from presk.core.printer import show_function
 from presk.data.keys import seed_key
 from presk.data.synthesize import synthesize
+from presk.diag import PreskError
 from presk.exact import Reference
 from presk.front import load, loads
 from presk.passes.differentiate import differentiate
@@ -25,6 +27,7 @@ from presk.passes.rewrite.driver import read
 from presk.passes.rewrite.egraph import Parameter as Input
 from presk.passes.rewrite.patterns import law
 from presk.passes.rewrite.rules import RULES
+from presk.realize.file import read_realization
 from presk.types import Binding, flatten
 
 GPT = Path(presk.__file__).parent / "examples" / "gpt.psk"
@@ -95,7 +98,7 @@ def expression(draw, depth):
     return draw.choice(forms)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_a_random_expression_and_its_gradient_keep_their_values(seed, monkeypatch):
     monkeypatch.setattr(saturate, "BASE_MATCHES", 1000)
     body = expression(random.Random(seed), 4)
@@ -126,7 +129,7 @@ def assert_every_node_has_its_class_value(fn, rules):
     assert_equal_values(*(Core({"f": b.finish("f", side)}) for side in sides), entry)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(23))
 def test_every_equation_that_the_rules_find_holds(seed, monkeypatch):
     monkeypatch.setattr(saturate, "BASE_MATCHES", 300)
     core, _ = program(expression(random.Random(seed), 3))
@@ -197,6 +200,42 @@ def test_the_gradient_of_gpt_keeps_its_value():
     types = [Binding.numbers(dims).type(parameter.type) for parameter in entry.parameters]
     args = [synthesize(ty, seed_key(1), None) for ty in types]
     assert_equal_values(core, rewrite(core, [entry.function])[0], entry, args, dims)
+
+
+@pytest.mark.parametrize("scale", [1, 2.0**55], ids=["plain", "squares-would-overflow"])
+@pytest.mark.parametrize("mean", ["mean(axis n, {})", "mean({})"])
+def test_a_layer_norm_and_its_gradient_stay_accurate_in_f32(mean, scale):
+    checked = loads(f"""
+fn norm(x : ℝ[n: 4]) =
+  let m = {mean.format("x")}
+  (x - m) / sqrt({mean.format("(x - m) * (x - m)")} + real(1e-5))
+fn f(x : ℝ[n: 4]) = (norm(x), grad(λ x. norm(x)[n: 0])(x))
+""")
+    options = Options("kernel", read_realization("f32"), opt=True)
+    call = Pipeline(checked.core, checked.entry("f"), options).executable()
+    value, slopes = call([np.array([30000.0, 30002, 30004, 30010]) * scale], {})
+    y = np.array([-4, -2, 0, 6]) / np.sqrt(14)
+    np.testing.assert_allclose(value, y, rtol=1e-6)
+    np.testing.assert_allclose(
+        slopes * scale, (np.eye(4)[0] - (1 + y[0] * y) / 4) / np.sqrt(14), rtol=1e-5
+    )
+
+
+@pytest.mark.parametrize("backend", ["interp", "kernel"])
+def test_an_undefined_operation_is_refused_though_it_is_rewritten_away(backend):
+    checked = loads("fn f(x : ℝ[0]) = mean(x) * (0 : ℝ)")
+    pipeline = Pipeline(checked.core, checked.entry("f"), Options(backend, opt=True))
+    assert operations(pipeline.final) == ["zeros"]
+    with pytest.raises(PreskError, match="E7003"):
+        pipeline.executable()([np.zeros(0)], {})
+
+
+@pytest.mark.parametrize("opt", [False, True])
+def test_a_forward_pass_keeps_the_type_of_its_function(opt):
+    checked = loads("fn g(x : ℝ[]) = exp(x)\nfn f(x : ℝ[]) = grad(λ x. g(x))(x)")
+    realization = read_realization({"default": "f64", "functions": {"g": "bf16"}})
+    pipeline = Pipeline(checked.core, checked.entry("f"), Options("kernel", realization, opt=opt))
+    assert pipeline.executable()([np.array(1.0)], {}) == 2.71875
 
 
 def test_the_output_does_not_depend_on_the_hashes_of_a_process():

@@ -157,7 +157,8 @@ ROWS = [
     Row("sum_long", "sum(axis len, long)", lambda long: long.sum()),
     Row("mean", "mean(x)", lambda x: x.sum() / 12),
     Row("mean_middle", "mean(axis row, c)", lambda c: c.sum(1) / 3),
-    Row("softmax", "softmax(axis len, long)", lambda long: _softmax(long, 0)),
+    # The shares alone are so small that their cotangents would all be near 1, and cancel.
+    Row("softmax", "softmax(axis len, long) * real(16)", lambda long: 16 * _softmax(long, 0)),
     Row("softmax_first", "softmax(axis row, x)", lambda x: _softmax(x, 0)),
     Row("softmax_masked", "softmax(axis col, x, where = m)", lambda x, m: _softmax(x, 1, m)),
     Row(
