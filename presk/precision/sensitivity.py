@@ -1,0 +1,66 @@
+"""How strongly the result depends on each site and parameter: the 1-norms of their cotangents."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from presk.compile import Pipeline
+from presk.diag import PreskError
+from presk.precision.sweep import Sweep
+from presk.precision.tape import Array
+
+
+@dataclass(frozen=True)
+class Sensitivities:
+    """Of the mean of the result's elements. A site that is absent was not reached: it is unknown.
+
+    `parameters` and `gradients` are by the paths of the first argument's leaves.
+    """
+
+    sites: dict[str, float]
+    parameters: dict[str, float]
+    gradients: dict[str, Array]
+
+    @property
+    def modules(self) -> dict[str, float]:
+        """The sum over the sites of each module, or of each function outside the modules."""
+        totals: dict[str, float] = defaultdict(float)
+        for site, size in self.sites.items():
+            totals[site.rpartition("/%")[0].partition(".")[0]] += size
+        return _decreasing(totals)
+
+
+def result_size(sweep: Sweep, pipeline: Pipeline) -> int:
+    """The number of real elements in the result, which must have some."""
+    if size := sum(leaf.size for leaf in sweep.result):
+        return size
+    entry = pipeline.entry
+    raise PreskError(None, f"`{entry.name}` returns `{entry.result}`, which holds no real number")
+
+
+def sensitivities(
+    pipeline: Pipeline, args: Sequence[Any], dims: Mapping[str, int]
+) -> Sensitivities:
+    """Both maps are in decreasing order. A site that runs several times adds up its runs."""
+    sweep = Sweep(pipeline, args, dims)
+    seed = np.asarray(1 / result_size(sweep, pipeline))
+    sites: dict[str, float] = defaultdict(float)
+    parameters, gradients = {}, {}
+    for executed in sweep.backward([seed] * len(sweep.result)):
+        for cell in executed.results:
+            if cell.cotangent is None:
+                continue
+            size = float(np.nan_to_num(np.abs(cell.cotangent).sum(), nan=np.inf, posinf=np.inf))
+            sites[executed.site] += size
+            if executed.is_parameter:
+                parameters[executed.leaf], gradients[executed.leaf] = size, cell.cotangent
+    return Sensitivities(_decreasing(sites), _decreasing(parameters), gradients)
+
+
+def _decreasing(sizes: Mapping[str, float]) -> dict[str, float]:
+    return dict(sorted(sizes.items(), key=lambda item: (-item[1], item[0])))
