@@ -1,4 +1,4 @@
-"""What every primitive provides: a type rule, a value and a derivative.
+"""What every primitive provides: a type rule, a value, a derivative and an error rule.
 
 An `axis` attribute counts from the end, −1 being the last, so that it means the same axis whatever
 an open prefix stands for.
@@ -6,13 +6,15 @@ an open prefix stands for.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from presk.core.algebra import Algebra, Lengths, Tensor
+from presk.core.error import Bound, Rounding, Summation, largest
 from presk.core.value import Value
 from presk.types import Axis, Binding, Element, Shape, TensorType, Type
 
@@ -77,6 +79,14 @@ class Primitive(ABC):
     def vjp(self, dy: Value, y: Value, *operands: Any, **_: Any) -> Cotangents:
         """What the cotangent `dy` of the result `y` adds to that of each operand."""
 
+    @abstractmethod
+    def error(self, r: Rounding, at: Use, *operands: Any, **_: Any) -> float:
+        """A ceiling on the error of one leaf of the result, from the `Bound` of each operand."""
+
+    def summation(self, at: Use) -> Summation | None:
+        """What each output adds up, if this is a sum or a contraction."""
+        return None
+
     def undefined(self, at: Use) -> str | None:
         """Why the operation has no value at these lengths, if it has none."""
         return None
@@ -104,6 +114,30 @@ class Adjoint(Primitive):
 
     def vjp(self, dy: Value, y: Value, *operands: Value) -> Cotangents:
         raise AssertionError(f"`{self.name}` has no derivative")
+
+
+@dataclass(frozen=True)
+class Copying(Primitive):
+    """A primitive whose every element is a zero, a one or an element of an operand."""
+
+    def error(self, r: Rounding, at: Use, *operands: Bound) -> float:
+        return largest(operands)
+
+
+@dataclass(frozen=True)
+class Summing(Primitive):
+    """A sum or a contraction, whose error depends on the model."""
+
+    def error(self, r: Rounding, at: Use, *operands: Bound) -> float:
+        summation = self.summation(at)
+        return r.summed(summation, operands) + r.store if summation else largest(operands)
+
+
+def summation_over(x: Type, axes: Sequence[int]) -> Summation:
+    """The plain sum of a tensor over some of its axes."""
+    extents = tensor(x).extents
+    form: Literal["row", "sequential"] = "row" if len(extents) - 1 in axes else "sequential"
+    return Summation(math.prod(extents[axis] for axis in axes), form=form)
 
 
 def tensor(ty: Type) -> TensorType:

@@ -5,14 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from presk.core.algebra import Algebra, Tensor
+from presk.core.error import Summation
 from presk.core.ops.base import (
     Adjoint,
     Align,
+    Copying,
     Role,
+    Summing,
     Use,
     aligned,
     reals,
     spread,
+    summation_over,
+    tensor,
     trailing,
 )
 from presk.core.value import Value
@@ -20,7 +25,7 @@ from presk.types import Shape, TensorType, Type
 
 
 @dataclass(frozen=True)
-class Broadcast(Adjoint):
+class Broadcast(Adjoint, Copying):
     shape: Shape
     align: Align
 
@@ -38,7 +43,7 @@ class Broadcast(Adjoint):
 
 
 @dataclass(frozen=True)
-class SumTo(Adjoint):
+class SumTo(Adjoint, Summing):
     """The sum over the axes that `shape`, under `align`, lacks."""
 
     shape: Shape
@@ -52,6 +57,11 @@ class SumTo(Adjoint):
     def value(self, m: Algebra, at: Use, x: Tensor) -> Tensor:
         kept = aligned(self.align, len(at.shape), len(x.shape))
         return sum_onto(m, x, kept)
+
+    def summation(self, at: Use) -> Summation:
+        rank = len(tensor(at.operands[0]).axes)
+        kept = aligned(self.align, len(at.shape), rank)
+        return summation_over(at.operands[0], [axis for axis in range(rank) if axis not in kept])
 
 
 def sum_onto(m: Algebra, x: Tensor, kept: list[int]) -> Tensor:

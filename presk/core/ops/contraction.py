@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from presk.core.algebra import Algebra, Scalar, Tensor
-from presk.core.ops.base import Adjoint, Cotangents, Primitive, Role, Use, reals
+from presk.core.error import Summation
+from presk.core.ops.base import Adjoint, Copying, Cotangents, Role, Summing, Use, reals, tensor
 from presk.core.ops.broadcasting import broadcast, sum_onto
 from presk.core.value import Value
 from presk.types import Axis, Shape, TensorType, Type
@@ -37,7 +39,7 @@ def _product(m: Algebra, factors: Sequence[Labelled], kept: int, *, dot: bool = 
     return m.contract((head, factors[-1]), domain[:kept], domain[kept:], dot=dot)
 
 
-class Dot(Primitive):
+class Dot(Summing):
     """The last axis of the left operand against the first of the right one."""
 
     name = "dot"
@@ -53,12 +55,15 @@ class Dot(Primitive):
     def vjp(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy.then(DotVjpLeft(), b), a.then(DotVjpRight(), dy)
 
+    def summation(self, at: Use) -> Summation:
+        return Summation(tensor(at.operands[0]).extents[-1], 2, "dot")
+
 
 class Matmul(Dot):
     name = "matmul"
 
 
-class DotVjpLeft(Adjoint):
+class DotVjpLeft(Adjoint, Summing):
     name = "dot_vjp_l"
 
     def infer(self, dy: TensorType, b: TensorType) -> Type:
@@ -69,8 +74,11 @@ class DotVjpLeft(Adjoint):
         columns = range(kept, kept + len(b.shape) - 1)
         return _product(m, [(dy, [*range(kept - 1), *columns]), (b, [kept - 1, *columns])], kept)
 
+    def summation(self, at: Use) -> Summation:
+        return Summation(math.prod(tensor(at.operands[1]).extents[1:]), 2)
 
-class DotVjpRight(Adjoint):
+
+class DotVjpRight(Adjoint, Summing):
     name = "dot_vjp_r"
 
     def infer(self, a: TensorType, dy: TensorType) -> Type:
@@ -81,9 +89,12 @@ class DotVjpRight(Adjoint):
         rows = range(kept, kept + len(a.shape) - 1)
         return _product(m, [(a, [*rows, 0]), (dy, [*rows, *range(1, kept)])], kept)
 
+    def summation(self, at: Use) -> Summation:
+        return Summation(math.prod(tensor(at.operands[0]).extents[:-1]), 2)
+
 
 @dataclass(frozen=True)
-class Ein(Primitive):
+class Ein(Summing):
     """The names of each operand's axes, after relabelling, and those of the result.
 
     The other names are summed, row-major in the order of their first appearance.
@@ -136,9 +147,21 @@ class Ein(Primitive):
         part = broadcast(part, shape, tuple(names.index(name) - len(names) for name in carried))
         return part if len(set(names)) == len(names) else part.then(OnDiagonal(names))
 
+    def summation(self, at: Use) -> Summation | None:
+        if self.role is Role.CARRIED:
+            return None
+        lengths = {
+            name: length
+            for names, ty in zip(self.inputs, at.operands, strict=True)
+            for name, length in zip(names, tensor(ty).extents, strict=True)
+        }
+        terms = math.prod(length for name, length in lengths.items() if name not in self.output)
+        is_row = len(self.inputs) == 1 and list(lengths)[-1] not in self.output
+        return Summation(terms, len(self.inputs), "row" if is_row else "sequential")
+
 
 @dataclass(frozen=True)
-class OnDiagonal(Adjoint):
+class OnDiagonal(Adjoint, Copying):
     """The operand where its axes of one name are at one position, and 0 elsewhere."""
 
     names: tuple[str, ...]

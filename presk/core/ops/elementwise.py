@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from presk.core.algebra import Algebra, Scalar, Tensor
+from presk.core.error import ELEMENTARY, Bound, Linear, Rounding, ratio
 from presk.core.ops.base import (
     Adjoint,
     Align,
+    Copying,
     Cotangents,
     Primitive,
     Regularity,
@@ -98,11 +101,28 @@ class ElementwiseAdjoint(Elementwise, Adjoint):
         return Adjoint.vjp(self, dy, y, *xs)
 
 
+class Gentle(Direct):
+    """An elementary function whose slope is at most 1."""
+
+    def error(self, r: Rounding, at: Use, x: Bound) -> float:
+        return x.error + r.roundings(ELEMENTARY, r.magnitude) + r.store
+
+
+class Step(ElementwiseAdjoint):
+    """A function of its operand's sign, which is exact as long as no error changes that sign."""
+
+    def error(self, r: Rounding, at: Use, x: Bound) -> float:
+        return r.first_order(Linear(0, x.over_floor), Linear(0, x.relative))
+
+
 class Add(Direct):
     name = "add"
 
     def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy, dy
+
+    def error(self, r: Rounding, at: Use, a: Bound, b: Bound) -> float:
+        return a.error + b.error + r.store
 
 
 class Sub(Direct):
@@ -111,12 +131,19 @@ class Sub(Direct):
     def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy, -dy
 
+    def error(self, r: Rounding, at: Use, a: Bound, b: Bound) -> float:
+        return a.error + b.error + r.store
+
 
 class Mul(Direct):
     name = "mul"
 
     def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy * b, dy * a
+
+    def error(self, r: Rounding, at: Use, a: Bound, b: Bound) -> float:
+        error = a.magnitude * b.error + b.magnitude * a.error + r.store
+        return r.first_order(Linear(error, ratio(a.error * b.error, error)))
 
 
 class Div(Direct):
@@ -125,8 +152,13 @@ class Div(Direct):
     def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy.then(UnlessZero(), dy / b), dy.then(UnlessZero(), -((dy * y) / b))
 
+    def error(self, r: Rounding, at: Use, a: Bound, b: Bound) -> float:
+        floor = ratio(a.error + a.magnitude * b.over_floor, b.floor)
+        relative = r.magnitude * (a.relative + b.relative)
+        return r.first_order(Linear(floor, b.over_floor), Linear(relative, b.relative)) + r.store
 
-class Neg(Direct):
+
+class Neg(Direct, Copying):
     name = "neg"
 
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
@@ -163,12 +195,23 @@ class Pow(Elementwise):
         n = self.exponent
         return [dy * (n * x.then(Pow(n - 1))) if n else None]
 
+    def error(self, r: Rounding, at: Use, x: Bound) -> float:
+        if (n := self.exponent) == 0:
+            return 0.0
+        slope = n * math.prod([x.magnitude] * (n - 1))
+        moved = Linear(slope * x.error, (n - 1) * x.relative / 2 if n > 1 else 0.0)
+        return r.first_order(moved) + r.roundings(n - 1, r.magnitude) + r.store
+
 
 class Exp(Direct):
     name = "exp"
 
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [dy * y]
+
+    def error(self, r: Rounding, at: Use, x: Bound) -> float:
+        moved = r.first_order(Linear(r.magnitude * x.error, x.error / 2))
+        return moved + r.roundings(ELEMENTARY, r.magnitude) + r.store
 
 
 class Log(Direct):
@@ -177,6 +220,10 @@ class Log(Direct):
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [dy.then(UnlessZero(), dy / x)]
 
+    def error(self, r: Rounding, at: Use, x: Bound) -> float:
+        moved = r.first_order(Linear(x.over_floor, x.over_floor), Linear(x.relative, x.relative))
+        return moved + r.roundings(ELEMENTARY, r.magnitude) + r.store
+
 
 class Sqrt(Direct):
     name = "sqrt"
@@ -184,22 +231,28 @@ class Sqrt(Direct):
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [dy.then(UnlessZero(), dy / (2 * y))]
 
+    def error(self, r: Rounding, at: Use, x: Bound) -> float:
+        floor = min(ratio(x.error, 2 * math.sqrt(x.floor)), math.sqrt(x.error))
+        # An error beyond the floor could make an element negative, and its root a NaN.
+        relative = Linear(r.magnitude * x.relative / 2, x.relative / 2)
+        return r.first_order(Linear(floor, x.over_floor / 2), relative) + r.store
 
-class Sin(Direct):
+
+class Sin(Gentle):
     name = "sin"
 
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [dy * x.then(Cos())]
 
 
-class Cos(Direct):
+class Cos(Gentle):
     name = "cos"
 
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [dy * -x.then(Sin())]
 
 
-class Tanh(Direct):
+class Tanh(Gentle):
     name = "tanh"
 
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
@@ -216,6 +269,9 @@ class Sigmoid(Elementwise):
         # Written in y, so that the backward pass need not keep x.
         return [dy * (y * (1 - y))]
 
+    def error(self, r: Rounding, at: Use, x: Bound) -> float:
+        return x.error / 4 + r.roundings(ELEMENTARY + 2, r.magnitude) + r.store
+
 
 def _normal_cdf(m: Algebra, x: Tensor) -> Tensor:
     return (1 + m.apply(Scalar.ERF, x / m.irrational("sqrt2"))) / 2
@@ -230,6 +286,10 @@ class Gelu(Elementwise):
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [dy * x.then(GeluSlope())]
 
+    def error(self, r: Rounding, at: Use, x: Bound) -> float:
+        # The slope is largest at √2.
+        return 1.129 * x.error + r.roundings(ELEMENTARY, x.magnitude) + r.store
+
 
 class GeluSlope(ElementwiseAdjoint):
     name = "gelu'"
@@ -238,8 +298,11 @@ class GeluSlope(ElementwiseAdjoint):
         density = m.apply(Scalar.EXP, -(x * x) / 2) / m.irrational("sqrt2pi")
         return _normal_cdf(m, x) + x * density
 
+    def error(self, r: Rounding, at: Use, x: Bound) -> float:
+        return 0.8 * x.error + r.roundings(16, 1) + r.store
 
-class Relu(Elementwise):
+
+class Relu(Elementwise, Copying):
     name = "relu"
     kinked = True
 
@@ -250,7 +313,7 @@ class Relu(Elementwise):
         return [dy * x.then(Heaviside())]
 
 
-class Abs(Direct):
+class Abs(Direct, Copying):
     name = "abs"
     kinked = True
 
@@ -258,7 +321,7 @@ class Abs(Direct):
         return [dy * x.then(Sign())]
 
 
-class Max(Elementwise):
+class Max(Elementwise, Copying):
     name = "max"
     kinked = True
 
@@ -270,7 +333,7 @@ class Max(Elementwise):
         return first, dy - first
 
 
-class Min(Elementwise):
+class Min(Elementwise, Copying):
     name = "min"
     kinked = True
 
@@ -282,14 +345,14 @@ class Min(Elementwise):
         return first, dy - first
 
 
-class Heaviside(ElementwiseAdjoint):
+class Heaviside(Step):
     name = "heaviside"
 
     def element(self, m: Algebra, x: Tensor) -> Tensor:
         return m.select(x > 0, 1, 0)
 
 
-class Sign(ElementwiseAdjoint):
+class Sign(Step):
     name = "sign"
 
     def element(self, m: Algebra, x: Tensor) -> Tensor:
@@ -303,3 +366,6 @@ class UnlessZero(ElementwiseAdjoint):
 
     def element(self, m: Algebra, cotangent: Tensor, x: Tensor) -> Tensor:
         return m.select(m.apply(Scalar.EQ, cotangent, 0), 0, x)
+
+    def error(self, r: Rounding, at: Use, cotangent: Bound, x: Bound) -> float:
+        return x.error

@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from presk.core.algebra import Algebra
+from presk.core.error import Bound, Rounding
 from presk.core.ir import Number
 from presk.core.ops.base import Flat, Role, Use
 from presk.diag import Code, PreskError
@@ -56,6 +57,10 @@ class HyperArithmetic(Flat):
                 result = _power(a, b)
         _check_size(_bits(result))
         return result
+
+    def error(self, r: Rounding, at: Use, *operands: Bound) -> float:
+        # Every executor leaves this to the host.
+        return 0.0
 
 
 def _bits(x: Number) -> int:

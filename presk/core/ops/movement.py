@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from presk.core.algebra import Algebra, Lengths, Position, Tensor, along
+from presk.core.error import Summation
 from presk.core.ops.base import (
     Adjoint,
+    Copying,
     Cotangents,
     Flat,
-    Primitive,
     Regularity,
     Role,
+    Summing,
     Use,
     reals,
     respliced,
@@ -23,7 +26,7 @@ from presk.types import Axis, Dim, Shape, TensorType, Type
 
 
 @dataclass(frozen=True)
-class View(Primitive):
+class View(Copying):
     """A way of reading a tensor, which computes and rounds nothing."""
 
     @property
@@ -77,7 +80,7 @@ class Index(View):
 
 
 @dataclass(frozen=True)
-class ScatterIndex(Adjoint):
+class ScatterIndex(Adjoint, Copying):
     shape: Shape
     axis: int
     position: int
@@ -128,7 +131,7 @@ class Slice(View):
 
 
 @dataclass(frozen=True)
-class SliceVjp(Adjoint):
+class SliceVjp(Adjoint, Copying):
     shape: Shape
     axis: int
     start: Dim
@@ -143,7 +146,7 @@ class SliceVjp(Adjoint):
 
 
 @dataclass(frozen=True)
-class Concat(Primitive):
+class Concat(Copying):
     axis: int
 
     name = "concat"
@@ -255,7 +258,7 @@ def _no_row(table: TensorType) -> str | None:
     return f"the table `{table}` has no row" if table.lengths[0] == 0 else None
 
 
-class Embed(Primitive):
+class Embed(Copying):
     name = "embed"
 
     def regularity(self, position: int) -> Regularity:
@@ -277,7 +280,7 @@ class Embed(Primitive):
 
 
 @dataclass(frozen=True)
-class EmbedVjp(Adjoint):
+class EmbedVjp(Adjoint, Summing):
     shape: Shape
 
     name = "embed_vjp"
@@ -291,8 +294,11 @@ class EmbedVjp(Adjoint):
     def undefined(self, at: Use) -> str | None:
         return _no_row(tensor(at.result))
 
+    def summation(self, at: Use) -> Summation:
+        return Summation(math.prod(tensor(at.operands[1]).extents))
 
-class OneHot(Flat):
+
+class OneHot(Flat, Copying):
     name = "one_hot"
 
     def regularity(self, position: int) -> Regularity:

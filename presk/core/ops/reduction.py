@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import Any
 
 from presk.core.algebra import Algebra, Lengths, Scalar, Tensor
+from presk.core.error import Bound, Linear, Rounding, Summation, largest, ratio
 from presk.core.ops.base import (
     Adjoint,
     Align,
@@ -16,16 +17,18 @@ from presk.core.ops.base import (
     Flat,
     Primitive,
     Regularity,
+    Summing,
     Use,
     around,
     reals,
     respliced,
     spread,
+    summation_over,
     tensor,
 )
 from presk.core.ops.broadcasting import broadcast
 from presk.core.value import Value
-from presk.types import REAL, Element, Shape, TensorType, Type, flatten
+from presk.types import REAL, Element, Shape, TensorType, Type, flatten, leaves
 
 
 def _axes(shape: Lengths, axis: int | None) -> list[int]:
@@ -46,7 +49,7 @@ def no_class(scores: TensorType) -> str | None:
 
 
 @dataclass(frozen=True)
-class Sum(Primitive):
+class Sum(Summing):
     """Along one axis, or over all of them."""
 
     axis: int | None = None
@@ -66,6 +69,9 @@ class Sum(Primitive):
     def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [broadcast(dy, x.tensor.shape, _remaining(x.tensor, self.axis))]
 
+    def summation(self, at: Use) -> Summation:
+        return summation_over(at.operands[0], _axes(tensor(at.operands[0]).lengths, self.axis))
+
 
 class Mean(Sum):
     name = "mean"
@@ -79,6 +85,10 @@ class Mean(Sum):
 
     def undefined(self, at: Use) -> str | None:
         return _no_element(tensor(at.operands[0]), self.axis)
+
+    def summation(self, at: Use) -> Summation:
+        total = super().summation(at)
+        return replace(total, divisor=total.terms)
 
 
 @dataclass(frozen=True)
@@ -98,6 +108,10 @@ class MeanVjp(Adjoint):
     def undefined(self, at: Use) -> str | None:
         return _no_element(tensor(at.result), self.axis)
 
+    def error(self, r: Rounding, at: Use, dy: Bound) -> float:
+        count = math.prod(int(at.shape[k]) for k in _axes(at.shape, self.axis))
+        return dy.error / count + r.roundings(1, r.magnitude) + r.store
+
 
 @dataclass(frozen=True)
 class SumSquares(Adjoint):
@@ -113,6 +127,14 @@ class SumSquares(Adjoint):
     def value(self, m: Algebra, at: Use, x: Any) -> Tensor:
         sums = [m.sum(leaf * leaf, range(len(leaf.shape))) for leaf in flatten(at.operands[0], x)]
         return m.cast(reduce(add, map(m.widest.cast, sums), m.widest.number(0)))
+
+    def summation(self, at: Use) -> Summation:
+        # The terms of each leaf are a row, but no order is worse than one long sequence.
+        return Summation(sum(math.prod(tensor(x.type).extents) for x in leaves(at.operands[0])), 2)
+
+    def error(self, r: Rounding, at: Use, *parts: Bound) -> float:
+        x = Bound(max((part.magnitude for part in parts), default=0.0), 0.0, largest(parts))
+        return r.summed(self.summation(at), [x, x]) + r.store
 
 
 def _exponentials(
@@ -162,6 +184,9 @@ class Softmax(Primitive):
         centred = dy - broadcast(inner, y.tensor.shape, around(y.tensor, self.axis))
         return [y * centred, *(None for _ in mask)]
 
+    def error(self, r: Rounding, at: Use, x: Bound, *mask: Bound) -> float:
+        return x.error / 2 + r.roundings(2 * int(at.shape[self.axis]) + 10, 1) + r.store
+
 
 def indicator(m: Algebra, index: Tensor, shape: Lengths) -> Tensor:
     """1 where the position along a new last axis is the index, and 0 elsewhere."""
@@ -188,6 +213,11 @@ class CrossEntropy(Primitive):
     def undefined(self, at: Use) -> str | None:
         return no_class(tensor(at.operands[0]))
 
+    def error(self, r: Rounding, at: Use, scores: Bound, labels: Bound) -> float:
+        classes = tensor(at.operands[0]).extents[-1]
+        count = classes + 6 * math.log(classes) + 3 + scores.magnitude
+        return 2 * scores.error + r.roundings(count, 1) + r.store
+
 
 class CrossEntropyVjp(Adjoint):
     name = "cross_entropy_vjp"
@@ -204,6 +234,11 @@ class CrossEntropyVjp(Adjoint):
     def undefined(self, at: Use) -> str | None:
         return no_class(tensor(at.result))
 
+    def error(self, r: Rounding, at: Use, dy: Bound, scores: Bound, labels: Bound) -> float:
+        shares = scores.error / 2 + r.roundings(2 * int(at.shape[-1]) + 12, 1)
+        error = dy.magnitude * shares + dy.error + r.store
+        return r.first_order(Linear(error, ratio(dy.error * shares, error)))
+
 
 @dataclass(frozen=True)
 class Choice(Flat):
@@ -218,6 +253,10 @@ class Choice(Flat):
 
     def undefined(self, at: Use) -> str | None:
         return no_class(tensor(at.operands[-1]))
+
+    def error(self, r: Rounding, at: Use, *operands: Bound) -> float:
+        # No envelope tells how near two scores come, so only an assumption keeps the choice.
+        return r.first_order(Linear(0, ratio(operands[-1].error, 0)), Linear(0, 0))
 
 
 class Argmax(Choice):

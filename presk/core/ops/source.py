@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from presk.core.algebra import Algebra, Lengths, Scalar, Tensor
-from presk.core.ops.base import Flat, Regularity, Role, Use, reals, tensor
+from presk.core.error import Bound, Linear, Rounding, ratio
+from presk.core.ops.base import Copying, Flat, Regularity, Role, Use, reals, tensor
 from presk.core.ops.reduction import Choice
 from presk.core.ops.structure import stack_layers
 from presk.types import (
@@ -43,6 +44,9 @@ class Real(Flat):
     def value(self, m: Algebra, at: Use, x: Any) -> Tensor:
         return m.cast(x) if isinstance(x, Tensor) else m.number(x)
 
+    def error(self, r: Rounding, at: Use, x: Bound) -> float:
+        return 0.0 if self.of_index and r.holds_integers else r.store
+
 
 class Pi(Flat):
     name = "pi"
@@ -53,9 +57,12 @@ class Pi(Flat):
     def value(self, m: Algebra, at: Use) -> Tensor:
         return m.irrational("pi")
 
+    def error(self, r: Rounding, at: Use) -> float:
+        return r.store
+
 
 @dataclass(frozen=True)
-class Zeros(Flat):
+class Zeros(Flat, Copying):
     """A real tensor, or a tuple, tree or stack of them."""
 
     type: Type
@@ -71,7 +78,7 @@ class Zeros(Flat):
 
 
 @dataclass(frozen=True)
-class Positions(Flat):
+class Positions(Flat, Copying):
     axis: Axis
 
     name = "positions"
@@ -84,7 +91,7 @@ class Positions(Flat):
 
 
 @dataclass(frozen=True)
-class CausalMask(Flat):
+class CausalMask(Flat, Copying):
     axis: Axis
 
     name = "causal_mask"
@@ -98,7 +105,7 @@ class CausalMask(Flat):
         return column <= row
 
 
-class SplitKey(Flat):
+class SplitKey(Flat, Copying):
     name = "split_key"
 
     @property
@@ -132,6 +139,13 @@ class DropoutMask(Flat):
         kept = wide.apply(Scalar.LT, m.draw("uniform", key, at.shape), keep)
         return m.select(kept, m.cast(1 / keep), 0)
 
+    def error(self, r: Rounding, at: Use, rate: Bound, key: Bound) -> float:
+        # The elements that are kept depend on the rate, as a step function does.
+        moved = r.first_order(
+            Linear(0, ratio(rate.error, 0)), Linear(r.magnitude**2 * rate.error, 0)
+        )
+        return moved + r.store
+
 
 class Sample(Choice):
     """Of a key and scores."""
@@ -155,6 +169,9 @@ class InitParams(Flat):
 
     def value(self, m: Algebra, at: Use, key: Tensor) -> Any:
         return _initial(m, at.result, key)
+
+    def error(self, r: Rounding, at: Use, key: Bound) -> float:
+        return r.store
 
 
 def _initial(m: Algebra, ty: Type, key: Tensor) -> Any:

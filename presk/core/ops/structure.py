@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from presk.core.algebra import Algebra, Position, Tensor, along
-from presk.core.ops.base import Adjoint, Cotangents, Role, Use
+from presk.core.ops.base import Adjoint, Copying, Cotangents, Role, Use
 from presk.core.ops.movement import View
 from presk.core.value import Value
 from presk.types import Dim, StackType, TensorType, TreeType, Type, flatten, leaves, unflatten
@@ -61,7 +61,7 @@ class Layer(View):
         raise AssertionError("differentiation collects the layers' cotangents, like fields'")
 
 
-class MakeStack(Adjoint):
+class MakeStack(Adjoint, Copying):
     """Of at least one layer."""
 
     name = "stack_params"
@@ -79,7 +79,7 @@ class MakeStack(Adjoint):
 
 
 @dataclass(frozen=True)
-class SelectLeaves(Adjoint):
+class SelectLeaves(Adjoint, Copying):
     """The flat tree, with dotted paths as its fields, of some leaves of a tree."""
 
     paths: tuple[str, ...]
