@@ -20,8 +20,12 @@ def run(
     each: int,
     interruptible: bool,
     nanoseconds: NDArray[Any] | None,
+    step_nanoseconds: NDArray[Any] | None = None,
 ) -> None:
-    """Runs a table on dense arrays. Each worker has `each` bytes of `workers`."""
+    """Runs a table on dense arrays. Each worker has `each` bytes of `workers`.
+
+    Times are added to `nanoseconds[launch]` and `step_nanoseconds[worker, launch, step]`.
+    """
 
 class FloatMode:
     """Inside it, this thread rounds to nearest and keeps subnormals."""

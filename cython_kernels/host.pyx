@@ -21,7 +21,12 @@ cdef extern from "host.h" nogil:
         void *pack_f64
         void *pack_f32
         double (*peak)(int64_t) noexcept nogil
-    void presk_run(const int64_t *, int64_t, char **, presk_team *, int64_t *)
+    ctypedef struct presk_clock:
+        int64_t *launches
+        int64_t *steps
+        int64_t per_worker
+        int64_t per_launch
+    void presk_run(const int64_t *, int64_t, char **, presk_team *, presk_clock)
     const presk_routines *presk_routines_for(const char *)
     uint64_t presk_enter_float_mode()
     void presk_leave_float_mode(uint64_t)
@@ -65,22 +70,28 @@ def multiply_add(str variant, int64_t rounds):
 
 
 def run(cnp.ndarray table, list bases, cnp.ndarray workers, int64_t each, bint interruptible,
-        cnp.ndarray nanoseconds):
+        cnp.ndarray nanoseconds, cnp.ndarray step_nanoseconds=None):
     cdef Py_ssize_t k, count = len(bases)
     cdef presk_team team = presk_team(1, <char *>cnp.PyArray_DATA(workers), each, NULL, 0, 0)
     cdef const int64_t *words = <const int64_t *>cnp.PyArray_DATA(table)
     cdef int64_t length = cnp.PyArray_SIZE(table)
-    cdef int64_t *times = NULL if nanoseconds is None else <int64_t *>cnp.PyArray_DATA(nanoseconds)
+    cdef presk_clock clock = presk_clock(NULL, NULL, 0, 0)
     cdef char **pointers = <char **>PyMem_Calloc(count, sizeof(char *))
     if pointers == NULL:
         raise MemoryError
     for k in range(count):
         if cnp.PyArray_Check(bases[k]):
             pointers[k] = <char *>cnp.PyArray_DATA(<cnp.ndarray>bases[k])
+    if nanoseconds is not None:
+        clock.launches = <int64_t *>cnp.PyArray_DATA(nanoseconds)
+    if step_nanoseconds is not None:
+        clock.steps = <int64_t *>cnp.PyArray_DATA(step_nanoseconds)
+        clock.per_launch = cnp.PyArray_DIM(step_nanoseconds, 2)
+        clock.per_worker = cnp.PyArray_DIM(step_nanoseconds, 1) * clock.per_launch
     if interruptible:
         team.interrupted = interrupted
     with nogil:
-        presk_run(words, length, pointers, &team, times)
+        presk_run(words, length, pointers, &team, clock)
     PyMem_Free(pointers)
     raise_if(team.stopped)
 

@@ -6,7 +6,7 @@
 typedef struct {
     char *const *bases;
     presk_team *team;
-    int64_t *nanoseconds;
+    presk_clock clock;
     int64_t depth, iteration[PRESK_MAX_DEPTH];
 } program_state;
 
@@ -56,6 +56,19 @@ static void run_step(const launch_state *state, const presk_step *step, const bl
     ((presk_routine)(intptr_t)step->routine)(&call);
 }
 
+static void time_step(const launch_state *state, const presk_step *step, const block_state *block,
+                      presk_team *team, int64_t position) {
+    const presk_clock *clock = &state->program->clock;
+    if (!clock->steps) {
+        run_step(state, step, block, team);
+        return;
+    }
+    int64_t start = presk_nanoseconds();
+    run_step(state, step, block, team);
+    int64_t row = block->worker * clock->per_worker + state->launch->number * clock->per_launch;
+    clock->steps[row + position] += presk_nanoseconds() - start;
+}
+
 static void run_block(const launch_state *state, int64_t number, int64_t worker) {
     const presk_launch *launch = state->launch;
     int64_t units = (launch->rows + launch->unit - 1) / launch->unit;
@@ -82,7 +95,8 @@ static void run_block(const launch_state *state, int64_t number, int64_t worker)
     const int64_t *words = state->steps;
     for (int64_t k = 0; k < launch->steps; k++, words += words[0]) {
         const presk_step *step = (const presk_step *)words;
-        if (step->once < 0 || same < step->once) run_step(state, step, &block, state->inner);
+        if (step->once < 0 || same < step->once)
+            time_step(state, step, &block, state->inner, launch->prelude + k);
     }
 }
 
@@ -103,7 +117,7 @@ static void run_launch(const program_state *program, const presk_launch *launch)
     memset(origin.position, 0, (size_t)launch->outer * sizeof(int64_t));
     origin.first = origin.end = origin.worker = 0;
     for (int64_t k = 0; k < launch->prelude; k++, state.steps += state.steps[0])
-        run_step(&state, (const presk_step *)state.steps, &origin, team);
+        time_step(&state, (const presk_step *)state.steps, &origin, team, k);
 
     for (int64_t axis = 0; axis <= launch->outer; axis++) {
         int64_t extent = axis < launch->outer ? extents[axis] : launch->blocks;
@@ -123,10 +137,9 @@ static void run_records(program_state *program, const int64_t *words, const int6
     for (; words < end && !program->team->stopped; words += words[0]) {
         if (words[1] == PRESK_LAUNCH) {
             const presk_launch *launch = (const presk_launch *)words;
-            int64_t start = program->nanoseconds ? presk_nanoseconds() : 0;
+            int64_t *times = program->clock.launches, start = times ? presk_nanoseconds() : 0;
             run_launch(program, launch);
-            if (program->nanoseconds)
-                program->nanoseconds[launch->number] += presk_nanoseconds() - start;
+            if (times) times[launch->number] += presk_nanoseconds() - start;
             continue;
         }
         const presk_repeat *repeat = (const presk_repeat *)words;
@@ -140,9 +153,9 @@ static void run_records(program_state *program, const int64_t *words, const int6
 }
 
 void presk_run(const int64_t *table, int64_t words, char *const *bases, presk_team *team,
-               int64_t *nanoseconds) {
+               presk_clock clock) {
     program_state program;
-    program.bases = bases, program.team = team, program.nanoseconds = nanoseconds;
+    program.bases = bases, program.team = team, program.clock = clock;
     program.depth = 0;
     uint64_t mode = presk_enter_float_mode();
     run_records(&program, table, table + words);

@@ -35,9 +35,15 @@ typedef struct {
     int64_t base, size, offset, per_row;
 } presk_pointer;
 
-/* With `nanoseconds`, each launch's time is added to the element of its number. */
+/* Where nanoseconds are added up. Either array may be NULL. `launches` goes by a launch's number,
+ * and `steps` by the worker, that number, and the step's position, the prelude's coming first. */
+typedef struct {
+    int64_t *launches, *steps;
+    int64_t per_worker, per_launch;
+} presk_clock;
+
 void presk_run(const int64_t *table, int64_t words, char *const *bases, presk_team *team,
-               int64_t *nanoseconds);
+               presk_clock clock);
 
 /* The prebuilt routines for one instruction set. */
 typedef struct {

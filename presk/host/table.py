@@ -23,10 +23,14 @@ LEFT_BF16, RIGHT_BF16, RESUMES, PACKED = 1, 2, 4, 8
 
 @dataclass(frozen=True)
 class Table:
-    """`launches` gives the program's launch for each of the table's. `scratch` is each worker's."""
+    """`launches` gives the program's launch for each of the table's. `scratch` is each worker's.
+
+    `steps` has those that each launch runs, its prelude's first.
+    """
 
     words: list[int]
     launches: list[Launch]
+    steps: list[tuple[Step, ...]]
     arena: Arena
     scratch: int
     threads: int
@@ -39,7 +43,7 @@ def table_of(
     words = writer.body(program.body, ())
     used = max((cut.threads for cut in writer.blockings), default=1)
     scratch = max((cut.scratch.size for cut in writer.blockings), default=0)
-    return Table(words, writer.launches, writer.arena, scratch, used)
+    return Table(words, writer.launches, writer.steps, writer.arena, scratch, used)
 
 
 class _Writer:
@@ -54,6 +58,7 @@ class _Writer:
         self.values = dict(dims)
         self.arena = arena_of(program, dims)
         self.launches: list[Launch] = []
+        self.steps: list[tuple[Step, ...]] = []
         self.blockings: list[Blocking] = []
 
     def numbers(self, sizes: Sequence[Size]) -> list[int]:
@@ -72,6 +77,7 @@ class _Writer:
             self.launches.append(item)
             prelude = item.prelude if cut.packs else ()
             steps = [s for s in item.steps if cut.packs or not isinstance(s.routine, Pack)]
+            self.steps.append((*prelude, *steps))
             head = [
                 LAUNCH,
                 len(self.launches) - 1,

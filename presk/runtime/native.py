@@ -14,7 +14,7 @@ from cython_kernels import host
 from presk.emit.cython import kernel_text
 from presk.host import table
 from presk.host.arena import rounded
-from presk.host.program import HostProgram, Launch, launches
+from presk.host.program import HostProgram, Launch, Step, launches
 from presk.kernel.elements import Array
 from presk.kernel.ir import Kernel, Product, Routine
 from presk.runtime import cache, toolchain
@@ -38,6 +38,7 @@ class Prepared:
 
     words: Array
     launches: list[Launch]
+    steps: list[tuple[Step, ...]]
     arena: int
     threads: int
     each: int
@@ -47,12 +48,14 @@ class Native:
     """Keeps the arena between calls, so calls from several threads take turns.
 
     While `nanoseconds` is an array, each launch's time is added to it, in the order of `launches`.
+    Likewise `step_nanoseconds`, by worker, launch and step.
     """
 
     def __init__(self, program: HostProgram, threads: int | None, *, clang: bool) -> None:
         self.program = program
         self.threads = threads or usable_cores()
         self.nanoseconds: Array | None = None
+        self.step_nanoseconds: Array | None = None
         self.arena = self.workers = np.empty(0, BYTE)
         self._turn = threading.RLock()
         texts = {kernel: kernel_text(kernel) for kernel in kernels_of(program)}
@@ -70,7 +73,7 @@ class Native:
         made = table.table_of(self.program, dims, self.threads, self._address)
         each = host.WORKSPACE + -(-rounded(made.scratch) // PAGE) * PAGE
         words = np.array(made.words, np.int64)
-        return Prepared(words, made.launches, made.arena.size, made.threads, each)
+        return Prepared(words, made.launches, made.steps, made.arena.size, made.threads, each)
 
     def run(
         self, prepared: Prepared, scalars: Array, leaves: list[Any], interruptible: bool
@@ -82,6 +85,5 @@ class Native:
             if self.workers.size < prepared.threads * prepared.each:
                 self.workers = aligned((prepared.threads * prepared.each,), BYTE)
             bases = [None, None, self.arena, scalars, *leaves]
-            host.run(
-                prepared.words, bases, self.workers, prepared.each, interruptible, self.nanoseconds
-            )
+            clocks = self.nanoseconds, self.step_nanoseconds
+            host.run(prepared.words, bases, self.workers, prepared.each, interruptible, *clocks)
