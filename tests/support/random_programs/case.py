@@ -1,0 +1,112 @@
+"""A random program with arguments, dimensions and a realization."""
+
+import random
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from presk.compile import Options, Pipeline
+from presk.core.entry import Entry
+from presk.core.ir import site_name
+from presk.data.keys import seed_key
+from presk.front import Checked, loads
+from presk.realize.realization import Format, Order, Quant, Realization
+from presk.types import leaves, unflatten
+from tests.support.random_programs.program import Program, generate
+from tests.support.random_programs.shapes import F64, KEY, NAT, Indices, Mask
+
+ORDERS = (
+    *[Order("tree")] * 5,
+    Order("sequential"),
+    Order("blocked", 4),
+    Order("interleaved", 2),
+    Order("interleaved", 3),
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    """The entry is `f`, or now and then `Main.init`. Dropout is on, so the mode is training."""
+
+    program: Program
+    checked: Checked
+    entry: Entry
+    args: tuple
+    dims: dict[str, int]
+    realization: Realization
+
+    def pipeline(self, backend="interp", **options):
+        options = {"realization": self.realization, "mode": "training"} | options
+        return Pipeline(self.checked.core, self.entry, Options(backend, **options))
+
+    def run(self, backend="interp", **options):
+        return self.pipeline(backend, **options).executable()(self.args, self.dims)
+
+
+def case_of(seed):
+    program, rng = generate(seed), random.Random(f"case {seed}")
+    checked = loads(program.text, unroll_stack=rng.random() < 0.15)
+    if program.sizes and rng.random() < 0.04:
+        entry, args = checked.entry("Main.init"), (seed_key(seed),)
+        program = replace(program, wrt=None, jumps=False)
+    else:
+        entry = checked.entry("f")
+        args = _arguments(program, entry.parameters[0].type, np.random.default_rng(seed))
+    dims = {name: program.dims[name] for name in entry.dims}
+    case = Case(program, checked, entry, args, dims, Realization())
+    return replace(case, realization=_realization(case, rng))
+
+
+def _arguments(program, tree, rng):
+    weights = [
+        _reals(rng, map(int, leaf.type.lengths), program.sizes[leaf.path.rpartition(".")[2]])
+        for leaf in leaves(tree)
+    ]
+    return (unflatten(tree, weights), *(_argument(x.type, rng) for x in program.inputs))
+
+
+def _reals(rng, lengths, size):
+    return np.asarray(rng.standard_normal(tuple(lengths)) * size)
+
+
+def _argument(ty, rng):
+    lengths = [axis.count for axis in ty.shape]
+    if ty == KEY:
+        return rng.bytes(32)
+    if ty == F64:
+        return float(rng.uniform(0, 0.6))
+    if ty == NAT:
+        return int(rng.integers(9))
+    if isinstance(ty, Indices):
+        return np.asarray(rng.integers(ty.bound.value, size=lengths), np.int64)
+    if isinstance(ty, Mask):
+        draws = rng.random(lengths)
+        largest = draws.max(ty.shape.index(ty.along), keepdims=True, initial=0)
+        return (draws >= np.minimum(largest, 0.4)).astype(np.int64)
+    return _reals(rng, lengths, ty.size)
+
+
+def _realization(case, rng):
+    """Only written functions get types of their own, which both `remat` policies then share."""
+    default = rng.choice([Format.F64, Format.F32, Format.F32, Format.F32, Format.BF16])
+    realization = Realization(default, order=rng.choice(ORDERS))
+    if rng.random() < 0.3:
+        running = case.pipeline().differentiated.functions
+        written = [running[name] for name in case.checked.core.functions if name in running]
+        sites = [site_name(fn.name, let.var.id) for fn in written for let in fn.body]
+        realization = replace(
+            realization,
+            functions={fn.name: rng.choice(list(Format)) for fn in written if rng.random() < 0.3},
+            storage={site: rng.choice(list(Format)) for site in sites if rng.random() < 0.3},
+        )
+    if case.entry.name == "f" and rng.random() < 0.25:
+        params, quant = {}, {}
+        for leaf in leaves(case.entry.parameters[0].type):
+            # A bias stays real: integers would give it zeros, and it is there to break ties.
+            if len(leaf.type.axes) - len(leaf.stacks) >= 2 and rng.random() < 0.5:
+                over, scheme = rng.choice([-1, -2]), rng.choice(["absmax", "pow2"])
+                quant[leaf.path] = Quant(rng.choice([4, 8]), over, scheme, rng.choice([None, 4]))
+            elif rng.random() < 0.7:
+                params[leaf.path] = rng.choice([Format.F32, Format.BF16, Format.BF16])
+        realization = replace(realization, params=params, quant=quant)
+    return realization

@@ -1,0 +1,154 @@
+"""Runs random programs on every executor, and says where they disagree.
+
+The kernel interpreter runs each program merged, unmerged and, if it has a gradient, recomputing.
+Compiling takes most of the time, so the seed picks one of those forms and one compiler for the
+native runs, unless the trial is thorough.
+"""
+
+import os
+import random
+import traceback
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from unittest import mock
+
+from cython_kernels.host import VARIANTS
+from presk.emit.cython import kernel_text
+from presk.host import blocking
+from presk.realize.realization import Format
+from presk.runtime import cache, toolchain
+from presk.runtime.interpreted import Interpreted
+from presk.runtime.machine import Machine
+from presk.runtime.native import Native, kernels_of
+from presk.types import flatten
+from tests.support.bits import same_bits
+from tests.support.random_programs.case import case_of
+from tests.support.random_programs.closeness import assert_close, assert_gradient
+
+THREADS = (1, 2, 3, 7)
+FORMS = {"merged": {}, "unmerged": {"merge": False}, "recomputing": {"remat": "recompute"}}
+# With these, even a small launch is cut into blocks, packed and shared among threads.
+TINY_BLOCKS = {
+    "PARALLEL_EFFORT": 0,
+    "PRODUCT_ROWS": 6,
+    "MASKED_ROWS": 6,
+    "FEWEST_ROWS": 2,
+    "MERGED_ELEMENTS": 8,
+    "LONE_ELEMENTS": 8,
+}
+
+
+@dataclass(frozen=True)
+class Compiler:
+    isa: str
+    clang: bool = False
+
+    def chosen(self):
+        return mock.patch.dict(os.environ, PRESK_ISA=self.isa)
+
+
+COMPILERS = (*map(Compiler, VARIANTS), Compiler(VARIANTS[0], clang=True))
+
+
+class Trial:
+    def __init__(self, seed, thorough=False):
+        self.case = case_of(seed)
+        self.rng = random.Random(f"trial {seed}")
+        forms = [
+            form for form in FORMS if form != "recomputing" or "grad(" in self.case.program.text
+        ]
+        self.hosts = {form: self._host(**FORMS[form]) for form in forms}
+        form = "merged" if self.rng.random() < 0.7 else self.rng.choice(forms)
+        compiler = COMPILERS[0] if self.rng.random() < 0.5 else self.rng.choice(COMPILERS)
+        self.builds = [(form, compiler)]
+        if thorough:
+            self.builds = [(form, compiler) for form in forms for compiler in COMPILERS]
+
+    def _host(self, **options):
+        return self.case.pipeline("kernel", **options).host(self.case.dims)
+
+    def _leaves(self, result):
+        return flatten(self.case.entry.result, result)
+
+    def _run(self, runner):
+        case = self.case
+        machine = Machine(case.entry, case.realization, lambda dims: runner)
+        return self._leaves(machine(case.args, case.dims))
+
+    @cached_property
+    def expected(self):
+        return self._run(Interpreted(self.hosts["merged"]))
+
+    def _assert_same(self, runner, what):
+        pairs = zip(self.expected, self._run(runner), strict=True)
+        differing = [k for k, pair in enumerate(pairs) if not same_bits(*pair)]
+        assert not differing, f"{what}: the leaves {differing} have other bits"
+
+    def check_meaning(self):
+        """Always in f64, which no wrong result passes, and as realized unless a rounding can jump."""
+        case, realization = self.case, self.case.realization
+        exact = self._leaves(case.run(bits=192))
+        wide = replace(realization, default=Format.F64, functions={}, storage={})
+        actual = (
+            self.expected
+            if wide == realization
+            else self._leaves(case.run("kernel", realization=wide))
+        )
+        assert_close(case, exact, actual, wide)
+        if not case.program.jumps:
+            assert_close(case, exact, self.expected, realization)
+        if case.program.wrt is not None:
+            if realization.params or realization.quant:
+                exact = self._leaves(
+                    case.run(bits=192, realization=replace(wide, params={}, quant={}))
+                )
+            assert_gradient(case, exact)
+
+    def check_forms(self):
+        for form, host in self.hosts.items():
+            if form != "merged":
+                self._assert_same(Interpreted(host), f"{form} on the kernel interpreter")
+
+    def check_native(self):
+        for form, compiler in self.builds:
+            with compiler.chosen():
+                native = Native(self.hosts[form], 1, clang=compiler.clang)
+            for native.threads in THREADS:
+                what = f"{form}, {compiler}, {native.threads} threads"
+                self._assert_same(native, what)
+                with mock.patch.multiple(blocking, **TINY_BLOCKS):
+                    self._assert_same(native, f"{what}, in tiny blocks")
+
+    def check(self):
+        self.check_meaning()
+        self.check_forms()
+        self.check_native()
+
+
+def build_together(trials):
+    """One module for each compiler, which costs far less than one for each program."""
+    texts = defaultdict(list)
+    for trial in trials:
+        for form, compiler in trial.builds:
+            texts[compiler] += map(kernel_text, kernels_of(trial.hosts[form]))
+    for compiler, each in texts.items():
+        with compiler.chosen():
+            cache.addresses(toolchain.toolchain(clang=compiler.clang), each)
+
+
+def failures(seeds, thorough=False):
+    """What went wrong, by seed."""
+    trials, found = {}, {}
+    for seed in seeds:
+        try:
+            trials[seed] = Trial(seed, thorough)
+        except Exception:
+            found[seed] = traceback.format_exc()
+    build_together(trials.values())
+    for seed, trial in trials.items():
+        try:
+            trial.check()
+        except Exception:
+            found[seed] = traceback.format_exc()
+    return found
