@@ -27,7 +27,8 @@ LABELS = {
     "grad_norm": "gradient norm",
     "ms": "milliseconds a step",
 }
-SCALE = Choice("scale", ("linear", "log"))
+# On a linear scale, the end of a curve that falls by more than this looks flat.
+WIDEST_LINEAR_RATIO = 20
 
 _Shown = TypeVar("_Shown", bound=LiveView)
 
@@ -73,7 +74,7 @@ class Watch(LiveView):
         )
 
     def choices(self) -> Sequence[Choice]:
-        return (SCALE,)
+        return (_scale(self.df["loss"]),)
 
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
         grid = figure.add_gridspec(2, 2, width_ratios=(2, 1))
@@ -115,7 +116,7 @@ class Curves(LiveView):
 
     def choices(self) -> Sequence[Choice]:
         others = [column for column in LABELS if column in self.df and column != self.y]
-        return (Choice("y", (self.y, *others)), SCALE)
+        return (Choice("y", (self.y, *others)), _scale(self.df[self.y]))
 
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
         y = state["y"]
@@ -177,6 +178,11 @@ def _log(trainer: Trainer) -> pd.DataFrame:
     columns = [*LOG_COLUMNS, "val_loss"] if trainer.validates else list(LOG_COLUMNS)
     types = {column: int if column in ("step", "epoch") else float for column in columns}
     return pd.DataFrame(trainer.log, columns=columns).astype(types)
+
+
+def _scale(values: pd.Series[float]) -> Choice:
+    is_wide = 0 < WIDEST_LINEAR_RATIO * values.min() < values.max()
+    return Choice("scale", ("log", "linear") if is_wide else ("linear", "log"))
 
 
 def _step_axes(axes: Axes, last_step: int) -> Axes:

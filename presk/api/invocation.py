@@ -11,6 +11,7 @@ import numpy as np
 from presk.call.dims import check_bound, check_limits, with_given_prefix
 from presk.call.inputs import check_room
 from presk.call.numbers import counted
+from presk.call.room import require_room
 from presk.call.weights import load_weights
 from presk.compile import Options, Pipeline
 from presk.core.entry import Entry
@@ -57,6 +58,7 @@ class Invocation:
 
     def arguments(self, note: Note = ignore) -> list[Any]:
         entry, options = self.pipeline.entry, self.pipeline.options
+        require_room(self.pipeline, self.dims, synthesized=self.weights is None)
         given: dict[int, Any] = {}
         if self.weights is not None:
             given[0] = load_weights(_weights_type(entry), self.weights, self.dims, "θ", note)

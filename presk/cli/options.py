@@ -21,9 +21,23 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
-COUNT = click.IntRange(0, MAX_COUNT)
-POSITIVE = click.IntRange(1, MAX_COUNT)
 DEFAULT_BITS = 256
+
+
+class _WideRange(click.ParamType):  # type: ignore[type-arg]  # Not generic in older clicks.
+    """An `IntRange` whose twenty-digit limit stays out of `--help`."""
+
+    name = "integer"
+
+    def __init__(self, least: int, most: int) -> None:
+        self._range = click.IntRange(least, most)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        return int(self._range.convert(value, param, ctx))
+
+
+COUNT = _WideRange(0, MAX_COUNT)
+POSITIVE = _WideRange(1, MAX_COUNT)
 
 
 def _assignments(flag: str, name: str, most: int, help: str) -> Callable[[Command], Command]:
@@ -52,7 +66,7 @@ const_option = _assignments(
 dim_option = _assignments("--dim", "dims", MAX_LENGTH, "Give a dimension its value.")
 seed_option = click.option(
     "--seed",
-    type=click.IntRange(0, MAX_SEED),
+    type=_WideRange(0, MAX_SEED),
     metavar="S",
     default=0,
     help="What every random choice comes from.  [default: 0]",
@@ -111,25 +125,25 @@ class BackendFlags:
             note(f"{flag} has no effect on the backend `{self.backend}`; {advice}")
 
 
-_BACKEND_FLAGS = (
-    click.option(
-        "--backend",
-        type=click.Choice(["interp", "kernel", "native", "llvm"]),
-        default="interp",
-        help="What computes: the exact reference (the default, and slow), the kernels on NumPy, "
-        "or the kernels built by the C compiler or by clang.",
-    ),
+_backend_option = click.option(
+    "--backend",
+    type=click.Choice(["interp", "kernel", "native", "llvm"]),
+    default="interp",
+    help="What computes: the exact reference (the default, and slow), the kernels on NumPy, "
+    "or the kernels built by the C compiler or by clang.",
+)
+bits_option = click.option(
+    "--bits",
+    type=click.IntRange(MIN_BITS, MAX_BITS),
+    metavar="N",
+    help=f"The reference's precision.  [default: {DEFAULT_BITS}]",
+)
+_MACHINE_FLAGS = (
     click.option(
         "--realize",
         metavar="f64|f32|bf16|@FILE",
         help="The machine types, or a realization file. Training also takes `mixed`.  "
         "[default: f64]",
-    ),
-    click.option(
-        "--bits",
-        type=click.IntRange(MIN_BITS, MAX_BITS),
-        metavar="N",
-        help=f"The reference's precision.  [default: {DEFAULT_BITS}]",
     ),
     click.option(
         "--threads",
@@ -157,16 +171,22 @@ _BACKEND_FLAGS = (
 
 def backend_options(command: Command) -> Command:
     """Add the flags of `BackendFlags`, which the command receives as `flags`."""
+    return _backend_option(bits_option(machine_options(command)))
+
+
+def machine_options(command: Command) -> Command:
+    """The same without `--backend` and `--bits`, for a command about native code."""
 
     @wraps(command)
     def gathered(**given: Any) -> Any:
+        given = {"backend": "native", "bits": None} | given
         flags = BackendFlags(
             **{field.name: given.pop(field.name) for field in fields(BackendFlags)}
         )
         return command(flags=flags, **given)
 
     decorated: Command = gathered
-    for option in reversed(_BACKEND_FLAGS):
+    for option in reversed(_MACHINE_FLAGS):
         decorated = option(decorated)
     return decorated
 

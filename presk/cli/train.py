@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.call.numbers import counted
 from presk.cli import options, values
 from presk.cli.announce import announce
 from presk.cli.main import report
@@ -98,7 +97,7 @@ def command(
     report(*checked.warnings)
     display = StepDisplay()
     trainer = Trainer(Compiler(checked, display.within_step), settings, chosen, options.note)
-    remaining = trainer.steps - trainer.step
+    remaining = max(trainer.steps - trainer.step, 0)
     count = remaining if updates is None else min(updates, remaining)
     if settings.steps and trainer.steps < trainer.total:
         options.note(f"the epochs end after step {trainer.steps}; --epochs gives more")
@@ -197,6 +196,4 @@ def _summarize(trainer: Trainer, as_json: bool, *, has_folder: bool) -> None:
     loss = f"final loss {log[-1]['loss']:.6f}" if log else "no update made"
     unsaved = "weights not saved" + ("" if has_folder else " (--ckpt names a folder for them)")
     weights = f"weights in {printable(str(trainer.final))}" if trainer.final else unsaved
-    click.echo(
-        f"presk train: {counted(trainer.step, 'step')} of {trainer.model}, {loss}, {weights}"
-    )
+    click.echo(f"presk train: {trainer.step} steps of {trainer.model}, {loss}, {weights}")

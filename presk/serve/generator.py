@@ -10,9 +10,8 @@ from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core, Let
 from presk.diag import Code, PreskError
 from presk.front import Checked
-from presk.types import KEY, Dim, ScalarType, TensorType, TreeType, Type
-
-FORM = "(params M, [key,] idx[V][batch: B, seq: T] [, temperature]) -> idx[V][batch: B]"
+from presk.front.blocks import fits
+from presk.types import Dim, TreeType
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def find_generator(checked: Checked, name: str | None) -> Generator:
     elif name is None:
         plain = (each for each in checked.entries if each.isidentifier())
         name = next((each for each in plain if _fit(checked.entry(each))), None)
-    advice = f"a generation function has the type `{FORM}`"
+    advice = f"a generation function has the type `{fits.GENERATOR}`"
     if name is None:
         raise PreskError(Code.E7001, "the program has no generation function", help=advice)
     generator = _fit(checked.entry(name))
@@ -69,28 +68,7 @@ def greedy_copy(core: Core, entry: Entry) -> tuple[Core, Entry]:
 
 
 def _fit(entry: Entry) -> Generator | None:
-    if len(entry.parameters) < 2 or not isinstance(tree := entry.parameters[0].type, TreeType):
+    try:
+        return Generator(entry, *fits.generator_parts(entry))
+    except fits.Misfit:
         return None
-    takes_key = entry.parameters[1].type == KEY
-    match entry.parameters[1 + takes_key :]:
-        case [context]:
-            temperature = None
-        case [context, temperature] if temperature.type in (ScalarType.F64, ScalarType.RAT):
-            pass
-        case _:
-            return None
-    given, chosen = _tokens(context.type, 2), _tokens(entry.result, 1)
-    if given is None or chosen is None:
-        return None
-    vocabulary, (batch, length) = given
-    if chosen != (vocabulary, [batch]) or batch == length:
-        return None
-    return Generator(entry, tree, takes_key, vocabulary, batch, length, temperature)
-
-
-def _tokens(ty: Type, rank: int) -> tuple[Dim, list[str]] | None:
-    """The bound and the dimensions of an index tensor whose lengths are single variables."""
-    if not isinstance(ty, TensorType) or ty.bound is None or ty.shape.open:
-        return None
-    names = [var.name for n in ty.lengths for var in n.variables if n == Dim.of(var)]
-    return (ty.bound, names) if len(names) == len(ty.axes) == rank else None

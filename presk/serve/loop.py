@@ -17,6 +17,7 @@ from presk.call.caller import check_range
 from presk.call.compiler import Compiled, Compiler
 from presk.call.dims import check_bound, check_known, complete, given_dims
 from presk.call.numbers import as_float, counted, natural, seed_of
+from presk.call.room import require_room
 from presk.call.weights import Weights, load_weights, weights_dims
 from presk.compile import Options, Pipeline
 from presk.data.keys import child, seed_key
@@ -86,6 +87,7 @@ class Server:
     def run(self, on_token: Callable[[int], None] | None = None) -> Generation:
         generator, dims = self._generator, dict(self.dims)
         window = dims[generator.length] if generator.windowed else None
+        require_room(self.compiled.pipeline, dims, synthesized=False)
         theta = load_weights(generator.tree, self._request.weights, dims, "params", self._note)
         start = perf_counter()
         size, executable = self.compiled.build(dims), self.compiled.executable

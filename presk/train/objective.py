@@ -12,9 +12,8 @@ from presk.call.inputs import default_of
 from presk.core.entry import Entry, Parameter
 from presk.data.matching import BATCH, batch_axis
 from presk.diag import Code, PreskError
+from presk.front.blocks import fits
 from presk.types import (
-    KEY,
-    REAL,
     Axis,
     Element,
     Shape,
@@ -39,28 +38,11 @@ class Objective:
 
     @staticmethod
     def of(entry: Entry) -> Objective:
-        def refusal(fault: str) -> PreskError:
-            return PreskError(Code.E7001, f"`{entry.name}` cannot be trained: {fault}", help=FORM)
-
-        if not entry.parameters or not isinstance(tree := entry.parameters[0].type, TreeType):
-            raise refusal("its first parameter is not a module's `params`")
-        if entry.result != REAL:
-            raise refusal(f"it returns `{entry.result}`")
-        rest = list(entry.parameters[1:])
-        takes_key = bool(rest) and rest[0].type == KEY
-        while rest and rest[-1].default is not None:
-            rest.pop()
-        batch = tuple(rest[takes_key:])
-        if not leaves(TupleType(tuple(each.type for each in batch))):
-            raise refusal("it takes no batch")
-        for parameter in batch:
-            for leaf in leaves(parameter.type):
-                ty = leaf.type
-                if not isinstance(ty, TensorType) or batch_axis(ty) is None:
-                    raise refusal(f"`{parameter.name}` : `{ty}` has no axis named `{BATCH}`")
-                if ty.shape.open:
-                    raise refusal(f"the leading axes of `{parameter.name}` : `{ty}` are not known")
-        return Objective(entry, tree, takes_key, batch)
+        try:
+            return Objective(entry, *fits.objective_parts(entry))
+        except fits.Misfit as misfit:
+            message = f"`{entry.name}` cannot be trained: {misfit}"
+            raise PreskError(Code.E7001, message, help=FORM) from None
 
     @cached_property
     def batch_type(self) -> Type:

@@ -50,34 +50,40 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """`total` is the schedule's horizon, and the run ends after `steps`.
-
-    `trained` and `undecayed` are paths. `given` holds the dimensions that the caller fixed.
-    """
+class Recipe:
+    """What a step computes, whatever the data. `trained` and `undecayed` are paths."""
 
     objective: Objective
     options: Options
     optimizer: Optimizer
-    samples: Samples
-    batching: Batching
-    given: dict[str, int]
-    dims: dict[str, int]
-    tree: TreeType
     trained: tuple[str, ...]
     undecayed: tuple[str, ...]
-    seed: int
-    total: int
-    steps: int
 
     @property
     def paths(self) -> list[str]:
-        return [leaf.path for leaf in leaves(self.tree)]
+        return [leaf.path for leaf in leaves(self.objective.tree)]
 
     @property
     def format(self) -> Format:
         """The type of the weights and the moments, in memory or, on the reference, when saved."""
         return _storage(self.options)
+
+
+@dataclass(frozen=True)
+class Plan(Recipe):
+    """`total` is the schedule's horizon, and the run ends after `steps`.
+
+    `given` holds the dimensions that the caller fixed.
+    """
+
+    samples: Samples
+    batching: Batching
+    given: dict[str, int]
+    dims: dict[str, int]
+    tree: TreeType
+    seed: int
+    total: int
+    steps: int
 
     @property
     def learning(self) -> dict[str, Any]:
@@ -110,16 +116,21 @@ class Plan:
         return Run(self.tree, encoding, self.total, self.seed, count, self.learning, self.trained)
 
 
-def make_plan(checked: Checked, settings: Settings, options: Options) -> Plan:
+def make_recipe(checked: Checked, settings: Settings, options: Options) -> Recipe:
     block = checked.training
     objective = Objective.of(checked.entry(_objective_name(block, settings)))
-    entry, seed = objective.entry, seed_of(settings.seed)
-
     require_master_weights(options.realization)
     base = block.optimizer if block else checked.optimizer or Optimizer()
     optimizer = optimizers.overridden(base, settings.optimizer)
     optimizers.check_betas(optimizer, _storage(options))
     trained, undecayed = _leaf_groups(objective.tree, block or base, settings)
+    return Recipe(objective, options, optimizer, trained, undecayed)
+
+
+def make_plan(checked: Checked, settings: Settings, options: Options) -> Plan:
+    block, recipe = checked.training, make_recipe(checked, settings, options)
+    objective, seed = recipe.objective, seed_of(settings.seed)
+    entry = objective.entry
 
     given = given_dims(settings.dims)
     check_known(given, entry.dims, f"`{entry.name}`")
@@ -130,16 +141,12 @@ def make_plan(checked: Checked, settings: Settings, options: Options) -> Plan:
     dims = complete(checked.core, entry, samples.dims)
     total, steps = _horizon(block, settings, _batches_per_epoch(batching, samples))
     return Plan(
-        objective=objective,
-        options=options,
-        optimizer=optimizer,
+        **vars(recipe),
         samples=samples,
         batching=batching,
         given=given,
         dims=dims,
         tree=closed_tree(objective.tree, dims),
-        trained=trained,
-        undecayed=undecayed,
         seed=seed,
         total=total,
         steps=steps,

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -40,6 +39,7 @@ class Batching:
     size: int
     shuffle: int | None = None
     take: int | None = None
+    _orders: dict[tuple[int, int], Array] = field(default_factory=dict, init=False, compare=False)
 
     def per_epoch(self, count: int) -> int:
         whole = count // self.size
@@ -53,10 +53,11 @@ class Batching:
         start = (step - 1) % self.per_epoch(count) * self.size
         if self.shuffle is None:
             return np.arange(start, start + self.size)
-        return _order(count, self.shuffle, self.epoch(count, step))[start : start + self.size]
-
-
-_order = lru_cache(maxsize=8)(shuffled)
+        epoch = self.epoch(count, step)
+        if (count, epoch) not in self._orders:
+            self._orders.clear()
+            self._orders[count, epoch] = shuffled(count, self.shuffle, epoch)
+        return self._orders[count, epoch][start : start + self.size]
 
 
 def open_samples(data: Any, name: str, objective: Objective, dims: Mapping[str, int]) -> Samples:

@@ -18,7 +18,7 @@ from presk.passes.inference import without_dropout
 from presk.realize.realization import Format, Realization
 from presk.train import adamw
 from presk.train.entries import entry_of
-from presk.train.plan import Plan
+from presk.train.plan import Recipe
 from presk.types import DimVar, TreeType
 
 # The components of the update's result, and the arguments that they overwrite.
@@ -26,13 +26,13 @@ UPDATED = {0: 1, 1: 2}
 WEIGHTS, MOMENTS = UPDATED.values()
 
 
-def compile_gradient(compiler: Compiler, plan: Plan) -> Compiled:
+def compile_gradient(compiler: Compiler, recipe: Recipe) -> Compiled:
     """The objective's arguments to `(loss, gradient, Σ gradient² in binary64)`."""
-    entry, options = plan.objective.entry, _objective_options(plan)
+    entry, options = recipe.objective.entry, _objective_options(recipe)
 
     def make() -> Pipeline:
         objective = Pipeline(compiler.checked.core, entry, options)
-        derivative = objective.value_vjp([0], only=plan.trained)
+        derivative = objective.value_vjp([0], only=recipe.trained)
         b = Builder()
         args = [b.param(parameter.type, parameter.name) for parameter in entry.parameters]
         call = Call(derivative.entry.function, derivative.entry.binding)
@@ -42,15 +42,15 @@ def compile_gradient(compiler: Compiler, plan: Plan) -> Compiled:
         fn = b.finish(f"{entry.function}.train", result, [DimVar(name) for name in entry.dims])
         return replace(derivative, core=derivative.core.including([fn]), entry=entry_of(fn, entry))
 
-    return compiler.compile(("gradient", entry, plan.trained), options, make)
+    return compiler.compile(("gradient", entry, recipe.trained), options, make)
 
 
-def compile_update(compiler: Compiler, plan: Plan) -> Compiled:
+def compile_update(compiler: Compiler, recipe: Recipe) -> Compiled:
     """`adamw.step` on the flat tree of the trained leaves, which it overwrites."""
-    entry, options = plan.objective.entry, _update_options(plan)
-    tree = ops.SelectLeaves(plan.trained).infer(plan.objective.tree)
+    entry, options = recipe.objective.entry, _update_options(recipe)
+    tree = ops.SelectLeaves(recipe.trained).infer(recipe.objective.tree)
     assert isinstance(tree, TreeType)
-    form = adamw.Form.of(plan.optimizer, plan.undecayed)
+    form = adamw.Form.of(recipe.optimizer, recipe.undecayed)
 
     def make() -> Pipeline:
         dims = [DimVar(name) for name in dimensions_of(tree)]
@@ -60,9 +60,9 @@ def compile_update(compiler: Compiler, plan: Plan) -> Compiled:
     return compiler.compile(("update", entry, tree, form), options, make, UPDATED)
 
 
-def compile_loss(compiler: Compiler, plan: Plan) -> Compiled:
+def compile_loss(compiler: Compiler, recipe: Recipe) -> Compiled:
     """The objective in inference mode, on the weights as training stores them."""
-    entry, options = plan.objective.entry, _objective_options(plan)
+    entry, options = recipe.objective.entry, _objective_options(recipe)
     core = compiler.checked.core
 
     def make() -> Pipeline:
@@ -75,25 +75,27 @@ def compile_loss(compiler: Compiler, plan: Plan) -> Compiled:
     return compiler.compile(("loss", entry), options, make)
 
 
-def _objective_options(plan: Plan) -> Options:
-    whole = plan.options.realization
+def _objective_options(recipe: Recipe) -> Options:
+    whole = recipe.options.realization
     own = _restricted(whole, lambda name: not _is_optimizer(name))
-    params = _stored_as(plan, plan.paths, plan.format, own.default)
-    return replace(plan.options, realization=replace(own, params=params))
+    params = _stored_as(recipe, recipe.paths, recipe.format, own.default)
+    return replace(recipe.options, realization=replace(own, params=params))
 
 
-def _update_options(plan: Plan) -> Options:
-    whole = plan.options.realization
+def _update_options(recipe: Recipe) -> Options:
+    whole = recipe.options.realization
     own = _restricted(whole, _is_optimizer)
-    params = _stored_as(plan, list(plan.trained), whole.default, plan.format)
-    realization = replace(own, default=plan.format, params=params)
+    params = _stored_as(recipe, list(recipe.trained), whole.default, recipe.format)
+    realization = replace(own, default=recipe.format, params=params)
     # The update's bracketing is part of its definition, so it is never rewritten.
-    return replace(plan.options, realization=realization, opt=False, remat="store")
+    return replace(recipe.options, realization=realization, opt=False, remat="store")
 
 
-def _stored_as(plan: Plan, paths: list[str], format: Format, default: Format) -> dict[str, Format]:
+def _stored_as(
+    recipe: Recipe, paths: list[str], format: Format, default: Format
+) -> dict[str, Format]:
     """The `params` under which arrays that come in `format` are read where they lie."""
-    if plan.options.backend == "interp" or format in (default, Format.F64):
+    if recipe.options.backend == "interp" or format in (default, Format.F64):
         return {}
     return dict.fromkeys(paths, format)
 

@@ -75,10 +75,14 @@ class Trainer:
         self._validation = None
         if settings.valid is not None:
             self._validation = Validation(compiler, plan, settings.valid, "valid")
-        start = self._start(settings, note)
-
         self.gradient = compile_gradient(compiler, plan)
         self.update = compile_update(compiler, plan)
+        if options.backend != "interp":
+            from presk.train.footprint import require_room
+
+            require_room(plan, self.gradient, self.update)
+        start = self._start(settings, note)
+
         self._key = seed_key(plan.seed)
         self._numbers = list(adamw.numbers(plan.optimizer).values())
         self._restore(start)

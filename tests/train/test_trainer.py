@@ -13,6 +13,7 @@ from tests.support.models import (
     EXAMPLES,
     LINE,
     LINE_RUN,
+    TINY_GPT,
     as_bytes,
     finished,
     line_samples,
@@ -168,6 +169,17 @@ def test_frozen_leaves_have_no_gradient_and_no_moments(net, tmp_path):
     finished(trainer)
     assert [path for path, _ in trainer.gradient.pipeline.entry.result.items[1].fields] == ["down"]
     assert (tmp_path / "final.psk.s").stat().st_size == 128 + 8 * (32 + 2 * 8) + 32
+
+
+def test_nothing_is_computed_for_frozen_layers():
+    prog = presk.load(EXAMPLES / "gpt.psk", TINY_GPT)
+    run = {"objective": "loss", "data": windows(2, 3, 11), "batch": 2, "backend": "kernel"}
+    gradients = [prog.trainer(train=train, **run).gradient for train in ("last.*", "*")]
+    loss = prog.compile("loss", backend="kernel")
+    forward, head, whole = (
+        each.build({"B": 2, "T": 3}).launches for each in (loss.compiled(loss.entry), *gradients)
+    )
+    assert head - forward < (whole - forward) / 4
 
 
 def test_mixed_keeps_weights_in_f32_and_computes_in_bf16(net):
