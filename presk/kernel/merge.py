@@ -72,9 +72,9 @@ def schedule(region: Region, allowed: Callable[[Stage, Stage], bool]) -> list[Cl
     for writer, reader in plan.handed:
         if allowed(writer, reader):
             plan.try_merging(writer, reader, None)
-    # A batched product that reads what a launch with a product reads can run in its blocks too.
+    # What is still alone can run in the blocks of a launch with a product that reads what it reads.
     for stage in region.items:
-        if isinstance(stage, Stage) and stage.roles and stage.roles.batch:
+        if isinstance(stage, Stage) and (stage.roles.batch if stage.roles else not stage.summed):
             for buffer in stage.read:
                 for sibling in plan.readers[buffer]:
                     lone = plan.node[stage].stages == [stage]
@@ -135,7 +135,7 @@ class _Plan:
             return
         if shared and not a.item.has_product:
             return
-        for other in _forms(b.item, summing_only=shared is not None):
+        for other in _forms(b.item):
             links = list(self._links(a.item, other))
             if shared:
                 links += [
@@ -211,10 +211,9 @@ def _detour(start: _Vertex, end: _Vertex) -> bool:
     return False
 
 
-def _forms(cluster: Cluster, *, summing_only: bool) -> Iterator[Cluster]:
+def _forms(cluster: Cluster) -> Iterator[Cluster]:
     """The cluster, and for a batched product alone, its form that sums block after block."""
-    if not summing_only:
-        yield cluster
+    yield cluster
     stage = cluster.stages[0]
     if len(cluster.stages) == 1 and stage.roles and stage.roles.batch:
         axes = stage.roles.batch + stage.roles.depth

@@ -50,7 +50,7 @@ class Recall:
         if self._affordable(node):
             args = [self.value(arg) for arg in node.args]
             here, graph.place = graph.place, node.place
-            again = graph.map(node.attr, args, node.dtype)
+            again = graph.node(node.kind, args, node.attr, node.shape, node.dtype)
             graph.place = here
             return again
         if node.is_widening:
@@ -70,6 +70,9 @@ class Recall:
             seen.add(node)
             if node.kind is Kind.MAP:
                 spent += cost(node.attr)
+            elif node.kind is Kind.MERGE:
+                if depth(node.args[0].base.loop) >= self.earlier.depth:
+                    return False
             elif node.kind is not Kind.VIEW:
                 return False
             elif repeats(node.index, node.shape):

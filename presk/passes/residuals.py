@@ -68,6 +68,8 @@ def storing(sweep: Sweep, wanted: tuple[int, ...]) -> Derivative:
 def _is_free(let: Let, constants: set[Var], sweep: Sweep) -> bool:
     """Whether stating the binding again costs nothing, so that it need not be kept."""
     match op := let.op:
+        case ops.Merge() | ops.MergeHeads():
+            return False  # Two axes are one only where they were computed next to each other.
         case ops.Primitive():
             return op.role is ops.Role.CARRIED or constants.issuperset(let.args)
         case Call() | Fold():

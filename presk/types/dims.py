@@ -102,9 +102,9 @@ class Dim:
         return Dim, (self.constant, dict(self.terms))
 
     def __repr__(self) -> str:
-        parts = [(k < 0, _term(abs(k), var.name)) for var, k in self.terms]
+        parts = [(bool(k < 0), _term(abs(k), var.name)) for var, k in self.terms]
         if self.constant or not parts:
-            parts.append((self.constant < 0, str(abs(self.constant))))
+            parts.append((bool(self.constant < 0), str(abs(self.constant))))
         parts.sort(key=lambda part: part[0])
         text = "".join((" - " if negative else " + ") + term for negative, term in parts)
         return ("-" if parts[0][0] else "") + text[3:]
