@@ -14,7 +14,7 @@ from tests.support.random_programs import generate
 from tests.support.random_programs.trial import failures
 
 # The programs whose kernels are built together.
-BATCH = 100
+BATCH = 200
 
 
 @click.command()

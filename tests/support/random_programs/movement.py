@@ -1,6 +1,7 @@
 """Steps that select and rearrange."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 from tests.support.random_programs.body import require
 from tests.support.random_programs.shapes import Axis, fixed, replaced, visible, without
@@ -53,7 +54,7 @@ def split(body, x):
 
 def merge(body, x):
     axes = visible(x.shape)
-    outer, inner = body.pick(zip(axes, axes[1:], strict=False))
+    outer, inner = body.pick(pairwise(axes))
     constant, other = sorted([outer.length, inner.length], key=lambda length: length.times)
     require(not constant.times)
     merged = body.draft.named(other * constant.value if constant.value else fixed(0))

@@ -6,10 +6,17 @@ from tests.support.random_programs.body import Body, Draft, commas, grouped
 from tests.support.random_programs.shapes import Real, Value
 from tests.support.random_programs.structure import grow
 
+# The seeds of the test suite. Most later programs are shorter, so that thousands can be tried.
+SUITE = range(200)
+
 
 def is_large(seed):
-    """With a hundred rows or more. These take the reference seconds, so they thin out."""
-    return seed % (40 if seed < 200 else 200) == 39
+    """With a hundred rows or more, which takes the reference seconds."""
+    return seed % (40 if seed in SUITE else 400) == 39
+
+
+def is_long(seed):
+    return seed in SUITE or seed % 10 == 9
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,8 @@ def generate(seed):
     draft = Draft(seed, large=is_large(seed))
     body = Body(draft, differentiated=draft.rng.random() < 0.45, members=[])
     body.pool.append(body.input(Real(_first_shape(draft))))
-    results = [grow(body, body.pick([2, 3] if draft.large else [1, 1, 2, 2, 3, 4, 6]))]
+    steps = [2, 3] if draft.large else [1, 1, 2, 2, 3, 4, 6] if is_long(seed) else [1, 1, 1, 2]
+    results = [grow(body, body.pick(steps))]
     if body.chance(0.3):
         results.append(body.pick(body.pool))
     results += body.indices

@@ -1,8 +1,9 @@
 """Runs random programs on every executor, and says where they disagree.
 
-The kernel interpreter runs each program merged, unmerged and, if it has a gradient, recomputing.
+The kernel interpreter runs a long program merged, unmerged and, if it has a gradient, recomputing.
 Compiling takes most of the time, so the seed picks one of those forms and one compiler for the
-native runs, unless the trial is thorough.
+native runs, unless the trial is thorough. The many short programs share out the forms and the
+numbers of threads too, and are built with less optimisation.
 """
 
 import os
@@ -25,6 +26,7 @@ from presk.types import flatten
 from tests.support.bits import same_bits
 from tests.support.random_programs.case import case_of
 from tests.support.random_programs.closeness import assert_close, assert_gradient
+from tests.support.random_programs.program import is_long
 
 THREADS = (1, 2, 3, 7)
 FORMS = {"merged": {}, "unmerged": {"merge": False}, "recomputing": {"remat": "recompute"}}
@@ -43,25 +45,28 @@ TINY_BLOCKS = {
 class Compiler:
     isa: str
     clang: bool = False
+    flags: str = ""
 
     def chosen(self):
-        return mock.patch.dict(os.environ, PRESK_ISA=self.isa)
+        flags = f"{os.environ.get('PRESK_CFLAGS', '')} {self.flags}"
+        return mock.patch.dict(os.environ, PRESK_ISA=self.isa, PRESK_CFLAGS=flags)
 
 
 COMPILERS = (*map(Compiler, VARIANTS), Compiler(VARIANTS[0], clang=True))
+QUICK = Compiler(VARIANTS[0], flags="-O1")
 
 
 class Trial:
     def __init__(self, seed, thorough=False):
         self.case = case_of(seed)
-        self.rng = random.Random(f"trial {seed}")
-        forms = [
-            form for form in FORMS if form != "recomputing" or "grad(" in self.case.program.text
-        ]
+        rng, long = random.Random(f"trial {seed}"), is_long(seed) or thorough
+        others = ["unmerged"] + ["recomputing"] * ("grad(" in self.case.program.text)
+        forms = ["merged", *(others if long else [rng.choice(others)] * (rng.random() < 0.3))]
         self.hosts = {form: self._host(**FORMS[form]) for form in forms}
-        form = "merged" if self.rng.random() < 0.7 else self.rng.choice(forms)
-        compiler = COMPILERS[0] if self.rng.random() < 0.5 else self.rng.choice(COMPILERS)
-        self.builds = [(form, compiler)]
+        form = "merged" if rng.random() < 0.6 else rng.choice(forms)
+        compiler = COMPILERS[0] if rng.random() < 0.5 else rng.choice(COMPILERS)
+        self.builds = [(form, compiler if long else QUICK)]
+        self.threads = THREADS if long else [rng.choice(THREADS)]
         if thorough:
             self.builds = [(form, compiler) for form in forms for compiler in COMPILERS]
 
@@ -86,7 +91,7 @@ class Trial:
         assert not differing, f"{what}: the leaves {differing} have other bits"
 
     def check_meaning(self):
-        """Always in f64, which no wrong result passes, and as realized unless a rounding can jump."""
+        """In f64, which no wrong result passes, and as realized unless a result can jump."""
         case, realization = self.case, self.case.realization
         exact = self._leaves(case.run(bits=192))
         wide = replace(realization, default=Format.F64, functions={}, storage={})
@@ -114,7 +119,7 @@ class Trial:
         for form, compiler in self.builds:
             with compiler.chosen():
                 native = Native(self.hosts[form], 1, clang=compiler.clang)
-            for native.threads in THREADS:
+            for native.threads in self.threads:
                 what = f"{form}, {compiler}, {native.threads} threads"
                 self._assert_same(native, what)
                 with mock.patch.multiple(blocking, **TINY_BLOCKS):
