@@ -9,23 +9,13 @@ from io import BytesIO
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-# The Okabe-Ito colours, which stay distinct under the common kinds of colour blindness.
-BLUE = "#0072B2"
-VERMILION = "#D55E00"
-GREEN = "#009E73"
-PURPLE = "#CC79A7"
-ORANGE = "#E69F00"
-SKY = "#56B4E9"
-BLACK = "#000000"
-PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK)
+from presk.explain import palette
+
+BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK = PALETTE = palette.PALETTE
+INK, MUTED, RULE, PAPER = palette.INK, palette.MUTED, palette.RULE, palette.PAPER
 
 # For magnitudes. It is uniform in lightness, so it also survives printing in grey.
 COLORMAP = "cividis"
-
-INK = "#1f2328"
-MUTED = "#59636e"
-RULE = "#d8dee4"
-PAPER = "#ffffff"
 
 DASHES = ("solid", "dashed", "dotted", "dashdot")
 DOTS_PER_INCH = 110

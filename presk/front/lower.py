@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -115,6 +116,7 @@ class _Body:
     lambdas: Iterator[int]
     builder: Builder = field(default_factory=Builder)
     values: dict[typed.Local, Value] = field(default_factory=dict)
+    labels: Counter[str] = field(default_factory=Counter)
 
     def function(self) -> None:
         signature = self.owner.signature
@@ -193,7 +195,7 @@ class _Body:
     def _closure(self, node: typed.Lambda) -> Value:
         holder = self.owner.signature.name
         name = self.output.fresh_name(f"{holder}.lambda{next(self.lambdas)}")
-        inner = _Body(self.output, self.owner, self.dims, self.lambdas)
+        inner = _Body(self.output, self.owner, self.dims, self.lambdas, labels=self.labels)
         result = inner._lower_body(node.captures + node.parameters, node.body)
         self.output.add(inner.builder.finish(name, result, self.dims, node.span, holder))
         return self._emit(node, ir.Closure(name), *(self.values[each] for each in node.captures))
@@ -202,11 +204,14 @@ class _Body:
         args = self._all(node.operands)
         binding = self._binding(node)
         counts = tuple(int(stack.count) for stack in node.stacks)
+        # A call path names one call, so a repeated label is numbered.
+        self.labels[node.label] += 1
+        step = f"{node.label}#{n}" if (n := self.labels[node.label]) > 1 else node.label
         if not counts:
-            return self._emit(node, ir.Call(node.callee.name, binding, node.label), *args)
+            return self._emit(node, ir.Call(node.callee.name, binding, step), *args)
         if not self.output.unroll_stack:
             layer = self.output.layer_function(node.callee, counts[1:])
-            return self._emit(node, ir.Fold(layer, counts[0], binding, node.label), *args)
+            return self._emit(node, ir.Fold(layer, counts[0], binding, step), *args)
         if (total := prod(max(each, 1) for each in counts)) > limits.CHAIN:
             message = f"a stack is unrolled up to {limits.CHAIN:,} layers, and this has {total:,}"
             raise fault(Code.E5002, message, node.span, "called here")
@@ -221,7 +226,7 @@ class _Body:
                 carried = unrolled(layer, carried, f"{label}[{index}]")
             return carried
 
-        return unrolled(args[0], args[1], node.label)
+        return unrolled(args[0], args[1], step)
 
     def _binding(self, node: typed.Call) -> Binding:
         solver = self.owner.solver
