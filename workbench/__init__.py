@@ -6,8 +6,12 @@
 try:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from workbench.diagrams import network
+    from workbench.formulas import equations
     from workbench.magic import PreskMagics
+    from workbench.memory_map import memory
     from workbench.reports import report
+    from workbench.times import timing
     from workbench.training import curves, watch
     from workbench.view import View
 except ModuleNotFoundError as missing:
@@ -16,7 +20,17 @@ except ModuleNotFoundError as missing:
     advice = f"the workbench needs `{missing.name}`: pip install 'presk[lab]'"
     raise ModuleNotFoundError(advice, name=missing.name) from None
 
-__all__ = ["View", "curves", "load_ipython_extension", "report", "watch"]
+__all__ = [
+    "View",
+    "curves",
+    "equations",
+    "load_ipython_extension",
+    "memory",
+    "network",
+    "report",
+    "timing",
+    "watch",
+]
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from html import escape
 
 import ipywidgets
@@ -13,9 +14,11 @@ from workbench.view import Choice, View, note
 class Panel:
     """`box` holds the controls, the picture, the call that draws it, and the caption."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, more: Mapping[str, ipywidgets.Widget] | None = None) -> None:
+        """`more` are the controls of keywords that have no list of choices."""
         self.view = view
         self.controls = {choice.name: _control(choice) for choice in view.choices()}
+        self.controls.update(more or {})
         self.picture = ipywidgets.HTML()
         self.call = ipywidgets.HTML()
         row = ipywidgets.HBox(list(self.controls.values()), layout={"flex_flow": "row wrap"})
@@ -39,6 +42,7 @@ class Panel:
 def _control(choice: Choice) -> ipywidgets.ValueWidget:
     settings = {
         "options": [(str(option), option) for option in choice.options],
+        "index": choice.start,
         "description": choice.name,
         "style": {"description_width": "initial"},
     }

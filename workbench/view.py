@@ -32,11 +32,12 @@ PICTURE_BYTES = 270_000
 
 @dataclass(frozen=True)
 class Choice:
-    """A control: a keyword of `figure` and its values, of which the first is the default."""
+    """A control: a keyword of `figure` and its values. The one at `start` is the default."""
 
     name: str
     options: Sequence[Any]
     slider: bool = False
+    start: int = 0
 
 
 class View(ABC):
@@ -81,7 +82,7 @@ class View(ABC):
                 known = ", ".join(map(repr, options[name]))
                 raise PreskError(None, f"`{name}` is one of {known}, not {value!r}")
         figure = new_figure(*self.size)
-        self.draw(figure, {name: values[0] for name, values in options.items()} | state)
+        self.draw(figure, {x.name: x.options[x.start] for x in self.choices()} | state)
         return figure
 
     def widget(self) -> ipywidgets.Widget:

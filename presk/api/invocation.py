@@ -63,7 +63,7 @@ class Invocation:
         if self.weights is not None:
             given[0] = load_weights(_weights_type(entry), self.weights, self.dims, "θ", note)
         if self.data is not None:
-            position, numbers = _data_position(entry), self.data.numbers
+            position, numbers = data_position(entry), self.data.numbers
             ty = Binding.numbers(self.dims).type(entry.parameters[position].type)
             check_room([ty], "the samples")
             given[position] = self.data.file.batch(np.arange(numbers.start, numbers.stop), ty)
@@ -95,7 +95,7 @@ def invocation(
     if weights is not None:
         _weights_type(entry)
     if data is not None:
-        ty = entry.parameters[_data_position(entry)].type
+        ty = entry.parameters[data_position(entry)].type
         dims = with_batch_size(ty, match_batch(data.file.header, ty, dims), len(data.numbers))
     check_bound([name for name in entry.dims if name not in dims], f"`{entry.name}`")
     check_limits(entry, dims)
@@ -110,7 +110,7 @@ def _weights_type(entry: Entry) -> TreeType:
     raise PreskError(Code.E7001, f"{message}, so it takes no weights")
 
 
-def _data_position(entry: Entry) -> int:
+def data_position(entry: Entry) -> int:
     """The last parameter, not counting those with defaults."""
     required = [i for i, parameter in enumerate(entry.parameters) if parameter.default is None]
     if not required:

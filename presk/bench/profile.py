@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from presk.bench.clock import median, seconds_of
 from presk.compile import Executable
 from presk.diag import PreskError
-from presk.host.program import Launch, Slot, Step, launches
+from presk.host.program import Launch, Slot, Step, launches, runs_of
 from presk.kernel.buffers import Home
 from presk.kernel.elements import Array
 from presk.kernel.graph import Place
@@ -80,40 +80,30 @@ def native_of(executable: Executable, dims: Mapping[str, int]) -> tuple[Native, 
 
 
 def profile(
-    executable: Executable,
-    args: Sequence[Any],
-    dims: Mapping[str, int],
-    repeat: int = 5,
-    progress: Callable[[float], None] | None = None,
+    executable: Executable, args: Sequence[Any], dims: Mapping[str, int], repeat: int = 5
 ) -> Profile:
     """After one call to warm up, `repeat` calls that time launches, and as many that time steps.
 
     They are apart because reading the clock at every block slows a launch of short steps.
     """
     native, prepared = native_of(executable, dims)
-    count, longest = len(prepared.launches), max(map(len, prepared.steps), default=0)
-    walls = np.zeros((repeat, count), np.int64)
-    spent = np.zeros((prepared.threads, count, longest), np.int64)
+    walls, spent = np.zeros((repeat, len(prepared.launches)), np.int64), step_clocks(prepared)
     result = executable(args, dims)
     hosts = []
-    try:
-        for done, wall in enumerate(walls, 1):
-            native.nanoseconds, native.step_nanoseconds = wall, None
+    for wall in walls:
+        with native.clocks(wall, None):
             seconds = seconds_of(lambda: executable(args, dims, result))
-            hosts.append(max(0.0, seconds - NANOSECOND * int(wall.sum())))
-            native.nanoseconds, native.step_nanoseconds = None, spent
+        hosts.append(max(0.0, seconds - NANOSECOND * int(wall.sum())))
+        with native.clocks(None, spent):
             executable(args, dims, result)
-            if progress:
-                progress(done / repeat)
-    finally:
-        native.nanoseconds = native.step_nanoseconds = None
 
     timed = []
     for number, (launch, loops) in enumerate(launches(native.program.body)):
         seconds = NANOSECOND * median(walls[:, number].tolist())
         steps = prepared.steps[number]
-        shares = _shares(launch, steps, spent[:, number, : len(steps)])
-        runs = math.prod(loop.count for loop in loops)
+        wall = wall_of_steps(launch, steps, spent[:, number, : len(steps)])
+        shares = (wall / wall.sum()).tolist() if wall.any() else [1 / len(steps)] * len(steps)
+        runs = runs_of(loops)
         outer = tuple(evaluate(extent, dims) for extent in launch.outer)
         parts = (
             _step_time(step, seconds * share, runs, outer, dims)
@@ -123,13 +113,21 @@ def profile(
     return Profile(tuple(timed), median(hosts), prepared.threads)
 
 
-def _shares(launch: Launch, steps: Sequence[Step], spent: Array) -> list[float]:
-    """A prelude is timed once for the whole team, and the other steps on workers side by side."""
-    in_prelude = np.array([step in launch.prelude for step in steps])
+def step_clocks(prepared: Prepared) -> Array:
+    """Zeros by worker, launch and step."""
+    longest = max(map(len, prepared.steps), default=0)
+    return np.zeros((prepared.threads, len(prepared.launches), longest), np.int64)
+
+
+def wall_of_steps(launch: Launch, steps: Sequence[Step], spent: Array) -> Array:
+    """Each step's part of the busiest worker's time, from its times by worker.
+
+    A prelude is timed once for the whole team, and the other steps on workers side by side.
+    """
+    in_prelude = np.array([any(step is each for each in launch.prelude) for step in steps])
     blocks = spent[:, ~in_prelude].sum(axis=1)
     overlap = blocks.max() / blocks.sum() if blocks.any() else 1
-    wall = spent.sum(axis=0) * np.where(in_prelude, 1, overlap)
-    return [float(each / wall.sum()) if wall.any() else 1 / len(steps) for each in wall]
+    return np.asarray(spent.sum(axis=0) * np.where(in_prelude, 1, overlap))
 
 
 def _step_time(

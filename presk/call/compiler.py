@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from presk.compile import Executable, Options, Pipeline
 from presk.data.listeners import Progress
@@ -37,13 +37,13 @@ class Compiled:
         executable = self.executable
         if self.pipeline.options.backend == "interp":
             return Size(0, 0)
-        from presk.host.program import launches
+        from presk.host.program import launches, runs_of
         from presk.runtime.machine import Machine
         from presk.runtime.native import kernels_of
 
         assert isinstance(executable, Machine)
         program = executable.sized(dims).runner.program
-        repeats = (math.prod(loop.count for loop in loops) for _, loops in launches(program.body))
+        repeats = (runs_of(loops) for _, loops in launches(program.body))
         return Size(len(kernels_of(program)), sum(repeats))
 
 
@@ -54,6 +54,8 @@ class Compiler:
     checked: Checked
     progress: Progress | None = None
     cache: dict[tuple[Hashable, str], Compiled] = field(default_factory=dict, repr=False)
+    # Whatever else is costly to make from the program, under its maker's own key.
+    derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def compile(
         self,

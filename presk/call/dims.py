@@ -74,7 +74,7 @@ def complete(core: Core, entry: Entry, dims: Mapping[str, int]) -> dict[str, int
     """
     missing = [name for name in entry.dims if name not in dims]
     if missing:
-        read = _dimensions_read(core, entry)
+        read = dimensions_read(core, entry)
         check_bound([name for name in missing if name in read], f"`{entry.name}`")
     check_limits(entry, dims)
     return {name: dims.get(name, 1) for name in entry.dims}
@@ -149,7 +149,7 @@ def _use(found: Observed, axis: int, dims: dict[str, int], origins: dict[str, st
     return True
 
 
-def _dimensions_read(core: Core, entry: Entry) -> set[str]:
+def dimensions_read(core: Core, entry: Entry) -> set[str]:
     """The names of the entry's dimensions that its types or operations may depend on."""
     parts: list[object] = [[each.type for each in entry.parameters], entry.result]
     for fn in core.reachable([entry.function]):

@@ -18,17 +18,19 @@ _UNITS = (("years", 365 * 86_400), ("days", 86_400), ("hours", 3_600), ("minutes
 
 
 def announce(
-    pipelines: Sequence[Pipeline], dims: Mapping[str, int], calls: int = 1, *, verbose: bool = False
+    pipelines: Sequence[Pipeline],
+    dims: Mapping[str, int],
+    calls: int = 1,
+    *,
+    verbose: bool = False,
+    advice: str = "`--backend native --realize f32` is thousands of times faster",
 ) -> None:
     """Warn of a slow reference, then report on the first pipeline. Each runs `calls` times."""
     first = pipelines[0]
     if first.options.backend == "interp":
         seconds = calls * sum(_reference_seconds(pipeline, dims) for pipeline in pipelines)
         if seconds > PATIENCE_SECONDS:
-            note(
-                f"the exact reference needs about {_duration(seconds)} for this; "
-                "`--backend native --realize f32` is thousands of times faster"
-            )
+            note(f"the exact reference needs about {_duration(seconds)} for this; {advice}")
     report(*first.warnings)
     if first.options.opt:
         _, rewriting = first.rewritten

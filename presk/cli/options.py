@@ -117,7 +117,8 @@ class BackendFlags:
         if self.backend != "interp":
             idle, advice = {"--bits": self.bits}, "--realize sets its precision"
         else:
-            stores_weights = options.realization.params or options.realization.quant
+            realization = options.realization
+            stores_weights = realization.params or realization.quant or realization.matrices
             types = self.realize is not None and not stores_weights
             idle = {"--realize": types, "--threads": self.threads, "--no-merge": self.no_merge}
             advice = "add --backend native"
@@ -132,7 +133,7 @@ _backend_option = click.option(
     help="What computes: the exact reference (the default, and slow), the kernels on NumPy, "
     "or the kernels built by the C compiler or by clang.",
 )
-bits_option = click.option(
+_bits_option = click.option(
     "--bits",
     type=click.IntRange(MIN_BITS, MAX_BITS),
     metavar="N",
@@ -141,7 +142,7 @@ bits_option = click.option(
 _MACHINE_FLAGS = (
     click.option(
         "--realize",
-        metavar="f64|f32|bf16|@FILE",
+        metavar="f64|f32|bf16|int8|int4|@FILE",
         help="The machine types, or a realization file. Training also takes `mixed`.  "
         "[default: f64]",
     ),
@@ -171,7 +172,7 @@ _MACHINE_FLAGS = (
 
 def backend_options(command: Command) -> Command:
     """Add the flags of `BackendFlags`, which the command receives as `flags`."""
-    return _backend_option(bits_option(machine_options(command)))
+    return _backend_option(_bits_option(machine_options(command)))
 
 
 def machine_options(command: Command) -> Command:

@@ -12,6 +12,7 @@ import click
 from presk.cli import options, values
 from presk.cli.announce import announce
 from presk.cli.main import report
+from presk.cli.phases import print_steps, watch_steps
 from presk.cli.steps import StepDisplay, log_line
 from presk.diag import Code, PreskError
 from presk.diag.text import printable
@@ -65,6 +66,7 @@ if TYPE_CHECKING:
     default=1,
     help="Steps between lines of the log; 0 logs only the last.  [default: 1]",
 )
+@click.option("--host-profile", is_flag=True, help="Time the native host by phase in every step.")
 @options.json_option
 @options.verbose_option
 def command(
@@ -74,6 +76,7 @@ def command(
     flags: options.BackendFlags,
     updates: int | None,
     log_every: int,
+    host_profile: bool,
     as_json: bool,
     verbose: bool,
     **overrides: Any,
@@ -91,6 +94,8 @@ def command(
     from presk.call.compiler import Compiler
     from presk.train.trainer import Trainer
 
+    if host_profile and flags.backend not in ("native", "llvm"):
+        raise PreskError(None, "--host-profile needs `--backend native` or `--backend llvm`")
     chosen = flags.options(training=True)
     checked = flags.load(file, consts)
     settings = _settings(checked, **overrides)
@@ -103,6 +108,7 @@ def command(
         options.note(f"the epochs end after step {trainer.steps}; --epochs gives more")
     pipelines = [trainer.gradient.pipeline, trainer.update.pipeline]
     announce(pipelines, trainer.plan.dims, count, verbose=verbose)
+    tally = watch_steps(trainer) if host_profile else None
     folder = settings.checkpoint.directory if settings.checkpoint else None
     try:
         with display:
@@ -119,6 +125,8 @@ def command(
             _keep(trainer, folder / f"step-{trainer.step}")
         raise
     _summarize(trainer, as_json, has_folder=folder is not None)
+    if tally is not None:
+        print_steps(tally, trainer)
 
 
 def _settings(

@@ -1,13 +1,83 @@
 """Refusing work that cannot fit in memory, before any of it is allocated."""
 
-import os
+from __future__ import annotations
+
+import resource
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from presk.diag import Code, PreskError
+
+# Asking the system takes longer than a small call, and Python alone has taken more than this.
+UNCHECKED_BYTES = 1 << 24
+UNITS = ("B", "kB", "MB", "GB", "TB", "PB", "EB")
+
+MEMBERSHIP = Path("/proc/self/cgroup")
+GROUPS = Path("/sys/fs/cgroup")
+# By a hierarchy's controllers: the limit, the usage, and the cached pages that count in the usage.
+_GROUP_FILES = {
+    "": ("memory.max", "memory.current", ("inactive_file", "active_file")),
+    "memory": (
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        ("total_inactive_file", "total_active_file"),
+    ),
+}
 
 
 def require_bytes(needed: int, what: str, help: str) -> None:
     """`what` is a plural, such as "the arguments of `f`"."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if needed > memory:
-        message = f"{what} need {needed:,} bytes, and this machine has {memory:,}"
-        raise PreskError(Code.E7001, message, help=help)
+    require_parts({what: needed}, what, help)
+
+
+def require_parts(parts: Mapping[str, int], what: str, help: str) -> None:
+    """The same for a need that has several named parts, which the refusal lists."""
+    needed = sum(parts.values())
+    if needed <= UNCHECKED_BYTES or needed <= (free := free_bytes()):
+        return
+    message = f"{what} need {needed:,} bytes ({amount(needed)}), and {amount(free)} are free"
+    ranked = sorted(parts, key=parts.__getitem__, reverse=True)
+    notes = [f"{name}: {amount(parts[name])}" for name in ranked if parts[name] and name != what]
+    raise PreskError(Code.E7001, message, notes=notes, help=help)
+
+
+def free_bytes() -> int:
+    """What this process can still take without swapping, within its own and its groups' limits."""
+    import psutil
+
+    room = [int(psutil.virtual_memory().available), *_room_in_groups()]
+    addresses, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if addresses != resource.RLIM_INFINITY:
+        room.append(addresses - psutil.Process().memory_info().vms)
+    return max(0, min(room))
+
+
+def amount(count: float) -> str:
+    """Bytes to three digits."""
+    unit, name = unit_of(count)
+    return f"{count / unit:.3g} {name}"
+
+
+def unit_of(count: float) -> tuple[int, str]:
+    """The power of 1000 in which to write so many bytes, and its name."""
+    power = 0
+    while power + 1 < len(UNITS) and count >= 999.5 * 1000**power:
+        power += 1
+    return 1000**power, UNITS[power]
+
+
+def _room_in_groups() -> Iterator[int]:
+    """Under each limit of Linux's control groups, from the process's own up to the root."""
+    lines = MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []
+    for _, controllers, own in (line.split(":", 2) for line in lines):
+        if controllers not in _GROUP_FILES:
+            continue
+        limit, usage, cached = _GROUP_FILES[controllers]
+        inner = Path(own.lstrip("/"))
+        for folder in (GROUPS / controllers / each for each in (inner, *inner.parents)):
+            try:
+                most, used = (int((folder / name).read_text()) for name in (limit, usage))
+                counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+            except (OSError, ValueError):
+                continue  # The group is hidden from a container, or its limit is `max`.
+            yield most - used + sum(int(counts.get(name, 0)) for name in cached)

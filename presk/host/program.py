@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -91,6 +92,11 @@ class HostProgram:
     inputs: tuple[Buffer | None, ...]
     outputs: tuple[Buffer | HostScalar, ...]
     scalars: tuple[HostScalar, ...]
+
+
+def runs_of(loops: Sequence[Loop]) -> int:
+    """How often a call runs a launch that lies inside these loops."""
+    return math.prod(loop.count for loop in loops)
 
 
 def launches(body: Sequence[Launch | Repeat]) -> Iterator[tuple[Launch, tuple[Loop, ...]]]:

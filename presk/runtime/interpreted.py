@@ -39,6 +39,9 @@ class Interpreted:
     def prepare(self, dims: Mapping[str, int]) -> Prepared:
         return Prepared(dict(dims), arena_of(self.program, dims))
 
+    def growth(self, prepared: Prepared) -> int:
+        return prepared.arena.size
+
     def run(
         self, prepared: Prepared, scalars: Array, leaves: list[Any], interruptible: bool
     ) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from presk.core.entry import Entry
+from presk.data.room import UNCHECKED_BYTES, require_parts
 from presk.host.program import HostProgram
 from presk.kernel.buffers import Buffer, Home
 from presk.kernel.elements import Array
@@ -31,6 +33,9 @@ class Runner(Protocol):
 
     def prepare(self, dims: Mapping[str, int]) -> Any: ...
 
+    def growth(self, prepared: Any) -> int:
+        """The bytes that a run would allocate, beyond those that earlier runs have left."""
+
     def run(self, prepared: Any, scalars: Array, leaves: list[Any], interruptible: bool) -> None:
         """`leaves` has those of the arguments and then those of the result."""
 
@@ -40,6 +45,7 @@ class Sized:
     """All that a call needs at given dimensions.
 
     `fresh` lists the results to allocate, and `others` those that no new array holds as it is.
+    A call that `is_large` asks whether there is room for it.
     """
 
     runner: Runner
@@ -47,6 +53,7 @@ class Sized:
     fresh: list[tuple[int, Allocator, tuple[int, ...], np.dtype[Any]]]
     others: list[int]
     in_place: bool
+    is_large: bool
 
 
 class Machine:
@@ -101,12 +108,45 @@ class Machine:
                     continue
             others.append(number)
         in_place = any(isinstance(x, Buffer) and x.home is Home.INPUT for x in program.outputs)
-        return Sized(runner, runner.prepare(dims), fresh, others, in_place)
+        prepared = runner.prepare(dims)
+        buffers = (x for x in (*program.inputs, *program.outputs) if isinstance(x, Buffer))
+        most = runner.growth(prepared) + sum(evaluate(x.bytes, dims) for x in buffers)
+        return Sized(runner, prepared, fresh, others, in_place, most > UNCHECKED_BYTES)
 
-    def __call__(self, args: Sequence[Any], dims: Mapping[str, int], out: Any = None) -> Any:
-        sized = self.sized(dims)
+    def _require_room(
+        self, sized: Sized, dims: Mapping[str, int], given: list[Any], *, has_results: bool
+    ) -> None:
+        converted = (
+            evaluate(buffer.bytes, dims)
+            for buffer, x in zip(sized.runner.program.inputs, given, strict=True)
+            if buffer and isinstance(x, np.ndarray)
+            if x.dtype != buffer.dtype.numpy or not x.flags.c_contiguous
+        )
+        results = (math.prod(shape) * dtype.itemsize for *_, shape, dtype in sized.fresh)
+        parts = {
+            "the arguments, once converted": sum(converted),
+            "the result": 0 if has_results else sum(results),
+            "the values in between": sized.runner.growth(sized.prepared),
+        }
+        if sum(parts.values()) > UNCHECKED_BYTES:
+            sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
+            what = f"the values of `{self.entry.name}`" + f" at {sizes}" * bool(dims)
+            advice = "use smaller arguments or a narrower realization; `wb.memory` shows what fits"
+            require_parts(parts, what, advice)
+
+    def __call__(
+        self,
+        args: Sequence[Any],
+        dims: Mapping[str, int],
+        out: Any = None,
+        sized: Sized | None = None,
+    ) -> Any:
+        """A profiler passes a `sized` whose parts read the clock."""
+        sized = sized or self.sized(dims)
         program = sized.runner.program
         given = list(args) if self._flat else flatten(self._arguments, args)
+        if sized.is_large:
+            self._require_room(sized, dims, given, has_results=out is not None)
         for number, x in enumerate(given):
             if (
                 type(x) is not np.ndarray

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cython_kernels import host
+from presk.diag import Code, PreskError
 from presk.emit.cython import kernel_text
 from presk.host import table
 from presk.host.arena import rounded
@@ -25,6 +27,11 @@ BYTE = np.dtype(np.uint8)
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def worker_bytes(scratch: int) -> int:
+    """A product's workspace and a worker's own buffers, in whole pages."""
+    return host.WORKSPACE + -(-rounded(scratch) // PAGE) * PAGE
 
 
 def kernels_of(program: HostProgram) -> list[Kernel]:
@@ -69,11 +76,28 @@ class Native:
         name = "product" if isinstance(routine, Product) else "pack"
         return self._prebuilt[f"{name}_{routine.dtypes[0]}"]
 
-    def prepare(self, dims: Mapping[str, int]) -> Prepared:
-        made = table.table_of(self.program, dims, self.threads, self._address)
-        each = host.WORKSPACE + -(-rounded(made.scratch) // PAGE) * PAGE
+    def prepare(self, dims: Mapping[str, int], room: Mapping[str, int] | None = None) -> Prepared:
+        made = table.table_of(self.program, dims, self.threads, self._address, room)
+        each = worker_bytes(made.scratch)
+        if max(made.words, default=0) > np.iinfo(np.int64).max:
+            message = "at these dimensions a tensor has more bytes than 64 bits can count"
+            raise PreskError(Code.E7001, message, help="use smaller dimensions")
         words = np.array(made.words, np.int64)
         return Prepared(words, made.launches, made.steps, made.arena.size, made.threads, each)
+
+    @contextmanager
+    def clocks(self, by_launch: Array | None, by_step: Array | None) -> Iterator[None]:
+        """Sets the two arrays of nanoseconds for this thread's calls, while others wait."""
+        with self._turn:
+            self.nanoseconds, self.step_nanoseconds = by_launch, by_step
+            try:
+                yield
+            finally:
+                self.nanoseconds = self.step_nanoseconds = None
+
+    def growth(self, prepared: Prepared) -> int:
+        wanted = ((prepared.arena, self.arena), (prepared.threads * prepared.each, self.workers))
+        return sum(max(0, size - held.size) for size, held in wanted)
 
     def run(
         self, prepared: Prepared, scalars: Array, leaves: list[Any], interruptible: bool

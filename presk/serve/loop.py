@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from reprlib import repr as brief
@@ -17,20 +17,30 @@ from presk.call.caller import check_range
 from presk.call.compiler import Compiled, Compiler
 from presk.call.dims import check_bound, check_known, complete, given_dims
 from presk.call.numbers import as_float, counted, natural, seed_of
-from presk.call.room import require_room
-from presk.call.weights import Weights, load_weights, weights_dims
+from presk.call.room import advice
+from presk.call.weights import Weights, weight_leaves, weights_dims
 from presk.compile import Options, Pipeline
 from presk.data.keys import child, seed_key
 from presk.data.listeners import Note
+from presk.data.room import require_parts
 from presk.data.weights import bare_name
 from presk.diag import Code, PreskError
+from presk.runtime.footprint import bytes_of, footprint
+from presk.runtime.native import kernels_of
+from presk.serve.engine import Engine
 from presk.serve.generator import Generator, find_generator, greedy_copy
-from presk.types import ScalarType
+from presk.types import ScalarType, unflatten
+from presk.types.polynomial import evaluate
+
+CONTEXT_AXIS = "seq"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """`temperature=None` is the function's own, and `entry=None` the program's function."""
+    """`temperature=None` is the function's own, and `entry=None` the program's function.
+
+    Generating ends after a token in `stop`.
+    """
 
     weights: Weights
     prompt: Any
@@ -39,6 +49,8 @@ class Request:
     seed: int = 0
     dims: Mapping[str, int] | None = None
     entry: str | None = None
+    stop: Collection[int] = ()
+    cache: bool = True
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,7 @@ class Generation:
     generated: list[int]
     window: int | None
     greedy: bool
+    cached: bool
     vocab: int
     compilations: int
     compiled_kernels: int
@@ -76,6 +89,7 @@ class Server:
         self._vocabulary = int(generator.vocabulary.at(self.dims))
         check_range(self._prompt, self._vocabulary, "the prompt")
         self.compiled = _compile(compiler, generator, options, greedy=self._temperature == 0)
+        self.engine = self._engine(compiler)
 
     @property
     def typical_dims(self) -> dict[str, int]:
@@ -84,38 +98,88 @@ class Server:
         middle = (len(self._prompt) + self.dims[name]) // 2
         return self.dims if self._generator.windowed else self.dims | {name: middle}
 
-    def run(self, on_token: Callable[[int], None] | None = None) -> Generation:
-        generator, dims = self._generator, dict(self.dims)
-        window = dims[generator.length] if generator.windowed else None
-        require_room(self.compiled.pipeline, dims, synthesized=False)
-        theta = load_weights(generator.tree, self._request.weights, dims, "params", self._note)
-        start = perf_counter()
-        size, executable = self.compiled.build(dims), self.compiled.executable
-        compile_s = perf_counter() - start
-        theta = executable.prepare(0, theta)
+    def load(self) -> Any:
+        """The weights as they rest, which `run` takes for any request under the same options."""
+        tree, weights = self._generator.tree, self._request.weights
+        self._require_room(loaded=False)
+        given = weight_leaves(tree, weights, self.dims, self._note)
+        if self.engine:
+            return self.engine.load(given)
+        return self.compiled.executable.prepare(0, unflatten(tree, list(given)))
 
-        text: list[int] = self._prompt.tolist()
+    def run(self, on_token: Callable[[int], None] | None = None, loaded: Any = None) -> Generation:
+        generator, engine = self._generator, self.engine
+        window = self.dims[generator.length] if generator.windowed else None
+        if loaded is not None:
+            self._require_room(loaded=True)
+        theta = self.load() if loaded is None else loaded
+        start = perf_counter()
+        call = engine.session(self.dims) if engine else self._on_reference
+        kernels = kernels_of(engine.runner(self.dims).program) if engine else []
+        compile_s = perf_counter() - start
+
+        text = self._prompt.tolist()
         heat = [] if generator.temperature is None else [self._temperature or 1]
         start = perf_counter()
         for i in range(1, self.tokens + 1):
             context = np.array([text[-window:] if window else text], np.int64)
-            dims[generator.length] = context.shape[1]
             key = [child(self._key, i)] * generator.takes_key
-            text.append(int(executable([theta, *key, context, *heat], dims)[0]))
+            text.append(int(call([theta, *key, context, *heat])[0]))
             if on_token:
                 on_token(text[-1])
+            if text[-1] in self._request.stop:
+                break
+        generated, cached = text[len(self._prompt) :], bool(engine and engine.cached)
         return Generation(
             model=bare_name(generator.tree),
             prompt=text[: len(self._prompt)],
-            generated=text[len(self._prompt) :],
+            generated=generated,
             window=window,
             greedy=self._temperature == 0,
+            cached=cached,
             vocab=self._vocabulary,
-            compilations=min(self.tokens, 1) if window else self.tokens,
-            compiled_kernels=size.kernels,
+            compilations=min(len(generated), 1) if window or cached else len(generated),
+            compiled_kernels=len(kernels),
             compile_s=compile_s,
             compute_s=perf_counter() - start,
         )
+
+    def _on_reference(self, args: Sequence[Any]) -> Any:
+        length = args[1 + self._generator.takes_key].shape[1]
+        return self.compiled.executable(args, self.dims | {self._generator.length: length})
+
+    def _require_room(self, *, loaded: bool) -> None:
+        if (engine := self.engine) is None:
+            return
+        dims = engine.call_dims(self.dims, self.dims[engine.length], len(self._prompt))
+        options = self.compiled.pipeline.options
+        taken = footprint(engine.program(dims), dims, options.threads)
+        cache = evaluate(bytes_of(engine.caches), dims)
+        parts = {
+            "the weights": 0 if loaded else taken.inputs - cache,
+            "the cache": cache,
+            "the values in between": taken.arena + taken.scratch,
+        }
+        require_parts(parts, "the values of this generation", advice(options, self.dims))
+
+    def _engine(self, compiler: Compiler) -> Engine | None:
+        generator, pipeline = self._generator, self.compiled.pipeline
+        if pipeline.options.backend == "interp":
+            return None
+        block, refusal = compiler.checked.serving, None
+        if generator.windowed:
+            refusal = "the model's window slides, which moves every token"
+        elif block and block.cache_axis != CONTEXT_AXIS:
+            refusal = f"`kv_cache` names `{block.cache_axis}`, and the context's axis is `{CONTEXT_AXIS}`"
+        cache = self._request.cache and not refusal
+        key = ("engine", pipeline.entry, repr(pipeline.options), cache)
+        if key not in compiler.derived:
+            context = 1 + generator.takes_key
+            compiler.derived[key] = Engine(pipeline, context, generator.length, cache=cache)
+        engine: Engine = compiler.derived[key]
+        if self._request.cache and not engine.cached:
+            self._note(f"no cache, so each token recomputes the context: {refusal or engine.refusal}")
+        return engine
 
     def _longest_dims(self, compiler: Compiler) -> dict[str, int]:
         """The dimensions of the last call, which breaks a bound if any call does."""

@@ -9,7 +9,7 @@ from presk.host.program import HostProgram
 from presk.kernel.buffers import Buffer
 from presk.kernel.elements import DType
 from presk.runtime.footprint import bytes_of, footprint, results_of
-from presk.train.plan import Plan, Recipe
+from presk.train.plan import Plan, Recipe, Settings
 from presk.types.polynomial import Size, evaluate, product
 
 
@@ -31,7 +31,7 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
     }
 
 
-def require_room(plan: Plan, gradient: Compiled, update: Compiled) -> None:
+def require_room(plan: Plan, gradient: Compiled, update: Compiled, settings: Settings) -> None:
     """Refuse a run on a machine backend that would not fit, before it has weights or moments."""
     dims, what = plan.dims, f"the steps of `{plan.objective.entry.name}`"
     programs = [half.pipeline.host(dims, half.updates) for half in (gradient, update)]
@@ -40,3 +40,12 @@ def require_room(plan: Plan, gradient: Compiled, update: Compiled) -> None:
     parts = {f"the {name}": size for name, size in held.items()}
     parts["the values in between"] = sum(each.arena + each.scratch for each in taken)
     require_parts(parts, what, advice(plan.options, dims, training=True))
+
+    # A run starts by copying what it has read or made, and so has that twice for a moment.
+    state = {name: parts[name] for name in ("the parameters", "the moments")}
+    if settings.resume is not None:
+        state["the saved state"] = sum(state.values())
+    elif settings.params is None:
+        elements = held["parameters"] // DType(plan.format).size
+        state["the initial parameters, in f64"] = elements * DType.F64.size
+    require_parts(state, "the parameters and the moments", "use smaller constants")

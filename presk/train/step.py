@@ -69,6 +69,7 @@ def compile_loss(compiler: Compiler, recipe: Recipe) -> Compiled:
         # The realization may name derivatives and dropout's masks, which do not exist here.
         functions = without_dropout(core).functions
         sites = {site_name(name, let.var.id) for name, fn in functions.items() for let in fn.body}
+        sites |= {f"{name}/{let.var.name}" for name, fn in functions.items() for let in fn.body}
         realization = _restricted(options.realization, {*functions, *sites}.__contains__)
         return Pipeline(core, entry, replace(options, mode="inference", realization=realization))
 
@@ -86,7 +87,7 @@ def _update_options(recipe: Recipe) -> Options:
     whole = recipe.options.realization
     own = _restricted(whole, _is_optimizer)
     params = _stored_as(recipe, list(recipe.trained), whole.default, recipe.format)
-    realization = replace(own, default=recipe.format, params=params)
+    realization = replace(own, default=recipe.format, params=params, paths={})
     # The update's bracketing is part of its definition, so it is never rewritten.
     return replace(recipe.options, realization=realization, opt=False, remat="store")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
@@ -19,7 +19,7 @@ from presk.call.numbers import counted, natural
 from presk.call.options import describe
 from presk.call.values import by_path, listed, writer
 from presk.call.weights import load_weights
-from presk.compile import Options
+from presk.compile import Executable, Options
 from presk.data.files import StrPath
 from presk.data.keys import child, seed_key
 from presk.data.listeners import Note
@@ -57,7 +57,7 @@ class Trainer:
         options: Options,
         note: Note,
     ) -> None:
-        self._compiler = compiler
+        self.compiler = compiler
         self.plan = plan = make_plan(compiler.checked, settings, options)
         self.source = compiler.checked.source
         self.model = bare_name(plan.tree)
@@ -66,6 +66,8 @@ class Trainer:
         self.checkpoints: list[Path] = []
         self.final: Path | None = None
         self.launches: int | None = None
+        # A profiler may put its own executables in the place of a step's.
+        self.watch: Callable[[Executable], Executable] = lambda executable: executable
         self._finished_at: int | None = None
 
         self._checkpoint = settings.checkpoint
@@ -80,7 +82,7 @@ class Trainer:
         if options.backend != "interp":
             from presk.train.footprint import require_room
 
-            require_room(plan, self.gradient, self.update)
+            require_room(plan, self.gradient, self.update, settings)
         start = self._start(settings, note)
 
         self._key = seed_key(plan.seed)
@@ -102,9 +104,10 @@ class Trainer:
 
     @property
     def description(self) -> str:
-        plan = self.plan
+        plan, files = self.plan, self.compiler.checked.program.files
+        sizes = {name: n for file in files for name, n in file.constants.items() if n is not None}
         return (
-            f"`{plan.objective.entry.name}` at {describe(plan.options, plan.dims)}; "
+            f"`{plan.objective.entry.name}` at {describe(plan.options, sizes | plan.dims)}; "
             f"{self._origin}; {counted(plan.samples.count, 'sample')} from {plan.samples.name}; "
             f"AdamW with {optimizer.describe(plan.optimizer)}."
         )
@@ -137,7 +140,7 @@ class Trainer:
 
     def evaluate(self, data: Any) -> float:
         """The objective's mean over all these samples, in inference mode."""
-        return Validation(self._compiler, self.plan, data, "data")(self._theta())
+        return Validation(self.compiler, self.plan, data, "data")(self._theta())
 
     def inputs(self, step: int) -> dict[str, Any]:
         """That step's key and batch, under the names of the objective's arguments."""
@@ -204,7 +207,7 @@ class Trainer:
         if self.launches is None:
             # Compiling belongs neither in a step's time nor where an interrupt must wait.
             self.launches = sum(x.build(plan.dims).launches for x in (self.gradient, self.update))
-        differentiate, update = self.gradient.executable, self.update.executable
+        differentiate, update = (self.watch(x.executable) for x in (self.gradient, self.update))
         start = perf_counter()
         try:
             self._derivative = differentiate(self._arguments(t), plan.dims, self._derivative)

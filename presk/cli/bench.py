@@ -1,0 +1,153 @@
+"""`presk bench`: the time of one entry on each backend."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from presk.call.numbers import MAX_BITS, MIN_BITS
+from presk.cli import options, values
+from presk.cli.announce import announce
+from presk.cli.main import report
+from presk.cli.phases import print_phases
+from presk.cli.progress import progress_bar
+from presk.diag import Code, PreskError
+from presk.diag.text import printable
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from presk.api.invocation import Invocation
+    from presk.bench.calls import Workload
+
+ROW = "{:<24}{:>16}{:>14}{:>14}"
+
+
+@click.command("bench")
+@options.file_argument
+@click.option("--entry", metavar="ENTRY", required=True, help="The function to time.")
+@options.dim_option
+@options.const_option
+@options.seed_option
+@click.option("--weights", metavar="FILE.psk.d", help="Take the first argument from this file.")
+@click.option(
+    "--repeat", type=options.POSITIVE, metavar="N", default=5, help="Timed calls.  [default: 5]"
+)
+@click.option(
+    "--warmup", type=options.COUNT, metavar="N", default=1, help="Calls before them.  [default: 1]"
+)
+@click.option("--native-only", is_flag=True, help="Leave out the two slow interpreters.")
+@click.option("--llvm", is_flag=True, help="Build the native rows with clang.")
+@click.option("--host-profile", is_flag=True, help="Time the host by phase, under --realize alone.")
+@click.option(
+    "--bits",
+    "reference_bits",
+    type=click.IntRange(MIN_BITS, MAX_BITS),
+    metavar="N",
+    help=f"The precision of the reference's row.  [default: {options.DEFAULT_BITS}]",
+)
+@options.machine_options
+@options.json_option
+def command(
+    *,
+    file: str,
+    entry: str,
+    dims: dict[str, int],
+    consts: dict[str, int],
+    seed: int,
+    weights: str | None,
+    repeat: int,
+    warmup: int,
+    native_only: bool,
+    llvm: bool,
+    host_profile: bool,
+    reference_bits: int | None,
+    flags: options.BackendFlags,
+    as_json: bool,
+) -> None:
+    """Time one function on the reference, the kernel interpreter, and native f64, f32 and bf16.
+
+    A realization file adds a row. Compiling and converting the arguments come before the clock.
+
+    \b
+      presk bench gemm.psk --entry gemm --dim N=64
+      presk bench gpt.psk --entry logits --dim B=4 --dim T=256 --native-only --repeat 7
+    """
+    from presk.api.invocation import invocation
+    from presk.bench.calls import rows
+    from presk.call.options import describe
+
+    chosen = replace(flags, backend="llvm" if llvm else "native").options()
+    if reference_bits and (native_only or host_profile):
+        options.note("--bits has no effect, since the reference is not timed")
+    chosen = replace(chosen, bits=reference_bits or chosen.bits)
+    checked = flags.load(file, consts)
+    report(*checked.warnings)
+    call = invocation(checked, entry, chosen, dims, seed, weights)
+    announce([call.pipeline], call.dims)
+    record = {"entry": entry, "dims": call.dims, "repeat": repeat, "warmup": warmup}
+    if host_profile:
+        if not as_json:
+            click.echo(printable(f"{entry} at {describe(chosen, call.dims)}"))
+        _host_profile(call, max(warmup, 1), repeat, record if as_json else None)
+        return
+    calls = {
+        name: invocation(checked, entry, each, dims, seed, weights)
+        for name, each in rows(chosen, native_only=native_only).items()
+    }
+    if not native_only:
+        reference = next(iter(calls.values())).pipeline
+        unrewritten = replace(reference, options=replace(reference.options, opt=False))
+        announce([unrewritten], call.dims, warmup + repeat, advice="--native-only leaves it out")
+    _table(calls, warmup, repeat, record if as_json else None)
+
+
+def _workload(call: Invocation) -> Workload:
+    from presk.bench.calls import Workload
+
+    return Workload.of(call.pipeline, call.arguments(options.note), call.dims)
+
+
+def _table(
+    calls: Mapping[str, Invocation], warmup: int, repeat: int, record: dict[str, Any] | None
+) -> None:
+    """Each row is printed as soon as it is measured, so an interrupt loses no other."""
+    from presk.bench.calls import time_calls
+
+    rows: list[dict[str, Any]] = []
+    for name, call in calls.items():
+        with progress_bar(f"Timing {name}") as progress:
+            times = time_calls(_workload(call), warmup, repeat, progress)
+        speedup = (rows[0]["median"] if rows else times.median) / times.median
+        if record is None:
+            if not rows:
+                click.echo(ROW.format("", "median, ms", "MAD, ms", "speedup"))
+            numbers = f"{1e3 * times.median:,.4f}", f"{1e3 * times.mad:,.4f}", f"{speedup:,.2f}×"
+            click.echo(ROW.format(name, *numbers))
+        summary = {"median": times.median, "mad": times.mad, "speedup": speedup}
+        rows.append({"name": name, "seconds": times.seconds} | summary)
+    if record is not None:
+        click.echo(values.json_line(record | {"rows": rows}))
+
+
+def _host_profile(
+    call: Invocation, warmup: int, repeat: int, record: dict[str, Any] | None
+) -> None:
+    from presk.bench.calls import host_report
+
+    with progress_bar("Timing the host") as progress:
+        found = host_report(_workload(call), warmup, repeat, progress)
+    if record is not None:
+        click.echo(values.json_line(record | asdict(found)))
+    else:
+        verdict = "are the same" if found.same_bits else "differ"
+        plain, watched = 1e3 * found.plain.median, 1e3 * found.watched.median
+        click.echo(
+            f"The median call takes {plain:.4f} ms, and {watched:.4f} ms with the timers, which "
+            f"cost {watched - plain:.4f} ms. The bits {verdict}."
+        )
+        print_phases(found.profile, "call")
+    if not found.same_bits:
+        raise PreskError(Code.E7001, "a call with the timers gave other bits than one without")

@@ -1,0 +1,53 @@
+"""The table of `--host-profile`, for `presk bench` and `presk train`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from presk.cli.columns import print_columns
+from presk.cli.options import note
+
+if TYPE_CHECKING:
+    from presk.bench.phases import HostProfile, Tally
+    from presk.train.trainer import Trainer
+
+
+def print_phases(profile: HostProfile, unit: str, *, err: bool = False) -> None:
+    rows = [("group", "phase", f"ms a {unit}", "share", "MB", "regions")]
+    rows += [
+        (
+            phase.group,
+            phase.name,
+            f"{1e3 * phase.seconds:.4f}",
+            f"{phase.seconds / profile.seconds:.1%}",
+            f"{phase.bytes / 1e6:.3f}",
+            f"{phase.regions:,.0f}",
+        )
+        for phase in profile.phases
+    ]
+    print_columns(rows, "<<>>>>", err=err)
+    inside = profile.in_launches
+    click.echo(
+        f"\nA {unit} has {profile.faults:,.1f} minor page faults and {profile.launches:,.0f} "
+        f"launches, {profile.divided:,.0f} of them divided (threads: {profile.threads}). "
+        f"They take {1e3 * inside:.4f} ms, and the host {1e3 * (profile.seconds - inside):.4f} ms.",
+        err=err,
+    )
+
+
+def watch_steps(trainer: Trainer) -> Tally:
+    """The first step touches its memory for the first time, so it is left out."""
+    from presk.bench.phases import Tally
+
+    tally, dims = Tally(), trainer.plan.dims
+    trainer.watch = lambda call: tally.watched(call, dims) if trainer.log else call
+    return tally
+
+
+def print_steps(tally: Tally, trainer: Trainer) -> None:
+    if seconds := [record["ms"] / 1e3 for record in trainer.log[1:]]:
+        print_phases(tally.profile(seconds), "step", err=True)
+    else:
+        note("--host-profile leaves the first step out, so it needs two or more")

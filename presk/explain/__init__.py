@@ -1,0 +1,1 @@
+"""Accounts of a program that are read from its compilation."""

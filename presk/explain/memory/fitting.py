@@ -1,0 +1,74 @@
+"""What fits under a limit: over a grid of dimensions, and at most along one of them."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from presk.call.dims import check_limits
+from presk.call.numbers import MAX_LENGTH
+from presk.diag import PreskError
+from presk.explain.memory.demand import Demand
+
+Dims = Mapping[str, int]
+# Values that a program refuses, such as odd ones for `T / 2`, are passed over for this long.
+MOST_SKIPPED = 4096
+
+
+@dataclass(frozen=True)
+class Point:
+    """The bytes at one assignment of the dimensions, under one policy."""
+
+    dims: Dims
+    remat: str
+    params: int
+    peak: int
+    needs: int
+
+
+class Sizer:
+    """Counts at any dimensions. `record` gives the demand, and is asked again only if need be."""
+
+    def __init__(self, record: Callable[[Dims], Demand], dims: Dims) -> None:
+        self._record = record
+        self.demand = record(dims)
+
+    def at(self, dims: Dims) -> Demand:
+        return self._record(dims) if self.demand.pipeline.depends_on_dims else self.demand
+
+    def check(self, dims: Dims) -> None:
+        check_limits(self.demand.pipeline.entry, dims)
+        self.demand.check(dims)
+
+    def allows(self, dims: Dims) -> bool:
+        return _passes(lambda: self.check(dims))
+
+    def point(self, dims: Dims) -> Point:
+        demand = self.at(dims)
+        held, peak = demand.held_at(dims), demand.peak_at(dims)
+        remat = demand.pipeline.options.remat
+        return Point(dims, remat, held["parameters"], peak, sum(held.values()) + peak)
+
+    def largest(self, name: str, dims: Dims, limit: float) -> int:
+        """The largest value of a dimension, within its bound, that fits. It is 0 if none does."""
+        entry = self.demand.pipeline.entry
+
+        def is_too_large(value: int) -> bool:
+            tried = {**dims, name: value}
+            is_bounded = any(bound.name == name for bound in entry.bounds)
+            if is_bounded and not _passes(lambda: check_limits(entry, tried)):
+                return True
+            return self.at(tried).needs_at(tried) > limit
+
+        most = bisect_right(range(1, MAX_LENGTH + 1), False, key=is_too_large)
+        below = range(most, max(0, most - MOST_SKIPPED), -1)
+        return next((value for value in below if self.allows({**dims, name: value})), 0)
+
+
+def _passes(check: Callable[[], None]) -> bool:
+    try:
+        check()
+    except PreskError:
+        return False
+    return True

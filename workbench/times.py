@@ -1,0 +1,139 @@
+"""`wb.timing`: the measured time of a call, by the calls inside it and by site."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from presk.api import Function
+from presk.bench import sites
+from presk.call.numbers import counted
+from presk.call.options import describe
+from presk.diag import PreskError
+from workbench import style
+from workbench.view import Choice, View
+
+COLUMNS = ("path", "site", "launches", "seconds", "work", "bytes")
+REPEAT = 5
+BARS = 12
+LABEL_CHARACTERS = 38
+UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
+
+
+def timing(fn: Function, /, *args: Any, **named: Any) -> Timing:
+    """Time a few calls of a native function, on these arguments or else on `fn.inputs()`."""
+    if not isinstance(fn, Function):
+        raise PreskError(None, "`timing` takes the result of `prog.compile(…)`")
+    if fn.options.backend not in ("native", "llvm"):
+        raise PreskError(None, "only the backends `native` and `llvm` have launches to time")
+    is_given = bool(args or named)
+    values, fit = fn.check(*args, **named) if is_given else fn.check(**fn.inputs())
+    measured = sites.timing(fit.compiled, values, fit.dims, REPEAT)
+    return Timing(fn, fit.dims, measured, is_given=is_given)
+
+
+class Timing(View):
+    """A row for each site under each call path. `host` and `compiling` are seconds beside those."""
+
+    size = (10.0, 4.2)
+
+    def __init__(
+        self, fn: Function, dims: Mapping[str, int], measured: sites.Timing, *, is_given: bool
+    ) -> None:
+        self.sites, self.name = measured.sites, fn.entry.name
+        self.host, self.compiling = measured.host, measured.compiling
+        rows = [
+            (".".join(x.labels), x.site, x.launches, x.seconds, x.work, x.bytes) for x in self.sites
+        ]
+        self.kernels = sum(x.seconds for x in self.sites)
+        inputs = "the given arguments" if is_given else "the arguments of `fn.inputs()`"
+        source = fn.program.checked.source
+        super().__init__(
+            pd.DataFrame(rows, columns=COLUMNS),
+            title=f"Time of {self.name}",
+            caption=f"`{self.name}` at {describe(fn.options, dims)}, on {inputs}, with "
+            f"{counted(measured.threads, 'thread')}. Measured: medians of {REPEAT} calls. The "
+            "host's time includes converting the arguments, which `fn.bind` does once.",
+            call="wb.timing(fn, *args)" if is_given else "wb.timing(fn)",
+            sources={source.name: source.text},
+        )
+
+    def choices(self) -> Sequence[Choice]:
+        depths = range(1, max((len(x.labels) for x in self.sites), default=0) + 1) or [1]
+        fitting = [k for k, depth in enumerate(depths) if len(self.by_call(depth)) <= BARS]
+        return (Choice("depth", depths, slider=True, start=max(fitting, default=0)),)
+
+    def by_call(self, depth: int) -> dict[str, float]:
+        """Seconds by path, cut at this depth. A call above it has only its own operations."""
+        seconds: dict[str, float] = {}
+        for x in self.sites:
+            path = ".".join(x.labels[:depth])
+            seconds[path] = seconds.get(path, 0) + x.seconds
+        return seconds
+
+    def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
+        figure.set_layout_engine("none")
+        parts = {"kernels": self.kernels, "host": self.host, "compiling, once": self.compiling}
+        totals = "     ".join(f"{name}: {_duration(seconds)}" for name, seconds in parts.items())
+        figure.text(0.01, 0.97, totals, va="top", fontsize=10, color=style.INK)
+
+        calls = self.by_call(state["depth"])
+        shared = _shared_start([x.labels for x in self.sites if x.labels])
+        names = {path: path.removeprefix(shared) or self.name for path in calls}
+        left = figure.add_axes((0.235, 0.125, 0.255, 0.7))
+        self._bars(left, "By call", [(names[x], calls[x]) for x in calls], style.BLUE)
+
+        by_site: dict[str, float] = {}
+        for x in self.sites:
+            label = f"{x.site}  {x.op}"
+            by_site[label] = by_site.get(label, 0) + x.seconds
+        right = figure.add_axes((0.735, 0.125, 0.255, 0.7))
+        self._bars(right, "By site", list(by_site.items()), style.GREEN)
+
+    def _bars(self, axes: Axes, title: str, bars: list[tuple[str, float]], color: str) -> None:
+        bars = sorted(bars, key=lambda bar: -bar[1])
+        if len(bars) > BARS:
+            rest = bars[BARS - 1 :]
+            bars[BARS - 1 :] = [(f"{len(rest)} others", sum(seconds for _, seconds in rest))]
+        longest = max((seconds for _, seconds in bars), default=0)
+        unit, name = _unit(longest)
+        axes.barh(range(len(bars)), [seconds / unit for _, seconds in bars], 0.7, color=color)
+        # Plain texts cost half of what ticks do, and a slider has to be quick.
+        beside = axes.get_yaxis_transform()
+        for row, (label, seconds) in enumerate(bars):
+            share = f" {seconds / (self.kernels or 1):.0%}"
+            axes.text(seconds / unit, row, share, va="center", fontsize=8.5, color=style.MUTED)
+            text = style.literal(_shortened(label))
+            axes.text(-0.02, row, text, transform=beside, ha="right", va="center", fontsize=8.5)
+        axes.set(xlim=(0, 1.2 * longest / unit or 1), ylim=(BARS - 0.5, -0.6), yticks=[])
+        axes.locator_params(axis="x", nbins=4)
+        axes.set_xlabel(f"time in a call ({name})", fontsize=10)
+        axes.set_title(title, loc="left", fontsize=10, y=1.0)
+        style.tidy(axes)
+
+
+def _shared_start(paths: Sequence[tuple[str, ...]]) -> str:
+    """The calls around all the others, whose names would only lengthen each label."""
+    start = ""
+    for labels in zip(*paths, strict=False):
+        if len(set(labels)) > 1:
+            break
+        start += f"{labels[0]}."
+    return start
+
+
+def _shortened(label: str) -> str:
+    return label if len(label) <= LABEL_CHARACTERS else "…" + label[1 - LABEL_CHARACTERS :]
+
+
+def _unit(seconds: float) -> tuple[float, str]:
+    return next((each for each in UNITS if seconds >= each[0]), UNITS[-1])
+
+
+def _duration(seconds: float) -> str:
+    unit, name = _unit(seconds)
+    return f"{seconds / unit:.3g} {name}"
