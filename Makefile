@@ -56,6 +56,13 @@ ulp: .venv/.base .venv/.kernels
 
 .venv/.dev .venv/.bench: .venv/.torch
 
+# llama.cpp is a fair peer only when it is built for this machine's vector instructions.
+.venv/.llama: | .venv/.created
+	CMAKE_ARGS='-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF' $(PIP) --no-cache-dir --no-binary llama-cpp-python llama-cpp-python
+	touch $@
+
+.venv/.bench: .venv/.llama
+
 .venv/.kernels: setup.py $(KERNELS) | .venv/.tools
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@

@@ -10,16 +10,11 @@ import presk
 from benchmarks.workloads import BETAS, DECAY, EPS, LR, Arm, Model, Operation, Product, Workload
 
 OPERATIONS = Path(__file__).with_name("programs") / "operations.psk"
-LLAMA_LOSS = """
-fn loss(θ : params Llama, batch : (Text, Text)) -> ℝ[] =
-  let (text, following) = batch
-  mean(cross_entropy(logits(θ, text), following))
-"""
 
 
 def program(model: Model) -> presk.Program:
     text = (files("presk") / "examples" / f"{model.family}.psk").read_text("utf-8")
-    return presk.loads(text + LLAMA_LOSS * (model.family == "llama"), model.consts)
+    return presk.loads(text, model.consts)
 
 
 def arm(work: Workload, realize: str = "f32", **options: Any) -> Arm:

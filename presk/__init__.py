@@ -10,10 +10,29 @@ from typing import TYPE_CHECKING, Any
 from presk.diag import PreskError
 
 if TYPE_CHECKING:
-    from presk.api import Function, Program, Trainer, flatten, load, loads
+    from presk.api import (
+        Function,
+        Program,
+        Trainer,
+        flatten,
+        load,
+        loads,
+        pretrained,
+        save_pretrained,
+    )
 
 __version__ = "0.1.0"
-__all__ = ["Function", "PreskError", "Program", "Trainer", "flatten", "load", "loads"]
+__all__ = [
+    "Function",
+    "PreskError",
+    "Program",
+    "Trainer",
+    "flatten",
+    "load",
+    "loads",
+    "pretrained",
+    "save_pretrained",
+]
 
 
 def __getattr__(name: str) -> Any:

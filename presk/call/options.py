@@ -63,6 +63,8 @@ def describe(options: Options, dims: Mapping[str, int]) -> str:
     realization = options.realization
     if options.backend == "interp":
         arithmetic = f"the reference at {options.bits} bits"
+    elif realization.matrices and realization == read_realization(f"int{realization.matrices}"):
+        arithmetic = f"{options.backend}, int{realization.matrices}"
     elif realization == MIXED:
         arithmetic = f"{options.backend}, mixed"
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -9,11 +10,13 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from presk.data.files import StrPath, atomic_write
 from presk.data.json_input import read_json, validate
 from presk.diag import Code, PreskError, did_you_mean
 from presk.realize.realization import Format, Order, Quant, Realization
 
 _Count = Annotated[int, Meta(ge=1, le=2**48)]
+_INTEGERS = {"int8": 8, "int4": 4}
 _SIZE_FIELDS = {"blocked": "width", "interleaved": "partials"}
 
 
@@ -36,10 +39,12 @@ class _Record(Struct, forbid_unknown_fields=True):
     default: str
     functions: dict[str, str] = {}
     storage: dict[str, str] = {}
+    paths: dict[str, str] = {}
     accum: dict[str, str] = {}
     order: _Order | None = None
     params: dict[str, str] = {}
     quant: dict[str, dict[str, Any]] = {}
+    matrices: Literal["int8", "int4"] | None = None
     envelope: str | None = None
 
 
@@ -48,6 +53,8 @@ def read_realization(spec: str | os.PathLike[str] | Mapping[str, Any] | Realizat
     match spec:
         case Realization():
             realization = spec
+        case str() if spec in _INTEGERS:
+            realization = Realization(Format.F32, matrices=_INTEGERS[spec])
         case str() if not spec.startswith("@"):
             realization = Realization(_shorthand(spec))
         case str() | os.PathLike():
@@ -64,7 +71,7 @@ def _shorthand(name: str) -> Format:
         is_file = name.endswith(".json") or os.path.isfile(name)
         raise PreskError(
             None,
-            f"unknown realization `{name}`: it is f64, f32, bf16 or @FILE",
+            f"unknown realization `{name}`: it is f64, f32, bf16, int8, int4 or @FILE",
             help=f"write `@{name}` to read a file" if is_file else did_you_mean(name, Format),
         )
     return Format(name)
@@ -91,10 +98,12 @@ def _from_json(value: Any, what: str) -> Realization:
         default=format_at(record.default, "`default`"),
         functions=formats(record.functions),
         storage=formats(record.storage),
+        paths=formats(record.paths),
         accum=formats(record.accum),
         order=Order() if record.order is None else _order(record.order, what),
         params=formats(record.params),
         quant={path: quant(path, fields) for path, fields in record.quant.items()},
+        matrices=_INTEGERS[record.matrices] if record.matrices else None,
         envelope=record.envelope,
     )
 
@@ -121,6 +130,11 @@ def _check_parameters(realization: Realization) -> None:
             )
 
 
+def write_realization(realization: Realization, path: StrPath) -> None:
+    with atomic_write(path) as file:
+        file.write(json.dumps(as_json(realization), indent=2, ensure_ascii=False).encode() + b"\n")
+
+
 def as_json(realization: Realization) -> dict[str, Any]:
     """The object that a file holds, with the keys of each map sorted and empty maps left out."""
 
@@ -138,10 +152,12 @@ def as_json(realization: Realization) -> dict[str, Any]:
             "default": realization.default.value,
             "functions": names(realization.functions),
             "storage": names(realization.storage),
+            "paths": names(realization.paths),
             "accum": names(realization.accum),
             "order": {"kind": order.kind, **size},
             "params": names(realization.params),
             "quant": {path: stated(asdict(quant[path])) for path in sorted(quant)},
+            "matrices": realization.matrices and f"int{realization.matrices}",
             "envelope": realization.envelope,
         }
     )

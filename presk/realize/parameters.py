@@ -17,6 +17,7 @@ def leaf_formats(realization: Realization, entry: Entry) -> list[list[Storage]]:
 
     A `Quant` has its `over` as a position from 0 among the axes of the stacked leaf.
     """
+    assert not realization.matrices, "`with_matrices` needs the program, and comes first"
     named = _named(realization, entry)
 
     def storage(position: int, leaf: Leaf) -> Storage:
@@ -32,6 +33,9 @@ def leaf_formats(realization: Realization, entry: Entry) -> list[list[Storage]]:
 
 def require_master_weights(realization: Realization) -> None:
     """Refuse a realization for training, if it keeps any weight outside its `default`."""
+    if realization.matrices:
+        message = f"training cannot keep its weights as int{realization.matrices}"
+        raise PreskError(Code.E7001, message, help="train in f32, and then serve the integers")
     for field, paths in (("params", realization.params), ("quant", realization.quant)):
         if paths:
             raise PreskError(
@@ -46,9 +50,9 @@ def _is_real(ty: Type) -> bool:
     return isinstance(ty, TensorType) and ty.element is Element.REAL
 
 
-def _holds_parameters(ty: Type) -> bool:
+def holds_parameters(ty: Type) -> bool:
     if isinstance(ty, TupleType):
-        return any(map(_holds_parameters, ty.items))
+        return any(map(holds_parameters, ty.items))
     return isinstance(ty, TreeType | StackType)
 
 
@@ -57,7 +61,7 @@ def _named(realization: Realization, entry: Entry) -> dict[str, Format | Quant]:
     stated: dict[str, Format | Quant] = {**realization.params, **realization.quant}
     if not stated:
         return {}
-    if not entry.parameters or not _holds_parameters(entry.parameters[0].type):
+    if not entry.parameters or not holds_parameters(entry.parameters[0].type):
         raise PreskError(
             Code.E7001,
             f"the realization names the parameter `{min(stated)}`, "

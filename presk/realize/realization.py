@@ -40,6 +40,8 @@ class Quant:
 
 @dataclass(frozen=True)
 class Realization:
+    """`paths` types all that runs under a call, and wins over the other maps."""
+
     default: Format = Format.F64
     functions: Mapping[str, Format] = field(default_factory=dict)
     storage: Mapping[str, Format] = field(default_factory=dict)
@@ -48,3 +50,6 @@ class Realization:
     params: Mapping[str, Format] = field(default_factory=dict)
     quant: Mapping[str, Quant] = field(default_factory=dict)
     envelope: str | None = None
+    paths: Mapping[str, Format] = field(default_factory=dict)
+    # The bits of each matrix that no map names. A `Pipeline` spells this out in `quant`.
+    matrices: int | None = None

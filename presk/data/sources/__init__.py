@@ -15,12 +15,12 @@ from presk.data.sources.safetensors import file_tensors, sharded_tensors
 from presk.data.sources.tensor import Tensor
 from presk.diag import Code, PreskError
 
-__all__ = ["Source", "Tensor", "open_source"]
+__all__ = ["INDEX", "SINGLE", "Source", "Tensor", "open_source"]
 
 Source = StrPath | Mapping[Any, Any]
 
-_SINGLE = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
+SINGLE = "model.safetensors"
+INDEX = "model.safetensors.index.json"
 _PICKLE_SUFFIXES = (".bin", ".ckpt", ".pickle", ".pkl", ".pt", ".pth")
 
 
@@ -52,13 +52,13 @@ def _folder_tensors(folder: Path) -> dict[str, Tensor]:
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except OSError as error:
         raise PreskError(Code.E9002, f"cannot open {folder}: {reason(error)}") from None
-    if _SINGLE in names:
-        return file_tensors(folder / _SINGLE)
-    if _INDEX in names:
-        return sharded_tensors(folder / _INDEX)
+    if SINGLE in names:
+        return file_tensors(folder / SINGLE)
+    if INDEX in names:
+        return sharded_tensors(folder / INDEX)
     if arrays := [name for name in names if name.endswith(".npy")]:
         return {name.removesuffix(".npy"): npy_tensor(folder / name) for name in arrays}
-    message = f"{folder} has no {_SINGLE}, no {_INDEX} and no .npy file"
+    message = f"{folder} has no {SINGLE}, no {INDEX} and no .npy file"
     if other := next((name for name in names if name.endswith(".safetensors")), None):
         advice = f"shards need their index; a whole file is named directly: {folder / other}"
         raise PreskError(Code.E9002, message, help=advice)

@@ -119,9 +119,14 @@ def _load(path: StrPath, start: int, entry: _Entry) -> NDArray[Any]:
         return read_array(file, str(path), entry.shape, REAL_TYPES[entry.dtype])
 
 
+def shard_homes(index: Path) -> dict[str, str]:
+    """The name of each tensor's shard."""
+    return validate(read_json(index, Code.E9002), _Index, str(index), Code.E9002).weight_map
+
+
 def sharded_tensors(index: Path) -> dict[str, Tensor]:
     """The tensors that the `weight_map` of an index names, each from the shard that it gives."""
-    homes = validate(read_json(index, Code.E9002), _Index, str(index), Code.E9002).weight_map
+    homes = shard_homes(index)
     names = list(dict.fromkeys(homes.values()))
     if len(names) > MAX_SHARDS:
         raise PreskError(Code.E9002, f"{index} has {len(names)} shards; the limit is {MAX_SHARDS}")

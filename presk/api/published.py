@@ -1,0 +1,44 @@
+"""Published models, in and out."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from presk.api.program import Program
+from presk.call.arrays import Array
+from presk.call.values import writer
+from presk.call.weights import Weights, load_weights
+from presk.data.files import StrPath
+from presk.serve.text import read_tokenizer_json
+
+
+class Pretrained(NamedTuple):
+    """`tokenizer` is a `tokenizers.Tokenizer`, or `None` if the model has no tokenizer.json."""
+
+    program: Program
+    params: dict[str, Array]
+    tokenizer: Any
+
+    def __repr__(self) -> str:
+        count = sum(leaf.size for leaf in self.params.values())
+        return f"<Pretrained: {self.program!r}, {count:,} parameters>"
+
+
+def pretrained(model: StrPath) -> Pretrained:
+    """A GPT-2, Llama or BERT model, from its name on the Hugging Face Hub or from its folder."""
+    from presk.published.model import open_published
+
+    found = open_published(model)
+    tokenizer = read_tokenizer_json(found.tokenizer) if found.tokenizer else None
+    value = found.read(lambda remark: warnings.warn(remark, stacklevel=5))
+    return Pretrained(Program(found.checked), dict(writer(found.tree)(value)), tokenizer)
+
+
+def save_pretrained(model: StrPath, params: Weights, folder: StrPath) -> None:
+    """Write a folder that transformers loads: the published `model`, with these parameters."""
+    from presk.published.model import open_published
+
+    found = open_published(model)
+    found.save(load_weights(found.tree, params, {}, "params"), Path(folder))

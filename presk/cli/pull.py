@@ -1,0 +1,49 @@
+"""`presk pull`: a published model as a program, its weights and its tokenizer."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from presk.cli import options
+from presk.cli.progress import progress_bar
+from presk.diag import PreskError
+from presk.diag.text import printable
+
+
+@click.command("pull")
+@click.argument("name", metavar="NAME")
+@click.option(
+    "-o",
+    "--out",
+    "folder",
+    metavar="DIR",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write.",
+)
+@click.option("--force", is_flag=True, help="Replace the files of an earlier pull.")
+def command(name: str, folder: Path, force: bool) -> None:
+    """Fetch a GPT-2, Llama or BERT model from the Hugging Face Hub, or convert its folder.
+
+    \b
+      presk pull HuggingFaceTB/SmolLM2-135M-Instruct -o smol
+      presk serve smol/serve.psk --text "The capital of France is"
+    """
+    from presk.data.files import atomic_write
+    from presk.published.model import WEIGHTS, open_published
+
+    model = open_published(name)
+    weights, texts = folder / WEIGHTS, {folder / each: x for each, x in model.texts().items()}
+    changed = [path for path, text in texts.items() if path.exists() and path.read_bytes() != text]
+    if not force and (replaced := changed + [weights] * weights.exists()):
+        message = f"these files would be replaced: {', '.join(map(str, replaced))}"
+        raise PreskError(None, message, help="choose another folder, or give --force")
+    with progress_bar("Converting") as progress:
+        model.write_weights(weights, options.note, progress)
+    for path, text in texts.items():
+        with atomic_write(path) as file:
+            file.write(text)
+    for path in (*texts, weights):
+        click.echo(printable(str(path)))

@@ -1,0 +1,113 @@
+"""A published model, opened: its checked program, and the way to and from its tensors."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from presk import front
+from presk.data.files import StrPath, atomic_write
+from presk.data.importing import Leftovers, import_file, import_tree, write_safetensors
+from presk.data.json_input import read_json, validate
+from presk.data.listeners import Note, Progress, ignore
+from presk.data.sources import SINGLE, open_source
+from presk.data.sources.tensor import same_reals
+from presk.diag import Code, PreskError
+from presk.diag.text import read_bytes
+from presk.published import hub
+from presk.published.architectures import blueprint_of
+from presk.published.blueprint import Blueprint
+from presk.types import TreeType
+
+PROGRAM, SERVING, WEIGHTS, MAP = "model.psk", "serve.psk", "weights.psk.d", "map.json"
+
+# Older checkpoints store these tables, which the programs compute.
+_BUFFERS = re.compile(r"(.*\.)?(rotary_emb\.inv_freq|embeddings\.position_ids)")
+
+
+@dataclass(frozen=True)
+class Published:
+    """`names` is the weight map, spelt as this checkpoint spells its tensors."""
+
+    folder: Path
+    config: Mapping[str, Any]
+    blueprint: Blueprint
+    checked: front.Checked
+    names: Mapping[str, Any]
+
+    @property
+    def tree(self) -> TreeType:
+        return self.checked.tree(self.blueprint.module)
+
+    @property
+    def tokenizer(self) -> Path | None:
+        path = self.folder / hub.TOKENIZER
+        return path if path.exists() else None
+
+    def read(self, note: Note) -> Any:
+        value, leftovers = import_tree(self.tree, self.folder, self.names)
+        self._report(leftovers, note)
+        return value
+
+    def texts(self) -> dict[str, bytes]:
+        """The files of `presk pull`, but for the weights."""
+        texts = {PROGRAM: self.blueprint.text, MAP: json.dumps(self.names, indent=2) + "\n"}
+        if self.blueprint.generates:
+            texts[SERVING] = self.blueprint.serving(PROGRAM, WEIGHTS.removesuffix(".psk.d"))
+        found = {name: text.encode() for name, text in texts.items()}
+        return found | ({hub.TOKENIZER: read_bytes(self.tokenizer)} if self.tokenizer else {})
+
+    def write_weights(self, path: Path, note: Note, progress: Progress = ignore) -> None:
+        self._report(import_file(path, self.tree, self.folder, self.names, progress=progress), note)
+
+    def save(self, value: Any, folder: Path) -> None:
+        """Write a folder that transformers loads as this model with other weights."""
+        write_safetensors(folder / SINGLE, self.tree, value, self.names, like=self.folder)
+        # transformers rounds the weights to the type that the configuration names.
+        config = {key: x for key, x in self.config.items() if key != "torch_dtype"}
+        files = {hub.CONFIG: json.dumps(config | {"dtype": "float32"}, indent=2).encode()}
+        present = (name for name in hub.COMPANIONS if (self.folder / name).exists())
+        files |= {name: read_bytes(self.folder / name) for name in present}
+        for name, data in files.items():
+            with atomic_write(folder / name) as file:
+                file.write(data)
+
+    def _report(self, leftovers: Leftovers, note: Note) -> None:
+        unknown = (name for name in leftovers.unused if name not in self.blueprint.copies)
+        named = Leftovers(tuple(name for name in unknown if not _BUFFERS.fullmatch(name)), ())
+        for remark in named.remarks:
+            note(remark)
+        if self.tokenizer is None:
+            note(f"the model has no {hub.TOKENIZER}, so it comes without a tokenizer")
+
+
+def open_published(model: StrPath) -> Published:
+    folder = hub.description(model)
+    path = folder / hub.CONFIG
+    config = validate(read_json(path, Code.E9005), dict[str, Any], str(path), Code.E9005)
+    blueprint = blueprint_of(config)
+    checked = front.loads(blueprint.whole(), name=PROGRAM)
+    tensors = open_source(hub.with_weights(model, folder))
+    names = {path: _respelled(rule, tensors) for path, rule in blueprint.names.items()}
+    for copy, path in blueprint.copies.items():
+        pair = [tensors[name] for name in (copy, names[path]) if name in tensors]
+        if len(pair) == 2 and not same_reals(*pair):
+            message = f"`{copy}` differs from `{names[path]}`, though the model ties the two"
+            advice = (
+                f"if they are meant to differ, set `tie_word_embeddings` to false in {hub.CONFIG}"
+            )
+            raise PreskError(Code.E9005, message, help=advice)
+    return Published(folder, config, blueprint, checked, names)
+
+
+def _respelled(rule: Any, available: Collection[str]) -> Any:
+    """A model saved without its head has no prefix, and the first BERTs say `gamma` and `beta`."""
+    if not isinstance(rule, str):
+        return {**rule, "from": _respelled(rule["from"], available)}
+    old = rule.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+    spellings = (each for name in (rule, old) for each in (name, name.partition(".")[2]))
+    return next((name for name in spellings if name.replace("{l}", "0") in available), rule)

@@ -1,0 +1,131 @@
+"""Text in and out of the serving loop: tokenizers, and decoding a token at a time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from presk.data.corpus import encode_text, read_vocabulary
+from presk.data.files import StrPath
+from presk.data.foreign import looks_like
+from presk.diag import Code, PreskError
+from presk.diag.extras import import_extra
+from presk.diag.text import read_text
+
+# What a decoder gives for the first bytes of a character whose last bytes are still to come.
+_UNFINISHED = "\N{REPLACEMENT CHARACTER}"
+
+
+class Tokenizer(Protocol):
+    def encode(self, text: str) -> list[int]: ...
+
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    def token(self, text: str) -> int | None:
+        """The one token that is this text, if there is one."""
+
+
+@dataclass(frozen=True)
+class _Characters:
+    vocabulary: list[str]
+
+    def encode(self, text: str) -> list[int]:
+        return [int(x) for part in encode_text(text, self.vocabulary, "the text") for x in part]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        for token in tokens:
+            if token >= len(self.vocabulary):
+                message = f"the vocabulary has {len(self.vocabulary)} entries, and no token {token}"
+                raise PreskError(Code.E7001, message, help="use the model's own vocabulary")
+        return "".join(self.vocabulary[token] for token in tokens)
+
+    def token(self, text: str) -> int | None:
+        return self.vocabulary.index(text) if text in self.vocabulary else None
+
+
+@dataclass(frozen=True)
+class _Pieces:
+    inner: Any
+
+    def encode(self, text: str) -> list[int]:
+        try:
+            return list(self.inner.encode(text).ids)
+        # The library raises nothing more particular.
+        except Exception as error:
+            raise PreskError(Code.E9004, f"the tokenizer refuses the text: {error}") from None
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.inner.decode(list(tokens), skip_special_tokens=False))
+
+    def token(self, text: str) -> int | None:
+        if (found := self.inner.token_to_id(text)) is not None:
+            return int(found)
+        tokens = self.inner.encode(text, add_special_tokens=False).ids
+        return int(tokens[0]) if len(tokens) == 1 and self.decode(tokens) == text else None
+
+
+def read_tokenizer(path: StrPath) -> Tokenizer:
+    """A tokenizer.json, or an array of characters as `presk data chars` writes it."""
+    if re.match(r"\s*\[", read_text(path, code=Code.E9004)):
+        return _Characters(read_vocabulary(path))
+    inner = read_tokenizer_json(path)
+    # A file may ask for one length of text, which would cut or pad a prompt without a word.
+    inner.no_truncation()
+    inner.no_padding()
+    return _Pieces(inner)
+
+
+def read_tokenizer_json(path: StrPath) -> Any:
+    """A `tokenizers.Tokenizer`."""
+    library = import_extra("tokenizers", "models", "reading a tokenizer.json")
+    text = read_text(path, code=Code.E9004)
+    if other := looks_like(text[:64].encode()):
+        raise PreskError(Code.E9004, f"{path} is {other.what}", help=other.help)
+    try:
+        return library.Tokenizer.from_str(text)
+    # The library raises nothing more particular.
+    except Exception as error:
+        raise PreskError(Code.E9004, f"{path} is not a tokenizer.json: {error}") from None
+
+
+def checked_text(text: str, what: str) -> str:
+    """Refuse the surrogates that stand for bytes of another encoding."""
+    try:
+        text.encode()
+    except UnicodeError:
+        raise PreskError(Code.E9004, f"{what} is not valid Unicode") from None
+    return text
+
+
+class TextStream:
+    """The text that each new token adds.
+
+    A token may end inside a character, and whether it starts with a space may depend on the token
+    before it. So each is decoded after its predecessors, and an unfinished character waits.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int]) -> None:
+        self._tokenizer = tokenizer
+        self._shown: list[int] = list(prompt)
+        self._waiting: list[int] = []
+
+    def push(self, token: int) -> str:
+        self._waiting.append(token)
+        added = self._added()
+        if not added or added.endswith(_UNFINISHED):
+            return ""
+        self._shown, self._waiting = self._waiting, []
+        return added
+
+    def finish(self) -> str:
+        """What is still waiting."""
+        return self._added()
+
+    def _added(self) -> str:
+        before = self._tokenizer.decode(self._shown)
+        after = self._tokenizer.decode(self._shown + self._waiting)
+        if after.startswith(before):
+            return after[len(before) :]
+        return self._tokenizer.decode(self._waiting)
