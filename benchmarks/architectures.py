@@ -17,7 +17,7 @@ Weights = Mapping[str, Any]
 class Operations:
     """Activations are [B·T, D], on which both peers' weight gradients are fastest.
 
-    `attend` takes [B, heads, T, width] tensors, with fewer heads of keys and values than of queries.
+    `attend` takes [B, heads, T, width] tensors, whose keys and values may have fewer heads.
     """
 
     constant: Callable[..., Any]

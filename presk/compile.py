@@ -15,6 +15,7 @@ from presk.core.verify import verify
 from presk.diag import Code, Diagnostic, PreskError
 from presk.passes.differentiate import Remat, differentiate, with_value_vjp
 from presk.passes.inference import without_dropout
+from presk.realize.matrices import with_matrices
 from presk.realize.realization import Realization
 from presk.realize.sites import check_sites
 from presk.syntax.limits import deep_stack
@@ -80,6 +81,11 @@ class Pipeline:
     entry: Entry
     options: Options = field(default_factory=Options)
 
+    def __post_init__(self) -> None:
+        if self.options.realization.matrices:
+            spelled = with_matrices(self.options.realization, self.core, self.entry)
+            object.__setattr__(self, "options", replace(self.options, realization=spelled))
+
     def value_vjp(self, wrt: Sequence[int], only: Sequence[str] | None = None) -> Pipeline:
         """The entry `(*args, cotangent) -> (value, (the cotangent of each argument in wrt))`.
 
@@ -105,7 +111,7 @@ class Pipeline:
 
         core, report = rewrite(self.differentiated, [self.entry.function])
         realization = self.options.realization
-        if sites := sorted({*realization.storage, *realization.accum}):
+        if sites := sorted(x for x in {*realization.storage, *realization.accum} if "/%" in x):
             lets = ((fn.name, let) for fn in core.functions.values() for let in fn.body)
             moved = {
                 let.origin.site: site_name(name, let.var.id) for name, let in lets if let.origin
@@ -128,25 +134,35 @@ class Pipeline:
     def warnings(self) -> tuple[Diagnostic, ...]:
         """Those of the realization. One that does not fit the program is refused here."""
         machine = self.options.backend != "interp"
-        return tuple(check_sites(self.final, self.options.realization, machine=machine))
+        realization, function = self.options.realization, self.entry.function
+        return tuple(check_sites(self.final, realization, machine=machine, entry=function))
+
+    def traced(self, dims: Mapping[str, int] | None = None) -> Trace:
+        """The graph that fixes the bits, symbolic in the dimensions unless they are given."""
+        from presk.kernel.trace import trace
+
+        realization, merge = self.options.realization, self.options.merge
+        return trace(self.final, self.entry, realization, recompute=merge, dims=dims)
 
     def host(
         self, dims: Mapping[str, int] | None = None, updates: Mapping[int, int] | None = None
     ) -> HostProgram:
         """The host program. It serves all dimensions, unless `depends_on_dims`."""
         from presk.host.assemble import assemble
-        from presk.kernel.trace import trace
 
-        options = self.options
+        options, key = self.options, tuple((updates or {}).items())
+        if key in self._hosts:
+            return self._hosts[key]
         with deep_stack():
-            traced = trace(
-                self.final,
-                self.entry,
-                options.realization,
-                recompute=options.merge,
-                dims=dims if self.depends_on_dims else None,
-            )
-            return assemble(traced, self._leaf_pairs(updates or {}), merge=options.merge)
+            traced = self.traced(dims if self.depends_on_dims else None)
+            program = assemble(traced, self._leaf_pairs(updates or {}), merge=options.merge)
+        if not self.depends_on_dims:
+            self._hosts[key] = program
+        return program
+
+    @cached_property
+    def _hosts(self) -> dict[tuple[tuple[int, int], ...], HostProgram]:
+        return {}
 
     @property
     def depends_on_dims(self) -> bool:
@@ -190,12 +206,12 @@ class Pipeline:
         def runner(dims: Mapping[str, int]) -> Runner:
             check_defined(self.differentiated, self.entry, dims)
             if not runners or self.depends_on_dims:
-                runners[:] = [self._runner(self.host(dims, updates))]
+                runners[:] = [self.runner(self.host(dims, updates))]
             return runners[0]
 
         return Machine(self.entry, options.realization, runner)
 
-    def _runner(self, program: HostProgram) -> Runner:
+    def runner(self, program: HostProgram) -> Runner:
         if self.options.backend == "kernel":
             from presk.runtime.interpreted import Interpreted
 

@@ -79,7 +79,8 @@ static void run_block(const launch_state *state, int64_t number, int64_t worker)
     block.first = (which * whole + (which < extra ? which : extra)) * launch->unit;
     block.end = block.first + (whole + (which < extra)) * launch->unit;
     if (block.end > launch->rows) block.end = launch->rows;
-    if (state->empty) block.first = block.end = 0;
+    if (state->empty) block.end = 0;
+    if (block.first > block.end) block.first = block.end;
 
     /* `same` counts the leading outer axes whose positions are those of the worker's last block. */
     int64_t *previous = state->previous + 8 * worker, last = *previous - 1, same = launch->outer;

@@ -18,6 +18,7 @@ typedef struct {
 typedef void (*presk_routine)(const presk_call *call);
 
 enum { PRESK_LEFT_BF16 = 1, PRESK_RIGHT_BF16 = 2, PRESK_RESUMES = 4, PRESK_PACKED = 8 };
+enum { PRESK_RESTING = 16 }; /* The right operand counts into the weights that follow it. */
 enum { PRESK_WORKSPACE = 1 << 20, PRESK_MAX_RANK = 104 };
 
 #endif

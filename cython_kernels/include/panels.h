@@ -90,7 +90,17 @@ PRESK_INLINE void TYPED(pack_as)(REAL *restrict to, int width, int64_t length, f
     }
 }
 
+#ifdef HAS_RESTING
+#include "resting.h"
+#endif
+
 static void TYPED(pack_columns)(REAL *to, int64_t length, factor x, int64_t lines, int64_t depth) {
+#ifdef HAS_RESTING
+    if (x.weights) {
+        pack_resting(to, length, x, lines, depth);
+        return;
+    }
+#endif
     if (sizeof(REAL) == 4 && x.size == 2) TYPED(pack_as)(to, NR, length, x, lines, depth, 1);
     else TYPED(pack_as)(to, NR, length, x, lines, depth, 0);
 }

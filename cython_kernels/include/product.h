@@ -109,6 +109,12 @@ static int64_t TYPED(stream)(const product *p, REAL *spare) {
 
 static void TYPED(alone)(const product *p, char *workspace) {
     REAL *spare = (REAL *)workspace, *panels = spare + MC * KC;
+#ifdef HAS_RESTING
+    if (p->b.weights && p->rows <= 3 && p->rows * p->depth <= PRESK_WORKSPACE / (int)sizeof(REAL)) {
+        resting_rows(p, spare);
+        return;
+    }
+#endif
     int few = p->rows <= MR && !p->packed;
     int64_t done = few && p->depth && p->b.across == 1 && p->b.size == sizeof(REAL) ? TYPED(stream)(p, spare) : 0;
     int64_t deepest = p->depth ? parts_of(p->depth, parts_of(p->depth, KC)) : 1;
@@ -146,12 +152,13 @@ static void TYPED(share)(void *context, int64_t task, int64_t worker) {
 /* Tasks divide c and never k. Each packs its own columns of b, so tasks are as tall as they can be. */
 static void TYPED(together)(const product *p, presk_team *team) {
     int64_t threads = team->threads, down = parts_of(p->rows, 2048), across = parts_of(p->columns, 2 * NC);
+    int64_t unit = p->b.weights && NR < PRESK_PANEL ? PRESK_PANEL : NR;
     if (p->rows <= MR) across = threads;
     while (down * across % threads) {
         if (p->rows / down > p->columns / across) down++;
         else across++;
     }
-    TYPED(division) d = {p, team, part_length(p->rows, down, MR), part_length(p->columns, across, NR), across};
+    TYPED(division) d = {p, team, part_length(p->rows, down, MR), part_length(p->columns, across, unit), across};
     presk_parallel_for(team, down * across, TYPED(share), &d);
 }
 
@@ -162,8 +169,8 @@ static void TYPED(call_product)(const presk_call *call) {
     const int64_t *n = call->n, *c = call->s, *a = c + rank + 1, *b = a + rank + 1;
     int packed = (call->flags & PRESK_PACKED) != 0;
     product first = {n[0], n[1], n[2],
-                     {call->p[1], a[0], a[2], call->flags & PRESK_LEFT_BF16 ? 2 : size},
-                     {call->p[2], b[1], b[2], call->flags & PRESK_RIGHT_BF16 && !packed ? 2 : size},
+                     {call->p[1], a[0], a[2], call->flags & PRESK_LEFT_BF16 ? 2 : size, NULL},
+                     right_factor(call, 2, b + 1, size),
                      call->p[0], c[0], c[1], (call->flags & PRESK_RESUMES) != 0, packed};
     if (!n[0] || !n[1]) return;
     for (int64_t axis = 3; axis < rank; axis++) {
@@ -179,7 +186,7 @@ static void TYPED(call_product)(const presk_call *call) {
             p.c += position[axis] * c[axis] * size;
             p.resumes |= position[axis] && !c[axis];
         }
-        if (p.columns < W / 2 && p.rows > p.columns && !packed) {
+        if (p.columns < W / 2 && p.rows > p.columns && !packed && !p.b.weights) {
             /* The vectors lie along the columns, so a thin result is computed as its transpose. */
             p = (product){p.columns, p.rows, p.depth, p.b, p.a, p.c, p.c_column, p.c_row, p.resumes, 0};
         }
@@ -192,7 +199,7 @@ static void TYPED(call_product)(const presk_call *call) {
 static void TYPED(pack_share)(void *context, int64_t task, int64_t worker) {
     const presk_call *call = context;
     int64_t columns = call->n[0], depth = call->n[1], j = task * NC;
-    factor b = {call->p[1], call->s[3], call->s[4], call->flags & PRESK_RIGHT_BF16 ? 2 : sizeof(REAL)};
+    factor b = right_factor(call, 1, call->s + 3, sizeof(REAL));
     (void)worker;
     TYPED(pack_columns)((REAL *)call->p[0] + j * depth, depth, moved(b, j, 0), least(NC, columns - j), depth);
 }

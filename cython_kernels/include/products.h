@@ -3,6 +3,7 @@
 
 #include "elementary_bits.h"
 #include "host.h"
+#include "weights.h"
 
 /* A register tile is MR rows of NV vectors. */
 enum { MR = 6 };
@@ -45,15 +46,26 @@ static inline int64_t part_length(int64_t n, int64_t parts, int64_t unit) {
     return parts_of(parts_of(n, parts), unit) * unit;
 }
 
-/* An operand: element (i, k) lies `i * across + k * deep` elements on, k being the summed index. */
+/* An operand: element (i, k) lies `i * across + k * deep` elements on, k being the summed index.
+ * With `weights`, `start` is an element's number in them, and `size` is 1. */
 typedef struct {
     const char *start;
     int64_t across, deep, size;
+    const presk_weights *weights;
 } factor;
 
 static inline factor moved(factor x, int64_t across, int64_t deep) {
     x.start += (across * x.across + deep * x.deep) * x.size;
     return x;
+}
+
+/* The right operand of a product or a pack, which is the call's operand of this number. */
+static inline factor right_factor(const presk_call *call, int number, const int64_t *strides, int64_t size) {
+    factor b = {call->p[number], strides[0], strides[1], size, NULL};
+    if (call->flags & PRESK_PACKED) return b;
+    if (call->flags & PRESK_RESTING) b.size = 1, b.weights = (const presk_weights *)call->p[number + 1];
+    else if (call->flags & PRESK_RIGHT_BF16) b.size = 2;
+    return b;
 }
 
 /* c[i, j] = sum over k of a[i, k] * b[j, k]. A packed b has `across` as the length of a panel. */
@@ -72,6 +84,7 @@ typedef struct {
 #define REAL float
 #define TYPED(name) name##_f32
 #define FMA FMA_F32
+#define HAS_RESTING
 #include "product.h"
 
 static double peak(int64_t rounds) {

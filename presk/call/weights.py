@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from presk.call.arrays import Array
@@ -12,8 +12,8 @@ from presk.call.dims import closed, solve
 from presk.call.values import reader
 from presk.core.entry import Parameter
 from presk.data.listeners import Note
-from presk.data.weights import read_weights
-from presk.types import TreeType
+from presk.data.weights import read_leaves, read_weights
+from presk.types import TreeType, flatten
 
 Weights = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -38,6 +38,15 @@ def load_weights(
     if isinstance(weights, str | os.PathLike):
         return read_weights(weights, closed_tree(tree, dims), dims, note)
     return _read_mapping(tree, weights, dims, name)[0]
+
+
+def weight_leaves(
+    tree: TreeType, weights: Weights, dims: Mapping[str, int], note: Note | None = None
+) -> Iterable[Array]:
+    """As `load_weights`, but a file is read one leaf at a time."""
+    if isinstance(weights, str | os.PathLike):
+        return read_leaves(weights, closed_tree(tree, dims), dims, note)
+    return flatten(tree, load_weights(tree, weights, dims, "params"))
 
 
 def closed_tree(tree: TreeType, dims: Mapping[str, int]) -> TreeType:

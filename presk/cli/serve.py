@@ -46,6 +46,7 @@ def _tokens(ctx: click.Context, param: click.Parameter, text: str) -> list[int]:
 )
 @click.option("--weights", metavar="FILE.psk.d", help="Serve these instead of the block's.")
 @click.option("--entry", metavar="FN", help="Generate with this function instead of the block's.")
+@click.option("--no-cache", is_flag=True, help="Compute the whole context again for each token.")
 @options.dim_option
 @options.const_option
 @options.seed_option
@@ -60,6 +61,7 @@ def command(
     temperature: float | None,
     weights: str | None,
     entry: str | None,
+    no_cache: bool,
     dims: dict[str, int],
     consts: dict[str, int],
     seed: int,
@@ -96,6 +98,7 @@ def command(
         seed=seed,
         dims=dims,
         entry=entry,
+        cache=not no_cache,
     )
     done = 0
 

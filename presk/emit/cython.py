@@ -9,7 +9,7 @@ from pathlib import Path
 
 from presk.core.algebra import Scalar
 from presk.kernel.elements import COMPARISONS, DType
-from presk.kernel.ir import Compute, Effect, Kernel, Literal, Load, Operand, Step, Value
+from presk.kernel.ir import Compute, Effect, Fetch, Kernel, Literal, Load, Operand, Step, Value
 
 PRELUDE = Path(__file__).with_name("prelude.pxi")
 # Stands for the kernel's name, which a module gives it.
@@ -77,11 +77,8 @@ class _Printer:
         arguments = ", ".join(f"<{ty}>call.p[{k}]" for k, ty in enumerate(types))
         for axis in range(rank):
             self.line(f"cdef int64_t i{axis}, n{axis} = n[{axis}]")
-        picking = {
-            value.operand
-            for value in kernel.values
-            if isinstance(value, Load) and value.row is not None
-        }
+        loads = (x.counter if isinstance(x, Fetch) else x for x in kernel.values)
+        picking = {x.operand for x in loads if isinstance(x, Load) and x.row is not None}
         for k, operand in enumerate(kernel.operands):
             unknown = [axis for axis, step in enumerate(operand.steps) if step is Step.ANY]
             for axis in unknown + [rank] * (
@@ -139,10 +136,13 @@ class _Printer:
             case Literal():
                 return _literal(value)
             case Load(_, operand, row):
-                if self.kernel.operands[operand].dtype is None:
-                    return f"p{operand} + {self.position(operand)}"
                 picked = "" if row is None else f" + v{row} * s{operand}_{self.rank}"
+                if self.kernel.operands[operand].dtype is None:
+                    return f"p{operand} + {self.position(operand)}{picked}"
                 return f"p{operand}[{self.position(operand)}{picked}]"
+            case Fetch(dtype, weights, counter):
+                weight = f"presk_weight_at(p{weights}, {self._value(counter)})"
+                return f"presk_bf16_from_float({weight})" if dtype is DType.BF16 else weight
             case Compute():
                 return self._operation(value, [f"v{arg}" for arg in value.args])
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from presk.host.program import HostProgram, Launch, Repeat, Slot, Step
 from presk.kernel.buffers import Buffer
 from presk.kernel.indexing import Sizes
-from presk.kernel.ir import Compute, Effect, Kernel, Literal, Load, Pack, Product, Value
+from presk.kernel.ir import Compute, Effect, Fetch, Kernel, Literal, Load, Pack, Product, Value
 from presk.kernel.ir import Step as Stride
 from presk.types.polynomial import evaluate
 
@@ -37,6 +37,8 @@ def show_kernel(name: str, kernel: Kernel) -> str:
         match value:
             case Load(_, operand, row):
                 return element(operand, row)
+            case Fetch(_, weights, counter):
+                return f"%{weights}[{shown(counter)}]"
             case Literal(_, digits):
                 return repr(float.fromhex(digits))
             case Compute(_, op, args):

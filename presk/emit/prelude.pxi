@@ -59,6 +59,7 @@ cdef extern from "kernel.h" nogil:
     void presk_maxf_take(presk_lanesf *, const float *, int64_t)
     float presk_maxf_end(presk_lanesf *)
 
+    float presk_weight_at(const void *, int64_t)
     int64_t presk_argmax(const double *, int64_t, int64_t)
     int64_t presk_pick(const double *, int64_t, int64_t, double)
     void presk_uniform_row(const uint8_t *, int64_t, int64_t, double *, int64_t, int64_t)

@@ -18,7 +18,7 @@ LAUNCH, REPEAT = 0, 1
 # The first bases. The leaves of the arguments follow them, and then those of the result.
 COUNTER, SCRATCH, ARENA, SCALARS, LEAVES = range(5)
 # The flags of a product or a pack.
-LEFT_BF16, RIGHT_BF16, RESUMES, PACKED = 1, 2, 4, 8
+LEFT_BF16, RIGHT_BF16, RESUMES, PACKED, RESTING = 1, 2, 4, 8, 16
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,14 @@ class Table:
 
 
 def table_of(
-    program: HostProgram, dims: Mapping[str, int], threads: int, address: Callable[[Routine], int]
+    program: HostProgram,
+    dims: Mapping[str, int],
+    threads: int,
+    address: Callable[[Routine], int],
+    room: Mapping[str, int] | None = None,
 ) -> Table:
-    writer = _Writer(program, dims, threads, address)
+    """With `room`, the offsets and the blocks are those of these larger dimensions."""
+    writer = _Writer(program, dims, room or dims, threads, address)
     words = writer.body(program.body, ())
     used = max((cut.threads for cut in writer.blockings), default=1)
     scratch = max((cut.scratch.size for cut in writer.blockings), default=0)
@@ -51,12 +56,13 @@ class _Writer:
         self,
         program: HostProgram,
         dims: Mapping[str, int],
+        room: Mapping[str, int],
         threads: int,
         address: Callable[[Routine], int],
     ) -> None:
         self.program, self.threads, self.address = program, threads, address
-        self.values = dict(dims)
-        self.arena = arena_of(program, dims)
+        self.values, self.room = dict(dims), room
+        self.arena = arena_of(program, room)
         self.launches: list[Launch] = []
         self.steps: list[tuple[Step, ...]] = []
         self.blockings: list[Blocking] = []
@@ -72,7 +78,7 @@ class _Writer:
                 inner = self.body(item.body, (*loops, item.loop))
                 words += _record([REPEAT, item.loop.count, item.loop.reverse, *inner])
                 continue
-            cut = blocking(item, self.values, self.threads)
+            cut = blocking(item, self.room, self.threads)
             self.blockings.append(cut)
             self.launches.append(item)
             prelude = item.prelude if cut.packs else ()
@@ -96,6 +102,7 @@ class _Writer:
         slots, flags = list(step.slots), 0
         if not isinstance(step.routine, Kernel):
             flags = RIGHT_BF16 * (step.routine.dtypes[-1] is DType.BF16)
+            flags += RESTING * step.routine.resting
         if isinstance(step.routine, Product):
             flags += (
                 LEFT_BF16 * (step.routine.dtypes[1] is DType.BF16) + RESUMES * step.routine.resumes

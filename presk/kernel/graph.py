@@ -6,7 +6,8 @@ The graph fixes all the bits of the result. What is made from it decides only ti
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -31,6 +32,7 @@ class Kind(Enum):
     VIEW = auto()  # The index map. A view's operand is never a view.
     MERGE = auto()  # The first of the two axes.
     CONCAT = auto()  # The axis.
+    APPEND = auto()  # The axis. A view of an input, whose last positions become the second operand.
     MAP = auto()  # The scalar operation.
     GATHER = auto()
     SCATTER = auto()
@@ -133,6 +135,12 @@ class Graph:
             self._interned[key] = Node(self._count, *key, loop, self.place)
         return self._interned[key]
 
+    @contextmanager
+    def at(self, place: Place) -> Iterator[None]:
+        here, self.place = self.place, place
+        yield
+        self.place = here
+
     def forget(self) -> None:
         """Share nothing with the computations so far, so that their values need not be kept."""
         self._interned.clear()
@@ -157,11 +165,13 @@ class Graph:
     def view(self, x: Node, shape: Sizes, index: IndexMap) -> Node:
         if x.kind is Kind.CONSTANT:
             return self.node(Kind.CONSTANT, (), x.attr, shape, x.dtype)
-        if x.kind is Kind.VIEW:
-            x, index = x.base, compose(x.index, index)
+        # A view of a view keeps the place of the first, which chose the elements.
+        place = x.place if x.kind is Kind.VIEW else self.place
+        x, index = x.base, compose(x.index, index)
         if shape == x.shape and index == identity(len(shape)):
             return x
-        return self.node(Kind.VIEW, [x], index, shape, x.dtype)
+        with self.at(place):
+            return self.node(Kind.VIEW, [x], index, shape, x.dtype)
 
     def convert(self, x: Node, dtype: DType) -> Node:
         """Narrowing goes through every type on the way."""

@@ -39,6 +39,15 @@ class Load:
 
 
 @dataclass(frozen=True, slots=True)
+class Fetch:
+    """The element of packed weights whose number in the dense leaf a counter gives."""
+
+    dtype: DType
+    weights: int
+    counter: Load
+
+
+@dataclass(frozen=True, slots=True)
 class Literal:
     dtype: DType
     hex: str
@@ -52,7 +61,7 @@ class Compute:
 
 
 # Values refer to earlier ones by their positions.
-Value = Load | Literal | Compute
+Value = Load | Fetch | Literal | Compute
 
 
 class Step(Enum):
@@ -90,10 +99,12 @@ class Product:
     """The prebuilt `c = a · b` over the axes (rows, columns, depth), inside any further axes.
 
     Each output is one chain of fused multiply-adds, which `resumes` from the value that it finds.
+    With `resting`, `b` is a counter into the packed weights that one more operand holds.
     """
 
     dtypes: tuple[DType, DType, DType]
     resumes: bool = False
+    resting: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,6 +112,7 @@ class Pack:
     """The prebuilt copy of a product's right operand into panels, over (columns, depth)."""
 
     dtypes: tuple[DType, DType]
+    resting: bool = False
 
 
 Routine = Kernel | Product | Pack

@@ -12,7 +12,7 @@ INLINED = frozenset({Kind.MAP, Kind.GATHER})
 # These are read through the index map or the literal itself.
 UNSTORED = frozenset({Kind.VIEW, Kind.CONSTANT, Kind.POSITIONS})
 # These put their operands in place.
-ASSEMBLED = frozenset({Kind.CONCAT, Kind.MERGE, Kind.STACKED})
+ASSEMBLED = frozenset({Kind.CONCAT, Kind.APPEND, Kind.MERGE, Kind.STACKED})
 
 # What is worth computing in each reader, where that saves a buffer.
 CHEAP = 4

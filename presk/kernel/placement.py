@@ -19,7 +19,7 @@ from presk.kernel.materialize import factor
 from presk.types.polynomial import Size, variable
 
 # These lie where they lie, or have to be dense.
-FIXED = frozenset({Kind.INPUT, Kind.HOST, Kind.CARRY, Kind.FINAL, Kind.NORMAL})
+FIXED = frozenset({Kind.INPUT, Kind.HOST, Kind.CARRY, Kind.FINAL, Kind.APPEND, Kind.NORMAL})
 REDUCTIONS = frozenset({Kind.SUM, Kind.TREE_SUM, Kind.MAXIMUM})
 
 
@@ -69,9 +69,11 @@ def place(
             homes[node] = whole(dense(node))
         elif node.kind is Kind.FINAL:
             homes[node] = homes[node.args[0]]
+        elif node.kind is Kind.APPEND:
+            homes[node] = homes[node.args[0].base].through(node.args[0].index)
         elif node.kind is Kind.MERGE and (alias := _merged(node, homes)):
             homes[node] = alias
-    aliases = set(homes)
+    aliases = {node for node in homes if node.kind is Kind.MERGE}
 
     for node, buffer in results:
         if buffer.home is Home.INPUT:
@@ -117,10 +119,21 @@ class _Placer:
         base = node.base
         back = inverse(node.index, node.shape, base.shape)
         movable = base in self.stored and base not in self.found.homes and base.kind not in FIXED
-        if movable and back is not None and base.loop is loop:
-            self.found.homes[base] = target.through(back)
+        home = target.through(back) if movable and back is not None and base.loop is loop else None
+        if home and self.suits(base, home.order(len(base.shape))):
+            self.found.homes[base] = home
         else:
             self.found.copies.append(Copy(node, target, loop, after))
+
+    def suits(self, node: Node, order: AxisOrder) -> bool:
+        """A plain product needs its rows together and its columns together, each in their order."""
+        if node.kind is not Kind.CONTRACT:
+            return True
+        left, right = (axes_read(arg.index) for arg in node.args)
+        axes = [axis for axis in self.natural[node] if node.shape[axis] != 1]
+        rows, columns = [k for k in axes if k in left], [k for k in axes if k not in left]
+        batched = not right.isdisjoint(rows)
+        return batched or [k for k in order if k in axes] in (rows + columns, columns + rows)
 
     def hand_over(self, node: Node, target: Buffer, loop: Loop | None) -> None:
         staging = dense(node)
@@ -145,6 +158,11 @@ class _Placer:
                     index[node.attr] = indexing.axis(node.attr, start)
                     self.put(part, homes[node].through(tuple(index)), node.loop, before)
                     start = start + part.shape[node.attr]
+            case Kind.APPEND:
+                rows, index = node.args[1], list(identity(rank))
+                earlier = node.shape[node.attr] - rows.shape[node.attr]
+                index[node.attr] = indexing.axis(node.attr, earlier)
+                self.put(rows, homes[node].through(tuple(index)), node.loop, before)
             case Kind.MERGE:
                 x, first = node.args[0], node.attr
                 index = [indexing.axis(k + (k > first)) for k in range(rank)]
@@ -166,7 +184,11 @@ class _Placer:
         base = arg.base
         plain = {each.plain: k for k, each in enumerate(arg.index)}
         wish = tuple(plain[axis] for axis in order if axis in plain)
-        if len(wish) == len(base.shape) and wish[-1:] == self.natural[base][-1:]:
+        if (
+            len(wish) == len(base.shape)
+            and wish[-1:] == self.natural[base][-1:]
+            and self.suits(base, wish)
+        ):
             self.wanted.setdefault(base, wish)
 
     def prefer_for_product(self, node: Node, order: AxisOrder) -> None:

@@ -49,10 +49,8 @@ class Recall:
             return graph.view(self.value(node.base), node.shape, index)
         if self._affordable(node):
             args = [self.value(arg) for arg in node.args]
-            here, graph.place = graph.place, node.place
-            again = graph.node(node.kind, args, node.attr, node.shape, node.dtype)
-            graph.place = here
-            return again
+            with graph.at(node.place):
+                return graph.node(node.kind, args, node.attr, node.shape, node.dtype)
         if node.is_widening:
             return graph.convert(self.value(node.args[0]), node.dtype)
         self.kept.add(node)

@@ -10,7 +10,7 @@ from typing import Any
 from presk.core.algebra import Algebra, Tensor
 from presk.core.defined import entry_frame
 from presk.core.entry import Entry
-from presk.core.evaluate import Evaluator, Frame, emitted_type, layer_type
+from presk.core.evaluate import Evaluator, Frame, Tap, emitted_type, layer_type
 from presk.core.ir import Core, Fold, Let, Number, site_name
 from presk.core.ops import HyperArithmetic, Primitive, Role
 from presk.kernel.algebra import MachineAlgebra, sizes
@@ -19,8 +19,9 @@ from presk.kernel.graph import Graph, Kind, Loop, Node, Place
 from presk.kernel.recall import Recall, layer
 from presk.kernel.scalars import Computed, Given, HostScalar
 from presk.realize.parameters import leaf_formats
+from presk.realize.paths import parts_layers
 from presk.realize.realization import Format, Quant, Realization
-from presk.realize.sites import Nest, nests
+from presk.realize.sites import Typing
 from presk.types import (  # fmt: skip
     Dim,
     FunctionType,
@@ -56,12 +57,14 @@ def trace(
     *,
     recompute: bool,
     dims: Mapping[str, int] | None = None,
+    tap: Tap | None = None,
 ) -> Trace:
     """The graph, symbolic in the entry's dimensions unless they are given.
 
-    With `recompute`, a backward fold computes cheap residuals again.
+    With `recompute`, a backward fold computes cheap residuals again. With `tap`, every fold is
+    unrolled, which changes no bit.
     """
-    tracer = _Tracer(core, realization, recompute)
+    tracer = _Tracer(core, realization, recompute, tap)
     frame = entry_frame(core, entry, dims)
     inputs: list[Node | Given] = []
     args = []
@@ -85,6 +88,12 @@ class _Member(Tensor):
     raw: Node
 
 
+def node_of(x: Tensor) -> Node:
+    """The value as it is computed, which for a fused member is before any store."""
+    node: Node = x.raw if isinstance(x, _Member) else x.data
+    return node
+
+
 def _each(ty: Type, value: Any, change: Callable[[Tensor], Tensor]) -> Any:
     return unflatten(ty, [change(x) if isinstance(x, Tensor) else x for x in flatten(ty, value)])
 
@@ -94,13 +103,15 @@ def _is_tensors(ty: Type) -> bool:
 
 
 class _Tracer(Evaluator):
-    def __init__(self, core: Core, realization: Realization, recompute: bool) -> None:
-        super().__init__(core)
+    def __init__(
+        self, core: Core, realization: Realization, recompute: bool, tap: Tap | None
+    ) -> None:
+        super().__init__(core, tap)
         self.realization, self.recompute = realization, recompute
         self.graph = Graph()
         self.scalars: dict[HostScalar, int] = {}
         self.stored: set[Node] = set()
-        self._nests: dict[str, dict[int, Nest]] = {}
+        self._typing = Typing(core, realization)
         self._numbers = count()
         self._running: dict[int, int] = {}  # The current call's nests, from their roots.
 
@@ -141,9 +152,7 @@ class _Tracer(Evaluator):
             )
             return super().primitive(frame, let, op, args)
 
-        if fn.name not in self._nests:
-            self._nests[fn.name] = nests(self.core, fn, self.realization)
-        nest = self._nests[fn.name][let.var.id]
+        nest = self._typing.nests(fn, frame.path)[let.var.id]
         number = self._running.setdefault(nest.root, next(self._numbers))
         graph.place = Place(site_name(fn.name, nest.root), frame.path, op.name, let.span, number)
         m, storage = self._computing(nest.format), DType(nest.format)
@@ -169,7 +178,8 @@ class _Tracer(Evaluator):
 
     def fold(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
         use = frame.use(let)
-        if not (op.count and _is_tensors(use.operands[0]) and _is_tensors(use.result)):
+        is_loop = op.count and _is_tensors(use.operands[0]) and _is_tensors(use.result)
+        if not is_loop or self.tap or parts_layers(self.realization.paths, op.label):
             return super().fold(frame, let, op, args)
         graph = self.graph
         place = Place(site_name(frame.function.name, let.var.id), frame.path, "fold", let.span)

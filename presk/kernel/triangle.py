@@ -132,7 +132,7 @@ def _results(
             ):
                 beyond = Beyond(0.0)
             case Compute(_, op, args):
-                beyond = _computed(op, [found[arg] for arg in args])
+                beyond = computed_beyond(op, [found[arg] for arg in args])
         found.append(beyond)
     # A constant that does not come from a mask says nothing about the diagonal.
     masked = any(
@@ -142,7 +142,7 @@ def _results(
     return [found[result] if masked else None for result in stage.results]
 
 
-def _computed(op: Scalar, args: list[Beyond | None]) -> Beyond | None:
+def computed_beyond(op: Scalar, args: list[Beyond | None]) -> Beyond | None:
     zero = [arg is not None and arg.value == 0 for arg in args]
     match op:
         case Scalar.SELECT if zero[0]:

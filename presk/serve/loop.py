@@ -170,7 +170,7 @@ class Server:
         if generator.windowed:
             refusal = "the model's window slides, which moves every token"
         elif block and block.cache_axis != CONTEXT_AXIS:
-            refusal = f"`kv_cache` names `{block.cache_axis}`, and the context's axis is `{CONTEXT_AXIS}`"
+            refusal = f"`kv_cache` names `{block.cache_axis}`, not the context's `{CONTEXT_AXIS}`"
         cache = self._request.cache and not refusal
         key = ("engine", pipeline.entry, repr(pipeline.options), cache)
         if key not in compiler.derived:
@@ -178,7 +178,8 @@ class Server:
             compiler.derived[key] = Engine(pipeline, context, generator.length, cache=cache)
         engine: Engine = compiler.derived[key]
         if self._request.cache and not engine.cached:
-            self._note(f"no cache, so each token recomputes the context: {refusal or engine.refusal}")
+            reason = refusal or engine.refusal
+            self._note(f"no cache, so each token recomputes the context: {reason}")
         return engine
 
     def _longest_dims(self, compiler: Compiler) -> dict[str, int]:

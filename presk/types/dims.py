@@ -21,7 +21,7 @@ def _plain(value: Rational) -> Rational:
 
 
 class Dim:
-    """`constant + Σ coefficient · variable`, in a normal form, so that `==` is equality of forms."""
+    """`constant + Σ coefficient · variable`, in a normal form, so that `==` compares forms."""
 
     __slots__ = ("_hash", "constant", "terms")
 

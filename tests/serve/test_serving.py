@@ -101,7 +101,7 @@ def test_json_replaces_both_lines(served):
     record = json.loads(result.stdout)
     assert result.stderr == ""
     assert list(record) == [
-        *("compilations", "compile_s", "compiled_kernels", "compute_s", "generated"),
+        *("cached", "compilations", "compile_s", "compiled_kernels", "compute_s", "generated"),
         *("greedy", "model", "prompt", "vocab", "weights", "window"),
     ]
     assert len(record["generated"]) == 16

@@ -1,0 +1,85 @@
+/* f32 products whose right operand is weights at rest. A weight is always the f32 product of its
+ * integer and its scale, so the bits are those of the dense product. Included by panels.h. */
+
+typedef int32_t signed_words __attribute__((vector_size(VECTOR_BYTES), aligned(4)));
+typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES), aligned(4)));
+enum { PANEL_VECTORS = PRESK_PANEL / W, PREFETCH_WORDS = 768 };
+
+PRESK_INLINE vector_f32 weights_of(const uint32_t *row, const uint32_t *scales, int bits, int slot) {
+    words top = *(const words *)row << (32 - bits * (slot + 1));
+    if (bits > 8) return (vector_f32)(bits == 16 ? top & 0xFFFF0000u : top);
+    signed_words integers = (signed_words)top >> (32 - bits);
+    return __builtin_convertvector(integers, vector_f32) * *(const vector_f32 *)scales;
+}
+
+/* One row of a against one panel, which is read once from its start to its end. */
+PRESK_INLINE void panel_product_of(int bits, const presk_weights *w, const uint32_t *group,
+                                   const float *a, float *c) {
+    vector_f32 sums[PANEL_VECTORS];
+    const int slots = 32 / bits;
+    EACH(v, PANEL_VECTORS) sums[v] = ((vector_f32 *)c)[v];
+    for (int64_t left = w->depth; left > 0; left -= w->group, group += w->group_words) {
+        const uint32_t *row = group + (bits <= 8) * PRESK_PANEL;
+        int64_t count = least(left, w->group);
+        for (; count >= slots; count -= slots, a += slots, row += PRESK_PANEL) {
+            EACH(line, 2) __builtin_prefetch(row + PREFETCH_WORDS + 16 * line);
+            EACH(slot, slots) EACH(v, PANEL_VECTORS) {
+                vector_f32 b = weights_of(row + v * W, group + v * W, bits, slot);
+                sums[v] = FMA_F32(a[slot] - (vector_f32){0}, b, sums[v]);
+            }
+        }
+        for (int slot = 0; slot < count; slot++, a++) EACH(v, PANEL_VECTORS) {
+            vector_f32 b = weights_of(row + v * W, group + v * W, bits, slot);
+            sums[v] = FMA_F32(*a - (vector_f32){0}, b, sums[v]);
+        }
+    }
+    EACH(v, PANEL_VECTORS) ((vector_f32 *)c)[v] = sums[v];
+}
+
+static void panel_product(const presk_weights *w, const uint32_t *panel, const float *a, float *c) {
+    if (w->bits == 32) panel_product_of(32, w, panel, a, c);
+    else if (w->bits == 16) panel_product_of(16, w, panel, a, c);
+    else if (w->bits == 8) panel_product_of(8, w, panel, a, c);
+    else panel_product_of(4, w, panel, a, c);
+}
+
+/* A product of so few rows that it is bound by reading the weights. It starts at a panel's edge. */
+static void resting_rows(const product *p, float *a) {
+    const presk_weights *w = p->b.weights;
+    const uint32_t *panel = presk_weight_place(w, (intptr_t)p->b.start).words;
+    for (int64_t i = 0; i < p->rows; i++)
+        for (int64_t k = 0; k < p->depth; k++) a[i * p->depth + k] = element_f32(p->a, i, k, p->a.size == 2);
+    for (int64_t j = 0; j < p->columns; j += PRESK_PANEL, panel += w->panel_words) {
+        for (int64_t i = 0; i < p->rows; i++) {
+            float sums[PRESK_PANEL] = {0}, *c = (float *)p->c + i * p->c_row + j * p->c_column;
+            panel_product(w, panel, a + i * p->depth, sums);
+            for (int64_t k = 0; k < least(PRESK_PANEL, p->columns - j); k++) c[k * p->c_column] = sums[k];
+        }
+    }
+}
+
+PRESK_INLINE void pack_resting_of(int bits, float *to, int64_t length, factor x, int64_t lines, int64_t depth) {
+    const presk_weights *w = x.weights;
+    for (int64_t j = 0; j < parts_of(lines, NR) * NR; j += W) {
+        float *line = to + j / NR * NR * length + j % NR;
+        if (j >= lines) {
+            for (int64_t k = 0; k < depth; k++) *(vector_f32 *)(line + k * NR) = (vector_f32){0};
+            continue;
+        }
+        presk_place at = presk_weight_place(w, (intptr_t)moved(x, j, 0).start);
+        const uint32_t *group = at.words + at.k / w->group * w->group_words;
+        for (int64_t k = 0, inside = at.k % w->group; k < depth; group += w->group_words, inside = 0) {
+            for (int64_t end = least(depth, k + w->group - inside); k < end; k++, inside++) {
+                const uint32_t *row = group + ((uint64_t)inside / (32 / bits) + (bits <= 8)) * PRESK_PANEL;
+                *(vector_f32 *)(line + k * NR) = weights_of(row, group, bits, (uint64_t)inside % (32 / bits));
+            }
+        }
+    }
+}
+
+static void pack_resting(float *to, int64_t length, factor x, int64_t lines, int64_t depth) {
+    if (x.weights->bits == 32) pack_resting_of(32, to, length, x, lines, depth);
+    else if (x.weights->bits == 16) pack_resting_of(16, to, length, x, lines, depth);
+    else if (x.weights->bits == 8) pack_resting_of(8, to, length, x, lines, depth);
+    else pack_resting_of(4, to, length, x, lines, depth);
+}

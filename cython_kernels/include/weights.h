@@ -1,0 +1,43 @@
+/* Weights at rest in the order that products read them, which presk/runtime/packing.py writes.
+ *
+ * After the header come, for each matrix, its panels of 32 columns. A panel is a sequence of groups
+ * along k. A group has a scale for each column if the weights are integers, and then rows of 32
+ * words, each word holding one column's next 32 / bits elements from the low bits up. */
+#ifndef PRESK_WEIGHTS_H
+#define PRESK_WEIGHTS_H
+
+#include "elementary_bits.h"
+
+enum { PRESK_PANEL = 32 };
+
+/* `bits` is 32 for f32, 16 for bf16, or 8 or 4. The dense matrix that this stands for has k as its
+ * last axis if `transposed`. */
+typedef struct {
+    int64_t bits, columns, depth, group, group_words, panel_words, matrix_words, transposed;
+} presk_weights;
+
+typedef struct {
+    const uint32_t *words; /* The column's first word. */
+    int64_t column, k;
+} presk_place;
+
+/* Where an element of the dense, row-major weights is. */
+static inline presk_place presk_weight_place(const presk_weights *w, int64_t element) {
+    int64_t matrix = element / (w->columns * w->depth), rest = element % (w->columns * w->depth);
+    int64_t column = w->transposed ? rest / w->depth : rest % w->columns;
+    int64_t k = w->transposed ? rest % w->depth : rest / w->columns;
+    const uint32_t *first = (const uint32_t *)(w + 1) + matrix * w->matrix_words;
+    return (presk_place){first + column / PRESK_PANEL * w->panel_words + column % PRESK_PANEL, column, k};
+}
+
+static inline float presk_weight_at(const void *weights, int64_t element) {
+    const presk_weights *w = weights;
+    presk_place at = presk_weight_place(w, element);
+    const uint32_t *group = at.words + at.k / w->group * w->group_words;
+    int64_t bit = at.k % w->group * w->bits;
+    uint32_t top = group[(bit / 32 + (w->bits <= 8)) * PRESK_PANEL] << (32 - w->bits - bit % 32);
+    if (w->bits > 8) return presk_float_of_bits(w->bits == 16 ? top & 0xFFFF0000u : top);
+    return (float)((int32_t)top >> (32 - w->bits)) * presk_float_of_bits(group[0]);
+}
+
+#endif
