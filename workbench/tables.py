@@ -13,7 +13,9 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 
 def as_html(df: pd.DataFrame, rows: int | None = SHOWN_ROWS) -> str:
     """A table of at most `rows` rows, followed by a line that says what was cut."""
-    table = df.map(_shortened).to_html(
+    # pandas shows half of the rows from each end, and the rest need no work.
+    ends = df if rows is None or len(df) <= 2 * rows else pd.concat([df.head(rows), df.tail(rows)])
+    table = ends.map(_shortened).to_html(
         index=_has_labels(df), max_rows=rows, border=0, na_rep="", float_format="{:.6g}".format
     )
     if rows is None or len(df) <= rows:

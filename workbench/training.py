@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -29,6 +30,8 @@ LABELS = {
 }
 # On a linear scale, the end of a curve that falls by more than this looks flat.
 WIDEST_LINEAR_RATIO = 20
+# About one for each column of pixels.
+STRETCHES = 800
 
 _Shown = TypeVar("_Shown", bound=LiveView)
 
@@ -81,7 +84,8 @@ class Watch(LiveView):
         places = {"loss": grid[:, 0], "lr": grid[0, 1], "grad_norm": grid[1, 1]}
         for column, place in places.items():
             axes = _step_axes(figure.add_subplot(place), self.last_step)
-            axes.plot(self.df["step"], self.df[column], color=style.BLUE, linewidth=1)
+            drawn = _outline(self.df.set_index("step")[column])
+            axes.plot(drawn.index, drawn, color=style.BLUE, linewidth=1)
             axes.set_title("loss" if column == "loss" else LABELS[column], loc="left", fontsize=10)
         loss = figure.axes[0]
         loss.set_yscale(state["scale"])
@@ -124,6 +128,7 @@ class Curves(LiveView):
         lines, labels = [], []
         for series, (name, rows) in enumerate(self.df.groupby("group", sort=False)):
             spread = rows.dropna(subset=y).groupby("step")[y].agg(["mean", "min", "max"])
+            spread = spread.loc[_outline(spread["mean"]).index]
             color = style.color(series)
             axes.fill_between(
                 spread.index, spread["min"], spread["max"], color=color, alpha=0.2, linewidth=0
@@ -178,6 +183,14 @@ def _log(trainer: Trainer) -> pd.DataFrame:
     columns = [*LOG_COLUMNS, "val_loss"] if trainer.validates else list(LOG_COLUMNS)
     types = {column: int if column in ("step", "epoch") else float for column in columns}
     return pd.DataFrame(trainer.log, columns=columns).astype(types)
+
+
+def _outline(values: pd.Series[float]) -> pd.Series[float]:
+    """Of a long curve, the lowest and highest point of each stretch, which draw the same line."""
+    if len(values) <= 2 * STRETCHES:
+        return values
+    stretches = values.groupby(np.arange(len(values)) * STRETCHES // len(values))
+    return values.loc[np.union1d(stretches.idxmin(), stretches.idxmax())]
 
 
 def _scale(values: pd.Series[float]) -> Choice:

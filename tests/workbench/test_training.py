@@ -43,6 +43,15 @@ def test_watch_trains_in_parts_and_draws_the_log(trainer):
     assert "`loss` at B=4; kernel, f64; initialised from seed 0" in view.caption
 
 
+def test_a_long_log_is_drawn_with_few_points_and_keeps_its_spikes(trainer):
+    run = trainer()
+    record = next(run)
+    run.log[:] = [record | {"step": t, "loss": 99.0 if t == 777 else t % 7} for t in range(50_000)]
+    points = wb.watch(run, steps=0).figure().axes[0].lines[0].get_xydata().tolist()
+    assert len(points) < 2000
+    assert [777, 99] in points
+
+
 def test_the_cell_that_trains_shows_the_view_once(trainer, shown):
     view = wb.watch(trainer())
     count = len(shown)
