@@ -20,6 +20,9 @@ COLORMAP = "cividis"
 DASHES = ("solid", "dashed", "dotted", "dashdot")
 DOTS_PER_INCH = 110
 
+# For code. Both fonts ship with matplotlib, and the second has the letters that the first lacks.
+MONOSPACE = ("DejaVu Sans Mono", "DejaVu Sans")
+
 
 def color(series: int) -> str:
     return PALETTE[series % len(PALETTE)]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 from click.core import ParameterSource
 
-from presk.cli import options
+from presk.cli import options, reading
 from presk.cli.main import report
 from presk.diag import PreskError
 from presk.syntax.limits import deep_stack
@@ -36,6 +36,15 @@ class Request:
     dims: dict[str, int]
     opt: bool
     no_merge: bool
+    weights: str | None
+    sites: int
+    format: str
+    module: str | None
+    function: str | None
+    standalone: bool
+    level: str
+    box: str | None
+    memory: bool
 
     @cached_property
     def checked(self) -> Checked:
@@ -76,7 +85,7 @@ class Request:
         if self.entry is None:
             notes = [f"the entries are {', '.join(self.checked.entries) or 'none'}"]
             raise PreskError(None, "this stage needs --entry", notes=notes)
-        call = invocation(self.checked, self.entry, self.options, self.dims)
+        call = invocation(self.checked, self.entry, self.options, self.dims, weights=self.weights)
         report(*call.pipeline.warnings)
         check_defined(call.pipeline.final, call.pipeline.entry, call.dims)
         return call
@@ -155,10 +164,22 @@ def _kernel(request: Request) -> str:
     return show_program(call.pipeline.host(call.dims), call.dims, names)
 
 
+def _sensitivity(request: Request) -> str:
+    from presk.precision.sensitivity import listing, sensitivities
+
+    if request.weights is not None:
+        options.require_file(request.weights, "--weights")
+    call = request.call
+    found = sensitivities(call.pipeline, call.arguments(options.note), call.dims)
+    return listing(found, call.pipeline, request.sites)
+
+
 _CHECKED = frozenset({"consts"})
 _LOWERED = _CHECKED | {"unroll_stack", "mode"}
 _DERIVED = _LOWERED | {"remat"}
 _CALLED = _DERIVED | {"realize", "entry", "dims", "opt"}
+_SELECTED = frozenset({"module", "function"})
+_DRAWN = _CALLED | {"level", "box", "memory"}
 
 # What prints each stage, and the flags that it reads.
 STAGES: dict[str, tuple[Callable[[Request], str], frozenset[str]]] = {
@@ -170,7 +191,20 @@ STAGES: dict[str, tuple[Callable[[Request], str], frozenset[str]]] = {
     "core-opt": (_core_opt, _DERIVED),
     "realize": (_realize, _DERIVED | {"realize"}),
     "sched": (_realize, _DERIVED | {"realize"}),
+    "sensitivity": (_sensitivity, _CALLED | {"weights", "sites"}),
     "kernel": (_kernel, _CALLED | {"no_merge"}),
+    "network": (reading.network, _DRAWN),
+}
+
+# The same for the formats other than `text`.
+FORMATS: dict[tuple[str, str], tuple[Callable[[Request], str], frozenset[str]]] = {
+    ("elab", "unicode"): (reading.source_equations, _CHECKED | _SELECTED),
+    ("elab", "latex"): (reading.source_equations, _CHECKED | _SELECTED | {"standalone"}),
+    ("core-after-ad", "unicode"): (reading.core_equations, _DERIVED | _SELECTED),
+    ("core-after-ad", "latex"): (reading.core_equations, _DERIVED | _SELECTED | {"standalone"}),
+    ("network", "json"): (reading.network, _DRAWN),
+    ("network", "svg"): (reading.network, _DRAWN),
+    ("network", "tikz"): (reading.network, _DRAWN | {"standalone"}),
 }
 
 
@@ -196,20 +230,47 @@ STAGES: dict[str, tuple[Callable[[Request], str], frozenset[str]]] = {
 @options.dim_option
 @click.option("--opt", is_flag=True, help="Rewrite the program first.")
 @click.option("--no-merge", is_flag=True, help="Show each nest as a launch of its own.")
+@click.option("--weights", metavar="FILE", help="The parameters, for `sensitivity`.")
+@click.option(
+    "--sites",
+    type=options.COUNT,
+    metavar="N",
+    default=20,
+    help="How many sites `sensitivity` lists.  [default: 20]",
+)
+@click.option(
+    "--format",
+    type=click.Choice(["text", *dict.fromkeys(format for _, format in FORMATS)]),
+    default="text",
+    help="Equations of `elab` and `core-after-ad`, or the form of `network`.  [default: text]",
+)
+@click.option("--module", metavar="M", help="Only this module's equations.")
+@click.option("--function", metavar="F", help="Only this function's equations.")
+@click.option("--standalone", is_flag=True, help="Make LaTeX or TikZ a whole document.")
+@click.option("--level", metavar="N|all", default="1", help="How far boxes open.  [default: 1]")
+@click.option("--box", metavar="NAME", help="Draw one box by itself.")
+@click.option("--memory", is_flag=True, help="Colour boxes by their share of the peak of memory.")
 @click.pass_context
 def command(context: click.Context, /, stage: str, **flags: Any) -> None:
-    """Print a program at one stage of compiling. Nothing is built or run.
+    """Print a program at one stage of compiling. Nothing is built, and only `sensitivity` runs.
 
     Listings are for reading, and their form may change. `sched` is another name of `realize`.
 
     \b
       presk dump gpt.psk --stage core-after-ad
       presk dump gpt.psk --stage kernel --entry loss --dim B=2 --dim T=8 --realize f32
+      presk dump gpt.psk --stage elab --format latex --standalone
+      presk dump gpt.psk --stage network --entry GPT.apply --dim B=2 --dim T=8 --format svg
     """
-    show, read = STAGES[stage]
+    forms = {"text": STAGES[stage]} | {to: x for (of, to), x in FORMATS.items() if of == stage}
+    if (format := flags["format"]) not in forms:
+        message = f"`--stage {stage}` has no format `{format}`"
+        raise PreskError(None, message, notes=[f"its formats are {', '.join(forms)}"])
+    show, read = forms[format]
+    chosen = f"--stage {stage}" + f" --format {format}" * (len(forms) > 1)
     for flag in context.command.params:
         given = context.get_parameter_source(flag.name or "") is not ParameterSource.DEFAULT
-        if given and flag.name not in {*read, "file", "stage"}:
-            raise PreskError(None, f"{flag.opts[0]} has no effect on `--stage {stage}`")
+        if given and flag.name not in {*read, "file", "stage", "format"}:
+            raise PreskError(None, f"{flag.opts[0]} has no effect on `{chosen}`")
     with deep_stack():
         click.echo(show(Request(**flags)), nl=False)

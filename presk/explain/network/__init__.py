@@ -1,0 +1,1 @@
+"""An entry as a diagram of nested boxes, counted from its types alone."""

@@ -1,0 +1,337 @@
+"""Builds the network by walking PSK-Core with types in place of tensors, so it needs no weights.
+
+A stack is walked once. A call without a label, such as a derivative's wrapper, adds no step to a
+path and gets no box.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+from presk.compile import Pipeline
+from presk.core import ops
+from presk.core.algebra import Algebra
+from presk.core.defined import check_defined, entry_frame
+from presk.core.evaluate import Evaluator, Frame, layer_type
+from presk.core.ir import Call, Fold, Let, site_name
+from presk.core.work import elements
+from presk.diag import PreskError
+from presk.explain.network import cost, drafts
+from presk.explain.network.drafts import Computed, Draft, Link, Passed, Value, Weight, each, parts
+from presk.explain.network.formulas import BACKWARD, Notation
+from presk.explain.network.model import Kind, Network, Node
+from presk.front import Checked
+from presk.realize.parameters import Storage, leaf_formats
+from presk.realize.realization import Quant
+from presk.realize.sites import nests
+from presk.syntax.limits import deep_stack
+from presk.types import (
+    Axis,
+    Binding,
+    Dim,
+    Element,
+    StackType,
+    TensorType,
+    TreeType,
+    TupleType,
+    Type,
+    leaves,
+    unflatten,
+)
+
+MAX_NODES = 100_000
+NAMED_MEMBERS = 4
+
+
+def build_network(checked: Checked, pipeline: Pipeline, dims: Mapping[str, int]) -> Network:
+    """The program that the kernels run. Every dimension needs a value."""
+    _ = pipeline.warnings
+    check_defined(pipeline.final, pipeline.entry, dims)
+    with deep_stack():
+        builder = _Builder(checked, pipeline, dims)
+        nodes, edges = drafts.finished(builder.entry(), builder.links)
+    stage = "opt" if pipeline.options.opt else "ad"
+    return Network(pipeline.entry.name, stage, dict(dims), nodes, edges)
+
+
+@dataclass
+class _Scope:
+    """A box that is being walked, within its caller's."""
+
+    box: Draft
+    outer: _Scope | None = None
+    weights: dict[object, Draft] = field(default_factory=dict)
+
+
+class _Builder(Evaluator):
+    def __init__(self, checked: Checked, pipeline: Pipeline, dims: Mapping[str, int]) -> None:
+        super().__init__(pipeline.final)
+        self.pipeline, self.numbers = pipeline, Binding.numbers(dims)
+        self.stage = "opt" if pipeline.options.opt else "ad"
+        self.realization = pipeline.options.realization
+        self.notation = Notation(checked, self.core)
+        self.nests = cache(lambda name: nests(self.core, self.core[name], self.realization))
+        self.links: dict[Link, dict[Value, None]] = {}
+        self.running: dict[int, Draft] = {}
+        self.counted: set[object] = set()
+        self.uncounted: dict[str, tuple[int, int]] = {}
+        self.size = 0
+        entry = pipeline.entry
+        self.scope = _Scope(Draft(self._box("root", entry.name, entry.name, entry.function)))
+
+    @property
+    def algebra(self) -> Algebra:
+        raise AssertionError("a network computes no tensor")
+
+    def entry(self) -> Draft:
+        entry, root = self.pipeline.entry, self.scope.box
+        frame = entry_frame(self.core, entry)
+        stored = leaf_formats(self.realization, entry)
+        trees = [i for i, p in enumerate(entry.parameters) if _is_tree(p.type)]
+        args = [
+            self._argument(frame, position, storage, is_tree=position in trees[:1])
+            for position, storage in enumerate(stored)
+        ]
+        self._close(frame, self.run(frame, args))
+        for weight in (x for x in parts(tuple(args)) if isinstance(x, Weight)):
+            if self.uncounted[weight.path][0]:
+                self._weight(self.scope, weight)
+        return root
+
+    def _argument(self, frame: Frame, at: int, stored: Sequence[Storage], is_tree: bool) -> Any:
+        param, name = frame.function.params[at], self.pipeline.entry.parameters[at].name
+        ty, site = frame.binding.type(param.type), self._site(frame, param.id)
+        port = Draft(Node("input", name, name, site))
+        values: list[Value] = []
+        for leaf, storage in zip(leaves(ty), stored, strict=True):
+            facts = self._facts(site, leaf.type, storage)
+            values.append(Weight(*facts, leaf.path) if is_tree else Computed(*facts, port))
+            if is_tree:
+                self.uncounted[leaf.path] = elements(values[-1].at), values[-1].bytes
+        if not is_tree:
+            self._add(self.scope, _typed(port, values))
+        return unflatten(ty, values)
+
+    def _facts(
+        self, site: str, ty: Type, storage: str | Storage
+    ) -> tuple[str, Type, Type, str, int]:
+        at = self.numbers.type(ty)
+        if not isinstance(ty, TensorType):
+            dtype = "key" if cost.size(at, None) else "host"
+        elif ty.element is not Element.REAL:
+            dtype = storage = cost.INTEGER
+        else:
+            dtype = f"int{storage.bits}" if isinstance(storage, Quant) else str(storage)
+        return site, ty, at, dtype, cost.size(at, storage)
+
+    def _site(self, frame: Frame, number: int) -> str:
+        return f"{self.stage}:{site_name(frame.function.name, number)}"
+
+    def _add(self, scope: _Scope, draft: Draft) -> Draft:
+        self.size += 1
+        if self.size > MAX_NODES:
+            message = f"the network of this entry has more than {MAX_NODES:,} nodes"
+            raise PreskError(None, message, help="draw one of the functions that it calls")
+        box = scope.box.node
+        draft.node = replace(
+            draft.node,
+            depth=box.depth + 1,
+            path=draft.node.path or box.path,
+            function=box.callee or "",
+            runs=box.runs * (1 if box.stack is None else box.stack),
+        )
+        scope.box.children.append(draft)
+        return draft
+
+    def _read(self, scope: _Scope, value: Value, reader: Draft, port: Draft | None = None) -> bool:
+        """Draw the arrows that bring a value to a node, and say whether they are new."""
+        if isinstance(value, Weight):
+            source = self._weight(scope, value)
+        elif isinstance(value, Passed):
+            source = value.port
+            assert scope.outer
+            if source not in scope.box.children:
+                self._add(scope, source)
+            self._read(scope.outer, value.outer, scope.box, source)
+        else:
+            assert isinstance(value, Computed)
+            source = value.source
+        if source is reader:
+            return False
+        carried = self.links.setdefault(Link(scope.box, source, reader, port), {})
+        is_new = value not in carried
+        carried[value] = None
+        return is_new
+
+    def _weight(self, scope: _Scope, weight: Weight) -> Draft:
+        """A parameter counts where it is first read, however often it is shared."""
+        key = weight.path, weight.layers
+        if key not in scope.weights:
+            left, room = self.uncounted[weight.path]
+            count = 0 if key in self.counted else min(left, elements(weight.at) * weight.copies)
+            size = room * count // left if left else 0
+            self.counted.add(key)
+            self.uncounted[weight.path] = left - count, room - size
+            name = f"θ.{weight.path.rpartition('.')[2]}"
+            node = Node("param", f"θ.{weight.path}", name, weight.site)
+            types = (weight.dtype,) if count else ()
+            node = replace(node, params=count, param_bytes=size, param_types=types)
+            scope.weights[key] = self._add(scope, _typed(Draft(node), [weight]))
+        return scope.weights[key]
+
+    def run(self, frame: Frame, args: Sequence[Any]) -> Any:
+        outer, self.running = self.running, {}
+        result = super().run(frame, args)
+        self.running = outer
+        return result
+
+    def primitive(self, frame: Frame, let: Let, op: ops.Primitive, args: Sequence[Any]) -> Any:
+        operands, use = parts(tuple(args)), frame.use(let)
+        if isinstance(op, ops.Layer):
+            return each(args[0], lambda x: _layer(x, op.index))
+        if not operands and (op == ops.Real() or op.role is ops.Role.HOST):
+            return None
+        nest = self.nests(frame.function.name).get(let.var.id)
+        root = nest.root if nest else let.var.id
+        if root not in self.running:
+            self.running[root] = self._add(self.scope, Draft(self._operation(frame, op, root)))
+        draft = self.running[root]
+
+        real = next((x.dtype for x in operands if x.dtype in ("f64", "f32", "bf16")), None)
+        storage = nest.format if nest else real or self.realization.default
+        site = self._site(frame, let.var.id)
+        values = [Computed(*self._facts(site, x.type, storage), draft) for x in leaves(use.result)]
+        read = sum(x.bytes for x in operands if self._read(self.scope, x, draft))
+        if nest:
+            types = tuple(map(self.numbers.type, use.operands))
+            draft.work += cost.work(op, ops.Use(use.binding, types, self.numbers.type(use.result)))
+            draft.bytes += read + (sum(x.bytes for x in values) if root == let.var.id else 0)
+        _typed(draft, values)
+        return unflatten(use.result, values)
+
+    def _operation(self, frame: Frame, op: ops.Primitive, root: int) -> Node:
+        name = frame.function.name
+        numbers = tuple(k for k, nest in self.nests(name).items() if nest.root == root) or (root,)
+        lets = self.notation.members(name, numbers)[::-1]
+        steps = [let.op.name for let in lets if isinstance(let.op, ops.Primitive)]
+        label = " · ".join(steps)
+        distinct = list(dict.fromkeys(step for step in steps if step != "real")) or steps
+        title = " · ".join(distinct[:NAMED_MEMBERS] + ["…"] * (len(distinct) > NAMED_MEMBERS))
+        kind: Kind = "host" if op.role is ops.Role.HOST else "group" if len(lets) > 1 else "op"
+        text, tex = self.notation.of_nest(name, numbers)
+        return Node(
+            kind,
+            label,
+            f"{title} → {lets[0].var.name}" if lets[0].var.name else title,
+            self._site(frame, root),
+            text=text,
+            tex=tex,
+            members=tuple(site_name(name, number) for number in numbers),
+        )
+
+    def _box(self, kind: Kind, label: str, title: str, callee: str) -> Node:
+        text, tex = self.notation.of_function(callee)
+        generated = self.notation.generated(callee)
+        title += " (backward)" * (generated in BACKWARD and kind != "root")
+        element = f"{self.stage}:fn {callee}"
+        return Node(
+            kind, label, title, element, callee=callee, generated=generated, text=text, tex=tex
+        )
+
+    @contextmanager
+    def _inside(self, frame: Frame, let: Let, op: Call | Fold, label: str) -> Iterator[Frame]:
+        inner = frame.enter(self.core[op.callee], op.binding, label)
+        count = op.count if isinstance(op, Fold) else None
+        title = op.label if count is None else f"{op.label} ×{count}".lstrip()
+        instance = None
+        if self.notation.is_member(op.callee):
+            instance = _instance(self.numbers.type(frame.binding.type(let.args[0].type)))
+            title += "" if "." in op.label else f" · {instance}"
+        node = replace(
+            self._box("call" if count is None else "stack", label, title, op.callee),
+            element=self._site(frame, let.var.id),
+            path=".".join(inner.path),
+            instance=instance,
+            stack=count,
+        )
+        self.scope = _Scope(self._add(self.scope, Draft(node)), self.scope)
+        yield inner
+        assert self.scope.outer
+        self.scope = self.scope.outer
+
+    def _enter(self, frame: Frame, position: int, value: Any, stacked: bool = False) -> Any:
+        """An argument as the callee sees it: if it is `stacked`, one layer of it."""
+        param = frame.function.params[position]
+        name = param.name or str(param)
+        port = Draft(Node("input", name, name, self._site(frame, param.id)))
+
+        def passed(outer: Value) -> Value:
+            x = _layer(outer, None) if stacked else outer
+            if isinstance(x, Weight) and not isinstance(param.type, TensorType):
+                return x
+            return Passed(port.node.element, x.type, x.at, x.dtype, x.bytes, port, outer)
+
+        inner = each(value, passed)
+        _typed(port, [x for x in parts(inner) if isinstance(x, Passed)])
+        return inner
+
+    def _close(self, frame: Frame, result: Any) -> Any:
+        """Give the box its result node. Returns the result as the caller sees it."""
+        box, site = self.scope.box, self._site(frame, frame.function.result.id)
+        output = self._add(self.scope, Draft(Node("output", "result", "result", site)))
+        for value in parts(result):
+            self._read(self.scope, value, output)
+        for draft in (output, box):
+            _typed(draft, parts(result))
+        element = site if box.node.kind == "root" else box.node.element
+        return each(result, lambda x: Computed(element, x.type, x.at, x.dtype, x.bytes, box))
+
+    def binding(self, frame: Frame, let: Let, args: Sequence[Any]) -> Any:
+        if not isinstance(op := let.op, Call) or not op.label:
+            return super().binding(frame, let, args)
+        with self._inside(frame, let, op, op.label) as inner:
+            given = [self._enter(inner, position, x) for position, x in enumerate(args)]
+            return self._close(inner, self.run(inner, given))
+
+    def fold(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
+        with self._inside(frame, let, op, f"{op.label}[*]") as inner:
+            given = [self._enter(inner, 0, args[0], stacked=True)]
+            given += [self._enter(inner, position, x) for position, x in enumerate(args[1:], 1)]
+            result = self._close(inner, self.run(inner, given))
+        if not op.emits:
+            return result
+        first = (Axis(Dim(op.count)),)
+        return result[0], each(
+            result[1], lambda x: x.resized(x.bytes * op.count, lambda ty: first + ty.axes)
+        )
+
+
+def _is_tree(ty: Type) -> bool:
+    return isinstance(ty, TreeType | StackType)
+
+
+def _typed(draft: Draft, values: Sequence[Value]) -> Draft:
+    ty = drafts.shape_of(values, symbolic=False)
+    draft.node = replace(draft.node, type=ty, dtype=drafts.joined(x.dtype for x in values))
+    return draft
+
+
+def _layer(value: Value, index: int | None) -> Value:
+    """One layer of a stacked leaf, or with no index each layer in turn."""
+    count = value.at.extents[0] if isinstance(value.at, TensorType) else 1
+    layer = value.resized(value.bytes // max(count, 1), lambda ty: ty.axes[1:])
+    if not isinstance(layer, Weight):
+        return layer
+    copies = layer.copies * (count if index is None else 1)
+    return replace(layer, layers=(*layer.layers, index), copies=copies)
+
+
+def _instance(ty: Type) -> str:
+    """The module of a tree, of a stack, or of the stack beside a backward fold's residuals."""
+    while not isinstance(ty, TreeType):
+        ty = ty.items[0] if isinstance(ty, TupleType) else layer_type(ty)
+    return str(ty).removeprefix("params ")

@@ -1,0 +1,1 @@
+"""Programs as mathematics, in source order and never simplified."""

@@ -1,0 +1,185 @@
+"""The view of an entry as a diagram of boxes that open and close."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from presk.api import Function
+from presk.call.dims import complete
+from presk.call.options import describe
+from presk.data.files import atomic_write
+from presk.diag import Code, PreskError
+from presk.explain.network.cards import scaled
+from presk.explain.network.diagram import MEMORY, Diagram
+from presk.explain.network.opening import ALL, boxes_named, levels, matching, opening
+from presk.explain.network.scene import Scene, compose
+from presk.explain.network.shading import COLUMNS, by_path
+from presk.explain.network.svg import as_svg
+from presk.explain.network.tikz import as_tikz
+from workbench.scenes import draw_scene
+from workbench.style import image_tag, new_figure
+from workbench.view import PICTURE_BYTES, Choice, View, note
+
+if TYPE_CHECKING:
+    import ipywidgets
+
+FIELDS = ["path", "kind", "type", "dtype", "params", "work", "bytes", "runs", "label"]
+# The colour that stands for the Series which the view was given.
+SERIES = "series"
+
+
+def network(
+    fn: Function,
+    level: int | str = 1,
+    color: str | pd.Series[Any] | Mapping[str, float] = "dtype",
+    *,
+    box: str | None = None,
+) -> Network:
+    """The entry as boxes and arrows, counted from its types: nothing runs or is allocated.
+
+    `color` is a column, `"memory"`, or numbers by call path. `box` shows one box by itself.
+    """
+    if not isinstance(fn, Function):
+        raise PreskError(None, "`network` takes the result of `prog.compile(…)`")
+    if fn.entry.is_open:
+        message = f"`{fn.entry.name}` needs the lengths of its leading axes `...`"
+        raise PreskError(Code.E7001, message, help='name them, as in `dims={"batch": 3}`')
+    return Network(fn, level, color, box)
+
+
+class Network(View):
+    """`df` has a row for each node, and a box's numbers cover its inside."""
+
+    def __init__(self, fn: Function, level: int | str, color: object, box: str | None) -> None:
+        dims = complete(fn.core, fn.entry, fn.dims)
+        self.diagram = Diagram(fn.program.checked, fn.pipeline, dims)
+        self.series = None if isinstance(color, str) else _numbers(color)
+        self.series_name = str(getattr(color, "name", None) or "value")
+        self.defaults: dict[str, Any] = {
+            "level": level,
+            "box": box,
+            "color": color if self.series is None else SERIES,
+            "layer": None,
+            "open": (),
+            "search": "",
+        }
+        nodes, root = self.diagram.network.nodes, self.diagram.network.root
+        super().__init__(
+            pd.DataFrame([[getattr(node, x) for x in FIELDS] for node in nodes], columns=FIELDS),
+            title=f"The network of {fn.entry.name}",
+            caption=(
+                f"{fn.entry.name}; {describe(fn.options, fn.dims)}. {root.params:,} parameters in "
+                f"{scaled(root.param_bytes, 'B')}. Work and bytes are counted from the types, "
+                "before launches are merged, with no weights and no inputs."
+            ),
+            call="wb.network(fn)" if self.series is None else "wb.network(fn, color=series)",
+            sources={Path(fn.program.checked.source.name).name: fn.program.source},
+        )
+        self.scene()
+
+    def scene(self, **state: Any) -> Scene:
+        """The shapes of the picture. The keywords are those of `figure`."""
+        if unknown := state.keys() - self.defaults.keys():
+            message = f"this view has no control named `{min(unknown)}`"
+            raise PreskError(None, message, notes=[f"its controls are {', '.join(self.defaults)}"])
+        state, graph = self.defaults | state, self.diagram.network
+        if (layer := state["layer"]) is not None and layer not in range(self._depth):
+            message = f"there is no layer {layer!r}: the deepest stack has {self._depth} layers"
+            raise PreskError(None, message)
+        names = [state["open"]] if isinstance(state["open"], str) else state["open"]
+        boxes = [box for name in names for box in boxes_named(graph, name)]
+        found = matching(graph, str(state["search"]))
+        reached = [*found, *(child for box in boxes for child in graph.children(box))]
+        layout = self.diagram.layout(opening(graph, state["level"], state["box"], reached))
+        if self.series is not None and state["color"] == SERIES:
+            shading = by_path(graph, self.series, self.series_name, "", layer)
+        else:
+            shading = self.diagram.shading(str(state["color"]), layer)
+        return compose(graph, layout, shading, {node.id for node in found})
+
+    @property
+    def _depth(self) -> int:
+        return max(box.stack or 0 for box in self.diagram.network.boxes)
+
+    def choices(self) -> Sequence[Choice]:
+        graph = self.diagram.network
+        options: dict[str, list[Any]] = {
+            "level": [*range(len(levels(graph, graph.root)) + 1), ALL],
+            "box": [None, *self._paths],
+            "color": [*COLUMNS, MEMORY],
+            "layer": [None, *range(self._depth)],
+        }
+        found = []
+        for name, listed in options.items():
+            values = list(dict.fromkeys([*listed, self.defaults[name]]))
+            start = values.index(self.defaults[name])
+            found.append(Choice(name, values, name in ("level", "layer"), start))
+        return found
+
+    @property
+    def _paths(self) -> list[str]:
+        return list(dict.fromkeys(box.path for box in self.diagram.network.boxes[1:]))
+
+    def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
+        draw_scene(figure, self.scene(**state))
+
+    def figure(self, **state: Any) -> Figure:
+        """The keywords are `level`, `box`, `color`, `layer`, `open` (some boxes) and `search`."""
+        figure = new_figure(*self.size)
+        self.draw(figure, state)
+        return figure
+
+    def widget(self) -> ipywidgets.Widget:
+        import ipywidgets
+
+        from workbench.panel import Panel
+
+        wide = {"width": "32em"}
+        more = {
+            "search": ipywidgets.Text(description="search", continuous_update=False),
+            "open": ipywidgets.SelectMultiple(options=self._paths, description="open", layout=wide),
+        }
+        return Panel(self, more).box
+
+    def picture_html(self, **state: Any) -> str:
+        """SVG, which needs no rasterising and so follows a slider at once."""
+        data = as_svg(self.scene(**state)).encode()
+        if len(data) > PICTURE_BYTES and not state:
+            return note("The picture is too large for a notebook; save() and widget() give it.")
+        return image_tag(data, self.title, "image/svg+xml")
+
+    def saved_html(self) -> str:
+        """The SVG stands in the page itself, where its nodes and arrows have tooltips."""
+        inline = as_svg(self.scene()).replace(
+            "<svg ", '<svg style="max-width:100%;height:auto" ', 1
+        )
+        return self.html().replace(self.picture_html(), inline)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """As any view, and also as a TikZ picture in a `.tex` file."""
+        writer = {".svg": as_svg, ".tex": as_tikz}.get(Path(path).suffix.lower())
+        if writer is None:
+            return super().save(path)
+        content = writer(self.scene()).encode()
+        with atomic_write(Path(path)) as file:
+            file.write(content)
+
+
+def _numbers(color: object) -> dict[str, float]:
+    """The sum for each path. Missing values count as zero."""
+    if not isinstance(color, pd.Series | Mapping):
+        message = f"`color` is a column's name or a Series by path, not a `{type(color).__name__}`"
+        raise PreskError(None, message)
+    totals: dict[str, float] = {}
+    for path, value in color.items():
+        if not isinstance(path, str) or not (pd.api.types.is_number(value) or value is pd.NA):
+            message = f"`color` needs a number for each path, and has {value!r} for {path!r}"
+            raise PreskError(None, message, help='use `df.groupby("path")[column].sum()`')
+        totals[path] = totals.get(path, 0) + (0 if pd.isna(value) else float(value))
+    return totals

@@ -1,0 +1,160 @@
+"""The view of a program as equations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from latex2mathml.converter import convert
+from matplotlib.figure import Figure
+
+from presk.api import Program
+from presk.call.numbers import one_of
+from presk.compile import Options, derived
+from presk.diag import PreskError
+from presk.notation import tex
+from presk.notation.documents import aligned_rows, as_unicode
+from presk.notation.listing import Section, core_listing, source_listing
+from presk.notation.terms import Term, as_tex
+from presk.syntax.limits import deep_stack
+from workbench import style
+from workbench.view import Choice, View, note
+
+STAGES = ("elab", "core-after-ad")
+EVERY = "all functions"
+# A browser takes about a second to typeset this many characters.
+TYPESET_CHARACTERS = 40_000
+DRAWN_LINES, DRAWN_COLUMNS = 400, 180
+POINTS = 9
+
+
+def equations(prog: Program, function: str | None = None, stage: str = "elab") -> Equations:
+    """The program as mathematics, in source order and never simplified.
+
+    `stage="core-after-ad"` gives one equation for each binding, with the derivatives.
+    """
+    if not isinstance(prog, Program):
+        raise PreskError(None, "`equations` takes a program", help="use `fn.program`")
+    checked = prog.checked
+    with deep_stack():
+        if one_of(stage, "the stage", STAGES) == "elab":
+            sections = source_listing(checked, function=function)
+        else:
+            sections = core_listing(checked, derived(checked.core, Options()), function=function)
+        return Equations(prog, sections, function, stage)
+
+
+class Equations(View):
+    def __init__(
+        self, prog: Program, sections: Sequence[Section], function: str | None, stage: str
+    ) -> None:
+        self.sections = sections
+        rows = [
+            (section.title, each.name, tex.expanded(each.tex), each.text)
+            for section in sections
+            for each in section.equations
+        ]
+        name = Path(prog.checked.source.name).name
+        when = "as written" if stage == "elab" else "after differentiation, in inference mode"
+        super().__init__(
+            pd.DataFrame(rows, columns=["function", "name", "tex", "text"]),
+            title=f"Equations of {function or name}",
+            caption=f"{name} {when}. Nothing is simplified or reordered.",
+            call=f"wb.equations(prog, function={function!r}, stage={stage!r})",
+            sources={name: prog.source},
+        )
+
+    def choices(self) -> Sequence[Choice]:
+        return [Choice("function", [EVERY, *dict.fromkeys(self.df["function"])])]
+
+    def _chosen(self, function: str) -> Sequence[Section]:
+        if function == EVERY:
+            return self.sections
+        return [each for each in self.sections if each.equations and each.title == function]
+
+    def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
+        """The Unicode form, since matplotlib cannot align formulas."""
+        lines = as_unicode(self._chosen(state["function"])).splitlines() or [""]
+        if len(lines) > DRAWN_LINES:
+            lines[DRAWN_LINES:] = [f"{len(lines) - DRAWN_LINES:,} more lines: pick a function"]
+        lines = [x if len(x) <= DRAWN_COLUMNS else f"{x[:DRAWN_COLUMNS]}…" for x in lines]
+        width, height = 0.66 * max(map(len, lines)) + 2, 1.5 * (len(lines) + 1)
+        figure.set_size_inches(width * POINTS / 72, height * POINTS / 72)
+        for row, line in enumerate(lines, 1):
+            at = 1 / width, 1 - (1.5 * row + 0.3) / height
+            figure.text(*at, style.literal(line), size=POINTS, c=style.INK, family=style.MONOSPACE)
+
+    def picture_html(self, **state: Any) -> str:
+        """MathML, which a widget and a saved page can both hold."""
+        with deep_stack():
+            body = "".join(map(_as_html, self._chosen(state.get("function", EVERY))))
+        look = f"background:{style.PAPER};color:{style.INK};padding:4px;overflow-x:auto"
+        return f'<div style="{look};line-height:1.5">{body}</div>'
+
+    def __repr__(self) -> str:
+        text = as_unicode(self.sections)
+        cut = "…\nThe rest is in `.df`.\n" * (len(text) > TYPESET_CHARACTERS)
+        return f"{text[:TYPESET_CHARACTERS]}{cut}\n{self.caption}"
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        """No HTML, which JupyterLab would prefer, and from which it strips MathML."""
+        blocks, room = [], TYPESET_CHARACTERS
+        with deep_stack():
+            for number, section in enumerate(self.sections):
+                block = _as_tex(section)
+                if (room := room - len(block)) < 0:
+                    left = len(self.sections) - number
+                    blocks.append(rf"$$\text{{{left} more are not shown: pick a function.}}$$")
+                    break
+                blocks.append(block)
+        return {"text/latex": "\n".join(blocks), "text/plain": repr(self)}
+
+
+def _as_tex(section: Section) -> str:
+    kind = "" if section.kind == "function" else rf"\textbf{{{section.kind}}}\ "
+    rows = [kind + tex.code(section.title)]
+    for label, items in section.facts:
+        lines = _packed(items)
+        rows.append(rf"\quad\text{{{label}}}\ {tex.code(lines[0])}")
+        rows += (rf"\quad\phantom{{\text{{{label}}}}}\ {tex.code(line)}" for line in lines[1:])
+    if section.equations:
+        rows.append(rf"\qquad\begin{{alignedat}}{{2}}{aligned_rows(section)}\end{{alignedat}}")
+    # Inline formulas start at the left, and JupyterLab centres displayed ones.
+    body = tex.expanded(" \\\\\n".join(rows))
+    return rf"$\begin{{array}}{{l}}{body} \\ \rule{{0pt}}{{1ex}}\end{{array}}$" + "$$ $$"
+
+
+def _packed(items: Sequence[str], columns: int = 90) -> list[str]:
+    lines = [items[0]]
+    for item in items[1:]:
+        if len(lines[-1] + item) < columns:
+            lines[-1] += f", {item}"
+        else:
+            lines.append(item)
+    return lines
+
+
+def _as_html(section: Section) -> str:
+    kind = "" if section.kind == "function" else f"{section.kind} "
+    facts = (note(f"{label} {', '.join(items)}") for label, items in section.facts)
+    cell = '<td style="text-align:%s;border:0;padding:3px 2px;white-space:nowrap">%s</td>'
+    rows = (
+        "<tr>"
+        + cell % ("right", _mathml(each.left))
+        + cell % ("left", _mathml(each.right, before="{} = "))
+        + cell % ("left", note(f"  {each.note}"))
+        + "</tr>"
+        for each in section.equations
+    )
+    return (
+        f'<div style="margin-top:12px"><b>{escape(kind + section.title)}</b></div>{"".join(facts)}'
+        f'<table style="margin-left:24px;font-size:110%">{"".join(rows)}</table>'
+    )
+
+
+def _mathml(term: Term, before: str = "") -> str:
+    formula = tex.expanded(as_tex(term), brackets=("⟦", "⟧"))
+    return str(convert(before + formula)).replace("<math ", '<math displaystyle="true" ', 1)
