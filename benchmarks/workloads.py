@@ -6,7 +6,7 @@ Every contestant gets the same inputs, under the names that the Presk programs g
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -102,7 +102,7 @@ class Operation:
 
     kind: Literal["layer_norm", "softmax", "attention"]
     shape: tuple[int, ...]
-    backward: bool
+    backward: bool = False
 
     def inputs(self) -> list[NDArray[Any]]:
         """The arguments, and last the result's cotangent."""
@@ -159,15 +159,14 @@ MODELS: Mapping[str, Workload] = {
     "Small GPT step": SMALL_GPT,
 }
 OPERATIONS: Mapping[str, Workload] = {
-    f"{title} {list(operation.shape)}, {'with backward' if backward else 'forward'}": operation
-    for title, kind, shape in (
-        ("Layer norm", "layer_norm", (4096, 768)),
-        ("Softmax", "softmax", (4096, 1024)),
-        ("Causal attention", "attention", (16, 6, 256, 64)),
-        ("Causal attention", "attention", (1, 6, 2048, 64)),
+    f"{title} {list(work.shape)}, {passes}": replace(work, backward=passes != "forward")
+    for title, work in (
+        ("Layer norm", Operation("layer_norm", (4096, 768))),
+        ("Softmax", Operation("softmax", (4096, 1024))),
+        ("Causal attention", Operation("attention", (16, 6, 256, 64))),
+        ("Causal attention", Operation("attention", (1, 6, 2048, 64))),
     )
-    for backward in (False, True)
-    for operation in [Operation(kind, shape, backward)]  # type: ignore[arg-type]
+    for passes in ("forward", "with backward")
 }
 PRODUCTS: Mapping[str, Workload] = {
     str(product): product

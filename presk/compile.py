@@ -23,6 +23,7 @@ from presk.types import TupleType, leaves
 
 if TYPE_CHECKING:
     from presk.host.program import HostProgram
+    from presk.kernel.trace import Trace
     from presk.passes.rewrite import Report
     from presk.runtime.machine import Runner
 

@@ -21,7 +21,7 @@ from presk.types.polynomial import terms_of
 
 @dataclass(frozen=True)
 class Matrices:
-    """A leaf as matrices one after another, each [columns, depth] if `transposed`, else the reverse."""
+    """A leaf as a sequence of matrices: [columns, depth] if `transposed`, else the reverse."""
 
     columns: int
     depth: int
@@ -60,8 +60,9 @@ def _matrices(step: Step, number: int) -> Matrices | None:
     *_, columns, depth = lengths
     moves = [k for size in (slot.offset, *slot.outer) for _, k in terms_of(size)]
     whole = not any(k % (columns * depth) for k in (*moves, math.prod(lengths[:-2])))
-    transposed = {(depth, 1): True, (1, columns): False}.get(slot.strides[1:3])  # type: ignore[arg-type]
-    return Matrices(columns, depth, transposed) if whole and transposed is not None else None
+    transposed = slot.strides[1:3] == (depth, 1)
+    dense = transposed or slot.strides[1:3] == (1, columns)
+    return Matrices(columns, depth, transposed) if whole and dense else None
 
 
 def with_resting(program: HostProgram, packed: Mapping[Buffer, Buffer]) -> HostProgram:

@@ -187,7 +187,8 @@ class _Derivation:
             case Kind.MERGE if not self.mentions(node.shape[node.attr]):
                 return axis + (axis > node.attr)
             case kind if kind in REDUCTIONS:
-                return [k for k in range(len(node.args[0].shape)) if k not in node.attr][axis]
+                kept: list[int] = [k for k in range(len(node.args[0].shape)) if k not in node.attr]
+                return kept[axis]
             case Kind.ARGMAX | Kind.GATHER if self.mentions(node.args[0].shape[-1]):
                 raise NotCausal(node.place, "it chooses among the positions")
             case kind if kind in _ALONGSIDE or kind in (
@@ -245,7 +246,7 @@ class _Derivation:
         return graph.view(self._whole(base) if grown else self.at(base, None), shape, tuple(index))
 
     def _keys(self, node: Node, shape: Sizes) -> Node:
-        """A view of a row value at all the positions so far, of which only what it reads is kept."""
+        """A view of a row value at all the positions so far. Only what it reads is kept."""
         graph, base = self.graph, node.base
         if len(self.axes(base)) > 1:
             raise NotCausal(node.place, "it reads a pair of positions that are both earlier")
