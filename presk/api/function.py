@@ -126,6 +126,18 @@ class Function:
         value, cotangents = self._derived[positions]([*self.signature.bind(args, named), cotangent])
         return value, cotangents if several else cotangents[0]
 
+    def trace(
+        self, /, *args: Any, at: str | Sequence[str], grads: bool = False, **named: Any
+    ) -> dict[str, Any]:
+        """The values inside a call, by address: a call path and a `let`'s name, or a path alone.
+
+        `[*]` stacks the layers. With `grads`, `"ADDRESS.grad"` holds the cotangent, in float64.
+        """
+        from presk.api.tracing import trace
+
+        values, fit = self.check(*args, **named)
+        return trace(fit.compiled.pipeline, values, fit.dims, at, grads, self.write_real)
+
     def torch(self) -> Callable[..., Any]:
         """A callable on CPU torch tensors that takes part in autograd."""
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, assert_never
 
@@ -22,6 +22,7 @@ from presk.core.ir import (
     MakeRecord,
     MakeTuple,
     Project,
+    Var,
 )
 from presk.core.ops import Primitive, Use
 from presk.core.ops.structure import layer_of, stack_layers
@@ -46,6 +47,9 @@ class Frame:
         return Frame(callee, self.binding.enter(binding, callee.dims), path)
 
 
+Tap = Callable[[Frame, Var, Any], Any]
+
+
 @dataclass(frozen=True)
 class Lambda:
     frame: Frame
@@ -53,10 +57,13 @@ class Lambda:
 
 
 class Evaluator(ABC):
-    """Values have the structure of their types, with `Tensor`s and hyperparameters as leaves."""
+    """Values have the structure of their types, with `Tensor`s and hyperparameters as leaves.
 
-    def __init__(self, core: Core) -> None:
-        self.core = core
+    `tap` sees each parameter's and binding's value, and returns the one to go on with.
+    """
+
+    def __init__(self, core: Core, tap: Tap | None = None) -> None:
+        self.core, self.tap = core, tap
         self._last_reads: dict[str, dict[int, int]] = {}
 
     @property
@@ -68,7 +75,8 @@ class Evaluator(ABC):
 
     def run(self, frame: Frame, args: Sequence[Any]) -> Any:
         fn = frame.function
-        values = {param.id: arg for param, arg in zip(fn.params, args, strict=True)}
+        tap = self.tap or (lambda frame, var, value: value)
+        values = {x.id: tap(frame, x, arg) for x, arg in zip(fn.params, args, strict=True)}
         last_read = self._last_read(fn)
         for let in fn.body:
             operands = [values[arg.id] for arg in let.args]
@@ -76,7 +84,7 @@ class Evaluator(ABC):
                 if last_read[arg.id] == let.var.id:
                     values.pop(arg.id, None)
             try:
-                values[let.var.id] = self.binding(frame, let, operands)
+                values[let.var.id] = tap(frame, let.var, self.binding(frame, let, operands))
             except PreskError as error:
                 raise located(error, let) from None
         return values[fn.result.id]

@@ -12,7 +12,7 @@ import numpy as np
 from presk.core.algebra import Tensor
 from presk.core.defined import entry_frame
 from presk.core.entry import Entry
-from presk.core.evaluate import Evaluator, Frame
+from presk.core.evaluate import Evaluator, Frame, Tap
 from presk.core.ir import Core, Let
 from presk.core.ops import Primitive, Role
 from presk.data.room import require_bytes
@@ -21,19 +21,25 @@ from presk.exact.blame import Blame
 from presk.exact.effort import Meter, effort, primitive_seconds
 from presk.types import Element, KeyType, TensorType, Type, flatten, leaves, unflatten
 
+Watch = Callable[[Frame, Let, Sequence[Any], Any], None]
+
 
 @dataclass(frozen=True)
 class Reference:
     """An entry of differentiated Core, with every operation rounded to `bits`.
 
     Real arguments of any type are taken exactly, and real results are arrays of `mpfr`.
-    `progress` is told which fraction of a call is done.
+    `progress` is told which fraction of a call is done. `watch` sees each binding as it has run,
+    with its operands and its value. `tap` may replace values, so nothing is then blamed for a
+    result that is not finite.
     """
 
     core: Core
     entry: Entry
     bits: int
     progress: Callable[[float], None] | None = None
+    watch: Watch | None = None
+    tap: Tap | None = None
 
     def __call__(self, args: Sequence[Any], dims: Mapping[str, int]) -> Any:
         needed = effort(self.core, self.entry, dims, self.bits)
@@ -45,22 +51,23 @@ class Reference:
         meter = Meter(needed.seconds, self.bits, self.progress)
         # The caller's context might trap, or have a narrower range of exponents.
         with gmpy2.context(precision=self.bits) as context, np.errstate(all="ignore"):
-            interpreter = _Interpreter(self.core, Exact(context, meter))
+            interpreter = _Interpreter(self.core, Exact(context, meter), self.watch, self.tap)
             values = [
                 interpreter.argument(parameter.name, parameter.type, arg)
                 for parameter, arg in zip(self.entry.parameters, args, strict=True)
             ]
             result = interpreter.run(entry_frame(self.core, self.entry, dims), values)
-            interpreter.blame.check(result, self.entry.name)
+            if self.tap is None:
+                interpreter.blame.check(result, self.entry.name)
         meter.finish()
         return _map_leaves(_returned, self.entry.result, result)
 
 
 class _Interpreter(Evaluator):
-    def __init__(self, core: Core, exact: Exact) -> None:
-        super().__init__(core)
+    def __init__(self, core: Core, exact: Exact, watch: Watch | None, tap: Tap | None) -> None:
+        super().__init__(core, tap)
         self.blame = Blame()
-        self._exact = exact
+        self._exact, self._watch = exact, watch
 
     @property
     def algebra(self) -> Exact:
@@ -71,11 +78,17 @@ class _Interpreter(Evaluator):
         self.blame.record(value, (), f"the argument `{name}` holds", None)
         return value
 
+    def binding(self, frame: Frame, let: Let, args: Sequence[Any]) -> Any:
+        value = super().binding(frame, let, args)
+        if self._watch:
+            self._watch(frame, let, args, value)
+        return value
+
     def primitive(self, frame: Frame, let: Let, op: Primitive, args: Sequence[Any]) -> Any:
         exact, use = self._exact, frame.use(let)
         exact.meter.begin(primitive_seconds(op, use, exact.context.precision))
         result = op.value(exact, use, *args)
-        if op.role is not Role.CARRIED:
+        if op.role is not Role.CARRIED and self.tap is None:
             adjoint = let.origin and let.origin.how == "adjoint"
             fn = frame.function.source or frame.function.name
             place = f"the derivative of `{fn}`" if adjoint else f"`{fn}`"

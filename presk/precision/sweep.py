@@ -15,11 +15,11 @@ import numpy as np
 from presk.compile import Pipeline
 from presk.core.algebra import Tensor
 from presk.core.defined import check_defined, entry_frame
-from presk.core.evaluate import Evaluator, Frame
+from presk.core.evaluate import Evaluator, Frame, Tap
 from presk.core.ir import Core, Let, Var, site_name
-from presk.core.ops import Primitive, Role
 from presk.precision.doubles import Doubles
 from presk.precision.tape import Array, Cell
+from presk.realize.sites import computes
 from presk.syntax.limits import deep_stack
 from presk.types import TensorType, Type, flatten, leaves, unflatten
 
@@ -61,10 +61,6 @@ class Executed:
         return self.let is None and bool(self.leaf) and self.var == self.frame.function.params[0]
 
 
-def computes(let: Let) -> bool:
-    return isinstance(let.op, Primitive) and let.op.role in (Role.NEST, Role.ELEMENTWISE)
-
-
 def map_reals(ty: Type, value: Any, change: Callable[[Tensor], Tensor]) -> Any:
     return unflatten(ty, [change(x) if _is_real(x) else x for x in flatten(ty, value)])
 
@@ -80,13 +76,21 @@ def _is_real(x: Any) -> bool:
 class Sweep:
     """The forward run. `result` has the real leaves of the entry's result.
 
-    The arguments are as an executable takes them, and are not rounded.
+    The arguments are as an executable takes them, and are not rounded. `tap` is the evaluator's.
     """
 
-    def __init__(self, pipeline: Pipeline, args: Sequence[Any], dims: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        args: Sequence[Any],
+        dims: Mapping[str, int],
+        tap: Tap | None = None,
+    ) -> None:
         core, entry = pipeline.final, pipeline.entry
         check_defined(core, entry, dims)
-        self._recorder = recorder = _Recorder(core, Doubles([], pipeline.options.realization.order))
+        self._recorder = recorder = _Recorder(
+            core, Doubles([], pipeline.options.realization.order), tap
+        )
         frame = entry_frame(core, entry, dims)
         with deep_stack(), np.errstate(all="ignore"):
             pairs = zip(frame.function.params, args, strict=True)
@@ -119,8 +123,8 @@ def _pass_back(cells: Sequence[Cell]) -> None:
 
 
 class _Recorder(Evaluator):
-    def __init__(self, core: Core, doubles: Doubles) -> None:
-        super().__init__(core)
+    def __init__(self, core: Core, doubles: Doubles, tap: Tap | None) -> None:
+        super().__init__(core, tap)
         self.doubles = doubles
         self.steps: list[tuple[Executed, list[Cell]]] = []
         self._calls = count()

@@ -9,6 +9,7 @@ from presk.core import ops
 from presk.core.ir import Core, Function, Let, site_name
 from presk.diag import Code, Diagnostic, Label, PreskError, did_you_mean
 from presk.passes.fusion import is_copy, roots
+from presk.realize.paths import Path, format_under, unknown_paths
 from presk.realize.realization import Format, Realization
 
 
@@ -20,21 +21,44 @@ class Nest:
     format: Format
 
 
+class Typing:
+    """The nests of each call of a program under one realization, each worked out once."""
+
+    def __init__(self, core: Core, realization: Realization) -> None:
+        self.core, self.realization = core, realization
+        self._nests: dict[tuple[str, Format | None], dict[int, Nest]] = {}
+        self._forced: dict[Path, Format | None] = {}
+
+    def nests(self, fn: Function, path: Path) -> dict[int, Nest]:
+        if path not in self._forced:
+            self._forced[path] = format_under(self.core, self.realization.paths, path)
+        forced = self._forced[path]
+        if (fn.name, forced) not in self._nests:
+            realization = Realization(forced) if forced else self.realization
+            self._nests[fn.name, forced] = nests(self.core, fn, realization)
+        return self._nests[fn.name, forced]
+
+
+def computes(let: Let) -> bool:
+    """Whether the binding belongs to a nest."""
+    roles = (ops.Role.NEST, ops.Role.ELEMENTWISE)
+    return isinstance(let.op, ops.Primitive) and let.op.role in roles
+
+
 def nests(core: Core, fn: Function, realization: Realization) -> dict[int, Nest]:
-    """The nest of each binding that computes a tensor. Carried values have none."""
+    """The nest of each binding that computes a tensor, `paths` aside. Carried values have none."""
     root_of = roots(core, fn)
+    names = {let.var.id: let.var.name for let in fn.body}
     found = {}
-    for let in fn.body:
-        if isinstance(let.op, ops.Primitive) and let.op.role in (
-            ops.Role.NEST,
-            ops.Role.ELEMENTWISE,
-        ):
-            root = root_of.get(let.var.id, let.var.id)
-            found[let.var.id] = Nest(root, _format(fn, let, root, realization))
+    for let in filter(computes, fn.body):
+        root = root_of.get(let.var.id, let.var.id)
+        found[let.var.id] = Nest(root, _format(fn, let, root, names.get(root), realization))
     return found
 
 
-def _format(fn: Function, let: Let, root: int, realization: Realization) -> Format:
+def _format(
+    fn: Function, let: Let, root: int, named: str | None, realization: Realization
+) -> Format:
     if isinstance(let.op, ops.SumSquares) and let.op.binary64:
         return Format.F64
     names = [fn.name]
@@ -44,15 +68,26 @@ def _format(fn: Function, let: Let, root: int, realization: Realization) -> Form
     if fn.source is not None and (is_copy(let) or fn.name.endswith(".fwd")):
         names.append(fn.source)
     for name in names:
-        stated = realization.storage.get(site_name(name, root)) or realization.functions.get(name)
+        stated = (
+            realization.storage.get(site_name(name, root))
+            or (named and realization.storage.get(f"{name}/{named}"))
+            or realization.functions.get(name)
+        )
         if stated:
             return stated
     return realization.default
 
 
-def check_sites(core: Core, realization: Realization, *, machine: bool) -> list[Diagnostic]:
-    """The warnings about a realization of this differentiated program, or its refusal (E7002)."""
+def check_sites(
+    core: Core, realization: Realization, *, machine: bool, entry: str | None = None
+) -> list[Diagnostic]:
+    """The warnings about a realization of this differentiated program, or its refusal (E7002).
+
+    `paths` is checked against the calls under the function `entry`, if one is given.
+    """
     found = list(_problems(core, realization, machine))
+    if entry is not None:
+        found += unknown_paths(core, entry, realization.paths)
     if any(each.is_error for each in found):
         raise PreskError.of(found)
     return found
@@ -60,7 +95,7 @@ def check_sites(core: Core, realization: Realization, *, machine: bool) -> list[
 
 def _problems(core: Core, realization: Realization, machine: bool) -> Iterator[Diagnostic]:
     sites = dict.fromkeys([*realization.storage, *realization.accum])
-    named = [*realization.functions, *(site.rpartition("/%")[0] or site for site in sites)]
+    named = [*realization.functions, *(site.partition("/")[0] for site in sites)]
     for name in dict.fromkeys(named):
         stem = name.removesuffix(".vjp")
         if name in core.functions:
@@ -76,35 +111,40 @@ def _problems(core: Core, realization: Realization, machine: bool) -> Iterator[D
                 help="name those, or pass `--remat recompute`",
             )
     for site in sites:
-        name, _, number = site.rpartition("/%")
-        if (name or site) in core.functions:
-            yield from _site_problems(core, core[name or site], site, number, realization, machine)
+        name, _, label = site.partition("/")
+        if name in core.functions:
+            yield from _site_problems(core, core[name], site, label, realization, machine)
 
 
 def _site_problems(
-    core: Core, fn: Function, site: str, number: str, realization: Realization, machine: bool
+    core: Core, fn: Function, site: str, label: str, realization: Realization, machine: bool
 ) -> Iterator[Diagnostic]:
-    lets = {str(let.var.id): let for let in fn.body}
-    if number not in lets and number not in (str(param.id) for param in fn.params):
+    spans = {let.var: let.span for let in fn.body}
+    variables = [var for var in (*fn.params, *spans) if label in (str(var), var.name)]
+    if not variables:
+        known = [f"{fn.name}/{var.name}" for var in spans if var.name]
         yield Diagnostic(
             Code.E7002,
             f"the realization names the site `{site}`, which `{fn.name}` lacks",
-            help="`presk dump --stage core-after-ad` lists the sites",
+            help=(not label.startswith("%") and did_you_mean(site, known))
+            or "`presk dump --stage core-after-ad` lists the sites",
         )
-        return
-    span = lets[number].span if number in lets else None
-    labels = (Label(span, "this site"),) if span else ()
-    nest = nests(core, fn, realization).get(int(number))
-    if nest is None or nest.root != int(number):
-        reason = (
-            f"it is computed inside `{site_name(fn.name, nest.root)}`"
-            if nest
-            else "it only passes a value on"
-        )
-        yield Diagnostic(Code.W0005, f"the type of `{site}` has no effect: {reason}", labels)
-    elif machine and realization.accum.get(site, nest.format.arithmetic) != nest.format.arithmetic:
-        message = (
-            f"`{site}` is stored in {nest.format} and accumulates in {nest.format.arithmetic}, "
-            f"not in {realization.accum[site]}"
-        )
-        yield Diagnostic(Code.E7002, message, labels)
+    for var in variables:
+        span = spans.get(var)
+        labels = (Label(span, "this site"),) if span else ()
+        nest = nests(core, fn, realization).get(var.id)
+        if nest is None or nest.root != var.id:
+            reason = (
+                f"it is computed inside `{site_name(fn.name, nest.root)}`"
+                if nest
+                else "it only passes a value on"
+            )
+            yield Diagnostic(Code.W0005, f"the type of `{site}` has no effect: {reason}", labels)
+            continue
+        arithmetic = nest.format.arithmetic
+        if machine and realization.accum.get(site, arithmetic) != arithmetic:
+            message = (
+                f"`{site}` is stored in {nest.format} and accumulates in {arithmetic}, "
+                f"not in {realization.accum[site]}"
+            )
+            yield Diagnostic(Code.E7002, message, labels)

@@ -1,0 +1,171 @@
+"""`fn.trace`: the values at addresses such as `layers[3].attn.shares`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from presk.call.values import Writer, by_path, writer
+from presk.compile import Pipeline
+from presk.core.algebra import Tensor
+from presk.core.evaluate import Frame
+from presk.core.ir import Closure, Core, Fold, Function, Var
+from presk.diag import Code, PreskError
+from presk.precision.doubles import Doubles
+from presk.precision.sweep import Sweep, map_reals
+from presk.precision.taps import tapped
+from presk.realize.paths import Path, calls, nearest, spellings
+from presk.types import REAL, FunctionType, flatten, leaves, unflatten
+
+# The generated functions that hold a copy of their source's body.
+_FORWARD = (".fwd", ".vjp", ".value_vjp")
+
+
+@dataclass(frozen=True)
+class _Target:
+    path: Path
+    function: str
+    id: int
+
+    @staticmethod
+    def of(frame: Frame, var: Var) -> _Target:
+        return _Target(frame.path, frame.function.name, var.id)
+
+
+def trace(
+    pipeline: Pipeline,
+    args: Sequence[Any],
+    dims: Mapping[str, int],
+    at: object,
+    grads: bool,
+    write_real: Writer,
+) -> dict[str, Any]:
+    """With `grads`, the cotangent of the value at `address` is under `address.grad`."""
+    addresses = [at] if isinstance(at, str) else at
+    if not isinstance(addresses, list | tuple) or not all(isinstance(x, str) for x in addresses):
+        raise PreskError(None, '`at` is a list of addresses, such as `["layers[0].attn"]`')
+    entry = pipeline.entry
+    if grads and entry.result != REAL:
+        message = f"`{entry.name}` returns `{entry.result}`, and only a scalar has a gradient"
+        raise PreskError(Code.E7001, message)
+    known = _addresses(pipeline.final, entry.function)
+    found = {address: _resolve(address, known) for address in addresses}
+    wanted = {target for targets in found.values() for target in targets.values()}
+    if not wanted:
+        return {}
+
+    values: dict[_Target, Any] = {}
+    for each in tapped(pipeline, args, dims, lambda frame, var: _Target.of(frame, var) in wanted):
+        values.setdefault(
+            _Target.of(each.frame, each.var), writer(each.type, write_real)(each.value)
+        )
+    tables = {"": values}
+    if grads:
+        tables[".grad"] = _cotangents(pipeline, args, dims, wanted)
+    result = {}
+    for address, targets in found.items():
+        if not all(target in values for target in targets.values()):
+            raise PreskError(Code.E7001, f"`{address}` is not computed in this call")
+        for suffix, table in tables.items():
+            result[address + suffix] = _stacked({k: table[x] for k, x in targets.items()})
+    return result
+
+
+def _addresses(core: Core, function: str) -> dict[str, _Target]:
+    """An address that is spelled in full wins over a shortened one, and a `let` over a call."""
+    ranked = []
+    lambdas: set[str] = set()
+    for path, fn in calls(core, function):
+        if fn.source is not None and not (fn.name in lambdas or fn.name.endswith(_FORWARD)):
+            continue
+        lambdas.update(let.op.callee for let in fn.body if isinstance(let.op, Closure))
+        for name, var in _named(core, fn):
+            if not any(isinstance(leaf.type, FunctionType) for leaf in leaves(var.type)):
+                for dropped, text in enumerate(spellings(core, path)):
+                    address = ".".join(filter(None, (text, name)))
+                    ranked.append((dropped, not name, address, _Target(path, fn.name, var.id)))
+    found: dict[str, _Target] = {}
+    for _, _, address, target in sorted(ranked, key=lambda row: row[:2]):
+        if address:
+            found.setdefault(address, target)
+    return found
+
+
+def _named(core: Core, fn: Function) -> Iterator[tuple[str, Var]]:
+    """The result under no name, and each name's last binding first."""
+    result = core[fn.source].result if fn.source and fn.name.endswith(_FORWARD) else fn.result
+    variables = [*fn.params, *(let.var for let in fn.body)]
+    yield from ((var.name, var) for var in reversed(variables) if var.name)
+    yield from (("", var) for var in variables if var == result)
+    for let in fn.body:
+        if isinstance(let.op, Fold) and let.op.label and not let.op.emits and not let.op.reverse:
+            yield let.op.label, let.var
+
+
+def _resolve(address: str, known: Mapping[str, _Target]) -> dict[tuple[int, ...], _Target]:
+    """The address's targets, by the layers that its `[*]`s stand for."""
+    pattern = re.compile(re.escape(address).replace(r"\[\*\]", r"\[(\d+)\]"))
+    matches = ((pattern.fullmatch(text), target) for text, target in known.items())
+    found = {tuple(map(int, match.groups())): target for match, target in matches if match}
+    if not found:
+        raise PreskError(
+            Code.E7001, f"there is no value at `{address}`", notes=nearest(address, known)
+        )
+    return found
+
+
+def _stacked(values: Mapping[tuple[int, ...], Any]) -> Any:
+    if () in values:
+        return values[()]
+    count = 1 + max(layers[0] for layers in values)
+    return _stack(
+        [_stacked({at[1:]: x for at, x in values.items() if at[0] == k}) for k in range(count)]
+    )
+
+
+def _stack(layers: Sequence[Any]) -> Any:
+    match first := layers[0]:
+        case tuple():
+            return tuple(map(_stack, zip(*layers, strict=True)))
+        case dict():
+            return {path: _stack([layer[path] for layer in layers]) for path in first}
+        case bytes() | None:
+            return list(layers)
+    return np.stack(layers)
+
+
+def _cotangents(
+    pipeline: Pipeline, args: Sequence[Any], dims: Mapping[str, int], wanted: set[_Target]
+) -> dict[_Target, Any]:
+    """In float64, with `None` for what is not real."""
+    marks: dict[_Target, tuple[Var, Any]] = {}
+
+    def marked(x: Tensor) -> Tensor:
+        assert isinstance(x.algebra, Doubles)
+        return x.algebra.marked(x)
+
+    def tap(frame: Frame, var: Var, value: Any) -> Any:
+        if (target := _Target.of(frame, var)) in wanted and target not in marks:
+            value = map_reals(var.type, value, marked)
+            marks[target] = var, value
+        return value
+
+    def cotangent(x: Any) -> Any:
+        return x.data.cell.accumulator() if isinstance(x, Tensor) and x.data.is_real else None
+
+    for _ in Sweep(pipeline, args, dims, tap).backward([np.ones(())]):
+        pass
+    return {
+        target: _written(unflatten(var.type, map(cotangent, flatten(var.type, value))))
+        for target, (var, value) in marks.items()
+    }
+
+
+def _written(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_written, value))
+    return by_path(value) if isinstance(value, dict) else value
