@@ -56,11 +56,13 @@ class Invocation:
     weights: StrPath | None = None
     data: Selection | None = None
 
-    def arguments(self, note: Note = ignore) -> list[Any]:
+    def arguments(self, note: Note = ignore, first: Any = None) -> list[Any]:
+        """`first` is a first argument that an earlier call has made, and found room for."""
         entry, options = self.pipeline.entry, self.pipeline.options
-        require_room(self.pipeline, self.dims, synthesized=self.weights is None)
-        given: dict[int, Any] = {}
-        if self.weights is not None:
+        given: dict[int, Any] = {} if first is None else {0: first}
+        if not given:
+            require_room(self.pipeline, self.dims, synthesized=self.weights is None)
+        if self.weights is not None and not given:
             given[0] = load_weights(_weights_type(entry), self.weights, self.dims, "θ", note)
         if self.data is not None:
             position, numbers = data_position(entry), self.data.numbers

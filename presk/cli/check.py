@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
 import click
 
+from presk.cli import figures
 from presk.cli.main import REFUSED, report
 from presk.cli.options import const_option, file_argument, json_option
 from presk.core.ir import Grad
@@ -23,8 +25,43 @@ from presk.syntax.limits import deep_stack
     help="Print the type of each body and `let`, regularity and effects, and the blocks.",
 )
 @json_option
-def command(file: str, consts: dict[str, int], summary: bool, as_json: bool) -> None:
-    """Check a program and its imports, and report every error of the first phase that has one."""
+@click.option("--precision", metavar="ENV.json", help="Bound the error of this envelope's entry.")
+@click.option("--realize", metavar="f64|f32|bf16|@FILE", help="The types.  [default: f64]")
+@click.option(
+    "--model",
+    type=click.Choice(["cond", "normwise", "k", "rss", "all", "adjoint", "adjoint-rss"]),
+    help="How errors add up. `all` is the first four.  [default: cond]",
+)
+@click.option("--measure", is_flag=True, help="Also run the realization, and print its gap.")
+@figures.reference_option
+@figures.sites_option
+def command(
+    *,
+    file: str,
+    consts: dict[str, int],
+    summary: bool,
+    as_json: bool,
+    precision: str | None,
+    **flags: Any,
+) -> None:
+    """Check a program and its imports, and report every error of the first phase that has one.
+
+    With --precision, bound the rounding error of a realization instead.
+
+    \b
+      presk check gpt.psk --summary
+      presk check gpt.psk --precision loss.env.json --realize bf16 --model adjoint --measure
+    """
+    if precision is not None:
+        from presk.cli.bounds import check_precision
+
+        if summary:
+            raise PreskError(None, "--summary and --precision are two reports; ask for one")
+        check_precision(file, precision, consts, as_json=as_json, **flags)
+        return
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            raise PreskError(None, f"--{name} belongs to `presk check --precision ENV.json`")
     checked = None
     try:
         checked = load(file, consts)

@@ -122,7 +122,9 @@ class Comparison:
 
 
 def compare(first: Figures, second: Figures) -> Comparison:
-    pairs = {site: (m, second.sites[site]) for site, m in first.sites.items() if site in second.sites}
+    pairs = {
+        site: (m, second.sites[site]) for site, m in first.sites.items() if site in second.sites
+    }
     ratios = {site: ratio(max(pair), min(pair)) for site, pair in pairs.items() if any(pair)}
     worst = max(sorted(ratios), key=ratios.__getitem__, default=None)
     return Comparison(

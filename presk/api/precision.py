@@ -1,0 +1,208 @@
+"""`presk calibrate`, `check --precision`, `solve` and `quantize`, as functions on files.
+
+`solve_call` and `check_call` do the same for a compiled function and arrays.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import asdict
+
+from presk.api.calibrated import Inputs, Request, inputs_digest, reopen
+from presk.api.function import Function
+from presk.call.numbers import one_of
+from presk.call.options import BACKENDS, Realize
+from presk.compile import Backend
+from presk.data.files import StrPath
+from presk.data.listeners import Note, ignore
+from presk.diag import PreskError
+from presk.front import Checked
+from presk.precision.case import ReferenceKind, Stages, Truth, silent
+from presk.precision.check import Analysis, analyse
+from presk.precision.envelope import Envelope, read_envelope, write_envelope
+from presk.precision.quantization import Quantization, quantization
+from presk.precision.record import record
+from presk.precision.solve import Solver, case_of, solve_call
+from presk.precision.solver.report import Solution
+from presk.precision.solver.settings import Settings
+from presk.precision.structure import code_digest
+from presk.realize.file import read_realization
+
+__all__ = [
+    "calibrate",
+    "check",
+    "check_call",
+    "quantize",
+    "read_envelope",
+    "solve",
+    "solve_call",
+    "write_envelope",
+]
+
+
+def calibrate(
+    file: StrPath,
+    entry: str,
+    *,
+    reference: ReferenceKind = "exact",
+    bits: int = 256,
+    stages: Stages = silent,
+    note: Note = ignore,
+    **inputs: Any,
+) -> Envelope:
+    """Records the envelope of an entry.
+
+    The inputs are `dims`, `consts`, `seed`, `weights`, `data`, `samples`, `first` and `remat`.
+    """
+    truth, request = Truth(reference, bits), Request(file, entry, **inputs)
+    found = Inputs.of(request, note)
+    case, pipeline = found.case, found.case.pipeline
+    found.warn_if_slow(truth, note)
+    with stages(f"Calibrating {entry}") as progress:
+        figures = asdict(record(case, truth, progress))
+    has_files = request.weights is not None or request.data is not None
+    return Envelope(
+        **figures | {"per_sample": found.per_sample()},
+        program=os.fspath(file),
+        entry=entry,
+        samples=found.slice.samples if found.slice else 1,
+        bits=bits,
+        reference=truth.kind,
+        measured=datetime.now(UTC).date().isoformat(),
+        dims=tuple(case.dims.items()),
+        consts=tuple(f"{name}={value}" for name, value in (request.consts or {}).items()),
+        seed=request.seed,
+        remat=pipeline.options.remat,
+        weights=None if request.weights is None else os.fspath(request.weights),
+        data=found.slice,
+        code=code_digest(pipeline.final, pipeline.entry),
+        inputs=inputs_digest(case) if has_files else None,
+    )
+
+
+def check(
+    file: StrPath,
+    envelope: Envelope | StrPath,
+    realize: Realize = "f64",
+    models: str | Sequence[str] = "cond",
+    *,
+    measure: bool = False,
+    reference: ReferenceKind | None = None,
+    stages: Stages = silent,
+    note: Note = ignore,
+) -> Analysis:
+    """Bounds the error of the envelope's entry. The reference is the envelope's unless given."""
+    if reference is not None and not measure:
+        raise PreskError(None, "--reference says what --measure compares with, so it needs that")
+    envelope, realization = _envelope(envelope), read_realization(realize)
+    found = reopen(file, envelope, note)
+    truth = Truth(reference or envelope.reference, envelope.bits) if measure else None
+    if truth:
+        found.warn_if_slow(truth, note)
+    names = [models] if isinstance(models, str) else models
+    return analyse(
+        found.case, envelope, realization, names, measure=truth, seed=envelope.seed, stages=stages
+    )
+
+
+def check_call(
+    fn: Function,
+    /,
+    *args: Any,
+    models: str | Sequence[str] = "cond",
+    reference: ReferenceKind = "exact",
+    bits: int = 128,
+) -> Analysis:
+    """The bounds and the measured gap of one call, under the function's own realization."""
+    case, truth = case_of(fn, *args), Truth(reference, bits)
+    names = [models] if isinstance(models, str) else models
+    return analyse(case, record(case, truth), fn.options.realization, names, measure=truth)
+
+
+def solve(
+    file: StrPath,
+    envelope: Envelope | StrPath,
+    *,
+    weights: StrPath | None = None,
+    seed: int | None = None,
+    remat: str | None = None,
+    reference: ReferenceKind | None = None,
+    bits: int = 128,
+    measure: Backend | None = None,
+    stages: Stages = silent,
+    note: Note = ignore,
+    **flags: Any,
+) -> Solution:
+    """Solves the envelope's entry on the envelope's inputs. The flags are those of `Settings`."""
+    settings, figures = Settings(**flags), _envelope(envelope)
+    truth = Truth(reference or figures.reference, bits)
+    if measure is not None:
+        one_of(measure, "--measure", ("kernel", "native"))
+    found = reopen(file, figures, note, weights=weights, seed=seed, remat=remat)
+    if settings.narrow == "heldout" and figures.data is None:
+        message = "`--narrow heldout` needs an envelope that was calibrated on a data file"
+        raise PreskError(None, message)
+    if settings.budget is None and settings.budget_abs is None:
+        settings = replace(
+            settings, **_served_budget(found.checked, found.case.pipeline.entry.function)
+        )
+    solver = Solver(
+        found.case,
+        truth,
+        figures,
+        found.fresh,
+        figures.samples,
+        found.request.seed,
+        measure,
+        stages,
+    )
+    found.warn_if_slow(truth, note)
+    solution = solver.solve(settings)
+    if isinstance(envelope, Envelope):
+        return solution
+    return replace(
+        solution, realization=replace(solution.realization, envelope=os.fspath(envelope))
+    )
+
+
+def quantize(
+    file: StrPath,
+    entry: str,
+    realize: Realize = "f64",
+    *,
+    backend: Backend | None = None,
+    reference: ReferenceKind = "exact",
+    bits: int = 128,
+    stages: Stages = silent,
+    note: Note = ignore,
+    **inputs: Any,
+) -> Quantization:
+    """Measures the error of a realization's integer weights. The inputs are as in `calibrate`."""
+    truth, realization = Truth(reference, bits), read_realization(realize)
+    if backend is not None:
+        one_of(backend, "the backend", BACKENDS)
+    found = Inputs.of(Request(file, entry, **inputs), note)
+    found.warn_if_slow(truth, note)
+    return quantization(found.case, realization, truth, backend, stages)
+
+
+def _envelope(given: Envelope | StrPath) -> Envelope:
+    return given if isinstance(given, Envelope) else read_envelope(given)
+
+
+def _served_budget(checked: Checked, function: str) -> Mapping[str, Any]:
+    """That of the serve block, if the function is its model's `apply`."""
+    serving = checked.serving
+    if serving is None or serving.budget is None:
+        return {}
+    try:
+        served = checked.entry(f"{serving.model}.apply")
+    except PreskError:
+        return {}
+    field = "budget" if serving.budget.kind == "rel_error" else "budget_abs"
+    return {field: serving.budget.error} if served.function == function else {}

@@ -1,0 +1,96 @@
+"""`presk calibrate`: the magnitudes that bounds and solves start from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from presk.call.numbers import counted
+from presk.cli import figures, options
+from presk.cli.columns import print_columns
+from presk.cli.figures import sci
+from presk.cli.progress import progress_bar
+from presk.diag import PreskError
+
+if TYPE_CHECKING:
+    from presk.precision.envelope import Comparison, Envelope
+
+WORST_CONDITIONS = 5
+
+
+@click.command("calibrate")
+@options.file_argument
+@click.option("--precision", is_flag=True, help="Measure the envelope of one entry.")
+@click.option("--entry", metavar="ENTRY", help="As in `loss` or 'LayerNorm{8}.apply'.")
+@figures.inputs_options
+@figures.reference_option
+@figures.bits_option(options.DEFAULT_BITS)
+@figures.remat_option
+@click.option("--out", metavar="ENV.json", help="Write the envelope here.")
+@click.option("--compare", metavar="ENV.json", help="Say how far this envelope is from another.")
+def command(
+    *,
+    file: str,
+    precision: bool,
+    entry: str | None,
+    reference: Any,
+    remat: str | None,
+    out: str | None,
+    compare: str | None,
+    **given: Any,
+) -> None:
+    """Record the size of every value of an entry, for `check --precision` and `solve`.
+
+    \b
+      presk calibrate --precision gpt.psk --entry logits --weights ckpt/final.psk.d \\
+          --data text.psk.d --samples 4 --reference f64 --out logits.env.json
+    """
+    from presk.api.precision import calibrate
+    from presk.precision import envelope
+
+    if not precision:
+        raise PreskError(None, "`presk calibrate` needs --precision")
+    if entry is None:
+        raise PreskError(None, "--entry must name the function to measure")
+    other = None if compare is None else envelope.read_envelope(compare)
+    found = calibrate(
+        file,
+        entry,
+        reference=reference or "exact",
+        remat=remat or "store",
+        stages=progress_bar,
+        note=options.note,
+        **given,
+    )
+    if out is not None:
+        envelope.write_envelope(found, out)
+    comparison = None if other is None else envelope.compare(found, other)
+    title = f"presk calibrate: `{entry}` {figures.envelope_summary(found)}"
+    figures.print_report(title, _rows(found, comparison, out))
+    _print_conditions(found)
+
+
+def _rows(
+    found: Envelope, comparison: Comparison | None, out: str | None
+) -> Iterator[tuple[str, str]]:
+    if found.sites:
+        largest = max(found.sites, key=found.sites.__getitem__)
+        yield "largest", f"{sci(found.sites[largest])} at {largest}"
+    if comparison:
+        where = f" at {comparison.site}" if comparison.site else ""
+        counts = (
+            f"{counted(comparison.compared, 'site')} compared, "
+            f"{comparison.both_zero} zero in both, {comparison.only_in_one} in only one"
+        )
+        yield "compared", f"worst ratio {comparison.ratio:.4g}{where}; {counts}"
+    yield "written", out or "nowhere (--out names a file)"
+
+
+def _print_conditions(found: Envelope) -> None:
+    conditions = {site: found.condition(site) or 0.0 for site in found.terms}
+    worst = sorted(conditions, key=conditions.__getitem__, reverse=True)[:WORST_CONDITIONS]
+    if worst:
+        rows = [(x, found.ops[x], sci(found.sites[x]), sci(conditions[x], 2)) for x in worst]
+        print_columns([("site", "primitive", "magnitude", "condition"), *rows], "<<>>")

@@ -1,0 +1,117 @@
+"""`presk solve`: the cheapest types within an error budget."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from presk.call.numbers import MAX_SEED
+from presk.cli import figures, options
+from presk.cli.progress import progress_bar
+
+
+def _choice(flag: str, words: str, help: str) -> options.Command:
+    return click.option(flag, type=click.Choice(words.split("|")), help=help)
+
+
+@click.command("solve")
+@options.file_argument
+@click.option("--precision", metavar="ENV.json", required=True, help="From `presk calibrate`.")
+@click.option(
+    "--budget",
+    type=float,
+    metavar="E",
+    help="The largest gap, relative to the largest output.  [default: the program's, or 1e-3]",
+)
+@click.option("--budget-abs", type=float, metavar="E", help="The largest gap, as it is.")
+@click.option("--weights", metavar="FILE.psk.d", help="Solve on these, not on the envelope's.")
+@_choice(
+    "--estimate",
+    "sum|rss|adjoint",
+    "What ranks the choices. `adjoint` spends far more of the budget.  [default: sum]",
+)
+@_choice("--rounding", "measured|unit", "A value's rounding in the estimate.  [default: measured]")
+@click.option(
+    "--menu",
+    metavar="TYPES",
+    help="Among f64, f32, bf16, int8, int4, int8/pow2 and so on.  [default: f64,f32,bf16]",
+)
+@click.option("--quant", is_flag=True, help="Afterwards, turn matrices into integers.")
+@_choice("--scheme", "absmax|pow2", "The scales of --quant.  [default: absmax]")
+@_choice(
+    "--narrow",
+    "off|measured|heldout",
+    "Then try each narrower type by measurement, and with `heldout` check on other samples.",
+)
+@click.option(
+    "--heldout",
+    type=options.POSITIVE,
+    metavar="M",
+    help="How many samples to hold out.  [default: as many as the envelope's]",
+)
+@click.option(
+    "--margin",
+    type=float,
+    metavar="K",
+    help="`rss`, `adjoint` and --narrow aim at the budget divided by K.  [default: 2.5]",
+)
+@click.option(
+    "--min-gain",
+    type=float,
+    metavar="G",
+    help="Leave in f64 what saves less than this share of the bytes.  [default: 1e-3]",
+)
+@click.option(
+    "--certify", type=options.POSITIVE, metavar="N", help="Try the result on N unused samples."
+)
+@click.option("--no-verify", is_flag=True, help="Give the proposal, and measure nothing.")
+@figures.reference_option
+@figures.bits_option(128)
+@_choice("--sweep", "exact|f64", "Sensitivities only rank, so they are always computed in f64.")
+@_choice("--measure", "kernel|native", "What runs each candidate.  [default: the quicker]")
+@click.option(
+    "--seed",
+    type=click.IntRange(0, MAX_SEED),
+    metavar="S",
+    help="Of the synthesized arguments.  [default: the envelope's]",
+)
+@figures.remat_option
+@click.option(
+    "--out", metavar="R.json", help="Write the realization here, for `--realize @R.json`."
+)
+@figures.sites_option
+def command(
+    *,
+    file: str,
+    precision: str,
+    no_verify: bool,
+    sweep: str | None,
+    out: str | None,
+    sites: int | None,
+    **flags: Any,
+) -> None:
+    """Choose a type for each stored value and parameter, and verify the choice by measuring.
+
+    \b
+      presk solve gpt.psk --precision logits.env.json --budget 1e-3 --out fast.json
+      presk solve gpt.psk --precision logits.env.json --estimate adjoint --certify 59
+    """
+    from presk.api.precision import solve
+    from presk.cli.solutions import print_solution
+    from presk.realize.file import write_realization
+
+    given = {name: value for name, value in flags.items() if value is not None}
+    if sweep == "exact":
+        options.note("--sweep exact has no effect: sensitivities only rank, and run in f64")
+    if "margin" in given and (flags["estimate"] or "sum", flags["narrow"] or "off") == (
+        "sum",
+        "off",
+    ):
+        options.note("--margin has no effect without --narrow, or another --estimate")
+    solution = solve(
+        file, precision, verify=not no_verify, stages=progress_bar, note=options.note, **given
+    )
+    if out is not None:
+        write_realization(solution.realization, out)
+    print_solution(solution, {*given, *(["sweep"] if sweep else [])}, sites or 0, out)

@@ -1,0 +1,258 @@
+"""The decisions of a solve, their costs, and the terms of the estimate."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from presk.core.ir import site_name
+from presk.data.reals import F64, cast
+from presk.precision.case import Case, magnitude
+from presk.precision.envelope import LARGEST, Figures
+from presk.precision.limits import LIMITS
+from presk.precision.record import sizes_of
+from presk.precision.sensitivity import Sensitivities
+from presk.precision.solver.settings import Menu, Scheme, Settings
+from presk.precision.tape import Array
+from presk.realize.matrices import GROUP, scale_axes
+from presk.realize.parameters import holds_parameters
+from presk.realize.quantize import quantize
+from presk.realize.realization import Format, Quant, Realization
+from presk.types import flatten, leaves
+
+Rung = Format | Quant
+# By the names of decisions. Whatever is absent is in `f64`.
+Assignment = Mapping[str, Rung]
+
+_SCALE_BYTES = 4
+
+
+def rung_name(rung: Rung) -> str:
+    return f"int{rung.bits}/{rung.scheme}" if isinstance(rung, Quant) else rung.value
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A parameter, with the axis along which its scales would be constant if it is a matrix."""
+
+    path: str
+    readers: frozenset[str]
+    array: Array
+    axis: int | None
+
+    def quant(self, bits: int, scheme: Scheme) -> Quant:
+        assert self.axis is not None
+        return Quant(bits, self.axis, scheme, GROUP)
+
+    def change(self, quant: Quant) -> Array:
+        """ŵ − w."""
+        stored = quantize(self.array, quant, self.path).dequantize()
+        return stored - cast(self.array, F64)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A stored value by its site, or with `weights` a parameter by its path."""
+
+    name: str
+    op: str
+    elements: int
+    weights: Weights | None = field(default=None, repr=False)
+
+    def cost(self, rung: Rung) -> int:
+        """In bytes."""
+        if isinstance(rung, Format):
+            return self.elements * LIMITS[rung].bytes
+        assert self.weights is not None and isinstance(rung.over, int) and rung.group
+        length = self.weights.array.shape[rung.over]
+        channels = self.elements // length * -(-length // rung.group)
+        return -(-self.elements * rung.bits // 8) + _SCALE_BYTES * channels
+
+    def rungs(self, menu: Menu) -> list[Rung]:
+        """Those that are no dearer than the menu's widest, dearest first."""
+        found: list[Rung] = list(menu.floats)
+        if self.weights and self.weights.axis is not None:
+            integers = (self.weights.quant(*each) for each in menu.integers)
+            found += [rung for rung in integers if self.cost(rung) < self.cost(found[0])]
+        return sorted(found, key=lambda rung: -self.cost(rung))
+
+
+@dataclass(frozen=True)
+class Term:
+    """Sensitivity times rounding, in the worst of the rungs that its `deciders` take."""
+
+    sizes: Mapping[Rung, float]
+    deciders: tuple[str, ...]
+
+    def at(self, assignment: Assignment) -> float:
+        rungs = (Format.F64, *(assignment.get(name, Format.F64) for name in self.deciders))
+        return max(self.sizes[rung] for rung in rungs)
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """A decision that stays in `f64`: by rule 1 for its one element, by rule 2 for its `gain`."""
+
+    name: str
+    rule: int
+    gain: int
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`decisions` has them all, sites before parameters, and `rungs` those that are offered."""
+
+    decisions: dict[str, Decision]
+    rungs: dict[str, list[Rung]]
+    aside: tuple[SetAside, ...]
+    terms: tuple[Term, ...]
+
+    @cached_property
+    def terms_of(self) -> Mapping[str, list[Term]]:
+        found = defaultdict(list)
+        for term in self.terms:
+            for name in term.deciders:
+                found[name].append(term)
+        return found
+
+    @property
+    def widest(self) -> dict[str, Rung]:
+        return {name: rungs[0] for name, rungs in self.rungs.items()}
+
+    @property
+    def narrowest(self) -> dict[str, Rung]:
+        return {name: rungs[-1] for name, rungs in self.rungs.items()}
+
+    def cost(self, assignment: Assignment) -> int:
+        return sum(x.cost(assignment.get(x.name, Format.F64)) for x in self.decisions.values())
+
+    def saving(self, name: str, old: Rung, new: Rung) -> int:
+        return self.decisions[name].cost(old) - self.decisions[name].cost(new)
+
+    def share(self, name: str, assignment: Assignment) -> float:
+        return sum(term.at(assignment) for term in self.terms_of[name])
+
+    def estimate(self, assignment: Assignment, *, rss: bool = False) -> float:
+        sizes = [term.at(assignment) for term in self.terms]
+        return math.hypot(*sizes) if rss else sum(sizes)
+
+    def neighbour(self, name: str, rung: Rung, *, narrower: bool) -> Rung | None:
+        """The nearest rung in bytes on one side. Of two as near, that with the smaller term."""
+        savings = {other: self.saving(name, rung, other) for other in self.rungs[name]}
+        return min(
+            (other for other, saving in savings.items() if saving and (saving > 0) == narrower),
+            key=lambda other: (abs(savings[other]), self.share(name, {name: other})),
+            default=None,
+        )
+
+    def realization(self, assignment: Assignment) -> Realization:
+        storage, params, quant = {}, {}, {}
+        for name, rung in sorted(assignment.items()):
+            if isinstance(rung, Quant):
+                quant[name] = rung
+            elif rung is not Format.F64 and self.decisions[name].weights:
+                params[name] = rung
+            elif rung is not Format.F64:
+                storage[name] = rung
+        return Realization(storage=storage, params=params, quant=quant)
+
+
+def pose(case: Case, figures: Figures, found: Sensitivities, settings: Settings) -> Problem:
+    menu, weights = settings.rungs, parameters_of(case)
+    decisions = {each.name: each for each in _decisions(case, figures, found, weights)}
+    least = settings.min_gain * sum(each.cost(Format.F64) for each in decisions.values())
+    aside = {
+        each.name: SetAside(each.name, 1 if each.elements == 1 else 2, gain)
+        for each in decisions.values()
+        if (gain := each.cost(Format.F64) - each.cost(Format.F32)) < least or each.elements == 1
+    }
+    rungs = {name: each.rungs(menu) for name, each in decisions.items() if name not in aside}
+    terms = _Terms(case, figures, found, rungs, settings.rounding == "unit")
+    return Problem(decisions, rungs, tuple(aside.values()), tuple(terms.all(weights)))
+
+
+def parameters_of(case: Case) -> dict[str, Weights]:
+    """The real leaves of the first argument by path, if that is a tree of parameters."""
+    parameters = case.pipeline.entry.parameters
+    if not parameters or not holds_parameters(ty := parameters[0].type):
+        return {}
+    axes = scale_axes(case.pipeline.core, case.pipeline.entry)
+    arrays = {leaf.path: x for leaf, x in zip(leaves(ty), flatten(ty, case.args[0]), strict=True)}
+    return {
+        x.leaf.path: Weights(
+            x.leaf.path, x.readers, np.asarray(arrays[x.leaf.path]), axes.get(x.leaf.path)
+        )
+        for x in case.structure.arguments.values()
+        if x.position == 0
+    }
+
+
+def _decisions(
+    case: Case, figures: Figures, found: Sensitivities, weights: Mapping[str, Weights]
+) -> Iterator[Decision]:
+    for name, site in sorted(case.structure.sites.items()):
+        elements = figures.per_sample.get(name, site.elements)
+        if site.root == name and name in found.sites and figures.sites[name] and elements:
+            yield Decision(name, site.op, elements)
+    for path, each in sorted(weights.items()):
+        if each.array.size and (path in found.parameters or not each.readers):
+            yield Decision(path, "parameter", each.array.size, each)
+
+
+@dataclass(frozen=True)
+class _Terms:
+    case: Case
+    figures: Figures
+    found: Sensitivities
+    rungs: Mapping[str, list[Rung]]
+    unit: bool
+
+    def all(self, weights: Mapping[str, Weights]) -> Iterator[Term]:
+        structure, sensitivities = self.case.structure, self.found.sites
+        for name, site in structure.sites.items():
+            if site.root and name in sensitivities:
+                yield self._term(sensitivities[name], self._recorded([name]), [site.root])
+
+        inputs = defaultdict(list)
+        for name, argument in structure.arguments.items():
+            if argument.position or not weights:
+                inputs[site_name(self.case.pipeline.entry.function, argument.position)].append(name)
+        for site, names in inputs.items():
+            readers = {reader for name in names for reader in structure.arguments[name].readers}
+            yield self._term(sensitivities.get(site, 0.0), self._recorded(names), readers)
+
+        for path, each in weights.items():
+            deciders = [path, *each.readers]
+            yield self._term(self.found.parameters.get(path, 0.0), self._own(each), deciders)
+
+    def _term(self, sensitivity: float, errors: Mapping[Rung, float], by: Iterable[str]) -> Term:
+        def size(error: float) -> float:
+            # An overflow is not first order, so no sensitivity excuses it.
+            return math.inf if error >= LARGEST else error and sensitivity * error
+
+        deciders = tuple(sorted(name for name in by if name in self.rungs))
+        return Term({rung: size(error) for rung, error in errors.items()}, deciders)
+
+    def _recorded(self, sites: list[str]) -> dict[Rung, float]:
+        def error(site: str, format: Format) -> float:
+            if self.unit or site not in self.figures.rounding:
+                return LIMITS[format].unit * self.figures.sites[site]
+            return float(getattr(self.figures.rounding[site], format))
+
+        return {format: max(error(site, format) for site in sites) for format in Format}
+
+    def _own(self, weights: Weights) -> dict[Rung, float]:
+        """From the weights themselves, which need not be the envelope's."""
+        if self.unit:
+            size = magnitude([cast(weights.array, F64)])
+            sizes = [LIMITS[format].unit * size for format in Format]
+        else:
+            sizes = sizes_of(weights.array)[1][1:]
+        errors: dict[Rung, float] = dict(zip(Format, sizes, strict=True))
+        integers = (x for x in self.rungs.get(weights.path, ()) if isinstance(x, Quant))
+        return errors | {quant: magnitude([weights.change(quant)]) for quant in integers}

@@ -1,0 +1,109 @@
+"""What a solve found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from presk.compile import Backend
+from presk.precision.case import Truth
+from presk.precision.certificate import Certificate
+from presk.precision.solver.greedy import Move
+from presk.precision.solver.integers import Reading
+from presk.precision.solver.problem import Rung, SetAside
+from presk.precision.solver.settings import Settings
+from presk.realize.realization import Format, Realization
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A decision as it ended. Costs are in bytes, and `full_cost` is that in `f64`."""
+
+    name: str
+    op: str
+    is_parameter: bool
+    offered: bool
+    elements: int
+    rung: Rung
+    cost: int
+    full_cost: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """One type for everything, which was measured inside the budget."""
+
+    format: Format
+    cost: int
+    gap: float
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    samples: int
+    gap: float
+
+
+@dataclass(frozen=True)
+class Knapsack:
+    """How the adjoint solver did. `cost` is `None` if nothing that it tried was accepted.
+
+    `typical` is its estimate of the root-mean-square error of an element.
+    """
+
+    tried: int
+    cost: int | None
+    typical: float | None
+    default_cost: int
+
+    @property
+    def won(self) -> bool:
+        return self.cost is not None and self.cost < self.default_cost
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`budget` is absolute, and `gap` is `None` if it was not measured.
+
+    `floor` is the cost with every offered decision at its narrowest, `proposal` that before any
+    measurement, and `optimum` the least that the summed estimate allows, if that was searched.
+    """
+
+    entry: str
+    realization: Realization
+    settings: Settings
+    truth: Truth
+    backend: Backend
+    budget: float
+    magnitude: float
+    gap: float | None
+    estimate: float
+    choices: tuple[Choice, ...]
+    aside: tuple[SetAside, ...]
+    floor: int
+    proposal: int
+    optimum: int | None
+    per_sample: bool
+    measurements: int
+    moves: tuple[Move, ...]
+    knapsack: Knapsack | None = None
+    held_out: HeldOut | None = None
+    readings: tuple[Reading, ...] = ()
+    uniform: Uniform | None = None
+    certificate: Certificate | None = None
+
+    @property
+    def inside(self) -> bool | None:
+        return None if self.gap is None else self.gap <= self.budget
+
+    @property
+    def cost(self) -> int:
+        return sum(choice.cost for choice in self.choices)
+
+    @property
+    def full_cost(self) -> int:
+        return sum(choice.full_cost for choice in self.choices)
+
+    def count(self, stage: str) -> int:
+        """The moves of one stage that were taken."""
+        return sum(move.taken and move.stage == stage for move in self.moves)
