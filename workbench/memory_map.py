@@ -84,7 +84,7 @@ class Memory(View):
         super().__init__(
             pd.DataFrame(rows, columns=[*survey.ranges, *COLUMNS]),
             title=f"Memory of {'a training step' if is_step else 'a call'} of {name}",
-            caption=f"`{name}` at {describe(demand.pipeline.options, fixed)}. Counted from the "
+            caption=f"`{name}`; {describe(demand.pipeline.options, fixed)}. Counted from the "
             f"program, with no weights or inputs. The limit is {amount(self.limit)}{origin}. "
             "The layers of a stack appear once.",
             call=call,

@@ -33,7 +33,7 @@ LEGEND = {"frameon": False, "fontsize": 9, "loc": "upper center", "bbox_to_ancho
 
 
 def panels(figure: Figure, *, has_map: bool) -> tuple[Axes | None, Axes]:
-    figure.set_layout_engine("none")
+    figure.set_layout_engine(None)
     if not has_map:
         return None, figure.add_axes((0.07, 0.27, 0.91, 0.64))
     return figure.add_axes((0.085, 0.27, 0.39, 0.64)), figure.add_axes((0.56, 0.27, 0.42, 0.64))
@@ -71,6 +71,8 @@ def draw_map(
     axes.add_patch(frame)
 
     axes.set_yticks([])
+    if len(ranges) == 1:
+        axes.set_ylim(-1.2, 1.2)
     for axis, (name, values) in zip((axes.xaxis, axes.yaxis), ranges.items(), strict=False):
         every = -(-len(values) // LABELLED)
         axis.set_ticks(range(0, len(values), every), [f"{x:,}" for x in values[::every]])

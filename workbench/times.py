@@ -20,7 +20,7 @@ from workbench.view import Choice, View
 COLUMNS = ("path", "site", "launches", "seconds", "work", "bytes")
 REPEAT = 5
 BARS = 12
-LABEL_CHARACTERS = 38
+LABEL_CHARACTERS = 36
 UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
 
 
@@ -76,22 +76,22 @@ class Timing(View):
         return seconds
 
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
-        figure.set_layout_engine("none")
+        figure.set_layout_engine(None)
         parts = {"kernels": self.kernels, "host": self.host, "compiling, once": self.compiling}
         totals = "     ".join(f"{name}: {_duration(seconds)}" for name, seconds in parts.items())
         figure.text(0.01, 0.97, totals, va="top", fontsize=10, color=style.INK)
 
         calls = self.by_call(state["depth"])
-        shared = _shared_start([x.labels for x in self.sites if x.labels])
+        shared = _shared_start({x.labels[: state["depth"]] for x in self.sites})
         names = {path: path.removeprefix(shared) or self.name for path in calls}
-        left = figure.add_axes((0.235, 0.125, 0.255, 0.7))
+        left = figure.add_axes((0.235, 0.125, 0.245, 0.73))
         self._bars(left, "By call", [(names[x], calls[x]) for x in calls], style.BLUE)
 
         by_site: dict[str, float] = {}
         for x in self.sites:
             label = f"{x.site}  {x.op}"
             by_site[label] = by_site.get(label, 0) + x.seconds
-        right = figure.add_axes((0.735, 0.125, 0.255, 0.7))
+        right = figure.add_axes((0.74, 0.125, 0.245, 0.73))
         self._bars(right, "By site", list(by_site.items()), style.GREEN)
 
     def _bars(self, axes: Axes, title: str, bars: list[tuple[str, float]], color: str) -> None:
@@ -109,17 +109,18 @@ class Timing(View):
             axes.text(seconds / unit, row, share, va="center", fontsize=8.5, color=style.MUTED)
             text = style.literal(_shortened(label))
             axes.text(-0.02, row, text, transform=beside, ha="right", va="center", fontsize=8.5)
-        axes.set(xlim=(0, 1.2 * longest / unit or 1), ylim=(BARS - 0.5, -0.6), yticks=[])
+        rows = max(len(bars), BARS // 2)
+        axes.set(xlim=(0, 1.2 * longest / unit or 1), ylim=(rows - 0.5, -0.6), yticks=[])
         axes.locator_params(axis="x", nbins=4)
         axes.set_xlabel(f"time in a call ({name})", fontsize=10)
         axes.set_title(title, loc="left", fontsize=10, y=1.0)
         style.tidy(axes)
 
 
-def _shared_start(paths: Sequence[tuple[str, ...]]) -> str:
-    """The calls around all the others, whose names would only lengthen each label."""
-    start = ""
-    for labels in zip(*paths, strict=False):
+def _shared_start(paths: set[tuple[str, ...]]) -> str:
+    """The calls around all the innermost ones, whose names would only lengthen each label."""
+    start, callers = "", {path[:depth] for path in paths for depth in range(len(path))}
+    for labels in zip(*paths - callers, strict=False):
         if len(set(labels)) > 1:
             break
         start += f"{labels[0]}."

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from presk.explain.memory import CallMemory, StepMemory
     from presk.explain.memory.demand import Demand
     from presk.explain.memory.recording import Operation
+    from presk.explain.memory.serving import ServingMemory
     from presk.front import Checked
 
 DEFAULT_DEPTH = 2
@@ -38,6 +39,8 @@ STEP_ROWS = {
 @options.file_argument
 @click.option("--entry", metavar="ENTRY", help="Count one call of this function.")
 @click.option("--step", is_flag=True, help="Count a training step, under both --remat policies.")
+@click.option("--serve", is_flag=True, help="Count generation, up to the context that --dim gives.")
+@click.option("--no-cache", is_flag=True, help="With --serve, count it without the cache.")
 @click.option("--objective", metavar="FN", help="With --step, minimise this; it needs no block.")
 @click.option("--train", metavar="PATTERN", multiple=True, help="With --step, freeze the others.")
 @options.dim_option
@@ -57,6 +60,8 @@ def command(
     file: str,
     entry: str | None,
     step: bool,
+    serve: bool,
+    no_cache: bool,
     objective: str | None,
     train: tuple[str, ...],
     dims: dict[str, int],
@@ -67,16 +72,21 @@ def command(
     seed: int | None,
     as_json: bool,
 ) -> None:
-    """Count the bytes that a call or a training step needs.
+    """Count the bytes that a call, a training step or generation needs.
 
     It compiles and allocates nothing, so the model may be larger than this machine.
 
     \b
       presk memory gpt.psk --entry logits --dim B=16 --dim T=256 --realize f32 --symbolic
       presk memory train_gpt.psk --step --dim B=16 --dim T=256 --realize mixed
+      presk memory serve_llama.psk --serve --dim T=2048 --realize int8
     """
-    if step == (entry is not None):
-        raise PreskError(None, "give either --entry, for one call, or --step, for a training step")
+    if not serve and step == (entry is not None):
+        raise PreskError(None, "give either --entry, for one call, or --step, or --serve")
+    if serve and (step or symbolic or depth is not None):
+        raise PreskError(None, "--serve takes none of --step, --symbolic and --depth")
+    if no_cache and not serve:
+        raise PreskError(None, "--no-cache describes generation: add --serve")
     if not step and (objective or train):
         raise PreskError(None, "--objective and --train describe a training step: add --step")
     if step and (depth is not None or flags.remat != "store"):
@@ -88,7 +98,9 @@ def command(
     chosen = flags.options(training=step)
     checked = flags.load(file, consts)
     report(*checked.warnings)
-    if entry is None:
+    if serve:
+        _serving(checked, chosen, dims, entry, cache=not no_cache, as_json=as_json)
+    elif entry is None:
         _step(checked, chosen, dims, objective, train, symbolic=symbolic, as_json=as_json)
     else:
         depth = DEFAULT_DEPTH if depth is None else depth
@@ -171,7 +183,49 @@ def _step(
         _print_formulas(f"In the dimensions, under {remat}", each)
 
 
-def _totalled(memory: CallMemory | StepMemory, formulas: object) -> dict[str, Any]:
+def _serving(
+    checked: Checked,
+    chosen: Options,
+    dims: dict[str, int],
+    entry: str | None,
+    *,
+    cache: bool,
+    as_json: bool,
+) -> None:
+    from presk.call.compiler import Compiler
+    from presk.call.options import describe
+    from presk.explain.memory.serving import serving_memory
+    from presk.serve.loop import Request, longest_server
+
+    request = Request(weights="", prompt=None, dims=dims, entry=entry, cache=cache)
+    server = longest_server(Compiler(checked), request, chosen, options.note)
+    announce([server.compiled.pipeline], server.dims)
+    memory = serving_memory(server)
+    if as_json:
+        record = {"model": server.model, "dims": server.dims} | _totalled(memory, None)
+        click.echo(values.json_line(record))
+        return
+    click.echo(printable(f"Generating with {server.model} at {describe(chosen, server.dims)}"))
+    rows = [
+        ("parameters", memory.parameters, "as they rest, packed or as integers"),
+        ("cache", memory.cache, "for the longest context" if memory.cached else "there is none"),
+        ("context", memory.context, "the tokens, the key and the result"),
+        ("prompt's peak", memory.prompt_peak, "a prompt that fills the context"),
+        ("token's peak", memory.token_peak, "the last token"),
+        ("needs", memory.needs, "parameters + cache + context + the larger peak"),
+        ("arena", memory.arena, "the buffers, placed by their lives"),
+        ("scratch", memory.scratch, "for the workers"),
+        ("allocated", memory.allocated, "parameters + cache + context + arena + scratch"),
+    ]
+    _print_amounts(rows)
+
+
+def _print_amounts(rows: Sequence[tuple[str, int, str]]) -> None:
+    lines = [(name, f"{n:,}", amount(n), what) for name, n, what in rows]
+    print_columns([("", "bytes", "", ""), *lines], "<>><")
+
+
+def _totalled(memory: CallMemory | StepMemory | ServingMemory, formulas: object) -> dict[str, Any]:
     totals = {"needs": memory.needs, "allocated": memory.allocated}
     return asdict(memory) | totals | ({"polynomials": formulas} if formulas else {})
 
@@ -208,8 +262,7 @@ def _print_call(memory: CallMemory, entry: str) -> None:
         ("scratch", memory.scratch, f"for {counted(memory.workers, 'worker')}"),
         ("allocated", memory.allocated, "inputs + outputs + arena + scratch"),
     ]
-    lines = [(name, f"{n:,}", amount(n), what) for name, n, what in rows]
-    print_columns([("", "bytes", "", ""), *lines], "<>><")
+    _print_amounts(rows)
     top, *inner = memory.calls
     shares = [(f"{entry} itself", top.own_share, "")]
     for call in inner:

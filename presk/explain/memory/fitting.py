@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from presk.call.dims import check_limits
 from presk.call.numbers import MAX_LENGTH
-from presk.diag import PreskError
+from presk.diag import Code, PreskError
 from presk.explain.memory.demand import Demand
+from presk.types.polynomial import Size, terms_of
 
 Dims = Mapping[str, int]
 # Values that a program refuses, such as odd ones for `T / 2`, are passed over for this long.
@@ -37,9 +40,20 @@ class Sizer:
     def at(self, dims: Dims) -> Demand:
         return self._record(dims) if self.demand.pipeline.depends_on_dims else self.demand
 
+    @cached_property
+    def _lengths(self) -> set[Size]:
+        calls = self.demand.calls
+        buffers = (x for call in calls for x in (*call.program.inputs, *call.lives) if x)
+        return {length for buffer in buffers for length in buffer.shape}
+
     def check(self, dims: Dims) -> None:
+        """The bounds, and that every length is natural: a run's checks, but quick for a grid."""
         check_limits(self.demand.pipeline.entry, dims)
-        self.demand.check(dims)
+        for length in self._lengths:
+            value = sum(k * math.prod(map(dims.__getitem__, xs)) for xs, k in terms_of(length))
+            if value < 0 or value != int(value):
+                at = ", ".join(f"{name}={number}" for name, number in dims.items())
+                raise PreskError(Code.E7001, f"at {at} the length `{length}` is {value}")
 
     def allows(self, dims: Dims) -> bool:
         return _passes(lambda: self.check(dims))

@@ -93,7 +93,7 @@ def _check_count(points: int) -> None:
 
 def _survey(sizers: Mapping[str, Sizer], given: dict[str, tuple[int, ...]], dims: Dims) -> Survey:
     first = next(iter(sizers.values()))
-    first.check(dims)
+    first.demand.check(dims)
     for name, values in given.items():
         # A value that is refused even at the starting point is a mistake in the range.
         for value in values:
