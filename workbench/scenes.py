@@ -51,7 +51,9 @@ def _draw(axes: Axes, shape: Shape, zoom: float, order: int) -> None:
         case Text(x, _, paragraph, color):
             # Outlines have the widths that the layout assumed, which hinted text does not.
             weight = "bold" if paragraph.style == "title" else "normal"
-            font = FontProperties(list(MONOSPACE), weight=weight, size=POINTS[paragraph.style])
+            font = FontProperties(
+                family=list(MONOSPACE), weight=weight, size=POINTS[paragraph.style]
+            )
             for line, y in zip(paragraph.lines, shape.baselines, strict=True):
                 outline = TextPath((0, 0), literal(line), prop=font)
                 placed = outline.transformed(Affine2D().scale(1, -1).translate(x, y))

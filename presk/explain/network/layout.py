@@ -38,6 +38,12 @@ class Rect:
         x, y = other.x + other.w / 2 - self.x, other.y + other.h / 2 - self.y
         return 0 <= x <= self.w and 0 <= y <= self.h
 
+    def overlaps(self, other: Rect) -> bool:
+        """By more than Graphviz's rounding."""
+        across = min(self.x + self.w, other.x + other.w) - max(self.x, other.x)
+        down = min(self.y + self.h, other.y + other.h) - max(self.y, other.y)
+        return min(across, down) >= 1
+
 
 @dataclass(frozen=True)
 class Route:
@@ -161,10 +167,15 @@ def _read(network: Network, opening: Opening, graph: AGraph) -> Layout:
     for drawn in graph.nodes():
         node = network.nodes[int(drawn[1:])]
         rects[node.id] = centred(drawn.attr["pos"], _card_size(node, False))
+    taken = [*headers.values(), *(rects[number] for number in rects.keys() - headers.keys())]
     for drawn in graph.edges():
         edge = network.edges[int(drawn.attr["id"])]
         tip, *points = map(point, drawn.attr["pos"].split())
         label = centred(drawn.attr["lp"], _tag_size(edge)) if drawn.attr["lp"] else None
+        # Graphviz may move a label onto another as it straightens arrows. The tooltip remains.
+        if label and any(map(label.overlaps, taken)):
+            label = None
+        taken += [label] if label else []
         routes[edge.id] = Route(tuple(points), tip, label)
     ordered = {node.id: rects[node.id] for node in opening.shown(network)}
     return Layout(opening, width, height, ordered, headers, dict(sorted(routes.items())))

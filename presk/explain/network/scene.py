@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from presk.explain import palette
 from presk.explain.network import cards
@@ -32,12 +32,13 @@ class Box:
 
 @dataclass(frozen=True)
 class Text:
-    """`x` and `y` are the top left corner."""
+    """`x` and `y` are the top left corner. A formula may be as wide as `room`."""
 
     x: float
     y: float
     paragraph: Paragraph
     color: str = palette.INK
+    room: float = 0
 
     @property
     def baselines(self) -> list[float]:
@@ -150,10 +151,10 @@ def _card(node: Node, rect: Rect, shading: Shading) -> Iterator[Text]:
     paragraphs = cards.card(node, is_open=False)
     if not node.is_box:
         for text in _column(0, rect.y + PADDING / 2, paragraphs, palette.INK):
-            x = rect.x + (rect.w - text.paragraph.width) / 2
-            yield Text(x, text.y, text.paragraph, text.color)
+            yield replace(text, x=rect.x + (rect.w - text.paragraph.width) / 2)
         return
-    yield from _column(rect.x + PADDING, rect.y + PADDING, paragraphs, palette.INK)
+    for text in _column(rect.x + PADDING, rect.y + PADDING, paragraphs, palette.INK):
+        yield replace(text, room=rect.w - 2 * PADDING)
     if node.id in shading.values:
         badge = line(shading.shown(shading.values[node.id]), "small")
         yield Text(rect.x + rect.w - PADDING - badge.width, rect.y + PADDING + 2, badge)

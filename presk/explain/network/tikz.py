@@ -83,6 +83,6 @@ class _Pen:
         # The text is set in the document's 10 points, since not every font has every size.
         zoom = POINTS[paragraph.style] * self.scale / 10
         style = f"anchor=base west, scale={zoom:.3f}, text={_color(text.color)}"
-        room = f"{paragraph.width * self.scale / zoom:.1f}bp"
+        room = f"{max(paragraph.width, text.room) * self.scale / zoom:.1f}bp"
         for formula, y in rows:
             yield rf"\node[{style}] at {self.at((text.x, y))} {{\preskfit{{{room}}}{{{formula}}}}};"

@@ -1,0 +1,131 @@
+"""`wb.equations` and `wb.network`: what they show, and what their controls change."""
+
+import re
+import tracemalloc
+from base64 import b64decode
+from html import unescape
+from importlib.resources import files
+from xml.etree import ElementTree
+
+import ipywidgets
+import pandas as pd
+import pytest
+
+import presk
+import workbench as wb
+from tests.support.refusals import refused
+from tests.support.typesetting import AWKWARD, HOSTILE
+
+EXAMPLES = files("presk") / "examples"
+
+
+@pytest.fixture(scope="module")
+def gpt():
+    return presk.load(EXAMPLES / "gpt.psk").compile("GPT.apply", dims={"B": 2, "T": 8})
+
+
+def opened(view):
+    """The controls by name, and the widgets that hold the picture and the call."""
+    row, picture, call, _ = view.widget().children
+    return {control.description: control for control in row.children}, picture, call
+
+
+def words(html):
+    svg = b64decode(re.search(r"data:image/svg\+xml;base64,([^\"]*)", html)[1])
+    return [each.text for each in ElementTree.fromstring(svg).findall("{*}text")]
+
+
+def after(shown, title):
+    """The last thing on a box is the value that colours it."""
+    rest = shown[shown.index(title) :]
+    return rest[next(k for k, word in enumerate(rest) if word.startswith("θ ")) + 1]
+
+
+def test_equations_display_as_latex_without_macros(gpt):
+    view = wb.equations(gpt.program)
+    assert list(view.df.columns) == ["function", "name", "tex", "text"]
+    assert "centred = x − (mean axis model x)" in view.df["text"].tolist()
+    bundle = view._repr_mimebundle_()
+    assert set(bundle) == {"text/latex", "text/plain"}
+    assert r"[\![\mathtt{Norm.apply}]\!]" in bundle["text/latex"]
+    assert not re.search(r"\\(code|den)\b", bundle["text/latex"])
+
+
+def test_the_picker_shows_one_function(gpt):
+    controls, picture, call = opened(wb.equations(gpt.program, stage="core-after-ad"))
+    controls["function"].value = "Affine.apply.bwd"
+    assert re.findall("<b>(.*?)</b>", picture.value) == ["Affine.apply.bwd"]
+    assert "adjoint of %3 (dot)" in picture.value
+    assert "function='Affine.apply.bwd')" in unescape(call.value)
+
+
+def test_the_controls_open_search_and_colour(gpt):
+    series = pd.Series({"layers[0].attn": 3.0, "layers[4].attn.out": 40.0}, name="share")
+    controls, picture, call = opened(wb.network(gpt, color=series))
+    attn, qkv = "attn · CausalAttention", "qkv · Affine{384, 1152}"
+    assert after(words(picture.value), attn) == "43"
+    controls["layer"].value = 4
+    assert after(words(picture.value), attn) == "40"
+    controls["color"].value = "params"
+    assert after(words(picture.value), attn) == "591 k"  # 4 × 384 × 385
+
+    assert qkv not in words(picture.value)
+    controls["open"].value = ("layers[*].attn",)
+    assert qkv in words(picture.value)
+    assert "open=('layers[*].attn',)" in unescape(call.value)
+    controls["open"].value = ()
+    controls["level"].value = 0
+    assert attn not in words(picture.value)
+    controls["search"].value = "SOFTMAX"
+    assert "softmax → shares" in words(picture.value)
+    controls["box"].value = "last"
+    assert "embed" not in words(picture.value)
+
+
+def test_a_large_model_is_drawn_without_weights_or_widgets(monkeypatch):
+    monkeypatch.setattr(ipywidgets.Widget, "open", lambda _: pytest.fail("a widget was made"))
+    sizes = {"V": 128256, "D": 4096, "H": 32, "KV": 8, "L": 32, "FFN": 14336}
+    llama = presk.load(EXAMPLES / "llama.psk", sizes)
+    tracemalloc.start()
+    try:
+        view = wb.network(llama.compile("logits", {"B": 1, "T": 8192}, "bf16"), 2, "memory")
+        html = view._repr_mimebundle_()["text/html"]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    # Llama 3 8B has 8,030,261,248 parameters, with an output head of its own.
+    assert view.df["params"][0] == 8_030_261_248 - 128256 * 4096
+    assert peak < 50e6
+    assert len(html) < 500_000
+    assert not re.search("<(svg|script|style|math)", html)
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_names_stay_text_in_every_file(tmp_path):
+    program = presk.loads(f"-- {HOSTILE.splitlines()[0]}\n{AWKWARD}")
+    colors = pd.Series({"": 1.0}, name=HOSTILE + "$")
+    views = [wb.equations(program), wb.network(program.compile("loss_fn", {"B": 2}), 0, colors)]
+    for view in views:
+        for suffix in (".png", ".csv", ".svg"):
+            view.save(tmp_path / f"view{suffix}")
+        ElementTree.parse(tmp_path / "view.svg")
+    wb.report(tmp_path / "report.html", *views)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "&lt;/script&gt; &amp; % $ _" in page
+    assert not re.search('</?script|(src|href)="(?!data:)', page)
+    formulas = [ElementTree.fromstring(x) for x in re.findall("<math.*?</math>", page)]
+    assert len(formulas) == 2 * len(views[0].df)
+    assert not any("\\" in text for formula in formulas for text in formula.itertext())
+
+
+def test_refusals(gpt):
+    with refused(None, "dtype", "'wrok'"):
+        wb.network(gpt, color="wrok")
+    with refused(None, "a number for each path"):
+        wb.network(gpt, color=pd.Series([1.0]))
+    with refused(None, "6 layers"):
+        wb.network(gpt).figure(layer=6)
+    with refused("E7001", "`T`"):
+        wb.network(gpt.program.compile("GPT.apply", {"B": 1}))
+    with refused(None, "takes a program"):
+        wb.equations(gpt)
