@@ -10,7 +10,18 @@ from presk.core.algebra import Algebra, Position, Tensor, along
 from presk.core.ops.base import Adjoint, Copying, Cotangents, Role, Use
 from presk.core.ops.movement import View
 from presk.core.value import Value
-from presk.types import Dim, StackType, TensorType, TreeType, Type, flatten, leaves, unflatten
+from presk.types import (
+    Dim,
+    KeyType,
+    Leaf,
+    StackType,
+    TensorType,
+    TreeType,
+    Type,
+    flatten,
+    leaves,
+    unflatten,
+)
 
 
 def layer_of(m: Algebra, layer: Type, stack: Any, index: int) -> Any:
@@ -31,11 +42,16 @@ def stack_layers(m: Algebra, ty: StackType, layers: Sequence[Any]) -> Any:
             return list(column)
         return m.concat(0, [m.repeat(x, (Dim(1), *x.shape), 0) for x in column])
 
-    def empty(leaf: Type) -> Any:
-        return m.broadcast(m.zero(), leaf.lengths, ()) if isinstance(leaf, TensorType) else []
+    def empty(leaf: Leaf) -> Any:
+        if isinstance(leaf.type, KeyType):
+            words = m.positions(Dim(4))
+            return m.broadcast(words, (*map(Dim, leaf.stacks), *words.shape), [len(leaf.stacks)])
+        if isinstance(leaf.type, TensorType):
+            return m.broadcast(m.zero(), leaf.type.lengths, ())
+        return []
 
     if not layers:
-        return unflatten(ty, [empty(leaf.type) for leaf in leaves(ty)])
+        return unflatten(ty, map(empty, leaves(ty)))
     return unflatten(ty, map(join, zip(*(flatten(ty, each) for each in layers), strict=True)))
 
 

@@ -82,8 +82,13 @@ def read(fn: Function) -> tuple[EGraph, dict[Var, int]]:
 def _canonical(let: Let) -> Op:
     """The operation without an alignment that only lines up the last axes, as rules spell it."""
     ranks = [len(arg.type.axes) if isinstance(arg.type, TensorType) else 0 for arg in let.args]
+    # A prefix lines up with the result's prefix, so an open operand must have all of its axes.
+    leading = any(
+        isinstance(arg.type, TensorType) and arg.type.shape.open and rank < max(ranks)
+        for arg, rank in zip(let.args, ranks, strict=True)
+    )
     if isinstance(let.op, ops.Elementwise) and let.op.align == tuple(map(trailing, ranks)):
-        return replace(let.op, align=())
+        return let.op if leading else replace(let.op, align=())
     return let.op
 
 
