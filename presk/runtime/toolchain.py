@@ -27,6 +27,17 @@ INCLUDE = Path(cython_kernels.__file__).with_name("include")
 # The specified bits need these: no contraction, no reassociation and no call into libm for sqrt.
 STRICT = ("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
 FLAGS = ("-O3", "-fPIC", "-w", "-fno-strict-aliasing", "-fvisibility=hidden", *STRICT)
+_FAST_MATH = ("__FAST_MATH__", "__ASSOCIATIVE_MATH__", "__FINITE_MATH_ONLY__ 1")
+# These change results too, and clang defines no macro for them.
+_UNSAFE = frozenset(
+    f"-f{name}"
+    for name in (
+        "associative-math",
+        "reciprocal-math",
+        "no-signed-zeros",
+        "unsafe-math-optimizations",
+    )
+)
 _X86 = {
     "baseline": ("-march=x86-64",),
     "avx2": ("-march=x86-64-v3",),
@@ -70,12 +81,19 @@ def variant() -> str:
 
 
 def toolchain(*, clang: bool) -> Toolchain:
-    return _toolchain(_compiler(clang), variant(), os.environ.get("PRESK_CFLAGS", ""))
+    return _toolchain(_compiler(clang), variant(), _words("PRESK_CFLAGS"))
+
+
+def _words(setting: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(os.environ.get(setting, "")))
+    except ValueError as error:
+        raise PreskError(None, f"`{setting}` cannot be split into words: {error}") from None
 
 
 def _compiler(clang: bool) -> tuple[str, ...]:
     setting = "PRESK_CLANG" if clang else "CC"
-    if named := shlex.split(os.environ.get(setting, "")):
+    if named := _words(setting):
         if found := shutil.which(named[0]):
             return (found, *named[1:])
         message = f"`{setting}` names the C compiler `{named[0]}`, which was not found"
@@ -92,15 +110,15 @@ def _compiler(clang: bool) -> tuple[str, ...]:
 
 
 @cache
-def _toolchain(compiler: tuple[str, ...], isa: str, extra: str) -> Toolchain:
+def _toolchain(compiler: tuple[str, ...], isa: str, extra: tuple[str, ...]) -> Toolchain:
     target: tuple[str, ...] = ()
     if platform.machine() == "x86_64":
         best = isa == host.VARIANTS[0] != "baseline"
         target = ("-march=native", *_X86[isa][1:]) if best else _X86[isa]
-    command = (*compiler, *FLAGS, *target, *shlex.split(extra), *STRICT)
+    command = (*compiler, *FLAGS, *target, *extra, *STRICT)
     # The predefined macros hold the compiler's version and the features that `native` resolves to.
     macros = _run([*command, "-dM", "-E", "-x", "c", os.devnull], None)
-    if "__FAST_MATH__" in macros or "__ASSOCIATIVE_MATH__" in macros:
+    if not _UNSAFE.isdisjoint(extra) or any(macro in macros for macro in _FAST_MATH):
         raise PreskError(None, "the C compiler's flags allow fast math, which changes results")
     parts = [
         *command,
