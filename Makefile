@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TORCH := $(firstword $(shell grep -o 'torch==[0-9.]*' pyproject.toml))
 KERNELS := $(wildcard cython_kernels/*.pyx cython_kernels/*.pxd cython_kernels/*/*.[ch])
 
-.PHONY: demo test check lab bench ulp
+.PHONY: demo test check lab bench fuzz ulp
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
@@ -27,6 +27,9 @@ lab: .venv/.lab .venv/.kernels
 
 bench: .venv/.bench .venv/.kernels
 	$(BIN)/python -m benchmarks
+
+fuzz: .venv/.dev .venv/.kernels
+	$(BIN)/python -m tests.fuzz $(FUZZ)
 
 ulp: .venv/.base .venv/.kernels
 	$(BIN)/python -m tools.ulp

@@ -1,5 +1,4 @@
 import struct
-from contextlib import contextmanager
 from fractions import Fraction
 
 import gmpy2
@@ -10,6 +9,7 @@ import torch
 from presk.realize.formats import BF16, convert, dtype_of, format_of, widen
 from presk.realize.quantize import quantize
 from presk.realize.realization import Format, Quant
+from tests.support.backends import flushing_subnormals
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -64,16 +64,6 @@ def test_widening_touches_only_bf16():
     single = np.float32([1])
     assert widen(single) is single
     assert widen(np.array((0xBFC0,), BF16)).tolist() == -1.5
-
-
-@contextmanager
-def flushing_subnormals():
-    if not torch.set_flush_denormal(True):
-        pytest.skip("this processor has no flush-to-zero mode")
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
 
 
 def test_subnormals_are_kept_when_the_host_flushes_them():

@@ -67,6 +67,7 @@ class Trial:
         compiler = COMPILERS[0] if rng.random() < 0.5 else rng.choice(COMPILERS)
         self.builds = [(form, compiler if long else QUICK)]
         self.threads = THREADS if long else [rng.choice(THREADS)]
+        self.rewrites = thorough or rng.random() < (0.3 if long else 0.1)
         if thorough:
             self.builds = [(form, compiler) for form in forms for compiler in COMPILERS]
 
@@ -101,6 +102,9 @@ class Trial:
             else self._leaves(case.run("kernel", realization=wide))
         )
         assert_close(case, exact, actual, wide)
+        if self.rewrites:
+            rewritten = self._leaves(case.run("kernel", realization=wide, opt=True))
+            assert_close(case, exact, rewritten, wide)
         if not case.program.jumps:
             assert_close(case, exact, self.expected, realization)
         if case.program.wrt is not None:

@@ -1,0 +1,184 @@
+"""The build cache: what is a miss, what is not, and what it survives."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import presk
+from cython_kernels.host import VARIANTS
+from presk.runtime import cache, toolchain
+from tests.support.models import EXAMPLES, TINY_GPT, random_params, windows
+from tests.support.refusals import refused
+
+ROOT = Path(presk.__file__).parent.parent
+SOURCE = (
+    'import "scale.psk" as s\nfn f{N : dim}(θ : params s.Scale, x : ℝ[N]) = s.Scale.apply(θ, x)'
+)
+SCALE = "const K = 3\nmodule Scale {\n  fn apply(x : ℝ[...]) -> ℝ[...] = sin(x) * real(K)\n}"
+X = np.linspace(0, 1, 5)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """An empty cache, in a process that has loaded nothing, beside a program and its import."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PRESK_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    monkeypatch.setattr(cache, "_loaded", {})
+    Path("a.psk").write_text(SOURCE, encoding="utf-8")
+    Path("scale.psk").write_text(SCALE, encoding="utf-8")
+    return tmp_path / "cache" / "kernels"
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The modules that were built."""
+    built, build = [], toolchain.Toolchain.build
+
+    def counted(tools, source):
+        built.append(source.name)
+        return build(tools, source)
+
+    monkeypatch.setattr(toolchain.Toolchain, "build", counted)
+    return built
+
+
+def run(backend="native", **consts):
+    return presk.load("a.psk", consts=consts).compile("f", backend=backend)({}, X)
+
+
+def command():
+    words = ["run", "a.psk", "--entry", "f", "--dim", "N=5", "--digits", "17", "--backend"]
+    return [sys.executable, "-m", "presk", *words]
+
+
+def printed(backend="native"):
+    return subprocess.run([*command(), backend], capture_output=True, check=True).stdout
+
+
+def test_a_warm_cache_builds_nothing_and_gives_the_same_bytes(builds, home):
+    cold = run()
+    cache._loaded.clear()
+    for path in [*home.iterdir(), *Path().glob("*.psk")]:
+        os.utime(path, (0, 0))
+    assert run().tobytes() == cold.tobytes() == run("kernel").tobytes()
+    assert len(builds) == 1
+
+
+def test_another_import_or_constant_is_a_miss(builds):
+    np.testing.assert_allclose(run(), 3 * np.sin(X))
+    np.testing.assert_allclose(run(K=5), 5 * np.sin(X))
+    stamp = Path("scale.psk").stat().st_mtime_ns
+    Path("scale.psk").write_text(SCALE.replace("sin", "cos"), encoding="utf-8")
+    os.utime("scale.psk", ns=(stamp, stamp))
+    np.testing.assert_allclose(run(), 3 * np.cos(X))
+    assert len(builds) == 3
+
+
+def test_another_compiler_flag_or_instruction_set_is_a_miss(builds, monkeypatch):
+    results = [run()]
+    monkeypatch.setenv("PRESK_CFLAGS", "-O1")
+    results += [run()]
+    for variant in VARIANTS[1:]:
+        monkeypatch.setenv("PRESK_ISA", variant)
+        results += [run()]
+    results += [run("llvm")]
+    # Where the default compiler is clang, the last one is rightly a hit.
+    same = toolchain.toolchain(clang=True) == toolchain.toolchain(clang=False)
+    assert len(builds) == len(results) - same
+    assert len({result.tobytes() for result in results}) == 1
+
+
+def test_the_key_holds_what_a_command_resolves_to(tmp_path, monkeypatch):
+    """The same command on another processor, or after an upgrade, defines other macros."""
+    real = " ".join(toolchain.toolchain(clang=False).command)
+    wrapper = tmp_path / "cc"
+    monkeypatch.setenv("CC", str(wrapper))
+    found = []
+    for feature in ("OLD", "NEW"):
+        wrapper.write_text(f'#!/bin/sh\nexec {real} -D__{feature}__ "$@"\n')
+        wrapper.chmod(0o755)
+        toolchain._toolchain.cache_clear()
+        found.append(toolchain.toolchain(clang=False))
+    assert found[0].command == found[1].command
+    assert found[0].identity != found[1].identity
+
+
+def test_a_new_batch_size_or_length_compiles_nothing(builds):
+    def loss(batch, length):
+        program = presk.load(EXAMPLES / "gpt.psk", consts=TINY_GPT)
+        fn = program.compile("loss", {"B": batch, "T": length}, "f32")
+        return fn.value_and_grad(random_params(program, "GPT"), windows(batch, length, 11))[0]
+
+    assert len({float(loss(*sizes)) for sizes in [(2, 8), (1, 1), (17, 3), (200, 7)]}) == 4
+    assert len(builds) == 1
+
+
+def test_eight_processes_share_an_empty_cache(home):
+    processes = [subprocess.Popen([*command(), "native"], stdout=subprocess.PIPE) for _ in range(8)]
+    outputs = {process.communicate()[0] for process in processes}
+    assert [process.returncode for process in processes] == [0] * 8
+    assert outputs == {printed("kernel")}
+    assert {path.suffix for path in home.iterdir()} == {".kernel", ".so"}
+
+
+@pytest.mark.parametrize("suffix", [".so", ".kernel"])
+def test_a_truncated_entry_is_built_again(home, suffix):
+    expected = printed()
+    for path in home.glob(f"*{suffix}"):
+        os.truncate(path, path.stat().st_size // 2)
+    assert printed() == expected
+
+
+def test_a_home_that_cannot_be_written_gives_a_temporary_cache(tmp_path, monkeypatch):
+    """Below a plain file not even the superuser can write."""
+    monkeypatch.delenv("PRESK_CACHE")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "a.psk" / "home"))
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    assert printed() == printed("kernel")
+    assert list(temporary.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("backend", "words"), [("native", "install gcc"), ("llvm", "install clang")]
+)
+def test_with_no_compiler_the_message_says_what_to_install(backend, words, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    for setting in ("CC", "PRESK_CLANG"):
+        monkeypatch.delenv(setting, raising=False)
+    with refused(None, words):
+        run(backend)
+    np.testing.assert_allclose(run("kernel"), 3 * np.sin(X))
+
+
+def test_with_no_system_compiler_the_packaged_one_gives_the_same_bytes(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    monkeypatch.delenv("CC", raising=False)
+    assert "ziglang" in toolchain.toolchain(clang=False).command
+    assert run().tobytes() == run("kernel").tobytes()
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "words"),
+    [
+        ("CC", "no-such-compiler", "was not found"),
+        ("PRESK_CFLAGS", "-ffast-math", "fast math"),
+        ("PRESK_CFLAGS", "-ffinite-math-only", "fast math"),
+        ("PRESK_CFLAGS", "-freciprocal-math", "fast math"),
+        ("PRESK_CFLAGS", "--no-such-flag", "no-such-flag"),
+        ("PRESK_CFLAGS", "'-O2", "PRESK_CFLAGS"),
+        ("PRESK_ISA", "z80", "this machine runs"),
+    ],
+)
+def test_a_bad_setting_is_named(setting, value, words, monkeypatch):
+    monkeypatch.setenv(setting, value)
+    with refused(None, words):
+        run()

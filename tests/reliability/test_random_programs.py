@@ -1,0 +1,145 @@
+"""Random programs on every executor, what they cover, and that planted faults are caught."""
+
+import inspect
+import re
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+from presk.core import ops
+from presk.core.ir import Apply, Call, Fold
+from presk.host import blocking, launch
+from presk.host.program import launches
+from presk.kernel.algebra import MachineAlgebra
+from presk.realize.realization import Format
+from tests.support.random_programs import case_of, generate
+from tests.support.random_programs.program import SUITE
+from tests.support.random_programs.trial import Trial, failures
+
+BATCHES = [SUITE[start : start + 50] for start in SUITE[::50]]
+# Only the optimizer and the trainer make these, so no source text can.
+UNWRITABLE = {ops.Pi, ops.SumSquares, ops.SelectLeaves}
+
+
+@cache
+def cases():
+    return [case_of(seed) for seed in SUITE]
+
+
+@pytest.mark.parametrize("seeds", BATCHES, ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}")
+def test_the_executors_agree(seeds):
+    found = failures(seeds)
+    assert not found, "\n".join(f"{generate(seed).text}\n{found[seed]}" for seed in found)
+
+
+def test_a_seed_gives_one_program():
+    assert generate(7) == generate(7) != replace(generate(8), seed=7)
+
+
+def test_the_programs_reach_every_primitive():
+    defined = {
+        kind
+        for kind in vars(ops).values()
+        if inspect.isclass(kind) and issubclass(kind, ops.Primitive) and hasattr(kind, "name")
+    }
+    reached = {
+        type(let.op)
+        for case in cases()
+        for fn in case.pipeline().final.reachable([case.entry.function])
+        for let in fn.body
+    }
+    assert defined - reached == UNWRITABLE
+    assert {Call, Apply, Fold} <= reached
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        r"ℝ\[\.\.\.",
+        r": dim\}",
+        r"stack\{0\}",
+        r"stack\{\d\}\(stack",
+        r"carried : \(ℝ[^)]*, ℝ",
+        r"carried : \([^)]*key\)",
+        r"let g\d+ = λ",
+        r"grad\(λ p\d+\. cost",
+        r"(part\d+\.apply).* - \1",
+        r"where = causal_mask\([^)]*\)\)",
+        r"where = causal_mask\([^)]*\)\[",
+        r"split_heads",
+        *(rf"\w: {length}[,\]]" for length in (0, 1, 15, 17, 33)),
+    ],
+)
+def test_the_programs_have_this_form(pattern):
+    assert any(re.search(pattern, case.program.text) for case in cases())
+
+
+def test_the_realizations_have_every_kind_of_choice():
+    chosen = [case.realization for case in cases()]
+    assert {each.default for each in chosen} == set(Format)
+    assert {each.order.kind for each in chosen} == {"tree", "sequential", "blocked", "interleaved"}
+    for field in ("functions", "storage", "params", "quant"):
+        assert any(getattr(each, field) for each in chosen)
+
+
+def test_large_programs_are_cut_into_blocks_packed_and_shared():
+    cuts = [
+        (each, blocking.blocking(each, case.dims, threads=3))
+        for case in cases()
+        if case.program.large
+        for each, _ in launches(case.pipeline("kernel").host(case.dims).body)
+    ]
+    packed = [cut for each, cut in cuts if any(step.panels for step in each.steps)]
+    assert any(cut.blocks > 1 and cut.threads == 3 and cut.packs for cut in packed)
+    assert any(cut.blocks > 1 for each, cut in cuts if any(s.clip is not None for s in each.steps))
+
+
+def assert_caught(check, words, wanted=lambda program: True):
+    """Some small program of the suite fails this check, for this reason."""
+    with pytest.raises(AssertionError, match=words):
+        for seed in SUITE:
+            if wanted(program := generate(seed)) and not program.large:
+                check(Trial(seed))
+
+
+def test_a_wrong_adjoint_is_caught(monkeypatch):
+    monkeypatch.setattr(ops.Tanh, "partials", ops.Sigmoid.partials)
+    assert_caught(Trial.check_meaning, "the gradient gives", lambda program: program.wrt)
+
+
+def test_a_wrong_stride_in_every_machine_backend_is_caught(monkeypatch):
+    slot = launch._Lowering.slot
+
+    def stuck(lowering, access, loops):
+        """A reader stays on its first row."""
+        made = slot(lowering, access, loops)
+        is_read = access != lowering.accesses[0] and len(loops) > 1
+        return replace(made, strides=(0, *made.strides[1:])) if is_read else made
+
+    monkeypatch.setattr(launch._Lowering, "slot", stuck)
+    assert_caught(Trial.check_meaning, "the gaps are")
+
+
+def test_a_wrong_stride_in_generated_code_is_caught(monkeypatch):
+    from presk.emit.cython import _Printer
+
+    position = _Printer.position
+
+    def dense(printer, operand, without=None):
+        """A reader takes every stride for 1."""
+        found = position(printer, operand, without)
+        return re.sub(r" \* s\d+_\d+", "", found) if operand else found
+
+    monkeypatch.setattr(_Printer, "position", dense)
+    assert_caught(Trial.check_native, "have other bits")
+
+
+def test_an_error_in_the_seventh_digit_is_caught(monkeypatch):
+    number = MachineAlgebra.number
+
+    def rough(algebra, value):
+        return number(algebra, value * (1 + 1e-7) if isinstance(value, float) else value)
+
+    monkeypatch.setattr(MachineAlgebra, "number", rough)
+    assert_caught(Trial.check_meaning, "in f64 the gaps are")
