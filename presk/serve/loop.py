@@ -86,8 +86,11 @@ class Server:
             )
             raise PreskError(Code.E7001, f"a prompt is a list of at least one token{shape}")
         self.dims = self._longest_dims(compiler)
-        self._vocabulary = int(generator.vocabulary.at(self.dims))
-        check_range(self._prompt, self._vocabulary, "the prompt")
+        self.vocabulary = int(generator.vocabulary.at(self.dims))
+        check_range(self._prompt, self.vocabulary, "the prompt")
+        check_range(index_array(list(request.stop), "`stop`"), self.vocabulary, "`stop`")
+        self.model = bare_name(generator.tree)
+        self.window = self.dims[generator.length] if generator.windowed else None
         self.compiled = _compile(compiler, generator, options, greedy=self._temperature == 0)
         self.engine = self._engine(compiler)
 
@@ -108,8 +111,7 @@ class Server:
         return self.compiled.executable.prepare(0, unflatten(tree, list(given)))
 
     def run(self, on_token: Callable[[int], None] | None = None, loaded: Any = None) -> Generation:
-        generator, engine = self._generator, self.engine
-        window = self.dims[generator.length] if generator.windowed else None
+        generator, engine, window = self._generator, self.engine, self.window
         if loaded is not None:
             self._require_room(loaded=True)
         theta = self.load() if loaded is None else loaded
@@ -131,13 +133,13 @@ class Server:
                 break
         generated, cached = text[len(self._prompt) :], bool(engine and engine.cached)
         return Generation(
-            model=bare_name(generator.tree),
+            model=self.model,
             prompt=text[: len(self._prompt)],
             generated=generated,
             window=window,
             greedy=self._temperature == 0,
             cached=cached,
-            vocab=self._vocabulary,
+            vocab=self.vocabulary,
             compilations=min(len(generated), 1) if window or cached else len(generated),
             compiled_kernels=len(kernels),
             compile_s=compile_s,
@@ -212,6 +214,24 @@ class Server:
                 raise
             grows = f"the prompt has {counted(length, 'token')}, and each new token adds one"
             raise PreskError.of([replace(error.found[0], notes=(grows,))]) from None
+
+
+def longest_server(
+    compiler: Compiler, request: Request, options: Options, note: Note, length: int | None = None
+) -> Server:
+    """A server for a request that has no prompt yet.
+
+    A context that grows has `length` if that is given. Otherwise the dimensions say how long it is.
+    """
+    generator = find_generator(compiler.checked, request.entry)
+    if generator.windowed or length is None:
+        length = given_dims(request.dims).get(generator.length)
+    if length is None:
+        advice = f"give `--dim {generator.length}=N`"
+        raise PreskError(Code.E7001, "nothing says how long the context is", help=advice)
+    prompt = np.broadcast_to(np.int64(0), length if generator.windowed else min(length, 1))
+    tokens = 1 if generator.windowed else length
+    return Server(compiler, replace(request, prompt=prompt, tokens=tokens), options, note)
 
 
 def _temperature(generator: Generator, given: object, note: Note) -> float | Fraction:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -100,28 +100,31 @@ def checked_text(text: str, what: str) -> str:
 
 
 class TextStream:
-    """The text that each new token adds.
+    """The text that each new token adds, which for a stop token is none.
 
     A token may end inside a character, and whether it starts with a space may depend on the token
     before it. So each is decoded after its predecessors, and an unfinished character waits.
     """
 
-    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int]) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], stop: Collection[int]) -> None:
+        self._tokenizer, self._stop = tokenizer, stop
+        self.text = ""
         self._shown: list[int] = list(prompt)
         self._waiting: list[int] = []
 
     def push(self, token: int) -> str:
+        if token in self._stop:
+            return ""
         self._waiting.append(token)
         added = self._added()
-        if not added or added.endswith(_UNFINISHED):
-            return ""
-        self._shown, self._waiting = self._waiting, []
-        return added
+        return self.finish() if added and not added.endswith(_UNFINISHED) else ""
 
     def finish(self) -> str:
         """What is still waiting."""
-        return self._added()
+        added = self._added()
+        self._shown, self._waiting = self._waiting, []
+        self.text += added
+        return added
 
     def _added(self) -> str:
         before = self._tokenizer.decode(self._shown)

@@ -49,10 +49,6 @@ def gap(ours, theirs):
 
 def greedy(model, prompt, count):
     """With no stop token and no penalty, whatever the model's generation settings say."""
-    tokens, fresh, cache = [], list(prompt), None
-    with torch.no_grad():
-        for _ in range(count):
-            out = model(torch.tensor([fresh]), past_key_values=cache, use_cache=True)
-            fresh, cache = [int(out.logits[0, -1].argmax())], out.past_key_values
-            tokens += fresh
-    return tokens
+    model.generation_config = transformers.GenerationConfig(max_new_tokens=count, do_sample=False)
+    ids = torch.tensor([prompt])
+    return model.generate(ids, attention_mask=torch.ones_like(ids))[0, len(prompt) :].tolist()
