@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 import click
 
-from benchmarks import overheads, processes, speed
+from benchmarks import decoding, overheads, processes, speed
 from cython_kernels import host
 
 # Each takes the turns and the text that picks rows.
@@ -19,6 +19,8 @@ TABLES: dict[str, Callable[[int, str], None]] = {
     "resident": lambda *_: processes.resident(),
     "starting": lambda turns, _: processes.starting(turns),
     "overheads": lambda turns, _: overheads.overheads(turns),
+    "decoding": lambda turns, _: decoding.decoding(turns),
+    "serving": lambda *_: decoding.serving_memory(),
 }
 WITH_ROWS = {"models", "operations", "products"}
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Arm, Model, Product, Workload
+from benchmarks.workloads import Arm, Decoding, Model, Product, Workload
 
 # Long enough for the last contestant's threads to stop spinning.
 REST_SECONDS = 0.25
@@ -40,8 +40,12 @@ class Timing:
         return f"{self.median * 1e3:.{digits}f} ± {self.spread * 1e3:.{digits}f}"
 
 
-def arm_of(contestant: str, work: Workload) -> Arm:
+def arm_of(contestant: str, work: Workload | Decoding) -> Arm:
     """A contestant is a framework's name. Presk's may be followed by a realization and a policy."""
+    if isinstance(work, Decoding):
+        from benchmarks import decoders
+
+        return decoders.arm(contestant, work)
     match contestant.split():
         case ["Presk", *options]:
             from benchmarks import with_presk
@@ -100,7 +104,7 @@ def _process(contestant: str) -> Iterator[Connection]:
         process.join()
 
 
-Race = Callable[[Workload], dict[str, Timing]]
+Race = Callable[[Workload | Decoding], dict[str, Timing]]
 
 
 @contextmanager
@@ -109,7 +113,7 @@ def racing(contestants: Sequence[str], turns: int, tolerance: float = TOLERANCE)
     with ExitStack() as stack:
         lines = {name: stack.enter_context(_process(name)) for name in contestants}
 
-        def race(work: Workload) -> dict[str, Timing]:
+        def race(work: Workload | Decoding) -> dict[str, Timing]:
             for line in lines.values():
                 line.send(work)
             outputs = {name: line.recv() for name, line in lines.items()}

@@ -148,6 +148,14 @@ class Product:
         return f"{self.M} × {self.K} × {self.N}{stored}{', f64' * (self.dtype == 'f64')}"
 
 
+@dataclass(frozen=True)
+class Decoding:
+    """So many greedy tokens, after a prompt of so many."""
+
+    prompt: int
+    tokens: int
+
+
 Workload = Model | Operation | Product
 
 GPT = Model("gpt", D=384, H=6, L=6, B=16, T=256)
