@@ -18,8 +18,10 @@ import psutil
 
 import presk
 from presk.bench.clock import median, seconds_of
-from presk.call.options import REMATS
+from presk.call.options import REMATS, training_options
 from presk.explain.memory import step_memory
+from presk.train.plan import Settings, make_recipe
+from presk.train.step import compile_gradient, compile_update
 
 EXAMPLES = Path(presk.__file__).with_name("examples")
 LLAMA_8B = {"V": 128256, "D": 4096, "H": 32, "KV": 8, "L": 32, "FFN": 14336}
@@ -37,6 +39,11 @@ def resident(sizes: Mapping[str, int], remat: str) -> tuple[int, int, int]:
         "realize": "f32",
         "remat": remat,
     }
+    # The compiler's own memory is no part of the prediction, so it does its work first.
+    options = training_options(realize="f32", remat=remat)
+    recipe = make_recipe(prog.checked, Settings(objective="loss"), options)
+    for half in (compile_gradient, compile_update):
+        half(prog.compiler, recipe).build({"B": sizes["B"], "T": sizes["T"]})
     before = psutil.Process().memory_info().rss
     trainer = prog.trainer(data=(tokens[:, :-1], tokens[:, 1:]), **run)
     list(islice(trainer, STEPS))

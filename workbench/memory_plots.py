@@ -71,8 +71,6 @@ def draw_map(
     axes.add_patch(frame)
 
     axes.set_yticks([])
-    if len(ranges) == 1:
-        axes.set_ylim(-1.2, 1.2)
     for axis, (name, values) in zip((axes.xaxis, axes.yaxis), ranges.items(), strict=False):
         every = -(-len(values) // LABELLED)
         axis.set_ticks(range(0, len(values), every), [f"{x:,}" for x in values[::every]])

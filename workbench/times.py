@@ -100,9 +100,9 @@ class Timing(View):
             rest = bars[BARS - 1 :]
             bars[BARS - 1 :] = [(f"{len(rest)} others", sum(seconds for _, seconds in rest))]
         longest = max((seconds for _, seconds in bars), default=0)
-        unit, name = _unit(longest)
+        unit, name = _unit(self.kernels)
         axes.barh(range(len(bars)), [seconds / unit for _, seconds in bars], 0.7, color=color)
-        # Plain texts cost half of what ticks do, and a slider has to be quick.
+        # Plain texts are cheaper to draw than ticks, and a slider has to be quick.
         beside = axes.get_yaxis_transform()
         for row, (label, seconds) in enumerate(bars):
             share = f" {seconds / (self.kernels or 1):.0%}"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from presk.call.numbers import counted
 from presk.cli.columns import print_columns
 from presk.cli.options import note
 
@@ -28,11 +29,12 @@ def print_phases(profile: HostProfile, unit: str, *, err: bool = False) -> None:
         for phase in profile.phases
     ]
     print_columns(rows, "<<>>>>", err=err)
-    inside = profile.in_launches
+    inside, launches = profile.in_launches, counted(round(profile.launches), "launch", "launches")
     click.echo(
-        f"\nA {unit} has {profile.faults:,.1f} minor page faults and {profile.launches:,.0f} "
-        f"launches, {profile.divided:,.0f} of them divided (threads: {profile.threads}). "
-        f"They take {1e3 * inside:.4f} ms, and the host {1e3 * (profile.seconds - inside):.4f} ms.",
+        f"\nA {unit} has {profile.faults:,.1f} minor page faults and {launches}, "
+        f"{profile.divided:,.0f} of them divided, on {counted(profile.threads, 'thread')}.\n"
+        f"Launches take {1e3 * inside:.4f} ms, "
+        f"and the host {1e3 * (profile.seconds - inside):.4f} ms.",
         err=err,
     )
 

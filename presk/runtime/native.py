@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from cython_kernels import host
-from presk.diag import Code, PreskError
 from presk.emit.cython import kernel_text
 from presk.host import table
 from presk.host.arena import rounded
@@ -79,9 +78,6 @@ class Native:
     def prepare(self, dims: Mapping[str, int], room: Mapping[str, int] | None = None) -> Prepared:
         made = table.table_of(self.program, dims, self.threads, self._address, room)
         each = worker_bytes(made.scratch)
-        if max(made.words, default=0) > np.iinfo(np.int64).max:
-            message = "at these dimensions a tensor has more bytes than 64 bits can count"
-            raise PreskError(Code.E7001, message, help="use smaller dimensions")
         words = np.array(made.words, np.int64)
         return Prepared(words, made.launches, made.steps, made.arena.size, made.threads, each)
 
