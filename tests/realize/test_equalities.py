@@ -24,7 +24,7 @@ def program(**options):
 
 
 PARAMS = random_params(program(), "GPT")
-MATRICES = [path for path in PARAMS if path.endswith("weight")]
+MATRICES = [path for path, x in PARAMS.items() if path.endswith("weight") and x.ndim >= 2]
 
 
 def gradient(realize="f32", backend="kernel", params=PARAMS, unroll_stack=False, **options):
