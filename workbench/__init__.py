@@ -10,8 +10,10 @@ try:
     from workbench.formulas import equations
     from workbench.magic import PreskMagics
     from workbench.memory_map import memory
+    from workbench.precision import errors
     from workbench.reports import report
     from workbench.times import timing
+    from workbench.tradeoffs import tradeoff
     from workbench.training import curves, watch
     from workbench.view import View
 except ModuleNotFoundError as missing:
@@ -24,11 +26,13 @@ __all__ = [
     "View",
     "curves",
     "equations",
+    "errors",
     "load_ipython_extension",
     "memory",
     "network",
     "report",
     "timing",
+    "tradeoff",
     "watch",
 ]
 

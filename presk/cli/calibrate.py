@@ -23,6 +23,25 @@ WORST_CONDITIONS = 5
 @click.command("calibrate")
 @options.file_argument
 @click.option("--precision", is_flag=True, help="Measure the envelope of one entry.")
+@click.option("--step", is_flag=True, help="Measure one optimizer step of the training run.")
+@click.option(
+    "--warmup",
+    type=options.COUNT,
+    metavar="N",
+    help="With --step, the steps taken in f64 before it.  [default: 10]",
+)
+@click.option(
+    "--steps",
+    type=options.POSITIVE,
+    metavar="N",
+    help="With --step, the schedule's horizon.  [default: the run's]",
+)
+@click.option(
+    "--realize",
+    metavar="f64|f32|bf16|recipe|@FILE",
+    multiple=True,
+    help="With --step, a realization to measure. It may be repeated.  [default: the four named]",
+)
 @click.option("--entry", metavar="ENTRY", help="As in `loss` or 'LayerNorm{8}.apply'.")
 @figures.inputs_options
 @figures.reference_option
@@ -34,6 +53,7 @@ def command(
     *,
     file: str,
     precision: bool,
+    step: bool,
     entry: str | None,
     reference: Any,
     remat: str | None,
@@ -50,8 +70,18 @@ def command(
     from presk.api.precision import calibrate
     from presk.precision import envelope
 
-    if not precision:
-        raise PreskError(None, "`presk calibrate` needs --precision")
+    if precision == step:
+        raise PreskError(None, "`presk calibrate` needs either --precision or --step")
+    if step:
+        from presk.cli import step_reports
+
+        if entry is not None or compare is not None:
+            raise PreskError(None, "--entry and --compare belong to --precision, not to --step")
+        step_reports.calibrate(file, out, given | {"reference": reference, "remat": remat})
+        return
+    for name in ("warmup", "steps", "realize"):
+        if given.pop(name) not in (None, ()):
+            raise PreskError(None, f"--{name} belongs to --step")
     if entry is None:
         raise PreskError(None, "--entry must name the function to measure")
     other = None if compare is None else envelope.read_envelope(compare)

@@ -9,6 +9,7 @@ import click
 from presk.call.numbers import MAX_SEED
 from presk.cli import figures, options
 from presk.cli.progress import progress_bar
+from presk.diag import PreskError
 
 
 def _choice(flag: str, words: str, help: str) -> options.Command:
@@ -24,6 +25,8 @@ def _choice(flag: str, words: str, help: str) -> options.Command:
     metavar="E",
     help="The largest gap, relative to the largest output.  [default: the program's, or 1e-3]",
 )
+@click.option("--step", is_flag=True, help="Solve the training step of `calibrate --step`.")
+@_choice("--grain", "function|value", "With --step, what takes a type.  [default: function]")
 @click.option("--budget-abs", type=float, metavar="E", help="The largest gap, as it is.")
 @click.option("--weights", metavar="FILE.psk.d", help="Solve on these, not on the envelope's.")
 @_choice(
@@ -85,6 +88,7 @@ def command(
     *,
     file: str,
     precision: str,
+    step: bool,
     no_verify: bool,
     sweep: str | None,
     out: str | None,
@@ -101,6 +105,15 @@ def command(
     from presk.cli.solutions import print_solution
     from presk.realize.file import write_realization
 
+    if step:
+        from presk.cli import step_reports
+
+        step_reports.solve(
+            file, precision, out, not no_verify, flags | {"sweep": sweep, "sites": sites}
+        )
+        return
+    if flags["grain"] is not None:
+        raise PreskError(None, "--grain belongs to --step")
     given = {name: value for name, value in flags.items() if value is not None}
     if sweep == "exact":
         options.note("--sweep exact has no effect: sensitivities only rank, and run in f64")

@@ -285,7 +285,7 @@ def _moved(cotangent: Array, change: Array) -> tuple[float, float]:
     """Σ|g·δ| and Σ(g·δ)²."""
     with np.errstate(all="ignore"):
         terms = scaled(cotangent, change).reshape(-1)
-        return float(np.abs(terms).sum()), float(terms @ terms)
+        return float(np.abs(terms).sum()), float(np.square(terms).sum())
 
 
 def _loading(leaf: _Leaf, how: Storage) -> tuple[float, float]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from presk.core.algebra import Algebra, Lengths, Position, Scalar, Tensor
 from presk.data import keys
@@ -17,7 +19,7 @@ from presk.kernel.elements import COMPARISONS, ELEMENTARY, DType, compute
 from presk.kernel.scalars import to_float
 from presk.precision.tape import Array, Cell, Rounding, Window, scaled
 from presk.realize.realization import Order
-from presk.types import Dim, Element, KeyType, TensorType, Type
+from presk.types import Dim, Element, KeyType, TensorType, Type, flatten, leaves, unflatten
 
 LANES = 16
 ELEMENTARY_ROUNDINGS = 4  # Two units in the last place.
@@ -59,10 +61,17 @@ def _summed(y: Array, count: int, total: Callable[[Callable[[Array], Array]], Ar
     )
 
 
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
 def _ein(
     a: Array, first: Sequence[int], b: Array, second: Sequence[int], out: Sequence[int]
 ) -> Array:
-    return np.asarray(np.einsum(a, list(first), b, list(second), list(out), optimize=True))
+    # The threads of a BLAS spin while they wait, and on a busy machine cost a hundred times more.
+    with _libraries().limit(limits=1, user_api="blas"):
+        return np.asarray(np.einsum(a, list(first), b, list(second), list(out), optimize=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +82,7 @@ class Doubles(Algebra):
     """
 
     tape: list[Cell] | None = None
-    order: Order = Order()
+    order: Order = field(default_factory=Order)
     disturb: Callable[[Array], Array] | None = None
 
     def tensor(
@@ -101,6 +110,10 @@ class Doubles(Algebra):
             case KeyType():
                 return self.tensor(np.frombuffer(given, np.uint64))
         return given
+
+    def argument(self, ty: Type, given: Any) -> Any:
+        pairs = zip(leaves(ty), flatten(ty, given), strict=True)
+        return unflatten(ty, [self.leaf(leaf.type, x) for leaf, x in pairs])
 
     def marked(self, x: Tensor) -> Tensor:
         """The same values in a cell of their own, whose cotangent is that of this use alone."""

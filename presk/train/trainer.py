@@ -99,6 +99,12 @@ class Trainer:
         return {path: np.array(widen(convert(x, format))) for path, x in self._weights.items()}
 
     @property
+    def state(self) -> State:
+        """The weights and the moments themselves, which the next step overwrites."""
+        m, v = (list(moment.values()) for moment in self._moments)
+        return State(self.step, list(self._weights.values()), m, v)
+
+    @property
     def validates(self) -> bool:
         return self._validation is not None
 
@@ -150,9 +156,7 @@ class Trainer:
 
     def save(self, stem: StrPath) -> Path:
         """Write the state to `STEM.psk.s`, and the weights to `STEM.psk.d`, which is returned."""
-        m, v = (list(moment.values()) for moment in self._moments)
-        state = State(self.step, list(self._weights.values()), m, v)
-        write_state(f"{os.fspath(stem)}.psk.s", self.plan.identity, state)
+        write_state(f"{os.fspath(stem)}.psk.s", self.plan.identity, self.state)
         path = Path(f"{os.fspath(stem)}.psk.d")
         write_weights(path, self.plan.tree, self._theta())
         return path

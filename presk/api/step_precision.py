@@ -1,0 +1,219 @@
+"""`presk calibrate --step` and `presk solve --step`, as functions on files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from msgspec.structs import asdict
+
+from presk import front
+from presk.api.calibrated import inputs_digest
+from presk.call.compiler import Compiler
+from presk.call.numbers import counted, finite, natural, one_of
+from presk.call.options import MIXED, Realize, training_options
+from presk.data.files import StrPath
+from presk.data.listeners import Note, ignore
+from presk.diag import Code, PreskError
+from presk.precision.case import Case, ReferenceKind, Stages, Truth, silent
+from presk.precision.envelope import STEP, DataSlice, Envelope, StepRecord, read_envelope, stale
+from presk.precision.record import record
+from presk.precision.solve import LEAST_F64_BUDGET
+from presk.precision.solver.settings import DEFAULT_BUDGET
+from presk.precision.step.measure import Gaps, Step
+from presk.precision.step.solve import StepSolution, solve
+from presk.precision.step.units import GRAINS, Grain, cost
+from presk.precision.structure import code_digest
+from presk.realize.file import read_realization
+from presk.realize.parameters import require_master_weights
+from presk.realize.realization import Realization
+from presk.train.plan import Settings, make_plan
+from presk.train.step import compile_gradient
+from presk.train.trainer import Trainer
+
+DEFAULT_SAMPLES = 2
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One realization's step. `cost` is in bytes."""
+
+    name: str
+    gaps: Gaps
+    cost: int
+
+
+@dataclass(frozen=True)
+class StepReport:
+    """`size` is the update's 2-norm, and `noise` the relative change of the next batch's gradient."""
+
+    envelope: Envelope
+    size: float
+    noise: float | None
+    trials: tuple[Trial, ...]
+
+
+def calibrate_step(
+    file: StrPath,
+    weights: StrPath,
+    *,
+    realize: Sequence[Realize] = ("f64", "f32", "bf16", "recipe"),
+    warmup: int = 10,
+    steps: int | None = None,
+    data: StrPath | None = None,
+    samples: int | None = None,
+    first: int = 0,
+    dims: Mapping[str, int] | None = None,
+    consts: Mapping[str, int] | None = None,
+    seed: int = 0,
+    remat: str = "store",
+    reference: ReferenceKind = "exact",
+    bits: int = 256,
+    stages: Stages = silent,
+    note: Note = ignore,
+) -> StepReport:
+    """Measures the step that follows `warmup` steps in `f64` from these weights."""
+    given = [realize] if isinstance(realize, str | Mapping | Realization) else realize
+    named = [(x if isinstance(x, str) else "custom", _realization(x)) for x in given]
+    settings = Settings(params=weights, data=data, steps=steps, dims=dims, seed=seed)
+    request = _Request(file, consts, settings, remat, warmup, samples, first)
+    step = _prepared(request, Truth(reference, bits), stages, note)
+    trials = []
+    for name, realization in named:
+        trials.append(Trial(name, step.gaps(realization), cost(step, realization)))
+    with stages("Recording magnitudes") as progress:
+        halves = [record(x, Truth("f64"), progress) for x in (step.gradient_case, step.update_case)]
+    first_half, second_half = map(asdict, halves)
+    plan = step.plan
+    envelope = Envelope(
+        **{name: first_half[name] | second_half[name] for name in first_half},
+        program=os.fspath(file),
+        entry=STEP,
+        samples=plan.batching.size,
+        bits=bits,
+        reference=reference,
+        measured=datetime.now(UTC).date().isoformat(),
+        dims=tuple(plan.given.items()),
+        consts=tuple(f"{name}={value}" for name, value in (consts or {}).items()),
+        seed=plan.seed,
+        remat=plan.options.remat,
+        weights=os.fspath(weights),
+        data=DataSlice(plan.samples.name, first, plan.batching.size),
+        step=StepRecord(warmup, plan.total, plan.seed, plan.options.remat),
+        code=_code(step),
+        inputs=inputs_digest(step.gradient_case),
+    )
+    return StepReport(envelope, step.true().size, step.noise(), tuple(trials))
+
+
+def solve_step(
+    file: StrPath,
+    envelope: Envelope | StrPath,
+    *,
+    budget: float | None = None,
+    grain: Grain = "function",
+    verify: bool = True,
+    remat: str | None = None,
+    reference: ReferenceKind | None = None,
+    bits: int = 128,
+    stages: Stages = silent,
+    note: Note = ignore,
+) -> StepSolution:
+    """Solves the envelope's step. Without `budget` it takes the training run's, or else 1e-3."""
+    one_of(grain, "--grain", GRAINS)
+    if budget is not None and finite(budget, "--budget") <= 0:
+        raise PreskError(None, f"--budget must be above 0, not {budget}")
+    found = envelope if isinstance(envelope, Envelope) else read_envelope(envelope)
+    step = _reopened(file, found, remat, Truth(reference or found.reference, bits), stages, note)
+    assert step.checked.training is not None
+    if budget is None and (stated := step.checked.training.budget):
+        budget = stated.error / (1 if stated.kind == "rel_error" else step.true().size)
+    budget = budget or DEFAULT_BUDGET
+    if step.truth.kind == "f64" and budget < LEAST_F64_BUDGET:
+        message = f"the f64 reference cannot judge a budget below {LEAST_F64_BUDGET} relative"
+        raise PreskError(None, message, help="use `--reference exact`")
+    solution = solve(step, budget, grain, verify=verify)
+    source = None if isinstance(envelope, Envelope) else os.fspath(envelope)
+    return replace(solution, realization=replace(solution.realization, envelope=source))
+
+
+@dataclass(frozen=True)
+class _Request:
+    file: StrPath
+    consts: Mapping[str, int] | None
+    settings: Settings
+    remat: str
+    warmup: int
+    samples: int | None
+    first: int
+
+
+def _realization(given: Realize) -> Realization:
+    realization = MIXED if given in ("recipe", "mixed") else read_realization(given)
+    require_master_weights(realization)
+    return realization
+
+
+def _prepared(request: _Request, truth: Truth, stages: Stages, note: Note) -> Step:
+    checked = front.load(request.file, request.consts, match_data=False)
+    if checked.training is None:
+        raise PreskError(None, f"--step needs a `training run`, and {request.file} has none")
+    warmup, first = natural(request.warmup, "--warmup"), natural(request.first, "--from")
+    options = training_options(backend="kernel", remat=request.remat)
+    own = make_plan(checked, request.settings, options)
+    if warmup >= own.total:
+        message = f"a run of {counted(own.total, 'step')} has no step after a warm-up of {warmup}"
+        raise PreskError(None, message, help="lower --warmup, or raise --steps")
+    is_fixed = own.objective.batch_axes[0].length.is_constant or request.settings.dims
+    size = request.samples or (own.batching.size if is_fixed else DEFAULT_SAMPLES)
+    plan = make_plan(checked, replace(request.settings, batch=size, steps=own.total), options)
+    if first + size > plan.samples.count:
+        message = f"{plan.samples.name} has {counted(plan.samples.count, 'sample')}"
+        raise PreskError(Code.E9003, f"{message}, so it has no sample {first + size - 1}")
+
+    compiler = Compiler(checked)
+    backend = Case(compile_gradient(compiler, own).pipeline, (), own.dims).quickest(warmup)
+    settings = replace(request.settings, steps=own.total)
+    trainer = Trainer(compiler, settings, replace(options, backend=backend), note)
+    with stages("Warming up") as progress:
+        for done in range(warmup):
+            next(trainer)
+            progress((done + 1) / warmup)
+    return Step(checked, plan, trainer.state, first, truth, stages)
+
+
+def _reopened(
+    file: StrPath, found: Envelope, remat: str | None, truth: Truth, stages: Stages, note: Note
+) -> Step:
+    if found.step is None or found.data is None or found.weights is None:
+        message = f"the envelope is of `{found.entry}`, not of a training step"
+        raise PreskError(None, message, help="measure one with `presk calibrate --step`")
+    if remat not in (None, found.step.remat):
+        raise stale(f"the envelope was calibrated under `--remat {found.step.remat}`")
+    for path in (found.weights, found.data.path):
+        if not os.path.exists(path):
+            raise stale(f"the envelope was calibrated on {path}, which no longer exists")
+    state, data = found.step, found.data
+    settings = Settings(
+        params=found.weights,
+        data=data.path,
+        steps=state.total,
+        dims=dict(found.dims),
+        seed=state.seed,
+    )
+    request = _Request(
+        file, found.constants, settings, state.remat, state.warmup, data.samples, data.first
+    )
+    step = _prepared(request, truth, stages, note)
+    if found.code != _code(step):
+        raise stale(f"the envelope belongs to another program than {file}")
+    if found.inputs != inputs_digest(step.gradient_case):
+        raise stale("the weights, the data or the optimizer have changed since the envelope's")
+    return step
+
+
+def _code(step: Step) -> str:
+    halves = (each.pipeline for each in step.compiled(Realization(), "kernel"))
+    return "".join(code_digest(pipeline.final, pipeline.entry) for pipeline in halves)

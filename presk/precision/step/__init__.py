@@ -1,0 +1,1 @@
+"""The error of one optimizer step, and the cheapest types within a budget on its update."""

@@ -1,0 +1,161 @@
+"""The view of what accuracy costs."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from presk.api import Function
+from presk.call.numbers import finite
+from presk.call.options import describe
+from presk.diag import PreskError, did_you_mean
+from presk.precision import tradeoff as analysis
+from presk.precision.case import ReferenceKind, Truth
+from presk.precision.solve import Solver
+from presk.precision.solver.settings import Settings
+from presk.realize.file import as_json
+from workbench import style
+from workbench.live import Live, LiveView
+from workbench.precision import case_of
+from workbench.view import Choice, note
+
+FLAGS = {field.name for field in fields(Settings)} - {"budget", "budget_abs", "heldout", "certify"}
+FRONT: dict[str, Any] = {
+    "color": style.MUTED,
+    "linewidth": 1,
+    "markersize": 14,
+    "markerfacecolor": "none",
+    "label": "Pareto front",
+}
+
+
+def tradeoff(
+    fn: Function,
+    *args: Any,
+    budgets: Sequence[float],
+    holdout: Sequence[Any] | None = None,
+    reference: ReferenceKind = "f64",
+    bits: int = 128,
+    **flags: Any,
+) -> Tradeoff:
+    """Solve at each relative budget, and measure the results beside `f64`, `f32` and `bf16`.
+
+    `holdout` is a second tuple of arguments, on which no choice is made. The flags are `solve`'s.
+    """
+    case, inputs = case_of(fn, args, "tradeoff")
+    for name in sorted(flags.keys() - FLAGS):
+        raise PreskError(None, f"`tradeoff` has no flag `{name}`", help=did_you_mean(name, FLAGS))
+    if holdout is not None and not (isinstance(holdout, tuple | list) and holdout):
+        raise PreskError(None, "`holdout` is a tuple of all the function's arguments")
+    given = [budgets] if isinstance(budgets, Real) else budgets
+    limits = [finite(budget, "each of `budgets`") for budget in given]
+    other = None if holdout is None else case_of(fn, holdout, "tradeoff")[0]
+    truth, found = Truth(reference, bits), list[analysis.Point]()
+    sizes = describe(fn.options, case.dims).rpartition(",")[0]
+    caption = f"`{fn.entry.name}` at {sizes}; measured on {inputs}, against {truth}."
+
+    live = Live(lambda: Tradeoff(fn, found, caption))
+    for point in analysis.points(Solver(case, truth), limits, Settings(**flags), other):
+        found.append(point)
+        live.tick()
+    view = Tradeoff(fn, found, caption)
+    live.show(view)
+    return view
+
+
+class Tradeoff(LiveView):
+    """A row for each uniform type and each solve."""
+
+    size = (9.0, 4.2)
+
+    def __init__(self, fn: Function, points: Sequence[analysis.Point], caption: str) -> None:
+        self.points = {point.name: point for point in points}
+        numbers = dict.fromkeys(("budget", "holdout_gap"), float)
+        df = pd.DataFrame(map(_record, points)).astype(numbers)
+        source = fn.program.compiler.checked.source
+        super().__init__(
+            df.assign(pareto=analysis.pareto(points)),
+            title=f"Error against cost for {fn.entry.name}",
+            caption=f"{caption} Gaps are relative to the largest output, and a gap of zero is drawn "
+            f"at the bottom. Times are medians of {analysis.REPEATS} calls, with their MAD.",
+            call="wb.tradeoff(fn, *args, budgets=…)",
+            sources={source.name: source.text},
+        )
+
+    def pick(self, name: str) -> dict[str, Any]:
+        """That row's realization, for `prog.compile(…, realize=…)` or for a JSON file."""
+        if name not in self.points:
+            known = ", ".join(map(repr, self.points))
+            raise PreskError(None, f"no row is named {name!r}", notes=[f"the names are {known}"])
+        return as_json(self.points[name].realization)
+
+    def choices(self) -> Sequence[Choice]:
+        return (Choice("point", list(self.points)[::-1]),)
+
+    def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
+        rows = self.df[self.df["gap"] < math.inf]
+        positive = rows["gap"][rows["gap"] > 0]
+        heights = rows["gap"].clip(lower=positive.min() / 30 if len(positive) else 1e-16)
+        by_time, by_size = figure.subplots(1, 2, sharey=True)
+        times, front = 1000 * rows["seconds"], rows[rows["pareto"]].sort_values("seconds").index
+        by_time.errorbar(times, heights, xerr=1000 * rows["mad"], fmt="none", color=style.MUTED)
+        by_time.step(times[front], heights[front], "o-", where="post", **FRONT)
+        by_time.set(yscale="log", xlabel="milliseconds a call", ylabel="relative gap")
+        by_size.set_xlabel("parameters, in kilobytes")
+        for axes, places in ((by_time, times), (by_size, rows["param_bytes"] / 1000)):
+            self._scatter(style.tidy(axes), places, heights, state["point"])
+        figure.legend(*by_time.get_legend_handles_labels(), loc="outside right", frameon=False)
+
+    def picture_html(self, **state: Any) -> str:
+        name = state.get("point", self.choices()[0].options[0])
+        realization = self.points[name].realization
+        integers = [f"int{quant.bits}" for quant in realization.quant.values()]
+        groups = {
+            "stored values": list(realization.storage.values()),
+            "parameters": [*realization.params.values(), *integers],
+        }
+        parts = [
+            f"{count} {what} in {ty}"
+            for what, types in groups.items()
+            for ty, count in Counter(types).items()
+        ]
+        text = ", ".join([*parts, f"{'the rest' if parts else 'all'} in {realization.default}"])
+        return super().picture_html(**state) + note(f"{name}: {text}")
+
+    def _scatter(
+        self, axes: Axes, places: pd.Series[Any], heights: pd.Series[Any], chosen: str
+    ) -> None:
+        for series, name in enumerate(self.df["name"]):
+            if series in places.index:
+                axes.scatter(
+                    places[series],
+                    heights[series],
+                    s=110 if name == chosen else 45,
+                    color=style.color(series),
+                    marker="s" if self.points[name].budget is None else "o",
+                    label=name,
+                    zorder=2,
+                )
+        axes.set_xlim(0, 1.15 * places.max() or 1)
+        axes.margins(y=0.1)
+
+
+def _record(point: analysis.Point) -> dict[str, Any]:
+    return {
+        "name": point.name,
+        "budget": point.budget,
+        "gap": point.gap,
+        "holdout_gap": point.holdout_gap,
+        "ok": point.ok,
+        "seconds": point.times.median,
+        "mad": point.times.mad,
+        "param_bytes": point.param_bytes,
+    }
