@@ -61,14 +61,14 @@ int64_t presk_nanoseconds(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-static void poll_for_interrupt(presk_team *team) {
+void presk_poll(presk_team *team) {
     if (!team->interrupted || team->stopped) return;
     int64_t now = presk_nanoseconds();
     if (team->next_poll && now >= team->next_poll) team->stopped = team->interrupted();
     if (now >= team->next_poll) team->next_poll = now + POLL_NANOSECONDS;
 }
 
-static void wait_a_little(int turn) {
+void presk_wait(int turn) {
     if (turn % 64 == 63) sched_yield(); /* With more threads than cores, let the busy ones run. */
     else PAUSE;
 }
@@ -90,7 +90,7 @@ static void work(int64_t worker, int64_t threads) {
     for (int64_t k = 0; k < threads; k++) {
         for (int64_t task; (task = take((worker + k) % threads, worker)) >= 0; done++) {
             if (!job.team->stopped) job.run(job.context, job.first + task, worker);
-            if (worker == 0) poll_for_interrupt(job.team);
+            if (worker == 0) presk_poll(job.team);
         }
     }
     if (done) atomic_fetch_sub(&unfinished, done);
@@ -102,7 +102,7 @@ static void *serve(void *argument) {
     for (uint64_t seen = 0;;) {
         int64_t bedtime = presk_nanoseconds() + SPIN_NANOSECONDS;
         for (int turn = 0; atomic_load(&announced) == seen; turn++) {
-            wait_a_little(turn);
+            presk_wait(turn);
             if (turn % 64 || presk_nanoseconds() < bedtime) continue;
             pthread_mutex_lock(&bed);
             atomic_fetch_add(&sleepers, 1);
@@ -153,7 +153,7 @@ static void share_out(int64_t threads, int64_t count) {
         pthread_mutex_unlock(&bed);
     }
     work(0, threads);
-    for (int turn = 0; atomic_load(&unfinished); turn++) wait_a_little(turn);
+    for (int turn = 0; atomic_load(&unfinished); turn++) presk_wait(turn);
 }
 
 void presk_parallel_for(presk_team *team, int64_t count, presk_task run, void *context) {
@@ -163,7 +163,7 @@ void presk_parallel_for(presk_team *team, int64_t count, presk_task run, void *c
     if (threads <= 1 || pthread_mutex_trylock(&in_use)) {
         for (int64_t task = 0; task < count && !team->stopped; task++) {
             run(context, task, 0);
-            poll_for_interrupt(team);
+            presk_poll(team);
         }
         return;
     }

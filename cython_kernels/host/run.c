@@ -1,5 +1,6 @@
 #include "host.h"
 
+#include <stdatomic.h>
 #include <stddef.h>
 #include <string.h>
 
@@ -18,6 +19,7 @@ typedef struct {
     int64_t in_order;   /* Blocks that make one task. */
     int64_t empty;      /* Whether a sequential axis has no position, so that no row exists. */
     int64_t *previous;  /* For each worker, the outer position of its last block, plus 1. */
+    _Atomic int64_t *turns; /* The next block to hand out, and then that of each step in turn. */
 } launch_state;
 
 typedef struct {
@@ -96,8 +98,11 @@ static void run_block(const launch_state *state, int64_t number, int64_t worker)
     const int64_t *words = state->steps;
     for (int64_t k = 0; k < launch->steps; k++, words += words[0]) {
         const presk_step *step = (const presk_step *)words;
-        if (step->once < 0 || same < step->once)
-            time_step(state, step, &block, state->inner, launch->prelude + k);
+        if (step->once == 0 ? number > 0 : step->once > 0 && same >= step->once) continue;
+        _Atomic int64_t *turn = step->in_turn ? &state->turns[8 * (k + 1)] : NULL;
+        for (int spin = 0; turn && atomic_load(turn) != number; spin++) presk_wait(spin);
+        time_step(state, step, &block, state->inner, launch->prelude + k);
+        if (turn) atomic_store(turn, number + 1);
     }
 }
 
@@ -106,11 +111,22 @@ static void run_task(void *context, int64_t task, int64_t worker) {
     for (int64_t k = 0; k < state->in_order; k++) run_block(state, task * state->in_order + k, worker);
 }
 
+/* Blocks are handed out in order and always finished, so a step never waits for one not begun. */
+static void run_in_turns(void *context, int64_t task, int64_t worker) {
+    const launch_state *state = context;
+    presk_team *team = state->program->team;
+    (void)task;
+    for (int64_t next; !team->stopped && (next = atomic_fetch_add(state->turns, 1)) < state->in_order;) {
+        run_block(state, next, worker);
+        if (worker == 0) presk_poll(team);
+    }
+}
+
 static void run_launch(const program_state *program, const presk_launch *launch) {
     presk_team *team = program->team;
     const int64_t *extents = (const int64_t *)(launch + 1);
     int64_t previous[8 * launch->threads], tasks = 1; /* A cache line for each worker. */
-    launch_state state = {program, launch, extents, extents + launch->outer, NULL, 1, 0, previous};
+    launch_state state = {program, launch, extents, extents + launch->outer, NULL, 1, 0, previous, NULL};
     memset(previous, 0, sizeof previous);
     team->threads = launch->threads;
 
@@ -126,12 +142,17 @@ static void run_launch(const program_state *program, const presk_launch *launch)
         else if (extent) state.in_order *= extent;
         else state.empty = 1;
     }
-    if (!launch->within) {
+    _Atomic int64_t turns[8 * (launch->steps + 1)];
+    for (int64_t k = 0; launch->in_turns && k <= launch->steps; k++) atomic_init(&turns[8 * k], 0);
+    state.turns = turns;
+    if (launch->within) {
+        state.inner = team;
+        for (int64_t task = 0; task < tasks && !team->stopped; task++) run_task(&state, task, 0);
+    } else if (launch->in_turns) {
+        presk_parallel_for(team, launch->threads, run_in_turns, &state);
+    } else {
         presk_parallel_for(team, tasks, run_task, &state);
-        return;
     }
-    state.inner = team;
-    for (int64_t task = 0; task < tasks && !team->stopped; task++) run_task(&state, task, 0);
 }
 
 static void run_records(program_state *program, const int64_t *words, const int64_t *end) {

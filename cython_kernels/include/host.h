@@ -23,12 +23,12 @@ typedef struct {
 
 typedef struct {
     int64_t words, kind, number, threads, within, prelude, steps;
-    int64_t rows, blocks, unit, sequential, outer;
+    int64_t rows, blocks, unit, sequential, in_turns, outer;
 } presk_launch;
 
 /* `row`, `clip` and `once` are -1 where they do not apply. */
 typedef struct {
-    int64_t words, routine, flags, rank, operands, row, clip, once, tail;
+    int64_t words, routine, flags, rank, operands, row, clip, once, tail, in_turn;
 } presk_step;
 
 typedef struct {

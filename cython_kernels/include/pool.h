@@ -23,6 +23,12 @@ typedef void (*presk_task)(void *context, int64_t task, int64_t worker);
  * its own share of consecutive tasks, and then takes from the ends of the others'. */
 void presk_parallel_for(presk_team *team, int64_t count, presk_task run, void *context);
 
+/* For a task that is long, on worker 0. */
+void presk_poll(presk_team *team);
+
+/* One turn of a loop that waits for another worker. */
+void presk_wait(int turn);
+
 /* Rounding to nearest, with subnormals kept. Returns the mode to restore. */
 uint64_t presk_enter_float_mode(void);
 void presk_leave_float_mode(uint64_t mode);

@@ -180,8 +180,9 @@ class _Printer:
                         self._add("total")
                     self.line(f"{output} = total")
             case Effect.SUM | Effect.DOT:
-                with self.loops(kept):
-                    self.line(f"{output} = 0")
+                if not kernel.resumes:
+                    with self.loops(kept):
+                        self.line(f"{output} = 0")
                 with self.loops(axes):
                     self._add(output)
             case Effect.SCATTER:

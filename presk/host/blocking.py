@@ -47,7 +47,8 @@ class Blocking:
 def blocking(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
     rows = evaluate(launch.rows, dims)
     outer = [evaluate(extent, dims) for extent in launch.outer]
-    parallel = math.prod(outer[: len(outer) + 1 - launch.sequential])
+    sequential = 0 if launch.in_turns else launch.sequential
+    parallel = math.prod(outer[: len(outer) + 1 - sequential])
     effort, widest = 0, 1
     for step in launch.steps:
         extents = [evaluate(extent, dims) for extent in step.extents]
@@ -60,15 +61,17 @@ def blocking(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
     if any(isinstance(step.routine, Product) for step in launch.steps):
         unit = TILE_ROWS
         alone = len(launch.steps) == 1
-        shared_rows = not alone and not launch.sequential and rows >= FEWEST_ROWS * threads
+        shared_rows = not alone and not sequential and rows >= FEWEST_ROWS * threads
         within = parallel < threads and not shared_rows
         masked = any(step.clip is not None for step in launch.steps)
         wanted = rows if alone else MASKED_ROWS if masked else PRODUCT_ROWS
     else:
         within = False
-        strided = launch.steps[0].row not in (0, None)  # Its rows lie side by side in memory.
+        strided = len(launch.steps) == 1 and bool(
+            launch.steps[0].row
+        )  # Its rows lie side by side in memory.
         unit = LINE_ELEMENTS if widest == 1 or strided else 1
-        size = LONE_ELEMENTS if len(launch.steps) == 1 else MERGED_ELEMENTS
+        size = LONE_ELEMENTS if len(launch.steps) == 1 or launch.in_turns else MERGED_ELEMENTS
         wanted = rows if strided else size // widest
     units = -(-rows // unit)
     blocks = -(-rows // max(wanted, 1))

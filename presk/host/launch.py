@@ -106,7 +106,10 @@ class _Lowering:
     clip: Clip | None
 
     def steps(self, *, accumulating: bool, merged: bool) -> Iterator[Step]:
-        if not self.stage.roles:
+        if accumulating and not self.stage.roles:
+            yield replace(self.fill(0.0, whole=True).kernel(), once=0)
+            yield self.kernel(resumes=True)
+        elif not self.stage.roles:
             yield self.kernel()
             if self.clip and self.clip.fill is not None:
                 yield replace(self.fill(self.clip.fill).kernel(), tail=True)
@@ -160,7 +163,7 @@ class _Lowering:
         own = (*strides(loops), access.stride(picked))
         return Slot(access.buffer, access.address.start, own, outer, access.reach)
 
-    def kernel(self) -> Step:
+    def kernel(self, *, resumes: bool = False) -> Step:
         stage, loops = self.stage, self.loops(self.stage.order)
         # An element that is updated in place is read through the pointer that writes it.
         accesses = list(dict.fromkeys(self.accesses)) if stage.values else list(self.accesses)
@@ -179,7 +182,7 @@ class _Lowering:
         )
         summed = tuple(run[0] in stage.summed for run in loops)
         return self.step(
-            Kernel(stage.effect, summed, operands, values, stage.results), loops, accesses
+            Kernel(stage.effect, summed, operands, values, stage.results, resumes), loops, accesses
         )
 
     def product(self, *, resumes: bool) -> Step:

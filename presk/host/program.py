@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from presk.kernel.buffers import Buffer
 from presk.kernel.graph import Loop, Place
 from presk.kernel.indexing import Sizes
-from presk.kernel.ir import Routine
+from presk.kernel.ir import Kernel, Routine
 from presk.kernel.scalars import HostScalar
 from presk.types.polynomial import Size
 
@@ -36,7 +36,8 @@ class Step:
 
     `row` is the extent that is cut into blocks. `clip` is one that stops at the block's last row,
     or with `tail`, starts there. A step with `once` runs again only when one of that many outer
-    positions has changed. A product's `panels` are its right operand as a `Pack` step left it.
+    positions has changed,
+    and with 0 on the first block alone. A product's `panels` are its right operand as a `Pack` step left it.
     `work` counts the arithmetic operations of the whole launch's runs, the masked ones included.
     """
 
@@ -51,13 +52,18 @@ class Step:
     once: int | None = None
     panels: Slot | None = None
 
+    @property
+    def in_turn(self) -> bool:
+        return isinstance(self.routine, Kernel) and self.routine.resumes
+
 
 @dataclass(frozen=True, eq=False)
 class Launch:
     """For each position of the `outer` axes and each block of `rows`, the steps in order.
 
     One worker takes the last `sequential` axes in order, the rows being the very last. The
-    `prelude` packs operands for all the blocks.
+    steps that are `in_turn` lift that: any
+    worker takes the next block, and only they keep the order. The `prelude` packs operands for all the blocks.
     """
 
     outer: Sizes
@@ -69,6 +75,10 @@ class Launch:
     @property
     def places(self) -> tuple[Place, ...]:
         return tuple(dict.fromkeys(place for step in self.steps for place in step.places))
+
+    @property
+    def in_turns(self) -> bool:
+        return any(step.in_turn for step in self.steps)
 
     @property
     def slots(self) -> Iterator[Slot]:

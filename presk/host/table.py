@@ -92,7 +92,13 @@ class _Writer:
                 len(prelude),
                 len(steps),
             ]
-            rows = [*self.numbers([item.rows]), cut.blocks, cut.unit, item.sequential]
+            rows = [
+                *self.numbers([item.rows]),
+                cut.blocks,
+                cut.unit,
+                item.sequential,
+                item.in_turns,
+            ]
             shape = [len(item.outer), *self.numbers(item.outer)]
             calls = [word for step in (*prelude, *steps) for word in self.step(step, cut, loops)]
             words += _record([*head, *rows, *shape, *calls])
@@ -117,6 +123,7 @@ class _Writer:
             len(slots),
             *optional,
             step.tail,
+            step.in_turn,
         ]
         words += self.numbers([*step.extents, slots[0].reach])
         for slot in slots:

@@ -32,6 +32,8 @@ def run_kernel(kernel: Kernel, operands: Sequence[Array]) -> None:
             _draw(kernel.effect, output, operands[1], operands[2][..., 0])
         case effect:
             rows = [_by_rows(x, summed) for x in terms or [x[..., 0] for x in operands[1:]]]
+            if kernel.resumes:
+                rows = [np.concatenate([_kept(output, summed), rows[0]], axis=-1)]
             _kept(output, summed)[..., 0] = _reduce(effect, rows)
 
 

@@ -85,6 +85,7 @@ class Kernel:
     """`summed` says of each loop, from the outermost, whether the output stays put along it.
 
     One more extent and one more stride follow the loops': those of the axis that `row`s pick.
+    A sum that `resumes` adds to what it finds.
     """
 
     effect: Effect
@@ -92,6 +93,7 @@ class Kernel:
     operands: tuple[Operand, ...]
     values: tuple[Value, ...]
     results: tuple[int, ...]
+    resumes: bool = False
 
 
 @dataclass(frozen=True)

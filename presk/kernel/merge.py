@@ -12,7 +12,7 @@ its row kernel, and attention its blocks.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from presk.kernel.buffers import Access, Buffer
@@ -32,7 +32,9 @@ LONGEST_ROW = 1 << 16
 class Cluster:
     """The stages of one launch, in order. The last of `axes` is cut into blocks of rows.
 
-    An `accumulating` product sums over the last axes, so one worker takes their blocks in order.
+    An `accumulating` stage sums over the last axes, block after block. If it is a product, one
+    worker takes those blocks in order. If it is a plain sum over all the axes, such as a bias's
+    gradient, any worker takes a block, and they add theirs in turns.
     """
 
     stages: list[Stage]
@@ -69,17 +71,30 @@ def adjoin(stage: Stage, accesses: Sequence[Access], outer: int, inner: int) -> 
 def schedule(region: Region, allowed: Callable[[Stage, Stage], bool]) -> list[Cluster | Region]:
     """The region's launches and loops, in order. Only pairs that are `allowed` start a merge."""
     plan = _Plan(region)
+    stages = [item for item in region.items if isinstance(item, Stage)]
     for writer, reader in plan.handed:
         if allowed(writer, reader):
-            plan.try_merging(writer, reader, None)
+            plan.try_merging(writer, reader, None, _forms(plan.cluster(reader)))
     # What is still alone can run in the blocks of a launch with a product that reads what it reads.
-    for stage in region.items:
-        if isinstance(stage, Stage) and (stage.roles.batch if stage.roles else not stage.summed):
+    for stage in stages:
+        if stage.roles.batch if stage.roles else not stage.summed:
             for buffer in stage.read:
                 for sibling in plan.readers[buffer]:
                     lone = plan.node[stage].stages == [stage]
-                    if lone and isinstance(sibling, Stage) and allowed(sibling, stage):
-                        plan.try_merging(sibling, stage, buffer)
+                    if (
+                        lone
+                        and isinstance(sibling, Stage)
+                        and plan.cluster(sibling).has_product
+                        and allowed(sibling, stage)
+                    ):
+                        plan.try_merging(sibling, stage, buffer, _forms(plan.cluster(stage)))
+    # Last, so that it cuts down no launch's axes: a sum over rows joins a launch that has them.
+    for stage in filter(_sums_rows, stages):
+        for buffer in stage.read:
+            for other in plan.writers.get(buffer, []) + plan.readers[buffer]:
+                lone = plan.node[stage].stages == [stage]
+                if lone and isinstance(other, Stage) and allowed(other, stage):
+                    plan.try_merging(other, stage, buffer, [_summing(stage, stage.summed)])
     return plan.ordered()
 
 
@@ -113,7 +128,7 @@ class _Plan:
         self.node: dict[Stage | Region, _Vertex] = {}
         self.readers: dict[Buffer, list[Stage | Region]] = {}
         self.handed: list[tuple[Stage, Stage]] = []
-        writers: dict[Buffer, list[Stage | Region]] = {}
+        self.writers: dict[Buffer, list[Stage | Region]] = {}
         for rank, item in enumerate(region.items):
             self.node[item] = vertex = _Vertex(
                 alone(item) if isinstance(item, Stage) else item, rank
@@ -121,29 +136,34 @@ class _Plan:
             written, read = touched(item)
             for buffer in dict.fromkeys(read):
                 self.readers.setdefault(buffer, []).append(item)
-                for writer in writers.get(buffer, []):
+                for writer in self.writers.get(buffer, []):
                     vertex.before[self.node[writer]] = self.node[writer].after[vertex] = None
                     if isinstance(writer, Stage) and isinstance(item, Stage):
                         self.handed.append((writer, item))
             for buffer in dict.fromkeys(written):
-                writers.setdefault(buffer, []).append(item)
+                self.writers.setdefault(buffer, []).append(item)
 
-    def try_merging(self, first: Stage, second: Stage, shared: Buffer | None) -> None:
-        a, b = self.node[first], self.node[second]
-        assert isinstance(a.item, Cluster) and isinstance(b.item, Cluster)
+    def cluster(self, stage: Stage) -> Cluster:
+        found = self.node[stage].item
+        assert isinstance(found, Cluster)
+        return found
+
+    def try_merging(
+        self, first: Stage, second: Stage, shared: Buffer | None, forms: Iterable[Cluster]
+    ) -> None:
+        """Joins the first stage's cluster with the first of the second one's forms that fits."""
+        a, b, cluster = self.node[first], self.node[second], self.cluster(first)
         if a is b or len(a.stages) + len(b.stages) > MOST_STAGES:
             return
-        if shared and not a.item.has_product:
-            return
-        for other in _forms(b.item):
-            links = list(self._links(a.item, other))
+        for other in forms:
+            links = list(self._links(cluster, other))
             if shared:
                 links += [
                     ((first, x), (second, y))
                     for x in _to(first, shared)
                     for y in _to(second, shared)
                 ]
-            merged = _joined(a.item, other, links, self.position)
+            merged = _joined(cluster, other, links, self.position)
             if merged and not _detour(a, b) and not _detour(b, a):
                 self._replace(a, b, merged)
                 return
@@ -216,8 +236,16 @@ def _forms(cluster: Cluster) -> Iterator[Cluster]:
     yield cluster
     stage = cluster.stages[0]
     if len(cluster.stages) == 1 and stage.roles and stage.roles.batch:
-        axes = stage.roles.batch + stage.roles.depth
-        yield Cluster([stage], [{stage: axis} for axis in axes], frozenset({stage}))
+        yield _summing(stage, stage.roles.batch + stage.roles.depth)
+
+
+def _summing(stage: Stage, axes: Sequence[int]) -> Cluster:
+    return Cluster([stage], [{stage: axis} for axis in axes], frozenset({stage}))
+
+
+def _sums_rows(stage: Stage) -> bool:
+    """Whether it adds rows into one, its summed loops being outside its last kept one."""
+    return stage.effect is Effect.SUM and bool(stage.summed) and stage.order[-1] not in stage.summed
 
 
 def _joined(
@@ -238,6 +266,8 @@ def _joined(
     )
     if not pairs or not all(_fits(merged, stage) for stage in stages):
         return None
+    if len({stage.roles is None for stage in merged.accumulating}) > 1:
+        return None
     # A product over all the rows of a batch must not be cut down to those of one sample.
     wide = (part for part in (a, b) if any(s.roles and not s.roles.batch for s in part.stages))
     return merged if all(_rows(part) == _rows(merged) for part in wide) else None
@@ -246,9 +276,11 @@ def _joined(
 def _fits(cluster: Cluster, stage: Stage) -> bool:
     own = cluster.own(stage)
     if (roles := stage.roles) is None:
-        inner = [stage.extents[axis] for axis in stage.order[len(own) :]]
+        inner = [stage.extents[axis] for axis in stage.order if axis not in own]
         volume = product(inner)
         bounded = len(inner) <= 1 or (isinstance(volume, int) and volume <= LONGEST_ROW)
+        if stage in cluster.accumulating:
+            return bounded and tuple(own) == stage.summed
         return bounded and set(own) == set(stage.order[: len(own)])
     if stage in cluster.accumulating:
         split = len(roles.batch)
