@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TORCH := $(firstword $(shell grep -o 'torch==[0-9.]*' pyproject.toml))
 KERNELS := $(wildcard cython_kernels/*.pyx cython_kernels/*.pxd cython_kernels/*/*.[ch])
 
-.PHONY: demo test check lab bench fuzz ulp
+.PHONY: demo test check lab bench fuzz bounds ulp
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
@@ -30,6 +30,9 @@ bench: .venv/.bench .venv/.kernels
 
 fuzz: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.fuzz $(FUZZ)
+
+bounds: .venv/.dev .venv/.kernels
+	nice $(BIN)/python -m tests.support.bounds
 
 ulp: .venv/.base .venv/.kernels
 	$(BIN)/python -m tools.ulp

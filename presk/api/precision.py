@@ -65,9 +65,10 @@ def calibrate(
     found.warn_if_slow(truth, note)
     with stages(f"Calibrating {entry}") as progress:
         figures = asdict(record(case, truth, progress))
+    figures["per_sample"] = found.per_sample()
     has_files = request.weights is not None or request.data is not None
     return Envelope(
-        **figures | {"per_sample": found.per_sample()},
+        **figures,
         program=os.fspath(file),
         entry=entry,
         samples=found.slice.samples if found.slice else 1,

@@ -51,7 +51,7 @@ def command(steps: int, seed: int, backend: str) -> None:
 
     from presk.api import load
 
-    text = _manual()
+    text = manual()
     alphabet = sorted(set(text))
     number = {character: token for token, character in enumerate(alphabet)}
     tokens = np.array([number[character] for character in text])
@@ -90,7 +90,7 @@ def command(steps: int, seed: int, backend: str) -> None:
     click.echo("`presk examples DIR` copies this model out, as gpt.psk.")
 
 
-def _manual() -> str:
+def manual() -> str:
     """The prose of `help()`'s topics, in ASCII and with single spaces."""
     from pydoc_data.topics import topics
 

@@ -117,10 +117,8 @@ def command(
     given = {name: value for name, value in flags.items() if value is not None}
     if sweep == "exact":
         options.note("--sweep exact has no effect: sensitivities only rank, and run in f64")
-    if "margin" in given and (flags["estimate"] or "sum", flags["narrow"] or "off") == (
-        "sum",
-        "off",
-    ):
+    is_plain = flags["estimate"] in (None, "sum") and flags["narrow"] in (None, "off")
+    if is_plain and "margin" in given:
         options.note("--margin has no effect without --narrow, or another --estimate")
     solution = solve(
         file, precision, verify=not no_verify, stages=progress_bar, note=options.note, **given

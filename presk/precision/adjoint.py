@@ -18,6 +18,7 @@ from presk.core.ir import Function, site_name
 from presk.core.ops import Elementwise
 from presk.data.keys import seed_key, split, uniform
 from presk.diag import PreskError
+from presk.precision.limits import LIMITS
 from presk.precision.linearity import Probe, probe
 from presk.precision.sensitivity import result_size
 from presk.precision.sweep import Executed, Sweep
@@ -29,9 +30,7 @@ from presk.realize.realization import Format, Quant, Realization
 from presk.realize.sites import Typing
 from presk.types import leaves
 
-UNIT = {Format.F64: 2.0**-53, Format.F32: 2.0**-24, Format.BF16: 2.0**-8}
-# The most that rounding a subnormal costs. Half of binary64's smallest is no binary64 number.
-UNDERFLOW = {Format.F64: 2.0**-1074, Format.F32: 2.0**-150, Format.BF16: 2.0**-134}
+UNIT = {format: limits.unit for format, limits in LIMITS.items()}
 
 # How far the terms beyond the first order may go, against the bound and against the estimate.
 BOUND_CURVATURE = 0.5
@@ -56,8 +55,8 @@ class Weight:
 
     def at(self, format: Format) -> tuple[float, float]:
         """What they add to the bound and to the variance, if they are to this type."""
-        unit = UNIT[format]
-        return unit * self.ceiling + UNDERFLOW[format] * self.reach, unit**2 * self.variance
+        unit, underflow = UNIT[format], LIMITS[format].underflow
+        return unit * self.ceiling + underflow * self.reach, unit**2 * self.variance
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from presk.core.evaluate import Frame
 from presk.core.ir import Let
 from presk.core.ops import Primitive, Use
 from presk.precision.case import Case
+from presk.precision.doubles import LANES
 from presk.precision.envelope import Figures, Terms
 from presk.precision.flow import Flow, site_of
 from presk.precision.limits import LIMITS, Limits
@@ -25,7 +26,6 @@ MODELS: tuple[Model, ...] = ("cond", "normwise", "k", "rss")
 
 # First order is trusted while what it drops is at most this share of what it keeps.
 FIRST_ORDER = 0.25
-_LANES = 16
 _NOTHING = Bound(0.0, 0.0, 0.0)
 
 
@@ -57,7 +57,7 @@ def rounding_count(summation: Summation, order: Order) -> int:
     terms, partials = summation.terms, order.size or 1
     additions = max(terms - 1, 0)
     if order.kind == "tree" and summation.form == "row":
-        additions = -(-terms // _LANES) + 3
+        additions = -(-terms // LANES) + 3
     elif order.kind == "interleaved" and summation.form == "dot" and terms % partials == 0:
         additions = max(terms // partials + partials - 2, 0)
     return additions + summation.factors - 1 + (summation.divisor != 1)

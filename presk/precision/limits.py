@@ -17,10 +17,14 @@ class Limits:
     largest: float
     smallest: float
 
+    @property
+    def underflow(self) -> float:
+        """The most that rounding a subnormal costs. Half of binary64's smallest is no number."""
+        return self.smallest / 2 or self.smallest
+
     def rounding(self, size: float) -> float:
         """A ceiling on the error of rounding a number of at most this size."""
-        # Half of binary64's smallest subnormal is no binary64 number, so all of it stands in.
-        return max(self.unit * size, self.smallest / 2 or self.smallest) if size else 0.0
+        return max(self.unit * size, self.underflow) if size else 0.0
 
 
 LIMITS = {
