@@ -1,4 +1,7 @@
-"""Every notebook of experiments/ runs under papermill with its defaults, and keeps the rules."""
+"""Every notebook of experiments/ runs under papermill with its defaults, and keeps the rules.
+
+One that takes a published `model` is given a tiny random one.
+"""
 
 import os
 import sys
@@ -10,6 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "experiments").glob("*.ipynb"))
+WITH_MODEL = {"07_published_model", "08_lora"}
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -24,8 +28,14 @@ def test_a_notebook_reaches_its_conclusion(path, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     out = tmp_path / "results"
+    parameters = {"out": str(out)}
+    if path.stem in WITH_MODEL:
+        from tests.support.published import tiny_model
+
+        tiny_model("llama", tmp_path / "model")
+        parameters["model"] = str(tmp_path / "model")
     ran = papermill.execute_notebook(
-        path, tmp_path / path.name, {"out": str(out)}, cwd=tmp_path, progress_bar=False
+        path, tmp_path / path.name, parameters, cwd=tmp_path, progress_bar=False
     )
 
     outputs = [output for cell in ran.cells for output in cell.get("outputs", ())]
