@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from math import isnan
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -178,8 +180,8 @@ def _numbers(color: object) -> dict[str, float]:
         raise PreskError(None, message)
     totals: dict[str, float] = {}
     for path, value in color.items():
-        if not isinstance(path, str) or not (pd.api.types.is_number(value) or value is pd.NA):
+        if not isinstance(path, str) or not (isinstance(value, Real) or value is pd.NA):
             message = f"`color` needs a number for each path, and has {value!r} for {path!r}"
             raise PreskError(None, message, help='use `df.groupby("path")[column].sum()`')
-        totals[path] = totals.get(path, 0) + (0 if pd.isna(value) else float(value))
+        totals[path] = totals.get(path, 0) + (0 if value is pd.NA or isnan(value) else float(value))
     return totals

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
@@ -16,9 +17,8 @@ from presk.call.numbers import one_of
 from presk.compile import Options, derived
 from presk.diag import PreskError
 from presk.notation import tex
-from presk.notation.documents import aligned_rows, as_unicode
+from presk.notation.documents import as_unicode
 from presk.notation.listing import Section, core_listing, source_listing
-from presk.notation.terms import Term, as_tex
 from presk.syntax.limits import deep_stack
 from workbench import style
 from workbench.view import Choice, View, note
@@ -107,10 +107,15 @@ class Equations(View):
                 block = _as_tex(section)
                 if (room := room - len(block)) < 0:
                     left = len(self.sections) - number
-                    blocks.append(rf"$$\text{{{left} more are not shown: pick a function.}}$$")
+                    blocks.append(rf"\text{{{left} more are not shown: pick a function.}}")
                     break
                 blocks.append(block)
-        return {"text/latex": "\n".join(blocks), "text/plain": repr(self)}
+        # An inline formula starts at the left, and JupyterLab would centre a displayed one.
+        body = " \\\\[2ex]\n".join(blocks)
+        return {
+            "text/latex": rf"$\begin{{array}}{{l}}{body}\end{{array}}$",
+            "text/plain": repr(self),
+        }
 
 
 def _as_tex(section: Section) -> str:
@@ -120,11 +125,11 @@ def _as_tex(section: Section) -> str:
         lines = _packed(items)
         rows.append(rf"\quad\text{{{label}}}\ {tex.code(lines[0])}")
         rows += (rf"\quad\phantom{{\text{{{label}}}}}\ {tex.code(line)}" for line in lines[1:])
-    if section.equations:
-        rows.append(rf"\qquad\begin{{alignedat}}{{2}}{aligned_rows(section)}\end{{alignedat}}")
-    # Inline formulas start at the left, and JupyterLab centres displayed ones.
-    body = tex.expanded(" \\\\\n".join(rows))
-    return rf"$\begin{{array}}{{l}}{body} \\ \rule{{0pt}}{{1ex}}\end{{array}}$" + "$$ $$"
+    # Aligning the signs would push the right sides out of a narrow notebook.
+    for each in section.equations:
+        origin = rf" \qquad {tex.code(each.note)}" if each.note else ""
+        rows.append(rf"\qquad\displaystyle {each.tex}{origin}")
+    return tex.expanded(" \\\\\n".join(rows))
 
 
 def _packed(items: Sequence[str], columns: int = 90) -> list[str]:
@@ -140,21 +145,27 @@ def _packed(items: Sequence[str], columns: int = 90) -> list[str]:
 def _as_html(section: Section) -> str:
     kind = "" if section.kind == "function" else f"{section.kind} "
     facts = (note(f"{label} {', '.join(items)}") for label, items in section.facts)
-    cell = '<td style="text-align:%s;border:0;padding:3px 2px;white-space:nowrap">%s</td>'
     rows = (
-        "<tr>"
-        + cell % ("right", _mathml(each.left))
-        + cell % ("left", _mathml(each.right, before="{} = "))
-        + cell % ("left", note(f"  {each.note}"))
-        + "</tr>"
+        f'<div style="margin:4px 0 4px 24px;white-space:nowrap">{_mathml(each.tex)}'
+        f'<small style="margin-left:2em">{escape(each.note)}</small></div>'
         for each in section.equations
     )
-    return (
-        f'<div style="margin-top:12px"><b>{escape(kind + section.title)}</b></div>{"".join(facts)}'
-        f'<table style="margin-left:24px;font-size:110%">{"".join(rows)}</table>'
-    )
+    heading = f'<div style="margin-top:12px"><b>{escape(kind + section.title)}</b></div>'
+    return "".join([heading, *facts, *rows])
 
 
-def _mathml(term: Term, before: str = "") -> str:
-    formula = tex.expanded(as_tex(term), brackets=("⟦", "⟧"))
-    return str(convert(before + formula)).replace("<math ", '<math displaystyle="true" ', 1)
+def _mathml(latex: str) -> str:
+    """Browsers ignore MathML's own typewriter type, so such text is put in after converting."""
+    words: list[str] = []
+
+    def set_aside(word: str) -> str:
+        words.append(word)
+        return rf"\text{{{len(words) - 1}}}"
+
+    def put_back(found: re.Match[str]) -> str:
+        word = escape(words[int(found[1])]).replace(" ", "&#160;")
+        return f'<mtext style="font-family:monospace;font-size:90%">{word}</mtext>'
+
+    formula = tex.expanded(latex, ("⟦", "⟧"), set_aside)
+    mathml = re.sub("<mtext>([0-9]+)</mtext>", put_back, convert(formula))
+    return mathml.replace("<math ", '<math displaystyle="true" style="font-size:115%" ', 1)

@@ -22,7 +22,7 @@ class Panel:
         self.picture = ipywidgets.HTML()
         self.call = ipywidgets.HTML()
         row = ipywidgets.HBox(list(self.controls.values()), layout={"flex_flow": "row wrap"})
-        caption = ipywidgets.HTML(note(view.caption))
+        caption = ipywidgets.HTML(note(view.caption, color="inherit"))
         self.box = ipywidgets.VBox([row, self.picture, self.call, caption])
         for control in self.controls.values():
             control.observe(lambda _: self.redraw(), names="value")

@@ -61,14 +61,14 @@ def _latex(section: Section) -> Iterator[str]:
     if section.kind == "function":
         arguments = "".join(f", {label} {items}" for label, items in facts)
         yield rf"\medskip\noindent {title}{arguments}"
-        yield from (r"\begin{alignat*}{2}", aligned_rows(section), r"\end{alignat*}")
+        yield from (r"\begin{alignat*}{2}", _aligned_rows(section), r"\end{alignat*}")
     else:
         level = "section" if section.kind == "file" else "subsection"
         yield rf"\{level}*{{{section.kind.capitalize()} {title}}}"
         yield from (rf"\noindent\emph{{{label}}}\quad {items}\par" for label, items in facts)
 
 
-def aligned_rows(section: Section) -> str:
+def _aligned_rows(section: Section) -> str:
     """A function's equations, as the rows of an alignment."""
     rows = (
         f"{{{as_tex(each.left)}}} &= {as_tex(each.right)}"

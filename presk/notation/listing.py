@@ -71,7 +71,7 @@ def core_listing(
 def lineage(core: ir.Core, fn: ir.Function) -> Iterator[str]:
     """The function's name, and those of the functions that it was generated from."""
     yield fn.name
-    if fn.source in core.functions:
+    if fn.source and fn.source in core.functions:
         yield from lineage(core, core[fn.source])
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Callable
 from itertools import groupby
 
 MACROS = r"""\providecommand{\code}[1]{\ensuremath{\mathtt{#1}}}
@@ -46,6 +47,7 @@ _ESCAPED = " #$%&_{}"
 _PLAIN = re.compile(r"[A-Za-z0-9.,;!?()\[\]/*@]")
 
 _DENOTATION = re.compile(r"\\den\{((?:\\.|[^\\{}]|\{(?:\\.|[^\\{}]|\{[^{}]*\})*\})*)\}")
+_CODE = re.compile(r"\\code\{((?:\\.|[^\\{}])*)\}")
 _CODE_POINT = re.compile(r"\\code\{U\+([0-9A-F]{4,6})\}")
 
 
@@ -66,10 +68,20 @@ def variable(name: str) -> str:
     return letters + primes + (f"_{{{digits}}}" if digits else "")
 
 
-def expanded(tex: str, brackets: tuple[str, str] = (r"[\![", r"]\!]")) -> str:
-    """The formula for a browser, which has no macros and does have every letter."""
+def expanded(
+    tex: str,
+    brackets: tuple[str, str] = (r"[\![", r"]\!]"),
+    typewriter: Callable[[str], str] | None = None,
+) -> str:
+    """The formula for a browser, which has no macros and does have every letter.
+
+    `typewriter` is given each piece of typewriter text, without its escapes, and replaces it.
+    """
     tex = _DENOTATION.sub(lambda found: f"{brackets[0]}{found[1]}{brackets[1]}", tex)
-    return _CODE_POINT.sub(_letter, tex).replace(r"\code{", r"\mathtt{")
+    tex = _CODE_POINT.sub(_letter, tex)
+    if typewriter is None:
+        return tex.replace(r"\code{", r"\mathtt{")
+    return _CODE.sub(lambda found: typewriter(found[1].replace("\\", "")), tex)
 
 
 def _letter(found: re.Match[str]) -> str:
@@ -91,7 +103,8 @@ def _styled(text: str, macro: str) -> str:
 def _sign(char: str) -> str:
     if char in _SIGNS:
         return _SIGNS[char]
-    base, *marks = unicodedata.normalize("NFD", char)
-    if len(marks) == 1 and marks[0] in _ACCENTS and (base.isascii() or base in _SIGNS):
-        return f"\\{_ACCENTS[marks[0]]}{{{_SIGNS.get(base, base)}}}"
+    parts = unicodedata.normalize("NFD", char)
+    base, mark = parts[0], parts[1:]
+    if mark in _ACCENTS and (base.isascii() or base in _SIGNS):
+        return f"\\{_ACCENTS[mark]}{{{_SIGNS.get(base, base)}}}"
     return rf"\code{{U+{ord(char):04X}}}"

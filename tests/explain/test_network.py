@@ -117,6 +117,22 @@ def test_nested_shared_and_unread_parameters_count_once(entry, unroll):
     assert "k" not in [network.nodes[number].label for number in layout.rects]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "fn f() -> ℝ[] = (2 : ℝ)",
+        "fn f(k : key) -> (key, key) uses Rand = split_key(k)",
+        "fn f(x : ℝ[2], unread : ℝ[3], n : f64) -> (ℝ[2], f64) = (x, n * n)",
+        "fn f(x : ℝ[2]) -> ℝ[2] = (λ t. t * x)(x)",
+    ],
+)
+def test_odd_entries_are_drawn(text):
+    drawn = diagram(presk.loads(text), "f", {})
+    network = drawn.network
+    scene = compose(network, drawn.layout(opening(network)), drawn.shading("work"))
+    assert "f" in [x.text for x in ElementTree.fromstring(as_svg(scene)).findall("{*}text")]
+
+
 def test_integer_weights_count_their_scales():
     realize = {"default": "f32", "quant": {"widen.kernel": {"bits": 4, "over": 0, "group": 3}}}
     network = diagram("mlp", "predict", {"B": 2, "D": 4}, realize=realize).network

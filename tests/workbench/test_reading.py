@@ -114,7 +114,7 @@ def test_names_stay_text_in_every_file(tmp_path):
     assert "&lt;/script&gt; &amp; % $ _" in page
     assert not re.search('</?script|(src|href)="(?!data:)', page)
     formulas = [ElementTree.fromstring(x) for x in re.findall("<math.*?</math>", page)]
-    assert len(formulas) == 2 * len(views[0].df)
+    assert len(formulas) == len(views[0].df)
     assert not any("\\" in text for formula in formulas for text in formula.itertext())
 
 

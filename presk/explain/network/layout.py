@@ -7,7 +7,7 @@ font, so a layout is the same on every machine.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 from pygraphviz import AGraph
@@ -23,6 +23,7 @@ PADDING = 6
 # Beside the title of a box there is room for the value that colours it.
 BADGE = 56
 TAG_MARGIN = 5
+OVERHANG = 6
 
 Point = tuple[float, float]
 
@@ -81,6 +82,12 @@ def lay_out(network: Network, opening: Opening) -> Layout:
         label = f", label={_blank(*_tag_size(edge))}" if edge.id in labelled else ""
         weight = 1 if network.nodes[source].kind == "param" or edge.dtype == "i64" else 4
         lines.append(f"n{source} -> n{target} [id={edge.id}, weight={weight}{label}];")
+    # A node that nothing reads would rise to the top of the picture, and stretch its box.
+    read = {source for _, source, _ in arrows} | opening.open
+    for node in shown:
+        if node.parent is not None and node.id not in read and node.kind != "output":
+            result = network.nodes[node.parent].children[-1]
+            lines.append(f"n{node.id} -> n{result} [style=invis];")
     graph = AGraph(string="\n".join([*lines, "}"]))
     graph.layout(prog="dot")
     return _read(network, opening, graph)
@@ -167,8 +174,11 @@ def _read(network: Network, opening: Opening, graph: AGraph) -> Layout:
     for drawn in graph.nodes():
         node = network.nodes[int(drawn[1:])]
         rects[node.id] = centred(drawn.attr["pos"], _card_size(node, False))
+    # An arrow may curve out of a cluster, so the outermost box takes the whole width.
+    rects[opening.top] = replace(rects[opening.top], x=-OVERHANG, w=width + 2 * OVERHANG)
+    headers[opening.top] = replace(headers[opening.top], x=PADDING)
     taken = [*headers.values(), *(rects[number] for number in rects.keys() - headers.keys())]
-    for drawn in graph.edges():
+    for drawn in (each for each in graph.edges() if each.attr["id"]):
         edge = network.edges[int(drawn.attr["id"])]
         tip, *points = map(point, drawn.attr["pos"].split())
         label = centred(drawn.attr["lp"], _tag_size(edge)) if drawn.attr["lp"] else None

@@ -20,13 +20,18 @@ class Opening:
     open: frozenset[int]
 
     def shown(self, network: Network) -> list[Node]:
-        """Each open box comes before its inside. Keys are left out."""
+        """Each open box comes before its inside."""
         found, pending = [], [network.nodes[self.top]]
         while pending:
             found.append(node := pending.pop())
             if node.id in self.open:
-                pending += (x for x in reversed(network.children(node)) if x.is_box or not x.key)
+                pending += filter(_is_drawn, reversed(network.children(node)))
         return found
+
+
+def _is_drawn(node: Node) -> bool:
+    """Keys are left out, but every box keeps its result."""
+    return node.is_box or node.kind == "output" or not node.key
 
 
 def opening(

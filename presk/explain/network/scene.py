@@ -13,7 +13,7 @@ from presk.explain.network.layout import PADDING, TAG_MARGIN, Layout, Point, Rec
 from presk.explain.network.model import Edge, Network, Node
 from presk.explain.network.shading import CATEGORIES, Shading, heat, tint
 
-MARGIN = 6
+MARGIN = 12
 LEGEND_ROW = 14
 STEPS = 8
 OPEN_FILLS = (palette.PAPER, tint(palette.MUTED, 0.06))

@@ -120,4 +120,4 @@ def heat(value: float, largest: float) -> str:
     strength = (
         min(abs(value) / largest, 1) if largest and math.isfinite(value) else float(value != 0)
     )
-    return tint(palette.SKY if value < 0 else palette.PURPLE, strength)
+    return tint(palette.SKY if value < 0 else palette.PURPLE, 0.8 * strength)
