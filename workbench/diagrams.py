@@ -183,5 +183,6 @@ def _numbers(color: object) -> dict[str, float]:
         if not isinstance(path, str) or not (isinstance(value, Real) or value is pd.NA):
             message = f"`color` needs a number for each path, and has {value!r} for {path!r}"
             raise PreskError(None, message, help='use `df.groupby("path")[column].sum()`')
-        totals[path] = totals.get(path, 0) + (0 if value is pd.NA or isnan(value) else float(value))
+        number = float(value) if isinstance(value, Real) else 0
+        totals[path] = totals.get(path, 0) + (0 if isnan(number) else number)
     return totals

@@ -146,7 +146,7 @@ def _as_html(section: Section) -> str:
     kind = "" if section.kind == "function" else f"{section.kind} "
     facts = (note(f"{label} {', '.join(items)}") for label, items in section.facts)
     rows = (
-        f'<div style="margin:4px 0 4px 24px;white-space:nowrap">{_mathml(each.tex)}'
+        f'<div style="margin:8px 0 8px 24px;white-space:nowrap">{_mathml(each.tex)}'
         f'<small style="margin-left:2em">{escape(each.note)}</small></div>'
         for each in section.equations
     )
