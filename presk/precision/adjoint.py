@@ -17,6 +17,7 @@ from presk.compile import Pipeline
 from presk.core.ir import Function, site_name
 from presk.core.ops import Elementwise
 from presk.data.keys import seed_key, split, uniform
+from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
 from presk.precision.limits import LIMITS
 from presk.precision.linearity import Probe, probe
@@ -220,7 +221,11 @@ class Roundings:
 
 
 def roundings(
-    pipeline: Pipeline, args: Sequence[Any], dims: Mapping[str, int], seed: int = 0
+    pipeline: Pipeline,
+    args: Sequence[Any],
+    dims: Mapping[str, int],
+    seed: int = 0,
+    progress: Progress = ignore,
 ) -> Roundings:
     """Sweeps once. Of the pipeline's realization only the order of sums is read.
 
@@ -234,7 +239,7 @@ def roundings(
         for k, y in enumerate(sweep.result)
     ]
     bindings, found = {}, {}
-    for executed in sweep.backward(signs):
+    for executed in sweep.backward(signs, progress):
         with np.errstate(all="ignore"):
             if executed.computes:
                 bindings[executed.number] = _weighed(executed)

@@ -78,9 +78,10 @@ class Case:
         options = replace(self.pipeline.options, realization=realization, backend=backend)
         return replace(self.pipeline, options=options)
 
-    def roundings(self, realization: Realization, seed: int) -> Roundings:
+    def roundings(self, realization: Realization, seed: int, stages: Stages = silent) -> Roundings:
         """The sweep of the adjoint models, with sums in the order of this realization."""
-        return roundings(self.under(realization), self.args, self.dims, seed)
+        with stages("Weighing each rounding") as progress:
+            return roundings(self.under(realization), self.args, self.dims, seed, progress)
 
     def quickest(self, calls: int = 1) -> Backend:
         """The machine backend that makes so many calls soonest. Both give the same bits."""

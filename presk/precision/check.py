@@ -71,7 +71,7 @@ def analyse(
     """With `measure`, the realization is also run, and compared with that reference."""
     warnings = case.under(realization, "kernel" if measure else "interp").warnings
     names = [one_of(model, "the model", MODEL_NAMES) for model in models]
-    sweep = cache(lambda: case.roundings(realization, seed))
+    sweep = cache(lambda: case.roundings(realization, seed, stages))
     verdicts = []
     for name in names:
         if name in ADJOINT_MODELS:

@@ -11,6 +11,7 @@ import numpy as np
 
 from presk.compile import Pipeline
 from presk.core.ir import site_name
+from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
 from presk.precision.sweep import Sweep
 from presk.precision.tape import Array
@@ -45,14 +46,14 @@ def result_size(sweep: Sweep, pipeline: Pipeline) -> int:
 
 
 def sensitivities(
-    pipeline: Pipeline, args: Sequence[Any], dims: Mapping[str, int]
+    pipeline: Pipeline, args: Sequence[Any], dims: Mapping[str, int], progress: Progress = ignore
 ) -> Sensitivities:
     """Both maps are in decreasing order. A site that runs several times adds up its runs."""
     sweep = Sweep(pipeline, args, dims)
     seed = np.asarray(1 / result_size(sweep, pipeline))
     sites: dict[str, float] = defaultdict(float)
     parameters, gradients = {}, {}
-    for executed in sweep.backward([seed] * len(sweep.result)):
+    for executed in sweep.backward([seed] * len(sweep.result), progress):
         for cell in executed.results:
             if cell.cotangent is None:
                 continue

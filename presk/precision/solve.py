@@ -101,11 +101,12 @@ class Solver:
 
     @cached_property
     def sensitivities(self) -> Sensitivities:
-        return sensitivities(self.case.pipeline, self.case.args, self.case.dims)
+        with self.stages("Ranking the sites") as progress:
+            return sensitivities(self.case.pipeline, self.case.args, self.case.dims, progress)
 
     @cached_property
     def roundings(self) -> Roundings:
-        return self.case.roundings(Realization(), self.seed)
+        return self.case.roundings(Realization(), self.seed, self.stages)
 
     def solve(self, settings: Settings) -> Solution:
         held_out = (settings.heldout or self.samples) if settings.narrow == "heldout" else 0
@@ -181,11 +182,9 @@ class Solver:
 
     def _spend(self, search: Search, budget: float, settings: Settings) -> Knapsack:
         """The knapsack's result replaces the default's only if it is cheaper."""
+        found, measure = self.roundings, self.gauge if settings.verify else None
         with self.stages("Spending the budget") as progress:
-            measure = self.gauge if settings.verify else None
-            spent = spend(
-                search.problem, self.roundings, budget / settings.margin, measure, progress
-            )
+            spent = spend(search.problem, found, budget / settings.margin, measure, progress)
         cost = None if spent.assignment is None else search.problem.cost(spent.assignment)
         knapsack = Knapsack(spent.tried, cost, spent.typical, search.cost)
         if spent.assignment is not None and knapsack.won:

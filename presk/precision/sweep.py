@@ -17,6 +17,7 @@ from presk.core.algebra import Tensor
 from presk.core.defined import check_defined, entry_frame
 from presk.core.evaluate import Evaluator, Frame, Tap
 from presk.core.ir import Core, Let, Var, site_name
+from presk.data.listeners import Progress, ignore
 from presk.precision.doubles import Doubles
 from presk.precision.tape import Array, Cell
 from presk.realize.sites import computes
@@ -99,7 +100,7 @@ class Sweep:
         self._last = recorder.drain()
         self.result: list[Array] = [x.data.array for x in self._outputs]
 
-    def backward(self, seeds: Sequence[Array]) -> Iterator[Executed]:
+    def backward(self, seeds: Sequence[Array], progress: Progress = ignore) -> Iterator[Executed]:
         """Everything that ran, last first, with its cotangents. It can be walked once.
 
         There is a seed for each leaf of `result`. What the caller does not keep is let go.
@@ -108,7 +109,9 @@ class Sweep:
             output.data.add(np.broadcast_to(np.asarray(seed, np.float64), output.data.array.shape))
         _pass_back(self._last)
         steps = self._recorder.steps
+        total = len(steps)
         while steps:
+            progress(1 - len(steps) / total)
             executed, cells = steps.pop()
             _pass_back(cells)
             yield executed
