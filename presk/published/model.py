@@ -93,10 +93,10 @@ def open_published(model: StrPath) -> Published:
     checked = front.loads(blueprint.whole(), name=PROGRAM)
     tensors = open_source(hub.with_weights(model, folder))
     names = {path: _respelled(rule, tensors) for path, rule in blueprint.names.items()}
-    for copy, path in blueprint.copies.items():
-        pair = [tensors[name] for name in (copy, names[path]) if name in tensors]
+    for copy, leaf in blueprint.copies.items():
+        pair = [tensors[name] for name in (copy, names[leaf]) if name in tensors]
         if len(pair) == 2 and not same_reals(*pair):
-            message = f"`{copy}` differs from `{names[path]}`, though the model ties the two"
+            message = f"`{copy}` differs from `{names[leaf]}`, though the model ties the two"
             advice = (
                 f"if they are meant to differ, set `tie_word_embeddings` to false in {hub.CONFIG}"
             )
