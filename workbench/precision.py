@@ -21,6 +21,7 @@ from workbench import style
 from workbench.view import Choice, View
 
 LARGEST = 10
+NAMED = 4
 LOOKS = {
     "rounding": (style.BLUE, "."),
     "cancellation": (style.VERMILION, "o"),
@@ -74,7 +75,9 @@ class ErrorView(View):
         return (Choice("row", [*self.largest, *self.df.index.difference(self.largest)]),)
 
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
-        depth, shares = (part.add_subplot() for part in figure.subfigures(2, 1))
+        grid = figure.add_gridspec(2, 1)
+        halves = (grid[0, 0], grid[1, 0])
+        depth, shares = (figure.add_subfigure(part).add_subplot() for part in halves)
         self._draw_depth(style.tidy(depth), state["row"])
         self._draw_shares(style.tidy(shares))
 
@@ -139,9 +142,10 @@ def _address(row: analysis.Row) -> str:
 def _summary(report: analysis.Errors) -> str:
     gap = f"The result's relative gap is {report.gap:.2e}."
     sentences = [gap if math.isfinite(report.gap) else "The result is not finite."]
-    for why, verb in (("underflow", "underflows"), ("nonfinite", "is not finite")):
-        if first := next((row for row in report.rows if row.why == why), None):
-            sentences.append(f"The first value that {verb} is `{_address(first)}`.")
+    for why, fault in (("underflow", "Lost to underflow"), ("nonfinite", "Not finite")):
+        if found := [f"`{_address(row)}`" for row in report.rows if row.why == why]:
+            more = f" and {len(found) - NAMED} more" if len(found) > NAMED else ""
+            sentences.append(f"{fault}: {', '.join(found[:NAMED])}{more}.")
     if not report.is_linear:
         sentences.append("The first value that is not finite is given the whole share.")
     elif report.is_scalar:

@@ -84,7 +84,7 @@ class Tradeoff(LiveView):
         super().__init__(
             df.assign(pareto=analysis.pareto(points)),
             title=f"Error against cost for {fn.entry.name}",
-            caption=f"{caption} Gaps are relative to the largest output, and a gap of zero is drawn "
+            caption=f"{caption} Gaps are relative to the largest output, and zero is drawn "
             f"at the bottom. Times are medians of {analysis.REPEATS} calls, with their MAD.",
             call="wb.tradeoff(fn, *args, budgets=…)",
             sources={source.name: source.text},
@@ -112,13 +112,14 @@ class Tradeoff(LiveView):
         by_size.set_xlabel("parameters, in kilobytes")
         for axes, places in ((by_time, times), (by_size, rows["param_bytes"] / 1000)):
             self._scatter(style.tidy(axes), places, heights, state["point"])
-        figure.legend(*by_time.get_legend_handles_labels(), loc="outside right", frameon=False)
+        handles, labels = by_time.get_legend_handles_labels()
+        figure.legend(handles, labels, loc="outside right center", frameon=False)
 
     def picture_html(self, **state: Any) -> str:
         name = state.get("point", self.choices()[0].options[0])
         realization = self.points[name].realization
         integers = [f"int{quant.bits}" for quant in realization.quant.values()]
-        groups = {
+        groups: dict[str, list[str]] = {
             "stored values": list(realization.storage.values()),
             "parameters": [*realization.params.values(), *integers],
         }

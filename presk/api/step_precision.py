@@ -47,7 +47,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class StepReport:
-    """`size` is the update's 2-norm, and `noise` the relative change of the next batch's gradient."""
+    """`size` is the update's 2-norm, and `noise` the next batch's relative gradient gap."""
 
     envelope: Envelope
     size: float

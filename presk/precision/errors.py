@@ -63,7 +63,7 @@ class Row:
 class Errors:
     """The rows are in the order of the run. `gap` is the result's, and relative.
 
-    Past an infinity nothing `is_linear`, and the first value that is not finite has the whole share.
+    Past an infinity nothing `is_linear`, and the first non-finite value has the whole share.
     """
 
     rows: tuple[Row, ...]
@@ -86,12 +86,11 @@ class _Stored:
 
 @dataclass(frozen=True)
 class _Compared:
-    """A realized value less a reference's, and what the reference's was like."""
+    """A realized value less a reference's, and whether the reference's is all zeros."""
 
     difference: Array
     relative: float
     is_zero: bool
-    overflows: bool
 
 
 def errors(case: Case, truth: Truth) -> Errors:
@@ -131,7 +130,7 @@ def _row(
     inherited, dtype, let = max(operands, default=0.0), format_of(value.array), value.let
     gain = error / inherited if 0 < inherited < math.inf else math.nan
     why: Why = "rounding"
-    if own.overflows:
+    if error == math.inf > inherited and not np.isfinite(cast(value.array, F64)).all():
         why = "nonfinite"
     elif not own.is_zero and not cast(value.array, F64).any():
         why = "underflow"
@@ -199,10 +198,8 @@ def _compare(
         realized = m.reals(given) if isinstance(m, Exact) else m.tensor(given)
         wanted = _floats(x)
         difference = np.where(np.isinf(given) & (given == wanted), 0, _floats(realized - x))
-        finite = np.isfinite(wanted)
-        relative = _ratio(magnitude([difference]), magnitude([wanted[finite]]))
-        overflows = bool((finite & ~np.isfinite(given)).any())
-        report(_Compared(difference, relative, not wanted.any(), overflows))
+        relative = _ratio(magnitude([difference]), magnitude([wanted[np.isfinite(wanted)]]))
+        report(_Compared(difference, relative, not wanted.any()))
         return realized if follows else x
 
     def tap(frame: Frame, var: Var, value: Any) -> Any:
