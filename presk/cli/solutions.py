@@ -79,13 +79,15 @@ def _method(found: Solution, flags: Collection[str]) -> Rows:
         yield "rss", f"the terms add in squares, up to {aim} (margin {settings.margin:g})"
     if knapsack := found.knapsack:
         result = (
-            "none was accepted" if knapsack.cost is None else f"the best costs {sci(knapsack.cost)}"
+            "none fits, so nothing"
+            if knapsack.cost is None
+            else f"the best, at {sci(knapsack.cost)},"
         )
-        kept = "replaces" if knapsack.won else "does not replace"
-        default = f"which {kept} the default solver's {sci(knapsack.default_cost)}"
+        kept = "replaces" if knapsack.won or knapsack.cost is None else "does not replace"
+        default = f"{kept} the default solver's {sci(knapsack.default_cost)}"
         yield (
             "adjoint",
-            f"{counted(knapsack.tried, 'knapsack')} aimed at {aim}: {result}, {default}",
+            f"{counted(knapsack.tried, 'knapsack')} aimed at {aim}: {result} {default}",
         )
     if settings.narrow != "off":
         steps = f"{counted(found.count('narrow'), 'step')} kept within {aim}"

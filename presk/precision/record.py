@@ -21,6 +21,7 @@ from presk.precision.case import Case, Truth, magnitude
 from presk.precision.doubles import Doubles
 from presk.precision.envelope import LARGEST, Figures, Roundings, Terms
 from presk.precision.flow import is_real, leaf_site, site_of
+from presk.precision.sweep import reals_of
 from presk.precision.tape import Array, Window
 from presk.realize.sites import computes
 from presk.syntax.limits import deep_stack
@@ -45,7 +46,8 @@ def record(case: Case, truth: Truth, progress: Progress = ignore) -> Figures:
         else:
             run = _Binary64(core, recorder, lambda seen: progress(seen / len(found.sites)))
             pairs = zip(entry.parameters, case.args, strict=True)
-            run.run(frame, [run.argument(parameter.type, x) for parameter, x in pairs])
+            result = run.run(frame, [run.argument(parameter.type, x) for parameter, x in pairs])
+            case.finite([_array(x) for x in reals_of(entry.result, result)], truth)
     return Figures(
         sites={site: sizes[0] for site, sizes in recorder.sizes.items()},
         minima=recorder.floors,

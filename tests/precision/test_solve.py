@@ -11,6 +11,7 @@ import presk
 from presk.api.precision import solve_call
 from presk.precision.case import Truth
 from presk.precision.certificate import certificate, fresh_gaps, lower_limit
+from presk.precision.record import record
 from presk.precision.solve import Solver, case_of
 from presk.precision.solver.knapsack import cheapest
 from presk.precision.solver.problem import Decision, Problem, parameters_of
@@ -174,3 +175,13 @@ def test_the_certificate_is_honest_under_resampling():
         too_high = sum(claim > share for claim in claims)
         # At most 5 % may claim too much, give or take chance, and a timid limit would never do so.
         assert 0 < too_high <= 0.05 * trials + 3 * math.sqrt(0.05 * 0.95 * trials)
+
+
+def test_a_huge_budget_takes_every_narrowest_type(solver):
+    found = solver.solve(Settings(budget_abs=1e300, estimate="adjoint"))
+    assert found.cost == found.floor
+
+
+def test_a_result_that_is_not_finite_in_f64_has_no_envelope():
+    with pytest.raises(presk.PreskError, match="not finite"):
+        record(case_of(function("fn f(x : ℝ[]) -> ℝ[] = log(x)"), -1.0), Truth("f64"))

@@ -68,12 +68,13 @@ class Ladders:
         """While any step fits, takes that which saves most per growth of the squared estimate."""
         search = self.search
         while True:
-            steps, spent = [], self.estimate**2
+            steps, spent = [], self.estimate
             for path, ladder in self.rungs.items():
                 old = search.assignment[path]
                 if new := dict(pairwise(ladder)).get(old):
-                    more = self._term(path, new) ** 2 - self._term(path) ** 2
-                    if math.sqrt(max(spent + more, 0)) <= budget:
+                    after, before = self._term(path, new), self._term(path)
+                    more = (after - before) * (after + before)
+                    if math.sqrt(max(spent * spent + more, 0)) <= budget:
                         saving = search.problem.saving(path, old, new)
                         steps.append((ratio(saving, max(more, 0)), path, new))
             if not steps:

@@ -75,11 +75,12 @@ def cheapest(problem: Problem, variances: Variances, capacity: float) -> dict[st
     from scipy.optimize import Bounds, LinearConstraint, milp
     from scipy.sparse import coo_array
 
+    room = capacity * capacity
     moves = [
         (row, name, rung, weight)
         for row, (name, rungs) in enumerate(problem.rungs.items())
         for rung in rungs[1:]
-        if (weight := ratio(variances[name][rung] - variances[name][rungs[0]], capacity**2)) <= 1
+        if (weight := ratio(variances[name][rung] - variances[name][rungs[0]], room)) <= 1
     ]
     assignment = problem.widest
     if not moves:
