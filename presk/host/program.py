@@ -36,9 +36,9 @@ class Step:
 
     `row` is the extent that is cut into blocks. `clip` is one that stops at the block's last row,
     or with `tail`, starts there. A step with `once` runs again only when one of that many outer
-    positions has changed,
-    and with 0 on the first block alone. A product's `panels` are its right operand as a `Pack` step left it.
-    `work` counts the arithmetic operations of the whole launch's runs, the masked ones included.
+    positions has changed, so with 0 on the first block alone. A product's `panels` are its right
+    operand as a `Pack` step left it. `work` counts the arithmetic operations of the whole launch's
+    runs, the masked ones included.
     """
 
     routine: Routine
@@ -61,9 +61,9 @@ class Step:
 class Launch:
     """For each position of the `outer` axes and each block of `rows`, the steps in order.
 
-    One worker takes the last `sequential` axes in order, the rows being the very last. The
-    steps that are `in_turn` lift that: any
-    worker takes the next block, and only they keep the order. The `prelude` packs operands for all the blocks.
+    One worker takes the last `sequential` axes in order, the rows being the very last. But if it
+    runs `in_turns`, any worker takes the next block, and only the steps `in_turn` keep the order.
+    The `prelude` packs operands for all the blocks.
     """
 
     outer: Sizes

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 
 from presk.kernel.buffers import Access, Buffer
 from presk.kernel.ir import Effect
-from presk.kernel.stages import Region, Stage
+from presk.kernel.stages import Region, Roles, Stage
 from presk.types.polynomial import Size, product
 
 # A merged axis of a launch: which of its own axes each stage runs along it.
@@ -26,6 +26,8 @@ SharedAxis = dict[Stage, int]
 MOST_STAGES = 64
 # Elements that a stage may touch for one row, where several of its axes lie inside the row.
 LONGEST_ROW = 1 << 16
+# Elements of an operand that is packed for all the blocks. A larger product runs as well alone.
+LARGEST_PACK = 1 << 22
 
 
 @dataclass(eq=False)
@@ -285,9 +287,18 @@ def _fits(cluster: Cluster, stage: Stage) -> bool:
     if stage in cluster.accumulating:
         split = len(roles.batch)
         return set(own[:split]) == set(roles.batch) and tuple(own[split:]) == roles.depth
-    if not roles.batch and not isinstance(product(stage.extents[k] for k in roles.depth), int):
-        return False  # Its right operand can be as large as the data, too large to pack whole.
+    if not roles.batch and not _packs_whole(stage, roles):
+        return False
     return set(own) == {*roles.batch, *roles.rows} and own[-1] in roles.rows
+
+
+def _packs_whole(stage: Stage, roles: Roles) -> bool:
+    """A depth that is a dimension can make the right operand as large as the data."""
+    depth, size = (
+        product(stage.extents[k] for k in axes)
+        for axes in (roles.depth, roles.depth + roles.columns)
+    )
+    return isinstance(depth, int) and not (isinstance(size, int) and size > LARGEST_PACK)
 
 
 def _rows(cluster: Cluster) -> Size:
