@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import monotonic
 
 from IPython.core.getipython import get_ipython
@@ -50,6 +51,28 @@ class Live:
         else:
             self.handle.update(bundle, raw=True)  # type: ignore[no-untyped-call]
         view.shown_in_cell = _current_cell()
+
+
+@contextmanager
+def meter(title: str) -> Iterator[Callable[[float], None]]:
+    """A listener for the fraction done. A notebook shows it while the work is long."""
+    handle, due = DisplayHandle(), monotonic() + SHORTEST_PAUSE  # type: ignore[no-untyped-call]
+    shown = False
+
+    def show(text: str) -> None:
+        nonlocal shown
+        (handle.update if shown else handle.display)({"text/plain": text}, raw=True)
+        shown = True
+
+    def listen(done: float) -> None:
+        nonlocal due
+        if hasattr(get_ipython(), "kernel") and monotonic() >= due:
+            due = monotonic() + SHORTEST_PAUSE
+            show(f"{title}: {done:.0%}")
+
+    yield listen
+    if shown:
+        show("")
 
 
 def _current_cell() -> int | None:

@@ -15,9 +15,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from presk.api import Function
 from presk.call.options import describe
 from presk.diag import PreskError
+from presk.notation.bindings import nest_text
 from presk.precision import errors as analysis
 from presk.precision.case import Case, ReferenceKind, Truth
 from workbench import style
+from workbench.live import meter
 from workbench.view import Choice, View
 
 LARGEST = 10
@@ -47,7 +49,9 @@ def errors(fn: Function, *args: Any, reference: ReferenceKind = "f64") -> ErrorV
     """Measure every stored value of one call, and say which cause the result's error, and why."""
     case, inputs = case_of(fn, args, "errors")
     truth = Truth(reference)
-    return ErrorView(fn, analysis.errors(case, truth), f"on {inputs}, against {truth}", case.dims)
+    with meter("Comparing with the reference") as progress:
+        report = analysis.errors(case, truth, progress)
+    return ErrorView(fn, report, f"on {inputs}, against {truth}", case)
 
 
 class ErrorView(View):
@@ -55,17 +59,15 @@ class ErrorView(View):
 
     size = (9.0, 6.8)
 
-    def __init__(
-        self, fn: Function, report: analysis.Errors, against: str, dims: Mapping[str, int]
-    ) -> None:
-        self.rows, self.gap = report.rows, report.gap
+    def __init__(self, fn: Function, report: analysis.Errors, against: str, case: Case) -> None:
+        self.rows, self.gap, self._core = report.rows, report.gap, case.pipeline.final
         df = pd.DataFrame(map(_record, self.rows))
         self.largest = list(df["share"].sort_values(ascending=False, kind="stable").index[:LARGEST])
         source = fn.program.compiler.checked.source
         super().__init__(
             df,
             title=f"Errors of {fn.entry.name}",
-            caption=f"`{fn.entry.name}` at {describe(fn.options, dims)}; measured {against}. "
+            caption=f"`{fn.entry.name}` at {describe(fn.options, case.dims)}; measured {against}. "
             f"{_summary(report)}",
             call="wb.errors(fn, *args)",
             sources={source.name: source.text},
@@ -125,6 +127,7 @@ class ErrorView(View):
         return (
             f"<div>{escape(f'{heading}, at {span}')}</div>"
             f"<pre>{escape(before)}{marked}{escape(after)}</pre>"
+            f"<pre>{escape(nest_text(self._core, row.site))}</pre>"
         )
 
 

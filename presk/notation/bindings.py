@@ -10,6 +10,7 @@ from presk.core.ops import Primitive
 from presk.notation import terms
 from presk.notation.operations import Equation, Names, call, equation, operation, selected
 from presk.notation.terms import Term, Word
+from presk.passes.fusion import roots
 from presk.types import TensorType
 
 
@@ -21,6 +22,17 @@ def core_equations(fn: ir.Function) -> list[Equation]:
         found.append(equation(left.name, left, right, _note(fn, let)))
     left = call(fn.name, [names[param] for param in fn.params])
     return [*found, equation(fn.name, left, names[fn.result])]
+
+
+def nest_text(core: ir.Core, site: str) -> str:
+    """The equations of a stored value: a line for each member of its fusion group."""
+    name, _, number = site.rpartition("/%")
+    fn = core[name]
+    root_of = roots(core, fn)
+    pairs = zip(fn.body, core_equations(fn), strict=False)
+    return "\n".join(
+        x.text for let, x in pairs if root_of.get(let.var.id, let.var.id) == int(number)
+    )
 
 
 def variable_names(fn: ir.Function) -> dict[ir.Var, Term]:

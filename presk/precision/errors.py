@@ -19,6 +19,7 @@ from presk.core.algebra import Tensor
 from presk.core.defined import entry_frame
 from presk.core.evaluate import Evaluator, Frame
 from presk.core.ir import Let, Var, site_name
+from presk.data.listeners import Progress, ignore
 from presk.data.reals import F64, cast
 from presk.diag import PreskError, Span
 from presk.exact import Reference
@@ -93,7 +94,7 @@ class _Compared:
     is_zero: bool
 
 
-def errors(case: Case, truth: Truth) -> Errors:
+def errors(case: Case, truth: Truth, progress: Progress = ignore) -> Errors:
     """Under the realization, and on the backend, of the case's pipeline."""
     pipeline = case.pipeline
     if pipeline.options.backend == "interp":
@@ -104,10 +105,16 @@ def errors(case: Case, truth: Truth) -> Errors:
             raise PreskError(None, 'the errors of `f64` need `reference="exact"`')
     values = _realized(case)
     drift: list[float] = []
-    expected = _compare(case, truth, values, lambda x: drift.append(x.relative))
-    size = magnitude(case.finite([_floats(x) for x in expected], truth))
     own: list[_Compared] = []
-    realized = _compare(case, truth, values, own.append, follows=True)
+
+    def hear(found: list[Any], figure: object) -> None:
+        found.append(figure)
+        # The sweep that follows the two comparisons takes about as long as one of them.
+        progress((len(drift) + len(own)) / (3 * len(values)))
+
+    expected = _compare(case, truth, values, lambda x: hear(drift, x.relative))
+    size = magnitude(case.finite([_floats(x) for x in expected], truth))
+    realized = _compare(case, truth, values, lambda x: hear(own, x), follows=True)
     with np.errstate(all="ignore"):
         off = [_floats(a - b) for a, b in zip(realized, expected, strict=True)]
         gap = _ratio(magnitude(off), size)

@@ -179,9 +179,8 @@ def test_a_planted_offset_is_found_and_mended(gpt):
     mended = compiled(gpt, "GPT.apply", {"default": "bf16", "paths": {"layers[2]": "f32"}})
     elsewhere = compiled(gpt, "GPT.apply", {"default": "bf16", "paths": {"layers[1]": "f32"}})
     assert wb.errors(mended, θ, text).gap < view.gap / 5 < wb.errors(elsewhere, θ, text).gap
-    assert "mean(axis model, x)" in view.picture_html(
-        row=int(df.query("name == 'centred'").index[0])
-    )
+    shown = view.picture_html(row=int(df.query("name == 'centred'").index[0]))
+    assert "mean(axis model, x)" in shown and "centred = x − %2" in shown
     assert wb.network(fn, color=df.groupby("path")["share"].sum()).figure()
 
 
