@@ -185,7 +185,8 @@ class Doubles(Algebra):
             return self.tensor(compute(op, DType.I64, *arrays))
         if op is Scalar.CAST:
             y = np.asarray(arrays[0], np.float64)
-            is_exact = np.array_equal(y, y.astype(np.float32))
+            # Two disturbed runs must round in the same places, whatever their values are.
+            is_exact = not self.disturb and np.array_equal(y, y.astype(np.float32))
             return self.tensor(y, operands[0].data.add, None if is_exact else _single(y))
         y = compute(op, DType.F64, *arrays)
 

@@ -3,28 +3,37 @@
 import math
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import click
 
 from presk.cli.progress import progress_bar
-from presk.precision.case import Case, Truth, real_leaves
+from presk.compile import Pipeline
+from presk.core import ops
+from presk.core.ir import Let, Var
+from presk.precision.case import Case, Truth
 from presk.precision.check import analyse
 from presk.precision.flow import is_real
 from presk.precision.record import record
-from presk.types import leaves
+from presk.types import REAL, leaves
 from tests.support.random_programs import case_of
 
 TRUTH = Truth("exact", 128)
 
 
-def outcomes(seed):
-    """For each bound that applies: `holds`, `no number`, or `BELOW` with the two figures."""
-    drawn = case_of(seed)
-    if not any(is_real(leaf.type) for leaf in leaves(drawn.entry.result)):
-        return {}
-    case = Case(drawn.pipeline("kernel"), drawn.args, drawn.dims)
-    size = sum(x.size for x in real_leaves(drawn.entry.result, drawn.run("kernel")))
-    models = ["k", "normwise", *["adjoint"] * (size == 1)]
+def _scalar(pipeline):
+    """The entry with its result summed, since `adjoint` bounds only a scalar."""
+    entry, fn = pipeline.entry, pipeline.core[pipeline.entry.function]
+    number = 1 + max(var.id for var in (*fn.params, *(let.var for let in fn.body)))
+    total, op = Var(number, REAL), ops.Sum() if is_real(entry.result) else ops.SumSquares()
+    summed = replace(fn, body=(*fn.body, Let(total, op, (fn.result,))), result=total)
+    return Pipeline(
+        pipeline.core.including([summed]), replace(entry, result=REAL), pipeline.options
+    )
+
+
+def _judged(pipeline, drawn, models):
+    case = Case(pipeline, drawn.args, drawn.dims)
     found = analyse(case, record(case, TRUTH), drawn.realization, models, measure=TRUTH)
 
     def outcome(bound):
@@ -33,6 +42,19 @@ def outcomes(seed):
         return "holds" if bound >= found.measured.gap else f"BELOW: {bound} < {found.measured.gap}"
 
     return {each.model: outcome(each.value) for each in found.verdicts}
+
+
+def outcomes(seed):
+    """For each bound that applies: `holds`, `no number`, or `BELOW` with the two figures."""
+    drawn = case_of(seed)
+    pipeline, reals = (
+        drawn.pipeline("kernel"),
+        [is_real(x.type) for x in leaves(drawn.entry.result)],
+    )
+    found = _judged(pipeline, drawn, ["k", "normwise"]) if any(reals) else {}
+    if reals and all(reals):
+        found |= _judged(_scalar(pipeline), drawn, ["adjoint"])
+    return found
 
 
 @click.command()
