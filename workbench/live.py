@@ -61,7 +61,8 @@ def meter(title: str) -> Iterator[Callable[[float], None]]:
 
     def show(text: str) -> None:
         nonlocal shown
-        (handle.update if shown else handle.display)({"text/plain": text}, raw=True)
+        publish: Callable[..., None] = handle.update if shown else handle.display
+        publish({"text/plain": text}, raw=True)
         shown = True
 
     def listen(done: float) -> None:

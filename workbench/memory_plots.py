@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
@@ -29,7 +31,12 @@ COLORS = {
 }
 # A layer that is a smaller part of the whole than this cannot be seen, and gets no legend.
 VISIBLE = 0.002
-LEGEND = {"frameon": False, "fontsize": 9, "loc": "upper center", "bbox_to_anchor": (0.5, -0.17)}
+LEGEND: dict[str, Any] = {
+    "frameon": False,
+    "fontsize": 9,
+    "loc": "upper center",
+    "bbox_to_anchor": (0.5, -0.17),
+}
 
 
 def panels(figure: Figure, *, has_map: bool) -> tuple[Axes | None, Axes]:
@@ -71,9 +78,9 @@ def draw_map(
     axes.add_patch(frame)
 
     axes.set_yticks([])
-    for axis, (name, values) in zip((axes.xaxis, axes.yaxis), ranges.items(), strict=False):
-        every = -(-len(values) // LABELLED)
-        axis.set_ticks(range(0, len(values), every), [f"{x:,}" for x in values[::every]])
+    for axis, (name, ticks) in zip((axes.xaxis, axes.yaxis), ranges.items(), strict=False):
+        every = -(-len(ticks) // LABELLED)
+        axis.set_ticks(range(0, len(ticks), every), [f"{x:,}" for x in ticks[::every]])
         axis.set_label_text(style.literal(name), fontsize=10)
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0, labelsize=9, colors=style.MUTED)
@@ -88,7 +95,8 @@ def draw_live(axes: Axes, demand: Demand, dims: Mapping[str, int], limit: float,
     needs, held = demand.needs_at(dims), demand.held_at(dims)
     unit, name = unit_of(needs)
     end, floor = len(live), 0.0
-    keys, labels = [], []
+    keys: list[Artist] = []
+    labels = []
     for label, size in held.items():
         if size > VISIBLE * needs:
             band = Rectangle((0, floor), end, size / unit, facecolor=COLORS[label], linewidth=0)

@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <time.h>
 
-enum { SPIN_NANOSECONDS = 300000, POLL_NANOSECONDS = 20000000, TASK_BITS = 26 };
+enum { SPIN_NANOSECONDS = 1000000, POLL_NANOSECONDS = 20000000, TASK_BITS = 26 };
 #define TASK_MASK ((UINT64_C(1) << TASK_BITS) - 1)
 
 /* A share is one word: the job's threads, its first task, and its end. So a worker that wakes late

@@ -55,8 +55,10 @@ PRESK_INLINE void TYPED(pack_as)(REAL *restrict to, int width, int64_t length, f
             for (int64_t i = 0; i < done; i += width) {
                 for (int64_t k = k0; k < least(depth, k0 + 8); k++) {
                     REAL *line = to + i * length + k * width;
-                    if (!is_bf16) memcpy(line, moved(x, i, k).start, (size_t)width * sizeof(REAL));
-                    else for (int j = 0; j < width; j++) line[j] = TYPED(element)(x, i + j, k, 1);
+                    const char *from = moved(x, i, k).start;
+                    if (is_bf16) for (int j = 0; j < width; j++) line[j] = TYPED(element)(x, i + j, k, 1);
+                    else if (width % W) memcpy(line, from, (size_t)width * sizeof(REAL));
+                    else EACH(v, width / W) ((TYPED(vector) *)line)[v] = ((const TYPED(vector) *)from)[v];
                 }
             }
         }
@@ -68,6 +70,7 @@ PRESK_INLINE void TYPED(pack_as)(REAL *restrict to, int width, int64_t length, f
             REAL *panel = to + i / width * width * length + i % width;
             for (int64_t k = 0; k < whole; k += SQUARE) {
                 REAL wide[SQUARE * SQUARE];
+                EACH(j, SQUARE) __builtin_prefetch(moved(x, i + j, k).start + AHEAD);
                 if (is_bf16) {
                     EACH(j, SQUARE) for (int p = 0; p < SQUARE; p++)
                         wide[j * SQUARE + p] = TYPED(element)(x, i + j, k + p, 1);
@@ -116,5 +119,3 @@ static void TYPED(widen_rows)(REAL *restrict to, factor x, int64_t lines, int64_
     for (int64_t i = 0; i < lines; i++)
         for (int64_t k = 0; k < depth; k++) to[i * depth + k] = TYPED(element)(x, i, k, 1);
 }
-
-#undef SQUARE

@@ -99,10 +99,34 @@ static void TYPED(block)(const product *p, TYPED(operands) x, factor a, REAL *c,
  * Returns the columns done. */
 static int64_t TYPED(stream)(const product *p, REAL *spare) {
     int64_t columns = p->columns - p->columns % NR;
-    for (int64_t k = 0; k < p->depth; k += 8) {
+    for (int64_t k = 0; k < p->depth; k += STREAMS) {
         TYPED(operands) x = {.b = (const REAL *)moved(p->b, 0, k).start, .b_deep = p->b.deep,
-                             .depth = least(8, p->depth - k), .resumes = p->resumes || k > 0};
+                             .depth = least(STREAMS, p->depth - k), .resumes = p->resumes || k > 0};
         TYPED(block)(p, x, moved(p->a, 0, k), (REAL *)p->c, columns, NR, spare);
+    }
+    return columns;
+}
+
+/* One row against a b that lies along k: squares of b are transposed on their way to the sums.
+ * Returns the columns done. */
+static int64_t TYPED(dots)(const product *p) {
+    const REAL *a = (const REAL *)p->a.start;
+    int64_t columns = p->columns - p->columns % W, whole = p->depth - p->depth % W, step = p->b.across;
+    for (int64_t j = 0; j < columns; j += W) {
+        const REAL *b = (const REAL *)p->b.start + j * step;
+        TYPED(vector) sums = {0}, square[W], *c = (TYPED(vector) *)((REAL *)p->c + j);
+        if (p->resumes) sums = *c;
+        for (int64_t k = 0; k < whole; k += W) {
+            EACH(i, W) __builtin_prefetch((const char *)(b + i * step + k) + AHEAD);
+            TYPED(transpose)((REAL *)square, W, b + k, step);
+            EACH(i, W) sums = FMA(a[k + i] - (TYPED(vector)){0}, square[i], sums);
+        }
+        for (int64_t k = whole; k < p->depth; k++) {
+            TYPED(vector) line;
+            EACH(i, W) line[i] = b[i * step + k];
+            sums = FMA(a[k] - (TYPED(vector)){0}, line, sums);
+        }
+        *c = sums;
     }
     return columns;
 }
@@ -116,8 +140,14 @@ static void TYPED(alone)(const product *p, char *workspace) {
     }
 #endif
     int few = p->rows <= MR && !p->packed;
-    int64_t done = few && p->depth && p->b.across == 1 && p->b.size == sizeof(REAL) ? TYPED(stream)(p, spare) : 0;
+    int64_t done = 0;
+    if (few && p->depth && p->b.size == sizeof(REAL)) {
+        int plain_row = p->rows == 1 && p->a.size == sizeof(REAL) && p->a.deep == 1 && p->c_column == 1;
+        if (p->b.across == 1) done = TYPED(stream)(p, spare);
+        else if (p->b.deep == 1 && plain_row && W == SQUARE) done = TYPED(dots)(p);
+    }
     int64_t deepest = p->depth ? parts_of(p->depth, parts_of(p->depth, KC)) : 1;
+    if (few) deepest = FEW_DEPTH;
     int64_t widest = few ? NR : part_length(p->columns, parts_of(p->columns, NC * KC / deepest / NR * NR), NR);
     for (int64_t j = done; j < p->columns; j += widest) {
         int64_t columns = least(widest, p->columns - j);
@@ -211,6 +241,7 @@ static void TYPED(call_pack)(const presk_call *call) {
     else for (int64_t task = 0; task < tasks; task++) TYPED(pack_share)((void *)call, task, 0);
 }
 
+#undef SQUARE
 #undef TILES
 #undef TILE
 #undef MC

@@ -7,6 +7,9 @@
 
 /* A register tile is MR rows of NV vectors. */
 enum { MR = 6 };
+/* Reading several rows side by side: how many, how far to look ahead in each, in bytes, and for how
+ * many elements to follow them before computing. */
+enum { STREAMS = 4, AHEAD = 512, FEW_DEPTH = 128 };
 #if defined(PRESK_AVX512)
 #define VECTOR_BYTES 64
 #define NV 4

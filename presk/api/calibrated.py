@@ -179,9 +179,10 @@ def reopen(
         envelope.constants,
         envelope.seed,
         envelope.weights,
-        *((data.path, data.samples, data.first) if data else (None, None, None)),
-        remat or envelope.remat,
+        remat=remat or envelope.remat,
     )
+    if data:
+        own = replace(own, data=data.path, samples=data.samples, first=data.first)
     request = own if seed is None else replace(own, seed=seed)
     if weights is not None and not _same_file(weights, envelope.weights):
         note(f"the envelope's magnitudes belong to other weights than {os.fspath(weights)}")

@@ -133,7 +133,7 @@ def _call(
         inputs = {"inputs": held["parameters"] + held["arguments"], "outputs": held["outputs"]}
         formulas = _formulas(replace(demand, held=inputs), ["peak"])
     if as_json:
-        record = _totalled(memory, formulas) | {"entry": entry, "dims": call.dims}
+        record: dict[str, Any] = _totalled(memory, formulas) | {"entry": entry, "dims": call.dims}
         for row, share in zip(record["calls"], memory.calls, strict=True):
             row["path"] = share.path
         click.echo(values.json_line(record))

@@ -25,8 +25,9 @@ _OPERATORS = {
     Scalar.LE: "<=",
     Scalar.EQ: "==",
 }
-# Terms are computed into a buffer of this length, which the lanes then take in.
-CHUNK = 256
+# Terms are computed into a buffer of this length, which the lanes then take in. It is short enough
+# to stay in registers, and too long for the C compiler to unroll before it has vectorised.
+CHUNK = 32
 
 
 def module_text(kernels: Sequence[str]) -> str:
@@ -221,7 +222,7 @@ class _Printer:
         self.line(f"cdef presk_lanes{_suffix(self.dtype)} lanes")
         if not in_place:
             self.line(f"cdef {_C_TYPES[self.dtype]} terms[{CHUNK}]")
-            self.line("cdef int64_t start, count, j")
+            self.line("cdef int64_t start, j")
         with self.loops(kept):
             self.line(f"{name}_start(&lanes)")
             with self.loops(summed[:-1]):
@@ -229,13 +230,18 @@ class _Printer:
                     row = f"&p{term.operand}[{self.position(term.operand, last)}]"
                     self.line(f"{name}_take(&lanes, {row}, n{last})")
                 else:
-                    with self.block(f"for start in range(0, n{last}, {CHUNK}):"):
-                        self.line(f"count = min({CHUNK}, n{last} - start)")
-                        with self.block("for j in range(count):"):
-                            self.line(f"i{last} = start + j")
-                            self.line(f"terms[j] = {self.values()[0]}")
-                        self.line(f"{name}_take(&lanes, terms, count)")
+                    self.line("start = 0")
+                    with self.block(f"while start + {CHUNK} <= n{last}:"):
+                        self._chunk(name, str(CHUNK))
+                        self.line(f"start += {CHUNK}")
+                    self._chunk(name, f"n{last} - start")
             self.line(f"{output} = {name}_end(&lanes)")
+
+    def _chunk(self, reduction: str, count: str) -> None:
+        with self.block(f"for j in range({count}):"):
+            self.line(f"i{self.rank - 1} = start + j")
+            self.line(f"terms[j] = {self.values()[0]}")
+        self.line(f"{reduction}_take(&lanes, terms, {count})")
 
     def _routine(self, output: str) -> None:
         last = self.rank - 1

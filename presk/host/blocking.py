@@ -19,8 +19,8 @@ PRODUCT_ROWS = 96
 MASKED_ROWS = 48
 # With fewer rows than this for each worker, the workers share each product's columns instead.
 FEWEST_ROWS = 24
-# Elements of each operand in a block without a product: several steps' worth fit the first cache.
-MERGED_ELEMENTS = 2048
+# Elements of each operand in a block without a product: all its steps fit the second cache.
+MERGED_ELEMENTS = 16384
 LONE_ELEMENTS = 32768
 # A block of one axis keeps whole cache lines to one worker.
 LINE_ELEMENTS = 16
@@ -59,11 +59,11 @@ def blocking(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
         threads = 1
 
     if any(isinstance(step.routine, Product) for step in launch.steps):
-        unit = TILE_ROWS
         alone = len(launch.steps) == 1
         shared_rows = not alone and not sequential and rows >= FEWEST_ROWS * threads
         within = parallel < threads and not shared_rows
         masked = any(step.clip is not None for step in launch.steps)
+        unit = MASKED_ROWS if masked else TILE_ROWS
         wanted = rows if alone else MASKED_ROWS if masked else PRODUCT_ROWS
     else:
         within = False

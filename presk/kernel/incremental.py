@@ -185,7 +185,7 @@ class _Derivation:
             ):
                 raise NotCausal(node.place, "it joins tensors along the context's axis")
             case Kind.MERGE if not self.mentions(node.shape[node.attr]):
-                return axis + (axis > node.attr)
+                return axis + 1 if axis > node.attr else axis
             case kind if kind in REDUCTIONS:
                 kept: list[int] = [k for k in range(len(node.args[0].shape)) if k not in node.attr]
                 return kept[axis]

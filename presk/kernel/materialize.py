@@ -15,7 +15,7 @@ UNSTORED = frozenset({Kind.VIEW, Kind.CONSTANT, Kind.POSITIONS})
 ASSEMBLED = frozenset({Kind.CONCAT, Kind.APPEND, Kind.MERGE, Kind.STACKED})
 
 # What is worth computing in each reader, where that saves a buffer.
-CHEAP = 4
+CHEAP = 3
 # Operations in one kernel. Larger ones take long to compile and run out of registers.
 LARGEST = 96
 

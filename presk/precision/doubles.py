@@ -137,7 +137,8 @@ class Doubles(Algebra):
         return self.tensor(np.arange(int(length), dtype=np.int64))
 
     def split_key(self, key: Tensor, index: int) -> Tensor:
-        return self.leaf(KeyType(), keys.split(key.data.array.tobytes(), index))
+        child: Tensor = self.leaf(KeyType(), keys.split(key.data.array.tobytes(), index))
+        return child
 
     def draw(self, kind: Literal["uniform", "normal"], key: Tensor, shape: Lengths) -> Tensor:
         source = keys.uniform if kind == "uniform" else keys.normal

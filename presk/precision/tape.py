@@ -28,7 +28,7 @@ class Rounding:
 
 
 class Cell:
-    """`back` hands a cotangent on to the operands. `sources` numbers the stored values it copies."""
+    """`back` hands a cotangent on to the operands. `sources` numbers the values it copies."""
 
     __slots__ = ("_owns", "array", "back", "cotangent", "rounding", "sources")
 
@@ -89,7 +89,8 @@ class Window:
         if 0 in shape:
             return Window.whole(Cell(np.empty(shape, self.array.dtype)))
         starts = [int(position.start) for position in positions]
-        corner = self.array[*(slice(start, None) for start in starts), ...]
+        rest: tuple[Any, ...] = (*(slice(start, None) for start in starts), ...)
+        corner = self.array[rest]
         array = as_strided(corner, shape, moved(self.array.strides), writeable=False)
         offset = sum(start * stride for start, stride in zip(starts, self.strides, strict=True))
         return Window(self.cell, array, moved(self.strides), self.offset + offset)
@@ -113,7 +114,8 @@ class Window:
         """Adds at one position of the last axis for each position of the others."""
         if not self.is_real or not index.size:
             return
-        leading = zip(np.indices(index.shape, sparse=True), self.strides[:-1], strict=True)
+        grids: tuple[Array, ...] = np.indices(index.shape, sparse=True)
+        leading = zip(grids, self.strides[:-1], strict=True)
         places = sum((k * stride for k, stride in leading), self.offset + index * self.strides[-1])
         np.add.at(self.cell.accumulator().reshape(-1), places, cotangent)
 

@@ -18,8 +18,9 @@ from presk.kernel.scalars import to_float, value_of
 from presk.realize.parameters import leaf_formats
 from presk.realize.realization import Quant, Realization
 from presk.runtime.arguments import stored
-from presk.runtime.memory import Allocator, allocator, copy_of
-from presk.types import KeyType, TensorType, TupleType, flatten, leaves, unflatten
+from presk.runtime.memory import Allocator, Recycler, allocator, copy_of
+from presk.types import KeyType, TupleType, flatten, leaves, unflatten
+from presk.types.leaves import build, collect, outline
 from presk.types.polynomial import evaluate
 
 # A growing context has new dimensions at every token, so only so many are remembered.
@@ -63,8 +64,8 @@ class Machine:
         self, entry: Entry, realization: Realization, runner: Callable[[Mapping[str, int]], Runner]
     ) -> None:
         self.entry, self._runner = entry, runner
-        self._arguments = TupleType(tuple(parameter.type for parameter in entry.parameters))
-        self._flat = all(isinstance(ty, TensorType) for ty in self._arguments.items)
+        self._arguments = outline(TupleType(tuple(each.type for each in entry.parameters)))
+        self._result = outline(entry.result)
         self._storage = [
             [
                 (how, leaf.path or parameter.name)
@@ -76,6 +77,7 @@ class Machine:
         ]
         self._leaves = [each for storage in self._storage for each in storage]
         self._results = [leaf.type for leaf in leaves(entry.result)]
+        self._recyclers = [Recycler() for _ in self._results]
         self._ready: list[np.dtype[Any] | None] = []
         self._sized: dict[tuple[tuple[str, int], ...], Sized] = {}
 
@@ -103,7 +105,9 @@ class Machine:
         for number, output in enumerate(program.outputs):
             if isinstance(output, Buffer) and output.home is Home.OUTPUT:
                 shape, dtype = tuple(evaluate(n, dims) for n in output.shape), output.dtype.numpy
-                fresh.append((number, allocator(shape, dtype), shape, dtype))
+                fresh.append(
+                    (number, allocator(shape, dtype, self._recyclers[number]), shape, dtype)
+                )
                 if not isinstance(self._results[number], KeyType):
                     continue
             others.append(number)
@@ -144,7 +148,7 @@ class Machine:
         """A profiler passes a `sized` whose parts read the clock."""
         sized = sized or self.sized(dims)
         program = sized.runner.program
-        given = list(args) if self._flat else flatten(self._arguments, args)
+        given = collect(self._arguments, args, [])
         if sized.is_large:
             self._require_room(sized, dims, given, has_results=out is not None)
         for number, x in enumerate(given):
@@ -155,7 +159,7 @@ class Machine:
             ):
                 given[number] = stored(x, *self._leaves[number])
 
-        results = [None] * len(self._results) if out is None else flatten(self.entry.result, out)
+        results = [None] * len(self._results) if out is None else collect(self._result, out, [])
         for number, allocate, shape, dtype in sized.fresh:
             old = results[number]
             if not (
@@ -178,8 +182,7 @@ class Machine:
                 results[number] = given[output.number]
             else:
                 results[number] = np.asarray(results[number]).tobytes()
-        ty = self.entry.result
-        return results[0] if isinstance(ty, TensorType) else unflatten(ty, results)
+        return build(self._result, iter(results))
 
 
 def _own(given: Any, converted: Any) -> Any:

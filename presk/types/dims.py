@@ -102,7 +102,7 @@ class Dim:
         return Dim, (self.constant, dict(self.terms))
 
     def __repr__(self) -> str:
-        parts = [(bool(k < 0), _term(abs(k), var.name)) for var, k in self.terms]
+        parts = [(bool(k < 0), _term(max(k, -k), var.name)) for var, k in self.terms]
         if self.constant or not parts:
             parts.append((bool(self.constant < 0), str(abs(self.constant))))
         parts.sort(key=lambda part: part[0])

@@ -50,29 +50,52 @@ def leaves(ty: Type) -> list[Leaf]:
     return found
 
 
-def flatten(ty: Type, value: Any) -> list[Any]:
-    """The leaves of a value, in the order of `leaves`."""
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """A tuple's or a tree's parts by position or name, `None` being a leaf.
+
+    A call that is made many times keeps its outlines, and so never looks at the types again.
+    """
+
+    is_tree: bool
+    parts: tuple[tuple[int | str, Outline | None], ...]
+
+
+def outline(ty: Type) -> Outline | None:
     match ty:
         case TupleType(items):
-            return [x for item, part in zip(items, value, strict=True) for x in flatten(item, part)]
+            return Outline(False, tuple(enumerate(map(outline, items))))
         case TreeType(fields=fields):
-            return [x for name, each in fields for x in flatten(each, value[name])]
+            return Outline(True, tuple((name, outline(each)) for name, each in fields))
         case StackType(_, layer):
-            return flatten(layer, value)
-    return [value]
+            return outline(layer)
+    return None
+
+
+def flatten(ty: Type, value: Any) -> list[Any]:
+    """The leaves of a value, in the order of `leaves`."""
+    return collect(outline(ty), value, [])
 
 
 def unflatten(ty: Type, values: Iterable[Any]) -> Any:
     """The value with these leaves."""
+    return build(outline(ty), iter(values))
 
-    def build(ty: Type, rest: Iterator[Any]) -> Any:
-        match ty:
-            case TupleType(items):
-                return tuple([build(item, rest) for item in items])
-            case TreeType(fields=fields):
-                return {name: build(each, rest) for name, each in fields}
-            case StackType(_, layer):
-                return build(layer, rest)
+
+def collect(shape: Outline | None, value: Any, found: list[Any]) -> list[Any]:
+    if shape is None:
+        return [*found, value]
+    for key, part in shape.parts:
+        if part is None:
+            found.append(value[key])
+        else:
+            collect(part, value[key], found)
+    return found
+
+
+def build(shape: Outline | None, rest: Iterator[Any]) -> Any:
+    if shape is None:
         return next(rest)
-
-    return build(ty, iter(values))
+    if shape.is_tree:
+        return {key: build(part, rest) if part else next(rest) for key, part in shape.parts}
+    return tuple([build(part, rest) if part else next(rest) for _, part in shape.parts])

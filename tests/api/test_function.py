@@ -266,3 +266,12 @@ def test_a_program_compiles_each_entry_and_option_once(prog):
     first = compiled(prog, "same").pipeline
     assert compiled(prog, "same", dims={"N": 3}).pipeline is first
     assert compiled(prog, "same", realize="f32").pipeline is not first
+
+
+def test_a_large_result_is_the_callers_for_as_long_as_any_view_of_it_lives():
+    double = presk.loads("fn f{N : dim}(x : ℝ[N]) -> ℝ[N] = x * 2").compile("f", backend="kernel")
+    x = np.ones(100_000)
+    views = [double(k * x)[5:7] for k in range(5)]
+    assert [view.tolist() for view in views] == [[2 * k] * 2 for k in range(5)]
+    address = views.pop().ctypes.data
+    assert double(x)[5:7].ctypes.data == address

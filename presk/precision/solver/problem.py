@@ -52,7 +52,7 @@ class Weights:
     def change(self, quant: Quant) -> Array:
         """ŵ − w."""
         stored = quantize(self.array, quant, self.path).dequantize()
-        return stored - cast(self.array, F64)
+        return np.asarray(stored - cast(self.array, F64))
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Decision:
         if isinstance(rung, Format):
             return self.elements * LIMITS[rung].bytes
         assert self.weights is not None and isinstance(rung.over, int) and rung.group
-        length = self.weights.array.shape[rung.over]
+        length: int = self.weights.array.shape[rung.over]
         channels = self.elements // length * -(-length // rung.group)
         return -(-self.elements * rung.bits // 8) + _SCALE_BYTES * channels
 
@@ -222,9 +222,9 @@ class _Terms:
         for name, argument in structure.arguments.items():
             if argument.position or not weights:
                 inputs[site_name(self.case.pipeline.entry.function, argument.position)].append(name)
-        for site, names in inputs.items():
+        for given, names in inputs.items():
             readers = {reader for name in names for reader in structure.arguments[name].readers}
-            yield self._term(sensitivities.get(site, 0.0), self._recorded(names), readers)
+            yield self._term(sensitivities.get(given, 0.0), self._recorded(names), readers)
 
         for path, each in weights.items():
             deciders = [path, *each.readers]
