@@ -47,10 +47,14 @@ PRESK_INLINE double presk_choose(int condition, double a, double b) {
 }
 
 /* To nearest, ties to even. A NaN is made quiet, so that it stays one without its lower half. */
-PRESK_INLINE uint16_t presk_bf16_from_float(float x) {
+PRESK_INLINE float presk_rounded_to_bf16(float x) {
     uint32_t bits = presk_bits_of_float(x);
-    uint32_t rounded = bits + 0x7FFFu + ((bits >> 16) & 1u);
-    return (uint16_t)((x != x ? bits | 0x00400000u : rounded) >> 16);
+    uint32_t nearest = bits + 0x7FFFu + ((bits >> 16) & 1u);
+    return presk_float_of_bits((x != x ? bits | 0x00400000u : nearest) & 0xFFFF0000u);
+}
+
+PRESK_INLINE uint16_t presk_bf16_from_float(float x) {
+    return (uint16_t)(presk_bits_of_float(presk_rounded_to_bf16(x)) >> 16);
 }
 
 PRESK_INLINE float presk_float_from_bf16(uint16_t bits) {

@@ -158,7 +158,10 @@ class _Printer:
             case Scalar.CAST if value.dtype is DType.BF16:
                 return f"presk_bf16_from_float({args[0]})"
             case Scalar.CAST:
-                source = self.kernel.values[value.args[0]].dtype
+                operand = self.kernel.values[value.args[0]]
+                source = operand.dtype
+                if source is DType.BF16 and isinstance(operand, Compute):
+                    return f"presk_rounded_to_bf16(v{operand.args[0]})"
                 if source is DType.BF16:
                     return f"presk_float_from_bf16({args[0]})"
                 return f"<{_C_TYPES[value.dtype]}>{'<double>' * (source is DType.I64)}{args[0]}"

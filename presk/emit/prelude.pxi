@@ -21,6 +21,7 @@ cdef extern from "kernel.h" nogil:
     const double INFINITY "PRESK_INFINITY"
     const double NAN "PRESK_NAN"
     uint16_t presk_bf16_from_float(float)
+    float presk_rounded_to_bf16(float)
     float presk_float_from_bf16(uint16_t)
 
     double presk_exp(double)

@@ -73,31 +73,39 @@ def adjoin(stage: Stage, accesses: Sequence[Access], outer: int, inner: int) -> 
 def schedule(region: Region, allowed: Callable[[Stage, Stage], bool]) -> list[Cluster | Region]:
     """The region's launches and loops, in order. Only pairs that are `allowed` start a merge."""
     plan = _Plan(region)
-    stages = [item for item in region.items if isinstance(item, Stage)]
-    for writer, reader in plan.handed:
-        if allowed(writer, reader):
-            plan.try_merging(writer, reader, None, _forms(plan.cluster(reader)))
-    # What is still alone can run in the blocks of a launch with a product that reads what it reads.
+    stages = _stages(region.items)
+
+    def join_sibling(stage: Stage) -> None:
+        """What is still alone can run in the blocks of a product that reads what it reads."""
+        for buffer in stage.read:
+            for other in _stages(plan.readers[buffer]):
+                if (
+                    plan.is_alone(stage)
+                    and plan.cluster(other).has_product
+                    and allowed(other, stage)
+                ):
+                    plan.try_merging(other, stage, buffer, _forms(plan.cluster(stage)))
+
     for stage in stages:
-        if stage.roles.batch if stage.roles else not stage.summed:
-            for buffer in stage.read:
-                for sibling in plan.readers[buffer]:
-                    lone = plan.node[stage].stages == [stage]
-                    if (
-                        lone
-                        and isinstance(sibling, Stage)
-                        and plan.cluster(sibling).has_product
-                        and allowed(sibling, stage)
-                    ):
-                        plan.try_merging(sibling, stage, buffer, _forms(plan.cluster(stage)))
+        for writer in plan.producers.get(stage, []):
+            if allowed(writer, stage):
+                plan.try_merging(writer, stage, None, _forms(plan.cluster(stage)))
+        if stage.roles and stage.roles.batch:
+            join_sibling(stage)  # Before its readers join it, after which it could not accumulate.
+    for stage in stages:
+        if not stage.summed:
+            join_sibling(stage)
     # Last, so that it cuts down no launch's axes: a sum over rows joins a launch that has them.
     for stage in filter(_sums_rows, stages):
         for buffer in stage.read:
-            for other in plan.writers.get(buffer, []) + plan.readers[buffer]:
-                lone = plan.node[stage].stages == [stage]
-                if lone and isinstance(other, Stage) and allowed(other, stage):
+            for other in _stages(plan.writers.get(buffer, []) + plan.readers[buffer]):
+                if plan.is_alone(stage) and allowed(other, stage):
                     plan.try_merging(other, stage, buffer, [_summing(stage, stage.summed)])
     return plan.ordered()
+
+
+def _stages(items: Iterable[Stage | Region]) -> list[Stage]:
+    return [item for item in items if isinstance(item, Stage)]
 
 
 def touched(item: Stage | Region) -> tuple[list[Buffer], list[Buffer]]:
@@ -129,7 +137,7 @@ class _Plan:
         self.position = {item: rank for rank, item in enumerate(region.items)}
         self.node: dict[Stage | Region, _Vertex] = {}
         self.readers: dict[Buffer, list[Stage | Region]] = {}
-        self.handed: list[tuple[Stage, Stage]] = []
+        self.producers: dict[Stage, list[Stage]] = {}
         self.writers: dict[Buffer, list[Stage | Region]] = {}
         for rank, item in enumerate(region.items):
             self.node[item] = vertex = _Vertex(
@@ -141,9 +149,12 @@ class _Plan:
                 for writer in self.writers.get(buffer, []):
                     vertex.before[self.node[writer]] = self.node[writer].after[vertex] = None
                     if isinstance(writer, Stage) and isinstance(item, Stage):
-                        self.handed.append((writer, item))
+                        self.producers.setdefault(item, []).append(writer)
             for buffer in dict.fromkeys(written):
                 self.writers.setdefault(buffer, []).append(item)
+
+    def is_alone(self, stage: Stage) -> bool:
+        return self.node[stage].stages == [stage]
 
     def cluster(self, stage: Stage) -> Cluster:
         found = self.node[stage].item
@@ -250,14 +261,20 @@ def _sums_rows(stage: Stage) -> bool:
     return stage.effect is Effect.SUM and bool(stage.summed) and stage.order[-1] not in stage.summed
 
 
+def _aligned(link: _Link, left: int, right: int) -> bool:
+    """Two readers need only move alike. A writer's blocks must also be apart from each other."""
+    (x, mine), (y, theirs) = link
+    if mine is not x.accesses[0] and theirs is not y.accesses[0]:
+        return mine.stride(left) == theirs.stride(right) != 0
+    return mine.along(left) is not None and mine.along(left) == theirs.along(right)
+
+
 def _joined(
     a: Cluster, b: Cluster, links: Sequence[_Link], position: dict[Stage | Region, int]
 ) -> Cluster | None:
     def agree(left: SharedAxis, right: SharedAxis) -> bool:
-        return a.extent(left) == b.extent(right) and all(
-            (along := mine.along(left[x])) is not None and along == theirs.along(right[y])
-            for (x, mine), (y, theirs) in links
-        )
+        aligned = (_aligned(link, left[link[0][0]], right[link[1][0]]) for link in links)
+        return a.extent(left) == b.extent(right) and all(aligned)
 
     pairs = [(left, right) for left in a.axes for right in b.axes if agree(left, right)]
     if b.has_product and not a.has_product and not b.accumulating - {b.stages[0]}:

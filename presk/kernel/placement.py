@@ -183,7 +183,8 @@ class _Placer:
         """Ask for an operand's axes in this order, unless that changes its innermost one."""
         base = arg.base
         plain = {each.plain: k for k, each in enumerate(arg.index)}
-        wish = tuple(plain[axis] for axis in order if axis in plain)
+        layers = [k for k, each in enumerate(arg.index) if not each.steps]
+        wish = (*layers, *(plain[axis] for axis in order if axis in plain))
         if (
             len(wish) == len(base.shape)
             and wish[-1:] == self.natural[base][-1:]

@@ -47,6 +47,15 @@ def test_attention_is_one_launch_that_skips_what_is_masked(mask, wrt, count):
     assert [step.clip is not None for step in products(launch)] == [bool(mask)] * count
 
 
+@pytest.mark.parametrize("realize", ["f32", "bf16"])
+@pytest.mark.parametrize("model", ["gpt", "llama"])
+def test_no_product_of_a_models_attention_computes_the_masked_half(model, realize):
+    fn = presk.load(EXAMPLES / f"{model}.psk").compile("loss", backend="kernel", realize=realize)
+    made = each_launch(fn.pipeline.value_vjp([0]).host())
+    batched = [step for launch in made if len(launch.outer) > 1 for step in products(launch)]
+    assert [step.clip is not None for step in batched] == [True] * 6
+
+
 def test_attention_forward_needs_memory_linear_in_the_length():
     program = host(presk.loads(GROUPED.format(mask=MASK)), "mix")
     short, long = (footprint(program, {"N": 2, "S": s}, 2) for s in (10_000, 100_000))

@@ -143,7 +143,11 @@ class Ein(Summing):
         names, shape = self.inputs[k], operands[k].tensor.shape
         others = (self.output, *self.inputs[:k], *self.inputs[k + 1 :])
         carried = tuple(name for name in _distinct(names) if any(name in o for o in others))
-        part = dy.then(Ein(others, carried), *operands[:k], *operands[k + 1 :])
+        factors = [dy, *operands[:k], *operands[k + 1 :]]
+        # One other operand goes first, so that the summed axes keep the order that they have in it.
+        order = -1 if len(factors) == 2 else 1
+        first, *rest = factors[::order]
+        part = first.then(Ein(others[::order], carried), *rest)
         part = broadcast(part, shape, tuple(names.index(name) - len(names) for name in carried))
         return part if len(set(names)) == len(names) else part.then(OnDiagonal(names))
 
