@@ -1,6 +1,7 @@
 """What every test shares: the build cache, and the `presk` command run in this process."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ from click.testing import CliRunner
 
 # Kernels are cached by their text, so a cache that outlives the run is safe, and saves minutes.
 os.environ.setdefault("PRESK_CACHE", str(Path(__file__).parent.parent / "build" / "test-cache"))
+# A shell starts a background job with interrupts ignored, and the tests of Ctrl-C would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -153,7 +153,10 @@ static void share_out(int64_t threads, int64_t count) {
         pthread_mutex_unlock(&bed);
     }
     work(0, threads);
-    for (int turn = 0; atomic_load(&unfinished); turn++) presk_wait(turn);
+    for (int turn = 0; atomic_load(&unfinished); turn++) {
+        presk_wait(turn);
+        if (turn % 1024 == 1023) presk_poll(job.team);
+    }
 }
 
 void presk_parallel_for(presk_team *team, int64_t count, presk_task run, void *context) {

@@ -108,7 +108,11 @@ static void run_block(const launch_state *state, int64_t number, int64_t worker)
 
 static void run_task(void *context, int64_t task, int64_t worker) {
     const launch_state *state = context;
-    for (int64_t k = 0; k < state->in_order; k++) run_block(state, task * state->in_order + k, worker);
+    presk_team *team = state->program->team;
+    for (int64_t k = 0; k < state->in_order && !team->stopped; k++) {
+        if (k && worker == 0) presk_poll(team);
+        run_block(state, task * state->in_order + k, worker);
+    }
 }
 
 /* Blocks are handed out in order and always finished, so a step never waits for one not begun. */

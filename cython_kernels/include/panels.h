@@ -87,8 +87,10 @@ PRESK_INLINE void TYPED(pack_as)(REAL *restrict to, int width, int64_t length, f
         REAL *panel = to + i / width * width * length + i % width;
         int64_t room = width - i % width, count = least(room, lines - i);
         for (int64_t k = 0; k < depth; k++) {
-            for (int64_t j = 0; j < room; j++)
-                panel[k * width + j] = j < count ? TYPED(element)(x, i + j, k, is_bf16) : 0;
+            REAL *line = panel + k * width;
+            if (room == width) EACH(j, width) line[j] = 0;
+            else for (int64_t j = count; j < room; j++) line[j] = 0;
+            for (int64_t j = 0; j < count; j++) line[j] = TYPED(element)(x, i + j, k, is_bf16);
         }
     }
 }

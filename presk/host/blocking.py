@@ -26,6 +26,8 @@ LONE_ELEMENTS = 32768
 LINE_ELEMENTS = 16
 # Elements touched, or multiply-adds in eights, below which waking a worker does not pay.
 PARALLEL_EFFORT = 16384
+# A product with more is always cut into tasks, between which an interrupt is noticed.
+LONGEST_EFFORT = 1 << 29
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def blocking(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
     if any(isinstance(step.routine, Product) for step in launch.steps):
         alone = len(launch.steps) == 1
         shared_rows = not alone and not sequential and rows >= FEWEST_ROWS * threads
-        within = parallel < threads and not shared_rows
+        within = (parallel < threads and not shared_rows) or (alone and effort > LONGEST_EFFORT)
         masked = any(step.clip is not None for step in launch.steps)
         unit = MASKED_ROWS if masked else TILE_ROWS
         wanted = rows if alone else MASKED_ROWS if masked else PRODUCT_ROWS

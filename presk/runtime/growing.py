@@ -7,11 +7,14 @@ from dataclasses import replace
 
 from presk.host.program import HostProgram
 from presk.kernel.elements import Array
+from presk.kernel.incremental import NEW
 from presk.runtime.native import Native, Prepared
+
+SHORTEST = 256
 
 
 class Growing(Native):
-    """For a program whose sizes are all linear in the dimension `length`.
+    """For a cached program, whose sizes are all linear in `length` when one token is new.
 
     Offsets and blocks are chosen for the next power of two. Every word of the table is then linear
     in the length too, so two tables give all those between.
@@ -27,7 +30,9 @@ class Growing(Native):
 
     def prepare(self, dims: Mapping[str, int], room: Mapping[str, int] | None = None) -> Prepared:
         length = dims[self._length]
-        top = 1 << length.bit_length()
+        if dims[NEW] > 1:
+            return super().prepare(dims)
+        top = max(SHORTEST, 1 << length.bit_length())
         room = {**dims, self._length: top}
         if self._line is None or room != self._room:
             full = super().prepare(room)
