@@ -25,8 +25,11 @@ check: .venv/.dev .venv/.kernels
 lab: .venv/.lab .venv/.kernels
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab experiments/01_first_model.ipynb
 
+# llama.cpp takes long to build, so the tables that do without it come first.
 bench: .venv/.bench .venv/.kernels
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks models operations products resident starting overheads
+	$(MAKE) .venv/.llama
+	$(BIN)/python -m benchmarks decoding serving
 
 fuzz: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.fuzz $(FUZZ)
@@ -54,10 +57,12 @@ ulp: .venv/.base .venv/.kernels
 # Installing also builds the extensions.
 .venv/.base: .venv/.tools
 	$(PIP) --no-build-isolation --editable .
+	$(BIN)/python -m compileall -q presk
 	touch $@ .venv/.kernels
 
 .venv/.lab .venv/.dev .venv/.bench: .venv/.%: .venv/.tools
 	$(PIP) --no-build-isolation --editable '.[$*]'
+	$(BIN)/python -m compileall -q presk workbench
 	touch $@ .venv/.kernels
 
 .venv/.dev .venv/.bench: .venv/.torch
@@ -66,8 +71,6 @@ ulp: .venv/.base .venv/.kernels
 .venv/.llama: | .venv/.created
 	CMAKE_ARGS='-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF' $(PIP) --no-cache-dir --no-binary llama-cpp-python llama-cpp-python
 	touch $@
-
-.venv/.bench: .venv/.llama
 
 .venv/.kernels: setup.py $(KERNELS) | .venv/.tools
 	$(BIN)/python setup.py --quiet build_ext --inplace

@@ -123,5 +123,7 @@ def test_the_memory_of_generation_has_the_cache_of_the_formula(cli):
     assert cached["parameters"] == pytest.approx(matrices * (1 + 4 / 32) + 4 * gains, rel=0.01)
     # At either peak, the prompt's call holds at least the other 511 rows of the residual stream.
     assert cached["prompt_peak"] - cached["token_peak"] >= 511 * 576 * 4
+    # A token's call holds at most one layer's packed matrices, and nothing as large as the head.
+    assert cached["token_peak"] < 4 * matrices / layers
     assert (plain["cache"], plain["token_peak"]) == (0, plain["prompt_peak"])
     assert "--dim T=N" in cli("memory", EXAMPLES / "serve_llama.psk", "--serve").stderr
