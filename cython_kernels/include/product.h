@@ -139,6 +139,14 @@ static void TYPED(alone)(const product *p, char *workspace) {
         return;
     }
 #endif
+    product widened;
+    int64_t left_bytes = p->rows * p->depth * (int64_t)sizeof(REAL);
+    if (p->packed && p->a.size == 2 && p->a.deep == 1 && left_bytes <= PRESK_WORKSPACE) {
+        /* No panels need the workspace, so a is widened once and not for each block of columns. */
+        TYPED(widen_rows)(spare, p->a, p->rows, p->depth);
+        widened = *p, widened.a = (factor){workspace, p->depth, 1, sizeof(REAL), NULL};
+        p = &widened;
+    }
     int few = p->rows <= MR && !p->packed;
     int64_t done = 0;
     if (few && p->depth && p->b.size == sizeof(REAL)) {
