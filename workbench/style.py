@@ -14,9 +14,6 @@ from presk.explain import palette
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK = PALETTE = palette.PALETTE
 INK, MUTED, RULE, PAPER = palette.INK, palette.MUTED, palette.RULE, palette.PAPER
 
-# For magnitudes. It is uniform in lightness, so it also survives printing in grey.
-COLORMAP = "cividis"
-
 DASHES = ("solid", "dashed", "dotted", "dashdot")
 DOTS_PER_INCH = 110
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from presk.core.entry import Entry
 from presk.core.evaluate import Frame
-from presk.core.ir import Apply, Call, Closure, Core, Fold, Let, Var
+from presk.core.ir import Call, Closure, Core, Fold, Let, Var
 from presk.core.ops import Primitive
 from presk.diag import Code, Label, PreskError
 from presk.types import Binding, Dim, TensorType, Type, leaves
@@ -64,8 +64,6 @@ def _check_body(core: Core, frame: Frame, where: str) -> Iterator[Frame]:
                 yield inner
             case Closure(callee) if let.var in escaping:
                 yield Frame(core[callee], frame.binding)
-            case Apply():
-                pass
 
 
 def _check_arguments(outer: Frame, inner: Frame, call: Let, labels: list[Label]) -> None:

@@ -27,12 +27,6 @@ class Group:
     def root(self) -> Let:
         return self.members[-1]
 
-    @property
-    def inputs(self) -> tuple[Var, ...]:
-        inside = {let.var for let in self.members}
-        read = (arg for let in self.members for arg in let.args)
-        return tuple(dict.fromkeys(arg for arg in read if arg not in inside))
-
 
 def groups(fn: Function) -> list[Group]:
     """The groups of the bindings that are the function's own, and not copies of another's."""
