@@ -17,6 +17,8 @@ from presk.types import Dim
 
 Lengths = tuple[Dim, ...]
 
+CUMSUM_BLOCK = 256
+
 
 class Scalar(StrEnum):
     """Operations on one element. Each real result is rounded once."""
@@ -34,9 +36,13 @@ class Scalar(StrEnum):
     SIN = "sin"
     COS = "cos"
     ERF = "erf"
+    FLOOR = "floor"
     LT = "lt"  # The comparisons take two reals or two indices, and are false on NaN.
     LE = "le"
     EQ = "eq"
+    AND = "and"  # These three take masks.
+    OR = "or"
+    NOT = "not"
     SELECT = "select"  # A mask, the value where it holds, and the value elsewhere.
     CAST = "cast"  # An index or a real as a real of this algebra.
 
@@ -156,7 +162,34 @@ class Algebra(ABC):
     def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
         """`y[v, d]` = the sum of `rows[s, d]` where `index[s] = v`, from +0 by increasing `s`."""
 
+    def take(self, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+        """`y[s] = x[i₁[s], …, iᵣ[s]]`, with one index of the shape of `y` for each axis of `x`."""
+        raise NotImplementedError
+
+    def put(self, values: Tensor, indices: Sequence[Tensor], shape: Lengths) -> Tensor:
+        """The adjoint of `take`: `values[s]` added at its indices, from +0 by increasing `s`."""
+        raise NotImplementedError
+
+    def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
+        """The adjoint of a view by windows, with one axis of `length` for this one and the next.
+
+        `g[…, i, j, …]` is added at `i · stride + j`, from +0 by increasing `i`.
+        """
+        raise NotImplementedError
+
     # Arithmetic
+
+    def index(self, x: Tensor, bound: Dim) -> Tensor:
+        """The floor of each real as an index, clamped to [0, bound − 1]. NaN gives 0."""
+        raise NotImplementedError
+
+    def cumsum(self, x: Tensor, axis: int, *, reverse: bool = False) -> Tensor:
+        """Inclusive prefix sums, from the last position down if `reverse`.
+
+        A machine sums each block of `CUMSUM_BLOCK` from +0, scans the blocks' totals by this same
+        rule, and adds to each element the scanned total of the blocks before its own.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:
@@ -228,6 +261,14 @@ class Algebra(ABC):
         if x.shape == shape and list(axes) == list(range(len(shape))):
             return Tensor(self, x.data, shape)
         return self.view(x, shape, [along(axis) for axis in axes])
+
+    def pad(self, x: Tensor, axis: int, lo: int, hi: int, value: Tensor) -> Tensor:
+        """`x` with so many copies of a scalar before and after it along an axis."""
+        before, after = (
+            self.broadcast(value, (*x.shape[:axis], Dim(n), *x.shape[axis + 1 :]), ())
+            for n in (lo, hi)
+        )
+        return self.concat(axis, [before, x, after])
 
     def repeat(self, x: Tensor, shape: Lengths, axis: int) -> Tensor:
         """`x` repeated along one new axis, which undoes the shape of a reduction."""

@@ -27,7 +27,7 @@ from presk.core.ir import (
 from presk.core.ops import Primitive, Use
 from presk.core.ops.structure import layer_of, stack_layers
 from presk.diag import Label, PreskError
-from presk.types import Binding, StackType, TreeType, TupleType, Type
+from presk.types import Binding, StackType, TreeType, TupleType, Type, flatten, unflatten
 
 
 @dataclass(frozen=True)
@@ -122,16 +122,32 @@ class Evaluator(ABC):
         stack, acc, *extras = args
         callee = self.core[op.callee]
         emitted: dict[int, Any] = {}
-        for index in range(op.count)[:: -1 if op.reverse else 1]:
-            inner = frame.enter(callee, op.binding, f"{op.label}[{index}]")
+        for index in op.order(frame.binding):
+            inner = frame.enter(callee, op.binding, op.step(index))
             layer = layer_of(self.algebra, layer_type(let.args[0].type), stack, index)
-            acc = self.run(inner, [layer, acc, *extras])
+            before, acc = acc, self.run(inner, [layer, acc, *extras])
+            if op.until and index:
+                acc = self.unless_stopped(frame, let, before, acc, extras)
             if op.emits:
                 acc, emitted[index] = acc
         if not op.emits:
             return acc
-        layers = [emitted[index] for index in range(op.count)]
+        layers = [emitted[index] for index in sorted(emitted)]
         return acc, stack_layers(self.algebra, emitted_type(frame, let), layers)
+
+    def stops(self, frame: Frame, op: Fold, acc: Any, extras: Sequence[Any]) -> Any:
+        """The mask of the elements that keep this state."""
+        assert op.until is not None
+        return self.run(frame.enter(self.core[op.until], op.binding, ""), [acc, *extras])
+
+    def unless_stopped(
+        self, frame: Frame, let: Let, before: Any, after: Any, extras: Sequence[Any]
+    ) -> Any:
+        """An element that has stopped keeps its state, so `until` still holds for it."""
+        assert isinstance(let.op, Fold)
+        stopped, ty = self.stops(frame, let.op, before, extras), let.var.type
+        pairs = zip(flatten(ty, before), flatten(ty, after), strict=True)
+        return unflatten(ty, [new.algebra.select(stopped, old, new) for old, new in pairs])
 
     def _last_read(self, fn: Function) -> dict[int, int]:
         """For each variable, the binding after which its value can be let go."""

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from presk.diag import Span
-from presk.types import Binding, DimVar, Type
+from presk.types import Binding, Dim, DimVar, Type
 
 if TYPE_CHECKING:
     from presk.core.ops import Primitive
@@ -90,14 +90,36 @@ class Fold:
 
     The stack may also be a tuple of stacks, whose layer is the tuple of their layers. If the fold
     `emits`, the callee returns `(acc, y)` and the fold `(acc, the stack of the ys)`.
+
+    An `int` counts the layers of a `use`, each of which has a call path. A `Dim` counts the steps
+    of a `scan` or an `iterate`, which share the path around them. The stack of `iterate` is `()`.
+
+    `until(acc, *extras)` gives a mask: after each step, the elements where it holds keep their
+    state. It and the callee are then elementwise, and the fold does not emit.
     """
 
     callee: str
-    count: int
+    count: int | Dim
     binding: Binding = Binding()
     label: str = ""
     reverse: bool = False
     emits: bool = False
+    until: str | None = None
+
+    @property
+    def has_layers(self) -> bool:
+        return isinstance(self.count, int)
+
+    def times(self, caller: Binding) -> Dim:
+        return caller.dim(Dim.of(self.count))
+
+    def order(self, caller: Binding) -> range:
+        """The positions in the order of their execution, once the dimensions are numbers."""
+        return range(int(self.times(caller)))[:: -1 if self.reverse else 1]
+
+    def step(self, index: int | str) -> str:
+        """What one execution of the callee adds to the call path."""
+        return f"{self.label}[{index}]" if self.has_layers else ""
 
 
 Structure = Constant | MakeTuple | Project | MakeRecord | Field
@@ -167,7 +189,14 @@ class Core:
 
 
 def callees(fn: Function) -> list[str]:
-    return [let.op.callee for let in fn.body if isinstance(let.op, Call | Closure | Fold)]
+    return [name for let in fn.body for name in functions_of(let.op)]
+
+
+def functions_of(op: Op) -> list[str]:
+    """The functions that an operation names."""
+    if isinstance(op, Fold) and op.until:
+        return [op.callee, op.until]
+    return [op.callee] if isinstance(op, Call | Closure | Fold) else []
 
 
 def site_name(function: str, number: int) -> str:

@@ -67,7 +67,8 @@ def show_operation(let: Let) -> str:
             return f"apply {args}"
         case Fold(callee, count, binding):
             kind = ("scan" if op.emits else "fold") + (" down" if op.reverse else "")
-            return f"{kind} {count} {callee}{_bound(binding)}({args})"
+            until = f" until {op.until}" if op.until else ""
+            return f"{kind} {count} {callee}{_bound(binding)}({args}){until}"
         case _:
             assert_never(op)
 

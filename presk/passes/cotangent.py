@@ -64,7 +64,8 @@ class Cotangent:
             case TreeType(fields=fields):
                 return self.builder.bind(MakeRecord(), ty, *(part(*each) for each in fields))
             case StackType(count, layer):
-                return self.builder.apply(ops.MakeStack(), *(part(k, layer) for k in range(count)))
+                layers = (part(k, layer) for k in range(int(count)))
+                return self.builder.apply(ops.MakeStack(), *layers)
         raise AssertionError(f"`{ty}` has no parts")
 
     def _joined_slices(self) -> list[Value]:

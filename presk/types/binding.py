@@ -45,6 +45,12 @@ class Binding:
     def dim(self, dim: Dim) -> Dim:
         return dim.substitute(self._values)
 
+    def count(self, count: int | Dim) -> int | Dim:
+        if isinstance(count, int):
+            return count
+        bound = self.dim(count)
+        return bound.constant if bound.is_constant and isinstance(bound.constant, int) else bound
+
     def shape(self, shape: Shape) -> Shape:
         axes = tuple(Axis(self.dim(axis.length), axis.name) for axis in shape.axes)
         if shape.open and self.prefix is not None:
@@ -70,7 +76,7 @@ class Binding:
                     fields=tuple((name, self.type(each)) for name, each in fields),
                 )
             case StackType(count, layer):
-                return StackType(count, self.type(layer))
+                return StackType(self.count(count), self.type(layer))
             case FunctionType(parameters, result):
                 return FunctionType(tuple(map(self.type, parameters)), self.type(result))
             case _:

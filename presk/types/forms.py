@@ -115,9 +115,12 @@ class TreeType:
 
 @dataclass(frozen=True, slots=True)
 class StackType:
-    """`count` values of one type, held as one value with a new first axis on every leaf."""
+    """`count` values of one type, held as one value with a new first axis on every leaf.
 
-    count: int
+    Only the steps of a `scan` can have a count that is no number.
+    """
+
+    count: int | Dim
     layer: Type
 
     def __str__(self) -> str:

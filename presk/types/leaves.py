@@ -23,13 +23,13 @@ class Leaf:
 
     path: str
     type: Type
-    stacks: tuple[int, ...] = ()
+    stacks: tuple[int | Dim, ...] = ()
 
 
 def leaves(ty: Type) -> list[Leaf]:
     found: list[Leaf] = []
 
-    def visit(ty: Type, path: tuple[str, ...], stacks: tuple[int, ...]) -> None:
+    def visit(ty: Type, path: tuple[str, ...], stacks: tuple[int | Dim, ...]) -> None:
         match ty:
             case TupleType(items):
                 for position, item in enumerate(items):
@@ -41,7 +41,7 @@ def leaves(ty: Type) -> list[Leaf]:
                 visit(layer, path, (*stacks, count))
             case TensorType(element, shape, bound) if stacks:
                 assert not shape.open, "bind the prefix before listing the leaves of a stack"
-                axes = tuple(Axis(Dim(count)) for count in stacks) + shape.axes
+                axes = tuple(Axis(Dim.of(count)) for count in stacks) + shape.axes
                 found.append(Leaf(".".join(path), TensorType(element, Shape(axes), bound), stacks))
             case _:
                 found.append(Leaf(".".join(path), ty, stacks))

@@ -176,7 +176,7 @@ class InitParams(Flat):
 
 def _initial(m: Algebra, ty: Type, key: Tensor) -> Any:
     if isinstance(ty, StackType):
-        layers = [_initial(m, ty.layer, m.split_key(key, i)) for i in range(ty.count)]
+        layers = [_initial(m, ty.layer, m.split_key(key, i)) for i in range(int(ty.count))]
         return stack_layers(m, ty, layers)
     assert isinstance(ty, TreeType)
     inits = dict(ty.inits)

@@ -45,7 +45,7 @@ def stack_layers(m: Algebra, ty: StackType, layers: Sequence[Any]) -> Any:
     def empty(leaf: Leaf) -> Any:
         if isinstance(leaf.type, KeyType):
             words = m.positions(Dim(4))
-            return m.broadcast(words, (*map(Dim, leaf.stacks), *words.shape), [len(leaf.stacks)])
+            return m.broadcast(words, (*map(Dim.of, leaf.stacks), *words.shape), [len(leaf.stacks)])
         if isinstance(leaf.type, TensorType):
             return m.broadcast(m.zero(), leaf.type.lengths, ())
         return []
