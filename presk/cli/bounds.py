@@ -16,6 +16,7 @@ from presk.diag import PreskError
 
 if TYPE_CHECKING:
     from presk.precision.check import Analysis, Verdict
+    from presk.precision.envelope import Envelope
 
 UNBOUNDED_SHOWN = 8
 
@@ -51,6 +52,12 @@ def check_precision(
     if as_json:
         click.echo(values.json_line(_record(analysis, sites or 0), sort_keys=False))
         return
+    print_analysis(analysis, envelope, path, realize, sites or 0)
+
+
+def print_analysis(
+    analysis: Analysis, envelope: Envelope, path: str, realize: str, sites: int
+) -> None:
     name = figures.realization_name(analysis.realization, realize)
     rows = [*_rows(analysis), ("envelope", f"{path} {figures.envelope_summary(envelope)}")]
     figures.print_report(f"presk check --precision: `{analysis.entry}` under {name}", rows)

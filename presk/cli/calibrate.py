@@ -97,7 +97,11 @@ def command(
     if out is not None:
         envelope.write_envelope(found, out)
     comparison = None if other is None else envelope.compare(found, other)
-    title = f"presk calibrate: `{entry}` {figures.envelope_summary(found)}"
+    print_envelope(found, comparison, out)
+
+
+def print_envelope(found: Envelope, comparison: Comparison | None, out: str | None) -> None:
+    title = f"presk calibrate: `{found.entry}` {figures.envelope_summary(found)}"
     figures.print_report(title, _rows(found, comparison, out))
     _print_conditions(found)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -11,12 +11,13 @@ from presk.core.algebra import Algebra, Tensor
 from presk.core.defined import entry_frame
 from presk.core.entry import Entry
 from presk.core.evaluate import Evaluator, Frame, Tap, emitted_type, layer_type
-from presk.core.ir import Core, Fold, Let, Number, site_name
+from presk.core.ir import Core, Fold, Function, Let, Number, Project, site_name
 from presk.core.ops import HyperArithmetic, Primitive, Role
 from presk.kernel.algebra import MachineAlgebra, sizes
 from presk.kernel.elements import DType
-from presk.kernel.graph import Graph, Kind, Loop, Node, Place
+from presk.kernel.graph import Graph, Kind, Loop, Node, Place, widest
 from presk.kernel.recall import Recall, layer
+from presk.kernel.recurrence import iterated, recurrence_of
 from presk.kernel.scalars import Computed, Given, HostScalar
 from presk.realize.parameters import leaf_formats
 from presk.realize.paths import parts_layers
@@ -28,11 +29,13 @@ from presk.types import (  # fmt: skip
     KeyType,
     ScalarType,
     TensorType,
+    TupleType,
     Type,
     flatten,
     leaves,
     unflatten,
 )
+from presk.types.polynomial import size_of
 
 KEY_WORDS = (Dim(4),)
 
@@ -41,13 +44,14 @@ KEY_WORDS = (Dim(4),)
 class Trace:
     """`inputs` and `outputs` follow the leaves of the arguments and of the result.
 
-    `stored` holds the value of each nest.
+    `stored` holds the value of each nest, and `values` what each computing site gave in its calls.
     """
 
     inputs: tuple[Node | Given, ...]
     outputs: tuple[Node | HostScalar, ...]
     scalars: tuple[HostScalar, ...]
     stored: frozenset[Node]
+    values: Mapping[str, Sequence[Node]]
 
 
 def trace(
@@ -77,7 +81,8 @@ def trace(
         args.append(unflatten(ty, values))
     result = flatten(frame.function.result.type, tracer.run(frame, args))
     outputs = tuple(x.data if isinstance(x, Tensor) else x for x in result)
-    return Trace(tuple(inputs), outputs, tuple(tracer.scalars), frozenset(tracer.stored))
+    stored_nodes = frozenset(tracer.stored)
+    return Trace(tuple(inputs), outputs, tuple(tracer.scalars), stored_nodes, tracer.values)
 
 
 class _Member(Tensor):
@@ -102,6 +107,21 @@ def _is_tensors(ty: Type) -> bool:
     return not any(isinstance(leaf.type, ScalarType | FunctionType) for leaf in leaves(ty))
 
 
+def _holding(dtype: DType, later: Iterable[Node]) -> DType:
+    """The type of a state that holds its first value and the later ones without rounding."""
+    return widest([dtype, *(x.dtype for x in later if dtype.widens_to(x.dtype))])
+
+
+def _parts_read(fn: Function, let: Let) -> list[int]:
+    """The leaves of a binding that the rest of its function reads."""
+    ty = let.var.type
+    readers = [each.op for each in fn.body if let.var in each.args]
+    parts = {op.index for op in readers if isinstance(op, Project)}
+    flat = isinstance(ty, TupleType) and len(ty.items) == len(leaves(ty))
+    only_parts = all(isinstance(op, Project) for op in readers) and let.var != fn.result
+    return sorted(parts) if flat and parts and only_parts else list(range(len(leaves(ty))))
+
+
 class _Tracer(Evaluator):
     def __init__(
         self, core: Core, realization: Realization, recompute: bool, tap: Tap | None
@@ -111,6 +131,7 @@ class _Tracer(Evaluator):
         self.graph = Graph()
         self.scalars: dict[HostScalar, int] = {}
         self.stored: set[Node] = set()
+        self.values: dict[str, list[Node]] = {}
         self._typing = Typing(core, realization)
         self._numbers = count()
         self._running: dict[int, int] = {}  # The current call's nests, from their roots.
@@ -166,6 +187,7 @@ class _Tracer(Evaluator):
 
         def store(x: Tensor) -> Tensor:
             node = x.data if x.data.dtype is DType.I64 else graph.convert(x.data, storage)
+            self.values.setdefault(site_name(fn.name, let.var.id), []).append(x.data.base)
             if nest.root == let.var.id:
                 self.stored.add(node.base)
                 return Tensor(m, node, x.shape)
@@ -178,19 +200,27 @@ class _Tracer(Evaluator):
 
     def fold(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
         use = frame.use(let)
-        is_loop = op.count and _is_tensors(use.operands[0]) and _is_tensors(use.result)
-        if not is_loop or self.tap or parts_layers(self.realization.paths, op.label):
+        times = op.times(frame.binding)
+        is_loop = size_of(times) != 0 and _is_tensors(use.operands[0]) and _is_tensors(use.result)
+        parted = op.has_layers and parts_layers(self.realization.paths, op.label)
+        if not is_loop or self.tap or parted:
             return super().fold(frame, let, op, args)
         graph = self.graph
         place = Place(site_name(frame.function.name, let.var.id), frame.path, "fold", let.span)
-        inner = frame.enter(self.core[op.callee], op.binding, f"{op.label}[*]")
         stack_type, acc_type = use.operands[:2]
+        if not (op.has_layers or op.emits or leaves(stack_type)):
+            finals = self._elementwise(frame, let, op, args, place)
+            if finals is not None:
+                return unflatten(acc_type, map(self._like, finals, flatten(acc_type, args[1])))
+        if op.until:
+            return super().fold(frame, let, op, args)
+        inner = frame.enter(self.core[op.callee], op.binding, op.step("*"))
         first: list[Tensor] = flatten(acc_type, args[1])
         dtypes = [x.data.dtype for x in first]
 
         while True:
             parent = graph.loops[-1] if graph.loops else None
-            loop = Loop(f"#{next(self._numbers)}", op.count, op.reverse, parent)
+            loop = Loop(f"#{next(self._numbers)}", size_of(times), op.reverse, parent)
             graph.place = place
             carries = [
                 graph.node(Kind.CARRY, [graph.convert(x.data, t)], (loop, k), x.data.shape, t)
@@ -207,11 +237,7 @@ class _Tracer(Evaluator):
                 for carry, x in zip(carries, following, strict=True)
             }
             graph.loops.pop()
-            # A carry must hold the first value and the later ones without rounding either.
-            wide = [
-                x.dtype if t.widens_to(x.dtype) else t
-                for t, x in zip(dtypes, following, strict=True)
-            ]
+            wide = [_holding(t, [x]) for t, x in zip(dtypes, following, strict=True)]
             if wide == dtypes:
                 break
             dtypes = wide
@@ -225,11 +251,42 @@ class _Tracer(Evaluator):
             return acc
 
         def stacked(x: Tensor) -> Tensor:
-            shape = (Dim(op.count), *x.shape)
+            shape = (times, *x.shape)
             node = graph.node(Kind.STACKED, [x.data], loop, sizes(shape), x.data.dtype)
             return Tensor(self.algebra, node, shape)
 
         return acc, _each(emitted_type(frame, let), result[1], stacked)
+
+    def _elementwise(
+        self, frame: Frame, let: Let, op: Fold, args: Sequence[Any], place: Place
+    ) -> list[Node] | None:
+        """The last state of an `iterate`, if each element takes its steps alone."""
+        graph, ty, extras = self.graph, let.var.type, args[2:]
+        first: list[Tensor] = flatten(ty, args[1])
+        times = size_of(op.times(frame.binding))
+        if len({x.data.shape for x in first}) != 1 or not isinstance(times, int):
+            return None
+        inner = frame.enter(self.core[op.callee], op.binding, op.step("*"))
+        following, dtype = [x.data for x in first], None
+        while dtype is not (dtype := _holding(dtype or first[0].data.dtype, following)):
+            if any(x.dtype is DType.I64 for x in following):
+                return None
+            shape = following[0].shape
+            state = [
+                graph.node(Kind.VARIABLE, (), next(self._numbers), shape, dtype) for _ in first
+            ]
+            result = self.run(inner, [(), unflatten(ty, map(self._like, state, first)), *extras])
+            following = [x.data for x in flatten(ty, result)]
+        stop = self.stops(frame, op, result, extras).data if op.until else None
+        graph.place = replace(place, nest=next(self._numbers))
+        found = recurrence_of(times, state, [graph.convert(x, dtype) for x in following], stop)
+        if found is None:
+            return None
+        steps, invariant = found
+        variables = [*(graph.convert(x.data, dtype) for x in first), *invariant]
+        last = iterated(graph, steps, variables, _parts_read(frame.function, let))
+        unread = graph.constant(0, dtype, shape)
+        return [graph.convert(last.get(k, unread), x.dtype) for k, x in enumerate(following)]
 
     def _like(self, node: Node, x: Tensor) -> Tensor:
         return Tensor(self.algebra, node, x.shape)
