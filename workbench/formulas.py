@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from latex2mathml.converter import convert
 from matplotlib.figure import Figure
 
 from presk.api import Program
 from presk.call.numbers import one_of
 from presk.compile import Options, derived
 from presk.diag import PreskError
+from presk.explain.mathml import as_mathml
 from presk.notation import tex
 from presk.notation.documents import as_unicode
 from presk.notation.listing import Section, core_listing, source_listing
@@ -146,26 +145,9 @@ def _as_html(section: Section) -> str:
     kind = "" if section.kind == "function" else f"{section.kind} "
     facts = (note(f"{label} {', '.join(items)}") for label, items in section.facts)
     rows = (
-        f'<div style="margin:8px 0 8px 24px;white-space:nowrap">{_mathml(each.tex)}'
+        f'<div style="margin:8px 0 8px 24px;white-space:nowrap">{as_mathml(each.tex)}'
         f'<small style="margin-left:2em">{escape(each.note)}</small></div>'
         for each in section.equations
     )
     heading = f'<div style="margin-top:12px"><b>{escape(kind + section.title)}</b></div>'
     return "".join([heading, *facts, *rows])
-
-
-def _mathml(latex: str) -> str:
-    """Browsers ignore MathML's own typewriter type, so such text is put in after converting."""
-    words: list[str] = []
-
-    def set_aside(word: str) -> str:
-        words.append(word)
-        return rf"\text{{{len(words) - 1}}}"
-
-    def put_back(found: re.Match[str]) -> str:
-        word = escape(words[int(found[1])]).replace(" ", "&#160;")
-        return f'<mtext style="font-family:monospace;font-size:90%">{word}</mtext>'
-
-    formula = tex.expanded(latex, ("⟦", "⟧"), set_aside)
-    mathml = re.sub("<mtext>([0-9]+)</mtext>", put_back, convert(formula))
-    return mathml.replace("<math ", '<math displaystyle="true" style="font-size:115%" ', 1)

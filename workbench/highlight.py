@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from html import escape
-from typing import Any, ClassVar
 
-from pygments.lexer import RegexLexer, words
-from pygments.token import Comment, Keyword, Number, String, Text
+from pygments.token import Comment, Keyword, Number, String
 
-from presk.syntax.lexer import RESERVED
+from presk.explain.lexer import PreskLexer
 from workbench.style import BLUE, GREEN, INK, MUTED, PAPER, VERMILION
 
 STYLES = {
@@ -18,22 +16,6 @@ STYLES = {
     Number: f"color:{VERMILION}",
     String: f"color:{GREEN}",
 }
-
-
-class PreskLexer(RegexLexer):
-    """Colours any text, valid or not. No token spans two lines."""
-
-    name = "Presk"
-    tokens: ClassVar[dict[str, list[Any]]] = {
-        "root": [
-            (r"--.*", Comment),
-            (r'"(\\.|[^"\\\n])*"', String),
-            (r"[ℝλ]", Keyword),
-            (words(sorted(RESERVED), suffix=r"\b"), Keyword),
-            (r"\d+(\.\d+)?([eE][+-]?\d+)?", Number),
-            (r"\w+|\s|.", Text),
-        ]
-    }
 
 
 def highlighted(text: str, remarks: Mapping[int, str] | None = None) -> str:
