@@ -22,11 +22,21 @@ typedef int64_t *__restrict presk_out_i64;
 #define REAL double
 #define BITS int64_t
 #define NAMED(name, part) presk_##name##part
+#include "prefix.h"
 #include "lanes.h"
 #define REAL float
 #define BITS int32_t
 #define NAMED(name, part) presk_##name##f##part
+#include "prefix.h"
 #include "lanes.h"
+
+/* The floor of a real in [0, 2^52). Unlike a conversion, this has vector instructions in AVX2. */
+PRESK_INLINE int64_t presk_index(double x) {
+    double shifted = __builtin_floor(x) + 0x1p52;
+    int64_t bits;
+    memcpy(&bits, &shifted, sizeof bits);
+    return bits - 0x4330000000000000;
+}
 
 /* The last of the largest elements. A NaN counts as minus infinity. */
 static inline int64_t presk_argmax(const double *x, int64_t stride, int64_t n) {

@@ -91,9 +91,13 @@ class MachineAlgebra(Algebra):
 
     def merge(self, x: Tensor, axis: int) -> Tensor:
         shape = (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :])
-        if x.data.kind is Kind.CONSTANT:
-            return Tensor(self, self.graph.view(x.data, sizes(shape), ()), shape)
-        return self._make(Kind.MERGE, [x.data], axis, shape, x.data.dtype)
+        return Tensor(self, self._merged(x.data, axis), shape)
+
+    def _merged(self, x: Node, axis: int) -> Node:
+        shape = (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :])
+        if x.kind is Kind.CONSTANT:
+            return self.graph.view(x, shape, ())
+        return self.graph.node(Kind.MERGE, [x], axis, shape, x.dtype)
 
     def concat(self, axis: int, parts: Sequence[Tensor]) -> Tensor:
         length = sum((part.shape[axis] for part in parts), Dim(0))
@@ -101,22 +105,67 @@ class MachineAlgebra(Algebra):
         return Tensor(self, self.graph.concat(axis, [part.data for part in parts]), shape)
 
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
+        return Tensor(self, self._gathered(x.data, index.data), index.shape)
+
+    def _gathered(self, table: Node, index: Node) -> Node:
         # Converting commutes with gathering, and only the gathered elements then need it.
-        table, conversions = x.data, []
+        conversions = []
         while table.base.kind is Kind.MAP and table.base.attr is Scalar.CAST:
             conversions.append(table.dtype)
             table = self.graph.view(table.base.args[0], table.shape, table.index)
-        node = self.graph.node(
-            Kind.GATHER, [table, index.data], None, index.data.shape, table.dtype
-        )
+        node = self.graph.node(Kind.GATHER, [table, index], None, index.shape, table.dtype)
         for dtype in reversed(conversions):
             node = self.graph.convert(node, dtype)
-        return Tensor(self, node, index.shape)
+        return node
+
+    def take(self, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+        flat, shape = x.data, indices[0].data.shape
+        while len(flat.shape) > 1:
+            flat = self._merged(flat, 0)
+        table = self.graph.view(flat, (*shape, *flat.shape), (indexing.axis(len(shape)),))
+        return Tensor(self, self._gathered(table, self._flat(indices, x.shape)), indices[0].shape)
+
+    def put(self, values: Tensor, indices: Sequence[Tensor], shape: Lengths) -> Tensor:
+        lengths, terms = sizes(shape), [self._real(values), self._flat(indices, shape)]
+        if not values.shape:
+            terms = [self.graph.view(term, (1,), ()) for term in terms]
+        summed = 0, len(terms[0].shape)
+        flat = self.graph.node(Kind.SCATTER, terms, summed, (product(lengths),), self.dtype)
+        rows = [(product(lengths[k + 1 :]), indexing.axis(k)) for k in range(len(shape))]
+        return Tensor(self, self.graph.view(flat, lengths, (indexing.combine(rows),)), shape)
+
+    def _flat(self, indices: Sequence[Tensor], lengths: Lengths) -> Node:
+        """The number of the element at these indices, in row-major order."""
+        graph, number = self.graph, indices[0].data
+        for index, length in zip(indices[1:], lengths[1:], strict=True):
+            count = graph.convert(self.binary64.count((length,)).data, DType.I64)
+            rows = graph.map(Scalar.MUL, [number, graph.view(count, number.shape, ())], DType.I64)
+            number = graph.map(Scalar.ADD, [rows, index.data], DType.I64)
+        assert isinstance(number, Node)
+        return number
+
+    def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
+        place = Position({axis: Dim(stride), axis + 1: Dim(1)})
+        index = self.view(self.positions(length), g.shape, [place])
+        shape = (*g.shape[:axis], length, *g.shape[axis + 2 :])
+        return self._make(Kind.SCATTER, [self._real(g), index.data], (axis, axis + 2), shape)
+
+    def index(self, x: Tensor, bound: Dim) -> Tensor:
+        wide = self.binary64
+        x, last = wide.cast(x), wide.count((bound - Dim(1),))
+        x = wide.select(x > 0, x, 0)
+        clamped = wide.select(x < last, x, last).data
+        return Tensor(self, self.graph.map(Scalar.CAST, [clamped], DType.I64), x.shape)
+
+    def cumsum(self, x: Tensor, axis: int, *, reverse: bool = False) -> Tensor:
+        return self._make(Kind.CUMSUM, [self._real(x)], (axis, reverse), x.shape)
 
     def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
         spread = self.repeat(index, rows.shape, len(index.shape))
         shape = (count, rows.shape[-1])
-        return self._make(Kind.SCATTER, [self._real(rows), spread.data], None, shape)
+        return self._make(
+            Kind.SCATTER, [self._real(rows), spread.data], (0, len(index.shape)), shape
+        )
 
     def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:
         shape = operands[0].shape

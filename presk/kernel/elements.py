@@ -37,7 +37,8 @@ class DType(StrEnum):
 
 _SIZES = {DType.F64: 8, DType.F32: 4, DType.BF16: 2, DType.I64: 8}
 
-COMPARISONS = frozenset({Scalar.LT, Scalar.LE, Scalar.EQ})
+# These give masks.
+COMPARISONS = frozenset({Scalar.LT, Scalar.LE, Scalar.EQ, Scalar.AND, Scalar.OR, Scalar.NOT})
 ELEMENTARY = frozenset({Scalar.EXP, Scalar.LOG, Scalar.TANH, Scalar.SIN, Scalar.COS, Scalar.ERF})
 
 _FUNCTIONS: dict[Scalar, Callable[..., Any]] = {
@@ -48,6 +49,10 @@ _FUNCTIONS: dict[Scalar, Callable[..., Any]] = {
     Scalar.NEG: np.negative,
     Scalar.ABS: np.abs,
     Scalar.SQRT: np.sqrt,
+    Scalar.FLOOR: np.floor,
+    Scalar.AND: np.logical_and,
+    Scalar.OR: np.logical_or,
+    Scalar.NOT: np.logical_not,
     Scalar.LT: np.less,
     Scalar.LE: np.less_equal,
     Scalar.EQ: np.equal,
@@ -61,6 +66,8 @@ def compute(op: Scalar, dtype: DType, *operands: Array) -> Array:
     if op is not Scalar.CAST:
         return np.asarray(_FUNCTIONS[op](*operands), dtype.numpy)
     (x,) = operands
+    if dtype is DType.I64:
+        return x.astype(np.int64)
     return formats.convert(x.astype(np.float64) if x.dtype == np.int64 else x, Format(dtype))
 
 

@@ -19,7 +19,7 @@ from presk.diag import Span
 from presk.kernel.elements import COMPARISONS, Array, DType, compute
 from presk.kernel.indexing import IndexMap, Sizes, compose, identity
 from presk.realize import formats
-from presk.types.polynomial import variables
+from presk.types.polynomial import Size, variables
 
 
 class Kind(Enum):
@@ -35,7 +35,10 @@ class Kind(Enum):
     APPEND = auto()  # The axis. A view of an input, whose last positions become the second operand.
     MAP = auto()  # The scalar operation.
     GATHER = auto()
-    SCATTER = auto()
+    SCATTER = auto()  # The neighbouring axes of the operands that become one of the result.
+    CUMSUM = auto()  # The axis, and whether the sums start from its end.
+    VARIABLE = auto()  # A number. It stands for a state while a recurrence's step is traced.
+    ITERATE = auto()  # The recurrence. If it keeps several variables, they make a first axis.
     SUM = auto()  # The axes, which are summed in order.
     TREE_SUM = auto()  # The axes, which are summed in 16 lanes.
     MAXIMUM = auto()  # The axis, as a tuple.
@@ -66,7 +69,7 @@ class Loop:
     """A fold. Views inside it mention `index` in their starts."""
 
     index: str
-    count: int
+    count: Size
     reverse: bool
     parent: Loop | None
     following: dict[Node, Node] = field(default_factory=dict)  # Each carry's next value.
@@ -181,7 +184,7 @@ class Graph:
             # A view that reads all of its operand shares the conversion with the other views.
             if not any(each.start for each in x.index):
                 return self.view(self.convert(x.base, dtype), x.shape, x.index)
-        elif x.is_widening:
+        elif x.is_widening and dtype is not DType.I64:
             return self.convert(x.args[0], dtype)
         if DType.F32 not in (x.dtype, dtype) and DType.BF16 in (x.dtype, dtype):
             return self.map(Scalar.CAST, [self.convert(x, DType.F32)], dtype)

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from cython_kernels import elementary
+from presk.core.algebra import CUMSUM_BLOCK
 from presk.data import keys
 from presk.kernel.elements import Array, DType, compute
 from presk.kernel.graph import literal
-from presk.kernel.ir import Compute, Effect, Kernel, Literal, Load, Product
+from presk.kernel.ir import Compute, Effect, Kernel, Literal, Load, Product, Recurrence, Value
 from presk.realize import formats
 
 LANES = 16
@@ -22,12 +23,18 @@ def run_kernel(kernel: Kernel, operands: Sequence[Array]) -> None:
     rank = len(kernel.summed)
     summed = [axis for axis in range(rank) if kernel.summed[axis]]
     shape, output = operands[0].shape[:rank], operands[0]
-    terms = [np.broadcast_to(term, shape) for term in _results(kernel, operands)]
+    values = _values(kernel.values, operands)
+    terms = [np.broadcast_to(values[result], shape) for result in kernel.results]
     match kernel.effect:
         case Effect.STORE:
             output[..., 0] = terms[0]
         case Effect.SCATTER:
             _scatter(output, terms[0], terms[1], summed)
+        case Effect.ITERATE if kernel.recurrence:
+            for number, final in enumerate(_iterate(kernel.recurrence, terms)):
+                output[..., number] = final
+        case Effect.CUMSUM:
+            output[..., 0] = _prefix_sums(operands[1][..., 0])
         case Effect.UNIFORM | Effect.NORMAL | Effect.SPLIT_KEY:
             _draw(kernel.effect, output, operands[1], operands[2][..., 0])
         case effect:
@@ -55,9 +62,9 @@ def _kept(output: Array, summed: Sequence[int]) -> Array:
     return np.lib.stride_tricks.as_strided(output, shape, strides)
 
 
-def _results(kernel: Kernel, operands: Sequence[Array]) -> list[Array]:
+def _values(listed: Sequence[Value], operands: Sequence[Array]) -> list[Array]:
     values: list[Array] = []
-    for value in kernel.values:
+    for value in listed:
         match value:
             case Load(_, operand, None):
                 values.append(operands[operand][..., 0])
@@ -67,7 +74,29 @@ def _results(kernel: Kernel, operands: Sequence[Array]) -> list[Array]:
                 values.append(literal(float.fromhex(digits), dtype))
             case Compute(dtype, op, args):
                 values.append(compute(op, dtype, *(values[arg] for arg in args)))
-    return [values[result] for result in kernel.results]
+    return values
+
+
+def _iterate(recurrence: Recurrence, variables: list[Array]) -> list[Array]:
+    going = np.ones(variables[0].shape, bool)
+    for _ in range(recurrence.count):
+        values = _values(recurrence.values, [x[..., None] for x in variables])
+        for number, following in enumerate(recurrence.following):
+            variables[number] = np.where(going, values[following], variables[number])
+        if recurrence.stop is not None:
+            going &= values[recurrence.stop] == 0
+        if not going.any():
+            break
+    return [variables[number] for number in recurrence.kept]
+
+
+def _prefix_sums(x: Array) -> Array:
+    *outer, length = x.shape
+    blocks = _in_rounds(x, min(CUMSUM_BLOCK, max(length, 1)))
+    sums = np.add.accumulate(blocks, axis=-1) + x.dtype.type(0)
+    if length > CUMSUM_BLOCK:
+        sums[..., 1:, :] += _prefix_sums(sums[..., :-1, -1])[..., None]
+    return sums.reshape((*outer, math.prod(sums.shape[-2:])))[..., :length]
 
 
 def _gather(table: Array, rows: Array) -> Array:
@@ -93,7 +122,7 @@ def _reduce(effect: Effect, rows: Sequence[Array]) -> Array:
                 elementary.fma(x[..., k], rows[1][..., k], total, out=total)
             return total
         case Effect.TREE_SUM:
-            lanes = _in_order(_in_lanes(x, 0).swapaxes(-1, -2))
+            lanes = _in_order(_in_rounds(x, LANES).swapaxes(-1, -2))
             while (half := lanes.shape[-1] // 2) > 0:
                 lanes = lanes[..., :half] + lanes[..., half:]
             return lanes[..., 0]
@@ -117,10 +146,11 @@ def _in_order(x: Array) -> Array:
     return np.add.accumulate(np.concatenate([start, x], axis=-1), axis=-1)[..., -1]
 
 
-def _in_lanes(x: Array, fill: float) -> Array:
-    rounds = -(-x.shape[-1] // LANES)
-    padding = np.full((*x.shape[:-1], rounds * LANES - x.shape[-1]), fill, x.dtype)
-    return np.concatenate([x, padding], axis=-1).reshape((*x.shape[:-1], rounds, LANES))
+def _in_rounds(x: Array, width: int) -> Array:
+    """The last axis cut into rows of this width, filled up with zeros."""
+    rounds = -(-x.shape[-1] // width)
+    padding = np.zeros((*x.shape[:-1], rounds * width - x.shape[-1]), x.dtype)
+    return np.concatenate([x, padding], axis=-1).reshape((*x.shape[:-1], rounds, width))
 
 
 def _scatter(output: Array, terms: Array, rows: Array, summed: Sequence[int]) -> None:

@@ -21,7 +21,9 @@ class Effect(StrEnum):
     SCATTER = "scatter"  # Adds the first result in the row that the second one names.
     TREE_SUM = "tree_sum"  # The summed loops are innermost. Term r goes to lane r mod 16.
     MAXIMUM = "maximum"  # The same lanes, from −∞.
+    ITERATE = "iterate"  # The results are the variables of the kernel's `recurrence`.
     # The rest call a routine on the innermost loop, with the other operands.
+    CUMSUM = "cumsum"  # The loop counts as summed, though the output moves along it.
     ARGMAX = "argmax"
     PICK = "pick"
     UNIFORM = "uniform"
@@ -31,11 +33,15 @@ class Effect(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Load:
-    """An operand's element, or a counter's value. With `row`, that value picks one more axis."""
+    """An operand's element, or a counter's value. With `row`, that value picks one more axis.
+
+    Where the mask `guard` is false nothing is read, and the element need not exist.
+    """
 
     dtype: DType
     operand: int
     row: int | None = None
+    guard: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +68,22 @@ class Compute:
 
 # Values refer to earlier ones by their positions.
 Value = Load | Fetch | Literal | Compute
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """Steps that each element takes alone, `count` times or until its mask `stop` holds.
+
+    In `values`, a `Load` reads the variable of that number. The first variables are the state,
+    which each step replaces with the values `following`. The `kept` ones are stored at the end,
+    along the axis that `row`s pick.
+    """
+
+    count: int
+    values: tuple[Value, ...]
+    following: tuple[int, ...]
+    stop: int | None
+    kept: tuple[int, ...]
 
 
 class Step(Enum):
@@ -94,6 +116,12 @@ class Kernel:
     values: tuple[Value, ...]
     results: tuple[int, ...]
     resumes: bool = False
+    recurrence: Recurrence | None = None
+
+    @property
+    def guarded(self) -> set[int]:
+        """The operands that may reach outside their buffers."""
+        return {x.operand for x in self.values if isinstance(x, Load) and x.guard is not None}
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,16 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from presk.kernel.elements import DType, cost
 from presk.kernel.graph import Kind, Node
 from presk.kernel.indexing import inverse, repeats
+from presk.types.polynomial import Size
 
 INLINED = frozenset({Kind.MAP, Kind.GATHER})
 # These are read through the index map or the literal itself.
 UNSTORED = frozenset({Kind.VIEW, Kind.CONSTANT, Kind.POSITIONS})
 # These put their operands in place.
 ASSEMBLED = frozenset({Kind.CONCAT, Kind.APPEND, Kind.MERGE, Kind.STACKED})
+
+# These have their memory before anything asks where it should be.
+SETTLED = frozenset({Kind.INPUT, Kind.CARRY, Kind.FINAL})
 
 # What is worth computing in each reader, where that saves a buffer.
 CHEAP = 3
@@ -29,6 +33,7 @@ def materialized(
     free = _free(nodes)
     required |= {node for node in nodes if node in stored and node not in free}
     required -= {node for node in nodes if node.kind is Kind.VIEW}
+    frames = _frames(nodes, required)
     shared = _shared(nodes, required, free, outputs)
 
     found: set[Node] = set()
@@ -51,9 +56,37 @@ def materialized(
                 found.add(node)
             else:
                 inlined[node] = work, size, loads
-        elif node in required or node.kind not in UNSTORED:
+        elif node in required or not (node.kind in UNSTORED or node in frames):
             found.add(node)
     return found
+
+
+def padded(node: Node) -> tuple[Node, Node, Size] | None:
+    """Of a tensor with one value on either side: the tensor, that value, and where it starts."""
+    inner = [part for part in node.args if part.kind is not Kind.CONSTANT and part.base.shape]
+    fills = [part for part in node.args if part not in inner]
+    values = {part.attr if part.kind is Kind.CONSTANT else part.base for part in fills}
+    if node.kind is not Kind.CONCAT or len(inner) != 1 or len(values) != 1:
+        return None
+    before = node.args[: node.args.index(inner[0])]
+    return inner[0], fills[0], sum(part.shape[node.attr] for part in before)
+
+
+def _frames(nodes: Sequence[Node], required: set[Node]) -> set[Node]:
+    """The padded arguments that loops read where they lie.
+
+    What is computed needs no such care, since it is computed inside its padding.
+    """
+    inners: dict[Node, Node] = {}
+    for node in nodes:
+        padding = node.kind is Kind.CONCAT and padded(node)
+        if padding and (padding[0].base.kind in SETTLED or padding[0].base in inners):
+            inners[node] = padding[0].base
+    copied = set(required)
+    for node in reversed(inners):
+        if node in copied:
+            copied.add(inners[node])
+    return set(inners) - copied
 
 
 def reorders(node: Node) -> bool:
@@ -73,7 +106,7 @@ def _read_from_memory(node: Node) -> Iterator[Node]:
             yield from (factor(arg)[1] for arg in node.args)
         case Kind.GATHER | Kind.UNIFORM | Kind.NORMAL | Kind.SPLIT_KEY:
             yield node.args[0]
-        case Kind.ARGMAX | Kind.PICK:
+        case Kind.ARGMAX | Kind.PICK | Kind.CUMSUM:
             yield from node.args
         case Kind.CARRY:
             yield from _computed_in_place([node.attr[0].following[node]])

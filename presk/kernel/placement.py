@@ -151,7 +151,7 @@ class _Placer:
 
         before = node.id - 0.25
         match node.kind:
-            case Kind.CONCAT:
+            case Kind.CONCAT if node in homes:
                 start: Size = 0
                 for part in node.args:
                     index = list(identity(rank))
@@ -212,7 +212,7 @@ def _natural_order(node: Node, known: dict[Node, AxisOrder]) -> AxisOrder:
     match node.kind:
         case Kind.VIEW:
             return reading_order(node.index, known[node.base], rank)
-        case Kind.MAP | Kind.CONCAT:
+        case Kind.MAP | Kind.CONCAT | Kind.CUMSUM:
             full = (x for x in node.args if x.kind is not Kind.CONSTANT)
             return next((known[x] for x in full if not repeats(x.index, x.shape)), logical)
         case Kind.STACKED:

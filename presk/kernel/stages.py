@@ -8,14 +8,17 @@ from dataclasses import dataclass, field, replace
 from presk.core.algebra import Scalar
 from presk.kernel import indexing
 from presk.kernel.buffers import Access, AxisOrder, Buffer
+from presk.kernel.elements import DType
 from presk.kernel.graph import Kind, Loop, Node, Place
 from presk.kernel.indexing import Affine, IndexMap, Sizes, compose, identity
-from presk.kernel.ir import Compute, Effect, Literal, Load, Value
-from presk.kernel.materialize import ASSEMBLED, factor
+from presk.kernel.ir import Compute, Effect, Literal, Load, Recurrence, Value
+from presk.kernel.materialize import ASSEMBLED, factor, padded
 from presk.kernel.placement import REDUCTIONS, Placement, dense, whole
-from presk.types.polynomial import Size
+from presk.types.polynomial import Size, product, terms_of
 
 NOT_COMPUTED = ASSEMBLED | {Kind.INPUT, Kind.HOST, Kind.CARRY, Kind.FINAL}
+# A maximum of so few terms, as in pooling, would leave most of the 16 lanes empty.
+FEW_TERMS = -1
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Stage:
     results: tuple[int, ...]
     places: tuple[Place, ...]
     roles: Roles | None = None
+    recurrence: Recurrence | None = None
 
     @property
     def written(self) -> Buffer:
@@ -104,6 +108,11 @@ def copying(source: Buffer, target: Buffer) -> Stage:
     return replace(stage, accesses=(whole(target), whole(source)), values=(Load(source.dtype, 1),))
 
 
+def _is_natural(size: Size) -> bool:
+    """Whether it is at least 0 for all dimensions."""
+    return all(k >= 0 for _, k in terms_of(size))
+
+
 def _moving(order: Sequence[int], extents: Sizes) -> AxisOrder:
     return tuple(axis for axis in order if extents[axis] != 1)
 
@@ -117,7 +126,11 @@ class _Body:
         self.values: dict[Value, int] = {}
         self.places: dict[Place, None] = {}
         self.known: dict[tuple[Node, IndexMap], int] = {}
-        self.rank = 0
+        self.extents: Sizes = ()
+
+    @property
+    def rank(self) -> int:
+        return len(self.extents)
 
     def access(self, access: Access) -> int:
         if access not in self.accesses[1:]:
@@ -146,6 +159,8 @@ class _Body:
         if node.kind is Kind.POSITIONS:
             return self.add(Load(node.dtype, self.access(Access(None, index))))
         self.places[node.place] = None
+        if node.kind is Kind.CONCAT:
+            return self.framed(node, index, None)
         if node.kind is Kind.GATHER:
             table, rows = node.args
             operand = self.memory(table, (*index, indexing.axis(self.rank)), table.shape[-1])
@@ -153,15 +168,56 @@ class _Body:
         args = tuple(self.value(arg, index) for arg in node.args)
         return self.add(Compute(node.dtype, node.attr, args))
 
+    def framed(self, node: Node, index: IndexMap, guard: int | None) -> int:
+        """A padded tensor that has no memory: its inner part is read only where that exists."""
+        if node.base in self.homes:
+            return self.add(Load(node.dtype, self.memory(node, index), guard=guard))
+        node, index = node.base, compose(node.index, index)
+        padding, axis = padded(node), node.attr
+        assert padding is not None
+        inner, fill, start = padding
+        position = index[axis]._replace(start=index[axis].start - start)
+        inside = self.within(position, inner.shape[axis])
+        index = (*index[:axis], position, *index[axis + 1 :])
+        value = self.framed(inner, index, self.both(guard, inside))
+        if inside is None:
+            return value
+        outside = self.value(fill, (Affine(),) * len(index))
+        return self.add(Compute(node.dtype, Scalar.SELECT, (inside, value, outside)))
+
+    def within(self, position: Affine, length: Size) -> int | None:
+        """The mask 0 ≤ position < length, without a bound that holds all over the nest."""
+        least = most = position.start
+        for axis, step in position.steps:
+            span = step * (self.extents[axis] - 1)
+            least, most = (least, most + span) if _is_natural(step) else (least + span, most)
+        zero = self.add(Literal(DType.I64, (0.0).hex()))
+
+        def counter(shift: Size) -> int:
+            shifted = position._replace(start=position.start - shift)
+            return self.add(Load(DType.I64, self.access(Access(None, (shifted,)))))
+
+        lower = upper = None
+        if not _is_natural(least):
+            lower = self.add(Compute(DType.I64, Scalar.LE, (zero, counter(0))))
+        if not _is_natural(length - 1 - most):
+            upper = self.add(Compute(DType.I64, Scalar.LT, (counter(length), zero)))
+        return self.both(lower, upper)
+
+    def both(self, first: int | None, second: int | None) -> int | None:
+        if first is None or second is None:
+            return second if first is None else first
+        return self.add(Compute(DType.I64, Scalar.AND, (first, second)))
+
     def storing(self, node: Node, compute: Callable[[Node, IndexMap], int]) -> Stage:
-        self.rank = len(node.shape)
+        self.extents = node.shape
         result = compute(node, identity(self.rank))
         return self.finish(
             node, Effect.STORE, node.shape, self.accesses[0].order(self.rank), (), [result]
         )
 
     def terms(self, node: Node) -> list[int]:
-        self.rank = len(node.args[0].shape)
+        self.extents = node.args[0].shape
         return [self.value(arg, identity(self.rank)) for arg in node.args]
 
     def finish(
@@ -189,14 +245,11 @@ def _stage(node: Node, homes: dict[Node, Access]) -> Stage:
         case kind if kind in REDUCTIONS:
             return _reduction(node, body)
         case Kind.SCATTER:
-            extents = node.args[0].shape
-            last = len(extents) - 1
-            rows = home.through((indexing.axis(last + 1), indexing.axis(last)))
-            body.accesses[0] = replace(rows, reach=node.shape[0])
-            summed = tuple(range(last))
-            return body.finish(
-                node, Effect.SCATTER, extents, range(last + 1), summed, body.terms(node)
-            )
+            return _scatter(node, body)
+        case Kind.CUMSUM:
+            return _prefix_sums(node, body)
+        case Kind.ITERATE:
+            return _iteration(node, body)
         case Kind.ARGMAX | Kind.PICK:
             for arg in node.args:
                 body.accesses.append(homes[arg.base].through(arg.index))
@@ -207,6 +260,37 @@ def _stage(node: Node, homes: dict[Node, Access]) -> Stage:
     return body.storing(node, body.computed)
 
 
+def _scatter(node: Node, body: _Body) -> Stage:
+    extents, (first, end) = node.args[0].shape, node.attr
+    axes = (*range(first), len(extents), *range(end, len(extents)))
+    rows = body.accesses[0].through(tuple(map(indexing.axis, axes)))
+    body.accesses[0] = replace(rows, reach=node.shape[first])
+    summed = tuple(range(first, end))
+    return body.finish(node, Effect.SCATTER, extents, range(len(extents)), summed, body.terms(node))
+
+
+def _prefix_sums(node: Node, body: _Body) -> Stage:
+    (axis, reverse), rank = node.attr, len(node.shape)
+    order = (*(k for k in body.accesses[0].order(rank) if k != axis), axis)
+    index = list(identity(rank))
+    if reverse:
+        index[axis] = Affine(((axis, -1),), node.shape[axis] - 1)
+    body.accesses[0] = body.accesses[0].through(tuple(index))
+    body.memory(node.args[0], tuple(index))
+    return body.finish(node, Effect.CUMSUM, node.shape, order, (axis,))
+
+
+def _iteration(node: Node, body: _Body) -> Stage:
+    extents, kept = node.args[0].shape, len(node.attr.kept)
+    rank = len(extents)
+    if kept > 1:
+        stacked = body.accesses[0].through((indexing.axis(rank), *identity(rank)))
+        body.accesses[0] = replace(stacked, reach=kept)
+    order = body.accesses[0].order(rank)
+    stage = body.finish(node, Effect.ITERATE, extents, order, (), body.terms(node))
+    return replace(stage, recurrence=node.attr)
+
+
 def _reduction(node: Node, body: _Body) -> Stage:
     extents, summed = node.args[0].shape, node.attr
     kept = [axis for axis in range(len(extents)) if axis not in summed]
@@ -214,7 +298,12 @@ def _reduction(node: Node, body: _Body) -> Stage:
     body.accesses[0] = home.through(tuple(map(indexing.axis, kept)))
     terms = body.terms(node)
     order = [kept[axis] for axis in home.order(len(kept))]
-    if node.kind is Kind.SUM and order and _is_contiguous(body.accesses[1:], order[-1]):
+    count = product(extents[axis] for axis in summed)
+    few = node.kind is Kind.MAXIMUM and isinstance(count, int) and count <= FEW_TERMS
+    if order and (
+        (few and extents[order[-1]] != 1)
+        or (node.kind is Kind.SUM and _is_contiguous(body.accesses[1:], order[-1]))
+    ):
         # Many sums advance side by side, along the axis on which the terms lie next to each other.
         order = [*order[:-1], *summed, order[-1]]
     else:
