@@ -1,0 +1,1 @@
+"""Fourteen workloads, an oracle for them, and the rows in which any system reports its times."""
