@@ -2,32 +2,14 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
-from presk.core.algebra import Scalar
-from presk.kernel.elements import COMPARISONS, DType
-from presk.kernel.ir import Compute, Effect, Fetch, Kernel, Literal, Load, Operand, Step, Value
+from presk.emit.dialect import NAME, PRELUDE, Dialect
+from presk.emit.printer import print_kernel
+from presk.kernel.ir import Kernel
 
-PRELUDE = Path(__file__).with_name("prelude.pxi")
-# Stands for the kernel's name, which a module gives it.
-NAME = "KERNEL"
-
-_C_TYPES = {DType.F64: "double", DType.F32: "float", DType.BF16: "uint16_t", DType.I64: "int64_t"}
-_OPERATORS = {
-    Scalar.ADD: "+",
-    Scalar.SUB: "-",
-    Scalar.MUL: "*",
-    Scalar.DIV: "/",
-    Scalar.LT: "<",
-    Scalar.LE: "<=",
-    Scalar.EQ: "==",
-}
-# Terms are computed into a buffer of this length, which the lanes then take in. It is short enough
-# to stay in registers, and too long for the C compiler to unroll before it has vectorised.
-CHUNK = 32
+__all__ = ["PRELUDE", "Cython", "kernel_text", "module_text"]
 
 
 def module_text(kernels: Sequence[str]) -> str:
@@ -43,54 +25,41 @@ def module_text(kernels: Sequence[str]) -> str:
 
 
 def kernel_text(kernel: Kernel) -> str:
-    return _Printer(kernel).text()
+    return print_kernel(kernel, Cython())
 
 
-def _suffix(dtype: DType | None) -> str:
-    return "f" if dtype is DType.F32 else ""
+class Cython(Dialect):
+    BOOLEAN, AND, OR = "bint", "and", "or"
 
+    def declare(self, ty: str, *variables: str) -> None:
+        self.write(f"cdef {ty} {', '.join(variables)}")
 
-def _literal(value: Literal) -> str:
-    number = float.fromhex(value.hex)
-    if value.dtype is DType.I64:
-        return str(int(number))
-    if math.isfinite(number):
-        text = repr(number)
-    else:
-        text = "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
-    if value.dtype is DType.BF16:
-        return f"presk_bf16_from_float(<float>({text}))"
-    return f"<{_C_TYPES[value.dtype]}>({text})"
+    def statement(self, text: str) -> None:
+        self.write(text)
 
+    def loop(self, variable: str, end: str, start: str = "0") -> AbstractContextManager[None]:
+        bounds = end if start == "0" else f"{start}, {end}"
+        return self.indented(f"for {variable} in range({bounds}):")
 
-class _Printer:
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
-        self.rank = len(kernel.summed)
-        self.dtype = kernel.operands[0].dtype or DType.I64
-        self.lines: list[str] = []
-        self.depth = 1
+    def repeat_while(self, condition: str) -> AbstractContextManager[None]:
+        return self.indented(f"while {condition}:")
 
-    def text(self) -> str:
-        kernel, rank = self.kernel, self.rank
-        types = [self._parameter(k, operand) for k, operand in enumerate(kernel.operands)]
+    def when(self, condition: str) -> AbstractContextManager[None]:
+        return self.indented(f"if {condition}:")
+
+    def otherwise(self) -> AbstractContextManager[None]:
+        return self.indented("else:")
+
+    def cast(self, ty: str, operand: str) -> str:
+        return f"<{ty}>{operand}"
+
+    def choice(self, condition: str, yes: str, no: str) -> str:
+        return f"{yes} if {condition} else {no}"
+
+    def routine(self, types: Sequence[str]) -> str:
         parameters = ", ".join(f"{ty} p{k}" for k, ty in enumerate(types))
-        arguments = ", ".join(f"<{ty}>call.p[{k}]" for k, ty in enumerate(types))
-        for axis in range(rank):
-            self.line(f"cdef int64_t i{axis}, n{axis} = n[{axis}]")
-        loads = (x.counter if isinstance(x, Fetch) else x for x in kernel.values)
-        picking = {x.operand for x in loads if isinstance(x, Load) and x.row is not None}
-        for k, operand in enumerate(kernel.operands):
-            unknown = [axis for axis, step in enumerate(operand.steps) if step is Step.ANY]
-            for axis in unknown + [rank] * (
-                k in picking or (k == 0 and kernel.effect is Effect.SCATTER)
-            ):
-                self.line(f"cdef int64_t s{k}_{axis} = s[{k * (rank + 1) + axis}]")
-        for number, value in enumerate(kernel.values):
-            compares = isinstance(value, Compute) and value.op in COMPARISONS
-            self.line(f"cdef {'bint' if compares else _C_TYPES[value.dtype]} v{number}")
-        self._effect()
         parameters += ", const int64_t *n, const int64_t *s"
+        arguments = ", ".join(f"<{ty}>call.p[{k}]" for k, ty in enumerate(types))
         return "\n".join(
             [
                 f"cdef inline void {NAME}_loops({parameters}) noexcept nogil:",
@@ -100,172 +69,3 @@ class _Printer:
                 f"    {NAME}_loops({arguments}, call.n, call.s)",
             ]
         )
-
-    def _parameter(self, number: int, operand: Operand) -> str:
-        return f"{'in' if number else 'out'}_{operand.dtype}" if operand.dtype else "int64_t"
-
-    def line(self, text: str) -> None:
-        self.lines.append("    " * self.depth + text)
-
-    @contextmanager
-    def block(self, *heads: str) -> Iterator[None]:
-        for head in heads:
-            self.line(head)
-            self.depth += 1
-        yield
-        self.depth -= len(heads)
-
-    def loops(self, axes: Sequence[int]) -> AbstractContextManager[None]:
-        return self.block(*(f"for i{axis} in range(n{axis}):" for axis in axes))
-
-    def position(self, operand: int, without: int | None = None) -> str:
-        terms = [
-            f"i{axis}" if step is Step.ONE else f"i{axis} * s{operand}_{axis}"
-            for axis, step in enumerate(self.kernel.operands[operand].steps)
-            if step is not Step.ZERO and axis != without
-        ]
-        return " + ".join(terms) or "0"
-
-    def values(self) -> list[str]:
-        """Computes the values, and returns the names of the results."""
-        for number, value in enumerate(self.kernel.values):
-            self.line(f"v{number} = {self._value(value)}")
-        return [f"v{result}" for result in self.kernel.results]
-
-    def _value(self, value: Value) -> str:
-        match value:
-            case Literal():
-                return _literal(value)
-            case Load(_, operand, row):
-                picked = "" if row is None else f" + v{row} * s{operand}_{self.rank}"
-                if self.kernel.operands[operand].dtype is None:
-                    return f"p{operand} + {self.position(operand)}{picked}"
-                return f"p{operand}[{self.position(operand)}{picked}]"
-            case Fetch(dtype, weights, counter):
-                weight = f"presk_weight_at(p{weights}, {self._value(counter)})"
-                return f"presk_bf16_from_float({weight})" if dtype is DType.BF16 else weight
-            case Compute():
-                return self._operation(value, [f"v{arg}" for arg in value.args])
-
-    def _operation(self, value: Compute, args: list[str]) -> str:
-        match value.op:
-            case op if op in _OPERATORS:
-                return f" {_OPERATORS[op]} ".join(args)
-            case Scalar.NEG:
-                return f"-{args[0]}"
-            case Scalar.SELECT:
-                return f"{args[1]} if {args[0]} else {args[2]}"
-            case Scalar.CAST if value.dtype is DType.BF16:
-                return f"presk_bf16_from_float({args[0]})"
-            case Scalar.CAST:
-                operand = self.kernel.values[value.args[0]]
-                source = operand.dtype
-                if source is DType.BF16 and isinstance(operand, Compute):
-                    return f"presk_rounded_to_bf16(v{operand.args[0]})"
-                if source is DType.BF16:
-                    return f"presk_float_from_bf16({args[0]})"
-                return f"<{_C_TYPES[value.dtype]}>{'<double>' * (source is DType.I64)}{args[0]}"
-        return f"presk_{value.op}{_suffix(value.dtype)}({args[0]})"
-
-    def _effect(self) -> None:
-        kernel, axes = self.kernel, range(self.rank)
-        kept = [axis for axis in axes if not kernel.summed[axis]]
-        summed = [axis for axis in axes if kernel.summed[axis]]
-        output = f"p0[{self.position(0)}]"
-        match kernel.effect:
-            case Effect.STORE:
-                with self.loops(axes):
-                    self.line(f"{output} = {self.values()[0]}")
-            case Effect.SUM | Effect.DOT if kept + summed == list(axes):
-                self.line(f"cdef {_C_TYPES[self.dtype]} total")
-                with self.loops(kept):
-                    self.line("total = 0")
-                    with self.loops(summed):
-                        self._add("total")
-                    self.line(f"{output} = total")
-            case Effect.SUM | Effect.DOT:
-                if not kernel.resumes:
-                    with self.loops(kept):
-                        self.line(f"{output} = 0")
-                with self.loops(axes):
-                    self._add(output)
-            case Effect.SCATTER:
-                self._scatter(kept)
-            case Effect.TREE_SUM | Effect.MAXIMUM:
-                self._lanes(kept, summed, output)
-            case _:
-                self._routine(output)
-
-    def _add(self, total: str) -> None:
-        results = self.values()
-        if self.kernel.effect is Effect.DOT:
-            self.line(f"{total} = presk_fma{_suffix(self.dtype)}({', '.join(results)}, {total})")
-        else:
-            self.line(f"{total} = {total} + {results[0]}")
-
-    def _scatter(self, kept: Sequence[int]) -> None:
-        def element(row: str) -> str:
-            return f"p0[{self.position(0)} + {row} * s0_{self.rank}]"
-
-        self.line("cdef int64_t row")
-        with self.block(f"for row in range(n[{self.rank}]):"), self.loops(kept):
-            self.line(f"{element('row')} = 0")
-        with self.loops(range(self.rank)):
-            self._add(element(f"v{self.kernel.results[1]}"))
-
-    def _lanes(self, kept: Sequence[int], summed: Sequence[int], output: str) -> None:
-        kernel, last = self.kernel, self.rank - 1
-        name = f"presk_{'sum' if kernel.effect is Effect.TREE_SUM else 'max'}{_suffix(self.dtype)}"
-        term = kernel.values[kernel.results[0]]
-        in_place = (
-            isinstance(term, Load)
-            and term.row is None
-            and kernel.operands[term.operand].steps[last] is Step.ONE
-        )
-        self.line(f"cdef presk_lanes{_suffix(self.dtype)} lanes")
-        if not in_place:
-            self.line(f"cdef {_C_TYPES[self.dtype]} terms[{CHUNK}]")
-            self.line("cdef int64_t start, j")
-        with self.loops(kept):
-            self.line(f"{name}_start(&lanes)")
-            with self.loops(summed[:-1]):
-                if in_place and isinstance(term, Load):
-                    row = f"&p{term.operand}[{self.position(term.operand, last)}]"
-                    self.line(f"{name}_take(&lanes, {row}, n{last})")
-                else:
-                    self.line("start = 0")
-                    with self.block(f"while start + {CHUNK} <= n{last}:"):
-                        self._chunk(name, str(CHUNK))
-                        self.line(f"start += {CHUNK}")
-                    self._chunk(name, f"n{last} - start")
-            self.line(f"{output} = {name}_end(&lanes)")
-
-    def _chunk(self, reduction: str, count: str) -> None:
-        with self.block(f"for j in range({count}):"):
-            self.line(f"i{self.rank - 1} = start + j")
-            self.line(f"terms[j] = {self.values()[0]}")
-        self.line(f"{reduction}_take(&lanes, terms, {count})")
-
-    def _routine(self, output: str) -> None:
-        last = self.rank - 1
-        count = f"n{last}" if self.rank else "1"
-
-        def row(operand: int) -> str:
-            stride = f"s[{operand * (self.rank + 1) + last}]" if self.rank else "1"
-            start = f"p{operand} + {self.position(operand, last)}"
-            return f"{start}, {stride}"
-
-        with self.loops(range(last)):
-            match self.kernel.effect:
-                case Effect.ARGMAX:
-                    self.line(f"{output} = presk_argmax({row(1)}, {count})")
-                case Effect.PICK:
-                    self.line(f"{output} = presk_pick({row(1)}, {count}, p2[{self.position(2)}])")
-                case Effect.UNIFORM:
-                    self.line(
-                        f"presk_uniform_row(<const uint8_t *>p1, {row(2)}, {row(0)}, {count})"
-                    )
-                case Effect.NORMAL:
-                    self.line(f"presk_normal(<const uint8_t *>p1, {count}, p0)")
-                case Effect.SPLIT_KEY:
-                    self.line("presk_key_split(<const uint8_t *>p1, p2, <uint8_t *>p0)")

@@ -122,16 +122,16 @@ def test_a_wrong_stride_in_every_machine_backend_is_caught(monkeypatch):
 
 
 def test_a_wrong_stride_in_generated_code_is_caught(monkeypatch):
-    from presk.emit.cython import _Printer
+    from presk.emit.printer import Printer
 
-    position = _Printer.position
+    position = Printer.position
 
     def dense(printer, operand, without=None):
         """A reader takes every stride for 1."""
         found = position(printer, operand, without)
         return re.sub(r" \* s\d+_\d+", "", found) if operand else found
 
-    monkeypatch.setattr(_Printer, "position", dense)
+    monkeypatch.setattr(Printer, "position", dense)
     assert_caught(Trial.check_native, "have other bits")
 
 
