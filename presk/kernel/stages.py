@@ -23,12 +23,17 @@ FEW_TERMS = -1
 
 @dataclass(frozen=True)
 class Roles:
-    """The axes of a matrix product. The first factor has the rows and the second the columns."""
+    """The axes of a matrix product. The first factor has the rows and the second the columns.
+
+    In a `windowed` one, such as a convolution, a summed axis and a kept one move along one axis of
+    a factor. Only its packing can treat several axes as one.
+    """
 
     batch: AxisOrder
     rows: AxisOrder
     columns: AxisOrder
     depth: AxisOrder
+    windowed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -363,4 +368,6 @@ def _contraction(node: Node, body: _Body) -> Stage:
     batch = tuple(having(True, True))
     rows = tuple(axis for axis in kept if axis not in batch + columns)
     stage = body.finish(node, Effect.DOT, extents, batch + rows + columns + summed, summed, results)
-    return replace(stage, roles=Roles(batch, rows, columns, summed))
+    moves = [{axis for axis, _ in each.steps} for access in factors for each in access.index]
+    windowed = any(axes & set(kept) and axes & set(summed) for axes in moves)
+    return replace(stage, roles=Roles(batch, rows, columns, summed, windowed))
