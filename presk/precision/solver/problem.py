@@ -23,6 +23,7 @@ from presk.realize.matrices import GROUP, scale_axes
 from presk.realize.parameters import holds_parameters
 from presk.realize.quantize import quantize
 from presk.realize.realization import Format, Quant, Realization
+from presk.tune.profile import Profile
 from presk.types import flatten, leaves
 
 Rung = Format | Quant
@@ -57,15 +58,26 @@ class Weights:
 
 @dataclass(frozen=True)
 class Decision:
-    """A stored value by its site, or with `weights` a parameter by its path."""
+    """A stored value by its site, or with `weights` a parameter by its path.
+
+    `work` is the operations that compute it, which matter only with a `profile`.
+    """
 
     name: str
     op: str
     elements: int
     weights: Weights | None = field(default=None, repr=False)
+    work: int = 0
+    profile: Profile | None = field(default=None, repr=False)
 
-    def cost(self, rung: Rung) -> int:
-        """In bytes."""
+    def cost(self, rung: Rung) -> float:
+        """In seconds with a profile, and otherwise in bytes."""
+        if self.profile is None:
+            return self.bytes(rung)
+        roofline = self.profile.roofline(rung if isinstance(rung, Format) else Format.F32)
+        return roofline.seconds(self.work, self.bytes(rung))
+
+    def bytes(self, rung: Rung) -> int:
         if isinstance(rung, Format):
             return self.elements * LIMITS[rung].bytes
         assert self.weights is not None and isinstance(rung.over, int) and rung.group
@@ -74,18 +86,24 @@ class Decision:
         return -(-self.elements * rung.bits // 8) + _SCALE_BYTES * channels
 
     def rungs(self, menu: Menu) -> list[Rung]:
-        """Those that are no dearer than the menu's widest, dearest first."""
+        """The menu's widest, and then each that is cheaper than all the wider ones."""
         found: list[Rung] = list(menu.floats)
         if self.weights and self.weights.axis is not None:
             integers = (self.weights.quant(*each) for each in menu.integers)
-            found += [rung for rung in integers if self.cost(rung) < self.cost(found[0])]
-        return sorted(found, key=lambda rung: -self.cost(rung))
+            found += [rung for rung in integers if self.bytes(rung) < self.bytes(found[0])]
+        found.sort(key=lambda rung: -self.bytes(rung))
+        return [
+            rung
+            for rung in found
+            if all(self.cost(rung) < self.cost(x) for x in found if self.bytes(x) > self.bytes(rung))
+        ]
 
 
 @dataclass(frozen=True)
 class Term:
     """Sensitivity times rounding, in the worst of the rungs that its `deciders` take."""
 
+    name: str  # A site, or the path of a parameter.
     sizes: Mapping[Rung, float]
     deciders: tuple[str, ...]
 
@@ -128,10 +146,10 @@ class Problem:
     def narrowest(self) -> dict[str, Rung]:
         return {name: rungs[-1] for name, rungs in self.rungs.items()}
 
-    def cost(self, assignment: Assignment) -> int:
+    def cost(self, assignment: Assignment) -> float:
         return sum(x.cost(assignment.get(x.name, Format.F64)) for x in self.decisions.values())
 
-    def saving(self, name: str, old: Rung, new: Rung) -> int:
+    def saving(self, name: str, old: Rung, new: Rung) -> float:
         return self.decisions[name].cost(old) - self.decisions[name].cost(new)
 
     def share(self, name: str, assignment: Assignment) -> float:
@@ -142,7 +160,7 @@ class Problem:
         return math.hypot(*sizes) if rss else sum(sizes)
 
     def neighbour(self, name: str, rung: Rung, *, narrower: bool) -> Rung | None:
-        """The nearest rung in bytes on one side. Of two as near, that with the smaller term."""
+        """The nearest rung in cost on one side. Of two as near, that with the smaller term."""
         savings = {other: self.saving(name, rung, other) for other in self.rungs[name]}
         return min(
             (other for other, saving in savings.items() if saving and (saving > 0) == narrower),
@@ -164,12 +182,13 @@ class Problem:
 
 def pose(case: Case, figures: Figures, found: Sensitivities, settings: Settings) -> Problem:
     menu, weights = settings.rungs, parameters_of(case)
-    decisions = {each.name: each for each in _decisions(case, figures, found, weights)}
-    least = settings.min_gain * sum(each.cost(Format.F64) for each in decisions.values())
+    posed = _decisions(case, figures, found, weights, settings.profile)
+    decisions = {each.name: each for each in posed}
+    least = settings.min_gain * sum(each.bytes(Format.F64) for each in decisions.values())
     aside = {
         each.name: SetAside(each.name, 1 if each.elements == 1 else 2, gain)
         for each in decisions.values()
-        if (gain := each.cost(Format.F64) - each.cost(Format.F32)) < least or each.elements == 1
+        if (gain := each.bytes(Format.F64) - each.bytes(Format.F32)) < least or each.elements == 1
     }
     rungs = {name: each.rungs(menu) for name, each in decisions.items() if name not in aside}
     terms = _Terms(case, figures, found, rungs, settings.rounding == "unit")
@@ -193,15 +212,16 @@ def parameters_of(case: Case) -> dict[str, Weights]:
 
 
 def _decisions(
-    case: Case, figures: Figures, found: Sensitivities, weights: Mapping[str, Weights]
+    case: Case, figures: Figures, found: Sensitivities, weights: Mapping[str, Weights], profile: Profile | None
 ) -> Iterator[Decision]:
     for name, site in sorted(case.structure.sites.items()):
         elements = figures.per_sample.get(name, site.elements)
         if site.root == name and name in found.sites and figures.sites[name] and elements:
-            yield Decision(name, site.op, elements)
+            work = elements * site.weight if profile else 0
+            yield Decision(name, site.op, elements, None, work, profile)
     for path, each in sorted(weights.items()):
         if each.array.size and (path in found.parameters or not each.readers):
-            yield Decision(path, "parameter", each.array.size, each)
+            yield Decision(path, "parameter", each.array.size, each, 0, profile)
 
 
 @dataclass(frozen=True)
@@ -216,7 +236,7 @@ class _Terms:
         structure, sensitivities = self.case.structure, self.found.sites
         for name, site in structure.sites.items():
             if site.root and name in sensitivities:
-                yield self._term(sensitivities[name], self._recorded([name]), [site.root])
+                yield self._term(name, sensitivities[name], self._recorded([name]), [site.root])
 
         inputs = defaultdict(list)
         for name, argument in structure.arguments.items():
@@ -224,19 +244,21 @@ class _Terms:
                 inputs[site_name(self.case.pipeline.entry.function, argument.position)].append(name)
         for given, names in inputs.items():
             readers = {reader for name in names for reader in structure.arguments[name].readers}
-            yield self._term(sensitivities.get(given, 0.0), self._recorded(names), readers)
+            yield self._term(given, sensitivities.get(given, 0.0), self._recorded(names), readers)
 
         for path, each in weights.items():
             deciders = [path, *each.readers]
-            yield self._term(self.found.parameters.get(path, 0.0), self._own(each), deciders)
+            yield self._term(path, self.found.parameters.get(path, 0.0), self._own(each), deciders)
 
-    def _term(self, sensitivity: float, errors: Mapping[Rung, float], by: Iterable[str]) -> Term:
+    def _term(
+        self, of: str, sensitivity: float, errors: Mapping[Rung, float], by: Iterable[str]
+    ) -> Term:
         def size(error: float) -> float:
             # An overflow is not first order, so no sensitivity excuses it.
             return math.inf if error >= LARGEST else error and sensitivity * error
 
         deciders = tuple(sorted(name for name in by if name in self.rungs))
-        return Term({rung: size(error) for rung, error in errors.items()}, deciders)
+        return Term(of, {rung: size(error) for rung, error in errors.items()}, deciders)
 
     def _recorded(self, sites: list[str]) -> dict[Rung, float]:
         def error(site: str, format: Format) -> float:
