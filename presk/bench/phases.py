@@ -175,7 +175,8 @@ class _Runner:
         Returns the most threads that a launch has.
         """
         for number, (launch, loops) in enumerate(launches(self.program.body)):
-            steps, runs = self.prepared.steps[number], self.calls * runs_of(loops)
+            steps = self.prepared.steps[number]
+            runs = self.calls * evaluate(runs_of(loops), self.dims)
             code = round(wall_of_steps(launch, steps, self.spent[:, number, : len(steps)]).sum())
             is_divided = blocking(launch, self.dims, self.native.threads).threads > 1
             sums.add("kernels", code, regions=runs)

@@ -103,7 +103,7 @@ def profile(
         steps = prepared.steps[number]
         wall = wall_of_steps(launch, steps, spent[:, number, : len(steps)])
         shares = (wall / wall.sum()).tolist() if wall.any() else [1 / len(steps)] * len(steps)
-        runs = runs_of(loops)
+        runs = evaluate(runs_of(loops), dims)
         outer = tuple(evaluate(extent, dims) for extent in launch.outer)
         parts = (
             _step_time(step, seconds * share, runs, outer, dims)
