@@ -32,6 +32,7 @@ cdef extern from "kernel.h" nogil:
     double presk_erf(double)
     double presk_sqrt "__builtin_sqrt"(double)
     double presk_abs "__builtin_fabs"(double)
+    double presk_floor "__builtin_floor"(double)
     double presk_fma "__builtin_fma"(double, double, double)
     ctypedef struct presk_lanes:
         pass
@@ -41,6 +42,7 @@ cdef extern from "kernel.h" nogil:
     void presk_max_start(presk_lanes *)
     void presk_max_take(presk_lanes *, const double *, int64_t)
     double presk_max_end(presk_lanes *)
+    void presk_cumsum(const double *, int64_t, double *, int64_t, int64_t)
 
     float presk_expf(float)
     float presk_logf(float)
@@ -50,6 +52,7 @@ cdef extern from "kernel.h" nogil:
     float presk_erff(float)
     float presk_sqrtf "__builtin_sqrtf"(float)
     float presk_absf "__builtin_fabsf"(float)
+    float presk_floorf "__builtin_floorf"(float)
     float presk_fmaf "__builtin_fmaf"(float, float, float)
     ctypedef struct presk_lanesf:
         pass
@@ -59,8 +62,10 @@ cdef extern from "kernel.h" nogil:
     void presk_maxf_start(presk_lanesf *)
     void presk_maxf_take(presk_lanesf *, const float *, int64_t)
     float presk_maxf_end(presk_lanesf *)
+    void presk_cumsumf(const float *, int64_t, float *, int64_t, int64_t)
 
     float presk_weight_at(const void *, int64_t)
+    int64_t presk_index(double)
     int64_t presk_argmax(const double *, int64_t, int64_t)
     int64_t presk_pick(const double *, int64_t, int64_t, double)
     void presk_uniform_row(const uint8_t *, int64_t, int64_t, double *, int64_t, int64_t)

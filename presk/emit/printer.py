@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 
 from presk.core.algebra import Scalar
 from presk.emit.dialect import C_TYPES, Dialect
+from presk.emit.recurrence import print_recurrence
 from presk.kernel.elements import COMPARISONS, DType
 from presk.kernel.ir import Compute, Effect, Fetch, Kernel, Literal, Load, Operand, Step, Value
 
@@ -19,6 +20,8 @@ _OPERATORS = {
     Scalar.LT: "<",
     Scalar.LE: "<=",
     Scalar.EQ: "==",
+    Scalar.AND: "&",
+    Scalar.OR: "|",
 }
 # Terms are computed into a buffer of this length, which the lanes then take in. It is short enough
 # to stay in registers, and too long for the C compiler to unroll before it has vectorised.
@@ -69,17 +72,19 @@ class Printer:
             self.out.declare("int64_t", f"i{axis}", f"n{axis} = n[{axis}]")
         loads = (x.counter if isinstance(x, Fetch) else x for x in kernel.values)
         picking = {x.operand for x in loads if isinstance(x, Load) and x.row is not None}
+        picking |= {0} if kernel.effect in (Effect.SCATTER, Effect.ITERATE) else set()
         for k, operand in enumerate(kernel.operands):
             unknown = [axis for axis, step in enumerate(operand.steps) if step is Step.ANY]
-            for axis in unknown + [rank] * (
-                k in picking or (k == 0 and kernel.effect is Effect.SCATTER)
-            ):
+            for axis in unknown + [rank] * (k in picking):
                 self.out.declare("int64_t", f"s{k}_{axis} = s[{k * (rank + 1) + axis}]")
 
     def declare_values(self) -> None:
         for number, value in enumerate(self.kernel.values):
-            compares = isinstance(value, Compute) and value.op in COMPARISONS
-            self.out.declare(self.out.BOOLEAN if compares else C_TYPES[value.dtype], f"v{number}")
+            self.out.declare(self.type_of(value), f"v{number}")
+
+    def type_of(self, value: Value) -> str:
+        compares = isinstance(value, Compute) and value.op in COMPARISONS
+        return self.out.BOOLEAN if compares else C_TYPES[value.dtype]
 
     def loops(self, axes: Sequence[int]) -> AbstractContextManager[None]:
         return self.out.nest([(f"i{axis}", f"n{axis}") for axis in axes])
@@ -102,32 +107,40 @@ class Printer:
         match value:
             case Literal():
                 return literal(value, self.out)
-            case Load(_, operand, row):
+            case Load(_, operand, row, guard):
                 picked = "" if row is None else f" + v{row} * s{operand}_{self.rank}"
                 if self.kernel.operands[operand].dtype is None:
                     return f"p{operand} + {self.position(operand)}{picked}"
-                return f"p{operand}[{self.position(operand)}{picked}]"
+                element = f"p{operand}[{self.position(operand)}{picked}]"
+                return element if guard is None else self.out.choice(f"v{guard}", element, "0")
             case Fetch(dtype, weights, counter):
                 weight = f"presk_weight_at(p{weights}, {self.value(counter)})"
                 return f"presk_bf16_from_float({weight})" if dtype is DType.BF16 else weight
             case Compute():
-                return self.operation(value, [f"v{arg}" for arg in value.args])
+                return self.operation(value, self.kernel.values, "v")
 
-    def operation(self, value: Compute, args: list[str]) -> str:
+    def operation(self, value: Compute, values: Sequence[Value], letter: str) -> str:
+        """Its operands are among `values`, which are named by this letter and their numbers."""
+        args = [f"{letter}{arg}" for arg in value.args]
         match value.op:
             case op if op in _OPERATORS:
                 return f" {_OPERATORS[op]} ".join(args)
             case Scalar.NEG:
                 return f"-{args[0]}"
+            case Scalar.NOT:
+                return f"{args[0]} == 0"
+            case Scalar.CAST if value.dtype is DType.I64:
+                return f"presk_index({args[0]})"
             case Scalar.SELECT:
                 return self.out.choice(*args)
             case Scalar.CAST if value.dtype is DType.BF16:
                 return f"presk_bf16_from_float({args[0]})"
             case Scalar.CAST:
-                operand = self.kernel.values[value.args[0]]
+                operand = values[value.args[0]]
                 source = operand.dtype
-                if source is DType.BF16 and isinstance(operand, Compute):
-                    return f"presk_rounded_to_bf16(v{operand.args[0]})"
+                rounded = isinstance(operand, Compute) and operand.op is Scalar.CAST
+                if source is DType.BF16 and rounded and isinstance(operand, Compute):
+                    return f"presk_rounded_to_bf16({letter}{operand.args[0]})"
                 if source is DType.BF16:
                     return f"presk_float_from_bf16({args[0]})"
                 wide = self.out.cast("double", args[0]) if source is DType.I64 else args[0]
@@ -150,6 +163,10 @@ class Printer:
                     with self.loops(summed):
                         self._add("total")
                     self.line(f"{output} = total")
+            case Effect.MAXIMUM if kept + summed != list(axes):
+                self._maxima(kept, output)
+            case Effect.ITERATE if kernel.recurrence:
+                print_recurrence(self, kernel.recurrence)
             case Effect.SUM | Effect.DOT:
                 if not kernel.resumes:
                     with self.loops(kept):
@@ -175,10 +192,21 @@ class Printer:
             return f"p0[{self.position(0)} + {row} * s0_{self.rank}]"
 
         self.out.declare("int64_t", "row")
-        with self.out.loop("row", f"n[{self.rank}]"), self.loops(kept):
+        first = self.kernel.summed.index(True)
+        before, after = kept[:first], kept[first:]
+        with self.loops(before), self.out.loop("row", f"n[{self.rank}]"), self.loops(after):
             self.line(f"{element('row')} = 0")
         with self.loops(range(self.rank)):
             self._add(element(f"v{self.kernel.results[1]}"))
+
+    def _maxima(self, kept: Sequence[int], output: str) -> None:
+        """Many side by side. Adding 0 drops a zero's sign, as the lanes do."""
+        self.out.declare(C_TYPES[self.dtype], "term")
+        with self.loops(kept):
+            self.line(f"{output} = -INFINITY")
+        with self.loops(range(self.rank)):
+            self.line(f"term = {self.values()[0]} + 0")
+            self.line(f"{output} = {self.out.choice(f'term > {output}', 'term', output)}")
 
     def _lanes(self, kept: Sequence[int], summed: Sequence[int], output: str) -> None:
         kernel, last = self.kernel, self.rank - 1
@@ -225,6 +253,8 @@ class Printer:
         key = self.out.cast("const uint8_t *", "p1")
         with self.loops(range(last)):
             match self.kernel.effect:
+                case Effect.CUMSUM:
+                    self.line(f"presk_cumsum{suffix(self.dtype)}({row(1)}, {row(0)}, {count})")
                 case Effect.ARGMAX:
                     self.line(f"{output} = presk_argmax({row(1)}, {count})")
                 case Effect.PICK:

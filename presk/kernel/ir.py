@@ -74,9 +74,9 @@ Value = Load | Fetch | Literal | Compute
 class Recurrence:
     """Steps that each element takes alone, `count` times or until its mask `stop` holds.
 
-    In `values`, a `Load` reads the variable of that number. The first variables are the state,
-    which each step replaces with the values `following`. The `kept` ones are stored at the end,
-    along the axis that `row`s pick.
+    In `values`, a `Load` reads the variable of that number. The first variables, which the first
+    values load, are the state. Each step replaces them with the values `following`. The `kept` ones
+    are stored at the end, along the axis that `row`s pick.
     """
 
     count: int

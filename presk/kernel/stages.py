@@ -18,7 +18,7 @@ from presk.types.polynomial import Size, product, terms_of
 
 NOT_COMPUTED = ASSEMBLED | {Kind.INPUT, Kind.HOST, Kind.CARRY, Kind.FINAL}
 # A maximum of so few terms, as in pooling, would leave most of the 16 lanes empty.
-FEW_TERMS = -1
+FEW_TERMS = 8
 
 
 @dataclass(frozen=True)

@@ -267,16 +267,18 @@ class _Tracer(Evaluator):
         if len({x.data.shape for x in first}) != 1 or not isinstance(times, int):
             return None
         inner = frame.enter(self.core[op.callee], op.binding, op.step("*"))
-        following, dtype = [x.data for x in first], None
-        while dtype is not (dtype := _holding(dtype or first[0].data.dtype, following)):
-            if any(x.dtype is DType.I64 for x in following):
-                return None
-            shape = following[0].shape
+        if any(x.data.dtype is DType.I64 for x in first):
+            return None
+        shape, dtype = first[0].data.shape, widest(x.data.dtype for x in first)
+        while True:
             state = [
                 graph.node(Kind.VARIABLE, (), next(self._numbers), shape, dtype) for _ in first
             ]
             result = self.run(inner, [(), unflatten(ty, map(self._like, state, first)), *extras])
             following = [x.data for x in flatten(ty, result)]
+            if _holding(dtype, following) is dtype:
+                break
+            dtype = _holding(dtype, following)
         stop = self.stops(frame, op, result, extras).data if op.until else None
         graph.place = replace(place, nest=next(self._numbers))
         found = recurrence_of(times, state, [graph.convert(x, dtype) for x in following], stop)
