@@ -2,13 +2,11 @@
 #include "pool.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
-#include <time.h>
 
-enum { SPIN_NANOSECONDS = 1000000, POLL_NANOSECONDS = 20000000, TASK_BITS = 26 };
+enum { SPIN_NANOSECONDS = 1000000, TASK_BITS = 26 };
 #define TASK_MASK ((UINT64_C(1) << TASK_BITS) - 1)
 
 /* A share is one word: the job's threads, its first task, and its end. So a worker that wakes late
@@ -31,47 +29,6 @@ static int64_t started = 1;
 static pthread_mutex_t in_use = PTHREAD_MUTEX_INITIALIZER, bed = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t alarm_clock = PTHREAD_COND_INITIALIZER;
 static pthread_once_t registered = PTHREAD_ONCE_INIT;
-
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#define PAUSE _mm_pause()
-uint64_t presk_enter_float_mode(void) {
-    uint64_t mode = _mm_getcsr();
-    _mm_setcsr(0x1F80);
-    return mode;
-}
-void presk_leave_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
-#elif defined(__aarch64__)
-#define PAUSE __asm__ volatile("yield")
-uint64_t presk_enter_float_mode(void) {
-    uint64_t mode;
-    __asm__ volatile("mrs %0, fpcr\n\tmsr fpcr, xzr" : "=r"(mode));
-    return mode;
-}
-void presk_leave_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
-#else
-#define PAUSE
-uint64_t presk_enter_float_mode(void) { return 0; }
-void presk_leave_float_mode(uint64_t mode) { (void)mode; }
-#endif
-
-int64_t presk_nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
-void presk_poll(presk_team *team) {
-    if (!team->interrupted || team->stopped) return;
-    int64_t now = presk_nanoseconds();
-    if (team->next_poll && now >= team->next_poll) team->stopped = team->interrupted();
-    if (now >= team->next_poll) team->next_poll = now + POLL_NANOSECONDS;
-}
-
-void presk_wait(int turn) {
-    if (turn % 64 == 63) sched_yield(); /* With more threads than cores, let the busy ones run. */
-    else PAUSE;
-}
 
 /* A task from the front of one's own share or the back of another's, or -1. */
 static int64_t take(int64_t owner, int64_t worker) {
