@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 
-from presk.core.ir import Call, Closure, Core, Fold, Function
+from presk.core.ir import Call, Closure, Core, Fold, Function, functions_of
 from presk.diag import Code, Diagnostic
 from presk.realize.realization import Format
+from presk.types import Dim
 
 Path = tuple[str, ...]
 
@@ -45,7 +46,9 @@ def calls(core: Core, function: str) -> Iterator[tuple[Path, Function]]:
                     pending.append(((*path, label) if label else path, callee))
                 case Closure(callee):
                     pending.append((path, callee))
-                case Fold(callee, count, _, label):
+                case Fold(count=Dim()):
+                    pending += [(path, callee) for callee in functions_of(let.op)[::-1]]
+                case Fold(callee, int(count), _, label):
                     pending += [((*path, f"{label}[{k}]"), callee) for k in range(count)[::-1]]
 
 
