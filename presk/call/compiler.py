@@ -40,10 +40,11 @@ class Compiled:
         from presk.host.program import launches, runs_of
         from presk.runtime.machine import Machine
         from presk.runtime.native import kernels_of
+        from presk.types.polynomial import evaluate
 
         assert isinstance(executable, Machine)
         program = executable.sized(dims).runner.program
-        repeats = (runs_of(loops) for _, loops in launches(program.body))
+        repeats = (evaluate(runs_of(loops), dims) for _, loops in launches(program.body))
         return Size(len(kernels_of(program)), sum(repeats))
 
 

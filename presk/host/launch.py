@@ -181,9 +181,10 @@ class _Lowering:
             for access in accesses
         )
         summed = tuple(run[0] in stage.summed for run in loops)
-        return self.step(
-            Kernel(stage.effect, summed, operands, values, stage.results, resumes), loops, accesses
+        kernel = Kernel(
+            stage.effect, summed, operands, values, stage.results, resumes, stage.recurrence
         )
+        return self.step(kernel, loops, accesses)
 
     def product(self, *, resumes: bool) -> Step:
         roles = self.stage.roles
@@ -197,9 +198,15 @@ class _Lowering:
 
 
 def _work(stage: Stage) -> Size:
-    ops = [value.op for value in stage.values if isinstance(value, Compute)]
-    each = sum(8 if op in ELEMENTARY or op is Scalar.SQRT else op is not Scalar.CAST for op in ops)
-    each += {Effect.STORE: 0, Effect.DOT: 2}.get(stage.effect, 1)
+    def count(values: Sequence[ir.Value]) -> int:
+        ops = [value.op for value in values if isinstance(value, Compute)]
+        return sum(8 if x in ELEMENTARY or x is Scalar.SQRT else x is not Scalar.CAST for x in ops)
+
+    each = count(stage.values)
+    if stage.recurrence:
+        each += stage.recurrence.count * count(stage.recurrence.values)
+    else:
+        each += {Effect.STORE: 0, Effect.DOT: 2}.get(stage.effect, 1)
     return product(stage.extents) * each
 
 

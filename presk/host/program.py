@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from presk.kernel.graph import Loop, Place
 from presk.kernel.indexing import Sizes
 from presk.kernel.ir import Kernel, Routine
 from presk.kernel.scalars import HostScalar
-from presk.types.polynomial import Size
+from presk.types.polynomial import Size, product
 
 
 @dataclass(frozen=True)
@@ -104,9 +103,9 @@ class HostProgram:
     scalars: tuple[HostScalar, ...]
 
 
-def runs_of(loops: Sequence[Loop]) -> int:
+def runs_of(loops: Sequence[Loop]) -> Size:
     """How often a call runs a launch that lies inside these loops."""
-    return math.prod(loop.count for loop in loops)
+    return product(loop.count for loop in loops)
 
 
 def launches(body: Sequence[Launch | Repeat]) -> Iterator[tuple[Launch, tuple[Loop, ...]]]:

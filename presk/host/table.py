@@ -76,7 +76,8 @@ class _Writer:
             if isinstance(item, Repeat):
                 self.values[item.loop.index] = 0
                 inner = self.body(item.body, (*loops, item.loop))
-                words += _record([REPEAT, item.loop.count, item.loop.reverse, *inner])
+                count = evaluate(item.loop.count, self.values)
+                words += _record([REPEAT, count, item.loop.reverse, *inner])
                 continue
             cut = blocking(item, self.room, self.threads)
             self.blockings.append(cut)

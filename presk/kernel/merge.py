@@ -56,7 +56,8 @@ class Cluster:
 
 def alone(stage: Stage) -> Cluster:
     if stage.roles:
-        axes = stage.roles.batch + stage.roles.rows
+        roles = stage.roles
+        axes = () if roles.windowed and not roles.batch else roles.batch + roles.rows
     elif stage.effect is Effect.NORMAL:
         axes = ()  # A normal draw's place in the stream depends on the draws before it.
     else:

@@ -10,7 +10,7 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from presk.kernel.buffers import Home
 from presk.kernel.elements import Array
 from presk.kernel.interpreter import run_kernel, run_product
 from presk.kernel.ir import Kernel, Pack, Product
-from presk.types.polynomial import Size, evaluate
+from presk.types.polynomial import Size, evaluate, product
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,8 @@ class _Run:
             if isinstance(item, Launch):
                 self.launch(item)
                 continue
-            for index in range(item.loop.count)[:: -1 if item.loop.reverse else 1]:
+            count = evaluate(item.loop.count, self.values)
+            for index in range(count)[:: -1 if item.loop.reverse else 1]:
                 self.values[item.loop.index] = index
                 self.body(item.body)
 
@@ -113,13 +114,27 @@ class _Run:
         extents = self.numbers(step.extents)
         if step.row is not None:
             extents[step.row] = self.rows
-        views = [self.view(slot, extents, position) for slot in step.slots]
+        guarded = step.routine.guarded if isinstance(step.routine, Kernel) else ()
+        views = [
+            (self.guarded_view if number in guarded else self.view)(slot, extents, position)
+            for number, slot in enumerate(step.slots)
+        ]
         if isinstance(step.routine, Kernel):
             run_kernel(step.routine, views)
         elif isinstance(step.routine, Product):
             further = [k for k in range(3, len(extents)) if step.slots[0].strides[k] == 0]
             c, a, b = (view[..., 0] for view in views)
             run_product(step.routine, c, a, b, [*further, 2])
+
+    def guarded_view(self, slot: Slot, extents: list[int], position: tuple[int, ...]) -> Array:
+        """A copy, in which the elements outside the buffer are arbitrary."""
+        assert slot.buffer is not None
+        whole = Slot(slot.buffer, 0, (1,), (0,) * len(position), product(slot.buffer.shape))
+        elements = self.view(whole, [], position)
+        numbers = self.view(replace(slot, buffer=None), extents, position)
+        if not elements.size:
+            return np.zeros(numbers.shape, elements.dtype)
+        return elements.take(numbers, mode="clip")
 
     def view(self, slot: Slot, extents: list[int], position: tuple[int, ...]) -> Array:
         shape, strides = [*extents, *self.numbers([slot.reach])], self.numbers(slot.strides)
