@@ -43,6 +43,12 @@ STEP_ROWS = {
 @click.option("--no-cache", is_flag=True, help="With --serve, count it without the cache.")
 @click.option("--objective", metavar="FN", help="With --step, minimise this; it needs no block.")
 @click.option("--train", metavar="PATTERN", multiple=True, help="With --step, freeze the others.")
+@click.option(
+    "--replicas",
+    type=options.POSITIVE,
+    metavar="N",
+    help="With --step, cut the batch into N shards, as `presk train` does.",
+)
 @options.dim_option
 @options.const_option
 @options.machine_options
@@ -64,6 +70,7 @@ def command(
     no_cache: bool,
     objective: str | None,
     train: tuple[str, ...],
+    replicas: int | None,
     dims: dict[str, int],
     consts: dict[str, int],
     flags: options.BackendFlags,
@@ -89,6 +96,8 @@ def command(
         raise PreskError(None, "--no-cache describes generation: add --serve")
     if not step and (objective or train):
         raise PreskError(None, "--objective and --train describe a training step: add --step")
+    if not step and replicas:
+        raise PreskError(None, "--replicas describes a training step: add --step")
     if step and (depth is not None or flags.remat != "store"):
         raise PreskError(
             None, "--step lists no calls and counts both policies: drop --depth, --remat"
@@ -101,7 +110,7 @@ def command(
     if serve:
         _serving(checked, chosen, dims, entry, cache=not no_cache, as_json=as_json)
     elif entry is None:
-        _step(checked, chosen, dims, objective, train, symbolic=symbolic, as_json=as_json)
+        _step(checked, chosen, dims, objective, train, replicas, symbolic=symbolic, as_json=as_json)
     else:
         depth = DEFAULT_DEPTH if depth is None else depth
         _call(checked, chosen, dims, entry, depth, symbolic=symbolic, as_json=as_json)
@@ -150,6 +159,7 @@ def _step(
     dims: dict[str, int],
     objective: str | None,
     train: tuple[str, ...],
+    replicas: int | None,
     *,
     symbolic: bool,
     as_json: bool,
@@ -164,7 +174,8 @@ def _step(
         advice = "name the function to minimise, as in `--objective loss`"
         raise PreskError(None, "the program has no `training run`", help=advice)
     compiler = Compiler(checked)
-    recipe = make_recipe(checked, Settings(objective=objective, train=train or None), chosen)
+    settings = Settings(objective=objective, train=train or None, replicas=replicas)
+    recipe = make_recipe(checked, settings, chosen)
     dims, name = step_dims(checked, recipe, dims), recipe.objective.entry.name
     recipes = under_each_policy(recipe)
     memories = [step_memory(compiler, each, dims) for each in recipes.values()]
@@ -177,7 +188,8 @@ def _step(
         policies = {x.remat: _totalled(x, formulas.get(x.remat)) for x in memories}
         click.echo(values.json_line({"objective": name, "dims": dims} | policies))
         return
-    click.echo(printable(f"A training step of {name} at {describe(chosen, dims)}"))
+    shards = f", in each of {replicas} shards" * (recipe.replicas > 1)
+    click.echo(printable(f"A training step of {name} at {describe(chosen, dims)}{shards}"))
     _print_step(memories)
     for remat, each in formulas.items():
         _print_formulas(f"In the dimensions, under {remat}", each)

@@ -101,7 +101,7 @@ def _build(tools: Toolchain, home: Path, texts: Sequence[str], keys: Sequence[st
             file.write(module)
         for place, key in enumerate(keys):
             # Not synchronised: an entry that a crash cuts short is only a miss.
-            entry = home / f"{key}.{os.getpid()}.part"
+            entry = home / f"{key}.{os.urandom(8).hex()}.part"
             entry.write_text(f"{name}\n{digest}\n{place}\n", "ascii")
             entry.replace(home / f"{key}.kernel")
         return _load(home, name, digest)
