@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from presk.core import ops
+from presk.diag import Span
 from presk.notation import terms
 from presk.notation.terms import Term, Word
 from presk.types import Axis
@@ -21,6 +22,7 @@ class Equation:
     left: Term
     right: Term
     note: str = ""
+    span: Span | None = None
 
     @property
     def text(self) -> str:
@@ -31,12 +33,14 @@ class Equation:
         return terms.as_tex(terms.Equality(self.left, self.right))
 
 
-def equation(name: str, left: Term, right: Term, note: str = "") -> Equation:
+def equation(
+    name: str, left: Term, right: Term, note: str = "", span: Span | None = None
+) -> Equation:
     """The equation, with the indices of an `ein` moved to its left side."""
     if type(right) is terms.Tabulation:
         indices, right = right.args
         left = terms.Element(left, *indices.args)
-    return Equation(name, left, right, note)
+    return Equation(name, left, right, note, span)
 
 
 def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis]) -> Term:

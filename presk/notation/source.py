@@ -19,7 +19,10 @@ def source_equations(function: typed.Function) -> list[Equation]:
     title = function.signature.title
     left = call(title, [writer.bind(local) for local, _ in function.parameters])
     value = writer.term(function.body)
-    return [*writer.equations, equation(title, left, value)]
+    last = function.body
+    while isinstance(last, typed.Lets):
+        last = last.body
+    return [*writer.equations, equation(title, left, value, span=last.span)]
 
 
 class _Writer:
@@ -69,7 +72,8 @@ class _Writer:
             case typed.Lets():
                 for pattern, bound in node.bindings:
                     right, left = self.term(bound), self.bind(pattern)
-                    self.equations.append(equation(terms.as_text(left), left, right))
+                    span = pattern.span.to(bound.span)
+                    self.equations.append(equation(terms.as_text(left), left, right, span=span))
                 return self.term(node.body)
             case typed.Unevaluable():
                 raise AssertionError("a checked program has no expression without a value")
@@ -120,8 +124,10 @@ class _Writer:
         step = call(node.callee.title, [weights, terms.Step(y, layer), *extras])
         following = terms.Step(y, operation(ops.Add(), [layer, terms.Numeral("1")], ()))
         self.equations += [
-            equation(y.name, terms.Step(y, terms.Numeral("0")), start),
-            equation(y.name, following, terms.Provided(step, terms.Range(layer, count))),
+            equation(y.name, terms.Step(y, terms.Numeral("0")), start, span=node.span),
+            equation(
+                y.name, following, terms.Provided(step, terms.Range(layer, count)), span=node.span
+            ),
         ]
         return terms.Step(y, count)
 
