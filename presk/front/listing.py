@@ -161,6 +161,8 @@ def _training(run: Training) -> Iterator[str]:
     if run.no_decay:
         yield f"no_decay : {', '.join(run.no_decay)}"
     yield f"dimensions : {', '.join(f'{name} = {n}' for name, n in run.dims) or 'none'}"
+    if run.replicas is not None:
+        yield f"replicas : {run.replicas} under mpiexec"
     yield from _ignored(run.ignored)
 
 

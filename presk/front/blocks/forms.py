@@ -162,14 +162,15 @@ def precision(value: tree.Expr) -> Budget | None:
     return budgets[0] if budgets else None
 
 
-def parallel(value: tree.Expr) -> None:
+def parallel(value: tree.Expr) -> int | None:
+    """The number of replicas, if it is stated."""
     usages: dict[str, dict[str, Form]] = {
         "data_parallel(replicas = auto or N)": {"replicas": _replicas},
         "tensor_parallel(axis a)": {"axis": name},
         "pipeline(stages = N)": {"stages": positive},
     }
-    for each in joined(value, "⊗"):
-        choice(each, usages)
+    parts = dict(choice(each, usages) for each in joined(value, "⊗"))
+    return parts.get("data_parallel", {}).get("replicas")
 
 
 def target(value: tree.Expr) -> None:

@@ -101,6 +101,7 @@ def _training(
         train=_patterns("train", fields, optimizer, tree),
         no_decay=_patterns("no_decay", fields, optimizer, tree) or (),
         budget=values.get("precision"),
+        replicas=values.get("parallel"),
         dims=tuple(dims.items()),
         ignored=fields.ignored,
         span=fields.block.span,

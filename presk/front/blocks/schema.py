@@ -40,7 +40,12 @@ class Fields:
     @property
     def ignored(self) -> tuple[tuple[str, str], ...]:
         names = [name for name in self.written if name in _WITHOUT_EFFECT]
-        return tuple((name, " ".join(self.span_of(name).text.split())) for name in names)
+        found = {name: " ".join(self.span_of(name).text.split()) for name in names}
+        if self.values.get("parallel"):
+            parts = (each.span.text for each in forms.joined(self.written["parallel"].value, "⊗"))
+            others = " ⊗ ".join(text for text in parts if not text.startswith("data_parallel"))
+            found["parallel"] = " ".join(others.split())
+        return tuple((name, text) for name, text in found.items() if text)
 
 
 def read_blocks(program: Program, report: Report) -> list[Fields]:

@@ -85,6 +85,7 @@ class Training:
     train: tuple[str, ...] | None = None
     no_decay: tuple[str, ...] = ()
     budget: Budget | None = None
+    replicas: int | None = None
     dims: tuple[tuple[str, int], ...] = ()
     ignored: tuple[tuple[str, str], ...] = ()
     span: Span | None = field(default=None, compare=False)
