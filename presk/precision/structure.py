@@ -12,7 +12,7 @@ from presk.core.defined import check_defined
 from presk.core.entry import Entry
 from presk.core.evaluate import Frame
 from presk.core.ir import Call, Closure, Core, Fold, Let, Op, site_name
-from presk.core.work import elements
+from presk.core.work import Work, elements, work_of
 from presk.precision.flow import Flow, is_real, site_of
 from presk.realize.realization import Realization
 from presk.realize.sites import Typing, computes
@@ -31,12 +31,14 @@ class Site:
     """`elements` is of the largest execution. `root` is the site's nest, unless it is carried.
 
     `sums` is the number of factors in each term, if the site is a sum or a contraction.
+    `weight` is the operations that a roofline charges for each element.
     """
 
     op: str
     elements: int
     root: str | None = None
     sums: int = 0
+    weight: int = 1
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,9 @@ class _Survey(Flow[_Sources]):
         self.work += size * (_ELEMENT_WORK + terms) // len(leaves(use.result))
         if any(is_real(leaf.type) for leaf in leaves(use.result)):
             factors = summation.factors if summation else 0
-            self._note(site_of(frame, let.var), Site(op.name, size, root, factors))
+            weights = {Work.TRANSCENDENTAL: 8, Work.CONTRACTION: 2 * terms}
+            site = Site(op.name, size, root, factors, weights.get(work_of(op), 1))
+            self._note(site_of(frame, let.var), site)
         return frozenset()
 
     def join(self, facts: Sequence[_Sources]) -> _Sources:
