@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import statistics
+from collections import deque
+from contextlib import AbstractContextManager, nullcontext, redirect_stderr
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from presk.call.numbers import counted
 from presk.cli import options, values
 from presk.cli.announce import announce
 from presk.cli.main import report
@@ -20,10 +25,40 @@ from presk.diag.text import printable
 if TYPE_CHECKING:
     from presk.front import Checked
     from presk.train.plan import Settings
+    from presk.train.processes import Processes
     from presk.train.trainer import Trainer
 
+ARGUMENTS = "presk.train.arguments"
+MAX_PROCESSES = 1024
+# What may differ between the processes of a job. Of a path, what it holds is compared instead.
+LOCAL = {"file", "data", "weights", "resume", "realize", "threads", "valid", "eval_every", "ckpt"}
+LOCAL |= {"processes", "log_every", "host_profile", "as_json", "verbose"}
 
-@click.command("train")
+adamw_option = click.option(
+    "--adamw",
+    type=click.Choice(["direct", "folded64", "folded32"]),
+    default="direct",
+    help="Correct the moments' bias in the update (the default), or fold that into two scalars "
+    "computed in f64 or f32.",
+)
+replicas_option = click.option(
+    "--replicas",
+    type=options.POSITIVE,
+    metavar="N",
+    help="Cut each batch into N shards, and average their gradients.  [default: 1; under mpiexec "
+    "the run's data_parallel, or else one for each process]",
+)
+
+
+class _Restartable(click.Command):
+    """Keeps its words, with which `--processes` starts it again."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[ARGUMENTS] = list(args)
+        return super().parse_args(ctx, args)
+
+
+@click.command("train", cls=_Restartable)
 @options.file_argument
 @options.const_option
 @options.dim_option
@@ -52,6 +87,14 @@ if TYPE_CHECKING:
     multiple=True,
     help="Replace lr, betas, eps, weight_decay, grad_clip or schedule.",
 )
+@adamw_option
+@replicas_option
+@click.option(
+    "--processes",
+    type=click.IntRange(1, MAX_PROCESSES),
+    metavar="P",
+    help="Spread the shards over P processes of this machine, as `mpiexec -n P` does.",
+)
 @click.option("--weights", metavar="FILE.psk.d", help="Start from these weights.")
 @click.option("--train", metavar="PATTERN", multiple=True, help="Freeze all other parameters.")
 @click.option("--no-decay", metavar="PATTERN", multiple=True, help="Do not decay these parameters.")
@@ -69,75 +112,135 @@ if TYPE_CHECKING:
 @click.option("--host-profile", is_flag=True, help="Time the native host by phase in every step.")
 @options.json_option
 @options.verbose_option
-def command(
-    *,
-    file: str,
-    consts: dict[str, int],
-    flags: options.BackendFlags,
-    updates: int | None,
-    log_every: int,
-    host_profile: bool,
-    as_json: bool,
-    verbose: bool,
-    **overrides: Any,
-) -> None:
+def command(*, processes: int | None, as_json: bool, host_profile: bool, **given: Any) -> None:
     """Train a model with AdamW, as the program's `training run` says.
 
     Ctrl-C saves a state, from which --resume goes on to the same bytes. Patterns match parameter
-    paths, as in '*.bias'.
+    paths, as in '*.bias'. The replicas decide the bytes, and the number of processes does not.
 
     \b
       presk train train_gpt.psk --backend native --realize f32 --steps 200
       presk train train_gpt.psk --backend native --realize f32 --set lr=3e-4 \\
           --set 'schedule=cosine(warmup = 50)' --no-decay '*.bias' --valid valid.psk.d
+      mpiexec -n 4 presk train train_gpt.psk --backend native --realize f32 --replicas 8
     """
+    if host_profile and given["flags"].backend not in ("native", "llvm"):
+        raise PreskError(None, "--host-profile needs `--backend native` or `--backend llvm`")
+    team, display = _team(processes), StepDisplay()
+    updates, log_every = given.pop("updates"), given.pop("log_every")
+    trainer = None
+    try:
+        with team.job():
+            if processes not in (None, team.size):
+                message = f"--processes is {processes}, and `mpiexec` started {team.size}"
+                raise PreskError(None, message, help="drop --processes")
+            with _only_from_first(team):
+                trainer = _trainer(team, display, updates, **given)
+            tally = watch_steps(trainer) if host_profile else None
+            with display, team.interrupted_together():
+                _take_steps(trainer, _count(trainer, updates), log_every, display)
+                if updates != 0:
+                    trainer.finish()
+    except (KeyboardInterrupt, PreskError) as error:
+        if trainer and team.is_first:
+            _keep(trainer, Path(given["file"]), error)
+        raise
+    if team.is_first:
+        _summarize(trainer, as_json)
+        if tally is not None:
+            print_steps(tally, trainer)
+
+
+def _team(processes: int | None) -> Processes:
+    from presk.train import processes as job
+    from presk.train.launch import become_job
+
+    if processes and processes > 1 and not job.is_launched():
+        become_job(processes, ["train", *click.get_current_context().meta[ARGUMENTS]])
+    return job.processes()
+
+
+def _only_from_first(team: Processes) -> AbstractContextManager[object]:
+    """Every process has the same remarks. Errors are exceptions, and pass."""
+    return nullcontext() if team.is_first else redirect_stderr(io.StringIO())
+
+
+def _trainer(
+    team: Processes,
+    display: StepDisplay,
+    updates: int | None,
+    *,
+    file: str,
+    consts: dict[str, int],
+    flags: options.BackendFlags,
+    verbose: bool,
+    replicas: int | None,
+    **overrides: Any,
+) -> Trainer:
     from presk.call.compiler import Compiler
+    from presk.train.agreement import agree_on_request, agree_on_run
     from presk.train.trainer import Trainer
 
-    if host_profile and flags.backend not in ("native", "llvm"):
-        raise PreskError(None, "--host-profile needs `--backend native` or `--backend llvm`")
     chosen = flags.options(training=True)
     checked = flags.load(file, consts)
-    settings = _settings(checked, **overrides)
+    context = click.get_current_context()
+    shared = {x.opts[0]: context.params[x.name] for x in context.command.params if _is_shared(x)}
+    agree_on_request(team, checked, shared)
+    settings = settings_of(checked, replicas=replicas or _replicas(checked, team), **overrides)
+    if team.size > 1:
+        share = team.share_of_cores()
+        chosen = replace(chosen, threads=chosen.threads or share)
+    if not team.is_first:
+        settings = replace(settings, checkpoint=None, valid=None, eval_every=None)
     report(*checked.warnings)
-    display = StepDisplay()
-    trainer = Trainer(Compiler(checked, display.within_step), settings, chosen, options.note)
-    remaining = max(trainer.steps - trainer.step, 0)
-    count = remaining if updates is None else min(updates, remaining)
+    trainer = Trainer(Compiler(checked, display.within_step), settings, chosen, options.note, team)
+    agree_on_run(team, trainer)
+    plan = trainer.plan
     if settings.steps and trainer.steps < trainer.total:
         options.note(f"the epochs end after step {trainer.steps}; --epochs gives more")
-    pipelines = [trainer.gradient.pipeline, trainer.update.pipeline]
-    announce(pipelines, trainer.plan.dims, count, verbose=verbose)
-    tally = watch_steps(trainer) if host_profile else None
-    folder = settings.checkpoint.directory if settings.checkpoint else None
-    try:
-        with display:
-            display.start(trainer, count)
-            _take_steps(trainer, count, log_every, display)
-        if updates != 0:
-            trainer.finish()
-    except KeyboardInterrupt:
-        step = f"step-{trainer.step}"
-        _keep(trainer, folder / step if folder else Path(f"{Path(file).stem}-{step}"))
-        raise
-    except PreskError as error:
-        if folder and error.code == Code.E7001:
-            _keep(trainer, folder / f"step-{trainer.step}")
-        raise
-    _summarize(trainer, as_json, has_folder=folder is not None)
-    if tally is not None:
-        print_steps(tally, trainer)
+    if team.size > 1:
+        shards = f"{plan.replicas} shards of {counted(plan.shard_size, 'sample')}"
+        options.note(
+            f"{shards} on {team.size} processes of {counted(chosen.threads or 1, 'thread')}"
+        )
+    calls = _count(trainer, updates) * plan.replicas // team.size
+    announce(
+        [trainer.gradient.pipeline, trainer.update.pipeline], plan.dims, calls, verbose=verbose
+    )
+    return trainer
 
 
-def _settings(
+def _is_shared(parameter: click.Parameter) -> bool:
+    return parameter.expose_value and parameter.name not in LOCAL
+
+
+def _replicas(checked: Checked, team: Processes) -> int:
+    from presk.train.processes import is_launched
+
+    stated = getattr(checked.training, "replicas", None)
+    if is_launched() or click.get_current_context().params["processes"]:
+        return stated or team.size
+    if stated and stated > 1:
+        options.note(
+            f"the run's {stated} replicas apply under mpiexec, or with --replicas {stated}"
+        )
+    return 1
+
+
+def _count(trainer: Trainer, updates: int | None) -> int:
+    remaining = max(trainer.steps - trainer.step, 0)
+    return remaining if updates is None else min(updates, remaining)
+
+
+def settings_of(
     checked: Checked,
     *,
-    fields: tuple[str, ...],
-    ckpt: str | None,
-    weights: str | None,
-    train: tuple[str, ...],
-    no_decay: tuple[str, ...],
-    epochs: int | None,
+    fields: tuple[str, ...] = (),
+    ckpt: str | None = None,
+    weights: str | None = None,
+    train: tuple[str, ...] = (),
+    no_decay: tuple[str, ...] = (),
+    epochs: int | None = None,
     **others: Any,
 ) -> Settings:
     from presk.front.blocks import Checkpoint
@@ -148,8 +251,8 @@ def _settings(
     checkpoint = block.checkpoint if block else None
     if ckpt is not None:
         checkpoint = Checkpoint(checkpoint.every if checkpoint else 0, Path(ckpt))
-    data = others["data"] or (block and block.data and block.data.path)
-    for path in filter(None, (data, others["valid"])):
+    data = others.get("data") or (block and block.data and block.data.path)
+    for path in filter(None, (data, others.get("valid"))):
         options.require_file(path, "no data")
     return Settings(
         optimizer=dict(map(parse_setting, fields)),
@@ -164,6 +267,10 @@ def _settings(
 
 def _take_steps(trainer: Trainer, count: int, log_every: int, display: StepDisplay) -> None:
     last = trainer.step + count
+    if not trainer.team.is_first:
+        deque(islice(trainer, count), maxlen=0)
+        return
+    display.start(trainer, count)
     for record in islice(trainer, count):
         if log_every and record["step"] % log_every == 0:
             display.print(log_line(record))
@@ -174,21 +281,25 @@ def _take_steps(trainer: Trainer, count: int, log_every: int, display: StepDispl
         display.step(record)
 
 
-def _keep(trainer: Trainer, stem: Path) -> None:
-    """Save the steps of a run that stops early."""
-    if trainer.log:
+def _keep(trainer: Trainer, file: Path, error: KeyboardInterrupt | PreskError) -> None:
+    """Save the steps of a run that is interrupted, or whose numbers are no longer finite."""
+    folder, step = trainer.folder, f"step-{trainer.step}"
+    if trainer.log and (not isinstance(error, PreskError) or (folder and error.code == Code.E7001)):
+        stem = folder / step if folder else Path(f"{file.stem}-{step}")
         weights = trainer.save(stem)
         options.note(f"the weights after step {trainer.step} are in {weights}")
         options.note(f"to go on, add --resume {stem}.psk.s")
 
 
-def _summarize(trainer: Trainer, as_json: bool, *, has_folder: bool) -> None:
+def _summarize(trainer: Trainer, as_json: bool) -> None:
     log = trainer.log
     # The first step also pays for touching its memory for the first time.
     step_ms = statistics.median(each["ms"] for each in log[1:] or log) if log else None
     if step_ms is not None:
         launches = f"{trainer.launches} launches a step, " if trainer.launches else ""
         options.note(f"{launches}median step {step_ms:.3f} ms")
+    if sent := trainer.team.sent:
+        options.note(f"each process sent {sent // len(log):,} bytes of gradients a step")
     if as_json:
         summary = {
             "checkpoints": list(map(str, trainer.checkpoints)),
@@ -202,6 +313,6 @@ def _summarize(trainer: Trainer, as_json: bool, *, has_folder: bool) -> None:
         click.echo(values.json_line(summary))
         return
     loss = f"final loss {log[-1]['loss']:.6f}" if log else "no update made"
-    unsaved = "weights not saved" + ("" if has_folder else " (--ckpt names a folder for them)")
+    unsaved = "weights not saved" + ("" if trainer.folder else " (--ckpt names a folder for them)")
     weights = f"weights in {printable(str(trainer.final))}" if trainer.final else unsaved
     click.echo(f"presk train: {trainer.step} steps of {trainer.model}, {loss}, {weights}")

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from presk.call.options import OPTIMIZER_STEP
 from presk.core import ops
@@ -25,6 +26,12 @@ STEP = OPTIMIZER_STEP
 
 NORM_FLOOR = 1e-6
 RATE_NUMBERS = ("lr", "warmup")
+# The further parameters of a folded update: three scalars of the step, and then these numbers.
+FOLDED_SCALARS = ("alpha", "eps", "r")
+FOLDED_NUMBERS = ("beta1", "beta2", "weight_decay", "grad_clip")
+
+FormName = Literal["direct", "folded64", "folded32"]
+FORM_NAMES: tuple[FormName, ...] = get_args(FormName)
 
 
 @dataclass(frozen=True)
@@ -34,10 +41,14 @@ class Form:
     schedule: str
     clips: bool
     undecayed: tuple[str, ...] = ()
+    is_folded: bool = False
 
     @staticmethod
-    def of(optimizer: Optimizer, undecayed: Collection[str] = ()) -> Form:
-        return Form(optimizer.schedule.kind, optimizer.grad_clip is not None, tuple(undecayed))
+    def of(
+        optimizer: Optimizer, undecayed: Collection[str] = (), name: FormName = "direct"
+    ) -> Form:
+        clips = optimizer.grad_clip is not None
+        return Form(optimizer.schedule.kind, clips, tuple(undecayed), name != "direct")
 
 
 def numbers(optimizer: Optimizer) -> dict[str, float]:
@@ -83,6 +94,7 @@ def trainer_functions(tree: TreeType, dims: Sequence[DimVar], form: Form) -> lis
     """`adamw.step(g, θ, s, t, total, *numbers) -> (θ', s', r)`, after the rate that it calls.
 
     The gradient comes first, because a realization can give only a first argument its own type.
+    A folded update takes `α, ε̂, r, *numbers` after the moments.
     """
     rate = Builder()
     time = _time(rate)
@@ -93,11 +105,17 @@ def trainer_functions(tree: TreeType, dims: Sequence[DimVar], form: Form) -> lis
     gradient = step.param(tree, "g")
     theta = step.param(tree, "θ")
     state = step.param(TupleType((tree, tree)), "s")
-    time = _time(step)
-    values = {name: step.param(ScalarType.F64, name) for name in numbers(Optimizer())}
-    given = [values[name] for name in RATE_NUMBERS]
-    r = step.bind(Call(RATE, label=RATE), REAL, *time, *given, name="r")
-    result = step.tuple(*_update(step, form, theta, state, gradient, time[0], r, values), r)
+    if form.is_folded:
+        values = {
+            name: step.param(ScalarType.F64, name) for name in FOLDED_SCALARS + FOLDED_NUMBERS
+        }
+        t, r = None, values["r"].then(ops.Real())
+    else:
+        t, total = _time(step)
+        values = {name: step.param(ScalarType.F64, name) for name in numbers(Optimizer())}
+        given = [values[name] for name in RATE_NUMBERS]
+        r = step.bind(Call(RATE, label=RATE), REAL, t, total, *given, name="r")
+    result = step.tuple(*_update(step, form, theta, state, gradient, t, r, values), r)
     return [rate_function, step.finish(STEP, result, dims)]
 
 
@@ -129,12 +147,12 @@ def _update(
     theta: Value,
     state: Value,
     g: Value,
-    step: Value,
+    step: Value | None,
     r: Value,
     numbers: Mapping[str, Value],
 ) -> tuple[Value, Value]:
-    """The new parameters, and the pair of new moments."""
-    t = step.then(ops.Real())
+    """The new parameters, and the pair of new moments. A folded update has no `step`."""
+    t = None if step is None else step.then(ops.Real())
     beta1, beta2, eps, decay = (
         numbers[name].then(ops.Real()) for name in ("beta1", "beta2", "eps", "weight_decay")
     )
@@ -144,9 +162,15 @@ def _update(
     m, v = b.unpack(state)
     m = m * beta1 + g * (1 - beta1)
     v = v * beta2 + (g * g) * (1 - beta2)
-    c1, c2 = (1 - (t * beta.then(ops.Log())).then(ops.Exp()) for beta in (beta1, beta2))
+    if t is None:
+        alpha = numbers["alpha"].then(ops.Real())
+    else:
+        c1, c2 = (1 - (t * beta.then(ops.Log())).then(ops.Exp()) for beta in (beta1, beta2))
 
     def moved(theta: Value, m: Value, v: Value, *, decays: bool) -> Value:
+        if t is None:
+            change = (m / (v.then(ops.Sqrt()) + eps)) * alpha
+            return theta - (change + (theta * decay) * r if decays else change)
         direction = (m / c1) / ((v / c2).then(ops.Sqrt()) + eps)
         return theta - (direction + theta * decay if decays else direction) * r
 

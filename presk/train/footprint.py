@@ -21,7 +21,7 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
     converted: list[Buffer | None] = [x for x in weights if x.dtype is not stored]
     read = zip(update.inputs[:trained], slopes, strict=True)
     converted += [x for x, slope in read if x and x.dtype is not slope.dtype]
-    return {
+    held = {
         "parameters": sum((product(x.shape) * stored.size for x in weights), start=0),
         "moments": bytes_of(update.inputs[2 * trained : 4 * trained]),
         "gradient": bytes_of(slopes),
@@ -29,15 +29,28 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
         "conversions": bytes_of(converted),
         "scalars": bytes_of([loss, squares, *update.inputs[4 * trained :], *results_of(update)]),
     }
+    if recipe.replicas > 1:
+        summed = DType(recipe.sum_format)
+        whole = sum((product(x.shape) * summed.size for x in slopes), start=0)
+        # The update reads the sum, and a shard of another type is converted to join it.
+        converted = [x for x in weights if x.dtype is not stored]
+        converted += [x for x in update.inputs[:trained] if x and x.dtype is not summed]
+        joining = (product(x.shape) * summed.size for x in slopes if x.dtype is not summed)
+        held |= {"conversions": sum(joining, start=bytes_of(converted)), "sum of shards": whole}
+    return held
 
 
-def require_room(plan: Plan, gradient: Compiled, update: Compiled, settings: Settings) -> None:
+def require_room(
+    plan: Plan, gradient: Compiled, update: Compiled, settings: Settings, processes: int
+) -> None:
     """Refuse a run on a machine backend that would not fit, before it has weights or moments."""
     dims, what = plan.dims, f"the steps of `{plan.objective.entry.name}`"
     programs = [half.pipeline.host(dims, half.updates) for half in (gradient, update)]
     taken = [footprint(program, dims, plan.options.threads) for program in programs]
     held = {name: evaluate(size, dims) for name, size in held_by_step(plan, *programs).items()}
     parts = {f"the {name}": size for name, size in held.items()}
+    if processes > 1:
+        parts["the slices of other processes"] = held["sum of shards"]
     parts["the values in between"] = sum(each.arena + each.scratch for each in taken)
     require_parts(parts, what, advice(plan.options, dims, training=True))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from presk.call.dims import Observed, solve
+from presk.call.dims import Observed, dimensions_of, solve
 from presk.call.inputs import default_of
 from presk.core.entry import Entry, Parameter
 from presk.data.matching import BATCH, batch_axis
@@ -15,6 +15,7 @@ from presk.diag import Code, PreskError
 from presk.front.blocks import fits
 from presk.types import (
     Axis,
+    Binding,
     Element,
     Shape,
     TensorType,
@@ -77,6 +78,32 @@ def with_batch_size(batch: Type, dims: Mapping[str, int], size: int) -> dict[str
     """`dims`, and the dimension that is the length of the type's `batch` axes."""
     types = [TensorType(Element.REAL, Shape((axis,))) for axis in batch_axes(batch)]
     return solve([Observed("the batch", ty, (size,)) for ty in types], dims)
+
+
+def with_shard_size(
+    objective: Objective, dims: Mapping[str, int], size: int, replicas: int
+) -> dict[str, int]:
+    """The same for one of the shards of a batch. A given length counts the whole batch."""
+    if size % replicas:
+        message = f"a batch of {size} cannot be cut into {replicas} equal shards"
+        raise PreskError(None, message, help="make the batch a multiple of the replicas")
+    if replicas == 1:
+        return with_batch_size(objective.batch_type, dims, size)
+    shard = size // replicas
+    others = dimensions_of(TupleType((objective.tree, *map(sample_type, objective.tensors))))
+    own = {var.name for axis in objective.batch_axes for var in axis.length.variables} - {*others}
+    kept = {name: n for name, n in dims.items() if name not in own}
+    length = Binding.numbers(kept).dim(objective.batch_axes[0].length)
+    if length.is_constant and length.constant != shard:
+        raise PreskError(
+            None,
+            f"`{objective.entry.name}` takes {length} samples at a time, and a shard has {shard}",
+            help=f"make the `batch` axis a `dim`, or use a batch of {int(length) * replicas}",
+        )
+    found = with_batch_size(objective.batch_type, kept, shard)
+    if own <= dims.keys() and found != dims:
+        with_batch_size(objective.batch_type, dims, size)
+    return found
 
 
 def sample_type(ty: TensorType) -> TensorType:

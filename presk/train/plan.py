@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from presk.call.dims import check_known, complete, given_dims
-from presk.call.numbers import counted, natural, seed_of
+from presk.call.numbers import counted, natural, one_of, seed_of
 from presk.call.weights import Weights, closed_tree, weights_dims
 from presk.compile import Options
 from presk.data.container import Encoding
@@ -20,7 +20,8 @@ from presk.realize import file as realization_file
 from presk.realize.parameters import require_master_weights
 from presk.realize.realization import Format
 from presk.train import optimizer as optimizers
-from presk.train.objective import Objective, sample_type, with_batch_size
+from presk.train.adamw import FORM_NAMES, FormName
+from presk.train.objective import Objective, sample_type, with_shard_size
 from presk.train.samples import Batching, Samples, open_samples
 from presk.types import Binding, TreeType, leaves
 
@@ -47,17 +48,24 @@ class Settings:
     no_decay: Patterns | None = None
     checkpoint: Checkpoint | None = None
     resume: StrPath | None = None
+    adamw: str = "direct"
+    replicas: int | None = None
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """What a step computes, whatever the data. `trained` and `undecayed` are paths."""
+    """What a step computes, whatever the data. `trained` and `undecayed` are paths.
+
+    A batch is cut into `replicas` shards, and a call of the objective sees one of them.
+    """
 
     objective: Objective
     options: Options
     optimizer: Optimizer
     trained: tuple[str, ...]
     undecayed: tuple[str, ...]
+    form: FormName
+    replicas: int
 
     @property
     def paths(self) -> list[str]:
@@ -68,12 +76,17 @@ class Recipe:
         """The type of the weights and the moments, in memory or, on the reference, when saved."""
         return _storage(self.options)
 
+    @property
+    def sum_format(self) -> Format:
+        """The type in which a machine backend adds the shards' gradients."""
+        return self.options.realization.default.arithmetic
+
 
 @dataclass(frozen=True)
 class Plan(Recipe):
     """`total` is the schedule's horizon, and the run ends after `steps`.
 
-    `given` holds the dimensions that the caller fixed.
+    `dims` are those of one shard, and `given` holds the dimensions that the caller fixed.
     """
 
     samples: Samples
@@ -86,20 +99,25 @@ class Plan(Recipe):
     steps: int
 
     @property
+    def shard_size(self) -> int:
+        return self.batching.size // self.replicas
+
+    @property
     def learning(self) -> dict[str, Any]:
         """What a state's run digest covers.
 
         States outlive releases, so nothing here may change for a run that exists: a new setting
-        adds its key only when it is used, as `frozen` and `no_decay` do.
+        adds its key only when it is used, as `frozen`, `no_decay` and `replicas` do.
         """
         numbers, batching = Binding.numbers(self.dims), self.batching
         samples = [sample_type(numbers.tensor(ty)) for ty in self.objective.tensors]
         frozen = [path for path in self.paths if path not in self.trained]
-        optional = {"frozen": frozen, "no_decay": list(self.undecayed)}
+        replicas = self.replicas if self.replicas > 1 else None
+        optional = {"frozen": frozen, "no_decay": list(self.undecayed), "replicas": replicas}
         return {
             "objective": self.objective.entry.name,
             "optimizer": optimizers.as_json(self.optimizer),
-            "form": "direct",
+            "form": self.form,
             "pipeline": {
                 "batch": batching.size,
                 "shuffle": batching.shuffle,
@@ -107,7 +125,7 @@ class Plan(Recipe):
             },
             "sample": [str(ty) for ty in samples],
             "realization": realization_file.as_json(self.options.realization),
-        } | {key: paths for key, paths in optional.items() if paths}
+        } | {key: value for key, value in optional.items() if value}
 
     @property
     def identity(self) -> Run:
@@ -122,9 +140,13 @@ def make_recipe(checked: Checked, settings: Settings, options: Options) -> Recip
     require_master_weights(options.realization)
     base = block.optimizer if block else checked.optimizer or Optimizer()
     optimizer = optimizers.overridden(base, settings.optimizer)
+    form = one_of(settings.adamw, "`adamw`", FORM_NAMES)
     optimizers.check_betas(optimizer, _storage(options))
+    if form == "folded32":
+        optimizers.check_betas(optimizer, Format.F32)
+    replicas = 1 if settings.replicas is None else natural(settings.replicas, "`replicas`", 1)
     trained, undecayed = _leaf_groups(objective.tree, block or base, settings)
-    return Recipe(objective, options, optimizer, trained, undecayed)
+    return Recipe(objective, options, optimizer, trained, undecayed, form, replicas)
 
 
 def make_plan(checked: Checked, settings: Settings, options: Options) -> Plan:
@@ -136,7 +158,7 @@ def make_plan(checked: Checked, settings: Settings, options: Options) -> Plan:
     check_known(given, entry.dims, f"`{entry.name}`")
     dims = weights_dims(objective.tree, settings.params, given, "params")
     batching = _batching(block, settings, objective, dims, seed)
-    dims = with_batch_size(objective.batch_type, dims, batching.size)
+    dims = with_shard_size(objective, dims, batching.size, recipe.replicas)
     samples = open_samples(_data(block, settings), "data", objective, dims)
     dims = complete(checked.core, entry, samples.dims)
     total, steps = _horizon(block, settings, _batches_per_epoch(batching, samples))

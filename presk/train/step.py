@@ -48,9 +48,8 @@ def compile_gradient(compiler: Compiler, recipe: Recipe) -> Compiled:
 def compile_update(compiler: Compiler, recipe: Recipe) -> Compiled:
     """`adamw.step` on the flat tree of the trained leaves, which it overwrites."""
     entry, options = recipe.objective.entry, _update_options(recipe)
-    tree = ops.SelectLeaves(recipe.trained).infer(recipe.objective.tree)
-    assert isinstance(tree, TreeType)
-    form = adamw.Form.of(recipe.optimizer, recipe.undecayed)
+    tree = _trained_tree(recipe)
+    form = adamw.Form.of(recipe.optimizer, recipe.undecayed, recipe.form)
 
     def make() -> Pipeline:
         dims = [DimVar(name) for name in dimensions_of(tree)]
@@ -58,6 +57,21 @@ def compile_update(compiler: Compiler, recipe: Recipe) -> Compiled:
         return Pipeline(core, entry_of(core[adamw.STEP], entry), options)
 
     return compiler.compile(("update", entry, tree, form), options, make, UPDATED)
+
+
+def compile_squares(compiler: Compiler, recipe: Recipe) -> Compiled:
+    """The mean of the shards' gradients to Σ gradient² in binary64."""
+    entry, tree = recipe.objective.entry, _trained_tree(recipe)
+    realization = Realization(recipe.sum_format, order=recipe.options.realization.order)
+    options = replace(recipe.options, realization=realization, opt=False, remat="store")
+
+    def make() -> Pipeline:
+        b = Builder()
+        result = b.param(tree, "g").then(ops.SumSquares(binary64=True))
+        fn = b.finish("gradient.squares", result, [DimVar(name) for name in dimensions_of(tree)])
+        return Pipeline(Core({}).including([fn]), entry_of(fn, entry), options)
+
+    return compiler.compile(("squares", entry, tree), options, make)
 
 
 def compile_loss(compiler: Compiler, recipe: Recipe) -> Compiled:
@@ -76,6 +90,12 @@ def compile_loss(compiler: Compiler, recipe: Recipe) -> Compiled:
     return compiler.compile(("loss", entry), options, make)
 
 
+def _trained_tree(recipe: Recipe) -> TreeType:
+    tree = ops.SelectLeaves(recipe.trained).infer(recipe.objective.tree)
+    assert isinstance(tree, TreeType)
+    return tree
+
+
 def _objective_options(recipe: Recipe) -> Options:
     whole = recipe.options.realization
     own = _restricted(whole, lambda name: not _is_optimizer(name))
@@ -86,7 +106,8 @@ def _objective_options(recipe: Recipe) -> Options:
 def _update_options(recipe: Recipe) -> Options:
     whole = recipe.options.realization
     own = _restricted(whole, _is_optimizer)
-    params = _stored_as(recipe, list(recipe.trained), whole.default, recipe.format)
+    given = whole.default if recipe.replicas == 1 else recipe.sum_format
+    params = _stored_as(recipe, list(recipe.trained), given, recipe.format)
     realization = replace(own, default=recipe.format, params=params, paths={})
     # The update's bracketing is part of its definition, so it is never rewritten.
     return replace(recipe.options, realization=realization, opt=False, remat="store")

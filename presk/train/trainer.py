@@ -21,7 +21,7 @@ from presk.call.values import by_path, listed, writer
 from presk.call.weights import load_weights
 from presk.compile import Executable, Options
 from presk.data.files import StrPath
-from presk.data.keys import child, seed_key
+from presk.data.keys import child, seed_key, split
 from presk.data.listeners import Note
 from presk.data.state import State, read_state, write_state
 from presk.data.synthesize import initialize
@@ -29,10 +29,13 @@ from presk.data.weights import bare_name, write_weights
 from presk.diag import Code, PreskError
 from presk.realize.formats import convert, widen
 from presk.realize.realization import Format
-from presk.train import adamw, optimizer
+from presk.train import optimizer
 from presk.train.interrupts import uninterrupted
 from presk.train.plan import Settings, make_plan
-from presk.train.step import MOMENTS, WEIGHTS, compile_gradient, compile_update
+from presk.train.processes import Processes
+from presk.train.replicas import Accumulator, check_shares
+from presk.train.scalars import StepScalars
+from presk.train.step import MOMENTS, WEIGHTS, compile_gradient, compile_squares, compile_update
 from presk.train.validation import Validation
 from presk.types import unflatten
 
@@ -48,6 +51,8 @@ class Trainer:
     `params`, `step` and `log` always describe the last whole step. After an interrupt or an error,
     iterating again goes on from there, and ends in the bytes of an uninterrupted run. `steps` is
     the step at which the run ends, and `total` the horizon of its schedule.
+
+    Each process of a `team` holds all the weights and moments, and takes the same steps.
     """
 
     def __init__(
@@ -56,9 +61,11 @@ class Trainer:
         settings: Settings,
         options: Options,
         note: Note,
+        team: Processes | None = None,
     ) -> None:
-        self.compiler = compiler
+        self.compiler, self.team = compiler, team or Processes()
         self.plan = plan = make_plan(compiler.checked, settings, options)
+        check_shares(plan.replicas, self.team.size)
         self.source = compiler.checked.source
         self.model = bare_name(plan.tree)
         self.seed, self.steps, self.total = plan.seed, plan.steps, plan.total
@@ -79,16 +86,18 @@ class Trainer:
             self._validation = Validation(compiler, plan, settings.valid, "valid")
         self.gradient = compile_gradient(compiler, plan)
         self.update = compile_update(compiler, plan)
+        self._squares = compile_squares(compiler, plan) if plan.replicas > 1 else None
         if options.backend != "interp":
             from presk.train.footprint import require_room
 
-            require_room(plan, self.gradient, self.update, settings)
+            require_room(plan, self.gradient, self.update, settings, self.team.size)
         start = self._start(settings, note)
 
         self._key = seed_key(plan.seed)
-        self._numbers = list(adamw.numbers(plan.optimizer).values())
+        self._scalars = StepScalars(plan.optimizer, plan.form, plan.total)
         self._restore(start)
         self._derivative: Any = None
+        self._accumulator: Accumulator | None = None
         # Whether the last step's validation and files are still to be done.
         self._unfinished = False
 
@@ -105,6 +114,11 @@ class Trainer:
         return State(self.step, list(self._weights.values()), m, v)
 
     @property
+    def folder(self) -> Path | None:
+        """Where the checkpoints go."""
+        return self._checkpoint.directory if self._checkpoint else None
+
+    @property
     def validates(self) -> bool:
         return self._validation is not None
 
@@ -112,10 +126,13 @@ class Trainer:
     def description(self) -> str:
         plan, files = self.plan, self.compiler.checked.program.files
         sizes = {name: n for file in files for name, n in file.constants.items() if n is not None}
+        form = f", {plan.form}" * (plan.form != "direct")
+        shards = f"; {plan.replicas} such shards in a batch" * (plan.replicas > 1)
         return (
-            f"`{plan.objective.entry.name}` at {describe(plan.options, sizes | plan.dims)}; "
+            f"`{plan.objective.entry.name}` at {describe(plan.options, sizes | plan.dims)}"
+            f"{shards}; "
             f"{self._origin}; {counted(plan.samples.count, 'sample')} from {plan.samples.name}; "
-            f"AdamW with {optimizer.describe(plan.optimizer)}."
+            f"AdamW with {optimizer.describe(plan.optimizer)}{form}."
         )
 
     def __repr__(self) -> str:
@@ -148,9 +165,10 @@ class Trainer:
         """The objective's mean over all these samples, in inference mode."""
         return Validation(self.compiler, self.plan, data, "data")(self._theta())
 
-    def inputs(self, step: int) -> dict[str, Any]:
-        """That step's key and batch, under the names of the objective's arguments."""
-        args = self._arguments(natural(step, "`step`", 1, self.steps))
+    def inputs(self, step: int, shard: int = 0) -> dict[str, Any]:
+        """That step's key and batch, or one shard's, under the objective's names for them."""
+        shard = natural(shard, "`shard`", 0, self.plan.replicas - 1)
+        args = self._arguments(natural(step, "`step`", 1, self.steps), shard)
         pairs = zip(self.plan.objective.entry.parameters[1:], args[1:], strict=True)
         return {parameter.name: writer(parameter.type)(value) for parameter, value in pairs}
 
@@ -163,7 +181,7 @@ class Trainer:
 
     def finish(self) -> None:
         """Let the gradient's memory go, and write the final files if there is a folder for them."""
-        self._derivative = None
+        self._derivative = self._accumulator = None
         if self._checkpoint and self._finished_at != self.step:
             self.final = self.save(self._checkpoint.directory / FINAL)
             self._finished_at = self.step
@@ -201,26 +219,48 @@ class Trainer:
     def _theta(self) -> Any:
         return unflatten(self.plan.tree, self._weights.values())
 
-    def _arguments(self, step: int) -> list[Any]:
+    def _arguments(self, step: int, shard: int) -> list[Any]:
+        plan, key = self.plan, child(self._key, step)
+        numbers = plan.batching.numbers(plan.samples.count, step)
+        if plan.replicas > 1:
+            numbers, key = numbers.reshape(plan.replicas, -1)[shard], split(key, shard)
+        return plan.objective.arguments(self._theta(), key, plan.samples.batch(numbers))
+
+    def _build(self) -> int:
+        """Returns the launches of a step in this process."""
         plan = self.plan
-        batch = plan.samples.batch(plan.batching.numbers(plan.samples.count, step))
-        return plan.objective.arguments(self._theta(), child(self._key, step), batch)
+        calls = [self.update, *filter(None, [self._squares])]
+        each = self.gradient.build(plan.dims).launches
+        rest = sum(call.build(plan.dims).launches for call in calls)
+        return each * (plan.replicas // self.team.size) + rest
+
+    def _differentiate(self, t: int) -> tuple[float, Mapping[str, Array], float]:
+        """The step's loss, its gradient, and the sum of that gradient's squares."""
+        dims, differentiate = self.plan.dims, self.watch(self.gradient.executable)
+        if self._squares is None:
+            self._derivative = differentiate(self._arguments(t, 0), dims, self._derivative)
+            loss, gradient, squares = self._derivative
+            return number(loss), gradient, number(squares)
+        self._accumulator = self._accumulator or Accumulator(self.plan, self.team)
+        loss, gradient = self._accumulator(
+            lambda shard, out: differentiate(self._arguments(t, shard), dims, out)
+        )
+        return loss, gradient, number(self.watch(self._squares.executable)([gradient], dims))
 
     def _advance(self) -> None:
         plan, t = self.plan, self.step + 1
         if self.launches is None:
             # Compiling belongs neither in a step's time nor where an interrupt must wait.
-            self.launches = sum(x.build(plan.dims).launches for x in (self.gradient, self.update))
-        differentiate, update = (self.watch(x.executable) for x in (self.gradient, self.update))
+            self.launches = self._build()
+        update = self.watch(self.update.executable)
         start = perf_counter()
         try:
-            self._derivative = differentiate(self._arguments(t), plan.dims, self._derivative)
+            loss, gradient, squares = self._differentiate(t)
         except PreskError as error:
             first, *others = error.found
             first = replace(first, message=f"step {t}: {first.message}")
             raise PreskError.of([first, *others]) from None
-        loss, gradient, squares = self._derivative
-        loss, norm = number(loss), math.sqrt(number(squares))
+        norm = math.sqrt(squares)
         if not (math.isfinite(loss) and math.isfinite(norm)):
             raise _not_finite(t, loss, gradient)
 
@@ -233,7 +273,7 @@ class Trainer:
             measured = {"epoch": epoch, "grad_norm": norm, "loss": loss, "lr": number(rate)}
             self.log.append(measured | {"ms": 1000 * (perf_counter() - start), "step": t})
 
-        args = [gradient, self._trained, self._moments, t, self.total, *self._numbers]
+        args = [gradient, self._trained, self._moments, *self._scalars(t)]
         if plan.options.backend == "interp":
             # The reference overwrites nothing and may take long, so it stays open to an interrupt.
             result = update(args, plan.dims)

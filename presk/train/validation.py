@@ -44,7 +44,7 @@ class Validation:
         return total / self._samples.count
 
     def _batches(self) -> Iterator[tuple[Array, int]]:
-        size, count = self._plan.batching.size, self._samples.count
+        size, count = self._plan.shard_size, self._samples.count
         for start in range(0, count, size):
             numbers = np.arange(start, min(start + size, count))
             if len(numbers) == size or self._size_name:

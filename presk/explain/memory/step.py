@@ -13,7 +13,7 @@ from presk.explain.memory.recording import Recording
 from presk.front import Checked
 from presk.host.program import launches
 from presk.runtime.footprint import footprint
-from presk.train.objective import with_batch_size
+from presk.train.objective import with_shard_size
 from presk.train.plan import Recipe
 from presk.train.samples import open_samples
 from presk.types import Binding
@@ -65,12 +65,19 @@ def under_each_policy(recipe: Recipe) -> dict[str, Recipe]:
 
 
 def step_dims(checked: Checked, recipe: Recipe, given: Mapping[str, int]) -> dict[str, int]:
-    """The `training run` supplies the batch, and its data, if it exists, the other dimensions."""
+    """The `training run` supplies the batch, and its data, if it exists, the other dimensions.
+
+    With several replicas, the result describes one shard of that batch.
+    """
     objective, dims = recipe.objective, dict(given)
     entry, data = objective.entry, checked.training.data if checked.training else None
     check_known(dims, entry.dims, f"`{entry.name}`")
-    if data and not Binding.numbers(dims).dim(objective.batch_axes[0].length).is_constant:
-        dims = with_batch_size(objective.batch_type, dims, data.batch)
+    length = Binding.numbers(dims).dim(objective.batch_axes[0].length)
+    is_fixed = objective.batch_axes[0].length.is_constant
+    if not is_fixed and (
+        size := int(length.constant) if length.is_constant else data and data.batch
+    ):
+        dims = with_shard_size(objective, dims, size, recipe.replicas)
     if data and data.path.exists() and not dims.keys() >= set(entry.dims):
         dims = dict(open_samples(data.path, "data", objective, dims).dims)
     return complete(checked.core, entry, dims)
