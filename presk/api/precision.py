@@ -32,6 +32,7 @@ from presk.precision.solver.report import Solution
 from presk.precision.solver.settings import Settings
 from presk.precision.structure import code_digest
 from presk.realize.file import read_realization
+from presk.tune.profile import Profile, load_profile
 
 __all__ = [
     "calibrate",
@@ -137,10 +138,12 @@ def solve(
     measure: Backend | None = None,
     stages: Stages = silent,
     note: Note = ignore,
+    profile: Profile | StrPath | None = None,
     **flags: Any,
 ) -> Solution:
     """Solves the envelope's entry on the envelope's inputs. The flags are those of `Settings`."""
-    settings, figures = Settings(**flags), _envelope(envelope)
+    machine = None if profile is None else load_profile(profile, note)
+    settings, figures = Settings(profile=machine, **flags), _envelope(envelope)
     truth = Truth(reference or figures.reference, bits)
     if measure is not None:
         one_of(measure, "--measure", ("kernel", "native"))

@@ -32,17 +32,18 @@ from presk.realize.realization import Realization
 from presk.train.plan import Settings, make_plan
 from presk.train.step import compile_gradient
 from presk.train.trainer import Trainer
+from presk.tune.profile import Profile, load_profile
 
 DEFAULT_SAMPLES = 2
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One realization's step. `cost` is in bytes."""
+    """One realization's step. `cost` is in seconds with a profile, and otherwise in bytes."""
 
     name: str
     gaps: Gaps
-    cost: int
+    cost: float
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,12 @@ def calibrate_step(
     remat: str = "store",
     reference: ReferenceKind = "exact",
     bits: int = 256,
+    profile: Profile | StrPath | None = None,
     stages: Stages = silent,
     note: Note = ignore,
 ) -> StepReport:
     """Measures the step that follows `warmup` steps in `f64` from these weights."""
+    machine = None if profile is None else load_profile(profile, note)
     given = [realize] if isinstance(realize, str | Mapping | Realization) else realize
     named = [(x if isinstance(x, str) else "custom", _realization(x)) for x in given]
     settings = Settings(params=weights, data=data, steps=steps, dims=dims, seed=seed)
@@ -82,7 +85,7 @@ def calibrate_step(
     step = _prepared(request, Truth(reference, bits), stages, note)
     trials = []
     for name, realization in named:
-        trials.append(Trial(name, step.gaps(realization), cost(step, realization)))
+        trials.append(Trial(name, step.gaps(realization), cost(step, realization, machine)))
     with stages("Recording magnitudes") as progress:
         halves = [record(x, Truth("f64"), progress) for x in (step.gradient_case, step.update_case)]
     first_half, second_half = map(asdict, halves)
@@ -118,11 +121,13 @@ def solve_step(
     remat: str | None = None,
     reference: ReferenceKind | None = None,
     bits: int = 128,
+    profile: Profile | StrPath | None = None,
     stages: Stages = silent,
     note: Note = ignore,
 ) -> StepSolution:
     """Solves the envelope's step. Without `budget` it takes the training run's, or else 1e-3."""
     one_of(grain, "--grain", GRAINS)
+    machine = None if profile is None else load_profile(profile, note)
     if budget is not None and finite(budget, "--budget") <= 0:
         raise PreskError(None, f"--budget must be above 0, not {budget}")
     found = envelope if isinstance(envelope, Envelope) else read_envelope(envelope)
@@ -134,7 +139,7 @@ def solve_step(
     if step.truth.kind == "f64" and budget < LEAST_F64_BUDGET:
         message = f"the f64 reference cannot judge a budget below {LEAST_F64_BUDGET} relative"
         raise PreskError(None, message, help="use `--reference exact`")
-    solution = solve(step, budget, grain, verify=verify)
+    solution = solve(step, budget, grain, verify=verify, profile=machine)
     source = None if isinstance(envelope, Envelope) else os.fspath(envelope)
     return replace(solution, realization=replace(solution.realization, envelope=source))
 

@@ -42,6 +42,7 @@ WORST_CONDITIONS = 5
     multiple=True,
     help="With --step, a realization to measure. It may be repeated.  [default: the four named]",
 )
+@click.option("--profile", metavar="P.json", help="With --step, give costs as predicted seconds.")
 @click.option("--entry", metavar="ENTRY", help="As in `loss` or 'LayerNorm{8}.apply'.")
 @figures.inputs_options
 @figures.reference_option
@@ -79,7 +80,7 @@ def command(
             raise PreskError(None, "--entry and --compare belong to --precision, not to --step")
         step_reports.calibrate(file, out, given | {"reference": reference, "remat": remat})
         return
-    for name in ("warmup", "steps", "realize"):
+    for name in ("warmup", "steps", "realize", "profile"):
         if given.pop(name) not in (None, ()):
             raise PreskError(None, f"--{name} belongs to --step")
     if entry is None:

@@ -44,7 +44,7 @@ def _choices(found: Solution) -> Rows:
     yield "sites", f"{offered} narrowable, {len(moved)} assigned away from f64{_tally(moved)}"
     if weights := [x for x in found.choices if x.is_parameter]:
         moved = [x for x in weights if x.rung != "f64"]
-        now, before = sum(x.cost for x in weights), sum(x.full_cost for x in weights)
+        now, before = sum(x.bytes for x in weights), sum(x.full_bytes for x in weights)
         counts = f"{sum(x.offered for x in weights)} offered, {len(moved)} stored away from f64"
         sizes = f"{sci(now)} bytes at rest against {sci(before)} in f64"
         yield "parameters", f"{counts}{_tally(moved)}: {sizes}"
@@ -58,7 +58,7 @@ def _rules(found: Solution) -> str:
 
     single = [x.name for x in found.aside if x.rule == 1]
     small = [f"{x.name} {x.gain}" for x in found.aside if x.rule == 2]
-    least = sci(found.settings.min_gain * found.full_cost, 2)
+    least = sci(found.settings.min_gain * sum(x.full_bytes for x in found.choices), 2)
     parts = [f"{len(single)} of one element ({listed(single)})"] * bool(single)
     parts += [f"{len(small)} saving under {least} bytes ({listed(small)})"] * bool(small)
     # The step to f32 saves half of a value's bytes, and no type saves all of them.
@@ -70,6 +70,8 @@ def _method(found: Solution, flags: Collection[str]) -> Rows:
     settings, aim = found.settings, sci(found.budget / found.settings.margin, 3)
     if "menu" in flags and str(settings.rungs) != "f64, f32, bf16":
         yield "menu", str(settings.rungs)
+    if found.timed:
+        yield "profile", "every cost is a time in seconds, as the roofline of its type predicts it"
     if found.per_sample:
         yield "per sample", "values cost what one sample stores, and parameters count once"
     if "rounding" in flags:
@@ -104,11 +106,12 @@ def _method(found: Solution, flags: Collection[str]) -> Rows:
 
 
 def _outcome(found: Solution) -> Rows:
-    def against_full(cost: int) -> str:
+    def against_full(cost: float) -> str:
         return f"{found.full_cost / cost if cost else 1:.2f}x"
 
     full = f"{sci(found.full_cost)} all-f64 ({against_full(found.cost)})"
-    yield "cost", f"{sci(found.cost)} against {full}, relaxation floor {sci(found.floor)}"
+    unit = " s" if found.timed else ""
+    yield "cost", f"{sci(found.cost)}{unit} against {full}, relaxation floor {sci(found.floor)}"
     yield "proposal", f"{sci(found.proposal)} before measurement widened anything"
     if found.knapsack and found.knapsack.won and found.knapsack.typical is not None:
         estimate = f"{sci(found.knapsack.typical, 3)} (per element, of a typical output"
@@ -146,11 +149,12 @@ def _print_sites(found: Solution, count: int) -> None:
     from presk.precision.solver.problem import rung_name
 
     largest = sorted(found.choices, key=lambda choice: -choice.full_cost)[:count]
+    unit, shown = ("seconds", sci) if found.timed else ("bytes", str)
     rows = [
-        (x.name, x.op, str(x.elements), rung_name(x.rung), str(x.cost), sci(x.share, 2))
+        (x.name, x.op, str(x.elements), rung_name(x.rung), shown(x.cost), sci(x.share, 2))
         for x in largest
     ]
-    print_columns([("value", "primitive", "elements", "type", "bytes", "share"), *rows], "<<><>>")
+    print_columns([("value", "primitive", "elements", "type", unit, "share"), *rows], "<<><>>")
     if found.readings:
         sums = [
             (x.path, rung_name(x.quant), sci(x.bound, 2), sci(x.signed, 2), sci(x.rss, 2))

@@ -68,6 +68,9 @@ def _choice(flag: str, words: str, help: str) -> options.Command:
 @click.option(
     "--certify", type=options.POSITIVE, metavar="N", help="Try the result on N unused samples."
 )
+@click.option(
+    "--profile", metavar="P.json", help="Minimise the time that this profile predicts, not bytes."
+)
 @click.option("--no-verify", is_flag=True, help="Give the proposal, and measure nothing.")
 @figures.reference_option
 @figures.bits_option(128)

@@ -46,11 +46,17 @@ def calibrate(file: str, out: str | None, flags: Mapping[str, Any]) -> None:
         (
             x.name,
             *(sci(y, 3) for y in (x.gaps.update, x.gaps.floor, x.gaps.gradient)),
-            f"{x.cost:,}",
+            _cost(x.cost, "profile" in given),
         )
         for x in report.trials
     ]
-    heading = ("realization", "update gap", "storage floor", "gradient gap", "bytes")
+    heading = (
+        "realization",
+        "update gap",
+        "storage floor",
+        "gradient gap",
+        _unit("profile" in given),
+    )
     print_columns([heading, *rows], "<>>>>")
 
 
@@ -59,13 +65,14 @@ def solve(
 ) -> None:
     read = {name: x for name, x in given.items() if x is not None and x is not False}
     for flag in click.get_current_context().command.params:
-        if flag.name in read.keys() - {"budget", "grain", "remat", "reference", "bits"}:
+        if flag.name in read.keys() - {"budget", "grain", "remat", "reference", "bits", "profile"}:
             raise PreskError(None, f"{flag.opts[0]} has no effect with --step")
     found = solve_step(
         file, envelope, verify=verify, stages=progress_bar, note=options.note, **read
     )
     if out is not None:
         write_realization(found.realization, out)
+    cost, full = (_cost(each, found.timed) for each in (found.cost, found.full_cost))
     all_f32 = estimate(found.isolated, dict.fromkeys(found.types, Format.F32))
     figures.print_report(
         f"presk solve: one training step under budget {sci(found.budget, 2)} of its update",
@@ -74,7 +81,7 @@ def solve(
                 f"{found.grain}s",
                 f"{len(found.units)} offered: {_tally(Counter(found.types.values()))}",
             ),
-            ("cost", f"{found.cost:,} bytes against {found.full_cost:,} in f64"),
+            ("cost", f"{cost} {_unit(found.timed)} against {full} in f64"),
             (
                 "estimate",
                 f"{sci(found.estimate, 3)}, and {sci(all_f32, 3)} with all of them in f32",
@@ -84,6 +91,14 @@ def solve(
         ],
     )
     _print_units(found)
+
+
+def _cost(cost: float, timed: bool) -> str:
+    return sci(cost) if timed else f"{cost:,}"
+
+
+def _unit(timed: bool) -> str:
+    return "seconds" if timed else "bytes"
 
 
 def _tally(counts: Counter[Format]) -> str:
@@ -103,12 +118,12 @@ def _measured(found: StepSolution) -> str:
 
 def _print_units(found: StepSolution) -> None:
     by_value = found.grain == "value"
-    heading = (found.grain, "elements" if by_value else "sites", "bytes in f64")
+    heading = (found.grain, "elements" if by_value else "sites", f"{_unit(found.timed)} in f64")
     rows = [
         (
             unit.name,
             f"{unit.elements if by_value else unit.sites:,}",
-            f"{unit.cost(Format.F64):,}",
+            _cost(unit.cost(Format.F64), found.timed),
             *(sci(found.isolated[unit.name][format], 2) for format in NARROW),
             found.types[unit.name].value,
         )

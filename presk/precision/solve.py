@@ -217,7 +217,7 @@ class Solver:
                 ladders.verify(budget, progress)
         return found
 
-    def _uniform(self, problem: Problem, to_beat: int, budget: float) -> Uniform | None:
+    def _uniform(self, problem: Problem, to_beat: float, budget: float) -> Uniform | None:
         for format in (Format.BF16, Format.F32):
             cost = problem.cost(dict.fromkeys(problem.decisions, format))
             if cost < to_beat and (found := self.gauge(Realization(format))) <= budget:
@@ -253,6 +253,8 @@ def _choices(search: Search) -> tuple[Choice, ...]:
             cost=each.cost(rung),
             full_cost=each.cost(Format.F64),
             share=problem.share(name, priced),
+            bytes=each.bytes(rung),
+            full_bytes=each.bytes(Format.F64),
         )
         for name, each in problem.decisions.items()
     )

@@ -9,6 +9,7 @@ import presk
 from presk.api.step_precision import calibrate_step, solve_step
 from presk.precision.step.solve import propose
 from presk.precision.step.units import Unit
+from presk.precision.structure import Site
 from presk.realize.realization import Format
 
 PROGRAM = """
@@ -98,7 +99,7 @@ def test_a_budget_that_nothing_meets_is_reported(run):
 
 
 def test_moves_go_by_bytes_saved_per_unit_of_gap():
-    offered = [Unit("big", "f", 1, 100, None), Unit("small", "f", 1, 1, None)]
+    offered = [Unit(name, "f", (Site("add", n),), None) for name, n in (("big", 100), ("small", 1))]
     isolated = {name: {Format.F32: 0.1, Format.BF16: 0.8} for name in ("big", "small")}
     assert propose(offered, isolated, 1.0) == {"big": Format.BF16, "small": Format.F32}
 

@@ -12,34 +12,45 @@ from presk.core.ops.base import trailing
 from presk.core.verify import InvalidCore, verify_function
 from presk.passes.prune import prune
 from presk.passes.rewrite.egraph import EGraph, Node, Parameter
-from presk.passes.rewrite.extract import UNIT, cheapest, cost
+from presk.passes.rewrite.extract import cheapest
 from presk.passes.rewrite.patterns import Rule
+from presk.passes.rewrite.prices import Counts, Prices
 from presk.passes.rewrite.report import FunctionReport, Report, Stop
 from presk.passes.rewrite.rules import RULES
 from presk.passes.rewrite.saturate import saturate
 from presk.types import TensorType
 
 
-def rewrite(core: Core, roots: Iterable[str], rules: Sequence[Rule] = RULES) -> tuple[Core, Report]:
+def rewrite(
+    core: Core, roots: Iterable[str], rules: Sequence[Rule] = RULES, prices: Prices | None = None
+) -> tuple[Core, Report]:
     """The differentiated program, with the roots and all that they reach rewritten.
 
     Those functions are renumbered, and each binding's origin names its site in `core`.
     """
-    results = [_rewrite(core, fn, rules) for fn in core.reachable(roots)]
-    return core.including(fn for fn, _ in results), Report(tuple(row for _, row in results))
+    prices = prices or Counts()
+    results = [_rewrite(core, fn, rules, prices) for fn in core.reachable(roots)]
+    report = Report(tuple(row for _, row in results), prices.unit)
+    return core.including(fn for fn, _ in results), report
 
 
-def _rewrite(core: Core, fn: Function, rules: Sequence[Rule]) -> tuple[Function, FunctionReport]:
+def _rewrite(
+    core: Core, fn: Function, rules: Sequence[Rule], prices: Prices
+) -> tuple[Function, FunctionReport]:
+    def cost(fn: Function) -> float:
+        each = (prices(x.op, [arg.type for arg in x.args], x.var.type) for x in fn.body)
+        return sum(each) / prices.scale
+
     live = prune(fn)
     graph, classes = read(live)
-    plain = _write(live, graph, classes, cheapest(graph, ()))
+    plain = _write(live, graph, classes, cheapest(graph, (), prices))
     reads = Counter(arg for node in graph.nodes() for arg in node.args)
 
     stop = saturate(graph, rules)
     shared = {graph.find(number) for number, count in reads.items() if count > 1}
-    best = _write(live, graph, classes, cheapest(graph, shared))
+    best = _write(live, graph, classes, cheapest(graph, shared, prices))
     # Extraction only estimates what is shared, and rounding should not change without a gain.
-    result = best if _cost(best) < _cost(plain) else plain
+    result = best if cost(best) < cost(plain) else plain
     try:
         verify_function(core, result)
     except InvalidCore:
@@ -50,16 +61,12 @@ def _rewrite(core: Core, fn: Function, rules: Sequence[Rule]) -> tuple[Function,
         name=fn.name,
         lets_before=len(fn.body),
         lets_after=len(result.body),
-        cost_before=_cost(fn),
-        cost_after=_cost(result),
+        cost_before=cost(fn),
+        cost_after=cost(result),
         nodes=len(graph),
         stop=stop,
         rules=tuple(rule.name for rule in rules if rule.name in used),
     )
-
-
-def _cost(fn: Function) -> float:
-    return sum(cost(let.op) for let in fn.body) / UNIT
 
 
 def _as_written(fn: Function) -> Function:

@@ -1,50 +1,31 @@
-"""Chooses one node from each class of an e-graph. Costs are whole hundredths, to add up exactly."""
+"""Chooses one node from each class of an e-graph."""
 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from presk.core import ops
-from presk.core.ir import Fold, Op
-from presk.core.work import Work, work_of
 from presk.passes.rewrite.egraph import EGraph, Node, Parameter
-
-UNIT = 100
-_POWER = 90
-_COSTS = {
-    Work.NONE: 1,
-    Work.ARITHMETIC: UNIT,
-    Work.TRANSCENDENTAL: 2 * UNIT,
-    Work.CONTRACTION: 8 * UNIT,
-}
+from presk.passes.rewrite.prices import Prices
 
 
-def cost(op: Op | Parameter) -> int:
-    match op:
-        case Parameter():
-            return 0
-        case ops.Pow():
-            return _POWER
-        case Fold():
-            return _COSTS[Work.CONTRACTION]
-    return _COSTS[work_of(op)]
-
-
-def cheapest(graph: EGraph, shared: Collection[int]) -> dict[int, Node]:
+def cheapest(graph: EGraph, shared: Collection[int], prices: Prices) -> dict[int, Node]:
     """For each class, the node that costs least with its operands. A tie goes to the older node.
 
     An operand among the `shared` classes is free, since it is computed for another reader anyway.
     A node may only read classes that came before its own, which rules out cycles.
     """
     members: dict[int, list[Node]] = {}
+    costs: dict[Node, int] = {}
     for node in graph.nodes():
         members.setdefault(graph.find(node.number), []).append(node)
+        operands, result = [graph.type_of(arg) for arg in node.args], graph.type_of(node.number)
+        costs[node] = 0 if isinstance(node.op, Parameter) else prices(node.op, operands, result)
     chosen: dict[int, Node] = {}
     to_reader: dict[int, int] = {}
-    for number in _by_tree_cost(graph):
+    for number in _by_tree_cost(graph, costs):
         total, _, chosen[number] = min(
-            (cost(node.op) + sum(to_reader[arg] for arg in node.args), node.number, node)
+            (costs[node] + sum(to_reader[arg] for arg in node.args), node.number, node)
             for node in members[number]
             if all(arg in chosen for arg in node.args)
         )
@@ -52,7 +33,7 @@ def cheapest(graph: EGraph, shared: Collection[int]) -> dict[int, Node]:
     return chosen
 
 
-def _by_tree_cost(graph: EGraph) -> Iterable[int]:
+def _by_tree_cost(graph: EGraph, costs: Mapping[Node, int]) -> Iterable[int]:
     """The classes in the order of their cheapest trees, by Knuth's form of Dijkstra's algorithm."""
     readers: dict[int, list[Node]] = {}
     missing: dict[Node, int] = {}
@@ -60,7 +41,7 @@ def _by_tree_cost(graph: EGraph) -> Iterable[int]:
         missing[node] = len(node.args)
         for arg in node.args:
             readers.setdefault(arg, []).append(node)
-    ready = sorted((cost(node.op), node.number) for node in missing if not node.args)
+    ready = sorted((costs[node], node.number) for node in missing if not node.args)
     best: dict[int, int] = {}
     while ready:
         total, first = heapq.heappop(ready)
@@ -70,6 +51,6 @@ def _by_tree_cost(graph: EGraph) -> Iterable[int]:
         for node in readers.get(number, ()):
             missing[node] -= 1
             if not missing[node]:
-                tree = cost(node.op) + sum(best[arg] for arg in node.args)
+                tree = costs[node] + sum(best[arg] for arg in node.args)
                 heapq.heappush(ready, (tree, node.number))
     return best

@@ -32,7 +32,10 @@ class FunctionReport:
 
 @dataclass(frozen=True)
 class Report:
+    """`unit` is that of the costs, and empty where they count operations."""
+
     functions: tuple[FunctionReport, ...]
+    unit: str = ""
 
     def summary(self) -> str:
         """One line."""
@@ -42,7 +45,8 @@ class Report:
             f"opt: {cheaper} of {len(rows)} functions cheaper, "
             f"lets {sum(r.lets_before for r in rows)} → {sum(r.lets_after for r in rows)}, "
             f"cost {sum(r.cost_before for r in rows):.2f} → {sum(r.cost_after for r in rows):.2f}"
-        )
+            f" {self.unit}"
+        ).rstrip()
         invalid = sum(row.stop is Stop.INVALID for row in rows)
         return f"{line}; {invalid} {Stop.INVALID}" if invalid else line
 

@@ -23,7 +23,7 @@ class Move:
     name: str
     old: Rung
     new: Rung
-    saving: int
+    saving: float
     added: float
     gap: float | None
     taken: bool

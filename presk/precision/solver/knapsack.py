@@ -47,7 +47,7 @@ def spend(
     # The largest of n normal errors is about √(2 ln n) times their deviation.
     capacity = limit / (1 + math.sqrt(2 * math.log(found.size)))
     low, high = 0.0, math.inf
-    accepted: list[tuple[int, float, Assignment]] = []
+    accepted: list[tuple[float, float, Assignment]] = []
     for tried in range(1, MAX_TRIES + 1):
         chosen = cheapest(problem, variances, capacity)
         typical = math.sqrt(sum(variances[name][rung] for name, rung in chosen.items()))
@@ -89,8 +89,10 @@ def cheapest(problem: Problem, variances: Variances, capacity: float) -> dict[st
     savings = [problem.saving(x, assignment[x], y) for x, y in zip(names, rungs, strict=True)]
     ones = np.ones(len(moves))
     one_each = coo_array((ones, (np.array(rows), np.arange(len(moves)))))
+    # The solver's tolerances are absolute, and would swallow savings that are given in seconds.
+    scale = 1e6 / most if 0 < (most := max(savings)) < 1 else 1
     result = milp(
-        -np.array(savings, float),
+        -scale * np.array(savings, float),
         integrality=ones,
         bounds=Bounds(0, 1),
         constraints=[LinearConstraint(one_each, ub=1), LinearConstraint(np.array([weights]), ub=1)],

@@ -95,7 +95,9 @@ class Decision:
         return [
             rung
             for rung in found
-            if all(self.cost(rung) < self.cost(x) for x in found if self.bytes(x) > self.bytes(rung))
+            if all(
+                self.cost(rung) < self.cost(x) for x in found if self.bytes(x) > self.bytes(rung)
+            )
         ]
 
 
@@ -212,7 +214,11 @@ def parameters_of(case: Case) -> dict[str, Weights]:
 
 
 def _decisions(
-    case: Case, figures: Figures, found: Sensitivities, weights: Mapping[str, Weights], profile: Profile | None
+    case: Case,
+    figures: Figures,
+    found: Sensitivities,
+    weights: Mapping[str, Weights],
+    profile: Profile | None,
 ) -> Iterator[Decision]:
     for name, site in sorted(case.structure.sites.items()):
         elements = figures.per_sample.get(name, site.elements)

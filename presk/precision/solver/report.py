@@ -16,7 +16,7 @@ from presk.realize.realization import Format, Realization
 
 @dataclass(frozen=True)
 class Choice:
-    """A decision as it ended. Costs are in bytes, and `full_cost` is that in `f64`."""
+    """A decision as it ended. Costs are bytes or seconds, and the full ones are in `f64`."""
 
     name: str
     op: str
@@ -24,9 +24,11 @@ class Choice:
     offered: bool
     elements: int
     rung: Rung
-    cost: int
-    full_cost: int
+    cost: float
+    full_cost: float
     share: float
+    bytes: int
+    full_bytes: int
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Uniform:
     """One type for everything, which was measured inside the budget."""
 
     format: Format
-    cost: int
+    cost: float
     gap: float
 
 
@@ -52,9 +54,9 @@ class Knapsack:
     """
 
     tried: int
-    cost: int | None
+    cost: float | None
     typical: float | None
-    default_cost: int
+    default_cost: float
 
     @property
     def won(self) -> bool:
@@ -80,9 +82,9 @@ class Solution:
     estimate: float
     choices: tuple[Choice, ...]
     aside: tuple[SetAside, ...]
-    floor: int
-    proposal: int
-    optimum: int | None
+    floor: float
+    proposal: float
+    optimum: float | None
     per_sample: bool
     measurements: int
     moves: tuple[Move, ...]
@@ -97,11 +99,16 @@ class Solution:
         return None if self.gap is None else self.gap <= self.budget
 
     @property
-    def cost(self) -> int:
+    def timed(self) -> bool:
+        """Whether the costs are predicted seconds, and not bytes."""
+        return self.settings.profile is not None
+
+    @property
+    def cost(self) -> float:
         return sum(choice.cost for choice in self.choices)
 
     @property
-    def full_cost(self) -> int:
+    def full_cost(self) -> float:
         return sum(choice.full_cost for choice in self.choices)
 
     def count(self, stage: str) -> int:

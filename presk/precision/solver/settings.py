@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -9,6 +10,7 @@ from typing import Literal
 from presk.call.numbers import finite, natural, one_of
 from presk.diag import PreskError
 from presk.realize.realization import Format
+from presk.tune.profile import Profile, load_profile
 
 Scheme = Literal["absmax", "pow2"]
 SCHEMES: tuple[Scheme, ...] = ("absmax", "pow2")
@@ -45,7 +47,10 @@ def read_menu(menu: str | Sequence[str]) -> Menu:
 
 @dataclass(frozen=True)
 class Settings:
-    """The flags of `presk solve`. `budget` is relative to the largest |output|."""
+    """The flags of `presk solve`. `budget` is relative to the largest |output|.
+
+    With `profile`, which may be given as a path, the solve minimises time and not bytes.
+    """
 
     budget: float | None = None
     budget_abs: float | None = None
@@ -60,8 +65,11 @@ class Settings:
     margin: float = 2.5
     min_gain: float = 1e-3
     certify: int | None = None
+    profile: Profile | None = None
 
     def __post_init__(self) -> None:
+        if self.profile is not None and not isinstance(self.profile, Profile):
+            object.__setattr__(self, "profile", load_profile(self.profile, warnings.warn))
         for name, budget in (("--budget", self.budget), ("--budget-abs", self.budget_abs)):
             if budget is not None and finite(budget, name) <= 0:
                 raise PreskError(None, f"{name} must be above 0, not {budget}")

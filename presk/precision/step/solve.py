@@ -10,6 +10,7 @@ from presk.precision.case import Truth
 from presk.precision.step.measure import Gaps, Step
 from presk.precision.step.units import Grain, Unit, realization_of, units
 from presk.realize.realization import Format, Realization
+from presk.tune.profile import Profile
 
 NARROW = (Format.F32, Format.BF16)
 _WIDER = {Format.BF16: Format.F32, Format.F32: Format.F64}
@@ -30,6 +31,8 @@ class StepSolution:
     realization: Realization
     gaps: Gaps | None
     widenings: int
+    # Whether the costs are predicted seconds, and not bytes.
+    timed: bool = False
 
     @property
     def estimate(self) -> float:
@@ -40,11 +43,11 @@ class StepSolution:
         return None if self.gaps is None else self.gaps.update <= self.budget
 
     @property
-    def cost(self) -> int:
+    def cost(self) -> float:
         return sum(unit.cost(self.types[unit.name]) for unit in self.units)
 
     @property
-    def full_cost(self) -> int:
+    def full_cost(self) -> float:
         return sum(unit.cost(Format.F64) for unit in self.units)
 
 
@@ -53,8 +56,10 @@ def estimate(isolated: Isolated, types: Mapping[str, Format]) -> float:
     return math.hypot(*(isolated[name].get(format, 0.0) for name, format in types.items()))
 
 
-def solve(step: Step, budget: float, grain: Grain, *, verify: bool = True) -> StepSolution:
-    offered = units(step, grain)
+def solve(
+    step: Step, budget: float, grain: Grain, *, verify: bool = True, profile: Profile | None = None
+) -> StepSolution:
+    offered = units(step, grain, profile)
 
     def measure(types: Mapping[str, Format]) -> Gaps:
         return step.gaps(realization_of(offered, grain, types))
@@ -76,17 +81,26 @@ def solve(step: Step, budget: float, grain: Grain, *, verify: bool = True) -> St
             progress(widenings / (widenings + len(narrowed)))
     realization = realization_of(offered, grain, types)
     return StepSolution(
-        grain, budget, step.truth, tuple(offered), isolated, types, realization, gaps, widenings
+        grain,
+        budget,
+        step.truth,
+        tuple(offered),
+        isolated,
+        types,
+        realization,
+        gaps,
+        widenings,
+        profile is not None,
     )
 
 
 def propose(offered: Sequence[Unit], isolated: Isolated, budget: float) -> dict[str, Format]:
-    """Takes the moves by bytes saved per unit of gap, while the estimate stays in the budget."""
+    """Takes the moves by cost saved per unit of gap, while the estimate stays in the budget."""
     moves = [
         (gap / saved, unit.name, format, unit)
         for unit in offered
         for format, gap in isolated[unit.name].items()
-        if (saved := unit.cost(Format.F64) - unit.cost(format)) and math.isfinite(gap)
+        if (saved := unit.cost(Format.F64) - unit.cost(format)) > 0 and math.isfinite(gap)
     ]
     types = {unit.name: Format.F64 for unit in offered}
     for _, name, format, unit in sorted(moves, key=lambda move: move[:3]):

@@ -1,19 +1,21 @@
-"""What a step's solver may narrow, and what the stored values of a step cost in bytes."""
+"""What a step's solver may narrow, and what the stored values of a step cost."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from presk.core.ir import Function, site_name
 from presk.precision.case import Case
 from presk.precision.step.measure import Step
+from presk.precision.structure import Site
 from presk.realize.formats import dtype_of
 from presk.realize.realization import Format, Realization
 from presk.realize.sites import computes, nests
 from presk.train import adamw
+from presk.tune.profile import Profile
 
 Grain = Literal["function", "value"]
 GRAINS: tuple[Grain, ...] = ("function", "value")
@@ -25,30 +27,44 @@ class Unit:
 
     name: str
     function: str
-    sites: int
-    elements: int
+    values: tuple[Site, ...]
     original: str | None
+    profile: Profile | None = field(default=None, repr=False)
 
-    def cost(self, format: Format) -> int:
-        return self.elements * dtype_of(format).itemsize
+    @property
+    def sites(self) -> int:
+        return len(self.values)
+
+    @property
+    def elements(self) -> int:
+        return sum(site.elements for site in self.values)
+
+    def cost(self, format: Format) -> float:
+        return sum(_cost_of(site, format, self.profile) for site in self.values)
 
 
-def units(step: Step, grain: Grain) -> list[Unit]:
+def _cost_of(site: Site, format: Format, profile: Profile | None) -> float:
+    """In seconds with a profile, and otherwise in bytes."""
+    size = site.elements * dtype_of(format).itemsize
+    return profile.roofline(format).seconds(site.elements * site.weight, size) if profile else size
+
+
+def units(step: Step, grain: Grain, profile: Profile | None = None) -> list[Unit]:
     """By value, scalars are not offered, nor are the optimizer's weights and moments."""
     values = [each for case in (step.gradient_case, step.update_case) for each in _stored(case)]
     if grain == "value":
         state = _returned(step.update_case.pipeline.final[adamw.STEP])
         return [
-            Unit(site, fn.name, 1, size, fn.source and site_name(fn.source, number))
-            for fn, number, size in values
-            if size > 1 and (site := site_name(fn.name, number)) not in state
+            Unit(name, fn.name, (site,), fn.source and site_name(fn.source, number), profile)
+            for fn, number, site in values
+            if site.elements > 1 and (name := site_name(fn.name, number)) not in state
         ]
-    sizes: dict[tuple[str, str | None], list[int]] = defaultdict(list)
-    for fn, _, size in values:
+    sites: dict[tuple[str, str | None], list[Site]] = defaultdict(list)
+    for fn, _, site in values:
         # The entry of the gradient only seeds it and takes its norm.
         if fn.name != step.gradient_case.pipeline.entry.function:
-            sizes[fn.name, fn.source].append(size)
-    return [Unit(name, name, len(x), sum(x), source) for (name, source), x in sizes.items()]
+            sites[fn.name, fn.source].append(site)
+    return [Unit(name, name, tuple(x), source, profile) for (name, source), x in sites.items()]
 
 
 def realization_of(
@@ -64,23 +80,23 @@ def realization_of(
     return Realization(functions=stated) if grain == "function" else Realization(storage=stated)
 
 
-def cost(step: Step, realization: Realization) -> int:
-    """The bytes of the values that the step stores, each site counted once and `paths` aside."""
-    total = 0
+def cost(step: Step, realization: Realization, profile: Profile | None = None) -> float:
+    """That of the values that the step stores, each site counted once and `paths` aside."""
+    total: float = 0
     cases = (step.gradient_case, step.update_case)
     for case, compiled in zip(cases, step.compiled(realization, "kernel"), strict=True):
         core, own = case.pipeline.final, compiled.pipeline.options.realization
-        for fn, number, size in _stored(case):
-            total += size * dtype_of(nests(core, fn, own)[number].format).itemsize
+        for fn, number, site in _stored(case):
+            total += _cost_of(site, nests(core, fn, own)[number].format, profile)
     return total
 
 
-def _stored(case: Case) -> Iterator[tuple[Function, int, int]]:
-    """The function, the number and the elements of each nest that runs."""
+def _stored(case: Case) -> Iterator[tuple[Function, int, Site]]:
+    """The function, the number and the site of each nest that runs."""
     for name, site in case.structure.sites.items():
         if site.root == name:
             function, _, number = name.rpartition("/%")
-            yield case.pipeline.final[function], int(number), site.elements
+            yield case.pipeline.final[function], int(number), site
 
 
 def _returned(fn: Function) -> set[str]:

@@ -1,0 +1,199 @@
+"""A day of measurements: folders that each hold a sweep, with a file of lines for each nest."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from presk.data.files import StrPath, atomic_write
+from presk.data.json_input import parse_json, read_json, validate
+from presk.diag import Code, PreskError
+from presk.diag.text import read_text
+from presk.tune.machine import Machine
+from presk.tune.model import Duration, KernelPrice, Measured
+
+SWEEP = "sweep.json"
+JOURNAL = "unfinished.log"
+PLAN = "plan.json"
+STAMPS = "day.txt"
+BASELINE = "0.6.0-default"
+
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class Line(Struct, frozen=True, kw_only=True):
+    """One point of one nest at one shape. A run without a plan takes the `unplanned` one."""
+
+    entry: str
+    config: str
+    nest: str
+    op: str
+    shape: str
+    dtype: str
+    layout: dict[str, Any]
+    key: str
+    baseline: bool = False
+    unplanned: bool = False
+    timed: bool
+    seconds: tuple[float, ...] = ()
+    median: Duration | None = None
+    mad: Duration | None = None
+    predicted: Measured | None = None
+    identical: bool
+    interp_checked: bool = False
+    kernels: tuple[KernelPrice, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.timed and (not self.median or self.median < 1e-15 or self.mad is None):
+            raise ValueError("a timed point needs a `mad` and a `median` above 0")
+
+    @property
+    def subject(self) -> tuple[str, str, str]:
+        return self.nest, self.shape, self.dtype
+
+
+class Sampling(Struct, frozen=True):
+    top: Count
+    random: Count
+    seed: int
+
+
+class Sweep(Struct, frozen=True, kw_only=True):
+    """`sweep_seconds` includes compiling, and leaves out the interpreter."""
+
+    entry: str
+    config: str
+    consts: dict[str, int] = {}
+    dims: dict[str, int] = {}
+    nests: tuple[str, ...] | None = None
+    realization: str | dict[str, Any] = "f64"
+    mode: str = "inference"
+    remat: str = "store"
+    backend: str = "native"
+    space: str = "full"
+    repeat: Count
+    timed: bool
+    sample: Sampling | None = None
+    shard: tuple[Count, Count] | None = None
+    points: Count
+    baselines: Count
+    machine: Machine | None = None
+    u: Duration | None = None
+    interp_checked: bool = False
+    not_identical: Count
+    sweep_seconds: Duration = 0.0
+    cost_seconds: Duration = 0.0
+    interp_seconds: Duration = 0.0
+    capture_seconds: Duration = 0.0
+    static_capture_seconds: Duration = 0.0
+    wall_seconds: Duration = 0.0
+    compile_seconds: Duration = 0.0
+    cache_hits: Count = 0
+    # A digest of all that decides which points are measured, and on what.
+    identity: str = ""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.timed and self.sample is None and self.shard is None
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A finished sweep. `files` has the lines of each file, by its name."""
+
+    folder: Path
+    sweep: Sweep
+    files: Mapping[str, tuple[Line, ...]]
+
+    @property
+    def lines(self) -> list[Line]:
+        return [line for lines in self.files.values() for line in lines]
+
+
+def decisions(key: str) -> dict[str, str]:
+    """The decisions that a point's key lists."""
+    return dict(re.findall(r"(\w+)=(\([^)]*\)|\[[^]]*\]|[^,]*)", key))
+
+
+def by_file(lines: Iterable[Line]) -> dict[str, tuple[Line, ...]]:
+    """Nests whose names differ only in what a file's name loses share a file."""
+    files: dict[str, list[Line]] = {}
+    for line in lines:
+        stem = re.sub(r"[/%\\\0]", "_", line.nest).encode()[-200:].decode(errors="ignore")
+        files.setdefault(f"{stem}.jsonl", []).append(line)
+    return {name: tuple(own) for name, own in files.items()}
+
+
+def write_lines(lines: Iterable[object], path: Path) -> None:
+    with atomic_write(path) as file:
+        file.writelines(msgspec.json.encode(line) + b"\n" for line in lines)
+
+
+def read_records(path: Path) -> dict[str, Any]:
+    """The JSON value of each line of a file, under the words that name the line."""
+    texts = enumerate(read_text(path, code=Code.E9004).split("\n"), 1)
+    named = {f"{path}, line {number},": text for number, text in texts if text.strip()}
+    return {name: parse_json(text, name, Code.E9004) for name, text in named.items()}
+
+
+def read_day(day: StrPath) -> tuple[Recorded, ...]:
+    """The sweeps in a folder and below it. One that is unfinished or damaged is refused."""
+    if not os.path.isdir(day):
+        raise PreskError(None, f"{os.fspath(day)} is not a folder that `presk autotune` wrote")
+    found = []
+    for folder, below, names in os.walk(day, followlinks=True):
+        real = os.path.realpath(folder)
+        # A link to a folder above would never end.
+        below[:] = sorted(x for x in below if not _holds(os.path.join(folder, x), real))
+        if JOURNAL in names or (SWEEP not in names and any(x.endswith(".jsonl") for x in names)):
+            advice = "run the same `presk autotune` again, and it goes on from there"
+            raise PreskError(Code.E9003, f"the sweep in {folder} is unfinished", help=advice)
+        if SWEEP in names:
+            found.append(read_sweep(Path(folder)))
+    if not found:
+        raise PreskError(None, f"{os.fspath(day)} holds no sweep: it has no {SWEEP}")
+    return tuple(found)
+
+
+def read_sweep(folder: Path) -> Recorded:
+    path = folder / SWEEP
+    sweep = validate(read_json(path, Code.E9004), Sweep, f"{path} is damaged", Code.E9004)
+    files = {
+        each.name: tuple(
+            validate(value, Line, f"{name} is damaged", Code.E9004)
+            for name, value in read_records(each).items()
+        )
+        for each in sorted(folder.glob("*.jsonl"))
+    }
+    found = Recorded(folder, sweep, files)
+    if fault := _fault(sweep, found.lines):
+        raise PreskError(Code.E9003, f"the sweep in {folder} is damaged: {fault}")
+    return found
+
+
+def _holds(folder: str, real: str) -> bool:
+    return Path(real).is_relative_to(os.path.realpath(folder))
+
+
+def _fault(sweep: Sweep, lines: Sequence[Line]) -> str | None:
+    baselines = sum(line.baseline for line in lines)
+    if (len(lines) - baselines, baselines) != (sweep.points, sweep.baselines):
+        return (
+            f"{SWEEP} counts {sweep.points} points and {sweep.baselines} baselines, "
+            f"and its files hold {len(lines) - baselines} and {baselines}"
+        )
+    seen = set()
+    for line in lines:
+        if (line.entry, line.config, line.timed) != (sweep.entry, sweep.config, sweep.timed):
+            return f"a line of `{line.nest}` comes from another sweep"
+        if (line.subject, line.key) in seen:
+            return f"`{line.nest}` has the point {line.key} twice"
+        seen.add((line.subject, line.key))
+    return None
