@@ -27,6 +27,7 @@ class Rule:
     name: str
     kinds: tuple[type, ...]
     equals: Callable[[EGraph, Node], Iterable[Term | int]]
+    statement: str = ""
 
 
 _OPERATORS: dict[type, ops.Primitive] = {
@@ -64,7 +65,7 @@ def law(name: str, left: str, right: str) -> Rule:
             if _compatible(graph, bound):
                 yield _fill(result, bound | {_ZEROS: Term(ops.Zeros(graph.type_of(node.number)))})
 
-    return Rule(name, (type(pattern.op),), equals)
+    return Rule(name, (type(pattern.op),), equals, f"{left} → {right}")
 
 
 def both_ways(name: str, converse: str, left: str, right: str) -> tuple[Rule, Rule]:

@@ -72,9 +72,9 @@ def _add_records(graph: EGraph, node: Node) -> Iterator[Term]:
 
 # These come first in each round, so that they still apply in one that a limit cuts short.
 _SIMPLIFYING = (
-    Rule("part-of-whole", (Project, Field, ops.Layer), _part_of_whole),
-    Rule("of-zeros", (Project, Field, ops.Layer, ops.Neg, ops.SumTo), _of_zeros),
-    Rule("same-shape", (ops.SumTo, ops.Broadcast), _same_shape),
+    Rule("part-of-whole", (Project, Field, ops.Layer), _part_of_whole, "(a, b).0 → a"),
+    Rule("of-zeros", (Project, Field, ops.Layer, ops.Neg, ops.SumTo), _of_zeros, "f(0) → 0"),
+    Rule("same-shape", (ops.SumTo, ops.Broadcast), _same_shape, "to_own_shape(x) → x"),
     law("add-zeros", "x + zeros", "x"),
     law("zeros-add", "zeros + x", "x"),
     law("sub-zeros", "x - zeros", "x"),
@@ -88,8 +88,8 @@ _SIMPLIFYING = (
     law("log-exp", "log(exp(x))", "x"),
     law("square", "x * x", "x ** 2"),
     law("square-root", "sqrt(x) ** 2", "x"),
-    Rule("pow-pow", (ops.Pow,), _power_of_power),
-    Rule("add-records", (ops.Add,), _add_records),
+    Rule("pow-pow", (ops.Pow,), _power_of_power, "(x ** m) ** n → x ** (m * n)"),
+    Rule("add-records", (ops.Add,), _add_records, "{a, b} + {c, d} → {a + c, b + d}"),
 )
 
 _REARRANGING = (
@@ -105,7 +105,7 @@ _REARRANGING = (
     law("mean-scaled", "mean(s * x)", "s * mean(x)"),
     law("sum-neg", "sum(-x)", "-sum(x)"),
     law("mean-neg", "mean(-x)", "-mean(x)"),
-    Rule("scale-operand", (ops.Mul, ops.Div), _scale_operand),
+    Rule("scale-operand", (ops.Mul, ops.Div), _scale_operand, "(a · b) * s → (a * s) · b"),
     *both_ways("add-to-right", "add-to-left", "(a + b) + c", "a + (b + c)"),
     *both_ways("mul-to-right", "mul-to-left", "(a * b) * c", "a * (b * c)"),
 )
