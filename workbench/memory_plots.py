@@ -23,6 +23,7 @@ COLORS = {
     "parameters": style.BLUE,
     "moments": style.SKY,
     "gradient": style.GREEN,
+    "sum of shards": style.VERMILION,
     "outputs": style.GREEN,
     "arguments": style.PURPLE,
     "batch": style.PURPLE,

@@ -154,7 +154,8 @@ class Program:
 
         The options are those of `compile`, and these, which override the program's blocks:
         `objective`, `dims`, `valid`, `eval_every`, `batch`, `epochs`, `shuffle`, `optimizer`,
-        `train` and `no_decay`.
+        `train` and `no_decay`. `replicas` cuts each batch into shards, and `adamw` is the
+        update's form.
         """
         block = self.checked.training
         every = block.checkpoint.every if block and block.checkpoint else 0
