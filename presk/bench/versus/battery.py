@@ -12,6 +12,7 @@ from presk.bench.versus.inputs import Array
 from presk.bench.versus.names import SAMPLES
 from presk.bench.versus.rows import Meta, Row, Verdict, quantile
 from presk.bench.versus.workloads import Workload
+from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
 
 Call = Callable[[], object]
@@ -65,13 +66,19 @@ def samples(metric: str, call: Call, warm_up: int = 0) -> list[int]:
 
 
 def measure(
-    system: System, workload: Workload, metrics: Collection[str] = SAMPLES, *, verify: bool = True
+    system: System,
+    workload: Workload,
+    metrics: Collection[str] = SAMPLES,
+    progress: Progress = ignore,
+    *,
+    verify: bool = True,
 ) -> list[Row]:
     """A failure is a row too, so that the battery goes on."""
     verdict: Verdict = "skipped"
     try:
         inputs = workload.inputs()
         loaded = system.load(workload, inputs, metrics)
+        progress(0.5)
         if verify:
             if fault := oracle.mismatch(workload, inputs, loaded.output()):
                 return [_row(system, workload, "failed", Timed("kernel_ns", note=fault))]
