@@ -72,6 +72,7 @@ class Loop:
     count: Size
     reverse: bool
     parent: Loop | None
+    has_layers: bool = True  # Only then has it a label in call paths.
     following: dict[Node, Node] = field(default_factory=dict)  # Each carry's next value.
 
     @property

@@ -220,7 +220,8 @@ class _Tracer(Evaluator):
 
         while True:
             parent = graph.loops[-1] if graph.loops else None
-            loop = Loop(f"#{next(self._numbers)}", size_of(times), op.reverse, parent)
+            index = f"#{next(self._numbers)}"
+            loop = Loop(index, size_of(times), op.reverse, parent, op.has_layers)
             graph.place = place
             carries = [
                 graph.node(Kind.CARRY, [graph.convert(x.data, t)], (loop, k), x.data.shape, t)
