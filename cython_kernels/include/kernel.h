@@ -5,6 +5,7 @@
 #include "call.h"
 #include "elementary.h"
 #include "random.h"
+#include "vectors.h"
 #include "weights.h"
 
 #define PRESK_INFINITY __builtin_inf()

@@ -64,6 +64,51 @@ cdef extern from "kernel.h" nogil:
     float presk_maxf_end(presk_lanesf *)
     void presk_cumsumf(const float *, int64_t, float *, int64_t, int64_t)
 
+    float presk_fma_f32x1(float, float, float)
+    double presk_fma_f64x1(double, double, double)
+    ctypedef struct presk_f32x4:
+        pass
+    presk_f32x4 presk_spread_f32x4(float)
+    presk_f32x4 presk_load_f32x4(const float *, int64_t)
+    void presk_store_f32x4(float *, int64_t, presk_f32x4)
+    presk_f32x4 presk_add_f32x4(presk_f32x4, presk_f32x4)
+    presk_f32x4 presk_fma_f32x4(presk_f32x4, presk_f32x4, presk_f32x4)
+    ctypedef struct presk_f32x8:
+        pass
+    presk_f32x8 presk_spread_f32x8(float)
+    presk_f32x8 presk_load_f32x8(const float *, int64_t)
+    void presk_store_f32x8(float *, int64_t, presk_f32x8)
+    presk_f32x8 presk_add_f32x8(presk_f32x8, presk_f32x8)
+    presk_f32x8 presk_fma_f32x8(presk_f32x8, presk_f32x8, presk_f32x8)
+    ctypedef struct presk_f32x16:
+        pass
+    presk_f32x16 presk_spread_f32x16(float)
+    presk_f32x16 presk_load_f32x16(const float *, int64_t)
+    void presk_store_f32x16(float *, int64_t, presk_f32x16)
+    presk_f32x16 presk_add_f32x16(presk_f32x16, presk_f32x16)
+    presk_f32x16 presk_fma_f32x16(presk_f32x16, presk_f32x16, presk_f32x16)
+    ctypedef struct presk_f64x2:
+        pass
+    presk_f64x2 presk_spread_f64x2(double)
+    presk_f64x2 presk_load_f64x2(const double *, int64_t)
+    void presk_store_f64x2(double *, int64_t, presk_f64x2)
+    presk_f64x2 presk_add_f64x2(presk_f64x2, presk_f64x2)
+    presk_f64x2 presk_fma_f64x2(presk_f64x2, presk_f64x2, presk_f64x2)
+    ctypedef struct presk_f64x4:
+        pass
+    presk_f64x4 presk_spread_f64x4(double)
+    presk_f64x4 presk_load_f64x4(const double *, int64_t)
+    void presk_store_f64x4(double *, int64_t, presk_f64x4)
+    presk_f64x4 presk_add_f64x4(presk_f64x4, presk_f64x4)
+    presk_f64x4 presk_fma_f64x4(presk_f64x4, presk_f64x4, presk_f64x4)
+    ctypedef struct presk_f64x8:
+        pass
+    presk_f64x8 presk_spread_f64x8(double)
+    presk_f64x8 presk_load_f64x8(const double *, int64_t)
+    void presk_store_f64x8(double *, int64_t, presk_f64x8)
+    presk_f64x8 presk_add_f64x8(presk_f64x8, presk_f64x8)
+    presk_f64x8 presk_fma_f64x8(presk_f64x8, presk_f64x8, presk_f64x8)
+
     float presk_weight_at(const void *, int64_t)
     int64_t presk_index(double)
     int64_t presk_argmax(const double *, int64_t, int64_t)
