@@ -91,10 +91,12 @@ def _serve(contestant: str, line: Connection) -> None:
 
 
 @contextmanager
-def _process(contestant: str) -> Iterator[Connection]:
+def process_of(
+    contestant: str, serve: Callable[[str, Connection], None] = _serve
+) -> Iterator[Connection]:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_serve, args=(contestant, theirs))
+    process = context.Process(target=serve, args=(contestant, theirs))
     process.start()
     theirs.close()
     try:
@@ -111,7 +113,7 @@ Race = Callable[[Workload | Decoding], dict[str, Timing]]
 def racing(contestants: Sequence[str], turns: int, tolerance: float = TOLERANCE) -> Iterator[Race]:
     """Gives the function that checks a workload's outputs against each other, and then times it."""
     with ExitStack() as stack:
-        lines = {name: stack.enter_context(_process(name)) for name in contestants}
+        lines = {name: stack.enter_context(process_of(name)) for name in contestants}
 
         def race(work: Workload | Decoding) -> dict[str, Timing]:
             for line in lines.values():
