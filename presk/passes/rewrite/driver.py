@@ -9,8 +9,8 @@ from dataclasses import replace
 from presk.core import ops
 from presk.core.ir import Core, Function, Let, Op, Origin, Var
 from presk.core.ops.base import trailing
+from presk.core.prune import prune
 from presk.core.verify import InvalidCore, verify_function
-from presk.passes.prune import prune
 from presk.passes.rewrite.egraph import EGraph, Node, Parameter
 from presk.passes.rewrite.extract import cheapest
 from presk.passes.rewrite.patterns import Rule
