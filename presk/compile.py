@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from presk.host.program import HostProgram
     from presk.kernel.trace import Trace
     from presk.passes.rewrite import Report
+    from presk.passes.rewrite.prices import Prices
     from presk.runtime.machine import Runner
 
 Backend = Literal["interp", "kernel", "native", "llvm"]
@@ -42,6 +43,8 @@ class Options:
     merge: bool = True
     threads: int | None = None
     bits: int = 256
+    # What `opt` minimises, in place of a count of operations.
+    prices: Prices | None = None
 
 
 class Executable(Protocol):
@@ -110,7 +113,8 @@ class Pipeline:
     def rewritten(self) -> tuple[Core, Report]:
         from presk.passes.rewrite import rewrite
 
-        core, report = rewrite(self.differentiated, [self.entry.function])
+        roots, prices = [self.entry.function], self.options.prices
+        core, report = rewrite(self.differentiated, roots, prices=prices)
         realization = self.options.realization
         if sites := sorted(x for x in {*realization.storage, *realization.accum} if "/%" in x):
             lets = ((fn.name, let) for fn in core.functions.values() for let in fn.body)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -35,6 +35,7 @@ class Request:
     entry: str | None
     dims: dict[str, int]
     opt: bool
+    profile: str | None
     no_merge: bool
     weights: str | None
     sites: int
@@ -58,7 +59,7 @@ class Request:
     def options(self) -> Options:
         from presk.call.options import make_options
 
-        return make_options(
+        chosen = make_options(
             realize=self.realize,
             backend="kernel",
             mode=self.mode,
@@ -66,6 +67,7 @@ class Request:
             opt=self.opt,
             merge=not self.no_merge,
         )
+        return options.priced(chosen, self.profile, self.dims)
 
     @property
     def core(self) -> Core:
@@ -135,8 +137,11 @@ def _core_opt(request: Request) -> str:
     from presk.compile import derived
     from presk.passes.rewrite import rewrite
 
-    core = derived(request.core, request.options)
-    core, rewriting = rewrite(core, list(core.functions))
+    if request.profile is None and (request.dims or request.realize != "f64"):
+        options.note("--dim and --realize have no effect on this stage without --profile")
+    chosen = replace(request, opt=True).options
+    core = derived(request.core, chosen)
+    core, rewriting = rewrite(core, list(core.functions), prices=chosen.prices)
     click.echo(rewriting.text(), err=True)
     return _listed(core)
 
@@ -177,7 +182,7 @@ def _sensitivity(request: Request) -> str:
 _CHECKED = frozenset({"consts"})
 _LOWERED = _CHECKED | {"unroll_stack", "mode"}
 _DERIVED = _LOWERED | {"remat"}
-_CALLED = _DERIVED | {"realize", "entry", "dims", "opt"}
+_CALLED = _DERIVED | {"realize", "entry", "dims", "opt", "profile"}
 _SELECTED = frozenset({"module", "function"})
 _DRAWN = _CALLED | {"level", "box", "memory"}
 
@@ -188,7 +193,7 @@ STAGES: dict[str, tuple[Callable[[Request], str], frozenset[str]]] = {
     "elab": (_elab, _CHECKED),
     "core": (_core, _LOWERED),
     "core-after-ad": (_core_after_ad, _DERIVED),
-    "core-opt": (_core_opt, _DERIVED),
+    "core-opt": (_core_opt, _DERIVED | {"profile", "dims", "realize"}),
     "realize": (_realize, _DERIVED | {"realize"}),
     "sched": (_realize, _DERIVED | {"realize"}),
     "sensitivity": (_sensitivity, _CALLED | {"weights", "sites"}),
@@ -229,6 +234,7 @@ FORMATS: dict[tuple[str, str], tuple[Callable[[Request], str], frozenset[str]]] 
 @click.option("--entry", metavar="ENTRY", help="The function, for the stages that show one call.")
 @options.dim_option
 @click.option("--opt", is_flag=True, help="Rewrite the program first.")
+@options.profile_option
 @click.option("--no-merge", is_flag=True, help="Show each nest as a launch of its own.")
 @click.option("--weights", metavar="FILE", help="The parameters, for `sensitivity`.")
 @click.option(

@@ -72,6 +72,9 @@ seed_option = click.option(
     help="What every random choice comes from.  [default: 0]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+profile_option = click.option(
+    "--profile", metavar="P.json", help="With --opt, choose by the times that this profile predicts."
+)
 verbose_option = click.option(
     "--verbose", is_flag=True, help="With --opt, print the rewriter's whole report."
 )
@@ -90,6 +93,9 @@ class BackendFlags:
     no_merge: bool
     unroll_stack: bool
     device: str
+    profile: str | None
+    # The command's own `--dim`s, at which a profile prices the rewrites.
+    sizes: dict[str, int]
 
     def options(self, *, training: bool = False) -> Options:
         from presk.call.options import make_options, training_options
@@ -105,7 +111,7 @@ class BackendFlags:
             device=self.device,
         )
         self._point_out_idle_flags(options)
-        return options
+        return priced(options, self.profile, self.sizes)
 
     def load(self, file: str, consts: dict[str, int]) -> Checked:
         from presk import front
@@ -159,6 +165,7 @@ _MACHINE_FLAGS = (
         help="Whether a gradient keeps the forward values (the default) or computes them again.",
     ),
     click.option("--opt", is_flag=True, help="Rewrite the program first. This may change bits."),
+    profile_option,
     click.option("--no-merge", is_flag=True, help="Run each nest as a launch of its own."),
     click.option("--unroll-stack", is_flag=True, help="Lower each stack to calls, not a fold."),
     click.option(
@@ -180,7 +187,7 @@ def machine_options(command: Command) -> Command:
 
     @wraps(command)
     def gathered(**given: Any) -> Any:
-        given = {"backend": "native", "bits": None} | given
+        given = {"backend": "native", "bits": None, "sizes": given.get("dims", {})} | given
         flags = BackendFlags(
             **{field.name: given.pop(field.name) for field in fields(BackendFlags)}
         )
@@ -190,6 +197,14 @@ def machine_options(command: Command) -> Command:
     for option in reversed(_MACHINE_FLAGS):
         decorated = option(decorated)
     return decorated
+
+
+def priced(options: Options, profile: str | None, dims: dict[str, int]) -> Options:
+    if profile is None:
+        return options
+    from presk.tune.profile import with_profile
+
+    return with_profile(options, profile, dims, note)
 
 
 def note(text: str) -> None:
