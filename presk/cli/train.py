@@ -217,7 +217,7 @@ def _is_shared(parameter: click.Parameter) -> bool:
 def _replicas(checked: Checked, team: Processes) -> int:
     from presk.train.processes import is_launched
 
-    stated = getattr(checked.training, "replicas", None)
+    stated = checked.training.replicas if checked.training else None
     if is_launched() or click.get_current_context().params["processes"]:
         return stated or team.size
     if stated and stated > 1:

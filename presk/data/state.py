@@ -99,6 +99,10 @@ def _fields(run: Run, updates: int) -> _Fields:
     return _Fields(MAGIC, VERSION, run.encoding, PLANES, *counts, *digests, _RESERVED)
 
 
+def state_header(run: Run, updates: int) -> bytes:
+    return _HEADER.pack(*_fields(run, updates))
+
+
 def write_state(path: StrPath, run: Run, state: State) -> bytes:
     """Write a state, and return its checksum. Multiprecision values are rounded to binary64."""
     checksum = hashlib.sha256()
@@ -111,7 +115,7 @@ def write_state(path: StrPath, run: Run, state: State) -> bytes:
 
 
 def _contents(run: Run, state: State) -> Iterator[bytes | memoryview]:
-    yield _HEADER.pack(*_fields(run, state.updates))
+    yield state_header(run, state.updates)
     for columns, plane in zip(run.planes, (state.weights, state.m, state.v), strict=True):
         for column, leaf in zip(columns, map(np.asarray, plane), strict=True):
             assert leaf.shape == column.type.extents, f"{column} has the shape {leaf.shape}"
@@ -181,8 +185,8 @@ def _check_belongs(found: _Fields, wanted: _Fields, name: str) -> None:
             differences.append(f"its {what} is {saved}, not {now}")
     if found.run_digest != wanted.run_digest:
         differences.append(
-            "its run digest differs, which covers the objective, the optimizer, the data pipeline "
-            "and the realization"
+            "its run digest differs, which covers the objective, the optimizer and its form, the "
+            "data pipeline, the replicas and the realization"
         )
     if not differences and found.payload_bytes != wanted.payload_bytes:
         differences.append("it has moments for other parameters")

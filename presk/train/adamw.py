@@ -64,6 +64,11 @@ def numbers(optimizer: Optimizer) -> dict[str, float]:
     }
 
 
+def varying_scalars(form: FormName) -> int:
+    """How many of the trainer's further parameters, from the first, change with the step."""
+    return 1 if form == "direct" else len(FOLDED_SCALARS)
+
+
 def literal_functions(
     tree: TreeType, dims: Sequence[DimVar], optimizer: Optimizer
 ) -> list[Function]:

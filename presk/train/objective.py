@@ -60,13 +60,13 @@ class Objective:
         return batch_axes(self.batch_type)
 
     @cached_property
-    def _defaults(self) -> list[Any]:
+    def defaults(self) -> list[Any]:
         first = 1 + self.takes_key + len(self.batch)
         return [default_of(self.entry, i) for i in range(first, len(self.entry.parameters))]
 
     def arguments(self, theta: Any, key: bytes, batch: Any) -> list[Any]:
         parts = [batch] if len(self.batch) == 1 else batch
-        return [theta, *[key] * self.takes_key, *parts, *self._defaults]
+        return [theta, *[key] * self.takes_key, *parts, *self.defaults]
 
 
 def batch_axes(batch: Type) -> list[Axis]:
