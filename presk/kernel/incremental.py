@@ -204,7 +204,7 @@ class _Derivation:
     def _loop(self, old: Loop) -> Loop:
         if old not in self.loops:
             parent = old.parent and self._loop(old.parent)
-            self.loops[old] = Loop(old.index, old.count, old.reverse, parent)
+            self.loops[old] = Loop(old.index, old.count, old.reverse, parent, old.has_layers)
             self.graph.loops.append(self.loops[old])
         return self.loops[old]
 
