@@ -32,6 +32,7 @@ from presk.serve.loop import Request, Server
 from presk.train.entries import entry_names, find_entry
 from presk.train.plan import Settings
 from presk.train.trainer import Trainer
+from presk.tune.profile import Profile, with_profile
 
 Dims = Mapping[str, int] | None
 
@@ -86,10 +87,12 @@ class Program:
         remat: str = "store",
         opt: bool = False,
         mode: str = "inference",
+        profile: Profile | StrPath | None = None,
         **options: Any,
     ) -> Function:
         """An entry as a function on arrays. With `mode="training"`, dropout draws.
 
+        With a machine's `profile`, `opt` chooses among equal programs by their predicted times.
         The other options are `merge=False`, and `bits` for `backend="interp"`.
         """
         chosen = make_options(
@@ -101,6 +104,7 @@ class Program:
             mode=mode,
             **options,
         )
+        chosen = with_profile(chosen, profile, given_dims(dims), _warn)
         return self._function(entry, dims, chosen, _float64 if backend == "interp" else widen)
 
     def exact(
@@ -162,7 +166,9 @@ class Program:
         checkpoint = None if ckpt is None else Checkpoint(every, Path(os.fspath(ckpt)))
         given = {"steps": steps, "params": params, "data": data, "seed": seed, "resume": resume}
         settings = Settings(**given, checkpoint=checkpoint, **_take(options, Settings))
-        trainer = Trainer(self.compiler, settings, training_options(**options), _warn)
+        profile, dims = options.pop("profile", None), given_dims(settings.dims)
+        chosen = with_profile(training_options(**options), profile, dims, _warn)
+        trainer = Trainer(self.compiler, settings, chosen, _warn)
         _warn_of(trainer.gradient.pipeline.warnings)
         return trainer
 
@@ -178,7 +184,9 @@ class Program:
         """The tokens that follow the prompt. The options are `entry`, `dims` and `compile`'s."""
         given = {"prompt": prompt, "tokens": tokens, "temperature": temperature, "seed": seed}
         request = Request(weights=params, **given, **_take(options, Request))
-        return Server(self.compiler, request, make_options(**options), _warn).run().generated
+        profile, dims = options.pop("profile", None), given_dims(request.dims)
+        chosen = with_profile(make_options(**options), profile, dims, _warn)
+        return Server(self.compiler, request, chosen, _warn).run().generated
 
     def _function(self, name: str, dims: Dims, options: Options, write_real: Writer) -> Function:
         core, entry = find_entry(self.checked, str(name), options)
