@@ -1,0 +1,99 @@
+"""Where values come from, across `let`s and calls, which decides two forms.
+
+In Presk a branch that is not chosen adds nothing to a gradient. In PyTorch it adds 0 times its
+slope, which is NaN where a root, a logarithm or a quotient is singular. Only those that can reach
+a choice get the longer forms of `presk_ops`.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+
+from presk.core import ops
+from presk.front import typed
+from presk.front.context import constant_value
+from presk.front.program import Signature
+
+_CHOICES = ("max", "min", "where")
+
+
+class Flow:
+    def __init__(self, functions: Mapping[Signature, typed.Function]) -> None:
+        self._bound: dict[typed.Node, typed.Expr] = {}
+        sources: dict[typed.Node, list[typed.Node]] = defaultdict(list)
+        pending: list[typed.Node] = []
+        for node in (node for each in functions.values() for node in _nodes(each.body)):
+            match node:
+                case typed.Operation(primitive=ops.Elementwise() as primitive):
+                    sources[node] += node.operands
+                    pending += [node] * (primitive.name in _CHOICES)
+                case typed.Operation(primitive=ops.View()):
+                    sources[node] += node.operands
+                case typed.Variable():
+                    sources[node].append(node.local)
+                case typed.Tuple():
+                    sources[node] += node.items
+                case typed.Unpacking():
+                    for item in node.items:
+                        sources[item].append(node)
+                case typed.Lets():
+                    sources[node].append(node.body)
+                    for pattern, value in node.bindings:
+                        sources[pattern].append(value)
+                        self._bound[pattern] = value
+                case typed.Lambda():
+                    sources[node].append(node.body)
+                case typed.Apply():
+                    sources[node] += [node.function, *node.operands]
+                case typed.Call():
+                    callee = functions[node.callee]
+                    sources[node].append(callee.body)
+                    for (local, _), operand in zip(callee.parameters, node.operands, strict=True):
+                        sources[local].append(operand)
+        self._chosen = set(pending)
+        while pending:
+            fresh = [each for each in sources[pending.pop()] if each not in self._chosen]
+            self._chosen.update(fresh)
+            pending += fresh
+
+    def is_guarded(self, node: typed.Operation) -> bool:
+        is_singular = isinstance(node.primitive, ops.Div | ops.Log | ops.Sqrt)
+        return is_singular and node in self._chosen and not self._is_offset(node.operands[-1])
+
+    def is_causal(self, mask: typed.Expr) -> bool:
+        mask = self._origin(mask)
+        return isinstance(mask, typed.Operation) and isinstance(mask.primitive, ops.CausalMask)
+
+    def _origin(self, node: typed.Expr) -> typed.Expr:
+        while isinstance(node, typed.Variable) and node.local in self._bound:
+            node = self._bound[node.local]
+        return node
+
+    def _is_offset(self, node: typed.Expr) -> bool:
+        """Whether this is an even power plus a positive constant, or the root of one."""
+        match self._origin(node):
+            case typed.Operation(primitive=ops.Sqrt(), operands=[inner]):
+                return self._is_offset(inner)
+            case typed.Operation(primitive=ops.Add(), operands=[left, right]):
+                return (constant_value(right) or 0) > 0 and self._is_square(left)
+        return False
+
+    def _is_square(self, node: typed.Expr) -> bool:
+        match self._origin(node):
+            case typed.Operation(primitive=ops.Pow(exponent=exponent)):
+                return exponent % 2 == 0
+            case typed.Operation(primitive=ops.Sum(), operands=[inner]):
+                return self._is_square(inner)
+        return False
+
+
+def _nodes(root: typed.Node) -> Iterator[typed.Node]:
+    pending: list[object] = [root]
+    while pending:
+        if isinstance(part := pending.pop(), typed.Node):
+            yield part
+            pending += [getattr(part, each.name) for each in fields(part)]
+        elif isinstance(part, tuple):
+            pending += part

@@ -1,0 +1,109 @@
+"""The statements of one Python function, as they are being written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from presk.export.pytorch import lines
+from presk.export.pytorch.arguments import Arguments
+from presk.export.pytorch.code import Code, call, method, names_read
+from presk.export.pytorch.lengths import Lengths
+from presk.export.pytorch.names import Namespace
+
+Target = str | tuple["Target", ...]
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`value` between `head`, or an assignment's `target`, and `tail`."""
+
+    depth: int
+    value: str
+    head: str = ""
+    tail: str = ""
+    target: Target | None = None
+    note: str = ""
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass
+class Frame:
+    space: Namespace
+    arguments: Arguments
+    lengths: Lengths
+    depth: int
+    statements: list[Statement] = field(default_factory=list)
+    remarks: tuple[str, ...] = ()
+
+    def line(self, head: str, value: Code | str = "", tail: str = "") -> None:
+        self._add(str(value), head=head, tail=tail)
+
+    def assign(self, target: Target, value: Code, note: str = "") -> None:
+        self._add(value.bare, target=target, note=note)
+
+    def _add(
+        self,
+        value: str,
+        head: str = "",
+        tail: str = "",
+        target: Target | None = None,
+        note: str = "",
+    ) -> None:
+        self.statements.append(Statement(self.depth, value, head, tail, target, note, self.remarks))
+        self.remarks = ()
+
+    def named(self, value: Code, wanted: str) -> Code:
+        """The value in a form that can be repeated."""
+        if value.is_path:
+            return value
+        self.assign(name := self.space.fresh(wanted), value)
+        return Code(name, is_number=value.is_number)
+
+    @contextmanager
+    def block(self, head: str, value: Code | str = "") -> Iterator[None]:
+        self.line(head, value, ":")
+        self.depth += 1
+        yield
+        self.depth -= 1
+
+    def tensor(self, value: Code) -> Code:
+        """A real that is a Python number takes the type and the device of the function's reals."""
+        if not value.is_number:
+            return value
+        if self.arguments.real:
+            return method(self.arguments.real, "new_tensor", value)
+        return call("torch.tensor", value, dtype="torch.get_default_dtype()", **self.device)
+
+    def as_reals(self, tensor: Code) -> Code:
+        return method(tensor, "to", self.arguments.real or "torch.get_default_dtype()")
+
+    @property
+    def device(self) -> dict[str, str]:
+        return {"device": f"{self.arguments.any}.device"} if self.arguments.any else {}
+
+
+def rendered(statements: list[Statement]) -> list[str]:
+    """A name that nothing reads starts with `_`, as linters ask."""
+    read = {name for each in statements for name in names_read(each.value)}
+
+    def text(target: Target, *, inner: bool) -> str:
+        if isinstance(target, str):
+            return target if target in read else _unread(target, read)
+        items = ", ".join(text(each, inner=True) for each in target)
+        return f"({items},)" if len(target) == 1 else f"({items})" if inner or not items else items
+
+    found: list[str] = []
+    for before, each in zip([None, *statements], statements, strict=False):
+        head = each.head if each.target is None else f"{text(each.target, inner=False)} = "
+        if before and (each.head.startswith("def ") or before.head == "return "):
+            found.append("")
+        found += lines.comment(each.depth, each.remarks)
+        found += lines.statement(each.depth, head, each.value, each.tail, each.note)
+    return found
+
+
+def _unread(name: str, read: set[str]) -> str:
+    name = f"_{name.strip('_')}"
+    return "_" if name in read or name == "_unnamed" else name
