@@ -17,6 +17,7 @@ from presk.core.algebra import Scalar
 from presk.kernel import indexing
 from presk.kernel.graph import Graph, Kind, Loop, Node, Place, needed
 from presk.kernel.indexing import Affine, Sizes, axes_read
+from presk.kernel.materialize import counts
 from presk.kernel.placement import REDUCTIONS
 from presk.kernel.trace import Trace
 from presk.kernel.triangle import Beyond, computed_beyond
@@ -189,6 +190,10 @@ class _Derivation:
             case kind if kind in REDUCTIONS:
                 kept: list[int] = [k for k in range(len(node.args[0].shape)) if k not in node.attr]
                 return kept[axis]
+            case Kind.CUMSUM if not self.mentions(node.shape[node.attr[0]]):
+                return axis
+            case Kind.ITERATE:
+                return axis - (len(node.shape) - len(node.args[0].shape))
             case Kind.ARGMAX | Kind.GATHER if self.mentions(node.args[0].shape[-1]):
                 raise NotCausal(node.place, "it chooses among the positions")
             case kind if kind in _ALONGSIDE or kind in (
@@ -315,8 +320,9 @@ def _beyond(
 ) -> Beyond | None:
     """The node's constant wherever its position on `column` exceeds that on `row`."""
 
-    def counts(x: Node, axis: int) -> bool:
-        return x.base.kind is Kind.POSITIONS and x.index[0].plain == axis
+    def are_positions(*axes: int) -> bool:
+        pairs = zip(node.args, axes, strict=True)
+        return all(counts(x.base) and x.index[0].plain == axis for x, axis in pairs)
 
     if (node, row, column) not in known:
         found = None
@@ -325,8 +331,10 @@ def _beyond(
             found = Beyond(node.number)
         elif node.kind is Kind.VIEW and row in plain and column in plain:
             found = _beyond(node.base, plain.index(row), plain.index(column), known)
-        elif node.attr is Scalar.LE and counts(node.args[0], column) and counts(node.args[1], row):
+        elif node.attr is Scalar.LE and are_positions(column, row):
             found = Beyond(0.0)
+        elif node.attr is Scalar.SUB and are_positions(row, column):
+            found = Beyond(-1.0, exact=False)
         elif node.kind is Kind.MAP:
             found = computed_beyond(node.attr, [_beyond(x, row, column, known) for x in node.args])
         known[node, row, column] = found

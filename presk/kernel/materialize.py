@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
+from presk.core.algebra import Scalar
 from presk.kernel.elements import DType, cost
 from presk.kernel.graph import Kind, Node
 from presk.kernel.indexing import inverse, repeats
@@ -118,23 +119,27 @@ def _computed_in_place(parts: Sequence[Node]) -> Iterator[Node]:
     return (part for part in parts if part.base.kind in INLINED and reorders(part))
 
 
+def counts(node: Node) -> bool:
+    """Whether the node is 0, 1, 2, …, as indices or as reals."""
+    is_cast = node.kind is Kind.MAP and node.attr is Scalar.CAST
+    return (node.args[0] if is_cast else node).kind is Kind.POSITIONS
+
+
 def _free(nodes: Sequence[Node]) -> set[Node]:
-    """What is never worth a buffer: constants, a mask made of positions, a widened value."""
+    """What is never worth a buffer: constants, masks and offsets of positions, widened values."""
     free: set[Node] = set()
     indices: set[Node] = set()
     for node in nodes:
         bases = [arg.base for arg in node.args]
         if node.kind in UNSTORED and node.kind is not Kind.VIEW:
             indices.add(node)
-        elif (
-            (node.kind is Kind.MAP and node.dtype is DType.I64 and indices.issuperset(bases))
-            or node.is_widening
-            or (
-                node.kind is Kind.MAP
-                and [x.kind for x in bases] == [Kind.HOST]
-                and cost(node.attr) == 1
-            )
+        elif node.kind is not Kind.MAP:
+            continue
+        elif (node.dtype is DType.I64 and indices.issuperset(bases)) or (
+            node.attr is Scalar.SUB and all(map(counts, bases))
         ):
+            indices.add(node)
+        elif node.is_widening or ([x.kind for x in bases] == [Kind.HOST] and cost(node.attr) == 1):
             free.add(node)
     return free | indices
 
