@@ -200,6 +200,8 @@ static void TYPED(together)(const product *p, presk_team *team) {
     presk_parallel_for(team, down * across, TYPED(share), &d);
 }
 
+#include "scattered.h"
+
 /* The operands are c, a and b, and the axes rows, columns and depth. Further axes lie outside
  * those, and one along which c stays put is summed. */
 static void TYPED(call_product)(const presk_call *call) {
@@ -215,6 +217,10 @@ static void TYPED(call_product)(const presk_call *call) {
         position[axis] = 0;
         if (!n[axis] && c[axis]) return;
         if (!n[axis]) first.depth = 0;
+    }
+    if (first.depth && is_scattered(call)) {
+        TYPED(scattered)(call);
+        return;
     }
     for (int64_t axis = 3; axis >= 3;) {
         product p = first;
