@@ -270,6 +270,13 @@ class Algebra(ABC):
         )
         return self.concat(axis, [before, x, after])
 
+    def moved(self, x: Tensor, axis: int, place: int) -> Tensor:
+        """`x` with one axis at another place, and the others in their order."""
+        order = [k for k in range(len(x.shape)) if k != axis]
+        order.insert(place, axis)
+        shape = tuple(x.shape[k] for k in order)
+        return self.broadcast(x, shape, [order.index(k) for k in range(len(order))])
+
     def repeat(self, x: Tensor, shape: Lengths, axis: int) -> Tensor:
         """`x` repeated along one new axis, which undoes the shape of a reduction."""
         return self.broadcast(x, shape, [k for k in range(len(shape)) if k != axis])

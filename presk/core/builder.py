@@ -66,6 +66,9 @@ class Builder:
     def real(self, value: Number) -> Value:
         return self.apply(ops.Real(), self.constant(value))
 
+    def zeros(self, ty: Type) -> Value:
+        return self.apply(ops.Zeros(ty))
+
     def tuple(self, *items: Value) -> Value:
         return self.bind(MakeTuple(), TupleType(tuple(item.type for item in items)), *items)
 

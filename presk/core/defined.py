@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from presk.core.entry import Entry
 from presk.core.evaluate import Frame
-from presk.core.ir import Call, Closure, Core, Fold, Let, Var
+from presk.core.ir import Call, Closure, Core, Fold, Let, Var, functions_of
 from presk.core.ops import Primitive
 from presk.diag import Code, Label, PreskError
 from presk.types import Binding, Dim, TensorType, Type, leaves
@@ -55,12 +55,11 @@ def _check_body(core: Core, frame: Frame, where: str) -> Iterator[Frame]:
                 if reason := op.undefined(use):
                     message = f"`{op.name}` in `{name}` is undefined{where}: {reason}"
                     raise PreskError(Code.E7003, message, labels=labels)
-            case Fold(count=0):
-                pass
-            case Call() | Fold():
+            case Fold() if op.times(frame.binding) != 0:
+                yield from (frame.enter(core[each], op.binding, "") for each in functions_of(op))
+            case Call():
                 inner = frame.enter(core[op.callee], op.binding, "")
-                if isinstance(op, Call):
-                    _check_arguments(frame, inner, let, labels)
+                _check_arguments(frame, inner, let, labels)
                 yield inner
             case Closure(callee) if let.var in escaping:
                 yield Frame(core[callee], frame.binding)

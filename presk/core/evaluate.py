@@ -27,7 +27,7 @@ from presk.core.ir import (
 from presk.core.ops import Primitive, Use
 from presk.core.ops.structure import layer_of, stack_layers
 from presk.diag import Label, PreskError
-from presk.types import Binding, StackType, TreeType, TupleType, Type, flatten, unflatten
+from presk.types import Binding, Dim, StackType, TreeType, TupleType, Type, flatten, unflatten
 
 
 @dataclass(frozen=True)
@@ -165,9 +165,17 @@ def layer_type(stack: Type) -> Type:
     return stack.layer
 
 
-def emitted_type(frame: Frame, fold: Let) -> StackType:
+def stacks_of(count: int | Dim, layer: Type) -> Type:
+    """The stack of a type's values, or for a tuple, the tuple of its components' stacks."""
+    if isinstance(layer, TupleType):
+        return TupleType(tuple(stacks_of(count, item) for item in layer.items))
+    return StackType(count, layer)
+
+
+def emitted_type(frame: Frame, fold: Let) -> Type:
+    """A stack, or a tuple of them."""
     result = frame.binding.type(fold.var.type)
-    assert isinstance(result, TupleType) and isinstance(result.items[1], StackType)
+    assert isinstance(result, TupleType)
     return result.items[1]
 
 

@@ -132,7 +132,7 @@ class Origin:
 
     function: str
     id: int
-    how: Literal["copy", "adjoint", "rewrite"]
+    how: Literal["copy", "adjoint", "tangent", "rewrite"]
     rule: str = ""
 
     @property

@@ -17,6 +17,8 @@ class Emitter(Protocol):
 
     def arithmetic(self, operator: str, *operands: Value | Number) -> Value: ...
 
+    def zeros(self, ty: Type) -> Value: ...
+
 
 @dataclass(frozen=True, eq=False)
 class Value:
@@ -58,6 +60,9 @@ class Value:
 
     def __truediv__(self, other: Value | Number) -> Value:
         return self.emitter.arithmetic("div", self, other)
+
+    def __rtruediv__(self, other: Number) -> Value:
+        return self.emitter.arithmetic("div", other, self)
 
     def __neg__(self) -> Value:
         return self.emitter.arithmetic("neg", self)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from presk.core.evaluate import layer_type
-from presk.core.ir import Call, Closure, Core, Fold, Function, Let, MakeRecord, MakeTuple
+from presk.core.ir import Call, Core, Fold, Function, Let, MakeRecord, MakeTuple, functions_of
 from presk.core.ops import Primitive
 from presk.core.printer import show_function
 from presk.types import FunctionType, StackType, TensorType, TreeType, TupleType, Type
@@ -47,8 +47,8 @@ def _problem(core: Core, let: Let) -> str | None:
         case MakeRecord():
             assert isinstance(result, TreeType)
             return _mismatch([ty for _, ty in result.fields], given)
-        case Call() | Closure() | Fold() if op.callee not in core.functions:
-            return f"`{op.callee}` does not exist"
+        case _ if missing := [name for name in functions_of(op) if name not in core.functions]:
+            return f"`{missing[0]}` does not exist"
         case Call() | Fold():
             callee = core[op.callee]
             wanted = [op.binding.type(param.type) for param in callee.params]
@@ -73,8 +73,8 @@ def _outline(ty: Type) -> Hashable:
             return tuple(map(_outline, items))
         case TreeType(fields=fields):
             return tuple((name, _outline(each)) for name, each in fields)
-        case StackType(count, layer):
-            return count, _outline(layer)
+        case StackType(_, layer):
+            return "stack", _outline(layer)
         case FunctionType():
             return "function"
     return ty

@@ -18,12 +18,6 @@ class Work(Enum):
     CONTRACTION = auto()
 
 
-_TRANSCENDENTAL = (
-    *(ops.Exp, ops.Log, ops.Sqrt, ops.Tanh, ops.Sin, ops.Cos, ops.Sigmoid, ops.Gelu, ops.GeluSlope),
-    *(ops.Softmax, ops.CrossEntropy, ops.CrossEntropyVjp, ops.Sample),
-)
-
-
 def work_of(op: Op) -> Work:
     """The heaviest kind of operation in a binding. A callee's work is its own."""
     if not isinstance(op, ops.Primitive) or op.role in (ops.Role.CARRIED, ops.Role.HOST):
@@ -33,7 +27,7 @@ def work_of(op: Op) -> Work:
             return Work.NONE
         case ops.Dot() | ops.DotVjpLeft() | ops.DotVjpRight() | ops.Ein(inputs=[_, _, *_]):
             return Work.CONTRACTION
-    return Work.TRANSCENDENTAL if isinstance(op, _TRANSCENDENTAL) else Work.ARITHMETIC
+    return Work.TRANSCENDENTAL if op.transcendental else Work.ARITHMETIC
 
 
 def elements(ty: Type) -> int:

@@ -68,7 +68,7 @@ def _parameters(
                 own = inits.get(name, Init())
                 yield from _parameters(field, split(key, number), (*path, name), layer, own)
         case StackType(count, each):
-            for number in range(count):
+            for number in range(int(count)):
                 yield from _parameters(each, split(key, number), path, (*layer, number), init)
         case _:
             yield ".".join(path), layer, init, key
@@ -83,6 +83,13 @@ def _fill(zeros: NDArray[np.float64], init: Init, key: bytes) -> None:
             pass
         case "ones":
             flat += 1
+        case "constant":
+            flat[:] = init.arguments[0]
+        case "uniform":
+            low, high = init.arguments
+            random.fill_uniform(key, 0, flat)
+            flat *= high - low
+            flat += low
         case "normal":
             random.fill_normal(key, flat)
             with np.errstate(all="ignore"):

@@ -22,8 +22,15 @@ from presk.exact.product import product
 from presk.exact.special import check_angles, erf
 from presk.types import Dim
 
-_COMPARISONS = {Scalar.LT: operator.lt, Scalar.LE: operator.le, Scalar.EQ: operator.eq}
-_ARITHMETIC = (Scalar.ADD, Scalar.SUB, Scalar.MUL, Scalar.DIV, Scalar.NEG, Scalar.ABS)
+_MASKS: dict[Scalar, Callable[..., Any]] = {
+    Scalar.LT: operator.lt,
+    Scalar.LE: operator.le,
+    Scalar.EQ: operator.eq,
+    Scalar.AND: operator.and_,
+    Scalar.OR: operator.or_,
+    Scalar.NOT: operator.not_,
+}
+_ARITHMETIC = (Scalar.ADD, Scalar.SUB, Scalar.MUL, Scalar.DIV, Scalar.NEG, Scalar.ABS, Scalar.FLOOR)
 
 
 def _extents(shape: Lengths) -> tuple[int, ...]:
@@ -99,10 +106,43 @@ class Exact(Algebra):
         return self.tensor(np.take_along_axis(x.data, index.data[..., None], -1)[..., 0])
 
     def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
-        out = np.full((int(count), rows.data.shape[-1]), self.zero().data, object)
+        out = self._zeros((int(count), rows.data.shape[-1]))
         for place, row in np.ndenumerate(index.data):
             out[row] = self._each(self.context.add, [out[row], rows.data[place]])
         return self.tensor(out)
+
+    def take(self, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+        return self.tensor(x.data[*(index.data for index in indices), ...])
+
+    def put(self, values: Tensor, indices: Sequence[Tensor], shape: Lengths) -> Tensor:
+        out = self._zeros(_extents(shape))
+        places = zip(*(index.data.flat for index in indices), strict=True)
+        for place, value in zip(places, values.data.flat, strict=True):
+            out[place] = self.context.add(out[place], value)
+        return self.tensor(out)
+
+    def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
+        windows = np.moveaxis(g.data, (axis, axis + 1), (0, 1))
+        out = self._zeros((int(length), *windows.shape[2:]))
+        for number, window in enumerate(windows):
+            covered = out[number * stride :][: len(window)]
+            covered[...] = self._each(self.context.add, [covered, window])
+        return self.tensor(np.moveaxis(out, 0, axis))
+
+    def index(self, x: Tensor, bound: Dim) -> Tensor:
+        last = int(bound) - 1
+
+        def position(value: Any) -> int:
+            return last if value >= last else math.floor(value) if value > 0 else 0
+
+        return self.tensor(each(position, [x.data], dtype=np.int64))
+
+    def cumsum(self, x: Tensor, axis: int, *, reverse: bool = False) -> Tensor:
+        terms = np.moveaxis(x.data, axis, 0)
+        out, total = np.empty(terms.shape, object), self._zeros(terms.shape[1:])
+        for k in range(len(terms))[:: -1 if reverse else 1]:
+            out[k, ...] = total = self._each(self.context.add, [total, terms[k, ...]])
+        return self.tensor(np.moveaxis(out, 0, axis))
 
     def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:
         arrays = [x.data for x in operands]
@@ -110,11 +150,15 @@ class Exact(Algebra):
             return self.reals(arrays[0])
         if op is Scalar.SELECT:
             return self.tensor(np.broadcast_to(np.where(*compact(*arrays)), arrays[0].shape))
-        if op in _COMPARISONS:
-            return self.tensor(each(_COMPARISONS[op], arrays, dtype=np.int64))
+        if op in _MASKS:
+            return self.tensor(each(_MASKS[op], arrays, dtype=np.int64))
         if op in (Scalar.SIN, Scalar.COS):
             check_angles(arrays[0])
-        others = {Scalar.NEG: self.context.minus, Scalar.ERF: partial(erf, self.context)}
+        others = {
+            Scalar.NEG: self.context.minus,
+            Scalar.ERF: partial(erf, self.context),
+            Scalar.FLOOR: self.context.rint_floor,
+        }
         function = others.get(op) or getattr(self.context, op.value)
         work = Work.ARITHMETIC if op in _ARITHMETIC else Work.TRANSCENDENTAL
         return self.tensor(self._each(function, arrays, work))
@@ -187,6 +231,9 @@ class Exact(Algebra):
     def require(self, mask: Tensor, message: str) -> None:
         if not mask.data.all():
             raise PreskError(Code.E7001, message)
+
+    def _zeros(self, extents: tuple[int, ...]) -> Array:
+        return np.full(extents, self.zero().data, object)
 
     def _each(
         self, function: Callable[..., Any], arrays: Sequence[Array], work: Work = Work.ARITHMETIC

@@ -9,7 +9,7 @@ from presk.core import ops
 from presk.core.defined import entry_frame
 from presk.core.entry import Entry
 from presk.core.evaluate import Frame
-from presk.core.ir import Call, Closure, Core, Fold, Let
+from presk.core.ir import Call, Closure, Core, Fold, Let, functions_of
 from presk.core.work import Work, elements, multiply_adds, work_of
 from presk.exact.arrays import Tick
 from presk.syntax.limits import deep_stack
@@ -47,7 +47,11 @@ def primitive_seconds(op: ops.Primitive, use: ops.Use, bits: int) -> float:
             seconds = max(sizes) * (_price(work, bits) + arithmetic)
         case _:
             steps = max(op.exponent - 1, 1) if isinstance(op, ops.Pow) else 1
-            seconds = (sizes[-1] if isinstance(op, ops.Embed) else max(sizes)) * steps * arithmetic
+            seconds = (
+                (sizes[-1] if isinstance(op, ops.Embed | ops.Take) else max(sizes))
+                * steps
+                * arithmetic
+            )
     return _BINDING_SECONDS + seconds
 
 
@@ -79,8 +83,9 @@ def effort(core: Core, entry: Entry, dims: Mapping[str, int], bits: int) -> Effo
                 return primitive_seconds(op, use, bits)
             case Call(callee, binding):
                 return of_call(frame.enter(core[callee], binding, ""))
-            case Fold(callee, count, binding) if count:
-                return count * of_call(frame.enter(core[callee], binding, ""))
+            case Fold() if count := int(op.times(frame.binding)):
+                inner = (frame.enter(core[each], op.binding, "") for each in functions_of(op))
+                return count * (_BINDING_SECONDS + sum(map(of_call, inner)))
             case Closure(callee):
                 return of_call(Frame(core[callee], frame.binding))
         return 0.0

@@ -154,10 +154,26 @@ def resolve_init(syntax: tree.Expr | None) -> Init:
             ],
         ) if math.isfinite(float(std.text)):
             return Init("normal", (float(std.text),))
+        case tree.Call(callee=tree.Path(names=[tree.Name(text="constant" | "uniform" as kind)])):
+            numbers = tuple(map(_number, syntax.arguments))
+            is_complete = len(numbers) == (1 if kind == "constant" else 2)
+            if is_complete and math.isfinite(numbers[-1] - numbers[0]):
+                return Init(kind, numbers)
     raise fault(
         Code.E2013,
         "this is not an initialiser",
         syntax.span,
-        "expected `zeros`, `ones`, `normal(std = s)` or `xavier_uniform`",
-        help="`s` is a literal with a fraction or an exponent, such as `1.0` or `2e-2`",
+        "expected `zeros`, `ones`, `constant(c)`, `uniform(lo, hi)`, `normal(std = s)` or "
+        "`xavier_uniform`",
+        help="the numbers are finite literals, and `s` has a fraction or an exponent, as `1.0` has",
     )
+
+
+def _number(argument: tree.Argument) -> float:
+    """The value of a positional literal, which may be negated, and otherwise NaN."""
+    value = argument.value
+    digits = value.operand if isinstance(value, tree.Negation) else value
+    match argument.form, digits:
+        case "positional", tree.Atom(kind="NAT" | "FLOAT", text=text):
+            return float(text) if digits is value else -float(text)
+    return math.nan

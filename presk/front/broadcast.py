@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from presk.core.ops import Align
@@ -18,16 +19,24 @@ def broadcast(
     context: Context, left: typed.Expr, right: typed.Expr, user: str
 ) -> tuple[Tensor, tuple[Align, ...]]:
     """The shape of an elementwise result, and the `align` of its primitive."""
-    a, b = context.tensor(left, user), context.tensor(right, user)
-    swapped = (b.prefix is not None, len(b.axes)) > (a.prefix is not None, len(a.axes))
-    long, short = (b, a) if swapped else (a, b)
+    return line_up(context, {x: context.tensor(x, user) for x in (left, right)}, user)
+
+
+def line_up(
+    context: Context, operands: Mapping[typed.Expr, Tensor], user: str
+) -> tuple[Tensor, tuple[Align, ...]]:
+    """`broadcast` for any number of operands, each of which spreads into the first longest."""
+    longest = max(operands, key=lambda x: (operands[x].prefix is not None, len(operands[x].axes)))
+    result, aligns, plain = operands[longest], [], True
     subject = f"the operands of `{user}` do not broadcast"
-    result, align = spread(context, short, long, subject, left, right)
-    same_prefix = short.prefix is None or len(short.axes) == len(long.axes)
-    if same_prefix and align == trailing(len(short.axes)):
-        return result, ()
-    aligns = (trailing(len(long.axes)), align)
-    return result, aligns[::-1] if swapped else aligns
+    for node, tensor in operands.items():
+        align = trailing(len(tensor.axes))
+        if node is not longest:
+            result, align = spread(context, tensor, result, subject, *operands)
+        same_prefix = tensor.prefix is None or len(tensor.axes) == len(result.axes)
+        plain = plain and same_prefix and align == trailing(len(tensor.axes))
+        aligns.append(align)
+    return result, () if plain else tuple(aligns)
 
 
 def spread(

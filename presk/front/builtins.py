@@ -2,62 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from presk.core import ops
-from presk.diag import Code, Span
+from presk.diag import Code
 from presk.front import terms, typed
 from presk.front.broadcast import broadcast, spread
+from presk.front.callbacks import CALLBACKS
+from presk.front.choices import CHOICES
 from presk.front.context import NUMBERS, Context
 from presk.front.operators import contract
 from presk.front.report import fault
 from presk.front.scope import natural, product
+from presk.front.site import Builtin, Site
+from presk.front.sliding import SLIDING
 from presk.front.solver import kind_of
-from presk.front.terms import Tensor, Term
+from presk.front.terms import Tensor
 from presk.syntax import tree
 from presk.types import KEY, Axis, Dim, Element, ScalarType
 
 
-@dataclass(frozen=True)
-class Site:
-    """One call of a builtin."""
-
-    context: Context
-    name: str
-    span: Span
-
-    def tensor(self, node: typed.Expr, element: Element = Element.REAL) -> Tensor:
-        return self.context.tensor(node, self.name, element)
-
-    def result(self, primitive: ops.Primitive, term: Term, *operands: typed.Expr) -> typed.Expr:
-        return self.context.operation(primitive, term, self.span, *operands)
-
-    def scores(self, node: typed.Expr) -> Tensor:
-        tensor = self.tensor(node)
-        if not tensor.axes:
-            message = f"`{self.name}` needs a last axis of classes"
-            raise self.context.refusal(Code.E2003, message, node)
-        return tensor
-
-    def draws(self, key: typed.Expr) -> None:
-        self.context.draws.append(self.span)
-        if (term := self.context.type_of(key)) != KEY:
-            message = f"`{self.name}` needs a `key` here, not {kind_of(term)}"
-            raise self.context.refusal(Code.E2002, message, key)
-
-
 def call_builtin(context: Context, name: str, syntax: tree.Call) -> typed.Expr:
-    usages, rule = BUILTINS[name]
+    builtin = BUILTINS[name]
     forms = [_form(argument) for argument in syntax.arguments]
-    if not any(forms == [_usage_form(part) for part in usage.split(", ")] for usage in usages):
-        expected = " or ".join(f"`{name}({usage})`" for usage in usages)
-        message = f"the arguments of `{name}` do not have its form"
-        raise fault(Code.E2004, message, syntax.span, f"expected {expected}")
-    arguments = [_argument(context, argument) for argument in syntax.arguments]
-    return rule(Site(context, name, syntax.span), *arguments)
+    for usage in builtin.usages:
+        parts = usage.split(", ")
+        if parts[-1] == "…":
+            parts[-1:] = parts[-2:-1] * (len(forms) - len(parts) + 1)
+        if forms == [_usage_form(part) for part in parts]:
+            arguments = [
+                argument.value if part in builtin.untyped else _argument(context, argument)
+                for part, argument in zip(parts, syntax.arguments, strict=True)
+            ]
+            return builtin.rule(Site(context, name, syntax.span), *arguments)
+    expected = " or ".join(f"`{name}({usage})`" for usage in builtin.usages)
+    message = f"the arguments of `{name}` do not have its form"
+    raise fault(Code.E2004, message, syntax.span, f"expected {expected}")
 
 
 def _form(argument: tree.Argument) -> str:
@@ -72,7 +53,6 @@ def _usage_form(part: str) -> str:
 
 
 def _argument(context: Context, argument: tree.Argument) -> Any:
-    """A rule gets an axis as its name, a new axis as an `Axis`, and anything else typed."""
     if argument.form == "axis":
         return tree.bare_name(argument.value)
     if argument.form != "new axis":
@@ -220,9 +200,9 @@ def _positions(at: Site, axis: Axis) -> typed.Expr:
     return at.result(ops.Positions(axis), Tensor(Element.INDEX, (axis,), bound=axis.length))
 
 
-def _causal_mask(at: Site, axis: Axis) -> typed.Expr:
-    axes = axis, replace(axis, name=f"{axis.name}2")
-    return at.result(ops.CausalMask(axis), Tensor(Element.BOOL, axes))
+def _square(family: type[ops.CausalMask | ops.Offsets], at: Site, axis: Axis) -> typed.Expr:
+    ty = ops.base.tensor(family(axis).infer())
+    return at.result(family(axis), Tensor(ty.element, ty.axes))
 
 
 def _indices(at: Site, node: typed.Expr) -> tuple[Tensor, Dim]:
@@ -283,32 +263,36 @@ def _dropout(at: Site, rate: typed.Expr, key: typed.Expr, x: typed.Expr) -> type
 
 _OF_ONE_ELEMENT = (
     ops.Abs(), ops.Cos(), ops.Exp(), ops.Gelu(), ops.Log(), ops.Relu(), ops.Sigmoid(), ops.Sin(),
-    ops.Sqrt(), ops.Tanh(),
+    ops.Sqrt(), ops.Tanh(), ops.Erf(), ops.Floor(),
 )  # fmt: skip
 
-# The ways to write each builtin's arguments, and its rule. `grad` has its rule among the calls.
-BUILTINS: dict[str, tuple[list[str], Callable[..., typed.Expr]]] = {
-    **{each.name: (["x"], partial(_elementwise, each)) for each in _OF_ONE_ELEMENT},
-    "max": (["a, b"], partial(_extreme, ops.Max)),
-    "min": (["a, b"], partial(_extreme, ops.Min)),
-    "clamp": (["x, lo, hi"], _clamp),
-    "real": (["v"], _real),
-    "sum": (["x", "axis a, x"], partial(_reduction, ops.Sum)),
-    "mean": (["x", "axis a, x"], partial(_reduction, ops.Mean)),
-    "softmax": (["axis a, x", "axis a, x, where = mask"], _softmax),
-    "matmul": (["a, b"], _matmul),
-    "concat": (["axis a, x, y"], _concat),
-    "split": (["axis a, p: m, q: n, x"], _split),
-    "merge": (["axis p, axis q, x"], _merge),
-    "split_heads": (["x"], _split_heads),
-    "merge_heads": (["x"], _merge_heads),
-    "positions": (["a: n"], _positions),
-    "causal_mask": (["a: n"], _causal_mask),
-    "one_hot": (["indices"], _one_hot),
-    "embed": (["table, indices"], _embed),
-    "cross_entropy": (["scores, labels"], _cross_entropy),
-    "argmax": (["scores"], _argmax),
-    "sample": (["key, scores"], _sample),
-    "split_key": (["key"], _split_key),
-    "dropout": (["rate, key, x"], _dropout),
+# `grad` has its rule among the calls.
+BUILTINS: dict[str, Builtin] = {
+    **{each.name: Builtin(["x"], partial(_elementwise, each)) for each in _OF_ONE_ELEMENT},
+    "max": Builtin(["a, b"], partial(_extreme, ops.Max)),
+    "min": Builtin(["a, b"], partial(_extreme, ops.Min)),
+    "clamp": Builtin(["x, lo, hi"], _clamp),
+    "real": Builtin(["v"], _real),
+    "sum": Builtin(["x", "axis a, x"], partial(_reduction, ops.Sum)),
+    "mean": Builtin(["x", "axis a, x"], partial(_reduction, ops.Mean)),
+    "softmax": Builtin(["axis a, x", "axis a, x, where = mask"], _softmax),
+    "matmul": Builtin(["a, b"], _matmul),
+    "concat": Builtin(["axis a, x, y"], _concat),
+    "split": Builtin(["axis a, p: m, q: n, x"], _split),
+    "merge": Builtin(["axis p, axis q, x"], _merge),
+    "split_heads": Builtin(["x"], _split_heads),
+    "merge_heads": Builtin(["x"], _merge_heads),
+    "positions": Builtin(["a: n"], _positions),
+    "causal_mask": Builtin(["a: n"], partial(_square, ops.CausalMask)),
+    "offsets": Builtin(["a: n"], partial(_square, ops.Offsets)),
+    "one_hot": Builtin(["indices"], _one_hot),
+    "embed": Builtin(["table, indices"], _embed),
+    "cross_entropy": Builtin(["scores, labels"], _cross_entropy),
+    "argmax": Builtin(["scores"], _argmax),
+    "sample": Builtin(["key, scores"], _sample),
+    "split_key": Builtin(["key"], _split_key),
+    "dropout": Builtin(["rate, key, x"], _dropout),
+    **CHOICES,
+    **SLIDING,
+    **CALLBACKS,
 }

@@ -19,7 +19,6 @@ from presk.syntax import tree
 from presk.types import Element
 
 BUILTIN_NAMES = (*BUILTINS, "grad")
-_REFUSED = ("vjp", "jvp")
 
 
 class NeedsCallee(Exception):
@@ -58,7 +57,7 @@ def call(context: Context, syntax: tree.Call, given: Sequence[Term] | None) -> t
 
 def _not_a_function(context: Context, path: tree.Path) -> PreskError:
     name, module = str(path), context.module
-    if name in _REFUSED:
+    if name == "vjp":
         message = f"`{name}` is not part of the language"
         return fault(Code.E2012, message, path.span, "refused", help="differentiate with `grad`")
     is_member = module is not None and (name in module.params or name in module.uses)

@@ -144,13 +144,15 @@ def _check(
             blocks = read_blocks(program, report)
             report.end_phase()
 
-            core = lower_program(program, functions, layouts, report, unroll_stack=unroll_stack)
+            core, pushed = lower_program(
+                program, functions, layouts, report, unroll_stack=unroll_stack
+            )
             report.end_phase()
             entries = Entries(program, functions, layouts)
             settings = _settings(blocks, entries, report, match_data)
             report.end_phase()
 
-            classes = regularity(core, report)
+            classes = regularity(core, pushed, report)
             random = {each.name for each in random_functions(callees_first, report)}
             random |= {module.init_name for module in program.modules()}
             report.end_phase()

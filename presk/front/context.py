@@ -38,6 +38,7 @@ class Context(ABC):
         self.shadowed: list[tuple[str, typed.Local | None]] = []
         self.lets: list[typed.Local] = []
         self.captures: list[dict[typed.Local, None]] = []
+        self.lambdas: dict[typed.Local, tuple[typed.Lambda, tree.Pattern]] = {}  # Named by `let`s.
         self.calls: list[tuple[Signature, Span]] = []
         self.draws: list[Span] = []
         self.unevaluable: list[tuple[Span, str]] = []

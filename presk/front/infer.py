@@ -242,7 +242,7 @@ class _Inference(Context):
         return operand
 
     def _lambda(self, syntax: tree.Lambda, given: Sequence[Term] | None) -> typed.Expr:
-        names = list(_names(syntax.pattern))
+        names = tree.names_of(syntax.pattern)
         if given is None:
             given = [self.solver.fresh_type() for _ in names]
         check_arity(len(names), len(given), syntax.span)
@@ -260,7 +260,10 @@ class _Inference(Context):
         with self._binding():
             for let in syntax.bindings:
                 value = self.infer(let.value)
-                bindings.append((self._unpack(let.pattern, value.term), value))
+                bindings.append((bound := self._unpack(let.pattern, value.term), value))
+                match bound, value, let.value:
+                    case typed.Local() as name, typed.Lambda() as function, tree.Lambda() as text:
+                        self.lambdas[name] = function, text.pattern
             body = self.infer(syntax.body)
         return typed.Lets(syntax.span, body.term, tuple(bindings), body)
 
@@ -309,15 +312,6 @@ def _literal(atom: tree.Atom) -> typed.Literal:
     help = "write `*` between a number and a name" if atom.kind == "QUANTITY" else None
     message = f"a {atom.kind.lower()} has no meaning in a function"
     raise fault(Code.E2015, message, atom.span, "it belongs to configuration blocks", help=help)
-
-
-def _names(pattern: tree.Pattern) -> Iterator[tree.Name]:
-    pending = [pattern]
-    while pending:
-        if isinstance(part := pending.pop(), tree.Name):
-            yield part
-        else:
-            pending.extend(reversed(part.items))
 
 
 def _no_field(name: tree.Name) -> PreskError:

@@ -68,7 +68,8 @@ def _module(module: Module) -> Iterator[str]:
 
 
 def _init(init: Init) -> str:
-    return f"normal(std = {init.arguments[0]})" if init.kind == "normal" else init.kind
+    numbers = "std = " * (init.kind == "normal") + ", ".join(map(str, init.arguments))
+    return f"{init.kind}({numbers})" if numbers else init.kind
 
 
 def _signature(signature: Signature) -> str:

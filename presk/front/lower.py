@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import count
 from math import prod
 from typing import assert_never
 
 from presk.core import ir, ops
 from presk.core.builder import Builder
+from presk.core.evaluate import layer_type, stacks_of
 from presk.core.value import Value
-from presk.diag import Code
+from presk.diag import Code, Span
 from presk.front import terms, typed
+from presk.front.elementwise import check_elementwise
 from presk.front.layout import Layouts
 from presk.front.program import Module, Program, Signature
 from presk.front.report import Report, fault
+from presk.front.tangents import with_tangents
 from presk.syntax import limits
-from presk.types import KEY, Binding, DimVar, Element, StackType, TensorType, Type
+from presk.types import KEY, Binding, Dim, DimVar, Element, StackType, TensorType, TupleType, Type
 
 
 def lower_program(
@@ -28,7 +32,8 @@ def lower_program(
     report: Report,
     *,
     unroll_stack: bool,
-) -> ir.Core:
+) -> tuple[ir.Core, dict[str, Span]]:
+    """The program, and the place of the `jvp` of each lambda that has one."""
     _refuse_what_has_no_value(program, functions, report)
     report.end_phase()
     output = _Output(layouts, unroll_stack, {signature.name for signature in functions})
@@ -38,7 +43,12 @@ def lower_program(
         for signature in file.signatures():
             with report.recovering():
                 _Body(output, functions[signature], signature.dims, count()).function()
-    return ir.Core(output.functions)
+    report.end_phase()
+    core = ir.Core(output.functions)
+    with report.recovering():
+        core = with_tangents(core, output.promised, output.fresh_name)
+        check_elementwise(core, report)
+    return core, output.pushed
 
 
 def _refuse_what_has_no_value(
@@ -71,6 +81,8 @@ class _Output:
     names: set[str]
     functions: dict[str, ir.Function] = field(default_factory=dict)
     folders: dict[tuple[Signature, tuple[int, ...]], str] = field(default_factory=dict)
+    promised: dict[str, str] = field(default_factory=dict)  # A tangent function, and its lambda.
+    pushed: dict[str, Span] = field(default_factory=dict)
 
     def add(self, function: ir.Function) -> None:
         self.functions[function.name] = function
@@ -126,8 +138,7 @@ class _Body:
         )
 
     def _lower_body(self, parameters: Sequence[typed.Local], body: typed.Expr) -> Value:
-        for local in parameters:
-            self.values[local] = self.builder.param(self._type(local), local.name)
+        self._capture(parameters)
         return self._lower(body)
 
     def _type(self, node: typed.Node) -> Type:
@@ -166,6 +177,12 @@ class _Body:
                 return self._call(node)
             case typed.Lambda():
                 return self._closure(node)
+            case typed.Scan():
+                return self._scan(node)
+            case typed.Iterate():
+                return self._iterate(node)
+            case typed.Jvp():
+                return self._jvp(node)
             case typed.Gradient():
                 return self._emit(node, ir.Grad(), self._lower(node.function))
             case typed.Apply():
@@ -192,13 +209,108 @@ class _Body:
             body[-1] = replace(body[-1], var=value.var)
         self.values[pattern] = value
 
-    def _closure(self, node: typed.Lambda) -> Value:
+    def _inner(self) -> tuple[_Body, str]:
+        """The body of the next lambda, and its name."""
+        name = self.output.fresh_name(f"{self.owner.signature.name}.lambda{next(self.lambdas)}")
+        return _Body(self.output, self.owner, self.dims, self.lambdas, labels=self.labels), name
+
+    def _finish(self, name: str, result: Value, node: typed.Node) -> str:
         holder = self.owner.signature.name
-        name = self.output.fresh_name(f"{holder}.lambda{next(self.lambdas)}")
-        inner = _Body(self.output, self.owner, self.dims, self.lambdas, labels=self.labels)
-        result = inner._lower_body(node.captures + node.parameters, node.body)
-        self.output.add(inner.builder.finish(name, result, self.dims, node.span, holder))
+        self.output.add(self.builder.finish(name, result, self.dims, node.span, holder))
+        return name
+
+    def _closure(self, node: typed.Lambda) -> Value:
+        inner, name = self._inner()
+        inner._finish(name, inner._lower_body(node.captures + node.parameters, node.body), node)
         return self._emit(node, ir.Closure(name), *(self.values[each] for each in node.captures))
+
+    def _capture(self, locals: Sequence[typed.Local]) -> None:
+        for local in locals:
+            self.values[local] = self.builder.param(self._type(local), local.name)
+
+    def _run(self, callback: typed.Callback, *arguments: Value) -> Value:
+        """The lambda's value. Several arguments stand for their tuple."""
+        for local, helper in callback.helpers:
+            self.values[local] = self._closure(helper)
+        b = self.builder
+        for local, path in zip(callback.function.parameters, callback.paths, strict=True):
+            start, b.span = len(b.body), local.span
+            if len(arguments) == 1:
+                value = reduce(b.project, path, arguments[0])
+            else:
+                value = (
+                    reduce(b.project, path[1:], arguments[path[0]]) if path else b.tuple(*arguments)
+                )
+            if value.var in b.params:
+                named = replace(value.var, name=local.name)
+                b.params[b.params.index(named)], value = named, b.value(named)
+            self._bind(local, value, start)
+        return self._lower(callback.function.body)
+
+    def _scan(self, node: typed.Scan) -> Value:
+        b, places = self.builder, iter(node.places)
+
+        def unstacked(inputs: typed.Expr) -> Value:
+            # A tuple is one value to the regularity, so a written one is built from the stacks.
+            if isinstance(inputs, typed.Tuple):
+                return b.tuple(*map(unstacked, inputs.items))
+            value, b.span = self._lower(inputs), node.span
+            return _on_leaves(b, value, lambda x: x.then(ops.Unstack(next(places))))
+
+        start, stack = self._lower(node.start), unstacked(node.inputs)
+        b.span = node.span
+        inner, name = self._inner()
+        element, state = (
+            inner.builder.param(layer_type(stack.type)),
+            inner.builder.param(start.type),
+        )
+        inner._capture(node.step.captures)
+        result = inner._run(node.step, state, element)
+        assert isinstance(result.type, TupleType)
+        length = self.owner.solver.final_dim(node.axis.length)
+        fold = ir.Fold(
+            inner._finish(name, result, node.step), length, Binding.identity(self.dims), emits=True
+        )
+        both = TupleType((start.type, stacks_of(length, result.type.items[1])))
+        extras = [self.values[each] for each in node.step.captures]
+        last, stacks = b.unpack(b.bind(fold, both, stack, start, *extras))
+
+        def restacked(each: Value) -> Value:
+            rank = len(ops.base.tensor(layer_type(each.type)).axes)
+            return each.then(ops.Restack(-rank - 1, node.axis.name))
+
+        return self._emit(node, ir.MakeTuple(), last, _on_leaves(b, stacks, restacked))
+
+    def _iterate(self, node: typed.Iterate) -> Value:
+        start = self._lower(node.start)
+        captures = node.step.captures + (node.until.captures if node.until else ())
+        captures = tuple(dict.fromkeys(captures))
+
+        def lifted(callback: typed.Callback, *before: Type) -> str:
+            inner, name = self._inner()
+            *_, state = map(inner.builder.param, (*before, start.type))
+            inner._capture(captures)
+            return inner._finish(name, inner._run(callback, state), callback)
+
+        step, until = lifted(node.step, TupleType(())), node.until and lifted(node.until)
+        self.builder.span = node.span
+        args = [self.builder.tuple(), start, *(self.values[each] for each in captures)]
+        return self._emit(
+            node, ir.Fold(step, Dim(node.count), Binding.identity(self.dims), until=until), *args
+        )
+
+    def _jvp(self, node: typed.Jvp) -> Value:
+        point, direction = self._lower(node.point), self._lower(node.direction)
+        inner, name = self._inner()
+        inner._capture(node.function.captures)
+        inner._finish(
+            name, inner._run(node.function, inner.builder.param(point.type)), node.function
+        )
+        tangent = self.output.fresh_name(f"{name}.jvp")
+        self.output.promised[tangent], self.output.pushed[name] = name, node.span
+        captured = [self.values[each] for each in node.function.captures]
+        call = ir.Call(tangent, Binding.identity(self.dims))
+        return self._emit(node, call, *captured, point, direction)
 
     def _call(self, node: typed.Call) -> Value:
         args = self._all(node.operands)
@@ -220,7 +332,7 @@ class _Body:
             if not isinstance(stack.type, StackType):
                 call = ir.Call(node.callee.name, binding, label)
                 return self._emit(node, call, stack, carried, *args[2:])
-            for index in range(stack.type.count):
+            for index in range(int(stack.type.count)):
                 self.builder.span = node.span
                 layer = self.builder.apply(ops.Layer(index), stack)
                 carried = unrolled(layer, carried, f"{label}[{index}]")
@@ -236,3 +348,10 @@ class _Body:
         prefix = solver.final(terms.Tensor(Element.REAL, (), node.prefix))
         assert isinstance(prefix, terms.Tensor)
         return Binding(dims, prefix.shape)
+
+
+def _on_leaves(b: Builder, value: Value, change: Callable[[Value], Value]) -> Value:
+    """The nested tuples of a value, with each of their other components changed."""
+    if not isinstance(value.type, TupleType):
+        return change(value)
+    return b.tuple(*(_on_leaves(b, part, change) for part in b.unpack(value)))

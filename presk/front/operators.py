@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, get_args
 
 from presk.core import ops
+from presk.core.ops.choice import Relation
 from presk.diag import Code, Span
 from presk.front import typed
 from presk.front.broadcast import broadcast
@@ -22,7 +23,7 @@ _ARITHMETIC: dict[str, tuple[type[ops.Elementwise], Literal["add", "sub", "mul",
     "*": (ops.Mul, "mul"),
     "/": (ops.Div, "div"),
 }
-_COMPARISONS = ("==", "<=", ">=", "<", ">")
+_COMPARISONS: dict[str, Relation] = {sign: sign for sign in get_args(Relation)}
 
 
 def binary(context: Context, link: tree.Link, left: typed.Expr, right: typed.Expr) -> typed.Expr:
@@ -32,13 +33,25 @@ def binary(context: Context, link: tree.Link, left: typed.Expr, right: typed.Exp
     if sign == "·":
         return contract(context, ops.Dot(), sign, link.span, left, right)
     if sign in _COMPARISONS:
-        left, right = context.beside_tensors(left, right)
-        with context.matching(f"the sides of `{sign}` differ", left, right):
-            context.solver.unify(left.term, right.term)
-        return context.without_value(link.span, ScalarType.BOOL, "a comparison")
+        return _compare(
+            context, _COMPARISONS[sign], link.span, *context.beside_tensors(left, right)
+        )
     place = "`static assert`" if sign == "%" else "configuration blocks and module expressions"
     message = f"`{sign}` has no meaning in a function"
     raise fault(Code.E2015, message, link.operator.span, f"it belongs to {place}")
+
+
+def _compare(
+    context: Context, sign: Relation, span: Span, left: typed.Expr, right: typed.Expr
+) -> typed.Expr:
+    sides = context.type_of(left), context.type_of(right)
+    if any(isinstance(side, Tensor) and side.element is not Element.BOOL for side in sides):
+        result, align = broadcast(context, left, right, sign)
+        mask = replace(result, element=Element.BOOL)
+        return context.operation(ops.Compare(sign, align=align), mask, span, left, right)
+    with context.matching(f"the sides of `{sign}` differ", left, right):
+        context.solver.unify(left.term, right.term)
+    return context.without_value(span, ScalarType.BOOL, "a comparison without a real tensor")
 
 
 def _arithmetic(

@@ -14,7 +14,10 @@ from presk.diag import Span
 from presk.front.program import Signature
 from presk.front.solver import Solver
 from presk.front.terms import Stack, Term
-from presk.types import Dim, DimVar
+from presk.types import Axis, Dim, DimVar
+
+# The positions that lead to a component of nested tuples.
+Path = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,6 +97,46 @@ class Lambda(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Callback(Node):
+    """The lambda that a builtin runs on one value, of which each parameter takes a component.
+
+    `helpers` are the named lambdas that it reaches, each after those that it reads itself, and
+    `captures` all other variables that it or they read.
+    """
+
+    function: Lambda
+    paths: tuple[Path, ...]
+    captures: tuple[Local, ...]
+    helpers: tuple[tuple[Local, Lambda], ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(Node):
+    """`step` gets `(state, element)`. `places` has the axis in each tensor of the inputs."""
+
+    axis: Axis
+    places: tuple[int, ...]
+    step: Callback
+    start: Expr
+    inputs: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Iterate(Node):
+    count: int
+    step: Callback
+    start: Expr
+    until: Callback | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Jvp(Node):
+    function: Callback
+    point: Expr
+    direction: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Gradient(Node):
     function: Expr
 
@@ -129,6 +172,9 @@ Expr = (
     | Tuple
     | Call
     | Lambda
+    | Scan
+    | Iterate
+    | Jvp
     | Gradient
     | Apply
     | Lets

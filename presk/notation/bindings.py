@@ -64,7 +64,9 @@ def binding_term(let: ir.Let, args: Sequence[Term]) -> Term:
             return terms.Application(args[0], terms.Group(*args[1:]))
         case ir.Fold(callee, count):
             kind = ("scan" if op.emits else "fold") + (" down" if op.reverse else "")
-            return terms.Builtin(Word(f"{kind} {count}"), terms.Denotation(Word(callee)), *args)
+            until = f" until {op.until}" if op.until else ""
+            head = Word(f"{kind} {count}{until}")
+            return terms.Builtin(head, terms.Denotation(Word(callee)), *args)
         case _:
             assert_never(op)
 

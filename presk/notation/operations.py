@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -55,6 +56,12 @@ def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis])
             return terms.Power(*operands)
         case _ if name == "neg":
             return terms.Negation(*operands)
+        case ops.Compare():
+            return terms.Comparison(operands[0], Word(op.sign), operands[1])
+        case ops.Floor():
+            return terms.Floor(*operands)
+        case ops.IndexOf():
+            return terms.Builtin(Word(f"index {op.along}"), *operands)
         case ops.Sqrt():
             return terms.Root(*operands)
         case ops.Real():
@@ -67,7 +74,7 @@ def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis])
             return selected(operands[0], f"[{_axis(axes, op.axis)}: {op.position}]")
         case ops.Slice():
             return selected(operands[0], f"[{_axis(axes, op.axis)}: {op.start}..{op.stop}]")
-        case ops.Positions() | ops.CausalMask():
+        case ops.Positions() | ops.CausalMask() | ops.Offsets():
             return terms.Builtin(Word(name), Word(str(op.axis)))
     head = Word(f"{name} {_attributes(op, axes)}".rstrip())
     return terms.Builtin(head, *operands) if operands else head
@@ -103,14 +110,10 @@ def _contraction(op: ops.Ein, operands: Sequence[Term]) -> Term:
 
 
 def _attributes(op: ops.Primitive, axes: Sequence[Axis]) -> str:
-    match op:
-        case ops.Split():
-            return f"axis {_axis(axes, op.axis)} [{op.outer}, {op.inner}]"
-        case ops.Merge():
-            return f"axis {_axis(axes, op.axis)} axis {_axis(axes, op.axis + 1)}"
-        case ops.Sum(axis=int(axis)) | ops.Softmax(axis=axis) | ops.Concat(axis=axis):
-            return f"axis {_axis(axes, axis)}"
-    return op.detail
+    """A primitive's detail, with names for the numbers of its axes."""
+    if isinstance(op, ops.Merge):
+        return f"axis {_axis(axes, op.axis)} axis {_axis(axes, op.axis + 1)}"
+    return re.sub(r"^axis (-\d+)", lambda found: f"axis {_axis(axes, int(found[1]))}", op.detail)
 
 
 def _axis(axes: Sequence[Axis], axis: int) -> str:

@@ -31,6 +31,7 @@ class _Writer:
         self.equations: list[Equation] = []
         self.names = Names()
         self.bound: dict[typed.Local, Term] = {}
+        self.lambdas: dict[typed.Expr, Term] = {}
         module = function.signature.module
         self.members = {name: self.names.fresh(name) for name in module.params} if module else {}
 
@@ -64,6 +65,17 @@ class _Writer:
                 return self._recurrence(node) if node.stacks else self._call(node)
             case typed.Lambda():
                 return self._lambda(node)
+            case typed.Scan():
+                operands = [self._callback(node.step), *self.terms([node.start, node.inputs])]
+                return _higher(f"scan axis {node.axis.name}", operands)
+            case typed.Iterate():
+                operands = [self._callback(node.step), self.term(node.start)]
+                if node.until:
+                    operands.append(terms.Equality(Word("until"), self._callback(node.until)))
+                return _higher(f"iterate {node.count}", operands)
+            case typed.Jvp():
+                operands = self.terms([node.point, node.direction])
+                return _higher("jvp", [self._callback(node.function), *operands])
             case typed.Gradient():
                 return terms.Gradient(self.term(node.function))
             case typed.Apply():
@@ -72,6 +84,8 @@ class _Writer:
             case typed.Lets():
                 for pattern, bound in node.bindings:
                     right, left = self.term(bound), self.bind(pattern)
+                    if isinstance(bound, typed.Lambda):
+                        self.lambdas[bound] = left
                     span = pattern.span.to(bound.span)
                     self.equations.append(equation(terms.as_text(left), left, right, span=span))
                 return self.term(node.body)
@@ -131,6 +145,10 @@ class _Writer:
         ]
         return terms.Step(y, count)
 
+    def _callback(self, node: typed.Callback) -> Term:
+        """A lambda that a `let` has named goes by that name."""
+        return self.lambdas.get(node.function) or self._lambda(node.function)
+
     def _lambda(self, node: typed.Lambda) -> Term:
         outer, self.equations = self.equations, []
         parameters = [self.bind(local) for local in node.parameters]
@@ -141,6 +159,10 @@ class _Writer:
         self.equations = outer
         head = parameters[0] if len(parameters) == 1 else terms.Group(*parameters)
         return terms.Mapping(head, body)
+
+
+def _higher(builtin: str, operands: Sequence[Term]) -> Term:
+    return terms.Application(Word(builtin), terms.Group(*operands))
 
 
 def _is_use(node: typed.Expr) -> bool:

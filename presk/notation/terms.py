@@ -144,6 +144,20 @@ class Negation(Form):
         return [_operand(p, self.args[0], POWER)]
 
 
+class Comparison(Term):
+    """`left, sign, right`."""
+
+    precedence = PRECEDENCE["Relational"]
+    signs: ClassVar = {"<=": ("≤", r"\leq"), ">=": ("≥", r"\geq"), "==": ("≟", r"\overset{?}{=}")}
+
+    def _sympystr(self, p: Printer) -> str:
+        left, sign, right = self.args
+        spelled = self.signs.get(sign.name, (sign.name,) * 2)[isinstance(p, LatexPrinter)]
+        return f"{_operand(p, left, SUM)} {spelled} {_operand(p, right, SUM)}"
+
+    _latex = _sympystr
+
+
 class Power(Term):
     precedence = POWER
 
@@ -265,6 +279,7 @@ Summation = _form("Summation", "∑_{%s} %s", r"\sum_{%s} %s")
 Tabulation = _form("Tabulation", "[%s] ↦ %s", r"[%s] \mapsto %s")
 Mapping = _form("Mapping", "%s ↦ %s", r"%s \mapsto %s")
 Gradient = _form("Gradient", "∇(%s)", r"\nabla (%s)", ATOM)
+Floor = _form("Floor", "⌊%s⌋", r"\lfloor %s \rfloor", ATOM)
 Equality = _form("Equality", "%s = %s", "%s = %s")
 Range = _form("Range", "(0 ≤ %s < %s)", r"(0 \leq %s < %s)", ATOM)
 Provided = _form("Provided", "%s    %s", r"%s \qquad %s")

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from presk.core import ops
-from presk.core.ir import Apply, Call, Closure, Core, Fold, Function, Grad, Let, Var
-from presk.diag import Code, Label, PreskError
-from presk.passes.cotangent import NOTHING, cotangent_type
-from presk.types import Binding, FunctionType, Type, leaves
+from presk.core.ir import Call, Core, Fold, Function, Var, callees
+from presk.core.varying import active_variables, with_calls
+from presk.core.work import Work, work_of
 
 
 @dataclass(frozen=True)
@@ -17,70 +16,51 @@ class Activity:
     """`function` has each application of its own lambdas turned into a call.
 
     `wanted` lists the parameters whose cotangents some caller reads, and `active` the variables on
-    a path from one of them to the result.
+    a path from one of them to the result. The `guarded` ones may lie in a branch of a `where`, so
+    their cotangent may be 0 where they hold a NaN.
     """
 
     function: Function
     wanted: tuple[int, ...]
     active: frozenset[Var]
+    guarded: frozenset[Var]
 
 
 def analyse(core: Core, requests: Mapping[str, Collection[int]]) -> dict[str, Activity]:
     """The activity of the requested functions and of all that they need, callees first."""
     wanted = {name: set(positions) for name, positions in requests.items()}
+    callees_first = core.reachable(requests)
+    choosing: set[str] = set()
+    for fn in callees_first:
+        chooses = any(isinstance(let.op, ops.Where) for let in fn.body)
+        if chooses or not choosing.isdisjoint(callees(fn)):
+            choosing.add(fn.name)
+    in_branch: set[str] = set()
     found: dict[str, Activity] = {}
-    for fn in reversed(core.reachable(requests)):
+    for fn in reversed(callees_first):
         if fn.name in wanted:
-            found[fn.name] = activity = _activity(core, fn, tuple(sorted(wanted[fn.name])))
-            for callee, positions in _needs(activity):
-                wanted.setdefault(callee, set()).update(positions)
+            fn, positions = with_calls(core, fn), tuple(sorted(wanted[fn.name]))
+            guarded = _guarded(fn, choosing, in_branch)
+            found[fn.name] = Activity(fn, positions, active_variables(fn, positions), guarded)
+            for callee, needed in _needs(found[fn.name]):
+                wanted.setdefault(callee, set()).update(needed)
     return dict(reversed(found.items()))
 
 
-def refusal(message: str, let: Let, code: Code = Code.E6001) -> PreskError:
-    return PreskError(code, message, labels=[Label(let.span, "here")] if let.span else [])
+def _guarded(fn: Function, choosing: set[str], in_branch: set[str]) -> frozenset[Var]:
+    """`choosing` functions hold a `where`. Callees whose result a branch reads join `in_branch`.
 
-
-def _carries_reals(ty: Type) -> bool:
-    """A function counts, since it may capture reals."""
-    if cotangent_type(ty) != NOTHING:
-        return True
-    return any(isinstance(leaf.type, FunctionType) for leaf in leaves(ty))
-
-
-def _activity(core: Core, fn: Function, wanted: tuple[int, ...]) -> Activity:
-    fn = replace(fn, body=tuple(_with_calls(core, fn)))
-    varying = {fn.params[position] for position in wanted}
-    for let in fn.body:
-        flat = isinstance(let.op, ops.Flat)
-        if not flat and not varying.isdisjoint(let.args) and _carries_reals(let.var.type):
-            varying.add(let.var)
-    active = {fn.result} & varying
+    A contraction ends a branch, since it has spread a NaN over its operands' cotangents anyway.
+    """
+    guarded = {fn.result} if fn.name in in_branch else set()
     for let in reversed(fn.body):
-        if let.var in active:
-            active.update(arg for arg in let.args if arg in varying)
-            if isinstance(let.op, ops.Adjoint):
-                message = f"`{let.op.name}` belongs to a derivative and has none of its own"
-                raise refusal(message, let, Code.E6002)
-    return Activity(fn, wanted, frozenset(active))
-
-
-def _with_calls(core: Core, fn: Function) -> Iterator[Let]:
-    closures: dict[Var, tuple[Function, tuple[Var, ...]]] = {}
-    for let in fn.body:
-        match let.op:
-            case Closure(callee):
-                closures[let.var] = core[callee], let.args
-            case Grad():
-                raise refusal(f"`grad` stands inside `{fn.name}`, which is differentiated", let)
-            case Apply() if let.args[0] not in closures:
-                message = f"`{fn.name}` is differentiated, and applies a lambda of another body"
-                raise refusal(message, let)
-            case Apply():
-                target, captured = closures[let.args[0]]
-                call = Call(target.name, Binding.identity(target.dims))
-                let = replace(let, op=call, args=captured + let.args[1:])
-        yield let
+        callee = let.op.callee if isinstance(let.op, Call | Fold) else None
+        if let.var in guarded and work_of(let.op) is not Work.CONTRACTION:
+            guarded.update(let.args)
+            in_branch.update([callee] if callee else [])
+        elif isinstance(let.op, ops.Where) or callee in choosing:
+            guarded.update(let.args)
+    return frozenset(guarded)
 
 
 def _needs(activity: Activity) -> Iterator[tuple[str, set[int]]]:

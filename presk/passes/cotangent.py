@@ -14,19 +14,10 @@ from presk.core import ops
 from presk.core.builder import Builder
 from presk.core.ir import MakeRecord
 from presk.core.value import Value
-from presk.types import Dim, Element, StackType, TensorType, TreeType, TupleType, Type
+from presk.core.varying import NOTHING, cotangent_type
+from presk.types import Dim, StackType, TensorType, TreeType, TupleType, Type
 
-NOTHING = TupleType(())
-
-
-def cotangent_type(ty: Type) -> Type:
-    """The type itself, with `()` in place of whatever holds no real."""
-    match ty:
-        case TensorType(Element.REAL) | TreeType() | StackType():
-            return ty
-        case TupleType(items) if any(cotangent_type(item) != NOTHING for item in items):
-            return TupleType(tuple(map(cotangent_type, items)))
-    return NOTHING
+__all__ = ["NOTHING", "Cotangent", "cotangent_type"]
 
 
 @dataclass
@@ -52,7 +43,7 @@ class Cotangent:
         return reduce(add, terms) if terms else self._zeros(self.type)
 
     def _zeros(self, ty: Type) -> Value:
-        return self.builder.apply(ops.Zeros(cotangent_type(ty)))
+        return self.builder.zeros(cotangent_type(ty))
 
     def _joined_parts(self) -> Value:
         def part(key: int | str, ty: Type) -> Value:

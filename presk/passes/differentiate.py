@@ -14,10 +14,10 @@ from typing import Literal
 from presk.core import ops
 from presk.core.builder import Builder
 from presk.core.ir import Call, Closure, Core, Function, Grad, Let, Var
+from presk.core.prune import prune
 from presk.core.value import Value
-from presk.passes.activity import analyse, refusal
-from presk.passes.cotangent import cotangent_type
-from presk.passes.prune import prune
+from presk.core.varying import cotangent_type, refusal
+from presk.passes.activity import analyse
 from presk.passes.residuals import recomputing, storing, whole
 from presk.passes.sweep import Derivative, Sweep, fold_bodies, sweep
 from presk.types import Binding
@@ -73,7 +73,7 @@ def _derive(
         sweeps[name] = swept = sweep(activity, derivatives)
         policy = storing if remat == "store" else recomputing
         derivatives[name] = derivative = policy(swept, activity.wanted)
-        made += [fn for callee in swept.folded for fn in fold_bodies(derivatives[callee])]
+        made += [fn for op in swept.folded for fn in fold_bodies(op, derivatives[op.callee])]
         made += filter(None, (derivative.forward, derivative.backward))
     made += [_gradient(derivatives[name]) for name in lambdas]
     return core.including([*rewritten, *made]), derivatives, sweeps

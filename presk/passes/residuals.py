@@ -10,7 +10,7 @@ from dataclasses import replace
 from presk.core import ops
 from presk.core.builder import Builder
 from presk.core.ir import Call, Constant, Fold, Function, Let, Project, Var
-from presk.passes.prune import prune
+from presk.core.prune import prune
 from presk.passes.sweep import Derivative, Sweep
 
 
@@ -71,7 +71,7 @@ def _is_free(let: Let, constants: set[Var], sweep: Sweep) -> bool:
         case ops.Merge() | ops.MergeHeads():
             return False  # Two axes are one only where they were computed next to each other.
         case ops.Primitive():
-            return op.role is ops.Role.CARRIED or constants.issuperset(let.args)
+            return op.role in (ops.Role.CARRIED, ops.Role.HOST) or constants.issuperset(let.args)
         case Call() | Fold():
             return False
         case Project():

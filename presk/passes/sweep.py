@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from presk.core import ops
 from presk.core.builder import Builder
@@ -20,8 +21,9 @@ from presk.core.ir import (
     Var,
 )
 from presk.core.value import Value
-from presk.passes.activity import Activity, refusal
-from presk.passes.cotangent import NOTHING, Cotangent, cotangent_type
+from presk.core.varying import NOTHING, cotangent_type, refusal
+from presk.passes.activity import Activity
+from presk.passes.cotangent import Cotangent
 from presk.types import Binding, StackType, TreeType, TupleType, Type
 
 
@@ -69,7 +71,7 @@ class Sweep:
     seed: Var
     backward: tuple[Let, ...]
     cotangents: Var
-    folded: tuple[str, ...]
+    folded: tuple[Fold, ...]
     next_id: int
 
 
@@ -84,7 +86,7 @@ class _Sweeper:
         self.b = Builder(1 + max(var.id for var in (*fn.params, *(let.var for let in fn.body))))
         self.cotangents: dict[Var, Cotangent] = {}
         self.keeping: dict[Var, list[Let]] = {}
-        self.folded: list[str] = []
+        self.folded: list[Fold] = []
 
     def run(self) -> Sweep:
         fn, b = self.fn, self.b
@@ -138,13 +140,16 @@ class _Sweeper:
             case ops.Slice():
                 self.of(let.args[0]).slices.append((op, ct.total()))
             case ops.Primitive():
-                contributions = op.vjp(ct.total(), b.value(let.var), *args)
+                rule = op.vjp
+                if isinstance(op, ops.Elementwise) and let.var in self.activity.guarded:
+                    rule = partial(op.vjp, guarded=True)
+                contributions = rule(ct.total(), b.value(let.var), *args)
                 for arg, contribution in zip(let.args, contributions, strict=True):
                     self.add(arg, contribution)
             case Call():
                 self.call(let, op, args, ct.total())
             case Fold():
-                self.fold(let, op, args, ct.total())
+                self.fold(let, op, args, ct)
             case _:
                 raise refusal("the gradient cannot pass through a function value", let)
 
@@ -159,6 +164,25 @@ class _Sweeper:
         ]
         return self.b.value(second)
 
+    def keep_beside_outputs(self, let: Let, op: Fold, kept: Type) -> Value:
+        """As `keep`, for a fold that emits the pair of its own output and what is `kept`."""
+        b = self.b
+        assert isinstance(let.var.type, TupleType)
+        acc, outputs = let.var.type.items
+        emitted = TupleType((outputs, kept))
+        whole, last, both, own, second = map(
+            b.fresh, (TupleType((acc, emitted)), acc, emitted, outputs, kept)
+        )
+        self.keeping[let.var] = [
+            replace(let, var=whole, op=op),
+            replace(let, var=last, op=Project(0), args=(whole,)),
+            replace(let, var=both, op=Project(1), args=(whole,)),
+            replace(let, var=own, op=Project(0), args=(both,)),
+            replace(let, var=second, op=Project(1), args=(both,)),
+            replace(let, op=MakeTuple(), args=(last, own)),
+        ]
+        return b.value(second)
+
     def call(self, let: Let, op: Call, args: list[Value], ct: Value) -> None:
         derivative = self.derivatives[op.callee]
         forward = replace(op, callee=(derivative.forward or derivative.primal).name)
@@ -169,19 +193,24 @@ class _Sweeper:
         for position, part in derivative.call_backward(self.b, args, kept, ct, op).items():
             self.add(let.args[position], part)
 
-    def fold(self, let: Let, op: Fold, args: list[Value], ct: Value) -> None:
+    def fold(self, let: Let, op: Fold, args: list[Value], ct: Cotangent) -> None:
         b, derivative = self.b, self.derivatives[op.callee]
         stack, acc, *extras = args
-        self.folded.append(op.callee)
-        entered = TupleType((acc.type, op.binding.type(derivative.residuals)))
+        self.folded.append(op)
+        entered = StackType(op.count, TupleType((acc.type, op.binding.type(derivative.residuals))))
         scan = replace(op, callee=f"{op.callee}.scan", emits=True)
-        kept = self.keep(let, scan, StackType(op.count, entered))
+        if op.emits:
+            seed, outputs = b.unpack(ct.total())
+            read = [self.keep_beside_outputs(let, scan, entered), outputs]
+        else:
+            seed, read = ct.total(), [self.keep(let, scan, entered)]
 
         summed = [position for position in derivative.wanted if position > 1]
-        start = b.tuple(ct, *(b.apply(ops.Zeros(cotangent_type(args[k].type))) for k in summed))
-        layers = stack.type if 0 in derivative.wanted else StackType(op.count, NOTHING)
+        start = b.tuple(seed, *(b.zeros(cotangent_type(args[k].type)) for k in summed))
+        is_read = 0 in derivative.wanted
+        layers = cotangent_type(stack.type) if is_read else StackType(op.count, NOTHING)
         back = replace(op, callee=f"{op.callee}.step", emits=True, reverse=not op.reverse)
-        both = b.bind(back, TupleType((start.type, layers)), b.tuple(stack, kept), start, *extras)
+        both = b.bind(back, TupleType((start.type, layers)), b.tuple(stack, *read), start, *extras)
         final, stacked = b.unpack(both)
         for position, part in zip([1, *summed], b.unpack(final), strict=True):
             self.add(let.args[position], part)
@@ -192,7 +221,7 @@ def _rule(let: Let) -> str:
     return let.op.name if isinstance(let.op, ops.Primitive) else type(let.op).__name__.lower()
 
 
-def fold_bodies(derivative: Derivative) -> tuple[Function, Function]:
+def fold_bodies(op: Fold, derivative: Derivative) -> tuple[Function, Function]:
     """`g.scan`, which also emits what entered the layer and what it kept, and `g.step` back."""
     g = derivative.primal
     same = Binding.identity(g.dims)
@@ -201,16 +230,22 @@ def fold_bodies(derivative: Derivative) -> tuple[Function, Function]:
     params = [b.param(param.type, param.name) for param in g.params]
     value, kept = derivative.call_forward(b, params, same)
     entered = b.tuple(params[1], kept)
-    scan = b.finish(f"{g.name}.scan", b.tuple(value, entered), g.dims, g.span, g.name)
+    outputs: list[Type] = []
+    if op.emits:
+        value, output = b.unpack(value)
+        outputs.append(cotangent_type(output.type))
+    result = b.tuple(value, b.tuple(output, entered) if op.emits else entered)
+    scan = b.finish(f"{g.name}.scan", result, g.dims, g.span, g.name)
 
     b = Builder()
     summed = [position for position in derivative.wanted if position > 1]
-    layer = b.param(TupleType((g.params[0].type, entered.type)))
+    layer = b.param(TupleType((g.params[0].type, entered.type, *outputs)))
     carried = b.param(TupleType(tuple(cotangent_type(g.params[k].type) for k in (1, *summed))))
     extras = [b.param(param.type, param.name) for param in g.params[2:]]
-    tree, emitted = b.unpack(layer)
+    tree, emitted, *seeds = b.unpack(layer)
     acc, kept = b.unpack(emitted)
     ct, *sums = b.unpack(carried)
+    ct = b.tuple(ct, *seeds) if op.emits else ct
     parts = derivative.call_backward(b, [tree, acc, *extras], kept, ct, Call(g.name, same))
     totals = [total + parts[position] for position, total in zip(summed, sums, strict=True)]
     result = b.tuple(b.tuple(parts[1], *totals), parts.get(0) or b.tuple())

@@ -333,3 +333,13 @@ def without_last(chain: Chain, count: int = 1) -> Expr:
     """What a chain is before its last `count` operators."""
     links = chain.links[: len(chain.links) - count]
     return Chain(links[-1].span, chain.first, links) if links else chain.first
+
+
+def names_of(pattern: Pattern) -> list[Name]:
+    found, pending = [], [pattern]
+    while pending:
+        if isinstance(part := pending.pop(), Name):
+            found.append(part)
+        else:
+            pending.extend(reversed(part.items))
+    return found

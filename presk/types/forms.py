@@ -90,9 +90,9 @@ class TupleType:
 
 @dataclass(frozen=True, slots=True)
 class Init:
-    """A parameter's `init =` clause. `arguments` holds the `std` of `normal`."""
+    """A parameter's `init =` clause. `arguments` holds the numbers in its brackets."""
 
-    kind: Literal["zeros", "ones", "normal", "xavier_uniform"] = "zeros"
+    kind: Literal["zeros", "ones", "constant", "uniform", "normal", "xavier_uniform"] = "zeros"
     arguments: tuple[float, ...] = ()
 
 

@@ -1,7 +1,19 @@
 """The primitives, one file for each family. A primitive's rules all stand in its class."""
 
-from presk.core.ops.base import Adjoint, Align, Flat, Primitive, Regularity, Role, Use
+from presk.core.ops.base import Adjoint, Align, Flat, Jump, Primitive, Regularity, Role, Use
 from presk.core.ops.broadcasting import Broadcast, SumTo
+from presk.core.ops.choice import (
+    And,
+    Compare,
+    Floor,
+    IndexOf,
+    Logical,
+    Not,
+    Or,
+    Take,
+    TakeVjp,
+    Where,
+)
 from presk.core.ops.contraction import Dot, DotVjpLeft, DotVjpRight, Ein, Matmul, OnDiagonal
 from presk.core.ops.elementwise import (
     Abs,
@@ -9,6 +21,7 @@ from presk.core.ops.elementwise import (
     Cos,
     Div,
     Elementwise,
+    Erf,
     Exp,
     Gelu,
     GeluSlope,
@@ -28,6 +41,7 @@ from presk.core.ops.elementwise import (
     Tanh,
     UnlessZero,
 )
+from presk.core.ops.extreme import LastExtreme, Maximum, Minimum
 from presk.core.ops.hyper import HyperArithmetic
 from presk.core.ops.movement import (
     Concat,
@@ -36,7 +50,6 @@ from presk.core.ops.movement import (
     Index,
     Merge,
     MergeHeads,
-    OneHot,
     ScatterIndex,
     Slice,
     SliceVjp,
@@ -51,14 +64,17 @@ from presk.core.ops.reduction import (
     CrossEntropyVjp,
     Mean,
     MeanVjp,
+    OneHot,
     Softmax,
     Sum,
     SumSquares,
 )
+from presk.core.ops.sliding import Cumsum, Pad, Windows, WindowsVjp
 from presk.core.ops.source import (
     CausalMask,
     DropoutMask,
     InitParams,
+    Offsets,
     Pi,
     Positions,
     Real,
@@ -66,21 +82,24 @@ from presk.core.ops.source import (
     SplitKey,
     Zeros,
 )
-from presk.core.ops.structure import Layer, MakeStack, SelectLeaves
+from presk.core.ops.structure import Layer, MakeStack, Restack, SelectLeaves, StopGrad, Unstack
 
 __all__ = [
     "Abs",
     "Add",
     "Adjoint",
     "Align",
+    "And",
     "Argmax",
     "Broadcast",
     "CausalMask",
     "Choice",
+    "Compare",
     "Concat",
     "Cos",
     "CrossEntropy",
     "CrossEntropyVjp",
+    "Cumsum",
     "Div",
     "Dot",
     "DotVjpLeft",
@@ -90,28 +109,40 @@ __all__ = [
     "Elementwise",
     "Embed",
     "EmbedVjp",
+    "Erf",
     "Exp",
     "Flat",
+    "Floor",
     "Gelu",
     "GeluSlope",
     "Heaviside",
     "HyperArithmetic",
     "Index",
+    "IndexOf",
     "InitParams",
+    "Jump",
+    "LastExtreme",
     "Layer",
     "Log",
+    "Logical",
     "MakeStack",
     "Matmul",
     "Max",
+    "Maximum",
     "Mean",
     "MeanVjp",
     "Merge",
     "MergeHeads",
     "Min",
+    "Minimum",
     "Mul",
     "Neg",
+    "Not",
+    "Offsets",
     "OnDiagonal",
     "OneHot",
+    "Or",
+    "Pad",
     "Pi",
     "Positions",
     "Pow",
@@ -119,6 +150,7 @@ __all__ = [
     "Real",
     "Regularity",
     "Relu",
+    "Restack",
     "Role",
     "Sample",
     "ScatterIndex",
@@ -133,13 +165,20 @@ __all__ = [
     "SplitHeads",
     "SplitKey",
     "Sqrt",
+    "StopGrad",
     "Sub",
     "Sum",
     "SumSquares",
     "SumTo",
+    "Take",
+    "TakeVjp",
     "Tanh",
     "UnlessZero",
+    "Unstack",
     "Use",
     "View",
+    "Where",
+    "Windows",
+    "WindowsVjp",
     "Zeros",
 ]

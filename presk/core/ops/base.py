@@ -1,4 +1,4 @@
-"""What every primitive provides: a type rule, a value, a derivative and an error rule.
+"""What every primitive provides: a type rule, a value, its derivatives and an error rule.
 
 An `axis` attribute counts from the end, −1 being the last, so that it means the same axis whatever
 an open prefix stands for.
@@ -11,10 +11,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
+from functools import reduce
+from operator import add
 from typing import Any, ClassVar, Literal
 
 from presk.core.algebra import Algebra, Lengths, Tensor
-from presk.core.error import Bound, Rounding, Summation, largest
+from presk.core.error import Bound, Linear, Rounding, Summation, largest, ratio
 from presk.core.value import Value
 from presk.types import Axis, Binding, Element, Shape, TensorType, Type
 
@@ -22,15 +24,17 @@ from presk.types import Axis, Binding, Element, Shape, TensorType, Type
 # The operand's prefix, if it has one, runs along the larger shape's prefix.
 Align = tuple[int, ...]
 Cotangents = Sequence[Value | None]
+Tangents = Sequence[Value | None]  # `None` for an operand that does not vary.
 
 
 class Regularity(IntEnum):
     SMOOTH = 0
     KINKED = 1
-    DISCRETE = 2
+    PIECEWISE = 2
+    DISCRETE = 3
 
     def __str__(self) -> str:
-        return ("C∞", "C⁰⁺", "Disc")[self]
+        return ("C∞", "C⁰⁺", "Piecewise", "Disc")[self]
 
 
 class Role(Enum):
@@ -58,13 +62,14 @@ class Primitive(ABC):
     """The rules take `*operands, **_`, which lets each subclass state its own operands."""
 
     name: ClassVar[str]
+    transcendental: ClassVar[bool] = False
 
     @property
     def role(self) -> Role:
         return Role.NEST
 
-    def regularity(self, position: int) -> Regularity:
-        """The class of the result as a function of one operand."""
+    def regularity(self, position: int) -> Regularity | None:
+        """The class of the result as a function of one operand, unless derivatives ignore it."""
         return Regularity.SMOOTH
 
     @abstractmethod
@@ -78,6 +83,10 @@ class Primitive(ABC):
     @abstractmethod
     def vjp(self, dy: Value, y: Value, *operands: Any, **_: Any) -> Cotangents:
         """What the cotangent `dy` of the result `y` adds to that of each operand."""
+
+    @abstractmethod
+    def jvp(self, dxs: Tangents, y: Value, *operands: Any, **_: Any) -> Value | None:
+        """The tangent of the result `y`, in primitives that have derivatives themselves."""
 
     @abstractmethod
     def error(self, r: Rounding, at: Use, *operands: Any, **_: Any) -> float:
@@ -107,6 +116,21 @@ class Flat(Primitive):
     def vjp(self, dy: Value, y: Value, *operands: Value) -> Cotangents:
         return [None] * len(operands)
 
+    def jvp(self, dxs: Tangents, y: Value, *operands: Value) -> Value | None:
+        return None
+
+
+@dataclass(frozen=True)
+class Jump(Flat):
+    """A primitive that is constant between jumps, and exact as long as no error crosses one."""
+
+    def regularity(self, position: int) -> Regularity:
+        return Regularity.PIECEWISE
+
+    def error(self, r: Rounding, at: Use, *operands: Bound) -> float:
+        # No envelope tells how near a jump the values come, so only an assumption keeps the result.
+        return r.first_order(Linear(0, ratio(largest(operands), 0)), Linear(0, 0))
+
 
 @dataclass(frozen=True)
 class Adjoint(Primitive):
@@ -115,10 +139,22 @@ class Adjoint(Primitive):
     def vjp(self, dy: Value, y: Value, *operands: Value) -> Cotangents:
         raise AssertionError(f"`{self.name}` has no derivative")
 
+    def jvp(self, dxs: Tangents, y: Value, *operands: Value) -> Value | None:
+        raise AssertionError(f"`{self.name}` has no derivative")
+
 
 @dataclass(frozen=True)
 class Copying(Primitive):
     """A primitive whose every element is a zero, a one or an element of an operand."""
+
+    def jvp(self, dxs: Tangents, y: Value, *operands: Any, **_: Any) -> Value | None:
+        """Each tangent goes the way of its operand."""
+
+        def tangent(dx: Value | None, x: Value) -> Value:
+            is_real = isinstance(x.type, TensorType) and x.type.element is Element.REAL
+            return dx or (y.emitter.zeros(x.type) if is_real else x)
+
+        return y.emitter.apply(self, *map(tangent, dxs, operands))
 
     def error(self, r: Rounding, at: Use, *operands: Bound) -> float:
         return largest(operands)
@@ -128,9 +164,19 @@ class Copying(Primitive):
 class Summing(Primitive):
     """A sum or a contraction, whose error depends on the model."""
 
+    def jvp(self, dxs: Tangents, y: Value, *operands: Value) -> Value | None:
+        """It is linear in each operand."""
+        varied = ((*operands[:k], dx, *operands[k + 1 :]) for k, dx in enumerate(dxs) if dx)
+        return added([y.emitter.apply(self, *each) for each in varied])
+
     def error(self, r: Rounding, at: Use, *operands: Bound) -> float:
         summation = self.summation(at)
         return r.summed(summation, operands) + r.store if summation else largest(operands)
+
+
+def added(terms: Sequence[Value | None]) -> Value | None:
+    present = [term for term in terms if term is not None]
+    return reduce(add, present) if present else None
 
 
 def summation_over(x: Type, axes: Sequence[int]) -> Summation:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from presk.core.algebra import Algebra, Tensor
 from presk.core.error import Summation
@@ -10,6 +10,7 @@ from presk.core.ops.base import (
     Adjoint,
     Align,
     Copying,
+    Cotangents,
     Role,
     Summing,
     Use,
@@ -25,7 +26,7 @@ from presk.types import Shape, TensorType, Type
 
 
 @dataclass(frozen=True)
-class Broadcast(Adjoint, Copying):
+class Broadcast(Copying):
     shape: Shape
     align: Align
 
@@ -36,10 +37,13 @@ class Broadcast(Adjoint, Copying):
         return Role.CARRIED
 
     def infer(self, x: TensorType) -> Type:
-        return reals(self.shape)
+        return replace(x, shape=self.shape)
 
     def value(self, m: Algebra, at: Use, x: Tensor) -> Tensor:
         return spread(m, x, at.shape, self.align)
+
+    def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [sum_to(dy, x.tensor.shape, self.align)]
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,21 @@ from typing import Any, ClassVar
 from presk.core.algebra import Algebra, Scalar, Tensor
 from presk.core.error import ELEMENTARY, Bound, Linear, Rounding, ratio
 from presk.core.ops.base import (
-    Adjoint,
     Align,
     Copying,
     Cotangents,
+    Flat,
     Primitive,
     Regularity,
     Role,
+    Tangents,
     Use,
+    added,
     spread,
     trailing,
 )
 from presk.core.ops.broadcasting import broadcast, sum_to
+from presk.core.ops.source import Pi
 from presk.core.value import Value
 from presk.diag import Code, PreskError
 from presk.types import REAL, TensorType, Type, flatten, leaves, unflatten
@@ -45,9 +48,9 @@ class Elementwise(Primitive):
     def element(self, m: Algebra, *xs: Any, **_: Any) -> Tensor:
         """The value on operands of one shape."""
 
-    @abstractmethod
     def partials(self, dy: Value, y: Value, *xs: Any, **_: Any) -> Cotangents:
-        """The derivative on operands of one shape."""
+        """`dy` times the slope in each operand, all of one shape. Only a `Flat` one has none."""
+        raise AssertionError(f"`{self.name}` has no derivative")
 
     @property
     def role(self) -> Role:
@@ -71,16 +74,34 @@ class Elementwise(Primitive):
         columns = [[x] * count if isinstance(x, Tensor) else flatten(at.result, x) for x in xs]
         return unflatten(at.result, [self.element(m, *row) for row in zip(*columns, strict=True)])
 
-    def vjp(self, dy: Value, y: Value, *xs: Value) -> Cotangents:
-        aligns = self._aligns([len(x.tensor.axes) for x in xs])
-        shape = y.tensor.shape
-        full = [
-            x if x.type == REAL else broadcast(x, shape, align)
-            for x, align in zip(xs, aligns, strict=True)
-        ]
+    def vjp(self, dy: Value, y: Value, *xs: Value, guarded: bool = False) -> Cotangents:
+        """A `guarded` one gives 0 wherever `dy` is 0, even if a slope there is not finite."""
+        aligns, full = self._at_shape(y, xs)
+        parts = self.partials(dy, y, *full)
+        if guarded and not self.spares_zeros:
+            parts = [part and dy.then(UnlessZero(), part) for part in parts]
         return [
             part and sum_to(part, x.tensor.shape, align)
-            for part, x, align in zip(self.partials(dy, y, *full), xs, aligns, strict=True)
+            for part, x, align in zip(parts, xs, aligns, strict=True)
+        ]
+
+    def jvp(self, dxs: Tangents, y: Value, *xs: Value) -> Value | None:
+        aligns, full = self._at_shape(y, xs)
+        spreads = (
+            dx and broadcast(dx, y.tensor.shape, k) for dx, k in zip(dxs, aligns, strict=True)
+        )
+        return added([dx and self.partials(dx, y, *full)[k] for k, dx in enumerate(spreads)])
+
+    @property
+    def spares_zeros(self) -> bool:
+        """Whether `partials` turns a zero into zeros, whatever the operands hold."""
+        return isinstance(self, Copying | Add | Sub | Div | Log | Sqrt | UnlessZero)
+
+    def _at_shape(self, y: Value, xs: Sequence[Value]) -> tuple[Sequence[Align], list[Value]]:
+        aligns = self._aligns([len(x.tensor.axes) for x in xs])
+        return aligns, [
+            x if x.type == REAL else broadcast(x, y.tensor.shape, align)
+            for x, align in zip(xs, aligns, strict=True)
         ]
 
     def _aligns(self, ranks: Sequence[int]) -> Sequence[Align]:
@@ -95,21 +116,21 @@ class Direct(Elementwise):
         return m.apply(Scalar(self.name), *xs)
 
 
-@dataclass(frozen=True)
-class ElementwiseAdjoint(Elementwise, Adjoint):
-    def partials(self, dy: Value, y: Value, *xs: Value) -> Cotangents:
-        return Adjoint.vjp(self, dy, y, *xs)
-
-
 class Gentle(Direct):
     """An elementary function whose slope is at most 1."""
+
+    transcendental = True
 
     def error(self, r: Rounding, at: Use, x: Bound) -> float:
         return x.error + r.roundings(ELEMENTARY, r.magnitude) + r.store
 
 
-class Step(ElementwiseAdjoint):
+@dataclass(frozen=True)
+class Step(Flat, Elementwise):
     """A function of its operand's sign, which is exact as long as no error changes that sign."""
+
+    def regularity(self, position: int) -> Regularity:
+        return Regularity.PIECEWISE
 
     def error(self, r: Rounding, at: Use, x: Bound) -> float:
         return r.first_order(Linear(0, x.over_floor), Linear(0, x.relative))
@@ -205,6 +226,7 @@ class Pow(Elementwise):
 
 class Exp(Direct):
     name = "exp"
+    transcendental = True
 
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [dy * y]
@@ -216,6 +238,7 @@ class Exp(Direct):
 
 class Log(Direct):
     name = "log"
+    transcendental = True
 
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [dy.then(UnlessZero(), dy / x)]
@@ -227,6 +250,7 @@ class Log(Direct):
 
 class Sqrt(Direct):
     name = "sqrt"
+    transcendental = True
 
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [dy.then(UnlessZero(), dy / (2 * y))]
@@ -261,6 +285,7 @@ class Tanh(Gentle):
 
 class Sigmoid(Elementwise):
     name = "sigmoid"
+    transcendental = True
 
     def element(self, m: Algebra, x: Tensor) -> Tensor:
         return 1 / (1 + m.apply(Scalar.EXP, -x))
@@ -273,12 +298,26 @@ class Sigmoid(Elementwise):
         return x.error / 4 + r.roundings(ELEMENTARY + 2, r.magnitude) + r.store
 
 
+class Erf(Direct):
+    name = "erf"
+    transcendental = True
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        scale = 2 / dy.emitter.apply(Pi()).then(Sqrt())
+        return [dy * (scale * (-(x * x)).then(Exp()))]
+
+    def error(self, r: Rounding, at: Use, x: Bound) -> float:
+        # The slope is at most 2/√π.
+        return 1.129 * x.error + r.roundings(ELEMENTARY, r.magnitude) + r.store
+
+
 def _normal_cdf(m: Algebra, x: Tensor) -> Tensor:
     return (1 + m.apply(Scalar.ERF, x / m.irrational("sqrt2"))) / 2
 
 
 class Gelu(Elementwise):
     name = "gelu"
+    transcendental = True
 
     def element(self, m: Algebra, x: Tensor) -> Tensor:
         return x * _normal_cdf(m, x)
@@ -291,12 +330,17 @@ class Gelu(Elementwise):
         return 1.129 * x.error + r.roundings(ELEMENTARY, x.magnitude) + r.store
 
 
-class GeluSlope(ElementwiseAdjoint):
+class GeluSlope(Elementwise):
     name = "gelu'"
+    transcendental = True
 
     def element(self, m: Algebra, x: Tensor) -> Tensor:
         density = m.apply(Scalar.EXP, -(x * x) / 2) / m.irrational("sqrt2pi")
         return _normal_cdf(m, x) + x * density
+
+    def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        square, scale = x * x, (2 * dy.emitter.apply(Pi())).then(Sqrt())
+        return [dy * ((2 - square) * (-square / 2).then(Exp()) / scale)]
 
     def error(self, r: Rounding, at: Use, x: Bound) -> float:
         return 0.8 * x.error + r.roundings(16, 1) + r.store
@@ -359,13 +403,17 @@ class Sign(Step):
         return m.select(x > 0, 1, m.select(x < 0, -1, 0))
 
 
-class UnlessZero(ElementwiseAdjoint):
+class UnlessZero(Elementwise):
     """The second operand, but 0 where the cotangent is: a branch not taken must not give a NaN."""
 
     name = "unless_zero"
 
     def element(self, m: Algebra, cotangent: Tensor, x: Tensor) -> Tensor:
         return m.select(m.apply(Scalar.EQ, cotangent, 0), 0, x)
+
+    def partials(self, dy: Value, y: Value, cotangent: Value, x: Value) -> Cotangents:
+        # `x` is a multiple of the cotangent, so over the reals this is the identity.
+        return None, dy
 
     def error(self, r: Rounding, at: Use, cotangent: Bound, x: Bound) -> float:
         return x.error

@@ -11,7 +11,6 @@ from presk.core.ops.base import (
     Adjoint,
     Copying,
     Cotangents,
-    Flat,
     Regularity,
     Role,
     Summing,
@@ -20,7 +19,6 @@ from presk.core.ops.base import (
     respliced,
     tensor,
 )
-from presk.core.ops.reduction import indicator
 from presk.core.value import Value
 from presk.types import Axis, Dim, Shape, TensorType, Type
 
@@ -296,17 +294,3 @@ class EmbedVjp(Adjoint, Summing):
 
     def summation(self, at: Use) -> Summation:
         return Summation(math.prod(tensor(at.operands[1]).extents))
-
-
-class OneHot(Flat, Copying):
-    name = "one_hot"
-
-    def regularity(self, position: int) -> Regularity:
-        return Regularity.DISCRETE
-
-    def infer(self, index: TensorType) -> Type:
-        assert index.bound is not None
-        return reals(Shape((*index.axes, Axis(index.bound)), index.shape.open))
-
-    def value(self, m: Algebra, at: Use, index: Tensor) -> Tensor:
-        return indicator(m, index, at.shape)

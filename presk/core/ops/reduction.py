@@ -13,11 +13,14 @@ from presk.core.error import Bound, Linear, Rounding, Summation, largest, ratio
 from presk.core.ops.base import (
     Adjoint,
     Align,
+    Copying,
     Cotangents,
     Flat,
+    Jump,
     Primitive,
     Regularity,
     Summing,
+    Tangents,
     Use,
     around,
     reals,
@@ -28,7 +31,7 @@ from presk.core.ops.base import (
 )
 from presk.core.ops.broadcasting import broadcast
 from presk.core.value import Value
-from presk.types import REAL, Element, Shape, TensorType, Type, flatten, leaves
+from presk.types import REAL, Axis, Element, Shape, TensorType, Type, flatten, leaves
 
 
 def _axes(shape: Lengths, axis: int | None) -> list[int]:
@@ -156,6 +159,7 @@ class Softmax(Primitive):
     mask: Align | None = None
 
     name = "softmax"
+    transcendental = True
 
     @property
     def detail(self) -> str:
@@ -184,6 +188,10 @@ class Softmax(Primitive):
         centred = dy - broadcast(inner, y.tensor.shape, around(y.tensor, self.axis))
         return [y * centred, *(None for _ in mask)]
 
+    def jvp(self, dxs: Tangents, y: Value, x: Value, *mask: Value) -> Value | None:
+        # The Jacobian is symmetric.
+        return dxs[0] and self.vjp(dxs[0], y, x, *mask)[0]
+
     def error(self, r: Rounding, at: Use, x: Bound, *mask: Bound) -> float:
         return x.error / 2 + r.roundings(2 * int(at.shape[self.axis]) + 10, 1) + r.store
 
@@ -194,8 +202,23 @@ def indicator(m: Algebra, index: Tensor, shape: Lengths) -> Tensor:
     return m.select(m.apply(Scalar.EQ, classes, m.repeat(index, shape, len(shape) - 1)), 1, 0)
 
 
+class OneHot(Flat, Copying):
+    name = "one_hot"
+
+    def regularity(self, position: int) -> Regularity:
+        return Regularity.DISCRETE
+
+    def infer(self, index: TensorType) -> Type:
+        assert index.bound is not None
+        return reals(Shape((*index.axes, Axis(index.bound)), index.shape.open))
+
+    def value(self, m: Algebra, at: Use, index: Tensor) -> Tensor:
+        return indicator(m, index, at.shape)
+
+
 class CrossEntropy(Primitive):
     name = "cross_entropy"
+    transcendental = True
 
     def regularity(self, position: int) -> Regularity:
         return Regularity.DISCRETE if position else Regularity.SMOOTH
@@ -210,6 +233,10 @@ class CrossEntropy(Primitive):
     def vjp(self, dy: Value, y: Value, scores: Value, labels: Value) -> Cotangents:
         return dy.then(CrossEntropyVjp(), scores, labels), None
 
+    def jvp(self, dxs: Tangents, y: Value, scores: Value, labels: Value) -> Value | None:
+        slopes = scores.then(Softmax(-1)) - labels.then(OneHot())
+        return dxs[0] and (slopes * dxs[0]).then(Sum(-1))
+
     def undefined(self, at: Use) -> str | None:
         return no_class(tensor(at.operands[0]))
 
@@ -221,6 +248,7 @@ class CrossEntropy(Primitive):
 
 class CrossEntropyVjp(Adjoint):
     name = "cross_entropy_vjp"
+    transcendental = True
 
     def infer(self, dy: TensorType, scores: TensorType, labels: TensorType) -> Type:
         return scores
@@ -241,7 +269,7 @@ class CrossEntropyVjp(Adjoint):
 
 
 @dataclass(frozen=True)
-class Choice(Flat):
+class Choice(Jump):
     """A primitive that chooses one class for each row of its last operand."""
 
     def regularity(self, position: int) -> Regularity:
@@ -253,10 +281,6 @@ class Choice(Flat):
 
     def undefined(self, at: Use) -> str | None:
         return no_class(tensor(at.operands[-1]))
-
-    def error(self, r: Rounding, at: Use, *operands: Bound) -> float:
-        # No envelope tells how near two scores come, so only an assumption keeps the choice.
-        return r.first_order(Linear(0, ratio(operands[-1].error, 0)), Linear(0, 0))
 
 
 class Argmax(Choice):

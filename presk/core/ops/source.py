@@ -105,6 +105,25 @@ class CausalMask(Flat, Copying):
         return column <= row
 
 
+@dataclass(frozen=True)
+class Offsets(Flat):
+    """i − j at (i, j)."""
+
+    axis: Axis
+
+    name = "offsets"
+
+    def infer(self) -> Type:
+        return reals(tensor(CausalMask(self.axis).infer()).shape)
+
+    def value(self, m: Algebra, at: Use) -> Tensor:
+        places = m.cast(m.positions(at.shape[0]))
+        return m.broadcast(places, at.shape, [0]) - m.broadcast(places, at.shape, [1])
+
+    def error(self, r: Rounding, at: Use) -> float:
+        return 0.0 if r.holds_integers else r.roundings(2, r.magnitude) + r.store
+
+
 class SplitKey(Flat, Copying):
     name = "split_key"
 
@@ -151,6 +170,7 @@ class Sample(Choice):
     """Of a key and scores."""
 
     name = "sample"
+    transcendental = True
 
     def value(self, m: Algebra, at: Use, key: Tensor, scores: Tensor) -> Tensor:
         return m.pick(scores, m.draw("uniform", key, at.shape))
@@ -193,6 +213,11 @@ def _drawn(m: Algebra, init: Init, shape: Lengths, key: Tensor) -> Tensor:
     match init.kind:
         case "zeros" | "ones":
             return m.broadcast(m.number(int(init.kind == "ones")), shape, ())
+        case "constant":
+            return m.broadcast(m.number(init.arguments[0]), shape, ())
+        case "uniform":
+            low, high = init.arguments
+            return m.cast(low + wide.cast(m.draw("uniform", key, shape)) * (high - low))
         case "normal":
             return m.cast(wide.cast(m.draw("normal", key, shape)) * init.arguments[0])
         case "xavier_uniform":

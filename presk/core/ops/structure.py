@@ -7,10 +7,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from presk.core.algebra import Algebra, Position, Tensor, along
-from presk.core.ops.base import Adjoint, Copying, Cotangents, Role, Use
+from presk.core.ops.base import (
+    Adjoint,
+    Copying,
+    Cotangents,
+    Flat,
+    Regularity,
+    Role,
+    Use,
+    respliced,
+    tensor,
+)
 from presk.core.ops.movement import View
 from presk.core.value import Value
 from presk.types import (
+    Axis,
     Dim,
     KeyType,
     Leaf,
@@ -34,7 +45,7 @@ def layer_of(m: Algebra, layer: Type, stack: Any, index: int) -> Any:
     return unflatten(layer, map(select, flatten(layer, stack)))
 
 
-def stack_layers(m: Algebra, ty: StackType, layers: Sequence[Any]) -> Any:
+def stack_layers(m: Algebra, ty: Type, layers: Sequence[Any]) -> Any:
     """A leaf that is no tensor or key, such as a hyperparameter, is stacked as a list."""
 
     def join(column: Sequence[Any]) -> Any:
@@ -75,6 +86,65 @@ class Layer(View):
 
     def vjp(self, dy: Value, y: Value, stack: Value) -> Cotangents:
         raise AssertionError("differentiation collects the layers' cotangents, like fields'")
+
+
+@dataclass(frozen=True)
+class Unstack(View):
+    """A tensor as the stack of its slices along an axis, for a `scan`."""
+
+    axis: int
+
+    name = "unstack"
+
+    @property
+    def detail(self) -> str:
+        return f"axis {self.axis}"
+
+    def infer(self, x: TensorType) -> Type:
+        return StackType(x.lengths[self.axis], respliced(x, self.axis, 1))
+
+    def value(self, m: Algebra, at: Use, x: Tensor) -> Tensor:
+        return m.moved(x, len(x.shape) + self.axis, 0)
+
+    def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [dy.then(Restack(self.axis, x.tensor.axes[self.axis].name))]
+
+
+@dataclass(frozen=True)
+class Restack(View):
+    """A stack of tensors as one tensor, with a new axis at this place."""
+
+    axis: int
+    title: str | None
+
+    name = "restack"
+
+    @property
+    def detail(self) -> str:
+        return f"at {self.axis}"
+
+    def infer(self, stack: StackType) -> Type:
+        new = Axis(Dim.of(stack.count), self.title)
+        return respliced(tensor(stack.layer), self.axis + 1, 0, new)
+
+    def value(self, m: Algebra, at: Use, stack: Tensor) -> Tensor:
+        return m.moved(stack, 0, len(stack.shape) + self.axis)
+
+    def vjp(self, dy: Value, y: Value, stack: Value) -> Cotangents:
+        return [dy.then(Unstack(self.axis))]
+
+
+class StopGrad(Flat, View):
+    name = "stop_grad"
+
+    def regularity(self, position: int) -> Regularity | None:
+        return None
+
+    def infer(self, x: Type) -> Type:
+        return x
+
+    def value(self, m: Algebra, at: Use, x: Any) -> Any:
+        return x
 
 
 class MakeStack(Adjoint, Copying):
