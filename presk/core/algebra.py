@@ -162,34 +162,34 @@ class Algebra(ABC):
     def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
         """`y[v, d]` = the sum of `rows[s, d]` where `index[s] = v`, from +0 by increasing `s`."""
 
+    @abstractmethod
     def take(self, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
         """`y[s] = x[i₁[s], …, iᵣ[s]]`, with one index of the shape of `y` for each axis of `x`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def put(self, values: Tensor, indices: Sequence[Tensor], shape: Lengths) -> Tensor:
         """The adjoint of `take`: `values[s]` added at its indices, from +0 by increasing `s`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
         """The adjoint of a view by windows, with one axis of `length` for this one and the next.
 
         `g[…, i, j, …]` is added at `i · stride + j`, from +0 by increasing `i`.
         """
-        raise NotImplementedError
 
     # Arithmetic
 
+    @abstractmethod
     def index(self, x: Tensor, bound: Dim) -> Tensor:
         """The floor of each real as an index, clamped to [0, bound − 1]. NaN gives 0."""
-        raise NotImplementedError
 
+    @abstractmethod
     def cumsum(self, x: Tensor, axis: int, *, reverse: bool = False) -> Tensor:
         """Inclusive prefix sums, from the last position down if `reverse`.
 
         A machine sums each block of `CUMSUM_BLOCK` from +0, scans the blocks' totals by this same
         rule, and adds to each element the scanned total of the blocks before its own.
         """
-        raise NotImplementedError
 
     @abstractmethod
     def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from presk.core.algebra import Algebra, Lengths, Position, Scalar, Tensor
+from presk.core.algebra import CUMSUM_BLOCK, Algebra, Lengths, Position, Scalar, Tensor
 from presk.data import keys
 from presk.data.reals import F64, cast
 from presk.kernel.elements import COMPARISONS, ELEMENTARY, DType, compute
@@ -25,7 +25,7 @@ LANES = 16
 ELEMENTARY_ROUNDINGS = 4  # Two units in the last place.
 
 _IRRATIONAL = {"pi": math.pi, "sqrt2": math.sqrt(2), "sqrt2pi": math.sqrt(2 * math.pi)}
-_EXACT = (Scalar.NEG, Scalar.ABS, Scalar.SELECT)
+_EXACT = (Scalar.NEG, Scalar.ABS, Scalar.FLOOR, Scalar.SELECT)
 
 # The derivative by each operand, from the result and the operands.
 _SLOPES: dict[Scalar, Callable[..., Sequence[Array | float | None]]] = {
@@ -42,6 +42,7 @@ _SLOPES: dict[Scalar, Callable[..., Sequence[Array | float | None]]] = {
     Scalar.SIN: lambda y, x: (np.cos(x),),
     Scalar.COS: lambda y, x: (-np.sin(x),),
     Scalar.ERF: lambda y, x: (np.exp(-x * x) * (2 / math.sqrt(math.pi)),),
+    Scalar.FLOOR: lambda y, x: (None,),
     Scalar.SELECT: lambda y, mask, a, b: (None, mask != 0, mask == 0),
 }
 
@@ -59,6 +60,12 @@ def _summed(y: Array, count: int, total: Callable[[Callable[[Array], Array]], Ar
     return Rounding(
         lambda: (count * total(np.abs), count * (y * y / 3 + total(np.square) / 6) / 6), count
     )
+
+
+def _added_at(places: tuple[Array, ...], terms: Array, shape: tuple[int, ...]) -> Array:
+    out = np.zeros(shape)
+    np.add.at(out, places, terms)
+    return out
 
 
 @cache
@@ -173,12 +180,59 @@ class Doubles(Algebra):
         places, terms = index.data.array, rows.data.array
 
         def total(change: Callable[[Array], Array]) -> Array:
-            out = np.zeros((int(count), terms.shape[-1]))
-            np.add.at(out, places, change(terms))
-            return out
+            return _added_at((places,), change(terms), (int(count), terms.shape[-1]))
 
         y, most = total(np.asarray), int(np.bincount(places.reshape(-1)).max(initial=1))
         return self.tensor(y, lambda g: rows.data.add(g[places]), _summed(y, most - 1, total))
+
+    def take(self, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+        places = tuple(index.data.array for index in indices)
+
+        def back(g: Array) -> None:
+            x.data.add(_added_at(places, g, x.data.array.shape))
+
+        return self.tensor(x.data.array[places], back, copies=[x])
+
+    def put(self, values: Tensor, indices: Sequence[Tensor], shape: Lengths) -> Tensor:
+        places, terms = tuple(index.data.array for index in indices), values.data.array
+
+        def total(change: Callable[[Array], Array]) -> Array:
+            return _added_at(places, change(terms), _extents(shape))
+
+        y, most = total(np.asarray), int(total(np.ones_like).max(initial=1))
+        return self.tensor(y, lambda g: values.data.add(g[places]), _summed(y, most - 1, total))
+
+    def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
+        terms = g.data.array
+        count, width = terms.shape[axis : axis + 2]
+        places = np.add.outer(stride * np.arange(count), np.arange(width))
+
+        def total(change: Callable[[Array], Array]) -> Array:
+            windows = np.moveaxis(change(terms), (axis, axis + 1), (0, 1))
+            out = np.zeros((int(length), *windows.shape[2:]))
+            for offset in range(width):
+                out[places[:, offset]] += windows[:, offset]
+            return np.moveaxis(out, 0, axis)
+
+        y, most = total(np.asarray), max(math.ceil(width / stride), 1)
+        return self.tensor(
+            y, lambda h: g.data.add(h.take(places, axis)), _summed(y, most - 1, total)
+        )
+
+    def index(self, x: Tensor, bound: Dim) -> Tensor:
+        return self.tensor(np.fmin(np.fmax(x.data.array, 0), int(bound) - 1).astype(np.int64))
+
+    def cumsum(self, x: Tensor, axis: int, *, reverse: bool = False) -> Tensor:
+        def running(terms: Array, down: bool) -> Array:
+            return np.flip(np.flip(terms, axis).cumsum(axis), axis) if down else terms.cumsum(axis)
+
+        y, length = running(x.data.array, reverse), int(x.shape[axis])
+        count = min(max(length - 1, 0), CUMSUM_BLOCK + length // CUMSUM_BLOCK)
+        return self.tensor(
+            y,
+            lambda g: x.data.add(running(g, not reverse)),
+            _summed(y, count, lambda change: running(change(x.data.array), reverse)),
+        )
 
     def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:
         arrays = [x.data.array for x in operands]

@@ -112,9 +112,13 @@ class Flow(Evaluator, Generic[Fact]):
     def fold(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
         stack, acc, *extras = args
         emitted = []
-        for index in range(op.count)[:: -1 if op.reverse else 1]:
-            inner = frame.enter(self.core[op.callee], op.binding, f"{op.label}[{index}]")
-            acc = self.run(inner, [stack, acc, *extras])
+        for index in op.order(frame.binding):
+            inner = frame.enter(self.core[op.callee], op.binding, op.step(index))
+            before, acc = acc, self.run(inner, [stack, acc, *extras])
+            if op.until and index:
+                stopped, ty = self.stops(frame, op, before, extras), let.var.type
+                pairs = zip(flatten(ty, before), flatten(ty, acc), strict=True)
+                acc = unflatten(ty, [self.join([*pair, stopped]) for pair in pairs])
             if op.emits:
                 acc, layer = acc
                 emitted.append(layer)

@@ -108,7 +108,7 @@ class Window:
             return
         flat = self.cell.accumulator().reshape(-1)[self.offset :]
         target = as_strided(flat, part.shape, [stride * flat.itemsize for stride in self.strides])
-        target += part
+        _add_into(target, part)
 
     def add_at(self, index: Array, cotangent: Array) -> None:
         """Adds at one position of the last axis for each position of the others."""
@@ -118,6 +118,22 @@ class Window:
         leading = zip(grids, self.strides[:-1], strict=True)
         places = sum((k * stride for k, stride in leading), self.offset + index * self.strides[-1])
         np.add.at(self.cell.accumulator().reshape(-1), places, cotangent)
+
+
+def _add_into(target: Array, part: Array) -> None:
+    """Windows read an element several times, which `+=` on them would count only once."""
+    covered, inner = target.itemsize, []
+    for axis in sorted(range(target.ndim), key=target.strides.__getitem__):
+        if target.shape[axis] > 1:
+            inner.append(axis)
+            if target.strides[axis] < covered:
+                shortest = min(inner, key=target.shape.__getitem__)
+                for k in range(target.shape[shortest]):
+                    at = (*[slice(None)] * shortest, slice(k, k + 1))
+                    _add_into(target[at], part[at])
+                return
+            covered += target.strides[axis] * (target.shape[axis] - 1)
+    target += part
 
 
 def _row_major(shape: Sequence[int]) -> tuple[int, ...]:

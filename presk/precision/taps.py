@@ -12,7 +12,7 @@ from presk.compile import Pipeline
 from presk.core.algebra import Tensor
 from presk.core.defined import check_defined
 from presk.core.evaluate import Frame
-from presk.core.ir import Var
+from presk.core.ir import Fold, Var
 from presk.exact import Reference
 from presk.host.assemble import assemble
 from presk.kernel.trace import node_of, trace
@@ -57,7 +57,10 @@ def tapped(
 
     check_defined(pipeline.differentiated, entry, dims)
     with deep_stack():
-        fixed = dims if pipeline.depends_on_dims else None
+        # A tap unrolls every fold, which needs its count.
+        folds = (x.op for fn in core.reachable([entry.function]) for x in fn.body)
+        has_steps = any(isinstance(op, Fold) and not op.has_layers for op in folds)
+        fixed = dims if pipeline.depends_on_dims or has_steps else None
         traced = trace(core, entry, options.realization, recompute=False, dims=fixed, tap=tap)
         result = TupleType(tuple(each.type for each in seen))
         found = flatten(result, [each.value for each in seen])
