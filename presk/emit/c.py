@@ -9,14 +9,15 @@ from contextlib import AbstractContextManager
 from functools import cache
 
 from presk.emit.dialect import NAME, PRELUDE, Dialect
-from presk.emit.printer import print_kernel
+from presk.emit.loops import print_routine
 from presk.kernel.ir import Kernel
+from presk.kernel.layout.ir import Loops
 
 _WORD = re.compile(r"[A-Za-z_]\w*")
 
 
-def kernel_text(kernel: Kernel, name: str) -> str:
-    return print_kernel(kernel, C()).replace(NAME, name)
+def kernel_text(kernel: Kernel | Loops, name: str) -> str:
+    return print_routine(kernel, C()).replace(NAME, name)
 
 
 def in_c_names(text: str) -> str:

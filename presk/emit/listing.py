@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from presk.emit.loops import show_loops
 from presk.host.program import HostProgram, Launch, Repeat, Slot, Step
 from presk.kernel.buffers import Buffer
 from presk.kernel.indexing import Sizes
 from presk.kernel.ir import Compute, Effect, Fetch, Kernel, Literal, Load, Pack, Product, Value
 from presk.kernel.ir import Step as Stride
+from presk.kernel.layout.ir import Loops
 from presk.types.polynomial import evaluate
 
 
@@ -21,7 +24,10 @@ def show_program(program: HostProgram, dims: Mapping[str, int], inputs: Sequence
     return "\n\n".join([*kernels, "\n".join(host)]) + "\n"
 
 
-def show_kernel(name: str, kernel: Kernel) -> str:
+def show_kernel(name: str, kernel: Kernel | Loops) -> str:
+    if isinstance(kernel, Loops):
+        return show_loops(name, kernel)
+
     def element(operand: int, row: int | None = None) -> str:
         steps = kernel.operands[operand].steps
         terms = [
@@ -35,8 +41,8 @@ def show_kernel(name: str, kernel: Kernel) -> str:
 
     def shown(value: Value) -> str:
         match value:
-            case Load(_, operand, row):
-                return element(operand, row)
+            case Load(_, operand, row, guard):
+                return element(operand, row) + ("" if guard is None else f" if v{guard}")
             case Fetch(_, weights, counter):
                 return f"%{weights}[{shown(counter)}]"
             case Literal(_, digits):
@@ -50,6 +56,13 @@ def show_kernel(name: str, kernel: Kernel) -> str:
         lines.append(f"{'  ' * (axis + 1)}for i{axis} < n{axis}{'  -- reduced' * summed}")
     indent = "  " * (len(kernel.summed) + 1)
     lines += [f"{indent}v{k} : {v.dtype} = {shown(v)}" for k, v in enumerate(kernel.values)]
+    if (steps := kernel.recurrence) is not None:
+        until = "" if steps.stop is None else f", until w{steps.stop}"
+        lines.append(f"{indent}repeat {steps.count}{until}")
+        for k, v in enumerate(steps.values):
+            text = f"x{v.operand}" if isinstance(v, Load) else re.sub(r"\bv(?=\d)", "w", shown(v))
+            lines.append(f"{indent}  w{k} : {v.dtype} = {text}")
+        lines += [f"{indent}  x{k} ← w{x}" for k, x in enumerate(steps.following)]
     given = [f"v{k}" for k in kernel.results] or map(element, range(1, len(kernel.operands)))
     effect = "" if kernel.effect is Effect.STORE else f"{kernel.effect} "
     return "\n".join([*lines, f"{indent}{element(0)} ← {effect}{', '.join(given)}"])
@@ -58,7 +71,7 @@ def show_kernel(name: str, kernel: Kernel) -> str:
 class _Listing:
     def __init__(self, dims: Mapping[str, int]) -> None:
         self.dims = dims
-        self.kernels: dict[Kernel, int] = {}
+        self.kernels: dict[Kernel | Loops, int] = {}
         self.names: dict[Buffer, str] = {}
 
     def shape(self, sizes: Sizes) -> list[int]:
@@ -67,7 +80,8 @@ class _Listing:
     def body(self, items: Sequence[Launch | Repeat], indent: str) -> Iterator[str]:
         for item in items:
             if isinstance(item, Repeat):
-                yield f"{indent}repeat {item.loop.count}{' downwards' * item.loop.reverse}"
+                count = evaluate(item.loop.count, self.dims)
+                yield f"{indent}repeat {count}{' downwards' * item.loop.reverse}"
                 yield from self.body(item.body, indent + "  ")
                 continue
             order = ", in order" * bool(item.sequential)
@@ -76,7 +90,7 @@ class _Listing:
 
     def step(self, step: Step) -> str:
         match routine := step.routine:
-            case Kernel():
+            case Kernel() | Loops():
                 name = f"k{self.kernels.setdefault(routine, len(self.kernels))}"
             case Product() | Pack():
                 name = type(routine).__name__.lower()

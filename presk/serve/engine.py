@@ -69,7 +69,7 @@ class Engine:
             return assemble(self._derived, {}, merge=self.pipeline.options.merge)
 
     @cached_property
-    def _packings(self) -> dict[int, Packing]:
+    def packings(self) -> dict[int, Packing]:
         """By leaf. The kernel interpreter keeps dense weights, and so checks the packed ones."""
         options = self.pipeline.options
         if options.backend == "kernel" or self.pipeline.depends_on_dims:
@@ -86,7 +86,7 @@ class Engine:
     def _resting(self) -> HostProgram:
         packed = {
             buffer: Buffer(Home.INPUT, DType.I64, (packing.words // 2,), (0,), number, buffer.place)
-            for number, packing in self._packings.items()
+            for number, packing in self.packings.items()
             if (buffer := self._dense.inputs[number])
         }
         return with_resting(self._dense, packed)
@@ -128,8 +128,8 @@ class Engine:
             for number, (leaf, how, array) in enumerate(
                 zip(leaves(tree), storage, given, strict=True)
             ):
-                if number in self._packings:
-                    yield self._packings[number].pack(array, leaf.path)
+                if number in self.packings:
+                    yield self.packings[number].pack(array, leaf.path)
                 else:
                     made = stored(array, how, leaf.path)
                     yield copy_of(made) if type(made) is np.ndarray else made

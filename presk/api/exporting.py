@@ -1,0 +1,187 @@
+"""What `presk export` and `fn.export` share: from an entry's name, or a function, to the files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from presk.api.invocation import Invocation, invocation
+from presk.call.dims import complete, with_given_prefix
+from presk.call.numbers import one_of, seed_of
+from presk.call.weights import Weights, closed_tree, load_weights, weights_dims
+from presk.compile import Options, Pipeline
+from presk.data.files import StrPath
+from presk.data.weights import write_weights
+from presk.diag import Code, PreskError
+from presk.export.directory import Content, Files, write_directory
+from presk.front import Checked
+from presk.serve.generator import Generator, find_generator
+from presk.train import entries
+from presk.types import TreeType, flatten, unflatten
+
+if TYPE_CHECKING:
+    from presk.api.function import Function
+
+MODES = {"c": ("structured", "straight-line", "scop"), "pytorch": ("readable", "graph")}
+# An export from Python has the exact result too, unless the reference would take longer than this.
+PATIENCE_SECONDS = 30
+
+
+def bound_call(
+    checked: Checked,
+    name: str,
+    options: Options,
+    dims: Mapping[str, int],
+    seed: int = 0,
+    weights: StrPath | None = None,
+) -> Invocation:
+    """As `invocation`, but a dimension without a value is E8003."""
+    entry = with_given_prefix(entries.find_entry(checked, name, options)[1], dims)
+    try:
+        return invocation(checked, name, options, dims, seed, weights)
+    except PreskError as error:
+        if not entry.is_open and set(entry.dims) <= set(dims):
+            raise
+        raise _unbound(error) from None
+
+
+def _unbound(error: PreskError) -> PreskError:
+    why = "a C export is for one value of each dimension"
+    first = error.found[0]
+    return PreskError.of([replace(first, code=Code.E8003, notes=(*first.notes, why))])
+
+
+def serving_dims(generator: Generator, dims: Mapping[str, int]) -> dict[str, int]:
+    """Those given, for one sequence."""
+    if (batch := dims.get(generator.batch, 1)) != 1:
+        message = f"`generate` answers one prompt at a time, so `{generator.batch}` is 1"
+        raise PreskError(None, f"{message}, not {batch}")
+    if not dims.get(generator.length):
+        what = "the model's window" if generator.windowed else "the longest context"
+        advice = f"give {what}, as in `--dim {generator.length}=256`"
+        raise PreskError(Code.E8009, "a C export needs the length of the context", help=advice)
+    return {**dims, generator.batch: 1}
+
+
+def export_function(
+    fn: Function,
+    out: StrPath,
+    target: str,
+    params: Weights | None,
+    *,
+    mode: str | None,
+    serve: bool,
+    seed: int,
+    exact: bool | None,
+) -> None:
+    modes = MODES[one_of(target, "the target", tuple(MODES))]
+    mode = one_of(modes[0] if mode is None else mode, f"the mode of the target `{target}`", modes)
+    seed, first = seed_of(seed), fn.entry.parameters[0].type if fn.entry.parameters else None
+    tree = first if isinstance(first, TreeType) else None
+    if params is not None and tree is None:
+        message = f"the first argument of `{fn.entry.name}` is not a module's `params`"
+        raise PreskError(Code.E7001, f"{message}, so it takes none")
+    dims = weights_dims(tree, params, fn.dims, "params") if tree else dict(fn.dims)
+    if target == "pytorch":
+        files = _pytorch_files(fn, dims, params, mode, serve, seed, exact)
+    else:
+        files = _c_files(fn, dims, params, mode, serve, seed, exact)
+    write_directory(out, files)
+
+
+def _first_argument(fn: Function, params: Weights | None, dims: Mapping[str, int]) -> Any:
+    """The weights that are given, or else what the function is bound to, or `None`."""
+    first = fn.entry.parameters[0].type if fn.entry.parameters else None
+    if params is not None and isinstance(first, TreeType):
+        return load_weights(first, params, dims, "params")
+    if fn.held is None or first is None:
+        return None
+    held = flatten(first, fn.held.value)
+    return unflatten(first, [np.asarray(x) if isinstance(x, np.ndarray) else x for x in held])
+
+
+def _c_files(
+    fn: Function,
+    dims: Mapping[str, int],
+    params: Weights | None,
+    mode: str,
+    serve: bool,
+    seed: int,
+    exact: bool | None,
+) -> Files:
+    from presk.export.c.program import Request, export_c
+    from presk.export.c.unit import Form
+    from presk.export.scop import export_scop
+
+    checked, entry = fn.program.compiler.checked, fn.entry
+    if mode == "scop" and (serve or params is not None):
+        raise PreskError(None, "the mode `scop` writes nests alone, without `params` or `serve`")
+    generator = find_generator(checked, entry.name) if serve else None
+    dims = serving_dims(generator, dims) if generator else dims
+    try:
+        if entry.is_open:
+            message = f"`{entry.name}` needs the lengths of its leading axes `...`"
+            raise PreskError(Code.E7001, message, help='name them, as in `dims={"batch": 3}`')
+        dims = complete(fn.core, entry, dims)
+    except PreskError as error:
+        raise _unbound(error) if entry.is_open or set(entry.dims) - set(dims) else error from None
+    pipeline = Pipeline(fn.core, entry, replace(fn.options, backend="native"))
+    if mode == "scop":
+        return export_scop(checked, pipeline, dims, seed).files
+    if exact is None:
+        exact = _is_quick(fn, dims)
+    checkpoint = Path(params) if isinstance(params, str | os.PathLike) else None
+    request = Request(
+        seed=seed, checkpoint=checkpoint, exact=exact, form=Form(mode), generator=generator
+    )
+    call = Invocation(pipeline, dict(dims), seed)
+
+    def arguments() -> list[Any]:
+        return call.arguments(first=_first_argument(fn, params, dims))
+
+    return export_c(checked, pipeline, dims, arguments, request).files
+
+
+def _pytorch_files(
+    fn: Function,
+    dims: Mapping[str, int],
+    params: Weights | None,
+    mode: str,
+    serve: bool,
+    seed: int,
+    exact: bool | None,
+) -> Files:
+    """The conformance test is the function's, if `exact`. A graph needs one."""
+    from presk.export.pytorch import Request, export_pytorch
+
+    entry = fn.entry
+    if exact is None:
+        exact = not entry.is_open and set(entry.dims) <= set(dims) and _is_quick(fn, dims)
+    is_tested = exact or mode == "graph"
+    request = Request(
+        mode="graph" if mode == "graph" else "readable",
+        entry=entry.name if is_tested else None,
+        serve=serve,
+        dims=dims if is_tested or serve else {},
+        consts=fn.program.consts,
+        seed=seed,
+        options=Options(bits=fn.options.bits),
+    )
+    files: dict[str, Content] = {**export_pytorch(fn.program.compiler.checked, request).files}
+    first = _first_argument(fn, params, dims)
+    if first is not None and isinstance(tree := entry.parameters[0].type, TreeType):
+        files["weights.psk.d"] = partial(write_weights, tree=closed_tree(tree, dims), value=first)
+    return files
+
+
+def _is_quick(fn: Function, dims: Mapping[str, int]) -> bool:
+    from presk.exact import estimate_seconds
+
+    core = fn.pipeline.differentiated
+    return estimate_seconds(core, fn.entry, dims, fn.options.bits) < PATIENCE_SECONDS

@@ -1,0 +1,86 @@
+"""All the files of `presk export --target c`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from presk.call.numbers import counted
+from presk.compile import Pipeline
+from presk.core.defined import check_defined
+from presk.data.container import read_header
+from presk.data.files import StrPath
+from presk.data.listeners import Progress, ignore
+from presk.export.c.conformance import conformance_files
+from presk.export.c.decoder import decoder_of, engine_of
+from presk.export.c.interface import check_exportable
+from presk.export.c.model import model_of
+from presk.export.c.project import makefile, runtime_files
+from presk.export.c.readme import launch_count, readme, unreleased
+from presk.export.c.unit import Form
+from presk.export.directory import Content
+from presk.front import Checked
+from presk.serve.generator import Generator, greedy_copy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """`checkpoint` is the file that the first argument comes from. `consts` go into the README."""
+
+    seed: int = 0
+    checkpoint: StrPath | None = None
+    exact: bool = True
+    form: Form = Form.STRUCTURED
+    generator: Generator | None = None
+    consts: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Exported:
+    files: dict[str, Content]
+    summary: str
+
+
+def export_c(
+    checked: Checked,
+    pipeline: Pipeline,
+    dims: Mapping[str, int],
+    arguments: Callable[[], Sequence[Any]],
+    request: Request,
+    progress: Progress = ignore,
+) -> Exported:
+    """`arguments` makes those of the conformance run, once nothing has been refused."""
+    generator, entry = request.generator, pipeline.entry
+    check_defined(pipeline.differentiated, entry, dims)
+    check_exportable(pipeline, dims)
+    greedy = generator and Pipeline(*greedy_copy(pipeline.core, entry), pipeline.options)
+    engines = [engine_of(x, generator) for x in (pipeline, greedy) if x and generator]
+    given = arguments()
+    checkpoint = None if request.checkpoint is None else Path(os.path.abspath(request.checkpoint))
+    weights_type = checkpoint and read_header(checkpoint).type_text
+    model = model_of(pipeline, dims, request.form, greedy, weights_type)
+    decoder = generator and decoder_of(model, generator, engines, request.seed)
+
+    programs = {"model": ["main.c", "model.c"]} | ({"generate": ["generate.c"]} if decoder else {})
+    includes = {"main.c": ["model.h"], "model.c": ["model.h", "kernels.c"]}
+    includes |= {"generate.c": ["decoder.c"]} if decoder else {}
+    openmp = model.unit.threaded or bool(decoder and decoder.threaded)
+    files: dict[str, Content] = {
+        **model.files(),
+        "main.c": model.main(request.seed),
+        **(decoder.files if decoder else {}),
+        **runtime_files(),
+        "Makefile": makefile(programs, openmp=openmp, check=True, includes=includes),
+        "README.md": readme(checked, model, decoder, request.consts, request.seed, checkpoint),
+        **conformance_files(model, given, checkpoint, exact=request.exact, progress=progress),
+    }
+    calls = launch_count(model)
+    summary = (
+        f"`{entry.name}` as {model.name}: {counted(calls, 'launch', 'launches')}, "
+        f"{counted(len(model.unit.kernels), 'kernel')}, an arena of {model.arena} bytes "
+        f"({unreleased(model)} if nothing were released)"
+    )
+    return Exported(files, summary)

@@ -1,0 +1,111 @@
+"""The README of a C export."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from presk import __version__
+from presk.call.numbers import counted
+from presk.call.options import describe
+from presk.diag.text import printable
+from presk.export.c.conformance import argument_paths
+from presk.export.c.decoder import Decoder
+from presk.export.c.model import Model
+from presk.export.c.text import SOURCES, filled
+from presk.export.c.unit import Form
+from presk.front import Checked
+from presk.host.program import launches, runs_of
+from presk.types.polynomial import evaluate
+
+
+def code(text: object) -> str:
+    """Markdown that shows any text as it is, also inside a table."""
+    plain = printable(str(text)).replace("|", "\\|")
+    fence = "`" * (1 + max(map(len, re.findall("`+", plain)), default=0))
+    return f"{fence} {plain} {fence}" if len(fence) > 1 else f"`{plain}`"
+
+
+def rows(facts: Mapping[str, str]) -> str:
+    return "\n".join(f"| {name} | {text or 'none'} |" for name, text in facts.items())
+
+
+def assignments(pairs: Iterable[tuple[str, object]]) -> str:
+    return ", ".join(code(f"{name}={value}") for name, value in pairs)
+
+
+def origin(checked: Checked) -> str:
+    """The source file, the commit of its repository if it is in one, and Presk's version."""
+    try:
+        git = ["git", "rev-parse", "--short=12", "HEAD"]
+        commit = subprocess.run(
+            git, cwd=checked.base, capture_output=True, text=True
+        ).stdout.strip()
+    except OSError:
+        commit = ""
+    at = f" in a repository at the commit {code(commit)}" * bool(commit)
+    return f"{code(Path(checked.source.name).name)}{at}, by Presk {__version__}"
+
+
+def launch_count(model: Model) -> int:
+    """In one call."""
+    return sum(evaluate(runs_of(loops), model.dims) for _, loops in launches(model.program.body))
+
+
+def unreleased(model: Model) -> int:
+    """The arena, if no two buffers shared memory."""
+    return model.arena + model.host.apart - model.host.values
+
+
+def readme(
+    checked: Checked,
+    model: Model,
+    decoder: Decoder | None,
+    consts: Mapping[str, int],
+    seed: int,
+    checkpoint: Path | None,
+) -> str:
+    options, host = model.pipeline.options, model.host
+    numbers = [(model.arguments[k], value) for k, value in model.numbers.items()]
+    loops = dict.fromkeys(x for _, around in launches(model.program.body) for x in around)
+    how = "a loop" if model.form is Form.STRUCTURED else "written out"
+    functions = counted(len(model.unit.launches), "function")
+    facts = {
+        "Source": origin(checked),
+        "Dimensions": assignments(model.dims.items()),
+        "Constants given": assignments(consts.items()),
+        "Realization": describe(options, {}).removeprefix(f"{options.backend}, "),
+        "Seed": str(seed),
+        "Arguments that are compiled in": assignments(
+            (x.label, n) for x, n in numbers if x.is_fixed
+        ),
+        "Arguments that `main` sets": assignments(
+            (x.label, n) for x, n in numbers if not x.is_fixed
+        ),
+        "Weights file": code(model.weights.type) if model.weights.type else "",
+        "Inputs file": code(model.inputs.type) if model.inputs.type else "",
+        "Output file": code(model.result.type),
+        "Launches in a call": f"{launch_count(model)}, in {functions}",
+        "Kernels": str(len(model.unit.kernels)),
+        "Folds": "; ".join(
+            counted(evaluate(x.count, model.dims), "iteration") + " down" * x.reverse + f", {how}"
+            for x in loops
+        ),
+        "Threads": f"at most {host.threads}",
+        "Arena": f"{model.arena} bytes, against {unreleased(model)} if nothing were released",
+    }
+    # A path of the user's would need escaping twice in a block of commands, so the script has it.
+    paths = argument_paths(model, Path("WEIGHTS.psk.d") if checkpoint else None)
+    generation = decoder and filled(SOURCES / "generate.md", arena=decoder.arena, name=model.name)
+    return filled(
+        SOURCES / "README.md",
+        entry=code(model.pipeline.entry.name),
+        facts=rows(facts),
+        command=shlex.join(["./model", *paths, "out.psk.d"]),
+        name=model.name,
+        macro=model.macro,
+        generation=generation or "",
+    )

@@ -1,0 +1,172 @@
+/* The runtime of an exported program: its arena, its files, its integer weights and its keys.
+ *
+ * A function that returns an int gives 0, or the number of Presk's diagnostic, and presk_error()
+ * then has the text. Link presk_rt.c and presk_libm.c, with -lm. */
+#ifndef PRESK_RT_H
+#define PRESK_RT_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The text of this thread's last failure. */
+const char *presk_error(void);
+/* Sets that text, and returns the code. */
+int presk_fail(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Memory that is handed out from the bottom up, in multiples of 64 bytes. */
+typedef struct {
+    char *base;
+    size_t size, top, peak;
+} presk_arena;
+
+int presk_arena_init(presk_arena *arena, size_t size);
+void presk_arena_free(presk_arena *arena);
+/* An exhausted arena ends the program with a message. */
+void *presk_alloc(presk_arena *arena, size_t bytes);
+size_t presk_mark(const presk_arena *arena);
+void presk_release(presk_arena *arena, size_t mark);
+
+/* double, float, the upper half of a float as uint16_t, and int64_t. */
+typedef enum { PRESK_F64, PRESK_F32, PRESK_BF16, PRESK_I64 } presk_dtype;
+
+size_t presk_size_of(presk_dtype dtype);
+/* A real becomes an integer toward zero, saturating, and a NaN becomes 0. */
+void presk_convert(void *dst, presk_dtype to, const void *src, presk_dtype from, size_t n);
+
+/* `n` indices below `bound`, or `n` reals if it is 0. */
+typedef struct {
+    uint64_t bound;
+    size_t n;
+} presk_leaf;
+
+/* Reads a .psk.d file of one sample, whose header spells exactly this type. */
+int presk_load(const char *path, const char *type, const presk_leaf *leaves, size_t nleaves,
+               void *const *dst, const presk_dtype *dtypes);
+/* Writes a .psk.d file whole or not at all. src[i] has leaf i of all the samples. */
+int presk_write(const char *path, const char *type, const presk_leaf *leaves, size_t nleaves,
+                size_t count, const void *const *src, const presk_dtype *dtypes);
+
+/* A .psk.d file that holds exactly `count` samples, read from one leaf to the next. */
+typedef struct {
+    FILE *stream;
+    const char *path;
+    const presk_leaf *leaves;
+    size_t nleaves, next;
+    unsigned char *encodings;
+    uint64_t count, start, sample_bytes;
+} presk_file;
+
+/* A file that fails to open need not be closed. */
+int presk_open(presk_file *file, const char *path, const char *type, const presk_leaf *leaves,
+               size_t nleaves);
+/* As presk_open, for a file that must have one sample. */
+int presk_open_one(presk_file *file, const char *path, const char *type, const presk_leaf *leaves,
+                   size_t nleaves);
+int presk_read(presk_file *file, void *dst, presk_dtype dtype);
+void presk_close(presk_file *file);
+
+/* Integer weights, row-major. Element 2i of int4 is the low nibble of byte i. */
+typedef struct {
+    const int8_t *q;
+    const float *s;
+} presk_q8;
+typedef struct {
+    const uint8_t *q;
+    const float *s;
+} presk_q4;
+typedef enum { PRESK_ABSMAX, PRESK_POW2 } presk_scheme;
+
+/* Weights of the shape outer x k x inner, with one scale for each run of `group` along k. */
+typedef struct {
+    int64_t outer, k, inner, group;
+    int bits;
+    presk_scheme scheme;
+} presk_channels;
+
+int presk_quantize_groups(void *q, float *s, const double *w, const presk_channels *channels);
+/* The same where a run is the whole of k. */
+int presk_quantize(void *q, float *s, const double *w, int64_t outer, int64_t k, int64_t inner,
+                   int bits, presk_scheme scheme);
+
+typedef struct {
+    uint8_t bytes[32];
+} presk_key;
+
+/* The key that --seed names is key 0 of the stream of the expanded seed. */
+void presk_key_expand(presk_key *out, uint64_t seed);
+void presk_key_from_seed(presk_key *out, uint64_t seed);
+/* Key l of a key's stream. */
+void presk_key_stream(const presk_key *key, uint64_t l, presk_key *out);
+/* The key of step or token t. */
+void presk_key_child(const presk_key *key, uint64_t t, presk_key *out);
+
+/* Whether the text is nothing but the digits of a number below 2^64. */
+int presk_parse_count(const char *text, uint64_t *count);
+/* Prints presk_error() as the named program's, and returns the exit status 1. */
+int presk_report(const char *program, int code);
+
+#ifdef __cplusplus
+}
+#define presk_key_split presk_key_stream
+#else
+
+/* The rest serves generated code. It starts with the headers of Presk's native backend. */
+#include "kernel.h"
+#include "host.h"
+
+#define presk_key_split(key, l, out)                                                              \
+    _Generic((out), presk_key *: presk_key_stream, default: presk_key_split)(key, l, out)
+
+/* How a leaf of a file is held: in `dtype`; as integers and scales; as the floats that those
+ * denote; or in the panels of weights.h, which hold integers if `channels` has bits. */
+typedef enum { PRESK_DENSE, PRESK_INTEGERS, PRESK_DEQUANTIZED, PRESK_PANELS } presk_form;
+
+typedef struct {
+    const char *path;
+    presk_leaf leaf;
+    presk_dtype dtype;
+    presk_form form;
+    presk_channels channels;
+    presk_weights panels;
+} presk_stored;
+
+/* What a file holds. Without a type, there is no such file. */
+typedef struct {
+    const char *type;
+    size_t count;
+    const presk_stored *leaves;
+} presk_contents;
+
+typedef struct {
+    void *data;
+    float *scales;
+} presk_held;
+
+/* Reads each leaf into the arena. */
+int presk_load_contents(presk_arena *arena, const char *path, const presk_contents *contents,
+                        presk_held *held);
+int presk_write_contents(const char *path, const presk_contents *contents, const void *const *src);
+
+/* Elements `first` to `first + count - 1` of integer weights, as the floats that they denote. */
+void presk_dequantize(presk_team *team, float *out, const void *q, const float *s,
+                      const presk_channels *channels, int64_t first, int64_t count);
+
+/* The product of n factors x, from the left. */
+double presk_power(double x, int64_t n);
+
+/* Runs the table of one launch. */
+void presk_run_launch(presk_team *team, const int64_t *table, const void *const *bases);
+#define PRESK_APART static __attribute__((noinline))
+
+void presk_product_f64(const presk_call *call);
+void presk_product_f32(const presk_call *call);
+void presk_pack_f64(const presk_call *call);
+void presk_pack_f32(const presk_call *call);
+
+#endif
+#endif
