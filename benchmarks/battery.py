@@ -15,6 +15,7 @@ import platformdirs
 
 from benchmarks.race import REST_SECONDS, Timing, process_of, turn
 from benchmarks.speed import heading, row
+from experiments.peers.script import keep_freed_memory
 from presk.bench.versus import oracle
 from presk.bench.versus.battery import Call, System
 from presk.bench.versus.names import WORKLOADS
@@ -37,6 +38,7 @@ HOPELESS = 2.0
 def _system(name: str) -> System:
     if name == OURS:
         return Presk()
+    keep_freed_memory()
     module, maker = PEERS[name]
     return getattr(import_module(f"experiments.peers.{module}"), maker)(usable_cores())
 

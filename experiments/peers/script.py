@@ -1,9 +1,23 @@
 """The command line of a peer, which has the flags and the output of `presk versus`."""
 
+import ctypes
+import platform
+
 import click
 
 from presk.cli.versus import battery_options, print_battery
 from presk.runtime.native import usable_cores
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def keep_freed_memory():
+    """A result in fresh pages can cost more than computing it. Presk reuses its results' memory, so
+    the peers get the same from the allocator."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, 2**30)
 
 
 def script(systems):
@@ -14,6 +28,7 @@ def script(systems):
     @battery_options
     def main(system, threads, **chosen):
         """Check and time the named workloads, or all fourteen, and print JSON Lines."""
+        keep_freed_memory()
         print_battery(systems[system](threads or usable_cores()), **chosen)
 
     main()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.bench.versus.names import SAMPLES, WORKLOADS
+from presk.bench.versus.names import EXACT, FAST, SAMPLES, WORKLOADS
 from presk.call.numbers import MAX_THREADS
 from presk.cli.main import REFUSED
 from presk.cli.options import Command, note
@@ -103,13 +103,13 @@ def command(
       presk versus softmax stencil --metric latency_ns
       presk versus --math fast --small
     """
-    from presk.bench.versus.ours import Presk, system_name
+    from presk.bench.versus.ours import Presk
     from presk.bench.versus.rows import UNAVAILABLE, Meta, as_line
 
     fast = math == "fast"
     if device != "cpu":
         reason = "the CUDA backend is not built: Presk runs on the CPU"
-        click.echo(as_line(Meta(system_name(fast=fast), UNAVAILABLE, reason)))
+        click.echo(as_line(Meta(FAST if fast else EXACT, UNAVAILABLE, reason)))
         raise click.exceptions.Exit(NO_DEVICE)
     system = Presk(fast, threads)
     print_battery(system, names=names, metrics=metrics, small=small, no_verify=no_verify)

@@ -1,5 +1,6 @@
 """The names that flags choose from. Importing this loads no NumPy."""
 
+EXACT, FAST = TIERS = ("presk", "presk_fast")
 WORKLOADS = (
     *("matmul", "dense", "ewchain", "reduce", "scan", "softmax", "layernorm", "rmsnorm"),
     *("attention", "nbody", "stencil", "warp2d", "raymarch", "mandelbrot"),

@@ -12,6 +12,7 @@ from presk.bench import calls
 from presk.bench.versus.battery import Call, Loaded
 from presk.bench.versus.compiling import compile_times, kernel_texts
 from presk.bench.versus.inputs import Array
+from presk.bench.versus.names import EXACT, FAST
 from presk.bench.versus.rows import Meta
 from presk.bench.versus.sources import Source
 from presk.bench.versus.workloads import Workload
@@ -21,14 +22,10 @@ from presk.runtime import toolchain
 from presk.runtime.machine import Machine, Runner
 from presk.runtime.native import usable_cores
 
-FAST = (
+FAST_MATH = (
     "the rewriter of --opt, which may reassociate, and tanh as a Padé form within 1.4e-3; "
     "sums keep their order"
 )
-
-
-def system_name(*, fast: bool) -> str:
-    return "presk_fast" if fast else "presk"
 
 
 @dataclass(frozen=True)
@@ -41,9 +38,9 @@ class Presk:
         # This also refuses a machine with no compiler, and keeps the search for one off the clock.
         toolchain.toolchain(clang=False)
         threads = counted(self.threads or usable_cores(), "thread")
-        math = f"fast math: {FAST}" if self.fast else "exact math: the ordinary f32 kernels"
+        math = f"fast math: {FAST_MATH}" if self.fast else "exact math: the ordinary f32 kernels"
         note = f"Presk {__version__}, {toolchain.variant()}, {threads}; {math}"
-        return Meta(system_name(fast=self.fast), "cpu", note)
+        return Meta(FAST if self.fast else EXACT, "cpu", note)
 
     def load(self, workload: Workload, inputs: Sequence[Array], metrics: Collection[str]) -> Loaded:
         options = make_options(realize="f32", threads=self.threads)
