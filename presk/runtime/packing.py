@@ -59,19 +59,16 @@ class Packing:
     def words(self) -> int:
         return HEADER_WORDS + math.prod(self.shape)
 
+    @property
+    def header(self) -> list[int]:
+        """The fields of `presk_weights`."""
+        sizes = [math.prod(self.shape[axis:]) for axis in (3, 2, 1)]
+        of = self.matrices
+        return [self.bits, of.columns, of.depth, self.group, *sizes, int(of.transposed)]
+
     def pack(self, leaf: Array, path: str) -> AtRest:
         packed = aligned((self.words,), WORD)
-        sizes = [math.prod(self.shape[axis:]) for axis in (3, 2, 1)]
-        matrices = self.matrices
-        header = [
-            self.bits,
-            matrices.columns,
-            matrices.depth,
-            self.group,
-            *sizes,
-            matrices.transposed,
-        ]
-        packed[:HEADER_WORDS].view(np.int64)[:] = header
+        packed[:HEADER_WORDS].view(np.int64)[:] = self.header
         body = packed[HEADER_WORDS:].reshape(self.shape)
         if isinstance(self.how, Quant):
             quantized = quantize(leaf, self.how, path)
