@@ -16,6 +16,7 @@ from presk.diag import Code, Diagnostic, PreskError
 from presk.passes.differentiate import Remat, differentiate, with_value_vjp
 from presk.passes.inference import without_dropout
 from presk.realize.matrices import with_matrices
+from presk.realize.plan import Plan, Stated, stated_sites
 from presk.realize.realization import Realization
 from presk.realize.sites import check_sites
 from presk.syntax.limits import deep_stack
@@ -23,6 +24,7 @@ from presk.types import TupleType, leaves
 
 if TYPE_CHECKING:
     from presk.host.program import HostProgram
+    from presk.kernel.layout.stated import Layouts
     from presk.kernel.trace import Trace
     from presk.passes.rewrite import Report
     from presk.passes.rewrite.prices import Prices
@@ -45,6 +47,8 @@ class Options:
     bits: int = 256
     # What `opt` minimises, in place of a count of operations.
     prices: Prices | None = None
+    # Only its layouts are read: `make_options` copies its realization above.
+    plan: Plan | None = None
 
 
 class Executable(Protocol):
@@ -115,8 +119,9 @@ class Pipeline:
 
         roots, prices = [self.entry.function], self.options.prices
         core, report = rewrite(self.differentiated, roots, prices=prices)
-        realization = self.options.realization
-        if sites := sorted(x for x in {*realization.storage, *realization.accum} if "/%" in x):
+        realization, plan = self.options.realization, self.options.plan
+        typed = {x for x in (*realization.storage, *realization.accum) if "/%" in x}
+        if sites := sorted(typed.union(plan.layout if plan else ())):
             lets = ((fn.name, let) for fn in core.functions.values() for let in fn.body)
             moved = {
                 let.origin.site: site_name(name, let.var.id) for name, let in lets if let.origin
@@ -124,10 +129,10 @@ class Pipeline:
             notes = [
                 f"`{x}` becomes `{moved[x]}`" if x in moved else f"`{x}` is gone" for x in sites
             ]
-            message = "the realization types sites by number, and `--opt` renumbers them"
-            raise PreskError(
-                Code.E7002, message, notes=notes, help="type whole `functions` instead"
-            )
+            what = "the realization types" if typed else "the plan lays out"
+            advice = "type whole `functions` instead" if typed else "drop `--opt` or the plan"
+            message = f"{what} sites by number, and `--opt` renumbers them"
+            raise PreskError(Code.E7002, message, notes=notes, help=advice)
         return core, report
 
     @property
@@ -137,10 +142,25 @@ class Pipeline:
 
     @cached_property
     def warnings(self) -> tuple[Diagnostic, ...]:
-        """Those of the realization. One that does not fit the program is refused here."""
+        """Those of the realization. One that does not fit the program is refused here, as is a plan."""
         machine = self.options.backend != "interp"
         realization, function = self.options.realization, self.entry.function
-        return tuple(check_sites(self.final, realization, machine=machine, entry=function))
+        found = check_sites(self.final, realization, machine=machine, entry=function)
+        _ = self.stated
+        return tuple(found)
+
+    @cached_property
+    def stated(self) -> dict[str, Stated]:
+        """The plan's layout of each site that has one."""
+        plan = self.options.plan
+        return stated_sites(self.final, self.options.realization, plan.layout) if plan else {}
+
+    @cached_property
+    def layouts(self) -> Layouts:
+        from presk.kernel.layout.stated import Layouts
+        from presk.runtime.toolchain import vector_bytes
+
+        return Layouts(self.stated, vector_bytes()) if self.stated else Layouts()
 
     def traced(self, dims: Mapping[str, int] | None = None) -> Trace:
         """The graph that fixes the bits, symbolic in the dimensions unless they are given."""
@@ -159,8 +179,9 @@ class Pipeline:
         if key in self._hosts:
             return self._hosts[key]
         with deep_stack():
-            traced = self.traced(dims if self.depends_on_dims else None)
-            program = assemble(traced, self._leaf_pairs(updates or {}), merge=options.merge)
+            traced = self.traced(dims if self._is_interleaved else None)
+            pairs, layouts = self._leaf_pairs(updates or {}), replace(self.layouts, dims=dims)
+            program = assemble(traced, pairs, merge=options.merge, layouts=layouts)
         if not self.depends_on_dims:
             self._hosts[key] = program
         return program
@@ -171,7 +192,11 @@ class Pipeline:
 
     @property
     def depends_on_dims(self) -> bool:
-        """Whether a sum is interleaved depends on its length."""
+        """Whether a sum is interleaved depends on its length, and so does a default tile."""
+        return self._is_interleaved or any(each.depends_on_dims for each in self.stated.values())
+
+    @property
+    def _is_interleaved(self) -> bool:
         return self.options.realization.order.kind == "interleaved"
 
     def _leaf_pairs(self, updates: Mapping[int, int]) -> dict[int, int]:

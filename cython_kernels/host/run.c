@@ -80,6 +80,10 @@ static void run_block(const launch_state *state, int64_t number, int64_t worker)
     block.worker = worker;
     block.first = (which * whole + (which < extra ? which : extra)) * launch->unit;
     block.end = block.first + (whole + (which < extra)) * launch->unit;
+    if (launch->split >= 0) {
+        block.first = units * which / launch->blocks * launch->unit;
+        block.end = units * (which + 1) / launch->blocks * launch->unit;
+    }
     if (block.end > launch->rows) block.end = launch->rows;
     if (state->empty) block.end = 0;
     if (block.first > block.end) block.first = block.end;
@@ -126,6 +130,25 @@ static void run_in_turns(void *context, int64_t task, int64_t worker) {
     }
 }
 
+/* Of n iterations of a stated split, task t of p takes those from n t / p up to n (t + 1) / p. */
+static void run_share(void *context, int64_t task, int64_t worker) {
+    const launch_state *state = context;
+    const presk_launch *launch = state->launch;
+    presk_team *team = state->program->team;
+    int64_t around = 1, n = 1, inside = 1;
+    for (int64_t axis = 0; axis <= launch->outer; axis++) {
+        int64_t extent = axis < launch->outer ? state->extents[axis] : launch->blocks;
+        *(axis < launch->split ? &around : axis > launch->split ? &inside : &n) *= extent;
+    }
+    int64_t first = n * task / launch->threads * inside, end = n * (task + 1) / launch->threads * inside;
+    for (int64_t position = 0; position < around; position++) {
+        for (int64_t k = first; k < end && !team->stopped; k++) {
+            run_block(state, position * n * inside + k, worker);
+            if (worker == 0) presk_poll(team);
+        }
+    }
+}
+
 static void run_launch(const program_state *program, const presk_launch *launch) {
     presk_team *team = program->team;
     const int64_t *extents = (const int64_t *)(launch + 1);
@@ -149,7 +172,9 @@ static void run_launch(const program_state *program, const presk_launch *launch)
     _Atomic int64_t turns[8 * (launch->steps + 1)];
     for (int64_t k = 0; launch->in_turns && k <= launch->steps; k++) atomic_init(&turns[8 * k], 0);
     state.turns = turns;
-    if (launch->within) {
+    if (launch->split >= 0) {
+        presk_parallel_for(team, launch->threads, run_share, &state);
+    } else if (launch->within) {
         state.inner = team;
         for (int64_t task = 0; task < tasks && !team->stopped; task++) run_task(&state, task, 0);
     } else if (launch->in_turns) {

@@ -19,6 +19,8 @@ typedef void (*presk_routine)(const presk_call *call);
 
 enum { PRESK_LEFT_BF16 = 1, PRESK_RIGHT_BF16 = 2, PRESK_RESUMES = 4, PRESK_PACKED = 8 };
 enum { PRESK_RESTING = 16 }; /* The right operand counts into the weights that follow it. */
+/* From this bit on, 16 bits each: the rows, depth and columns of a cache block, or 0 for its own. */
+enum { PRESK_BLOCKS_BIT = 8 };
 enum { PRESK_WORKSPACE = 1 << 20, PRESK_MAX_RANK = 104 };
 
 #endif

@@ -21,9 +21,10 @@ typedef struct {
     int64_t words, kind, count, reverse;
 } presk_repeat;
 
+/* `split` is the axis that a plan deals out to the workers, the blocks being the last, or -1. */
 typedef struct {
     int64_t words, kind, number, threads, within, prelude, steps;
-    int64_t rows, blocks, unit, sequential, in_turns, outer;
+    int64_t rows, blocks, unit, sequential, in_turns, split, outer;
 } presk_launch;
 
 /* `row`, `clip` and `once` are -1 where they do not apply. */

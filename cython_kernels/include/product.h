@@ -5,7 +5,8 @@
  * Included by products.h once for each type, with REAL, TYPED and FMA defined. */
 #define W (VECTOR_BYTES / (int)sizeof(REAL))
 #define NR (NV * W)
-/* A block of b, KC by NC, stays in the second cache, and MR rows of a in the first. */
+/* A block of b, KC by NC, stays in the second cache, and MR rows of a in the first. A plan
+ * may state other lengths. */
 #define KC (1536 / (int)sizeof(REAL))
 #define NC 192
 #define MC 96
@@ -75,8 +76,8 @@ PRESK_INLINE void TYPED(strip)(TYPED(operands) x, const product *p, REAL *c, int
 static void TYPED(block)(const product *p, TYPED(operands) x, factor a, REAL *c, int64_t columns,
                          int64_t panel, REAL *spare) {
     int in_place = a.size == sizeof(REAL) && (a.deep == 1 || columns <= 4 * NR);
-    for (int64_t i0 = 0; i0 < p->rows; i0 += MC) {
-        int64_t rows = least(MC, p->rows - i0), strip_step = x.depth;
+    for (int64_t i0 = 0; i0 < p->rows; i0 += p->block.rows) {
+        int64_t rows = least(p->block.rows, p->rows - i0), strip_step = x.depth;
         const REAL *first = spare;
         if (in_place) {
             first = (const REAL *)moved(a, i0, 0).start;
@@ -132,7 +133,7 @@ static int64_t TYPED(dots)(const product *p) {
 }
 
 static void TYPED(alone)(const product *p, char *workspace) {
-    REAL *spare = (REAL *)workspace, *panels = spare + MC * KC;
+    REAL *spare = (REAL *)workspace, *panels = spare + p->block.rows * p->block.depth;
 #ifdef HAS_RESTING
     if (p->b.weights && p->rows <= 3 && p->rows * p->depth <= PRESK_WORKSPACE / (int)sizeof(REAL)) {
         resting_rows(p, spare);
@@ -154,9 +155,10 @@ static void TYPED(alone)(const product *p, char *workspace) {
         if (p->b.across == 1) done = TYPED(stream)(p, spare);
         else if (p->b.deep == 1 && plain_row && W == SQUARE) done = TYPED(dots)(p);
     }
-    int64_t deepest = p->depth ? parts_of(p->depth, parts_of(p->depth, KC)) : 1;
+    int64_t deepest = p->depth ? parts_of(p->depth, parts_of(p->depth, p->block.depth)) : 1;
     if (few) deepest = FEW_DEPTH;
-    int64_t widest = few ? NR : part_length(p->columns, parts_of(p->columns, NC * KC / deepest / NR * NR), NR);
+    int64_t room = p->block.columns * p->block.depth / deepest / NR * NR;
+    int64_t widest = few ? NR : part_length(p->columns, parts_of(p->columns, room), NR);
     for (int64_t j = done; j < p->columns; j += widest) {
         int64_t columns = least(widest, p->columns - j);
         for (int64_t k = 0; k < p->depth || k == 0; k += deepest) {
@@ -200,6 +202,12 @@ static void TYPED(together)(const product *p, presk_team *team) {
     presk_parallel_for(team, down * across, TYPED(share), &d);
 }
 
+static cache_block TYPED(block_of)(const presk_call *call) {
+    int64_t stated = call->flags >> PRESK_BLOCKS_BIT;
+    if (!stated) return (cache_block){MC, KC, NC};
+    return (cache_block){stated & 0xFFFF, stated >> 16 & 0xFFFF, stated >> 32};
+}
+
 #include "scattered.h"
 
 /* The operands are c, a and b, and the axes rows, columns and depth. Further axes lie outside
@@ -208,10 +216,11 @@ static void TYPED(call_product)(const presk_call *call) {
     int64_t rank = call->rank, size = sizeof(REAL), position[PRESK_MAX_RANK];
     const int64_t *n = call->n, *c = call->s, *a = c + rank + 1, *b = a + rank + 1;
     int packed = (call->flags & PRESK_PACKED) != 0;
+    cache_block block = TYPED(block_of)(call);
     product first = {n[0], n[1], n[2],
                      {call->p[1], a[0], a[2], call->flags & PRESK_LEFT_BF16 ? 2 : size, NULL},
                      right_factor(call, 2, b + 1, size),
-                     call->p[0], c[0], c[1], (call->flags & PRESK_RESUMES) != 0, packed};
+                     call->p[0], c[0], c[1], (call->flags & PRESK_RESUMES) != 0, packed, block};
     if (!n[0] || !n[1]) return;
     for (int64_t axis = 3; axis < rank; axis++) {
         position[axis] = 0;
@@ -232,7 +241,7 @@ static void TYPED(call_product)(const presk_call *call) {
         }
         if (p.columns < W / 2 && p.rows > p.columns && !packed && !p.b.weights) {
             /* The vectors lie along the columns, so a thin result is computed as its transpose. */
-            p = (product){p.columns, p.rows, p.depth, p.b, p.a, p.c, p.c_column, p.c_row, p.resumes, 0};
+            p = (product){p.columns, p.rows, p.depth, p.b, p.a, p.c, p.c_column, p.c_row, p.resumes, 0, block};
         }
         if (call->team) TYPED(together)(&p, call->team);
         else TYPED(alone)(&p, call->workspace);

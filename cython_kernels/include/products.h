@@ -71,6 +71,10 @@ static inline factor right_factor(const presk_call *call, int number, const int6
     return b;
 }
 
+typedef struct {
+    int64_t rows, depth, columns;
+} cache_block;
+
 /* c[i, j] = sum over k of a[i, k] * b[j, k]. A packed b has `across` as the length of a panel. */
 typedef struct {
     int64_t rows, columns, depth;
@@ -78,6 +82,7 @@ typedef struct {
     char *c;
     int64_t c_row, c_column;
     int resumes, packed;
+    cache_block block;
 } product;
 
 #define REAL double

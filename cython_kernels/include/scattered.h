@@ -123,7 +123,8 @@ static void TYPED(scattered_share)(void *context, int64_t task, int64_t worker) 
     int resumes = (call->flags & PRESK_RESUMES) != 0;
     int64_t step = rows > 1 ? c_rows[1] - c_rows[0] : 0;
     int in_place = is_evenly_spaced(c_columns, columns, 1) && is_evenly_spaced(c_rows, rows, step);
-    product p = {.rows = rows, .columns = in_place ? columns : width, .c_column = 1, .packed = 1};
+    product p = {.rows = rows, .columns = in_place ? columns : width, .c_column = 1, .packed = 1,
+                 .block = TYPED(block_of)(call)};
     p.c = (char *)(in_place ? c + c_rows[0] + c_columns[0] : dense), p.c_row = in_place ? step : width;
     for (int64_t i = 0; resumes && !in_place && i < rows; i++)
         for (int64_t j = 0; j < width; j++) dense[i * width + j] = j < columns ? c[c_rows[i] + c_columns[j]] : 0;

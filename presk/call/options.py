@@ -9,6 +9,7 @@ from presk.call.numbers import MAX_BITS, MAX_THREADS, MIN_BITS, natural, one_of
 from presk.compile import Backend, Options
 from presk.diag import Code, PreskError
 from presk.realize.file import read_realization
+from presk.realize.plan_file import PlanSpec, read_plan
 from presk.realize.realization import Format, Realization
 
 BACKENDS: tuple[Backend, ...] = get_args(Backend)
@@ -32,22 +33,27 @@ def make_options(
     bits: int = 256,
     mode: str = "inference",
     device: str = "cpu",
+    plan: PlanSpec | None = None,
 ) -> Options:
     if one_of(device, "the device", ("cpu", "cuda")) == "cuda":
         raise PreskError(None, "the CUDA backend is not built: Presk runs on the CPU")
+    if plan is not None and realize != "f64":
+        raise PreskError(None, "a plan holds its own realization: give `plan` or `realize`")
     if realize == "mixed":
         advice = 'use "bf16" or "f32" here'
         message = "`mixed` keeps an optimizer in f32, so only training takes it"
         raise PreskError(Code.E7001, message, help=advice)
+    stated = None if plan is None else read_plan(plan)
     return Options(
         backend=one_of(backend, "the backend", BACKENDS),
-        realization=read_realization(realize),
+        realization=stated.realization if stated else read_realization(realize),
         mode=one_of(mode, "the mode", MODES),
         remat=one_of(remat, "`remat`", REMATS),
         opt=bool(opt),
         merge=bool(merge),
         threads=None if threads is None else natural(threads, "`threads`", 1, MAX_THREADS),
         bits=natural(bits, "`bits`", MIN_BITS, MAX_BITS),
+        plan=stated,
     )
 
 
@@ -72,5 +78,7 @@ def describe(options: Options, dims: Mapping[str, int]) -> str:
         arithmetic = (
             f"{options.backend}, {realization.default}{'' if plain else ' with exceptions'}"
         )
+    if options.plan and options.plan.layout and options.backend != "interp":
+        arithmetic += ", planned"
     sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
     return f"{sizes}; {arithmetic}" if sizes else arithmetic

@@ -32,6 +32,7 @@ class Request:
     mode: Literal["inference", "training"]
     remat: str
     realize: str
+    plan: str | None
     entry: str | None
     dims: dict[str, int]
     opt: bool
@@ -66,6 +67,7 @@ class Request:
             remat=self.remat,
             opt=self.opt,
             merge=not self.no_merge,
+            plan=self.plan,
         )
         return options.priced(chosen, self.profile, self.dims)
 
@@ -148,16 +150,18 @@ def _core_opt(request: Request) -> str:
 
 def _realize(request: Request) -> str:
     from presk.compile import derived
-    from presk.realize.listing import show_groups
+    from presk.realize.listing import show_groups, show_plan
     from presk.realize.sites import check_sites
 
     core, realization = derived(request.core, request.options), request.options.realization
     report(*check_sites(core, realization, machine=True))
-    return show_groups(core, realization)
+    plan = request.options.plan
+    return show_groups(core, realization) + (show_plan(core, plan) if plan else "")
 
 
 def _kernel(request: Request) -> str:
     from presk.emit.listing import show_program
+    from presk.host.stated import check_layouts
     from presk.types import leaves
 
     call = request.call
@@ -166,7 +170,9 @@ def _kernel(request: Request) -> str:
         for parameter in call.pipeline.entry.parameters
         for leaf in leaves(parameter.type)
     ]
-    return show_program(call.pipeline.host(call.dims), call.dims, names)
+    program = call.pipeline.host(call.dims)
+    check_layouts(program, call.dims, None)
+    return show_program(program, call.dims, names)
 
 
 def _sensitivity(request: Request) -> str:
@@ -184,7 +190,7 @@ _LOWERED = _CHECKED | {"unroll_stack", "mode"}
 _DERIVED = _LOWERED | {"remat"}
 _CALLED = _DERIVED | {"realize", "entry", "dims", "opt", "profile"}
 _SELECTED = frozenset({"module", "function"})
-_DRAWN = _CALLED | {"level", "box", "memory"}
+_DRAWN = _CALLED | {"plan", "level", "box", "memory"}
 
 # What prints each stage, and the flags that it reads.
 STAGES: dict[str, tuple[Callable[[Request], str], frozenset[str]]] = {
@@ -194,10 +200,10 @@ STAGES: dict[str, tuple[Callable[[Request], str], frozenset[str]]] = {
     "core": (_core, _LOWERED),
     "core-after-ad": (_core_after_ad, _DERIVED),
     "core-opt": (_core_opt, _DERIVED | {"profile", "dims", "realize"}),
-    "realize": (_realize, _DERIVED | {"realize"}),
-    "sched": (_realize, _DERIVED | {"realize"}),
+    "realize": (_realize, _DERIVED | {"realize", "plan"}),
+    "sched": (_realize, _DERIVED | {"realize", "plan"}),
     "sensitivity": (_sensitivity, _CALLED | {"weights", "sites"}),
-    "kernel": (_kernel, _CALLED | {"no_merge"}),
+    "kernel": (_kernel, _CALLED | {"no_merge", "plan"}),
     "network": (reading.network, _DRAWN),
 }
 
@@ -231,6 +237,7 @@ FORMATS: dict[tuple[str, str], tuple[Callable[[Request], str], frozenset[str]]] 
     help="Whether a gradient keeps the forward values (the default) or computes them again.",
 )
 @click.option("--realize", metavar="f64|f32|bf16|@FILE", default="f64", help="The machine types.")
+@options.plan_option
 @click.option("--entry", metavar="ENTRY", help="The function, for the stages that show one call.")
 @options.dim_option
 @click.option("--opt", is_flag=True, help="Rewrite the program first.")
@@ -278,5 +285,7 @@ def command(context: click.Context, /, stage: str, **flags: Any) -> None:
         given = context.get_parameter_source(flag.name or "") is not ParameterSource.DEFAULT
         if given and flag.name not in {*read, "file", "stage", "format"}:
             raise PreskError(None, f"{flag.opts[0]} has no effect on `{chosen}`")
+    if context.get_parameter_source("realize") is not ParameterSource.DEFAULT:
+        options.refuse_both(flags["realize"], flags["plan"])
     with deep_stack():
         click.echo(show(Request(**flags)), nl=False)

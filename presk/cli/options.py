@@ -73,7 +73,14 @@ seed_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 profile_option = click.option(
-    "--profile", metavar="P.json", help="With --opt, choose by the times that this profile predicts."
+    "--profile",
+    metavar="P.json",
+    help="With --opt, choose by the times that this profile predicts.",
+)
+plan_option = click.option(
+    "--plan",
+    metavar="@P.json",
+    help="A realization with loop layouts, which change no bit, in place of --realize.",
 )
 verbose_option = click.option(
     "--verbose", is_flag=True, help="With --opt, print the rewriter's whole report."
@@ -86,6 +93,7 @@ class BackendFlags:
 
     backend: str
     realize: str | None
+    plan: str | None
     bits: int | None
     threads: int | None
     remat: str
@@ -100,6 +108,7 @@ class BackendFlags:
     def options(self, *, training: bool = False) -> Options:
         from presk.call.options import make_options, training_options
 
+        refuse_both(self.realize, self.plan)
         options = (training_options if training else make_options)(
             realize="f64" if self.realize is None else self.realize,
             backend=self.backend,
@@ -109,6 +118,7 @@ class BackendFlags:
             merge=not self.no_merge,
             bits=self.bits or DEFAULT_BITS,
             device=self.device,
+            plan=self.plan,
         )
         self._point_out_idle_flags(options)
         return priced(options, self.profile, self.sizes)
@@ -127,6 +137,7 @@ class BackendFlags:
             stores_weights = realization.params or realization.quant or realization.matrices
             types = self.realize is not None and not stores_weights
             idle = {"--realize": types, "--threads": self.threads, "--no-merge": self.no_merge}
+            idle["--plan"] = self.plan is not None and not stores_weights
             advice = "add --backend native"
         for flag in (flag for flag, given in idle.items() if given):
             note(f"{flag} has no effect on the backend `{self.backend}`; {advice}")
@@ -152,6 +163,7 @@ _MACHINE_FLAGS = (
         help="The machine types, or a realization file. Training also takes `mixed`.  "
         "[default: f64]",
     ),
+    plan_option,
     click.option(
         "--threads",
         type=click.IntRange(1, MAX_THREADS),
@@ -197,6 +209,11 @@ def machine_options(command: Command) -> Command:
     for option in reversed(_MACHINE_FLAGS):
         decorated = option(decorated)
     return decorated
+
+
+def refuse_both(realize: str | None, plan: str | None) -> None:
+    if realize is not None and plan is not None:
+        raise PreskError(None, "a plan holds its own realization: give --plan or --realize")
 
 
 def priced(options: Options, profile: str | None, dims: dict[str, int]) -> Options:

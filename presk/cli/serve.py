@@ -150,6 +150,9 @@ def _for_size(flags: options.BackendFlags, weights: str | Path) -> options.Backe
     asks_for_backend = source is not ParameterSource.DEFAULT or flags.bits
     if asks_for_backend or os.path.getsize(weights) <= _LARGE_BYTES:
         return flags
+    if flags.plan is not None:
+        options.note("too large for the exact reference; using --backend native")
+        return replace(flags, backend="native")
     realize = flags.realize or "f32"
     options.note(f"too large for the exact reference; using --backend native --realize {realize}")
     return replace(flags, backend="native", realize=realize)

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from presk.host.launch import lower
 from presk.host.program import HostProgram, Launch, Repeat
+from presk.host.stated import lower_stated, splittable
 from presk.kernel.buffers import Buffer, Home
 from presk.kernel.graph import Node, needed
 from presk.kernel.ir import Effect
-from presk.kernel.materialize import materialized
+from presk.kernel.layout.stated import Arrangement, Laid, Layouts
 from presk.kernel.merge import Cluster, alone, schedule, touched
 from presk.kernel.placement import dense, place
 from presk.kernel.stages import Region, Stage, build_stages, copying
@@ -19,7 +19,9 @@ from presk.kernel.trace import Trace
 from presk.kernel.triangle import Triangle, clips
 
 
-def assemble(traced: Trace, updates: Mapping[int, int], *, merge: bool) -> HostProgram:
+def assemble(
+    traced: Trace, updates: Mapping[int, int], *, merge: bool, layouts: Layouts | None = None
+) -> HostProgram:
     """`updates` maps leaves of the result to the leaves of the arguments that they overwrite.
 
     Without `merge`, each nest has its value stored and is a launch of its own.
@@ -36,9 +38,12 @@ def assemble(traced: Trace, updates: Mapping[int, int], *, merge: bool) -> HostP
     ]
     results = _tensors(traced.outputs, outputs)
     nodes = needed(node for node, _ in results)
-    stored = materialized(nodes, [node for node, _ in results], () if merge else traced.stored)
+    stated = Arrangement(layouts or Layouts(), nodes, [x for x, _ in results], traced.stored)
+    stored = stated.storage(() if merge else traced.stored)
     placement = place(nodes, stored, dict(_tensors(traced.inputs, inputs)), results)
-    body = _Assembler(merge).program(build_stages(nodes, placement))
+    stated.share_homes(placement.homes)
+    top = build_stages(nodes, placement)
+    body = _Assembler(merge, stated.stages(top, placement.homes)).program(top)
     return HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars)
 
 
@@ -60,8 +65,8 @@ class _Scheduled:
 
 
 class _Assembler:
-    def __init__(self, merge: bool) -> None:
-        self.merge = merge
+    def __init__(self, merge: bool, owners: Mapping[Stage, Laid]) -> None:
+        self.merge, self.owners = merge, owners
         self.renamed: dict[Buffer, Buffer] = {}
         self.triangles: dict[Buffer, Triangle] = {}
 
@@ -75,10 +80,17 @@ class _Assembler:
         return self._lower(scheduled)
 
     def _allowed(self, first: Stage, second: Stage) -> bool:
+        a, b = self.owners.get(first), self.owners.get(second)
+        if a and a is b:
+            return not a.parts
+        if any(laid and not laid.merges for laid in (a, b)):
+            return False
         return self.merge or first.places[0].nest == second.places[0].nest
 
     def _schedule(self, region: Region) -> _Scheduled:
-        items = schedule(region, self._allowed)
+        items: list[Cluster | Region] = []
+        for item in schedule(region, self._allowed):
+            items += splittable(item, self.owners) if isinstance(item, Cluster) else [item]
         late = []
         for staging, target in region.handovers:
             if _may_overwrite(items, staging, target):
@@ -106,7 +118,7 @@ class _Assembler:
             if (local := _as_scratch(cluster, buffer))
         }
         found = clips(cluster, scratch, self.shared, self.triangles) if self.merge else {}
-        return lower(cluster, self.renamed | scratch, found)
+        return lower_stated(cluster, self.renamed | scratch, found, self.owners)
 
 
 def _buffers(cluster: Cluster) -> list[Buffer]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from presk.host.arena import Arena, Life, placed
-from presk.host.program import Launch
+from presk.host.program import Launch, Share
 from presk.kernel.buffers import Buffer, Home
 from presk.kernel.ir import Pack, Product
 from presk.types.polynomial import evaluate
@@ -29,13 +29,19 @@ PARALLEL_EFFORT = 16384
 # A product with more is always cut into tasks, between which an interrupt is noticed.
 LONGEST_EFFORT = 1 << 29
 
+# The same for operations on one lane of a stated layout, which may be a hundred times slower.
+LONGEST_WORK = 1 << 29
+# Operations from which a stated layout is split, if it leaves that to the executor.
+PARALLEL_WORK = 4_000_000
+
 
 @dataclass(frozen=True)
 class Blocking:
     """The rows, in whole units, are dealt into `blocks` that differ by at most one unit.
 
     `threads` take whole blocks, or if they work `within`, share each product of each block.
-    `packs` says whether the `Pack` steps run. `scratch` is each worker's.
+    `packs` says whether the `Pack` steps run. `scratch` is each worker's. Under a stated
+    `split`, each thread takes an equal part of that axis, of the outer ones and then the blocks.
     """
 
     blocks: int
@@ -44,9 +50,35 @@ class Blocking:
     within: bool
     packs: bool
     scratch: Arena
+    split: int | None = None
 
 
 def blocking(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
+    if launch.share:
+        return _stated(launch, launch.share, dims, threads)
+    return _chosen(launch, dims, threads)
+
+
+def _stated(launch: Launch, share: Share, dims: Mapping[str, int], threads: int) -> Blocking:
+    layout, work = share.layout, sum(evaluate(step.work, dims) for step in launch.steps)
+    if layout.split is not None or work < PARALLEL_WORK:
+        threads = min(threads, layout.workers)
+    if share.axis is None:
+        return _chosen(launch, dims, threads)
+    unit = max(1, evaluate(share.unit, dims))
+    trips = evaluate((*launch.outer, launch.rows)[share.axis], dims) // unit
+    threads = max(1, min(threads, trips))
+    cut = _chosen(launch, dims, 1)
+    if share.axis < len(launch.outer):
+        return replace(cut, threads=threads, split=share.axis)
+    # A product is cut further than its split only for an interrupt to be noticed.
+    wanted = work // (LONGEST_WORK * (layout.lanes or 8)) if layout.form else cut.blocks
+    blocks = max(1, -(-min(wanted, trips) // threads)) * threads
+    scratch = scratch_of(launch, dims, -(-trips // blocks) * unit, packs=False)
+    return Blocking(blocks, unit, threads, False, False, scratch, share.axis)
+
+
+def _chosen(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
     rows = evaluate(launch.rows, dims)
     outer = [evaluate(extent, dims) for extent in launch.outer]
     sequential = 0 if launch.in_turns else launch.sequential

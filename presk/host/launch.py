@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from presk.core.algebra import Scalar
-from presk.host.program import Launch, Slot, Step
+from presk.host.program import Launch, Routine, Share, Slot, Step
 from presk.kernel import ir
 from presk.kernel.buffers import Access, Buffer, Home
 from presk.kernel.elements import ELEMENTARY, DType
@@ -16,6 +16,7 @@ from presk.kernel.ir import Compute, Effect, Kernel, Load, Operand, Pack, Produc
 from presk.kernel.merge import Cluster, SharedAxis, adjoin
 from presk.kernel.stages import Stage, filling
 from presk.kernel.triangle import Clip
+from presk.realize.layout import Layout
 from presk.types.polynomial import Size, product
 
 T = TypeVar("T")
@@ -26,20 +27,27 @@ Run = Sequence[int]
 WIDEST_PANEL = 64
 
 
+def renamed_accesses(stage: Stage, renamed: Mapping[Buffer, Buffer]) -> list[Access]:
+    return [
+        replace(x, buffer=renamed.get(x.buffer, x.buffer)) if x.buffer else x
+        for x in stage.accesses
+    ]
+
+
 def lower(
-    cluster: Cluster, renamed: Mapping[Buffer, Buffer], clips: Mapping[Stage, Clip]
+    cluster: Cluster,
+    renamed: Mapping[Buffer, Buffer],
+    clips: Mapping[Stage, Clip],
+    layouts: Mapping[Stage, Layout],
+    share: Share | None = None,
+    split: SharedAxis | None = None,
 ) -> Launch:
-    accesses = {
-        stage: [
-            replace(x, buffer=renamed.get(x.buffer, x.buffer)) if x.buffer else x
-            for x in stage.accesses
-        ]
-        for stage in cluster.stages
-    }
+    """The axis that a `share` has `split` stays an axis of the launch, joined to no other."""
+    accesses = {stage: renamed_accesses(stage, renamed) for stage in cluster.stages}
     depths = [len(stage.summed) for stage in cluster.accumulating]
 
     def joins(outer: SharedAxis, inner: SharedAxis) -> bool:
-        if clips and inner is cluster.axes[-1]:
+        if (clips and inner is cluster.axes[-1]) or split is outer or split is inner:
             return False
         return all(
             adjoin(stage, accesses[stage], outer[stage], inner[stage])
@@ -49,9 +57,10 @@ def lower(
 
     runs = _runs(cluster.axes, joins)
     first = cluster.stages[0]
-    if len(runs) > 1 and all(
-        len(s.order) == len(cluster.axes) and not s.roles for s in cluster.stages
-    ):
+    if share and split:
+        share = replace(share, axis=next(k for k, run in enumerate(runs) if run[0] is split))
+    is_elementwise = all(len(s.order) == len(cluster.axes) and not s.roles for s in cluster.stages)
+    if len(runs) > 1 and is_elementwise and runs[-1][0] is not split:
         runs.pop()  # Elementwise work alone: a block is several whole rows, not a part of one.
     if first.roles and not first.roles.rows and not cluster.accumulating:
         runs.append([])
@@ -63,12 +72,13 @@ def lower(
     steps: list[Step] = []
     for stage in cluster.stages:
         own = [[axis[stage] for axis in run] for run in runs]
-        steps += _Lowering(stage, accesses[stage], own[:-1], own[-1], clips.get(stage)).steps(
+        made = Lowering(stage, accesses[stage], own[:-1], own[-1], clips.get(stage)).steps(
             accumulating=stage in cluster.accumulating, merged=len(cluster.stages) > 1
         )
+        steps += (replace(x, layout=layouts[stage]) for x in made) if stage in layouts else made
     shared = [step for step in steps if isinstance(step.routine, Pack) and not step.once]
     steps = [step for step in steps if step not in shared]
-    return Launch(tuple(extents[:-1]), extents[-1], sequential, tuple(steps), tuple(shared))
+    return Launch(tuple(extents[:-1]), extents[-1], sequential, tuple(steps), tuple(shared), share)
 
 
 def _runs(axes: Sequence[T], joins: Callable[[T, T], bool]) -> list[list[T]]:
@@ -86,7 +96,7 @@ def _role(stage: Stage, axis: int) -> tuple[bool, ...]:
     return tuple(axis in group for group in (stage.summed, *groups))
 
 
-def _step_of(stride: Size) -> ir.Step:
+def step_of(stride: Size) -> ir.Step:
     return ir.Step.ZERO if stride == 0 else ir.Step.ONE if stride == 1 else ir.Step.ANY
 
 
@@ -96,7 +106,7 @@ def _dtype(access: Access) -> DType:
 
 
 @dataclass(frozen=True)
-class _Lowering:
+class Lowering:
     """One stage, with its own axes for the launch's outer ones and for its rows."""
 
     stage: Stage
@@ -121,7 +131,7 @@ class _Lowering:
             step = self.product(resumes=False)
             yield from _with_panels(step) if merged and len(step.extents) == 3 else [step]
 
-    def fill(self, value: float, *, whole: bool = False) -> _Lowering:
+    def fill(self, value: float, *, whole: bool = False) -> Lowering:
         stage = filling(self.accesses[0], self.stage.extents, value, self.stage.places)
         stage = replace(stage, order=tuple(k for k in stage.order if k not in self.stage.summed))
         lowering = replace(self, stage=stage, accesses=self.accesses[:1])
@@ -140,7 +150,7 @@ class _Lowering:
         runs = _runs([axis for axis in axes if axis not in launched], joins)
         return [self.row if run[0] in self.row else run for run in runs]
 
-    def step(self, routine: ir.Routine, loops: Sequence[Run], accesses: Sequence[Access]) -> Step:
+    def step(self, routine: Routine, loops: Sequence[Run], accesses: Sequence[Access]) -> Step:
         stage = self.stage
         clipped = [self.clip.axis] if self.clip else None
         return Step(
@@ -176,7 +186,7 @@ class _Lowering:
         operands = tuple(
             Operand(
                 access.buffer.dtype if access.buffer else None,
-                tuple(_step_of(access.stride(run[-1])) for run in loops),
+                tuple(step_of(access.stride(run[-1])) for run in loops),
             )
             for access in accesses
         )

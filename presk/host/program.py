@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from presk.kernel import ir
 from presk.kernel.buffers import Buffer
 from presk.kernel.graph import Loop, Place
 from presk.kernel.indexing import Sizes
-from presk.kernel.ir import Kernel, Routine
+from presk.kernel.ir import Kernel
+from presk.kernel.layout.ir import Loops
+from presk.kernel.layout.rules import Geometry
 from presk.kernel.scalars import HostScalar
+from presk.realize.layout import Layout
 from presk.types.polynomial import Size, product
+
+Routine = ir.Routine | Loops
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Step:
     or with `tail`, starts there. A step with `once` runs again only when one of that many outer
     positions has changed, so with 0 on the first block alone. A product's `panels` are its right
     operand as a `Pack` step left it. `work` counts the arithmetic operations of the whole launch's
-    runs, the masked ones included.
+    runs, the masked ones included. `layout` is the complete one of a nest that a plan states.
     """
 
     routine: Routine
@@ -50,10 +56,26 @@ class Step:
     tail: bool = False
     once: int | None = None
     panels: Slot | None = None
+    layout: Layout | None = None
 
     @property
     def in_turn(self) -> bool:
         return isinstance(self.routine, Kernel) and self.routine.resumes
+
+
+@dataclass(frozen=True)
+class Share:
+    """How the workers share a launch that belongs to one nest with a stated layout.
+
+    `axis` counts the launch's outer axes and then its rows, of which `unit` make one iteration of
+    the split loop. Without it, the layout only limits the number of workers.
+    """
+
+    site: str
+    layout: Layout
+    nest: Geometry
+    axis: int | None = None
+    unit: Size = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +92,7 @@ class Launch:
     sequential: int
     steps: tuple[Step, ...]
     prelude: tuple[Step, ...] = ()
+    share: Share | None = None
 
     @property
     def places(self) -> tuple[Place, ...]:

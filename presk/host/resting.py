@@ -52,6 +52,8 @@ def _matrices(step: Step, number: int) -> Matrices | None:
     routine, slot = step.routine, step.slots[number]
     if not isinstance(routine, Product) or routine.dtypes[0] is not DType.F32 or routine.resumes:
         return None
+    if step.layout and step.layout.split:
+        return None  # A worker's columns need not start a panel.
     assert slot.buffer is not None
     shape, (_, columns, depth, *further) = slot.buffer.shape, step.extents
     lengths = [n for n in (*shape, columns, depth) if isinstance(n, int) and n > 0]
@@ -93,6 +95,7 @@ def _resting(step: Step, packed: Mapping[Buffer, Buffer]) -> Step:
         if isinstance(routine, Kernel):
             routine = _fetching(routine, number)
         else:
+            assert isinstance(routine, Product | Pack)
             routine = replace(routine, resting=True)
     return replace(step, routine=routine, slots=tuple(slots))
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from presk.host.arena import Arena, arena_of
 from presk.host.blocking import Blocking, blocking
-from presk.host.program import HostProgram, Launch, Repeat, Slot, Step
+from presk.host.program import HostProgram, Launch, Repeat, Routine, Slot, Step
+from presk.host.stated import check_layouts
 from presk.kernel.buffers import Home
 from presk.kernel.elements import DType
 from presk.kernel.graph import Loop
-from presk.kernel.ir import Kernel, Pack, Product, Routine
+from presk.kernel.ir import Pack, Product
 from presk.types.polynomial import Size, evaluate
 
 LAUNCH, REPEAT = 0, 1
@@ -19,6 +20,7 @@ LAUNCH, REPEAT = 0, 1
 COUNTER, SCRATCH, ARENA, SCALARS, LEAVES = range(5)
 # The flags of a product or a pack.
 LEFT_BF16, RIGHT_BF16, RESUMES, PACKED, RESTING = 1, 2, 4, 8, 16
+BLOCKS_BIT = 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ def table_of(
     room: Mapping[str, int] | None = None,
 ) -> Table:
     """With `room`, the offsets and the blocks are those of these larger dimensions."""
+    check_layouts(program, dims, threads)
     writer = _Writer(program, dims, room or dims, threads, address)
     words = writer.body(program.body, ())
     used = max((cut.threads for cut in writer.blockings), default=1)
@@ -99,6 +102,7 @@ class _Writer:
                 cut.unit,
                 item.sequential,
                 item.in_turns,
+                -1 if cut.split is None else cut.split,
             ]
             shape = [len(item.outer), *self.numbers(item.outer)]
             calls = [word for step in (*prelude, *steps) for word in self.step(step, cut, loops)]
@@ -107,7 +111,7 @@ class _Writer:
 
     def step(self, step: Step, cut: Blocking, loops: tuple[Loop, ...]) -> list[int]:
         slots, flags = list(step.slots), 0
-        if not isinstance(step.routine, Kernel):
+        if isinstance(step.routine, Product | Pack):
             flags = RIGHT_BF16 * (step.routine.dtypes[-1] is DType.BF16)
             flags += RESTING * step.routine.resting
         if isinstance(step.routine, Product):
@@ -116,6 +120,8 @@ class _Writer:
             )
             if step.panels and cut.packs:
                 slots[2], flags = step.panels, flags + PACKED
+            blocks = (step.layout and step.layout.blocks) or ()
+            flags += sum(length << BLOCKS_BIT + 16 * k for k, length in enumerate(blocks))
         optional = [-1 if x is None else x for x in (step.row, step.clip, step.once)]
         words = [
             self.address(step.routine),

@@ -59,6 +59,13 @@ class Stated:
     pattern: Pattern
     layout: Layout
 
+    @property
+    def depends_on_dims(self) -> bool:
+        """Whether a default that completes the layout goes by the length of J."""
+        layout = self.layout
+        is_open = layout.form in (None, "tiled") and not layout.tile and not layout.blocks
+        return self.pattern.is_dot and is_open
+
 
 def pattern_of(let: Let) -> Pattern:
     match op := let.op:
@@ -99,7 +106,7 @@ def stated_sites(
     own: dict[str, Stated] = {}
     for site, layout in layouts.items():
         try:
-            fn, let = _nest_at(core, realization, site)
+            fn, let = nest_at(core, realization, site)
             name, pattern = site_name(fn.name, let.var.id), pattern_of(let)
             require(name not in own, 1, f"the plan names `{name}` twice")
             _check_decisions(let, pattern, layout)
@@ -125,7 +132,7 @@ def _sources(fn: Function, let: Let) -> list[str]:
     return [fn.source] * is_copy(let) + [f"{fn.source}.vjp"] * fn.name.endswith(".value_vjp")
 
 
-def _nest_at(core: Core, realization: Realization, site: str) -> tuple[Function, Let]:
+def nest_at(core: Core, realization: Realization, site: str) -> tuple[Function, Let]:
     name, _, label = site.partition("/")
     require(name in core.functions, 1, f"the program has no function `{name}`")
     fn = core[name]

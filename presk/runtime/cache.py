@@ -30,13 +30,23 @@ _loaded: dict[str, list[int]] = {}
 
 def addresses(tools: Toolchain, texts: Iterable[str]) -> dict[str, int]:
     """The address of each kernel's function."""
-    keys = {text: _digest(f"{tools.identity}\0{text}".encode()) for text in texts}
+    keys = {text: _key(tools, text) for text in texts}
     home = folder()
     found = {text: _look_up(home, key) for text, key in keys.items()}
-    if missing := [text for text, address in found.items() if address is None]:
-        built = _build(tools, home, missing, [keys[text] for text in missing])
-        found |= zip(missing, built, strict=True)
+    if lacking := [text for text, address in found.items() if address is None]:
+        built = _build(tools, home, lacking, [keys[text] for text in lacking])
+        found |= zip(lacking, built, strict=True)
     return {text: address for text, address in found.items() if address is not None}
+
+
+def missing(tools: Toolchain, texts: Iterable[str]) -> list[str]:
+    """The kernels that `addresses` would have to build."""
+    home = folder()
+    return [text for text in texts if _look_up(home, _key(tools, text)) is None]
+
+
+def _key(tools: Toolchain, text: str) -> str:
+    return _digest(f"{tools.identity}\0{text}".encode())
 
 
 def folder() -> Path:

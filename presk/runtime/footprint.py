@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from presk.host.arena import arena_of
 from presk.host.blocking import blocking
 from presk.host.program import HostProgram, launches
+from presk.host.stated import check_layouts
 from presk.kernel.buffers import Buffer, Home
 from presk.runtime.native import usable_cores, worker_bytes
 from presk.types.polynomial import Size, evaluate
@@ -34,6 +35,7 @@ class Footprint:
 
 def footprint(program: HostProgram, dims: Mapping[str, int], threads: int | None) -> Footprint:
     threads = threads or usable_cores()
+    check_layouts(program, dims, threads)
     cuts = [blocking(launch, dims, threads) for launch, _ in launches(program.body)]
     return Footprint(
         inputs=evaluate(bytes_of(program.inputs), dims),

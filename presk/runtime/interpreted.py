@@ -19,10 +19,13 @@ from cython_kernels.host import FloatMode
 from presk.host.arena import Arena, arena_of
 from presk.host.blocking import scratch_of
 from presk.host.program import HostProgram, Launch, Repeat, Slot, Step
+from presk.host.stated import check_layouts
 from presk.kernel.buffers import Home
 from presk.kernel.elements import Array
 from presk.kernel.interpreter import run_kernel, run_product
 from presk.kernel.ir import Kernel, Pack, Product
+from presk.kernel.layout.interpreter import run_loops
+from presk.kernel.layout.ir import Loops
 from presk.types.polynomial import Size, evaluate, product
 
 
@@ -37,6 +40,7 @@ class Interpreted:
     program: HostProgram
 
     def prepare(self, dims: Mapping[str, int]) -> Prepared:
+        check_layouts(self.program, dims, None)
         return Prepared(dict(dims), arena_of(self.program, dims))
 
     def growth(self, prepared: Prepared) -> int:
@@ -121,6 +125,8 @@ class _Run:
         ]
         if isinstance(step.routine, Kernel):
             run_kernel(step.routine, views)
+        elif isinstance(step.routine, Loops):
+            run_loops(step.routine, [view[..., 0] for view in views])
         elif isinstance(step.routine, Product):
             further = [k for k in range(3, len(extents)) if step.slots[0].strides[k] == 0]
             c, a, b = (view[..., 0] for view in views)

@@ -7,17 +7,20 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from cython_kernels import host
-from presk.emit.cython import kernel_text
+from presk.emit.cython import Cython
+from presk.emit.loops import print_routine
 from presk.host import table
 from presk.host.arena import rounded
-from presk.host.program import HostProgram, Launch, Step, launches
+from presk.host.program import HostProgram, Launch, Routine, Step, launches
 from presk.kernel.elements import Array
-from presk.kernel.ir import Kernel, Product, Routine
+from presk.kernel.ir import Kernel, Product
+from presk.kernel.layout.ir import Loops
 from presk.runtime import cache, toolchain
 from presk.runtime.memory import PAGE, aligned
 
@@ -33,9 +36,14 @@ def worker_bytes(scratch: int) -> int:
     return host.WORKSPACE + -(-rounded(scratch) // PAGE) * PAGE
 
 
-def kernels_of(program: HostProgram) -> list[Kernel]:
+def kernels_of(program: HostProgram) -> list[Kernel | Loops]:
     routines = (step.routine for launch, _ in launches(program.body) for step in launch.steps)
-    return list(dict.fromkeys(routine for routine in routines if isinstance(routine, Kernel)))
+    return list(dict.fromkeys(x for x in routines if isinstance(x, Kernel | Loops)))
+
+
+@lru_cache(maxsize=1024)
+def text_of(kernel: Kernel | Loops) -> str:
+    return print_routine(kernel, Cython())
 
 
 @dataclass(frozen=True)
@@ -64,13 +72,13 @@ class Native:
         self.step_nanoseconds: Array | None = None
         self.arena = self.workers = np.empty(0, BYTE)
         self._turn = threading.RLock()
-        texts = {kernel: kernel_text(kernel) for kernel in kernels_of(program)}
+        texts = {kernel: text_of(kernel) for kernel in kernels_of(program)}
         built = cache.addresses(toolchain.toolchain(clang=clang), texts.values())
         self._addresses = {kernel: built[text] for kernel, text in texts.items()}
         self._prebuilt = host.routines(toolchain.variant())
 
     def _address(self, routine: Routine) -> int:
-        if isinstance(routine, Kernel):
+        if isinstance(routine, Kernel | Loops):
             return self._addresses[routine]
         name = "product" if isinstance(routine, Product) else "pack"
         return self._prebuilt[f"{name}_{routine.dtypes[0]}"]

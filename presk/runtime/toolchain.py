@@ -80,6 +80,10 @@ def variant() -> str:
     return chosen
 
 
+def vector_bytes() -> int:
+    return {"avx512": 64, "avx2": 32}.get(variant(), 16)
+
+
 def toolchain(*, clang: bool) -> Toolchain:
     return _toolchain(_compiler(clang), variant(), _words("PRESK_CFLAGS"))
 

@@ -199,9 +199,7 @@ def jammed(loops: Loops, axis: int, count: int) -> Loops:
     step = next(x.step for x in walk(loops.body) if isinstance(x, For) and x.axis == axis)
     shared: set[Var] = set()
     for x in walk(loops.body):
-        if isinstance(x, Read) and x.operand and loops.operands[x.operand].steps[axis] is Step.ZERO:
-            shared.add(x.var)
-        elif isinstance(x, Apply) and shared.issuperset(x.args):
+        if (isinstance(x, Read) and x.operand and loops.operands[x.operand].steps[axis] is Step.ZERO) or (isinstance(x, Apply) and shared.issuperset(x.args)):
             shared.add(x.var)
 
     def copy(statement: Simple, k: int) -> Simple:
