@@ -13,6 +13,7 @@ from presk.core.entry import Entry
 from presk.core.evaluate import Evaluator, Frame, Tap, emitted_type, layer_type
 from presk.core.ir import Core, Fold, Function, Let, Number, Project, site_name
 from presk.core.ops import HyperArithmetic, Primitive, Role
+from presk.core.prune import prune
 from presk.kernel.algebra import MachineAlgebra, sizes
 from presk.kernel.elements import DType
 from presk.kernel.graph import Graph, Kind, Loop, Node, Place, widest
@@ -115,7 +116,7 @@ def _holding(dtype: DType, later: Iterable[Node]) -> DType:
 def _parts_read(fn: Function, let: Let) -> list[int]:
     """The leaves of a binding that the rest of its function reads."""
     ty = let.var.type
-    readers = [each.op for each in fn.body if let.var in each.args]
+    readers = [each.op for each in prune(fn).body if let.var in each.args]
     parts = {op.index for op in readers if isinstance(op, Project)}
     flat = isinstance(ty, TupleType) and len(ty.items) == len(leaves(ty))
     only_parts = all(isinstance(op, Project) for op in readers) and let.var != fn.result
