@@ -12,7 +12,7 @@ from presk.exact import Reference
 from presk.passes.differentiate import differentiate
 from presk.types import flatten
 from tests.support import primitives
-from tests.support.primitives import ARGUMENTS, ROWS, SLOPES, formula_arguments, to_mpmath
+from tests.support.primitives import ARGUMENTS, ROWS, SLOPES, TANGENTS, formula_arguments, to_mpmath
 
 BITS = 512
 # Policies and whether stacks are unrolled.
@@ -85,3 +85,25 @@ def test_an_adjoint_matches_central_differences(index):
     for variant in VARIANTS:
         for actual, slopes in zip(results("slopes", *variant)[index], expected, strict=True):
             assert gap(actual, slopes) < mp.ldexp(1, -100), variant
+
+
+@pytest.mark.parametrize("index", range(len(TANGENTS)), ids=[f"{r.name}-{x}" for r, x in TANGENTS])
+def test_a_tangent_and_its_derivatives_match_central_differences(index):
+    row, operand = TANGENTS[index]
+    arguments = formula_arguments(row)
+    point, step = arguments[operand], mp.ldexp(1, -100)
+
+    def slope(function, x, direction):
+        return (function(x + step * direction) - function(x - step * direction)) / (2 * step)
+
+    def total(x):
+        return np.sum(primitives.sin(row.formula(**{**arguments, operand: np.asarray(x, object)})))
+
+    def along(x):
+        return slope(total, x, primitives.cos(x))
+
+    tangent, gradient, nested = map(to_mpmath, results("curvatures")[index])
+    probe = to_mpmath(np.random.default_rng(index).normal(size=point.shape))
+    assert abs(tangent - along(point)) < mp.ldexp(1, -150)
+    assert abs(np.sum(gradient * probe) - slope(along, point, probe)) < mp.ldexp(1, -150)
+    assert abs(nested - slope(along, point, point)) < mp.ldexp(1, -150)

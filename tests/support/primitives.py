@@ -2,7 +2,8 @@
 
 A row reads the inputs that its formula names. The entry `values` returns every row's value, and
 `slopes` the gradient of `sum(sin(row))` for each of its real operands, so that one compilation
-serves the whole table and no cotangent is uniform.
+serves the whole table and no cotangent is uniform. `curvatures` has that sum's derivative along
+`cos(x)` by `jvp`, the gradient of this, and its derivative along `x` by another `jvp`.
 """
 
 import inspect
@@ -32,12 +33,33 @@ module Gate {
   fn apply(x : ℝ[..., col: 4], s : ℝ[]) -> ℝ[..., col: 4] = tanh(x · mix + bias) * s
 }
 
+module Spread {
+  param level : ℝ[2]  init = constant(-1.5)
+  param noise : ℝ[3]  init = uniform(-1, 0.25)
+}
+
 module Net {
   param gain  : ℝ[col: 4]  init = ones
   param spare : ℝ[2]
   use gates : stack{2}(Gate)
   fn apply(x : ℝ[row: 3, col: 4], s : ℝ[]) -> ℝ[row: 3, col: 4] = gates.apply(x * gain, s) + gain
 }
+
+type Grid = ℝ[row: 3, col: 4]
+
+fn twice(a : ℝ) = (a, a)
+fn joined(pair : (ℝ[col: 4], Grid)) =
+  let (last, all) = pair
+  all + last
+fn outputs(pair : (ℝ, ℝ[col: 4])) =
+  let (_, all) = pair
+  all
+fn second(pair : (ℝ[...], ℝ[...])) =
+  let (_, b) = pair
+  b
+fn apart(pair : (Grid, Grid)) =
+  let (a, b) = pair
+  a - b
 """
 
 _random = np.random.default_rng(5)
@@ -93,7 +115,7 @@ def _each(function):
     return np.frompyfunc(function, 1, 1)
 
 
-exp, log, tanh, sin = map(_each, (mp.exp, mp.log, mp.tanh, mp.sin))
+exp, log, tanh, sin, cos = map(_each, (mp.exp, mp.log, mp.tanh, mp.sin, mp.cos))
 
 
 def _softmax(x, axis, allowed=1):
@@ -128,6 +150,43 @@ def _sum_squares(net):
     return sum((leaf**2).sum() for leaf in (net["gain"], net["spare"], *net["gates"].values()))
 
 
+def _initial_spread(k):
+    return {"level": np.full(2, -1.5), "noise": -1 + keys.uniform(keys.split(k, 1), 3) * 1.25}
+
+
+def _windows(x, width, stride):
+    return np.array([x[start : start + width] for start in range(0, len(x) - width + 1, stride)])
+
+
+def _recurrence(x, v, s):
+    outputs = []
+    for row in x:
+        outputs.append(v * row)
+        v = tanh(v * s + row)
+    return np.array(outputs) + v
+
+
+def _over_columns(x, m, s):
+    outputs = []
+    for column, keep in zip(x.T, m, strict=True):
+        s = s * column.sum() if keep else s
+        outputs.append(s)
+    return np.array(outputs)
+
+
+def _iterated(x, y):
+    for _ in range(3):
+        x, y = y, sin(x * y)
+    return x - y
+
+
+def _halvings(p):
+    def count(size):
+        return next(n for n in range(1, 7) if size**3 / 2**n < 1 or n == 6)
+
+    return _each(count)(p)
+
+
 ROWS = [
     Row("add", "x + y", lambda x, y: x + y),
     Row("add_by_name", "x + u", lambda x, u: x + u[:, None]),
@@ -147,11 +206,64 @@ ROWS = [
     Row("tanh", "tanh(x)", lambda x: tanh(x)),
     Row("sigmoid", "sigmoid(x)", lambda x: (1 + tanh(x / 2)) / 2),
     Row("gelu", "gelu(x)", lambda x: x * _each(mp.ncdf)(x)),
+    Row("erf", "erf(x)", lambda x: _each(mp.erf)(x)),
+    Row("floor", "floor(x * 3) * x", lambda x: _each(mp.floor)(x * 3) * x),
     Row("relu", "relu(x)", lambda x: (x + abs(x)) / 2),
     Row("abs", "abs(x)", lambda x: abs(x)),
     Row("max", "max(x, y)", lambda x, y: np.maximum(x, y)),
     Row("min", "min(x, y)", lambda x, y: np.minimum(x, y)),
     Row("clamp", "clamp(x, -(s * s), s * s)", lambda x, s: np.clip(x, -(s**2), s**2)),
+    Row("compare", "x < y", lambda x, y: (x < y).astype(int), False),
+    Row(
+        "where",
+        "where(x >= u, x * y, v)",
+        lambda x, y, u, v: np.where(u <= x.T, (x * y).T, v[:, None]).T,
+    ),
+    Row("where_numbers", "where(m, 2, -s)", lambda m, s: np.where(m, 2, -s)),
+    Row(
+        "where_harmless",
+        "where(x > 0, x * log(x), x)",
+        lambda x: np.where(x > 0, x * log(abs(x)), x),
+    ),
+    Row(
+        "logic",
+        "where(or(and(x <= y, m), not(x == x)), x, y)",
+        lambda x, y, m: np.where((x <= y) & (m == 1), x, y),
+    ),
+    Row("maximum", "maximum(axis row, c)", lambda c: c.max(1)),
+    Row("minimum", "minimum(axis len, long)", lambda long: long.min()),
+    Row("cumsum", "cumsum(axis row, c)", lambda c: c.cumsum(1)),
+    Row("stop_grad", "stop_grad(x)", lambda x: x, False),
+    Row("index_of", "index(col: 4, x * 9)", lambda x: np.clip(_each(mp.floor)(x * 9), 0, 3), False),
+    Row("take", "take(x, positions(row: 3), t)", lambda x, t: x[range(3), t]),
+    Row("take_twice", "take(v, t)", lambda v, t: v[t]),
+    Row("pad", "pad(axis row, 1, 2, c)", lambda c: np.hstack([0 * c[:, :1], c, 0 * c[:, :2]])),
+    Row("pad_value", "pad(axis col, 2, 1, v, value = s)", lambda v, s: np.hstack([s, s, v, s])),
+    Row("windows", "windows(axis col, near: 2, w)", lambda w: _windows(w, 2, 1)),
+    Row(
+        "windows_stride",
+        "windows(axis len, near: 4, long, stride = 3)",
+        lambda long: _windows(long, 4, 3),
+    ),
+    Row("offsets", "offsets(row: 3) * q", lambda q: np.subtract.outer(range(3), range(3)) * q),
+    Row("scan", "joined(scan(axis row, λ (a, b). (tanh(a * s + b), a * b), v, x))", _recurrence),
+    Row(
+        "scan_masked",
+        "outputs(scan(axis col, λ (a, (b, keep)). twice(where(keep, a * sum(b), a)), s, (x, m)))",
+        _over_columns,
+    ),
+    Row("iterate", "apart(iterate(3, λ (a, b). (b, sin(a * b)), (x, y)))", _iterated),
+    Row(
+        "until",
+        "second(iterate(6, λ (a, n). (a / 2, n + 1), (p^3, p * 0), until = λ (a, n). a < 1))",
+        _halvings,
+        False,
+    ),
+    Row(
+        "jvp",
+        "second(jvp(λ a. gelu(a) * a, x, y))",
+        lambda x, y: y * _each(lambda a: a * (2 * mp.ncdf(a) + a * mp.npdf(a)))(x),
+    ),
     Row("sum", "sum(x)", lambda x: x.sum()),
     Row("sum_first", "sum(axis row, x)", lambda x: x.sum(0)),
     Row("sum_long", "sum(axis len, long)", lambda long: long.sum()),
@@ -216,10 +328,18 @@ ROWS = [
         lambda net, k: _initial_net(k),
         False,
     ),
+    Row(
+        "init_spread",
+        lambda b, k: k.then(ops.InitParams(loads(PRELUDE).tree("Spread"))),
+        _initial_spread,
+        False,
+    ),
 ]
 SLOPES = [
     (row, name) for row in ROWS if row.differentiable for name in row.operands if name in REALS
 ]
+
+TANGENTS = [(row, name) for row, name in SLOPES if name != "net"]
 
 
 def _function(name, operands, body):
@@ -227,11 +347,15 @@ def _function(name, operands, body):
     return f"fn {name}({parameters}) {'uses Rand' if 'k' in operands else ''} = {body}"
 
 
-def _source():
+def _source(name):
     lines = [PRELUDE, _function("inputs", INPUTS, "s")]
     written = (row for row in ROWS if isinstance(row.body, str))
     lines += [_function(f"{row.name}_value", row.operands, row.body) for row in written]
-    for row, x in SLOPES:
+    for row, x in TANGENTS if name == "curvatures" else ():
+        along = f"second(jvp(λ {x}. sum(sin({row.body})), {x}, cos({x})))"
+        both = f"({along}, grad(λ {x}. {along})({x}), second(jvp(λ {x}. {along}, {x}, {x})))"
+        lines.append(_function(f"{row.name}_along_{x}", row.operands, both))
+    for row, x in SLOPES if name == "slopes" else ():
         gradient = f"grad(λ {x}. sum(sin({row.body})))({x})"
         lines.append(_function(f"{row.name}_by_{x}", row.operands, gradient))
     return "\n".join(lines)
@@ -239,8 +363,8 @@ def _source():
 
 @cache
 def program(name, unroll_stack=False):
-    """The Core and the entry of `values` or of `slopes`. Both take `ARGUMENTS`."""
-    core: Core = loads(_source(), unroll_stack=unroll_stack).core
+    """The Core and the entry of `values`, `slopes` or `curvatures`. All take `ARGUMENTS`."""
+    core: Core = loads(_source(name), unroll_stack=unroll_stack).core
     b = Builder()
     inputs = {var.name: b.param(var.type, var.name) for var in core["inputs"].params}
 
@@ -252,8 +376,10 @@ def program(name, unroll_stack=False):
 
     if name == "values":
         result = b.tuple(*(call(row, f"{row.name}_value") for row in ROWS))
-    else:
+    elif name == "slopes":
         result = b.tuple(*(call(row, f"{row.name}_by_{x}") for row, x in SLOPES))
+    else:
+        result = b.tuple(*(call(row, f"{row.name}_along_{x}") for row, x in TANGENTS))
     parameters = tuple(Parameter(x, value.type) for x, value in inputs.items())
     entry = Entry(name, name, (), Binding(), parameters, result.type)
     return core.including([b.finish(name, result)]), entry

@@ -23,6 +23,7 @@ LARGE_LENGTHS = (2, 3, 17, 33, 48, 70, 130)
 # Values are scaled back beyond this size, so that nothing overflows or loses all its digits.
 LARGEST_SIZE = 12
 INITS = ("zeros", "ones", "xavier_uniform", "normal(std = 0.5)")
+MORE_INITS = ("constant(-0.3)", "uniform(-1, 0.7)")
 
 
 class Unfit(Exception):
@@ -37,9 +38,9 @@ def require(condition):
 class Draft:
     """What the functions of one program share. No tensor has more than `room` elements."""
 
-    def __init__(self, seed, large):
+    def __init__(self, seed, large, beyond):
         self.rng = random.Random(seed)
-        self.large = large
+        self.large, self.beyond = large, beyond
         self.lengths, self.room = (LARGE_LENGTHS, 66_000) if large else (SMALL_LENGTHS, 600)
         self.declarations = []
         self.dims = {}
@@ -110,7 +111,8 @@ class Body:
         if self.members is None or not constant or self.chance(0.3):
             return self.input(ty)
         name = self.draft.name("w")
-        self.members.append(f"param {name} : {ty} init = {self.pick(INITS)}")
+        init = self.pick(INITS + MORE_INITS * self.draft.beyond)
+        self.members.append(f"param {name} : {ty} init = {init}")
         self.draft.sizes[name] = size
         self.weights.append(value := Value(name, ty))
         return value

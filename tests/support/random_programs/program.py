@@ -7,7 +7,12 @@ from tests.support.random_programs.shapes import Real, Value
 from tests.support.random_programs.structure import grow
 
 # The seeds of the test suite. Most later programs are shorter, so that thousands can be tried.
-SUITE = range(200)
+SUITE = range(250)
+
+
+def is_beyond(seed):
+    """Whether it may convolve, scan and choose. The others keep to what a transformer needs."""
+    return seed >= 200 and (seed in SUITE or seed % 3 > 0)
 
 
 def is_large(seed):
@@ -39,7 +44,7 @@ class Program:
 
 
 def generate(seed):
-    draft = Draft(seed, large=is_large(seed))
+    draft = Draft(seed, large=is_large(seed), beyond=is_beyond(seed))
     body = Body(draft, differentiated=draft.rng.random() < 0.45, members=[])
     body.pool.append(body.input(Real(_first_shape(draft))))
     steps = [2, 3] if draft.large else [1, 1, 2, 2, 3, 4, 6] if is_long(seed) else [1, 1, 1, 2]

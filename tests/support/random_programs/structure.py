@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from tests.support.random_programs import arithmetic, movement, products
+from tests.support.random_programs import arithmetic, choices, movement, products, sliding
 from tests.support.random_programs.body import Body, Unfit, commas, grouped, require
 from tests.support.random_programs.shapes import (
     KEY,
@@ -23,6 +23,7 @@ def grow(body, steps):
     """Takes so many steps, mostly each from the last one's value, and returns the last value."""
     last = body.pool[-1]
     table = LARGE_STEPS if body.draft.large else STEPS
+    table = table | BEYOND if body.draft.beyond else table
     while steps:
         step = body.rng.choices(list(table), list(table.values()))[0]
         try:
@@ -173,6 +174,78 @@ def gradient(body, x):
     return body.let(f"grad(λ {parameter}. {cost})({x})", x.shape, 4.0)
 
 
+def _unpacked(body, text, *types):
+    values = [Value(body.draft.name("v"), ty) for ty in types]
+    body.lines.append(f"let {grouped(values)} = {text}")
+    body.pool += values
+    return values
+
+
+def _contracting(callee, state):
+    """A new state that the callee computes, and the value that it is made from."""
+    inner, last = callee.body, callee.grow()
+    return inner.let(f"tanh({onto(inner, last, state)}) * 0.5", state.shape), last
+
+
+def scan(body, x):
+    axis = body.pick(visible(x.shape))
+    element = Value("", Real(without(x.shape, axis), x.size))
+    callee = Callee(body, element, module=False)
+    inner, first = callee.body, callee.argument
+    inner.pool.insert(0, state := Value(body.draft.name("a"), first.type))
+    inner.pool.append(inner.let(f"{first} + {state}", first.shape, x.size + 1))
+    following, last = _contracting(callee, state)
+    output = callee.outside(last.type)
+    place = len(output.shape) - len(visible(output.shape))
+    shape = body.fits((*output.shape[:place], axis, *output.shape[place:]))
+
+    name, given = body.draft.name("cell"), [(a.text, str(a.type), [a.type]) for a in (state, first)]
+    returns = grouped([state.type, last.type])
+    body.draft.declarations.append(inner.function(name, grouped([following, last]), given, returns))
+    start, extras = body.operand(element.shape), callee.extras()
+    if body.chance(0.3):
+        step, inputs = (
+            f"λ (s, (a, b)). {name}({commas(['s', 'a * b', *extras])})",
+            f"({x}, sin({x}))",
+        )
+    else:
+        step, inputs = f"λ (s, a). {name}({commas(['s', 'a', *extras])})", x
+    text = f"scan(axis {axis.name}, {step}, {start}, {inputs})"
+    ends = _unpacked(body, text, Real(element.shape, start.size), Real(shape, output.size))
+    return body.pick([*ends, ends[1]])
+
+
+def iterate(body, x):
+    callee = Callee(body, x, module=False)
+    name = body.draft.name("again")
+    following, _ = _contracting(callee, callee.argument)
+    body.draft.declarations.append(callee.function(name, following))
+    step = f"λ s. {name}({commas(['s', *callee.extras()])})"
+    return body.let(f"iterate({body.pick([0, 1, 2, 5])}, {step}, {x})", x.shape, max(x.size, 1))
+
+
+def iterate_until(body, x):
+    require(not body.differentiated)
+    body.draft.jumps = True
+    step = f"λ (z, n). (z * 0.75 + sin({arithmetic.partner(body, x)}) * 0.1, n + 1)"
+    limit = body.fresh(visible(x.shape)[-1:])
+    until = f"λ (z, n). abs(z) < abs({limit}) * 0.5"
+    text = f"iterate({body.pick([1, 3, 7])}, {step}, ({x}, {x} * 0), until = {until})"
+    return body.pick(_unpacked(body, text, x.type, Real(x.shape, 7.0)))
+
+
+def tangent(body, x):
+    callee = Callee(body, x, module=False, differentiated=True)
+    name, result = body.draft.name("field"), callee.grow()
+    ty = callee.outside(result.type)
+    require(volume(ty.shape) <= body.draft.room)
+    body.draft.declarations.append(callee.function(name, result))
+    function = f"λ p. {name}({commas(['p', *callee.extras()])})"
+    text = f"jvp({function}, {x}, {body.operand(x.shape)})"
+    value, slope = _unpacked(body, text, ty, replace(ty, size=2 * ty.size))
+    return body.let(f"{value} + {slope}", ty.shape, 3 * ty.size)
+
+
 STEPS = {
     arithmetic.unary: 8,
     arithmetic.power: 2,
@@ -200,3 +273,18 @@ STEPS = {
     gradient: 2,
 }
 LARGE_STEPS = STEPS | {products.dot: 40, products.ein: 15, products.attention: 30}
+BEYOND = {
+    choices.where: 14,
+    choices.special: 14,
+    choices.extreme: 14,
+    choices.take: 14,
+    sliding.pad: 6,
+    sliding.windows: 8,
+    sliding.convolve: 20,
+    sliding.cumsum: 8,
+    sliding.offsets: 5,
+    scan: 16,
+    iterate: 6,
+    iterate_until: 10,
+    tangent: 14,
+}
