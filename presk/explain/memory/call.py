@@ -91,10 +91,10 @@ def call_shares(recording: Recording, dims: Mapping[str, int], peak: int) -> tup
     runs: dict[Path, int] = {}
     for number, (launch, loops) in enumerate(launches(recording.program.body)):
         for place in launch.places:
-            counts, count = iter(loops), 1
+            counts, count = (loop for loop in loops if loop.has_layers), 1
             for depth, label in enumerate(place.path, 1):
                 if label.endswith(FOLD) and (loop := next(counts, None)):
-                    count *= loop.count
+                    count *= evaluate(loop.count, dims)
                 runs[place.path[:depth]] = max(count, runs.get(place.path[:depth], 1))
             for path in _prefixes(place.path):
                 running.setdefault(path, set()).add(number)

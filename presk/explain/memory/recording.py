@@ -22,7 +22,7 @@ class Operation:
     number: int
     site: str
     path: str
-    runs: int
+    runs: Size
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,6 @@ from presk.syntax.limits import deep_stack
 from presk.types import (
     Axis,
     Binding,
-    Dim,
     Element,
     StackType,
     TensorType,
@@ -245,14 +244,16 @@ class _Builder(Evaluator):
     @contextmanager
     def _inside(self, frame: Frame, let: Let, op: Call | Fold, label: str) -> Iterator[Frame]:
         inner = frame.enter(self.core[op.callee], op.binding, label)
-        count = op.count if isinstance(op, Fold) else None
-        title = op.label if count is None else f"{op.label} ×{count}".lstrip()
+        title, count = op.label, None
+        if isinstance(op, Fold):
+            count = int(self.numbers.dim(op.times(frame.binding)))
+            title = f"{op.label if op.has_layers else 'steps'} ×{count}".lstrip()
         instance = None
-        if self.notation.is_member(op.callee):
+        if label and self.notation.is_member(op.callee):
             instance = _instance(self.numbers.type(frame.binding.type(let.args[0].type)))
             title += "" if "." in op.label else f" · {instance}"
         node = replace(
-            self._box("call" if count is None else "stack", label, title, op.callee),
+            self._box("call" if count is None else "stack", label or "steps", title, op.callee),
             element=self._site(frame, let.var.id),
             path=".".join(inner.path),
             instance=instance,
@@ -298,16 +299,23 @@ class _Builder(Evaluator):
             return self._close(inner, self.run(inner, given))
 
     def fold(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
-        with self._inside(frame, let, op, f"{op.label}[*]") as inner:
+        with self._inside(frame, let, op, op.step("*")) as inner:
             given = [self._enter(inner, 0, args[0], stacked=True)]
             given += [self._enter(inner, position, x) for position, x in enumerate(args[1:], 1)]
-            result = self._close(inner, self.run(inner, given))
+            result = self.run(inner, given)
+            if op.until:
+                self.stops(frame, op, result, given[2:])
+            result = self._close(inner, result)
         if not op.emits:
             return result
-        first = (Axis(Dim(op.count)),)
-        return result[0], each(
-            result[1], lambda x: x.resized(x.bytes * op.count, lambda ty: first + ty.axes)
-        )
+        times = op.times(frame.binding)
+
+        def stacked(x: Value) -> Value:
+            count = int(self.numbers.dim(times))
+            grown = x.resized(x.bytes * count, lambda ty: (Axis(times), *ty.axes))
+            return replace(grown, at=self.numbers.type(grown.at))
+
+        return result[0], each(result[1], stacked)
 
 
 def _is_tree(ty: Type) -> bool:

@@ -1,0 +1,305 @@
+"""`presk explain`: one compilation as a document and a page."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from presk.call.numbers import MAX_THREADS, counted, one_of
+from presk.cli import figures, options
+from presk.cli.main import report
+from presk.cli.progress import progress_bar
+from presk.diag import PreskError
+from presk.diag.text import printable
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+
+    from presk.api.invocation import Invocation
+    from presk.explain.request import Setting
+    from presk.front import Checked
+    from presk.precision.envelope import Envelope
+
+TARGETS = ("native", "c", "pytorch")
+PATHS = ("file", "profile", "weights", "envelope")
+
+
+@dataclass(frozen=True)
+class Flags:
+    file: str
+    entry: str
+    dims: dict[str, int]
+    consts: dict[str, int]
+    budget: float | None
+    menu: str | None
+    realize: str | None
+    plan: str | None
+    profile: str | None
+    threads: int | None
+    remat: str
+    opt: bool
+    weights: str | None
+    seed: int
+    bits: int
+    envelope: str | None
+    no_exact: bool
+    target: str
+    measure: bool
+    sites: tuple[str, ...]
+    format: str
+
+    def check(self) -> None:
+        choosers = {"--budget": self.budget, "--realize": self.realize, "--plan": self.plan}
+        if len(given := [flag for flag, value in choosers.items() if value is not None]) > 1:
+            raise PreskError(None, f"{' and '.join(given)} each decide the types; give one")
+        for flag, path in (("--weights", self.weights), ("--envelope", self.envelope)):
+            if path is not None:
+                options.require_file(path, flag)
+
+    @property
+    def targets(self) -> list[str]:
+        names = (one_of(name.strip(), "a target", TARGETS) for name in self.target.split(","))
+        return list(dict.fromkeys(names))
+
+    @property
+    def files(self) -> list[str]:
+        """Those that are given, beside the program."""
+        named = [x[1:] for x in (self.realize, self.plan) if x and x.startswith("@")]
+        return [*named, *filter(None, (self.profile, self.weights, self.envelope))]
+
+    def relative(self) -> Flags:
+        """The document names no absolute path, so that it reads the same on another machine."""
+
+        def near(path: str) -> str:
+            path = os.path.relpath(path) if os.path.isabs(path) else path
+            return f"./{path}" if path.startswith("-") else path
+
+        paths: dict[str, Any] = {x: near(p) for x in PATHS if (p := getattr(self, x))}
+        specs = {x: getattr(self, x) or "" for x in ("realize", "plan")}
+        return replace(
+            self, **paths, **{x: f"@{near(s[1:])}" for x, s in specs.items() if s[:1] == "@"}
+        )
+
+
+@click.command("explain")
+@options.file_argument
+@click.option("--entry", metavar="ENTRY", required=True, help="The function to explain.")
+@options.dim_option
+@options.const_option
+@click.option("--budget", type=float, metavar="E", help="Solve for types within this relative gap.")
+@click.option(
+    "--menu", metavar="TYPES", help="The types that --budget chooses among, as in `solve`."
+)
+@click.option(
+    "--realize", metavar="f64|f32|bf16|int8|int4|@FILE", help="The types.  [default: f64]"
+)
+@click.option("--plan", metavar="@PLAN.json", help="The types and layouts of this plan.")
+@click.option("--profile", metavar="P.json", help="Plan the layouts for this machine.")
+@click.option(
+    "--threads",
+    type=click.IntRange(1, MAX_THREADS),
+    metavar="N",
+    help="Threads for the kernels.  [default: all cores]",
+)
+@click.option(
+    "--remat",
+    type=click.Choice(["store", "recompute"]),
+    default="store",
+    help="Whether a gradient keeps the forward values (the default) or computes them again.",
+)
+@click.option("--opt", is_flag=True, help="Rewrite the program first.")
+@click.option("--weights", metavar="FILE.psk.d", help="Take the parameters from this file.")
+@options.seed_option
+@figures.bits_option(128)
+@click.option("--envelope", metavar="ENV.json", help="Take magnitudes and inputs from this file.")
+@click.option(
+    "--no-exact",
+    is_flag=True,
+    help="Skip the exact reference, as a large model needs. Then only --budget, --envelope and "
+    "--measure run the entry, and they compare with f64.",
+)
+@click.option(
+    "--target",
+    metavar="native,c,pytorch",
+    default="native",
+    help="Also export these into artifacts/.  [default: native]",
+)
+@click.option("--measure", is_flag=True, help="Build the kernels, and time them on this machine.")
+@click.option(
+    "--site",
+    "sites",
+    metavar="SITE",
+    multiple=True,
+    help="Trace `f/%3` or `f/name` through every stage. It may be repeated.",
+)
+@click.option(
+    "--format",
+    type=click.Choice(["md", "json", "html"]),
+    default="md",
+    help="`json` adds explain.json and network.svg, and `html` also the page.  [default: md]",
+)
+@click.option("--out", "-o", metavar="DIR", required=True, help="The folder to write.")
+@click.pass_context
+def command(context: click.Context, /, out: str, **given: Any) -> None:
+    """Write what each stage of the compiler makes of one entry, and why.
+
+    In explain.html, a click on a line of source shows its equation, derivative, type, fusion
+    group, layout, kernel, time and memory. The page is one file, and needs no network.
+
+    \b
+      presk explain mlp.psk --entry mse --dim B=4 --dim D=8 --budget 1e-3 --out doc
+      presk explain gpt.psk --entry loss_grad --dim B=4 --dim T=64 --realize f32 \\
+          --no-exact --measure --format html --out doc
+    """
+    from presk import front
+    from presk.api.invocation import invocation
+    from presk.call.options import make_options
+    from presk.cli.quoting import CommandLine
+    from presk.explain.output import digest, write_output
+    from presk.explain.report import explain
+    from presk.explain.request import Request
+    from presk.precision.envelope import read_envelope
+    from presk.tune.profile import load_profile
+
+    flags = Flags(**given).relative()
+    flags.check()
+    targets = flags.targets
+    _require_folder(out)
+    recorded = None if flags.envelope is None else read_envelope(flags.envelope)
+    stated = flags
+    flags = _as_recorded(context, flags, recorded) if recorded else flags
+    profile = None if flags.profile is None else load_profile(flags.profile, options.note)
+    types: dict[str, Any] = (
+        {"plan": flags.plan} if flags.plan else {"realize": flags.realize or "f64"}
+    )
+    chosen = make_options(**types, threads=flags.threads, remat=flags.remat, opt=flags.opt)
+    checked = front.load(flags.file, flags.consts, match_data=False)
+    call = invocation(checked, flags.entry, chosen, flags.dims, flags.seed, flags.weights)
+    report(*checked.warnings, *call.pipeline.warnings)
+    arguments, envelope = _inputs(flags, call, recorded)
+
+    with tempfile.TemporaryDirectory(prefix="presk-explain-") as folder:
+        is_planned = bool(profile and profile.layout)
+        request = Request(
+            checked,
+            call.pipeline,
+            call.dims,
+            arguments,
+            consts=flags.consts,
+            seed=flags.seed,
+            bits=flags.bits,
+            exact=not flags.no_exact,
+            budget=flags.budget,
+            menu=flags.menu,
+            envelope=envelope,
+            profile=profile,
+            profile_name=flags.profile,
+            targets=targets,
+            measure=flags.measure,
+            sites=flags.sites,
+            settings=list(_settings(context, stated, flags)),
+            digests={name: digest(name) for name in (*_sources(checked), *flags.files)},
+            terminal=CommandLine(flags, Path(folder), recorded, is_planned),
+            stages=progress_bar,
+            note=options.note,
+        )
+        written = write_output(explain(request), flags.format, Path(folder), out)
+    main = os.path.join(out, "explain.html" if flags.format == "html" else "explain.md")
+    click.echo(printable(f"wrote {main} and {counted(len(written) - 1, 'other file')}"))
+
+
+def _require_folder(out: str) -> None:
+    """Before the long work, and not after it."""
+    nearest = next((each for each in (Path(out), *Path(out).parents) if os.path.exists(each)), None)
+    if not out or (nearest and not nearest.is_dir()):
+        raise PreskError(None, f"--out needs a folder, and `{nearest if out else ''}` is none")
+
+
+def _sources(checked: Checked) -> list[str]:
+    return [file.source.name for file in checked.program.files if os.path.isfile(file.source.name)]
+
+
+def _as_recorded(context: click.Context, flags: Flags, envelope: Envelope) -> Flags:
+    """The envelope's inputs. A flag may repeat one of them, but not contradict it."""
+    own: dict[str, Any] = {"entry": envelope.entry, "seed": envelope.seed, "remat": envelope.remat}
+    own |= {"weights": envelope.weights, "dims": dict(envelope.dims), "consts": envelope.constants}
+    for flag in context.command.params:
+        name = flag.name or ""
+        if name not in own or context.get_parameter_source(name) is ParameterSource.DEFAULT:
+            continue
+        value, expected = getattr(flags, name), own[name]
+        if isinstance(value, dict):
+            agrees = value.items() <= expected.items()
+        elif name == "weights":
+            agrees = bool(expected) and os.path.realpath(value) == os.path.realpath(expected)
+        else:
+            agrees = value == expected
+        if not agrees:
+            message = f"the envelope was measured with `{flag.opts[0]} {_spelled(expected)}`"
+            advice = "leave out --envelope, or measure it again with `presk calibrate`"
+            raise PreskError(None, f"{message}, not `{_spelled(value)}`", help=advice)
+    return replace(flags, **own).relative()
+
+
+def _inputs(
+    flags: Flags, call: Invocation, recorded: Envelope | None
+) -> tuple[Callable[[], Sequence[Any]], Callable[[], Envelope] | None]:
+    """What makes the arguments, and what makes the envelope if one is needed."""
+    from presk.api.calibrated import reopen
+    from presk.api.precision import calibrate
+
+    if recorded:
+        found = reopen(flags.file, recorded, options.note)
+        return lambda: found.case.args, lambda: recorded
+
+    def envelope() -> Envelope:
+        return calibrate(
+            flags.file,
+            flags.entry,
+            reference="f64" if flags.no_exact else "exact",
+            bits=flags.bits,
+            stages=progress_bar,
+            **{x: getattr(flags, x) for x in ("dims", "consts", "seed", "weights", "remat")},
+        )
+
+    arguments = cache(lambda: call.arguments(options.note))
+    if flags.weights is not None:
+        arguments()  # A file that does not fit is refused, whether or not anything runs.
+    return arguments, None if flags.no_exact and flags.budget is None else envelope
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, dict):
+        value = tuple(f"{name}={number}" for name, number in value.items())
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return (
+        " ".join(value) if isinstance(value, tuple) else "" if value is None else str(value)
+    ) or "none"
+
+
+def _settings(context: click.Context, stated: Flags, used: Flags) -> Iterator[Setting]:
+    from presk.explain.request import Setting
+    from presk.runtime.native import usable_cores
+
+    for flag in (flag for flag in context.command.params if flag.name != "out"):
+        name = flag.name or ""
+        value = getattr(used, name)
+        if context.get_parameter_source(name) is not ParameterSource.DEFAULT:
+            origin = "given"
+        elif value != getattr(stated, name):
+            origin = "the envelope"
+        elif name == "threads":
+            value, origin = usable_cores(), "this machine"
+        elif name == "realize" and (used.plan or used.budget is not None):
+            origin = "the plan decides" if used.plan else "the solve decides"
+        else:
+            value, origin = "f64" if name == "realize" else value, "default"
+        yield Setting("FILE" if name == "file" else flag.opts[0], _spelled(value), origin)

@@ -1,0 +1,57 @@
+"""Section 10: the programs that the entry is exported as."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from presk.data.room import amount
+from presk.explain.document.blocks import Block, Code, Prose, Section, code, table
+from presk.explain.document.writer import Writer
+from presk.explain.request import Artifact
+from presk.export.c.model import Model
+from presk.kernel.ir import Effect, Kernel, Pack, Product
+
+
+def targets(w: Writer) -> Section:
+    blocks: list[Block | None] = []
+    for target in w.request.targets:
+        if target == "native":
+            text = "`native` builds the kernels of section 9 at the first call, and caches them."
+            blocks.append(Prose(text))
+        else:
+            blocks += _exported(w, target)
+    if "c" in w.request.targets and isinstance(model := w.compilation.c, Model):
+        blocks += _contraction(w, model)
+    return w.section(10, "Targets", "What each target makes of the entry.", *blocks)
+
+
+def _contraction(w: Writer, model: Model) -> Iterator[Block]:
+    found = w.compilation.provenance
+    bodies = {name: text for text, name in model.unit.launches.items()}
+    for each in w.compilation.steps:
+        routine = each.step.routine
+        sums = isinstance(routine, Kernel) and routine.effect is Effect.DOT
+        is_stated = each.step.layout is not None and each.step.layout.form is not None
+        if sums or isinstance(routine, Product) or (is_stated and not isinstance(routine, Pack)):
+            (function,) = (x.key for x in found.trace(f"launch:{each.key}").stage("c"))
+            yield Prose(
+                f"The first contraction, {code(each.step.places[0].site)}, runs in {code(function)}."
+            )
+            yield Code(f"void {function}{bodies[function]}", "c")
+            if not isinstance(routine, Product | Pack):
+                yield Code(model.unit.kernel_source(routine), "c")
+            return
+
+
+def _exported(w: Writer, target: str) -> Iterator[Block | None]:
+    assert w.terminal
+    folder = Artifact.named(target)
+    yield Prose(f"{code(target)} is exported to {code(f'artifacts/{target}')}.")
+    words = w.command(f"export {target}", "-o", folder)
+    yield w.run(f"export-{target}.txt", "The export's report", words)
+    root = w.terminal.folder / "artifacts" / target
+    files = sorted(path for path in root.rglob("*") if path.is_file())
+    rows = [
+        (code(path.relative_to(root).as_posix()), amount(path.stat().st_size)) for path in files
+    ]
+    yield table(("File", "Size"), rows, "<>")

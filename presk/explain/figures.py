@@ -1,0 +1,15 @@
+"""Numbers as the document and the page state them."""
+
+from __future__ import annotations
+
+import re
+
+
+def brief(number: float) -> str:
+    """Three digits, as in `0.125` and `4.2e-7`."""
+    return re.sub(r"e\+?(-?)0*", r"e\1", f"{number:.3g}")
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{float(f'{seconds * scale:.3g}'):,g} {unit}"

@@ -1,0 +1,102 @@
+// Making nodes, and stating numbers. Users' text only ever becomes text nodes.
+
+const byId = (id) => document.getElementById(id);
+const record = JSON.parse(byId("record").textContent);
+const display = JSON.parse(byId("display").textContent);
+
+function filled(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) node.setAttribute(name, value);
+  }
+  for (const child of children.flat(Infinity)) if (child || child === 0) node.append(child);
+  return node;
+}
+
+const h = (tag, attributes = {}, ...children) =>
+  filled(document.createElement(tag), attributes, children);
+
+const svg = (tag, attributes = {}, ...children) =>
+  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+function refill(node, ...children) {
+  node.replaceChildren();
+  return filled(node, {}, children);
+}
+
+/** Plain text with code between backticks. */
+function prose(text) {
+  const parts = text.split(/(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)/);
+  const code = (part) => h("code", {}, part.includes("`") ? part.slice(1, -1) : part);
+  return parts.map((part, k) => (k % 3 === 0 ? part : k % 3 === 2 && code(part)));
+}
+
+/** The formula typeset, or else its text. The MathML is the compiler's own. */
+function formula(tex, text) {
+  if (!tex || !Object.hasOwn(display.formulas, tex)) return h("code", { class: "formula" }, text);
+  const node = h("span", { class: "formula typeset", "aria-label": text });
+  node.innerHTML = display.formulas[tex];
+  return node;
+}
+
+function scaled(number, unit = "") {
+  let [rounded, prefix] = [Number(number.toPrecision(3)), 0];
+  for (; rounded >= 1000 && prefix < 6; prefix += 1) rounded /= 1000;
+  return `${Number(rounded.toPrecision(3))} ${" kMGTPE"[prefix].trim()}${unit}`.trim();
+}
+
+function duration(us) {
+  const [scale, unit] = us >= 1e6 ? [1e6, "s"] : us >= 1e3 ? [1e3, "ms"] : [1, "µs"];
+  return `${Number((us / scale).toPrecision(3))} ${unit}`;
+}
+
+const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
+const largest = (numbers, least = 0) => numbers.reduce((a, b) => Math.max(a, b), least);
+const distinct = (items) => [...new Set(items)];
+
+function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    if (!groups.has(keyOf(item))) groups.set(keyOf(item), []);
+    groups.get(keyOf(item)).push(item);
+  }
+  return groups;
+}
+
+function tile(name, value, detail) {
+  const parts = [h("span", {}, name), h("b", {}, value), detail && h("small", {}, detail)];
+  return h("div", { class: "tile", "data-name": name }, parts);
+}
+
+/** Scrolls only `pane`, and only if the node is out of its sight. */
+function bringIntoView(pane, node) {
+  const [outer, inner] = [pane.getBoundingClientRect(), node.getBoundingClientRect()];
+  if (inner.top < outer.top || inner.bottom > outer.bottom) {
+    pane.scrollTop += inner.top - outer.top - outer.height / 3;
+  }
+}
+
+/** Makes the items of a container one stop of the Tab key, with arrows moving among them. */
+function roving(container, selector, [back, forward] = ["ArrowUp", "ArrowDown"]) {
+  const items = () => [...container.querySelectorAll(selector)];
+  container.addEventListener("focusin", ({ target }) => {
+    if (!target.matches(selector)) return;
+    for (const item of container.querySelectorAll('[tabindex="0"]')) item.tabIndex = -1;
+    target.tabIndex = 0;
+  });
+  container.addEventListener("keydown", (event) => {
+    const all = items();
+    const at = all.indexOf(event.target);
+    const to = { [back]: at - 1, [forward]: at + 1, Home: 0, End: all.length - 1 }[event.key];
+    if (at < 0 || to === undefined) return;
+    event.preventDefault();
+    all[to]?.focus();
+  });
+}
+
+/** After items have gone, the first one takes the stop if none has it. */
+function keepTabStop(container, selector) {
+  if (!container.querySelector('[tabindex="0"]')) {
+    container.querySelector(selector)?.setAttribute("tabindex", 0);
+  }
+}

@@ -1,0 +1,159 @@
+// The selection through every stage, in the order in which a reader asks.
+
+const FIRST_ITEMS = 4;
+const TYPESET_COLUMNS = 90;
+
+const major = (items) => items.filter((each) => !each.facts.minor || trace.selected.has(each));
+
+function link(element, ...content) {
+  const attributes = { class: "pick", "data-element": element.name, onclick: () => select(element) };
+  return h("button", attributes, content.length ? content : element.label);
+}
+
+function item(element, { head = link(element), said = element.summary, more } = {}) {
+  const where = !["launch", "kernel", "c"].includes(element.stage) && element.group;
+  return h(
+    "li",
+    {},
+    h("div", { class: "head" }, head, where && h("span", { class: "where" }, where)),
+    said && h("p", {}, prose(said)),
+    more,
+  );
+}
+
+/** The first few items, and a button for the others. With none, `instead` says why. */
+function part(title, items, show, instead) {
+  if (!items.length && !instead) return null;
+  const list = h("ul", {}, items.slice(0, FIRST_ITEMS).map((each) => show(each)));
+  function showRest({ target }) {
+    filled(list, {}, items.slice(FIRST_ITEMS).map((each) => show(each)));
+    list.children[FIRST_ITEMS].querySelector("button")?.focus();
+    target.remove();
+  }
+  const rest = items.length - FIRST_ITEMS;
+  return h(
+    "section",
+    { "data-part": title },
+    h("h3", {}, title),
+    items.length ? list : h("p", { class: "none" }, prose(instead)),
+    rest > 0 && h("button", { class: "more", onclick: showRest }, `Show ${rest} more`),
+  );
+}
+
+const typeset = ({ facts, label }) => formula(label.length <= TYPESET_COLUMNS && facts.tex, label);
+const folded = (title, text) =>
+  text && h("details", {}, h("summary", {}, title), h("pre", { tabindex: 0 }, text));
+const written = (binding) => binding.parents.find((each) => each.stage === "source");
+
+function derivative(binding) {
+  const { derivative: texts, derivative_tex: formulas } = binding.facts;
+  const rule = h("div", { class: "rule" }, texts.map((text, k) => formula(formulas[k], text)));
+  return item(binding, { head: link(binding, written(binding).label), said: "", more: rule });
+}
+
+function call(binding) {
+  const callee = elements.get(`${binding.stage}:fn ${binding.facts.callee}`);
+  const header = [...closure([callee], "parents")].find((each) => each.stage === "source");
+  const go = () => selectLine(fileOf(header), header.facts.lines[0]);
+  const head = h("button", { class: "pick", onclick: go }, binding.facts.callee);
+  const paths = binding.facts.paths.filter(Boolean).map((path) => `\`${path}\``);
+  return item(binding, { head, said: `${binding.facts.cost} ${paths.join(", ")}` });
+}
+
+function tiles(calls) {
+  const launches = trace.of("launch");
+  const kernels = trace.of("kernel").map((each) => each.key);
+  const types = distinct(major(trace.of("precision")).map((each) => each.facts.type ?? []).flat());
+  const cost = sum([...launches, ...calls].map(costOf));
+  const share = wholeCost && `${(Math.min(cost / wholeCost, 1) * 100).toFixed(1)}% of the call`;
+  const stored = largest(launches.map((each) => each.facts.bytes ?? 0));
+  const held = largest(calls.map((each) => each.facts.peak_bytes));
+  const memory = held > stored ? "live at the peak" : stored ? "the largest write" : "nothing is stored";
+  if (!launches.length && !calls.length) return null;
+  return h(
+    "div",
+    { class: "tiles" },
+    tile("Type", types.join(", ") || "—"),
+    tile("Kernels", kernels.length, calls.length > 0 && "outside its calls"),
+    tile(isMeasured ? "Time" : "Operations", shownCost(cost), share),
+    tile("Memory", scaled(Math.max(stored, held), "B"), memory),
+  );
+}
+
+function heading() {
+  const [file, line] = state.line ?? [];
+  const clear = h("button", { class: "more", onclick: () => change(NOTHING) }, "Clear");
+  const title = (text) => h("div", { class: "head" }, h("h2", { tabindex: -1 }, text), clear);
+  if (!state.element) {
+    const text = h("pre", { class: "chosen" }, colouredLine(file, line));
+    text.firstChild?.nodeType === Node.TEXT_NODE && (text.firstChild.data = text.firstChild.data.trimStart());
+    return [title(`${record.sources[file].path}, line ${line}`), text];
+  }
+  const { stage, key, label } = elements.get(state.element);
+  return [title(`${stages.get(stage).title}: ${key}`), h("pre", { class: "chosen" }, label)];
+}
+
+function welcome() {
+  const [summary] = record.document.sections[0].blocks;
+  const bar = isMeasured ? "measured time" : "count of operations";
+  const costliest = sourceRows.filter((row) => row.cost).sort((a, b) => b.cost - a.cost);
+  const line = ({ file, line: number, cost, node }) => {
+    const pick = h("button", { class: "pick", onclick: () => selectLine(file, number) }, node.lastChild.textContent.trim());
+    return h("li", {}, h("div", { class: "head" }, pick, h("span", { class: "where" }, shownCost(cost))));
+  };
+  return [
+    h("h2", { tabindex: -1 }, "Select a line of source, or a node of the network"),
+    h("p", { class: "none" }, `Its way through every stage appears here. The bar beside a line is its ${bar}.`),
+    part("Costliest lines", costliest.slice(0, FIRST_ITEMS), line),
+    h("section", {}, h("h3", {}, "Summary"), tableBlock(summary)),
+  ];
+}
+
+function parts() {
+  const bindings = major(trace.of("core"));
+  const calls = [...trace.of("ad"), ...trace.of("opt")].filter((x) => x.facts.cost && !x.key.startsWith("fn "));
+  const adjoints = major(trace.of("ad")).filter((each) => each.facts.role === "adjoint");
+  const rules = bindings.filter((each) => each.facts.derivative);
+  const launches = [...trace.of("launch")].sort((a, b) => costOf(b) - costOf(a));
+  const isDecided = (each) => each.facts.kind === "decision";
+  const typed = major(trace.of("precision")).sort((a, b) => isDecided(b) - isDecided(a));
+  const stopped = [...closure(trace.selected, "children")].filter(
+    (each) => each.ends && !["elab", "launch", "kernel", "c"].includes(each.stage) && !each.facts.cost,
+  );
+  const reasons = launches.length || calls.length ? major(stopped) : stopped;
+  const underived = record.program.differentiated
+    ? !adjoints.length && "No cotangent passes through it."
+    : "The entry takes no gradient.";
+  const kernel = (each) =>
+    item(each, { more: [folded("Loops", each.facts.text), folded("Cython", each.facts.native)] });
+  return [
+    tiles(calls),
+    part("Equation", trace.of("elab"), (each) => h("li", {}, typeset(each))),
+    part("Derivative", rules, derivative, launches.length > 0 && underived),
+    part("Calls", calls, call),
+    part("Type and reason", typed, item),
+    part("Rewriting", trace.of("opt").filter((each) => each.facts.rule), item),
+    part("Fusion", major(trace.of("fusion")), (each) => item(each, { head: link(each, typeset(each)) })),
+    part("Planned layout", trace.of("layout"), item),
+    part("Layout, time and memory", launches, item),
+    part("Kernels", trace.of("kernel"), kernel),
+    part("C", trace.of("c"), item),
+    part("Without a kernel", reasons, (each) => item(each, { said: each.ends })),
+    part("Bindings", [...bindings, ...adjoints], item),
+    !state.line && part("Source", trace.of("source"), (each) => {
+      const [line] = each.facts.lines;
+      const head = h("button", { class: "pick", onclick: () => selectLine(fileOf(each), line) }, each.label);
+      return item(each, { head, said: `\`${each.facts.file}\`, line ${line}` });
+    }),
+  ];
+}
+
+function showTrace() {
+  const pane = byId("trace");
+  const hadFocus = pane.contains(document.activeElement);
+  if (!state.line && !state.element) refill(pane, welcome());
+  else if (trace.selected.size) refill(pane, heading(), parts());
+  else refill(pane, heading(), h("p", { class: "none" }, "This line holds no operation."));
+  pane.scrollTop = 0;
+  if (hadFocus) pane.querySelector("h2").focus({ preventScroll: true });
+}

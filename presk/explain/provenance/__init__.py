@@ -1,0 +1,5 @@
+"""The provenance table: what each stage made, and from what.
+
+Every link follows a reference that a stage keeps, such as a binding's `Origin` or a step's
+`Place`. None comes from comparing printed text.
+"""

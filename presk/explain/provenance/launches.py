@@ -1,0 +1,197 @@
+"""The steps of the host program, their kernels, and what became of a nest that has neither."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from presk.bench.profile import Profile
+from presk.call.numbers import counted
+from presk.compile import Pipeline
+from presk.core.ir import site_name
+from presk.data.room import amount
+from presk.emit.listing import show_kernel
+from presk.explain.figures import duration
+from presk.explain.memory.recording import Recording, dotted
+from presk.explain.network.cards import scaled
+from presk.explain.provenance.fusion import Fused
+from presk.explain.provenance.table import Element, Table, stated
+from presk.host.blocking import blocking
+from presk.host.program import Launch, Step, launches, runs_of
+from presk.kernel.buffers import Home
+from presk.kernel.graph import Kind, Node, needed
+from presk.kernel.ir import Kernel, Pack, Product
+from presk.kernel.layout.ir import Loops
+from presk.runtime.native import kernels_of, text_of, usable_cores
+from presk.syntax.limits import deep_stack
+from presk.types.polynomial import evaluate
+
+RUNS = "It runs as native code."
+PREBUILT = {
+    Product: "The prebuilt product: packed panels, a register tile, one chain of fused "
+    "multiply-adds for each output.",
+    Pack: "The prebuilt copy of a product's right operand into panels.",
+}
+NO_KERNEL = {
+    Kind.CONSTANT: "Its value is known when compiling, so its readers hold it as a literal.",
+    Kind.POSITIONS: "It is a loop's counter, which needs no kernel.",
+    Kind.HOST: "The host computes it before the call.",
+    Kind.INPUT: "It is a view of an argument, which its readers take as strides.",
+    Kind.CONCAT: "Its parts are computed where they belong, so nothing is copied.",
+    Kind.MERGE: "Its operand is computed with these axes side by side, so nothing is copied.",
+}
+VIEW = "It is a view of another value, which its readers take as strides."
+UNREAD = "The result does not depend on it, so it is never computed."
+
+
+@dataclass(frozen=True)
+class Launched:
+    """One step of a launch. `seconds` covers its `runs`, if it was measured."""
+
+    key: str
+    launch: Launch
+    step: Step
+    kernel: str
+    runs: int
+    seconds: float | None
+
+    @property
+    def path(self) -> str:
+        return dotted(self.step.places[0].path)
+
+
+def add_launches(
+    table: Table,
+    pipeline: Pipeline,
+    dims: Mapping[str, int],
+    nests: Sequence[Fused],
+    measured: Profile | None,
+) -> list[Launched]:
+    program = pipeline.host(dims)
+    names = {kernel: f"k{number}" for number, kernel in enumerate(kernels_of(program))}
+    recording, found = Recording(program), []
+    fn = pipeline.final[pipeline.entry.function]
+    result = site_name(fn.name, fn.result.id)
+    steps_of: dict[str, list[str]] = {}
+    for number, (launch, loops) in enumerate(launches(program.body)):
+        runs = evaluate(runs_of(loops), dims)
+        layout = _layout(launch, dims, pipeline.options.threads or usable_cores())
+        # A call that does not pack has no time for its packing steps.
+        times = list(measured.launches[number].steps) if measured else []
+        for position, step in enumerate(launch.prelude + launch.steps):
+            kernel = _add_kernel(table, step, names)
+            is_timed = times and (times[0].kind == "pack") == isinstance(step.routine, Pack)
+            seconds = times.pop(0).seconds if is_timed else None
+            found.append(
+                each := Launched(f"{number}.{position}", launch, step, kernel, runs, seconds)
+            )
+            name = table.add(_element(each, number, layout, recording, dims))
+            # A step with no site copies an argument to the result.
+            sites = list(dict.fromkeys(place.site or result for place in step.places))
+            stages = ("layout", "fusion", "opt" if pipeline.options.opt else "ad")
+            table.link(name, filter(None, (table.first(site, *stages) for site in sites)), "launch")
+            table.link(f"kernel:{kernel}", [name], "runs")
+            for site in sites:
+                steps_of.setdefault(site, []).append(name)
+    _account_for(table, pipeline, dims, [x for x in nests if x.site not in steps_of], steps_of)
+    return found
+
+
+def _layout(launch: Launch, dims: Mapping[str, int], threads: int) -> str:
+    cut = blocking(launch, dims, threads)
+    outer = "×".join(str(evaluate(extent, dims)) for extent in launch.outer)
+    rows = f"{counted(evaluate(launch.rows, dims), 'row')} in {counted(cut.blocks, 'block')}"
+    return f"{f'{outer} times ' if outer else ''}{rows}, on {counted(cut.threads, 'thread')}"
+
+
+def _add_kernel(table: Table, step: Step, names: Mapping[Kernel | Loops, str]) -> str:
+    routine, written = step.routine, step.slots[0].buffer
+    dtype, kind = str(written.dtype) if written else "", type(routine).__name__.lower()
+    key = names[routine] if isinstance(routine, Kernel | Loops) else f"{kind}_{dtype}"
+    if table.first(key, "kernel"):
+        return key
+    if isinstance(routine, Kernel | Loops):
+        facts = {"text": show_kernel(key, routine), "dtype": dtype, "native": text_of(routine)}
+        label, summary = f"{key}: loops", "The loops of a stated layout."
+        if isinstance(routine, Kernel):
+            loops, values = (
+                counted(len(routine.summed), "loop"),
+                counted(len(routine.values), "value"),
+            )
+            label, summary = f"{key}: {routine.effect}", f"{loops} over {values} in {dtype}."
+        element = Element("kernel", key, label, "generated", summary, facts, RUNS)
+    else:
+        summary = PREBUILT.get(type(routine), "A prebuilt routine.")
+        element = Element("kernel", key, key, "prebuilt", summary, {"dtype": dtype}, RUNS)
+    table.add(element)
+    return key
+
+
+def _element(
+    each: Launched, number: int, layout: str, recording: Recording, dims: Mapping[str, int]
+) -> Element:
+    step, buffer = each.step, each.step.slots[0].buffer
+    extents = [evaluate(extent, dims) for extent in step.extents]
+    work, life = (
+        each.runs * evaluate(step.work, dims),
+        recording.lives.get(buffer) if buffer else None,
+    )
+    is_local = buffer is None or buffer.home in (Home.SCRATCH, Home.PANELS)
+    size = None if buffer is None or is_local else evaluate(buffer.bytes, dims)
+    said = [layout, f"runs {each.runs} times" if each.runs != 1 else ""]
+    said += [f"{scaled(work)} operation{'s' * (work > 1)}" if work else ""]
+    said += ["" if each.seconds is None else f"{duration(each.seconds)} measured"]
+    if size is None:
+        said.append("its value stays in a worker's cache")
+    elif life:
+        said.append(f"writes {amount(size)}, live from launch {life[0]} to {life[1]}")
+    else:
+        said.append(f"writes {amount(size)} of the result")
+    facts = stated(
+        kernel=each.kernel,
+        path=each.path,
+        extents=extents,
+        layout=layout,
+        runs=each.runs,
+        work=work,
+        bytes=size,
+        live=life and list(life),
+        measured_us=None if each.seconds is None else round(1e6 * each.seconds, 3),
+    )
+    where = f" in {each.path}" if each.path else ""
+    label = f"{each.key}  {each.kernel}[{'×'.join(map(str, extents))}]{where}"
+    summary = "; ".join(filter(None, said)) + "."
+    return Element("launch", each.key, label, f"launch {number}", summary, facts)
+
+
+def _account_for(
+    table: Table,
+    pipeline: Pipeline,
+    dims: Mapping[str, int],
+    nests: Sequence[Fused],
+    steps_of: Mapping[str, Sequence[str]],
+) -> None:
+    """The graph says why no step names these nests."""
+    with deep_stack():
+        traced = pipeline.traced(dims if pipeline.depends_on_dims else None)
+    read = set(needed(node for node in traced.outputs if isinstance(node, Node)))
+    for nest in nests:
+        name = table.first(nest.site, "layout", "fusion")
+        nodes = traced.values.get(nest.members[-1], ())
+        assert name
+        for twin in dict.fromkeys(_twins(nodes, read, steps_of)):
+            summary = f"{table.elements[name].summary} Its value is computed once, as `{twin}`."
+            table.amend(name, summary=summary, facts={"same_as": twin})
+            for step in steps_of[twin]:
+                table.link(step, [name], "shared", site=twin)
+        kinds = [x.kind for x in nodes if x in read or x.kind is Kind.CONSTANT]
+        table.amend(name, ends=NO_KERNEL.get(kinds[0], VIEW) if kinds else UNREAD)
+
+
+def _twins(
+    nodes: Sequence[Node], read: set[Node], steps_of: Mapping[str, Sequence[str]]
+) -> Iterator[str]:
+    """The graph makes equal computations one node, which keeps the place of the first."""
+    for node in nodes:
+        if node in read and node.kind not in NO_KERNEL and node.place.site in steps_of:
+            yield node.place.site
