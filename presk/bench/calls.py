@@ -53,9 +53,15 @@ class HostReport:
     profile: HostProfile
 
 
+def label_of(realization: Realization) -> str:
+    if realization == Realization(realization.default):
+        return realization.default.value
+    return f"int{realization.matrices}" if realization.matrices else f"{realization.default}+mixed"
+
+
 def rows(options: Options, *, native_only: bool) -> dict[str, Options]:
     """The options of each row, by its name. `options` has the compiling backend."""
-    found = {}
+    found, planned, options = {}, options, replace(options, plan=None)
     if not native_only:
         plain = replace(options, realization=Realization())
         found[f"reference, {options.bits} bits"] = replace(plain, backend="interp")
@@ -64,6 +70,8 @@ def rows(options: Options, *, native_only: bool) -> dict[str, Options]:
         found[f"{options.backend} {format}"] = replace(options, realization=Realization(format))
     if options not in found.values():
         found[f"{options.backend} as realized"] = options
+    if planned.plan is not None:
+        found[f"{options.backend} {label_of(options.realization)} plan"] = planned
     return found
 
 

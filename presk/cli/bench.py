@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from presk.call.numbers import MAX_BITS, MIN_BITS
-from presk.cli import options, values
+from presk.cli import options, tuning, values
 from presk.cli.announce import announce
 from presk.cli.main import report
 from presk.cli.phases import print_phases
@@ -48,6 +48,26 @@ ROW = "{:<24}{:>16}{:>14}{:>14}"
     metavar="N",
     help=f"The precision of the reference's row.  [default: {options.DEFAULT_BITS}]",
 )
+@click.option("--plan-only", is_flag=True, help="Time nothing but the row of --plan.")
+@click.option(
+    "--calibrate",
+    metavar="P.json",
+    help="Instead, time the kernels and fit this machine's profile.",
+)
+@click.option(
+    "--space",
+    type=click.Choice(["calib"]),
+    help="With --calibrate, fit the layout model: time the entry's one product under many layouts.",
+)
+@click.option(
+    "--min-workers",
+    type=options.POSITIVE,
+    metavar="N",
+    help="With --space, leave out layouts on fewer.",
+)
+@tuning.load_term_option
+@tuning.combine_option
+@tuning.rules_option
 @options.machine_options
 @options.json_option
 def command(
@@ -64,21 +84,40 @@ def command(
     llvm: bool,
     host_profile: bool,
     reference_bits: int | None,
+    plan_only: bool,
+    calibrate: str | None,
+    space: str | None,
     flags: options.BackendFlags,
     as_json: bool,
+    **model: Any,
 ) -> None:
     """Time one function on the reference, the kernel interpreter, and native f64, f32 and bf16.
 
-    A realization file adds a row. Compiling and converting the arguments come before the clock.
+    A realization file adds a row, and so does a plan. Compiling and converting the arguments come
+    before the clock. Each --calibrate adds to the profile that earlier ones wrote.
 
     \b
       presk bench gemm.psk --entry gemm --dim N=64
       presk bench gpt.psk --entry logits --dim B=4 --dim T=256 --native-only --repeat 7
+      presk bench gemm.psk --entry gemm --dim N=256 --realize f32 --calibrate p.json --space calib
     """
     from presk.api.invocation import invocation
-    from presk.bench.calls import rows
+    from presk.bench.calls import UNIFORM, label_of, rows
     from presk.call.options import describe
+    from presk.realize.realization import Realization
 
+    conflicts = {
+        "--plan-only needs --plan": plan_only and flags.plan is None,
+        "--space belongs to --calibrate": space and calibrate is None,
+        "--space calib tries its own layouts, so it takes no --plan": space and flags.plan,
+        "--calibrate and --host-profile each need a run": calibrate is not None and host_profile,
+        "--min-workers, --load-term, --combine and --rules belong to --space calib": not space
+        and any(value is not None for value in model.values()),
+    }
+    for message, holds in conflicts.items():
+        if holds:
+            raise PreskError(None, message)
+    native_only |= plan_only or calibrate is not None
     chosen = replace(flags, backend="llvm" if llvm else "native").options()
     if reference_bits and (native_only or host_profile):
         options.note("--bits has no effect, since the reference is not timed")
@@ -87,6 +126,18 @@ def command(
     report(*checked.warnings)
     call = invocation(checked, entry, chosen, dims, seed, weights)
     announce([call.pipeline], call.dims)
+    if calibrate is not None:
+        from presk.cli import profiles
+
+        timed = {label_of(chosen.realization): call}
+        if space:
+            profiles.calibrate_layouts(calibrate, call, warmup, repeat, as_json=as_json, **model)
+            return
+        for format in () if plan_only else UNIFORM:
+            uniform = replace(chosen, realization=Realization(format), plan=None)
+            timed.setdefault(format.value, invocation(checked, entry, uniform, dims, seed, weights))
+        profiles.calibrate_rooflines(calibrate, timed, warmup, repeat, as_json=as_json)
+        return
     record = {"entry": entry, "dims": call.dims, "repeat": repeat, "warmup": warmup}
     if host_profile:
         if not as_json:
@@ -96,6 +147,7 @@ def command(
     calls = {
         name: invocation(checked, entry, each, dims, seed, weights)
         for name, each in rows(chosen, native_only=native_only).items()
+        if each.plan or not plan_only
     }
     if not native_only:
         reference = next(iter(calls.values())).pipeline

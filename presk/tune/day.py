@@ -29,7 +29,7 @@ Count = Annotated[int, Meta(ge=0, le=2**62)]
 
 
 class Line(Struct, frozen=True, kw_only=True):
-    """One point of one nest at one shape. A run without a plan takes the `unplanned` one."""
+    """One point of one nest at one shape."""
 
     entry: str
     config: str
@@ -40,7 +40,6 @@ class Line(Struct, frozen=True, kw_only=True):
     layout: dict[str, Any]
     key: str
     baseline: bool = False
-    unplanned: bool = False
     timed: bool
     seconds: tuple[float, ...] = ()
     median: Duration | None = None
@@ -65,6 +64,21 @@ class Sampling(Struct, frozen=True):
     seed: int
 
 
+class Outcome(Struct, frozen=True):
+    """Why the plan of a sweep states a nest, or does not."""
+
+    nest: str
+    stated: bool
+    reason: str
+
+
+class Trial(Struct, frozen=True):
+    """The median seconds of a call of the whole entry."""
+
+    planned: Duration
+    unplanned: Duration
+
+
 class Sweep(Struct, frozen=True, kw_only=True):
     """`sweep_seconds` includes compiling, and leaves out the interpreter."""
 
@@ -76,6 +90,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     realization: str | dict[str, Any] = "f64"
     mode: str = "inference"
     remat: str = "store"
+    opt: bool = False
     backend: str = "native"
     space: str = "full"
     repeat: Count
@@ -96,6 +111,8 @@ class Sweep(Struct, frozen=True, kw_only=True):
     wall_seconds: Duration = 0.0
     compile_seconds: Duration = 0.0
     cache_hits: Count = 0
+    outcomes: tuple[Outcome, ...] = ()
+    trial: Trial | None = None
     # A digest of all that decides which points are measured, and on what.
     identity: str = ""
 

@@ -24,8 +24,11 @@ Reals = NDArray[np.float64]
 _LAUNCH, _SPAWN, _EXPONENT, _BETAS, _GROUPS = 0, 1, 2, (3, 4, 5), 6
 _SHARPENING = (3.0, 10.0, 100.0, 1e4)
 _LARGEST_EXPONENT = 100.0
-# A slight pull towards the start, which settles the constants that no sample determines.
-_PULL = 1e-3
+# What the samples leave open is settled by a slight pull on each unknown. A group's rates are pulled
+# to near the highest that it shows, and a cache's to well above that, so that a calibration on few
+# shapes does not blame a cache for what arithmetic explains.
+_PULL, _GROUP_PULL, _CACHE_PULL = 1e-3, 0.05, 0.03
+_GROUP_ROOM, _CACHE_ROOM = 1.5, 4.0
 _RATES = (math.log(1e-2), math.log(1e29))
 
 
@@ -90,17 +93,21 @@ class _Problem:
             self.high[k] = math.log(self.seconds.max())
         self.low[_EXPONENT], self.high[_EXPONENT] = 0.0, math.log(_LARGEST_EXPONENT)
         self.start[_EXPONENT] = math.log(_SHARPENING[0])
+        self.pulls, self.aims = np.full(len(highest), _PULL), self.start.copy()
+        self.pulls[_GROUPS:], self.pulls[list(_BETAS)] = _GROUP_PULL, _CACHE_PULL
+        self.aims[_GROUPS:] += math.log(_GROUP_ROOM)
+        self.aims[list(_BETAS)] += math.log(_CACHE_ROOM)
 
     def solved(self, x: Reals, q: float | None) -> Reals:
         """The minimum that is reached from `x`. Without `q`, the exponent is an unknown too."""
         from scipy.optimize import least_squares
         from threadpoolctl import threadpool_limits
 
-        pull = _PULL * np.eye(len(x))
+        pull = np.diag(self.pulls)
         # One thread adds in one order, so that the same samples give the same constants.
         with threadpool_limits(1):
             found = least_squares(
-                lambda x: np.append(self._errors(x, q)[0], _PULL * (x - self.start)),
+                lambda x: np.append(self._errors(x, q)[0], self.pulls * (x - self.aims)),
                 x,
                 lambda x: np.vstack([self._errors(x, q)[1], pull]),
                 bounds=(self.low, self.high),

@@ -12,7 +12,6 @@ from presk.bench.clock import median
 from presk.bench.profile import NANOSECOND, LaunchTime, profile
 from presk.core.roofline import Roofline
 from presk.diag import PreskError
-from presk.realize.realization import Realization
 from presk.tune.machine import Machine, machine_name
 from presk.tune.profile import Correlations, KernelTime, Other, Profile
 from presk.tune.statistics import spearman
@@ -36,12 +35,6 @@ class Timed:
     @property
     def kernel_seconds(self) -> float:
         return sum(x.seconds * n for x, n in zip(self.kernels, self.launches, strict=True))
-
-
-def label_of(realization: Realization) -> str:
-    if realization == Realization(realization.default):
-        return realization.default.value
-    return f"int{realization.matrices}" if realization.matrices else f"{realization.default}+mixed"
 
 
 def time_launches(workload: Workload, repeat: int) -> Timed:

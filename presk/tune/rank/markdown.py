@@ -58,8 +58,8 @@ def as_markdown(found: Ranking) -> str:
             ((x.letter, x.claim, x.verdict, _text(x.evidence)) for x in found.statements),
         ),
         "## Nests",
-        "Regret is the time of the model's pick over the best measured time. Top-k regret takes the "
-        "fastest of the k candidates, the points that are predicted within 1 + u of the pick.",
+        "Regret is the time of the model's pick over the best measured time. Top-k regret takes "
+        "the fastest of the k candidates, the points that are predicted within 1 + u of the pick.",
         table(
             (
                 *("nest", "configuration", "type", "op", "operands", "points", *_COUNTS),

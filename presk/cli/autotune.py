@@ -1,0 +1,154 @@
+"""`presk autotune`: every layout of an entry's nests, timed and compared bit for bit."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import fields
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from presk.call.numbers import counted
+from presk.cli import options, tuning
+from presk.cli.columns import print_columns
+from presk.cli.progress import progress_bar
+from presk.cli.tuning import microseconds
+from presk.data.listeners import Progress, ignore
+from presk.diag import Code, PreskError
+from presk.diag.text import printable
+
+if TYPE_CHECKING:
+    from presk.train.processes import Processes
+    from presk.tune.autotune import Tuning
+
+DIFFERENCES_SHOWN = 20
+LOG_SECONDS = 5
+
+
+@click.command("autotune")
+@tuning.subject_options
+@click.option(
+    "--repeat",
+    type=options.COUNT,
+    metavar="N",
+    default=7,
+    help="Timed launches of each point. With 0 only the bits are checked.  [default: 7]",
+)
+@click.option("--profile", metavar="P.json", help="Record what this profile predicts.")
+@click.option("--interp", is_flag=True, help="Check each point on the kernel interpreter too.")
+@click.option("--top", type=options.COUNT, metavar="N", help="Sample the model's N best points.")
+@click.option("--random", type=options.COUNT, metavar="N", help="Sample N points drawn by --seed.")
+@click.option("--shard", metavar="K/N", help="Only the points whose place is K modulo N.")
+@click.option("--llvm", is_flag=True, help="Build the points with clang.")
+@click.option("--fresh", is_flag=True, help="Discard the sweep that the folder holds.")
+@click.option("--out", metavar="DIR", required=True, help="The sweep's folder.")
+def command(**flags: Any) -> None:
+    """Time each layout of each nest, check that all give the same bits, and write DIR/plan.json.
+
+    An interrupted sweep keeps its points, and the same command goes on from there. Under `mpiexec`,
+    the processes divide the points of `--repeat 0`.
+
+    \b
+      presk autotune attention.psk --entry attend --dim B=1 --dim T=256 --realize f32 \\
+          --space small --profile here.json --out monday/attention
+      mpiexec -n 8 presk autotune gemm.psk --entry gemm --dim N=256 --repeat 0 --interp --out bits
+    """
+    from presk.train.processes import processes
+
+    team = processes()
+    with team.job():
+        found = _sweep(team, **flags)
+    if found is None:
+        return
+    _print(found, team.size)
+    if differing := [line for line in found.recorded.lines if not line.identical]:
+        notes = [f"{x.nest} at {x.shape}: {x.key}" for x in differing[:DIFFERENCES_SHOWN]]
+        message = f"{counted(len(differing), 'point')} gave other bits than point 0"
+        raise PreskError(Code.E7001, message, notes=notes, help="that is a defect of Presk")
+
+
+def _sweep(
+    team: Processes, *, profile: str | None, llvm: bool, fresh: bool, out: str, **flags: Any
+) -> Tuning | None:
+    from presk.tune.autotune import autotune
+    from presk.tune.day import SWEEP
+    from presk.tune.profile import load_profile
+    from presk.tune.selection import Settings
+    from presk.tune.sweep import Job
+
+    note = options.note if team.is_first else ignore
+    settings = Settings(**{field.name: flags.pop(field.name) for field in fields(Settings)})
+    machine = None if profile is None else load_profile(profile, note)
+    if team.is_first:
+        tuning.require_writable(f"{out or '.'}/{SWEEP}")
+    backend = "llvm" if llvm else "native"
+    call = tuning.call_of(seed=settings.seed, quiet=not team.is_first, backend=backend, **flags)
+    job = Job(call.pipeline, call.dims, flags["consts"], call.arguments(note))
+    try:
+        with progress_bar(f"Sweeping {flags['entry']}") as progress:
+            listener = _in_tenths(progress) if team.is_first else ignore
+            return autotune(
+                job,
+                out,
+                settings,
+                machine,
+                name=profile,
+                fresh=fresh,
+                team=team,
+                progress=listener,
+                note=note,
+            )
+    except KeyboardInterrupt:
+        note(f"{out} keeps the points so far, and the same command goes on from there")
+        raise
+
+
+def _in_tenths(bar: Progress) -> Progress:
+    """A log has no bar, so it gets a line for each tenth of a long sweep."""
+    due, told = monotonic() + LOG_SECONDS, 0
+
+    def listen(done: float) -> None:
+        nonlocal due, told
+        bar(done)
+        if not sys.stderr.isatty() and int(10 * done) > told and monotonic() > due:
+            due, told = monotonic() + LOG_SECONDS, int(10 * done)
+            options.note(f"{done:.0%} done")
+
+    return listen
+
+
+def _print(found: Tuning, processes: int) -> None:
+    from presk.tune.day import PLAN
+
+    sweep, folder = found.recorded.sweep, found.recorded.folder
+    rows = []
+    for (site, shape, _), lines in found.by_nest.items():
+        points = [line for line in lines if not line.baseline]
+        rows.append([site, lines[0].op, shape, str(len(points))])
+        if sweep.timed and points:
+            best = min(points, key=lambda line: line.median or 0)
+            pick = min(
+                (x for x in points if x.predicted), key=lambda x: x.predicted or 0, default=None
+            )
+            usual = next((line.median for line in lines if line.baseline), None)
+            rows[-1] += [*map(microseconds, (usual, pick and pick.median, best.median)), best.key]
+    times = ["baseline, µs", "model's pick, µs", "best, µs", "best point"] * sweep.timed
+    print_columns(
+        [["nest", "op", "operands", "points", *times], *rows], "<<<>" + ">>><" * sweep.timed
+    )
+    if found.plan:
+        layouts = {site: layout.key for site, layout in found.plan.layout.items()}
+        why = [(x.nest, layouts.get(x.nest) or "unstated", x.reason) for x in sweep.outcomes]
+        print_columns([("nest", "in the plan", "why"), *why], "<<<")
+
+    where = "natively and on the kernel interpreter" if sweep.interp_checked else "natively"
+    team = f" by {processes} processes" if processes > 1 else ""
+    lines_of = f"{counted(sweep.points, 'point')} and {counted(sweep.baselines, 'baseline')}"
+    click.echo(f"\n-- {lines_of} checked {where}{team}: {sweep.not_identical} not identical")
+    click.echo(f"-- {sweep.wall_seconds:.1f} s, of which {sweep.compile_seconds:.1f} s compiling")
+    if trial := sweep.trial:
+        planned, plain = microseconds(trial.planned), microseconds(trial.unplanned)
+        click.echo(f"-- a call takes {planned} µs with the plan, and {plain} µs without")
+    plan = f", with the plan {folder / PLAN}" if found.plan else ""
+    click.echo(printable(f"-- written to {folder}{plan}"))

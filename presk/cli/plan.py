@@ -1,0 +1,125 @@
+"""`presk plan`: layouts from the cost model, with nothing compiled or run."""
+
+from __future__ import annotations
+
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from presk.call.numbers import counted
+from presk.cli import options, tuning
+from presk.cli.columns import print_columns
+from presk.cli.progress import progress_bar
+from presk.cli.tuning import microseconds
+from presk.diag.text import printable
+
+if TYPE_CHECKING:
+    from presk.tune.planner import Planning
+
+
+@click.command("plan")
+@tuning.subject_options
+@click.option(
+    "--profile", metavar="P.json", required=True, help="From `presk bench --space calib`."
+)
+@click.option("--cost", is_flag=True, help="Also print every point's prediction, by term.")
+@click.option("--out", metavar="PLAN.json", help="Write the plan here, for `--plan @PLAN.json`.")
+def command(
+    *,
+    profile: str,
+    nest: tuple[str, ...],
+    space: str,
+    every_nest: bool,
+    cost: bool,
+    out: str | None,
+    **subject: Any,
+) -> None:
+    """Choose a layout for each nest of a function, from a calibrated profile.
+
+    A nest is left as it runs without a plan if the merge that a layout gives up is worth more than
+    the layout gains. Only shapes are read, so --seed changes no choice.
+
+    \b
+      presk plan gemm.psk --entry gemm --dim N=1024 --realize f32 --profile here.json --out p.json
+    """
+    from presk.realize.plan_file import write_plan
+    from presk.tune.planner import plan
+    from presk.tune.profile import load_profile
+
+    start, machine = perf_counter(), load_profile(profile, options.note)
+    machine.model()
+    call = tuning.call_of(**subject)
+    with progress_bar("Pricing the layouts") as progress:
+        found = plan(
+            call.pipeline,
+            call.dims,
+            machine,
+            nests=nest,
+            space=space,
+            every_nest=every_nest,
+            name=profile,
+            progress=progress,
+        )
+    if out is not None:
+        write_plan(found.plan, out)
+    if cost:
+        _print_costs(found)
+    _print_picks(found)
+    _print_choices(found)
+    points = sum(shape.points for each in found.nests for shape in each.shapes)
+    click.echo(
+        f"-- {counted(points, 'point')} costed in {found.cost_seconds:.2f} s, after a capture of "
+        f"{found.capture_seconds:.2f} s; {perf_counter() - start:.2f} s in all; u = {found.u:.3f}"
+    )
+    click.echo(printable(f"-- written {f'to {out}' if out else 'nowhere (--out names a file)'}"))
+
+
+def _print_costs(found: Planning) -> None:
+    from presk.tune.model import TERMS
+
+    for nest in found.nests:
+        for shape in nest.shapes:
+            rows = [
+                (x.key, *map(microseconds, (x.seconds, *x.terms.values())), x.bound)
+                for x in shape.priced
+            ]
+            print_columns(
+                [(f"{nest.site} at {shape.shape}", "µs", *TERMS, "bound"), *rows], "<>>>>>>>><"
+            )
+
+
+def _print_picks(found: Planning) -> None:
+    heading = ("nest", "op", "operands", "launches", "points", "best, µs", "within 1 + u", "pick")
+    rows = [
+        (
+            *(nest.site, nest.op, shape.shape, str(shape.launches), str(shape.points)),
+            *(microseconds(shape.choice.seconds), str(shape.candidates), shape.choice.key),
+        )
+        for nest in found.nests
+        for shape in nest.shapes
+    ]
+    print_columns([heading, *rows], "<<<>>>><")
+    for nest in found.nests:
+        if any(shape.choice.layout != nest.best.layout for shape in nest.shapes):
+            own = sum(shape.launches * shape.choice.seconds for shape in nest.shapes)
+            times = (
+                f"{microseconds(nest.seconds)} µs a call, {microseconds(own)} at each one's best"
+            )
+            shapes = counted(len(nest.shapes), "shape")
+            click.echo(printable(f"= {nest.site} at {shapes}: {nest.best.layout.key}, {times}"))
+
+
+def _print_choices(found: Planning) -> None:
+    layouts = {nest.site: nest.chosen.layout for nest in found.nests}
+    rows = [
+        (nest.site, layout.key if (layout := layouts[nest.site]) else "unstated", nest.reason)
+        for nest in found.nests
+    ]
+    print_columns([("nest", "in the plan", "why"), *rows], "<<<")
+    click.echo()
+    if fused := [site for site, layout in layouts.items() if layout and layout.epilogue]:
+        click.echo(printable(f"-- with their `add` as an epilogue: {', '.join(fused)}"))
+    if found.unpriced:
+        sites = ", ".join(found.unpriced)
+        click.echo(printable(f"-- not priced by this profile, and left unstated: {sites}"))

@@ -1,0 +1,58 @@
+"""`presk reprice`: a recorded day under another profile."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import click
+
+from presk.call.numbers import counted
+from presk.cli import options, tuning
+from presk.cli.progress import progress_bar
+from presk.diag.text import printable
+
+if TYPE_CHECKING:
+    from presk.compile import Pipeline
+    from presk.tune.day import Sweep
+
+
+@click.command("reprice")
+@options.file_argument
+@click.option("--entry", metavar="ENTRY", required=True, help="Whose sweeps to price again.")
+@click.option("--day", metavar="DAY", required=True, help="A sweep's folder, or a folder of them.")
+@click.option("--profile", metavar="P.json", required=True, help="The model to predict with.")
+@click.option("--out", metavar="DIR", required=True, help="Where the new day goes.")
+@options.seed_option
+def command(*, file: str, entry: str, day: str, profile: str, out: str, seed: int) -> None:
+    """Copy a day of `presk autotune` with the predictions of another profile, for `presk rank`.
+
+    Nothing is measured. Only shapes are read, so --seed changes no prediction.
+
+    \b
+      presk reprice attention.psk --entry attend --day monday --profile sum.json --out monday-sum
+    """
+    from presk.tune.profile import load_profile
+    from presk.tune.reprice import reprice
+
+    def reopen(sweep: Sweep) -> tuple[Pipeline, Mapping[str, int]]:
+        flags = {"mode": sweep.mode, "remat": sweep.remat, "opt": sweep.opt}
+        call = tuning.call_of(
+            file,
+            entry,
+            sweep.dims,
+            sweep.consts,
+            seed,
+            quiet=True,
+            realize=sweep.realization,
+            **flags,
+        )
+        return call.pipeline, call.dims
+
+    machine = load_profile(profile, options.note)
+    with progress_bar("Pricing the points") as progress:
+        found = reprice(day, entry, reopen, machine, profile, out, progress)
+    for folder, each in found.items():
+        seconds = each.capture_seconds + each.cost_seconds
+        counts = f"{counted(each.points, 'point')} priced in {seconds:.2f} s"
+        click.echo(printable(f"{folder}: {counts}; {counted(each.changed, 'line')} changed"))

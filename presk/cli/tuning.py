@@ -1,0 +1,146 @@
+"""What the commands that calibrate, plan and sweep have in common."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from presk.call.numbers import MAX_THREADS
+from presk.cli import options
+from presk.cli.main import report
+from presk.diag import PreskError
+
+if TYPE_CHECKING:
+    from presk.api.invocation import Invocation
+    from presk.tune.model import Model
+
+load_term_option = click.option(
+    "--load-term",
+    type=click.Choice(["group", "machine", "none"]),
+    help="A rate of loads for each group, one for all, or no such term.  [default: group]",
+)
+combine_option = click.option(
+    "--combine",
+    type=click.Choice(["pnorm", "max", "sum"]),
+    help="How the model's terms overlap.  [default: pnorm]",
+)
+rules_option = click.option(
+    "--rules",
+    metavar="RULES",
+    help="How to count: `none`, or among lines, shared, overhead, latency and sets.  "
+    "[default: the profile's, or all but shared]",
+)
+
+_SUBJECT = (
+    options.file_argument,
+    click.option("--entry", metavar="ENTRY", required=True, help="The function to lay out."),
+    options.dim_option,
+    options.const_option,
+    options.seed_option,
+    click.option(
+        "--realize", metavar="f64|f32|bf16|@FILE", default="f64", help="The types.  [default: f64]"
+    ),
+    click.option(
+        "--mode",
+        type=click.Choice(["inference", "training"]),
+        default="inference",
+        help="A plan for `presk train` needs `training`.  [default: inference]",
+    ),
+    click.option(
+        "--remat",
+        type=click.Choice(["store", "recompute"]),
+        default="store",
+        help="As in the run that will use the plan.  [default: store]",
+    ),
+    click.option(
+        "--threads",
+        type=click.IntRange(1, MAX_THREADS),
+        envvar="PRESK_THREADS",
+        metavar="N",
+        help="The workers that a split may have.  [default: PRESK_THREADS, or all cores]",
+    ),
+    click.option(
+        "--space",
+        type=click.Choice(["full", "small"]),
+        default="full",
+        help="All the layouts, or about an eighth of them.  [default: full]",
+    ),
+    click.option(
+        "--nest", metavar="SITE", multiple=True, help="Only these nests. Repeat it, or use commas."
+    ),
+    click.option(
+        "--every-nest",
+        is_flag=True,
+        help="State each nest's best point in the plan, even where its merge is worth more.",
+    ),
+)
+
+
+def subject_options(command: options.Command) -> options.Command:
+    """The flags that name an entry's nests and their space."""
+    for option in reversed(_SUBJECT):
+        command = option(command)
+    return command
+
+
+def call_of(
+    file: str,
+    entry: str,
+    dims: dict[str, int],
+    consts: dict[str, int],
+    seed: int = 0,
+    *,
+    quiet: bool = False,
+    **flags: Any,
+) -> Invocation:
+    """The flags are those of `make_options`."""
+    from presk import front
+    from presk.api.invocation import invocation
+    from presk.call.options import make_options, training_options
+    from presk.core.defined import check_defined
+
+    is_training = flags.pop("mode") == "training"
+    chosen = (training_options if is_training else make_options)(**flags)
+    checked = front.load(file, consts, match_data=False)
+    call = invocation(checked, entry, chosen, dims, seed)
+    warnings = (*checked.warnings, *call.pipeline.warnings)
+    report(*(() if quiet else warnings))
+    check_defined(call.pipeline.differentiated, call.pipeline.entry, call.dims)
+    return call
+
+
+def require_writable(path: str) -> None:
+    """Says now what would otherwise show only after the long work."""
+    folder = os.path.dirname(os.path.abspath(path))
+    while not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    if os.path.isdir(path) or not os.path.basename(path):
+        raise PreskError(None, f"`{path}` is not the name of a file")
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        raise PreskError(None, f"cannot write {path}: {folder} is not a folder that may be written")
+
+
+def microseconds(seconds: float | None) -> str:
+    return "–" if seconds is None else f"{1e6 * seconds:,.2f}"
+
+
+def print_model(model: Model) -> None:
+    from presk.cli.columns import print_columns
+    from presk.cli.figures import sci
+    from presk.tune.model import Norm
+
+    rows = [
+        (group, sci(pi, 3), sci(model.rho[group], 3) if model.rho else "–")
+        for group, pi in model.pi.items()
+    ]
+    print_columns([("group", "π, operations/s", "ρ, loads/s"), *rows], "<>>")
+    form = f"a {model.combine.pnorm:.2f}-norm" if isinstance(model.combine, Norm) else model.combine
+    betas = ", ".join(sci(x, 3) for x in (model.beta_l2, model.beta_l3, model.beta_mem))
+    click.echo(
+        f"\nλ {microseconds(model.launch)} µs, spawn {microseconds(model.spawn)} µs, "
+        f"β of L2, L3 and memory {betas} bytes/s\n"
+        f"combined as {form}, under the rules {model.rules}\n"
+        f"u {model.u:.3f}, Spearman {model.spearman:.3f}, on {len(model.samples):,} samples"
+    )

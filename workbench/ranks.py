@@ -1,0 +1,135 @@
+"""The view of a ranking: where the cost model orders layouts as two days measured them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from presk.data.files import StrPath
+from presk.tune import rank as ranking
+from presk.tune.rank.markdown import as_markdown, nest_record
+from presk.tune.rank.nests import Pair, RankedNest
+from presk.tune.rank.statements import LEAST_ACCURACY, MOST_REGRET
+from workbench import style, tables
+from workbench.view import Choice, View, note
+
+ALL = "all"
+NESTS_DRAWN = 16
+PAIRS_LISTED = 8
+_PAIR = ["decision", "faster", "slower", "measured_ratio", "predicted_ratio"]
+
+
+def rank(day1: StrPath, day2: StrPath, **flags: Any) -> Rank:
+    """Judge the cost model by two days of `wb.tune` or `presk autotune`, as `presk rank` does.
+
+    The flags are `check`, `frozen`, `entry`, `at`, `type`, `gemm` and `gemm_at`.
+    """
+    named = {"dtype" if name == "type" else name: value for name, value in flags.items()}
+    return Rank(ranking.rank(day1, day2, **named))
+
+
+class Rank(View):
+    """A row for each nest. `statements` has the verdicts, and `misordered` the pairs got wrong."""
+
+    size = (11.0, 4.6)
+
+    def __init__(self, found: ranking.Ranking) -> None:
+        self.markdown = as_markdown(found)
+        self._nests = {_name(nest, found.nests): nest for nest in found.nests}
+        self._decisions = list(found.classes)
+        rows = [(x.letter, x.claim, str(x.verdict), x.evidence) for x in found.statements]
+        self.statements = pd.DataFrame(rows, columns=["statement", "claim", "verdict", "evidence"])
+        wrong = [(name, *_pair(x)) for name, nest in self._nests.items() for x in nest.misordered]
+        self.misordered = pd.DataFrame(wrong, columns=["nest", *_PAIR])
+        df = pd.DataFrame(map(nest_record, found.nests))
+        ratios = ("accuracy", "decided_accuracy", "undecided", "tied", "regret", "candidate_regret")
+        verdicts = "; ".join(f"{x.letter} {x.verdict}" for x in found.statements)
+        days = f"Measured in {found.folders[0]} and {found.folders[1]}, and predicted in the first."
+        super().__init__(
+            df.astype(dict.fromkeys((*ratios, "speedup"), float)) if len(df) else df,
+            title="The layout model against measurement",
+            caption=" ".join([days, f"{verdicts}.", *found.notes]),
+            call="wb.rank(day1, day2)",
+        )
+
+    def choices(self) -> Sequence[Choice]:
+        names = sorted(self._nests, key=lambda name: -self._nests[name].tally.distinguished)
+        return Choice("nest", names or [ALL]), Choice("decision", [ALL, *self._decisions])
+
+    def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
+        if not any(nest.priced for nest in self._nests.values()):
+            text = "No point was predicted, and timed on both days."
+            figure.text(0.5, 0.5, text, ha="center", color=style.MUTED)
+            return
+        chosen, decision = state["nest"], state["decision"]
+        names = list(self.choices()[0].options[:NESTS_DRAWN])
+        names[-1] = names[-1] if chosen in names else chosen
+        nests = [self._nests[name] for name in names]
+        tallies = [x.tally if decision == ALL else x.tally_of(decision) for x in nests]
+        colors = [style.BLUE if name == chosen else style.SKY for name in names]
+        accuracy, regret, pairs = figure.subplots(1, 3, width_ratios=(2, 2, 4))
+
+        places = range(len(names))
+        accuracy.barh(places, [100 * (x.accuracy or 0) for x in tallies], color=colors)
+        accuracy.axvline(100 * LEAST_ACCURACY, color=style.MUTED, linestyle="dashed", linewidth=1)
+        labels = (f"{x} ({y.distinguished:,} pairs)" for x, y in zip(names, tallies, strict=True))
+        accuracy.set_yticks(places, [style.literal(label) for label in labels])
+        accuracy.set(xlim=(0, 100), xlabel="pairs in order, %")
+        regret.barh(places, [(x.regret or 1) - 1 for x in nests], left=1, color=colors)
+        regret.axvline(MOST_REGRET, color=style.MUTED, linestyle="dashed", linewidth=1)
+        regret.set(yticks=[], xlabel="the pick over the best")
+        for axes in (accuracy, regret):
+            style.tidy(axes).set_ylim(max(len(names), 4) - 0.5, -0.5)
+        _draw_pairs(style.tidy(pairs), self._nests[chosen], decision)
+
+    def picture_html(self, **state: Any) -> str:
+        chosen = {x.name: x.options[0] for x in self.choices()} | state
+        rows = self.misordered[self.misordered["nest"] == chosen["nest"]][_PAIR]
+        rows = rows if chosen["decision"] == ALL else rows[rows["decision"] == chosen["decision"]]
+        text = f"{chosen['nest']} has {len(rows):,} misordered pairs."
+        if rows.empty:
+            return super().picture_html(**state) + note(text)
+        heading = note(f"{text} The costliest, with the slower point's time over the faster's:")
+        return super().picture_html(**state) + heading + tables.as_html(rows.head(PAIRS_LISTED))
+
+
+def _name(nest: RankedNest, nests: Sequence[RankedNest]) -> str:
+    """With as much as tells it from the others."""
+    parts = [
+        getattr(nest.first, field)
+        for field in ("entry", "config", "dtype")
+        if any(
+            x.name == nest.name and getattr(x.first, field) != getattr(nest.first, field)
+            for x in nests
+        )
+    ]
+    return ", ".join([nest.name, *parts])
+
+
+def _pair(pair: Pair) -> tuple[str, str, str, float, float]:
+    measured = pair.slower.seconds / pair.faster.seconds
+    return pair.decision, pair.faster.key, pair.slower.key, measured, pair.predicted_ratio
+
+
+def _draw_pairs(axes: Axes, nest: RankedNest, decision: str) -> None:
+    places = {point: (1e6 * time, 1e6 * point.seconds) for point, time in nest.priced.items()}
+    if not places:
+        axes.set_axis_off()
+        return
+    predicted, measured = zip(*places.values(), strict=True)
+    ends = [min(measured), max(measured)]
+    axes.plot(ends, ends, color=style.MUTED, linewidth=1)
+    axes.scatter(predicted, measured, s=12, color=style.BLUE, label="a layout", zorder=3)
+    wrong = [x for x in nest.misordered if decision in (ALL, x.decision)]
+    segments = [(places[pair.faster], places[pair.slower]) for pair in wrong]
+    lines = LineCollection(
+        segments, colors=style.VERMILION, linewidths=1, label="a misordered pair"
+    )
+    axes.add_collection(lines)
+    axes.set(xscale="log", yscale="log", xlabel="predicted, µs", ylabel="measured, µs")
+    axes.legend(frameon=False, loc="upper left")

@@ -1,0 +1,237 @@
+"""The view of a sweep: each layout's time, against the cost model's prediction."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from presk.api import Function
+from presk.call.options import describe
+from presk.data.files import StrPath
+from presk.diag import PreskError, did_you_mean
+from presk.tune.autotune import Tuning, autotune
+from presk.tune.day import Line, decisions
+from presk.tune.model import TERMS, by_term
+from presk.tune.profile import Profile, load_profile
+from presk.tune.rank.nests import CLASSES
+from presk.tune.selection import Settings
+from presk.tune.sweep import UNPLANNED, Job
+from workbench import style
+from workbench.live import Live, LiveView, meter
+from workbench.precision import case_of
+from workbench.view import Choice, note
+
+FLAGS = {field.name for field in fields(Settings)}
+ALL = "all"
+BEST, PICK, BASELINE = "best", "model's pick", "baseline"
+_MARKS = {BEST: ("*", style.GREEN), PICK: ("D", style.VERMILION), BASELINE: ("s", style.BLACK)}
+
+
+def tune(
+    fn: Function,
+    out: StrPath,
+    *args: Any,
+    profile: Profile | StrPath | None = None,
+    fresh: bool = False,
+    **flags: Any,
+) -> Tune:
+    """Sweep the layouts of the function's nests into the folder `out`, as `presk autotune` does.
+
+    The flags are that command's. An interrupt keeps what was measured, and the same call goes on.
+    """
+    for name in sorted(flags.keys() - FLAGS):
+        raise PreskError(None, f"`tune` has no flag `{name}`", help=did_you_mean(name, FLAGS))
+    if not isinstance(out, str | os.PathLike):
+        raise PreskError(None, f"`out` is a folder's path, not a `{type(out).__name__}`")
+    settings, remarks = Settings(**flags), list[str]()
+    if not args and isinstance(fn, Function) and fn.held is None:
+        args, inputs = tuple(fn.inputs(settings.seed).values()), "the synthesized `fn.inputs()`"
+    else:
+        inputs = "the given inputs"
+    case, _ = case_of(fn, args, "tune")
+    machine = None if profile is None else load_profile(profile, warnings.warn)
+    job = Job(case.pipeline, case.dims, fn.program.checked.consts, case.args)
+    caption = f"`{fn.entry.name}` at {describe(fn.options, case.dims)}; measured on {inputs}."
+
+    so_far: Sequence[Line] = ()
+    live = Live(lambda: Tune(fn, [x for x in so_far if x.key != UNPLANNED], caption))
+
+    def watch(lines: Sequence[Line]) -> None:
+        nonlocal so_far
+        so_far = lines
+        live.tick()
+
+    with meter("Sweeping") as progress:
+        found = autotune(
+            job,
+            out,
+            settings,
+            machine,
+            name=None if profile is None or isinstance(profile, Profile) else os.fspath(profile),
+            fresh=fresh,
+            progress=progress,
+            note=remarks.append,
+            watch=watch,
+        )
+    assert found is not None
+    view = Tune(fn, found.recorded.lines, " ".join([caption, *(f"({x})" for x in remarks)]), found)
+    live.show(view)
+    if differing := found.recorded.sweep.not_identical:
+        warnings.warn(f"{differing} points gave other bits than point 0", stacklevel=2)
+    return view
+
+
+class Tune(LiveView):
+    """A row for each line of the sweep.
+
+    `plan` is for `prog.compile(…, plan=…)`, and `reasons` says why it states each nest or not.
+    """
+
+    size = (11.0, 4.2)
+
+    def __init__(
+        self, fn: Function, lines: Sequence[Line], caption: str, found: Tuning | None = None
+    ) -> None:
+        self.plan = found and found.record
+        outcomes = found.recorded.sweep.outcomes if found else ()
+        rows = [(x.nest, x.stated, x.reason) for x in outcomes]
+        self.reasons = pd.DataFrame(rows, columns=["nest", "stated", "reason"])
+        df = pd.DataFrame(map(_record, lines), columns=_COLUMNS)
+        df = df.astype(dict.fromkeys(("median", "mad", "predicted", *TERMS), float))
+        several = df.groupby("nest")["shape"].transform("nunique") > 1
+        self._names = df["nest"].where(~several, df["nest"] + " at " + df["shape"])
+        source = fn.program.checked.source
+        super().__init__(
+            df,
+            title=f"The layouts of {fn.entry.name}",
+            caption=f"{caption} Times are medians with their MAD, of each nest alone. The terms "
+            "are predicted, and the last five overlap.",
+            call="wb.tune(fn, out)",
+            sources={source.name: source.text},
+        )
+
+    def choices(self) -> Sequence[Choice]:
+        fastest = self.df.groupby(self._names, sort=False)["median"].min()
+        nests = list(fastest.sort_values(ascending=False, kind="stable").index) or [ALL]
+        values = [f"{x}={value}" for x in CLASSES for value in self.df[x].dropna().unique()]
+        keys = self.df["key"][~self.df["baseline"].astype(bool)].unique()
+        return (
+            Choice("nest", nests),
+            Choice("decision", [ALL, *values]),
+            Choice("point", [*_MARKS, *keys]),
+        )
+
+    def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
+        rows = self.df[(self._names == state["nest"]) & self.df["median"].notna()]
+        if rows.empty:
+            figure.text(0.5, 0.5, "No point was timed.", ha="center", color=style.MUTED)
+            return
+        rows = rows.sort_values("median", kind="stable").reset_index(drop=True)
+        name, _, value = state["decision"].partition("=")
+        shown = rows if name == ALL else rows[rows[name] == value]
+        marked = _marked(rows, state["point"])
+        by_time, against, terms = figure.subplots(1, 3, width_ratios=(3, 3, 2))
+        figure.suptitle(style.literal(state["nest"]), fontsize=11)
+
+        by_time.errorbar(
+            shown.index, 1e6 * shown["median"], 1e6 * shown["mad"], fmt="none", color=style.SKY
+        )
+        by_time.set(xlabel="layouts, fastest first", ylabel="measured, µs", yscale="log")
+        _points(by_time, rows.index.to_series(), rows, shown, marked, state["decision"])
+        figure.legend(loc="outside lower center", ncols=5, frameon=False)
+        if rows["predicted"].notna().any():
+            ends = [1e6 * rows["median"].min(), 1e6 * rows["median"].max()]
+            against.plot(ends, ends, color=style.MUTED, linewidth=1, zorder=1)
+            against.set(xlabel="predicted, µs", ylabel="measured, µs", xscale="log", yscale="log")
+            _points(against, 1e6 * rows["predicted"], rows, shown, marked, None)
+        else:
+            _instead(against, "A profile adds\nthe predictions.")
+        _terms(terms, rows, marked.get(state["point"]))
+
+    def picture_html(self, **state: Any) -> str:
+        chosen = {x.name: x.options[0] for x in self.choices()} | state
+        rows = self.df[(self._names == chosen["nest"]) & self.df["median"].notna()]
+        place = _marked(rows, chosen["point"]).get(chosen["point"])
+        facts = [] if place is None else [f"The terms are those of {rows['key'][place]}."]
+        for _, stated, reason in self.reasons[self.reasons["nest"].isin(rows["nest"])].to_numpy():
+            facts.append(f"The plan {'states' if stated else 'leaves out'} this nest: {reason}.")
+        return super().picture_html(**state) + note("\n".join(facts))
+
+
+_FIELDS = ("entry", "config", "nest", "op", "shape", "dtype", "key", "layout", "baseline", "timed")
+_RESULTS = ("seconds", "median", "mad", "predicted", "identical", "interp_checked")
+_COLUMNS = [*_FIELDS, *_RESULTS, *CLASSES, "group", "bound", *TERMS]
+
+
+def _record(line: Line) -> dict[str, Any]:
+    row = {name: getattr(line, name) for name in (*_FIELDS, *_RESULTS)} | decisions(line.key)
+    if line.predicted:
+        main = line.kernels[-1]
+        row |= {"group": main.group, "bound": main.bound} | by_term(line.kernels)
+    return row
+
+
+def _marked(rows: pd.DataFrame, point: str) -> dict[str, Any]:
+    """The rows of the points that stand out, as far as this nest has them."""
+    is_baseline = rows["baseline"].astype(bool)
+    orders = {
+        BEST: rows["median"][~is_baseline],
+        PICK: rows["predicted"][~is_baseline].dropna(),
+        BASELINE: rows["median"][is_baseline],
+    }
+    orders.setdefault(point, rows["median"][rows["key"] == point])
+    return {name: times.idxmin() for name, times in orders.items() if len(times)}
+
+
+def _points(
+    axes: Axes,
+    places: pd.Series[Any],
+    rows: pd.DataFrame,
+    shown: pd.DataFrame,
+    marked: Mapping[str, Any],
+    label: str | None,
+) -> None:
+    """Without a `label`, nothing goes into the legend."""
+    heights = 1e6 * rows["median"]
+    style.tidy(axes).scatter(places, heights, s=10, color="0.8", zorder=2)
+    name = "all layouts" if label == ALL else label
+    axes.scatter(
+        places[shown.index], heights[shown.index], s=12, color=style.BLUE, label=name, zorder=3
+    )
+    for name, row in marked.items():
+        marker, color = _MARKS.get(name, ("o", style.PURPLE))
+        axes.scatter(
+            places[row],
+            heights[row],
+            s=150 if name == BEST else 70,
+            marker=marker,
+            facecolors="none",
+            edgecolors=color,
+            linewidths=1.5,
+            label=label and (name if name in _MARKS else "chosen point"),
+            zorder=4,
+        )
+
+
+def _terms(axes: Axes, rows: pd.DataFrame, place: Any) -> None:
+    if place is None or pd.isna(rows["predicted"][place]):
+        _instead(axes, "This nest has no such\npoint with a prediction.")
+        return
+    names = [*TERMS, "predicted", "median"]
+    colors = [style.SKY] * len(TERMS) + [style.BLUE, style.MUTED]
+    widths = [1e6 * rows[name][place] for name in names]
+    style.tidy(axes).barh([*TERMS, "predicted", "measured"], widths, color=colors)
+    axes.invert_yaxis()
+    axes.set_xlabel("the chosen point, µs")
+
+
+def _instead(axes: Axes, text: str) -> None:
+    axes.set_axis_off()
+    axes.text(0.5, 0.5, text, ha="center", va="center", color=style.MUTED)
