@@ -100,7 +100,8 @@ class _Listing:
         )
         place = step.places[0]
         call = f"{name}{self.shape(step.extents)}({', '.join(inputs)}){masked}"
-        return f"{output} = {call}  -- {place.site} {place.op} {'.'.join(place.path)}".rstrip()
+        source = f"{place.site} {place.op} {'.'.join(place.path)}".rstrip()
+        return f"{output} = {call}  -- {source}{f'; {step.layout.key}' if step.layout else ''}"
 
     def operand(self, slot: Slot) -> str:
         if (buffer := slot.buffer) is None:

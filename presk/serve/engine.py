@@ -66,7 +66,8 @@ class Engine:
         if self._derived is None:
             return self.pipeline.host()
         with deep_stack():
-            return assemble(self._derived, {}, merge=self.pipeline.options.merge)
+            merge, layouts = self.pipeline.options.merge, self.pipeline.layouts
+            return assemble(self._derived, {}, merge=merge, layouts=layouts)
 
     @cached_property
     def packings(self) -> dict[int, Packing]:
