@@ -35,10 +35,10 @@ class C(Dialect):
 
     def __init__(self) -> None:
         super().__init__()
-        self._declared: list[tuple[str, tuple[str, ...]]] = []
+        self._declared: dict[tuple[str, tuple[str, ...]], None] = {}
 
     def declare(self, ty: str, *variables: str) -> None:
-        self._declared.append((ty, variables))
+        self._declared[ty, variables] = None
 
     def statement(self, text: str) -> None:
         self.write(f"{text};")

@@ -207,7 +207,7 @@ def model_of(
     count = len(leaves(tree)) if tree else 0
     text = tree and (weights_type or f"params {bare_name(tree)}")
     files = Contents(text, tuple(tensors[:count])), Contents.of(tensors[count:])
-    numbers = _numbers(pipeline, dims, arguments)
+    numbers = synthesized_numbers(pipeline, dims)
     return Model(pipeline, dims, form, unit, copies, arguments, results, numbers, *files)
 
 
@@ -221,10 +221,9 @@ def _host_name(name: str) -> str:
     return f"host_{name.removeprefix('presk_')}"
 
 
-def _numbers(
-    pipeline: Pipeline, dims: Mapping[str, int], fields: Sequence[Field]
-) -> dict[int, Number]:
-    entry = pipeline.entry
+def synthesized_numbers(pipeline: Pipeline, dims: Mapping[str, int]) -> dict[int, Number]:
+    """What `presk run` gives the hyperparameters, by leaf."""
+    entry, fields = pipeline.entry, argument_fields(pipeline, dims)
     wanted = {x.position for x in fields if isinstance(x.type, ScalarType)}
     given = inputs(entry, dims, 0, set(range(len(entry.parameters))) - wanted)
     found: dict[int, Number] = {}

@@ -17,18 +17,6 @@ from presk.types import Axis, Shape, TensorType
 SCALE_BYTES = 4
 
 
-def _header(p: Packing) -> list[int]:
-    sizes = [math.prod(p.shape[axis:]) for axis in (3, 2, 1)]
-    return [
-        p.bits,
-        p.matrices.columns,
-        p.matrices.depth,
-        p.group,
-        *sizes,
-        int(p.matrices.transposed),
-    ]
-
-
 @dataclass(frozen=True)
 class Channels:
     """A `presk_channels`."""
@@ -95,7 +83,7 @@ class Stored:
         if self.channels:
             fields.append(f".channels = {self.channels}")
         if self.packing:
-            fields.append(f".panels = {{{', '.join(map(str, _header(self.packing)))}}}")
+            fields.append(f".panels = {{{', '.join(map(str, self.packing.header))}}}")
         return listed(fields, "    {", "},", " " * 5)
 
 

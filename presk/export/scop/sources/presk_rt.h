@@ -1,0 +1,12 @@
+/* What the nests need: the conversions of bf16, as functions that touch no memory. */
+#ifndef PRESK_RT_H
+#define PRESK_RT_H
+
+#define PRESK_CONST __attribute__((const))
+#define PRESK_INLINE static inline __attribute__((always_inline)) PRESK_CONST
+#define PRESK_INFINITY __builtin_inf()
+#define PRESK_NAN __builtin_nan("")
+
+#include "elementary_bits.h"
+
+#endif
