@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from itertools import count
 from math import prod
 from typing import assert_never
 
 from presk.core import ir, ops
 from presk.core.builder import Builder
-from presk.core.evaluate import layer_type, stacks_of
 from presk.core.value import Value
 from presk.diag import Code, Span
 from presk.front import terms, typed
 from presk.front.elementwise import check_elementwise
 from presk.front.layout import Layouts
+from presk.front.lower_callbacks import lower_iterate, lower_jvp, lower_scan
 from presk.front.program import Module, Program, Signature
 from presk.front.report import Report, fault
 from presk.front.tangents import with_tangents
 from presk.syntax import limits
-from presk.types import KEY, Binding, Dim, DimVar, Element, StackType, TensorType, TupleType, Type
+from presk.types import KEY, Binding, DimVar, Element, StackType, TensorType, Type
 
 
 def lower_program(
@@ -42,7 +41,7 @@ def lower_program(
             output.add(_initializer(module, layouts))
         for signature in file.signatures():
             with report.recovering():
-                _Body(output, functions[signature], signature.dims, count()).function()
+                Body(output, functions[signature], signature.dims, count()).function()
     report.end_phase()
     core = ir.Core(output.functions)
     with report.recovering():
@@ -119,7 +118,7 @@ class _Output:
 
 
 @dataclass
-class _Body:
+class Body:
     """The body of a function or of one of its lambdas, which `lambdas` numbers."""
 
     output: _Output
@@ -138,179 +137,94 @@ class _Body:
         )
 
     def _lower_body(self, parameters: Sequence[typed.Local], body: typed.Expr) -> Value:
-        self._capture(parameters)
-        return self._lower(body)
+        self.receive(parameters)
+        return self.lower(body)
 
     def _type(self, node: typed.Node) -> Type:
         return self.output.layouts.type(self.owner.type_of(node), node.span)
 
-    def _emit(self, node: typed.Node, op: ir.Op, *args: Value) -> Value:
+    def emit(self, node: typed.Node, op: ir.Op, *args: Value) -> Value:
         self.builder.span = node.span
         return self.builder.bind(op, self._type(node), *args)
 
     def _all(self, nodes: Sequence[typed.Expr]) -> list[Value]:
-        return [self._lower(node) for node in nodes]
+        return [self.lower(node) for node in nodes]
 
-    def _lower(self, node: typed.Expr) -> Value:
+    def lower(self, node: typed.Expr) -> Value:
         match node:
             case typed.Variable():
                 return self.values[node.local]
             case typed.Member():
-                return self._emit(node, ir.Field(node.name), self.values[node.tree])
+                return self.emit(node, ir.Field(node.name), self.values[node.tree])
             case typed.Literal():
-                return self._emit(node, ir.Constant(node.value))
+                return self.emit(node, ir.Constant(node.value))
             case typed.Operation():
                 first, *rest = typed.spine(node)
-                value = self._emit(first, first.primitive, *self._all(first.operands))
+                value = self.emit(first, first.primitive, *self._all(first.operands))
                 for step in rest:
-                    value = self._emit(step, step.primitive, value, *self._all(step.operands[1:]))
+                    value = self.emit(step, step.primitive, value, *self._all(step.operands[1:]))
                 return value
             case typed.Dropout():
                 rate, key, x = self._all([node.rate, node.key, node.operand])
                 ty = self._type(node)
                 assert isinstance(ty, TensorType)
-                mask = self._emit(node, ops.DropoutMask(ty.shape), rate, key)
-                return self._emit(node, ops.Mul(), x, mask)
+                mask = self.emit(node, ops.DropoutMask(ty.shape), rate, key)
+                return self.emit(node, ops.Mul(), x, mask)
             case typed.Tuple():
-                return self._emit(node, ir.MakeTuple(), *self._all(node.items))
+                return self.emit(node, ir.MakeTuple(), *self._all(node.items))
             case typed.Call():
                 return self._call(node)
             case typed.Lambda():
                 return self._closure(node)
             case typed.Scan():
-                return self._scan(node)
+                return lower_scan(self, node)
             case typed.Iterate():
-                return self._iterate(node)
+                return lower_iterate(self, node)
             case typed.Jvp():
-                return self._jvp(node)
+                return lower_jvp(self, node)
             case typed.Gradient():
-                return self._emit(node, ir.Grad(), self._lower(node.function))
+                return self.emit(node, ir.Grad(), self.lower(node.function))
             case typed.Apply():
-                return self._emit(node, ir.Apply(), *self._all([node.function, *node.operands]))
+                return self.emit(node, ir.Apply(), *self._all([node.function, *node.operands]))
             case typed.Lets():
                 for pattern, bound in node.bindings:
                     start = len(self.builder.body)
-                    self._bind(pattern, self._lower(bound), start)
-                return self._lower(node.body)
+                    self.bind(pattern, self.lower(bound), start)
+                return self.lower(node.body)
             case typed.Unevaluable():
                 raise AssertionError("an expression without a value has reached lowering")
             case _:
                 assert_never(node)
 
-    def _bind(self, pattern: typed.Local | typed.Unpacking, value: Value, start: int) -> None:
+    def bind(self, pattern: typed.Local | typed.Unpacking, value: Value, start: int) -> None:
         """A `let` names the binding that computes its value, if that was made since `start`."""
         body = self.builder.body
         if isinstance(pattern, typed.Unpacking):
             for index, item in enumerate(pattern.items):
-                self._bind(item, self._emit(item, ir.Project(index), value), start)
+                self.bind(item, self.emit(item, ir.Project(index), value), start)
             return
         if len(body) > start and body[-1].var == value.var:
             value = self.builder.value(replace(value.var, name=pattern.name))
             body[-1] = replace(body[-1], var=value.var)
         self.values[pattern] = value
 
-    def _inner(self) -> tuple[_Body, str]:
+    def inner(self) -> tuple[Body, str]:
         """The body of the next lambda, and its name."""
         name = self.output.fresh_name(f"{self.owner.signature.name}.lambda{next(self.lambdas)}")
-        return _Body(self.output, self.owner, self.dims, self.lambdas, labels=self.labels), name
+        return Body(self.output, self.owner, self.dims, self.lambdas, labels=self.labels), name
 
-    def _finish(self, name: str, result: Value, node: typed.Node) -> str:
-        holder = self.owner.signature.name
-        self.output.add(self.builder.finish(name, result, self.dims, node.span, holder))
-        return name
+    def function_of(self, name: str, result: Value, node: typed.Node) -> ir.Function:
+        return self.builder.finish(name, result, self.dims, node.span, self.owner.signature.name)
 
     def _closure(self, node: typed.Lambda) -> Value:
-        inner, name = self._inner()
-        inner._finish(name, inner._lower_body(node.captures + node.parameters, node.body), node)
-        return self._emit(node, ir.Closure(name), *(self.values[each] for each in node.captures))
+        inner, name = self.inner()
+        result = inner._lower_body(node.captures + node.parameters, node.body)
+        self.output.add(inner.function_of(name, result, node))
+        return self.emit(node, ir.Closure(name), *(self.values[each] for each in node.captures))
 
-    def _capture(self, locals: Sequence[typed.Local]) -> None:
+    def receive(self, locals: Sequence[typed.Local]) -> None:
         for local in locals:
             self.values[local] = self.builder.param(self._type(local), local.name)
-
-    def _run(self, callback: typed.Callback, *arguments: Value) -> Value:
-        """The lambda's value. Several arguments stand for their tuple."""
-        for local, helper in callback.helpers:
-            self.values[local] = self._closure(helper)
-        b = self.builder
-        for local, path in zip(callback.function.parameters, callback.paths, strict=True):
-            start, b.span = len(b.body), local.span
-            if len(arguments) == 1:
-                value = reduce(b.project, path, arguments[0])
-            else:
-                value = (
-                    reduce(b.project, path[1:], arguments[path[0]]) if path else b.tuple(*arguments)
-                )
-            if value.var in b.params:
-                named = replace(value.var, name=local.name)
-                b.params[b.params.index(named)], value = named, b.value(named)
-            self._bind(local, value, start)
-        return self._lower(callback.function.body)
-
-    def _scan(self, node: typed.Scan) -> Value:
-        b, places = self.builder, iter(node.places)
-
-        def unstacked(inputs: typed.Expr) -> Value:
-            # A tuple is one value to the regularity, so a written one is built from the stacks.
-            if isinstance(inputs, typed.Tuple):
-                return b.tuple(*map(unstacked, inputs.items))
-            value, b.span = self._lower(inputs), node.span
-            return _on_leaves(b, value, lambda x: x.then(ops.Unstack(next(places))))
-
-        start, stack = self._lower(node.start), unstacked(node.inputs)
-        b.span = node.span
-        inner, name = self._inner()
-        element, state = (
-            inner.builder.param(layer_type(stack.type)),
-            inner.builder.param(start.type),
-        )
-        inner._capture(node.step.captures)
-        result = inner._run(node.step, state, element)
-        assert isinstance(result.type, TupleType)
-        length = self.owner.solver.final_dim(node.axis.length)
-        fold = ir.Fold(
-            inner._finish(name, result, node.step), length, Binding.identity(self.dims), emits=True
-        )
-        both = TupleType((start.type, stacks_of(length, result.type.items[1])))
-        extras = [self.values[each] for each in node.step.captures]
-        last, stacks = b.unpack(b.bind(fold, both, stack, start, *extras))
-
-        def restacked(each: Value) -> Value:
-            rank = len(ops.base.tensor(layer_type(each.type)).axes)
-            return each.then(ops.Restack(-rank - 1, node.axis.name))
-
-        return self._emit(node, ir.MakeTuple(), last, _on_leaves(b, stacks, restacked))
-
-    def _iterate(self, node: typed.Iterate) -> Value:
-        start = self._lower(node.start)
-        captures = node.step.captures + (node.until.captures if node.until else ())
-        captures = tuple(dict.fromkeys(captures))
-
-        def lifted(callback: typed.Callback, *before: Type) -> str:
-            inner, name = self._inner()
-            *_, state = map(inner.builder.param, (*before, start.type))
-            inner._capture(captures)
-            return inner._finish(name, inner._run(callback, state), callback)
-
-        step, until = lifted(node.step, TupleType(())), node.until and lifted(node.until)
-        self.builder.span = node.span
-        args = [self.builder.tuple(), start, *(self.values[each] for each in captures)]
-        return self._emit(
-            node, ir.Fold(step, Dim(node.count), Binding.identity(self.dims), until=until), *args
-        )
-
-    def _jvp(self, node: typed.Jvp) -> Value:
-        point, direction = self._lower(node.point), self._lower(node.direction)
-        inner, name = self._inner()
-        inner._capture(node.function.captures)
-        inner._finish(
-            name, inner._run(node.function, inner.builder.param(point.type)), node.function
-        )
-        tangent = self.output.fresh_name(f"{name}.jvp")
-        self.output.promised[tangent], self.output.pushed[name] = name, node.span
-        captured = [self.values[each] for each in node.function.captures]
-        call = ir.Call(tangent, Binding.identity(self.dims))
-        return self._emit(node, call, *captured, point, direction)
 
     def _call(self, node: typed.Call) -> Value:
         args = self._all(node.operands)
@@ -320,10 +234,10 @@ class _Body:
         self.labels[node.label] += 1
         step = f"{node.label}#{n}" if (n := self.labels[node.label]) > 1 else node.label
         if not counts:
-            return self._emit(node, ir.Call(node.callee.name, binding, step), *args)
+            return self.emit(node, ir.Call(node.callee.name, binding, step), *args)
         if not self.output.unroll_stack:
             layer = self.output.layer_function(node.callee, counts[1:])
-            return self._emit(node, ir.Fold(layer, counts[0], binding, step), *args)
+            return self.emit(node, ir.Fold(layer, counts[0], binding, step), *args)
         if (total := prod(max(each, 1) for each in counts)) > limits.CHAIN:
             message = f"a stack is unrolled up to {limits.CHAIN:,} layers, and this has {total:,}"
             raise fault(Code.E5002, message, node.span, "called here")
@@ -331,7 +245,7 @@ class _Body:
         def unrolled(stack: Value, carried: Value, label: str) -> Value:
             if not isinstance(stack.type, StackType):
                 call = ir.Call(node.callee.name, binding, label)
-                return self._emit(node, call, stack, carried, *args[2:])
+                return self.emit(node, call, stack, carried, *args[2:])
             for index in range(int(stack.type.count)):
                 self.builder.span = node.span
                 layer = self.builder.apply(ops.Layer(index), stack)
@@ -348,10 +262,3 @@ class _Body:
         prefix = solver.final(terms.Tensor(Element.REAL, (), node.prefix))
         assert isinstance(prefix, terms.Tensor)
         return Binding(dims, prefix.shape)
-
-
-def _on_leaves(b: Builder, value: Value, change: Callable[[Value], Value]) -> Value:
-    """The nested tuples of a value, with each of their other components changed."""
-    if not isinstance(value.type, TupleType):
-        return change(value)
-    return b.tuple(*(_on_leaves(b, part, change) for part in b.unpack(value)))

@@ -87,7 +87,7 @@ def test_broadcasting(left, right, body, expected):
         ("ℝ[u: 3]", "nat", "causal_mask(t: T + 1)", "bool[t: T + 1, t2: T + 1]"),
         ("nat", "nat", "(a + b, a - b, a / b, -a, a^2)", "(nat, int, int, int, nat)"),
         ("f64", "nat", "a * b", "E2002"),
-        ("ℝ[2]", "ℝ[2]", "a < b", "E5001"),
+        ("ℝ[2]", "ℝ[2]", "a < b", "bool[2]"),
         ("ℝ[2]", "ℝ[2]", "a % b", "E2015"),
         ("ℝ[2]", "ℝ[2]", "a^0.5", "E2002"),
         ("ℝ[2]", "ℝ[2]", "a^2^3", "E5001"),

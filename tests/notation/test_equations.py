@@ -149,3 +149,20 @@ def test_special_characters_stay_text():
 )
 def test_refusals(flags, cause, cli):
     assert_fails(cli("dump", EXAMPLES / "mlp.psk", *flags), None, cause)
+
+
+@pytest.mark.parametrize(
+    ("body", "text", "latex"),
+    [
+        (
+            "where(a + b <= 1, floor(a), b)",
+            "where (a + b ≤ 1), ⌊a⌋, b",
+            r"(a + b \leq 1), \lfloor a",
+        ),
+        ("maximum(axis i, cumsum(axis i, v))", "maximum axis i (cumsum axis i v)", r"axis\ i}"),
+        ("iterate(N, λ z. z * a, b)", "iterate 4(z ↦ z × a, b)", r"z \mapsto z \times a"),
+    ],
+)
+def test_a_choice_or_a_loop_reads_as_it_is_written(body, text, latex):
+    assert value(body)[0] == text
+    assert latex in value(body)[1]
