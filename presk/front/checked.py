@@ -55,6 +55,8 @@ class Checked:
     training: Training | None
     serving: Serving | None
     _entries: Entries = field(kw_only=True)
+    # The constants that the caller replaced.
+    consts: Mapping[str, int] = field(kw_only=True, default_factory=dict)
 
     @property
     def source(self) -> Source:
@@ -160,7 +162,7 @@ def _check(
         raise PreskError.of(report.found) from None
     return Checked(
         core, report.found, program, functions, classes, frozenset(random), *settings,
-        _entries=entries,
+        _entries=entries, consts=given,
     )  # fmt: skip
 
 
