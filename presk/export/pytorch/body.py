@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
-from itertools import product
-from math import prod
+from collections.abc import Callable
+from typing import assert_never
 
 from presk.core import ops
 from presk.diag import PreskError, Span
-from presk.export.pytorch import lines
-from presk.export.pytorch.code import Code, Level, call, number, subscript, tuple_of
+from presk.export.pytorch import calls, lambdas, lines
+from presk.export.pytorch.code import Code, call, number, tuple_of
 from presk.export.pytorch.frame import Frame, Target
 from presk.export.pytorch.lengths import nodes_of
-from presk.export.pytorch.operations import Site, no_form, operation
-from presk.export.pytorch.printer import TRAINING, Printer, with_weights
+from presk.export.pytorch.operations import operation
+from presk.export.pytorch.printer import TRAINING, Printer
+from presk.export.pytorch.site import Site
 from presk.front import terms, typed
 from presk.front.elaborate import scope_of
 from presk.front.scope import Scope
-from presk.syntax import limits, tree
+from presk.syntax import tree
 from presk.types import Dim, ScalarType
 
 # Python's parser gives up at 200 brackets, and its compiler on long chains.
@@ -28,12 +26,16 @@ _DEEPEST = 24
 
 
 class Body:
-    """`values` has the parameters, and `modules` those whose type is a module."""
+    """`values` has the parameters, and `modules` those whose type is a module.
+
+    `defined` has the lambdas that have become a `def`.
+    """
 
     def __init__(self, printer: Printer, function: typed.Function, frame: Frame) -> None:
         self.printer, self.function, self.frame = printer, function, frame
         self.values: dict[typed.Local, Code] = {}
         self.modules: list[tuple[str, terms.Term, Code]] = []
+        self.defined: dict[typed.Lambda, Code] = {}
         self._names: dict[typed.Local, str] = {}
         self._scope = scope_of(function.signature, printer.checked.program.facts)
         self._written = _lengths_written(function.signature.syntax)
@@ -52,7 +54,7 @@ class Body:
             case typed.Variable():
                 return self.values[node.local]
             case typed.Member():
-                return self._member(node.name)
+                return self.member(node.name)
             case typed.Literal():
                 return self._literal(node)
             case typed.Operation():
@@ -65,19 +67,28 @@ class Body:
             case typed.Tuple():
                 return self._shallow(tuple_of([self.tensor(item) for item in node.items]))
             case typed.Call():
-                return self._shallow(self._call(node, name))
+                return self._shallow(calls.print_call(self, node, name))
             case typed.Lambda():
-                return self.function_value(node, name)
+                return lambdas.function(self, node, name)
+            case typed.Scan():
+                return self._shallow(lambdas.scan(self, node))
+            case typed.Iterate():
+                return self._shallow(lambdas.iterate(self, node))
+            case typed.Jvp():
+                return self._shallow(lambdas.jvp(self, node))
             case typed.Gradient():
                 return call("torch.func.grad", self.code(node.function))
             case typed.Apply():
-                function = self.function_value(node.function, is_defined=True)
+                function = lambdas.applied(self, node.function)
                 return self._shallow(call(function, *map(self.tensor, node.operands)))
             case typed.Lets():
                 for pattern, value in node.bindings:
                     self._let(pattern, value)
                 return self.code(node.body)
-        raise no_form("this expression", node.span)
+            case typed.Unevaluable():
+                raise AssertionError("a checked program has no expression without a value")
+            case _:
+                assert_never(node)
 
     def check_shape(self, value: Code, term: terms.Term) -> None:
         if not self.printer.shapes or value.is_number or not isinstance(term, terms.Tensor):
@@ -92,7 +103,7 @@ class Body:
         self.frame.assign(name := self.frame.space.fresh("partial"), value)
         return Code(name, is_number=value.is_number, value=value.value)
 
-    def _member(self, name: str) -> Code:
+    def member(self, name: str) -> Code:
         module = self.function.signature.module
         assert module
         return Code(f"self.{self.printer.names.attributes[module, name]}")
@@ -111,7 +122,7 @@ class Body:
     def _let(self, pattern: typed.Local | typed.Unpacking, node: typed.Expr) -> None:
         frame, term = self.frame, self.function.type_of(pattern)
         frame.remarks = tuple(lines.remarks_above(pattern.span))
-        target = self._target(pattern)
+        target = self.target(pattern)
         value = self.code(node, target if isinstance(target, str) else None)
         if value.text != target:
             notes = [frame.lengths.type_text(term), lines.remark_behind(node.span)]
@@ -121,33 +132,12 @@ class Body:
         for local in _locals(pattern):
             self.check_shape(self.values[local], self.function.type_of(local))
 
-    def _target(self, pattern: typed.Local | typed.Unpacking) -> Target:
+    def target(self, pattern: typed.Local | typed.Unpacking) -> Target:
         if isinstance(pattern, typed.Unpacking):
-            return tuple(map(self._target, pattern.items))
+            return tuple(map(self.target, pattern.items))
         name = self._names.get(pattern) or self.frame.space.fresh(pattern.name)
         self.values[pattern] = Code(name)
         return name
-
-    def function_value(
-        self, node: typed.Expr, name: str | None = None, *, is_defined: bool = False
-    ) -> Code:
-        """A `lambda` where that reads well, and else a `def`."""
-        if not isinstance(node, typed.Lambda):
-            return self.code(node)
-        frame, start = self.frame, len(self.frame.statements)
-        parameters = ", ".join(str(self._target(local)) for local in node.parameters)
-        with frame.block("def "):
-            result = self.tensor(node.body)
-            is_short = len(frame.statements) == start + 1 and len(result.text) < 60
-            frame.line("return ", result.bare)
-        header = frame.statements[start]
-        if is_short and len(node.parameters) == 1 and not (name or is_defined):
-            del frame.statements[start:]
-            frame.remarks = header.remarks
-            return Code(f"lambda {parameters}: {result}", Level.LAMBDA, result.depth + 1)
-        name = name or frame.space.fresh("function")
-        frame.statements[start] = replace(header, head=f"def {name}", value=f"({parameters})")
-        return Code(name)
 
     # Operations
 
@@ -180,106 +170,6 @@ class Body:
             return self.frame.lengths.dim(dim)
 
         return spelled
-
-    # Calls
-
-    def _call(self, node: typed.Call, name: str | None) -> Code:
-        callee, view = node.callee, self.frame.lengths.view
-        own = view.names.definitions[callee]
-        if callee.module is None:
-            arguments, keywords = self._arguments(node, node.operands)
-            return call(view.definition(callee), *arguments, **keywords)
-        owner, *operands = node.operands
-        if not isinstance(owner, typed.Member):
-            module, weights = self._module(self.function.type_of(owner), node), self.code(owner)
-            return with_weights(module, own, weights, *self._arguments(node, operands))
-        suffix = "" if own == "forward" else f".{own}"
-        if node.stacks:
-            return self._fold(node, self.code(owner), suffix, name)
-        arguments, keywords = self._arguments(node, operands)
-        return call(f"{self.code(owner)}{suffix}", *arguments, **keywords)
-
-    def _arguments(
-        self, node: typed.Call, operands: Sequence[typed.Expr], *, folds: bool = False
-    ) -> tuple[list[Code], dict[str, Code]]:
-        """A default is left to the callee, but for the one that a stack `folds` over."""
-        printed, solver = self.printer.printed[node.callee], self.function.solver
-        given, bound = iter(operands), dict(node.dims)
-        arguments: list[Code] = []
-        keywords: dict[str, Code] = {}
-        for position, parameter in enumerate(node.callee.parameters):
-            if isinstance(parameter.type, terms.Instance):
-                wanted = terms.substituted(terms.Tree(parameter.type), bound)
-                value = self._module(solver.final(wanted), node)
-            else:
-                operand = next(given)
-                is_first = folds and operand is operands[0]
-                if position >= printed.optional and not _within(operand, node) and not is_first:
-                    continue
-                value = self.tensor(operand)
-            if len(arguments) == position:
-                arguments.append(value)
-            else:
-                keywords[printed.names[position]] = value
-        for var, keyword in printed.keywords.items():
-            keywords[keyword] = self.frame.lengths.dim(
-                solver.final_dim(bound.get(var, Dim.of(var)))
-            )
-        return arguments, keywords | ({TRAINING: Code(TRAINING)} if printed.is_random else {})
-
-    def _module(self, weights: terms.Term, node: typed.Call) -> Code:
-        """A module to run these weights in. Any of its type will do, and the call's own is best."""
-        assert isinstance(weights, terms.Tree) and isinstance(weights.of, terms.Instance)
-        wanted, own = weights.of, self.function.signature.module
-        uses = [(name, x.module, self._member(name)) for name, x in own.uses.items()] if own else []
-        fitting = [
-            (name, value)
-            for name, term, value in (*self.modules, *uses)
-            if isinstance(term, terms.Instance)
-            and (term.module, term.arguments) == (wanted.module, wanted.arguments)
-        ]
-        if fitting:
-            return min(fitting, key=lambda each: each[0] not in node.span.text)[1]
-        lengths = self.frame.lengths
-        return call(
-            "ops.skeleton", lengths.view.definition(wanted.module), *lengths.arguments(wanted)
-        )
-
-    def _fold(self, node: typed.Call, layers: Code, suffix: str, name: str | None) -> Code:
-        frame, printed = self.frame, self.printer.printed[node.callee]
-        arguments, keywords = self._arguments(node, node.operands[1:], folds=True)
-        first = next(k for k, each in enumerate(node.callee.parameters) if each.is_runtime)
-        carried = Code(name or frame.space.fresh(printed.names[first]))
-        start, arguments[first] = arguments[first], carried
-        arguments = [frame.named(x, n) for x, n in zip(arguments, printed.names, strict=False)]
-        keywords = {key: frame.named(value, key) for key, value in keywords.items()}
-        frame.assign(carried.text, start, frame.lengths.type_text(self.function.type_of(node)))
-
-        def step(layer: Code) -> None:
-            frame.assign(carried.text, call(f"{layer}{suffix}", *arguments, **keywords))
-
-        counts = [int(stack.count) for stack in node.stacks]
-        if not self.printer.unroll:
-            with ExitStack() as loops:
-                for _ in counts:
-                    layer = Code(frame.space.fresh("layer"))
-                    loops.enter_context(frame.block(f"for {layer} in ", layers))
-                    layers = layer
-                step(layers)
-        elif prod(counts) > limits.CHAIN:
-            raise no_form(f"a stack of {prod(counts):,} calls", node.span, "use `--stack loop`")
-        else:
-            for indices in product(*map(range, counts)):
-                layer = layers
-                for index in indices:
-                    layer = subscript(layer, index)
-                step(layer)
-        return carried
-
-
-def _within(operand: typed.Node, whole: typed.Node) -> bool:
-    at, span = operand.span, whole.span
-    return at.source is span.source and span.start <= at.start < span.end
 
 
 def _locals(pattern: typed.Local | typed.Unpacking) -> list[typed.Local]:

@@ -80,21 +80,25 @@ def function_cases(
     require_room(pipeline, dims, synthesized=True)
     types = [numbers.type(parameter.type) for parameter in entry.parameters]
     run = pipeline.executable(progress=progress)
-
-    def case(suffix: str, arguments: Sequence[Any]) -> dict[str, str]:
-        result = _encoded(numbers.type(entry.result), run(arguments, dims))
-        inputs = dict(zip(argument_names(entry), map(_encoded, types, arguments), strict=True))
-        return _files({f"inputs{suffix}": inputs, f"expected{suffix}": result})
-
     arguments = list(entries.inputs(entry, dims, seed).values())
-    files = case("", arguments)
+    files = case_files(entry, dims, arguments, run(arguments, dims))
     if entry.function != adamw.STEP and any(map(_holds_parameters, types)):
         key = split(seed_key(seed), len(types))
         moved = _moved(TupleType(tuple(types)), tuple(arguments), key)
         # A program need not be defined at other parameters than its own.
         with suppress(PreskError):
-            files |= case(DRAWN, moved)
+            files |= case_files(entry, dims, moved, run(moved, dims), DRAWN)
     return files
+
+
+def case_files(
+    entry: Entry, dims: Mapping[str, int], arguments: Sequence[Any], result: Any, suffix: str = ""
+) -> dict[str, str]:
+    numbers = Binding.numbers(dims)
+    types = [numbers.type(parameter.type) for parameter in entry.parameters]
+    inputs = dict(zip(argument_names(entry), map(_encoded, types, arguments), strict=True))
+    expected = _encoded(numbers.type(entry.result), result)
+    return _files({f"inputs{suffix}": inputs, f"expected{suffix}": expected})
 
 
 def training_cases(

@@ -11,6 +11,7 @@ from enum import IntEnum
 from fractions import Fraction
 
 from presk.core.ir import Number
+from presk.diag.text import printable
 
 
 class Level(IntEnum):
@@ -128,11 +129,6 @@ def dict_of(items: Iterable[tuple[str, Operand]]) -> Code:
 def names_read(text: str) -> set[str]:
     """The variables in some lines of code without comments: no attribute, keyword or string."""
     return {word for word in _NAME.findall(text) if word.isidentifier()}
-
-
-def printable(text: str) -> str:
-    """With an escape for each character that could end a line, or hide in one."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def string(text: str) -> str:

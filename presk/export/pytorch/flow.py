@@ -16,19 +16,17 @@ from presk.front import typed
 from presk.front.context import constant_value
 from presk.front.program import Signature
 
-_CHOICES = ("max", "min", "where")
-
 
 class Flow:
     def __init__(self, functions: Mapping[Signature, typed.Function]) -> None:
         self._bound: dict[typed.Node, typed.Expr] = {}
         sources: dict[typed.Node, list[typed.Node]] = defaultdict(list)
         pending: list[typed.Node] = []
-        for node in (node for each in functions.values() for node in _nodes(each.body)):
+        for node in (node for each in functions.values() for node in nodes_in(each.body)):
             match node:
                 case typed.Operation(primitive=ops.Elementwise() as primitive):
                     sources[node] += node.operands
-                    pending += [node] * (primitive.name in _CHOICES)
+                    pending += [node] * isinstance(primitive, ops.Max | ops.Min | ops.Where)
                 case typed.Operation(primitive=ops.View()):
                     sources[node] += node.operands
                 case typed.Variable():
@@ -45,6 +43,8 @@ class Flow:
                         self._bound[pattern] = value
                 case typed.Lambda():
                     sources[node].append(node.body)
+                case typed.Jvp():
+                    sources[node].append(node.function.function)
                 case typed.Apply():
                     sources[node] += [node.function, *node.operands]
                 case typed.Call():
@@ -89,7 +89,7 @@ class Flow:
         return False
 
 
-def _nodes(root: typed.Node) -> Iterator[typed.Node]:
+def nodes_in(root: typed.Node) -> Iterator[typed.Node]:
     pending: list[object] = [root]
     while pending:
         if isinstance(part := pending.pop(), typed.Node):

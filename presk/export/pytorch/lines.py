@@ -7,7 +7,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from presk.diag import Span
-from presk.export.pytorch.code import SIGNS, STRING, printable, string
+from presk.diag.text import printable
+from presk.export.pytorch.code import SIGNS, STRING, string
 
 WIDTH = 100
 INDENT = "    "

@@ -14,8 +14,8 @@ from presk.call.numbers import counted, natural, one_of, seed_of
 from presk.compile import Options, Pipeline
 from presk.data.listeners import Progress
 from presk.diag import Code, PreskError
+from presk.diag.text import printable
 from presk.export.pytorch import cases, conformance
-from presk.export.pytorch.code import printable
 from presk.export.pytorch.printer import Printer
 from presk.export.pytorch.serving import serving_files
 from presk.export.pytorch.sources import helpers, print_sources, template
