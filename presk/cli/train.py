@@ -32,7 +32,7 @@ ARGUMENTS = "presk.train.arguments"
 MAX_PROCESSES = 1024
 # What may differ between the processes of a job. Of a path, what it holds is compared instead.
 LOCAL = {"file", "data", "weights", "resume", "realize", "threads", "valid", "eval_every", "ckpt"}
-LOCAL |= {"processes", "log_every", "host_profile", "as_json", "verbose"}
+LOCAL |= {"processes", "log_every", "host_profile", "as_json", "verbose", "plan", "profile"}
 
 adamw_option = click.option(
     "--adamw",

@@ -39,6 +39,7 @@ def agree_on_run(team: Processes, trainer: Trainer) -> None:
     facts = {
         "the data": f"{plan.samples.count} samples{_contents(team, plan.samples.name)}",
         "the realization": str(plan.learning["realization"]),
+        "the profile": _digest([repr(plan.options.prices).encode()]),
         "the updates done": str(state.updates),
         "the starting weights": planes(state.weights),
         "the starting moments": planes(state.m, state.v) if state.updates else "zeros",

@@ -7,12 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from presk.call.dims import check_known, complete, given_dims
+from presk.call.inputs import check_room
 from presk.call.numbers import counted, natural, one_of, seed_of
-from presk.call.weights import Weights, closed_tree, weights_dims
+from presk.call.weights import Weights, closed_tree, load_weights, weights_dims
 from presk.compile import Options
 from presk.data.container import Encoding
 from presk.data.files import StrPath
+from presk.data.keys import seed_key
+from presk.data.listeners import Note
 from presk.data.state import Run
+from presk.data.synthesize import initialize
+from presk.data.weights import bare_name
 from presk.diag import Code, PreskError
 from presk.front import Checked
 from presk.front.blocks import Checkpoint, Optimizer, Training
@@ -173,6 +178,14 @@ def make_plan(checked: Checked, settings: Settings, options: Options) -> Plan:
         total=total,
         steps=steps,
     )
+
+
+def initial_weights(plan: Plan, settings: Settings, note: Note) -> Any:
+    """The tree that a run starts from, unless it resumes."""
+    check_room([plan.tree], f"the parameters of `{bare_name(plan.tree)}`")
+    if settings.params is None:
+        return initialize(plan.tree, seed_key(plan.seed))
+    return load_weights(plan.objective.tree, settings.params, plan.dims, "params", note)
 
 
 def _storage(options: Options) -> Format:

@@ -63,7 +63,7 @@ def compile_squares(compiler: Compiler, recipe: Recipe) -> Compiled:
     """The mean of the shards' gradients to Σ gradient² in binary64."""
     entry, tree = recipe.objective.entry, _trained_tree(recipe)
     realization = Realization(recipe.sum_format, order=recipe.options.realization.order)
-    options = replace(recipe.options, realization=realization, opt=False, remat="store")
+    options = replace(recipe.options, realization=realization, opt=False, remat="store", plan=None)
 
     def make() -> Pipeline:
         b = Builder()
@@ -85,7 +85,8 @@ def compile_loss(compiler: Compiler, recipe: Recipe) -> Compiled:
         sites = {site_name(name, let.var.id) for name, fn in functions.items() for let in fn.body}
         sites |= {f"{name}/{let.var.name}" for name, fn in functions.items() for let in fn.body}
         realization = _restricted(options.realization, {*functions, *sites}.__contains__)
-        return Pipeline(core, entry, replace(options, mode="inference", realization=realization))
+        inference = replace(options, mode="inference", realization=realization, plan=None)
+        return Pipeline(core, entry, inference)
 
     return compiler.compile(("loss", entry), options, make)
 
@@ -100,7 +101,8 @@ def _objective_options(recipe: Recipe) -> Options:
     whole = recipe.options.realization
     own = _restricted(whole, lambda name: not _is_optimizer(name))
     params = _stored_as(recipe, recipe.paths, recipe.format, own.default)
-    return replace(recipe.options, realization=replace(own, params=params))
+    options = _laid_out(recipe.options, lambda name: not _is_optimizer(name))
+    return replace(options, realization=replace(own, params=params))
 
 
 def _update_options(recipe: Recipe) -> Options:
@@ -110,7 +112,16 @@ def _update_options(recipe: Recipe) -> Options:
     params = _stored_as(recipe, list(recipe.trained), given, recipe.format)
     realization = replace(own, default=recipe.format, params=params, paths={})
     # The update's bracketing is part of its definition, so it is never rewritten.
-    return replace(recipe.options, realization=realization, opt=False, remat="store")
+    options = _laid_out(recipe.options, _is_optimizer)
+    return replace(options, realization=realization, opt=False, remat="store")
+
+
+def _laid_out(options: Options, keeps: Callable[[str], bool]) -> Options:
+    """With the plan's layouts of one half of the step."""
+    if options.plan is None:
+        return options
+    layout = {site: each for site, each in options.plan.layout.items() if keeps(site)}
+    return replace(options, plan=replace(options.plan, layout=layout))
 
 
 def _stored_as(

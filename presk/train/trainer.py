@@ -18,20 +18,18 @@ from presk.call.inputs import check_room
 from presk.call.numbers import counted, natural
 from presk.call.options import describe
 from presk.call.values import by_path, listed, writer
-from presk.call.weights import load_weights
 from presk.compile import Executable, Options
 from presk.data.files import StrPath
 from presk.data.keys import child, seed_key, split
 from presk.data.listeners import Note
 from presk.data.state import State, read_state, write_state
-from presk.data.synthesize import initialize
 from presk.data.weights import bare_name, write_weights
 from presk.diag import Code, PreskError
 from presk.realize.formats import convert, widen
 from presk.realize.realization import Format
 from presk.train import optimizer
 from presk.train.interrupts import uninterrupted
-from presk.train.plan import Settings, make_plan
+from presk.train.plan import Settings, initial_weights, make_plan
 from presk.train.processes import Processes
 from presk.train.replicas import Accumulator, check_shares
 from presk.train.scalars import StepScalars
@@ -188,17 +186,15 @@ class Trainer:
 
     def _start(self, settings: Settings, note: Note) -> State:
         plan = self.plan
-        check_room([plan.tree], f"the parameters of `{self.model}`")
         if settings.resume is not None:
+            check_room([plan.tree], f"the parameters of `{self.model}`")
             self._origin = f"resumed from {os.fspath(settings.resume)}"
             return read_state(settings.resume, plan.identity)
         if settings.params is None:
             self._origin = f"initialised from seed {plan.seed}"
-            theta = initialize(plan.tree, seed_key(plan.seed))
         else:
             self._origin = f"started from given weights, with seed {plan.seed}"
-            theta = load_weights(plan.objective.tree, settings.params, plan.dims, "params", note)
-        weights = by_path(theta)
+        weights = by_path(initial_weights(plan, settings, note))
         zeros = [np.zeros(weights[path].shape, np.float32) for path in plan.trained]
         return State(0, list(weights.values()), zeros, zeros)
 

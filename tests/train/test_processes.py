@@ -16,6 +16,7 @@ import pytest
 from presk.data.dataset import write_dataset
 from presk.train.launch import mpiexec
 from tests.support.models import DROPPING, line_samples, write_program
+from tests.train.runs import files
 
 PRESK = [sys.executable, "-m", "presk"]
 # Seven units make 28 parameters, which three processes cannot share equally.
@@ -36,10 +37,6 @@ def job(*commands, **options):
     return subprocess.run(
         [*mpiexec(), *words[1:]], capture_output=True, text=True, timeout=PATIENCE, **options
     )
-
-
-def files(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).glob("*.psk.?")}
 
 
 def log_of(result):

@@ -1,0 +1,182 @@
+/* Weights and states. A .psk.s file is a header, the weights, both moments, and a checksum. */
+#include "trainer.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    char magic[4];
+    uint16_t version;
+    uint8_t encoding, planes;
+    uint64_t updates, total, seed, samples, payload;
+    unsigned char layout[DIGEST], run[DIGEST], reserved[16];
+} header;
+_Static_assert(sizeof(header) == STATE_HEADER, "the header has no padding");
+
+static header header_at(uint64_t updates) {
+    header made;
+    memcpy(&made, RUN.state_header, sizeof made);
+    made.updates = updates;
+    return made;
+}
+
+static int cannot(const char *verb, const char *path) {
+    return presk_fail(9003, "cannot %s %s: %s", verb, path, strerror(errno));
+}
+
+int start_fresh(char *arena, const char *path) {
+    presk_file file;
+    for (size_t i = 0; i < RUN.read_count; i++) memset(arena + RUN.reads[i].offset, 0, bytes_of(RUN.reads[i]));
+    int failed = presk_open_one(&file, path, RUN.weights_type, RUN.weight_leaves, RUN.weight_count);
+    for (size_t i = 0; !failed && i < RUN.weight_count; i++)
+        failed = presk_read(&file, arena + RUN.weights[i].offset, RUN.weights[i].dtype);
+    presk_close(&file);
+    return failed;
+}
+
+static int take(FILE *stream, const char *path, void *dst, size_t bytes, sha256 *sum) {
+    if (fread(dst, 1, bytes, stream) != bytes)
+        return ferror(stream) ? cannot("read", path) : presk_fail(9003, "%s ends early", path);
+    if (sum) sha256_add(sum, dst, bytes);
+    return 0;
+}
+
+static int check_header(const header *found, const char *path, uint64_t size) {
+    header known = header_at(0);
+    if (memcmp(found->magic, known.magic, size < 4 ? size : 4))
+        return presk_fail(9002, "%s is not a training state, a .psk.s file", path);
+    if (size < STATE_HEADER)
+        return presk_fail(9003, "%s ends after %" PRIu64 " bytes, inside its header", path, size);
+    if (found->version != known.version || found->encoding > PRESK_BF16 || found->planes != known.planes ||
+        memcmp(found->reserved, known.reserved, sizeof known.reserved) || found->updates > found->total)
+        return presk_fail(9002, "%s has an unknown header", path);
+    if (size < STATE_HEADER + DIGEST || size - STATE_HEADER - DIGEST != found->payload)
+        return presk_fail(9003, "%s has %" PRIu64 " bytes, and its header says a payload of %" PRIu64,
+                          path, size, found->payload);
+    return 0;
+}
+
+static int check_belongs(const header *found, const char *path) {
+    static const char *const ENCODINGS[] = {"f64", "f32", "bf16"};
+    header wanted = header_at(0);
+    const struct {
+        const char *what;
+        uint64_t saved, now;
+    } counts[] = {{"horizon", found->total, wanted.total},
+                  {"seed", found->seed, wanted.seed},
+                  {"sample count", found->samples, wanted.samples}};
+    char text[1024] = "", *end = text;
+    if (memcmp(found->layout, wanted.layout, DIGEST))
+        end += sprintf(end, "; its layout of parameters has other paths or shapes");
+    if (found->encoding != wanted.encoding)
+        end += sprintf(end, "; its encoding is %s, not %s", ENCODINGS[found->encoding], ENCODINGS[wanted.encoding]);
+    for (int k = 0; k < 3; k++)
+        if (counts[k].saved != counts[k].now)
+            end += sprintf(end, "; its %s is %" PRIu64 ", not %" PRIu64, counts[k].what, counts[k].saved, counts[k].now);
+    if (memcmp(found->run, wanted.run, DIGEST))
+        end += sprintf(end, "; its run digest differs, which covers the `learning` of --describe");
+    if (end == text && found->payload != wanted.payload)
+        end += sprintf(end, "; it has moments for other parameters");
+    return end == text ? 0 : presk_fail(9005, "%s belongs to another run:%s", path, text + 1);
+}
+
+static int read_state(char *arena, FILE *stream, const char *path, uint64_t size, uint64_t *updates) {
+    header found = {0};
+    unsigned char piece[1 << 16], computed[DIGEST], stated[DIGEST];
+    sha256 sum;
+    sha256_start(&sum);
+    int failed = take(stream, path, &found, size < sizeof found ? size : sizeof found, &sum);
+    if (failed || (failed = check_header(&found, path, size))) return failed;
+    if (found.payload == header_at(0).payload) {
+        for (size_t i = 0; !failed && i < RUN.read_count; i++)
+            failed = take(stream, path, arena + RUN.reads[i].offset, bytes_of(RUN.reads[i]), &sum);
+    } else {
+        /* Only the checksum tells another run's state from a damaged one. */
+        for (uint64_t left = found.payload, n; !failed && left; left -= n)
+            failed = take(stream, path, piece, n = left < sizeof piece ? left : sizeof piece, &sum);
+    }
+    if (failed || (failed = take(stream, path, stated, DIGEST, NULL))) return failed;
+    sha256_finish(&sum, computed);
+    if (memcmp(computed, stated, DIGEST)) return presk_fail(9002, "%s is damaged: its checksum is wrong", path);
+    *updates = found.updates;
+    return check_belongs(&found, path);
+}
+
+int restore_state(char *arena, const char *path, uint64_t *updates) {
+    struct stat status;
+    FILE *stream = NULL;
+    int is_found = !stat(path, &status);
+    if (is_found && !S_ISREG(status.st_mode))
+        return presk_fail(9002, "cannot open %s: it is not a regular file", path);
+    if (!is_found || !(stream = fopen(path, "rb")))
+        return presk_fail(9002, "cannot open %s: %s", path, strerror(errno));
+    int failed = read_state(arena, stream, path, (uint64_t)status.st_size, updates);
+    fclose(stream);
+    return failed;
+}
+
+/* A run must not learn only at its end that it cannot keep its weights. */
+int check_folder(const char *folder) {
+    char path[PATH_ROOM];
+    if (strlen(folder) > PATH_ROOM - 64) return presk_fail(9003, "the checkpoint folder's name is too long");
+    sprintf(path, "%s/", folder);
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = 0;
+        if (mkdir(path, 0777) && errno != EEXIST && access(path, F_OK)) return cannot("make the folder", path);
+        *slash = '/';
+    }
+    return access(path, W_OK | X_OK) ? cannot("write checkpoints under", folder) : 0;
+}
+
+static int write_weights(const char *arena, const char *path) {
+    const void *sources[RUN.weight_count];
+    presk_dtype dtypes[RUN.weight_count];
+    for (size_t i = 0; i < RUN.weight_count; i++)
+        sources[i] = arena + RUN.weights[i].offset, dtypes[i] = RUN.weights[i].dtype;
+    return presk_write(path, RUN.weights_type, RUN.weight_leaves, RUN.weight_count, 1, sources, dtypes);
+}
+
+static void put(FILE *stream, const void *src, size_t bytes, sha256 *sum) {
+    sha256_add(sum, src, bytes);
+    fwrite(src, 1, bytes, stream);
+}
+
+/* Under another name until it is on the disk, so that the last state outlives a crash. */
+static int write_state(const char *arena, const char *folder, uint64_t updates, checkpoint *made) {
+    char temporary[PATH_ROOM];
+    snprintf(temporary, sizeof temporary, "%s/.presk-%ld-%" PRId64 ".tmp", folder, (long)getpid(),
+             presk_nanoseconds());
+    FILE *stream = fopen(temporary, "wbx");
+    if (!stream) return cannot("write", made->state);
+    header first = header_at(updates);
+    sha256 sum;
+    sha256_start(&sum);
+    put(stream, &first, sizeof first, &sum);
+    for (size_t i = 0; i < RUN.write_count; i++)
+        put(stream, arena + RUN.writes[i].offset, bytes_of(RUN.writes[i]), &sum);
+    sha256_finish(&sum, made->checksum);
+    fwrite(made->checksum, 1, DIGEST, stream);
+    int is_whole = !fflush(stream) && !ferror(stream) && !fsync(fileno(stream));
+    is_whole &= !fclose(stream);
+    if (is_whole && !rename(temporary, made->state)) return 0;
+    int failed = cannot("write", made->state);
+    remove(temporary);
+    return failed;
+}
+
+int save(const char *arena, const char *folder, const char *stem, uint64_t updates, checkpoint *made) {
+    const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
+    snprintf(made->weights, PATH_ROOM, "%s%s%s.psk.d", folder, slash, stem);
+    snprintf(made->state, PATH_ROOM, "%s%s%s.psk.s", folder, slash, stem);
+    int failed = write_state(arena, folder, updates, made);
+    if (failed || (failed = write_weights(arena, made->weights))) return failed;
+    /* Some file systems cannot make the renames durable, and the files are whole either way. */
+    int descriptor = open(folder, O_RDONLY);
+    if (descriptor >= 0) {
+        (void)fsync(descriptor);
+        close(descriptor);
+    }
+    return 0;
+}

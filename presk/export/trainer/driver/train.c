@@ -1,0 +1,214 @@
+/* The training program: its flags, and the order of an invocation. */
+#include "trainer.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { MISUSED = 2, INTERRUPTED = 130 };
+
+static const char USAGE[] =
+    "usage: train [--data D.psk.d] [--resume S.psk.s] [--updates K] [--ckpt DIR] [--log-every N]\n"
+    "             [--telemetry FILE.jsonl] [--run-id HEX] [--describe]\n"
+    "\n"
+    "  --data       The samples, of the type and number that the export had.\n"
+    "  --resume     Go on from a state of this program or of `presk train`.\n"
+    "  --updates    Stop after K updates, for now. With 0, only evaluate the probe.\n"
+    "  --ckpt       Write weights and states here.\n"
+    "  --log-every  Steps between lines of the log; 0 logs only the last.  [default: 1]\n"
+    "  --telemetry  Append records of the run to this file.\n"
+    "  --run-id     Their `run`, as 32 hexadecimal digits.  [default: random]\n"
+    "  --describe   Print the configuration, and run nothing.\n"
+    "\n"
+    "example: ./train --updates 100 --ckpt out && ./train --resume out/final.psk.s --ckpt out\n";
+
+typedef struct {
+    const char *data, *resume, *folder, *telemetry, *run;
+    uint64_t updates, log_every;
+    int describes;
+} flags;
+
+/* `done` counts the run's updates, and `made` this invocation's. */
+typedef struct {
+    flags given;
+    char *arena;
+    dataset data;
+    telemetry log;
+    uint64_t done, made, launches;
+    step_record last;
+    checkpoint saved;
+} invocation;
+
+static volatile sig_atomic_t is_interrupted;
+static void interrupt(int number) { is_interrupted = number; }
+
+static void print_text(FILE *stream, const char *text) {
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+        fprintf(stream, *c < ' ' || *c == 0x7F ? "\\x%02x" : "%c", *c);
+}
+
+static _Noreturn void misuse(const char *word, const char *fault) {
+    fputs("train: ", stderr);
+    print_text(stderr, word);
+    fprintf(stderr, " %s; --help lists the flags\n", fault);
+    exit(MISUSED);
+}
+
+static flags parse(char **words) {
+    flags given = {.data = RUN.data, .folder = RUN.folder, .updates = UINT64_MAX, .log_every = 1};
+    const struct {
+        const char *name, **text;
+        uint64_t *count;
+    } known[] = {{"--data", &given.data, NULL},           {"--resume", &given.resume, NULL},
+                 {"--ckpt", &given.folder, NULL},         {"--run-id", &given.run, NULL},
+                 {"--telemetry", &given.telemetry, NULL}, {"--updates", NULL, &given.updates},
+                 {"--log-every", NULL, &given.log_every}, {NULL, NULL, NULL}};
+    for (const char *word; (word = *words++);) {
+        if (!strcmp(word, "--help") || !strcmp(word, "-h")) exit(fputs(USAGE, stdout) < 0);
+        if (!strcmp(word, "--describe")) {
+            given.describes = 1;
+            continue;
+        }
+        size_t length = strcspn(word, "="), k = 0;
+        while (known[k].name && (strlen(known[k].name) != length || strncmp(word, known[k].name, length))) k++;
+        if (!known[k].name) misuse(word, "is not a flag");
+        const char *value = word[length] ? word + length + 1 : *words++;
+        if (!value || !*value) misuse(known[k].name, "needs a value");
+        if (known[k].text) *known[k].text = value;
+        else if (!presk_parse_count(value, known[k].count)) misuse(known[k].name, "takes a whole number");
+    }
+    if (given.run && (strlen(given.run) != 32 || strspn(given.run, "0123456789abcdefABCDEF") != 32))
+        misuse("--run-id", "takes 32 hexadecimal digits");
+    if (given.run && !given.telemetry) misuse("--run-id", "needs --telemetry");
+    return given;
+}
+
+/* The initial weights lie beside the program, wherever it is started from. */
+static int start_beside(char *arena, const char *program) {
+    char path[PATH_ROOM + 16];
+    ssize_t length = readlink("/proc/self/exe", path, PATH_ROOM);
+    if (length > 0) path[length] = 0;
+    else snprintf(path, PATH_ROOM, "%s", program);
+    char *slash = strrchr(path, '/');
+    strcpy(slash ? slash + 1 : path, "init.psk.d");
+    return start_fresh(arena, path);
+}
+
+/* As %e, with no plus sign and no leading zero in the exponent. */
+static void print_scientific(double value, int decimals) {
+    char text[32];
+    snprintf(text, sizeof text, "%.*e", decimals, value);
+    char *e = strchr(text, 'e');
+    if (e) fprintf(stderr, "%.*se%d", (int)(e - text), text, atoi(e + 1));
+    else fputs(text, stderr);
+}
+
+static int log_step(invocation *run, int is_last) {
+    const step_record *step = &run->last;
+    int is_due = run->given.log_every && step->t % run->given.log_every == 0;
+    if (!is_due && !is_last) return 0;
+    fprintf(stderr, "step %" PRIu64, step->t);
+    if (!is_due) fprintf(stderr, "/%" PRIu64, RUN.total);
+    fprintf(stderr, "  epoch %" PRIu64 "  loss %.6f  lr ", epoch_of(step->t), step->loss);
+    print_scientific(step->rate, 3);
+    fputs("  |g| ", stderr);
+    print_scientific(step->norm, 4);
+    fputc('\n', stderr);
+    return record_step(&run->log, step);
+}
+
+static int probe(invocation *run, const char *stage) {
+    int failed = load_probe(&run->data, run->arena);
+    if (failed) return failed;
+    call_probe(run->arena);
+    double loss = real_at(run->arena, RUN.probe);
+    fprintf(stderr, "train: probe %s, on samples 0 to %" PRIu64 " only: loss %.6f\n", stage,
+            RUN.batch / RUN.replicas - 1, loss);
+    return record_probe(&run->log, stage, loss, run->launches += RUN.probe_launches);
+}
+
+static int keep(invocation *run, int is_final) {
+    char stem[32] = "final";
+    if (!is_final) sprintf(stem, "step-%" PRIu64, run->done);
+    int failed = save(run->arena, run->given.folder, stem, run->done, &run->saved);
+    return failed ? failed : record_saved(&run->log, &run->saved, run->done);
+}
+
+/* Saves the steps of a run that stops early. */
+static int keep_early(invocation *run) {
+    int failed = run->made ? keep(run, 0) : 0;
+    if (failed || !run->made) return failed;
+    fputs("train: to go on, add --resume ", stderr);
+    print_text(stderr, run->saved.state);
+    fputc('\n', stderr);
+    return 0;
+}
+
+static int make_updates(invocation *run) {
+    uint64_t left = run->done < RUN.steps ? RUN.steps - run->done : 0;
+    uint64_t count = run->given.updates < left ? run->given.updates : left;
+    powers running = {0, 1, 1};
+    int failed = 0;
+    while (!failed && run->made < count && !is_interrupted) {
+        run->last.t = run->done + 1;
+        if ((failed = take_step(run->arena, &run->data, &running, &run->last))) break;
+        run->done++, run->made++, run->launches += RUN.update_launches;
+        failed = log_step(run, run->made == count);
+        if (!failed && RUN.every && run->done % RUN.every == 0) failed = keep(run, 0);
+    }
+    return failed;
+}
+
+static void summarize(const invocation *run) {
+    printf("train: %" PRIu64 " steps of %s, ", run->done, RUN.model);
+    if (run->made) printf("final loss %.6f, ", run->last.loss);
+    else fputs("no update made, ", stdout);
+    fputs(run->given.updates ? "weights in " : "weights not saved", stdout);
+    print_text(stdout, run->saved.weights);
+    putchar('\n');
+}
+
+/* Nothing is written until the data and the state are accepted. */
+static int invoke(invocation *run, const char *program) {
+    const flags *given = &run->given;
+    int failed = open_samples(&run->data, given->data);
+    if (!failed && given->resume) failed = restore_state(run->arena, given->resume, &run->done);
+    if (!failed && !given->resume) failed = start_beside(run->arena, program);
+    if (!failed && given->updates) failed = check_folder(given->folder);
+    if (!failed) failed = open_telemetry(&run->log, given->telemetry, given->run);
+    if (!failed) failed = record_start(&run->log, run->done);
+    if (failed) return failed;
+
+    set_defaults(run->arena);
+    struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESTART | SA_RESETHAND};
+    sigaction(SIGINT, &action, NULL);
+    if (!(failed = probe(run, "before"))) failed = make_updates(run);
+    if (failed == NOT_FINITE || (!failed && is_interrupted)) {
+        int unsaved = keep_early(run);
+        return unsaved ? unsaved : failed ? failed : INTERRUPTED;
+    }
+    if (!failed) failed = probe(run, "after");
+    return !failed && given->updates ? keep(run, 1) : failed;
+}
+
+int main(int argc, char **argv) {
+    static invocation run;
+    setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
+    run.given = parse(argv + (argc > 0));
+    if (run.given.describes) {
+        describe();
+        return fflush(stdout) != 0;
+    }
+    presk_arena arena;
+    (void)presk_enter_float_mode();
+    int failed = presk_arena_init(&arena, RUN.arena);
+    run.arena = arena.base;
+    if (!failed) failed = invoke(&run, argc ? argv[0] : "");
+    int unclosed = close_telemetry(&run.log);
+    presk_close(&run.data.file);
+    presk_arena_free(&arena);
+    if (failed == INTERRUPTED) return INTERRUPTED;
+    if (failed || unclosed) return presk_report("train", unclosed ? unclosed : failed);
+    summarize(&run);
+    return fflush(stdout) != 0;
+}

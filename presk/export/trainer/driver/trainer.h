@@ -1,0 +1,147 @@
+/* What schedule.c says about the run, and the parts of the program that carries it out.
+ *
+ * A function that returns an int gives 0, or the number of Presk's diagnostic. */
+#ifndef TRAINER_H
+#define TRAINER_H
+
+#ifndef _XOPEN_SOURCE
+#define _XOPEN_SOURCE 700
+#endif
+#include "presk_rt.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { STATE_HEADER = 128, DIGEST = 32, PATH_ROOM = 4096, NOT_FINITE = 7001 };
+
+/* `n` elements, `offset` bytes into the arena. */
+typedef struct {
+    size_t offset, n;
+    presk_dtype dtype;
+} region;
+
+/* A tensor of the batch. `outer` counts the positions of the axes before `batch`. */
+typedef struct {
+    region at;
+    size_t outer;
+} column;
+
+/* A shard's gradient, and the sum that it joins. */
+typedef struct {
+    region total, shard;
+} summand;
+
+typedef enum { DIRECT, FOLDED64, FOLDED32 } adamw_form;
+typedef enum { CONSTANT, LINEAR, COSINE } schedule_kind;
+
+typedef struct {
+    const char *model, *configuration, *data, *sample_type, *weights_type, *folder;
+    uint64_t seed, total, steps, every;
+    uint64_t samples, batch, replicas, per_epoch, shuffle_seed;
+    int shuffles;
+
+    adamw_form form;
+    schedule_kind schedule;
+    double lr, warmup, beta1, beta2, eps;
+
+    size_t arena;
+    region key, order, sample, loss, squares, rate, probe;
+    uint64_t update_launches, probe_launches;
+
+    size_t column_count, weight_count, sum_count, read_count, write_count;
+    const column *columns;
+    const presk_leaf *sample_leaves, *weight_leaves;
+    const region *weights;
+    const summand *sums;
+    /* The payload of a state, in its order. */
+    const region *reads, *writes;
+    /* That of a state with no update done. */
+    unsigned char state_header[STATE_HEADER];
+} training_run;
+
+/* schedule.c */
+extern const training_run RUN;
+void set_defaults(char *arena);
+void call_gradient(char *arena);
+/* Leaves the sum of the squares of the step's gradient in RUN.squares. */
+void call_squares(char *arena);
+void call_update(char *arena, const double *step);
+void call_probe(char *arena);
+
+static inline size_t bytes_of(region r) { return r.n * presk_size_of(r.dtype); }
+
+/* scalars.c. The powers are those of the betas at step `t`. */
+typedef struct {
+    uint64_t t;
+    double first, second;
+} powers;
+
+/* The step number, or for a folded form alpha, epsilon and the rate. `t` never goes back. */
+void step_scalars(powers *running, uint64_t t, double step[3]);
+
+/* samples.c. `epoch` is the one whose order the arena holds. */
+typedef struct {
+    presk_file file;
+    uint64_t epoch;
+} dataset;
+
+int open_samples(dataset *data, const char *path);
+uint64_t epoch_of(uint64_t t);
+/* The samples and the key of one shard of step t. */
+int load_shard(dataset *data, char *arena, uint64_t t, uint64_t shard);
+int load_probe(dataset *data, char *arena);
+
+/* state.c */
+int start_fresh(char *arena, const char *path);
+int restore_state(char *arena, const char *path, uint64_t *updates);
+/* Makes it, if need be. */
+int check_folder(const char *folder);
+
+typedef struct {
+    char weights[PATH_ROOM], state[PATH_ROOM];
+    unsigned char checksum[DIGEST];
+} checkpoint;
+
+/* Returns once FOLDER/STEM.psk.d and FOLDER/STEM.psk.s are durable. */
+int save(const char *arena, const char *folder, const char *stem, uint64_t updates, checkpoint *made);
+
+/* sha256.c */
+typedef struct {
+    uint32_t h[8];
+    uint64_t length;
+    unsigned char block[64];
+} sha256;
+
+void sha256_start(sha256 *s);
+void sha256_add(sha256 *s, const void *data, size_t bytes);
+void sha256_finish(sha256 *s, unsigned char digest[DIGEST]);
+
+/* update.c. The caller sets `t`. */
+typedef struct {
+    uint64_t t;
+    double loss, norm, rate, ms, scalars[3];
+} step_record;
+
+double real_at(const char *arena, region at);
+/* A loss or a gradient that is not finite stops it before the weights move. */
+int take_step(char *arena, dataset *data, powers *running, step_record *step);
+
+/* telemetry.c. Without a stream, nothing is recorded. */
+typedef struct {
+    FILE *stream;
+    const char *path;
+    char run[33];
+    uint64_t seq;
+} telemetry;
+
+int open_telemetry(telemetry *log, const char *path, const char *run);
+void describe(void);
+int record_start(telemetry *log, uint64_t updates);
+int record_probe(telemetry *log, const char *stage, double loss, uint64_t launches);
+int record_step(telemetry *log, const step_record *step);
+int record_saved(telemetry *log, const checkpoint *made, uint64_t updates);
+int close_telemetry(telemetry *log);
+
+#endif

@@ -1,0 +1,52 @@
+/* One update: the gradient of each shard, their mean, and the optimizer. It allocates nothing. */
+#include "trainer.h"
+
+enum { PIECE = 1024 };
+
+double real_at(const char *arena, region at) {
+    double value;
+    presk_convert(&value, PRESK_F64, arena + at.offset, at.dtype, 1);
+    return value;
+}
+
+/* The shards are added in their order, and the last one also divides. */
+#define JOIN(T)                                                                                   \
+    do {                                                                                          \
+        T term[PIECE], *total = (T *)(arena + sum->total.offset) + done;                          \
+        presk_convert(shard ? term : total, sum->total.dtype, source, sum->shard.dtype, n);       \
+        if (shard)                                                                                \
+            for (size_t i = 0; i < n; i++) total[i] += term[i];                                   \
+        if (shard + 1 == RUN.replicas)                                                            \
+            for (size_t i = 0; i < n; i++) total[i] /= (T)RUN.replicas;                           \
+    } while (0)
+
+static void join(char *arena, const summand *sum, uint64_t shard) {
+    for (size_t done = 0; done < sum->total.n; done += PIECE) {
+        size_t n = sum->total.n - done < PIECE ? sum->total.n - done : PIECE;
+        const char *source = arena + sum->shard.offset + done * presk_size_of(sum->shard.dtype);
+        if (sum->total.dtype == PRESK_F64) JOIN(double);
+        else JOIN(float);
+    }
+}
+
+int take_step(char *arena, dataset *data, powers *running, step_record *step) {
+    int64_t start = presk_nanoseconds();
+    for (uint64_t shard = 0; shard < RUN.replicas; shard++) {
+        int failed = load_shard(data, arena, step->t, shard);
+        if (failed) return presk_fail(failed, "step %" PRIu64 ": %s", step->t, presk_error());
+        call_gradient(arena);
+        step->loss = shard ? step->loss + real_at(arena, RUN.loss) : real_at(arena, RUN.loss);
+        for (size_t k = 0; k < RUN.sum_count; k++) join(arena, &RUN.sums[k], shard);
+    }
+    call_squares(arena);
+    step->loss /= (double)RUN.replicas;
+    step->norm = sqrt(real_at(arena, RUN.squares));
+    if (!isfinite(step->loss) || !isfinite(step->norm))
+        return presk_fail(NOT_FINITE, "step %" PRIu64 ": the %s is not finite, so the update was not made",
+                          step->t, isfinite(step->loss) ? "gradient" : "loss");
+    step_scalars(running, step->t, step->scalars);
+    call_update(arena, step->scalars);
+    step->rate = real_at(arena, RUN.rate);
+    step->ms = (double)(presk_nanoseconds() - start) / 1e6;
+    return 0;
+}
