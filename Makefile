@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TORCH := $(firstword $(shell grep -o 'torch==[0-9.]*' pyproject.toml))
 KERNELS := $(wildcard cython_kernels/*.pyx cython_kernels/*.pxd cython_kernels/*/*.[ch])
 
-.PHONY: demo test check lab bench fuzz bounds ulp
+.PHONY: demo test check lab bench fuzz exports bounds ulp
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
@@ -33,6 +33,9 @@ bench: .venv/.bench .venv/.kernels
 
 fuzz: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.fuzz $(FUZZ)
+
+exports: .venv/.dev .venv/.kernels
+	$(BIN)/python -m tests.exports
 
 bounds: .venv/.dev .venv/.kernels
 	nice $(BIN)/python -m tests.support.bounds
