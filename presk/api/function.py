@@ -20,6 +20,7 @@ from presk.call.values import Writer, reader, writer
 from presk.compile import Options, Pipeline
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core
+from presk.data.files import StrPath
 from presk.diag import Code, PreskError
 from presk.passes.cotangent import NOTHING, cotangent_type
 from presk.train import entries
@@ -147,6 +148,26 @@ class Function:
                 raise
             raise PreskError(None, "`fn.torch()` needs PyTorch: pip install torch") from None
         return differentiable(self)
+
+    def export(
+        self,
+        out: StrPath,
+        target: str = "c",
+        params: Any = None,
+        *,
+        mode: str | None = None,
+        serve: bool = False,
+        seed: int = 0,
+        exact: bool | None = None,
+    ) -> None:
+        """Write the directory that `presk export` writes, as "c" or as "pytorch".
+
+        `params` is a mapping or a weights file; by default, what the function is bound to.
+        `exact` runs the reference for the conformance check; by default, if that is quick.
+        """
+        from presk.api.exporting import export_function
+
+        export_function(self, out, target, params, mode=mode, serve=serve, seed=seed, exact=exact)
 
     def compiled(self, entry: Entry, wrt: tuple[int, ...] = ()) -> Compiled:
         """The entry with its prefix closed in one way, or with `wrt` its derivative."""
