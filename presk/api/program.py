@@ -27,6 +27,7 @@ from presk.diag import Diagnostic, PreskError
 from presk.diag.render import as_json, as_text
 from presk.front.blocks import Checkpoint
 from presk.realize.formats import convert, widen
+from presk.realize.plan_file import PlanSpec
 from presk.realize.realization import Format
 from presk.serve.loop import Request, Server
 from presk.train.entries import entry_names, find_entry
@@ -83,6 +84,7 @@ class Program:
         realize: Realize = "f64",
         backend: str = "native",
         threads: int | None = None,
+        plan: PlanSpec | None = None,
         *,
         remat: str = "store",
         opt: bool = False,
@@ -93,12 +95,14 @@ class Program:
         """An entry as a function on arrays. With `mode="training"`, dropout draws.
 
         With a machine's `profile`, `opt` chooses among equal programs by their predicted times.
+        A `plan`, as a file or its JSON, takes the place of `realize`.
         The other options are `merge=False`, and `bits` for `backend="interp"`.
         """
         chosen = make_options(
             realize=realize,
             backend=backend,
             threads=threads,
+            plan=plan,
             remat=remat,
             opt=opt,
             mode=mode,
