@@ -11,10 +11,12 @@ try:
     from workbench.magic import PreskMagics
     from workbench.memory_map import memory
     from workbench.precision import errors
+    from workbench.ranks import rank
     from workbench.reports import report
     from workbench.times import timing
     from workbench.tradeoffs import tradeoff
     from workbench.training import curves, watch
+    from workbench.tunes import tune
     from workbench.view import View
 except ModuleNotFoundError as missing:
     if str(missing.name).startswith(("presk", "workbench", "cython_kernels")):
@@ -30,9 +32,11 @@ __all__ = [
     "load_ipython_extension",
     "memory",
     "network",
+    "rank",
     "report",
     "timing",
     "tradeoff",
+    "tune",
     "watch",
 ]
 
