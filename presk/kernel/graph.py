@@ -227,15 +227,15 @@ def literal(value: float, dtype: DType) -> Array:
     return compute(Scalar.CAST, dtype, np.asarray(value, np.float64))
 
 
-def needed(outputs: Iterable[Node]) -> list[Node]:
-    """The nodes that these depend on, in order."""
-    seen = set(outputs)
+def needed(outputs: Iterable[Node], since: int = 0) -> list[Node]:
+    """The nodes that these depend on, in order, from the one numbered `since` on."""
+    seen = {node for node in outputs if node.id >= since}
     pending = list(seen)
     while pending:
         node = pending.pop()
         following = [node.attr[0].following[node]] if node.kind is Kind.CARRY else []
         for arg in (*node.args, *following):
-            if arg not in seen:
+            if arg not in seen and arg.id >= since:
                 seen.add(arg)
                 pending.append(arg)
     return sorted(seen, key=lambda node: node.id)

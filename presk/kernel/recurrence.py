@@ -19,7 +19,7 @@ def recurrence_of(
     """
     roots = [*following, *([stop] if stop else [])]
     varying = dict.fromkeys(state)
-    for node in needed(roots):
+    for node in needed(roots, since=state[0].id):
         if any(arg in varying for arg in node.args):
             if node.kind is not Kind.MAP:
                 return None

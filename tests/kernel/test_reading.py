@@ -147,6 +147,13 @@ def test_an_iteration_that_mixes_elements_is_a_loop():
     assert np.array_equal(run(source, x, m), x @ np.linalg.matrix_power(m, 4))
 
 
+def test_an_iteration_inside_a_loop():
+    source = """
+        fn f(x : ℝ[2]) = iterate(2, λ a. iterate(3, λ z. z / 2, a, until = λ z. z < 3), x)
+    """
+    assert list(run(source, np.array([256, 8], np.float32))) == [4, 1]
+
+
 def test_take_clamps_and_its_derivative_adds():
     source = """
         dim R
