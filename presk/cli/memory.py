@@ -130,11 +130,13 @@ def _call(
     from presk.call.options import describe
     from presk.explain.memory import call_memory
     from presk.explain.memory.demand import call_demand
+    from presk.export.c.model import arena_bytes
 
     call = invocation(checked, entry, chosen, dims)
     announce([call.pipeline], call.dims)
     memory = call_memory(call.pipeline, call.dims)
     memory = replace(memory, calls=tuple(x for x in memory.calls if len(x.labels) <= depth))
+    c_arena = arena_bytes(call.pipeline, call.dims)
     formulas = None
     if symbolic:
         demand = call_demand(call.pipeline, call.dims)
@@ -143,12 +145,13 @@ def _call(
         formulas = _formulas(replace(demand, held=inputs), ["peak"])
     if as_json:
         record: dict[str, Any] = _totalled(memory, formulas) | {"entry": entry, "dims": call.dims}
+        record["c_arena"] = c_arena
         for row, share in zip(record["calls"], memory.calls, strict=True):
             row["path"] = share.path
         click.echo(values.json_line(record))
         return
     click.echo(printable(f"{entry} at {describe(chosen, call.dims)}"))
-    _print_call(memory, entry)
+    _print_call(memory, entry, c_arena)
     if formulas:
         _print_formulas("In the dimensions", formulas)
 
@@ -261,7 +264,7 @@ def _where(operation: Operation) -> str:
     return f"{operation.site} in {operation.path}" if operation.path else operation.site
 
 
-def _print_call(memory: CallMemory, entry: str) -> None:
+def _print_call(memory: CallMemory, entry: str, c_arena: int | None) -> None:
     at = memory.peak_at
     where = f"at operation {at.number} of {len(memory.live)}, {_where(at)}" if at else ""
     rows = [
@@ -274,6 +277,8 @@ def _print_call(memory: CallMemory, entry: str) -> None:
         ("scratch", memory.scratch, f"for {counted(memory.workers, 'worker')}"),
         ("allocated", memory.allocated, "inputs + outputs + arena + scratch"),
     ]
+    if c_arena is not None:
+        rows.append(("C arena", c_arena, "the same in a C export, which rounds each array up"))
     _print_amounts(rows)
     top, *inner = memory.calls
     shares = [(f"{entry} itself", top.own_share, "")]
