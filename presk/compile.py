@@ -142,7 +142,7 @@ class Pipeline:
 
     @cached_property
     def warnings(self) -> tuple[Diagnostic, ...]:
-        """Those of the realization. One that does not fit the program is refused here, as is a plan."""
+        """Those of the realization. One that does not fit the program, or a plan, is refused."""
         machine = self.options.backend != "interp"
         realization, function = self.options.realization, self.entry.function
         found = check_sites(self.final, realization, machine=machine, entry=function)
@@ -172,17 +172,17 @@ class Pipeline:
     def host(
         self, dims: Mapping[str, int] | None = None, updates: Mapping[int, int] | None = None
     ) -> HostProgram:
-        """The host program. It serves all dimensions, unless `depends_on_dims`."""
+        """The host program. It serves all dimensions, unless a sum or a default tile needs them."""
         from presk.host.assemble import assemble
 
         options, key = self.options, tuple((updates or {}).items())
         if key in self._hosts:
             return self._hosts[key]
         with deep_stack():
-            traced = self.traced(dims if self._is_interleaved else None)
+            traced = self.traced(dims if self.depends_on_dims else None)
             pairs, layouts = self._leaf_pairs(updates or {}), replace(self.layouts, dims=dims)
             program = assemble(traced, pairs, merge=options.merge, layouts=layouts)
-        if not self.depends_on_dims:
+        if not self._host_depends_on_dims:
             self._hosts[key] = program
         return program
 
@@ -192,12 +192,12 @@ class Pipeline:
 
     @property
     def depends_on_dims(self) -> bool:
-        """Whether a sum is interleaved depends on its length, and so does a default tile."""
-        return self._is_interleaved or any(each.depends_on_dims for each in self.stated.values())
+        """Whether a sum is interleaved depends on its length."""
+        return self.options.realization.order.kind == "interleaved"
 
     @property
-    def _is_interleaved(self) -> bool:
-        return self.options.realization.order.kind == "interleaved"
+    def _host_depends_on_dims(self) -> bool:
+        return self.depends_on_dims or any(each.depends_on_dims for each in self.stated.values())
 
     def _leaf_pairs(self, updates: Mapping[int, int]) -> dict[int, int]:
         if not updates:
@@ -235,7 +235,7 @@ class Pipeline:
 
         def runner(dims: Mapping[str, int]) -> Runner:
             check_defined(self.differentiated, self.entry, dims)
-            if not runners or self.depends_on_dims:
+            if not runners or self._host_depends_on_dims:
                 runners[:] = [self.runner(self.host(dims, updates))]
             return runners[0]
 

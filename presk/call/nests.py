@@ -71,7 +71,7 @@ class Nest:
 
     @property
     def signature(self) -> str:
-        """Such as `kernel dot (%0 : f32[rows: 6, 32], %1 : f32[32, 16]) -> %2 : f32[rows: 6, 16]`."""
+        """Such as `kernel dot (%0 : f32[row: 6, 32], %1 : f32[32, 8]) -> %2 : f32[row: 6, 8]`."""
         types = [*(each.type for each in self.entry.parameters), self.entry.result]
         *inputs, output = (
             f"%{k} : {str(ty).replace('ℝ[', f'{self.dtype}[')}" for k, ty in enumerate(types)
@@ -100,15 +100,16 @@ class Nest:
             return assemble(self.traced, {}, merge=False, layouts=layouts)
 
     @cached_property
-    def _geometries(self) -> list[Geometry]:
+    def geometries(self) -> list[Geometry]:
+        """That of each launch. A nest over a parameter tree has some for each leaf."""
         program = self.program(Layout(lanes=1, split="none"), NARROWEST_VECTOR)
         return [launch.share.nest for launch, _ in launches(program.body) if launch.share]
 
     @cached_property
     def geometry(self) -> Geometry:
-        lengths = zip(*(each.kept for each in self._geometries), strict=False)
+        lengths = zip(*(each.kept for each in self.geometries), strict=False)
         shortest = tuple(min(evaluate(n, {}) for n in each) for each in lengths)
-        return replace(self._geometries[-1], kept=shortest)
+        return replace(self.geometries[-1], kept=shortest)
 
     @cached_property
     def _counted(self) -> dict[tuple[Layout, int], tuple[Counted, ...]]:
@@ -147,7 +148,8 @@ def nests_of(pipeline: Pipeline, dims: Mapping[str, int]) -> list[Nest]:
     check_defined(pipeline.differentiated, pipeline.entry, dims)
     with deep_stack():
         seen, graph = _watched(pipeline, dims)
-        live, sites = _launching(graph), {x.place.site for x in _launching(pipeline.traced(dims))}
+        rolled = pipeline.traced(dims if pipeline.depends_on_dims else None)
+        live, sites = _launching(graph), {root.place.site for root in _launching(rolled)}
     first: dict[tuple[str, tuple[Type, ...], str], _Seen] = {}
     counts: Counter[tuple[str, tuple[Type, ...], str]] = Counter()
     for each in seen:
@@ -161,7 +163,7 @@ def nests_of(pipeline: Pipeline, dims: Mapping[str, int]) -> list[Nest]:
             first.setdefault(key, each)
             counts[key] += 1
     found = (_nest(pipeline, key[0], each, graph, counts[key]) for key, each in first.items())
-    return [nest for nest in found if nest._geometries]
+    return [nest for nest in found if nest.geometries]
 
 
 def _launching(traced: Trace) -> set[Node]:

@@ -82,7 +82,7 @@ def _written(laid: Laid, renamed: Mapping[Buffer, Buffer]) -> tuple[list[Step], 
     lowering = Lowering(stage, renamed_accesses(stage, renamed), [], [], None)
     runs = [[] if axis == NO_AXIS else [axis] for axis in (*laid.axes, *stage.summed)]
     operands = tuple(
-        Operand(slot.buffer and slot.buffer.dtype, tuple(map(step_of, slot.strides[:-1])))
+        Operand(slot.buffer.dtype if slot.buffer else None, tuple(map(step_of, slot.strides[:-1])))
         for slot in (lowering.slot(access, runs) for access in lowering.accesses)
     )
     with laid.checking():

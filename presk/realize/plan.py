@@ -134,6 +134,9 @@ def _sources(fn: Function, let: Let) -> list[str]:
 
 def nest_at(core: Core, realization: Realization, site: str) -> tuple[Function, Let]:
     name, _, label = site.partition("/")
+    if name not in core.functions and name.endswith(".vjp"):
+        trained = f"{name.removesuffix('.vjp')}.value_vjp"  # It has the same numbers.
+        name = trained if trained in core.functions else name
     require(name in core.functions, 1, f"the program has no function `{name}`")
     fn = core[name]
     lets = [let for let in fn.body if label in (str(let.var), let.var.name)]

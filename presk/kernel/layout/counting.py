@@ -21,7 +21,7 @@ Lengths = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Counted:
-    """`strides` has each operand's along each axis. `workers` share the loop of the axis `split`."""
+    """`strides` go by operand and axis. `workers` share the loop of the axis `split`."""
 
     loops: Loops
     extents: Lengths

@@ -45,7 +45,8 @@ class _Run:
                 case Set(var, value):
                     values[var] = literal(value, var.dtype)
                 case For(axis, body, step) if self.loops.summed[axis]:
-                    for self.position[axis] in range(0, self.extents[axis], step):
+                    for position in range(0, self.extents[axis], step):
+                        self.position[axis] = position
                         self.block(body, steps)
                     self.position[axis] = 0
                 case For(axis, body, step) if self.extents[axis]:

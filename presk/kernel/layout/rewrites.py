@@ -199,8 +199,11 @@ def jammed(loops: Loops, axis: int, count: int) -> Loops:
     step = next(x.step for x in walk(loops.body) if isinstance(x, For) and x.axis == axis)
     shared: set[Var] = set()
     for x in walk(loops.body):
-        if (isinstance(x, Read) and x.operand and loops.operands[x.operand].steps[axis] is Step.ZERO) or (isinstance(x, Apply) and shared.issuperset(x.args)):
-            shared.add(x.var)
+        match x:
+            case Read(var, k) if k != OUTPUT and loops.operands[k].steps[axis] is Step.ZERO:
+                shared.add(var)
+            case Apply(var, _, args) if shared.issuperset(args):
+                shared.add(var)
 
     def copy(statement: Simple, k: int) -> Simple:
         def own(var: Var) -> Var:

@@ -143,7 +143,7 @@ def check_lengths(layout: Layout, nest: Geometry, workers: int | None) -> None:
             require(divides, 3, f"the tile's {step} does not divide {name} = {length}")
     if isinstance(layout.kblock, int):
         depth = 0 if 0 in nest.summed else evaluate(nest.summed[-1], {})
-        divides = depth and depth % layout.kblock == 0
+        divides = depth > 0 and depth % layout.kblock == 0
         require(divides, 3, f"the k-block of {layout.kblock} does not divide K = {depth}")
     if isinstance(split := layout.split, Split):
         require(split.workers, 5, "a split has at least one worker")

@@ -191,7 +191,7 @@ class Arrangement:
             own = [item for item in region.items if isinstance(item, Stage)]
             for laid in (each for each in self.laid if each.root.loop is region.loop):
                 stage = _storing(own, laid.root, homes)
-                product = laid.product and _storing(own, laid.product, homes)
+                product = _storing(own, laid.product, homes) if laid.product else None
                 if stage is None or stage in claimed or product in claimed:
                     continue  # It is an epilogue, or an equal nest computes it.
                 claimed |= {stage, product or stage}
