@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 from presk.core.algebra import Scalar
-from presk.kernel.elements import DType, cost
+from presk.kernel.elements import ELEMENTARY, DType, cost
 from presk.kernel.graph import Kind, Node
 from presk.kernel.indexing import inverse, repeats
 from presk.types.polynomial import Size
@@ -25,6 +26,14 @@ CHEAP = 3
 LARGEST = 96
 
 
+class _Expression(NamedTuple):
+    """A node without memory: its cost, its operations, and the full-size values that it loads."""
+
+    work: int
+    operations: frozenset[Node]
+    loads: frozenset[Node]
+
+
 def materialized(
     nodes: Sequence[Node], outputs: Collection[Node], stored: Collection[Node]
 ) -> set[Node]:
@@ -34,29 +43,29 @@ def materialized(
     free = _free(nodes)
     required |= {node for node in nodes if node in stored and node not in free}
     required -= {node for node in nodes if node.kind is Kind.VIEW}
+    required |= _links(nodes)
     frames = _frames(nodes, required)
     shared = _shared(nodes, required, free, outputs)
 
     found: set[Node] = set()
-    # For each node without memory: its cost, its operations, and the full-size values it loads.
-    inlined: dict[Node, tuple[int, int, frozenset[Node]]] = {}
+    inlined: dict[Node, _Expression] = {}
     for node in nodes:
         if node.kind in INLINED:
             parts = [_expression(arg, inlined) for arg in node.args]
-            work = sum(part[0] for part in parts) + (cost(node.attr) if node.attr else CHEAP)
-            size = sum(part[1] for part in parts) + 1
-            loads = frozenset().union(*(part[2] for part in parts))
+            work = sum(part.work for part in parts) + (cost(node.attr) if node.attr else CHEAP)
+            operations = frozenset({node}).union(*(part.operations for part in parts))
+            loads = frozenset().union(*(part.loads for part in parts))
             # A narrowed value is kept narrow: its readers then move fewer bytes.
             narrows = any(node.dtype.widens_to(each.dtype) for each in loads)
             cheap = work <= CHEAP and len(loads) <= 1 and not narrows
             if (
                 node in required
-                or size > LARGEST
+                or len(operations) > LARGEST
                 or (node in shared and (shared[node] or not cheap))
             ):
                 found.add(node)
             else:
-                inlined[node] = work, size, loads
+                inlined[node] = _Expression(work, operations, loads)
         elif node in required or not (node.kind in UNSTORED or node in frames):
             found.add(node)
     return found
@@ -71,6 +80,22 @@ def padded(node: Node) -> tuple[Node, Node, Size] | None:
         return None
     before = node.args[: node.args.index(inner[0])]
     return inner[0], fills[0], sum(part.shape[node.attr] for part in before)
+
+
+def _links(nodes: Sequence[Node]) -> set[Node]:
+    """What leads from one elementary function to the next.
+
+    In one loop each would wait for the one before. A processor overlaps only shorter iterations.
+    """
+    follows: set[Node] = set()
+    found = set()
+    for node in nodes:
+        if node.kind is Kind.MAP and node.attr in ELEMENTARY:
+            found |= follows.intersection(node.args)
+            follows.add(node)
+        elif node.kind is Kind.MAP and not follows.isdisjoint(node.args):
+            follows.add(node)
+    return found
 
 
 def _frames(nodes: Sequence[Node], required: set[Node]) -> set[Node]:
@@ -174,9 +199,7 @@ def _shared(
     return shared
 
 
-def _expression(
-    arg: Node, inlined: dict[Node, tuple[int, int, frozenset[Node]]]
-) -> tuple[int, int, frozenset[Node]]:
-    work, size, loads = inlined.get(arg.base, (0, 0, frozenset({arg.base})))
+def _expression(arg: Node, inlined: dict[Node, _Expression]) -> _Expression:
+    found = inlined.get(arg.base) or _Expression(0, frozenset(), frozenset({arg.base}))
     small = arg.base.kind in UNSTORED or repeats(arg.index, arg.shape)
-    return work, size, frozenset() if small else loads
+    return found._replace(loads=frozenset()) if small else found
