@@ -101,14 +101,13 @@ def raymarch(fuse, n):
 
 def mandelbrot(fuse, n):
     orbit = fuse(lambda *state: formulas.orbit(torch, UNROLLED, *state), dynamic=True)
-    plane = fuse(lambda: formulas.plane(torch, n, *formulas.grid(torch, n)))
 
     def step(inside, x, y, *k):
         inside, going, x, y = orbit(inside, x, y, *k)
         return going, inside, x, y, *k
 
     def run():
-        k = [each.view(-1) for each in plane()]
+        k = [each.view(-1) for each in formulas.plane(torch, n, *formulas.grid(torch, n))]
         counts = formulas.thinned(step, [torch.ones(n * n), *k, *k], (1, 3, 28), nonzero)
         return counts.clamp_(max=formulas.ORBIT_STEPS).view(n, n)
 

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 from experiments.peers import formulas, with_numpy, with_torch
-from presk.bench.versus import oracle, sources
+from presk.bench import calls
+from presk.bench.versus import candidates, oracle, sources
 from presk.bench.versus.battery import measure
 from presk.bench.versus.comparison import compare
+from presk.bench.versus.compiling import kernel_texts
 from presk.bench.versus.inputs import mix, tensors
 from presk.bench.versus.names import SAMPLES, WORKLOADS
 from presk.bench.versus.ours import Presk
@@ -117,10 +119,9 @@ def test_a_peer_agrees_with_the_oracle_in_every_workload(make, monkeypatch):
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_each_program_checks_in_the_fast_tier_and_after_its_edit(name):
+def test_each_edit_needs_a_new_kernel(name):
     source = Source.of(SMALL[name], F32, fast=True)
-    assert source.edited().text != source.text
-    assert source.edited().pipeline().entry.result == source.pipeline().entry.result
+    assert kernel_texts(source.edited()) - kernel_texts(source)
 
 
 def test_the_fast_tier_gives_other_bits_within_the_same_tolerance():
@@ -141,9 +142,25 @@ def test_every_metric_has_its_row(cli, monkeypatch):
     for row in rows:
         assert (row["kind"], row["status"], row["oracle"]) == ("result", "ok", "passed")
         assert 0 < row["p10_ns"] <= row["median_ns"] <= row["p90_ns"]
-    candidates = [row for row in rows if row["metric"] == "candidate_ns"]
-    assert len({row["kernel"] for row in candidates}) == 3
-    assert all("tried" in row["note"] for row in candidates)
+    tunable = [row for row in rows if row["metric"] == "candidate_ns"]
+    assert len({row["kernel"] for row in tunable}) == 3
+    assert all("tried" in row["note"] for row in tunable)
+
+
+@pytest.mark.parametrize("is_faster", [True, False])
+def test_later_rows_use_a_candidate_only_if_the_whole_call_gains(monkeypatch, is_faster):
+    def last_wins(nest, operands, threads):
+        layouts = candidates.candidates(nest)
+        return {layout: [len(layouts) - place] for place, layout in enumerate(layouts)}
+
+    monkeypatch.setattr(candidates, "_times", last_wins)
+    monkeypatch.setattr(candidates, "_is_faster", lambda rival, holder: is_faster)
+    inputs = SMALL["softmax"].inputs()
+    default = calls.Workload.of(Source.of(SMALL["softmax"], F32).pipeline(), inputs, {})
+    chosen, (row,) = candidates.tuned(default, inputs)
+    assert ("passes=2" in row.note, "use it" in row.note) == (True, is_faster)
+    assert list(chosen.pipeline.stated) == [row.kernel] * is_faster
+    assert chosen().tobytes() == default().tobytes()
 
 
 def test_an_edit_that_reuses_nothing_is_a_failed_row_and_no_fault(cli):

@@ -14,8 +14,7 @@ from presk.bench.versus.names import SAMPLES
 from presk.bench.versus.sources import Source
 from presk.call.compiler import Compiled
 from presk.call.numbers import counted
-from presk.emit.cython import kernel_text
-from presk.runtime.native import kernels_of
+from presk.runtime.native import kernels_of, text_of
 
 SETTING = "PRESK_CACHE"
 INCREMENTAL = "compile_incremental_ns"
@@ -54,7 +53,7 @@ def compile_times(source: Source, metrics: Collection[str]) -> list[Timed]:
 
 
 def kernel_texts(source: Source) -> set[str]:
-    return set(map(kernel_text, kernels_of(source.pipeline().host({}))))
+    return set(map(text_of, kernels_of(source.pipeline().host({}))))
 
 
 def _build(source: Source) -> None:

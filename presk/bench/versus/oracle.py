@@ -33,10 +33,10 @@ def cells(workload: Workload) -> list[int]:
 
 def mismatch(workload: Workload, inputs: Sequence[Array], output: Array) -> str | None:
     """The first thing that is wrong with an output."""
-    if (output.shape, output.dtype) != (workload.output, np.float32):
+    if output.shape != workload.output or output.dtype != np.float32:
         found, wanted = list(output.shape), list(workload.output)
         return f"got {output.dtype} of shape {found}, want float32 of shape {wanted}"
-    operands = [x.astype(np.float64) for x in inputs] or [workload.sizes["N"]]
+    operands: list[object] = [x.astype(np.float64) for x in inputs] or [workload.sizes["N"]]
     for cell in cells(workload):
         place = map(int, np.unravel_index(cell, workload.output))
         got, want = float(output.flat[cell]), float(FORMULAS[workload.name](*place, *operands))
@@ -117,7 +117,7 @@ FORMULAS: dict[str, Callable[..., float]] = {
     "ewchain": _ewchain,
     "reduce": lambda x: x.sum(),
     "scan": lambda i, x: x[: i + 1].sum(),
-    "softmax": lambda r, c, x: _shares(x[r])[c],
+    "softmax": lambda r, c, x: float(_shares(x[r])[c]),
     "layernorm": lambda r, c, x, gamma, beta: _rmsnorm(x[r] - x[r].mean(), c, gamma) + beta[c],
     "rmsnorm": lambda r, c, x, gamma: _rmsnorm(x[r], c, gamma),
     "attention": _attention,

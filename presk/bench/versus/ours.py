@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from presk import __version__
 from presk.bench import calls
+from presk.bench.versus import candidates
 from presk.bench.versus.battery import Call, Loaded
 from presk.bench.versus.compiling import compile_times, kernel_texts
 from presk.bench.versus.inputs import Array
@@ -47,6 +48,9 @@ class Presk:
         source = Source.of(workload, options, fast=self.fast)
         timed = compile_times(source, metrics)
         ready = calls.Workload.of(source.pipeline(), inputs, {})
+        if candidates.METRIC in metrics:
+            ready, rows = candidates.tuned(ready, inputs)
+            timed += rows
         call = partial(ready.executable, ready.args, {}, ready())
         same = self.fast and kernel_texts(source) == kernel_texts(Source.of(workload, options))
         return Loaded(

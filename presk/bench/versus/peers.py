@@ -30,7 +30,7 @@ class Peer:
 
     def load(self, workload: Workload, inputs: Sequence[Array], metrics: Collection[str]) -> Loaded:
         args = list(map(self.put, inputs))
-        timed = []
+        timed: list[Timed] = []
         if self.empty_cache:
             with self.empty_cache() if "compile_ns" in metrics else nullcontext():
                 for metric in ("compile_ns", "compile_warm_ns"):
