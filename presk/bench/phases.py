@@ -20,6 +20,7 @@ from presk.kernel.elements import Array
 from presk.runtime.machine import Machine
 from presk.runtime.memory import Allocator
 from presk.runtime.native import Native, Prepared
+from presk.types.polynomial import evaluate
 
 # A table settles most of these before the first call, and views are strides, so most stay at 0.
 GROUPS = {
