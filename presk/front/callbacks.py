@@ -15,7 +15,7 @@ from presk.front.terms import Tensor, Term
 from presk.syntax import limits, tree
 from presk.types import KEY, Axis, Element
 
-_REAL = (Element.REAL,)
+_REAL, _ANY = (Element.REAL,), tuple(Element)
 
 
 def _scan(
@@ -23,8 +23,8 @@ def _scan(
 ) -> typed.Expr:
     context, start = at.context, _as_reals(at, start)
     state = context.type_of(start)
-    _tensors(at, start, state, "its state", Element, keys=True)
-    given = _tensors(at, inputs, context.type_of(inputs), "its inputs", Element)
+    _tensors(at, start, state, "its state", _ANY, keys=True)
+    given = _tensors(at, inputs, context.type_of(inputs), "its inputs", _ANY)
     if not given:
         raise context.refusal(Code.E2002, "`scan` needs a tensor to run along", inputs)
     axes = tuple(context.axis(tensor, name) for tensor in given)
@@ -51,8 +51,9 @@ def _scan(
         raise context.refusal(Code.E2002, message, step.function.body, help="`()` is no output")
     _same_state(at, step, start, result.items[0])
     outputs = context.solver.resolved(result.items[1])
-    _tensors(at, step.function.body, outputs, "its outputs", Element)
+    _tensors(at, step.function.body, outputs, "its outputs", _ANY)
     term = terms.Tuple((state, terms.rewritten(outputs, stacked)))
+    terms.check_size(term, at.span)
     return typed.Scan(at.span, term, Axis(length, name.text), axes, step, start, inputs)
 
 
@@ -91,7 +92,8 @@ def _jvp(at: Site, function: tree.Expr, point: typed.Expr, direction: typed.Expr
         context.solver.unify(x, v)
     callback, result = _callback(at, function, x, "λ x. e")
     _tensors(at, callback.function.body, result, "the lambda's value", _REAL)
-    return typed.Jvp(at.span, terms.Tuple((result, result)), callback, point, direction)
+    terms.check_size(term := terms.Tuple((result, result)), at.span)
+    return typed.Jvp(at.span, term, callback, point, direction)
 
 
 def _as_reals(at: Site, node: typed.Expr) -> typed.Expr:

@@ -55,7 +55,9 @@ def _guarded(fn: Function, choosing: set[str], in_branch: set[str]) -> frozenset
     guarded = {fn.result} if fn.name in in_branch else set()
     for let in reversed(fn.body):
         callee = let.op.callee if isinstance(let.op, Call | Fold) else None
-        if let.var in guarded and work_of(let.op) is not Work.CONTRACTION:
+        # A fold's callee reads its own result.
+        repeats = isinstance(let.op, Fold) and callee in choosing
+        if repeats or (let.var in guarded and work_of(let.op) is not Work.CONTRACTION):
             guarded.update(let.args)
             in_branch.update([callee] if callee else [])
         elif isinstance(let.op, ops.Where) or callee in choosing:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 from presk.core import ops
 from presk.core.builder import Builder
@@ -140,10 +139,10 @@ class _Sweeper:
             case ops.Slice():
                 self.of(let.args[0]).slices.append((op, ct.total()))
             case ops.Primitive():
-                rule = op.vjp
                 if isinstance(op, ops.Elementwise) and let.var in self.activity.guarded:
-                    rule = partial(op.vjp, guarded=True)
-                contributions = rule(ct.total(), b.value(let.var), *args)
+                    contributions = op.pulled_back(ct.total(), b.value(let.var), args, guarded=True)
+                else:
+                    contributions = op.vjp(ct.total(), b.value(let.var), *args)
                 for arg, contribution in zip(let.args, contributions, strict=True):
                     self.add(arg, contribution)
             case Call():

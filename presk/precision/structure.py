@@ -122,8 +122,8 @@ class _Survey(Flow[_Sources]):
         if any(is_real(leaf.type) for leaf in leaves(use.result)):
             factors = summation.factors if summation else 0
             weights = {Work.TRANSCENDENTAL: 8, Work.CONTRACTION: 2 * terms}
-            site = Site(op.name, size, root, factors, weights.get(work_of(op), 1))
-            self._note(site_of(frame, let.var), site)
+            weight = weights.get(work_of(op), 1)
+            self._note(site_of(frame, let.var), Site(op.name, size, root, factors, weight))
         return frozenset()
 
     def join(self, facts: Sequence[_Sources]) -> _Sources:

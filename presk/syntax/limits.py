@@ -14,7 +14,7 @@ AXES = 32
 ELEMENTS = 2**48
 TYPE_PARTS = 65_536
 DIAGNOSTICS = 200
-TANGENT_BINDINGS = 200_000  # Each `jvp` around another multiplies its size.
+TANGENT_BINDINGS = 100_000  # Each `jvp` around another multiplies its size.
 
 # One level of brackets can hold a chain for each of the six levels of operators.
 _FRAMES_PER_LEVEL = 64

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 import presk
 from presk.api.precision import check_call
 from presk.diag import PreskError
+from presk.explain.memory.call import call_memory
 from presk.precision.sweep import Sweep
 
 SOURCE = """
@@ -73,6 +74,15 @@ fn sampled(x : ℝ[i: 9]) =
   let near = windows(axis i, w: 3, x, stride = 2)
   sum(cumsum(axis w, near)^3) + sum(take(x, index(a: 9, x * 4 + 4))^3)
 fn steepness(x : ℝ[i: 9]) = sum(grad(λ p. sampled(p))(x) * x^0)
+fn doubled(h : f64) = h + h
+fn damped(a : ℝ, h : f64) = sin(a * h)
+fn nested(xs : ℝ[time: T], h : f64) =
+  let (last, _) = scan(axis time,
+    λ (a, x). (iterate(2, λ z. damped(z + x, doubled(h)), a), ()), 1, xs)
+  last
+fn looked_up(v : ℝ[3], xs : ℝ[time: T]) =
+  let (_, (signs, bins)) = scan(axis time, λ (a, x). (a, (x > 0, index(b: 3, x))), (), xs)
+  where(signs, take(v, bins), 0)
 fn total(c : ℝ[T]) = sum(iterate(3, λ z. z * c, c, until = λ z. z > 2))
 """
 WAYS = [
@@ -162,6 +172,8 @@ def test_values_at_the_edges(prog, backend):
     edges = [-0.5, 0.99, 1.0, 2.5, 1e300, np.inf, -np.inf, np.nan]
     assert compiled("bins")(edges).tolist() == [0, 0, 1, 2, 2, 2, 0, 0]
     assert [x.tolist() for x in compiled("escaped")([0.0, 1.0, 3.0])] == [[0, 5, 12], [50, 2, 1]]
+    assert compiled("looked_up")([5.0, 6.0, 7.0], [1.5, -1.0]).tolist() == [6, 0]
+    assert compiled("looked_up")([5.0, 6.0, 7.0], np.zeros(0)).shape == (0,)
     with pytest.raises(PreskError, match="E7003"):
         compiled("extremes")(np.zeros(0))
     with pytest.raises(PreskError, match="E3001"):
@@ -196,3 +208,22 @@ def test_the_tape_of_the_error_models_goes_through_the_adjoints(prog):
     loss = (tx.unfold(0, 3, 2).cumsum(1) ** 3).sum() + (taken**3).sum()
     (slopes,) = torch.autograd.grad(loss, tx, create_graph=True)
     close(argument.results[0].cotangent, torch.autograd.grad(slopes.sum(), tx)[0])
+
+
+@pytest.mark.parametrize("backend", ["interp", "kernel"])
+def test_a_loop_inside_a_scan_with_a_computed_hyperparameter(prog, backend):
+    fn, xs = prog.compile("nested", backend=backend), RNG.normal(size=3)
+    value, slopes = fn.value_and_grad(xs, 0.25)
+    txs, states = leaf(xs), [1]
+    for x in txs.repeat_interleave(2):
+        states.append(((states[-1] + x) / 2).sin())
+    close(value, states[-1])
+    close(slopes, torch.autograd.grad(states[-1], txs)[0])
+    close(fn(xs, 0.25), states[-1])
+    close(fn.trace(xs, 0.25, at=["damped"])["damped"], torch.stack(states[1:]))
+
+
+def test_the_memory_of_a_scan_and_its_gradient_is_linear_in_the_length(prog):
+    pipeline = prog.compile("recurrent", backend="kernel").pipeline.value_vjp([0])
+    short, middle, long = (call_memory(pipeline, {"B": 2, "T": n}).peak for n in (100, 200, 300))
+    assert long - middle == middle - short > 0

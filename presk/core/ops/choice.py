@@ -69,6 +69,7 @@ class Not(Logical):
 
 class Where(Elementwise, Copying):
     name = "where"
+    spares_zeros = True
 
     def regularity(self, position: int) -> Regularity:
         return Regularity.SMOOTH if position else Regularity.DISCRETE

@@ -43,6 +43,8 @@ class Elementwise(Primitive):
     align: tuple[Align, ...] = field(default=(), kw_only=True)
 
     kinked: ClassVar[bool] = False
+    # Whether `partials` turns a zero into zeros, whatever the operands hold.
+    spares_zeros: ClassVar[bool] = False
 
     @abstractmethod
     def element(self, m: Algebra, *xs: Any, **_: Any) -> Tensor:
@@ -74,7 +76,10 @@ class Elementwise(Primitive):
         columns = [[x] * count if isinstance(x, Tensor) else flatten(at.result, x) for x in xs]
         return unflatten(at.result, [self.element(m, *row) for row in zip(*columns, strict=True)])
 
-    def vjp(self, dy: Value, y: Value, *xs: Value, guarded: bool = False) -> Cotangents:
+    def vjp(self, dy: Value, y: Value, *xs: Value) -> Cotangents:
+        return self.pulled_back(dy, y, xs, guarded=False)
+
+    def pulled_back(self, dy: Value, y: Value, xs: Sequence[Value], *, guarded: bool) -> Cotangents:
         """A `guarded` one gives 0 wherever `dy` is 0, even if a slope there is not finite."""
         aligns, full = self._at_shape(y, xs)
         parts = self.partials(dy, y, *full)
@@ -91,11 +96,6 @@ class Elementwise(Primitive):
             dx and broadcast(dx, y.tensor.shape, k) for dx, k in zip(dxs, aligns, strict=True)
         )
         return added([dx and self.partials(dx, y, *full)[k] for k, dx in enumerate(spreads)])
-
-    @property
-    def spares_zeros(self) -> bool:
-        """Whether `partials` turns a zero into zeros, whatever the operands hold."""
-        return isinstance(self, Copying | Add | Sub | Div | Log | Sqrt | UnlessZero)
 
     def _at_shape(self, y: Value, xs: Sequence[Value]) -> tuple[Sequence[Align], list[Value]]:
         aligns = self._aligns([len(x.tensor.axes) for x in xs])
@@ -138,6 +138,7 @@ class Step(Flat, Elementwise):
 
 class Add(Direct):
     name = "add"
+    spares_zeros = True
 
     def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy, dy
@@ -148,6 +149,7 @@ class Add(Direct):
 
 class Sub(Direct):
     name = "sub"
+    spares_zeros = True
 
     def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy, -dy
@@ -169,6 +171,7 @@ class Mul(Direct):
 
 class Div(Direct):
     name = "div"
+    spares_zeros = True
 
     def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy.then(UnlessZero(), dy / b), dy.then(UnlessZero(), -((dy * y) / b))
@@ -181,6 +184,7 @@ class Div(Direct):
 
 class Neg(Direct, Copying):
     name = "neg"
+    spares_zeros = True
 
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [-dy]
@@ -238,6 +242,7 @@ class Exp(Direct):
 
 class Log(Direct):
     name = "log"
+    spares_zeros = True
     transcendental = True
 
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
@@ -250,6 +255,7 @@ class Log(Direct):
 
 class Sqrt(Direct):
     name = "sqrt"
+    spares_zeros = True
     transcendental = True
 
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
@@ -348,6 +354,7 @@ class GeluSlope(Elementwise):
 
 class Relu(Elementwise, Copying):
     name = "relu"
+    spares_zeros = True
     kinked = True
 
     def element(self, m: Algebra, x: Tensor) -> Tensor:
@@ -359,6 +366,7 @@ class Relu(Elementwise, Copying):
 
 class Abs(Direct, Copying):
     name = "abs"
+    spares_zeros = True
     kinked = True
 
     def partials(self, dy: Value, y: Value, x: Value) -> Cotangents:
@@ -367,6 +375,7 @@ class Abs(Direct, Copying):
 
 class Max(Elementwise, Copying):
     name = "max"
+    spares_zeros = True
     kinked = True
 
     def element(self, m: Algebra, a: Tensor, b: Tensor) -> Tensor:
@@ -379,6 +388,7 @@ class Max(Elementwise, Copying):
 
 class Min(Elementwise, Copying):
     name = "min"
+    spares_zeros = True
     kinked = True
 
     def element(self, m: Algebra, a: Tensor, b: Tensor) -> Tensor:
@@ -407,6 +417,7 @@ class UnlessZero(Elementwise):
     """The second operand, but 0 where the cotangent is: a branch not taken must not give a NaN."""
 
     name = "unless_zero"
+    spares_zeros = True
 
     def element(self, m: Algebra, cotangent: Tensor, x: Tensor) -> Tensor:
         return m.select(m.apply(Scalar.EQ, cotangent, 0), 0, x)

@@ -23,6 +23,7 @@ from presk.core.value import Value
 from presk.types import (
     Axis,
     Dim,
+    Element,
     KeyType,
     Leaf,
     StackType,
@@ -58,7 +59,9 @@ def stack_layers(m: Algebra, ty: Type, layers: Sequence[Any]) -> Any:
             words = m.positions(Dim(4))
             return m.broadcast(words, (*map(Dim.of, leaf.stacks), *words.shape), [len(leaf.stacks)])
         if isinstance(leaf.type, TensorType):
-            return m.broadcast(m.zero(), leaf.type.lengths, ())
+            is_real = leaf.type.element is Element.REAL
+            zero = m.zero() if is_real else m.view(m.positions(Dim(1)), (), [Position()])
+            return m.broadcast(zero, leaf.type.lengths, ())
         return []
 
     if not layers:

@@ -1,5 +1,0 @@
-"""Dead code."""
-
-from presk.core.prune import prune
-
-__all__ = ["prune"]
