@@ -123,7 +123,7 @@ static int64_t TYPED(dots)(const product *p) {
             EACH(i, W) sums = FMA(a[k + i] - (TYPED(vector)){0}, square[i], sums);
         }
         for (int64_t k = whole; k < p->depth; k++) {
-            TYPED(vector) line;
+            TYPED(vector) line = {0};
             EACH(i, W) line[i] = b[i * step + k];
             sums = FMA(a[k] - (TYPED(vector)){0}, line, sums);
         }
