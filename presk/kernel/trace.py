@@ -202,7 +202,9 @@ class _Tracer(Evaluator):
     def fold(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
         use = frame.use(let)
         times = op.times(frame.binding)
-        is_loop = size_of(times) != 0 and _is_tensors(use.operands[0]) and _is_tensors(use.result)
+        # A step's state holds no hyperparameter, so one among its residuals is the same each time.
+        in_tensors = _is_tensors(use.operands[0]) and _is_tensors(use.result)
+        is_loop = size_of(times) != 0 and (in_tensors or not op.has_layers)
         parted = op.has_layers and parts_layers(self.realization.paths, op.label)
         if not is_loop or self.tap or parted:
             return super().fold(frame, let, op, args)
@@ -295,11 +297,11 @@ class _Tracer(Evaluator):
     def _like(self, node: Node, x: Tensor) -> Tensor:
         return Tensor(self.algebra, node, x.shape)
 
-    def _layers(self, ty: Type, stack: Any, loop: Loop) -> list[Tensor]:
-        given: list[Tensor] = flatten(ty, stack)
+    def _layers(self, ty: Type, stack: Any, loop: Loop) -> list[Any]:
+        given = flatten(ty, stack)
         wanted: dict[Loop, list[Node]] = {}
         for x in given:
-            if self.recompute and x.data.kind is Kind.STACKED:
+            if self.recompute and isinstance(x, Tensor) and x.data.kind is Kind.STACKED:
                 wanted.setdefault(x.data.attr, []).append(x.data.args[0])
         recalls = {each: Recall(self.graph, each, loop, nodes) for each, nodes in wanted.items()}
 
@@ -308,4 +310,7 @@ class _Tracer(Evaluator):
                 return recalls[node.attr].value(node.args[0])
             return layer(self.graph, node, loop)
 
-        return [Tensor(self.algebra, current(x.data), x.shape[1:]) for x in given]
+        return [
+            Tensor(self.algebra, current(x.data), x.shape[1:]) if isinstance(x, Tensor) else x
+            for x in given
+        ]
