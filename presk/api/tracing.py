@@ -58,11 +58,15 @@ def trace(
     if not wanted:
         return {}
 
-    values: dict[_Target, Any] = {}
+    values: dict[_Target, list[Any]] = {}
     for each in tapped(pipeline, args, dims, lambda frame, var: _Target.of(frame, var) in wanted):
-        values.setdefault(
-            _Target.of(each.frame, each.var), writer(each.type, write_real)(each.value)
-        )
+        value = writer(each.type, write_real)(each.value)
+        values.setdefault(_Target.of(each.frame, each.var), []).append(value)
+    stepped = _in_steps(pipeline.final, entry.function)
+
+    def joined(target: _Target, runs: list[Any]) -> Any:
+        return _stack(runs) if (target.path, target.function) in stepped else runs[0]
+
     tables = {"": values}
     if grads:
         tables[".grad"] = _cotangents(pipeline, args, dims, wanted)
@@ -71,8 +75,20 @@ def trace(
         if not all(target in values for target in targets.values()):
             raise PreskError(Code.E7001, f"`{address}` is not computed in this call")
         for suffix, table in tables.items():
-            result[address + suffix] = _stacked({k: table[x] for k, x in targets.items()})
+            layers = {k: joined(x, table[x]) for k, x in targets.items()}
+            result[address + suffix] = _stacked(layers)
     return result
+
+
+def _in_steps(core: Core, function: str) -> set[tuple[Path, str]]:
+    """The calls that a `scan` or an `iterate` makes again at each step."""
+    return {
+        (path + inner, callee.name)
+        for path, fn in calls(core, function)
+        for let in fn.body
+        if isinstance(let.op, Fold) and not let.op.has_layers
+        for inner, callee in calls(core, let.op.callee)
+    }
 
 
 def _addresses(core: Core, function: str) -> dict[str, _Target]:
@@ -140,18 +156,18 @@ def _stack(layers: Sequence[Any]) -> Any:
 
 def _cotangents(
     pipeline: Pipeline, args: Sequence[Any], dims: Mapping[str, int], wanted: set[_Target]
-) -> dict[_Target, Any]:
-    """In float64, with `None` for what is not real."""
-    marks: dict[_Target, tuple[Var, Any]] = {}
+) -> dict[_Target, list[Any]]:
+    """Of each run of a target, in float64, with `None` for what is not real."""
+    marks: dict[_Target, list[tuple[Var, Any]]] = {}
 
     def marked(x: Tensor) -> Tensor:
         assert isinstance(x.algebra, Doubles)
         return x.algebra.marked(x)
 
     def tap(frame: Frame, var: Var, value: Any) -> Any:
-        if (target := _Target.of(frame, var)) in wanted and target not in marks:
+        if (target := _Target.of(frame, var)) in wanted:
             value = map_reals(var.type, value, marked)
-            marks[target] = var, value
+            marks.setdefault(target, []).append((var, value))
         return value
 
     def cotangent(x: Any) -> Any:
@@ -160,8 +176,11 @@ def _cotangents(
     for _ in Sweep(pipeline, args, dims, tap).backward([np.ones(())]):
         pass
     return {
-        target: _written(unflatten(var.type, map(cotangent, flatten(var.type, value))))
-        for target, (var, value) in marks.items()
+        target: [
+            _written(unflatten(var.type, map(cotangent, flatten(var.type, value))))
+            for var, value in runs
+        ]
+        for target, runs in marks.items()
     }
 
 
