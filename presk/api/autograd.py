@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from presk.api.trees import assembled, parts_of
+from presk.core.varying import cotangent_type
 from presk.diag import PreskError
-from presk.passes.cotangent import cotangent_type
 from presk.types import Element, TensorType, TupleType, Type, leaves
 
 if TYPE_CHECKING:

@@ -20,9 +20,9 @@ from presk.call.values import Writer, reader, writer
 from presk.compile import Options, Pipeline
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core
+from presk.core.varying import NOTHING, cotangent_type
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
-from presk.passes.cotangent import NOTHING, cotangent_type
 from presk.train import entries
 from presk.types import REAL
 
