@@ -182,11 +182,10 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
     chosen = make_options(**types, threads=flags.threads, remat=flags.remat, opt=flags.opt)
     checked = front.load(flags.file, flags.consts, match_data=False)
     call = invocation(checked, flags.entry, chosen, flags.dims, flags.seed, flags.weights)
-    report(*checked.warnings, *call.pipeline.warnings)
+    report(*checked.warnings)
     arguments, envelope = _inputs(flags, call, recorded)
 
     with tempfile.TemporaryDirectory(prefix="presk-explain-") as folder:
-        is_planned = bool(profile and profile.layout)
         request = Request(
             checked,
             call.pipeline,
@@ -206,11 +205,13 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
             sites=flags.sites,
             settings=list(_settings(context, stated, flags)),
             digests={name: digest(name) for name in (*_sources(checked), *flags.files)},
-            terminal=CommandLine(flags, Path(folder), recorded, is_planned),
+            terminal=CommandLine(flags, Path(folder), recorded),
             stages=progress_bar,
             note=options.note,
         )
-        written = write_output(explain(request), flags.format, Path(folder), out)
+        found = explain(request)
+        report(*found.compilation.pipeline.warnings)
+        written = write_output(found, flags.format, Path(folder), out)
     main = os.path.join(out, "explain.html" if flags.format == "html" else "explain.md")
     click.echo(printable(f"wrote {main} and {counted(len(written) - 1, 'other file')}"))
 

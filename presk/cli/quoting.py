@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Callable
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -21,20 +22,19 @@ if TYPE_CHECKING:
 
 def _captured(show: Callable[[], object], *, quiet: bool = True) -> str:
     """Warnings were reported once already, so only a long command keeps standard error."""
-    with redirect_stdout(io.StringIO()) as out:
-        with redirect_stderr(io.StringIO()) if quiet else nullcontext():
-            show()
+    errors = redirect_stderr(io.StringIO()) if quiet else nullcontext()
+    with redirect_stdout(io.StringIO()) as out, errors:
+        show()
     return out.getvalue()
 
 
 @dataclass(frozen=True)
 class CommandLine:
-    """`recorded` is the envelope that was given. If `is_planned`, the document makes a plan."""
+    """`recorded` is the envelope that was given."""
 
     flags: Flags
     folder: Path
     recorded: Envelope | None
-    is_planned: bool
 
     def _given(self, *names: str) -> list[str]:
         """These flags as the user would type them, but for those at the commands' defaults."""
@@ -61,7 +61,8 @@ class CommandLine:
         """What decides the kernels."""
         from presk.explain.request import PLAN
 
-        plan = self.flags.plan or (PLAN.as_flag if self.is_planned else None)
+        is_planned = os.path.exists(PLAN.under(self.folder))
+        plan = self.flags.plan or (PLAN.as_flag if is_planned else None)
         types = ["--plan", plan] if plan else ["--realize", self._realization]
         return [*types, *self._given("opt")]
 

@@ -20,6 +20,7 @@ from presk.precision.solver.problem import pose
 from presk.precision.solver.report import Choice, Solution
 from presk.precision.solver.settings import Settings
 from presk.precision.tape import Array
+from presk.types import REAL
 
 PATIENCE_SECONDS = 60
 
@@ -64,7 +65,7 @@ class Accuracy:
 
     @property
     def shares(self) -> Mapping[str, float]:
-        """The most that each site's roundings can add to the result's error."""
+        """What each site's roundings add to the result's error, by the adjoint model."""
         return self.adjoint.verdicts[0].sites
 
     @cached_property
@@ -130,5 +131,6 @@ def _study(request: Request) -> Accuracy:
 
     seed = request.seed
     forward = analyse(case, figures, realization, ["all"], measure=truth, stages=stages)
-    adjoint = analyse(case, figures, realization, ["adjoint"], seed=seed, stages=stages)
+    model = "adjoint" if pipeline.entry.result == REAL else "adjoint-rss"
+    adjoint = analyse(case, figures, realization, [model], seed=seed, stages=stages)
     return Accuracy(case, figures, found, solution, terms, forward, adjoint)

@@ -16,6 +16,7 @@ from presk.explain.memory import CallMemory, StepMemory, call_memory, step_memor
 from presk.explain.memory.step import step_dims, under_each_policy
 from presk.explain.network.diagram import Diagram
 from presk.explain.provenance.calls import add_call_costs
+from presk.explain.provenance.derivatives import add_derivatives
 from presk.explain.provenance.derived import add_differentiated, add_rewritten
 from presk.explain.provenance.exported import add_c
 from presk.explain.provenance.fusion import Fused, add_fusion
@@ -34,12 +35,12 @@ from presk.types.polynomial import evaluate
 
 @dataclass(frozen=True)
 class Compilation:
-    """`pipeline` has the solved realization, if there is one. A string says why a part is missing."""
+    """`pipeline` has the solved types and planned layouts. A string says why a part is missing."""
 
     request: Request
     pipeline: Pipeline
     accuracy: Accuracy | str
-    planning: Planning | None
+    layouts: Planning | str
     diagram: Diagram
     memory: CallMemory
     measurement: Measurement | None
@@ -51,6 +52,10 @@ class Compilation:
     @property
     def studied(self) -> Accuracy | None:
         return None if isinstance(self.accuracy, str) else self.accuracy
+
+    @property
+    def planning(self) -> Planning | None:
+        return None if isinstance(self.layouts, str) else self.layouts
 
     @property
     def generated(self) -> list[str]:
@@ -91,22 +96,17 @@ def compile_request(request: Request) -> Compilation:
     if found and found.solution:
         options = replace(pipeline.options, realization=found.solution.realization)
         pipeline = replace(pipeline, options=options)
-    planning = None
-    if request.profile and request.profile.layout:
-        with request.stages("Planning the layouts") as progress:
-            unplanned = replace(pipeline, options=replace(pipeline.options, plan=None))
-            planning = plan(
-                unplanned, dims, request.profile, name=request.profile_name, progress=progress
-            )
-        if pipeline.options.plan is None:
-            options = replace(pipeline.options, plan=planning.plan)
-            pipeline = replace(pipeline, options=options)
+    layouts = _plan(request, pipeline)
+    planning = None if isinstance(layouts, str) else layouts
+    if planning and pipeline.options.plan is None:
+        pipeline = replace(pipeline, options=replace(pipeline.options, plan=planning.plan))
     diagram, memory = Diagram(request.checked, pipeline, dims), call_memory(pipeline, dims)
     measurement = measure(request, pipeline, accuracy) if request.measure else None
 
     table, core = Table(), pipeline.core
     reached = {fn.name for fn in core.reachable([pipeline.entry.function])}
     add_written(table, request.checked, core, reached)
+    add_derivatives(table, core, pipeline.entry.function)
     add_differentiated(table, pipeline)
     add_types(table, pipeline, diagram.network, found)
     if pipeline.options.opt:
@@ -122,7 +122,7 @@ def compile_request(request: Request) -> Compilation:
         request=request,
         pipeline=pipeline,
         accuracy=accuracy,
-        planning=planning,
+        layouts=layouts,
         diagram=diagram,
         memory=memory,
         measurement=measurement,
@@ -131,6 +131,19 @@ def compile_request(request: Request) -> Compilation:
         steps=tuple(steps),
         provenance=table.finish(),
     )
+
+
+def _plan(request: Request, pipeline: Pipeline) -> Planning | str:
+    if request.profile is None:
+        return "no profile was given"
+    unplanned = replace(pipeline, options=replace(pipeline.options, plan=None))
+    try:
+        with request.stages("Planning the layouts") as progress:
+            name = request.profile_name
+            return plan(unplanned, request.dims, request.profile, name=name, progress=progress)
+    except PreskError as error:
+        request.note(f"no layout is planned: {error.found[0].message}")
+        return error.found[0].message
 
 
 def _as_c(pipeline: Pipeline, dims: Mapping[str, int]) -> Model | str:

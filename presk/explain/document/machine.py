@@ -35,9 +35,7 @@ def fusion(w: Writer) -> Section:
         "Fusion",
         "Element-wise operations that run as one loop and round only at its end. The groups decide "
         "bits, so they depend on neither sizes nor the machine.",
-        Prose(
-            f"Fusing saves {counted(saved, 'launch', 'launches')}, in {counted(len(groups), 'group')}."
-        ),
+        Prose(f"Groups: {len(groups)}. Launches that they save: {saved}."),
         table(("Root", "Type", "Steps", "Saved", "It ends because"), rows, "<<<>")
         if rows
         else None,
@@ -49,13 +47,13 @@ def layouts(w: Writer) -> Section:
     return w.section(
         8,
         "The machine and the layout plan",
-        "How each nest's loops are tiled, ordered and shared among threads. No layout changes a bit.",
+        "How each nest's loops are tiled, ordered and shared among threads, which changes no bit.",
         *_layouts(w),
     )
 
 
 def _layouts(w: Writer) -> Iterator[Block | None]:
-    profile, planning = w.request.profile, w.compilation.planning
+    profile, planning = w.request.profile, w.compilation.layouts
     plan = w.compilation.pipeline.options.plan
     if profile:
         yield Prose(f"The profile was measured on {code(profile.machine)}.")
@@ -69,12 +67,9 @@ def _layouts(w: Writer) -> Iterator[Block | None]:
         )
     elif plan:
         yield Prose("The plan states no layout: each nest is best left to the default.")
-    if planning is None:
-        why = "has no layout model; `presk bench --calibrate` with `--space calib` fits one"
-        yield Note(
-            f"No layout was planned, since {f'the profile {why}' if profile else 'no profile was given'}."
-            " By default products are packed and launches merged; section 9 has their blocks."
-        )
+    if isinstance(planning, str):
+        default = "By default products are packed and launches merged, as section 9 shows."
+        yield Note(f"The planner chose nothing, since {planning}. {default}")
         return
     if w.request.pipeline.options.plan:
         yield Note("The given plan runs. The choices below are what the planner would take.")
@@ -83,9 +78,8 @@ def _layouts(w: Writer) -> Iterator[Block | None]:
         w.command("plan", "--out", PLAN)
     ranked = sorted(planning.nests, key=lambda nest: -nest.seconds)
     for nest in ranked[:NESTS_SHOWN]:
-        yield Prose(
-            f"{code(nest.site)}, {nest.op} in {nest.dtype}, is {'' if nest.stated else 'not '}stated: {nest.reason}."
-        )
+        fate = "stated" if nest.stated else "not stated"
+        yield Prose(f"{code(nest.site)}, {nest.op} in {nest.dtype}, is {fate}: {nest.reason}.")
         points = [(role, code(key), *rest) for role, key, *rest in _points(nest)]
         yield table(("Point", "Layout", "One launch", "By term"), points, "<<>")
     yield w.attach("plan-reasons.txt", f"All {counted(len(ranked), 'nest')}", _reasons(planning))

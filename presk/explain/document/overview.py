@@ -12,7 +12,7 @@ from presk.data.room import amount
 from presk.explain.document import machine, precision, program, results, targets
 from presk.explain.document.blocks import Block, Document, code, table
 from presk.explain.document.writer import Writer
-from presk.explain.figures import brief, duration
+from presk.explain.figures import brief, duration, with_relative
 from presk.explain.provenance.table import Trace
 
 Rows = Iterator[tuple[str, str, str]]
@@ -60,16 +60,11 @@ def _precision(w: Writer) -> Rows:
     default = str(w.compilation.pipeline.options.realization.default)
     yield "Realization", "; ".join(counts) or default, "decision" if solution else "parameter"
     if solution:
-        yield (
-            "Budget",
-            f"{brief(solution.budget)}, {brief(w.request.budget or 0)} relative",
-            "parameter",
-        )
+        yield ("Budget", with_relative(solution.budget, solution.magnitude), "parameter")
     if found:
-        size = found.forward.magnitude
-        relative = f", {brief(found.gap / size)} relative," if size else ""
+        gap = with_relative(found.gap, found.forward.magnitude)
         outside = ": outside the budget" * bool(solution and not solution.inside)
-        yield "Gap", f"{brief(found.gap)}{relative} from {w.request.truth}{outside}", "measurement"
+        yield "Gap", f"{gap} from {w.request.truth}{outside}", "measurement"
     if solution:
         yield "Estimate", f"{brief(solution.estimate)}, to first order", "estimate"
         shown = duration if solution.timed else amount

@@ -117,7 +117,7 @@ def _bounds(w: Writer, found: Accuracy) -> Iterator[Block | None]:
     yield table(("Rule", "Kind", "Error of the result", "Over the gap"), [*rows, measured], "<<>>")
     for name, analysis, extra in (
         ("bounds.txt", found.forward, ("all", "--measure")),
-        ("adjoint.txt", found.adjoint, ("adjoint",)),
+        ("adjoint.txt", found.adjoint, (found.adjoint.verdicts[0].model,)),
     ):
         words = w.command("check --precision", "--model", *extra)
         yield w.printed(name, words, analysis, envelope=found.figures)

@@ -8,7 +8,7 @@ from presk.data.room import amount
 from presk.explain.document.blocks import Block, Note, Prose, Section, code, table
 from presk.explain.document.precision import tabbed
 from presk.explain.document.writer import Writer
-from presk.explain.figures import brief, duration
+from presk.explain.figures import duration, with_relative
 from presk.explain.measurement import REPEAT, WARMUP, Measurement
 from presk.explain.provenance.table import STAGES, Provenance, Trace
 
@@ -22,7 +22,7 @@ def measured(w: Writer) -> Section:
 def _measured(w: Writer, found: Measurement) -> Iterator[Block]:
     host, gap = found.host, found.gap
     if not isinstance(gap, str):
-        gap = brief(gap) + (f", {brief(gap / found.magnitude)} relative" if found.magnitude else "")
+        gap = with_relative(gap, found.magnitude)
     call = f"{duration(host.plain.median)} ± {duration(host.plain.mad)}"
     rows = [
         (f"Gap from {w.request.truth}", gap),

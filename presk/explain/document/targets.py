@@ -33,10 +33,9 @@ def _contraction(w: Writer, model: Model) -> Iterator[Block]:
         sums = isinstance(routine, Kernel) and routine.effect is Effect.DOT
         is_stated = each.step.layout is not None and each.step.layout.form is not None
         if sums or isinstance(routine, Product) or (is_stated and not isinstance(routine, Pack)):
+            site = each.step.places[0].site
             (function,) = (x.key for x in found.trace(f"launch:{each.key}").stage("c"))
-            yield Prose(
-                f"The first contraction, {code(each.step.places[0].site)}, runs in {code(function)}."
-            )
+            yield Prose(f"The first contraction, {code(site)}, runs in {code(function)}.")
             yield Code(f"void {function}{bodies[function]}", "c")
             if not isinstance(routine, Product | Pack):
                 yield Code(model.unit.kernel_source(routine), "c")

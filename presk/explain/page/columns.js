@@ -10,7 +10,11 @@ function buildColumns() {
   const idle = ["source", ...(record.program.differentiated ? [] : ["ad"])];
   for (const stage of record.stages.filter((each) => !idle.includes(each.stage))) {
     const groups = [...grouped(stage.elements, (each) => each.group)].map(buildGroup);
-    const list = h("div", { class: "groups" }, groups.map((group) => group.node));
+    const list = h(
+      "div",
+      { class: "groups" },
+      groups.map((group) => group.node),
+    );
     const count = h("span", { class: "where" });
     const attributes = { class: "column", "data-stage": stage.stage, "aria-label": stage.title };
     byId("columns").append(h("section", attributes, h("h3", {}, stage.title, count), list));
@@ -54,7 +58,8 @@ function showColumns() {
       const isLit = group.members.some((each) => trace.lit.has(each));
       group.node.classList.toggle("lit", isLit);
       if (isLit && !group.node.open) [group.node.open, group.isAutomatic] = [true, true];
-      else if (!isLit && group.isAutomatic && !hasFocus) group.node.open = group.isAutomatic = false;
+      else if (!isLit && group.isAutomatic && !hasFocus)
+        group.node.open = group.isAutomatic = false;
       fillGroup(group);
     }
     const lit = trace.of(stage.stage).length;
@@ -81,7 +86,10 @@ function showHint({ target }) {
   const { name, label, summary, facts, ends } = elements.get(owner.dataset.element);
   const rows = Object.entries(facts)
     .filter(([fact]) => !HIDDEN_FACTS.test(fact))
-    .map(([fact, value]) => [h("dt", {}, fact.replaceAll("_", " ")), h("dd", {}, shownFact(value))]);
+    .map(([fact, value]) => [
+      h("dt", {}, fact.replaceAll("_", " ")),
+      h("dd", {}, shownFact(value)),
+    ]);
   const said = [summary, ends].filter(Boolean).map((text) => h("p", {}, prose(text)));
   refill(hint, h("small", {}, name), h("pre", {}, label), said, h("dl", {}, rows));
   const at = owner.getBoundingClientRect();

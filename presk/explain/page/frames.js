@@ -18,11 +18,21 @@ function layerNumbers(members, arrows) {
     }
   }
   const inner = members.filter((node) => node.kind !== "output");
-  const last = largest(inner.map((node) => layer.get(node.id)), -1) + 1;
+  const last =
+    largest(
+      inner.map((node) => layer.get(node.id)),
+      -1,
+    ) + 1;
   for (const node of members) if (node.kind === "output") layer.set(node.id, last);
   for (const { id, kind } of inner) {
     if (kind === "input" || sources.has(id) || !readers.has(id)) continue;
-    layer.set(id, -largest(readers.get(id).map(({ to }) => -layer.get(to)), -last) - 1);
+    layer.set(
+      id,
+      -largest(
+        readers.get(id).map(({ to }) => -layer.get(to)),
+        -last,
+      ) - 1,
+    );
   }
   return layer;
 }
@@ -39,7 +49,11 @@ function pack(row, wanted) {
     let pool = { cells: [cell], weight, total: weight * (wanted(cell) - offset) };
     while (pools.length && pools.at(-1).total / pools.at(-1).weight > pool.total / pool.weight) {
       const { cells, weight: more, total } = pools.pop();
-      pool = { cells: cells.concat(pool.cells), weight: more + pool.weight, total: total + pool.total };
+      pool = {
+        cells: cells.concat(pool.cells),
+        weight: more + pool.weight,
+        total: total + pool.total,
+      };
     }
     pools.push(pool);
   });
@@ -51,7 +65,9 @@ function pack(row, wanted) {
 /** Where a cell's neighbours pull it. A lane follows other lanes, so that it runs straight. */
 function pull(cell, neighbours) {
   const weights = neighbours.map((each) => (each.isSide ? 0.1 : !each.w && !cell.w ? 8 : 1));
-  return neighbours.length ? sum(neighbours.map((each, k) => each.x * weights[k])) / sum(weights) : cell.x;
+  return neighbours.length
+    ? sum(neighbours.map((each, k) => each.x * weights[k])) / sum(weights)
+    : cell.x;
 }
 
 /**
@@ -72,7 +88,10 @@ function layOut(members, arrows, sizeOf) {
   }
   const cells = new Map();
   for (const node of members) {
-    cells.set(node.id, add(numbers.get(node.id), { ...sizeOf(node), isSide: node.kind === "param" }));
+    cells.set(
+      node.id,
+      add(numbers.get(node.id), { ...sizeOf(node), isSide: node.kind === "param" }),
+    );
   }
   const routes = arrows.map((arrow) => {
     const [from, to] = [cells.get(arrow.from), cells.get(arrow.to)];
@@ -92,7 +111,8 @@ function layOut(members, arrows, sizeOf) {
     const [side, other] = sweep % 2 ? ["below", "above"] : ["above", "below"];
     for (const row of sweep % 2 ? [...rows].reverse() : rows) {
       for (const cell of row) {
-        const near = sweep < SWEEPS && cell[side].length ? cell[side] : [...cell[side], ...cell[other]];
+        const near =
+          sweep < SWEEPS && cell[side].length ? cell[side] : [...cell[side], ...cell[other]];
         cell.wanted = pull(cell, near);
       }
       if (sweep < SWEEPS) row.sort((a, b) => a.wanted - b.wanted);
@@ -101,12 +121,20 @@ function layOut(members, arrows, sizeOf) {
   }
 
   const every = rows.flat();
-  const left = -largest(every.map((cell) => cell.w / 2 - cell.x), -Infinity);
+  const left = -largest(
+    every.map((cell) => cell.w / 2 - cell.x),
+    -Infinity,
+  );
   let top = 0;
   for (const row of rows.filter((each) => each.length)) {
     const bottom = top + largest(row.map((cell) => cell.h));
     for (const cell of row) Object.assign(cell, { x: cell.x - left, top, bottom });
     top = bottom + LAYER_GAP;
   }
-  return { cells, routes, w: largest(every.map((cell) => cell.x + cell.w / 2)), h: top - LAYER_GAP };
+  return {
+    cells,
+    routes,
+    w: largest(every.map((cell) => cell.x + cell.w / 2)),
+    h: top - LAYER_GAP,
+  };
 }

@@ -10,7 +10,7 @@ function showTab(isNewSelection) {
     tab.tabIndex = isShown ? 0 : -1;
     byId(tab.dataset.tab).hidden = !isShown;
   }
-  if (isNewSelection) showTrace();
+  if (isNewSelection || shownTab !== state.tab) showTrace();
   if (state.tab === "network") showNetwork();
   else if (state.tab === "report") showReport();
   else if (isNewSelection || shownTab !== state.tab) (showSource(), showColumns());

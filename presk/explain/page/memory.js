@@ -32,7 +32,9 @@ function countMemory(dims) {
   const isInside = (path) => (each) => !path || `${unnumbered(each.call)}.`.startsWith(`${path}.`);
   const shareOf = (path) => sum(held.filter(isInside(path)).map((each) => each.bytes));
   const [inputs, outputs] = [symbolic.inputs, symbolic.outputs].map((poly) => valueOf(poly, dims));
-  const broken = symbolic.limits.find(([name, poly]) => dims[symbolic.names.indexOf(name)] > valueOf(poly, dims));
+  const broken = symbolic.limits.find(
+    ([name, poly]) => dims[symbolic.names.indexOf(name)] > valueOf(poly, dims),
+  );
   return { inputs, outputs, peak, at, live, needs: inputs + outputs + peak, shareOf, broken };
 }
 
@@ -43,8 +45,15 @@ function buildSliders() {
   }
   symbolic.names.forEach((name, k) => {
     const stops = symbolic.stops[k];
-    const move = ({ target }) => change({ dims: state.dims.with(k, stops[target.value]) }, { passing: true });
-    const slider = h("input", { type: "range", min: 0, max: stops.length - 1, "aria-label": name, oninput: move });
+    const move = ({ target }) =>
+      change({ dims: state.dims.with(k, stops[target.value]) }, { passing: true });
+    const slider = h("input", {
+      type: "range",
+      min: 0,
+      max: stops.length - 1,
+      "aria-label": name,
+      oninput: move,
+    });
     byId("sliders").append(h("label", {}, h("code", {}, name), slider, h("output")));
   });
 }
@@ -64,21 +73,31 @@ function liveChart({ live, peak, at }) {
 function showMemory(counted) {
   byId("memory").hidden = !counted;
   if (!counted) return;
-  byId("sliders").querySelectorAll("label").forEach((label, k) => {
-    const [, slider, output] = label.children;
-    slider.value = symbolic.stops[k].indexOf(state.dims[k]);
-    slider.setAttribute("aria-valuetext", state.dims[k]);
-    output.textContent = state.dims[k].toLocaleString("en");
-  });
+  byId("sliders")
+    .querySelectorAll("label")
+    .forEach((label, k) => {
+      const [, slider, output] = label.children;
+      slider.value = symbolic.stops[k].indexOf(state.dims[k]);
+      slider.setAttribute("aria-valuetext", state.dims[k]);
+      output.textContent = state.dims[k].toLocaleString("en");
+    });
   if (counted.broken) {
     refill(byId("totals"), h("p", {}, `These values break the bound on ${counted.broken[0]}.`));
     return refill(byId("live"));
   }
   const totals = ["Inputs", "Outputs", "Peak", "Needs"].map((name) => {
     const bytes = counted[name.toLowerCase()];
-    return filled(tile(name, scaled(bytes, "B")), { "data-bytes": bytes, title: `${bytes} bytes` }, []);
+    return filled(
+      tile(name, scaled(bytes, "B")),
+      { "data-bytes": bytes, title: `${bytes} bytes` },
+      [],
+    );
   });
   refill(byId("totals"), h("div", { class: "tiles" }, totals));
   const where = counted.at === null ? "" : `; the peak is at launch ${counted.at}`;
-  refill(byId("live"), liveChart(counted), h("figcaption", {}, `Live bytes at each launch${where}`));
+  refill(
+    byId("live"),
+    liveChart(counted),
+    h("figcaption", {}, `Live bytes at each launch${where}`),
+  );
 }

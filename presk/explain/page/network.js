@@ -12,7 +12,8 @@ const isOpen = (node) => isBox(node) && state.open.has(node.id) && !isHidden(nod
 const isDrawn = (node) => state.keys || !node.key || isBox(node) || node.kind === "output";
 const childrenOf = (box) => box.children.map((id) => nodes[id]).filter(isDrawn);
 const shownFrom = (node) => [node, ...(isOpen(node) ? childrenOf(node).flatMap(shownFrom) : [])];
-const around = (node) => (node.parent === null ? [] : [nodes[node.parent], ...around(nodes[node.parent])]);
+const around = (node) =>
+  node.parent === null ? [] : [nodes[node.parent], ...around(nodes[node.parent])];
 
 /** An operation stands for its whole group. */
 function elementOf(node) {
@@ -35,17 +36,26 @@ function cardOf(node) {
   if (cards.has(`${node.id} ${form}`)) return cards.get(`${node.id} ${form}`);
   const canOpen = isBox(node) && node.id !== 0;
   const fold = (event) => (event.stopPropagation(), toggle(node));
-  const sign = { class: "toggle", tabindex: -1, onclick: fold, "aria-label": `${form === "open" ? "Fold" : "Open"} ${node.title}` };
+  const sign = {
+    class: "toggle",
+    tabindex: -1,
+    onclick: fold,
+    "aria-label": `${form === "open" ? "Fold" : "Open"} ${node.title}`,
+  };
   const texts = isBox(node) && form === "folded" ? node.text.slice(0, EQUATIONS_SHOWN) : [];
-  const equations = texts.map((text, k) => formula(text.length <= CARD_COLUMNS && node.tex[k], text));
+  const equations = texts.map((text, k) =>
+    formula(text.length <= CARD_COLUMNS && node.tex[k], text),
+  );
   const small = isBox(node) ? node.numbers : node.type;
   const card = h(
     "div",
     {
-      class: `card ${node.kind} ${form}`,
+      class: `card ${node.kind} ${form} depth${node.depth % 2}`,
       role: "treeitem",
       tabindex: -1,
-      title: [node.path, node.element, ...(isBox(node) ? [] : node.text), node.numbers].filter(Boolean).join("\n"),
+      title: [node.path, node.element, ...(isBox(node) ? [] : node.text), node.numbers]
+        .filter(Boolean)
+        .join("\n"),
       "aria-level": node.depth + 1,
       "aria-expanded": canOpen ? String(form === "open") : null,
       "data-node": node.id,
@@ -55,7 +65,9 @@ function cardOf(node) {
     },
     h("b", {}, canOpen && h("button", sign, form === "open" ? "−" : "+"), node.title),
     equations,
-    texts.length > 0 && texts.length < node.text.length && h("small", {}, `and ${node.text.length - texts.length} more`),
+    texts.length > 0 &&
+      texts.length < node.text.length &&
+      h("small", {}, `and ${node.text.length - texts.length} more`),
     form !== "hidden" && h("small", {}, small),
     isBox(node) && h("small", { class: "share" }),
   );
@@ -68,7 +80,9 @@ function measure(node, sizes) {
   const size = sizes.get(node.id);
   if (!isOpen(node)) return { node, ...size };
   const members = childrenOf(node);
-  const arrows = (arrowsIn.get(node.id) ?? []).filter((edge) => isDrawn(nodes[edge.from]) && isDrawn(nodes[edge.to]) && (state.keys || !edge.key));
+  const arrows = (arrowsIn.get(node.id) ?? []).filter(
+    (edge) => isDrawn(nodes[edge.from]) && isDrawn(nodes[edge.to]) && (state.keys || !edge.key),
+  );
   const frame = layOut(members, arrows, (member) => measure(member, sizes));
   const w = Math.max(frame.w + 2 * BOX_PADDING, size.w);
   return { node, frame, header: size.h + 8, w, h: size.h + 8 + frame.h + BOX_PADDING };
@@ -119,13 +133,24 @@ function drawNetwork() {
   const before = focused && focused.getBoundingClientRect();
   const shown = shownFrom(nodes[0]);
   refill(plane, shown.map(cardOf));
-  const sizes = new Map(shown.map((node) => [node.id, { w: cardOf(node).offsetWidth, h: cardOf(node).offsetHeight }]));
+  const sizes = new Map(
+    shown.map((node) => [node.id, { w: cardOf(node).offsetWidth, h: cardOf(node).offsetHeight }]),
+  );
   const [root, picture] = [measure(nodes[0], sizes), { frames: [], arrows: [] }];
   place(root, PLANE_MARGIN, PLANE_MARGIN, new Map(), picture);
   drawn = { ...drawn, cards: shown, w: root.w + 2 * PLANE_MARGIN, h: root.h + 2 * PLANE_MARGIN };
-  plane.prepend(svg("svg", { width: drawn.w, height: drawn.h, "aria-hidden": "true" }, picture.frames, picture.arrows));
+  plane.prepend(
+    svg(
+      "svg",
+      { width: drawn.w, height: drawn.h, "aria-hidden": "true" },
+      picture.frames,
+      picture.arrows,
+    ),
+  );
   scaleNetwork();
-  const types = distinct(picture.arrows.map((each) => each.dataset.dtype)).filter((x) => !x.includes("/"));
+  const types = distinct(picture.arrows.map((each) => each.dataset.dtype)).filter(
+    (x) => !x.includes("/"),
+  );
   const keys = types.sort().map((dtype) => h("span", { "data-dtype": dtype }, h("i"), dtype));
   refill(byId("legend"), keys, h("span", {}, "θ parameters, W operations and Q bytes of one run"));
   // The box that was opened or folded stays where it was on the screen.
@@ -142,7 +167,10 @@ function scaleNetwork(factor = null) {
   if (factor) zoom = Math.min(Math.max((zoom ?? fitted) * factor, 0.1), 2);
   const scale = zoom ?? fitted;
   byId("plane").style.transform = `scale(${scale})`;
-  Object.assign(byId("extent").style, { width: `${drawn.w * scale}px`, height: `${drawn.h * scale}px` });
+  Object.assign(byId("extent").style, {
+    width: `${drawn.w * scale}px`,
+    height: `${drawn.h * scale}px`,
+  });
 }
 
 function showNetwork() {
@@ -172,7 +200,10 @@ function showNetwork() {
 function reveal() {
   const lit = nodes.filter((node) => isLitNode(node) && ![node, ...around(node)].some(isHidden));
   const wanted = lit.length ? lit : nodes.filter(isLitNode);
-  change({ open: distinct([...state.open, ...wanted.flatMap(around).map((box) => box.id)]), backward: state.backward || !lit.length });
+  change({
+    open: distinct([...state.open, ...wanted.flatMap(around).map((box) => box.id)]),
+    backward: state.backward || !lit.length,
+  });
   cardOf(wanted[0]).scrollIntoView({ block: "center", inline: "center" });
 }
 
@@ -182,8 +213,13 @@ function buildNetwork() {
   byId("plane").addEventListener("keydown", (event) => {
     const node = nodes[event.target.closest(".card").dataset.node];
     const pick = () => select(elementOf(node), node.id);
-    const leave = () => (isOpen(node) ? toggle(node, false) : node.parent !== null && cardOf(nodes[node.parent]).focus());
-    const act = { Enter: pick, " ": pick, ArrowRight: () => toggle(node, true), ArrowLeft: leave }[event.key];
+    const leave = () =>
+      isOpen(node)
+        ? toggle(node, false)
+        : node.parent !== null && cardOf(nodes[node.parent]).focus();
+    const act = { Enter: pick, " ": pick, ArrowRight: () => toggle(node, true), ArrowLeft: leave }[
+      event.key
+    ];
     if (act) (event.preventDefault(), act());
   });
   byId("open-all").onclick = () => change({ open: nodes.filter(isBox).map((box) => box.id) });

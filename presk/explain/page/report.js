@@ -2,8 +2,21 @@
 
 function tableBlock({ head, rows, align }) {
   const row = (tag, cells) =>
-    h("tr", {}, cells.map((cell, k) => h(tag, { class: align[k] === ">" ? "right" : null }, prose(cell))));
-  const table = h("table", {}, h("thead", {}, row("th", head)), h("tbody", {}, rows.map((cells) => row("td", cells))));
+    h(
+      "tr",
+      {},
+      cells.map((cell, k) => h(tag, { class: align[k] === ">" ? "right" : null }, prose(cell))),
+    );
+  const table = h(
+    "table",
+    {},
+    h("thead", {}, row("th", head)),
+    h(
+      "tbody",
+      {},
+      rows.map((cells) => row("td", cells)),
+    ),
+  );
   return h("div", { class: "scrolls" }, table);
 }
 
@@ -17,7 +30,12 @@ const BLOCKS = {
 const block = (each) => BLOCKS[each.kind](each);
 
 function sectionOf({ number, title, purpose, blocks, sections, commands }) {
-  const heading = h(number.includes(".") ? "h3" : "h2", { id: `section-${number}`, tabindex: -1 }, `${number} `, prose(title));
+  const heading = h(
+    number.includes(".") ? "h3" : "h2",
+    { id: `section-${number}`, tabindex: -1 },
+    `${number} `,
+    prose(title),
+  );
   return [
     heading,
     purpose && h("p", { class: "none" }, prose(purpose)),
@@ -39,5 +57,9 @@ function showReport() {
   });
   const parameters = [h("h2", {}, "The parameters"), header.map(block)];
   const [summary, ...others] = sections.map(sectionOf);
-  refill(byId("report"), h("nav", { "aria-label": "Sections" }, contents), h("article", {}, summary, parameters, others));
+  refill(
+    byId("report"),
+    h("nav", { "aria-label": "Sections" }, contents),
+    h("article", {}, summary, parameters, others),
+  );
 }

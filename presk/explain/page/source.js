@@ -2,18 +2,25 @@
 
 const sourceRows = [];
 const colouredLine = (file, line) =>
-  display.lines[file][line - 1].map(([kind, text]) => (kind ? h("span", { class: kind }, text) : text));
+  display.lines[file][line - 1].map(([kind, text]) =>
+    kind ? h("span", { class: kind }, text) : text,
+  );
 
 function buildSource() {
   const pane = byId("source");
   record.sources.forEach(({ path }, file) => {
-    if (record.sources.length > 1) pane.append(h("div", { class: "file", role: "presentation" }, path));
+    if (record.sources.length > 1)
+      pane.append(h("div", { class: "file", role: "presentation" }, path));
     display.lines[file].forEach((_, k) => {
       const spans = spansOnLine[file].get(k + 1) ?? [];
       const made = [...closure(spans, "children")];
       const cost = sum(made.filter((each) => each.stage === "launch").map(costOf));
       const row = { file, line: k + 1, spans, cost, runs: made.length > spans.length };
-      const attributes = { id: `line-${file}-${row.line}`, role: "option", "aria-selected": "false" };
+      const attributes = {
+        id: `line-${file}-${row.line}`,
+        role: "option",
+        "aria-selected": "false",
+      };
       row.bar = h("i");
       row.node = h(
         "div",
@@ -35,7 +42,9 @@ function buildSource() {
 }
 
 function moveAmongLines(event) {
-  const at = sourceRows.findIndex(({ node }) => node.id === event.target.getAttribute("aria-activedescendant"));
+  const at = sourceRows.findIndex(
+    ({ node }) => node.id === event.target.getAttribute("aria-activedescendant"),
+  );
   const runs = (row) => row.runs;
   const row = {
     ArrowDown: () => sourceRows.slice(at + 1).find(runs),
@@ -57,7 +66,11 @@ function showSource() {
     row.node.classList.toggle("lit", isLit(row));
   }
   const active = sourceRows.find((row) => isChosen(row) || isLit(row));
-  if (!active) return pane.removeAttribute("aria-activedescendant");
+  if (!active) {
+    const first = sourceRows.find((row) => row.runs);
+    if (first && !pane.scrollTop) bringIntoView(pane, first.node);
+    return pane.removeAttribute("aria-activedescendant");
+  }
   pane.setAttribute("aria-activedescendant", active.node.id);
   bringIntoView(pane, active.node);
 }

@@ -18,8 +18,11 @@ for (const link of record.links) {
 }
 
 const fileOf = (span) => record.sources.findIndex(({ path }) => path === span.facts.file);
-const linesOf = ({ facts: { lines: [first, last] } }) =>
-  Array.from({ length: last - first + 1 }, (_, k) => first + k);
+const linesOf = ({
+  facts: {
+    lines: [first, last],
+  },
+}) => Array.from({ length: last - first + 1 }, (_, k) => first + k);
 
 /** The spans on each line of each file. */
 const spansOnLine = record.sources.map(() => new Map());
@@ -42,7 +45,10 @@ function traceOf(selected) {
   const above = [...closure(selected, "parents")];
   const beside = above.flatMap((each) => each.children).filter((each) => each.stage === "elab");
   const lit = new Set([...above, ...beside, ...closure(selected, "children")]);
-  const byStage = grouped([...lit].sort((a, b) => a.order - b.order), (each) => each.stage);
+  const byStage = grouped(
+    [...lit].sort((a, b) => a.order - b.order),
+    (each) => each.stage,
+  );
   return { selected: new Set(selected), lit, of: (stage) => byStage.get(stage) ?? [] };
 }
 

@@ -1,12 +1,27 @@
 // The selection through every stage, in the order in which a reader asks.
 
-const FIRST_ITEMS = 4;
+const FIRST_ITEMS = 3;
+const SITES_NAMED = 3;
 const TYPESET_COLUMNS = 90;
 
 const major = (items) => items.filter((each) => !each.facts.minor || trace.selected.has(each));
 
+/** The outermost operation first, and without those that are folded away if any other remains. */
+function typedSites() {
+  const sites = major(trace.of("precision"));
+  const running = sites.filter((site) =>
+    [...closure([site], "children")].some((each) => each.stage === "launch"),
+  );
+  const byFunction = grouped(running.length ? running : sites, (site) => site.group);
+  return [...byFunction.values()].flatMap((each) => each.reverse());
+}
+
 function link(element, ...content) {
-  const attributes = { class: "pick", "data-element": element.name, onclick: () => select(element) };
+  const attributes = {
+    class: "pick",
+    "data-element": element.name,
+    onclick: () => select(element),
+  };
   return h("button", attributes, content.length ? content : element.label);
 }
 
@@ -24,9 +39,17 @@ function item(element, { head = link(element), said = element.summary, more } = 
 /** The first few items, and a button for the others. With none, `instead` says why. */
 function part(title, items, show, instead) {
   if (!items.length && !instead) return null;
-  const list = h("ul", {}, items.slice(0, FIRST_ITEMS).map((each) => show(each)));
+  const list = h(
+    "ul",
+    {},
+    items.slice(0, FIRST_ITEMS).map((each) => show(each)),
+  );
   function showRest({ target }) {
-    filled(list, {}, items.slice(FIRST_ITEMS).map((each) => show(each)));
+    filled(
+      list,
+      {},
+      items.slice(FIRST_ITEMS).map((each) => show(each)),
+    );
     list.children[FIRST_ITEMS].querySelector("button")?.focus();
     target.remove();
   }
@@ -34,7 +57,7 @@ function part(title, items, show, instead) {
   return h(
     "section",
     { "data-part": title },
-    h("h3", {}, title),
+    h("h3", { tabindex: -1 }, title),
     items.length ? list : h("p", { class: "none" }, prose(instead)),
     rest > 0 && h("button", { class: "more", onclick: showRest }, `Show ${rest} more`),
   );
@@ -47,8 +70,49 @@ const written = (binding) => binding.parents.find((each) => each.stage === "sour
 
 function derivative(binding) {
   const { derivative: texts, derivative_tex: formulas } = binding.facts;
-  const rule = h("div", { class: "rule" }, texts.map((text, k) => formula(formulas[k], text)));
+  const rule = h(
+    "div",
+    { class: "rule" },
+    texts.map((text, k) => formula(formulas[k], text)),
+  );
   return item(binding, { head: link(binding, written(binding).label), said: "", more: rule });
+}
+
+/** Sites that have one type for one reason. Each is named by the expression that it comes from. */
+function typed(sites) {
+  function named(site) {
+    const [binding] = site.parents;
+    const text = !site.facts.parameter && binding.parents.map(written).find(Boolean)?.label;
+    const role = binding.facts.role === "adjoint" ? "∂ " : "";
+    return link(site, text ? `${role}${text}` : site.label);
+  }
+  const [first] = sites;
+  const names = sites
+    .slice(0, SITES_NAMED)
+    .map((site) =>
+      h("div", { class: "head" }, named(site), h("span", { class: "where" }, site.key)),
+    );
+  const rest =
+    sites.length > SITES_NAMED && h("small", {}, `and ${sites.length - SITES_NAMED} more sites`);
+  return h(
+    "li",
+    {},
+    names,
+    rest,
+    h("p", {}, first.facts.type && h("b", {}, `${first.facts.type}. `), prose(first.summary)),
+  );
+}
+
+/** Buttons that lead to the parts, most of which lie below the fold. */
+function contents(sections) {
+  function button(section) {
+    function go() {
+      section.scrollIntoView({ block: "start" });
+      section.firstChild.focus({ preventScroll: true });
+    }
+    return h("button", { onclick: go }, section.dataset.part);
+  }
+  return sections.length > 3 && h("nav", { "aria-label": "Parts" }, sections.map(button));
 }
 
 function call(binding) {
@@ -63,18 +127,18 @@ function call(binding) {
 function tiles(calls) {
   const launches = trace.of("launch");
   const kernels = trace.of("kernel").map((each) => each.key);
-  const types = distinct(major(trace.of("precision")).map((each) => each.facts.type ?? []).flat());
+  const types = distinct(typedSites().flatMap((each) => each.facts.type ?? []));
   const cost = sum([...launches, ...calls].map(costOf));
-  const share = wholeCost && `${(Math.min(cost / wholeCost, 1) * 100).toFixed(1)}% of the call`;
+  const share = wholeCost && `${(Math.min(cost / wholeCost, 1) * 100).toFixed(1)}% of all`;
   const stored = largest(launches.map((each) => each.facts.bytes ?? 0));
   const held = largest(calls.map((each) => each.facts.peak_bytes));
-  const memory = held > stored ? "live at the peak" : stored ? "the largest write" : "nothing is stored";
+  const memory = held > stored ? "at the peak" : stored ? "largest write" : "stays in cache";
   if (!launches.length && !calls.length) return null;
   return h(
     "div",
     { class: "tiles" },
     tile("Type", types.join(", ") || "—"),
-    tile("Kernels", kernels.length, calls.length > 0 && "outside its calls"),
+    tile("Kernels", kernels.length, calls.length > 0 && "besides calls"),
     tile(isMeasured ? "Time" : "Operations", shownCost(cost), share),
     tile("Memory", scaled(Math.max(stored, held), "B"), memory),
   );
@@ -86,7 +150,8 @@ function heading() {
   const title = (text) => h("div", { class: "head" }, h("h2", { tabindex: -1 }, text), clear);
   if (!state.element) {
     const text = h("pre", { class: "chosen" }, colouredLine(file, line));
-    text.firstChild?.nodeType === Node.TEXT_NODE && (text.firstChild.data = text.firstChild.data.trimStart());
+    text.firstChild?.nodeType === Node.TEXT_NODE &&
+      (text.firstChild.data = text.firstChild.data.trimStart());
     return [title(`${record.sources[file].path}, line ${line}`), text];
   }
   const { stage, key, label } = elements.get(state.element);
@@ -98,12 +163,24 @@ function welcome() {
   const bar = isMeasured ? "measured time" : "count of operations";
   const costliest = sourceRows.filter((row) => row.cost).sort((a, b) => b.cost - a.cost);
   const line = ({ file, line: number, cost, node }) => {
-    const pick = h("button", { class: "pick", onclick: () => selectLine(file, number) }, node.lastChild.textContent.trim());
-    return h("li", {}, h("div", { class: "head" }, pick, h("span", { class: "where" }, shownCost(cost))));
+    const pick = h(
+      "button",
+      { class: "pick", onclick: () => selectLine(file, number) },
+      node.lastChild.textContent.trim(),
+    );
+    return h(
+      "li",
+      {},
+      h("div", { class: "head" }, pick, h("span", { class: "where" }, shownCost(cost))),
+    );
   };
   return [
     h("h2", { tabindex: -1 }, "Select a line of source, or a node of the network"),
-    h("p", { class: "none" }, `Its way through every stage appears here. The bar beside a line is its ${bar}.`),
+    h(
+      "p",
+      { class: "none" },
+      `Its way through every stage appears here. The bar beside a line is its ${bar}.`,
+    ),
     part("Costliest lines", costliest.slice(0, FIRST_ITEMS), line),
     h("section", {}, h("h3", {}, "Summary"), tableBlock(summary)),
   ];
@@ -111,41 +188,63 @@ function welcome() {
 
 function parts() {
   const bindings = major(trace.of("core"));
-  const calls = [...trace.of("ad"), ...trace.of("opt")].filter((x) => x.facts.cost && !x.key.startsWith("fn "));
+  const calls = [...trace.of("ad"), ...trace.of("opt")].filter(
+    (x) => x.facts.cost && !x.key.startsWith("fn "),
+  );
   const adjoints = major(trace.of("ad")).filter((each) => each.facts.role === "adjoint");
-  const rules = bindings.filter((each) => each.facts.derivative);
+  const isSwept = (each) => each.children.some((child) => child.facts.role === "adjoint");
+  const rules = bindings
+    .filter((each) => each.facts.derivative && (!record.program.differentiated || isSwept(each)))
+    .reverse();
   const launches = [...trace.of("launch")].sort((a, b) => costOf(b) - costOf(a));
   const isDecided = (each) => each.facts.kind === "decision";
-  const typed = major(trace.of("precision")).sort((a, b) => isDecided(b) - isDecided(a));
+  const sites = typedSites().sort((a, b) => isDecided(b) - isDecided(a));
   const stopped = [...closure(trace.selected, "children")].filter(
-    (each) => each.ends && !["elab", "launch", "kernel", "c"].includes(each.stage) && !each.facts.cost,
+    (each) =>
+      each.ends && !["elab", "launch", "kernel", "c"].includes(each.stage) && !each.facts.cost,
   );
   const reasons = launches.length || calls.length ? major(stopped) : stopped;
-  const underived = record.program.differentiated
-    ? !adjoints.length && "No cotangent passes through it."
-    : "The entry takes no gradient.";
+  const underived =
+    record.program.differentiated && !adjoints.length && "No cotangent passes through it.";
+  const unplanned =
+    "The default, which merges launches and packs products. Each launch has its blocks.";
   const kernel = (each) =>
     item(each, { more: [folded("Loops", each.facts.text), folded("Cython", each.facts.native)] });
-  return [
-    tiles(calls),
+  const sections = [
     part("Equation", trace.of("elab"), (each) => h("li", {}, typeset(each))),
     part("Derivative", rules, derivative, launches.length > 0 && underived),
     part("Calls", calls, call),
-    part("Type and reason", typed, item),
-    part("Rewriting", trace.of("opt").filter((each) => each.facts.rule), item),
-    part("Fusion", major(trace.of("fusion")), (each) => item(each, { head: link(each, typeset(each)) })),
-    part("Planned layout", trace.of("layout"), item),
-    part("Layout, time and memory", launches, item),
+    part(
+      "Type",
+      [...grouped(sites, (each) => `${each.facts.type} ${each.summary}`).values()],
+      typed,
+    ),
+    part(
+      "Rewriting",
+      trace.of("opt").filter((each) => each.facts.rule),
+      item,
+    ),
+    part("Fusion", major(trace.of("fusion")), (each) =>
+      item(each, { head: link(each, typeset(each)) }),
+    ),
+    part("Layout", trace.of("layout"), item, launches.length > 0 && unplanned),
+    part("Launches", launches, item),
     part("Kernels", trace.of("kernel"), kernel),
     part("C", trace.of("c"), item),
-    part("Without a kernel", reasons, (each) => item(each, { said: each.ends })),
+    part("No kernel", reasons, (each) => item(each, { said: each.ends })),
     part("Bindings", [...bindings, ...adjoints], item),
-    !state.line && part("Source", trace.of("source"), (each) => {
-      const [line] = each.facts.lines;
-      const head = h("button", { class: "pick", onclick: () => selectLine(fileOf(each), line) }, each.label);
-      return item(each, { head, said: `\`${each.facts.file}\`, line ${line}` });
-    }),
-  ];
+    !state.line &&
+      part("Source", trace.of("source"), (each) => {
+        const [line] = each.facts.lines;
+        const head = h(
+          "button",
+          { class: "pick", onclick: () => selectLine(fileOf(each), line) },
+          each.label,
+        );
+        return item(each, { head, said: `\`${each.facts.file}\`, line ${line}` });
+      }),
+  ].filter(Boolean);
+  return [tiles(calls), contents(sections), sections];
 }
 
 function showTrace() {
@@ -155,5 +254,11 @@ function showTrace() {
   else if (trace.selected.size) refill(pane, heading(), parts());
   else refill(pane, heading(), h("p", { class: "none" }, "This line holds no operation."));
   pane.scrollTop = 0;
+  const fits = [...pane.querySelectorAll(".typeset")].map((x) => [
+    x,
+    x.clientWidth / x.scrollWidth,
+  ]);
+  for (const [node, fit] of fits)
+    if (fit < 1) node.firstChild.style.zoom = Math.max(0.97 * fit, 0.7);
   if (hadFocus) pane.querySelector("h2").focus({ preventScroll: true });
 }

@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from presk.compile import Pipeline
 from presk.core import ops
-from presk.core.builder import Builder
-from presk.core.ir import Apply, Core, Function, Let, Origin, Project, Var, functions_of, site_name
-from presk.core.varying import NOTHING, cotangent_type
+from presk.core.ir import Apply, Core, Function, Let, Project, functions_of, site_name
 from presk.explain.provenance.table import Table
 from presk.explain.provenance.written import binding_element, function_element
-from presk.notation import terms
-from presk.notation.bindings import binding_term
-from presk.notation.operations import Equation
-from presk.notation.terms import Term
 
 FUNCTION = "A function is inlined into its callers, so its bindings have the kernels."
 ARGUMENT = "An argument is read where it lies."
@@ -36,7 +28,6 @@ def ending(let: Let) -> str:
 def add_differentiated(table: Table, pipeline: Pipeline) -> None:
     core = pipeline.differentiated
     removed = "The rewriter removed it: it is unread, equal to another, or replaced by a rule."
-    rules: dict[str, Origin] = {}
     for fn in core.reachable([pipeline.entry.function]):
         source = table.first(f"fn {fn.name}", "core") or _source(table, core, fn)
         is_written = source == f"core:fn {fn.name}"
@@ -53,9 +44,6 @@ def add_differentiated(table: Table, pipeline: Pipeline) -> None:
                 table.link(name, [f"core:{site_name(fn.name, let.var.id)}"], "same")
                 continue
             _link(table, name, fn, let, source)
-            if let.origin and let.origin.how == "adjoint":
-                rules[let.origin.site] = let.origin
-    _add_rules(table, pipeline.core, list(rules.values()))
 
 
 def _source(table: Table, core: Core, fn: Function) -> str:
@@ -78,39 +66,6 @@ def _link(table: Table, name: str, fn: Function, let: Let, source: str) -> None:
         role = "residual" if is_kept and fn.name.endswith(".bwd") else "copy"
         table.link(name, [parent], "copy", role=role)
         table.amend(name, facts={"role": role})
-
-
-def _add_rules(table: Table, core: Core, origins: list[Origin]) -> None:
-    wanted = {origin.site for origin in origins}
-    for name in dict.fromkeys(origin.function for origin in origins):
-        for let in core[name].body if name in core.functions else ():
-            if (site := site_name(name, let.var.id)) in wanted and (found := list(_rule(let))):
-                assert isinstance(let.op, ops.Primitive)
-                facts = {"rule": let.op.name, "derivative": [x.text for x in found]}
-                table.amend(
-                    f"core:{site}", facts=facts | {"derivative_tex": [x.tex for x in found]}
-                )
-
-
-def _rule(let: Let) -> Iterator[Equation]:
-    """The operation in letters, and what its own `vjp` adds to each operand's cotangent."""
-    op = let.op
-    if not isinstance(op, ops.Primitive) or isinstance(op, ops.Layer):
-        return
-    b = Builder()
-    operands = [b.param(arg.type) for arg in let.args]
-    y, dy = b.param(let.var.type), b.param(cotangent_type(let.var.type))
-    letters = ["x"] if len(operands) == 1 else [*"abc"] if len(operands) <= 3 else []
-    letters = letters or [f"x{k + 1}" for k in range(len(operands))]
-    known: dict[Var, Term] = {x.var: terms.Name(n) for x, n in zip(operands, letters, strict=False)}
-    yield Equation("y", terms.Name("y"), binding_term(let, list(known.values())))
-    known |= {y.var: terms.Name("y"), dy.var: terms.Name("∂y")}
-    contributions = op.vjp(dy, y, *operands)
-    for each in b.body:
-        known[each.var] = binding_term(each, [known[arg] for arg in each.args])
-    for letter, operand, part in zip(letters, operands, contributions, strict=False):
-        if part is not None and cotangent_type(operand.type) != NOTHING:
-            yield Equation(letter, terms.Name(f"∂{letter}"), known[part.var])
 
 
 def add_rewritten(table: Table, pipeline: Pipeline) -> None:

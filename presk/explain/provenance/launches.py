@@ -36,11 +36,11 @@ NO_KERNEL = {
     Kind.CONSTANT: "Its value is known when compiling, so its readers hold it as a literal.",
     Kind.POSITIONS: "It is a loop's counter, which needs no kernel.",
     Kind.HOST: "The host computes it before the call.",
-    Kind.INPUT: "It is a view of an argument, which its readers take as strides.",
+    Kind.INPUT: "Its value is an argument or a view of one, which its readers take as strides.",
     Kind.CONCAT: "Its parts are computed where they belong, so nothing is copied.",
     Kind.MERGE: "Its operand is computed with these axes side by side, so nothing is copied.",
 }
-VIEW = "It is a view of another value, which its readers take as strides."
+VIEW = "Its value is another site's or a view of one, which its readers take as strides."
 UNREAD = "The result does not depend on it, so it is never computed."
 
 

@@ -49,7 +49,7 @@ def add_types(table: Table, pipeline: Pipeline, network: Network, found: Accurac
 def _element(
     key: str, title: str, group: str, facts: Mapping[str, Any], ends: str | None
 ) -> Element:
-    label = f"{title} : {facts['type']}" if "type" in facts else title
+    label = f"{title} : {facts['type']}" if "type" in facts else f"{title}, carried"
     sizes = [
         f"{name} {brief(facts[name])}" for name in ("magnitude", "sensitivity") if name in facts
     ]
@@ -115,7 +115,8 @@ def _figures(site: str, found: Accuracy | None, path: str | None = None) -> dict
         condition=figures.condition(site),
         sensitivity=sensitivities.parameters.get(path) if path else sensitivities.sites.get(site),
         term=found.terms.get(path or site),
-        bound=found.shares.get(site),
+        bound=found.verdicts[0].sites.get(site),
+        share=found.shares.get(site),
     )
 
 

@@ -16,7 +16,7 @@ from presk.notation.source import source_equations
 
 LABEL_LENGTH = 80
 TYPE_LENGTH = 120
-UNREACHED = "The entry does not reach this function."
+UNREACHED = "The entry does not reach it."
 
 
 def shortened(text: str, length: int = LABEL_LENGTH) -> str:
@@ -67,7 +67,7 @@ def add_written(table: Table, checked: Checked, core: Core, reached: Collection[
     spans: dict[str, dict[Span, str]] = {}
     for fn in core.functions.values():
         is_header = fn.name in written
-        own = spans.setdefault(_holder(core, fn, written), {})
+        own = spans.setdefault(_holder(core, fn, written), {}) if fn.name in reached else {}
         # A function that the compiler wrote, such as an optimizer's, comes from its block.
         span = fn.span or _origin(checked) if fn.name in reached else fn.span
         header = [add_span(table, span, fn.name, is_header=is_header)] if span else []
@@ -76,8 +76,7 @@ def add_written(table: Table, checked: Checked, core: Core, reached: Collection[
                 own[let.span] = add_span(table, let.span, fn.name)
         if fn.name in reached:
             _add_core(table, fn, header, own)
-    holders = {_holder(core, core[name], written) for name in reached}
-    for name in (name for name in written if name in holders):
+    for name in (name for name in written if name in spans):
         _add_equations(table, name, written[name], spans[name])
 
 
