@@ -100,15 +100,17 @@ static int run(presk_chain *chain, int worker, int line) {
     return 1;
 }
 
-/* Waking B takes a while, so the two then line up, and the clock starts there. */
-static int start(presk_chain *chain, int worker, int line) {
+/* Waking B takes a while, so the two line up before the clock starts. They meet again after that,
+ * or else B could do its work unseen while A is held up. */
+static int line_up(presk_chain *chain, int worker, int line) {
     return meet_asleep(line) && meet_spinning(chain, worker, line);
 }
 
 int64_t presk_lead(presk_chain *chain, int line) {
     struct timespec from, to;
-    if (!chain->alone && !start(chain, A, line)) return -1;
+    if (!chain->alone && !line_up(chain, A, line)) return -1;
     clock_gettime(CLOCK_MONOTONIC, &from);
+    if (!chain->alone && !meet_spinning(chain, A, line)) return -1;
     if (!run(chain, A, line)) return -1;
     clock_gettime(CLOCK_MONOTONIC, &to);
     return (to.tv_sec - from.tv_sec) * INT64_C(1000000000) + to.tv_nsec - from.tv_nsec;
@@ -118,7 +120,7 @@ void presk_follow(presk_chain *chain, int line) {
     sigset_t all; /* An interrupt is for A, which then closes the line. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, NULL);
-    while (start(chain, B, line) && run(chain, B, line)) {}
+    while (line_up(chain, B, line) && meet_spinning(chain, B, line) && run(chain, B, line)) {}
 }
 
 int presk_fork_follower(presk_chain *chain, int line, int leaders_line) {

@@ -174,7 +174,7 @@ def test_a_wrong_program_and_a_broken_one_fail_and_the_battery_goes_on(cli, tmp_
     for name in ("matmul", "reduce"):
         text = (sources.PROGRAMS / f"{name}.psk").read_text("utf-8")
         (tmp_path / f"{name}.psk").write_text(text.replace("a · b", "a · b + 0.1"), "utf-8")
-    (tmp_path / "dense.psk").write_text("fn main() = nothing")
+    (tmp_path / "dense.psk").write_text("const M = 1\nconst N = 1\nfn main() = nothing")
     monkeypatch.setattr(sources, "PROGRAMS", tmp_path)
     done = cli("versus", "matmul", "dense", "reduce", "--small", "--metric", "dispatch_ns")
     rows = lines_of(done)[1:]
