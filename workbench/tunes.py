@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from presk.api import Function
+from presk.api.tuning import job_of, name_of
 from presk.call.options import describe
 from presk.data.files import StrPath
 from presk.diag import PreskError, did_you_mean
@@ -22,10 +23,9 @@ from presk.tune.model import TERMS, by_term
 from presk.tune.profile import Profile, load_profile
 from presk.tune.rank.nests import CLASSES
 from presk.tune.selection import Settings
-from presk.tune.sweep import UNPLANNED, Job
+from presk.tune.sweep import UNPLANNED
 from workbench import style
 from workbench.live import Live, LiveView, meter
-from workbench.precision import case_of
 from workbench.view import Choice, note
 
 FLAGS = {field.name for field in fields(Settings)}
@@ -51,14 +51,10 @@ def tune(
     if not isinstance(out, str | os.PathLike):
         raise PreskError(None, f"`out` is a folder's path, not a `{type(out).__name__}`")
     settings, remarks = Settings(**flags), list[str]()
-    if not args and isinstance(fn, Function) and fn.held is None:
-        args, inputs = tuple(fn.inputs(settings.seed).values()), "the synthesized `fn.inputs()`"
-    else:
-        inputs = "the given inputs"
-    case, _ = case_of(fn, args, "tune")
+    job = job_of(fn, args, settings.seed)
     machine = None if profile is None else load_profile(profile, warnings.warn)
-    job = Job(case.pipeline, case.dims, fn.program.checked.consts, case.args)
-    caption = f"`{fn.entry.name}` at {describe(fn.options, case.dims)}; measured on {inputs}."
+    inputs = "the given inputs" if args else "the synthesized `fn.inputs()`"
+    caption = f"`{fn.entry.name}` at {describe(fn.options, job.dims)}; measured on {inputs}."
 
     so_far: Sequence[Line] = ()
     live = Live(lambda: Tune(fn, [x for x in so_far if x.key != UNPLANNED], caption))
@@ -74,7 +70,7 @@ def tune(
             out,
             settings,
             machine,
-            name=None if profile is None or isinstance(profile, Profile) else os.fspath(profile),
+            name=name_of(profile),
             fresh=fresh,
             progress=progress,
             note=remarks.append,

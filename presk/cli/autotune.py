@@ -125,7 +125,7 @@ def _print(found: Tuning, processes: int) -> None:
     rows = []
     for (site, shape, _), lines in found.by_nest.items():
         points = [line for line in lines if not line.baseline]
-        rows.append([site, lines[0].op, shape, str(len(points))])
+        rows.append([site, lines[0].op, tuning.brief(shape), str(len(points))])
         if sweep.timed and points:
             best = min(points, key=lambda line: line.median or 0)
             pick = min(

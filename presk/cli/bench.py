@@ -131,12 +131,14 @@ def command(
 
         timed = {label_of(chosen.realization): call}
         if space:
-            profiles.calibrate_layouts(calibrate, call, warmup, repeat, as_json=as_json, **model)
+            profiles.layouts(
+                calibrate, call, warmup=warmup, repeat=repeat, as_json=as_json, **model
+            )
             return
         for format in () if plan_only else UNIFORM:
             uniform = replace(chosen, realization=Realization(format), plan=None)
             timed.setdefault(format.value, invocation(checked, entry, uniform, dims, seed, weights))
-        profiles.calibrate_rooflines(calibrate, timed, warmup, repeat, as_json=as_json)
+        profiles.rooflines(calibrate, timed, warmup, repeat, as_json=as_json)
         return
     record = {"entry": entry, "dims": call.dims, "repeat": repeat, "warmup": warmup}
     if host_profile:

@@ -75,9 +75,9 @@ def command(
 
 def _recost(profile: Profile, file: str, entry: str, rules: Rules) -> list[Sample]:
     from presk import front
-    from presk.tune.calibration import recost
     from presk.tune.counting import Counter
     from presk.tune.machine import this_machine
+    from presk.tune.samples import recost
 
     old, counter = profile.model().samples, Counter(profile.machine_desc or this_machine(), rules)
     new = recost(old, front.load(file, match_data=False), entry, counter)

@@ -29,7 +29,7 @@ combine_option = click.option(
 rules_option = click.option(
     "--rules",
     metavar="RULES",
-    help="How to count: `none`, or among lines, shared, overhead, latency and sets.  "
+    help="How to count: `none`, or among lines, shared, overhead, latency, live, sets and pages.  "
     "[default: the profile's, or all but shared]",
 )
 
@@ -120,6 +120,10 @@ def require_writable(path: str) -> None:
         raise PreskError(None, f"`{path}` is not the name of a file")
     if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
         raise PreskError(None, f"cannot write {path}: {folder} is not a folder that may be written")
+
+
+def brief(text: str, width: int = 48) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def microseconds(seconds: float | None) -> str:

@@ -69,7 +69,7 @@ def autotune(
     note: Note = ignore,
     watch: Callable[[Sequence[Line]], None] = ignore,
 ) -> Tuning | None:
-    """`name` is the profile's, and `watch` sees the lines so far. Only the first process returns."""
+    """`name` is the profile's. `watch` sees the lines so far. Other processes return `None`."""
     team, options, folder = team or Processes(), job.pipeline.options, Path(out)
     _check(job, settings, profile, team)
     machine = team.gather(this_machine(options.threads))[0]
@@ -112,7 +112,7 @@ def _check(job: Job, settings: Settings, profile: Profile | None, team: Processe
         not in ("native", "llvm"),
         "a sweep starts from no plan, and tries every layout itself": options.plan is not None,
         "--top takes the model's best points, so it needs --profile": settings.top and not profile,
-        "processes side by side disturb each other's times, so under MPI a sweep needs --repeat 0": (
+        "processes disturb each other's times, so under MPI a sweep needs --repeat 0": (
             team.size > 1 and settings.repeat
         ),
     }

@@ -77,7 +77,7 @@ def with_epilogue(layout: Layout, nests: Sequence[Nest], vector_bytes: int) -> L
 def given_up(site: str, merge: Merge) -> str:
     """What stating a layout costs a nest, as words that follow "it gives up"."""
     others = [name for name in dict.fromkeys(merge.sites) if name != site]
-    listed = ", ".join(others[:3]) + (f" and {len(others) - 3} more" if others[3:] else "")
+    listed = ", ".join(others[:2]) + (f" and {len(others) - 2} more" if others[2:] else "")
     parts = [f"its merge with {listed}"] * bool(others) + ["causal skipping"] * merge.clipped
     return ", and ".join(parts) or "its merge"
 

@@ -38,7 +38,7 @@ def costs(
 def _packed(nest: Nest, kernels: tuple[Counted, ...], counter: Counter) -> Cost:
     """The copies and the tiles run in one launch, and the panels pass between them in a cache."""
     *before, tiles = kernels
-    cost = counter.cost(tiles)
+    cost = counter.cost(tiles, panels=True)
     parts = [counter.cost(each) for each in before]
     if not before or nest.kind is not NestKind.CONTRACTION:
         return _sum(cost, parts)

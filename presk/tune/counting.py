@@ -7,7 +7,9 @@ lines     the contiguous axis of a footprint is rounded up to whole cache lines
 shared    a block fits only if all its buffers do together
 overhead  each iteration of each loop is one more operation
 latency   a loop with few independent sums waits for each, and works as if it had `CHAINS`
+live      only the sums and one operand of a product stay in registers; the other passes through
 sets      rows that lie a multiple of a power of two apart compete for the same sets of a cache
+pages     a line costs more the further it lies from the one before, as prefetching stops at a page
 """
 
 from __future__ import annotations
@@ -16,6 +18,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from presk.core.algebra import Scalar
 from presk.kernel.elements import ELEMENTARY, DType
@@ -27,7 +31,9 @@ from presk.tune.model import Cost, Rules
 # The sums that keep a processor's multiply-add units busy: four cycles each, on two units.
 CHAINS = 8
 # Addresses this far apart share a set of the first cache, and of any whose pages lie anywhere.
-SET_PERIOD = 4096
+SET_PERIOD = PAGE = 4096
+# A line on a new page costs so many lines more.
+PAGE_LINES = 4
 
 _REALS = (DType.F64, DType.F32, DType.BF16)
 _ACCUMULATING = ("fma", Scalar.ADD)
@@ -43,6 +49,7 @@ class _Body:
     work: int = 0
     accesses: int = 0
     registers: int = 0
+    live: int = 0
     waiting: int = 0
     loops: list[_Loop] = field(default_factory=list)
     direct: set[int] = field(default_factory=set)
@@ -74,8 +81,11 @@ class Counter:
     def lanes(self, kernel: Counted) -> int:
         return self._known(kernel.loops)[2]
 
-    def cost(self, kernel: Counted, width: int = 1) -> Cost:
-        """`width` is that of the vectors which the C compiler makes of a scalar kernel."""
+    def cost(self, kernel: Counted, width: int = 1, *, panels: bool = False) -> Cost:
+        """`width` is that of the vectors which the C compiler makes of a scalar kernel.
+
+        `panels` are read from end to end, whatever strides stand for them in the loops.
+        """
         machine, body, extents = self.machine, self._known(kernel.loops)[1], list(kernel.extents)
         workers, depth = 1, None
         if split := next((x for x, _ in _loops(body, extents) if x.axis == kernel.split), None):
@@ -87,11 +97,12 @@ class Counter:
         waits = self.rules.latency and width == 1
         work = sum((x.work + x.waiting * waits) * count for x, count in runs)
         overhead = sum(count for _, count in runs[1:]) if self.rules.overhead else 0
-        registers, iterations = max(
-            ((x.registers, count) for x, count in runs[1:] if not x.loops), default=(0, 0)
-        )
+        innermost = (x for x in runs[1:] if not x[0].loops)
+        pressures = ((x.live if self.rules.live else x.registers, n) for x, n in innermost)
+        registers, iterations = max(pressures, default=(0, 0))
         spilled = max(0, registers - machine.vector_registers)
-        traffic = _Traffic(kernel, extents, machine.line, self.rules)
+        rules = replace(self.rules, sets=False, pages=False) if panels else self.rules
+        traffic = _Traffic(kernel, extents, machine.line, rules)
         third = machine.l3 // min(workers, machine.l3_sharing)
         q2, q3, qm = (traffic.into(body, room) for room in (machine.l1, machine.l2, third))
         return Cost(
@@ -163,11 +174,13 @@ def _body(block: Block, loops: Loops, depth: int) -> _Body:
                 body.direct.add(operand)
                 body.accesses += 1
     if depth and not body.loops:
-        body.registers = sum(var.dtype in _REALS for var in variables(block))
+        body.registers = body.live = sum(var.dtype in _REALS for var in variables(block))
         fresh = {x.var for x in statements if isinstance(x, Read)}
         applied = (x for x in statements if isinstance(x, Apply) and x.op in _ACCUMULATING)
         if sums := [x for x in applied if x.var in x.args and x.var not in fresh]:
             body.waiting = max(0, CHAINS * _operations(sums[0]) - body.work)
+            held = min(len({x.args[side] for x in sums}) for side in (0, 1))
+            body.live = len(sums) + held + 1
     return body
 
 
@@ -186,7 +199,19 @@ class _Traffic:
     def into(self, body: _Body, room: float) -> int:
         if 0 in self.extents:
             return 0
-        return sum(self._block(body, operand, room) for operand in body.reach)
+        if not self.rules.pages:
+            return sum(self._block(body, operand, room) for operand in body.reach)
+        return sum(self._block(body, x, room) * self._jumping(body, x) // PAGE for x in body.reach)
+
+    def _jumping(self, body: _Body, operand: int) -> int:
+        """The cost of `PAGE` of the operand's lines, by its stride in the busiest innermost loop."""
+        loops = [x for x in _loops(body, self.extents) if operand in x[0].body.direct]
+        loop, _ = max(loops, key=lambda each: each[1], default=(None, 0))
+        if loop is None or loop.body.loops:
+            return PAGE
+        stride = next((stride for stride, axis in self.axes[operand] if axis == loop.axis), 0)
+        jump = stride * loop.step * self.sizes[operand]
+        return PAGE + (PAGE_LINES * min(jump, PAGE) if jump > self.line else 0)
 
     def _block(self, body: _Body, operand: int, room: float) -> int:
         if self._fits(whole := self._in(body, None), operand, room):

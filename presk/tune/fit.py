@@ -24,9 +24,9 @@ Reals = NDArray[np.float64]
 _LAUNCH, _SPAWN, _EXPONENT, _BETAS, _GROUPS = 0, 1, 2, (3, 4, 5), 6
 _SHARPENING = (3.0, 10.0, 100.0, 1e4)
 _LARGEST_EXPONENT = 100.0
-# What the samples leave open is settled by a slight pull on each unknown. A group's rates are pulled
-# to near the highest that it shows, and a cache's to well above that, so that a calibration on few
-# shapes does not blame a cache for what arithmetic explains.
+# What the samples leave open is settled by a slight pull on each unknown. A group's rates are
+# pulled to near the highest that it shows, and a cache's to well above that, so that a calibration
+# on few shapes does not blame a cache for what arithmetic explains.
 _PULL, _GROUP_PULL, _CACHE_PULL = 1e-3, 0.05, 0.03
 _GROUP_ROOM, _CACHE_ROOM = 1.5, 4.0
 _RATES = (math.log(1e-2), math.log(1e29))

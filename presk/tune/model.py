@@ -59,7 +59,9 @@ class Rules(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     shared: bool = False
     overhead: bool = False
     latency: bool = False
+    live: bool = False
     sets: bool = False
+    pages: bool = False
 
     @staticmethod
     def named(text: str) -> Rules:
@@ -75,7 +77,7 @@ class Rules(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         return ",".join(name for name in self.__struct_fields__ if getattr(self, name)) or "none"
 
 
-DEFAULT_RULES = Rules(lines=True, overhead=True, latency=True, sets=True)
+DEFAULT_RULES = Rules(lines=True, overhead=True, latency=True, live=True, sets=True, pages=True)
 
 
 class Norm(Struct, frozen=True):

@@ -175,20 +175,21 @@ class _Weighing:
             if self.merge:
                 reason += f", more than the {duration(loss)} of {choice.given_up(site, self.merge)}"
             return Choice(site, layout, reason)
-        if (kept := usual - merging[0].seconds) > margin:
+        # A clipped launch runs other lengths than those that were priced.
+        if (kept := usual - merging[0].seconds) > margin and not (
+            self.merge and self.merge.clipped
+        ):
             reason = f"it is predicted to gain {duration(kept)} a call, and keeps its merges"
             return Choice(site, merging[0].layout, reason)
         if self.merge:
-            reason = (
-                f"a layout would gain {duration(gain)} ± {duration(margin)} a call, and give up "
-                f"{choice.given_up(site, self.merge)}, worth {duration(loss)}"
-            )
-            return Choice(site, None, reason)
+            found = f"{duration(gain)} ± {duration(margin)} a call" if gain > 0 else "nothing"
+            lost = f"{choice.given_up(site, self.merge)}, worth {duration(loss)}"
+            return Choice(site, None, f"its best layout would gain {found}, and give up {lost}")
         reason = "no layout beats the default by more than the model's uncertainty"
         return Choice(site, default if default.form else None, reason)
 
     def _forfeit(self) -> float:
-        """The bytes that would go through memory, two more launches, and the half that is masked."""
+        """The bytes that would go through memory, two more launches, and the masked half."""
         if self.merge is None:
             return 0.0
         model, width = self.pricer.model, self.pricer.running.vector_bytes

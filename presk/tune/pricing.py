@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from presk.bench.clock import undisturbed
 from presk.call.nests import Nest
 from presk.diag import PreskError, did_you_mean
 from presk.realize.layout import Layout
@@ -51,7 +52,9 @@ class Pricer:
     def priced(self, nest: Nest, layouts: Iterable[Layout]) -> list[Priced]:
         """Those that have a prediction, in their order."""
         prices = ((layout, self.kernels(nest, layout)) for layout in layouts)
-        return [Priced(x, kernels, s) for x, kernels in prices if (s := seconds_of(kernels))]
+        # The loops that are kept make each pass of the garbage collector long.
+        with undisturbed():
+            return [Priced(x, kernels, s) for x, kernels in prices if (s := seconds_of(kernels))]
 
 
 def selected(nests: Sequence[Nest], names: Collection[str] | None) -> list[Nest]:

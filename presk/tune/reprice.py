@@ -78,7 +78,7 @@ def reprice(
                 files[target / path.relative_to(source)] = read_bytes(path)
         files |= {folder / file: content for file, content in own.items()}
         progress(done / len(sweeps))
-    # Until its summary is back, a folder counts as unfinished, and not as a mixture of two pricings.
+    # Without its summary a folder is unfinished, and never a mixture of two pricings.
     for folder in found:
         (folder / days.SWEEP).unlink(missing_ok=True)
     for path, content in files.items():

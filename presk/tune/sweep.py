@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
 
-from presk.bench.clock import Times
+from presk.bench.clock import Times, undisturbed
 from presk.bench.profile import NANOSECOND
 from presk.call.nests import Nest
 from presk.call.points import Points, capture
@@ -87,7 +87,7 @@ class Sweeper:
         """In the order of the nest's lines."""
         settings, width, pricer = self.settings, self.machine.vector_bytes, self.pricer
         which = SPACES[SPACES.index(settings.space)]
-        with self.clock(*["cost_seconds"] * bool(pricer)):
+        with self.clock(*["cost_seconds"] * bool(pricer)), undisturbed():
             points = space(nest.geometry, which, self.machine.workers, width)
             prices = {x: pricer.kernels(nest, x) if pricer else () for x in points}
         if settings.sample:

@@ -89,7 +89,7 @@ class Trials:
             return Choice(site, default if default.form else None, "no point beats the default")
         lost = choice.given_up(site, merge)
         if gain <= max(LEAST_GAIN * call, self._noise(site)):
-            found = f"gains only {duration(gain)} a call" if gain > 0 else "gains nothing"
+            found = f"gains {duration(gain)}, within the noise" if gain > 0 else "gains nothing"
             return Choice(site, None, f"its best point {found}, and would give up {lost}")
         return self._tried(site, offers, merge)
 

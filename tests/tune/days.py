@@ -37,20 +37,39 @@ def write_sweep(
 ):
     lines = [
         {
-            "entry": entry, "config": config, "nest": nest, "op": op, "dtype": "f32",
-            "shape": "[6, 32] [32, 16]", "layout": {}, "key": name, "timed": True,
-            "baseline": name == BASELINE, "median": days[day][0], "mad": days[day][1],
-            "predicted": predicted, "identical": True, "interp_checked": checked,
+            "entry": entry,
+            "config": config,
+            "nest": nest,
+            "op": op,
+            "dtype": "f32",
+            "shape": "[6, 32] [32, 16]",
+            "layout": {},
+            "key": name,
+            "timed": True,
+            "baseline": name == BASELINE,
+            "median": days[day][0],
+            "mad": days[day][1],
+            "predicted": predicted,
+            "identical": True,
+            "interp_checked": checked,
         }
         for name, (predicted, *days) in points.items()
     ]
     baselines = int(BASELINE in points)
     sweep = {
-        "entry": entry, "config": config, "repeat": 1, "timed": True, "u": 0.1,
-        "points": len(lines) - baselines, "baselines": baselines, "not_identical": 0,
+        "entry": entry,
+        "config": config,
+        "repeat": 1,
+        "timed": True,
+        "u": 0.1,
+        "points": len(lines) - baselines,
+        "baselines": baselines,
+        "not_identical": 0,
         "sweep_seconds": sum(2 * line["median"] + 1 for line in lines),
-        "cost_seconds": 0.15, "static_capture_seconds": 0.05,
-        "wall_seconds": 300.0, "interp_seconds": 60.0,
+        "cost_seconds": 0.15,
+        "static_capture_seconds": 0.05,
+        "wall_seconds": 300.0,
+        "interp_seconds": 60.0,
     }
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "f__3.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
-from msgspec.structs import replace
+import msgspec
 
 from presk.bench.clock import median
 from presk.bench.profile import NANOSECOND
@@ -26,6 +25,7 @@ from presk.tune.costs import costs
 from presk.tune.counting import Counter
 from presk.tune.machine import Machine, this_machine
 from presk.tune.model import DEFAULT_RULES, Model, Rules, Sample
+from presk.tune.sweep import Job
 from presk.types import TensorType
 
 # Lengths at which every layout of the calibration is well formed.
@@ -51,9 +51,7 @@ def rules_for(model: Model | None, named: str | None) -> Rules:
 
 
 def measure(
-    pipeline: Pipeline,
-    args: Sequence[Any],
-    dims: Mapping[str, int],
+    job: Job,
     counter: Counter,
     *,
     repeat: int,
@@ -61,14 +59,17 @@ def measure(
     min_workers: int = 1,
     progress: Progress = ignore,
 ) -> Sampled:
+    pipeline, dims = job.pipeline, job.dims
     nest, machine = _product(pipeline, dims), this_machine(pipeline.options.threads)
+    if pipeline.options.backend not in ("native", "llvm"):
+        raise PreskError(None, "only the backends `native` and `llvm` have layouts to time")
     if min_workers > machine.workers:
         message = f"--min-workers is {min_workers}, and this run has {machine.workers}"
         raise PreskError(None, message)
     layouts = _layouts(nest, machine, min_workers)
     if not layouts:
         raise PreskError(None, f"no layout of the calibration fits a product of {nest.shape}")
-    (operands,) = capture(pipeline, [nest], args, dims)
+    (operands,) = capture(pipeline, [nest], job.args, dims)
     points = Points(nest, operands, machine.workers, pipeline.options.backend)
     points.build(layouts, lambda done: progress(done / 2))
     # A point is launched once before the clock in any case.
@@ -104,7 +105,7 @@ def recost(
                 f"the sample {old.layout} is of the group {old.group}, and lowers to {new.group}"
             )
             raise PreskError(Code.E7002, message)
-        found.append(replace(old, cost=new.cost))
+        found.append(msgspec.structs.replace(old, cost=new.cost))
     return found
 
 
@@ -124,7 +125,7 @@ def _layouts(nest: Nest, machine: Machine, least: int, length: int | None = None
     geometry = nest.geometry
     if length:
         kept, summed = ((length,) * len(axes) for axes in (geometry.kept, geometry.summed))
-        geometry = type(geometry)(geometry.pattern, geometry.dtype, kept, summed)
+        geometry = replace(geometry, kept=kept, summed=summed)
     points = space(geometry, "calib", machine.workers, machine.vector_bytes)
     return [layout for layout in points if layout.workers >= least and not layout.pack]
 
