@@ -119,7 +119,7 @@ def _c_files(
     from presk.export.c.unit import Form
     from presk.export.scop import export_scop
 
-    checked, entry = fn.program.compiler.checked, fn.entry
+    checked, entry = fn.program.checked, fn.entry
     if mode == "scop" and (serve or params is not None):
         raise PreskError(None, "the mode `scop` writes nests alone, without `params` or `serve`")
     generator = find_generator(checked, entry.name) if serve else None
@@ -169,11 +169,11 @@ def _pytorch_files(
         entry=entry.name if is_tested else None,
         serve=serve,
         dims=dims if is_tested or serve else {},
-        consts=fn.program.consts,
+        consts=fn.program.checked.consts,
         seed=seed,
         options=Options(bits=fn.options.bits),
     )
-    files: dict[str, Content] = {**export_pytorch(fn.program.compiler.checked, request).files}
+    files: dict[str, Content] = {**export_pytorch(fn.program.checked, request).files}
     first = _first_argument(fn, params, dims)
     if first is not None and isinstance(tree := entry.parameters[0].type, TreeType):
         files["weights.psk.d"] = partial(write_weights, tree=closed_tree(tree, dims), value=first)

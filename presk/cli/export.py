@@ -46,7 +46,6 @@ class _Common:
     checked: Checked
     flags: options.BackendFlags
     dims: dict[str, int]
-    consts: dict[str, int]
     seed: int
 
 
@@ -127,7 +126,7 @@ def command(
     kind = _kind(target, given)
     checked = flags.load(file, consts)
     report(*checked.warnings)
-    made = _WRITERS[kind](_Common(checked, flags, dims, consts, seed), **given)
+    made = _WRITERS[kind](_Common(checked, flags, dims, seed), **given)
     write_directory(out, made.files)
     click.echo(printable(f"wrote {out}: {made.summary}"))
 
@@ -191,7 +190,6 @@ def _c(
         exact=not no_exact,
         form=Form.PLACED if placed else Form.STRAIGHT if straight_line else Form.STRUCTURED,
         generator=generator,
-        consts=common.consts,
     )
     with progress_bar("Computing the exact result") as progress:
         return export_c(
@@ -239,7 +237,7 @@ def _pytorch(
         train=train,
         serve=serve,
         dims=common.dims,
-        consts=common.consts,
+        consts=common.checked.consts,
         seed=common.seed,
         options=replace(common.flags, backend="interp").options(),
     )

@@ -72,7 +72,7 @@ class C(Dialect):
         kept: list[tuple[str, list[str]]] = []
         unread = []
         for ty, variables in reversed(self._declared):
-            needed = []
+            needed: list[str] = []
             for variable in reversed(variables):
                 name, *others = _WORD.findall(variable)
                 if used[name]:

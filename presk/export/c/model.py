@@ -24,7 +24,7 @@ from presk.export.c.unit import Form, Host, Unit
 from presk.host.program import HostProgram
 from presk.kernel.scalars import to_float
 from presk.train.entries import inputs
-from presk.types import KeyType, ScalarType, flatten, leaves
+from presk.types import KeyType, ScalarType, TensorType, flatten, leaves
 
 _SUFFIXES = ("", "_in", "_out", "_greedy")
 
@@ -205,10 +205,18 @@ def model_of(
     }
     tree, tensors = weights_tree(entry, dims), [x.stored for x in arguments if x.stored]
     count = len(leaves(tree)) if tree else 0
-    text = tree and (weights_type or f"params {bare_name(tree)}")
+    text = (weights_type or f"params {bare_name(tree)}") if tree else None
     files = Contents(text, tuple(tensors[:count])), Contents.of(tensors[count:])
     numbers = synthesized_numbers(pipeline, dims)
     return Model(pipeline, dims, form, unit, copies, arguments, results, numbers, *files)
+
+
+def arena_bytes(pipeline: Pipeline, dims: Mapping[str, int]) -> int | None:
+    """The arena of the entry's export, or `None` if no C program can write its result."""
+    results = leaves(pipeline.entry.result)
+    if not results or not all(isinstance(leaf.type, TensorType) for leaf in results):
+        return None
+    return model_of(pipeline, dims).arena
 
 
 def _entry_name(entry: str) -> str:

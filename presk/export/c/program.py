@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,14 +28,13 @@ from presk.serve.generator import Generator, greedy_copy
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """`checkpoint` is the file that the first argument comes from. `consts` go into the README."""
+    """`checkpoint` is the file that the first argument comes from."""
 
     seed: int = 0
     checkpoint: StrPath | None = None
     exact: bool = True
     form: Form = Form.STRUCTURED
     generator: Generator | None = None
-    consts: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -56,13 +55,13 @@ def export_c(
     generator, entry = request.generator, pipeline.entry
     check_defined(pipeline.differentiated, entry, dims)
     check_exportable(pipeline, dims)
-    greedy = generator and Pipeline(*greedy_copy(pipeline.core, entry), pipeline.options)
+    greedy = Pipeline(*greedy_copy(pipeline.core, entry), pipeline.options) if generator else None
     engines = [engine_of(x, generator) for x in (pipeline, greedy) if x and generator]
     given = arguments()
     checkpoint = None if request.checkpoint is None else Path(os.path.abspath(request.checkpoint))
-    weights_type = checkpoint and read_header(checkpoint).type_text
+    weights_type = read_header(checkpoint).type_text if checkpoint else None
     model = model_of(pipeline, dims, request.form, greedy, weights_type)
-    decoder = generator and decoder_of(model, generator, engines, request.seed)
+    decoder = decoder_of(model, generator, engines, request.seed) if generator else None
 
     programs = {"model": ["main.c", "model.c"]} | ({"generate": ["generate.c"]} if decoder else {})
     includes = {"main.c": ["model.h"], "model.c": ["model.h", "kernels.c"]}
@@ -74,7 +73,7 @@ def export_c(
         **(decoder.files if decoder else {}),
         **runtime_files(),
         "Makefile": makefile(programs, openmp=openmp, check=True, includes=includes),
-        "README.md": readme(checked, model, decoder, request.consts, request.seed, checkpoint),
+        "README.md": readme(checked, model, decoder, request.seed, checkpoint),
         **conformance_files(model, given, checkpoint, exact=request.exact, progress=progress),
     }
     calls = launch_count(model)

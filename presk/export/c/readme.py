@@ -64,7 +64,6 @@ def readme(
     checked: Checked,
     model: Model,
     decoder: Decoder | None,
-    consts: Mapping[str, int],
     seed: int,
     checkpoint: Path | None,
 ) -> str:
@@ -76,7 +75,7 @@ def readme(
     facts = {
         "Source": origin(checked),
         "Dimensions": assignments(model.dims.items()),
-        "Constants given": assignments(consts.items()),
+        "Constants given": assignments(checked.consts.items()),
         "Realization": describe(options, {}).removeprefix(f"{options.backend}, "),
         "Seed": str(seed),
         "Arguments that are compiled in": assignments(

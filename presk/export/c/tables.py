@@ -11,10 +11,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise, product
 
 from presk.export.c.text import comment, expression, listed, substituted
-from presk.host.program import HostProgram, Launch, Slot, Step
+from presk.host.program import HostProgram, Launch, Routine, Slot, Step
 from presk.host.table import LEAVES, table_of
 from presk.kernel.buffers import Buffer, Home
-from presk.kernel.ir import Routine
 from presk.types.polynomial import Size, evaluate, variable, variables
 
 # Stands for the address of routine 0. No length or offset comes near it.

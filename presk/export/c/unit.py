@@ -15,7 +15,7 @@ from presk.export.c.stored import Channels
 from presk.export.c.tables import Call, Operand, Sizing, call_of
 from presk.export.c.text import Names, comment, expression, listed, substituted
 from presk.host.arena import arena_of, rounded
-from presk.host.program import HostProgram, Launch, Repeat, launches
+from presk.host.program import HostProgram, Launch, Repeat, Routine, launches
 from presk.kernel.buffers import Buffer, Home
 from presk.kernel.graph import Loop
 from presk.kernel.ir import Kernel, Pack, Product
@@ -61,7 +61,7 @@ class Unit:
             for let in fn.body
         }
 
-    def routine(self, routine: Kernel | Loops | Product | Pack) -> str:
+    def routine(self, routine: Routine) -> str:
         """The name of its C function."""
         if isinstance(routine, Product | Pack):
             return f"presk_{type(routine).__name__.lower()}_{routine.dtypes[0]}"

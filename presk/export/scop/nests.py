@@ -19,7 +19,7 @@ from presk.emit.dialect import C_TYPES
 from presk.emit.printer import Printer, suffix
 from presk.export.c.text import listed
 from presk.export.scop.arrays import Staged
-from presk.kernel.ir import Compute, Effect, Kernel, Load, Operand, Recurrence, Value
+from presk.kernel.ir import Compute, Effect, Kernel, Load, Operand, Value
 from presk.kernel.stages import Stage
 from presk.types.polynomial import evaluate
 
@@ -98,20 +98,12 @@ class _StagePrinter:
         return element if value.guard is None else self.out.choice(f"§{value.guard}", element, "0")
 
     def terms(self) -> list[str]:
-        return self.values(self.stage.values, self.stage.results, "v")
-
-    def values(
-        self,
-        values: Sequence[Value],
-        results: Sequence[int],
-        letter: str,
-        state: Sequence[str] = (),
-    ) -> list[str]:
         """An expression for each result, after the assignments that they need."""
+        values, results = self.stage.values, self.stage.results
 
         def text(value: Value) -> str:
             if isinstance(value, Load):
-                return state[value.operand] if state else self.load(value)
+                return self.load(value)
             if isinstance(value, Compute):
                 return self.printer.operation(value, values, "§")
             return self.printer.value(value)
@@ -122,8 +114,8 @@ class _StagePrinter:
         for number in (k for k in range(len(values)) if reads[k]):
             texts[number] = _REFERENCE.sub(lambda x: _operand(x, texts[int(x[1])]), texts[number])
             is_shared = reads[number] > 1 and isinstance(values[number], Compute)
-            if is_shared or len(texts[number]) > LONGEST_INLINED or (state and number in results):
-                name = self.variable(self.printer.type_of(values[number]), f"{letter}{number}")
+            if is_shared or len(texts[number]) > LONGEST_INLINED:
+                name = self.variable(self.printer.type_of(values[number]), f"v{number}")
                 self.line(f"{name} = {texts[number]}")
                 texts[number] = name
         return [texts[number] for number in results]
@@ -158,12 +150,12 @@ class _StagePrinter:
                 self._choose(output)
             case Effect.CUMSUM:
                 self._prefix_sums()
-            case Effect.ITERATE if self.stage.recurrence:
-                self._iterate(self.stage.recurrence)
             case Effect.UNIFORM:
                 self._routine(f"presk_uniform({self._key()}, {self.at(2)}, 1, &{output})")
             case Effect.SPLIT_KEY:
                 self._routine(f"presk_key_split({self._key()}, {self.at(2)}, (uint8_t *)&{output})")
+            case effect:
+                raise AssertionError(f"no primitive makes a stage that does `{effect}`")
 
     def _add(self, total: str) -> None:
         terms = self.terms()
@@ -218,7 +210,9 @@ class _StagePrinter:
         with self.loops([axis]):
             x = self.at(1)
             if is_argmax:
-                self.line(f"{output} = ({x} >= {top}) | ({top} == -INFINITY) ? i{axis} : {output}")
+                self.line(
+                    f"{output} = (({x} >= {top}) | ({top} == -INFINITY)) ? i{axis} : {output}"
+                )
             self.line(f"{top} = {x} > {top} ? {x} : {top}")
         if is_argmax:
             return
@@ -229,9 +223,8 @@ class _StagePrinter:
             self.line(f"{total} = {total} + presk_exp({x} - {top})")
         with self.loops([axis]):
             self.line(f"{passed} = {passed} + presk_exp({x} - {top}) / {total}")
-            self.line(
-                f"{output} = ({self.at(2)} < {passed}) & (i{axis} < {output}) ? i{axis} : {output}"
-            )
+            is_first = f"({self.at(2)} < {passed}) & (i{axis} < {output})"
+            self.line(f"{output} = ({is_first}) ? i{axis} : {output}")
 
     def _prefix_sums(self) -> None:
         (axis,) = self.summed
@@ -244,25 +237,6 @@ class _StagePrinter:
         with self.loops([axis]):
             self.line(f"{total} = {total} + {self.at(1)}")
             self.line(f"{self.at(0)} = {total}")
-
-    def _iterate(self, steps: Recurrence) -> None:
-        """Every element takes all the steps, and one that has stopped keeps its state."""
-        types = (self.printer.type_of(self.stage.values[k]) for k in self.stage.results)
-        state = [self.variable(ty, f"x{k}") for k, ty in enumerate(types)]
-        for name, first in zip(state, self.terms(), strict=True):
-            self.line(f"{name} = {first}")
-        stops = [] if steps.stop is None else [steps.stop]
-        going = self.variable("int", "going") if stops else ""
-        if going:
-            self.line(f"{going} = 1")
-        with self.loop("step", steps.count):
-            new = self.values(steps.values, [*steps.following, *stops], "w", state)
-            for name, value in zip(state, new[: len(steps.following)], strict=False):
-                self.line(f"{name} = {self.out.choice(going, value, name) if going else value}")
-            if going:
-                self.line(f"{going} = {going} & ({new[-1]} == 0)")
-        for row, k in enumerate(steps.kept):
-            self.line(f"{self.at(0, str(row))} = {state[k]}")
 
     def _key(self) -> str:
         return f"(const uint8_t *)&{self.at(1)}"
