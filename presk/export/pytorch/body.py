@@ -130,7 +130,8 @@ class Body:
         if isinstance(pattern, typed.Local):
             self.values[pattern] = Code(str(target), is_number=value.is_number, value=value.value)
         for local in _locals(pattern):
-            self.check_shape(self.values[local], self.function.type_of(local))
+            if local.name != "_":
+                self.check_shape(self.values[local], self.function.type_of(local))
 
     def target(self, pattern: typed.Local | typed.Unpacking) -> Target:
         if isinstance(pattern, typed.Unpacking):
@@ -181,7 +182,7 @@ def _locals(pattern: typed.Local | typed.Unpacking) -> list[typed.Local]:
 def _lengths_written(syntax: tree.Function) -> dict[Span, list[tree.Expr]]:
     """For each call and selection, the expressions in it that may be lengths or positions."""
     found: dict[Span, list[tree.Expr]] = defaultdict(list)
-    for node in nodes_of(syntax):
+    for node in nodes_of(syntax, tree.Node):
         if isinstance(node, tree.Call):
             found[node.span] = [each.value for each in node.arguments if each.form != "axis"]
         elif isinstance(node, tree.Selection):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import product
@@ -75,7 +76,8 @@ def _module(body: Body, weights: terms.Term, node: typed.Call) -> Code:
         and (term.module, term.arguments) == (wanted.module, wanted.arguments)
     ]
     if fitting:
-        return min(fitting, key=lambda each: each[0] not in node.span.text)[1]
+        written = re.findall(r"\w+", node.span.text)
+        return min(fitting, key=lambda each: [*written, each[0]].index(each[0]))[1]
     lengths = body.frame.lengths
     return call("ops.skeleton", lengths.view.definition(wanted.module), *lengths.arguments(wanted))
 

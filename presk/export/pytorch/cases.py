@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from presk.call.arrays import Array
 from presk.call.compiler import Compiler
 from presk.call.dims import complete, with_given_prefix
 from presk.call.room import require_room
@@ -160,7 +161,7 @@ def _encoded(ty: Type, value: Any) -> Any:
             axes = [{"name": axis.name, "length": int(axis.length)} for axis in ty.axes]
             bound = {} if ty.bound is None else {"bound": int(ty.bound)}
             kind = {Element.REAL: float, Element.INDEX: int, Element.BOOL: bool}[ty.element]
-            array = np.asarray(x).astype(kind)
+            array: Array = np.asarray(x).astype(kind)
             data = array.astype(str) if kind is float else array
             return {"axes": axes, **bound, "data": data.tolist()}
         if isinstance(ty, KeyType):

@@ -43,8 +43,8 @@ def on_numbers(code: Code, function: Callable[..., Any], *operands: Code) -> Cod
 
 def arithmetic(at: Site, primitive: ops.Elementwise, *operands: Code) -> Code:
     sign, (a, b) = _SIGNS[primitive.name], at.broadcast(primitive, *operands)
-    if at.is_guarded and not b.is_number:
-        return call("ops.divide", at.frame.tensor(a), b)
+    if at.is_guarded and not b.is_number and (sign == "/" or not a.is_number):
+        return call("ops.guarded", f"torch.{primitive.name}", at.frame.tensor(a), b)
     if a.is_number and b.is_number:
         plain = on_numbers(binary(a, sign, b), _ARITHMETIC[sign], a, b)
         return plain or binary(at.frame.tensor(a), sign, b)
@@ -57,6 +57,8 @@ def negation(at: Site, primitive: ops.Neg, x: Code) -> Code:
 
 def raised(at: Site, primitive: ops.Pow, x: Code) -> Code:
     n = primitive.exponent
+    if at.is_guarded and not x.is_number:
+        return call("ops.guarded", "torch.pow", x, n)
     return on_numbers(power(x, n), lambda base: base**n, x) or power(at.frame.tensor(x), n)
 
 
@@ -66,8 +68,8 @@ def function(at: Site, primitive: ops.Elementwise, x: Code) -> Code:
         plain := on_numbers(call(f"math.{name}", x), getattr(math, name), x)
     ):
         return plain
-    home = "ops" if at.is_guarded else "F" if name == "gelu" else "torch"
-    return call(f"{home}.{name}", at.frame.tensor(x))
+    own, x = "F.gelu" if name == "gelu" else f"torch.{name}", at.frame.tensor(x)
+    return call("ops.guarded", own, x) if at.is_guarded else call(own, x)
 
 
 def extreme(at: Site, primitive: ops.Elementwise, *operands: Code) -> Code:
@@ -104,6 +106,8 @@ def real(at: Site, primitive: ops.Real, x: Code) -> Code:
 
 def comparison(at: Site, primitive: ops.Compare, *operands: Code) -> Code:
     a, b = at.broadcast(primitive, *operands)
+    if a == b and primitive.sign == "==":
+        return unary("~", method(at.frame.tensor(a), "isnan"))
     return binary(at.frame.tensor(a) if b.is_number else a, primitive.sign, b)
 
 

@@ -1,32 +1,43 @@
 """Where values come from, across `let`s and calls, which decides two forms.
 
 In Presk a branch that is not chosen adds nothing to a gradient. In PyTorch it adds 0 times its
-slope, which is NaN where a root, a logarithm or a quotient is singular. Only those that can reach
-a choice get the longer forms of `presk_ops`.
+slope, which may be NaN. `ops.guarded` mends that, at a cost in speed and in clarity, so it goes
+only around the roots, logarithms and quotients that can reach a choice, and around whatever else
+is not linear in a branch of `where`.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import fields
+from collections.abc import Mapping
 
 from presk.core import ops
+from presk.export.pytorch.lengths import nodes_of
 from presk.front import typed
 from presk.front.context import constant_value
 from presk.front.program import Signature
+
+_CURVED = (
+    ops.Cos, ops.Div, ops.Erf, ops.Exp, ops.Gelu, ops.Log, ops.Mul, ops.Pow, ops.Sigmoid, ops.Sin,
+    ops.Sqrt, ops.Tanh,
+)  # fmt: skip
 
 
 class Flow:
     def __init__(self, functions: Mapping[Signature, typed.Function]) -> None:
         self._bound: dict[typed.Node, typed.Expr] = {}
         sources: dict[typed.Node, list[typed.Node]] = defaultdict(list)
-        pending: list[typed.Node] = []
-        for node in (node for each in functions.values() for node in nodes_in(each.body)):
+        passed: dict[typed.Node, list[typed.Node]] = defaultdict(list)
+        choices: list[typed.Node] = []
+        branches: list[typed.Node] = []
+        for node in (
+            node for each in functions.values() for node in nodes_of(each.body, typed.Node)
+        ):
             match node:
                 case typed.Operation(primitive=ops.Elementwise() as primitive):
-                    sources[node] += node.operands
-                    pending += [node] * isinstance(primitive, ops.Max | ops.Min | ops.Where)
+                    sources[node] += node.operands * (not isinstance(primitive, ops.Jump))
+                    choices += node.operands if isinstance(primitive, ops.Max | ops.Min) else ()
+                    branches += node.operands[1:] if isinstance(primitive, ops.Where) else ()
                 case typed.Operation(primitive=ops.View()):
                     sources[node] += node.operands
                 case typed.Variable():
@@ -51,14 +62,13 @@ class Flow:
                     callee = functions[node.callee]
                     sources[node].append(callee.body)
                     for (local, _), operand in zip(callee.parameters, node.operands, strict=True):
-                        sources[local].append(operand)
-        self._chosen = set(pending)
-        while pending:
-            fresh = [each for each in sources[pending.pop()] if each not in self._chosen]
-            self._chosen.update(fresh)
-            pending += fresh
+                        passed[local].append(operand)
+        self._chosen = _reached(choices + branches, sources, passed)
+        self._in_branch = _reached(branches, sources)
 
     def is_guarded(self, node: typed.Operation) -> bool:
+        if isinstance(node.primitive, _CURVED) and node in self._in_branch:
+            return True
         is_singular = isinstance(node.primitive, ops.Div | ops.Log | ops.Sqrt)
         return is_singular and node in self._chosen and not self._is_offset(node.operands[-1])
 
@@ -89,11 +99,13 @@ class Flow:
         return False
 
 
-def nodes_in(root: typed.Node) -> Iterator[typed.Node]:
-    pending: list[object] = [root]
+def _reached(
+    roots: list[typed.Node], *edges: Mapping[typed.Node, list[typed.Node]]
+) -> set[typed.Node]:
+    found, pending = set(roots), list(roots)
     while pending:
-        if isinstance(part := pending.pop(), typed.Node):
-            yield part
-            pending += [getattr(part, each.name) for each in fields(part)]
-        elif isinstance(part, tuple):
-            pending += part
+        node = pending.pop()
+        fresh = {each for table in edges for each in table.get(node, ())} - found
+        found |= fresh
+        pending += fresh
+    return found

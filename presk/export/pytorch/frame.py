@@ -106,4 +106,4 @@ def rendered(statements: list[Statement]) -> list[str]:
 
 def _unread(name: str, read: set[str]) -> str:
     name = f"_{name.strip('_')}"
-    return "_" if name in read or name == "_unnamed" else name
+    return "_" if name in read or name.startswith("_unnamed") else name

@@ -54,15 +54,20 @@ def print_function(printer: Printer, function: typed.Function) -> Printed:
     is_random = bool(signature.syntax.effects)
     keywords += [f"{TRAINING}: bool = False"] * is_random
     parameters += ["*", *keywords] if keywords else []
-    result = f" -> {annotation(function.type_of(function.body), view)}:"
+    result = annotation(function.type_of(function.body), view)
     head = f"def {view.names.definitions[signature]}"
     reading = [Statement(depth + 1, x.text, target=name) for name, x in arguments.statements]
     text_lines = [
-        *lines.statement(depth, head, f"({', '.join(parameters)})", result),
+        *_header(depth, head, f"({', '.join(parameters)})", result),
         *_docstring(function, depth + 1),
         *rendered(reading + frame.statements),
     ]
     return Printed(text_lines, names, optional, arguments.keywords, arguments.attributes, is_random)
+
+
+def _header(depth: int, head: str, parameters: str, result: str) -> list[str]:
+    *first, last = lines.statement(depth, head, parameters, f" -> {result}:")
+    return first + lines.statement(depth, last.strip().removesuffix(f"{result}:"), result, ":")
 
 
 def _default(body: Body, name: str, term: terms.Term, default: typed.Expr) -> str:

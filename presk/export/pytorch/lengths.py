@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from math import lcm
+from typing import TypeVar
 
 from presk.diag import PreskError
 from presk.export.pytorch.code import Code, binary, number, unary
 from presk.export.pytorch.names import Viewpoint
-from presk.front import terms
+from presk.front import terms, typed
 from presk.front.program import File, Program
 from presk.front.scope import Scope
 from presk.syntax import tree
 from presk.types import Axis, Dim, DimVar
 
+N = TypeVar("N", tree.Node, typed.Node)
 
-def nodes_of(root: tree.Node) -> Iterator[tree.Node]:
+
+def nodes_of(root: N, kind: type[N]) -> Iterator[N]:
+    """All the nodes of a syntax tree or a typed one, each before its parts."""
     pending: list[object] = [root]
     while pending:
-        if isinstance(part := pending.pop(), tree.Node):
+        if isinstance(part := pending.pop(), kind):
             yield part
             pending += [getattr(part, each.name) for each in reversed(fields(part))]
         elif isinstance(part, tuple):
@@ -56,14 +60,14 @@ class Spellings:
             return self._named[axis.name, axis.length]
         if texts := self._texts.get(axis.length):
             return next(iter(texts.values())) if len(texts) == 1 else None
-        return self._earlier and self._earlier.of(axis)
+        return self._earlier.of(axis) if self._earlier else None
 
 
 def _axes_written(file: File) -> Iterator[tuple[str | None, tree.Expr]]:
-    for node in nodes_of(file.syntax):
+    for node in nodes_of(file.syntax, tree.Node):
         match node:
             case tree.Axis(name=name, length=length) if length:
-                yield name and name.text, length
+                yield name.text if name else None, length
             case tree.Argument(form="new axis", name=tree.Name(text=text)):
                 yield text, node.value
             case tree.TensorType(bound=bound) if bound:

@@ -114,7 +114,7 @@ def _declaration(
 
 
 def _is_whole(expr: tree.Expr, scope: Scope) -> bool:
-    paths = (node for node in nodes_of(expr) if isinstance(node, tree.Path))
+    paths = (node for node in nodes_of(expr, tree.Node) if isinstance(node, tree.Path))
     is_constant = all(scope.dim(path).is_constant for path in paths)
     return is_constant and isinstance(scope.dim(expr).constant, int)
 

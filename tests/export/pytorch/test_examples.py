@@ -15,7 +15,7 @@ CASES = {
     "attention": ("attend", "", "B=2 T=4"),
     "bert": ("loss", "V=7 D=4 H=2 L=2 FFN=6 CTX=4", "B=2 T=3"),
     "digits": ("loss", "FIRST=2 SECOND=3", "B=2"),
-    "gemm": None,
+    "gemm": ("gemm", "", "N=3"),
     "gpt": ("loss_grad", *GPT),
     "gru": ("loss_grad", "V=5 D=3 N=3", "B=3 T=3"),
     "layernorm": ("LayerNorm{4}.apply", "", "batch=4 seq=4"),
@@ -64,7 +64,9 @@ def test_the_inputs_are_those_of_run(cli, tmp_path):
     with inside(tmp_path / "out") as load:
         data = load("conformance_data")
         with data.computing_in(torch.float64):
-            assert torch.equal(*(data.tensor(x["target"]) for x in (ran["inputs"], data.read("inputs"))))
+            assert torch.equal(
+                *(data.tensor(x["target"]) for x in (ran["inputs"], data.read("inputs")))
+            )
             assert data.tensor(data.read("expected")).item() == pytest.approx(
                 float(ran["result"]["data"]), rel=1e-15
             )

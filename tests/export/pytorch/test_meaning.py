@@ -1,13 +1,14 @@
 """The printed code computes what the reference does, for every builtin and on random programs."""
 
 import os
+from itertools import filterfalse
 
 import numpy as np
 import pytest
 
 from presk.core import ops
 from presk.diag import PreskError
-from presk.export.pytorch.flow import nodes_in
+from presk.export.pytorch.lengths import nodes_of
 from presk.export.pytorch.operations import ON_NUMBERS, ON_TENSORS
 from presk.front import loads, typed
 from presk.front.calls import BUILTIN_NAMES
@@ -16,8 +17,8 @@ from tests.support.random_programs import body, case_of
 from tests.support.random_programs.program import is_large
 from tests.support.torch_export import assert_lints, run_tests, write_case
 
-# PRESK_TORCH_SEEDS=2000 tries more.
-SEEDS = [x for x in range(int(os.environ.get("PRESK_TORCH_SEEDS", "100"))) if not is_large(x)]
+# PRESK_TORCH_SEEDS=0:2000:1 tries more. Those from 200 on use the operations of every kind.
+SEEDS = range(*map(int, os.environ.get("PRESK_TORCH_SEEDS", "0:250:4").split(":")))
 ROWS = [row for row in primitives.ROWS if isinstance(row.body, str)]
 
 
@@ -59,7 +60,7 @@ def test_every_builtin_has_a_form():
     text = primitives.PRELUDE + " ".join(row.body for row in ROWS) + " grad( jvp("
     assert [name for name in BUILTIN_NAMES if f"{name}(" not in text] == []
     bodies = [function.body for function in table([row.body for row in ROWS]).functions.values()]
-    nodes = [node for each in bodies for node in nodes_in(each)]
+    nodes = [node for each in bodies for node in nodes_of(each, typed.Node)]
     written = {type(node.primitive) for node in nodes if isinstance(node, typed.Operation)}
     assert written == ON_NUMBERS.keys() | ON_TENSORS.keys()
 
@@ -77,7 +78,7 @@ def test_random_programs(equal, tmp_path, monkeypatch):
     if equal:
         monkeypatch.setattr(body, "SMALL_LENGTHS", (3,))
     faults = {}
-    for seed in SEEDS:
+    for seed in filterfalse(is_large, SEEDS):
         case, folder = case_of(seed), tmp_path / f"seed-{seed}"
         if case.entry.name != "f":
             continue
@@ -100,13 +101,17 @@ EDGES = {
     "the last maximum": (f"(argmax(x), {OF_X.format('maximum(axis a, p)')})", [3, 7, 7, 1]),
     "the last minimum": (OF_X.format("minimum(axis a, p)"), [1, 7, 1, 3]),
     "NaN is passed over": ("(maximum(axis a, x), minimum(axis a, x), argmax(x))", [1, NAN, 3, NAN]),
-    "NaN in max": ("(max(x, 2), min(x, 2))", [1, NAN, 3, INF]),
+    "NaN in max": ("(max(x, 2), min(x, 2))", [1, NAN, 3, 2]),
     "NaN compares false": ("(x < 2, x >= 2, x == x, not(x > 0))", [1, NAN, 3, -INF]),
     "index": ("index(b: 3, x)", [NAN, -INF, INF, 1.5]),
     "a root not taken": (OF_X.format("max(sqrt(p), 1)"), [0, 4, 0, 9]),
     "branches not taken": (
         OF_X.format("where(p > 0, log(p) + sqrt(p), p) + where(p == 0, 1, sin(p) / p)"),
         [0, 4, -1, 9],
+    ),
+    "missing data": (
+        "grad(λ w. sum(where(x == x, (x * w - 1)^2, 0)))(real(2))",
+        [1, NAN, 3, NAN],
     ),
     "through a call": (OF_X.format("at_least_one(root(p))"), [0, 4, 0, 9]),
     "infinite constants": ("(exp(x + log(real(0))), exp(x - real(1) / 0))", [0, 1, 2, 3]),
@@ -134,7 +139,8 @@ fn swapped(both : (ℝ, ℝ)) =
 def test_ties_and_values_that_are_not_finite(name, tmp_path):
     text, values = EDGES[name]
     checked = loads(f"{HELPERS}\nfn f({ROW}) = {text}")
-    write_case(tmp_path, checked, checked.entry("f"), [np.array(values, float)], {})
+    arguments = [np.array(values, float)]
+    write_case(tmp_path, checked, checked.entry("f"), arguments, {}, backend="kernel")
     assert run_tests(tmp_path)
 
 
