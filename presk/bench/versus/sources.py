@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from presk import front
 from presk.bench.versus.workloads import Workload
 from presk.compile import Options, Pipeline
+from presk.front import loads
 
 PROGRAMS = Path(__file__).with_name("programs")
 APPROXIMATIONS = Path(__file__).with_name("approximations.psk")
@@ -51,5 +51,5 @@ class Source:
 
     def pipeline(self) -> Pipeline:
         """A new one, which shares no stage with an earlier one."""
-        checked = front.loads(self.text, self.workload.sizes, name=f"{self.workload.name}.psk")
+        checked = loads(self.text, self.workload.sizes, name=f"{self.workload.name}.psk")
         return Pipeline(checked.core, checked.entry(ENTRY), self.options)
