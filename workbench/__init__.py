@@ -6,6 +6,7 @@
 try:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from workbench.battery import versus
     from workbench.diagrams import network
     from workbench.formulas import equations
     from workbench.magic import PreskMagics
@@ -37,6 +38,7 @@ __all__ = [
     "timing",
     "tradeoff",
     "tune",
+    "versus",
     "watch",
 ]
 
