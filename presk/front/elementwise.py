@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
+
 from presk.core import ir, ops
 from presk.diag import Code, Label
 from presk.front.report import Report, fault
+
+_HARMLESS = (ops.Real, ops.Pi, ops.Zeros, ops.StopGrad, ops.HyperArithmetic)
 
 
 def check_elementwise(core: ir.Core, report: Report) -> None:
     for let in (let for fn in core.functions.values() for let in fn.body):
         if not (isinstance(let.op, ir.Fold) and let.op.until and let.span):
             continue
-        inside = (each for fn in core.reachable(ir.functions_of(let.op)) for each in fn.body)
-        if culprit := next((each for each in inside if not _is_elementwise(each)), None):
+        if culprit := next(_culprits(core, [(let.op.until, (0,)), (let.op.callee, (1,))]), None):
             name = f"`{culprit.op.name}`" if isinstance(culprit.op, ops.Primitive) else "this"
             report.add(
                 fault(
@@ -26,18 +29,32 @@ def check_elementwise(core: ir.Core, report: Report) -> None:
             )
 
 
-def _is_elementwise(let: ir.Let) -> bool:
+def _culprits(core: ir.Core, pending: list[tuple[str, tuple[int, ...]]]) -> Iterator[ir.Let]:
+    """`pending` has functions, each with the positions of the parameters that hold state."""
+    seen = set(pending)
+    while pending:
+        name, positions = pending.pop()
+        state = {core[name].params[position] for position in positions}
+        for let in core[name].body:
+            if not _is_elementwise(let, state):
+                yield let
+            held = tuple(k for k, arg in enumerate(let.args) if arg in state)
+            if isinstance(let.op, ir.Closure):
+                held += tuple(range(len(let.args), len(core[let.op.callee].params)))
+            if held:
+                state.add(let.var)
+            if isinstance(let.op, ir.Call | ir.Closure) and (let.op.callee, held) not in seen:
+                seen.add((let.op.callee, held))
+                pending.append((let.op.callee, held))
+
+
+def _is_elementwise(let: ir.Let, state: Collection[ir.Var]) -> bool:
+    """Broadcasting by name may transpose an operand, which is fine unless it is state."""
     match op := let.op:
-        case ops.Elementwise():
-            return not any(_transposes(align, let) for align in op.align)
-        case ops.Broadcast():
-            return not _transposes(op.align, let)
+        case ops.Elementwise() | ops.Broadcast():
+            aligns = [op.align] if isinstance(op, ops.Broadcast) else op.align
+            pairs = zip(let.args, aligns, strict=False)
+            return all(list(align) == sorted(align) for arg, align in pairs if arg in state)
         case ops.Primitive():
-            return isinstance(
-                op, ops.Real | ops.Pi | ops.Zeros | ops.StopGrad | ops.HyperArithmetic
-            )
+            return isinstance(op, _HARMLESS)
     return not isinstance(op, ir.Fold)
-
-
-def _transposes(align: ops.Align, let: ir.Let) -> bool:
-    return len(align) == len(ops.base.tensor(let.var.type).axes) and list(align) != sorted(align)

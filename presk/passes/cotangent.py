@@ -14,10 +14,8 @@ from presk.core import ops
 from presk.core.builder import Builder
 from presk.core.ir import MakeRecord
 from presk.core.value import Value
-from presk.core.varying import NOTHING, cotangent_type
+from presk.core.varying import cotangent_type
 from presk.types import Dim, StackType, TensorType, TreeType, TupleType, Type
-
-__all__ = ["NOTHING", "Cotangent", "cotangent_type"]
 
 
 @dataclass

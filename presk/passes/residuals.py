@@ -71,7 +71,7 @@ def _is_free(let: Let, constants: set[Var], sweep: Sweep) -> bool:
         case ops.Merge() | ops.MergeHeads():
             return False  # Two axes are one only where they were computed next to each other.
         case ops.Primitive():
-            return op.role in (ops.Role.CARRIED, ops.Role.HOST) or constants.issuperset(let.args)
+            return op.role is ops.Role.CARRIED or constants.issuperset(let.args)
         case Call() | Fold():
             return False
         case Project():

@@ -225,5 +225,5 @@ def test_a_loop_inside_a_scan_with_a_computed_hyperparameter(prog, backend):
 
 def test_the_memory_of_a_scan_and_its_gradient_is_linear_in_the_length(prog):
     pipeline = prog.compile("recurrent", backend="kernel").pipeline.value_vjp([0])
-    short, middle, long = (call_memory(pipeline, {"B": 2, "T": n}).peak for n in (100, 200, 300))
+    short, middle, long = (call_memory(pipeline, {"B": 2, "T": n}).peak for n in (300, 600, 900))
     assert long - middle == middle - short > 0

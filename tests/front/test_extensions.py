@@ -140,6 +140,14 @@ def test_grad_accepts_all_but_a_discrete_path():
     assert codes(program("grad(λ a. sum(iterate(2, λ b. b, a, until = λ b. b > 0)))(v)")) == "E3001"
 
 
+def test_until_may_transpose_what_it_captures_but_not_its_state():
+    text = """fn flip(x : ℝ[2, 2]) -> ℝ[2, 2] = x
+    fn named(x : ℝ[j: 2, i: 2]) -> ℝ[j: 2, i: 2] = x
+    fn f(x : ℝ[i: 2, j: 2], y : ℝ[2, 2]) =
+      iterate(3, λ z. z + named(flip(%s)), x, until = λ z. z > 1)"""
+    assert (codes(text % "y"), codes(text % "z")) == ("", "E2012")
+
+
 def test_a_name_of_the_file_hides_a_new_builtin():
     text = "fn where(x : ℝ) = (x, x)\nfn f(index : ℝ, scan : ℝ) = where(index + scan)"
     assert outcome(text) == "(ℝ[], ℝ[])"

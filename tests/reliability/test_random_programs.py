@@ -19,7 +19,7 @@ from tests.support.random_programs.trial import Trial, failures
 
 BATCHES = [SUITE[start : start + 50] for start in SUITE[::50]]
 # Only the optimizer and the trainer make these, so no source text can.
-UNWRITABLE = {ops.Pi, ops.SumSquares, ops.SelectLeaves}
+UNWRITABLE = {ops.SumSquares, ops.SelectLeaves}
 
 
 @cache

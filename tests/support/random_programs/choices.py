@@ -16,7 +16,7 @@ def _mask(body, x):
 
     match body.rng.randrange(6):
         case 0:
-            return f"and({comparison()}, not({comparison()}))"
+            return f"or(and({comparison()}, not({comparison()})), {x} > 2.1)"
         case 1 if visible(x.shape):
             axis = body.pick(visible(x.shape))
             return f"or({comparison()}, {body.input(Mask((axis,), axis))})"
