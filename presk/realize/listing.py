@@ -23,7 +23,7 @@ def show_plan(core: Core, plan: Plan) -> str:
     stated_sites(core, realization, plan.layout)
     is_uniform = realization == Realization(realization.default)
     lines = [f"plan: {realization.default}{'' if is_uniform else ' with exceptions'}"]
-    for site, layout in plan.layout.items():
+    for site, layout in sorted(plan.layout.items()):
         _, let = nest_at(core, realization, site)
         assert isinstance(let.op, Primitive)
         lines.append(f"  {site}  {let.op.name}  {layout.key or 'nothing stated'}")

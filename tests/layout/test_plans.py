@@ -2,28 +2,37 @@
 
 import json
 import random
-from importlib.resources import files
 
 import numpy as np
 import pytest
 
 import presk
 from presk.api.invocation import invocation
+from presk.call.nests import nests_of
 from presk.call.options import make_options
+from presk.core.ir import Core
 from presk.host.blocking import blocking
 from presk.host.program import launches
 from presk.kernel.buffers import Home
-from presk.kernel.ir import Compute, Kernel
+from presk.kernel.ir import Compute, Kernel, Product
 from presk.kernel.layout.ir import Loops
 from presk.realize.layout import Layout, Split
 from presk.realize.plan import Plan
 from presk.realize.plan_file import read_plan, write_plan
 from presk.realize.realization import Format, Realization
+from presk.realize.sites import nests
 from tests.layout.plans import ATTENTION, DENSE, PRODUCTS, call_of, changed_leaves
 from tests.support.bits import same_bits
+from tests.support.models import (
+    EXAMPLES,
+    LINE_RUN,
+    TINY_GPT,
+    finished,
+    random_params,
+    write_program,
+)
 from tests.support.refusals import assert_fails, refused
 
-EXAMPLES = files("presk") / "examples"
 SIZES = {"B": 8, "I": 8, "K": 64, "J": 16, "T": 32}
 
 
@@ -58,11 +67,14 @@ def test_a_stated_product_leaves_its_merge_and_the_rest_stays_merged():
     assert all(step.layout is None for step in rest.steps)
 
 
-def test_a_layout_that_merging_keeps_is_merged():
-    layout = {"attend/%4": {"blocks": [48, 256, 128]}, "attend/%5": {"passes": 2}}
+@pytest.mark.parametrize("passes", [2, 3])
+def test_a_layout_that_merging_keeps_is_merged_and_clipped(passes):
+    layout = {"attend/%4": {"blocks": [48, 256, 128]}, "attend/%5": {"passes": passes}}
     (launch,) = assert_same_result(ATTENTION, "attend", layout)
     keys = {step.layout.key for step in launch.steps if step.layout}
-    assert keys == {"form=packed,blocks=48x256x128", "lanes=1,passes=2"}
+    assert keys == {"form=packed,blocks=48x256x128", f"lanes=1,passes={passes}"}
+    products = [step for step in launch.steps if isinstance(step.routine, Product)]
+    assert [step.clip is not None for step in products] == [True, True]
 
 
 @pytest.mark.parametrize(("passes", "exponentials", "writes"), [(3, 2, 1), (2, 1, 2)])
@@ -124,12 +136,48 @@ def test_an_empty_product(depth, columns, backend):
 
 @pytest.mark.parametrize("realize", ["f32", "bf16"])
 def test_a_models_gradient_under_a_random_plan(realize):
-    consts = {"V": 16, "CTX": 8, "D": 16, "H": 2, "L": 2}
-    checked = presk.load(EXAMPLES / "gpt.psk", consts=consts).checked
+    checked = presk.load(EXAMPLES / "gpt.psk", consts=TINY_GPT).checked
     options = make_options(realize=realize, backend="kernel", mode="training")
     call = invocation(checked, "loss_grad", options, {"B": 2, "T": 8})
     args, rng = call.arguments(print), random.Random(realize)
     assert changed_leaves(call.pipeline, args, call.dims, rng, "kernel") == []
+
+
+def test_training_under_a_plan_gives_the_same_weights(tmp_path):
+    program = presk.load(write_program(tmp_path, LINE_RUN))
+
+    def trained(layout):
+        plan = {"realization": "f32", "layout": layout}
+        return finished(program.trainer(backend="kernel", plan=plan))
+
+    step = program.compile("adamw.step", backend="kernel").pipeline.final["adamw.step"]
+    update = max(nest.root for nest in nests(Core({}), step, Realization()).values())
+    layout = {
+        "Line.apply/%3": {"tile": [2, 4], "lanes": 1},
+        f"adamw.step/%{update}": {"split": "none"},
+    }
+    with refused("E7002", "Line.apply/%3", "J = 1"):
+        trained(layout)
+    layout["Line.apply/%3"] = {"form": "row-wise", "epilogue": True}
+    assert trained(layout) == trained({})
+
+
+@pytest.mark.filterwarnings("error")
+def test_serving_under_a_plan_gives_the_same_tokens():
+    program = presk.load(EXAMPLES / "serve_gpt.psk", consts=TINY_GPT)
+    weights = random_params(program, "gpt.GPT")
+
+    def served(layout):
+        plan = {"realization": "f32", "layout": layout}
+        return program.generate(weights, [1, 3, 2], 6, backend="kernel", plan=plan)
+
+    call = invocation(program.checked, "continuation", make_options(), {"B": 1, "T": 3})
+    products = {x.site: x.op for x in nests_of(call.pipeline, call.dims) if x.kind == "contraction"}
+    assert set(products.values()) == {"dot", "ein"}
+    layout = {site: {"lanes": 1} for site in products}
+    assert served(layout) == served({})
+    with refused("E7002", "condition 3"):
+        served({site: {"tile": [2, 4]} for site, op in products.items() if op == "dot"})
 
 
 def split(depth, workers=4):

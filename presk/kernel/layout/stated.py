@@ -180,7 +180,10 @@ class Arrangement:
 
     def share_homes(self, homes: dict[Node, Access]) -> None:
         for laid in self.laid:
-            if laid.layout.passes == 2 and (terms := self._exponentials(laid.root)):
+            # A buffer with two writers would hide the mask from the products that it merges with.
+            is_masked = laid.merges and laid.root.attr is Scalar.SELECT
+            terms = self._exponentials(laid.root) if laid.layout.passes == 2 else None
+            if terms and not is_masked:
                 homes[terms] = homes[laid.root]
 
     def stages(self, top: Region, homes: Mapping[Node, Access]) -> dict[Stage, Laid]:
