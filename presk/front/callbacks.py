@@ -48,7 +48,9 @@ def _scan(
     step, result = _callback(at, function, terms.Tuple((state, layer)), "λ (s, x). (s2, y)")
     if not isinstance(result, terms.Tuple) or len(result.items) != 2:
         message = "the lambda of `scan` must return a pair: the next state, and an output"
-        raise context.refusal(Code.E2002, message, step.function.body, help="`()` is no output")
+        raise context.refusal(
+            Code.E2002, message, step.function.body, help="write `(next, ())` if there is no output"
+        )
     _same_state(at, step, start, result.items[0])
     outputs = context.solver.resolved(result.items[1])
     _tensors(at, step.function.body, outputs, "its outputs", _ANY)
