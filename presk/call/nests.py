@@ -22,6 +22,7 @@ from presk.kernel.buffers import Buffer, Home
 from presk.kernel.elements import DType
 from presk.kernel.graph import Node, needed
 from presk.kernel.layout.counting import Counted
+from presk.kernel.layout.rewrites import contraction
 from presk.kernel.layout.rules import NARROWEST_VECTOR, Geometry, split_axis
 from presk.kernel.layout.stated import Layouts, launching
 from presk.kernel.trace import Trace, node_of, trace
@@ -124,8 +125,19 @@ class Nest:
             shared = (replace(x, split=_longest(x), workers=split.workers) for x in pack)
             return (*shared, replace(last, split=axis, workers=split.workers))
         if (key := (layout, vector_bytes)) not in self._counted:
-            self._counted[key] = tuple(counted(self.program(*key), vector_bytes))
+            self._counted[key] = self._lowered(*key)
         return self._counted[key]
+
+    def _lowered(self, layout: Layout, vector_bytes: int) -> tuple[Counted, ...]:
+        """Tiles, lanes and orders change only the loops, so they need no program of their own."""
+        order = "IJ" if layout.kblock == "none" else "IJK"
+        plain = replace(layout, tile=(1, 1), lanes=1, order=order)
+        if layout.form != "tiled" or layout.split != "none" or layout.epilogue or layout == plain:
+            return tuple(counted(self.program(layout, vector_bytes), vector_bytes))
+        *pack, last = self.kernels(plain, vector_bytes)
+        naive = self.kernels(replace(plain, kblock="none", order="IJ"), vector_bytes)[-1].loops
+        loops = contraction(naive.operands, len(self.geometry.kept), replace(layout, split=None))
+        return (*pack, replace(last, loops=loops))
 
 
 def _longest(copy: Counted) -> int | None:
