@@ -109,7 +109,7 @@ def test_a_wrong_adjoint_is_caught(monkeypatch):
 
 
 def test_a_wrong_stride_in_every_machine_backend_is_caught(monkeypatch):
-    slot = launch._Lowering.slot
+    slot = launch.Lowering.slot
 
     def stuck(lowering, access, loops):
         """A reader stays on its first row."""
@@ -117,7 +117,7 @@ def test_a_wrong_stride_in_every_machine_backend_is_caught(monkeypatch):
         is_read = access != lowering.accesses[0] and len(loops) > 1
         return replace(made, strides=(0, *made.strides[1:])) if is_read else made
 
-    monkeypatch.setattr(launch._Lowering, "slot", stuck)
+    monkeypatch.setattr(launch.Lowering, "slot", stuck)
     assert_caught(Trial.check_meaning, "the gaps are")
 
 
