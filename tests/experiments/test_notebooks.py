@@ -14,6 +14,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "experiments").glob("*.ipynb"))
 WITH_MODEL = {"07_published_model", "08_lora"}
+TINY = {"10_planning": {"products": [[4, 32, 8]], "channels": 8, "length": 8, "repeat": 3}}
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -28,7 +29,7 @@ def test_a_notebook_reaches_its_conclusion(path, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     out = tmp_path / "results"
-    parameters = {"out": str(out)}
+    parameters = {"out": str(out), **TINY.get(path.stem, {})}
     if path.stem in WITH_MODEL:
         from tests.support.published import tiny_model
 
