@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import io
 import statistics
 from collections import deque
-from contextlib import AbstractContextManager, nullcontext, redirect_stderr
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -14,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from presk.call.numbers import counted
-from presk.cli import options, values
+from presk.cli import job, options, values
 from presk.cli.announce import announce
 from presk.cli.main import report
 from presk.cli.phases import print_steps, watch_steps
@@ -28,11 +26,7 @@ if TYPE_CHECKING:
     from presk.train.processes import Processes
     from presk.train.trainer import Trainer
 
-ARGUMENTS = "presk.train.arguments"
 MAX_PROCESSES = 1024
-# What may differ between the processes of a job. Of a path, what it holds is compared instead.
-LOCAL = {"file", "data", "weights", "resume", "realize", "threads", "valid", "eval_every", "ckpt"}
-LOCAL |= {"processes", "log_every", "host_profile", "as_json", "verbose", "plan", "profile"}
 
 adamw_option = click.option(
     "--adamw",
@@ -50,15 +44,7 @@ replicas_option = click.option(
 )
 
 
-class _Restartable(click.Command):
-    """Keeps its words, with which `--processes` starts it again."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta[ARGUMENTS] = list(args)
-        return super().parse_args(ctx, args)
-
-
-@click.command("train", cls=_Restartable)
+@click.command("train", cls=job.Restartable)
 @options.file_argument
 @options.const_option
 @options.dim_option
@@ -126,7 +112,7 @@ def command(*, processes: int | None, as_json: bool, host_profile: bool, **given
     """
     if host_profile and given["flags"].backend not in ("native", "llvm"):
         raise PreskError(None, "--host-profile needs `--backend native` or `--backend llvm`")
-    team, display = _team(processes), StepDisplay()
+    team, display = job.team_of(processes), StepDisplay()
     updates, log_every = given.pop("updates"), given.pop("log_every")
     trainer = None
     try:
@@ -134,7 +120,7 @@ def command(*, processes: int | None, as_json: bool, host_profile: bool, **given
             if processes not in (None, team.size):
                 message = f"--processes is {processes}, and `mpiexec` started {team.size}"
                 raise PreskError(None, message, help="drop --processes")
-            with _only_from_first(team):
+            with job.only_from_first(team):
                 trainer = _trainer(team, display, updates, **given)
             tally = watch_steps(trainer) if host_profile else None
             with display, team.interrupted_together():
@@ -151,20 +137,6 @@ def command(*, processes: int | None, as_json: bool, host_profile: bool, **given
             print_steps(tally, trainer)
 
 
-def _team(processes: int | None) -> Processes:
-    from presk.train import processes as job
-    from presk.train.launch import become_job
-
-    if processes and processes > 1 and not job.is_launched():
-        become_job(processes, ["train", *click.get_current_context().meta[ARGUMENTS]])
-    return job.processes()
-
-
-def _only_from_first(team: Processes) -> AbstractContextManager[object]:
-    """Every process has the same remarks. Errors are exceptions, and pass."""
-    return nullcontext() if team.is_first else redirect_stderr(io.StringIO())
-
-
 def _trainer(
     team: Processes,
     display: StepDisplay,
@@ -178,15 +150,14 @@ def _trainer(
     **overrides: Any,
 ) -> Trainer:
     from presk.call.compiler import Compiler
-    from presk.train.agreement import agree_on_request, agree_on_run
+    from presk.train.agreement import agree_on_run
     from presk.train.trainer import Trainer
 
     chosen = flags.options(training=True)
     checked = flags.load(file, consts)
-    context = click.get_current_context()
-    shared = {x.opts[0]: context.params[x.name] for x in context.command.params if _is_shared(x)}
-    agree_on_request(team, checked, shared)
-    settings = settings_of(checked, replicas=replicas or _replicas(checked, team), **overrides)
+    job.agree_on_command(team, checked)
+    replicas = replicas or job.default_replicas(team, checked)
+    settings = settings_of(checked, replicas=replicas, **overrides)
     if team.size > 1:
         share = team.share_of_cores()
         chosen = replace(chosen, threads=chosen.threads or share)
@@ -208,23 +179,6 @@ def _trainer(
         [trainer.gradient.pipeline, trainer.update.pipeline], plan.dims, calls, verbose=verbose
     )
     return trainer
-
-
-def _is_shared(parameter: click.Parameter) -> bool:
-    return parameter.expose_value and parameter.name not in LOCAL
-
-
-def _replicas(checked: Checked, team: Processes) -> int:
-    from presk.train.processes import is_launched
-
-    stated = checked.training.replicas if checked.training else None
-    if is_launched() or click.get_current_context().params["processes"]:
-        return stated or team.size
-    if stated and stated > 1:
-        options.note(
-            f"the run's {stated} replicas apply under mpiexec, or with --replicas {stated}"
-        )
-    return 1
 
 
 def _count(trainer: Trainer, updates: int | None) -> int:

@@ -6,7 +6,6 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping
 
-from presk import __version__
 from presk.call.arrays import Array
 from presk.data.elements import BLOCK_BYTES, as_bytes
 from presk.data.files import reading
@@ -19,10 +18,12 @@ from presk.train.trainer import Trainer
 NAMED = 4
 
 
-def agree_on_request(team: Processes, checked: Checked, flags: Mapping[str, object]) -> None:
+def agree_on_request(
+    team: Processes, version: str, checked: Checked, flags: Mapping[str, object]
+) -> None:
     """Before anything is compiled. `flags` are those that every process must have alike."""
     texts = (file.source.text.encode() + b"\0" for file in checked.program.files)
-    facts = {"the version of Presk": __version__, "the program": _digest(texts)}
+    facts = {"the version of Presk": version, "the program": _digest(texts)}
     _agree(team, facts | {name: _shown(value) for name, value in flags.items()})
 
 

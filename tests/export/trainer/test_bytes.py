@@ -141,5 +141,5 @@ def test_a_probe_is_the_next_invocations_and_that_of_presk_run(trainer, cli):
     files_given = ["--weights", "first/final.psk.d", "--data", "three.psk.d", "--dim", "B=3"]
     machine = ["--backend", "kernel", "--realize", "f32", "--json"]
     result = cli("run", trainer.source, "--entry", "loss", *files_given, *machine)
-    bits = struct.pack(">f", float(json.loads(result.stdout)["value"])).hex()
+    bits = struct.pack(">f", float(json.loads(result.stdout)["result"]["data"])).hex()
     assert after["loss"] == {"type": "f32", "bits": bits}
