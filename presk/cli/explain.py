@@ -4,88 +4,26 @@ from __future__ import annotations
 
 import os
 import tempfile
-from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
-from presk.call.numbers import MAX_THREADS, counted, one_of
+from presk.call.numbers import MAX_THREADS, counted
 from presk.cli import figures, options
+from presk.cli.explain_flags import Flags, as_recorded, settings
 from presk.cli.main import report
 from presk.cli.progress import progress_bar
 from presk.diag import PreskError
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Callable, Sequence
 
     from presk.api.invocation import Invocation
-    from presk.explain.request import Setting
     from presk.front import Checked
     from presk.precision.envelope import Envelope
-
-TARGETS = ("native", "c", "pytorch")
-PATHS = ("file", "profile", "weights", "envelope")
-
-
-@dataclass(frozen=True)
-class Flags:
-    file: str
-    entry: str
-    dims: dict[str, int]
-    consts: dict[str, int]
-    budget: float | None
-    menu: str | None
-    realize: str | None
-    plan: str | None
-    profile: str | None
-    threads: int | None
-    remat: str
-    opt: bool
-    weights: str | None
-    seed: int
-    bits: int
-    envelope: str | None
-    no_exact: bool
-    target: str
-    measure: bool
-    sites: tuple[str, ...]
-    format: str
-
-    def check(self) -> None:
-        choosers = {"--budget": self.budget, "--realize": self.realize, "--plan": self.plan}
-        if len(given := [flag for flag, value in choosers.items() if value is not None]) > 1:
-            raise PreskError(None, f"{' and '.join(given)} each decide the types; give one")
-        for flag, path in (("--weights", self.weights), ("--envelope", self.envelope)):
-            if path is not None:
-                options.require_file(path, flag)
-
-    @property
-    def targets(self) -> list[str]:
-        names = (one_of(name.strip(), "a target", TARGETS) for name in self.target.split(","))
-        return list(dict.fromkeys(names))
-
-    @property
-    def files(self) -> list[str]:
-        """Those that are given, beside the program."""
-        named = [x[1:] for x in (self.realize, self.plan) if x and x.startswith("@")]
-        return [*named, *filter(None, (self.profile, self.weights, self.envelope))]
-
-    def relative(self) -> Flags:
-        """The document names no absolute path, so that it reads the same on another machine."""
-
-        def near(path: str) -> str:
-            path = os.path.relpath(path) if os.path.isabs(path) else path
-            return f"./{path}" if path.startswith("-") else path
-
-        paths: dict[str, Any] = {x: near(p) for x in PATHS if (p := getattr(self, x))}
-        specs = {x: getattr(self, x) or "" for x in ("realize", "plan")}
-        return replace(
-            self, **paths, **{x: f"@{near(s[1:])}" for x, s in specs.items() if s[:1] == "@"}
-        )
 
 
 @click.command("explain")
@@ -174,7 +112,7 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
     _require_folder(out)
     recorded = None if flags.envelope is None else read_envelope(flags.envelope)
     stated = flags
-    flags = _as_recorded(context, flags, recorded) if recorded else flags
+    flags = as_recorded(context, flags, recorded) if recorded else flags
     profile = None if flags.profile is None else load_profile(flags.profile, options.note)
     types: dict[str, Any] = (
         {"plan": flags.plan} if flags.plan else {"realize": flags.realize or "f64"}
@@ -203,7 +141,7 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
             targets=targets,
             measure=flags.measure,
             sites=flags.sites,
-            settings=list(_settings(context, stated, flags)),
+            settings=list(settings(context, stated, flags)),
             digests={name: digest(name) for name in (*_sources(checked), *flags.files)},
             terminal=CommandLine(flags, Path(folder), recorded),
             stages=progress_bar,
@@ -225,28 +163,6 @@ def _require_folder(out: str) -> None:
 
 def _sources(checked: Checked) -> list[str]:
     return [file.source.name for file in checked.program.files if os.path.isfile(file.source.name)]
-
-
-def _as_recorded(context: click.Context, flags: Flags, envelope: Envelope) -> Flags:
-    """The envelope's inputs. A flag may repeat one of them, but not contradict it."""
-    own: dict[str, Any] = {"entry": envelope.entry, "seed": envelope.seed, "remat": envelope.remat}
-    own |= {"weights": envelope.weights, "dims": dict(envelope.dims), "consts": envelope.constants}
-    for flag in context.command.params:
-        name = flag.name or ""
-        if name not in own or context.get_parameter_source(name) is ParameterSource.DEFAULT:
-            continue
-        value, expected = getattr(flags, name), own[name]
-        if isinstance(value, dict):
-            agrees = value.items() <= expected.items()
-        elif name == "weights":
-            agrees = bool(expected) and os.path.realpath(value) == os.path.realpath(expected)
-        else:
-            agrees = value == expected
-        if not agrees:
-            message = f"the envelope was measured with `{flag.opts[0]} {_spelled(expected)}`"
-            advice = "leave out --envelope, or measure it again with `presk calibrate`"
-            raise PreskError(None, f"{message}, not `{_spelled(value)}`", help=advice)
-    return replace(flags, **own).relative()
 
 
 def _inputs(
@@ -274,33 +190,3 @@ def _inputs(
     if flags.weights is not None:
         arguments()  # A file that does not fit is refused, whether or not anything runs.
     return arguments, None if flags.no_exact and flags.budget is None else envelope
-
-
-def _spelled(value: object) -> str:
-    if isinstance(value, dict):
-        value = tuple(f"{name}={number}" for name, number in value.items())
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return (
-        " ".join(value) if isinstance(value, tuple) else "" if value is None else str(value)
-    ) or "none"
-
-
-def _settings(context: click.Context, stated: Flags, used: Flags) -> Iterator[Setting]:
-    from presk.explain.request import Setting
-    from presk.runtime.native import usable_cores
-
-    for flag in (flag for flag in context.command.params if flag.name != "out"):
-        name = flag.name or ""
-        value = getattr(used, name)
-        if context.get_parameter_source(name) is not ParameterSource.DEFAULT:
-            origin = "given"
-        elif value != getattr(stated, name):
-            origin = "the envelope"
-        elif name == "threads":
-            value, origin = usable_cores(), "this machine"
-        elif name == "realize" and (used.plan or used.budget is not None):
-            origin = "the plan decides" if used.plan else "the solve decides"
-        else:
-            value, origin = "f64" if name == "realize" else value, "default"
-        yield Setting("FILE" if name == "file" else flag.opts[0], _spelled(value), origin)

@@ -15,7 +15,7 @@ import click
 from presk.cli.main import main
 
 if TYPE_CHECKING:
-    from presk.cli.explain import Flags
+    from presk.cli.explain_flags import Flags
     from presk.explain.request import Words
     from presk.precision.envelope import Envelope
 

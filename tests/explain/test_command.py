@@ -63,6 +63,7 @@ FLAGS = {
     "rewritten": [*GRADIENT, "--opt", "--remat", "recompute", "--realize", "bf16"],
     "planned": [*GRADIENT, "--realize", "f32", "--profile", "profile.json", "--threads", "1"],
     "exported": [*MSE, "--plan", "@plan.json", "--target", "native,c,pytorch", "--no-exact"],
+    "optimizer": ["line.psk", "--entry", "adamw.step", "--no-exact"],
     "objective": ["line.psk", "--entry", "loss", "--dim", "B=4", "--realize", "f32"],
 }
 
@@ -127,7 +128,7 @@ def test_each_command_prints_what_is_quoted_and_writes_the_same_artifact(explain
 
 
 def test_two_processes_write_the_same_bytes(explain):
-    flags = [*GRADIENT, "--realize", "f32", "--profile", "profile.json", "--target", "c"]
+    flags = [*GRADIENT, "--realize", "f32", "--profile", "profile.json", "--target", "pytorch"]
     for seed in ("1", "2"):
         command = [sys.executable, "-m", "presk", "explain", *flags, "--threads=1", "--format=html"]
         environment = os.environ | {"PYTHONHASHSEED": seed}

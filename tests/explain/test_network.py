@@ -50,6 +50,14 @@ def diagram(program, entry, dims=DIMS, **options):
     return Diagram(program.checked, program.compile(entry, dims, **options).pipeline, dims)
 
 
+def test_a_scan_is_one_box_that_runs_once_for_each_step():
+    network = diagram("gru", "loss").network
+    steps = next(box for box in network.boxes if box.label == "steps")
+    product = next(node for node in network.children(steps) if node.label == "dot")
+    assert (steps.stack, product.runs) == (DIMS["T"], DIMS["T"])
+    assert product.work == DIMS["T"] * 2 * DIMS["B"] * 128 * 3 * 128
+
+
 def test_a_dense_layer_is_counted_by_its_formula():
     network = diagram("mlp", "predict", {"B": 2, "D": 4}, realize="f32").network
     widen = find_box(network, "widen")

@@ -91,6 +91,10 @@ class Network:
         """Each before those inside it, and otherwise in the order in which they run."""
         return [node for node in self.inside(self.root) if node.is_box]
 
+    def has_path(self, box: Node) -> bool:
+        """The steps of a scan share the path around them."""
+        return box.parent is None or box.path != self.nodes[box.parent].path
+
     def children(self, box: Node) -> list[Node]:
         return [self.nodes[child] for child in box.children]
 

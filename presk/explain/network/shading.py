@@ -72,7 +72,7 @@ def by_path(
     network: Network, values: Mapping[str, float], title: str, unit: str, layer: int | None = None
 ) -> Shading:
     """A box sums the paths inside it. A number for all layers, at `[*]`, is shared among them."""
-    boxes = network.boxes
+    boxes = list(filter(network.has_path, network.boxes))
     totals = dict.fromkeys((box.id for box in boxes), 0.0)
     known = not values
     for path, value in values.items():

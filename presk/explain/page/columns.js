@@ -63,12 +63,14 @@ function showColumns() {
       fillGroup(group);
     }
     const lit = trace.of(stage.stage).length;
-    count.textContent = `${trace.selected.size ? `${lit} of ` : ""}${stage.elements.length}`;
+    count.textContent = `${trace.selected.size ? `${lit}/` : ""}${stage.elements.length}`;
     keepTabStop(list, ROWS);
   }
   for (const { list } of columns.filter((each) => !each.list.contains(document.activeElement))) {
     const first = list.querySelector('[aria-pressed="true"]') ?? list.querySelector("button.lit");
-    if (first) bringIntoView(list, first);
+    // Two rows stay above it: its group's title, and the element before it.
+    const offset = first && first.getBoundingClientRect().top - list.getBoundingClientRect().top;
+    if (first) list.scrollTop += offset - 2 * first.offsetHeight;
   }
 }
 

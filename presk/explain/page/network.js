@@ -7,6 +7,8 @@ let drawn = { opening: null, cards: [], w: 0, h: 0 };
 let zoom = null;
 
 const isBackward = (node) => node.id !== 0 && ["bwd", "vjp", "step"].includes(node.generated);
+// The steps of a scan share the path around them, and so have no memory of their own.
+const hasPath = (node) => isBox(node) && node.path !== nodes[node.parent]?.path;
 const isHidden = (node) => isBackward(node) && !state.backward;
 const isOpen = (node) => isBox(node) && state.open.has(node.id) && !isHidden(node);
 const isDrawn = (node) => state.keys || !node.key || isBox(node) || node.kind === "output";
@@ -69,7 +71,7 @@ function cardOf(node) {
       texts.length < node.text.length &&
       h("small", {}, `and ${node.text.length - texts.length} more`),
     form !== "hidden" && h("small", {}, small),
-    isBox(node) && h("small", { class: "share" }),
+    hasPath(node) && h("small", { class: "share" }),
   );
   cards.set(`${node.id} ${form}`, card);
   return card;
@@ -184,9 +186,9 @@ function showNetwork() {
   const holders = new Set(lit.flatMap(around));
   for (const node of drawn.cards) {
     const card = cardOf(node);
-    card.classList.toggle("lit", lit.includes(node) || (holders.has(node) && !isOpen(node)));
+    card.classList.toggle("lit", isLitNode(node) || (holders.has(node) && !isOpen(node)));
     card.setAttribute("aria-selected", node.id === state.node);
-    if (!counted || !isBox(node)) continue;
+    if (!counted || !hasPath(node)) continue;
     const bytes = counted.broken ? 0 : counted.shareOf(node.path);
     const share = bytes / (counted.peak || 1);
     card.style.setProperty("--share", share);

@@ -131,13 +131,13 @@ function tiles(calls) {
   const cost = sum([...launches, ...calls].map(costOf));
   const share = wholeCost && `${(Math.min(cost / wholeCost, 1) * 100).toFixed(1)}% of all`;
   const stored = largest(launches.map((each) => each.facts.bytes ?? 0));
-  const held = largest(calls.map((each) => each.facts.peak_bytes));
+  const held = largest(calls.map((each) => each.facts.peak_bytes ?? 0));
   const memory = held > stored ? "at the peak" : stored ? "largest write" : "stays in cache";
   if (!launches.length && !calls.length) return null;
   return h(
     "div",
     { class: "tiles" },
-    tile("Type", types.join(", ") || "—"),
+    types.length > 0 && tile("Type", types.join(", ")),
     tile("Kernels", kernels.length, calls.length > 0 && "besides calls"),
     tile(isMeasured ? "Time" : "Operations", shownCost(cost), share),
     tile("Memory", scaled(Math.max(stored, held), "B"), memory),

@@ -31,17 +31,17 @@ def add_call_costs(
         boxes.setdefault(box.element, []).append(box)
 
     for name, found in boxes.items():
-        paths = list(dict.fromkeys(box.path for box in found))
+        paths = list(dict.fromkeys(box.path for box in found if network.has_path(box)))
         inside = dict.fromkeys((x.element, x.path) for box in found for x in network.inside(box))
         work, peak = sum(box.work for box in found), sum(shares.get(path, 0) for path in paths)
         time = sum(seconds.get(key, 0.0) for key in inside) if seconds else None
         said = [f"{scaled(work)} operations", "" if time is None else f"{duration(time)} measured"]
-        said.append(f"{amount(peak)} live at the peak")
+        said.append(f"{amount(peak)} live at the peak" if paths else "")
         facts = stated(
             callee=found[0].callee,
             paths=paths,
             work=work,
-            peak_bytes=peak,
+            peak_bytes=peak if paths else None,
             measured_us=None if time is None else round(1e6 * time, 3),
             cost="; ".join(filter(None, said)) + ".",
         )

@@ -13,6 +13,7 @@ from presk.notation import terms
 from presk.notation.bindings import binding_term
 from presk.notation.operations import Equation
 from presk.notation.terms import Term
+from presk.precision.flow import is_real
 
 
 def add_derivatives(table: Table, core: Core, entry: str) -> None:
@@ -33,9 +34,9 @@ def add_derivatives(table: Table, core: Core, entry: str) -> None:
 
 
 def _has_rule(let: Let, op: ops.Primitive) -> bool:
-    types = [cotangent_type(var.type) for var in (let.var, *let.args)]
-    is_real = types[0] != NOTHING and any(ty != NOTHING for ty in types[1:])
-    return is_real and not isinstance(op, ops.Layer | ops.Adjoint)
+    """An operation on whole trees, as in an optimizer, has none."""
+    is_tensor = is_real(let.var.type) and any(is_real(arg.type) for arg in let.args)
+    return is_tensor and not isinstance(op, ops.Adjoint)
 
 
 def _rule(let: Let, op: ops.Primitive) -> Iterator[Equation]:

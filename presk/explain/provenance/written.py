@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Collection
 
 from presk.core import ops
@@ -111,17 +112,15 @@ def _add_core(table: Table, fn: Function, header: list[str], spans: dict[Span, s
 def _add_equations(table: Table, name: str, fn: Written, spans: dict[Span, str]) -> None:
     ends = "An equation is for reading: PSK-Core is lowered from the source."
     header = add_span(table, fn.signature.syntax.span, name, is_header=True)
-    equations = source_equations(fn)
+    equations, own = source_equations(fn), fn.signature.syntax.span
+    ordered = sorted((x for x in spans if x.source is own.source), key=lambda span: span.start)
+    starts = [span.start for span in ordered]
     for number, equation in enumerate(equations):
-        whole, is_value = equation.span, number == len(equations) - 1
+        whole, is_value = equation.span or own, number == len(equations) - 1
         key = f"fn {name}" if is_value else f"{name}/{number}"
         label = shortened(equation.text, 4 * LABEL_LENGTH)
         facts = {"tex": equation.tex} if label == equation.text else {}
         child = table.add(Element("elab", key, label, name, "", facts, ends))
-        inside = [
-            parent
-            for span, parent in spans.items()
-            if whole and whole.start <= span.start and span.end <= whole.end
-            if span.source is whole.source
-        ]
+        first, end = (bisect_left(starts, x) for x in (whole.start, whole.end))
+        inside = [spans[span] for span in ordered[first:end] if span.end <= whole.end]
         table.link(child, inside + [header] * (is_value or not inside), "notation")
