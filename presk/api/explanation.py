@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from presk import __version__
 from presk.api.function import Function
 from presk.call.dims import complete
 from presk.call.numbers import MAX_BITS, MIN_BITS, natural, seed_of
@@ -69,6 +70,7 @@ def explain_call(
         pipeline,
         dims,
         lambda: checked()[0],
+        version=__version__,
         seed=seed,
         bits=bits,
         exact=bool(exact),

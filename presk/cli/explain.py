@@ -96,7 +96,7 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
       presk explain gpt.psk --entry loss_grad --dim B=4 --dim T=64 --realize f32 \\
           --no-exact --measure --format html --out doc
     """
-    from presk import front
+    from presk import __version__, front
     from presk.api.invocation import invocation
     from presk.call.options import make_options
     from presk.cli.quoting import CommandLine
@@ -129,6 +129,7 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
             call.pipeline,
             call.dims,
             arguments,
+            version=__version__,
             consts=flags.consts,
             seed=flags.seed,
             bits=flags.bits,

@@ -75,9 +75,8 @@ class Flags:
 
         paths: dict[str, Any] = {x: near(p) for x in PATHS if (p := getattr(self, x))}
         specs = {x: getattr(self, x) or "" for x in ("realize", "plan")}
-        return replace(
-            self, **paths, **{x: f"@{near(s[1:])}" for x, s in specs.items() if s[:1] == "@"}
-        )
+        paths |= {x: f"@{near(spec[1:])}" for x, spec in specs.items() if spec.startswith("@")}
+        return replace(self, **paths)
 
 
 def as_recorded(context: click.Context, flags: Flags, envelope: Envelope) -> Flags:

@@ -7,7 +7,6 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from presk import __version__
 from presk.explain.compilation import Compilation
 from presk.explain.memory import StepMemory
 from presk.explain.memory.recording import Recording
@@ -32,7 +31,7 @@ def as_record(found: Explanation) -> dict[str, Any]:
     stages = ((stage, *about, table.stage(stage)) for stage, about in STAGES.items())
     return {
         "format": FORMAT,
-        "compiler": __version__,
+        "compiler": compilation.request.version,
         "program": _program(compilation),
         "traced": list(found.traces),
         "sources": [

@@ -81,13 +81,15 @@ class Request:
     """Every dimension has a value. `arguments` is called only if something runs the entry.
 
     Without `exact`, only a budget, an envelope or `measure` runs it, against its result in f64.
-    `envelope` gives the magnitudes, which are otherwise recorded from the arguments.
+    `envelope` gives the magnitudes, which are otherwise recorded from the arguments. `version` is
+    the compiler's, which only the layers above this one can import.
     """
 
     checked: Checked
     pipeline: Pipeline
     dims: Mapping[str, int]
     arguments: Callable[[], Sequence[Any]]
+    version: str = ""
     consts: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
     bits: int = DEFAULT_BITS

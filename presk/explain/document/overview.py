@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from presk import __version__
 from presk.call.numbers import counted
 from presk.call.options import describe
 from presk.data.room import amount
@@ -43,7 +42,9 @@ def write(w: Writer, traces: Mapping[str, Trace]) -> Document:
 
 def _header(w: Writer) -> Iterator[Block]:
     rows = [(code(each.name), code(each.value), each.origin) for each in w.request.settings]
-    yield table(("Option", "Value", "Origin"), [*rows, ("compiler", f"presk {__version__}", "")])
+    yield table(
+        ("Option", "Value", "Origin"), [*rows, ("compiler", f"presk {w.request.version}", "")]
+    )
     if digests := w.request.digests:
         yield table(("File", "SHA-256"), [(code(name), code(x)) for name, x in digests.items()])
 

@@ -63,7 +63,7 @@ def elaboration(w: Writer) -> Section:
 
 
 def _assertions(w: Writer) -> Iterator[Block]:
-    def decided(names: set[str], constants: dict[str, int], bounds: dict[str, str]) -> str:
+    def decided(names: set[str], constants: dict[str, int | None], bounds: dict[str, str]) -> str:
         values = [code(f"{x} = {n}") for x, n in constants.items() if x in names]
         free = [code(bound) for x, bound in bounds.items() if x in names]
         given = f"with {', '.join(values)}" if values else ""

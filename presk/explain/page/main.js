@@ -2,7 +2,8 @@
 
 let shownTab = null;
 
-function showTab(isNewSelection) {
+function refresh() {
+  const isNewSelection = readState();
   document.body.dataset.tab = state.tab;
   for (const tab of byId("tabs").children) {
     const isShown = tab.dataset.tab === state.tab;
@@ -32,5 +33,4 @@ addEventListener("keydown", ({ key }) => {
   byId("hint").hidden = true;
 });
 addEventListener("popstate", refresh);
-listeners.push(showTab);
 refresh();

@@ -3,7 +3,6 @@
 const TABS = ["pipeline", "network", "report"];
 const nodes = record.network.nodes;
 const isBox = (node) => ["root", "call", "stack"].includes(node.kind);
-const listeners = [];
 let state;
 let trace;
 
@@ -50,7 +49,8 @@ function addressOf({ tab, line, element, node, open, dims, ...switches }) {
   return `#${new URLSearchParams(pairs.filter(([, value]) => value != null && value !== false))}`;
 }
 
-function refresh() {
+/** Reads the address again, and says whether the selection has changed. */
+function readState() {
   const before = state;
   state = readAddress();
   const [file, line] = state.line ?? [];
@@ -59,7 +59,7 @@ function refresh() {
     const spans = spansOnLine[file]?.get(line) ?? [];
     trace = traceOf(state.element ? [elements.get(state.element)] : spans);
   }
-  for (const listener of listeners) listener(isNew);
+  return isNew;
 }
 
 /** A change that is `passing`, such as a slider's, leaves no entry in the history. */

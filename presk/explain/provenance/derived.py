@@ -55,7 +55,7 @@ def _source(table: Table, core: Core, fn: Function) -> str:
 
 def _link(table: Table, name: str, fn: Function, let: Let, source: str) -> None:
     origin = let.origin
-    parent = origin and table.first(origin.site, "core")
+    parent = table.first(origin.site, "core") if origin else None
     if origin is None or parent is None:
         table.link(name, [source], "generated")
     elif origin.how == "adjoint":

@@ -86,7 +86,7 @@ def _origin(checked: Checked) -> Span:
 
 
 def _holder(core: Core, fn: Function, written: Collection[str]) -> str:
-    while fn.name not in written and fn.source in core.functions:
+    while fn.name not in written and fn.source and fn.source in core.functions:
         fn = core[fn.source]
     return fn.name
 
