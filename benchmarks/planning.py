@@ -135,10 +135,8 @@ class Protocol:
         for sweep, words in self.sweeps():
             flags = ["--repeat", 0, "--interp", "--threads", usable_cores()]
             out = self.folder / "check" / sweep
-            row(
-                sweep,
-                f"{self.presk('autotune', *words, *flags, '--out', out, processes=usable_cores()):.0f}",
-            )
+            seconds = self.presk("autotune", *words, *flags, "--out", out, processes=usable_cores())
+            row(sweep, f"{seconds:.0f}")
 
     def rank(self) -> None:
         check = self.folder / "check"
@@ -192,8 +190,9 @@ class Protocol:
             "Planned": read_plan(planned),
             "Tuned": read_plan(tuned / "plan.json"),
         }
+        # A plan has its own types, and goes with the default of `realize`.
         arms = [
-            with_presk.arm(self.model, None if plan else "f32", plan=plan)
+            with_presk.arm(self.model, "f64" if plan else "f32", plan=plan)
             for plan in plans.values()
         ]
         if len({arm() for arm in arms}) > 1:

@@ -41,7 +41,7 @@ def calibrate_layouts(fn: Function, path: StrPath, **flags: Any) -> Profile:
 
 
 def plan(fn: Function, profile: Profile | StrPath, **flags: Any) -> Planning:
-    """The flags are `nests`, `space` and `every_nest`. `prog.compile` takes the result's `record`."""
+    """The flags are `nests`, `space` and `every_nest`. The result's `record` is the plan."""
     _require_unbound(fn)
     dims = complete(fn.core, fn.entry, fn.dims)
     machine = load_profile(profile, warnings.warn)

@@ -132,7 +132,10 @@ def _print(found: Tuning, processes: int) -> None:
                 (x for x in points if x.predicted), key=lambda x: x.predicted or 0, default=None
             )
             usual = next((line.median for line in lines if line.baseline), None)
-            rows[-1] += [*map(microseconds, (usual, pick and pick.median, best.median)), best.key]
+            rows[-1] += [
+                *map(microseconds, (usual, pick.median if pick else None, best.median)),
+                best.key,
+            ]
     times = ["baseline, µs", "model's pick, µs", "best, µs", "best point"] * sweep.timed
     print_columns(
         [["nest", "op", "operands", "points", *times], *rows], "<<<>" + ">>><" * sweep.timed

@@ -46,7 +46,7 @@ class Tuning:
     @property
     def record(self) -> dict[str, Any] | None:
         """What the plan's file holds."""
-        return self.plan and as_json(self.plan)
+        return as_json(self.plan) if self.plan else None
 
     @property
     def by_nest(self) -> dict[tuple[str, str, str], list[Line]]:
@@ -73,7 +73,7 @@ def autotune(
     team, options, folder = team or Processes(), job.pipeline.options, Path(out)
     _check(job, settings, profile, team)
     machine = team.gather(this_machine(options.threads))[0]
-    pricer = profile and Pricer(profile, machine)
+    pricer = Pricer(profile, machine) if profile else None
     nests = selected(nests_of(job.pipeline, job.dims), settings.nests)
     identity = _identity(job, settings, machine, profile)
     if len(set(team.gather(identity))) > 1:
@@ -83,7 +83,7 @@ def autotune(
     with opened as journal:
         if team.gather(journal.finished is not None)[0]:
             note(f"{folder} already holds this sweep, so nothing is run; --fresh runs it again")
-            return journal.finished and _finished(journal.finished)
+            return _finished(journal.finished) if journal.finished else None
         if team.is_first:
             commits.stamp(folder)
         if journal.lines:

@@ -57,10 +57,8 @@ def calibrate_layouts(
     one_of(load_term, "--load-term", LOAD_TERMS)
     one_of(combine, "--combine", COMBINES)
     old, options = _existing(path), job.pipeline.options
-    earlier, machine = (
-        old and old.layout,
-        (old and old.machine_desc) or this_machine(options.threads),
-    )
+    earlier = old.layout if old else None
+    machine = (old and old.machine_desc) or this_machine(options.threads)
     counter = Counter(machine, samples.rules_for(earlier, rules))
     # Every profile has a roofline, though one product says little about it.
     if old is None:

@@ -38,8 +38,8 @@ class Choice:
 
 def unplanned(nest: Nest, vector_bytes: int) -> Layout:
     """What a run without a plan does, which leaves the split to the executor."""
-    form = "packed" if nest.geometry.pattern.kind in _PRODUCTS else None
-    return completed(Layout(form), nest.geometry, vector_bytes)
+    stated = Layout("packed") if nest.kind in _PRODUCTS else Layout()
+    return completed(stated, nest.geometry, vector_bytes)
 
 
 def common_offers(times: Sequence[tuple[Nest, Mapping[Layout, float]]]) -> list[Offer]:

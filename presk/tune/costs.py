@@ -37,13 +37,18 @@ def costs(
 
 def _packed(nest: Nest, kernels: tuple[Counted, ...], counter: Counter) -> Cost:
     """The copies and the tiles run in one launch, and the panels pass between them in a cache."""
-    *before, tiles = kernels
+    prebuilt = [each for each in kernels if each.loops.vector_axis is not None]
+    width = max(map(counter.lanes, kernels))
+    # The others round the sums, or compute an operand.
+    parts = [counter.cost(each, width) for each in kernels if each.loops.vector_axis is None]
+    parts += [counter.cost(each) for each in prebuilt[:-1]]
+    if not prebuilt:
+        return _sum(parts[0], parts[1:])
+    copy, tiles = prebuilt[-2:]
     cost = counter.cost(tiles, panels=True)
-    parts = [counter.cost(each) for each in before]
-    if not before or nest.kind is not NestKind.CONTRACTION:
-        return _sum(cost, parts)
     *_, padded, columns, _, _ = tiles.extents
-    rows, is_transposed = nest.geometry.kept[-2], before[-1].strides[1][-3] != 1
+    rows = nest.geometry.kept[-2] if nest.kind is NestKind.CONTRACTION else padded
+    is_transposed = copy.strides[1][-3] != 1
     if isinstance(rows, int) and 0 < padded - rows < TILE_ROWS:
         # The last tile has only the rows that are left.
         cost = replace(cost, work=cost.work * rows // padded, loads=cost.loads * rows // padded)
@@ -52,7 +57,7 @@ def _packed(nest: Nest, kernels: tuple[Counted, ...], counter: Counter) -> Cost:
     elif padded <= TILE_ROWS:
         # One tile's rows read the right operand once, where it lies.
         parts[-1] = replace(parts[-1], work=0, loads=0)
-    if tiles.strides[1][-1] != 1 and columns > FEW_PANELS * 2 * counter.lanes(tiles):
+    if tiles.strides[1][-1] != 1 and columns > FEW_PANELS * 2 * width:
         # Each block of columns copies the left operand too, in runs of a tile's rows.
         elements = math.prod(tiles.extents) // columns // cost.workers
         cost = replace(cost, loads=cost.loads + elements)

@@ -204,7 +204,7 @@ class _Traffic:
         return sum(self._block(body, x, room) * self._jumping(body, x) // PAGE for x in body.reach)
 
     def _jumping(self, body: _Body, operand: int) -> int:
-        """The cost of `PAGE` of the operand's lines, by its stride in the busiest innermost loop."""
+        """The cost of `PAGE` of the operand's lines, by its stride in its busiest loop."""
         loops = [x for x in _loops(body, self.extents) if operand in x[0].body.direct]
         loop, _ = max(loops, key=lambda each: each[1], default=(None, 0))
         if loop is None or loop.body.loops:

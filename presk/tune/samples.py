@@ -137,7 +137,7 @@ def _sample(nest: Nest, layout: Layout, counter: Counter, seconds: float) -> Sam
 
 def _product_of(sample: Sample, checked: Checked, name: str) -> Nest:
     """The entry's product at the lengths and in the type of a sample's signature."""
-    entry, dims = checked.entry(name), {}
+    entry, dims = checked.entry(name), dict[str, int]()
     shapes = [_lengths(axes) for axes in re.findall(r"\[([^]]*)\]", sample.signature)]
     for parameter, shape in zip(entry.parameters, shapes, strict=False):
         lengths = parameter.type.lengths if isinstance(parameter.type, TensorType) else ()

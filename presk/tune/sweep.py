@@ -54,7 +54,7 @@ class Task:
     kernels: tuple[KernelPrice, ...]
 
 
-def name_of(nest: Nest, key: str) -> tuple[str, ...]:
+def name_of(nest: Nest, key: str) -> tuple[str, str, str, str]:
     return nest.site, nest.shape, str(nest.dtype), key
 
 

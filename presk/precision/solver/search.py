@@ -34,7 +34,7 @@ class Search:
         return self.measure(self.realization)
 
     @property
-    def cost(self) -> int:
+    def cost(self) -> float:
         return self.problem.cost(self.assignment)
 
     def move(

@@ -165,7 +165,7 @@ class RankedNest:
 
     @property
     def regret(self) -> float | None:
-        return self.pick and self.pick.seconds / self.best.seconds
+        return self.pick.seconds / self.best.seconds if self.pick else None
 
     @property
     def candidate_regret(self) -> float | None:
@@ -174,7 +174,7 @@ class RankedNest:
     @property
     def speedup(self) -> float | None:
         """Of the best point over the baseline."""
-        return self.baseline and self.baseline.seconds / self.best.seconds
+        return self.baseline.seconds / self.best.seconds if self.baseline else None
 
 
 def subject_of(line: Line) -> Subject:
