@@ -1,13 +1,16 @@
-/* The samples and the key of each call. Both are functions of the step, so a state holds neither. */
+/* The samples and the key of each call. Both are functions of the step, so a state holds neither.
+ */
 #include "trainer.h"
 
 enum { SWAPS = 1024 };
 
 int open_samples(dataset *data, const char *path) {
     data->epoch = 0;
-    int failed = presk_open(&data->file, path, RUN.sample_type, RUN.sample_leaves, RUN.column_count);
+    int failed =
+        presk_open(&data->file, path, RUN.sample_type, RUN.sample_leaves, RUN.column_count);
     if (failed || data->file.count == RUN.samples) return failed;
-    return presk_fail(9005, "%s has %" PRIu64 " samples, and this program was exported for %" PRIu64,
+    return presk_fail(9005,
+                      "%s has %" PRIu64 " samples, and this program was exported for %" PRIu64,
                       path, data->file.count, RUN.samples);
 }
 
@@ -20,7 +23,8 @@ static void shuffle(uint64_t *order, uint64_t epoch) {
     presk_key_stream(&key, epoch - 1, &key);
     for (uint64_t i = 0; i < RUN.samples; i++) order[i] = i;
     for (uint64_t swap = 0, i = RUN.samples - 1; i > 0; swap++, i--) {
-        if (swap % SWAPS == 0) presk_words(key.bytes, (int64_t)swap, i < SWAPS ? (int64_t)i : SWAPS, words);
+        if (swap % SWAPS == 0)
+            presk_words(key.bytes, (int64_t)swap, i < SWAPS ? (int64_t)i : SWAPS, words);
         uint64_t j = words[swap % SWAPS] % (i + 1), moved = order[i];
         order[i] = order[j], order[j] = moved;
     }

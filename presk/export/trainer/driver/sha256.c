@@ -1,7 +1,7 @@
 /* SHA-256, as FIPS 180-4 defines it. */
 #include "trainer.h"
 
-/* The fractions of the square roots of the first 8 primes, and of the cube roots of the first 64. */
+/* The fractions of the roots of the first primes. */
 static const uint32_t SQUARE_ROOTS[8] = {
     0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
 };
@@ -21,7 +21,8 @@ static uint32_t turned(uint32_t x, int n) { return x >> n | x << (32 - n); }
 static void compress(uint32_t state[8], const unsigned char *block) {
     uint32_t w[64];
     for (int i = 0; i < 16; i++, block += 4)
-        w[i] = (uint32_t)block[0] << 24 | (uint32_t)block[1] << 16 | (uint32_t)block[2] << 8 | block[3];
+        w[i] = (uint32_t)block[0] << 24 | (uint32_t)block[1] << 16 | (uint32_t)block[2] << 8 |
+               block[3];
     for (int i = 16; i < 64; i++) {
         uint32_t x = w[i - 15], y = w[i - 2];
         w[i] = w[i - 16] + (turned(x, 7) ^ turned(x, 18) ^ x >> 3) + w[i - 7] +
@@ -32,7 +33,8 @@ static void compress(uint32_t state[8], const unsigned char *block) {
     for (int i = 0; i < 64; i++) {
         uint32_t first = h + (turned(e, 6) ^ turned(e, 11) ^ turned(e, 25)) + ((e & f) ^ (~e & g)) +
                          CUBE_ROOTS[i] + w[i];
-        uint32_t second = (turned(a, 2) ^ turned(a, 13) ^ turned(a, 22)) + ((a & b) | (c & (a | b)));
+        uint32_t second =
+            (turned(a, 2) ^ turned(a, 13) ^ turned(a, 22)) + ((a & b) | (c & (a | b)));
         h = g, g = f, f = e, e = d + first;
         d = c, c = b, b = a, a = first + second;
     }

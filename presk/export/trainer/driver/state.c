@@ -28,7 +28,8 @@ static int cannot(const char *verb, const char *path) {
 
 int start_fresh(char *arena, const char *path) {
     presk_file file;
-    for (size_t i = 0; i < RUN.read_count; i++) memset(arena + RUN.reads[i].offset, 0, bytes_of(RUN.reads[i]));
+    for (size_t i = 0; i < RUN.read_count; i++)
+        memset(arena + RUN.reads[i].offset, 0, bytes_of(RUN.reads[i]));
     int failed = presk_open_one(&file, path, RUN.weights_type, RUN.weight_leaves, RUN.weight_count);
     for (size_t i = 0; !failed && i < RUN.weight_count; i++)
         failed = presk_read(&file, arena + RUN.weights[i].offset, RUN.weights[i].dtype);
@@ -49,11 +50,14 @@ static int check_header(const header *found, const char *path, uint64_t size) {
         return presk_fail(9002, "%s is not a training state, a .psk.s file", path);
     if (size < STATE_HEADER)
         return presk_fail(9003, "%s ends after %" PRIu64 " bytes, inside its header", path, size);
-    if (found->version != known.version || found->encoding > PRESK_BF16 || found->planes != known.planes ||
-        memcmp(found->reserved, known.reserved, sizeof known.reserved) || found->updates > found->total)
+    if (found->version != known.version || found->encoding > PRESK_BF16 ||
+        found->planes != known.planes ||
+        memcmp(found->reserved, known.reserved, sizeof known.reserved) ||
+        found->updates > found->total)
         return presk_fail(9002, "%s has an unknown header", path);
     if (size < STATE_HEADER + DIGEST || size - STATE_HEADER - DIGEST != found->payload)
-        return presk_fail(9003, "%s has %" PRIu64 " bytes, and its header says a payload of %" PRIu64,
+        return presk_fail(9003,
+                          "%s has %" PRIu64 " bytes, and its header says a payload of %" PRIu64,
                           path, size, found->payload);
     return 0;
 }
@@ -71,10 +75,12 @@ static int check_belongs(const header *found, const char *path) {
     if (memcmp(found->layout, wanted.layout, DIGEST))
         end += sprintf(end, "; its layout of parameters has other paths or shapes");
     if (found->encoding != wanted.encoding)
-        end += sprintf(end, "; its encoding is %s, not %s", ENCODINGS[found->encoding], ENCODINGS[wanted.encoding]);
+        end += sprintf(end, "; its encoding is %s, not %s", ENCODINGS[found->encoding],
+                       ENCODINGS[wanted.encoding]);
     for (int k = 0; k < 3; k++)
         if (counts[k].saved != counts[k].now)
-            end += sprintf(end, "; its %s is %" PRIu64 ", not %" PRIu64, counts[k].what, counts[k].saved, counts[k].now);
+            end += sprintf(end, "; its %s is %" PRIu64 ", not %" PRIu64, counts[k].what,
+                           counts[k].saved, counts[k].now);
     if (memcmp(found->run, wanted.run, DIGEST))
         end += sprintf(end, "; its run digest differs, which covers the `learning` of --describe");
     if (end == text && found->payload != wanted.payload)
@@ -82,7 +88,8 @@ static int check_belongs(const header *found, const char *path) {
     return end == text ? 0 : presk_fail(9005, "%s belongs to another run:%s", path, text + 1);
 }
 
-static int read_state(char *arena, FILE *stream, const char *path, uint64_t size, uint64_t *updates) {
+static int read_state(char *arena, FILE *stream, const char *path, uint64_t size,
+                      uint64_t *updates) {
     header found = {0};
     unsigned char piece[1 << 16], computed[DIGEST], stated[DIGEST];
     sha256 sum;
@@ -99,7 +106,8 @@ static int read_state(char *arena, FILE *stream, const char *path, uint64_t size
     }
     if (failed || (failed = take(stream, path, stated, DIGEST, NULL))) return failed;
     sha256_finish(&sum, computed);
-    if (memcmp(computed, stated, DIGEST)) return presk_fail(9002, "%s is damaged: its checksum is wrong", path);
+    if (memcmp(computed, stated, DIGEST))
+        return presk_fail(9002, "%s is damaged: its checksum is wrong", path);
     *updates = found.updates;
     return check_belongs(&found, path);
 }
@@ -120,11 +128,13 @@ int restore_state(char *arena, const char *path, uint64_t *updates) {
 /* A run must not learn only at its end that it cannot keep its weights. */
 int check_folder(const char *folder) {
     char path[PATH_ROOM];
-    if (strlen(folder) > PATH_ROOM - 64) return presk_fail(9003, "the checkpoint folder's name is too long");
+    if (strlen(folder) > PATH_ROOM - 64)
+        return presk_fail(9003, "the checkpoint folder's name is too long");
     sprintf(path, "%s/", folder);
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
         *slash = 0;
-        if (mkdir(path, 0777) && errno != EEXIST && access(path, F_OK)) return cannot("make the folder", path);
+        if (mkdir(path, 0777) && errno != EEXIST && access(path, F_OK))
+            return cannot("make the folder", path);
         *slash = '/';
     }
     return access(path, W_OK | X_OK) ? cannot("write checkpoints under", folder) : 0;
@@ -135,7 +145,8 @@ static int write_weights(const char *arena, const char *path) {
     presk_dtype dtypes[RUN.weight_count];
     for (size_t i = 0; i < RUN.weight_count; i++)
         sources[i] = arena + RUN.weights[i].offset, dtypes[i] = RUN.weights[i].dtype;
-    return presk_write(path, RUN.weights_type, RUN.weight_leaves, RUN.weight_count, 1, sources, dtypes);
+    return presk_write(path, RUN.weights_type, RUN.weight_leaves, RUN.weight_count, 1, sources,
+                       dtypes);
 }
 
 static void put(FILE *stream, const void *src, size_t bytes, sha256 *sum) {
@@ -166,7 +177,8 @@ static int write_state(const char *arena, const char *folder, uint64_t updates, 
     return failed;
 }
 
-int save(const char *arena, const char *folder, const char *stem, uint64_t updates, checkpoint *made) {
+int save(const char *arena, const char *folder, const char *stem, uint64_t updates,
+         checkpoint *made) {
     const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
     snprintf(made->weights, PATH_ROOM, "%s%s%s.psk.d", folder, slash, stem);
     snprintf(made->state, PATH_ROOM, "%s%s%s.psk.s", folder, slash, stem);

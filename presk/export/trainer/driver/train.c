@@ -70,12 +70,15 @@ static flags parse(char **words) {
             continue;
         }
         size_t length = strcspn(word, "="), k = 0;
-        while (known[k].name && (strlen(known[k].name) != length || strncmp(word, known[k].name, length))) k++;
+        while (known[k].name &&
+               (strlen(known[k].name) != length || strncmp(word, known[k].name, length)))
+            k++;
         if (!known[k].name) misuse(word, "is not a flag");
         const char *value = word[length] ? word + length + 1 : *words++;
         if (!value || !*value) misuse(known[k].name, "needs a value");
         if (known[k].text) *known[k].text = value;
-        else if (!presk_parse_count(value, known[k].count)) misuse(known[k].name, "takes a whole number");
+        else if (!presk_parse_count(value, known[k].count))
+            misuse(known[k].name, "takes a whole number");
     }
     if (given.run && (strlen(given.run) != 32 || strspn(given.run, "0123456789abcdefABCDEF") != 32))
         misuse("--run-id", "takes 32 hexadecimal digits");

@@ -105,7 +105,8 @@ typedef struct {
 } checkpoint;
 
 /* Returns once FOLDER/STEM.psk.d and FOLDER/STEM.psk.s are durable. */
-int save(const char *arena, const char *folder, const char *stem, uint64_t updates, checkpoint *made);
+int save(const char *arena, const char *folder, const char *stem, uint64_t updates,
+         checkpoint *made);
 
 /* sha256.c */
 typedef struct {

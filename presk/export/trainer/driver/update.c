@@ -10,14 +10,14 @@ double real_at(const char *arena, region at) {
 }
 
 /* The shards are added in their order, and the last one also divides. */
-#define JOIN(T)                                                                                   \
-    do {                                                                                          \
-        T term[PIECE], *total = (T *)(arena + sum->total.offset) + done;                          \
-        presk_convert(shard ? term : total, sum->total.dtype, source, sum->shard.dtype, n);       \
-        if (shard)                                                                                \
-            for (size_t i = 0; i < n; i++) total[i] += term[i];                                   \
-        if (shard + 1 == RUN.replicas)                                                            \
-            for (size_t i = 0; i < n; i++) total[i] /= (T)RUN.replicas;                           \
+#define JOIN(T)                                                                                    \
+    do {                                                                                           \
+        T term[PIECE], *total = (T *)(arena + sum->total.offset) + done;                           \
+        presk_convert(shard ? term : total, sum->total.dtype, source, sum->shard.dtype, n);        \
+        if (shard)                                                                                 \
+            for (size_t i = 0; i < n; i++) total[i] += term[i];                                    \
+        if (shard + 1 == RUN.replicas)                                                             \
+            for (size_t i = 0; i < n; i++) total[i] /= (T)RUN.replicas;                            \
     } while (0)
 
 static void join(char *arena, const summand *sum, uint64_t shard) {
@@ -42,7 +42,8 @@ int take_step(char *arena, dataset *data, powers *running, step_record *step) {
     step->loss /= (double)RUN.replicas;
     step->norm = sqrt(real_at(arena, RUN.squares));
     if (!isfinite(step->loss) || !isfinite(step->norm))
-        return presk_fail(NOT_FINITE, "step %" PRIu64 ": the %s is not finite, so the update was not made",
+        return presk_fail(NOT_FINITE,
+                          "step %" PRIu64 ": the %s is not finite, so the update was not made",
                           step->t, isfinite(step->loss) ? "gradient" : "loss");
     step_scalars(running, step->t, step->scalars);
     call_update(arena, step->scalars);
