@@ -40,6 +40,8 @@ class Setting:
 
 SANITIZE = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 QUICK = Setting()
+# Optimising instrumented products takes ten times as long.
+SANITIZED = Setting("clang", "-O0", openmp=False, extra=SANITIZE)
 SETTINGS = [
     *(
         Setting(cc, level, x)

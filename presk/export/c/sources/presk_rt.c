@@ -1,12 +1,17 @@
 /* The runtime of an exported program. See presk_rt.h. */
-#ifndef _XOPEN_SOURCE
-#define _XOPEN_SOURCE 700
+#ifndef _DEFAULT_SOURCE
+#define _DEFAULT_SOURCE
 #endif
 #include "presk_rt.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+
+#ifdef __FAST_MATH__
+#error "-ffast-math changes results"
+#endif
 
 static _Thread_local char last_error[1024];
 
@@ -39,11 +44,15 @@ int presk_parse_count(const char *text, uint64_t *count) {
     return *text != 0;
 }
 
-enum { ARENA_PAGE = 4096, ARENA_LINE = 64 };
+enum { ARENA_PAGE = 4096, ARENA_LINE = 64, ARENA_LARGE = 4 << 20 };
 
 int presk_arena_init(presk_arena *arena, size_t size) {
     void *base = NULL;
     int failed = posix_memalign(&base, ARENA_PAGE, size ? size : 1);
+#ifdef MADV_HUGEPAGE
+    /* As NumPy does for the native backend's arrays. Streaming weights then misses the TLB less. */
+    if (!failed && size >= ARENA_LARGE) madvise(base, size, MADV_HUGEPAGE);
+#endif
     *arena = (presk_arena){failed ? NULL : base, failed ? 0 : size, 0, 0};
     return failed ? presk_fail(7001, "there is no memory for an arena of %zu bytes", size) : 0;
 }
@@ -142,5 +151,7 @@ void presk_key_child(const presk_key *key, uint64_t t, presk_key *out) {
 
 void presk_run_launch(presk_team *team, const int64_t *table, const void *const *bases) {
     static const presk_clock untimed;
+    int64_t threads = team->threads; /* A launch leaves its own number there. */
     presk_run(table, table[0], (char *const *)bases, team, untimed);
+    team->threads = threads;
 }

@@ -116,6 +116,9 @@ int presk_report(const char *program, int code);
 #else
 
 /* The rest serves generated code. It starts with the headers of Presk's native backend. */
+#ifdef __clang__
+#pragma STDC FP_CONTRACT OFF /* GCC knows only the flag -ffp-contract=off. */
+#endif
 #include "kernel.h"
 #include "host.h"
 

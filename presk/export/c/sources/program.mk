@@ -5,6 +5,9 @@ ARCH = -march=native
 OPENMP =@openmp@
 # No value depends on errno or on floating-point traps, and loops vectorise only without them.
 VECTOR = -fno-math-errno -fno-trapping-math
+ifneq ($(findstring x86_64,$(shell $(CC) -dumpmachine)),)
+VECTOR += -mprefer-vector-width=512
+endif
 BUILD = $(CC) $(CPPFLAGS) $(CFLAGS) $(ARCH) $(VECTOR) $(OPENMP) $(STRICT)
 
 PROGRAMS = @programs@
