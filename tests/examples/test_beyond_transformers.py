@@ -95,7 +95,9 @@ def test_the_gradient_of_the_equations_loss():
     params, times = random_params(program, "Motion"), np.linspace(0, 2, 11)
     own, t = tensors(params), torch.tensor(times, requires_grad=True)
     first = torch.tanh(torch.outer(t, own["rates"]) + own["phases"])
-    u = 1 + torch.tanh(2 * t) ** 2 * (torch.tanh(first @ own["mixing"] + own["offset"]) @ own["out"])
+    u = 1 + torch.tanh(2 * t) ** 2 * (
+        torch.tanh(first @ own["mixing"] + own["offset"]) @ own["out"]
+    )
     (speed,) = torch.autograd.grad(u.sum(), t, create_graph=True)
     (acceleration,) = torch.autograd.grad(speed.sum(), t, create_graph=True)
     (acceleration + speed + 16 * u).square().mean().backward()

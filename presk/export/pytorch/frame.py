@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from presk.export.pytorch import lines
 from presk.export.pytorch.arguments import Arguments
@@ -85,25 +86,37 @@ class Frame:
 
 
 def rendered(statements: list[Statement]) -> list[str]:
-    """A name that nothing reads starts with `_`, as linters ask."""
-    read = {name for each in statements for name in names_read(each.value)}
-
-    def text(target: Target, *, inner: bool) -> str:
-        if isinstance(target, str):
-            return target if target in read else _unread(target, read)
-        items = ", ".join(text(each, inner=True) for each in target)
-        return f"({items},)" if len(target) == 1 else f"({items})" if inner or not items else items
-
+    """A name that its function never reads starts with `_`, as linters ask."""
+    scopes = [(-1, _read(statements))]
     found: list[str] = []
-    for before, each in zip([None, *statements], statements, strict=False):
-        head = each.head if each.target is None else f"{text(each.target, inner=False)} = "
-        if before and (each.head.startswith("def ") or before.head == "return "):
+    for k, each in enumerate(statements):
+        while each.depth <= scopes[-1][0]:
+            scopes.pop()
+        head, defines = each.head, each.head.startswith("def ")
+        if each.target is not None:
+            head = f"{_target(each.target, scopes[-1][1], inner=False)} = "
+        elif defines:
+            scopes.append((each.depth, _read(_deeper(statements[k + 1 :], each.depth))))
+        if k and (defines or statements[k - 1].head == "return "):
             found.append("")
         found += lines.comment(each.depth, each.remarks)
         found += lines.statement(each.depth, head, each.value, each.tail, each.note)
     return found
 
 
-def _unread(name: str, read: set[str]) -> str:
-    name = f"_{name.strip('_')}"
+def _deeper(statements: list[Statement], depth: int) -> Iterator[Statement]:
+    return takewhile(lambda each: each.depth > depth, statements)
+
+
+def _read(statements: Iterable[Statement]) -> set[str]:
+    return {name for each in statements for name in names_read(each.value)}
+
+
+def _target(target: Target, read: set[str], *, inner: bool) -> str:
+    if not isinstance(target, str):
+        items = ", ".join(_target(each, read, inner=True) for each in target)
+        return f"({items},)" if len(target) == 1 else f"({items})" if inner or not items else items
+    if target in read:
+        return target
+    name = f"_{target.strip('_')}"
     return "_" if name in read or name.startswith("_unnamed") else name

@@ -75,6 +75,7 @@ def _defined(
         value = result()
         is_short = len(frame.statements) == start + 1 and len(value.text) < _SHORT
         frame.line("return ", value.bare)
+    frame.space.release(parameters)
     header, listed = frame.statements[start], ", ".join(parameters)
     if is_short and len(parameters) == 1 and not name:
         del frame.statements[start:]
@@ -110,7 +111,9 @@ def _callback(body: Body, node: typed.Callback, wanted: str, takes: Sequence[str
                 frame.assign(part, Code(parameter))
         return call(named, *names) if named else body.tensor(node.function.body)
 
-    return _defined(body, parameters, result, None, wanted)
+    found = _defined(body, parameters, result, None, wanted)
+    frame.space.release(name for name in names if name != found.text)
+    return found
 
 
 def _pattern(names: dict[typed.Path, str]) -> Target:

@@ -76,7 +76,7 @@ def _parameter(
             fill = call("ops.xavier_uniform_", own)
         case _:
             fill = call(f"nn.init.{init.kind}_", own, *numbers)
-    notes = [lengths.type_text(param.type) if any(param.type.names) else "", remark]
+    notes = [" ".join(syntax.type.span.text.split()) if any(param.type.names) else "", remark]
     return [
         *lines.statement(2, f"{own} = ", value.text, note="; ".join(filter(None, notes))),
         *lines.statement(2, "", fill.text),

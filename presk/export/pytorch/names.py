@@ -62,6 +62,10 @@ class Namespace:
         self._taken.add(name)
         return name
 
+    def release(self, names: Iterable[str]) -> None:
+        """For the parameters of an inner function that is complete."""
+        self._taken.difference_update(names)
+
 
 def identifier(text: str) -> str:
     """In the form to which Python folds it, and with nothing that a class would mangle."""

@@ -11,6 +11,7 @@ from presk.diag import Label, PreskError, Span
 from presk.export.pytorch.code import (
     Code,
     method,
+    subscript,
     tuple_of,
 )
 from presk.export.pytorch.frame import Frame
@@ -46,11 +47,13 @@ class Site:
         shown = len(self.result.axes) - (len(own.axes) - len(align))
         first = -shown if is_open else min(align, default=0)
         value = _sorted(value, align)
-        for axis in range(-1, first - 1, -1):
-            if axis not in align:
-                keeps = value.kept is not None and value.kept[0] == axis
-                value = value.kept[1] if value.kept and keeps else method(value, "unsqueeze", axis)
-        return value
+        new = [axis for axis in range(first, 0) if axis not in align]
+        if len(new) > 1:
+            places = ["None" if axis in new else ":" for axis in range(first, 0)]
+            return subscript(value, *["..."] * is_open, *places)
+        if value.kept and [value.kept[0]] == new:
+            return value.kept[1]
+        return method(value, "unsqueeze", *new) if new else value
 
     def broadcast(self, primitive: ops.Elementwise, *operands: Code) -> list[Code]:
         if not primitive.align:

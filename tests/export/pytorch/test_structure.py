@@ -149,6 +149,17 @@ def test_names_and_text_stay_apart_from_the_code(stem, tmp_path):
     assert any(NASTY in (ast.get_docstring(ast.parse(text)) or "") for text in texts)
 
 
+def test_an_inner_function_hides_no_name_that_it_needs(tmp_path):
+    text = """
+    fn f{N : dim}(x : ℝ[a: N]) =
+      let first = iterate(2, λ (N, step). (N + step, step * sum(real(positions(b: N)))), (x, x))
+      let (function, _) = jvp(λ x. (λ function. sin(function) * x)(x), x, x)
+      (first, function, scan(axis a, λ (N, x). (N + x, N * real(positions(b: N))), 0, x))
+    """
+    assert run_tests(exported(loads(text), tmp_path, entry="f", dims={"N": 3}))
+    assert_lints(tmp_path)
+
+
 def test_a_parameter_cannot_hide_a_part_of_a_module():
     names = [x for x in dir(torch.nn.Module()) if x != "type"]
     members = "\n".join(f"param {name} : ℝ" for name in names if name != "training")
