@@ -26,6 +26,7 @@ from presk.types import flatten
 from tests.support.bits import same_bits
 from tests.support.random_programs.case import case_of
 from tests.support.random_programs.closeness import assert_close, assert_gradient
+from tests.support.random_programs.exported import exported_together
 from tests.support.random_programs.program import is_long
 
 THREADS = (1, 2, 3, 7)
@@ -129,6 +130,9 @@ class Trial:
                 with mock.patch.multiple(blocking, **TINY_BLOCKS):
                     self._assert_same(native, f"{what}, in tiny blocks")
 
+    def check_exported(self, runner):
+        self._assert_same(runner, "the C export")
+
     def check(self):
         self.check_meaning()
         self.check_forms()
@@ -155,9 +159,11 @@ def failures(seeds, thorough=False):
         except Exception:
             found[seed] = traceback.format_exc()
     build_together(trials.values())
+    in_c = exported_together(trials, TINY_BLOCKS)
     for seed, trial in trials.items():
         try:
             trial.check()
+            trial.check_exported(in_c[seed])
         except Exception:
             found[seed] = traceback.format_exc()
     return found
