@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TORCH := $(firstword $(shell grep -o 'torch==[0-9.]*' pyproject.toml))
 KERNELS := $(wildcard cython_kernels/*.pyx cython_kernels/*.pxd cython_kernels/*/*.[ch])
 
-.PHONY: demo test check lab bench fuzz exports bounds ulp
+.PHONY: demo test check lab bench fuzz exports plans bounds ulp
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
@@ -36,6 +36,9 @@ fuzz: .venv/.dev .venv/.kernels
 
 exports: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.exports
+
+plans: .venv/.dev .venv/.kernels
+	$(BIN)/python -m tests.layout.plans 0 200
 
 bounds: .venv/.dev .venv/.kernels
 	nice $(BIN)/python -m tests.support.bounds
