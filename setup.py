@@ -17,7 +17,7 @@ def extension(source: Path) -> Extension:
         f"{KERNELS}.{source.stem}",
         [str(source), *sorted(map(str, (KERNELS / source.stem).glob("*.c")))],
         include_dirs=[str(KERNELS / "include"), numpy.get_include()],
-        depends=sorted(map(str, (KERNELS / "include").glob("*.h"))),
+        depends=sorted(map(str, KERNELS.glob("*/*.h"))),
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=[*STRICT, "-g0", "-pthread"],
         extra_link_args=["-pthread"],
