@@ -13,7 +13,7 @@ from presk.emit.listing import show_kernel
 from presk.export.c.project import runtime_names
 from presk.export.c.stored import Channels
 from presk.export.c.tables import Call, Operand, Sizing, call_of
-from presk.export.c.text import Names, comment, expression, listed, substituted
+from presk.export.c.text import SOURCES, Names, comment, expression, filled, listed, substituted
 from presk.host.arena import arena_of, rounded
 from presk.host.program import HostProgram, Launch, Repeat, Routine, launches
 from presk.kernel.buffers import Buffer, Home
@@ -128,7 +128,7 @@ class _Printer:
         }
         self.threads = max((call.threads for call in self.calls.values()), default=1)
         self.functions: dict[Launch, str] = {}
-        self.names = Names({"memory", "scalars", "leaves", "team", *runtime_names()})
+        self.names = Names({"memory", "scalars", "leaves", "team", "region", *runtime_names()})
         self.variables = {x: self.names.take(name) for x, name in sizing.free.items()}
         self.pointers: dict[Buffer, str] = {}
         self.declarations: list[str] = []
@@ -167,8 +167,12 @@ class _Printer:
         return substituted(loop.count, self.sizing.fixed)
 
     def host(self, name: str) -> Host:
-        whole = [self._dequantize(x, 0, "    ") for x, layer in self.layers.items() if not layer]
-        body = list(self._body(self.program.body, {}, "    "))
+        indent = "    " * (1 + (self.threads > 1))
+        body = [self._dequantize(x, 0, indent) for x, layer in self.layers.items() if not layer]
+        body += self._body(self.program.body, {}, indent)
+        if self.threads > 1:
+            launched = "\n".join(body).lstrip("\n")
+            body = [filled(SOURCES / "region.c", threads=self.threads, body=launched).rstrip()]
         each = worker_bytes(max((call.scratch for call in self.calls.values()), default=0))
         free = [self.variables[x] for x in self.sizing.free]
         parameters = ["char *memory", "const double *scalars", "void *const *leaves"]
@@ -178,7 +182,6 @@ class _Printer:
             f"    presk_team team = {{{team}}};",
             listed((f"(void){x}" for x in ("team", "scalars", "leaves", *free)), "    ", ";"),
             *self.declarations,
-            *whole,
             *body,
             "}",
         ]

@@ -1,36 +1,53 @@
-/* The workers of pool.h, as threads of OpenMP. Without OpenMP the caller does every task. */
+/* The workers of pool.h, as threads of OpenMP. Without OpenMP the caller does every task.
+ *
+ * One parallel region lasts for a whole call. A region for each launch would wait for every thread
+ * each time, which is several times slower on a machine that has other work. */
 #ifdef _OPENMP
 #include <omp.h>
-#include <stdatomic.h>
-
-/* A worker starts with its own consecutive tasks, whose rows it had in the launch before. */
-static void share_tasks(int threads, int64_t count, presk_task run, void *context) {
-    _Atomic int64_t next[threads][8]; /* A cache line for each share. */
-    for (int k = 0; k < threads; k++) atomic_init(next[k], count * k / threads);
-#pragma omp parallel num_threads(threads)
-    {
-        int worker = omp_get_thread_num();
-        uint64_t mode = presk_enter_float_mode();
-        for (int k = 0; k < threads; k++) {
-            int share = (worker + k) % threads;
-            int64_t end = count * (share + 1) / threads, task;
-            while (atomic_load(next[share]) < end && (task = atomic_fetch_add(next[share], 1)) < end)
-                run(context, task, worker);
-        }
-        presk_leave_float_mode(mode);
-    }
-}
+#else
+#define omp_get_max_threads() 1
+#define omp_get_num_threads() 1
+#define omp_get_thread_num() 0
 #endif
+
+#include "shares.h"
+
+struct presk_region {
+    job_board board;
+    int threads; /* 0 between regions. */
+};
+
+static _Thread_local presk_region own_region;
+
+presk_region *presk_begin_region(int threads) {
+    atomic_store(&own_region.board.announced, 0);
+    own_region.threads = threads < omp_get_max_threads() ? threads : omp_get_max_threads();
+    return &own_region;
+}
+
+int presk_region_threads(const presk_region *region) { return region->threads; }
+
+int presk_leads(presk_region *region) {
+    if (region == &own_region) {
+        region->threads = omp_get_num_threads();
+        return 1;
+    }
+    uint64_t mode = presk_enter_float_mode(), seen = 0;
+    do {
+        for (int turn = 0; atomic_load(&region->board.announced) == seen; turn = (turn + 1) % 1024)
+            presk_wait(turn);
+        work(&region->board, omp_get_thread_num(), seen = atomic_load(&region->board.announced));
+    } while (seen & 0xFFFF);
+    presk_leave_float_mode(mode);
+    return 0;
+}
+
+/* A job for no thread sends the others away. */
+void presk_end_region(presk_region *region) { announce(&region->board, region->threads = 0); }
 
 void presk_parallel_for(presk_team *team, int64_t count, presk_task run, void *context) {
-#ifdef _OPENMP
-    /* The team does not shrink to the count, since GCC's runtime would end the threads left out. */
-    int threads = team->threads < omp_get_max_threads() ? (int)team->threads : omp_get_max_threads();
-    if (threads > 1 && count > 1) {
-        share_tasks(threads, count, run, context);
-        return;
-    }
-#endif
-    (void)team;
-    for (int64_t task = 0; task < count; task++) run(context, task, 0);
+    int64_t threads = team->threads < count ? team->threads : count;
+    if (threads > own_region.threads) threads = own_region.threads;
+    if (threads > 1) share_out(&own_region.board, team, threads, count, run, context, NULL);
+    for (int64_t task = 0; threads <= 1 && task < count; task++) run(context, task, 0);
 }

@@ -162,6 +162,15 @@ void presk_dequantize(presk_team *team, float *out, const void *q, const float *
 /* The product of n factors x, from the left. */
 double presk_power(double x, int64_t n);
 
+/* The threads of one call. In a parallel region of presk_region_threads threads, presk_leads is true
+ * on the thread that began it. The others take the tasks of its launches, until it ends the region. */
+typedef struct presk_region presk_region;
+
+presk_region *presk_begin_region(int threads);
+int presk_region_threads(const presk_region *region);
+int presk_leads(presk_region *region);
+void presk_end_region(presk_region *region);
+
 /* Runs the table of one launch. */
 void presk_run_launch(presk_team *team, const int64_t *table, const void *const *bases);
 #define PRESK_APART static __attribute__((noinline))
