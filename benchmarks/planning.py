@@ -89,7 +89,8 @@ class Protocol:
     def sweeps(self) -> Iterator[tuple[str, list[object]]]:
         """The whole protocol takes hours, nearly all of them in the scalar layouts."""
         small = ["--space", "full" if self.whole else "small", "--profile", self.profile]
-        yield "attention-1", [*self.attention(1), *small]
+        full = ["--space", "full", "--profile", self.profile]
+        yield "attention-1", [*self.attention(1), *(small if self.tiny else full)]
         yield "attention-16", [*self.attention(16), *small]
         gemm = [EXAMPLES / "gemm.psk", "--entry", "gemm", *_assigned("--dim", N=self.sizes["N"])]
         yield "gemm", [*gemm, *small, *([] if self.whole else ["--top", 16, "--random", 8])]
@@ -124,7 +125,7 @@ class Protocol:
     def day(self, name: str) -> None:
         heading(f"Sweep of {name}", "Seconds")
         for sweep, words in self.sweeps():
-            repeat = 7 if self.whole or sweep == "attention-1" else 3
+            repeat = 7 if self.whole else 5 if sweep == "attention-1" else 3
             seconds = self.presk(
                 "autotune", *words, "--repeat", repeat, "--out", self.folder / name / sweep
             )
@@ -142,15 +143,12 @@ class Protocol:
         check = self.folder / "check"
         flags = {"check": check if check.exists() else None, "gemm_at": f"N={self.sizes['N']}"}
         days = self.folder / "day1", self.folder / "day2"
-        found = rank(*days, entry="attend", at="B=16", **flags)
+        single, found = (rank(*days, entry="attend", at=f"B={n}", **flags) for n in (1, 16))
         (self.folder / "ranking.md").write_text(as_markdown(found), "utf-8")
-        print()
-        print(
-            table(
-                ("", "Verdict", "Evidence"),
-                ((x.letter, x.verdict, x.evidence) for x in found.statements),
-            )
-        )
+        rows = [(x.letter, x.verdict, x.evidence) for x in found.statements]
+        again = (x for x in single.statements if x.letter in "MO")
+        rows += [(f"{x.letter} at B = 1", x.verdict, x.evidence) for x in again]
+        print("\n" + table(("", "Verdict", "Evidence"), rows))
         heading(
             "Contraction",
             "Points",
@@ -217,7 +215,9 @@ PARTS = ("calibrate", "budgets", "day1", "step", "day2", "check", "rank")
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-@click.option("--whole", is_flag=True, help="Sweep the full spaces, which M needs. It takes hours.")
+@click.option(
+    "--whole", is_flag=True, help="Sweep every full space, as M at B = 16 needs. It takes hours."
+)
 @click.option("--tiny", is_flag=True, help="Sizes that only try this script.")
 def main(folder: Path, parts: tuple[str, ...], whole: bool, tiny: bool) -> None:
     protocol = Protocol(folder, whole, tiny)

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from presk.call.numbers import counted
 from presk.data.files import StrPath
 from presk.tune import rank as ranking
 from presk.tune.rank.markdown import as_markdown, nest_record
@@ -21,6 +22,7 @@ from workbench.view import Choice, View, note
 ALL = "all"
 NESTS_DRAWN = 16
 PAIRS_LISTED = 8
+WORST_DRAWN = 2
 _PAIR = ["decision", "faster", "slower", "measured_ratio", "predicted_ratio"]
 
 
@@ -77,12 +79,17 @@ class Rank(View):
         places = range(len(names))
         accuracy.barh(places, [100 * (x.accuracy or 0) for x in tallies], color=colors)
         accuracy.axvline(100 * LEAST_ACCURACY, color=style.MUTED, linestyle="dashed", linewidth=1)
-        labels = (f"{x} ({y.distinguished:,} pairs)" for x, y in zip(names, tallies, strict=True))
+        labels = (
+            f"{x} ({counted(y.distinguished, 'pair')})" for x, y in zip(names, tallies, strict=True)
+        )
         accuracy.set_yticks(places, [style.literal(label) for label in labels])
         accuracy.set(xlim=(0, 100), xlabel="pairs in order, %")
         regret.barh(places, [(x.regret or 1) - 1 for x in nests], left=1, color=colors)
+        for place, nest in enumerate(nests):
+            label = f"{nest.regret:.2f}×" if nest.regret else ""
+            regret.text(WORST_DRAWN - 0.02, place, label, ha="right", va="center", fontsize=9)
         regret.axvline(MOST_REGRET, color=style.MUTED, linestyle="dashed", linewidth=1)
-        regret.set(yticks=[], xlabel="the pick over the best")
+        regret.set(yticks=[], xlim=(1, WORST_DRAWN), xlabel="the pick over the best")
         for axes in (accuracy, regret):
             style.tidy(axes).set_ylim(max(len(names), 4) - 0.5, -0.5)
         _draw_pairs(style.tidy(pairs), self._nests[chosen], decision)

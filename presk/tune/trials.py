@@ -82,10 +82,11 @@ class Trials:
 
     def _choice(self, site: str, call: float) -> Choice:
         offers, gain, merge = self._offers(site), self._gain(site), self.merges.get(site)
-        if merge is None and gain > 0:
+        default = choice.unplanned(self.nests[site][0], self.width)
+        # A split ties the plan to one number of threads, which noise alone should not do.
+        if merge is None and gain > (0 if default.form else self._noise(site)):
             return self._stated(site, offers[0], f"it gains {duration(gain)} a call")
         if merge is None:
-            default = choice.unplanned(self.nests[site][0], self.width)
             return Choice(site, default if default.form else None, "no point beats the default")
         lost = choice.given_up(site, merge)
         if gain <= max(LEAST_GAIN * call, self._noise(site)):

@@ -29,14 +29,26 @@ def profile(tmp_path):
         rates = {f"lanes{n}": 1e9 * n for n in (1, 4, 8, 16)} | {"packed": packed}
         here = this_machine(2)
         layout = {
-            **{"lambda": 1e-6, "spawn": 1e-6, "beta_l2": 1e20, "beta_l3": 1e20, "beta_mem": 1e20},
+            "lambda": 1e-6,
+            "spawn": 1e-6,
+            "beta_l2": 1e20,
+            "beta_l3": 1e20,
+            "beta_mem": 1e20,
             "pi": {f"f32+{form}+w{p}": rate for form, rate in rates.items() for p in (1, 2)},
             "rho": {f"f32+{form}+w{p}": 1e20 for form in rates for p in (1, 2)},
-            **{"u": 0.1, "spearman": 1.0, **dict(model)},
+            "u": 0.1,
+            "spearman": 1.0,
+            **dict(model),
         }
         content = {
-            **{"version": 1, "dtype": "f32", "machine": machine_name(), "kernels": []},
-            **{"pi": 2e10, "beta": 1e10, "lambda": 1e-7, "layout": layout},
+            "version": 1,
+            "dtype": "f32",
+            "machine": machine_name(),
+            "kernels": [],
+            "pi": 2e10,
+            "beta": 1e10,
+            "lambda": 1e-7,
+            "layout": layout,
             "spearman": {"counts": 0, "work": 0, "roofline": 0},
             "machine_desc": {name: getattr(here, name) for name in here.__struct_fields__},
         }

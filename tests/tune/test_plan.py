@@ -34,8 +34,13 @@ def test_the_pick_is_the_first_of_the_points_that_are_predicted_fastest(gemm, pr
     assert lanes >= 4 and shape.choice.seconds == pytest.approx(2e-6 + 128**3 / (1e9 * lanes))
     assert found.record["layout"] == {
         "gemm/%2": {
-            **{"form": "tiled", "tile": [1, lanes], "kblock": "none", "order": "IJ"},
-            **{"lanes": lanes, "split": {"depth": 0, "workers": 2}, "pack": False},
+            "form": "tiled",
+            "tile": [1, lanes],
+            "kblock": "none",
+            "order": "IJ",
+            "lanes": lanes,
+            "split": {"depth": 0, "workers": 2},
+            "pack": False,
         }
     }
     assert shape.best_split == shape.choice and shape.choice.bound == "work"
@@ -47,17 +52,24 @@ def test_without_a_clear_gain_a_lone_product_keeps_its_default(gemm, profile):
     assert found.record["layout"]["gemm/%2"].keys() == {"form", "blocks"}
 
 
-@pytest.mark.parametrize(("bandwidth", "states"), [(1e20, True), (1e6, False)])
-def test_a_merge_is_given_up_only_for_more_than_it_is_worth(profile, bandwidth, states):
-    # The product's value is read in its own launch, so only a slow memory makes the merge dear.
+@pytest.mark.parametrize(
+    ("model", "worth", "states"),
+    [
+        ({}, "4.0 µs", True),
+        ({"beta_mem": 1e9}, "20.4 µs", True),
+        ({"spawn": 0.01}, "20.00 ms", False),
+    ],
+)
+def test_a_merge_is_given_up_only_for_more_than_it_is_worth(profile, model, worth, states):
+    # The merge saves two launches and 16,384 bytes, and a layout would gain a few milliseconds.
     text = (
         "fn f(a : ℝ[i: 64, k: 64], b : ℝ[k: 64, j: 64]) -> ℝ[i: 64, j: 64] = softmax(axis j, a · b)"
     )
-    path = profile(packed=1e8, model={"beta_mem": bandwidth})
+    path = profile(packed=1e8, model=model)
     found = planned(presk.loads(text), "f", {}, path, space="small", nests="f/%2")
     (nest,) = found.nests
     assert nest.stated == states == ("f/%2" in found.record["layout"])
-    assert "its merge with f/%3" in nest.reason
+    assert "its merge with f/%3" in nest.reason and worth in nest.reason
 
 
 def test_causal_skipping_is_kept_unless_every_nest_is_asked_for(attention, profile):

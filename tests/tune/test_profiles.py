@@ -167,7 +167,7 @@ def test_a_solve_minimises_time_and_leaves_out_a_type_that_is_slower(cli, profil
     args = fn.inputs().values()
     assert {x.rung for x in solve_call(fn, *args, budget=0.1).choices} == {"bf16"}
     slow = solve_call(fn, *args, budget=0.1, profile=path)
-    # The product is 2,048 operations, and the scaling 64 on 512 bytes. A launch in f32 costs 0.1 µs.
+    # The product is 2,048 operations, and the scaling 64 on 512 bytes. An f32 launch costs 0.1 µs.
     assert [(x.op, x.rung) for x in slow.choices] == [("dot", "f32"), ("mul", "f64")]
     assert slow.timed and slow.cost == pytest.approx(1e-7 + 2048 / 2e10 + 512 / 1e10)
     assert slow.full_cost == pytest.approx((2048 + 512) / 1e10)
