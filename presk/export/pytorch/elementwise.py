@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from presk.core import ops
+from presk.diag import PreskError
 from presk.export.pytorch.code import (
     Code,
     binary,
@@ -91,7 +92,11 @@ def hyper(at: Site, primitive: ops.HyperArithmetic, *operands: Code) -> Code:
         code = binary(a, _SIGNS[primitive.operator], b)
     if any(each.value is None for each in operands):
         return code
-    value = primitive.compute(*(each.value for each in operands))
+    try:
+        value = primitive.compute(*(each.value for each in operands))
+    except PreskError:
+        # It fails when it runs, as it does in Presk.
+        return code
     is_finite = not isinstance(value, float) or math.isfinite(value)
     return replace(code, value=value) if is_finite else number(value)
 

@@ -33,9 +33,10 @@ _OF_MODULES = frozenset(
 ) | frozenset(keyword.kwlist)
 # A file under one of these names would hide the export's own files, or what they import.
 _OF_FILES = frozenset(
-    """conformance conformance_data conftest export functorch mpmath networkx numpy onnx
-    onnxruntime onnxscript presk_ops pskd pytest serve sympy test_conformance torch torchgen
-    train""".split()  # noqa: SIM905
+    """conformance conformance_data conftest einops export filelock fsspec functorch google jinja2
+    mpmath networkx numpy onnx onnxruntime onnxscript opt_einsum optree packaging presk_ops pskd
+    pytest serve sympy test_conformance torch torchgen torchvision tqdm train transformers triton
+    yaml""".split()  # noqa: SIM905
 ) | {name.lower() for name in (*sys.stdlib_module_names, *keyword.kwlist)}
 
 

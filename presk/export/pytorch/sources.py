@@ -14,6 +14,7 @@ from presk.export.pytorch.functions import print_function
 from presk.export.pytorch.lengths import nodes_of
 from presk.export.pytorch.modules import print_module
 from presk.export.pytorch.printer import Printer
+from presk.export.pytorch.site import no_form
 from presk.front.graphs import in_order
 from presk.front.program import File
 from presk.front.report import Report
@@ -60,7 +61,12 @@ def _file(printer: Printer, file: File, given: Collection[str]) -> str:
     opening = _opening_remarks(file, first.start if first else len(file.source.text))
     title = f"{PurePath(file.source.name).name} in PyTorch, exported by Presk."
     classes = {names.definitions[module] for module in file.modules.values()}
-    return with_imports("\n".join(lines.docstring(0, title, opening)), text, modules, classes)
+    try:
+        return with_imports("\n".join(lines.docstring(0, title, opening)), text, modules, classes)
+    except (SyntaxError, MemoryError) as error:
+        if isinstance(error, SyntaxError) and not error.msg.startswith("too many"):
+            raise
+        raise no_form("nesting as deep as this file's", file.syntax.span) from None
 
 
 def _opening_remarks(file: File, end: int) -> list[str]:

@@ -155,6 +155,8 @@ def test_dropout_is_on_in_training_and_off_in_the_replay(cli, tmp_path, capsys):
         train = load("train")
         model, batch = train.make_model(), [torch.ones(64, 2), torch.ones(64, 1)]
         assert train.objective(model, batch, True) != train.objective(model, batch, False)
+        with pytest.raises(FloatingPointError, match="step 1"):
+            train.train_step(model, train.optimizer_of(model), [x / 0 for x in batch], 1, 1)
         losses = [float(x.split()[5]) for x in printed(capsys, train, "--steps=150").splitlines()]
     assert np.mean(losses[-20:]) < np.mean(losses[:20]) / 2
 

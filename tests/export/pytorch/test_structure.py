@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from presk.diag import PreskError
 from presk.export.directory import write_directory
 from presk.export.pytorch import Request, export_pytorch
 from presk.export.pytorch.names import Namespace
@@ -220,6 +221,12 @@ def test_long_chains_and_deep_brackets(tmp_path):
     deep = "sin(" * 250 + "x" + ")" * 250
     checked = loads(f"fn f(x : ℝ[2]) = {deep}{' + x' * 3100}")
     assert run_tests(exported(checked, tmp_path, entry="f"))
+
+
+def test_nesting_that_python_cannot_parse_is_refused():
+    checked = loads(f"fn f(x : {'(' * 220}ℝ{')' * 220}) = x")
+    with pytest.raises(PreskError, match="E8001"):
+        export_pytorch(checked, Request())
 
 
 def test_writing_needs_no_pytorch(tmp_path):
