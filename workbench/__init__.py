@@ -7,7 +7,9 @@ try:
     from IPython.core.interactiveshell import InteractiveShell
 
     from workbench.battery import versus
+    from workbench.comparisons import compare
     from workbench.diagrams import network
+    from workbench.explanations import explain
     from workbench.formulas import equations
     from workbench.magic import PreskMagics
     from workbench.memory_map import memory
@@ -27,9 +29,11 @@ except ModuleNotFoundError as missing:
 
 __all__ = [
     "View",
+    "compare",
     "curves",
     "equations",
     "errors",
+    "explain",
     "load_ipython_extension",
     "memory",
     "network",

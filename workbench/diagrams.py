@@ -16,15 +16,17 @@ from presk.api import Function
 from presk.call.dims import complete
 from presk.call.options import describe
 from presk.data.files import atomic_write
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, did_you_mean
 from presk.explain.network.cards import scaled
 from presk.explain.network.diagram import MEMORY, Diagram
+from presk.explain.network.model import Node
 from presk.explain.network.opening import ALL, boxes_named, levels, matching, opening
 from presk.explain.network.scene import Scene, compose
 from presk.explain.network.shading import COLUMNS, by_path
 from presk.explain.network.svg import as_svg
 from presk.explain.network.tikz import as_tikz
 from workbench.scenes import draw_scene
+from workbench.selection import selection_of
 from workbench.style import image_tag, new_figure
 from workbench.view import PICTURE_BYTES, Choice, View, note
 
@@ -52,15 +54,23 @@ def network(
     if fn.entry.is_open:
         message = f"`{fn.entry.name}` needs the lengths of its leading axes `...`"
         raise PreskError(Code.E7001, message, help='name them, as in `dims={"batch": 3}`')
-    return Network(fn, level, color, box)
+    diagram = Diagram(fn.program.checked, fn.pipeline, complete(fn.core, fn.entry, fn.dims))
+    return Network(fn, diagram, level, color, box)
 
 
 class Network(View):
     """`df` has a row for each node, and a box's numbers cover its inside."""
 
-    def __init__(self, fn: Function, level: int | str, color: object, box: str | None) -> None:
-        dims = complete(fn.core, fn.entry, fn.dims)
-        self.diagram = Diagram(fn.program.checked, fn.pipeline, dims)
+    def __init__(
+        self,
+        fn: Function,
+        diagram: Diagram,
+        level: int | str = 1,
+        color: object = "dtype",
+        box: str | None = None,
+    ) -> None:
+        self.diagram, self.selection = diagram, selection_of(fn)
+        options = describe(diagram.pipeline.options, diagram.network.dims)
         self.series = None if isinstance(color, str) else _numbers(color)
         self.series_name = str(getattr(color, "name", None) or "value")
         self.defaults: dict[str, Any] = {
@@ -70,13 +80,14 @@ class Network(View):
             "layer": None,
             "open": (),
             "search": "",
+            "select": (),
         }
         nodes, root = self.diagram.network.nodes, self.diagram.network.root
         super().__init__(
             pd.DataFrame([[getattr(node, x) for x in FIELDS] for node in nodes], columns=FIELDS),
             title=f"The network of {fn.entry.name}",
             caption=(
-                f"{fn.entry.name}; {describe(fn.options, fn.dims)}. {root.params:,} parameters in "
+                f"{fn.entry.name}; {options}. {root.params:,} parameters in "
                 f"{scaled(root.param_bytes, 'B')}. Work and bytes are counted from the types, "
                 "before launches are merged, with no weights and no inputs."
             ),
@@ -96,7 +107,7 @@ class Network(View):
             raise PreskError(None, message)
         names = [state["open"]] if isinstance(state["open"], str) else state["open"]
         boxes = [box for name in names for box in boxes_named(graph, name)]
-        found = matching(graph, str(state["search"]))
+        found = [*matching(graph, str(state["search"])), *self._selected(state["select"])]
         reached = [*found, *(child for box in boxes for child in graph.children(box))]
         layout = self.diagram.layout(opening(graph, state["level"], state["box"], reached))
         if self.series is not None and state["color"] == SERIES:
@@ -104,6 +115,19 @@ class Network(View):
         else:
             shading = self.diagram.shading(str(state["color"]), layer)
         return compose(graph, layout, shading, {node.id for node in found})
+
+    def _selected(self, select: str | Sequence[str]) -> list[Node]:
+        """The nodes of sites, such as `f/%3`, or of elements of the provenance table."""
+        named: dict[str, list[Node]] = {}
+        for node in self.diagram.network.nodes[1:] if select else ():
+            if node.kind not in ("param", "input", "output"):
+                for name in {node.element, node.element.partition(":")[2], *node.members}:
+                    named.setdefault(name, []).append(node)
+        names = [select] if isinstance(select, str) else select
+        for name in (name for name in names if name and name not in named):
+            hint = did_you_mean(str(name), sorted(named))
+            raise PreskError(None, f"no node of this network computes `{name}`", help=hint)
+        return [node for name in names for node in named.get(name, ())]
 
     @property
     def _depth(self) -> int:
@@ -113,7 +137,7 @@ class Network(View):
         graph = self.diagram.network
         options: dict[str, list[Any]] = {
             "level": [*range(len(levels(graph, graph.root)) + 1), ALL],
-            "box": [None, *self._paths],
+            "box": [None, *self.paths],
             "color": [*COLUMNS, MEMORY],
             "layer": [None, *range(self._depth)],
         }
@@ -125,29 +149,22 @@ class Network(View):
         return found
 
     @property
-    def _paths(self) -> list[str]:
+    def paths(self) -> list[str]:
         return list(dict.fromkeys(box.path for box in self.diagram.network.boxes[1:]))
 
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
         draw_scene(figure, self.scene(**state))
 
     def figure(self, **state: Any) -> Figure:
-        """The keywords are `level`, `box`, `color`, `layer`, `open` (some boxes) and `search`."""
+        """The keywords are `level`, `box`, `color`, `layer`, `open`, `search` and `select`."""
         figure = new_figure(*self.size)
         self.draw(figure, state)
         return figure
 
     def widget(self) -> ipywidgets.Widget:
-        import ipywidgets
+        from workbench.network_panel import NetworkPanel
 
-        from workbench.panel import Panel
-
-        wide = {"width": "32em"}
-        more = {
-            "search": ipywidgets.Text(description="search", continuous_update=False),
-            "open": ipywidgets.SelectMultiple(options=self._paths, description="open", layout=wide),
-        }
-        return Panel(self, more).box
+        return NetworkPanel(self).box
 
     def picture_html(self, **state: Any) -> str:
         """SVG, which needs no rasterising and so follows a slider at once."""

@@ -27,7 +27,6 @@ EVERY = "all functions"
 # A browser takes about a second to typeset this many characters.
 TYPESET_CHARACTERS = 40_000
 DRAWN_LINES, DRAWN_COLUMNS = 400, 180
-POINTS = 9
 
 
 def equations(prog: Program, function: str | None = None, stage: str = "elab") -> Equations:
@@ -80,11 +79,7 @@ class Equations(View):
         if len(lines) > DRAWN_LINES:
             lines[DRAWN_LINES:] = [f"{len(lines) - DRAWN_LINES:,} more lines: pick a function"]
         lines = [x if len(x) <= DRAWN_COLUMNS else f"{x[:DRAWN_COLUMNS]}…" for x in lines]
-        width, height = 0.66 * max(map(len, lines)) + 2, 1.5 * (len(lines) + 1)
-        figure.set_size_inches(width * POINTS / 72, height * POINTS / 72)
-        for row, line in enumerate(lines, 1):
-            at = 1 / width, 1 - (1.5 * row + 0.3) / height
-            figure.text(*at, style.literal(line), size=POINTS, c=style.INK, family=style.MONOSPACE)
+        style.write_lines(figure, lines)
 
     def picture_html(self, **state: Any) -> str:
         """MathML, which a widget and a saved page can both hold."""

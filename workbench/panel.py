@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from html import escape
+from importlib.resources import files
+from typing import Any
 
 import ipywidgets
 
+from presk.diag import PreskError
 from workbench.style import VERMILION
 from workbench.view import Choice, View, note
 
@@ -17,26 +20,47 @@ class Panel:
     def __init__(self, view: View, more: Mapping[str, ipywidgets.Widget] | None = None) -> None:
         """`more` are the controls of keywords that have no list of choices."""
         self.view = view
+        self._drawn: dict[str, Any] | None = None
         self.controls = {choice.name: _control(choice) for choice in view.choices()}
         self.controls.update(more or {})
         self.picture = ipywidgets.HTML()
         self.call = ipywidgets.HTML()
         row = ipywidgets.HBox(list(self.controls.values()), layout={"flex_flow": "row wrap"})
-        caption = ipywidgets.HTML(note(view.caption, color="inherit"))
-        self.box = ipywidgets.VBox([row, self.picture, self.call, caption])
+        caption = styled(note(view.caption, color="inherit"))
+        self.box = ipywidgets.VBox([row, self.picture, self.call, caption]).add_class("presk-panel")
         for control in self.controls.values():
             control.observe(lambda _: self.redraw(), names="value")
         self.redraw()
 
+    def state(self) -> dict[str, Any]:
+        return {name: control.value for name, control in self.controls.items()}
+
     def redraw(self) -> None:
-        state = {name: control.value for name, control in self.controls.items()}
+        if (state := self.state()) == self._drawn:
+            return
+        self._drawn = state
         keywords = ", ".join(f"{name}={value!r}" for name, value in state.items())
-        self.call.value = f"<code>{escape(f'{self.view.call}.figure({keywords})')}</code>"
+        self.call.value = call_html(f"{self.view.call}.figure({keywords})")
         try:
             self.picture.value = self.view.picture_html(**state)
         except Exception as error:
-            # What a callback raises goes to a log that nobody reads.
-            self.picture.value = note(f"{type(error).__name__}: {error}", VERMILION)
+            self.picture.value = failure(error)
+
+
+def styled(html: str) -> ipywidgets.HTML:
+    """A widget that also brings the panels' style sheet into the page."""
+    look = files("workbench").joinpath("templates/panel.css").read_text(encoding="utf-8")
+    return ipywidgets.HTML(f"<style>{look}</style>{html}")
+
+
+def call_html(call: str) -> str:
+    return f'<code style="overflow-wrap:anywhere;font-size:90%">{escape(call)}</code>'
+
+
+def failure(error: Exception) -> str:
+    """What a callback raises goes to a log that nobody reads, so the panel shows it."""
+    text = str(error) if isinstance(error, PreskError) else f"{type(error).__name__}: {error}"
+    return f'<div role="alert">{note(text, VERMILION)}</div>'
 
 
 def _control(choice: Choice) -> ipywidgets.ValueWidget:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from base64 import b64encode
+from collections.abc import Sequence
 from html import escape
 from io import BytesIO
 
@@ -61,3 +62,12 @@ def image_tag(data: bytes, description: str, media: str = "image/png") -> str:
     source = f"data:{media};base64,{b64encode(data).decode()}"
     style = f"max-width:100%;background:{PAPER}"
     return f'<img src="{source}" alt="{escape(description)}" style="{style}">'
+
+
+def write_lines(figure: Figure, lines: Sequence[str], points: float = 9) -> None:
+    """Size the figure to hold these lines of code, and write them."""
+    width, height = 0.66 * max(map(len, lines)) + 2, 1.5 * (len(lines) + 1)
+    figure.set_size_inches(width * points / 72, height * points / 72)
+    for row, line in enumerate(lines, 1):
+        at = 1 / width, 1 - (1.5 * row + 0.3) / height
+        figure.text(*at, literal(line), size=points, c=INK, family=MONOSPACE)

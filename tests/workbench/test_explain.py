@@ -1,0 +1,139 @@
+"""`wb.explain`, and the selection that it shares with `wb.network`."""
+
+import re
+from base64 import b64decode
+
+import ipywidgets
+import pytest
+
+import presk
+import workbench as wb
+from presk.explain.palette import VERMILION
+
+SOURCE = """\
+fn squash(x : ℝ[row: 2, d: 4]) -> ℝ[row: 2, d: 4] = tanh(x) * 2  -- <script>alert(1)</script>
+module Gate {
+  param w : ℝ[4, d: 4]  init = xavier_uniform
+  fn apply(x : ℝ[row: 2, d: 4]) -> ℝ[row: 2, d: 4] =
+    let mixed = x · w
+    squash(mixed)
+}
+fn slope(θ : params Gate, x : ℝ[row: 2, d: 4]) -> params Gate =
+  grad(λ θ. sum(Gate.apply(θ, x)))(θ)
+"""
+
+
+@pytest.fixture(scope="module")
+def prog():
+    return presk.loads(SOURCE)
+
+
+@pytest.fixture
+def fn(prog):
+    return prog.compile("Gate.apply", realize="bf16", backend="kernel")
+
+
+def inside(widget):
+    yield widget
+    for child in getattr(widget, "children", ()):
+        yield from inside(child)
+
+
+def parts(panel):
+    """The controls by their descriptions, and the other parts by their classes."""
+    found = {}
+    for each in inside(panel):
+        for name in (getattr(each, "description", ""), *each._dom_classes):
+            found.setdefault(name, each)
+    return found
+
+
+def outlined(panel):
+    svg = b64decode(re.search(r"base64,([^\"]*)", panel.children[1].value)[1]).decode()
+    return len(re.findall(f'<rect[^>]*stroke="{VERMILION}"', svg))
+
+
+def test_the_summary_is_static_and_its_gap_is_the_calls(prog, fn, monkeypatch):
+    monkeypatch.setattr(ipywidgets.Widget, "open", lambda _: pytest.fail("a widget was made"))
+    args = fn.inputs(3).values()
+    view = wb.explain(fn, *args)
+    gap = abs(fn(*args) - prog.exact("Gate.apply")(*args)).max()
+    stated = view.summary.set_index("what").loc["Gap"]
+    assert float(stated["value"].split()[0]) == pytest.approx(gap, rel=5e-3)
+    assert stated["kind"] == "measurement" and "the given weights" in view.caption
+    assert not re.search("<(script|style|svg|math|iframe)", view._repr_mimebundle_()["text/html"])
+    mixed = view.df.set_index("name").loc["mixed"]
+    assert (mixed["type"], mixed["elements"]) == ("bf16", 8)
+
+
+def test_the_trace_of_a_line_holds_that_of_its_site(fn):
+    view = wb.explain(fn, exact=False)
+    by_site = view.trace("Gate.apply/mixed").df
+    assert set(by_site["element"]) <= set(view.trace(line=5).df["element"])
+    assert not by_site["element"].str.contains("tanh\\(x\\) \\*").any()
+    assert by_site["element"][0] == "x · w" and "Kernels" in set(by_site["stage"])
+
+
+def test_the_widget_has_every_section_and_keeps_text_as_text(fn):
+    view = wb.explain(fn, exact=False)
+    panel = view.widget()
+    titles = panel.children[1].titles
+    assert [title.split()[0] for title in titles] == ["Trace", "Network", *map(str, range(14))]
+    found = parts(panel)
+    for _, key in found["site"].options[1:]:
+        found["site"].value = key
+        assert "presk-stages" in found["presk-trace"].value and found["site"].value == key
+    found["presk-source"].value = 1
+    assert "&lt;script&gt;" in found["presk-trace"].value
+    assert not any("<script" in x.value for x in inside(panel) if isinstance(x, ipywidgets.HTML))
+    found["presk-source"].value = 7
+    assert "line 7 holds no operation" in found["presk-trace"].value
+
+
+def test_a_selection_reaches_the_backward_pass_in_the_network_and_comes_back(prog, fn):
+    slope = prog.compile("slope", backend="kernel")
+    network, other = wb.network(slope).widget(), wb.network(fn).widget()
+    view = wb.explain(slope, exact=False)
+    found = parts(view.widget())
+    assert outlined(network) == 0
+
+    found["presk-source"].value = 5
+    assert outlined(network) >= 2 and outlined(other) == 0
+    assert ".fwd/" in network.children[2].value and ".bwd/" in network.children[2].value
+
+    picker = parts(network)["select"]
+    picker.value = next(name for label, name in picker.options if "tanh" in label)
+    assert found["presk-source"].value == 1 and "<mark>tanh(x)" in found["presk-trace"].value
+    picker.value = None
+    assert outlined(network) == 0 and "Click a line" in found["presk-trace"].value
+
+
+def test_a_budget_shows_the_solved_types_in_the_network_too(prog):
+    view = wb.explain(prog.compile("Gate.apply", backend="kernel"), budget=1e-3, menu="f64,f32")
+    assert "Budget" in set(view.summary["what"])
+    computed = view.network.df.query("kind in ('op', 'group')")
+    assert set(computed["dtype"]) == {"f32"} == {view.df.set_index("name")["type"]["mixed"]}
+
+
+def test_it_saves_the_offline_page_and_the_other_forms(fn, tmp_path):
+    view = wb.explain(fn, exact=False)
+    for kind in ("html", "png", "svg", "csv"):
+        view.save(tmp_path / f"view.{kind}")
+    assert "Pipeline" in (tmp_path / "view.html").read_text(encoding="utf-8")
+    wb.report(tmp_path / "report.html", view)
+    report = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "7 Fusion" in report and "<script" not in report
+
+
+def test_bad_requests_are_refused(fn):
+    view = wb.explain(fn, exact=False)
+    for call, words in (
+        (lambda: wb.explain(fn, budgett=1), "did you mean `budget`"),
+        (lambda: wb.explain(fn.program), "compiled function"),
+        (view.trace, "a trace is of a site"),
+        (lambda: view.trace(line="5"), "a trace is of a site"),
+        (lambda: view.select("squash/nothing"), "reaches no site"),
+        (lambda: view.network.figure(select="squash/%99"), "no node"),
+    ):
+        with pytest.raises(presk.PreskError, match=words):
+            call()

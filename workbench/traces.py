@@ -1,0 +1,80 @@
+"""A trace as HTML: the source line, then what each stage made of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+
+from presk.explain.document.blocks import Table
+from presk.explain.document.results import trace_table
+from presk.explain.mathml import as_mathml
+from presk.explain.provenance.table import STAGES, Element, Trace
+from workbench.documents import FAINT, folded, inline, listing, remark
+
+UNFOLDED = 3
+LISTED = 60
+SOURCE_LINES = 6
+
+
+def trace_rows(trace: Trace) -> Table:
+    table = trace_table(trace)
+    assert isinstance(table, Table)
+    return table
+
+
+def trace_html(trace: Trace, sources: Mapping[str, str]) -> str:
+    stages: dict[str, list[str]] = {}
+    for stage, where, label, said in trace_rows(trace).rows:
+        place = f' <span style="{FAINT}">in {inline(where)}</span>' * bool(where)
+        known = f'<div style="{FAINT}">{inline(said)}</div>' * bool(said)
+        stages.setdefault(stage, []).append(f"<div>{inline(label)}{place}{known}</div>")
+
+    spans = trace.stage("source")
+    files = dict.fromkeys(span.facts["file"] for span in spans)
+    stages[STAGES["source"][0]] = [_marked(name, sources[name], spans) for name in files]
+    stages[STAGES["elab"][0]] = [
+        _formula(each.facts["tex"]) if "tex" in each.facts else escape(each.label)
+        for each in trace.stage("elab")[:LISTED]
+    ]
+    rules = (tex for each in trace.stage("core") for tex in each.facts.get("derivative_tex", ()))
+    stages["Derivative"] = [_formula(tex) for tex in list(dict.fromkeys(rules))[:LISTED]]
+    stages["Loops"] = [
+        folded(f"`{each.key}`", listing(each.facts["text"], ".report.provenance"))
+        for each in trace.stage("kernel")[:LISTED]
+        if "text" in each.facts
+    ]
+    titles = [title for title, _ in STAGES.values()]
+    order = [*titles[:2], "Derivative", *titles[2:], "Loops"]
+    rows = (f"<dt>{x}</dt><dd>{_some(stages[x])}</dd>" for x in order if stages.get(x))
+    return f'<dl class="presk-stages">{"".join(rows)}</dl>'
+
+
+def _some(items: Sequence[str]) -> str:
+    if len(items) <= UNFOLDED + 1:
+        return "".join(items)
+    cut = remark("The rest is in `.trace(…)`.") * (len(items) > LISTED)
+    rest = folded(f"{len(items) - UNFOLDED:,} more", "".join(items[UNFOLDED:LISTED]) + cut)
+    return "".join(items[:UNFOLDED]) + rest
+
+
+def _formula(tex: str) -> str:
+    return f'<div class="presk-formula">{as_mathml(tex)}</div>'
+
+
+def _marked(name: str, text: str, spans: Iterable[Element]) -> str:
+    """The lines of one file that hold these spans, with the spans marked."""
+    own = [span.facts for span in spans if span.facts["file"] == name]
+    numbers = sorted({n for x in own for n in range(x["lines"][0], x["lines"][1] + 1)})
+    lines, shown = text.split("\n"), []
+    for number in numbers[:SOURCE_LINES]:
+        line, start = lines[number - 1], sum(len(each) + 1 for each in lines[: number - 1])
+        ranges = [[at - start for at in x["span"]] for x in own]
+        ranges = [[a, b] for a, b in ranges if a < len(line) and b > 0]
+        indent = len(line) - len(line.lstrip())
+        first = max(indent, min((a for a, _ in ranges), default=0))
+        end = max([first, *(b for _, b in ranges)])
+        before, inside, after = map(escape, (line[indent:first], line[first:end], line[end:]))
+        shown.append(f"{before}<mark>{inside}</mark>{after}")
+    shown += ["…"] * (len(numbers) > SOURCE_LINES)
+    place = f'<div style="{FAINT}">{escape(name)}, line {numbers[0]}</div>'
+    return '<div><pre class="presk-line">' + "\n".join(shown) + f"</pre>{place}</div>"
