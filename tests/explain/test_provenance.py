@@ -109,17 +109,18 @@ def test_random_programs_trace_both_ways(seed):
     assert_whole(explain(request))
 
 
-FATES = """
+FATES = """\
+const N = 4
 fn unused(x : ℝ[n: 4]) -> ℝ[n: 4] = cos(x)
 
 fn f(x : ℝ[n: 4], k : key) -> ℝ[] uses Rand =
   let first = exp(x)
   let again = exp(x)
   let idle = sin(x)
-  let known = sqrt(real(4))
+  let known = sqrt(N : ℝ)
   let part = x[n: 0..2]
   let kept = dropout(0.5, k, x)
-  sum(first) + mean(again * kept) * known + sum(part)
+  sum(first) + mean(again * kept * known) + sum(part)
 """
 
 

@@ -29,12 +29,13 @@ def _contraction(w: Writer, model: Model) -> Iterator[Block]:
     found = w.compilation.provenance
     bodies = {name: text for text, name in model.unit.launches.items()}
     for each in w.compilation.steps:
-        routine = each.step.routine
+        routine, functions = each.step.routine, found.trace(f"launch:{each.key}").stage("c")
         sums = isinstance(routine, Kernel) and routine.effect is Effect.DOT
         is_stated = each.step.layout is not None and each.step.layout.form is not None
-        if sums or isinstance(routine, Product) or (is_stated and not isinstance(routine, Pack)):
+        is_product = isinstance(routine, Product) or (is_stated and not isinstance(routine, Pack))
+        if functions and (sums or is_product):
             site = each.step.places[0].site
-            (function,) = (x.key for x in found.trace(f"launch:{each.key}").stage("c"))
+            function = functions[0].key
             yield Prose(f"The first contraction, {code(site)}, runs in {code(function)}.")
             yield Code(f"void {function}{bodies[function]}", "c")
             if not isinstance(routine, Product | Pack):

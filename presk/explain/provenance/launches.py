@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from presk.bench.profile import Profile
@@ -16,7 +16,7 @@ from presk.explain.memory.recording import Recording, dotted
 from presk.explain.network.cards import scaled
 from presk.explain.provenance.fusion import Fused
 from presk.explain.provenance.table import Element, Table, stated
-from presk.host.blocking import blocking
+from presk.host.blocking import Blocking, blocking
 from presk.host.program import Launch, Step, launches, runs_of
 from presk.kernel.buffers import Home
 from presk.kernel.graph import Kind, Node, needed
@@ -46,14 +46,19 @@ UNREAD = "The result does not depend on it, so it is never computed."
 
 @dataclass(frozen=True)
 class Launched:
-    """One step of a launch. `seconds` covers its `runs`, if it was measured."""
+    """The step at a `position` of the launch `number`. Measured `seconds` cover its `runs`."""
 
-    key: str
+    number: int
+    position: int
     launch: Launch
     step: Step
     kernel: str
     runs: int
     seconds: float | None
+
+    @property
+    def key(self) -> str:
+        return f"{self.number}.{self.position}"
 
     @property
     def path(self) -> str:
@@ -75,17 +80,15 @@ def add_launches(
     steps_of: dict[str, list[str]] = {}
     for number, (launch, loops) in enumerate(launches(program.body)):
         runs = evaluate(runs_of(loops), dims)
-        layout = _layout(launch, dims, pipeline.options.threads or usable_cores())
-        # A call that does not pack has no time for its packing steps.
-        times = list(measured.launches[number].steps) if measured else []
+        cut = blocking(launch, dims, pipeline.options.threads or usable_cores())
+        times = iter(measured.launches[number].steps if measured else ())
         for position, step in enumerate(launch.prelude + launch.steps):
+            if isinstance(step.routine, Pack) and not cut.packs:
+                continue  # At these dimensions no two blocks would share its panels.
             kernel = _add_kernel(table, step, names)
-            is_timed = times and (times[0].kind == "pack") == isinstance(step.routine, Pack)
-            seconds = times.pop(0).seconds if is_timed else None
-            found.append(
-                each := Launched(f"{number}.{position}", launch, step, kernel, runs, seconds)
-            )
-            name = table.add(_element(each, number, layout, recording, dims))
+            seconds = next(times).seconds if measured else None
+            found.append(each := Launched(number, position, launch, step, kernel, runs, seconds))
+            name = table.add(_element(each, _layout(launch, cut, dims), recording, dims))
             # A step with no site copies an argument to the result.
             sites = list(dict.fromkeys(place.site or result for place in step.places))
             stages = ("layout", "fusion", "opt" if pipeline.options.opt else "ad")
@@ -93,12 +96,11 @@ def add_launches(
             table.link(f"kernel:{kernel}", [name], "runs")
             for site in sites:
                 steps_of.setdefault(site, []).append(name)
-    _account_for(table, pipeline, dims, [x for x in nests if x.site not in steps_of], steps_of)
+    _account_for(table, pipeline, dims, nests, steps_of)
     return found
 
 
-def _layout(launch: Launch, dims: Mapping[str, int], threads: int) -> str:
-    cut = blocking(launch, dims, threads)
+def _layout(launch: Launch, cut: Blocking, dims: Mapping[str, int]) -> str:
     outer = "×".join(str(evaluate(extent, dims)) for extent in launch.outer)
     rows = f"{counted(evaluate(launch.rows, dims), 'row')} in {counted(cut.blocks, 'block')}"
     return f"{f'{outer} times ' if outer else ''}{rows}, on {counted(cut.threads, 'thread')}"
@@ -127,9 +129,7 @@ def _add_kernel(table: Table, step: Step, names: Mapping[Kernel | Loops, str]) -
     return key
 
 
-def _element(
-    each: Launched, number: int, layout: str, recording: Recording, dims: Mapping[str, int]
-) -> Element:
+def _element(each: Launched, layout: str, recording: Recording, dims: Mapping[str, int]) -> Element:
     step, buffer = each.step, each.step.slots[0].buffer
     extents = [evaluate(extent, dims) for extent in step.extents]
     work, life = (
@@ -161,7 +161,7 @@ def _element(
     where = f" in {each.path}" if each.path else ""
     label = f"{each.key}  {each.kernel}[{'×'.join(map(str, extents))}]{where}"
     summary = "; ".join(filter(None, said)) + "."
-    return Element("launch", each.key, label, f"launch {number}", summary, facts)
+    return Element("launch", each.key, label, f"launch {each.number}", summary, facts)
 
 
 def _account_for(
@@ -171,27 +171,28 @@ def _account_for(
     nests: Sequence[Fused],
     steps_of: Mapping[str, Sequence[str]],
 ) -> None:
-    """The graph says why no step names these nests."""
+    """The graph says what became of a nest, or of a part of one, that no step names."""
     with deep_stack():
         traced = pipeline.traced(dims if pipeline.depends_on_dims else None)
     read = set(needed(node for node in traced.outputs if isinstance(node, Node)))
     for nest in nests:
         name = table.first(nest.site, "layout", "fusion")
-        nodes = traced.values.get(nest.members[-1], ())
         assert name
-        for twin in dict.fromkeys(_twins(nodes, read, steps_of)):
-            summary = f"{table.elements[name].summary} Its value is computed once, as `{twin}`."
-            table.amend(name, summary=summary, facts={"same_as": twin})
+        # The graph makes equal computations one node, which keeps the place of the first.
+        twins = dict.fromkeys(
+            node.place.site
+            for member, op in zip(nest.members, nest.steps, strict=True)
+            for node in traced.values.get(member, ())
+            if node in read and node.kind not in NO_KERNEL and node.place.op == op
+            if node.place.site != nest.site and node.place.site in steps_of
+        )
+        for twin in twins:
             for step in steps_of[twin]:
                 table.link(step, [name], "shared", site=twin)
+        if twins:
+            shared = f"What it has in common with `{next(iter(twins))}` is computed once, there."
+            summary = f"{table.elements[name].summary} {shared}"
+            table.amend(name, summary=summary, facts={"shares_with": list(twins)})
+        nodes = traced.values.get(nest.members[-1], ())
         kinds = [x.kind for x in nodes if x in read or x.kind is Kind.CONSTANT]
         table.amend(name, ends=NO_KERNEL.get(kinds[0], VIEW) if kinds else UNREAD)
-
-
-def _twins(
-    nodes: Sequence[Node], read: set[Node], steps_of: Mapping[str, Sequence[str]]
-) -> Iterator[str]:
-    """The graph makes equal computations one node, which keeps the place of the first."""
-    for node in nodes:
-        if node in read and node.kind not in NO_KERNEL and node.place.site in steps_of:
-            yield node.place.site
