@@ -21,7 +21,7 @@ from benchmarks.workloads import GPT, SMALL_GPT, Model
 
 PRESK = [sys.executable, "-m", "presk"]
 GPT2 = "openai-community/gpt2"
-# "The capital of France is", and a prompt that enters the cache in several parts.
+# "The capital of France is", once and many times.
 PROMPT = [464, 3139, 286, 4881, 318]
 LONG_PROMPT = (PROMPT * 60)[:300]
 CONTEXT = 512

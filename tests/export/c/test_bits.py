@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from presk.export.c import unit
+from presk.export.c import hosts
 from presk.host import arena
 from tests.support.c_export import (
     CASES,
@@ -174,7 +174,7 @@ def test_an_output_that_shares_memory_with_its_input_changes_the_output(
             patched.setattr(arena, "lives", lambda _: lives)
             return arena.arena_of(program, dims)
 
-    monkeypatch.setattr(unit, "arena_of", too_short)
+    monkeypatch.setattr(hosts, "arena_of", too_short)
     flags = ["--straight-line", "--placed", "--no-merge"]
     assert not agrees(tower(tmp_path, *flags, entry="power"))
 

@@ -1,6 +1,7 @@
 """`generate` prints what `presk serve` prints."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import presk as api
 from presk.call.weights import closed_tree
 from presk.data.weights import write_weights
+from presk.export.c import decoder
 from presk.types import leaves, unflatten
 from tests.support.c_export import EXAMPLES, TINY_GPT, TINY_LLAMA, build, native, output, presk, run
 
@@ -68,7 +70,9 @@ class Served:
 @pytest.fixture(scope="module")
 def gpt(tmp_path_factory):
     flags = [*TINY_GPT, "--realize", "int4"]
-    return Served(tmp_path_factory.mktemp("gpt"), EXAMPLES / "serve_gpt.psk", flags, 300)
+    # So that the longer prompts enter the cache in parts.
+    with mock.patch.object(decoder, "FRESH", (16, 192)):
+        return Served(tmp_path_factory.mktemp("gpt"), EXAMPLES / "serve_gpt.psk", flags, 300)
 
 
 @pytest.mark.parametrize("length", [1, 5, 40, 250, 270])
