@@ -49,7 +49,9 @@ def resnet(turns: int, batch: int = 8, side: int = 224, width: int = 64) -> None
         process_of("Presk", _serve) as ours,
         process_of("PyTorch", _serve) as theirs,
     ):
-        save_file(random_resnet(width).state_dict(), path := Path(folder) / "model.safetensors")
+        state = random_resnet(width).state_dict()
+        reals = {key: x for key, x in state.items() if x.is_floating_point()}
+        save_file(reals, path := Path(folder) / "model.safetensors")
         times: dict[Connection, list[float]] = {ours: [], theirs: []}
         for line in times:
             line.send((path, width, images))
