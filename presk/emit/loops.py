@@ -37,6 +37,11 @@ def _kind(var: Var) -> str:
     return f"{var.dtype}x{var.lanes}"
 
 
+def _held(var: Var) -> str:
+    """The kind of a variable's vector. Lanes of bf16 are widened as they are loaded."""
+    return _kind(var._replace(dtype=DType.F32) if var.dtype is DType.BF16 else var)
+
+
 def _position(loops: Loops, operand: int, offsets: Offsets, steps: Mapping[int, int]) -> str:
     """`steps` has the step of each loop around the access."""
     terms = []
@@ -68,7 +73,7 @@ class _Printer:
                     out.declare("int64_t", f"s{k}_{axis} = s[{k * (rank + 1) + axis}]")
         by_type: dict[str, list[str]] = {}
         for var in variables(loops.body):
-            ty = C_TYPES[var.dtype] if var.lanes == 1 else f"presk_{_kind(var)}"
+            ty = C_TYPES[var.dtype] if var.lanes == 1 else f"presk_{_held(var)}"
             by_type.setdefault(ty, []).append(var.name)
         for ty, names in by_type.items():
             out.declare(ty, *names)
@@ -115,6 +120,8 @@ class _Printer:
                 value = f"p{operand}[{_position(self.loops, operand, offsets, steps)}]"
                 if not is_scalar and (apart := self.apart(operand)) != "0":
                     return f"{var.name} = presk_load_{kind}(&{value}, {apart})"
+                if not is_scalar and var.dtype is DType.BF16:
+                    value, kind = f"presk_float_from_bf16({value})", _held(var)
             case Set(_, number):
                 value = self.out.cast(C_TYPES[var.dtype], f"({number!r})")
             case Apply():
@@ -124,6 +131,8 @@ class _Printer:
 
 def _operation(statement: Apply) -> str:
     var, names = statement.var, [arg.name for arg in statement.args]
+    if statement.op is Scalar.CAST and var.lanes > 1:
+        return names[0]
     if statement.op is Scalar.CAST:
         narrows = var.dtype is DType.BF16
         return f"presk_{'bf16_from_float' if narrows else 'float_from_bf16'}({names[0]})"

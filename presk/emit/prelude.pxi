@@ -70,6 +70,7 @@ cdef extern from "kernel.h" nogil:
         pass
     presk_f32x4 presk_spread_f32x4(float)
     presk_f32x4 presk_load_f32x4(const float *, int64_t)
+    presk_f32x4 presk_load_bf16x4(const uint16_t *, int64_t)
     void presk_store_f32x4(float *, int64_t, presk_f32x4)
     presk_f32x4 presk_add_f32x4(presk_f32x4, presk_f32x4)
     presk_f32x4 presk_fma_f32x4(presk_f32x4, presk_f32x4, presk_f32x4)
@@ -77,6 +78,7 @@ cdef extern from "kernel.h" nogil:
         pass
     presk_f32x8 presk_spread_f32x8(float)
     presk_f32x8 presk_load_f32x8(const float *, int64_t)
+    presk_f32x8 presk_load_bf16x8(const uint16_t *, int64_t)
     void presk_store_f32x8(float *, int64_t, presk_f32x8)
     presk_f32x8 presk_add_f32x8(presk_f32x8, presk_f32x8)
     presk_f32x8 presk_fma_f32x8(presk_f32x8, presk_f32x8, presk_f32x8)
@@ -84,6 +86,7 @@ cdef extern from "kernel.h" nogil:
         pass
     presk_f32x16 presk_spread_f32x16(float)
     presk_f32x16 presk_load_f32x16(const float *, int64_t)
+    presk_f32x16 presk_load_bf16x16(const uint16_t *, int64_t)
     void presk_store_f32x16(float *, int64_t, presk_f32x16)
     presk_f32x16 presk_add_f32x16(presk_f32x16, presk_f32x16)
     presk_f32x16 presk_fma_f32x16(presk_f32x16, presk_f32x16, presk_f32x16)
