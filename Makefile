@@ -23,7 +23,7 @@ check: .venv/.dev .venv/.kernels
 	$(BIN)/lint-imports
 
 lab: .venv/.lab .venv/.kernels
-	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab experiments/01_first_model.ipynb
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab experiments/00_tour.ipynb
 
 # llama.cpp takes long to build, so the tables that do without it come first.
 bench: .venv/.bench .venv/.kernels
