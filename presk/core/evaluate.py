@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, assert_never
 
-from presk.core.algebra import Algebra
+from presk.core.algebra import Algebra, Tensor
 from presk.core.ir import (
     Apply,
     Call,
@@ -127,7 +127,10 @@ class Evaluator(ABC):
             layer = layer_of(self.algebra, layer_type(let.args[0].type), stack, index)
             before, acc = acc, self.run(inner, [layer, acc, *extras])
             if op.until and index:
-                acc = self.unless_stopped(frame, let, before, acc, extras)
+                stopped = self.stops(frame, op, before, extras)
+                acc = _unless_stopped(let.var.type, stopped, before, acc)
+                if self.all_stopped(stopped):
+                    break
             if op.emits:
                 acc, emitted[index] = acc
         if not op.emits:
@@ -140,14 +143,9 @@ class Evaluator(ABC):
         assert op.until is not None
         return self.run(frame.enter(self.core[op.until], op.binding, ""), [acc, *extras])
 
-    def unless_stopped(
-        self, frame: Frame, let: Let, before: Any, after: Any, extras: Sequence[Any]
-    ) -> Any:
-        """An element that has stopped keeps its state, so `until` still holds for it."""
-        assert isinstance(let.op, Fold)
-        stopped, ty = self.stops(frame, let.op, before, extras), let.var.type
-        pairs = zip(flatten(ty, before), flatten(ty, after), strict=True)
-        return unflatten(ty, [new.algebra.select(stopped, old, new) for old, new in pairs])
+    def all_stopped(self, stopped: Tensor) -> bool:
+        """Whether the remaining steps, which would change nothing, may be left out."""
+        return False
 
     def _last_read(self, fn: Function) -> dict[int, int]:
         """For each variable, the binding after which its value can be let go."""
@@ -155,6 +153,12 @@ class Evaluator(ABC):
             reads = {arg.id: let.var.id for let in fn.body for arg in let.args}
             self._last_reads[fn.name] = reads | {fn.result.id: -1}
         return self._last_reads[fn.name]
+
+
+def _unless_stopped(ty: Type, stopped: Tensor, before: Any, after: Any) -> Any:
+    """An element that has stopped keeps its state, so `until` still holds for it."""
+    pairs = zip(flatten(ty, before), flatten(ty, after), strict=True)
+    return unflatten(ty, [new.algebra.select(stopped, old, new) for old, new in pairs])
 
 
 def layer_type(stack: Type) -> Type:

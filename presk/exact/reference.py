@@ -95,6 +95,9 @@ class _Interpreter(Evaluator):
             self.blame.record(result, args, f"`{op.name}` in {place} gives", let.span)
         return result
 
+    def all_stopped(self, stopped: Tensor) -> bool:
+        return self._watch is None and self.tap is None and bool(np.all(stopped.data))
+
     def _leaf(self, ty: Type, given: Any) -> Any:
         match ty:
             case TensorType(Element.REAL):

@@ -22,6 +22,13 @@ from presk.front.terms import Tensor
 from presk.syntax import tree
 from presk.types import KEY, Axis, Dim, Element, ScalarType
 
+_CONFUSED = {
+    "max": "`maximum(axis a, x)` gives the largest along an axis",
+    "min": "`minimum(axis a, x)` gives the smallest along an axis",
+    "maximum": "`max(a, b)` gives the larger of two, element by element",
+    "minimum": "`min(a, b)` gives the smaller of two, element by element",
+}
+
 
 def call_builtin(context: Context, name: str, syntax: tree.Call) -> typed.Expr:
     builtin = BUILTINS[name]
@@ -38,7 +45,7 @@ def call_builtin(context: Context, name: str, syntax: tree.Call) -> typed.Expr:
             return builtin.rule(Site(context, name, syntax.span), *arguments)
     expected = " or ".join(f"`{name}({usage})`" for usage in builtin.usages)
     message = f"the arguments of `{name}` do not have its form"
-    raise fault(Code.E2004, message, syntax.span, f"expected {expected}")
+    raise fault(Code.E2004, message, syntax.span, f"expected {expected}", help=_CONFUSED.get(name))
 
 
 def _form(argument: tree.Argument) -> str:

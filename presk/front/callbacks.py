@@ -18,6 +18,19 @@ from presk.types import KEY, Axis, Element
 _REAL, _ANY = (Element.REAL,), tuple(Element)
 
 
+def names_passed(context: Context, syntax: tree.Lets) -> set[str]:
+    """The names that are arguments of these builtins."""
+    return {
+        name.text
+        for call in tree.calls_in(syntax)
+        if (callee := tree.bare_name(call.callee))
+        and callee.text in CALLBACKS
+        and callee.text not in context.functions
+        for argument in call.arguments
+        if (name := tree.bare_name(argument.value))
+    }
+
+
 def _scan(
     at: Site, name: tree.Name, function: tree.Expr, start: typed.Expr, inputs: typed.Expr
 ) -> typed.Expr:
@@ -116,14 +129,14 @@ def _tensors(
     keys: bool = False,
 ) -> list[Tensor]:
     """The tensors of a type that is made of tuples and of tensors of these elements."""
-    found = []
+    found, is_whole = [], at.context.solver.resolved(node.term) == term
     for _, leaf in _leaves(term):
         if isinstance(leaf, Tensor) and leaf.element in elements:
             found.append(leaf)
         elif not (keys and leaf == KEY):
             kind = "real tensors" if elements is _REAL else "tensors"
             message = f"`{at.name}` needs {kind} as {what}, not {kind_of(leaf)}"
-            help = conversion_hint(node, leaf) if leaf is term else None
+            help = conversion_hint(node, leaf) if leaf is term and is_whole else None
             raise at.context.refusal(Code.E2002, message, node, help=help)
     return found
 
@@ -140,13 +153,14 @@ def _callback(
     """The lambda that is written or named here, applied to one value, and its result's type."""
     context = at.context
     name = tree.bare_name(syntax)
-    named = (
-        context.lambdas.get(context.locals[name.text])
-        if name and name.text in context.locals
-        else None
-    )
-    pattern = syntax.pattern if isinstance(syntax, tree.Lambda) else named and named[1]
-    if pattern is None:
+    local = context.locals.get(name.text) if name else None
+    if isinstance(syntax, tree.Lambda):
+        pattern = syntax.pattern
+    elif local in context.waiting:
+        pattern = context.waiting[local][0].pattern
+    elif local in context.lambdas:
+        pattern = context.lambdas[local][1]
+    else:
         context.type_of(other := context.infer(syntax))
         message = f"`{at.name}` needs a lambda here, or a name that a `let` gives to one"
         raise context.refusal(Code.E2002, message, other, help=f"write `{usage}`")
@@ -156,7 +170,7 @@ def _callback(
         label = f"it has {counted(len(tree.names_of(pattern)), 'name')}"
         raise fault(Code.E2004, message, pattern.span, label, help=f"write `{usage}`")
     written = context.infer(syntax, [term for _, term in parts])
-    function = named[0] if named else written
+    function = context.lambdas[local][0] if local in context.lambdas else written
     context.type_of(function)
     assert isinstance(function, typed.Lambda)
     with context.matching(f"this lambda does not take `{argument}`", written):

@@ -39,6 +39,9 @@ class Context(ABC):
         self.lets: list[typed.Local] = []
         self.captures: list[dict[typed.Local, None]] = []
         self.lambdas: dict[typed.Local, tuple[typed.Lambda, tree.Pattern]] = {}  # Named by `let`s.
+        # Named lambdas that wait for the types of their first use, with the names that they see.
+        self.waiting: dict[typed.Local, tuple[tree.Lambda, dict[str, typed.Local]]] = {}
+        self.awoken: dict[typed.Local, typed.Expr] = {}
         self.calls: list[tuple[Signature, Span]] = []
         self.draws: list[Span] = []
         self.unevaluable: list[tuple[Span, str]] = []
@@ -90,7 +93,7 @@ class Context(ABC):
             raise AlreadyReported
         if isinstance(term, terms.Unknown):
             message = f"the type of `{brief(node.span)}` is not known here"
-            help = "annotate the parameter, or apply the lambda where it is written"
+            help = "annotate a function's parameter; use a lambda where it is written"
             raise fault(Code.E2002, message, node.span, "its type is needed", help=help)
         return term
 
@@ -202,7 +205,8 @@ def retyped(node: typed.Expr, wanted: ScalarType) -> typed.Expr:
 
 def conversion_hint(node: typed.Expr, term: Term) -> str | None:
     if isinstance(term, Tensor):
-        return f"write `real({brief(node.span)})`" if term.element is Element.INDEX else None
+        forms = {Element.INDEX: "write `real({})`", Element.BOOL: "write `where({}, 1, 0)`"}
+        return forms[term.element].format(brief(node.span)) if term.element in forms else None
     if term not in NUMBERS:
         return None
     if isinstance(node, typed.Operation) and term in (ScalarType.NAT, ScalarType.INT):

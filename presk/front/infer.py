@@ -10,6 +10,7 @@ from typing import assert_never
 from presk.diag import Code, Label, PreskError, Span, did_you_mean
 from presk.front import operators, terms, typed
 from presk.front.annotations import find_module
+from presk.front.callbacks import names_passed
 from presk.front.calls import BUILTIN_NAMES, NeedsCallee, call, check_arity
 from presk.front.context import NUMBERS, Context, conversion_hint
 from presk.front.ein import ein
@@ -140,7 +141,7 @@ class _Inference(Context):
     def _infer(self, expr: tree.Expr, given: Sequence[Term] | None) -> typed.Expr:
         match expr:
             case tree.Path():
-                return self._variable(expr)
+                return self._variable(expr, given)
             case tree.Atom():
                 return _literal(expr)
             case tree.Chain():
@@ -176,7 +177,7 @@ class _Inference(Context):
             case _:
                 assert_never(expr)
 
-    def _variable(self, path: tree.Path) -> typed.Expr:
+    def _variable(self, path: tree.Path, given: Sequence[Term] | None) -> typed.Expr:
         name, module = path.names[0].text, self.module
         local = self.locals.get(name)
         is_member = module is not None and (name in module.params or name in module.uses)
@@ -186,6 +187,9 @@ class _Inference(Context):
         elif local and isinstance(local.term, terms.ModuleTerm):
             return self.without_value(path.span, local.term, "a module")
         elif local:
+            self._awaken(local, given)
+            if local in self.awoken and local not in self.lambdas:
+                raise AlreadyReported
             return typed.Variable(path.span, local.term, self.capture(local))
         elif module and name in module.params:
             return self.member(name, module.params[name].type, path.span)
@@ -256,16 +260,47 @@ class _Inference(Context):
         return typed.Lambda(syntax.span, arrow, captures, parameters, body)
 
     def _lets(self, syntax: tree.Lets) -> typed.Expr:
-        bindings = []
+        bindings: list[tuple[typed.Local | typed.Unpacking, typed.Expr | None]] = []
+        has_lambda = any(isinstance(let.value, tree.Lambda) for let in syntax.bindings)
+        passed = names_passed(self, syntax) if has_lambda else set()
         with self._binding():
             for let in syntax.bindings:
+                match let.pattern, let.value:
+                    case tree.Name() as label, tree.Lambda() as text if label.text in passed:
+                        seen = dict(self.locals)
+                        self.lets.append(local := self._bind(label, self.solver.fresh_type()))
+                        self.waiting[local] = text, seen
+                        bindings.append((local, None))
+                        continue
                 value = self.infer(let.value)
                 bindings.append((bound := self._unpack(let.pattern, value.term), value))
                 match bound, value, let.value:
                     case typed.Local() as name, typed.Lambda() as function, tree.Lambda() as text:
                         self.lambdas[name] = function, text.pattern
             body = self.infer(syntax.body)
-        return typed.Lets(syntax.span, body.term, tuple(bindings), body)
+        whole = tuple((bound, value or self._awoken(bound)) for bound, value in bindings)
+        return typed.Lets(syntax.span, body.term, whole, body)
+
+    def _awaken(self, local: typed.Local, given: Sequence[Term] | None) -> None:
+        """Types a waiting lambda where it is written. A plain number may yet become a real."""
+        if local not in self.waiting:
+            return
+        syntax, seen = self.waiting.pop(local)
+        if given is not None:
+            fresh = self.solver.fresh_type
+            given = [fresh() if each in NUMBERS else each for each in given]
+        here = self.locals, self.captures
+        self.locals, self.captures = seen, self.captures[: local.level]
+        self.awoken[local] = function = self.infer(syntax, given)
+        self.locals, self.captures = here
+        self.solver.unify(local.term, function.term)
+        if isinstance(function, typed.Lambda):
+            self.lambdas[local] = function, syntax.pattern
+
+    def _awoken(self, local: typed.Local | typed.Unpacking) -> typed.Expr:
+        assert isinstance(local, typed.Local)
+        self._awaken(local, None)
+        return self.awoken[local]
 
     def _unpack(self, pattern: tree.Pattern, term: Term) -> typed.Local | typed.Unpacking:
         if isinstance(pattern, tree.Name):

@@ -49,6 +49,11 @@ def _compare(
         result, align = broadcast(context, left, right, sign)
         mask = replace(result, element=Element.BOOL)
         return context.operation(ops.Compare(sign, align=align), mask, span, left, right)
+    masks = [isinstance(side, Tensor) for side in sides]
+    if masks == [True, False]:
+        message = f"`{sign}` needs a real tensor here, not a mask"
+        help = "comparisons do not chain; write `and(a < x, x < b)`"
+        raise context.refusal(Code.E2002, message, left, help=help)
     with context.matching(f"the sides of `{sign}` differ", left, right):
         context.solver.unify(left.term, right.term)
     return context.without_value(span, ScalarType.BOOL, "a comparison without a real tensor")

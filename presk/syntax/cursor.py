@@ -146,6 +146,8 @@ class Cursor:
             found = "a string" if token.kind == "STRING" else f"`{token.text}`"
             if token.text in RESERVED and wanted in ("a name", "an expression"):
                 help = f"`{token.text}` is a reserved word"
+            elif token.text in ("and", "or"):
+                help = f"`{token.text}` is a function of two masks: write `{token.text}(m, n)`"
         message = f"expected {wanted}, found {found}"
         self.fail(Code.E0010, message, span, f"expected {wanted}", help)
 

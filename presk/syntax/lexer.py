@@ -30,6 +30,10 @@ LOOKALIKES = {
     "²": "^2",
     "³": "^3",
 }
+_MASK_FUNCTIONS = {
+    **dict.fromkeys("!≠", "write `not(m)` or `not(a == b)`"),
+    "&": "write `and(m, n)`",
+}
 
 _SPACE = r"[ \t\r\f\u00a0\u2007\u202f]"
 _TOKEN = re.compile(
@@ -108,7 +112,7 @@ def tokenize(source: Source) -> tuple[list[Token], list[Diagnostic]]:
                 Code.E0002,
                 f"the character U+{ord(spelled):04X} starts no token",
                 unicodedata.name(spelled, "this character").lower(),
-                instead and f"type `{instead}` instead",
+                f"type `{instead}` instead" if instead else _MASK_FUNCTIONS.get(spelled),
             )
         else:
             break

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -333,6 +334,15 @@ def without_last(chain: Chain, count: int = 1) -> Expr:
     """What a chain is before its last `count` operators."""
     links = chain.links[: len(chain.links) - count]
     return Chain(links[-1].span, chain.first, links) if links else chain.first
+
+
+def calls_in(expr: Expr) -> Iterator[Call]:
+    pending: list[object] = [expr]
+    while pending:
+        if isinstance(part := pending.pop(), Call):
+            yield part
+        if isinstance(part, Node | tuple):
+            pending.extend(part if isinstance(part, tuple) else vars(part).values())
 
 
 def names_of(pattern: Pattern) -> list[Name]:

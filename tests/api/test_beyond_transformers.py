@@ -227,3 +227,8 @@ def test_the_memory_of_a_scan_and_its_gradient_is_linear_in_the_length(prog):
     pipeline = prog.compile("recurrent", backend="kernel").pipeline.value_vjp([0])
     short, middle, long = (call_memory(pipeline, {"B": 2, "T": n}).peak for n in (300, 600, 900))
     assert long - middle == middle - short > 0
+
+
+def test_the_reference_leaves_an_iterate_when_all_its_elements_have_stopped():
+    text = "fn f(x : ℝ[2]) = iterate(1000000000, λ s. s / 2, x, until = λ s. s < 1)"
+    assert presk.loads(text).exact("f")(np.array([3.0, 40.0])).tolist() == [0.75, 0.625]

@@ -178,3 +178,19 @@ def test_a_step_gets_only_the_fields_that_it_reads():
     }"""
     (fold,) = (let for let in checked(text).core["M.apply"].body if isinstance(let.op, Fold))
     assert [str(arg.type) for arg in fold.args[2:]] == ["ℝ[4]"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("let g = λ (h, a). (h * s + a, h); scan(axis t, g, v, x)", "(ℝ[c: 4], ℝ[t: T, c: 4])"),
+        ("let g = λ h. h * v; let v = s; iterate(2, g, iterate(3, g, x))", "ℝ[t: T, c: 4]"),
+        ("let g = λ h. h * s; let y = g(v); jvp(λ p. jvp(g, p, y), v, v)", None),
+        ("let g = λ h. h / 2; let e = λ h. h < s; iterate(9, g, v, until = e)", "ℝ[c: 4]"),
+        ("let g = λ h. h * even; iterate(2, g, iterate(2, g, v))", "E2003"),
+        ("let g = λ h. h * s; g(v)", "E2002"),
+    ],
+)
+def test_a_named_lambda_takes_its_types_from_the_builtin_that_runs_it(lines, expected):
+    nested = "((ℝ[c: 4], ℝ[c: 4]), (ℝ[c: 4], ℝ[c: 4]))"
+    assert outcome(program(lines.replace("; ", "\n  "))) == (expected or nested)
