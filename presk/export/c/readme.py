@@ -8,7 +8,6 @@ import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from presk import __version__
 from presk.call.numbers import counted
 from presk.call.options import describe
 from presk.diag.text import printable
@@ -38,7 +37,7 @@ def assignments(pairs: Iterable[tuple[str, object]]) -> str:
 
 
 def origin(checked: Checked) -> str:
-    """The source file, the commit of its repository if it is in one, and Presk's version."""
+    """The source file, and the commit of its repository if it is in one."""
     try:
         git = ["git", "rev-parse", "--short=12", "HEAD"]
         commit = subprocess.run(
@@ -47,7 +46,7 @@ def origin(checked: Checked) -> str:
     except OSError:
         commit = ""
     at = f" in a repository at the commit {code(commit)}" * bool(commit)
-    return f"{code(Path(checked.source.name).name)}{at}, by Presk {__version__}"
+    return f"{code(Path(checked.source.name).name)}{at}"
 
 
 def launch_count(model: Model) -> int:
