@@ -13,7 +13,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from presk import __version__
 from presk.bench.clock import seconds_of
 from presk.call.nests import Nest, nests_of
 from presk.call.numbers import counted
@@ -23,6 +22,7 @@ from presk.data.listeners import Note, Progress, ignore
 from presk.diag import PreskError
 from presk.realize.plan import Plan
 from presk.realize.plan_file import as_json, read_plan, write_plan
+from presk.runtime.toolchain import toolchain
 from presk.train.processes import Processes
 from presk.tune import choice, commits, day
 from presk.tune.day import Line, Outcome, Recorded, Sweep, Trial
@@ -77,7 +77,7 @@ def autotune(
     nests = selected(nests_of(job.pipeline, job.dims), settings.nests)
     identity = _identity(job, settings, machine, profile)
     if len(set(team.gather(identity))) > 1:
-        raise PreskError(None, "the processes differ in their program, flags, version or machine")
+        raise PreskError(None, "the processes differ in their program, flags, compiler or machine")
 
     opened = journal_in(folder, identity, fresh=fresh) if team.is_first else nullcontext(Journal())
     with opened as journal:
@@ -126,8 +126,9 @@ def _identity(job: Job, settings: Settings, machine: Machine, profile: Profile |
     program = show_functions(pipeline.final.reachable([pipeline.entry.function]))
     options = replace(pipeline.options, threads=None)
     flags = replace(settings, nest=settings.nests, shard=settings.part)
+    compiler = toolchain(clang=options.backend == "llvm").identity
     processor = machine_name(), machine.workers
-    parts = (__version__, program, pipeline.entry.name, job.config, options, flags, processor)
+    parts = (program, pipeline.entry.name, job.config, options, flags, processor, compiler)
     digest = hashlib.sha256(repr(parts).encode() + msgspec.json.encode(profile and profile.layout))
     for parameter, value in zip(pipeline.entry.parameters, job.args, strict=True):
         for leaf in flatten(parameter.type, value):

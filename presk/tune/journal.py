@@ -82,7 +82,7 @@ def journal_in(folder: Path, identity: str, *, fresh: bool) -> Iterator[Journal]
         journal, first = Journal(file), file.readline()
         if first == header and not fresh:
             journal._take_up()
-        elif fresh or header.startswith(first):
+        elif fresh or not file.read(1):  # A log without a point has nothing to lose.
             _clear(folder)
             file.truncate(0)
             file.write(header)

@@ -24,6 +24,7 @@ from presk.tune.sweep import UNPLANNED, Job
 # A smaller share of a call cannot be told from noise, so no merge is risked for it.
 LEAST_GAIN = 0.01
 LEAST_TURNS, MOST_TURNS, TRIAL_SECONDS = 7, 101, 0.5
+_NO_OFFER = "no point was timed at all of its shapes"
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,12 @@ class Trials:
         self.plain = self._workload([])
 
     def best_points(self) -> list[Choice]:
-        return [self._stated(x, self._offers(x)[0], "it is the best point") for x in self.nests]
+        return [
+            self._stated(site, offers[0], "it is the best point")
+            if (offers := self._offers(site))
+            else Choice(site, None, _NO_OFFER)
+            for site in self.nests
+        ]
 
     def choices(self) -> list[Choice]:
         """The best points that do not slow the entry down."""
@@ -81,7 +87,9 @@ class Trials:
         return Trial(race.after.median, race.before.median)
 
     def _choice(self, site: str, call: float) -> Choice:
-        offers, gain, merge = self._offers(site), self._gain(site), self.merges.get(site)
+        if not (offers := self._offers(site)):
+            return Choice(site, None, _NO_OFFER)
+        gain, merge = self._gain(site), self.merges.get(site)
         default = choice.unplanned(self.nests[site][0], self.width)
         # A split ties the plan to one number of threads, which noise alone should not do.
         if merge is None and gain > (0 if default.form else self._noise(site)):
@@ -117,7 +125,7 @@ class Trials:
         return [(x, self.lines[site, x.shape, str(x.dtype)]) for x in self.nests[site]]
 
     def _offers(self, site: str) -> list[Offer]:
-        """Point 0 is always among them."""
+        """A sample may have no point in common between two shapes, not even point 0."""
         times = [
             (nest, {read_layout(x.layout): x.median or 0 for x in lines if _is_offer(x)})
             for nest, lines in self._own(site)

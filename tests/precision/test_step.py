@@ -92,6 +92,26 @@ def test_a_solved_step_is_inside_the_runs_budget_and_trains(run, tmp_path, grain
     assert trained.exit_code == 0, trained.stderr
 
 
+def test_a_profile_prices_the_step_in_seconds(run, tmp_path):
+    # Only bytes take time, and `bf16` moves them too slowly to be worth taking.
+    rates = {"pi": 1e30, "beta": 1e6, "lambda": 0}
+    profile = {"version": 1, "dtype": "f64", "machine": "another", "kernels": [], **rates}
+    profile["spearman"] = dict.fromkeys(("counts", "work", "roofline"), 0)
+    profile["others"] = {"bf16": rates | {"beta": 1e3}}
+    (tmp_path / "p.json").write_text(json.dumps(profile))
+    given = {"warmup": 2, "realize": ["f32"]}
+    plain = calibrate_step("line.psk", "w.psk.d", **given)
+    (timed,) = calibrate_step("line.psk", "w.psk.d", profile="p.json", **given).trials
+    assert timed.cost == pytest.approx(plain.trials[0].cost / 1e6)
+    solution = solve_step("line.psk", plain.envelope, budget=10, profile="p.json")
+    assert set(solution.types.values()) == {"f32"}
+    assert solution.cost == pytest.approx(solution.full_cost / 2)
+
+    assert "seconds" in run(*CALIBRATE, "--profile", "p.json", "--out", "step.json").stdout
+    solved = run(*SOLVE, "--profile", "p.json")
+    assert "seconds against" in solved.stdout and "another machine" in solved.stderr
+
+
 def test_a_budget_that_nothing_meets_is_reported(run):
     envelope = calibrate_step("line.psk", "w.psk.d", warmup=2, realize=[]).envelope
     solution = solve_step("line.psk", envelope, budget=1e-30)

@@ -208,6 +208,17 @@ def test_a_merge_is_given_up_only_if_the_whole_call_gains(tmp_path, monkeypatch,
     assert "its merge with f/%3" in view.reasons["reason"][0]
 
 
+def test_a_sample_with_no_point_at_every_shape_states_nothing(tmp_path):
+    program = presk.loads("""
+fn times{N : dim}(a : ℝ[i: 4, k: 8], b : ℝ[k: 8, j: N]) -> ℝ[i: 4, j: N] = a · b
+fn f(a : ℝ[i: 4, k: 8], b : ℝ[k: 8, j: 8], c : ℝ[k: 8, j: 3]) -> (ℝ[i: 4, j: 8], ℝ[i: 4, j: 3]) =
+  (times(a, b), times(a, c))
+""")
+    view = wb.tune(program.compile("f", realize="f32"), tmp_path, random=0, repeat=1)
+    assert view.plan["layout"] == {} and view.df["shape"].nunique() == 2
+    assert view.reasons["reason"].tolist() == ["no point was timed at all of its shapes"]
+
+
 def test_the_view_has_the_lines_and_draws_what_its_controls_choose(gemm, profile, tmp_path):
     fn = presk.load(gemm).compile("matmul", {"M": 4, "K": 8, "N": 8}, "f32", threads=2)
     view = wb.tune(fn, tmp_path / "d", space="small", repeat=1, profile=profile())
