@@ -162,7 +162,9 @@ def _summary(
 ) -> Sweep:
     job, settings, options = sweeper.job, sweeper.settings, sweeper.job.pipeline.options
     baselines = sum(line.baseline for line in lines)
-    totals: dict[str, Any] = sweeper.totals | {"cache_hits": int(sweeper.totals["cache_hits"])}
+    totals: dict[str, Any] = sweeper.totals | {
+        "cache_hits": max(0, int(sweeper.totals["cache_hits"]))
+    }
     return Sweep(
         entry=job.pipeline.entry.name,
         config=job.config,

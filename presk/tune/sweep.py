@@ -12,11 +12,14 @@ from typing import Any
 from presk.bench.clock import Times, undisturbed
 from presk.bench.profile import NANOSECOND
 from presk.call.nests import Nest
-from presk.call.points import Points, capture
+from presk.call.points import BATCH, Points, capture
 from presk.compile import Pipeline
 from presk.data.listeners import Progress
 from presk.kernel.layout.space import baseline, point_zero, space
 from presk.realize.layout import Layout
+from presk.runtime import cache
+from presk.runtime.native import kernels_of, text_of
+from presk.runtime.toolchain import toolchain
 from presk.train.processes import Processes
 from presk.tune import choice
 from presk.tune.day import BASELINE, Line
@@ -31,6 +34,7 @@ from presk.tune.selection import Settings, sampled
 UNPLANNED = "unplanned"
 # Under MPI, each process checks so many points between two meetings.
 ROUND = 16
+FEW_POINTS = 20
 
 
 @dataclass(frozen=True)
@@ -113,8 +117,12 @@ class Sweeper:
         total, done = sum(map(len, tasks)), float(len(known))
         with self.clock("capture_seconds"):
             captured = capture(self.job.pipeline, nests, self.job.args, self.job.dims)
-        for nest, operands, own in zip(nests, captured, tasks, strict=True):
-            todo = [task for task in own if name_of(nest, task.key) not in known]
+        todos = [
+            [task for task in own if name_of(nest, task.key) not in known]
+            for nest, own in zip(nests, tasks, strict=True)
+        ]
+        self._build_small(nests, todos)
+        for nest, operands, todo in zip(nests, captured, todos, strict=True):
             for fraction in self._nest(
                 nest, operands, todo, _part(progress, done, len(todo), total)
             ):
@@ -124,6 +132,23 @@ class Sweeper:
         lines = {(*line.subject, line.key): line for line in self.journal.lines}
         names = (name_of(x, task.key) for x, own in zip(nests, tasks, strict=True) for task in own)
         return [lines[name] for name in names] if self.team.is_first else []
+
+    def _build_small(self, nests: Sequence[Nest], todos: Sequence[Sequence[Task]]) -> None:
+        """Nests with few points share modules, as starting the compilers is their main cost."""
+        tools = toolchain(clang=self.job.pipeline.options.backend == "llvm")
+        with self.clock("sweep_seconds", "compile_seconds"):
+            programs = (
+                nest.program(layout, self.machine.vector_bytes)
+                for nest, todo in zip(nests, todos, strict=True)
+                if 0 < len(todo) <= FEW_POINTS
+                for layout in (point_zero(nest.geometry), *(task.layout for task in todo))
+            )
+            texts = dict.fromkeys(text_of(x) for program in programs for x in kernels_of(program))
+            missing = cache.missing(tools, list(texts))
+            for first in range(0, len(missing), BATCH):
+                cache.addresses(tools, missing[first : first + BATCH])
+        # Each nest's own build is about to find these in the cache.
+        self.totals["cache_hits"] -= len(missing)
 
     def _nest(
         self, nest: Nest, operands: Any, todo: Sequence[Task], building: Progress
