@@ -22,8 +22,8 @@ from presk.serve.generator import Generator
 from presk.types import ScalarType
 from presk.types.polynomial import evaluate
 
-# Blocks, offsets and threads are chosen at export, for calls with up to so many new tokens. A longer
-# prompt goes in parts. These counts fill whole blocks of a product's rows.
+# Blocks, offsets and threads are chosen at export, for calls with up to so many new tokens.
+# A longer prompt goes in parts. These counts fill whole blocks of a product's rows.
 FRESH = (16, 48, 96, 192, 384, 768)
 
 
