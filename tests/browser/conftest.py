@@ -1,14 +1,14 @@
 """Real Chromium, found on PATH. A test fails on any console error or outside request."""
 
-import re
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.browser.guard import guarded_page
+
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
-OUTSIDE = re.compile(r"^(?!(file|data|blob|about):|(http|ws)://(localhost|127\.0\.0\.1)[:/])")
 
 
 @pytest.fixture(scope="module")
@@ -24,17 +24,6 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    problems = []
-
-    def refuse(route):
-        problems.append(f"an outside request for {route.request.url}")
-        route.abort()
-
-    context = browser.new_context(viewport={"width": 1440, "height": 900})
-    context.route(OUTSIDE, refuse)
-    opened = context.new_page()
-    opened.on("console", lambda line: line.type == "error" and problems.append(line.text))
-    opened.on("pageerror", lambda error: problems.append(error.stack))
-    yield opened
-    context.close()
+    with guarded_page(browser) as (opened, problems):
+        yield opened
     assert not problems
