@@ -173,7 +173,7 @@ def nests_of(pipeline: Pipeline, dims: Mapping[str, int]) -> list[Nest]:
             result = each.frame.binding.type(each.members[-1].var.type)
             key = (site, (*types, result), each.realization.default)
             first.setdefault(key, each)
-            counts[key] += 1
+            counts[key] += each.frame.times
     found = (_nest(pipeline, key[0], each, graph, counts[key]) for key, each in first.items())
     return [nest for nest in found if nest.geometries]
 
@@ -184,7 +184,7 @@ def _launching(traced: Trace) -> set[Node]:
 
 
 def _watched(pipeline: Pipeline, dims: Mapping[str, int]) -> tuple[list[_Seen], Trace]:
-    """Each execution of a nest, in the graph whose folds are unrolled."""
+    """Each execution of a nest, in the graph whose folds are unrolled and abridged."""
     core, realization = pipeline.final, pipeline.options.realization
     typing = Typing(core, realization)
     values: dict[tuple[str, tuple[str, ...], int], Any] = {}
@@ -212,7 +212,8 @@ def _watched(pipeline: Pipeline, dims: Mapping[str, int]) -> tuple[list[_Seen], 
         seen.append(_Seen(frame, members, alone, operands, roots))
         return value
 
-    return seen, trace(core, pipeline.entry, realization, recompute=False, dims=dims, tap=tap)
+    entry = pipeline.entry
+    return seen, trace(core, entry, realization, recompute=False, dims=dims, tap=tap, abridge=True)
 
 
 def _nest(pipeline: Pipeline, site: str, seen: _Seen, graph: Trace, count: int) -> Nest:

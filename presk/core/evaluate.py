@@ -32,11 +32,15 @@ from presk.types import Binding, Dim, StackType, TreeType, TupleType, Type, flat
 
 @dataclass(frozen=True)
 class Frame:
-    """One call of a function. `path` holds the labels of the calls around it."""
+    """One call of a function. `path` holds the labels of the calls around it.
+
+    In an abridged loop, it stands for `times` calls.
+    """
 
     function: Function
     binding: Binding
     path: tuple[str, ...] = ()
+    times: int = 1
 
     def use(self, let: Let) -> Use:
         operands = tuple(self.binding.type(arg.type) for arg in let.args)
@@ -44,7 +48,7 @@ class Frame:
 
     def enter(self, callee: Function, binding: Binding, label: str) -> Frame:
         path = (*self.path, label) if label else self.path
-        return Frame(callee, self.binding.enter(binding, callee.dims), path)
+        return Frame(callee, self.binding.enter(binding, callee.dims), path, self.times)
 
 
 Tap = Callable[[Frame, Var, Any], Any]

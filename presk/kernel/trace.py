@@ -13,6 +13,7 @@ from presk.core.entry import Entry
 from presk.core.evaluate import Evaluator, Frame, Tap, emitted_type, layer_type
 from presk.core.ir import Core, Fold, Function, Let, Number, Project, site_name
 from presk.core.ops import HyperArithmetic, Primitive, Role
+from presk.core.ops.structure import layer_of
 from presk.core.prune import prune
 from presk.kernel.algebra import MachineAlgebra, sizes
 from presk.kernel.elements import DType
@@ -63,13 +64,15 @@ def trace(
     recompute: bool,
     dims: Mapping[str, int] | None = None,
     tap: Tap | None = None,
+    abridge: bool = False,
 ) -> Trace:
     """The graph, symbolic in the entry's dimensions unless they are given.
 
     With `recompute`, a backward fold computes cheap residuals again. With `tap`, every fold is
-    unrolled, which changes no bit.
+    unrolled, which changes no bit. With `abridge` too, a long `scan` or `iterate` takes only three
+    steps, so the graph has the right shapes and the wrong values.
     """
-    tracer = _Tracer(core, realization, recompute, tap)
+    tracer = _Tracer(core, realization, recompute, tap, abridge)
     frame = entry_frame(core, entry, dims)
     inputs: list[Node | Given] = []
     args = []
@@ -125,10 +128,10 @@ def _parts_read(fn: Function, let: Let) -> list[int]:
 
 class _Tracer(Evaluator):
     def __init__(
-        self, core: Core, realization: Realization, recompute: bool, tap: Tap | None
+        self, core: Core, realization: Realization, recompute: bool, tap: Tap | None, abridge: bool
     ) -> None:
         super().__init__(core, tap)
-        self.realization, self.recompute = realization, recompute
+        self.realization, self.recompute, self.abridge = realization, recompute, abridge
         self.graph = Graph()
         self.scalars: dict[HostScalar, int] = {}
         self.stored: set[Node] = set()
@@ -206,6 +209,8 @@ class _Tracer(Evaluator):
         in_tensors = _is_tensors(use.operands[0]) and _is_tensors(use.result)
         is_loop = size_of(times) != 0 and (in_tensors or not op.has_layers)
         parted = op.has_layers and parts_layers(self.realization.paths, op.label)
+        if self.abridge and not op.has_layers and int(times) > 3:
+            return self._abridged(frame, let, op, args)
         if not is_loop or self.tap or parted:
             return super().fold(frame, let, op, args)
         graph = self.graph
@@ -260,6 +265,31 @@ class _Tracer(Evaluator):
             return Tensor(self.algebra, node, shape)
 
         return acc, _each(emitted_type(frame, let), result[1], stacked)
+
+    def _abridged(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
+        """The first step, the second in place of all inner ones, and the last."""
+        stack, acc, *extras = args
+        m, order = self.algebra, op.order(frame.binding)
+        repeats = {order[0]: 1, order[1]: len(order) - 2, order[-1]: 1}
+        emitted = {}
+        for index, times in repeats.items():
+            inner = frame.enter(self.core[op.callee], op.binding, "")
+            given = layer_of(m, layer_type(let.args[0].type), stack, index)
+            acc = self.run(replace(inner, times=inner.times * times), [given, acc, *extras])
+            if op.emits:
+                acc, emitted[index] = acc
+        if not op.emits:
+            return acc
+        ty, lengths = emitted_type(frame, let), [Dim(repeats[k]) for k in sorted(repeats)]
+
+        def stacked(column: Sequence[Any]) -> Any:
+            if not isinstance(column[0], Tensor):
+                return [column[0]] * len(order)
+            pairs = zip(column, lengths, strict=True)
+            return m.concat(0, [m.repeat(x, (length, *x.shape), 0) for x, length in pairs])
+
+        columns = zip(*(flatten(ty, emitted[k]) for k in sorted(emitted)), strict=True)
+        return acc, unflatten(ty, map(stacked, columns))
 
     def _elementwise(
         self, frame: Frame, let: Let, op: Fold, args: Sequence[Any], place: Place

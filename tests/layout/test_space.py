@@ -100,3 +100,15 @@ def test_what_a_stated_layout_would_give_up():
     assert {"attend/%5", "attend/%6"} <= set(scores.sites)
     alone = call_of(PRODUCTS, "plain", {"I": 8, "K": 8, "J": 8})
     assert merges_of(alone.pipeline, alone.dims) == {}
+
+
+@pytest.mark.parametrize("length", [3, 4, 10**9])
+def test_the_nests_of_a_scan_are_counted_without_unrolling_it(length):
+    source = """dim T
+    fn loss(w : ℝ[2, 2], h : ℝ[2], x : ℝ[time: T, 2]) =
+      let (last, all) = scan(axis time, λ (h, v). (tanh(h · w + v), h), h, x)
+      sum(last) + sum(sin(all))
+    fn slope(w : ℝ[2, 2], h : ℝ[2], x : ℝ[time: T, 2]) = grad(λ p. loss(p, h, x))(w)"""
+    pipeline = call_of(source, "slope", {"T": 1}).pipeline
+    counts = {nest.op: nest.launches for nest in nests_of(pipeline, {"T": length})}
+    assert counts["dot"] == counts["dot_vjp_r"] == length
