@@ -231,7 +231,7 @@ def roundings(
 
     `seed` draws the signs that stand for the elements of a result that has several.
     """
-    sweep = Sweep(pipeline, args, dims)
+    sweep = Sweep(pipeline, args, dims, progress=progress)
     size, key = result_size(sweep, pipeline), seed_key(seed)
     magnitude = float(np.max([np.abs(y).max(initial=0) for y in sweep.result]))
     signs = [
@@ -239,7 +239,7 @@ def roundings(
         for k, y in enumerate(sweep.result)
     ]
     bindings, found = {}, {}
-    for executed in sweep.backward(signs, progress):
+    for executed in sweep.backward(signs):
         with np.errstate(all="ignore"):
             if executed.computes:
                 bindings[executed.number] = _weighed(executed)

@@ -103,7 +103,9 @@ class Doubles(Algebra):
         cell = Cell(np.asarray(self.disturb(array)) if self.disturb and rounding else array)
         if self.tape is not None and array.dtype.kind == "f":
             cell.back, cell.rounding = back, rounding
-            cell.sources = frozenset().union(*(x.data.cell.sources for x in copies))
+            # Every step of a scan copies from the stack of all steps, whose set they must share.
+            sets = [x.data.cell.sources for x in copies]
+            cell.sources = sets[0] if len(sets) == 1 else frozenset().union(*sets)
             self.tape.append(cell)
         return Tensor(self, Window.whole(cell), tuple(map(Dim, array.shape)))
 

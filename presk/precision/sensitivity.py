@@ -49,11 +49,11 @@ def sensitivities(
     pipeline: Pipeline, args: Sequence[Any], dims: Mapping[str, int], progress: Progress = ignore
 ) -> Sensitivities:
     """Both maps are in decreasing order. A site that runs several times adds up its runs."""
-    sweep = Sweep(pipeline, args, dims)
+    sweep = Sweep(pipeline, args, dims, progress=progress)
     seed = np.asarray(1 / result_size(sweep, pipeline))
     sites: dict[str, float] = defaultdict(float)
     parameters, gradients = {}, {}
-    for executed in sweep.backward([seed] * len(sweep.result), progress):
+    for executed in sweep.backward([seed] * len(sweep.result)):
         for cell in executed.results:
             if cell.cotangent is None:
                 continue

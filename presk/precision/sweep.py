@@ -17,9 +17,11 @@ from presk.core.algebra import Tensor
 from presk.core.defined import check_defined, entry_frame
 from presk.core.evaluate import Evaluator, Frame, Tap
 from presk.core.ir import Core, Let, Var, site_name
+from presk.core.ops import Primitive
 from presk.data.listeners import Progress, ignore
 from presk.precision.doubles import Doubles
 from presk.precision.tape import Array, Cell
+from presk.precision.unrolled import require_room_to_unroll
 from presk.realize.sites import computes
 from presk.syntax.limits import deep_stack
 from presk.types import TensorType, Type, flatten, leaves, unflatten
@@ -78,6 +80,7 @@ class Sweep:
     """The forward run. `result` has the real leaves of the entry's result.
 
     The arguments are as an executable takes them, and are not rounded. `tap` is the evaluator's.
+    `progress` gets to a half here, and to the end in `backward`.
     """
 
     def __init__(
@@ -86,11 +89,16 @@ class Sweep:
         args: Sequence[Any],
         dims: Mapping[str, int],
         tap: Tap | None = None,
+        progress: Progress = ignore,
     ) -> None:
         core, entry = pipeline.final, pipeline.entry
         check_defined(core, entry, dims)
+        total, self._progress = require_room_to_unroll(core, entry, dims), progress
         self._recorder = recorder = _Recorder(
-            core, Doubles([], pipeline.options.realization.order), tap
+            core,
+            Doubles([], pipeline.options.realization.order),
+            tap,
+            lambda done: progress(done / max(done, total) / 2),
         )
         frame = entry_frame(core, entry, dims)
         with deep_stack(), np.errstate(all="ignore"):
@@ -100,7 +108,7 @@ class Sweep:
         self._last = recorder.drain()
         self.result: list[Array] = [x.data.array for x in self._outputs]
 
-    def backward(self, seeds: Sequence[Array], progress: Progress = ignore) -> Iterator[Executed]:
+    def backward(self, seeds: Sequence[Array]) -> Iterator[Executed]:
         """Everything that ran, last first, with its cotangents. It can be walked once.
 
         There is a seed for each leaf of `result`. What the caller does not keep is let go.
@@ -111,7 +119,7 @@ class Sweep:
         steps = self._recorder.steps
         total = len(steps)
         while steps:
-            progress(1 - len(steps) / total)
+            self._progress(1 - len(steps) / total / 2)
             executed, cells = steps.pop()
             _pass_back(cells)
             yield executed
@@ -126,9 +134,9 @@ def _pass_back(cells: Sequence[Cell]) -> None:
 
 
 class _Recorder(Evaluator):
-    def __init__(self, core: Core, doubles: Doubles, tap: Tap | None) -> None:
+    def __init__(self, core: Core, doubles: Doubles, tap: Tap | None, tick: Progress) -> None:
         super().__init__(core, tap)
-        self.doubles = doubles
+        self.doubles, self._tick, self._done = doubles, tick, count(1)
         self.steps: list[tuple[Executed, list[Cell]]] = []
         self._calls = count()
         self._call = -1
@@ -153,6 +161,10 @@ class _Recorder(Evaluator):
         result = super().run(frame, args)
         self._call = outer
         return result
+
+    def primitive(self, frame: Frame, let: Let, op: Primitive, args: Sequence[Any]) -> Any:
+        self._tick(next(self._done))
+        return super().primitive(frame, let, op, args)
 
     def binding(self, frame: Frame, let: Let, args: Sequence[Any]) -> Any:
         ty, marked = let.var.type, self.doubles.marked

@@ -16,6 +16,7 @@ from presk.core.ir import Fold, Var
 from presk.exact import Reference
 from presk.host.assemble import assemble
 from presk.kernel.trace import node_of, trace
+from presk.precision.unrolled import require_room_to_unroll
 from presk.runtime.machine import Machine
 from presk.runtime.reference import Exact
 from presk.syntax.limits import deep_stack
@@ -56,6 +57,7 @@ def tapped(
         return [replace(each, value=_from_reference(each)) for each in seen]
 
     check_defined(pipeline.differentiated, entry, dims)
+    require_room_to_unroll(core, entry, dims)
     with deep_stack():
         # A tap unrolls every fold, which needs its count.
         folds = (x.op for fn in core.reachable([entry.function]) for x in fn.body)

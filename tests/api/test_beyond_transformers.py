@@ -232,3 +232,10 @@ def test_the_memory_of_a_scan_and_its_gradient_is_linear_in_the_length(prog):
 def test_the_reference_leaves_an_iterate_when_all_its_elements_have_stopped():
     text = "fn f(x : ℝ[2]) = iterate(1000000000, λ s. s / 2, x, until = λ s. s < 1)"
     assert presk.loads(text).exact("f")(np.array([3.0, 40.0])).tolist() == [0.75, 0.625]
+
+
+def test_a_tape_that_cannot_fit_is_refused_before_it_is_recorded():
+    text = "fn f(x : ℝ) = grad(λ p. iterate(1000000000000, λ s. sin(s), p))(x)"
+    fn = presk.loads(text).compile("f", backend="kernel")
+    with pytest.raises(PreskError, match="operations that `f` runs need"):
+        Sweep(fn.pipeline, [np.ones(())], {})
