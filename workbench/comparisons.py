@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, fields
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -27,12 +28,13 @@ from workbench.view import Choice, View
 FIGURES = [field.name for field in fields(Figures)]
 PANELS: dict[str, tuple[str, str, Callable[[float], str]]] = {
     "error": ("caused", "Error that it causes", brief),
-    "time": ("seconds", "Time in a call", duration),
+    "time": ("seconds", "Time in kernels", duration),
     "memory": ("bytes", "Memory at the peak", lambda size: amount(int(size))),
 }
 TOTALS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "gap": ("Relative error", brief),
     "seconds": ("A call", duration),
+    "kernels": ("Its kernels", duration),
     "needs": ("Memory needed", amount),
     "parameters": ("Parameters", amount),
     "work": ("Operations", scaled),
@@ -62,7 +64,8 @@ def compare(
     inputs = "the given weights and inputs" if args else "the synthesized `fn.inputs()`"
     caption = f"On {inputs}. Each error is measured against its own program on {Truth(reference)}."
     if report.a.seconds or report.b.seconds:
-        caption += f" Times are measured, in {TURNS} turns of {REPEAT} calls."
+        caption += f" Times are measured, in {TURNS} turns of {REPEAT} calls, and a whole"
+        caption += " call includes converting its arguments."
     caption += " Memory is counted. A path's figures leave out the calls inside it."
     return Compare(a, b, report, caption, f"wb.compare(a, b{', *args' * bool(args)})")
 
@@ -78,15 +81,17 @@ class Compare(View):
         columns = [f"{figure}_{name}" for figure in FIGURES for name in self._sides]
         df = pd.DataFrame(map(self._record, report.paths), columns=["path", *columns])
         sources: dict[str, str] = {}
+        self._named: list[str] = []
         said = []
         for (name, side), fn in zip(self._sides.items(), (a, b), strict=True):
             source = fn.program.checked.source
             add_source(sources, source.name, source.text)
-            said += [f"{name} is `{fn.entry.name}` of {source.name} at {side.options}."]
-            said += side.missing
+            file = Path(source.name).name
+            self._named.append(f"{name} is `{fn.entry.name}` of {file} at {side.options}.")
+            said += [self._named[-1], *side.missing]
         super().__init__(
             df.astype({x: float for x in columns if not x.startswith("dtype")}),
-            title=f"{a.entry.name} (a) beside {b.entry.name} (b)",
+            title="What changed from a to b",
             caption=" ".join([*said, caption]),
             call=call,
             sources=sources,
@@ -136,7 +141,8 @@ class Compare(View):
         bars = figure.axes[-1].containers
         figure.legend(bars, list(COLORS), loc="lower right", ncols=2, frameon=False, fontsize=9)
         if rest > 0:
-            cut = f"{rest} more paths are in .df; these are the first by {state['by']}."
+            order = RUN if state["by"] == RUN else f"the change in {state['by']}"
+            cut = f"{BARS} of {BARS + rest} paths, by {order}; .df has them all."
             figure.text(0.01, 0.12 / height, cut, size=8, color=style.MUTED)
 
     def _bars(
@@ -171,10 +177,12 @@ class Compare(View):
         ]
 
     def _results(self) -> str:
+        if not self.report.same_inputs:
+            return "The two take different arguments, so their results are not compared."
         if self.report.same_bits:
             return "The two results have the same bits."
         if self.report.apart is None:
-            return "The results are not compared: their inputs or shapes differ, or hold no real."
+            return "The two results differ, in their shapes or in what is not a real number."
         if not math.isfinite(self.report.apart):
             return "At least one of the two results is not finite."
         return f"The two results are {brief(self.report.apart)} apart, relative to a's."
@@ -186,7 +194,8 @@ class Compare(View):
             edits
         )
         picture = super().picture_html(**state)
-        return f"{totals}{remark(self._results())}<div>{picture}</div>{changed}"
+        named = "".join(f"<div>{inline(each)}</div>" for each in self._named)
+        return f"{named}{totals}{remark(self._results())}<div>{picture}</div>{changed}"
 
     def html(self) -> str:
         data = folded(f"Data: {len(self.df):,} paths", tables.as_html(self.df))
@@ -205,10 +214,12 @@ def _cell(side: Side, name: str) -> str:
 
 def _change(report: Comparison, name: str) -> str:
     old, new = getattr(report.a, name), getattr(report.b, name)
-    if old is not None and old == new:
+    if old is not None and old == new < math.inf:
         return "the same"
     if not (old and new and math.isfinite(old + new)):
         return ""
     word = "more" if new > old else "less"
     factor = max(old, new) / min(old, new)
-    return f"{brief(factor)}× {word}" if factor >= 2 else f"{abs(new / old - 1):.1%} {word}"
+    return (
+        f"{float(brief(factor)):,g}× {word}" if factor >= 2 else f"{abs(new / old - 1):.1%} {word}"
+    )

@@ -171,7 +171,11 @@ class Network(View):
         data = as_svg(self.scene(**state)).encode()
         if len(data) > PICTURE_BYTES and not state:
             return note("The picture is too large for a notebook; save() and widget() give it.")
-        return image_tag(data, self.title, "image/svg+xml")
+        # The outlined nodes may lie far down in a tall picture.
+        entry = self.diagram.network.entry
+        paths = dict.fromkeys(x.path or entry for x in self._selected(state.get("select", ())))
+        where = note(f"The selection is outlined in {', '.join(paths)}.") * bool(paths)
+        return where + image_tag(data, self.title, "image/svg+xml")
 
     def saved_html(self) -> str:
         """The SVG stands in the page itself, where its nodes and arrows have tooltips."""

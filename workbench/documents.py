@@ -18,6 +18,7 @@ from presk.explain.document.blocks import (
 )
 
 SHOWN_CHARACTERS = 40_000
+SENTENCE_CHARACTERS = 32
 # A half-transparent grey reads on a light and on a dark theme.
 LINE = "1px solid rgba(128,128,128,0.3)"
 FAINT = "opacity:0.75"
@@ -38,7 +39,7 @@ def inline(text: str) -> str:
 
 
 def remark(text: str) -> str:
-    return f'<div style="{FAINT};margin:6px 0">{inline(text)}</div>'
+    return f'<div style="{FAINT};margin:6px 0;white-space:pre-wrap">{inline(text)}</div>'
 
 
 def listing(text: str, whole: str) -> str:
@@ -52,11 +53,16 @@ def folded(title: str, html: str) -> str:
     return f'<details style="margin:4px 0">{summary}{html}</details>'
 
 
+def _room(cell: str) -> str:
+    """In a narrow notebook the table scrolls, and a sentence is not set one word to a line."""
+    return ";min-width:14em" * (len(cell) > SENTENCE_CHARACTERS)
+
+
 def table_html(table: Table) -> str:
     def row(tag: str, cells: tuple[str, ...]) -> str:
         sides = ("right" if side == ">" else "left" for side in table.align)
         shown = (
-            f'<{tag} style="{CELL};text-align:{side}">{inline(cell)}</{tag}>'
+            f'<{tag} style="{CELL};text-align:{side}{_room(cell)}">{inline(cell)}</{tag}>'
             for cell, side in zip(cells, sides, strict=True)
         )
         return f'<tr style="background:none">{"".join(shown)}</tr>'

@@ -10,6 +10,7 @@ import ipywidgets
 from presk.explain.provenance.table import Element, Trace
 from presk.syntax.limits import deep_stack
 from workbench.documents import block_html, inline, remark, section_html
+from workbench.network_panel import NetworkPanel
 from workbench.panel import call_html, failure, styled
 from workbench.traces import trace_html
 
@@ -66,14 +67,19 @@ class ExplainPanel:
         self._follow()
 
     def _tabs(self) -> ipywidgets.Tab:
-        pickers = [self.file] * (len(self.view.sources) > 1) + [self.site, self.find]
+        pickers = [self.file] * (len(self.view.sources) > 1) + [
+            self.site.add_class("presk-wide"),
+            self.find,
+        ]
         columns = [self.line.add_class("presk-source"), self.trace.add_class("presk-trace")]
         tracing = [
             ipywidgets.HBox(pickers).add_class("presk-pickers"),
             ipywidgets.HBox(columns).add_class("presk-columns"),
             self.call,
         ]
-        pages = {"Trace": ipywidgets.VBox(tracing), "Network": self.view.network.widget()}
+        network = NetworkPanel(self.view.network)
+        network.hide(True)
+        pages = {"Trace": ipywidgets.VBox(tracing), "Network": network.box}
         document, listings = self.report.document, self.report.listings
         for section in document.sections:
             html = section_html(section, listings)
@@ -81,7 +87,12 @@ class ExplainPanel:
                 html += "".join(block_html(block, listings) for block in document.header)
             title = f"{section.number} {TABS.get(section.number, section.title)}"
             pages[title] = ipywidgets.HTML(html).add_class("presk-section")
-        return ipywidgets.Tab(list(pages.values()), titles=list(pages))
+        tabs, place = (
+            ipywidgets.Tab(list(pages.values()), titles=list(pages)),
+            list(pages).index("Network"),
+        )
+        tabs.observe(lambda _: network.hide(tabs.selected_index != place), names="selected_index")
+        return tabs
 
     def _lines(self, file: str) -> list[tuple[str, int]]:
         lines = self.view.sources[file].split("\n")

@@ -17,7 +17,7 @@ UNLISTED = ("root", "param", "input", "output")
 class NetworkPanel(Panel):
     def __init__(self, view: Network) -> None:
         self.selection, nodes = view.selection, view.diagram.network.nodes
-        self._following = False
+        self._following, self._hidden = False, False
         self._labels: dict[str, str] = {}
         for node in nodes:
             if node.kind not in UNLISTED and not node.key:
@@ -30,13 +30,14 @@ class NetworkPanel(Panel):
         self.picker.value = self._picked()
         self.picker.observe(lambda _: self._pick(), names="value")
         more = {
-            "select": self.picker,
+            "select": self.picker.add_class("presk-wide"),
             "search": ipywidgets.Text(description="search", continuous_update=False, **named),
             "open": ipywidgets.SelectMultiple(
                 options=view.paths, description="open", rows=3, **named
             ),
         }
         super().__init__(view, more)
+        self.picture.add_class("presk-diagram")
         self.selection.listen(self._follow)
 
     def state(self) -> dict[str, Any]:
@@ -59,4 +60,10 @@ class NetworkPanel(Panel):
             self.picker.value = self._picked()
         finally:
             self._following = False
-        self.redraw()
+        self.hide(self._hidden)
+
+    def hide(self, hidden: bool) -> None:
+        """Laying out the boxes around a selection is slow, so it waits until they can be seen."""
+        self._hidden = hidden
+        if not hidden:
+            self.redraw()

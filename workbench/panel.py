@@ -10,6 +10,7 @@ from typing import Any
 import ipywidgets
 
 from presk.diag import PreskError
+from workbench.documents import remark
 from workbench.style import VERMILION
 from workbench.view import Choice, View, note
 
@@ -25,8 +26,8 @@ class Panel:
         self.controls.update(more or {})
         self.picture = ipywidgets.HTML()
         self.call = ipywidgets.HTML()
-        row = ipywidgets.HBox(list(self.controls.values()), layout={"flex_flow": "row wrap"})
-        caption = styled(note(view.caption, color="inherit"))
+        row = ipywidgets.HBox(list(self.controls.values())).add_class("presk-pickers")
+        caption = styled(remark(view.caption))
         self.box = ipywidgets.VBox([row, self.picture, self.call, caption]).add_class("presk-panel")
         for control in self.controls.values():
             control.observe(lambda _: self.redraw(), names="value")

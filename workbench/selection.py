@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakMethod
 
 from presk.api import Function
 
@@ -14,18 +14,24 @@ class Selection:
     def __init__(self) -> None:
         self.chosen: tuple[str, ...] = ()
         self.lit: frozenset[str] = frozenset()
-        self._listeners: list[Callable[[], None]] = []
+        self._listeners: list[WeakMethod[Callable[[], None]]] = []
 
-    def listen(self, listener: Callable[[], None]) -> None:
-        self._listeners.append(listener)
+    def listen(self, method: Callable[[], None]) -> None:
+        """A panel is heard for as long as its widgets keep it alive."""
+        self._listeners.append(WeakMethod(method))
 
     def choose(self, chosen: Collection[str], lit: Collection[str] = ()) -> None:
-        """A panel that has no provenance table gives no `lit`, and one that has it adds that."""
-        state = tuple(chosen), frozenset({*chosen, *lit})
+        """While the choice stays, `lit` only grows.
+
+        Each explanation adds what its own table knows, and two tables need not agree.
+        """
+        kept = self.lit if tuple(chosen) == self.chosen else frozenset[str]()
+        state = tuple(chosen), kept.union(chosen, lit)
         if state != (self.chosen, self.lit):
             self.chosen, self.lit = state
             for listener in self._listeners:
-                listener()
+                if method := listener():
+                    method()
 
 
 _SELECTIONS: WeakKeyDictionary[Function, Selection] = WeakKeyDictionary()

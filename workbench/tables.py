@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pandas as pd
 
-from workbench.style import MUTED
+from workbench.documents import FAINT
 
 SHOWN_ROWS = 60
 SHOWN_CHARACTERS = 160
@@ -21,7 +21,7 @@ def as_html(df: pd.DataFrame, rows: int | None = SHOWN_ROWS) -> str:
     if rows is None or len(df) <= rows:
         return table
     cut = f"{len(df) - rows:,} of {len(df):,} rows are not shown; <code>.df</code> has them all."
-    return f'{table}<div style="color:{MUTED}">{cut}</div>'
+    return f'{table}<div style="{FAINT}">{cut}</div>'
 
 
 def as_text(df: pd.DataFrame) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
-from presk.explain.document.blocks import Table
+from presk.explain.document.blocks import Table, code
 from presk.explain.document.results import trace_table
 from presk.explain.mathml import as_mathml
 from presk.explain.provenance.table import STAGES, Element, Trace
@@ -24,8 +24,9 @@ def trace_rows(trace: Trace) -> Table:
 
 def trace_html(trace: Trace, sources: Mapping[str, str]) -> str:
     stages: dict[str, list[str]] = {}
+    plain = ("", code(trace.selected[0].group))
     for stage, where, label, said in trace_rows(trace).rows:
-        place = f' <span style="{FAINT}">in {inline(where)}</span>' * bool(where)
+        place = f' <span style="{FAINT}">in {inline(where)}</span>' * (where not in plain)
         known = f'<div style="{FAINT}">{inline(said)}</div>' * bool(said)
         stages.setdefault(stage, []).append(f"<div>{inline(label)}{place}{known}</div>")
 
@@ -36,8 +37,8 @@ def trace_html(trace: Trace, sources: Mapping[str, str]) -> str:
         _formula(each.facts["tex"]) if "tex" in each.facts else escape(each.label)
         for each in trace.stage("elab")[:LISTED]
     ]
-    rules = (tex for each in trace.stage("core") for tex in each.facts.get("derivative_tex", ()))
-    stages["Derivative"] = [_formula(tex) for tex in list(dict.fromkeys(rules))[:LISTED]]
+    rules = (tuple(each.facts.get("derivative_tex", ())) for each in trace.stage("core"))
+    stages["Derivative"] = [_formula(*rule) for rule in dict.fromkeys(rules) if rule]
     stages["Loops"] = [
         folded(f"`{each.key}`", listing(each.facts["text"], ".report.provenance"))
         for each in trace.stage("kernel")[:LISTED]
@@ -45,8 +46,8 @@ def trace_html(trace: Trace, sources: Mapping[str, str]) -> str:
     ]
     titles = [title for title, _ in STAGES.values()]
     order = [*titles[:2], "Derivative", *titles[2:], "Loops"]
-    rows = (f"<dt>{x}</dt><dd>{_some(stages[x])}</dd>" for x in order if stages.get(x))
-    return f'<dl class="presk-stages">{"".join(rows)}</dl>'
+    shown = (f"<b>{title}</b>{_some(stages[title])}" for title in order if stages.get(title))
+    return "".join(f'<div class="presk-stage">{each}</div>' for each in shown)
 
 
 def _some(items: Sequence[str]) -> str:
@@ -57,8 +58,8 @@ def _some(items: Sequence[str]) -> str:
     return "".join(items[:UNFOLDED]) + rest
 
 
-def _formula(tex: str) -> str:
-    return f'<div class="presk-formula">{as_mathml(tex)}</div>'
+def _formula(*equations: str) -> str:
+    return f'<div class="presk-formula">{"".join(map(as_mathml, equations))}</div>'
 
 
 def _marked(name: str, text: str, spans: Iterable[Element]) -> str:

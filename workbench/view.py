@@ -1,7 +1,8 @@
 """The base of all views: a DataFrame, a picture of it, and controls that redraw the picture.
 
 A view displays statically, with only the HTML that an untrusted notebook keeps: tables,
-`<details>`, inline styles and `<img>`. It creates no widget until `widget()` is called.
+`<details>`, inline styles and `<img>`. Its pictures are opaque, and its text has the theme's
+colours. It creates no widget until `widget()` is called.
 """
 
 from __future__ import annotations
@@ -20,8 +21,9 @@ from matplotlib.figure import Figure
 from presk.data.files import atomic_write
 from presk.diag import PreskError, did_you_mean
 from workbench import tables
+from workbench.documents import remark
 from workbench.page import page
-from workbench.style import DOTS_PER_INCH, INK, MUTED, PAPER, image_tag, new_figure, picture
+from workbench.style import DOTS_PER_INCH, image_tag, new_figure, picture
 
 if TYPE_CHECKING:
     import ipywidgets
@@ -123,10 +125,9 @@ class View(ABC):
         """The static display."""
         rows = f"{len(self.df):,} {'row' if len(self.df) == 1 else 'rows'}"
         return (
-            f'<div style="background:{PAPER};color:{INK};padding:8px">'
             f"<div><b>{escape(self.title)}</b></div>"
-            f"<div>{self.picture_html()}</div>{note(self.caption)}"
-            f"<details><summary>Data: {rows}</summary>{tables.as_html(self.df)}</details></div>"
+            f"<div>{self.picture_html()}</div>{remark(self.caption)}"
+            f"<details><summary>Data: {rows}</summary>{tables.as_html(self.df)}</details>"
         )
 
     def saved_html(self) -> str:
@@ -140,6 +141,6 @@ class View(ABC):
         return {"text/html": self.html(), "text/plain": repr(self)}
 
 
-def note(text: str, color: str = MUTED) -> str:
+def note(text: str, color: str = "inherit") -> str:
     """Plain text as small print."""
     return f'<div style="color:{color};font-size:90%;white-space:pre-wrap">{escape(text)}</div>'

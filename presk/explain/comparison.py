@@ -12,6 +12,8 @@ from difflib import unified_diff
 from statistics import median
 from typing import Any
 
+import numpy as np
+
 from presk.bench.sites import Timing, timing
 from presk.call.compiler import Compiled
 from presk.call.options import describe
@@ -23,8 +25,8 @@ from presk.explain.network.opening import unnumbered
 from presk.front import Checked
 from presk.precision.case import Case, Stages, Truth, gap, magnitude, real_leaves, silent
 from presk.precision.errors import Errors, errors
-from presk.precision.tape import Array
 from presk.syntax.limits import deep_stack
+from presk.types import flatten
 
 # No call can have this path.
 ARGUMENTS = "(arguments)"
@@ -61,13 +63,13 @@ class Figures:
 
 @dataclass(frozen=True)
 class Side:
-    """`seconds` includes the `host`'s. `missing` says why a figure is `None`."""
+    """`seconds` is the `kernels`' and the host's. `missing` says why a figure is `None`."""
 
     options: str
     paths: Mapping[str, Figures]
     gap: float | None
     seconds: float | None
-    host: float | None
+    kernels: float | None
     needs: int
     parameters: int
     work: int
@@ -76,7 +78,7 @@ class Side:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`apart` is the relative gap of b's result from a's, if their inputs and shapes are the same.
+    """`apart` is the relative gap of b's result from a's, if they have the same inputs and shapes.
 
     `edits` is the difference of the sources, in unified form.
     """
@@ -84,6 +86,7 @@ class Comparison:
     a: Side
     b: Side
     apart: float | None
+    same_inputs: bool
     same_bits: bool
     edits: str
 
@@ -101,7 +104,9 @@ def compare(
         times = _times((a, b), stages) if measure else [[], []]
         sides = [_side(*each) for each in zip((a, b), drifts, times, strict=True)]
         apart, same_bits = _apart(a, b) if same_inputs else (None, False)
-    return Comparison(sides[0], sides[1], apart, same_bits, _edits(a.checked, b.checked))
+    return Comparison(
+        sides[0], sides[1], apart, same_inputs, same_bits, _edits(a.checked, b.checked)
+    )
 
 
 def _errors(call: Call, truth: Truth, name: str, stages: Stages) -> Errors | str:
@@ -180,7 +185,7 @@ def _side(call: Call, drift: Errors | str, turns: Sequence[Timing]) -> Side:
         paths=paths,
         gap=measured.gap if measured else None,
         seconds=None if host is None else host + sum(seconds.values()),
-        host=host,
+        kernels=sum(seconds.values()) if turns else None,
         needs=memory.needs,
         parameters=memory.parameters,
         work=network.root.work,
@@ -196,17 +201,22 @@ def _seconds_by_path(turn: Timing) -> dict[str, float]:
 
 
 def _apart(a: Call, b: Call) -> tuple[float | None, bool]:
-    first, second = _result(a), _result(b)
+    results = [
+        (call.compiled.pipeline.entry.result, call.compiled.executable(call.args, call.dims))
+        for call in (a, b)
+    ]
+    old, new = ([_bits(x) for x in flatten(ty, value)] for ty, value in results)
+    if old == new:
+        return 0.0, True
+    first, second = (real_leaves(ty, value) for ty, value in results)
     if not first or [x.shape for x in first] != [x.shape for x in second]:
         return None, False
-    if all(x.tobytes() == y.tobytes() for x, y in zip(first, second, strict=True)):
-        return 0.0, True
     return gap(second, first) / (magnitude(first) or 1.0), False
 
 
-def _result(call: Call) -> list[Array]:
-    result = call.compiled.executable(call.args, call.dims)
-    return real_leaves(call.compiled.pipeline.entry.result, result)
+def _bits(leaf: Any) -> tuple[tuple[int, ...], str, bytes]:
+    array = np.asarray(leaf)
+    return array.shape, array.dtype.str, array.tobytes()
 
 
 def _edits(a: Checked, b: Checked) -> str:

@@ -35,6 +35,7 @@ FLAGS = (
     "--LanguageServerManager.autodetect=False",
     "--ServerApp.terminals_enabled=False",
 )
+COMPLAINT = '[data-mime-type="application/vnd.jupyter.stderr"]'
 IS_IDLE = """() => {
   const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel;
   return kernel?.connectionStatus === "connected" && kernel.status === "idle";
@@ -112,5 +113,10 @@ class Notebook:
         self.page.wait_for_function(IS_IDLE)
         return cell.locator(".jp-Cell-outputArea")
 
-    def run(self, source):
-        return self.finish(self.start(source))
+    def run(self, source, *, fails=False):
+        output = self.finish(self.start(source))
+        if fails:
+            output.locator(COMPLAINT).wait_for()
+        else:
+            assert not output.locator(COMPLAINT).count(), output.inner_text()
+        return output

@@ -33,7 +33,7 @@ def opened(browser, tmp_path_factory):
             PROGRAM,
             COMPILE,
         ):
-            assert "Error" not in notebook.run(source).inner_text()
+            notebook.run(source)
         yield notebook, problems
 
 
@@ -83,7 +83,7 @@ def test_the_magic_shows_types_and_an_error_at_its_own_line(lab):
     good.locator("summary").click()
     shows(good, "mixed : ℝ[batch: B, d: 8]")
 
-    bad = lab.run(PROGRAM.replace("net", "twin").replace("x · w", "x · v"))
+    bad = lab.run(PROGRAM.replace("net", "twin").replace("x · w", "x · v"), fails=True)
     shows(bad, "twin.psk:7:21")
     assert "Traceback" not in bad.inner_text()
     shows(lab.run("'twin' in globals()"), "False")
@@ -117,7 +117,7 @@ def test_the_network_and_the_explanation_share_a_selection(lab):
     )
     choose(explained, "site", "mixed")
     chosen(network, "select", "dot")
-    shows(network, "select=('fusion:Gate.apply/")
+    shows(network, "The selection is outlined in Gate.apply.")
     before = picture(network)
 
     choose(network, "select", "tanh")

@@ -56,8 +56,8 @@ def test_two_realizations_differ_where_their_types_do(prog):
 def test_two_backends_have_the_same_bits_and_the_native_one_is_timed(prog):
     view = wb.compare(compiled(prog, backend="native", threads=1), compiled(prog))
     assert "the same bits" in repr(view)
-    total = view.df["seconds_a"].sum() + view.report.a.host
-    assert view.df["seconds_a"].max() > 0 and total == pytest.approx(view.totals["a"]["seconds"])
+    assert view.df["seconds_a"].sum() == pytest.approx(view.totals["a"]["kernels"])
+    assert 0 < view.totals["a"]["kernels"] < view.totals["a"]["seconds"]
     controls, picture, *_ = view.widget().children
     for order in ("error", "time", "memory"):
         controls.children[0].value = order

@@ -82,7 +82,7 @@ def test_the_widget_has_every_section_and_keeps_text_as_text(fn):
     found = parts(panel)
     for _, key in found["site"].options[1:]:
         found["site"].value = key
-        assert "presk-stages" in found["presk-trace"].value and found["site"].value == key
+        assert "presk-stage" in found["presk-trace"].value and found["site"].value == key
     found["presk-source"].value = 1
     assert "&lt;script&gt;" in found["presk-trace"].value
     assert not any("<script" in x.value for x in inside(panel) if isinstance(x, ipywidgets.HTML))
@@ -94,11 +94,14 @@ def test_a_selection_reaches_the_backward_pass_in_the_network_and_comes_back(pro
     slope = prog.compile("slope", backend="kernel")
     network, other = wb.network(slope).widget(), wb.network(fn).widget()
     view = wb.explain(slope, exact=False)
-    found = parts(view.widget())
+    panel = view.widget()
+    found, tabs = parts(panel), panel.children[1]
     assert outlined(network) == 0
 
     found["presk-source"].value = 5
     assert outlined(network) >= 2 and outlined(other) == 0
+    tabs.selected_index = 1
+    assert outlined(tabs.children[1]) == outlined(network)
     assert ".fwd/" in network.children[2].value and ".bwd/" in network.children[2].value
 
     picker = parts(network)["select"]
@@ -106,6 +109,17 @@ def test_a_selection_reaches_the_backward_pass_in_the_network_and_comes_back(pro
     assert found["presk-source"].value == 1 and "<mark>tanh(x)" in found["presk-trace"].value
     picker.value = None
     assert outlined(network) == 0 and "Click a line" in found["presk-trace"].value
+
+
+def test_explanations_with_different_tables_share_a_selection(fn):
+    views = [wb.explain(fn), wb.explain(fn, exact=False)]
+    panels = [parts(view.widget()) for view in views]
+    views[0].select(line=5)
+    panels.append(parts(views[1].widget()))
+    assert [panel["presk-source"].value for panel in panels] == [5, 5, 5]
+    panels[2]["find"].value = "Gate.apply/mixed"
+    assert len({panel["site"].value for panel in panels} - {None}) == 1
+    assert all("<mark>x · w" in panel["presk-trace"].value for panel in panels)
 
 
 def test_a_budget_shows_the_solved_types_in_the_network_too(prog):
