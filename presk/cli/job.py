@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import io
-from contextlib import AbstractContextManager, nullcontext, redirect_stderr
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stderr
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,7 +22,33 @@ PATHS = {"file", "data", "weights", "resume", "realize", "plan", "profile", "val
 LOCAL = {"processes", "threads", "eval_every", "log_every", "host_profile", "as_json", "verbose"}
 
 
-class Restartable(click.Command):
+class Collective(click.Command):
+    """A command that `mpiexec` may start several times, and whose refusals end all of them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _telling_the_others():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _telling_the_others():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _telling_the_others() -> Iterator[None]:
+    """They would wait for ever for a process that left before it had started MPI."""
+    try:
+        yield
+    except click.exceptions.Exit:
+        raise
+    except Exception:
+        from presk.train.processes import has_joined, processes
+
+        with nullcontext() if has_joined() else processes().job():
+            raise
+
+
+class Restartable(Collective):
     """Keeps its words, with which `--processes` starts it again."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

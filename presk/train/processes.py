@@ -171,6 +171,11 @@ def is_launched() -> bool:
     return any(name in os.environ for name in LAUNCHER_VARIABLES)
 
 
+def has_joined() -> bool:
+    """Whether this process has started MPI, or has found that it needs none."""
+    return processes.cache_info().currsize > 0
+
+
 @cache
 def processes() -> Processes:
     """Those of this job. MPI is loaded only if a launcher started more than one."""
@@ -195,4 +200,6 @@ def _exit_code(error: BaseException) -> int:
     """The code with which the `presk` command ends on this exception."""
     if isinstance(error, KeyboardInterrupt):
         return 128 + signal.SIGINT
-    return 2 if isinstance(error, PreskError) and error.code is None else 1
+    if isinstance(error, PreskError):
+        return 2 if error.code is None else 1
+    return int(getattr(error, "exit_code", 1))

@@ -131,6 +131,16 @@ def test_a_process_that_fails_ends_the_job():
     assert "absent.psk.d" in text
 
 
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [(["train", "absent.psk"], "absent.psk"), ([*TRAIN, "--host-profile"], "--host-profile")],
+)
+def test_a_process_whose_command_is_refused_ends_the_job(words, named):
+    text = refused(job(TRAIN, words), 2)
+    assert "process 1 of 2" in text
+    assert named in text
+
+
 def test_a_process_that_fails_does_not_wait_for_a_busy_one():
     script = """
 import time
