@@ -5,21 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from presk.api.invocation import Invocation, invocation
-from presk.call.dims import complete, with_given_prefix
+from presk.call.dims import complete, dimensions_read, with_given_prefix
 from presk.call.numbers import one_of, seed_of
-from presk.call.weights import Weights, closed_tree, load_weights, weights_dims
+from presk.call.weights import Weights, load_weights, weights_dims
 from presk.compile import Options, Pipeline
 from presk.data.files import StrPath
-from presk.data.weights import write_weights
 from presk.diag import Code, PreskError
-from presk.export.directory import Content, Files, write_directory
+from presk.export.directory import Files, write_directory
 from presk.front import Checked
 from presk.serve.generator import Generator, find_generator
 from presk.train import entries
@@ -80,6 +78,10 @@ def export_function(
     seed: int,
     exact: bool | None,
 ) -> None:
+    if not isinstance(out, str | os.PathLike):
+        raise PreskError(None, f"an export goes to a folder's path, not to {out!r}")
+    if exact not in (None, True, False):
+        raise PreskError(None, f"`exact` is True, False or None, not {exact!r}")
     modes = MODES[one_of(target, "the target", tuple(MODES))]
     mode = one_of(modes[0] if mode is None else mode, f"the mode of the target `{target}`", modes)
     seed, first = seed_of(seed), fn.entry.parameters[0].type if fn.entry.parameters else None
@@ -159,25 +161,27 @@ def _pytorch_files(
 ) -> Files:
     """The conformance test is the function's, if `exact`. A graph needs one."""
     from presk.export.pytorch import Request, export_pytorch
+    from presk.export.pytorch.weights import GivenWeights
 
     entry = fn.entry
     if exact is None:
-        exact = not entry.is_open and set(entry.dims) <= set(dims) and _is_quick(fn, dims)
+        is_closed = not entry.is_open and set(dimensions_read(fn.core, entry)) <= set(dims)
+        exact = is_closed and _is_quick(fn, complete(fn.core, entry, dims))
     is_tested = exact or mode == "graph"
+    first = _first_argument(fn, params, dims)
+    has_weights = first is not None and isinstance(entry.parameters[0].type, TreeType)
     request = Request(
         mode="graph" if mode == "graph" else "readable",
         entry=entry.name if is_tested else None,
         serve=serve,
+        generator=entry.name if serve else None,
+        weights=GivenWeights(entry, dims, first) if has_weights else None,
         dims=dims if is_tested or serve else {},
         consts=fn.program.checked.consts,
         seed=seed,
         options=Options(bits=fn.options.bits),
     )
-    files: dict[str, Content] = {**export_pytorch(fn.program.checked, request).files}
-    first = _first_argument(fn, params, dims)
-    if first is not None and isinstance(tree := entry.parameters[0].type, TreeType):
-        files["weights.psk.d"] = partial(write_weights, tree=closed_tree(tree, dims), value=first)
-    return files
+    return export_pytorch(fn.program.checked, request).files
 
 
 def _is_quick(fn: Function, dims: Mapping[str, int]) -> bool:

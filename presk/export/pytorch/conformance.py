@@ -7,9 +7,16 @@ from collections.abc import Mapping
 from presk.core.entry import Entry
 from presk.export.pytorch import lines
 from presk.export.pytorch.cases import DRAWN, argument_names
-from presk.export.pytorch.code import Code, call, dict_of, number, string, subscript, tuple_of
+from presk.export.pytorch.code import Code, call, dict_of, string, subscript, tuple_of
 from presk.export.pytorch.printer import Printer
-from presk.export.pytorch.scripts import Script, assignments, leaves_of, returning
+from presk.export.pytorch.scripts import (
+    Script,
+    assignments,
+    leaves_of,
+    loading,
+    returning,
+    script_at,
+)
 from presk.export.pytorch.sources import template
 from presk.export.pytorch.training import optimizer_parts
 from presk.front import terms
@@ -54,27 +61,16 @@ class _Reader:
         return assignments({name: table for table, name in self._tables.items()})
 
 
-def _script(printer: Printer, entry: Entry, dims: Mapping[str, int], *templates: str) -> Script:
-    return Script(printer, entry, lambda name: number(dims.get(name, 1)), *templates)
-
-
-def _loading(script: Script, weights: Code) -> list[str]:
-    return [
-        *lines.statement(1, "model = ", script.module(script.function.model).text),
-        *lines.statement(1, "", call("model.load_state_dict", weights).text),
-    ]
-
-
 def function_test(
     printer: Printer, entry: Entry, dims: Mapping[str, int], *, drawn: bool, graph: bool
 ) -> str:
-    script = _script(printer, entry, dims, "test_function.py", "test_onnx.py")
+    script = script_at(printer, entry, dims, "test_function.py", "test_onnx.py")
     reader, function = _Reader(script), script.function
     values, body = reader.arguments(), []
     if function.signature.module is None:
         result = script.call(values)
     else:
-        body = _loading(script, values[0])
+        body = loading(script, values[0])
         name = printer.names.definitions[function.signature]
         callee = "model" if name == "forward" else f"model.{name}"
         result = call(callee, *script.arguments(values[1:]), **script.keywords())
@@ -106,7 +102,7 @@ def function_test(
 
 
 def graph_script(printer: Printer, entry: Entry, dims: Mapping[str, int]) -> str:
-    script = _script(printer, entry, dims, "export.py")
+    script = script_at(printer, entry, dims, "export.py")
     reader = _Reader(script)
     weights, *values = reader.arguments()
     named = [dict_of(script.keywords().items())] if script.keywords() else []
@@ -115,7 +111,7 @@ def graph_script(printer: Printer, entry: Entry, dims: Mapping[str, int]) -> str
     return script.text(
         [f"Saves `{entry.name}` of {script.source} as model.pt2 and model.onnx, in float32."],
         keys=reader.tables,
-        model=_loading(script, weights),
+        model=loading(script, weights),
         arguments=returning(tuple_of(script.arguments(values))),
         export=[
             *[f"{lines.INDENT * 2}with ops.greedy():"] * is_greedy,
@@ -129,12 +125,12 @@ def _keys(script: Script) -> list[str]:
 
 
 def optimizer_test(printer: Printer, objective: Entry, optimizer: Optimizer) -> str:
-    script = _script(printer, objective, {}, "test_adamw.py")
+    script = script_at(printer, objective, {}, "test_adamw.py")
     title = f"`torch.optim.AdamW` takes the step of the optimizer in {script.source}."
     return script.text([title], keys=_keys(script), **optimizer_parts(optimizer))
 
 
 def training_test(printer: Printer, plan: Plan) -> str:
-    script = _script(printer, plan.objective.entry, plan.dims, "test_training.py")
+    script = script_at(printer, plan.objective.entry, plan.dims, "test_training.py")
     title = "On the same batches and from the same start, train.py ends where Presk does."
     return script.text([title], keys=_keys(script))

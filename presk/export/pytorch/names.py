@@ -34,9 +34,9 @@ _OF_MODULES = frozenset(
 # A file under one of these names would hide the export's own files, or what they import.
 _OF_FILES = frozenset(
     """conformance conformance_data conftest einops export filelock fsspec functorch google jinja2
-    mpmath networkx numpy onnx onnxruntime onnxscript opt_einsum optree packaging presk_ops pskd
-    pytest serve sympy test_conformance torch torchgen torchvision tqdm train transformers triton
-    yaml""".split()  # noqa: SIM905
+    load_weights mpmath networkx numpy onnx onnxruntime onnxscript opt_einsum optree packaging
+    presk_ops pskd pytest serve sympy test_conformance torch torchgen torchvision tqdm train
+    transformers triton typing_extensions yaml""".split()  # noqa: SIM905
 ) | {name.lower() for name in (*sys.stdlib_module_names, *keyword.kwlist)}
 
 

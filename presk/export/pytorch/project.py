@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from string import Template
 from typing import Literal
 
@@ -15,11 +15,13 @@ from presk.compile import Options, Pipeline
 from presk.data.listeners import Progress
 from presk.diag import Code, PreskError
 from presk.diag.text import printable
+from presk.export.directory import Content
 from presk.export.pytorch import cases, conformance
 from presk.export.pytorch.printer import Printer
 from presk.export.pytorch.serving import serving_files
 from presk.export.pytorch.sources import helpers, print_sources, template
 from presk.export.pytorch.training import training_files
+from presk.export.pytorch.weights import FILE, LOADER, GivenWeights, weights_files
 from presk.front import Checked
 from presk.realize.realization import Realization
 from presk.serve.generator import find_generator
@@ -27,7 +29,7 @@ from presk.syntax.limits import deep_stack
 from presk.train import adamw
 from presk.train.plan import Settings, make_plan
 
-Files = dict[str, str | bytes | Path]
+Files = dict[str, Content]
 
 _RUN = "train:"
 _PURPOSES = {
@@ -36,6 +38,8 @@ _PURPOSES = {
     "data.psk.d": "A copy of its samples.",
     "serve.py": "Generation: `python serve.py --help`.",
     "pskd.py": "A reader of Presk's data and weights files.",
+    FILE: "The weights that were given.",
+    LOADER: "Reads them: `state_dict()`, or `load_model()` for a module that holds them.",
     "export.py": "Saves model.pt2 and model.onnx. It needs `onnx` and `onnxscript`.",
     conformance.TEST: "A comparison with Presk's results. Run it by `pytest` or as a script.",
     "conformance_data.py": "A reader of those results, which are in conformance/.",
@@ -46,7 +50,8 @@ _PURPOSES = {
 class Request:
     """`entry` is that of the conformance test, and `options` are for the reference that runs it.
 
-    `consts` are those that the program was loaded with.
+    `consts` are those that the program was loaded with. `generator` is the function to serve, if
+    it is not that of the `inference serve`.
     """
 
     mode: Literal["readable", "graph"] = "readable"
@@ -55,6 +60,8 @@ class Request:
     entry: str | None = None
     train: bool = False
     serve: bool = False
+    generator: str | None = None
+    weights: GivenWeights | None = None
     dims: Mapping[str, int] = field(default_factory=dict)
     consts: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
@@ -63,7 +70,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Export:
-    """`files` go by their relative names, and a `Path` is a file to copy."""
+    """`files` go to `write_directory`."""
 
     files: Files
     summary: str
@@ -84,10 +91,13 @@ def export_pytorch(checked: Checked, request: Request, progress: Progress | None
         sources = print_sources(printer, request.consts)
         files: Files = dict(sources)
         if request.serve:
-            generator = find_generator(checked, None)
+            generator = find_generator(checked, request.generator)
             if not (trains or request.entry):
                 check_known(request.dims, generator.entry.dims, f"`{generator.entry.name}`")
-            files |= serving_files(printer, generator, request.dims, request.seed, trains=trains)
+            beside = FILE if request.weights else "ckpt/final.pt" if trains else None
+            files |= serving_files(printer, generator, request.dims, request.seed, beside)
+        if request.weights:
+            files |= weights_files(printer, request.weights)
         if trains:
             files |= _training(printer, request, steps, progress)
         if request.entry and steps is None:

@@ -10,7 +10,7 @@ from string import Template
 
 from presk.core.entry import Entry
 from presk.export.pytorch import lines
-from presk.export.pytorch.code import Code, Operand, call, names_read
+from presk.export.pytorch.code import Code, Operand, call, names_read, number
 from presk.export.pytorch.lengths import Lengths
 from presk.export.pytorch.names import Leaf, Namespace, Viewpoint
 from presk.export.pytorch.printer import TRAINING, Printer
@@ -118,6 +118,17 @@ def function_of(printer: Printer, entry: Entry) -> Function:
     function = next(x for key, x in printer.checked.functions.items() if key.name == entry.function)
     parameters = [function.type_of(local) for local, _ in function.parameters]
     return Function(function.signature, parameters, function.type_of(function.body))
+
+
+def script_at(printer: Printer, entry: Entry, dims: Mapping[str, int], *templates: str) -> Script:
+    return Script(printer, entry, lambda name: number(dims.get(name, 1)), *templates)
+
+
+def loading(script: Script, weights: Code) -> list[str]:
+    return [
+        *lines.statement(1, "model = ", script.module(script.function.model).text),
+        *lines.statement(1, "", call("model.load_state_dict", weights).text),
+    ]
 
 
 def assignments(values: Mapping[str, Operand], notes: Mapping[str, str] | None = None) -> list[str]:

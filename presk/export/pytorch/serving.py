@@ -6,19 +6,19 @@ import os
 from collections.abc import Mapping
 
 from presk.call.dims import dimensions_read
-from presk.export.pytorch.code import Code, call, dict_of, number, string, tuple_of
-from presk.export.pytorch.names import Leaf
+from presk.export.pytorch.code import Code, call, dict_of, number, string
 from presk.export.pytorch.printer import Printer
-from presk.export.pytorch.scripts import Script, assignments, leaves_of, returning
+from presk.export.pytorch.scripts import Script, assignments, returning
 from presk.export.pytorch.sources import template
+from presk.export.pytorch.weights import layout
 from presk.serve.generator import Generator
 from presk.types import Axis, ScalarType
 
 
 def serving_files(
-    printer: Printer, generator: Generator, dims: Mapping[str, int], seed: int, *, trains: bool
+    printer: Printer, generator: Generator, dims: Mapping[str, int], seed: int, beside: str | None
 ) -> dict[str, str]:
-    """With `trains`, the weights are by default those that `train.py` saves."""
+    """`beside` is the path of the default weights, if they are in the export's own folder."""
     entry, heat, checked = generator.entry, generator.temperature, printer.checked
     script = Script(printer, entry, lambda name: Code(f"dims[{string(name)}]"), "serve.py")
     read = dimensions_read(checked.core, entry)
@@ -26,8 +26,9 @@ def serving_files(
     known[generator.batch] = 1
 
     weights = Code("None")
-    if trains:
-        weights = Code('Path(__file__).resolve().parent / "ckpt" / "final.pt"')
+    if beside:
+        parts = ["Path(__file__).resolve().parent", *(f'"{x}"' for x in beside.split("/"))]
+        weights = Code(" / ".join(parts))
     elif checked.serving and checked.serving.weights:
         weights = call("Path", string(os.path.abspath(checked.serving.weights)))
     settings = {
@@ -52,16 +53,9 @@ def serving_files(
     text = script.text(
         [f"Generates tokens with `{entry.name}` of {script.source}."],
         settings=assignments(settings, notes),
-        layout=returning(dict_of((x.key, _shape(script, x)) for x in leaves_of(script))),
+        layout=returning(layout(script)),
         vocabulary=returning(script.by_name.axis(Axis(generator.vocabulary))),
         bounds=returning(dict_of(limits.items())),
         next_token=returning(script.call(values)),
     )
     return {"serve.py": text, "pskd.py": template("pskd.py")}
-
-
-def _shape(script: Script, leaf: Leaf) -> Code:
-    lengths = script.lengths
-    return tuple_of(
-        [*(lengths.dim(x.count) for x in leaf.stacks), *map(lengths.axis, leaf.type.axes)]
-    )

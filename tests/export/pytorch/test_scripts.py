@@ -197,3 +197,26 @@ def test_the_reader_of_data_files(cli, tmp_path):
         for data in broken:
             with pytest.raises(pskd.PskdError):
                 samples(data)
+
+
+def test_given_weights_can_be_loaded_and_served_without_presk(windowed, tmp_path, capsys):
+    program, out = presk.load(windowed), tmp_path / "out"
+    θ, prompt = program.init("Lm", dims={"T": 3}, seed=2), [1, 2, 3]
+    program.compile("pick", backend="kernel").export(out, "pytorch", θ, serve=True)
+    assert_lints(out)
+    assert "`load_weights.py`" in (out / "README.md").read_text("utf-8")
+    with inside(out) as load:
+        state = load("load_weights").load_model().state_dict()
+        greedy = printed(capsys, load("serve"), "--prompt=1 2 3", "--temperature=0", "--tokens=4")
+    assert np.array_equal(state["layers.1.w"], θ["layers.w"][1].astype(np.float32))
+    wanted = program.generate(θ, prompt, 4, temperature=0, backend="interp")
+    assert list(map(int, greedy.split())) == wanted
+
+
+def test_an_export_from_python_needs_only_the_dimensions_that_it_reads(tmp_path):
+    fn = presk.loads("dim B\nfn twice(x : ℝ[2]) -> ℝ[2] = x + x").compile("twice")
+    fn.export(tmp_path / "out", "pytorch")
+    assert run_tests(tmp_path / "out") == ["test_conformance"]
+    for out, exact in ((None, None), (b"out", None), (tmp_path / "other", "no")):
+        with pytest.raises(presk.PreskError):
+            fn.export(out, "pytorch", exact=exact)
