@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from presk.api import Function
 from presk.api.comparing import compare_calls
@@ -138,8 +139,8 @@ class Compare(View):
         width = 0.7 / len(self._panels)
         for place, panel in enumerate(self._panels):
             self._bars(figure, (0.3 + place * width, box[0], width - 0.015, box[1]), panel, rows)
-        bars = figure.axes[-1].containers
-        figure.legend(bars, list(COLORS), loc="lower right", ncols=2, frameon=False, fontsize=9)
+        keys = [Patch(color=color, label=name) for name, color in COLORS.items()]
+        figure.legend(handles=keys, loc="lower right", ncols=2, frameon=False, fontsize=9)
         if rest > 0:
             order = RUN if state["by"] == RUN else f"the change in {state['by']}"
             cut = f"{BARS} of {BARS + rest} paths, by {order}; .df has them all."
