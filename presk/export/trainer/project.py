@@ -14,7 +14,7 @@ from presk.compile import Options
 from presk.data.container import Header, read_header
 from presk.data.listeners import Note
 from presk.data.weights import bare_name, write_weights
-from presk.diag import PreskError
+from presk.diag import Code, PreskError
 from presk.export.c.project import makefile, runtime_files
 from presk.export.c.text import filled
 from presk.export.c.unit import Unit
@@ -44,6 +44,8 @@ def export_trainer(
     if settings.valid is not None or settings.resume is not None:
         message = "an exported trainer does not validate, and takes `--resume` when it runs"
         raise PreskError(None, message)
+    if checked.training is None and settings.objective is None:
+        raise PreskError(Code.E7001, "the program has no `training run` to export")
     plan = make_plan(checked, settings, options)
     data, unit, hosts = _data(plan, settings), Unit(options.threads, checked.core), []
     if stated := settings.replicas is None and checked.training and checked.training.replicas:

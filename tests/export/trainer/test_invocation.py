@@ -168,3 +168,11 @@ def test_cuda_is_refused_as_not_built(cli, wide):
     result = cli("export", wide, "--target", "c", "--train", "--device", "cuda", "-o", "out")
     assert (result.exit_code, "not built" in result.stderr) == (2, True)
     assert not Path("out").exists()
+
+
+def test_a_program_without_a_run_is_refused(cli):
+    Path("plain.psk").write_text("fn twice(x : Real) -> Real = x + x")
+    done = cli("export", "plain.psk", "--target", "c", "--train", "-o", "out")
+    assert done.exit_code == 1
+    assert "no `training run` to export" in done.stderr
+    assert not Path("out").exists()
