@@ -33,6 +33,8 @@ LAUNCHER_VARIABLES = (*SIZE_VARIABLES, "PMIX_RANK")
 GRACE_SECONDS = 10
 # A process that has waited this long sleeps between polls, and so leaves its core to the others.
 SPIN_SECONDS, NAP_SECONDS = 2e-3, 2e-4
+# A launcher that ends the job drops the output that it has not passed on yet.
+RELAY_SECONDS = 0.2
 # The other states are failures: an exit code in the low byte, under a checksum of the message.
 WELL, INTERRUPTED = 0, -1
 
@@ -135,7 +137,7 @@ class Processes:
         """End every process now."""
         sys.stderr.flush()
         if self._mpi:
-            time.sleep(0.2)  # The launcher drops what it has not passed on yet.
+            time.sleep(RELAY_SECONDS)
             self._world.Abort(code)
         raise SystemExit(code)
 
@@ -183,10 +185,12 @@ def processes() -> Processes:
     if not is_launched() or told == "1":
         return Processes()
     try:
-        found = Processes(import_extra("mpi4py.MPI", "mpi", "running under `mpiexec`"))
-    except RuntimeError as error:
-        message = f"mpi4py cannot start MPI: {str(error).splitlines()[0]}"
-        raise PreskError(None, message, help="pip install 'presk[mpi]'") from None
+        found = Processes(_start_mpi())
+    except PreskError:
+        if "PMI_FD" in os.environ:
+            # At exit, because the caller is still to report the error.
+            atexit.register(_leave_by_signal)
+        raise
     if told not in (None, str(found.size)):
         raise PreskError(
             None,
@@ -194,6 +198,21 @@ def processes() -> Processes:
             help="use the `mpiexec` of the library that mpi4py loads",
         )
     return found
+
+
+def _start_mpi() -> Any:
+    try:
+        return import_extra("mpi4py.MPI", "mpi", "running under `mpiexec`")
+    except RuntimeError as error:
+        message = f"mpi4py cannot start MPI: {str(error).splitlines()[0]}"
+        raise PreskError(None, message, help="pip install 'presk[mpi]'") from None
+
+
+def _leave_by_signal() -> None:
+    """Only then does MPICH's launcher end the others for a process that never started MPI."""
+    sys.stderr.flush()
+    time.sleep(RELAY_SECONDS)
+    signal.raise_signal(signal.SIGTERM)
 
 
 def _exit_code(error: BaseException) -> int:

@@ -141,6 +141,14 @@ def test_a_process_whose_command_is_refused_ends_the_job(words, named):
     assert named in text
 
 
+def test_a_process_without_mpi4py_ends_the_job():
+    script = "import sys; sys.modules['mpi4py'] = None; from presk.cli.main import main; main()"
+    words = ["-n", "1", *PRESK, *TRAIN, ":", "-n", "1", sys.executable, "-c", script, *TRAIN]
+    done = subprocess.run([*mpiexec(), *words], capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode != 0
+    assert "presk[mpi]" in done.stderr
+
+
 def test_a_process_that_fails_does_not_wait_for_a_busy_one():
     script = """
 import time
