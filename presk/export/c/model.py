@@ -116,7 +116,8 @@ class Model:
         return comment(f"`{self.pipeline.entry.name}`{' at ' * bool(sizes)}{sizes}, from Presk.")
 
     def _source(self) -> str:
-        parts = [f'{self._title()}\n#include "model.h"', '#include "kernels.c"']
+        unfused = (SOURCES / "unfused.h").read_text("utf-8")
+        parts = [self._title(), f'{unfused}#include "model.h"', '#include "kernels.c"']
         for name, (program, host) in self.copies.items():
             parts += [host.text, self._entry(name, program, host)]
         return "\n\n".join(parts) + "\n"

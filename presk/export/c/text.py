@@ -32,7 +32,7 @@ _HATS = "\N{COMBINING CIRCUMFLEX ACCENT}"
 
 def c_name(name: str) -> str:
     """`θ.up.w` is `theta_up_w`, and `x̂` is `x_hat`."""
-    spelled = "".join(map(_spelled, unicodedata.normalize("NFD", name)))
+    spelled = "".join(map(_spelled, unicodedata.normalize("NFC", name)))
     plain = re.sub(r"_+", "_", spelled).strip("_")
     return plain if plain[:1].isalpha() else f"x_{plain}".rstrip("_")
 
@@ -42,6 +42,9 @@ def _spelled(char: str) -> str:
         return char
     if char in _HATS:
         return "_hat_"
+    base, *marks = unicodedata.normalize("NFD", char)
+    if marks and (marks == [_HATS] or not base.isascii()):
+        return "".join(map(_spelled, [base, *marks]))
     words = unicodedata.name(unicodedata.normalize("NFKC", char)[0], "").split()
     if words[:1] != ["GREEK"] or "LETTER" not in words:
         return "_"

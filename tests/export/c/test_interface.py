@@ -105,6 +105,18 @@ def test_the_spelling_of_names():
     given = ["γ", "Δx", "x̂", "θ.blocks.up.w", "λ", "__a__b", "for", "for", "变", "9", "ŷ'"]
     expected = "gamma Deltax x_hat theta_blocks_up_w lambda a_b for_ for_2 x x_9 y_hat"
     assert list(map(Names().take, given)) == expected.split()
+    assert list(map(Names().take, ["größe", "ά"])) == ["gr_e", "alpha"]
+
+
+def test_gcc_fuses_nothing_in_its_default_mode(tmp_path):
+    api.loads("fn twice(x : ℝ) -> ℝ = x + x").compile("twice").export(tmp_path)
+    probe = "double probe(double a, double b, double c) { return a * b + c; }\n"
+    for name in ("model.c", "presk_rt.c", "presk_libm.c"):
+        # What precedes the first header decides for the whole file.
+        head = re.split("#include|#define presk_", (tmp_path / name).read_text("utf-8"))[0]
+        (tmp_path / "t.c").write_text(head + probe, "utf-8")
+        code = run("gcc", "-O2", "-march=native", "-S", "-o-", "t.c", cwd=tmp_path).stdout
+        assert "mul" in code and "fmadd" not in code
 
 
 def test_text_stays_text_in_comments_and_strings(tmp_path):

@@ -29,7 +29,7 @@ typedef struct {
     token_list text, stops;
     uint64_t tokens, seed;
     double temperature;
-    int has_prompt, as_json;
+    int has_prompt, as_json, is_full;
 } request;
 
 static int usage(const char *complaint, const char *word) {
@@ -134,10 +134,7 @@ static int generate(request *r, const decoder *d, presk_arena *arena, double *se
 
     int64_t start = presk_nanoseconds(), cached = 0;
     for (uint64_t i = 0; i < r->tokens; i++) {
-        if (!IS_WINDOWED && r->text.count > LENGTH) {
-            fprintf(stderr, "generate: all %zu positions of this export's context are full\n", LENGTH);
-            break;
-        }
+        if ((r->is_full = !IS_WINDOWED && r->text.count > LENGTH)) break;
         int64_t length = (int64_t)(IS_WINDOWED ? LENGTH : r->text.count), done = cached;
         presk_key_child(&seeded, i + 1, &key);
         /* A long prompt enters the cache in parts, and only the last one's token counts. */
@@ -212,6 +209,7 @@ static int answer(request *r) {
     if (failed) return failed;
     if (r->as_json) print_json(r, prompt);
     else print_summary(r, prompt, seconds);
+    if (r->is_full) fprintf(stderr, "generate: all %zu positions of this export's context are full\n", LENGTH);
     return fflush(stdout) || ferror(stdout) ? presk_fail(9003, "cannot write the tokens") : 0;
 }
 

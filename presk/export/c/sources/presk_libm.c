@@ -1,8 +1,6 @@
 /* The native backend's elementary functions, as symbols to link. Kernels inline the same code. */
 #pragma GCC diagnostic ignored "-Wunused-function" /* Shared headers are pasted in whole. */
-#ifdef __clang__
-#pragma STDC FP_CONTRACT OFF /* GCC knows only the flag -ffp-contract=off. */
-#endif
+#include "unfused.h"
 #define presk_exp inline_exp
 #define presk_log inline_log
 #define presk_tanh inline_tanh

@@ -2,16 +2,13 @@
 #ifndef _DEFAULT_SOURCE
 #define _DEFAULT_SOURCE
 #endif
+#include "unfused.h"
 #include "presk_rt.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-
-#ifdef __FAST_MATH__
-#error "-ffast-math changes results"
-#endif
 
 static _Thread_local char last_error[1024];
 
