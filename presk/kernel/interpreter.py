@@ -93,7 +93,7 @@ def _iterate(recurrence: Recurrence, variables: list[Array]) -> list[Array]:
 def _prefix_sums(x: Array) -> Array:
     *outer, length = x.shape
     blocks = _in_rounds(x, min(CUMSUM_BLOCK, max(length, 1)))
-    sums = np.add.accumulate(blocks, axis=-1) + x.dtype.type(0)
+    sums: Array = np.add.accumulate(blocks, axis=-1) + x.dtype.type(0)
     if length > CUMSUM_BLOCK:
         sums[..., 1:, :] += _prefix_sums(sums[..., :-1, -1])[..., None]
     return sums.reshape((*outer, math.prod(sums.shape[-2:])))[..., :length]

@@ -2,6 +2,7 @@
 
 import pytest
 
+import presk
 from presk.core.ir import Fold
 from tests.support.programs import checked, codes, outcome
 
@@ -194,3 +195,20 @@ def test_a_step_gets_only_the_fields_that_it_reads():
 def test_a_named_lambda_takes_its_types_from_the_builtin_that_runs_it(lines, expected):
     nested = "((ℝ[c: 4], ℝ[c: 4]), (ℝ[c: 4], ℝ[c: 4]))"
     assert outcome(program(lines.replace("; ", "\n  "))) == (expected or nested)
+
+
+@pytest.mark.parametrize(
+    ("body", "hint"),
+    [
+        ("(v > 0) * v", ", 1, 0)`"),
+        ("0 < v < 1", "comparisons do not chain"),
+        ("v != 0", "`not(a == b)`"),
+        ("v > 0 and v < 1", "`and(m, n)`"),
+        ("maximum(v, v)", "`max(a, b)`"),
+        ("min(axis c, v)", "`minimum(axis a, x)`"),
+    ],
+)
+def test_a_habit_from_numpy_gets_a_hint(body, hint):
+    with pytest.raises(presk.PreskError) as refusal:
+        presk.loads(program(body))
+    assert hint in str(refusal.value)
