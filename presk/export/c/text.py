@@ -42,9 +42,9 @@ def _spelled(char: str) -> str:
         return char
     if char in _HATS:
         return "_hat_"
-    base, *marks = unicodedata.normalize("NFD", char)
-    if marks and (marks == [_HATS] or not base.isascii()):
-        return "".join(map(_spelled, [base, *marks]))
+    parts = unicodedata.normalize("NFD", char)
+    if len(parts) > 1 and (parts[1:] == _HATS or not parts[0].isascii()):
+        return "".join(map(_spelled, parts))
     words = unicodedata.name(unicodedata.normalize("NFKC", char)[0], "").split()
     if words[:1] != ["GREEK"] or "LETTER" not in words:
         return "_"
