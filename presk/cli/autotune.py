@@ -12,6 +12,7 @@ import click
 from presk.call.numbers import counted
 from presk.cli import options, tuning
 from presk.cli.columns import print_columns
+from presk.cli.job import Collective
 from presk.cli.progress import progress_bar
 from presk.cli.tuning import microseconds
 from presk.data.listeners import Progress, ignore
@@ -26,7 +27,7 @@ DIFFERENCES_SHOWN = 20
 LOG_SECONDS = 5
 
 
-@click.command("autotune")
+@click.command("autotune", cls=Collective)
 @tuning.subject_options
 @click.option(
     "--repeat",
