@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from presk.diag import PreskError
 from presk.emit.dialect import C_TYPES
 from presk.export.c.project import runtime_names
 from presk.export.c.stored import Channels
 from presk.export.c.tables import Call, Operand, Sizing, call_of
 from presk.export.c.text import SOURCES, Names, comment, expression, filled, listed, substituted
 from presk.host.arena import arena_of, rounded
-from presk.host.program import HostProgram, Launch, Repeat, launches
+from presk.host.program import HostProgram, Launch, Repeat, launches, runs_of
 from presk.kernel.buffers import Buffer, Home
 from presk.kernel.graph import Loop
 from presk.runtime.native import worker_bytes
@@ -21,6 +22,9 @@ from presk.types.polynomial import Size, evaluate, variable
 
 if TYPE_CHECKING:
     from presk.export.c.unit import Unit
+
+# A C compiler needs gigabytes for a longer function.
+_MOST_WRITTEN_OUT = 100_000
 
 
 class Form(StrEnum):
@@ -46,6 +50,13 @@ class Host:
     functions: Mapping[Launch, str]
 
 
+def _check_written_out(program: HostProgram, dims: Mapping[str, int]) -> None:
+    count = sum(evaluate(runs_of(loops), dims) for _, loops in launches(program.body))
+    if count > _MOST_WRITTEN_OUT:
+        message = f"straight-line C would have {count:,} calls, and may have {_MOST_WRITTEN_OUT:,}"
+        raise PreskError(None, message, help="leave `--straight-line` out, to keep the loops")
+
+
 class HostPrinter:
     def __init__(
         self,
@@ -58,6 +69,8 @@ class HostPrinter:
     ) -> None:
         self.unit, self.program, self.sizing, self.form = unit, program, sizing, form
         self.leaf_names, self.integers = names, integers
+        if form is not Form.STRUCTURED:
+            _check_written_out(program, sizing.dims)
         self.calls = {
             launch: call_of(launch, sizing, unit.threads, unit.routine)
             for launch, _ in launches(program.body)
