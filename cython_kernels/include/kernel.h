@@ -39,6 +39,9 @@ PRESK_INLINE int64_t presk_index(double x) {
     return bits - 0x4330000000000000;
 }
 
+/* The same in [0, 2^24]. */
+PRESK_INLINE int64_t presk_indexf(float x) { return (int32_t)x; }
+
 /* The last of the largest elements. A NaN counts as minus infinity. */
 static inline int64_t presk_argmax(const double *x, int64_t stride, int64_t n) {
     double top = -PRESK_INFINITY;

@@ -11,6 +11,9 @@
 #else
 #define VECTOR_BYTES 16
 #endif
+/* A longer run of terms than this comes from memory, and asks for it so far ahead. */
+#define SHORT_RUN 32
+#define BYTES_AHEAD 2048
 #define VECTORS (16 * (int)sizeof(REAL) / VECTOR_BYTES)
 #define VECTOR NAMED(lanes, _vector)
 #define MASK NAMED(lanes, _mask)
@@ -42,6 +45,10 @@ PRESK_INLINE REAL NAMED(max, _scalars)(REAL a, REAL b) { return b > a ? b : a; }
     }                                                                                             \
     PRESK_INLINE void NAMED(name, _take)(NAMED(lanes, ) * lanes, const REAL *x, int64_t n) {      \
         while (n > 0) {                                                                           \
+            for (; lanes->next == 0 && n > SHORT_RUN; x += 16, n -= 16) {                         \
+                __builtin_prefetch((const void *)((intptr_t)x + BYTES_AHEAD));                    \
+                NAMED(name, _round)(lanes, x);                                                    \
+            }                                                                                     \
             if (lanes->next == 0)                                                                 \
                 for (; n >= 16; x += 16, n -= 16) NAMED(name, _round)(lanes, x);                  \
             if (n == 0) return;                                                                   \
@@ -74,6 +81,8 @@ REDUCTION(max, -PRESK_INFINITY)
 #undef MASK
 #undef VECTOR
 #undef VECTORS
+#undef BYTES_AHEAD
+#undef SHORT_RUN
 #undef VECTOR_BYTES
 #undef NAMED
 #undef BITS

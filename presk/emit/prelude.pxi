@@ -114,6 +114,7 @@ cdef extern from "kernel.h" nogil:
 
     float presk_weight_at(const void *, int64_t)
     int64_t presk_index(double)
+    int64_t presk_indexf(float)
     int64_t presk_argmax(const double *, int64_t, int64_t)
     int64_t presk_pick(const double *, int64_t, int64_t, double)
     void presk_uniform_row(const uint8_t *, int64_t, int64_t, double *, int64_t, int64_t)

@@ -108,7 +108,9 @@ class Printer:
             case Literal():
                 return literal(value, self.out)
             case Load(_, operand, row, guard):
-                picked = "" if row is None else f" + v{row} * s{operand}_{self.rank}"
+                adjoin = self.kernel.operands[operand].picked is Step.ONE
+                stride = "" if adjoin else f" * s{operand}_{self.rank}"
+                picked = "" if row is None else f" + v{row}{stride}"
                 if self.kernel.operands[operand].dtype is None:
                     return f"p{operand} + {self.position(operand)}{picked}"
                 element = f"p{operand}[{self.position(operand)}{picked}]"
@@ -130,7 +132,7 @@ class Printer:
             case Scalar.NOT:
                 return f"{args[0]} == 0"
             case Scalar.CAST if value.dtype is DType.I64:
-                return f"presk_index({args[0]})"
+                return f"presk_index{suffix(values[value.args[0]].dtype)}({args[0]})"
             case Scalar.SELECT:
                 return self.out.choice(*args)
             case Scalar.CAST if value.dtype is DType.BF16:

@@ -187,6 +187,7 @@ class Lowering:
             Operand(
                 access.buffer.dtype if access.buffer else None,
                 tuple(step_of(access.stride(run[-1])) for run in loops),
+                ir.Step.ONE if access.stride(len(stage.extents)) == 1 else ir.Step.ANY,
             )
             for access in accesses
         )

@@ -11,12 +11,12 @@ from presk.core.algebra import Algebra, Lengths, Position, Scalar, Tensor
 from presk.core.ir import Number
 from presk.kernel import indexing
 from presk.kernel.elements import DType
-from presk.kernel.graph import Graph, Kind, Node
+from presk.kernel.graph import Graph, Kind, Node, widest
 from presk.kernel.indexing import Affine, Sizes
 from presk.kernel.scalars import HostScalar, to_float
 from presk.realize.realization import Order
 from presk.types import Dim
-from presk.types.polynomial import product, size_of
+from presk.types.polynomial import Size, product, size_of
 
 # The nearest binary64 numbers. The square root of the rounded 2π is one below √(2π)'s.
 _IRRATIONAL = {"pi": math.pi, "sqrt2": math.sqrt(2), "sqrt2pi": 2.5066282746310007}
@@ -28,6 +28,12 @@ def sizes(lengths: Lengths) -> Sizes:
 
 def _without(lengths: Lengths, axes: Sequence[int]) -> Lengths:
     return tuple(length for axis, length in enumerate(lengths) if axis not in axes)
+
+
+def _counting(count: Size, dtype: DType) -> DType:
+    """An arithmetic that holds this type, and every whole number below the count."""
+    short = isinstance(count, int) and count <= 1 << 24
+    return DType.F32 if short and dtype is not DType.F64 else DType.F64
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,14 +141,24 @@ class MachineAlgebra(Algebra):
         return Tensor(self, self.graph.view(flat, lengths, (indexing.combine(rows),)), shape)
 
     def _flat(self, indices: Sequence[Tensor], lengths: Lengths) -> Node:
-        """The number of the element at these indices, in row-major order."""
-        graph, number = self.graph, indices[0].data
-        for index, length in zip(indices[1:], lengths[1:], strict=True):
-            count = graph.convert(self.binary64.count((length,)).data, DType.I64)
-            rows = graph.map(Scalar.MUL, [number, graph.view(count, number.shape, ())], DType.I64)
-            number = graph.map(Scalar.ADD, [rows, index.data], DType.I64)
-        assert isinstance(number, Node)
-        return number
+        """The number of the element at these indices, in row-major order.
+
+        Indices that come from reals are combined as reals, for which there are vector instructions.
+        """
+        graph = self.graph
+        terms: list[Node] = [index.data for index in indices]
+        dtype = DType.I64
+        if terms[1:] and all(x.kind is Kind.MAP and x.attr is Scalar.CAST for x in terms):
+            dtype = _counting(product(sizes(lengths)), widest(x.args[0].dtype for x in terms))
+            terms = [
+                graph.map(Scalar.FLOOR, [graph.convert(x.args[0], dtype)], dtype) for x in terms
+            ]
+        number = terms[0]
+        for term, length in zip(terms[1:], lengths[1:], strict=True):
+            count = graph.convert(self.binary64.count((length,)).data, dtype)
+            rows = graph.map(Scalar.MUL, [number, graph.view(count, number.shape, ())], dtype)
+            number = graph.map(Scalar.ADD, [rows, term], dtype)
+        return graph.convert(number, DType.I64)
 
     def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
         place = Position({axis: Dim(stride), axis + 1: Dim(1)})
@@ -151,7 +167,7 @@ class MachineAlgebra(Algebra):
         return self._make(Kind.SCATTER, [self._real(g), index.data], (axis, axis + 2), shape)
 
     def index(self, x: Tensor, bound: Dim) -> Tensor:
-        wide = self.binary64
+        wide = replace(self, dtype=_counting(size_of(bound), x.data.dtype))
         x, last = wide.cast(x), wide.count((bound - Dim(1),))
         x = wide.select(x > 0, x, 0)
         clamped = wide.select(x < last, x, last).data

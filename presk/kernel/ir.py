@@ -96,10 +96,11 @@ class Step(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Operand:
-    """`dtype` is `None` for a counter. There is a step for each loop."""
+    """`dtype` is `None` for a counter. There is a step for each loop, and one for `row`s."""
 
     dtype: DType | None
     steps: tuple[Step, ...]
+    picked: Step = Step.ANY
 
 
 @dataclass(frozen=True)

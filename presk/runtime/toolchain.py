@@ -27,6 +27,8 @@ INCLUDE = Path(cython_kernels.__file__).with_name("include")
 # The specified bits need these: no contraction, no reassociation and no call into libm for sqrt.
 STRICT = ("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
 FLAGS = ("-O3", "-fPIC", "-w", "-fno-strict-aliasing", "-fvisibility=hidden", *STRICT)
+# gcc would copy what follows a clamp into each of its cases, and then vectorise all the copies.
+GCC_FLAGS = ("-fno-thread-jumps",)
 _FAST_MATH = ("__FAST_MATH__", "__ASSOCIATIVE_MATH__", "__FINITE_MATH_ONLY__ 1")
 # These change results too, and clang defines no macro for them.
 _UNSAFE = frozenset(
@@ -124,6 +126,8 @@ def _toolchain(compiler: tuple[str, ...], isa: str, extra: tuple[str, ...]) -> T
     macros = _run([*command, "-dM", "-E", "-x", "c", os.devnull], None)
     if not _UNSAFE.isdisjoint(extra) or any(macro in macros for macro in _FAST_MATH):
         raise PreskError(None, "the C compiler's flags allow fast math, which changes results")
+    if "__clang__" not in macros:
+        command += GCC_FLAGS
     parts = [
         *command,
         *sorted(macros.splitlines()),
