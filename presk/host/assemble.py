@@ -14,7 +14,8 @@ from presk.kernel.ir import Effect
 from presk.kernel.layout.stated import Arrangement, Laid, Layouts
 from presk.kernel.merge import Cluster, alone, schedule, touched
 from presk.kernel.placement import dense, place
-from presk.kernel.stages import Region, Stage, build_stages, copying
+from presk.kernel.stages import Region, Stage, copying
+from presk.kernel.staging import build_stages
 from presk.kernel.trace import Trace
 from presk.kernel.triangle import Triangle, clips
 

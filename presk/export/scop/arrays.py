@@ -14,7 +14,8 @@ from presk.kernel.graph import Node, needed
 from presk.kernel.indexing import Affine
 from presk.kernel.materialize import materialized
 from presk.kernel.placement import dense, place
-from presk.kernel.stages import Stage, build_stages
+from presk.kernel.stages import Stage
+from presk.kernel.staging import build_stages
 from presk.types.polynomial import evaluate
 
 
