@@ -14,6 +14,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +23,7 @@ import platformdirs
 from presk.data.files import atomic_write
 from presk.diag import PreskError
 from presk.emit.cython import module_text
+from presk.runtime.eviction import trim
 from presk.runtime.toolchain import Toolchain
 
 # The addresses of the kernels of each module that this process has loaded, by the module's digest.
@@ -95,6 +97,8 @@ def _load(home: Path, name: str, digest: str) -> list[int]:
         )
         loader.exec_module(module)
         _loaded[digest] = module.ADDRESSES
+        with suppress(OSError):
+            os.utime(path)  # The time of its last use decides when it is evicted.
     return _loaded[digest]
 
 
@@ -114,7 +118,9 @@ def _build(tools: Toolchain, home: Path, texts: Sequence[str], keys: Sequence[st
             entry = home / f"{key}.{os.urandom(8).hex()}.part"
             entry.write_text(f"{name}\n{digest}\n{place}\n", "ascii")
             entry.replace(home / f"{key}.kernel")
-        return _load(home, name, digest)
+        loaded = _load(home, name, digest)
+        trim(home, home / f"{digest}.so")
+        return loaded
     except (OSError, ImportError) as error:
         message = f"cannot store or load a built module in `{home}`: {error}"
         raise PreskError(None, message, help="set `PRESK_CACHE` to another folder") from None

@@ -11,7 +11,7 @@ import pytest
 
 import presk
 from cython_kernels.host import VARIANTS
-from presk.runtime import cache, toolchain
+from presk.runtime import cache, eviction, toolchain
 from tests.support.models import EXAMPLES, TINY_GPT, random_params, windows
 from tests.support.refusals import refused
 
@@ -182,3 +182,32 @@ def test_a_bad_setting_is_named(setting, value, words, monkeypatch):
     monkeypatch.setenv(setting, value)
     with refused(None, words):
         run()
+
+
+def test_the_modules_longest_unused_make_way(home, builds, monkeypatch):
+    def call(name):
+        cache._loaded.clear()
+        return presk.loads(f"fn f(x : ℝ[5]) = {name}(x)").compile("f")(X)
+
+    for name in ("sin", "cos"):
+        call(name)
+    for module in home.glob("*.so"):
+        os.utime(module, (0, 0))
+    call("sin")
+    size = max(module.stat().st_size for module in home.glob("*.so"))
+    monkeypatch.setattr(eviction, "limit", lambda: 2.8 * size)
+    call("exp")
+    assert len(list(home.glob("*.so"))) == len(list(home.glob("*.kernel"))) == 2
+    call("sin")
+    assert len(builds) == 3
+    assert np.allclose(call("cos"), np.cos(X)) and len(builds) == 4
+
+
+def test_clearing_removes_only_what_was_built(home, cli, monkeypatch):
+    presk.loads("fn f(x : ℝ[5]) = -x").compile("f")(X)
+    (home / "mine.so").write_text("kept")
+    assert ": 1 kernel, " in cli("cache").stdout
+    assert ": 0 kernels, " in cli("cache", "--clear").stdout
+    assert [path.name for path in home.iterdir()] == ["mine.so"]
+    monkeypatch.setenv("PRESK_CACHE_MB", "lots")
+    assert "`PRESK_CACHE_MB` is `lots`" in cli("cache").stderr

@@ -1,0 +1,39 @@
+"""`presk cache`: the size of the build cache, and clearing it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from presk.diag.text import printable
+
+if TYPE_CHECKING:
+    from presk.runtime.eviction import Usage
+
+
+@click.command("cache")
+@click.option("--clear", is_flag=True, help="Remove every built kernel first.")
+def command(clear: bool) -> None:
+    """Show where built kernels are kept, and how much room they take.
+
+    PRESK_CACHE sets the folder, and PRESK_CACHE_MB the limit.
+
+    \b
+      presk cache
+      presk cache --clear
+    """
+    from presk.runtime import cache, eviction
+
+    home = cache.folder()
+    if clear:
+        eviction.clear(home)
+    click.echo(summary(eviction.usage(home)))
+
+
+def summary(used: Usage) -> str:
+    from presk.call.numbers import counted
+    from presk.data.room import amount
+
+    room = f"{amount(used.bytes)} of {amount(used.limit)}"
+    return f"{printable(str(used.folder))}: {counted(used.kernels, 'kernel')}, {room}"
