@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from textwrap import fill
 from typing import Any
 
 import pandas as pd
@@ -14,15 +15,18 @@ from presk.call.numbers import counted
 from presk.data.files import StrPath
 from presk.tune import rank as ranking
 from presk.tune.rank.markdown import as_markdown, nest_record
-from presk.tune.rank.nests import Pair, RankedNest
+from presk.tune.rank.nests import Pair, RankedNest, Tally
 from presk.tune.rank.statements import LEAST_ACCURACY, MOST_REGRET
 from workbench import style, tables
+from workbench.time_axes import against_prediction
 from workbench.view import Choice, View, note
 
 ALL = "all"
 NESTS_DRAWN = 16
 PAIRS_LISTED = 8
 WORST_DRAWN = 2
+NAME_WIDTH = 44
+_TARGET: dict[str, Any] = {"color": style.INK, "linestyle": "dashed", "linewidth": 1}
 _PAIR = ["decision", "faster", "slower", "measured_ratio", "predicted_ratio"]
 
 
@@ -74,31 +78,32 @@ class Rank(View):
         nests = [self._nests[name] for name in names]
         tallies = [x.tally if decision == ALL else x.tally_of(decision) for x in nests]
         colors = [style.BLUE if name == chosen else style.SKY for name in names]
-        accuracy, regret, pairs = figure.subplots(1, 3, width_ratios=(2, 2, 4))
+        accuracy, regret, pairs = figure.subplots(1, 3, width_ratios=(3, 2, 4))
 
         places = range(len(names))
         accuracy.barh(places, [100 * (x.accuracy or 0) for x in tallies], color=colors)
-        accuracy.axvline(100 * LEAST_ACCURACY, color=style.MUTED, linestyle="dashed", linewidth=1)
-        labels = (
-            f"{x} ({counted(y.distinguished, 'pair')})" for x, y in zip(names, tallies, strict=True)
-        )
-        accuracy.set_yticks(places, [style.literal(label) for label in labels])
-        accuracy.set(xlim=(0, 100), xlabel="pairs in order, %")
+        _beside(accuracy, [_share(x) for x in tallies])
+        accuracy.axvline(100 * LEAST_ACCURACY, label="target", **_TARGET)
+        accuracy.set_yticks(places, [style.literal(fill(name, NAME_WIDTH)) for name in names])
+        accuracy.set(xlim=(0, 100), xticks=(0, 50, 100), xlabel="pairs in order, %")
         regret.barh(places, [(x.regret or 1) - 1 for x in nests], left=1, color=colors)
-        for place, nest in enumerate(nests):
-            label = f"{nest.regret:.2f}×" if nest.regret else ""
-            regret.text(WORST_DRAWN - 0.02, place, label, ha="right", va="center", fontsize=9)
-        regret.axvline(MOST_REGRET, color=style.MUTED, linestyle="dashed", linewidth=1)
+        _beside(regret, [f"{x.regret:.2f}×" if x.regret else "–" for x in nests])
+        regret.axvline(MOST_REGRET, **_TARGET)
         regret.set(yticks=[], xlim=(1, WORST_DRAWN), xlabel="the pick over the best")
         for axes in (accuracy, regret):
             style.tidy(axes).set_ylim(max(len(names), 4) - 0.5, -0.5)
+            axes.grid(False, axis="y")
+        if len(names) < len(self._nests):
+            accuracy.set_title(f"{len(names)} of {len(self._nests)} nests", fontsize=10)
+        pairs.set_title(style.literal(fill(chosen, NAME_WIDTH)), fontsize=10)
         _draw_pairs(style.tidy(pairs), self._nests[chosen], decision)
+        figure.legend(loc="outside lower center", ncols=4, frameon=False)
 
     def picture_html(self, **state: Any) -> str:
         chosen = {x.name: x.options[0] for x in self.choices()} | state
         rows = self.misordered[self.misordered["nest"] == chosen["nest"]][_PAIR]
         rows = rows if chosen["decision"] == ALL else rows[rows["decision"] == chosen["decision"]]
-        text = f"{chosen['nest']} has {len(rows):,} misordered pairs."
+        text = f"{chosen['nest']} has {counted(len(rows), 'misordered pair')}."
         if rows.empty:
             return super().picture_html(**state) + note(text)
         heading = note(f"{text} The costliest, with the slower point's time over the faster's:")
@@ -123,14 +128,24 @@ def _pair(pair: Pair) -> tuple[str, str, str, float, float]:
     return pair.decision, pair.faster.key, pair.slower.key, measured, pair.predicted_ratio
 
 
+def _share(tally: Tally) -> str:
+    if tally.accuracy is None:
+        return "no pairs"
+    return f"{100 * tally.accuracy:.0f} % of {tally.distinguished:,}"
+
+
+def _beside(axes: Axes, labels: Sequence[str]) -> None:
+    """Write a column to the right of the bars, where none can cover it."""
+    for place, label in enumerate(labels):
+        axes.text(1.04, place, label, transform=axes.get_yaxis_transform(), va="center", fontsize=9)
+
+
 def _draw_pairs(axes: Axes, nest: RankedNest, decision: str) -> None:
     places = {point: (1e6 * time, 1e6 * point.seconds) for point, time in nest.priced.items()}
     if not places:
         axes.set_axis_off()
         return
     predicted, measured = zip(*places.values(), strict=True)
-    ends = [min(measured), max(measured)]
-    axes.plot(ends, ends, color=style.MUTED, linewidth=1)
     axes.scatter(predicted, measured, s=12, color=style.BLUE, label="a layout", zorder=3)
     wrong = [x for x in nest.misordered if decision in (ALL, x.decision)]
     segments = [(places[pair.faster], places[pair.slower]) for pair in wrong]
@@ -138,5 +153,4 @@ def _draw_pairs(axes: Axes, nest: RankedNest, decision: str) -> None:
         segments, colors=style.VERMILION, linewidths=1, label="a misordered pair"
     )
     axes.add_collection(lines)
-    axes.set(xscale="log", yscale="log", xlabel="predicted, µs", ylabel="measured, µs")
-    axes.legend(frameon=False, loc="upper left")
+    against_prediction(axes)

@@ -6,11 +6,13 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from textwrap import shorten
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from presk.api import Function
 from presk.api.tuning import job_of, name_of
@@ -26,10 +28,12 @@ from presk.tune.selection import Settings
 from presk.tune.sweep import UNPLANNED
 from workbench import style
 from workbench.live import Live, LiveView, meter
+from workbench.time_axes import against_prediction, plain_ticks
 from workbench.view import Choice, note
 
 FLAGS = {field.name for field in fields(Settings)}
 ALL = "all"
+TITLE_LENGTH = 110
 BEST, PICK, BASELINE = "best", "model's pick", "baseline"
 _MARKS = {BEST: ("*", style.GREEN), PICK: ("D", style.VERMILION), BASELINE: ("s", style.BLACK)}
 
@@ -129,27 +133,29 @@ class Tune(LiveView):
         if rows.empty:
             figure.text(0.5, 0.5, "No point was timed.", ha="center", color=style.MUTED)
             return
-        rows = rows.sort_values("median", kind="stable").reset_index(drop=True)
+        # The rows stay in the order of the space, which breaks the ties between predictions.
+        places = rows["median"].rank(method="first")
         name, _, value = state["decision"].partition("=")
         shown = rows if name == ALL else rows[rows[name] == value]
         marked = _marked(rows, state["point"])
         by_time, against, terms = figure.subplots(1, 3, width_ratios=(3, 3, 2))
-        figure.suptitle(style.literal(state["nest"]), fontsize=11)
+        first = rows.iloc[0]
+        title = f"{first['nest']}: {first['op']} of {first['shape']} in {first['dtype']}"
+        figure.suptitle(style.literal(shorten(title, TITLE_LENGTH, placeholder=" …")), fontsize=11)
 
-        by_time.errorbar(
-            shown.index, 1e6 * shown["median"], 1e6 * shown["mad"], fmt="none", color=style.SKY
-        )
+        heights, spreads = 1e6 * shown["median"], 1e6 * shown["mad"]
+        by_time.errorbar(places[shown.index], heights, spreads, fmt="none", color=style.SKY)
         by_time.set(xlabel="layouts, fastest first", ylabel="measured, µs", yscale="log")
-        _points(by_time, rows.index.to_series(), rows, shown, marked, state["decision"])
-        figure.legend(loc="outside lower center", ncols=5, frameon=False)
+        _points(by_time, places, rows, shown, marked, state["decision"])
+        by_time.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
+        plain_ticks(by_time.yaxis)
         if rows["predicted"].notna().any():
-            ends = [1e6 * rows["median"].min(), 1e6 * rows["median"].max()]
-            against.plot(ends, ends, color=style.MUTED, linewidth=1, zorder=1)
-            against.set(xlabel="predicted, µs", ylabel="measured, µs", xscale="log", yscale="log")
             _points(against, 1e6 * rows["predicted"], rows, shown, marked, None)
+            against_prediction(against)
         else:
             _instead(against, "A profile adds\nthe predictions.")
-        _terms(terms, rows, marked.get(state["point"]))
+        _terms(terms, rows, marked.get(state["point"]), state["point"])
+        figure.legend(loc="outside lower center", ncols=7, frameon=False)
 
     def picture_html(self, **state: Any) -> str:
         chosen = {x.name: x.options[0] for x in self.choices()} | state
@@ -196,7 +202,8 @@ def _points(
 ) -> None:
     """Without a `label`, nothing goes into the legend."""
     heights = 1e6 * rows["median"]
-    style.tidy(axes).scatter(places, heights, s=10, color="0.8", zorder=2)
+    others = None if label in (None, ALL) else "other layouts"
+    style.tidy(axes).scatter(places, heights, s=10, color="0.8", label=others, zorder=2)
     name = "all layouts" if label == ALL else label
     axes.scatter(
         places[shown.index], heights[shown.index], s=12, color=style.BLUE, label=name, zorder=3
@@ -216,16 +223,21 @@ def _points(
         )
 
 
-def _terms(axes: Axes, rows: pd.DataFrame, place: Any) -> None:
+def _terms(axes: Axes, rows: pd.DataFrame, place: Any, point: str) -> None:
     if place is None or pd.isna(rows["predicted"][place]):
         _instead(axes, "This nest has no such\npoint with a prediction.")
         return
     names = [*TERMS, "predicted", "median"]
     colors = [style.SKY] * len(TERMS) + [style.BLUE, style.MUTED]
     widths = [1e6 * rows[name][place] for name in names]
-    style.tidy(axes).barh([*TERMS, "predicted", "measured"], widths, color=colors)
+    bars = style.tidy(axes).barh([*TERMS, "predicted", "measured"], widths, color=colors)
+    labels = [f"{x:,.0f}" if x >= 100 else f"{x:.2f}" for x in widths]
+    axes.bar_label(bars, labels, padding=3, fontsize=9)
+    axes.margins(x=0.3)
+    axes.grid(False)
+    axes.set_xticks([])
     axes.invert_yaxis()
-    axes.set_xlabel("the chosen point, µs")
+    axes.set_xlabel(f"terms of the {point if point in _MARKS else 'chosen point'}, µs")
 
 
 def _instead(axes: Axes, text: str) -> None:
