@@ -28,7 +28,7 @@ from workbench.traces import trace_rows
 if TYPE_CHECKING:
     import ipywidgets
 
-FLAGS = ("budget", "menu", "profile", "exact", "bits", "measure", "site", "seed")
+FLAGS = ("budget", "menu", "profile", "exact", "no_exact", "bits", "measure", "site", "seed")
 FACTS = (
     *("name", "span", "kind", "type", "why", "rounded_in", "parameter"),
     *("magnitude", "elements", "condition", "sensitivity", "term", "bound", "share"),
@@ -39,11 +39,16 @@ def explain(fn: Function, /, *args: Any, **flags: Any) -> Explain:
     """Follow a function through every stage, as `presk explain` does, and write no file.
 
     The flags are that command's `budget`, `menu`, `profile`, `exact`, `bits`, `measure`, `site`
-    and `seed`. With `exact=False` and no budget nothing runs, which suits a large model.
+    and `seed`. With `no_exact=True`, or `exact=False`, and no budget nothing runs, which suits a
+    large model.
     """
     for name in sorted(flags.keys() - FLAGS):
         raise PreskError(None, f"`explain` has no flag `{name}`", help=did_you_mean(name, FLAGS))
     named = {"sites" if name == "site" else name: value for name, value in flags.items()}
+    if "no_exact" in named:
+        if "exact" in named:
+            raise PreskError(None, "give `exact` or `no_exact`, not both")
+        named["exact"] = not named.pop("no_exact")
     notes: list[str] = []
     report = explain_call(fn, *args, stages=meter, note=notes.append, **named)
     shown = (f"{x}={os.fspath(y) if isinstance(y, Path) else y!r}" for x, y in flags.items())

@@ -132,6 +132,7 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
             version=__version__,
             consts=flags.consts,
             seed=flags.seed,
+            weights=flags.weights,
             bits=flags.bits,
             exact=not flags.no_exact,
             budget=flags.budget,

@@ -63,6 +63,11 @@ class Compilation:
         reached = self.pipeline.differentiated.reachable([self.pipeline.entry.function])
         return [fn.name for fn in reached if fn.name not in self.pipeline.core.functions]
 
+    @property
+    def groups(self) -> list[Fused]:
+        """The element-wise nests, also those of one operation, but for lone constants."""
+        return [nest for nest in self.nests if nest.stop and nest.steps != ("real",)]
+
     @cached_property
     def costliest(self) -> dict[str, float]:
         """The sites that steps store, by decreasing measured seconds, or else operations."""
@@ -166,8 +171,6 @@ def _check(request: Request) -> None:
     _ = pipeline.warnings
     check_defined(pipeline.differentiated, pipeline.entry, request.dims)
     if "c" in request.targets:
-        if pipeline.options.opt:
-            raise PreskError(None, "a C export takes no --opt, so leave out one of the two")
         check_exportable(pipeline, request.dims)
     for site in request.sites:
         resolve_site(pipeline, site)

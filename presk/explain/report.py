@@ -12,7 +12,7 @@ from presk.diag import PreskError, did_you_mean
 from presk.explain.compilation import Compilation, compile_request, resolve_site
 from presk.explain.document.blocks import Document
 from presk.explain.document.overview import write
-from presk.explain.document.precision import weight
+from presk.explain.document.precision import by_error
 from presk.explain.document.writer import Writer
 from presk.explain.provenance.table import Provenance, Trace
 from presk.explain.request import ENVELOPE, Request
@@ -78,8 +78,7 @@ def _traces(compilation: Compilation) -> dict[str, Trace]:
     if sites := compilation.request.sites:
         return {site: _trace(compilation, site) for site in sites}
     found = compilation.provenance
-    typed = [x for x in found.stage("precision") if weight(x)[0] > 0]
-    chosen = sorted(typed, key=weight, reverse=True)[:TRACED]
+    chosen = [site for size, site in by_error(compilation)[:TRACED] if size > 0]
     planning = compilation.planning
     times = {x.site: x.seconds for x in planning.nests} if planning else compilation.costliest
     names = (f"fusion:{site}" for site in sorted(times, key=times.__getitem__, reverse=True))

@@ -92,6 +92,7 @@ class Request:
     version: str = ""
     consts: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
+    weights: str | None = None
     bits: int = DEFAULT_BITS
     exact: bool = True
     budget: float | None = None

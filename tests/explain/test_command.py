@@ -162,6 +162,30 @@ def test_a_plan_and_an_export_continue_the_trace(explain):
     }
 
 
+def test_the_rewritten_program_is_exported_as_c(explain):
+    record = explain(*MSE, "--opt", "--target", "c")
+    source = Path("doc/artifacts/c/kernels.c").read_text("utf-8")
+    assert stage(record, "c") and all(f"void {x['key']}(" in source for x in stage(record, "c"))
+    subprocess.run(["make", "-s", "check"], cwd="doc/artifacts/c", check=True, capture_output=True)
+
+
+def test_a_solve_ranks_by_terms_alone_and_the_summary_counts_the_listed_groups(explain):
+    # The sum has a bound, but no term: the gradient does not read it.
+    slope = "fn slope(x : ℝ[3]) -> ℝ[3] = grad(λ p. sum(p * p * p) + real(1e9))(exp(x))"
+    Path("slope.psk").write_text(slope, "utf-8")
+    record = explain("slope.psk", "--entry", "slope", "--budget", "1e-2")
+    terms = {x["key"]: x["facts"].get("term", 0) for x in stage(record, "precision")}
+    largest = sorted(terms.values(), reverse=True)[:3]
+    assert any(
+        "term" not in x["facts"] and x["facts"].get("bound", 0) > largest[-1]
+        for x in stage(record, "precision")
+    )
+    assert [terms[site] for site in record["traced"][:3]] == largest
+    parts = record["document"]["sections"]
+    (fused,) = (row[1] for row in parts[0]["blocks"][0]["rows"] if row[0] == "Fusion")
+    assert fused.endswith(f" in {len(parts[7]['blocks'][1]['rows'])} groups")
+
+
 def test_measuring_times_each_step_beside_its_prediction(explain):
     flags = ["--realize", "f32", "--profile", "profile.json", "--threads", "1", "--measure"]
     record = explain(*MSE, *flags)
@@ -238,7 +262,6 @@ def test_hostile_text_stays_text(explain, cli):
         (["--opt", "--profile", "profile.json"], 2, "--opt renumbers"),
         (["--opt", "--plan", "@plan.json"], 2, "--opt renumbers"),
         (["--opt", "--realize", "@sites.json"], 1, "E7002"),
-        (["--opt", "--target", "c"], 2, "no --opt"),
         (["--menu", "f32"], 2, "needs that"),
         (["--budget", "0"], 2, "above 0"),
         (["--target", "cuda"], 2, "cuda"),

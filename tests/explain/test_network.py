@@ -178,6 +178,27 @@ def test_the_json_is_a_tree_of_graphs_that_does_not_grow_with_the_depth(cli):
         assert nodes[edge["from"]]["parent"] == nodes[edge["to"]]["parent"] == edge["parent"]
 
 
+def test_the_json_has_a_frame_for_each_box_and_says_what_was_generated(cli):
+    flags = ["--stage=network", "--entry=mse_grad", "--dim=B=2", "--dim=D=4", "--format=json"]
+    found = json.loads(cli("dump", EXAMPLES / "mlp.psk", *flags).stdout)
+    nodes, frames = found["nodes"], {frame["box"]: frame for frame in found["frames"]}
+    boxes = [node["id"] for node in nodes if node["children"]]
+    assert [view["name"] for view in found["views"]] == ["default", "all"]
+    assert sorted(frames) == found["views"][1]["open"] == boxes
+    for box, frame in frames.items():
+        assert [rect[0] for rect in frame["rects"]] == nodes[box]["children"]
+        for _, layer, _, y, _, h in frame["rects"]:
+            top, height = frame["layers"][layer]
+            assert top <= y and y + h <= top + height + 0.1
+    for edge in found["edges"]:
+        layers = {rect[0]: rect[1] for rect in frames[edge["parent"]]["rects"]}
+        assert layers[edge["from"]] < layers[edge["to"]]
+    assert {"kind": "bwd", "of": "Dense.apply"} in [node["generated"] for node in nodes]
+    # `Dense.apply` takes θ and then x.
+    forward = [x for x in found["edges"] if nodes[x["to"]]["callee"] == "Dense.apply"]
+    assert {edge["arg"] for edge in forward} == {1}
+
+
 def test_text_and_svg(cli):
     text = cli("dump", EXAMPLES / "gpt.psk", *FLAGS, "--realize=f32", "--memory").stdout
     assert "= ℝ[batch: 2, seq: 8, model: 384], f32, 6144 elements, 24576 B" in text

@@ -67,7 +67,8 @@ def test_the_summary_is_static_and_its_gap_is_the_calls(prog, fn, monkeypatch):
 
 
 def test_the_trace_of_a_line_holds_that_of_its_site(fn):
-    view = wb.explain(fn, exact=False)
+    view = wb.explain(fn, no_exact=True)
+    assert "Nothing was run" in view.caption
     by_site = view.trace("Gate.apply/mixed").df
     assert set(by_site["element"]) <= set(view.trace(line=5).df["element"])
     assert not by_site["element"].str.contains("tanh\\(x\\) \\*").any()

@@ -22,8 +22,7 @@ SITES_NAMED = 12
 
 
 def fusion(w: Writer) -> Section:
-    pipeline = w.compilation.pipeline
-    groups = [nest for nest in w.compilation.nests if nest.stop and nest.steps != ("real",)]
+    pipeline, groups = w.compilation.pipeline, w.compilation.groups
     rows = [
         (code(x.site), x.dtype, " ".join(x.steps), len(x.members) - 1, x.stop or "") for x in groups
     ]

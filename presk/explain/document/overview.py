@@ -81,7 +81,7 @@ def _precision(w: Writer) -> Rows:
 
 def _machine(w: Writer) -> Rows:
     compilation, found = w.compilation, w.compilation.provenance
-    groups = [nest for nest in compilation.nests if len(nest.members) > 1]
+    groups = compilation.groups
     fused = counted(sum(len(group.members) for group in groups), "operation")
     yield "Fusion", f"{fused} in {counted(len(groups), 'group')}", "fact"
     plan, planning = compilation.pipeline.options.plan, compilation.planning

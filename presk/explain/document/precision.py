@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from presk.diag.text import printable
 from presk.explain.accuracy import Accuracy
+from presk.explain.compilation import Compilation
 from presk.explain.document.blocks import Block, Note, Prose, Section, code, table
 from presk.explain.document.writer import INLINE_ROWS, Writer
 from presk.explain.figures import brief
@@ -77,19 +78,22 @@ def _types(w: Writer) -> Iterator[Block | None]:
         if inputs := [x for x in found.terms if f"precision:{x}" not in sites and "/%" in x]:
             rows = [(code(site), brief(found.terms[site])) for site in inputs]
             yield table(("Argument, rounded by its readers", "Term"), rows, "<>")
-    ranked = sorted(w.compilation.provenance.stage("precision"), key=weight, reverse=True)
     head = ("Site", "Name", "Kind", "Type", "Term", "Why")
-    every = [_row(w, each) for each in ranked]
+    every = [_row(w, each) for _, each in by_error(w.compilation)]
     shown = [(code(site), code(name), *rest) for site, name, *rest in every[:INLINE_ROWS]]
     yield table(head, shown, "<<<<>")
     yield w.attach("types.tsv", f"All {len(every):,} sites", tabbed(head, every))
 
 
-def weight(element: Element) -> tuple[float, bool, bool]:
-    """Its term, or without a solve its bound. Decisions come before what follows them."""
-    facts = element.facts
-    size = facts.get("term", facts.get("bound", 0.0))
-    return size, facts["kind"] == "decision", not facts.get("minor")
+def by_error(compilation: Compilation) -> list[tuple[float, Element]]:
+    """Each site with its term, or without a solve its bound. A decision leads its followers."""
+    found = compilation.studied
+    name = "term" if found and found.solution else "bound"
+    return sorted(
+        ((x.facts.get(name, 0.0), x) for x in compilation.provenance.stage("precision")),
+        key=lambda x: (x[0], x[1].facts["kind"] == "decision", not x[1].facts.get("minor")),
+        reverse=True,
+    )
 
 
 def _row(w: Writer, element: Element) -> tuple[str, ...]:

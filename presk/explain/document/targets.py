@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from presk.data.room import amount
-from presk.explain.document.blocks import Block, Code, Prose, Section, code, table
+from presk.explain.document.blocks import Block, Code, Note, Prose, Section, code, table
 from presk.explain.document.writer import Writer
 from presk.explain.request import Artifact
 from presk.export.c.model import Model
+from presk.export.c.program import Request, export_c
+from presk.export.directory import write_directory
 from presk.kernel.ir import Effect, Kernel, Pack, Product
 
 
@@ -47,11 +50,25 @@ def _exported(w: Writer, target: str) -> Iterator[Block | None]:
     assert w.terminal
     folder = Artifact.named(target)
     yield Prose(f"{code(target)} is exported to {code(f'artifacts/{target}')}.")
-    words = w.command(f"export {target}", "-o", folder)
-    yield w.run(f"export-{target}.txt", "The export's report", words)
     root = w.terminal.folder / "artifacts" / target
+    if target == "c" and w.compilation.pipeline.options.opt:
+        yield _rewritten_c(w, root)
+    else:
+        words = w.command(f"export {target}", "-o", folder)
+        yield w.run(f"export-{target}.txt", "The export's report", words)
     files = sorted(path for path in root.rglob("*") if path.is_file())
     rows = [
         (code(path.relative_to(root).as_posix()), amount(path.stat().st_size)) for path in files
     ]
     yield table(("File", "Size"), rows, "<>")
+
+
+def _rewritten_c(w: Writer, root: Path) -> Block:
+    asked = w.request
+    request = Request(seed=asked.seed, checkpoint=asked.weights, exact=asked.exact)
+    with asked.stages("Exporting C") as progress:
+        made = export_c(
+            asked.checked, w.compilation.pipeline, asked.dims, asked.arguments, request, progress
+        )
+    write_directory(root, made.files)
+    return Note("It is the rewritten program. `presk export` takes no `--opt` for C.")

@@ -104,7 +104,7 @@ class _Builder(Evaluator):
     def _argument(self, frame: Frame, at: int, stored: Sequence[Storage], is_tree: bool) -> Any:
         param, name = frame.function.params[at], self.pipeline.entry.parameters[at].name
         ty, site = frame.binding.type(param.type), self._site(frame, param.id)
-        port = Draft(Node("input", name, name, site))
+        port = Draft(Node("input", name, name, site, index=at))
         values: list[Value] = []
         for leaf, storage in zip(leaves(ty), stored, strict=True):
             facts = self._facts(site, leaf.type, storage)
@@ -236,10 +236,9 @@ class _Builder(Evaluator):
         text, tex = self.notation.of_function(callee)
         generated = self.notation.generated(callee)
         title += " (backward)" * (generated in BACKWARD and kind != "root")
-        element = f"{self.stage}:fn {callee}"
-        return Node(
-            kind, label, title, element, callee=callee, generated=generated, text=text, tex=tex
-        )
+        node = Node(kind, label, title, f"{self.stage}:fn {callee}", text=text, tex=tex)
+        source = self.core[callee].source
+        return replace(node, callee=callee, generated=generated, generated_from=source)
 
     @contextmanager
     def _inside(self, frame: Frame, let: Let, op: Call | Fold, label: str) -> Iterator[Frame]:
@@ -268,7 +267,7 @@ class _Builder(Evaluator):
         """An argument as the callee sees it: if it is `stacked`, one layer of it."""
         param = frame.function.params[position]
         name = param.name or str(param)
-        port = Draft(Node("input", name, name, self._site(frame, param.id)))
+        port = Draft(Node("input", name, name, self._site(frame, param.id), index=position))
 
         def passed(outer: Value) -> Value:
             x = _layer(outer, None) if stacked else outer

@@ -14,7 +14,8 @@ class Node:
     """`params`, `work` and `bytes` cover the node's inside, and the last two all its `runs`.
 
     `path` is that of the node if it is a box, and else that of the box around it. `type` is its
-    result at the dimensions' values.
+    result at the dimensions' values. `index` is the position of an input among its box's arguments,
+    and `generated_from` the function that a `generated` one was made of.
     """
 
     kind: Kind
@@ -30,6 +31,8 @@ class Node:
     callee: str | None = None
     instance: str | None = None
     generated: str | None = None
+    generated_from: str | None = None
+    index: int | None = None
     stack: int | None = None
     runs: int = 1
     type: str = ""

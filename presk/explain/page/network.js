@@ -6,7 +6,8 @@ const cards = new Map();
 let drawn = { opening: null, cards: [], w: 0, h: 0 };
 let zoom = null;
 
-const isBackward = (node) => node.id !== 0 && ["bwd", "vjp", "step"].includes(node.generated);
+const isBackward = ({ id, generated }) =>
+  id !== 0 && ["bwd", "vjp", "step"].includes(generated?.kind);
 // The steps of a scan share the path around them, and so have no memory of their own.
 const hasPath = (node) => isBox(node) && node.path !== nodes[node.parent]?.path;
 const isHidden = (node) => isBackward(node) && !state.backward;
