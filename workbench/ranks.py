@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from presk.call.numbers import counted
 from presk.data.files import StrPath
+from presk.diag import PreskError, did_you_mean
 from presk.tune import rank as ranking
 from presk.tune.rank.markdown import as_markdown, nest_record
 from presk.tune.rank.nests import Pair, RankedNest, Tally
@@ -21,6 +22,7 @@ from workbench import style, tables
 from workbench.time_axes import against_prediction
 from workbench.view import Choice, View, note
 
+FLAGS = {"check", "frozen", "entry", "at", "type", "gemm", "gemm_at"}
 ALL = "all"
 NESTS_DRAWN = 16
 PAIRS_LISTED = 8
@@ -33,8 +35,14 @@ _PAIR = ["decision", "faster", "slower", "measured_ratio", "predicted_ratio"]
 def rank(day1: StrPath, day2: StrPath, **flags: Any) -> Rank:
     """Judge the cost model by two days of `wb.tune` or `presk autotune`, as `presk rank` does.
 
-    The flags are `check`, `frozen`, `entry`, `at`, `type`, `gemm` and `gemm_at`.
+    The flags are `check`, `frozen`, `entry`, `at`, `type`, `gemm` and `gemm_at`. A configuration is
+    a text like `"B=16,T=256"`, or a dict.
     """
+    for name in sorted(flags.keys() - FLAGS):
+        raise PreskError(None, f"`rank` has no flag `{name}`", help=did_you_mean(name, FLAGS))
+    for name in ("at", "gemm_at"):
+        if isinstance(config := flags.get(name), Mapping):
+            flags[name] = ",".join(f"{dim}={length}" for dim, length in config.items())
     named = {"dtype" if name == "type" else name: value for name, value in flags.items()}
     return Rank(ranking.rank(day1, day2, **named))
 
@@ -90,6 +98,7 @@ class Rank(View):
         _beside(regret, [f"{x.regret:.2f}×" if x.regret else "–" for x in nests])
         regret.axvline(MOST_REGRET, **_TARGET)
         regret.set(yticks=[], xlim=(1, WORST_DRAWN), xlabel="the pick over the best")
+        regret.set_xticks((1, (1 + WORST_DRAWN) / 2, WORST_DRAWN))
         for axes in (accuracy, regret):
             style.tidy(axes).set_ylim(max(len(names), 4) - 0.5, -0.5)
             axes.grid(False, axis="y")

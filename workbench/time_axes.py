@@ -8,6 +8,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFor
 
 from workbench import style
 
+MARGIN = 1.05
+
 
 def plain_ticks(axis: Axis) -> None:
     """Label a finished logarithmic axis with a few round numbers, however little it spans."""
@@ -24,7 +26,7 @@ def against_prediction(axes: Axes) -> None:
     axes.set(xscale="log", yscale="log", xlabel="predicted, µs", ylabel="measured, µs")
     axes.autoscale_view()
     limits = (*axes.get_xlim(), *axes.get_ylim())
-    ends = (min(limits), max(limits))
+    ends = (min(limits) / MARGIN, max(limits) * MARGIN)
     axes.plot(ends, ends, color=style.MUTED, linewidth=1, zorder=1, label="as predicted")
     axes.set(xlim=ends, ylim=ends)
     plain_ticks(axes.xaxis)

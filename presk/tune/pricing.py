@@ -74,6 +74,9 @@ def selected(nests: Sequence[Nest], names: Collection[str] | None) -> list[Nest]
 
 def site_names(given: str | Iterable[str] | None) -> tuple[str, ...] | None:
     """From names that may be joined by commas."""
-    texts = [given] if isinstance(given, str) else given or ()
+    texts = [given] if isinstance(given, str) else list(given or ())
     names = (name.strip() for text in texts for name in str(text).split(","))
-    return tuple(dict.fromkeys(filter(None, names))) or None
+    sites = tuple(dict.fromkeys(filter(None, names)))
+    if texts and not sites:
+        raise PreskError(None, "--nest names no nest", help="leave it out to take them all")
+    return sites or None

@@ -113,7 +113,7 @@ def _product(pipeline: Pipeline, dims: Mapping[str, int]) -> Nest:
     nests = nests_of(pipeline, dims)
     products = [x for x in nests if x.geometry.pattern.kind is NestKind.CONTRACTION]
     if len(products) != 1:
-        message = f"--space calib needs one matrix product, and the entry has {len(products)}"
+        message = f"the layout model needs one matrix product, and the entry has {len(products)}"
         raise PreskError(None, message, help="use `matmul` of gemm.psk, from `presk examples`")
     if 0 in (*products[0].geometry.kept, *products[0].geometry.summed):
         raise PreskError(None, "a product of no elements has nothing to time")

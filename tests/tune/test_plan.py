@@ -7,6 +7,8 @@ import pytest
 
 import presk
 from presk.api.tuning import plan
+from presk.diag import PreskError
+from presk.tune.pricing import site_names
 
 LAYERS = """
 module Dense{I O : dim} {
@@ -124,3 +126,9 @@ def test_what_cannot_be_planned_is_refused(cli, gemm, profile, members, flags, w
         *flags,
     )
     assert result.exit_code == 2 and words in result.stderr and not Path("o.json").exists()
+
+
+@pytest.mark.parametrize("given", ["", [" , "]])
+def test_an_empty_name_does_not_select_every_nest(given):
+    with pytest.raises(PreskError, match="names no nest"):
+        site_names(given)

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+import presk
 import workbench as wb
 from presk.tune.commits import stamp
 from presk.tune.rank import rank
@@ -167,3 +168,12 @@ def test_the_view_shows_the_table_and_the_misordered_pairs(tmp_path):
     assert "3 misordered pairs" in picture.value
     controls.children[1].value = "tile"
     assert "0 misordered pairs" in picture.value
+
+
+def test_a_subject_that_the_days_lack_is_named_with_those_that_they_have(tmp_path):
+    days = write_days(tmp_path)
+    lacking = "The days lack attend at B=2 in f32. They have attend at B=16,T=256 in f32."
+    assert lacking in wb.rank(*days, at={"B": 2}).markdown
+    assert "lack" not in " ".join(rank(*days, at="B=16").notes)
+    with pytest.raises(presk.PreskError, match="no flag `entri`"):
+        wb.rank(*days, entri="attend")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from presk.call.numbers import counted
 from presk.diag.text import printable
 from presk.tune.rank import statements
 from presk.tune.rank.nests import CLASSES, RankedNest, Tally
@@ -47,10 +48,15 @@ def as_markdown(found: Ranking) -> str:
     total = found.tally
     days = " and ".join(map(_text, found.folders))
     subject = _text(f"{found.entry} at {found.at or 'its only size'} in {found.dtype}")
+    ordered = (
+        f"Of {counted(total.distinguished, 'distinguished pair')}, the model orders "
+        f"{_percent(total.accuracy)} as they were measured."
+        if total.distinguished
+        else "No pair is distinguished."
+    )
     parts = [
         "# The layout model against measurement",
-        f"The days are {days}. M and O are about {subject}. Of {total.distinguished:,} "
-        f"distinguished pairs, the model orders {_percent(total.accuracy)} as they were measured.",
+        f"The days are {days}. M and O are about {subject}. {ordered}",
         *map(_text, found.notes),
         "## Statements",
         table(

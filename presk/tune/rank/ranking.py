@@ -85,10 +85,17 @@ def rank(
         statements.hybrid(nests),
     )
     notes = [*_gaps(first, second)]
+    if nests and not chosen:
+        held = dict.fromkeys(_subject(x.first.entry, x.first.config, x.first.dtype) for x in nests)
+        notes.append(f"The days lack {_subject(entry, at, dtype)}. They have {'; '.join(held)}.")
     if os.path.samefile(day1, day2):
         notes.insert(0, "Both days are one folder, so each pair rests on a single measurement.")
     folders = os.fspath(day1), os.fspath(day2)
     return Ranking(folders, (first, second), entry, at, dtype, nests, found, tuple(notes))
+
+
+def _subject(entry: str, config: str, dtype: str) -> str:
+    return f"{entry} at {config or 'its only size'} in {dtype}"
 
 
 def _at(nests: Sequence[RankedNest], config: str) -> list[RankedNest]:
