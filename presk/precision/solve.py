@@ -173,12 +173,13 @@ class Solver:
         if budget := relative * magnitude(self.gauge.expected):
             return budget
         message = "the output is all zeros, so a budget relative to it is zero"
-        raise PreskError(None, message, help="give --budget-abs, or trained --weights")
+        raise PreskError(None, message, help="give trained --weights, or `solve --budget-abs`")
 
     def _require_finer_truth(self, budget: float, size: float) -> None:
         if self.truth.kind == "f64" and budget < LEAST_F64_BUDGET * size:
             message = f"the f64 reference cannot judge a budget below {LEAST_F64_BUDGET} relative"
-            raise PreskError(None, message, help="use `--reference exact`")
+            advice = "use `--reference exact`, or in `explain` leave out --no-exact"
+            raise PreskError(None, message, help=advice)
 
     def _spend(self, search: Search, budget: float, settings: Settings) -> Knapsack:
         """The knapsack's result replaces the default's only if it is cheaper."""
