@@ -167,7 +167,8 @@ class Pipeline:
         from presk.kernel.trace import trace
 
         realization, merge = self.options.realization, self.options.merge
-        return trace(self.final, self.entry, realization, recompute=merge, dims=dims)
+        core, apart = self.final, self.stated.keys()
+        return trace(core, self.entry, realization, recompute=merge, dims=dims, apart=apart)
 
     def host(
         self, dims: Mapping[str, int] | None = None, updates: Mapping[int, int] | None = None

@@ -132,7 +132,7 @@ class Evaluator(ABC):
             before, acc = acc, self.run(inner, [layer, acc, *extras])
             if op.until and index:
                 stopped = self.stops(frame, op, before, extras)
-                acc = _unless_stopped(let.var.type, stopped, before, acc)
+                acc = unless_stopped(let.var.type, stopped, before, acc)
                 if self.all_stopped(stopped):
                     break
             if op.emits:
@@ -159,7 +159,7 @@ class Evaluator(ABC):
         return self._last_reads[fn.name]
 
 
-def _unless_stopped(ty: Type, stopped: Tensor, before: Any, after: Any) -> Any:
+def unless_stopped(ty: Type, stopped: Tensor, before: Any, after: Any) -> Any:
     """An element that has stopped keeps its state, so `until` still holds for it."""
     pairs = zip(flatten(ty, before), flatten(ty, after), strict=True)
     return unflatten(ty, [new.algebra.select(stopped, old, new) for old, new in pairs])

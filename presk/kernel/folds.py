@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
 from presk.core.algebra import Tensor
-from presk.core.evaluate import Evaluator, Frame, Tap, emitted_type, layer_type
+from presk.core.evaluate import Evaluator, Frame, Tap, emitted_type, layer_type, unless_stopped
 from presk.core.ir import Core, Fold, Function, Let, Project, site_name
 from presk.core.ops.structure import layer_of
 from presk.core.prune import prune
 from presk.kernel.algebra import sizes
 from presk.kernel.elements import DType
-from presk.kernel.graph import Graph, Kind, Loop, Node, Place, widest
+from presk.kernel.graph import Graph, Kind, Loop, Node, Place, needed, widest
 from presk.kernel.recall import Recall, layer
 from presk.kernel.recurrence import iterated, recurrence_of
 from presk.realize.paths import parts_layers
@@ -65,6 +65,7 @@ class FoldTracer(Evaluator):
         self.realization, self.recompute, self.abridge = realization, recompute, abridge
         self.graph = Graph()
         self.numbers = count()
+        self.apart: Collection[str] = ()
 
     def fold(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
         use = frame.use(let)
@@ -84,7 +85,10 @@ class FoldTracer(Evaluator):
             if finals is not None:
                 return unflatten(acc_type, map(self._like, finals, flatten(acc_type, args[1])))
         if op.until:
-            return super().fold(frame, let, op, args)
+            # Every element takes the first step, and `until` says which take the others.
+            inner = frame.enter(self.core[op.callee], op.binding, op.step("*"))
+            args = [args[0], self.run(inner, args), *args[2:]]
+            op = replace(op, count=times - Dim(1))
         return self._loop(frame, let, op, args, place)
 
     def _loop(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any], place: Place) -> Any:
@@ -107,6 +111,9 @@ class FoldTracer(Evaluator):
             sliced = unflatten(layer_type(stack_type), self._layers(stack_type, args[0], loop))
             acc = unflatten(acc_type, map(self._like, carries, first))
             result = self.run(inner, [sliced, acc, *args[2:]])
+            if op.until:
+                stopped = self.stops(frame, op, acc, args[2:])
+                result = unless_stopped(acc_type, stopped, acc, result)
             following = [x.data for x in flatten(acc_type, result[0] if op.emits else result)]
             graph.place = place
             loop.following = {
@@ -180,6 +187,9 @@ class FoldTracer(Evaluator):
                 break
             dtype = _holding(dtype, following)
         stop = self.stops(frame, op, result, extras).data if op.until else None
+        step = needed([*following, *([stop] if stop else [])], since=state[0].id)
+        if any(node.place.site in self.apart for node in step):
+            return None
         graph.place = replace(place, nest=next(self.numbers))
         found = recurrence_of(times, state, [graph.convert(x, dtype) for x in following], stop)
         if found is None:

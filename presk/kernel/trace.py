@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,14 +56,17 @@ def trace(
     dims: Mapping[str, int] | None = None,
     tap: Tap | None = None,
     abridge: bool = False,
+    apart: Collection[str] = (),
 ) -> Trace:
     """The graph, symbolic in the entry's dimensions unless they are given.
 
     With `recompute`, a backward fold computes cheap residuals again. With `tap`, every fold is
     unrolled, which changes no bit. With `abridge` too, a long `scan` or `iterate` takes only three
-    steps, so the graph has the right shapes and the wrong values.
+    steps, so the graph has the right shapes and the wrong values. The sites in `apart` stay nests
+    of their own, so an `iterate` around one is a loop of launches.
     """
     tracer = _Tracer(core, realization, recompute, tap, abridge)
+    tracer.apart = apart
     frame = entry_frame(core, entry, dims)
     inputs: list[Node | Given] = []
     args = []

@@ -141,6 +141,21 @@ def test_each_element_iterates_until_its_own_end():
     assert [kernel.effect for kernel in kernels_of(program)] == [Effect.ITERATE]
 
 
+def test_a_stated_layout_keeps_an_iteration_a_loop():
+    program = presk.loads(COLLATZ.format(result="steps"))
+    x = np.arange(1, 78, dtype=np.float32)
+
+    def planned(split):
+        plan = {"realization": "f32", "layout": {"next/%18": {"split": split}}}
+        return program.compile("f", plan=plan, threads=2)
+
+    fn = planned("none")
+    assert list(fn(x)) == [collatz(int(each))[1] for each in x]
+    assert any(loops for _, loops in launches(fn.pipeline.host().body))
+    with pytest.raises(presk.PreskError, match="condition 5"):
+        planned({"depth": 0, "workers": 7})(x)
+
+
 def test_an_iteration_that_mixes_elements_is_a_loop():
     source = "fn f(x : ℝ[3], m : ℝ[3, 3]) = iterate(4, λ y. y · m, x)"
     x, m = whole_numbers(3), whole_numbers(3, 3)
