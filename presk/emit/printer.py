@@ -194,7 +194,7 @@ class Printer:
             return f"p0[{self.position(0)} + {row} * s0_{self.rank}]"
 
         self.out.declare("int64_t", "row")
-        first = self.kernel.summed.index(True)
+        first = self.kernel.summed.index(True) if any(self.kernel.summed) else 0
         before, after = kept[:first], kept[first:]
         with self.loops(before), self.out.loop("row", f"n[{self.rank}]"), self.loops(after):
             self.line(f"{element('row')} = 0")
