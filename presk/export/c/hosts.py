@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
@@ -57,6 +57,17 @@ def _check_written_out(program: HostProgram, dims: Mapping[str, int]) -> None:
         raise PreskError(None, message, help="leave `--straight-line` out, to keep the loops")
 
 
+def _running(
+    items: Sequence[Launch | Repeat], dims: Mapping[str, int]
+) -> tuple[Launch | Repeat, ...]:
+    """Without the loops of no steps, whose kernels nothing would call."""
+    return tuple(
+        item if isinstance(item, Launch) else replace(item, body=_running(item.body, dims))
+        for item in items
+        if isinstance(item, Launch) or evaluate(item.loop.count, dims)
+    )
+
+
 class HostPrinter:
     def __init__(
         self,
@@ -67,10 +78,11 @@ class HostPrinter:
         form: Form,
         integers: Mapping[int, Channels],
     ) -> None:
-        self.unit, self.program, self.sizing, self.form = unit, program, sizing, form
-        self.leaf_names, self.integers = names, integers
         if form is not Form.STRUCTURED:
             _check_written_out(program, sizing.dims)
+            program = replace(program, body=_running(program.body, sizing.dims))
+        self.unit, self.program, self.sizing, self.form = unit, program, sizing, form
+        self.leaf_names, self.integers = names, integers
         self.calls = {
             launch: call_of(launch, sizing, unit.threads, unit.routine)
             for launch, _ in launches(program.body)

@@ -100,6 +100,15 @@ def test_each_form_gives_the_bytes_in_the_arena_that_presk_memory_prints(tower, 
     assert sizes["straight"] > sizes["placed"]
 
 
+def test_a_scan_of_no_steps_leaves_no_unused_kernel(tmp_path):
+    source = tmp_path / "scan.psk"
+    text = "dim T\nfn f(s : ℝ[3], x : ℝ[t: T, 3]) = scan(axis t, λ (s, x). (s * x, s), s, x)"
+    source.write_text(text, "utf-8")
+    flags = ["--entry", "f", "--dim", "T=0", "--straight-line"]
+    presk("export", source, "--target", "c", *flags, "-o", tmp_path / "out")
+    assert agrees(tmp_path / "out")
+
+
 def test_a_plan_and_mixed_types_are_followed(tower, tmp_path):
     tower(tmp_path / "plain", entry="Tower.apply")
     sites = re.findall(r"(Layer\.apply/%\d+) dot", (tmp_path / "plain" / "model.c").read_text())
