@@ -230,12 +230,7 @@ FORMATS: dict[tuple[str, str], tuple[Callable[[Request], str], frozenset[str]]] 
     default="inference",
     help="Whether dropout is left out (the default) or draws its mask.",
 )
-@click.option(
-    "--remat",
-    type=click.Choice(["store", "recompute"]),
-    default="store",
-    help="Whether a gradient keeps the forward values (the default) or computes them again.",
-)
+@options.remat_option
 @click.option("--realize", metavar="f64|f32|bf16|@FILE", default="f64", help="The machine types.")
 @options.plan_option
 @click.option("--entry", metavar="ENTRY", help="The function, for the stages that show one call.")

@@ -46,12 +46,7 @@ if TYPE_CHECKING:
     metavar="N",
     help="Threads for the kernels.  [default: all cores]",
 )
-@click.option(
-    "--remat",
-    type=click.Choice(["store", "recompute"]),
-    default="store",
-    help="Whether a gradient keeps the forward values (the default) or computes them again.",
-)
+@options.remat_option
 @click.option("--opt", is_flag=True, help="Rewrite the program first.")
 @click.option("--weights", metavar="FILE.psk.d", help="Take the parameters from this file.")
 @options.seed_option

@@ -71,6 +71,12 @@ seed_option = click.option(
     default=0,
     help="What every random choice comes from.  [default: 0]",
 )
+remat_option = click.option(
+    "--remat",
+    type=click.Choice(["store", "recompute"]),
+    default="store",
+    help="Whether a gradient keeps the forward values (the default) or computes them again.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 profile_option = click.option(
     "--profile",
@@ -170,12 +176,7 @@ _MACHINE_FLAGS = (
         metavar="N",
         help="Threads for compiled kernels, which change no bit.  [default: all cores]",
     ),
-    click.option(
-        "--remat",
-        type=click.Choice(["store", "recompute"]),
-        default="store",
-        help="Whether a gradient keeps the forward values (the default) or computes them again.",
-    ),
+    remat_option,
     click.option("--opt", is_flag=True, help="Rewrite the program first. This may change bits."),
     profile_option,
     click.option("--no-merge", is_flag=True, help="Run each nest as a launch of its own."),

@@ -9,11 +9,11 @@ from presk.core import ops
 from presk.core.defined import entry_frame
 from presk.core.entry import Entry
 from presk.core.evaluate import Frame
-from presk.core.ir import Call, Closure, Core, Fold, Let, functions_of
+from presk.core.ir import Core, Let
+from presk.core.totals import total
 from presk.core.work import Work, elements, multiply_adds, work_of
 from presk.exact.arrays import Tick
 from presk.syntax.limits import deep_stack
-from presk.types import Binding
 
 # Seconds for one operation on a desktop core: a fixed part, and a part for 1024 bits that grows
 # with this power of the precision.
@@ -64,36 +64,20 @@ class Effort:
 
 
 def effort(core: Core, entry: Entry, dims: Mapping[str, int], bits: int) -> Effort:
-    known: dict[tuple[str, Binding], float] = {}
     largest = 0
 
-    def of_call(frame: Frame) -> float:
-        key = frame.function.name, frame.binding
-        if key not in known:
-            known[key] = sum(of_binding(frame, let) for let in frame.function.body)
-        return known[key]
-
-    def of_binding(frame: Frame, let: Let) -> float:
+    def seconds_of(frame: Frame, let: Let, op: ops.Primitive) -> float:
         nonlocal largest
-        match op := let.op:
-            case ops.Primitive():
-                use = frame.use(let)
-                if work_of(op) is not Work.NONE and let.args:
-                    largest = max(largest, elements(use.result))
-                return primitive_seconds(op, use, bits)
-            case Call(callee, binding):
-                return of_call(frame.enter(core[callee], binding, ""))
-            case Fold() if count := int(op.times(frame.binding)):
-                inner = (frame.enter(core[each], op.binding, "") for each in functions_of(op))
-                return count * (_BINDING_SECONDS + sum(map(of_call, inner)))
-            case Closure(callee):
-                return of_call(Frame(core[callee], frame.binding))
-        return 0.0
+        use = frame.use(let)
+        if work_of(op) is not Work.NONE and let.args:
+            largest = max(largest, elements(use.result))
+        return primitive_seconds(op, use, bits)
 
     frame = entry_frame(core, entry, dims)
     given = sum(elements(frame.binding.type(param.type)) for param in frame.function.params)
     with deep_stack():
-        seconds = of_call(frame) + 2 * given * _price(Work.ARITHMETIC, bits)
+        seconds = total(core, frame, seconds_of, _BINDING_SECONDS)
+    seconds += 2 * given * _price(Work.ARITHMETIC, bits)
     return Effort(seconds, (given + largest) * (_ELEMENT_BYTES + bits // 8))
 
 

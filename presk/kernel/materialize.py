@@ -72,11 +72,11 @@ def materialized(
 
 
 def padded(node: Node) -> tuple[Node, Node, Size] | None:
-    """Of a tensor with one value on either side: the tensor, that value, and where it starts."""
+    """If a concatenation is a tensor with one value around it: those two, and where it starts."""
     inner = [part for part in node.args if part.kind is not Kind.CONSTANT and part.base.shape]
     fills = [part for part in node.args if part not in inner]
     values = {part.attr if part.kind is Kind.CONSTANT else part.base for part in fills}
-    if node.kind is not Kind.CONCAT or len(inner) != 1 or len(values) != 1:
+    if len(inner) != 1 or len(values) != 1:
         return None
     before = node.args[: node.args.index(inner[0])]
     return inner[0], fills[0], sum(part.shape[node.attr] for part in before)
