@@ -119,7 +119,9 @@ static int64_t TYPED(dots)(const product *p) {
         if (p->resumes) sums = *c;
         for (int64_t k = 0; k < whole; k += W) {
             EACH(i, W) __builtin_prefetch((const char *)(b + i * step + k) + AHEAD);
-            TYPED(transpose)((REAL *)square, W, b + k, step);
+            EACH(i, W / SQUARE) EACH(side, W / SQUARE)
+                TYPED(transpose)((REAL *)(square + side * SQUARE) + i * SQUARE, W,
+                                 b + i * SQUARE * step + k + side * SQUARE, step);
             EACH(i, W) sums = FMA(a[k + i] - (TYPED(vector)){0}, square[i], sums);
         }
         for (int64_t k = whole; k < p->depth; k++) {
@@ -153,7 +155,7 @@ static void TYPED(alone)(const product *p, char *workspace) {
     if (few && p->depth && p->b.size == sizeof(REAL)) {
         int plain_row = p->rows == 1 && p->a.size == sizeof(REAL) && p->a.deep == 1 && p->c_column == 1;
         if (p->b.across == 1) done = TYPED(stream)(p, spare);
-        else if (p->b.deep == 1 && plain_row && W == SQUARE) done = TYPED(dots)(p);
+        else if (p->b.deep == 1 && plain_row) done = TYPED(dots)(p);
     }
     int64_t deepest = p->depth ? parts_of(p->depth, parts_of(p->depth, p->block.depth)) : 1;
     if (few) deepest = FEW_DEPTH;

@@ -97,10 +97,11 @@ typedef struct {
 
 static double peak(int64_t rounds) {
     volatile float seed = 0.5f;
-    vector_f32 x = seed - (vector_f32){0}, sums[MR * NV];
-    EACH(i, MR * NV) sums[i] = (float)i - x;
-    for (int64_t round = 0; round < rounds; round++) EACH(i, MR * NV) sums[i] = FMA_F32(x, x, sums[i]);
-    EACH(i, MR * NV) seed = sums[i][0];
+    vector_f32 x = seed - (vector_f32){0}, sums[MR][NV];
+    EACH(i, MR) EACH(j, NV) sums[i][j] = (float)(i * NV + j) - x;
+    for (int64_t round = 0; round < rounds; round++)
+        EACH(i, MR) EACH(j, NV) sums[i][j] = FMA_F32(x, x, sums[i][j]);
+    EACH(i, MR) EACH(j, NV) seed = sums[i][j][0];
     return (double)rounds * MR * NV * (VECTOR_BYTES / sizeof(float));
 }
 
