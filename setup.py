@@ -1,14 +1,51 @@
 """Builds the extension modules of `cython_kernels`. The rest is in pyproject.toml."""
 
+import os
+import re
+import shlex
+import shutil
+import sys
+import sysconfig
 from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("cython_kernels")
 # The specified bits need these: no contraction, no reassociation and no call into libm for sqrt.
 STRICT = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+# Some compilers default to more. Code for wider vectors asks for them itself, behind a check.
+BASELINE = ["-march=x86-64"] if sysconfig.get_platform() == "linux-x86_64" else []
+# What CFLAGS, or Python's own build, may hold that would tie a wheel to one processor or change
+# its results. No later flag undoes `-mavx2`, nor the start-up code that `-Ofast` links in.
+UNWANTED = re.compile(
+    r"-m(arch|cpu|tune|fpmath)=.*|-m(?!no-|llvm|\d)[\w.-]+|-Ofast|-ffast-math|-fno-signed-zeros"
+    r"|-f(unsafe-math-optimizations|finite-math-only|associative-math|reciprocal-math)"
+)
+
+
+def chosen_compiler() -> str | None:
+    """`CC`, or Python's own compiler if it is here, or else any other."""
+    names = [sysconfig.get_config_var("CC") or "cc", "cc", "gcc", "clang"]
+    found = (name for name in names if shutil.which(shlex.split(name)[0]))
+    return os.environ.get("CC") or next(found, None)
+
+
+COMPILER = chosen_compiler()
+
+
+class PortableBuild(build_ext):
+    def run(self) -> None:
+        os.environ["CC"] = COMPILER or shlex.join([sys.executable, "-m", "ziglang", "cc"])
+        super().run()
+
+    def build_extensions(self) -> None:
+        for tool in ("compiler_so", "linker_so"):
+            words = [word for word in getattr(self.compiler, tool) if not UNWANTED.fullmatch(word)]
+            self.compiler.set_executable(tool, words)
+        super().build_extensions()
 
 
 def extension(source: Path) -> Extension:
@@ -19,13 +56,16 @@ def extension(source: Path) -> Extension:
         include_dirs=[str(KERNELS / "include"), numpy.get_include()],
         depends=sorted(map(str, KERNELS.glob("*/*.h"))),
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        extra_compile_args=[*STRICT, "-g0", "-pthread"],
-        extra_link_args=["-pthread"],
+        extra_compile_args=[*BASELINE, *STRICT, "-g0", "-pthread"],
+        extra_link_args=[*BASELINE, "-pthread"],
         libraries=["m"],
     )
 
 
 setup(
+    cmdclass={"build_ext": PortableBuild},
+    # pip fetches these for the build alone.
+    setup_requires=[] if COMPILER else ["ziglang"],
     ext_modules=cythonize(
         [extension(source) for source in sorted(KERNELS.glob("*.pyx"))],
         build_dir="build/cython",
@@ -35,5 +75,5 @@ setup(
             "wraparound": False,
             "cdivision": True,
         },
-    )
+    ),
 )
