@@ -14,6 +14,7 @@ from presk.cli.figures import sci
 from presk.cli.progress import progress_bar
 from presk.cli.tuning import microseconds
 from presk.diag.text import printable
+from presk.realize.documents import PROFILE, versioned
 from presk.tune.calibrate import calibrate_layouts, calibrate_rooflines
 from presk.tune.profile import Profile
 from presk.tune.roofline import Timed
@@ -65,9 +66,7 @@ def layouts(path: str, call: Invocation, *, as_json: bool, **flags: Any) -> None
 
 
 def _print_json(profile: Profile) -> None:
-    from msgspec import to_builtins
-
-    click.echo(values.json_line(to_builtins(profile)))
+    click.echo(values.json_line(versioned(profile, PROFILE)))
 
 
 def _print_rooflines(profile: Profile, timed: Timed) -> None:

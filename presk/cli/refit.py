@@ -51,7 +51,7 @@ def command(
 
     from presk.tune.fit import fit
     from presk.tune.model import Rules
-    from presk.tune.profile import read_profile, write_json
+    from presk.tune.profile import read_profile, write_profile
 
     if recost is None and (rules is not None or entry is not None):
         raise PreskError(None, "--rules and --entry belong to --recost")
@@ -68,7 +68,7 @@ def command(
         _compare(samples, counted_under)
         return
     fitted = fit(samples, counted_under, load_term or "group", combine or "pnorm")
-    write_json(replace(profile, layout=fitted), out or path)
+    write_profile(replace(profile, layout=fitted), out or path)
     tuning.print_model(fitted)
     click.echo(printable(f"written to {out or path}"))
 

@@ -11,9 +11,10 @@ from msgspec import Meta, Struct, field
 
 from presk.call.numbers import MAX_BITS, MAX_COUNT, MAX_LENGTH, MIN_BITS
 from presk.core.error import ratio
-from presk.data.files import StrPath, atomic_write
+from presk.data.files import StrPath
 from presk.data.json_input import read_json, validate
 from presk.diag import PreskError
+from presk.realize.documents import ENVELOPE, opened, write_document
 
 STEP = "step"
 # JSON has no infinity, so this stands for whatever is not finite in binary64.
@@ -98,12 +99,12 @@ class Envelope(Figures, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def read_envelope(path: StrPath) -> Envelope:
-    return validate(read_json(path, None), Envelope, f"{path} is no envelope", None)
+    value = opened(read_json(path, None), ENVELOPE, str(path), None)
+    return validate(value, Envelope, f"{path} is no envelope", None)
 
 
 def write_envelope(envelope: Envelope, path: StrPath) -> None:
-    with atomic_write(path) as file:
-        file.write(msgspec.json.format(msgspec.json.encode(envelope, order="sorted")) + b"\n")
+    write_document(msgspec.to_builtins(envelope, order="sorted"), ENVELOPE, path)
 
 
 def stale(reason: str) -> PreskError:

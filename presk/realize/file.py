@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -10,9 +9,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from presk.data.files import StrPath, atomic_write
+from presk.data.files import StrPath
 from presk.data.json_input import read_json, validate
 from presk.diag import Code, PreskError, did_you_mean
+from presk.realize.documents import REALIZATION, opened, write_json
 from presk.realize.realization import Format, Order, Quant, Realization
 
 _Count = Annotated[int, Meta(ge=1, le=2**48)]
@@ -59,9 +59,9 @@ def read_realization(spec: str | os.PathLike[str] | Mapping[str, Any] | Realizat
             realization = Realization(_shorthand(spec))
         case str() | os.PathLike():
             path = spec[1:] if isinstance(spec, str) else os.fspath(spec)
-            realization = _from_json(read_json(path, None), f"the realization in {path}")
+            realization = _from_json(read_json(path, None), path, f"the realization in {path}")
         case _:
-            realization = _from_json(spec, "the realization")
+            realization = _from_json(spec, "the value given", "the realization")
     _check_parameters(realization)
     return realization
 
@@ -77,8 +77,8 @@ def _shorthand(name: str) -> Format:
     return Format(name)
 
 
-def _from_json(value: Any, what: str) -> Realization:
-    record = validate(value, _Record, what, None)
+def _from_json(value: Any, name: str, what: str) -> Realization:
+    record = validate(opened(value, REALIZATION, name, None), _Record, what, None)
 
     def format_at(name: str, place: str) -> Format:
         if name not in tuple(Format):
@@ -131,8 +131,7 @@ def _check_parameters(realization: Realization) -> None:
 
 
 def write_realization(realization: Realization, path: StrPath) -> None:
-    with atomic_write(path) as file:
-        file.write(json.dumps(as_json(realization), indent=2, ensure_ascii=False).encode() + b"\n")
+    write_json(as_json(realization), path)
 
 
 def as_json(realization: Realization) -> dict[str, Any]:

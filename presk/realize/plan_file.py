@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Mapping
@@ -11,10 +10,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
 
-from presk.data.files import StrPath, atomic_write
+from presk.data.files import StrPath
 from presk.data.json_input import read_json, validate
-from presk.diag import PreskError
 from presk.realize import file
+from presk.realize.documents import PLAN, opened, write_json
 from presk.realize.layout import Form, Layout, Split
 from presk.realize.plan import Plan
 from presk.realize.realization import Realization
@@ -54,13 +53,11 @@ def read_plan(spec: PlanSpec) -> Plan:
     """The plan that `--plan` names, with or without `@`."""
     if isinstance(spec, Plan):
         return spec
-    folder, what, value = Path(), "the plan", spec
+    path, folder, what, value = "the value given", Path(), "the plan", spec
     if isinstance(spec, str | os.PathLike):
         path = spec.removeprefix("@") if isinstance(spec, str) else os.fspath(spec)
         folder, what, value = Path(path).parent, f"the plan in {path}", read_json(path, None)
-    if isinstance(value, Mapping) and "default" in value and "realization" not in value:
-        raise PreskError(None, f"{what} is a realization", help="pass it to `--realize`")
-    record = validate(value, _Plan, what, None)
+    record = validate(opened(value, PLAN, path, None), _Plan, what, None)
     realization = record.realization
     if isinstance(realization, str) and realization.startswith("@"):
         beside = folder / realization[1:]
@@ -107,5 +104,4 @@ def as_json(plan: Plan) -> dict[str, Any]:
 
 
 def write_plan(plan: Plan, path: StrPath) -> None:
-    with atomic_write(path) as output:
-        output.write(json.dumps(as_json(plan), indent=2, ensure_ascii=False).encode() + b"\n")
+    write_json(as_json(plan), path)

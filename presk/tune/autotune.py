@@ -20,6 +20,7 @@ from presk.core.printer import show_functions
 from presk.data.files import StrPath
 from presk.data.listeners import Note, Progress, ignore
 from presk.diag import PreskError
+from presk.realize import documents
 from presk.realize.plan import Plan
 from presk.realize.plan_file import as_json, read_plan, write_plan
 from presk.runtime.toolchain import toolchain
@@ -29,7 +30,7 @@ from presk.tune.day import Line, Outcome, Recorded, Sweep, Trial
 from presk.tune.journal import Journal, journal_in
 from presk.tune.machine import Machine, machine_name, this_machine
 from presk.tune.pricing import Pricer, selected
-from presk.tune.profile import Profile, write_json
+from presk.tune.profile import Profile
 from presk.tune.selection import Settings
 from presk.tune.sweep import UNPLANNED, Job, Sweeper
 from presk.tune.trials import Trials
@@ -101,7 +102,7 @@ def autotune(
             day.write_lines(own, folder / file)
         if plan:
             write_plan(plan, folder / day.PLAN)
-        write_json(recorded.sweep, folder / day.SWEEP)
+        documents.write_document(recorded.sweep, documents.SWEEP, folder / day.SWEEP)
     return Tuning(recorded, plan)
 
 

@@ -17,7 +17,7 @@ from presk.tune.counting import Counter
 from presk.tune.fit import fit
 from presk.tune.machine import this_machine
 from presk.tune.model import COMBINES, LOAD_TERMS
-from presk.tune.profile import Profile, read_profile, write_json
+from presk.tune.profile import Profile, read_profile, write_profile
 from presk.tune.roofline import Timed, time_launches, with_rooflines
 from presk.tune.sweep import Job
 
@@ -37,7 +37,7 @@ def calibrate_rooflines(
         done(len(timed))
     label = next(iter(timed))
     profile = with_rooflines(old, timed, label, this_machine(threads))
-    write_json(profile, path)
+    write_profile(profile, path)
     return profile, timed[label]
 
 
@@ -74,7 +74,7 @@ def calibrate_layouts(
     )
     model = fit(samples.joined(earlier, found.samples), counter.rules, load_term, combine)
     profile = replace(old, machine_desc=machine, layout=model)
-    write_json(profile, path)
+    write_profile(profile, path)
     return profile, found
 
 

@@ -91,9 +91,3 @@ def plan_of(choices: Sequence[Choice], realization: Realization, profile: str | 
         if not choice.layout and {f"{source}/{number}", f"{source}.vjp/{number}"} & layouts.keys():
             layouts[choice.site] = Layout()
     return Plan(realization, layouts, profile)
-
-
-def duration(seconds: float) -> str:
-    if 0 < abs(seconds) < 1e-7:
-        return f"{1e9 * seconds:.3g} ns"
-    return f"{1e3 * seconds:,.2f} ms" if abs(seconds) >= 1e-3 else f"{1e6 * seconds:.1f} µs"

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 import subprocess
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from presk.data.files import atomic_write
 from presk.diag import Code, PreskError
 from presk.diag.text import read_text
-from presk.tune.day import STAMPS, SWEEP
+from presk.tune.day import STAMPS, SWEEP, folders_of
 
 _COMMIT = re.compile(r"^(?:commit:?\s+)?([0-9a-f]{7,64}(?:-dirty)?|none)\s*$", re.MULTILINE)
 
@@ -31,7 +32,8 @@ def require_descent(day: Path, tag: str) -> None:
     frozen = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{tag}^{{commit}}")
     if not frozen:
         raise PreskError(None, f"--frozen: no git repository here has a commit named `{tag}`")
-    for sweep in sorted(day.rglob(SWEEP)):
+    descends = cache(lambda x: _git("merge-base", "--is-ancestor", frozen, x) is not None)
+    for sweep in (Path(folder, SWEEP) for folder, names in folders_of(day) if SWEEP in names):
         paths = [x / STAMPS for x in sweep.parents if x.is_relative_to(day)]
         texts = (read_text(path, code=Code.E9004) for path in paths if path.exists())
         for commit in [x for text in texts for x in _COMMIT.findall(text)] or ["none"]:
@@ -39,7 +41,7 @@ def require_descent(day: Path, tag: str) -> None:
                 fault = f"has a run whose {STAMPS} names no commit"
             elif commit.endswith("-dirty"):
                 fault = f"was measured at {commit}, with changes that were not committed"
-            elif _git("merge-base", "--is-ancestor", frozen, commit) is None:
+            elif not descends(commit):
                 fault = f"was measured at {commit}, which does not descend from `{tag}`"
             else:
                 continue

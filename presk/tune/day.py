@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
+from presk.call.numbers import MAX_LENGTH
 from presk.data.files import StrPath, atomic_write
-from presk.data.json_input import parse_json, read_json, validate
+from presk.data.json_input import MAX_JSON_BYTES, parse_json, read_json, validate
 from presk.diag import Code, PreskError
 from presk.diag.text import read_text
+from presk.realize import documents
 from presk.tune.machine import Machine
 from presk.tune.model import Duration, KernelPrice, Measured
 
@@ -26,6 +29,9 @@ STAMPS = "day.txt"
 BASELINE = "0.6.0-default"
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
+
+# A site ends in `/%` and a number. Hidden files are what archivers and editors leave behind.
+_NEST_FILE = re.compile(r"[^.].*__[0-9]+\.jsonl", re.DOTALL)
 
 
 class Line(Struct, frozen=True, kw_only=True):
@@ -80,16 +86,19 @@ class Trial(Struct, frozen=True):
 
 
 class Sweep(Struct, frozen=True, kw_only=True):
-    """`sweep_seconds` includes compiling, and leaves out the interpreter."""
+    """`sweep_seconds` includes compiling, and leaves out the interpreter.
+
+    The version of its file is that of the whole folder.
+    """
 
     entry: str
     config: str
-    consts: dict[str, int] = {}
-    dims: dict[str, int] = {}
+    consts: dict[str, Annotated[int, Meta(ge=0)]] = {}
+    dims: dict[str, Annotated[int, Meta(ge=0, le=MAX_LENGTH)]] = {}
     nests: tuple[str, ...] | None = None
     realization: str | dict[str, Any] = "f64"
-    mode: str = "inference"
-    remat: str = "store"
+    mode: Literal["inference", "training"] = "inference"
+    remat: Literal["store", "recompute"] = "store"
     opt: bool = False
     backend: str = "native"
     space: str = "full"
@@ -129,9 +138,14 @@ class Recorded:
     sweep: Sweep
     files: Mapping[str, tuple[Line, ...]]
 
-    @property
-    def lines(self) -> list[Line]:
-        return [line for lines in self.files.values() for line in lines]
+    @cached_property
+    def lines(self) -> tuple[Line, ...]:
+        return tuple(line for lines in self.files.values() for line in lines)
+
+    @cached_property
+    def launch_seconds(self) -> float:
+        """Of all the points' launches, the warm-up included, each at its median."""
+        return (self.sweep.repeat + 1) * sum(line.median or 0 for line in self.lines)
 
 
 def decisions(key: str) -> dict[str, str]:
@@ -144,6 +158,7 @@ def by_file(lines: Iterable[Line]) -> dict[str, tuple[Line, ...]]:
     files: dict[str, list[Line]] = {}
     for line in lines:
         stem = re.sub(r"[/%\\\0]", "_", line.nest).encode()[-200:].decode(errors="ignore")
+        stem = stem.lstrip(".")
         files.setdefault(f"{stem}.jsonl", []).append(line)
     return {name: tuple(own) for name, own in files.items()}
 
@@ -153,23 +168,28 @@ def write_lines(lines: Iterable[object], path: Path) -> None:
         file.writelines(msgspec.json.encode(line) + b"\n" for line in lines)
 
 
-def read_records(path: Path) -> dict[str, Any]:
-    """The JSON value of each line of a file, under the words that name the line."""
+def nest_files(folder: Path) -> list[Path]:
+    """The files of lines in a folder. It may hold others, such as the log of a training run."""
+    return sorted(path for path in folder.glob("*.jsonl") if _NEST_FILE.fullmatch(path.name))
+
+
+def texts_of(path: Path) -> dict[int, str]:
+    """The lines of a file that are not blank, by their numbers."""
+    if path.is_file() and (size := path.stat().st_size) > MAX_JSON_BYTES:
+        raise PreskError(Code.E9004, f"{path} has {size} bytes, and JSON may have {MAX_JSON_BYTES}")
     texts = enumerate(read_text(path, code=Code.E9004).split("\n"), 1)
-    named = {f"{path}, line {number},": text for number, text in texts if text.strip()}
-    return {name: parse_json(text, name, Code.E9004) for name, text in named.items()}
+    return {number: text for number, text in texts if text.strip()}
 
 
 def read_day(day: StrPath) -> tuple[Recorded, ...]:
     """The sweeps in a folder and below it. One that is unfinished or damaged is refused."""
     if not os.path.isdir(day):
-        raise PreskError(None, f"{os.fspath(day)} is not a folder that `presk autotune` wrote")
+        advice = "give the folder that holds this file" if os.path.isfile(day) else None
+        message = f"{os.fspath(day)} is not a folder that `presk autotune` wrote"
+        raise PreskError(None, message, help=advice)
     found = []
-    for folder, below, names in os.walk(day, followlinks=True):
-        real = os.path.realpath(folder)
-        # A link to a folder above would never end.
-        below[:] = sorted(x for x in below if not _holds(os.path.join(folder, x), real))
-        if JOURNAL in names or (SWEEP not in names and any(x.endswith(".jsonl") for x in names)):
+    for folder, names in folders_of(day):
+        if JOURNAL in names or (SWEEP not in names and any(map(_NEST_FILE.fullmatch, names))):
             advice = "run the same `presk autotune` again, and it goes on from there"
             raise PreskError(Code.E9003, f"the sweep in {folder} is unfinished", help=advice)
         if SWEEP in names:
@@ -181,22 +201,29 @@ def read_day(day: StrPath) -> tuple[Recorded, ...]:
 
 def read_sweep(folder: Path) -> Recorded:
     path = folder / SWEEP
-    sweep = validate(read_json(path, Code.E9004), Sweep, f"{path} is damaged", Code.E9004)
-    files = {
-        each.name: tuple(
-            validate(value, Line, f"{name} is damaged", Code.E9004)
-            for name, value in read_records(each).items()
-        )
-        for each in sorted(folder.glob("*.jsonl"))
-    }
-    found = Recorded(folder, sweep, files)
+    value = documents.opened(read_json(path, Code.E9004), documents.SWEEP, str(path), Code.E9004)
+    sweep = validate(value, Sweep, f"{path} is damaged", Code.E9004)
+    found = Recorded(folder, sweep, {x.name: tuple(_lines(x)) for x in nest_files(folder)})
     if fault := _fault(sweep, found.lines):
         raise PreskError(Code.E9003, f"the sweep in {folder} is damaged: {fault}")
     return found
 
 
-def _holds(folder: str, real: str) -> bool:
-    return Path(real).is_relative_to(os.path.realpath(folder))
+def _lines(path: Path) -> Iterator[Line]:
+    for number, text in texts_of(path).items():
+        name = f"{path}, line {number},"
+        yield validate(parse_json(text, name, Code.E9004), Line, f"{name} is damaged", Code.E9004)
+
+
+def folders_of(day: StrPath) -> Iterator[tuple[str, list[str]]]:
+    """Each folder once, with its files' names. Links are followed, but not to above the day."""
+    seen = set(Path(day).resolve().parents)
+    for folder, below, names in os.walk(day, followlinks=True):
+        real = Path(folder).resolve()
+        below[:] = [] if real in seen else sorted(x for x in below if not x.startswith("."))
+        if real not in seen:
+            yield folder, names
+        seen.add(real)
 
 
 def _fault(sweep: Sweep, lines: Sequence[Line]) -> str | None:

@@ -15,9 +15,9 @@ from typing import BinaryIO
 import msgspec
 from msgspec import Struct
 
-from presk.data.files import reason
+from presk.data.files import reason, writing
 from presk.diag import Code, PreskError
-from presk.tune.day import JOURNAL, PLAN, SWEEP, Line, Recorded, read_sweep
+from presk.tune.day import JOURNAL, PLAN, SWEEP, Line, Recorded, nest_files, read_sweep
 
 
 class _Entry(Struct):
@@ -40,8 +40,7 @@ class Journal:
         for line in lines:
             self.lines.append(line)
             if self._file:
-                self._file.write(msgspec.json.encode(_Entry(line, self.totals)) + b"\n")
-                self._file.flush()
+                _append(self._file, msgspec.json.encode(_Entry(line, self.totals)) + b"\n")
 
     def _take_up(self) -> None:
         assert self._file is not None
@@ -66,7 +65,7 @@ def journal_in(folder: Path, identity: str, *, fresh: bool) -> Iterator[Journal]
             raise _occupied(folder)
         yield Journal(finished=finished)
         return
-    if not fresh and not path.exists() and any(folder.glob("*.jsonl")):
+    if not fresh and not path.exists() and nest_files(folder):
         raise _occupied(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -83,21 +82,29 @@ def journal_in(folder: Path, identity: str, *, fresh: bool) -> Iterator[Journal]
         if first == header and not fresh:
             journal._take_up()
         elif fresh or not file.read(1):  # A log without a point has nothing to lose.
-            _clear(folder)
-            file.truncate(0)
-            file.write(header)
-            file.flush()
+            with writing(path):
+                if first or nest_files(folder) or (folder / SWEEP).exists():
+                    _clear(folder)
+                file.truncate(0)
+            _append(file, header)
         else:
             raise _occupied(folder)
         yield journal
-        os.unlink(path)
+        with writing(path):
+            os.unlink(path)
+
+
+def _append(file: BinaryIO, data: bytes) -> None:
+    """Past the file's buffer, which would try a failed write again as it closes."""
+    with writing(file.name):
+        while data:
+            data = data[os.write(file.fileno(), data) :]
 
 
 def _clear(folder: Path) -> None:
-    """Removes a finished sweep's own files, and nothing else."""
-    if (folder / SWEEP).exists():
-        for path in (*folder.glob("*.jsonl"), folder / PLAN, folder / SWEEP):
-            path.unlink(missing_ok=True)
+    """Removes a sweep's own files, and nothing else."""
+    for path in (*nest_files(folder), folder / PLAN, folder / SWEEP):
+        path.unlink(missing_ok=True)
 
 
 def _occupied(folder: Path) -> PreskError:

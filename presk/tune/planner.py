@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
+from presk.call.durations import duration
 from presk.call.nests import Merge, Nest, merges_of, nests_of
 from presk.call.numbers import one_of
 from presk.compile import Pipeline
@@ -18,7 +19,7 @@ from presk.realize.layout import Split
 from presk.realize.plan import Plan
 from presk.realize.plan_file import as_json
 from presk.tune import choice
-from presk.tune.choice import Choice, Offer, duration
+from presk.tune.choice import Choice, Offer
 from presk.tune.machine import this_machine
 from presk.tune.model import Model
 from presk.tune.pricing import Priced, Pricer, selected, site_names

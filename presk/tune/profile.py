@@ -5,18 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal
 
-import msgspec
 from msgspec import Struct, field
 
 from presk.compile import Options
 from presk.core.roofline import Roofline
-from presk.data.files import StrPath, atomic_write
+from presk.data.files import StrPath
 from presk.data.json_input import read_json, validate
 from presk.data.listeners import Note, ignore
 from presk.diag import Code, PreskError
 from presk.passes.rewrite.prices import Times
+from presk.realize.documents import PROFILE, opened, write_document
 from presk.realize.formats import dtype_of
 from presk.tune.machine import Machine, machine_name, this_machine
 from presk.tune.model import Amount, Correlation, Duration, Measured, Model, Rate
@@ -54,7 +53,6 @@ class Correlations(Struct, frozen=True):
 
 
 class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    version: Literal[1]
     dtype: str
     machine: str
     pi: Rate
@@ -89,8 +87,13 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def read_profile(path: StrPath) -> Profile:
-    what = f"{os.fspath(path)} is not a machine profile"
-    return validate(read_json(path, Code.E9004), Profile, what, Code.E9004)
+    name = os.fspath(path)
+    value = opened(read_json(path, Code.E9004), PROFILE, name, Code.E9004)
+    return validate(value, Profile, f"{name} is not a machine profile", Code.E9004)
+
+
+def write_profile(profile: Profile, path: StrPath) -> None:
+    write_document(profile, PROFILE, path)
 
 
 def load_profile(given: Profile | StrPath, note: Note = ignore) -> Profile:
@@ -101,11 +104,6 @@ def load_profile(given: Profile | StrPath, note: Note = ignore) -> Profile:
     if difference := profile.foreign():
         note(f"warning: the profile is of another machine, so its times may mislead: {difference}")
     return profile
-
-
-def write_json(value: object, path: StrPath) -> None:
-    with atomic_write(path) as file:
-        file.write(msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n")
 
 
 def with_profile(

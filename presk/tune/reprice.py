@@ -14,7 +14,7 @@ import msgspec
 
 from presk.call.nests import nests_of
 from presk.compile import Pipeline
-from presk.data.files import StrPath, atomic_write
+from presk.data.files import StrPath, atomic_write, together
 from presk.data.json_input import read_json
 from presk.data.listeners import Progress, ignore
 from presk.diag import Code, PreskError
@@ -78,12 +78,10 @@ def reprice(
                 files[target / path.relative_to(source)] = read_bytes(path)
         files |= {folder / file: content for file, content in own.items()}
         progress(done / len(sweeps))
-    # Without its summary a folder is unfinished, and never a mixture of two pricings.
-    for folder in found:
-        (folder / days.SWEEP).unlink(missing_ok=True)
-    for path, content in files.items():
-        with atomic_write(path) as file:
-            file.write(content)
+    with together(target):
+        for path, content in files.items():
+            with atomic_write(path) as file:
+                file.write(content)
     return found
 
 
@@ -91,7 +89,9 @@ def _require_free(folder: Path, sweep: Sweep) -> None:
     """An earlier repricing of the same sweep may be written over, but no measurement."""
     if os.path.exists(path := folder / days.SWEEP):
         there = read_json(path, Code.E9004)
-        if isinstance(there, dict) and "repriced" in there and there.get("config") == sweep.config:
+        names = ("entry", "config", "identity")
+        is_repriced = isinstance(there, dict) and "repriced" in there
+        if is_repriced and all(there.get(name, "") == getattr(sweep, name) for name in names):
             return
     elif not os.path.exists(folder / days.JOURNAL):
         return
@@ -122,7 +122,7 @@ def _sweep(
 
     files = {}
     for file, lines in recorded.files.items():
-        texts = filter(str.strip, read_text(recorded.folder / file).split("\n"))
+        texts = days.texts_of(recorded.folder / file).values()
         files[file] = "".join(map(priced, lines, texts)).encode()
     seconds = captured - start, perf_counter() - captured
     found = Repriced(name, pricer.model.u, recorded.sweep.points, changed, *seconds)

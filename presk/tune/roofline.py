@@ -89,7 +89,6 @@ def with_rooflines(
     own = fits.pop(label)
     line, seconds = Roofline(own.pi, own.beta, own.launch), [x.seconds for x in own.kernels]
     return Profile(
-        version=1,
         dtype=label,
         machine=machine_name(),
         pi=own.pi,

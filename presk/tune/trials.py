@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 
 from presk.bench.calls import Workload
 from presk.bench.clock import Times, seconds_of
+from presk.call.durations import duration
 from presk.call.nests import Merge, Nest, merges_of
 from presk.compile import Pipeline
 from presk.kernel.layout.rules import check_lengths
 from presk.realize.layout import IllFormedError, Layout
 from presk.realize.plan_file import read_layout
 from presk.tune import choice
-from presk.tune.choice import Choice, Offer, duration
+from presk.tune.choice import Choice, Offer
 from presk.tune.day import Line, Trial
 from presk.tune.sweep import UNPLANNED, Job
 

@@ -131,7 +131,10 @@ def make_step(path):
     ("spoil", "message"),
     [
         (lambda: Path("env.json").unlink(), "env.json"),
-        (lambda: Path("env.json").write_text('{"default": "f32"}'), "is no envelope"),
+        (
+            lambda: Path("env.json").write_text('{"default": "f32"}'),
+            "is a realization, not an envelope",
+        ),
         (lambda: Path("w.psk.d").unlink(), "w.psk.d no longer exists"),
         (lambda: Path("x.psk.d").unlink(), "x.psk.d no longer exists"),
         (lambda: write_weights(seed=1), "checkpoint or the data has changed"),

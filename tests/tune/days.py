@@ -1,6 +1,7 @@
 """Made-up days, written as plain JSON."""
 
 import json
+import random
 
 BASELINE = "0.6.0-default"
 
@@ -33,6 +34,7 @@ def write_sweep(
     op="ein",
     nest="f/%3",
     checked=True,
+    points_in_all=None,
     **summary,
 ):
     lines = [
@@ -62,7 +64,7 @@ def write_sweep(
         "repeat": 1,
         "timed": True,
         "u": 0.1,
-        "points": len(lines) - baselines,
+        "points": points_in_all or len(lines) - baselines,
         "baselines": baselines,
         "not_identical": 0,
         "sweep_seconds": sum(2 * line["median"] + 1 for line in lines),
@@ -72,8 +74,22 @@ def write_sweep(
         "interp_seconds": 60.0,
     }
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "f__3.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    name = nest.replace("/%", "__")
+    (folder / f"{name}.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     (folder / "sweep.json").write_text(json.dumps(sweep | summary))
+
+
+def write_large_sweep(folder, day, nests, tiles=10):
+    """So many nests, each of 4 · `tiles` points whose times are a little off their predictions."""
+    draw = random.Random(day)
+    splits = ("none", "(0, 2)")
+    keys = [key(f"{m}x8", o, s) for m in range(tiles) for o in ("IJ", "JI") for s in splits]
+    for number in range(nests):
+        points = {
+            name: (1.0 + k, *[((1 + k) * draw.uniform(0.9, 1.1), 0.01)] * 2)
+            for k, name in enumerate(keys)
+        }
+        write_sweep(folder, day, points, nest=f"f/%{number}", points_in_all=nests * len(keys))
 
 
 def write_days(root, points=POINTS, **settings):

@@ -5,7 +5,7 @@ import pytest
 
 import presk
 import workbench as wb
-from presk.tune.choice import duration
+from presk.call.durations import duration
 from presk.tune.day import Line
 from tests.tune.days import POINTS, key, write_days, write_sweep
 from workbench import style
@@ -51,5 +51,7 @@ def test_a_nest_without_pairs_does_not_look_like_one_that_is_all_wrong(tmp_path)
     assert [x.get_text() for x in view.figure().axes[0].texts] == ["no pairs"]
 
 
-def test_a_small_gain_is_not_printed_as_zero():
-    assert [duration(x) for x in (4e-8, 4e-7, 4e-3)] == ["40 ns", "0.4 µs", "4.00 ms"]
+def test_a_duration_has_three_digits_in_the_unit_that_it_fills():
+    texts = {0: "0 µs", 4e-8: "40 ns", 1e-6: "1 µs", -1.254e-3: "-1.25 ms", 0.9996: "1 s"}
+    texts |= {9.994e-4: "999 µs", 1234: "1,230 s", 2e6: "2,000,000 s"}
+    assert {seconds: duration(seconds) for seconds in texts} == texts

@@ -84,8 +84,13 @@ def as_markdown(found: Ranking) -> str:
         table(("decision", *_COUNTS), ((x, *_counts(y)) for x, y in found.classes.items())),
         table((*_NEST, "decision", *_COUNTS), _class_rows(found)),
         "## What choosing costs",
+        "The model finds the nests from shapes alone. The last two columns have it run the entry "
+        "to find them, as a sweep does.",
         table(
-            ("day", "entry", "configuration", "points", "sweep, s", "model, s", "ratio"),
+            (
+                *("day", "entry", "configuration", "points", "sweep, s", "model, s", "ratio"),
+                *("with a run, s", "ratio"),
+            ),
             _cost_rows(found),
         ),
     ]
@@ -169,11 +174,12 @@ def _cost_rows(found: Ranking) -> Iterator[list[object]]:
         for sweep in (each.sweep for each in day if each.sweep.timed):
             points = f"{sweep.points:,}" + ("" if sweep.is_whole else " (sample)")
             priced = [
-                f"{statements.static_seconds(sweep):.3f}",
-                f"{statements.saving(sweep):,.0f}×",
+                cell
+                for way in (statements.static_seconds, statements.running_seconds)
+                for cell in (f"{way(sweep):.3f}", f"{statements.saving(sweep, way):,.0f}×")
             ]
             yield [
                 *(number, _text(sweep.entry), _text(sweep.config), points),
                 f"{statements.exhaustive_seconds(sweep):.1f}",
-                *(["–", "–"] if sweep.u is None else priced),
+                *(["–"] * len(priced) if sweep.u is None else priced),
             ]

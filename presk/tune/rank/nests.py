@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +17,8 @@ CONTRACTIONS = ("ein", "dot", "dot_vjp_l", "dot_vjp_r", "matmul")
 CLASSES = ("tile", "kblock", "order", "lanes", "split", "pack", "passes", "form", "blocks")
 # What a form that lacks a decision does in its place.
 _IMPLIED = {"tile": "1x1", "kblock": "none", "order": "IJ", "lanes": "1", "pack": "no"}
+# No decision of a space has this many values, so only merged or edited days are sampled.
+MOST_ALIKE = 64
 
 # The entry, the configuration, the nest, its shape and its type.
 Subject = tuple[str, ...]
@@ -130,8 +134,16 @@ class RankedNest:
         return {point: point.predicted for point in self.points if point.predicted}
 
     @cached_property
+    def _alike(self) -> list[tuple[str, list[Point]]]:
+        return _alike(self.priced)
+
+    @property
+    def has_all_pairs(self) -> bool:
+        return all(len(group) <= MOST_ALIKE for _, group in self._alike)
+
+    @cached_property
     def pairs(self) -> tuple[Pair, ...]:
-        return tuple(_close_pairs(self.priced))
+        return tuple(pair for name, group in self._alike for pair in _pairs(name, group))
 
     @cached_property
     def tally(self) -> Tally:
@@ -184,13 +196,13 @@ def subject_of(line: Line) -> Subject:
 def join(first: Sequence[Recorded], second: Sequence[Recorded]) -> Iterator[RankedNest]:
     """The nests of which both days timed a point."""
     ones, twos = _timed(first), _timed(second)
-    shapes = [(*subject[:3], subject[4]) for subject in ones]
+    shapes = Counter((*subject[:3], subject[4]) for subject in ones)
     for subject, (day, lines) in ones.items():
         other, again = twos.get(subject, (day, {}))
         joined = {key: _point(line, again[key]) for key, line in lines.items() if key in again}
         if points := tuple(x for key, x in joined.items() if not lines[key].baseline):
             line = next(iter(lines.values()))
-            several = shapes.count((*subject[:3], subject[4])) > 1
+            several = shapes[(*subject[:3], subject[4])] > 1
             name = f"{line.nest} at {line.shape}" if several else line.nest
             baseline = next((x for key, x in joined.items() if lines[key].baseline), None)
             yield RankedNest(name, line, (day, other), points, baseline)
@@ -214,13 +226,22 @@ def _point(one: Line, two: Line) -> Point:
     return Point(one.key, one.predicted, (one.median, two.median), (one.mad, two.mad))
 
 
-def _close_pairs(points: Iterable[Point]) -> Iterator[Pair]:
+def _alike(points: Iterable[Point]) -> list[tuple[str, list[Point]]]:
+    """The groups of points that differ in one decision alone, each with that decision."""
     alike: dict[tuple[str, frozenset[tuple[str, str]]], list[Point]] = {}
     for point in points:
         chosen = _IMPLIED | decisions(point.key)
         for name in chosen:
             rest = frozenset(item for item in chosen.items() if item[0] != name)
             alike.setdefault((name, rest), []).append(point)
-    for (name, _), group in alike.items():
-        for faster, slower in combinations(sorted(group, key=lambda x: x.seconds), 2):
-            yield Pair(name, faster, slower)
+    return [(name, group) for (name, _), group in alike.items() if group[1:]]
+
+
+def _pairs(decision: str, group: Sequence[Point]) -> Iterator[Pair]:
+    """A larger group than `MOST_ALIKE` is dealt into lots by its keys, and paired within them."""
+    if len(group) > MOST_ALIKE:
+        group = sorted(group, key=lambda point: hashlib.sha256(ascii(point.key).encode()).digest())
+    for start in range(0, len(group), MOST_ALIKE):
+        lot = sorted(group[start : start + MOST_ALIKE], key=lambda point: point.seconds)
+        for faster, slower in combinations(lot, 2):
+            yield Pair(decision, faster, slower)

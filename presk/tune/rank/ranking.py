@@ -13,7 +13,7 @@ from presk.diag import PreskError
 from presk.tune.commits import require_descent
 from presk.tune.day import Recorded, read_day
 from presk.tune.rank import statements
-from presk.tune.rank.nests import CLASSES, RankedNest, Tally, join, subject_of
+from presk.tune.rank.nests import CLASSES, MOST_ALIKE, RankedNest, Tally, join, subject_of
 from presk.tune.rank.statements import Statement
 
 USUAL_ENTRY, USUAL_CONFIG, USUAL_TYPE = "SelfAttention.apply", "B=16,T=256", "f32"
@@ -85,6 +85,11 @@ def rank(
         statements.hybrid(nests),
     )
     notes = [*_gaps(first, second)]
+    notes += [
+        f"{x.name} has over {MOST_ALIKE} values of one decision, so those pairs are a sample."
+        for x in nests
+        if not x.has_all_pairs
+    ]
     if nests and not chosen:
         held = dict.fromkeys(_subject(x.first.entry, x.first.config, x.first.dtype) for x in nests)
         notes.append(f"The days lack {_subject(entry, at, dtype)}. They have {'; '.join(held)}.")

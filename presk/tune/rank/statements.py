@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -53,16 +53,21 @@ def exhaustive_seconds(sweep: Sweep) -> float:
     return sweep.wall_seconds - sweep.interp_seconds
 
 
-def saving(sweep: Sweep) -> float:
-    static = static_seconds(sweep)
-    return exhaustive_seconds(sweep) / static if static else math.inf
+def running_seconds(sweep: Sweep) -> float:
+    """What choosing would take if the nests were found by running the entry, as the sweep does."""
+    return sweep.capture_seconds + sweep.cost_seconds
+
+
+def saving(sweep: Sweep, choosing: Callable[[Sweep], float] = static_seconds) -> float:
+    seconds = choosing(sweep)
+    return exhaustive_seconds(sweep) / seconds if seconds else math.inf
 
 
 def candidates_share(nest: RankedNest, day: int) -> float:
     """Pricing the sweep and timing the nest's candidates, over timing all the nest's points."""
-    sweep, lines = nest.days[day].sweep, nest.days[day].lines
-    launches = sweep.repeat + 1
-    outside = (sweep.sweep_seconds - sum(launches * (x.median or 0) for x in lines)) / len(lines)
+    recorded = nest.days[day]
+    sweep, launches = recorded.sweep, recorded.sweep.repeat + 1
+    outside = (sweep.sweep_seconds - recorded.launch_seconds) / len(recorded.lines)
 
     def spent(points: Iterable[Point]) -> float:
         return sum(launches * point.medians[day] + outside for point in points)
@@ -117,7 +122,11 @@ def decision_cost(days: Sequence[Sequence[Recorded]], entry: str) -> Statement:
         if each.sweep.entry == entry and each.sweep.is_whole and each.sweep.u is not None
     ]
     cells = [
-        (saving(x) >= LEAST_SAVING, f"{x.config or entry}, day {number}: {saving(x):,.0f}×")
+        (
+            saving(x) >= LEAST_SAVING,
+            f"{x.config or entry}, day {number}: {saving(x):,.0f}× "
+            f"({saving(x, running_seconds):,.0f}× with a run)",
+        )
         for number, x in whole
     ]
     return _all("N", cells, "the entry has no whole sweep with a profile")
