@@ -17,7 +17,7 @@ from presk.call.weights import Weights, load_weights, weights_dims
 from presk.compile import Options, Pipeline
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
-from presk.export.directory import Files, write_directory
+from presk.export.directory import Files, write_export
 from presk.front import Checked
 from presk.serve.generator import Generator, find_generator
 from presk.train import entries
@@ -94,7 +94,7 @@ def export_function(
         files = _pytorch_files(fn, dims, params, mode, serve, seed, exact)
     else:
         files = _c_files(fn, dims, params, mode, serve, seed, exact)
-    write_directory(out, files)
+    write_export(out, files, inputs=[params])
 
 
 def _first_argument(fn: Function, params: Weights | None, dims: Mapping[str, int]) -> Any:

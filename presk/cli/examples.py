@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 import presk
-from presk.data.files import atomic_write
+from presk.data.files import atomic_write, together
 from presk.diag import PreskError
 from presk.diag.text import printable
 
@@ -35,7 +35,9 @@ def command(folder: Path, force: bool) -> None:
     if changed and not force:
         message = f"these files would be replaced: {', '.join(map(str, changed))}"
         raise PreskError(None, message, help="choose another folder, or give --force")
-    for path, text in examples.items():
-        with atomic_write(path) as file:
-            file.write(text)
+    with together(folder):
+        for path, text in examples.items():
+            with atomic_write(path) as file:
+                file.write(text)
+    for path in examples:
         click.echo(printable(str(path)))

@@ -121,13 +121,13 @@ def command(
       presk export train_gpt.psk --target c --train --realize f32 -o trainer
       presk export gpt.psk --target pytorch -o gpt_torch
     """
-    from presk.export.directory import write_directory
+    from presk.export.directory import write_export
 
     kind = _kind(target, given)
     checked = flags.load(file, consts)
     report(*checked.warnings)
     made = _WRITERS[kind](_Common(checked, flags, dims, seed), **given)
-    write_directory(out, made.files)
+    write_export(out, made.files, inputs=(given["weights"], given["data"]))
     click.echo(printable(f"wrote {out}: {made.summary}"))
 
 

@@ -31,7 +31,7 @@ def command(name: str, folder: Path, force: bool) -> None:
       presk pull HuggingFaceTB/SmolLM2-135M-Instruct -o smol
       presk serve smol/serve.psk --text "The capital of France is"
     """
-    from presk.data.files import atomic_write
+    from presk.data.files import atomic_write, together
     from presk.published.model import WEIGHTS, open_published
 
     model = open_published(name)
@@ -40,10 +40,10 @@ def command(name: str, folder: Path, force: bool) -> None:
     if not force and (replaced := changed + [weights] * weights.exists()):
         message = f"these files would be replaced: {', '.join(map(str, replaced))}"
         raise PreskError(None, message, help="choose another folder, or give --force")
-    with progress_bar("Converting") as progress:
+    with together(folder), progress_bar("Converting") as progress:
+        for path, text in texts.items():
+            with atomic_write(path) as file:
+                file.write(text)
         model.write_weights(weights, options.note, progress)
-    for path, text in texts.items():
-        with atomic_write(path) as file:
-            file.write(text)
     for path in (*texts, weights):
         click.echo(printable(str(path)))

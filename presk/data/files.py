@@ -5,14 +5,18 @@ from __future__ import annotations
 import io
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
 from presk.diag import Code, PreskError
 
 StrPath = str | os.PathLike[str]
+
+# Inside `together`: the new file that waits for each place.
+_waiting: ContextVar[dict[Path, Path] | None] = ContextVar("waiting", default=None)
 
 
 def reason(error: Exception) -> str:
@@ -42,6 +46,17 @@ def size_of(file: BinaryIO) -> int:
 
 
 @contextmanager
+def writing(path: StrPath) -> Iterator[None]:
+    """A block in which a refusal by the system is E9003, and names this path."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise PreskError(Code.E9003, f"cannot write {path}: {reason(error)}") from None
+
+
+@contextmanager
 def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """A binary file that replaces `path` only if the block ends well and its bytes are on disk.
 
@@ -50,41 +65,112 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """
     if not os.path.basename(path) or "\0" in os.fspath(path):
         raise PreskError(Code.E9003, f"cannot write `{path}`: it is not the name of a file")
-    try:
+    with writing(path):
         if os.path.exists(path) and not os.path.isfile(path):
             with open(path, "wb") as file:
                 yield file
         else:
             with _replacing(Path(os.path.realpath(path))) as file:
                 yield file
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise PreskError(Code.E9003, f"cannot write {path}: {reason(error)}") from None
+
+
+@contextmanager
+def together(name: StrPath) -> Iterator[None]:
+    """What `atomic_write` writes in the block waits for its end, when `swap` puts it in place.
+
+    `name` stands for all the files in a message.
+    """
+    waiting: dict[Path, Path] = {}
+    token = _waiting.set(waiting)
+    try:
+        yield
+        with writing(name):
+            swap(waiting)
+    finally:
+        _waiting.reset(token)
+        for temporary in waiting.values():
+            _quietly(os.unlink, temporary)
+
+
+def swap(new: Mapping[Path, Path], gone: Iterable[Path] = ()) -> None:
+    """Move to each place its new file, and remove those that are `gone`. A failure undoes all.
+
+    Old and new files never stand side by side, even if the process is killed: all the old ones
+    leave before the first place gets its new one, and that place is never empty.
+    """
+    if not new:
+        return
+    first, *others = new
+    aside = []
+    with ExitStack() as undo:
+        for place in (*gone, *reversed(others), first):
+            if os.path.lexists(place):
+                aside.append(old := temporary_in(place.parent))
+                undo.callback(_quietly, _put_back, old, place)
+                if place != first or not _linked(place, old):
+                    os.replace(place, old)
+        for place, temporary in new.items():
+            if not os.path.lexists(place):
+                undo.callback(_quietly, os.unlink, place)
+            os.replace(temporary, place)
+        undo.pop_all()
+    for old in aside:
+        _quietly(os.unlink, old)
+    for folder in dict.fromkeys(place.parent for place in new):
+        sync_folder(folder)
+
+
+def temporary_in(folder: Path) -> Path:
+    """The name leaves out the target's, which may already be as long as a name can be."""
+    return folder / f".presk-{os.urandom(8).hex()}.tmp"
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """A file under a name that nobody reads yet, whose bytes are on disk when the block ends."""
+    with open(path, "xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
 
 
 @contextmanager
 def _replacing(target: Path) -> Iterator[BinaryIO]:
     if not target.parent.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
-    # The name leaves out the target's, which may already be as long as a name can be.
-    temporary = target.with_name(f".presk-{os.urandom(8).hex()}.tmp")
+    temporary = temporary_in(target.parent)
     try:
-        with open(temporary, "xb") as file:
-            with suppress(OSError):
-                shutil.copymode(target, temporary)
+        with new_file(temporary) as file:
+            _quietly(shutil.copymode, target, temporary)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
+        if (waiting := _waiting.get()) is None:
+            os.replace(temporary, target)
+            sync_folder(target.parent)
+        elif waiting.setdefault(target, temporary) != temporary:
+            os.replace(temporary, waiting[target])
     except BaseException:
-        with suppress(OSError):
-            temporary.unlink()
+        _quietly(os.unlink, temporary)
         raise
-    _sync_folder(target.parent)
 
 
-def _sync_folder(folder: Path) -> None:
+def _linked(path: Path, name: Path) -> bool:
+    """Some file systems have no hard links."""
+    _quietly(os.link, path, name)
+    return os.path.lexists(name)
+
+
+def _put_back(old: Path, place: Path) -> None:
+    os.replace(old, place)
+    # Renaming a file to another of its own names does nothing.
+    old.unlink(missing_ok=True)
+
+
+def _quietly(action: Callable[..., object], *paths: Path) -> None:
+    with suppress(OSError):
+        action(*paths)
+
+
+def sync_folder(folder: Path) -> None:
     """Make the rename durable. Some file systems cannot, and the file is whole either way."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)

@@ -2,40 +2,63 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from presk.data.files import StrPath, atomic_write, reason
+from presk.data.files import StrPath, new_file, swap, sync_folder, temporary_in, writing
 from presk.diag import Code, PreskError
 
 # Text, bytes, a file to copy, or a function that writes the file at the path that it is given.
 Content = str | bytes | Path | Callable[[Path], object]
 Files = Mapping[str, Content]
 
+# What an export wrote, in the form of `sha256sum`.
+SUMS = ".presk-files"
 
-def write_directory(path: StrPath, files: Files) -> Path:
+
+def write_export(path: StrPath, files: Files, inputs: Iterable[object] = ()) -> Path:
+    """Also removes what only an earlier export wrote there, unless it is one of `inputs`."""
+    return write_directory(path, files, SUMS, inputs)
+
+
+def write_directory(
+    path: StrPath, files: Files, sums: str | None = None, inputs: Iterable[object] = ()
+) -> Path:
     """Other files in the folder stay. Text that starts with `#!` can be executed.
 
     The files are first written aside, so a failure leaves all as it was. It is E9003.
+    `sums` names one more file, which lists the others. Files of its earlier list that are not
+    written again are removed, unless they have been edited or their paths are among `inputs`.
     """
     if not os.fspath(path) or "\0" in os.fspath(path):
         raise PreskError(Code.E9003, f"cannot write `{path}`: it is not the name of a folder")
     target = Path(os.path.realpath(path))
-    try:
-        existing = next(each for each in (target, *target.parents) if each.exists())
-        aside = existing / f".presk-{os.urandom(8).hex()}.tmp"
-        aside.mkdir()
+    with writing(path):
+        aside = temporary_in(next(each for each in (target, *target.parents) if each.exists()))
         try:
+            aside.mkdir()
             for name, content in files.items():
-                _write(aside / "new" / name, content)
-            _move_in(aside, target, list(files))
+                _write(aside / name, content)
+            names, stale = list(files), []
+            if sums is not None:
+                # A user's file that is copied onto itself stays the user's.
+                own = [name for name in names if not _is_at(files[name], target / name)]
+                _write(aside / sums, _listing(aside, own, sums))
+                names.insert(0, sums)
+                kept = [*(target / name for name in names), *inputs]
+                stale = _stale(target, sums, kept)
+            _move_in(aside, target, names, stale)
+        except PreskError as error:
+            named = (x.message.replace(str(aside), os.fspath(path)) for x in error.found)
+            found = [replace(x, message=text) for x, text in zip(error.found, named, strict=True)]
+            raise PreskError.of(found) from None
         finally:
             shutil.rmtree(aside, ignore_errors=True)
-    except OSError as error:
-        raise PreskError(Code.E9003, f"cannot write {path}: {reason(error)}") from None
     return Path(path)
 
 
@@ -44,7 +67,7 @@ def _write(path: Path, content: Content) -> None:
     if callable(content):
         content(path)
         return
-    with atomic_write(path) as file:
+    with new_file(path) as file:
         if isinstance(content, Path):
             with content.open("rb") as source:
                 shutil.copyfileobj(source, file)
@@ -60,10 +83,38 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _move_in(aside: Path, target: Path, names: list[str]) -> None:
-    def quietly(action: Callable[..., object], *paths: Path) -> None:
+def _is_at(content: Content, place: Path) -> bool:
+    return isinstance(content, Path) and content.resolve() == place
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _listing(root: Path, names: Iterable[str], sums: str) -> str:
+    beside = (root / sums).parent
+    return "".join(f"{_digest(root / x)}  {os.path.relpath(root / x, beside)}\n" for x in names)
+
+
+def _stale(root: Path, sums: str, kept: Iterable[object]) -> list[Path]:
+    """The listed files that nobody has edited. The list cannot lead out of the folder."""
+    listing, found = root / sums, []
+    needed = {os.path.realpath(each) for each in kept if isinstance(each, str | os.PathLike)}
+    for line in listing.read_text("utf-8", "replace").splitlines() if listing.is_file() else ():
+        recorded, _, name = line.partition("  ")
+        path = Path(os.path.normpath(listing.parent / name))
+        is_inside = os.path.isfile(path) and path.is_relative_to(root) and path.resolve() == path
         with suppress(OSError):
-            action(*paths)
+            if is_inside and str(path) not in needed and _digest(path) == recorded:
+                found.append(path)
+    return found
+
+
+def _move_in(aside: Path, target: Path, names: list[str], stale: list[Path]) -> None:
+    def remove(folder: Path) -> None:
+        with suppress(OSError):
+            folder.rmdir()
 
     with ExitStack() as undo:
 
@@ -71,21 +122,19 @@ def _move_in(aside: Path, target: Path, names: list[str]) -> None:
             if not folder.is_dir():
                 make(folder.parent)
                 folder.mkdir()
-                undo.callback(quietly, os.rmdir, folder)
+                undo.callback(remove, folder)
 
-        if names and not target.exists():
+        if target.exists():
+            for name in names:
+                make((place := target / name).parent)
+                if place.is_dir() and not place.is_symlink():
+                    raise OSError(f"its `{name}` is a folder")
+            swap({target / name: aside / name for name in names}, stale)
+        elif names:
             make(target.parent)
-            os.replace(aside / "new", target)
-            names = []
-        for number, name in enumerate(names):
-            place, old = target / name, aside / f"old{number}"
-            make(place.parent)
-            if place.is_dir() and not place.is_symlink():
-                raise OSError(f"its `{name}` is a folder")
-            if os.path.lexists(place):
-                undo.callback(quietly, os.replace, old, place)
-                os.replace(place, old)
-            else:
-                undo.callback(quietly, os.unlink, place)
-            os.replace(aside / "new" / name, place)
+            os.replace(aside, target)
+            sync_folder(target.parent)
         undo.pop_all()
+    for path in stale:
+        for folder in path.relative_to(target).parents[:-1]:
+            remove(target / folder)

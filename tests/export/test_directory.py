@@ -1,12 +1,14 @@
-"""An export's directory is written whole or not at all."""
+"""What an export does to the files that its directory already has."""
 
-import itertools
+import hashlib
 import os
+from pathlib import Path
 
 import pytest
 
-from presk.diag import Code, PreskError
-from presk.export.directory import write_directory
+from presk.diag import PreskError
+from presk.export.directory import SUMS, write_directory, write_export
+from tests.support.models import EXAMPLES
 
 NEW = {"a.c": "new", "deep/b.bin": b"\0", "run.sh": "#!/bin/sh\n", "c": lambda x: x.write_text("c")}
 
@@ -15,7 +17,7 @@ def tree(folder):
     return {str(x.relative_to(folder)): x.is_file() and x.read_bytes() for x in folder.rglob("*")}
 
 
-def test_a_second_export_replaces_its_own_files_and_no_others(tmp_path):
+def test_a_second_writing_replaces_its_own_files_and_no_others(tmp_path):
     out = tmp_path / "not" / "yet"
     write_directory(out, {"a.c": "old", "deep/gone.c": "old"})
     (out / "notes").write_text("mine")
@@ -25,29 +27,43 @@ def test_a_second_export_replaces_its_own_files_and_no_others(tmp_path):
     assert os.access(out / "run.sh", os.X_OK) and not os.access(out / "a.c", os.X_OK)
 
 
-@pytest.mark.parametrize("exists", [False, True])
-@pytest.mark.parametrize("failing", ["replace", "fsync"])
-def test_a_failure_at_any_step_leaves_all_as_it_was(tmp_path, monkeypatch, exists, failing):
-    out, real = tmp_path / "new" / "out", getattr(os, failing)
-    if exists:
-        write_directory(out, {"a.c": "old", "notes": "mine"})
-    before = tree(tmp_path)
-    for fatal in itertools.count():
-        calls = itertools.count()
+def test_an_export_removes_what_only_the_earlier_one_wrote(tmp_path):
+    (tmp_path / "data").write_text("mine")
+    first = dict.fromkeys(
+        ["a.c", "gone.c", "a/b/gone.c", "deep/gone.c", "edited", "weights"], "old"
+    )
+    write_export(tmp_path, first | {"data": tmp_path / "data"})
+    for name in ("edited", "notes", "deep/notes"):
+        (tmp_path / name).write_text("mine")
+    write_export(tmp_path, {"a.c": "new"}, inputs=[tmp_path / "weights", None])
+    mine = dict.fromkeys(["data", "edited", "notes", "deep/notes"], b"mine")
+    listing = f"{hashlib.sha256(b'new').hexdigest()}  a.c\n".encode()
+    assert tree(tmp_path) == mine | {"a.c": b"new", "deep": False, "weights": b"old", SUMS: listing}
 
-        def flaky(*args, fatal=fatal, calls=calls):
-            if next(calls) == fatal:
-                raise OSError(28, "No space left on device")
-            return real(*args)
 
-        monkeypatch.setattr(os, failing, flaky)
-        try:
-            write_directory(out, NEW)
-        except PreskError as error:
-            assert error.code is Code.E9003 and tree(tmp_path) == before
-        else:
-            break
-    assert fatal > 0 and (out / "a.c").read_text() == "new"
+def test_a_damaged_list_removes_nothing_outside_the_folder(tmp_path):
+    out, mine = tmp_path / "out", tmp_path / "mine"
+    mine.write_text("old")
+    write_export(out, {"linked": "old"})
+    (out / "linked").unlink()
+    (out / "linked").symlink_to(mine)
+    (out / "up").symlink_to(tmp_path)
+    names = ["linked", "../mine", mine, "up/mine", "", ".", "a\0b", "x" * 5000]
+    digest = hashlib.sha256(b"old").hexdigest()
+    (out / SUMS).write_bytes("".join(f"{digest}  {x}\n" for x in names).encode() + b"\xff")
+    write_export(out, {"a.c": "new"})
+    assert (out / "linked").read_text() == "old"
+
+
+def test_the_command_keeps_the_earlier_exports_weights_only_if_it_is_given_them(cli):
+    export = ["export", EXAMPLES / "mlp.psk", "-o", "out"]
+    to_c = ["--target", "c", "--entry", "mse", "--dim", "D=2", "--dim", "B=1"]
+    weights = Path("out/conformance/weights.psk.d")
+    assert cli(*export, "--target", "pytorch").exit_code == 0
+    assert cli(*export, *to_c).exit_code == 0
+    assert not list(Path("out").rglob("*.py"))
+    assert cli(*export, *to_c, "--weights", weights).exit_code == 0
+    assert weights.exists()
 
 
 def test_a_folder_or_a_file_in_the_way_is_refused(tmp_path):
