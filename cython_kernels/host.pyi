@@ -21,10 +21,13 @@ def run(
     interruptible: bool,
     nanoseconds: NDArray[Any] | None,
     step_nanoseconds: NDArray[Any] | None = None,
+    watched: bool = False,
 ) -> None:
     """Runs a table on dense arrays. Each worker has `each` bytes of `workers`.
 
     Times are added to `nanoseconds[launch]` and `step_nanoseconds[worker, launch, step]`.
+    An interrupt ends the run between two blocks. If `watched`, which costs a thread, it does so
+    at once.
     """
 
 class FloatMode:

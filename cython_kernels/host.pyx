@@ -31,6 +31,9 @@ cdef extern from "host.h" nogil:
     uint64_t presk_enter_float_mode()
     void presk_leave_float_mode(uint64_t)
 
+cdef extern from "host/watch.h" nogil:
+    void presk_run_watched(const int64_t *, int64_t, char **, presk_team *, presk_clock)
+
 cdef extern from *:
     """
     /* Runs Python's signal handlers. An exception that one raises stays set for the caller. */
@@ -70,7 +73,7 @@ def multiply_add(str variant, int64_t rounds):
 
 
 def run(cnp.ndarray table, list bases, cnp.ndarray workers, int64_t each, bint interruptible,
-        cnp.ndarray nanoseconds, cnp.ndarray step_nanoseconds=None):
+        cnp.ndarray nanoseconds, cnp.ndarray step_nanoseconds=None, bint watched=False):
     cdef Py_ssize_t k, count = len(bases)
     cdef presk_team team = presk_team(1, <char *>cnp.PyArray_DATA(workers), each, NULL, 0, 0)
     cdef const int64_t *words = <const int64_t *>cnp.PyArray_DATA(table)
@@ -91,7 +94,10 @@ def run(cnp.ndarray table, list bases, cnp.ndarray workers, int64_t each, bint i
     if interruptible:
         team.interrupted = interrupted
     with nogil:
-        presk_run(words, length, pointers, &team, clock)
+        if interruptible and watched:
+            presk_run_watched(words, length, pointers, &team, clock)
+        else:
+            presk_run(words, length, pointers, &team, clock)
     PyMem_Free(pointers)
     raise_if(team.stopped)
 

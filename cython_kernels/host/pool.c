@@ -1,15 +1,15 @@
 /* A persistent pool of POSIX threads, which spin briefly between jobs and then sleep. */
 #include "shares.h"
+#include "watch.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stddef.h>
 
 enum { SPIN_NANOSECONDS = 1000000 };
 
 static job_board board;
 static _Atomic int sleepers;
-static int64_t started = 1;
+static pthread_t members[PRESK_MAX_THREADS];
+static _Atomic int64_t started = 1;
 static pthread_mutex_t in_use = PTHREAD_MUTEX_INITIALIZER, bed = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t alarm_clock = PTHREAD_COND_INITIALIZER;
 static pthread_once_t registered = PTHREAD_ONCE_INIT;
@@ -46,16 +46,26 @@ static void forget_threads(void) {
 
 static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_threads); }
 
-/* If a thread cannot start, the others take its share. Signals stay with the calling thread. */
-static void start_threads(int64_t threads) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (pthread_t thread; started < threads; started++) {
-        if (pthread_create(&thread, NULL, serve, (void *)(intptr_t)started)) break;
-        pthread_detach(thread);
-    }
+int presk_start_thread(pthread_t *thread, void *(*start)(void *), void *argument) {
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, PRESK_ABANDON_SIGNAL);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int error = pthread_create(thread, NULL, start, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
+/* If a thread cannot start, the others take its share. */
+static void start_threads(int64_t threads) {
+    for (; started < threads; started++) {
+        if (presk_start_thread(&members[started], serve, (void *)(intptr_t)started)) break;
+        pthread_detach(members[started]);
+    }
+}
+
+void presk_signal_pool(void) {
+    for (int64_t k = 1; k < started; k++) pthread_kill(members[k], PRESK_ABANDON_SIGNAL);
 }
 
 static void wake_sleepers(void) {
@@ -65,7 +75,7 @@ static void wake_sleepers(void) {
     pthread_mutex_unlock(&bed);
 }
 
-void presk_parallel_for(presk_team *team, int64_t count, presk_task run, void *context) {
+static void deal(presk_team *team, int64_t count, presk_task run, void *context) {
     int64_t threads = team->threads < count ? team->threads : count;
     if (threads > 1) pthread_once(&registered, watch_forks);
     /* While another call has the pool, this one runs alone. */
@@ -79,4 +89,8 @@ void presk_parallel_for(presk_team *team, int64_t count, presk_task run, void *c
     if (started < threads) start_threads(threads);
     share_out(&board, team, threads, count, run, context, wake_sleepers);
     pthread_mutex_unlock(&in_use);
+}
+
+void presk_parallel_for(presk_team *team, int64_t count, presk_task run, void *context) {
+    presk_deal_safely(deal, team, count, run, context);
 }

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from presk.host.arena import Arena, Life, placed
 from presk.host.program import Launch, Share
 from presk.kernel.buffers import Buffer, Home
-from presk.kernel.ir import Pack, Product
+from presk.kernel.ir import Effect, Kernel, Pack, Product
 from presk.types.polynomial import evaluate
 
 # The rows of the products' register tile.
@@ -31,8 +31,14 @@ LONGEST_EFFORT = 1 << 29
 
 # The same for operations on one lane of a stated layout, which may be a hundred times slower.
 LONGEST_WORK = 1 << 29
+# Operations in one block from which the run is watched, so that an interrupt need not wait for it.
+LONGEST_BLOCK = 1 << 26
+# The prebuilt product is so much faster than the slowest kernels, and a draw so much slower.
+PRODUCT_SPEED, DRAW_COST = 256, 8
 # Operations from which a stated layout is split, if it leaves that to the executor.
 PARALLEL_WORK = 4_000_000
+
+_DRAWS = (Effect.NORMAL, Effect.PICK)
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,20 @@ def blocking(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
     if launch.share:
         return _stated(launch, launch.share, dims, threads)
     return _chosen(launch, dims, threads)
+
+
+def has_long_blocks(launch: Launch, cut: Blocking, dims: Mapping[str, int]) -> bool:
+    positions = math.prod(evaluate(extent, dims) for extent in launch.outer)
+    work = 0
+    for step in launch.steps:
+        copied = positions * math.prod(evaluate(extent, dims) for extent in step.extents)
+        own = max(evaluate(step.work, dims), copied)
+        if isinstance(step.routine, Product):
+            own //= PRODUCT_SPEED
+        elif isinstance(step.routine, Kernel) and step.routine.effect in _DRAWS:
+            own *= DRAW_COST
+        work += 0 if isinstance(step.routine, Pack) else own
+    return work > LONGEST_BLOCK * positions * cut.blocks
 
 
 def _stated(launch: Launch, share: Share, dims: Mapping[str, int], threads: int) -> Blocking:

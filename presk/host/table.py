@@ -33,6 +33,7 @@ class Table:
     words: list[int]
     launches: list[Launch]
     steps: list[tuple[Step, ...]]
+    blockings: list[Blocking]
     arena: Arena
     scratch: int
     threads: int
@@ -51,7 +52,9 @@ def table_of(
     words = writer.body(program.body, ())
     used = max((cut.threads for cut in writer.blockings), default=1)
     scratch = max((cut.scratch.size for cut in writer.blockings), default=0)
-    return Table(words, writer.launches, writer.steps, writer.arena, scratch, used)
+    return Table(
+        words, writer.launches, writer.steps, writer.blockings, writer.arena, scratch, used
+    )
 
 
 class _Writer:

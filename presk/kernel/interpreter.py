@@ -1,4 +1,4 @@
-"""Executes kernels on NumPy arrays, a whole loop nest at a time."""
+"""Executes kernels on NumPy arrays, a whole loop nest or a large slice of it at a time."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from presk.kernel.ir import Compute, Effect, Kernel, Literal, Load, Product, Rec
 from presk.realize import formats
 
 LANES = 16
+# NumPy hears no interrupt inside an operation, so a larger nest's values are computed in slices.
+SLICE = 1 << 20
 
 
 def run_kernel(kernel: Kernel, operands: Sequence[Array]) -> None:
@@ -23,8 +25,7 @@ def run_kernel(kernel: Kernel, operands: Sequence[Array]) -> None:
     rank = len(kernel.summed)
     summed = [axis for axis in range(rank) if kernel.summed[axis]]
     shape, output = operands[0].shape[:rank], operands[0]
-    values = _values(kernel.values, operands)
-    terms = [np.broadcast_to(values[result], shape) for result in kernel.results]
+    terms = _terms(kernel, operands, shape)
     match kernel.effect:
         case Effect.STORE:
             output[..., 0] = terms[0]
@@ -60,6 +61,23 @@ def _kept(output: Array, summed: Sequence[int]) -> Array:
     kept = [axis for axis in range(output.ndim) if axis not in summed]
     shape, strides = ([each[axis] for axis in kept] for each in (output.shape, output.strides))
     return np.lib.stride_tricks.as_strided(output, shape, strides)
+
+
+def _terms(kernel: Kernel, operands: Sequence[Array], shape: tuple[int, ...]) -> list[Array]:
+    """The kernel's results at every point of the nest."""
+    points = math.prod(shape)
+    if points <= SLICE or not any(isinstance(value, Compute) for value in kernel.values):
+        values = _values(kernel.values, operands)
+        return [np.broadcast_to(values[result], shape) for result in kernel.results]
+    terms = [np.empty(shape, kernel.values[result].dtype.numpy) for result in kernel.results]
+    axis = next(axis for axis, length in enumerate(shape) if length > 1)
+    step = max(1, SLICE * shape[axis] // points)
+    for start in range(0, shape[axis], step):
+        part = (*[slice(None)] * axis, slice(start, start + step))
+        sliced = [x[part] for x in operands]
+        for whole, some in zip(terms, _terms(kernel, sliced, sliced[0].shape[:-1]), strict=True):
+            whole[part] = some
+    return terms
 
 
 def _values(listed: Sequence[Value], operands: Sequence[Array]) -> list[Array]:

@@ -17,6 +17,7 @@ from presk.emit.cython import Cython
 from presk.emit.loops import print_routine
 from presk.host import table
 from presk.host.arena import rounded
+from presk.host.blocking import has_long_blocks
 from presk.host.program import HostProgram, Launch, Routine, Step, launches
 from presk.kernel.elements import Array
 from presk.kernel.ir import Kernel, Product
@@ -48,7 +49,10 @@ def text_of(kernel: Kernel | Loops) -> str:
 
 @dataclass(frozen=True)
 class Prepared:
-    """The program at given dimensions. `each` is a worker's bytes."""
+    """The program at given dimensions. `each` is a worker's bytes.
+
+    With `has_long_blocks`, an interrupt cannot wait until a block has ended.
+    """
 
     words: Array
     launches: list[Launch]
@@ -56,6 +60,7 @@ class Prepared:
     arena: int
     threads: int
     each: int
+    has_long_blocks: bool
 
 
 class Native:
@@ -87,7 +92,9 @@ class Native:
         made = table.table_of(self.program, dims, self.threads, self._address, room)
         each = worker_bytes(made.scratch)
         words = np.array(made.words, np.int64)
-        return Prepared(words, made.launches, made.steps, made.arena.size, made.threads, each)
+        cuts = zip(made.launches, made.blockings, strict=True)
+        long = any(has_long_blocks(launch, cut, room or dims) for launch, cut in cuts)
+        return Prepared(words, made.launches, made.steps, made.arena.size, made.threads, each, long)
 
     @contextmanager
     def clocks(self, by_launch: Array | None, by_step: Array | None) -> Iterator[None]:
@@ -114,4 +121,9 @@ class Native:
                 self.workers = aligned((prepared.threads * prepared.each,), BYTE)
             bases = [None, None, self.arena, scalars, *leaves]
             clocks = self.nanoseconds, self.step_nanoseconds
-            host.run(prepared.words, bases, self.workers, prepared.each, interruptible, *clocks)
+            # Only the main thread is ever interrupted.
+            watch = (
+                prepared.has_long_blocks and threading.current_thread() is threading.main_thread()
+            )
+            words, each = prepared.words, prepared.each
+            host.run(words, bases, self.workers, each, interruptible, *clocks, watch)
