@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from presk.host.program import HostProgram, Launch, Repeat
 from presk.host.stated import lower_stated, splittable
 from presk.kernel.buffers import Buffer, Home
+from presk.kernel.cluster import Cluster, alone
 from presk.kernel.graph import Node, needed
 from presk.kernel.ir import Effect
 from presk.kernel.layout.stated import Arrangement, Laid, Layouts
-from presk.kernel.merge import Cluster, alone, schedule, touched
+from presk.kernel.merge import schedule, touched
 from presk.kernel.placement import dense, place
 from presk.kernel.stages import Region, Stage, copying
 from presk.kernel.staging import build_stages

@@ -10,10 +10,10 @@ from presk.core.algebra import Scalar
 from presk.host.program import Launch, Routine, Share, Slot, Step
 from presk.kernel import ir
 from presk.kernel.buffers import Access, Buffer, Home
+from presk.kernel.cluster import Cluster, SharedAxis, adjoin
 from presk.kernel.elements import ELEMENTARY, DType
 from presk.kernel.indexing import Sizes
 from presk.kernel.ir import Compute, Effect, Kernel, Load, Operand, Pack, Product
-from presk.kernel.merge import Cluster, SharedAxis, adjoin
 from presk.kernel.stages import Stage, filling
 from presk.kernel.triangle import Clip
 from presk.realize.layout import Layout

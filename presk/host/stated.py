@@ -9,11 +9,11 @@ from fractions import Fraction
 from presk.host.launch import Lowering, Run, lower, renamed_accesses, step_of
 from presk.host.program import HostProgram, Launch, Share, Step, launches
 from presk.kernel.buffers import Access, Buffer
+from presk.kernel.cluster import Cluster, adjoin, alone
 from presk.kernel.ir import Operand, Product
 from presk.kernel.layout import rules
 from presk.kernel.layout.rewrites import contraction, loop_axes
 from presk.kernel.layout.stated import NO_AXIS, Laid
-from presk.kernel.merge import Cluster, adjoin, alone
 from presk.kernel.stages import Stage
 from presk.kernel.triangle import Clip
 from presk.realize.layout import IllFormedError, Split, require

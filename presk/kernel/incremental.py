@@ -1,41 +1,26 @@
 """The key-value cache, derived from the graph of a causal function.
 
-With respect to the context's length, a value is *fixed* if it depends on neither the context nor
-that length, a *row* value if it has one axis of that length, and a *pair* value if it has more.
 The derived graph takes only the newest tokens. It computes their rows, appends those that a pair
-value reads as keys to a cache, and reads all earlier ones from there. Every operation and rounding
-stays as it was, and the terms that are left out are the mask's zeros, so no bit changes.
+value (see `causal.py`) reads as keys to a cache, and reads all earlier ones from there. Every
+operation and rounding stays, and the terms left out are the mask's zeros, so no bit changes.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from presk.core.algebra import Scalar
 from presk.kernel import indexing
+from presk.kernel.causal import ContextAxis, NotCausal
 from presk.kernel.graph import Graph, Kind, Loop, Node, Place, needed
 from presk.kernel.indexing import Affine, Sizes, axes_read
-from presk.kernel.materialize import counts
-from presk.kernel.placement import REDUCTIONS
 from presk.kernel.trace import Trace
-from presk.kernel.triangle import Beyond, computed_beyond
-from presk.types.polynomial import Polynomial, Size, variable, variables
+from presk.types.polynomial import Polynomial, Size, variable
+
+__all__ = ["CAPACITY", "NEW", "NotCausal", "incremental"]
 
 # The dimensions that the derived graph adds. No name in a program has a prime.
 NEW, CAPACITY = "new'", "capacity'"
-
-# These keep the numbers of their result's axes in their operands.
-_ALONGSIDE = {Kind.MAP, Kind.GATHER, Kind.CONCAT, Kind.CONTRACT, Kind.ARGMAX}
-
-
-class NotCausal(Exception):
-    """The first operation that keeps the cache from applying, and why."""
-
-    def __init__(self, place: Place, reason: str) -> None:
-        super().__init__(reason)
-        self.place, self.reason = place, reason
 
 
 def incremental(traced: Trace, context: int, length: str) -> Trace:
@@ -54,12 +39,12 @@ class _Rows:
 
 class _Derivation:
     def __init__(self, traced: Trace, context: int, length: str) -> None:
-        self.old, self.context, self.name = traced, traced.inputs[context], length
+        self.old, self.context, self.along = traced, traced.inputs[context], ContextAxis(length)
         self.length = variable(length)
         self.new = _Rows(self.length - variable(NEW), variable(NEW))
         self.outputs = [x for x in traced.outputs if isinstance(x, Node)]
         self.nodes = needed([*self.outputs, *(x for x in traced.inputs if isinstance(x, Node))])
-        self.last_only = self._read_only_at_the_end()
+        self.last_only = self.along.read_only_at_the_end(self.nodes)
         self.graph = Graph()
         self.loops: dict[Loop, Loop] = {}
         self.varying: set[Node] = set()
@@ -69,19 +54,19 @@ class _Derivation:
 
     def trace(self) -> Trace:
         for node in self.nodes:
-            grows = any(self.mentions(n) for n in node.shape)
+            grows = any(self.along.mentions(n) for n in node.shape)
             # A carry that is fixed at first is taken to vary, as it nearly always comes to.
             if grows or node.kind is Kind.CARRY or not self.varying.isdisjoint(node.args):
                 self.varying.add(node)
-            axes = self.axes(node)
+            axes = self.along.axes(node)
             if len(axes) < 2:
                 self.at(node, axes[0] if axes else None)
         for node in self.outputs:
-            if self.axes(node):
+            if self.along.axes(node):
                 raise NotCausal(node.place, "the result has a value for every position")
 
         def derived(x: Node) -> Node:
-            return self.made[x, next(iter(self.axes(x)), None)]
+            return self.made[x, next(iter(self.along.axes(x)), None)]
 
         inputs = (derived(x) if isinstance(x, Node) else x for x in self.old.inputs)
         outputs = tuple(derived(x) if isinstance(x, Node) else x for x in self.old.outputs)
@@ -89,43 +74,6 @@ class _Derivation:
             new.base for (old, _), new in self.made.items() if old in self.old.stored
         )
         return replace(self.old, inputs=(*inputs, *self.caches), outputs=outputs, stored=stored)
-
-    def mentions(self, size: Size) -> bool:
-        return self.name in variables(size)
-
-    def axes(self, node: Node) -> list[int]:
-        found = [axis for axis, length in enumerate(node.shape) if self.mentions(length)]
-        if any(node.shape[axis] != self.length for axis in found):
-            raise NotCausal(node.place, "it changes the length of the context's axis")
-        return found
-
-    def last_axis(self, node: Node) -> int | None:
-        """The axis of which a view reads only the last position."""
-        last = Affine((), self.length - 1)
-        selects = node.kind is Kind.VIEW and last in node.index
-        return node.index.index(last) if selects else None
-
-    def _read_only_at_the_end(self) -> set[Node]:
-        """The row values of which nothing reads more than the last row, such as a model's head."""
-        wider: set[Node] = set()
-        found = set()
-        for node in reversed(self.nodes):
-            one = sum(map(self.mentions, node.shape)) == 1
-            if (
-                one
-                and node not in wider
-                and not node.loop
-                and node.kind not in (Kind.FINAL, Kind.INPUT)
-            ):
-                found.add(node)
-            elif self.last_axis(node) is None:
-                wider.update(node.args)
-            if any(sum(map(self.mentions, arg.shape)) > 1 for arg in node.args):
-                found.discard(node)
-                wider.update(node.args)
-        # A loop's next values are read by its carries, which are not among their readers here.
-        loops = {node.attr[0] for node in self.nodes if node.kind is Kind.CARRY}
-        return found - set(needed(x for loop in loops for x in loop.following.values()))
 
     def rows(self, node: Node) -> _Rows:
         return _Rows(self.length - 1, 1) if node in self.last_only else self.new
@@ -153,19 +101,20 @@ class _Derivation:
                 return self.graph.view(self._whole(node), shape, (indexing.axis(0, rows.start),))
             case Kind.INPUT if axis is not None and node is not self.context:
                 raise NotCausal(node.place, "an argument besides the context has its length")
-            case Kind.HOST if isinstance(x := self.old.scalars[attr], Polynomial) and self.mentions(
-                x
-            ):
+            case Kind.HOST if self._is_the_length(self.old.scalars[attr]):
                 raise NotCausal(node.place, "it uses the context's length as a number")
             case Kind.CARRY:
                 attr = self._loop(attr[0]), attr[1]
             case Kind.FINAL | Kind.STACKED:
                 attr = self._closed(attr)
             case Kind.CONTRACT | Kind.SUM | Kind.TREE_SUM | Kind.MAXIMUM:
-                self._check_reduction(node, axis)
-        inner = self._operand_axis(node, axis)
-        operands = [self.at(arg, inner if self.axes(arg) else None, rows) for arg in args]
+                self.along.check_reduction(node, axis)
+        inner = self.along.operand_axis(node, axis)
+        operands = [self.at(arg, inner if self.along.axes(arg) else None, rows) for arg in args]
         return self._like(node, operands, attr, shape)
+
+    def _is_the_length(self, scalar: object) -> bool:
+        return isinstance(scalar, Polynomial) and self.along.mentions(scalar)
 
     def _like(self, node: Node, args: Sequence[Node], attr: object, shape: Sizes) -> Node:
         self.graph.place = node.place
@@ -173,38 +122,6 @@ class _Derivation:
 
     def _whole(self, positions: Node) -> Node:
         return self._like(positions, (), None, positions.shape)
-
-    def _operand_axis(self, node: Node, axis: int | None) -> int | None:
-        """The operands' axis that becomes this axis of the node."""
-        if axis is None:
-            if any(map(self.axes, node.args)):
-                raise NotCausal(node.place, "it reads all the positions at once")
-            return None
-        match node.kind:
-            case Kind.CONCAT if axis == node.attr or (
-                len(self.axes(node)) > 1 and self.mentions(node.shape[node.attr])
-            ):
-                raise NotCausal(node.place, "it joins tensors along the context's axis")
-            case Kind.MERGE if not self.mentions(node.shape[node.attr]):
-                return axis + 1 if axis > node.attr else axis
-            case kind if kind in REDUCTIONS:
-                kept: list[int] = [k for k in range(len(node.args[0].shape)) if k not in node.attr]
-                return kept[axis]
-            case Kind.CUMSUM if not self.mentions(node.shape[node.attr[0]]):
-                return axis
-            case Kind.ITERATE:
-                return axis - (len(node.shape) - len(node.args[0].shape))
-            case Kind.ARGMAX | Kind.GATHER if self.mentions(node.args[0].shape[-1]):
-                raise NotCausal(node.place, "it chooses among the positions")
-            case kind if kind in _ALONGSIDE or kind in (
-                Kind.CARRY,
-                Kind.FINAL,
-                Kind.INPUT,
-                Kind.CONSTANT,
-            ):
-                if kind not in (Kind.CARRY, Kind.FINAL) or len(self.axes(node)) == 1:
-                    return axis
-        raise NotCausal(node.place, "it does not treat each position alone")
 
     def _loop(self, old: Loop) -> Loop:
         if old not in self.loops:
@@ -216,17 +133,17 @@ class _Derivation:
     def _closed(self, old: Loop) -> Loop:
         loop = self._loop(old)
         for carry, following in old.following.items():
-            axis = next(iter(self.axes(carry)), None)
+            axis = next(iter(self.along.axes(carry)), None)
             if (carry, axis) in self.made:
                 loop.following[self.made[carry, axis]] = self.at(following, axis, self.new)
         return loop
 
     def _view(self, node: Node, axis: int | None, shape: Sizes) -> Node:
         base, index, rows = node.base, list(node.index), self.rows(node)
-        graph, grown = self.graph, self.axes(base)
+        graph, grown = self.graph, self.along.axes(base)
         if node.loop:
             self._loop(node.loop)
-        if axis is None and grown and grown == [self.last_axis(node)]:
+        if axis is None and grown and grown == [self.along.last_axis(node)]:
             index[grown[0]] = Affine()
             return graph.view(
                 self.at(base, grown[0], _Rows(self.length - 1, 1)), shape, tuple(index)
@@ -235,7 +152,7 @@ class _Derivation:
         if (
             None in plain
             or len(set(plain)) < len(plain)
-            or any(self.mentions(x.start) for x in index)
+            or any(self.along.mentions(x.start) for x in index)
         ):
             raise NotCausal(node.place, "it reads positions other than its own")
         if axis is not None and axis in plain:
@@ -253,7 +170,7 @@ class _Derivation:
     def _keys(self, node: Node, shape: Sizes) -> Node:
         """A view of a row value at all the positions so far. Only what it reads is kept."""
         graph, base = self.graph, node.base
-        if len(self.axes(base)) > 1:
+        if len(self.along.axes(base)) > 1:
             raise NotCausal(node.place, "it reads a pair of positions that are both earlier")
         source = base.args[0] if base.is_widening else base
         read = sorted(axes_read(node.index))
@@ -265,7 +182,7 @@ class _Derivation:
         )
         index = indexing.compose(node.index, spread)
         if (source, kept, index) not in self.appended:
-            along = self.axes(source)[0]
+            along = self.along.axes(source)[0]
             axis = index[along].plain
             assert axis is not None
             rows = graph.view(
@@ -290,52 +207,6 @@ class _Derivation:
         cache = self.graph.view(self.caches[-1], shape, layer)
         return self.graph.node(Kind.APPEND, [cache, rows], axis, shape, rows.dtype)
 
-    def _check_reduction(self, node: Node, axis: int | None) -> None:
-        """A sum over positions must be one whose later terms a causal mask removes."""
-        domain = node.args[0].shape
-        summed = range(len(node.shape), len(domain)) if node.kind is Kind.CONTRACT else node.attr
-        over = [k for k in summed if self.mentions(domain[k])]
-        if not over:
-            return
-        nothing = -math.inf if node.kind is Kind.MAXIMUM else 0
-        row = None if axis is None else self._operand_axis(node, axis)
-        # In lanes, a term's lane would depend on the length if another axis came before it.
-        if (
-            row is not None
-            and len(over) == 1
-            and (node.kind is not Kind.TREE_SUM or len(summed) == 1)
-        ):
-            found = (_beyond(arg, row, over[0], {}) for arg in node.args)
-            if any(beyond and beyond.value == nothing for beyond in found):
-                return
-        raise NotCausal(node.place, "it reduces over the positions with no causal mask")
-
 
 def _with(shape: Sizes, axis: int, length: Size) -> Sizes:
     return (*shape[:axis], length, *shape[axis + 1 :])
-
-
-def _beyond(
-    node: Node, row: int, column: int, known: dict[tuple[Node, int, int], Beyond | None]
-) -> Beyond | None:
-    """The node's constant wherever its position on `column` exceeds that on `row`."""
-
-    def are_positions(*axes: int) -> bool:
-        pairs = zip(node.args, axes, strict=True)
-        return all(counts(x.base) and x.index[0].plain == axis for x, axis in pairs)
-
-    if (node, row, column) not in known:
-        found = None
-        plain = [each.plain for each in node.index]
-        if node.kind is Kind.CONSTANT:
-            found = Beyond(node.number)
-        elif node.kind is Kind.VIEW and row in plain and column in plain:
-            found = _beyond(node.base, plain.index(row), plain.index(column), known)
-        elif node.attr is Scalar.LE and are_positions(column, row):
-            found = Beyond(0.0)
-        elif node.attr is Scalar.SUB and are_positions(row, column):
-            found = Beyond(-1.0, exact=False)
-        elif node.kind is Kind.MAP:
-            found = computed_beyond(node.attr, [_beyond(x, row, column, known) for x in node.args])
-        known[node, row, column] = found
-    return known[node, row, column]

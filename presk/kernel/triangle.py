@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from presk.core.algebra import Scalar
 from presk.kernel import indexing
 from presk.kernel.buffers import Buffer
+from presk.kernel.cluster import Cluster
 from presk.kernel.ir import Compute, Effect, Literal, Load
-from presk.kernel.merge import Cluster
 from presk.kernel.stages import Stage
 
 
