@@ -46,9 +46,13 @@ def free_bytes() -> int:
     import psutil
 
     room = [int(psutil.virtual_memory().available), *_room_in_groups()]
-    addresses, _ = resource.getrlimit(resource.RLIMIT_AS)
-    if addresses != resource.RLIM_INFINITY:
-        room.append(addresses - psutil.Process().memory_info().vms)
+    used = psutil.Process().memory_info()
+    # Only Linux tells the size of the data, and only there does its limit cover all allocations.
+    limits = {resource.RLIMIT_AS: used.vms, resource.RLIMIT_DATA: getattr(used, "data", None)}
+    for limit, taken in limits.items():
+        most, _ = resource.getrlimit(limit)
+        if most != resource.RLIM_INFINITY and taken is not None:
+            room.append(most - taken)
     return max(0, min(room))
 
 
