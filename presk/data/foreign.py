@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from presk.data.files import StrPath
 from presk.diag import Code, PreskError
+from presk.diag.text import read_bytes
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ _OPENINGS = (
     (rb"....\0\0\0\0\{", SAFETENSORS),
     (rb"\x80[\x02-\x05]|PK\x03\x04.*\.pkl", PICKLE),
     (rb"PK\x03\x04", Kind("a zip archive, such as an .npz file or a workbook")),
+    (rb"\xd0\xcf\x11\xe0", Kind("an Office document, such as an .xls workbook")),
+    (rb"PAR1\x15", Kind("a Parquet file")),
+    (rb"\x89HDF", Kind("an HDF5 file")),
     (rb"\x93NUMPY", Kind("a NumPy .npy file", "`presk data pack` makes a dataset from it")),
     (rb"GGUF", Kind("a GGUF file", "use the model's .safetensors files instead")),
     (rb"\x1f\x8b", Kind("compressed with gzip", "unpack it first")),
@@ -43,6 +48,18 @@ _OPENINGS = (
 def looks_like(opening: bytes) -> Kind | None:
     """What kind of file starts with these bytes, if it is a well-known one."""
     return next((kind for start, kind in _OPENINGS if re.match(start, opening, re.DOTALL)), None)
+
+
+def text_bytes(path: StrPath, expected: str, help: str) -> bytes:
+    """The bytes of a file of numbers in text, unless it is of a well-known other kind."""
+    data = read_bytes(path)
+    if other := looks_like(data[:64]):
+        message = f"{path}:1: the file is {other.what}, and not {expected}"
+        raise PreskError(Code.E9004, message, help=help)
+    if b"\0" in data[:2]:
+        message = f"{path}:1: the file is binary, or UTF-16 without a byte-order mark"
+        raise PreskError(Code.E9004, message, help=help)
+    return data
 
 
 def refuse_foreign(opening: bytes, magic: bytes, name: str, expected: str) -> None:

@@ -75,7 +75,7 @@ def test_a_bad_record_is_refused(fields, code, cause):
         ("", "where the text ends"),
         ('"f32"', "object"),
         ('{"default": "f32", "default": "f64"}', "twice"),
-        ('{"default": "f32", "\\ud800": 1}', "realization"),
+        ('{"default": "f32", "\\ud800": 1}', "half of a character"),
         pytest.param("[" * 100_000, "nested", id="deep"),
         pytest.param("1" * 5000, "digits", id="long"),
     ],
