@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 from typing import TYPE_CHECKING
 
 import click
@@ -16,7 +17,9 @@ if TYPE_CHECKING:
 
 # NumPy is imported inside the commands, because `presk --help` imports this module.
 
-_output = click.option("-o", "--output", metavar="FILE", required=True, help="The file to write.")
+_output = click.option(
+    "-o", "--out", "output", metavar="FILE", required=True, help="The file to write."
+)
 _map = click.option(
     "--map", "names", metavar="MAP.json", help="The tensors that are not named by their paths."
 )
@@ -28,14 +31,24 @@ def _say(text: str) -> None:
 
 @click.group("data")
 def command() -> None:
-    """Make, inspect and convert datasets and weights."""
+    """Make, inspect and convert datasets and weights.
+
+    \b
+      presk data chars text.txt -o vocab.json
+      presk data encode text.txt --vocab vocab.json -o tokens.txt
+      presk data lm-windows --vocab 65 --seq 64 tokens.txt -o train.psk.d
+    """
 
 
 @command.command()
 @click.argument("text", metavar="INPUT.txt")
 @_output
 def chars(text: str, output: str) -> None:
-    """List the characters of a text, as a JSON vocabulary."""
+    """List the characters of a text, as a JSON vocabulary.
+
+    \b
+      presk data chars text.txt -o vocab.json
+    """
     from presk.data.corpus import characters, read_corpus, write_vocabulary
 
     corpus = read_corpus(text)
@@ -50,7 +63,11 @@ def chars(text: str, output: str) -> None:
 @click.option("--vocab", metavar="VOCAB.json", required=True, help="An array of characters.")
 @_output
 def encode(text: str, vocab: str, output: str) -> None:
-    """Turn each character of a text into its number in a vocabulary."""
+    """Turn each character of a text into its number in a vocabulary.
+
+    \b
+      presk data encode text.txt --vocab vocab.json -o tokens.txt
+    """
     from presk.data.corpus import encode_text, read_corpus, read_vocabulary, write_tokens
 
     corpus, vocabulary = read_corpus(text), read_vocabulary(vocab)
@@ -62,12 +79,17 @@ def encode(text: str, vocab: str, output: str) -> None:
 @command.command()
 @click.argument("source", metavar="INPUT")
 @click.option(
-    "--type", "type_text", metavar="TYPE", required=True, help="As in '(Real[4], idx[3][])'."
+    "--type",
+    "type_text",
+    metavar="TYPE",
+    required=True,
+    help="The type of one sample, as in '(Real[4], idx[3][])'.",
 )
 @click.option(
     "--columns",
     metavar="A,B,…",
-    help="The headings of a sample's values, in order. By default, all the columns of a table.",
+    help="The headings of a sample's values in order, where A..B is a run of columns, or the "
+    "arrays of an .npz file. By default, all of them.",
 )
 @click.option(
     "--decimal",
@@ -93,17 +115,30 @@ def pack(
 
     Text has a sample on each line, with spaces between its values. A file named .csv or .tsv is
     read as a table, and one named .npy or .npz as arrays whose first axis runs over samples.
+
+    \b
+      presk data pack --type '(Real[2], idx[3][])' flowers.txt -o flowers.psk.d
+      presk data pack --type 'Real[2]' flowers.csv --columns length,width -o sizes.psk.d
     """
     from presk.data.pack import TableOptions, pack
 
     table = TableOptions(
         decimal=None if decimal is None else "," if decimal == "comma" else ".",
         skip_rows=skip_rows,
-        columns=None if columns is None else tuple(map(str.strip, columns.split(","))),
+        columns=None if columns is None else _headings(columns),
     )
     with progress_bar("Packing") as progress:
         count = pack(source, output, type_text, table, _say, progress)
     _say(f"wrote {output} ({count} samples of type {type_text})")
+
+
+def _headings(columns: str) -> tuple[str, ...]:
+    """A heading with a comma is in double quotes, as in the table."""
+    try:
+        [row] = csv.reader([" ".join(columns.splitlines())], skipinitialspace=True)
+    except csv.Error as error:
+        raise PreskError(None, f"`--columns` is not a list of headings: {error}") from None
+    return tuple(map(str.strip, row))
 
 
 @command.command("lm-windows")
@@ -122,7 +157,11 @@ def pack(
 )
 @_output
 def lm_windows(tokens: str, vocab: int, seq: int, stride: int | None, output: str) -> None:
-    """Cut tokens into inputs and next-token targets."""
+    """Cut tokens into inputs and next-token targets.
+
+    \b
+      presk data lm-windows --vocab 65 --seq 64 tokens.txt -o train.psk.d
+    """
     from presk.data.corpus import write_windows
 
     with progress_bar("Cutting") as progress:
@@ -143,7 +182,11 @@ def lm_windows(tokens: str, vocab: int, seq: int, stride: int | None, output: st
     help="How many samples to print.",
 )
 def info(file: str, samples: int) -> None:
-    """Print a file's header and first samples."""
+    """Print a file's header and first samples.
+
+    \b
+      presk data info train.psk.d --samples 1
+    """
     from presk.data.inspection import summarize
 
     summary = summarize(file, samples)
@@ -166,9 +209,15 @@ def info(file: str, samples: int) -> None:
 @click.argument("a", metavar="A.psk.d")
 @click.argument("b", metavar="B.psk.d")
 def diff(a: str, b: str) -> None:
-    """Measure how far the reals of two files are apart."""
+    """Measure how far the reals of two files are apart.
+
+    The files have one type and one count. The exit code is 0 whatever the distance.
+
+    \b
+      presk data diff a.psk.d b.psk.d
+    """
     from presk.data.decimals import scientific
-    from presk.data.inspection import distance
+    from presk.data.distance import distance
 
     with progress_bar("Comparing") as progress:
         found = distance(a, b, progress)
@@ -206,6 +255,9 @@ def import_weights(
 
     SOURCE is a .safetensors or .npz file, or a folder with model.safetensors, with shards and
     their index, or with a NAME.npy for each tensor.
+
+    \b
+      presk data import theirs.npz --program net.psk --model Net --map map.json -o net.psk.d
     """
     from presk.data.container import Encoding
     from presk.data.importing import import_file
@@ -242,6 +294,10 @@ def export(
 
     Weights need --program and --model. With the --map of their import, the tensors get back the
     names and shapes of the source.
+
+    \b
+      presk data export train.psk.d -o train.json
+      presk data export net.psk.d --program net.psk --model Net -o ours.safetensors
     """
     from presk.data.exporting import write_safetensors
     from presk.data.inspection import export_json

@@ -20,6 +20,7 @@ from presk.types import Element, TensorType, Type, leaves
 
 MAGIC = b"PSKD"
 MAX_TYPE_BYTES = 1 << 20
+MAX_LEAVES = 1 << 20
 
 
 class Encoding(IntEnum):
@@ -186,7 +187,10 @@ def parse_header(file: BinaryIO, name: str) -> Header:
     count = number(8, "sample count")
     encodings = None
     if version == 2:
-        encodings = _encodings(take(number(4, "leaf count"), "encodings"), name)
+        codes = number(4, "leaf count")
+        if MAX_LEAVES < codes <= size:
+            raise PreskError(Code.E9005, f"{name} has {codes} leaves; the limit is {MAX_LEAVES}")
+        encodings = _encodings(take(codes, "encodings"), name)
 
     ty = parse_sample_type(text, f"the type in {name}")
     header = Header(name, text, ty, count, encodings, file.tell(), size - file.tell())
@@ -219,7 +223,10 @@ def _check_length(header: Header, sample_bytes: int) -> None:
 
 def header_bytes(type_text: str, count: int, layout: Layout) -> bytes:
     """A header: of version 1, unless some leaf is narrower than binary64."""
-    text = type_text.encode()
+    try:
+        text = type_text.encode()
+    except UnicodeEncodeError:
+        raise PreskError(Code.E9001, "the type is not valid Unicode") from None
     _check_type_length(len(text), "the type")
     codes = bytes(column.encoding for column in layout.columns)
     version = 2 if any(codes) else 1

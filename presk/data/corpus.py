@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from presk.data.dataset import write_dataset
 from presk.data.decimals import fault_in, quoted
 from presk.data.files import StrPath, atomic_write
+from presk.data.foreign import text_bytes
 from presk.data.json_input import read_json, validate
-from presk.data.listeners import Progress, ignore
+from presk.data.listeners import Progress, halves, ignore
 from presk.data.sample_types import parse_closed_type
 from presk.diag import Code, PreskError
-from presk.diag.text import decode_source, read_bytes, read_text
+from presk.diag.text import decode, decode_source, read_bytes
 
 Tokens = NDArray[np.unsignedinteger]
 
@@ -27,6 +28,7 @@ _CODE_POINTS = 0x110000
 _SLICE = 1 << 20
 _SPACE = re.compile(r"\s")
 _DIGITS_AND_SPACES = b"0123456789 \t\n"
+_TOKENS_HELP = 'tokens are decimal text, as `np.savetxt(path, tokens, fmt="%d")` writes it'
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ def write_tokens(path: StrPath, slices: Iterator[Tokens], vocabulary_size: int) 
 
 def read_tokens(path: StrPath, bound: int, progress: Progress = ignore) -> Tokens:
     """The naturals of a text file, between any white space, each checked to be below `bound`."""
-    text = read_text(path, code=Code.E9004)
+    text = decode(text_bytes(path, "a list of tokens", _TOKENS_HELP), str(path), code=Code.E9004)
     dtype = np.min_scalar_type(min(bound, 2**64) - 1)
     slices = [np.empty(0, dtype)]
     start = 0
@@ -160,10 +162,11 @@ def write_windows(
     type_text = f"({leaf}, {leaf})"
     parse_closed_type(type_text, "the type of a window")
 
-    tokens = read_tokens(source, vocabulary_size, lambda done: progress(done / 2))
+    reading, writing = halves(progress)
+    tokens = read_tokens(source, vocabulary_size, reading)
     blocks, count = [], 0
     if len(tokens) > length:
         windows = sliding_window_view(tokens, length + 1)[::stride]
         blocks, count = [(windows[:, :-1], windows[:, 1:])], len(windows)
-    write_dataset(path, type_text, count, blocks, progress=lambda done: progress((1 + done) / 2))
+    write_dataset(path, type_text, count, blocks, progress=writing)
     return Windows(count, type_text, len(tokens))

@@ -135,7 +135,7 @@ def write_dataset(
         file.write(header_bytes(type_text, count, layout))
         for block in blocks:
             length = _length(block, layout)
-            for start in range(0, length, step):
+            for start in range(0, length if layout.size else 0, step):
                 progress((written + start) / count)
                 file.write(_interleave([array[start : start + step] for array in block], layout))
             written += length

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,10 +17,17 @@ NOT_FINITE = ("nan", "inf", "infinity")
 
 _INDEX_END = 2**64
 _SHOWN_CHARACTERS = 40
+_SHOWN_NAMES = 50
 
 
 def quoted(word: str) -> str:
     return f"`{word}`" if len(word) <= _SHOWN_CHARACTERS else f"`{word[:_SHOWN_CHARACTERS]}…`"
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names with commas between them, of which a message shows only so many."""
+    rest = len(names) - _SHOWN_NAMES
+    return ", ".join(names[:_SHOWN_NAMES]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def fault_in(word: str, bound: int | None) -> str | None:
@@ -41,6 +49,8 @@ def _hint(word: str) -> str:
         return ": data must be finite"
     if re.fullmatch(r"[0-9.+-]*[,;][0-9.,;+-]*", word):
         return ": spaces separate values, and a point starts a fraction"
+    if word.startswith("["):
+        return ": values have spaces between them, and no brackets or commas"
     if strange := next((char for char in word if not char.isascii()), None):
         is_dash = LOOKALIKES.get(strange) == "-"
         return f": it holds U+{ord(strange):04X}" + (", where `-` belongs" if is_dash else "")

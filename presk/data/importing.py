@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from presk.data.container import Encoding
+from presk.data.decimals import listed
 from presk.data.elements import DTYPES
 from presk.data.exporting import write_safetensors
 from presk.data.files import StrPath
@@ -87,9 +88,9 @@ class _Import:
 
     def leftovers(self) -> Leftovers:
         unused = _unused(self.tensors, self.origins)
-        used = (tensor for name, tensor in self.tensors.items() if name not in unused)
+        used = (self.tensors.get(name) for origin in self.origins for name in origin.names)
         if _TIED_HEAD in unused and any(
-            same_reals(self.tensors[_TIED_HEAD], each) for each in used
+            same_reals(self.tensors[_TIED_HEAD], each) for each in filter(None, used)
         ):
             unused.remove(_TIED_HEAD)
         return Leftovers(tuple(unused), tuple(self.initial))
@@ -151,8 +152,7 @@ def _plan(tree: TreeType, source: Source, names: Names, missing: Missing, seed: 
 
 def _fault(origin: Origin, tensors: Mapping[str, Tensor]) -> str | None:
     if absent := [name for name in origin.names if name not in tensors]:
-        listed = ", ".join(f"`{name}`" for name in absent)
-        return f"`{origin.path}` lacks the tensor {listed}"
+        return f"`{origin.path}` lacks the tensor {listed([f'`{name}`' for name in absent])}"
     for name in origin.names:
         if (element := tensors[name].element) not in _ENCODINGS:
             return f"`{origin.path}` needs F64, F32, F16 or BF16, and `{name}` holds {element}"

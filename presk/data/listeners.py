@@ -10,3 +10,8 @@ Note = Callable[[str], None]
 
 def ignore(news: object) -> None:
     """The listener of a caller that does not listen."""
+
+
+def halves(progress: Progress) -> tuple[Progress, Progress]:
+    """The listeners of the first and the second half of some work."""
+    return lambda done: progress(done / 2), lambda done: progress((1 + done) / 2)

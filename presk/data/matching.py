@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
 from presk.data.container import Header
-from presk.diag import Code, Label, PreskError
+from presk.diag import Code, PreskError
 from presk.syntax.limits import deep_stack
 from presk.types import Dim, Element, TensorType, TupleType, Type
 
@@ -40,11 +40,10 @@ def match_batch(
     dims: Mapping[str, int] | None = None,
     *,
     code: Code = Code.E9005,
-    labels: Iterable[Label] = (),
 ) -> dict[str, int]:
     """`dims`, with the dimensions of the batch type that the file's sample type fixes.
 
-    The length of the `batch` axis is not among them. A misfit is reported with `code` and `labels`.
+    The length of the `batch` axis is not among them. A misfit is reported with `code`.
     """
     sample = header.sample
     try:
@@ -53,7 +52,6 @@ def match_batch(
         raise PreskError(
             code,
             f"the samples of {header.name} do not fit the batch: {mismatch}",
-            labels=labels,
             notes=[f"a sample has type `{sample}`", f"the batch has type `{batch}`"],
         ) from None
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cython_kernels import random
+from presk.core.ir import Number
 from presk.data.keys import normal, split, uniform
 from presk.diag import Code, PreskError
 from presk.types import (
@@ -31,8 +32,6 @@ from presk.types import (
     leaves,
     unflatten,
 )
-
-Number = int | float | Fraction
 
 
 def initialize(tree: TreeType | StackType, key: bytes) -> Any:

@@ -18,6 +18,8 @@ from presk.types import TreeType
 
 Names = StrPath | Mapping[str, Any] | None
 
+MAX_LAYERS = 10_000
+
 _LAYER = "{l}"
 # A model saved with its head keeps the backbone under this name, and one saved without does not.
 _BACKBONE = "transformer."
@@ -75,6 +77,9 @@ def origins(tree: TreeType, names: Names, available: Collection[str] = ()) -> li
             raise PreskError(
                 Code.E9005, f"`{path}` is a scalar, so `{_LAYER}` has no axis to run over"
             )
+        if layered and shape[0] > MAX_LAYERS:
+            message = f"`{path}` has {shape[0]} layers, and `{_LAYER}` may run over {MAX_LAYERS}"
+            raise PreskError(Code.E9005, message)
         layers = range(shape[0] if layered else 1)
         own = tuple(_spelling(rule.source.replace(_LAYER, str(n)), available) for n in layers)
         found.append(Origin(path, shape, own, layered, rule.transpose, rule.reshape))
@@ -82,7 +87,7 @@ def origins(tree: TreeType, names: Names, available: Collection[str] = ()) -> li
 
 
 def _read_rules(names: Names, paths: Collection[str], tree: TreeType) -> dict[str, _Rule]:
-    what, members = "the map", names or {}
+    what, members = "the map", {} if names is None else names
     if isinstance(names, str | os.PathLike):
         what, members = str(names), read_json(names, Code.E9005)
     stated = validate(members, dict[str, Any], what, Code.E9005)

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from presk import front
-from presk.data.files import StrPath, atomic_write
-from presk.data.importing import Leftovers, import_file, import_tree, write_safetensors
+from presk.data.exporting import write_safetensors
+from presk.data.files import StrPath, atomic_write, together
+from presk.data.importing import Leftovers, import_file, import_tree
 from presk.data.json_input import read_json, validate
 from presk.data.listeners import Note, Progress, ignore
 from presk.data.sources import SINGLE, open_source
@@ -66,15 +67,16 @@ class Published:
 
     def save(self, value: Any, folder: Path) -> None:
         """Write a folder that transformers loads as this model with other weights."""
-        write_safetensors(folder / SINGLE, self.tree, value, self.names, like=self.folder)
         # transformers rounds the weights to the type that the configuration names.
         config = {key: x for key, x in self.config.items() if key != "torch_dtype"}
         files = {hub.CONFIG: json.dumps(config | {"dtype": "float32"}, indent=2).encode()}
         present = (name for name in hub.COMPANIONS if (self.folder / name).exists())
         files |= {name: read_bytes(self.folder / name) for name in present}
-        for name, data in files.items():
-            with atomic_write(folder / name) as file:
-                file.write(data)
+        with together(folder):
+            write_safetensors(folder / SINGLE, self.tree, value, self.names, like=self.folder)
+            for name, data in files.items():
+                with atomic_write(folder / name) as file:
+                    file.write(data)
 
     def _report(self, leftovers: Leftovers, note: Note) -> None:
         unknown = (name for name in leftovers.unused if name not in self.blueprint.copies)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from presk.data import corpus, dataset
-from presk.data.inspection import distance
+from presk.data.distance import distance
 from tests.support.containers import PAIR, PAIR_V1, PAIR_V2, container
 from tests.support.refusals import assert_fails
 

@@ -7,7 +7,8 @@ import pytest
 
 from presk.data.container import Encoding, read_header
 from presk.data.dataset import Dataset, write_dataset
-from presk.data.inspection import distance, export_json, summarize
+from presk.data.distance import distance
+from presk.data.inspection import export_json, summarize
 from presk.data.keys import seed_key
 from presk.data.matching import match_batch
 from presk.data.reals import BF16, widen

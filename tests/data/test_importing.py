@@ -11,7 +11,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save, save_file
 
 from presk.data.container import Encoding, read_header
-from presk.data.importing import import_file, import_tree, write_safetensors
+from presk.data.exporting import write_safetensors
+from presk.data.importing import import_file, import_tree
 from presk.data.keys import seed_key
 from presk.data.reals import BF16, F64, cast
 from presk.data.synthesize import initialize

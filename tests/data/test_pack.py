@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from presk.data import dataset
 from tests.support.containers import PAIR, PAIR_V1, container
 from tests.support.refusals import assert_fails
 
@@ -93,6 +94,10 @@ TABLES = {
     "stated": "sep=|\nx|y|z\n1.5|-2000.25|2\n0.125|4|0\n",
     "tabs": "x\ty\tz\n1,5\t-2000,25\t2\n0,125\t4\t0\n".encode("utf-16"),
     "margin": ",x,y,z\n,1.5,-2000.25,2\n,0.125,4,FALSE\n",
+    "spacer": "x,,y,z\n1.5,,-2000.25,2\n0.125,,4,0\n",
+    "sodium": "Na,Inf,None of it\n1.5,-2000.25,2\n0.125,4,0\n",
+    "units": "2024 results\nx,y,z\ncm,m/s,-\n1.5,-2000.25,2\n0.125,4,0\n",
+    "savetxt": "# x,y,z\n1.50e+00,-2.00025e+03,2.00e+00\n1.25e-01,4.00e+00,0.00e+00\n",
     "comments": "# 1.5, 2\n1.5 -2000.25  2\n0.125 4 0\n",
 }
 
@@ -121,7 +126,15 @@ def test_a_skipped_header_is_reported(pack):
         ("1,2,0.5\n", 1, "natural"),
         ("1,5;2;0\n1.5;2;0\n", 2, "decimal mark"),
         ("a,b,c\nd,e,f\n", 2, "`d`"),
-        ('1,2,0\n"1,2,0\n1,2,0\n', 2, "not a number"),
+        ('1,2,0\n"1,2,0\n1,2,0\n', 2, "quote"),
+        ("x,y,z\n?,?,?\n1,2,0\n", 2, "`?`"),
+        ("$1,$2,#N/A\n1,2,0\n", 1, "`$1`"),
+        ("–1,–2,\u200b0\n1,2,0\n", 1, "U+2013"),
+        (",1,2,0\n1,2,0\n", 2, "empty above"),
+        ("x,y,z,w\n1,,2,0\n", 2, "missing"),
+        ("Survey,2024\nx,y,z\n1,2,0\n", 1, "--skip-rows 1"),
+        (",x,y,z\n0,1,2,0\n", 2, "--columns 'x..z'"),
+        ("1,2,1.25e+01\n", 1, "natural"),
     ],
 )
 def test_a_bad_cell_is_never_skipped(pack, table, line, cause):
@@ -137,6 +150,8 @@ def test_a_bad_cell_is_never_skipped(pack, table, line, cause):
         ('"1,234",5\n', 2, "--decimal comma", [1.234, 5]),
         ("x\n1,5\n2,5\n", 1, "--decimal comma", [1.5, 2.5]),
         ("0,1\n0.5,2.0\n", 2, "--skip-rows 1", [0.5, 2]),
+        ("0,1,2\n7,0,255\n", 3, "--skip-rows 1", [7, 0, 255]),
+        ("Sales\n2021,2022,2023\n0.5,2,3\n", 3, "--skip-rows 2", [0.5, 2, 3]),
         ("0,1\n0.5,2.0\n", 2, "--skip-rows 0", [0, 1, 0.5, 2]),
     ],
 )
@@ -156,6 +171,49 @@ def test_columns_are_picked_by_their_headings(pack):
         pack("in.csv", shifted, "--columns", "x,y,label"), "E9004", "in.csv:6: ", "6 cells"
     )
     assert_fails(pack("in.csv", table, "--columns", "x,y"), None, "a sample has 3")
+
+
+@pytest.mark.parametrize(
+    ("table", "columns"),
+    [
+        ("label,x,y\n2,1.5,-2000.25\n0,0.125,4\n", "x..y,label"),
+        ("label,y,x\n2,-2000.25,1.5\n0,4,0.125\n", "x .. label"),
+        ("a..b,X,x,a\n1.5,9,-2000.25,2\n0.125,9,4,0\n", "a..b,x,a"),
+        ('GRO\u0308SSE;"y, m";a\u00a0b\nm;m;\n1,5;-2000,25;2\n0,125;4;0', 'größe, "y, m",a b'),
+        ("name,x,y,z\nA &amp; B;,1.5,-2000.25,2\nC,0.125,4,0\n# the end\n", "x..z"),
+    ],
+)
+def test_headings_as_people_type_them(pack, table, columns):
+    assert packed(pack("in.csv", table, "--columns", columns)) == PACKED
+
+
+@pytest.mark.parametrize(
+    ("rows", "line", "cause"),
+    [
+        ('1,2,0,"5 inch\n3,4,1,ok\n', 2, "quote"),
+        ('1,2,0,"5 inch\n3,4,1,"6 inch\n', 2, "quote"),
+        ("NA,NA,NA,first\n1,2,0,a\n", 2, "`NA`"),
+    ],
+)
+def test_no_row_is_lost_behind_a_column_that_is_left_out(pack, rows, line, cause):
+    result = pack("in.csv", f"x,y,z,note\n{rows}", "--columns", "x..z")
+    assert_fails(result, "E9004", f"in.csv:{line}: ", cause)
+
+
+def test_a_row_of_totals_is_no_sample(pack):
+    result = pack("in.csv", "name,x,y,z\na,1,2,1\nb,1,2,1\nTotal,2,4,2", "--columns", "x..z")
+    assert_fails(result, "E9004", "in.csv:4: ", "`Total`")
+
+
+def test_truth_values_are_reals_too_and_a_shortened_number_is_no_index(pack):
+    assert packed(pack("in.csv", "True,FALSE", type="ℝ[2]")).endswith(struct.pack("<2d", 1, 0))
+    assert packed(pack("in.csv", "1.20e+02", type="idx[200][]")).endswith(bytes([120]))
+    assert_fails(pack("in.csv", "1.23457E+11", type=f"idx[{2**40}][]"), "E9004", "natural")
+
+
+def test_a_table_in_a_text_file_is_pointed_to_its_extension(pack):
+    assert_fails(pack("in.txt", "x\ty\tz\n1\t2\t0"), "E9004", "in.txt:1: ", ".tsv")
+    assert_fails(pack("in.txt", "1 2 0".encode("utf-16-le")), "E9004", "byte-order mark")
 
 
 def test_flags_that_cannot_apply_are_refused(pack):
@@ -203,3 +261,25 @@ def test_arrays_that_do_not_fit(pack, arrays, code, cause):
 def test_a_file_of_another_kind_is_named(pack):
     assert_fails(pack("in.txt", saved(np.save, REALS)), "E9004", ".npy file")
     assert_fails(pack("in.npy", "1 2 0"), "E9002", "not an .npy file")
+
+
+def test_arrays_are_picked_by_name(pack):
+    archive = saved(np.savez, y=LABELS, other=REALS * 2, x=REALS)
+    assert_fails(pack("in.npz", archive), "E9005", "--columns")
+    assert packed(pack("in.npz", archive, "--columns", "x,y")) == PACKED
+    assert_fails(pack("in.npz", archive, "--columns", "x,z"), "E9005", "`z`", "y, other, x")
+    assert_fails(pack("in.npy", saved(np.save, REALS), "--columns", "x"), None, ".npz")
+
+
+def test_a_fault_in_a_later_block_has_its_own_number(pack, monkeypatch):
+    monkeypatch.setattr(dataset, "BLOCK_BYTES", 16)
+    result = pack("in.npy", saved(np.save, [0, 1, 2, 3, 4, np.inf]), type="ℝ[]")
+    assert_fails(result, "E9004", "sample 5 has inf")
+
+
+def test_arrays_saved_one_after_another_are_not_taken_for_the_first(pack):
+    assert_fails(pack("in.npy", saved(np.save, REALS) * 2, type="ℝ[2]"), "E9002", "after its array")
+
+
+def test_a_type_that_utf_8_cannot_hold(pack):
+    assert_fails(pack("in.txt", "1", type="ℝ[] -- \udcff"), "E9001")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from presk.data.container import Layout
 from presk.data.dataset import write_dataset
 from presk.data.files import StrPath
-from presk.data.listeners import Note, Progress, ignore
-from presk.data.pack.arrays import array_block
+from presk.data.listeners import Note, Progress, halves, ignore
+from presk.data.pack.arrays import array_samples
 from presk.data.pack.rows import parse_rows, text_rows
 from presk.data.pack.table import TableOptions, table_rows
 from presk.data.sample_types import parse_closed_type
@@ -32,25 +33,23 @@ def pack(
     layout = Layout.of(parse_closed_type(type_text, "the sample type"))
     extension = Path(source).suffix.lower()
     table = table or TableOptions()
-    if extension not in _TABLES and table != TableOptions():
-        raise PreskError(
-            None, "`--columns`, `--decimal` and `--skip-rows` are for .csv and .tsv files"
-        )
+    if extension not in _TABLES and replace(table, columns=None) != TableOptions():
+        raise PreskError(None, "`--decimal` and `--skip-rows` are for .csv and .tsv files")
+    if extension not in (*_TABLES, ".npz") and table.columns is not None:
+        raise PreskError(None, "`--columns` is for .csv, .tsv and .npz files")
     if table.columns is not None and table.skip_rows is not None:
         raise PreskError(
             None, "`--columns` finds the header by itself, so it takes no `--skip-rows`"
         )
-    if table.columns is not None and len(table.columns) != layout.elements:
-        raise PreskError(
-            None,
-            f"`--columns` names {len(table.columns)} values, and a sample has {layout.elements}",
-        )
 
     if extension in _ARRAYS:
-        block = array_block(source, layout, note)
-        write_dataset(path, type_text, len(block[0]), [block], progress=progress)
-        return len(block[0])
-    rows = table_rows(source, layout, table, note) if extension in _TABLES else text_rows(source)
-    blocks = parse_rows(rows, layout, str(source))
-    write_dataset(path, type_text, len(rows), blocks, progress=progress)
-    return len(rows)
+        count, blocks = array_samples(source, layout, table.columns, note)
+    else:
+        if extension in _TABLES:
+            first, progress = halves(progress)
+            rows = table_rows(source, layout, table, note, first)
+        else:
+            rows = text_rows(source)
+        count, blocks = len(rows), parse_rows(rows, layout, str(source))
+    write_dataset(path, type_text, count, blocks, progress=progress)
+    return count

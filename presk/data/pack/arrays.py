@@ -3,52 +3,77 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from presk.data.container import Column, Layout
-from presk.data.dataset import Block
+from presk.data.dataset import Block, samples_per_block
+from presk.data.decimals import listed
 from presk.data.files import StrPath
 from presk.data.listeners import Note
 from presk.data.reals import F64, cast
 from presk.data.sources.npy import npy_tensor, npz_tensors
 from presk.diag import Code, PreskError
 from presk.diag.text import read_bytes
+from presk.syntax import limits
 
 
-def array_block(path: StrPath, layout: Layout, note: Note) -> Block:
-    """All the samples of an .npy or .npz file. Their numbers run along the first axis."""
+def array_samples(
+    path: StrPath, layout: Layout, chosen: Sequence[str] | None, note: Note
+) -> tuple[int, Iterator[Block]]:
+    """The number of samples in an .npy or .npz file, along its arrays' first axis, and the samples.
+
+    `chosen` names the arrays of an archive, if not all of them count.
+    """
     name = str(path)
     is_archive = read_bytes(path, limit=2) == b"PK"
     tensors = npz_tensors(path) if is_archive else {name: npy_tensor(path)}
-    arrays = [tensor.load() for tensor in tensors.values()]
+    keys = list(tensors if chosen is None else chosen)
+    if absent := [key for key in keys if key not in tensors]:
+        message = f"{name} has no array `{absent[0]}`"
+        raise PreskError(Code.E9005, message, notes=[f"its arrays are {listed(list(tensors))}"])
     columns = layout.columns
-    if len(arrays) == 1 and len(columns) > 1:
-        matrix = _shaped(arrays[0], (layout.elements,), name, "a row with all the leaves")
-        arrays = [matrix[:, place] for _, place in layout.places()]
-    elif len(arrays) != len(columns):
+    if len(keys) not in (1, len(columns)):
         raise PreskError(
             Code.E9005,
-            f"{name} has {len(arrays)} arrays ({', '.join(tensors)}), "
+            f"{name} {'has' if chosen is None else 'gives'} {len(keys)} arrays ({listed(keys)}), "
             f"and a sample has {len(columns)} leaves",
+            help="`--columns A,B,…` picks an array for each leaf",
         )
-    elif len(arrays) > 1:
-        note(f"{name}: the leaves are {', '.join(tensors)}, in the order they were saved")
+    if len(keys) > 1 and chosen is None:
+        note(f"{name}: the leaves are {listed(keys)}, in the order they were saved")
 
-    block = [
-        _checked(_shaped(array, column.type.extents, name, str(column)), column, name)
+    arrays = [tensors[key].load() for key in keys]
+    if len(arrays) < len(columns):
+        matrix = _shaped(arrays[0], (layout.elements,), name, "a row with all the leaves")
+        arrays = [matrix[:, place] for _, place in layout.places()]
+    arrays = [
+        _shaped(array, column.type.extents, name, str(column))
         for array, column in zip(arrays, columns, strict=True)
     ]
-    if len({len(array) for array in block}) > 1:
-        counts = ", ".join(f"{key} has {len(a)}" for key, a in zip(tensors, block, strict=True))
+    if len({len(array) for array in arrays}) > 1:
+        counts = listed([f"{key} has {len(a)}" for key, a in zip(keys, arrays, strict=True)])
         raise PreskError(Code.E9005, f"the arrays of {name} differ in their samples: {counts}")
-    return block
+    return len(arrays[0]), _blocks(arrays, layout, name)
+
+
+def _blocks(arrays: Block, layout: Layout, name: str) -> Iterator[Block]:
+    # A file's length does not limit how many empty samples it has.
+    step = samples_per_block(layout) if layout.size else limits.ELEMENTS
+    for start in range(0, len(arrays[0]), step):
+        yield [
+            _checked(array[start : start + step], start, column, name)
+            for array, column in zip(arrays, layout.columns, strict=True)
+        ]
 
 
 def _shaped(array: NDArray[Any], extents: tuple[int, ...], name: str, what: str) -> NDArray[Any]:
     """Samples of this shape. Flat rows are accepted, and no other arrangement."""
+    if array.dtype.kind not in "biuf":
+        raise PreskError(Code.E9004, f"{name} holds {array.dtype}, and {what} needs numbers")
     size = math.prod(extents)
     accepted = [extents, (size,), *([()] if size == 1 else [])]
     if array.ndim == 0 or array.shape[1:] not in accepted:
@@ -60,9 +85,8 @@ def _shaped(array: NDArray[Any], extents: tuple[int, ...], name: str, what: str)
     return array.reshape(len(array), *extents)
 
 
-def _checked(array: NDArray[Any], column: Column, name: str) -> NDArray[Any]:
-    if array.dtype.kind not in "biuf":
-        raise PreskError(Code.E9004, f"{name} holds {array.dtype}, and {column} needs numbers")
+def _checked(array: NDArray[Any], first: int, column: Column, name: str) -> NDArray[Any]:
+    """The elements of the samples from number `first` on, in a type that can be stored."""
     values = cast(array, F64) if column.bound is None or array.dtype.kind == "f" else array
     if column.bound is None:
         wrong, wanted = ~np.isfinite(values), "a finite number"
@@ -74,6 +98,7 @@ def _checked(array: NDArray[Any], column: Column, name: str) -> NDArray[Any]:
     if wrong.any():
         at = np.unravel_index(wrong.argmax(), wrong.shape)
         raise PreskError(
-            Code.E9004, f"{name}: sample {at[0]} has {values[at]}, where {column} needs {wanted}"
+            Code.E9004,
+            f"{name}: sample {first + at[0]} has {values[at]}, where {column} needs {wanted}",
         )
     return values.astype(np.uint64) if column.bound and values.dtype.kind == "f" else values

@@ -15,15 +15,16 @@ from presk.data.dataset import Block
 from presk.data.decimals import MINUS_SIGN, fault_in
 from presk.data.elements import first_outside
 from presk.data.files import StrPath
-from presk.data.foreign import looks_like
+from presk.data.foreign import text_bytes
 from presk.diag import Code, PreskError
-from presk.diag.text import decode, read_bytes
+from presk.diag.text import decode
 
 # Values parsed at a time.
 _SLICE = 1 << 16
 # Over these characters, `float` and `int` accept just the numbers that data may have.
 _REAL_CHARACTERS = re.compile(r"[0-9eE.+-]*")
 _INDEX_CHARACTERS = re.compile(r"[0-9+]*")
+_TABULAR = re.compile(r"[,;]|^[^0-9.+-]")
 
 
 class Row(NamedTuple):
@@ -34,15 +35,8 @@ class Row(NamedTuple):
 
 
 def read_text_bytes(path: StrPath) -> bytes:
-    """The bytes of a file that should be text, unless it is of a well-known other kind."""
-    data = read_bytes(path)
-    if other := looks_like(data[:64]):
-        raise PreskError(
-            Code.E9004,
-            f"{path}:1: the file is {other.what}, and not lines of values",
-            help="`pack` reads text, and by their extension .csv, .tsv, .npy and .npz files",
-        )
-    return data
+    advice = "`pack` reads text, and by their extension .csv, .tsv, .npy and .npz files"
+    return text_bytes(path, "lines of values", advice)
 
 
 def text_rows(path: StrPath) -> list[Row]:
@@ -66,7 +60,11 @@ def parse_rows(rows: Sequence[Row], layout: Layout, name: str) -> Iterator[Block
         except (ValueError, OverflowError):
             faults = ((row.line, row_fault(row.text.split(), layout)) for row in part)
             line, fault = next((line, fault) for line, fault in faults if fault)
-            raise PreskError(Code.E9004, f"{name}:{line}: {fault}") from None
+            is_table = line == rows[0].line and _TABULAR.search(rows[0].text)
+            advice = "a file named .csv or .tsv may have a header, commas and semicolons"
+            raise PreskError(
+                Code.E9004, f"{name}:{line}: {fault}", help=advice if is_table else None
+            ) from None
         yield block
 
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 from collections.abc import Mapping
 from functools import partial
 from io import BufferedReader
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
+from presk.data.decimals import listed
 from presk.data.elements import as_bytes, pieces, read_array
 from presk.data.files import StrPath, atomic_write, reading, size_of
 from presk.data.foreign import SAFETENSORS, looks_like
@@ -91,10 +93,8 @@ def _check_coverage(entries: Mapping[str, _Entry], data_bytes: int, name: str) -
         what = f"`{key}` in {name}"
         check_shape(entry.shape, what)
         begin, end = entry.data_offsets
-        dtype = REAL_TYPES.get(entry.dtype)
-        if end < begin or (
-            dtype is not None and end - begin != math.prod(entry.shape) * dtype.itemsize
-        ):
+        bits = _bits(entry.dtype)
+        if end < begin or (bits and 8 * (end - begin) != math.prod(entry.shape) * bits):
             raise PreskError(
                 Code.E9002,
                 f"{what} has {end - begin} bytes, which contradicts its shape "
@@ -113,6 +113,12 @@ def _check_coverage(entries: Mapping[str, _Entry], data_bytes: int, name: str) -
         )
 
 
+def _bits(element: str) -> int | None:
+    """The width of an element, which names such as `I64` and `F8_E4M3` state."""
+    stated = re.fullmatch(r"(?:B?F|[CIU])([0-9]{1,3})(?:_\w+)?", element)
+    return int(stated[1]) if stated else 8 if element == "BOOL" else None
+
+
 def _load(path: StrPath, start: int, entry: _Entry) -> NDArray[Any]:
     with reading(path) as file:
         file.seek(start + entry.data_offsets[0])
@@ -121,20 +127,22 @@ def _load(path: StrPath, start: int, entry: _Entry) -> NDArray[Any]:
 
 def shard_homes(index: Path) -> dict[str, str]:
     """The name of each tensor's shard."""
-    return validate(read_json(index, Code.E9002), _Index, str(index), Code.E9002).weight_map
+    homes = validate(read_json(index, Code.E9002), _Index, str(index), Code.E9002).weight_map
+    names = dict.fromkeys(homes.values())
+    if len(names) > MAX_SHARDS:
+        raise PreskError(Code.E9002, f"{index} has {len(names)} shards; the limit is {MAX_SHARDS}")
+    for name in names:
+        if name.startswith("/") or ".." in name.split("/"):
+            raise PreskError(Code.E9002, f"{index} names `{name}`, which is outside its folder")
+    return homes
 
 
 def sharded_tensors(index: Path) -> dict[str, Tensor]:
     """The tensors that the `weight_map` of an index names, each from the shard that it gives."""
     homes = shard_homes(index)
     names = list(dict.fromkeys(homes.values()))
-    if len(names) > MAX_SHARDS:
-        raise PreskError(Code.E9002, f"{index} has {len(names)} shards; the limit is {MAX_SHARDS}")
-    for name in names:
-        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
-            raise PreskError(Code.E9002, f"{index} names `{name}`, which is outside its folder")
     if absent := [name for name in names if not os.path.exists(index.parent / name)]:
-        raise PreskError(Code.E9002, f"{index} names shards that are missing: {', '.join(absent)}")
+        raise PreskError(Code.E9002, f"{index} names shards that are missing: {listed(absent)}")
     shards = {name: file_tensors(index.parent / name) for name in names}
     for key, name in homes.items():
         if key not in shards[name]:

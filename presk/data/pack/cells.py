@@ -1,0 +1,58 @@
+"""Numbers as spreadsheets spell them: decimal commas, grouped thousands, `TRUE` and `FALSE`."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+from presk.data.decimals import NOT_FINITE, REAL
+
+Mark = Literal[".", ","]
+
+OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
+
+_TRUTH = {"false": "0", "true": "1"}
+_NO_VALUE = (*NOT_FINITE, "na", "n/a", "null", "none", "?", "")
+_NUMERIC = re.compile(r"[+-]?[.,]?[0-9][0-9.,'’\s]*(?:[eE][+-]?[0-9]+)?%?")
+# A number with a currency, a unit or a dash, or a formula's error such as `#DIV/0!`.
+_SPOILT = re.compile(r"\W*\d|#[A-Z]")
+# A whole part in groups of three digits, and whatever follows it, for each decimal mark.
+_GROUPED = {
+    mark: re.compile(
+        rf"([+-]?[1-9][0-9]{{0,2}}([{other}'’\s])[0-9]{{3}}(?:\2[0-9]{{3}})*)([{mark}][0-9]*)?"
+    )
+    for mark, other in OTHER.items()
+}
+_WHOLE = re.compile(r"\+?([0-9]+)(?:\.([0-9]*))?(?:[eE]\+?([0-9]{1,3}))?")
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number under some convention."""
+    return bool(_NUMERIC.fullmatch(cell)) or cell.lower() in _TRUTH
+
+
+def stands_for_number(cell: str) -> bool:
+    """Whether a cell that is no number looks more like a missing or spoilt one than a heading."""
+    return cell.lower().lstrip("+-") in _NO_VALUE or bool(_SPOILT.match(cell))
+
+
+def decimal(cell: str, mark: Mark) -> str | None:
+    """A number written with this decimal mark, with a point and no grouping."""
+    if grouped := _GROUPED[mark].fullmatch(cell):
+        cell = grouped[1].replace(grouped[2], "") + (grouped[3] or "")
+    elif OTHER[mark] in cell:
+        return None
+    cell = cell.replace(mark, ".")
+    return cell if REAL.fullmatch(cell) else _TRUTH.get(cell.lower())
+
+
+def natural(word: str) -> str:
+    """A decimal such as `2.0` or `1.20e+01` as a natural, if it is one and states all its digits.
+
+    A spreadsheet shortens a long number to `1.23457E+11`, which stays as it is.
+    """
+    if not (found := _WHOLE.fullmatch(word)):
+        return word
+    fraction, shift = found[2] or "", int(found[3] or 0)
+    is_whole = shift <= len(fraction) and not fraction[shift:].strip("0")
+    return found[1] + fraction[:shift] if is_whole else word
