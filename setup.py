@@ -16,8 +16,6 @@ from setuptools.command.build_ext import build_ext
 KERNELS = Path("cython_kernels")
 # The specified bits need these: no contraction, no reassociation and no call into libm for sqrt.
 STRICT = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
-# Some compilers default to more. Code for wider vectors asks for them itself, behind a check.
-BASELINE = ["-march=x86-64"] if sysconfig.get_platform() == "linux-x86_64" else []
 # What CFLAGS, or Python's own build, may hold that would tie a wheel to one processor or change
 # its results. No later flag undoes `-mavx2`, nor the start-up code that `-Ofast` links in.
 UNWANTED = re.compile(
@@ -34,6 +32,10 @@ def chosen_compiler() -> str | None:
 
 
 COMPILER = chosen_compiler()
+# Some compilers default to more, and Zig to the machine at hand. Code for wider vectors asks for
+# them itself, behind a check.
+PROCESSOR = "x86_64" if not COMPILER or re.search(r"\bzig", COMPILER) else "x86-64"
+BASELINE = [f"-march={PROCESSOR}"] if sysconfig.get_platform() == "linux-x86_64" else []
 
 
 class PortableBuild(build_ext):

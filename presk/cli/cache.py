@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from presk.cli.options import note
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
@@ -17,18 +18,22 @@ if TYPE_CHECKING:
 def command(clear: bool) -> None:
     """Show where built kernels are kept, and how much room they take.
 
-    PRESK_CACHE sets the folder, and PRESK_CACHE_MB the limit.
+    PRESK_CACHE sets the folder, and PRESK_CACHE_MB the limit, past which the kernels longest
+    unused are removed. Clearing is safe while other processes run.
 
     \b
       presk cache
       presk cache --clear
     """
-    from presk.runtime import cache, eviction
+    from presk.runtime import eviction, folders
 
-    home = cache.folder()
+    home = folders.kernel_folder()
     if clear:
         eviction.clear(home)
-    click.echo(summary(eviction.usage(home)))
+    used = eviction.usage(home)
+    if used.temporary:
+        note(folders.not_kept())
+    click.echo(summary(used))
 
 
 def summary(used: Usage) -> str:
@@ -36,4 +41,4 @@ def summary(used: Usage) -> str:
     from presk.data.room import amount
 
     room = f"{amount(used.bytes)} of {amount(used.limit)}"
-    return f"{printable(str(used.folder))}: {counted(used.kernels, 'kernel')}, {room}"
+    return f"{printable(used.folder)}: {counted(used.kernels, 'kernel')}, {room}"

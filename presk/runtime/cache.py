@@ -6,24 +6,20 @@ entry that is cut short or whose module does not match is a miss.
 
 from __future__ import annotations
 
-import atexit
 import hashlib
 import importlib.machinery
 import importlib.util
 import os
-import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-
-import platformdirs
 
 from presk.data.files import atomic_write
 from presk.diag import PreskError
 from presk.emit.cython import module_text
 from presk.runtime.eviction import trim
+from presk.runtime.folders import kernel_folder
 from presk.runtime.toolchain import Toolchain
 
 # The addresses of the kernels of each module that this process has loaded, by the module's digest.
@@ -33,7 +29,7 @@ _loaded: dict[str, list[int]] = {}
 def addresses(tools: Toolchain, texts: Iterable[str]) -> dict[str, int]:
     """The address of each kernel's function."""
     keys = {text: _key(tools, text) for text in texts}
-    home = folder()
+    home = kernel_folder()
     found = {text: _look_up(home, key) for text, key in keys.items()}
     if lacking := [text for text, address in found.items() if address is None]:
         built = _build(tools, home, lacking, [keys[text] for text in lacking])
@@ -43,35 +39,12 @@ def addresses(tools: Toolchain, texts: Iterable[str]) -> dict[str, int]:
 
 def missing(tools: Toolchain, texts: Iterable[str]) -> list[str]:
     """The kernels that `addresses` would have to build."""
-    home = folder()
+    home = kernel_folder()
     return [text for text in texts if _look_up(home, _key(tools, text)) is None]
 
 
 def _key(tools: Toolchain, text: str) -> str:
     return _digest(f"{tools.identity}\0{text}".encode())
-
-
-def folder() -> Path:
-    """`PRESK_CACHE`, or the user's cache folder, or if that cannot be written, a temporary one."""
-    chosen = Path(os.environ.get("PRESK_CACHE") or platformdirs.user_cache_dir("presk")) / "kernels"
-    try:
-        chosen.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=chosen).close()
-    except OSError:
-        return _temporary_folder()
-    return chosen.absolute()
-
-
-@cache
-def _temporary_folder() -> Path:
-    made, owner = Path(tempfile.mkdtemp(prefix="presk-")), os.getpid()
-
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == owner:  # A forked child leaves its parent's folder alone.
-            shutil.rmtree(made, ignore_errors=True)
-
-    return made
 
 
 def _digest(data: bytes) -> str:
@@ -81,14 +54,13 @@ def _digest(data: bytes) -> str:
 def _look_up(home: Path, key: str) -> int | None:
     try:
         name, digest, place, _ = (home / f"{key}.kernel").read_text("ascii").split("\n")
-        return _load(home, name, digest)[int(place)]
+        return _load(home / f"{digest}.so", name, digest)[int(place)]
     except (OSError, ValueError, IndexError, ImportError):
         return None
 
 
-def _load(home: Path, name: str, digest: str) -> list[int]:
+def _load(path: Path, name: str, digest: str) -> list[int]:
     if digest not in _loaded:
-        path = home / f"{digest}.so"
         if _digest(path.read_bytes()) != digest:
             raise ValueError("the module is damaged")
         loader = importlib.machinery.ExtensionFileLoader(name, str(path))
@@ -103,24 +75,38 @@ def _load(home: Path, name: str, digest: str) -> list[int]:
 
 
 def _build(tools: Toolchain, home: Path, texts: Sequence[str], keys: Sequence[str]) -> list[int]:
-    """Every file is named by its contents and renamed into place, so processes need no lock."""
     name = f"presk_{_digest(''.join(keys).encode())[:24]}"
     try:
         with tempfile.TemporaryDirectory(prefix="presk-build-") as scratch:
             source = Path(scratch) / f"{name}.pyx"
             source.write_text(module_text(texts), "utf-8")
-            module = tools.build(source).read_bytes()
-        digest = _digest(module)
-        with atomic_write(home / f"{digest}.so") as file:
-            file.write(module)
-        for place, key in enumerate(keys):
-            # Not synchronised: an entry that a crash cuts short is only a miss.
-            entry = home / f"{key}.{os.urandom(8).hex()}.part"
+            built = tools.build(source)
+            module = built.read_bytes()
+            digest = _digest(module)
+            try:
+                loaded = _load(_store(home, name, digest, module, keys), name, digest)
+            except (OSError, ImportError, PreskError):
+                # The cache's disk is full, or another process has just emptied the cache.
+                loaded = _load(built, name, digest)
+    except (OSError, ImportError) as error:
+        message = f"cannot build or load a module: {error}"
+        advice = "set `TMPDIR` and `PRESK_CACHE` to folders that have room and may hold programs"
+        raise PreskError(None, message, help=advice) from None
+    with suppress(OSError):
+        trim(home, home / f"{digest}.so")
+    return loaded
+
+
+def _store(home: Path, name: str, digest: str, module: bytes, keys: Sequence[str]) -> Path:
+    """Every file is named by its contents and renamed into place, so processes need no lock."""
+    with atomic_write(path := home / f"{digest}.so") as file:
+        file.write(module)
+    for place, key in enumerate(keys):
+        # Not synchronised: an entry that a crash cuts short is only a miss.
+        entry = home / f"{key}.{os.urandom(8).hex()}.part"
+        try:
             entry.write_text(f"{name}\n{digest}\n{place}\n", "ascii")
             entry.replace(home / f"{key}.kernel")
-        loaded = _load(home, name, digest)
-        trim(home, home / f"{digest}.so")
-        return loaded
-    except (OSError, ImportError) as error:
-        message = f"cannot store or load a built module in `{home}`: {error}"
-        raise PreskError(None, message, help="set `PRESK_CACHE` to another folder") from None
+        finally:
+            entry.unlink(missing_ok=True)
+    return path

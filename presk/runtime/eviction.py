@@ -9,19 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from presk.diag import PreskError
+from presk.runtime.folders import wanted_kernel_folder
 
 DEFAULT_MEGABYTES = 1000
 # Trimming reads every entry, so it frees enough not to be needed again soon.
 TRIMMED_SHARE = 0.8
 # Only these are ever removed, whatever else the folder holds.
-_OURS = re.compile(r"[0-9a-f]{64}\.(so|kernel|[0-9a-f]{16}\.part)")
+_OURS = re.compile(r"[0-9a-f]{64}\.(so|kernel|[0-9a-f]{16}\.part)|\.presk-[0-9a-f]{16}\.tmp")
 
 
 @dataclass(frozen=True)
 class Usage:
     """`bytes` and `limit` count the modules. A kernel's own entry is three short lines."""
 
-    folder: Path
+    folder: str
+    temporary: bool
     kernels: int
     modules: int
     bytes: int
@@ -31,14 +33,16 @@ class Usage:
 def limit() -> int:
     given = os.environ.get("PRESK_CACHE_MB") or str(DEFAULT_MEGABYTES)
     if not re.fullmatch(r"[0-9]{1,12}", given):
-        raise PreskError(None, f"`PRESK_CACHE_MB` is `{given}`, and must be a whole number")
+        message = f"`PRESK_CACHE_MB` is `{given}`, and must be a whole number of megabytes"
+        raise PreskError(None, message)
     return int(given) * 10**6
 
 
 def usage(home: Path) -> Usage:
     modules = _modules(home)
     size = sum(status.st_size for status in modules.values())
-    return Usage(home, len(_files(home, ".kernel")), len(modules), size, limit())
+    temporary = home != wanted_kernel_folder()
+    return Usage(str(home), temporary, len(_files(home, ".kernel")), len(modules), size, limit())
 
 
 def trim(home: Path, newest: Path) -> None:

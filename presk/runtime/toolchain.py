@@ -13,7 +13,8 @@ import signal
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -22,6 +23,7 @@ import cython_kernels
 from cython_kernels import host
 from presk.diag import PreskError
 from presk.emit.cython import PRELUDE
+from presk.runtime.folders import zig_folder
 
 INCLUDE = Path(cython_kernels.__file__).with_name("include")
 # The specified bits need these: no contraction, no reassociation and no call into libm for sqrt.
@@ -30,6 +32,8 @@ FLAGS = ("-O3", "-fPIC", "-w", "-fno-strict-aliasing", "-fvisibility=hidden", *S
 # gcc would copy what follows a clamp into each of its cases, and then vectorise all the copies.
 GCC_FLAGS = ("-fno-thread-jumps",)
 _FAST_MATH = ("__FAST_MATH__", "__ASSOCIATIVE_MATH__", "__FINITE_MATH_ONLY__ 1")
+# The x87 unit keeps more bits between operations than a type has.
+_EXCESS_PRECISION = ("__FLT_EVAL_METHOD__ 2", "__FLT_EVAL_METHOD__ -1")
 # These change results too, and clang defines no macro for them.
 _UNSAFE = frozenset(
     f"-f{name}"
@@ -37,6 +41,7 @@ _UNSAFE = frozenset(
         "associative-math",
         "reciprocal-math",
         "no-signed-zeros",
+        "single-precision-constant",
         "unsafe-math-optimizations",
     )
 )
@@ -46,8 +51,8 @@ _X86 = {
     "avx512": ("-march=x86-64-v4", "-mprefer-vector-width=512"),
 }
 _INSTALL = (
-    "install one (`apt install gcc`, `xcode-select --install`, or "
-    "`conda install -c conda-forge c-compiler`), name one in `CC`, or use `--backend kernel`"
+    "install a compiler (`apt install gcc`, `xcode-select --install` or "
+    "`pip install 'presk[ziglang]'`), name one in `CC`, or use `--backend kernel`"
 )
 
 
@@ -55,21 +60,29 @@ _INSTALL = (
 class Toolchain:
     """`identity` covers all that decides what a kernel's text is built into."""
 
-    command: tuple[str, ...]
+    compiler: tuple[str, ...]
+    flags: tuple[str, ...]
     identity: str
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        return (*self.compiler, *self.flags)
+
+    def version(self) -> str:
+        return _compile(self.compiler, ["--version"], None).partition("\n")[0]
 
     def build(self, source: Path) -> Path:
         """Builds a `.pyx` file into a module beside it."""
         generated, module = source.with_suffix(".c"), source.with_suffix(".so")
         cython = [sys.executable, "-P", "-m", "cython", source.name, "-o", generated.name]
-        _run(cython, source.parent)
+        _run(cython, source.parent, {})
         headers = Path(sysconfig.get_paths()["include"])
         if not (headers / "Python.h").exists():
             message = f"native code needs Python's C headers, and `{headers}` has none"
             raise PreskError(None, message, help="install them (`apt install python3-dev`)")
         linking = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
         files = [f"-I{headers}", f"-I{INCLUDE}", generated.name, "-o", module.name, "-lm"]
-        _run([*self.command, "-shared", *linking, *files], source.parent)
+        _compile(self.compiler, [*self.flags, "-shared", *linking, *files], source.parent)
         return module
 
 
@@ -101,14 +114,16 @@ def _compiler(clang: bool) -> tuple[str, ...]:
     setting = "PRESK_CLANG" if clang else "CC"
     if named := _words(setting):
         if found := shutil.which(named[0]):
-            return (found, *named[1:])
+            return (os.path.abspath(found), *named[1:])
         message = f"`{setting}` names the C compiler `{named[0]}`, which was not found"
         raise PreskError(None, message, help=f"correct or unset `{setting}`, or {_INSTALL}")
-    for name in ["clang"] if clang else ["cc", "gcc", "clang"]:
-        if found := shutil.which(name):
-            return (found,)
-    if importlib.util.find_spec("ziglang"):
-        return (sys.executable, "-m", "ziglang", "cc")
+    # A notebook's kernel may run in a conda environment that was never activated.
+    for path in (None, os.path.dirname(sys.executable)):
+        for name in ["clang"] if clang else ["cc", "gcc", "clang"]:
+            if found := shutil.which(name, path=path):
+                return (os.path.abspath(found),)
+    if (package := importlib.util.find_spec("ziglang")) and package.origin:
+        return (str(Path(package.origin).with_name("zig")), "cc")
     if clang:
         message = "`--backend llvm` needs clang, and none was found"
         raise PreskError(None, message, help="`apt install clang`, or name one in `PRESK_CLANG`")
@@ -121,29 +136,54 @@ def _toolchain(compiler: tuple[str, ...], isa: str, extra: tuple[str, ...]) -> T
     if platform.machine() == "x86_64":
         best = isa == host.VARIANTS[0] != "baseline"
         target = ("-march=native", *_X86[isa][1:]) if best else _X86[isa]
-    command = (*compiler, *FLAGS, *target, *extra, *STRICT)
+    if _is_zig(compiler):
+        # Zig spells a processor's name with underscores, and adds debugging information unasked.
+        target = (
+            *(flag.replace("x86-64", "x86_64").replace("64-v", "64_v") for flag in target),
+            "-g0",
+        )
+    flags = (*FLAGS, *target, *extra, *STRICT)
     # The predefined macros hold the compiler's version and the features that `native` resolves to.
-    macros = _run([*command, "-dM", "-E", "-x", "c", os.devnull], None)
-    if not _UNSAFE.isdisjoint(extra) or any(macro in macros for macro in _FAST_MATH):
-        raise PreskError(None, "the C compiler's flags allow fast math, which changes results")
+    macros = _compile(compiler, [*flags, "-dM", "-E", "-x", "c", os.devnull], None)
+    if _UNSAFE & {*compiler, *extra} or any(macro in macros for macro in _FAST_MATH):
+        message = "the C compiler's flags allow fast math, which changes results"
+        raise PreskError(None, message, help="take it out of `CC` or `PRESK_CFLAGS`")
+    if any(macro in macros for macro in _EXCESS_PRECISION):
+        message = "the C compiler computes in excess precision, which changes results"
+        raise PreskError(None, message, help="add `-msse2 -mfpmath=sse` to `PRESK_CFLAGS`")
     if "__clang__" not in macros:
-        command += GCC_FLAGS
+        flags += GCC_FLAGS
     parts = [
-        *command,
+        *compiler,
+        *flags,
         *sorted(macros.splitlines()),
         sysconfig.get_config_var("EXT_SUFFIX"),
         importlib.metadata.version("Cython"),
         *(path.read_text("utf-8") for path in (PRELUDE, *sorted(INCLUDE.glob("*.h")))),
     ]
-    return Toolchain(command, hashlib.sha256("\0".join(parts).encode()).hexdigest())
+    return Toolchain(compiler, flags, hashlib.sha256("\0".join(parts).encode()).hexdigest())
 
 
-def _run(command: Sequence[str], folder: Path | None) -> str:
+def _is_zig(compiler: Sequence[str]) -> bool:
+    return any(os.path.basename(word) in ("zig", "ziglang", "python-zig") for word in compiler)
+
+
+def _compile(compiler: Sequence[str], arguments: Sequence[str], folder: Path | None) -> str:
+    if not _is_zig(compiler):
+        return _run([*compiler, *arguments], folder, {})
+    # Zig would keep every object for good, and fails where it cannot write its caches.
+    with tempfile.TemporaryDirectory(prefix="presk-zig-") as objects:
+        caches = {"ZIG_GLOBAL_CACHE_DIR": str(zig_folder()), "ZIG_LOCAL_CACHE_DIR": objects}
+        return _run([*compiler, *arguments], folder, caches)
+
+
+def _run(command: Sequence[str], folder: Path | None, settings: Mapping[str, str]) -> str:
     """The command's output. It runs in a group of its own, for an interrupt to end it whole."""
     try:
         process = subprocess.Popen(
             command,
             cwd=folder,
+            env={**os.environ, **settings},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

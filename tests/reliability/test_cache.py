@@ -1,6 +1,7 @@
 """The build cache: what is a miss, what is not, and what it survives."""
 
 import os
+import pwd
 import shutil
 import subprocess
 import sys
@@ -150,7 +151,7 @@ def test_a_home_that_cannot_be_written_gives_a_temporary_cache(tmp_path, monkeyp
     ("backend", "words"), [("native", "install gcc"), ("llvm", "install clang")]
 )
 def test_with_no_compiler_the_message_says_what_to_install(backend, words, monkeypatch):
-    monkeypatch.setattr(shutil, "which", lambda name: None)
+    monkeypatch.setattr(shutil, "which", lambda name, path=None: None)
     monkeypatch.setitem(sys.modules, "ziglang", None)
     for setting in ("CC", "PRESK_CLANG"):
         monkeypatch.delenv(setting, raising=False)
@@ -159,10 +160,43 @@ def test_with_no_compiler_the_message_says_what_to_install(backend, words, monke
     np.testing.assert_allclose(run("kernel"), 3 * np.sin(X))
 
 
-def test_with_no_system_compiler_the_packaged_one_gives_the_same_bytes(monkeypatch):
-    monkeypatch.setattr(shutil, "which", lambda name: None)
+@pytest.mark.parametrize("variant", dict.fromkeys([VARIANTS[0], VARIANTS[-1]]))
+def test_with_no_system_compiler_the_packaged_one_gives_the_same_bytes(variant, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name, path=None: None)
     monkeypatch.delenv("CC", raising=False)
-    assert "ziglang" in toolchain.toolchain(clang=False).command
+    monkeypatch.setenv("PRESK_ISA", variant)
+    monkeypatch.setenv("HOME", os.devnull)
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    assert "ziglang" in toolchain.toolchain(clang=False).command[0]
+    assert run().tobytes() == run("kernel").tobytes()
+
+
+def test_the_compiler_beside_python_is_found_when_its_environment_is_not_active(monkeypatch):
+    Path("bin").mkdir()
+    Path("bin/cc").symlink_to(toolchain.toolchain(clang=False).compiler[0])
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", "nowhere")
+    monkeypatch.setattr(sys, "executable", str(Path("bin/python").absolute()))
+    assert toolchain._compiler(False) == (str(Path("bin/cc").absolute()),)
+
+
+def test_a_user_without_a_home_leaves_no_folder_behind(monkeypatch, cli):
+    for name in ("PRESK_CACHE", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert "there is no home folder" in cli("cache").stderr
+    assert sorted(os.listdir()) == ["a.psk", "scale.psk"]
+
+
+def test_a_call_survives_the_cache_being_removed_while_it_builds(home, monkeypatch):
+    store = cache._store
+
+    def store_and_lose(*args):
+        path = store(*args)
+        shutil.rmtree(home)
+        return path
+
+    monkeypatch.setattr(cache, "_store", store_and_lose)
     assert run().tobytes() == run("kernel").tobytes()
 
 
@@ -173,6 +207,8 @@ def test_with_no_system_compiler_the_packaged_one_gives_the_same_bytes(monkeypat
         ("PRESK_CFLAGS", "-ffast-math", "fast math"),
         ("PRESK_CFLAGS", "-ffinite-math-only", "fast math"),
         ("PRESK_CFLAGS", "-freciprocal-math", "fast math"),
+        ("CC", "cc -freciprocal-math", "fast math"),
+        ("PRESK_CFLAGS", "-D__FLT_EVAL_METHOD__=2", "excess precision"),
         ("PRESK_CFLAGS", "--no-such-flag", "no-such-flag"),
         ("PRESK_CFLAGS", "'-O2", "PRESK_CFLAGS"),
         ("PRESK_ISA", "z80", "this machine runs"),
