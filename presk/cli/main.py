@@ -8,15 +8,18 @@ from __future__ import annotations
 import importlib
 import io
 import os
-import pkgutil
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-import presk.cli
 from presk import __version__
+from presk.cli.catalogue import SECTIONS, SUMMARIES
 from presk.diag import Diagnostic, PreskError, did_you_mean
+from presk.diag.text import printable
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 REFUSED = 1
 MISUSED = 2
@@ -34,12 +37,6 @@ def report(*found: Diagnostic) -> None:
         click.echo(as_text(each, color=color), err=True, color=color)
 
 
-def _module_names() -> dict[str, str]:
-    """The modules of this package, under the names that they would have as commands."""
-    found = pkgutil.iter_modules(presk.cli.__path__)
-    return {module.name.replace("_", "-"): module.name for module in found}
-
-
 def _discard_output() -> None:
     """Python flushes standard output as it exits, which would fail a second time."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
@@ -47,18 +44,42 @@ def _discard_output() -> None:
     os.close(nowhere)
 
 
+def _refused_by_the_system(error: OSError) -> None:
+    report(Diagnostic(None, f"the operating system refused: {error}"))
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _discard_output()
+
+
 class Commands(click.Group):
     """A group that imports a subcommand only when it is named."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in sorted(_module_names()) if self.get_command(ctx, name)]
+        return list(SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = _module_names().get(cmd_name)
-        if module is None:
+        if cmd_name not in SUMMARIES:
             return None
-        command = getattr(importlib.import_module(f"presk.cli.{module}"), "command", None)
-        return command if isinstance(command, click.Command) else None
+        command: click.Command = importlib.import_module(f"presk.cli.{cmd_name}").command
+        if ctx.resilient_parsing:  # A shell is asking for completions.
+            from presk.cli.completion import complete_values
+
+            complete_values(command)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, SUMMARIES))
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in section.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        names = (name for name in SUMMARIES if name.startswith(incomplete))
+        commands = [CompletionItem(name, help=SUMMARIES[name]) for name in names]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -73,7 +94,11 @@ class Commands(click.Group):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-        return super().main(*args, **kwargs)
+        try:
+            return super().main(*args, **kwargs)
+        except OSError as error:  # Help and the version are printed before any command runs.
+            _refused_by_the_system(error)
+            sys.exit(REFUSED)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -84,6 +109,9 @@ class Commands(click.Group):
         except PreskError as error:
             report(*error.found)
             ctx.exit(MISUSED if error.code is None else REFUSED)
+        except click.ClickException as error:
+            error.message = "\n".join(map(printable, error.message.split("\n")))
+            raise
         except KeyboardInterrupt:
             click.echo("presk: interrupted", err=True)
             ctx.exit(INTERRUPTED)
@@ -96,11 +124,21 @@ class Commands(click.Group):
             report(Diagnostic(None, message, help=advice))
             ctx.exit(REFUSED)
         except OSError as error:
-            report(Diagnostic(None, f"the operating system refused: {error}"))
+            _refused_by_the_system(error)
             ctx.exit(REFUSED)
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(__version__, "-V", "--version", message="presk %(version)s")
 def main() -> None:
-    """Check, evaluate, train and compile neural networks written over the reals."""
+    """Check, evaluate, train and compile neural networks written over the reals.
+
+    `presk COMMAND --help` explains a command's flags, and gives examples.
+
+    \b
+      presk demo
+      presk examples models
+      presk run models/mlp.psk --entry mse --dim D=4 --dim B=2
+    """

@@ -22,12 +22,6 @@ def test_version(cli):
     assert cli("--version").stdout == f"presk {presk.__version__}\n"
 
 
-def test_help_lists_the_modules_that_are_commands(cli):
-    listed = [line.split()[0] for line in cli("--help").stdout.split("Commands:\n")[1].splitlines()]
-    assert "data" in listed
-    assert not {"main", "progress"} & set(listed)
-
-
 @pytest.mark.parametrize(("name", "hint"), [("dat", "did you mean `data`"), ("main", "'main'")])
 def test_an_unknown_command_is_a_usage_error(cli, name, hint):
     result = cli(name)

@@ -1,0 +1,48 @@
+"""The commands, as `presk --help` lists them. Each is the `command` of the module of its name.
+
+The list is here so that help and completion import no command.
+"""
+
+SECTIONS = {
+    "First steps": {
+        "demo": "Train and sample a small GPT, with no file and no network.",
+        "examples": "Copy the example programs into a folder.",
+    },
+    "Programs": {
+        "check": "Check a program, or bound its rounding error.",
+        "run": "Evaluate one function, exactly or in machine types.",
+        "train": "Train a model.",
+        "serve": "Generate tokens or text.",
+        "export": "Write a program as C or as PyTorch.",
+    },
+    "Data and weights": {
+        "data": "Make, inspect and convert datasets and weights.",
+        "pull": "Fetch a published model.",
+    },
+    "Looking inside": {
+        "explain": "Follow one function through every stage of the compiler.",
+        "dump": "Print one stage, the equations or the network.",
+        "memory": "Count the bytes that a call or a training step needs.",
+    },
+    "Precision": {
+        "calibrate": "Record the size of every value, for `check` and `solve`.",
+        "solve": "Choose the cheapest types within an error budget.",
+        "quantize": "Measure the error of integer weights.",
+    },
+    "Speed": {
+        "bench": "Time a function, or calibrate a profile of this machine.",
+        "plan": "Choose loop layouts from a profile.",
+        "autotune": "Choose loop layouts by timing them.",
+        "refit": "Fit a profile's model again.",
+        "reprice": "Give a sweep the predictions of another profile.",
+        "rank": "Compare predicted and measured orders of layouts.",
+        "versus": "Check and time fourteen standard workloads.",
+        "balance": "Divide a chain of products between two unequal workers.",
+    },
+    "This installation": {
+        "doctor": "Check the compilers, the processor, the cache and the extras.",
+        "cache": "Show or clear the built kernels.",
+        "completion": "Print the script that completes commands in a shell.",
+    },
+}
+SUMMARIES = {name: text for section in SECTIONS.values() for name, text in section.items()}
