@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from presk.emit.dialect import NAME, PRELUDE, Dialect
-from presk.emit.printer import print_kernel
-from presk.kernel.ir import Kernel
 
-__all__ = ["PRELUDE", "Cython", "kernel_text", "module_text"]
+__all__ = ["PRELUDE", "Cython", "module_text"]
 
 
 def module_text(kernels: Sequence[str]) -> str:
@@ -22,10 +20,6 @@ def module_text(kernels: Sequence[str]) -> str:
         f"ADDRESSES = [<size_t>routines[number] for number in range({len(names)})]",
     ]
     return "\n\n".join([PRELUDE.read_text("utf-8"), *functions, "\n".join(table)]) + "\n"
-
-
-def kernel_text(kernel: Kernel) -> str:
-    return print_kernel(kernel, Cython())
 
 
 class Cython(Dialect):

@@ -84,7 +84,13 @@ from presk.core.ops.source import (
 )
 from presk.core.ops.structure import Layer, MakeStack, Restack, SelectLeaves, StopGrad, Unstack
 
+# The builtins `name(x)` of one element. The front end and the PyTorch export read this list.
+UNARY = (
+    Abs(), Cos(), Exp(), Gelu(), Log(), Relu(), Sigmoid(), Sin(), Sqrt(), Tanh(), Erf(), Floor(),
+)  # fmt: skip
+
 __all__ = [
+    "UNARY",
     "Abs",
     "Add",
     "Adjoint",

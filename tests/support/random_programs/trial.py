@@ -15,13 +15,12 @@ from functools import cached_property
 from unittest import mock
 
 from cython_kernels.host import VARIANTS
-from presk.emit.cython import kernel_text
 from presk.host import blocking
 from presk.realize.realization import Format
 from presk.runtime import cache, toolchain
 from presk.runtime.interpreted import Interpreted
 from presk.runtime.machine import Machine
-from presk.runtime.native import Native, kernels_of
+from presk.runtime.native import Native, kernels_of, text_of
 from presk.types import flatten
 from tests.support.bits import same_bits
 from tests.support.random_programs.case import case_of
@@ -144,7 +143,7 @@ def build_together(trials):
     texts = defaultdict(list)
     for trial in trials:
         for form, compiler in trial.builds:
-            texts[compiler] += map(kernel_text, kernels_of(trial.hosts[form]))
+            texts[compiler] += map(text_of, kernels_of(trial.hosts[form]))
     for compiler, each in texts.items():
         with compiler.chosen():
             cache.addresses(toolchain.toolchain(clang=compiler.clang), each)
