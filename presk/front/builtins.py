@@ -268,14 +268,9 @@ def _dropout(at: Site, rate: typed.Expr, key: typed.Expr, x: typed.Expr) -> type
     return typed.Dropout(at.span, at.tensor(x), rate, key, x)
 
 
-_OF_ONE_ELEMENT = (
-    ops.Abs(), ops.Cos(), ops.Exp(), ops.Gelu(), ops.Log(), ops.Relu(), ops.Sigmoid(), ops.Sin(),
-    ops.Sqrt(), ops.Tanh(), ops.Erf(), ops.Floor(),
-)  # fmt: skip
-
 # `grad` has its rule among the calls.
 BUILTINS: dict[str, Builtin] = {
-    **{each.name: Builtin(["x"], partial(_elementwise, each)) for each in _OF_ONE_ELEMENT},
+    **{each.name: Builtin(["x"], partial(_elementwise, each)) for each in ops.UNARY},
     "max": Builtin(["a, b"], partial(_extreme, ops.Max)),
     "min": Builtin(["a, b"], partial(_extreme, ops.Min)),
     "clamp": Builtin(["x, lo, hi"], _clamp),

@@ -17,6 +17,7 @@ from presk.types.forms import (
     TreeType,
     TupleType,
     Type,
+    is_real,
 )
 from presk.types.leaves import Leaf, flatten, leaves, unflatten
 
@@ -40,6 +41,7 @@ __all__ = [
     "TupleType",
     "Type",
     "flatten",
+    "is_real",
     "leaves",
     "unflatten",
 ]

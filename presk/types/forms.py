@@ -140,3 +140,7 @@ Type = TensorType | ScalarType | KeyType | TupleType | TreeType | StackType | Fu
 
 REAL = TensorType(Element.REAL)
 KEY = KeyType()
+
+
+def is_real(ty: Type) -> bool:
+    return isinstance(ty, TensorType) and ty.element is Element.REAL
