@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from presk.core.ir import Core, Function, Let, site_name
-from presk.core.ops import Primitive, Role
+from presk.core.ops import Primitive
+from presk.passes.fusion import roots
 from presk.realize.plan import Plan, nest_at, stated_sites
 from presk.realize.realization import Realization
 from presk.realize.sites import nests
@@ -31,16 +32,16 @@ def show_plan(core: Core, plan: Plan) -> str:
 
 
 def _groups(core: Core, fn: Function, realization: Realization) -> Iterator[str]:
-    nest_of = nests(core, fn, realization)
-    groups: dict[int, list[tuple[Let, Primitive]]] = {}
+    nest_of, root_of = nests(core, fn, realization), roots(core, fn)
+    groups: dict[int, list[Let]] = {}
     for let in fn.body:
-        if isinstance(let.op, Primitive) and let.op.role is Role.ELEMENTWISE:
-            groups.setdefault(nest_of[let.var.id].root, []).append((let, let.op))
+        if let.var.id in root_of:
+            groups.setdefault(root_of[let.var.id], []).append(let)
     for root, members in groups.items():
-        inside = {let.var for let, _ in members}
-        inputs = dict.fromkeys(str(x) for let, _ in members for x in let.args if x not in inside)
-        steps = ", ".join(f"{let.var} {op}" for let, op in members)
-        stored = nest_of[members[0][0].var.id].format
+        inside = {let.var for let in members}
+        inputs = dict.fromkeys(str(x) for let in members for x in let.args if x not in inside)
+        steps = ", ".join(f"{let.var} {let.op}" for let in members)
+        stored = nest_of[members[0].var.id].format
         yield (
             f"{site_name(fn.name, root)} : {stored}  steps {steps};  inputs {', '.join(inputs)};  "
             f"launches saved {len(members) - 1}"
