@@ -230,14 +230,17 @@ class Pipeline:
 
             reference = Reference(self.final, self.entry, options.bits, progress)
             return Exact(reference, self.differentiated, options.realization)
-        from presk.runtime.machine import Machine
+        from presk.runtime.machine import Machine, require_room_to_build
 
         runners: list[Runner] = []
 
         def runner(dims: Mapping[str, int]) -> Runner:
             check_defined(self.differentiated, self.entry, dims)
             if not runners or self._host_depends_on_dims:
-                runners[:] = [self.runner(self.host(dims, updates))]
+                program = self.host(dims, updates)
+                if not runners and options.backend != "kernel":
+                    require_room_to_build(self.entry, program, dims, options.threads)
+                runners[:] = [self.runner(program)]
             return runners[0]
 
         return Machine(self.entry, options.realization, runner)

@@ -16,6 +16,7 @@ from presk.call.compiler import Compiled
 from presk.call.dims import complete, solve
 from presk.call.numbers import seed_of
 from presk.call.options import describe
+from presk.call.settings import switch
 from presk.call.values import Writer, reader, writer
 from presk.compile import Options, Pipeline
 from presk.core.entry import Entry, Parameter
@@ -136,8 +137,9 @@ class Function:
         """
         from presk.api.tracing import trace
 
+        with_grads = switch(grads, "`grads`")
         values, fit = self.check(*args, **named)
-        return trace(fit.compiled.pipeline, values, fit.dims, at, grads, self.write_real)
+        return trace(fit.compiled.pipeline, values, fit.dims, at, with_grads, self.write_real)
 
     def torch(self) -> Callable[..., Any]:
         """A callable on CPU torch tensors that takes part in autograd."""

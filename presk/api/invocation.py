@@ -56,12 +56,18 @@ class Invocation:
     weights: StrPath | None = None
     data: Selection | None = None
 
-    def arguments(self, note: Note = ignore, first: Any = None) -> list[Any]:
-        """`first` is a first argument that an earlier call has made, and found room for."""
+    def arguments(
+        self, note: Note = ignore, first: Any = None, further: Mapping[str, int] | None = None
+    ) -> list[Any]:
+        """`first` is a first argument that an earlier call has made, and found room for.
+
+        There must also be room for the caller's `further` bytes, which go by name.
+        """
         entry, options = self.pipeline.entry, self.pipeline.options
         given: dict[int, Any] = {} if first is None else {0: first}
         if not given:
-            require_room(self.pipeline, self.dims, synthesized=self.weights is None)
+            synthesized = self.weights is None
+            require_room(self.pipeline, self.dims, synthesized=synthesized, further=further)
         if self.weights is not None and not given:
             given[0] = load_weights(_weights_type(entry), self.weights, self.dims, "θ", note)
         if self.data is not None:

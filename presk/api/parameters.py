@@ -9,14 +9,17 @@ from typing import Any
 from presk.call.arrays import Array
 from presk.call.dims import given_dims
 from presk.call.inputs import check_room
-from presk.call.numbers import seed_of
+from presk.call.numbers import one_of, seed_of
+from presk.call.settings import path_of
 from presk.call.values import by_path, writer
 from presk.call.weights import Weights, closed_tree, load_weights, weights_dims
 from presk.data.container import MAGIC
+from presk.data.exporting import write_safetensors
 from presk.data.files import StrPath, reading
-from presk.data.importing import Missing, import_tree, write_safetensors
+from presk.data.importing import Missing, import_tree
 from presk.data.keys import seed_key
 from presk.data.listeners import Note
+from presk.data.room import require_bytes
 from presk.data.synthesize import initialize
 from presk.data.weight_maps import Names
 from presk.data.weights import read_weights, write_weights
@@ -33,12 +36,15 @@ def initial(module: TreeType, dims: object, seed: object) -> dict[str, Array]:
 def read(
     module: TreeType, source: Weights, dims: object, names: Names, missing: Missing, note: Note
 ) -> dict[str, Array]:
-    sizes = given_dims(dims)
+    _check_names(names)
+    missing, sizes = one_of(missing, "`missing`", ("error", "init")), given_dims(dims)
     tree = closed_tree(module, sizes)
     if isinstance(source, str | os.PathLike) and _is_own_format(source):
         if names is not None or missing != "error":
             message = "a .psk.d file has no names, so it takes neither `names` nor `missing`"
             raise PreskError(None, message)
+        size = os.path.getsize(source) if os.path.isfile(source) else 0
+        require_bytes(size, f"the weights in {source}", "`prog.generate` reads a leaf at a time")
         return _for_caller(tree, read_weights(source, tree, sizes, note))
     value, leftovers = import_tree(tree, source, names, missing)
     for remark in leftovers.remarks:
@@ -51,14 +57,21 @@ def write(
 ) -> None:
     if not isinstance(params, Mapping):
         raise PreskError(None, f"`params` is a dict of arrays, not a `{type(params).__name__}`")
+    _check_names(names)
+    path = path_of(path, "`path`")
     sizes = weights_dims(module, params, given_dims(dims), "params")
     tree, value = closed_tree(module, sizes), load_weights(module, params, sizes, "params")
-    if os.fspath(path).endswith(".safetensors"):
+    if path.endswith(".safetensors"):
         write_safetensors(path, tree, value, names, note=note)
     elif names is not None:
         raise PreskError(None, "a .psk.d file has no names, so only .safetensors takes `names`")
     else:
         write_weights(path, tree, value)
+
+
+def _check_names(names: object) -> None:
+    if not isinstance(names, str | os.PathLike | Mapping | None):
+        raise PreskError(None, f"`names` is a dict or a path, not a `{type(names).__name__}`")
 
 
 def _is_own_format(path: StrPath) -> bool:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import warnings
-from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Mapping
+from inspect import currentframe, signature
 from pathlib import Path
 from typing import Any
 
@@ -14,33 +13,42 @@ from presk.api import parameters
 from presk.api.function import Function
 from presk.call.arrays import Array, objects
 from presk.call.compiler import Compiler
-from presk.call.dims import check_limits, given_dims, with_given_prefix
+from presk.call.dims import check_known, check_limits, dimensions_of, given_dims, with_given_prefix
 from presk.call.numbers import MAX_SEED, naturals_by_name
 from presk.call.options import Realize, make_options, training_options
+from presk.call.settings import check_keywords, name_of, path_of, switch
 from presk.call.values import Writer
 from presk.call.weights import Weights
 from presk.compile import Options
 from presk.data.files import StrPath
 from presk.data.importing import Missing
 from presk.data.weight_maps import Names
-from presk.diag import Diagnostic, PreskError
+from presk.diag import Code, Diagnostic, PreskError
 from presk.diag.render import as_json, as_text
 from presk.front.blocks import Checkpoint
 from presk.realize.formats import convert, widen
 from presk.realize.plan_file import PlanSpec
 from presk.realize.realization import Format
-from presk.serve.loop import Request, Server
+from presk.serve.loop import Request, Server, stop_tokens
 from presk.train.entries import entry_names, find_entry
-from presk.train.plan import Settings
+from presk.train.optimizer import FIELDS as OPTIMIZER_FIELDS
+from presk.train.plan import Patterns, Settings
 from presk.train.trainer import Trainer
 from presk.tune.profile import Profile, with_profile
+from presk.types import TreeType
 
 Dims = Mapping[str, int] | None
+
+_OPTIONS = (
+    *("realize", "backend", "threads", "plan", "remat", "opt"),
+    *("profile", "merge", "bits", "device"),
+)
 
 
 def load(path: StrPath, consts: Mapping[str, int] | None = None) -> Program:
     """Check a `.psk` file, with `consts` in place of the constants of those names."""
-    return Program(front.load(path, naturals_by_name(consts, "constant", MAX_SEED)))
+    given = naturals_by_name(consts, "constant", MAX_SEED)
+    return Program(front.load(path_of(path, "`path`"), given))
 
 
 def loads(text: str, consts: Mapping[str, int] | None = None, base: StrPath = ".") -> Program:
@@ -48,7 +56,8 @@ def loads(text: str, consts: Mapping[str, int] | None = None, base: StrPath = ".
     if not isinstance(text, str):
         message = f"`loads` takes a program's text, not a `{type(text).__name__}`"
         raise PreskError(None, message, help="`load` takes a path")
-    return Program(front.loads(text, naturals_by_name(consts, "constant", MAX_SEED), base))
+    given = naturals_by_name(consts, "constant", MAX_SEED)
+    return Program(front.loads(text, given, path_of(base, "`base`")))
 
 
 class Program:
@@ -56,6 +65,10 @@ class Program:
 
     def __init__(self, checked: front.Checked) -> None:
         self.compiler = Compiler(checked)
+
+    def __reduce__(self) -> tuple[type[Program], tuple[front.Checked]]:
+        """Without what it has compiled, so that a pool of processes can take it."""
+        return Program, (self.checked,)
 
     def __repr__(self) -> str:
         return f"<Program {self.checked.source.name}: {', '.join(self.entries)}>"
@@ -85,9 +98,9 @@ class Program:
         backend: str = "native",
         threads: int | None = None,
         plan: PlanSpec | None = None,
-        *,
         remat: str = "store",
         opt: bool = False,
+        *,
         mode: str = "inference",
         profile: Profile | StrPath | None = None,
         **options: Any,
@@ -98,29 +111,23 @@ class Program:
         A `plan`, as a file or its JSON, takes the place of `realize`.
         The other options are `merge=False`, and `bits` for `backend="interp"`.
         """
-        chosen = make_options(
-            realize=realize,
-            backend=backend,
-            threads=threads,
-            plan=plan,
-            remat=remat,
-            opt=opt,
-            mode=mode,
-            **options,
-        )
-        chosen = with_profile(chosen, profile, given_dims(dims), _warn)
+        check_keywords("compile", options, (*_OPTIONS, "entry", "dims", "mode"))
+        options |= {"realize": realize, "backend": backend, "threads": threads, "plan": plan}
+        options |= {"remat": remat, "opt": opt, "mode": mode, "profile": profile}
+        chosen = _chosen(make_options, options, dims)
         return self._function(entry, dims, chosen, _float64 if backend == "interp" else widen)
 
     def exact(
         self, entry: str, dims: Dims = None, bits: int = 256, mp: bool = False, **options: Any
     ) -> Function:
         """An entry on the reference. Reals come back as float64, or with `mp` as `mpmath.mpf`."""
-        chosen = make_options(backend="interp", bits=bits, **options)
-        return self._function(entry, dims, chosen, _mpmath if mp else _float64)
+        check_keywords("exact", options, ("mode", "realize", "remat", "opt", "profile"))
+        chosen = _chosen(make_options, options | {"backend": "interp", "bits": bits}, dims)
+        return self._function(entry, dims, chosen, _mpmath if switch(mp, "`mp`") else _float64)
 
     def init(self, module: str, dims: Dims = None, seed: int = 0) -> dict[str, Array]:
         """The parameters that training starts from."""
-        return parameters.initial(self.checked.tree(module), dims, seed)
+        return parameters.initial(self._tree(module, dims), dims, seed)
 
     def read_params(
         self,
@@ -135,7 +142,7 @@ class Program:
         `names` is a weight map, or the path of one. With `missing="init"`, the leaves that the
         source lacks are initialised, and named in a warning.
         """
-        return parameters.read(self.checked.tree(module), source, dims, names, missing, _warn)
+        return parameters.read(self._tree(module, dims), source, dims, names, missing, _warn)
 
     def write_params(
         self,
@@ -146,7 +153,7 @@ class Program:
         names: Names = None,
     ) -> None:
         """Write parameters as `.psk.d`, or as `.safetensors` under the inverse of `names`."""
-        parameters.write(self.checked.tree(module), params, path, dims, names, _warn)
+        parameters.write(self._tree(module, dims), params, path, dims, names, _warn)
 
     def trainer(
         self,
@@ -156,22 +163,52 @@ class Program:
         seed: int = 0,
         ckpt: StrPath | None = None,
         resume: StrPath | None = None,
+        *,
+        objective: str | None = None,
+        dims: Dims = None,
+        valid: Any = None,
+        eval_every: int | None = None,
+        batch: int | None = None,
+        epochs: int | None = None,
+        shuffle: int | bool | None = None,
+        optimizer: Mapping[str, Any] | None = None,
+        train: Patterns | None = None,
+        no_decay: Patterns | None = None,
+        adamw: str = "direct",
+        replicas: int | None = None,
         **options: Any,
     ) -> Trainer:
         """An iterator over the steps of training. It writes files only under `ckpt`.
 
-        The options are those of `compile`, and these, which override the program's blocks:
-        `objective`, `dims`, `valid`, `eval_every`, `batch`, `epochs`, `shuffle`, `optimizer`,
-        `train` and `no_decay`. `replicas` cuts each batch into shards, and `adamw` is the
-        update's form.
+        A setting that is `None` is left to the program's blocks. `replicas` cuts each batch into
+        shards, and `adamw` is the update's form. The options are those of `compile`.
         """
+        for name in options.keys() & OPTIMIZER_FIELDS:
+            raise TypeError(f'trainer() takes `{name}` in a dict: `optimizer={{"{name}": …}}`')
+        check_keywords("trainer", options, _keywords(self.trainer))
         block = self.checked.training
         every = block.checkpoint.every if block and block.checkpoint else 0
-        checkpoint = None if ckpt is None else Checkpoint(every, Path(os.fspath(ckpt)))
-        given = {"steps": steps, "params": params, "data": data, "seed": seed, "resume": resume}
-        settings = Settings(**given, checkpoint=checkpoint, **_take(options, Settings))
-        profile, dims = options.pop("profile", None), given_dims(settings.dims)
-        chosen = with_profile(training_options(**options), profile, dims, _warn)
+        settings = Settings(
+            steps=steps,
+            params=params,
+            data=data,
+            seed=seed,
+            checkpoint=None if ckpt is None else Checkpoint(every, Path(path_of(ckpt, "`ckpt`"))),
+            resume=resume,
+            objective=objective,
+            dims=dims,
+            valid=valid,
+            eval_every=eval_every,
+            batch=batch,
+            epochs=epochs,
+            shuffle=shuffle,
+            optimizer=optimizer,
+            train=train,
+            no_decay=no_decay,
+            adamw=adamw,
+            replicas=replicas,
+        )
+        chosen = _chosen(training_options, options, dims)
         trainer = Trainer(self.compiler, settings, chosen, _warn)
         _warn_of(trainer.gradient.pipeline.warnings)
         return trainer
@@ -183,17 +220,43 @@ class Program:
         tokens: int = 16,
         temperature: float | None = None,
         seed: int = 0,
+        *,
+        entry: str | None = None,
+        dims: Dims = None,
+        stop: int | Iterable[int] | None = None,
+        cache: bool = True,
         **options: Any,
     ) -> list[int]:
-        """The tokens that follow the prompt. The options are `entry`, `dims` and `compile`'s."""
-        given = {"prompt": prompt, "tokens": tokens, "temperature": temperature, "seed": seed}
-        request = Request(weights=params, **given, **_take(options, Request))
-        profile, dims = options.pop("profile", None), given_dims(request.dims)
-        chosen = with_profile(make_options(**options), profile, dims, _warn)
-        return Server(self.compiler, request, chosen, _warn).run().generated
+        """The tokens that follow the prompt, up to one in `stop`. The options are `compile`'s."""
+        check_keywords("generate", options, _keywords(self.generate))
+        if isinstance(prompt, str):
+            advice = "encode it first, as in `tokenizer.encode(text).ids`"
+            raise PreskError(Code.E7001, "a prompt is a list of tokens, and not text", help=advice)
+        request = Request(
+            weights=params,
+            prompt=prompt,
+            tokens=tokens,
+            temperature=temperature,
+            seed=seed,
+            entry=None if entry is None else name_of(entry, "`entry`"),
+            dims=dims,
+            stop=stop_tokens(stop),
+            cache=switch(cache, "`cache`"),
+        )
+        server = Server(self.compiler, request, _chosen(make_options, options, dims), _warn)
+        _warn_of(server.compiled.pipeline.warnings)
+        return server.run().generated
+
+    def _tree(self, module: str, dims: Dims) -> TreeType:
+        """`dims` may be a whole entry's, but a constant among them would be passed over."""
+        tree = self.checked.tree(name_of(module, "`module`"))
+        constants = {name for file in self.checked.program.files for name in file.constants}
+        own = dimensions_of(tree)
+        check_known([name for name in given_dims(dims) if name in constants], own, f"`{tree}`")
+        return tree
 
     def _function(self, name: str, dims: Dims, options: Options, write_real: Writer) -> Function:
-        core, entry = find_entry(self.checked, str(name), options)
+        core, entry = find_entry(self.checked, name_of(name, "`entry`"), options)
         given = given_dims(dims)
         entry = with_given_prefix(entry, given)
         check_limits(entry, given)
@@ -205,15 +268,25 @@ class Program:
         return function
 
 
-def _take(options: dict[str, Any], record: type[Settings | Request]) -> dict[str, Any]:
-    """Remove and return the options that are fields of the record."""
-    return {
-        field.name: options.pop(field.name) for field in fields(record) if field.name in options
-    }
+def _keywords(method: Callable[..., Any]) -> list[str]:
+    """Those of a method that also takes the options of `compile`."""
+    return [*(name for name in signature(method).parameters if name != "options"), *_OPTIONS]
+
+
+def _chosen(make: Callable[..., Options], options: dict[str, Any], dims: Dims) -> Options:
+    profile = options.pop("profile", None)
+    chosen = make(**options)
+    if "bits" in options and chosen.backend != "interp":
+        _warn(f"`bits` has no effect on the backend `{chosen.backend}`; `realize` sets its types")
+    return with_profile(chosen, profile, given_dims(dims), _warn)
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=2)
+    """At the caller's own line."""
+    frame, level = currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("presk."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def _warn_of(found: Iterable[Diagnostic]) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from presk.api.program import Program
 from presk.call.arrays import Array
+from presk.call.settings import path_of
 from presk.call.values import writer
 from presk.call.weights import Weights, load_weights
 from presk.data.files import StrPath
@@ -30,7 +31,7 @@ def pretrained(model: StrPath) -> Pretrained:
     """A GPT-2, Llama or BERT model, from its name on the Hugging Face Hub or from its folder."""
     from presk.published.model import open_published
 
-    found = open_published(model)
+    found = open_published(path_of(model, "`model`"))
     tokenizer = read_tokenizer_json(found.tokenizer) if found.tokenizer else None
     value = found.read(lambda remark: warnings.warn(remark, stacklevel=5))
     return Pretrained(Program(found.checked), dict(writer(found.tree)(value)), tokenizer)
@@ -40,5 +41,5 @@ def save_pretrained(model: StrPath, params: Weights, folder: StrPath) -> None:
     """Write a folder that transformers loads: the published `model`, with these parameters."""
     from presk.published.model import open_published
 
-    found = open_published(model)
-    found.save(load_weights(found.tree, params, {}, "params"), Path(folder))
+    target, found = Path(path_of(folder, "`folder`")), open_published(path_of(model, "`model`"))
+    found.save(load_weights(found.tree, params, {}, "params"), target)

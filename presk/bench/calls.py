@@ -14,10 +14,12 @@ from presk.bench.phases import HostProfile, Tally
 from presk.bench.profile import NANOSECOND
 from presk.call.compiler import Compiled
 from presk.compile import Executable, Options, Pipeline
+from presk.core.work import elements
+from presk.data.listeners import Progress
+from presk.realize.formats import dtype_of
 from presk.realize.realization import Format, Realization
-from presk.types import flatten
+from presk.types import Binding, flatten
 
-Listener = Callable[[float], None]
 UNIFORM = (Format.F64, Format.F32, Format.BF16)
 
 
@@ -53,6 +55,14 @@ class HostReport:
     profile: HostProfile
 
 
+def copy_bytes(pipeline: Pipeline, dims: Mapping[str, int]) -> int:
+    """What `Workload.of` adds to the arguments. A narrower type is converted and then copied."""
+    numbers, options = Binding.numbers(dims), pipeline.options
+    count = sum(elements(numbers.type(each.type)) for each in pipeline.entry.parameters)
+    stored = Format.F64 if options.backend == "interp" else options.realization.default
+    return count * dtype_of(stored).itemsize
+
+
 def label_of(realization: Realization) -> str:
     if realization == Realization(realization.default):
         return realization.default.value
@@ -75,7 +85,7 @@ def rows(options: Options, *, native_only: bool) -> dict[str, Options]:
     return found
 
 
-def time_calls(call: Callable[[], object], warmup: int, repeat: int, progress: Listener) -> Times:
+def time_calls(call: Callable[[], object], warmup: int, repeat: int, progress: Progress) -> Times:
     seconds = []
     for done in range(1, warmup + repeat + 1):
         seconds.append(seconds_of(call))
@@ -83,7 +93,7 @@ def time_calls(call: Callable[[], object], warmup: int, repeat: int, progress: L
     return Times(tuple(seconds[warmup:]))
 
 
-def host_report(workload: Workload, warmup: int, repeat: int, progress: Listener) -> HostReport:
+def host_report(workload: Workload, warmup: int, repeat: int, progress: Progress) -> HostReport:
     """Calls of the two kinds alternate, so that a change in the machine's load meets both."""
     for _ in range(warmup):
         workload()

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from presk.data.room import UNCHECKED_BYTES, require_bytes
 from presk.diag import Code, PreskError
 from presk.realize.formats import BF16, widen
 
@@ -30,12 +31,12 @@ def real_array(value: Any, what: str, bits: int | None = None) -> Array:
     array = value if type(value) is np.ndarray else as_numpy(value, what)
     dtype = array.dtype
     if dtype in STORED_REALS:
-        return _dense(array, dtype)
+        return _dense(array, dtype, what)
     if dtype.name == "bfloat16":
-        return _dense(array.view(BF16), BF16)
+        return _dense(array.view(BF16), BF16, what)
     if dtype.kind in "fiub":
         narrow = dtype.kind == "f" and dtype.itemsize <= 4
-        return _dense(array, np.dtype(np.float32 if narrow else np.float64))
+        return _dense(array, np.dtype(np.float32 if narrow else np.float64), what)
     if dtype.kind == "O" and all(isinstance(x, Real) for x in array.flat):
         return _rounded(array, what, bits)
     raise PreskError(Code.E7001, f"{what} must hold real numbers, but {_holds(array)}")
@@ -44,22 +45,23 @@ def real_array(value: Any, what: str, bits: int | None = None) -> Array:
 def index_array(value: Any, what: str) -> Array:
     array = value if type(value) is np.ndarray else as_numpy(value, what)
     if array.dtype == INDEX:
-        return _dense(array, INDEX)
+        return _dense(array, INDEX, what)
     whole = array.dtype.kind in "iu" or array.size == 0
     if array.dtype.kind == "O":
         whole = all(isinstance(x, Integral) for x in array.flat)
     if not whole:
         raise PreskError(Code.E7001, f"{what} must hold integers, but {_holds(array)}")
-    if array.size and not -(2**63) <= int(array.min()) <= int(array.max()) < 2**63:
+    is_wide = array.dtype.kind in "uO"
+    if is_wide and array.size and not -(2**63) <= int(array.min()) <= int(array.max()) < 2**63:
         raise PreskError(Code.E7001, f"{what} holds an index that does not fit in 64 bits")
-    return _dense(array, INDEX)
+    return _dense(array, INDEX, what)
 
 
 def mask_array(value: Any, what: str) -> Array:
     array = as_numpy(value, what)
     if array.dtype.kind != "b" and array.size:
         raise PreskError(Code.E7001, f"{what} must hold booleans, but {_holds(array)}")
-    return _dense(array, INDEX)
+    return _dense(array, INDEX, what)
 
 
 def number(scalar: Any) -> float:
@@ -132,10 +134,17 @@ def _from_torch(tensor: Any, what: str) -> Array:
         raise PreskError(Code.E7001, message, help="convert it with `.float()`") from None
 
 
-def _dense(array: Array, dtype: np.dtype[Any]) -> Array:
+def require_copy(array: Array, dtype: np.dtype[Any], what: str) -> None:
+    """A broadcast or a mapped file can stand for more elements than memory holds."""
+    if (size := array.size * dtype.itemsize) > UNCHECKED_BYTES:
+        require_bytes(size, f"the elements of {what}, once copied,", "pass a smaller array")
+
+
+def _dense(array: Array, dtype: np.dtype[Any], what: str) -> Array:
     flags = array.flags
     if flags.c_contiguous and flags.aligned and array.dtype == dtype:
         return array
+    require_copy(array, dtype, what)
     return array.astype(dtype, order="C")
 
 

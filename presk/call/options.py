@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from reprlib import repr as brief
 from typing import Any, Literal, get_args
 
 from presk.call.numbers import MAX_BITS, MAX_THREADS, MIN_BITS, natural, one_of
+from presk.call.settings import switch
 from presk.compile import Backend, Options
 from presk.diag import Code, PreskError
 from presk.realize.file import read_realization
+from presk.realize.plan import Plan
 from presk.realize.plan_file import PlanSpec, read_plan
 from presk.realize.realization import Format, Realization
 
@@ -19,7 +23,7 @@ REMATS: tuple[Literal["store", "recompute"], ...] = ("store", "recompute")
 OPTIMIZER_STEP = "adamw.step"
 MIXED = Realization(Format.BF16, functions={OPTIMIZER_STEP: Format.F32})
 
-Realize = str | Mapping[str, Any] | Realization
+Realize = str | os.PathLike[str] | Mapping[str, Any] | Realization
 
 
 def make_options(
@@ -37,6 +41,12 @@ def make_options(
 ) -> Options:
     if one_of(device, "the device", ("cpu", "cuda")) == "cuda":
         raise PreskError(None, "the CUDA backend is not built: Presk runs on the CPU")
+    if not isinstance(realize, str | os.PathLike | Mapping | Realization):
+        raise PreskError(
+            None, f"`realize` is a type's name, `@FILE` or a dict, not {brief(realize)}"
+        )
+    if not isinstance(plan, str | os.PathLike | Mapping | Plan | None):
+        raise PreskError(None, f"`plan` is a path or a dict, not {brief(plan)}")
     if plan is not None and realize != "f64":
         raise PreskError(None, "a plan holds its own realization: give `plan` or `realize`")
     if realize == "mixed":
@@ -49,8 +59,8 @@ def make_options(
         realization=stated.realization if stated else read_realization(realize),
         mode=one_of(mode, "the mode", MODES),
         remat=one_of(remat, "`remat`", REMATS),
-        opt=bool(opt),
-        merge=bool(merge),
+        opt=switch(opt, "`opt`"),
+        merge=switch(merge, "`merge`"),
         threads=None if threads is None else natural(threads, "`threads`", 1, MAX_THREADS),
         bits=natural(bits, "`bits`", MIN_BITS, MAX_BITS),
         plan=stated,
@@ -59,9 +69,8 @@ def make_options(
 
 def training_options(*, realize: Realize = "f64", **options: Any) -> Options:
     """The options of a training run, which also knows the realization `mixed`."""
-    return make_options(
-        realize=MIXED if realize == "mixed" else realize, mode="training", **options
-    )
+    is_mixed = isinstance(realize, str) and realize == "mixed"
+    return make_options(realize=MIXED if is_mixed else realize, mode="training", **options)
 
 
 def describe(options: Options, dims: Mapping[str, int]) -> str:

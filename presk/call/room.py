@@ -3,38 +3,78 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from presk.compile import Options, Pipeline
+from presk.core.defined import check_defined
+from presk.core.work import elements
 from presk.data.room import require_parts
 from presk.kernel.elements import DType
 from presk.realize.realization import Format
+from presk.types import Binding
 from presk.types.polynomial import evaluate, product
 
+if TYPE_CHECKING:
+    from presk.host.program import HostProgram
 
-def require_room(pipeline: Pipeline, dims: Mapping[str, int], *, synthesized: bool) -> None:
-    """Synthesized reals are made in f64, and converted. The reference has a check of its own."""
-    options = pipeline.options
+
+def require_room(
+    pipeline: Pipeline,
+    dims: Mapping[str, int],
+    *,
+    synthesized: bool,
+    further: Mapping[str, int] | None = None,
+) -> None:
+    """Synthesized reals are made in f64, and converted. `further` has the caller's own bytes."""
+    options, what = pipeline.options, f"the values of `{pipeline.entry.name}`"
+    numbers = Binding.numbers(dims)
     if options.backend == "interp":
-        return
+        given = sum(elements(numbers.type(each.type)) for each in pipeline.entry.parameters)
+        parts = {"the arguments in f64": given * DType.F64.size} | reals_of(pipeline, dims)
+    else:
+        from presk.runtime.footprint import bytes_of, results_of
+
+        program = pipeline.host(dims)
+        narrow = (x for x in program.inputs if x and x.dtype.size < DType.F64.size)
+        originals = sum(evaluate(product(x.shape), dims) * DType.F64.size for x in narrow)
+        parts = {
+            "the arguments": evaluate(bytes_of(program.inputs), dims),
+            "the arguments in f64, as they are synthesized": originals * synthesized,
+            "the result": evaluate(bytes_of(results_of(program)), dims),
+            "the values in between": bytes_between(program, dims, options),
+        }
+    require_parts({**parts, **(further or {})}, what, advice(options, dims))
+
+
+def reals_of(pipeline: Pipeline, dims: Mapping[str, int]) -> dict[str, int]:
+    """What a call of the reference holds at its peak, as a part of a need."""
+    from presk.exact.effort import estimate_bytes
+
+    bits = pipeline.options.bits
+    check_defined(pipeline.differentiated, pipeline.entry, dims)
+    return {f"the reals at {bits} bits": estimate_bytes(pipeline.final, pipeline.entry, dims, bits)}
+
+
+def bytes_between(program: HostProgram, dims: Mapping[str, int], options: Options) -> int:
+    """What a machine backend takes beside a call's arguments and its result."""
     from presk.runtime.footprint import footprint
 
-    program = pipeline.host(dims)
     taken = footprint(program, dims, options.threads)
-    narrow = (x for x in program.inputs if x and x.dtype.size < DType.F64.size)
-    originals = sum(evaluate(product(x.shape), dims) * DType.F64.size for x in narrow)
-    parts = {
-        "the arguments": taken.inputs,
-        "the arguments in f64, as they are synthesized": originals * synthesized,
-        "the result": taken.outputs,
-        "the values in between": taken.arena + taken.scratch,
-    }
-    require_parts(parts, f"the values of `{pipeline.entry.name}`", advice(options, dims))
+    if options.backend != "kernel":
+        return taken.arena + taken.scratch
+    from presk.runtime.interpreted import working_bytes
+
+    return taken.arena + working_bytes(program, dims)
 
 
 def advice(options: Options, dims: Mapping[str, int], *, training: bool = False) -> str:
     """What would make a run smaller."""
     sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
     changes = [f"smaller dimensions than {sizes}"] * bool(dims) + ["smaller constants"]
+    if options.backend == "interp":
+        return f"use {', or '.join([*changes, '`--backend native`'])}"
+    if options.backend == "kernel":
+        changes.append("`--backend native`")
     if options.realization.default is Format.F64:
         changes.append("`--realize f32`")
     elif options.realization.default is Format.F32:

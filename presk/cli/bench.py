@@ -159,9 +159,10 @@ def command(
 
 
 def _workload(call: Invocation) -> Workload:
-    from presk.bench.calls import Workload
+    from presk.bench.calls import Workload, copy_bytes
 
-    return Workload.of(call.pipeline, call.arguments(options.note), call.dims)
+    copies = {"the copies of the arguments that are timed": copy_bytes(call.pipeline, call.dims)}
+    return Workload.of(call.pipeline, call.arguments(options.note, further=copies), call.dims)
 
 
 def _table(

@@ -81,11 +81,23 @@ def command(
     selection = None if data is None else Selection(Dataset(data), first or 0, samples)
     call = invocation(checked, entry, chosen, dims, seed, weights, selection)
     announce([call.pipeline], call.dims, verbose=verbose)
-    arguments = call.arguments(options.note)
+    shows_inputs = (as_json or verbose) and not result_only
+    text = {"the text to print": _text_bytes(call, digits, with_inputs=shows_inputs)}
+    arguments = call.arguments(options.note, further=text)
     with progress_bar(f"Running {entry}") as progress:
         result = call.pipeline.executable(progress=progress)(arguments, call.dims)
-    shown = None if result_only or not (as_json or verbose) else arguments
+    shown = arguments if shows_inputs else None
     (_print_json if as_json else _print_text)(call, shown, result, digits)
+
+
+def _text_bytes(call: Invocation, digits: int, *, with_inputs: bool) -> int:
+    """Each element becomes a Python number and a string, and is joined and encoded."""
+    from presk.core.work import elements
+
+    entry, numbers = call.pipeline.entry, Binding.numbers(call.dims)
+    types = [entry.result, *(each.type for each in entry.parameters if with_inputs)]
+    figures = min(digits, max(call.pipeline.options.bits, 64))
+    return sum(elements(numbers.type(ty)) for ty in types) * (48 + 5 * figures)
 
 
 def _no_entry(checked: Checked, file: str) -> PreskError:

@@ -35,7 +35,9 @@ _LARGE_BYTES = 16_000_000
 def _tokens(ctx: click.Context, param: click.Parameter, text: str | None) -> list[int] | None:
     if text is None:
         return None
-    words = text.replace(",", " ").split()
+    # As `"$(cat FILE)"` gives it, or as Python prints a list.
+    text = text.removeprefix("\N{BYTE ORDER MARK}").strip()
+    words = (text[1:-1] if text[:1] + text[-1:] == "[]" else text).replace(",", " ").split()
     for word in words:
         if not _NUMBER.fullmatch(word):
             raise click.BadParameter(f"{word!r} is not a token's number; --text takes text")
@@ -119,6 +121,8 @@ def command(
         raise PreskError(None, "give one of --prompt, --text and --stdio")
     if stdio and (as_json or verbose):
         raise PreskError(None, "--stdio has its own output: drop --json and --verbose")
+    if verbose and not flags.opt:
+        options.note("--verbose has no effect without --opt")
     checked = flags.load(file, consts)
     report(*checked.warnings)
     path = _weights_path(checked, file, weights)

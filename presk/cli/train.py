@@ -154,6 +154,8 @@ def _trainer(
     from presk.train.trainer import Trainer
 
     chosen = flags.options(training=True)
+    if verbose and not flags.opt:
+        options.note("--verbose has no effect without --opt")
     checked = flags.load(file, consts)
     job.agree_on_command(team, checked)
     replicas = replicas or job.default_replicas(team, checked)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from presk.core import ops
 from presk.core.defined import entry_frame
@@ -13,6 +12,7 @@ from presk.core.ir import Core, Let
 from presk.core.totals import total
 from presk.core.work import Work, elements, multiply_adds, work_of
 from presk.exact.arrays import Tick
+from presk.exact.peak import peak_elements
 from presk.syntax.limits import deep_stack
 
 # Seconds for one operation on a desktop core: a fixed part, and a part for 1024 bits that grows
@@ -26,6 +26,8 @@ _PRICES = {
 _BINDING_SECONDS = 5e-5
 # An mpfr object apart from its digits, and the pointer to it.
 _ELEMENT_BYTES = 88
+# One more for so many covers the allocator's gaps and the pointers of views.
+_SPARE = 4
 _PROGRESS_STEP = 1e-3
 
 
@@ -55,35 +57,32 @@ def primitive_seconds(op: ops.Primitive, use: ops.Use, bits: int) -> float:
     return _BINDING_SECONDS + seconds
 
 
-@dataclass(frozen=True)
-class Effort:
-    """`least_bytes` counts only the arguments and the largest computed value."""
-
-    seconds: float
-    least_bytes: int
-
-
-def effort(core: Core, entry: Entry, dims: Mapping[str, int], bits: int) -> Effort:
-    largest = 0
-
-    def seconds_of(frame: Frame, let: Let, op: ops.Primitive) -> float:
-        nonlocal largest
-        use = frame.use(let)
-        if work_of(op) is not Work.NONE and let.args:
-            largest = max(largest, elements(use.result))
-        return primitive_seconds(op, use, bits)
-
-    frame = entry_frame(core, entry, dims)
-    given = sum(elements(frame.binding.type(param.type)) for param in frame.function.params)
-    with deep_stack():
-        seconds = total(core, frame, seconds_of, _BINDING_SECONDS)
-    seconds += 2 * given * _price(Work.ARITHMETIC, bits)
-    return Effort(seconds, (given + largest) * (_ELEMENT_BYTES + bits // 8))
-
-
 def estimate_seconds(core: Core, entry: Entry, dims: Mapping[str, int], bits: int) -> float:
     """How long one call of the reference takes, to within a small factor."""
-    return effort(core, entry, dims, bits).seconds
+
+    def seconds_of(frame: Frame, let: Let, op: ops.Primitive) -> float:
+        return primitive_seconds(op, frame.use(let), bits)
+
+    frame = entry_frame(core, entry, dims)
+    with deep_stack():
+        seconds = total(core, frame, seconds_of, _BINDING_SECONDS)
+    return seconds + 2 * _given(frame) * _price(Work.ARITHMETIC, bits)
+
+
+def estimate_bytes(core: Core, entry: Entry, dims: Mapping[str, int], bits: int) -> int:
+    """The most that its reals weigh at once. GMP aborts a process that runs out of memory."""
+    frame = entry_frame(core, entry, dims)
+    with deep_stack():
+        count = _given(frame) + peak_elements(core, frame)
+    return (count + count // _SPARE) * real_bytes(bits)
+
+
+def real_bytes(bits: int) -> int:
+    return _ELEMENT_BYTES + bits // 8
+
+
+def _given(frame: Frame) -> int:
+    return sum(elements(frame.binding.type(param.type)) for param in frame.function.params)
 
 
 class Meter:

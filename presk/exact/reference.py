@@ -18,7 +18,7 @@ from presk.core.ops import Primitive, Role
 from presk.data.room import require_bytes
 from presk.exact.algebra import Exact
 from presk.exact.blame import Blame
-from presk.exact.effort import Meter, effort, primitive_seconds
+from presk.exact.effort import Meter, estimate_bytes, estimate_seconds, primitive_seconds
 from presk.types import Element, KeyType, TensorType, Type, flatten, leaves, unflatten
 
 Watch = Callable[[Frame, Let, Sequence[Any], Any], None]
@@ -42,13 +42,13 @@ class Reference:
     tap: Tap | None = None
 
     def __call__(self, args: Sequence[Any], dims: Mapping[str, int]) -> Any:
-        needed = effort(self.core, self.entry, dims, self.bits)
+        call = self.core, self.entry, dims, self.bits
         require_bytes(
-            needed.least_bytes,
+            estimate_bytes(*call),
             f"at {self.bits} bits the reals of `{self.entry.name}`",
             "use a machine backend, or smaller dimensions",
         )
-        meter = Meter(needed.seconds, self.bits, self.progress)
+        meter = Meter(estimate_seconds(*call), self.bits, self.progress)
         # The caller's context might trap, or have a narrower range of exponents.
         with gmpy2.context(precision=self.bits) as context, np.errstate(all="ignore"):
             interpreter = _Interpreter(self.core, Exact(context, meter), self.watch, self.tap)

@@ -6,10 +6,9 @@ the native backend's blocks, panels and triangles as well as its generated code.
 
 from __future__ import annotations
 
-import signal
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,14 +17,15 @@ import numpy as np
 from cython_kernels.host import FloatMode
 from presk.host.arena import Arena, arena_of
 from presk.host.blocking import scratch_of
-from presk.host.program import HostProgram, Launch, Repeat, Slot, Step
+from presk.host.program import HostProgram, Launch, Repeat, Slot, Step, launches
 from presk.host.stated import check_layouts
 from presk.kernel.buffers import Home
-from presk.kernel.elements import Array
+from presk.kernel.elements import Array, DType
 from presk.kernel.interpreter import run_kernel, run_product
-from presk.kernel.ir import Kernel, Pack, Product
+from presk.kernel.ir import Compute, Effect, Kernel, Pack, Product
 from presk.kernel.layout.interpreter import run_loops
 from presk.kernel.layout.ir import Loops
+from presk.runtime.interrupts import uninterrupted
 from presk.types.polynomial import Size, evaluate, product
 
 
@@ -33,6 +33,7 @@ from presk.types.polynomial import Size, evaluate, product
 class Prepared:
     dims: Mapping[str, int]
     arena: Arena
+    working: int
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,10 @@ class Interpreted:
 
     def prepare(self, dims: Mapping[str, int]) -> Prepared:
         check_layouts(self.program, dims, None)
-        return Prepared(dict(dims), arena_of(self.program, dims))
+        return Prepared(dict(dims), arena_of(self.program, dims), working_bytes(self.program, dims))
 
     def growth(self, prepared: Prepared) -> int:
-        return prepared.arena.size
+        return prepared.arena.size + prepared.working
 
     def run(
         self, prepared: Prepared, scalars: Array, leaves: list[Any], interruptible: bool
@@ -53,25 +54,35 @@ class Interpreted:
         with (
             FloatMode(),
             np.errstate(all="ignore"),
-            nullcontext() if interruptible else _unbroken(),
+            nullcontext() if interruptible else uninterrupted(),
         ):
             run.body(self.program.body)
 
 
-@contextmanager
-def _unbroken() -> Iterator[None]:
-    """An interrupt inside takes effect at the end."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    caught: list[int] = []
-    before = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
-        if caught:
-            signal.raise_signal(signal.SIGINT)
+def working_bytes(program: HostProgram, dims: Mapping[str, int]) -> int:
+    """The most that a launch takes beside the arena: its scratch, and NumPy's temporary arrays."""
+    most = 0
+    for launch, _ in launches(program.body):
+        rows = evaluate(launch.rows, dims)
+        temporary = max((_temporary_bytes(step, dims, rows) for step in launch.steps), default=0)
+        most = max(most, scratch_of(launch, dims, rows, packs=False).size + temporary)
+    return most
+
+
+def _temporary_bytes(step: Step, dims: Mapping[str, int], rows: int) -> int:
+    """Each value of a kernel is an array over all its loops, and a sum copies its terms twice."""
+    routine, output = step.routine, step.slots[0]
+    if step.tail or isinstance(routine, Pack) or output.buffer is None:
+        return 0
+    extents = [rows if k == step.row else evaluate(n, dims) for k, n in enumerate(step.extents)]
+    width = max(output.buffer.dtype.size, DType.F32.size)
+    if not isinstance(routine, Kernel):
+        moving = zip(extents, output.strides, strict=False)
+        return width * math.prod(n for n, stride in moving if stride != 0)
+    values = (*routine.values, *(routine.recurrence.values if routine.recurrence else ()))
+    each = sum(x.dtype.size for x in values if isinstance(x, Compute))
+    copies = 0 if routine.effect is Effect.STORE else 2
+    return math.prod(extents) * (each + copies * width)
 
 
 def _poisoned(size: int) -> Array:

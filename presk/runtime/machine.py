@@ -132,11 +132,7 @@ class Machine:
             "the result": 0 if has_results else sum(results),
             "the values in between": sized.runner.growth(sized.prepared),
         }
-        if sum(parts.values()) > UNCHECKED_BYTES:
-            sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
-            what = f"the values of `{self.entry.name}`" + f" at {sizes}" * bool(dims)
-            advice = "use smaller arguments or a narrower realization; `wb.memory` shows what fits"
-            require_parts(parts, what, advice)
+        _require_room(self.entry, dims, parts)
 
     def __call__(
         self,
@@ -183,6 +179,25 @@ class Machine:
             else:
                 results[number] = np.asarray(results[number]).tobytes()
         return build(self._result, iter(results))
+
+
+def require_room_to_build(
+    entry: Entry, program: HostProgram, dims: Mapping[str, int], threads: int | None
+) -> None:
+    """Building takes seconds, which a first call that cannot fit must not wait for."""
+    from presk.runtime.footprint import footprint
+
+    taken = footprint(program, dims, threads)
+    parts = {"the result": taken.outputs, "the values in between": taken.arena + taken.scratch}
+    _require_room(entry, dims, parts)
+
+
+def _require_room(entry: Entry, dims: Mapping[str, int], parts: Mapping[str, int]) -> None:
+    if sum(parts.values()) > UNCHECKED_BYTES:
+        sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
+        what = f"the values of `{entry.name}`" + f" at {sizes}" * bool(dims)
+        advice = "use smaller arguments or a narrower realization; `wb.memory` shows what fits"
+        require_parts(parts, what, advice)
 
 
 def _own(given: Any, converted: Any) -> Any:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from reprlib import repr as brief
@@ -12,24 +13,26 @@ from typing import Any
 
 import numpy as np
 
-from presk.call.arrays import index_array
+from presk.call.arrays import Array, index_array
 from presk.call.caller import check_range
 from presk.call.compiler import Compiled, Compiler
 from presk.call.dims import check_bound, check_known, complete, given_dims
-from presk.call.numbers import as_float, counted, natural, seed_of
-from presk.call.room import advice
-from presk.call.weights import Weights, weight_leaves, weights_dims
+from presk.call.numbers import MAX_LENGTH, as_float, counted, natural, seed_of
+from presk.call.room import advice, bytes_between, reals_of
+from presk.call.weights import Weights, closed_tree, weight_leaves, weights_dims
 from presk.compile import Options, Pipeline
+from presk.core.work import elements
 from presk.data.keys import child, seed_key
 from presk.data.listeners import Note
 from presk.data.room import require_parts
 from presk.data.weights import bare_name
 from presk.diag import Code, PreskError
-from presk.runtime.footprint import bytes_of, footprint
+from presk.kernel.elements import DType
+from presk.runtime.footprint import bytes_of
 from presk.runtime.native import kernels_of
 from presk.serve.engine import Engine
 from presk.serve.generator import Generator, find_generator, greedy_copy
-from presk.types import ScalarType, unflatten
+from presk.types import ScalarType, leaves, unflatten
 from presk.types.polynomial import evaluate
 
 CONTEXT_AXIS = "seq"
@@ -73,21 +76,27 @@ class Generation:
 class Server:
     """A request that has been checked in full. Nothing is compiled or loaded before `run`."""
 
-    def __init__(self, compiler: Compiler, request: Request, options: Options, note: Note) -> None:
+    def __init__(
+        self,
+        compiler: Compiler,
+        request: Request,
+        options: Options,
+        note: Note,
+        prompt_length: int | None = None,
+    ) -> None:
+        """With `prompt_length`, the prompt is that many zeros, which take no memory."""
         self._request, self._note = request, note
         self._generator = generator = find_generator(compiler.checked, request.entry)
         self._key = seed_key(seed_of(request.seed))
         self.tokens = natural(request.tokens, "`tokens`")
         self._temperature = _temperature(generator, request.temperature, note)
-        self._prompt = index_array(request.prompt, "the prompt")
-        if self._prompt.ndim != 1 or not self._prompt.size:
-            shape = f", and this has the shape {list(self._prompt.shape)}" * (
-                self._prompt.ndim != 1
-            )
-            raise PreskError(Code.E7001, f"a prompt is a list of at least one token{shape}")
+        if prompt_length is None:
+            self._prompt = _checked_prompt(request.prompt)
+        else:
+            self._prompt = np.broadcast_to(np.int64(0), prompt_length)
         self.dims = self._longest_dims(compiler)
         self.vocabulary = int(generator.vocabulary.at(self.dims))
-        check_range(self._prompt, self.vocabulary, "the prompt")
+        check_range(self._prompt[: prompt_length and 1], self.vocabulary, "the prompt")
         check_range(index_array(list(request.stop), "`stop`"), self.vocabulary, "`stop`")
         self.model = bare_name(generator.tree)
         self.window = self.dims[generator.length] if generator.windowed else None
@@ -120,21 +129,20 @@ class Server:
         kernels = kernels_of(engine.runner(self.dims).program) if engine else []
         compile_s = perf_counter() - start
 
-        text = self._prompt.tolist()
+        text, stop = array("q", self._prompt.tobytes()), set(self._request.stop)
         heat = [] if generator.temperature is None else [self._temperature or 1]
         start = perf_counter()
         for i in range(1, self.tokens + 1):
-            context = np.array([text[-window:] if window else text], np.int64)
             key = [child(self._key, i)] * generator.takes_key
-            text.append(int(call([theta, *key, context, *heat])[0]))
+            text.append(int(call([theta, *key, self._context(text), *heat])[0]))
             if on_token:
                 on_token(text[-1])
-            if text[-1] in self._request.stop:
+            if text[-1] in stop:
                 break
-        generated, cached = text[len(self._prompt) :], bool(engine and engine.cached)
+        generated, cached = text[len(self._prompt) :].tolist(), bool(engine and engine.cached)
         return Generation(
             model=self.model,
-            prompt=text[: len(self._prompt)],
+            prompt=self._prompt.tolist(),
             generated=generated,
             window=window,
             greedy=self._temperature == 0,
@@ -146,23 +154,33 @@ class Server:
             compute_s=perf_counter() - start,
         )
 
+    def _context(self, text: array[int]) -> Array:
+        """A copy, since an `array` cannot grow while it is viewed."""
+        return np.frombuffer(text[-self.window :] if self.window else text[:], np.int64)[None]
+
     def _on_reference(self, args: Sequence[Any]) -> Any:
         length = args[1 + self._generator.takes_key].shape[1]
         return self.compiled.executable(args, self.dims | {self._generator.length: length})
 
     def _require_room(self, *, loaded: bool) -> None:
-        if (engine := self.engine) is None:
-            return
-        dims = engine.call_dims(self.dims, self.dims[engine.length], len(self._prompt))
-        options = self.compiled.pipeline.options
-        taken = footprint(engine.program(dims), dims, options.threads)
-        cache = evaluate(bytes_of(engine.caches), dims)
-        parts = {
-            "the weights": 0 if loaded else taken.inputs - cache,
-            "the cache": cache,
-            "the values in between": taken.arena + taken.scratch,
-        }
-        require_parts(parts, "the values of this generation", advice(options, self.dims))
+        engine, pipeline = self.engine, self.compiled.pipeline
+        if engine is None:
+            count = elements(closed_tree(self._generator.tree, self.dims))
+            parts = {"the weights": 0 if loaded else count * DType.F64.size}
+            parts |= reals_of(pipeline, self.dims)
+        else:
+            length = self.dims[engine.length]
+            calls = [engine.call_dims(self.dims, length, 1)]
+            calls.append(engine.call_dims(self.dims, *[min(len(self._prompt), length)] * 2))
+            weights = engine.program(calls[0]).inputs[: len(leaves(self._generator.tree))]
+            between = (bytes_between(engine.program(x), x, pipeline.options) for x in calls)
+            parts = {
+                "the weights": 0 if loaded else evaluate(bytes_of(weights), calls[0]),
+                "the cache": evaluate(bytes_of(engine.caches), calls[0]),
+                "the context": length * DType.I64.size,
+                "the values in between": max(between),
+            }
+        require_parts(parts, "the values of this generation", advice(pipeline.options, self.dims))
 
     def _engine(self, compiler: Compiler) -> Engine | None:
         generator, pipeline = self._generator, self.compiled.pipeline
@@ -204,6 +222,9 @@ class Server:
                 message = f"the context grows to {longest} tokens, past `{name}` = {dims[name]}"
                 reason = f"no parameter's shape has `{name}`, so the model has no window"
                 raise PreskError(Code.E7001, message, notes=[reason])
+            if longest > MAX_LENGTH:
+                message = f"the context grows to {longest:,} tokens"
+                raise PreskError(Code.E7001, f"{message}, and the limit is {MAX_LENGTH:,}")
             dims[name] = longest
         unknown = [var.name for var in generator.vocabulary.variables if var.name not in dims]
         check_bound(unknown, f"`{generator.entry.name}`")
@@ -229,16 +250,36 @@ def longest_server(
     if length is None:
         advice = f"give `--dim {generator.length}=N`"
         raise PreskError(Code.E7001, "nothing says how long the context is", help=advice)
-    prompt = np.broadcast_to(np.int64(0), length if generator.windowed else min(length, 1))
-    tokens = 1 if generator.windowed else length
-    return Server(compiler, replace(request, prompt=prompt, tokens=tokens), options, note)
+    if not length:
+        raise PreskError(
+            Code.E7001, f"a context has at least one token, and `{generator.length}` is 0"
+        )
+    prompt, tokens = (length, 1) if generator.windowed else (1, length)
+    return Server(compiler, replace(request, tokens=tokens), options, note, prompt)
+
+
+def stop_tokens(stop: object) -> list[int]:
+    """From one token, several or `None`."""
+    if stop is None:
+        return []
+    several = isinstance(stop, Iterable) and getattr(stop, "ndim", 1)
+    tokens = index_array(list(stop) if several else [stop], "`stop`")  # type: ignore[call-overload]
+    return list(map(int, tokens.flat))
+
+
+def _checked_prompt(prompt: object) -> Array:
+    tokens = index_array(prompt, "the prompt")
+    if tokens.ndim != 1 or not tokens.size:
+        shape = f", and this has the shape {list(tokens.shape)}" * (tokens.ndim != 1)
+        raise PreskError(Code.E7001, f"a prompt is a list of at least one token{shape}")
+    return tokens
 
 
 def _temperature(generator: Generator, given: object, note: Note) -> float | Fraction:
     parameter = generator.temperature
     if given is None:
         given = 1 if parameter is None or parameter.default is None else parameter.default
-    elif parameter is None and given != 0:
+    elif parameter is None and as_float(given):
         note(f"`{generator.entry.name}` takes no temperature, so only 0 would change its tokens")
     number = as_float(given)
     if number is None or not number >= 0:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import codecs
+import io
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, BinaryIO
 
 from msgspec import Struct
 
 from presk.call.compiler import Compiler
 from presk.compile import Options
-from presk.data.json_input import parse_json, validate
+from presk.data.json_input import MAX_JSON_BYTES, parse_json, validate
 from presk.data.listeners import Note
 from presk.diag import Code, PreskError
 from presk.diag.text import decode
@@ -46,13 +48,13 @@ class Service:
     tokenizer: Tokenizer | None
     note: Note
 
-    def answer(self, lines: Iterable[bytes], send: Send) -> None:
+    def answer(self, stream: BinaryIO, send: Send) -> None:
         first = longest_server(self.compiler, self.defaults, self.options, self.note, length=1)
         weights = first.load()
         send(
             {"ready": True, "model": first.model, "vocab": first.vocabulary, "window": first.window}
         )
-        for data in filter(bytes.strip, lines):
+        for data in _lines(stream):
             name = None
             try:
                 line = _parse(data)
@@ -86,9 +88,28 @@ class Service:
         return self.tokenizer.encode(checked_text(line.text, "`text`"))
 
 
+def _lines(stream: BinaryIO) -> Iterator[bytes]:
+    """The lines that are not blank, in UTF-8. Of one that is too long, only the start is kept."""
+    buffered = stream if isinstance(stream, io.BufferedReader) else io.BufferedReader(stream)  # type: ignore[type-var]
+    is_wide = buffered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # Latin-1 passes bytes through, so that a line which is not UTF-8 spoils no other.
+    source, target = ("utf-16", "utf-8") if is_wide else ("latin-1", "latin-1")
+    with io.TextIOWrapper(buffered, source, errors="replace") as text:
+        while line := text.readline(MAX_JSON_BYTES + 1):
+            rest = line
+            while len(line) > MAX_JSON_BYTES and rest and not rest.endswith("\n"):
+                rest = text.readline(io.DEFAULT_BUFFER_SIZE)
+            data = line.removesuffix("\n").encode(target)
+            if len(data) > MAX_JSON_BYTES or data.decode("utf-8-sig", "replace").strip():
+                yield data
+
+
 def _parse(data: bytes) -> _Line:
     what = "the request"
-    line = validate(parse_json(decode(data, what), what, Code.E7001), _Line, what, Code.E7001)
+    if len(data) > MAX_JSON_BYTES:
+        raise PreskError(Code.E7001, f"{what} is longer than the limit of {MAX_JSON_BYTES:,} bytes")
+    text = decode(data, what, code=Code.E7001)
+    line = validate(parse_json(text, what, Code.E7001), _Line, what, Code.E7001)
     if (line.prompt is None) == (line.text is None):
         raise PreskError(Code.E7001, f"{what} needs either `prompt` or `text`")
     return line

@@ -9,10 +9,9 @@ from typing import Any, Protocol
 
 from presk.data.corpus import encode_text, read_vocabulary
 from presk.data.files import StrPath
-from presk.data.foreign import looks_like
+from presk.data.json_input import read_json_text
 from presk.diag import Code, PreskError
 from presk.diag.extras import import_extra
-from presk.diag.text import read_text
 
 # What a decoder gives for the first bytes of a character whose last bytes are still to come.
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
@@ -68,7 +67,7 @@ class _Pieces:
 
 def read_tokenizer(path: StrPath) -> Tokenizer:
     """A tokenizer.json, or an array of characters as `presk data chars` writes it."""
-    if re.match(r"\s*\[", read_text(path, code=Code.E9004)):
+    if re.match(r"\s*\[", read_json_text(path, Code.E9004)):
         return _Characters(read_vocabulary(path))
     inner = read_tokenizer_json(path)
     # A file may ask for one length of text, which would cut or pad a prompt without a word.
@@ -80,9 +79,7 @@ def read_tokenizer(path: StrPath) -> Tokenizer:
 def read_tokenizer_json(path: StrPath) -> Any:
     """A `tokenizers.Tokenizer`."""
     library = import_extra("tokenizers", "models", "reading a tokenizer.json")
-    text = read_text(path, code=Code.E9004)
-    if other := looks_like(text[:64].encode()):
-        raise PreskError(Code.E9004, f"{path} is {other.what}", help=other.help)
+    text = read_json_text(path, Code.E9004)
     try:
         return library.Tokenizer.from_str(text)
     # The library raises nothing more particular.

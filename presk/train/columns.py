@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from presk.call.arrays import Array, as_numpy, first_true, real_array
+from presk.call.arrays import Array, as_numpy, first_true, real_array, require_copy
 from presk.diag import Code, PreskError
 from presk.realize.formats import BF16, widen
 
@@ -27,7 +27,8 @@ class Table:
 
     def reals(self) -> Array:
         self._refuse(~np.isfinite(self.values), "is not a finite number")
-        return np.array(real_array(self.values, self.what))
+        reals = real_array(self.values, self.what)
+        return reals.copy() if np.may_share_memory(reals, self.values) else reals
 
     def indices(self, bound: int) -> Array:
         """In the narrowest type that holds them, since a corpus can be long."""
@@ -64,6 +65,7 @@ def read_table(value: Any, what: str) -> Table:
         if array.ndim == 0:
             message = f"{what} must be an array with the samples first, not {brief(value)}"
             raise PreskError(Code.E9005, message)
+        require_copy(array, array.dtype, what)
         return Table(what, _numbers(Table(what, array)))
     if isinstance(value, pandas.Series):
         names = None if value.name is None else [value.name]

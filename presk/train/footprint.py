@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from presk.call.compiler import Compiled
-from presk.call.room import advice
+from presk.call.room import advice, bytes_between, reals_of
+from presk.core.work import elements
 from presk.data.room import require_parts
 from presk.host.program import HostProgram
 from presk.kernel.buffers import Buffer
 from presk.kernel.elements import DType
-from presk.runtime.footprint import bytes_of, footprint, results_of
+from presk.runtime.footprint import bytes_of, results_of
 from presk.train.plan import Plan, Recipe, Settings
+from presk.types import leaves
 from presk.types.polynomial import Size, evaluate, product
 
 
@@ -43,15 +45,20 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
 def require_room(
     plan: Plan, gradient: Compiled, update: Compiled, settings: Settings, processes: int
 ) -> None:
-    """Refuse a run on a machine backend that would not fit, before it has weights or moments."""
+    """Refuse a run that would not fit, before it has weights or moments."""
     dims, what = plan.dims, f"the steps of `{plan.objective.entry.name}`"
+    is_shuffled = plan.batching.shuffle is not None
+    order = {"the order of an epoch": plan.samples.count * DType.I64.size * is_shuffled}
+    if plan.options.backend == "interp":
+        parts = order | _on_reference(plan, gradient, update)
+        require_parts(parts, what, advice(plan.options, dims))
+        return
     programs = [half.pipeline.host(dims, half.updates) for half in (gradient, update)]
-    taken = [footprint(program, dims, plan.options.threads) for program in programs]
     held = {name: evaluate(size, dims) for name, size in held_by_step(plan, *programs).items()}
-    parts = {f"the {name}": size for name, size in held.items()}
+    parts = order | {f"the {name}": size for name, size in held.items()}
     if processes > 1:
         parts["the slices of other processes"] = held["sum of shards"]
-    parts["the values in between"] = sum(each.arena + each.scratch for each in taken)
+    parts["the values in between"] = sum(bytes_between(x, dims, plan.options) for x in programs)
     require_parts(parts, what, advice(plan.options, dims, training=True))
 
     # A run starts by copying what it has read or made, and so has that twice for a moment.
@@ -59,6 +66,17 @@ def require_room(
     if settings.resume is not None:
         state["the saved state"] = sum(state.values())
     elif settings.params is None:
-        elements = held["parameters"] // DType(plan.format).size
-        state["the initial parameters, in f64"] = elements * DType.F64.size
+        state["the initial parameters, in f64"] = elements(plan.tree) * DType.F64.size
     require_parts(state, "the parameters and the moments", "use smaller constants")
+
+
+def _on_reference(plan: Plan, gradient: Compiled, update: Compiled) -> dict[str, int]:
+    """The larger of the two calls, beside the loop's own weights, moments and last gradient."""
+    from presk.exact.effort import real_bytes
+
+    calls = (reals_of(half.pipeline, plan.dims) for half in (gradient, update))
+    trained = sum(elements(leaf.type) for leaf in leaves(plan.tree) if leaf.path in plan.trained)
+    held = elements(plan.tree) + (3 + 2 * (plan.replicas > 1)) * trained
+    return max(calls, key=lambda parts: sum(parts.values())) | {
+        "the parameters, the moments and the gradient": held * real_bytes(plan.options.bits)
+    }

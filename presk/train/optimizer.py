@@ -39,7 +39,8 @@ def parse_setting(text: str) -> tuple[str, Any]:
     if name == "grad_clip" and value.lower() == "none":
         return name, None
     try:
-        numbers = tuple(float(part) for part in value.strip("()[]").split(","))
+        parts = value.replace("\N{MINUS SIGN}", "-").strip("()[]").split(",")
+        numbers = tuple(map(float, parts))
     except ValueError:
         return name, value
     return name, numbers[0] if len(numbers) == 1 else numbers
@@ -108,7 +109,8 @@ def _field(name: str, value: Any) -> Any:
 
 
 def _betas(value: Any) -> tuple[float, ...]:
-    if not isinstance(value, tuple | list | np.ndarray) or np.shape(value) != (2,):
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(value, tuple | list) or len(value) != 2:
         raise PreskError(None, f"`betas` is a pair of numbers, not {brief(value)}")
     betas = tuple(finite(beta, "each of `betas`") for beta in value)
     if not all(0 <= beta < 1 for beta in betas):

@@ -6,9 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from presk.call.dims import check_known, complete, given_dims
 from presk.call.inputs import check_room
 from presk.call.numbers import counted, natural, one_of, seed_of
+from presk.call.settings import name_of
 from presk.call.weights import Weights, closed_tree, load_weights, weights_dims
 from presk.compile import Options
 from presk.data.container import Encoding
@@ -195,7 +198,7 @@ def _storage(options: Options) -> Format:
 
 def _objective_name(block: Training | None, settings: Settings) -> str:
     if settings.objective is not None:
-        return str(settings.objective)
+        return name_of(settings.objective, "`objective`")
     if block is None:
         advice = 'name the function to minimise, as in `objective="loss"`'
         raise PreskError(None, "the program has no `training run`", help=advice)
@@ -246,7 +249,7 @@ def _batching(
     match settings.shuffle:
         case None:
             shuffle = data.shuffle if data else seed
-        case bool(wanted):
+        case bool() | np.bool_() as wanted:
             shuffle = seed if wanted else None
         case number:
             shuffle = seed_of(number, "`shuffle`")

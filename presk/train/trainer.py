@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,22 +13,24 @@ import numpy as np
 
 from presk.call.arrays import Array, number
 from presk.call.compiler import Compiler
-from presk.call.inputs import check_room
 from presk.call.numbers import counted, natural
 from presk.call.options import describe
-from presk.call.values import by_path, listed, writer
+from presk.call.settings import path_of
+from presk.call.values import listed, writer
 from presk.compile import Executable, Options
 from presk.data.files import StrPath
 from presk.data.keys import child, seed_key, split
 from presk.data.listeners import Note
-from presk.data.state import State, read_state, write_state
-from presk.data.weights import bare_name, write_weights
+from presk.data.state import State
+from presk.data.weights import bare_name
 from presk.diag import Code, PreskError
 from presk.realize.formats import convert, widen
 from presk.realize.realization import Format
+from presk.runtime.interrupts import uninterrupted
 from presk.train import optimizer
-from presk.train.interrupts import uninterrupted
-from presk.train.plan import Settings, initial_weights, make_plan
+from presk.train.checkpoints import check_writable, starting_state, write_checkpoint
+from presk.train.footprint import require_room
+from presk.train.plan import Settings, make_plan
 from presk.train.processes import Processes
 from presk.train.replicas import Accumulator, check_shares
 from presk.train.scalars import StepScalars
@@ -77,7 +78,7 @@ class Trainer:
 
         self._checkpoint = settings.checkpoint
         if self._checkpoint:
-            _check_writable(self._checkpoint.directory)
+            check_writable(self._checkpoint.directory)
         self._eval_every = _eval_every(settings)
         self._validation = None
         if settings.valid is not None:
@@ -85,11 +86,8 @@ class Trainer:
         self.gradient = compile_gradient(compiler, plan)
         self.update = compile_update(compiler, plan)
         self._squares = compile_squares(compiler, plan) if plan.replicas > 1 else None
-        if options.backend != "interp":
-            from presk.train.footprint import require_room
-
-            require_room(plan, self.gradient, self.update, settings, self.team.size)
-        start = self._start(settings, note)
+        require_room(plan, self.gradient, self.update, settings, self.team.size)
+        start, self._origin = starting_state(plan, settings, note)
 
         self._key = seed_key(plan.seed)
         self._scalars = StepScalars(plan.optimizer, plan.form, plan.total)
@@ -172,10 +170,7 @@ class Trainer:
 
     def save(self, stem: StrPath) -> Path:
         """Write the state to `STEM.psk.s`, and the weights to `STEM.psk.d`, which is returned."""
-        write_state(f"{os.fspath(stem)}.psk.s", self.plan.identity, self.state)
-        path = Path(f"{os.fspath(stem)}.psk.d")
-        write_weights(path, self.plan.tree, self._theta())
-        return path
+        return write_checkpoint(path_of(stem, "`stem`"), self.plan, self.state)
 
     def finish(self) -> None:
         """Let the gradient's memory go, and write the final files if there is a folder for them."""
@@ -183,20 +178,6 @@ class Trainer:
         if self._checkpoint and self._finished_at != self.step:
             self.final = self.save(self._checkpoint.directory / FINAL)
             self._finished_at = self.step
-
-    def _start(self, settings: Settings, note: Note) -> State:
-        plan = self.plan
-        if settings.resume is not None:
-            check_room([plan.tree], f"the parameters of `{self.model}`")
-            self._origin = f"resumed from {os.fspath(settings.resume)}"
-            return read_state(settings.resume, plan.identity)
-        if settings.params is None:
-            self._origin = f"initialised from seed {plan.seed}"
-        else:
-            self._origin = f"started from given weights, with seed {plan.seed}"
-        weights = by_path(initial_weights(plan, settings, note))
-        zeros = [np.zeros(weights[path].shape, np.float32) for path in plan.trained]
-        return State(0, list(weights.values()), zeros, zeros)
 
     def _restore(self, state: State) -> None:
         plan, prepare = self.plan, self.update.executable.prepare
@@ -286,14 +267,6 @@ def _eval_every(settings: Settings) -> int:
     if settings.valid is None:
         raise PreskError(None, "`eval_every` needs validation data: give `--valid` or `valid=`")
     return natural(settings.eval_every, "`eval_every`")
-
-
-def _check_writable(directory: Path) -> None:
-    """A run must not learn only at its end that it cannot keep its weights."""
-    nearest = next(path for path in (directory, *directory.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        fault = "it is not writable" if nearest.is_dir() else "it is not a folder"
-        raise PreskError(Code.E9003, f"cannot write checkpoints under {nearest}: {fault}")
 
 
 def _not_finite(step: int, loss: float, gradient: Mapping[str, Array]) -> PreskError:

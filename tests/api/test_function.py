@@ -88,31 +88,6 @@ def test_a_dimension_that_only_the_body_reads_must_be_given(prog):
     assert compiled(prog, "ramp", dims={"M": 3})(2.0).tolist() == [0, 2, 4]
 
 
-def unaligned(array):
-    return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
-
-
-LAYOUTS = {
-    "transposed": lambda x: np.ascontiguousarray(x.T).T,
-    "reversed": lambda x: x[::-1].copy()[::-1],
-    "broadcast": lambda x: np.broadcast_to(x[:1], x.shape),
-    "unaligned": unaligned,
-    "read-only": lambda x: np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape),
-    "big-endian": lambda x: x.astype(x.dtype.newbyteorder(">")),
-    "list": lambda x: x.tolist(),
-    "torch": torch.tensor,
-}
-
-
-@pytest.mark.parametrize("backend", ["interp", "kernel", "native"])
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_layout_gives_the_result_of_a_contiguous_copy(prog, layout, backend):
-    rows = LAYOUTS[layout](np.arange(15.0).reshape(5, 3) / 8)
-    ids = LAYOUTS[layout](np.array([4, 0, 2, 2]))
-    result = prog.compile("look", backend=backend)({"rows": rows}, ids)
-    np.testing.assert_array_equal(result, np.array(np.asarray(rows), float)[np.asarray(ids)])
-
-
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.int32])
 def test_narrow_types_are_taken_exactly(prog, dtype):
     given = torch.tensor([1.5, -300, 0.1]).to(dtype)

@@ -24,10 +24,10 @@ def small_machine(monkeypatch):
     assert most < 30 * MB
 
 
-@pytest.mark.parametrize("backend", ["kernel", "native"])
-def test_a_call_is_refused_with_its_figures(small_machine, backend):
+@pytest.mark.parametrize(("backend", "need"), [("kernel", "256"), ("native", r"1\d\d")])
+def test_a_call_is_refused_with_its_figures(small_machine, backend, need):
     fn = presk.loads(OUTER).compile("outer", backend=backend)
-    with pytest.raises(presk.PreskError, match=r"at N=4000 need 1\d\d,.*30 MB are free") as refusal:
+    with pytest.raises(presk.PreskError, match=f"N=4000 need {need},.*30 MB are free") as refusal:
         fn(np.ones(4000), np.ones(4000))
     assert "the result: 128 MB" in str(refusal.value)
     assert fn(np.ones(3), np.ones(3)).sum() == 9

@@ -1,4 +1,4 @@
-"""Holding Ctrl-C back while the weights and the count of steps disagree."""
+"""Holding Ctrl-C back while an update in place is half done."""
 
 from __future__ import annotations
 
