@@ -14,16 +14,18 @@ from matplotlib.patches import Patch
 
 from presk.api import Function
 from presk.api.comparing import compare_calls
+from presk.call.durations import duration
 from presk.data.room import amount
 from presk.explain.comparison import REPEAT, TURNS, Comparison, Figures, Side
 from presk.explain.document.blocks import table
-from presk.explain.figures import brief, duration
+from presk.explain.figures import brief
 from presk.explain.network.cards import scaled
 from presk.precision.case import ReferenceKind, Truth
 from workbench import style, tables
 from workbench.documents import folded, inline, listing, remark, table_html
 from workbench.live import meter
 from workbench.reports import add_source
+from workbench.requests import inputs_named
 from workbench.view import Choice, View
 
 FIGURES = [field.name for field in fields(Figures)]
@@ -62,7 +64,7 @@ def compare(
     report = compare_calls(
         a, b, *args, b_args=b_args, reference=reference, measure=measure, stages=meter
     )
-    inputs = "the given weights and inputs" if args else "the synthesized `fn.inputs()`"
+    inputs = inputs_named(args)
     caption = f"On {inputs}. Each error is measured against its own program on {Truth(reference)}."
     if report.a.seconds or report.b.seconds:
         caption += f" Times are measured, in {TURNS} turns of {REPEAT} calls, and a whole"
@@ -203,7 +205,7 @@ class Compare(View):
         heading = f"<div><b>{inline(self.title)}</b></div>"
         return f"{heading}{self.picture_html()}{data}{remark(self.caption)}"
 
-    def __repr__(self) -> str:
+    def text(self) -> str:
         lines = (f"{what:<15}{a:>12}{b:>12}  {change}" for what, a, b, change in self._totals())
         return "\n".join([self.title, *lines, self._results(), self.caption])
 

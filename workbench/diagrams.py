@@ -15,7 +15,6 @@ from matplotlib.figure import Figure
 from presk.api import Function
 from presk.call.dims import complete
 from presk.call.options import describe
-from presk.data.files import atomic_write
 from presk.diag import Code, PreskError, did_you_mean
 from presk.explain.network.cards import scaled
 from presk.explain.network.diagram import MEMORY, Diagram
@@ -25,6 +24,7 @@ from presk.explain.network.scene import Scene, compose
 from presk.explain.network.shading import COLUMNS, by_path
 from presk.explain.network.svg import as_svg
 from presk.explain.network.tikz import as_tikz
+from workbench.page import save
 from workbench.scenes import draw_scene
 from workbench.selection import selection_of
 from workbench.style import image_tag, new_figure
@@ -189,9 +189,7 @@ class Network(View):
         writer = {".svg": as_svg, ".tex": as_tikz}.get(Path(path).suffix.lower())
         if writer is None:
             return super().save(path)
-        content = writer(self.scene()).encode()
-        with atomic_write(Path(path)) as file:
-            file.write(content)
+        save(path, writer(self.scene()))
 
 
 def _numbers(color: object) -> dict[str, float]:

@@ -6,16 +6,8 @@ from collections.abc import Mapping
 from html import escape
 from typing import assert_never
 
-from presk.explain.document.blocks import (
-    CODE_SPAN,
-    Attach,
-    Block,
-    Code,
-    Note,
-    Prose,
-    Section,
-    Table,
-)
+from presk.explain.document.blocks import Attach, Block, Code, Note, Prose, Section, Table
+from presk.notation.markdown import CODE_SPAN
 
 SHOWN_CHARACTERS = 40_000
 SENTENCE_CHARACTERS = 32
@@ -36,6 +28,11 @@ def inline(text: str) -> str:
     codes = (f'<code style="{CODE}">{escape(each.strip())}</code>' for each in parts[2::3])
     pairs = zip(codes, parts[3::3], strict=True)
     return escape(parts[0]) + "".join(code + escape(after) for code, after in pairs)
+
+
+def untypeset(html: str) -> str:
+    """A notebook would read the text between two dollar signs as a formula."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
 def remark(text: str) -> str:

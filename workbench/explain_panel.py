@@ -12,6 +12,7 @@ from presk.syntax.limits import deep_stack
 from workbench.documents import block_html, inline, remark, section_html
 from workbench.network_panel import NetworkPanel
 from workbench.panel import call_html, failure, styled
+from workbench.requests import check_size
 from workbench.traces import trace_html
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class ExplainPanel:
 
         self._on(self.file, self._open)
         self._on(self.site, lambda key: view.select(self._sites[key].name))
-        self._on(self.find, lambda text: view.select(text.strip()))
+        self._on(self.find, self._find)
         self._on(self.line, lambda number: view.select(line=number, file=self._file))
         self.selection.listen(self._follow)
         self._follow()
@@ -118,6 +119,10 @@ class ExplainPanel:
                 self.trace.value, self._shown = failure(error), None
 
         control.observe(changed, names="value")
+
+    def _find(self, text: str) -> None:
+        check_size(text, "`find`")
+        self.view.select(text.strip())
 
     def _quietly(self, change: Callable[[], None]) -> None:
         before, self._following = self._following, True

@@ -11,8 +11,8 @@ import pandas as pd
 
 from presk.api import Function
 from presk.api.explanation import explain_call
-from presk.data.files import StrPath, atomic_write
-from presk.diag import PreskError, did_you_mean
+from presk.data.files import StrPath
+from presk.diag import PreskError
 from presk.explain.document.blocks import Table
 from presk.explain.page import as_page
 from presk.explain.provenance.table import Trace
@@ -21,6 +21,8 @@ from presk.explain.report import Explanation
 from workbench.diagrams import Network
 from workbench.documents import folded, remark, section_html
 from workbench.live import meter
+from workbench.page import save
+from workbench.requests import check_flags, inputs_named
 from workbench.selection import selection_of
 from workbench.statements import Statements, as_frame
 from workbench.traces import trace_rows
@@ -42,8 +44,7 @@ def explain(fn: Function, /, *args: Any, **flags: Any) -> Explain:
     and `seed`. With `no_exact=True`, or `exact=False`, and no budget nothing runs, which suits a
     large model.
     """
-    for name in sorted(flags.keys() - FLAGS):
-        raise PreskError(None, f"`explain` has no flag `{name}`", help=did_you_mean(name, FLAGS))
+    check_flags("explain", flags, FLAGS)
     named = {"sites" if name == "site" else name: value for name, value in flags.items()}
     if "no_exact" in named:
         if "exact" in named:
@@ -53,7 +54,7 @@ def explain(fn: Function, /, *args: Any, **flags: Any) -> Explain:
     report = explain_call(fn, *args, stages=meter, note=notes.append, **named)
     shown = (f"{x}={os.fspath(y) if isinstance(y, Path) else y!r}" for x, y in flags.items())
     call = f"wb.explain({', '.join(['fn', *['*args'] * bool(args), *shown])})"
-    inputs = "the given weights and inputs" if args else "the synthesized `fn.inputs()`"
+    inputs = inputs_named(args)
     return Explain(fn, report, call, inputs, notes)
 
 
@@ -148,6 +149,4 @@ class Explain(Statements):
         """As any view, but `.html` is the offline page of `presk explain`, with its traces."""
         if Path(path).suffix.lower() != ".html":
             return super().save(path)
-        content = as_page(as_record(self.report)).encode()
-        with atomic_write(Path(path)) as file:
-            file.write(content)
+        save(path, as_page(as_record(self.report)))

@@ -88,7 +88,7 @@ class Equations(View):
         look = f"background:{style.PAPER};color:{style.INK};padding:4px;overflow-x:auto"
         return f'<div style="{look};line-height:1.5">{body}</div>'
 
-    def __repr__(self) -> str:
+    def text(self) -> str:
         text = as_unicode(self.sections)
         cut = "…\nThe rest is in `.df`.\n" * (len(text) > TYPESET_CHARACTERS)
         return f"{text[:TYPESET_CHARACTERS]}{cut}\n{self.caption}"

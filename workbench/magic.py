@@ -15,6 +15,7 @@ from presk.api import Program
 from presk.diag import PreskError
 from presk.diag.render import as_text
 from workbench.highlight import highlighted
+from workbench.requests import check_size
 from workbench.style import VERMILION
 from workbench.view import note
 
@@ -90,6 +91,7 @@ class PreskMagics(Magics):
         # If the cell fails, the model of its last run must not be there to run instead.
         self.variables.pop(name, None)
         self.cells.pop(file, None)
+        check_size(cell, "this cell", "save it as a file, and use `presk.load(path)`")
         # The magic's own line is line 1 in the editor.
         text = "\n" + cell
         program = Program(front.loads(text, _constants(settings), name=file, virtual=self.cells))

@@ -11,6 +11,7 @@ import ipywidgets
 
 from presk.diag import PreskError
 from workbench.documents import remark
+from workbench.requests import check_size
 from workbench.style import VERMILION
 from workbench.view import Choice, View, note
 
@@ -41,8 +42,11 @@ class Panel:
             return
         self._drawn = state
         keywords = ", ".join(f"{name}={value!r}" for name, value in state.items())
-        self.call.value = call_html(f"{self.view.call}.figure({keywords})")
+        self.call.value = ""
         try:
+            for name, value in state.items():
+                check_size(value if isinstance(value, str) else "", f"`{name}`")
+            self.call.value = call_html(f"{self.view.call}.figure({keywords})")
             self.picture.value = self.view.picture_html(**state)
         except Exception as error:
             self.picture.value = failure(error)

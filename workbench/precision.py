@@ -20,6 +20,7 @@ from presk.precision import errors as analysis
 from presk.precision.case import Case, ReferenceKind, Truth
 from workbench import style
 from workbench.live import meter
+from workbench.requests import inputs_named
 from workbench.view import Choice, View
 
 LARGEST = 10
@@ -41,7 +42,7 @@ def case_of(fn: Function, args: Sequence[Any], view: str) -> tuple[Case, str]:
         message = f"`{view}` needs the weights before their rounding, and `bind` has rounded them"
         raise PreskError(None, message, help="pass the unbound function, with the weights first")
     values, fit = fn.check(*args) if args else fn.check(**fn.inputs())
-    inputs = "the given weights and inputs" if args else "the synthesized `fn.inputs()`"
+    inputs = inputs_named(args)
     return Case(fit.compiled.pipeline, values, fit.dims), inputs
 
 

@@ -13,12 +13,12 @@ from matplotlib.figure import Figure
 
 from presk.call.numbers import counted
 from presk.data.files import StrPath
-from presk.diag import PreskError, did_you_mean
 from presk.tune import rank as ranking
 from presk.tune.rank.markdown import as_markdown, nest_record
 from presk.tune.rank.nests import Pair, RankedNest, Tally
 from presk.tune.rank.statements import LEAST_ACCURACY, MOST_REGRET
 from workbench import style, tables
+from workbench.requests import check_flags
 from workbench.time_axes import against_prediction
 from workbench.view import Choice, View, note
 
@@ -38,8 +38,7 @@ def rank(day1: StrPath, day2: StrPath, **flags: Any) -> Rank:
     The flags are `check`, `frozen`, `entry`, `at`, `type`, `gemm` and `gemm_at`. A configuration is
     a text like `"B=16,T=256"`, or a dict.
     """
-    for name in sorted(flags.keys() - FLAGS):
-        raise PreskError(None, f"`rank` has no flag `{name}`", help=did_you_mean(name, FLAGS))
+    check_flags("rank", flags, FLAGS)
     for name in ("at", "gemm_at"):
         if isinstance(config := flags.get(name), Mapping):
             flags[name] = ",".join(f"{dim}={length}" for dim, length in config.items())

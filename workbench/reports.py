@@ -9,10 +9,9 @@ import pandas as pd
 from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
-from presk.data.files import atomic_write
 from presk.diag import PreskError
 from workbench import tables
-from workbench.page import page
+from workbench.page import page, save
 from workbench.style import image_tag, picture
 from workbench.view import View
 
@@ -29,9 +28,7 @@ def report(path: str | PathLike[str], *items: View | pd.DataFrame | Figure | str
         if isinstance(item, View):
             for name, text in item.sources.items():
                 add_source(sources, name, text)
-    content = page(Path(path).stem, [_section(item) for item in items], sources)
-    with atomic_write(Path(path)) as file:
-        file.write(content.encode())
+    save(path, page(Path(path).stem, [_section(item) for item in items], sources))
 
 
 def add_source(sources: dict[str, str], name: str, text: str) -> None:

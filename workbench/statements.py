@@ -10,7 +10,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from presk.explain.document.blocks import CODE_SPAN, Table
+from presk.explain.document.blocks import Table
+from presk.notation.markdown import CODE_SPAN
 from workbench import style
 from workbench.documents import inline, remark, table_html
 from workbench.view import View
@@ -46,7 +47,7 @@ class Statements(View):
     def html(self) -> str:
         return f"<div><b>{inline(self.title)}</b></div>{self.picture_html()}{remark(self.caption)}"
 
-    def __repr__(self) -> str:
+    def text(self) -> str:
         return "\n".join([self.title, *self._lines(), self.caption])
 
 

@@ -10,6 +10,7 @@ from io import BytesIO
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from presk.diag.text import printable
 from presk.explain import palette
 
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK = PALETTE = palette.PALETTE
@@ -46,9 +47,13 @@ def tidy(axes: Axes) -> Axes:
     return axes
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def literal(text: object) -> str:
     """A user's text as a label, which matplotlib must not read as mathematics."""
-    return str(text).replace("$", r"\$")
+    return printable_lines(str(text)).replace("$", r"\$")
 
 
 def picture(figure: Figure, kind: str = "png", dpi: float = DOTS_PER_INCH) -> bytes:

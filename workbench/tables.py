@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import pandas as pd
 
+from presk.notation.delimited import defused
 from workbench.documents import FAINT
 
 SHOWN_ROWS = 60
 SHOWN_CHARACTERS = 160
-FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def as_html(df: pd.DataFrame, rows: int | None = SHOWN_ROWS) -> str:
@@ -28,11 +28,10 @@ def as_text(df: pd.DataFrame) -> str:
     return df.to_string(index=_has_labels(df), max_rows=12, max_colwidth=40)
 
 
-def as_csv(df: pd.DataFrame) -> bytes:
+def as_csv(df: pd.DataFrame) -> str:
     """RFC 4180, in which no text cell can be run as a spreadsheet's formula."""
     flat = df.reset_index() if _has_labels(df) else df
-    defused = flat.map(_defused).rename(columns=_defused)
-    return defused.to_csv(index=False, lineterminator="\r\n").encode()
+    return flat.map(defused).rename(columns=defused).to_csv(index=False, lineterminator="\r\n")
 
 
 def _has_labels(df: pd.DataFrame) -> bool:
@@ -43,7 +42,3 @@ def _shortened(cell: object) -> object:
     if isinstance(cell, str) and len(cell) > SHOWN_CHARACTERS:
         return cell[:SHOWN_CHARACTERS] + "…"
     return cell
-
-
-def _defused(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell

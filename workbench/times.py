@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from presk.api import Function
 from presk.bench import sites
+from presk.call.durations import duration, time_unit
 from presk.call.numbers import counted
 from presk.call.options import describe
 from presk.diag import PreskError
@@ -21,7 +22,6 @@ COLUMNS = ("path", "site", "launches", "seconds", "work", "bytes")
 REPEAT = 5
 BARS = 12
 LABEL_CHARACTERS = 36
-UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"))
 
 
 def timing(fn: Function, /, *args: Any, **named: Any) -> Timing:
@@ -78,7 +78,7 @@ class Timing(View):
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
         figure.set_layout_engine(None)
         parts = {"kernels": self.kernels, "host": self.host, "compiling, once": self.compiling}
-        totals = "     ".join(f"{name}: {_duration(seconds)}" for name, seconds in parts.items())
+        totals = "     ".join(f"{name}: {duration(seconds)}" for name, seconds in parts.items())
         figure.text(0.01, 0.97, totals, va="top", fontsize=10, color=style.INK)
 
         calls = self.by_call(state["depth"])
@@ -100,7 +100,7 @@ class Timing(View):
             rest = bars[BARS - 1 :]
             bars[BARS - 1 :] = [(f"{len(rest)} others", sum(seconds for _, seconds in rest))]
         longest = max((seconds for _, seconds in bars), default=0)
-        unit, name = _unit(self.kernels)
+        unit, name = time_unit(self.kernels)
         axes.barh(range(len(bars)), [seconds / unit for _, seconds in bars], 0.7, color=color)
         # Plain texts are cheaper to draw than ticks, and a slider has to be quick.
         beside = axes.get_yaxis_transform()
@@ -129,12 +129,3 @@ def _shared_start(paths: set[tuple[str, ...]]) -> str:
 
 def _shortened(label: str) -> str:
     return label if len(label) <= LABEL_CHARACTERS else "…" + label[1 - LABEL_CHARACTERS :]
-
-
-def _unit(seconds: float) -> tuple[float, str]:
-    return next((each for each in UNITS if seconds >= each[0]), UNITS[-1])
-
-
-def _duration(seconds: float) -> str:
-    unit, name = _unit(seconds)
-    return f"{seconds / unit:.3g} {name}"

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from presk.api import Function
 from presk.call.numbers import finite
 from presk.call.options import describe
-from presk.diag import PreskError, did_you_mean
+from presk.diag import PreskError
 from presk.precision import tradeoff as analysis
 from presk.precision.case import ReferenceKind, Truth
 from presk.precision.solve import Solver
@@ -25,6 +25,7 @@ from presk.realize.file import as_json
 from workbench import style
 from workbench.live import Live, LiveView
 from workbench.precision import case_of
+from workbench.requests import check_flags
 from workbench.view import Choice, note
 
 FLAGS = {field.name for field in fields(Settings)} - {"budget", "budget_abs", "heldout", "certify"}
@@ -51,8 +52,7 @@ def tradeoff(
     `holdout` is a second tuple of arguments, on which no choice is made. The flags are `solve`'s.
     """
     case, inputs = case_of(fn, args, "tradeoff")
-    for name in sorted(flags.keys() - FLAGS):
-        raise PreskError(None, f"`tradeoff` has no flag `{name}`", help=did_you_mean(name, FLAGS))
+    check_flags("tradeoff", flags, FLAGS)
     if holdout is not None and not (isinstance(holdout, tuple | list) and holdout):
         raise PreskError(None, "`holdout` is a tuple of all the function's arguments")
     given = [budgets] if isinstance(budgets, Real) else budgets

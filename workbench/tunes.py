@@ -18,7 +18,7 @@ from presk.api import Function
 from presk.api.tuning import job_of, name_of
 from presk.call.options import describe
 from presk.data.files import StrPath
-from presk.diag import PreskError, did_you_mean
+from presk.diag import PreskError
 from presk.tune.autotune import Tuning, autotune
 from presk.tune.day import Line, decisions
 from presk.tune.model import TERMS, by_term
@@ -28,6 +28,7 @@ from presk.tune.selection import Settings
 from presk.tune.sweep import UNPLANNED
 from workbench import style
 from workbench.live import Live, LiveView, meter
+from workbench.requests import check_flags, inputs_named
 from workbench.time_axes import against_prediction, plain_ticks
 from workbench.view import Choice, note
 
@@ -50,14 +51,13 @@ def tune(
 
     The flags are that command's. An interrupt keeps what was measured, and the same call goes on.
     """
-    for name in sorted(flags.keys() - FLAGS):
-        raise PreskError(None, f"`tune` has no flag `{name}`", help=did_you_mean(name, FLAGS))
+    check_flags("tune", flags, FLAGS)
     if not isinstance(out, str | os.PathLike):
         raise PreskError(None, f"`out` is a folder's path, not a `{type(out).__name__}`")
     settings, remarks = Settings(**flags), list[str]()
     job = job_of(fn, args, settings.seed)
     machine = None if profile is None else load_profile(profile, warnings.warn)
-    inputs = "the given inputs" if args else "the synthesized `fn.inputs()`"
+    inputs = inputs_named(args)
     caption = f"`{fn.entry.name}` at {describe(fn.options, job.dims)}; measured on {inputs}."
 
     so_far: Sequence[Line] = ()

@@ -18,12 +18,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from presk.data.files import atomic_write
 from presk.diag import PreskError, did_you_mean
 from workbench import tables
-from workbench.documents import remark
-from workbench.page import page
-from workbench.style import DOTS_PER_INCH, image_tag, new_figure, picture
+from workbench.documents import remark, untypeset
+from workbench.page import page, save
+from workbench.style import DOTS_PER_INCH, image_tag, new_figure, picture, printable_lines
 
 if TYPE_CHECKING:
     import ipywidgets
@@ -97,18 +96,16 @@ class View(ABC):
         """Write the view as `.html`, the picture as `.svg` or `.png`, or the data as `.csv`."""
         match Path(path).suffix.lower():
             case ".html":
-                content = page(self.title, [self.saved_html()], self.sources).encode()
+                save(path, page(self.title, [self.saved_html()], self.sources))
             case ".svg":
-                content = picture(self.figure(), "svg")
+                save(path, picture(self.figure(), "svg"))
             case ".png":
-                content = picture(self.figure(), dpi=2 * DOTS_PER_INCH)
+                save(path, picture(self.figure(), dpi=2 * DOTS_PER_INCH))
             case ".csv":
-                content = tables.as_csv(self.df)
+                save(path, tables.as_csv(self.df))
             case _:
                 message = f"cannot save `{path}`: a view is saved as .html, .svg, .png or .csv"
                 raise PreskError(None, message)
-        with atomic_write(Path(path)) as file:
-            file.write(content)
 
     def picture_html(self, **state: Any) -> str:
         """The picture, at a lower resolution if it would bloat the notebook."""
@@ -134,11 +131,15 @@ class View(ABC):
         """The view in a saved page, where more than the static display's HTML may be used."""
         return self.html()
 
-    def __repr__(self) -> str:
+    def text(self) -> str:
+        """The display where there is no HTML."""
         return f"{self.title}\n{self.caption}\n{tables.as_text(self.df)}"
 
+    def __repr__(self) -> str:
+        return printable_lines(self.text())
+
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
-        return {"text/html": self.html(), "text/plain": repr(self)}
+        return {"text/html": untypeset(self.html()), "text/plain": repr(self)}
 
 
 def note(text: str, color: str = "inherit") -> str:

@@ -33,9 +33,10 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
 @contextmanager
 def _bar(title: str) -> Iterator[Callable[[float], None]]:
     from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
+    from rich.progress import Progress, TextColumn
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(escape(printable(title)), total=1)
+    columns = TextColumn("{task.description}", markup=False), *Progress.get_default_columns()[1:]
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(printable(title), total=1)
         yield lambda done: bar.update(task, completed=done)

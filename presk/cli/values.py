@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
-import math
 from fractions import Fraction
 from typing import Any
 
+from presk.notation.records import json_line as json_line
 from presk.types import (
     Element,
     KeyType,
@@ -79,22 +78,6 @@ def as_json(ty: Type, value: Any, digits: int) -> Any:
         return _scalar(ty, value, digits)
 
     return show(_skeleton(ty), value)
-
-
-def json_line(record: Any, *, sort_keys: bool = True) -> str:
-    """Valid JSON, which has no numbers that are not finite: those become strings."""
-
-    def finite(value: Any) -> Any:
-        match value:
-            case float() if not math.isfinite(value):
-                return str(value)
-            case dict():
-                return {key: finite(each) for key, each in value.items()}
-            case list() | tuple():
-                return list(map(finite, value))
-        return value
-
-    return json.dumps(finite(record), sort_keys=sort_keys, ensure_ascii=False)
 
 
 def _skeleton(ty: Type) -> Any:

@@ -12,8 +12,3 @@ def brief(number: float) -> str:
 
 def with_relative(number: float, size: float) -> str:
     return brief(number) + (f" ({brief(number / size)} relative)" if size else "")
-
-
-def duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{float(f'{seconds * scale:.3g}'):,g} {unit}"

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import os
-from contextlib import suppress
 from pathlib import Path
 
 from presk.data.files import StrPath, reading
 from presk.explain.document.markdown import as_markdown
 from presk.explain.network.scene import compose
 from presk.explain.network.svg import as_svg
-from presk.explain.record import as_record, as_text, default_layout
+from presk.explain.record import as_record, default_layout
 from presk.explain.report import Explanation
 from presk.export.directory import write_directory
+from presk.notation.records import embedded
 from presk.syntax.limits import deep_stack
 
 SUMS = "artifacts/SHA256SUMS"
@@ -31,7 +30,7 @@ def texts(found: Explanation, format: str) -> dict[str, str]:
         return files
     record, diagram = as_record(found), found.compilation.diagram
     scene = compose(diagram.network, default_layout(found.compilation), diagram.shading("dtype"))
-    files |= {"explain.json": as_text(record) + "\n", "network.svg": as_svg(scene)}
+    files |= {"explain.json": embedded(record) + "\n", "network.svg": as_svg(scene)}
     if format == "html":
         from presk.explain.page import as_page
 
@@ -44,26 +43,6 @@ def write_output(found: Explanation, format: str, staged: Path, out: StrPath) ->
     """`staged` holds the artifacts. What an earlier run wrote and this one does not is removed."""
     write_directory(staged, texts(found, format))
     paths = sorted(path for path in staged.rglob("*") if path.is_file())
-    files: dict[str, Path | str] = {path.relative_to(staged).as_posix(): path for path in paths}
-    lines = (f"{digest(staged / name)}  {os.path.relpath(name, 'artifacts')}\n" for name in files)
-    files[SUMS] = "".join(lines)
-    stale = [path for name, path in _unchanged(Path(out)).items() if name not in files]
-    write_directory(out, files)
-    for path in stale:
-        with suppress(OSError):
-            path.unlink()
-            os.removedirs(path.parent)
-    return list(files)
-
-
-def _unchanged(out: Path) -> dict[str, Path]:
-    """The files of an earlier run in this folder that nobody has edited since."""
-    found = {}
-    sums = out / SUMS
-    for line in sums.read_text("utf-8", "replace").splitlines() if sums.is_file() else ():
-        recorded, _, listed = line.partition("  ")
-        name = os.path.normpath(os.path.join("artifacts", listed))
-        path = out / name
-        if path.is_file() and path.resolve() == out.resolve() / name and digest(path) == recorded:
-            found[name] = path
-    return found
+    files = {path.relative_to(staged).as_posix(): path for path in paths}
+    write_directory(out, files, SUMS)
+    return [*files, SUMS]

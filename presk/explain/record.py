@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import math
 from dataclasses import asdict
 from typing import Any
 
@@ -53,23 +51,6 @@ def as_record(found: Explanation) -> dict[str, Any]:
         "memory": _memory(compilation),
         "document": asdict(found.document),
     }
-
-
-def as_text(record: object) -> str:
-    """Valid JSON that can stand inside a page: a real that is not finite is a string."""
-    text = json.dumps(_finite(record), ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-    return text.replace("<", r"\u003c").encode(errors="backslashreplace").decode()
-
-
-def _finite(value: object) -> object:
-    match value:
-        case float() if not math.isfinite(value):
-            return str(value)
-        case dict():
-            return {key: _finite(item) for key, item in value.items()}
-        case list() | tuple():
-            return [_finite(item) for item in value]
-    return value
 
 
 def _element(x: Element) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from presk.compile import Pipeline
 from presk.data.listeners import Note, ignore
 from presk.front import Checked
+from presk.notation.shell import quoted
 from presk.precision.case import Stages, Truth, silent
 from presk.precision.envelope import Envelope
 
@@ -46,8 +46,8 @@ Words = Sequence[str]
 
 def shell_line(words: Words) -> str:
     """A shell expands `$DOC` in the line, and nothing else."""
-    quoted = (f'"{word}"' if isinstance(word, Artifact) else shlex.quote(word) for word in words)
-    return " ".join(["presk", *quoted])
+    spelled = (f'"{word}"' if isinstance(word, Artifact) else quoted(word) for word in words)
+    return " ".join(["presk", *spelled])
 
 
 class Terminal(Protocol):

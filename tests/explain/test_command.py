@@ -13,13 +13,11 @@ from fractions import Fraction
 from pathlib import Path
 
 import pytest
-from markdown_it import MarkdownIt
 
 import presk
 from presk.explain.memory import call_memory
 from presk.tune.machine import machine_name
 from tests.support.models import EXAMPLES, LINE_RUN
-from tests.support.typesetting import AWKWARD
 
 MSE = ["mlp.psk", "--entry", "mse", "--dim", "B=4", "--dim", "D=8"]
 GRADIENT = ["mlp.psk", "--entry", "mse_grad", "--dim", "B=4", "--dim", "D=8"]
@@ -232,25 +230,6 @@ def test_the_polynomials_count_what_the_compiler_counts_at_other_dimensions(expl
     expected = call_memory(pipeline, dims)
     assert max(value(peak["poly"]) for peak in symbolic["peaks"]) == expected.peak
     assert value(symbolic["inputs"]) == expected.inputs
-
-
-def test_hostile_text_stays_text(explain, cli):
-    name = "a `b` | <img src=x> *c* [d](e) $HOME 'θ'\n.psk"
-    comment = "-- ``` </script> <img src=x> \x1b[31m | \\ \n"
-    Path(name).write_text(comment + AWKWARD + "static assert 6 % 3 == 0\n", "utf-8")
-    entry = presk.load(name).entries[-1]
-    record = explain(name, "--entry", entry, "--dim", "B=2", "--no-exact")
-    markdown = Path("doc/explain.md").read_text("utf-8")
-    tokens = MarkdownIt("commonmark").enable("table").parse(markdown)
-    inline = [child for token in tokens for child in token.children or ()]
-    assert {x.type for x in inline} == {"text", "code_inline", "link_open", "link_close"}
-    assert all(x.attrs["href"].startswith("listings/") for x in inline if x.type == "link_open")
-    assert not any(x.type == "html_block" for x in tokens) and "\x1b" not in markdown
-    assert name.replace("\n", "\\n") in [x.content for x in inline]
-    assert "<" not in Path("doc/explain.json").read_text("utf-8")
-    (command,) = record["document"]["sections"][1]["commands"]
-    words = subprocess.run(["sh", "-c", f"printf '%s;' {command}"], capture_output=True, check=True)
-    assert words.stdout.decode() == f"presk;check;{name};"
 
 
 @pytest.mark.parametrize(

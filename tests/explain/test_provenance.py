@@ -8,9 +8,10 @@ import pytest
 import presk
 from presk.api.explanation import explain_call
 from presk.explain.provenance.table import STAGES
-from presk.explain.record import as_record, as_text
+from presk.explain.record import as_record
 from presk.explain.report import explain
 from presk.explain.request import Request
+from presk.notation.records import embedded
 from presk.runtime.native import kernels_of
 from tests.support.models import EXAMPLES, LINE
 from tests.support.random_programs import case_of
@@ -228,7 +229,7 @@ def test_the_record_does_not_grow_with_the_depth():
     def size(layers):
         program = presk.load(EXAMPLES / "gpt.psk", {"L": layers})
         found = explain_call(program.compile("loss_grad", {"B": 2, "T": 8}), exact=False)
-        return len(as_text(as_record(found)))
+        return len(embedded(as_record(found)))
 
     assert size(48) < 1.02 * size(6)
 
@@ -236,7 +237,7 @@ def test_the_record_does_not_grow_with_the_depth():
 def test_a_real_that_is_not_finite_stays_valid_json():
     fn = compiled("fn f(x : ℝ[2]) -> ℝ[] = sum(log(1 + exp(x)))", "f", realize="f32")
     found = explain_call(fn, np.array([100.0, 1.0]))
-    json.loads(as_text(as_record(found)), parse_constant=pytest.fail)
+    json.loads(embedded(as_record(found)), parse_constant=pytest.fail)
     assert found.compilation.studied.gap == np.inf
 
 

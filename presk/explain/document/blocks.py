@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-
-from presk.diag.text import printable
-
-CODE_SPAN = re.compile(r"(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)")
 
 
 @dataclass(frozen=True)
@@ -80,15 +75,3 @@ class Document:
 def table(head: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> Table:
     cells = tuple(tuple(map(str, row)) for row in rows)
     return Table(tuple(head), cells, align.ljust(len(head), "<"))
-
-
-def fence(text: str, least: int) -> str:
-    """More backticks than the text has in a row."""
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def code(text: object) -> str:
-    """Any text as a span of code."""
-    shown = printable(str(text))
-    margin = " " * ("`" in shown)
-    return f"{fence(shown, 1)}{margin}{shown}{margin}{fence(shown, 1)}" if shown else ""

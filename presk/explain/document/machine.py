@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from presk.call.durations import duration
 from presk.call.numbers import counted
-from presk.explain.document.blocks import Block, Code, Note, Prose, Section, code, table
+from presk.explain.document.blocks import Block, Code, Note, Prose, Section, table
 from presk.explain.document.writer import Writer
-from presk.explain.figures import brief, duration
+from presk.explain.figures import brief
 from presk.explain.request import PLAN
+from presk.notation.markdown import code
 from presk.realize.listing import show_groups
 
 if TYPE_CHECKING:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from presk.call.durations import duration
 from presk.call.numbers import counted
 from presk.call.options import describe
 from presk.data.room import amount
 from presk.explain.document import machine, precision, program, results, targets
-from presk.explain.document.blocks import Block, Document, code, table
+from presk.explain.document.blocks import Block, Document, table
 from presk.explain.document.writer import Writer
-from presk.explain.figures import brief, duration, with_relative
+from presk.explain.figures import brief, with_relative
 from presk.explain.provenance.table import Trace
+from presk.notation.markdown import code
 
 Rows = Iterator[tuple[str, str, str]]
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from presk.diag.text import printable
 from presk.explain.accuracy import Accuracy
 from presk.explain.compilation import Compilation
-from presk.explain.document.blocks import Block, Note, Prose, Section, code, table
+from presk.explain.document.blocks import Block, Note, Prose, Section, table
 from presk.explain.document.writer import INLINE_ROWS, Writer
 from presk.explain.figures import brief
 from presk.explain.provenance.table import Element
 from presk.explain.request import ENVELOPE, REALIZATION
+from presk.notation.delimited import tabbed
+from presk.notation.markdown import code
 from presk.precision.envelope import Envelope
 from presk.precision.sensitivity import listing
 
@@ -101,10 +102,6 @@ def _row(w: Writer, element: Element) -> tuple[str, ...]:
     name = binding.facts.get("name", "") if binding else element.label.partition(" :")[0]
     term = brief(facts["term"]) if "term" in facts else ""
     return element.key, name, facts["kind"], facts.get("type", ""), term, facts["why"]
-
-
-def tabbed(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "".join("\t".join(map(printable, row)) + "\n" for row in (head, *rows))
 
 
 def _bounds(w: Writer, found: Accuracy) -> Iterator[Block | None]:

@@ -11,12 +11,13 @@ from presk.core.printer import show_function, show_functions
 from presk.core.work import elements
 from presk.diag.render import as_text
 from presk.diag.text import printable
-from presk.explain.document.blocks import Block, Code, Note, Prose, Section, code, table
+from presk.explain.document.blocks import Block, Code, Note, Prose, Section, table
 from presk.explain.document.writer import Writer
 from presk.front.elaborate import declared
 from presk.front.listing import dump_elab, summary
 from presk.notation.documents import as_unicode
 from presk.notation.listing import source_listing
+from presk.notation.markdown import code
 from presk.realize.parameters import holds_parameters
 from presk.syntax import tree
 from presk.types import Binding, leaves

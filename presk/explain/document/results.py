@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from presk.call.durations import duration
 from presk.data.room import amount
-from presk.explain.document.blocks import Block, Note, Prose, Section, code, table
-from presk.explain.document.precision import tabbed
+from presk.explain.document.blocks import Block, Note, Prose, Section, table
 from presk.explain.document.writer import Writer
-from presk.explain.figures import duration, with_relative
+from presk.explain.figures import with_relative
 from presk.explain.measurement import REPEAT, WARMUP, Measurement
 from presk.explain.provenance.table import STAGES, Provenance, Trace
+from presk.notation.delimited import tabbed
+from presk.notation.markdown import code
 
 
 def measured(w: Writer) -> Section:

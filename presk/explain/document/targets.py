@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from presk.data.room import amount
-from presk.explain.document.blocks import Block, Code, Note, Prose, Section, code, table
+from presk.explain.document.blocks import Block, Code, Note, Prose, Section, table
 from presk.explain.document.writer import Writer
 from presk.explain.request import Artifact
 from presk.export.c.model import Model
 from presk.export.c.program import Request, export_c
-from presk.export.directory import write_directory
+from presk.export.directory import write_export
 from presk.kernel.ir import Effect, Kernel, Pack, Product
+from presk.notation.markdown import code
 
 
 def targets(w: Writer) -> Section:
@@ -70,5 +71,5 @@ def _rewritten_c(w: Writer, root: Path) -> Block:
         made = export_c(
             asked.checked, w.compilation.pipeline, asked.dims, asked.arguments, request, progress
         )
-    write_directory(root, made.files)
+    write_export(root, made.files)
     return Note("It is the rewritten program. `presk export` takes no `--opt` for C.")

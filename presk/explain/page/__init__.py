@@ -15,7 +15,7 @@ from presk.diag.text import printable
 from presk.explain.document.program import shown_line
 from presk.explain.lexer import PreskLexer
 from presk.explain.mathml import as_mathml
-from presk.explain.record import as_text
+from presk.notation.records import embedded
 
 # They share one scope, and each needs only those before it as it loads.
 SCRIPTS = "dom table state source trace columns frames memory network report main"
@@ -36,8 +36,8 @@ def as_page(record: Mapping[str, Any]) -> str:
         title=escape(printable(f"{program['entry']} in {program['file']}")),
         style=_read("page.css") + _read("network.css"),
         script="\n".join(_read(f"{name}.js") for name in SCRIPTS.split()),
-        record=as_text(record),
-        display=as_text(display),
+        record=embedded(record),
+        display=embedded(display),
     )
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from presk.call.durations import duration
 from presk.data.room import amount
-from presk.explain.figures import duration
 from presk.explain.memory import CallMemory
 from presk.explain.memory.recording import dotted
 from presk.explain.network.cards import scaled

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from presk.bench.profile import Profile
+from presk.call.durations import duration
 from presk.call.numbers import counted
 from presk.compile import Pipeline
 from presk.core.ir import site_name
 from presk.data.room import amount
 from presk.emit.listing import show_kernel
-from presk.explain.figures import duration
 from presk.explain.memory.recording import Recording, dotted
 from presk.explain.network.cards import scaled
 from presk.explain.provenance.fusion import Fused

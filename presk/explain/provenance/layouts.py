@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from presk.call.durations import duration
 from presk.compile import Pipeline
-from presk.explain.figures import duration
 from presk.explain.provenance.table import Element, Table, stated
 from presk.tune.planner import NestPlan, Planning
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from presk.call.durations import duration
 from presk.compile import Pipeline
 from presk.core.ir import Function, Let, site_name
 from presk.data.room import amount
 from presk.explain.accuracy import Accuracy
-from presk.explain.figures import brief, duration
+from presk.explain.figures import brief
 from presk.explain.network.model import Network
 from presk.explain.provenance.table import Element, Table, stated
 from presk.precision.solver.problem import rung_name

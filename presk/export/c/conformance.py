@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,6 +19,7 @@ from presk.export.c.model import Model
 from presk.export.c.stored import Contents
 from presk.export.c.text import SOURCES, filled
 from presk.export.directory import Content
+from presk.notation.shell import quoted
 from presk.types import TupleType, flatten
 
 WEIGHTS, INPUTS = "conformance/weights.psk.d", "conformance/inputs.psk.d"
@@ -55,7 +55,7 @@ def conformance_files(
     for name, each in backends.items():
         result = each.executable(progress=progress)(arguments, model.dims)
         files[f"conformance/{name}.psk.d"] = _writer(model.result, flatten(entry.result, result))
-    paths = "".join(f"{shlex.quote(x)} " for x in argument_paths(model, checkpoint))
+    paths = "".join(f"{quoted(x)} " for x in argument_paths(model, checkpoint))
     script = filled(SOURCES / "check.sh", files=paths, has_exact=str(exact).lower())
     return files | {"conformance/check.sh": script}
 

@@ -12,7 +12,16 @@ from presk.emit.dialect import C_TYPES
 from presk.export.c.project import runtime_names
 from presk.export.c.stored import Channels
 from presk.export.c.tables import Call, Operand, Sizing, call_of
-from presk.export.c.text import SOURCES, Names, comment, expression, filled, listed, substituted
+from presk.export.c.text import (
+    SOURCES,
+    Names,
+    comment,
+    expression,
+    filled,
+    listed,
+    local_name,
+    substituted,
+)
 from presk.host.arena import arena_of, rounded
 from presk.host.program import HostProgram, Launch, Repeat, launches, runs_of
 from presk.kernel.buffers import Buffer, Home
@@ -227,7 +236,7 @@ class HostPrinter:
                 name = self.leaf_names[leaf] if leaf < len(self.leaf_names) else f"leaf_{leaf}"
                 start = start if buffer in self.offsets else f"leaves[{leaf}]"
                 self.reads.add(leaf)
-            self.pointers[buffer] = name = self.names.take(name)
+            self.pointers[buffer] = name = self.names.take(local_name(name))
             shape = (
                 expression(substituted(n, self.sizing.fixed), self.variables) for n in buffer.shape
             )

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import re
-import shlex
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from presk.call.numbers import counted
 from presk.call.options import describe
-from presk.diag.text import printable
 from presk.export.c.conformance import argument_paths
 from presk.export.c.decoder import Decoder
 from presk.export.c.model import Model
@@ -18,18 +15,8 @@ from presk.export.c.text import SOURCES, filled
 from presk.export.c.unit import Form
 from presk.front import Checked
 from presk.host.program import launches, runs_of
+from presk.notation.markdown import code, row
 from presk.types.polynomial import evaluate
-
-
-def code(text: object) -> str:
-    """Markdown that shows any text as it is, also inside a table."""
-    plain = printable(str(text)).replace("|", "\\|")
-    fence = "`" * (1 + max(map(len, re.findall("`+", plain)), default=0))
-    return f"{fence} {plain} {fence}" if len(fence) > 1 else f"`{plain}`"
-
-
-def rows(facts: Mapping[str, str]) -> str:
-    return "\n".join(f"| {name} | {text or 'none'} |" for name, text in facts.items())
 
 
 def assignments(pairs: Iterable[tuple[str, object]]) -> str:
@@ -101,8 +88,8 @@ def readme(
     return filled(
         SOURCES / "README.md",
         entry=code(model.pipeline.entry.name),
-        facts=rows(facts),
-        command=shlex.join(["./model", *paths, "out.psk.d"]),
+        facts="\n".join(row((name, text or "none")) for name, text in facts.items()),
+        command=" ".join(["./model", *paths, "out.psk.d"]),
         name=model.name,
         macro=model.macro,
         generation=generation or "",

@@ -6,7 +6,7 @@ import math
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from presk.diag.text import printable
@@ -23,8 +23,8 @@ _KEYWORDS = re.compile(
     r"|or_eq|private|protected|public|register|restrict|return|short|signed|sizeof|static"
     r"|static_assert|struct|switch|template|this|thread_local|throw|true|try|typedef|typeid"
     r"|typename|typeof|union|unsigned|using|virtual|void|volatile|while|xor|xor_eq"
-    r"|errno|linux|unix|i386|main|stdin|stdout|stderr|size_t|u?int\w*_t|L_tmpnam|L_ctermid|P_tmpdir"
-    r"|NULL|EOF|FILE|BUFSIZ|NAN|INFINITY|(SEEK|EXIT|FP|M|MB|HUGE)_[A-Z]{2,}\w*|PR[IX]\w*[0-9]"
+    r"|errno|math_errhandling|linux|unix|i386|main|stdin|stdout|stderr|size_t|u?int\w*_t|L_tmpnam|L_ctermid|P_tmpdir"
+    r"|NULL|EOF|FILE|BUFSIZ|NAN|INFINITY|(SEEK|EXIT|FP|M|MATH|MB|HUGE)_[A-Z]{2,}\w*|PR[IX]\w*[0-9]"
     r"|[A-Z0-9_]{3,}_(MAX|MIN|WIDTH)"
 )
 _HATS = "\N{COMBINING CIRCUMFLEX ACCENT}"
@@ -35,6 +35,12 @@ def c_name(name: str) -> str:
     spelled = "".join(map(_spelled, unicodedata.normalize("NFC", name)))
     plain = re.sub(r"_+", "_", spelled).strip("_")
     return plain if plain[:1].isalpha() else f"x_{plain}".rstrip("_")
+
+
+def local_name(name: str) -> str:
+    """For a variable, which may follow any header: `LENGTH` could be a macro, and `Wq` is none."""
+    plain = c_name(name)
+    return plain.lower() if re.match(r"[A-Z][A-Z0-9_].", plain) else plain
 
 
 def _spelled(char: str) -> str:
@@ -53,10 +59,14 @@ def _spelled(char: str) -> str:
 
 
 class Names:
-    """Distinct identifiers, none of which is a keyword or the runtime's."""
+    """Distinct identifiers, none of which is a keyword or the runtime's.
 
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._taken = set(taken)
+    With `ignore_case` they can also name files, on a system that takes `F.c` for `f.c`.
+    """
+
+    def __init__(self, taken: Iterable[str] = (), *, ignore_case: bool = False) -> None:
+        self._key: Callable[[str], str] = str.lower if ignore_case else str
+        self._taken = set(map(self._key, taken))
         self._numbers: dict[str, int] = {}
 
     def take(self, name: str) -> str:
@@ -64,10 +74,10 @@ class Names:
         if re.match(r"presk_|PRESK_|launch_\d", stem):
             stem = f"x_{stem}"
         found = f"{stem}_" if _KEYWORDS.fullmatch(stem) else stem
-        while found in self._taken:
+        while self._key(found) in self._taken:
             self._numbers[stem] = self._numbers.get(stem, 1) + 1
             found = f"{stem}_{self._numbers[stem]}"
-        self._taken.add(found)
+        self._taken.add(self._key(found))
         return found
 
 

@@ -17,10 +17,8 @@ from presk.front import typed
 from presk.front.context import constant_value
 from presk.front.program import Signature
 
-_CURVED = (
-    ops.Cos, ops.Div, ops.Erf, ops.Exp, ops.Gelu, ops.Log, ops.Mul, ops.Pow, ops.Sigmoid, ops.Sin,
-    ops.Sqrt, ops.Tanh,
-)  # fmt: skip
+_SMOOTH = (type(op) for op in ops.UNARY if op.regularity(0) is ops.Regularity.SMOOTH)
+_CURVED = (ops.Div, ops.Mul, ops.Pow, *_SMOOTH)
 
 
 class Flow:

@@ -11,15 +11,10 @@ from presk.export.pytorch.site import Site, no_form
 
 Form = Callable[..., Code]
 
-_OF_ONE_ELEMENT = (
-    ops.Abs, ops.Cos, ops.Erf, ops.Exp, ops.Floor, ops.Gelu, ops.Log, ops.Relu, ops.Sigmoid,
-    ops.Sin, ops.Sqrt, ops.Tanh,
-)  # fmt: skip
-
 # These take a real scalar that is a Python number as it is. The others are given tensors.
 ON_NUMBERS: dict[type[ops.Primitive], Form] = {
     **dict.fromkeys((ops.Add, ops.Sub, ops.Mul, ops.Div), elementwise.arithmetic),
-    **dict.fromkeys(_OF_ONE_ELEMENT, elementwise.function),
+    **dict.fromkeys(map(type, ops.UNARY), elementwise.function),
     **dict.fromkeys((ops.Max, ops.Min), elementwise.extreme),
     ops.Neg: elementwise.negation,
     ops.Pow: elementwise.raised,

@@ -14,7 +14,6 @@ from presk.call.numbers import counted, natural, one_of, seed_of
 from presk.compile import Options, Pipeline
 from presk.data.listeners import Progress
 from presk.diag import Code, PreskError
-from presk.diag.text import printable
 from presk.export.directory import Content
 from presk.export.pytorch import cases, conformance
 from presk.export.pytorch.printer import Printer
@@ -23,6 +22,7 @@ from presk.export.pytorch.sources import helpers, print_sources, template
 from presk.export.pytorch.training import training_files
 from presk.export.pytorch.weights import FILE, LOADER, GivenWeights, weights_files
 from presk.front import Checked
+from presk.notation.markdown import code, plain, row
 from presk.realize.realization import Realization
 from presk.serve.generator import find_generator
 from presk.syntax.limits import deep_stack
@@ -175,13 +175,11 @@ def _conformance(printer: Printer, request: Request, name: str, progress: Progre
 
 
 def _readme(printer: Printer, files: Files) -> str:
-    def plain(name: str) -> str:
-        return re.sub(r"([\\`*_{}\[\]<>&|#$~])", r"\\\1", printable(PurePath(name).name))
-
     stems = printer.names.stems
-    purposes = {f"{stem}.py": f"The program {plain(x.source.name)}." for x, stem in stems.items()}
-    rows = [
-        f"| `{name}` | {text} |" for name, text in (purposes | _PURPOSES).items() if name in files
-    ]
-    title = plain(printer.checked.source.name)
+    purposes = {
+        f"{stem}.py": f"The program {plain(PurePath(file.source.name).name)}."
+        for file, stem in stems.items()
+    }
+    rows = [row((code(x), text)) for x, text in (purposes | _PURPOSES).items() if x in files]
+    title = plain(PurePath(printer.checked.source.name).name)
     return Template(template("README.md")).substitute(title=title, rows="\n".join(rows))

@@ -13,13 +13,14 @@ from presk.call.nests import Nest, nests_of
 from presk.call.numbers import counted
 from presk.call.options import describe
 from presk.compile import Pipeline
+from presk.data.files import atomic_write
 from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
 from presk.export.c import text
 from presk.export.c.model import synthesized_numbers
 from presk.export.c.program import Exported
 from presk.export.c.project import pasted
-from presk.export.c.readme import code, origin
+from presk.export.c.readme import origin
 from presk.export.c.text import Names, comment, filled, listed, string
 from presk.export.directory import Content
 from presk.export.scop.arrays import Staged, staged
@@ -30,6 +31,7 @@ from presk.kernel.buffers import Home
 from presk.kernel.elements import ELEMENTARY
 from presk.kernel.graph import Node
 from presk.kernel.scalars import to_float, value_of
+from presk.notation.markdown import code, plain, row
 from presk.runtime.toolchain import INCLUDE
 from presk.syntax.limits import deep_stack
 from presk.types import Type, leaves
@@ -68,7 +70,7 @@ def export_scop(
             f"the arrays of --mode scop hold reals, and `{min(quantized)}` is stored as integers"
         )
         raise PreskError(None, message, help="use a realization without `quant`")
-    nests, names = nests_of(pipeline, dims), Names()
+    nests, names = nests_of(pipeline, dims), Names(ignore_case=True)
     given = synthesized_numbers(pipeline, dims)
     hyperparameters = [given.get(k) for k in range(max(given, default=-1) + 1)]
     written = []
@@ -85,7 +87,7 @@ def export_scop(
     build_kernels(nests, progress)
 
     def write_outputs(path: Path) -> None:
-        with path.open("wb") as file:
+        with atomic_write(path) as file:
             for place, x in enumerate(written):
                 file.write(native_output(x.nest, list(drawn(x.types, x.numbers, seed, place))))
 
@@ -172,6 +174,6 @@ def _record(x: _Written) -> dict[str, Any]:
 
 
 def _row(x: _Written) -> str:
-    cells = [code(x.name), code(x.nest.site), code(x.nest.op), x.nest.shape, x.nest.dtype]
+    cells = [code(x.name), code(x.nest.site), code(x.nest.op), plain(x.nest.shape), x.nest.dtype]
     control = f"no: {x.printed.why_not}" if x.printed.why_not else "yes"
-    return f"| {' | '.join(map(str, [*cells, x.nest.launches, x.printed.loops, control]))} |"
+    return row([*cells, x.nest.launches, x.printed.loops, control])

@@ -22,7 +22,7 @@ Dims = Mapping[str, int]
 
 
 def admit(schedule: Schedule, plan: Plan) -> None:
-    for check in (_placement, _issuing, _order, _conflicts, _state, _step_scalars):
+    for check in (_placement, _issuing, _order, _conflicts, _state, _words, _moving):
         for fault in check(schedule, plan):
             advice = "this is a fault of the compiler; `presk train` does not use this plan"
             raise PreskError(Code.E8010, f"the trainer is not admitted: {fault}", help=advice)
@@ -136,28 +136,37 @@ def _state(schedule: Schedule, plan: Plan) -> Faults:
             yield f"the {verb} of a state take {end} bytes, and its payload has {payload}"
 
 
-def _step_scalars(schedule: Schedule, plan: Plan) -> Faults:
-    """Each weight is moved by a launch that depends on the step, through words the host writes."""
-    call = schedule.calls[UPDATE]
-    numbers = StepScalars(plan.optimizer, plan.form, plan.total)(1)
-    arguments = [*[None] * (len(call.program.inputs) - len(numbers)), *numbers]
+def _words(schedule: Schedule, plan: Plan) -> Faults:
+    """The host writes each scalar that the update reads. Step 2 shows one that is stuck at 1."""
+    call, scalars = schedule.calls[UPDATE], StepScalars(plan.optimizer, plan.form, plan.total)
     words = {each.word: each for each in call.scalars}
-    varying: set[Buffer | None] = set()
-    for what, step in _steps(call, UPDATE):
-        for slot in step.slots[1:]:
-            if slot.buffer and slot.buffer.home is Home.SCALARS:
-                word = evaluate(slot.offset, plan.dims)
+    for t in (1, 2):
+        numbers = scalars(t)
+        arguments = [*[None] * (len(call.program.inputs) - len(numbers)), *numbers]
+        for what, step in _steps(call, UPDATE):
+            for word in _words_read(step, plan.dims):
                 if (found := words.get(word)) is None:
                     yield f"{what} reads the scalar in word {word}, which the host does not write"
                     continue
                 wanted = to_float(value_of(call.program.scalars[word], arguments, plan.dims))
-                if found.first != wanted or (
-                    found.source is not None and numbers[found.source] != wanted
-                ):
-                    yield f"{what} finds another scalar in word {word} than the {wanted} of step 1"
-                varying |= {step.slots[0].buffer} if found.source is not None else set()
-            elif slot.buffer in varying:
-                varying.add(step.slots[0].buffer)
+                if wanted != (found.first if found.source is None else numbers[found.source]):
+                    yield f"{what} finds another scalar in word {word} than {wanted}, at step {t}"
+
+
+def _words_read(step: Step, dims: Dims) -> list[int]:
+    slots = (x for x in step.slots[1:] if x.buffer and x.buffer.home is Home.SCALARS)
+    return [evaluate(slot.offset, dims) for slot in slots]
+
+
+def _moving(schedule: Schedule, plan: Plan) -> Faults:
+    """Each weight is moved by a launch that depends on the step."""
+    call = schedule.calls[UPDATE]
+    following = {each.word for each in call.scalars if each.source is not None}
+    varying: set[Buffer] = set()
+    for _, step in _steps(call, UPDATE):
+        follows = following.intersection(_words_read(step, plan.dims))
+        if (target := step.slots[0].buffer) and (follows or varying.intersection(_read(step))):
+            varying.add(target)
     trained = {schedule.weights[k] for k, path in enumerate(plan.paths) if path in plan.trained}
     moved = {region for buffer, region in _bound(call).items() if buffer in varying}
     for region in schedule.weights:

@@ -24,6 +24,7 @@ from presk.export.trainer.configuration import configuration
 from presk.export.trainer.schedule import Call, make_schedule
 from presk.export.trainer.source import DRIVER, schedule_source
 from presk.front import Checked
+from presk.notation.markdown import code, plain
 from presk.train.plan import Plan, Settings, initial_weights, make_plan
 
 DEFAULT_FOLDER = "ckpt"
@@ -48,7 +49,8 @@ def export_trainer(
         raise PreskError(Code.E7001, "the program has no `training run` to export")
     plan = make_plan(checked, settings, options)
     data, unit, hosts = _data(plan, settings), Unit(options.threads, checked.core), []
-    if stated := settings.replicas is None and checked.training and checked.training.replicas:
+    stated = (checked.training and checked.training.replicas) or 1
+    if settings.replicas is None and stated > 1:
         note(f"the export has one replica; the run's {stated} need --replicas {stated}")
     if plan.steps < plan.total and settings.steps:
         note(f"the epochs end after step {plan.steps}; --epochs gives more")
@@ -84,9 +86,9 @@ def export_trainer(
         "init.psk.d": lambda path: write_weights(path, plan.tree, theta),
         "README.md": filled(
             DRIVER / "README.md.in",
-            model=model,
-            objective=plan.objective.entry.name,
-            described=described,
+            model=plain(model),
+            objective=code(plan.objective.entry.name),
+            described=plain(described),
             steps=f"{plan.steps:,}",
             samples=f"{plan.samples.count:,}",
             probed=plan.shard_size,

@@ -94,8 +94,9 @@ DAMAGE = [
     (lambda s: with_scalars(s, rotated), "finds another scalar in word"),
     (
         lambda s: with_scalars(s, lambda scalars: (replace(x, source=None) for x in scalars)),
-        "no optimizer launch moves `θ.up`",
+        "finds another scalar in word .* at step 2",
     ),
+    (lambda s: replace(s, weights=(s.key, *s.weights[1:])), "no optimizer launch moves `the key`"),
 ]
 
 

@@ -33,7 +33,11 @@ typedef struct {
 } request;
 
 static int usage(const char *complaint, const char *word) {
-    if (complaint) fprintf(stderr, "generate: %s%s\n", complaint, word);
+    if (complaint) {
+        fprintf(stderr, "generate: %s", complaint);
+        presk_print_text(stderr, word);
+        fputc('\n', stderr);
+    }
     fprintf(complaint ? stderr : stdout,
             "usage: generate --weights W.psk.d --prompt \"T1 T2 ...\" [--tokens N] [--temperature X]\n"
             "                [--seed S] [--stop TOKEN]... [--json]\n"
@@ -159,26 +163,27 @@ static void print_list(const int64_t *tokens, size_t count) {
     putchar(']');
 }
 
-static void print_string(FILE *stream, const char *text, const char *quote) {
+static void print_string(const char *text) {
     static const char escaped[] = "\b\f\n\r\t\"\\", letters[] = "bfnrt\"\\";
-    fputs(quote, stream);
+    putchar('"');
     for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        const char *found = *quote || *c < ' ' ? strchr(escaped, *c) : NULL;
-        if (found) fprintf(stream, "\\%c", letters[found - escaped]);
-        else fprintf(stream, *c < ' ' ? "\\u%04x" : "%c", *c);
+        const char *found = strchr(escaped, *c);
+        if (found) printf("\\%c", letters[found - escaped]);
+        else if (*c == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0) printf("\\u%04x", *++c);
+        else printf(*c < ' ' || *c == 0x7F ? "\\u%04x" : "%c", *c);
     }
-    fputs(quote, stream);
+    putchar('"');
 }
 
 static void print_json(const request *r, size_t prompt) {
     printf("{\"cached\": %s, \"generated\": ", IS_WINDOWED ? "false" : "true");
     print_list(r->text.tokens + prompt, r->text.count - prompt);
     printf(", \"greedy\": %s, \"model\": ", r->temperature > 0 ? "false" : "true");
-    print_string(stdout, MODEL, "\"");
+    print_string(MODEL);
     printf(", \"prompt\": ");
     print_list(r->text.tokens, prompt);
     printf(", \"vocab\": %" PRId64 ", \"weights\": ", VOCABULARY);
-    print_string(stdout, r->weights, "\"");
+    print_string(r->weights);
     if (IS_WINDOWED) printf(", \"window\": %zu}\n", LENGTH);
     else printf(", \"window\": null}\n");
 }
@@ -187,7 +192,7 @@ static void print_summary(const request *r, size_t prompt, double seconds) {
     putchar('\n');
     fflush(stdout);
     fprintf(stderr, "generate: %s from ", MODEL);
-    print_string(stderr, r->weights, "");
+    presk_print_text(stderr, r->weights);
     fprintf(stderr, ", prompt of %zu tokens, %zu generated, %s, ", prompt, r->text.count - prompt,
             r->temperature > 0 ? "sampled" : "greedy");
     if (IS_WINDOWED) fprintf(stderr, "context window %zu", LENGTH);

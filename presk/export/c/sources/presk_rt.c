@@ -24,10 +24,17 @@ int presk_fail(int code, const char *format, ...) {
     return code;
 }
 
+void presk_print_text(FILE *stream, const char *text) {
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        /* U+0080 to U+009F are controls too. */
+        if (*c == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0) fprintf(stream, "\\x%02x", *++c);
+        else fprintf(stream, *c < ' ' || *c == 0x7F ? "\\x%02x" : "%c", *c);
+    }
+}
+
 int presk_report(const char *program, int code) {
     fprintf(stderr, "%s: error[E%04d]: ", program, code);
-    for (const unsigned char *c = (const unsigned char *)last_error; *c; c++)
-        fprintf(stderr, *c < ' ' || *c == 0x7F ? "\\x%02x" : "%c", *c);
+    presk_print_text(stderr, last_error);
     fputc('\n', stderr);
     return 1;
 }

@@ -107,6 +107,8 @@ void presk_key_child(const presk_key *key, uint64_t t, presk_key *out);
 
 /* Whether the text is nothing but the digits of a number below 2^64. */
 int presk_parse_count(const char *text, uint64_t *count);
+/* Prints text with its control characters escaped, so that it cannot drive a terminal. */
+void presk_print_text(FILE *stream, const char *text);
 /* Prints presk_error() as the named program's, and returns the exit status 1. */
 int presk_report(const char *program, int code);
 

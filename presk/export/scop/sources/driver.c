@@ -168,8 +168,9 @@ int main(int argc, char **argv) {
         while (x->name && !is_named(x, argv + k, 1)) x++;
         if (!x->name) return fprintf(stderr, "scop: no nest is named %s\n", argv[k]), 2;
     }
-    if (expected) return check(expected, seed, argv + at, argc - at);
-    for (const nest *x = nests; x->name; x++)
+    int failed = expected ? check(expected, seed, argv + at, argc - at) : 0;
+    for (const nest *x = nests; !expected && x->name; x++)
         if (is_named(x, argv + at, argc - at)) time_nest(x, seed, calls);
-    return 0;
+    if (fflush(stdout) || ferror(stdout)) return perror("scop: cannot write the output"), 1;
+    return failed;
 }

@@ -171,6 +171,8 @@ static int write_state(const char *arena, const char *folder, uint64_t updates, 
     fwrite(made->checksum, 1, DIGEST, stream);
     int is_whole = !fflush(stream) && !ferror(stream) && !fsync(fileno(stream));
     is_whole &= !fclose(stream);
+    /* The old weights go first, so that they never stand beside the new state. */
+    is_whole = is_whole && (!unlink(made->weights) || errno == ENOENT);
     if (is_whole && !rename(temporary, made->state)) return 0;
     int failed = cannot("write", made->state);
     remove(temporary);

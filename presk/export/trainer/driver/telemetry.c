@@ -2,6 +2,7 @@
 #include "trainer.h"
 
 #include <ctype.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define SCHEMA "\"schema\":\"presk.train/1\""
@@ -12,6 +13,15 @@ static int unwritten(const telemetry *log) {
 
 static void spell(char *text, const unsigned char *bytes, size_t count) {
     for (size_t k = 0; k < count; k++) sprintf(text + 2 * k, "%02x", bytes[k]);
+}
+
+/* A run that was killed, or that filled the disk, may have left half a line. */
+static int ends_torn(const char *path) {
+    struct stat status;
+    FILE *stream = !stat(path, &status) && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
+    int is_torn = stream && !fseek(stream, -1, SEEK_END) && fgetc(stream) != '\n';
+    if (stream) fclose(stream);
+    return is_torn;
 }
 
 int open_telemetry(telemetry *log, const char *path, const char *run) {
@@ -27,7 +37,9 @@ int open_telemetry(telemetry *log, const char *path, const char *run) {
         if (!is_read) return presk_fail(9003, "cannot read /dev/urandom; --run-id names the run");
         spell(log->run, fresh, sizeof fresh);
     }
-    return (log->stream = fopen(path, "a")) ? 0 : unwritten(log);
+    if (!(log->stream = fopen(path, "a"))) return unwritten(log);
+    if (ends_torn(path)) fputc('\n', log->stream);
+    return 0;
 }
 
 int close_telemetry(telemetry *log) {

@@ -42,14 +42,9 @@ typedef struct {
 static volatile sig_atomic_t is_interrupted;
 static void interrupt(int number) { is_interrupted = number; }
 
-static void print_text(FILE *stream, const char *text) {
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-        fprintf(stream, *c < ' ' || *c == 0x7F ? "\\x%02x" : "%c", *c);
-}
-
 static _Noreturn void misuse(const char *word, const char *fault) {
     fputs("train: ", stderr);
-    print_text(stderr, word);
+    presk_print_text(stderr, word);
     fprintf(stderr, " %s; --help lists the flags\n", fault);
     exit(MISUSED);
 }
@@ -142,7 +137,7 @@ static int keep_early(invocation *run) {
     int failed = run->made ? keep(run, 0) : 0;
     if (failed || !run->made) return failed;
     fputs("train: to go on, add --resume ", stderr);
-    print_text(stderr, run->saved.state);
+    presk_print_text(stderr, run->saved.state);
     fputc('\n', stderr);
     return 0;
 }
@@ -167,7 +162,7 @@ static void summarize(const invocation *run) {
     if (run->made) printf("final loss %.6f, ", run->last.loss);
     else fputs("no update made, ", stdout);
     fputs(run->given.updates ? "weights in " : "weights not saved", stdout);
-    print_text(stdout, run->saved.weights);
+    presk_print_text(stdout, run->saved.weights);
     putchar('\n');
 }
 
@@ -194,13 +189,18 @@ static int invoke(invocation *run, const char *program) {
     return !failed && given->updates ? keep(run, 1) : failed;
 }
 
+static int flush_output(void) {
+    if (!fflush(stdout) && !ferror(stdout)) return 0;
+    return presk_report("train", presk_fail(9003, "cannot write the output: %s", strerror(errno)));
+}
+
 int main(int argc, char **argv) {
     static invocation run;
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
     run.given = parse(argv + (argc > 0));
     if (run.given.describes) {
         describe();
-        return fflush(stdout) != 0;
+        return flush_output();
     }
     presk_arena arena;
     (void)presk_enter_float_mode();
@@ -213,5 +213,5 @@ int main(int argc, char **argv) {
     if (failed == INTERRUPTED) return INTERRUPTED;
     if (failed || unclosed) return presk_report("train", unclosed ? unclosed : failed);
     summarize(&run);
-    return fflush(stdout) != 0;
+    return flush_output();
 }
