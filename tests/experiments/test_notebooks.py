@@ -11,6 +11,8 @@ import nbformat
 import papermill
 import pytest
 
+from tests.support.awkward import NAME
+
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "experiments").glob("*.ipynb"))
 WITH_MODEL = {"07_published_model", "08_lora"}
@@ -28,7 +30,7 @@ def test_a_notebook_reaches_its_conclusion(path, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    out = tmp_path / "results"
+    out = tmp_path / (NAME if path.stem == "00_tour" else "results")
     parameters = {"out": str(out), **TINY.get(path.stem, {})}
     if path.stem in WITH_MODEL:
         from tests.support.published import tiny_model
@@ -40,7 +42,9 @@ def test_a_notebook_reaches_its_conclusion(path, tmp_path, monkeypatch):
     )
 
     outputs = [output for cell in ran.cells for output in cell.get("outputs", ())]
-    assert any(str(out) in output.get("text", "") for output in outputs), "print the parameters"
+    assert any(repr(str(out))[1:-1] in output.get("text", "") for output in outputs), (
+        "print the parameters"
+    )
     kinds = {kind for output in outputs for kind in output.get("data", ())}
     assert not any("widget" in kind for kind in kinds)
     assert (out / "report.html").exists()

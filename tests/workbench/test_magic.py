@@ -4,6 +4,8 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from presk import PreskError
+
 NET = """%%presk net D=$width
 const D = 2
 module Gain { param g : ℝ[D] }
@@ -53,3 +55,16 @@ def test_an_error_has_the_cells_line_numbers_and_unbinds_the_name(shell, capsys)
 def test_a_bad_first_line_says_what_it_takes(shell, capsys, line):
     assert not shell.run_cell(f"%%presk {line}\nconst D = 2\n").success
     assert "%%presk NAME" in capsys.readouterr().out
+
+
+def test_a_cell_may_have_8_mib_and_more_goes_by_path(shell):
+    cell = "const N = 1 --".ljust(8 * 2**20, "x")
+    assert shell.run_cell_magic("presk", "net", cell).name == "net"
+    with pytest.raises(PreskError, match=r"(?s)8,388,609 bytes.*8,388,608.*presk\.load\(path\)"):
+        shell.run_cell_magic("presk", "net", cell + "x")
+    assert "net" not in shell.user_ns
+
+
+def test_a_value_on_the_first_line_is_never_evaluated(shell):
+    shell.user_ns["width"] = "1+2"
+    assert isinstance(shell.run_cell(NET).error_in_exec, PreskError)
