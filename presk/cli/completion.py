@@ -7,7 +7,7 @@ import os
 import re
 
 import click
-from click.shell_completion import CompletionItem, get_completion_class
+from click.shell_completion import BashComplete, CompletionItem, get_completion_class
 from click.types import StringParamType
 
 # The words of a metavar that stand for a file, such as `FILE` and `P.json`, and for a folder.
@@ -32,6 +32,24 @@ def command(shell: str) -> None:
     assert completer is not None
     root = click.get_current_context().find_root().command
     click.echo(completer(root, {}, "presk", "_PRESK_COMPLETE").source())
+
+
+class Bash(BashComplete):
+    """Bash makes a word of each `=` and `@`, so `--dim D=4` arrives as four."""
+
+    def get_completion_args(self) -> tuple[list[str], str]:
+        words, incomplete = super().get_completion_args()
+        joined: list[str] = []
+        for word in words:
+            if joined and (word == "=" or joined[-1].endswith(("=", "@"))):
+                joined[-1] += word
+            else:
+                joined.append(word)
+        if joined and joined[-1] == "@":
+            return joined[:-1], f"@{incomplete}"
+        if joined and joined[-1].endswith("="):
+            joined[-1] = joined[-1].removesuffix("=")
+        return joined, incomplete
 
 
 class _Described(StringParamType):

@@ -94,6 +94,12 @@ class Commands(click.Group):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        if "_PRESK_COMPLETE" in os.environ:
+            from click.shell_completion import add_completion_class
+
+            from presk.cli.completion import Bash
+
+            add_completion_class(Bash)
         try:
             return super().main(*args, **kwargs)
         except OSError as error:  # Help and the version are printed before any command runs.
