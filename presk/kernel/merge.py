@@ -13,10 +13,11 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from presk.kernel.buffers import Access, Buffer
 from presk.kernel.cluster import Cluster, Link, alone, forms, joined, summing, sums_rows
+from presk.kernel.precedence import Ordered, mark_longest_path
 from presk.kernel.stages import Region, Stage
 
 MOST_STAGES = 64
@@ -30,9 +31,11 @@ def schedule(region: Region, allowed: Callable[[Stage, Stage], bool]) -> list[Cl
     def join_sibling(stage: Stage) -> None:
         """What is still alone can run in the blocks of a product that reads what it reads."""
         for buffer in stage.read:
-            for other in _stages(plan.readers[buffer]):
+            for other in plan.readers[buffer]:
+                if not plan.is_alone(stage):
+                    return
                 if (
-                    plan.is_alone(stage)
+                    isinstance(other, Stage)
                     and plan.cluster(other).has_product
                     and allowed(other, stage)
                 ):
@@ -71,11 +74,9 @@ def touched(item: Stage | Region) -> tuple[list[Buffer], list[Buffer]]:
 
 
 @dataclass(eq=False)
-class _Vertex:
+class _Vertex(Ordered):
     item: Cluster | Region
     rank: int
-    before: dict[_Vertex, None] = field(default_factory=dict)
-    after: dict[_Vertex, None] = field(default_factory=dict)
 
     @property
     def stages(self) -> list[Stage]:
@@ -93,7 +94,7 @@ class _Plan:
         self.writers: dict[Buffer, list[Stage | Region]] = {}
         for rank, item in enumerate(region.items):
             self.node[item] = vertex = _Vertex(
-                alone(item) if isinstance(item, Stage) else item, rank
+                alone(item) if isinstance(item, Stage) else item, rank, place=rank
             )
             written, read = touched(item)
             for buffer in dict.fromkeys(read):
@@ -104,6 +105,7 @@ class _Plan:
                         self.producers.setdefault(item, []).append(writer)
             for buffer in dict.fromkeys(written):
                 self.writers.setdefault(buffer, []).append(item)
+        mark_longest_path(list(self.node.values()))
 
     def is_alone(self, stage: Stage) -> bool:
         return self.node[stage].stages == [stage]
@@ -129,7 +131,7 @@ class _Plan:
                     for y in _to(second, shared)
                 ]
             merged = joined(cluster, other, links, self.position)
-            if merged and not _detour(a, b) and not _detour(b, a):
+            if merged and not a.is_apart_from(b):
                 self._replace(a, b, merged)
                 return
 
@@ -144,14 +146,7 @@ class _Plan:
 
     def _replace(self, a: _Vertex, b: _Vertex, merged: Cluster) -> None:
         a.item, a.rank = merged, max(a.rank, b.rank)
-        for earlier in b.before:
-            del earlier.after[b]
-            if earlier is not a:
-                earlier.after[a] = a.before[earlier] = None
-        for later in b.after:
-            del later.before[b]
-            if later is not a:
-                later.before[a] = a.after[later] = None
+        a.absorb(b)
         for stage in merged.stages:
             self.node[stage] = a
 
@@ -177,17 +172,3 @@ class _Plan:
 
 def _to(stage: Stage, buffer: Buffer) -> list[Access]:
     return [access for access in stage.accesses[1:] if access.buffer is buffer]
-
-
-def _detour(start: _Vertex, end: _Vertex) -> bool:
-    """Whether something else must run between the two."""
-    pending = [vertex for vertex in start.after if vertex is not end]
-    seen = set(pending)
-    while pending:
-        for later in pending.pop().after:
-            if later is end:
-                return True
-            if later not in seen:
-                seen.add(later)
-                pending.append(later)
-    return False

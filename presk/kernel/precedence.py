@@ -1,0 +1,87 @@
+"""What must run before what, in a graph whose vertices merge.
+
+Two vertices may merge unless a third must run between them. Searching the whole graph for one at
+each merge is quadratic, so two things cut the search short. The vertices keep a topological order
+(Pearce and Kelly's method), outside which no path leads. And each knows where it meets the longest
+path, which settles distant pairs, such as a layer and its own backward pass, without a search.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from math import inf
+from typing import Self
+
+
+@dataclass(eq=False, kw_only=True)
+class Ordered:
+    """`size` counts the first vertices that have merged into this one.
+
+    On the longest path, the position `follows` leads here, and this leads to `precedes`.
+    """
+
+    place: int
+    before: dict[Self, None] = field(default_factory=dict)
+    after: dict[Self, None] = field(default_factory=dict)
+    size: int = 1
+    follows: float = -inf
+    precedes: float = inf
+
+    def is_apart_from(self, other: Self) -> bool:
+        """Whether something else must run between the two."""
+        first, last = sorted((self, other), key=_place)
+        if last.follows - first.precedes >= first.size + last.size:
+            return True
+        return any(last in each.after for each in first._reach(last, lambda x: x.after))
+
+    def absorb(self, other: Self) -> None:
+        """Takes over the edges of a vertex that is not apart from this one."""
+        first, last = sorted((self, other), key=_place)
+        earlier = sorted(last._reach(first, lambda x: x.before), key=_place)
+        later = sorted(first._reach(last, lambda x: x.after), key=_place)
+        places = sorted(each.place for each in (first, last, *earlier, *later))
+        for each, place in zip((*earlier, self, other, *later), places, strict=True):
+            each.place = place
+
+        for each in other.before:
+            del each.after[other]
+            if each is not self:
+                each.after[self] = self.before[each] = None
+        for each in other.after:
+            del each.before[other]
+            if each is not self:
+                each.before[self] = self.after[each] = None
+        self.size += other.size
+        self.follows = max(self.follows, other.follows)
+        self.precedes = min(self.precedes, other.precedes)
+
+    def _reach(self, end: Self, edges: Callable[[Self], Iterable[Self]]) -> list[Self]:
+        """The vertices that these edges lead to, as far as they are placed between the two."""
+        low, high = sorted((self.place, end.place))
+        found, seen = [self], {self}
+        for vertex in found:
+            for each in edges(vertex):
+                if low < each.place < high and each not in seen:
+                    seen.add(each)
+                    found.append(each)
+        return found[1:]
+
+
+def _place(vertex: Ordered) -> int:
+    return vertex.place
+
+
+def mark_longest_path(vertices: Sequence[Ordered]) -> None:
+    """The vertices are in order, and none has merged yet."""
+    depths: dict[Ordered, int] = {}
+    for vertex in vertices:
+        depths[vertex] = 1 + max((depths[each] for each in vertex.before), default=0)
+    candidates: Iterable[Ordered] = vertices
+    while (deepest := max(candidates, key=depths.__getitem__, default=None)) is not None:
+        deepest.follows = deepest.precedes = depths[deepest]
+        candidates = deepest.before
+    for vertex in vertices:
+        vertex.follows = max([vertex.follows, *(each.follows for each in vertex.before)])
+    for vertex in reversed(vertices):
+        vertex.precedes = min([vertex.precedes, *(each.precedes for each in vertex.after)])
