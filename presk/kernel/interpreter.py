@@ -16,7 +16,7 @@ from presk.kernel.ir import Compute, Effect, Kernel, Literal, Load, Product, Rec
 from presk.realize import formats
 
 LANES = 16
-# NumPy hears no interrupt inside an operation, so a larger nest's values are computed in slices.
+# NumPy hears no interrupt inside an operation, so larger nests are computed and summed in slices.
 SLICE = 1 << 20
 
 
@@ -160,8 +160,12 @@ def _reduce(effect: Effect, rows: Sequence[Array]) -> Array:
 
 def _in_order(x: Array) -> Array:
     """From +0, left to right. `accumulate` does that, where `sum` would add pairwise."""
-    start = np.zeros((*x.shape[:-1], 1), x.dtype)
-    return np.add.accumulate(np.concatenate([start, x], axis=-1), axis=-1)[..., -1]
+    total = np.zeros((*x.shape[:-1], 1), x.dtype)
+    step = max(1, SLICE // max(1, total.size))
+    for start in range(0, x.shape[-1], step):
+        terms = np.concatenate([total, x[..., start : start + step]], axis=-1)
+        total = np.add.accumulate(terms, axis=-1)[..., -1:]
+    return total[..., 0]
 
 
 def _in_rounds(x: Array, width: int) -> Array:
