@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from heapq import nsmallest
 from typing import Any
 
 from presk.diag.span import Span
+
+_MOST_COMPARED = 64
 
 
 class Code(StrEnum):
@@ -144,5 +147,14 @@ def did_you_mean(name: str, known: Iterable[str]) -> str | None:
     """A help line with the nearest known name, if one is near."""
     from difflib import get_close_matches
 
-    nearest = get_close_matches(name, list(known), n=1)
+    def distance(other: str) -> int:
+        return len(letters.symmetric_difference(other)) + abs(len(other) - len(name))
+
+    # Matching is slow, and a long program can misspell hundreds of its thousands of names.
+    letters = set(name)
+    nearest = get_close_matches(name, nsmallest(_MOST_COMPARED, known, key=distance), n=1)
     return f"did you mean `{nearest[0]}`?" if nearest else None
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count} {noun if count == 1 else plural or noun + 's'}"

@@ -5,6 +5,9 @@ from __future__ import annotations
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
+
+_BLOCK = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +20,16 @@ class Source:
 
     def byte_offset(self, offset: int) -> int:
         """Where in the file a code point starts, counting the byte order mark."""
-        return len(self.text[:offset].encode(self.encoding, "replace"))
+        block = min(offset, len(self.text)) // _BLOCK
+        return self._block_offsets[block] + self._size(self.text[block * _BLOCK : offset])
+
+    @cached_property
+    def _block_offsets(self) -> list[int]:
+        blocks = (self.text[start : start + _BLOCK] for start in range(0, len(self.text), _BLOCK))
+        return list(accumulate(map(self._size, blocks), initial=len("".encode(self.encoding))))
+
+    def _size(self, text: str) -> int:
+        return len(text.encode(self.encoding, "replace")) - len("".encode(self.encoding))
 
     @cached_property
     def line_starts(self) -> list[int]:

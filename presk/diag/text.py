@@ -40,7 +40,8 @@ def decode_source(data: bytes, name: str, *, code: Code | None = None) -> Source
     try:
         return Source(name, data.decode(encoding), encoding)
     except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
+        before = error.object[: error.start].decode(encoding, "replace")
+        line = before.count("\n") + before.count("\r") - before.count("\r\n") + 1
         raise PreskError(
             code,
             f"`{name}` is not {title} text: line {line} holds the byte "

@@ -7,6 +7,7 @@ from typing import NoReturn, TypeVar
 
 from presk.diag import Code, Diagnostic, Label, Source, Span
 from presk.syntax import limits
+from presk.syntax.habits import token_advice
 from presk.syntax.lexer import RESERVED, Token
 from presk.syntax.tree import Name
 
@@ -42,11 +43,8 @@ class Cursor:
         position = min(position + 1, last)
         return position + 1 if self.brackets and self.tokens[position].kind == "NL" else position
 
-    def ahead(self, count: int = 1) -> Token:
-        position = self.position
-        for _ in range(count):
-            position = self._after(position)
-        return self.tokens[position]
+    def ahead(self) -> Token:
+        return self.tokens[self._after(self.position)]
 
     def take(self) -> Token:
         token = self.token
@@ -138,16 +136,14 @@ class Cursor:
         token = self.token
         if token.kind == "ERROR":
             raise SyntaxFault(None)
-        span, help = self.span_of(token), None
+        span, help = self.span_of(token), token_advice(self.source.text, token.start)
         if token.kind in ("NL", "EOF"):
             found = f"the end of the {'line' if token.kind == 'NL' else 'file'}"
             span = Span(self.source, self.end, self.end)
         else:
             found = "a string" if token.kind == "STRING" else f"`{token.text}`"
             if token.text in RESERVED and wanted in ("a name", "an expression"):
-                help = f"`{token.text}` is a reserved word"
-            elif token.text in ("and", "or"):
-                help = f"`{token.text}` is a function of two masks: write `{token.text}(m, n)`"
+                help = help or f"`{token.text}` is a reserved word"
         message = f"expected {wanted}, found {found}"
         self.fail(Code.E0010, message, span, f"expected {wanted}", help)
 

@@ -25,9 +25,9 @@ def parse(source: Source) -> tree.File:
     return file
 
 
-def parse_type(text: str, name: str = "<type>") -> tree.Type:
+def parse_type(text: str) -> tree.Type:
     """The syntax tree of a text that is one type."""
-    source = Source(name, text)
+    source = Source("<type>", text)
     tokens, errors = tokenize(source)
     if errors:
         raise PreskError.of(errors)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import fields
-from itertools import accumulate
 
 from presk.diag import PreskError, Source
 from presk.syntax import limits, tree
@@ -19,16 +18,14 @@ def dump_tokens(source: Source) -> str:
     tokens, errors = tokenize(source)
     if errors:
         raise PreskError.of(errors)
-    place = _byte_ranges(source)
     return "".join(
-        f"{kind}{f'({text!r})' if kind in _WITH_TEXT else ''} @ {place(start, end)}\n"
+        f"{kind}{f'({text!r})' if kind in _WITH_TEXT else ''} @ {_place(source, start, end)}\n"
         for kind, text, start, end in tokens[:-1]
     )
 
 
 def dump_ast(source: Source) -> str:
     """One node to a line, indented under its parent."""
-    place = _byte_ranges(source)
 
     def lines(node: tree.Node, role: str, indent: str) -> Iterator[str]:
         parts = [(each.name, getattr(node, each.name)) for each in fields(node)[1:]]
@@ -37,7 +34,7 @@ def dump_ast(source: Source) -> str:
         if isinstance(node, tree.Path):
             words, parts = [repr(str(node))], []
         title = " ".join([type(node).__name__, *words])
-        yield f"{indent}{role}{title} @ {place(node.span.start, node.span.end)}\n"
+        yield f"{indent}{role}{title} @ {_place(source, node.span.start, node.span.end)}\n"
         for name, value in parts:
             for child in value if isinstance(value, tuple) else (value,):
                 if isinstance(child, tree.Node):
@@ -47,8 +44,5 @@ def dump_ast(source: Source) -> str:
         return "".join(lines(parse(source), "", ""))
 
 
-def _byte_ranges(source: Source) -> Callable[[int, int], str]:
-    mark = source.byte_offset(0)
-    sizes = {char: len(char.encode(source.encoding, "replace")) - mark for char in set(source.text)}
-    offsets = list(accumulate((sizes[char] for char in source.text), initial=mark))
-    return lambda start, end: f"{offsets[start]}..{offsets[end]}"
+def _place(source: Source, start: int, end: int) -> str:
+    return f"{source.byte_offset(start)}..{source.byte_offset(end)}"

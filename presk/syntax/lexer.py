@@ -15,7 +15,7 @@ RESERVED = frozenset({
     "uses", "Real",
 })  # fmt: skip
 
-_SPELLINGS = {"Real": "ℝ", "\\": "λ", "@": "·", "><": "⊗", "<<": "∘", "−": "-"}
+_SPELLINGS = {"Real": "ℝ", "\\": "λ", "@": "·", "><": "⊗", "<<": "∘"}
 LOOKALIKES = {
     **dict.fromkeys("‐‑‒–—―", "-"),
     **dict.fromkeys("“”„‟‘’«»'", '"'),
@@ -30,10 +30,13 @@ LOOKALIKES = {
     "²": "^2",
     "³": "^3",
 }
-_MASK_FUNCTIONS = {
+_BY_CHARACTER = {
     **dict.fromkeys("!≠", "write `not(m)` or `not(a == b)`"),
     "&": "write `and(m, n)`",
+    ";": "a line ends without `;`, and holds one `let`",
+    "?": "choose by a value with `where(a > b, x, y)`",
 }
+_BY_CATEGORY = {"Zs": "type an ordinary space instead", "Cf": "it is invisible; delete it"}
 
 _SPACE = r"[ \t\r\f\u00a0\u2007\u202f]"
 _TOKEN = re.compile(
@@ -41,11 +44,11 @@ _TOKEN = re.compile(
     {_SPACE}*+ (?:--[^\n]*+)?
     (?: (?P<word> [A-Za-z_][A-Za-z0-9_]* )
       | (?P<mark> \.\.\. | \.\. | -> | == | <= | >= | \|> | >< | <<
-                | [-.,:=()\[\]{{}}+*/%^<>|·⊗∘ℝλ\\@−] )
+                | [-.,:=()\[\]{{}}+*/%^<>|·⊗∘ℝλ\\@] )
       | (?P<NL> \n )
       | (?P<number> (?P<digits> [0-9]+ (?:\.[0-9]+)? ) (?:[eE][+-]? (?P<exponent> [0-9]+ ))?
                     (?P<unit> [^\W\d_][^\W_]* (?:/[^\W\d_][^\W_]*)? )? )
-      | (?P<string> " (?P<content> (?:[^"\\\n] | \\[^\n])*+ ) (?P<closed> ")? )
+      | (?P<string> " (?:[^"\\\n] | \\[^\n])*+ (?P<closed> ")? )
       | (?P<other> . )
       | (?P<EOF> \Z ) )
     """,
@@ -69,7 +72,7 @@ class Token(NamedTuple):
 
 def tokenize(source: Source) -> tuple[list[Token], list[Diagnostic]]:
     """The tokens, ending in NL and EOF. Each diagnostic leaves an ERROR token in its place."""
-    text = source.text
+    text = source.text.replace("−", "-")
     tokens: list[Token] = []
     errors: list[Diagnostic] = []
     position = 0
@@ -103,16 +106,16 @@ def tokenize(source: Source) -> tuple[list[Token], list[Diagnostic]]:
                 tokens.append(Token(kind, spelled, start, position))
         elif group == "string":
             if found["closed"]:
-                tokens.append(Token("STRING", _unescaped(found["content"]), start, position))
+                content = source.text[start + 1 : position - 1]
+                tokens.append(Token("STRING", _unescaped(content), start, position))
             else:
                 refuse(Code.E0001, "this string is not closed on its line", 'it needs a final `"`')
         elif group == "other":
-            instead = LOOKALIKES.get(spelled)
             refuse(
                 Code.E0002,
                 f"the character U+{ord(spelled):04X} starts no token",
                 unicodedata.name(spelled, "this character").lower(),
-                f"type `{instead}` instead" if instead else _MASK_FUNCTIONS.get(spelled),
+                _advice(spelled),
             )
         else:
             break
@@ -123,6 +126,12 @@ def tokenize(source: Source) -> tuple[list[Token], list[Diagnostic]]:
         tokens.append(Token("NL", "", position, position))
     tokens.append(Token("EOF", "", position, position))
     return tokens, errors
+
+
+def _advice(char: str) -> str | None:
+    if char in LOOKALIKES:
+        return f"type `{LOOKALIKES[char]}` instead"
+    return _BY_CHARACTER.get(char) or _BY_CATEGORY.get(unicodedata.category(char))
 
 
 def _end_of_name(text: str, position: int) -> int:
