@@ -3,37 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from presk.core import ir
-from presk.core.ops import Primitive, Regularity, Unstack
-from presk.core.varying import NOTHING, cotangent_type
+from presk.core.ops import Primitive, Regularity, Restack, Unstack
 from presk.diag import Code, Label, Span
 from presk.front.report import Report, fault
-from presk.types import Element, TensorType, leaves
+from presk.types import Element, StackType, TensorType, TreeType, TupleType, Type, is_real, leaves
+
+# The leaves of a value that have one element. `None` is all the others, or the value as a whole.
+Part = Element | None
 
 
 class Path(NamedTuple):
-    """The class of a path from a value to the result, and an operation of that class.
+    """The class of a path from a part of a value to one of the result, and an operation of it.
 
     What reads the end of a `closed` path does not change its class.
     """
 
-    regularity: Regularity
+    start: Part
+    end: Part
+    regularity: Regularity = Regularity.SMOOTH
     culprit: ir.Let | None = None
     closed: bool = False
 
     def then(self, onward: Path) -> Path:
-        if self.closed:
-            return self
-        return max(self, onward, key=_class)._replace(closed=onward.closed)
+        worst = self if self.closed else max(self, onward, key=_class)
+        closed = self.closed or onward.closed
+        return worst._replace(start=self.start, end=onward.end, closed=closed)
 
 
-# The worst open and the worst closed path. There is none if the result ignores the value.
+# The worst open and the worst closed path between each two parts that have one.
 Paths = tuple[Path, ...]
 Classes = Sequence[Paths]
-
-_SMOOTH = (Path(Regularity.SMOOTH),)
 
 
 def _class(path: Path) -> Regularity:
@@ -41,27 +44,40 @@ def _class(path: Path) -> Regularity:
 
 
 def _worst(paths: Iterable[Path]) -> Paths:
-    ordered = sorted(paths, key=_class, reverse=True)
-    return tuple({path.closed: path for path in reversed(ordered)}.values())
+    found: dict[tuple[Part, Part, bool], Path] = {}
+    for path in sorted(paths, key=_class, reverse=True):
+        found.setdefault((path.start, path.end, path.closed), path)
+    return tuple(found.values())
 
 
 def _joined(first: Paths, onward: Paths) -> list[Path]:
-    return [path.then(rest) for path in first for rest in onward]
+    return [path.then(rest) for path in first for rest in onward if path.end is rest.start]
 
 
 def regularity(
     core: ir.Core, pushed: Mapping[str, Span], report: Report
 ) -> dict[str, tuple[Regularity, ...]]:
-    """`pushed` holds the place of the `jvp` of each lambda that has one."""
-    known: dict[str, Classes] = {}
-    operations = [let.op for function in core.functions.values() for let in function.body]
+    """`pushed` holds the place of the `jvp` of each lambda that has one.
+
+    A tuple counts as one value. But a `scan` forces all that a step reads and emits into tuples, so
+    a function that runs one is analysed with their reals, indices and masks apart.
+    """
+    callees_first = core.reachable(core.functions)
+    operations = [let.op for fn in callees_first for let in fn.body]
     lifted = {op.callee for op in operations if isinstance(op, ir.Closure)}
-    steps = {op.callee for op in operations if isinstance(op, ir.Fold) and not op.has_layers}
-    for fn in core.functions.values():  # A tangent function comes after its source.
-        steps.update([fn.name] if fn.source in steps else [])
-    for fn in core.reachable(core.functions):
-        if fn.name not in lifted:
-            known[fn.name] = _classes(core, fn, {}, known, report, is_step=fn.name in steps)
+    scanning: dict[str, None] = {}
+    for fn in callees_first:
+        scans = any(isinstance(let.op, ir.Fold) and let.op.emits for let in fn.body)
+        if scans or any(callee in scanning for callee in ir.callees(fn)):
+            scanning[fn.name] = None
+
+    whole, parted = _Analysis(core, report, apart=False), _Analysis(core, report, apart=True)
+    others = [fn for fn in callees_first if fn.name not in scanning]
+    for analysis, functions in ((whole, others), (parted, core.reachable(scanning))):
+        for fn in functions:
+            if fn.name not in lifted:
+                analysis.function(fn, {})
+    known = parted.known | whole.known
     for name, span in pushed.items():
         _is_continuous(span, core[name].params[-1], known[name][-1], report)
     return {
@@ -70,70 +86,89 @@ def regularity(
     }
 
 
-def _classes(
-    core: ir.Core,
-    fn: ir.Function,
-    lambdas: dict[ir.Var, str],
-    known: dict[str, Classes],
-    report: Report,
-    *,
-    is_step: bool = False,
-) -> Classes:
-    """`lambdas` names the lambda that a variable holds, and starts with the captured ones."""
-    for let in fn.body:
-        if isinstance(let.op, ir.Closure):
-            lifted = core[let.op.callee]
-            pairs = zip(lifted.params, let.args, strict=False)
-            captured = {param: lambdas[arg] for param, arg in pairs if arg in lambdas}
-            known[lifted.name] = _classes(core, lifted, captured, known, report)
-            lambdas[let.var] = lifted.name
-        elif isinstance(let.op, ir.Grad) and let.args[0] in lambdas:
-            lambdas[let.var] = callee = lambdas[let.args[0]]
-            _check_gradient(let, core[callee].params[-1], known[callee][-1], report)
+@dataclass
+class _Analysis:
+    core: ir.Core
+    report: Report
+    apart: bool
+    known: dict[str, Classes] = field(default_factory=dict)
 
-    onward: dict[ir.Var, Paths] = {fn.result: _SMOOTH}
-    for let in reversed(fn.body):
-        if let.var in onward:
-            owns = _steps(let, known, lambdas)
-            if is_step and isinstance(let.op, ir.Project) and not _holds_reals(let.var):
-                # Indices and masks among the inputs of a `scan` do not make its reals discrete.
-                owns = [(Path(Regularity.SMOOTH, closed=True),)]
-            for arg, own in zip(let.args, owns, strict=False):
-                if paths := _joined(own, onward[let.var]):
-                    onward[arg] = _worst([*paths, *onward.get(arg, ())])
-    return [onward.get(param, ()) for param in fn.params]
+    def function(self, fn: ir.Function, lambdas: dict[ir.Var, str]) -> None:
+        """`lambdas` names the lambda that a variable holds, and starts with the captured ones."""
+        for let in fn.body:
+            if isinstance(let.op, ir.Closure):
+                lifted = self.core[let.op.callee]
+                pairs = zip(lifted.params, let.args, strict=False)
+                self.function(lifted, {x: lambdas[arg] for x, arg in pairs if arg in lambdas})
+                lambdas[let.var] = lifted.name
+            elif isinstance(let.op, ir.Grad) and let.args[0] in lambdas:
+                lambdas[let.var] = callee = lambdas[let.args[0]]
+                variable, paths = self.core[callee].params[-1], self.known[callee][-1]
+                _check_gradient(let, variable, paths, self.report)
 
+        onward = {fn.result: self._carried(fn.result)}
+        for let in reversed(fn.body):
+            if let.var in onward:
+                for arg, own in zip(let.args, self._steps(let, lambdas), strict=False):
+                    if paths := _joined(own, onward[let.var]):
+                        onward[arg] = _worst([*paths, *onward.get(arg, ())])
+        self.known[fn.name] = [onward.get(param, ()) for param in fn.params]
 
-def _holds_reals(var: ir.Var) -> bool:
-    return cotangent_type(var.type) != NOTHING
+    def _steps(self, let: ir.Let, lambdas: dict[ir.Var, str]) -> Classes:
+        """The class of one binding in each of its operands."""
+        match op := let.op:
+            case ir.MakeTuple():
+                return [self._carried(arg) for arg in let.args]
+            case ir.Project() | Unstack() | Restack():
+                return [self._carried(let.var)]
+            case Primitive():
+                return [self._mixed(let, arg, op.regularity(k)) for k, arg in enumerate(let.args)]
+            case ir.Fold(count=0):
+                return [(), self._carried(let.args[1])]
+            case ir.Fold(until=str()):
+                return [self._mixed(let, arg, Regularity.DISCRETE) for arg in let.args]
+            case ir.Fold(has_layers=False):
+                classes = self.known[op.callee]
+                for _ in self._parts(let.args[1].type):
+                    # What one step reads reaches the later ones as their state.
+                    classes = [_worst([*paths, *_joined(paths, classes[1])]) for paths in classes]
+                return classes
+            case ir.Call():
+                return self.known[op.callee]
+            case ir.Fold() | ir.Closure():
+                return [self._ending_anywhere(let, paths) for paths in self.known[op.callee]]
+            case ir.Apply() if let.args[0] in lambdas:
+                classes = self.known[lambdas[let.args[0]]]
+                own = classes[len(classes) - len(let.args) + 1 :]
+                return [self._mixed(let, let.args[0], Regularity.SMOOTH), *own]
+        # That includes applying a lambda out of a tuple or a call, which differentiation refuses.
+        return [self._mixed(let, arg, Regularity.SMOOTH) for arg in let.args]
 
+    def _parts(self, ty: Type) -> list[Part]:
+        match ty if self.apart else None:
+            case TensorType(element):
+                return [element]
+            case TreeType():
+                return [Element.REAL]
+            case StackType(_, layer):
+                return self._parts(layer)
+            case TupleType(items):
+                return list(dict.fromkeys(part for item in items for part in self._parts(item)))
+        return [None]
 
-def _steps(let: ir.Let, known: dict[str, Classes], lambdas: dict[ir.Var, str]) -> Classes:
-    """The class of one binding in each of its operands."""
-    match op := let.op:
-        case Unstack() if not _holds_reals(let.var):
-            return [(Path(Regularity.DISCRETE, let),)]
-        case Primitive():
-            owns = map(op.regularity, range(len(let.args)))
-            return [
-                () if own is None else (Path(own, let, own is Regularity.PIECEWISE),)
-                for own in owns
-            ]
-        case ir.Fold(count=0):
-            return [(), _SMOOTH]
-        case ir.Fold(until=str()):
-            return [(Path(Regularity.DISCRETE, let),)] * len(let.args)
-        case ir.Fold(has_layers=False):
-            # What one step reads reaches the later ones as their state.
-            classes = known[op.callee]
-            return [_worst([*paths, *_joined(paths, classes[1])]) for paths in classes]
-        case ir.Call() | ir.Fold() | ir.Closure():
-            return known[op.callee]
-        case ir.Apply() if let.args[0] in lambdas:
-            classes = known[lambdas[let.args[0]]]
-            return [_SMOOTH, *classes[len(classes) - len(let.args) + 1 :]]
-    # That includes applying a lambda out of a tuple or a call, which differentiation refuses.
-    return [_SMOOTH] * len(let.args)
+    def _carried(self, var: ir.Var) -> Paths:
+        return tuple(Path(part, part) for part in self._parts(var.type))
+
+    def _mixed(self, let: ir.Let, arg: ir.Var, own: Regularity | None) -> Paths:
+        if own is None:
+            return ()
+        closed = own is Regularity.PIECEWISE
+        paths = (Path(part, None, own, let, closed) for part in self._parts(arg.type))
+        return self._ending_anywhere(let, paths)
+
+    def _ending_anywhere(self, let: ir.Let, paths: Iterable[Path]) -> Paths:
+        ends = self._parts(let.var.type)
+        return tuple(path._replace(end=end) for path in paths for end in ends)
 
 
 def _is_continuous(span: Span, variable: ir.Var, paths: Paths, report: Report) -> bool:
@@ -156,8 +191,7 @@ def _is_continuous(span: Span, variable: ir.Var, paths: Paths, report: Report) -
 def _check_gradient(grad: ir.Let, variable: ir.Var, paths: Paths, report: Report) -> None:
     assert grad.span
     if _is_continuous(grad.span, variable, paths, report) and not all(
-        isinstance(leaf.type, TensorType) and leaf.type.element is Element.REAL
-        for leaf in leaves(variable.type)
+        is_real(leaf.type) for leaf in leaves(variable.type)
     ):
         message = "`grad` differentiates by a real tensor, a parameter tree or a tuple of those"
         label = f"`{variable.name}` has type `{variable.type}`"
