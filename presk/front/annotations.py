@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import assert_never
 
-from presk.diag import Code, Span
+from presk.diag import Code, Span, counted
 from presk.front import terms
 from presk.front.program import Module
-from presk.front.report import AlreadyReported, counted, fault
+from presk.front.report import AlreadyReported, fault
 from presk.front.scope import Scope
 from presk.front.terms import Instance, ModuleTerm, Term
 from presk.syntax import tree

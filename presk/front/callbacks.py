@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from presk.diag import Code
+from presk.diag import Code, counted
 from presk.front import terms, typed
 from presk.front.context import Context, conversion_hint
-from presk.front.report import counted, fault
+from presk.front.report import fault
 from presk.front.site import Builtin, Site
 from presk.front.solver import kind_of
 from presk.front.terms import Tensor, Term

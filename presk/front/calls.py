@@ -1,134 +1,40 @@
-"""The typing rules of calls: to functions, through modules and stacks, to lambdas, and `grad`."""
+"""The typing rules of a call: its arguments against the callee's signature."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from presk.diag import Code, Label, PreskError, Span, did_you_mean
+from presk.diag import Code, Label, PreskError, Span, counted, did_you_mean
 from presk.front import terms, typed
-from presk.front.annotations import find_module
 from presk.front.builtins import BUILTINS, call_builtin
-from presk.front.context import Context, conversion_hint
+from presk.front.context import Context
 from presk.front.graphs import cycle_error
-from presk.front.program import Module, Parameter, Signature
-from presk.front.report import AlreadyReported, counted, fault
-from presk.front.solver import Mismatch, kind_of
-from presk.front.terms import Instance, Term
+from presk.front.lambdas import apply, gradient
+from presk.front.names import Target, not_a_function, through_module
+from presk.front.program import Parameter, Signature
+from presk.front.report import AlreadyReported, fault
+from presk.front.solver import Mismatch
+from presk.front.terms import Term
 from presk.syntax import tree
-from presk.types import Element
-
-BUILTIN_NAMES = (*BUILTINS, "grad")
-
-
-class NeedsCallee(Exception):
-    """The callee has parameters without a type, which only checking it can give."""
-
-    def __init__(self, callee: Signature, span: Span) -> None:
-        self.callee = callee
-        self.span = span
-
-
-@dataclass(frozen=True)
-class _Target:
-    """`member` is the `use` that supplies the tree, and `stacks` are those around its module."""
-
-    callee: Signature
-    instance: Instance | None = None
-    member: tree.Name | None = None
-    stacks: tuple[terms.Stack, ...] = ()
 
 
 def call(context: Context, syntax: tree.Call, given: Sequence[Term] | None) -> typed.Expr:
     path = syntax.callee
     if not isinstance(path, tree.Path) or str(path) in context.locals:
-        return _apply(context, syntax)
+        return apply(context, syntax)
     name = str(path)
     if len(path.names) > 1:
-        return _call_function(context, _through_module(context, path), syntax)
+        return _call_function(context, through_module(context, path), syntax)
     if name in context.functions:
-        return _call_function(context, _Target(context.functions[name]), syntax)
+        return _call_function(context, Target(context.functions[name]), syntax)
     if name == "grad":
-        return _gradient(context, syntax, given)
+        return gradient(context, syntax, given)
     if name in BUILTINS:
         return call_builtin(context, name, syntax)
-    raise _not_a_function(context, path)
+    raise not_a_function(context, path)
 
 
-def _not_a_function(context: Context, path: tree.Path) -> PreskError:
-    name, module = str(path), context.module
-    if name == "vjp":
-        message = f"`{name}` is not part of the language"
-        return fault(Code.E2012, message, path.span, "refused", help="differentiate with `grad`")
-    is_member = module is not None and (name in module.params or name in module.uses)
-    if is_member or find_module(path, context.scope) or context.scope.lookup(path) is not None:
-        is_module = name in context.scope.file.modules or (module and name in module.uses)
-        help = f"call one of its functions, as in `{name}.apply(…)`" if is_module else None
-        return fault(Code.E2005, f"`{name}` is not a function", path.span, "called here", help=help)
-    help = did_you_mean(name, [*context.functions, *BUILTIN_NAMES])
-    if module and name in module.functions:
-        help = "a module's functions cannot call each other; move this one to the top level"
-    return fault(Code.E2001, f"no function named `{name}`", path.span, "not in scope", help=help)
-
-
-def _through_module(context: Context, path: tree.Path) -> _Target:
-    *owner, last = path.names
-    head = owner[0]
-    local = context.locals.get(head.text)
-    use = context.module.uses.get(head.text) if context.module and not local else None
-    if local or use:
-        term = use.module if use else context.solver.resolved(context.locals[head.text].term)
-        stacks = []
-        while isinstance(term, terms.Stack):
-            stacks.append(term)
-            term = term.layer
-        if isinstance(term, terms.Broken):
-            raise AlreadyReported
-        if isinstance(term, Instance) and len(owner) == 1:
-            callee = _function_of(term.module, last)
-            return _Target(callee, term, head if use else None, tuple(stacks))
-        # `a.M.f` may still mean an import whose alias is also a member's name.
-        if len(owner) == 1 or head.text not in context.scope.file.imports:
-            label = f"`{head.text}` is `{term}`, and a call reaches one level into one module"
-            raise fault(Code.E2005, f"`{path}` is not a function", path.span, label)
-
-    prefix = tree.Path(head.span.to(owner[-1].span), tuple(owner))
-    module = find_module(prefix, context.scope)
-    if module is None:
-        raise _no_module(context, path, prefix)
-    if module.parameters:
-        message = f"`{prefix}` has type parameters, so it cannot be called by its name"
-        help = f"take a parameter `m : {module.itself}`, and call `m.{last.text}(…)`"
-        raise fault(Code.E1003, message, prefix.span, "a generic module", help=help)
-    return _Target(_function_of(module, last), Instance(module))
-
-
-def _no_module(context: Context, path: tree.Path, prefix: tree.Path) -> PreskError:
-    file, name = context.scope.file, str(prefix)
-    help: str | None
-    if name in file.imports:
-        help = "an import brings no top-level functions; put the function into a module"
-        return fault(
-            Code.E2001, f"no function named `{path}`", path.span, "not in scope", help=help
-        )
-    if context.module and name in context.module.params:
-        return fault(Code.E2005, f"`{path}` is not a function", path.span, f"`{name}` is a `param`")
-    known = [*file.modules, *(context.module.uses if context.module else ())]
-    for alias, imported in file.imports.items():
-        known += [f"{alias}.{each}" for each in imported.modules] if imported else []
-    help = did_you_mean(name, known)
-    return fault(Code.E2001, f"no module named `{name}`", prefix.span, "not in scope", help=help)
-
-
-def _function_of(module: Module, name: tree.Name) -> Signature:
-    if name.text in module.functions:
-        return module.functions[name.text]
-    message = f"the module `{module.title}` has no function `{name.text}`"
-    help = did_you_mean(name.text, module.functions)
-    raise fault(Code.E2005, message, name.span, "called here", help=help)
-
-
-def _call_function(context: Context, target: _Target, syntax: tree.Call) -> typed.Expr:
+def _call_function(context: Context, target: Target, syntax: tree.Call) -> typed.Expr:
     callee, solver = target.callee, context.solver
     context.calls.append((callee, syntax.span))
     result = _result_of(context, callee, syntax.span)
@@ -164,7 +70,7 @@ def _call_function(context: Context, target: _Target, syntax: tree.Call) -> type
         if target.member and target.instance and not operands:
             solver.unify(wanted, terms.Tree(target.instance))
         else:
-            value = _passed(context, value, wanted, parameter.name, callee.title)
+            value = context.argument(value, wanted, parameter.name, callee.title)
         if parameter.is_runtime:
             operands.append(value)
             wanted_types.append(wanted)
@@ -201,7 +107,7 @@ def _result_of(context: Context, callee: Signature, span: Span) -> Term:
             help="write its result type",
         )
     if untyped:
-        raise NeedsCallee(callee, span)
+        context.check_first(callee, span)
     return callee.result
 
 
@@ -210,6 +116,7 @@ def _matched(
 ) -> list[tree.Expr | None]:
     """The expression that fills each parameter, or `None` where its default does."""
     names = ["" if takes_tree and k == 0 else each.name.text for k, each in enumerate(parameters)]
+    positions = {name: k for k, name in reversed(list(enumerate(names)))}
     filled: list[tree.Expr | None] = [None] * len(parameters)
 
     def refusal(message: str, span: Span, help: str | None = None) -> PreskError:
@@ -225,10 +132,10 @@ def _matched(
                 raise refusal(f"`{callee.title}` takes {wanted}", argument.span)
         elif argument.form == "keyword" and argument.name:
             name = argument.name.text
-            if name not in names:
+            if name not in positions:
                 message = f"`{callee.title}` has no parameter `{name}`"
                 raise refusal(message, argument.name.span, did_you_mean(name, names))
-            position = names.index(name)
+            position = positions[name]
             if filled[position] is not None:
                 raise refusal(f"the argument `{name}` is given twice", argument.span)
         else:
@@ -253,26 +160,6 @@ def _argument(context: Context, parameter: Parameter, expr: tree.Expr) -> typed.
     return context.infer(expr)
 
 
-def _passed(
-    context: Context, value: typed.Expr, wanted: Term, name: tree.Name | None, title: str
-) -> typed.Expr:
-    value = context.passed(value, wanted)
-    mismatch = context.solver.attempt(lambda: context.solver.unify(wanted, value.term))
-    if mismatch is None:
-        return value
-    wanted, found = context.solver.resolved(wanted), context.solver.resolved(value.term)
-    labels = [context.typed_label(value)]
-    labels += [Label(name.span, f"this needs `{wanted}`")] if name else []
-    subject = f"`{name.text}` of `{title}`" if name else f"`{wanted}`, which {title} takes"
-    needs_real = isinstance(wanted, terms.Tensor) and wanted.element is Element.REAL
-    raise PreskError(
-        mismatch.code,
-        f"this argument does not fit {subject}: {mismatch.reason}",
-        labels=labels,
-        help=conversion_hint(value, found) if needs_real else None,
-    )
-
-
 def _check_accumulator(
     context: Context, callee: Signature, first: Sequence[Term], result: Term, span: Span
 ) -> None:
@@ -286,45 +173,3 @@ def _check_accumulator(
         message = f"a layer of a stack must return what it takes: {mismatch.reason}"
         label = f"`{callee.title}` takes `{given}` and returns `{returned}`"
         raise fault(Code.E2002, message, span, label) from None
-
-
-def _apply(context: Context, syntax: tree.Call) -> typed.Expr:
-    for argument in syntax.arguments:
-        if argument.form != "positional":
-            message = "a lambda takes only positional arguments"
-            raise fault(Code.E2004, message, argument.span, "not positional")
-    arguments = [context.infer(argument.value) for argument in syntax.arguments]
-    function = context.infer(syntax.callee, [argument.term for argument in arguments])
-    arrow = context.type_of(function)
-    if not isinstance(arrow, terms.Arrow):
-        raise context.refusal(Code.E2005, f"{kind_of(arrow)} is not a function", function)
-    check_arity(len(arrow.parameters), len(arguments), function.span)
-    operands = [
-        _passed(context, argument, wanted, None, "the function")
-        for argument, wanted in zip(arguments, arrow.parameters, strict=True)
-    ]
-    return typed.Apply(syntax.span, arrow.result, function, tuple(operands))
-
-
-def check_arity(wanted: int, given: int, span: Span) -> None:
-    if wanted != given:
-        message = f"this function takes {counted(wanted, 'argument')}"
-        help = "a lambda has one parameter for each name of its pattern"
-        raise fault(Code.E2004, message, span, f"it is given {given}", help=help)
-
-
-def _gradient(context: Context, syntax: tree.Call, given: Sequence[Term] | None) -> typed.Expr:
-    if [argument.form for argument in syntax.arguments] != ["positional"]:
-        message = "the arguments of `grad` do not have its form"
-        raise fault(Code.E2004, message, syntax.span, "expected `grad(λ p. e)`")
-    function = context.infer(syntax.arguments[0].value, given)
-    arrow = context.type_of(function)
-    if not isinstance(arrow, terms.Arrow):
-        raise context.refusal(Code.E2002, f"`grad` needs a lambda, not {kind_of(arrow)}", function)
-    if len(arrow.parameters) != 1:
-        help = "to differentiate by several tensors, pass a tuple to a function that unpacks it"
-        message = "`grad` needs a lambda of one parameter"
-        raise context.refusal(Code.E2004, message, function, help=help)
-    with context.matching("`grad` needs a lambda that returns `ℝ[]`", function):
-        context.solver.unify(terms.REAL, arrow.result)
-    return typed.Gradient(syntax.span, terms.Arrow(arrow.parameters, arrow.parameters[0]), function)

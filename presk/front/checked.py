@@ -142,7 +142,8 @@ def _check(
 
             functions = infer_program(program, report)
             calls = {signature: function.calls for signature, function in functions.items()}
-            callees_first = [functions[each] for each in in_order(calls, "calls", "calls", report)]
+            order = in_order(calls, "calls", "calls", report, {})
+            callees_first = [functions[each] for each in order]
             blocks = read_blocks(program, report)
             report.end_phase()
 

@@ -52,6 +52,10 @@ class Context(ABC):
     def infer(self, expr: tree.Expr, given: Sequence[Term] | None = None) -> typed.Expr:
         """Errors are recorded, and give a broken node. `given` types a lambda's parameters."""
 
+    @abstractmethod
+    def check_first(self, callee: Signature, span: Span) -> None:
+        """Checks a callee now, because only that gives types to its parameters."""
+
     def infer_default(self, default: tree.Expr, wanted: Term, owner: Signature) -> typed.Expr:
         """A default sees only the builtins and the constants of its own file."""
         with self._only(Scope(owner.file, self.scope.facts)):
@@ -70,6 +74,24 @@ class Context(ABC):
             yield
         finally:
             self.scope, self.module, self.functions, self.locals = before
+
+    def bind(self, name: tree.Name, term: Term) -> typed.Local:
+        local = typed.Local(name.span, term, name.text, len(self.captures))
+        self.shadowed.append((name.text, self.locals.get(name.text)))
+        self.locals[name.text] = local
+        return local
+
+    @contextmanager
+    def binding(self) -> Iterator[None]:
+        """Names bound in the block are forgotten after it."""
+        outer = len(self.shadowed)
+        yield
+        while len(self.shadowed) > outer:
+            name, earlier = self.shadowed.pop()
+            if earlier:
+                self.locals[name] = earlier
+            else:
+                del self.locals[name]
 
     def capture(self, local: typed.Local) -> typed.Local:
         for captured in self.captures[local.level :]:
@@ -175,6 +197,26 @@ class Context(ABC):
         """The argument, as a real if it is a plain number that is passed for an `ℝ[]`."""
         converts = self.is_plain(node) and self.solver.resolved(wanted) == terms.REAL
         return self.as_real(node) if converts else node
+
+    def argument(
+        self, value: typed.Expr, wanted: Term, name: tree.Name | None, title: str
+    ) -> typed.Expr:
+        """The value, once it fits the parameter `name` of the function `title`."""
+        value = self.passed(value, wanted)
+        mismatch = self.solver.attempt(lambda: self.solver.unify(wanted, value.term))
+        if mismatch is None:
+            return value
+        wanted, found = self.solver.resolved(wanted), self.solver.resolved(value.term)
+        labels = [self.typed_label(value)]
+        labels += [Label(name.span, f"this needs `{wanted}`")] if name else []
+        subject = f"`{name.text}` of `{title}`" if name else f"`{wanted}`, which {title} takes"
+        needs_real = isinstance(wanted, Tensor) and wanted.element is Element.REAL
+        raise PreskError(
+            mismatch.code,
+            f"this argument does not fit {subject}: {mismatch.reason}",
+            labels=labels,
+            help=conversion_hint(value, found) if needs_real else None,
+        )
 
 
 def constant_value(node: typed.Expr | None) -> Number | None:

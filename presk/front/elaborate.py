@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,12 +11,12 @@ from presk.diag import Code, Label, PreskError, did_you_mean
 from presk.front import terms
 from presk.front.annotations import resolve_init, resolve_module, resolve_type, with_hidden
 from presk.front.assertions import check_assertion
-from presk.front.graphs import in_order
 from presk.front.program import File, Module, Param, Parameter, Program, Signature, Use
 from presk.front.report import Report, fault
 from presk.front.scope import NATURALS, Scope, natural
-from presk.front.terms import ModuleTerm, Term
-from presk.syntax import limits, tree
+from presk.front.terms import Term
+from presk.front.trees import Trees
+from presk.syntax import tree
 from presk.types import DimVar, Element
 from presk.types.facts import Facts
 
@@ -59,7 +59,7 @@ class _Elaborator:
         self.program = program
         self.consts = consts
         self.report = report
-        self.extents: dict[Module, tuple[int, int]] = {}
+        self.trees = Trees(report)
         self.files_declaring = Counter(
             title for file in program.files for title in self._titles(file)
         )
@@ -102,7 +102,7 @@ class _Elaborator:
                 file.aliases[each.name.text] = term
         for module in file.modules.values():
             self._members(module, replace(scope, inner=(module.parameters,)))
-        self._lay_out(file)
+        self.trees.complete(file)
         for signature in file.signatures():
             self._signature(signature)
         for model in declared(file, tree.Model):
@@ -195,57 +195,6 @@ class _Elaborator:
                         module.functions[names[0]] = Signature(
                             title, name, module.file, module, member
                         )
-
-    def _lay_out(self, file: File) -> None:
-        """Finds the file `dim`s that each module's tree mentions, sub-modules first."""
-        edges = {
-            module: [
-                (part.module, use.span)
-                for use in module.uses.values()
-                for part in terms.parts(use.module)
-                if isinstance(part, terms.Instance)
-            ]
-            for module in self.program.modules()
-        }
-        for module in in_order(edges, "modules", "includes", self.report):
-            if module.file is not file:
-                continue
-            for name, use in module.uses.items():
-                filled = with_hidden(use.module, file.dims.get)
-                assert isinstance(filled, ModuleTerm)
-                module.uses[name] = Use(filled, use.span)
-            members: list[Term] = [param.type for param in module.params.values()]
-            members += [use.module for use in module.uses.values()]
-            own = module.parameters.values()
-            module.hidden = tuple(var for var in terms.variables(*members) if var not in own)
-            with self.report.recovering():
-                self._limit_tree(module, members)
-
-    def _limit_tree(self, module: Module, members: Sequence[Term]) -> None:
-        def extent(members: Sequence[Term]) -> tuple[int, int]:
-            """The greatest rank of a leaf, and the number of leaves and branches."""
-            rank, size = 0, 1
-            for member in members:
-                match member:
-                    case terms.Tensor(axes=axes):
-                        own = len(axes), 1
-                    case terms.Instance(inner):
-                        own = self.extents.get(inner, (0, 1))
-                    case terms.Stack(_, layer):
-                        own = extent([layer])
-                        own = own[0] + 1, own[1]
-                    case terms.Composition(parts):
-                        own = extent(parts)
-                rank, size = max(rank, own[0]), size + own[1]
-            return rank, size
-
-        rank, size = extent(members)
-        span = module.syntax.name.span
-        terms.check_rank(rank, span)
-        if size > limits.TYPE_PARTS:
-            message = f"a tree may have {limits.TYPE_PARTS:,} parts, and this one has {size:,}"
-            raise fault(Code.E1010, message, span, "too large", help="repeat a module with `stack`")
-        self.extents[module] = rank, size
 
     def _signature(self, signature: Signature) -> None:
         syntax, owner = signature.syntax, f"fn {signature.name}"

@@ -18,10 +18,17 @@ N = TypeVar("N", bound=Titled)
 
 
 def in_order(
-    edges: Mapping[N, Sequence[tuple[N, Span]]], noun: str, verb: str, report: Report
+    edges: Mapping[N, Sequence[tuple[N, Span]]],
+    noun: str,
+    verb: str,
+    report: Report,
+    depths: dict[N, int],
 ) -> list[N]:
-    """The nodes, each after those it leads to. Cycles and too great a depth are reported."""
-    depths: dict[N, int] = {}
+    """The nodes, each after those it leads to. Cycles and too great a depth are reported.
+
+    `depths` has the nodes that were ordered earlier, and gains these.
+    """
+    order: list[N] = []
     for root in edges:
         if root in depths:
             continue
@@ -34,6 +41,7 @@ def in_order(
             if edge is None:
                 del path[node]
                 depths[node] = _depth(edges[node], depths, noun, report)
+                order.append(node)
                 continue
             followed[node] = edge
             if edge[0] in path:
@@ -42,7 +50,7 @@ def in_order(
                 report.add(cycle_error([(each, *followed[each]) for each in cycle], verb))
             elif edge[0] not in depths:
                 path[edge[0]] = iter(edges[edge[0]])
-    return list(depths)
+    return order
 
 
 def _depth(
@@ -53,9 +61,13 @@ def _depth(
     deepest, span = max(edges, key=lambda edge: depths.get(edge[0], 0))
     depth = depths.get(deepest, 0) + 1
     if depth == limits.NESTING + 1:
-        message = f"{noun} may nest {limits.NESTING} deep, and here they reach {depth}"
-        report.add(fault(Code.E2016, message, span, "too deep"))
+        report.add(too_deep(noun, depth, span))
     return depth
+
+
+def too_deep(noun: str, depth: int, span: Span) -> PreskError:
+    message = f"{noun} may nest {limits.NESTING} deep, and here they reach {depth}"
+    return fault(Code.E2016, message, span, "too deep")
 
 
 def cycle_error(links: Sequence[tuple[Titled, Titled, Span]], verb: str) -> PreskError:

@@ -23,6 +23,9 @@ def read_source(path: str | os.PathLike[str], *, unreadable: Code | None = None)
         size = os.stat(path).st_size
         raise _too_large(os.fspath(path), f"{size:,}" if size else "more", unreadable)
     source = decode_source(data, os.fspath(path), code=unreadable or Code.E0002)
+    if "\0" in source.text[:2]:
+        message = f"`{source.name}` starts with a NUL, so it is neither UTF-8 nor marked as UTF-16"
+        raise PreskError(unreadable or Code.E0002, message, help="save the file as UTF-8")
     return Source(source.name, _LONE_RETURN.sub("\n", source.text), source.encoding)
 
 

@@ -104,7 +104,8 @@ def power(context: Context, syntax: tree.Power) -> typed.Expr:
         help = "write `exp(p * log(x))` for a real power, and `1 / x^n` for a negative one"
         raise context.refusal(Code.E2002, "an exponent must be a `nat`", exponent, help=help)
     if not isinstance(syntax.exponent, tree.Atom):
-        return context.without_value(exponent.span, term, "an exponent that is not a literal")
+        context.without_value(exponent.span, term, "an exponent that is not a literal")
+        return typed.Unevaluable(syntax.span, term)
     if term in NUMBERS:
         return _hyper(context, ops.HyperArithmetic("pow"), syntax.span, base, exponent)
     return context.operation(ops.Pow(int(syntax.exponent.text)), term, syntax.span, base)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NoReturn
 
 from presk.diag import Code, Diagnostic, Label, PreskError, Span
 from presk.syntax import limits
@@ -27,10 +28,6 @@ def fault(
     help: str | None = None,
 ) -> PreskError:
     return PreskError(code, message, labels=[Label(span, label), *also], help=help)
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count} {noun if count == 1 else plural or noun + 's'}"
 
 
 class Report:
@@ -58,6 +55,10 @@ class Report:
             self.add(error)
         except AlreadyReported:
             pass
+
+    def stop(self, error: PreskError) -> NoReturn:
+        self.add(error)
+        raise CheckFailed
 
     def end_phase(self) -> None:
         if self.errors:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from fractions import Fraction
 
 from presk.diag import Code, PreskError, Span, did_you_mean
@@ -166,8 +167,8 @@ def natural(dim: Dim, span: Span, subject: str) -> int:
 def _printable(dim: Dim, span: Span) -> Dim:
     for number in (dim.constant, *(k for _, k in dim.terms)):
         if max(abs(number.numerator), number.denominator) >= _TOO_MANY_DIGITS:
-            bits = max(abs(number.numerator), number.denominator).bit_length()
-            message = f"a constant may have {limits.DIGITS:,} digits, and this has {bits:,} bits"
+            digits = Decimal(max(abs(number.numerator), number.denominator)).adjusted() + 1
+            message = f"a constant may have {limits.DIGITS:,} digits, and this has {digits:,}"
             raise fault(Code.E1005, message, span, "too large")
     return dim
 

@@ -50,6 +50,13 @@ class Site:
         subject = f"{what} of `{self.name}`"
         return natural(self.context.dim(expr, Code.E1007, subject), expr.span, subject)
 
+    def matrix(self, node: typed.Expr) -> Tensor:
+        tensor = self.tensor(node)
+        if len(tensor.axes) != 2 or tensor.prefix is not None:
+            message = f"`{self.name}` needs a closed shape of two axes here"
+            raise self.context.refusal(Code.E2003, message, node)
+        return tensor
+
     def scores(self, node: typed.Expr) -> Tensor:
         tensor = self.tensor(node)
         if not tensor.axes:

@@ -7,9 +7,8 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from presk.diag import Code
+from presk.diag import Code, counted
 from presk.front import terms
-from presk.front.report import counted
 from presk.front.terms import RIGID, Arrow, Broken, Instance, Tensor, Term, Tree, Tuple, Unknown
 from presk.types import Axis, Dim, DimVar, Element
 from presk.types.facts import Facts

@@ -40,6 +40,9 @@ class Tensor:
         start = len(self.axes) + axis
         return replace(self, axes=self.axes[:start] + new + self.axes[start + count :])
 
+    def as_reals(self, *more: Axis) -> Tensor:
+        return Tensor(Element.REAL, self.axes + more, self.prefix)
+
     def __str__(self) -> str:
         return str(TensorType(self.element, self.shape, self.bound))
 

@@ -11,7 +11,7 @@ from presk.diag import PreskError
 from presk.export.pytorch.lengths import nodes_of
 from presk.export.pytorch.operations import ON_NUMBERS, ON_TENSORS
 from presk.front import loads, typed
-from presk.front.calls import BUILTIN_NAMES
+from presk.front.names import BUILTIN_NAMES
 from tests.support import primitives
 from tests.support.random_programs import body, case_of
 from tests.support.random_programs.program import is_large
