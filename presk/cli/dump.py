@@ -89,6 +89,8 @@ class Request:
         if self.entry is None:
             notes = [f"the entries are {', '.join(self.checked.entries) or 'none'}"]
             raise PreskError(None, "this stage needs --entry", notes=notes)
+        if self.weights is not None:
+            options.require_file(self.weights, "--weights")
         call = invocation(self.checked, self.entry, self.options, self.dims, weights=self.weights)
         report(*call.pipeline.warnings)
         check_defined(call.pipeline.final, call.pipeline.entry, call.dims)
@@ -178,8 +180,6 @@ def _kernel(request: Request) -> str:
 def _sensitivity(request: Request) -> str:
     from presk.precision.sensitivity import listing, sensitivities
 
-    if request.weights is not None:
-        options.require_file(request.weights, "--weights")
     call = request.call
     found = sensitivities(call.pipeline, call.arguments(options.note), call.dims)
     return listing(found, call.pipeline, request.sites)
@@ -190,7 +190,7 @@ _LOWERED = _CHECKED | {"unroll_stack", "mode"}
 _DERIVED = _LOWERED | {"remat"}
 _CALLED = _DERIVED | {"realize", "entry", "dims", "opt", "profile"}
 _SELECTED = frozenset({"module", "function"})
-_DRAWN = _CALLED | {"plan", "level", "box", "memory"}
+_DRAWN = _CALLED | {"plan", "weights", "level", "box", "memory"}
 
 # What prints each stage, and the flags that it reads.
 STAGES: dict[str, tuple[Callable[[Request], str], frozenset[str]]] = {
@@ -236,9 +236,17 @@ FORMATS: dict[tuple[str, str], tuple[Callable[[Request], str], frozenset[str]]] 
 @click.option("--entry", metavar="ENTRY", help="The function, for the stages that show one call.")
 @options.dim_option
 @click.option("--opt", is_flag=True, help="Rewrite the program first.")
-@options.profile_option
+@click.option(
+    "--profile",
+    metavar="P.json",
+    help="Choose the rewrites by this profile's times. Without --opt, plan `network`'s layouts.",
+)
 @click.option("--no-merge", is_flag=True, help="Show each nest as a launch of its own.")
-@click.option("--weights", metavar="FILE", help="The parameters, for `sensitivity`.")
+@click.option(
+    "--weights",
+    metavar="FILE",
+    help="The parameters, for `sensitivity`. `network` checks that they fit.",
+)
 @click.option(
     "--sites",
     type=options.COUNT,

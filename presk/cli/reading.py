@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from typing import TYPE_CHECKING
+
+from presk.cli.options import note
+from presk.diag import counted
+from presk.types import TreeType
 
 if TYPE_CHECKING:
     from presk.cli.dump import Request
+    from presk.explain.network.diagram import Diagram
     from presk.notation.listing import Section
 
 
@@ -32,16 +38,44 @@ def _printed(request: Request, sections: list[Section]) -> str:
     return as_unicode(sections)
 
 
+def _drawn(request: Request) -> Diagram:
+    """The entry as `presk explain` compiles it from the same flags."""
+    from presk.call.weights import weight_leaves
+    from presk.explain.network.diagram import Diagram
+    from presk.tune.planner import plan
+    from presk.tune.profile import load_profile
+
+    # With --opt the profile prices the rewrites. Otherwise it plans the layouts.
+    planned_by = None if request.opt else request.profile
+    request = request if planned_by is None else replace(request, profile=None)
+    call = request.call
+    pipeline, dims = call.pipeline, call.dims
+    if request.weights is not None:
+        tree = pipeline.entry.parameters[0].type
+        assert isinstance(tree, TreeType)
+        count = sum(1 for _ in weight_leaves(tree, request.weights, dims, note))
+        note(f"--weights fits, with {counted(count, 'tensor')}; the diagram shows no values")
+    if planned_by is not None:
+        profile = load_profile(planned_by, note)
+        if request.plan is not None:
+            note("the layouts are those of --plan, so --profile has none to choose")
+        elif not request.memory:
+            note("the layouts that --profile chooses show only in --memory")
+        else:
+            layouts = plan(pipeline, dims, profile, name=planned_by).plan
+            pipeline = replace(pipeline, options=replace(pipeline.options, plan=layouts))
+    return Diagram(request.checked, pipeline, dims)
+
+
 def network(request: Request) -> str:
     from presk.explain.network import outline
-    from presk.explain.network.diagram import MEMORY, Diagram
+    from presk.explain.network.diagram import MEMORY
     from presk.explain.network.opening import opening
     from presk.explain.network.scene import compose
     from presk.explain.network.svg import as_svg
     from presk.explain.network.tikz import as_tikz
 
-    call = request.call
-    diagram = Diagram(request.checked, call.pipeline, call.dims)
+    diagram = _drawn(request)
     graph = diagram.network
     is_number = request.level.isdecimal() and len(request.level) < 10
     level = int(request.level) if is_number else request.level
