@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -19,11 +19,21 @@ from presk.core.defined import check_defined, entry_frame
 from presk.core.evaluate import Evaluator, Frame, layer_type
 from presk.core.ir import Call, Fold, Let, site_name
 from presk.core.work import elements
-from presk.diag import PreskError
 from presk.explain.network import cost, drafts
-from presk.explain.network.drafts import Computed, Draft, Link, Passed, Value, Weight, each, parts
-from presk.explain.network.formulas import BACKWARD, Notation
+from presk.explain.network.drafts import (
+    Computed,
+    Draft,
+    Passed,
+    Value,
+    Weight,
+    each,
+    parts,
+    typed,
+)
+from presk.explain.network.formulas import Notation
 from presk.explain.network.model import Kind, Network, Node
+from presk.explain.network.titles import box_node, operation_node
+from presk.explain.network.wiring import Scope, Wiring
 from presk.front import Checked
 from presk.realize.parameters import Storage, leaf_formats
 from presk.realize.realization import Quant
@@ -42,9 +52,6 @@ from presk.types import (
     unflatten,
 )
 
-MAX_NODES = 100_000
-NAMED_MEMBERS = 4
-
 
 def build_network(checked: Checked, pipeline: Pipeline, dims: Mapping[str, int]) -> Network:
     """The program that the kernels run. Every dimension needs a value."""
@@ -52,18 +59,9 @@ def build_network(checked: Checked, pipeline: Pipeline, dims: Mapping[str, int])
     check_defined(pipeline.final, pipeline.entry, dims)
     with deep_stack():
         builder = _Builder(checked, pipeline, dims)
-        nodes, edges = drafts.finished(builder.entry(), builder.links)
+        nodes, edges = drafts.finished(builder.entry(), builder.wiring.links)
     stage = "opt" if pipeline.options.opt else "ad"
     return Network(pipeline.entry.name, stage, dict(dims), nodes, edges)
-
-
-@dataclass
-class _Scope:
-    """A box that is being walked, within its caller's."""
-
-    box: Draft
-    outer: _Scope | None = None
-    weights: dict[object, Draft] = field(default_factory=dict)
 
 
 class _Builder(Evaluator):
@@ -74,13 +72,11 @@ class _Builder(Evaluator):
         self.realization = pipeline.options.realization
         self.notation = Notation(checked, self.core)
         self.nests = cache(lambda name: nests(self.core, self.core[name], self.realization))
-        self.links: dict[Link, dict[Value, None]] = {}
         self.running: dict[int, Draft] = {}
-        self.counted: set[object] = set()
-        self.uncounted: dict[str, tuple[int, int]] = {}
-        self.size = 0
+        self.wiring = Wiring()
         entry = pipeline.entry
-        self.scope = _Scope(Draft(self._box("root", entry.name, entry.name, entry.function)))
+        root = box_node(self.notation, self.stage, "root", entry.name, entry.name, entry.function)
+        self.scope = Scope(Draft(root))
 
     @property
     def algebra(self) -> Algebra:
@@ -97,8 +93,8 @@ class _Builder(Evaluator):
         ]
         self._close(frame, self.run(frame, args))
         for weight in (x for x in parts(tuple(args)) if isinstance(x, Weight)):
-            if self.uncounted[weight.path][0]:
-                self._weight(self.scope, weight)
+            if self.wiring.uncounted[weight.path][0]:
+                self.wiring.weight(self.scope, weight)
         return root
 
     def _argument(self, frame: Frame, at: int, stored: Sequence[Storage], is_tree: bool) -> Any:
@@ -110,9 +106,9 @@ class _Builder(Evaluator):
             facts = self._facts(site, leaf.type, storage)
             values.append(Weight(*facts, leaf.path) if is_tree else Computed(*facts, port))
             if is_tree:
-                self.uncounted[leaf.path] = elements(values[-1].at), values[-1].bytes
+                self.wiring.uncounted[leaf.path] = elements(values[-1].at), values[-1].bytes
         if not is_tree:
-            self._add(self.scope, _typed(port, values))
+            self.wiring.add(self.scope, typed(port, values))
         return unflatten(ty, values)
 
     def _facts(
@@ -130,58 +126,6 @@ class _Builder(Evaluator):
     def _site(self, frame: Frame, number: int) -> str:
         return f"{self.stage}:{site_name(frame.function.name, number)}"
 
-    def _add(self, scope: _Scope, draft: Draft) -> Draft:
-        self.size += 1
-        if self.size > MAX_NODES:
-            message = f"the network of this entry has more than {MAX_NODES:,} nodes"
-            raise PreskError(None, message, help="draw one of the functions that it calls")
-        box = scope.box.node
-        draft.node = replace(
-            draft.node,
-            depth=box.depth + 1,
-            path=draft.node.path or box.path,
-            function=box.callee or "",
-            runs=box.runs * (1 if box.stack is None else box.stack),
-        )
-        scope.box.children.append(draft)
-        return draft
-
-    def _read(self, scope: _Scope, value: Value, reader: Draft, port: Draft | None = None) -> bool:
-        """Draw the arrows that bring a value to a node, and say whether they are new."""
-        if isinstance(value, Weight):
-            source = self._weight(scope, value)
-        elif isinstance(value, Passed):
-            source = value.port
-            assert scope.outer
-            if source not in scope.box.children:
-                self._add(scope, source)
-            self._read(scope.outer, value.outer, scope.box, source)
-        else:
-            assert isinstance(value, Computed)
-            source = value.source
-        if source is reader:
-            return False
-        carried = self.links.setdefault(Link(scope.box, source, reader, port), {})
-        is_new = value not in carried
-        carried[value] = None
-        return is_new
-
-    def _weight(self, scope: _Scope, weight: Weight) -> Draft:
-        """A parameter counts where it is first read, however often it is shared."""
-        key = weight.path, weight.layers
-        if key not in scope.weights:
-            left, room = self.uncounted[weight.path]
-            count = 0 if key in self.counted else min(left, elements(weight.at) * weight.copies)
-            size = room * count // left if left else 0
-            self.counted.add(key)
-            self.uncounted[weight.path] = left - count, room - size
-            name = f"θ.{weight.path.rpartition('.')[2]}"
-            node = Node("param", f"θ.{weight.path}", name, weight.site)
-            types = (weight.dtype,) if count else ()
-            node = replace(node, params=count, param_bytes=size, param_types=types)
-            scope.weights[key] = self._add(scope, _typed(Draft(node), [weight]))
-        return scope.weights[key]
-
     def run(self, frame: Frame, args: Sequence[Any]) -> Any:
         outer, self.running = self.running, {}
         result = super().run(frame, args)
@@ -194,51 +138,26 @@ class _Builder(Evaluator):
             return each(args[0], lambda x: _layer(x, op.index))
         if not operands and (op == ops.Real() or op.role is ops.Role.HOST):
             return None
-        nest = self.nests(frame.function.name).get(let.var.id)
+        name = frame.function.name
+        nest = self.nests(name).get(let.var.id)
         root = nest.root if nest else let.var.id
         if root not in self.running:
-            self.running[root] = self._add(self.scope, Draft(self._operation(frame, op, root)))
+            numbers = tuple(k for k, x in self.nests(name).items() if x.root == root) or (root,)
+            node = operation_node(self.notation, op, name, numbers, self._site(frame, root))
+            self.running[root] = self.wiring.add(self.scope, Draft(node))
         draft = self.running[root]
 
         real = next((x.dtype for x in operands if x.dtype in ("f64", "f32", "bf16")), None)
         storage = nest.format if nest else real or self.realization.default
         site = self._site(frame, let.var.id)
         values = [Computed(*self._facts(site, x.type, storage), draft) for x in leaves(use.result)]
-        read = sum(x.bytes for x in operands if self._read(self.scope, x, draft))
+        read = sum(x.bytes for x in operands if self.wiring.read(self.scope, x, draft))
         if nest:
             types = tuple(map(self.numbers.type, use.operands))
             draft.work += cost.work(op, ops.Use(use.binding, types, self.numbers.type(use.result)))
             draft.bytes += read + (sum(x.bytes for x in values) if root == let.var.id else 0)
-        _typed(draft, values)
+        typed(draft, values)
         return unflatten(use.result, values)
-
-    def _operation(self, frame: Frame, op: ops.Primitive, root: int) -> Node:
-        name = frame.function.name
-        numbers = tuple(k for k, nest in self.nests(name).items() if nest.root == root) or (root,)
-        lets = self.notation.members(name, numbers)[::-1]
-        steps = [let.op.name for let in lets if isinstance(let.op, ops.Primitive)]
-        label = " · ".join(steps)
-        distinct = list(dict.fromkeys(step for step in steps if step != "real")) or steps
-        title = " · ".join(distinct[:NAMED_MEMBERS] + ["…"] * (len(distinct) > NAMED_MEMBERS))
-        kind: Kind = "host" if op.role is ops.Role.HOST else "group" if len(lets) > 1 else "op"
-        text, tex = self.notation.of_nest(name, numbers)
-        return Node(
-            kind,
-            label,
-            f"{title} → {lets[0].var.name}" if lets[0].var.name else title,
-            self._site(frame, root),
-            text=text,
-            tex=tex,
-            members=tuple(site_name(name, number) for number in numbers),
-        )
-
-    def _box(self, kind: Kind, label: str, title: str, callee: str) -> Node:
-        text, tex = self.notation.of_function(callee)
-        generated = self.notation.generated(callee)
-        title += " (backward)" * (generated in BACKWARD and kind != "root")
-        node = Node(kind, label, title, f"{self.stage}:fn {callee}", text=text, tex=tex)
-        source = self.core[callee].source
-        return replace(node, callee=callee, generated=generated, generated_from=source)
 
     @contextmanager
     def _inside(self, frame: Frame, let: Let, op: Call | Fold, label: str) -> Iterator[Frame]:
@@ -251,14 +170,15 @@ class _Builder(Evaluator):
         if label and self.notation.is_member(op.callee):
             instance = _instance(self.numbers.type(frame.binding.type(let.args[0].type)))
             title += "" if "." in op.label else f" · {instance}"
+        kind: Kind = "call" if count is None else "stack"
         node = replace(
-            self._box("call" if count is None else "stack", label or "steps", title, op.callee),
+            box_node(self.notation, self.stage, kind, label or "steps", title, op.callee),
             element=self._site(frame, let.var.id),
             path=".".join(inner.path),
             instance=instance,
             stack=count,
         )
-        self.scope = _Scope(self._add(self.scope, Draft(node)), self.scope)
+        self.scope = Scope(self.wiring.add(self.scope, Draft(node)), self.scope)
         yield inner
         assert self.scope.outer
         self.scope = self.scope.outer
@@ -276,17 +196,17 @@ class _Builder(Evaluator):
             return Passed(port.node.element, x.type, x.at, x.dtype, x.bytes, port, outer)
 
         inner = each(value, passed)
-        _typed(port, [x for x in parts(inner) if isinstance(x, Passed)])
+        typed(port, [x for x in parts(inner) if isinstance(x, Passed)])
         return inner
 
     def _close(self, frame: Frame, result: Any) -> Any:
         """Give the box its result node. Returns the result as the caller sees it."""
         box, site = self.scope.box, self._site(frame, frame.function.result.id)
-        output = self._add(self.scope, Draft(Node("output", "result", "result", site)))
+        output = self.wiring.add(self.scope, Draft(Node("output", "result", "result", site)))
         for value in parts(result):
-            self._read(self.scope, value, output)
+            self.wiring.read(self.scope, value, output)
         for draft in (output, box):
-            _typed(draft, parts(result))
+            typed(draft, parts(result))
         element = site if box.node.kind == "root" else box.node.element
         return each(result, lambda x: Computed(element, x.type, x.at, x.dtype, x.bytes, box))
 
@@ -319,12 +239,6 @@ class _Builder(Evaluator):
 
 def _is_tree(ty: Type) -> bool:
     return isinstance(ty, TreeType | StackType)
-
-
-def _typed(draft: Draft, values: Sequence[Value]) -> Draft:
-    ty = drafts.shape_of(values, symbolic=False)
-    draft.node = replace(draft.node, type=ty, dtype=drafts.joined(x.dtype for x in values))
-    return draft
 
 
 def _layer(value: Value, index: int | None) -> Value:

@@ -103,6 +103,12 @@ def shape_of(values: Sequence[Value], *, symbolic: bool) -> str:
     return str(ty)
 
 
+def typed(draft: Draft, values: Sequence[Value]) -> Draft:
+    ty = shape_of(values, symbolic=False)
+    draft.node = replace(draft.node, type=ty, dtype=joined(x.dtype for x in values))
+    return draft
+
+
 def finished(
     root: Draft, links: dict[Link, dict[Value, None]]
 ) -> tuple[tuple[Node, ...], tuple[Edge, ...]]:
