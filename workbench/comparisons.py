@@ -85,17 +85,16 @@ class Compare(View):
         df = pd.DataFrame(map(self._record, report.paths), columns=["path", *columns])
         sources: dict[str, str] = {}
         self._named: list[str] = []
-        said = []
         for (name, side), fn in zip(self._sides.items(), (a, b), strict=True):
             source = fn.program.checked.source
             add_source(sources, source.name, source.text)
             file = Path(source.name).name
             self._named.append(f"{name} is `{fn.entry.name}` of {file} at {side.options}.")
-            said += [self._named[-1], *side.missing]
+        self._basis = " ".join([*report.a.missing, *report.b.missing, caption])
         super().__init__(
             df.astype({x: float for x in columns if not x.startswith("dtype")}),
             title="What changed from a to b",
-            caption=" ".join([*said, caption]),
+            caption=" ".join([*self._named, self._basis]),
             call=call,
             sources=sources,
         )
@@ -203,7 +202,7 @@ class Compare(View):
     def html(self) -> str:
         data = folded(f"Data: {len(self.df):,} paths", tables.as_html(self.df))
         heading = f"<div><b>{inline(self.title)}</b></div>"
-        return f"{heading}{self.picture_html()}{data}{remark(self.caption)}"
+        return f"{heading}{self.picture_html()}{data}{remark(self._basis)}"
 
     def text(self) -> str:
         lines = (f"{what:<15}{a:>12}{b:>12}  {change}" for what, a, b, change in self._totals())

@@ -97,14 +97,15 @@ class ErrorView(View):
             if len(rows):
                 heights = rows.clip(upper=top)
                 axes.scatter(rows.index, heights, color=color, marker=marker, label=why, zorder=2)
-        axes.axvline(chosen, color=style.MUTED, linestyle="dotted", linewidth=1)
+        axes.axvline(
+            chosen, color=style.MUTED, linestyle="dotted", linewidth=1, label="shown below"
+        )
         axes.set_yscale("log" if len(finite) else "linear")
         axes.set_xlim(-1, len(self.df))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set_xlabel("row: the arguments, then each stored value as it is computed", fontsize=9)
         axes.set_ylabel("relative error", fontsize=9)
-        if axes.collections:
-            axes.legend(frameon=False, fontsize=9, ncols=5, loc="lower left", bbox_to_anchor=(0, 1))
+        axes.legend(frameon=False, fontsize=9, ncols=6, loc="lower left", bbox_to_anchor=(0, 1))
 
     def _draw_shares(self, axes: Axes) -> None:
         top = self.df.loc[self.largest]

@@ -89,6 +89,8 @@ class Watch(LiveView):
             axes.set_title("loss" if column == "loss" else LABELS[column], loc="left", fontsize=10)
         loss = figure.axes[0]
         loss.set_yscale(state["scale"])
+        if (self.df["grad_norm"] > 0).all():
+            figure.axes[2].set_yscale(state["scale"])
         if "val_loss" in self.df:
             held_out = self.df.dropna(subset="val_loss")
             loss.plot(held_out["step"], held_out["val_loss"], "o-", color=style.VERMILION, ms=4)

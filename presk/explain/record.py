@@ -15,11 +15,11 @@ from presk.explain.network.layout import MAX_DRAWN, Layout
 from presk.explain.network.opening import Opening, opening, unnumbered
 from presk.explain.provenance.table import STAGES, Element
 from presk.explain.report import Explanation
+from presk.export.c.model import has_c_result, model_of
 from presk.host.program import launches
 from presk.notation import tex
 from presk.passes.rewrite.rules import RULES
 from presk.realize.file import as_json as realization_json
-from presk.types.polynomial import evaluate
 
 FORMAT = 4
 
@@ -116,7 +116,10 @@ def _memory(compilation: Compilation) -> dict[str, Any]:
         sizes = {"runs": call.runs, "share": call.share, "own": call.own_peak}
         callee = boxes[0].callee if boxes else None
         calls.append({"path": call.path, "func": callee, **sizes, "nodes": [x.id for x in boxes]})
-    steps = compilation.step_memory
+    steps, arena = compilation.step_memory, None
+    if has_c_result(compilation.pipeline):
+        model = model_of(compilation.pipeline, dims)
+        arena = {"total": model.arena, "inputs": found.inputs, "flat": model.unreleased}
     return {
         "params": {"count": root.params, "bytes": found.parameters, "types": root.param_types},
         "inputs": found.inputs,
@@ -129,12 +132,8 @@ def _memory(compilation: Compilation) -> dict[str, Any]:
         "own": found.calls[0].own_share,
         "live": found.live,
         "launches": sum(1 for _ in launches(recording.program.body)),
-        "arena": {
-            "total": found.arena,
-            "inputs": found.inputs,
-            "flat": sum(evaluate(buffer.bytes, dims) for buffer in recording.lives),
-        },
-        "placed": found.allocated,
+        "arena": arena,
+        "placed": found.arena,
         "calls": calls,
         "step": None if isinstance(steps, str) or not steps else {x.remat: _step(x) for x in steps},
         "symbolic": symbolic(compilation.pipeline, dims),

@@ -76,7 +76,9 @@ def _precision(w: Writer) -> Rows:
     if found:
         best = found.tightest
         bound = (
-            f"{brief(best.value or 0.0)}, by {code(best.model)}" if best else "no rule gives one"
+            f"{brief(best.value or 0.0)}, by the rule {code(best.model)}"
+            if best
+            else "no rule gives one"
         )
         yield "Bound", bound, "bound"
 
@@ -98,4 +100,5 @@ def _machine(w: Writer) -> Rows:
     if compilation.measurement:
         yield "A call", duration(compilation.measurement.host.plain.median), "measurement"
     memory = compilation.memory
-    yield "Memory", f"needs {amount(memory.needs)}, with a peak of {amount(memory.peak)}", "fact"
+    between = f"values in between take at most {amount(memory.peak)}"
+    yield "Memory", f"needs {amount(memory.needs)}, of which {between}", "fact"

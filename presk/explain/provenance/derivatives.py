@@ -13,7 +13,7 @@ from presk.notation import terms
 from presk.notation.bindings import binding_term
 from presk.notation.operations import Equation
 from presk.notation.terms import Term
-from presk.precision.flow import is_real
+from presk.types import is_real
 
 
 def add_derivatives(table: Table, core: Core, entry: str) -> None:

@@ -74,6 +74,11 @@ class Model:
         return self.weights.bytes + self.inputs.bytes + self.result.bytes + most
 
     @property
+    def unreleased(self) -> int:
+        """The arena, if no two buffers shared memory."""
+        return self.arena + self.host.apart - self.host.values
+
+    @property
     def fields(self) -> dict[int, Field]:
         """Those of the `_in` struct, by leaf. A key that nothing draws from is none."""
         read = frozenset().union(*(host.reads for _, host in self.copies.values()))
@@ -214,10 +219,12 @@ def model_of(
 
 def arena_bytes(pipeline: Pipeline, dims: Mapping[str, int]) -> int | None:
     """The arena of the entry's export, or `None` if no C program can write its result."""
+    return model_of(pipeline, dims).arena if has_c_result(pipeline) else None
+
+
+def has_c_result(pipeline: Pipeline) -> bool:
     results = leaves(pipeline.entry.result)
-    if not results or not all(isinstance(leaf.type, TensorType) for leaf in results):
-        return None
-    return model_of(pipeline, dims).arena
+    return bool(results) and all(isinstance(leaf.type, TensorType) for leaf in results)
 
 
 def _entry_name(entry: str) -> str:

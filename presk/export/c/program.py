@@ -19,7 +19,7 @@ from presk.export.c.decoder import decoder_of, engine_of
 from presk.export.c.interface import check_exportable
 from presk.export.c.model import model_of
 from presk.export.c.project import makefile, runtime_files
-from presk.export.c.readme import launch_count, readme, unreleased
+from presk.export.c.readme import launch_count, readme
 from presk.export.c.unit import Form
 from presk.export.directory import Content
 from presk.front import Checked
@@ -80,6 +80,6 @@ def export_c(
     summary = (
         f"`{entry.name}` as {model.name}: {counted(calls, 'launch', 'launches')}, "
         f"{counted(len(model.unit.kernels), 'kernel')}, an arena of {model.arena} bytes "
-        f"({unreleased(model)} if nothing were released)"
+        f"({model.unreleased} if nothing were released)"
     )
     return Exported(files, summary)

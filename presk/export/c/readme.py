@@ -41,11 +41,6 @@ def launch_count(model: Model) -> int:
     return sum(evaluate(runs_of(loops), model.dims) for _, loops in launches(model.program.body))
 
 
-def unreleased(model: Model) -> int:
-    """The arena, if no two buffers shared memory."""
-    return model.arena + model.host.apart - model.host.values
-
-
 def readme(
     checked: Checked,
     model: Model,
@@ -80,7 +75,7 @@ def readme(
             for x in loops
         ),
         "Threads": f"at most {host.threads}",
-        "Arena": f"{model.arena} bytes, against {unreleased(model)} if nothing were released",
+        "Arena": f"{model.arena} bytes, against {model.unreleased} if nothing were released",
     }
     # A path of the user's would need escaping twice in a block of commands, so the script has it.
     paths = argument_paths(model, Path("WEIGHTS.psk.d") if checkpoint else None)
