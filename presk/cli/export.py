@@ -54,7 +54,13 @@ class _Common:
 @click.option(
     "--target", type=click.Choice(["c", "pytorch"]), required=True, help="The language to write."
 )
-@click.option("-o", "--out", metavar="DIR", required=True, help="Its other files are kept.")
+@click.option(
+    "-o",
+    "--out",
+    metavar="DIR",
+    required=True,
+    help="The folder to write. Other files in it are kept.",
+)
 @click.option(
     "--mode",
     type=click.Choice(["readable", "graph", "scop"]),
@@ -118,8 +124,9 @@ def command(
     \b
       presk export mlp.psk --target c --entry mse_grad --dim D=4 --dim B=2 -o mse_c
       presk export serve_gpt.psk --target c --serve --dim T=64 --realize f32 --no-exact -o gpt_c
-      presk export train_gpt.psk --target c --train --realize f32 -o trainer
       presk export gpt.psk --target pytorch -o gpt_torch
+
+    With --train, the program's `training run` and its data file become a program that trains.
     """
     from presk.export.directory import write_export
 
@@ -149,6 +156,9 @@ def _kind(target: str, given: dict[str, Any]) -> str:
         raise PreskError(None, "--plan has its own realization, so it does not go with --realize")
     if given["placed"] and not given["straight_line"]:
         raise PreskError(None, "--placed goes with --straight-line")
+    draws = given["conformance_entry"] or given["train"] or given["serve"]
+    if target == "pytorch" and context.params["seed"] and not draws:
+        raise PreskError(None, "--seed is for --conformance-entry, --train and --serve")
     if given["precision"]:
         advice = "PyTorch's tensors keep the type that they are given; --target c takes --realize"
         raise PreskError(None, "--precision solved is not built", help=advice)

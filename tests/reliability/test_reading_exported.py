@@ -105,6 +105,9 @@ def test_the_pytorch_scripts(project, scripts, tmp_path):
         train, serve = load("train"), load("serve")
         train.main(["--ckpt", str(tmp_path)])
         asked = ["--prompt", "1 2 3", "--tokens", "1", "--weights"]
+        (tmp_path / "nan").write_bytes((files / "final.psk.d").read_bytes()[:-8] + b"\xff" * 8)
+        with pytest.raises(SystemExit, match="is not finite"):
+            serve.main([*asked, str(tmp_path / "nan")])
         for script, words, good in [
             (train, ["--ckpt", str(tmp_path / "ckpt"), "--steps", "1", "--data"], "data.psk.d"),
             (serve, asked, "final.psk.d"),

@@ -41,7 +41,7 @@ def print_sources(printer: Printer, given: Collection[str]) -> dict[str, str]:
     """`given` are the constants whose values replace the source's."""
     checked = printer.checked
     calls = {signature: function.calls for signature, function in checked.functions.items()}
-    for signature in in_order(calls, "calls", "calls", Report()):
+    for signature in in_order(calls, "calls", "calls", Report(), {}):
         printer.printed[signature] = print_function(printer, checked.functions[signature])
     stems = printer.names.stems
     return {f"{stems[file]}.py": _file(printer, file, given) for file in checked.program.files}

@@ -245,6 +245,7 @@ def test_writing_needs_no_pytorch(tmp_path):
         ("--conformance-entry=train:0", 2, "train:K"),
         ("--conformance-entry=train:x", 2, "number of steps"),
         ("--dim=B=2", 2, "--conformance-entry"),
+        ("--seed=3", 2, "--conformance-entry"),
         ("--opt", 2, "--conformance-entry"),
         ("--train", 1, "no `training run`"),
         ("--serve", 1, "no generation function"),
