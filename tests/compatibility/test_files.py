@@ -1,0 +1,147 @@
+"""Files that release 0.1 wrote open in every later one. They are never written again."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import presk
+from presk.precision.envelope import read_envelope
+from presk.realize.plan_file import read_plan
+from presk.tune.day import read_day
+from presk.tune.profile import read_profile
+from tests.compatibility.outputs import BLOCKS, copy_frozen
+from tests.compatibility.surface import HERE
+
+WEIGHTS = {
+    "up": [[1, 2, 3], [4, -5, 6.5]],
+    "bias": [0.5, -0.25, 1],
+    "layers.w": [[[1, 2], [3, 4]], [[5, 6], [7, 0.1]]],
+}
+ROWS = [[1, 2], [-0.5, 0.1], [3, -1], [0.25, 0.75]]
+PRODUCT = "gemm.psk --entry matmul --dim M=4 --dim K=8 --dim N=8"
+
+
+@pytest.fixture
+def run(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(copy_frozen(tmp_path))
+
+    def succeed(line):
+        result = cli(*line.split())
+        assert result.exit_code == 0, result.stderr
+        return result.stdout
+
+    return succeed
+
+
+def read(name):
+    return json.loads(Path(name).read_text("utf-8"))
+
+
+def is_frozen(path, name):
+    return Path(path).read_bytes() == (HERE / "files" / name).read_bytes()
+
+
+def test_no_frozen_file_has_changed():
+    """Files of later releases are added to the list."""
+    listed = (HERE / "frozen" / "SHA256SUMS").read_text().splitlines()
+    paths = (x for top in ("files", "programs") for x in (HERE / top).rglob("*") if x.is_file())
+    found = [f"{hashlib.sha256(x.read_bytes()).hexdigest()}  {x.relative_to(HERE)}" for x in paths]
+    assert sorted(found) == sorted(listed)
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "samples"), [("rows-v1", 1, ROWS), ("pair-v2", 2, [[[7, 258], -1.5]])]
+)
+def test_a_dataset(run, name, version, samples):
+    assert Path(f"{name}.psk.d").read_bytes()[:6] == b"PSKD" + bytes([version, 0])
+    run(f"data export {name}.psk.d -o samples.json")
+    assert read("samples.json")["samples"] == samples
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_weights(run, version):
+    assert Path(f"weights-v{version}.psk.d").read_bytes()[4] == version
+    found = presk.load("net.psk").read_params("Net", f"weights-v{version}.psk.d")
+    assert {path: leaf.tolist() for path, leaf in found.items()} == WEIGHTS
+    given = f"--weights weights-v{version}.psk.d --data rows-v1.psk.d --samples 1"
+    result = json.loads(run(f"run net.psk --entry Net.apply {given} --digits 20 --json"))["result"]
+    assert np.array(result["data"], float).ravel().tolist() == [9.5 / 3, 0, 17 / 3]
+
+
+def test_a_weight_map(run):
+    given = "published.safetensors --program net.psk --model Net --map map.json"
+    run(f"data import {given} -o made.psk.d")
+    assert is_frozen("made.psk.d", "weights-v2.psk.d")
+
+
+def test_a_vocabulary_and_tokens(run):
+    Path("text.txt").write_bytes("a bad cab\né bad caé".encode())
+    run("data encode text.txt --vocab vocabulary.json -o made.txt")
+    assert is_frozen("made.txt", "tokens.txt")
+    run("data lm-windows tokens.txt --vocab 7 --seq 3 --stride 2 -o made.psk.d")
+    assert is_frozen("made.psk.d", "windows.psk.d")
+
+
+@pytest.mark.parametrize("backend", ["kernel", "native"])
+def test_a_state_resumes_to_the_frozen_bytes(run, backend):
+    run(f"train {BLOCKS} --backend {backend} --realize f32 --resume step-4.psk.s --ckpt made")
+    assert is_frozen("made/final.psk.s", "final.psk.s")
+    assert is_frozen("made/final.psk.d", "final.psk.d")
+
+
+def test_a_realization(run):
+    """A channel's scale is a power of two, here 2⁻⁴, and the quotient is stored in bf16."""
+    apply = presk.load("net.psk").compile(
+        "Net.apply", realize="@realization.json", backend="kernel"
+    )
+    weights = WEIGHTS | {"up": [[1.02, 2, 3], [4, -5, 6.5]], "bias": [1 + 2**-10, 20, 1]}
+    # (1 + 8 + 1) / 3, (2 − 10 + 20) / 3 and (3 + 13 + 1) / 3, each to eight bits.
+    assert apply(weights, [[1, 2]]).tolist() == [[3.328125, 4, 5.65625]]
+
+
+@pytest.mark.parametrize(
+    ("plan", "layout"),
+    [
+        ("plan.json", "form=tiled,tile=4x8,kblock=none,order=IJ,lanes=8,split=none,pack=no"),
+        ("day/gemm/plan.json", "form=packed,split=none,blocks=192x512x256"),
+    ],
+)
+def test_a_plan(run, plan, layout):
+    assert {site: x.key for site, x in read_plan(plan).layout.items()} == {"matmul/%2": layout}
+    run(f"run {PRODUCT} --backend native --plan {plan}")
+    product = presk.load("gemm.psk").compile("matmul", plan=plan)
+    left, right = np.arange(32).reshape(4, 8), np.arange(64).reshape(8, 8)
+    assert product(left, right).tobytes() == (left @ right).astype(np.float32).tobytes()
+
+
+def test_an_envelope(run):
+    found = read_envelope("envelope.json")
+    assert (found.entry, found.dims, found.data.samples) == ("Net.apply", (("B", 4),), 4)
+    assert (found.sites["Net.apply/%5"], found.terms["Net.apply/%3"].norms) == (17, (9.5, 4))
+    printed = run("solve net.psk --precision envelope.json --budget 1e-5 --out solved.json")
+    assert "inside the budget" in printed
+    assert read("solved.json")["storage"] == {"Net.apply/%3": "f32", "Net.apply/%9": "f32"}
+
+
+def test_a_profile(run):
+    found = read_profile("profile.json")
+    assert (found.pi, found.roofline("bf16").beta) == (1823195890.7669704, 8590135215.053944)
+    assert (found.model().u, found.machine_desc.l1) == (0.14317713685655553, 49152)
+    choice = "--realize f32 --threads 2 --space small --every-nest"
+    run(f"plan {PRODUCT} {choice} --profile profile.json --out made.json")
+    assert list(read("made.json")["layout"]) == ["matmul/%2"]
+    run("refit profile.json --out refitted.json")
+    assert read("refitted.json")["kernels"] == read("profile.json")["kernels"]
+
+
+def test_a_sweep(run):
+    (found,) = read_day("day")
+    assert (found.sweep.config, len(found.lines)) == ("M=4,K=8,N=8", 27)
+    assert (found.lines[0].median, found.lines[0].layout["tile"]) == (2.8340000426396728e-6, [1, 8])
+    printed = run("rank day day")
+    assert "matmul/%2: 1.89×" in printed and "form=packed,split=none,blocks=192x512x256" in printed
+    run("reprice gemm.psk --entry matmul --day day --profile profile.json --out again")
+    assert [x.median for x in read_day("again")[0].lines] == [x.median for x in found.lines]
