@@ -99,6 +99,7 @@ def test_an_interrupt_ends_the_compiler_and_the_next_call_works(tmp_path, monkey
     interrupt_when(started.exists)
     with pytest.raises(KeyboardInterrupt):
         layer(np.eye(2))
+    assert time.time() - started.stat().st_mtime < PATIENCE / 10, "it waited for the compiler"
     for pid in map(int, started.read_text().split()):
         assert has_ended(pid)
     np.testing.assert_allclose(layer(np.eye(2)), np.tanh(np.eye(2)))
