@@ -75,17 +75,17 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def together(name: StrPath) -> Iterator[None]:
+def together(name: StrPath, gone: Iterable[Path] = ()) -> Iterator[None]:
     """What `atomic_write` writes in the block waits for its end, when `swap` puts it in place.
 
-    `name` stands for all the files in a message.
+    `name` stands for all the files in a message. The files in `gone` leave at the same time.
     """
     waiting: dict[Path, Path] = {}
     token = _waiting.set(waiting)
     try:
         yield
         with writing(name):
-            swap(waiting)
+            swap(waiting, gone)
     finally:
         _waiting.reset(token)
         for temporary in waiting.values():
