@@ -23,7 +23,7 @@ from presk.diag.text import printable
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder to write.",
 )
-@click.option("--force", is_flag=True, help="Replace the files of an earlier pull.")
+@click.option("--force", is_flag=True, help="Replace or remove the files of an earlier pull.")
 def command(name: str, folder: Path, force: bool) -> None:
     """Fetch a GPT-2, Llama or BERT model from the Hugging Face Hub, or convert its folder.
 
@@ -32,15 +32,17 @@ def command(name: str, folder: Path, force: bool) -> None:
       presk serve smol/serve.psk --text "The capital of France is"
     """
     from presk.data.files import atomic_write, together
-    from presk.published.model import WEIGHTS, open_published
+    from presk.published.model import OPTIONAL, WEIGHTS, open_published
 
     model = open_published(name)
     weights, texts = folder / WEIGHTS, {folder / each: x for each, x in model.texts().items()}
     changed = [path for path, text in texts.items() if path.exists() and path.read_bytes() != text]
-    if not force and (replaced := changed + [weights] * weights.exists()):
+    # An earlier model's tokenizer would be taken for this one's.
+    stale = [path for each in OPTIONAL if (path := folder / each) not in texts and path.exists()]
+    if not force and (replaced := changed + stale + [weights] * weights.exists()):
         message = f"these files would be replaced: {', '.join(map(str, replaced))}"
         raise PreskError(None, message, help="choose another folder, or give --force")
-    with together(folder), progress_bar("Converting") as progress:
+    with together(folder, stale), progress_bar("Converting") as progress:
         for path, text in texts.items():
             with atomic_write(path) as file:
                 file.write(text)

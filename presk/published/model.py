@@ -25,6 +25,8 @@ from presk.published.blueprint import Blueprint
 from presk.types import TreeType
 
 PROGRAM, SERVING, WEIGHTS, MAP = "model.psk", "serve.psk", "weights.psk.d", "map.json"
+# The files that only some models have.
+OPTIONAL = (SERVING, hub.TOKENIZER)
 
 # Older checkpoints store these tables, which the programs compute.
 _BUFFERS = re.compile(r"(.*\.)?(rotary_emb\.inv_freq|embeddings\.position_ids)")

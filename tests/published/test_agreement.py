@@ -25,6 +25,9 @@ def run(program, entry, *args, backend="kernel"):
         ("gpt2", {}),
         ("gpt2", {"n_inner": 40, "layer_norm_epsilon": 0.01, "scale_attn_weights": False}),
         ("gpt2", {"tie_word_embeddings": False}),
+        # With square matrices, no shape tells [in, out] from [out, in].
+        ("gpt2", {"n_inner": 32}),
+        ("llama", {"intermediate_size": 32, "num_key_value_heads": 4}),
         *(
             ("gpt2", {"activation_function": name})
             for name in ("gelu", "gelu_pytorch_tanh", "quick_gelu", "relu", "relu2", "swish")
