@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from presk.data.container import Encoding
 from presk.data.decimals import listed
 from presk.data.elements import DTYPES
-from presk.data.exporting import write_safetensors
 from presk.data.files import StrPath
 from presk.data.keys import seed_key
 from presk.data.listeners import Progress, ignore
@@ -25,8 +24,6 @@ from presk.data.weight_maps import Names, Origin, origins
 from presk.data.weights import write_leaves
 from presk.diag import Code, PreskError
 from presk.types import TreeType, unflatten
-
-__all__ = ["Leftovers", "import_file", "import_tree", "write_safetensors"]
 
 Missing = Literal["error", "init"]
 
@@ -73,8 +70,9 @@ class _Import:
         if origin.path in self.initial:
             yield self.initial[origin.path]
             return
+        dtype = DTYPES[self.encoding(origin)]
         for name in origin.names:
-            tensor = cast(self.tensors[name].load(), DTYPES[self.encoding(origin)])
+            tensor = cast(self.tensors[name].load(), dtype)
             turned = tensor.swapaxes(-1, -2) if origin.transpose else tensor
             yield np.ascontiguousarray(turned).reshape(origin.part_shape)
 

@@ -215,6 +215,7 @@ BAD_FILES = {
     "hole": (by_hand({"w": entry(4, 12)}, bytes(12)), "E9002"),
     "trailing": (by_hand({"w": entry()}, bytes(9)), "E9002"),
     "contradicts": (by_hand({"w": entry(shape=(3,))}), "E9002"),
+    "of I64": (by_hand({"w": entry(), "n": entry(8, 12, (1,), "I64")}, bytes(12)), "E9002"),
     "shape": (by_hand({"w": entry(shape=(-2, -1))}), "E9002"),
     "2^48": (by_hand({"w": entry(), "e": entry(8, 8, (2**62, 0))}), "E9002"),
     "100000000": (struct.pack("<Q", 100_000_001) + b"{}", "E9002"),

@@ -200,6 +200,18 @@ def test_no_row_is_lost_behind_a_column_that_is_left_out(pack, rows, line, cause
     assert_fails(result, "E9004", f"in.csv:{line}: ", cause)
 
 
+def test_between_commas_a_point_starts_a_fraction_unless_a_number_has_two(pack):
+    assert packed(pack("in.csv", "1.250,2", type="ℝ[2]")).endswith(struct.pack("<2d", 1.25, 2))
+    result = pack("in.csv", "1.250,2.000.000", type="ℝ[2]")
+    assert packed(result).endswith(struct.pack("<2d", 1250, 2e6))
+
+
+@pytest.mark.parametrize("table", ["x\n1,5\n", 'y,x\n7,"1,5"\n'])
+def test_one_named_column_of_decimal_commas(pack, table):
+    result = pack("in.csv", table, "--columns", "x", "--decimal", "comma", type="ℝ[]")
+    assert packed(result) == container("ℝ[]", 1, struct.pack("<d", 1.5))
+
+
 def test_a_row_of_totals_is_no_sample(pack):
     result = pack("in.csv", "name,x,y,z\na,1,2,1\nb,1,2,1\nTotal,2,4,2", "--columns", "x..z")
     assert_fails(result, "E9004", "in.csv:4: ", "`Total`")

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from presk.data.container import Layout
@@ -53,6 +53,8 @@ def table_rows(
     header: Record | None
     if options.columns is not None:
         header, positions = find_columns(sheet, options.columns)
+        if len(header.cells) == 1 and options.decimal == ",":
+            sheet = replace(sheet, delimiter=";")
         if len(positions) != width:
             message = f"`--columns` names {len(positions)} values, and a sample has {width}"
             raise PreskError(None, message)
@@ -76,7 +78,7 @@ def table_rows(
 
 def _decimal_mark(records: Iterable[Record], sheet: Sheet) -> Mark:
     """The mark of the first number that can be read in only one way."""
-    if sheet.delimiter == "," and not any('"' in line for line in sheet.lines):
+    if sheet.delimiter == "," and not any('"' in line or "." in line for line in sheet.lines):
         return "."
     doubt = None
     for line, cells in records:
