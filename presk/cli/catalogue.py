@@ -7,6 +7,7 @@ SECTIONS = {
     "First steps": {
         "demo": "Train and sample a small GPT, with no file and no network.",
         "examples": "Copy the example programs into a folder.",
+        "help": "Explain a command and its flags.",
     },
     "Programs": {
         "check": "Check a program, or bound its rounding error.",

@@ -80,6 +80,7 @@ def test_a_command_explains_itself(name, cli):
     command = COMMANDS[name]
     result = cli(*name.split(), "--help")
     assert result.exit_code == 0
+    assert cli("help", *name.split()).stdout == result.stdout
     assert command.help.split("\n\n")[0].endswith(".")
     assert max(map(len, result.stdout.splitlines())) <= 100
     options = [param for param in command.params if isinstance(param, click.Option)]
@@ -92,6 +93,13 @@ def test_a_command_explains_itself(name, cli):
         named = max((x for x in COMMANDS if words[: len(x.split())] == x.split()), key=len)
         assert not isinstance(COMMANDS[named], click.Group), words
         COMMANDS[named].make_context(named, words[len(named.split()) :])
+
+
+@pytest.mark.parametrize("words", ["nothing", "data nothing", "run nothing", "-- --nothing"])
+def test_help_on_no_command_is_a_usage_error(words, cli):
+    result = cli("help", *words.split())
+    assert result.exit_code == 2
+    assert "nothing" in result.stderr
 
 
 @pytest.mark.parametrize("name", CHEAP)
