@@ -20,6 +20,7 @@ OUTPUTS = {
     "bench": "bench gemm.psk --entry matmul --dim M=4 --dim K=8 --dim N=8 --repeat 1 --json",
     "check": "check ../programs/mistaken.psk --json",
     "data export": "data export rows-v1.psk.d -o rows.json > rows.json",
+    "doctor": "doctor --json",
     "dump network": f"dump {NET} --stage network --format json",
     "explain": f"explain {NET} --format json -o doc > doc/explain.json",
     "memory --entry": f"memory {NET} --symbolic --json",
@@ -30,8 +31,8 @@ OUTPUTS = {
     "train": f"train {BLOCKS} --steps 1 --backend kernel --ckpt saved --json",
     "versus": "versus softmax --small --threads 1 --metric latency_ns",
 }
-# Deeper keys depend on the times that were measured, or describe the compiler's own stages.
-DEPTHS = {"balance": 2, "explain": 2}
+# Deeper keys depend on the times measured or the packages found, or describe the compiler's stages.
+DEPTHS = {"balance": 2, "doctor": 1, "explain": 2}
 
 
 def copy_frozen(folder):

@@ -29,9 +29,9 @@ MODULES = {
 INTERNAL = re.compile(r"presk\.(compile|core|emit|front|host|kernel|passes|runtime|syntax|types)\b")
 # The manual uses these words for other things.
 HOMONYMS = {
-    "presk.Function": {"check", "core", "entry"},
+    "presk.Function": {"check", "compiled", "core", "entry", "signature"},
     "presk.PreskError": {"of"},
-    "presk.Program": {"compiler"},
+    "presk.Program": {"checked", "compiler"},
     "presk.Trainer": {"compiler", "plan", "watch"},
 }
 PROTOCOLS = ("__call__", "__getitem__", "__iter__", "__len__", "__next__")
@@ -95,6 +95,10 @@ def _flag_facts(parameter):
     facts += [f"accepts {choice}" for choice in told["type"].get("choices", ())]
     if not parameter.required and not callable(told["default"]):
         facts.append(f"defaults to {told['default']!r}")
+    # A default that is filled in later shows only in the help.
+    text = f"{told.get('help')} [default: {getattr(parameter, 'show_default', None)}]"
+    stated = re.findall(r"\[default: (?!None|True|False)([\w.+-]+)\]", text)
+    facts += [f"defaults to {value} by its help" for value in stated]
     return facts
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from presk.front.calls import BUILTIN_NAMES
+from presk.front.builtins import BUILTINS
 from tests.compatibility.runs import digest
 from tests.compatibility.surface import HERE, frozen
 
@@ -24,4 +24,4 @@ def test_native_code_has_them_too(name):
 def test_the_frozen_programs_use_every_builtin():
     texts = (path.read_text("utf-8") for path in (HERE / "programs").glob("*.psk"))
     used = {name for text in texts for name in re.findall(r"(\w+)\(", re.sub("--.*", "", text))}
-    assert set(BUILTIN_NAMES) - used == set()
+    assert {*BUILTINS, "grad"} - used == set()

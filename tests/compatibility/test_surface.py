@@ -119,6 +119,11 @@ def test_a_changed_command_is_judged(changed, is_break):
     assert bool(breaks(flags(tool()), flags(changed))) == is_break
 
 
+def test_a_default_that_only_the_help_states_is_kept_too():
+    old, new = (flags(tool(default=None, help=f"A kind.  [default: {x}]")) for x in "ab")
+    assert breaks(old, new) == ["presk go --kind no longer defaults to a by its help"]
+
+
 @pytest.mark.parametrize(
     ("changed", "is_break"),
     [
