@@ -115,9 +115,12 @@ class Commands(click.Group):
         except PreskError as error:
             report(*error.found)
             ctx.exit(MISUSED if error.code is None else REFUSED)
-        except click.ClickException as error:
-            error.message = "\n".join(map(printable, error.message.split("\n")))
-            raise
+        except click.UsageError as error:
+            # Click quotes some words as they were given, control characters included.
+            lines = error.format_message().split("\n")
+            if (shown := list(map(printable, lines))) == lines:
+                raise
+            raise click.UsageError("\n".join(shown), error.ctx) from None
         except KeyboardInterrupt:
             click.echo("presk: interrupted", err=True)
             ctx.exit(INTERRUPTED)
