@@ -24,6 +24,7 @@ from presk.diag import Code, PreskError
 _Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 # What `zipfile` raises for damaged, encrypted or oddly compressed archives.
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+_NPY_FAULTS = (ValueError, TypeError, LookupError, SyntaxError, TokenError)
 # Deflate spends at least 2 bits on 258 bytes.
 _MOST_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 # NumPy refuses a longer header too, but only after making room for it.
@@ -85,7 +86,7 @@ def _tensor(file: IO[bytes], size: int, name: str, opener: _Opener) -> Tensor:
     refuse_foreign(opening, npy.MAGIC_PREFIX, name, "an .npy file")
     file.seek(0)
     # Python's parser reports a deeply nested expression as a lack of memory.
-    with _parsing(name, MemoryError, RecursionError):
+    with _parsing(name, (*_NPY_FAULTS, MemoryError, RecursionError)):
         is_first_version = npy.read_magic(file) == (1, 0)
         length = int.from_bytes(opening[npy.MAGIC_LEN :][: 2 if is_first_version else 4], "little")
         if length > _MAX_HEADER_BYTES:
@@ -116,10 +117,10 @@ def _tensor(file: IO[bytes], size: int, name: str, opener: _Opener) -> Tensor:
 
 
 @contextmanager
-def _parsing(name: str, *others: type[Exception]) -> Iterator[None]:
+def _parsing(name: str, faults: tuple[type[Exception], ...] = _NPY_FAULTS) -> Iterator[None]:
     """NumPy reads a header as a Python literal, so damage fails in any of the parser's ways."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except (ValueError, TypeError, LookupError, SyntaxError, TokenError, *others) as error:
+    except faults as error:
         raise PreskError(Code.E9003, f"{name} is damaged, or was cut: {error}") from None
