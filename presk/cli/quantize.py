@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from presk.cli import figures, options
 from presk.cli.columns import print_columns
@@ -14,6 +15,8 @@ from presk.cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from presk.precision.quantization import Quantization
+
+LIST_FLAGS = ("--list", "--entry", "--const", "--dim")
 
 
 @click.command("quantize")
@@ -47,6 +50,8 @@ def command(
     from presk.api.precision import quantize
 
     if only_list:
+        if unread := [flag for flag in _given_flags() if flag not in LIST_FLAGS]:
+            options.note(f"--list runs nothing, so it does not read {', '.join(unread)}")
         _print_parameters(file, entry, given["consts"], given["dims"])
         return
     found = quantize(
@@ -60,6 +65,16 @@ def command(
     )
     report(*found.warnings)
     _print_errors(found, realize, given["weights"])
+
+
+def _given_flags() -> list[str]:
+    context = click.get_current_context()
+    return [
+        flag.opts[0]
+        for flag in context.command.params
+        if isinstance(flag, click.Option)
+        and context.get_parameter_source(flag.name or "") is ParameterSource.COMMANDLINE
+    ]
 
 
 def _print_parameters(file: str, entry: str, consts: dict[str, int], dims: dict[str, int]) -> None:

@@ -73,6 +73,7 @@ def solve(
     if out is not None:
         write_realization(found.realization, out)
     cost, full = (_cost(each, found.timed) for each in (found.cost, found.full_cost))
+    whole, whole_full = (_cost(each, found.timed) for each in found.whole_costs)
     all_f32 = estimate(found.isolated, dict.fromkeys(found.types, Format.F32))
     figures.print_report(
         f"presk solve: one training step under budget {sci(found.budget, 2)} of its update",
@@ -82,6 +83,7 @@ def solve(
                 f"{len(found.units)} offered: {_tally(Counter(found.types.values()))}",
             ),
             ("cost", f"{cost} {_unit(found.timed)} against {full} in f64"),
+            ("whole step", f"{whole} against {whole_full}, with what is not offered"),
             (
                 "estimate",
                 f"{sci(found.estimate, 3)}, and {sci(all_f32, 3)} with all of them in f32",

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from presk.api.invocation import Invocation
     from presk.tune.model import Model
 
+CELL_WIDTH = 48
+
 load_term_option = click.option(
     "--load-term",
     type=click.Choice(["group", "machine", "none"]),
@@ -122,8 +124,8 @@ def require_writable(path: str) -> None:
         raise PreskError(None, f"cannot write {path}: {folder} is not a folder that may be written")
 
 
-def brief(text: str, width: int = 48) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
+def brief(text: str) -> str:
+    return text if len(text) <= CELL_WIDTH else text[: CELL_WIDTH - 1] + "…"
 
 
 def microseconds(seconds: float | None) -> str:

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -138,6 +139,17 @@ class Roundings:
         }
         held: dict[int, Format] = {}
         members: dict[int, tuple[int, int]] = {}
+
+        @cache
+        def outside(sources: frozenset[int]) -> tuple[Format | None, Format]:
+            """The narrowest type of a fused member among these, and the widest type of any.
+
+            Each element copies one source. Every step of a scan reads the stack of all steps.
+            """
+            fused = (held[x] for x in sources if x in members)
+            widest = min((held[x] for x in sources), key=UNIT.__getitem__)
+            return max(fused, key=UNIT.__getitem__, default=None), widest
+
         for number, leaf in sorted(self._leaves.items()):
             how = storage[leaf.position, leaf.path]
             held[number] = how if isinstance(how, Format) else Format.F32
@@ -148,10 +160,13 @@ class Roundings:
             format, group = nest.format, (run.call, nest.root)
             parts = [run.inside.at(format.arithmetic)]
             for sources, weight in run.reads:
-                for source in sources:
-                    if members.get(source, group) != group:
-                        parts.append(weight.at(held[source]))
-                if any(members.get(x) != group and UNIT[held[x]] < UNIT[format] for x in sources):
+                if all(members.get(x) == group for x in sources):
+                    continue
+                # A member is not rounded for its own group, but is when it is kept for another.
+                kept, widest = outside(sources)
+                if kept:
+                    parts.append(weight.at(kept))
+                if UNIT[widest] < UNIT[format]:
                     parts.append(weight.at(format))
             held[number] = format
             if nest.root != run.id:
@@ -193,7 +208,7 @@ class Roundings:
         leaf = self._parameters.get(path)
         return _moved(leaf.cotangent, change)[1] / self.size if leaf else 0.0
 
-    @property
+    @cached_property
     def _parameters(self) -> dict[str, _Leaf]:
         return {x.path: x for x in self._leaves.values() if x.position == 0 and x.path}
 

@@ -17,11 +17,10 @@ from presk.data.listeners import Progress, ignore
 from presk.data.reals import F64, cast
 from presk.diag import Code, PreskError
 from presk.precision.adjoint import Roundings, roundings
-from presk.precision.flow import is_real
 from presk.precision.structure import Structure, structure
 from presk.precision.tape import Array
 from presk.realize.realization import Realization
-from presk.types import Type, flatten, leaves
+from presk.types import Type, flatten, is_real, leaves
 
 # Opens a listener for one stage of the work, under a title.
 Stages = Callable[[str], AbstractContextManager[Progress]]

@@ -27,7 +27,6 @@ from presk.exact.algebra import Exact
 from presk.precision.adjoint import UNIT
 from presk.precision.case import Case, Truth, magnitude
 from presk.precision.doubles import Doubles
-from presk.precision.flow import is_real
 from presk.precision.sweep import Sweep
 from presk.precision.tape import Array, scaled
 from presk.precision.taps import tapped
@@ -36,7 +35,7 @@ from presk.realize.paths import spelled
 from presk.realize.realization import Format, Realization
 from presk.realize.sites import Typing
 from presk.syntax.limits import deep_stack
-from presk.types import flatten, leaves, unflatten
+from presk.types import flatten, is_real, leaves, unflatten
 
 Why = Literal["nonfinite", "underflow", "cancellation", "amplification", "rounding"]
 

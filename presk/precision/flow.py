@@ -14,23 +14,18 @@ from presk.core.ir import Constant, Core, Fold, Let, Var, site_name
 from presk.core.ops import Primitive, Use
 from presk.syntax.limits import deep_stack
 from presk.types import (
-    Element,
     Leaf,
     StackType,
-    TensorType,
     TreeType,
     TupleType,
     Type,
     flatten,
+    is_real,
     leaves,
     unflatten,
 )
 
 Fact = TypeVar("Fact")
-
-
-def is_real(ty: Type) -> bool:
-    return isinstance(ty, TensorType) and ty.element is Element.REAL
 
 
 def site_of(frame: Frame, var: Var) -> str:

@@ -20,12 +20,12 @@ from presk.exact.arrays import compact
 from presk.precision.case import Case, Truth, magnitude
 from presk.precision.doubles import Doubles
 from presk.precision.envelope import LARGEST, Figures, Roundings, Terms
-from presk.precision.flow import is_real, leaf_site, site_of
+from presk.precision.flow import leaf_site, site_of
 from presk.precision.sweep import reals_of
 from presk.precision.tape import Array, Window
 from presk.realize.sites import computes
 from presk.syntax.limits import deep_stack
-from presk.types import Type, flatten, leaves, unflatten
+from presk.types import flatten, is_real, leaves
 
 # Elements handled at a time, so that the temporaries stay in the cache.
 _BLOCK = 1 << 16
@@ -46,7 +46,7 @@ def record(case: Case, truth: Truth, progress: Progress = ignore) -> Figures:
         else:
             run = _Binary64(core, recorder, lambda seen: progress(seen / len(found.sites)))
             pairs = zip(entry.parameters, case.args, strict=True)
-            result = run.run(frame, [run.argument(parameter.type, x) for parameter, x in pairs])
+            result = run.run(frame, [run.algebra.argument(each.type, x) for each, x in pairs])
             case.finite([_array(x) for x in reals_of(entry.result, result)], truth)
     return Figures(
         sites={site: sizes[0] for site, sizes in recorder.sizes.items()},
@@ -139,10 +139,6 @@ class _Binary64(Evaluator):
     @property
     def algebra(self) -> Doubles:
         return self._doubles
-
-    def argument(self, ty: Type, given: Any) -> Any:
-        pairs = zip(leaves(ty), flatten(ty, given), strict=True)
-        return unflatten(ty, [self._doubles.leaf(leaf.type, x) for leaf, x in pairs])
 
     def binding(self, frame: Frame, let: Let, args: Sequence[Any]) -> Any:
         value = super().binding(frame, let, args)

@@ -13,7 +13,6 @@ from presk.precision.adjoint import Roundings
 from presk.precision.case import Case, ReferenceKind, Stages, Truth, gap, magnitude, silent
 from presk.precision.certificate import Certificate, Fresh, certificate, fresh_gaps
 from presk.precision.envelope import Figures
-from presk.precision.flow import is_real
 from presk.precision.record import record
 from presk.precision.sensitivity import Sensitivities, sensitivities
 from presk.precision.solver.greedy import Move, optimum, propose
@@ -25,6 +24,7 @@ from presk.precision.solver.search import Search
 from presk.precision.solver.settings import DEFAULT_BUDGET, Settings
 from presk.precision.tape import Array
 from presk.realize.realization import Format, Realization
+from presk.types import is_real
 
 # Below this relative budget, the f64 run's own error could pass for the truth.
 LEAST_F64_BUDGET = 1e-10

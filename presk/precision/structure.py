@@ -13,10 +13,10 @@ from presk.core.entry import Entry
 from presk.core.evaluate import Frame
 from presk.core.ir import Call, Closure, Core, Fold, Let, Op, site_name
 from presk.core.work import Work, elements, work_of
-from presk.precision.flow import Flow, is_real, site_of
+from presk.precision.flow import Flow, site_of
 from presk.realize.realization import Realization
 from presk.realize.sites import Typing, computes
-from presk.types import Leaf, leaves
+from presk.types import Leaf, is_real, leaves
 
 ARGUMENT = "argument"
 # NumPy makes a pass over memory for each operation, where a product reuses what it loaded.

@@ -73,5 +73,5 @@ def write_document(record: object, kind: Kind, path: StrPath) -> None:
 def write_json(value: object, path: StrPath) -> None:
     text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
     with atomic_write(path) as file:
-        # The name of a file that is not UTF-8 holds lone surrogates, which become JSON's escapes.
-        file.write(text.encode(errors="backslashreplace"))
+        # A path that is not UTF-8 holds lone surrogates, which no reader would take.
+        file.write(text.encode(errors="replace"))

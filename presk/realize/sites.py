@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from presk.core import ops
-from presk.core.ir import Core, Function, Let, site_name
-from presk.diag import Code, Diagnostic, Label, PreskError, did_you_mean
+from presk.core.ir import Core, Function, Let, Var, site_name
+from presk.diag import Code, Diagnostic, Label, PreskError, Span, did_you_mean
 from presk.passes.fusion import is_copy, roots
 from presk.realize.paths import Path, format_under, unknown_paths
 from presk.realize.realization import Format, Realization
@@ -32,7 +34,10 @@ class Typing:
     def nests(self, fn: Function, path: Path) -> dict[int, Nest]:
         if path not in self._forced:
             self._forced[path] = format_under(self.core, self.realization.paths, path)
-        forced = self._forced[path]
+        return self.stated(fn, self._forced[path])
+
+    def stated(self, fn: Function, forced: Format | None = None) -> dict[int, Nest]:
+        """The nests with `paths` aside, or all in the type that a path forces."""
         if (fn.name, forced) not in self._nests:
             realization = Realization(forced) if forced else self.realization
             self._nests[fn.name, forced] = nests(self.core, fn, realization)
@@ -110,29 +115,41 @@ def _problems(core: Core, realization: Realization, machine: bool) -> Iterator[D
                 f"`{stem}.bwd`",
                 help="name those, or pass `--remat recompute`",
             )
+    typing, labelled = Typing(core, realization), cache(lambda name: _by_label(core[name]))
     for site in sites:
         name, _, label = site.partition("/")
         if name in core.functions:
-            yield from _site_problems(core, core[name], site, label, realization, machine)
+            yield from _site_problems(typing, core[name], site, labelled(name)[label], machine)
+
+
+def _by_label(fn: Function) -> defaultdict[str, list[tuple[Var, Span | None]]]:
+    """A function's variables under their numbers, and under their names."""
+    found = defaultdict(list)
+    for var, span in (*((x, None) for x in fn.params), *((x.var, x.span) for x in fn.body)):
+        for label in filter(None, (str(var), var.name)):
+            found[label].append((var, span))
+    return found
 
 
 def _site_problems(
-    core: Core, fn: Function, site: str, label: str, realization: Realization, machine: bool
+    typing: Typing,
+    fn: Function,
+    site: str,
+    variables: Sequence[tuple[Var, Span | None]],
+    machine: bool,
 ) -> Iterator[Diagnostic]:
-    spans = {let.var: let.span for let in fn.body}
-    variables = [var for var in (*fn.params, *spans) if label in (str(var), var.name)]
+    realization = typing.realization
     if not variables:
-        known = [f"{fn.name}/{var.name}" for var in spans if var.name]
+        known = [f"{fn.name}/{let.var.name}" for let in fn.body if let.var.name]
         yield Diagnostic(
             Code.E7002,
             f"the realization names the site `{site}`, which `{fn.name}` lacks",
-            help=(not label.startswith("%") and did_you_mean(site, known))
+            help=("/%" not in site and did_you_mean(site, known))
             or "`presk dump --stage core-after-ad` lists the sites",
         )
-    for var in variables:
-        span = spans.get(var)
+    for var, span in variables:
         labels = (Label(span, "this site"),) if span else ()
-        nest = nests(core, fn, realization).get(var.id)
+        nest = typing.stated(fn).get(var.id)
         if nest is None or nest.root != var.id:
             reason = (
                 f"it is computed inside `{site_name(fn.name, nest.root)}`"

@@ -15,9 +15,8 @@ from msgspec import Meta, Struct
 
 from presk.call.numbers import MAX_LENGTH
 from presk.data.files import StrPath, atomic_write
-from presk.data.json_input import MAX_JSON_BYTES, parse_json, read_json, validate
+from presk.data.json_input import parse_json, read_json, read_json_text, validate
 from presk.diag import Code, PreskError
-from presk.diag.text import read_text
 from presk.realize import documents
 from presk.tune.machine import Machine
 from presk.tune.model import Duration, KernelPrice, Measured
@@ -175,9 +174,7 @@ def nest_files(folder: Path) -> list[Path]:
 
 def texts_of(path: Path) -> dict[int, str]:
     """The lines of a file that are not blank, by their numbers."""
-    if path.is_file() and (size := path.stat().st_size) > MAX_JSON_BYTES:
-        raise PreskError(Code.E9004, f"{path} has {size} bytes, and JSON may have {MAX_JSON_BYTES}")
-    texts = enumerate(read_text(path, code=Code.E9004).split("\n"), 1)
+    texts = enumerate(read_json_text(path, Code.E9004).split("\n"), 1)
     return {number: text for number, text in texts if text.strip()}
 
 

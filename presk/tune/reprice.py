@@ -15,10 +15,10 @@ import msgspec
 from presk.call.nests import nests_of
 from presk.compile import Pipeline
 from presk.data.files import StrPath, atomic_write, together
-from presk.data.json_input import read_json
+from presk.data.json_input import read_json, read_json_text
 from presk.data.listeners import Progress, ignore
 from presk.diag import Code, PreskError
-from presk.diag.text import read_bytes, read_text
+from presk.diag.text import read_bytes
 from presk.kernel.layout.rules import check_lengths, completed
 from presk.realize.layout import IllFormedError
 from presk.realize.plan_file import read_layout
@@ -126,7 +126,7 @@ def _sweep(
         files[file] = "".join(map(priced, lines, texts)).encode()
     seconds = captured - start, perf_counter() - captured
     found = Repriced(name, pricer.model.u, recorded.sweep.points, changed, *seconds)
-    summary = read_text(recorded.folder / days.SWEEP)
+    summary = read_json_text(recorded.folder / days.SWEEP, Code.E9004)
     files[days.SWEEP] = with_members(summary, {"u": found.u, "repriced": found}).encode()
     return files, found
 

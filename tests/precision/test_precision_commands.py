@@ -52,6 +52,12 @@ def edit(path, old, new):
     Path(path).write_text(text.replace(old, new), "utf-8")
 
 
+def test_a_list_of_parameters_names_the_flags_that_it_does_not_read(cli, weights):
+    words = ["quantize", "net.psk", "--entry", "Net.apply", "--list"]
+    plain, more = cli(*words, "--dim", "B=2"), cli(*words, "--weights", "w.psk.d")
+    assert (plain.stdout, plain.stderr) == (more.stdout, "") and "--weights" in more.stderr
+
+
 def test_the_envelope_has_the_figures_of_its_samples(cli, weights):
     found, x = json.loads(Path("env.json").read_text()), ROWS[2:6]
     (site,) = found["terms"]

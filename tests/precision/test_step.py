@@ -88,6 +88,7 @@ def test_a_solved_step_is_inside_the_runs_budget_and_trains(run, tmp_path, grain
     assert json.loads((tmp_path / "r.json").read_text())[field]
     (trial,) = calibrate_step("line.psk", "w.psk.d", warmup=2, realize=["@r.json"]).trials
     assert 0 < trial.gaps.update <= 2e-3
+    assert f"whole step  {trial.cost:,} against" in solved.stdout
     trained = run("train", "line.psk", "--steps", 2, "--backend", "kernel", "--realize", "@r.json")
     assert trained.exit_code == 0, trained.stderr
 

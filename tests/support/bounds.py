@@ -13,9 +13,8 @@ from presk.core import ops
 from presk.core.ir import Let, Var
 from presk.precision.case import Case, Truth
 from presk.precision.check import analyse
-from presk.precision.flow import is_real
 from presk.precision.record import record
-from presk.types import REAL, leaves
+from presk.types import REAL, is_real, leaves
 from tests.support.random_programs import case_of
 
 TRUTH = Truth("exact", 128)

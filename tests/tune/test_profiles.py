@@ -7,7 +7,8 @@ import pytest
 
 import presk
 from presk.api.precision import solve_call
-from presk.api.tuning import calibrate_roofline
+from presk.api.tuning import calibrate_layouts, calibrate_roofline
+from presk.tune.profile import read_profile
 
 SCALED = """
 dim N
@@ -69,6 +70,13 @@ def test_python_calibrates_the_roofline_too(gemm, tmp_path):
     assert (found.dtype, found.kernels[0].work, len(found.others)) == ("f32", 1024, 2)
 
 
+def test_python_calibrates_the_layouts_too(gemm, tmp_path):
+    fn = presk.load(gemm).compile("matmul", {"M": 4, "K": 8, "N": 8}, "f32", threads=2)
+    found = calibrate_layouts(fn, tmp_path / "c.json", repeat=1, min_workers=2, combine="sum")
+    assert found == read_profile(tmp_path / "c.json") and found.layout.combine == "sum"
+    assert {sample.group[-2:] for sample in found.layout.samples} == {"w2"}
+
+
 @pytest.mark.parametrize(
     "flags",
     [
@@ -119,7 +127,7 @@ def test_another_machines_profile_gets_a_warning_and_no_samples(cli, gemm, profi
 
 @pytest.mark.parametrize(
     "members",
-    [{"pi": 0}, {"beta": float("nan")}, {"version": 2}, {"model": {"rho": {}}}, {"kernels": 3}],
+    [{"pi": 0}, {"beta": "nan"}, {"lambda": -1}, {"model": {"rho": {}}}, {"kernels": 3}],
 )
 def test_a_damaged_profile_is_named(cli, profile, members):
     result = cli("refit", profile(**members))

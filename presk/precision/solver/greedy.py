@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import ChainMap
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,7 +36,7 @@ def propose(problem: Problem, limit: float, log: list[Move], *, rss: bool) -> di
 
     def added(name: str, rung: Rung) -> float:
         """To the sum of the terms, or of their squares, in units of the limit."""
-        moved = {**assignment, name: rung}
+        moved = ChainMap({name: rung}, assignment)
         pairs = ((x.at(moved) / limit, x.at(assignment) / limit) for x in problem.terms_of[name])
         return sum((new - old) * (new + old if rss else 1) for new, old in pairs if new != old)
 

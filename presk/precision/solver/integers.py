@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import heapq
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,7 +14,8 @@ from presk.core.error import ratio
 from presk.data.listeners import Progress
 from presk.precision.solver.greedy import Move
 from presk.precision.solver.problem import Problem, Rung
-from presk.precision.solver.search import Search
+from presk.precision.solver.rounds import until_within
+from presk.precision.solver.search import Search, Step
 from presk.precision.solver.settings import Scheme
 from presk.precision.tape import Array
 from presk.realize.realization import Format, Quant
@@ -45,7 +47,9 @@ class Ladders:
 
     search: Search
     rungs: dict[str, list[Rung]]
-    terms: dict[tuple[str, Rung], float]
+    terms: dict[Step, float]
+    # The sum of the squared terms of the rungs that are taken.
+    squares: float = 0.0
 
     @staticmethod
     def of(search: Search, found: tuple[Reading, ...]) -> Ladders:
@@ -57,45 +61,56 @@ class Ladders:
                 ladder.append(each.quant)
         return Ladders(search, rungs, {(each.path, each.quant): each.rss for each in found})
 
-    def _term(self, path: str, rung: Rung | None = None) -> float:
-        return self.terms.get((path, rung or self.search.assignment[path]), 0.0)
-
-    @property
-    def estimate(self) -> float:
-        return math.hypot(*map(self._term, self.rungs))
-
     def descend(self, budget: float) -> None:
         """While any step fits, takes that which saves most per growth of the squared estimate."""
-        search = self.search
-        while True:
-            steps, spent = [], self.estimate
-            for path, ladder in self.rungs.items():
-                old = search.assignment[path]
-                if new := dict(pairwise(ladder)).get(old):
-                    after, before = self._term(path, new), self._term(path)
-                    more = (after - before) * (after + before)
-                    if math.sqrt(max(spent * spent + more, 0)) <= budget:
-                        saving = search.problem.saving(path, old, new)
-                        steps.append((ratio(saving, max(more, 0)), path, new))
-            if not steps:
-                return
-            _, path, new = max(steps, key=lambda step: step[0])
-            self._step(path, new, measured=False)
+        heap: list[tuple[float, int, str, Rung]] = []
+
+        def offer(place: int, path: str) -> None:
+            old = self.search.assignment[path]
+            new = dict(pairwise(self.rungs[path])).get(old)
+            if new and math.isfinite(more := self._growth(path, new)):
+                saving = self.search.problem.saving(path, old, new)
+                heapq.heappush(heap, (-ratio(saving, max(more, 0)), place, path, new))
+
+        for place, path in enumerate(self.rungs):
+            offer(place, path)
+        while heap:
+            _, place, path, new = heapq.heappop(heap)
+            if math.sqrt(max(self.squares + self._growth(path, new), 0)) <= budget:
+                self._step(path, new, None)
+                offer(place, path)
 
     def verify(self, budget: float, progress: Progress) -> None:
         """Widens the matrix with the largest term until the gap fits, or no integer is left."""
-        search, rounds = self.search, 0
-        while search.gap > budget:
-            integers = [x for x in self.rungs if isinstance(search.assignment[x], Quant)]
-            if not integers:
-                return
-            progress(rounds / (rounds + len(integers)))
-            path = max(integers, key=self._term)
-            ladder, rounds = self.rungs[path], rounds + 1
-            self._step(path, ladder[ladder.index(search.assignment[path]) - 1], measured=True)
+        search = self.search
 
-    def _step(self, path: str, new: Rung, *, measured: bool) -> None:
-        search, before = self.search, self.estimate
+        def gap_after(taken: Sequence[Step]) -> float:
+            return search.measure(search.problem.realization(search.assignment | dict(taken)))
+
+        for (path, rung), gap in until_within(self._widenings(), gap_after, budget, progress):
+            self._step(path, rung, gap)
+
+    def _widenings(self) -> Iterator[Step]:
+        rungs = ((path, self.search.assignment[path]) for path in self.rungs)
+        heap = [(-self.terms[x], k, x) for k, x in enumerate(rungs) if x in self.terms]
+        heapq.heapify(heap)
+        while heap:
+            _, place, (path, rung) = heapq.heappop(heap)
+            ladder = self.rungs[path]
+            yield (wider := (path, ladder[ladder.index(rung) - 1]))
+            if wider in self.terms:
+                heapq.heappush(heap, (-self.terms[wider], place, wider))
+
+    def _growth(self, path: str, new: Rung) -> float:
+        """What a step adds to the squared estimate."""
+        after, before = (
+            self.terms.get((path, rung), 0.0) for rung in (new, self.search.assignment[path])
+        )
+        return (after - before) * (after + before)
+
+    def _step(self, path: str, new: Rung, gap: float | None) -> None:
+        search, before = self.search, math.sqrt(self.squares)
+        self.squares = max(self.squares + self._growth(path, new), 0)
         old, search.assignment[path] = search.assignment[path], new
-        saving, gap = search.problem.saving(path, old, new), search.gap if measured else None
-        search.log.append(Move("quant", path, old, new, saving, self.estimate - before, gap, True))
+        saving, added = search.problem.saving(path, old, new), math.sqrt(self.squares) - before
+        search.log.append(Move("quant", path, old, new, saving, added, gap, True))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import heapq
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 from presk.precision.case import Truth
+from presk.precision.solver.rounds import until_within
 from presk.precision.step.measure import Gaps, Step
-from presk.precision.step.units import Grain, Unit, realization_of, units
+from presk.precision.step.units import Grain, Unit, cost, realization_of, units
 from presk.realize.realization import Format, Realization
 from presk.tune.profile import Profile
 
@@ -31,6 +34,8 @@ class StepSolution:
     realization: Realization
     gaps: Gaps | None
     widenings: int
+    # Of all the step's stored values, offered or not: under the realization, and in `f64`.
+    whole_costs: tuple[float, float]
     # Whether the costs are predicted seconds, and not bytes.
     timed: bool = False
 
@@ -70,15 +75,17 @@ def solve(
             isolated[unit.name] = {format: measure({unit.name: format}).update for format in NARROW}
             progress(done / len(offered))
     types, gaps, widenings = propose(offered, isolated, budget), None, 0
-    with step.stages("Verifying") as progress:
-        while verify and (gaps := measure(types)).update > budget:
-            narrowed = [name for name, format in types.items() if format is not Format.F64]
-            if not narrowed:
-                break
-            worst = max(narrowed, key=lambda name: isolated[name][types[name]])
-            types[worst] = _WIDER[types[worst]]
-            widenings += 1
-            progress(widenings / (widenings + len(narrowed)))
+    if verify:
+        measured: dict[int, Gaps] = {}
+
+        def gap_after(taken: Sequence[tuple[str, Format]]) -> float:
+            measured[len(taken)] = measure(types | dict(taken))
+            return measured[len(taken)].update
+
+        with step.stages("Verifying") as progress:
+            found = until_within(_widenings(types, isolated), gap_after, budget, progress)
+        types |= dict(change for change, _ in found)
+        gaps, widenings = measured[len(found)], len(found)
     realization = realization_of(offered, grain, types)
     return StepSolution(
         grain,
@@ -90,8 +97,21 @@ def solve(
         realization,
         gaps,
         widenings,
+        (cost(step, realization, profile), cost(step, Realization(), profile)),
         profile is not None,
     )
+
+
+def _widenings(types: Mapping[str, Format], isolated: Isolated) -> Iterator[tuple[str, Format]]:
+    """Each time, the narrowed unit with the largest isolated gap takes the next wider type."""
+    narrowed = [(name, format) for name, format in types.items() if format in NARROW]
+    heap = [(-isolated[name][x], place, name, x) for place, (name, x) in enumerate(narrowed)]
+    heapq.heapify(heap)
+    while heap:
+        _, place, name, format = heapq.heappop(heap)
+        yield name, (wider := _WIDER[format])
+        if wider in NARROW:
+            heapq.heappush(heap, (-isolated[name][wider], place, name, wider))
 
 
 def propose(offered: Sequence[Unit], isolated: Isolated, budget: float) -> dict[str, Format]:
@@ -102,9 +122,10 @@ def propose(offered: Sequence[Unit], isolated: Isolated, budget: float) -> dict[
         for format, gap in isolated[unit.name].items()
         if (saved := unit.cost(Format.F64) - unit.cost(format)) > 0 and math.isfinite(gap)
     ]
-    types = {unit.name: Format.F64 for unit in offered}
+    types, spent = {unit.name: Format.F64 for unit in offered}, Fraction(0)
     for _, name, format, unit in sorted(moves, key=lambda move: move[:3]):
+        new, old = (Fraction(isolated[name].get(x, 0.0)) ** 2 for x in (format, types[name]))
         narrows = unit.cost(format) < unit.cost(types[name])
-        if narrows and estimate(isolated, types | {name: format}) <= budget:
-            types[name] = format
+        if narrows and spent + new - old <= Fraction(budget) ** 2:
+            types[name], spent = format, spent + new - old
     return types

@@ -13,7 +13,7 @@ from presk.precision.step.measure import Step
 from presk.precision.structure import Site
 from presk.realize.formats import dtype_of
 from presk.realize.realization import Format, Realization
-from presk.realize.sites import computes, nests
+from presk.realize.sites import Typing, computes
 from presk.train import adamw
 from presk.tune.profile import Profile
 
@@ -85,9 +85,9 @@ def cost(step: Step, realization: Realization, profile: Profile | None = None) -
     total: float = 0
     cases = (step.gradient_case, step.update_case)
     for case, compiled in zip(cases, step.compiled(realization, "kernel"), strict=True):
-        core, own = case.pipeline.final, compiled.pipeline.options.realization
+        typing = Typing(case.pipeline.final, compiled.pipeline.options.realization)
         for fn, number, site in _stored(case):
-            total += _cost_of(site, nests(core, fn, own)[number].format, profile)
+            total += _cost_of(site, typing.stated(fn)[number].format, profile)
     return total
 
 

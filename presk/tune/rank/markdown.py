@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from presk.call.numbers import counted
-from presk.diag.text import printable
+from presk.notation.markdown import plain, row
 from presk.tune.rank import statements
 from presk.tune.rank.nests import CLASSES, RankedNest, Tally
 from presk.tune.rank.ranking import Ranking
@@ -46,8 +45,8 @@ def nest_record(nest: RankedNest) -> dict[str, Any]:
 
 def as_markdown(found: Ranking) -> str:
     total = found.tally
-    days = " and ".join(map(_text, found.folders))
-    subject = _text(f"{found.entry} at {found.at or 'its only size'} in {found.dtype}")
+    days = " and ".join(map(plain, found.folders))
+    subject = plain(f"{found.entry} at {found.at or 'its only size'} in {found.dtype}")
     ordered = (
         f"Of {counted(total.distinguished, 'distinguished pair')}, the model orders "
         f"{_percent(total.accuracy)} as they were measured."
@@ -57,11 +56,11 @@ def as_markdown(found: Ranking) -> str:
     parts = [
         "# The layout model against measurement",
         f"The days are {days}. M and O are about {subject}. {ordered}",
-        *map(_text, found.notes),
+        *map(plain, found.notes),
         "## Statements",
         table(
             ("", "claim", "verdict", "evidence"),
-            ((x.letter, x.claim, x.verdict, _text(x.evidence)) for x in found.statements),
+            ((x.letter, x.claim, x.verdict, plain(x.evidence)) for x in found.statements),
         ),
         "## Nests",
         "Regret is the time of the model's pick over the best measured time. Top-k regret takes "
@@ -101,13 +100,7 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [heading, ["---"] * len(heading), *rows]
     if len(lines) == 2:
         return "None."
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
-
-
-def _text(text: str) -> str:
-    """Users' text, which must not become markup."""
-    escaped = re.sub(r"[\\`*|<>&$~#]|(?<!\w)_|_(?!\w)|(?<=\])[(\[]", r"\\\g<0>", printable(text))
-    return escaped.replace("\n", " ")
+    return "\n".join(map(row, lines))
 
 
 def _percent(share: float | None) -> str:
@@ -125,13 +118,13 @@ def _counts(tally: Tally) -> tuple[str, ...]:
 
 
 def _named(nest: RankedNest) -> list[str]:
-    return [_text(x) for x in (nest.name, nest.first.config, nest.first.dtype)]
+    return [plain(x) for x in (nest.name, nest.first.config, nest.first.dtype)]
 
 
 def _nest_row(nest: RankedNest) -> list[object]:
     line = nest.first
     return [
-        *map(_text, (line.nest, line.config, line.dtype, line.op, line.shape)),
+        *map(plain, (line.nest, line.config, line.dtype, line.op, line.shape)),
         f"{len(nest.priced):,}" + ("" if nest.is_whole else " (sample)"),
         *_counts(nest.tally),
         f"{nest.spearman:.2f}",
@@ -145,7 +138,7 @@ def _nest_row(nest: RankedNest) -> list[object]:
 def _pick_rows(found: Ranking) -> Iterator[list[str]]:
     for nest in found.nests:
         cells = [
-            (_text(point.key), f"{1e6 * point.seconds:,.1f}") if point else ("–", "–")
+            (plain(point.key), f"{1e6 * point.seconds:,.1f}") if point else ("–", "–")
             for point in (nest.pick, nest.best)
         ]
         yield [*_named(nest), *cells[0], *cells[1]]
@@ -179,7 +172,7 @@ def _cost_rows(found: Ranking) -> Iterator[list[object]]:
                 for cell in (f"{way(sweep):.3f}", f"{statements.saving(sweep, way):,.0f}×")
             ]
             yield [
-                *(number, _text(sweep.entry), _text(sweep.config), points),
+                *(number, plain(sweep.entry), plain(sweep.config), points),
                 f"{statements.exhaustive_seconds(sweep):.1f}",
                 *(["–"] * len(priced) if sweep.u is None else priced),
             ]

@@ -1,0 +1,43 @@
+"""How far to go along a sequence of widenings, when each measurement costs a run of the model."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import TypeVar
+
+from presk.data.listeners import Progress
+
+# So many steps are each measured. A deeper model needs more, and one run for each is quadratic.
+SINGLE_STEPS = 16
+
+Step = TypeVar("Step")
+
+
+def until_within(
+    steps: Iterable[Step],
+    measure: Callable[[Sequence[Step]], float],
+    limit: float,
+    progress: Progress,
+) -> list[tuple[Step, float | None]]:
+    """The first steps, up to one that brings the gap within the limit, or else all of them.
+
+    Each comes with the gap after it, if that was measured, as it always is after the last.
+    Past `SINGLE_STEPS` their number doubles, and the last stretch is then bisected.
+    """
+    rest, taken, gaps = iter(steps), list[Step](), dict[int, float]()
+
+    def is_within(count: int) -> bool:
+        gaps[count] = measure(taken[:count])
+        progress(len(gaps) / (len(gaps) + SINGLE_STEPS))
+        return gaps[count] <= limit
+
+    least = 0
+    while not is_within(count := len(taken)):
+        taken += islice(rest, 1 if count < SINGLE_STEPS else count)
+        least = min(count + 1, len(taken))
+        if len(taken) == count:
+            break
+    count = bisect_left(range(len(taken)), True, least, key=is_within)
+    return [(step, gaps.get(number)) for number, step in enumerate(taken[:count], 1)]
