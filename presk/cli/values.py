@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 from presk.notation.records import json_line as json_line
+from presk.syntax.limits import DIGITS
 from presk.types import (
     Element,
     KeyType,
@@ -106,4 +108,8 @@ def _key(key: bytes) -> str:
 def _scalar(ty: Type, value: Any, digits: int) -> Any:
     if ty is ScalarType.F64:
         return decimal(float(value), digits)
-    return str(Fraction(value)) if ty is ScalarType.RAT else value
+    # `Decimal` writes a whole number of any length, which `str` and JSON's readers refuse.
+    if ty is ScalarType.RAT:
+        top, bottom = map(Decimal, Fraction(value).as_integer_ratio())
+        return f"{top}/{bottom}".removesuffix("/1")
+    return value if abs(value) < 10**DIGITS else str(Decimal(value))
