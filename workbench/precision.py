@@ -98,7 +98,7 @@ class ErrorView(View):
                 heights = rows.clip(upper=top)
                 axes.scatter(rows.index, heights, color=color, marker=marker, label=why, zorder=2)
         axes.axvline(
-            chosen, color=style.MUTED, linestyle="dotted", linewidth=1, label="shown below"
+            chosen, color=style.MUTED, linestyle="dotted", linewidth=1, label="the row quoted below"
         )
         axes.set_yscale("log" if len(finite) else "linear")
         axes.set_xlim(-1, len(self.df))

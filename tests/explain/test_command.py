@@ -246,7 +246,7 @@ def test_the_polynomials_count_what_the_compiler_counts_at_other_dimensions(expl
         (["--target", "cuda"], 2, "cuda"),
         (["--site", "mse/mis"], 1, "mse/miss"),
         (["--weights", "absent.psk.d"], 2, "absent.psk.d"),
-        (["--envelope", "plan.json"], 2, "no envelope"),
+        (["--envelope", "plan.json"], 2, "not an envelope"),
         (["--out", "mlp.psk/doc"], 2, "needs a folder"),
     ],
 )
