@@ -105,7 +105,9 @@ def command(*, processes: int | None, as_json: bool, host_profile: bool, **given
     paths, as in '*.bias'. The replicas decide the bytes, and the number of processes does not.
 
     \b
-      presk train train_gpt.psk --backend native --realize f32 --steps 200
+      seq 0 91 > tokens.txt
+      presk data lm-windows --vocab 92 --seq 8 tokens.txt -o data/windows.psk.d
+      presk train train_gpt.psk --backend native --realize f32
       presk train train_gpt.psk --backend native --realize f32 --set lr=3e-4 \\
           --set 'schedule=cosine(warmup = 50)' --no-decay '*.bias' --valid valid.psk.d
       mpiexec -n 4 presk train train_gpt.psk --backend native --realize f32 --replicas 8
@@ -199,6 +201,7 @@ def settings_of(
     epochs: int | None = None,
     **others: Any,
 ) -> Settings:
+    from presk.call.settings import path_of
     from presk.front.blocks import Checkpoint
     from presk.train.optimizer import parse_setting
     from presk.train.plan import Settings
@@ -206,7 +209,9 @@ def settings_of(
     block = checked.training
     checkpoint = block.checkpoint if block else None
     if ckpt is not None:
-        checkpoint = Checkpoint(checkpoint.every if checkpoint else 0, Path(ckpt))
+        checkpoint = Checkpoint(
+            checkpoint.every if checkpoint else 0, Path(path_of(ckpt, "--ckpt"))
+        )
     data = others.get("data") or (block and block.data and block.data.path)
     for path in filter(None, (data, others.get("valid"))):
         options.require_file(path, "no data")

@@ -63,6 +63,8 @@ def storage_format(realization: Realization) -> Format:
 
 def check_betas(optimizer: Optimizer, format: Format) -> None:
     for beta in optimizer.betas:
+        if beta > 1:
+            raise PreskError(Code.E7001, f"each of `betas` must be below 1, and one is {beta}")
         if widen(convert(np.array(beta), format)) == 1:
             raise PreskError(
                 Code.E7001,

@@ -200,7 +200,7 @@ def _objective_name(block: Training | None, settings: Settings) -> str:
     if settings.objective is not None:
         return name_of(settings.objective, "`objective`")
     if block is None:
-        advice = 'name the function to minimise, as in `objective="loss"`'
+        advice = "name the function to minimise with `--objective`, or `objective=` in Python"
         raise PreskError(None, "the program has no `training run`", help=advice)
     return block.objective
 

@@ -16,19 +16,19 @@ from presk.call.compiler import Compiler
 from presk.call.numbers import counted, natural
 from presk.call.options import describe
 from presk.call.settings import path_of
-from presk.call.values import listed, writer
+from presk.call.values import writer
 from presk.compile import Executable, Options
 from presk.data.files import StrPath
 from presk.data.keys import child, seed_key, split
 from presk.data.listeners import Note
 from presk.data.state import State
 from presk.data.weights import bare_name
-from presk.diag import Code, PreskError
+from presk.diag import PreskError
 from presk.realize.formats import convert, widen
-from presk.realize.realization import Format
 from presk.runtime.interrupts import uninterrupted
 from presk.train import optimizer
 from presk.train.checkpoints import check_writable, starting_state, write_checkpoint
+from presk.train.divergence import require_finite_step, require_finite_weights
 from presk.train.footprint import require_room
 from presk.train.plan import Settings, make_plan
 from presk.train.processes import Processes
@@ -175,6 +175,8 @@ class Trainer:
     def finish(self) -> None:
         """Let the gradient's memory go, and write the final files if there is a folder for them."""
         self._derivative = self._accumulator = None
+        if self.log:
+            require_finite_weights(self.step, self._trained)
         if self._checkpoint and self._finished_at != self.step:
             self.final = self.save(self._checkpoint.directory / FINAL)
             self._finished_at = self.step
@@ -238,8 +240,7 @@ class Trainer:
             first = replace(first, message=f"step {t}: {first.message}")
             raise PreskError.of([first, *others]) from None
         norm = math.sqrt(squares)
-        if not (math.isfinite(loss) and math.isfinite(norm)):
-            raise _not_finite(t, loss, gradient)
+        require_finite_step(t, loss, norm, gradient)
 
         def commit(result: Any) -> None:
             self._trained, self._moments, rate = result
@@ -267,18 +268,3 @@ def _eval_every(settings: Settings) -> int:
     if settings.valid is None:
         raise PreskError(None, "`eval_every` needs validation data: give `--valid` or `valid=`")
     return natural(settings.eval_every, "`eval_every`")
-
-
-def _not_finite(step: int, loss: float, gradient: Mapping[str, Array]) -> PreskError:
-    if math.isfinite(loss):
-        faulty = [p for p, x in gradient.items() if not np.isfinite(convert(x, Format.F64)).all()]
-        fault = f"the gradient of {listed(faulty)} is not finite"
-        fault = fault if faulty else "the gradient's norm overflows"
-    else:
-        fault = f"the loss is {loss}"
-    return PreskError(
-        Code.E7001,
-        f"step {step}: {fault}",
-        notes=[f"the update was not made, so the weights are those after step {step - 1}"],
-        help="try a lower rate, a warm-up, `grad_clip` or a wider realization",
-    )

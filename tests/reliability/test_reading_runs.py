@@ -75,6 +75,12 @@ def test_any_numbers_in_the_blocks_train_or_are_refused(tmp_path):
         assert trainer.log[0]["lr"] >= 0 if trainer.log else not trainer.steps, (place, number)
 
 
+def test_a_beta_above_one_in_the_block_is_refused(tmp_path):
+    source = LINE_RUN.replace("  lr =", "  betas = (1.5, 0.99)\n  lr =")
+    with pytest.raises(presk.PreskError, match="`betas` must be below 1"):
+        presk.load(write_program(tmp_path, source)).trainer(backend="kernel")
+
+
 def test_a_damaged_state_is_refused_even_under_a_new_checksum(tmp_path):
     prog, rng = presk.load(write_program(tmp_path, DROPPING)), random.Random(0)
     first = prog.trainer(4, backend="kernel")
