@@ -105,12 +105,13 @@ def command(
 
     If the shape of a parameter has the context's length, the model sees a window of that many
     tokens: --dim sets it, or else the prompt does. Any other model sees every token so far.
-    Without --backend, weights of over 16 MB are served natively, in f32.
+    Without --backend, weights of over 16 MB are served natively, in f32. The first example reads
+    the weights of `presk train --help`'s, and the second a folder from `presk pull`.
 
     \b
-      presk serve smol/serve.psk --text "The capital of France is" --realize int8
       presk serve serve_gpt.psk --prompt "5 17 42" --tokens 32 --temperature 0.8 \\
           --backend native --realize f32
+      presk serve smol/serve.psk --text "The capital of France is" --realize int8
     """
     from presk.call.compiler import Compiler
     from presk.serve.loop import Request

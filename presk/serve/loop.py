@@ -262,8 +262,10 @@ def stop_tokens(stop: object) -> list[int]:
     """From one token, several or `None`."""
     if stop is None:
         return []
-    several = isinstance(stop, Iterable) and getattr(stop, "ndim", 1)
-    tokens = index_array(list(stop) if several else [stop], "`stop`")  # type: ignore[call-overload]
+    is_array = hasattr(stop, "ndim")
+    tokens = index_array(
+        list(stop) if isinstance(stop, Iterable) and not is_array else stop, "`stop`"
+    )
     return list(map(int, tokens.flat))
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -49,19 +50,18 @@ class _Pieces:
     inner: Any
 
     def encode(self, text: str) -> list[int]:
-        try:
+        with _library_fault("the tokenizer refuses the text"):
             return list(self.inner.encode(text).ids)
-        # The library raises nothing more particular.
-        except Exception as error:
-            raise PreskError(Code.E9004, f"the tokenizer refuses the text: {error}") from None
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self.inner.decode(list(tokens), skip_special_tokens=False))
+        with _library_fault("the tokenizer cannot decode the tokens"):
+            return str(self.inner.decode(list(tokens), skip_special_tokens=False))
 
     def token(self, text: str) -> int | None:
         if (found := self.inner.token_to_id(text)) is not None:
             return int(found)
-        tokens = self.inner.encode(text, add_special_tokens=False).ids
+        with _library_fault("the tokenizer refuses the text"):
+            tokens = self.inner.encode(text, add_special_tokens=False).ids
         return int(tokens[0]) if len(tokens) == 1 and self.decode(tokens) == text else None
 
 
@@ -80,11 +80,19 @@ def read_tokenizer_json(path: StrPath) -> Any:
     """A `tokenizers.Tokenizer`."""
     library = import_extra("tokenizers", "models", "reading a tokenizer.json")
     text = read_json_text(path, Code.E9004)
-    try:
+    with _library_fault(f"{path} is not a tokenizer.json"):
         return library.Tokenizer.from_str(text)
-    # The library raises nothing more particular.
-    except Exception as error:
-        raise PreskError(Code.E9004, f"{path} is not a tokenizer.json: {error}") from None
+
+
+@contextmanager
+def _library_fault(what: str) -> Iterator[None]:
+    """The library raises a bare `Exception`, or panics with a class that cannot be imported."""
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise PreskError(Code.E9004, f"{what}: {error}") from None
 
 
 def checked_text(text: str, what: str) -> str:

@@ -10,6 +10,7 @@ import pytest
 
 import presk
 from presk.serve import protocol
+from tests.support.capped import capped
 from tests.support.fuzzing import examples
 from tests.support.mutations import altered_bytes, altered_value
 
@@ -92,6 +93,12 @@ def test_a_line_past_the_limit_is_refused_and_the_next_is_answered(cli, monkeypa
     found = [x.get("error") for x in answers(cli(*SERVE, "--stdio", input=lines))]
     error = {"code": "E7001", "message": "the request is longer than the limit of 100 bytes"}
     assert found == [None, error, error, None]
+
+
+def test_the_limit_of_a_line_is_that_of_any_json(tmp_path):
+    line = " " * (2**28 + 1)
+    done = capped(*SERVE, "--stdio", cwd=tmp_path, input=line, megabytes=1536, seconds=20)
+    assert "longer than the limit of 268,435,456 bytes" in done.stdout
 
 
 def test_an_answer_comes_while_the_input_is_still_open(tmp_path):
