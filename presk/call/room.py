@@ -34,6 +34,7 @@ def require_room(
     else:
         from presk.runtime.footprint import bytes_of, results_of
 
+        check_defined(pipeline.differentiated, pipeline.entry, dims)
         program = pipeline.host(dims)
         narrow = (x for x in program.inputs if x and x.dtype.size < DType.F64.size)
         originals = sum(evaluate(product(x.shape), dims) * DType.F64.size for x in narrow)

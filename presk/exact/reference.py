@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gmpy2
@@ -40,15 +40,23 @@ class Reference:
     progress: Callable[[float], None] | None = None
     watch: Watch | None = None
     tap: Tap | None = None
+    # The bytes and the seconds of a call, at the last dimensions.
+    _estimates: dict[tuple[tuple[str, int], ...], tuple[int, float]] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     def __call__(self, args: Sequence[Any], dims: Mapping[str, int]) -> Any:
-        call = self.core, self.entry, dims, self.bits
+        if (found := self._estimates.get(key := tuple(dims.items()))) is None:
+            call = self.core, self.entry, dims, self.bits
+            self._estimates.clear()
+            found = self._estimates[key] = estimate_bytes(*call), estimate_seconds(*call)
+        size, seconds = found
         require_bytes(
-            estimate_bytes(*call),
+            size,
             f"at {self.bits} bits the reals of `{self.entry.name}`",
             "use a machine backend, or smaller dimensions",
         )
-        meter = Meter(estimate_seconds(*call), self.bits, self.progress)
+        meter = Meter(seconds, self.bits, self.progress)
         # The caller's context might trap, or have a narrower range of exponents.
         with gmpy2.context(precision=self.bits) as context, np.errstate(all="ignore"):
             interpreter = _Interpreter(self.core, Exact(context, meter), self.watch, self.tap)
