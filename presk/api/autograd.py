@@ -12,7 +12,7 @@ import torch
 from presk.api.trees import assembled, parts_of
 from presk.core.varying import cotangent_type
 from presk.diag import PreskError
-from presk.types import Element, TensorType, TupleType, Type, leaves
+from presk.types import TupleType, Type, is_real, leaves
 
 if TYPE_CHECKING:
     from presk.api.function import Function
@@ -73,8 +73,7 @@ def _gradients(ty: Type, cotangent: Any, needed: Sequence[bool]) -> Iterator[Any
 
 
 def _reals(ty: Type) -> list[bool]:
-    types = [leaf.type for leaf in leaves(ty)]
-    return [isinstance(each, TensorType) and each.element is Element.REAL for each in types]
+    return [is_real(leaf.type) for leaf in leaves(ty)]
 
 
 def _snapshot(value: Any) -> Any:

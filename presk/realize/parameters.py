@@ -7,7 +7,7 @@ from dataclasses import replace
 from presk.core.entry import Entry
 from presk.diag import Code, PreskError, did_you_mean
 from presk.realize.realization import Format, Quant, Realization
-from presk.types import Element, Leaf, StackType, TensorType, TreeType, TupleType, Type, leaves
+from presk.types import Leaf, StackType, TensorType, TreeType, TupleType, Type, is_real, leaves
 
 Storage = Format | Quant | None
 
@@ -21,7 +21,7 @@ def leaf_formats(realization: Realization, entry: Entry) -> list[list[Storage]]:
     named = _named(realization, entry)
 
     def storage(position: int, leaf: Leaf) -> Storage:
-        if not _is_real(leaf.type):
+        if not is_real(leaf.type):
             return None
         return named.get(leaf.path, realization.default) if position == 0 else realization.default
 
@@ -46,10 +46,6 @@ def require_master_weights(realization: Realization) -> None:
             )
 
 
-def _is_real(ty: Type) -> bool:
-    return isinstance(ty, TensorType) and ty.element is Element.REAL
-
-
 def holds_parameters(ty: Type) -> bool:
     if isinstance(ty, TupleType):
         return any(map(holds_parameters, ty.items))
@@ -70,7 +66,7 @@ def _named(realization: Realization, entry: Entry) -> dict[str, Format | Quant]:
     reals = {
         leaf.path: leaf.type
         for leaf in leaves(entry.parameters[0].type)
-        if isinstance(leaf.type, TensorType) and _is_real(leaf.type)
+        if isinstance(leaf.type, TensorType) and is_real(leaf.type)
     }
     for path, storage in stated.items():
         if path not in reals:
