@@ -148,7 +148,8 @@ def write_gpt2(folder, n):
 
 
 def save_pretrained(n):
-    _, params, *_ = presk.pretrained(f"gpt{n}")
+    with pytest.warns(UserWarning, match="no tokenizer"):
+        params = presk.pretrained(f"gpt{n}").params
     presk.save_pretrained(f"gpt{n}", params, OUT)
 
 
