@@ -10,7 +10,7 @@ from presk.core.evaluate import Frame
 from presk.core.ir import Call, Closure, Core, Fold, Let, Var, functions_of
 from presk.core.ops import Primitive
 from presk.diag import Code, Label, PreskError
-from presk.types import Binding, Dim, TensorType, Type, leaves
+from presk.types import Binding, Dim, FunctionType, TensorType, TupleType, Type, leaves
 
 MAX_ELEMENTS = 1 << 48
 
@@ -26,6 +26,10 @@ def check_defined(core: Core, entry: Entry, dims: Mapping[str, int]) -> None:
     numbers = Binding.numbers(dims)
     at = ", ".join(f"{name} = {value}" for name, value in dims.items())
     where = f" at {at}" if at else ""
+    ends = TupleType((*(parameter.type for parameter in entry.parameters), entry.result))
+    if any(isinstance(leaf.type, FunctionType) for leaf in leaves(numbers.type(ends))):
+        message = f"`{entry.name}` takes or returns a function, which exists only inside a program"
+        raise PreskError(Code.E7001, message, help="apply it, as in `grad(λ p. e)(x)`")
     for parameter in entry.parameters:
         for ty in _tensors(numbers.type(parameter.type)):
             _check_lengths(ty, f"the parameter `{parameter.name}`{where}", [])
@@ -98,5 +102,5 @@ def _check_lengths(ty: TensorType, subject: str, labels: list[Label]) -> None:
             continue
         raise PreskError(Code.E7001, f"{subject} {problem}", labels=labels)
     if (size := max([math.prod(ty.extents), *ty.extents])) > MAX_ELEMENTS:
-        message = f"{subject} has {size} elements, above the limit of 2^48"
+        message = f"{subject} has {size:,} elements, above the limit of 2^48"
         raise PreskError(Code.E7001, message, labels=labels)

@@ -132,13 +132,13 @@ def test_a_flag_without_effect_is_pointed_out(cli):
     assert "--bits has no effect" in cli("run", *MSE, "--backend", "kernel", "--bits", 64).stderr
 
 
-def test_a_slow_reference_is_announced_before_it_starts(cli, monkeypatch):
+def test_a_slow_reference_is_announced_before_it_starts(cli, monkeypatch, tmp_path):
     def interrupted(*args):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Reference, "__call__", interrupted)
-    sizes = ("--dim", "B=16", "--dim", "T=2048")
-    result = cli("run", *ATTEND, *sizes)
+    (tmp_path / "a.psk").write_text("fn f(x : ℝ[4]) = iterate(100000000, λ y. sin(y), x)", "utf-8")
+    result = cli("run", "a.psk", "--entry", "f")
     assert result.exit_code == 130
     assert "--backend native" in result.stderr
 
@@ -174,3 +174,18 @@ def test_a_bad_command_is_refused(cli, args, status, words):
     result = cli("run", *args)
     assert (result.exit_code, result.stdout) == (status, "")
     assert words in result.stderr
+
+
+@pytest.mark.parametrize("backend", ["interp", "kernel"])
+def test_a_function_is_no_result(cli, tmp_path, backend):
+    (tmp_path / "a.psk").write_text("fn f(x : ℝ) = (x, λ y. x)", "utf-8")
+    result = cli("run", "a.psk", "--entry", "f", "--backend", backend, "--json")
+    assert result.exit_code == 1 and "[E7001]" in result.stderr and "function" in result.stderr
+
+
+def test_a_whole_number_of_any_length_is_printed(cli, tmp_path):
+    (tmp_path / "a.psk").write_text("fn f(r : rat = 0.1) = (10^5000, r^400)")
+    shown = cli("run", "a.psk", "--entry", "f").stdout
+    assert shown.startswith(f"(nat, rat) = (1{'0' * 5000}, {gmpy2.mpq(0.1) ** 400})")
+    record = json.loads(cli("run", "a.psk", "--entry", "f", "--json").stdout)
+    assert record["result"][0] == "1" + "0" * 5000

@@ -15,6 +15,7 @@ from presk.diag import Code, PreskError
 from presk.types import ScalarType, Type
 
 MAX_BITS = 1 << 20
+MAX_FACTORS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def _bits(x: Number) -> int:
 
 def _check_size(bits: int) -> None:
     if bits > MAX_BITS:
-        message = f"a hyperparameter of {bits} bits is above the limit of {MAX_BITS}"
+        message = f"a hyperparameter of {bits:,} bits is above the limit of {MAX_BITS:,}"
         raise PreskError(Code.E7001, message)
 
 
@@ -77,7 +78,7 @@ def _quotient(a: Number, b: Number) -> Number:
     if isinstance(a, float):
         return a / b if b else a * math.copysign(math.inf, b)
     if not b:
-        raise PreskError(Code.E7001, f"the hyperparameter {a} is divided by zero")
+        raise PreskError(Code.E7001, "a hyperparameter is divided by zero")
     return Fraction(a) / b if isinstance(a, Fraction) else math.trunc(Fraction(a) / b)
 
 
@@ -86,7 +87,10 @@ def _power(a: Number, n: int) -> Number:
         _check_size((_bits(a) - 1) * n)
         return a**n
     product = 1.0
-    _check_size(n)
+    if n > MAX_FACTORS:
+        raise PreskError(
+            Code.E7001, f"a power of an `f64` may have {MAX_FACTORS:,} factors, not {n:,}"
+        )
     for _ in range(n):
         product *= a
     return product
