@@ -27,13 +27,15 @@ def read_text(path: str | PathLike[str], *, code: Code | None = None) -> str:
 
 
 def decode(data: bytes, name: str, *, code: Code | None = None) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, without the mark and with `\\n` ending lines."""
+    """UTF-8, or what a byte order mark says, without the mark and with `\\n` ending lines."""
     return decode_source(data, name, code=code).text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def decode_source(data: bytes, name: str, *, code: Code | None = None) -> Source:
     """The text with its line ends as they are, so that spans can be turned into byte offsets."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):  # One begins as UTF-16's does.
+        encoding, title = "utf-32", "UTF-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding, title = "utf-16", "UTF-16"
     else:
         encoding, title = ("utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"), "UTF-8"
