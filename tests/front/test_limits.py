@@ -35,6 +35,7 @@ LIMITS = {
     "types": (256, "E0010", lambda n: f"fn f(x : {'(' * n}ℝ{')' * n}) = x"),
     "tuples": (256, "E1010", lambda n: "fn f(x : ℝ) = " + "let x = (x,)\n" * n + "x"),
     "calls": (256, "E2016", calls),
+    "untyped calls": (256, "E2016", lambda n: calls(n).replace("ℝ) ->", "ℝ, by = 1) ->")),
     "modules": (256, "E2016", modules),
     "lets": (20_000, "E0010", lambda n: HEAD + "let x = -x\n" * n + "x"),
     "operators": (20_000, "E0010", lambda n: HEAD + "x" + " + x" * n),
