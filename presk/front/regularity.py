@@ -110,8 +110,8 @@ class _Analysis:
         for let in reversed(fn.body):
             if let.var in onward:
                 for arg, own in zip(let.args, self._steps(let, lambdas), strict=False):
-                    if paths := _joined(own, onward[let.var]):
-                        onward[arg] = _worst([*paths, *onward.get(arg, ())])
+                    if through := _joined(own, onward[let.var]):
+                        onward[arg] = _worst([*through, *onward.get(arg, ())])
         self.known[fn.name] = [onward.get(param, ()) for param in fn.params]
 
     def _steps(self, let: ir.Let, lambdas: dict[ir.Var, str]) -> Classes:

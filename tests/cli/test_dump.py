@@ -2,7 +2,11 @@
 
 import re
 
+import numpy as np
 import pytest
+
+from presk.data.weights import write_weights
+from presk.front import load
 
 LAYER = """\
 module Layer {
@@ -77,3 +81,13 @@ def test_kernels_show_their_types_and_the_launches_their_sites(dump):
 def test_a_flag_that_does_not_fit_is_refused(dump, arguments, status, words):
     result = dump(*arguments)
     assert result.exit_code == status and words in result.stderr
+
+
+def test_the_network_checks_that_its_weights_fit(dump, tmp_path):
+    tree = load(tmp_path / "layer.psk").tree("Layer")
+    write_weights(tmp_path / "fits.psk.d", tree, {"w": np.ones((3, 8)), "b": np.ones(8)})
+    entry = "network", "--entry", "Layer.apply"
+    given = dump(*entry, "--weights", "fits.psk.d")
+    assert given.stdout == dump(*entry).stdout != "" and "2 tensors" in given.stderr
+    (tmp_path / "layer.psk").write_text(LAYER.replace("8", "9"), "utf-8")
+    assert "E9005" in dump(*entry, "--weights", "fits.psk.d").stderr

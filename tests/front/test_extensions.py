@@ -130,6 +130,7 @@ def test_a_type_or_a_refusal(body, expected):
         ("iterate(2, λ a. a, v, until = λ a. a > 0)", "Disc"),
         ("scan(axis t, λ (a, (b, k)). (a + b, real(k)), v, (x * v, i))", "C∞"),
         ("scan(axis t, λ (a, b). (b * v, real(argmax(a))), x[t: 0], x)", "Disc"),
+        ("scan(axis t, λ (a, b). (b * v, argmax(a)), x[t: 0], x)", "Disc"),
     ],
 )
 def test_the_class_in_a_parameter(body, expected):
@@ -139,6 +140,28 @@ def test_the_class_in_a_parameter(body, expected):
 def test_grad_accepts_all_but_a_discrete_path():
     assert codes(program("grad(λ a. sum(take(a, bins(a))))(v)")) == ""
     assert codes(program("grad(λ a. sum(iterate(2, λ b. b, a, until = λ b. b > 0)))(v)")) == "E3001"
+
+
+@pytest.mark.parametrize(
+    ("step", "read", "expected"),
+    [
+        ("((s * a, j), argmax(s))", "s", "C∞"),
+        ("((s * a, argmax(s)), j)", "s", "C∞"),
+        ("((s * a, j), argmax(s))", "sum(s) + sum(real(y))", "Disc"),
+        ("((s * a, argmax(s)), j)", "s * real(j)", "Disc"),
+        ("((a * real(j), argmax(s)), j)", "s", "Disc"),
+    ],
+)
+def test_the_indices_of_a_scan_count_only_where_reals_come_of_them(step, read, expected):
+    text = f"""fn f(v : ℝ[4], x : ℝ[t: 3, 4], first : idx[4]) =
+      let ((s, j), y) = scan(axis t, λ ((s, j), a). {step}, (v, first), x)
+      {read}"""
+    assert str(checked(text).regularity["f"][0]) == expected
+
+
+def test_without_a_scan_a_tuple_is_one_value():
+    text = "fn f(v : ℝ[4]) =\n let (same, _) = (v, argmax(v))\n same"
+    assert str(checked(text).regularity["f"][0]) == "Disc"
 
 
 def test_until_may_transpose_what_it_captures_but_not_its_state():
