@@ -51,6 +51,7 @@ def command(**flags: Any) -> None:
     the processes divide the points of `--repeat 0`.
 
     \b
+      presk autotune gemm.psk --entry gemm --dim N=8 --realize f32 --random 2 --out monday/gemm
       presk autotune attention.psk --entry attend --dim B=1 --dim T=256 --realize f32 \\
           --space small --profile here.json --out monday/attention
       mpiexec -n 8 presk autotune gemm.psk --entry gemm --dim N=256 --repeat 0 --interp --out bits

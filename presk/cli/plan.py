@@ -41,7 +41,7 @@ def command(
     the layout gains. Only shapes are read, so --seed changes no choice.
 
     \b
-      presk plan gemm.psk --entry gemm --dim N=1024 --realize f32 --profile here.json --out p.json
+      presk plan gemm.psk --entry gemm --dim N=8 --realize f32 --profile here.json --out p.json
     """
     from presk.realize.plan_file import write_plan
     from presk.tune.planner import plan

@@ -38,6 +38,7 @@ def command(*, day1: str, day2: str, out: str | None, **subjects: Any) -> None:
     is 0 whatever they are.
 
     \b
+      presk rank monday monday
       presk rank monday tuesday --check bits --out ranking.md
     """
     from presk.data.files import atomic_write

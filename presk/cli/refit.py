@@ -44,8 +44,9 @@ def command(
     """Fit a profile's layout model again, without measuring anything.
 
     \b
+      presk refit here.json --combine sum --out sum.json
       presk refit here.json --compare
-      presk refit here.json --recost gemm.psk --rules lines,overhead --combine sum --out sum.json
+      presk refit here.json --recost gemm.psk --rules lines,overhead --out plain.json
     """
     from msgspec.structs import replace
 

@@ -30,7 +30,7 @@ def command(*, file: str, entry: str, day: str, profile: str, out: str, seed: in
     Nothing is measured. Only shapes are read, so --seed changes no prediction.
 
     \b
-      presk reprice attention.psk --entry attend --day monday --profile sum.json --out monday-sum
+      presk reprice gemm.psk --entry gemm --day monday --profile sum.json --out monday-sum
     """
     from presk.tune.profile import load_profile
     from presk.tune.reprice import reprice

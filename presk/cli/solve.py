@@ -45,7 +45,8 @@ def _choice(flag: str, words: str, help: str) -> options.Command:
 @_choice(
     "--narrow",
     "off|measured|heldout",
-    "Then try each narrower type by measurement, and with `heldout` check on other samples.",
+    "Then try each narrower type by measurement, and with `heldout` check on other samples."
+    "  [default: off]",
 )
 @click.option(
     "--heldout",
@@ -101,8 +102,9 @@ def command(
     """Choose a type for each stored value and parameter, and verify the choice by measuring.
 
     \b
-      presk solve gpt.psk --precision logits.env.json --budget 1e-3 --out fast.json
+      presk solve attention.psk --precision a.env.json --budget 1e-3 --out fast.json
       presk solve gpt.psk --precision logits.env.json --estimate adjoint --certify 59
+      presk solve --step train_gpt.psk --precision step.json --out types.json
     """
     from presk.api.precision import solve
     from presk.cli.solutions import print_solution

@@ -57,9 +57,9 @@ def test_without_a_clear_gain_a_lone_product_keeps_its_default(gemm, profile):
 @pytest.mark.parametrize(
     ("model", "worth", "states"),
     [
-        ({}, "4.0 µs", True),
+        ({}, " 4 µs", True),
         ({"beta_mem": 1e9}, "20.4 µs", True),
-        ({"spawn": 0.01}, "20.00 ms", False),
+        ({"spawn": 0.01}, " 20 ms", False),
     ],
 )
 def test_a_merge_is_given_up_only_for_more_than_it_is_worth(profile, model, worth, states):
