@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,8 +42,14 @@ def watch(trainer: Trainer, steps: int | None = None) -> Watch:
     """
     if not isinstance(trainer, Trainer):
         raise PreskError(None, "`watch` takes the result of `prog.trainer(…)`")
-    limit = None if steps is None else natural(steps, "`steps`")
-    return _train(islice(trainer, limit), lambda stop: Watch(trainer, stop))
+    taken = trainer if steps is None else _until(trainer, trainer.step + natural(steps, "`steps`"))
+    return _train(taken, lambda stop: Watch(trainer, stop))
+
+
+def _until(trainer: Trainer, last: int) -> Iterator[object]:
+    """Counting records would fall short: an interrupt may have held back that of a step taken."""
+    while trainer.step < last and (record := next(trainer, None)) is not None:
+        yield record
 
 
 def curves(runs: Mapping[str, Trainer | Sequence[Trainer]], y: str = "loss") -> Curves:

@@ -1,5 +1,6 @@
 """`wb.watch` and `wb.curves`."""
 
+import signal
 from types import SimpleNamespace
 
 import numpy as np
@@ -41,6 +42,22 @@ def test_watch_trains_in_parts_and_draws_the_log(trainer):
     assert training.get_ydata().tolist() == [record["loss"] for record in run.log]
     assert held_out.get_xydata().tolist() == [[t, run.log[t - 1]["val_loss"]] for t in (4, 6)]
     assert "`loss` at B=4; kernel, f64; initialised from seed 0" in view.caption
+
+
+def test_watch_takes_all_its_steps_after_an_interrupt_that_came_during_an_update(trainer):
+    class Interrupting(list):
+        def append(self, record):
+            super().append(record)
+            if record["step"] == 2:
+                signal.raise_signal(signal.SIGINT)
+
+    run = trainer()
+    run.log = Interrupting()
+    with pytest.raises(KeyboardInterrupt):
+        wb.watch(run)
+    assert run.step == 2
+    assert wb.watch(run, 3).df["step"].tolist() == [1, 2, 3, 4, 5]
+    assert finished(run) == finished(trainer())
 
 
 def test_a_long_log_is_drawn_with_few_points_and_keeps_its_spikes(trainer):
