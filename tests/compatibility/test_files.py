@@ -105,7 +105,7 @@ def test_a_realization(run):
 @pytest.mark.parametrize(
     ("plan", "layout"),
     [
-        ("plan.json", "form=tiled,tile=4x8,kblock=none,order=IJ,lanes=8,split=none,pack=no"),
+        ("plan.json", "form=tiled,tile=4x8,kblock=none,order=IJ,lanes=4,split=none,pack=no"),
         ("day/gemm/plan.json", "form=packed,split=none,blocks=192x512x256"),
     ],
 )
