@@ -68,7 +68,8 @@ def command(
       presk calibrate --precision attention.psk --entry attend --dim B=1 --dim T=8 --out a.env.json
       presk calibrate --precision gpt.psk --entry logits --weights ckpt/final.psk.d \\
           --data text.psk.d --samples 4 --reference f64 --out logits.env.json
-      presk calibrate --step train_gpt.psk --weights ckpt/final.psk.d --reference f64 --out step.json
+      presk calibrate --step train_gpt.psk --weights ckpt/final.psk.d --reference f64 \\
+          --out step.json
     """
     from presk.api.precision import calibrate
     from presk.precision import envelope
