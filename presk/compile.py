@@ -50,6 +50,10 @@ class Options:
     # Only its layouts are read: `make_options` copies its realization above.
     plan: Plan | None = None
 
+    @property
+    def builds_kernels(self) -> bool:
+        return self.backend in ("native", "llvm")
+
 
 class Executable(Protocol):
     """An entry on one backend, at any values of its dimensions.

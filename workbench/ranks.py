@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from presk.call.numbers import counted
 from presk.data.files import StrPath
+from presk.diag import counted
 from presk.tune import rank as ranking
 from presk.tune.rank.markdown import as_markdown, nest_record
 from presk.tune.rank.nests import Pair, RankedNest, Tally

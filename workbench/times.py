@@ -12,9 +12,8 @@ from matplotlib.figure import Figure
 from presk.api import Function
 from presk.bench import sites
 from presk.call.durations import duration, time_unit
-from presk.call.numbers import counted
 from presk.call.options import describe
-from presk.diag import PreskError
+from presk.diag import PreskError, counted
 from workbench import style
 from workbench.view import Choice, View
 
@@ -28,7 +27,7 @@ def timing(fn: Function, /, *args: Any, **named: Any) -> Timing:
     """Time a few calls of a native function, on these arguments or else on `fn.inputs()`."""
     if not isinstance(fn, Function):
         raise PreskError(None, "`timing` takes the result of `prog.compile(…)`")
-    if fn.options.backend not in ("native", "llvm"):
+    if not fn.options.builds_kernels:
         raise PreskError(None, "only the backends `native` and `llvm` have launches to time")
     is_given = bool(args or named)
     values, fit = fn.check(*args, **named) if is_given else fn.check(**fn.inputs())

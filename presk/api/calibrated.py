@@ -13,13 +13,13 @@ import numpy as np
 from presk import front
 from presk.api.invocation import Invocation, Selection, data_position, invocation
 from presk.call.dims import given_dims
-from presk.call.numbers import MAX_SEED, counted, natural, naturals_by_name, seed_of
+from presk.call.numbers import MAX_SEED, natural, naturals_by_name, seed_of
 from presk.call.options import make_options
 from presk.data.dataset import Dataset
 from presk.data.files import StrPath
 from presk.data.listeners import Note
 from presk.data.matching import batch_axis
-from presk.diag import PreskError
+from presk.diag import PreskError, counted
 from presk.exact import estimate_seconds
 from presk.front import Checked
 from presk.precision.case import Case, Truth

@@ -10,7 +10,6 @@ import numpy as np
 
 from presk.call.dims import check_bound, check_limits, with_given_prefix
 from presk.call.inputs import check_room
-from presk.call.numbers import counted
 from presk.call.room import require_room
 from presk.call.weights import load_weights
 from presk.compile import Options, Pipeline
@@ -19,7 +18,7 @@ from presk.data.dataset import Dataset
 from presk.data.files import StrPath
 from presk.data.listeners import Note, ignore
 from presk.data.matching import BATCH, match_batch
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, counted
 from presk.front import Checked
 from presk.train import entries
 from presk.train.objective import with_batch_size

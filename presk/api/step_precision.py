@@ -12,11 +12,11 @@ from msgspec.structs import asdict
 from presk import front
 from presk.api.calibrated import inputs_digest
 from presk.call.compiler import Compiler
-from presk.call.numbers import counted, finite, natural, one_of
+from presk.call.numbers import finite, natural, one_of
 from presk.call.options import MIXED, Realize, training_options
 from presk.data.files import StrPath
 from presk.data.listeners import Note, ignore
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, counted
 from presk.precision.case import Case, ReferenceKind, Stages, Truth, silent
 from presk.precision.envelope import STEP, DataSlice, Envelope, StepRecord, read_envelope, stale
 from presk.precision.record import record

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from fractions import Fraction
 
-from presk.call.numbers import MAX_LENGTH, counted, naturals_by_name
+from presk.call.numbers import MAX_LENGTH, naturals_by_name
 from presk.call.values import listed
 from presk.core.entry import Entry
 from presk.core.ir import Core
-from presk.diag import Code, Label, PreskError, did_you_mean
+from presk.diag import Code, Label, PreskError, counted, did_you_mean
 from presk.types import Binding, Dim, DimVar, TensorType, Type, leaves
 
 

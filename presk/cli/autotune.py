@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.call.numbers import counted
 from presk.cli import options, tuning
 from presk.cli.columns import print_columns
 from presk.cli.job import Collective
 from presk.cli.progress import progress_bar
 from presk.cli.tuning import microseconds
 from presk.data.listeners import Progress, ignore
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:

@@ -9,10 +9,9 @@ from dataclasses import asdict
 import click
 
 from presk.bench.balance.layer import GROUPS, INPUTS, KERNELS, KINDS, MEETINGS, SHAPES, WAYS, Split
-from presk.call.numbers import counted
 from presk.cli import options
 from presk.cli.progress import progress_bar
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, counted
 
 # A token is one call into native code, which an interrupt has to wait for.
 MAX_LAYERS = 64

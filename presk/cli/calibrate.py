@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.call.numbers import counted
 from presk.cli import figures, options
 from presk.cli.columns import print_columns
 from presk.cli.figures import sci
 from presk.cli.progress import progress_bar
-from presk.diag import PreskError
+from presk.diag import PreskError, counted
 
 if TYPE_CHECKING:
     from presk.precision.envelope import Comparison, Envelope

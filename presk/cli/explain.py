@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.call.numbers import MAX_THREADS, counted
+from presk.call.numbers import MAX_THREADS
 from presk.cli import figures, options
 from presk.cli.explain_flags import Flags, as_recorded, settings
 from presk.cli.main import report
 from presk.cli.progress import progress_bar
-from presk.diag import PreskError
+from presk.diag import PreskError, counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:

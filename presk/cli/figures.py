@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.call.numbers import MAX_BITS, MIN_BITS, counted
+from presk.call.numbers import MAX_BITS, MIN_BITS
 from presk.cli import options
+from presk.diag import counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.call.numbers import counted
 from presk.cli.columns import print_columns
 from presk.data.room import amount
+from presk.diag import counted
 
 if TYPE_CHECKING:
     from presk.explain.memory import CallMemory, StepMemory

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.call.numbers import counted
 from presk.cli.columns import print_columns
 from presk.cli.options import note
+from presk.diag import counted
 
 if TYPE_CHECKING:
     from presk.bench.phases import HostProfile, Tally

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.call.numbers import counted
 from presk.cli import options, tuning
 from presk.cli.columns import print_columns
 from presk.cli.progress import progress_bar
 from presk.cli.tuning import microseconds
+from presk.diag import counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.call.numbers import counted
 from presk.cli import options, tuning, values
 from presk.cli.columns import print_columns
 from presk.cli.figures import sci
 from presk.cli.progress import progress_bar
 from presk.cli.tuning import microseconds
+from presk.diag import counted
 from presk.diag.text import printable
 from presk.realize.documents import PROFILE, versioned
 from presk.tune.calibrate import calibrate_layouts, calibrate_rooflines

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.call.numbers import counted
 from presk.cli import options, tuning
 from presk.cli.progress import progress_bar
+from presk.diag import counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:

@@ -13,12 +13,11 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from presk.call.numbers import counted
 from presk.cli import options, values
 from presk.cli.announce import announce
 from presk.cli.main import report
 from presk.cli.progress import progress_bar
-from presk.diag import PreskError
+from presk.diag import PreskError, counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from presk.call.numbers import counted
 from presk.cli.columns import print_columns
 from presk.cli.figures import BACKEND_NAMES, print_report, sci
+from presk.diag import counted
 
 if TYPE_CHECKING:
     from presk.precision.solver.report import Choice, Solution

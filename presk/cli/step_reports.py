@@ -9,12 +9,11 @@ from typing import Any
 import click
 
 from presk.api.step_precision import calibrate_step, solve_step
-from presk.call.numbers import counted
 from presk.cli import figures, options
 from presk.cli.columns import print_columns
 from presk.cli.figures import sci
 from presk.cli.progress import progress_bar
-from presk.diag import PreskError
+from presk.diag import PreskError, counted
 from presk.precision.envelope import write_envelope
 from presk.precision.step.solve import NARROW, StepSolution, estimate
 from presk.realize.file import write_realization

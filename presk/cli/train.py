@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.call.numbers import counted
 from presk.cli import job, options, values
 from presk.cli.announce import announce
 from presk.cli.main import report
 from presk.cli.phases import print_steps, watch_steps
 from presk.cli.steps import StepDisplay, log_line
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:

@@ -19,7 +19,8 @@ from presk.data.room import require_bytes
 from presk.exact.algebra import Exact
 from presk.exact.blame import Blame
 from presk.exact.effort import Meter, estimate_bytes, estimate_seconds, primitive_seconds
-from presk.types import Element, KeyType, TensorType, Type, flatten, leaves, unflatten
+from presk.types import Element, KeyType, TensorType, Type
+from presk.types.leaves import map_leaves
 
 Watch = Callable[[Frame, Let, Sequence[Any], Any], None]
 
@@ -68,7 +69,7 @@ class Reference:
             if self.tap is None:
                 interpreter.blame.check(result, self.entry.name)
         meter.finish()
-        return _map_leaves(_returned, self.entry.result, result)
+        return map_leaves(_returned, self.entry.result, result)
 
 
 class _Interpreter(Evaluator):
@@ -82,7 +83,7 @@ class _Interpreter(Evaluator):
         return self._exact
 
     def argument(self, name: str, ty: Type, given: Any) -> Any:
-        value = _map_leaves(self._leaf, ty, given)
+        value = map_leaves(self._leaf, ty, given)
         self.blame.record(value, (), f"the argument `{name}` holds", None)
         return value
 
@@ -121,8 +122,3 @@ def _returned(ty: Type, value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
     return value.data.tobytes() if isinstance(ty, KeyType) else value.data.copy()
-
-
-def _map_leaves(function: Callable[[Type, Any], Any], ty: Type, value: Any) -> Any:
-    pairs = zip(leaves(ty), flatten(ty, value), strict=True)
-    return unflatten(ty, [function(leaf.type, x) for leaf, x in pairs])

@@ -120,7 +120,7 @@ def _errors(call: Call, truth: Truth, name: str, stages: Stages) -> Errors | str
 
 
 def _has_launches(call: Call) -> bool:
-    return call.compiled.pipeline.options.backend in ("native", "llvm")
+    return call.compiled.pipeline.options.builds_kernels
 
 
 def _times(calls: Sequence[Call], stages: Stages) -> list[list[Timing]]:

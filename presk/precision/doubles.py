@@ -19,7 +19,8 @@ from presk.kernel.elements import COMPARISONS, ELEMENTARY, DType, compute
 from presk.kernel.scalars import to_float
 from presk.precision.tape import Array, Cell, Rounding, Window, scaled
 from presk.realize.realization import Order
-from presk.types import Dim, Element, KeyType, TensorType, Type, flatten, leaves, unflatten
+from presk.types import Dim, Element, KeyType, TensorType, Type
+from presk.types.leaves import map_leaves
 
 LANES = 16
 ELEMENTARY_ROUNDINGS = 4  # Two units in the last place.
@@ -121,8 +122,7 @@ class Doubles(Algebra):
         return given
 
     def argument(self, ty: Type, given: Any) -> Any:
-        pairs = zip(leaves(ty), flatten(ty, given), strict=True)
-        return unflatten(ty, [self.leaf(leaf.type, x) for leaf, x in pairs])
+        return map_leaves(self.leaf, ty, given)
 
     def marked(self, x: Tensor) -> Tensor:
         """The same values in a cell of their own, whose cotangent is that of this use alone."""

@@ -17,7 +17,7 @@ from presk.call.arrays import Array, index_array
 from presk.call.caller import check_range
 from presk.call.compiler import Compiled, Compiler
 from presk.call.dims import check_bound, check_known, complete, given_dims
-from presk.call.numbers import MAX_LENGTH, as_float, counted, natural, seed_of
+from presk.call.numbers import MAX_LENGTH, as_float, natural, seed_of
 from presk.call.room import advice, bytes_between, reals_of
 from presk.call.weights import Weights, closed_tree, weight_leaves, weights_dims
 from presk.compile import Options, Pipeline
@@ -26,7 +26,7 @@ from presk.data.keys import child, seed_key
 from presk.data.listeners import Note
 from presk.data.room import require_parts
 from presk.data.weights import bare_name
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, counted
 from presk.kernel.elements import DType
 from presk.runtime.footprint import bytes_of
 from presk.runtime.native import kernels_of

@@ -10,7 +10,7 @@ import numpy as np
 
 from presk.call.dims import check_known, complete, given_dims
 from presk.call.inputs import check_room
-from presk.call.numbers import counted, natural, one_of, seed_of
+from presk.call.numbers import natural, one_of, seed_of
 from presk.call.settings import name_of
 from presk.call.weights import Weights, closed_tree, load_weights, weights_dims
 from presk.compile import Options
@@ -21,7 +21,7 @@ from presk.data.listeners import Note
 from presk.data.state import Run
 from presk.data.synthesize import initialize
 from presk.data.weights import bare_name
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, counted
 from presk.front import Checked
 from presk.front.blocks import Checkpoint, Optimizer, Training
 from presk.realize import file as realization_file

@@ -18,8 +18,7 @@ import numpy as np
 
 from cython_kernels import host
 from presk.call.arrays import Array, number
-from presk.call.numbers import counted
-from presk.diag import PreskError
+from presk.diag import PreskError, counted
 from presk.realize.formats import convert, dtype_of
 from presk.runtime.memory import aligned
 from presk.train.plan import Plan

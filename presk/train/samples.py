@@ -12,11 +12,10 @@ import numpy as np
 from presk.call.arrays import Array
 from presk.call.caller import index_bound
 from presk.call.dims import Observed, check_bound, solve
-from presk.call.numbers import counted
 from presk.data.dataset import Dataset
 from presk.data.keys import shuffled
 from presk.data.matching import batch_axis, match_batch
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, counted
 from presk.train.columns import Table, read_table
 from presk.train.objective import Objective, sample_type
 from presk.types import Element, TensorType, unflatten

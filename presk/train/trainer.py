@@ -13,7 +13,7 @@ import numpy as np
 
 from presk.call.arrays import Array, number
 from presk.call.compiler import Compiler
-from presk.call.numbers import counted, natural
+from presk.call.numbers import natural
 from presk.call.options import describe
 from presk.call.settings import path_of
 from presk.call.values import writer
@@ -23,7 +23,7 @@ from presk.data.keys import child, seed_key, split
 from presk.data.listeners import Note
 from presk.data.state import State
 from presk.data.weights import bare_name
-from presk.diag import PreskError
+from presk.diag import PreskError, counted
 from presk.realize.formats import convert, widen
 from presk.runtime.interrupts import uninterrupted
 from presk.train import optimizer

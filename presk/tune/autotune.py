@@ -15,11 +15,10 @@ import numpy as np
 
 from presk.bench.clock import seconds_of
 from presk.call.nests import Nest, nests_of
-from presk.call.numbers import counted
 from presk.core.printer import show_functions
 from presk.data.files import StrPath
 from presk.data.listeners import Note, Progress, ignore
-from presk.diag import PreskError
+from presk.diag import PreskError, counted
 from presk.realize import documents
 from presk.realize.plan import Plan
 from presk.realize.plan_file import as_json, read_plan, write_plan
@@ -109,8 +108,7 @@ def autotune(
 def _check(job: Job, settings: Settings, profile: Profile | None, team: Processes) -> None:
     options = job.pipeline.options
     conflicts = {
-        "only the backends `native` and `llvm` have points to time": options.backend
-        not in ("native", "llvm"),
+        "only the backends `native` and `llvm` have points to time": not options.builds_kernels,
         "a sweep starts from no plan, and tries every layout itself": options.plan is not None,
         "--top takes the model's best points, so it needs --profile": settings.top and not profile,
         "processes disturb each other's times, so under MPI a sweep needs --repeat 0": (

@@ -6,7 +6,7 @@ structure of one layer, with a new first axis on every leaf.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,6 +80,12 @@ def flatten(ty: Type, value: Any) -> list[Any]:
 def unflatten(ty: Type, values: Iterable[Any]) -> Any:
     """The value with these leaves."""
     return build(outline(ty), iter(values))
+
+
+def map_leaves(function: Callable[[Type, Any], Any], ty: Type, value: Any) -> Any:
+    """The value whose leaves are the function's results on each leaf's type and value."""
+    pairs = zip(leaves(ty), flatten(ty, value), strict=True)
+    return unflatten(ty, [function(leaf.type, x) for leaf, x in pairs])
 
 
 def collect(shape: Outline | None, value: Any, found: list[Any]) -> list[Any]:

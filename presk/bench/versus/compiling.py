@@ -13,7 +13,7 @@ from presk.bench.versus.battery import Timed, nanoseconds, samples
 from presk.bench.versus.names import SAMPLES
 from presk.bench.versus.sources import Source
 from presk.call.compiler import Compiled
-from presk.call.numbers import counted
+from presk.diag import counted
 from presk.runtime.native import kernels_of, text_of
 
 SETTING = "PRESK_CACHE"

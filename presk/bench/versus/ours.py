@@ -17,8 +17,8 @@ from presk.bench.versus.names import EXACT, FAST
 from presk.bench.versus.rows import Meta
 from presk.bench.versus.sources import Source
 from presk.bench.versus.workloads import Workload
-from presk.call.numbers import counted
 from presk.call.options import make_options
+from presk.diag import counted
 from presk.runtime import toolchain
 from presk.runtime.machine import Machine, Runner
 from presk.runtime.native import usable_cores

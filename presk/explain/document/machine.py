@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from presk.call.durations import duration
-from presk.call.numbers import counted
+from presk.diag import counted
 from presk.explain.document.blocks import Block, Code, Note, Prose, Section, table
 from presk.explain.document.writer import Writer
 from presk.explain.figures import brief

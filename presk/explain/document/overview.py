@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from presk.call.durations import duration
-from presk.call.numbers import counted
 from presk.call.options import describe
 from presk.data.room import amount
+from presk.diag import counted
 from presk.explain.document import machine, precision, program, results, targets
 from presk.explain.document.blocks import Block, Document, table
 from presk.explain.document.writer import Writer

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from presk.bench.profile import Profile
 from presk.call.durations import duration
-from presk.call.numbers import counted
 from presk.compile import Pipeline
 from presk.core.ir import site_name
 from presk.data.room import amount
+from presk.diag import counted
 from presk.emit.listing import show_kernel
 from presk.explain.memory.recording import Recording, dotted
 from presk.explain.network.cards import scaled

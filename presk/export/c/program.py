@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from presk.call.numbers import counted
 from presk.compile import Pipeline
 from presk.core.defined import check_defined
 from presk.data.container import read_header
 from presk.data.files import StrPath
 from presk.data.listeners import Progress, ignore
+from presk.diag import counted
 from presk.export.c.conformance import conformance_files
 from presk.export.c.decoder import decoder_of, engine_of
 from presk.export.c.interface import check_exportable

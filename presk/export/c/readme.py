@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-from presk.call.numbers import counted
 from presk.call.options import describe
+from presk.diag import counted
 from presk.export.c.conformance import argument_paths
 from presk.export.c.decoder import Decoder
 from presk.export.c.model import Model

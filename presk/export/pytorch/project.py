@@ -10,10 +10,10 @@ from string import Template
 from typing import Literal
 
 from presk.call.dims import check_known, given_dims
-from presk.call.numbers import counted, natural, one_of, seed_of
+from presk.call.numbers import natural, one_of, seed_of
 from presk.compile import Options, Pipeline
 from presk.data.listeners import Progress
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, counted
 from presk.export.directory import Content
 from presk.export.pytorch import cases, conformance
 from presk.export.pytorch.printer import Printer

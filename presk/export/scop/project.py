@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from presk.call.nests import Nest, nests_of
-from presk.call.numbers import counted
 from presk.call.options import describe
 from presk.compile import Pipeline
 from presk.data.files import atomic_write
 from presk.data.listeners import Progress, ignore
-from presk.diag import PreskError
+from presk.diag import PreskError, counted
 from presk.export.c import text
 from presk.export.c.model import synthesized_numbers
 from presk.export.c.program import Exported

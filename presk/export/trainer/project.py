@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from presk.call.compiler import Compiler
-from presk.call.numbers import counted
 from presk.call.options import describe
 from presk.compile import Options
 from presk.data.container import Header, read_header
 from presk.data.listeners import Note
 from presk.data.weights import bare_name, write_weights
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, counted
 from presk.export.c.project import makefile, runtime_files
 from presk.export.c.text import filled
 from presk.export.c.unit import Unit

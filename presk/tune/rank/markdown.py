@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from presk.call.numbers import counted
+from presk.diag import counted
 from presk.notation.markdown import plain, row
 from presk.tune.rank import statements
 from presk.tune.rank.nests import CLASSES, RankedNest, Tally
