@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,7 @@ if not child:
 """
 
 
+@cache
 def digests(backend, torch_comes):
     command = [sys.executable, "-c", SCRIPT, SOURCE, backend, torch_comes]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE)
