@@ -58,6 +58,7 @@ def git(source, folder):
     # Without a place to keep it, each process would build Zig's own library again.
     found = visit(python, TOUR, **bare, PRESK_CACHE=folder / "cache")
     assert "ziglang" in found["doctor"]["compilers"][0]["command"]
+    check_emulated(python, "Nehalem", found["api"])
     return found
 
 

@@ -6,6 +6,7 @@ It imports nothing from the checkout.
 
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -64,6 +65,7 @@ def view():
 def export():
     command(f"export {MSE} --target c --realize f32 -o mse")
     zig = [f"CC={sys.executable} -m ziglang cc", "OPENMP="]
+    zig += [f"ZIG_GLOBAL_CACHE_DIR={os.environ.get('PRESK_CACHE')}/zig"]  # There is no home.
     run("make", "-C", "mse", "check", *([] if shutil.which("cc") else zig))
 
 
