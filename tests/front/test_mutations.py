@@ -102,7 +102,7 @@ def test_mutations(name):
     assert checked(SOURCES[name], virtual=IMPORTS).entries
     rng = random.Random(name)
     others = sorted({piece for text in SOURCES.values() for piece in PIECE.findall(text)})
-    for _ in range(examples(40)):
+    for _ in range(examples(60)):
         survives(mutated(rng, SOURCES[name], others))
 
 
