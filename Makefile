@@ -7,16 +7,23 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TORCH := $(firstword $(shell grep -o 'torch==[0-9.]*' pyproject.toml))
 KERNELS := $(wildcard cython_kernels/*.pyx cython_kernels/*.pxd cython_kernels/*/*.[ch])
 
-.PHONY: demo test check lab bench fuzz exports plans bounds ulp
+# The language, the reference, the files and the released interface, with almost no C to compile.
+QUICK := $(addprefix tests/,syntax types diag diagnostics front exact/test_primitives.py data passes \
+  cli/test_check.py cli/test_run.py)
+
+.PHONY: demo test check lint lab bench fuzz fuzz-files installs exports plans bounds ulp
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
 	$(BIN)/presk demo
 
-test: check
+test: lint
 	$(BIN)/pytest -n 2
 
-check: .venv/.dev .venv/.kernels
+check: lint
+	$(BIN)/pytest -n 2 --quiet $(QUICK)
+
+lint: .venv/.dev .venv/.kernels
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -28,7 +35,7 @@ lab: .venv/.lab .venv/.kernels
 # llama.cpp takes long to build, so the tables that do without it come first.
 bench: .venv/.bench .venv/.kernels
 	$(BIN)/python -m benchmarks models operations products resident starting overheads
-	for name in battery vision exported exported_training replicas explaining; do \
+	for name in battery vision exported exported_training replicas explaining memory diagrams growth; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
 	$(BIN)/python -m benchmarks.planning build/planning
 	$(MAKE) .venv/.llama
@@ -36,6 +43,13 @@ bench: .venv/.bench .venv/.kernels
 
 fuzz: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.fuzz $(FUZZ)
+
+fuzz-files: .venv/.dev .venv/.kernels
+	PRESK_FUZZ=20 $(BIN)/pytest -n 2 tests/front/test_mutations.py tests/reliability/test_reading_*.py
+	PRESK_FUZZ=1000 $(BIN)/pytest -n 2 tests/reliability/test_writers.py
+
+installs: .venv/.dev .venv/.kernels
+	$(BIN)/python -m tests.installing
 
 exports: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.exports

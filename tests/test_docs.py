@@ -1,8 +1,9 @@
 """The fenced blocks of each page of the manual run, in order, in one empty folder.
 
 `psk` is a whole program that must check. With `title=NAME` it is saved for later blocks, and with
-`error=CODE` it must give that code. `python` blocks share their variables, `sh` blocks must
-succeed, and `text` is not run.
+`error=CODE` it must give that code. `python` blocks share their variables, and `ipython` blocks are
+cells of one notebook. `sh` blocks must succeed, or give their `error`. `c` is saved under its title
+for a later block to build. `text` and `json` show output, formulas and formats, and are not run.
 """
 
 import os
@@ -12,12 +13,16 @@ import sys
 from pathlib import Path
 
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 from presk.diag import Code
+from tests.support import manual
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.MULTILINE)
+COMMAND = re.compile(r"(?m)^(\$ )?(presk (?!\w+:)|(make|python|pip|mpiexec|import|from) |%%?[a-z])")
 LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)")
 
 
@@ -36,19 +41,50 @@ def test_the_blocks_of_a_page(page, cli, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    variables = {"__name__": "__main__"}
+    monkeypatch.setenv("IPYTHONDIR", "ipython")
+    variables, cells = {"__name__": "__main__"}, []
+    manual.prepare(page.stem, variables)
+    smaller = manual.SMALLER.get(page.stem, {})
+    assert all(text in page.read_text(encoding="utf-8") for text in smaller)
     for place, language, options, body in blocks(page):
+        for text, other in smaller.items():
+            body = body.replace(text, other)
         if language == "psk":
             check_program(cli, place, options, body)
         elif language == "python":
             exec(compile(body, place, "exec"), variables)
         elif language == "sh":
-            script = f'presk() {{ "$0" -m presk "$@"; }}\n{body}'
-            command = ["bash", "-eu", "-o", "pipefail", "-c", script, sys.executable]
-            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-            assert done.returncode == 0, f"{place}\n{done.stderr.decode()}"
+            run_script(place, options, body, page.stem in manual.IN_CHECKOUT)
+        elif language == "ipython":
+            cells.append(body)
+        elif language == "c":
+            Path(options["title"]).write_text(body, encoding="utf-8")
         else:
             assert language in ("text", "json"), f"{place}: say how the block is to be run"
+            assert not COMMAND.search(body), f"{place}: a command belongs in a block that runs"
+    if cells:
+        run_cells(cells)
+
+
+def run_script(place, options, body, in_checkout):
+    script = 'presk() { "$0" -m presk "$@"; }\n'
+    if in_checkout:
+        script += 'root=$1; make() { command make --dry-run -C "$root" "$@"; }\n'
+    command = ["bash", "-eu", "-o", "pipefail", "-c", script + body, sys.executable, ROOT]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    code, said = options.get("error", ""), done.stderr.decode()
+    assert done.returncode == int(code.startswith("E")), f"{place}\n{said}"
+    assert code in said, f"{place}\n{said}"
+
+
+def run_cells(cells):
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    try:
+        for cell in cells:
+            shell.run_cell(cell).raise_error()
+    finally:
+        shell.cleanup()
+        InteractiveShell.clear_instance()
 
 
 def check_program(cli, place, options, body):

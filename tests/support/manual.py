@@ -1,0 +1,57 @@
+"""What lets the manual's long or far-reaching examples run in seconds, on one machine."""
+
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[2]
+# For each page, text of its blocks and what is run in its place.
+SMALLER = {
+    "balance": {"presk balance": "presk balance --small --layers 1 --pairs 2 --wait blocking"},
+    "clusters": {
+        "srun --mpi=pmi2 --kill-on-bad-exit --cpu-bind=none": "mpiexec -n 2",
+        "train_gpt.psk": "line.psk --objective loss --data line.psk.d --steps 2",
+        "--batch 512 --replicas 64": "--batch 4 --replicas 2",
+    },
+    "export": {"T=512": "T=16", "464 3139 286 4881 318": "46 31 28"},
+    "notebooks": {"-p steps 5000": "-p steps 5000 --prepare-only"},
+    "performance": {
+        "1003854": "3000",
+        "+1003855": "+3001",
+        "D=128": "D=16",
+        "--steps 2000": "--steps 101",
+    },
+    "planning": {"-n 8": "-n 2", "--dim B=16 --dim T=256": "--dim B=1 --dim T=2 --space small"},
+    "versus": {
+        f"peers.with_{name}": f"peers.with_{name} --small reduce"
+        for name in ("numpy", "torch", "jax")
+    },
+}
+# These set up or test a whole checkout, so `make` only says what it would do.
+IN_CHECKOUT = {"README", "performance", "testing"}
+
+
+def stand_in(kind, name):
+    """A folder that has a published model's name is used in its place."""
+    from tests.support.published import tiny_model
+
+    tiny_model(kind, Path(name))
+
+
+def prepare(page, variables):
+    """Puts what the page takes for granted in the working directory and among its variables."""
+    match page:
+        case "clusters":
+            Path(".venv/bin").mkdir(parents=True)
+            Path(".venv/bin/activate").touch()
+        case "export":
+            stand_in("gpt2", "openai-community/gpt2")
+        case "pretrained":
+            stand_in("llama", "HuggingFaceTB/SmolLM2-135M-Instruct")
+        case "examples":
+            variables["images"] = np.zeros((1, 3, 32, 32), "f4")
+        case "notebooks":
+            Path("experiments").symlink_to(ROOT / "experiments")
+        case "performance":
+            letters = "ROMEO:" + "".join(map(chr, range(0x3B1, 0x3B1 + 60)))
+            Path("input.txt").write_text(letters[:6] * 700 + letters, "utf-8")
