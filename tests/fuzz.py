@@ -8,7 +8,7 @@ from functools import partial
 
 import click
 
-from presk.cli.progress import progress_bar
+from presk.cli.shared.progress import progress_bar
 from presk.runtime.native import usable_cores
 from tests.support.random_programs import generate
 from tests.support.random_programs.trial import failures

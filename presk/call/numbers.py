@@ -65,7 +65,3 @@ def naturals_by_name(values: object, kind: str, most: int) -> dict[str, int]:
     if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
         raise PreskError(None, f"{kind}s are a dict from names to numbers, not {brief(values)}")
     return {name: natural(n, f"the {kind} `{name}`", most=most) for name, n in values.items()}
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count} {noun if count == 1 else plural or noun + 's'}"

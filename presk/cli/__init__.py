@@ -1,1 +1,1 @@
-"""The `presk` command. Each module that defines `command` is the subcommand of its name."""
+"""The `presk` command. Each module that `catalogue.py` names is the subcommand of that name."""

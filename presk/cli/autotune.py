@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli import options, tuning
-from presk.cli.columns import print_columns
-from presk.cli.job import Collective
-from presk.cli.progress import progress_bar
-from presk.cli.tuning import microseconds
+from presk.cli.shared import options, tuning
+from presk.cli.shared.columns import print_columns
+from presk.cli.shared.job import Collective
+from presk.cli.shared.progress import progress_bar
+from presk.cli.shared.tuning import microseconds
 from presk.data.listeners import Progress, ignore
 from presk.diag import Code, PreskError, counted
 from presk.diag.text import printable

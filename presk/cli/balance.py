@@ -9,8 +9,8 @@ from dataclasses import asdict
 import click
 
 from presk.bench.balance.layer import GROUPS, INPUTS, KERNELS, KINDS, MEETINGS, SHAPES, WAYS, Split
-from presk.cli import options
-from presk.cli.progress import progress_bar
+from presk.cli.shared import options
+from presk.cli.shared.progress import progress_bar
 from presk.diag import Code, PreskError, counted
 
 # A token is one call into native code, which an interrupt has to wait for.
@@ -119,8 +119,8 @@ def command(
     """
     from presk.bench.balance.experiment import Settings, experiment
     from presk.bench.balance.workers import are_siblings, two_cores
-    from presk.cli.balance_report import print_report
-    from presk.cli.values import json_line
+    from presk.cli.reports.balance import print_report
+    from presk.cli.shared.values import json_line
 
     cores = two_cores(cores)
     if are_siblings(*cores):

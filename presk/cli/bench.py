@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from presk.call.numbers import MAX_BITS, MIN_BITS
-from presk.cli import options, tuning, values
-from presk.cli.announce import announce
 from presk.cli.main import report
-from presk.cli.phases import print_phases
-from presk.cli.progress import progress_bar
+from presk.cli.reports.phases import print_phases
+from presk.cli.shared import options, tuning, values
+from presk.cli.shared.announce import announce
+from presk.cli.shared.progress import progress_bar
 from presk.diag import Code, PreskError
 from presk.diag.text import printable
 
@@ -127,7 +127,7 @@ def command(
     call = invocation(checked, entry, chosen, dims, seed, weights)
     announce([call.pipeline], call.dims)
     if calibrate is not None:
-        from presk.cli import profiles
+        from presk.cli.reports import profiles
 
         timed = {label_of(chosen.realization): call}
         if space:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.cli.options import note
+from presk.cli.shared.options import note
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ def command(clear: bool) -> None:
 
 
 def summary(used: Usage) -> str:
-    from presk.call.numbers import counted
     from presk.data.room import amount
+    from presk.diag import counted
 
     room = f"{amount(used.bytes)} of {amount(used.limit)}"
     return f"{printable(used.folder)}: {counted(used.kernels, 'kernel')}, {room}"

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli import figures, options
-from presk.cli.columns import print_columns
-from presk.cli.figures import sci
-from presk.cli.progress import progress_bar
+from presk.cli.shared import figures, options
+from presk.cli.shared.columns import print_columns
+from presk.cli.shared.figures import sci
+from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def command(
     if precision == step:
         raise PreskError(None, "`presk calibrate` needs either --precision or --step")
     if step:
-        from presk.cli import step_reports
+        from presk.cli.reports import step_reports
 
         if entry is not None or compare is not None:
             raise PreskError(None, "--entry and --compare belong to --precision, not to --step")

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from presk.cli import figures
 from presk.cli.main import REFUSED, report
-from presk.cli.options import const_option, file_argument, json_option
+from presk.cli.shared import figures
+from presk.cli.shared.options import const_option, file_argument, json_option
 from presk.core.ir import Grad
 from presk.diag import Diagnostic, PreskError, render
 from presk.front import Checked, load
@@ -53,7 +53,7 @@ def command(
       presk check gpt.psk --precision loss.env.json --realize bf16 --model adjoint --measure
     """
     if precision is not None:
-        from presk.cli.bounds import check_precision
+        from presk.cli.reports.bounds import check_precision
 
         if summary:
             raise PreskError(None, "--summary and --precision are two reports; ask for one")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.cli.options import const_option, dim_option
-from presk.cli.progress import progress_bar
+from presk.cli.shared.options import const_option, dim_option
+from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
 from presk.diag.text import printable
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli import options
 from presk.cli.examples import FOLDER
-from presk.cli.steps import StepDisplay
+from presk.cli.reports.steps import StepDisplay
+from presk.cli.shared import options
 
 if TYPE_CHECKING:
     from presk.api import Trainer

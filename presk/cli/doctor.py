@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.cli import options
 from presk.cli.cache import summary
 from presk.cli.main import REFUSED
+from presk.cli.shared import options
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def command(as_json: bool) -> None:
       presk doctor
       presk doctor --json
     """
-    from presk.cli.values import json_line
+    from presk.cli.shared.values import json_line
     from presk.doctor import examine
 
     report = examine()

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 from click.core import ParameterSource
 
-from presk.cli import options, reading
 from presk.cli.main import report
+from presk.cli.reports import reading
+from presk.cli.shared import options
 from presk.diag import PreskError
 from presk.syntax.limits import deep_stack
 

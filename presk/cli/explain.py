@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from presk.call.numbers import MAX_THREADS
-from presk.cli import figures, options
-from presk.cli.explain_flags import Flags, as_recorded, settings
 from presk.cli.main import report
-from presk.cli.progress import progress_bar
+from presk.cli.shared import figures, options
+from presk.cli.shared.explain_flags import Flags, as_recorded, settings
+from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
 from presk.diag.text import printable
 
@@ -94,7 +94,7 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
     from presk import __version__, front
     from presk.api.invocation import invocation
     from presk.call.options import make_options
-    from presk.cli.quoting import CommandLine
+    from presk.cli.reports.quoting import CommandLine
     from presk.explain.output import digest, write_output
     from presk.explain.report import explain
     from presk.explain.request import Request

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 import click
 from click.core import ParameterSource
 
-from presk.cli import options
-from presk.cli.announce import announce
 from presk.cli.main import report
-from presk.cli.progress import progress_bar
+from presk.cli.shared import options
+from presk.cli.shared.announce import announce
+from presk.cli.shared.progress import progress_bar
 from presk.cli.train import adamw_option, replicas_option, settings_of
 from presk.diag import PreskError
 from presk.diag.text import printable

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli import options, values
-from presk.cli.announce import announce
 from presk.cli.main import report
-from presk.cli.memory_report import (
+from presk.cli.reports.memory import (
     as_record,
     formulas_of,
     print_call,
@@ -18,6 +16,8 @@ from presk.cli.memory_report import (
     print_serving,
     print_step,
 )
+from presk.cli.shared import options, values
+from presk.cli.shared.announce import announce
 from presk.diag import PreskError
 from presk.diag.text import printable
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from presk.cli import options
-from presk.cli.progress import progress_bar
+from presk.cli.shared import options
+from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
 from presk.diag.text import printable
 

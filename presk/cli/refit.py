@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.cli import tuning
-from presk.cli.columns import print_columns
-from presk.cli.figures import sci
-from presk.cli.tuning import microseconds
+from presk.cli.shared import tuning
+from presk.cli.shared.columns import print_columns
+from presk.cli.shared.figures import sci
+from presk.cli.shared.tuning import microseconds
 from presk.diag import PreskError
 from presk.diag.text import printable
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.cli import options, tuning
-from presk.cli.progress import progress_bar
+from presk.cli.shared import options, tuning
+from presk.cli.shared.progress import progress_bar
 from presk.diag import counted
 from presk.diag.text import printable
 

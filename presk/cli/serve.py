@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from presk.cli import options, values
-from presk.cli.announce import announce
 from presk.cli.main import report
-from presk.cli.progress import progress_bar
+from presk.cli.shared import options, values
+from presk.cli.shared.announce import announce
+from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
 from presk.diag.text import printable
 

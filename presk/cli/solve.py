@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from presk.call.numbers import MAX_SEED
-from presk.cli import figures, options
-from presk.cli.progress import progress_bar
+from presk.cli.shared import figures, options
+from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
 
 
@@ -107,11 +107,11 @@ def command(
       presk solve --step train_gpt.psk --precision step.json --out types.json
     """
     from presk.api.precision import solve
-    from presk.cli.solutions import print_solution
+    from presk.cli.reports.solutions import print_solution
     from presk.realize.file import write_realization
 
     if step:
-        from presk.cli import step_reports
+        from presk.cli.reports import step_reports
 
         step_reports.solve(
             file, precision, out, not no_verify, flags | {"sweep": sweep, "sites": sites}

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli import job, options, values
-from presk.cli.announce import announce
 from presk.cli.main import report
-from presk.cli.phases import print_steps, watch_steps
-from presk.cli.steps import StepDisplay, log_line
+from presk.cli.reports.phases import print_steps, watch_steps
+from presk.cli.reports.steps import StepDisplay, log_line
+from presk.cli.shared import job, options, values
+from presk.cli.shared.announce import announce
 from presk.diag import Code, PreskError, counted
 from presk.diag.text import printable
 

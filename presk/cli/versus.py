@@ -10,8 +10,8 @@ import click
 from presk.bench.versus.names import EXACT, FAST, SAMPLES, WORKLOADS
 from presk.call.numbers import MAX_THREADS
 from presk.cli.main import REFUSED
-from presk.cli.options import Command, note
-from presk.cli.progress import progress_bar
+from presk.cli.shared.options import Command, note
+from presk.cli.shared.progress import progress_bar
 
 if TYPE_CHECKING:
     from presk.bench.versus.battery import System

@@ -1,7 +1,7 @@
 import io
 import sys
 
-from presk.cli import progress
+from presk.cli.shared import progress
 
 
 class Terminal(io.StringIO):

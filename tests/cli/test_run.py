@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import presk
-from presk.cli.values import decimal
+from presk.cli.shared.values import decimal
 from presk.exact import Reference
 from tests.support.models import EXAMPLES, LINE_RUN, line_samples, write_program
 

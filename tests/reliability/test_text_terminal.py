@@ -11,8 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 import presk
-from presk.cli import progress
 from presk.cli.main import main
+from presk.cli.shared import progress
 from tests.serve.test_text import COUNTER
 from tests.support.awkward import CALL, NAME, SHOWN, TEXT, assert_harmless, write_project
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import click
 
-from presk.cli.progress import progress_bar
+from presk.cli.shared.progress import progress_bar
 from presk.compile import Pipeline
 from presk.core import ops
 from presk.core.ir import Let, Var

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from presk import __version__
-from presk.cli.options import note
+from presk.cli.shared.options import note
 
 if TYPE_CHECKING:
     from presk.front import Checked

@@ -15,7 +15,7 @@ import click
 from presk.cli.main import main
 
 if TYPE_CHECKING:
-    from presk.cli.explain_flags import Flags
+    from presk.cli.shared.explain_flags import Flags
     from presk.explain.request import Words
     from presk.precision.envelope import Envelope
 
@@ -125,9 +125,9 @@ class CommandLine:
         return text.replace(str(self.folder), DOC)
 
     def printed(self, report: object, **details: Any) -> str:
-        from presk.cli.bounds import print_analysis
         from presk.cli.calibrate import print_envelope
-        from presk.cli.solutions import print_solution
+        from presk.cli.reports.bounds import print_analysis
+        from presk.cli.reports.solutions import print_solution
         from presk.explain.request import ENVELOPE
         from presk.precision.check import Analysis
         from presk.precision.envelope import Envelope

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli import figures, options, values
-from presk.cli.columns import print_columns
-from presk.cli.figures import sci, with_relative
 from presk.cli.main import report
-from presk.cli.progress import progress_bar
+from presk.cli.shared import figures, options, values
+from presk.cli.shared.columns import print_columns
+from presk.cli.shared.figures import sci, with_relative
+from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import json
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from presk.cli.options import note
+from presk.cli.shared.options import note
 from presk.diag import counted
 from presk.types import TreeType
 

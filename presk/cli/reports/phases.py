@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.cli.columns import print_columns
-from presk.cli.options import note
+from presk.cli.shared.columns import print_columns
+from presk.cli.shared.options import note
 from presk.diag import counted
 
 if TYPE_CHECKING:

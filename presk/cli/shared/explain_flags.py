@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 from presk.call.numbers import one_of
-from presk.cli import options
+from presk.cli.shared import options
 from presk.diag import PreskError
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from presk.cli.main import report
-from presk.cli.options import note
+from presk.cli.shared.options import note
 
 if TYPE_CHECKING:
     from presk.compile import Pipeline

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli.columns import print_columns
+from presk.cli.shared.columns import print_columns
 from presk.data.room import amount
 from presk.diag import counted
 

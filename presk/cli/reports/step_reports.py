@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 from presk.api.step_precision import calibrate_step, solve_step
-from presk.cli import figures, options
-from presk.cli.columns import print_columns
-from presk.cli.figures import sci
-from presk.cli.progress import progress_bar
+from presk.cli.shared import figures, options
+from presk.cli.shared.columns import print_columns
+from presk.cli.shared.figures import sci
+from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
 from presk.precision.envelope import write_envelope
 from presk.precision.step.solve import NARROW, StepSolution, estimate

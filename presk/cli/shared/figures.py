@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from presk.call.numbers import MAX_BITS, MIN_BITS
-from presk.cli import options
+from presk.cli.shared import options
 from presk.diag import counted
 from presk.diag.text import printable
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from presk.cli.columns import print_columns
-from presk.cli.figures import BACKEND_NAMES, print_report, sci
+from presk.cli.shared.columns import print_columns
+from presk.cli.shared.figures import BACKEND_NAMES, print_report, sci
 from presk.diag import counted
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from presk.call.numbers import MAX_THREADS
-from presk.cli import options
 from presk.cli.main import report
+from presk.cli.shared import options
 from presk.diag import PreskError
 
 if TYPE_CHECKING:
@@ -133,8 +133,8 @@ def microseconds(seconds: float | None) -> str:
 
 
 def print_model(model: Model) -> None:
-    from presk.cli.columns import print_columns
-    from presk.cli.figures import sci
+    from presk.cli.shared.columns import print_columns
+    from presk.cli.shared.figures import sci
     from presk.tune.model import Norm
 
     rows = [

@@ -10,7 +10,7 @@ import click
 from presk.bench.balance.estimates import ENOUGH_PAIRS, Paired
 from presk.bench.balance.layer import WAYS
 from presk.bench.balance.report import LedgerRow, Report, SweepRow
-from presk.cli.columns import print_columns
+from presk.cli.shared.columns import print_columns
 from presk.diag import counted
 
 MISSING = "n/a"

@@ -1,0 +1,1 @@
+"""The flags and the forms of output that several commands share."""
