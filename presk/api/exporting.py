@@ -17,6 +17,7 @@ from presk.call.weights import Weights, load_weights, weights_dims
 from presk.compile import Options, Pipeline
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
+from presk.diag.text import brief
 from presk.export.directory import Files, write_export
 from presk.front import Checked
 from presk.serve.generator import Generator, find_generator
@@ -79,9 +80,9 @@ def export_function(
     exact: bool | None,
 ) -> None:
     if not isinstance(out, str | os.PathLike):
-        raise PreskError(None, f"an export goes to a folder's path, not to {out!r}")
+        raise PreskError(None, f"an export goes to a folder's path, not to {brief(out)}")
     if exact not in (None, True, False):
-        raise PreskError(None, f"`exact` is True, False or None, not {exact!r}")
+        raise PreskError(None, f"`exact` is True, False or None, not {brief(exact)}")
     modes = MODES[one_of(target, "the target", tuple(MODES))]
     mode = one_of(modes[0] if mode is None else mode, f"the mode of the target `{target}`", modes)
     seed, first = seed_of(seed), fn.entry.parameters[0].type if fn.entry.parameters else None

@@ -8,6 +8,7 @@ from typing import Any
 
 from presk.core.entry import Parameter
 from presk.diag import PreskError, did_you_mean
+from presk.diag.text import brief
 
 _ALIASES = {"θ": "theta"}
 
@@ -57,8 +58,9 @@ class Signature:
             return which % count
         if isinstance(which, str) and (position := self._find(which)) is not None:
             return position
-        advice = did_you_mean(str(which), self._positions)
-        raise PreskError(None, f"`wrt` is {which!r}, which is no argument of {self}", help=advice)
+        advice = did_you_mean(which, self._positions) if isinstance(which, str) else None
+        message = f"`wrt` is {brief(which)}, which is no argument of {self}"
+        raise PreskError(None, message, help=advice)
 
     def _find(self, name: str) -> int | None:
         return self._positions.get(name, self._positions.get(_folded(name)))

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from numbers import Integral, Real
-from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from presk.data.room import UNCHECKED_BYTES, require_bytes
 from presk.diag import Code, PreskError
+from presk.diag.text import brief
 from presk.realize.formats import BF16, widen
 
 Array = NDArray[Any]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
-from reprlib import repr as brief
 from typing import TypeVar
 
 from presk.diag import PreskError, did_you_mean
+from presk.diag.text import brief
 
 MAX_SEED = 2**64 - 1
 MAX_COUNT = 2**63 - 1
@@ -55,7 +55,8 @@ def one_of(value: object, what: str, known: Sequence[_Word]) -> _Word:
         if isinstance(value, str) and value == word:
             return word
     message = f"{what} is one of {', '.join(known)}, not {brief(value)}"
-    raise PreskError(None, message, help=did_you_mean(str(value), known))
+    hint = did_you_mean(value, known) if isinstance(value, str) else None
+    raise PreskError(None, message, help=hint)
 
 
 def naturals_by_name(values: object, kind: str, most: int) -> dict[str, int]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from reprlib import repr as brief
 from typing import Any, Literal, get_args
 
 from presk.call.numbers import MAX_BITS, MAX_THREADS, MIN_BITS, natural, one_of
 from presk.call.settings import switch
 from presk.compile import Backend, Options
 from presk.diag import Code, PreskError
+from presk.diag.text import brief
 from presk.realize.file import read_realization
 from presk.realize.plan import Plan
 from presk.realize.plan_file import PlanSpec, read_plan

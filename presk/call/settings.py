@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from reprlib import repr as brief
 
 import numpy as np
 
 from presk.diag import PreskError, did_you_mean
+from presk.diag.text import brief
 
 
 def path_of(value: object, what: str) -> str:

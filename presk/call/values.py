@@ -10,7 +10,6 @@ import math
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from numbers import Integral, Rational
-from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from presk.call.arrays import Array, as_numpy, index_array, is_torch, mask_array
 from presk.call.numbers import MAX_COUNT, MAX_SEED, as_float
 from presk.data.keys import seed_key
 from presk.diag import Code, PreskError, did_you_mean
+from presk.diag.text import brief
 from presk.realize.formats import widen
 from presk.types import (
     Element,

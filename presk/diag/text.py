@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import reprlib
 import unicodedata
 from os import PathLike
 
@@ -60,3 +61,16 @@ def printable(text: str) -> str:
         char if char.isprintable() or unicodedata.category(char) == "Zs" else ascii(char)[1:-1]
         for char in text
     )
+
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        try:
+            return super().repr_int(x, level)
+        except ValueError:  # Python refuses to write thousands of digits.
+            return f"a {'negative ' * (x < 0)}number of {x.bit_length():,} bits"
+
+
+def brief(value: object) -> str:
+    """Whatever a caller gave, short enough for a message."""
+    return _Brief().repr(value)

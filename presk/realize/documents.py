@@ -9,13 +9,13 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from reprlib import repr as brief
 from typing import Any
 
 import msgspec
 
 from presk.data.files import StrPath, atomic_write
 from presk.diag import Code, PreskError
+from presk.diag.text import brief
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from array import array
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from reprlib import repr as brief
 from time import perf_counter
 from typing import Any
 
@@ -27,6 +26,7 @@ from presk.data.listeners import Note
 from presk.data.room import require_parts
 from presk.data.weights import bare_name
 from presk.diag import Code, PreskError, counted
+from presk.diag.text import brief
 from presk.kernel.elements import DType
 from presk.runtime.footprint import bytes_of
 from presk.runtime.native import kernels_of

@@ -6,13 +6,13 @@ import sys
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
-from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
 
 from presk.call.arrays import Array, as_numpy, first_true, real_array, require_copy
 from presk.diag import Code, PreskError
+from presk.diag.text import brief
 from presk.realize.formats import BF16, widen
 
 

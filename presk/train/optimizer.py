@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from presk.call.numbers import finite, natural, one_of
 from presk.call.values import listed
 from presk.diag import Code, PreskError, did_you_mean
+from presk.diag.text import brief
 from presk.front.blocks import Optimizer, Schedule
 from presk.realize.formats import convert, widen
 from presk.realize.realization import Format, Realization

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import presk
+from presk.diag.text import brief
 from tests.support.models import LINE, LINE_RUN, as_bytes, line_samples, write_program
 from tests.support.refusals import refused
 
@@ -25,7 +26,7 @@ fn next(θ : params Lm, text : idx[V][batch: B, seq: T]) -> idx[V][batch: B] =
 """
 COUNTING = {"table": np.roll(np.eye(5), 1, axis=1)}
 ODD = [None, 7.5, -1, True, "", "x", b"x", [], [1], [1, [2]], {}, {1: 2}, np.arange(3), object()]
-ODD += [2**70, "a\0b", "\udcff", float("nan"), Path("absent")]
+ODD += [2**70, "a\0b", "\udcff", float("nan"), Path("absent"), 10**5000, [-(10**5000)]]
 OPTIONS = "realize threads plan remat opt profile merge bits device"
 RUN = "steps params data seed ckpt resume objective dims valid eval_every batch epochs shuffle"
 
@@ -76,7 +77,7 @@ def test_an_odd_value_is_taken_or_refused(line, lm, tmp_path, monkeypatch):
                 except presk.PreskError as error:
                     assert str(error)
                 except Exception as error:
-                    pytest.fail(f"{call.__name__}({name}={value!r}) raised {error!r}")
+                    pytest.fail(f"{call.__name__}({name}={brief(value)}) raised {error!r}")
 
 
 def test_a_number_is_not_taken_for_a_file_descriptor(tmp_path):

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
-from reprlib import repr as brief
 
 from presk.call.compiler import Compiler
 from presk.call.dims import check_known, complete, dimensions_of, dimensions_read
 from presk.call.numbers import MAX_LENGTH, natural
 from presk.compile import Pipeline
 from presk.diag import Code, PreskError
+from presk.diag.text import brief
 from presk.explain.memory.demand import call_demand, step_demand
 from presk.explain.memory.fitting import Dims, Point, Sizer
 from presk.explain.memory.step import under_each_policy
