@@ -12,11 +12,6 @@ from presk.data.keys import child, seed_key, split
 from tests.support.models import DROPPING, LINE, LINE_RUN, finished, line_samples, write_program
 
 
-@pytest.fixture(scope="module")
-def net(tmp_path_factory):
-    return presk.load(write_program(tmp_path_factory.mktemp("net"), DROPPING))
-
-
 @pytest.mark.parametrize("realize", ["f32", "mixed"])
 def test_a_step_is_the_ordered_mean_of_its_shards(net, realize):
     # With β₁ = 0 and no clipping, the first moment is the gradient.

@@ -8,12 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import presk
-from tests.support.models import DROPPING, as_bytes, finished, line_samples, write_program
-
-
-@pytest.fixture(scope="module")
-def net(tmp_path_factory):
-    return presk.load(write_program(tmp_path_factory.mktemp("net"), DROPPING))
+from tests.support.models import as_bytes, finished, line_samples
 
 
 def files(folder):

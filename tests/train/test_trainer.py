@@ -27,11 +27,6 @@ def line(tmp_path_factory):
     return presk.load(write_program(tmp_path_factory.mktemp("line"), LINE_RUN))
 
 
-@pytest.fixture(scope="module")
-def net(tmp_path_factory):
-    return presk.load(write_program(tmp_path_factory.mktemp("net"), DROPPING))
-
-
 @pytest.mark.parametrize("backend", ["interp", "kernel", "native"])
 def test_the_known_run_ends_at_its_known_weights(line, backend):
     trainer = line.trainer(backend=backend)
