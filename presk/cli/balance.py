@@ -120,7 +120,7 @@ def command(
     from presk.bench.balance.experiment import Settings, experiment
     from presk.bench.balance.workers import are_siblings, two_cores
     from presk.cli.reports.balance import print_report
-    from presk.cli.shared.values import json_line
+    from presk.notation.records import json_line
 
     cores = two_cores(cores)
     if are_siblings(*cores):

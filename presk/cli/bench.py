@@ -10,11 +10,12 @@ import click
 from presk.call.numbers import MAX_BITS, MIN_BITS
 from presk.cli.main import report
 from presk.cli.reports.phases import print_phases
-from presk.cli.shared import options, tuning, values
+from presk.cli.shared import options, tuning
 from presk.cli.shared.announce import announce
 from presk.cli.shared.progress import progress_bar
 from presk.diag import Code, PreskError
 from presk.diag.text import printable
+from presk.notation.records import json_line
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -184,7 +185,7 @@ def _table(
         summary = {"median": times.median, "mad": times.mad, "speedup": speedup}
         rows.append({"name": name, "seconds": times.seconds} | summary)
     if record is not None:
-        click.echo(values.json_line(record | {"rows": rows}))
+        click.echo(json_line(record | {"rows": rows}))
 
 
 def _host_profile(
@@ -195,7 +196,7 @@ def _host_profile(
     with progress_bar("Timing the host") as progress:
         found = host_report(_workload(call), warmup, repeat, progress)
     if record is not None:
-        click.echo(values.json_line(record | asdict(found)))
+        click.echo(json_line(record | asdict(found)))
     else:
         verdict = "are the same" if found.same_bits else "differ"
         plain, watched = 1e3 * found.plain.median, 1e3 * found.watched.median

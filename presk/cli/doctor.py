@@ -33,8 +33,8 @@ def command(as_json: bool) -> None:
       presk doctor
       presk doctor --json
     """
-    from presk.cli.shared.values import json_line
     from presk.doctor import examine
+    from presk.notation.records import json_line
 
     report = examine()
     if as_json:

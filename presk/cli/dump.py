@@ -285,9 +285,8 @@ def command(context: click.Context, /, stage: str, **flags: Any) -> None:
         raise PreskError(None, message, notes=[f"its formats are {', '.join(forms)}"])
     show, read = forms[format]
     chosen = f"--stage {stage}" + f" --format {format}" * (len(forms) > 1)
-    for flag in context.command.params:
-        given = context.get_parameter_source(flag.name or "") is not ParameterSource.DEFAULT
-        if given and flag.name not in {*read, "file", "stage", "format"}:
+    for flag in options.given_options():
+        if flag.name not in {*read, "stage", "format"}:
             raise PreskError(None, f"{flag.opts[0]} has no effect on `{chosen}`")
     if context.get_parameter_source("realize") is not ParameterSource.DEFAULT:
         options.refuse_both(flags["realize"], flags["plan"])

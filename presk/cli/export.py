@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import click
-from click.core import ParameterSource
 
 from presk.cli.main import report
 from presk.cli.shared import options
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from presk.export.directory import Files
     from presk.front import Checked
 
-_ALWAYS = {"file", "target", "out", "dims", "consts", "seed"}
+_ALWAYS = {"target", "out", "dims", "consts", "seed"}
 _COMPILING = {"realize", "remat", "unroll_stack", "device"}
 _RUNNING = _COMPILING | {"plan", "threads", "no_merge", "weights"}
 # What each kind of export takes besides. Any other option is refused.
@@ -146,9 +145,8 @@ def _kind(target: str, given: dict[str, Any]) -> str:
     if target == "c":
         kind += " --mode scop" if given["mode"] else " --train" * given["train"]
     context = click.get_current_context()
-    for option in context.command.params:
-        is_given = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
-        if is_given and option.name not in _ALWAYS | _TAKES[kind]:
+    for option in options.given_options():
+        if option.name not in _ALWAYS | _TAKES[kind]:
             homes = [each for each, names in _TAKES.items() if option.name in names]
             advice = f"it goes with {' and with '.join(homes)}" if homes else None
             raise PreskError(None, f"{option.opts[-1]} does not go with {kind}", help=advice)

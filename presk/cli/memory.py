@@ -16,10 +16,11 @@ from presk.cli.reports.memory import (
     print_serving,
     print_step,
 )
-from presk.cli.shared import options, values
+from presk.cli.shared import options
 from presk.cli.shared.announce import announce
 from presk.diag import PreskError
 from presk.diag.text import printable
+from presk.notation.records import json_line
 
 if TYPE_CHECKING:
     from presk.compile import Options
@@ -141,7 +142,7 @@ def _call(
         record["c_arena"] = c_arena
         for row, share in zip(record["calls"], memory.calls, strict=True):
             row["path"] = share.path
-        click.echo(values.json_line(record))
+        click.echo(json_line(record))
         return
     click.echo(printable(f"{entry} at {describe(chosen, call.dims)}"))
     print_call(memory, entry, c_arena)
@@ -182,7 +183,7 @@ def _step(
     }
     if as_json:
         policies = {x.remat: as_record(x, formulas.get(x.remat)) for x in memories}
-        click.echo(values.json_line({"objective": name, "dims": dims} | policies))
+        click.echo(json_line({"objective": name, "dims": dims} | policies))
         return
     shards = f", in each of {replicas} shards" * (recipe.replicas > 1)
     click.echo(printable(f"A training step of {name} at {describe(chosen, dims)}{shards}"))
@@ -211,7 +212,7 @@ def _serving(
     memory = serving_memory(server)
     if as_json:
         record = {"model": server.model, "dims": server.dims} | as_record(memory, None)
-        click.echo(values.json_line(record))
+        click.echo(json_line(record))
         return
     click.echo(printable(f"Generating with {server.model} at {describe(chosen, server.dims)}"))
     print_serving(memory)

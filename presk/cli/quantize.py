@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from presk.cli.main import report
 from presk.cli.shared import figures, options
@@ -50,7 +49,8 @@ def command(
     from presk.api.precision import quantize
 
     if only_list:
-        if unread := [flag for flag in _given_flags() if flag not in LIST_FLAGS]:
+        flags = (flag.opts[0] for flag in options.given_options())
+        if unread := [flag for flag in flags if flag not in LIST_FLAGS]:
             options.note(f"--list runs nothing, so it does not read {', '.join(unread)}")
         _print_parameters(file, entry, given["consts"], given["dims"])
         return
@@ -65,16 +65,6 @@ def command(
     )
     report(*found.warnings)
     _print_errors(found, realize, given["weights"])
-
-
-def _given_flags() -> list[str]:
-    context = click.get_current_context()
-    return [
-        flag.opts[0]
-        for flag in context.command.params
-        if isinstance(flag, click.Option)
-        and context.get_parameter_source(flag.name or "") is ParameterSource.COMMANDLINE
-    ]
 
 
 def _print_parameters(file: str, entry: str, consts: dict[str, int], dims: dict[str, int]) -> None:

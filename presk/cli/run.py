@@ -12,6 +12,7 @@ from presk.cli.shared import options, values
 from presk.cli.shared.announce import announce
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
+from presk.notation.records import json_line
 from presk.types import Binding
 
 if TYPE_CHECKING:
@@ -132,4 +133,4 @@ def _print_json(call: Invocation, arguments: list[Any] | None, result: Any, digi
             for parameter, value in zip(entry.parameters, arguments, strict=True)
         }
     record["result"] = values.as_json(numbers.type(entry.result), result, digits)
-    click.echo(values.json_line(record, sort_keys=False))
+    click.echo(json_line(record, sort_keys=False))

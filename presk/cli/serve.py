@@ -14,11 +14,12 @@ import click
 from click.core import ParameterSource
 
 from presk.cli.main import report
-from presk.cli.shared import options, values
+from presk.cli.shared import options
 from presk.cli.shared.announce import announce
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
 from presk.diag.text import printable
+from presk.notation.records import json_line
 
 if TYPE_CHECKING:
     from presk.compile import Options
@@ -134,7 +135,7 @@ def command(
     request = Request(weights=path, prompt=prompt, stop=stop, cache=not no_cache, **settings)
     if stdio:
         service = Service(Compiler(checked), request, chosen, tokenizer, cache(options.note))
-        service.answer(sys.stdin.buffer, lambda x: click.echo(values.json_line(x, sort_keys=False)))
+        service.answer(sys.stdin.buffer, lambda x: click.echo(json_line(x, sort_keys=False)))
     else:
         _answer(checked, request, chosen, tokenizer, as_json=as_json, verbose=verbose)
 
@@ -227,7 +228,7 @@ def _answer(
     show(stream.finish() if stream else " ".join(map(str, generation.generated)))
     if as_json:
         record = result_record(generation, request, stream.text if stream else None)
-        click.echo(values.json_line(record))
+        click.echo(json_line(record))
     else:
         click.echo()
         options.note(_summary(generation, str(request.weights)))

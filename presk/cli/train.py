@@ -14,10 +14,11 @@ import click
 from presk.cli.main import report
 from presk.cli.reports.phases import print_steps, watch_steps
 from presk.cli.reports.steps import StepDisplay, log_line
-from presk.cli.shared import job, options, values
+from presk.cli.shared import job, options
 from presk.cli.shared.announce import announce
 from presk.diag import Code, PreskError, counted
 from presk.diag.text import printable
+from presk.notation.records import json_line
 
 if TYPE_CHECKING:
     from presk.front import Checked
@@ -270,7 +271,7 @@ def _summarize(trainer: Trainer, as_json: bool) -> None:
             "steps": trainer.step,
             "total": trainer.total,
         }
-        click.echo(values.json_line(summary))
+        click.echo(json_line(summary))
         return
     loss = f"final loss {log[-1]['loss']:.6f}" if log else "no update made"
     unsaved = "weights not saved" + ("" if trainer.folder else " (--ckpt names a folder for them)")

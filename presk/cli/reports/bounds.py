@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from presk.cli.main import report
-from presk.cli.shared import figures, options, values
+from presk.cli.shared import figures, options
 from presk.cli.shared.columns import print_columns
 from presk.cli.shared.figures import sci, with_relative
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
+from presk.notation.records import json_line
 
 if TYPE_CHECKING:
     from presk.precision.check import Analysis, Verdict
@@ -50,7 +51,7 @@ def check_precision(
     )
     report(*analysis.warnings)
     if as_json:
-        click.echo(values.json_line(_record(analysis, sites or 0), sort_keys=False))
+        click.echo(json_line(_record(analysis, sites or 0), sort_keys=False))
         return
     print_analysis(analysis, envelope, path, realize, sites or 0)
 

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli.shared import options, tuning, values
+from presk.cli.shared import options, tuning
 from presk.cli.shared.columns import print_columns
 from presk.cli.shared.figures import sci
 from presk.cli.shared.progress import progress_bar
 from presk.cli.shared.tuning import microseconds
 from presk.diag import counted
 from presk.diag.text import printable
+from presk.notation.records import json_line
 from presk.realize.documents import PROFILE, versioned
 from presk.tune.calibrate import calibrate_layouts, calibrate_rooflines
 from presk.tune.profile import Profile
@@ -66,7 +67,7 @@ def layouts(path: str, call: Invocation, *, as_json: bool, **flags: Any) -> None
 
 
 def _print_json(profile: Profile) -> None:
-    click.echo(values.json_line(versioned(profile, PROFILE)))
+    click.echo(json_line(versioned(profile, PROFILE)))
 
 
 def _print_rooflines(profile: Profile, timed: Timed) -> None:

@@ -10,6 +10,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from presk.call.numbers import MAX_BITS, MAX_COUNT, MAX_LENGTH, MAX_SEED, MAX_THREADS, MIN_BITS
 from presk.diag import PreskError
@@ -210,6 +211,17 @@ def machine_options(command: Command) -> Command:
     for option in reversed(_MACHINE_FLAGS):
         decorated = option(decorated)
     return decorated
+
+
+def given_options() -> list[click.Option]:
+    """Those of the running command that stand on its command line."""
+    context = click.get_current_context()
+    return [
+        flag
+        for flag in context.command.params
+        if isinstance(flag, click.Option)
+        and context.get_parameter_source(flag.name or "") is ParameterSource.COMMANDLINE
+    ]
 
 
 def refuse_both(realize: str | None, plan: str | None) -> None:

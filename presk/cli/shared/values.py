@@ -6,7 +6,6 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from presk.notation.records import json_line as json_line
 from presk.syntax.limits import DIGITS
 from presk.types import (
     Element,
