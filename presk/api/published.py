@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from presk.api.program import Program
 from presk.call.arrays import Array
@@ -13,6 +13,9 @@ from presk.call.values import writer
 from presk.call.weights import Weights, load_weights
 from presk.data.files import StrPath
 from presk.serve.text import read_tokenizer_json
+
+if TYPE_CHECKING:
+    from presk.published.model import Published
 
 
 class Pretrained(NamedTuple):
@@ -29,9 +32,7 @@ class Pretrained(NamedTuple):
 
 def pretrained(model: StrPath) -> Pretrained:
     """A GPT-2, Llama or BERT model, from its name on the Hugging Face Hub or from its folder."""
-    from presk.published.model import open_published
-
-    found = open_published(path_of(model, "`model`"))
+    found = _opened(model)
     tokenizer = read_tokenizer_json(found.tokenizer) if found.tokenizer else None
     value = found.read(lambda remark: warnings.warn(remark, stacklevel=5))
     return Pretrained(Program(found.checked), dict(writer(found.tree)(value)), tokenizer)
@@ -39,7 +40,13 @@ def pretrained(model: StrPath) -> Pretrained:
 
 def save_pretrained(model: StrPath, params: Weights, folder: StrPath) -> None:
     """Write a folder that transformers loads: the published `model`, with these parameters."""
+    target, found = Path(path_of(folder, "`folder`")), _opened(model)
+    found.save(load_weights(found.tree, params, {}, "params"), target)
+
+
+def _opened(model: StrPath) -> Published:
+    """Only text can be a name on the Hub, so a `Path` stays one."""
     from presk.published.model import open_published
 
-    target, found = Path(path_of(folder, "`folder`")), open_published(path_of(model, "`model`"))
-    found.save(load_weights(found.tree, params, {}, "params"), target)
+    path = path_of(model, "`model`")
+    return open_published(path if isinstance(model, str) else Path(path))

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from safetensors.numpy import load_file
 
+import presk
 from tests.support.checkpoints import CONFIG, tiny_llama
 from tests.support.refusals import assert_fails
 
@@ -76,3 +77,13 @@ def test_the_tokenizer_of_an_earlier_model_does_not_stay(cli):
     assert_fails(cli("pull", "model", "-o", "out"), None, "out/tokenizer.json", "--force")
     assert cli("pull", "model", "-o", "out", "--force").exit_code == 0
     assert names("out") == ["map.json", "model.psk", "notes.txt", "serve.psk", "weights.psk.d"]
+
+
+def test_a_path_object_is_never_taken_for_a_name_on_the_hub(hub, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny_llama(hub.folder, 1)
+    with pytest.raises(presk.PreskError, match="maker/tiny is not a folder"):
+        presk.pretrained(Path("maker/tiny"))
+    with pytest.raises(presk.PreskError, match="maker/tiny is not a folder"):
+        presk.save_pretrained(Path("maker/tiny"), {}, "out")
+    assert hub.revisions == []
