@@ -26,19 +26,21 @@ class Table:
     index: Any = None
 
     def reals(self) -> Array:
+        require_copy(self.values, self.values.dtype, self.what)
         self._refuse(~np.isfinite(self.values), "is not a finite number")
         reals = real_array(self.values, self.what)
         return reals.copy() if np.may_share_memory(reals, self.values) else reals
 
     def indices(self, bound: int) -> Array:
         """In the narrowest type that holds them, since a corpus can be long."""
-        values = self.values
+        values, narrow = self.values, np.min_scalar_type(max(bound - 1, 0))
+        require_copy(values, values.dtype if values.dtype.kind == "f" else narrow, self.what)
         if values.dtype.kind == "f":
             self._refuse(values != np.floor(values), "is not a whole number")
         if values.size and not 0 <= values.min().item() <= values.max().item() < bound:
             wanted = f"an index is at least 0 and below {bound}"
             self._refuse((values < 0) | (values >= float(bound)), f"is out of range: {wanted}")
-        return values.astype(np.min_scalar_type(max(bound - 1, 0)), order="C")
+        return values.astype(narrow, order="C")
 
     def refusal(self, position: tuple[int, ...], value: object, fault: str) -> PreskError:
         row, *rest = position
@@ -65,7 +67,6 @@ def read_table(value: Any, what: str) -> Table:
         if array.ndim == 0:
             message = f"{what} must be an array with the samples first, not {brief(value)}"
             raise PreskError(Code.E9005, message)
-        require_copy(array, array.dtype, what)
         return Table(what, _numbers(Table(what, array)))
     if isinstance(value, pandas.Series):
         names = None if value.name is None else [value.name]
@@ -82,10 +83,12 @@ def read_table(value: Any, what: str) -> Table:
 def _numbers(table: Table) -> Array:
     """The values in a type that NumPy computes with. Text, dates and missing values are refused."""
     values = table.values
-    if values.dtype == BF16 or values.dtype.name == "bfloat16":
-        return widen(values.view(BF16))
-    if values.dtype.kind in "fiub":
+    is_bf16 = values.dtype == BF16 or values.dtype.name == "bfloat16"
+    if values.dtype.kind in "fiub" and not is_bf16:
         return values
+    require_copy(values, np.dtype(np.float32 if is_bf16 else np.float64), table.what)
+    if is_bf16:
+        return widen(values.view(BF16))
     if values.dtype.kind == "O":
         is_number = np.frompyfunc(lambda x: isinstance(x, Real | Decimal | np.bool_), 1, 1)
         odd = ~is_number(values).astype(bool)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import presk
+from presk.data import room
 from presk.data.dataset import write_dataset
 from tests.support.models import finished
 
@@ -91,3 +92,17 @@ def test_faulty_data_is_refused_with_its_column_and_row(prog, role, data, words)
         trainer(prog, **{"data": (X, LABELS)} | {role: data})
     assert words in str(caught.value)
     assert f"`{role}" in str(caught.value)
+
+
+def test_a_corpus_needs_room_only_for_its_narrowed_copy(monkeypatch):
+    monkeypatch.setattr(room, "free_bytes", lambda: 20 * 10**6)
+    text = """
+    dim B
+    module M { param w : ℝ[v: 5] }
+    fn loss(θ : params M, x : idx[5][batch: B, t: 1000]) -> ℝ[] = sum(real(x))
+    """
+    program, run = presk.loads(text), {"objective": "loss", "batch": 1, "backend": "kernel"}
+    corpus = np.broadcast_to(np.int64(3), (4000, 1000))
+    assert next(program.trainer(1, data=corpus, **run))["loss"] == 3000
+    with pytest.raises(presk.PreskError, match="once copied, need 40,000,000 bytes"):
+        program.trainer(1, data=np.broadcast_to(np.int64(3), (40_000, 1000)), **run)
