@@ -57,7 +57,8 @@ def loads(text: str, consts: Mapping[str, int] | None = None, base: StrPath = ".
         message = f"`loads` takes a program's text, not a `{type(text).__name__}`"
         raise PreskError(None, message, help="`load` takes a path")
     given = naturals_by_name(consts, "constant", MAX_SEED)
-    return Program(front.loads(text, given, path_of(base, "`base`")))
+    folder = (base or ".") if isinstance(base, str) else base
+    return Program(front.loads(text, given, path_of(folder, "`base`")))
 
 
 class Program:
@@ -250,7 +251,9 @@ class Program:
     def _tree(self, module: str, dims: Dims) -> TreeType:
         """`dims` may be a whole entry's, but a constant among them would be passed over."""
         tree = self.checked.tree(name_of(module, "`module`"))
-        constants = {name for file in self.checked.program.files for name in file.constants}
+        files = self.checked.program.files
+        constants = {name for file in files for name in file.constants}
+        constants -= {name for file in files for name in file.dims}
         own = dimensions_of(tree)
         check_known([name for name in given_dims(dims) if name in constants], own, f"`{tree}`")
         return tree

@@ -28,7 +28,7 @@ def name_of(value: object, what: str) -> str:
 
 def switch(value: object, what: str) -> bool:
     """By its truth, the text "false" would switch it on."""
-    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
         raise PreskError(None, f"{what} must be True or False, not {brief(value)}")
     return bool(value)
 

@@ -133,3 +133,21 @@ def test_a_program_that_has_compiled_can_go_to_another_process(line):
     second = pickle.loads(pickle.dumps(line)).trainer(3, backend="kernel")
     list(second)
     assert as_bytes(second.params) == as_bytes(first.params)
+
+
+def test_a_dimension_may_have_the_name_of_an_imported_constant(tmp_path):
+    (tmp_path / "lib.psk").write_text("const B = 4\nmodule L { param w : ℝ[B] }", "utf-8")
+    text = 'import "lib.psk" as lib\ndim B\nmodule M { use l : lib.L }'
+    assert presk.flatten(presk.loads(text, base=tmp_path).init("M", {"B": 2}))[0].shape == (4,)
+
+
+def test_the_folder_of_a_bare_name_is_the_current_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("lib.psk").write_text(LINE, "utf-8")
+    program = presk.loads('import "lib.psk" as lib', base=os.path.dirname("main.psk"))
+    assert "loss" in program.entries
+
+
+@pytest.mark.parametrize("on", [True, 1, np.True_, np.int64(1)])
+def test_a_switch_may_come_from_an_array(line, on):
+    assert line.compile("loss", backend="kernel", opt=on).options.opt is True
