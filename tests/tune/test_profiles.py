@@ -134,6 +134,15 @@ def test_a_damaged_profile_is_named(cli, profile, members):
     assert result.exit_code == 1 and "p.json is not a machine profile" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [({"beta": float("nan")}, "not a finite"), ({"version": 2}, "format version 2")],
+)
+def test_a_profile_that_cannot_be_read_is_named(cli, profile, members, cause):
+    result = cli("refit", profile(**members))
+    assert result.exit_code == 1 and "p.json" in result.stderr and cause in result.stderr
+
+
 def test_with_a_profile_the_rewriter_scales_the_smaller_tensor(cli, profile):
     Path("f.psk").write_text(SCALED)
 
