@@ -162,7 +162,8 @@ def read_header(path: StrPath) -> Header:
 def parse_header(file: BinaryIO, name: str) -> Header:
     """As `read_header`, of a file that is open at its start. It leaves it at the first sample."""
     size = size_of(file)
-    refuse_foreign(file.read(64), MAGIC, name, "a .psk.d file")
+    making = "`presk data pack` makes a dataset from a table, and `lm-windows` from tokens"
+    refuse_foreign(file.read(64), MAGIC, name, "a .psk.d file", if_text=making)
     file.seek(0)
 
     def take(length: int, field: str) -> bytes:

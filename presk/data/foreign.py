@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from dataclasses import dataclass
 
@@ -50,6 +51,19 @@ def looks_like(opening: bytes) -> Kind | None:
     return next((kind for start, kind in _OPENINGS if re.match(start, opening, re.DOTALL)), None)
 
 
+def looks_like_text(opening: bytes, help: str | None = None) -> Kind | None:
+    """Text, known by its first words, if these bytes are the start of some."""
+    wide = opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    decoder = codecs.getincrementaldecoder("utf-16" if wide else "utf-8-sig")()
+    try:
+        words = " ".join(decoder.decode(opening).split())
+    except UnicodeDecodeError:
+        return None
+    if not words or not words.isprintable():
+        return None
+    return Kind(f"text that starts with `{words[:24].rstrip()}`", help)
+
+
 def text_bytes(path: StrPath, expected: str, help: str) -> bytes:
     """The bytes of a file of numbers in text, unless it is of a well-known other kind."""
     data = read_bytes(path)
@@ -62,9 +76,15 @@ def text_bytes(path: StrPath, expected: str, help: str) -> bytes:
     return data
 
 
-def refuse_foreign(opening: bytes, magic: bytes, name: str, expected: str) -> None:
+def refuse_foreign(
+    opening: bytes, magic: bytes, name: str, expected: str, *, if_text: str | None = None
+) -> None:
     """Refuse a file that starts otherwise than with `magic`, and say what it is instead."""
     if magic.startswith(opening[: len(magic)]):
         return
-    other = looks_like(opening) or Kind(f"something that starts with {opening[:8]!r}")
+    other = (
+        looks_like(opening)
+        or looks_like_text(opening, if_text)
+        or Kind(f"something that starts with {opening[:8]!r}")
+    )
     raise PreskError(Code.E9002, f"{name} is not {expected}: it is {other.what}", help=other.help)

@@ -221,6 +221,7 @@ BAD_FILES = {
     "100000000": (struct.pack("<Q", 100_000_001) + b"{}", "E9002"),
     "cut": (by_hand({"w": entry()}, bytes(7)), "E9003"),
     "Git LFS": (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "E9002"),
+    "it is text": (b'{"model_type": "llama"}', "E9002"),
     "HTML": (b"\n<!DOCTYPE html>\n<html>", "E9002"),
     "pickle": (pickle.dumps({"w": [1.0, 2.0]}), "E9002"),
     "I32": (by_hand({"w": entry(dtype="I32")}), "E9005"),

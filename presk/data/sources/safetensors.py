@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from presk.data.decimals import listed
 from presk.data.elements import as_bytes, pieces, read_array
 from presk.data.files import StrPath, atomic_write, reading, size_of
-from presk.data.foreign import SAFETENSORS, looks_like
+from presk.data.foreign import SAFETENSORS, looks_like, looks_like_text
 from presk.data.json_input import parse_json, read_json, validate
 from presk.data.listeners import Progress, ignore
 from presk.data.sources.tensor import REAL_TYPES, Tensor, check_shape
@@ -66,6 +66,8 @@ def _read_header(file: BufferedReader, name: str) -> dict[str, Any]:
     if length > size and (other := looks_like(opening)) and other is not SAFETENSORS:
         raise PreskError(Code.E9002, f"{name} is {other.what}", help=other.help)
     if length > MAX_HEADER_BYTES:
+        if other := looks_like_text(opening):
+            raise PreskError(Code.E9002, f"{name} is not a safetensors file: it is {other.what}")
         raise PreskError(
             Code.E9002,
             f"{name} is not a safetensors file: its header would have {length} bytes, "
