@@ -23,7 +23,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.MULTILINE)
 COMMAND = re.compile(r"(?m)^(\$ )?(presk (?!\w+:)|(make|python|pip|mpiexec|import|from) |%%?[a-z])")
-LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)")
+LINK = re.compile(r"\]\((?!\w+:)([^)#\s]*)(?:#([^)\s]*))?")
 
 
 def blocks(page):
@@ -100,10 +100,27 @@ def check_program(cli, place, options, body):
     assert code in result.stderr, f"{place}\n{result.stderr}"
 
 
+def prose(page):
+    return FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"\]\([^)]*\)", "", prose(page)))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_to_files(page):
-    prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text(encoding="utf-8")))
-    assert [link for link in LINK.findall(prose) if not (page.parent / link).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in LINK.findall(re.sub(r"`[^`\n]*`", "", prose(page))):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_links_to_every_page():
+    linked = {ROOT / path for path, _ in LINK.findall(prose(PAGES[0]))}
+    assert set(PAGES[1:]) <= linked
 
 
 def test_the_index_explains_every_code_that_is_raised():

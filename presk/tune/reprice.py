@@ -1,4 +1,4 @@
-"""Predicts the points of a recorded day again under another profile, and measures nothing."""
+"""Copies a day's sweeps with another profile's predictions beside the measured times."""
 
 from __future__ import annotations
 

@@ -63,7 +63,7 @@ def as_markdown(found: Ranking) -> str:
             ((x.letter, x.claim, x.verdict, plain(x.evidence)) for x in found.statements),
         ),
         "## Nests",
-        "Regret is the time of the model's pick over the best measured time. Top-k regret takes "
+        "Regret divides the chosen point's measured time by the fastest one's. Top-k regret takes "
         "the fastest of the k candidates, the points that are predicted within 1 + u of the pick.",
         table(
             (

@@ -20,7 +20,7 @@ CLAIMS = {
     "L": "Every point has the same bits, natively and on the kernel interpreter",
     "M": "Each `ein` has 1000 distinguished pairs, over 90 % of them in the right order",
     "N": "Choosing from the model is 1000 times quicker than sweeping",
-    "O": "The model's pick is within 1.25× of the best point of each contraction",
+    "O": "On each contraction, the chosen point takes at most 1.25× the best time",
     "P": "The best point of the matrix product is 3× as fast as the baseline",
     "Q": "Timing only the candidates comes within 1.05× of the best, for 10 % of the sweep's time",
 }
