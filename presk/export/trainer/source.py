@@ -38,6 +38,7 @@ def schedule_source(
     fields |= {name: name if rows else "NULL" for name, (_, rows) in tables.items()}
     for name in ("columns", "weights", "sums", "reads", "writes"):
         fields[f"{name[:-1]}_count"] = str(len(tables[name][1]))
+    fields["trained_count"] = str(len(plan.trained))
     issued = {PROBE, *schedule.issued}
     return filled(
         DRIVER / "schedule.c.in",
@@ -92,6 +93,7 @@ def _tables(plan: Plan, schedule: Schedule, data: Header) -> dict[str, tuple[str
     outer = [math.prod(ty.extents[: batch_axis(ty)]) for ty in tensors]
     columns = zip(schedule.batch, outer, strict=True)
     sample = data.layout(data.sample).columns
+    weights = dict(zip(plan.paths, schedule.weights, strict=True))
     return {
         "columns": ("column", [f"{{{_region(x)}, {n}}}" for x, n in columns]),
         "sample_leaves": (
@@ -100,6 +102,7 @@ def _tables(plan: Plan, schedule: Schedule, data: Header) -> dict[str, tuple[str
         ),
         "weight_leaves": ("presk_leaf", [f"{{0, {x.elements}}}" for x in schedule.weights]),
         "weights": ("region", [_region(x) for x in schedule.weights]),
+        "trained": ("region", [_region(weights[path]) for path in plan.trained]),
         "sums": ("summand", [f"{{{_region(a)}, {_region(b)}}}" for a, b in schedule.sums]),
         "reads": ("region", [_region(x.region) for x in schedule.reads]),
         "writes": ("region", [_region(x.region) for x in schedule.writes]),

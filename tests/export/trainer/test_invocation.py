@@ -147,6 +147,16 @@ def test_an_interrupt_and_a_loss_that_is_not_finite_keep_the_last_step(build, tm
     assert sorted(files("inf")) == ["step-1.psk.d", "step-1.psk.s"]
 
 
+def test_a_last_update_that_overflows_is_no_success(build, cli, tmp_path):
+    source = write_program(tmp_path, LINE_RUN.replace("lr = 0.25", "lr = 1e300"))
+    built = build(source, "--realize", "f32", "--steps", 1)
+    result = built.run("--ckpt", "c", code=1)
+    assert "E7001]: step 1: after the update" in result.stderr and not result.stdout
+    refusal = cli("train", source, *built.flags, "--backend", "kernel", "--ckpt", "python")
+    assert refusal.exit_code == 1
+    assert sorted(files("c")) == sorted(files("python")) == ["step-1.psk.d", "step-1.psk.s"]
+
+
 def test_the_directory_builds_elsewhere_and_is_clean_under_the_sanitizers(cli, tmp_path):
     source = write_program(tmp_path, LINE_RUN)
     cli("export", source, "--target", "c", "--train", "--replicas", 2, "-o", "made")

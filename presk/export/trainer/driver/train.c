@@ -181,6 +181,7 @@ static int invoke(invocation *run, const char *program) {
     struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESTART | SA_RESETHAND};
     sigaction(SIGINT, &action, NULL);
     if (!(failed = probe(run, "before"))) failed = make_updates(run);
+    if (!failed && !is_interrupted && run->made) failed = check_weights(run->arena, run->done);
     if (failed == NOT_FINITE || (!failed && is_interrupted)) {
         int unsaved = keep_early(run);
         return unsaved ? unsaved : failed ? failed : INTERRUPTED;

@@ -50,10 +50,10 @@ typedef struct {
     region key, order, sample, loss, squares, rate, probe;
     uint64_t update_launches, probe_launches;
 
-    size_t column_count, weight_count, sum_count, read_count, write_count;
+    size_t column_count, weight_count, trained_count, sum_count, read_count, write_count;
     const column *columns;
     const presk_leaf *sample_leaves, *weight_leaves;
-    const region *weights;
+    const region *weights, *trained;
     const summand *sums;
     /* The payload of a state, in its order. */
     const region *reads, *writes;
@@ -128,6 +128,8 @@ typedef struct {
 double real_at(const char *arena, region at);
 /* A loss or a gradient that is not finite stops it before the weights move. */
 int take_step(char *arena, dataset *data, powers *running, step_record *step);
+/* After the last update, step `t`, whose faults no next loss would show. */
+int check_weights(const char *arena, uint64_t t);
 
 /* telemetry.c. Without a stream, nothing is recorded. */
 typedef struct {
