@@ -38,14 +38,16 @@ def command(name: str, folder: Path, force: bool) -> None:
     weights, texts = folder / WEIGHTS, {folder / each: x for each, x in model.texts().items()}
     changed = [path for path, text in texts.items() if path.exists() and path.read_bytes() != text]
     # An earlier model's tokenizer would be taken for this one's.
-    stale = [path for each in OPTIONAL if (path := folder / each) not in texts and path.exists()]
+    stale = [path for each in OPTIONAL if (path := folder / each) not in texts and path.is_file()]
     if not force and (replaced := changed + stale + [weights] * weights.exists()):
-        message = f"these files would be replaced: {', '.join(map(str, replaced))}"
+        message = f"these files would be replaced or removed: {', '.join(map(str, replaced))}"
         raise PreskError(None, message, help="choose another folder, or give --force")
     with together(folder, stale), progress_bar("Converting") as progress:
         for path, text in texts.items():
             with atomic_write(path) as file:
                 file.write(text)
         model.write_weights(weights, options.note, progress)
+    for path in stale:
+        options.note(f"removed {path}, which this model does not have")
     for path in (*texts, weights):
         click.echo(printable(str(path)))

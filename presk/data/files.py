@@ -8,15 +8,23 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from itertools import takewhile
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from presk.diag import Code, PreskError
 
 StrPath = str | os.PathLike[str]
 
-# Inside `together`: the new file that waits for each place.
-_waiting: ContextVar[dict[Path, Path] | None] = ContextVar("waiting", default=None)
+
+class _Group(NamedTuple):
+    """Inside `together`: the new file that waits for each place, and what a failure must undo."""
+
+    waiting: dict[Path, Path]
+    undo: ExitStack
+
+
+_group: ContextVar[_Group | None] = ContextVar("group", default=None)
 
 
 def reason(error: Exception) -> str:
@@ -80,16 +88,15 @@ def together(name: StrPath, gone: Iterable[Path] = ()) -> Iterator[None]:
 
     `name` stands for all the files in a message. The files in `gone` leave at the same time.
     """
-    waiting: dict[Path, Path] = {}
-    token = _waiting.set(waiting)
-    try:
-        yield
+    with ExitStack() as undo:
+        token = _group.set(group := _Group({}, undo))
+        try:
+            yield
+        finally:
+            _group.reset(token)
         with writing(name):
-            swap(waiting, gone)
-    finally:
-        _waiting.reset(token)
-        for temporary in waiting.values():
-            _quietly(os.unlink, temporary)
+            swap(group.waiting, gone)
+        undo.pop_all()
 
 
 def swap(new: Mapping[Path, Path], gone: Iterable[Path] = ()) -> None:
@@ -120,6 +127,13 @@ def swap(new: Mapping[Path, Path], gone: Iterable[Path] = ()) -> None:
         sync_folder(folder)
 
 
+def make_folder(folder: Path, undo: ExitStack) -> None:
+    """With those above it. `undo` removes each one that is new, if it is still empty."""
+    for each in reversed(list(takewhile(lambda x: not x.exists(), (folder, *folder.parents)))):
+        each.mkdir(exist_ok=True)
+        undo.callback(_quietly, os.rmdir, each)
+
+
 def temporary_in(folder: Path) -> Path:
     """The name leaves out the target's, which may already be as long as a name can be."""
     return folder / f".presk-{os.urandom(8).hex()}.tmp"
@@ -136,21 +150,20 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _replacing(target: Path) -> Iterator[BinaryIO]:
-    if not target.parent.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = temporary_in(target.parent)
-    try:
+    with ExitStack() as undo:
+        make_folder(target.parent, undo)
+        undo.callback(_quietly, os.unlink, temporary := temporary_in(target.parent))
         with new_file(temporary) as file:
             _quietly(shutil.copymode, target, temporary)
             yield file
-        if (waiting := _waiting.get()) is None:
+        if (group := _group.get()) is None:
             os.replace(temporary, target)
             sync_folder(target.parent)
-        elif waiting.setdefault(target, temporary) != temporary:
-            os.replace(temporary, waiting[target])
-    except BaseException:
-        _quietly(os.unlink, temporary)
-        raise
+            undo.pop_all()
+        else:
+            if group.waiting.setdefault(target, temporary) != temporary:
+                os.replace(temporary, group.waiting[target])
+            group.undo.push(undo.pop_all())
 
 
 def _linked(path: Path, name: Path) -> bool:

@@ -10,7 +10,15 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from presk.data.files import StrPath, new_file, swap, sync_folder, temporary_in, writing
+from presk.data.files import (
+    StrPath,
+    make_folder,
+    new_file,
+    swap,
+    sync_folder,
+    temporary_in,
+    writing,
+)
 from presk.diag import Code, PreskError
 
 # Text, bytes, a file to copy, or a function that writes the file at the path that it is given.
@@ -112,29 +120,19 @@ def _stale(root: Path, sums: str, kept: Iterable[object]) -> list[Path]:
 
 
 def _move_in(aside: Path, target: Path, names: list[str], stale: list[Path]) -> None:
-    def remove(folder: Path) -> None:
-        with suppress(OSError):
-            folder.rmdir()
-
     with ExitStack() as undo:
-
-        def make(folder: Path) -> None:
-            if not folder.is_dir():
-                make(folder.parent)
-                folder.mkdir()
-                undo.callback(remove, folder)
-
         if target.exists():
             for name in names:
-                make((place := target / name).parent)
+                make_folder((place := target / name).parent, undo)
                 if place.is_dir() and not place.is_symlink():
                     raise OSError(f"its `{name}` is a folder")
             swap({target / name: aside / name for name in names}, stale)
         elif names:
-            make(target.parent)
+            make_folder(target.parent, undo)
             os.replace(aside, target)
             sync_folder(target.parent)
         undo.pop_all()
     for path in stale:
         for folder in path.relative_to(target).parents[:-1]:
-            remove(target / folder)
+            with suppress(OSError):
+                (target / folder).rmdir()

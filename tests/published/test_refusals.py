@@ -151,3 +151,19 @@ def test_pull_writes_a_model_that_serves_and_keeps_what_is_there(cli, originals,
     assert (tmp_path / "out/model.psk").read_text() == "-- mine"
     assert cli("pull", source, "-o", "out", "--force").exit_code == 0
     assert cli("check", "out/model.psk").exit_code == 0
+
+
+def test_a_refused_pull_leaves_no_folder(cli, copy, tmp_path):
+    folder = copy("llama")
+    retensor(folder, lambda tensors: tensors | {QUERIES: tensors[QUERIES][:1]})
+    (tmp_path / "mine").mkdir()
+    result = cli("pull", folder, "-o", "mine/new/out")
+    assert result.exit_code == 1 and QUERIES in result.stderr
+    assert list((tmp_path / "mine").iterdir()) == []
+
+
+def test_a_forced_pull_names_what_it_removes(cli, originals, tmp_path):
+    (tmp_path / "serve.psk").write_text("-- mine")
+    assert "or removed: serve.psk" in cli("pull", originals / "bert", "-o", ".").stderr
+    assert "removed serve.psk" in cli("pull", originals / "bert", "-o", ".", "--force").stderr
+    assert not (tmp_path / "serve.psk").exists()
