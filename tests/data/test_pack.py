@@ -217,6 +217,32 @@ def test_a_row_of_totals_is_no_sample(pack):
     assert_fails(result, "E9004", "in.csv:4: ", "`Total`")
 
 
+@pytest.mark.parametrize(
+    ("table", "line", "cause"),
+    [
+        ("name,x,y\na,1,2\nTotal,1,2\n# the end", 3, "`Total`"),
+        ("name,x,y\na,1,2\nSubtotal,1,2\nb,3,4", 3, "`Subtotal`"),
+        ("id,x,y\n1,1,2\n# 2,9,9\n3,4,5", 3, "may be a comment"),
+        ("id,x,y\n# 1,1,2\n2,9,9", 2, "may be a comment"),
+        ("x y z\n1 2 3\n  5 6", 3, "has 2 cells"),
+        ("# x y z\n1 2 3\n4 5 6", 2, "has 3 cells"),
+    ],
+)
+def test_a_doubtful_row_does_not_pass_by_its_chosen_columns(pack, table, line, cause):
+    result = pack("in.csv", table, "--columns", "x,y", type="ℝ[2]")
+    assert_fails(result, "E9004", f"in.csv:{line}: ", cause)
+
+
+def test_labels_that_only_look_like_comments_or_totals(pack):
+    for table in ("id,x\n# 1,1\n# 2,2", "grade,x\naverage,1\ngood,2", "id , x\n-- , 1\nb , 2"):
+        result = pack("in.csv", table, "--columns", "x", type="ℝ[]")
+        assert packed(result) == container("ℝ[]", 2, struct.pack("<2d", 1, 2))
+
+
+def test_a_padded_cell_with_no_value_starts_no_comment(pack):
+    assert_fails(pack("in.csv", "1 , 2\n-- , 3\n4 , 5", type="ℝ[2]"), "E9004", "in.csv:2: ", "`--`")
+
+
 def test_truth_values_are_reals_too_and_a_shortened_number_is_no_index(pack):
     assert packed(pack("in.csv", "True,FALSE", type="ℝ[2]")).endswith(struct.pack("<2d", 1, 0))
     assert packed(pack("in.csv", "1.20e+02", type="idx[200][]")).endswith(bytes([120]))

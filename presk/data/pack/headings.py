@@ -14,8 +14,10 @@ from presk.data.pack.sheet import Record, Sheet
 from presk.diag import Code, PreskError
 
 _RANGE = ".."
+_SUBTOTAL = re.compile(r"(grand |sub-?)total[es]?", re.IGNORECASE)
+# These can also name a class of samples, so only the last row is doubted.
 _SUMMARY = re.compile(
-    r"(grand |sub)?total[es]?|sum(me|a)?|gesamt|average|mean|mittelwert|moyenne", re.IGNORECASE
+    r"total[es]?|sum(me|a)?|gesamt|average|mean|mittelwert|moyenne", re.IGNORECASE
 )
 _SMALL_NATURAL = re.compile(r"[0-9]{1,9}")
 
@@ -141,18 +143,31 @@ def some_columns(
 ) -> Iterator[Record]:
     """These columns of the rows after a line, below a header of `width` cells."""
     last = None
-    for last in sheet.records(after):
-        line, cells = last
-        if len(cells) == 1 and sheet.is_comment(last):
+    for record in sheet.records(after):
+        line, cells = record
+        if len(cells) == 1 and sheet.is_comment(record):
             continue
-        if len(cells) > width:
+        # Spaces do not show which cell of a short row is the empty one.
+        if len(cells) > width or (len(cells) < width and sheet.delimiter == " "):
             raise sheet.fault(line, f"the row has {len(cells)} cells, and the header {width}")
+        if last and sheet.delimiter != " " and sheet.is_comment(record) != sheet.is_comment(last):
+            raise sheet.fault(
+                (record if sheet.is_comment(record) else last).line,
+                "this row may be a comment, or a sample",
+                "delete it, or the mark at its start",
+            )
+        _refuse_summary(sheet, last := record, _SUBTOTAL)
         cells += [""] * (width - len(cells))
         yield Record(line, [cells[position] for position in positions])
-    # Without its label, such a row would pass for a sample.
-    if last and _SUMMARY.fullmatch(label := next(filter(None, last.cells)).rstrip(": ")):
+    if last:
+        _refuse_summary(sheet, last, _SUMMARY)
+
+
+def _refuse_summary(sheet: Sheet, record: Record, labels: re.Pattern[str]) -> None:
+    """Without its label, such a row would pass for a sample."""
+    if labels.fullmatch(label := next(filter(None, record.cells)).rstrip(": ")):
         raise sheet.fault(
-            last.line,
-            f"the last row, {quoted(label)}, may sum up the others",
+            record.line,
+            f"the row {quoted(label)} may sum up others",
             "delete it, or give it another label if it is a sample",
         )

@@ -69,7 +69,8 @@ class Sheet:
         return list(islice(self.records(), _ROWS_SAMPLED))
 
     def is_comment(self, record: Record) -> bool:
-        return bool(_COMMENT.match(self.lines[record.line - 1]))
+        is_padded_dash = record.cells[0] == "--" and len(record.cells) > 1 and self.delimiter != " "
+        return not is_padded_dash and bool(_COMMENT.match(self.lines[record.line - 1]))
 
     def fault(self, line: int, message: str, help: str | None = None) -> PreskError:
         return PreskError(Code.E9004, f"{self.name}:{line}: {message}", help=help)
