@@ -3,11 +3,13 @@
 import signal
 import threading
 import time
+from itertools import repeat
 
 import numpy as np
 import pytest
 
 import presk
+from presk.host.program import launches
 from presk.kernel import interpreter
 from tests.support.random_programs.trial import Trial
 
@@ -56,6 +58,22 @@ def test_a_product_with_a_stated_split_is_abandoned():
     square(small, small)
     assert seconds_to_stop(square, large, large) < PROMISED_SECONDS
     assert square(small, small).tobytes() == small.tobytes()
+
+
+def test_steps_that_wait_for_their_turn_are_abandoned(monkeypatch):
+    monkeypatch.setattr("presk.host.blocking.LONGEST_BLOCK", -1)
+    source = """
+fn f{N : dim}(x : ℝ[i: N, j: 64]) =
+  let y = softmax(axis j, x)
+  (y, sum(axis i, y * x))
+"""
+    function = presk.loads(source).compile("f", realize="f32", threads=3)
+    assert any(launch.in_turns for launch, _ in launches(function.pipeline.host().body))
+    x = np.random.default_rng(0).normal(size=(20_000, 64)).astype(np.float32)
+    expected = function(x)[1].tobytes()
+    for _ in range(4):
+        assert seconds_to_stop(lambda: [function(x)[1] for _ in repeat(None)]) < PROMISED_SECONDS
+        assert function(x)[1].tobytes() == expected
 
 
 def test_a_watched_run_that_ends_by_itself_has_the_same_bits(monkeypatch):

@@ -10,12 +10,28 @@ import ipywidgets
 import nbformat
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
+from msgspec.structs import replace
 
 import presk
 import workbench as wb
+from presk.bench.versus.names import TIERS
+from presk.bench.versus.rows import Meta, Row, as_line
 from tests.support.awkward import DIMS, NAME, TEXT, assert_harmless, write_project
 from tests.support.markup import Page
 from tests.tune.days import write_days
+
+
+def native(fn):
+    return fn.program.compile("_loss_", DIMS, realize="f32", threads=1)
+
+
+def write_rows(path):
+    ours = Row(TIERS[0], TEXT, "kernel_ns", "ok", "passed", 3, 20, 10, 30, 0, 0, note=TEXT)
+    peer = replace(ours, system=TEXT)
+    failed = replace(peer, workload=NAME, status="failed", kernel=TEXT)
+    path.write_text("\n".join(map(as_line, [Meta(TEXT, TEXT, TEXT), ours, peer, failed])), "utf-8")
+    return path
+
 
 VIEWS = {
     "equations": lambda fn, _: wb.equations(fn.program),
@@ -26,6 +42,12 @@ VIEWS = {
     "memory": lambda fn, _: wb.memory(fn),
     "curves": lambda fn, _: wb.curves({TEXT: fn.program.trainer(backend="kernel")}),
     "rank": lambda _, folder: wb.rank(*write_days(folder / NAME, entry=TEXT, op=TEXT)),
+    "timing": lambda fn, _: wb.timing(native(fn)),
+    "tradeoff": lambda fn, _: wb.tradeoff(fn, budgets=[]),
+    "tune": lambda fn, folder: wb.tune(
+        native(fn), folder / NAME, nest="__Lm__.apply/%15", random=0, repeat=1
+    ),
+    "versus": lambda _, folder: wb.versus(write_rows(folder / f"{NAME}.jsonl")),
 }
 
 
