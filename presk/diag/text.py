@@ -45,11 +45,14 @@ def decode_source(data: bytes, name: str, *, code: Code | None = None) -> Source
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(encoding, "replace")
         line = before.count("\n") + before.count("\r") - before.count("\r\n") + 1
+        help = "save the file as UTF-8"
+        if title == "UTF-8" and b"\0" in data:
+            help = "it is a binary file, or UTF-16 without a byte order mark"
         raise PreskError(
             code,
             f"`{name}` is not {title} text: line {line} holds the byte "
             f"0x{error.object[error.start]:02X}",
-            help="save the file as UTF-8",
+            help=help,
         ) from None
 
 
