@@ -95,7 +95,7 @@ replicas_option = click.option(
     default=1,
     help="Steps between lines of the log; 0 logs only the last.  [default: 1]",
 )
-@click.option("--host-profile", is_flag=True, help="Time the native host by phase in every step.")
+@click.option("--host-profile", is_flag=True, help="Split a native step's time into phases.")
 @options.json_option
 @options.verbose_option
 def command(*, processes: int | None, as_json: bool, host_profile: bool, **given: Any) -> None:
