@@ -152,8 +152,8 @@ def test_cut_and_altered_bytes(form, tmp_path):
         survives(tmp_path / "a.psk", bytes(data))
 
 
-def test_a_binary_file_is_not_to_be_saved_as_text(cli):
-    Path("weights.psk.d").write_bytes(b"PSKD\x01\x00\x9a")
+def test_a_binary_file_is_not_to_be_saved_as_text(cli, tmp_path):
+    (tmp_path / "weights.psk.d").write_bytes(b"PSKD\x01\x00\x9a")
     result = cli("check", "weights.psk.d")
     assert result.exit_code == 1
     assert "binary file" in result.stderr
