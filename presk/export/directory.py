@@ -42,6 +42,7 @@ def write_directory(
     The files are first written aside, so a failure leaves all as it was. It is E9003.
     `sums` names one more file, which lists the others. Files of its earlier list that are not
     written again are removed, unless they have been edited or their paths are among `inputs`.
+    A file that the list lacks is someone else's, and replacing it is refused.
     """
     if not os.fspath(path) or "\0" in os.fspath(path):
         raise PreskError(Code.E9003, f"cannot write `{path}`: it is not the name of a folder")
@@ -56,10 +57,12 @@ def write_directory(
             if sums is not None:
                 # A user's file that is copied onto itself stays the user's.
                 own = [name for name in names if not _is_at(files[name], target / name)]
+                listed = _listed(target / sums)
+                _spare_others(aside, target, own, listed)
                 _write(aside / sums, _listing(aside, own, sums))
                 names.insert(0, sums)
                 kept = [*(target / name for name in names), *inputs]
-                stale = _stale(target, sums, kept)
+                stale = _stale(target, listed, kept)
             _move_in(aside, target, names, stale)
         except PreskError as error:
             named = (x.message.replace(str(aside), os.fspath(path)) for x in error.found)
@@ -105,13 +108,25 @@ def _listing(root: Path, names: Iterable[str], sums: str) -> str:
     return "".join(f"{_digest(root / x)}  {os.path.relpath(root / x, beside)}\n" for x in names)
 
 
-def _stale(root: Path, sums: str, kept: Iterable[object]) -> list[Path]:
+def _listed(listing: Path) -> dict[Path, str]:
+    """The digest that the list records for each path."""
+    text = listing.read_text("utf-8", "replace") if listing.is_file() else ""
+    rows = (line.partition("  ") for line in text.splitlines())
+    return {Path(os.path.normpath(listing.parent / name)): digest for digest, _, name in rows}
+
+
+def _spare_others(aside: Path, target: Path, names: list[str], listed: Mapping[Path, str]) -> None:
+    for name in names:
+        place = target / name
+        if place not in listed and place.is_file() and _digest(place) != _digest(aside / name):
+            raise OSError(f"it has its own `{name}`; move that, or choose another folder")
+
+
+def _stale(root: Path, listed: Mapping[Path, str], kept: Iterable[object]) -> list[Path]:
     """The listed files that nobody has edited. The list cannot lead out of the folder."""
-    listing, found = root / sums, []
+    found = []
     needed = {os.path.realpath(each) for each in kept if isinstance(each, str | os.PathLike)}
-    for line in listing.read_text("utf-8", "replace").splitlines() if listing.is_file() else ():
-        recorded, _, name = line.partition("  ")
-        path = Path(os.path.normpath(listing.parent / name))
+    for path, recorded in listed.items():
         is_inside = os.path.isfile(path) and path.is_relative_to(root) and path.resolve() == path
         with suppress(OSError):
             if is_inside and str(path) not in needed and _digest(path) == recorded:

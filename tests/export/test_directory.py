@@ -41,6 +41,13 @@ def test_an_export_removes_what_only_the_earlier_one_wrote(tmp_path):
     assert tree(tmp_path) == mine | {"a.c": b"new", "deep": False, "weights": b"old", SUMS: listing}
 
 
+def test_an_export_replaces_no_file_of_someone_elses(tmp_path):
+    (tmp_path / "Makefile").write_text("mine")
+    with pytest.raises(PreskError, match="its own `Makefile`"):
+        write_export(tmp_path, {"a.c": "new", "Makefile": "new"})
+    assert tree(tmp_path) == {"Makefile": b"mine"}
+
+
 def test_a_damaged_list_removes_nothing_outside_the_folder(tmp_path):
     out, mine = tmp_path / "out", tmp_path / "mine"
     mine.write_text("old")
