@@ -58,7 +58,9 @@ def modules(kilobytes: int) -> str:
 
 def chain(lets: int) -> str:
     body = "".join(f"let x = x + sin(x) / {n + 2}\n" for n in range(lets))
-    Path("a.psk").write_text(f"fn f(x : ℝ[8]) -> ℝ =\n{body}sum(x)\nfn g(x : ℝ[8]) = grad(f)(x)")
+    Path("a.psk").write_text(
+        f"fn f(x : ℝ[8]) -> ℝ =\n{body}sum(x)\nfn g(x : ℝ[8]) = grad(λ y. f(y))(x)"
+    )
     return "run a.psk --entry g --backend kernel"
 
 

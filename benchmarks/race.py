@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import multiprocessing
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -47,6 +48,9 @@ def arm_of(contestant: str, work: Workload | Decoding) -> Arm:
 
         return decoders.arm(contestant, work)
     match contestant.split():
+        case ["Presk,", "AVX2"]:
+            os.environ["PRESK_ISA"] = "avx2"
+            return arm_of("Presk", work)
         case ["Presk", *options]:
             from benchmarks import with_presk
 

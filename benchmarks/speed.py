@@ -14,6 +14,8 @@ from benchmarks.workloads import MODELS, OPERATIONS, PRODUCTS, Product, Workload
 from cython_kernels import host
 
 FRAMEWORKS = ("Presk", "PyTorch", "torch.compile", "JAX")
+# A peer may not use AVX-512 where it could, so the models also show Presk without it.
+NARROW = "Presk, AVX2"
 
 
 def row(*cells: object) -> None:
@@ -47,16 +49,18 @@ def _table(
         for title, work in works.items():
             if only not in title:
                 continue
-            ours, *peers = race(work).values()
+            times = race(work)
+            ours, *peers = (own for name, own in times.items() if name != NARROW)
             ratios.append(ours.median / min(peer.median for peer in peers))
             halved = isinstance(work, Product) and work.dtype == "f64"
             share = f"{work.flops / ours.median / peak * (1 + halved):.0%}" if work.flops else ""
-            row(title, ours, *peers, f"{ratios[-1]:.2f}", share)
+            row(title, *times.values(), f"{ratios[-1]:.2f}", share)
     return ratios
 
 
 def models(turns: int, only: str) -> None:
-    _table(MODELS, FRAMEWORKS, turns, only)
+    narrow = [NARROW] if host.VARIANTS[0] == "avx512" else []
+    _table(MODELS, [*FRAMEWORKS, *narrow], turns, only)
 
 
 def operations(turns: int, only: str) -> None:
