@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 
 from presk.compile import Pipeline
 from presk.explain.memory.demand import call_demand
@@ -113,6 +114,14 @@ def call_shares(recording: Recording, dims: Mapping[str, int], peak: int) -> tup
             if first <= number <= last and (maker == path or not alone)
         )
 
+    def own_peak(path: Path) -> int:
+        changes = dict.fromkeys(running[path], 0)
+        for _, size, first, last in made.get(path, ()):
+            changes[first] += size
+            changes[last + 1] = changes.get(last + 1, 0) - size
+        # A buffer begins at one of the call's own operations, so the most is held at one of those.
+        return max(accumulate(changes[number] for number in sorted(changes)), default=0)
+
     rank = {path: position for position, path in enumerate(running)}
     return tuple(
         CallShare(
@@ -120,7 +129,7 @@ def call_shares(recording: Recording, dims: Mapping[str, int], peak: int) -> tup
             runs=runs.get(path, 1),
             share=weight(path, peak),
             own_share=weight(path, peak, alone=True),
-            own_peak=max((weight(path, number) for number in running[path]), default=0),
+            own_peak=own_peak(path),
         )
         for path in sorted(running, key=lambda path: [rank[each] for each in _prefixes(path)])
     )
