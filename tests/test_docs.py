@@ -41,7 +41,7 @@ def test_the_blocks_of_a_page(page, cli, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    monkeypatch.setenv("IPYTHONDIR", "ipython")
+    monkeypatch.setenv("IPYTHONDIR", str(Path("ipython").absolute()))
     variables, cells = {"__name__": "__main__"}, []
     manual.prepare(page.stem, variables)
     smaller = manual.SMALLER.get(page.stem, {})
