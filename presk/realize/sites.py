@@ -54,25 +54,39 @@ def nests(core: Core, fn: Function, realization: Realization) -> dict[int, Nest]
     """The nest of each binding that computes a tensor, `paths` aside. Carried values have none."""
     root_of = roots(core, fn)
     names = {let.var.id: let.var.name for let in fn.body}
-    found = {}
+    originals, found = _originals(core, fn), {}
     for let in filter(computes, fn.body):
         root = root_of.get(let.var.id, let.var.id)
-        found[let.var.id] = Nest(root, _format(fn, let, root, names.get(root), realization))
+        copied = originals.get(let.var.id, [])
+        found[let.var.id] = Nest(root, _format(fn, let, root, names.get(root), copied, realization))
     return found
 
 
+def _originals(core: Core, fn: Function) -> dict[int, list[str]]:
+    """For each copied binding, the functions that it comes from, the nearest first."""
+    if fn.source is None:
+        return {}
+    source = core.functions.get(fn.source)
+    further = _originals(core, source) if source else {}
+    # The rewriter leaves no binding marked as a copy.
+    copies = (let.var.id for let in fn.body if is_copy(let) or fn.name.endswith(".fwd"))
+    return {number: [fn.source, *further.get(number, ())] for number in copies}
+
+
 def _format(
-    fn: Function, let: Let, root: int, named: str | None, realization: Realization
+    fn: Function,
+    let: Let,
+    root: int,
+    named: str | None,
+    originals: Sequence[str],
+    realization: Realization,
 ) -> Format:
     if isinstance(let.op, ops.SumSquares) and let.op.binary64:
         return Format.F64
     names = [fn.name]
     if fn.source is not None and fn.name.endswith(".value_vjp"):
         names.append(f"{fn.source}.vjp")
-    # The rewriter leaves no binding marked as a copy.
-    if fn.source is not None and (is_copy(let) or fn.name.endswith(".fwd")):
-        names.append(fn.source)
-    for name in names:
+    for name in (*names, *originals):
         stated = (
             realization.storage.get(site_name(name, root))
             or (named and realization.storage.get(f"{name}/{named}"))

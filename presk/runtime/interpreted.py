@@ -176,7 +176,8 @@ class _Run:
                 memory, at = self.scratch, self.scratch_plan.offsets[buffer]
         size = buffer.dtype.size
         moving = [n if stride else 1 for n, stride in zip(shape, strides, strict=True)]
-        if 0 in moving or not memory.size:
+        # An empty step may name an empty buffer, whose other axes lead outside the memory.
+        if 0 in moving or not memory.size or (0 in shape and 0 in self.numbers(buffer.shape)):
             return np.zeros(shape, buffer.dtype.numpy)
         # NumPy checks that the view lies inside the memory.
         bytes_apart = [stride * size for stride in strides]

@@ -33,6 +33,11 @@ def test_the_executors_agree(seeds):
     assert not found, "\n".join(f"{generate(seed).text}\n{found[seed]}" for seed in found)
 
 
+def test_the_executors_agree_on_rare_programs():
+    """A sum over no windows, and gradients through a `jvp` of a function with types of its own."""
+    assert not failures([3199, 7345, 8369])
+
+
 def test_a_seed_gives_one_program():
     assert generate(7) == generate(7) != replace(generate(8), seed=7)
 
