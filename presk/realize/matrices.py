@@ -1,4 +1,4 @@
-"""Which parameters are matrices, and along which axis integers should share their scales."""
+"""Which parameters are matrices, how many bits each gets, and along which axis its scales run."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from presk.syntax.limits import deep_stack
 from presk.types import Element, TensorType, leaves, unflatten
 
 GROUP = 32
+# A tied table's rounding goes straight into the logits, where 4 bits ruin GPT-2.
+TIED_BITS = 8
 
 
 def with_matrices(realization: Realization, core: Core, entry: Entry) -> Realization:
@@ -29,7 +31,9 @@ def with_matrices(realization: Realization, core: Core, entry: Entry) -> Realiza
         message = f"int{bits} stores the matrices of a parameter tree, and `{entry.name}` has none"
         raise PreskError(Code.E7001, message, help="use f32")
     free = (path for path in axes if path not in realization.params)
-    quant = {path: Quant(bits, axes[path], group=GROUP) for path in free}
+    readers = _readers(core, entry)
+    widths = dict.fromkeys(readers.looked_up & readers.multiplied, max(bits, TIED_BITS))
+    quant = {path: Quant(widths.get(path, bits), axes[path], group=GROUP) for path in free}
     return replace(realization, quant={**quant, **realization.quant}, matrices=None)
 
 
@@ -40,13 +44,10 @@ def scale_axes(core: Core, entry: Entry) -> dict[str, int]:
     """
     if not entry.parameters or not holds_parameters(tree := entry.parameters[0].type):
         return {}
-    products = _Products(core)
-    paths = unflatten(tree, [leaf.path for leaf in leaves(tree)])
-    with deep_stack():
-        products.run(entry.function, [paths] + [None] * (len(entry.parameters) - 1))
+    readers = _readers(core, entry)
 
     def axis(path: str) -> int:
-        contracted = products.contracted[path]
+        contracted = readers.contracted[path]
         return max(set.intersection(*contracted) if contracted else (), default=-1)
 
     return {
@@ -57,6 +58,14 @@ def scale_axes(core: Core, entry: Entry) -> dict[str, int]:
     }
 
 
+def _readers(core: Core, entry: Entry) -> _Readers:
+    readers, tree = _Readers(core), entry.parameters[0].type
+    paths = unflatten(tree, [leaf.path for leaf in leaves(tree)])
+    with deep_stack():
+        readers.run(entry.function, [paths] + [None] * (len(entry.parameters) - 1))
+    return readers
+
+
 @dataclass(frozen=True)
 class _Lambda:
     function: str
@@ -64,12 +73,18 @@ class _Lambda:
     is_gradient: bool = False
 
 
-class _Products:
-    """Follows the parameters through a program. A parameter's value is its path, others' `None`."""
+class _Readers:
+    """Follows the parameters through a program, as far as a product or a lookup.
+
+    A parameter's value is its path. What is made of parameters on the way, such as a transpose, is
+    the set of their paths. Any other value is `None`.
+    """
 
     def __init__(self, core: Core) -> None:
         self._core = core
         self.contracted: dict[str, list[set[int]]] = defaultdict(list)
+        self.looked_up: set[str] = set()
+        self.multiplied: set[str] = set()
 
     def run(self, name: str, args: Sequence[Any]) -> Any:
         function = self._core[name]
@@ -85,7 +100,7 @@ class _Products:
             case MakeTuple():
                 return tuple(args)
             case Project(key) | Field(key):
-                return args[0][key]
+                return args[0] if isinstance(args[0], frozenset) else args[0][key]
             case ops.Layer():
                 return args[0]
             case Call(callee) | Fold(callee):
@@ -100,7 +115,19 @@ class _Products:
         for position, path in enumerate(args):
             if isinstance(path, str) and (axes := _contracted(let, position)):
                 self.contracted[path].append(axes)
+        sources = _sources(args)
+        if isinstance(let.op, ops.Embed | ops.Take):
+            self.looked_up |= sources
+        elif isinstance(let.op, ops.Dot | ops.Ein) and len(args) > 1:
+            self.multiplied |= sources
+        else:
+            return sources or None
         return None
+
+
+def _sources(values: Sequence[Any]) -> frozenset[str]:
+    paths = frozenset(x for x in values if isinstance(x, str))
+    return paths.union(*(x for x in values if isinstance(x, frozenset)))
 
 
 def _contracted(let: Let, position: int) -> set[int]:
