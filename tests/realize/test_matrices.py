@@ -57,10 +57,35 @@ def rounded(w, axis, limit):
 @pytest.mark.parametrize(("name", "limit"), [("int8", 127), ("int4", 7)])
 def test_a_shorthand_is_f32_on_the_rounded_matrices(program, name, limit):
     params = program.init("Net")
-    stored = params | {path: rounded(params[path], axis, limit) for path, axis in AXES.items()}
+    limits = dict.fromkeys(AXES, limit) | {"table": 127}
+    stored = params | {x: rounded(params[x], axis, limits[x]) for x, axis in AXES.items()}
     ours = program.compile("Net.apply", realize=name, backend="kernel")(params, 3)
     expected = program.compile("Net.apply", realize="f32", backend="kernel")(stored, 3)
     assert ours.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("body", "bits"),
+    [
+        ("embed(table, t) · other", 4),
+        ("other · table · other", 4),
+        ("table · embed(table, t)", 8),
+        ("embed(table, t) · ein[c, word](table)", 8),
+        ("stop_grad(table)[word: 0..2] · embed(2 * table, t)", 8),
+        ("take(table, t, t) * (other · table)", 8),
+    ],
+)
+def test_under_int4_a_table_that_a_product_reads_too_stays_in_int8(body, bits):
+    source = f"""
+    module M {{
+      param table : ℝ[word: 4, c: 4]
+      param other : ℝ[4, 4]
+      fn apply(t : idx[4][]) = {body}
+    }}"""
+    quant = (
+        presk.loads(source).compile("M.apply", realize="int4").pipeline.options.realization.quant
+    )
+    assert (quant["table"].bits, quant["other"].bits) == (bits, 4)
 
 
 def test_a_file_can_make_exceptions(program):
