@@ -20,7 +20,7 @@ def language_model(name: str) -> tuple[float, int]:
     program, params, tokenizer = presk.pretrained(name)
     model, prompt = in_transformers(name), tokenizer.encode(TEXT).ids
     logits = program.compile("logits", realize="f32")(params, [prompt])
-    ours = program.generate(params, prompt, TOKENS, temperature=0, realize="f32")
+    ours = program.generate(params, prompt, TOKENS, temperature=0, stop=[], realize="f32")
     same = np.equal(ours, greedy(model, prompt, TOKENS))
     return gap(logits, model(torch.tensor([prompt])).logits), int(same.sum())
 

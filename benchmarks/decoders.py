@@ -48,7 +48,7 @@ def _presk(realize: str) -> Decoder:
 
     def server(prompt: list[int], tokens: int) -> Server:
         weights = folder / "weights.psk.d"
-        request = Request(weights=weights, prompt=prompt, tokens=tokens, temperature=0)
+        request = Request(weights=weights, prompt=prompt, tokens=tokens, temperature=0, stop=[])
         return Server(compiler, request, options, print)
 
     loaded = server([0], 1).load()

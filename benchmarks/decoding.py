@@ -56,7 +56,7 @@ def serving_memory() -> None:
         flags = (program, "--realize", realize)
         count = [*PRESK, "memory", *flags, "--serve", "--dim", f"T={length}", "--json"]
         counted = json.loads(subprocess.check_output(count))
-        serve = [*PRESK, "serve", *flags, "--backend", "native", "--stdio"]
+        serve = [*PRESK, "serve", *flags, "--backend", "native", "--stdio", "--no-stop"]
         with subprocess.Popen(serve, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
             assert server.stdin and server.stdout
             server.stdin.write(json.dumps(request).encode() + b"\n")

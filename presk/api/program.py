@@ -228,7 +228,10 @@ class Program:
         cache: bool = True,
         **options: Any,
     ) -> list[int]:
-        """The tokens that follow the prompt, up to one in `stop`. The options are `compile`'s."""
+        """The tokens that follow the prompt. The options are `compile`'s.
+
+        They end with one in `stop` or in the block's `stop`. With `stop=[]` no token ends them.
+        """
         check_keywords("generate", options, _keywords(self.generate))
         if isinstance(prompt, str):
             advice = "encode it first, as in `tokenizer.encode(text).ids`"

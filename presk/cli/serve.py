@@ -68,8 +68,9 @@ def _tokens(ctx: click.Context, param: click.Parameter, text: str | None) -> lis
     "stops",
     metavar="TOKEN",
     multiple=True,
-    help="End after this token: its number, or with a tokenizer its text.",
+    help="End after this token too: its number, or with a tokenizer its text.",
 )
+@click.option("--no-stop", is_flag=True, help="Go on past the block's `stop` tokens.")
 @click.option(
     "--temperature",
     type=float,
@@ -93,6 +94,7 @@ def command(
     stdio: bool,
     tokenizer_path: str | None,
     stops: tuple[str, ...],
+    no_stop: bool,
     weights: str | None,
     no_cache: bool,
     consts: dict[str, int],
@@ -120,6 +122,8 @@ def command(
 
     if (prompt is not None) + (text is not None) + stdio != 1:
         raise PreskError(None, "give one of --prompt, --text and --stdio")
+    if stops and no_stop:
+        raise PreskError(None, "give --stop or --no-stop, not both")
     if stdio and (as_json or verbose):
         raise PreskError(None, "--stdio has its own output: drop --json and --verbose")
     if verbose and not flags.opt:
@@ -131,7 +135,7 @@ def command(
     tokenizer = _tokenizer(tokenizer_path, file, needed=text is not None)
     if text is not None and tokenizer:
         prompt = tokenizer.encode(checked_text(text, "--text"))
-    stop = [_stop_token(each, tokenizer) for each in stops]
+    stop = [_stop_token(word, tokenizer) for word in stops] if stops or no_stop else None
     request = Request(weights=path, prompt=prompt, stop=stop, cache=not no_cache, **settings)
     if stdio:
         service = Service(Compiler(checked), request, chosen, tokenizer, cache(options.note))
@@ -200,9 +204,8 @@ def _answer(
     from presk.serve.protocol import result_record
     from presk.serve.text import TextStream
 
-    stream = tokenizer and TextStream(tokenizer, request.prompt, request.stop)
     # Text that appears on a terminal is its own progress, and a bar would write over it.
-    is_watched = bool(stream) and not as_json and sys.stdout.isatty()
+    is_watched = bool(tokenizer) and not as_json and sys.stdout.isatty()
     done = 0
 
     def advance(fraction: float) -> None:
@@ -223,6 +226,7 @@ def _answer(
 
     with progress_bar("Generating") as progress:
         server = Server(Compiler(checked, advance), request, chosen, options.note)
+        stream = tokenizer and TextStream(tokenizer, request.prompt, server.stop)
         announce([server.compiled.pipeline], server.typical_dims, request.tokens, verbose=verbose)
         generation = server.run(on_token)
     show(stream.finish() if stream else " ".join(map(str, generation.generated)))

@@ -47,7 +47,7 @@ class Blame:
         if not new:
             return
         own = _Cause(len(self._alive), f"{maker} {_name(new[0])}", span)
-        cause = min((self._causes[id(x)] for x in _suspects(operands)), default=own)
+        cause = min((self._causes.get(id(x), own) for x in _suspects(operands)), default=own)
         self._causes.update((id(x), cause) for x in new)
         self._alive.extend(new)
 

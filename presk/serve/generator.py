@@ -16,7 +16,7 @@ from presk.types import Dim, TreeType
 
 @dataclass(frozen=True)
 class Generator:
-    """`batch` and `length` name the context's dimensions."""
+    """`batch` and `length` name the context's dimensions, and `stop` is the block's."""
 
     entry: Entry
     tree: TreeType
@@ -25,6 +25,7 @@ class Generator:
     batch: str
     length: str
     temperature: Parameter | None
+    stop: tuple[int, ...] = ()
 
     @property
     def windowed(self) -> bool:
@@ -46,10 +47,10 @@ def find_generator(checked: Checked, name: str | None) -> Generator:
     generator = _fit(checked.entry(name))
     if generator is None:
         raise PreskError(Code.E7001, f"`{name}` cannot generate tokens", help=advice)
-    if block is not None and generator.tree.module != block.tree.module:
+    if block is not None and block.weights and generator.tree.module != block.tree.module:
         message = f"`{name}` takes `{generator.tree}`, but the model served is `{block.model}`"
         raise PreskError(Code.E7001, message)
-    return generator
+    return replace(generator, stop=block.stop) if block else generator
 
 
 def greedy_copy(core: Core, entry: Entry) -> tuple[Core, Entry]:

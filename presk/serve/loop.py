@@ -32,6 +32,7 @@ from presk.runtime.footprint import bytes_of
 from presk.runtime.native import kernels_of
 from presk.serve.engine import Engine
 from presk.serve.generator import Generator, find_generator, greedy_copy
+from presk.serve.guard import guarded_copy
 from presk.types import ScalarType, leaves, unflatten
 from presk.types.polynomial import evaluate
 
@@ -42,7 +43,7 @@ CONTEXT_AXIS = "seq"
 class Request:
     """`temperature=None` is the function's own, and `entry=None` the program's function.
 
-    Generating ends after a token in `stop`.
+    Generating ends after a token in `stop` or in the block's `stop`. An empty `stop` lifts both.
     """
 
     weights: Weights
@@ -52,7 +53,7 @@ class Request:
     seed: int = 0
     dims: Mapping[str, int] | None = None
     entry: str | None = None
-    stop: Collection[int] = ()
+    stop: Collection[int] | None = None
     cache: bool = True
 
 
@@ -97,7 +98,8 @@ class Server:
         self.dims = self._longest_dims(compiler)
         self.vocabulary = int(generator.vocabulary.at(self.dims))
         check_range(self._prompt[: prompt_length and 1], self.vocabulary, "the prompt")
-        check_range(index_array(list(request.stop), "`stop`"), self.vocabulary, "`stop`")
+        self.stop = _stop(generator, request.stop)
+        check_range(index_array(self.stop, "`stop`"), self.vocabulary, "`stop`")
         self.model = bare_name(generator.tree)
         self.window = self.dims[generator.length] if generator.windowed else None
         self.compiled = _compile(compiler, generator, options, greedy=self._temperature == 0)
@@ -129,12 +131,14 @@ class Server:
         kernels = kernels_of(engine.runner(self.dims).program) if engine else []
         compile_s = perf_counter() - start
 
-        text, stop = array("q", self._prompt.tobytes()), set(self._request.stop)
+        text, stop = array("q", self._prompt.tobytes()), set(self.stop)
         heat = [] if generator.temperature is None else [self._temperature or 1]
         start = perf_counter()
         for i in range(1, self.tokens + 1):
             key = [child(self._key, i)] * generator.takes_key
             text.append(int(call([theta, *key, self._context(text), *heat])[0]))
+            if text[-1] >= self.vocabulary:
+                raise _unusable_logits(i, self._temperature)
             if on_token:
                 on_token(text[-1])
             if text[-1] in stop:
@@ -258,15 +262,29 @@ def longest_server(
     return Server(compiler, replace(request, tokens=tokens), options, note, prompt)
 
 
-def stop_tokens(stop: object) -> list[int]:
-    """From one token, several or `None`."""
+def stop_tokens(stop: object) -> list[int] | None:
+    """From one token or several."""
     if stop is None:
-        return []
+        return None
     is_array = hasattr(stop, "ndim")
     tokens = index_array(
         list(stop) if isinstance(stop, Iterable) and not is_array else stop, "`stop`"
     )
     return list(map(int, tokens.flat))
+
+
+def _stop(generator: Generator, requested: Collection[int] | None) -> list[int]:
+    if requested is None:
+        return list(generator.stop)
+    return [*requested, *generator.stop] if requested else []
+
+
+def _unusable_logits(step: int, temperature: float | Fraction) -> PreskError:
+    message = f"generation stops at step {step}: a logit is NaN or has overflowed, or all are -inf"
+    advice = "look for NaN in the weights, or try a wider realization"
+    return PreskError(
+        Code.E7001, message, help=advice + " or a higher temperature" * (temperature > 0)
+    )
 
 
 def _checked_prompt(prompt: object) -> Array:
@@ -296,6 +314,8 @@ def _temperature(generator: Generator, given: object, note: Note) -> float | Fra
 def _compile(compiler: Compiler, generator: Generator, options: Options, greedy: bool) -> Compiled:
     def make() -> Pipeline:
         core, entry = compiler.checked.core, generator.entry
-        return Pipeline(*(greedy_copy(core, entry) if greedy else (core, entry)), options)
+        if greedy:
+            core, entry = greedy_copy(core, entry)
+        return Pipeline(guarded_copy(core, entry), entry, options)
 
     return compiler.compile(("generate", generator.entry, greedy), options, make)

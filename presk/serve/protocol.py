@@ -69,7 +69,7 @@ class Service:
         stated = {key: value for key, value in given.items() if value is not None}
         request = replace(self.defaults, prompt=self._prompt(line), **stated)
         server = Server(self.compiler, request, self.options, self.note)
-        stream = self.tokenizer and TextStream(self.tokenizer, request.prompt, request.stop)
+        stream = self.tokenizer and TextStream(self.tokenizer, request.prompt, server.stop)
 
         def on_token(token: int) -> None:
             send({"id": line.id, "token": token} | ({"text": stream.push(token)} if stream else {}))

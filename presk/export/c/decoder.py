@@ -19,6 +19,7 @@ from presk.kernel.scalars import Computed, to_float
 from presk.runtime.growing import SHORTEST
 from presk.serve.engine import Engine
 from presk.serve.generator import Generator
+from presk.serve.guard import guarded_copy
 from presk.types import ScalarType
 from presk.types.polynomial import evaluate
 
@@ -39,7 +40,8 @@ class Decoder:
 def engine_of(pipeline: Pipeline, generator: Generator) -> Engine:
     """Refuses a growing model that has no cache."""
     context = 1 + generator.takes_key
-    engine = Engine(pipeline, context, generator.length, cache=not generator.windowed)
+    guarded = replace(pipeline, core=guarded_copy(pipeline.core, pipeline.entry))
+    engine = Engine(guarded, context, generator.length, cache=not generator.windowed)
     if engine.refusal:
         raise PreskError(
             Code.E8009,
@@ -52,7 +54,7 @@ def engine_of(pipeline: Pipeline, generator: Generator) -> Engine:
 
 def decoder_of(model: Model, generator: Generator, engines: Sequence[Engine], seed: int) -> Decoder:
     """`engines` has that of the function and that of its greedy copy."""
-    unit = Unit(model.unit.threads, model.pipeline.final)
+    unit = Unit(model.unit.threads, engines[0].pipeline.final)
     declared: dict[Contents, str] = {}
     parts, arena = [], 0
     for name, engine in zip(("sampled", "greedy"), engines, strict=True):
@@ -93,6 +95,7 @@ def decoder_of(model: Model, generator: Generator, engines: Sequence[Engine], se
         takes_temperature=int(heat is not None),
         temperature=double(to_float(1 if heat is None or heat.default is None else heat.default)),
         seed=seed,
+        stops=", ".join(map(str, (*generator.stop, -1))),
         kernels=unit.text(),
         steps="\n\n".join(parts),
     )

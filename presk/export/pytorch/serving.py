@@ -35,11 +35,13 @@ def serving_files(
         "WEIGHTS": weights,
         "TEMPERATURE": number(float(1 if heat is None or heat.default is None else heat.default)),
         "SEED": number(seed),
+        "STOP": Code(str(list(generator.stop))),
         "DIMS": dict_of((name, str(value)) for name, value in known.items()),
         "BATCH, LENGTH": Code(f"{string(generator.batch)}, {string(generator.length)}"),
         "WINDOWED": Code(str(generator.windowed)),
     }
     notes = {
+        "STOP": "the tokens that end a text",
         "DIMS": "the defaults of --dim",
         "BATCH, LENGTH": "the dimensions of a context",
         "WINDOWED": "whether the weights are made for one length of context",

@@ -36,6 +36,10 @@ def natural(value: tree.Expr) -> int:
     raise ill_formed(value, "a natural literal below 2^64")
 
 
+def naturals(value: tree.Expr) -> tuple[int, ...]:
+    return tuple(map(natural, value.items if isinstance(value, tree.Tuple) else [value]))
+
+
 def positive(value: tree.Expr) -> int:
     if count := natural(value):
         return count

@@ -187,11 +187,17 @@ def _serving(fields: Fields, entries: Entries, report: Report) -> Serving:
             report.add(
                 fault(Code.W0003, message, fields.block.name.span, "no `generate`", help=help)
             )
+    if chosen:
+        vocabulary = fits.generator_parts(entries.of_function(chosen)).vocabulary
+        if vocabulary.is_constant and max(values.get("stop", ()), default=-1) >= int(vocabulary):
+            message = f"the tokens of `{chosen.title}` are below {vocabulary}"
+            raise fault(Code.E2010, message, fields.span_of("stop"), "this can never be generated")
     return Serving(
         model=values["model"],
         tree=tree,
         weights=main.folder / f"{values['weights']}.psk.d" if "weights" in values else None,
         generate=chosen.title if chosen else None,
+        stop=values.get("stop", ()),
         cache_axis=values.get("cache", "seq"),
         budget=values.get("precision"),
         ignored=fields.ignored,

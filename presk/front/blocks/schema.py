@@ -81,6 +81,7 @@ def _schema(block: tree.Block, scope: Scope) -> dict[str, Form]:
         "model": model,
         "weights": forms.string,
         "generate": function,
+        "stop": forms.naturals,
         "cache": forms.cache,
         "precision": forms.precision,
         "target": forms.target,

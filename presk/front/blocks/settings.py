@@ -96,12 +96,14 @@ class Serving:
     """An `inference serve`.
 
     `weights` ends in `.psk.d`. `generate` is the entry named, or else the first that fits.
+    `stop` has the tokens that end a text.
     """
 
     model: str
     tree: TreeType
     weights: Path | None = None
     generate: str | None = None
+    stop: tuple[int, ...] = ()
     cache_axis: str = "seq"
     budget: Budget | None = None
     ignored: tuple[tuple[str, str], ...] = ()

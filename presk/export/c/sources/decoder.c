@@ -9,5 +9,8 @@
 #define TEMPERATURE @temperature@
 #define SEED UINT64_C(@seed@)
 
+/* The tokens that end a text, up to the -1. */
+static const int64_t own_stops[] = {@stops@};
+
 @kernels@
 @steps@

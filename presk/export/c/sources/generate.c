@@ -7,7 +7,8 @@
 
 /* `leaves` has the weights, the key if the function takes one, and the context. It has room for
  * the temperature, and then come the caches and the result. `step` computes the last `fresh` of
- * `length` tokens, and takes at most `most_fresh`. */
+ * `length` tokens, and takes at most `most_fresh`. Its token is VOCABULARY if the logits have no
+ * finite maximum. */
 typedef struct {
     const presk_contents *weights;
     size_t context, first_cache, caches;
@@ -29,7 +30,7 @@ typedef struct {
     token_list text, stops;
     uint64_t tokens, seed;
     double temperature;
-    int has_prompt, as_json, is_full;
+    int has_prompt, as_json, never_stops, is_full;
 } request;
 
 static int usage(const char *complaint, const char *word) {
@@ -40,7 +41,7 @@ static int usage(const char *complaint, const char *word) {
     }
     fprintf(complaint ? stderr : stdout,
             "usage: generate --weights W.psk.d --prompt \"T1 T2 ...\" [--tokens N] [--temperature X]\n"
-            "                [--seed S] [--stop TOKEN]... [--json]\n"
+            "                [--seed S] [--stop TOKEN]... [--no-stop] [--json]\n"
             "The defaults are 16 tokens, the temperature %g and the seed %" PRIu64 ".\n"
             "The temperature 0 always takes the likeliest token.\n",
             TEMPERATURE, SEED);
@@ -76,6 +77,10 @@ static int parse_request(int argc, char **argv, request *r) {
             r->as_json = 1;
             continue;
         }
+        if (!strcmp(flag, "--no-stop")) {
+            r->never_stops = 1;
+            continue;
+        }
         if (value) *value++ = 0;
         else if (at + 1 < argc) value = argv[++at];
         else return usage("no value follows ", flag);
@@ -89,6 +94,7 @@ static int parse_request(int argc, char **argv, request *r) {
         else return usage("there is no option ", flag);
         if (!is_valid) return usage("this is no value for ", flag);
     }
+    if (r->never_stops && r->stops.count) return usage("give --stop or --no-stop, not both", "");
     return r->weights && r->has_prompt ? -1 : usage("give --weights and --prompt", "");
 }
 
@@ -116,6 +122,8 @@ static int check_request(const request *r) {
 static int is_stop(const request *r, int64_t token) {
     for (size_t i = 0; i < r->stops.count; i++)
         if (r->stops.tokens[i] == token) return 1;
+    for (const int64_t *own = own_stops; !r->never_stops && *own >= 0; own++)
+        if (*own == token) return 1;
     return 0;
 }
 
@@ -147,6 +155,11 @@ static int generate(request *r, const decoder *d, presk_arena *arena, double *se
             fresh = (length - done) / parts;
             leaves[d->context] = r->text.tokens + r->text.count - (length - done);
             d->step(memory, leaves, r->temperature > 0 ? r->temperature : 1, fresh, done + fresh);
+        }
+        if (token >= VOCABULARY) {
+            if (i && !r->as_json) putchar('\n'), fflush(stdout);
+            return presk_fail(7001, "generation stops at step %" PRIu64 ": a logit is NaN or has overflowed, "
+                              "or all are -inf", i + 1);
         }
         cached = IS_WINDOWED ? 0 : length;
         append(&r->text, token);
