@@ -2,9 +2,11 @@
 
 _ADVICE = {
     "silu swish": "write `x * sigmoid(x)`",
-    "softplus": "write `max(x, 0) + log(1 + exp(-abs(x)))`",
+    "softplus": "with `let e = exp(min(-x, x))`, "
+    "write `max(x, 0) + log(1 + e) + (e - ((1 + e) - 1)) / (1 + e)`",
     "leaky_relu": "write `max(x, 0.01 * x)`",
-    "log_softmax": "write `log(softmax(axis a, x))`; a loss is `cross_entropy(scores, labels)`",
+    "log_softmax": "with `let z = x - maximum(axis a, x)`, write `z - log(sum(axis a, exp(z)))`; "
+    "a loss is `cross_entropy(scores, labels)`",
     "logsumexp": "with `let m = maximum(axis a, x)`, write `m + log(sum(axis a, exp(x - m)))`",
     "var std": "the variance is `mean(axis a, (x - mean(axis a, x))^2)`",
     "layer_norm layernorm rms_norm norm": "write it with `mean(axis a, …)` and `sqrt`",
@@ -22,7 +24,7 @@ _ADVICE = {
     "cat concatenate": "write `concat(axis a, x, y)`",
     "gather": "`take(x, i, …)` reads elements, and `embed(table, i)` rows",
     "arange range": "write `positions(a: n)`, and `real(…)` around it for reals",
-    "zeros zeros_like ones ones_like": "`0 * x` and `x^0` are zeros and ones of the shape of `x`",
+    "zeros zeros_like ones ones_like": "`0 * x^0` and `x^0` are zeros and ones of the shape of `x`",
     "normal randn uniform rand": "pass noise as an argument; only `sample` and `dropout` draw",
     "detach stop_gradient .detach": "write `stop_grad(x)`",
     "conv conv1d conv2d": "a convolution is an `ein` of `windows(axis a, w: k, x)` and its weights",

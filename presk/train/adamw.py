@@ -129,8 +129,13 @@ def _time(b: Builder) -> tuple[Value, Value]:
 
 
 def _cap(x: Value) -> Value:
-    """min(1, x) over the reals, though not in floating point."""
-    return 1 - (1 - x).then(ops.Relu())
+    return x.then(ops.Min(), 1)
+
+
+def _correction(beta: Value, t: Value) -> Value:
+    """1 − βᵗ, in a form that does not cancel while βᵗ is near 1."""
+    half = ((t * beta.then(ops.Log())) * -0.5).then(ops.Tanh())
+    return (half * 2) / (1 + half)
 
 
 def _rate(b: Builder, schedule: str, *numbers: Value) -> Value:
@@ -139,11 +144,13 @@ def _rate(b: Builder, schedule: str, *numbers: Value) -> Value:
         return lr
     # Steps count from 1, so a warm-up of one step is the same as none.
     warm = _cap(t / warmup.then(ops.Max(), 1))
-    span = ((total - warmup) - 1).then(ops.Relu()) + 1
-    done = _cap(((t - warmup) / span).then(ops.Relu()))
+    span = (total - warmup).then(ops.Max(), 1)
+    # The steps that are left are counted, since 1 less the share that is done would cancel.
+    left = (span - (t - warmup).then(ops.Relu())).then(ops.Relu()) / span
     if schedule == "linear":
-        return lr * (warm * (1 - done))
-    return lr * (warm * ((1 + (b.apply(ops.Pi()) * done).then(ops.Cos())) * 0.5))
+        return lr * (warm * left)
+    sine = ((b.apply(ops.Pi()) * 0.5) * left).then(ops.Sin())
+    return lr * (warm * (sine * sine))
 
 
 def _update(
@@ -162,7 +169,7 @@ def _update(
         numbers[name].then(ops.Real()) for name in ("beta1", "beta2", "eps", "weight_decay")
     )
     if form.clips:
-        norm = g.then(ops.SumSquares()).then(ops.Sqrt())
+        norm = g.then(ops.SumSquares(binary64=True, root=True))
         g = g * _cap(numbers["grad_clip"].then(ops.Real()) / (norm + NORM_FLOOR))
     m, v = b.unpack(state)
     m = m * beta1 + g * (1 - beta1)
@@ -170,7 +177,7 @@ def _update(
     if t is None:
         alpha = numbers["alpha"].then(ops.Real())
     else:
-        c1, c2 = (1 - (t * beta.then(ops.Log())).then(ops.Exp()) for beta in (beta1, beta2))
+        c1, c2 = _correction(beta1, t), _correction(beta2, t)
 
     def moved(theta: Value, m: Value, v: Value, *, decays: bool) -> Value:
         if t is None:

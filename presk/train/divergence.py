@@ -14,12 +14,16 @@ from presk.realize.formats import convert
 from presk.realize.realization import Format
 
 
-def require_finite_step(step: int, loss: float, norm: float, gradient: Mapping[str, Array]) -> None:
+def require_finite_step(
+    step: int, loss: float, norm: float, largest_norm: float, gradient: Mapping[str, Array]
+) -> None:
     """Before the update, so that the weights that are the cause can be examined."""
     if not math.isfinite(loss):
         fault = f"the loss is {loss}"
-    elif math.isfinite(norm):
+    elif norm <= largest_norm:
         return
+    elif math.isfinite(norm):
+        fault = f"the gradient's norm of {norm:.3g} would overflow in the update"
     elif faulty := _not_finite(gradient):
         fault = f"the gradient of {listed(faulty)} is not finite"
     else:

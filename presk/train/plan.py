@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -83,6 +84,13 @@ class Recipe:
     def format(self) -> Format:
         """The type of the weights and the moments, in memory or, on the reference, when saved."""
         return _storage(self.options)
+
+    @property
+    def largest_norm(self) -> float:
+        """Of a gradient. An infinite norm or second moment would stop its weights for good."""
+        largest = 2.0**1023 if self.format is Format.F64 else 2.0**127
+        clip, root = self.optimizer.grad_clip, math.sqrt(largest)
+        return largest if clip is not None and clip < root else root
 
     @property
     def sum_format(self) -> Format:

@@ -52,15 +52,11 @@ class StepScalars:
         lr, warmup, total = real(self._optimizer.lr), real(schedule.warmup), real(self._total)
         if schedule.kind == "constant":
             return lr
-
-        def relu(x: Any) -> Any:
-            return max(x, real(0))
-
-        def cap(x: Any) -> Any:
-            return 1 - relu(1 - x)
-
-        warm = cap(t / max(warmup, real(1)))
-        done = cap(relu((t - warmup) / (relu((total - warmup) - 1) + 1)))
+        zero, one = real(0), real(1)
+        warm = min(t / max(warmup, one), one)
+        span = max(total - warmup, one)
+        left = max(span - max(t - warmup, zero), zero) / span
         if schedule.kind == "linear":
-            return lr * (warm * (1 - done))
-        return lr * (warm * ((1 + elementary.cos(real(math.pi) * done)) * real(0.5)))
+            return lr * (warm * left)
+        sine = elementary.sin(real(math.pi / 2) * left)
+        return lr * (warm * (sine * sine))

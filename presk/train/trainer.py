@@ -240,7 +240,7 @@ class Trainer:
             first = replace(first, message=f"step {t}: {first.message}")
             raise PreskError.of([first, *others]) from None
         norm = math.sqrt(squares)
-        require_finite_step(t, loss, norm, gradient)
+        require_finite_step(t, loss, norm, plan.largest_norm, gradient)
 
         def commit(result: Any) -> None:
             self._trained, self._moments, rate = result

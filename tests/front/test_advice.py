@@ -69,3 +69,25 @@ def test_a_recipe_computes_what_it_names(name, oracle):
     x = np.array([-3.0, 0.0, 0.5, 40.0])
     found = presk.loads(HEAD + body).compile("f", backend="interp")(x)
     np.testing.assert_allclose(np.asarray(found, float), oracle(x), rtol=1e-14, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("name", "oracle"),
+    [
+        ("softplus", lambda x: np.logaddexp(0, x)),
+        ("log_softmax", lambda x: x - np.logaddexp.reduce(x)),
+    ],
+)
+def test_a_recipe_neither_cancels_nor_overflows_in_f32(name, oracle):
+    body = "\n".join(re.findall("`(.*?)`", RECIPES[name].partition(";")[0]))
+    x = np.array([-60.0, -12.0, 0.0, 200.0])
+    found = presk.loads(HEAD + body).compile("f", realize="f32", backend="kernel")(x)
+    np.testing.assert_allclose(found, oracle(x), rtol=1e-6)
+
+
+def test_softplus_has_its_slope_at_zero():
+    body = "\n".join(re.findall("`(.*?)`", RECIPES["softplus"]))
+    x = np.array([-3.0, 0.0, 0.5, 800.0])
+    softplus = presk.loads(HEAD + body).compile("f", backend="kernel")
+    _, (slope,) = softplus.vjp(x, cotangent=np.ones(4))
+    np.testing.assert_allclose(slope, 1 / (1 + np.exp(-x)), rtol=1e-14)

@@ -118,26 +118,43 @@ class MeanVjp(Adjoint):
 
 @dataclass(frozen=True)
 class SumSquares(Adjoint):
-    """Over all the leaves of a tree. With `binary64` no realization narrows it."""
+    """Over all the leaves of a tree. With `binary64` no realization narrows it.
+
+    With `root` it is the sum's square root, which a narrower type holds where the sum overflows.
+    """
 
     binary64: bool = False
+    root: bool = False
 
     name = "sum_squares"
+
+    @property
+    def detail(self) -> str:
+        return "root" * self.root
 
     def infer(self, x: Type) -> Type:
         return REAL
 
     def value(self, m: Algebra, at: Use, x: Any) -> Tensor:
         sums = [m.sum(leaf * leaf, range(len(leaf.shape))) for leaf in flatten(at.operands[0], x)]
-        return m.cast(reduce(add, map(m.widest.cast, sums), m.widest.number(0)))
+        total = m.cast(reduce(add, map(m.widest.cast, sums), m.widest.number(0)))
+        return m.apply(Scalar.SQRT, total) if self.root else total
 
-    def summation(self, at: Use) -> Summation:
+    def summation(self, at: Use) -> Summation | None:
+        return None if self.root else self._squares(at)
+
+    def _squares(self, at: Use) -> Summation:
         # The terms of each leaf are a row, but no order is worse than one long sequence.
         return Summation(sum(math.prod(tensor(x.type).extents) for x in leaves(at.operands[0])), 2)
 
     def error(self, r: Rounding, at: Use, *parts: Bound) -> float:
+        squares = self._squares(at)
+        if self.root:
+            # A norm moves by at most the norm of its operand's error.
+            moved = math.sqrt(squares.terms) * largest(parts)
+            return moved + r.roundings(squares.terms + 1, r.magnitude + moved) + r.store
         x = Bound(max((part.magnitude for part in parts), default=0.0), 0.0, largest(parts))
-        return r.summed(self.summation(at), [x, x]) + r.store
+        return r.summed(squares, [x, x]) + r.store
 
 
 def _exponentials(

@@ -4,20 +4,18 @@
 /* A sum, product, quotient or root of floats is the same when it is first rounded to a double. */
 static double rounded(double x) { return RUN.form == FOLDED32 ? (double)(float)x : x; }
 
-static double relu(double x) { return x > 0 ? x : 0; }
-static double cap(double x) { return rounded(1 - relu(rounded(1 - x))); }
+static double larger(double a, double b) { return a > b ? a : b; }
 
 static double rate_at(double t) {
     double lr = rounded(RUN.lr), warmup = rounded(RUN.warmup), total = rounded((double)RUN.total);
     if (RUN.schedule == CONSTANT) return lr;
-    double warm = cap(rounded(t / (warmup > 1 ? warmup : 1)));
-    double span = rounded(relu(rounded(rounded(total - warmup) - 1)) + 1);
-    double done = cap(relu(rounded(rounded(t - warmup) / span)));
-    double left = rounded(1 - done);
+    double warm = t < warmup ? rounded(t / warmup) : 1;
+    double span = larger(rounded(total - warmup), 1);
+    double left = rounded(larger(rounded(span - larger(rounded(t - warmup), 0)), 0) / span);
     if (RUN.schedule == COSINE) {
-        double angle = rounded(rounded(0x1.921fb54442d18p+1) * done);
-        double cosine = RUN.form == FOLDED32 ? (double)presk_cosf((float)angle) : presk_cos(angle);
-        left = rounded(rounded(1 + cosine) * 0.5);
+        double angle = rounded(rounded(0x1.921fb54442d18p+0) * left);
+        double sine = RUN.form == FOLDED32 ? (double)presk_sinf((float)angle) : presk_sin(angle);
+        left = rounded(sine * sine);
     }
     return rounded(lr * rounded(warm * left));
 }
