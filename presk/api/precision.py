@@ -23,7 +23,7 @@ from presk.data.listeners import Note, ignore
 from presk.diag import PreskError
 from presk.front import Checked
 from presk.precision.case import ReferenceKind, Stages, Truth, silent
-from presk.precision.check import Analysis, analyse
+from presk.precision.check import DEFAULT_MODEL, Analysis, analyse
 from presk.precision.envelope import Envelope, read_envelope, write_envelope
 from presk.precision.quantization import Quantization, quantization
 from presk.precision.record import record
@@ -91,7 +91,7 @@ def check(
     file: StrPath,
     envelope: Envelope | StrPath,
     realize: Realize = "f64",
-    models: str | Sequence[str] = "cond",
+    models: str | Sequence[str] = DEFAULT_MODEL,
     *,
     measure: bool = False,
     reference: ReferenceKind | None = None,
@@ -99,16 +99,24 @@ def check(
     note: Note = ignore,
 ) -> Analysis:
     """Bounds the error of the envelope's entry. The reference is the envelope's unless given."""
-    if reference is not None and not measure:
+    names = [models] if isinstance(models, str) else models
+    runs_reference = measure or "adjoint" in names
+    if reference is not None and not runs_reference:
         raise PreskError(None, "--reference says what --measure compares with, so it needs that")
     envelope, realization = _envelope(envelope), read_realization(realize)
     found = reopen(file, envelope, note)
-    truth = Truth(reference or envelope.reference, envelope.bits) if measure else None
-    if truth:
+    truth = Truth(reference or envelope.reference, envelope.bits)
+    if runs_reference:
         found.warn_if_slow(truth, note)
-    names = [models] if isinstance(models, str) else models
     return analyse(
-        found.case, envelope, realization, names, measure=truth, seed=envelope.seed, stages=stages
+        found.case,
+        envelope,
+        realization,
+        names,
+        truth=truth,
+        measure=measure,
+        seed=envelope.seed,
+        stages=stages,
     )
 
 
@@ -116,14 +124,15 @@ def check_call(
     fn: Function,
     /,
     *args: Any,
-    models: str | Sequence[str] = "cond",
+    models: str | Sequence[str] = DEFAULT_MODEL,
     reference: ReferenceKind = "exact",
     bits: int = 128,
 ) -> Analysis:
     """The bounds and the measured gap of one call, under the function's own realization."""
     case, truth = case_of(fn, *args), Truth(reference, bits)
     names = [models] if isinstance(models, str) else models
-    return analyse(case, record(case, truth), fn.options.realization, names, measure=truth)
+    figures, realization = record(case, truth), fn.options.realization
+    return analyse(case, figures, realization, names, truth=truth, measure=True)
 
 
 def solve(

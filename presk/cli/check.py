@@ -26,13 +26,18 @@ from presk.syntax.limits import deep_stack
 )
 @json_option
 @click.option("--precision", metavar="ENV.json", help="Bound the error of this envelope's entry.")
-@click.option("--realize", metavar="f64|f32|bf16|@FILE", help="The types.  [default: f64]")
+@click.option(
+    "--realize", metavar="f64|f32|bf16|int8|int4|@FILE", help="The types.  [default: f64]"
+)
 @click.option(
     "--model",
-    type=click.Choice(["cond", "normwise", "k", "rss", "all", "adjoint", "adjoint-rss"]),
-    help="How errors add up. `all` is the first four.  [default: cond]",
+    type=click.Choice(["normwise", "k", "cond", "rss", "all", "adjoint", "adjoint-rss"]),
+    help="How errors add up. `all` is the first four. `normwise`, `k` and `adjoint` are bounds, "
+    "and the others estimates.  [default: normwise]",
 )
-@click.option("--measure", is_flag=True, help="Also run the realization, and print its gap.")
+@click.option(
+    "--measure", is_flag=True, help="Also print the realization's gap. Exit 1 if it passes a bound."
+)
 @figures.reference_option
 @figures.sites_option
 def command(

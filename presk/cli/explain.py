@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from presk.call.numbers import MAX_THREADS
-from presk.cli.main import report
+from presk.cli.main import REFUSED, report
 from presk.cli.shared import figures, options
 from presk.cli.shared.explain_flags import Flags, as_recorded, settings
 from presk.cli.shared.progress import progress_bar
@@ -149,6 +149,9 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
         written = write_output(found, flags.format, Path(folder), out)
     main = os.path.join(out, "explain.html" if flags.format == "html" else "explain.md")
     click.echo(printable(f"wrote {main} and {counted(len(written) - 1, 'other file')}"))
+    if (accuracy := found.compilation.studied) and accuracy.has_failed:
+        options.note(f"the measured gap is above the budget or a bound: see section 6 of {main}")
+        raise click.exceptions.Exit(REFUSED)
 
 
 def _require_folder(out: str) -> None:

@@ -23,9 +23,9 @@ LIST_FLAGS = ("--list", "--entry", "--const", "--dim")
 @click.option("--entry", metavar="ENTRY", required=True, help="Its first argument is parameters.")
 @click.option(
     "--realize",
-    metavar="f64|f32|bf16|@FILE",
+    metavar="int8|int4|f64|f32|bf16|@FILE",
     default="f64",
-    help="The realization, whose `quant` names the integer weights.  [default: f64]",
+    help="Every matrix as integers, or those that a file's `quant` names.  [default: f64]",
 )
 @figures.inputs_options
 @click.option(
@@ -43,7 +43,7 @@ def command(
 
     \b
       presk quantize gpt.psk --entry loss --list
-      presk quantize gpt.psk --entry loss --realize @int8.json --weights ckpt/final.psk.d \\
+      presk quantize gpt.psk --entry loss --realize int8 --weights ckpt/final.psk.d \\
           --data text.psk.d --samples 4 --reference f64
     """
     from presk.api.precision import quantize

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from presk.call.numbers import MAX_SEED
+from presk.cli.main import REFUSED
 from presk.cli.shared import figures, options
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
@@ -101,6 +102,8 @@ def command(
 ) -> None:
     """Choose a type for each stored value and parameter, and verify the choice by measuring.
 
+    The exit code is 1 if the measured gap ends outside the budget.
+
     \b
       presk solve attention.psk --precision a.env.json --budget 1e-3 --out fast.json
       presk solve gpt.psk --precision logits.env.json --estimate adjoint --certify 59
@@ -131,3 +134,5 @@ def command(
     if out is not None:
         write_realization(solution.realization, out)
     print_solution(solution, {*given, *(["sweep"] if sweep else [])}, sites or 0, out)
+    if solution.inside is False:
+        raise click.exceptions.Exit(REFUSED)

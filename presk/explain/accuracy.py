@@ -60,8 +60,14 @@ class Accuracy:
 
     @property
     def tightest(self) -> Verdict | None:
-        bounds = [x for x in self.verdicts if x.kind == "bound" and x.value is not None]
+        standing = (x for x in self.verdicts if x not in self.forward.refuted)
+        bounds = [x for x in standing if x.kind == "bound" and x.value is not None]
         return min(bounds, key=lambda verdict: verdict.value or 0.0, default=None)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the run refutes a bound, or the solve ended outside its budget."""
+        return bool(self.forward.refuted or (self.solution and not self.solution.inside))
 
     @property
     def shares(self) -> Mapping[str, float]:
@@ -130,7 +136,7 @@ def _study(request: Request) -> Accuracy:
         terms = {term.name: term.at(rungs) for term in pose(case, figures, found, settings).terms}
 
     seed = request.seed
-    forward = analyse(case, figures, realization, ["all"], measure=truth, stages=stages)
+    forward = analyse(case, figures, realization, ["all"], truth=truth, measure=True, stages=stages)
     model = "adjoint" if pipeline.entry.result == REAL else "adjoint-rss"
-    adjoint = analyse(case, figures, realization, [model], seed=seed, stages=stages)
+    adjoint = analyse(case, figures, realization, [model], truth=truth, seed=seed, stages=stages)
     return Accuracy(case, figures, found, solution, terms, forward, adjoint)

@@ -1,4 +1,8 @@
-"""First-order bounds, carried forwards through PSK-Core from the magnitudes of an envelope."""
+"""Errors carried forwards through PSK-Core from the magnitudes of an envelope.
+
+The primitives' rules are of first order. For a bound, what a rule neglects is added here, and
+where that is not small there is no number. An estimate takes the rules as they are.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,7 @@ from presk.core.error import Bound, Linear, Summation, ratio
 from presk.core.evaluate import Frame
 from presk.core.ir import Let
 from presk.core.ops import Primitive, Use
+from presk.core.ops.base import Copying
 from presk.precision.case import Case
 from presk.precision.doubles import LANES
 from presk.precision.envelope import Figures, Terms
@@ -21,11 +26,14 @@ from presk.realize.realization import Format, Order, Quant, Realization
 from presk.realize.sites import Typing, computes
 from presk.types import Leaf
 
-Model = Literal["cond", "normwise", "k", "rss"]
-MODELS: tuple[Model, ...] = ("cond", "normwise", "k", "rss")
+Model = Literal["normwise", "k", "cond", "rss"]
+MODELS: tuple[Model, ...] = ("normwise", "k", "cond", "rss")
+# These take each element's error to be proportional to it, which a cancellation makes false.
+ESTIMATES: tuple[Model, ...] = ("cond", "rss")
 
 # First order is trusted while what it drops is at most this share of what it keeps.
 FIRST_ORDER = 0.25
+_LARGEST_EXPONENT = 700
 _NOTHING = Bound(0.0, 0.0, 0.0)
 
 
@@ -33,7 +41,8 @@ _NOTHING = Bound(0.0, 0.0, 0.0)
 class Propagated:
     """`error` is `None` if first order cannot be trusted, which first happens at `doubt`.
 
-    `unbounded` has the sites that make an error infinite, and `sites` the worst error at each.
+    `unbounded` has the sites that make an error infinite, and `sites` the worst error at each
+    site that no doubt reaches.
     """
 
     magnitude: float
@@ -46,9 +55,13 @@ class Propagated:
 def propagate(case: Case, figures: Figures, realization: Realization, model: Model) -> Propagated:
     walk = _Walk(case, figures, realization, model)
     result = walk.join(walk.walk(case.dims))
-    error = None if result.doubt else result.bound.error
+    size, error = result.bound.magnitude, result.bound.error
+    if error and model not in ESTIMATES:
+        # The gap is taken from the reference as binary64 holds it.
+        error += LIMITS[Format.F64].rounding(size)
+    sites = {site: worst for site, worst in walk.worst.items() if site not in walk.doubted}
     return Propagated(
-        result.bound.magnitude, error, result.doubt, tuple(walk.unbounded), walk.worst
+        size, None if result.doubt else error, result.doubt, tuple(walk.unbounded), sites
     )
 
 
@@ -79,7 +92,10 @@ def _within(limits: Limits, size: float, error: float) -> float:
 
 @dataclass
 class _Rounding:
-    """The `Rounding` of the error rules. `dropped` is the largest share that a rule neglected."""
+    """The `Rounding` of the error rules.
+
+    `dropped` is the largest share that a rule neglected, and `counted` how often it has rounded.
+    """
 
     magnitude: float
     storage: Limits
@@ -88,6 +104,13 @@ class _Rounding:
     order: Order
     terms: Terms | None
     dropped: float = 0.0
+    counted: float = 0.0
+
+    @property
+    def growth(self) -> float:
+        """What is rounded is the realized value, so each rounding enlarges the error before it."""
+        count = min((self.counted + LANES) * self.arithmetic.unit, _LARGEST_EXPONENT)
+        return (1 + self.storage.unit) * math.exp(count)
 
     @property
     def store(self) -> float:
@@ -98,13 +121,17 @@ class _Rounding:
         return self.magnitude * self.storage.unit <= 1
 
     def roundings(self, count: float, size: float) -> float:
+        self.counted += count
         return count * self.arithmetic.rounding(size) if count else 0.0
 
     def first_order(self, floor: Linear, relative: Linear | None = None) -> float:
-        forms = [floor, relative] if relative and self.model in ("cond", "rss") else [floor]
+        forms = [floor, relative] if relative and self.model in ESTIMATES else [floor]
         chosen = min(forms, key=lambda form: (not form.dropped <= FIRST_ORDER, form.error))
         self.dropped = max(self.dropped, chosen.dropped)
-        return chosen.error
+        if self.model in ESTIMATES or not chosen.dropped <= FIRST_ORDER:
+            return chosen.error
+        # Each further order is at most that share of the one before it.
+        return chosen.error / (1 - chosen.dropped)
 
     def summed(self, summation: Summation, operands: Sequence[Bound]) -> float:
         factors, count = operands[: summation.factors], rounding_count(summation, self.order)
@@ -117,7 +144,7 @@ class _Rounding:
             assert self.terms is not None
             total, norms = self.terms.abs, list(self.terms.norms)
 
-        if self.model in ("k", "normwise"):
+        if self.model not in ESTIMATES:
             moved = sum(x.error * norm for x, norm in zip(factors, norms, strict=True))
             products = share * _higher_orders(sizes, [x.error for x in factors])
         else:
@@ -125,10 +152,24 @@ class _Rounding:
             spread = self.terms.rss if self.model == "rss" else total
             moved = sum(relatives) * spread
             products = spread * _higher_orders([1.0] * len(factors), relatives)
-        error = moved + self.roundings(math.sqrt(count) if self.model == "rss" else count, total)
-        if total * summation.divisor >= self.arithmetic.largest:
+        # A sum errs by at most `count` roundings of its realized terms' sizes, however long it is.
+        realized = total if self.model in ESTIMATES else total + moved + products
+        roundings = math.sqrt(count) if self.model == "rss" else count
+        error = moved + roundings * self.arithmetic.rounding(realized)
+        if not realized * summation.divisor + error < self.arithmetic.largest:
             return math.inf
+        error += share * self._out_of_range(factors)
         return self.first_order(Linear(error, ratio(products, error)))
+
+    def _out_of_range(self, factors: Sequence[Bound]) -> float:
+        """What one term loses if the product of some of its factors underflows or overflows."""
+        sizes = sorted((x.magnitude + x.error for x in factors), reverse=True)
+        if len(sizes) < 2 or not all(sizes):
+            return 0.0
+        if math.prod(max(size, 1) for size in sizes[:-1]) >= self.arithmetic.largest:
+            return math.inf
+        later = math.prod(max(size, 1) for size in sizes[:-2])
+        return (len(sizes) - 1) * self.arithmetic.underflow * later
 
 
 def _higher_orders(sizes: Sequence[float], errors: Sequence[float]) -> float:
@@ -150,6 +191,7 @@ class _Walk(Flow[_Held]):
         super().__init__(case.pipeline.final, case.pipeline.entry)
         self.figures, self.realization, self.model = figures, realization, model
         self.worst: dict[str, float] = {}
+        self.doubted: set[str] = set()
         self.unbounded: dict[str, None] = {}
         self._storage = leaf_formats(realization, self.entry)
         self._typing = Typing(self.core, realization)
@@ -170,8 +212,10 @@ class _Walk(Flow[_Held]):
             return self.join(operands)
         site = site_of(frame, let.var)
         format = self._typing.nests(frame.function, frame.path)[let.var.id].format
+        # A magnitude of zero may be a value too small for binary64, unless it comes from zeros.
+        least = LIMITS[Format.F64].smallest * any(x.bound.magnitude for x in operands)
         rounding = _Rounding(
-            self.figures.sites.get(site, 0.0),
+            max(self.figures.sites.get(site, 0.0), least),
             LIMITS[format],
             LIMITS[self.realization.accum.get(site, format.arithmetic)],
             self.model,
@@ -179,12 +223,16 @@ class _Walk(Flow[_Held]):
             self.figures.terms.get(site),
         )
         error = op.error(rounding, use, *(_read(x, format) for x in operands))
+        if self.model not in ESTIMATES and not isinstance(op, Copying):
+            error *= rounding.growth
         held = self._made(
             site, _within(rounding.storage, rounding.magnitude, error), format, operands
         )
         # An infinite error is a true ceiling, whatever was dropped on the way to it.
         if not held.doubt and rounding.dropped > FIRST_ORDER and math.isfinite(held.bound.error):
-            return replace(held, doubt=site)
+            held = replace(held, doubt=site)
+        if held.doubt:
+            self.doubted.add(site)
         return held
 
     def join(self, facts: Sequence[_Held]) -> _Held:

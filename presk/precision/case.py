@@ -77,6 +77,10 @@ class Case:
         options = replace(self.pipeline.options, realization=realization, backend=backend)
         return replace(self.pipeline, options=options)
 
+    def spelled(self, realization: Realization) -> Realization:
+        """With the matrices that `int8` or `int4` stands for named one by one."""
+        return self.under(realization).options.realization
+
     def roundings(self, realization: Realization, seed: int, stages: Stages = silent) -> Roundings:
         """The sweep of the adjoint models, with sums in the order of this realization."""
         with stages("Weighing each rounding") as progress:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
@@ -19,6 +19,7 @@ from presk.precision.envelope import Figures, stale
 from presk.precision.structure import Site
 from presk.realize.realization import Realization
 
+DEFAULT_MODEL = "normwise"
 ADJOINT_MODELS = ("adjoint", "adjoint-rss")
 MODEL_NAMES = (*bounds.MODELS, "all", *ADJOINT_MODELS)
 
@@ -57,31 +58,45 @@ class Analysis:
     figures: Figures
     warnings: tuple[Diagnostic, ...]
 
+    @property
+    def refuted(self) -> tuple[Verdict, ...]:
+        """The bounds below the measured gap, as when the envelope is not that of the inputs."""
+        measured = self.measured.gap if self.measured else 0.0
+        claims = (x for x in self.verdicts if x.kind == "bound")
+        return tuple(x for x in claims if x.value is not None and x.value < measured)
+
 
 def analyse(
     case: Case,
     figures: Figures,
     realization: Realization,
-    models: Sequence[str] = ("cond",),
+    models: Sequence[str] = (DEFAULT_MODEL,),
     *,
-    measure: Truth | None = None,
+    truth: Truth,
+    measure: bool = False,
     seed: int = 0,
     stages: Stages = silent,
 ) -> Analysis:
-    """With `measure`, the realization is also run, and compared with that reference."""
+    """With `measure`, the report also has the realization's gap from the truth."""
+    realization = case.spelled(realization)
     warnings = case.under(realization, "kernel" if measure else "interp").warnings
     names = [one_of(model, "the model", MODEL_NAMES) for model in models]
     sweep = cache(lambda: case.roundings(realization, seed, stages))
+
+    @cache
+    def run() -> Measured:
+        expected, backend = case.expected(truth, stages), case.quickest()
+        # A machine has one accumulator for each type, and only the forward models read another.
+        realized = case.realized(replace(realization, accum={}), backend)
+        return Measured(gap(realized, expected), backend, truth)
+
     verdicts = []
     for name in names:
         if name in ADJOINT_MODELS:
-            verdicts.append(_adjoint(name, sweep(), realization))
+            verdicts.append(_confirmed(_adjoint(name, sweep(), realization), run))
         chosen = (model for model in bounds.MODELS if name in (model, "all"))
         verdicts += [_forward(model, case, figures, realization) for model in chosen]
-    measured = None
-    if measure:
-        expected, backend = case.expected(measure, stages), case.quickest()
-        measured = Measured(gap(case.realized(realization, backend), expected), backend, measure)
+    measured = run() if measure else None
     size = bounds.propagate(case, figures, realization, "k").magnitude
     name = case.pipeline.entry.name
     return Analysis(name, realization, size, tuple(verdicts), measured, figures, warnings)
@@ -92,7 +107,7 @@ def _forward(
 ) -> Verdict:
     found = bounds.propagate(case, figures, realization, model)
     reason = found.doubt and f"the errors that may reach `{found.doubt}` are not small there"
-    kind: Literal["bound", "estimate"] = "estimate" if model == "rss" else "bound"
+    kind: Literal["bound", "estimate"] = "estimate" if model in bounds.ESTIMATES else "bound"
     return Verdict(model, kind, found.error, reason or "", found.unbounded, found.sites)
 
 
@@ -106,6 +121,13 @@ def _adjoint(model: str, found: Roundings, realization: Realization) -> Verdict:
     return Verdict(
         model, "bound" if is_bound else "estimate", figure.value, figure.reason, (), sites
     )
+
+
+def _confirmed(verdict: Verdict, run: Callable[[], Measured]) -> Verdict:
+    """The adjoint bound is of first order, and of one input: a run there shows whether it holds."""
+    if verdict.kind == "estimate" or verdict.value is None or run().gap <= verdict.value:
+        return verdict
+    return replace(verdict, value=None, reason="a run is further off than its derivatives allow")
 
 
 def require_sites(figures: Figures, sites: Mapping[str, Site]) -> None:

@@ -65,6 +65,7 @@ def quantization(
     stages: Stages = silent,
 ) -> Quantization:
     entry, backend = case.pipeline.entry, backend or case.quickest()
+    realization = case.spelled(realization)
     paths = [leaf.path for leaf in leaves(parameter_tree(entry))]
     storage = dict(zip(paths, leaf_formats(realization, entry)[0], strict=True))
     warnings = case.under(realization, backend).warnings

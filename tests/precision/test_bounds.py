@@ -46,15 +46,19 @@ def test_the_four_models_of_a_dot_product(reference):
 
     # The terms are 3, −1 and −1, and each meets three roundings. The result is 1.
     total, rss, store = 5, math.sqrt(11), U
-    assert values(found) == pytest.approx(
-        {
-            "k": 3 * (4 * U * 3 + 3 * U * 4) + 3 * U * 3 * 12 + store,
-            "normwise": 4 * U * 3.75 + 3 * U * 7 + 3 * U * total + store,
-            "cond": 2 * U * total + 3 * U * total + store,
-            "rss": 2 * U * rss + math.sqrt(3) * U * total + store,
-        },
-        rel=1e-12,
-    )
+    first_order = {
+        "k": 3 * (4 * U * 3 + 3 * U * 4) + 3 * U * 3 * 12 + store,
+        "normwise": 4 * U * 3.75 + 3 * U * 7 + 3 * U * total + store,
+        "cond": 2 * U * total + 3 * U * total + store,
+        "rss": 2 * U * rss + math.sqrt(3) * U * total + store,
+    }
+    for each in found.verdicts:
+        expected = first_order.pop(each.model)
+        if each.kind == "bound":  # It also has the terms in U².
+            assert expected < each.value < expected * (1 + 32 * U)
+        else:
+            assert each.value == pytest.approx(expected, rel=1e-12)
+    assert not first_order
     assert found.figures.condition("f/%2") == 5
 
 
@@ -72,7 +76,10 @@ def test_an_integer_weight_starts_with_half_a_step():
     for scheme, half_step in (("absmax", 3.5 / 14), ("pow2", 3.5 / 7)):
         quant = {"w": {"bits": 4, "over": -1, "scheme": scheme}}
         fn = compiled(text, {"default": "f64", "quant": quant})
-        assert values(check_call(fn, {"w": [[3.5, 1.2]]}))["cond"] == half_step + U * 3.5
+        assert (
+            values(check_call(fn, {"w": [[3.5, 1.2]]}, models="cond"))["cond"]
+            == half_step + U * 3.5
+        )
 
 
 @pytest.mark.parametrize(
@@ -139,7 +146,7 @@ def test_the_bound_covers_a_sequential_sum_that_stalls():
     sequential = Realization(Format.F32, order=Order("sequential"))
     (total,) = case.realized(sequential, "native")
     assert total == 2**24
-    bounds = values(analyse(case, record(case, truth), sequential, ["cond", "normwise", "k"]))
+    bounds = values(analyse(case, record(case, truth), sequential, ["normwise", "k"], truth=truth))
     assert all(2**24 <= bound < 2**27 for bound in bounds.values())
 
 
@@ -147,4 +154,4 @@ def test_a_type_by_call_path_counts_in_the_bound():
     text = "fn g(x : ℝ[2]) -> ℝ[2] = x + x\nfn f(x : ℝ[2]) -> ℝ[2] = g(x)"
     fn = compiled(text, {"default": "f64", "paths": {"g": "bf16"}})
     found = check_call(fn, [0.1, 0.7])
-    assert 1e-4 < found.measured.gap <= values(found)["cond"] < 2e-2
+    assert 1e-4 < found.measured.gap <= values(found)["normwise"] < 2e-2

@@ -45,7 +45,7 @@ def test_an_overflow_of_f32_has_an_infinite_gap_and_solve_rejects_it(cli):
     envelope = calibrate(cli, program)
     checked = cli(*CHECK, "--realize", "f32")
     assert (figure(checked, "magnitude"), figure(checked, "measured")) == (100, math.inf)
-    assert figure(checked, "bound +cond") == math.inf
+    assert figure(checked, "bound +normwise") == math.inf
     for flags in SOLVES:
         types, result = solved(cli, *flags)
         assert {envelope["ops"][site] for site in types} <= {"real"}
@@ -62,7 +62,7 @@ def test_the_printed_bound_covers_a_sequential_sum_that_stalls(cli):
     Path("env.json").write_text(json.dumps(envelope))
     Path("r.json").write_text('{"default": "f32", "order": {"kind": "sequential"}}')
     checked = cli(*CHECK[:-1], "--realize", "@r.json", "--model", "all")
-    for model in ("cond", "normwise", "k"):
+    for model in ("normwise", "k"):
         assert 2**24 <= figure(checked, f"bound +{model}") < 2**27
 
 

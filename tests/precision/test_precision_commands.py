@@ -91,6 +91,37 @@ def test_a_solve_can_be_repeated_by_measuring(cli, weights):
     assert as_json["measured"]["gap"] == pytest.approx(figure(again, "measured"), rel=1e-4)
 
 
+def test_a_refuted_bound_and_a_missed_budget_exit_with_1(cli, weights):
+    missed = cli(*SOLVE, "--budget", 1e-9, "--menu", "f32", "--out", "r.json")
+    assert missed.exit_code == 1 and "OUTSIDE the budget" in missed.stdout
+    explain = ["explain", "net.psk", "--entry", "Net.apply", "--dim", "B=4", "--out", "out"]
+    assert cli(*explain, "--budget", 1e-9, "--menu", "f32").exit_code == 1
+
+    envelope = json.loads(Path("env.json").read_text())
+    envelope["sites"] = {site: size / 1e6 for site, size in envelope["sites"].items()}
+    for terms in envelope["terms"].values():
+        terms["abs"] /= 1e6
+    Path("env.json").write_text(json.dumps(envelope))
+    words = [*CHECK, "--realize", "f32", "--measure"]
+    refuted, as_json = cli(*words), cli(*words, "--json")
+    assert refuted.exit_code == as_json.exit_code == 1 and "REFUTED  normwise" in refuted.stdout
+    assert json.loads(as_json.stdout)["models"]["normwise"]["refuted"]
+    assert cli(*words, "--model", "cond").exit_code == 0  # An estimate promises nothing.
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_the_short_names_of_integers_stand_for_every_matrix(cli, weights, bits):
+    spelled = {"default": "f32", "quant": {"w": {"bits": bits, "over": -2, "group": 32}}}
+    Path("q.json").write_text(json.dumps(spelled))
+    for words, label in [
+        (["quantize", "net.psk", "--entry", "Net.apply", *FILES], "representation"),
+        ([*CHECK, "--measure"], "bound +normwise"),
+        ([*CHECK, "--model", "adjoint-rss"], "estimate +adjoint-rss"),
+    ]:
+        short, long = (cli(*words, "--realize", name) for name in (f"int{bits}", "@q.json"))
+        assert figure(short, label) == figure(long, label) > 1e-4
+
+
 def test_a_certificate_is_on_samples_that_took_no_part(weights):
     found = precision.solve("net.psk", "env.json", budget=2e-2, narrow="heldout", certify=20)
     program = presk.load("net.psk")

@@ -33,7 +33,7 @@ def _scalar(pipeline):
 
 def _judged(pipeline, drawn, models):
     case = Case(pipeline, drawn.args, drawn.dims)
-    found = analyse(case, record(case, TRUTH), drawn.realization, models, measure=TRUTH)
+    found = analyse(case, record(case, TRUTH), drawn.realization, models, truth=TRUTH, measure=True)
 
     def outcome(bound):
         if bound is None or math.isinf(bound):

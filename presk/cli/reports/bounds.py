@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli.main import report
+from presk.cli.main import REFUSED, report
 from presk.cli.shared import figures, options
 from presk.cli.shared.columns import print_columns
 from presk.cli.shared.figures import sci, with_relative
@@ -35,6 +35,7 @@ def check_precision(
     sites: int | None,
 ) -> None:
     from presk.api.precision import check, read_envelope
+    from presk.precision.check import DEFAULT_MODEL
 
     envelope, realize = read_envelope(path), realize or "f64"
     if not consts.items() <= envelope.constants.items():
@@ -43,7 +44,7 @@ def check_precision(
         file,
         envelope,
         realize,
-        model or "cond",
+        model or DEFAULT_MODEL,
         measure=measure,
         reference=reference,
         stages=progress_bar,
@@ -52,8 +53,11 @@ def check_precision(
     report(*analysis.warnings)
     if as_json:
         click.echo(json_line(_record(analysis, sites or 0), sort_keys=False))
-        return
-    print_analysis(analysis, envelope, path, realize, sites or 0)
+    else:
+        print_analysis(analysis, envelope, path, realize, sites or 0)
+    if analysis.refuted:
+        options.note("the measured gap refutes a bound; `presk calibrate` records a new envelope")
+        raise click.exceptions.Exit(REFUSED)
 
 
 def print_analysis(
@@ -78,7 +82,8 @@ def _rows(analysis: Analysis) -> Iterator[tuple[str, str]]:
                 text += "  of a typical element"
             if measured and 0 < measured.gap < float("inf"):
                 text += f"     {sci(each.value / measured.gap, 2)}× the measured gap"
-        yield f"{each.kind:<8} {each.model:<9}", text
+        kind = "REFUTED" if each in analysis.refuted else each.kind
+        yield f"{kind:<8} {each.model:<9}", text
     if unbounded := list(dict.fromkeys(x for each in analysis.verdicts for x in each.unbounded)):
         rest = len(unbounded) - UNBOUNDED_SHOWN
         yield "unbounded", ", ".join(unbounded[:UNBOUNDED_SHOWN]) + f" and {rest} more" * (rest > 0)
@@ -97,7 +102,7 @@ def _print_sites(analysis: Analysis, count: int) -> None:
     found, verdicts = analysis.figures, analysis.verdicts
     rows = [("site", "primitive", "magnitude", *(each.model for each in verdicts), "condition")]
     for site in _widest(verdicts[0], count):
-        errors = (sci(each.sites.get(site, 0.0), 2) for each in verdicts)
+        errors = (sci(x.sites[site], 2) if site in x.sites else "none" for x in verdicts)
         condition = "" if (number := found.condition(site)) is None else sci(number, 2)
         size = sci(found.sites.get(site, 0.0), 2)
         rows.append((site, found.ops.get(site, ""), size, *errors, condition))
@@ -110,6 +115,7 @@ def _record(analysis: Analysis, sites: int) -> dict[str, Any]:
         each.model: {
             "kind": each.kind,
             "value": each.value,
+            "refuted": each in analysis.refuted,
             "reason": each.reason or None,
             "unbounded": each.unbounded,
             "sites": {site: each.sites[site] for site in _widest(each, sites)},

@@ -160,4 +160,4 @@ def _print_sites(found: Solution, count: int) -> None:
             (x.path, rung_name(x.quant), sci(x.bound, 2), sci(x.signed, 2), sci(x.rss, 2))
             for x in found.readings
         ]
-        print_columns([("parameter", "as", "bound", "signed", "rss"), *sums], "<<>>>")
+        print_columns([("parameter", "as", "absolute", "signed", "rss"), *sums], "<<>>>")

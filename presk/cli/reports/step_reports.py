@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from presk.api.step_precision import calibrate_step, solve_step
+from presk.cli.main import REFUSED
 from presk.cli.shared import figures, options
 from presk.cli.shared.columns import print_columns
 from presk.cli.shared.figures import sci
@@ -92,6 +93,8 @@ def solve(
         ],
     )
     _print_units(found)
+    if found.inside is False:
+        raise click.exceptions.Exit(REFUSED)
 
 
 def _cost(cost: float, timed: bool) -> str:

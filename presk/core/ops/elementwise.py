@@ -301,7 +301,8 @@ class Sigmoid(Elementwise):
         return [dy * (y * (1 - y))]
 
     def error(self, r: Rounding, at: Use, x: Bound) -> float:
-        return x.error / 4 + r.roundings(ELEMENTARY + 2, r.magnitude) + r.store
+        # Where e⁻ˣ overflows f32, a result of up to 2⁻¹²⁸ becomes 0: one rounding of 2⁻¹⁰⁴.
+        return x.error / 4 + r.roundings(ELEMENTARY + 2, max(r.magnitude, 2.0**-104)) + r.store
 
 
 class Erf(Direct):

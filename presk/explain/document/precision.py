@@ -108,7 +108,7 @@ def _bounds(w: Writer, found: Accuracy) -> Iterator[Block | None]:
     rows = [
         (
             code(each.model),
-            each.kind,
+            "refuted" if each in found.forward.refuted else each.kind,
             f"none: {each.reason}" if each.value is None else brief(each.value),
             f"{brief(each.value / found.gap)}×" if each.value and found.gap else "",
         )
