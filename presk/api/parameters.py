@@ -13,9 +13,9 @@ from presk.call.numbers import one_of, seed_of
 from presk.call.settings import path_of
 from presk.call.values import by_path, writer
 from presk.call.weights import Weights, closed_tree, load_weights, weights_dims
-from presk.data.container import MAGIC
+from presk.data.container import is_container
 from presk.data.exporting import write_safetensors
-from presk.data.files import StrPath, reading
+from presk.data.files import StrPath
 from presk.data.importing import Missing, import_tree
 from presk.data.keys import seed_key
 from presk.data.listeners import Note
@@ -39,10 +39,8 @@ def read(
     _check_names(names)
     missing, sizes = one_of(missing, "`missing`", ("error", "init")), given_dims(dims)
     tree = closed_tree(module, sizes)
-    if isinstance(source, str | os.PathLike) and _is_own_format(source):
-        if names is not None or missing != "error":
-            message = "a .psk.d file has no names, so it takes neither `names` nor `missing`"
-            raise PreskError(None, message)
+    is_plain = names is None and missing == "error"
+    if is_plain and isinstance(source, str | os.PathLike) and is_container(source):
         size = os.path.getsize(source) if os.path.isfile(source) else 0
         require_bytes(size, f"the weights in {source}", "`prog.generate` reads a leaf at a time")
         return _for_caller(tree, read_weights(source, tree, sizes, note))
@@ -64,7 +62,7 @@ def write(
     if path.endswith(".safetensors"):
         write_safetensors(path, tree, value, names, note=note)
     elif names is not None:
-        raise PreskError(None, "a .psk.d file has no names, so only .safetensors takes `names`")
+        raise PreskError(None, "a .psk.d file has the paths, so only .safetensors takes `names`")
     else:
         write_weights(path, tree, value)
 
@@ -72,15 +70,6 @@ def write(
 def _check_names(names: object) -> None:
     if not isinstance(names, str | os.PathLike | Mapping | None):
         raise PreskError(None, f"`names` is a dict or a path, not a `{type(names).__name__}`")
-
-
-def _is_own_format(path: StrPath) -> bool:
-    if os.fspath(path).endswith((".psk.d", ".psk.s")):
-        return True
-    if not os.path.isfile(path):
-        return False
-    with reading(path) as file:
-        return file.read(len(MAGIC)) == MAGIC
 
 
 def _for_caller(tree: TreeType, value: Any) -> dict[str, Array]:

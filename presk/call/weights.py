@@ -1,8 +1,9 @@
-"""Parameters that a caller supplies: a weights file, or a mapping from path to array."""
+"""Parameters that a caller supplies: a file of weights, or a mapping from path to array."""
 
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,9 +12,11 @@ from presk.call.caller import observe
 from presk.call.dims import closed, solve
 from presk.call.values import reader
 from presk.core.entry import Parameter
+from presk.data.container import is_container
+from presk.data.importing import import_leaves
 from presk.data.listeners import Note
-from presk.data.weights import read_leaves, read_weights
-from presk.types import TreeType, flatten
+from presk.data.weights import read_leaves
+from presk.types import TreeType, flatten, unflatten
 
 Weights = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -21,7 +24,7 @@ Weights = str | os.PathLike[str] | Mapping[str, Any]
 def weights_dims(
     tree: TreeType, weights: Weights | None, dims: Mapping[str, int], name: str
 ) -> dict[str, int]:
-    """`dims`, and those that the shapes of a mapping fix. A file records no shapes."""
+    """`dims`, and those that the shapes of a mapping fix. A file is checked against them."""
     if weights is None or isinstance(weights, str | os.PathLike):
         return dict(dims)
     return _read_mapping(tree, weights, dims, name)[1]
@@ -36,7 +39,7 @@ def load_weights(
 ) -> Any:
     """The nested value of the tree at these dimensions. It may share the caller's arrays."""
     if isinstance(weights, str | os.PathLike):
-        return read_weights(weights, closed_tree(tree, dims), dims, note)
+        return unflatten(tree, list(weight_leaves(tree, weights, dims, note)))
     return _read_mapping(tree, weights, dims, name)[0]
 
 
@@ -44,9 +47,11 @@ def weight_leaves(
     tree: TreeType, weights: Weights, dims: Mapping[str, int], note: Note | None = None
 ) -> Iterable[Array]:
     """As `load_weights`, but a file is read one leaf at a time."""
-    if isinstance(weights, str | os.PathLike):
+    if not isinstance(weights, str | os.PathLike):
+        return flatten(tree, load_weights(tree, weights, dims, "params"))
+    if is_container(weights):
         return read_leaves(weights, closed_tree(tree, dims), dims, note)
-    return flatten(tree, load_weights(tree, weights, dims, "params"))
+    return import_leaves(closed_tree(tree, dims), weights, note or warnings.warn)
 
 
 def closed_tree(tree: TreeType, dims: Mapping[str, int]) -> TreeType:

@@ -197,7 +197,12 @@ def info(file: str, samples: int) -> None:
     if header.encodings is not None:
         runs = (f"{length} × {encoding.label}" for length, encoding in summary.runs)
         click.echo(f"leaves  {', '.join(runs)}")
-    if summary.sample_bytes is None:
+    if header.shapes is not None:
+        click.echo(f"sample  {header.data_bytes} bytes of weights")
+        for column in header.named_layout.columns:
+            shape = list(column.type.extents)
+            click.echo(f"  {printable(column.path)} {shape} {column.encoding.label}")
+    elif summary.sample_bytes is None:
         click.echo(f"sample  {header.data_bytes} bytes of weights; the layout needs the program")
     else:
         click.echo(f"sample  {summary.sample_bytes} bytes, {summary.leaves} leaves")
@@ -253,8 +258,8 @@ def import_weights(
 ) -> None:
     """Make a weights file from another program's tensors.
 
-    SOURCE is a .safetensors or .npz file, or a folder with model.safetensors, with shards and
-    their index, or with a NAME.npy for each tensor.
+    SOURCE is a .safetensors, .npz or .psk.d file, or a folder with model.safetensors, with shards
+    and their index, or with a NAME.npy for each tensor.
 
     \b
       presk data import theirs.npz --program net.psk --model Net --map map.json -o net.psk.d
@@ -299,9 +304,9 @@ def export(
       presk data export train.psk.d -o train.json
       presk data export net.psk.d --program net.psk --model Net -o ours.safetensors
     """
+    from presk.call.weights import load_weights
     from presk.data.exporting import write_safetensors
     from presk.data.inspection import export_json
-    from presk.data.weights import read_weights
 
     is_weights = any((program, model, names, like, consts, dims, output.endswith(".safetensors")))
     with progress_bar("Exporting") as progress:
@@ -313,7 +318,7 @@ def export(
             raise PreskError(None, f"weights are exported as .safetensors, and not as {output}")
         else:
             tree = _tree(program, model, consts, dims)
-            value = read_weights(file, tree, consts | dims, _say)
+            value = load_weights(tree, file, consts | dims, "params", _say)
             write_safetensors(output, tree, value, names, like=like, note=_say, progress=progress)
     _say(f"wrote {output}")
 

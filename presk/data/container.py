@@ -6,17 +6,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from typing import BinaryIO
 
 from presk.data.files import StrPath, reading, size_of
-from presk.data.foreign import refuse_foreign
+from presk.data.foreign import SAFETENSORS, looks_like, refuse_foreign
+from presk.data.leaf_table import Shapes, check_table_length, parse_table, table_bytes
 from presk.data.sample_types import ParameterType, parse_sample_type
 from presk.diag import Code, PreskError
-from presk.types import Element, TensorType, Type, leaves
+from presk.types import Axis, Dim, Element, Shape, TensorType, Type, leaves
 
 MAGIC = b"PSKD"
 MAX_TYPE_BYTES = 1 << 20
@@ -83,13 +85,15 @@ class Layout:
     @staticmethod
     def of(ty: Type, encodings: Sequence[Encoding] | None = None) -> Layout:
         """The layout of a type whose leaves are tensors of constant lengths."""
+        return Layout.of_leaves({leaf.path: leaf.type for leaf in leaves(ty)}, encodings)
+
+    @staticmethod
+    def of_leaves(types: Mapping[str, Type], encodings: Sequence[Encoding] | None) -> Layout:
         columns: list[Column] = []
-        for position, leaf in enumerate(leaves(ty)):
-            assert isinstance(leaf.type, TensorType), f"`{leaf.type}` cannot be stored"
+        for position, (path, ty) in enumerate(types.items()):
+            assert isinstance(ty, TensorType), f"`{ty}` cannot be stored"
             encoding = Encoding.F64 if encodings is None else encodings[position]
-            columns.append(
-                Column(leaf.path, leaf.type, encoding, columns[-1].end if columns else 0)
-            )
+            columns.append(Column(path, ty, encoding, columns[-1].end if columns else 0))
         return Layout(tuple(columns))
 
     @property
@@ -110,19 +114,33 @@ class Layout:
 
 @dataclass(frozen=True)
 class Header:
-    """`encodings` is `None` in version 1. The `data_bytes` after the header begin at `start`."""
+    """The `data_bytes` after the header begin at `start`.
+
+    `encodings` is `None` in version 1, and `shapes` in versions 1 and 2.
+    """
 
     name: str
     type_text: str
     type: Type | ParameterType
     count: int
     encodings: tuple[Encoding, ...] | None
+    shapes: Shapes | None
     start: int
     data_bytes: int
 
     @property
     def version(self) -> int:
-        return 1 if self.encodings is None else 2
+        return 1 if self.encodings is None else 2 if self.shapes is None else 3
+
+    @cached_property
+    def named_layout(self) -> Layout:
+        """The layout that a file of version 3 states itself."""
+        assert self.shapes is not None
+        types = {
+            path: TensorType(Element.REAL, Shape(tuple(Axis(Dim(n)) for n in shape)), None)
+            for path, shape in self.shapes.items()
+        }
+        return Layout.of_leaves(types, self.encodings)
 
     @property
     def sample(self) -> Type:
@@ -131,7 +149,7 @@ class Header:
             raise PreskError(
                 Code.E9001,
                 f"{self.name} holds the weights `params {self.type.module}`, "
-                "whose layout only the program knows",
+                "and no samples that can be read without the program",
             )
         return self.type
 
@@ -154,9 +172,19 @@ class Header:
 
 
 def read_header(path: StrPath) -> Header:
-    """The header of a file. One of a closed type is also checked to hold all its samples."""
+    """The header of a file. One that states its layout is checked to hold all its samples."""
     with reading(path) as file:
         return parse_header(file, str(path))
+
+
+def is_container(path: StrPath) -> bool:
+    """Whether a file is a `.psk.d` file by its first bytes, or else is named as one of ours."""
+    opening = b""
+    if os.path.isfile(path):
+        with reading(path) as file:
+            opening = file.read(64)
+    is_named = os.fspath(path).endswith((".psk.d", ".psk.s"))
+    return opening.startswith(MAGIC) or (is_named and looks_like(opening) is not SAFETENSORS)
 
 
 def parse_header(file: BinaryIO, name: str) -> Header:
@@ -176,8 +204,8 @@ def parse_header(file: BinaryIO, name: str) -> Header:
 
     take(len(MAGIC), "magic number")
     version = number(2, "version")
-    if version not in (1, 2):
-        raise PreskError(Code.E9002, f"{name} has version {version}; the known ones are 1 and 2")
+    if version not in (1, 2, 3):
+        raise PreskError(Code.E9002, f"{name} has version {version}; the known ones are 1 to 3")
     length = number(4, "header")
     if length <= size:
         _check_type_length(length, f"the type in {name}")
@@ -186,18 +214,50 @@ def parse_header(file: BinaryIO, name: str) -> Header:
     except UnicodeDecodeError:
         raise PreskError(Code.E9002, f"the type in {name} is not UTF-8") from None
     count = number(8, "sample count")
-    encodings = None
-    if version == 2:
+    encodings = shapes = None
+    if version >= 2:
         codes = number(4, "leaf count")
         if MAX_LEAVES < codes <= size:
             raise PreskError(Code.E9005, f"{name} has {codes} leaves; the limit is {MAX_LEAVES}")
         encodings = _encodings(take(codes, "encodings"), name)
+    if version == 3:
+        if (length := number(4, "header")) <= size:
+            check_table_length(length, name)
+        shapes = parse_table(take(length, "table of leaves"), name)
 
     ty = parse_sample_type(text, f"the type in {name}")
-    header = Header(name, text, ty, count, encodings, file.tell(), size - file.tell())
-    if not isinstance(ty, ParameterType):
+    header = Header(name, text, ty, count, encodings, shapes, file.tell(), size - file.tell())
+    if shapes is not None:
+        _check_named(header)
+    elif not isinstance(ty, ParameterType):
         _check_length(header, header.layout(ty).size)
     return header
+
+
+def check_one_sample(header: Header) -> None:
+    if header.count != 1:
+        raise PreskError(
+            Code.E9005 if header.count else Code.E9003,
+            f"{header.name} has {header.count} samples, and a weights file has one",
+        )
+
+
+def _check_named(header: Header) -> None:
+    name, named, encoded = header.name, len(header.shapes or ()), len(header.encodings or ())
+    if not isinstance(header.type, ParameterType):
+        message = f"{name} has version 3, which is for weights, and the type `{header.type_text}`"
+        raise PreskError(Code.E9002, message)
+    if named != encoded:
+        raise PreskError(Code.E9002, f"{name} has {encoded} leaves, and its table names {named}")
+    check_one_sample(header)
+    size = header.named_layout.size
+    if header.data_bytes != size:
+        is_cut = header.data_bytes < size
+        raise PreskError(
+            Code.E9003 if is_cut else Code.E9005,
+            f"{name} {'ends early' if is_cut else 'is too long'}: it has {header.data_bytes} bytes "
+            f"of weights, and its leaves take {size}",
+        )
 
 
 def _check_type_length(length: int, what: str) -> None:
@@ -222,17 +282,19 @@ def _check_length(header: Header, sample_bytes: int) -> None:
         )
 
 
-def header_bytes(type_text: str, count: int, layout: Layout) -> bytes:
-    """A header: of version 1, unless some leaf is narrower than binary64."""
+def header_bytes(type_text: str, count: int, layout: Layout, shapes: Shapes | None = None) -> bytes:
+    """Of version 3 with `shapes`, and else of 1, unless some leaf is narrower than binary64."""
     try:
         text = type_text.encode()
     except UnicodeEncodeError:
         raise PreskError(Code.E9001, "the type is not valid Unicode") from None
     _check_type_length(len(text), "the type")
     codes = bytes(column.encoding for column in layout.columns)
-    version = 2 if any(codes) else 1
+    version = 3 if shapes is not None else 2 if any(codes) else 1
     fields = [MAGIC, version.to_bytes(2, "little"), len(text).to_bytes(4, "little"), text]
     fields.append(count.to_bytes(8, "little"))
-    if version == 2:
+    if version >= 2:
         fields += [len(codes).to_bytes(4, "little"), codes]
+    if shapes is not None:
+        fields += [len(table := table_bytes(shapes)).to_bytes(4, "little"), table]
     return b"".join(fields)

@@ -10,14 +10,22 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.container import Encoding, Header, parse_header, read_header
+from presk.data.container import (
+    Column,
+    Encoding,
+    Header,
+    check_one_sample,
+    parse_header,
+    read_header,
+)
 from presk.data.dataset import Block, Dataset
-from presk.data.elements import BLOCK_BYTES, DTYPES, read_array
+from presk.data.elements import BLOCK_BYTES, DTYPES, pieces, read_array
 from presk.data.files import StrPath, reading
+from presk.data.leaf_table import misfits
 from presk.data.listeners import Progress, ignore
 from presk.data.reals import F64, cast
 from presk.data.sample_types import ParameterType
-from presk.data.weights import check_one_sample
+from presk.data.weights import read_column
 from presk.diag import Code, PreskError
 
 _Pair = tuple[NDArray[np.float64], NDArray[np.float64]]
@@ -41,11 +49,14 @@ def distance(first: StrPath, second: StrPath, progress: Progress = ignore) -> Di
     a, b = read_header(first), read_header(second)
     _require_equal("types", a, b, f"`{a.type_text}`", f"`{b.type_text}`")
     _require_equal("counts", a, b, a.count, b.count)
-    if isinstance(a.type, ParameterType):
+    pairs: Iterator[_Pair]
+    if a.shapes is not None and b.shapes is not None:
+        if faults := misfits(b.shapes, a.shapes):
+            raise PreskError(Code.E9005, f"{b.name} has other leaves than {a.name}: {faults}")
+        pairs = _paired_leaves(a, b, progress)
+    elif isinstance(a.type, ParameterType):
         _require_equal("numbers of reals", a, b, _flat_form(a)[1], _flat_form(b)[1])
-        pairs: Iterator[_Pair] = zip(
-            _weights(first, progress), _weights(second, ignore), strict=True
-        )
+        pairs = zip(_weights(first, progress), _weights(second, ignore), strict=True)
     else:
         pairs = _paired_samples(Dataset(first), Dataset(second), progress)
 
@@ -93,6 +104,17 @@ def _weights(path: StrPath, progress: Progress) -> Iterator[NDArray[np.float64]]
             progress(start / count)
             shape = (min(step, count - start),)
             yield cast(read_array(file, str(path), shape, DTYPES[encoding]), F64)
+
+
+def _paired_leaves(a: Header, b: Header, progress: Progress) -> Iterator[_Pair]:
+    def reals(header: Header, column: Column) -> Iterator[NDArray[np.float64]]:
+        with reading(header.name) as file:
+            return (cast(piece, F64) for piece in pieces(read_column(file, header, column)))
+
+    partners = {column.path: column for column in b.named_layout.columns}
+    for column in a.named_layout.columns:
+        progress(column.offset / max(1, a.data_bytes))
+        yield from zip(reals(a, column), reals(b, partners[column.path]), strict=True)
 
 
 def _paired_samples(a: Dataset, b: Dataset, progress: Progress) -> Iterator[_Pair]:

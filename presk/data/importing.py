@@ -15,7 +15,7 @@ from presk.data.decimals import listed
 from presk.data.elements import DTYPES
 from presk.data.files import StrPath
 from presk.data.keys import seed_key
-from presk.data.listeners import Progress, ignore
+from presk.data.listeners import Note, Progress, ignore
 from presk.data.reals import cast
 from presk.data.sources import Source, Tensor, open_source
 from presk.data.sources.tensor import same_reals
@@ -108,6 +108,14 @@ def import_tree(
     """
     plan = _plan(tree, source, names, missing, seed)
     return unflatten(tree, [plan.leaf(origin) for origin in plan.origins]), plan.leftovers()
+
+
+def import_leaves(tree: TreeType, source: Source, note: Note) -> Iterator[NDArray[Any]]:
+    """The leaves of a source whose tensors are named by their paths, one at a time."""
+    plan = _plan(tree, source, None, "error", 0)
+    for remark in plan.leftovers().remarks:
+        note(remark)
+    return map(plan.leaf, plan.origins)
 
 
 def import_file(

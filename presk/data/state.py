@@ -17,15 +17,25 @@ from presk.data.container import Column, Encoding, Layout
 from presk.data.elements import BLOCK_BYTES, DTYPES, as_bytes, encode_reals, pieces, read_array
 from presk.data.files import StrPath, atomic_write, reading, size_of
 from presk.data.foreign import refuse_foreign
+from presk.data.leaf_table import (
+    Shapes,
+    check_table_length,
+    misfits,
+    parse_table,
+    shapes_of,
+    table_bytes,
+)
 from presk.diag import Code, PreskError
 from presk.types import TreeType
 
 MAGIC = b"PSKS"
-VERSION = 1
+VERSION = 2
 PLANES = 3
-_HEADER = struct.Struct("<4sHBB5Q32s32s16s")
-_RESERVED = bytes(16)
+_HEADER = struct.Struct("<4sHBB5Q32s32sQ8s")
+_RESERVED = bytes(8)
 _CHECKSUM_BYTES = 32
+# The settings that are lists of paths.
+_PATH_LISTS = ("frozen", "no_decay")
 
 
 class _Fields(NamedTuple):
@@ -40,6 +50,7 @@ class _Fields(NamedTuple):
     payload_bytes: int
     layout_digest: bytes
     run_digest: bytes
+    table_bytes: int
     reserved: bytes
 
 
@@ -63,7 +74,8 @@ class Run:
     @property
     def planes(self) -> tuple[Sequence[Column], ...]:
         weights = Layout.of(self.tree).columns
-        moments = [each for each in weights if self.trained is None or each.path in self.trained]
+        trained = None if self.trained is None else set(self.trained)
+        moments = [column for column in weights if trained is None or column.path in trained]
         return weights, moments, moments
 
     @property
@@ -71,16 +83,28 @@ class Run:
         return self.encoding.width * sum(each.elements for plane in self.planes for each in plane)
 
     @property
+    def table(self) -> bytes:
+        return table_bytes(shapes_of(self.tree))
+
+    @property
     def layout_digest(self) -> bytes:
-        lines = (
-            f"{each.path} {','.join(map(str, each.type.extents))}\n" for each in self.planes[0]
-        )
-        return hashlib.sha256("".join(lines).encode()).digest()
+        return hashlib.sha256(self.table).digest()
 
     @property
     def run_digest(self) -> bytes:
-        text = json.dumps(self.learning, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-        return hashlib.sha256(text.encode()).digest()
+        """It does not depend on the order of the declarations."""
+        lists = {key: sorted(self.learning[key]) for key in _PATH_LISTS if key in self.learning}
+        return _json_digest({**self.learning, **lists})
+
+    @property
+    def first_run_digest(self) -> bytes:
+        """That of version 1, which has paths in the order of their declarations."""
+        return _json_digest(self.learning)
+
+
+def _json_digest(value: object) -> bytes:
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return hashlib.sha256(text.encode()).digest()
 
 
 @dataclass(frozen=True)
@@ -96,7 +120,9 @@ class State:
 def _fields(run: Run, updates: int) -> _Fields:
     counts = (updates, run.total, run.seed, run.samples, run.payload_bytes)
     digests = (run.layout_digest, run.run_digest)
-    return _Fields(MAGIC, VERSION, run.encoding, PLANES, *counts, *digests, _RESERVED)
+    return _Fields(
+        MAGIC, VERSION, run.encoding, PLANES, *counts, *digests, len(run.table), _RESERVED
+    )
 
 
 def state_header(run: Run, updates: int) -> bytes:
@@ -115,7 +141,7 @@ def write_state(path: StrPath, run: Run, state: State) -> bytes:
 
 
 def _contents(run: Run, state: State) -> Iterator[bytes | memoryview]:
-    yield state_header(run, state.updates)
+    yield state_header(run, state.updates) + run.table
     for columns, plane in zip(run.planes, (state.weights, state.m, state.v), strict=True):
         for column, leaf in zip(columns, map(np.asarray, plane), strict=True):
             assert leaf.shape == column.type.extents, f"{column} has the shape {leaf.shape}"
@@ -129,14 +155,23 @@ def read_state(path: StrPath, run: Run) -> State:
     with reading(path) as file:
         found = _read_fields(file, name)
         _check_contents(file, name, found)
-        _check_belongs(found, _fields(run, found.updates), name)
         file.seek(_HEADER.size)
+        check_table_length(found.table_bytes, name)
+        table = file.read(found.table_bytes)
+        saved = shapes_of(run.tree) if found.version == 1 else parse_table(table, name)
+        _check_belongs(found, saved, run, name)
         dtype = DTYPES[run.encoding]
-        weights, m, v = (
-            [read_array(file, name, column.type.extents, dtype) for column in plane]
-            for plane in run.planes
-        )
+        weights, m, v = (_read_plane(file, name, saved, plane, dtype) for plane in run.planes)
     return State(found.updates, weights, m, v)
+
+
+def _read_plane(
+    file: BufferedReader, name: str, saved: Shapes, plane: Sequence[Column], dtype: np.dtype[Any]
+) -> list[NDArray[Any]]:
+    """The leaves lie in the order of `saved`, and are returned in that of `plane`."""
+    paths = {column.path for column in plane}
+    arrays = {path: read_array(file, name, saved[path], dtype) for path in saved if path in paths}
+    return [arrays[column.path] for column in plane]
 
 
 def _read_fields(file: BufferedReader, name: str) -> _Fields:
@@ -146,9 +181,10 @@ def _read_fields(file: BufferedReader, name: str) -> _Fields:
         raise PreskError(Code.E9003, f"{name} ends after {len(header)} bytes, inside its header")
     found = _Fields(*_HEADER.unpack(header))
     for is_known, what in (
-        (found.version == VERSION, f"version {found.version}"),
+        (1 <= found.version <= VERSION, f"version {found.version}"),
         (found.encoding <= max(Encoding), f"the encoding code {found.encoding}"),
         (found.planes == PLANES, f"{found.planes} planes"),
+        (found.version > 1 or not found.table_bytes, "a table in version 1"),
         (found.reserved == _RESERVED, "reserved bytes that are not zero"),
         (found.updates <= found.total, f"{found.updates} updates done of {found.total}"),
     ):
@@ -158,7 +194,7 @@ def _read_fields(file: BufferedReader, name: str) -> _Fields:
 
 
 def _check_contents(file: BufferedReader, name: str, found: _Fields) -> None:
-    covered = _HEADER.size + found.payload_bytes
+    covered = _HEADER.size + found.table_bytes + found.payload_bytes
     if (size := size_of(file)) != covered + _CHECKSUM_BYTES:
         raise PreskError(
             Code.E9003, f"{name} has {size} bytes, and its header says {covered + _CHECKSUM_BYTES}"
@@ -171,10 +207,16 @@ def _check_contents(file: BufferedReader, name: str, found: _Fields) -> None:
         raise PreskError(Code.E9002, f"{name} is damaged: its checksum is wrong")
 
 
-def _check_belongs(found: _Fields, wanted: _Fields, name: str) -> None:
-    differences = []
-    if found.layout_digest != wanted.layout_digest:
-        differences.append("its layout of parameters has other paths or shapes")
+def _check_belongs(found: _Fields, saved: Shapes, run: Run, name: str) -> None:
+    wanted, differences = _fields(run, found.updates), []
+    if found.version == 1:
+        wanted = wanted._replace(run_digest=run.first_run_digest)
+        if found.layout_digest != wanted.layout_digest:
+            differences.append("its layout of parameters has other paths, shapes or order")
+    elif faults := misfits(saved, shapes_of(run.tree)):
+        differences.append(f"its layout of parameters differs, as {faults}")
+    elif found.layout_digest != hashlib.sha256(table_bytes(saved)).digest():
+        differences.append("its layout digest is not that of its table")
     for what, saved, now in (
         ("encoding", Encoding(found.encoding).label, Encoding(wanted.encoding).label),
         ("horizon", found.total, wanted.total),

@@ -1,20 +1,33 @@
-"""Weights files: one sample of `params M`, whose layout comes from the program."""
+"""Weights files: one sample of `params M`, whose leaves are found by their paths."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from io import BufferedReader
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.container import Encoding, Header, Layout, header_bytes, parse_header
+from presk.data.container import (
+    Column,
+    Encoding,
+    Header,
+    Layout,
+    check_one_sample,
+    header_bytes,
+    parse_header,
+)
 from presk.data.elements import as_bytes, encode, pieces, read_array, stored_dtype
 from presk.data.files import StrPath, atomic_write, reading
+from presk.data.leaf_table import misfits, shapes_of
 from presk.data.listeners import Note, Progress, ignore
 from presk.data.sample_types import ParameterType
 from presk.diag import Code, PreskError
 from presk.types import TreeType, flatten, unflatten
+
+_SAME_SIZES = "use the constants and dimensions that it was saved with"
+_RENAMING = "`presk data import --map` renames leaves, and leaves out those that a module lacks"
 
 
 def bare_name(tree: TreeType) -> str:
@@ -38,51 +51,60 @@ def read_leaves(
     """As `read_weights`, one leaf at a time."""
     with reading(path) as file:
         header = parse_header(file, str(path))
-        layout = weights_layout(header, tree, dims)
+        columns = _columns(header, tree, dims or {})
         if note and isinstance(header.type, ParameterType):
             saved, module = header.type.module, bare_name(tree)
             if saved != module:
                 note(f"{path} was saved from module `{saved}`, and is read as `{module}`")
-        for column in layout.columns:
-            yield read_array(file, header.name, column.type.extents, stored_dtype(column))
+        for column in columns:
+            yield read_column(file, header, column)
 
 
-def weights_layout(header: Header, tree: TreeType, dims: Mapping[str, int] | None = None) -> Layout:
-    """The layout of a file, checked to hold exactly the weights of this tree."""
+def read_column(file: BufferedReader, header: Header, column: Column) -> NDArray[Any]:
+    file.seek(header.start + column.offset)
+    return read_array(file, header.name, column.type.extents, stored_dtype(column))
+
+
+def _columns(header: Header, tree: TreeType, dims: Mapping[str, int]) -> Sequence[Column]:
+    """Where each leaf of the tree lies, in a file that is checked to hold exactly its weights."""
     if not isinstance(header.type, ParameterType):
         raise PreskError(
             Code.E9005,
             f"{header.name} holds samples of type `{header.type_text}`, and not `{tree}`",
         )
-    check_one_sample(header)
-    layout = header.layout(tree)
-    found = header.data_bytes
-    if found == layout.size:
-        return layout
-    sizes = ", ".join(f"{name}={value}" for name, value in (dims or {}).items())
-    message = f"{header.name} has {found} bytes of weights, and `{tree}` needs {layout.size}" + (
-        f" at {sizes}" if sizes else ""
-    )
-    last = next((column for column in layout.columns if found < column.end), None)
-    if last is not None and (found - last.offset) % last.width:
-        raise PreskError(Code.E9003, f"{message}: it ends inside an element of `{last.path}`")
-    raise PreskError(
-        Code.E9005, message, help="use the constants and dimensions that it was saved with"
-    )
-
-
-def check_one_sample(header: Header) -> None:
-    if header.count != 1:
+    sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
+    at_sizes = f" at {sizes}" if sizes else ""
+    if header.shapes is None:
+        return _columns_in_order(header, tree, at_sizes)
+    wanted = shapes_of(tree)
+    if faults := misfits(header.shapes, wanted):
         raise PreskError(
-            Code.E9005 if header.count else Code.E9003,
-            f"{header.name} has {header.count} samples, and a weights file has one",
+            Code.E9005,
+            f"{header.name} does not fit `{tree}`{at_sizes}: {faults}",
+            help=_SAME_SIZES if header.shapes.keys() == wanted.keys() else _RENAMING,
         )
+    columns = {column.path: column for column in header.named_layout.columns}
+    return [columns[path] for path in wanted]
+
+
+def _columns_in_order(header: Header, tree: TreeType, at_sizes: str) -> Sequence[Column]:
+    """Versions 1 and 2 name no leaves, so only their length can be checked."""
+    check_one_sample(header)
+    layout, held = header.layout(tree), header.data_bytes
+    if held == layout.size:
+        return layout.columns
+    message = f"{header.name} has {held} bytes of weights, and `{tree}` needs {layout.size}"
+    last = next((column for column in layout.columns if held < column.end), None)
+    if last is not None and (held - last.offset) % last.width:
+        where = f"it ends inside an element of `{last.path}`"
+        raise PreskError(Code.E9003, f"{message}{at_sizes}: {where}")
+    raise PreskError(Code.E9005, message + at_sizes, help=_SAME_SIZES)
 
 
 def write_weights(
     path: StrPath, tree: TreeType, value: Any, encodings: Sequence[Encoding] | None = None
 ) -> None:
-    """Write a tree's value exactly: in version 1, unless `encodings` has one for each leaf."""
+    """Write a tree's value exactly: in binary64, unless `encodings` has one for each leaf."""
     write_leaves(path, tree, ([leaf] for leaf in flatten(tree, value)), encodings)
 
 
@@ -96,7 +118,7 @@ def write_leaves(
     """As `write_weights`, with each leaf given whole or as the slices of its first axis."""
     layout = Layout.of(tree, encodings)
     with atomic_write(path) as file:
-        file.write(header_bytes(f"params {bare_name(tree)}", 1, layout))
+        file.write(header_bytes(f"params {bare_name(tree)}", 1, layout, shapes_of(tree)))
         for column, parts in zip(layout.columns, leaves, strict=True):
             shape, elements = column.type.extents, 0
             for part in map(np.asarray, parts):

@@ -1,4 +1,4 @@
-"""Files that release 0.1 wrote open in every later one. They are never written again."""
+"""Files that a release wrote open in every later one. They are never written again."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import presk
+from presk.data.container import read_header
 from presk.precision.envelope import read_envelope
 from presk.realize.plan_file import read_plan
 from presk.tune.day import read_day
@@ -61,7 +62,7 @@ def test_a_dataset(run, name, version, samples):
     assert read("samples.json")["samples"] == samples
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_weights(run, version):
     assert Path(f"weights-v{version}.psk.d").read_bytes()[4] == version
     found = presk.load("net.psk").read_params("Net", f"weights-v{version}.psk.d")
@@ -74,7 +75,7 @@ def test_weights(run, version):
 def test_a_weight_map(run):
     given = "published.safetensors --program net.psk --model Net --map map.json"
     run(f"data import {given} -o made.psk.d")
-    assert is_frozen("made.psk.d", "weights-v2.psk.d")
+    assert is_frozen("made.psk.d", "weights-v3.psk.d")
 
 
 def test_a_vocabulary_and_tokens(run):
@@ -86,10 +87,19 @@ def test_a_vocabulary_and_tokens(run):
 
 
 @pytest.mark.parametrize("backend", ["kernel", "native"])
-def test_a_state_resumes_to_the_frozen_bytes(run, backend):
-    run(f"train {BLOCKS} --backend {backend} --realize f32 --resume step-4.psk.s --ckpt made")
-    assert is_frozen("made/final.psk.s", "final.psk.s")
-    assert is_frozen("made/final.psk.d", "final.psk.d")
+@pytest.mark.parametrize("state", ["step-4.psk.s", "step-4-v2.psk.s"])
+def test_a_state_resumes_to_the_frozen_bytes(run, backend, state):
+    """The final files are of earlier versions than those written now, so payloads are compared."""
+    run(f"train {BLOCKS} --backend {backend} --realize f32 --resume {state} --ckpt made")
+    made, frozen = (Path(x, "final.psk.s").read_bytes() for x in ("made", "."))
+    assert made[6:80] == frozen[6:80] and made[:-32].endswith(frozen[128:-32])
+    weights = Path("final.psk.d").read_bytes()[read_header("final.psk.d").start :]
+    assert Path("made/final.psk.d").read_bytes().endswith(weights)
+
+
+def test_a_state_of_version_1_is_saved_as_version_2(run):
+    presk.load(BLOCKS).trainer(resume="step-4.psk.s", realize="f32", backend="kernel").save("made")
+    assert is_frozen("made.psk.s", "step-4-v2.psk.s")
 
 
 def test_a_realization(run):

@@ -118,7 +118,7 @@ def test_the_type_is_kept_as_it_was_given(path):
         ("x\ty\r\n".encode("utf-16"), "E9002", "text that starts with `x y`"),
         (("a" + "é" * 40).encode(), "E9002", "text that starts with `aéé"),
         (b"\1\2\3\4", "E9002", "something that starts with"),
-        (b"PSKD\x03\x00" + PAIR_V1[6:], "E9002", "version 3"),
+        (b"PSKD\x04\x00" + PAIR_V1[6:], "E9002", "version 4"),
         (PAIR_V1.replace(b"idx", b"\xffdx"), "E9002", "UTF-8"),
         (container("ℝ[]", 1, bytes(8), codes=[3]), "E9002", "code 3"),
         (container("idx[3][]", 1, bytes(8), codes=[1]), "E9005", "f32"),
@@ -262,17 +262,19 @@ def test_leaves_lie_at_their_known_offsets(path):
     assert [leaf.shape for leaf in leaves] == [(4, 2), (3, 4, 4), (3, 4)]
     assert [8 * leaf.flat[0] for leaf in leaves] == [0, 64, 448]
     write_weights(path, NET, θ)
-    assert path.read_bytes() == container("params Net", 1, WEIGHTS.tobytes())
+    table = b"out 4,2\nlayers.w 3,4,4\nlayers.gate.g 3,4\n"
+    assert path.read_bytes() == container("params Net", 1, WEIGHTS.tobytes(), [0, 0, 0], table)
 
 
 def test_narrow_weights_are_widened_unless_encodings_are_given(path):
     tree = module("lib.M", a=real(), b=real(1))
     θ = {"a": np.array((0x3FC0,), BF16), "b": np.array([0.1], np.float32)}
     write_weights(path, tree, θ)
-    assert path.read_bytes() == container("params M", 1, struct.pack("<2d", 1.5, θ["b"][0]))
+    wide, table = struct.pack("<2d", 1.5, θ["b"][0]), b"a \nb 1\n"
+    assert path.read_bytes() == container("params M", 1, wide, [0, 0], table)
     write_weights(path, tree, θ, [Encoding.BF16, Encoding.F32])
     payload = b"\xc0\x3f" + struct.pack("<f", 0.1)
-    assert path.read_bytes() == container("params M", 1, payload, codes=[2, 1])
+    assert path.read_bytes() == container("params M", 1, payload, [2, 1], table)
     assert [leaf.dtype for leaf in flatten(tree, read_weights(path, tree))] == [BF16, np.float32]
 
 

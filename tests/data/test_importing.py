@@ -124,7 +124,7 @@ def test_a_file_is_imported_exactly_or_not_at_all():
     import_file("w", NET, checkpoint(), MAP)
     assert read_header("w").encodings == (Encoding.F64, Encoding.BF16, Encoding.F32)
     import_file("w", NET, checkpoint(), MAP, Encoding.F64)
-    assert read_header("w").version == 1
+    assert read_header("w").encodings == (Encoding.F64,) * 3
     wide_gates = checkpoint((torch.bfloat16, torch.bfloat16, torch.float32))
     with refused("E9004", "layers.gate.g", "bf16"):
         import_file("w", NET, wide_gates, MAP, Encoding.BF16)

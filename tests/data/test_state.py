@@ -26,20 +26,36 @@ def sha256(data):
     return hashlib.sha256(data).digest()
 
 
-def test_the_bytes_of_a_state(saved):
+def by_hand(version):
+    table = b"w 2,1\nb \n"
     body = b"".join(
         [
-            b"PSKS\x01\x00\x01\x03" + struct.pack("<5Q", 4, 6, 5, 10, 36),
-            sha256(b"w 2,1\nb \n") + sha256('{"a":"θ","b":[1]}'.encode()) + bytes(16),
+            b"PSKS" + struct.pack("<HBB5Q", version, 1, 3, 4, 6, 5, 10, 36),
+            sha256(table) + sha256('{"a":"θ","b":[1]}'.encode()),
+            bytes(16) if version == 1 else struct.pack("<2Q", len(table), 0) + table,
             struct.pack("<9f", *range(9)),
         ]
     )
-    assert saved.read_bytes() == body + sha256(body)
+    return body + sha256(body)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_bytes_of_a_state(saved, version):
+    assert saved.read_bytes() == by_hand(2)
+    saved.write_bytes(by_hand(version))
     state = read_state(saved, RUN)
     assert state.updates == 4
     assert [[x.tolist() for x in plane] for plane in (state.weights, state.m, state.v)] == [
         [x.tolist() for x in plane] for plane in PLANES
     ]
+
+
+def test_a_state_is_matched_by_path_unless_it_is_of_version_1(saved):
+    reordered = replace(RUN, tree=module("M", b=real(), w=real(2, 1)))
+    assert [x.tolist() for x in read_state(saved, reordered).m] == [5, [[3], [4]]]
+    saved.write_bytes(by_hand(1))
+    with refused("E9005", "order"):
+        read_state(saved, reordered)
 
 
 def test_the_layout_digest_has_stacked_shapes():
@@ -50,7 +66,7 @@ def test_the_layout_digest_has_stacked_shapes():
 def test_frozen_leaves_have_no_moments(saved):
     run = replace(RUN, trained=["b"])
     write_state(saved, run, State(1, PLANES[0], PLANES[1][1:], PLANES[2][1:]))
-    assert saved.read_bytes()[128:-32] == struct.pack("<5f", 0, 1, 2, 5, 8)
+    assert saved.read_bytes()[137:-32] == struct.pack("<5f", 0, 1, 2, 5, 8)
     assert [x.tolist() for x in read_state(saved, run).v] == [8]
     with refused("E9005", "moments"):
         read_state(saved, RUN)
@@ -84,12 +100,12 @@ def test_a_state_with_any_byte_altered_is_refused(saved):
     data = saved.read_bytes()
     for position, byte in enumerate(data):
         saved.write_bytes(data[:position] + bytes([byte ^ 0x81]) + data[position + 1 :])
-        is_payload_length = 40 <= position < 48
-        with refused("E9003" if is_payload_length else "E9002"):
+        is_length = 40 <= position < 48 or 112 <= position < 120
+        with refused("E9003" if is_length else "E9002"):
             read_state(saved, RUN)
 
 
-@pytest.mark.parametrize("position", [4, 6, 7, 8, 112])
+@pytest.mark.parametrize("position", [4, 6, 7, 8, 120])
 def test_an_unknown_header_is_refused_even_with_a_right_checksum(saved, position):
     body = bytearray(saved.read_bytes()[:-32])
     body[position] = 9

@@ -105,4 +105,4 @@ def test_a_damaged_state_is_refused_unless_its_checksum_is_made_right(tmp_path):
         with suppress(PreskError):
             state = read_state(path, run)
             assert body[:8] + body[16:128] == whole[:8] + whole[16:128] and state.updates <= 6
-            assert np.array([state.weights, state.m, state.v]).tobytes() == body[128:]
+            assert np.array([state.weights, state.m, state.v]).tobytes() == body[132:]

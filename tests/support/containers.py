@@ -9,8 +9,9 @@ PAIR_V1 = bytes.fromhex(f"50534b44 0100 {_TYPE_AND_COUNT} 07000201 000000000000f
 PAIR_V2 = bytes.fromhex(f"50534b44 0200 {_TYPE_AND_COUNT} 020000000002 07000201 c0bf")
 
 
-def container(type_text, count, payload=b"", codes=None):
-    text = type_text.encode()
-    header = b"PSKD" + struct.pack("<HI", 1 if codes is None else 2, len(text)) + text
+def container(type_text, count, payload=b"", codes=None, table=None):
+    text, version = type_text.encode(), 1 if codes is None else 2 if table is None else 3
+    header = b"PSKD" + struct.pack("<HI", version, len(text)) + text
     encodings = b"" if codes is None else struct.pack("<I", len(codes)) + bytes(codes)
-    return header + struct.pack("<Q", count) + encodings + payload
+    names = b"" if table is None else struct.pack("<I", len(table)) + table
+    return header + struct.pack("<Q", count) + encodings + names + payload

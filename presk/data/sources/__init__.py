@@ -1,4 +1,4 @@
-"""Other programs' weights, as named tensors: safetensors, NumPy's files and mappings in memory."""
+"""Weights as named tensors: safetensors, NumPy's files, our own, and mappings in memory."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from presk.data.container import is_container
 from presk.data.files import StrPath, reading, reason
 from presk.data.foreign import PICKLE
 from presk.data.sources.memory import mapping_tensors
 from presk.data.sources.npy import npy_tensor, npz_tensors
+from presk.data.sources.own import weights_tensors
 from presk.data.sources.safetensors import file_tensors, sharded_tensors
 from presk.data.sources.tensor import Tensor
 from presk.diag import Code, PreskError
@@ -39,6 +41,8 @@ def open_source(source: Source) -> dict[str, Tensor]:
         return _folder_tensors(path)
     if path.name.endswith(".index.json"):
         return sharded_tensors(path)
+    if is_container(path):
+        return weights_tensors(path)
     with reading(path) as file:
         is_archive = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
     if is_archive:

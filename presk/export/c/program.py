@@ -10,7 +10,7 @@ from typing import Any
 
 from presk.compile import Pipeline
 from presk.core.defined import check_defined
-from presk.data.container import read_header
+from presk.data.container import is_container, read_header
 from presk.data.files import StrPath
 from presk.data.listeners import Progress, ignore
 from presk.diag import counted
@@ -58,7 +58,9 @@ def export_c(
     greedy = Pipeline(*greedy_copy(pipeline.core, entry), pipeline.options) if generator else None
     engines = [engine_of(x, generator) for x in (pipeline, greedy) if x and generator]
     given = arguments()
-    checkpoint = None if request.checkpoint is None else Path(os.path.abspath(request.checkpoint))
+    # Weights of another format are written into the export, as those of a mapping are.
+    source = request.checkpoint
+    checkpoint = Path(os.path.abspath(source)) if source and is_container(source) else None
     weights_type = read_header(checkpoint).type_text if checkpoint else None
     model = model_of(pipeline, dims, request.form, greedy, weights_type)
     decoder = decoder_of(model, generator, engines, request.seed) if generator else None

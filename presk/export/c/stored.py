@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from presk.data.container import Layout
+from presk.data.leaf_table import table_line
 from presk.export.c.text import listed, string
 from presk.host.arena import rounded
 from presk.kernel.elements import DType
@@ -70,6 +71,11 @@ class Stored:
             return self.channels.bytes
         return rounded(math.prod(self.type.extents) * self.dtype.size)
 
+    @property
+    def name(self) -> str:
+        """Its line in a table of leaves, whose paths start below the argument."""
+        return table_line(self.path.partition(".")[2], self.type.extents)
+
     def __str__(self) -> str:
         (column,) = Layout.of(self.type).columns
         fields = [
@@ -112,5 +118,10 @@ class Contents:
         table = [f"static const presk_stored {name}_leaves[] = {{", *map(str, self.leaves), "};"]
         fields = ["NULL" if self.type is None else string(self.type), str(len(self.leaves))]
         fields.append(f"{name}_leaves" if self.leaves else "NULL")
+        is_named = bool(self.leaves) and str(self.type).startswith("params")
+        fields.append(f"{name}_names" if is_named else "NULL")
+        if is_named:
+            names = (string(leaf.name) for leaf in self.leaves)
+            table.append(listed(names, f"static const char *const {name}_names[] = {{", "};"))
         head = f"static const presk_contents {name} = {{"
         return "\n".join([*(table if self.leaves else ()), listed(fields, head, "};")])

@@ -10,7 +10,7 @@ from presk.export.pytorch.code import Code, call, dict_of, number, string
 from presk.export.pytorch.printer import Printer
 from presk.export.pytorch.scripts import Script, assignments, returning
 from presk.export.pytorch.sources import template
-from presk.export.pytorch.weights import layout
+from presk.export.pytorch.weights import layout, renamed
 from presk.serve.generator import Generator
 from presk.types import Axis, ScalarType
 
@@ -33,6 +33,7 @@ def serving_files(
         weights = call("Path", string(os.path.abspath(checked.serving.weights)))
     settings = {
         "WEIGHTS": weights,
+        "RENAMED": renamed(script),
         "TEMPERATURE": number(float(1 if heat is None or heat.default is None else heat.default)),
         "SEED": number(seed),
         "STOP": Code(str(list(generator.stop))),
@@ -42,6 +43,7 @@ def serving_files(
     }
     notes = {
         "STOP": "the tokens that end a text",
+        "RENAMED": "the parameters that a weights file names otherwise",
         "DIMS": "the defaults of --dim",
         "BATCH, LENGTH": "the dimensions of a context",
         "WINDOWED": "whether the weights are made for one length of context",

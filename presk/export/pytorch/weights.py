@@ -11,7 +11,7 @@ from presk.call.weights import closed_tree
 from presk.core.entry import Entry
 from presk.data.weights import write_weights
 from presk.export.directory import Content
-from presk.export.pytorch.code import Code, call, dict_of, tuple_of
+from presk.export.pytorch.code import Code, call, dict_of, string, tuple_of
 from presk.export.pytorch.names import Leaf
 from presk.export.pytorch.printer import Printer
 from presk.export.pytorch.scripts import Script, assignments, leaves_of, loading, script_at
@@ -40,7 +40,7 @@ def weights_files(printer: Printer, given: GivenWeights) -> dict[str, Content]:
     script = script_at(printer, entry, given.dims, LOADER)
     text = script.text(
         [f"The weights that `{given.entry.name}` of {script.source} was exported with."],
-        layout=assignments({"LAYOUT": layout(script)}),
+        layout=assignments({"LAYOUT": layout(script), "RENAMED": renamed(script)}),
         model=loading(script, call("state_dict")),
     )
     write = partial(write_weights, tree=closed_tree(tree, given.dims), value=given.value)
@@ -48,8 +48,17 @@ def weights_files(printer: Printer, given: GivenWeights) -> dict[str, Content]:
 
 
 def layout(script: Script) -> Code:
-    """What `pskd.read_params` takes: each key with its shape, in the order of the file."""
+    """What `pskd.read_params` takes: each key with its shape, in the order of declaration."""
     return dict_of((leaf.key, _shape(script, leaf)) for leaf in leaves_of(script))
+
+
+def renamed(script: Script) -> Code:
+    """The paths in a weights file that are not the attributes of their keys."""
+    return dict_of(
+        (leaf.key, string(leaf.path))
+        for leaf in leaves_of(script)
+        if leaf.path != ".".join(step for step in leaf.steps if isinstance(step, str))
+    )
 
 
 def _shape(script: Script, leaf: Leaf) -> Code:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from presk.data.container import Header
+from presk.data.leaf_table import shapes_of, table_line
 from presk.data.matching import batch_axis
 from presk.data.state import state_header
 from presk.data.weights import bare_name
@@ -94,7 +95,11 @@ def _tables(plan: Plan, schedule: Schedule, data: Header) -> dict[str, tuple[str
     columns = zip(schedule.batch, outer, strict=True)
     sample = data.layout(data.sample).columns
     weights = dict(zip(plan.paths, schedule.weights, strict=True))
+    names = [string(table_line(path, shape)) for path, shape in shapes_of(plan.tree).items()]
+    places = {path: place for place, path in enumerate(plan.trained)}
     return {
+        "weight_names": ("char *const", names),
+        "trained_places": ("ptrdiff_t", [str(places.get(path, -1)) for path in plan.paths]),
         "columns": ("column", [f"{{{_region(x)}, {n}}}" for x, n in columns]),
         "sample_leaves": (
             "presk_leaf",
@@ -149,7 +154,8 @@ def _fields(plan: Plan, schedule: Schedule) -> dict[str, str]:
         "rate": calls[UPDATE].results[0],
         "probe": calls[PROBE].results[0],
     }
-    header = listed(map(str, state_header(plan.identity, 0)), "    .state_header = {", "}")
+    run = plan.identity
+    arrays = {"state_header": state_header(run, 0), "first_run_digest": run.first_run_digest}
     return {
         "model": string(bare_name(plan.tree)),
         "weights_type": string(f"params {bare_name(plan.tree)}"),
@@ -158,8 +164,12 @@ def _fields(plan: Plan, schedule: Schedule) -> dict[str, str]:
         **{name: f"{n}u" for name, n in counts.items()},
         **{name: double(float(x)) for name, x in reals.items()},
         **{name: _region(x) for name, x in regions.items()},
-        "state_header": header.partition(" = ")[2],
+        **{name: _bytes(name, data) for name, data in arrays.items()},
     }
+
+
+def _bytes(field: str, data: bytes) -> str:
+    return listed(map(str, data), f"    .{field} = {{", "}").partition(" = ")[2]
 
 
 def _dtype(region: Region) -> str:

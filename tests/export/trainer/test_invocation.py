@@ -69,7 +69,7 @@ def test_a_bad_state_is_refused_and_changes_no_file(trainer, build, wide):
         (good + b"\0", "E9003"),
         (good[:999] + bytes([good[999] ^ 1]) + good[1000:], "checksum is wrong"),
         (before["final.psk.d"], "not a training state"),
-        (sealed(good, 4, b"\2"), "unknown header"),
+        (sealed(good, 4, b"\3"), "unknown header"),
         (sealed(good, 16, b"\7"), "horizon is 7, not 6"),
         (sealed(good, 24, b"\1"), "seed is 1, not 0"),
         (sealed(good, 32, b"\11"), "sample count is 9, not 10"),

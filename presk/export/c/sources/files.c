@@ -1,5 +1,6 @@
-/* .psk.d files: "PSKD", a version, a type's text, a count of samples, in version 2 an encoding for
- * each leaf, and then the samples. All numbers are little-endian. */
+/* .psk.d files: "PSKD", a version, a type's text, a count of samples, from version 2 an encoding for
+ * each leaf, in version 3 a table of the leaves' paths and shapes, and then the samples. All numbers
+ * are little-endian. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -10,9 +11,11 @@
 #error "Presk's files and packed weights need a little-endian machine"
 #endif
 
-enum { PIECE = 4096, SHOWN_TYPE = 200 };
+/* Only safetensors files have the encoding BINARY16. */
+enum { PIECE = 4096, SHOWN_TYPE = 200, MOST_TABLE = 1 << 28, BINARY16 = 16 };
 
 static size_t element_width(const presk_leaf *leaf, int encoding) {
+    if (encoding == BINARY16) return 2;
     if (!leaf->bound) return presk_size_of((presk_dtype)encoding);
     return leaf->bound <= 1u << 8 ? 1 : leaf->bound <= 1u << 16 ? 2 : leaf->bound <= 1ull << 32 ? 4 : 8;
 }
@@ -23,6 +26,60 @@ static int take_bytes(presk_file *file, void *dst, size_t bytes, const char *par
     return presk_fail(9003, "%s ends early, inside its %s", file->path, part);
 }
 
+static int no_memory(const char *path) { return presk_fail(7001, "there is no memory to read %s", path); }
+
+/* The next `length` bytes as a new string. */
+static int take_text(presk_file *file, char **text, uint64_t length, uint64_t size, const char *part) {
+    *text = NULL;
+    if (length > size - (uint64_t)ftello(file->stream))
+        return presk_fail(9003, "%s ends early, inside its %s", file->path, part);
+    if (length > MOST_TABLE) return presk_fail(9002, "the %s of %s is too long", part, file->path);
+    if (!(*text = calloc(length + 1, 1))) return no_memory(file->path);
+    int failed = take_bytes(file, *text, length, part);
+    if (failed || strlen(*text) == length) return failed;
+    return presk_fail(9002, "the %s of %s is damaged", part, file->path);
+}
+
+/* Finds the leaf that a file calls `path`, and marks it in `is_taken`. The search starts at *leaf. */
+static int take_leaf(const char *file, const char *path, const char *shape, const char *const *names,
+                     size_t count, unsigned char *is_taken, size_t *leaf) {
+    size_t length = strlen(path);
+    for (size_t tried = 0; tried < count; tried++, ++*leaf) {
+        const char *name = names[*leaf %= count];
+        if (strncmp(name, path, length) || name[length] != ' ') continue;
+        if (is_taken[*leaf]++) return presk_fail(9002, "%s has `%s` twice", file, path);
+        if (!strcmp(name + length + 1, shape)) return 0;
+        return presk_fail(9005, "`%s` has the shape [%s] in %s, and [%s] in this program", path, shape,
+                          file, name + length + 1);
+    }
+    return presk_fail(9005, "%s has `%s`, which this program lacks", file, path);
+}
+
+static int check_all_taken(const char *file, const char *const *names, size_t count,
+                           const unsigned char *is_taken) {
+    for (size_t i = 0; i < count; i++)
+        if (!is_taken[i])
+            return presk_fail(9005, "%s lacks `%.*s`", file, (int)strcspn(names[i], " "), names[i]);
+    return 0;
+}
+
+int presk_match_table(const char *file, char *table, const char *const *names, size_t count,
+                      size_t *order) {
+    unsigned char is_taken[count + 1];
+    memset(is_taken, 0, sizeof is_taken);
+    size_t leaf = 0;
+    for (char *end; *table; table = end + 1) {
+        char *space = strchr(table, ' ');
+        if (!(end = strchr(table, '\n')) || !space || space > end)
+            return presk_fail(9002, "the table of leaves of %s is damaged", file);
+        *space = *end = 0;
+        int failed = take_leaf(file, table, space + 1, names, count, is_taken, &leaf);
+        if (failed) return failed;
+        *order++ = leaf;
+    }
+    return check_all_taken(file, names, count, is_taken);
+}
+
 static int check_type(presk_file *file, const char *type, uint64_t size) {
     uint32_t length;
     int failed = take_bytes(file, &length, sizeof length, "header");
@@ -30,7 +87,7 @@ static int check_type(presk_file *file, const char *type, uint64_t size) {
     if (length > size - 10) return presk_fail(9003, "%s ends early, inside its type", file->path);
     size_t compared = length == strlen(type) || length < SHOWN_TYPE ? length : SHOWN_TYPE;
     char *found = calloc(compared + 1, 1);
-    if (!found) return presk_fail(7001, "there is no memory to read %s", file->path);
+    if (!found) return no_memory(file->path);
     failed = take_bytes(file, found, compared, "type");
     if (!failed && (length != strlen(type) || memcmp(found, type, length)))
         failed = presk_fail(9005, "%s holds `%.*s`, and this program reads `%.*s`", file->path,
@@ -39,37 +96,59 @@ static int check_type(presk_file *file, const char *type, uint64_t size) {
     return failed;
 }
 
-static int read_encodings(presk_file *file) {
-    uint32_t count;
+/* order[k] becomes the leaf that is the file's k-th. Without names, the leaves are taken as they lie. */
+static int read_leaves(presk_file *file, int version, const char *const *names, size_t *order,
+                       uint64_t size) {
+    uint32_t count, length;
+    char *codes = NULL, *table = NULL;
     int failed = take_bytes(file, &count, sizeof count, "header");
+    if (!failed && count > size) failed = presk_fail(9003, "%s ends early, inside its encodings", file->path);
+    if (!failed && !(codes = malloc(count + (size_t)1))) failed = no_memory(file->path);
+    if (!failed) failed = take_bytes(file, codes, count, "encodings");
+    if (!failed && version == 3) failed = take_bytes(file, &length, sizeof length, "header");
+    if (!failed && version == 3) failed = take_text(file, &table, length, size, "table of leaves");
+    if (!failed && table && names) failed = presk_match_table(file->path, table, names, file->nleaves, order);
     if (!failed && count != file->nleaves)
         failed = presk_fail(9005, "%s has %" PRIu32 " leaves, and this program reads %zu", file->path,
                             count, file->nleaves);
-    if (!failed) failed = take_bytes(file, file->encodings, count, "encodings");
-    for (size_t i = 0; !failed && i < count; i++) {
-        if (file->encodings[i] > PRESK_BF16)
-            return presk_fail(9002, "%s has the unknown encoding code %d", file->path, file->encodings[i]);
-        if (file->encodings[i] && file->leaves[i].bound)
-            return presk_fail(9005, "%s gives a real encoding to the indices of leaf %zu", file->path, i);
+    for (size_t k = 0; !failed && k < count; k++) {
+        int code = file->encodings[order[k]] = (unsigned char)codes[k];
+        if (code > PRESK_BF16)
+            failed = presk_fail(9002, "%s has the unknown encoding code %d", file->path, code);
+        else if (code && file->leaves[order[k]].bound)
+            failed = presk_fail(9005, "%s gives a real encoding to the indices of leaf %zu", file->path, k);
     }
+    free(codes);
+    free(table);
     return failed;
 }
 
-static int read_header(presk_file *file, const char *type, uint64_t size) {
-    char magic[4];
+#include "safetensors.c"
+
+static int read_header(presk_file *file, const char *type, const char *const *names, uint64_t size) {
+    char opening[9];
     uint16_t version;
-    size_t found = fread(magic, 1, sizeof magic, file->stream);
-    if (memcmp(magic, "PSKD", found)) return presk_fail(9002, "%s is not a .psk.d file", file->path);
+    size_t found = fread(opening, 1, sizeof opening, file->stream), order[file->nleaves + 1];
+    if (memcmp(opening, "PSKD", found < 4 ? found : 4)) {
+        if (names && found == sizeof opening && !memcmp(opening + 4, "\0\0\0\0{", 5))
+            return read_safetensors(file, names, size);
+        return presk_fail(9002, "%s is not a .psk.d file%s", file->path, names ? " or safetensors" : "");
+    }
+    fseeko(file->stream, 4, SEEK_SET);
+    for (size_t k = 0; k < file->nleaves; k++) order[k] = k;
     int failed = take_bytes(file, &version, sizeof version, "header");
-    if (!failed && version != 1 && version != 2)
-        return presk_fail(9002, "%s has version %d; the known ones are 1 and 2", file->path, version);
+    if (!failed && (version < 1 || version > 3))
+        return presk_fail(9002, "%s has version %d; the known ones are 1 to 3", file->path, version);
     if (!failed) failed = check_type(file, type, size);
     if (!failed) failed = take_bytes(file, &file->count, sizeof file->count, "header");
-    if (!failed && version == 2) failed = read_encodings(file);
+    if (!failed && version >= 2) failed = read_leaves(file, version, names, order, size);
     if (failed) return failed;
 
-    for (size_t i = 0; i < file->nleaves; i++)
+    for (size_t k = 0; k < file->nleaves; k++) {
+        size_t i = order[k];
+        if (file->places) file->places[i] = file->sample_bytes;
         file->sample_bytes += file->leaves[i].n * element_width(&file->leaves[i], file->encodings[i]);
+    }
     file->start = (uint64_t)ftello(file->stream);
     uint64_t held = size - file->start, needed;
     int is_cut = __builtin_mul_overflow(file->count, file->sample_bytes, &needed) || held < needed;
@@ -81,8 +160,8 @@ static int read_header(presk_file *file, const char *type, uint64_t size) {
                       file->sample_bytes);
 }
 
-int presk_open(presk_file *file, const char *path, const char *type, const presk_leaf *leaves,
-               size_t nleaves) {
+static int open_file(presk_file *file, const char *path, const char *type, const char *const *names,
+                     const presk_leaf *leaves, size_t nleaves) {
     struct stat status;
     *file = (presk_file){.path = path, .leaves = leaves, .nleaves = nleaves};
     /* Opening a pipe could wait for ever, so the kind of file is asked first. */
@@ -92,15 +171,27 @@ int presk_open(presk_file *file, const char *path, const char *type, const presk
     if (!is_found || !(file->stream = fopen(path, "rb")))
         return presk_fail(9002, "cannot open %s: %s", path, strerror(errno));
     file->encodings = calloc(nleaves + 1, 1);
-    int failed = file->encodings ? read_header(file, type, (uint64_t)status.st_size)
-                                 : presk_fail(7001, "there is no memory to read %s", path);
+    if (names) file->places = calloc(nleaves + 1, sizeof *file->places);
+    int failed = !file->encodings || (names && !file->places)
+                     ? no_memory(path)
+                     : read_header(file, type, names, (uint64_t)status.st_size);
     if (failed) presk_close(file);
     return failed;
 }
 
+int presk_open(presk_file *file, const char *path, const char *type, const presk_leaf *leaves,
+               size_t nleaves) {
+    return open_file(file, path, type, NULL, leaves, nleaves);
+}
+
 int presk_open_one(presk_file *file, const char *path, const char *type, const presk_leaf *leaves,
                    size_t nleaves) {
-    int failed = presk_open(file, path, type, leaves, nleaves);
+    return presk_open_weights(file, path, type, NULL, leaves, nleaves);
+}
+
+int presk_open_weights(presk_file *file, const char *path, const char *type, const char *const *names,
+                       const presk_leaf *leaves, size_t nleaves) {
+    int failed = open_file(file, path, type, names, leaves, nleaves);
     if (failed || file->count == 1) return failed;
     presk_close(file);
     return presk_fail(file->count ? 9005 : 9003, "%s has %" PRIu64 " samples, and not one", path,
@@ -110,7 +201,8 @@ int presk_open_one(presk_file *file, const char *path, const char *type, const p
 void presk_close(presk_file *file) {
     if (file->stream) fclose(file->stream);
     free(file->encodings);
-    file->stream = NULL, file->encodings = NULL;
+    free(file->places);
+    file->stream = NULL, file->encodings = NULL, file->places = NULL;
 }
 
 typedef union {
@@ -124,9 +216,11 @@ typedef union {
 int presk_read(presk_file *file, void *dst, presk_dtype dtype) {
     size_t number = file->next++ % file->nleaves;
     const presk_leaf *leaf = &file->leaves[number];
-    presk_dtype encoding = (presk_dtype)file->encodings[number];
+    int encoding = file->encodings[number];
     size_t width = element_width(leaf, encoding);
-    if (!leaf->bound && encoding == dtype) return take_bytes(file, dst, leaf->n * width, "data");
+    if (file->places && fseeko(file->stream, (off_t)(file->start + file->places[number]), SEEK_SET))
+        return presk_fail(9003, "cannot read %s: %s", file->path, strerror(errno));
+    if (!leaf->bound && encoding == (int)dtype) return take_bytes(file, dst, leaf->n * width, "data");
     file_piece piece;
     for (size_t done = 0; done < leaf->n; done += PIECE) {
         size_t n = leaf->n - done < PIECE ? leaf->n - done : PIECE;
@@ -141,8 +235,9 @@ int presk_read(presk_file *file, void *dst, presk_dtype dtype) {
                                   file->path, index, number, leaf->bound);
             piece.i64[i] = (int64_t)index;
         }
-        presk_convert((char *)dst + done * presk_size_of(dtype), dtype, &piece,
-                      leaf->bound ? PRESK_I64 : encoding, n);
+        for (size_t i = n; encoding == BINARY16 && i--;) piece.f64[i] = double_of_binary16(piece.bf16[i]);
+        presk_dtype held = leaf->bound ? PRESK_I64 : encoding == BINARY16 ? PRESK_F64 : (presk_dtype)encoding;
+        presk_convert((char *)dst + done * presk_size_of(dtype), dtype, &piece, held, n);
     }
     return 0;
 }
@@ -186,8 +281,23 @@ static FILE *open_beside(const char *target, char **temporary) {
     return fopen(*temporary, "wbx");
 }
 
-int presk_write(const char *path, const char *type, const presk_leaf *leaves, size_t nleaves,
-                size_t count, const void *const *src, const presk_dtype *dtypes) {
+static void write_header(FILE *stream, const char *type, const char *const *names, uint32_t nleaves,
+                         uint64_t count) {
+    uint32_t length = (uint32_t)strlen(type), table = 0;
+    fwrite(names ? "PSKD\3" : "PSKD\1", 1, 6, stream);
+    fwrite(&length, sizeof length, 1, stream);
+    fwrite(type, 1, length, stream);
+    fwrite(&count, sizeof count, 1, stream);
+    if (!names) return;
+    fwrite(&nleaves, sizeof nleaves, 1, stream);
+    for (size_t i = 0; i < nleaves; i++) fputc(PRESK_F64, stream), table += (uint32_t)strlen(names[i]) + 1;
+    fwrite(&table, sizeof table, 1, stream);
+    for (size_t i = 0; i < nleaves; i++) fprintf(stream, "%s\n", names[i]);
+}
+
+static int write_file(const char *path, const char *type, const char *const *names,
+                      const presk_leaf *leaves, size_t nleaves, size_t count, const void *const *src,
+                      const presk_dtype *dtypes) {
     struct stat status;
     /* A link is written through, and a device or a pipe directly. */
     char *resolved = realpath(path, NULL), *temporary = NULL;
@@ -196,12 +306,7 @@ int presk_write(const char *path, const char *type, const presk_leaf *leaves, si
     FILE *stream = is_direct ? fopen(path, "wb") : open_beside(target, &temporary);
     int is_whole = stream != NULL;
     if (stream) {
-        uint32_t length = (uint32_t)strlen(type);
-        uint64_t samples = count;
-        fwrite("PSKD\1", 1, 6, stream);
-        fwrite(&length, sizeof length, 1, stream);
-        fwrite(type, 1, length, stream);
-        fwrite(&samples, sizeof samples, 1, stream);
+        write_header(stream, type, names, (uint32_t)nleaves, count);
         for (size_t k = 0; !failed && k < count * nleaves; k++) {
             size_t i = k % nleaves, before = k / nleaves * leaves[i].n * presk_size_of(dtypes[i]);
             failed = write_leaf(stream, &leaves[i], (const char *)src[i] + before, dtypes[i]);
@@ -215,4 +320,22 @@ int presk_write(const char *path, const char *type, const presk_leaf *leaves, si
     free(resolved);
     free(temporary);
     return failed;
+}
+
+int presk_write(const char *path, const char *type, const presk_leaf *leaves, size_t nleaves,
+                size_t count, const void *const *src, const presk_dtype *dtypes) {
+    return write_file(path, type, NULL, leaves, nleaves, count, src, dtypes);
+}
+
+int presk_write_weights(const char *path, const char *type, const char *const *names,
+                        const presk_leaf *leaves, size_t nleaves, const void *const *src,
+                        const presk_dtype *dtypes) {
+    return write_file(path, type, names, leaves, nleaves, 1, src, dtypes);
+}
+
+int presk_spare_input(const char *output, const char *input) {
+    struct stat written, read;
+    if (!output || !input || stat(output, &written) || stat(input, &read)) return 0;
+    if (!S_ISREG(read.st_mode) || written.st_dev != read.st_dev || written.st_ino != read.st_ino) return 0;
+    return presk_fail(9003, "cannot write %s: it is the input %s", output, input);
 }

@@ -72,6 +72,7 @@ int main(int argc, char **argv) {
 
     presk_arena arena;
     int failed = presk_arena_init(&arena, @arena@);
+    for (int k = at; !failed && k < argc - 1; k++) failed = presk_spare_input(argv[argc - 1], argv[k]);
     double *seconds = calloc(calls + 1, sizeof *seconds);
     if (!seconds) failed = presk_fail(7001, "there is no memory for the times of so many calls");
     if (!failed) failed = run(&arena, argv + at, seed, calls, seconds);

@@ -59,6 +59,7 @@ typedef struct {
     size_t nleaves, next;
     unsigned char *encodings;
     uint64_t count, start, sample_bytes;
+    uint64_t *places; /* Of weights: how far after `start` each leaf lies. */
 } presk_file;
 
 /* A file that fails to open need not be closed. */
@@ -67,8 +68,18 @@ int presk_open(presk_file *file, const char *path, const char *type, const presk
 /* As presk_open, for a file that must have one sample. */
 int presk_open_one(presk_file *file, const char *path, const char *type, const presk_leaf *leaves,
                    size_t nleaves);
+/* Opens weights, as .psk.d or as safetensors, whose leaves are found by path in whichever order they
+ * lie. names[i] is the path and the shape of leaf i, as in "layers.w 3,4,4". */
+int presk_open_weights(presk_file *file, const char *path, const char *type, const char *const *names,
+                       const presk_leaf *leaves, size_t nleaves);
 int presk_read(presk_file *file, void *dst, presk_dtype dtype);
 void presk_close(presk_file *file);
+/* As presk_write, for weights under their names. */
+int presk_write_weights(const char *path, const char *type, const char *const *names,
+                        const presk_leaf *leaves, size_t nleaves, const void *const *src,
+                        const presk_dtype *dtypes);
+/* Fails if the two paths lead to one file. Either may be NULL. */
+int presk_spare_input(const char *output, const char *input);
 
 /* Integer weights, row-major. Element 2i of int4 is the low nibble of byte i. */
 typedef struct {
@@ -140,11 +151,16 @@ typedef struct {
     presk_weights panels;
 } presk_stored;
 
-/* What a file holds. Without a type, there is no such file. */
+/* Takes a file's table of leaves apart. order[k] becomes the place among `names` of its k-th. */
+int presk_match_table(const char *file, char *table, const char *const *names, size_t count,
+                      size_t *order);
+
+/* What a file holds. Without a type, there is no such file. Only weights have names. */
 typedef struct {
     const char *type;
     size_t count;
     const presk_stored *leaves;
+    const char *const *names;
 } presk_contents;
 
 typedef struct {

@@ -77,7 +77,7 @@ int presk_load_contents(presk_arena *arena, const char *path, const presk_conten
     memset(leaves, 0, sizeof leaves);
     for (size_t i = 0; i < contents->count; i++) leaves[i] = contents->leaves[i].leaf;
     presk_file file;
-    int failed = presk_open_one(&file, path, contents->type, leaves, contents->count);
+    int failed = presk_open_weights(&file, path, contents->type, contents->names, leaves, contents->count);
     for (size_t i = 0; !failed && i < contents->count; i++)
         failed = read_stored(arena, &file, &contents->leaves[i], &held[i]);
     presk_close(&file);

@@ -1,4 +1,5 @@
-/* Weights and states. A .psk.s file is a header, the weights, both moments, and a checksum. */
+/* Weights and states. A .psk.s file is a header, a table of the leaves, the weights, both moments,
+ * and a checksum. Version 1 has no table. */
 #include "trainer.h"
 
 #include <fcntl.h>
@@ -11,7 +12,8 @@ typedef struct {
     uint16_t version;
     uint8_t encoding, planes;
     uint64_t updates, total, seed, samples, payload;
-    unsigned char layout[DIGEST], run[DIGEST], reserved[16];
+    unsigned char layout[DIGEST], run[DIGEST];
+    uint64_t table, reserved;
 } header;
 _Static_assert(sizeof(header) == STATE_HEADER, "the header has no padding");
 
@@ -30,7 +32,8 @@ int start_fresh(char *arena, const char *path) {
     presk_file file;
     for (size_t i = 0; i < RUN.read_count; i++)
         memset(arena + RUN.reads[i].offset, 0, bytes_of(RUN.reads[i]));
-    int failed = presk_open_one(&file, path, RUN.weights_type, RUN.weight_leaves, RUN.weight_count);
+    int failed = presk_open_weights(&file, path, RUN.weights_type, RUN.weight_names,
+                                    RUN.weight_leaves, RUN.weight_count);
     for (size_t i = 0; !failed && i < RUN.weight_count; i++)
         failed = presk_read(&file, arena + RUN.weights[i].offset, RUN.weights[i].dtype);
     presk_close(&file);
@@ -50,19 +53,20 @@ static int check_header(const header *found, const char *path, uint64_t size) {
         return presk_fail(9002, "%s is not a training state, a .psk.s file", path);
     if (size < STATE_HEADER)
         return presk_fail(9003, "%s ends after %" PRIu64 " bytes, inside its header", path, size);
-    if (found->version != known.version || found->encoding > PRESK_BF16 ||
-        found->planes != known.planes ||
-        memcmp(found->reserved, known.reserved, sizeof known.reserved) ||
-        found->updates > found->total)
+    if (!found->version || found->version > known.version || found->encoding > PRESK_BF16 ||
+        found->planes != known.planes || (found->version == 1 && found->table) ||
+        found->reserved || found->updates > found->total)
         return presk_fail(9002, "%s has an unknown header", path);
-    if (size < STATE_HEADER + DIGEST || size - STATE_HEADER - DIGEST != found->payload)
+    if (size < STATE_HEADER + DIGEST || size - STATE_HEADER - DIGEST < found->table ||
+        size - STATE_HEADER - DIGEST - found->table != found->payload)
         return presk_fail(9003,
                           "%s has %" PRIu64 " bytes, and its header says a payload of %" PRIu64,
                           path, size, found->payload);
     return 0;
 }
 
-static int check_belongs(const header *found, const char *path) {
+/* `misfit` says how the table differs from the program's leaves, or is empty. */
+static int check_belongs(const header *found, const char *path, const char *misfit) {
     static const char *const ENCODINGS[] = {"f64", "f32", "bf16"};
     header wanted = header_at(0);
     const struct {
@@ -72,8 +76,10 @@ static int check_belongs(const header *found, const char *path) {
                   {"seed", found->seed, wanted.seed},
                   {"sample count", found->samples, wanted.samples}};
     char text[1024] = "", *end = text;
-    if (memcmp(found->layout, wanted.layout, DIGEST))
-        end += sprintf(end, "; its layout of parameters has other paths or shapes");
+    if (found->version == 1) memcpy(wanted.run, RUN.first_run_digest, DIGEST);
+    if (found->version == 1 && memcmp(found->layout, wanted.layout, DIGEST))
+        end += sprintf(end, "; its layout of parameters has other paths, shapes or order");
+    if (*misfit) end += sprintf(end, "; its layout of parameters differs, as %s", misfit);
     if (found->encoding != wanted.encoding)
         end += sprintf(end, "; its encoding is %s, not %s", ENCODINGS[found->encoding],
                        ENCODINGS[wanted.encoding]);
@@ -88,6 +94,41 @@ static int check_belongs(const header *found, const char *path) {
     return end == text ? 0 : presk_fail(9005, "%s belongs to another run:%s", path, text + 1);
 }
 
+enum { MISFIT_ROOM = 512 };
+
+/* order[k] becomes the weight that is the file's k-th, unless `misfit` gets a text. */
+static int take_table(FILE *stream, const char *path, const header *found, sha256 *sum,
+                      size_t *order, char *misfit) {
+    for (size_t k = 0; k < RUN.weight_count; k++) order[k] = k;
+    if (found->version == 1) return 0;
+    char *table = calloc(found->table + 1, 1);
+    if (!table) return presk_fail(7001, "there is no memory to read %s", path);
+    int failed = take(stream, path, table, found->table, sum);
+    unsigned char digest[DIGEST];
+    sha256 own;
+    sha256_start(&own);
+    sha256_add(&own, table, found->table);
+    sha256_finish(&own, digest);
+    if (memcmp(digest, found->layout, DIGEST)) strcpy(misfit, "its digest is not that of its table");
+    if (!failed && presk_match_table("the state", table, RUN.weight_names, RUN.weight_count, order))
+        snprintf(misfit, MISFIT_ROOM, "%s", presk_error());
+    free(table);
+    return failed;
+}
+
+static int take_payload(char *arena, FILE *stream, const char *path, const size_t *order,
+                        sha256 *sum) {
+    const region *plane = RUN.reads;
+    int failed = 0;
+    for (int moment = 0; moment <= 2; plane += moment++ ? RUN.trained_count : RUN.weight_count) {
+        for (size_t k = 0; !failed && k < RUN.weight_count; k++) {
+            ptrdiff_t i = moment ? RUN.trained_places[order[k]] : (ptrdiff_t)order[k];
+            if (i >= 0) failed = take(stream, path, arena + plane[i].offset, bytes_of(plane[i]), sum);
+        }
+    }
+    return failed;
+}
+
 static int read_state(char *arena, FILE *stream, const char *path, uint64_t size,
                       uint64_t *updates) {
     header found = {0};
@@ -96,9 +137,11 @@ static int read_state(char *arena, FILE *stream, const char *path, uint64_t size
     sha256_start(&sum);
     int failed = take(stream, path, &found, size < sizeof found ? size : sizeof found, &sum);
     if (failed || (failed = check_header(&found, path, size))) return failed;
-    if (found.payload == header_at(0).payload) {
-        for (size_t i = 0; !failed && i < RUN.read_count; i++)
-            failed = take(stream, path, arena + RUN.reads[i].offset, bytes_of(RUN.reads[i]), &sum);
+    size_t order[RUN.weight_count];
+    char misfit[MISFIT_ROOM] = "";
+    if ((failed = take_table(stream, path, &found, &sum, order, misfit))) return failed;
+    if (!*misfit && found.payload == header_at(0).payload) {
+        failed = take_payload(arena, stream, path, order, &sum);
     } else {
         /* Only the checksum tells another run's state from a damaged one. */
         for (uint64_t left = found.payload, n; !failed && left; left -= n)
@@ -109,7 +152,7 @@ static int read_state(char *arena, FILE *stream, const char *path, uint64_t size
     if (memcmp(computed, stated, DIGEST))
         return presk_fail(9002, "%s is damaged: its checksum is wrong", path);
     *updates = found.updates;
-    return check_belongs(&found, path);
+    return check_belongs(&found, path, misfit);
 }
 
 int restore_state(char *arena, const char *path, uint64_t *updates) {
@@ -145,8 +188,8 @@ static int write_weights(const char *arena, const char *path) {
     presk_dtype dtypes[RUN.weight_count];
     for (size_t i = 0; i < RUN.weight_count; i++)
         sources[i] = arena + RUN.weights[i].offset, dtypes[i] = RUN.weights[i].dtype;
-    return presk_write(path, RUN.weights_type, RUN.weight_leaves, RUN.weight_count, 1, sources,
-                       dtypes);
+    return presk_write_weights(path, RUN.weights_type, RUN.weight_names, RUN.weight_leaves,
+                               RUN.weight_count, sources, dtypes);
 }
 
 static void put(FILE *stream, const void *src, size_t bytes, sha256 *sum) {
@@ -165,6 +208,10 @@ static int write_state(const char *arena, const char *folder, uint64_t updates, 
     sha256 sum;
     sha256_start(&sum);
     put(stream, &first, sizeof first, &sum);
+    for (size_t i = 0; i < RUN.weight_count; i++) {
+        put(stream, RUN.weight_names[i], strlen(RUN.weight_names[i]), &sum);
+        put(stream, "\n", 1, &sum);
+    }
     for (size_t i = 0; i < RUN.write_count; i++)
         put(stream, arena + RUN.writes[i].offset, bytes_of(RUN.writes[i]), &sum);
     sha256_finish(&sum, made->checksum);

@@ -54,11 +54,16 @@ typedef struct {
     const column *columns;
     const presk_leaf *sample_leaves, *weight_leaves;
     const region *weights, *trained;
+    /* Of each weight: its line in a table of leaves, and its place among the trained, or -1. */
+    const char *const *weight_names;
+    const ptrdiff_t *trained_places;
     const summand *sums;
     /* The payload of a state, in its order. */
     const region *reads, *writes;
     /* That of a state with no update done. */
     unsigned char state_header[STATE_HEADER];
+    /* The run digest of a state of version 1. */
+    unsigned char first_run_digest[DIGEST];
 } training_run;
 
 /* schedule.c */
