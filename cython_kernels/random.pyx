@@ -7,7 +7,8 @@ cdef extern from "random.h" nogil:
     void presk_key_split(const uint8_t *key, uint64_t i, uint8_t *out)
     void presk_words(const uint8_t *key, int64_t first, int64_t n, uint64_t *out)
     void presk_uniform(const uint8_t *key, int64_t first, int64_t n, double *out)
-    int64_t presk_normal_from(const uint8_t *key, int64_t first, int64_t n, double *out)
+
+cdef extern int64_t presk_draw_normals(const uint8_t *, int64_t, int64_t, double *) noexcept nogil
 
 cdef enum:
     KEY_BYTES = 32
@@ -43,7 +44,7 @@ def fill_normal(bytes key not None, double[::1] out not None):
     cdef int64_t done = 0, word = 0, n = out.shape[0]
     while done < n:
         with nogil:
-            word = presk_normal_from(k, word, min(n - done, SLICE), &out[done])
+            word = presk_draw_normals(k, word, min(n - done, SLICE), &out[done])
         done += SLICE
         PyErr_CheckSignals()
 

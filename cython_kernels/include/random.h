@@ -11,6 +11,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "elementary.h"
+
 #if defined(__GNUC__)
 #define PRESK_RANDOM_INLINE static inline __attribute__((always_inline))
 #if defined(__AVX512F__)
@@ -142,26 +144,39 @@ PRESK_RANDOM_INLINE void presk_uniform(const uint8_t *key, int64_t first, int64_
     }
 }
 
-/* n standard normal draws that start at word `first`. Returns the first word left unread, which
- * is first + 2n unless a zero had to be drawn again. Their last bit is the C library's. */
-static inline int64_t presk_normal_from(const uint8_t *key, int64_t first, int64_t n, double *out) {
+/* Turns each uniform draw a[i] into a normal draw, with the help of b[i]. */
+PRESK_INLINE void presk_box_muller_inline(int n, double *a, const double *b) {
     const double two_pi = 0x1.921fb54442d18p+2;
-    double u[PRESK_CHACHA_WORDS];
+    for (int i = 0; i < n; i++) a[i] = sqrt(-2 * presk_log(a[i]));
+    for (int i = 0; i < n; i++) a[i] *= presk_cos(two_pi * b[i]);
+}
+
+static inline void presk_box_muller(int n, double *a, const double *b) {
+    presk_box_muller_inline(n, a, b);
+}
+
+/* n standard normal draws that start at word `first`. Returns the first word left unread, which
+ * is first + 2n unless a zero had to be drawn again. `box_muller` is presk_box_muller, or a copy
+ * for another instruction set. */
+static inline int64_t presk_normal_from(const uint8_t *key, int64_t first, int64_t n, double *out,
+                                        void (*box_muller)(int, double *, const double *)) {
+    double u[PRESK_CHACHA_WORDS], turns[PRESK_CHACHA_WORDS / 2];
     for (int64_t done = 0; done < n;) {
-        int used = 0;
+        int used = 0, pairs = 0;
         presk_uniform(key, first, PRESK_CHACHA_WORDS, u);
-        while (used + 1 < PRESK_CHACHA_WORDS && done < n) {
+        while (used + 1 < PRESK_CHACHA_WORDS && done + pairs < n) {
             const double a = u[used++];
-            if (a != 0) out[done++] = sqrt(-2 * log(a)) * cos(two_pi * u[used++]);
+            if (a != 0) out[done + pairs] = a, turns[pairs++] = u[used++];
         }
-        first += used;
+        box_muller(pairs, out + done, turns);
+        first += used, done += pairs;
     }
     return first;
 }
 
 /* The first n standard normal draws. */
 static inline void presk_normal(const uint8_t *key, int64_t n, double *out) {
-    presk_normal_from(key, 0, n, out);
+    presk_normal_from(key, 0, n, out, presk_box_muller);
 }
 
 #endif

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import cython_kernels
+from cython_kernels import elementary
 from presk.data.keys import child, expand, normal, seed_key, shuffled, split, uniform
 from presk.data.synthesize import initial_leaves, initialize, synthesize
 from presk.types import KEY, FunctionType, Init, ScalarType, StackType, TupleType
@@ -63,13 +64,19 @@ def test_known_keys():
 def test_known_draws():
     assert words(K, 0, 2) == (0x66A3393A721482D9, 0xDB2F0199EC78F75A)
     assert uniform(K, 3).tolist() == [0.40092809368987226, 0.8561860085287412, 0.9792064263456363]
-    # The last digits of a normal draw are the C library's.
-    expected = [0.8365977502390314, -0.1915551075951124, -1.1246837354397372]
-    assert normal(K, 3).tolist() == pytest.approx(expected, rel=1e-14)
+    expected = [0.8365977502390313, -0.1915551075951124, -1.1246837354397372]
+    assert normal(K, 3).tolist() == expected
     assert synthesize(idx(10, 8), K).tolist() == [4, 8, 9, 5, 4, 5, 3, 1]
     assert (uniform(K, 8) < 0.5).tolist() == [1, 0, 0, 0, 1, 0, 1, 1]
     assert shuffled(10, 5, 1).tolist() == [8, 6, 0, 7, 3, 9, 4, 1, 5, 2]
     assert shuffled(10, 5, 2).tolist() == [1, 5, 0, 7, 8, 9, 4, 2, 3, 6]
+
+
+def test_normal_draws_use_our_own_elementary_functions():
+    a, b = uniform(K, 200_000).reshape(-1, 2).T
+    ours = np.sqrt(-2 * elementary.log(a)) * elementary.cos(2 * np.pi * b)
+    assert normal(K, 100_000).tobytes() == ours.tobytes()
+    assert np.allclose(ours, np.sqrt(-2 * np.log(a)) * np.cos(2 * np.pi * b), rtol=1e-14, atol=0)
 
 
 def test_known_xavier_draws():
@@ -113,9 +120,9 @@ def test_long_draws_continue_one_stream():
     n = 2**18 + 40
     u = uniform(K, 2 * n)
     assert u[-80:].tolist() == draws(K, 2 * n - 80, 80)
-    pairs = u.reshape(n, 2)[-80:].tolist()
-    expected = [math.sqrt(-2 * math.log(a)) * math.cos(2 * math.pi * b) for a, b in pairs]
-    assert normal(K, n)[-80:].tolist() == expected
+    a, b = u.reshape(n, 2)[-80:].T
+    expected = np.sqrt(-2 * elementary.log(a)) * elementary.cos(2 * math.pi * b)
+    assert normal(K, n)[-80:].tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("n", [0, 1, 2, 1100])
@@ -195,7 +202,7 @@ def test_the_header_alone_gives_the_same_draws_with_this_machines_vectors(tmp_pa
         pytest.skip(f"{compiler} is not installed")
     include = Path(cython_kernels.__file__).parent / "include"
     flags = ["-std=c11", "-O2", "-march=native", "-Wall", "-Wextra", "-Werror", f"-I{include}"]
-    command = [compiler, *flags, "-xc", "-", "-lm", "-o", tmp_path / "draw"]
+    command = [compiler, *flags, "-ffp-contract=off", "-xc", "-", "-lm", "-o", tmp_path / "draw"]
     subprocess.run(command, input=PROGRAM.encode(), check=True)
     key = split(bytes(32), 3)
     expected = np.array([*draws(key, 5, 300), *normal(key, 100)])
