@@ -21,6 +21,7 @@ STRICT = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 UNWANTED = re.compile(
     r"-m(arch|cpu|tune|fpmath)=.*|-m(?!no-|llvm|\d)[\w.-]+|-Ofast|-ffast-math|-fno-signed-zeros"
     r"|-f(unsafe-math-optimizations|finite-math-only|associative-math|reciprocal-math)"
+    r"|-f(fp-model=.*|no-honor-.*|approx-func|single-precision-constant)"
 )
 
 

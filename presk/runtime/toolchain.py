@@ -31,20 +31,18 @@ STRICT = ("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
 FLAGS = ("-O3", "-fPIC", "-w", "-fno-strict-aliasing", "-fvisibility=hidden", *STRICT)
 # gcc would copy what follows a clamp into each of its cases, and then vectorise all the copies.
 GCC_FLAGS = ("-fno-thread-jumps",)
-_FAST_MATH = ("__FAST_MATH__", "__ASSOCIATIVE_MATH__", "__FINITE_MATH_ONLY__ 1")
-# The x87 unit keeps more bits between operations than a type has.
-_EXCESS_PRECISION = ("__FLT_EVAL_METHOD__ 2", "__FLT_EVAL_METHOD__ -1")
-# These change results too, and clang defines no macro for them.
-_UNSAFE = frozenset(
-    f"-f{name}"
-    for name in (
-        "associative-math",
-        "reciprocal-math",
-        "no-signed-zeros",
-        "single-precision-constant",
-        "unsafe-math-optimizations",
-    )
-)
+_PROBE = Path(__file__).with_name("probe.c")
+# The words by which the probe refuses flags, with the message and the advice for each.
+_REFUSALS = {
+    "excess precision": (
+        "the C compiler computes in excess precision, which changes results",
+        "add `-msse2 -mfpmath=sse` to `PRESK_CFLAGS`",
+    ),
+    "fast math": (
+        "the C compiler's flags allow fast math, which changes results",
+        "take it out of `CC`, `PRESK_CLANG` or `PRESK_CFLAGS`",
+    ),
+}
 _X86 = {
     "baseline": ("-march=x86-64",),
     "avx2": ("-march=x86-64-v3",),
@@ -73,6 +71,7 @@ class Toolchain:
 
     def build(self, source: Path) -> Path:
         """Builds a `.pyx` file into a module beside it."""
+        _require_strict_arithmetic(self)
         generated, module = source.with_suffix(".c"), source.with_suffix(".so")
         cython = [sys.executable, "-P", "-m", "cython", source.name, "-o", generated.name]
         _run(cython, source.parent, {})
@@ -145,12 +144,6 @@ def _toolchain(compiler: tuple[str, ...], isa: str, extra: tuple[str, ...]) -> T
     flags = (*FLAGS, *target, *extra, *STRICT)
     # The predefined macros hold the compiler's version and the features that `native` resolves to.
     macros = _compile(compiler, [*flags, "-dM", "-E", "-x", "c", os.devnull], None)
-    if _UNSAFE & {*compiler, *extra} or any(macro in macros for macro in _FAST_MATH):
-        message = "the C compiler's flags allow fast math, which changes results"
-        raise PreskError(None, message, help="take it out of `CC` or `PRESK_CFLAGS`")
-    if any(macro in macros for macro in _EXCESS_PRECISION):
-        message = "the C compiler computes in excess precision, which changes results"
-        raise PreskError(None, message, help="add `-msse2 -mfpmath=sse` to `PRESK_CFLAGS`")
     if "__clang__" not in macros:
         flags += GCC_FLAGS
     parts = [
@@ -162,6 +155,23 @@ def _toolchain(compiler: tuple[str, ...], isa: str, extra: tuple[str, ...]) -> T
         *(path.read_text("utf-8") for path in (PRELUDE, *sorted(INCLUDE.glob("*.h")))),
     ]
     return Toolchain(compiler, flags, hashlib.sha256("\0".join(parts).encode()).hexdigest())
+
+
+@cache
+def _require_strict_arithmetic(tools: Toolchain) -> None:
+    """Tries the compiler, since neither its macros nor the flags that we see tell all it does."""
+    with tempfile.TemporaryDirectory(prefix="presk-build-") as scratch:
+        folder = Path(scratch)
+        try:
+            files = [f"-I{INCLUDE}", str(_PROBE), "-o", "probe"]
+            _compile(tools.compiler, [*tools.flags, *files], folder)
+            _run([str(folder / "probe")], folder, {})
+        except PreskError as error:
+            output = "\n".join(error.found[0].notes)
+            for words, (message, advice) in _REFUSALS.items():
+                if words in output:
+                    raise PreskError(None, message, help=advice) from None
+            raise
 
 
 def _is_zig(compiler: Sequence[str]) -> bool:

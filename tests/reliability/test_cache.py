@@ -208,6 +208,10 @@ def test_a_call_survives_the_cache_being_removed_while_it_builds(home, monkeypat
         ("PRESK_CFLAGS", "-ffinite-math-only", "fast math"),
         ("PRESK_CFLAGS", "-freciprocal-math", "fast math"),
         ("CC", "cc -freciprocal-math", "fast math"),
+        ("CC", "clang -ffast-math -fno-finite-math-only", "fast math"),
+        ("CC", "clang -fno-honor-nans", "fast math"),
+        ("CC", "clang -fapprox-func", "fast math"),
+        ("CC", "gcc -fsingle-precision-constant", "fast math"),
         ("PRESK_CFLAGS", "-D__FLT_EVAL_METHOD__=2", "excess precision"),
         ("PRESK_CFLAGS", "--no-such-flag", "no-such-flag"),
         ("PRESK_CFLAGS", "'-O2", "PRESK_CFLAGS"),
@@ -217,6 +221,14 @@ def test_a_call_survives_the_cache_being_removed_while_it_builds(home, monkeypat
 def test_a_bad_setting_is_named(setting, value, words, monkeypatch):
     monkeypatch.setenv(setting, value)
     with refused(None, words):
+        run()
+
+
+def test_flags_that_a_wrapper_adds_are_refused_too(tmp_path, monkeypatch):
+    (compiler := tmp_path / "cc").write_text('#!/bin/sh\nexec clang "$@" -fno-signed-zeros\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CC", str(compiler))
+    with refused(None, "fast math"):
         run()
 
 

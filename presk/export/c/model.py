@@ -23,6 +23,7 @@ from presk.export.c.text import SOURCES, c_name, comment, double, filled, listed
 from presk.export.c.unit import Form, Host, Unit
 from presk.host.program import HostProgram
 from presk.kernel.scalars import to_float
+from presk.runtime.toolchain import INCLUDE
 from presk.train.entries import inputs
 from presk.types import KeyType, ScalarType, TensorType, flatten, leaves
 
@@ -121,8 +122,8 @@ class Model:
         return comment(f"`{self.pipeline.entry.name}`{' at ' * bool(sizes)}{sizes}, from Presk.")
 
     def _source(self) -> str:
-        unfused = (SOURCES / "unfused.h").read_text("utf-8")
-        parts = [self._title(), f'{unfused}#include "model.h"', '#include "kernels.c"']
+        strict = (INCLUDE / "strict.h").read_text("utf-8")
+        parts = [self._title(), f'{strict}#include "model.h"', '#include "kernels.c"']
         for name, (program, host) in self.copies.items():
             parts += [host.text, self._entry(name, program, host)]
         return "\n\n".join(parts) + "\n"

@@ -119,6 +119,28 @@ def test_gcc_fuses_nothing_in_its_default_mode(tmp_path):
         assert "mul" in code and "fmadd" not in code
 
 
+@pytest.mark.parametrize(
+    "compiler",
+    [
+        "clang -ffast-math -fno-finite-math-only",
+        "clang -freciprocal-math",
+        "clang -fno-signed-zeros",
+        "clang -fno-honor-nans",
+        "clang -fno-honor-infinities",
+        "clang -ffp-contract=fast",
+        "gcc -ffast-math -fno-finite-math-only",
+        "gcc -fassociative-math",
+        "gcc -std=c11 -ffp-contract=fast",
+    ],
+)
+def test_flags_that_change_results_are_refused(tmp_path, compiler):
+    api.loads("fn twice(x : ℝ) -> ℝ = x + x").compile("twice").export(tmp_path)
+    head = (tmp_path / "model.c").read_text("utf-8").partition('#include "model.h"')[0]
+    (tmp_path / "t.c").write_text(head + "int main(void) { return 0; }\n", "utf-8")
+    script = f"{compiler} -O2 -march=native t.c && ./a.out"
+    assert "fast math" in run("sh", "-c", script, cwd=tmp_path, code=1).stderr
+
+
 def test_text_stays_text_in_comments_and_strings(tmp_path):
     text = '*/ """ \\ /* </script> & % $ _ { # ??/\nθ\x001\u202e *\\'
     body = f"static const char s[] = {string(text)};\n"

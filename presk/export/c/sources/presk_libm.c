@@ -1,6 +1,6 @@
 /* The native backend's elementary functions, as symbols to link. Kernels inline the same code. */
 #pragma GCC diagnostic ignored "-Wunused-function" /* Shared headers are pasted in whole. */
-#include "unfused.h"
+#include "strict.h"
 #define presk_exp inline_exp
 #define presk_log inline_log
 #define presk_tanh inline_tanh

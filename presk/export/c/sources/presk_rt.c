@@ -2,7 +2,7 @@
 #ifndef _DEFAULT_SOURCE
 #define _DEFAULT_SOURCE
 #endif
-#include "unfused.h"
+#include "strict.h"
 #include "presk_rt.h"
 
 #include <stdarg.h>
