@@ -7,6 +7,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from presk import forks as forks
 from presk.diag import PreskError
 
 if TYPE_CHECKING:

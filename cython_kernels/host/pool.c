@@ -12,7 +12,6 @@ static pthread_t members[PRESK_MAX_THREADS];
 static _Atomic int64_t started = 1;
 static pthread_mutex_t in_use = PTHREAD_MUTEX_INITIALIZER, bed = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t alarm_clock = PTHREAD_COND_INITIALIZER;
-static pthread_once_t registered = PTHREAD_ONCE_INIT;
 
 static void *serve(void *argument) {
     int64_t worker = (intptr_t)argument;
@@ -44,7 +43,10 @@ static void forget_threads(void) {
     pthread_cond_init(&alarm_clock, NULL);
 }
 
-static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_threads); }
+/* At load, so that no fork comes between the first use of a lock and this. */
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, forget_threads);
+}
 
 int presk_start_thread(pthread_t *thread, void *(*start)(void *), void *argument) {
     sigset_t blocked, before;
@@ -77,7 +79,6 @@ static void wake_sleepers(void) {
 
 static void deal(presk_team *team, int64_t count, presk_task run, void *context) {
     int64_t threads = team->threads < count ? team->threads : count;
-    if (threads > 1) pthread_once(&registered, watch_forks);
     /* While another call has the pool, this one runs alone. */
     if (threads <= 1 || pthread_mutex_trylock(&in_use)) {
         for (int64_t task = 0; task < count && !team->stopped; task++) {

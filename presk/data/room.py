@@ -1,8 +1,10 @@
-"""Refusing work that cannot fit in memory, before any of it is allocated."""
+"""The memory and the cores that this process may use, and refusing work that cannot fit."""
 
 from __future__ import annotations
 
+import os
 import resource
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -14,10 +16,11 @@ UNITS = ("B", "kB", "MB", "GB", "TB", "PB", "EB")
 
 MEMBERSHIP = Path("/proc/self/cgroup")
 GROUPS = Path("/sys/fs/cgroup")
-# By a hierarchy's controllers: the limit, the usage, and the cached pages that count in the usage.
-_GROUP_FILES = {
-    "": ("memory.max", "memory.current", ("inactive_file", "active_file")),
-    "memory": (
+_QUOTA_FILES = {1: ("cpu.cfs_quota_us", "cpu.cfs_period_us"), 2: ("cpu.max",)}
+# By a group's version: the limit, the usage, and the cached pages that count in the usage.
+_MEMORY_FILES = {
+    2: ("memory.max", "memory.current", ("inactive_file", "active_file")),
+    1: (
         "memory.limit_in_bytes",
         "memory.usage_in_bytes",
         ("total_inactive_file", "total_active_file"),
@@ -70,18 +73,42 @@ def unit_of(count: float) -> tuple[int, str]:
     return 1000**power, UNITS[power]
 
 
+def allowed_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def core_quota() -> int:
+    """The processor time that the tightest control group allows, in cores, rounded up."""
+    cores = sys.maxsize
+    for version, folder in _groups("cpu"):
+        try:
+            text = " ".join((folder / name).read_text() for name in _QUOTA_FILES[version])
+            quota, period = map(int, text.split())
+        except (OSError, ValueError):
+            continue  # The group is hidden from a container, or its quota is `max`.
+        if quota > 0:
+            cores = min(cores, -(-quota // period))
+    return cores
+
+
 def _room_in_groups() -> Iterator[int]:
-    """Under each limit of Linux's control groups, from the process's own up to the root."""
+    for version, folder in _groups("memory"):
+        limit, usage, cached = _MEMORY_FILES[version]
+        try:
+            most, used = (int((folder / name).read_text()) for name in (limit, usage))
+            counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+        except (OSError, ValueError):
+            continue  # The group is hidden from a container, or its limit is `max`.
+        yield most - used + sum(int(counts.get(name, 0)) for name in cached)
+
+
+def _groups(controller: str) -> Iterator[tuple[int, Path]]:
+    """The version and folder of each of Linux's control groups, from the process's to the root."""
     lines = MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []
     for _, controllers, own in (line.split(":", 2) for line in lines):
-        if controllers not in _GROUP_FILES:
-            continue
-        limit, usage, cached = _GROUP_FILES[controllers]
-        inner = Path(own.lstrip("/"))
-        for folder in (GROUPS / controllers / each for each in (inner, *inner.parents)):
-            try:
-                most, used = (int((folder / name).read_text()) for name in (limit, usage))
-                counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-            except (OSError, ValueError):
-                continue  # The group is hidden from a container, or its limit is `max`.
-            yield most - used + sum(int(counts.get(name, 0)) for name in cached)
+        if not controllers or controller in controllers.split(","):
+            version, root = (1, GROUPS / controller) if controllers else (2, GROUPS)
+            inner = Path(own.lstrip("/"))
+            yield from ((version, root / group) for group in (inner, *inner.parents))

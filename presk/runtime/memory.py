@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from presk.forks import make_locks
 from presk.kernel.elements import Array
 
 Allocator = Callable[[tuple[int, ...], np.dtype[Any]], Array]
@@ -40,6 +41,9 @@ class Recycler:
 
     def __init__(self) -> None:
         self._blocks: deque[tuple[Array, weakref.ref[_Loan]]] = deque(maxlen=2)
+        make_locks(self)
+
+    def renew_locks(self) -> None:
         self._turn = threading.Lock()
 
     def __call__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from cython_kernels import host
+from presk.data.room import allowed_cores, core_quota
 from presk.emit.cython import Cython
 from presk.emit.loops import print_routine
+from presk.forks import make_locks
 from presk.host import table
 from presk.host.arena import rounded
 from presk.host.blocking import has_long_blocks
@@ -29,7 +30,8 @@ BYTE = np.dtype(np.uint8)
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Threads beyond a control group's quota would use it up early, and then all would wait."""
+    return min(len(allowed_cores()), core_quota())
 
 
 def worker_bytes(scratch: int) -> int:
@@ -73,14 +75,17 @@ class Native:
     def __init__(self, program: HostProgram, threads: int | None, *, clang: bool) -> None:
         self.program = program
         self.threads = threads or usable_cores()
-        self.nanoseconds: Array | None = None
-        self.step_nanoseconds: Array | None = None
         self.arena = self.workers = np.empty(0, BYTE)
-        self._turn = threading.RLock()
+        make_locks(self)
         texts = {kernel: text_of(kernel) for kernel in kernels_of(program)}
         built = cache.addresses(toolchain.toolchain(clang=clang), texts.values())
         self._addresses = {kernel: built[text] for kernel, text in texts.items()}
         self._prebuilt = host.routines(toolchain.variant())
+
+    def renew_locks(self) -> None:
+        self._turn = threading.RLock()
+        self.nanoseconds: Array | None = None
+        self.step_nanoseconds: Array | None = None
 
     def _address(self, routine: Routine) -> int:
         if isinstance(routine, Kernel | Loops):

@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from presk.call.arrays import Array
+from presk.data.room import allowed_cores, core_quota
 from presk.diag import PreskError
 from presk.diag.extras import import_extra
 
@@ -87,11 +88,10 @@ class Processes:
 
     def share_of_cores(self) -> int:
         """The cores that this process may use, divided among those that may use them too."""
-        has_affinity = hasattr(os, "sched_getaffinity")
-        cores = os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
-        host = socket.gethostname()
+        cores, host = allowed_cores(), socket.gethostname()
         sharing = sum(host == at and bool(cores & used) for at, used in self.gather((host, cores)))
-        return max(1, len(cores) // sharing)
+        neighbours = self.gather(host).count(host)
+        return max(1, min(len(cores) // sharing, core_quota() // neighbours))
 
     @contextmanager
     def job(self) -> Iterator[None]:

@@ -7,6 +7,9 @@ import pytest
 
 import presk
 from presk.data import room
+from presk.export.c.text import SOURCES
+from presk.runtime.native import usable_cores
+from tests.support.c_export import run
 from tests.support.models import EXAMPLES, windows
 
 MB = 10**6
@@ -80,6 +83,35 @@ def test_the_tightest_control_group_limits_what_is_free(
     monkeypatch.setattr(room, "MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(room, "GROUPS", tmp_path)
     assert room.free_bytes() == 9000 - 5000 + 300
+
+
+V1 = "3:cpu,cpuacct:/job/task\n2:cpuset:/\n0::/"
+PERIODS = {f"cpu/{group}/cpu.cfs_period_us": 50000 for group in (".", "job", "job/task")}
+QUOTAS = [
+    ("0::/job/task", {"job/cpu.max": "250000 100000", "job/task/cpu.max": "max 100000"}, 3),
+    ("0::/job/task", {"job/cpu.max": "400000 100000", "job/task/cpu.max": "1000 100000"}, 1),
+    ("0::/hidden", {"cpu.max": "200000 100000"}, 2),
+    ("0::/", {"cpu.max": "max 100000"}, 64),
+    (V1, {"cpu/job/cpu.cfs_quota_us": 200000, "cpu/job/task/cpu.cfs_quota_us": -1, **PERIODS}, 4),
+    (V1, {"cpu/cpu.cfs_quota_us": -1, **PERIODS}, 64),
+]
+
+
+@pytest.mark.parametrize(("membership", "files", "cores"), QUOTAS)
+def test_the_tightest_quota_limits_the_threads(tmp_path, monkeypatch, membership, files, cores):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(room, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(room, "GROUPS", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(64)))
+    assert usable_cores() == cores
+
+    places = ['-DPRESK_MEMBERSHIP="membership"', '-DPRESK_GROUPS="."', "-DPRESK_MAX_THREADS=64"]
+    headers = ["-include", "stdio.h", "-include", "string.h", "-include", SOURCES / "quota.c"]
+    (tmp_path / "t.c").write_text("int main(void) { return core_quota(); }\n")
+    run("cc", *places, *headers, "t.c", cwd=tmp_path)
+    run("./a.out", cwd=tmp_path, code=cores)
 
 
 def test_amounts_have_three_digits():

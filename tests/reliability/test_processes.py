@@ -72,6 +72,43 @@ def test_a_fork_and_pytorch_change_no_bit(backend, torch_comes):
     assert digests(backend, torch_comes) == digests("kernel", "never")[:1] * 3
 
 
+FORKS_DURING_CALLS = """
+import os, signal, sys, threading, time
+import numpy as np
+import presk
+
+def layer():
+    return presk.loads(sys.argv[1]).compile("layer", realize="f32", threads=3)
+
+def keep_calling():
+    shared.append(layer())
+    while len(children) < 12:
+        results.add(shared[0](x).tobytes())
+
+x, shared, results, children = np.eye(300) / 2, [], set(), []
+(caller := threading.Thread(target=keep_calling)).start()
+# The first forks come while the other thread imports and compiles, and the last while it runs.
+for number in range(12):
+    time.sleep(0.005)
+    while number >= 8 and not results:
+        time.sleep(0.01)
+    if not (child := os.fork()):
+        signal.alarm(int(sys.argv[2]))
+        y = (shared[0] if shared else layer())(x)
+        os._exit(not np.allclose(y, np.eye(300) * np.tanh(0.25)))
+    children.append(child)
+caller.join()
+print([os.waitpid(child, 0)[1] for child in children], len(results))
+"""
+
+
+def test_a_fork_during_another_threads_call_leaves_the_child_working():
+    presk.loads(SOURCE).compile("layer", realize="f32")(np.eye(300))  # So that none builds.
+    command = [sys.executable, "-c", FORKS_DURING_CALLS, SOURCE, str(PATIENCE)]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=2 * PATIENCE)
+    assert done.stdout == f"{[0] * 12} 1\n", done.stderr
+
+
 def interrupt_when(condition):
     def watch():
         deadline = time.monotonic() + PATIENCE

@@ -11,6 +11,7 @@
 #endif
 
 #include "shares.h"
+#include "quota.c"
 
 struct presk_region {
     job_board board;
@@ -21,6 +22,9 @@ static _Thread_local presk_region own_region;
 
 presk_region *presk_begin_region(int threads) {
     atomic_store(&own_region.board.announced, 0);
+    static _Thread_local int quota;
+    if (!quota) quota = getenv("OMP_NUM_THREADS") ? PRESK_MAX_THREADS : core_quota();
+    if (threads > quota) threads = quota;
     own_region.threads = threads < omp_get_max_threads() ? threads : omp_get_max_threads();
     return &own_region;
 }
