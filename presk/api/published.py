@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from presk.api.program import Program
 from presk.call.arrays import Array
-from presk.call.settings import path_of
+from presk.call.settings import name_of, path_of
 from presk.call.values import writer
 from presk.call.weights import Weights, load_weights
 from presk.data.files import StrPath
@@ -30,23 +30,34 @@ class Pretrained(NamedTuple):
         return f"<Pretrained: {self.program!r}, {count:,} parameters>"
 
 
-def pretrained(model: StrPath) -> Pretrained:
-    """A GPT-2, Llama or BERT model, from its name on the Hugging Face Hub or from its folder."""
-    found = _opened(model)
+def pretrained(model: StrPath, *, revision: str | None = None) -> Pretrained:
+    """A GPT-2, Llama or BERT model, from its name on the Hugging Face Hub or from its folder.
+
+    `revision` is a branch, a tag or a commit on the Hub.
+    """
+    found = _opened(model, revision)
     tokenizer = read_tokenizer_json(found.tokenizer) if found.tokenizer else None
     value = found.read(lambda remark: warnings.warn(remark, stacklevel=5))
     return Pretrained(Program(found.checked), dict(writer(found.tree)(value)), tokenizer)
 
 
-def save_pretrained(model: StrPath, params: Weights, folder: StrPath) -> None:
+def save_pretrained(
+    model: StrPath, params: Weights, folder: StrPath, *, revision: str | None = None
+) -> None:
     """Write a folder that transformers loads: the published `model`, with these parameters."""
-    target, found = Path(path_of(folder, "`folder`")), _opened(model)
-    found.save(load_weights(found.tree, params, {}, "params"), target)
+    from presk.published.hub import fetch_companions
+    from presk.published.saving import save
+
+    target, original = Path(path_of(folder, "`folder`")), _opened(model, revision)
+    value = load_weights(original.tree, params, {}, "params")
+    fetch_companions(model, original.folder)
+    save(original, value, target)
 
 
-def _opened(model: StrPath) -> Published:
+def _opened(model: StrPath, revision: str | None) -> Published:
     """Only text can be a name on the Hub, so a `Path` stays one."""
     from presk.published.model import open_published
 
     path = path_of(model, "`model`")
-    return open_published(path if isinstance(model, str) else Path(path))
+    revision = None if revision is None else name_of(revision, "`revision`")
+    return open_published(path if isinstance(model, str) else Path(path), revision)

@@ -23,8 +23,9 @@ from presk.diag.text import printable
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder to write.",
 )
+@click.option("--revision", metavar="REV", help="A branch, a tag or a commit on the Hub.")
 @click.option("--force", is_flag=True, help="Replace or remove the files of an earlier pull.")
-def command(name: str, folder: Path, force: bool) -> None:
+def command(name: str, folder: Path, revision: str | None, force: bool) -> None:
     """Fetch a GPT-2, Llama or BERT model from the Hugging Face Hub, or convert its folder.
 
     \b
@@ -34,7 +35,7 @@ def command(name: str, folder: Path, force: bool) -> None:
     from presk.data.files import atomic_write, together
     from presk.published.model import OPTIONAL, WEIGHTS, open_published
 
-    model = open_published(name)
+    model = open_published(name, revision)
     weights, texts = folder / WEIGHTS, {folder / each: x for each, x in model.texts().items()}
     changed = [path for path, text in texts.items() if path.exists() and path.read_bytes() != text]
     # An earlier model's tokenizer would be taken for this one's.

@@ -31,7 +31,18 @@ def write_safetensors(
     note: Note = ignore,
     progress: Progress = ignore,
 ) -> None:
-    """Write the value of a tree with constant lengths, undoing the map `names`.
+    write_file(path, tree_tensors(tree, value, names, like=like, note=note), progress)
+
+
+def tree_tensors(
+    tree: TreeType,
+    value: Any,
+    names: Names = None,
+    *,
+    like: Source | None = None,
+    note: Note = ignore,
+) -> dict[str, Tensor]:
+    """The value of a tree with constant lengths, with the map `names` undone.
 
     A tensor that the source `like` has takes its shape there, and its type if that is exact.
     """
@@ -59,7 +70,7 @@ def write_safetensors(
         if origin.reshape and origin.names and origin.names[0] not in models:
             shape = list(tensors[origin.names[0]].shape)
             note(f"`{origin.path}` is reshaped to {shape}; `--like` takes shapes from a source")
-    write_file(path, tensors, progress)
+    return tensors
 
 
 def _tensor(part: NDArray[Any], origin: Origin, name: str, model: Tensor | None) -> Tensor:

@@ -27,11 +27,16 @@ _Positive = Annotated[float, Meta(gt=0, le=1e300)]
 # Each of these changes the network, whatever its architecture, unless it is absent or empty.
 _ADDITIONS = (
     "add_cross_attention",
+    "attention_chunk_size",
     "auto_map",
     "is_encoder_decoder",
+    "kv_sharing_modes",
+    "num_kv_shared_layers",
+    "per_layer_config",
     "pruned_heads",
     "quantization_config",
     "sliding_window",
+    "transformers_weights",
 )
 _GPT_ALIASES = {
     "hidden_size": "n_embd",
@@ -82,6 +87,7 @@ class _Llama(Struct):
     hidden_act: str = "silu"
     rms_norm_eps: _Positive = 1e-6
     tie_word_embeddings: bool = False
+    pad_token_id: int | None = None
     rope_scaling: dict[str, Any] | None = None
     rope_parameters: dict[str, Any] | None = None
 
@@ -113,10 +119,15 @@ class _Bert(Struct):
     num_attention_heads: _Size = 12
     hidden_act: str = "gelu"
     layer_norm_eps: _Positive = 1e-12
+    pad_token_id: int | None = 0
 
 
 class _Classes(Struct):
     architectures: list[str] | None = None
+
+
+class _Layers(Struct):
+    layer_types: list[str] | None = None
 
 
 def blueprint_of(config: Config) -> Blueprint:
@@ -127,6 +138,8 @@ def blueprint_of(config: Config) -> Blueprint:
     }
     one_of("model_type", config.get("model_type"), builders)
     _absent(config, *_ADDITIONS)
+    for kind in _read(config, _Layers).layer_types or ():
+        one_of("layer_types", kind, ["full_attention"])
     return builders[config["model_type"]](config)
 
 
@@ -166,8 +179,8 @@ def _gpt(config: Config) -> Blueprint:
     c = _read({**config, **aliases}, _Gpt)
     _divides("n_head", c.n_head, "n_embd", c.n_embd)
     plan = (
-        Blueprint.shipped("gpt", "GPT")
-        .sized(V=c.vocab_size, CTX=c.n_positions, D=c.n_embd, H=c.n_head, L=c.n_layer)
+        Blueprint.shipped("gpt", "GPT", c.vocab_size)
+        .sized(CTX=c.n_positions, D=c.n_embd, H=c.n_head, L=c.n_layer)
         .edited("+ 1e-5)", f"+ {c.layer_norm_epsilon!r})")
         .with_head(tied=c.tie_word_embeddings)
     )
@@ -193,11 +206,12 @@ def _llama(config: Config) -> Blueprint:
     if width % 2 or not width:
         raise unsupported("head_dim", width, "only even widths")
     plan = (
-        Blueprint.shipped("llama", "Llama")
-        .sized(V=c.vocab_size, CTX=c.max_position_embeddings, D=c.hidden_size, H=heads)
+        Blueprint.shipped("llama", "Llama", c.vocab_size)
+        .sized(CTX=c.max_position_embeddings, D=c.hidden_size, H=heads)
         .sized(KV=key_heads, HD=width, L=c.num_hidden_layers, FFN=c.intermediate_size)
         .edited("f64 = 1e-5", f"f64 = {c.rms_norm_eps!r}")
         .with_head(tied=c.tie_word_embeddings)
+        .with_padding(c.pad_token_id, "Llama")
     )
     if c.hidden_act != "silu":
         function = activation("hidden_act", c.hidden_act)
@@ -205,8 +219,12 @@ def _llama(config: Config) -> Blueprint:
         plan = plan.edited("module GatedMLP", f"{function}\nmodule GatedMLP")
     inner = c.rope_scaling or c.rope_parameters or {}
     outer = {key: config[key] for key in ("rope_theta", "partial_rotary_factor") if key in config}
-    trained = {"original_max_position_embeddings": c.max_position_embeddings}
-    return _with_rotary(plan, {**trained, **outer, **inner})
+    if any(isinstance(value, dict) for value in inner.values()):
+        raise unsupported("rope_parameters", inner, "only one rotation for all layers")
+    # Unlike the other settings, this one counts for more outside than inside.
+    trained = "original_max_position_embeddings"
+    context = config.get(trained, inner.get(trained, c.max_position_embeddings))
+    return _with_rotary(plan, {**outer, **inner, trained: context})
 
 
 def _with_rotary(plan: Blueprint, settings: Config) -> Blueprint:
@@ -241,12 +259,13 @@ def _bert(config: Config) -> Blueprint:
     c = _read(config, _Bert)
     _divides("num_attention_heads", c.num_attention_heads, "hidden_size", c.hidden_size)
     plan = (
-        replace(Blueprint.shipped("bert", "Bert"), generates=False)
-        .sized(V=c.vocab_size, CTX=c.max_position_embeddings, SEGMENTS=c.type_vocab_size)
+        replace(Blueprint.shipped("bert", "Bert", c.vocab_size), generates=False)
+        .sized(CTX=c.max_position_embeddings, SEGMENTS=c.type_vocab_size)
         .sized(D=c.hidden_size, H=c.num_attention_heads, L=c.num_hidden_layers)
         .sized(FFN=c.intermediate_size)
         .edited("+ 1e-12)", f"+ {c.layer_norm_eps!r})")
         .edited(activation("hidden_act", "gelu"), activation("hidden_act", c.hidden_act))
+        .with_padding(c.pad_token_id, "Encoder")
     )
     if name == "BertModel":
         names = {path: rule for path, rule in plan.names.items() if path.startswith("encoder.")}

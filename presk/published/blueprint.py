@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Any
@@ -28,6 +28,19 @@ fn continuation(θ : params {m}{module}, draw : key, text : {m}Text, temperature
     -> idx[{m}V][batch: {m}B] uses Rand =
   sample(draw, {m}{module}.apply(θ, text)[seq: -1] / temperature)
 """
+_LOOKUP = """\
+-- The padding token's row gets no gradient from being looked up.
+fn lookup(table : ℝ[vocab: V, model: D], text : Text) -> Stream =
+  let rows = embed(table, text)
+  where(real(text) == {padding}, stop_grad(rows), rows)
+
+"""
+_ENDING = """
+inference serve {{
+  model    = {module}
+  generate = continuation
+{stop}}}
+"""
 _SERVING = """-- presk serve serve.psk --text "Once upon a time" --tokens 64
 
 import "{program}" as lm
@@ -37,7 +50,7 @@ inference serve {{
   weights  = "{weights}"
   generate = continuation
   cache    = kv_cache(axis seq)
-}}
+{stop}}}
 """
 
 
@@ -48,15 +61,17 @@ class Blueprint:
     text: str
     module: str
     names: Mapping[str, Any]
+    vocabulary: int
     generates: bool = True
     copies: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
-    def shipped(stem: str, module: str) -> Blueprint:
+    def shipped(stem: str, module: str, vocabulary: int) -> Blueprint:
         """Without the opening comment, which describes the defaults."""
         folder = files("presk") / "examples"
         text = re.sub(r"\A(--.*\n)*\n", "", (folder / f"{stem}.psk").read_text("utf-8"))
-        return Blueprint(text, module, json.loads((folder / f"{stem}.map.json").read_bytes()))
+        names = json.loads((folder / f"{stem}.map.json").read_bytes())
+        return Blueprint(text, module, names, vocabulary).sized(V=vocabulary)
 
     def edited(self, old: str, new: str) -> Blueprint:
         assert self.text.count(old) == 1, f"the shipped program has `{old}` once"
@@ -79,16 +94,38 @@ class Blueprint:
         names = {**self.names, "head": "lm_head.weight"}
         return replace(own.edited("* tokens)", "* head)"), names=names)
 
-    def whole(self) -> str:
-        """The program, with a generation function if it is a language model."""
-        return self.text + _GENERATOR.format(m="", module=self.module) * self.generates
+    def with_padding(self, token: int | None, owner: str) -> Blueprint:
+        """As `padding_idx` of PyTorch's embedding, for the token table of the module `owner`."""
+        if token is None:
+            return self
+        if not -self.vocabulary <= token < self.vocabulary:
+            supported = f"only tokens of the vocabulary, which has {self.vocabulary}"
+            raise unsupported("pad_token_id", token, supported)
+        lookup, opening = _LOOKUP.format(padding=token % self.vocabulary), f"module {owner} {{"
+        return self.edited("embed(tokens,", "lookup(tokens,").edited(opening, lookup + opening)
 
-    def serving(self, program: str, weights: str) -> str:
+    def whole(self, stop: Sequence[int]) -> str:
+        """The program, and for a language model its generation function, which ends at `stop`."""
+        if not self.generates:
+            return self.text
+        ending = _ENDING.format(module=self.module, stop=_stop_field(stop)) if stop else ""
+        return self.text + _GENERATOR.format(m="", module=self.module) + ending
+
+    def serving(self, program: str, weights: str, stop: Sequence[int]) -> str:
         """The program that serves `text`, saved under the name `program`."""
         generator = _GENERATOR.format(m="lm.", module=self.module)
         return _SERVING.format(
-            program=program, weights=weights, module=self.module, generator=generator
+            program=program,
+            weights=weights,
+            module=self.module,
+            generator=generator,
+            stop=_stop_field(stop),
         )
+
+
+def _stop_field(tokens: Sequence[int]) -> str:
+    listed = ", ".join(map(str, tokens))
+    return f"  stop     = {f'({listed})' if len(tokens) > 1 else listed}\n" if tokens else ""
 
 
 def unsupported(setting: str, value: object, supported: str) -> PreskError:

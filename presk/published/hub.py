@@ -15,17 +15,15 @@ from presk.diag.extras import import_extra
 
 CONFIG = "config.json"
 TOKENIZER = "tokenizer.json"
-# What transformers needs beside the weights, to tokenize and generate as the original does.
-COMPANIONS = (
-    TOKENIZER,
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "generation_config.json",
-    "chat_template.jinja",
+GENERATION = "generation_config.json"
+# Vocabularies, settings, templates, notices, and the later layers of a sentence-transformers model.
+_COMPANIONS = (
+    *(f"*.{suffix}" for suffix in ("json", "txt", "model", "jinja", "md", "codes", "tiktoken")),
+    *("LICENSE*", "NOTICE*", "[0-9]_*/*"),
 )
 
 
-def description(model: StrPath) -> Path:
+def description(model: StrPath, revision: str | None = None) -> Path:
     """A folder with the model's small files, so that a refusal comes before the long download."""
     if not isinstance(model, str | os.PathLike):
         raise PreskError(None, f"a model is a name or a folder, not a `{type(model).__name__}`")
@@ -33,7 +31,10 @@ def description(model: StrPath) -> Path:
     if not os.path.isdir(folder):
         if not isinstance(model, str) or os.path.lexists(model) or model.startswith(tuple("./~")):
             raise PreskError(Code.E9002, f"{model} is not a folder")
-        folder = _download(model, [CONFIG, INDEX, *COMPANIONS])
+        folder = _download(model, [CONFIG, INDEX, TOKENIZER, GENERATION], revision)
+    elif revision is not None:
+        message = f"{model} is a folder, and only a model on the Hugging Face Hub has revisions"
+        raise PreskError(None, message)
     if not (folder / CONFIG).exists():
         raise PreskError(Code.E9002, f"{model} has no {CONFIG}")
     return folder
@@ -46,21 +47,26 @@ def with_weights(model: StrPath, folder: Path) -> Path:
     is_sharded = (folder / INDEX).exists()
     names = set(shard_homes(folder / INDEX).values()) if is_sharded else {SINGLE}
     # A snapshot's folder is named for its commit.
-    _download(str(model), sorted(names), revision=folder.name)
+    _download(str(model), map(glob.escape, sorted(names)), revision=folder.name)
     if not is_sharded and not (folder / SINGLE).exists():
         reason = "Presk never loads a pickle such as pytorch_model.bin, which can run any code"
         raise PreskError(Code.E9002, f"{model} publishes no {SINGLE}", notes=[reason])
     return folder
 
 
-def _download(name: str, files: Iterable[str], revision: str | None = None) -> Path:
+def fetch_companions(model: StrPath, folder: Path) -> None:
+    """Add to the folder of `description` the files that only other libraries read."""
+    if not os.path.isdir(model):
+        _download(str(model), _COMPANIONS, revision=folder.name)
+
+
+def _download(name: str, patterns: Iterable[str], revision: str | None) -> Path:
     hub = import_extra("huggingface_hub", "models", "fetching a model by its name")
-    patterns = [glob.escape(each) for each in files]
     try:
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
+        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
     # The Hub's client lets through the errors of whichever HTTP library its release uses.
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__
         message = f"`{name}` is no folder, and fetching it from the Hugging Face Hub failed"
-        advice = "check the name and the network; a gated model needs `hf auth login`"
+        advice = "check the name, the revision and the network; a gated model needs `hf auth login`"
         raise PreskError(Code.E9002, message, notes=[cause], help=advice) from None

@@ -1,4 +1,4 @@
-"""A published model, opened: its checked program, and the way to and from its tensors."""
+"""A published model, opened: its checked program, and the way from its tensors."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from presk import front
-from presk.data.exporting import write_safetensors
-from presk.data.files import StrPath, atomic_write, together
+from presk.data.files import StrPath
 from presk.data.importing import Leftovers, import_file, import_tree
 from presk.data.json_input import read_json, validate
 from presk.data.listeners import Note, Progress, ignore
-from presk.data.sources import SINGLE, open_source
+from presk.data.sources import open_source
 from presk.data.sources.tensor import same_reals
 from presk.diag import Code, PreskError
 from presk.diag.text import read_bytes
 from presk.published import hub
 from presk.published.architectures import blueprint_of
 from presk.published.blueprint import Blueprint
+from presk.published.generation import Decoding, read_decoding
 from presk.types import TreeType
 
 PROGRAM, SERVING, WEIGHTS, MAP = "model.psk", "serve.psk", "weights.psk.d", "map.json"
@@ -39,6 +39,7 @@ class Published:
     folder: Path
     config: Mapping[str, Any]
     blueprint: Blueprint
+    decoding: Decoding
     checked: front.Checked
     names: Mapping[str, Any]
 
@@ -60,44 +61,39 @@ class Published:
         """The files of `presk pull`, but for the weights."""
         texts = {PROGRAM: self.blueprint.text, MAP: json.dumps(self.names, indent=2) + "\n"}
         if self.blueprint.generates:
-            texts[SERVING] = self.blueprint.serving(PROGRAM, WEIGHTS.removesuffix(".psk.d"))
-        found = {name: text.encode() for name, text in texts.items()}
-        return found | ({hub.TOKENIZER: read_bytes(self.tokenizer)} if self.tokenizer else {})
+            weights = WEIGHTS.removesuffix(".psk.d")
+            texts[SERVING] = self.blueprint.serving(PROGRAM, weights, self.decoding.stop)
+        files = {name: text.encode() for name, text in texts.items()}
+        return files | ({hub.TOKENIZER: _of_any_length(self.tokenizer)} if self.tokenizer else {})
 
     def write_weights(self, path: Path, note: Note, progress: Progress = ignore) -> None:
         self._report(import_file(path, self.tree, self.folder, self.names, progress=progress), note)
-
-    def save(self, value: Any, folder: Path) -> None:
-        """Write a folder that transformers loads as this model with other weights."""
-        # transformers rounds the weights to the type that the configuration names.
-        config = {key: x for key, x in self.config.items() if key != "torch_dtype"}
-        files = {hub.CONFIG: json.dumps(config | {"dtype": "float32"}, indent=2).encode()}
-        present = (name for name in hub.COMPANIONS if (self.folder / name).exists())
-        files |= {name: read_bytes(self.folder / name) for name in present}
-        with together(folder):
-            write_safetensors(folder / SINGLE, self.tree, value, self.names, like=self.folder)
-            for name, data in files.items():
-                with atomic_write(folder / name) as file:
-                    file.write(data)
 
     def _report(self, leftovers: Leftovers, note: Note) -> None:
         unknown = (name for name in leftovers.unused if name not in self.blueprint.copies)
         named = Leftovers(tuple(name for name in unknown if not _BUFFERS.fullmatch(name)), ())
         for remark in named.remarks:
             note(remark)
+        if settings := self.decoding.unfollowed:
+            listed = ", ".join(f"`{name}`" for name in settings)
+            note(f"`continuation` draws from the plain softmax, without the model's {listed}")
         if self.tokenizer is None:
             note(f"the model has no {hub.TOKENIZER}, so it comes without a tokenizer")
 
 
-def open_published(model: StrPath) -> Published:
-    folder = hub.description(model)
+def open_published(model: StrPath, revision: str | None = None) -> Published:
+    folder = hub.description(model, revision)
     path = folder / hub.CONFIG
     config = validate(read_json(path, Code.E9005), dict[str, Any], str(path), Code.E9005)
     blueprint = blueprint_of(config)
-    checked = front.loads(blueprint.whole(), name=PROGRAM)
+    decoding = read_decoding(folder, blueprint.vocabulary) if blueprint.generates else Decoding()
+    checked = front.loads(blueprint.whole(decoding.stop), name=PROGRAM)
     tensors = open_source(hub.with_weights(model, folder))
     names = {path: _respelled(rule, tensors) for path, rule in blueprint.names.items()}
     for copy, leaf in blueprint.copies.items():
+        if copy in tensors and names[leaf] not in tensors:
+            names[leaf] = copy
+            continue
         pair = [tensors[name] for name in (copy, names[leaf]) if name in tensors]
         if len(pair) == 2 and not same_reals(*pair):
             message = f"`{copy}` differs from `{names[leaf]}`, though the model ties the two"
@@ -105,7 +101,15 @@ def open_published(model: StrPath) -> Published:
                 f"if they are meant to differ, set `tie_word_embeddings` to false in {hub.CONFIG}"
             )
             raise PreskError(Code.E9005, message, help=advice)
-    return Published(folder, config, blueprint, checked, names)
+    return Published(folder, config, blueprint, decoding, checked, names)
+
+
+def _of_any_length(tokenizer: Path) -> bytes:
+    """The file, without its request to cut or pad every text to one length."""
+    members = validate(read_json(tokenizer, Code.E9004), dict[str, Any], str(tokenizer), Code.E9004)
+    if not members.get("truncation") and not members.get("padding"):
+        return read_bytes(tokenizer)
+    return json.dumps(members | {"truncation": None, "padding": None}).encode()
 
 
 def _respelled(rule: Any, available: Collection[str]) -> Any:

@@ -69,11 +69,7 @@ def read_tokenizer(path: StrPath) -> Tokenizer:
     """A tokenizer.json, or an array of characters as `presk data chars` writes it."""
     if re.match(r"\s*\[", read_json_text(path, Code.E9004)):
         return _Characters(read_vocabulary(path))
-    inner = read_tokenizer_json(path)
-    # A file may ask for one length of text, which would cut or pad a prompt without a word.
-    inner.no_truncation()
-    inner.no_padding()
-    return _Pieces(inner)
+    return _Pieces(read_tokenizer_json(path))
 
 
 def read_tokenizer_json(path: StrPath) -> Any:
@@ -81,7 +77,11 @@ def read_tokenizer_json(path: StrPath) -> Any:
     library = import_extra("tokenizers", "models", "reading a tokenizer.json")
     text = read_json_text(path, Code.E9004)
     with _library_fault(f"{path} is not a tokenizer.json"):
-        return library.Tokenizer.from_str(text)
+        tokenizer = library.Tokenizer.from_str(text)
+    # A file may ask for one length of text, which would cut or pad a prompt without a word.
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
 
 
 @contextmanager

@@ -87,3 +87,22 @@ def test_a_path_object_is_never_taken_for_a_name_on_the_hub(hub, tmp_path, monke
     with pytest.raises(presk.PreskError, match="maker/tiny is not a folder"):
         presk.save_pretrained(Path("maker/tiny"), {}, "out")
     assert hub.revisions == []
+
+
+def test_a_revision_is_asked_for_once_and_then_its_commit(cli, hub):
+    tiny_llama(hub.folder)
+    assert cli("pull", "maker/tiny", "--revision", "v2", "-o", "out").exit_code == 0
+    assert hub.revisions == ["v2", "c0ffee"]
+    assert_fails(cli("pull", hub.folder, "--revision", "v2", "-o", "other"), None, "is a folder")
+
+
+@pytest.mark.filterwarnings("ignore:the model has no tokenizer")
+def test_saving_fetches_the_other_files_but_no_other_weights(hub, tmp_path):
+    tiny_llama(hub.folder)
+    for other in ("vocab.txt", "pytorch_model.bin"):
+        (hub.folder / other).touch()
+    params = presk.pretrained("maker/tiny", revision="v2").params
+    presk.save_pretrained("maker/tiny", params, tmp_path / "out", revision="v2")
+    assert set(hub.revisions) == {"v2", "c0ffee"}
+    expected = ["config.json", "model.safetensors", "vocab.txt"]
+    assert names(tmp_path / "out") == names(hub.cache) == expected
