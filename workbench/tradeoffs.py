@@ -63,7 +63,8 @@ def tradeoff(
     caption = f"`{fn.entry.name}` at {sizes}; measured on {inputs}, against {truth}."
 
     live = Live(lambda: Tradeoff(fn, found, caption))
-    for point in analysis.points(Solver(case, truth), limits, Settings(**flags), other):
+    solver = Solver(case, truth, checked=fn.program.checked)
+    for point in analysis.points(solver, limits, Settings(**flags), other):
         found.append(point)
         live.tick()
     view = Tradeoff(fn, found, caption)

@@ -173,6 +173,7 @@ def solve(
         found.request.seed,
         measure,
         stages,
+        found.checked,
     )
     found.warn_if_slow(truth, note)
     solution = solver.solve(settings)
@@ -201,7 +202,7 @@ def quantize(
         one_of(backend, "the backend", BACKENDS)
     found = Inputs.of(Request(file, entry, **inputs), note)
     found.warn_if_slow(truth, note)
-    return quantization(found.case, realization, truth, backend, stages)
+    return quantization(found.case, realization, truth, backend, stages, found.checked)
 
 
 def _envelope(given: Envelope | StrPath) -> Envelope:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
-from inspect import currentframe, signature
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,8 @@ from presk.data.files import StrPath
 from presk.data.importing import Missing
 from presk.data.weight_maps import Names
 from presk.diag import Code, Diagnostic, PreskError
-from presk.diag.render import as_json, as_text
+from presk.diag.render import as_json
+from presk.diag.warning import warn
 from presk.front.blocks import Checkpoint
 from presk.realize.formats import convert, widen
 from presk.realize.plan_file import PlanSpec
@@ -143,7 +143,7 @@ class Program:
         `names` is a weight map, or the path of one. With `missing="init"`, the leaves that the
         source lacks are initialised, and named in a warning.
         """
-        return parameters.read(self._tree(module, dims), source, dims, names, missing, _warn)
+        return parameters.read(self._tree(module, dims), source, dims, names, missing, warn)
 
     def write_params(
         self,
@@ -154,7 +154,7 @@ class Program:
         names: Names = None,
     ) -> None:
         """Write parameters as `.psk.d`, or as `.safetensors` under the inverse of `names`."""
-        parameters.write(self._tree(module, dims), params, path, dims, names, _warn)
+        parameters.write(self._tree(module, dims), params, path, dims, names, warn)
 
     def trainer(
         self,
@@ -210,7 +210,7 @@ class Program:
             replicas=replicas,
         )
         chosen = _chosen(training_options, options, dims)
-        trainer = Trainer(self.compiler, settings, chosen, _warn)
+        trainer = Trainer(self.compiler, settings, chosen, warn)
         _warn_of(trainer.gradient.pipeline.warnings)
         return trainer
 
@@ -247,7 +247,7 @@ class Program:
             stop=stop_tokens(stop),
             cache=switch(cache, "`cache`"),
         )
-        server = Server(self.compiler, request, _chosen(make_options, options, dims), _warn)
+        server = Server(self.compiler, request, _chosen(make_options, options, dims), warn)
         _warn_of(server.compiled.pipeline.warnings)
         return server.run().generated
 
@@ -283,21 +283,13 @@ def _chosen(make: Callable[..., Options], options: dict[str, Any], dims: Dims) -
     profile = options.pop("profile", None)
     chosen = make(**options)
     if "bits" in options and chosen.backend != "interp":
-        _warn(f"`bits` has no effect on the backend `{chosen.backend}`; `realize` sets its types")
-    return with_profile(chosen, profile, given_dims(dims), _warn)
-
-
-def _warn(message: str) -> None:
-    """At the caller's own line."""
-    frame, level = currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("presk."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+        warn(f"`bits` has no effect on the backend `{chosen.backend}`; `realize` sets its types")
+    return with_profile(chosen, profile, given_dims(dims), warn)
 
 
 def _warn_of(found: Iterable[Diagnostic]) -> None:
     for each in found:
-        _warn(as_text(each))
+        warn(each)
 
 
 def _float64(value: Array) -> Array:

@@ -28,6 +28,7 @@ from presk.precision.step.units import GRAINS, Grain, cost
 from presk.precision.structure import code_digest
 from presk.realize.file import read_realization
 from presk.realize.parameters import require_master_weights
+from presk.realize.reach import solved_at
 from presk.realize.realization import Realization
 from presk.train.plan import Settings, make_plan
 from presk.train.step import compile_gradient
@@ -141,7 +142,8 @@ def solve_step(
         raise PreskError(None, message, help="use `--reference exact`")
     solution = solve(step, budget, grain, verify=verify, profile=machine)
     source = None if isinstance(envelope, Envelope) else os.fspath(envelope)
-    return replace(solution, realization=replace(solution.realization, envelope=source))
+    realization = solved_at(solution.realization, step.plan.dims)
+    return replace(solution, realization=replace(realization, envelope=source))
 
 
 @dataclass(frozen=True)

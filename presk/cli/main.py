@@ -9,6 +9,10 @@ import importlib
 import io
 import os
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -35,6 +39,24 @@ def report(*found: Diagnostic) -> None:
     color = wants_color(sys.stderr)
     for each in found:
         click.echo(as_text(each, color=color), err=True, color=color)
+
+
+@contextmanager
+def _reporting_warnings() -> Iterator[None]:
+    """Print each diagnostic that arises as a Python warning, once."""
+    from presk.diag.warning import DiagnosticWarning
+
+    show_other, report_once = warnings.showwarning, cache(report)
+
+    def show(message: Warning | str, *place: Any) -> None:
+        if isinstance(message, DiagnosticWarning):
+            report_once(message.diagnostic)
+        else:
+            show_other(message, *place)
+
+    with warnings.catch_warnings(action="always", category=DiagnosticWarning):
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
 
 
 def _discard_output() -> None:
@@ -109,7 +131,8 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             try:
-                return super().invoke(ctx)
+                with _reporting_warnings():
+                    return super().invoke(ctx)
             finally:
                 sys.stdout.flush()
         except PreskError as error:

@@ -81,9 +81,11 @@ def _print_parameters(file: str, entry: str, consts: dict[str, int], dims: dict[
 
 def _print_errors(found: Quantization, realize: str, weights: str | None) -> None:
     size, runner = found.magnitude, figures.BACKEND_NAMES[found.backend]
+    expanded = f", with {', '.join(found.expanded)} expanded to f32" * bool(found.expanded)
     rows = [
         ("weights", weights or "initial, which says little about trained ones"),
         ("at rest", f"{found.bytes} bytes against {found.full_bytes} in f64"),
+        ("served", f"{found.served_bytes} bytes in memory{expanded}"),
         ("magnitude", sci(size)),
         ("representation", f"{with_relative(found.representation, size)}  the integers alone"),
         ("arithmetic", f"{with_relative(found.arithmetic, size)}  {runner}, on the integers"),

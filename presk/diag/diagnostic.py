@@ -75,6 +75,7 @@ class Code(StrEnum):
     W0003 = "W0003"
     W0004 = "W0004"
     W0005 = "W0005"
+    W0006 = "W0006"
 
 
 @dataclass(frozen=True)

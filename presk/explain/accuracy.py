@@ -16,7 +16,6 @@ from presk.precision.record import record
 from presk.precision.sensitivity import Sensitivities, sensitivities
 from presk.precision.solve import Solver
 from presk.precision.solver.greedy import Move
-from presk.precision.solver.problem import pose
 from presk.precision.solver.report import Choice, Solution
 from presk.precision.solver.settings import Settings
 from presk.precision.tape import Array
@@ -129,11 +128,11 @@ def _study(request: Request) -> Accuracy:
     else:
         settings = Settings(budget=request.budget, profile=request.profile)
         settings = settings if request.menu is None else replace(settings, menu=request.menu)
-        solver = Solver(case, truth, figures, seed=request.seed, stages=stages)
+        solver = Solver(
+            case, truth, figures, seed=request.seed, stages=stages, checked=request.checked
+        )
         solution, found = solver.solve(settings), solver.sensitivities
-        realization = solution.realization
-        rungs = {choice.name: choice.rung for choice in solution.choices}
-        terms = {term.name: term.at(rungs) for term in pose(case, figures, found, settings).terms}
+        realization, terms = solution.realization, dict(solution.terms)
 
     seed = request.seed
     forward = analyse(case, figures, realization, ["all"], truth=truth, measure=True, stages=stages)

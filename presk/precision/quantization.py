@@ -8,8 +8,10 @@ from presk.compile import Backend
 from presk.core.entry import Entry
 from presk.data.reals import F64, cast
 from presk.diag import Code, Diagnostic, PreskError
+from presk.front import Checked
 from presk.precision.case import Case, Stages, Truth, gap, magnitude, silent
 from presk.precision.limits import LIMITS
+from presk.precision.resting import held_bytes, packed_matrices, packing_of
 from presk.precision.solver.problem import parameters_of
 from presk.precision.tape import Array
 from presk.realize.parameters import holds_parameters, leaf_formats
@@ -35,6 +37,7 @@ class Quantization:
     """With y the reference, y_q the reference on the dequantised weights and ŷ the realized run:
 
     `representation` is max |y_q − y|, `arithmetic` is max |ŷ − y_q|, and `total` is max |ŷ − y|.
+    Serving holds `served_bytes`, with the parameters in `expanded` as `f32` values.
     """
 
     entry: str
@@ -44,6 +47,8 @@ class Quantization:
     parameters: tuple[Stored, ...]
     bytes: int
     full_bytes: int
+    served_bytes: int
+    expanded: tuple[str, ...]
     magnitude: float
     representation: float
     arithmetic: float
@@ -63,6 +68,7 @@ def quantization(
     truth: Truth,
     backend: Backend | None = None,
     stages: Stages = silent,
+    checked: Checked | None = None,
 ) -> Quantization:
     entry, backend = case.pipeline.entry, backend or case.quickest()
     realization = case.spelled(realization)
@@ -78,6 +84,8 @@ def quantization(
     floats = (
         arrays[x].size * LIMITS[how].bytes for x, how in storage.items() if isinstance(how, Format)
     )
+    packed = packed_matrices(case, realization, checked)
+    held = {x: (arrays[x].shape, packed.get(x), how) for x, how in storage.items() if how}
 
     expected = dequantised = case.expected(truth, stages)
     if stored:
@@ -100,6 +108,8 @@ def quantization(
         parameters=stored,
         bytes=sum(floats) + sum(each.bytes for each in stored),
         full_bytes=LIMITS[Format.F64].bytes * sum(array.size for array in arrays.values()),
+        served_bytes=sum(held_bytes(*leaf) for leaf in held.values()),
+        expanded=tuple(x.path for x in stored if not packing_of(*held[x.path])),
         magnitude=magnitude(expected),
         representation=gap(dequantised, expected),
         arithmetic=gap(realized, dequantised),

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 from presk.call.caller import Fit
 from presk.compile import Backend
 from presk.diag import PreskError
+from presk.front import Checked
+from presk.host.resting import Matrices
 from presk.precision.adjoint import Roundings
 from presk.precision.case import Case, ReferenceKind, Stages, Truth, gap, magnitude, silent
 from presk.precision.certificate import Certificate, Fresh, certificate, fresh_gaps
 from presk.precision.envelope import Figures
 from presk.precision.record import record
+from presk.precision.resting import packed_matrices
 from presk.precision.sensitivity import Sensitivities, sensitivities
 from presk.precision.solver.greedy import Move, optimum, propose
 from presk.precision.solver.integers import Ladders, Reading, readings
 from presk.precision.solver.knapsack import spend
-from presk.precision.solver.problem import Problem, pose
+from presk.precision.solver.problem import Assignment, Problem, parameters_of, pose
 from presk.precision.solver.report import Choice, HeldOut, Knapsack, Solution, Uniform
 from presk.precision.solver.search import Search
 from presk.precision.solver.settings import DEFAULT_BUDGET, Settings
 from presk.precision.tape import Array
+from presk.realize.reach import solved_at
 from presk.realize.realization import Format, Realization
 from presk.types import is_real
 
@@ -30,8 +34,16 @@ from presk.types import is_real
 LEAST_F64_BUDGET = 1e-10
 
 
+class _Program(Protocol):
+    @property
+    def checked(self) -> Checked: ...
+
+
 class Checkable(Protocol):
     """A `presk.Function`."""
+
+    @property
+    def program(self) -> _Program: ...
 
     def check(self, /, *args: Any, **named: Any) -> tuple[list[Any], Fit]: ...
 
@@ -46,7 +58,8 @@ def solve_call(
     fn: Checkable, /, *args: Any, reference: ReferenceKind = "f64", bits: int = 128, **flags: Any
 ) -> Solution:
     """Solves a function on these arguments. The flags are the fields of `Settings`."""
-    return Solver(case_of(fn, *args), Truth(reference, bits)).solve(Settings(**flags))
+    solver = Solver(case_of(fn, *args), Truth(reference, bits), checked=fn.program.checked)
+    return solver.solve(Settings(**flags))
 
 
 @dataclass(eq=False)
@@ -70,7 +83,8 @@ class Solver:
     """Keeps the reference run, the sweeps and every measurement, so a second budget is quick.
 
     Without `envelope`, the magnitudes are recorded from the case. `fresh` gives other inputs, for
-    holding out and certifying, and the case counts as `samples` of them.
+    holding out and certifying, and the case counts as `samples` of them. `checked` is the program,
+    whose generation function decides which matrices stay integers when it is served.
     """
 
     case: Case
@@ -81,6 +95,7 @@ class Solver:
     seed: int = 0
     backend: Backend | None = None
     stages: Stages = silent
+    checked: Checked | None = None
 
     def __post_init__(self) -> None:
         entry = self.case.pipeline.entry
@@ -108,12 +123,18 @@ class Solver:
     def roundings(self) -> Roundings:
         return self.case.roundings(Realization(), self.seed, self.stages)
 
+    @cached_property
+    def packed(self) -> dict[str, Matrices]:
+        if not parameters_of(self.case):
+            return {}
+        return packed_matrices(self.case, Realization(Format.F32), self.checked)
+
     def solve(self, settings: Settings) -> Solution:
         held_out = (settings.heldout or self.samples) if settings.narrow == "heldout" else 0
         self._require_fresh(held_out, settings.certify or 0)
         budget = self._absolute(settings)
         known, is_rss = len(self.gauge.gaps), settings.estimate == "rss"
-        problem, log = pose(self.case, self.figures, self.sensitivities, settings), list[Move]()
+        (problem, without_integers), log = self._pose(settings, budget), list[Move]()
         proposal = propose(problem, budget / settings.margin if is_rss else budget, log, rss=is_rss)
         search = Search(problem, self.gauge, dict(proposal), log)
 
@@ -125,11 +146,11 @@ class Solver:
         estimate = problem.estimate(search.assignment, rss=is_rss)
         found = self._quantize(search, budget, settings) if settings.quant else ()
 
-        best = optimum(problem, budget)
+        best, priced = optimum(problem, budget), _priced(search)
         uniform = self._uniform(problem, search.cost, budget) if settings.verify else None
         return Solution(
             entry=self.case.pipeline.entry.name,
-            realization=search.realization,
+            realization=solved_at(search.realization, self.case.dims),
             settings=settings,
             truth=self.truth,
             backend=self.gauge.backend,
@@ -139,18 +160,36 @@ class Solver:
             estimate=estimate,
             choices=_choices(search),
             aside=problem.aside,
+            least_gain=problem.least_gain,
             floor=problem.cost(problem.narrowest),
             proposal=problem.cost(proposal),
             optimum=None if best is None else problem.cost(best),
             per_sample=bool(self.figures.per_sample),
             measurements=len(self.gauge.gaps) - known,
             moves=tuple(search.log),
+            terms={term.name: term.at(priced) for term in problem.terms},
+            without_integers=without_integers,
             knapsack=knapsack,
             held_out=HeldOut(held_out, other(search.realization)) if other else None,
             readings=found,
             uniform=uniform,
             certificate=self._certify(search.realization, budget, held_out, settings.certify),
         )
+
+    def _pose(self, settings: Settings, budget: float) -> tuple[Problem, str | None]:
+        """The problem, and why it lacks the integers that were asked for."""
+        posed, reason = partial(pose, self.case, self.figures, self.sensitivities, settings), None
+        if settings.has_integers:
+            problem = posed(self.packed)
+            if not any(x.weights and x.weights.takes_integers for x in problem.decisions.values()):
+                reason = "serving would hold no parameter of this program as integers"
+            elif (
+                self.gauge(Realization(Format.F32)) if settings.verify else problem.estimate({})
+            ) <= budget:
+                return problem, None
+            else:
+                reason = "only f32 products read them, and plain f32 is outside the budget"
+        return posed(), reason
 
     def _gauge(self, case: Case) -> Gauge:
         return Gauge(case, case.expected(self.truth, self.stages), self.backend or case.quickest())
@@ -237,12 +276,14 @@ class Solver:
         return certificate(gaps, budget)
 
 
+def _priced(search: Search) -> Assignment:
+    """The estimate has no terms for the integers of `--quant`, which have readings instead."""
+    offered = search.problem.rungs
+    return {name: rung for name, rung in search.assignment.items() if rung in offered.get(name, ())}
+
+
 def _choices(search: Search) -> tuple[Choice, ...]:
-    problem, assignment = search.problem, search.assignment
-    # The estimate has no terms for the integers of `--quant`, which have their readings instead.
-    priced = {
-        name: rung for name, rung in assignment.items() if rung in problem.rungs.get(name, ())
-    }
+    problem, assignment, priced = search.problem, search.assignment, _priced(search)
     return tuple(
         Choice(
             name=name,
@@ -250,7 +291,7 @@ def _choices(search: Search) -> tuple[Choice, ...]:
             is_parameter=each.weights is not None,
             offered=name in problem.rungs,
             elements=each.elements,
-            rung=(rung := assignment.get(name, Format.F64)),
+            rung=(rung := assignment.get(name, problem.base)),
             cost=each.cost(rung),
             full_cost=each.cost(Format.F64),
             share=problem.share(name, priced),

@@ -28,7 +28,7 @@ class Kind:
     version: int = 1
 
 
-REALIZATION = Kind("a realization", frozenset({"default"}), "pass it to `--realize`")
+REALIZATION = Kind("a realization", frozenset({"default"}), "pass it to `--realize`", 2)
 PLAN = Kind("a plan", frozenset({"realization", "layout"}), "pass it to `--plan`")
 ENVELOPE = Kind("an envelope", frozenset({"program", "bits"}), "pass it to `--precision`")
 PROFILE = Kind("a machine profile", frozenset({"pi", "beta"}), "pass it to `--profile`")

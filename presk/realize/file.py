@@ -46,6 +46,7 @@ class _Record(Struct, forbid_unknown_fields=True):
     quant: dict[str, dict[str, Any]] = {}
     matrices: Literal["int8", "int4"] | None = None
     envelope: str | None = None
+    dims: dict[str, Annotated[int, Meta(ge=0)]] = {}
 
 
 def read_realization(spec: str | os.PathLike[str] | Mapping[str, Any] | Realization) -> Realization:
@@ -105,6 +106,7 @@ def _from_json(value: Any, name: str, what: str) -> Realization:
         quant={path: quant(path, fields) for path, fields in record.quant.items()},
         matrices=_INTEGERS[record.matrices] if record.matrices else None,
         envelope=record.envelope,
+        dims=record.dims,
     )
 
 
@@ -148,6 +150,8 @@ def as_json(realization: Realization) -> dict[str, Any]:
     quant = realization.quant
     return stated(
         {
+            # Version 1 has all but `dims`, and is written without its number.
+            "version": REALIZATION.version if realization.dims else None,
             "default": realization.default.value,
             "functions": names(realization.functions),
             "storage": names(realization.storage),
@@ -158,5 +162,6 @@ def as_json(realization: Realization) -> dict[str, Any]:
             "quant": {path: stated(asdict(quant[path])) for path in sorted(quant)},
             "matrices": realization.matrices and f"int{realization.matrices}",
             "envelope": realization.envelope,
+            "dims": dict(sorted(realization.dims.items())),
         }
     )

@@ -53,3 +53,5 @@ class Realization:
     paths: Mapping[str, Format] = field(default_factory=dict)
     # The bits of each matrix that no map names. A `Pipeline` spells this out in `quant`.
     matrices: int | None = None
+    # The dimensions at which a solver measured it. A run at larger ones is warned.
+    dims: Mapping[str, int] = field(default_factory=dict)

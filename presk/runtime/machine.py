@@ -16,6 +16,7 @@ from presk.kernel.buffers import Buffer, Home
 from presk.kernel.elements import Array
 from presk.kernel.scalars import to_float, value_of
 from presk.realize.parameters import leaf_formats
+from presk.realize.reach import Reach
 from presk.realize.realization import Quant, Realization
 from presk.runtime.arguments import stored
 from presk.runtime.memory import Allocator, Recycler, allocator, copy_of
@@ -63,7 +64,7 @@ class Machine:
     def __init__(
         self, entry: Entry, realization: Realization, runner: Callable[[Mapping[str, int]], Runner]
     ) -> None:
-        self.entry, self._runner = entry, runner
+        self.entry, self._runner, self._reach = entry, runner, Reach(realization)
         self._arguments = outline(TupleType(tuple(each.type for each in entry.parameters)))
         self._result = outline(entry.result)
         self._storage = [
@@ -96,6 +97,7 @@ class Machine:
 
     def _size(self, dims: Mapping[str, int]) -> Sized:
         runner = self._runner(dims)
+        self._reach.check(dims)
         program = runner.program
         self._ready = [
             buffer.dtype.numpy if buffer and not isinstance(how, Quant) else None

@@ -12,6 +12,7 @@ from presk.core.ir import Core
 from presk.exact import Reference
 from presk.realize import formats
 from presk.realize.parameters import leaf_formats
+from presk.realize.reach import Reach
 from presk.realize.realization import Realization
 from presk.runtime.arguments import stored
 from presk.syntax.limits import deep_stack
@@ -25,6 +26,7 @@ class Exact:
         self._reference, self._core, self._entry = reference, written, reference.entry
         self._named = {*realization.params, *realization.quant}
         self._storage = leaf_formats(realization, reference.entry)
+        self._reach = Reach(realization)
         self._defined: set[tuple[tuple[str, int], ...]] = set()
 
     def prepare(self, position: int, value: Any) -> Any:
@@ -48,6 +50,7 @@ class Exact:
     def __call__(self, args: Sequence[Any], dims: Mapping[str, int], out: Any = None) -> Any:
         if (key := tuple(dims.items())) not in self._defined:
             check_defined(self._core, self._entry, dims)
+            self._reach.check(dims)
             self._defined.add(key)
         with deep_stack():
             return self._reference([self._at_rest(*each) for each in enumerate(args)], dims)

@@ -14,10 +14,9 @@ from presk.precision.certificate import certificate, fresh_gaps, lower_limit
 from presk.precision.record import record
 from presk.precision.solve import Solver, case_of
 from presk.precision.solver.knapsack import cheapest
-from presk.precision.solver.problem import Decision, Problem, parameters_of
+from presk.precision.solver.problem import Decision, Problem
 from presk.precision.solver.settings import Settings
-from presk.realize.quantize import quantize
-from presk.realize.realization import Format, Quant, Realization
+from presk.realize.realization import Format, Realization
 from tests.support.programs import EXAMPLES
 
 
@@ -130,13 +129,6 @@ def test_matrices_become_integers_along_their_contracted_axis(mlp, solver, flags
     assert all((x.over, x.group) == (-2, 32) for x in quant.values())
     assert not set(quant) & set(found.realization.params)
     assert gap_of(mlp[0], found.realization, *mlp[1]) <= found.budget
-
-
-def test_an_integer_rung_costs_the_bytes_that_are_stored(solver):
-    weights = parameters_of(solver.case)["narrow.kernel"]
-    decision = Decision(weights.path, "parameter", weights.array.size, weights)
-    for quant in (Quant(8, -2, group=32), Quant(4, -1, group=5)):
-        assert decision.cost(quant) == quantize(weights.array, quant, "").nbytes
 
 
 def test_the_knapsack_is_exact():

@@ -105,7 +105,9 @@ def test_the_version_is_one_unless_stated_and_a_later_one_is_refused(name):
     for version in ({}, {"version": 1}):
         Path(name).write_text(json.dumps(members | version))
         assert READERS[name](name) == expected
-    for version, words in ((2, "version 2, .* up to version 1"), (True, "no whole"), (0, "from 1")):
+    newest = 2 if name == "r.json" else 1
+    later = newest + 1, f"version {newest + 1}, .* up to version {newest}"
+    for version, words in (later, (True, "no whole"), (0, "from 1")):
         # A later format may have none of today's members.
         Path(name).write_text(json.dumps({"version": version}))
         with pytest.raises(PreskError, match=words):

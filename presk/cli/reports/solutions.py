@@ -38,16 +38,19 @@ def _tally(choices: Iterable[Choice]) -> str:
 
 
 def _choices(found: Solution) -> Rows:
+    base = found.realization.default
     values = [x for x in found.choices if not x.is_parameter]
-    moved = [x for x in values if x.rung != "f64"]
+    moved = [x for x in values if x.rung != base]
     offered = sum(x.offered for x in values)
-    yield "sites", f"{offered} narrowable, {len(moved)} assigned away from f64{_tally(moved)}"
+    yield "sites", f"{offered} narrowable, {len(moved)} assigned away from {base}{_tally(moved)}"
     if weights := [x for x in found.choices if x.is_parameter]:
-        moved = [x for x in weights if x.rung != "f64"]
+        moved = [x for x in weights if x.rung != base]
         now, before = sum(x.bytes for x in weights), sum(x.full_bytes for x in weights)
-        counts = f"{sum(x.offered for x in weights)} offered, {len(moved)} stored away from f64"
+        counts = f"{sum(x.offered for x in weights)} offered, {len(moved)} stored away from {base}"
         sizes = f"{sci(now)} bytes at rest against {sci(before)} in f64"
         yield "parameters", f"{counts}{_tally(moved)}: {sizes}"
+    if found.without_integers:
+        yield "integers", f"none on offer: {found.without_integers}"
     if found.aside:
         yield "rules", _rules(found)
 
@@ -58,12 +61,15 @@ def _rules(found: Solution) -> str:
 
     single = [x.name for x in found.aside if x.rule == 1]
     small = [f"{x.name} {x.gain}" for x in found.aside if x.rule == 2]
-    least = sci(found.settings.min_gain * sum(x.full_bytes for x in found.choices), 2)
+    readers = [x.name for x in found.aside if x.rule == 3]
+    least = sci(found.least_gain, 2)
     parts = [f"{len(single)} of one element ({listed(single)})"] * bool(single)
     parts += [f"{len(small)} saving under {least} bytes ({listed(small)})"] * bool(small)
-    # The step to f32 saves half of a value's bytes, and no type saves all of them.
+    parts += [f"{len(readers)} reading matrices ({listed(readers)})"] * bool(readers)
+    # The next type saves half of a value's bytes, and no type saves all of them.
     forgone = sci(2 * sum(x.gain for x in found.aside), 2)
-    return f"left in f64: {'; '.join(parts)}; that forgoes less than {forgone} bytes"
+    base = found.realization.default
+    return f"left in {base}: {'; '.join(parts)}; that forgoes less than {forgone} bytes"
 
 
 def _method(found: Solution, flags: Collection[str]) -> Rows:
@@ -157,7 +163,7 @@ def _print_sites(found: Solution, count: int) -> None:
     print_columns([("value", "primitive", "elements", "type", unit, "share"), *rows], "<<><>>")
     if found.readings:
         sums = [
-            (x.path, rung_name(x.quant), sci(x.bound, 2), sci(x.signed, 2), sci(x.rss, 2))
+            (x.path, rung_name(x.quant), sci(x.absolute, 2), sci(x.signed, 2), sci(x.rss, 2))
             for x in found.readings
         ]
         print_columns([("parameter", "as", "absolute", "signed", "rss"), *sums], "<<>>>")

@@ -84,11 +84,16 @@ def _computed(
 
 def _solved(name: str, found: Accuracy) -> str:
     assert found.solution
+    kept = f"Kept in {found.solution.realization.default}"
     if aside := next((each for each in found.solution.aside if each.name == name), None):
-        reason = "it has one element" if aside.rule == 1 else f"f32 saves only {amount(aside.gain)}"
-        return f"Kept in f64: {reason}."
+        reasons = {
+            1: "it has one element",
+            2: f"the next type saves only {amount(aside.gain)}",
+            3: "it reads a matrix that may become integers",
+        }
+        return f"{kept}: {reasons[aside.rule]}."
     if name not in found.choices:
-        return "Kept in f64: it is empty or zero, or the result does not depend on it."
+        return f"{kept}: it is empty or zero, or the result does not depend on it."
     said = "; ".join(_moves(name, found)) or "kept: no narrower type on the menu saves anything"
     return f"{said[0].upper()}{said[1:]}."
 

@@ -17,6 +17,7 @@ from presk.host.program import HostProgram
 from presk.kernel.buffers import Buffer, Home
 from presk.kernel.elements import DType
 from presk.kernel.scalars import Given, to_float, value_of
+from presk.realize.reach import Reach
 from presk.runtime.native import usable_cores
 from presk.train import adamw
 from presk.train.plan import Plan
@@ -202,6 +203,7 @@ class _Planner:
         pipeline = compiled.pipeline
         _ = pipeline.warnings  # A realization that does not fit is refused here.
         check_defined(pipeline.differentiated, pipeline.entry, self.dims)
+        Reach(pipeline.options.realization).check(self.dims)
         return pipeline.host(self.dims, compiled.updates)
 
     def call(

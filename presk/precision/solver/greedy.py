@@ -11,7 +11,6 @@ import numpy as np
 
 from presk.core.error import ratio
 from presk.precision.solver.problem import Assignment, Problem, Rung
-from presk.realize.realization import Format
 
 MAX_ENUMERATED = 100_000
 
@@ -77,7 +76,7 @@ def optimum(problem: Problem, limit: float) -> Assignment | None:
         stride *= len(rungs)
     estimates = np.zeros(total)
     for term in problem.terms:
-        worst = np.full(total, term.sizes[Format.F64])
+        worst = np.full(total, term.sizes[problem.base])
         for name in term.deciders:
             sizes = np.array([term.sizes[rung] for rung in problem.rungs[name]])
             np.maximum(worst, sizes[choices[name]], out=worst)

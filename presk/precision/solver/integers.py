@@ -18,7 +18,7 @@ from presk.precision.solver.rounds import until_within
 from presk.precision.solver.search import Search, Step
 from presk.precision.solver.settings import Scheme
 from presk.precision.tape import Array
-from presk.realize.realization import Format, Quant
+from presk.realize.realization import Quant
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Reading:
 
     path: str
     quant: Quant
-    bound: float
+    absolute: float
     signed: float
     rss: float
 
 
 def readings(problem: Problem, gradients: Mapping[str, Array], scheme: Scheme) -> Iterator[Reading]:
     for path, decision in problem.decisions.items():
-        if decision.weights and decision.weights.axis is not None:
+        if decision.weights and decision.weights.takes_integers:
             for quant in (decision.weights.quant(bits, scheme) for bits in (8, 4)):
                 effects = gradients.get(path, 0.0) * decision.weights.change(quant)
                 sizes = np.abs(effects).sum(), effects.sum(), np.linalg.norm(effects.reshape(-1))
@@ -55,7 +55,7 @@ class Ladders:
     def of(search: Search, found: tuple[Reading, ...]) -> Ladders:
         rungs: dict[str, list[Rung]] = {}
         for each in found:
-            start = search.assignment.setdefault(each.path, Format.F64)
+            start = search.assignment.setdefault(each.path, search.problem.base)
             ladder = rungs.setdefault(each.path, [start])
             if search.problem.saving(each.path, ladder[-1], each.quant) > 0:
                 ladder.append(each.quant)

@@ -123,7 +123,7 @@ def _with_free_parameters(problem: Problem, chosen: dict[str, Rung]) -> Assignme
     freed = dict(chosen)
     for name, rung in chosen.items():
         if weights := problem.decisions[name].weights:
-            read = {chosen.get(site, Format.F64) for site in weights.readers}
+            read = {chosen.get(site, problem.base) for site in weights.readers}
             widest = max(
                 (x for x in Format if x in read), key=lambda x: LIMITS[x].bytes, default=rung
             )

@@ -12,10 +12,12 @@ import numpy as np
 
 from presk.core.ir import site_name
 from presk.data.reals import F64, cast
+from presk.host.resting import Matrices
 from presk.precision.case import Case, magnitude
 from presk.precision.envelope import LARGEST, Figures
 from presk.precision.limits import LIMITS
 from presk.precision.record import sizes_of
+from presk.precision.resting import held_bytes, packing_of
 from presk.precision.sensitivity import Sensitivities
 from presk.precision.solver.settings import Menu, Scheme, Settings
 from presk.precision.tape import Array
@@ -27,10 +29,8 @@ from presk.tune.profile import Profile
 from presk.types import flatten, leaves
 
 Rung = Format | Quant
-# By the names of decisions. Whatever is absent is in `f64`.
+# By the names of decisions. Whatever is absent is in the problem's `base`.
 Assignment = Mapping[str, Rung]
-
-_SCALE_BYTES = 4
 
 
 def rung_name(rung: Rung) -> str:
@@ -39,12 +39,23 @@ def rung_name(rung: Rung) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """A parameter, with the axis along which its scales would be constant if it is a matrix."""
+    """A parameter, with the axis along which its scales would be constant if it is a matrix.
+
+    `matrices` is the form in which serving packs it, if it does.
+    """
 
     path: str
     readers: frozenset[str]
     array: Array
     axis: int | None
+    matrices: Matrices | None = None
+
+    @property
+    def takes_integers(self) -> bool:
+        """Whether they would stay integers in memory."""
+        if self.axis is None:
+            return False
+        return packing_of(self.array.shape, self.matrices, self.quant(8, "absmax")) is not None
 
     def quant(self, bits: int, scheme: Scheme) -> Quant:
         assert self.axis is not None
@@ -78,17 +89,15 @@ class Decision:
         return roofline.seconds(self.work, self.bytes(rung))
 
     def bytes(self, rung: Rung) -> int:
-        if isinstance(rung, Format):
-            return self.elements * LIMITS[rung].bytes
-        assert self.weights is not None and isinstance(rung.over, int) and rung.group
-        length: int = self.weights.array.shape[rung.over]
-        channels = self.elements // length * -(-length // rung.group)
-        return -(-self.elements * rung.bits // 8) + _SCALE_BYTES * channels
+        if self.weights and rung is not Format.F64:
+            return held_bytes(self.weights.array.shape, self.weights.matrices, rung)
+        assert isinstance(rung, Format)
+        return self.elements * LIMITS[rung].bytes
 
     def rungs(self, menu: Menu) -> list[Rung]:
         """The menu's widest, and then each that is cheaper than all the wider ones."""
         found: list[Rung] = list(menu.floats)
-        if self.weights and self.weights.axis is not None:
+        if self.weights and self.weights.takes_integers:
             integers = (self.weights.quant(*each) for each in menu.integers)
             found += [rung for rung in integers if self.bytes(rung) < self.bytes(found[0])]
         found.sort(key=lambda rung: -self.bytes(rung))
@@ -108,15 +117,20 @@ class Term:
     name: str  # A site, or the path of a parameter.
     sizes: Mapping[Rung, float]
     deciders: tuple[str, ...]
+    base: Format
 
     def at(self, assignment: Assignment) -> float:
-        rungs = (Format.F64, *(assignment.get(name, Format.F64) for name in self.deciders))
+        rungs = (self.base, *(assignment.get(name, self.base) for name in self.deciders))
         return max(self.sizes[rung] for rung in rungs)
 
 
 @dataclass(frozen=True)
 class SetAside:
-    """A decision that stays in `f64`: by rule 1 for its one element, by rule 2 for its `gain`."""
+    """A decision that stays in the base type.
+
+    That is by rule 1 for its one element, by rule 2 for its `gain`, and by rule 3 because it reads
+    a matrix that may become integers.
+    """
 
     name: str
     rule: int
@@ -125,12 +139,17 @@ class SetAside:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`decisions` has them all, sites before parameters, and `rungs` those that are offered."""
+    """`decisions` has them all, sites before parameters, and `rungs` those that are offered.
+
+    `base` is the realization's default, and `least_gain` the bytes that a decision must save.
+    """
 
     decisions: dict[str, Decision]
     rungs: dict[str, list[Rung]]
     aside: tuple[SetAside, ...]
     terms: tuple[Term, ...]
+    base: Format = Format.F64
+    least_gain: float = 0.0
 
     @cached_property
     def terms_of(self) -> Mapping[str, list[Term]]:
@@ -149,7 +168,7 @@ class Problem:
         return {name: rungs[-1] for name, rungs in self.rungs.items()}
 
     def cost(self, assignment: Assignment) -> float:
-        return sum(x.cost(assignment.get(x.name, Format.F64)) for x in self.decisions.values())
+        return sum(x.cost(assignment.get(x.name, self.base)) for x in self.decisions.values())
 
     def saving(self, name: str, old: Rung, new: Rung) -> float:
         return self.decisions[name].cost(old) - self.decisions[name].cost(new)
@@ -175,41 +194,52 @@ class Problem:
         for name, rung in sorted(assignment.items()):
             if isinstance(rung, Quant):
                 quant[name] = rung
-            elif rung is not Format.F64 and self.decisions[name].weights:
+            elif rung is not self.base and self.decisions[name].weights:
                 params[name] = rung
-            elif rung is not Format.F64:
+            elif rung is not self.base:
                 storage[name] = rung
-        return Realization(storage=storage, params=params, quant=quant)
+        return Realization(self.base, storage=storage, params=params, quant=quant)
 
 
-def pose(case: Case, figures: Figures, found: Sensitivities, settings: Settings) -> Problem:
-    menu, weights = settings.rungs, parameters_of(case)
+def pose(
+    case: Case,
+    figures: Figures,
+    found: Sensitivities,
+    settings: Settings,
+    packed: Mapping[str, Matrices] | None = None,
+) -> Problem:
+    """`packed` has the matrices that may become integers.
+
+    Only `f32` products read integers in place, so with them the base is `f32` and nothing is wider.
+    """
+    base = Format.F32 if packed else Format.F64
+    menu, weights = settings.rungs.up_to(base), parameters_of(case, packed)
     posed = _decisions(case, figures, found, weights, settings.profile)
     decisions = {each.name: each for each in posed}
-    least = settings.min_gain * sum(each.bytes(Format.F64) for each in decisions.values())
-    aside = {
-        each.name: SetAside(each.name, 1 if each.elements == 1 else 2, gain)
-        for each in decisions.values()
-        if (gain := each.bytes(Format.F64) - each.bytes(Format.F32)) < least or each.elements == 1
-    }
+    least = settings.min_gain * sum(each.bytes(base) for each in decisions.values())
+    readers = {site for each in weights.values() if each.matrices for site in each.readers}
+    aside = {}
+    for name, each in decisions.items():
+        gain = each.bytes(base) // 2
+        rules = (each.elements == 1, gain < least, name in readers)
+        if any(rules):
+            aside[name] = SetAside(name, 1 + rules.index(True), gain)
     rungs = {name: each.rungs(menu) for name, each in decisions.items() if name not in aside}
-    terms = _Terms(case, figures, found, rungs, settings.rounding == "unit")
-    return Problem(decisions, rungs, tuple(aside.values()), tuple(terms.all(weights)))
+    terms = _Terms(case, figures, found, rungs, settings.rounding == "unit", base)
+    return Problem(decisions, rungs, tuple(aside.values()), tuple(terms.all(weights)), base, least)
 
 
-def parameters_of(case: Case) -> dict[str, Weights]:
+def parameters_of(case: Case, packed: Mapping[str, Matrices] | None = None) -> dict[str, Weights]:
     """The real leaves of the first argument by path, if that is a tree of parameters."""
     parameters = case.pipeline.entry.parameters
     if not parameters or not holds_parameters(ty := parameters[0].type):
         return {}
     axes = scale_axes(case.pipeline.core, case.pipeline.entry)
     arrays = {leaf.path: x for leaf, x in zip(leaves(ty), flatten(ty, case.args[0]), strict=True)}
+    own, forms = (x for x in case.structure.arguments.values() if x.position == 0), packed or {}
     return {
-        x.leaf.path: Weights(
-            x.leaf.path, x.readers, np.asarray(arrays[x.leaf.path]), axes.get(x.leaf.path)
-        )
-        for x in case.structure.arguments.values()
-        if x.position == 0
+        path: Weights(path, readers, np.asarray(arrays[path]), axes.get(path), forms.get(path))
+        for path, readers in ((x.leaf.path, x.readers) for x in own)
     }
 
 
@@ -237,6 +267,7 @@ class _Terms:
     found: Sensitivities
     rungs: Mapping[str, list[Rung]]
     unit: bool
+    base: Format
 
     def all(self, weights: Mapping[str, Weights]) -> Iterator[Term]:
         structure, sensitivities = self.case.structure, self.found.sites
@@ -264,7 +295,7 @@ class _Terms:
             return math.inf if error >= LARGEST else error and sensitivity * error
 
         deciders = tuple(sorted(name for name in by if name in self.rungs))
-        return Term(of, {rung: size(error) for rung, error in errors.items()}, deciders)
+        return Term(of, {rung: size(error) for rung, error in errors.items()}, deciders, self.base)
 
     def _recorded(self, sites: list[str]) -> dict[Rung, float]:
         def error(site: str, format: Format) -> float:

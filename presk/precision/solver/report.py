@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from presk.compile import Backend
@@ -69,6 +70,9 @@ class Solution:
 
     `floor` is the cost with every offered decision at its narrowest, `proposal` that before any
     measurement, and `optimum` the least that the summed estimate allows, if that was searched.
+    `least_gain` is `min_gain` in bytes.
+    `terms` are those of the summed estimate, by site or parameter. `without_integers` says why none
+    was on offer although they were asked for.
     """
 
     entry: str
@@ -82,12 +86,15 @@ class Solution:
     estimate: float
     choices: tuple[Choice, ...]
     aside: tuple[SetAside, ...]
+    least_gain: float
     floor: float
     proposal: float
     optimum: float | None
     per_sample: bool
     measurements: int
     moves: tuple[Move, ...]
+    terms: Mapping[str, float]
+    without_integers: str | None = None
     knapsack: Knapsack | None = None
     held_out: HeldOut | None = None
     readings: tuple[Reading, ...] = ()

@@ -31,6 +31,11 @@ class Menu:
     floats: tuple[Format, ...]
     integers: tuple[tuple[int, Scheme], ...]
 
+    def up_to(self, base: Format) -> Menu:
+        """With this type in the place of `f64`."""
+        floats = dict.fromkeys(base if each is Format.F64 else each for each in self.floats)
+        return Menu(tuple(floats), self.integers)
+
     def __str__(self) -> str:
         return ", ".join([*self.floats, *(f"int{bits}/{scheme}" for bits, scheme in self.integers)])
 
@@ -98,6 +103,10 @@ class Settings:
         for message, holds in conflicts.items():
             if holds:
                 raise PreskError(None, message)
+
+    @property
+    def has_integers(self) -> bool:
+        return self.quant or bool(self.rungs.integers)
 
     @property
     def rungs(self) -> Menu:

@@ -1,0 +1,65 @@
+"""The bytes that serving holds of each parameter. Only those that it packs stay integers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from presk.core.entry import Entry
+from presk.diag import PreskError
+from presk.front import Checked
+from presk.host.assemble import assemble
+from presk.host.resting import Matrices, matrices_of
+from presk.precision.case import Case
+from presk.precision.limits import LIMITS
+from presk.realize.realization import Format, Quant, Realization
+from presk.runtime.packing import WORD, Packing
+from presk.serve.generator import find_generator
+from presk.syntax.limits import deep_stack
+from presk.types import leaves
+
+
+def packed_matrices(
+    case: Case, realization: Realization, checked: Checked | None = None
+) -> dict[str, Matrices]:
+    """By path, the leaves of the first argument that can rest packed under the realization.
+
+    The program's generation function decides, if it takes these parameters. Otherwise the entry
+    stands in for it, at the case's dimensions.
+    """
+    pipeline = case.under(realization)
+    generator = None if checked is None else _generator_of(checked, pipeline.entry)
+    if checked and generator:
+        pipeline = replace(pipeline, core=checked.core, entry=generator)
+    if pipeline.depends_on_dims:
+        return {}
+    with deep_stack():
+        traced = pipeline.traced(None if generator else case.dims)
+        program = assemble(traced, {}, merge=pipeline.options.merge, layouts=pipeline.layouts)
+    paths = [leaf.path for leaf in leaves(pipeline.entry.parameters[0].type)]
+    inputs = matrices_of(program).items()
+    return {paths[buffer.number]: form for buffer, form in inputs if buffer.number < len(paths)}
+
+
+def _generator_of(checked: Checked, entry: Entry) -> Entry | None:
+    try:
+        generator = find_generator(checked, None)
+    except PreskError:
+        return None
+    return generator.entry if generator.tree == entry.parameters[0].type else None
+
+
+def packing_of(
+    shape: tuple[int, ...], matrices: Matrices | None, how: Format | Quant
+) -> Packing | None:
+    if isinstance(how, Quant):
+        assert isinstance(how.over, int)
+        how = replace(how, over=how.over % len(shape))
+    return None if matrices is None else Packing.of(matrices, shape, how)
+
+
+def held_bytes(shape: tuple[int, ...], matrices: Matrices | None, how: Format | Quant) -> int:
+    """A packed leaf has a header and whole panels. Other integers are held as `f32` values."""
+    if packing := packing_of(shape, matrices, how):
+        return packing.words * WORD.itemsize
+    return math.prod(shape) * LIMITS[Format.F32 if isinstance(how, Quant) else how].bytes
