@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import torch
@@ -22,6 +22,9 @@ def differentiable(fn: Function) -> Callable[..., Any]:
     parameters = TupleType(tuple(parameter.type for parameter in fn.signature.parameters))
 
     def call(*args: Any, **named: Any) -> Any:
+        # `torch.autograd.Function` asks the same way, as there is no public one.
+        if torch._C._are_functorch_transforms_active():
+            raise _refusal("the transforms of `torch.func`")
         given = fn.signature.bind(args, named)
         fn.check(*given)
         results = _Call.apply(fn, parameters, *parts_of(parameters, given))
@@ -43,10 +46,29 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         return tuple(map(_tensor, result))
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
+        return None, None, *_Pullback.apply(ctx, *seeds, *ctx.saved_tensors)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
+        raise _refusal("forward-mode derivatives")
+
+
+class _Pullback(torch.autograd.Function):  # type: ignore[misc]
+    """The backward pass. Under `create_graph` it joins the graph, so none can pass over it."""
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Any) -> NoReturn:
+        raise _refusal("second derivatives")
+
+    jvp = backward
+
+    @staticmethod
+    def forward(_: Any, ctx: Any, *tensors: Any) -> tuple[Any, ...]:
+        """`ctx` is the call's. `tensors` has the seeds, and then what the call saved."""
         fn, types = ctx.fn, ctx.parameters.items
-        pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+        count = len(tensors) - len(ctx.others)
+        seeds, pairs = tensors[:count], zip(tensors[count:], ctx.others, strict=True)
         args = assembled(ctx.parameters, (other if x is None else x for x, other in pairs))
         needs = iter(ctx.needs_input_grad[2:])
         needed = [list(islice(needs, len(leaves(ty)))) for ty in types]
@@ -56,12 +78,16 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         real_seeds = (seed for seed, real in zip(seeds, _reals(result), strict=True) if real)
         _, found = fn.vjp(*args, cotangent=assembled(cotangent_type(result), real_seeds), wrt=wrt)
         cotangents = dict(zip(wrt, found, strict=True))
-        gradients = [
+        return tuple(
             gradient
             for position, ty in enumerate(types)
             for gradient in _gradients(ty, cotangents.get(position), needed[position])
-        ]
-        return None, None, *gradients
+        )
+
+
+def _refusal(what: str) -> PreskError:
+    advice = "it gives first derivatives to `backward`; write others with `grad` or `jvp` in Presk"
+    return PreskError(None, f"`fn.torch()` does not support {what}", help=advice)
 
 
 def _gradients(ty: Type, cotangent: Any, needed: Sequence[bool]) -> Iterator[Any]:

@@ -99,6 +99,36 @@ def test_backward_sees_the_arrays_of_the_forward_pass(prog):
     assert b.grad.tolist() == [2, 8]
 
 
+def penalized(f, w):
+    (slope,) = torch.autograd.grad(f(w), w, create_graph=True)
+    assert slope.tolist() == [3]
+    return f(w) + (slope**2).sum()
+
+
+def forward_mode(f, w):
+    with torch.autograd.forward_ad.dual_level():
+        return f(torch.autograd.forward_ad.make_dual(w, torch.ones_like(w)))
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda f, w: torch.autograd.grad(penalized(f, w), w),
+        lambda f, w: penalized(f, w).backward(),
+        torch.autograd.functional.hessian,
+        lambda f, w: torch.autograd.functional.jvp(f, w, w),
+        lambda f, w: torch.autograd.functional.hvp(f, w, w),
+        lambda f, w: torch.func.hessian(f)(w),
+        lambda f, w: torch.func.vmap(f)(w[None]),
+        forward_mode,
+    ],
+)
+def test_a_derivative_that_torch_cannot_have_is_refused(derive):
+    f = presk.loads("fn f(w : ℝ[1]) -> ℝ = sum(w^3)").compile("f", backend="kernel").torch()
+    with pytest.raises(presk.PreskError, match="does not support"):
+        derive(f, torch.ones(1, dtype=torch.float64, requires_grad=True))
+
+
 def test_a_plain_call_warns_once_that_autograd_does_not_see_it(prog):
     fn, a = prog.compile("inner", backend="kernel"), torch.tensor(A, requires_grad=True)
     with warnings.catch_warnings(record=True) as caught:
