@@ -174,7 +174,7 @@ class ExpressionParser(Cursor):
             return tree.Argument(self.since(start), "axis", None, axis)
         sign = self.ahead().kind if self.at("ID") else None
         if sign not in ("=", ":"):
-            value = self.expression()
+            value = self._ascribable()
             return tree.Argument(self.since(start), "positional", None, value)
         label = self._bare_path()
         self.take()
@@ -182,10 +182,20 @@ class ExpressionParser(Cursor):
             ascribed = self.type()
             span = self.since(start)
             return tree.Argument(span, "positional", None, tree.Ascription(span, label, ascribed))
-        value = self.expression()
         if sign == "=":
+            value = self._ascribable()
             return tree.Argument(self.since(start), "keyword", label.names[0], value)
+        value = self.expression()
         return tree.Argument(self.since(start), "new axis", label.names[0], value)
+
+    def _ascribable(self) -> tree.Expr:
+        """An argument's value, whose ascription needs no parentheses of its own."""
+        start = self.token.start
+        value = self.expression()
+        if not self.accept(":"):
+            return value
+        ascribed = self.type()
+        return tree.Ascription(self.since(start), value, ascribed)
 
     def _bare_path(self) -> tree.Path:
         name = self.name()

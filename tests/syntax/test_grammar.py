@@ -1,5 +1,6 @@
 import pytest
 
+import presk
 from presk.diag import PreskError, Source
 from presk.syntax import parse, parse_type, tree
 from presk.syntax.dump import dump_ast, dump_tokens
@@ -100,7 +101,7 @@ def test_grouping_and_line_breaks(text, expected):
         ("a ^\n 2", "E0010"),
         ("a\n [i: 0]", "E0010"),
         ("let y =\n a\n y", "E0010"),
-        ("f(2 : ℝ)", "E0010"),
+        ("f(2 : 3)", "E0010"),
         ("x[i: 0..]", "E0010"),
         ("let y = a", "E0011"),
         ("grad(λ p. let y = p\n y)", "E0011"),
@@ -175,3 +176,11 @@ def test_dumps_count_bytes():
         "type @ 0..4", "ID('θ') @ 5..7", "= @ 8..9", "ℝ @ 10..13", "NL @ 13..13",
     ]  # fmt: skip
     assert "    type: TensorType 'ℝ' @ 10..13\n" in dump_ast(source)
+
+
+def test_an_argument_takes_an_ascription_without_parentheses():
+    source = """
+    fn scaled(x : ℝ[1], by : ℝ) = x * by
+    fn f(x : ℝ[1], n : nat = 4) = scaled(x * sqrt(4 : ℝ), by = 3 : ℝ) + sqrt(2 * n + 1 : ℝ)
+    """
+    assert presk.loads(source).compile("f", backend="kernel")([1.0]).tolist() == [9]
