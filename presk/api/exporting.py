@@ -17,6 +17,7 @@ from presk.call.weights import Weights, load_weights, weights_dims
 from presk.compile import Options, Pipeline
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
+from presk.diag.reads import task
 from presk.diag.text import brief
 from presk.export.directory import Files, write_export
 from presk.front import Checked
@@ -68,6 +69,7 @@ def serving_dims(generator: Generator, dims: Mapping[str, int]) -> dict[str, int
     return {**dims, generator.batch: 1}
 
 
+@task()
 def export_function(
     fn: Function,
     out: StrPath,
@@ -95,7 +97,8 @@ def export_function(
         files = _pytorch_files(fn, dims, params, mode, serve, seed, exact)
     else:
         files = _c_files(fn, dims, params, mode, serve, seed, exact)
-    write_export(out, files, inputs=[params])
+    is_given = tree is not None and (params is not None or fn.held is not None)
+    write_export(out, files, weights_given=is_given)
 
 
 def _first_argument(fn: Function, params: Weights | None, dims: Mapping[str, int]) -> Any:

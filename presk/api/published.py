@@ -12,6 +12,7 @@ from presk.call.settings import name_of, path_of
 from presk.call.values import writer
 from presk.call.weights import Weights, load_weights
 from presk.data.files import StrPath
+from presk.diag.reads import task
 from presk.serve.text import read_tokenizer_json
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def pretrained(model: StrPath, *, revision: str | None = None) -> Pretrained:
     return Pretrained(Program(found.checked), dict(writer(found.tree)(value)), tokenizer)
 
 
+@task()
 def save_pretrained(
     model: StrPath, params: Weights, folder: StrPath, *, revision: str | None = None
 ) -> None:

@@ -133,7 +133,7 @@ def command(
     checked = flags.load(file, consts)
     report(*checked.warnings)
     made = _WRITERS[kind](_Common(checked, flags, dims, seed), **given)
-    write_export(out, made.files, inputs=(given["weights"], given["data"]))
+    write_export(out, made.files, weights_given=given["weights"] is not None)
     click.echo(printable(f"wrote {out}: {made.summary}"))
 
 

@@ -20,6 +20,7 @@ import click
 from presk import __version__
 from presk.cli.catalogue import SECTIONS, SUMMARIES
 from presk.diag import Diagnostic, PreskError, did_you_mean
+from presk.diag.reads import task
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
@@ -128,6 +129,7 @@ class Commands(click.Group):
             _refused_by_the_system(error)
             sys.exit(REFUSED)
 
+    @task()
     def invoke(self, ctx: click.Context) -> Any:
         try:
             try:

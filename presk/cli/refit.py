@@ -50,6 +50,7 @@ def command(
     """
     from msgspec.structs import replace
 
+    from presk.data.inputs import release
     from presk.tune.fit import fit
     from presk.tune.model import Rules
     from presk.tune.profile import read_profile, write_profile
@@ -60,6 +61,7 @@ def command(
         message = "--compare fits every form and writes nothing"
         raise PreskError(None, f"{message}, so it takes no --out, --load-term or --combine")
     profile = read_profile(path)
+    release(path)
     model = profile.model()
     counted_under = model.rules if rules is None else Rules.named(rules)
     samples: Sequence[Sample] = model.samples

@@ -18,7 +18,7 @@ from presk.data.foreign import text_bytes
 from presk.data.json_input import read_json, validate
 from presk.data.listeners import Progress, halves, ignore
 from presk.data.sample_types import parse_closed_type
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, counted
 from presk.diag.text import decode, decode_source, read_bytes
 
 Tokens = NDArray[np.unsignedinteger]
@@ -40,7 +40,10 @@ class Windows:
 
 def read_corpus(path: StrPath) -> str:
     """A text with its line ends as they are. It loses only a leading byte-order mark."""
-    return decode_source(read_bytes(path), str(path), code=Code.E9004).text
+    text = decode_source(read_bytes(path), str(path), code=Code.E9004).text
+    if not text:
+        raise PreskError(Code.E9003, f"{path} is empty")
+    return text
 
 
 def _code_points(text: str, progress: Progress) -> Iterator[tuple[int, NDArray[np.uint32]]]:
@@ -164,9 +167,10 @@ def write_windows(
 
     reading, writing = halves(progress)
     tokens = read_tokens(source, vocabulary_size, reading)
-    blocks, count = [], 0
-    if len(tokens) > length:
-        windows = sliding_window_view(tokens, length + 1)[::stride]
-        blocks, count = [(windows[:, :-1], windows[:, 1:])], len(windows)
-    write_dataset(path, type_text, count, blocks, progress=writing)
-    return Windows(count, type_text, len(tokens))
+    if len(tokens) <= length:
+        message = f"{source} has {counted(len(tokens), 'token')}, and a window needs {length + 1}"
+        raise PreskError(Code.E9003, message)
+    windows = sliding_window_view(tokens, length + 1)[::stride]
+    blocks = [(windows[:, :-1], windows[:, 1:])]
+    write_dataset(path, type_text, len(windows), blocks, progress=writing)
+    return Windows(len(windows), type_text, len(tokens))

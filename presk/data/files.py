@@ -1,4 +1,4 @@
-"""Opening users' files, and writing files whole or not at all."""
+"""Opening users' files, and writing files whole or not at all, and never over an input."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from presk.data.inputs import spare_input
 from presk.diag import Code, PreskError
+from presk.diag.reads import record_read
 
 StrPath = str | os.PathLike[str]
 
@@ -43,6 +45,7 @@ def reading(path: StrPath) -> Iterator[io.BufferedReader]:
     except (OSError, ValueError) as error:
         raise PreskError(Code.E9002, f"cannot open {path}: {reason(error)}") from None
     with file:
+        record_read(path)
         try:
             yield file
         except OSError as error:
@@ -69,7 +72,7 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """A binary file that replaces `path` only if the block ends well and its bytes are on disk.
 
     Missing folders are made, a symbolic link is written through, and a device or pipe such as
-    /dev/stdout is written directly. A failure is E9003.
+    /dev/stdout is written directly. A failure is E9003, and so is replacing an input.
     """
     if not os.path.basename(path) or "\0" in os.fspath(path):
         raise PreskError(Code.E9003, f"cannot write `{path}`: it is not the name of a file")
@@ -107,6 +110,9 @@ def swap(new: Mapping[Path, Path], gone: Iterable[Path] = ()) -> None:
     """
     if not new:
         return
+    gone = list(gone)
+    for place in (*new, *gone):
+        spare_input(place, new.get(place), copies=True)
     first, *others = new
     aside = []
     with ExitStack() as undo:
@@ -157,6 +163,7 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
             _quietly(shutil.copymode, target, temporary)
             yield file
         if (group := _group.get()) is None:
+            spare_input(target, temporary)
             os.replace(temporary, target)
             sync_folder(target.parent)
             undo.pop_all()

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from presk.data.container import Column, Encoding, Layout
 from presk.data.elements import BLOCK_BYTES, DTYPES, as_bytes, encode_reals, pieces, read_array
-from presk.data.files import StrPath, atomic_write, reading, size_of
+from presk.data.files import StrPath, atomic_write, reading, size_of, writing
 from presk.data.foreign import refuse_foreign
+from presk.data.inputs import STATE, kind_of, release
 from presk.data.leaf_table import (
     Shapes,
     check_table_length,
@@ -132,6 +133,9 @@ def state_header(run: Run, updates: int) -> bytes:
 def write_state(path: StrPath, run: Run, state: State) -> bytes:
     """Write a state, and return its checksum. Multiprecision values are rounded to binary64."""
     checksum = hashlib.sha256()
+    with writing(path):
+        if kind_of(path) == STATE:  # A run goes on from the state that it resumed.
+            release(path)
     with atomic_write(path) as file:
         for part in _contents(run, state):
             checksum.update(part)

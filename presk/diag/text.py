@@ -8,6 +8,7 @@ import unicodedata
 from os import PathLike
 
 from presk.diag.diagnostic import Code, PreskError
+from presk.diag.reads import record_read
 from presk.diag.span import Source
 
 
@@ -15,6 +16,7 @@ def read_bytes(path: str | PathLike[str], *, code: Code | None = None, limit: in
     """A file's bytes, or the first `limit` of them."""
     try:
         with open(path, "rb") as file:
+            record_read(path)
             return file.read(limit)
     except OSError as error:
         raise PreskError(code, f"cannot read `{path}`: {error.strerror}") from None

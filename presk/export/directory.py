@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +18,9 @@ from presk.data.files import (
     temporary_in,
     writing,
 )
+from presk.data.inputs import WEIGHTS, is_input, kind_of
 from presk.diag import Code, PreskError
+from presk.export.listing import Listed, Listing, digest_of, listing_text, read_listing
 
 # Text, bytes, a file to copy, or a function that writes the file at the path that it is given.
 Content = str | bytes | Path | Callable[[Path], object]
@@ -27,22 +28,24 @@ Files = Mapping[str, Content]
 
 # What an export wrote, in the form of `sha256sum`.
 SUMS = ".presk-files"
+# What reads the weights beside it, and so stays for as long as they do.
+_LOADERS = ("load_weights.py", "pskd.py")
 
 
-def write_export(path: StrPath, files: Files, inputs: Iterable[object] = ()) -> Path:
-    """Also removes what only an earlier export wrote there, unless it is one of `inputs`."""
-    return write_directory(path, files, SUMS, inputs)
+def write_export(path: StrPath, files: Files, *, weights_given: bool = False) -> Path:
+    """Without `weights_given`, any weights among the files were drawn from a seed."""
+    return write_directory(path, files, SUMS, weights_given=weights_given)
 
 
 def write_directory(
-    path: StrPath, files: Files, sums: str | None = None, inputs: Iterable[object] = ()
+    path: StrPath, files: Files, sums: str | None = None, *, weights_given: bool = False
 ) -> Path:
     """Other files in the folder stay. Text that starts with `#!` can be executed.
 
     The files are first written aside, so a failure leaves all as it was. It is E9003.
-    `sums` names one more file, which lists the others. Files of its earlier list that are not
-    written again are removed, unless they have been edited or their paths are among `inputs`.
-    A file that the list lacks is someone else's, and replacing it is refused.
+    `sums` names one more file, which lists the others. Only what its earlier list has, unedited,
+    is replaced, or is removed if it is not written again. Inputs stay, and so do weights that
+    were given, unless others are given in their place.
     """
     if not os.fspath(path) or "\0" in os.fspath(path):
         raise PreskError(Code.E9003, f"cannot write `{path}`: it is not the name of a folder")
@@ -57,12 +60,14 @@ def write_directory(
             if sums is not None:
                 # A user's file that is copied onto itself stays the user's.
                 own = [name for name in names if not _is_at(files[name], target / name)]
-                listed = _listed(target / sums)
-                _spare_others(aside, target, own, listed)
-                _write(aside / sums, _listing(aside, own, sums))
+                listing = read_listing(target / sums)
+                _spare(aside, target, own, listing, weights_given=weights_given)
+                stale, kept = _leftovers(target, listing, {target / name for name in names})
+                for name in own:
+                    is_drawn = not weights_given and kind_of(aside / name) == WEIGHTS
+                    kept[target / name] = Listed(digest_of(aside / name), is_drawn)
+                _write(aside / sums, listing_text(kept, target / sums))
                 names.insert(0, sums)
-                kept = [*(target / name for name in names), *inputs]
-                stale = _stale(target, listed, kept)
             _move_in(aside, target, names, stale)
         except PreskError as error:
             named = (x.message.replace(str(aside), os.fspath(path)) for x in error.found)
@@ -98,40 +103,44 @@ def _is_at(content: Content, place: Path) -> bool:
     return isinstance(content, Path) and content.resolve() == place
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _listing(root: Path, names: Iterable[str], sums: str) -> str:
-    beside = (root / sums).parent
-    return "".join(f"{_digest(root / x)}  {os.path.relpath(root / x, beside)}\n" for x in names)
-
-
-def _listed(listing: Path) -> dict[Path, str]:
-    """The digest that the list records for each path."""
-    text = listing.read_text("utf-8", "replace") if listing.is_file() else ""
-    rows = (line.partition("  ") for line in text.splitlines())
-    return {Path(os.path.normpath(listing.parent / name)): digest for digest, _, name in rows}
-
-
-def _spare_others(aside: Path, target: Path, names: list[str], listed: Mapping[Path, str]) -> None:
+def _spare(
+    aside: Path, target: Path, names: list[str], listing: Listing, *, weights_given: bool
+) -> None:
+    """Refuse to replace what is someone else's or was edited, or given weights by drawn ones."""
     for name in names:
         place = target / name
-        if place not in listed and place.is_file() and _digest(place) != _digest(aside / name):
-            raise OSError(f"it has its own `{name}`; move that, or choose another folder")
+        if not place.is_file() or (digest := digest_of(place)) == digest_of(aside / name):
+            continue
+        if place not in listing:
+            fault = f"it has its own `{name}`"
+        elif digest != listing[place].digest:
+            fault = f"its `{name}` has been edited since it was written"
+        elif not weights_given and _holds_given_weights(place, listing):
+            fault = f"its `{name}` holds exported weights, and no others are given"
+        else:
+            continue
+        raise OSError(f"{fault}; move that, or choose another folder")
 
 
-def _stale(root: Path, listed: Mapping[Path, str], kept: Iterable[object]) -> list[Path]:
-    """The listed files that nobody has edited. The list cannot lead out of the folder."""
-    found = []
-    needed = {os.path.realpath(each) for each in kept if isinstance(each, str | os.PathLike)}
-    for path, recorded in listed.items():
+def _holds_given_weights(path: Path, listing: Listing) -> bool:
+    return not listing[path].is_drawn and kind_of(path) == WEIGHTS
+
+
+def _leftovers(root: Path, listing: Listing, written: set[Path]) -> tuple[list[Path], Listing]:
+    """Of the listed files that are not written again: those to remove, and those that stay listed.
+
+    An edited file or an input becomes the user's. The list cannot lead out of the folder.
+    """
+    unedited = []
+    for path, listed in listing.items():
         is_inside = os.path.isfile(path) and path.is_relative_to(root) and path.resolve() == path
         with suppress(OSError):
-            if is_inside and str(path) not in needed and _digest(path) == recorded:
-                found.append(path)
-    return found
+            if is_inside and path not in written and digest_of(path) == listed.digest:
+                unedited.append(path)
+    weights = [path for path in unedited if _holds_given_weights(path, listing)]
+    loaders = [path.with_name(name) for path in weights for name in _LOADERS]
+    kept = {path: listing[path] for path in unedited if path in weights + loaders}
+    return [path for path in unedited if path not in kept and not is_input(path)], kept
 
 
 def _move_in(aside: Path, target: Path, names: list[str], stale: list[Path]) -> None:

@@ -70,8 +70,11 @@ def write_document(record: object, kind: Kind, path: StrPath) -> None:
     write_json(versioned(record, kind), path)
 
 
+def json_bytes(value: object) -> bytes:
+    # A path that is not UTF-8 holds lone surrogates, which no reader would take.
+    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
+
+
 def write_json(value: object, path: StrPath) -> None:
-    text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
     with atomic_write(path) as file:
-        # A path that is not UTF-8 holds lone surrogates, which no reader would take.
-        file.write(text.encode(errors="replace"))
+        file.write(json_bytes(value))

@@ -16,12 +16,12 @@ import numpy as np
 from presk.bench.clock import seconds_of
 from presk.call.nests import Nest, nests_of
 from presk.core.printer import show_functions
-from presk.data.files import StrPath
+from presk.data.files import StrPath, atomic_write, together
 from presk.data.listeners import Note, Progress, ignore
 from presk.diag import PreskError, counted
 from presk.realize import documents
 from presk.realize.plan import Plan
-from presk.realize.plan_file import as_json, read_plan, write_plan
+from presk.realize.plan_file import as_json, read_plan
 from presk.runtime.toolchain import toolchain
 from presk.train.processes import Processes
 from presk.tune import choice, commits, day
@@ -79,8 +79,8 @@ def autotune(
     if len(set(team.gather(identity))) > 1:
         raise PreskError(None, "the processes differ in their program, flags, compiler or machine")
 
-    opened = journal_in(folder, identity, fresh=fresh) if team.is_first else nullcontext(Journal())
-    with opened as journal:
+    opened = journal_in(folder, identity, fresh=fresh, makes_plan=settings.makes_plan)
+    with opened if team.is_first else nullcontext(Journal()) as journal:
         if team.gather(journal.finished is not None)[0]:
             note(f"{folder} already holds this sweep, so nothing is run; --fresh runs it again")
             return _finished(journal.finished) if journal.finished else None
@@ -94,15 +94,26 @@ def autotune(
             return None
         kept = [line for line in lines if line.key != UNPLANNED]
         plan, outcomes, trial = _plan(sweeper, nests, lines, name)
-        recorded = Recorded(
-            folder, _summary(sweeper, kept, identity, outcomes, trial), day.by_file(kept)
-        )
-        for file, own in recorded.files.items():
-            day.write_lines(own, folder / file)
-        if plan:
-            write_plan(plan, folder / day.PLAN)
-        documents.write_document(recorded.sweep, documents.SWEEP, folder / day.SWEEP)
+        sweep = _summary(sweeper, kept, identity, outcomes, trial)
+        recorded = _write(Recorded(folder, sweep, day.by_file(kept)), plan)
     return Tuning(recorded, plan)
+
+
+def _write(recorded: Recorded, plan: Plan | None) -> Recorded:
+    """Returns the sweep as it is written, with the digest by which it knows its own plan."""
+    folder, text = recorded.folder, plan and documents.json_bytes(as_json(plan))
+    for file, lines in recorded.files.items():
+        day.write_lines(lines, folder / file)
+    sweep = recorded.sweep
+    if text:
+        day.spare_other_plan(folder)
+        sweep = msgspec.structs.replace(sweep, plan_digest=day.plan_digest(text))
+    with together(folder):
+        documents.write_document(sweep, documents.SWEEP, folder / day.SWEEP)
+        if text:
+            with atomic_write(folder / day.PLAN) as plan_file:
+                plan_file.write(text)
+    return replace(recorded, sweep=sweep)
 
 
 def _check(job: Job, settings: Settings, profile: Profile | None, team: Processes) -> None:
@@ -136,8 +147,9 @@ def _identity(job: Job, settings: Settings, machine: Machine, profile: Profile |
 
 
 def _finished(recorded: Recorded) -> Tuning:
-    path = recorded.folder / day.PLAN
-    return Tuning(recorded, read_plan(path) if os.path.exists(path) else None)
+    path, sweep = recorded.folder / day.PLAN, recorded.sweep
+    has_plan = (sweep.plan_digest or sweep.outcomes) and os.path.exists(path)
+    return Tuning(recorded, read_plan(path) if has_plan else None)
 
 
 def _plan(

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from presk.bench.calls import Workload, label_of
 from presk.call.numbers import natural, one_of
 from presk.data.files import StrPath
+from presk.data.inputs import release
 from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
 from presk.tune import samples
@@ -82,6 +83,7 @@ def _existing(path: StrPath) -> Profile | None:
     if not os.path.isfile(path) or not os.path.getsize(path):
         return None
     profile = read_profile(path)
+    release(path)
     if difference := profile.foreign():
         message = f"{path} is another machine's profile, and their times do not mix: {difference}"
         raise PreskError(None, message, help="calibrate into a new file")

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from presk.data.files import atomic_write
+from presk.data.inputs import release
 from presk.diag import Code, PreskError
 from presk.diag.text import read_text
 from presk.tune.day import STAMPS, SWEEP, folders_of
@@ -23,6 +24,7 @@ def stamp(folder: Path) -> None:
         commit += "-dirty"
     path, now = folder / STAMPS, datetime.now(UTC).isoformat(timespec="seconds")
     earlier = read_text(path, code=Code.E9004).splitlines() if path.exists() else []
+    release(path)
     with atomic_write(path) as file:
         file.write("\n".join([*earlier, f"date {now}", f"commit {commit}", ""]).encode())
 

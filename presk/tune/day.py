@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -123,6 +124,8 @@ class Sweep(Struct, frozen=True, kw_only=True):
     trial: Trial | None = None
     # A digest of all that decides which points are measured, and on what.
     identity: str = ""
+    # The SHA-256 of the plan's file, if the sweep wrote one.
+    plan_digest: str | None = None
 
     @property
     def is_whole(self) -> bool:
@@ -160,6 +163,33 @@ def by_file(lines: Iterable[Line]) -> dict[str, tuple[Line, ...]]:
         stem = stem.lstrip(".")
         files.setdefault(f"{stem}.jsonl", []).append(line)
     return {name: tuple(own) for name, own in files.items()}
+
+
+class _Planned(Struct):
+    """What a summary says of its plan. One of release 0.1 has outcomes, and no digest."""
+
+    outcomes: list[object] = []
+    plan_digest: str | None = None
+
+
+def plan_digest(plan: bytes) -> str:
+    return hashlib.sha256(plan).hexdigest()
+
+
+def has_own_plan(folder: Path) -> bool:
+    """Whether the folder's plan is the one that its sweep wrote."""
+    try:
+        planned = msgspec.json.decode((folder / SWEEP).read_bytes(), type=_Planned)
+        digest = plan_digest((folder / PLAN).read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return False
+    return digest == planned.plan_digest if planned.plan_digest else bool(planned.outcomes)
+
+
+def spare_other_plan(folder: Path) -> None:
+    if os.path.lexists(folder / PLAN) and not has_own_plan(folder):
+        message = f"{folder / PLAN} is not a plan that a sweep wrote there, or has been edited"
+        raise PreskError(None, message, help="move it, or give the sweep another folder")
 
 
 def write_lines(lines: Iterable[object], path: Path) -> None:

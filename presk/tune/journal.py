@@ -17,7 +17,17 @@ from msgspec import Struct
 
 from presk.data.files import reason, writing
 from presk.diag import Code, PreskError
-from presk.tune.day import JOURNAL, PLAN, SWEEP, Line, Recorded, nest_files, read_sweep
+from presk.tune.day import (
+    JOURNAL,
+    PLAN,
+    SWEEP,
+    Line,
+    Recorded,
+    has_own_plan,
+    nest_files,
+    read_sweep,
+    spare_other_plan,
+)
 
 
 class _Entry(Struct):
@@ -56,7 +66,9 @@ class Journal:
 
 
 @contextmanager
-def journal_in(folder: Path, identity: str, *, fresh: bool) -> Iterator[Journal]:
+def journal_in(
+    folder: Path, identity: str, *, fresh: bool, makes_plan: bool = False
+) -> Iterator[Journal]:
     """The log goes when the block ends well. Another sweep's files go only if `fresh` is set."""
     path, header = folder / JOURNAL, f"{identity}\n".encode()
     if (folder / SWEEP).exists() and not path.exists() and not fresh:
@@ -67,6 +79,8 @@ def journal_in(folder: Path, identity: str, *, fresh: bool) -> Iterator[Journal]
         return
     if not fresh and not path.exists() and nest_files(folder):
         raise _occupied(folder)
+    if makes_plan:
+        spare_other_plan(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         file = open(path, "a+b")  # noqa: SIM115
@@ -103,7 +117,8 @@ def _append(file: BinaryIO, data: bytes) -> None:
 
 def _clear(folder: Path) -> None:
     """Removes a sweep's own files, and nothing else."""
-    for path in (*nest_files(folder), folder / PLAN, folder / SWEEP):
+    plans = [folder / PLAN] * has_own_plan(folder)
+    for path in (*nest_files(folder), *plans, folder / SWEEP):
         path.unlink(missing_ok=True)
 
 

@@ -15,6 +15,7 @@ import msgspec
 from presk.call.nests import nests_of
 from presk.compile import Pipeline
 from presk.data.files import StrPath, atomic_write, together
+from presk.data.inputs import release
 from presk.data.json_input import read_json, read_json_text
 from presk.data.listeners import Progress, ignore
 from presk.diag import Code, PreskError
@@ -90,6 +91,7 @@ def _require_free(folder: Path, sweep: Sweep) -> None:
     if os.path.exists(path := folder / days.SWEEP):
         there = read_json(path, Code.E9004)
         names = ("entry", "config", "identity")
+        release(path)
         is_repriced = isinstance(there, dict) and "repriced" in there
         if is_repriced and all(there.get(name, "") == getattr(sweep, name) for name in names):
             return

@@ -44,7 +44,6 @@ def test_reordered_declarations_keep_their_weights(cli, programs, file):
     [
         "bench second.psk --entry loss --dim B=1 --repeat 1",
         "calibrate --precision second.psk --entry loss --data x.psk.d",
-        "check second.psk --precision loss --dim B=1 --realize f32",
         "dump second.psk --entry loss --dim B=1 --stage sensitivity",
         "train second.psk --backend kernel --steps 1",
     ],

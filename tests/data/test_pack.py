@@ -74,7 +74,7 @@ def test_a_bad_line_is_named(pack, line, cause):
 
 
 def test_the_limits_of_types(pack):
-    assert packed(pack("in.txt", "-- nothing")) == container(TYPE, 0)
+    assert_fails(pack("in.txt", "-- nothing"), "E9003", "no samples")
     widest = f"idx[{2**64}][]"
     assert packed(pack("in.txt", str(2**64 - 1), type=widest)) == container(widest, 1, b"\xff" * 8)
     assert_fails(pack("in.txt", str(2**64), type=f"idx[{2**70}][]"), "E9004")

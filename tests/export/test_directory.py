@@ -2,11 +2,16 @@
 
 import hashlib
 import os
+import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import presk
 from presk.diag import PreskError
+from presk.diag.reads import task
+from presk.diag.text import read_bytes
 from presk.export.directory import SUMS, write_directory, write_export
 from tests.support.models import EXAMPLES
 
@@ -35,7 +40,9 @@ def test_an_export_removes_what_only_the_earlier_one_wrote(tmp_path):
     write_export(tmp_path, first | {"data": tmp_path / "data"})
     for name in ("edited", "notes", "deep/notes"):
         (tmp_path / name).write_text("mine")
-    write_export(tmp_path, {"a.c": "new"}, inputs=[tmp_path / "weights", None])
+    with task():
+        read_bytes(tmp_path / "weights")
+        write_export(tmp_path, {"a.c": "new"})
     mine = dict.fromkeys(["data", "edited", "notes", "deep/notes"], b"mine")
     listing = f"{hashlib.sha256(b'new').hexdigest()}  a.c\n".encode()
     assert tree(tmp_path) == mine | {"a.c": b"new", "deep": False, "weights": b"old", SUMS: listing}
@@ -46,6 +53,44 @@ def test_an_export_replaces_no_file_of_someone_elses(tmp_path):
     with pytest.raises(PreskError, match="its own `Makefile`"):
         write_export(tmp_path, {"a.c": "new", "Makefile": "new"})
     assert tree(tmp_path) == {"Makefile": b"mine"}
+
+
+def test_an_export_replaces_no_file_that_has_been_edited(tmp_path):
+    write_export(tmp_path, {"a.c": "old", "b.c": "old"})
+    (tmp_path / "b.c").write_text("mine")
+    before = tree(tmp_path)
+    with pytest.raises(PreskError, match=r"`b\.c` has been edited"):
+        write_export(tmp_path, {"a.c": "new", "b.c": "new"})
+    assert tree(tmp_path) == before
+    (tmp_path / "b.c").unlink()
+    write_export(tmp_path, {"a.c": "new", "b.c": "new"})
+
+
+def scaling(length):
+    source = f"module M {{\n param w : ℝ[{length}]\n fn f(x : ℝ) = w * x\n}}"
+    return presk.loads(source).compile("M.f", backend="kernel")
+
+
+def test_exported_weights_stay_until_others_are_given(tmp_path):
+    fn, weights = scaling(2), tmp_path / "weights.psk.d"
+    fn.export(tmp_path, "pytorch", {"w": np.ones(2)}, exact=False)
+    for target in ("pytorch", "c"):
+        fn.export(tmp_path, target, exact=False)
+        assert weights.read_bytes().endswith(np.ones(2).tobytes())
+        assert (tmp_path / "load_weights.py").exists() and (tmp_path / "pskd.py").exists()
+    subprocess.run(["sha256sum", "--check", "--strict", "--quiet", SUMS], cwd=tmp_path, check=True)
+    fn.bind({"w": np.zeros(2)}).export(tmp_path, "pytorch", exact=False)
+    assert weights.read_bytes().endswith(bytes(16))
+
+
+def test_drawn_weights_replace_drawn_ones_and_no_others(tmp_path):
+    scaling(3).export(tmp_path, exact=False)
+    scaling(2).export(tmp_path, exact=False)
+    scaling(2).export(tmp_path, params={"w": np.ones(2)}, exact=False)
+    before = tree(tmp_path)
+    with pytest.raises(PreskError, match="holds exported weights"):
+        scaling(2).export(tmp_path, exact=False)
+    assert tree(tmp_path) == before
 
 
 def test_a_damaged_list_removes_nothing_outside_the_folder(tmp_path):

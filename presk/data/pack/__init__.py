@@ -13,7 +13,7 @@ from presk.data.pack.arrays import array_samples
 from presk.data.pack.rows import parse_rows, text_rows
 from presk.data.pack.table import TableOptions, table_rows
 from presk.data.sample_types import parse_closed_type
-from presk.diag import PreskError
+from presk.diag import Code, PreskError
 
 __all__ = ["TableOptions", "pack"]
 
@@ -51,5 +51,7 @@ def pack(
         else:
             rows = text_rows(source)
         count, blocks = len(rows), parse_rows(rows, layout, str(source))
+    if not count:
+        raise PreskError(Code.E9003, f"{source} has no samples")
     write_dataset(path, type_text, count, blocks, progress=progress)
     return count

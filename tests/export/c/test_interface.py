@@ -210,14 +210,14 @@ def test_a_cut_foreign_or_oversized_file_is_refused_under_the_sanitizers(tmp_pat
         assert not out.exists() and len(said.splitlines()) == 1 and bad.name in said, said
         return int(re.search(r"error\[E(\d+)\]", said)[1])
 
-    head = weights[:-24]
+    head = b"PSKD\1\0" + weights[6 : 18 + weights[6]]
     narrow = b"PSKD\2\0" + head[6:] + struct.pack("<IB", 1, 1)
     singles = np.frombuffer(weights[-24:]).astype(np.float32)
     assert {refusal(weights[:n]) for n in range(len(weights))} == {9003}
     assert {
         refusal((narrow + singles.tobytes())[:n]) for n in range(len(head), len(narrow) + 12)
     } == {9003}
-    assert refusal(b"<html>" + weights) == refusal(b"PSKD\3\0" + weights[6:]) == 9002
+    assert refusal(b"<html>" + weights) == refusal(b"PSKD\4\0" + weights[6:]) == 9002
     assert refusal(narrow[:-1] + b"\7" + singles.tobytes()) == 9002
     assert refusal(weights + b"\0") == refusal(inputs) == refusal(weights, 1) == 9005
     assert refusal(head[:-8] + struct.pack("<Q", 2) + weights[-24:] * 2) == 9005

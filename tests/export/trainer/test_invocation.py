@@ -39,7 +39,7 @@ def test_the_records_of_an_invocation(trainer):
     )
     assert sha256(text.encode()).digest() == state[80:112]
     assert configuration["state"]["layout_digest"] == state[48:80].hex()
-    assert configuration["state"]["payload_bytes"] == len(state) - 160
+    assert configuration["state"]["payload_bytes"] == len(state) - 160 - state[112]
     assert configuration["model"]["parameters"] == 4 * 6000
 
     log = json.loads(trainer.in_python("--updates", 2, "--json", "--ckpt", "python").stdout)["log"]

@@ -173,6 +173,8 @@ static int invoke(invocation *run, const char *program) {
     if (!failed && given->resume) failed = restore_state(run->arena, given->resume, &run->done);
     if (!failed && !given->resume) failed = start_beside(run->arena, program);
     if (!failed && given->updates) failed = check_folder(given->folder);
+    if (!failed) failed = presk_spare_input(given->telemetry, given->data);
+    if (!failed) failed = presk_spare_input(given->telemetry, given->resume);
     if (!failed) failed = open_telemetry(&run->log, given->telemetry, given->run);
     if (!failed) failed = record_start(&run->log, run->done);
     if (failed) return failed;
