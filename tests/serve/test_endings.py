@@ -39,6 +39,9 @@ fn last(θ : params Chain, text : Text) -> Token = argmax(Chain.all(θ, text))[s
 -- These choose a token, and then from a function of that token.
 fn again(θ : params Chain, text : Text) -> Token =
   choose(one_hot(choose(newest(θ, text))))
+fn sloped(θ : params Chain, text : Text) -> Token =
+  let first = choose(newest(θ, text))
+  choose(grad(λ z. sum((z * one_hot(first))^2))(one_hot(first) + 1))
 fn looped(θ : params Chain, text : Text) -> Token =
   let first = choose(newest(θ, text))
   let step = λ (t, x). (choose(one_hot(t) + x), ())
@@ -99,7 +102,15 @@ def test_a_stop_token_is_in_the_vocabulary():
 @pytest.mark.parametrize("backend", ["interp", "kernel", "native"])
 @pytest.mark.parametrize(
     ("entry", "temperature"),
-    [("draw", 1), ("draw", 0), ("best", 0), ("last", 0), ("again", 0), ("looped", 0)],
+    [
+        ("draw", 1),
+        ("draw", 0),
+        ("best", 0),
+        ("last", 0),
+        ("again", 0),
+        ("looped", 0),
+        ("sloped", 0),
+    ],
 )
 def test_logits_that_are_no_numbers_are_an_error_at_their_step(chain, backend, entry, temperature):
     is_exact = backend == "interp"
