@@ -12,6 +12,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
@@ -122,8 +123,12 @@ def _bits(element: str) -> int | None:
 
 
 def _load(path: StrPath, start: int, entry: _Entry) -> NDArray[Any]:
+    """Elements of another type than the reals' come as their bytes, which can only be copied."""
+    begin, end = entry.data_offsets
     with reading(path) as file:
-        file.seek(start + entry.data_offsets[0])
+        file.seek(start + begin)
+        if entry.dtype not in REAL_TYPES:
+            return read_array(file, str(path), (end - begin,), np.dtype(np.uint8))
         return read_array(file, str(path), entry.shape, REAL_TYPES[entry.dtype])
 
 
@@ -153,14 +158,17 @@ def sharded_tensors(index: Path) -> dict[str, Tensor]:
 
 
 def write_file(path: StrPath, tensors: Mapping[str, Tensor], progress: Progress = ignore) -> None:
-    """Write real tensors, the widest elements first so that all are aligned."""
-    order = sorted(tensors, key=lambda key: (-REAL_TYPES[tensors[key].element].itemsize, key))
+    """Write tensors, the widest elements first so that all are aligned."""
+    bits = {key: _bits(tensor.element) or 0 for key, tensor in tensors.items()}
+    for key in (key for key in tensors if not bits[key]):
+        raise PreskError(Code.E9005, f"cannot write `{key}`, which holds {tensors[key].element}")
+    order = sorted(tensors, key=lambda key: (-bits[key], key))
     # transformers asks which framework's conventions a file follows.
     members: dict[str, Any] = {_METADATA: {"format": "pt"}}
     end = 0
     for key in order:
         shape, element = tensors[key].shape, tensors[key].element
-        begin, end = end, end + math.prod(shape) * REAL_TYPES[element].itemsize
+        begin, end = end, end + math.prod(shape) * bits[key] // 8
         members[key] = {"dtype": element, "shape": shape, "data_offsets": (begin, end)}
     header = json.dumps(members, separators=(",", ":")).encode()
     header += b" " * (-len(header) % _LENGTH_BYTES)
