@@ -211,7 +211,7 @@ class Program:
         )
         chosen = _chosen(training_options, options, dims)
         trainer = Trainer(self.compiler, settings, chosen, warn)
-        _warn_of(trainer.gradient.pipeline.warnings)
+        _warn_of([*self._idle_settings(), *trainer.gradient.pipeline.warnings])
         return trainer
 
     def generate(
@@ -248,8 +248,11 @@ class Program:
             cache=switch(cache, "`cache`"),
         )
         server = Server(self.compiler, request, _chosen(make_options, options, dims), warn)
-        _warn_of(server.compiled.pipeline.warnings)
+        _warn_of([*self._idle_settings(), *server.compiled.pipeline.warnings])
         return server.run().generated
+
+    def _idle_settings(self) -> list[Diagnostic]:
+        return [warning for warning in self.checked.warnings if warning.code is Code.W0007]
 
     def _tree(self, module: str, dims: Dims) -> TreeType:
         """`dims` may be a whole entry's, but a constant among them would be passed over."""

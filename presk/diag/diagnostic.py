@@ -76,6 +76,7 @@ class Code(StrEnum):
     W0004 = "W0004"
     W0005 = "W0005"
     W0006 = "W0006"
+    W0007 = "W0007"
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 import pytest
 
+import presk
 from presk.data.container import Layout, header_bytes
 from presk.front.blocks import Budget, Checkpoint, Data, Optimizer, Schedule
 from presk.front.listing import summary
@@ -62,7 +63,41 @@ def test_every_field_of_a_run(tmp_path):
         ("tab*",),
         Budget("abs_error", 2e-3),
     )
-    assert [each.code for each in program.warnings] == ["W0002"]
+    assert sorted(each.code for each in program.warnings) == ["W0002", *["W0007"] * 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "idle"),
+    [
+        (serving(target="gpu(a100) | cpu(avx2)"), ["gpu(a100) | cpu(avx2)"]),
+        (serving(batching="static(batch = 2)"), ["static(batch = 2)"]),
+        (
+            serving(precision='quantize(int8, calibration = "c")'),
+            ['quantize(int8, calibration = "c")'],
+        ),
+        (
+            serving(precision="budget(rel_error = 1) | budget(abs_error = 2)"),
+            ["budget(abs_error = 2)"],
+        ),
+        (training(parallel="tensor_parallel(axis a)"), ["tensor_parallel(axis a)"]),
+        (
+            training(parallel="pipeline(stages = 2) ⊗ data_parallel(replicas = 2)"),
+            ["pipeline(stages = 2)"],
+        ),
+        (training(parallel="data_parallel(replicas = 2)", precision="budget(rel_error = 1)"), []),
+        (serving() + "inference serve { model = Lm }", ["serve"]),
+    ],
+    ids=range(8),
+)
+def test_what_has_no_effect_warns(text, idle):
+    warnings = checked(text).warnings
+    assert [(x.code, x.labels[0].span.text) for x in warnings] == [("W0007", x) for x in idle]
+
+
+def test_generating_from_python_warns_of_it_too():
+    program = presk.loads(serving(target="gpu(a100)"))
+    with pytest.warns(UserWarning, match="target = gpu"):
+        program.generate(program.init("Lm"), [1], 1, backend="kernel", cache=False)
 
 
 def test_every_field_of_serving(tmp_path):
@@ -88,6 +123,9 @@ def test_every_field_of_serving(tmp_path):
         "declared type": training({"lr : nat": "1"}),
         "repeated": training({"lr": "1.0", " lr": "2.0"}),
         "schedule": training({"schedule": "cosine(20)"}),
+        "two counts": training(
+            parallel="data_parallel(replicas = 2) ⊗ data_parallel(replicas = 4)"
+        ),
         "algorithm": "optimizer sgd {}",
         "missing": training(objective=None),
         "no function": training(objective="nope"),

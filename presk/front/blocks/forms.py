@@ -173,7 +173,11 @@ def parallel(value: tree.Expr) -> int | None:
         "tensor_parallel(axis a)": {"axis": name},
         "pipeline(stages = N)": {"stages": positive},
     }
-    parts = dict(choice(each, usages) for each in joined(value, "⊗"))
+    parts: dict[str, dict[str, Any]] = {}
+    for part in joined(value, "⊗"):
+        kind, arguments = choice(part, usages)
+        if parts.setdefault(kind, arguments) is not arguments and kind == "data_parallel":
+            raise fault(Code.E2010, "`data_parallel` is given twice", part.span, "again here")
     return parts.get("data_parallel", {}).get("replicas")
 
 

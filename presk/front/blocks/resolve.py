@@ -21,6 +21,13 @@ from presk.front.program import Signature
 from presk.front.report import Report, fault
 from presk.types import TensorType, TreeType, Type, leaves
 
+_INSTEAD = {
+    "precision": "`--realize` sets the types, and `presk solve` reads only the first budget",
+    "parallel": "only `data_parallel` divides the work, and each process holds the whole model",
+    "target": "the model runs on this machine's processor; `PRESK_ISA` names an instruction set",
+    "batching": "one prompt is served at a time",
+}
+
 
 def resolve_blocks(
     blocks: Sequence[Fields], entries: Entries, report: Report, *, match_data: bool
@@ -35,8 +42,23 @@ def resolve_blocks(
                 runs.append(_training(fields, optimizer, entries, report, match_data))
             elif fields.block.kind == "inference":
                 servings.append(_serving(fields, entries, report))
+    _warn_of_what_is_idle(blocks, report)
     first = next(map(_optimizer, optimizers.values()), None)
     return first, next(iter(runs), None), next(iter(servings), None)
+
+
+def _warn_of_what_is_idle(blocks: Sequence[Fields], report: Report) -> None:
+    first_of_kind: dict[str, Fields] = {}
+    for fields in blocks:
+        first = first_of_kind.setdefault(fields.block.kind, fields)
+        if first is not fields:
+            message = f"this `{fields.block.kind}` block has no effect"
+            used = [Label(first.block.name.span, "only the first one is used")]
+            report.add(fault(Code.W0007, message, fields.block.name.span, "not used", also=used))
+            continue
+        for name, span in fields.idle_parts():
+            message = f"`{name} = {' '.join(span.text.split())}` has no effect"
+            report.add(fault(Code.W0007, message, span, "only checked", help=_INSTEAD[name]))
 
 
 def _optimizer(fields: Fields) -> Optimizer:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,7 +24,13 @@ _DECLARED_TYPES: dict[Form, str] = {
     forms.natural: "nat",
     forms.betas: "(f64, f64)",
 }
-_WITHOUT_EFFECT = ("precision", "parallel", "target", "batching")
+# The fields of which at most one part has an effect: what joins the parts, and that part's callee.
+_PARTLY_IDLE = {
+    "precision": ("|", "budget"),
+    "parallel": ("⊗", "data_parallel"),
+    "target": ("", None),
+    "batching": ("", None),
+}
 
 
 @dataclass(frozen=True)
@@ -37,15 +44,18 @@ class Fields:
     def span_of(self, name: str) -> Span:
         return self.written[name].value.span
 
+    def idle_parts(self) -> Iterator[tuple[str, Span]]:
+        """What is checked and then has no effect, with the name of its field."""
+        for name in (name for name in self.values if name in _PARTLY_IDLE):
+            operator, callee = _PARTLY_IDLE[name]
+            parts = forms.joined(self.written[name].value, operator)
+            calls = (part for part in parts if isinstance(part, tree.Call))
+            effective = next((call for call in calls if str(call.callee) == callee), None)
+            yield from ((name, part.span) for part in parts if part is not effective)
+
     @property
     def ignored(self) -> tuple[tuple[str, str], ...]:
-        names = [name for name in self.written if name in _WITHOUT_EFFECT]
-        found = {name: " ".join(self.span_of(name).text.split()) for name in names}
-        if self.values.get("parallel"):
-            parts = (each.span.text for each in forms.joined(self.written["parallel"].value, "⊗"))
-            others = " ⊗ ".join(text for text in parts if not text.startswith("data_parallel"))
-            found["parallel"] = " ".join(others.split())
-        return tuple((name, text) for name, text in found.items() if text)
+        return tuple((name, " ".join(span.text.split())) for name, span in self.idle_parts())
 
 
 def read_blocks(program: Program, report: Report) -> list[Fields]:
