@@ -208,7 +208,7 @@ def test_the_figures_are_those_of_the_given_arguments():
 
 
 def test_a_rewritten_binding_names_its_rule():
-    text = "fn f(a : ℝ[3], b : ℝ[3], c : ℝ[3]) -> ℝ[3] = a * b + a * c"
+    text = "fn f(a : ℝ[3], b : ℝ[3], c : ℝ[3]) -> ℝ[3] = a * tanh(b) + a * c"
     record = as_record(explain_call(compiled(text, "f", opt=True), exact=False))
     assert {link.get("rule") for link in record["links"]} == {None, "factor-add"}
     assert list(record["rules"]["rewrite"]) == ["factor-add"]

@@ -57,20 +57,18 @@ def assert_equal_values(before, after, entry, args=ARGUMENTS, dims=None):
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        ("x * y + z * x", ["add", "mul"]),
-        ("x * y - x * z", ["mul", "sub"]),
-        ("exp(x) * y * exp(z)", ["add", "exp", "mul"]),
+        ("x * tanh(y) + z * x", ["add", "mul", "tanh"]),
+        ("x * y - x * 3", ["mul", "sub"]),
+        ("exp(x) * exp(z) * y", ["add", "exp", "mul"]),
         ("(x + (0 : ℝ)) * (1 : ℝ) / real(1.0)", []),
-        ("y + x * (0 : ℝ)", []),
-        ("y + (x - x)", []),
         ("log(exp(-(-x)))^1", []),
-        ("sqrt(x) * sqrt(x)", []),
+        ("sqrt(abs(x)) * sqrt(abs(x))", ["abs"]),
         ("(x^2)^3", ["pow"]),
         ("x + -y", ["sub"]),
         ("tanh(x + y) + tanh(y + x)", ["add", "add", "tanh"]),
-        ("sum(s * x) + s * sum(y)", ["add", "mul", "sum", "sum"]),
-        ("(x * v + y * v)", ["add", "mul", "mul"]),
-        ("(x * y + x * z, x * y, x * z)", ["add", "mul", "mul"]),
+        ("let total = sum(x)\n(sum(2 * x), total, total)", ["mul", "sum"]),
+        ("sin(x) * v + y * v", ["add", "mul", "mul", "sin"]),
+        ("(x * y + x * 3, x * y, x * 3)", ["add", "mul", "mul"]),
     ],
 )
 def test_what_an_expression_becomes(body, expected):
@@ -78,6 +76,40 @@ def test_what_an_expression_becomes(body, expected):
     better, _ = rewrite(core, ["f"])
     assert operations(better) == expected
     assert_equal_values(core, better, entry)
+
+
+BIG, TINY, NAN = 3e38, 1e-30, np.nan
+
+
+@pytest.mark.parametrize(
+    ("body", "shared", "values", "expected"),
+    [
+        ("x / y / y", "x", (TINY, TINY, 0), 1e30),
+        ("x / y / y", "x", (1e30, 1e30, 0), 1e-30),
+        ("x * y * y", "x", (TINY, 1e30, 0), 1e30),
+        ("x * y * y", "x", (1e30, TINY, 0), 1e-30),
+        ("x * (x / y)", "x", (1e30, 1e30, 0), 1e30),
+        ("x * y + x * z", "x", (TINY, BIG, BIG), 6e8),
+        ("x * y - x * z", "x", (TINY, BIG, -BIG), 6e8),
+        ("x * (y - z)", "x * y, x * z", (1e30, 1e30, 1e30), 0),
+        ("(x + y) + z", "y + z", (1e10, -1e10, 1), 1),
+        ("exp(x + y)", "exp(x), exp(y)", (200, -199, 0), np.e),
+        ("sum(mean(y) * x)", "sum(x)", (BIG, TINY, 0), 6e8),
+        ("mean(0.25 * x)", "mean(x)", (BIG, 0, 0), 7.5e37),
+        ("(x · y) * 4", "x * 4", (BIG, TINY, 0), 2.4e9),
+        ("(x · y) * mean(z)", "x * mean(z)", (TINY, 1e30, TINY), 2e-30),
+        ("max(x / y / y - z * z / y / y, z)", "x", (TINY, TINY, 0), 1e30),
+        ("y + x * 0", "x", (NAN, 1, 0), NAN),
+        ("y + (x - x)", "x", (np.inf, 1, 0), NAN),
+        ("sqrt(x)^2", "x", (-1, 0, 0), NAN),
+    ],
+)
+def test_no_rule_leaves_the_range_cancels_or_hides_a_nan(body, shared, values, expected):
+    """The shared terms are computed anyway, so that an unsafe form would be the cheaper one."""
+    source = f"fn f(x : ℝ[2], y : ℝ[2], z : ℝ[2]) = ({body}, ({shared}, x), ({shared}, y))"
+    fn = presk.loads(source).compile("f", realize="f32", backend="kernel", opt=True)
+    result, *_ = fn(*(np.full(2, value, np.float32) for value in values))
+    np.testing.assert_allclose(result, expected, rtol=1e-6, equal_nan=True)
 
 
 def expression(draw, depth):
@@ -93,6 +125,7 @@ def expression(draw, depth):
         *(f"{total}({factor}{a}) * {b}" for total in ("sum", "mean") for factor in ("s * ", "-")),
         *(f"{a} * (1 : ℝ)", f"-{a}", f"-(-{a})", f"{a}^1", f"({a}^2)^2", f"{a} + -{b}"),
         *(f"exp(sin({a})) * exp(y)", f"log(exp(sin({a})))", f"sqrt(y) * {a} * sqrt(y)"),
+        *(f"{a} * tanh({b}) - {a} * {c}", f"sum(2 * {a}) * mean(3 * {b}) * x", f"({a} · {b}) / 8"),
         *(f"({a} · {b}) * s", f"matmul({a}, {b} * s) / s", f"ein[i, j]({a}) * s"),
     ]
     return draw.choice(forms)
@@ -161,7 +194,7 @@ def test_the_two_zeros_stay_apart():
 
 
 def test_names_spans_and_origins_are_kept():
-    core, _ = program("let unread = -x\nlet bent = tanh(x)\nlet both = bent * y + bent * z\nboth")
+    core, _ = program("let unread = -x\nlet bent = tanh(x)\nlet both = bent * y + z * y\nboth")
     better, report = rewrite(core, ["f"])
     before = {let.var.name: let for let in core["f"].body}
     bent, _, both = better["f"].body
@@ -179,8 +212,9 @@ def test_names_spans_and_origins_are_kept():
     [("MAX_ROUNDS", Stop.ROUNDS), ("MAX_NEW_NODES", Stop.NODES), ("BASE_MATCHES", Stop.MATCHES)],
 )
 def test_each_limit_is_reported(limit, stop, monkeypatch):
-    core, _ = program("x + y + z + s")
+    core, _ = program("exp(x) * exp(y) * exp(z) * exp(s) - z - y")
     assert rewrite(core, ["f"])[1].functions[0].stop is Stop.SATURATED
+    monkeypatch.setattr(saturate, "MATCHES_PER_NODE", 0)
     monkeypatch.setattr(saturate, limit, 2)
     assert rewrite(core, ["f"])[1].functions[0].stop is stop
 
@@ -223,9 +257,9 @@ fn f(x : ℝ[n: 4]) = (norm(x), grad(λ x. norm(x)[n: 0])(x))
 
 @pytest.mark.parametrize("backend", ["interp", "kernel"])
 def test_an_undefined_operation_is_refused_though_it_is_rewritten_away(backend):
-    checked = loads("fn f(x : ℝ[0]) = mean(x) * (0 : ℝ)")
+    checked = loads("fn f(x : ℝ[0]) =\nlet (a, b) = (mean(x), x)\nb")
     pipeline = Pipeline(checked.core, checked.entry("f"), Options(backend, opt=True))
-    assert operations(pipeline.final) == ["zeros"]
+    assert operations(pipeline.final) == []
     with pytest.raises(PreskError, match="E7003"):
         pipeline.executable()([np.zeros(0)], {})
 

@@ -15,6 +15,7 @@ dim N
 dim K
 fn f(a : ℝ[row: N, inner: K], b : ℝ[inner: K, col: N], s : ℝ[]) -> ℝ[row: N, col: N] = (a · b) * s
 """
+HALVED = SCALED.replace("* s", "* 0.5")
 
 
 def read(name):
@@ -144,7 +145,7 @@ def test_a_profile_that_cannot_be_read_is_named(cli, profile, members, cause):
 
 
 def test_with_a_profile_the_rewriter_scales_the_smaller_tensor(cli, profile):
-    Path("f.psk").write_text(SCALED)
+    Path("f.psk").write_text(HALVED)
 
     def last_operation(*flags):
         listing = cli("dump", "f.psk", "--stage", "core-opt", *flags).stdout
@@ -168,7 +169,7 @@ def test_with_a_profile_the_rewriter_scales_the_smaller_tensor(cli, profile):
     )
     # The product moves 34,816 bytes, and the scaling 65,544 before and 2,056 after.
     assert "1 of 1 functions cheaper" in ran.stderr and "10.24 → 3.89 µs" in ran.stderr
-    fn = presk.loads(SCALED).compile("f", {"N": 64, "K": 2}, opt=True, profile=profile())
+    fn = presk.loads(HALVED).compile("f", {"N": 64, "K": 2}, opt=True, profile=profile())
     assert fn.pipeline.final["f"].body[-1].op.name == "dot"
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from presk.core import ops
-from presk.core.ir import Constant, MakeRecord
+from presk.core.ir import MakeRecord
 from presk.passes.rewrite.egraph import EGraph, Node
+from presk.passes.rewrite.ranges import literal
 from presk.types import REAL
 
 
@@ -51,7 +52,14 @@ class _Pattern(NamedTuple):
 _Bound = dict[str, int]
 
 
-def law(name: str, left: str, right: str) -> Rule:
+class Condition(NamedTuple):
+    """What must be known of the classes that a rule's names stand for."""
+
+    text: str
+    holds: Callable[[EGraph, _Bound], bool]
+
+
+def law(name: str, left: str, right: str, condition: Condition | None = None) -> Rule:
     """The rule `left → right`, in Python's syntax.
 
     A name stands for any real tensor or tree, and `s` for a scalar. All of them must be scalars or
@@ -62,10 +70,11 @@ def law(name: str, left: str, right: str) -> Rule:
 
     def equals(graph: EGraph, node: Node) -> Iterator[Term | int]:
         for bound in _match_node(graph, pattern, node, {}):
-            if _compatible(graph, bound):
-                yield _fill(result, bound | {_ZEROS: Term(ops.Zeros(graph.type_of(node.number)))})
+            if _compatible(graph, bound) and (not condition or condition.holds(graph, bound)):
+                yield _fill(result, bound)
 
-    return Rule(name, (type(pattern.op),), equals, f"{left} → {right}")
+    statement = f"{left} → {right}" + (f", if {condition.text}" if condition else "")
+    return Rule(name, (type(pattern.op),), equals, statement)
 
 
 def both_ways(name: str, converse: str, left: str, right: str) -> tuple[Rule, Rule]:
@@ -106,21 +115,13 @@ def _match(
         for node in graph.members(number, type(pattern.op)):
             yield from _match_node(graph, pattern, node, bound)
     elif isinstance(pattern, int):
-        if _is_number(graph, number, pattern):
+        if literal(graph, number) == pattern:
             yield bound
     elif pattern == _ZEROS:
-        if graph.members(number, ops.Zeros) or _is_number(graph, number, 0):
+        if graph.members(number, ops.Zeros) or literal(graph, number) == 0:
             yield bound | {pattern: number}
     elif bound.get(pattern, number) == number:
         yield bound | {pattern: number}
-
-
-def _is_number(graph: EGraph, number: int, value: int) -> bool:
-    return any(
-        constant.op == Constant(value)
-        for real in graph.members(number, ops.Real)
-        for constant in graph.members(real.args[0], Constant)
-    )
 
 
 def _compatible(graph: EGraph, bound: _Bound) -> bool:
@@ -130,8 +131,7 @@ def _compatible(graph: EGraph, bound: _Bound) -> bool:
     return len(types) == 1 or (len(types) == 2 and REAL in types.values())
 
 
-def _fill(pattern: _Pattern | str | int, bound: dict[str, Any]) -> Term | int:
+def _fill(pattern: _Pattern | str | int, bound: _Bound) -> Term | int:
     if isinstance(pattern, _Pattern):
         return Term(pattern.op, tuple(_fill(arg, bound) for arg in pattern.args))
-    found: Term | int = bound[str(pattern)]
-    return found
+    return bound[str(pattern)]

@@ -1,7 +1,15 @@
-"""The rules, as named data. Each holds over the reals wherever its left side is defined.
+"""The rules, as named data.
 
-Two are left out on purpose: x² → x·x, and moving a negation into a product. Both only make copies
-of shared terms look cheap.
+Each holds over the reals, and is safe in floating point: its right side overflows, underflows and
+cancels only where its left side does, and keeps the NaN of an operand. These are not safe, and so
+are left out:
+
+- regrouping sums, as (a + b) + c → a + (b + c), which loses c beside a large b that a cancels;
+- regrouping products and quotients, as (a / b) / c → a / (b·c), where b·c can leave the range;
+- distributing a product, and splitting exp(a + b), whose parts can overflow or cancel;
+- x·0 → 0 and x − x → 0, which hide a NaN or an infinity.
+
+x² → x·x, and moving a negation into a product, only make copies of shared terms look cheap.
 """
 
 from __future__ import annotations
@@ -14,10 +22,23 @@ from presk.core.ops.base import trailing
 from presk.core.ops.elementwise import MAX_EXPONENT
 from presk.core.work import Work, work_of
 from presk.passes.rewrite.egraph import EGraph, Node
-from presk.passes.rewrite.patterns import Rule, Term, both_ways, law
+from presk.passes.rewrite.patterns import Condition, Rule, Term, both_ways, law
+from presk.passes.rewrite.ranges import MOST_SCALING, is_never_negative, is_small, scales_by
 from presk.types import REAL, TreeType
 
 _CONTRACTIONS = (ops.Dot, ops.Matmul, ops.Ein, ops.DotVjpLeft, ops.DotVjpRight)
+
+_NO_OVERFLOW = Condition(
+    "b or c is a literal or a bounded function",
+    lambda graph, bound: is_small(graph, bound["b"]) or is_small(graph, bound["c"]),
+)
+_ENLARGES = Condition(
+    f"s is a literal of size 1 to {MOST_SCALING}",
+    lambda graph, bound: scales_by(graph, bound["s"], 1, MOST_SCALING),
+)
+_HAS_ROOT = Condition(
+    "x is never negative", lambda graph, bound: is_never_negative(graph, bound["x"])
+)
 
 
 def _part_of_whole(graph: EGraph, node: Node) -> Iterator[int]:
@@ -50,10 +71,11 @@ def _power_of_power(graph: EGraph, node: Node) -> Iterator[Term]:
 
 
 def _scale_operand(graph: EGraph, node: Node) -> Iterator[Term]:
-    """C(a, b)·s and C(a, b)/s are C with any one operand scaled."""
+    """C(a, b)·s and C(a, b)/s are C with any one operand scaled, if it only shrinks a little."""
     assert isinstance(node.op, ops.Mul | ops.Div)
     value, scalar = node.args
-    if graph.type_of(scalar) != REAL:
+    sizes = (1 / MOST_SCALING, 1) if isinstance(node.op, ops.Mul) else (1, MOST_SCALING)
+    if graph.type_of(scalar) != REAL or not scales_by(graph, scalar, *sizes):
         return
     for product in (each for kind in _CONTRACTIONS for each in graph.members(value, kind)):
         if isinstance(product.op, ops.Primitive) and work_of(product.op) is Work.CONTRACTION:
@@ -81,13 +103,11 @@ _SIMPLIFYING = (
     law("mul-one", "x * 1", "x"),
     law("one-mul", "1 * x", "x"),
     law("div-one", "x / 1", "x"),
-    law("mul-zero", "x * 0", "zeros"),
-    law("sub-self", "x - x", "zeros"),
     law("neg-neg", "--x", "x"),
     law("pow-one", "x ** 1", "x"),
     law("log-exp", "log(exp(x))", "x"),
     law("square", "x * x", "x ** 2"),
-    law("square-root", "sqrt(x) ** 2", "x"),
+    law("square-root", "sqrt(x) ** 2", "x", _HAS_ROOT),
     Rule("pow-pow", (ops.Pow,), _power_of_power, "(x ** m) ** n → x ** (m * n)"),
     Rule("add-records", (ops.Add,), _add_records, "{a, b} + {c, d} → {a + c, b + d}"),
 )
@@ -96,18 +116,19 @@ _REARRANGING = (
     law("add-commutes", "a + b", "b + a"),
     law("mul-commutes", "a * b", "b * a"),
     *both_ways("sub-to-neg", "neg-to-sub", "a - b", "a + -b"),
-    *both_ways("join-exp", "split-exp", "exp(a) * exp(b)", "exp(a + b)"),
-    *both_ways("factor-add", "distribute-add", "a * b + a * c", "a * (b + c)"),
-    *both_ways("factor-sub", "distribute-sub", "a * b - a * c", "a * (b - c)"),
-    law("mul-div", "a * (b / c)", "(a * b) / c"),
-    law("div-div", "(a / b) / c", "a / (b * c)"),
-    law("sum-scaled", "sum(s * x)", "s * sum(x)"),
-    law("mean-scaled", "mean(s * x)", "s * mean(x)"),
+    law("join-exp", "exp(a) * exp(b)", "exp(a + b)"),
+    law("factor-add", "a * b + a * c", "a * (b + c)", _NO_OVERFLOW),
+    law("factor-sub", "a * b - a * c", "a * (b - c)", _NO_OVERFLOW),
+    law("sum-scaled", "sum(s * x)", "s * sum(x)", _ENLARGES),
+    law("mean-scaled", "mean(s * x)", "s * mean(x)", _ENLARGES),
     law("sum-neg", "sum(-x)", "-sum(x)"),
     law("mean-neg", "mean(-x)", "-mean(x)"),
-    Rule("scale-operand", (ops.Mul, ops.Div), _scale_operand, "(a · b) * s → (a * s) · b"),
-    *both_ways("add-to-right", "add-to-left", "(a + b) + c", "a + (b + c)"),
-    *both_ways("mul-to-right", "mul-to-left", "(a * b) * c", "a * (b * c)"),
+    Rule(
+        "scale-operand",
+        (ops.Mul, ops.Div),
+        _scale_operand,
+        f"(a · b) * s → (a * s) · b, if s is a literal of size 1/{MOST_SCALING} to 1",
+    ),
 )
 
 RULES: tuple[Rule, ...] = (*_SIMPLIFYING, *_REARRANGING)

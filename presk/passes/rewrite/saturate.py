@@ -14,7 +14,7 @@ from presk.types import Type
 # The limits are counts and not times, so that the result is the same on every machine.
 MAX_ROUNDS = 30
 MAX_NEW_NODES = 20_000
-# Associativity can match millions of times without a new node.
+# Rules match again in every round, whether or not they add a node.
 BASE_MATCHES = 10_000
 MATCHES_PER_NODE = 10
 
