@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from presk.core.defined import check_defined
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core, site_name
+from presk.core.ops import WindowsVjp
 from presk.core.verify import verify
 from presk.diag import Code, Diagnostic, PreskError
 from presk.passes.differentiate import Remat, differentiate, with_value_vjp
@@ -184,7 +185,7 @@ class Pipeline:
         if key in self._hosts:
             return self._hosts[key]
         with deep_stack():
-            traced = self.traced(dims if self.depends_on_dims else None)
+            traced = self.traced(dims) if self.depends_on_dims else self._symbolic
             pairs, layouts = self._leaf_pairs(updates or {}), replace(self.layouts, dims=dims)
             program = assemble(traced, pairs, merge=options.merge, layouts=layouts)
         if not self._host_depends_on_dims:
@@ -195,10 +196,18 @@ class Pipeline:
     def _hosts(self) -> dict[tuple[tuple[int, int], ...], HostProgram]:
         return {}
 
-    @property
+    @cached_property
     def depends_on_dims(self) -> bool:
-        """Whether a sum is interleaved depends on its length."""
-        return self.options.realization.order.kind == "interleaved"
+        """Whether a sum is interleaved depends on its length, and so does how windows add up."""
+        if self.options.realization.order.kind == "interleaved":
+            return True
+        lets = (let for fn in self.final.functions.values() for let in fn.body)
+        return any(isinstance(let.op, WindowsVjp) for let in lets) and self._symbolic.needs_dims
+
+    @cached_property
+    def _symbolic(self) -> Trace:
+        with deep_stack():
+            return self.traced()
 
     @property
     def _host_depends_on_dims(self) -> bool:

@@ -4,6 +4,8 @@
 #include <stddef.h>
 #include <string.h>
 
+#include "sums.h"
+
 typedef struct {
     char *const *bases;
     presk_team *team;
@@ -26,6 +28,22 @@ typedef struct {
     int64_t position[PRESK_MAX_RANK], first, end, worker;
 } block_state;
 
+/* A step that sums block after block has a stack that outlives them: worker 0's, if all take turns. */
+static void run_long_sum(const launch_state *state, const presk_step *step, const block_state *block,
+                         long_sum *sum, int64_t *n) {
+    const presk_team *team = state->program->team;
+    int64_t strides[step->operands * (step->rank + 1)], position = 0;
+    memcpy(sum->strides = strides, sum->call.s, sizeof strides);
+    sum->stack = team->memory + (step->in_turn ? 0 : block->worker) * team->bytes + PRESK_WORKSPACE + sum->cut->stack;
+    if (sum->cut->outer < 0) {
+        sum_whole(sum, n);
+        return;
+    }
+    for (int64_t axis = sum->cut->outer; axis < state->launch->outer; axis++)
+        position = position * state->extents[axis] + block->position[axis];
+    sum_block(sum, position * state->launch->rows + block->first);
+}
+
 static void run_step(const launch_state *state, const presk_step *step, const block_state *block,
                      presk_team *team) {
     const program_state *program = state->program;
@@ -34,6 +52,7 @@ static void run_step(const launch_state *state, const presk_step *step, const bl
     const int64_t *words = strides + step->operands * (rank + 1);
     char *own = program->team->memory + block->worker * program->team->bytes;
     char *p[PRESK_MAX_OPERANDS];
+    int64_t sizes[PRESK_MAX_OPERANDS];
 
     for (int64_t axis = 0; axis <= rank; axis++) n[axis] = extents[axis];
     if (step->row >= 0) n[step->row] = block->end - block->first;
@@ -52,10 +71,19 @@ static void run_step(const launch_state *state, const presk_step *step, const bl
         if (skipped) offset += skipped * strides[k * (rank + 1) + step->clip] * pointer->size;
         char *base = pointer->base == PRESK_SCRATCH ? own + PRESK_WORKSPACE
                                                     : program->bases[pointer->base];
-        p[k] = (char *)((intptr_t)base + offset);
+        p[k] = (char *)((intptr_t)base + offset), sizes[k] = pointer->size;
     }
-    presk_call call = {p, n, strides, rank, step->flags, own, team};
-    ((presk_routine)(intptr_t)step->routine)(&call);
+    presk_call call = {p, n, strides, rank, step->flags, own, team, 0};
+    presk_routine routine = (presk_routine)(intptr_t)step->routine;
+    if (step->cut) {
+        long_sum sum = {.cut = (const presk_cut *)words, .routine = routine, .call = call,
+                        .operands = step->operands, .sizes = sizes, .whole = extents};
+        if (find_pieces(&sum)) {
+            run_long_sum(state, step, block, &sum, n);
+            return;
+        }
+    }
+    routine(&call);
 }
 
 static void time_step(const launch_state *state, const presk_step *step, const block_state *block,

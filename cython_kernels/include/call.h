@@ -13,6 +13,7 @@ typedef struct {
     int64_t rank, flags;
     char *workspace;  /* PRESK_WORKSPACE bytes of the caller's own. */
     presk_team *team; /* Workers that a product may use, or NULL. */
+    int64_t skipped;  /* The depth at which a product starts in panels that were packed before. */
 } presk_call;
 
 typedef void (*presk_routine)(const presk_call *call);

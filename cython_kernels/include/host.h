@@ -6,7 +6,7 @@
  *   launch:  presk_launch, the outer extents, the steps of the prelude, the steps
  *   step:    presk_step, rank + 1 extents, rank + 1 strides for each operand, then for each operand
  *            a presk_pointer, its bytes per iteration of each repeat around it, and its bytes per
- *            position of each outer axis
+ *            position of each outer axis; last, if its sum is long, a presk_cut
  */
 #ifndef PRESK_HOST_H
 #define PRESK_HOST_H
@@ -27,14 +27,22 @@ typedef struct {
     int64_t rows, blocks, unit, sequential, in_turns, split, outer;
 } presk_launch;
 
-/* `row`, `clip` and `once` are -1 where they do not apply. */
+/* `row`, `clip` and `once` are -1 where they do not apply. `cut` is whether a presk_cut follows. */
 typedef struct {
-    int64_t words, routine, flags, rank, operands, row, clip, once, tail, in_turn;
+    int64_t words, routine, flags, rank, operands, row, clip, once, tail, in_turn, cut;
 } presk_step;
 
 typedef struct {
     int64_t base, size, offset, per_row;
 } presk_pointer;
+
+/* A sum in pieces of at most `limit` terms. Their `stack` is at this offset in a worker's scratch,
+ * with entries of so many `outputs`. So many `tasks` share the pieces, or 0. `coarse` has a bit for
+ * each axis that lies in panels or tiles. A step that resumes also sums along the launch's axes from
+ * `outer` on, which is otherwise -1. The sum's `lengths` follow, and then the step's `summed` axes. */
+typedef struct {
+    int64_t limit, stack, outputs, tasks, coarse, outer, lengths, summed;
+} presk_cut;
 
 /* Where nanoseconds are added up. Either array may be NULL. `launches` goes by a launch's number,
  * and `steps` by the worker, that number, and the step's position, the prelude's coming first. */

@@ -1,5 +1,5 @@
 /* Sums and maxima in 16 lanes, whatever the machine's vector width: term r goes to lane r mod 16,
- * and the lanes fold at distances 8, 4, 2 and 1.
+ * and the lanes fold at distances 8, 4, 2 and 1. A maximum keeps a NaN.
  *
  * Included once for each type, with REAL, BITS (an integer as wide) and NAMED defined. */
 #include <string.h>
@@ -29,10 +29,10 @@ typedef struct {
 PRESK_INLINE VECTOR NAMED(sum, _vectors)(VECTOR a, VECTOR b) { return a + b; }
 PRESK_INLINE REAL NAMED(sum, _scalars)(REAL a, REAL b) { return a + b; }
 PRESK_INLINE VECTOR NAMED(max, _vectors)(VECTOR a, VECTOR b) {
-    MASK larger = (MASK)(b > a);
+    MASK larger = (MASK)(b > a) | (MASK)(b != b);
     return (VECTOR)(((MASK)b & larger) | ((MASK)a & ~larger));
 }
-PRESK_INLINE REAL NAMED(max, _scalars)(REAL a, REAL b) { return b > a ? b : a; }
+PRESK_INLINE REAL NAMED(max, _scalars)(REAL a, REAL b) { return ((b > a) | (b != b)) ? b : a; }
 
 /* The final + 0 drops the sign of a zero maximum, so that the order of comparisons cannot show. */
 #define REDUCTION(name, identity)                                                                 \

@@ -137,10 +137,9 @@ static int64_t TYPED(dots)(const product *p) {
 static void TYPED(alone)(const product *p, char *workspace) {
     REAL *spare = (REAL *)workspace, *panels = spare + p->block.rows * p->block.depth;
 #ifdef HAS_RESTING
-    if (p->b.weights && p->rows <= 3 && p->rows * p->depth <= PRESK_WORKSPACE / (int)sizeof(REAL)) {
-        resting_rows(p, spare);
+    if (p->b.weights && p->rows <= 3 && p->rows * p->depth <= PRESK_WORKSPACE / (int)sizeof(REAL) &&
+        resting_rows(p, spare))
         return;
-    }
 #endif
     product widened;
     int64_t left_bytes = p->rows * p->depth * (int64_t)sizeof(REAL);
@@ -224,6 +223,7 @@ static void TYPED(call_product)(const presk_call *call) {
                      right_factor(call, 2, b + 1, size),
                      call->p[0], c[0], c[1], (call->flags & PRESK_RESUMES) != 0, packed, block};
     if (!n[0] || !n[1]) return;
+    if (packed) first.b.start += call->skipped * NR * size;
     for (int64_t axis = 3; axis < rank; axis++) {
         position[axis] = 0;
         if (!n[axis] && c[axis]) return;

@@ -12,15 +12,15 @@ PRESK_INLINE vector_f32 weights_of(const uint32_t *row, const uint32_t *scales, 
     return __builtin_convertvector(integers, vector_f32) * *(const vector_f32 *)scales;
 }
 
-/* One row of a against one panel, which is read once from its start to its end. */
+/* One row of a against `depth` rows of one panel, which start a word, `inside` rows into a group. */
 PRESK_INLINE void panel_product_of(int bits, const presk_weights *w, const uint32_t *group,
-                                   const float *a, float *c) {
+                                   int64_t inside, int64_t depth, const float *a, float *c) {
     vector_f32 sums[PANEL_VECTORS];
     const int slots = 32 / bits;
     EACH(v, PANEL_VECTORS) sums[v] = ((vector_f32 *)c)[v];
-    for (int64_t left = w->depth; left > 0; left -= w->group, group += w->group_words) {
-        const uint32_t *row = group + (bits <= 8) * PRESK_PANEL;
-        int64_t count = least(left, w->group);
+    for (int64_t left = depth; left > 0; left -= w->group - inside, group += w->group_words, inside = 0) {
+        const uint32_t *row = group + ((uint64_t)inside / slots + (bits <= 8)) * PRESK_PANEL;
+        int64_t count = least(left, w->group - inside);
         for (; count >= slots; count -= slots, a += slots, row += PRESK_PANEL) {
             EACH(line, 2) __builtin_prefetch(row + PREFETCH_WORDS + 16 * line);
             EACH(slot, slots) EACH(v, PANEL_VECTORS) {
@@ -36,26 +36,32 @@ PRESK_INLINE void panel_product_of(int bits, const presk_weights *w, const uint3
     EACH(v, PANEL_VECTORS) ((vector_f32 *)c)[v] = sums[v];
 }
 
-static void panel_product(const presk_weights *w, const uint32_t *panel, const float *a, float *c) {
-    if (w->bits == 32) panel_product_of(32, w, panel, a, c);
-    else if (w->bits == 16) panel_product_of(16, w, panel, a, c);
-    else if (w->bits == 8) panel_product_of(8, w, panel, a, c);
-    else panel_product_of(4, w, panel, a, c);
+static void panel_product(const presk_weights *w, const uint32_t *group, int64_t inside, int64_t depth,
+                          const float *a, float *c) {
+    if (w->bits == 32) panel_product_of(32, w, group, inside, depth, a, c);
+    else if (w->bits == 16) panel_product_of(16, w, group, inside, depth, a, c);
+    else if (w->bits == 8) panel_product_of(8, w, group, inside, depth, a, c);
+    else panel_product_of(4, w, group, inside, depth, a, c);
 }
 
-/* A product of so few rows that it is bound by reading the weights. It starts at a panel's edge. */
-static void resting_rows(const product *p, float *a) {
+/* A product of so few rows that it is bound by reading the weights. It starts at a panel's edge.
+ * Returns 0, with nothing done, if its depth starts in the middle of a word. */
+static int resting_rows(const product *p, float *a) {
     const presk_weights *w = p->b.weights;
-    const uint32_t *panel = presk_weight_place(w, (intptr_t)p->b.start).words;
+    presk_place first = presk_weight_place(w, (intptr_t)p->b.start);
+    const uint32_t *panel = first.words + first.k / w->group * w->group_words;
+    int64_t inside = first.k % w->group;
+    if (inside % (32 / w->bits)) return 0;
     for (int64_t i = 0; i < p->rows; i++)
         for (int64_t k = 0; k < p->depth; k++) a[i * p->depth + k] = element_f32(p->a, i, k, p->a.size == 2);
     for (int64_t j = 0; j < p->columns; j += PRESK_PANEL, panel += w->panel_words) {
         for (int64_t i = 0; i < p->rows; i++) {
             float sums[PRESK_PANEL] = {0}, *c = (float *)p->c + i * p->c_row + j * p->c_column;
-            panel_product(w, panel, a + i * p->depth, sums);
+            panel_product(w, panel, inside, p->depth, a + i * p->depth, sums);
             for (int64_t k = 0; k < least(PRESK_PANEL, p->columns - j); k++) c[k * p->c_column] = sums[k];
         }
     }
+    return 1;
 }
 
 PRESK_INLINE void pack_resting_of(int bits, float *to, int64_t length, factor x, int64_t lines, int64_t depth) {

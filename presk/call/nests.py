@@ -192,7 +192,7 @@ def _watched(pipeline: Pipeline, dims: Mapping[str, int]) -> tuple[list[_Seen], 
     seen: list[_Seen] = []
 
     def tap(frame: Frame, var: Var, value: Any) -> Any:
-        fn, found = frame.function, typing.nests(frame.function, frame.path)
+        fn, found = frame.function, typing.nests(frame)
         values[fn.name, frame.path, var.id] = value
         if var.id not in found or found[var.id].root != var.id:
             return value
@@ -208,7 +208,8 @@ def _watched(pipeline: Pipeline, dims: Mapping[str, int]) -> tuple[list[_Seen], 
             if arg not in own
         }
         roots = tuple(x.data.base for x in flatten(var.type, value) if isinstance(x, Tensor))
-        alone = Realization(found[var.id].format, order=realization.order)
+        stored = found[var.id].format
+        alone = Realization(stored, {fn.name: stored}, order=realization.order)
         seen.append(_Seen(frame, members, alone, operands, roots))
         return value
 

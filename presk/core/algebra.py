@@ -160,7 +160,10 @@ class Algebra(ABC):
 
     @abstractmethod
     def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
-        """`y[v, d]` = the sum of `rows[s, d]` where `index[s] = v`, from +0 by increasing `s`."""
+        """`y[v, d]` = the sum of `rows[s, d]` where `index[s] = v`, from +0 by increasing `s`.
+
+        The indices decide how long each sum is, so the default order adds in binary64.
+        """
 
     @abstractmethod
     def take(self, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
@@ -168,13 +171,14 @@ class Algebra(ABC):
 
     @abstractmethod
     def put(self, values: Tensor, indices: Sequence[Tensor], shape: Lengths) -> Tensor:
-        """The adjoint of `take`: `values[s]` added at its indices, from +0 by increasing `s`."""
+        """The adjoint of `take`: `values[s]` added at its indices, as `scatter` adds."""
 
     @abstractmethod
     def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
         """The adjoint of a view by windows, with one axis of `length` for this one and the next.
 
-        `g[…, i, j, …]` is added at `i · stride + j`, from +0 by increasing `i`.
+        `g[…, i, j, …]` is added at `i · stride + j`, from +0 by increasing `i`. Where many windows
+        overlap, the default order adds in binary64.
         """
 
     # Arithmetic
@@ -201,7 +205,7 @@ class Algebra(ABC):
 
     @abstractmethod
     def maximum(self, x: Tensor, axis: int) -> Tensor:
-        """The largest element along an axis, ignoring NaN, and −∞ if there is none."""
+        """The largest element along an axis: NaN if one is, and −∞ if there is none."""
 
     @abstractmethod
     def contract(
@@ -212,7 +216,7 @@ class Algebra(ABC):
         *,
         dot: bool = False,
     ) -> Tensor:
-        """A sum of products, each output one chain of fused multiply-adds from +0.
+        """A sum of products. A short one is a chain of fused multiply-adds from +0.
 
         Each factor gives the distinct numbers of its axes in `kept + summed`, and every number
         occurs in one of them. `dot` marks `·` and `matmul`, whose sum a realization may interleave.

@@ -60,9 +60,9 @@ def _check_body(core: Core, frame: Frame, where: str) -> Iterator[Frame]:
                     message = f"`{op.name}` in `{name}` is undefined{where}: {reason}"
                     raise PreskError(Code.E7003, message, labels=labels)
             case Fold() if op.times(frame.binding) != 0:
-                yield from (frame.enter(core[each], op.binding, "") for each in functions_of(op))
+                yield from (frame.enter(core[each], let) for each in functions_of(op))
             case Call():
-                inner = frame.enter(core[op.callee], op.binding, "")
+                inner = frame.enter(core[op.callee], let)
                 _check_arguments(frame, inner, let, labels)
                 yield inner
             case Closure(callee) if let.var in escaping:

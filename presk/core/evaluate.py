@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, assert_never
 
 from presk.core.algebra import Algebra, Tensor
@@ -34,21 +34,24 @@ from presk.types import Binding, Dim, StackType, TreeType, TupleType, Type, flat
 class Frame:
     """One call of a function. `path` holds the labels of the calls around it.
 
-    In an abridged loop, it stands for `times` calls.
+    In an abridged loop, it stands for `times` calls. `caller` has the binding that makes the call.
     """
 
     function: Function
     binding: Binding
     path: tuple[str, ...] = ()
     times: int = 1
+    caller: tuple[Frame, Let] | None = field(default=None, compare=False, repr=False)
 
     def use(self, let: Let) -> Use:
         operands = tuple(self.binding.type(arg.type) for arg in let.args)
         return Use(self.binding, operands, self.binding.type(let.var.type))
 
-    def enter(self, callee: Function, binding: Binding, label: str) -> Frame:
+    def enter(self, callee: Function, let: Let, label: str = "") -> Frame:
+        assert isinstance(let.op, Call | Fold)
         path = (*self.path, label) if label else self.path
-        return Frame(callee, self.binding.enter(binding, callee.dims), path, self.times)
+        binding = self.binding.enter(let.op.binding, callee.dims)
+        return Frame(callee, binding, path, self.times, (self, let))
 
 
 Tap = Callable[[Frame, Var, Any], Any]
@@ -108,12 +111,13 @@ class Evaluator(ABC):
                 return {name: x for (name, _), x in zip(let.var.type.fields, args, strict=True)}
             case Field(name):
                 return args[0][name]
-            case Call(callee, binding, label):
-                return self.run(frame.enter(self.core[callee], binding, label), args)
+            case Call(callee, _, label):
+                return self.run(frame.enter(self.core[callee], let, label), args)
             case Closure(callee):
                 return Lambda(replace(frame, function=self.core[callee]), tuple(args))
             case Apply():
-                return self.run(args[0].frame, [*args[0].captured, *args[1:]])
+                inner = replace(args[0].frame, caller=(frame, let))
+                return self.run(inner, [*args[0].captured, *args[1:]])
             case Fold():
                 return self.fold(frame, let, op, args)
             case Grad():
@@ -127,11 +131,11 @@ class Evaluator(ABC):
         callee = self.core[op.callee]
         emitted: dict[int, Any] = {}
         for index in op.order(frame.binding):
-            inner = frame.enter(callee, op.binding, op.step(index))
+            inner = frame.enter(callee, let, op.step(index))
             layer = layer_of(self.algebra, layer_type(let.args[0].type), stack, index)
             before, acc = acc, self.run(inner, [layer, acc, *extras])
             if op.until and index:
-                stopped = self.stops(frame, op, before, extras)
+                stopped = self.stops(frame, let, before, extras)
                 acc = unless_stopped(let.var.type, stopped, before, acc)
                 if self.all_stopped(stopped):
                     break
@@ -142,10 +146,10 @@ class Evaluator(ABC):
         layers = [emitted[index] for index in sorted(emitted)]
         return acc, stack_layers(self.algebra, emitted_type(frame, let), layers)
 
-    def stops(self, frame: Frame, op: Fold, acc: Any, extras: Sequence[Any]) -> Any:
+    def stops(self, frame: Frame, let: Let, acc: Any, extras: Sequence[Any]) -> Any:
         """The mask of the elements that keep this state."""
-        assert op.until is not None
-        return self.run(frame.enter(self.core[op.until], op.binding, ""), [acc, *extras])
+        assert isinstance(let.op, Fold) and let.op.until is not None
+        return self.run(frame.enter(self.core[let.op.until], let), [acc, *extras])
 
     def all_stopped(self, stopped: Tensor) -> bool:
         """Whether the remaining steps, which would change nothing, may be left out."""

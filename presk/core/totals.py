@@ -29,10 +29,10 @@ def total(
         match op := let.op:
             case Primitive():
                 return cost(frame, let, op)
-            case Call(callee, binding):
-                return of_call(frame.enter(core[callee], binding, ""))
+            case Call(callee):
+                return of_call(frame.enter(core[callee], let))
             case Fold() if count := int(op.times(frame.binding)):
-                inner = (frame.enter(core[each], op.binding, "") for each in functions_of(op))
+                inner = (frame.enter(core[each], let) for each in functions_of(op))
                 return count * (per_step + sum(map(of_call, inner)))
             case Closure(callee):
                 return of_call(Frame(core[callee], frame.binding))

@@ -208,7 +208,8 @@ class Printer:
             self.line(f"{output} = -INFINITY")
         with self.loops(range(self.rank)):
             self.line(f"term = {self.values()[0]} + 0")
-            self.line(f"{output} = {self.out.choice(f'term > {output}', 'term', output)}")
+            wins = f"((term > {output}) | (term != term))"
+            self.line(f"{output} = {self.out.choice(wins, 'term', output)}")
 
     def _lanes(self, kept: Sequence[int], summed: Sequence[int], output: str) -> None:
         kernel, last = self.kernel, self.rank - 1

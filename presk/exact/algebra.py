@@ -167,7 +167,7 @@ class Exact(Algebra):
         return self._reduce(self.context.add, 0, x, axes)
 
     def maximum(self, x: Tensor, axis: int) -> Tensor:
-        return self._reduce(max, -math.inf, x, [axis])
+        return self._reduce(lambda a, b: b if b > a or b != b else a, -math.inf, x, [axis])
 
     def contract(
         self,

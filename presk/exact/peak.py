@@ -67,10 +67,10 @@ def peak_elements(core: Core, start: Frame) -> int:
                 # An elementary function has intermediate values, and a product has its integers.
                 is_plain = work_of(op) is Work.ARITHMETIC
                 return _Use(size + (0 if is_plain else sum(map(elements, use.operands))), size)
-            case Call(callee, binding):
-                return of_call(frame.enter(core[callee], binding, ""))
+            case Call(callee):
+                return of_call(frame.enter(core[callee], let))
             case Fold() if count := int(op.times(frame.binding)):
-                step = of_call(frame.enter(core[op.callee], op.binding, ""))
+                step = of_call(frame.enter(core[op.callee], let))
                 earlier = step.kept * (count - 1 if op.emits else min(count - 1, 1))
                 return _Use(earlier + step.peak, step.kept + earlier * op.emits, step.shared)
             case Closure(callee):

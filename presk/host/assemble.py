@@ -40,11 +40,12 @@ def assemble(
     ]
     results = _tensors(traced.outputs, outputs)
     nodes = needed(node for node, _ in results)
-    stated = Arrangement(layouts or Layouts(), nodes, [x for x, _ in results], traced.stored)
+    tensors = [node for node, _ in results]
+    stated = Arrangement(layouts or Layouts(), nodes, tensors, traced.stored, traced.order)
     stored = stated.storage(() if merge else traced.stored)
     placement = place(nodes, stored, dict(_tensors(traced.inputs, inputs)), results)
     stated.share_homes(placement.homes)
-    top = build_stages(nodes, placement)
+    top = build_stages(nodes, placement, traced.order)
     body = _Assembler(merge, stated.stages(top, placement.homes)).program(top)
     return HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars)
 

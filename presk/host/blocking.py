@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from presk.host.arena import Arena, Life, placed
+from presk.host.partials import partials_of
 from presk.host.program import Launch, Share
 from presk.kernel.buffers import Buffer, Home
 from presk.kernel.ir import Effect, Kernel, Pack, Product
@@ -38,6 +39,9 @@ PRODUCT_SPEED, DRAW_COST = 256, 8
 # Operations from which a stated layout is split, if it leaves that to the executor.
 PARALLEL_WORK = 4_000_000
 
+# The workers share the pieces of a long sum with at most so many outputs, in so many tasks each.
+FEW_OUTPUTS, SUM_TASKS = 4096, 8
+
 _DRAWS = (Effect.NORMAL, Effect.PICK)
 
 
@@ -48,6 +52,7 @@ class Blocking:
     `threads` take whole blocks, or if they work `within`, share each product of each block.
     `packs` says whether the `Pack` steps run. `scratch` is each worker's. Under a stated
     `split`, each thread takes an equal part of that axis, of the outer ones and then the blocks.
+    `rows` is the longest block's. So many `tasks` share the pieces of each long sum, or none.
     """
 
     blocks: int
@@ -56,7 +61,9 @@ class Blocking:
     within: bool
     packs: bool
     scratch: Arena
+    rows: int
     split: int | None = None
+    tasks: int = 0
 
 
 def blocking(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
@@ -94,8 +101,9 @@ def _stated(launch: Launch, share: Share, dims: Mapping[str, int], threads: int)
     # A product is cut further than its split only for an interrupt to be noticed.
     wanted = work // (LONGEST_WORK * (layout.lanes or 8)) if layout.form else cut.blocks
     blocks = max(1, -(-min(wanted, trips) // threads)) * threads
-    scratch = scratch_of(launch, dims, -(-trips // blocks) * unit, packs=False)
-    return Blocking(blocks, unit, threads, False, False, scratch, share.axis)
+    longest = -(-trips // blocks) * unit
+    scratch = scratch_of(launch, dims, longest, packs=False)
+    return Blocking(blocks, unit, threads, False, False, scratch, longest, share.axis)
 
 
 def _chosen(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
@@ -111,6 +119,10 @@ def _chosen(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
             widest = max(widest, math.prod(extents[: step.row] + extents[step.row + 1 :]))
     if effort * math.prod(outer) < PARALLEL_EFFORT:
         threads = 1
+    if parallel < threads and _shares_pieces(launch, dims, threads):
+        tasks = SUM_TASKS * threads
+        scratch = scratch_of(launch, dims, rows, False, tasks)
+        return Blocking(1, 1, threads, True, False, scratch, rows, tasks=tasks)
 
     if any(isinstance(step.routine, Product) for step in launch.steps):
         alone = len(launch.steps) == 1
@@ -134,14 +146,35 @@ def _chosen(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
     blocks = max(1, min(blocks, units))
     packs = blocks > 1
     longest = min(rows, -(-units // blocks) * unit)
-    return Blocking(blocks, unit, threads, within, packs, scratch_of(launch, dims, longest, packs))
+    scratch = scratch_of(launch, dims, longest, packs)
+    return Blocking(blocks, unit, threads, within, packs, scratch, longest)
 
 
-def scratch_of(launch: Launch, dims: Mapping[str, int], rows: int, packs: bool) -> Arena:
+def _shares_pieces(launch: Launch, dims: Mapping[str, int], threads: int) -> bool:
+    """Whether the workers do better to divide the terms of the long sums than their outputs."""
+    rows, summing, other = evaluate(launch.rows, dims), 0, 0
+    for step in launch.steps:
+        points = math.prod(evaluate(extent, dims) for extent in step.extents)
+        if (partials := partials_of(step, dims, rows)) is None:
+            other += points
+        elif launch.sequential or partials.outputs > FEW_OUTPUTS or partials.pieces < 4 * threads:
+            return False
+        else:
+            summing += points
+    return summing > 0 and (rows < threads or summing > 8 * threads * other)
+
+
+def scratch_of(
+    launch: Launch, dims: Mapping[str, int], rows: int, packs: bool, tasks: int = 0
+) -> Arena:
     """A worker's own buffers, for blocks of at most so many rows."""
     sizes: dict[Buffer, int] = {}
     alive: dict[Buffer, Life] = {}
     for number, step in enumerate(launch.steps):
+        if step.cut and (partials := partials_of(step, dims, rows, tasks)):
+            sizes[step.cut.stack] = partials.bytes
+            lasts = step.cut.outer is not None
+            alive[step.cut.stack] = (0, len(launch.steps)) if lasts else (number, number)
         for slot in step.slots if packs or not isinstance(step.routine, Pack) else ():
             buffer = slot.buffer
             if buffer and buffer.home is Home.PANELS:

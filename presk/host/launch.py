@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from presk.core.algebra import Scalar
-from presk.host.program import Launch, Routine, Share, Slot, Step
+from presk.host.program import Cut, Launch, Routine, Share, Slot, Step
 from presk.kernel import ir
 from presk.kernel.buffers import Access, Buffer, Home
 from presk.kernel.cluster import Cluster, SharedAxis, adjoin
@@ -161,7 +161,20 @@ class Lowering:
             _work(stage),
             row=loops.index(self.row) if self.row else None,
             clip=loops.index(clipped) if clipped else None,
+            cut=self.cut(loops),
         )
+
+    def cut(self, loops: Sequence[Run]) -> Cut | None:
+        stage = self.stage
+        if stage.piece is None:
+            return None
+        firsts = {run[0]: axis for axis, run in enumerate(loops) if run}
+        axes = tuple(firsts[axis] for axis in stage.summed if axis in firsts)
+        lengths = tuple(stage.extents[axis] for axis in stage.summed)
+        stack = Buffer(Home.SCRATCH, _dtype(self.accesses[0]), (), ())
+        resumes = any(axis in stage.summed for axis in self.row)
+        outer = sum(run[0] not in stage.summed for run in self.outer) if resumes else None
+        return Cut(stage.piece, lengths, axes, stack, outer)
 
     def slot(self, access: Access, loops: Sequence[Run]) -> Slot:
         def strides(runs: Sequence[Run]) -> Sizes:

@@ -36,6 +36,22 @@ class Slot:
 
 
 @dataclass(frozen=True)
+class Cut:
+    """What a step needs to take a long sum in the pieces of `kernel/summation.py`."""
+
+    # The most terms of a piece.
+    limit: int
+    # The summed axes of the graph, which decide where the pieces lie.
+    lengths: Sizes
+    # The step's own axes that run through those terms, from the outermost.
+    axes: tuple[int, ...]
+    # Stands for a worker's memory in which the pieces' sums wait.
+    stack: Buffer
+    # If the step sums block after block, the first of the launch's outer axes that it sums along.
+    outer: int | None = None
+
+
+@dataclass(frozen=True)
 class Step:
     """One routine of a launch, run on each block. Slot 0 is written.
 
@@ -57,6 +73,7 @@ class Step:
     once: int | None = None
     panels: Slot | None = None
     layout: Layout | None = None
+    cut: Cut | None = None
 
     @property
     def in_turn(self) -> bool:

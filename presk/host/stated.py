@@ -112,7 +112,8 @@ def _with_kblock(step: Step, length: int) -> Step:
         replace(x, strides=(*x.strides[:-2], x.strides[-2] * length, *x.strides[-2:]))
         for x in step.slots
     )
-    return replace(step, extents=(*extents, blocks, length), slots=slots)
+    cut = step.cut and replace(step.cut, axes=(*step.cut.axes, len(step.extents)))
+    return replace(step, extents=(*extents, blocks, length), slots=slots, cut=cut)
 
 
 def _packed(laid: Laid, renamed: Mapping[Buffer, Buffer]) -> tuple[list[Step], Size]:

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from presk.host.arena import Arena, arena_of
 from presk.host.blocking import Blocking, blocking
+from presk.host.partials import partials_of
 from presk.host.program import HostProgram, Launch, Repeat, Routine, Slot, Step
 from presk.host.stated import check_layouts
 from presk.kernel.buffers import Home
 from presk.kernel.elements import DType
 from presk.kernel.graph import Loop
 from presk.kernel.ir import Pack, Product
+from presk.kernel.layout.ir import Loops
 from presk.types.polynomial import Size, evaluate
 
 LAUNCH, REPEAT = 0, 1
@@ -134,13 +136,35 @@ class _Writer:
             *optional,
             step.tail,
             step.in_turn,
+            bool(long_sum := self.long_sum(step, cut)),
         ]
         words += self.numbers([*step.extents, slots[0].reach])
         for slot in slots:
             words += self.numbers(slot.strides)
         for slot in slots:
             words += self.pointer(slot, step, cut, loops)
-        return _record(words)
+        return _record(words + long_sum)
+
+    def long_sum(self, step: Step, cut: Blocking) -> list[int]:
+        """The words of a `presk_cut`, if the step has room for a sum of several pieces."""
+        if not step.cut or not (partials := partials_of(step, self.room, cut.rows, cut.tasks)):
+            return []
+        lengths, axes = step.cut.lengths, step.cut.axes
+        coarse = [1] if isinstance(step.routine, Product) else []
+        if isinstance(step.routine, Loops):
+            coarse = [axes[0] - 2, axes[0] - 1]
+        return [
+            step.cut.limit,
+            cut.scratch.offsets[step.cut.stack],
+            partials.outputs,
+            cut.tasks,
+            sum(1 << min(axis, 62) for axis in coarse),
+            -1 if step.cut.outer is None else step.cut.outer,
+            len(lengths),
+            len(axes),
+            *self.numbers(lengths),
+            *axes,
+        ]
 
     def pointer(self, slot: Slot, step: Step, cut: Blocking, loops: tuple[Loop, ...]) -> list[int]:
         """A base, the size of an element, and in bytes the offset and how it moves."""

@@ -14,6 +14,7 @@ from presk.kernel.elements import DType
 from presk.kernel.graph import Graph, Kind, Node, widest
 from presk.kernel.indexing import Affine, Sizes
 from presk.kernel.scalars import HostScalar, to_float
+from presk.kernel.summation import COLUMN_PIECE
 from presk.realize.realization import Order
 from presk.types import Dim
 from presk.types.polynomial import Size, product, size_of
@@ -136,7 +137,7 @@ class MachineAlgebra(Algebra):
         if not values.shape:
             terms = [self.graph.view(term, (1,), ()) for term in terms]
         summed = 0, len(terms[0].shape)
-        flat = self.graph.node(Kind.SCATTER, terms, summed, (product(lengths),), self.dtype)
+        flat = self._scattered(terms[0], terms[1], summed, (product(lengths),))
         rows = [(product(lengths[k + 1 :]), indexing.axis(k)) for k in range(len(shape))]
         return Tensor(self, self.graph.view(flat, lengths, (indexing.combine(rows),)), shape)
 
@@ -164,7 +165,18 @@ class MachineAlgebra(Algebra):
         place = Position({axis: Dim(stride), axis + 1: Dim(1)})
         index = self.view(self.positions(length), g.shape, [place])
         shape = (*g.shape[:axis], length, *g.shape[axis + 2 :])
-        return self._make(Kind.SCATTER, [self._real(g), index.data], (axis, axis + 2), shape)
+        width = size_of(g.shape[axis + 1])
+        self.graph.needs_dims |= self.order.kind == "tree" and not isinstance(width, int)
+        if isinstance(width, int) and width <= COLUMN_PIECE * stride:
+            return self._make(Kind.SCATTER, [self._real(g), index.data], (axis, axis + 2), shape)
+        summed = self._scattered(self._real(g), index.data, (axis, axis + 2), sizes(shape))
+        return Tensor(self, summed, shape)
+
+    def _scattered(self, terms: Node, rows: Node, summed: tuple[int, int], shape: Sizes) -> Node:
+        dtype = DType.F64 if self.order.kind == "tree" else self.dtype
+        args = [self.graph.convert(terms, dtype), rows]
+        totals = self.graph.node(Kind.SCATTER, args, summed, shape, dtype)
+        return self.graph.convert(totals, self.dtype)
 
     def index(self, x: Tensor, bound: Dim) -> Tensor:
         wide = replace(self, dtype=_counting(size_of(bound), x.data.dtype))
@@ -179,9 +191,9 @@ class MachineAlgebra(Algebra):
     def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
         spread = self.repeat(index, rows.shape, len(index.shape))
         shape = (count, rows.shape[-1])
-        return self._make(
-            Kind.SCATTER, [self._real(rows), spread.data], (0, len(index.shape)), shape
-        )
+        summed = 0, len(index.shape)
+        totals = self._scattered(self._real(rows), spread.data, summed, sizes(shape))
+        return Tensor(self, totals, shape)
 
     def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:
         shape = operands[0].shape

@@ -113,10 +113,12 @@ class ContextAxis:
             return
         nothing = -math.inf if node.kind is Kind.MAXIMUM else 0
         row = None if axis is None else self.operand_axis(node, axis)
-        # In lanes, a term's lane would depend on the length if another axis came before it.
+        # A term's lane and piece would depend on the length if another axis came before it.
+        is_first = all(domain[k] == 1 for k in summed if k < over[0])
         if (
             row is not None
             and len(over) == 1
+            and is_first
             and (node.kind is not Kind.TREE_SUM or len(summed) == 1)
         ):
             found = (_beyond(arg, row, over[0], {}) for arg in node.args)

@@ -86,7 +86,7 @@ class FoldTracer(Evaluator):
                 return unflatten(acc_type, map(self._like, finals, flatten(acc_type, args[1])))
         if op.until:
             # Every element takes the first step, and `until` says which take the others.
-            inner = frame.enter(self.core[op.callee], op.binding, op.step("*"))
+            inner = frame.enter(self.core[op.callee], let, op.step("*"))
             args = [args[0], self.run(inner, args), *args[2:]]
             op = replace(op, count=times - Dim(1))
         return self._loop(frame, let, op, args, place)
@@ -94,7 +94,7 @@ class FoldTracer(Evaluator):
     def _loop(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any], place: Place) -> Any:
         graph, times = self.graph, op.times(frame.binding)
         stack_type, acc_type = frame.use(let).operands[:2]
-        inner = frame.enter(self.core[op.callee], op.binding, op.step("*"))
+        inner = frame.enter(self.core[op.callee], let, op.step("*"))
         first: list[Tensor] = flatten(acc_type, args[1])
         dtypes = [x.data.dtype for x in first]
 
@@ -112,7 +112,7 @@ class FoldTracer(Evaluator):
             acc = unflatten(acc_type, map(self._like, carries, first))
             result = self.run(inner, [sliced, acc, *args[2:]])
             if op.until:
-                stopped = self.stops(frame, op, acc, args[2:])
+                stopped = self.stops(frame, let, acc, args[2:])
                 result = unless_stopped(acc_type, stopped, acc, result)
             following = [x.data for x in flatten(acc_type, result[0] if op.emits else result)]
             graph.place = place
@@ -148,7 +148,7 @@ class FoldTracer(Evaluator):
         repeats = {order[0]: 1, order[1]: len(order) - 2, order[-1]: 1}
         emitted = {}
         for index, times in repeats.items():
-            inner = frame.enter(self.core[op.callee], op.binding, "")
+            inner = frame.enter(self.core[op.callee], let)
             given = layer_of(m, layer_type(let.args[0].type), stack, index)
             acc = self.run(replace(inner, times=inner.times * times), [given, acc, *extras])
             if op.emits:
@@ -175,7 +175,7 @@ class FoldTracer(Evaluator):
         times = size_of(op.times(frame.binding))
         if len({x.data.shape for x in first}) != 1 or not isinstance(times, int):
             return None
-        inner = frame.enter(self.core[op.callee], op.binding, op.step("*"))
+        inner = frame.enter(self.core[op.callee], let, op.step("*"))
         if any(x.data.dtype is DType.I64 for x in first):
             return None
         shape, dtype = first[0].data.shape, widest(x.data.dtype for x in first)
@@ -186,7 +186,7 @@ class FoldTracer(Evaluator):
             if _holding(dtype, following) is dtype:
                 break
             dtype = _holding(dtype, following)
-        stop = self.stops(frame, op, result, extras).data if op.until else None
+        stop = self.stops(frame, let, result, extras).data if op.until else None
         step = needed([*following, *([stop] if stop else [])], since=state[0].id)
         if any(node.place.site in self.apart for node in step):
             return None

@@ -126,6 +126,8 @@ class Graph:
     def __init__(self) -> None:
         self.place = Place()
         self.loops: list[Loop] = []
+        # Whether some node was chosen without a length that would have decided it.
+        self.needs_dims = False
         self._count = 0
         self._interned: dict[Hashable, Node] = {}
 

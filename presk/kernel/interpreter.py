@@ -13,6 +13,7 @@ from presk.data import keys
 from presk.kernel.elements import Array, DType, compute
 from presk.kernel.graph import literal
 from presk.kernel.ir import Compute, Effect, Kernel, Literal, Load, Product, Recurrence, Value
+from presk.kernel.summation import Pieces, as_tree
 from presk.realize import formats
 
 LANES = 16
@@ -20,8 +21,11 @@ LANES = 16
 SLICE = 1 << 20
 
 
-def run_kernel(kernel: Kernel, operands: Sequence[Array]) -> None:
-    """Each operand is a view with an axis for each loop, and one more for what a `row` picks."""
+def run_kernel(kernel: Kernel, operands: Sequence[Array], pieces: Pieces | None = None) -> None:
+    """Each operand is a view with an axis for each loop, and one more for what a `row` picks.
+
+    With `pieces`, the kernel is a sum that is taken in those.
+    """
     rank = len(kernel.summed)
     summed = [axis for axis in range(rank) if kernel.summed[axis]]
     shape, output = operands[0].shape[:rank], operands[0]
@@ -42,7 +46,11 @@ def run_kernel(kernel: Kernel, operands: Sequence[Array]) -> None:
             rows = [_by_rows(x, summed) for x in terms or [x[..., 0] for x in operands[1:]]]
             if kernel.resumes:
                 rows = [np.concatenate([_kept(output, summed), rows[0]], axis=-1)]
-            _kept(output, summed)[..., 0] = _reduce(effect, rows)
+            if pieces:
+                # −0, and −0 times 0, leave every sum as it is.
+                rows = [pieces.split(x, zero) for x, zero in zip(rows, (-0.0, 0.0), strict=False)]
+            total = _reduce(effect, rows)
+            _kept(output, summed)[..., 0] = as_tree(total) if pieces else total
 
 
 def run_product(product: Product, c: Array, a: Array, b: Array, summed: Sequence[int]) -> None:
@@ -146,7 +154,7 @@ def _reduce(effect: Effect, rows: Sequence[Array]) -> Array:
             return lanes[..., 0]
         case Effect.MAXIMUM:
             # A zero's sign is dropped, so that the order of the comparisons cannot show.
-            return np.asarray(np.fmax.reduce(x, axis=-1, initial=-np.inf) + x.dtype.type(0))
+            return np.asarray(np.max(x, axis=-1, initial=-np.inf) + x.dtype.type(0))
         case Effect.ARGMAX:
             backwards = np.where(np.isnan(x), -np.inf, x)[..., ::-1]
             return np.asarray(x.shape[-1] - 1 - np.argmax(backwards, axis=-1))

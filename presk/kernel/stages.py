@@ -35,7 +35,7 @@ class Stage:
     """A kernel over the axes of `extents`, nested as `order`, before it is cut into blocks.
 
     Access 0 is written. The axis after the last is the one that a gather or a scatter picks.
-    Axes of length 1 are not in `order`.
+    Axes of length 1 are not in `order`. A sum with a `piece` is cut after at most so many terms.
     """
 
     effect: Effect
@@ -48,6 +48,7 @@ class Stage:
     places: tuple[Place, ...]
     roles: Roles | None = None
     recurrence: Recurrence | None = None
+    piece: int | None = None
 
     @property
     def written(self) -> Buffer:

@@ -15,16 +15,18 @@ from presk.kernel.ir import Compute, Effect, Load
 from presk.kernel.materialize import factor
 from presk.kernel.placement import REDUCTIONS, Placement, dense, whole
 from presk.kernel.stages import NOT_COMPUTED, Region, Roles, Stage, moving
+from presk.kernel.summation import piece_of
+from presk.realize.realization import Order
 from presk.types.polynomial import product
 
 # A maximum of so few terms, as in pooling, would leave most of the 16 lanes empty.
 FEW_TERMS = 8
 
 
-def build_stages(nodes: Sequence[Node], placement: Placement) -> Region:
+def build_stages(nodes: Sequence[Node], placement: Placement, order: Order) -> Region:
     homes = placement.homes
     made: list[tuple[float, Loop | None, Stage]] = [
-        (node.id, node.loop, _stage(node, homes))
+        (node.id, node.loop, replace(_stage(node, homes), piece=piece_of(node, order)))
         for node in nodes
         if node in homes and node.kind not in NOT_COMPUTED
     ]

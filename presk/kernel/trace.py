@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from presk.core.algebra import Algebra, Tensor
 from presk.core.defined import entry_frame
 from presk.core.entry import Entry
 from presk.core.evaluate import Frame, Tap
-from presk.core.ir import Core, Let, Number, site_name
+from presk.core.ir import Core, Let, Number, Var, site_name
 from presk.core.ops import HyperArithmetic, Primitive, Role
 from presk.kernel.algebra import MachineAlgebra, sizes
 from presk.kernel.elements import DType
@@ -18,8 +19,8 @@ from presk.kernel.folds import FoldTracer, each_tensor
 from presk.kernel.graph import Kind, Node, Place
 from presk.kernel.scalars import Computed, Given, HostScalar
 from presk.realize.parameters import leaf_formats
-from presk.realize.realization import Format, Quant, Realization
-from presk.realize.sites import Typing
+from presk.realize.realization import Format, Order, Quant, Realization
+from presk.realize.sites import Nest, Typing
 from presk.types import (  # fmt: skip
     Dim,
     KeyType,
@@ -45,6 +46,9 @@ class Trace:
     scalars: tuple[HostScalar, ...]
     stored: frozenset[Node]
     values: Mapping[str, Sequence[Node]]
+    order: Order
+    # Whether the bits are only those of the realization when the dimensions are given.
+    needs_dims: bool
 
 
 def trace(
@@ -79,8 +83,9 @@ def trace(
         args.append(unflatten(ty, values))
     result = flatten(frame.function.result.type, tracer.run(frame, args))
     outputs = tuple(x.data if isinstance(x, Tensor) else x for x in result)
-    stored_nodes = frozenset(tracer.stored)
-    return Trace(tuple(inputs), outputs, tuple(tracer.scalars), stored_nodes, tracer.values)
+    scalars, nests = tuple(tracer.scalars), frozenset(tracer.stored)
+    order, needs_dims = realization.order, tracer.graph.needs_dims
+    return Trace(tuple(inputs), outputs, scalars, nests, tracer.values, order, needs_dims)
 
 
 class _Member(Tensor):
@@ -106,6 +111,7 @@ class _Tracer(FoldTracer):
         self.stored: set[Node] = set()
         self.values: dict[str, list[Node]] = {}
         self._typing = Typing(core, realization)
+        self._nests: Mapping[int, Nest] = {}  # Of the current call's bindings.
         self._running: dict[int, int] = {}  # The current call's nests, from their roots.
 
     def _computing(self, stored: Format) -> MachineAlgebra:
@@ -128,9 +134,10 @@ class _Tracer(FoldTracer):
         fn = frame.function
         if fn.name == f"{fn.source}.vjp" and not self.graph.loops:
             self.graph.forget()
-        outer, self._running = self._running, {}
+        outer = self._running, self._nests
+        self._running, self._nests = {}, self._typing.nests(frame)
         result = super().run(frame, args)
-        self._running = outer
+        self._running, self._nests = outer
         return result
 
     def primitive(self, frame: Frame, let: Let, op: Primitive, args: Sequence[Any]) -> Any:
@@ -145,19 +152,21 @@ class _Tracer(FoldTracer):
             )
             return super().primitive(frame, let, op, args)
 
-        nest = self._typing.nests(fn, frame.path)[let.var.id]
+        nest = self._nests[let.var.id]
         number = self._running.setdefault(nest.root, next(self.numbers))
         graph.place = Place(site_name(fn.name, nest.root), frame.path, op.name, let.span, number)
-        m, storage = self._computing(nest.format), DType(nest.format)
+        m = self._computing(nest.format)
 
-        def read(x: Tensor) -> Tensor:
+        def read(var: Var, x: Tensor) -> Tensor:
             if isinstance(x, _Member) and x.nest == number:
                 return Tensor(m, x.raw, x.shape)
             if x.data.dtype is DType.I64:
                 return Tensor(m, x.data, x.shape)
-            return Tensor(m, graph.convert(graph.convert(x.data, storage), m.dtype), x.shape)
+            stored = graph.convert(x.data, DType(nest.format_of(var)))
+            return Tensor(m, graph.convert(stored, m.dtype), x.shape)
 
         def store(x: Tensor) -> Tensor:
+            storage = DType(nest.format_of(let.var))
             node = x.data if x.data.dtype is DType.I64 else graph.convert(x.data, storage)
             self.values.setdefault(site_name(fn.name, let.var.id), []).append(x.data.base)
             if nest.root == let.var.id:
@@ -167,5 +176,6 @@ class _Tracer(FoldTracer):
             member.nest, member.raw = number, x.data
             return member
 
-        operands = [each_tensor(arg.type, x, read) for arg, x in zip(let.args, args, strict=True)]
+        pairs = zip(let.args, args, strict=True)
+        operands = [each_tensor(arg.type, x, partial(read, arg)) for arg, x in pairs]
         return each_tensor(let.var.type, op.value(m, frame.use(let), *operands), store)

@@ -246,6 +246,7 @@ def fold_bodies(op: Fold, derivative: Derivative) -> tuple[Function, Function]:
     ct, *sums = b.unpack(carried)
     ct = b.tuple(ct, *seeds) if op.emits else ct
     parts = derivative.call_backward(b, [tree, acc, *extras], kept, ct, Call(g.name, same))
-    totals = [total + parts[position] for position, total in zip(summed, sums, strict=True)]
+    add = ops.Add() if op.has_layers else ops.Accumulate()
+    totals = [total.then(add, parts[k]) for k, total in zip(summed, sums, strict=True)]
     result = b.tuple(b.tuple(parts[1], *totals), parts.get(0) or b.tuple())
     return scan, b.finish(f"{g.name}.step", result, g.dims, g.span, g.name)

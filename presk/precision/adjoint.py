@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from presk.compile import Pipeline
-from presk.core.ir import Function, site_name
+from presk.core.evaluate import Frame
+from presk.core.ir import Var, site_name
 from presk.core.ops import Elementwise
 from presk.data.keys import seed_key, split, uniform
 from presk.data.listeners import Progress, ignore
@@ -26,11 +27,10 @@ from presk.precision.sensitivity import result_size
 from presk.precision.sweep import Executed, Sweep
 from presk.precision.tape import Array, Cell, scaled
 from presk.realize.parameters import Storage, leaf_formats
-from presk.realize.paths import Path
 from presk.realize.quantize import quantize
 from presk.realize.realization import Format, Quant, Realization
 from presk.realize.sites import Typing
-from presk.types import leaves
+from presk.types import is_real, leaves
 
 UNIT = {format: limits.unit for format, limits in LIMITS.items()}
 
@@ -63,15 +63,14 @@ class Weight:
 
 @dataclass(frozen=True)
 class _Binding:
-    """One run of a binding of a nest. Each of `reads` has the stored values that it comes from."""
+    """One run of a binding of a nest. Each of `reads` has its operand and its stored values."""
 
-    function: Function
-    path: Path
+    frame: Frame
     call: int
-    id: int
+    var: Var
     inside: Weight
     result: Weight
-    reads: tuple[tuple[frozenset[int], Weight], ...]
+    reads: tuple[tuple[Var, frozenset[int], Weight], ...]
 
 
 @dataclass(frozen=True)
@@ -156,24 +155,24 @@ class Roundings:
             ceiling, variance = _loading(leaf, how)
             yield leaf.site, ceiling, variance / self.size
         for number, run in sorted(self._bindings.items()):
-            nest = typing.nests(run.function, run.path)[run.id]
-            format, group = nest.format, (run.call, nest.root)
+            nest = typing.nests(run.frame)[run.var.id]
+            format, group = nest.format_of(run.var), (run.call, nest.root)
             parts = [run.inside.at(format.arithmetic)]
-            for sources, weight in run.reads:
+            for operand, sources, weight in run.reads:
                 if all(members.get(x) == group for x in sources):
                     continue
                 # A member is not rounded for its own group, but is when it is kept for another.
                 kept, widest = outside(sources)
                 if kept:
                     parts.append(weight.at(kept))
-                if UNIT[widest] < UNIT[format]:
-                    parts.append(weight.at(format))
+                if UNIT[widest] < UNIT[nest.format_of(operand)]:
+                    parts.append(weight.at(nest.format_of(operand)))
             held[number] = format
-            if nest.root != run.id:
+            if nest.root != run.var.id:
                 members[number] = group
             elif format is not format.arithmetic:
                 parts.append(run.result.at(format))
-            site = site_name(run.function.name, nest.root)
+            site = site_name(run.frame.function.name, nest.root)
             yield site, sum(x for x, _ in parts), sum(x for _, x in parts) / self.size
 
     def site_variances(self) -> dict[str, dict[Format, float]]:
@@ -182,18 +181,18 @@ class Roundings:
         found: dict[str, dict[Format, float]] = defaultdict(lambda: dict.fromkeys(Format, 0.0))
         groups: dict[int, tuple[int, int]] = {}
         for number, run in sorted(self._bindings.items()):
-            root = typing.nests(run.function, run.path)[run.id].root
+            root = typing.nests(run.frame)[run.var.id].root
             groups[number] = group = (run.call, root)
             outside = (
-                w for sources, w in run.reads if any(groups.get(x) != group for x in sources)
+                w for _, sources, w in run.reads if any(groups.get(x) != group for x in sources)
             )
             read = sum(outside, Weight())
             for format in Format:
                 variance = run.inside.at(format.arithmetic)[1]
                 variance += read.at(format)[1] if format is not Format.F64 else 0
-                if root == run.id and format is not format.arithmetic:
+                if root == run.var.id and format is not format.arithmetic:
                     variance += run.result.at(format)[1]
-                found[site_name(run.function.name, root)][format] += variance / self.size
+                found[site_name(run.frame.function.name, root)][format] += variance / self.size
         return dict(found)
 
     def parameter_variances(self) -> dict[str, dict[Format, float]]:
@@ -277,9 +276,11 @@ def _weighed(executed: Executed) -> _Binding:
     may_fuse = executed.let is not None and isinstance(executed.let.op, Elementwise)
     moves = executed.reads and not may_fuse and not any(x.rounding for x in executed.inside)
     result = Weight() if moves else sum(map(_storing, executed.results), Weight())
-    reads = tuple((cell.sources, _storing(cell)) for cell in executed.reads)
-    function, number = executed.frame.function, executed.var.id
-    return _Binding(function, executed.path, executed.call, number, inside, result, reads)
+    args = executed.let.args if executed.let else ()
+    operands = [arg for arg in args for leaf in leaves(arg.type) if is_real(leaf.type)]
+    pairs = zip(operands, executed.reads, strict=True)
+    reads = tuple((operand, cell.sources, _storing(cell)) for operand, cell in pairs)
+    return _Binding(executed.frame, executed.call, executed.var, inside, result, reads)
 
 
 def _computing(cell: Cell) -> Weight:

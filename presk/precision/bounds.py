@@ -211,7 +211,12 @@ class _Walk(Flow[_Held]):
         if not computes(let):
             return self.join(operands)
         site = site_of(frame, let.var)
-        format = self._typing.nests(frame.function, frame.path)[let.var.id].format
+        nest = self._typing.nests(frame)[let.var.id]
+        format = nest.format_of(let.var)
+        # Only a tensor is spared, and each operand of a primitive on tensors has one fact.
+        read_as = [nest.format] * len(operands)
+        if len(let.args) == len(operands):
+            read_as = [nest.format_of(arg) for arg in let.args]
         # A magnitude of zero may be a value too small for binary64, unless it comes from zeros.
         least = LIMITS[Format.F64].smallest * any(x.bound.magnitude for x in operands)
         rounding = _Rounding(
@@ -222,7 +227,7 @@ class _Walk(Flow[_Held]):
             self.realization.order,
             self.figures.terms.get(site),
         )
-        error = op.error(rounding, use, *(_read(x, format) for x in operands))
+        error = op.error(rounding, use, *map(_read, operands, read_as))
         if self.model not in ESTIMATES and not isinstance(op, Copying):
             error *= rounding.growth
         held = self._made(

@@ -268,7 +268,7 @@ class Doubles(Algebra):
         )
 
     def maximum(self, x: Tensor, axis: int) -> Tensor:
-        y = np.fmax.reduce(x.data.array, axis, initial=-np.inf)
+        y = np.max(x.data.array, axis, initial=-np.inf)
 
         def back(g: Array) -> None:
             largest = x.data.array == np.expand_dims(y, axis)

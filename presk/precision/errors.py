@@ -171,7 +171,7 @@ def _stored_test(case: Case) -> Callable[[Frame, Var], bool]:
         fn = frame.function
         if not any(is_real(leaf.type) for leaf in leaves(frame.binding.type(var.type))):
             return False
-        if nest := typing.nests(fn, ()).get(var.id):
+        if nest := typing.stated(fn).get(var.id):
             return nest.root == var.id
         return fn.name == entry.function and var in fn.params
 
@@ -259,7 +259,7 @@ def _swept(
     for executed in Sweep(case.pipeline, case.args, case.dims).backward(seeds):
         nest = (executed.call, executed.var.id)
         if executed.let and executed.computes:
-            nest = (executed.call, typing.nests(executed.frame.function, ())[nest[1]].root)
+            nest = (executed.call, typing.stated(executed.frame.function)[nest[1]].root)
             reads[nest].update(source for cell in executed.reads for source in cell.sources)
             if isinstance(executed.let.op, _ADDING):
                 adding.add(nest)

@@ -108,10 +108,10 @@ class Flow(Evaluator, Generic[Fact]):
         stack, acc, *extras = args
         emitted = []
         for index in op.order(frame.binding):
-            inner = frame.enter(self.core[op.callee], op.binding, op.step(index))
+            inner = frame.enter(self.core[op.callee], let, op.step(index))
             before, acc = acc, self.run(inner, [stack, acc, *extras])
             if op.until and index:
-                stopped, ty = self.stops(frame, op, before, extras), let.var.type
+                stopped, ty = self.stops(frame, let, before, extras), let.var.type
                 pairs = zip(flatten(ty, before), flatten(ty, acc), strict=True)
                 acc = unflatten(ty, [self.join([*pair, stopped]) for pair in pairs])
             if op.emits:

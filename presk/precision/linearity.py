@@ -17,10 +17,9 @@ from typing import Any
 import numpy as np
 
 from presk.compile import Pipeline
-from presk.core.algebra import Tensor
 from presk.core.defined import entry_frame
 from presk.core.evaluate import Evaluator, Frame
-from presk.core.ir import Core, Let
+from presk.core.ir import Core, Let, Var
 from presk.core.ops import Primitive
 from presk.data.reals import F64, cast
 from presk.precision.doubles import Doubles
@@ -92,17 +91,20 @@ class _Rounded(Evaluator):
         return self.algebra.tensor(self._change(how, x.data.array)) if how else x
 
     def primitive(self, frame: Frame, let: Let, op: Primitive, args: Sequence[Any]) -> Any:
-        nests = self._typing.nests(frame.function, frame.path)
+        nests = self._typing.nests(frame)
         if (nest := nests.get(let.var.id)) is None:
             return super().primitive(frame, let, op, args)
         m = Doubles(disturb=partial(self._change, nest.format.arithmetic))
 
-        def store(x: Tensor) -> Tensor:
-            return m.tensor(self._change(nest.format, x.data.array))
+        def stored(var: Var, value: Any) -> Any:
+            format = nest.format_of(var)
+            return map_reals(
+                var.type, value, lambda x: m.tensor(self._change(format, x.data.array))
+            )
 
         operands = [
-            x if nests.get(arg.id) == nest else map_reals(arg.type, x, store)
+            x if arg.id in nests and nests[arg.id].root == nest.root else stored(arg, x)
             for arg, x in zip(let.args, args, strict=True)
         ]
         value = op.value(m, frame.use(let), *operands)
-        return map_reals(let.var.type, value, store) if nest.root == let.var.id else value
+        return stored(let.var, value) if nest.root == let.var.id else value

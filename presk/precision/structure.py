@@ -111,7 +111,7 @@ class _Survey(Flow[_Sources]):
     ) -> _Sources:
         if not computes(let):
             return self.join(operands)
-        nest = self._typing.nests(frame.function, frame.path)[let.var.id]
+        nest = self._typing.nests(frame)[let.var.id]
         root = site_name(frame.function.name, nest.root)
         for site in self.join(operands):
             self.readers[site].add(root)

@@ -7,7 +7,17 @@ from dataclasses import replace
 from presk.core.entry import Entry
 from presk.diag import Code, PreskError, did_you_mean
 from presk.realize.realization import Format, Quant, Realization
-from presk.types import Leaf, StackType, TensorType, TreeType, TupleType, Type, is_real, leaves
+from presk.types import (
+    REAL,
+    Leaf,
+    StackType,
+    TensorType,
+    TreeType,
+    TupleType,
+    Type,
+    is_real,
+    leaves,
+)
 
 Storage = Format | Quant | None
 
@@ -23,6 +33,8 @@ def leaf_formats(realization: Realization, entry: Entry) -> list[list[Storage]]:
     def storage(position: int, leaf: Leaf) -> Storage:
         if not is_real(leaf.type):
             return None
+        if leaf.type == REAL and not holds_parameters(entry.parameters[position].type):
+            return realization.default.arithmetic
         return named.get(leaf.path, realization.default) if position == 0 else realization.default
 
     return [

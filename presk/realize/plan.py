@@ -58,13 +58,17 @@ class Stated:
     site: str
     pattern: Pattern
     layout: Layout
+    # Whether the nest is stored in a narrower type than it computes in.
+    rounds: bool = False
 
     @property
     def depends_on_dims(self) -> bool:
-        """Whether a default that completes the layout goes by the length of J."""
+        """Whether a default goes by the length of J, or the end of each sum by that of K."""
         layout = self.layout
         is_open = layout.form in (None, "tiled") and not layout.tile and not layout.blocks
-        return self.pattern.is_dot and is_open
+        is_written = self.pattern.kind is NestKind.CONTRACTION and layout.form != "packed"
+        ends_sums = is_written and bool(layout.epilogue or self.rounds)
+        return (self.pattern.is_dot and is_open) or ends_sums
 
 
 def pattern_of(let: Let) -> Pattern:
@@ -114,7 +118,8 @@ def stated_sites(
                 raise IllFormedError(1, f"it can have no epilogue, since {obstacle}")
         except IllFormedError as error:
             raise error.at(site, layout) from None
-        own[name] = Stated(site, pattern, layout)
+        stored = nests(core, fn, realization)[let.var.id].format
+        own[name] = Stated(site, pattern, layout, stored is not stored.arithmetic)
     inherited = {
         site_name(fn.name, let.var.id): own[source]
         for fn in (core.functions.values() if own else ())

@@ -3,24 +3,40 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from presk.core import ops
+from presk.core.evaluate import Frame
 from presk.core.ir import Core, Function, Let, Var, site_name
 from presk.diag import Code, Diagnostic, Label, PreskError, Span, did_you_mean
 from presk.passes.fusion import is_copy, roots
+from presk.realize.fixed import Fact, FixedValues, is_fixed
 from presk.realize.paths import Path, format_under, unknown_paths
 from presk.realize.realization import Format, Realization
+from presk.types import Binding, Element, Shape, TensorType, Type
+
+# A tensor with no axis but the leading ones that a call supplies.
+_OPEN = TensorType(Element.REAL, Shape((), True))
 
 
 @dataclass(frozen=True)
 class Nest:
-    """Where a binding is computed: the number of its nest's root, and that nest's type."""
+    """Where a binding is computed."""
 
+    # The number of the nest's last binding, which is stored.
     root: int
     format: Format
+    # The fixed values and scalars among the binding and its operands, if only a narrow default
+    # chose the type. They keep the arithmetic type.
+    spared: frozenset[int] = frozenset()
+    # Whether the whole nest keeps the arithmetic type for that reason.
+    widened: bool = False
+
+    def format_of(self, var: Var) -> Format:
+        """The type to which an operand is converted, or in which the binding's value is kept."""
+        return self.format.arithmetic if var.id in self.spared else self.format
 
 
 class Typing:
@@ -28,20 +44,71 @@ class Typing:
 
     def __init__(self, core: Core, realization: Realization) -> None:
         self.core, self.realization = core, realization
-        self._nests: dict[tuple[str, Format | None], dict[int, Nest]] = {}
+        self._fixed = FixedValues(core)
+        self._nests: dict[Hashable, dict[int, Nest]] = {}
         self._forced: dict[Path, Format | None] = {}
+        self._last: tuple[Frame, dict[int, Nest]] | None = None
 
-    def nests(self, fn: Function, path: Path) -> dict[int, Nest]:
-        if path not in self._forced:
-            self._forced[path] = format_under(self.core, self.realization.paths, path)
-        return self.stated(fn, self._forced[path])
+    def nests(self, frame: Frame) -> dict[int, Nest]:
+        """The nest of each binding that computes a tensor. Carried values have none."""
+        if self._last is None or self._last[0] is not frame:
+            self._last = frame, self._of_call(frame)
+        return self._last[1]
 
-    def stated(self, fn: Function, forced: Format | None = None) -> dict[int, Nest]:
-        """The nests with `paths` aside, or all in the type that a path forces."""
-        if (fn.name, forced) not in self._nests:
-            realization = Realization(forced) if forced else self.realization
-            self._nests[fn.name, forced] = nests(self.core, fn, realization)
-        return self._nests[fn.name, forced]
+    def _of_call(self, frame: Frame) -> dict[int, Nest]:
+        fn, realization = frame.function, self.realization
+        if frame.path not in self._forced:
+            self._forced[frame.path] = format_under(self.core, realization.paths, frame.path)
+        forced = self._forced[frame.path]
+        spares = not forced and realization.default is not realization.default.arithmetic
+        arguments = self._fixed.arguments(frame) if spares else ()
+        has_no_batch = spares and _is_scalar(frame.binding.type(_OPEN))
+        key = fn.name, forced, arguments, has_no_batch
+        if key not in self._nests:
+            facts = self._fixed.of(fn, arguments) if spares else {}
+            self._nests[key] = self._typed(fn, forced, facts, has_no_batch)
+        return self._nests[key]
+
+    def stated(self, fn: Function) -> dict[int, Nest]:
+        """The nests of a call that no path covers, and whose real arguments are all data."""
+        return self.nests(Frame(fn, Binding()))
+
+    def _typed(
+        self, fn: Function, forced: Format | None, facts: Mapping[int, Fact], has_no_batch: bool
+    ) -> dict[int, Nest]:
+        def is_spared(var: Var) -> bool:
+            return is_fixed(facts[var.id]) or _is_scalar(var.type, has_no_batch)
+
+        realization, root_of = self.realization, roots(self.core, fn)
+        lets = {let.var.id: let for let in fn.body}
+        originals, typed = _originals(self.core, fn), {}
+        for let in filter(computes, fn.body):
+            root = root_of.get(let.var.id, let.var.id)
+            # A gradient may have dropped the root of a group whose members it copied.
+            last, name = lets.get(root, let), lets[root].var.name if root in lets else None
+            named = forced or _named(fn, root, name, originals.get(let.var.id, []), realization)
+            if isinstance(let.op, ops.SumSquares) and let.op.binary64:
+                nest = Nest(root, Format.F64)
+            elif named or not facts:
+                nest = Nest(root, named or realization.default)
+            elif _stays_wide(last, facts, has_no_batch):
+                nest = Nest(root, realization.default.arithmetic, widened=True)
+            else:
+                spared = frozenset(var.id for var in (let.var, *let.args) if is_spared(var))
+                nest = Nest(root, realization.default, spared)
+            typed[let.var.id] = nest
+        return typed
+
+
+def _is_scalar(ty: Type, has_no_batch: bool = False) -> bool:
+    return isinstance(ty, TensorType) and not ty.axes and (has_no_batch or not ty.shape.open)
+
+
+def _stays_wide(let: Let, facts: Mapping[int, Fact], has_no_batch: bool) -> bool:
+    """Whether a narrow default leaves the nest that ends in this binding in its arithmetic type."""
+    is_fixed_nest = all(is_fixed(facts[arg.id]) for arg in let.args)
+    accumulates = isinstance(let.op, ops.Accumulate)
+    return is_fixed_nest or accumulates or _is_scalar(let.var.type, has_no_batch)
 
 
 def computes(let: Let) -> bool:
@@ -51,15 +118,8 @@ def computes(let: Let) -> bool:
 
 
 def nests(core: Core, fn: Function, realization: Realization) -> dict[int, Nest]:
-    """The nest of each binding that computes a tensor, `paths` aside. Carried values have none."""
-    root_of = roots(core, fn)
-    names = {let.var.id: let.var.name for let in fn.body}
-    originals, found = _originals(core, fn), {}
-    for let in filter(computes, fn.body):
-        root = root_of.get(let.var.id, let.var.id)
-        copied = originals.get(let.var.id, [])
-        found[let.var.id] = Nest(root, _format(fn, let, root, names.get(root), copied, realization))
-    return found
+    """The nest of each binding that computes a tensor, whatever the function's caller."""
+    return Typing(core, realization).stated(fn)
 
 
 def _originals(core: Core, fn: Function) -> dict[int, list[str]]:
@@ -73,16 +133,10 @@ def _originals(core: Core, fn: Function) -> dict[int, list[str]]:
     return {number: [fn.source, *further.get(number, ())] for number in copies}
 
 
-def _format(
-    fn: Function,
-    let: Let,
-    root: int,
-    named: str | None,
-    originals: Sequence[str],
-    realization: Realization,
-) -> Format:
-    if isinstance(let.op, ops.SumSquares) and let.op.binary64:
-        return Format.F64
+def _named(
+    fn: Function, root: int, named: str | None, originals: Sequence[str], realization: Realization
+) -> Format | None:
+    """The type that the realization states for the site or for its function."""
     names = [fn.name]
     if fn.source is not None and fn.name.endswith(".value_vjp"):
         names.append(f"{fn.source}.vjp")
@@ -94,7 +148,7 @@ def _format(
         )
         if stated:
             return stated
-    return realization.default
+    return None
 
 
 def check_sites(

@@ -17,7 +17,8 @@ import numpy as np
 from cython_kernels.host import FloatMode
 from presk.host.arena import Arena, arena_of
 from presk.host.blocking import scratch_of
-from presk.host.program import HostProgram, Launch, Repeat, Slot, Step, launches
+from presk.host.partials import pieces_of
+from presk.host.program import Cut, HostProgram, Launch, Repeat, Slot, Step, launches
 from presk.host.stated import check_layouts
 from presk.kernel.buffers import Home
 from presk.kernel.elements import Array, DType
@@ -25,6 +26,7 @@ from presk.kernel.interpreter import run_kernel, run_product
 from presk.kernel.ir import Compute, Effect, Kernel, Pack, Product
 from presk.kernel.layout.interpreter import run_loops
 from presk.kernel.layout.ir import Loops
+from presk.kernel.summation import Pieces, as_tree
 from presk.runtime.interrupts import uninterrupted
 from presk.types.polynomial import Size, evaluate, product
 
@@ -90,6 +92,17 @@ def _poisoned(size: int) -> Array:
     return np.full(size, 0xFF, np.uint8)
 
 
+def _run_routine(step: Step, views: Sequence[Array]) -> None:
+    if isinstance(step.routine, Kernel):
+        run_kernel(step.routine, views)
+    elif isinstance(step.routine, Loops):
+        run_loops(step.routine, [view[..., 0] for view in views])
+    elif isinstance(step.routine, Product):
+        further = [k for k in range(3, len(step.extents)) if step.slots[0].strides[k] == 0]
+        c, a, b = (view[..., 0] for view in views)
+        run_product(step.routine, c, a, b, [*further, 2])
+
+
 class _Run:
     def __init__(
         self, program: HostProgram, prepared: Prepared, scalars: Array, leaves: list[Any]
@@ -98,6 +111,7 @@ class _Run:
         self.offsets = prepared.arena.offsets
         self.arena, self.scalars = _poisoned(prepared.arena.size), scalars
         self.inputs, self.outputs = leaves[: len(program.inputs)], leaves[len(program.inputs) :]
+        self.sums: dict[Cut, dict[int, Array]] = {}  # Of the pieces of each unfinished long sum.
 
     def numbers(self, sizes: Sequence[Size]) -> list[int]:
         return [evaluate(size, self.values) for size in sizes]
@@ -117,6 +131,7 @@ class _Run:
         for axis in range(len(outer) + 1 - launch.sequential, len(outer)):
             if not outer[axis]:  # The sums over it must still be set to zero.
                 self.rows, outer[axis] = 0, 1
+        self.outer = outer
         self.scratch_plan = scratch_of(launch, self.values, self.rows, packs=False)
         self.scratch = _poisoned(self.scratch_plan.size)
         for position in np.ndindex(*outer):
@@ -134,14 +149,38 @@ class _Run:
             (self.guarded_view if number in guarded else self.view)(slot, extents, position)
             for number, slot in enumerate(step.slots)
         ]
-        if isinstance(step.routine, Kernel):
-            run_kernel(step.routine, views)
-        elif isinstance(step.routine, Loops):
-            run_loops(step.routine, [view[..., 0] for view in views])
-        elif isinstance(step.routine, Product):
-            further = [k for k in range(3, len(extents)) if step.slots[0].strides[k] == 0]
-            c, a, b = (view[..., 0] for view in views)
-            run_product(step.routine, c, a, b, [*further, 2])
+        pieces = pieces_of(step.cut, self.values) if step.cut else None
+        if pieces is None or pieces.count == 1:
+            _run_routine(step, views)
+        elif isinstance(step.routine, Kernel) and not step.routine.resumes:
+            run_kernel(step.routine, views, pieces)
+        else:
+            self.piece_by_piece(step, pieces, views, position)
+
+    def piece_by_piece(
+        self, step: Step, pieces: Pieces, views: list[Array], position: tuple[int, ...]
+    ) -> None:
+        """A step that resumes has only the terms at one outer position, and goes on at the next."""
+        assert step.cut is not None
+        axes, first = step.cut.axes, 0
+        lengths = [views[0].shape[axis] for axis in axes]
+        for axis in range(len(position))[step.cut.outer :] if step.cut.outer is not None else ():
+            first = first * self.outer[axis] + position[axis]
+        first, end = first * math.prod(lengths), (first + 1) * math.prod(lengths)
+        output = views[0][tuple(slice(1 if k in axes else None) for k in range(views[0].ndim))]
+        sums = self.sums.setdefault(step.cut, {})
+        for number, start, stop in pieces.within(first, end):
+            box = [slice(None)] * output.ndim
+            corners = (np.unravel_index(term - first, lengths) for term in (start, stop - 1))
+            for axis, low, high in zip(axes, *corners, strict=True):
+                box[axis] = slice(low, high + 1)
+            parts = [view[tuple(box)] for view in views]
+            total = sums.setdefault(number, np.zeros_like(output))
+            strides = [0 if k in axes else stride for k, stride in enumerate(total.strides)]
+            parts[0] = np.lib.stride_tricks.as_strided(total, parts[0].shape, strides)
+            _run_routine(step, parts)
+        if end == pieces.lines * pieces.line:
+            output[...] = as_tree(np.stack(list(self.sums.pop(step.cut).values()), axis=-1))
 
     def guarded_view(self, slot: Slot, extents: list[int], position: tuple[int, ...]) -> Array:
         """A copy, in which the elements outside the buffer are arbitrary."""

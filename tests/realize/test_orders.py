@@ -1,7 +1,5 @@
 """The four orders of summation against scalar formulas, bit for bit in f32."""
 
-from functools import reduce
-
 import gmpy2
 import numpy as np
 import pytest
@@ -9,6 +7,7 @@ import pytest
 import presk
 from cython_kernels import elementary
 from tests.support.backends import MACHINES
+from tests.support.sums import column_sum, in_lanes, in_sequence
 
 PROGRAM = presk.loads("""
 fn f{N : dim}(x : ℝ[r: 3, c: N], y : ℝ[c: N, r: 3]) =
@@ -23,17 +22,6 @@ ORDERS = [
 SINGLE = gmpy2.ieee(32)
 
 
-def in_sequence(terms):
-    return reduce(np.add, terms, np.float32(0))
-
-
-def in_lanes(terms):
-    lanes = [in_sequence(terms[lane::16]) for lane in range(16)]
-    for distance in (8, 4, 2, 1):
-        lanes = [lanes[i] + lanes[i + distance] for i in range(distance)]
-    return lanes[0]
-
-
 def chained(a, b):
     total = 0.0
     for x, y in zip(a.tolist(), b.tolist(), strict=True):
@@ -43,16 +31,19 @@ def chained(a, b):
 
 def expected(order, x, y):
     along_rows = in_lanes if order["kind"] == "tree" else in_sequence
+    along_columns = column_sum if order["kind"] == "tree" else in_sequence
     partials = order.get("partials", 1)
     partials = 1 if len(y) % partials else partials
 
     def dot(a, b):
-        return in_sequence(chained(a[t::partials], b[t::partials]) for t in range(partials))
+        return in_sequence(
+            np.array([chained(a[t::partials], b[t::partials]) for t in range(partials)])
+        )
 
     terms = elementary.exp(y - y.max(0))
     return (
         [along_rows(row) for row in x],
-        [in_sequence(column) for column in y.T],
+        [along_columns(column) for column in y.T],
         along_rows(x.ravel()),
         terms / [along_rows(column) for column in terms.T],
         [[dot(row, column) for column in y.T] for row in x],

@@ -125,8 +125,9 @@ def test_narrowing_goes_through_f32_on_every_path(backend):
     site = {"default": "f64", "functions": {"through": "bf16"}}
     assert_array_equal(on(backend, "same", "bf16")(x), expected)
     assert_array_equal(on(backend, "stored", site)(x), expected)
-    assert_array_equal(on(backend, "literals", "bf16")(), expected)
-    assert_array_equal(on(backend, "given", "bf16")(*x), expected)
+    named = {"default": "f64", "functions": {"literals": "bf16", "given": "bf16"}}
+    assert_array_equal(on(backend, "literals", named)(), expected)
+    assert_array_equal(on(backend, "given", named)(*x), expected)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -157,7 +158,9 @@ def test_subnormals_are_kept_and_so_is_the_hosts_mode(backend):
 def test_a_rotary_position_needs_more_than_bf16(backend):
     assert on(backend, "rotary")() == pytest.approx(0.934772, abs=1e-6)
     if backend != "interp":
-        assert on(backend, "rotary", "bf16")() == pytest.approx(0.803991, abs=2**-9)
+        assert on(backend, "rotary", "bf16")() == pytest.approx(0.934772, abs=1e-6)
+        named = {"default": "f32", "functions": {"rotary": "bf16"}}
+        assert on(backend, "rotary", named)() == pytest.approx(0.803991, abs=2**-9)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -221,3 +224,25 @@ def test_a_gradient_through_stacks_of_empty_stacks_that_carry_a_key(backend):
     """
     drops = presk.loads(text).compile("Drops.apply", backend=backend, mode="training")
     assert drops.value_and_grad({}, 3.0, bytes(32), wrt="x") == (9, 6)
+
+
+@pytest.mark.parametrize("backend", MACHINES)
+@pytest.mark.parametrize("realize", ["f64", "f32", "bf16"])
+def test_no_choice_of_an_extreme_swallows_a_nan(backend, realize):
+    source = """fn f{N : dim}(x : ℝ[r: N, c: N], few : ℝ[k: 3, c: N]) =
+      (max(x, 0), max(0, x), min(x, 1), min(1, x), clamp(x, -1, 1), clamp(0, x, 1),
+       maximum(axis c, x), minimum(axis r, x), maximum(axis k, few))"""
+    f = presk.loads(source).compile("f", realize=realize, backend=backend)
+    for size in (3, 70):
+        x = np.random.default_rng(size).integers(-9, 9, (size, size)) + np.diag([np.nan] * size)
+        x[1, 1] = 5
+        expected = [np.maximum(x, 0)] * 2 + [np.minimum(x, 1)] * 2
+        expected += [x.clip(-1, 1), x.clip(0, 1), x.max(1), x.min(0), x[:3].max(0)]
+        for got, wanted in zip(f(x, x[:3]), expected, strict=True):
+            assert np.array_equal(got, wanted, equal_nan=True)
+
+
+@pytest.mark.parametrize("body", ["max(sqrt(x), 0)", "minimum(axis i, sqrt(x))"])
+def test_the_reference_reports_a_nan_that_meets_an_extreme(body):
+    with pytest.raises(presk.PreskError, match="NaN"):
+        presk.loads(f"fn f(x : ℝ[i: 2]) = {body}").compile("f", backend="interp")([1, -1])

@@ -16,6 +16,7 @@ from presk.realize.realization import Format
 from tests.support.random_programs import case_of, generate
 from tests.support.random_programs.program import SUITE
 from tests.support.random_programs.trial import Trial, failures
+from tests.support.sums import tiny_pieces
 
 BATCHES = [SUITE[start : start + 50] for start in SUITE[::50]]
 # Only the optimizer and the trainer make these, so no source text can.
@@ -31,6 +32,11 @@ def cases():
 def test_the_executors_agree(seeds):
     found = failures(seeds)
     assert not found, "\n".join(f"{generate(seed).text}\n{found[seed]}" for seed in found)
+
+
+def test_the_executors_agree_when_every_sum_is_long():
+    with tiny_pieces():
+        assert not failures(SUITE[::5])
 
 
 def test_the_executors_agree_on_rare_programs():

@@ -10,6 +10,7 @@ from presk.call.options import make_options
 from presk.compile import Pipeline
 from presk.serve.engine import Engine
 from presk.types import flatten, leaves
+from tests.support.sums import tiny_pieces
 
 SIZES = {
     "gpt": {"V": 37, "D": 40, "H": 2, "L": 2, "CTX": 40},
@@ -60,6 +61,18 @@ def test_cached_logits_are_those_of_the_whole_pass_at_every_step(family, realize
     assert engine.cached
     expected = whole_passes(program, weights, text, lengths, realize=realize)
     assert logits_by_step(engine, weights, text, lengths) == expected
+
+
+@pytest.mark.parametrize(
+    ("realize", "terms"), [("f32", 16), ("int8", 48), ("int4", 16), ("int4", 20)]
+)
+def test_the_cache_and_the_packed_weights_take_long_sums_in_the_same_pieces(realize, terms):
+    program, weights = model("llama")
+    text, lengths = np.random.default_rng(1).integers(0, 37, (1, 52)), [15, 16, 17, 48, 49, 50]
+    with tiny_pieces(terms):
+        engine = engine_of(program, backend="native", realize=realize)
+        expected = whole_passes(program, weights, text, lengths, realize=realize)
+        assert engine.cached and logits_by_step(engine, weights, text, lengths) == expected
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ EDITS = {
     "matmul": ("a · b", "-(a · b)"),
     "dense": ("+ bias", "- bias"),
     "ewchain": ("  twice(twice(", "  -twice(twice("),
-    "reduce": ("sum(sum(", "mean(sum("),
+    "reduce": ("sum(x)", "mean(x)"),
     "scan": ("cumsum(", "-cumsum("),
     "softmax": ("softmax(", "-softmax("),
     "layernorm": ("+ β", "- β"),

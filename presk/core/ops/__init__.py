@@ -17,6 +17,7 @@ from presk.core.ops.choice import (
 from presk.core.ops.contraction import Dot, DotVjpLeft, DotVjpRight, Ein, Matmul, OnDiagonal
 from presk.core.ops.elementwise import (
     Abs,
+    Accumulate,
     Add,
     Cos,
     Div,
@@ -92,6 +93,7 @@ UNARY = (
 __all__ = [
     "UNARY",
     "Abs",
+    "Accumulate",
     "Add",
     "Adjoint",
     "Align",

@@ -147,6 +147,10 @@ class Add(Direct):
         return a.error + b.error + r.store
 
 
+class Accumulate(Add):
+    """Adds a step's share to the gradient of what all the steps read. No default narrows it."""
+
+
 class Sub(Direct):
     name = "sub"
     spares_zeros = True
@@ -374,13 +378,17 @@ class Abs(Direct, Copying):
         return [dy * x.then(Sign())]
 
 
+def _unless_nan(m: Algebra, x: Tensor, value: Tensor) -> Tensor:
+    return m.select(m.apply(Scalar.EQ, x, x), value, x)
+
+
 class Max(Elementwise, Copying):
     name = "max"
     spares_zeros = True
     kinked = True
 
     def element(self, m: Algebra, a: Tensor, b: Tensor) -> Tensor:
-        return m.select(a > b, a, b)
+        return _unless_nan(m, b, m.select(a <= b, b, a))
 
     def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         first = dy * (a - b).then(Heaviside())
@@ -393,7 +401,7 @@ class Min(Elementwise, Copying):
     kinked = True
 
     def element(self, m: Algebra, a: Tensor, b: Tensor) -> Tensor:
-        return m.select(a < b, a, b)
+        return _unless_nan(m, b, m.select(b <= a, b, a))
 
     def partials(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         first = dy * (b - a).then(Heaviside())

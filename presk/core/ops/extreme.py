@@ -1,4 +1,4 @@
-"""The largest and the smallest element along an axis. Like `argmax`, they pass over a NaN."""
+"""The largest and the smallest element along an axis. A NaN among the elements gives NaN."""
 
 from __future__ import annotations
 

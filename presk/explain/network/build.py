@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from presk.compile import Pipeline
@@ -37,7 +36,7 @@ from presk.explain.network.wiring import Scope, Wiring
 from presk.front import Checked
 from presk.realize.parameters import Storage, leaf_formats
 from presk.realize.realization import Quant
-from presk.realize.sites import nests
+from presk.realize.sites import Typing
 from presk.syntax.limits import deep_stack
 from presk.types import (
     Axis,
@@ -71,7 +70,7 @@ class _Builder(Evaluator):
         self.stage = "opt" if pipeline.options.opt else "ad"
         self.realization = pipeline.options.realization
         self.notation = Notation(checked, self.core)
-        self.nests = cache(lambda name: nests(self.core, self.core[name], self.realization))
+        self.nests = Typing(self.core, self.realization).nests
         self.running: dict[int, Draft] = {}
         self.wiring = Wiring()
         entry = pipeline.entry
@@ -139,16 +138,16 @@ class _Builder(Evaluator):
         if not operands and (op == ops.Real() or op.role is ops.Role.HOST):
             return None
         name = frame.function.name
-        nest = self.nests(name).get(let.var.id)
+        nest = self.nests(frame).get(let.var.id)
         root = nest.root if nest else let.var.id
         if root not in self.running:
-            numbers = tuple(k for k, x in self.nests(name).items() if x.root == root) or (root,)
+            numbers = tuple(k for k, x in self.nests(frame).items() if x.root == root) or (root,)
             node = operation_node(self.notation, op, name, numbers, self._site(frame, root))
             self.running[root] = self.wiring.add(self.scope, Draft(node))
         draft = self.running[root]
 
         real = next((x.dtype for x in operands if x.dtype in ("f64", "f32", "bf16")), None)
-        storage = nest.format if nest else real or self.realization.default
+        storage = nest.format_of(let.var) if nest else real or self.realization.default
         site = self._site(frame, let.var.id)
         values = [Computed(*self._facts(site, x.type, storage), draft) for x in leaves(use.result)]
         read = sum(x.bytes for x in operands if self.wiring.read(self.scope, x, draft))
@@ -161,7 +160,7 @@ class _Builder(Evaluator):
 
     @contextmanager
     def _inside(self, frame: Frame, let: Let, op: Call | Fold, label: str) -> Iterator[Frame]:
-        inner = frame.enter(self.core[op.callee], op.binding, label)
+        inner = frame.enter(self.core[op.callee], let, label)
         title, count = op.label, None
         if isinstance(op, Fold):
             count = int(self.numbers.dim(op.times(frame.binding)))
@@ -223,7 +222,7 @@ class _Builder(Evaluator):
             given += [self._enter(inner, position, x) for position, x in enumerate(args[1:], 1)]
             result = self.run(inner, given)
             if op.until:
-                self.stops(frame, op, result, given[2:])
+                self.stops(frame, let, result, given[2:])
             result = self._close(inner, result)
         if not op.emits:
             return result

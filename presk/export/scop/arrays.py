@@ -86,7 +86,8 @@ def staged(nest: Nest, scalars: Sequence[float]) -> Staged:
     ]
     values = [x for x, _ in results]
     nodes = needed(values)
-    top = build_stages(nodes, place(nodes, materialized(nodes, values, ()), inputs, results))
+    placement = place(nodes, materialized(nodes, values, ()), inputs, results)
+    top = build_stages(nodes, placement, traced.order)
     stages = [x for x in top.items if isinstance(x, Stage)]
     assert len(stages) == len(top.items), "a nest has no fold"
 

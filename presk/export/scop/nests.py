@@ -21,11 +21,14 @@ from presk.export.c.text import listed
 from presk.export.scop.arrays import Staged
 from presk.kernel.ir import Compute, Effect, Kernel, Load, Operand, Value
 from presk.kernel.stages import Stage
+from presk.kernel.summation import Pieces
 from presk.types.polynomial import evaluate
 
 LANES = 16
 # A value that is read once is written where it is read, unless it is longer than this.
 LONGEST_INLINED = 70
+# Elements of a local array.
+LONGEST_ON_STACK = 1 << 16
 _REFERENCE = re.compile(r"§(\d+)")
 
 
@@ -63,6 +66,7 @@ class _StagePrinter:
         self.kept = [axis for axis in stage.order if axis not in stage.summed]
         self.summed = [axis for axis in stage.order if axis in stage.summed]
         self.positions: dict[int, str] = {}
+        self.starts: dict[int, str] = {}  # What a piece of a long sum adds to a position.
         self.printer = Printer(Kernel(stage.effect, (), (Operand(self.dtype, ()),), (), ()), out)
 
     def variable(self, ty: str, name: str, length: str = "") -> str:
@@ -88,7 +92,8 @@ class _StagePrinter:
             del self.positions[axis]
 
     def at(self, operand: int, row: str | None = None) -> str:
-        positions = self.positions | ({} if row is None else {self.picked: row})
+        positions = {axis: self.starts.get(axis, "") + at for axis, at in self.positions.items()}
+        positions |= {} if row is None else {self.picked: row}
         return self.nest.element(self.stage.accesses[operand], positions)
 
     def load(self, value: Load) -> str:
@@ -134,18 +139,17 @@ class _StagePrinter:
         match self.stage.effect:
             case Effect.STORE:
                 self.line(f"{output} = {self.terms()[0]}")
-            case Effect.SUM | Effect.DOT:
-                self.line(f"{output} = 0")
-                with self.loops(self.summed):
-                    self._add(output)
-            case Effect.TREE_SUM:
-                self._tree_sum(output)
+            case Effect.SUM | Effect.DOT | Effect.TREE_SUM if self.stage.piece:
+                self._long_sum(output, self.stage.piece)
+            case Effect.SUM | Effect.DOT | Effect.TREE_SUM:
+                self._sum(output, self.summed)
             case Effect.MAXIMUM:
                 term = self.variable(C_TYPES[self.dtype], "term")
                 self.line(f"{output} = -INFINITY")
                 with self.loops(self.summed):
                     self.line(f"{term} = {_bracketed(self.terms()[0])} + 0")
-                    self.line(f"{output} = {term} > {output} ? {term} : {output}")
+                    wins = f"(({term} > {output}) | ({term} != {term}))"
+                    self.line(f"{output} = {wins} ? {term} : {output}")
             case Effect.ARGMAX | Effect.PICK:
                 self._choose(output)
             case Effect.CUMSUM:
@@ -156,6 +160,40 @@ class _StagePrinter:
                 self._routine(f"presk_key_split({self._key()}, {self.at(2)}, (uint8_t *)&{output})")
             case effect:
                 raise AssertionError(f"no primitive makes a stage that does `{effect}`")
+
+    def _sum(self, output: str, axes: Sequence[int]) -> None:
+        if self.stage.effect is Effect.TREE_SUM:
+            self._tree_sum(output, axes)
+            return
+        self.line(f"{output} = 0")
+        with self.loops(axes):
+            self._add(output)
+
+    def _long_sum(self, output: str, limit: int) -> None:
+        """Each piece into an element of its own, and then those in pairs."""
+        lengths = [self.extents[axis] for axis in self.summed]
+        pieces = Pieces.of(lengths, limit)
+        cut = max(k for k in range(len(lengths)) if math.prod(lengths[k:]) > limit)
+        axis, run = self.summed[cut], pieces.piece // math.prod(lengths[cut + 1 :])
+        storage = "static " * (pieces.count > LONGEST_ON_STACK)
+        part = self.variable(storage + C_TYPES[self.dtype], "part", f"[{pieces.count}]")
+        before = "".join(
+            f"{math.prod(lengths[k + 1 : cut]) * pieces.per_line} * i{self.summed[k]} + "
+            for k in range(cut)
+        )
+        whole, rest = divmod(lengths[cut], run)
+        with self.loops(self.summed[:cut]):
+            with self.loop("b", whole):
+                self.extents[axis], self.starts[axis] = run, f"{run} * b + "
+                self._sum(f"{part}[{before}b]", self.summed[cut:])
+            if rest:
+                self.extents[axis], self.starts[axis] = rest, f"{run * whole} + "
+                self._sum(f"{part}[{before}{whole}]", self.summed[cut:])
+        for apart in (1 << level for level in range((pieces.count - 1).bit_length())):
+            with self.loop("b", (pieces.count + apart - 1) // (2 * apart)):
+                left = f"{part}[{2 * apart} * b]"
+                self.line(f"{left} = {left} + {part}[{2 * apart} * b + {apart}]")
+        self.line(f"{output} = {part}[0]")
 
     def _add(self, total: str) -> None:
         terms = self.terms()
@@ -172,16 +210,16 @@ class _StagePrinter:
             term, row = self.terms()
             self.line(f"{self.at(0, row)} = {self.at(0, row)} + {_bracketed(term)}")
 
-    def _tree_sum(self, output: str) -> None:
+    def _tree_sum(self, output: str, axes: Sequence[int]) -> None:
         lane = self.variable(C_TYPES[self.dtype], "lane", f"[{LANES}]")
-        *outer, last = self.summed
+        *outer, last = axes
         rounds, rest = divmod(self.extents[last], LANES)
         with self.loop("j", LANES):
             self.line(f"{lane}[j] = 0")
         with self.loops(outer):
             # The lane of a row's first term. It is 0 unless the rows before end within a round.
             before = [
-                f"{math.prod(self.extents[x] for x in self.summed[k + 1 :])} * i{axis}"
+                f"{math.prod(self.extents[x] for x in axes[k + 1 :])} * i{axis}"
                 for k, axis in enumerate(outer)
             ]
             own = (

@@ -18,8 +18,10 @@ from presk.kernel.ir import Effect, Load
 from presk.kernel.layout.rules import NARROWEST_VECTOR, Geometry, completed
 from presk.kernel.materialize import UNSTORED, factor, materialized
 from presk.kernel.stages import NOT_COMPUTED, Region, Stage
+from presk.kernel.summation import may_exceed, piece_of
 from presk.realize.layout import IllFormedError, Layout, Split, require
 from presk.realize.plan import NestKind, Pattern, Stated
+from presk.realize.realization import Order
 from presk.types.polynomial import Size
 
 # The I of a product of a vector and a matrix: no access moves along it.
@@ -40,7 +42,8 @@ class Laid:
     """One nest of the graph under a complete layout.
 
     `stage` stores its value, and `axes` are that stage's for the lengths `nest.kept`. If `stage`
-    stands for a product and what follows it, `parts` has those.
+    stands for a product and what follows it, `parts` has those. Loops that run `in_pieces` never
+    hold a whole sum, so they can neither round it nor add to it.
     """
 
     site: str
@@ -48,6 +51,7 @@ class Laid:
     nest: Geometry
     root: Node
     product: Node | None = None
+    in_pieces: bool = False
     stage: Stage | None = None
     axes: tuple[int, ...] = ()
     parts: tuple[Stage, ...] = ()
@@ -91,8 +95,9 @@ class Arrangement:
         nodes: Sequence[Node],
         outputs: Collection[Node],
         roots: Collection[Node],
+        order: Order,
     ) -> None:
-        self.nodes, self.outputs = nodes, outputs
+        self.nodes, self.outputs, self.order = nodes, outputs, order
         self.readers: dict[Node, list[Node | None]] = {}
         self.laid: list[Laid] = []
         stated = [x for x in nodes if x.place.site in layouts.sites and x in roots]
@@ -126,7 +131,9 @@ class Arrangement:
         nest = Geometry(pattern, root.dtype, kept, product.attr if product else ())
         known = nest if layouts.dims is None else nest.at(layouts.dims)
         layout = completed(stated.layout, known, layouts.vector_bytes)
-        return Laid(stated.site, layout, nest, root, product)
+        piece = piece_of(product, self.order) if product and layout.form != "packed" else None
+        in_pieces = piece is not None and may_exceed(known.summed, piece)
+        return Laid(stated.site, layout, nest, root, product, in_pieces)
 
     def _only_reader(self, node: Node, op: Scalar) -> Node | None:
         reader, *others = self.readers[node]
@@ -153,7 +160,8 @@ class Arrangement:
             is_own = laid.product is laid.root or (
                 laid.product and self._only_reader(laid.product, Scalar.CAST)
             )
-            if laid.layout.epilogue and is_own and (chain := self._epilogue(laid.root)):
+            ends = laid.layout.epilogue and is_own and not laid.in_pieces
+            if ends and (chain := self._epilogue(laid.root)):
                 add = next(node for node in chain if node.attr is Scalar.ADD)
                 added |= {factor(arg)[1].base for arg in add.args if arg not in chain}
                 inlined |= set(chain[:-1]) - {laid.product}
@@ -214,7 +222,7 @@ class Arrangement:
     def _fuse(self, region: Region, laid: Laid, product: Stage, last: Stage) -> list[Stage]:
         assert laid.product is not None
         is_shared = last is not product and len(self.readers[laid.product]) > 1
-        last = product if is_shared else last
+        last = product if is_shared or laid.in_pieces else last
         laid.parts = tuple(dict.fromkeys((product, last)))
         a, b = product.accesses[1:]
         if laid.layout.form != "packed" and (a.stride(laid.axes[-1]) or b.stride(laid.axes[-2])):

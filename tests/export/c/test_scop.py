@@ -21,6 +21,8 @@ fn slope(θ : params Net, text : idx[7][batch: 2, seq: 3], eps : f64 = 0.125) ->
 fn others(k : key, x : ℝ[row: 3, col: 37], long : ℝ[n: 300])
     -> (idx[37][row: 3], idx[37][row: 3], ℝ[row: 3, col: 37], ℝ[n: 300], ℝ[]) uses Rand =
   (argmax(x), sample(k, x), cumsum(axis col, x), cumsum(axis n, long), sum(x))
+fn long(x : ℝ[b: 3, t: 4500, i: 2], y : ℝ[b: 150, t: 50, j: 3]) =
+  (sum(x), sum(y), ein[i](x), sum(axis b, y), ein[j](y * y), maximum(axis t, log(y)))
 """
 
 
@@ -59,6 +61,15 @@ def test_a_gradient_is_static_control_but_for_its_gathers_and_scatters(exported)
     assert "differ" in run(folder / "scop", "-s", 4, "-c", expected, code=1).stdout
     expected.write_bytes(expected.read_bytes()[:-1])
     assert "too short" in run(folder / "scop", "-c", expected, code=1).stderr
+
+
+def test_long_sums_are_static_control_too(exported):
+    folder, nests = exported("long", "f32")
+    assert (
+        f"{len(nests)} of {len(nests)} nests equal"
+        in run("make", "-s", "-C", folder, "check").stdout
+    )
+    assert all(x["static_control"] for x in nests)
 
 
 def test_choices_and_prefix_sums_under_clang(exported):
