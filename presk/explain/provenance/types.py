@@ -24,7 +24,8 @@ MOVED = {"narrow": "narrowed by measurement", "undo": "undone", "quant": "quanti
 
 def add_types(table: Table, pipeline: Pipeline, network: Network, found: Accuracy | None) -> None:
     core, realization = pipeline.differentiated, pipeline.options.realization
-    by_path = _types_by_path(network) if realization.paths else {}
+    varies = realization.paths or realization.default is not realization.default.arithmetic
+    by_path = _types_by_path(network) if varies else {}
     for fn in core.reachable([pipeline.entry.function]):
         nest_of = nests(core, fn, realization)
         for let in fn.body:
@@ -75,6 +76,8 @@ def _computed(
         return {"kind": "follows", "type": str(nest.format), "rounded_in": root, "why": why}
     if found and found.solution:
         why = _solved(site, found)
+    elif nest.widened:
+        why = "No default narrows a scalar, a running sum, or what is computed without data."
     elif nest.format != realization.default or site in realization.storage:
         why = "The realization names it, or its function."
     else:
