@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import presk
+from tests.compatibility.outputs import BLOCKS, copy_frozen
 from tests.support import c_export
 from tests.support.reordered import APPLIED, WEIGHTS, write_both, write_mixed
 from tests.support.torch_export import inside
@@ -65,6 +66,16 @@ def test_a_trainer_resumes_a_state_of_another_order(programs):
     c_export.run("out/train", "--resume", "first/step-2.psk.s", "--ckpt", "c")
     for name in ("final.psk.s", "final.psk.d"):
         assert Path("c", name).read_bytes() == Path("second", name).read_bytes()
+
+
+def test_a_trainer_resumes_a_state_of_version_1(tmp_path, monkeypatch):
+    monkeypatch.chdir(copy_frozen(tmp_path))
+    c_export.presk("export", BLOCKS, "--target", "c", "--train", "--realize", "f32", "-o", "out")
+    subprocess.run(["make", "-s", "CFLAGS=-O0"], cwd="out", check=True)
+    c_export.run("out/train", "--resume", "step-4.psk.s", "--ckpt", "c")
+    flags = ["--realize", "f32", "--backend", "kernel", "--resume", "step-4-v2.psk.s"]
+    c_export.presk("train", BLOCKS, *flags, "--ckpt", "python")
+    assert Path("c/final.psk.s").read_bytes() == Path("python/final.psk.s").read_bytes()
 
 
 def test_pytorch(programs, tmp_path):

@@ -21,7 +21,7 @@ from tests.support.damage import altered, cuts, misfilled, outcome
 PROGRAM = b"module M { param w : Real[2, 1]\nparam b : Real[] }"
 TENSORS = {"w": np.float32([[1], [2]]), "b": np.array(3, np.float16), "n": np.int64([4])}
 FILE = save(TENSORS, {"format": "pt"})
-WEIGHTS = container("params M", 1, struct.pack("<3d", 1, 2, 3))
+WEIGHTS = container("params M", 1, struct.pack("<3d", 1, 2, 3), [0, 0], b"w 2,1\nb \n")
 
 
 @pytest.fixture
