@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import statistics
+import sys
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -101,8 +105,9 @@ replicas_option = click.option(
 def command(*, processes: int | None, as_json: bool, host_profile: bool, **given: Any) -> None:
     """Train a model with AdamW, as the program's `training run` says.
 
-    Ctrl-C saves a state, from which --resume goes on to the same bytes. Patterns match parameter
-    paths, as in '*.bias'. The replicas decide the bytes, and the number of processes does not.
+    Ctrl-C or SIGTERM saves a state, from which --resume goes on to the same bytes. An earlier run's
+    checkpoints are moved aside. Patterns match parameter paths, as in '*.bias'. The replicas decide
+    the bytes, and the number of processes does not.
 
     \b
       seq 0 91 > tokens.txt
@@ -117,26 +122,49 @@ def command(*, processes: int | None, as_json: bool, host_profile: bool, **given
     team, display = job.team_of(processes), StepDisplay()
     updates, log_every = given.pop("updates"), given.pop("log_every")
     trainer = None
-    try:
-        with team.job():
-            if processes not in (None, team.size):
-                message = f"--processes is {processes}, and `mpiexec` started {team.size}"
-                raise PreskError(None, message, help="drop --processes")
-            with job.only_from_first(team):
-                trainer = _trainer(team, display, updates, **given)
-            tally = watch_steps(trainer) if host_profile else None
-            with display, team.interrupted_together():
-                _take_steps(trainer, _count(trainer, updates), log_every, display)
-                if updates != 0:
-                    trainer.finish()
-    except (KeyboardInterrupt, PreskError) as error:
-        if trainer and team.is_first:
-            _keep(trainer, Path(given["file"]), error)
-        raise
+    with _ending_on_signals():
+        try:
+            with team.job():
+                if processes not in (None, team.size):
+                    message = f"--processes is {processes}, and `mpiexec` started {team.size}"
+                    raise PreskError(None, message, help="drop --processes")
+                with job.only_from_first(team):
+                    trainer = _trainer(team, display, updates, **given)
+                tally = watch_steps(trainer) if host_profile else None
+                team.stop_together()
+                with display:
+                    _take_steps(trainer, _count(trainer, updates), log_every, display)
+                    if updates != 0:
+                        trainer.finish()
+        except (KeyboardInterrupt, OSError, PreskError) as error:
+            if trainer and team.is_first:
+                _keep(trainer, Path(given["file"]), error)
+            raise
     if team.is_first:
         _summarize(trainer, as_json)
         if tally is not None:
             print_steps(tally, trainer)
+
+
+@contextmanager
+def _ending_on_signals() -> Iterator[None]:
+    from presk.runtime.interrupts import Stopped, stoppable
+
+    try:
+        with stoppable():
+            yield
+    except Stopped as stop:
+        _note_if_heard("interrupted")
+        raise click.exceptions.Exit(stop.exit_code) from None
+
+
+def _note_if_heard(message: str) -> None:
+    """The terminal or the pipe may be gone, and Python would then fail again as it exits."""
+    try:
+        options.note(message)
+    except OSError:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 def _trainer(
@@ -168,7 +196,9 @@ def _trainer(
     if not team.is_first:
         settings = replace(settings, checkpoint=None, valid=None, eval_every=None)
     report(*checked.warnings)
-    trainer = Trainer(Compiler(checked, display.within_step), settings, chosen, options.note, team)
+    trainer = Trainer(
+        Compiler(checked, display.within_step), settings, chosen, _note_if_heard, team
+    )
     agree_on_run(team, trainer)
     plan = trainer.plan
     if settings.steps and trainer.steps < trainer.total:
@@ -229,10 +259,10 @@ def settings_of(
 def _take_steps(trainer: Trainer, count: int, log_every: int, display: StepDisplay) -> None:
     last = trainer.step + count
     if not trainer.team.is_first:
-        deque(islice(trainer, count), maxlen=0)
+        deque(itertools.islice(trainer, count), maxlen=0)
         return
     display.start(trainer, count)
-    for record in islice(trainer, count):
+    for record in itertools.islice(trainer, count):
         if log_every and record["step"] % log_every == 0:
             display.print(log_line(record))
         elif record["step"] == last:
@@ -242,14 +272,24 @@ def _take_steps(trainer: Trainer, count: int, log_every: int, display: StepDispl
         display.step(record)
 
 
-def _keep(trainer: Trainer, file: Path, error: KeyboardInterrupt | PreskError) -> None:
-    """Save the steps of a run that is interrupted, or whose numbers are no longer finite."""
+def _keep(trainer: Trainer, file: Path, error: BaseException) -> None:
+    """Save the steps of a run that is stopped or cannot log, or whose numbers are not finite."""
+    from presk.runtime.interrupts import uninterrupted
+
     folder, step = trainer.folder, f"step-{trainer.step}"
     if trainer.log and (not isinstance(error, PreskError) or (folder and error.code == Code.E7001)):
-        stem = folder / step if folder else Path(f"{file.stem}-{step}")
-        weights = trainer.save(stem)
-        options.note(f"the weights after step {trainer.step} are in {weights}")
-        options.note(f"to go on, add --resume {stem}.psk.s")
+        stem = folder / step if folder else _unused(f"{file.stem}-{step}")
+        with uninterrupted():
+            weights = trainer.save(stem)
+            _note_if_heard(f"the weights after step {trainer.step} are in {weights}")
+            _note_if_heard(f"to go on, add --resume {stem}.psk.s")
+
+
+def _unused(stem: str) -> Path:
+    from presk.train.folder import SUFFIXES
+
+    stems = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    return Path(next(x for x in stems if not any(os.path.lexists(x + end) for end in SUFFIXES)))
 
 
 def _summarize(trainer: Trainer, as_json: bool) -> None:

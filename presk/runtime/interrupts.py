@@ -1,27 +1,71 @@
-"""Holding Ctrl-C back while an update in place is half done."""
+"""The signals that end a run, and holding them back while an update in place is half done."""
 
 from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
+
+# Ctrl-C, a scheduler's request, and the loss of the terminal.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+Handler = Callable[[int, FrameType | None], Any]
+
+
+class Stopped(KeyboardInterrupt):
+    """One of the `STOP_SIGNALS` has come."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        # As a shell reports a process that the signal ended.
+        self.exit_code = 128 + number
+
+
+def handle_stops(handler: Handler) -> dict[signal.Signals, Any]:
+    """Gives the handlers that it replaces. A signal that is ignored, as under `nohup`, stays so."""
+    heard = (number for number in STOP_SIGNALS if signal.getsignal(number) is not signal.SIG_IGN)
+    return {number: signal.signal(number, handler) for number in heard if _is_main_thread()}
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """The first of the signals raises `Stopped`. Later ones let the block save its work."""
+    heard: list[int] = []
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        heard.append(number)
+        if len(heard) == 1:
+            raise Stopped(number)
+
+    before = handle_stops(stop)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            if signal.getsignal(number) is stop:
+                signal.signal(number, handler)
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Run the block to its end, and only then deliver an interrupt that came during it."""
-    handler = signal.getsignal(signal.SIGINT)
-    # Python runs handlers in the main thread only, so no other is ever interrupted.
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    held: list[FrameType | None] = []
-    signal.signal(signal.SIGINT, lambda _, frame: held.append(frame))
+    """Run the block to its end, and only then deliver the signals that came during it."""
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS if _is_main_thread()}
+    deferred = {int(number): x for number, x in handlers.items() if callable(x)}
+    held: list[tuple[int, FrameType | None]] = []
     try:
+        for number in deferred:
+            signal.signal(number, lambda number, frame: held.append((number, frame)))
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
-    if held:
-        handler(signal.SIGINT, held[0])
+        for number, handler in deferred.items():
+            signal.signal(number, handler)
+    for number, frame in held:
+        deferred[number](number, frame)
+
+
+def _is_main_thread() -> bool:
+    """Python runs handlers in the main thread only, so no other is ever interrupted."""
+    return threading.current_thread() is threading.main_thread()

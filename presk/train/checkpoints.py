@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from presk.data.files import together
 from presk.data.listeners import Note
 from presk.data.state import State, read_state, write_state
 from presk.data.weights import write_weights
-from presk.diag import Code, PreskError
+from presk.train.folder import RunFolder
 from presk.train.plan import Plan, Settings, initial_weights
 from presk.types import unflatten
 
@@ -32,20 +31,10 @@ def starting_state(plan: Plan, settings: Settings, note: Note) -> tuple[State, s
     return State(0, list(weights.values()), zeros, zeros), origin
 
 
-def write_checkpoint(stem: str, plan: Plan, state: State) -> Path:
+def write_checkpoint(stem: str, plan: Plan, state: State, folder: RunFolder | None) -> Path:
     """Returns the path of the weights."""
     path = Path(f"{stem}.psk.d")
-    with together(path):
+    with folder.saving(Path(stem).name) if folder and folder.owns(stem) else together(path):
         write_state(f"{stem}.psk.s", plan.identity, state)
         write_weights(path, plan.tree, unflatten(plan.tree, state.weights))
     return path
-
-
-def check_writable(directory: Path) -> None:
-    """A run must not learn only at its end that it cannot keep its weights."""
-    nearest = next(
-        path for path in (directory, *directory.absolute().parents) if os.path.exists(path)
-    )
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        fault = "it is not writable" if nearest.is_dir() else "it is not a folder"
-        raise PreskError(Code.E9003, f"cannot write checkpoints under {nearest}: {fault}")

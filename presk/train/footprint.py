@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from presk.call.compiler import Compiled
 from presk.call.room import advice, bytes_between, reals_of
 from presk.core.work import elements
@@ -42,19 +44,20 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
     return held
 
 
-def require_room(
-    plan: Plan, gradient: Compiled, update: Compiled, settings: Settings, processes: int
-) -> None:
-    """Refuse a run that would not fit, before it has weights or moments."""
+def require_room(plan: Plan, calls: Sequence[Compiled], settings: Settings, processes: int) -> None:
+    """Refuse a run that would not fit, before it has weights or moments.
+
+    The `calls` are the gradient, the update, and any others that a step makes.
+    """
     dims, what = plan.dims, f"the steps of `{plan.objective.entry.name}`"
     is_shuffled = plan.batching.shuffle is not None
     order = {"the order of an epoch": plan.samples.count * DType.I64.size * is_shuffled}
     if plan.options.backend == "interp":
-        parts = order | _on_reference(plan, gradient, update)
+        parts = order | _on_reference(plan, *calls[:2])
         require_parts(parts, what, advice(plan.options, dims))
         return
-    programs = [half.pipeline.host(dims, half.updates) for half in (gradient, update)]
-    held = {name: evaluate(size, dims) for name, size in held_by_step(plan, *programs).items()}
+    programs = [call.pipeline.host(dims, call.updates) for call in calls]
+    held = {name: evaluate(size, dims) for name, size in held_by_step(plan, *programs[:2]).items()}
     parts = order | {f"the {name}": size for name, size in held.items()}
     if processes > 1:
         parts["the slices of other processes"] = held["sum of shards"]

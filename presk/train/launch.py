@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import select
 import shutil
+import signal
+import subprocess
 import sys
 import sysconfig
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NoReturn
 
 from presk.diag import PreskError
+from presk.runtime.interrupts import handle_stops
 
 MISSING = "running several processes needs `mpi4py` and `mpiexec`: pip install 'presk[mpi]'"
+PR_SET_PDEATHSIG = 1
 
 
 def mpiexec() -> list[str]:
@@ -32,11 +37,39 @@ def mpiexec() -> list[str]:
     return [found]
 
 
-def become_job(count: int, arguments: Sequence[str]) -> NoReturn:
-    """Replace this process by the launcher of `presk ARGUMENTS`, so that signals reach the job."""
+def run_job(count: int, arguments: Sequence[str]) -> int:
+    """Run `presk ARGUMENTS` under the launcher, and give its exit code.
+
+    A hang-up or a closed pipe would kill the launcher, and the job with it before that has saved.
+    So this process stands between them, and turns each into the SIGTERM that a launcher passes on.
+    """
     if find_spec("mpi4py") is None:
         raise PreskError(None, MISSING)
     # Without -P, a file in the working directory could take the place of a module.
     command = [*mpiexec(), "-n", str(count), sys.executable, "-P", "-m", "presk", *arguments]
     sys.stderr.flush()
-    os.execv(command[0], command)
+    causes: list[int] = []
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, start_new_session=True, preexec_fn=_end_with_parent
+    ) as launcher:
+
+        def stop(number: int, frame: object = None) -> None:
+            causes.append(number)
+            if len(causes) == 1:
+                launcher.terminate()
+
+        handle_stops(stop)
+        assert launcher.stderr is not None
+        while text := os.read(launcher.stderr.fileno(), select.PIPE_BUF):
+            try:
+                os.write(sys.stderr.fileno(), text)
+            except OSError:
+                stop(signal.SIGPIPE)
+    code = launcher.returncode
+    return 128 + causes[0] if causes and code else code if code >= 0 else 128 - code
+
+
+def _end_with_parent() -> None:
+    """Even a parent that is killed then leaves no job behind."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)

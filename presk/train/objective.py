@@ -60,6 +60,12 @@ class Objective:
         return batch_axes(self.batch_type)
 
     @cached_property
+    def own_dimensions(self) -> set[str]:
+        """Those of the batch's length that size nothing else."""
+        others = dimensions_of(TupleType((self.tree, *map(sample_type, self.tensors))))
+        return {var.name for axis in self.batch_axes for var in axis.length.variables} - {*others}
+
+    @cached_property
     def defaults(self) -> list[Any]:
         first = 1 + self.takes_key + len(self.batch)
         return [default_of(self.entry, i) for i in range(first, len(self.entry.parameters))]
@@ -89,9 +95,7 @@ def with_shard_size(
         raise PreskError(None, message, help="make the batch a multiple of the replicas")
     if replicas == 1:
         return with_batch_size(objective.batch_type, dims, size)
-    shard = size // replicas
-    others = dimensions_of(TupleType((objective.tree, *map(sample_type, objective.tensors))))
-    own = {var.name for axis in objective.batch_axes for var in axis.length.variables} - {*others}
+    shard, own = size // replicas, objective.own_dimensions
     kept = {name: n for name, n in dims.items() if name not in own}
     length = Binding.numbers(kept).dim(objective.batch_axes[0].length)
     if length.is_constant and length.constant != shard:

@@ -24,6 +24,7 @@ from presk.call.arrays import Array
 from presk.data.room import allowed_cores, core_quota
 from presk.diag import PreskError
 from presk.diag.extras import import_extra
+from presk.runtime.interrupts import Stopped, handle_stops
 
 T = TypeVar("T")
 
@@ -36,8 +37,11 @@ GRACE_SECONDS = 10
 SPIN_SECONDS, NAP_SECONDS = 2e-3, 2e-4
 # A launcher that ends the job drops the output that it has not passed on yet.
 RELAY_SECONDS = 0.2
-# The other states are failures: an exit code in the low byte, under a checksum of the message.
-WELL, INTERRUPTED = 0, -1
+# A state below this is a signal's number, negated. One above it is a failure: an exit code in the
+# low byte, under a checksum of the message.
+WELL = 0
+# MPI counts a message's elements in a C int, and some of its transports count the bytes so too.
+MESSAGE_BYTES = 2**30
 
 
 class _Ended(SystemExit):
@@ -70,7 +74,7 @@ class Processes:
             return list(self._world.allgather(value))
 
     def swap(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
-        """Send `outgoing[k]` to each other process k, and fill `incoming[k]` from it."""
+        """Send the row `outgoing[k]` to each other process k, and fill `incoming[k]` from it."""
         others = [(self.rank + k) % self.size for k in range(1, self.size)]
         if not others:
             return
@@ -80,8 +84,9 @@ class Processes:
                 for k in others:
                     incoming[k][...] = received[k]
                 return
-            requests = [self._world.Irecv(incoming[k], k) for k in others]
-            requests += [self._world.Isend(outgoing[k], k) for k in others]
+            # Messages between two processes arrive in the order in which they were sent.
+            requests = [self._world.Irecv(x, k) for k in others for x in _messages(incoming[k])]
+            requests += [self._world.Isend(x, k) for k in others for x in _messages(outgoing[k])]
             while not self._mpi.Request.Testall(requests):
                 os.sched_yield()
         self.sent += sum(outgoing[k].nbytes for k in others)
@@ -121,17 +126,13 @@ class Processes:
                 atexit.register(self.abort, code)
             raise
 
-    @contextmanager
-    def interrupted_together(self) -> Iterator[None]:
-        """Ctrl-C in any process is raised in all, at their next exchange."""
-        if self.size == 1:
-            yield
-            return
-        handler = signal.signal(signal.SIGINT, lambda *_: setattr(self, "_state", INTERRUPTED))
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, handler)
+    def stop_together(self) -> None:
+        """From now on, a signal to one process raises `Stopped` in all, at their next exchange.
+
+        That lasts: if a later signal ended a process, the launcher would kill the one that saves.
+        """
+        if self.size > 1:
+            handle_stops(lambda number, _: setattr(self, "_state", -number))
 
     def abort(self, code: int) -> None:
         """End every process now."""
@@ -148,7 +149,7 @@ class Processes:
         assert states is not None
         if any(states):
             self._is_exchanging, self._state = False, WELL
-            raise _Ended(max(states) & 0xFF) if max(states) > WELL else KeyboardInterrupt
+            raise _Ended(max(states) & 0xFF) if max(states) > WELL else Stopped(-min(states))
         yield
         # An exception skips this, since the processes are then out of step for good.
         self._is_exchanging = False
@@ -166,6 +167,11 @@ class Processes:
             else:
                 os.sched_yield()
         return [int(each) for each in states]
+
+
+def _messages(row: Array) -> list[Array]:
+    length = MESSAGE_BYTES // row.itemsize
+    return [row[start : start + length] for start in range(0, len(row), length)]
 
 
 def is_launched() -> bool:
@@ -218,7 +224,7 @@ def _leave_by_signal() -> None:
 def _exit_code(error: BaseException) -> int:
     """The code with which the `presk` command ends on this exception."""
     if isinstance(error, KeyboardInterrupt):
-        return 128 + signal.SIGINT
+        return error.exit_code if isinstance(error, Stopped) else 128 + signal.SIGINT
     if isinstance(error, PreskError):
         return 2 if error.code is None else 1
     return int(getattr(error, "exit_code", 1))

@@ -9,20 +9,19 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from cython_kernels import host
 from presk.call.arrays import Array, number
 from presk.diag import PreskError, counted
 from presk.realize.formats import convert, dtype_of
 from presk.runtime.memory import aligned
 from presk.train.plan import Plan
 from presk.train.processes import Processes
+from presk.train.totals import arithmetic, in_turns
 from presk.types import TensorType, leaves
 
 Gradient = dict[str, Array]
@@ -64,14 +63,14 @@ class Accumulator:
         for shard in range(team.rank, count, team.size):
             losses.append(self._take(differentiate, shard))
             team.swap(list(self._shard), parts)
-            with self._arithmetic():
+            with arithmetic(self._plan.options):
                 terms = parts if shard < team.size else [own, *parts]
                 if len(terms) == 1:
                     np.copyto(own, terms[0])
                 for k, term in enumerate(terms[1:]):
                     np.add(own if k else terms[0], term, out=own)
-        in_order = [loss for turn in zip(*team.gather(losses), strict=True) for loss in turn]
-        with self._arithmetic():
+        in_order = in_turns(team, losses)
+        with arithmetic(self._plan.options):
             np.divide(own, count, out=own)
             loss = reduce(operator.add, in_order) / count
         team.swap([own] * team.size, list(self._total))
@@ -84,17 +83,6 @@ class Accumulator:
             if (found := gradient[path]) is not leaf:
                 leaf[...] = found if self._is_exact else convert(found, self._plan.sum_format)
         return np.asarray(loss).item() if self._is_exact else number(loss)
-
-    @contextmanager
-    def _arithmetic(self) -> Iterator[None]:
-        if self._is_exact:
-            import gmpy2
-
-            with gmpy2.context(precision=self._plan.options.bits):
-                yield
-        else:
-            with host.FloatMode(), np.errstate(all="ignore"):
-                yield
 
     def _rows(self) -> Array:
         if self._is_exact:

@@ -10,29 +10,62 @@ from dataclasses import replace
 
 from presk.call.compiler import Compiled, Compiler
 from presk.call.dims import dimensions_of
-from presk.compile import Options, Pipeline
+from presk.compile import Options, Pipeline, in_mode
 from presk.core import ops
 from presk.core.builder import Builder
-from presk.core.ir import Call, Core, site_name
-from presk.passes.inference import without_dropout
+from presk.core.entry import Entry
+from presk.core.ir import Call, Core
+from presk.data.listeners import Note
 from presk.realize.realization import Format, Realization
 from presk.train import adamw
+from presk.train.carrying import carried_over
 from presk.train.entries import entry_of
+from presk.train.objective import Objective
 from presk.train.plan import Recipe
-from presk.types import DimVar, TreeType
+from presk.train.pooling import Pooled, Pooling, pool
+from presk.types import DimVar, ScalarType, TreeType, TupleType
 
 # The components of the update's result, and the arguments that they overwrite.
 UPDATED = {0: 1, 1: 2}
 WEIGHTS, MOMENTS = UPDATED.values()
 
 
+def pooling_of(compiler: Compiler, objective: Objective) -> Pooling:
+    if (key := ("pooling", objective.entry)) not in compiler.derived:
+        compiler.derived[key] = pool(compiler.checked.core, objective)
+    pooling: Pooling = compiler.derived[key]
+    return pooling
+
+
+def pooled_shards(compiler: Compiler, recipe: Recipe) -> Pooled | None:
+    """The objective as the shards of a step compute it, unless that is as it is written."""
+    return pooling_of(compiler, recipe.objective).pooled if recipe.replicas > 1 else None
+
+
+def note_mixing(compiler: Compiler, recipe: Recipe, note: Note) -> None:
+    if mixing := pooling_of(compiler, recipe.objective).mixing:
+        note(
+            f"the samples of a batch meet through {mixing[0]}, which sees one shard at a time, so "
+            "steps depend on the replicas, and a held-out loss on the size of a shard"
+        )
+
+
 def compile_gradient(compiler: Compiler, recipe: Recipe) -> Compiled:
-    """The objective's arguments to `(loss, gradient, Σ gradient² in binary64)`."""
-    entry, options = recipe.objective.entry, _objective_options(recipe)
+    """The objective's arguments to `(loss, gradient, Σ gradient² in binary64)`.
+
+    With `pooled_shards`, the number of shards and the totals follow those arguments.
+    """
+    options, pooled = _objective_options(recipe), pooled_shards(compiler, recipe)
 
     def make() -> Pipeline:
-        objective = Pipeline(compiler.checked.core, entry, options)
-        derivative = objective.value_vjp([0], only=recipe.trained)
+        entry = recipe.objective.entry
+        derivative = Pipeline(compiler.checked.core, entry, options).value_vjp([0], recipe.trained)
+        if pooled:
+            _ = derivative.warnings  # A realization that does not fit is refused in its own names.
+            written, (core, entry) = derivative, _pooled_entry(pooled, entry, None)
+            derivative = Pipeline(core, entry, options).value_vjp([0], recipe.trained)
+            carried = carried_over(options, written.core, derivative.core, pooled.originals)
+            derivative = replace(derivative, options=carried)
         b = Builder()
         args = [b.param(parameter.type, parameter.name) for parameter in entry.parameters]
         call = Call(derivative.entry.function, derivative.entry.binding)
@@ -42,7 +75,8 @@ def compile_gradient(compiler: Compiler, recipe: Recipe) -> Compiled:
         fn = b.finish(f"{entry.function}.train", result, [DimVar(name) for name in entry.dims])
         return replace(derivative, core=derivative.core.including([fn]), entry=entry_of(fn, entry))
 
-    return compiler.compile(("gradient", entry, recipe.trained), options, make)
+    key = "gradient", recipe.objective.entry, recipe.trained, bool(pooled)
+    return compiler.compile(key, options, make)
 
 
 def compile_update(compiler: Compiler, recipe: Recipe) -> Compiled:
@@ -74,21 +108,56 @@ def compile_squares(compiler: Compiler, recipe: Recipe) -> Compiled:
     return compiler.compile(("squares", entry, tree), options, make)
 
 
-def compile_loss(compiler: Compiler, recipe: Recipe) -> Compiled:
+def compile_loss(compiler: Compiler, recipe: Recipe, pooled: Pooled | None) -> Compiled:
     """The objective in inference mode, on the weights as training stores them."""
-    entry, options = recipe.objective.entry, _objective_options(recipe)
-    core = compiler.checked.core
+    options = replace(_objective_options(recipe), mode="inference")
+    return _compile_forward(compiler, recipe, options, pooled, None)
+
+
+def compile_rounds(
+    compiler: Compiler, recipe: Recipe, pooled: Pooled | None, *, training: bool
+) -> list[Compiled]:
+    """For each round, the arguments of the pooled objective to that round's estimates."""
+    options = _objective_options(recipe)
+    options = options if training else replace(options, mode="inference")
+    rounds = pooled.rounds if pooled else []
+    return [_compile_forward(compiler, recipe, options, pooled, tuple(x)) for x in rounds]
+
+
+def _compile_forward(
+    compiler: Compiler,
+    recipe: Recipe,
+    options: Options,
+    pooled: Pooled | None,
+    estimates: tuple[int, ...] | None,
+) -> Compiled:
+    written, objective = compiler.checked.core, recipe.objective.entry
 
     def make() -> Pipeline:
-        # The realization may name derivatives and dropout's masks, which do not exist here.
-        functions = without_dropout(core).functions
-        sites = {site_name(name, let.var.id) for name, fn in functions.items() for let in fn.body}
-        sites |= {f"{name}/{let.var.name}" for name, fn in functions.items() for let in fn.body}
-        realization = _restricted(options.realization, {*functions, *sites}.__contains__)
-        inference = replace(options, mode="inference", realization=realization, plan=None)
-        return Pipeline(core, entry, inference)
+        core, entry = (
+            _pooled_entry(pooled, objective, estimates) if pooled else (written, objective)
+        )
+        # The realization may name derivatives and dropout's masks, which need not exist here.
+        originals, unplanned = pooled.originals if pooled else {}, replace(options, plan=None)
+        carried = carried_over(unplanned, written, in_mode(core, options), originals)
+        return Pipeline(core, entry, carried)
 
-    return compiler.compile(("loss", entry), options, make)
+    return compiler.compile(("loss", objective, bool(pooled), estimates), options, make)
+
+
+def _pooled_entry(
+    pooled: Pooled, objective: Entry, estimates: tuple[int, ...] | None
+) -> tuple[Core, Entry]:
+    """It gives the estimates at these positions, or with `None` the loss."""
+    b, types = Builder(), [total.type for total in pooled.totals]
+    args = [b.param(parameter.type, parameter.name) for parameter in objective.parameters]
+    args += [b.param(ScalarType.F64, "parts"), *(b.param(ty, "total") for ty in types)]
+    ty = TupleType((objective.result, *types)) if types else objective.result
+    whole = b.bind(Call(pooled.function, objective.binding), ty, *args)
+    loss, *all_estimates = b.unpack(whole) if types else [whole]
+    result = loss if estimates is None else b.tuple(*(all_estimates[k] for k in estimates))
+    fn = b.finish(f"{pooled.function}.entry", result, [DimVar(name) for name in objective.dims])
+    return pooled.core.including([fn]), entry_of(fn, objective)
 
 
 def _trained_tree(recipe: Recipe) -> TreeType:

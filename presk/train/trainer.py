@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
@@ -27,14 +28,25 @@ from presk.diag import PreskError, counted
 from presk.realize.formats import convert, widen
 from presk.runtime.interrupts import uninterrupted
 from presk.train import optimizer
-from presk.train.checkpoints import check_writable, starting_state, write_checkpoint
+from presk.train.checkpoints import starting_state, write_checkpoint
 from presk.train.divergence import require_finite_step, require_finite_weights
+from presk.train.folder import RunFolder
 from presk.train.footprint import require_room
 from presk.train.plan import Settings, make_plan
 from presk.train.processes import Processes
 from presk.train.replicas import Accumulator, check_shares
 from presk.train.scalars import StepScalars
-from presk.train.step import MOMENTS, WEIGHTS, compile_gradient, compile_squares, compile_update
+from presk.train.step import (
+    MOMENTS,
+    WEIGHTS,
+    compile_gradient,
+    compile_rounds,
+    compile_squares,
+    compile_update,
+    note_mixing,
+    pooled_shards,
+)
+from presk.train.totals import Part, find_totals
 from presk.train.validation import Validation
 from presk.types import unflatten
 
@@ -76,9 +88,10 @@ class Trainer:
         self.watch: Callable[[Executable], Executable] = lambda executable: executable
         self._finished_at: int | None = None
 
-        self._checkpoint = settings.checkpoint
-        if self._checkpoint:
-            check_writable(self._checkpoint.directory)
+        checkpoint, resume = settings.checkpoint, settings.resume
+        resume = None if resume is None else path_of(resume, "`resume`")
+        self._folder = RunFolder(checkpoint.directory, resume, note) if checkpoint else None
+        self._save_every = checkpoint.every if checkpoint else 0
         self._eval_every = _eval_every(settings)
         self._validation = None
         if settings.valid is not None:
@@ -86,7 +99,12 @@ class Trainer:
         self.gradient = compile_gradient(compiler, plan)
         self.update = compile_update(compiler, plan)
         self._squares = compile_squares(compiler, plan) if plan.replicas > 1 else None
-        require_room(plan, self.gradient, self.update, settings, self.team.size)
+        self._pooled = pooled_shards(compiler, plan)
+        self._rounds = compile_rounds(compiler, plan, self._pooled, training=True)
+        require_room(plan, [self.gradient, self.update, *self._rounds], settings, self.team.size)
+        if plan.replicas > 1 or self._validation:
+            note_mixing(compiler, plan, note)
+        self._note = note
         start, self._origin = starting_state(plan, settings, note)
 
         self._key = seed_key(plan.seed)
@@ -112,7 +130,7 @@ class Trainer:
     @property
     def folder(self) -> Path | None:
         """Where the checkpoints go."""
-        return self._checkpoint.directory if self._checkpoint else None
+        return self._folder.path if self._folder else None
 
     @property
     def validates(self) -> bool:
@@ -138,19 +156,27 @@ class Trainer:
         return self
 
     def __next__(self) -> Record:
+        if not self._unfinished and self.step >= self.steps:
+            self.finish()
+            raise StopIteration
+        with ExitStack() as on_failure:
+            if self._folder:
+                self._folder.hold()
+                on_failure.callback(self._folder.release)
+            record = self._next_record()
+            on_failure.pop_all()
+        return record
+
+    def _next_record(self) -> Record:
         if not self._unfinished:
-            if self.step >= self.steps:
-                self.finish()
-                raise StopIteration
             self._advance()
         record = self.log[-1]
         is_last = self.step == self.steps
         is_due = is_last or (self._eval_every and self.step % self._eval_every == 0)
         if self._validation and is_due:
             record["val_loss"] = self._validation(self._theta())
-        checkpoint = self._checkpoint
-        if checkpoint and checkpoint.every and self.step % checkpoint.every == 0:
-            path = self.save(checkpoint.directory / f"step-{self.step}")
+        if self.folder and self._save_every and self.step % self._save_every == 0:
+            path = self.save(self.folder / f"step-{self.step}")
             self.checkpoints += [path] * (path not in self.checkpoints[-1:])
         if is_last:
             self.finish()
@@ -158,7 +184,8 @@ class Trainer:
         return record
 
     def evaluate(self, data: Any) -> float:
-        """The objective's mean over all these samples, in inference mode."""
+        """The objective on all these samples as one batch, in inference mode."""
+        note_mixing(self.compiler, self.plan, self._note)
         return Validation(self.compiler, self.plan, data, "data")(self._theta())
 
     def inputs(self, step: int, shard: int = 0) -> dict[str, Any]:
@@ -170,16 +197,18 @@ class Trainer:
 
     def save(self, stem: StrPath) -> Path:
         """Write the state to `STEM.psk.s`, and the weights to `STEM.psk.d`, which is returned."""
-        return write_checkpoint(path_of(stem, "`stem`"), self.plan, self.state)
+        return write_checkpoint(path_of(stem, "`stem`"), self.plan, self.state, self._folder)
 
     def finish(self) -> None:
-        """Let the gradient's memory go, and write the final files if there is a folder for them."""
+        """Write the final files if there is a folder, and let it and the gradient's memory go."""
         self._derivative = self._accumulator = None
         if self.log:
             require_finite_weights(self.step, self._trained)
-        if self._checkpoint and self._finished_at != self.step:
-            self.final = self.save(self._checkpoint.directory / FINAL)
-            self._finished_at = self.step
+        if self._folder:
+            if self._finished_at != self.step:
+                self.final = self.save(self._folder.path / FINAL)
+                self._finished_at = self.step
+            self._folder.release()
 
     def _restore(self, state: State) -> None:
         plan, prepare = self.plan, self.update.executable.prepare
@@ -209,7 +238,7 @@ class Trainer:
         """Returns the launches of a step in this process."""
         plan = self.plan
         calls = [self.update, *filter(None, [self._squares])]
-        each = self.gradient.build(plan.dims).launches
+        each = sum(call.build(plan.dims).launches for call in (self.gradient, *self._rounds))
         rest = sum(call.build(plan.dims).launches for call in calls)
         return each * (plan.replicas // self.team.size) + rest
 
@@ -221,10 +250,24 @@ class Trainer:
             loss, gradient, squares = self._derivative
             return number(loss), gradient, number(squares)
         self._accumulator = self._accumulator or Accumulator(self.plan, self.team)
+        totals = self._totals(t)
         loss, gradient = self._accumulator(
-            lambda shard, out: differentiate(self._arguments(t, shard), dims, out)
+            lambda shard, out: differentiate(self._arguments(t, shard) + totals, dims, out)
         )
         return loss, gradient, number(self.watch(self._squares.executable)([gradient], dims))
+
+    def _totals(self, t: int) -> list[Any]:
+        """The arguments that a pooled objective takes after its own."""
+        if self._pooled is None:
+            return []
+        plan, team, count = self.plan, self.team, float(self.plan.replicas)
+
+        def shards() -> Iterator[Part]:
+            for shard in range(team.rank, plan.replicas, team.size):
+                yield Part([*self._arguments(t, shard), count], plan.dims)
+
+        rounds = [self.watch(call.executable) for call in self._rounds]
+        return [count, *find_totals(self._pooled, rounds, shards, plan.dims, plan.options, team)]
 
     def _advance(self) -> None:
         plan, t = self.plan, self.step + 1

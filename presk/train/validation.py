@@ -1,8 +1,9 @@
-"""The held-out loss: the objective's mean over all of some samples, in inference mode."""
+"""The held-out loss: the objective on all of some samples as one batch, in inference mode."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,15 @@ from presk.data.keys import seed_key, split
 from presk.diag import Code, PreskError
 from presk.train.objective import sample_type
 from presk.train.plan import Plan
+from presk.train.processes import Processes
 from presk.train.samples import open_samples
-from presk.train.step import compile_loss
-from presk.types import DimVar, TupleType
+from presk.train.step import compile_loss, compile_rounds, pooling_of
+from presk.train.totals import Part, find_totals
+from presk.types import DimVar
 
 
 class Validation:
-    """The objective is taken to be a mean over its batch, so each batch weighs by its size."""
+    """It takes the samples a shard at a time, and each shard weighs by its size."""
 
     def __init__(self, compiler: Compiler, plan: Plan, data: Any, name: str) -> None:
         self._plan = plan
@@ -31,17 +34,27 @@ class Validation:
         if not self._samples.count:
             raise PreskError(Code.E9003, f"{self._samples.name} has no sample to evaluate")
         self._dims = complete(compiler.checked.core, objective.entry, self._samples.dims)
-        self._loss = compile_loss(compiler, plan)
+        self._pooled = pooling_of(compiler, objective).pooled
+        self._loss = compile_loss(compiler, plan, self._pooled)
+        self._rounds = compile_rounds(compiler, plan, self._pooled, training=False)
         # The key that `presk run` gives to the same argument.
         self._key = split(seed_key(plan.seed), 1)
 
     def __call__(self, theta: Any) -> float:
-        total = 0.0
+        parts, totals, loss = partial(self._parts, theta), [], 0.0
+        if self._pooled:
+            rounds, options = [x.executable for x in self._rounds], self._plan.options
+            totals = find_totals(self._pooled, rounds, parts, self._dims, options, Processes())
+        for part in parts():
+            loss += number(self._loss.executable(part.arguments + totals, part.dims)) * part.weight
+        return loss / self._samples.count
+
+    def _parts(self, theta: Any) -> Iterator[Part]:
         for numbers, weight in self._batches():
             dims = self._dims | ({self._size_name: len(numbers)} if self._size_name else {})
             args = self._plan.objective.arguments(theta, self._key, self._samples.batch(numbers))
-            total += number(self._loss.executable(args, dims)) * weight
-        return total / self._samples.count
+            args += [self._samples.count / len(numbers)] if self._pooled else []
+            yield Part(args, dims, weight)
 
     def _batches(self) -> Iterator[tuple[Array, int]]:
         size, count = self._plan.shard_size, self._samples.count
@@ -66,10 +79,9 @@ def _free_lengths(plan: Plan) -> set[str]:
 def _free_batch_size(plan: Plan) -> str | None:
     """The dimension that is the size of a batch, if nothing else depends on it."""
     objective = plan.objective
-    others = dimensions_of(TupleType((objective.tree, *map(sample_type, objective.tensors))))
     match list({axis.length for axis in objective.batch_axes}):
         case [length] if length.constant == 0:
             match length.terms:
-                case [(DimVar(name), 1)] if name not in others:
+                case [(DimVar(name), 1)] if name in objective.own_dimensions:
                     return str(name)
     return None

@@ -89,5 +89,5 @@ def test_softplus_has_its_slope_at_zero():
     body = "\n".join(re.findall("`(.*?)`", RECIPES["softplus"]))
     x = np.array([-3.0, 0.0, 0.5, 800.0])
     softplus = presk.loads(HEAD + body).compile("f", backend="kernel")
-    _, (slope,) = softplus.vjp(x, cotangent=np.ones(4))
+    _, slope = softplus.vjp(x, cotangent=np.ones(4))
     np.testing.assert_allclose(slope, 1 / (1 + np.exp(-x)), rtol=1e-14)

@@ -1,5 +1,6 @@
 """What a run leaves behind."""
 
+import signal
 from pathlib import Path
 
 
@@ -9,3 +10,21 @@ def files(folder):
 
 def logged(result):
     return [line for line in result.stderr.splitlines() if line.startswith("step")]
+
+
+def stop(process, how):
+    """Gives the exit code that is due."""
+    if how == "SIGPIPE":
+        process.stderr.close()
+    else:
+        process.send_signal(signal.Signals[how])
+        process.stderr.read()
+    return 128 + signal.Signals[how]
+
+
+def masked(source):
+    """`DROPPING` with a loss of two rounds, to which many samples add nothing."""
+    loss = "mean((Net.apply(θ, k, x) - y)^2)"
+    assert loss in source
+    scored = "let m = where(abs(y) > 0.3, 1, 0)\n  let l = (Net.apply(θ, k, x) - y)^2"
+    return source.replace(loss, f"{scored}\n  sqrt(sum(l * m) / max(sum(m), 1) + 0.01)")

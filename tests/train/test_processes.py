@@ -16,7 +16,7 @@ import pytest
 from presk.data.dataset import write_dataset
 from presk.train.launch import mpiexec
 from tests.support.models import DROPPING, line_samples, write_program
-from tests.train.runs import files
+from tests.train.runs import files, masked
 
 PRESK = [sys.executable, "-m", "presk"]
 # Seven units make 28 parameters, which three processes cannot share equally.
@@ -182,15 +182,38 @@ def running():
             launcher.terminate()
 
 
-@pytest.mark.parametrize(("rank", "how"), [(0, "SIGKILL"), (1, "SIGKILL"), (1, "SIGINT")])
+@pytest.mark.parametrize(
+    ("rank", "how"), [(0, "SIGKILL"), (1, "SIGKILL"), (1, "SIGINT"), (1, "SIGTERM")]
+)
 def test_a_signal_ends_the_job_and_the_last_state_resumes(cli, rank, how):
     with running() as (launcher, ranks):
         ranks[rank].send_signal(signal.Signals[how])
         code = launcher.wait(30)
-        assert code == 130 if how == "SIGINT" else code != 0
+        assert code != 0 if how == "SIGKILL" else code == 128 + signal.Signals[how]
         _, alive = psutil.wait_procs(list(ranks.values()), 0.1)
         assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
     last = max(int(path.name[5:-6]) for path in Path("ckpt").glob("step-*.psk.s"))
     cli(*ENDLESS, "--resume", f"ckpt/step-{last}.psk.s", "--updates", 3, "--ckpt", "rest")
     cli(*ENDLESS, "--updates", last + 3, "--ckpt", "whole")
     assert files("rest")["final.psk.s"] == files("whole")["final.psk.s"]
+
+
+def test_a_masked_mean_has_the_same_bytes_on_any_processes(cli, tmp_path):
+    write_program(tmp_path, masked(NET))
+    run = [*TRAIN, "--replicas", 4, "--json", "--valid", "line.psk.d"]
+    assert log_of(job(*[[*run, "--ckpt", "two"]] * 2)) == log_of(cli(*run, "--ckpt", "one"))
+    assert files("two") == files("one")
+
+
+def test_a_long_row_goes_in_several_messages():
+    script = """
+import numpy as np
+from presk.train import processes
+processes.MESSAGE_BYTES = 24
+team, rows = processes.processes(), np.zeros((2, 10))
+team.swap([np.arange(10.0) + team.rank] * 2, list(rows))
+assert rows[1 - team.rank].tolist() == (np.arange(10) + 1 - team.rank).tolist()
+"""
+    subprocess.run(
+        [*mpiexec(), "-n", "2", sys.executable, "-c", script], check=True, timeout=PATIENCE
+    )

@@ -57,12 +57,13 @@ class Restartable(Collective):
 
 
 def team_of(processes: int | None) -> Processes:
-    """With `--processes`, a process that no launcher started becomes one, and does not return."""
+    """With `--processes`, a process that no launcher started runs one, and exits with it."""
     from presk.train import processes as launched
-    from presk.train.launch import become_job
+    from presk.train.launch import run_job
 
     if processes and processes > 1 and not launched.is_launched():
-        become_job(processes, click.get_current_context().meta[ARGUMENTS])
+        context = click.get_current_context()
+        context.exit(run_job(processes, context.meta[ARGUMENTS]))
     return launched.processes()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from presk.diag import Code, PreskError
-from presk.export.trainer.schedule import PROBE, SQUARES, UPDATE, Call, Region, Schedule
+from presk.export.trainer.schedule import SQUARES, UPDATE, Call, Region, Schedule
 from presk.host.arena import ALIGNMENT, lives
 from presk.host.blocking import blocking
 from presk.host.program import Launch, Step, launches
@@ -62,7 +62,7 @@ def _issuing(schedule: Schedule, plan: Plan) -> Faults:
     """An update issues each planned launch once."""
     for name, call in schedule.calls.items():
         counts = Counter(launch for launch, _ in launches(call.program.body))
-        calls = schedule.issued.count(name) + (name == PROBE)
+        calls = (*schedule.issued, *schedule.probing).count(name)
         for number, (launch, count) in enumerate(counts.items()):
             if calls * count != 1:
                 yield f"{_launch(launch, number, name)} is issued {calls * count} times, not once"
@@ -72,7 +72,8 @@ def _order(schedule: Schedule, plan: Plan) -> Faults:
     """Every read follows a write."""
     state = (each.region for each in schedule.reads)
     given = {*state, schedule.key, *schedule.batch, *(region for region, _ in schedule.defaults)}
-    for names in (schedule.issued, [PROBE]):
+    totals = {x.call: x.totals for rounds in schedule.rounds.values() for x in rounds}
+    for names in (schedule.issued, schedule.probing):
         ready = set(given)
         for name in names:
             call = schedule.calls[name]
@@ -93,6 +94,7 @@ def _order(schedule: Schedule, plan: Plan) -> Faults:
                     ready.add(region)
                 elif buffer.home is Home.OUTPUT:
                     yield f"no launch of the {name} writes `{region.name}`"
+            ready |= {total for total, estimate in totals.get(name, ()) if estimate in ready}
 
 
 def _conflicts(schedule: Schedule, plan: Plan) -> Faults:

@@ -25,6 +25,7 @@ from presk.export.trainer.source import DRIVER, schedule_source
 from presk.front import Checked
 from presk.notation.markdown import code, plain
 from presk.train.plan import Plan, Settings, initial_weights, make_plan
+from presk.train.step import note_mixing
 
 DEFAULT_FOLDER = "ckpt"
 
@@ -46,13 +47,16 @@ def export_trainer(
         raise PreskError(None, message)
     if checked.training is None and settings.objective is None:
         raise PreskError(Code.E7001, "the program has no `training run` to export")
-    plan = make_plan(checked, settings, options)
+    compiler, plan = Compiler(checked), make_plan(checked, settings, options)
     data, unit, hosts = _data(plan, settings), Unit(options.threads, checked.core), []
     stated = (checked.training and checked.training.replicas) or 1
     if settings.replicas is None and stated > 1:
         note(f"the export has one replica; the run's {stated} need --replicas {stated}")
     if plan.steps < plan.total and settings.steps:
         note(f"the epochs end after step {plan.steps}; --epochs gives more")
+
+    if plan.replicas > 1:
+        note_mixing(compiler, plan, note)
 
     def needs(name: str, call: Call) -> int:
         names = [region.name if region else "unused" for region in call.leaves]
@@ -61,7 +65,7 @@ def export_trainer(
         return host.bytes
 
     every = settings.checkpoint.every if settings.checkpoint else 0
-    schedule = make_schedule(Compiler(checked), plan, every, needs)
+    schedule = make_schedule(compiler, plan, every, needs)
     admit(schedule, plan)
     theta = initial_weights(plan, settings, note)
 
@@ -90,7 +94,7 @@ def export_trainer(
             described=plain(described),
             steps=f"{plan.steps:,}",
             samples=f"{plan.samples.count:,}",
-            probed=plan.shard_size,
+            probed=plan.shard_size * schedule.probed_shards,
             arena=f"{schedule.arena:,}",
         ),
     }

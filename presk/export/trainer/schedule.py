@@ -22,8 +22,15 @@ from presk.runtime.native import usable_cores
 from presk.train import adamw
 from presk.train.plan import Plan
 from presk.train.scalars import StepScalars
-from presk.train.step import compile_gradient, compile_loss, compile_squares, compile_update
-from presk.types import TensorType, leaves
+from presk.train.step import (
+    compile_gradient,
+    compile_loss,
+    compile_rounds,
+    compile_squares,
+    compile_update,
+    pooled_shards,
+)
+from presk.types import Binding, TensorType, leaves
 from presk.types.polynomial import evaluate
 
 GRADIENT, SQUARES, UPDATE, PROBE = "gradient", "squares", "update", "probe"
@@ -83,11 +90,21 @@ class Transfer:
 
 
 @dataclass(frozen=True)
+class Round:
+    """A call that is made for each shard. The first region of each pair gets the second's mean."""
+
+    call: str
+    totals: tuple[tuple[Region, Region], ...]
+
+
+@dataclass(frozen=True)
 class Schedule:
     """The host fills `key`, `batch` and `defaults`, and makes the `issued` calls for each update.
 
     It reads one `sample` at a time, and saves a state after `every` so many updates.
     With several replicas it adds the second region of each of the `sums` to the first.
+    Before the gradient, and before the probe, it makes the `rounds` under that call's name.
+    The probe takes the first `probed_shards` of the file.
     """
 
     arena: int
@@ -104,8 +121,15 @@ class Schedule:
     sums: tuple[tuple[Region, Region], ...]
     calls: Mapping[str, Call]
     issued: tuple[str, ...]
+    rounds: Mapping[str, tuple[Round, ...]]
+    probed_shards: int
     reads: tuple[Transfer, ...]
     writes: tuple[Transfer, ...]
+
+    @property
+    def probing(self) -> tuple[str, ...]:
+        """The calls of a probe."""
+        return (*(each.call for each in self.rounds[PROBE]), PROBE)
 
 
 def make_schedule(
@@ -123,15 +147,35 @@ def make_schedule(
     first = len(weights) + plan.objective.takes_key
     end = first + len(plan.objective.tensors)
     batch = [planner.like(f"batch.{k}", x) for k, x in enumerate(gradient.inputs[first:end])]
-    optional = zip(gradient.inputs[end:], plan.objective.defaults, strict=True)
+    last = end + len(plan.objective.defaults)
+    optional = zip(gradient.inputs[end:last], plan.objective.defaults, strict=True)
     rest = [
         planner.like(f"default.{k}", x) if x else given for k, (x, given) in enumerate(optional)
     ]
     defaults = zip(rest, plan.objective.defaults, strict=True)
     arguments = [*weights.values(), *[key] * plan.objective.takes_key, *batch, *rest]
 
+    pooled, numbers = pooled_shards(compiler, plan), Binding.numbers(plan.dims)
+    totals = [
+        region(f"total {k}", DType.F64, _elements(numbers.type(total.type)))
+        for k, total in enumerate(pooled.totals if pooled else ())
+    ]
+    arguments += [float(plan.replicas), *totals] if pooled else []
+    calls: dict[str, Call] = {}
+
+    def rounds_before(last_call: str) -> tuple[Round, ...]:
+        compiled = compile_rounds(compiler, plan, pooled, training=last_call == GRADIENT)
+        made = []
+        for number, positions in enumerate(pooled.rounds if pooled else ()):
+            name, own = f"{last_call}_round{number}", [totals[k] for k in positions]
+            estimates = [f"the estimate of {total.name} for the {last_call}" for total in own]
+            calls[name] = planner.call(planner.program(compiled[number]), arguments, estimates)
+            made.append(Round(name, tuple(zip(own, calls[name].results, strict=True))))
+        return tuple(made)
+
+    rounds = {GRADIENT: rounds_before(GRADIENT)}
     names = ["the loss", *(f"g.{path}" for path in plan.trained), "Σ g²"]
-    calls = {GRADIENT: planner.call(gradient, arguments, names)}
+    calls[GRADIENT] = planner.call(gradient, arguments, names)
     slopes, sums = calls[GRADIENT].results[1:-1], []
     if plan.replicas > 1:
         sums = [(region(f"mean {x.name}", DType(plan.sum_format), x.elements), x) for x in slopes]
@@ -145,7 +189,9 @@ def make_schedule(
     update = planner.program(compile_update(compiler, plan))
     calls[UPDATE] = planner.call(update, [*state, *scalars], ["the rate"], varying)
     issued = tuple(calls)
-    calls[PROBE] = planner.call(planner.program(compile_loss(compiler, plan)), arguments, ["probe"])
+    rounds[PROBE] = rounds_before(PROBE)
+    probe = planner.program(compile_loss(compiler, plan, pooled))
+    calls[PROBE] = planner.call(probe, arguments, ["probe"])
 
     most = max(needs(name, call) for name, call in calls.items())
     work = region("the values in between", DType.I64, rounded(most) // DType.I64.size)
@@ -172,6 +218,9 @@ def make_schedule(
         sums=tuple(sums),
         calls=calls,
         issued=issued,
+        rounds=rounds,
+        # A pooled objective has no value on one shard alone.
+        probed_shards=plan.replicas if pooled else 1,
         reads=tuple(transfers),
         writes=tuple(transfers),
     )

@@ -40,7 +40,9 @@ def schedule_source(
     for name in ("columns", "weights", "sums", "reads", "writes"):
         fields[f"{name[:-1]}_count"] = str(len(tables[name][1]))
     fields["trained_count"] = str(len(plan.trained))
-    issued = {PROBE, *schedule.issued}
+    for name in (GRADIENT, PROBE):
+        fields[f"{name}_round_count"] = str(len(schedule.rounds[name]))
+    issued = {*schedule.issued, *schedule.probing}
     return filled(
         DRIVER / "schedule.c.in",
         title=comment(f"Training `{plan.objective.entry.name}`: the calls, and where all lies."),
@@ -52,7 +54,7 @@ def schedule_source(
         ),
         calls="\n\n".join(
             _call(name, schedule.calls[name] if name in issued else None, schedule.work)
-            for name in (GRADIENT, SQUARES, UPDATE, PROBE)
+            for name in dict.fromkeys((*schedule.calls, SQUARES))
         ),
         tables="\n".join(
             listed(rows, f"static const {ty} {name}[] = {{", "};")
@@ -97,7 +99,15 @@ def _tables(plan: Plan, schedule: Schedule, data: Header) -> dict[str, tuple[str
     weights = dict(zip(plan.paths, schedule.weights, strict=True))
     names = [string(table_line(path, shape)) for path, shape in shapes_of(plan.tree).items()]
     places = {path: place for place, path in enumerate(plan.trained)}
+    totals: list[tuple[Region, Region]] = []
+    rounds: dict[str, list[str]] = {GRADIENT: [], PROBE: []}
+    for name, rows in rounds.items():
+        for each in schedule.rounds[name]:
+            rows.append(f"{{call_{each.call}, {len(totals)}, {len(each.totals)}}}")
+            totals += each.totals
     return {
+        **{f"{name}_rounds": ("pooling_round", rows) for name, rows in rounds.items()},
+        "totals": ("summand", [f"{{{_region(a)}, {_region(b)}}}" for a, b in totals]),
         "weight_names": ("char *const", names),
         "trained_places": ("ptrdiff_t", [str(places.get(path, -1)) for path in plan.paths]),
         "columns": ("column", [f"{{{_region(x)}, {n}}}" for x, n in columns]),
@@ -119,10 +129,10 @@ def _fields(plan: Plan, schedule: Schedule) -> dict[str, str]:
 
     def issued(name: str) -> int:
         runs = (runs_of(loops) for _, loops in launches(calls[name].program.body))
-        return sum(evaluate(n, plan.dims) for n in runs) * (
-            plan.replicas if name == GRADIENT else 1
-        )
+        return sum(evaluate(n, plan.dims) for n in runs)
 
+    once = (SQUARES, UPDATE)
+    per_update = (issued(x) * (1 if x in once else plan.replicas) for x in schedule.issued)
     counts = {
         "seed": plan.seed,
         "total": plan.total,
@@ -135,8 +145,9 @@ def _fields(plan: Plan, schedule: Schedule) -> dict[str, str]:
         "shuffle_seed": batching.shuffle or 0,
         "shuffles": int(batching.shuffle is not None),
         "arena": schedule.arena,
-        "update_launches": sum(map(issued, schedule.issued)),
-        "probe_launches": issued(PROBE),
+        "update_launches": sum(per_update),
+        "probe_launches": sum(map(issued, schedule.probing)) * schedule.probed_shards,
+        "probed_shards": schedule.probed_shards,
     }
     reals = {
         "lr": optimizer.lr,
@@ -144,6 +155,7 @@ def _fields(plan: Plan, schedule: Schedule) -> dict[str, str]:
         "beta1": optimizer.betas[0],
         "beta2": optimizer.betas[1],
         "eps": optimizer.eps,
+        "largest_norm": plan.largest_norm,
     }
     regions = {
         "key": schedule.key,

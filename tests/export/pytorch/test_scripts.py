@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 
 import numpy as np
 import pytest
@@ -220,3 +221,21 @@ def test_an_export_from_python_needs_only_the_dimensions_that_it_reads(tmp_path)
     for out, exact in ((None, None), (b"out", None), (tmp_path / "other", "no")):
         with pytest.raises(presk.PreskError):
             fn.export(out, "pytorch", exact=exact)
+
+
+def test_training_clips_a_huge_gradient_and_loses_no_run(cli, tmp_path, capsys, monkeypatch):
+    export(cli, models.write_program(tmp_path, models.LINE_RUN), "--train")
+    with inside(tmp_path / "out") as load:
+        train = load("train")
+        model = train.make_model()
+        batch = [torch.full((4, 2), 1e12), torch.ones(4, 1)]
+        train.train_step(model, train.optimizer_of(model), batch, 1, 9)
+        assert model.w.grad.norm() == pytest.approx(4.0)
+
+        printed(capsys, train, "--ckpt", "run")
+        first = (tmp_path / "run/final.pt").read_bytes()
+        monkeypatch.setattr(train, "update", lambda *_: signal.raise_signal(signal.SIGTERM) or 0)
+        with pytest.raises(SystemExit, match="143"):
+            printed(capsys, train, "--ckpt", "run")
+    assert (tmp_path / "run/earlier-1/final.pt").read_bytes() == first
+    assert (tmp_path / "run/step-1.pt").exists()

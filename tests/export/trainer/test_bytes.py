@@ -11,9 +11,17 @@ import pytest
 import presk
 from presk.data.container import Encoding
 from presk.data.dataset import write_dataset
-from tests.support.models import EXAMPLES, LINE_RUN, TINY_GPT, line_samples, windows, write_program
+from tests.support.models import (
+    DROPPING,
+    EXAMPLES,
+    LINE_RUN,
+    TINY_GPT,
+    line_samples,
+    windows,
+    write_program,
+)
 from tests.train.known import STEP_SCALARS
-from tests.train.runs import files, logged
+from tests.train.runs import files, logged, masked
 
 UNUSUAL = """
 dim B
@@ -143,3 +151,19 @@ def test_a_probe_is_the_next_invocations_and_that_of_presk_run(trainer, cli):
     result = cli("run", trainer.source, "--entry", "loss", *files_given, *machine)
     bits = struct.pack(">f", float(json.loads(result.stdout)["result"]["data"])).hex()
     assert after["loss"] == {"type": "f32", "bits": bits}
+
+
+@pytest.mark.parametrize("realize", ["f64", "mixed"])
+def test_shards_of_a_masked_loss_agree_and_are_probed_together(build, tmp_path, realize):
+    source = write_program(tmp_path, masked(DROPPING))
+    built = build(source, "--realize", realize, "--replicas", 3)
+    agree(built, "kernel")
+    probe = next(x for x in built.records("--updates", 0) if x["kind"] == "probe")
+    assert probe["samples"] == 3
+    if realize == "f64":
+        prog, (x, y) = presk.load(source), line_samples()
+        whole = prog.compile("loss", backend="kernel")
+        loss = whole(prog.trainer(backend="kernel").params, 0, (x[:3], y[:3]))
+        assert struct.unpack(">d", bytes.fromhex(probe["loss"]["bits"])) == pytest.approx(
+            [loss.item()]
+        )

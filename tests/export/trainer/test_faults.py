@@ -40,7 +40,7 @@ class Exported(Writer):
 
 def checkpoint():
     """Of the log, only the last line may be torn, and a later run's records are whole."""
-    found = faults.contents()
+    found = {name: x for name, x in faults.contents().items() if "earlier-" not in name}
     torn = 0
     for text in found.pop(str(OUT / "log.jsonl"), b"").splitlines():
         if text.endswith(b"}") and text.count(b"{") == text.count(b"}"):

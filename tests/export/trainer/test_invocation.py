@@ -17,7 +17,7 @@ import presk
 from presk.data.dataset import write_dataset
 from presk.export.trainer.source import DRIVER
 from tests.support.models import LINE_RUN, line_samples, write_program
-from tests.train.runs import files
+from tests.train.runs import files, stop
 
 
 def test_the_records_of_an_invocation(trainer):
@@ -186,3 +186,38 @@ def test_a_program_without_a_run_is_refused(cli):
     assert done.exit_code == 1
     assert "no `training run` to export" in done.stderr
     assert not Path("out").exists()
+
+
+def test_an_earlier_run_is_moved_aside_and_a_resumed_one_goes_on_in_place(trainer):
+    trainer.run()
+    first = files("ckpt")
+    assert "of an earlier run to ckpt/earlier-1" in trainer.run("--updates", 3).stderr
+    second = files("ckpt")
+    assert (files("ckpt/earlier-1"), len(second)) == (first, 4)
+    trainer.run("--resume", "ckpt/final.psk.s")
+    assert files("ckpt") == first
+    assert files("ckpt/earlier-2") == {x: second[x] for x in ("final.psk.d", "final.psk.s")}
+
+
+@pytest.mark.parametrize("how", ["SIGTERM", "SIGHUP", "SIGPIPE"])
+def test_a_live_run_holds_its_folder_and_saves_when_told_to_stop(build, cli, tmp_path, how):
+    built = build(write_program(tmp_path, LINE_RUN), "--epochs", 10**9)
+    with subprocess.Popen(built.command(), stderr=subprocess.PIPE, text=True) as process:
+        try:
+            next(line for line in process.stderr if line.startswith("step 2"))
+            assert "still going on" in built.run("--updates", 1, code=1).stderr
+            assert "still going on" in cli("train", built.source, "--ckpt", "ckpt").stderr
+            assert stop(process, how) == process.wait(60)
+        finally:
+            process.kill()
+    (state,) = Path("ckpt").glob("*.psk.s")
+    built.run("--updates", state.name[5:-6], "--log-every", 0, "--ckpt", "whole")
+    assert state.read_bytes() == files("whole")["final.psk.s"]
+
+
+def test_a_second_moment_that_would_overflow_stops_the_run(build, tmp_path):
+    source = write_program(tmp_path, LINE_RUN.replace("grad_clip = 4.0", ""))
+    x, y = line_samples()
+    write_dataset("large.psk.d", "(ℝ[2], ℝ[1])", 10, [(x * 1e12, y)])
+    result = build(source, "--realize", "f32").run("--data", "large.psk.d", code=1)
+    assert "would overflow in the update" in result.stderr

@@ -54,7 +54,17 @@ static int load_samples(dataset *data, char *arena, const uint64_t *order, uint6
     return failed;
 }
 
+static int load_probe(dataset *data, char *arena, uint64_t shard) {
+    /* The key that `presk run` makes for the second argument. */
+    presk_key key;
+    presk_key_from_seed(&key, RUN.seed);
+    presk_key_stream(&key, 1, &key);
+    memcpy(arena + RUN.key.offset, &key, sizeof key);
+    return load_samples(data, arena, NULL, shard * (RUN.batch / RUN.replicas));
+}
+
 int load_shard(dataset *data, char *arena, uint64_t t, uint64_t shard) {
+    if (!t) return load_probe(data, arena, shard);
     uint64_t *order = RUN.shuffles ? (uint64_t *)(arena + RUN.order.offset) : NULL;
     if (order && data->epoch != epoch_of(t)) shuffle(order, data->epoch = epoch_of(t));
     presk_key key;
@@ -64,13 +74,4 @@ int load_shard(dataset *data, char *arena, uint64_t t, uint64_t shard) {
     memcpy(arena + RUN.key.offset, &key, sizeof key);
     uint64_t first = (t - 1) % RUN.per_epoch * RUN.batch + shard * (RUN.batch / RUN.replicas);
     return load_samples(data, arena, order, first);
-}
-
-int load_probe(dataset *data, char *arena) {
-    /* The key that `presk run` makes for the second argument. */
-    presk_key key;
-    presk_key_from_seed(&key, RUN.seed);
-    presk_key_stream(&key, 1, &key);
-    memcpy(arena + RUN.key.offset, &key, sizeof key);
-    return load_samples(data, arena, NULL, 0);
 }

@@ -24,10 +24,6 @@ static header header_at(uint64_t updates) {
     return made;
 }
 
-static int cannot(const char *verb, const char *path) {
-    return presk_fail(9003, "cannot %s %s: %s", verb, path, strerror(errno));
-}
-
 int start_fresh(char *arena, const char *path) {
     presk_file file;
     for (size_t i = 0; i < RUN.read_count; i++)
@@ -168,21 +164,6 @@ int restore_state(char *arena, const char *path, uint64_t *updates) {
     return failed;
 }
 
-/* A run must not learn only at its end that it cannot keep its weights. */
-int check_folder(const char *folder) {
-    char path[PATH_ROOM];
-    if (strlen(folder) > PATH_ROOM - 64)
-        return presk_fail(9003, "the checkpoint folder's name is too long");
-    sprintf(path, "%s/", folder);
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = 0;
-        if (mkdir(path, 0777) && errno != EEXIST && access(path, F_OK))
-            return cannot("make the folder", path);
-        *slash = '/';
-    }
-    return access(path, W_OK | X_OK) ? cannot("write checkpoints under", folder) : 0;
-}
-
 static int write_weights(const char *arena, const char *path) {
     const void *sources[RUN.weight_count];
     presk_dtype dtypes[RUN.weight_count];
@@ -198,10 +179,11 @@ static void put(FILE *stream, const void *src, size_t bytes, sha256 *sum) {
 }
 
 /* Under another name until it is on the disk, so that the last state outlives a crash. */
-static int write_state(const char *arena, const char *folder, uint64_t updates, checkpoint *made) {
+static int write_state(const char *arena, run_folder *folder, const char *stem, uint64_t updates,
+                       checkpoint *made) {
     char temporary[PATH_ROOM];
-    snprintf(temporary, sizeof temporary, "%s/.presk-%ld-%" PRId64 ".tmp", folder, (long)getpid(),
-             presk_nanoseconds());
+    snprintf(temporary, sizeof temporary, "%s/.presk-%ld-%" PRId64 ".tmp", folder->path,
+             (long)getpid(), presk_nanoseconds());
     FILE *stream = fopen(temporary, "wbx");
     if (!stream) return cannot("write", made->state);
     header first = header_at(updates);
@@ -218,6 +200,7 @@ static int write_state(const char *arena, const char *folder, uint64_t updates, 
     fwrite(made->checksum, 1, DIGEST, stream);
     int is_whole = !fflush(stream) && !ferror(stream) && !fsync(fileno(stream));
     is_whole &= !fclose(stream);
+    is_whole = is_whole && make_way(folder, stem);
     /* The old weights go first, so that they never stand beside the new state. */
     is_whole = is_whole && (!unlink(made->weights) || errno == ENOENT);
     if (is_whole && !rename(temporary, made->state)) return 0;
@@ -226,12 +209,13 @@ static int write_state(const char *arena, const char *folder, uint64_t updates, 
     return failed;
 }
 
-int save(const char *arena, const char *folder, const char *stem, uint64_t updates,
+int save(const char *arena, run_folder *held, const char *stem, uint64_t updates,
          checkpoint *made) {
+    const char *folder = held->path;
     const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
     snprintf(made->weights, PATH_ROOM, "%s%s%s.psk.d", folder, slash, stem);
     snprintf(made->state, PATH_ROOM, "%s%s%s.psk.s", folder, slash, stem);
-    int failed = write_state(arena, folder, updates, made);
+    int failed = write_state(arena, held, stem, updates, made);
     if (failed || (failed = write_weights(arena, made->weights))) return failed;
     /* Some file systems cannot make the renames durable, and the files are whole either way. */
     int descriptor = open(folder, O_RDONLY);

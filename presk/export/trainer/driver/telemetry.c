@@ -119,7 +119,7 @@ int record_probe(telemetry *log, const char *stage, double loss, uint64_t launch
     text_field(log, "stage", stage);
     real_field(log, "loss", loss, RUN.probe.dtype);
     count_field(log, "first", 0);
-    count_field(log, "samples", RUN.batch / RUN.replicas);
+    count_field(log, "samples", RUN.batch / RUN.replicas * RUN.probed_shards);
     count_field(log, "launches", launches);
     return end(log);
 }

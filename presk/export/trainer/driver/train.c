@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MISUSED = 2, INTERRUPTED = 130 };
+/* No diagnostic has the number STOPPED. */
+enum { MISUSED = 2, STOPPED = 128 };
 
 static const char USAGE[] =
     "usage: train [--data D.psk.d] [--resume S.psk.s] [--updates K] [--ckpt DIR] [--log-every N]\n"
@@ -33,14 +34,31 @@ typedef struct {
     flags given;
     char *arena;
     dataset data;
+    run_folder folder;
     telemetry log;
     uint64_t done, made, launches;
     step_record last;
     checkpoint saved;
 } invocation;
 
-static volatile sig_atomic_t is_interrupted;
-static void interrupt(int number) { is_interrupted = number; }
+/* The first signal that has asked the run to stop, or 0. */
+static volatile sig_atomic_t stop_signal;
+
+static void stop(int number) {
+    if (!stop_signal) stop_signal = number;
+}
+
+/* A second Ctrl-C ends the program at once. Under nohup, a hang-up stays ignored. */
+static void stop_on_signals(void) {
+    static const int NUMBERS[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
+    for (size_t k = 0; k < sizeof NUMBERS / sizeof *NUMBERS; k++) {
+        struct sigaction before, action = {.sa_handler = stop, .sa_flags = SA_RESTART};
+        if (NUMBERS[k] == SIGINT) action.sa_flags |= SA_RESETHAND;
+        sigaction(NUMBERS[k], NULL, &before);
+        if (NUMBERS[k] != SIGHUP || before.sa_handler != SIG_IGN)
+            sigaction(NUMBERS[k], &action, NULL);
+    }
+}
 
 static _Noreturn void misuse(const char *word, const char *fault) {
     fputs("train: ", stderr);
@@ -116,19 +134,18 @@ static int log_step(invocation *run, int is_last) {
 }
 
 static int probe(invocation *run, const char *stage) {
-    int failed = load_probe(&run->data, run->arena);
+    double loss;
+    int failed = take_probe(run->arena, &run->data, &loss);
     if (failed) return failed;
-    call_probe(run->arena);
-    double loss = real_at(run->arena, RUN.probe);
     fprintf(stderr, "train: probe %s, on samples 0 to %" PRIu64 " only: loss %.6f\n", stage,
-            RUN.batch / RUN.replicas - 1, loss);
+            RUN.batch / RUN.replicas * RUN.probed_shards - 1, loss);
     return record_probe(&run->log, stage, loss, run->launches += RUN.probe_launches);
 }
 
 static int keep(invocation *run, int is_final) {
     char stem[32] = "final";
     if (!is_final) sprintf(stem, "step-%" PRIu64, run->done);
-    int failed = save(run->arena, run->given.folder, stem, run->done, &run->saved);
+    int failed = save(run->arena, &run->folder, stem, run->done, &run->saved);
     return failed ? failed : record_saved(&run->log, &run->saved, run->done);
 }
 
@@ -147,7 +164,7 @@ static int make_updates(invocation *run) {
     uint64_t count = run->given.updates < left ? run->given.updates : left;
     powers running = {0, 1, 1};
     int failed = 0;
-    while (!failed && run->made < count && !is_interrupted) {
+    while (!failed && run->made < count && !stop_signal) {
         run->last.t = run->done + 1;
         if ((failed = take_step(run->arena, &run->data, &running, &run->last))) break;
         run->done++, run->made++, run->launches += RUN.update_launches;
@@ -172,7 +189,7 @@ static int invoke(invocation *run, const char *program) {
     int failed = open_samples(&run->data, given->data);
     if (!failed && given->resume) failed = restore_state(run->arena, given->resume, &run->done);
     if (!failed && !given->resume) failed = start_beside(run->arena, program);
-    if (!failed && given->updates) failed = check_folder(given->folder);
+    if (!failed && given->updates) failed = hold_folder(&run->folder, given->folder, given->resume);
     if (!failed) failed = presk_spare_input(given->telemetry, given->data);
     if (!failed) failed = presk_spare_input(given->telemetry, given->resume);
     if (!failed) failed = open_telemetry(&run->log, given->telemetry, given->run);
@@ -180,13 +197,13 @@ static int invoke(invocation *run, const char *program) {
     if (failed) return failed;
 
     set_defaults(run->arena);
-    struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESTART | SA_RESETHAND};
-    sigaction(SIGINT, &action, NULL);
+    stop_on_signals();
     if (!(failed = probe(run, "before"))) failed = make_updates(run);
-    if (!failed && !is_interrupted && run->made) failed = check_weights(run->arena, run->done);
-    if (failed == NOT_FINITE || (!failed && is_interrupted)) {
+    if (!failed && !stop_signal && run->made) failed = check_weights(run->arena, run->done);
+    /* The pipe that has closed may be the telemetry's, whose write has then failed. */
+    if (failed == NOT_FINITE || (!failed && stop_signal) || stop_signal == SIGPIPE) {
         int unsaved = keep_early(run);
-        return unsaved ? unsaved : failed ? failed : INTERRUPTED;
+        return unsaved ? unsaved : failed ? failed : STOPPED;
     }
     if (!failed) failed = probe(run, "after");
     return !failed && given->updates ? keep(run, 1) : failed;
@@ -212,8 +229,9 @@ int main(int argc, char **argv) {
     if (!failed) failed = invoke(&run, argc ? argv[0] : "");
     int unclosed = close_telemetry(&run.log);
     presk_close(&run.data.file);
+    release_folder(&run.folder);
     presk_arena_free(&arena);
-    if (failed == INTERRUPTED) return INTERRUPTED;
+    if (failed == STOPPED) return STOPPED + stop_signal;
     if (failed || unclosed) return presk_report("train", unclosed ? unclosed : failed);
     summarize(&run);
     return flush_output();

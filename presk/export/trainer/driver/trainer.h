@@ -33,6 +33,12 @@ typedef struct {
     region total, shard;
 } summand;
 
+/* A call for each shard, whose estimates join `count` of RUN.totals, from `first` on. */
+typedef struct {
+    void (*call)(char *arena);
+    size_t first, count;
+} pooling_round;
+
 typedef enum { DIRECT, FOLDED64, FOLDED32 } adamw_form;
 typedef enum { CONSTANT, LINEAR, COSINE } schedule_kind;
 
@@ -44,11 +50,11 @@ typedef struct {
 
     adamw_form form;
     schedule_kind schedule;
-    double lr, warmup, beta1, beta2, eps;
+    double lr, warmup, beta1, beta2, eps, largest_norm;
 
     size_t arena;
     region key, order, sample, loss, squares, rate, probe;
-    uint64_t update_launches, probe_launches;
+    uint64_t update_launches, probe_launches, probed_shards;
 
     size_t column_count, weight_count, trained_count, sum_count, read_count, write_count;
     const column *columns;
@@ -57,7 +63,10 @@ typedef struct {
     /* Of each weight: its line in a table of leaves, and its place among the trained, or -1. */
     const char *const *weight_names;
     const ptrdiff_t *trained_places;
-    const summand *sums;
+    const summand *sums, *totals;
+    /* They find the sums over the whole batch that an objective such as a masked mean reads. */
+    const pooling_round *gradient_rounds, *probe_rounds;
+    size_t gradient_round_count, probe_round_count;
     /* The payload of a state, in its order. */
     const region *reads, *writes;
     /* That of a state with no update done. */
@@ -94,15 +103,34 @@ typedef struct {
 
 int open_samples(dataset *data, const char *path);
 uint64_t epoch_of(uint64_t t);
-/* The samples and the key of one shard of step t. */
+/* The samples and the key of one shard of step t. Step 0 is the probe. */
 int load_shard(dataset *data, char *arena, uint64_t t, uint64_t shard);
-int load_probe(dataset *data, char *arena);
+
+static inline int cannot(const char *verb, const char *path) {
+    return presk_fail(9003, "cannot %s %s: %s", verb, path, strerror(errno));
+}
+
+/* folder.c */
+typedef struct {
+    const char *path;
+    int is_held, lock;
+    /* Whether every checkpoint in it now belongs to this run. */
+    int is_cleared;
+    /* The number of the `earlier-` folder that this invocation has made, or 0. */
+    unsigned aside;
+    /* The last stem that it has written. */
+    char stem[32];
+} run_folder;
+
+/* Makes it, if need be, and refuses it if a live run holds it. `resume` may be NULL. */
+int hold_folder(run_folder *folder, const char *path, const char *resume);
+void release_folder(run_folder *folder);
+/* Moves aside what other runs have left. Gives 1, or 0 with errno set. */
+int make_way(run_folder *folder, const char *stem);
 
 /* state.c */
 int start_fresh(char *arena, const char *path);
 int restore_state(char *arena, const char *path, uint64_t *updates);
-/* Makes it, if need be. */
-int check_folder(const char *folder);
 
 typedef struct {
     char weights[PATH_ROOM], state[PATH_ROOM];
@@ -110,7 +138,7 @@ typedef struct {
 } checkpoint;
 
 /* Returns once FOLDER/STEM.psk.d and FOLDER/STEM.psk.s are durable. */
-int save(const char *arena, const char *folder, const char *stem, uint64_t updates,
+int save(const char *arena, run_folder *held, const char *stem, uint64_t updates,
          checkpoint *made);
 
 /* sha256.c */
@@ -133,6 +161,7 @@ typedef struct {
 double real_at(const char *arena, region at);
 /* A loss or a gradient that is not finite stops it before the weights move. */
 int take_step(char *arena, dataset *data, powers *running, step_record *step);
+int take_probe(char *arena, dataset *data, double *loss);
 /* After the last update, step `t`, whose faults no next loss would show. */
 int check_weights(const char *arena, uint64_t t);
 

@@ -29,15 +29,41 @@ static void join(char *arena, const summand *sum, uint64_t shard) {
     }
 }
 
+static int find_totals(char *arena, dataset *data, uint64_t t, const pooling_round *rounds,
+                       size_t count) {
+    for (size_t r = 0; r < count; r++)
+        for (uint64_t shard = 0; shard < RUN.replicas; shard++) {
+            int failed = load_shard(data, arena, t, shard);
+            if (failed) return failed;
+            rounds[r].call(arena);
+            for (size_t k = 0; k < rounds[r].count; k++)
+                join(arena, &RUN.totals[rounds[r].first + k], shard);
+        }
+    return 0;
+}
+
+int take_probe(char *arena, dataset *data, double *loss) {
+    int failed = find_totals(arena, data, 0, RUN.probe_rounds, RUN.probe_round_count);
+    *loss = 0;
+    for (uint64_t shard = 0; !failed && shard < RUN.probed_shards; shard++) {
+        if ((failed = load_shard(data, arena, 0, shard))) break;
+        call_probe(arena);
+        *loss = shard ? *loss + real_at(arena, RUN.probe) : real_at(arena, RUN.probe);
+    }
+    *loss /= (double)RUN.probed_shards;
+    return failed;
+}
+
 int take_step(char *arena, dataset *data, powers *running, step_record *step) {
     int64_t start = presk_nanoseconds();
-    for (uint64_t shard = 0; shard < RUN.replicas; shard++) {
-        int failed = load_shard(data, arena, step->t, shard);
-        if (failed) return presk_fail(failed, "step %" PRIu64 ": %s", step->t, presk_error());
+    int failed = find_totals(arena, data, step->t, RUN.gradient_rounds, RUN.gradient_round_count);
+    for (uint64_t shard = 0; !failed && shard < RUN.replicas; shard++) {
+        if ((failed = load_shard(data, arena, step->t, shard))) break;
         call_gradient(arena);
         step->loss = shard ? step->loss + real_at(arena, RUN.loss) : real_at(arena, RUN.loss);
         for (size_t k = 0; k < RUN.sum_count; k++) join(arena, &RUN.sums[k], shard);
     }
+    if (failed) return presk_fail(failed, "step %" PRIu64 ": %s", step->t, presk_error());
     call_squares(arena);
     step->loss /= (double)RUN.replicas;
     step->norm = sqrt(real_at(arena, RUN.squares));
@@ -45,6 +71,11 @@ int take_step(char *arena, dataset *data, powers *running, step_record *step) {
         return presk_fail(NOT_FINITE,
                           "step %" PRIu64 ": the %s is not finite, so the update was not made",
                           step->t, isfinite(step->loss) ? "gradient" : "loss");
+    if (step->norm > RUN.largest_norm)
+        return presk_fail(NOT_FINITE,
+                          "step %" PRIu64 ": the gradient's norm of %.3g would overflow in the "
+                          "update",
+                          step->t, step->norm);
     step_scalars(running, step->t, step->scalars);
     call_update(arena, step->scalars);
     step->rate = real_at(arena, RUN.rate);

@@ -1,0 +1,140 @@
+"""A run's checkpoint folder: one live run holds it, and no run loses another's files.
+
+The standalone trainer's `folder.c` keeps the same rules, with the same lock.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import gc
+import os
+import re
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from presk.data.files import StrPath, make_folder, together, writing
+from presk.data.listeners import Note
+from presk.diag import Code, PreskError, counted
+
+LOCK = ".presk-lock.tmp"
+SUFFIXES = (".psk.s", ".psk.d")
+_CHECKPOINT = re.compile(r"(final|step-[0-9]+)\.psk\.[ds]")
+
+# The folders that this process has held, by their real paths.
+_holders: weakref.WeakValueDictionary[str, RunFolder] = weakref.WeakValueDictionary()
+
+
+class RunFolder:
+    """A run that resumes from a state in the folder goes on among its own earlier files."""
+
+    def __init__(self, path: Path, resume: StrPath | None, note: Note) -> None:
+        _check_writable(path)
+        self.path, self._note, self._resumes = path, note, resume is not None
+        self._real_path = os.path.realpath(path)
+        source = resume and os.path.dirname(os.path.realpath(resume))
+        self._is_cleared = source == self._real_path
+        self._written: dict[str, tuple[int, int]] = {}
+        self._aside: Path | None = None
+        self._unlock: Callable[[], object] | None = None
+
+    def hold(self) -> None:
+        """Until `release`, or until this object or its process ends."""
+        if self._unlock:
+            return
+        if self._real_path in _holders:
+            gc.collect()  # A trainer that nobody can reach takes no further step.
+        if self._resumes and (holder := _holders.get(self._real_path)):
+            holder.release()
+        with writing(self.path), ExitStack() as undo:
+            make_folder(self.path, undo)
+            _lock(self.path.absolute() / LOCK, undo)
+            self._unlock = weakref.finalize(self, undo.pop_all().close)
+        _holders[self._real_path] = self
+
+    def release(self) -> None:
+        if unlock := self._unlock:
+            self._unlock = None
+            unlock()
+
+    def owns(self, stem: StrPath) -> bool:
+        """Whether that is the stem of a checkpoint here."""
+        folder, name = os.path.split(stem)
+        is_inside = os.path.realpath(folder) == self._real_path
+        return is_inside and bool(_CHECKPOINT.fullmatch(name + SUFFIXES[0]))
+
+    @contextmanager
+    def saving(self, stem: str) -> Iterator[None]:
+        """The block writes this stem's files. Only once those are whole do other runs' give way."""
+        names = [stem + suffix for suffix in SUFFIXES]
+        with ExitStack() as after:
+            if not self._unlock:
+                self.hold()
+                after.callback(self.release)
+            with writing(self.path):
+                # A new file would be written through a symbolic link, over what it points to.
+                self._move_aside(name for name in names if (self.path / name).is_symlink())
+            with together(self.path / names[1]):
+                yield
+                with writing(self.path):
+                    listed = names if self._is_cleared else sorted(os.listdir(self.path))
+                    self._move_aside(filter(_CHECKPOINT.fullmatch, listed), replaced=names[0])
+            self._is_cleared = True
+            self._written |= {name: _identity(self.path / name) for name in names}
+
+    def _move_aside(self, names: Iterable[str], replaced: str | None = None) -> None:
+        """A state that is about to be `replaced` keeps its place too, so that is never empty."""
+        files = [self.path / name for name in names if (self.path / name).is_file()]
+        earlier = [file for file in files if self._written.get(file.name) != _identity(file)]
+        if not earlier:
+            return
+        aside = self._aside
+        if aside is None or any(os.path.lexists(aside / file.name) for file in earlier):
+            places = (self.path / f"earlier-{n}" for n in count(1))
+            aside = self._aside = next(x for x in places if not os.path.lexists(x))
+        aside.mkdir(exist_ok=True)
+        for file in earlier:
+            if file.name == replaced:
+                with suppress(OSError):  # Some file systems have no hard links.
+                    os.link(file, aside / file.name)
+                    continue
+            file.rename(aside / file.name)
+        self._note(f"moved {counted(len(earlier), 'file')} of an earlier run to {aside}")
+
+
+def _identity(file: Path) -> tuple[int, int]:
+    status = file.lstat()
+    return status.st_ino, status.st_mtime_ns
+
+
+def _lock(path: Path, undo: ExitStack) -> None:
+    """The system lets go when the process ends, so the file of a killed run holds nothing."""
+    while True:
+        with ExitStack() as attempt:
+            file = attempt.enter_context(open(path, "ab"))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                message = f"a run that is still going on holds the folder {path.parent}"
+                advice = "name another folder, or end that run; in Python, `del` its trainer"
+                raise PreskError(Code.E9003, message, help=advice) from None
+            except OSError:
+                pass  # This file system has no locks. Runs then move each other's files aside.
+            # The last holder may have removed the file in the meantime.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    undo.push(attempt.pop_all())
+                    undo.callback(path.unlink, missing_ok=True)
+                    return
+
+
+def _check_writable(directory: Path) -> None:
+    """A run must not learn only at its end that it cannot keep its weights."""
+    nearest = next(
+        path for path in (directory, *directory.absolute().parents) if os.path.exists(path)
+    )
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        fault = "it is not writable" if nearest.is_dir() else "it is not a folder"
+        raise PreskError(Code.E9003, f"cannot write checkpoints under {nearest}: {fault}")
