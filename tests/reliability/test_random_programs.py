@@ -40,8 +40,8 @@ def test_the_executors_agree_when_every_sum_is_long():
 
 
 def test_the_executors_agree_on_rare_programs():
-    """A sum over no windows, and gradients through a `jvp` of a function with types of its own."""
-    assert not failures([3199, 7345, 8369])
+    """A sum over no windows, a chaotic scan, and gradients through a `jvp` with its own types."""
+    assert not failures([3199, 4654, 7345, 8369])
 
 
 def test_a_seed_gives_one_program():

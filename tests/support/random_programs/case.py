@@ -11,7 +11,7 @@ from presk.core.ir import site_name
 from presk.data.keys import seed_key
 from presk.front import Checked, loads
 from presk.realize.realization import Format, Order, Quant, Realization
-from presk.types import leaves, unflatten
+from presk.types import TupleType, flatten, is_real, leaves, unflatten
 from tests.support.random_programs.program import Program, generate
 from tests.support.random_programs.shapes import F64, KEY, NAT, Indices, Mask
 
@@ -41,6 +41,13 @@ class Case:
 
     def run(self, backend="interp", **options):
         return self.pipeline(backend, **options).executable()(self.args, self.dims)
+
+    def halved(self):
+        """With half of each real tensor among the arguments."""
+        types = TupleType(tuple(parameter.type for parameter in self.entry.parameters))
+        pairs = zip(leaves(types), flatten(types, self.args), strict=True)
+        halves = [np.asarray(x / 2) if is_real(leaf.type) else x for leaf, x in pairs]
+        return replace(self, args=unflatten(types, halves))
 
 
 def case_of(seed):

@@ -56,6 +56,12 @@ def assert_close(case, exact, actual, realization):
     assert np.all(found <= allowed), f"in {format} the gaps are {found}, and may be {allowed}"
 
 
+def is_chaotic(case, exact):
+    """Whether even the reference, at 53 bits, has fewer right bits than an f64 result must."""
+    rough = flatten(case.entry.result, case.run(bits=BITS[Format.F64]))
+    return gaps(exact, rough).max(initial=0) > LOOSEST_F64
+
+
 def assert_gradient(case, gradient):
     """Along one random direction, which a wrong gradient is orthogonal to with probability 0.
 

@@ -6,6 +6,7 @@ native runs, unless the trial is thorough. The many short programs share out the
 numbers of threads too, and are built with less optimisation.
 """
 
+import copy
 import os
 import random
 import traceback
@@ -24,7 +25,7 @@ from presk.runtime.native import Native, kernels_of, text_of
 from presk.types import flatten
 from tests.support.bits import same_bits
 from tests.support.random_programs.case import case_of
-from tests.support.random_programs.closeness import assert_close, assert_gradient
+from tests.support.random_programs.closeness import assert_close, assert_gradient, is_chaotic
 from tests.support.random_programs.exported import exported_together
 from tests.support.random_programs.program import is_long
 
@@ -91,10 +92,22 @@ class Trial:
         differing = [k for k, pair in enumerate(pairs) if not same_bits(*pair)]
         assert not differing, f"{what}: the leaves {differing} have other bits"
 
-    def check_meaning(self):
+    def check_meaning(self, halvings=3):
+        """Arguments on which the program is chaotic decide nothing, so smaller ones are tried."""
+        exact = self._leaves(self.case.run(bits=192))
+        try:
+            self._check_meaning(exact)
+        except AssertionError:
+            if not halvings or not is_chaotic(self.case, exact):
+                raise
+            calmer = copy.copy(self)
+            calmer.case = self.case.halved()
+            calmer.expected = calmer._run(Interpreted(self.hosts["merged"]))
+            calmer.check_meaning(halvings - 1)
+
+    def _check_meaning(self, exact):
         """In f64, which no wrong result passes, and as realized unless a result can jump."""
         case, realization = self.case, self.case.realization
-        exact = self._leaves(case.run(bits=192))
         wide = replace(realization, default=Format.F64, functions={}, storage={})
         actual = (
             self.expected
