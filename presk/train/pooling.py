@@ -246,7 +246,7 @@ class _Body:
         return replace(flow, mixing=flow.mixing | {f"{what} in `{self._frame.function.name}`"})
 
     def _enter(self, let: Let, op: Call | Fold, flows: Sequence[Flows], *, in_fold: bool) -> _Body:
-        frame = self._frame.enter(self._search.core[op.callee], op.binding, "")
+        frame = self._frame.enter(self._search.core[op.callee], let, "")
         return _Body(self._search, frame, (*self._site, let.var.id), flows, in_fold=in_fold)
 
     def _call(self, let: Let, op: Call, flows: Sequence[Flows]) -> None:

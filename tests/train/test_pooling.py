@@ -102,6 +102,14 @@ def test_every_backend_pools(backend, options):
     assert_is_the_whole(body, *stepped(program(body), 4, backend, **options))
 
 
+def test_a_count_is_not_rounded_to_bf16():
+    x, m = np.tile(X, (43, 1)), np.ones((344, 3))
+    m[0, :2] = 0
+    run = {"objective": "loss", "data": (x, m), "batch": 344, "realize": "mixed"}
+    trainer = program("sum(l^0 * m) / sum(m)").trainer(replicas=2, backend="kernel", **run)
+    assert next(trainer)["loss"] == pytest.approx(1, rel=1e-6)
+
+
 def test_a_sum_over_its_fixed_length_is_a_mean():
     assert_is_the_whole("mean(l)", *stepped(program("sum(l) / (3 * B : ℝ)", length=2), 4))
 
