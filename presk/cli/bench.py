@@ -32,7 +32,7 @@ ROW = "{:<24}{:>16}{:>14}{:>14}"
 @options.dim_option
 @options.const_option
 @options.seed_option
-@click.option("--weights", metavar="FILE.psk.d", help="Take the first argument from this file.")
+@click.option("--weights", metavar="FILE", help="Take the first argument from this file.")
 @click.option(
     "--repeat", type=options.POSITIVE, metavar="N", default=5, help="Timed calls.  [default: 5]"
 )

@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 )
 @options.remat_option
 @click.option("--opt", is_flag=True, help="Rewrite the program first.")
-@click.option("--weights", metavar="FILE.psk.d", help="Take the parameters from this file.")
+@click.option("--weights", metavar="FILE", help="Take the parameters from this file.")
 @options.seed_option
 @figures.bits_option(128)
 @click.option("--envelope", metavar="ENV.json", help="Take magnitudes and inputs from this file.")

@@ -72,9 +72,7 @@ class _Common:
 @options.const_option
 @options.seed_option
 @click.option("--entry", metavar="ENTRY", help="C: the function to export.")
-@click.option(
-    "--weights", metavar="FILE.psk.d", help="C: check with, or train from, these weights."
-)
+@click.option("--weights", metavar="FILE", help="C: check with, or train from, these weights.")
 @click.option(
     "--no-exact", is_flag=True, help="C: leave out the exact result, which can take hours."
 )

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @options.dim_option
 @options.const_option
 @options.seed_option
-@click.option("--weights", metavar="FILE.psk.d", help="Take the first argument from this file.")
+@click.option("--weights", metavar="FILE", help="Take the first argument from this file.")
 @click.option("--data", metavar="FILE.psk.d", help="Take the last argument from these samples.")
 @click.option("--samples", type=options.POSITIVE, metavar="N", help="Read only N samples.")
 @click.option("--from", "first", type=options.COUNT, metavar="I", help="Start at sample I, from 0.")

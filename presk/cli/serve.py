@@ -77,7 +77,7 @@ def _tokens(ctx: click.Context, param: click.Parameter, text: str | None) -> lis
     metavar="X",
     help="0 always takes the likeliest token.  [default: the function's own]",
 )
-@click.option("--weights", metavar="FILE.psk.d", help="Serve these instead of the block's.")
+@click.option("--weights", metavar="FILE", help="Serve these instead of the block's.")
 @click.option("--entry", metavar="FN", help="Generate with this function instead of the block's.")
 @click.option("--no-cache", is_flag=True, help="Compute the whole context again for each token.")
 @options.dim_option

@@ -29,7 +29,7 @@ def _choice(flag: str, words: str, help: str) -> options.Command:
 @click.option("--step", is_flag=True, help="Solve the training step of `calibrate --step`.")
 @_choice("--grain", "function|value", "With --step, what takes a type.  [default: function]")
 @click.option("--budget-abs", type=float, metavar="E", help="The largest gap, as it is.")
-@click.option("--weights", metavar="FILE.psk.d", help="Solve on these, not on the envelope's.")
+@click.option("--weights", metavar="FILE", help="Solve on these, not on the envelope's.")
 @_choice(
     "--estimate",
     "sum|rss|adjoint",

@@ -85,7 +85,7 @@ replicas_option = click.option(
     metavar="P",
     help="Spread the shards over P processes of this machine, as `mpiexec -n P` does.",
 )
-@click.option("--weights", metavar="FILE.psk.d", help="Start from these weights.")
+@click.option("--weights", metavar="FILE", help="Start from these weights.")
 @click.option("--train", metavar="PATTERN", multiple=True, help="Freeze all other parameters.")
 @click.option("--no-decay", metavar="PATTERN", multiple=True, help="Do not decay these parameters.")
 @click.option("--ckpt", metavar="DIR", help="Write weights and states here.")

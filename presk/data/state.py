@@ -221,14 +221,14 @@ def _check_belongs(found: _Fields, saved: Shapes, run: Run, name: str) -> None:
         differences.append(f"its layout of parameters differs, as {faults}")
     elif found.layout_digest != hashlib.sha256(table_bytes(saved)).digest():
         differences.append("its layout digest is not that of its table")
-    for what, saved, now in (
+    for what, then, now in (
         ("encoding", Encoding(found.encoding).label, Encoding(wanted.encoding).label),
         ("horizon", found.total, wanted.total),
         ("seed", found.seed, wanted.seed),
         ("sample count", found.samples, wanted.samples),
     ):
-        if saved != now:
-            differences.append(f"its {what} is {saved}, not {now}")
+        if then != now:
+            differences.append(f"its {what} is {then}, not {now}")
     if found.run_digest != wanted.run_digest:
         differences.append(
             "its run digest differs, which covers the objective, the optimizer and its form, the "

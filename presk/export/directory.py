@@ -56,7 +56,8 @@ def write_directory(
             aside.mkdir()
             for name, content in files.items():
                 _write(aside / name, content)
-            names, stale = list(files), []
+            names = list(files)
+            stale: list[Path] = []
             if sums is not None:
                 # A user's file that is copied onto itself stays the user's.
                 own = [name for name in names if not _is_at(files[name], target / name)]

@@ -57,7 +57,7 @@ def inputs_options(command: options.Command) -> options.Command:
         click.option("--from", "first", type=options.COUNT, metavar="I", help="Start at sample I."),
         click.option("--samples", type=options.POSITIVE, metavar="N", help="Read only N samples."),
         click.option("--data", metavar="FILE.psk.d", help="Take the last argument from this file."),
-        click.option("--weights", metavar="FILE.psk.d", help="Take the parameters from this file."),
+        click.option("--weights", metavar="FILE", help="Take the parameters from this file."),
         options.const_option,
         options.dim_option,
     ):
