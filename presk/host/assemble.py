@@ -94,9 +94,9 @@ class _Assembler:
         items: list[Cluster | Region] = []
         for item in schedule(region, self._allowed):
             items += splittable(item, self.owners) if isinstance(item, Cluster) else [item]
-        late = []
+        late, uses = [], _Uses(items)
         for staging, target in region.handovers:
-            if _may_overwrite(items, staging, target):
+            if _may_overwrite(uses, staging, target):
                 self.renamed[staging] = target
             else:
                 late.append(alone(copying(staging, target)))
@@ -147,18 +147,33 @@ def _as_scratch(cluster: Cluster, buffer: Buffer) -> Buffer | None:
     return replace(buffer, home=Home.SCRATCH, order=order)
 
 
-def _may_overwrite(items: Sequence[Cluster | Region], staging: Buffer, target: Buffer) -> bool:
+class _Uses:
+    """Who writes each buffer of a region, and when it is last read."""
+
+    def __init__(self, items: Sequence[Cluster | Region]) -> None:
+        self.writers: dict[Buffer, list[tuple[int, Cluster | Region, Stage | Region]]] = {}
+        self.last_read: dict[Buffer, int] = {}
+        flat = (
+            (item, x)
+            for item in items
+            for x in (item.stages if isinstance(item, Cluster) else [item])
+        )
+        for position, (item, part) in enumerate(flat):
+            written, read = touched(part)
+            for buffer in dict.fromkeys(written):
+                self.writers.setdefault(buffer, []).append((position, item, part))
+            self.last_read |= dict.fromkeys(read, position)
+
+
+def _may_overwrite(uses: _Uses, staging: Buffer, target: Buffer) -> bool:
     """Whether the new value can be written straight over the old one."""
-    flat = [
-        (item, x) for item in items for x in (item.stages if isinstance(item, Cluster) else [item])
-    ]
-    writers = [k for k, (_, x) in enumerate(flat) if staging in touched(x)[0]]
+    writers = uses.writers.get(staging, [])
     if len(writers) != 1 or staging.dtype is not target.dtype:
         return False
-    cluster, writer = flat[writers[0]]
+    position, cluster, writer = writers[0]
     if not isinstance(cluster, Cluster) or not isinstance(writer, Stage):
         return False
-    if any(target in touched(x)[1] for _, x in flat[writers[0] + 1 :]):
+    if uses.last_read.get(target, position) > position:
         return False
     write = writer.accesses[0]
     blocks = [write.along(axis) for axis in cluster.own(writer)]

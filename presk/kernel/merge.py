@@ -27,10 +27,12 @@ def schedule(region: Region, allowed: Callable[[Stage, Stage], bool]) -> list[Cl
     """The region's launches and loops, in order. Only pairs that are `allowed` start a merge."""
     plan = _Plan(region)
     stages = _stages(region.items)
+    # An optimizer's update has none, and all its leaves read the same few scalars.
+    has_product = any(plan.cluster(stage).has_product for stage in stages)
 
     def join_sibling(stage: Stage) -> None:
         """What is still alone can run in the blocks of a product that reads what it reads."""
-        for buffer in stage.read:
+        for buffer in stage.read if has_product else ():
             for other in plan.readers[buffer]:
                 if not plan.is_alone(stage):
                     return

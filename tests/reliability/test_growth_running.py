@@ -86,3 +86,18 @@ def test_the_memory_report_of_ten_times_the_depth(cli, tmp_path, flags, form):
         assert cli("memory", "deep.psk", *flags, *form, *sizes).exit_code == 0
 
     assert_proportional(lambda layers: lambda: report(layers), 2)
+
+
+def test_setting_up_for_ten_times_the_leaves():
+    def setting_up(count):
+        params = "".join(f"  param w{k} : ℝ[2]\n" for k in range(count))
+        source = f"""dim B
+module Wide {{
+{params}  fn apply(x : ℝ[batch: B, 2]) -> ℝ[batch: B] = x · w0
+}}
+fn loss(θ : params Wide, x : ℝ[batch: B, 2]) -> ℝ[] = mean(Wide.apply(θ, x))
+"""
+        run = {"objective": "loss", "data": np.ones((2, 2)), "batch": 2, "backend": "kernel"}
+        return lambda: presk.loads(source).trainer(**run)
+
+    assert_proportional(setting_up, 20)
