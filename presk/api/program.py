@@ -25,7 +25,7 @@ from presk.data.weight_maps import Names
 from presk.diag import Code, Diagnostic, PreskError
 from presk.diag.render import as_json
 from presk.diag.warning import warn
-from presk.front.blocks import Checkpoint
+from presk.front.blocks import Checkpoint, Serving, Training
 from presk.realize.formats import convert, widen
 from presk.realize.plan_file import PlanSpec
 from presk.realize.realization import Format
@@ -211,7 +211,7 @@ class Program:
         )
         chosen = _chosen(training_options, options, dims)
         trainer = Trainer(self.compiler, settings, chosen, warn)
-        _warn_of([*self._idle_settings(), *trainer.gradient.pipeline.warnings])
+        _warn_of([*self._idle_settings(self.checked.training), *trainer.gradient.pipeline.warnings])
         return trainer
 
     def generate(
@@ -248,11 +248,15 @@ class Program:
             cache=switch(cache, "`cache`"),
         )
         server = Server(self.compiler, request, _chosen(make_options, options, dims), warn)
-        _warn_of([*self._idle_settings(), *server.compiled.pipeline.warnings])
+        _warn_of([*self._idle_settings(self.checked.serving), *server.compiled.pipeline.warnings])
         return server.run().generated
 
-    def _idle_settings(self) -> list[Diagnostic]:
-        return [warning for warning in self.checked.warnings if warning.code is Code.W0007]
+    def _idle_settings(self, block: Training | Serving | None) -> list[Diagnostic]:
+        if block is None or block.span is None:
+            return []
+        inside = range(block.span.start, block.span.end)
+        idle = (warning for warning in self.checked.warnings if warning.code is Code.W0007)
+        return [warning for warning in idle if warning.labels[0].span.start in inside]
 
     def _tree(self, module: str, dims: Dims) -> TreeType:
         """`dims` may be a whole entry's, but a constant among them would be passed over."""
