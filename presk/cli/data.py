@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import csv
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from presk.types import TreeType
 
 # NumPy is imported inside the commands, because `presk --help` imports this module.
+
+_SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 
 _output = click.option(
     "-o", "--out", "output", metavar="FILE", required=True, help="The file to write."
@@ -92,6 +94,11 @@ def encode(text: str, vocab: str, output: str) -> None:
     "arrays of an .npz file. By default, all of them.",
 )
 @click.option(
+    "--separator",
+    type=click.Choice(list(_SEPARATORS)),
+    help="What is between a table's cells. By default, what cuts its rows into numbers.",
+)
+@click.option(
     "--decimal",
     type=click.Choice(["point", "comma"]),
     help="The mark before a table's fractions, where its numbers leave that open.",
@@ -100,15 +107,30 @@ def encode(text: str, vocab: str, output: str) -> None:
     "--skip-rows",
     type=click.IntRange(min=0),
     metavar="N",
-    help="The lines above a table's samples. By default, the first rows with no number.",
+    help="The lines above a table's samples. By default, the title and the header.",
 )
+@click.option(
+    "--index",
+    type=click.Choice(["skip", "keep"]),
+    help="What to do with a first column that may only number or name the rows.",
+)
+@click.option(
+    "--totals",
+    type=click.Choice(["skip", "keep"]),
+    help="What to do with the rows whose values are the sum or the mean of others.",
+)
+@click.option("--skip-empty", is_flag=True, help="Leave out the rows whose cells are all empty.")
 @_output
 def pack(
     source: str,
     type_text: str,
     columns: str | None,
+    separator: str | None,
     decimal: str | None,
     skip_rows: int | None,
+    index: Literal["skip", "keep"] | None,
+    totals: Literal["skip", "keep"] | None,
+    skip_empty: bool,
     output: str,
 ) -> None:
     """Make a dataset from text, a table or NumPy arrays.
@@ -124,7 +146,11 @@ def pack(
 
     table = TableOptions(
         decimal=None if decimal is None else "," if decimal == "comma" else ".",
+        separator=None if separator is None else _SEPARATORS[separator],
         skip_rows=skip_rows,
+        index=index,
+        totals=totals,
+        skip_empty=skip_empty,
         columns=None if columns is None else _headings(columns),
     )
     with progress_bar("Packing") as progress:

@@ -96,7 +96,9 @@ TABLES = {
     "margin": ",x,y,z\n,1.5,-2000.25,2\n,0.125,4,FALSE\n",
     "spacer": "x,,y,z\n1.5,,-2000.25,2\n0.125,,4,0\n",
     "sodium": "Na,Inf,None of it\n1.5,-2000.25,2\n0.125,4,0\n",
-    "units": "2024 results\nx,y,z\ncm,m/s,-\n1.5,-2000.25,2\n0.125,4,0\n",
+    "title": "2024 results\nx,y,z\n1.5,-2000.25,2\n0.125,4,0\n,,\n",
+    "index": ",x,y,z\n7,1.5,-2000.25,2\n3,0.125,4,0\n",
+    "index and numbers": ",0,1,0\n0,1.5,-2000.25,2\n1,0.125,4,0\n",
     "savetxt": "# x,y,z\n1.50e+00,-2.00025e+03,2.00e+00\n1.25e-01,4.00e+00,0.00e+00\n",
     "comments": "# 1.5, 2\n1.5 -2000.25  2\n0.125 4 0\n",
 }
@@ -115,7 +117,7 @@ def test_a_skipped_header_is_reported(pack):
     ("table", "line", "cause"),
     [
         ("x,y,z\n1,,2\n", 2, "missing"),
-        ("x,y,z\n1,2,\n", 2, "too few"),
+        ("x,y,z\n1,2,\n", 2, "missing"),
         ("x,y,z\nNA,NA,NA\n1,2,0", 2, "`NA`"),
         ("x,y,z\n#DIV/0!,2,0\n1,2,0", 2, "#DIV/0!"),
         ("1,2,0\n--,2,0\n", 2, "`--`"),
@@ -133,7 +135,10 @@ def test_a_skipped_header_is_reported(pack):
         (",1,2,0\n1,2,0\n", 2, "empty above"),
         ("x,y,z,w\n1,,2,0\n", 2, "missing"),
         ("Survey,2024\nx,y,z\n1,2,0\n", 1, "--skip-rows 1"),
-        (",x,y,z\n0,1,2,0\n", 2, "--columns 'x..z'"),
+        ("x,y,z\nyes,no,no\n1,2,0\n", 2, "`yes`"),
+        ("x,y,z\n<NA>,NaT,<NA>\n1,2,0\n", 2, "`<NA>`"),
+        ("NaN,nan,-inf\n1,2,0\n", 1, "`NaN`"),
+        ("1,2\x005,0\n", 1, "not a number"),
         ("1,2,1.25e+01\n", 1, "natural"),
     ],
 )
@@ -153,6 +158,21 @@ def test_a_bad_cell_is_never_skipped(pack, table, line, cause):
         ("0,1,2\n7,0,255\n", 3, "--skip-rows 1", [7, 0, 255]),
         ("Sales\n2021,2022,2023\n0.5,2,3\n", 3, "--skip-rows 2", [0.5, 2, 3]),
         ("0,1\n0.5,2.0\n", 2, "--skip-rows 0", [0, 1, 0.5, 2]),
+        ("0,1,0\n0.5,1.5,1\n", 3, "--skip-rows 1", [0.5, 1.5, 1]),
+        ("0,1\n5,7\n3,0\n", 2, "--skip-rows 1", [5, 7, 3, 0]),
+        ("0\n5\n7\n", 1, "--skip-rows 1", [5, 7]),
+        ("2021,2022\n5,7\n9,3\n", 2, "--skip-rows 1", [5, 7, 9, 3]),
+        ("X,X,y\n0,1,0\n0.5,1.5,1\n", 3, "--skip-rows 2", [0.5, 1.5, 1]),
+        ("x,y\ncm,m/s\n1,2\n", 2, "--skip-rows 2", [1, 2]),
+        ("x,y\n1,2\n,\n4,3\n", 2, "--skip-empty", [1, 2, 4, 3]),
+        ('x\n""\n4\n', 1, "--skip-empty", [4]),
+        (",a\n4,0.5\n2,1.5\n", 2, "--index keep", [4, 0.5, 2, 1.5]),
+        ("Unnamed: 0,a\n4,0.5\n", 1, "--index skip", [0.5]),
+        ('"a","b"\n"1",0.5,3\n', 2, "--index skip", [0.5, 3]),
+        ("0,0.5,7\n1,1.5,3\n2,1,5\n", 2, "--index skip", [0.5, 7, 1.5, 3, 1, 5]),
+        ("t,a,b\n0,0.5,7\n1,1.5,3\n2,1,5\n", 3, "--index keep", [0, 0.5, 7, 1, 1.5, 3, 2, 1, 5]),
+        ("x,y\n1.5,2\n4,4.5\n5.5,6.5\n", 2, "--totals skip", [1.5, 2, 4, 4.5]),
+        ("x,y\n1.5,2\n4,4.5\n5.5,6.5\n", 2, "--totals keep", [1.5, 2, 4, 4.5, 5.5, 6.5]),
     ],
 )
 def test_what_is_ambiguous_needs_a_flag(pack, table, width, flags, values):
@@ -179,7 +199,7 @@ def test_columns_are_picked_by_their_headings(pack):
         ("label,x,y\n2,1.5,-2000.25\n0,0.125,4\n", "x..y,label"),
         ("label,y,x\n2,-2000.25,1.5\n0,4,0.125\n", "x .. label"),
         ("a..b,X,x,a\n1.5,9,-2000.25,2\n0.125,9,4,0\n", "a..b,x,a"),
-        ('GRO\u0308SSE;"y, m";a\u00a0b\nm;m;\n1,5;-2000,25;2\n0,125;4;0', 'größe, "y, m",a b'),
+        ('GRO\u0308SSE;"y, m";a\u00a0b\n1,5;-2000,25;2\n0,125;4;0', 'größe, "y, m",a b'),
         ("name,x,y,z\nA &amp; B;,1.5,-2000.25,2\nC,0.125,4,0\n# the end\n", "x..z"),
     ],
 )
@@ -212,20 +232,64 @@ def test_one_named_column_of_decimal_commas(pack, table):
     assert packed(result) == container("ℝ[]", 1, struct.pack("<d", 1.5))
 
 
-def test_a_row_of_totals_is_no_sample(pack):
-    result = pack("in.csv", "name,x,y,z\na,1,2,1\nb,1,2,1\nTotal,2,4,2", "--columns", "x..z")
-    assert_fails(result, "E9004", "in.csv:4: ", "`Total`")
+@pytest.mark.parametrize(
+    ("rows", "totals"),
+    [
+        ("a,1,2 b,1,2 Total,2,4", [2]),
+        ("a,1,2 Total,1,2", [1]),
+        ("合計,9,7.5 a,1,2 b,3,5 c,5,0.5", [0]),
+        ("a,33.3,1 b,33.3,5 c,33.3,2 All,100,8", [3]),
+        ("a,1,2 b,4,3 c,2,8 Ø,2.33,4.33", [3]),
+        ("a,1,2 b,4,3 c,2,8 Σ,7,13 Ø,2.33,4.33", [3, 4]),
+        ("a,1,2 A,1,2 b,3,4 c,5,1 B,8,5 All,9,7", [1, 4, 5]),
+        ("a,1,2 b,3,5 A,4,7 c,5,1", [2]),
+    ],
+)
+def test_totals_are_known_by_their_values(pack, rows, totals):
+    table, flags = "\n".join(["name,x,y", *rows.split()]), ["--columns", "x,y"]
+    result = pack("in.csv", table, *flags, type="ℝ[2]")
+    assert_fails(result, "E9004", f"in.csv:{totals[0] + 2}: ", "--totals skip")
+    samples = np.delete(np.array([row.split(",")[1:] for row in rows.split()], float), totals, 0)
+    result = pack("in.csv", table, *flags, "--totals", "skip", type="ℝ[2]")
+    assert packed(result) == container("ℝ[2]", len(samples), samples.tobytes())
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["0,0,0 0,1,1 1,0,1 1,1,0", "1,2 2,4 3,6", "1,2,3 4,5,6", "x,y 0,1 1,3 2,5", "5,5 5,5 5,5"],
+)
+def test_plain_tables_raise_no_doubt(pack, rows):
+    samples = np.array([row.split(",") for row in rows.split() if row != "x,y"], float)
+    ty = f"ℝ[{samples.shape[1]}]"
+    result = pack("in.csv", rows.replace(" ", "\n"), type=ty)
+    assert packed(result) == container(ty, len(samples), samples.tobytes())
+
+
+@pytest.mark.parametrize("table", ["", "x,y,z\n", "x,y,z\n,,\n", "\n\n", "yes,no,no"])
+def test_a_table_without_samples_is_refused(pack, table):
+    assert_fails(pack("in.csv", table), "E9003", "no samples")
+
+
+def test_a_separator_can_be_stated(pack):
+    result = pack("in.csv", "1 000\n2 500\n", "--separator", "semicolon", type="ℝ[]")
+    assert packed(result) == container("ℝ[]", 2, struct.pack("<2d", 1000, 2500))
+
+
+def test_units_are_skipped_below_chosen_columns(pack):
+    table = "x,y,z\nm,s,-\n1.5,-2000.25,2\n0.125,4,0\n"
+    assert_fails(pack("in.csv", table, "--columns", "x..z"), "E9004", "--skip-rows 2")
+    assert packed(pack("in.csv", table, "--columns", "x..z", "--skip-rows", 2)) == PACKED
 
 
 @pytest.mark.parametrize(
     ("table", "line", "cause"),
     [
-        ("name,x,y\na,1,2\nTotal,1,2\n# the end", 3, "`Total`"),
-        ("name,x,y\na,1,2\nSubtotal,1,2\nb,3,4", 3, "`Subtotal`"),
+        ("name,x,y\na,1,2\nTotal,1,2\n# the end", 3, "sum up"),
+        ("name,x,y\na,yes,no\nb,1,2", 2, "`a`"),
         ("id,x,y\n1,1,2\n# 2,9,9\n3,4,5", 3, "may be a comment"),
         ("id,x,y\n# 1,1,2\n2,9,9", 2, "may be a comment"),
         ("x y z\n1 2 3\n  5 6", 3, "has 2 cells"),
-        ("# x y z\n1 2 3\n4 5 6", 2, "has 3 cells"),
+        ("# x y z\n1 2 3\n4 5 6", 2, "no columns named `x`"),
     ],
 )
 def test_a_doubtful_row_does_not_pass_by_its_chosen_columns(pack, table, line, cause):
@@ -255,7 +319,7 @@ def test_a_table_in_a_text_file_is_pointed_to_its_extension(pack):
 
 
 def test_flags_that_cannot_apply_are_refused(pack):
-    assert_fails(pack("in.csv", "", "--columns", "x,y,z", "--skip-rows", 0), None, "--skip-rows")
+    assert_fails(pack("in.csv", "", "--columns", "x,y,z", "--index", "skip"), None, "--index")
     assert_fails(pack("in.txt", "1 2 0", "--skip-rows", 0), None, ".csv")
 
 

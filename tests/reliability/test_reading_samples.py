@@ -95,6 +95,7 @@ def test_a_table_in_any_dialect_gives_its_values_or_asks_for_a_flag(cli):
             cells = [[draws.choice(notes), *row] for row in cells]
             header, flags = [["note", "x", "y", "z"]], "--columns x..z"
         for _ in range(draws.randrange(3)):
+            flags += " --skip-empty"
             cells.insert(draws.randint(0, len(cells)), draws.choice([[], [""] * 3]))
         margin, title = [""] * draws.randrange(2), draws.choice([[], [["Größen"], []]])
         # Between commas, `1.234` is a fraction by convention.
@@ -131,7 +132,7 @@ def test_a_damaged_table(cli, flags):
     for data in [*cuts(text), *altered(text, 100)]:
         Path("in.csv").write_bytes(data)
         result = cli("data", "pack", "--type", TYPE, "in.csv", "-o", "out", *flags.split())
-        assert result.exit_code == 0 or "[E9004]" in result.stderr or "`--columns`" in result.stderr
+        assert result.exit_code == 0 or re.search(r"E9004|no samples|`--columns`", result.stderr)
 
 
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])

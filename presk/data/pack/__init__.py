@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from presk.data.container import Layout
-from presk.data.dataset import write_dataset
+from presk.data.dataset import Block, write_dataset
 from presk.data.files import StrPath
 from presk.data.listeners import Note, Progress, halves, ignore
 from presk.data.pack.arrays import array_samples
 from presk.data.pack.rows import parse_rows, text_rows
-from presk.data.pack.table import TableOptions, table_rows
+from presk.data.pack.table import TableOptions, table_samples
 from presk.data.sample_types import parse_closed_type
 from presk.diag import Code, PreskError
 
@@ -34,22 +35,22 @@ def pack(
     extension = Path(source).suffix.lower()
     table = table or TableOptions()
     if extension not in _TABLES and replace(table, columns=None) != TableOptions():
-        raise PreskError(None, "`--decimal` and `--skip-rows` are for .csv and .tsv files")
+        raise PreskError(
+            None, "the flags that say how a table is laid out are for .csv and .tsv files"
+        )
     if extension not in (*_TABLES, ".npz") and table.columns is not None:
         raise PreskError(None, "`--columns` is for .csv, .tsv and .npz files")
-    if table.columns is not None and table.skip_rows is not None:
-        raise PreskError(
-            None, "`--columns` finds the header by itself, so it takes no `--skip-rows`"
-        )
+    if table.columns is not None and table.index is not None:
+        raise PreskError(None, "`--columns` names all that counts, so it takes no `--index`")
 
+    blocks: Iterable[Block]
     if extension in _ARRAYS:
         count, blocks = array_samples(source, layout, table.columns, note)
+    elif extension in _TABLES:
+        reading, progress = halves(progress)
+        count, blocks = table_samples(source, layout, table, note, reading)
     else:
-        if extension in _TABLES:
-            first, progress = halves(progress)
-            rows = table_rows(source, layout, table, note, first)
-        else:
-            rows = text_rows(source)
+        rows = text_rows(source)
         count, blocks = len(rows), parse_rows(rows, layout, str(source))
     if not count:
         raise PreskError(Code.E9003, f"{source} has no samples")

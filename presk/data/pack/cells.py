@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
-from presk.data.decimals import NOT_FINITE, REAL
+from presk.data.decimals import REAL
 
 Mark = Literal[".", ","]
 
 OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
 
 _TRUTH = {"false": "0", "true": "1"}
-_NO_VALUE = (*NOT_FINITE, "na", "n/a", "null", "none", "?", "")
 _NUMERIC = re.compile(r"[+-]?[.,]?[0-9][0-9.,'’\s]*(?:[eE][+-]?[0-9]+)?%?")
-# A number with a currency, a unit or a dash, or a formula's error such as `#DIV/0!`.
-_SPOILT = re.compile(r"\W*\d|#[A-Z]")
+# No letter, a number with a currency or a unit, a formula's error, or a float that is not finite.
+_SPOILT = re.compile(r"\W*(\d|$|(?i:nan|inf)$)|#[A-Z]")
 # A whole part in groups of three digits, and whatever follows it, for each decimal mark.
 _GROUPED = {
     mark: re.compile(
@@ -31,9 +31,10 @@ def is_number(cell: str) -> bool:
     return bool(_NUMERIC.fullmatch(cell)) or cell.lower() in _TRUTH
 
 
-def stands_for_number(cell: str) -> bool:
-    """Whether a cell that is no number looks more like a missing or spoilt one than a heading."""
-    return cell.lower().lstrip("+-") in _NO_VALUE or bool(_SPOILT.match(cell))
+def may_be_headings(cells: Sequence[str]) -> bool:
+    """Headings are no numbers, not all spoilt ones, and unlike `NA,NA` they tell columns apart."""
+    is_repeated = len(cells) > 1 and len(set(cells)) == 1
+    return not (any(map(is_number, cells)) or all(map(_SPOILT.match, cells)) or is_repeated)
 
 
 def decimal(cell: str, mark: Mark) -> str | None:

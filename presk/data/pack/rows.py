@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -50,26 +50,42 @@ def text_rows(path: StrPath) -> list[Row]:
     ]
 
 
+def rows_at_a_time(layout: Layout) -> int:
+    return max(1, _SLICE // max(1, layout.elements))
+
+
 def parse_rows(rows: Sequence[Row], layout: Layout, name: str) -> Iterator[Block]:
-    """The samples of some rows. The first fault is E9004, with its line."""
-    step = max(1, _SLICE // max(1, layout.elements))
+    def advice(line: int) -> str | None:
+        if line == rows[0].line and _TABULAR.search(rows[0].text):
+            return "a file named .csv or .tsv may have a header, commas and semicolons"
+        return None
+
+    step = rows_at_a_time(layout)
     for start in range(0, len(rows), step):
         part = rows[start : start + step]
-        try:
-            block = _block([row.text.split() for row in part], layout)
-        except (ValueError, OverflowError):
-            faults = ((row.line, row_fault(row.text.split(), layout)) for row in part)
-            line, fault = next((line, fault) for line, fault in faults if fault)
-            is_table = line == rows[0].line and _TABULAR.search(rows[0].text)
-            advice = "a file named .csv or .tsv may have a header, commas and semicolons"
-            raise PreskError(
-                Code.E9004, f"{name}:{line}: {fault}", help=advice if is_table else None
-            ) from None
-        yield block
+        yield parse_block(
+            [row.text.split() for row in part], [row.line for row in part], layout, name, advice
+        )
+
+
+def parse_block(
+    rows: list[list[str]],
+    lines: Iterable[int],
+    layout: Layout,
+    name: str,
+    advice: Callable[[int], str | None],
+) -> Block:
+    """Rows of words as samples. The first fault is E9004, with its line and that line's advice."""
+    try:
+        return _block(rows, layout)
+    except (ValueError, OverflowError):
+        faults = ((line, _fault(words, layout)) for line, words in zip(lines, rows, strict=True))
+        line, fault = next((line, fault) for line, fault in faults if fault)
+        raise PreskError(Code.E9004, f"{name}:{line}: {fault}", help=advice(line)) from None
 
 
 def _block(rows: list[list[str]], layout: Layout) -> Block:
-    """The quick way. It raises only where `row_fault` finds something."""
+    """The quick way. It raises only where `_fault` finds something."""
     if any(len(words) != layout.elements for words in rows):
         raise ValueError
     block = []
@@ -93,7 +109,7 @@ def _values(words: list[str], column: Column) -> NDArray[Any]:
     return values
 
 
-def row_fault(words: Sequence[str], layout: Layout) -> str | None:
+def _fault(words: Sequence[str], layout: Layout) -> str | None:
     """The first reason why these words are not a sample."""
     for column, place in layout.places():
         for position, word in enumerate(words[place], place.start + 1):

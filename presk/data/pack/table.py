@@ -1,4 +1,4 @@
-"""Tables as spreadsheets save them, read as rows of plain decimals.
+"""Tables as spreadsheets and pandas save them, read as samples.
 
 Nothing that could be read in two ways is guessed: the message names the option that decides it.
 """
@@ -6,140 +6,204 @@ Nothing that could be read in two ways is guessed: the message names the option 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from presk.data.container import Layout
-from presk.data.decimals import fault_in, quoted
+from presk.data.dataset import Block
+from presk.data.decimals import listed, quoted
 from presk.data.files import StrPath
 from presk.data.listeners import Note, Progress
-from presk.data.pack.cells import OTHER, Mark, decimal, natural
-from presk.data.pack.headings import (
-    all_columns,
-    find_columns,
-    find_header,
-    header_end,
-    some_columns,
-)
-from presk.data.pack.rows import Row, row_fault
-from presk.data.pack.sheet import Record, Sheet, read_sheet
-from presk.diag import PreskError
+from presk.data.pack.cells import OTHER, Mark, decimal, is_number, natural
+from presk.data.pack.headings import find_columns, find_header
+from presk.data.pack.rows import parse_block, rows_at_a_time
+from presk.data.pack.sheet import OPENING, Sheet, read_sheet
+from presk.data.pack.totals import summary_rows
+from presk.diag import Code, PreskError
 
-# Cells of these characters need no more than their mark replaced, and `parse_rows` checks them.
-_BARE = {mark: re.compile(rf"[0-9eE{mark}+-]*") for mark in OTHER}
+Rows = NDArray[np.intp]
+
+# What pandas heads its index with, the first time and after it has read the table back.
+_NO_HEADING = re.compile(r"(Unnamed: [\d.]+)?")
+_BARE_REALS = re.compile(r"[0-9eE.+-]*")
 
 
 @dataclass(frozen=True)
 class TableOptions:
-    """The decimal mark, the number of lines above the data, and the headings of a sample's values.
+    """What is `None` is read off the table's values, or asked for."""
 
-    What is `None` is read off the table.
-    """
-
+    separator: str | None = None
     decimal: Mark | None = None
-    skip_rows: int | None = None
-    columns: tuple[str, ...] | None = None
+    skip_rows: int | None = None  # The lines above the samples.
+    columns: tuple[str, ...] | None = None  # The headings of a sample's values.
+    index: Literal["skip", "keep"] | None = None  # A first column that numbers or names the rows.
+    totals: Literal["skip", "keep"] | None = None  # Rows that sum up others.
+    skip_empty: bool = False  # Whether a row of empty cells among the samples is only a gap.
 
 
-def table_rows(
+def table_samples(
     path: StrPath, layout: Layout, options: TableOptions, note: Note, progress: Progress
-) -> list[Row]:
-    """The samples of a table, one to a row, below any title and header."""
-    width = layout.elements
-    is_one_column = options.decimal == "," and width == 1 and options.columns is None
-    sheet = read_sheet(path, options.skip_rows or 0, ";" if is_one_column else None)
-    records: Callable[[], Iterator[Record]]
-    header: Record | None
-    if options.columns is not None:
-        header, positions = find_columns(sheet, options.columns)
-        if len(header.cells) == 1 and options.decimal == ",":
-            sheet = replace(sheet, delimiter=";")
-        if len(positions) != width:
-            message = f"`--columns` names {len(positions)} values, and a sample has {width}"
-            raise PreskError(None, message)
-        after = header_end(sheet, header, positions, note)
-        records = partial(some_columns, sheet, after, len(header.cells), positions)
-    else:
-        header = find_header(sheet, width, note) if options.skip_rows is None else None
-        records = partial(all_columns, sheet, header.line if header else 0, header, width)
-    mark = options.decimal or _decimal_mark(records(), sheet)
+) -> tuple[int, Iterable[Block]]:
+    """The number of a table's samples, and the samples."""
+    skipped = options.skip_rows or 0
+    sheet = read_sheet(path, options.separator, 0 if options.columns else skipped)
+    if options.decimal == sheet.separator == "," and not options.separator and layout.elements == 1:
+        whole = read_sheet(path, ";", 0 if options.columns else skipped)
+        sheet = sheet if options.columns and sheet.widths[:1].sum() > 1 else whole
+    if not (opening := np.flatnonzero((sheet.widths > 0) & ~sheet.is_comment)[:OPENING].tolist()):
+        return 0, []
+    header, chosen = (
+        find_columns(sheet, opening, options.columns) if options.columns else (None, [])
+    )
+    if options.columns and len(chosen) != layout.elements:
+        message = f"`--columns` names {len(chosen)} values, and a sample has {layout.elements}"
+        raise PreskError(None, message)
+    if options.skip_rows is None:
+        header = find_header(sheet, opening, header)
+    if header is not None:
+        skipped, headings = max(skipped, sheet.lines[header]), quoted(", ".join(sheet.row(header)))
+        note(f"{sheet.name}: skipped the header, up to line {skipped}: {headings}")
+    if not len(rows := _sample_rows(sheet, skipped, header, options, note)):
+        return 0, []
+    positions = chosen or _all_columns(sheet, rows, header, layout, options, note)
 
-    rows: list[Row] = []
-    for record in records():
-        progress(record.line / len(sheet.lines))
-        words, is_sample = _words(record, mark, layout, sheet)
-        if not is_sample:
-            advice = _advice(record, width, header, is_first=not rows)
-            raise sheet.fault(record.line, str(row_fault(words, layout)), advice)
-        rows.append(Row(record.line, " ".join(words)))
+    mark = options.decimal or _decimal_mark(sheet, rows, positions)
+    lines, blocks, step = sheet.lines[rows], [], rows_at_a_time(layout)
+    hints = {}
+    if header is None or not any(map(is_number, sheet.row(rows[0]))):
+        hints[lines[0]] = f"if this row is no sample, `--skip-rows {lines[0]}` leaves it out"
+    elif len(positions) > layout.elements:
+        hints[lines[0]] = "`--columns A,B,…` picks a sample's values by their headings"
+    for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+        progress(part.start / len(rows))
+        words = [_words(sheet, row, positions, mark, layout) for row in rows[part]]
+        blocks.append(parse_block(words, lines[part], layout, sheet.name, hints.get))
+    labels = np.delete(sheet.cells[rows[[0, -1]]], positions, axis=1).flat
+    has_labels = any(cell and not is_number(cell) for cell in labels)
+    del sheet  # Its cells take more memory than the samples.
+
+    totals = [] if options.totals == "keep" else summary_rows(blocks, has_labels=has_labels)
+    if not totals:
+        return len(rows), blocks
+    where = listed([str(line) for line in lines[totals]])
+    if options.totals is None:
+        message = f"{path}:{lines[totals[0]]}: this row may be a sample, or sum up others"
+        advice = f"`--totals skip` leaves out the lines {where}, and `--totals keep` keeps them"
+        raise PreskError(Code.E9004, message, help=advice)
+    note(f"{path}: skipped the totals on the lines {where}")
+    leaves = [np.delete(np.concatenate(leaf), totals, axis=0) for leaf in zip(*blocks, strict=True)]
+    return len(rows) - len(totals), [leaves]
+
+
+def _sample_rows(
+    sheet: Sheet, skipped: int, header: int | None, options: TableOptions, note: Note
+) -> Rows:
+    """The rows after a line, without comments and gaps."""
+    is_below, is_filled, is_comment = sheet.lines > skipped, sheet.widths > 0, sheet.is_comment
+    if options.columns and header is not None:
+        # A column that is left out may start with any mark.
+        is_marked = is_below & is_comment & (sheet.widths == sheet.widths[header])
+        if sheet.separator != " " and is_marked.any():
+            if (is_below & is_filled & ~is_comment).any():
+                message = "this row may be a comment, or a sample"
+                raise sheet.fault(int(is_marked.argmax()), message, "delete it, or its mark")
+            is_comment = is_comment & ~is_marked
+    rows = np.flatnonzero(is_below & is_filled & ~is_comment)
+    if len(empty := np.flatnonzero(is_below & ~is_filled)) and len(rows):
+        # pandas writes a row of NaN so, but never below a title or a gap as a spreadsheet has.
+        above = sheet.widths[~is_below & ~is_comment]
+        is_laid_out = not is_filled[0] or (above < sheet.widths[rows[0]]).any()
+        is_padding = empty[0] > rows[-1] and len(empty) > 1
+        if not (is_padding or is_laid_out or options.skip_empty):
+            message = "this row of empty cells may be a gap, or a sample whose values are missing"
+            raise sheet.fault(empty[0], message, "`--skip-empty` leaves such rows out")
+        lines = listed([str(line) for line in sheet.lines[empty]])
+        note(f"{sheet.name}: skipped the empty rows on the lines {lines}")
+    if options.columns and header is not None:
+        width, widths = sheet.widths[header], sheet.widths[rows]
+        # Spaces do not show which cell of a short row is the empty one.
+        for row in rows[widths != width if sheet.separator == " " else widths > width][:1]:
+            raise sheet.fault(row, f"the row has {sheet.widths[row]} cells, and the header {width}")
     return rows
 
 
-def _decimal_mark(records: Iterable[Record], sheet: Sheet) -> Mark:
+def _all_columns(
+    sheet: Sheet, rows: Rows, header: int | None, layout: Layout, options: TableOptions, note: Note
+) -> list[int]:
+    """Those that the header or the first sample fills, but for an index."""
+    is_used = (sheet.cells[[rows[0], rows[0] if header is None else header]] != "").any(0)
+    positions, line = np.flatnonzero(is_used).tolist(), sheet.lines[rows[0]]
+    if len(positions) < layout.elements <= len(is_used):
+        return list(range(len(is_used)))[: max(layout.elements, sheet.widths[rows].max())]
+    unused = np.flatnonzero(~is_used)
+    for row, column in np.argwhere(sheet.cells[np.ix_(rows, unused)] != "")[:1]:
+        cell = quoted(sheet.cells[rows[row], unused[column]])
+        message = f"{cell} is in column {unused[column] + 1}, which is empty above"
+        raise sheet.fault(rows[row], message)
+
+    headings = [] if header is None else sheet.cells[header, positions].tolist()
+    # R leaves the index out of the header, which is then one short.
+    is_unnamed = len(headings) > 1 and bool(
+        _NO_HEADING.fullmatch(headings[0])
+        or (layout.elements > 1 and headings[-2] and not headings[-1])
+    )
+    numbers = sheet.cells[rows, positions[0]].tolist()
+    start = int(numbers[0] == "1")
+    # A count may also be a label, or the one feature of a curve.
+    is_count = len(positions) > 1 + bool(headings) and not layout.columns[0].bound
+    is_count = is_count and len(rows) > 1 + 3 * start
+    is_count = is_count and numbers == [str(start + row) for row in range(len(rows))]
+    is_spare = len(positions) == layout.elements + 1 and bool(headings and not headings[0])
+    if options.index == "skip" or (is_spare and options.index is None):
+        note(f"{sheet.name}: skipped the first column as an index, from line {line} on")
+        return positions[1:]
+    if (is_unnamed or is_count) and options.index is None:
+        message = f"the first column {'has no heading' if is_unnamed else 'counts the rows'}"
+        advice = "`--index skip` leaves it out, and `--index keep` makes it a sample's first value"
+        raise sheet.fault(rows[0], f"{message}, so it may be an index", advice)
+    if layout.elements == 1 and len(positions) == 2:
+        advice = "`--decimal comma` reads decimal commas, and `--columns` picks a column"
+        raise sheet.fault(rows[0], "the row has 2 cells, and a sample has 1 value", advice)
+    return positions
+
+
+def _decimal_mark(sheet: Sheet, rows: Rows, positions: Sequence[int]) -> Mark:
     """The mark of the first number that can be read in only one way."""
-    if sheet.delimiter == "," and not any('"' in line or "." in line for line in sheet.lines):
-        return "."
     doubt = None
-    for line, cells in records:
-        text = "".join(cells)
-        if "," not in text and "." not in text:
-            continue
-        for cell in cells:
-            if "," not in cell and "." not in cell:
-                continue
-            marks = [mark for mark in OTHER if decimal(cell, mark)]
-            if len(marks) == 1:
+    for row in rows:
+        text = "".join(cells := sheet.cells[row, positions])
+        for cell in (
+            (x for x in cells if "," in x or "." in x) if "," in text or "." in text else ()
+        ):
+            if len(marks := [mark for mark in OTHER if decimal(cell, mark)]) == 1:
                 return marks[0]
             # Between commas or spaces, a point is taken to be a decimal point.
-            if marks and ("," in cell or sheet.delimiter not in ", "):
-                doubt = doubt or (line, cell)
+            if marks and ("," in cell or sheet.separator not in ", "):
+                doubt = doubt or (row, cell)
     if doubt:
-        line, cell = doubt
-        raise sheet.fault(
-            line,
-            f"{quoted(cell)} may have a fraction, or a mark between its thousands",
-            "say which mark starts a fraction, with `--decimal point` or `--decimal comma`",
-        )
+        message = f"{quoted(doubt[1])} may have a fraction, or a mark between its thousands"
+        advice = "say which mark starts a fraction, with `--decimal point` or `--decimal comma`"
+        raise sheet.fault(doubt[0], message, advice)
     return "."
 
 
-def _words(record: Record, mark: Mark, layout: Layout, sheet: Sheet) -> tuple[list[str], bool]:
-    """A row's cells without grouping, and whether they may be a sample."""
-    words, is_sample = record.cells, len(record.cells) == layout.elements
+def _words(
+    sheet: Sheet, row: int, positions: Sequence[int], mark: Mark, layout: Layout
+) -> list[str]:
+    """A row as `pack` reads it from text. What is no number stays as it is, to be refused."""
+    words: list[str] = sheet.cells[row, positions].tolist()
     for column, place in layout.places():
-        cells, bound = words[place], column.bound
-        text = "".join(cells)
-        is_bare = _BARE[mark].fullmatch(text) if bound is None else text.isdigit()
-        if not (is_sample and is_bare and all(cells)):
-            words[place] = cells = [_word(cell, mark, bound, record, sheet) for cell in cells]
-            is_sample = is_sample and not any(fault_in(word, bound) for word in cells)
-        elif mark == "," and bound is None:
-            words[place] = " ".join(cells).replace(",", ".").split()
-    return words, is_sample
-
-
-def _word(cell: str, mark: Mark, bound: int | None, record: Record, sheet: Sheet) -> str:
-    """A cell as `pack` reads it from text. What is no number stays as it is, to be refused."""
-    word = decimal(cell, mark)
-    if word is None and decimal(cell, OTHER[mark]):
-        message = f"{quoted(cell)} does not fit the table's decimal mark, `{mark}`"
-        raise sheet.fault(record.line, message)
-    return cell if word is None else word if bound is None else natural(word)
-
-
-def _advice(record: Record, width: int, header: Record | None, *, is_first: bool) -> str | None:
-    count = len(record.cells)
-    if width == 1 and count == 2:
-        return "`--decimal comma` reads decimal commas, and `--columns` picks a column"
-    if header and count == len(header.cells) == width + 1 and not header.cells[0]:
-        run = f"{header.cells[1]}..{header.cells[-1]}"
-        return f"`--columns '{run}'` leaves out the first column, which has no heading"
-    if count > width and (header or not is_first):
-        return "`--columns A,B,…` picks a sample's values by their headings"
-    if is_first and not header:
-        return (
-            f"if this is a title or a header, `--skip-rows {record.line}` leaves it out, "
-            "and `--columns A,B,…` picks values by their headings"
-        )
-    return None
+        text = "".join(words[place])
+        is_bare = column.bound is None and mark == "." and _BARE_REALS.fullmatch(text)
+        if text.isdigit() or (is_bare and all(word.count(".") < 2 for word in words[place])):
+            continue
+        for position, cell in enumerate(words[place], place.start):
+            if word := decimal(cell, mark):
+                words[position] = word if column.bound is None else natural(word)
+            elif decimal(cell, OTHER[mark]):
+                raise sheet.fault(row, f"{quoted(cell)} does not fit the decimal mark, `{mark}`")
+    return words
