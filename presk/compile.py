@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from presk.core.defined import check_defined
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core, site_name
-from presk.core.ops import WindowsVjp
 from presk.core.verify import verify
 from presk.diag import Code, Diagnostic, PreskError
 from presk.passes.differentiate import Remat, differentiate, with_value_vjp
@@ -168,46 +167,57 @@ class Pipeline:
         return Layouts(self.stated, vector_bytes()) if self.stated else Layouts()
 
     def traced(self, dims: Mapping[str, int] | None = None) -> Trace:
-        """The graph that fixes the bits, symbolic in the dimensions unless they are given."""
+        """The graph that fixes the bits at these dimensions, symbolic in them if it can be."""
         from presk.kernel.trace import trace
 
-        realization, merge = self.options.realization, self.options.merge
-        core, apart = self.final, self.stated.keys()
-        return trace(core, self.entry, realization, recompute=merge, dims=dims, apart=apart)
+        fixed = dims if self.depends_on_dims else None
+        for graph in () if fixed else self._graphs:
+            if graph.serves(dims):
+                return graph
+        options, apart = self.options, self.stated.keys()
+        with deep_stack():
+            graph = trace(
+                self.final,
+                self.entry,
+                options.realization,
+                recompute=options.merge,
+                dims=fixed,
+                apart=apart,
+                serving=dims,
+            )
+        if not fixed:
+            self._graphs.append(graph)
+        return graph
 
     def host(
         self, dims: Mapping[str, int] | None = None, updates: Mapping[int, int] | None = None
     ) -> HostProgram:
-        """The host program. It serves all dimensions, unless a sum or a default tile needs them."""
+        """The host program. It serves all that its graph does, unless a layout needs a length."""
         from presk.host.assemble import assemble
 
-        options, key = self.options, tuple((updates or {}).items())
+        traced = self.traced(dims)
+        key = tuple((updates or {}).items()), tuple(traced.assumed.items())
         if key in self._hosts:
             return self._hosts[key]
         with deep_stack():
-            traced = self.traced(dims) if self.depends_on_dims else self._symbolic
             pairs, layouts = self._leaf_pairs(updates or {}), replace(self.layouts, dims=dims)
-            program = assemble(traced, pairs, merge=options.merge, layouts=layouts)
+            program = assemble(traced, pairs, merge=self.options.merge, layouts=layouts)
         if not self._host_depends_on_dims:
             self._hosts[key] = program
         return program
 
     @cached_property
-    def _hosts(self) -> dict[tuple[tuple[int, int], ...], HostProgram]:
+    def _graphs(self) -> list[Trace]:
+        return []
+
+    @cached_property
+    def _hosts(self) -> dict[Hashable, HostProgram]:
         return {}
 
-    @cached_property
+    @property
     def depends_on_dims(self) -> bool:
-        """Whether a sum is interleaved depends on its length, and so does how windows add up."""
-        if self.options.realization.order.kind == "interleaved":
-            return True
-        lets = (let for fn in self.final.functions.values() for let in fn.body)
-        return any(isinstance(let.op, WindowsVjp) for let in lets) and self._symbolic.needs_dims
-
-    @cached_property
-    def _symbolic(self) -> Trace:
-        with deep_stack():
-            return self.traced()
+        """Whether a sum is interleaved depends on its length."""
+        return self.options.realization.order.kind == "interleaved"
 
     @property
     def _host_depends_on_dims(self) -> bool:
@@ -245,16 +255,17 @@ class Pipeline:
             return Exact(reference, self.differentiated, options.realization)
         from presk.runtime.machine import Machine, require_room_to_build
 
-        runners: list[Runner] = []
+        runners: dict[HostProgram, Runner] = {}
 
         def runner(dims: Mapping[str, int]) -> Runner:
             check_defined(self.differentiated, self.entry, dims)
-            if not runners or self._host_depends_on_dims:
-                program = self.host(dims, updates)
+            if (program := self.host(dims, updates)) not in runners:
                 if not runners and options.backend != "kernel":
                     require_room_to_build(self.entry, program, dims, options.threads)
-                runners[:] = [self.runner(program)]
-            return runners[0]
+                if self._host_depends_on_dims:
+                    runners.clear()
+                runners[program] = self.runner(program)
+            return runners[program]
 
         return Machine(self.entry, options.realization, runner)
 

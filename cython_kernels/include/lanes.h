@@ -23,25 +23,28 @@ typedef REAL VECTOR __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(REA
 typedef BITS MASK __attribute__((vector_size(VECTOR_BYTES)));
 typedef struct {
     VECTOR part[VECTORS];
+    MASK nans;    /* Where a maximum has passed over a NaN. */
     int64_t next; /* The lane of the next term. */
 } NAMED(lanes, );
 
 PRESK_INLINE VECTOR NAMED(sum, _vectors)(VECTOR a, VECTOR b) { return a + b; }
 PRESK_INLINE REAL NAMED(sum, _scalars)(REAL a, REAL b) { return a + b; }
 PRESK_INLINE VECTOR NAMED(max, _vectors)(VECTOR a, VECTOR b) {
-    MASK larger = (MASK)(b > a) | (MASK)(b != b);
+    MASK larger = (MASK)(b > a);
     return (VECTOR)(((MASK)b & larger) | ((MASK)a & ~larger));
 }
-PRESK_INLINE REAL NAMED(max, _scalars)(REAL a, REAL b) { return ((b > a) | (b != b)) ? b : a; }
+PRESK_INLINE REAL NAMED(max, _scalars)(REAL a, REAL b) { return b > a ? b : a; }
 
 /* The final + 0 drops the sign of a zero maximum, so that the order of comparisons cannot show. */
-#define REDUCTION(name, identity)                                                                 \
+#define REDUCTION(name, identity, drops_nan)                                                      \
     PRESK_INLINE void NAMED(name, _start)(NAMED(lanes, ) * lanes) {                               \
         EACH_VECTOR lanes->part[v] = (REAL)(identity) - (VECTOR){0};                              \
-        lanes->next = 0;                                                                          \
+        lanes->next = 0, lanes->nans = (MASK){0};                                                  \
     }                                                                                             \
     PRESK_INLINE void NAMED(name, _round)(NAMED(lanes, ) * lanes, const REAL *x) {                \
         EACH_VECTOR lanes->part[v] = NAMED(name, _vectors)(lanes->part[v], ((const VECTOR *)x)[v]); \
+        const VECTOR *terms = (const VECTOR *)x;                                                  \
+        if (drops_nan) EACH_VECTOR lanes->nans |= (MASK)(terms[v] != terms[v]);                   \
     }                                                                                             \
     PRESK_INLINE void NAMED(name, _take)(NAMED(lanes, ) * lanes, const REAL *x, int64_t n) {      \
         while (n > 0) {                                                                           \
@@ -67,14 +70,16 @@ PRESK_INLINE REAL NAMED(max, _scalars)(REAL a, REAL b) { return ((b > a) | (b !=
                 lanes->part[v] = NAMED(name, _vectors)(lanes->part[v], lanes->part[v + half]);    \
         REAL rest[16 / VECTORS];                                                                  \
         memcpy(rest, &lanes->part[0], sizeof rest);                                               \
+        BITS unordered = 0;                                                                       \
+        for (int lane = 0; drops_nan && lane < 16 / VECTORS; lane++) unordered |= lanes->nans[lane];\
         _Pragma("GCC unroll 4") for (int half = 8 / VECTORS; half > 0; half /= 2)                 \
             _Pragma("GCC unroll 8") for (int lane = 0; lane < half; lane++)                       \
                 rest[lane] = NAMED(name, _scalars)(rest[lane], rest[lane + half]);                \
-        return rest[0] + 0;                                                                       \
+        return unordered ? (REAL)PRESK_NAN : rest[0] + 0;                                         \
     }
 
-REDUCTION(sum, 0)
-REDUCTION(max, -PRESK_INFINITY)
+REDUCTION(sum, 0, 0)
+REDUCTION(max, -PRESK_INFINITY, 1)
 
 #undef REDUCTION
 #undef EACH_VECTOR

@@ -160,7 +160,7 @@ def nests_of(pipeline: Pipeline, dims: Mapping[str, int]) -> list[Nest]:
     check_defined(pipeline.differentiated, pipeline.entry, dims)
     with deep_stack():
         seen, graph = _watched(pipeline, dims)
-        rolled = pipeline.traced(dims if pipeline.depends_on_dims else None)
+        rolled = pipeline.traced(dims)
         live, sites = _launching(graph), {root.place.site for root in _launching(rolled)}
     first: dict[tuple[str, tuple[Type, ...], str], _Seen] = {}
     counts: Counter[tuple[str, tuple[Type, ...], str]] = Counter()

@@ -160,10 +160,7 @@ class Algebra(ABC):
 
     @abstractmethod
     def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
-        """`y[v, d]` = the sum of `rows[s, d]` where `index[s] = v`, from +0 by increasing `s`.
-
-        The indices decide how long each sum is, so the default order adds in binary64.
-        """
+        """`y[v, d]` = the sum of `rows[s, d]` where `index[s] = v`, from +0 by increasing `s`."""
 
     @abstractmethod
     def take(self, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
@@ -171,14 +168,13 @@ class Algebra(ABC):
 
     @abstractmethod
     def put(self, values: Tensor, indices: Sequence[Tensor], shape: Lengths) -> Tensor:
-        """The adjoint of `take`: `values[s]` added at its indices, as `scatter` adds."""
+        """The adjoint of `take`: `values[s]` added at its indices, from +0 by increasing `s`."""
 
     @abstractmethod
     def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
         """The adjoint of a view by windows, with one axis of `length` for this one and the next.
 
-        `g[…, i, j, …]` is added at `i · stride + j`, from +0 by increasing `i`. Where many windows
-        overlap, the default order adds in binary64.
+        `g[…, i, j, …]` is added at `i · stride + j`, from +0 by increasing `i`.
         """
 
     # Arithmetic

@@ -14,7 +14,7 @@ from presk.kernel.elements import DType
 from presk.kernel.graph import Graph, Kind, Node, widest
 from presk.kernel.indexing import Affine, Sizes
 from presk.kernel.scalars import HostScalar, to_float
-from presk.kernel.summation import COLUMN_PIECE
+from presk.kernel.summation import ROW_PIECE
 from presk.realize.realization import Order
 from presk.types import Dim
 from presk.types.polynomial import Size, product, size_of
@@ -137,7 +137,8 @@ class MachineAlgebra(Algebra):
         if not values.shape:
             terms = [self.graph.view(term, (1,), ()) for term in terms]
         summed = 0, len(terms[0].shape)
-        flat = self._scattered(terms[0], terms[1], summed, (product(lengths),))
+        is_long = self._is_long(product(terms[0].shape), ROW_PIECE)
+        flat = self._scattered(terms, summed, (product(lengths),), is_long)
         rows = [(product(lengths[k + 1 :]), indexing.axis(k)) for k in range(len(shape))]
         return Tensor(self, self.graph.view(flat, lengths, (indexing.combine(rows),)), shape)
 
@@ -165,16 +166,22 @@ class MachineAlgebra(Algebra):
         place = Position({axis: Dim(stride), axis + 1: Dim(1)})
         index = self.view(self.positions(length), g.shape, [place])
         shape = (*g.shape[:axis], length, *g.shape[axis + 2 :])
-        width = size_of(g.shape[axis + 1])
-        self.graph.needs_dims |= self.order.kind == "tree" and not isinstance(width, int)
-        if isinstance(width, int) and width <= COLUMN_PIECE * stride:
-            return self._make(Kind.SCATTER, [self._real(g), index.data], (axis, axis + 2), shape)
-        summed = self._scattered(self._real(g), index.data, (axis, axis + 2), sizes(shape))
-        return Tensor(self, summed, shape)
+        is_long = self._is_long(size_of(g.shape[axis + 1]), ROW_PIECE * stride)
+        totals = self._scattered(
+            [self._real(g), index.data], (axis, axis + 2), sizes(shape), is_long
+        )
+        return Tensor(self, totals, shape)
 
-    def _scattered(self, terms: Node, rows: Node, summed: tuple[int, int], shape: Sizes) -> Node:
-        dtype = DType.F64 if self.order.kind == "tree" else self.dtype
-        args = [self.graph.convert(terms, dtype), rows]
+    def _is_long(self, terms: Size, limit: int) -> bool:
+        is_open = self.order.kind == "tree" and self.dtype is not DType.F64
+        return is_open and self.graph.exceeds(terms, limit)
+
+    def _scattered(
+        self, operands: Sequence[Node], summed: tuple[int, int], shape: Sizes, is_long: bool
+    ) -> Node:
+        """The indices decide which terms meet, so a long scatter has no pieces: it adds in f64."""
+        dtype = DType.F64 if is_long else self.dtype
+        args = [self.graph.convert(operands[0], dtype), operands[1]]
         totals = self.graph.node(Kind.SCATTER, args, summed, shape, dtype)
         return self.graph.convert(totals, self.dtype)
 
@@ -192,7 +199,8 @@ class MachineAlgebra(Algebra):
         spread = self.repeat(index, rows.shape, len(index.shape))
         shape = (count, rows.shape[-1])
         summed = 0, len(index.shape)
-        totals = self._scattered(self._real(rows), spread.data, summed, sizes(shape))
+        is_long = self._is_long(product(sizes(index.shape)), ROW_PIECE)
+        totals = self._scattered([self._real(rows), spread.data], summed, sizes(shape), is_long)
         return Tensor(self, totals, shape)
 
     def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:

@@ -6,7 +6,7 @@ The graph fixes all the bits of the result. What is made from it decides only ti
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -19,7 +19,7 @@ from presk.diag import Span
 from presk.kernel.elements import COMPARISONS, Array, DType, compute
 from presk.kernel.indexing import IndexMap, Sizes, compose, identity
 from presk.realize import formats
-from presk.types.polynomial import Size, variables
+from presk.types.polynomial import Size, evaluate, variables
 
 
 class Kind(Enum):
@@ -126,8 +126,8 @@ class Graph:
     def __init__(self) -> None:
         self.place = Place()
         self.loops: list[Loop] = []
-        # Whether some node was chosen without a length that would have decided it.
-        self.needs_dims = False
+        self.dims: Mapping[str, int] | None = None
+        self.assumed: dict[tuple[Size, int], bool] = {}  # The answers of `exceeds`.
         self._count = 0
         self._interned: dict[Hashable, Node] = {}
 
@@ -146,6 +146,13 @@ class Graph:
         here, self.place = self.place, place
         yield
         self.place = here
+
+    def exceeds(self, size: Size, limit: int) -> bool:
+        """At `dims`, or else no. The graph then serves the dimensions that give the same answer."""
+        if isinstance(size, int):
+            return size > limit
+        answer = self.dims is not None and evaluate(size, self.dims) > limit
+        return self.assumed.setdefault((size, limit), answer)
 
     def forget(self) -> None:
         """Share nothing with the computations so far, so that their values need not be kept."""

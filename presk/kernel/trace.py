@@ -30,6 +30,7 @@ from presk.types import (  # fmt: skip
     leaves,
     unflatten,
 )
+from presk.types.polynomial import Size, evaluate
 
 KEY_WORDS = (Dim(4),)
 
@@ -47,8 +48,14 @@ class Trace:
     stored: frozenset[Node]
     values: Mapping[str, Sequence[Node]]
     order: Order
-    # Whether the bits are only those of the realization when the dimensions are given.
-    needs_dims: bool
+    # Whether some sizes exceed their limits, which decided how the graph adds.
+    assumed: Mapping[tuple[Size, int], bool]
+
+    def serves(self, dims: Mapping[str, int] | None) -> bool:
+        return all(
+            (dims is not None and evaluate(size, dims) > limit) == answer
+            for (size, limit), answer in self.assumed.items()
+        )
 
 
 def trace(
@@ -61,16 +68,18 @@ def trace(
     tap: Tap | None = None,
     abridge: bool = False,
     apart: Collection[str] = (),
+    serving: Mapping[str, int] | None = None,
 ) -> Trace:
     """The graph, symbolic in the entry's dimensions unless they are given.
 
     With `recompute`, a backward fold computes cheap residuals again. With `tap`, every fold is
     unrolled, which changes no bit. With `abridge` too, a long `scan` or `iterate` takes only three
     steps, so the graph has the right shapes and the wrong values. The sites in `apart` stay nests
-    of their own, so an `iterate` around one is a loop of launches.
+    of their own, so an `iterate` around one is a loop of launches. A symbolic graph serves at least
+    the dimensions `serving`.
     """
     tracer = _Tracer(core, realization, recompute, tap, abridge)
-    tracer.apart = apart
+    tracer.apart, tracer.graph.dims = apart, serving
     frame = entry_frame(core, entry, dims)
     inputs: list[Node | Given] = []
     args = []
@@ -84,8 +93,8 @@ def trace(
     result = flatten(frame.function.result.type, tracer.run(frame, args))
     outputs = tuple(x.data if isinstance(x, Tensor) else x for x in result)
     scalars, nests = tuple(tracer.scalars), frozenset(tracer.stored)
-    order, needs_dims = realization.order, tracer.graph.needs_dims
-    return Trace(tuple(inputs), outputs, scalars, nests, tracer.values, order, needs_dims)
+    order, assumed = realization.order, tracer.graph.assumed
+    return Trace(tuple(inputs), outputs, scalars, nests, tracer.values, order, assumed)
 
 
 class _Member(Tensor):

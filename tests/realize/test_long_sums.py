@@ -131,14 +131,15 @@ def test_a_mean_of_ones_does_not_stall():
 def test_a_row_that_is_looked_up_very_often_gets_its_whole_gradient(backend):
     source = "fn f{N : dim}(w : ℝ[v: 3, d: 2], i : idx[3][n: N]) -> ℝ = sum(embed(w, i) * 0.1)"
     f = presk.loads(source).compile("f", realize="f32", backend=backend)
-    gradient = f.value_and_grad(np.ones((3, 2)), np.ones(10**6, int))[1]
-    assert np.allclose(gradient, [[0, 0], [1e5, 1e5], [0, 0]], rtol=5e-6, atol=0)
+    for count in (10, 10**6, 20):
+        gradient = f.value_and_grad(np.ones((3, 2)), np.ones(count, int))[1]
+        assert np.allclose(gradient * 10 / count, [[0, 0], [1, 1], [0, 0]], rtol=5e-6, atol=0)
 
 
 def test_wide_windows_give_their_whole_gradient():
     source = """fn f{N : dim, W : dim}(x : ℝ[n: N + W], w : ℝ[k: W]) -> ℝ =
       sum(windows(axis n, k: W, x) * w)"""
     f = presk.loads(source).compile("f", realize="f32")
-    for width in (3, 2000):
+    for width in (3, 4100):
         gradient = f.value_and_grad(np.ones(2 * width), np.full(width, 0.1))[1]
         assert np.isclose(gradient[width - 1], width / 10, rtol=5e-6, atol=0)

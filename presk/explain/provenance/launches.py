@@ -173,7 +173,7 @@ def _account_for(
 ) -> None:
     """The graph says what became of a nest, or of a part of one, that no step names."""
     with deep_stack():
-        traced = pipeline.traced(dims if pipeline.depends_on_dims else None)
+        traced = pipeline.traced(dims)
     read = set(needed(node for node in traced.outputs if isinstance(node, Node)))
     for nest in nests:
         name = table.first(nest.site, "layout", "fusion")
