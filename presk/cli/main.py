@@ -21,6 +21,7 @@ from presk import __version__
 from presk.cli.catalogue import SECTIONS, SUMMARIES
 from presk.diag import Diagnostic, PreskError, did_you_mean
 from presk.diag.reads import task
+from presk.diag.streams import discard
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
@@ -60,19 +61,12 @@ def _reporting_warnings() -> Iterator[None]:
         yield
 
 
-def _discard_output() -> None:
-    """Python flushes standard output as it exits, which would fail a second time."""
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, sys.stdout.fileno())
-    os.close(nowhere)
-
-
 def _refused_by_the_system(error: OSError) -> None:
     report(Diagnostic(None, f"the operating system refused: {error}"))
     try:
         sys.stdout.flush()
     except OSError:
-        _discard_output()
+        discard(sys.stdout)
 
 
 class Commands(click.Group):
@@ -150,7 +144,7 @@ class Commands(click.Group):
             click.echo("presk: interrupted", err=True)
             ctx.exit(INTERRUPTED)
         except BrokenPipeError:
-            _discard_output()
+            discard(sys.stdout)
             ctx.exit(PIPE_CLOSED)
         except MemoryError as error:
             message = "out of memory" + (f": {error}" if str(error) else "")

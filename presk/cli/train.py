@@ -21,6 +21,7 @@ from presk.cli.reports.steps import StepDisplay, log_line
 from presk.cli.shared import job, options
 from presk.cli.shared.announce import announce
 from presk.diag import Code, PreskError, counted
+from presk.diag.streams import discard
 from presk.diag.text import printable
 from presk.notation.records import json_line
 
@@ -159,12 +160,11 @@ def _ending_on_signals() -> Iterator[None]:
 
 
 def _note_if_heard(message: str) -> None:
-    """The terminal or the pipe may be gone, and Python would then fail again as it exits."""
+    """The terminal or the pipe may be gone."""
     try:
         options.note(message)
     except OSError:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), sys.stderr.fileno())
+        discard(sys.stderr)
 
 
 def _trainer(

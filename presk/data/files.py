@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import io
 import os
 import shutil
@@ -120,7 +121,7 @@ def swap(new: Mapping[Path, Path], gone: Iterable[Path] = ()) -> None:
             if os.path.lexists(place):
                 aside.append(old := temporary_in(place.parent))
                 undo.callback(_quietly, _put_back, old, place)
-                if place != first or not _linked(place, old):
+                if place != first or not linked(place, old):
                     os.replace(place, old)
         for place, temporary in new.items():
             if not os.path.lexists(place):
@@ -138,6 +139,28 @@ def make_folder(folder: Path, undo: ExitStack) -> None:
     for each in reversed(list(takewhile(lambda x: not x.exists(), (folder, *folder.parents)))):
         each.mkdir(exist_ok=True)
         undo.callback(_quietly, os.rmdir, each)
+
+
+def lock(path: Path, undo: ExitStack) -> bool:
+    """Whether nobody else holds this lock file. If so, it is ours until `undo` removes it.
+
+    The system lets go when a process ends, so the file of one that was killed holds nothing.
+    """
+    while True:
+        with ExitStack() as attempt:
+            file = attempt.enter_context(open(path, "ab"))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            except OSError:
+                pass  # This file system has no locks.
+            # The last holder may have removed the file in the meantime.
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    undo.push(attempt.pop_all())
+                    undo.callback(_quietly, os.unlink, path)
+                    return True
 
 
 def temporary_in(folder: Path) -> Path:
@@ -173,7 +196,7 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
             group.undo.push(undo.pop_all())
 
 
-def _linked(path: Path, name: Path) -> bool:
+def linked(path: Path, name: Path) -> bool:
     """Some file systems have no hard links."""
     _quietly(os.link, path, name)
     return os.path.lexists(name)

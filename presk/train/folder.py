@@ -5,17 +5,16 @@ The standalone trainer's `folder.c` keeps the same rules, with the same lock.
 
 from __future__ import annotations
 
-import fcntl
 import gc
 import os
 import re
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from presk.data.files import StrPath, make_folder, together, writing
+from presk.data.files import StrPath, linked, lock, make_folder, together, writing
 from presk.data.listeners import Note
 from presk.diag import Code, PreskError, counted
 
@@ -50,7 +49,10 @@ class RunFolder:
             holder.release()
         with writing(self.path), ExitStack() as undo:
             make_folder(self.path, undo)
-            _lock(self.path.absolute() / LOCK, undo)
+            if not lock(self.path.absolute() / LOCK, undo):
+                message = f"a run that is still going on holds the folder {self.path}"
+                advice = "name another folder, or end that run; in Python, `del` its trainer"
+                raise PreskError(Code.E9003, message, help=advice)
             self._unlock = weakref.finalize(self, undo.pop_all().close)
         _holders[self._real_path] = self
 
@@ -96,38 +98,14 @@ class RunFolder:
             aside = self._aside = next(x for x in places if not os.path.lexists(x))
         aside.mkdir(exist_ok=True)
         for file in earlier:
-            if file.name == replaced:
-                with suppress(OSError):  # Some file systems have no hard links.
-                    os.link(file, aside / file.name)
-                    continue
-            file.rename(aside / file.name)
+            if file.name != replaced or not linked(file, aside / file.name):
+                file.rename(aside / file.name)
         self._note(f"moved {counted(len(earlier), 'file')} of an earlier run to {aside}")
 
 
 def _identity(file: Path) -> tuple[int, int]:
     status = file.lstat()
     return status.st_ino, status.st_mtime_ns
-
-
-def _lock(path: Path, undo: ExitStack) -> None:
-    """The system lets go when the process ends, so the file of a killed run holds nothing."""
-    while True:
-        with ExitStack() as attempt:
-            file = attempt.enter_context(open(path, "ab"))
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                message = f"a run that is still going on holds the folder {path.parent}"
-                advice = "name another folder, or end that run; in Python, `del` its trainer"
-                raise PreskError(Code.E9003, message, help=advice) from None
-            except OSError:
-                pass  # This file system has no locks. Runs then move each other's files aside.
-            # The last holder may have removed the file in the meantime.
-            with suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                    undo.push(attempt.pop_all())
-                    undo.callback(path.unlink, missing_ok=True)
-                    return
 
 
 def _check_writable(directory: Path) -> None:

@@ -15,6 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from presk.diag import PreskError
+from presk.diag.streams import discard
 from presk.runtime.interrupts import handle_stops
 
 MISSING = "running several processes needs `mpi4py` and `mpiexec`: pip install 'presk[mpi]'"
@@ -62,8 +63,10 @@ def run_job(count: int, arguments: Sequence[str]) -> int:
         assert launcher.stderr is not None
         while text := os.read(launcher.stderr.fileno(), select.PIPE_BUF):
             try:
-                os.write(sys.stderr.fileno(), text)
+                sys.stderr.buffer.write(text)
+                sys.stderr.flush()
             except OSError:
+                discard(sys.stderr)
                 stop(signal.SIGPIPE)
     code = launcher.returncode
     return 128 + causes[0] if causes and code else code if code >= 0 else 128 - code

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
@@ -159,17 +158,16 @@ class Trainer:
         if not self._unfinished and self.step >= self.steps:
             self.finish()
             raise StopIteration
-        with ExitStack() as on_failure:
-            if self._folder:
-                self._folder.hold()
-                on_failure.callback(self._folder.release)
-            record = self._next_record()
-            on_failure.pop_all()
-        return record
-
-    def _next_record(self) -> Record:
+        if self._folder:
+            self._folder.hold()
         if not self._unfinished:
-            self._advance()
+            try:
+                self._advance()
+            except BaseException:
+                # A notebook keeps the traceback, and so this trainer, while another run starts.
+                if self._folder:
+                    self._folder.release()
+                raise
         record = self.log[-1]
         is_last = self.step == self.steps
         is_due = is_last or (self._eval_every and self.step % self._eval_every == 0)

@@ -97,7 +97,7 @@ def test_a_state_resumes_to_the_frozen_weights(run, backend, state):
     found, expected = (np.frombuffer(x[-32 - payload : -32], "<f4") for x in (made, frozen))
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-7)
     weights = Path("made/final.psk.d").read_bytes()[read_header("made/final.psk.d").start :]
-    assert found.tobytes().startswith(weights)
+    assert found.astype("<f8").tobytes().startswith(weights)
 
 
 def test_a_state_of_version_1_is_saved_as_version_2(run):

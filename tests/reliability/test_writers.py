@@ -50,6 +50,18 @@ def command(*lines):
     return write
 
 
+def checkpoints():
+    """One that has been moved aside stands for itself until another takes its place."""
+    files = contents()
+    kept = {name: data for name, data in files.items() if "/earlier-" not in name}
+    for name in (x for x in files if "/earlier-1/" in x):
+        state = name[:-1] + "s"
+        old_state, place = files.get(state), state.replace("earlier-1/", "")
+        if old_state is None or files.get(place, old_state) == old_state:
+            kept.setdefault(name.replace("earlier-1/", ""), files[name])
+    return kept
+
+
 def call(function):
     def write(version):
         try:
@@ -179,6 +191,7 @@ WRITERS = {
     ),
     "train": Writer(
         command("train model.psk --steps 2 --seed {} --backend kernel --ckpt out"),
+        checkpoints,
         group=lambda name: name.removesuffix(".d").removesuffix(".s"),
         faults=("error", "full", "kill"),
         points=4,

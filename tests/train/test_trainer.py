@@ -163,7 +163,9 @@ def test_frozen_leaves_have_no_gradient_and_no_moments(net, tmp_path):
     trainer = net.trainer(backend="kernel", train=["down"], ckpt=tmp_path)
     finished(trainer)
     assert [path for path, _ in trainer.gradient.pipeline.entry.result.items[1].fields] == ["down"]
-    assert (tmp_path / "final.psk.s").stat().st_size == 128 + 8 * (32 + 2 * 8) + 32
+    state = (tmp_path / "final.psk.s").read_bytes()
+    table = int.from_bytes(state[112:120], "little")
+    assert len(state) == 128 + table + 8 * (32 + 2 * 8) + 32
 
 
 def test_nothing_is_computed_for_frozen_layers():
