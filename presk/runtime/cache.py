@@ -10,7 +10,6 @@ import hashlib
 import importlib.machinery
 import importlib.util
 import os
-import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +18,7 @@ from presk.data.files import atomic_write
 from presk.diag import PreskError
 from presk.emit.cython import module_text
 from presk.runtime.eviction import trim
-from presk.runtime.folders import kernel_folder
+from presk.runtime.folders import build_folder, kernel_folder
 from presk.runtime.toolchain import Toolchain
 
 # The addresses of the kernels of each module that this process has loaded, by the module's digest.
@@ -77,8 +76,8 @@ def _load(path: Path, name: str, digest: str) -> list[int]:
 def _build(tools: Toolchain, home: Path, texts: Sequence[str], keys: Sequence[str]) -> list[int]:
     name = f"presk_{_digest(''.join(keys).encode())[:24]}"
     try:
-        with tempfile.TemporaryDirectory(prefix="presk-build-") as scratch:
-            source = Path(scratch) / f"{name}.pyx"
+        with build_folder() as scratch:
+            source = scratch / f"{name}.pyx"
             source.write_text(module_text(texts), "utf-8")
             built = tools.build(source)
             module = built.read_bytes()

@@ -6,6 +6,8 @@ import atexit
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -70,3 +72,13 @@ def _temporary_folder() -> Path:
             shutil.rmtree(made, ignore_errors=True)
 
     return made
+
+
+@contextmanager
+def build_folder() -> Iterator[Path]:
+    """Unlike a `TemporaryDirectory`, it is not removed when a child forked meanwhile exits."""
+    folder = Path(tempfile.mkdtemp(prefix="presk-build-"))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -13,7 +13,6 @@ import signal
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -23,7 +22,7 @@ import cython_kernels
 from cython_kernels import host
 from presk.diag import PreskError
 from presk.emit.cython import PRELUDE
-from presk.runtime.folders import zig_folder
+from presk.runtime.folders import build_folder, zig_folder
 
 INCLUDE = Path(cython_kernels.__file__).with_name("include")
 # The specified bits need these: no contraction, no reassociation and no call into libm for sqrt.
@@ -160,8 +159,7 @@ def _toolchain(compiler: tuple[str, ...], isa: str, extra: tuple[str, ...]) -> T
 @cache
 def _require_strict_arithmetic(tools: Toolchain) -> None:
     """Tries the compiler, since neither its macros nor the flags that we see tell all it does."""
-    with tempfile.TemporaryDirectory(prefix="presk-build-") as scratch:
-        folder = Path(scratch)
+    with build_folder() as folder:
         try:
             files = [f"-I{INCLUDE}", str(_PROBE), "-o", "probe"]
             _compile(tools.compiler, [*tools.flags, *files], folder)
@@ -182,8 +180,8 @@ def _compile(compiler: Sequence[str], arguments: Sequence[str], folder: Path | N
     if not _is_zig(compiler):
         return _run([*compiler, *arguments], folder, {})
     # Zig would keep every object for good, and fails where it cannot write its caches.
-    with tempfile.TemporaryDirectory(prefix="presk-zig-") as objects:
-        caches = {"ZIG_GLOBAL_CACHE_DIR": str(zig_folder()), "ZIG_LOCAL_CACHE_DIR": objects}
+    with build_folder() as objects:
+        caches = {"ZIG_GLOBAL_CACHE_DIR": str(zig_folder()), "ZIG_LOCAL_CACHE_DIR": str(objects)}
         return _run([*compiler, *arguments], folder, caches)
 
 

@@ -109,6 +109,26 @@ def test_a_fork_during_another_threads_call_leaves_the_child_working():
     assert done.stdout == f"{[0] * 12} 1\n", done.stderr
 
 
+def test_a_child_that_exits_leaves_its_parents_build_alone():
+    script = """
+import os, sys, threading
+from presk.runtime.folders import build_folder
+
+def build():
+    with build_folder() as folder:
+        begun.set(), forked.wait()
+        print(folder.exists())
+
+begun, forked = threading.Event(), threading.Event()
+threading.Thread(target=build).start()
+begun.wait()
+if not os.fork():
+    sys.exit()
+os.wait(), forked.set()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT) == b"True\n"
+
+
 def interrupt_when(condition):
     def watch():
         deadline = time.monotonic() + PATIENCE

@@ -82,7 +82,7 @@ def table_samples(
         progress(part.start / len(rows))
         words = [_words(sheet, row, positions, mark, layout) for row in rows[part]]
         blocks.append(parse_block(words, lines[part], layout, sheet.name, hints.get))
-    labels = np.delete(sheet.cells[rows[[0, -1]]], positions, axis=1).flat
+    labels = np.delete(sheet.cells[rows[[0, -1]]], positions, axis=1).ravel().tolist()
     has_labels = any(cell and not is_number(cell) for cell in labels)
     del sheet  # Its cells take more memory than the samples.
 

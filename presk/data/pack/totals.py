@@ -32,7 +32,8 @@ def summary_rows(blocks: Sequence[Block], *, has_labels: bool) -> list[int]:
 
 def _is_sum(values: Matrix, sums: Matrix) -> NDArray[np.bool_]:
     is_rounded = (sums != np.round(sums)) | (values != np.round(values))
-    return (abs(values - sums) <= _SUM_SLACK * abs(values) * is_rounded) & (values != 0)
+    is_near: NDArray[np.bool_] = abs(values - sums) <= _SUM_SLACK * abs(values) * is_rounded
+    return np.where(values == 0, False, is_near)
 
 
 def _sums_up(row: Matrix, others: Matrix, has_labels: bool) -> bool:
