@@ -10,6 +10,7 @@ from presk.diag import PreskError
 from presk.front import Checked
 from presk.host.assemble import assemble
 from presk.host.resting import Matrices, matrices_of
+from presk.kernel.trace import trace
 from presk.precision.case import Case
 from presk.precision.limits import LIMITS
 from presk.realize.realization import Format, Quant, Realization
@@ -29,13 +30,15 @@ def packed_matrices(
     """
     pipeline = case.under(realization)
     generator = None if checked is None else _generator_of(checked, pipeline.entry)
-    if checked and generator:
-        pipeline = replace(pipeline, core=checked.core, entry=generator)
     if pipeline.depends_on_dims:
         return {}
-    with deep_stack():
-        traced = pipeline.traced(None if generator else case.dims)
-        program = assemble(traced, {}, merge=pipeline.options.merge, layouts=pipeline.layouts)
+    if checked and generator:
+        program = replace(pipeline, core=checked.core, entry=generator).host()
+    else:
+        core, entry, realization = pipeline.final, pipeline.entry, pipeline.options.realization
+        with deep_stack():
+            graph = trace(core, entry, realization, recompute=True, dims=case.dims)
+            program = assemble(graph, {}, merge=True)
     paths = [leaf.path for leaf in leaves(pipeline.entry.parameters[0].type)]
     inputs = matrices_of(program).items()
     return {paths[buffer.number]: form for buffer, form in inputs if buffer.number < len(paths)}

@@ -124,12 +124,12 @@ def test_no_bound_is_below_the_gap_on_random_programs():
     [
         ("1 / (x - 1)", 1.005),  # The error is as large as the divisor.
         ("(x - 1.001)^2", 1.001),  # The slope is zero, so all the error is of second order.
-        ("exp(40 * x)", 1.3),
+        ("exp(60 * x)", 1.3),
     ],
 )
 def test_no_number_is_given_where_first_order_fails(body, x):
-    text = f"fn f(x : ℝ[]) -> ℝ[] = {body}"
-    for each in check_call(compiled(text, "bf16"), x, models=["k", "normwise"]).verdicts:
+    text = f"fn f(x : ℝ[1]) -> ℝ[1] = {body}"
+    for each in check_call(compiled(text, "bf16"), [x], models=["k", "normwise"]).verdicts:
         assert each.value is None and "`f/%" in each.reason
 
 

@@ -70,7 +70,8 @@ def test_solve_keeps_a_rotary_position_wide(cli):
     program = "fn f() -> ℝ[at: 2] = cos(real(positions(at: 4098)))[at: 4096..4098]"
     envelope = calibrate(cli, program, "--reference", "f64")
     (position,) = (site for site, op in envelope["ops"].items() if op == "real")
-    narrow = figure(cli(*CHECK, "--realize", "bf16"), "measured")
+    Path("narrow.json").write_text('{"default": "bf16", "functions": {"f": "bf16"}}')
+    narrow = figure(cli(*CHECK, "--realize", "@narrow.json"), "measured")
     assert narrow == pytest.approx(0.934772 - 0.803991, abs=2e-3)
     for flags in SOLVES:
         types, result = solved(cli, "--budget", 1e-2, *flags)

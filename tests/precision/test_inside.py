@@ -102,8 +102,8 @@ def test_the_adjoint_estimate_is_near_the_typical_error(gpt, realize):
     ],
 )
 def test_no_bound_is_given_where_the_first_order_fails(body, x, reason):
-    program = presk.loads(f"fn f(x : ℝ[], y : ℝ[]) -> ℝ[] = {body}")
-    found = roundings(*call_of(compiled(program, "f", dims={}), x, 1.00391))
+    program = presk.loads(f"fn f(x : ℝ[1], y : ℝ[1]) -> ℝ[1] = {body}")
+    found = roundings(*call_of(compiled(program, "f", dims={}), [x], [1.00391]))
     bound = found.bound(read_realization("bf16"))
     assert bound.value is None and reason in bound.reason
 
@@ -143,8 +143,10 @@ def test_paths_and_names_type_what_they_name(gpt):
 
 
 def test_unrolling_for_a_path_changes_no_bit(gpt):
-    plain = compiled(gpt, "loss_grad", "bf16")
-    apart = compiled(gpt, "loss_grad", {"default": "bf16", "paths": {"layers[1]": "bf16"}})
+    plain, apart = (
+        compiled(gpt, "loss_grad", {"default": "bf16", "paths": dict.fromkeys(paths, "bf16")})
+        for paths in (["layers"], ["layers", "layers[1]"])
+    )
     first, second = (fn(**plain.inputs()) for fn in (plain, apart))
     assert all(first[path].tobytes() == second[path].tobytes() for path in first)
 

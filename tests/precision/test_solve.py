@@ -68,14 +68,16 @@ def test_a_mean_whose_first_derivative_vanishes():
 
 
 def test_a_long_sum_whose_roundings_have_one_sign():
-    fn = function("fn f(x : ℝ[row: 20000, col: 2]) -> ℝ[col: 2] = sum(axis row, x)")
-    assert_rescued(fn, [np.full((20000, 2), np.float32(0.1), np.float64)], budget=1e-5)
+    fn = function("fn f(x : ℝ[4096], w : ℝ[4096, 2]) -> ℝ[2] = x · w")
+    tenths = np.full((4096, 2), np.float32(0.1), np.float64)
+    assert_rescued(fn, [np.ones(4096), tenths], budget=1e-5)
 
 
 def test_a_rotary_position_stays_wide():
     fn = function("fn f(position : idx[5000][2]) -> ℝ[2] = cos(real(position))")
     positions = np.array([4097, 4097])
-    assert gap_of(fn, "bf16", positions) == pytest.approx(0.934772 - 0.803991, abs=2e-3)
+    narrow = {"default": "bf16", "functions": {"f": "bf16"}}
+    assert gap_of(fn, narrow, positions) == pytest.approx(0.934772 - 0.803991, abs=2e-3)
     found = solve_call(fn, positions, budget=1e-2, narrow="measured")
     assert {x.op: x.rung for x in found.choices}["real"] is Format.F32
     assert gap_of(fn, found.realization, positions) <= 1e-2
