@@ -14,7 +14,7 @@ from typing import Literal
 from presk.core.error import Bound, Linear, Summation, ratio
 from presk.core.evaluate import Frame
 from presk.core.ir import Let
-from presk.core.ops import Primitive, Use
+from presk.core.ops import Primitive, UnlessZero, Use
 from presk.core.ops.base import Copying
 from presk.precision.case import Case
 from presk.precision.doubles import LANES
@@ -228,7 +228,12 @@ class _Walk(Flow[_Held]):
             self.figures.terms.get(site),
         )
         error = op.error(rounding, use, *map(_read, operands, read_as))
-        if self.model not in ESTIMATES and not isinstance(op, Copying):
+        rounds = not isinstance(op, Copying | UnlessZero)
+        # A rule that only copies counts no rounding, but a spared operand is narrowed here.
+        reads = zip(operands, read_as, strict=True)
+        if not rounds and any(x.format and read is not format for x, read in reads):
+            error, rounds = error + rounding.store, True
+        if rounds and self.model not in ESTIMATES:
             error *= rounding.growth
         held = self._made(
             site, _within(rounding.storage, rounding.magnitude, error), format, operands

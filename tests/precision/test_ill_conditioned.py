@@ -35,6 +35,8 @@ PROGRAMS = {
     "a comparison that flips": ("where(x > 1, x, -x)", [1.00000004, 2]),
     "a floor that flips": ("floor(x)", [0.99999999, 2.5]),
     "an argmax that flips": ("x * real(argmax(x))", [1, 1.00000004]),
+    "a wide value that a choice narrows": ("max(sqrt(real(k)), x)", [1e-3, 1e-3]),
+    "a wide value that is joined to data": ("concat(axis n, sqrt(real(k)), x)", [1e-3, 1e-3]),
     "a large angle": ("sin(x)", [1e9 + 1, 0.5]),
 }
 

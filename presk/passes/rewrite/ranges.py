@@ -21,7 +21,7 @@ def literal(graph: EGraph, number: int) -> Number | None:
     for real in graph.members(number, ops.Real):
         for constant in graph.members(real.args[0], Constant):
             assert isinstance(constant.op, Constant)
-            if abs(constant.op.value) <= _SMALL:
+            if -_SMALL <= constant.op.value <= _SMALL:
                 return constant.op.value
     return None
 
@@ -30,7 +30,7 @@ def scales_by(graph: EGraph, number: int, least: float, most: float) -> bool:
     """Whether the class is a literal, or the root of one, of a size between these."""
     roots = (literal(graph, root.args[0]) for root in graph.members(number, ops.Sqrt))
     values = [literal(graph, number), *(math.sqrt(x) for x in roots if x and x > 0)]
-    return any(x is not None and least <= abs(x) <= most for x in values)
+    return any(x is not None and least <= math.fabs(x) <= most for x in values)
 
 
 def is_small(graph: EGraph, number: int) -> bool:
