@@ -8,8 +8,8 @@ TORCH := $(firstword $(shell grep -o 'torch==[0-9.]*' pyproject.toml))
 KERNELS := $(wildcard cython_kernels/*.pyx cython_kernels/*.pxd cython_kernels/*/*.[ch])
 
 # The language, the reference, the files and the released interface, with almost no C to compile.
-QUICK := $(addprefix tests/,syntax types diag diagnostics front exact/test_primitives.py data passes \
-  cli/test_check.py cli/test_run.py)
+QUICK := $(addprefix tests/,language/syntax types diag diagnostics language/front data core golden \
+  backends/exact/test_primitives.py cli/test_check.py cli/test_run.py)
 
 .PHONY: demo test check lint lab bench fuzz fuzz-files installs exports plans bounds ulp
 .DELETE_ON_ERROR:
@@ -45,7 +45,7 @@ fuzz: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.fuzz $(FUZZ)
 
 fuzz-files: .venv/.dev .venv/.kernels
-	PRESK_FUZZ=20 $(BIN)/pytest -n 2 tests/front/test_mutations.py tests/reliability/test_reading_*.py
+	PRESK_FUZZ=20 $(BIN)/pytest -n 2 tests/language/front/test_mutations.py tests/reliability/test_reading_*.py
 	PRESK_FUZZ=1000 $(BIN)/pytest -n 2 tests/reliability/test_writers.py
 
 installs: .venv/.dev .venv/.kernels
@@ -55,7 +55,7 @@ exports: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.exports
 
 plans: .venv/.dev .venv/.kernels
-	$(BIN)/python -m tests.layout.plans 0 200
+	$(BIN)/python -m tests.backends.cpu.layout.plans 0 200
 
 bounds: .venv/.dev .venv/.kernels
 	nice $(BIN)/python -m tests.support.bounds

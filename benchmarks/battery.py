@@ -16,12 +16,12 @@ import platformdirs
 from benchmarks.race import REST_SECONDS, Timing, process_of, turn
 from benchmarks.speed import heading, row
 from experiments.peers.script import keep_freed_memory
-from presk.bench.versus import oracle
-from presk.bench.versus.battery import Call, System
-from presk.bench.versus.names import WORKLOADS
-from presk.bench.versus.ours import Presk
-from presk.bench.versus.workloads import Workload, workloads
-from presk.runtime.native import usable_cores
+from presk.analysis.lab.versus import oracle
+from presk.analysis.lab.versus.battery import Call, System
+from presk.analysis.lab.versus.names import WORKLOADS
+from presk.analysis.lab.versus.ours import Presk
+from presk.analysis.lab.versus.workloads import Workload, workloads
+from presk.backends.cpu.native import usable_cores
 
 OURS = "Presk"
 PEERS = {

@@ -40,8 +40,8 @@ def _decoder(contestant: str) -> Decoder:
 def _presk(realize: str) -> Decoder:
     """As `presk serve --stdio` answers a request."""
     import presk
-    from presk.call.options import make_options
-    from presk.serve.loop import Request, Server
+    from presk.running.call.options import make_options
+    from presk.running.serve.loop import Request, Server
 
     folder, options = pulled(SMOL), make_options(realize=realize)
     compiler = presk.load(folder / "serve.psk").compiler

@@ -24,7 +24,7 @@ import click
 from benchmarks.speed import heading, row
 from presk.cli.examples import FOLDER
 from presk.cli.main import main as presk_command
-from tests.tune.days import write_large_sweep
+from tests.analysis.lab.tune.days import write_large_sweep
 
 TURNS = 3
 LETTERS = "abcdefghijklmnopqrstuvwxyz .,\n"

@@ -17,11 +17,11 @@ import numpy as np
 import psutil
 
 import presk
-from presk.bench.clock import median, seconds_of
-from presk.call.options import REMATS, training_options
-from presk.explain.memory import step_memory
-from presk.train.plan import Settings, make_recipe
-from presk.train.step import compile_gradient, compile_update
+from presk.analysis.explain.memory import step_memory
+from presk.analysis.lab.bench.clock import median, seconds_of
+from presk.running.call.options import REMATS, training_options
+from presk.running.train.plan import Settings, make_recipe
+from presk.running.train.step import compile_gradient, compile_update
 
 EXAMPLES = Path(presk.__file__).with_name("examples")
 LLAMA_8B = {"V": 128256, "D": 4096, "H": 32, "KV": 8, "L": 32, "FFN": 14336}

@@ -14,9 +14,9 @@ import presk
 from benchmarks.converted import SMOL, gguf_file, in_llama_cpp
 from benchmarks.speed import heading, row
 from presk.api.precision import solve_call
-from presk.realize.formats import dtype_of
-from presk.realize.parameters import leaf_formats
-from presk.realize.realization import Quant
+from presk.lowering.realize.formats import dtype_of
+from presk.lowering.realize.parameters import leaf_formats
+from presk.lowering.realize.realization import Quant
 
 WINDOWS, LENGTH = 4, 500
 # The mix is solved on tokens that follow those that are scored.

@@ -23,13 +23,13 @@ import click
 from benchmarks import with_presk
 from benchmarks.speed import heading, row
 from benchmarks.workloads import GPT, Model
-from presk.bench.clock import Times, seconds_of
-from presk.realize.plan_file import read_plan
-from presk.runtime.native import usable_cores
-from presk.train.launch import mpiexec
-from presk.tune.profile import read_profile
-from presk.tune.rank import rank
-from presk.tune.rank.markdown import as_markdown, table
+from presk.analysis.lab.bench.clock import Times, seconds_of
+from presk.analysis.lab.rank import rank
+from presk.analysis.lab.rank.markdown import as_markdown, table
+from presk.analysis.lab.tune.profile import read_profile
+from presk.backends.cpu.layout.plan_file import read_plan
+from presk.backends.cpu.native import usable_cores
+from presk.running.train.launch import mpiexec
 
 EXAMPLES = Path(str(files("presk") / "examples"))
 # M, K and N. None is a shape that is ranked.

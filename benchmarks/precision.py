@@ -16,6 +16,10 @@ import click
 import numpy as np
 
 import presk
+from presk.analysis.precision.case import ReferenceKind, Truth, gap
+from presk.analysis.precision.solve import Solver, case_of
+from presk.analysis.precision.solver.report import Solution
+from presk.analysis.precision.solver.settings import Settings
 from presk.api import precision
 from presk.api.calibrated import reopen
 from presk.cli.demo import manual
@@ -23,11 +27,7 @@ from presk.cli.examples import FOLDER
 from presk.cli.main import main as presk_command
 from presk.data.listeners import ignore
 from presk.diag.text import read_text
-from presk.precision.case import ReferenceKind, Truth, gap
-from presk.precision.solve import Solver, case_of
-from presk.precision.solver.report import Solution
-from presk.precision.solver.settings import Settings
-from presk.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Format, Realization
 
 GPT = FOLDER / "gpt.psk"
 CONTEXT = 256

@@ -21,11 +21,11 @@ from benchmarks import with_presk
 from benchmarks.race import Timing
 from benchmarks.speed import heading, row
 from benchmarks.workloads import GPT, SMALL_GPT, Model
-from presk.call.options import training_options
-from presk.train.launch import mpiexec
-from presk.train.plan import Settings
-from presk.train.processes import processes
-from presk.train.trainer import Trainer
+from presk.running.call.options import training_options
+from presk.running.train.launch import mpiexec
+from presk.running.train.plan import Settings
+from presk.running.train.processes import processes
+from presk.running.train.trainer import Trainer
 
 LINKS_GBIT = (10, 100)
 Costs = dict[str, float]

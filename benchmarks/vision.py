@@ -13,9 +13,9 @@ import numpy as np
 import presk
 from benchmarks.race import REST_SECONDS, TOLERANCE, Timing, process_of, turn
 from benchmarks.speed import heading, row
-from presk.call.options import make_options
-from presk.compile import Pipeline
-from presk.runtime.footprint import footprint
+from presk.backends.cpu.footprint import footprint
+from presk.running.call.options import make_options
+from presk.running.pipeline import Pipeline
 
 EXAMPLES = Path(presk.__file__).parent / "examples"
 

@@ -7,8 +7,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from presk import forks as forks
 from presk.diag import PreskError
+from presk.diag import forks as forks
 
 if TYPE_CHECKING:
     from presk.api import (

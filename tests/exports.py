@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from presk.runtime.native import usable_cores
+from presk.backends.cpu.native import usable_cores
 from tests.support.c_export import CASES, SETTINGS, build, export_example, native, output
 
 

@@ -8,8 +8,8 @@ from functools import partial
 
 import click
 
+from presk.backends.cpu.native import usable_cores
 from presk.cli.shared.progress import progress_bar
-from presk.runtime.native import usable_cores
 from tests.support.random_programs import generate
 from tests.support.random_programs.trial import failures
 

@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from presk.bench.versus.comparison import Comparison, compare
-from presk.bench.versus.names import SAMPLES, TIERS
-from presk.bench.versus.rows import Meta, Row, read_rows
+from presk.analysis.lab.versus.comparison import Comparison, compare
+from presk.analysis.lab.versus.names import SAMPLES, TIERS
+from presk.analysis.lab.versus.rows import Meta, Row, read_rows
 from presk.data.files import StrPath
 from presk.diag import PreskError
 from workbench import style

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from presk.analysis.explain.network.cards import scaled
+from presk.analysis.explain.network.diagram import MEMORY, Diagram
+from presk.analysis.explain.network.model import Node
+from presk.analysis.explain.network.opening import ALL, boxes_named, levels, matching, opening
+from presk.analysis.explain.network.scene import Scene, compose
+from presk.analysis.explain.network.shading import COLUMNS, by_path
+from presk.analysis.explain.network.svg import as_svg
+from presk.analysis.explain.network.tikz import as_tikz
 from presk.api import Function
-from presk.call.dims import complete
-from presk.call.options import describe
 from presk.diag import Code, PreskError, did_you_mean
-from presk.explain.network.cards import scaled
-from presk.explain.network.diagram import MEMORY, Diagram
-from presk.explain.network.model import Node
-from presk.explain.network.opening import ALL, boxes_named, levels, matching, opening
-from presk.explain.network.scene import Scene, compose
-from presk.explain.network.shading import COLUMNS, by_path
-from presk.explain.network.svg import as_svg
-from presk.explain.network.tikz import as_tikz
+from presk.running.call.dims import complete
+from presk.running.call.options import describe
 from workbench.page import save
 from workbench.scenes import draw_scene
 from workbench.selection import selection_of

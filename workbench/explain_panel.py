@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from presk.explain.provenance.table import Element, Trace
-from presk.syntax.limits import deep_stack
+from presk.analysis.explain.provenance.table import Element, Trace
+from presk.diag.limits import deep_stack
 from workbench.documents import block_html, inline, remark, section_html
 from workbench.network_panel import NetworkPanel
 from workbench.panel import call_html, failure, styled

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from presk.analysis.explain.document.blocks import Table
+from presk.analysis.explain.page import as_page
+from presk.analysis.explain.provenance.table import Trace
+from presk.analysis.explain.record import as_record
+from presk.analysis.explain.report import Explanation
 from presk.api import Function
 from presk.api.explanation import explain_call
 from presk.data.files import StrPath
 from presk.diag import PreskError
-from presk.explain.document.blocks import Table
-from presk.explain.page import as_page
-from presk.explain.provenance.table import Trace
-from presk.explain.record import as_record
-from presk.explain.report import Explanation
 from workbench.diagrams import Network
 from workbench.documents import folded, remark, section_html
 from workbench.live import meter

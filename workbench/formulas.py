@@ -10,15 +10,15 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from presk.analysis.explain.mathml import as_mathml
 from presk.api import Program
-from presk.call.numbers import one_of
-from presk.compile import Options, derived
 from presk.diag import PreskError
-from presk.explain.mathml import as_mathml
-from presk.notation import tex
-from presk.notation.documents import as_unicode
-from presk.notation.listing import Section, core_listing, source_listing
-from presk.syntax.limits import deep_stack
+from presk.diag.limits import deep_stack
+from presk.language.notation import tex
+from presk.language.notation.documents import as_unicode
+from presk.language.notation.listing import Section, core_listing, source_listing
+from presk.running.call.numbers import one_of
+from presk.running.pipeline import Options, derived
 from workbench import style
 from workbench.view import Choice, View, note
 

@@ -10,10 +10,10 @@ from html import escape
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class
 
-from presk import front
 from presk.api import Program
 from presk.diag import PreskError
 from presk.diag.render import as_text
+from presk.language import front
 from workbench.highlight import highlighted
 from workbench.requests import check_size
 from workbench.style import VERMILION

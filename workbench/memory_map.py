@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from presk.analysis.explain.memory.fitting import Sizer
+from presk.analysis.explain.memory.survey import Survey, survey_call, survey_step
 from presk.api import Function, Trainer
-from presk.call.dims import check_known, given_dims
-from presk.call.numbers import finite, one_of
-from presk.call.options import describe
 from presk.data.room import amount, free_bytes
 from presk.diag import PreskError
-from presk.explain.memory.fitting import Sizer
-from presk.explain.memory.survey import Survey, survey_call, survey_step
-from presk.front import Checked
-from presk.train.plan import Settings, make_recipe
+from presk.language.front import Checked
+from presk.running.call.dims import check_known, given_dims
+from presk.running.call.numbers import finite, one_of
+from presk.running.call.options import describe
+from presk.running.train.plan import Settings, make_recipe
 from workbench import memory_plots
 from workbench.view import Choice, View
 
@@ -94,7 +94,7 @@ class Memory(View):
     @cached_property
     def poly(self) -> sympy.Expr:
         """`needs` in the symbols `sympy.Symbol(name)`, under the subject's own policy."""
-        from presk.explain.memory.polynomials import needs_expression
+        from presk.analysis.explain.memory.polynomials import needs_expression
 
         return needs_expression(self._sizer(None).demand)
 

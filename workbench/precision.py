@@ -12,12 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from presk.analysis.precision import errors as analysis
+from presk.analysis.precision.case import Case, ReferenceKind, Truth
 from presk.api import Function
-from presk.call.options import describe
 from presk.diag import PreskError
-from presk.notation.bindings import nest_text
-from presk.precision import errors as analysis
-from presk.precision.case import Case, ReferenceKind, Truth
+from presk.language.notation.bindings import nest_text
+from presk.running.call.options import describe
 from workbench import style
 from workbench.live import meter
 from workbench.requests import inputs_named

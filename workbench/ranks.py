@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
+from presk.analysis.lab import rank as ranking
+from presk.analysis.lab.rank.markdown import as_markdown, nest_record
+from presk.analysis.lab.rank.nests import Pair, RankedNest, Tally
+from presk.analysis.lab.rank.statements import LEAST_ACCURACY, MOST_REGRET
 from presk.data.files import StrPath
 from presk.diag import counted
-from presk.tune import rank as ranking
-from presk.tune.rank.markdown import as_markdown, nest_record
-from presk.tune.rank.nests import Pair, RankedNest, Tally
-from presk.tune.rank.statements import LEAST_ACCURACY, MOST_REGRET
 from workbench import style, tables
 from workbench.requests import check_flags
 from workbench.time_axes import against_prediction

@@ -12,8 +12,8 @@ from matplotlib.path import Path
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
 
-from presk.explain.network.cards import POINTS
-from presk.explain.network.scene import MARGIN, Arrow, Box, Scene, Shape, Text
+from presk.analysis.explain.network.cards import POINTS
+from presk.analysis.explain.network.scene import MARGIN, Arrow, Box, Scene, Shape, Text
 from workbench.style import MONOSPACE, literal
 
 INCH = 72

@@ -10,8 +10,8 @@ from io import BytesIO
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from presk.analysis.explain import palette
 from presk.diag.text import printable
-from presk.explain import palette
 
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK = PALETTE = palette.PALETTE
 INK, MUTED, RULE, PAPER = palette.INK, palette.MUTED, palette.RULE, palette.PAPER

@@ -9,11 +9,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from presk.analysis.lab.bench import sites
 from presk.api import Function
-from presk.bench import sites
-from presk.call.durations import duration, time_unit
-from presk.call.options import describe
 from presk.diag import PreskError, counted
+from presk.running.call.durations import duration, time_unit
+from presk.running.call.options import describe
 from workbench import style
 from workbench.view import Choice, View
 

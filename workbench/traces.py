@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
-from presk.explain.document.blocks import Table
-from presk.explain.document.results import trace_table
-from presk.explain.mathml import as_mathml
-from presk.explain.provenance.table import STAGES, Element, Trace
-from presk.notation.markdown import code
+from presk.analysis.explain.document.blocks import Table
+from presk.analysis.explain.document.results import trace_table
+from presk.analysis.explain.mathml import as_mathml
+from presk.analysis.explain.provenance.table import STAGES, Element, Trace
+from presk.language.notation.markdown import code
 from workbench.documents import FAINT, folded, inline, listing, remark
 
 UNFOLDED = 3

@@ -13,15 +13,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from presk.analysis.precision import tradeoff as analysis
+from presk.analysis.precision.case import ReferenceKind, Truth
+from presk.analysis.precision.solve import Solver
+from presk.analysis.precision.solver.settings import Settings
 from presk.api import Function
-from presk.call.numbers import finite
-from presk.call.options import describe
 from presk.diag import PreskError
-from presk.precision import tradeoff as analysis
-from presk.precision.case import ReferenceKind, Truth
-from presk.precision.solve import Solver
-from presk.precision.solver.settings import Settings
-from presk.realize.file import as_json
+from presk.lowering.realize.file import as_json
+from presk.running.call.numbers import finite
+from presk.running.call.options import describe
 from workbench import style
 from workbench.live import Live, LiveView
 from workbench.precision import case_of

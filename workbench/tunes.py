@@ -14,18 +14,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from presk.analysis.lab.rank.nests import CLASSES
+from presk.analysis.lab.tune.autotune import Tuning, autotune
+from presk.analysis.lab.tune.day import Line, decisions
+from presk.analysis.lab.tune.model import TERMS, by_term
+from presk.analysis.lab.tune.profile import Profile, load_profile
+from presk.analysis.lab.tune.selection import Settings
+from presk.analysis.lab.tune.sweep import UNPLANNED
 from presk.api import Function
 from presk.api.tuning import job_of, name_of
-from presk.call.options import describe
 from presk.data.files import StrPath
 from presk.diag import PreskError
-from presk.tune.autotune import Tuning, autotune
-from presk.tune.day import Line, decisions
-from presk.tune.model import TERMS, by_term
-from presk.tune.profile import Profile, load_profile
-from presk.tune.rank.nests import CLASSES
-from presk.tune.selection import Settings
-from presk.tune.sweep import UNPLANNED
+from presk.running.call.options import describe
 from workbench import style
 from workbench.live import Live, LiveView, meter
 from workbench.requests import check_flags, inputs_named

@@ -1,7 +1,7 @@
 /* A chain of matrix-vector products, each divided by rows between two workers, A and B.
  *
  * The chain and all that it points to lie in shared mappings that are made before B starts, so
- * their addresses hold in a forked B too. presk/bench/balance/chain.py lays it out. */
+ * their addresses hold in a forked B too. presk/analysis/lab/balance/chain.py lays it out. */
 #ifndef PRESK_CHAIN_H
 #define PRESK_CHAIN_H
 

@@ -1,4 +1,4 @@
-/* Long sums, in the order that presk/kernel/summation.py defines: a step's routine sums one piece
+/* Long sums, in the order that presk/lowering/graph/summation.py defines: a step's routine sums one piece
  * of the terms at a time, and the pieces' sums are added in pairs, those in pairs, and so on.
  *
  * The sums that wait for a partner lie on a stack of dense copies of the outputs. Piece j is summed

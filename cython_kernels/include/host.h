@@ -1,4 +1,4 @@
-/* Runs a host program: a table of 64-bit words, which presk/host/table.py writes.
+/* Runs a host program: a table of 64-bit words, which presk/backends/cpu/table.py writes.
  *
  * The table is a sequence of records, each starting with its own length in words.
  *

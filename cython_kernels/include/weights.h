@@ -1,4 +1,4 @@
-/* Weights at rest in the order that products read them, which presk/runtime/packing.py writes.
+/* Weights at rest in the order that products read them, which presk/backends/cpu/packing.py writes.
  *
  * After the header come, for each matrix, its panels of 32 columns. A panel is a sequence of groups
  * along k. A group has a scale for each column if the weights are integers, and then rows of 32

@@ -5,8 +5,8 @@ import platform
 
 import click
 
+from presk.backends.cpu.native import usable_cores
 from presk.cli.versus import battery_options, print_battery
-from presk.runtime.native import usable_cores
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 

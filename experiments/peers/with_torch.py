@@ -7,8 +7,8 @@ from torch.nn import functional
 
 from experiments.peers import formulas
 from experiments.peers.script import script
-from presk.bench.versus.peers import Peer
-from presk.bench.versus.rows import Meta
+from presk.analysis.lab.versus.peers import Peer
+from presk.analysis.lab.versus.rows import Meta
 
 # Eager operations on so many elements stay in the cache, and are still shared among threads.
 BLOCK_ELEMENTS = 1 << 18

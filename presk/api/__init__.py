@@ -4,7 +4,7 @@ from presk.api.function import Function
 from presk.api.program import Program, load, loads
 from presk.api.published import pretrained, save_pretrained
 from presk.api.trees import flatten
-from presk.train.trainer import Trainer
+from presk.running.train.trainer import Trainer
 
 __all__ = [
     "Function",

@@ -10,23 +10,23 @@ from functools import cached_property
 
 import numpy as np
 
-from presk import front
+from presk.analysis.precision.case import Case, Truth
+from presk.analysis.precision.check import require_sites
+from presk.analysis.precision.envelope import STEP, DataSlice, Envelope, stale
+from presk.analysis.precision.structure import code_digest, structure
 from presk.api.invocation import Invocation, Selection, data_position, invocation
-from presk.call.dims import given_dims
-from presk.call.numbers import MAX_SEED, natural, naturals_by_name, seed_of
-from presk.call.options import make_options
+from presk.backends.exact import estimate_seconds
 from presk.data.dataset import Dataset
 from presk.data.files import StrPath
 from presk.data.listeners import Note
 from presk.data.matching import batch_axis
 from presk.diag import PreskError, counted
-from presk.exact import estimate_seconds
-from presk.front import Checked
-from presk.precision.case import Case, Truth
-from presk.precision.check import require_sites
-from presk.precision.envelope import STEP, DataSlice, Envelope, stale
-from presk.precision.structure import code_digest, structure
-from presk.realize.parameters import holds_parameters
+from presk.language import front
+from presk.language.front import Checked
+from presk.lowering.realize.parameters import holds_parameters
+from presk.running.call.dims import given_dims
+from presk.running.call.numbers import MAX_SEED, natural, naturals_by_name, seed_of
+from presk.running.call.options import make_options
 from presk.types import TensorType, flatten, leaves
 
 PATIENCE_SECONDS = 120

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from presk.analysis.explain.comparison import Call, Comparison, compare
+from presk.analysis.precision.case import ReferenceKind, Stages, Truth, silent
 from presk.api.function import Function
 from presk.diag import PreskError
-from presk.explain.comparison import Call, Comparison, compare
-from presk.precision.case import ReferenceKind, Stages, Truth, silent
 
 
 def compare_calls(

@@ -8,17 +8,17 @@ from functools import cache
 from typing import Any
 
 from presk import __version__
+from presk.analysis.explain.report import Explanation, explain
+from presk.analysis.explain.request import DEFAULT_BITS, Request, Setting
+from presk.analysis.lab.tune.profile import load_profile
+from presk.analysis.precision.case import Stages, silent
 from presk.api.function import Function
-from presk.call.dims import complete
-from presk.call.numbers import MAX_BITS, MIN_BITS, natural, seed_of
 from presk.data.files import StrPath
 from presk.data.listeners import Note, ignore
 from presk.diag import Code, PreskError
-from presk.explain.report import Explanation, explain
-from presk.explain.request import DEFAULT_BITS, Request, Setting
-from presk.precision.case import Stages, silent
-from presk.realize.realization import Realization
-from presk.tune.profile import load_profile
+from presk.lowering.realize.realization import Realization
+from presk.running.call.dims import complete
+from presk.running.call.numbers import MAX_BITS, MIN_BITS, natural, seed_of
 
 
 def explain_call(

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from presk.api.invocation import Invocation, invocation
-from presk.call.dims import complete, dimensions_read, with_given_prefix
-from presk.call.numbers import one_of, seed_of
-from presk.call.weights import Weights, load_weights, weights_dims
-from presk.compile import Options, Pipeline
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
 from presk.diag.reads import task
 from presk.diag.text import brief
-from presk.export.directory import Files, write_export
-from presk.front import Checked
-from presk.serve.generator import Generator, find_generator
-from presk.train import entries
+from presk.interop.export.directory import Files, write_export
+from presk.language.front import Checked
+from presk.running.call.dims import complete, dimensions_read, with_given_prefix
+from presk.running.call.numbers import one_of, seed_of
+from presk.running.call.weights import Weights, load_weights, weights_dims
+from presk.running.pipeline import Options, Pipeline
+from presk.running.serve.generator import Generator, find_generator
+from presk.running.train import entries
 from presk.types import TreeType, flatten, unflatten
 
 if TYPE_CHECKING:
@@ -121,9 +121,9 @@ def _c_files(
     seed: int,
     exact: bool | None,
 ) -> Files:
-    from presk.export.c.program import Request, export_c
-    from presk.export.c.unit import Form
-    from presk.export.scop import export_scop
+    from presk.interop.export.c.program import Request, export_c
+    from presk.interop.export.c.unit import Form
+    from presk.interop.export.scop import export_scop
 
     checked, entry = fn.program.checked, fn.entry
     if mode == "scop" and (serve or params is not None):
@@ -164,8 +164,8 @@ def _pytorch_files(
     exact: bool | None,
 ) -> Files:
     """The conformance test is the function's, if `exact`. A graph needs one."""
-    from presk.export.pytorch import Request, export_pytorch
-    from presk.export.pytorch.weights import GivenWeights
+    from presk.interop.export.pytorch import Request, export_pytorch
+    from presk.interop.export.pytorch.weights import GivenWeights
 
     entry = fn.entry
     if exact is None:
@@ -189,7 +189,7 @@ def _pytorch_files(
 
 
 def _is_quick(fn: Function, dims: Mapping[str, int]) -> bool:
-    from presk.exact import estimate_seconds
+    from presk.backends.exact import estimate_seconds
 
     core = fn.pipeline.differentiated
     return estimate_seconds(core, fn.entry, dims, fn.options.bits) < PATIENCE_SECONDS

@@ -10,21 +10,29 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from presk.api.signature import Signature
-from presk.call.arrays import Array, wants_gradient
-from presk.call.caller import Caller, Fit, Held, check_range, index_ranges, observe, prefix_names
-from presk.call.compiler import Compiled
-from presk.call.dims import complete, solve
-from presk.call.numbers import seed_of
-from presk.call.options import describe
-from presk.call.settings import switch
-from presk.call.values import Writer, reader, writer
-from presk.compile import Options, Pipeline
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core
 from presk.core.varying import NOTHING, cotangent_type
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
-from presk.train import entries
+from presk.running.call.arrays import Array, wants_gradient
+from presk.running.call.caller import (
+    Caller,
+    Fit,
+    Held,
+    check_range,
+    index_ranges,
+    observe,
+    prefix_names,
+)
+from presk.running.call.compiler import Compiled
+from presk.running.call.dims import complete, solve
+from presk.running.call.numbers import seed_of
+from presk.running.call.options import describe
+from presk.running.call.settings import switch
+from presk.running.call.values import Writer, reader, writer
+from presk.running.pipeline import Options, Pipeline
+from presk.running.train import entries
 from presk.types import REAL
 
 if TYPE_CHECKING:

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from presk.call.dims import check_bound, check_limits, with_given_prefix
-from presk.call.inputs import check_room
-from presk.call.room import require_room
-from presk.call.weights import load_weights
-from presk.compile import Options, Pipeline
 from presk.core.entry import Entry
 from presk.data.dataset import Dataset
 from presk.data.files import StrPath
 from presk.data.listeners import Note, ignore
 from presk.data.matching import BATCH, match_batch
 from presk.diag import Code, PreskError, counted
-from presk.front import Checked
-from presk.train import entries
-from presk.train.objective import with_batch_size
+from presk.language.front import Checked
+from presk.running.call.dims import check_bound, check_limits, with_given_prefix
+from presk.running.call.inputs import check_room
+from presk.running.call.room import require_room
+from presk.running.call.weights import load_weights
+from presk.running.pipeline import Options, Pipeline
+from presk.running.train import entries
+from presk.running.train.objective import with_batch_size
 from presk.types import Binding, TreeType
 
 

@@ -6,13 +6,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from presk.call.arrays import Array
-from presk.call.dims import given_dims
-from presk.call.inputs import check_room
-from presk.call.numbers import one_of, seed_of
-from presk.call.settings import path_of
-from presk.call.values import by_path, writer
-from presk.call.weights import Weights, closed_tree, load_weights, weights_dims
 from presk.data.container import is_container
 from presk.data.exporting import write_safetensors
 from presk.data.files import StrPath
@@ -24,6 +17,13 @@ from presk.data.synthesize import initialize
 from presk.data.weight_maps import Names
 from presk.data.weights import read_weights, write_weights
 from presk.diag import PreskError
+from presk.running.call.arrays import Array
+from presk.running.call.dims import given_dims
+from presk.running.call.inputs import check_room
+from presk.running.call.numbers import one_of, seed_of
+from presk.running.call.settings import path_of
+from presk.running.call.values import by_path, writer
+from presk.running.call.weights import Weights, closed_tree, load_weights, weights_dims
 from presk.types import TreeType
 
 

@@ -13,26 +13,26 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from presk.analysis.lab.tune.profile import Profile, load_profile
+from presk.analysis.precision.case import ReferenceKind, Stages, Truth, silent
+from presk.analysis.precision.check import DEFAULT_MODEL, Analysis, analyse
+from presk.analysis.precision.envelope import Envelope, read_envelope, write_envelope
+from presk.analysis.precision.quantization import Quantization, quantization
+from presk.analysis.precision.record import record
+from presk.analysis.precision.solve import Solver, case_of, solve_call
+from presk.analysis.precision.solver.report import Solution
+from presk.analysis.precision.solver.settings import Settings
+from presk.analysis.precision.structure import code_digest
 from presk.api.calibrated import Inputs, Request, inputs_digest, reopen
 from presk.api.function import Function
-from presk.call.numbers import one_of
-from presk.call.options import BACKENDS, Realize
-from presk.compile import Backend
 from presk.data.files import StrPath
 from presk.data.listeners import Note, ignore
 from presk.diag import PreskError
-from presk.front import Checked
-from presk.precision.case import ReferenceKind, Stages, Truth, silent
-from presk.precision.check import DEFAULT_MODEL, Analysis, analyse
-from presk.precision.envelope import Envelope, read_envelope, write_envelope
-from presk.precision.quantization import Quantization, quantization
-from presk.precision.record import record
-from presk.precision.solve import Solver, case_of, solve_call
-from presk.precision.solver.report import Solution
-from presk.precision.solver.settings import Settings
-from presk.precision.structure import code_digest
-from presk.realize.file import read_realization
-from presk.tune.profile import Profile, load_profile
+from presk.language.front import Checked
+from presk.lowering.realize.file import read_realization
+from presk.running.call.numbers import one_of
+from presk.running.call.options import BACKENDS, Realize
+from presk.running.pipeline import Backend
 
 __all__ = [
     "calibrate",

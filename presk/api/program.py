@@ -7,34 +7,40 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
-from presk import front
+from presk.analysis.lab.tune.profile import Profile, with_profile
 from presk.api import parameters
 from presk.api.function import Function
-from presk.call.arrays import Array, objects
-from presk.call.compiler import Compiler
-from presk.call.dims import check_known, check_limits, dimensions_of, given_dims, with_given_prefix
-from presk.call.numbers import MAX_SEED, naturals_by_name
-from presk.call.options import Realize, make_options, training_options
-from presk.call.settings import check_keywords, name_of, path_of, switch
-from presk.call.values import Writer
-from presk.call.weights import Weights
-from presk.compile import Options
+from presk.backends.cpu.layout.plan_file import PlanSpec
 from presk.data.files import StrPath
 from presk.data.importing import Missing
 from presk.data.weight_maps import Names
 from presk.diag import Code, Diagnostic, PreskError
 from presk.diag.render import as_json
 from presk.diag.warning import warn
-from presk.front.blocks import Checkpoint, Serving, Training
-from presk.realize.formats import convert, widen
-from presk.realize.plan_file import PlanSpec
-from presk.realize.realization import Format
-from presk.serve.loop import Request, Server, stop_tokens
-from presk.train.entries import entry_names, find_entry
-from presk.train.optimizer import FIELDS as OPTIMIZER_FIELDS
-from presk.train.plan import Patterns, Settings
-from presk.train.trainer import Trainer
-from presk.tune.profile import Profile, with_profile
+from presk.language import front
+from presk.language.front.blocks import Checkpoint, Serving, Training
+from presk.lowering.realize.formats import convert, widen
+from presk.lowering.realize.realization import Format
+from presk.running.call.arrays import Array, objects
+from presk.running.call.compiler import Compiler
+from presk.running.call.dims import (
+    check_known,
+    check_limits,
+    dimensions_of,
+    given_dims,
+    with_given_prefix,
+)
+from presk.running.call.numbers import MAX_SEED, naturals_by_name
+from presk.running.call.options import Realize, make_options, training_options
+from presk.running.call.settings import check_keywords, name_of, path_of, switch
+from presk.running.call.values import Writer
+from presk.running.call.weights import Weights
+from presk.running.pipeline import Options
+from presk.running.serve.loop import Request, Server, stop_tokens
+from presk.running.train.entries import entry_names, find_entry
+from presk.running.train.optimizer import FIELDS as OPTIMIZER_FIELDS
+from presk.running.train.plan import Patterns, Settings
+from presk.running.train.trainer import Trainer
 from presk.types import TreeType
 
 Dims = Mapping[str, int] | None

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from presk.api.program import Program
-from presk.call.arrays import Array
-from presk.call.settings import name_of, path_of
-from presk.call.values import writer
-from presk.call.weights import Weights, load_weights
 from presk.data.files import StrPath
 from presk.diag.reads import task
-from presk.serve.text import read_tokenizer_json
+from presk.running.call.arrays import Array
+from presk.running.call.settings import name_of, path_of
+from presk.running.call.values import writer
+from presk.running.call.weights import Weights, load_weights
+from presk.running.serve.text import read_tokenizer_json
 
 if TYPE_CHECKING:
-    from presk.published.model import Published
+    from presk.interop.published.model import Published
 
 
 class Pretrained(NamedTuple):
@@ -47,8 +47,8 @@ def save_pretrained(
     model: StrPath, params: Weights, folder: StrPath, *, revision: str | None = None
 ) -> None:
     """Write a folder that transformers loads: the published `model`, with these parameters."""
-    from presk.published.hub import fetch_companions
-    from presk.published.saving import save
+    from presk.interop.published.hub import fetch_companions
+    from presk.interop.published.saving import save
 
     target, original = Path(path_of(folder, "`folder`")), _opened(model, revision)
     value = load_weights(original.tree, params, {}, "params")
@@ -58,7 +58,7 @@ def save_pretrained(
 
 def _opened(model: StrPath, revision: str | None) -> Published:
     """Only text can be a name on the Hub, so a `Path` stays one."""
-    from presk.published.model import open_published
+    from presk.interop.published.model import open_published
 
     path = path_of(model, "`model`")
     revision = None if revision is None else name_of(revision, "`revision`")

@@ -9,31 +9,38 @@ from datetime import UTC, datetime
 
 from msgspec.structs import asdict
 
-from presk import front
+from presk.analysis.lab.tune.profile import Profile, load_profile
+from presk.analysis.precision.case import Case, ReferenceKind, Stages, Truth, silent
+from presk.analysis.precision.envelope import (
+    STEP,
+    DataSlice,
+    Envelope,
+    StepRecord,
+    read_envelope,
+    stale,
+)
+from presk.analysis.precision.record import record
+from presk.analysis.precision.solve import LEAST_F64_BUDGET
+from presk.analysis.precision.solver.settings import DEFAULT_BUDGET
+from presk.analysis.precision.step.measure import Gaps, Step
+from presk.analysis.precision.step.solve import StepSolution, solve
+from presk.analysis.precision.step.units import GRAINS, Grain, cost
+from presk.analysis.precision.structure import code_digest
 from presk.api.calibrated import inputs_digest
-from presk.call.compiler import Compiler
-from presk.call.numbers import finite, natural, one_of
-from presk.call.options import MIXED, Realize, training_options
 from presk.data.files import StrPath
 from presk.data.listeners import Note, ignore
 from presk.diag import Code, PreskError, counted
-from presk.precision.case import Case, ReferenceKind, Stages, Truth, silent
-from presk.precision.envelope import STEP, DataSlice, Envelope, StepRecord, read_envelope, stale
-from presk.precision.record import record
-from presk.precision.solve import LEAST_F64_BUDGET
-from presk.precision.solver.settings import DEFAULT_BUDGET
-from presk.precision.step.measure import Gaps, Step
-from presk.precision.step.solve import StepSolution, solve
-from presk.precision.step.units import GRAINS, Grain, cost
-from presk.precision.structure import code_digest
-from presk.realize.file import read_realization
-from presk.realize.parameters import require_master_weights
-from presk.realize.reach import solved_at
-from presk.realize.realization import Realization
-from presk.train.plan import Settings, make_plan
-from presk.train.step import compile_gradient
-from presk.train.trainer import Trainer
-from presk.tune.profile import Profile, load_profile
+from presk.language import front
+from presk.lowering.realize.file import read_realization
+from presk.lowering.realize.parameters import require_master_weights
+from presk.lowering.realize.reach import solved_at
+from presk.lowering.realize.realization import Realization
+from presk.running.call.compiler import Compiler
+from presk.running.call.numbers import finite, natural, one_of
+from presk.running.call.options import MIXED, Realize, training_options
+from presk.running.train.plan import Settings, make_plan
+from presk.running.train.step import compile_gradient
+from presk.running.train.trainer import Trainer
 
 DEFAULT_SAMPLES = 2
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from presk.call.values import Writer, by_path, writer
-from presk.compile import Pipeline
+from presk.analysis.precision.doubles import Doubles
+from presk.analysis.precision.sweep import Sweep, map_reals
+from presk.analysis.precision.taps import tapped
 from presk.core.algebra import Tensor
 from presk.core.evaluate import Frame
 from presk.core.ir import Closure, Core, Fold, Function, Var
 from presk.diag import Code, PreskError
-from presk.precision.doubles import Doubles
-from presk.precision.sweep import Sweep, map_reals
-from presk.precision.taps import tapped
-from presk.realize.paths import Path, calls, nearest, spellings
+from presk.lowering.realize.paths import Path, calls, nearest, spellings
+from presk.running.call.values import Writer, by_path, writer
+from presk.running.pipeline import Pipeline
 from presk.types import REAL, FunctionType, flatten, leaves, unflatten
 
 # The generated functions that hold a copy of their source's body.

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from presk.call.arrays import Array, real_array
 from presk.diag import Code, PreskError
-from presk.realize.formats import widen
+from presk.lowering.realize.formats import widen
+from presk.running.call.arrays import Array, real_array
 from presk.types import StackType, TreeType, TupleType, Type, leaves
 
 

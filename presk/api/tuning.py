@@ -7,16 +7,16 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
+from presk.analysis.lab.bench.calls import UNIFORM
+from presk.analysis.lab.tune import calibrate, planner
+from presk.analysis.lab.tune.planner import Planning
+from presk.analysis.lab.tune.profile import Profile, load_profile
+from presk.analysis.lab.tune.sweep import Job
 from presk.api.function import Function
-from presk.bench.calls import UNIFORM
-from presk.call.dims import complete
 from presk.data.files import StrPath
 from presk.diag import PreskError
-from presk.realize.realization import Realization
-from presk.tune import calibrate, planner
-from presk.tune.planner import Planning
-from presk.tune.profile import Profile, load_profile
-from presk.tune.sweep import Job
+from presk.lowering.realize.realization import Realization
+from presk.running.call.dims import complete
 
 __all__ = ["calibrate_layouts", "calibrate_roofline", "plan"]
 

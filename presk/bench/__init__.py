@@ -1,1 +1,1 @@
-"""Measuring: the time of calls, of their launches and steps, and of the host around them."""
+"""Names that the manual shows. The measurements are in `presk.analysis.lab`."""

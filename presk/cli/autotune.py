@@ -19,8 +19,8 @@ from presk.diag import Code, PreskError, counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
-    from presk.train.processes import Processes
-    from presk.tune.autotune import Tuning
+    from presk.analysis.lab.tune.autotune import Tuning
+    from presk.running.train.processes import Processes
 
 DIFFERENCES_SHOWN = 20
 LOG_SECONDS = 5
@@ -55,7 +55,7 @@ def command(**flags: Any) -> None:
           --space small --profile here.json --out monday/attention
       mpiexec -n 8 presk autotune gemm.psk --entry gemm --dim N=256 --repeat 0 --interp --out bits
     """
-    from presk.train.processes import processes
+    from presk.running.train.processes import processes
 
     team = processes()
     with team.job():
@@ -72,11 +72,11 @@ def command(**flags: Any) -> None:
 def _sweep(
     team: Processes, *, profile: str | None, llvm: bool, fresh: bool, out: str, **flags: Any
 ) -> Tuning | None:
-    from presk.tune.autotune import autotune
-    from presk.tune.day import SWEEP
-    from presk.tune.profile import load_profile
-    from presk.tune.selection import Settings
-    from presk.tune.sweep import Job
+    from presk.analysis.lab.tune.autotune import autotune
+    from presk.analysis.lab.tune.day import SWEEP
+    from presk.analysis.lab.tune.profile import load_profile
+    from presk.analysis.lab.tune.selection import Settings
+    from presk.analysis.lab.tune.sweep import Job
 
     note = options.note if team.is_first else ignore
     settings = Settings(**{field.name: flags.pop(field.name) for field in fields(Settings)})
@@ -120,7 +120,7 @@ def _in_tenths(bar: Progress) -> Progress:
 
 
 def _print(found: Tuning, processes: int) -> None:
-    from presk.tune.day import PLAN
+    from presk.analysis.lab.tune.day import PLAN
 
     sweep, folder = found.recorded.sweep, found.recorded.folder
     rows = []

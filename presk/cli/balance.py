@@ -8,7 +8,16 @@ from dataclasses import asdict
 
 import click
 
-from presk.bench.balance.layer import GROUPS, INPUTS, KERNELS, KINDS, MEETINGS, SHAPES, WAYS, Split
+from presk.analysis.lab.balance.layer import (
+    GROUPS,
+    INPUTS,
+    KERNELS,
+    KINDS,
+    MEETINGS,
+    SHAPES,
+    WAYS,
+    Split,
+)
 from presk.cli.shared import options
 from presk.cli.shared.progress import progress_bar
 from presk.diag import Code, PreskError, counted
@@ -117,10 +126,10 @@ def command(
       presk balance
       presk balance --workers threads --weights int8 --share 0.12
     """
-    from presk.bench.balance.experiment import Settings, experiment
-    from presk.bench.balance.workers import are_siblings, two_cores
+    from presk.analysis.lab.balance.experiment import Settings, experiment
+    from presk.analysis.lab.balance.workers import are_siblings, two_cores
     from presk.cli.reports.balance import print_report
-    from presk.notation.records import json_line
+    from presk.language.notation.records import json_line
 
     cores = two_cores(cores)
     if are_siblings(*cores):

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.call.numbers import MAX_BITS, MIN_BITS
 from presk.cli.main import report
 from presk.cli.reports.phases import print_phases
 from presk.cli.shared import options, tuning
@@ -15,13 +14,14 @@ from presk.cli.shared.announce import announce
 from presk.cli.shared.progress import progress_bar
 from presk.diag import Code, PreskError
 from presk.diag.text import printable
-from presk.notation.records import json_line
+from presk.language.notation.records import json_line
+from presk.running.call.numbers import MAX_BITS, MIN_BITS
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from presk.analysis.lab.bench.calls import Workload
     from presk.api.invocation import Invocation
-    from presk.bench.calls import Workload
 
 ROW = "{:<24}{:>16}{:>14}{:>14}"
 
@@ -102,10 +102,10 @@ def command(
       presk bench gpt.psk --entry logits --dim B=4 --dim T=256 --native-only --repeat 7
       presk bench gemm.psk --entry gemm --dim N=256 --realize f32 --calibrate p.json --space calib
     """
+    from presk.analysis.lab.bench.calls import UNIFORM, label_of, rows
     from presk.api.invocation import invocation
-    from presk.bench.calls import UNIFORM, label_of, rows
-    from presk.call.options import describe
-    from presk.realize.realization import Realization
+    from presk.lowering.realize.realization import Realization
+    from presk.running.call.options import describe
 
     conflicts = {
         "--plan-only needs --plan": plan_only and flags.plan is None,
@@ -160,7 +160,7 @@ def command(
 
 
 def _workload(call: Invocation) -> Workload:
-    from presk.bench.calls import Workload, copy_bytes
+    from presk.analysis.lab.bench.calls import Workload, copy_bytes
 
     copies = {"the copies of the arguments that are timed": copy_bytes(call.pipeline, call.dims)}
     return Workload.of(call.pipeline, call.arguments(options.note, further=copies), call.dims)
@@ -170,7 +170,7 @@ def _table(
     calls: Mapping[str, Invocation], warmup: int, repeat: int, record: dict[str, Any] | None
 ) -> None:
     """Each row is printed as soon as it is measured, so an interrupt loses no other."""
-    from presk.bench.calls import time_calls
+    from presk.analysis.lab.bench.calls import time_calls
 
     rows: list[dict[str, Any]] = []
     for name, call in calls.items():
@@ -191,7 +191,7 @@ def _table(
 def _host_profile(
     call: Invocation, warmup: int, repeat: int, record: dict[str, Any] | None
 ) -> None:
-    from presk.bench.calls import host_report
+    from presk.analysis.lab.bench.calls import host_report
 
     with progress_bar("Timing the host") as progress:
         found = host_report(_workload(call), warmup, repeat, progress)

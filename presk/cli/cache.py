@@ -10,7 +10,7 @@ from presk.cli.shared.options import note
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
-    from presk.runtime.eviction import Usage
+    from presk.backends.cpu.eviction import Usage
 
 
 @click.command("cache")
@@ -25,7 +25,7 @@ def command(clear: bool) -> None:
       presk cache
       presk cache --clear
     """
-    from presk.runtime import eviction, folders
+    from presk.backends.cpu import eviction, folders
 
     home = folders.kernel_folder()
     if clear:

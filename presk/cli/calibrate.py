@@ -14,7 +14,7 @@ from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
 
 if TYPE_CHECKING:
-    from presk.precision.envelope import Comparison, Envelope
+    from presk.analysis.precision.envelope import Comparison, Envelope
 
 WORST_CONDITIONS = 5
 
@@ -70,8 +70,8 @@ def command(
       presk calibrate --step train_gpt.psk --weights ckpt/final.psk.d --reference f64 \\
           --out step.json
     """
+    from presk.analysis.precision import envelope
     from presk.api.precision import calibrate
-    from presk.precision import envelope
 
     if precision == step:
         raise PreskError(None, "`presk calibrate` needs either --precision or --step")

@@ -12,8 +12,8 @@ from presk.cli.shared import figures
 from presk.cli.shared.options import const_option, file_argument, json_option
 from presk.core.ir import Grad
 from presk.diag import Diagnostic, PreskError, render
-from presk.front import Checked, load
-from presk.syntax.limits import deep_stack
+from presk.diag.limits import deep_stack
+from presk.language.front import Checked, load
 
 
 @click.command("check")
@@ -83,7 +83,7 @@ def command(
     else:
         report(*found)
         if summary and ok and checked:
-            from presk.front import listing
+            from presk.language.front import listing
 
             click.echo(listing.summary(checked), nl=False)
     if not ok:
@@ -94,7 +94,7 @@ def gradient_errors(checked: Checked) -> tuple[Diagnostic, ...]:
     """Only differentiating finds a `grad` that cannot be expanded."""
     lets = (let for function in checked.core.functions.values() for let in function.body)
     if any(isinstance(let.op, Grad) for let in lets):
-        from presk.passes.differentiate import differentiate
+        from presk.core.passes.differentiate import differentiate
 
         try:
             with deep_stack():

@@ -330,9 +330,9 @@ def export(
       presk data export train.psk.d -o train.json
       presk data export net.psk.d --program net.psk --model Net -o ours.safetensors
     """
-    from presk.call.weights import load_weights
     from presk.data.exporting import write_safetensors
     from presk.data.inspection import export_json
+    from presk.running.call.weights import load_weights
 
     is_weights = any((program, model, names, like, consts, dims, output.endswith(".safetensors")))
     with progress_bar("Exporting") as progress:
@@ -350,9 +350,9 @@ def export(
 
 
 def _tree(program: str, model: str, consts: dict[str, int], dims: dict[str, int]) -> TreeType:
-    from presk.call.dims import check_known, dimensions_of
-    from presk.call.weights import closed_tree
-    from presk.front import load
+    from presk.language.front import load
+    from presk.running.call.dims import check_known, dimensions_of
+    from presk.running.call.weights import closed_tree
 
     tree = load(program, consts, match_data=False).tree(model)
     check_known(dims, dimensions_of(tree), f"`{tree}`")

@@ -15,7 +15,7 @@ from presk.cli.shared import options
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
-    from presk.doctor import Compiler, Report
+    from presk.api.doctor import Compiler, Report
 
 MARGIN = 10
 WIDTH = 100
@@ -33,8 +33,8 @@ def command(as_json: bool) -> None:
       presk doctor
       presk doctor --json
     """
-    from presk.doctor import examine
-    from presk.notation.records import json_line
+    from presk.api.doctor import examine
+    from presk.language.notation.records import json_line
 
     report = examine()
     if as_json:

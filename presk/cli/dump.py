@@ -14,13 +14,13 @@ from presk.cli.main import report
 from presk.cli.reports import reading
 from presk.cli.shared import options
 from presk.diag import PreskError
-from presk.syntax.limits import deep_stack
+from presk.diag.limits import deep_stack
 
 if TYPE_CHECKING:
     from presk.api.invocation import Invocation
-    from presk.compile import Options
     from presk.core.ir import Core
-    from presk.front import Checked
+    from presk.language.front import Checked
+    from presk.running.pipeline import Options
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Request:
 
     @cached_property
     def checked(self) -> Checked:
-        from presk import front
+        from presk.language import front
 
         checked = front.load(self.file, self.consts, unroll_stack=self.unroll_stack)
         report(*checked.warnings)
@@ -59,7 +59,7 @@ class Request:
 
     @cached_property
     def options(self) -> Options:
-        from presk.call.options import make_options
+        from presk.running.call.options import make_options
 
         chosen = make_options(
             realize=self.realize,
@@ -77,8 +77,8 @@ class Request:
         """The program as written, with the optimizer's functions if it has a training run."""
         if self.checked.training is None:
             return self.checked.core
-        from presk.train import adamw
-        from presk.train.entries import find_entry
+        from presk.running.train import adamw
+        from presk.running.train.entries import find_entry
 
         return find_entry(self.checked, adamw.STEP, self.options)[0]
 
@@ -99,21 +99,21 @@ class Request:
 
 
 def _tokens(request: Request) -> str:
-    from presk.front.loading import read_source
-    from presk.syntax.dump import dump_tokens
+    from presk.language.front.loading import read_source
+    from presk.language.syntax.dump import dump_tokens
 
     return dump_tokens(read_source(request.file))
 
 
 def _ast(request: Request) -> str:
-    from presk.front.loading import read_source
-    from presk.syntax.dump import dump_ast
+    from presk.language.front.loading import read_source
+    from presk.language.syntax.dump import dump_ast
 
     return dump_ast(read_source(request.file))
 
 
 def _elab(request: Request) -> str:
-    from presk.front.listing import dump_elab
+    from presk.language.front.listing import dump_elab
 
     return dump_elab(request.checked)
 
@@ -127,20 +127,20 @@ def _listed(core: Core) -> str:
 
 
 def _core(request: Request) -> str:
-    from presk.compile import in_mode
+    from presk.running.pipeline import in_mode
 
     return _listed(in_mode(request.core, request.options))
 
 
 def _core_after_ad(request: Request) -> str:
-    from presk.compile import derived
+    from presk.running.pipeline import derived
 
     return _listed(derived(request.core, request.options))
 
 
 def _core_opt(request: Request) -> str:
-    from presk.compile import derived
-    from presk.passes.rewrite import rewrite
+    from presk.core.passes.rewrite import rewrite
+    from presk.running.pipeline import derived
 
     if request.profile is None and (request.dims or request.realize != "f64"):
         options.note("--dim and --realize have no effect on this stage without --profile")
@@ -152,9 +152,9 @@ def _core_opt(request: Request) -> str:
 
 
 def _realize(request: Request) -> str:
-    from presk.compile import derived
-    from presk.realize.listing import show_groups, show_plan
-    from presk.realize.sites import check_sites
+    from presk.lowering.realize.listing import show_groups, show_plan
+    from presk.lowering.realize.sites import check_sites
+    from presk.running.pipeline import derived
 
     core, realization = derived(request.core, request.options), request.options.realization
     report(*check_sites(core, realization, machine=True))
@@ -163,8 +163,8 @@ def _realize(request: Request) -> str:
 
 
 def _kernel(request: Request) -> str:
-    from presk.emit.listing import show_program
-    from presk.host.stated import check_layouts
+    from presk.backends.cpu.listing import show_program
+    from presk.backends.cpu.stated import check_layouts
     from presk.types import leaves
 
     call = request.call
@@ -179,7 +179,7 @@ def _kernel(request: Request) -> str:
 
 
 def _sensitivity(request: Request) -> str:
-    from presk.precision.sensitivity import listing, sensitivities
+    from presk.analysis.precision.sensitivity import listing, sensitivities
 
     call = request.call
     found = sensitivities(call.pipeline, call.arguments(options.note), call.dims)

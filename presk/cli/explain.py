@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.call.numbers import MAX_THREADS
 from presk.cli.main import REFUSED, report
 from presk.cli.shared import figures, options
 from presk.cli.shared.explain_flags import Flags, as_recorded, settings
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
 from presk.diag.text import printable
+from presk.running.call.numbers import MAX_THREADS
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from presk.analysis.precision.envelope import Envelope
     from presk.api.invocation import Invocation
-    from presk.front import Checked
-    from presk.precision.envelope import Envelope
+    from presk.language.front import Checked
 
 
 @click.command("explain")
@@ -91,15 +91,16 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
       presk explain gpt.psk --entry loss_grad --dim B=4 --dim T=64 --realize f32 \\
           --no-exact --measure --format html --out doc
     """
-    from presk import __version__, front
+    from presk import __version__
+    from presk.analysis.explain.output import digest, write_output
+    from presk.analysis.explain.report import explain
+    from presk.analysis.explain.request import Request
+    from presk.analysis.lab.tune.profile import load_profile
+    from presk.analysis.precision.envelope import read_envelope
     from presk.api.invocation import invocation
-    from presk.call.options import make_options
     from presk.cli.reports.quoting import CommandLine
-    from presk.explain.output import digest, write_output
-    from presk.explain.report import explain
-    from presk.explain.request import Request
-    from presk.precision.envelope import read_envelope
-    from presk.tune.profile import load_profile
+    from presk.language import front
+    from presk.running.call.options import make_options
 
     flags = Flags(**given).relative()
     flags.check()

@@ -16,8 +16,8 @@ from presk.diag import PreskError
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
-    from presk.export.directory import Files
-    from presk.front import Checked
+    from presk.interop.export.directory import Files
+    from presk.language.front import Checked
 
 _ALWAYS = {"target", "out", "dims", "consts", "seed"}
 _COMPILING = {"realize", "remat", "unroll_stack", "device"}
@@ -125,7 +125,7 @@ def command(
 
     With --train, the program's `training run` and its data file become a program that trains.
     """
-    from presk.export.directory import write_export
+    from presk.interop.export.directory import write_export
 
     kind = _kind(target, given)
     checked = flags.load(file, consts)
@@ -175,10 +175,10 @@ def _c(
     **_: Any,
 ) -> _Export:
     from presk.api.exporting import bound_call, serving_dims
-    from presk.compile import Options
-    from presk.export.c.program import Request, export_c
-    from presk.export.c.unit import Form
-    from presk.serve.generator import find_generator
+    from presk.interop.export.c.program import Request, export_c
+    from presk.interop.export.c.unit import Form
+    from presk.running.pipeline import Options
+    from presk.running.serve.generator import find_generator
 
     checked, chosen = common.checked, common.flags.options()
     generator = find_generator(checked, entry) if serve else None
@@ -205,7 +205,7 @@ def _c(
 
 def _scop(common: _Common, *, entry: str, **_: Any) -> _Export:
     from presk.api.exporting import bound_call
-    from presk.export.scop import export_scop
+    from presk.interop.export.scop import export_scop
 
     call = bound_call(common.checked, entry, common.flags.options(), common.dims)
     announce([call.pipeline], call.dims)
@@ -214,7 +214,7 @@ def _scop(common: _Common, *, entry: str, **_: Any) -> _Export:
 
 
 def _trainer(common: _Common, **given: Any) -> _Export:
-    from presk.export.trainer import export_trainer
+    from presk.interop.export.trainer import export_trainer
 
     own = {x: given[x] for x in ("data", "steps", "epochs", "adamw", "replicas", "weights")}
     chosen = common.flags.options(training=True)
@@ -233,7 +233,7 @@ def _pytorch(
     serve: bool,
     **_: Any,
 ) -> _Export:
-    from presk.export.pytorch import Request, export_pytorch
+    from presk.interop.export.pytorch import Request, export_pytorch
 
     request = Request(
         mode=mode or "readable",

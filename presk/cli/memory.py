@@ -20,11 +20,11 @@ from presk.cli.shared import options
 from presk.cli.shared.announce import announce
 from presk.diag import PreskError
 from presk.diag.text import printable
-from presk.notation.records import json_line
+from presk.language.notation.records import json_line
 
 if TYPE_CHECKING:
-    from presk.compile import Options
-    from presk.front import Checked
+    from presk.language.front import Checked
+    from presk.running.pipeline import Options
 
 DEFAULT_DEPTH = 2
 
@@ -120,11 +120,11 @@ def _call(
     symbolic: bool,
     as_json: bool,
 ) -> None:
+    from presk.analysis.explain.memory import call_memory
+    from presk.analysis.explain.memory.demand import call_demand
     from presk.api.invocation import invocation
-    from presk.call.options import describe
-    from presk.explain.memory import call_memory
-    from presk.explain.memory.demand import call_demand
-    from presk.export.c.model import arena_bytes
+    from presk.interop.export.c.model import arena_bytes
+    from presk.running.call.options import describe
 
     call = invocation(checked, entry, chosen, dims)
     announce([call.pipeline], call.dims)
@@ -161,11 +161,11 @@ def _step(
     symbolic: bool,
     as_json: bool,
 ) -> None:
-    from presk.call.compiler import Compiler
-    from presk.call.options import describe
-    from presk.explain.memory.demand import step_demand
-    from presk.explain.memory.step import step_dims, step_memory, under_each_policy
-    from presk.train.plan import Settings, make_recipe
+    from presk.analysis.explain.memory.demand import step_demand
+    from presk.analysis.explain.memory.step import step_dims, step_memory, under_each_policy
+    from presk.running.call.compiler import Compiler
+    from presk.running.call.options import describe
+    from presk.running.train.plan import Settings, make_recipe
 
     if objective is None and checked.training is None:
         advice = "name the function to minimise, as in `--objective loss`"
@@ -201,10 +201,10 @@ def _serving(
     cache: bool,
     as_json: bool,
 ) -> None:
-    from presk.call.compiler import Compiler
-    from presk.call.options import describe
-    from presk.explain.memory.serving import serving_memory
-    from presk.serve.loop import Request, longest_server
+    from presk.analysis.explain.memory.serving import serving_memory
+    from presk.running.call.compiler import Compiler
+    from presk.running.call.options import describe
+    from presk.running.serve.loop import Request, longest_server
 
     request = Request(weights="", prompt=None, dims=dims, entry=entry, cache=cache)
     server = longest_server(Compiler(checked), request, chosen, options.note)

@@ -15,7 +15,7 @@ from presk.diag import counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
-    from presk.tune.planner import Planning
+    from presk.analysis.lab.tune.planner import Planning
 
 
 @click.command("plan")
@@ -43,9 +43,9 @@ def command(
     \b
       presk plan gemm.psk --entry gemm --dim N=8 --realize f32 --profile here.json --out p.json
     """
-    from presk.realize.plan_file import write_plan
-    from presk.tune.planner import plan
-    from presk.tune.profile import load_profile
+    from presk.analysis.lab.tune.planner import plan
+    from presk.analysis.lab.tune.profile import load_profile
+    from presk.backends.cpu.layout.plan_file import write_plan
 
     start, machine = perf_counter(), load_profile(profile, options.note)
     machine.model()
@@ -76,7 +76,7 @@ def command(
 
 
 def _print_costs(found: Planning) -> None:
-    from presk.tune.model import TERMS
+    from presk.analysis.lab.tune.model import TERMS
 
     for nest in found.nests:
         for shape in nest.shapes:

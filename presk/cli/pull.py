@@ -33,7 +33,7 @@ def command(name: str, folder: Path, revision: str | None, force: bool) -> None:
       presk serve smol/serve.psk --text "The capital of France is"
     """
     from presk.data.files import atomic_write, together
-    from presk.published.model import OPTIONAL, WEIGHTS, open_published
+    from presk.interop.published.model import OPTIONAL, WEIGHTS, open_published
 
     model = open_published(name, revision)
     weights, texts = folder / WEIGHTS, {folder / each: x for each, x in model.texts().items()}

@@ -13,7 +13,7 @@ from presk.cli.shared.figures import sci, with_relative
 from presk.cli.shared.progress import progress_bar
 
 if TYPE_CHECKING:
-    from presk.precision.quantization import Quantization
+    from presk.analysis.precision.quantization import Quantization
 
 LIST_FLAGS = ("--list", "--entry", "--const", "--dim")
 
@@ -68,9 +68,9 @@ def command(
 
 
 def _print_parameters(file: str, entry: str, consts: dict[str, int], dims: dict[str, int]) -> None:
-    from presk import front
-    from presk.call.dims import with_given_prefix
-    from presk.precision.quantization import parameter_tree
+    from presk.analysis.precision.quantization import parameter_tree
+    from presk.language import front
+    from presk.running.call.dims import with_given_prefix
     from presk.types import Binding, leaves
 
     found = with_given_prefix(front.load(file, consts, match_data=False).entry(entry), dims)

@@ -41,9 +41,9 @@ def command(*, day1: str, day2: str, out: str | None, **subjects: Any) -> None:
       presk rank monday monday
       presk rank monday tuesday --check bits --out ranking.md
     """
+    from presk.analysis.lab.rank import rank
+    from presk.analysis.lab.rank.markdown import as_markdown
     from presk.data.files import atomic_write
-    from presk.tune.rank import rank
-    from presk.tune.rank.markdown import as_markdown
 
     page = as_markdown(rank(day1, day2, **subjects))
     if out is not None:

@@ -17,8 +17,8 @@ from presk.diag import PreskError
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
-    from presk.tune.model import Rules, Sample
-    from presk.tune.profile import Profile
+    from presk.analysis.lab.tune.model import Rules, Sample
+    from presk.analysis.lab.tune.profile import Profile
 
 
 @click.command("refit")
@@ -50,10 +50,10 @@ def command(
     """
     from msgspec.structs import replace
 
+    from presk.analysis.lab.tune.fit import fit
+    from presk.analysis.lab.tune.model import Rules
+    from presk.analysis.lab.tune.profile import read_profile, write_profile
     from presk.data.inputs import release
-    from presk.tune.fit import fit
-    from presk.tune.model import Rules
-    from presk.tune.profile import read_profile, write_profile
 
     if recost is None and (rules is not None or entry is not None):
         raise PreskError(None, "--rules and --entry belong to --recost")
@@ -77,10 +77,10 @@ def command(
 
 
 def _recost(profile: Profile, file: str, entry: str, rules: Rules) -> list[Sample]:
-    from presk import front
-    from presk.tune.counting import Counter
-    from presk.tune.machine import this_machine
-    from presk.tune.samples import recost
+    from presk.analysis.lab.tune.counting import Counter
+    from presk.analysis.lab.tune.machine import this_machine
+    from presk.analysis.lab.tune.samples import recost
+    from presk.language import front
 
     old, counter = profile.model().samples, Counter(profile.machine_desc or this_machine(), rules)
     new = recost(old, front.load(file, match_data=False), entry, counter)
@@ -94,8 +94,8 @@ def _recost(profile: Profile, file: str, entry: str, rules: Rules) -> list[Sampl
 
 
 def _compare(samples: Sequence[Sample], rules: Rules) -> None:
-    from presk.tune.fit import fit
-    from presk.tune.model import COMBINES, LOAD_TERMS, Norm
+    from presk.analysis.lab.tune.fit import fit
+    from presk.analysis.lab.tune.model import COMBINES, LOAD_TERMS, Norm
 
     rows = []
     for load_term, combine in product(LOAD_TERMS, COMBINES):

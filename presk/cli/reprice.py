@@ -13,8 +13,8 @@ from presk.diag import counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
-    from presk.compile import Pipeline
-    from presk.tune.day import Sweep
+    from presk.analysis.lab.tune.day import Sweep
+    from presk.running.pipeline import Pipeline
 
 
 @click.command("reprice")
@@ -32,8 +32,8 @@ def command(*, file: str, entry: str, day: str, profile: str, out: str, seed: in
     \b
       presk reprice gemm.psk --entry gemm --day monday --profile sum.json --out monday-sum
     """
-    from presk.tune.profile import load_profile
-    from presk.tune.reprice import reprice
+    from presk.analysis.lab.tune.profile import load_profile
+    from presk.analysis.lab.tune.reprice import reprice
 
     def reopen(sweep: Sweep) -> tuple[Pipeline, Mapping[str, int]]:
         flags = {"mode": sweep.mode, "remat": sweep.remat, "opt": sweep.opt}

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.call.numbers import MAX_DIGITS
 from presk.cli.main import report
 from presk.cli.shared import options, values
 from presk.cli.shared.announce import announce
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
-from presk.notation.records import json_line
+from presk.language.notation.records import json_line
+from presk.running.call.numbers import MAX_DIGITS
 from presk.types import Binding
 
 if TYPE_CHECKING:
     from presk.api.invocation import Invocation
-    from presk.front import Checked
+    from presk.language.front import Checked
 
 
 @click.command("run")
@@ -102,7 +102,7 @@ def _text_bytes(call: Invocation, digits: int, *, with_inputs: bool) -> int:
 
 
 def _no_entry(checked: Checked, file: str) -> PreskError:
-    from presk.train.entries import entry_names
+    from presk.running.train.entries import entry_names
 
     notes = [f"the entries are {', '.join(entry_names(checked)) or 'none'}"]
     advice = f"`presk train {file}` runs its `training run`" if checked.training else None

@@ -19,13 +19,13 @@ from presk.cli.shared.announce import announce
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
 from presk.diag.text import printable
-from presk.notation.records import json_line
+from presk.language.notation.records import json_line
 
 if TYPE_CHECKING:
-    from presk.compile import Options
-    from presk.front import Checked
-    from presk.serve.loop import Generation, Request
-    from presk.serve.text import Tokenizer
+    from presk.language.front import Checked
+    from presk.running.pipeline import Options
+    from presk.running.serve.loop import Generation, Request
+    from presk.running.serve.text import Tokenizer
 
 _NUMBER = re.compile(r"[0-9]{1,30}")
 # Above this size of weights, the exact reference would need gigabytes, and minutes for a token.
@@ -115,10 +115,10 @@ def command(
           --backend native --realize f32
       presk serve smol/serve.psk --text "The capital of France is" --realize int8
     """
-    from presk.call.compiler import Compiler
-    from presk.serve.loop import Request
-    from presk.serve.protocol import Service
-    from presk.serve.text import checked_text
+    from presk.running.call.compiler import Compiler
+    from presk.running.serve.loop import Request
+    from presk.running.serve.protocol import Service
+    from presk.running.serve.text import checked_text
 
     if (prompt is not None) + (text is not None) + stdio != 1:
         raise PreskError(None, "give one of --prompt, --text and --stdio")
@@ -168,7 +168,7 @@ def _for_size(flags: options.BackendFlags, weights: str | Path) -> options.Backe
 
 
 def _tokenizer(path: str | None, program: str, *, needed: bool) -> Tokenizer | None:
-    from presk.serve.text import read_tokenizer
+    from presk.running.serve.text import read_tokenizer
 
     if path is None and needed:
         path = str(Path(program).with_name("tokenizer.json"))
@@ -179,7 +179,7 @@ def _tokenizer(path: str | None, program: str, *, needed: bool) -> Tokenizer | N
 
 
 def _stop_token(word: str, tokenizer: Tokenizer | None) -> int:
-    from presk.serve.text import checked_text
+    from presk.running.serve.text import checked_text
 
     if _NUMBER.fullmatch(word):
         return int(word)
@@ -199,10 +199,10 @@ def _answer(
     as_json: bool,
     verbose: bool,
 ) -> None:
-    from presk.call.compiler import Compiler
-    from presk.serve.loop import Server
-    from presk.serve.protocol import result_record
-    from presk.serve.text import TextStream
+    from presk.running.call.compiler import Compiler
+    from presk.running.serve.loop import Server
+    from presk.running.serve.protocol import result_record
+    from presk.running.serve.text import TextStream
 
     # Text that appears on a terminal is its own progress, and a bar would write over it.
     is_watched = bool(tokenizer) and not as_json and sys.stdout.isatty()

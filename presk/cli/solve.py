@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from presk.call.numbers import MAX_SEED
 from presk.cli.main import REFUSED
 from presk.cli.shared import figures, options
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
+from presk.running.call.numbers import MAX_SEED
 
 
 def _choice(flag: str, words: str, help: str) -> options.Command:
@@ -111,7 +111,7 @@ def command(
     """
     from presk.api.precision import solve
     from presk.cli.reports.solutions import print_solution
-    from presk.realize.file import write_realization
+    from presk.lowering.realize.file import write_realization
 
     if step:
         from presk.cli.reports import step_reports

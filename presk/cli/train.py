@@ -23,13 +23,13 @@ from presk.cli.shared.announce import announce
 from presk.diag import Code, PreskError, counted
 from presk.diag.streams import discard
 from presk.diag.text import printable
-from presk.notation.records import json_line
+from presk.language.notation.records import json_line
 
 if TYPE_CHECKING:
-    from presk.front import Checked
-    from presk.train.plan import Settings
-    from presk.train.processes import Processes
-    from presk.train.trainer import Trainer
+    from presk.language.front import Checked
+    from presk.running.train.plan import Settings
+    from presk.running.train.processes import Processes
+    from presk.running.train.trainer import Trainer
 
 MAX_PROCESSES = 1024
 
@@ -149,7 +149,7 @@ def command(*, processes: int | None, as_json: bool, host_profile: bool, **given
 
 @contextmanager
 def _ending_on_signals() -> Iterator[None]:
-    from presk.runtime.interrupts import Stopped, stoppable
+    from presk.backends.interrupts import Stopped, stoppable
 
     try:
         with stoppable():
@@ -179,9 +179,9 @@ def _trainer(
     replicas: int | None,
     **overrides: Any,
 ) -> Trainer:
-    from presk.call.compiler import Compiler
-    from presk.train.agreement import agree_on_run
-    from presk.train.trainer import Trainer
+    from presk.running.call.compiler import Compiler
+    from presk.running.train.agreement import agree_on_run
+    from presk.running.train.trainer import Trainer
 
     chosen = flags.options(training=True)
     if verbose and not flags.opt:
@@ -231,10 +231,10 @@ def settings_of(
     epochs: int | None = None,
     **others: Any,
 ) -> Settings:
-    from presk.call.settings import path_of
-    from presk.front.blocks import Checkpoint
-    from presk.train.optimizer import parse_setting
-    from presk.train.plan import Settings
+    from presk.language.front.blocks import Checkpoint
+    from presk.running.call.settings import path_of
+    from presk.running.train.optimizer import parse_setting
+    from presk.running.train.plan import Settings
 
     block = checked.training
     checkpoint = block.checkpoint if block else None
@@ -274,7 +274,7 @@ def _take_steps(trainer: Trainer, count: int, log_every: int, display: StepDispl
 
 def _keep(trainer: Trainer, file: Path, error: BaseException) -> None:
     """Save the steps of a run that is stopped or cannot log, or whose numbers are not finite."""
-    from presk.runtime.interrupts import uninterrupted
+    from presk.backends.interrupts import uninterrupted
 
     folder, step = trainer.folder, f"step-{trainer.step}"
     if trainer.log and (not isinstance(error, PreskError) or (folder and error.code == Code.E7001)):
@@ -286,7 +286,7 @@ def _keep(trainer: Trainer, file: Path, error: BaseException) -> None:
 
 
 def _unused(stem: str) -> Path:
-    from presk.train.folder import SUFFIXES
+    from presk.running.train.folder import SUFFIXES
 
     stems = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
     return Path(next(x for x in stems if not any(os.path.lexists(x + end) for end in SUFFIXES)))

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.bench.versus.names import EXACT, FAST, SAMPLES, WORKLOADS
-from presk.call.numbers import MAX_THREADS
+from presk.analysis.lab.versus.names import EXACT, FAST, SAMPLES, WORKLOADS
 from presk.cli.main import REFUSED
 from presk.cli.shared.options import Command, note
 from presk.cli.shared.progress import progress_bar
+from presk.running.call.numbers import MAX_THREADS
 
 if TYPE_CHECKING:
-    from presk.bench.versus.battery import System
+    from presk.analysis.lab.versus.battery import System
 
 NO_DEVICE = 3
 
@@ -49,9 +49,9 @@ def print_battery(
     system: System, *, names: Sequence[str], metrics: Sequence[str], small: bool, no_verify: bool
 ) -> None:
     """Prints each workload's rows as soon as it ends, and exits with 1 if any has failed."""
-    from presk.bench.versus.battery import measure
-    from presk.bench.versus.rows import as_line
-    from presk.bench.versus.workloads import workloads
+    from presk.analysis.lab.versus.battery import measure
+    from presk.analysis.lab.versus.rows import as_line
+    from presk.analysis.lab.versus.workloads import workloads
 
     click.echo(as_line(system.meta))
     known, chosen = workloads(small=small), list(dict.fromkeys(names or WORKLOADS))
@@ -103,8 +103,8 @@ def command(
       presk versus softmax stencil --metric latency_ns
       presk versus --math fast --small
     """
-    from presk.bench.versus.ours import Presk
-    from presk.bench.versus.rows import UNAVAILABLE, Meta, as_line
+    from presk.analysis.lab.versus.ours import Presk
+    from presk.analysis.lab.versus.rows import UNAVAILABLE, Meta, as_line
 
     fast = math == "fast"
     if device != "cpu":

@@ -19,9 +19,9 @@ import msgspec
 from presk.data.files import StrPath
 from presk.data.foreign import looks_like
 from presk.diag import Code, PreskError
+from presk.diag.limits import NESTING
 from presk.diag.text import decode, read_bytes
-from presk.syntax.lexer import LOOKALIKES
-from presk.syntax.limits import NESTING
+from presk.language.syntax.lexer import LOOKALIKES
 
 MAX_JSON_BYTES = 256 << 20
 

@@ -9,8 +9,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from presk.diag import Code, PreskError
-from presk.syntax import limits
+from presk.diag import Code, PreskError, limits
 from presk.types import TensorType, Type, leaves
 
 # The shape of each leaf by its path, in the order of a file or of a module.

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from presk.data.container import Header
 from presk.diag import Code, PreskError
-from presk.syntax.limits import deep_stack
+from presk.diag.limits import deep_stack
 from presk.types import Dim, Element, TensorType, TupleType, Type
 
 BATCH = "batch"

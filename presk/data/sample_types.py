@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from presk.diag import Code, Label, PreskError
-from presk.syntax import limits, parse_type, tree
+from presk.diag import Code, Label, PreskError, limits
+from presk.language.syntax import parse_type, tree
 from presk.types import Axis, Dim, Element, Shape, TensorType, TupleType, Type
 
 

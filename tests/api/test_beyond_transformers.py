@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 
 import presk
+from presk.analysis.explain.memory.call import call_memory
+from presk.analysis.precision.sweep import Sweep
 from presk.api.precision import check_call
 from presk.diag import PreskError
-from presk.explain.memory.call import call_memory
-from presk.precision.sweep import Sweep
 
 SOURCE = """
 dim B

@@ -6,10 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 import presk
+from presk.analysis.explain.memory import call_memory
+from presk.analysis.explain.page import as_page
+from presk.analysis.explain.record import as_record
 from presk.api.explanation import explain_call
-from presk.explain.memory import call_memory
-from presk.explain.page import as_page
-from presk.explain.record import as_record
 from tests.support.models import DROPPING, EXAMPLES
 from tests.support.typesetting import AWKWARD
 

@@ -5,9 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.analysis.lab.tune.days import write_days
 from tests.browser.guard import guarded_page
 from tests.browser.lab import PATIENCE, Notebook, serve
-from tests.tune.days import write_days
 
 PROGRAM = """%%presk net
 dim B

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from presk.data.weights import write_weights
-from presk.front import load
+from presk.language.front import load
 
 LAYER = """\
 module Layer {

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import presk
+from presk.backends.exact import Reference
 from presk.cli.shared.values import decimal
-from presk.exact import Reference
 from tests.support.models import EXAMPLES, LINE_RUN, line_samples, write_program
 
 MSE = (EXAMPLES / "mlp.psk", "--entry", "mse", "--dim", "D=4", "--dim", "B=2")

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 import presk
-from presk.exact import Reference
+from presk.backends.exact import Reference
 from tests.support.models import (
     DROPPING,
     LINE,

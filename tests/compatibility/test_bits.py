@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from presk.front.builtins import BUILTINS
+from presk.language.front.builtins import BUILTINS
 from tests.compatibility.runs import digest
 from tests.compatibility.surface import HERE, frozen
 

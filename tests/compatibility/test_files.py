@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import presk
+from presk.analysis.lab.tune.day import read_day
+from presk.analysis.lab.tune.profile import read_profile
+from presk.analysis.precision.envelope import read_envelope
+from presk.backends.cpu.layout.plan_file import read_plan
 from presk.data.container import read_header
-from presk.precision.envelope import read_envelope
-from presk.realize.plan_file import read_plan
-from presk.tune.day import read_day
-from presk.tune.profile import read_profile
 from tests.compatibility.outputs import BLOCKS, copy_frozen
 from tests.compatibility.surface import HERE
 

@@ -9,10 +9,10 @@ from safetensors.torch import load_file, save_file
 
 import presk
 from benchmarks.resnet import ResNet18, random_resnet
-from presk.call.options import make_options
-from presk.compile import Pipeline
-from presk.runtime.footprint import footprint
-from presk.serve.engine import Engine
+from presk.backends.cpu.footprint import footprint
+from presk.running.call.options import make_options
+from presk.running.pipeline import Pipeline
+from presk.running.serve.engine import Engine
 from presk.types import leaves
 from tests.support.models import EXAMPLES, random_params
 

@@ -12,7 +12,7 @@ import pytest
 
 import presk
 from cython_kernels.host import VARIANTS
-from presk.runtime import cache, eviction, toolchain
+from presk.backends.cpu import cache, eviction, toolchain
 from tests.support.models import EXAMPLES, TINY_GPT, random_params, windows
 from tests.support.refusals import refused
 

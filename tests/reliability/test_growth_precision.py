@@ -5,9 +5,9 @@ import json
 import pytest
 
 import presk
+from presk.analysis.precision.solve import case_of
 from presk.api import precision, tuning
-from presk.precision.solve import case_of
-from presk.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Format, Realization
 from tests.support import measurements
 from tests.support.growth import assert_proportional
 

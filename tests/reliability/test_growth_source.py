@@ -2,10 +2,10 @@
 
 import pytest
 
-from presk.compile import Options, Pipeline
 from presk.diag import PreskError
 from presk.diag.render import as_json, as_text
-from presk.front import loads
+from presk.language.front import loads
+from presk.running.pipeline import Options, Pipeline
 from tests.support.growth import assert_proportional
 
 ROW = "ℝ[c: 4]"

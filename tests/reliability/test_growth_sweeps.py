@@ -4,13 +4,13 @@ import contextlib
 import json
 from pathlib import Path
 
-from presk.tune.day import read_day
-from presk.tune.journal import journal_in
-from presk.tune.rank import rank
-from presk.tune.rank.markdown import as_markdown
+from presk.analysis.lab.rank import rank
+from presk.analysis.lab.rank.markdown import as_markdown
+from presk.analysis.lab.tune.day import read_day
+from presk.analysis.lab.tune.journal import journal_in
+from tests.analysis.lab.tune.days import key, write_large_sweep, write_sweep
 from tests.support import measurements
 from tests.support.growth import assert_proportional
-from tests.tune.days import key, write_large_sweep, write_sweep
 
 
 def test_ranking(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import presk
-from tests.host.test_interrupts import PROMISED_SECONDS, seconds_to_stop
+from tests.backends.cpu.test_interrupts import PROMISED_SECONDS, seconds_to_stop
 from tests.support.backends import flushing_subnormals
 
 SOURCE = """

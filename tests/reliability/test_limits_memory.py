@@ -17,10 +17,10 @@ import pytest
 from click.testing import CliRunner
 
 import presk
-from presk.call.room import bytes_between
+from presk.backends.exact.effort import estimate_bytes
 from presk.cli.main import main
 from presk.data.dataset import write_dataset
-from presk.exact.effort import estimate_bytes
+from presk.running.call.room import bytes_between
 from tests.support.backends import BACKENDS
 from tests.support.capped import capped_python
 from tests.support.models import EXAMPLES, windows

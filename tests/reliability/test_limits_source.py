@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.front.test_limits import HEAD, LIMITS
+from tests.language.front.test_limits import HEAD, LIMITS
 from tests.support.capped import capped
 
 # The others differ from these only in the rule of the checker that counts.

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import presk
-from presk.realize.formats import BF16, widen
+from presk.lowering.realize.formats import BF16, widen
 from tests.support.backends import BACKENDS, MACHINES, flushing_subnormals
 from tests.support.models import EXAMPLES, TINY_GPT, random_params, windows
 from tests.support.refusals import refused

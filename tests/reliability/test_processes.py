@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import presk
-from presk.runtime import toolchain
+from presk.backends.cpu import toolchain
 
 ROOT = Path(presk.__file__).parent.parent
 # Only there so that a hang fails, rather than waits for ever.
@@ -112,7 +112,7 @@ def test_a_fork_during_another_threads_call_leaves_the_child_working():
 def test_a_child_that_exits_leaves_its_parents_build_alone():
     script = """
 import os, sys, threading
-from presk.runtime.folders import build_folder
+from presk.backends.cpu.folders import build_folder
 
 def build():
     with build_folder() as folder:

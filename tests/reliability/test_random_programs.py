@@ -7,12 +7,12 @@ from functools import cache
 
 import pytest
 
+from presk.backends.cpu import blocking, launch
+from presk.backends.cpu.program import launches
 from presk.core import ops
 from presk.core.ir import Apply, Call, Fold
-from presk.host import blocking, launch
-from presk.host.program import launches
-from presk.kernel.algebra import MachineAlgebra
-from presk.realize.realization import Format
+from presk.lowering.graph.algebra import MachineAlgebra
+from presk.lowering.realize.realization import Format
 from tests.support.random_programs import case_of, generate
 from tests.support.random_programs.program import SUITE
 from tests.support.random_programs.trial import Trial, failures
@@ -133,7 +133,7 @@ def test_a_wrong_stride_in_every_machine_backend_is_caught(monkeypatch):
 
 
 def test_a_wrong_stride_in_generated_code_is_caught(monkeypatch):
-    from presk.emit.printer import Printer
+    from presk.backends.printer.printer import Printer
 
     position = Printer.position
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from presk.analysis.lab.tune.day import read_day
+from presk.analysis.lab.tune.journal import journal_in
+from presk.analysis.lab.tune.profile import read_profile
+from presk.analysis.precision.envelope import read_envelope
+from presk.backends.cpu.layout.plan_file import read_plan
 from presk.diag import PreskError
-from presk.precision.envelope import read_envelope
-from presk.realize.file import read_realization
-from presk.realize.plan_file import read_plan
-from presk.tune.day import read_day
-from presk.tune.journal import journal_in
-from presk.tune.profile import read_profile
+from presk.lowering.realize.file import read_realization
 from tests.support.capped import capped_python
 from tests.support.fuzzing import examples
 from tests.support.measurements import as_lines, sweep, write_all

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import presk
-from presk.serve import protocol
+from presk.running.serve import protocol
 from tests.support.capped import capped
 from tests.support.fuzzing import examples
 from tests.support.mutations import altered_bytes, altered_value

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from presk.diag import PreskError
-from presk.front import load
+from presk.language.front import load
 from tests.support.capped import ROOT
 from tests.support.fuzzing import examples
 from tests.support.refusals import assert_fails

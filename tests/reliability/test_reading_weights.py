@@ -13,7 +13,7 @@ from safetensors.numpy import load, save
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from presk.diag import PreskError
-from presk.serve.text import read_tokenizer
+from presk.running.serve.text import read_tokenizer
 from tests.support.checkpoints import CONFIG, tiny_llama
 from tests.support.containers import container
 from tests.support.damage import altered, cuts, misfilled, outcome

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import presk as api
-from presk.export.c.project import runtime_names
-from presk.export.c.text import Names, local_name
-from presk.runtime.native import kernels_of, text_of
+from presk.backends.cpu.native import kernels_of, text_of
+from presk.interop.export.c.project import runtime_names
+from presk.interop.export.c.text import Names, local_name
 from tests.support.awkward import CALL, DIMS, NAME, SHOWN, assert_harmless, write_project
 from tests.support.c_export import QUICK, presk, run, runtime_objects
 from tests.support.markup import markdown_text

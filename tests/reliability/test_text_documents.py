@@ -11,12 +11,12 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from presk.notation import markdown
+from presk.language.notation import markdown
+from tests.analysis.lab.tune.days import write_days
 from tests.support.awkward import CALL, NAME, SHOWN, TEXT, assert_harmless, write_project
 from tests.support.fuzzing import examples
 from tests.support.markup import Page, markdown_text
 from tests.support.typesetting import assert_compiles
-from tests.tune.days import write_days
 
 
 @pytest.fixture

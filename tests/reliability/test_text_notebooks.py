@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 import presk
 import workbench as wb
-from presk.bench.versus.names import TIERS
-from presk.bench.versus.rows import Meta, Row, as_line
+from presk.analysis.lab.versus.names import TIERS
+from presk.analysis.lab.versus.rows import Meta, Row, as_line
+from tests.analysis.lab.tune.days import write_days
 from tests.support.awkward import DIMS, NAME, TEXT, assert_harmless, write_project
 from tests.support.markup import Page
-from tests.tune.days import write_days
 
 
 def native(fn):
@@ -88,7 +88,9 @@ def test_each_form_of_a_view(name, fn, tmp_path):
 
 
 def test_a_path_that_is_not_utf8_can_be_shown_and_saved(tmp_path):
-    program = presk.Program(presk.front.loads("fn f(x : ℝ[2]) = exp(x)", name="caf\udce9.psk"))
+    program = presk.Program(
+        presk.language.front.loads("fn f(x : ℝ[2]) = exp(x)", name="caf\udce9.psk")
+    )
     fn = program.compile("f", backend="kernel")
     for view in (wb.equations(program), wb.network(fn), wb.explain(fn, exact=False)):
         repr(view).encode()

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 import presk
 from presk.cli.main import main
 from presk.cli.shared import progress
-from tests.serve.test_text import COUNTER
+from tests.running.serve.test_text import COUNTER
 from tests.support.awkward import CALL, NAME, SHOWN, TEXT, assert_harmless, write_project
 
 SOURCE, QUICK = f"{TEXT}.psk", ["--backend", "kernel"]

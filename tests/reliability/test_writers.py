@@ -16,11 +16,11 @@ from safetensors.numpy import save_file
 
 import presk
 import workbench as wb
+from presk.analysis.lab.tune.day import read_day
+from presk.backends.cpu import cache, toolchain
 from presk.cli.main import main
-from presk.export import directory
-from presk.export.directory import write_export
-from presk.runtime import cache, toolchain
-from presk.tune.day import read_day
+from presk.interop.export import directory
+from presk.interop.export.directory import write_export
 from tests.support.faults import FAULTS, OUT, Disk, Writer, contents, litter, try_every_fault
 from tests.support.models import DROPPING, write_program
 
@@ -404,10 +404,10 @@ def test_a_full_standard_output_is_one_message(among_inputs, words):
 # The only files that write by themselves.
 OWN_WRITES = {
     "presk/data/files.py": "the shared writers",
-    "presk/export/directory.py": "folders, from the shared writers",
-    "presk/tune/journal.py": "a log that grows, tried as `autotune`",
-    "presk/runtime/cache.py": "the compiler's input, and entries whose loss is only a miss",
-    "presk/bench/versus/compiling.py": "a temporary copy of the cache",
+    "presk/interop/export/directory.py": "folders, from the shared writers",
+    "presk/analysis/lab/tune/journal.py": "a log that grows, tried as `autotune`",
+    "presk/backends/cpu/cache.py": "the compiler's input, and entries whose loss is only a miss",
+    "presk/analysis/lab/versus/compiling.py": "a temporary copy of the cache",
 }
 WRITING = re.compile(
     r"\.(write_text|write_bytes|tofile|touch|symlink_to|hardlink_to)\("

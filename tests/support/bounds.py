@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import click
 
+from presk.analysis.precision.case import Case, Truth
+from presk.analysis.precision.check import analyse
+from presk.analysis.precision.record import record
 from presk.cli.shared.progress import progress_bar
-from presk.compile import Pipeline
 from presk.core import ops
 from presk.core.ir import Let, Var
-from presk.precision.case import Case, Truth
-from presk.precision.check import analyse
-from presk.precision.record import record
+from presk.running.pipeline import Pipeline
 from presk.types import REAL, is_real, leaves
 from tests.support.random_programs import case_of
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from presk.cli.main import main
-from presk.export.c.project import runtime_files
+from presk.interop.export.c.project import runtime_files
 
 EXAMPLES = Path(str(files("presk") / "examples"))
 

@@ -20,7 +20,7 @@ from presk.core.builder import Builder
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Call, Core
 from presk.data import keys
-from presk.front import loads
+from presk.language.front import loads
 from presk.types import Binding, flatten
 
 PRELUDE = """

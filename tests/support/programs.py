@@ -5,7 +5,7 @@ from pathlib import Path
 import presk
 from presk.core.verify import verify
 from presk.diag import PreskError
-from presk.front import loads
+from presk.language.front import loads
 
 EXAMPLES = Path(presk.__file__).parent / "examples"
 

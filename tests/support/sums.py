@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 from cython_kernels import elementary
-from presk.kernel import summation
+from presk.lowering.graph import summation
 
 
 def tiny_pieces(terms=3):

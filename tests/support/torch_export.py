@@ -5,12 +5,12 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from presk.compile import Options, Pipeline
-from presk.export.pytorch import cases, conformance
-from presk.export.pytorch.printer import Printer
-from presk.export.pytorch.sources import helpers, print_sources, template
-from presk.serve.generator import greedy_copy
-from presk.syntax.limits import deep_stack
+from presk.diag.limits import deep_stack
+from presk.interop.export.pytorch import cases, conformance
+from presk.interop.export.pytorch.printer import Printer
+from presk.interop.export.pytorch.sources import helpers, print_sources, template
+from presk.running.pipeline import Options, Pipeline
+from presk.running.serve.generator import greedy_copy
 
 # The project's own rules, beside the defaults that an export's ruff.toml leaves in force.
 STRICT = ["--extend-select", "B,C4,E,F,I,PIE,RUF,SIM,UP,W", "--ignore", "RUF001,RUF002,RUF003"]

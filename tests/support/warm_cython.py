@@ -50,7 +50,7 @@ class WarmCython:
 @contextmanager
 def warm_cython():
     """Inside it, this process's builds skip Cython's start-up."""
-    from presk.runtime import toolchain
+    from presk.backends.cpu import toolchain
 
     warm, run = WarmCython(), toolchain._run
 

@@ -8,7 +8,7 @@ import pytest
 
 import presk
 import workbench as wb
-from presk.explain.palette import VERMILION
+from presk.analysis.explain.palette import VERMILION
 
 SOURCE = """\
 fn squash(x : ℝ[row: 2, d: 4]) -> ℝ[row: 2, d: 4] = tanh(x) * 2  -- <script>alert(1)</script>

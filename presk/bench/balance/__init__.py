@@ -1,1 +1,1 @@
-"""One chain of quantised matrix-vector products, divided between two unequal workers."""
+"""What dividing a layer between two workers can gain."""

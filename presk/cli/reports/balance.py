@@ -7,9 +7,9 @@ from itertools import groupby
 
 import click
 
+from presk.analysis.lab.balance.layer import WAYS
+from presk.analysis.lab.balance.report import LedgerRow, Report, SweepRow
 from presk.bench.balance.estimates import ENOUGH_PAIRS, Paired
-from presk.bench.balance.layer import WAYS
-from presk.bench.balance.report import LedgerRow, Report, SweepRow
 from presk.cli.shared.columns import print_columns
 from presk.diag import counted
 

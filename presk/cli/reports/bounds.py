@@ -13,11 +13,11 @@ from presk.cli.shared.columns import print_columns
 from presk.cli.shared.figures import sci, with_relative
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
-from presk.notation.records import json_line
+from presk.language.notation.records import json_line
 
 if TYPE_CHECKING:
-    from presk.precision.check import Analysis, Verdict
-    from presk.precision.envelope import Envelope
+    from presk.analysis.precision.check import Analysis, Verdict
+    from presk.analysis.precision.envelope import Envelope
 
 UNBOUNDED_SHOWN = 8
 
@@ -34,8 +34,8 @@ def check_precision(
     reference: Any,
     sites: int | None,
 ) -> None:
+    from presk.analysis.precision.check import DEFAULT_MODEL
     from presk.api.precision import check, read_envelope
-    from presk.precision.check import DEFAULT_MODEL
 
     envelope, realize = read_envelope(path), realize or "f64"
     if not consts.items() <= envelope.constants.items():

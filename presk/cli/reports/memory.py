@@ -14,10 +14,10 @@ from presk.data.room import amount
 from presk.diag import counted
 
 if TYPE_CHECKING:
-    from presk.explain.memory import CallMemory, StepMemory
-    from presk.explain.memory.demand import Demand
-    from presk.explain.memory.recording import Operation
-    from presk.explain.memory.serving import ServingMemory
+    from presk.analysis.explain.memory import CallMemory, StepMemory
+    from presk.analysis.explain.memory.demand import Demand
+    from presk.analysis.explain.memory.recording import Operation
+    from presk.analysis.explain.memory.serving import ServingMemory
 
 SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 STEP_ROWS = {
@@ -34,7 +34,7 @@ def as_record(memory: CallMemory | StepMemory | ServingMemory, formulas: object)
 
 def formulas_of(demand: Demand, peaks: Sequence[str]) -> dict[str, Any]:
     """Each term as text, and for each peak the polynomials of which it is the largest."""
-    from presk.explain.memory.polynomials import candidates, expression, require_symbolic
+    from presk.analysis.explain.memory.polynomials import candidates, expression, require_symbolic
 
     require_symbolic(demand)
     held = {name: str(expression(size)) for name, size in demand.held.items()}

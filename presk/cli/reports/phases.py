@@ -11,8 +11,8 @@ from presk.cli.shared.options import note
 from presk.diag import counted
 
 if TYPE_CHECKING:
-    from presk.bench.phases import HostProfile, Tally
-    from presk.train.trainer import Trainer
+    from presk.analysis.lab.bench.phases import HostProfile, Tally
+    from presk.running.train.trainer import Trainer
 
 
 def print_phases(profile: HostProfile, unit: str, *, err: bool = False) -> None:
@@ -41,7 +41,7 @@ def print_phases(profile: HostProfile, unit: str, *, err: bool = False) -> None:
 
 def watch_steps(trainer: Trainer) -> Tally:
     """The first step touches its memory for the first time, so it is left out."""
-    from presk.bench.phases import Tally
+    from presk.analysis.lab.bench.phases import Tally
 
     tally, dims = Tally(), trainer.plan.dims
     trainer.watch = lambda call: tally.watched(call, dims) if trainer.log else call

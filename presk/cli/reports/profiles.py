@@ -7,6 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from presk.analysis.lab.tune.calibrate import calibrate_layouts, calibrate_rooflines
+from presk.analysis.lab.tune.profile import Profile
+from presk.analysis.lab.tune.roofline import Timed
+from presk.analysis.lab.tune.sweep import Job
 from presk.cli.shared import options, tuning
 from presk.cli.shared.columns import print_columns
 from presk.cli.shared.figures import sci
@@ -14,12 +18,8 @@ from presk.cli.shared.progress import progress_bar
 from presk.cli.shared.tuning import microseconds
 from presk.diag import counted
 from presk.diag.text import printable
-from presk.notation.records import json_line
-from presk.realize.documents import PROFILE, versioned
-from presk.tune.calibrate import calibrate_layouts, calibrate_rooflines
-from presk.tune.profile import Profile
-from presk.tune.roofline import Timed
-from presk.tune.sweep import Job
+from presk.language.notation.records import json_line
+from presk.lowering.realize.documents import PROFILE, versioned
 
 if TYPE_CHECKING:
     from presk.api.invocation import Invocation

@@ -15,9 +15,9 @@ import click
 from presk.cli.main import main
 
 if TYPE_CHECKING:
+    from presk.analysis.explain.request import Words
+    from presk.analysis.precision.envelope import Envelope
     from presk.cli.shared.explain_flags import Flags
-    from presk.explain.request import Words
-    from presk.precision.envelope import Envelope
 
 
 def _captured(show: Callable[[], object], *, quiet: bool = True) -> str:
@@ -51,7 +51,7 @@ class CommandLine:
 
     @property
     def _realization(self) -> str:
-        from presk.explain.request import REALIZATION
+        from presk.analysis.explain.request import REALIZATION
 
         is_derived = self.flags.budget is not None or self.flags.plan
         return REALIZATION.as_flag if is_derived else self.flags.realize or "f64"
@@ -59,7 +59,7 @@ class CommandLine:
     @property
     def _compiled(self) -> list[str]:
         """What decides the kernels."""
-        from presk.explain.request import PLAN
+        from presk.analysis.explain.request import PLAN
 
         is_planned = os.path.exists(PLAN.under(self.folder))
         plan = self.flags.plan or (PLAN.as_flag if is_planned else None)
@@ -67,7 +67,7 @@ class CommandLine:
         return [*types, *self._given("opt")]
 
     def command(self, name: str, *extra: str) -> Words | None:
-        from presk.explain.request import ENVELOPE
+        from presk.analysis.explain.request import ENVELOPE
 
         flags, given = self.flags, self._given
         call, realized = given("entry", "dims", "consts", "remat"), ["--realize", self._realization]
@@ -114,7 +114,7 @@ class CommandLine:
         return [name.split()[0], flags.file, *words, *extra]
 
     def run(self, words: Words) -> str:
-        from presk.explain.request import DOC, Artifact
+        from presk.analysis.explain.request import DOC, Artifact
 
         name, *args = (x.under(self.folder) if isinstance(x, Artifact) else x for x in words)
         found = main.get_command(click.get_current_context(), name)
@@ -125,13 +125,13 @@ class CommandLine:
         return text.replace(str(self.folder), DOC)
 
     def printed(self, report: object, **details: Any) -> str:
+        from presk.analysis.explain.request import ENVELOPE
+        from presk.analysis.precision.check import Analysis
+        from presk.analysis.precision.envelope import Envelope
+        from presk.analysis.precision.solver.report import Solution
         from presk.cli.calibrate import print_envelope
         from presk.cli.reports.bounds import print_analysis
         from presk.cli.reports.solutions import print_solution
-        from presk.explain.request import ENVELOPE
-        from presk.precision.check import Analysis
-        from presk.precision.envelope import Envelope
-        from presk.precision.solver.report import Solution
 
         def show() -> None:
             match report:

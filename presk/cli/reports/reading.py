@@ -11,27 +11,27 @@ from presk.diag import counted
 from presk.types import TreeType
 
 if TYPE_CHECKING:
+    from presk.analysis.explain.network.diagram import Diagram
     from presk.cli.dump import Request
-    from presk.explain.network.diagram import Diagram
-    from presk.notation.listing import Section
+    from presk.language.notation.listing import Section
 
 
 def source_equations(request: Request) -> str:
-    from presk.notation.listing import source_listing
+    from presk.language.notation.listing import source_listing
 
     return _printed(request, source_listing(request.checked, request.module, request.function))
 
 
 def core_equations(request: Request) -> str:
-    from presk.compile import derived
-    from presk.notation.listing import core_listing
+    from presk.language.notation.listing import core_listing
+    from presk.running.pipeline import derived
 
     core = derived(request.core, request.options)
     return _printed(request, core_listing(request.checked, core, request.module, request.function))
 
 
 def _printed(request: Request, sections: list[Section]) -> str:
-    from presk.notation.documents import as_latex, as_unicode
+    from presk.language.notation.documents import as_latex, as_unicode
 
     if request.format == "latex":
         return as_latex(sections, standalone=request.standalone)
@@ -40,10 +40,10 @@ def _printed(request: Request, sections: list[Section]) -> str:
 
 def _drawn(request: Request) -> Diagram:
     """The entry as `presk explain` compiles it from the same flags."""
-    from presk.call.weights import weight_leaves
-    from presk.explain.network.diagram import Diagram
-    from presk.tune.planner import plan
-    from presk.tune.profile import load_profile
+    from presk.analysis.explain.network.diagram import Diagram
+    from presk.analysis.lab.tune.planner import plan
+    from presk.analysis.lab.tune.profile import load_profile
+    from presk.running.call.weights import weight_leaves
 
     # With --opt the profile prices the rewrites. Otherwise it plans the layouts.
     planned_by = None if request.opt else request.profile
@@ -68,12 +68,12 @@ def _drawn(request: Request) -> Diagram:
 
 
 def network(request: Request) -> str:
-    from presk.explain.network import outline
-    from presk.explain.network.diagram import MEMORY
-    from presk.explain.network.opening import opening
-    from presk.explain.network.scene import compose
-    from presk.explain.network.svg import as_svg
-    from presk.explain.network.tikz import as_tikz
+    from presk.analysis.explain.network import outline
+    from presk.analysis.explain.network.diagram import MEMORY
+    from presk.analysis.explain.network.opening import opening
+    from presk.analysis.explain.network.scene import compose
+    from presk.analysis.explain.network.svg import as_svg
+    from presk.analysis.explain.network.tikz import as_tikz
 
     diagram = _drawn(request)
     graph = diagram.network

@@ -11,7 +11,7 @@ from presk.cli.shared.figures import BACKEND_NAMES, print_report, sci
 from presk.diag import counted
 
 if TYPE_CHECKING:
-    from presk.precision.solver.report import Choice, Solution
+    from presk.analysis.precision.solver.report import Choice, Solution
 
 Rows = Iterator[tuple[str, str]]
 
@@ -30,7 +30,7 @@ def print_solution(found: Solution, flags: Collection[str], sites: int, out: str
 
 
 def _tally(choices: Iterable[Choice]) -> str:
-    from presk.precision.solver.problem import rung_name
+    from presk.analysis.precision.solver.problem import rung_name
 
     counts = Counter(rung_name(choice.rung) for choice in choices)
     order = sorted(counts, key=lambda name: (name != "f32", name))
@@ -152,7 +152,7 @@ def _outcome(found: Solution) -> Rows:
 
 
 def _print_sites(found: Solution, count: int) -> None:
-    from presk.precision.solver.problem import rung_name
+    from presk.analysis.precision.solver.problem import rung_name
 
     largest = sorted(found.choices, key=lambda choice: -choice.full_cost)[:count]
     unit, shown = ("seconds", sci) if found.timed else ("bytes", str)

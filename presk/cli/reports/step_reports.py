@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from presk.analysis.precision.envelope import write_envelope
+from presk.analysis.precision.step.solve import NARROW, StepSolution, estimate
 from presk.api.step_precision import calibrate_step, solve_step
 from presk.cli.main import REFUSED
 from presk.cli.shared import figures, options
@@ -15,10 +17,8 @@ from presk.cli.shared.columns import print_columns
 from presk.cli.shared.figures import sci
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
-from presk.precision.envelope import write_envelope
-from presk.precision.step.solve import NARROW, StepSolution, estimate
-from presk.realize.file import write_realization
-from presk.realize.realization import Format
+from presk.lowering.realize.file import write_realization
+from presk.lowering.realize.realization import Format
 
 
 def calibrate(file: str, out: str | None, flags: Mapping[str, Any]) -> None:

@@ -13,7 +13,7 @@ import click
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-    from presk.train.trainer import Trainer
+    from presk.running.train.trainer import Trainer
 
 REDRAW_SECONDS = 0.1
 

@@ -11,7 +11,7 @@ from presk.cli.main import report
 from presk.cli.shared.options import note
 
 if TYPE_CHECKING:
-    from presk.compile import Pipeline
+    from presk.running.pipeline import Pipeline
 
 PATIENCE_SECONDS = 60
 _UNITS = (("years", 365 * 86_400), ("days", 86_400), ("hours", 3_600), ("minutes", 60))
@@ -38,7 +38,7 @@ def announce(
 
 
 def _reference_seconds(pipeline: Pipeline, dims: Mapping[str, int]) -> float:
-    from presk.exact import estimate_seconds
+    from presk.backends.exact import estimate_seconds
 
     return estimate_seconds(pipeline.differentiated, pipeline.entry, dims, pipeline.options.bits)
 

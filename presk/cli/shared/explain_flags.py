@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from presk.call.numbers import one_of
 from presk.cli.shared import options
 from presk.diag import PreskError
+from presk.running.call.numbers import one_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from presk.explain.request import Setting
-    from presk.precision.envelope import Envelope
+    from presk.analysis.explain.request import Setting
+    from presk.analysis.precision.envelope import Envelope
 
 TARGETS = ("native", "c", "pytorch")
 PATHS = ("file", "profile", "weights", "envelope")
@@ -112,8 +112,8 @@ def _spelled(value: object) -> str:
 
 
 def settings(context: click.Context, stated: Flags, used: Flags) -> Iterator[Setting]:
-    from presk.explain.request import Setting
-    from presk.runtime.native import usable_cores
+    from presk.analysis.explain.request import Setting
+    from presk.backends.cpu.native import usable_cores
 
     for flag in (flag for flag in context.command.params if flag.name != "out"):
         name = flag.name or ""

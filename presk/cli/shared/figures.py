@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.call.numbers import MAX_BITS, MIN_BITS
 from presk.cli.shared import options
 from presk.diag import counted
 from presk.diag.text import printable
+from presk.running.call.numbers import MAX_BITS, MIN_BITS
 
 if TYPE_CHECKING:
-    from presk.precision.envelope import Envelope
-    from presk.realize.realization import Realization
+    from presk.analysis.precision.envelope import Envelope
+    from presk.lowering.realize.realization import Realization
 
 BACKEND_NAMES = {
     "interp": "the reference interpreter",

@@ -13,8 +13,8 @@ from presk import __version__
 from presk.cli.shared.options import note
 
 if TYPE_CHECKING:
-    from presk.front import Checked
-    from presk.train.processes import Processes
+    from presk.language.front import Checked
+    from presk.running.train.processes import Processes
 
 ARGUMENTS = "presk.job.arguments"
 # What may differ between the processes. Of most paths, what they hold is compared instead.
@@ -42,7 +42,7 @@ def _telling_the_others() -> Iterator[None]:
     except click.exceptions.Exit:
         raise
     except Exception:
-        from presk.train.processes import has_joined, processes
+        from presk.running.train.processes import has_joined, processes
 
         with nullcontext() if has_joined() else processes().job():
             raise
@@ -58,8 +58,8 @@ class Restartable(Collective):
 
 def team_of(processes: int | None) -> Processes:
     """With `--processes`, a process that no launcher started runs one, and exits with it."""
-    from presk.train import processes as launched
-    from presk.train.launch import run_job
+    from presk.running.train import processes as launched
+    from presk.running.train.launch import run_job
 
     if processes and processes > 1 and not launched.is_launched():
         context = click.get_current_context()
@@ -73,7 +73,7 @@ def only_from_first(team: Processes) -> AbstractContextManager[object]:
 
 
 def agree_on_command(team: Processes, checked: Checked) -> None:
-    from presk.train.agreement import agree_on_request
+    from presk.running.train.agreement import agree_on_request
 
     context = click.get_current_context()
     flags = {
@@ -85,7 +85,7 @@ def agree_on_command(team: Processes, checked: Checked) -> None:
 
 
 def default_replicas(team: Processes, checked: Checked) -> int:
-    from presk.train.processes import is_launched
+    from presk.running.train.processes import is_launched
 
     stated = checked.training.replicas if checked.training else None
     if is_launched() or click.get_current_context().params["processes"]:

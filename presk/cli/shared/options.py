@@ -12,13 +12,20 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from presk.call.numbers import MAX_BITS, MAX_COUNT, MAX_LENGTH, MAX_SEED, MAX_THREADS, MIN_BITS
 from presk.diag import PreskError
 from presk.diag.text import printable
+from presk.running.call.numbers import (
+    MAX_BITS,
+    MAX_COUNT,
+    MAX_LENGTH,
+    MAX_SEED,
+    MAX_THREADS,
+    MIN_BITS,
+)
 
 if TYPE_CHECKING:
-    from presk.compile import Options
-    from presk.front import Checked
+    from presk.language.front import Checked
+    from presk.running.pipeline import Options
 
 Command = Callable[..., Any]
 
@@ -113,7 +120,7 @@ class BackendFlags:
     sizes: dict[str, int]
 
     def options(self, *, training: bool = False) -> Options:
-        from presk.call.options import make_options, training_options
+        from presk.running.call.options import make_options, training_options
 
         refuse_both(self.realize, self.plan)
         options = (training_options if training else make_options)(
@@ -131,7 +138,7 @@ class BackendFlags:
         return priced(options, self.profile, self.sizes)
 
     def load(self, file: str, consts: dict[str, int]) -> Checked:
-        from presk import front
+        from presk.language import front
 
         # A command matches the data that it reads, which need not be the block's.
         return front.load(file, consts, unroll_stack=self.unroll_stack, match_data=False)
@@ -232,7 +239,7 @@ def refuse_both(realize: str | None, plan: str | None) -> None:
 def priced(options: Options, profile: str | None, dims: dict[str, int]) -> Options:
     if profile is None:
         return options
-    from presk.tune.profile import with_profile
+    from presk.analysis.lab.tune.profile import with_profile
 
     return with_profile(options, profile, dims, note)
 

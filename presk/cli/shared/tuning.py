@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.call.numbers import MAX_THREADS
 from presk.cli.main import report
 from presk.cli.shared import options
 from presk.diag import PreskError
+from presk.running.call.numbers import MAX_THREADS
 
 if TYPE_CHECKING:
+    from presk.analysis.lab.tune.model import Model
     from presk.api.invocation import Invocation
-    from presk.tune.model import Model
 
 CELL_WIDTH = 48
 
@@ -98,10 +98,10 @@ def call_of(
     **flags: Any,
 ) -> Invocation:
     """The flags are those of `make_options`."""
-    from presk import front
     from presk.api.invocation import invocation
-    from presk.call.options import make_options, training_options
     from presk.core.defined import check_defined
+    from presk.language import front
+    from presk.running.call.options import make_options, training_options
 
     is_training = flags.pop("mode") == "training"
     chosen = (training_options if is_training else make_options)(**flags)
@@ -133,9 +133,9 @@ def microseconds(seconds: float | None) -> str:
 
 
 def print_model(model: Model) -> None:
+    from presk.analysis.lab.tune.model import Norm
     from presk.cli.shared.columns import print_columns
     from presk.cli.shared.figures import sci
-    from presk.tune.model import Norm
 
     rows = [
         (group, sci(pi, 3), sci(model.rho[group], 3) if model.rho else "–")

@@ -6,16 +6,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from presk.syntax.limits import DIGITS
-from presk.types import (
-    Element,
-    KeyType,
-    ScalarType,
-    TensorType,
-    Type,
-    leaves,
-    unflatten,
-)
+from presk.diag.limits import DIGITS
+from presk.types import Element, KeyType, ScalarType, TensorType, Type, leaves, unflatten
 
 KEY_BYTES_SHOWN = 4
 SMALLEST_POSITIONAL_EXPONENT = -5
@@ -89,7 +81,7 @@ def _skeleton(ty: Type) -> Any:
 def _elements(ty: TensorType, value: Any, digits: int) -> Any:
     import numpy as np
 
-    from presk.realize.formats import widen
+    from presk.lowering.realize.formats import widen
 
     def decimals(data: Any) -> Any:
         return list(map(decimals, data)) if isinstance(data, list) else decimal(data, digits)

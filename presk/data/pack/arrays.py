@@ -16,9 +16,8 @@ from presk.data.files import StrPath
 from presk.data.listeners import Note
 from presk.data.reals import F64, cast
 from presk.data.sources.npy import npy_tensor, npz_tensors
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, limits
 from presk.diag.text import read_bytes
-from presk.syntax import limits
 
 
 def array_samples(

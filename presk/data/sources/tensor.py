@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from presk.data.elements import pieces
 from presk.data.reals import BF16, F32, F64, cast
-from presk.diag import Code, PreskError
-from presk.syntax import limits
+from presk.diag import Code, PreskError, limits
 
 # The element types that weights may have, under the names that safetensors gives them.
 REAL_TYPES: dict[str, np.dtype[Any]] = {

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from presk.compile import Options, Pipeline
 from presk.core.entry import Entry
 from presk.core.ir import site_name
 from presk.data.keys import seed_key
-from presk.front import Checked, loads
-from presk.realize.realization import Format, Order, Quant, Realization
+from presk.language.front import Checked, loads
+from presk.lowering.realize.realization import Format, Order, Quant, Realization
+from presk.running.pipeline import Options, Pipeline
 from presk.types import TupleType, flatten, is_real, leaves, unflatten
 from tests.support.random_programs.program import Program, generate
 from tests.support.random_programs.shapes import F64, KEY, NAT, Indices, Mask

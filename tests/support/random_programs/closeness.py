@@ -3,9 +3,9 @@
 import gmpy2
 import numpy as np
 
-from presk.compile import Options, Pipeline
-from presk.realize.formats import widen
-from presk.realize.realization import Format, Realization
+from presk.lowering.realize.formats import widen
+from presk.lowering.realize.realization import Format, Realization
+from presk.running.pipeline import Options, Pipeline
 from presk.types import flatten, unflatten
 
 BITS = {Format.F64: 53, Format.F32: 24, Format.BF16: 8}

@@ -14,11 +14,11 @@ from unittest import mock
 
 import numpy as np
 
-from presk.export.c.project import runtime_files
-from presk.export.c.unit import Form, Unit
-from presk.host import blocking
-from presk.host.program import HostProgram
-from presk.runtime.memory import aligned
+from presk.backends.cpu import blocking
+from presk.backends.cpu.program import HostProgram
+from presk.backends.memory import aligned
+from presk.interop.export.c.project import runtime_files
+from presk.interop.export.c.unit import Form, Unit
 from tests.support.c_export import Setting, build
 
 SHARED = ("-O1", "-fPIC", "-shared")

@@ -16,12 +16,11 @@ from functools import cached_property
 from unittest import mock
 
 from cython_kernels.host import VARIANTS
-from presk.host import blocking
-from presk.realize.realization import Format
-from presk.runtime import cache, toolchain
-from presk.runtime.interpreted import Interpreted
-from presk.runtime.machine import Machine
-from presk.runtime.native import Native, kernels_of, text_of
+from presk.backends.cpu import blocking, cache, toolchain
+from presk.backends.cpu.native import Native, kernels_of, text_of
+from presk.backends.machine import Machine
+from presk.backends.numpy.interpreted import Interpreted
+from presk.lowering.realize.realization import Format
 from presk.types import flatten
 from tests.support.bits import same_bits
 from tests.support.random_programs.case import case_of

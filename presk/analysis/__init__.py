@@ -1,0 +1,1 @@
+"""What Presk says about a program: its errors, its parts and its speed."""

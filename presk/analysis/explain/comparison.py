@@ -1,0 +1,233 @@
+"""Two compilations side by side: their types, error, time and memory, by call path.
+
+A path's figures leave out the calls inside it, and cover all layers of a stack.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import unified_diff
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from presk.analysis.explain.memory import call_memory
+from presk.analysis.explain.memory.recording import dotted
+from presk.analysis.explain.network.build import build_network
+from presk.analysis.explain.network.opening import unnumbered
+from presk.analysis.lab.bench.sites import Timing, timing
+from presk.analysis.precision.case import Case, Stages, Truth, gap, magnitude, real_leaves, silent
+from presk.analysis.precision.errors import Errors, errors
+from presk.diag import PreskError
+from presk.diag.limits import deep_stack
+from presk.language.front import Checked
+from presk.running.call.compiler import Compiled
+from presk.running.call.options import describe
+from presk.types import flatten
+
+# No call can have this path.
+ARGUMENTS = "(arguments)"
+TURNS, REPEAT = 3, 3
+TYPES = ("f64", "f32", "bf16", "int8", "int4")
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One of the two. Weights that are `bound` are held only as they are stored."""
+
+    checked: Checked
+    compiled: Compiled
+    args: Sequence[Any]
+    dims: Mapping[str, int]
+    bound: bool = False
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Of one path, and `None` where nothing was measured.
+
+    `error` is the largest among its stored values, `caused` its share of the result's gap, and
+    `bytes` what it holds at the peak of memory.
+    """
+
+    dtype: str
+    error: float | None
+    caused: float | None
+    seconds: float | None
+    work: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Side:
+    """`seconds` is the `kernels`' and the host's. `missing` says why a figure is `None`."""
+
+    options: str
+    paths: Mapping[str, Figures]
+    gap: float | None
+    seconds: float | None
+    kernels: float | None
+    needs: int
+    parameters: int
+    work: int
+    missing: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`apart` is the relative gap of b's result from a's, if they have the same inputs and shapes.
+
+    `edits` is the difference of the sources, in unified form.
+    """
+
+    a: Side
+    b: Side
+    apart: float | None
+    same_inputs: bool
+    same_bits: bool
+    edits: str
+
+    @property
+    def paths(self) -> list[str]:
+        return list(dict.fromkeys([*self.a.paths, *self.b.paths]))
+
+
+def compare(
+    a: Call, b: Call, truth: Truth, *, same_inputs: bool, measure: bool, stages: Stages = silent
+) -> Comparison:
+    """Without `measure` nothing is timed, and equal calls give equal reports."""
+    with deep_stack():
+        drifts = [_errors(call, truth, name, stages) for name, call in (("a", a), ("b", b))]
+        times = _times((a, b), stages) if measure else [[], []]
+        sides = [_side(*each) for each in zip((a, b), drifts, times, strict=True)]
+        apart, same_bits = _apart(a, b) if same_inputs else (None, False)
+    return Comparison(
+        sides[0], sides[1], apart, same_inputs, same_bits, _edits(a.checked, b.checked)
+    )
+
+
+def _errors(call: Call, truth: Truth, name: str, stages: Stages) -> Errors | str:
+    if call.bound:
+        return "`bind` has rounded its weights already"
+    try:
+        with stages(f"Comparing {name} with {truth}") as progress:
+            return errors(Case(call.compiled.pipeline, call.args, call.dims), truth, progress)
+    except PreskError as error:
+        return error.found[0].message
+
+
+def _has_launches(call: Call) -> bool:
+    return call.compiled.pipeline.options.builds_kernels
+
+
+def _times(calls: Sequence[Call], stages: Stages) -> list[list[Timing]]:
+    """The two take turns, so that a change in the machine's load falls on both."""
+    found: list[list[Timing]] = [[] for _ in calls]
+    with stages("Timing") as progress:
+        for turn in range(TURNS):
+            for call, turns in zip(calls, found, strict=True):
+                if _has_launches(call):
+                    turns.append(timing(call.compiled, call.args, call.dims, REPEAT))
+            progress((turn + 1) / TURNS)
+    return found
+
+
+def _side(call: Call, drift: Errors | str, turns: Sequence[Timing]) -> Side:
+    pipeline = call.compiled.pipeline
+    network = build_network(call.checked, pipeline, call.dims)
+    types: dict[str, set[str]] = {ARGUMENTS: set(network.root.param_types), "": set()}
+    work: dict[str, int] = defaultdict(int)
+    for node in network.inside(network.root):
+        own = types.setdefault(unnumbered(node.path), set())
+        if node.kind in ("op", "group", "host"):
+            own.add(node.dtype)
+            work[unnumbered(node.path)] += node.work
+        elif node.kind == "input" and node.parent == network.root.id:
+            types[ARGUMENTS].add(node.dtype)
+
+    error: dict[str, float] = defaultdict(float)
+    caused: dict[str, float] = defaultdict(float)
+    measured = None if isinstance(drift, str) else drift
+    for row in measured.rows if measured else ():
+        assert measured
+        is_argument = row.span is None and not row.path
+        path = ARGUMENTS if is_argument else unnumbered(row.path)
+        types.setdefault(path, set()).update([] if is_argument else [row.dtype.value])
+        error[path] = max(error[path], row.error)
+        caused[path] += row.share and row.share * measured.gap
+
+    memory = call_memory(pipeline, call.dims)
+    held: dict[str, int] = defaultdict(int, {ARGUMENTS: memory.inputs, "": memory.outputs})
+    for share in memory.calls:
+        held[unnumbered(share.path)] += share.own_share
+
+    by_turn = [_seconds_by_path(turn) for turn in turns]
+    seconds = {x: median(turn[x] for turn in by_turn) for x in (list(by_turn[0]) if turns else ())}
+    host = median(turn.host for turn in turns) if turns else None
+    paths = {
+        path: Figures(
+            dtype=", ".join(each for each in TYPES if each in types.get(path, ())),
+            error=error[path] if measured else None,
+            caused=caused[path] if measured else None,
+            seconds=seconds.get(path, 0.0) if turns else None,
+            work=work[path],
+            bytes=held[path],
+        )
+        for path in dict.fromkeys([*types, *held, *seconds])
+    }
+    missing = [f"No error is measured: {drift}."] * (measured is None)
+    missing += ["Only the backends `native` and `llvm` are timed."] * (not _has_launches(call))
+    return Side(
+        options=describe(pipeline.options, call.dims),
+        paths=paths,
+        gap=measured.gap if measured else None,
+        seconds=None if host is None else host + sum(seconds.values()),
+        kernels=sum(seconds.values()) if turns else None,
+        needs=memory.needs,
+        parameters=memory.parameters,
+        work=network.root.work,
+        missing=tuple(missing),
+    )
+
+
+def _seconds_by_path(turn: Timing) -> dict[str, float]:
+    seconds: dict[str, float] = defaultdict(float)
+    for site in turn.sites:
+        seconds[unnumbered(dotted(site.labels))] += site.seconds
+    return seconds
+
+
+def _apart(a: Call, b: Call) -> tuple[float | None, bool]:
+    results = [
+        (call.compiled.pipeline.entry.result, call.compiled.executable(call.args, call.dims))
+        for call in (a, b)
+    ]
+    old, new = ([_bits(x) for x in flatten(ty, value)] for ty, value in results)
+    if old == new:
+        return 0.0, True
+    first, second = (real_leaves(ty, value) for ty, value in results)
+    if not first or [x.shape for x in first] != [x.shape for x in second]:
+        return None, False
+    return gap(second, first) / (magnitude(first) or 1.0), False
+
+
+def _bits(leaf: Any) -> tuple[tuple[int, ...], str, bytes]:
+    array = np.asarray(leaf)
+    return array.shape, array.dtype.str, array.tobytes()
+
+
+def _edits(a: Checked, b: Checked) -> str:
+    """The main files are compared whatever their names, and the others by name."""
+    old, new = (
+        {"" if x.source is each.source else x.source.name: x.source for x in each.program.files}
+        for each in (a, b)
+    )
+    lines: list[str] = []
+    for key in dict.fromkeys([*old, *new]):
+        texts = [side[key].text.split("\n") if key in side else [] for side in (old, new)]
+        names = [side[key].name if key in side else "none" for side in (old, new)]
+        lines += unified_diff(texts[0], texts[1], names[0], names[1], n=1, lineterm="")
+    return "\n".join(lines)

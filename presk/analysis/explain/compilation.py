@@ -1,0 +1,195 @@
+"""One compilation with everything that is worked out about it, each part once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from presk.analysis.explain.accuracy import Accuracy, study
+from presk.analysis.explain.measurement import Measurement, measure
+from presk.analysis.explain.memory import CallMemory, StepMemory, call_memory, step_memory
+from presk.analysis.explain.memory.step import step_dims, under_each_policy
+from presk.analysis.explain.network.diagram import Diagram
+from presk.analysis.explain.provenance.calls import add_call_costs
+from presk.analysis.explain.provenance.derivatives import add_derivatives
+from presk.analysis.explain.provenance.derived import add_differentiated, add_rewritten
+from presk.analysis.explain.provenance.exported import add_c
+from presk.analysis.explain.provenance.fusion import Fused, add_fusion
+from presk.analysis.explain.provenance.launches import Launched, add_launches
+from presk.analysis.explain.provenance.layouts import add_layouts
+from presk.analysis.explain.provenance.table import Provenance, Table
+from presk.analysis.explain.provenance.types import add_types
+from presk.analysis.explain.provenance.written import add_written
+from presk.analysis.explain.request import Request
+from presk.analysis.lab.tune.planner import Planning, plan
+from presk.core.defined import check_defined
+from presk.diag import Code, PreskError, did_you_mean
+from presk.interop.export.c.interface import check_exportable
+from presk.interop.export.c.model import Model, model_of
+from presk.running.call.compiler import Compiler
+from presk.running.pipeline import Pipeline
+from presk.running.train.plan import Settings, make_recipe
+from presk.types.polynomial import evaluate
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """`pipeline` has the solved types and planned layouts. A string says why a part is missing."""
+
+    request: Request
+    pipeline: Pipeline
+    accuracy: Accuracy | str
+    layouts: Planning | str
+    diagram: Diagram
+    memory: CallMemory
+    measurement: Measurement | None
+    c: Model | str
+    nests: tuple[Fused, ...]
+    steps: tuple[Launched, ...]
+    provenance: Provenance
+
+    @property
+    def studied(self) -> Accuracy | None:
+        return None if isinstance(self.accuracy, str) else self.accuracy
+
+    @property
+    def planning(self) -> Planning | None:
+        return None if isinstance(self.layouts, str) else self.layouts
+
+    @property
+    def generated(self) -> list[str]:
+        """The functions that differentiation made, of those that the entry reaches."""
+        reached = self.pipeline.differentiated.reachable([self.pipeline.entry.function])
+        return [fn.name for fn in reached if fn.name not in self.pipeline.core.functions]
+
+    @property
+    def groups(self) -> list[Fused]:
+        """The element-wise nests, also those of one operation, but for lone constants."""
+        return [nest for nest in self.nests if nest.stop and nest.steps != ("real",)]
+
+    @cached_property
+    def costliest(self) -> dict[str, float]:
+        """The sites that steps store, by decreasing measured seconds, or else operations."""
+        costs: dict[str, float] = {}
+        for each in self.steps:
+            work = each.runs * evaluate(each.step.work, self.request.dims)
+            site, cost = each.step.places[0].site, each.seconds or 0.0 if self.measurement else work
+            costs[site] = costs.get(site, 0.0) + cost
+        return dict(sorted(costs.items(), key=lambda item: -item[1]))
+
+    @cached_property
+    def step_memory(self) -> tuple[StepMemory, ...] | str:
+        """Under each policy if the entry is the training objective, or why it cannot be counted."""
+        checked, options = self.request.checked, self.pipeline.options
+        objective = checked.training and checked.entry(checked.training.objective)
+        if not objective or objective.function != self.pipeline.entry.function:
+            return ()
+        try:
+            recipe = make_recipe(checked, Settings(), replace(options, mode="training"))
+            dims, compiler = step_dims(checked, recipe, self.request.dims), Compiler(checked)
+            return tuple(step_memory(compiler, x, dims) for x in under_each_policy(recipe).values())
+        except PreskError as error:
+            return error.found[0].message
+
+
+def compile_request(request: Request) -> Compilation:
+    pipeline, dims = request.pipeline, request.dims
+    _check(request)
+    accuracy = study(request)
+    found = None if isinstance(accuracy, str) else accuracy
+    if found and found.solution:
+        options = replace(pipeline.options, realization=found.solution.realization)
+        pipeline = replace(pipeline, options=options)
+    layouts = _plan(request, pipeline)
+    planning = None if isinstance(layouts, str) else layouts
+    if planning and pipeline.options.plan is None:
+        pipeline = replace(pipeline, options=replace(pipeline.options, plan=planning.plan))
+    diagram, memory = Diagram(request.checked, pipeline, dims), call_memory(pipeline, dims)
+    measurement = measure(request, pipeline, accuracy) if request.measure else None
+
+    table, core = Table(), pipeline.core
+    reached = {fn.name for fn in core.reachable([pipeline.entry.function])}
+    add_written(table, request.checked, core, reached)
+    add_derivatives(table, core, pipeline.entry.function)
+    add_differentiated(table, pipeline)
+    add_types(table, pipeline, diagram.network, found)
+    if pipeline.options.opt:
+        add_rewritten(table, pipeline)
+    nests = add_fusion(table, request.checked, pipeline)
+    add_layouts(table, pipeline, planning)
+    steps = add_launches(table, pipeline, dims, nests, measurement.profile if measurement else None)
+    add_call_costs(table, diagram.network, memory, steps)
+    c = _as_c(pipeline, dims)
+    if "c" in request.targets and isinstance(c, Model):
+        add_c(table, c, steps)
+    return Compilation(
+        request=request,
+        pipeline=pipeline,
+        accuracy=accuracy,
+        layouts=layouts,
+        diagram=diagram,
+        memory=memory,
+        measurement=measurement,
+        c=c,
+        nests=tuple(nests),
+        steps=tuple(steps),
+        provenance=table.finish(),
+    )
+
+
+def _plan(request: Request, pipeline: Pipeline) -> Planning | str:
+    if request.profile is None:
+        return "no profile was given"
+    unplanned = replace(pipeline, options=replace(pipeline.options, plan=None))
+    try:
+        with request.stages("Planning the layouts") as progress:
+            name = request.profile_name
+            return plan(unplanned, request.dims, request.profile, name=name, progress=progress)
+    except PreskError as error:
+        request.note(f"no layout is planned: {error.found[0].message}")
+        return error.found[0].message
+
+
+def _as_c(pipeline: Pipeline, dims: Mapping[str, int]) -> Model | str:
+    try:
+        check_exportable(pipeline, dims)
+        return model_of(pipeline, dims)
+    except PreskError as error:
+        return error.found[0].message
+
+
+def _check(request: Request) -> None:
+    """All that can be refused before the long work."""
+    pipeline = request.pipeline
+    if request.menu is not None and request.budget is None:
+        raise PreskError(None, "--menu lists the types that --budget may choose, so it needs that")
+    if pipeline.options.opt and request.budget is not None:
+        raise PreskError(None, "--budget types sites by number, and --opt renumbers them")
+    if pipeline.options.opt and (request.profile or pipeline.options.plan):
+        raise PreskError(None, "a plan names nests by number, and --opt renumbers them")
+    _ = pipeline.warnings
+    check_defined(pipeline.differentiated, pipeline.entry, request.dims)
+    if "c" in request.targets:
+        check_exportable(pipeline, request.dims)
+    for site in request.sites:
+        resolve_site(pipeline, site)
+
+
+def resolve_site(pipeline: Pipeline, text: str) -> list[str]:
+    """The elements that `f/%3` or `f/name` stands for: as written if it was, else as generated."""
+    known = []
+    for stage, core in (("core", pipeline.core), ("ad", pipeline.differentiated)):
+        found = []
+        for fn in core.reachable([pipeline.entry.function]):
+            for var in (*fn.params, *(let.var for let in fn.body)):
+                spellings = [f"{fn.name}/{label}" for label in (var, var.name) if label]
+                found += [f"{stage}:{spellings[0]}"] * (text in spellings)
+                known += spellings
+        if found:
+            return found
+    raise PreskError(
+        Code.E7002,
+        f"`{pipeline.entry.name}` reaches no site `{text}`",
+        help=did_you_mean(text, known) or "a site is FUNCTION/%NUMBER or FUNCTION/NAME",
+    )

@@ -1,0 +1,124 @@
+"""Section 6: magnitudes, sensitivities, types with their reasons, and bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from presk.analysis.explain.accuracy import Accuracy
+from presk.analysis.explain.compilation import Compilation
+from presk.analysis.explain.document.blocks import Block, Note, Prose, Section, table
+from presk.analysis.explain.document.writer import INLINE_ROWS, Writer
+from presk.analysis.explain.figures import brief
+from presk.analysis.explain.provenance.table import Element
+from presk.analysis.explain.request import ENVELOPE, REALIZATION
+from presk.analysis.precision.envelope import Envelope
+from presk.analysis.precision.sensitivity import listing
+from presk.language.notation.delimited import tabbed
+from presk.language.notation.markdown import code
+
+SITES_SHOWN = 20
+
+
+def precision(w: Writer) -> Section:
+    found = w.compilation.accuracy
+    titles = {
+        "6.1": ("The envelope", "The largest magnitude at each site in one reference run."),
+        "6.2": ("Sensitivities", "How strongly the result depends on each site."),
+        "6.3": ("Types and reasons", "The type of each stored value and parameter."),
+        "6.4": ("Bounds and the gap", "What each rule promises, beside what a run measures."),
+    }
+    parts = []
+    for number, write in zip(titles, (_envelope, _sensitivities, None, _bounds), strict=True):
+        if write is None:
+            blocks = list(_types(w))
+        else:
+            blocks = [Note(found)] if isinstance(found, str) else list(write(w, found))
+        parts.append(w.section(number, *titles[number], *blocks))
+    caveat = None
+    if w.compilation.pipeline.options.opt and w.compilation.studied:
+        caveat = Note("These figures are of the program before rewriting, which may change bits.")
+    return w.section(6, "Precision", "Where the result rounds, and by how much.", caveat, *parts)
+
+
+def _envelope(w: Writer, found: Accuracy) -> Iterator[Block | None]:
+    figures = found.figures
+    if isinstance(figures, Envelope):
+        words = w.command("calibrate", "--out", ENVELOPE)
+        yield w.printed("calibrate.txt", words, figures, out=ENVELOPE) if words else None
+    largest = sorted(figures.sites, key=lambda site: (-figures.sites[site], site))[:SITES_SHOWN]
+    rows = (
+        (code(site), figures.ops.get(site, ""), brief(figures.sites[site]), _condition(found, site))
+        for site in largest
+    )
+    yield table(("Site", "Primitive", "Magnitude", "Condition"), rows, "<<>>")
+
+
+def _condition(found: Accuracy, site: str) -> str:
+    return "" if (number := found.figures.condition(site)) is None else brief(number)
+
+
+def _sensitivities(w: Writer, found: Accuracy) -> Iterator[Block | None]:
+    text = listing(found.sensitivities, found.case.pipeline, SITES_SHOWN)
+    yield w.show("sensitivity.txt", "The sensitivities", text, w.command("dump", "sensitivity"))
+
+
+def _types(w: Writer) -> Iterator[Block | None]:
+    found = w.compilation.studied
+    yield Prose(
+        "A decision is a stored value or a parameter. A site that follows is rounded in another, "
+        "and a carried one is another site's value."
+    )
+    if found and (solution := found.solution):
+        words = w.command("solve", "--out", REALIZATION)
+        yield w.printed("solve.txt", words, solution, out=REALIZATION)
+        yield Prose(
+            f"The terms sum to the solver's estimate, {brief(sum(found.terms.values()))}, "
+            f"against a budget of {brief(solution.budget)}."
+        )
+        sites = w.compilation.provenance.elements
+        if inputs := [x for x in found.terms if f"precision:{x}" not in sites and "/%" in x]:
+            rows = [(code(site), brief(found.terms[site])) for site in inputs]
+            yield table(("Argument, rounded by its readers", "Term"), rows, "<>")
+    head = ("Site", "Name", "Kind", "Type", "Term", "Why")
+    every = [_row(w, each) for _, each in by_error(w.compilation)]
+    shown = [(code(site), code(name), *rest) for site, name, *rest in every[:INLINE_ROWS]]
+    yield table(head, shown, "<<<<>")
+    yield w.attach("types.tsv", f"All {len(every):,} sites", tabbed(head, every))
+
+
+def by_error(compilation: Compilation) -> list[tuple[float, Element]]:
+    """Each site with its term, or without a solve its bound. A decision leads its followers."""
+    found = compilation.studied
+    name = "term" if found and found.solution else "bound"
+    return sorted(
+        ((x.facts.get(name, 0.0), x) for x in compilation.provenance.stage("precision")),
+        key=lambda x: (x[0], x[1].facts["kind"] == "decision", not x[1].facts.get("minor")),
+        reverse=True,
+    )
+
+
+def _row(w: Writer, element: Element) -> tuple[str, ...]:
+    facts, binding = element.facts, w.compilation.provenance.elements.get(f"ad:{element.key}")
+    name = binding.facts.get("name", "") if binding else element.label.partition(" :")[0]
+    term = brief(facts["term"]) if "term" in facts else ""
+    return element.key, name, facts["kind"], facts.get("type", ""), term, facts["why"]
+
+
+def _bounds(w: Writer, found: Accuracy) -> Iterator[Block | None]:
+    rows = [
+        (
+            code(each.model),
+            "refuted" if each in found.forward.refuted else each.kind,
+            f"none: {each.reason}" if each.value is None else brief(each.value),
+            f"{brief(each.value / found.gap)}×" if each.value and found.gap else "",
+        )
+        for each in found.verdicts
+    ]
+    measured = (f"the run against {w.request.truth}", "measurement", brief(found.gap), "")
+    yield table(("Rule", "Kind", "Error of the result", "Over the gap"), [*rows, measured], "<<>>")
+    for name, analysis, extra in (
+        ("bounds.txt", found.forward, ("all", "--measure")),
+        ("adjoint.txt", found.adjoint, (found.adjoint.verdicts[0].model,)),
+    ):
+        words = w.command("check --precision", "--model", *extra)
+        yield w.printed(name, words, analysis, envelope=found.figures)

@@ -1,0 +1,134 @@
+"""Sections 11 to 13: what was measured, the traced sites, and memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from presk.analysis.explain.document.blocks import Block, Note, Prose, Section, table
+from presk.analysis.explain.document.writer import Writer
+from presk.analysis.explain.figures import with_relative
+from presk.analysis.explain.measurement import REPEAT, WARMUP, Measurement
+from presk.analysis.explain.provenance.table import STAGES, Provenance, Trace
+from presk.data.room import amount
+from presk.language.notation.delimited import tabbed
+from presk.language.notation.markdown import code
+from presk.running.call.durations import duration
+
+
+def measured(w: Writer) -> Section:
+    found = w.compilation.measurement
+    blocks = _measured(w, found) if found else [Note("Nothing was timed: `--measure` does that.")]
+    return w.section(11, "Measured", "One run of the native code on this machine.", *blocks)
+
+
+def _measured(w: Writer, found: Measurement) -> Iterator[Block]:
+    host, gap = found.host, found.gap
+    if not isinstance(gap, str):
+        gap = with_relative(gap, found.magnitude)
+    call = f"{duration(host.plain.median)} ± {duration(host.plain.mad)}"
+    rows = [
+        (f"Gap from {w.request.truth}", gap),
+        (f"A call, the median of {REPEAT} after {WARMUP} warm-ups", call),
+        ("Threads", str(found.profile.threads)),
+        ("Load average over the last minute", f"{found.load:.2f}"),
+    ]
+    yield table(("What", "Measured"), rows)
+    yield table(
+        ("Nest", "Kernels", "Runs", "Measured", "Predicted"),
+        _nests(w, found.profile.seconds),
+        "<<>>>",
+    )
+    phases = [
+        (x.group, x.name, duration(x.seconds), f"{x.seconds / host.profile.seconds:.1%}")
+        for x in host.profile.phases
+        if x.seconds > 0
+    ]
+    yield table(("Group", "Phase of the host", "A call", "Share"), phases, "<<>>")
+    w.command("bench", "--host-profile", "--warmup", str(WARMUP), "--repeat", str(REPEAT))
+
+
+def _nests(w: Writer, total: float) -> Iterator[tuple[object, ...]]:
+    """A step that computes several nests counts for the one that it stores."""
+    compilation, profile = w.compilation, w.request.profile
+    predicted = (
+        {x.site: x.seconds for x in compilation.planning.nests} if compilation.planning else {}
+    )
+    for site, seconds in compilation.costliest.items():
+        steps = [each for each in compilation.steps if each.step.places[0].site == site]
+        runs = sum({each.launch: each.runs for each in steps}.values())
+        kernels = ", ".join(dict.fromkeys(each.kernel for each in steps))
+        prediction = duration(predicted[site]) if profile and site in predicted else ""
+        yield code(site), kernels, runs, f"{duration(seconds)}, {seconds / total:.1%}", prediction
+
+
+def sites(w: Writer, traces: Mapping[str, Trace]) -> Section:
+    parts = [
+        w.section(f"12.{number}", code(site), "", trace_table(trace))
+        for number, (site, trace) in enumerate(traces.items(), 1)
+    ]
+    chosen = (
+        "Those that `--site` names."
+        if w.request.sites
+        else ("These add the most to the error or cost the most. `--site` names others.")
+    )
+    return w.section(
+        12,
+        "Sites through every stage",
+        "A binding from its line of source to its kernel.",
+        Prose(chosen) if parts else Note("The entry computes nothing."),
+        w.attach("site-index.tsv", "Every site", _index(w.compilation.provenance)),
+        *parts,
+    )
+
+
+def trace_table(trace: Trace) -> Block:
+    rows, names = [], {each.name for each in trace.elements}
+    for each in trace.elements:
+        is_repeat = each.stage == "ad" and f"core:{each.key}" in names and not each.ends
+        if each in trace.selected or not (each.facts.get("minor") or is_repeat):
+            where = each.group if each.stage in ("core", "ad", "precision", "opt", "fusion") else ""
+            if each.stage == "source":
+                where = f"{each.facts['file']}:{each.facts['lines'][0]}"
+            ends = each.ends if each.stage not in ("elab", "launch", "kernel", "c") else None
+            said = " ".join(filter(None, (each.summary, each.facts.get("cost"), ends)))
+            rows.append((STAGES[each.stage][0], code(where), code(each.label), said))
+    return table(("Stage", "In", "Element", "What is known"), rows)
+
+
+def _index(found: Provenance) -> str:
+    later = ("fusion", "layout", "launch", "kernel", "c")
+    rows = []
+    for site in (each for each in found.stage("ad") if not each.key.startswith("fn ")):
+        made = [found.elements[name] for name in found.descendants(site.name)]
+        typed = found.elements.get(f"precision:{site.key}")
+        keys = [" ".join(sorted(x.key for x in made if x.stage == stage)) for stage in later]
+        known = [site.facts.get(name, "") for name in ("name", "span")]
+        rows.append((site.key, *known, typed.facts.get("type", "") if typed else "", *keys))
+    return tabbed(("site", "name", "source", "type", *later), rows)
+
+
+def memory(w: Writer) -> Section:
+    found, steps = w.compilation.memory, w.compilation.step_memory
+    flags = () if w.compilation.pipeline.depends_on_dims else ("--symbolic",)
+    call = w.run("memory.txt", "The memory of a call", w.command("memory", *flags))
+    if call is None:
+        sizes = (
+            "parameters",
+            "inputs",
+            "outputs",
+            "peak",
+            "needs",
+            "arena",
+            "scratch",
+            "allocated",
+        )
+        rows = [(name, f"{(n := getattr(found, name)):,}", amount(n)) for name in sizes]
+        call = table(("", "Bytes", ""), rows, "<>>")
+    step: Block | None = (
+        Note(f"No training step is counted: {steps}.") if isinstance(steps, str) else None
+    )
+    if steps and not isinstance(steps, str):
+        step = w.run("step.txt", "The memory of a step", w.command("memory --step", *flags))
+        needs = [(each.remat, amount(each.kept), amount(each.needs)) for each in steps]
+        step = step or table(("Remat", "Kept for the backward", "A step needs"), needs, "<>>")
+    return w.section(13, "Memory", "Counted from the host program, with nothing run.", call, step)

@@ -1,0 +1,75 @@
+"""Section 10: the programs that the entry is exported as."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from presk.analysis.explain.document.blocks import Block, Code, Note, Prose, Section, table
+from presk.analysis.explain.document.writer import Writer
+from presk.analysis.explain.request import Artifact
+from presk.data.room import amount
+from presk.interop.export.c.model import Model
+from presk.interop.export.c.program import Request, export_c
+from presk.interop.export.directory import write_export
+from presk.language.notation.markdown import code
+from presk.lowering.schedule.ir import Effect, Kernel, Pack, Product
+
+
+def targets(w: Writer) -> Section:
+    blocks: list[Block | None] = []
+    for target in w.request.targets:
+        if target == "native":
+            text = "`native` builds the kernels of section 9 at the first call, and caches them."
+            blocks.append(Prose(text))
+        else:
+            blocks += _exported(w, target)
+    if "c" in w.request.targets and isinstance(model := w.compilation.c, Model):
+        blocks += _contraction(w, model)
+    return w.section(10, "Targets", "What each target makes of the entry.", *blocks)
+
+
+def _contraction(w: Writer, model: Model) -> Iterator[Block]:
+    found = w.compilation.provenance
+    bodies = {name: text for text, name in model.unit.launches.items()}
+    for each in w.compilation.steps:
+        routine, functions = each.step.routine, found.trace(f"launch:{each.key}").stage("c")
+        sums = isinstance(routine, Kernel) and routine.effect is Effect.DOT
+        is_stated = each.step.layout is not None and each.step.layout.form is not None
+        is_product = isinstance(routine, Product) or (is_stated and not isinstance(routine, Pack))
+        if functions and (sums or is_product):
+            site = each.step.places[0].site
+            function = functions[0].key
+            yield Prose(f"The first contraction, {code(site)}, runs in {code(function)}.")
+            yield Code(f"void {function}{bodies[function]}", "c")
+            if not isinstance(routine, Product | Pack):
+                yield Code(model.unit.kernel_source(routine), "c")
+            return
+
+
+def _exported(w: Writer, target: str) -> Iterator[Block | None]:
+    assert w.terminal
+    folder = Artifact.named(target)
+    yield Prose(f"{code(target)} is exported to {code(f'artifacts/{target}')}.")
+    root = w.terminal.folder / "artifacts" / target
+    if target == "c" and w.compilation.pipeline.options.opt:
+        yield _rewritten_c(w, root)
+    else:
+        words = w.command(f"export {target}", "-o", folder)
+        yield w.run(f"export-{target}.txt", "The export's report", words)
+    files = sorted(path for path in root.rglob("*") if path.is_file())
+    rows = [
+        (code(path.relative_to(root).as_posix()), amount(path.stat().st_size)) for path in files
+    ]
+    yield table(("File", "Size"), rows, "<>")
+
+
+def _rewritten_c(w: Writer, root: Path) -> Block:
+    asked = w.request
+    request = Request(seed=asked.seed, checkpoint=asked.weights, exact=asked.exact)
+    with asked.stages("Exporting C") as progress:
+        made = export_c(
+            asked.checked, w.compilation.pipeline, asked.dims, asked.arguments, request, progress
+        )
+    write_export(root, made.files)
+    return Note("It is the rewritten program. `presk export` takes no `--opt` for C.")

@@ -1,0 +1,27 @@
+"""Formulas as MathML, which a browser typesets with no script and no font to fetch."""
+
+from __future__ import annotations
+
+import re
+from html import escape
+
+from latex2mathml.converter import convert
+
+from presk.language.notation import tex
+
+
+def as_mathml(latex: str) -> str:
+    """Browsers ignore MathML's own typewriter type, so such text is put in after converting."""
+    words: list[str] = []
+
+    def set_aside(word: str) -> str:
+        words.append(word)
+        return rf"\text{{{len(words) - 1}}}"
+
+    def put_back(found: re.Match[str]) -> str:
+        word = escape(words[int(found[1])]).replace(" ", "&#160;")
+        return f'<mtext style="font-family:monospace;font-size:90%">{word}</mtext>'
+
+    formula = tex.expanded(latex, ("⟦", "⟧"), set_aside)
+    mathml = re.sub("<mtext>([0-9]+)</mtext>", put_back, convert(formula))
+    return mathml.replace("<math ", '<math displaystyle="true" style="font-size:115%" ', 1)

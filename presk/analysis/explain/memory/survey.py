@@ -1,0 +1,116 @@
+"""The bytes of a call or of a training step over ranges of its dimensions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import product
+
+from presk.analysis.explain.memory.demand import call_demand, step_demand
+from presk.analysis.explain.memory.fitting import Dims, Point, Sizer
+from presk.analysis.explain.memory.step import under_each_policy
+from presk.diag import Code, PreskError
+from presk.diag.text import brief
+from presk.running.call.compiler import Compiler
+from presk.running.call.dims import check_known, complete, dimensions_of, dimensions_read
+from presk.running.call.numbers import MAX_LENGTH, natural
+from presk.running.pipeline import Pipeline
+from presk.running.train.plan import Recipe
+from presk.running.train.step import compile_gradient
+from presk.types import TreeType
+
+# With no range given, this many dimensions are tried at these multiples of their values.
+SWEPT = 2
+MULTIPLES = (0.25, 0.5, 1, 2, 4, 8)
+MOST_POINTS = 100_000
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`ranges` has the values of every dimension, and `dims` the ones to start from.
+
+    `sizers` go by the policy, the subject's own being first.
+    """
+
+    sizers: Mapping[str, Sizer]
+    ranges: Mapping[str, tuple[int, ...]]
+    dims: Dims
+
+    @cached_property
+    def points(self) -> list[Point]:
+        """Those that the program allows."""
+        first = next(iter(self.sizers.values()))
+        tried = (dict(zip(self.ranges, x, strict=True)) for x in product(*self.ranges.values()))
+        allowed = list(filter(first.allows, tried))
+        return [sizer.point(dims) for sizer in self.sizers.values() for dims in allowed]
+
+
+def survey_call(pipeline: Pipeline, dims: Dims, ranges: Mapping[str, object]) -> Survey:
+    given, start = _given(pipeline, dims, ranges)
+    sizer = Sizer(partial(call_demand, pipeline), start)
+    return _survey({pipeline.options.remat: sizer}, given, start)
+
+
+def survey_step(
+    compiler: Compiler, recipe: Recipe, dims: Dims, ranges: Mapping[str, object]
+) -> Survey:
+    given, start = _given(compile_gradient(compiler, recipe).pipeline, dims, ranges)
+    recipes = {recipe.options.remat: recipe} | under_each_policy(recipe)
+    sizers = {x: Sizer(partial(step_demand, compiler, each), start) for x, each in recipes.items()}
+    return _survey(sizers, given, start)
+
+
+def _given(
+    pipeline: Pipeline, dims: Dims, ranges: Mapping[str, object]
+) -> tuple[dict[str, tuple[int, ...]], Dims]:
+    entry = pipeline.entry
+    if entry.is_open:
+        message = f"`{entry.name}` needs the lengths of its leading axes `...`"
+        raise PreskError(Code.E7001, message, help='name them, as in `dims={"batch": 3}`')
+    check_known(ranges, entry.dims, f"`{entry.name}`")
+    given = {name: _values(name, values) for name, values in ranges.items()}
+    moved = {name: values[0] for name, values in given.items() if dims.get(name) not in values}
+    return given, complete(pipeline.core, entry, {**dims, **moved})
+
+
+def _values(name: str, values: object) -> tuple[int, ...]:
+    found = set()
+    for value in values if isinstance(values, Iterable) else [values]:
+        found.add(natural(value, f"each value of `{name}`", 0, MAX_LENGTH))
+        _check_count(len(found))
+    if not found:
+        raise PreskError(None, f"`{name}` needs at least one value, not {brief(values)}")
+    return tuple(sorted(found))
+
+
+def _check_count(points: int) -> None:
+    if points > MOST_POINTS:
+        advice = "give fewer values; `largest` and `poly` answer for all of them"
+        raise PreskError(None, f"the ranges have more than {MOST_POINTS:,} points", help=advice)
+
+
+def _survey(sizers: Mapping[str, Sizer], given: dict[str, tuple[int, ...]], dims: Dims) -> Survey:
+    first = next(iter(sizers.values()))
+    first.demand.check(dims)
+    for name, values in given.items():
+        # A value that is refused even at the starting point is a mistake in the range.
+        for value in values:
+            first.check({**dims, name: value})
+    ranges = given or _around(first, dims)
+    _check_count(math.prod(map(len, ranges.values())))
+    return Survey(sizers, ranges | {x: (dims[x],) for x in dims if x not in ranges}, dims)
+
+
+def _around(sizer: Sizer, dims: Dims) -> dict[str, tuple[int, ...]]:
+    """The dimensions that size no parameter come first, since they are the ones to choose."""
+    pipeline = sizer.demand.pipeline
+    trees = (x.type for x in pipeline.entry.parameters if isinstance(x.type, TreeType))
+    fixed = {name for tree in trees for name in dimensions_of(tree)}
+    read = dimensions_read(pipeline.core, pipeline.entry)
+    ranges = {}
+    for name in sorted((x for x in dims if x in read), key=fixed.__contains__)[:SWEPT]:
+        near = {dims[name], *(max(1, int(k * dims[name])) for k in MULTIPLES)}
+        ranges[name] = tuple(x for x in sorted(near) if sizer.allows({**dims, name: x}))
+    return ranges

@@ -1,0 +1,106 @@
+"""What is written on a node and beside an arrow. Sizes come from the lengths of the strings."""
+
+from __future__ import annotations
+
+import textwrap
+import unicodedata
+from dataclasses import dataclass
+from typing import Literal
+
+from presk.analysis.explain.network.model import Edge, Node
+from presk.diag.text import printable
+
+Style = Literal["title", "equation", "small"]
+
+POINTS: dict[Style, float] = {"title": 10, "equation": 9, "small": 8}
+# The width of a character of the common monospace fonts, and the height of a line, in ems.
+ADVANCE, LEADING = 0.605, 1.3
+COLUMNS = 68
+EQUATIONS = 8
+LINES_AN_EQUATION = 4
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """`tex` is the same text as a formula, if it is one."""
+
+    lines: tuple[str, ...]
+    style: Style
+    tex: str | None = None
+
+    @property
+    def width(self) -> float:
+        return max(map(_columns, self.lines)) * ADVANCE * POINTS[self.style]
+
+    @property
+    def height(self) -> float:
+        return len(self.lines) * LEADING * POINTS[self.style]
+
+
+def _columns(line: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in line)
+
+
+def line(text: str, style: Style) -> Paragraph:
+    return Paragraph((printable(text),), style)
+
+
+def scaled(number: float, unit: str = "") -> str:
+    """Three digits and a decimal prefix, as in `82.2 kB`."""
+    rounded, prefixes = float(f"{number:.3g}"), ["", *"kMGTPE"]
+    while abs(rounded) >= 1000 and len(prefixes) > 1:
+        rounded, prefixes = rounded / 1000, prefixes[1:]
+    return f"{rounded:.3g} {prefixes[0]}{unit}".rstrip()
+
+
+def numbers(node: Node) -> str:
+    """One run's parameters, work and traffic: `θ 4.16 k f32 · W 1.05 M · Q 82.2 kB`."""
+    runs = max(node.runs, 1)
+    found = [
+        f"θ {scaled(node.params / runs)} {'/'.join(node.param_types)}" if node.params else "",
+        f"W {scaled(node.work / runs)}" if node.work else "",
+        f"Q {scaled(node.bytes / runs, 'B')}" if node.bytes else "",
+    ]
+    return " · ".join(filter(None, found))
+
+
+def card(node: Node, is_open: bool) -> list[Paragraph]:
+    found = [line(node.title, "title" if node.is_box else "equation")]
+    if node.is_box and not is_open:
+        found += map(_equation, node.text[:EQUATIONS], node.tex)
+        if len(node.text) > EQUATIONS:
+            found.append(line(f"and {len(node.text) - EQUATIONS} more equations", "small"))
+    small = node.type if node.kind == "param" else numbers(node)
+    return [*found, line(small, "small")] if small else found
+
+
+def _equation(text: str, tex: str) -> Paragraph:
+    # A line may end between operands, and not inside a list of indices.
+    pieces = text[: COLUMNS * LINES_AN_EQUATION + 1].split("[")
+    bound = "[".join([pieces[0], *map(_unbreakable, pieces[1:])])
+    lines = textwrap.wrap(
+        bound,
+        COLUMNS,
+        subsequent_indent="    ",
+        max_lines=LINES_AN_EQUATION,
+        placeholder=" …",
+        break_on_hyphens=False,
+    )
+    is_whole = not lines[-1].endswith("…")
+    shown = tuple(printable(each.replace("\N{NO-BREAK SPACE}", " ")) for each in lines)
+    return Paragraph(shown, "equation", tex if is_whole else None)
+
+
+def _unbreakable(piece: str) -> str:
+    indices, bracket, rest = piece.partition("]")
+    return indices.replace(" ", "\N{NO-BREAK SPACE}") + bracket + rest
+
+
+def tag(edge: Edge) -> list[Paragraph]:
+    size = f"{edge.dtype} · {scaled(edge.bytes, 'B')}"
+    return [line(edge.shape, "small"), *([line(size, "small")] if edge.bytes else [])]
+
+
+def describe(edge: Edge) -> str:
+    ty = edge.ty if edge.ty == edge.at else f"{edge.ty} = {edge.at}"
+    return f"{ty}, {edge.dtype}, {edge.elems} elements, {edge.bytes} B"

@@ -1,0 +1,48 @@
+"""The folder that `presk explain` writes."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+from presk.analysis.explain.document.markdown import as_markdown
+from presk.analysis.explain.network.scene import compose
+from presk.analysis.explain.network.svg import as_svg
+from presk.analysis.explain.record import as_record, default_layout
+from presk.analysis.explain.report import Explanation
+from presk.data.files import StrPath, reading
+from presk.diag.limits import deep_stack
+from presk.interop.export.directory import write_directory
+from presk.language.notation.records import embedded
+
+SUMS = "artifacts/SHA256SUMS"
+
+
+def digest(path: StrPath) -> str:
+    with reading(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def texts(found: Explanation, format: str) -> dict[str, str]:
+    """The files that need no terminal, by name. `format` is `md`, `json` or `html`."""
+    files = {"explain.md": as_markdown(found.document), **found.listings}
+    if format == "md":
+        return files
+    record, diagram = as_record(found), found.compilation.diagram
+    scene = compose(diagram.network, default_layout(found.compilation), diagram.shading("dtype"))
+    files |= {"explain.json": embedded(record) + "\n", "network.svg": as_svg(scene)}
+    if format == "html":
+        from presk.analysis.explain.page import as_page
+
+        with deep_stack():
+            files["explain.html"] = as_page(record)
+    return files
+
+
+def write_output(found: Explanation, format: str, staged: Path, out: StrPath) -> list[str]:
+    """`staged` holds the artifacts. What an earlier run wrote and this one does not is removed."""
+    write_directory(staged, texts(found, format))
+    paths = sorted(path for path in staged.rglob("*") if path.is_file())
+    files = {path.relative_to(staged).as_posix(): path for path in paths}
+    write_directory(out, files, SUMS)
+    return [*files, SUMS]

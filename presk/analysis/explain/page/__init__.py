@@ -1,0 +1,66 @@
+"""`explain.html`: the record, a script and styles in one file that fetches nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from html import escape
+from importlib.resources import files
+from itertools import groupby
+from string import Template
+from typing import Any
+
+from pygments.token import Comment, Keyword, Number, String
+
+from presk.analysis.explain.document.program import shown_line
+from presk.analysis.explain.lexer import PreskLexer
+from presk.analysis.explain.mathml import as_mathml
+from presk.diag.text import printable
+from presk.language.notation.records import embedded
+
+# They share one scope, and each needs only those before it as it loads.
+SCRIPTS = "dom table state source trace columns frames memory network report main"
+CLASSES = {Comment: "comment", Keyword: "keyword", Number: "number", String: "string"}
+# A longer formula would not fit any panel, and is shown as text that can wrap.
+TYPESET_LENGTH = 900
+
+
+def as_page(record: Mapping[str, Any]) -> str:
+    """`record` is that of `explain.json`."""
+    formulas = dict.fromkeys(tex for tex in _formulas(record) if len(tex) <= TYPESET_LENGTH)
+    display = {
+        "formulas": {tex: as_mathml(tex) for tex in formulas},
+        "lines": [_coloured(source["text"]) for source in record["sources"]],
+    }
+    program = record["program"]
+    return Template(_read("page.html")).substitute(
+        title=escape(printable(f"{program['entry']} in {program['file']}")),
+        style=_read("page.css") + _read("network.css"),
+        script="\n".join(_read(f"{name}.js") for name in SCRIPTS.split()),
+        record=embedded(record),
+        display=embedded(display),
+    )
+
+
+def _read(name: str) -> str:
+    return files(__name__).joinpath(name).read_text("utf-8")
+
+
+def _formulas(record: Mapping[str, Any]) -> Iterator[str]:
+    for facts in (each["facts"] for stage in record["stages"] for each in stage["elements"]):
+        yield from facts.get("derivative_tex", ())
+        yield from [facts["tex"]] if "tex" in facts else ()
+    for node in record["network"]["nodes"]:
+        yield from node["tex"] if node["callee"] else ()
+
+
+def _coloured(text: str) -> list[list[tuple[str, str]]]:
+    """Each line as runs of text, with their classes."""
+    lexer = PreskLexer()
+    lines = map(shown_line, text.removesuffix("\n").split("\n"))
+    return [
+        [
+            (name, "".join(token[2] for token in run))
+            for name, run in groupby(tokens, lambda token: CLASSES.get(token[1], ""))
+        ]
+        for tokens in map(lexer.get_tokens_unprocessed, lines)
+    ]

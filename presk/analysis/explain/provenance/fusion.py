@@ -1,0 +1,117 @@
+"""The nests of the program that runs, and why each group ends where it does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from presk.analysis.explain.network.formulas import Notation
+from presk.analysis.explain.provenance.table import Element, Table, stated
+from presk.analysis.explain.provenance.written import LABEL_LENGTH, shortened
+from presk.core import ops
+from presk.core.ir import Core, Function, Let, Var, site_name
+from presk.core.passes.fusion import MAX_NODES, is_copy, roots
+from presk.language.front import Checked
+from presk.lowering.realize.sites import nests
+from presk.running.pipeline import Pipeline
+from presk.types import TensorType
+
+
+@dataclass(frozen=True)
+class Fused:
+    """A group, or with no `stop` a primitive that is not element-wise. Sites are the final ones."""
+
+    site: str
+    members: tuple[str, ...]
+    steps: tuple[str, ...]
+    dtype: str
+    stop: str | None
+
+
+def add_fusion(table: Table, checked: Checked, pipeline: Pipeline) -> list[Fused]:
+    core, found = pipeline.final, []
+    notation, stage = Notation(checked, core), "opt" if pipeline.options.opt else "precision"
+    for fn in core.reachable([pipeline.entry.function]):
+        for numbers, nest in _nests(core, fn, pipeline):
+            found.append(nest)
+            (text,), (tex,) = notation.of_nest(fn.name, numbers)
+            if nest.stop is None:
+                summary = "It is not element-wise, so it is a nest of its own."
+            elif len(numbers) == 1:
+                summary = f"It is a group of one, which ends because {nest.stop}."
+            else:
+                summary = f"{len(numbers)} operations round once. It ends because {nest.stop}."
+            facts = stated(
+                members=list(nest.members),
+                dtype=nest.dtype,
+                stop=nest.stop,
+                tex=tex if len(text) < 4 * LABEL_LENGTH else None,
+                minor=(nest.steps == ("real",)) or None,
+            )
+            label = shortened(text, 4 * LABEL_LENGTH)
+            name = table.add(Element("fusion", nest.site, label, fn.name, summary, facts))
+            parents = [f"{stage}:{member}" for member in nest.members]
+            table.link(name, parents, "fusion", **stated(members=len(numbers), stop=nest.stop))
+    return found
+
+
+def _nests(core: Core, fn: Function, pipeline: Pipeline) -> Iterator[tuple[tuple[int, ...], Fused]]:
+    nest_of = nests(core, fn, pipeline.options.realization)
+    groups: dict[int, list[Let]] = {}
+    for let in (let for let in fn.body if let.var.id in nest_of):
+        groups.setdefault(nest_of[let.var.id].root, []).append(let)
+    own = _Stops(core, fn)
+    # A derivative's copy of a body keeps that body's groups, and so their reasons.
+    copied = _Stops(core, core[fn.source]) if fn.source and any(map(is_copy, fn.body)) else own
+    for root, lets in groups.items():
+        stops = copied if is_copy(lets[-1]) and root in copied.variables else own
+        yield (
+            tuple(let.var.id for let in lets),
+            Fused(
+                site_name(fn.name, root),
+                tuple(site_name(fn.name, let.var.id) for let in lets),
+                tuple(let.op.name for let in lets if isinstance(let.op, ops.Primitive)),
+                str(nest_of[lets[0].var.id].format),
+                stops.of(root) if _is_elementwise(lets[-1]) else None,
+            ),
+        )
+
+
+def _is_elementwise(let: Let) -> bool:
+    return isinstance(let.op, ops.Primitive) and let.op.role is ops.Role.ELEMENTWISE
+
+
+class _Stops:
+    def __init__(self, core: Core, fn: Function) -> None:
+        self.fn, self.roots = fn, roots(core, fn)
+        self.variables = {let.var.id: let.var for let in fn.body}
+        readers: dict[int, list[Let]] = {}
+        for let in fn.body:
+            for arg in let.args:
+                readers.setdefault(arg.id, []).append(let)
+        self.readers: Mapping[int, Sequence[Let]] = readers
+
+    def of(self, root: int) -> str:
+        readers = self.readers.get(root, ())
+        if root == self.fn.result.id:
+            return "it is the function's result"
+        if not readers:
+            return "nothing reads it"
+        if other := next((let for let in readers if not _is_elementwise(let)), None):
+            what = other.op.name if isinstance(other.op, ops.Primitive) else _kind_of(other)
+            return f"its reader `{other.var}` ({what}) is not element-wise"
+        groups = list(dict.fromkeys(self.roots.get(x.var.id, x.var.id) for x in readers))
+        if len(groups) > 1:
+            listed = ", ".join(f"`%{number}`" for number in groups[:4])
+            return f"its readers are in different groups ({listed}{', …' * (len(groups) > 4)})"
+        if _shape(readers[0].var) != _shape(self.variables[root]):
+            return f"its reader `{readers[0].var}` has another shape"
+        return f"its reader's group would pass the limit of {MAX_NODES} nodes"
+
+
+def _kind_of(let: Let) -> str:
+    return type(let.op).__name__.lower().removeprefix("make")
+
+
+def _shape(var: Var) -> object:
+    return (var.type.shape.open, var.type.lengths) if isinstance(var.type, TensorType) else var.type

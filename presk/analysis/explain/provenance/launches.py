@@ -1,0 +1,198 @@
+"""The steps of the host program, their kernels, and what became of a nest that has neither."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from presk.analysis.explain.memory.recording import Recording, dotted
+from presk.analysis.explain.network.cards import scaled
+from presk.analysis.explain.provenance.fusion import Fused
+from presk.analysis.explain.provenance.table import Element, Table, stated
+from presk.analysis.lab.bench.profile import Profile
+from presk.backends.cpu.blocking import Blocking, blocking
+from presk.backends.cpu.layout.ir import Loops
+from presk.backends.cpu.listing import show_kernel
+from presk.backends.cpu.native import kernels_of, text_of, usable_cores
+from presk.backends.cpu.program import Launch, Step, launches, runs_of
+from presk.core.ir import site_name
+from presk.data.room import amount
+from presk.diag import counted
+from presk.diag.limits import deep_stack
+from presk.lowering.graph.graph import Kind, Node, needed
+from presk.lowering.schedule.buffers import Home
+from presk.lowering.schedule.ir import Kernel, Pack, Product
+from presk.running.call.durations import duration
+from presk.running.pipeline import Pipeline
+from presk.types.polynomial import evaluate
+
+RUNS = "It runs as native code."
+PREBUILT = {
+    Product: "The prebuilt product: packed panels, a register tile, one chain of fused "
+    "multiply-adds for each output.",
+    Pack: "The prebuilt copy of a product's right operand into panels.",
+}
+NO_KERNEL = {
+    Kind.CONSTANT: "Its value is known when compiling, so its readers hold it as a literal.",
+    Kind.POSITIONS: "It is a loop's counter, which needs no kernel.",
+    Kind.HOST: "The host computes it before the call.",
+    Kind.INPUT: "Its value is an argument or a view of one, which its readers take as strides.",
+    Kind.CONCAT: "Its parts are computed where they belong, so nothing is copied.",
+    Kind.MERGE: "Its operand is computed with these axes side by side, so nothing is copied.",
+}
+VIEW = "Its value is another site's or a view of one, which its readers take as strides."
+UNREAD = "The result does not depend on it, so it is never computed."
+
+
+@dataclass(frozen=True)
+class Launched:
+    """The step at a `position` of the launch `number`. Measured `seconds` cover its `runs`."""
+
+    number: int
+    position: int
+    launch: Launch
+    step: Step
+    kernel: str
+    runs: int
+    seconds: float | None
+
+    @property
+    def key(self) -> str:
+        return f"{self.number}.{self.position}"
+
+    @property
+    def path(self) -> str:
+        return dotted(self.step.places[0].path)
+
+
+def add_launches(
+    table: Table,
+    pipeline: Pipeline,
+    dims: Mapping[str, int],
+    nests: Sequence[Fused],
+    measured: Profile | None,
+) -> list[Launched]:
+    program = pipeline.host(dims)
+    names = {kernel: f"k{number}" for number, kernel in enumerate(kernels_of(program))}
+    recording, found = Recording(program), []
+    fn = pipeline.final[pipeline.entry.function]
+    result = site_name(fn.name, fn.result.id)
+    steps_of: dict[str, list[str]] = {}
+    for number, (launch, loops) in enumerate(launches(program.body)):
+        runs = evaluate(runs_of(loops), dims)
+        cut = blocking(launch, dims, pipeline.options.threads or usable_cores())
+        times = iter(measured.launches[number].steps if measured else ())
+        for position, step in enumerate(launch.prelude + launch.steps):
+            if isinstance(step.routine, Pack) and not cut.packs:
+                continue  # At these dimensions no two blocks would share its panels.
+            kernel = _add_kernel(table, step, names)
+            seconds = next(times).seconds if measured else None
+            found.append(each := Launched(number, position, launch, step, kernel, runs, seconds))
+            name = table.add(_element(each, _layout(launch, cut, dims), recording, dims))
+            # A step with no site copies an argument to the result.
+            sites = list(dict.fromkeys(place.site or result for place in step.places))
+            stages = ("layout", "fusion", "opt" if pipeline.options.opt else "ad")
+            table.link(name, filter(None, (table.first(site, *stages) for site in sites)), "launch")
+            table.link(f"kernel:{kernel}", [name], "runs")
+            for site in sites:
+                steps_of.setdefault(site, []).append(name)
+    _account_for(table, pipeline, dims, nests, steps_of)
+    return found
+
+
+def _layout(launch: Launch, cut: Blocking, dims: Mapping[str, int]) -> str:
+    outer = "×".join(str(evaluate(extent, dims)) for extent in launch.outer)
+    rows = f"{counted(evaluate(launch.rows, dims), 'row')} in {counted(cut.blocks, 'block')}"
+    return f"{f'{outer} times ' if outer else ''}{rows}, on {counted(cut.threads, 'thread')}"
+
+
+def _add_kernel(table: Table, step: Step, names: Mapping[Kernel | Loops, str]) -> str:
+    routine, written = step.routine, step.slots[0].buffer
+    dtype, kind = str(written.dtype) if written else "", type(routine).__name__.lower()
+    key = names[routine] if isinstance(routine, Kernel | Loops) else f"{kind}_{dtype}"
+    if table.first(key, "kernel"):
+        return key
+    if isinstance(routine, Kernel | Loops):
+        facts = {"text": show_kernel(key, routine), "dtype": dtype, "native": text_of(routine)}
+        label, summary = f"{key}: loops", "The loops of a stated layout."
+        if isinstance(routine, Kernel):
+            loops, values = (
+                counted(len(routine.summed), "loop"),
+                counted(len(routine.values), "value"),
+            )
+            label, summary = f"{key}: {routine.effect}", f"{loops} over {values} in {dtype}."
+        element = Element("kernel", key, label, "generated", summary, facts, RUNS)
+    else:
+        summary = PREBUILT.get(type(routine), "A prebuilt routine.")
+        element = Element("kernel", key, key, "prebuilt", summary, {"dtype": dtype}, RUNS)
+    table.add(element)
+    return key
+
+
+def _element(each: Launched, layout: str, recording: Recording, dims: Mapping[str, int]) -> Element:
+    step, buffer = each.step, each.step.slots[0].buffer
+    extents = [evaluate(extent, dims) for extent in step.extents]
+    work, life = (
+        each.runs * evaluate(step.work, dims),
+        recording.lives.get(buffer) if buffer else None,
+    )
+    is_local = buffer is None or buffer.home in (Home.SCRATCH, Home.PANELS)
+    size = None if buffer is None or is_local else evaluate(buffer.bytes, dims)
+    said = [layout, f"runs {each.runs} times" if each.runs != 1 else ""]
+    said += [f"{scaled(work)} operation{'s' * (work > 1)}" if work else ""]
+    said += ["" if each.seconds is None else f"{duration(each.seconds)} measured"]
+    if size is None:
+        said.append("its value stays in a worker's cache")
+    elif life:
+        said.append(f"writes {amount(size)}, live from launch {life[0]} to {life[1]}")
+    else:
+        said.append(f"writes {amount(size)} of the result")
+    facts = stated(
+        kernel=each.kernel,
+        path=each.path,
+        extents=extents,
+        layout=layout,
+        runs=each.runs,
+        work=work,
+        bytes=size,
+        live=life and list(life),
+        measured_us=None if each.seconds is None else round(1e6 * each.seconds, 3),
+    )
+    where = f" in {each.path}" if each.path else ""
+    label = f"{each.key}  {each.kernel}[{'×'.join(map(str, extents))}]{where}"
+    summary = "; ".join(filter(None, said)) + "."
+    return Element("launch", each.key, label, f"launch {each.number}", summary, facts)
+
+
+def _account_for(
+    table: Table,
+    pipeline: Pipeline,
+    dims: Mapping[str, int],
+    nests: Sequence[Fused],
+    steps_of: Mapping[str, Sequence[str]],
+) -> None:
+    """The graph says what became of a nest, or of a part of one, that no step names."""
+    with deep_stack():
+        traced = pipeline.traced(dims)
+    read = set(needed(node for node in traced.outputs if isinstance(node, Node)))
+    for nest in nests:
+        name = table.first(nest.site, "layout", "fusion")
+        assert name
+        # The graph makes equal computations one node, which keeps the place of the first.
+        twins = dict.fromkeys(
+            node.place.site
+            for member, op in zip(nest.members, nest.steps, strict=True)
+            for node in traced.values.get(member, ())
+            if node in read and node.kind not in NO_KERNEL and node.place.op == op
+            if node.place.site != nest.site and node.place.site in steps_of
+        )
+        for twin in twins:
+            for step in steps_of[twin]:
+                table.link(step, [name], "shared", site=twin)
+        if twins:
+            shared = f"What it has in common with `{next(iter(twins))}` is computed once, there."
+            summary = f"{table.elements[name].summary} {shared}"
+            table.amend(name, summary=summary, facts={"shares_with": list(twins)})
+        nodes = traced.values.get(nest.members[-1], ())
+        kinds = [x.kind for x in nodes if x in read or x.kind is Kind.CONSTANT]
+        table.amend(name, ends=NO_KERNEL.get(kinds[0], VIEW) if kinds else UNREAD)

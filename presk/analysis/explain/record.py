@@ -1,0 +1,154 @@
+"""An explanation as `explain.json`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from presk.analysis.explain.compilation import Compilation
+from presk.analysis.explain.memory import StepMemory
+from presk.analysis.explain.memory.recording import Recording
+from presk.analysis.explain.memory.symbolic import symbolic
+from presk.analysis.explain.network import outline
+from presk.analysis.explain.network.diagram import MEMORY
+from presk.analysis.explain.network.layout import MAX_DRAWN, Layout
+from presk.analysis.explain.network.opening import Opening, opening, unnumbered
+from presk.analysis.explain.provenance.table import STAGES, Element
+from presk.analysis.explain.report import Explanation
+from presk.backends.cpu.program import launches
+from presk.core.passes.rewrite.rules import RULES
+from presk.interop.export.c.model import has_c_result, model_of
+from presk.language.notation import tex
+from presk.lowering.realize.file import as_json as realization_json
+
+FORMAT = 4
+
+
+def as_record(found: Explanation) -> dict[str, Any]:
+    compilation, table = found.compilation, found.provenance
+    stages = ((stage, *about, table.stage(stage)) for stage, about in STAGES.items())
+    return {
+        "format": FORMAT,
+        "compiler": compilation.request.version,
+        "program": _program(compilation),
+        "traced": list(found.traces),
+        "sources": [
+            {"id": number, "path": path, "text": text}
+            for number, (path, text) in enumerate(found.sources.items())
+        ],
+        "stages": [
+            {"stage": stage, "title": title, "section": section, "elements": [*map(_element, xs)]}
+            for stage, title, section, xs in stages
+            if xs
+        ],
+        "links": [
+            {"child": link.child, "parents": link.parents, "how": link.how, **link.details}
+            for link in table.links
+        ],
+        "rules": _rules(compilation),
+        "precision": _precision(compilation),
+        "network": _network(compilation),
+        "memory": _memory(compilation),
+        "document": asdict(found.document),
+    }
+
+
+def _element(x: Element) -> dict[str, Any]:
+    named = {"key": x.key, "label": x.label, "group": x.group, "summary": x.summary}
+    return named | {"facts": dict(x.facts), "ends": x.ends}
+
+
+def _program(compilation: Compilation) -> dict[str, Any]:
+    request, options = compilation.request, compilation.pipeline.options
+    return {
+        "file": request.checked.source.name,
+        "entry": compilation.pipeline.entry.name,
+        "dims": list(request.dims.items()),
+        "consts": list(request.consts.items()),
+        "realization": realization_json(options.realization),
+        "opt": options.opt,
+        "planned": options.plan is not None,
+        "differentiated": bool(compilation.generated),
+    }
+
+
+def _rules(compilation: Compilation) -> dict[str, dict[str, str]]:
+    """An adjoint rule is given as its first use has it."""
+    table = compilation.provenance
+    adjoint: dict[str, str] = {}
+    for facts in (x.facts for x in table.stage("core") if "derivative_tex" in x.facts):
+        adjoint.setdefault(facts["rule"], r",\quad ".join(facts["derivative_tex"]))
+    used = {x.facts.get("rule") for x in table.stage("opt")}
+    rewrite = {rule.name: tex.code(rule.statement) for rule in RULES if rule.name in used}
+    return {"adjoint": adjoint, "rewrite": rewrite}
+
+
+def _precision(compilation: Compilation) -> dict[str, Any] | None:
+    if (found := compilation.studied) is None or (solution := found.solution) is None:
+        return None
+    return {
+        "estimate": solution.estimate,
+        "budget": solution.budget,
+        "measured": solution.gap,
+        "bound": found.tightest.value if found.tightest else None,
+    }
+
+
+def default_layout(compilation: Compilation) -> Layout:
+    """The first level, or less of it if Graphviz would be given too many nodes."""
+    diagram = compilation.diagram
+    choices = (opening(diagram.network, 1), opening(diagram.network, 0))
+    fitting = (each for each in choices if len(each.shown(diagram.network)) <= MAX_DRAWN)
+    return diagram.layout(next(fitting, Opening(0, frozenset())))
+
+
+def _network(compilation: Compilation) -> dict[str, Any]:
+    diagram = compilation.diagram
+    return outline.as_json(diagram.network, default_layout(compilation), diagram.shading(MEMORY))
+
+
+def _memory(compilation: Compilation) -> dict[str, Any]:
+    found, network, dims = compilation.memory, compilation.diagram.network, compilation.request.dims
+    recording, at, root = Recording(compilation.pipeline.host(dims)), found.peak_at, network.root
+    calls = []
+    for call in found.calls:
+        boxes = [box for box in network.boxes if box.path == unnumbered(call.path)]
+        sizes = {"runs": call.runs, "share": call.share, "own": call.own_peak}
+        callee = boxes[0].callee if boxes else None
+        calls.append({"path": call.path, "func": callee, **sizes, "nodes": [x.id for x in boxes]})
+    steps, arena = compilation.step_memory, None
+    if has_c_result(compilation.pipeline):
+        model = model_of(compilation.pipeline, dims)
+        arena = {"total": model.arena, "inputs": found.inputs, "flat": model.unreleased}
+    return {
+        "params": {"count": root.params, "bytes": found.parameters, "types": root.param_types},
+        "inputs": found.inputs,
+        "outputs": found.outputs,
+        "peak": found.peak,
+        "at": at and at.number,
+        "site": at and at.site,
+        "call": at and at.path,
+        "needs": found.needs,
+        "own": found.calls[0].own_share,
+        "live": found.live,
+        "launches": sum(1 for _ in launches(recording.program.body)),
+        "arena": arena,
+        "placed": found.arena,
+        "calls": calls,
+        "step": None if isinstance(steps, str) or not steps else {x.remat: _step(x) for x in steps},
+        "symbolic": symbolic(compilation.pipeline, dims),
+    }
+
+
+def _step(found: StepMemory) -> dict[str, Any]:
+    phases = {"gradient": found.gradient_peak, "update": found.update_peak}
+    held = dict(found.held)
+    named = {"params": "parameters", "moments": "moments", "gradients": "gradient"}
+    parts = {field: held.pop(name, 0) for field, name in named.items()}
+    return parts | {
+        "others": sum(held.values()),
+        "kept": found.kept,
+        "phases": phases,
+        "peak": found.needs,
+        "terms": [*found.held.items(), *phases.items()],
+    }

@@ -1,0 +1,1 @@
+"""Measuring and tuning on this machine."""

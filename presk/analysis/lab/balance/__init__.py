@@ -1,0 +1,1 @@
+"""One chain of quantised matrix-vector products, divided between two unequal workers."""

@@ -1,0 +1,191 @@
+"""The native host's time by phase. Only the clock is read, so no bit changes."""
+
+from __future__ import annotations
+
+import resource
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+from presk.analysis.lab.bench.profile import NANOSECOND, native_of, step_clocks, wall_of_steps
+from presk.backends.cpu.blocking import blocking
+from presk.backends.cpu.native import Native, Prepared
+from presk.backends.cpu.program import launches, runs_of
+from presk.backends.machine import Machine
+from presk.backends.memory import Allocator
+from presk.lowering.graph.elements import Array
+from presk.running.pipeline import Executable
+from presk.types.polynomial import evaluate
+
+# A table settles most of these before the first call, and views are strides, so most stay at 0.
+GROUPS = {
+    "kernels": ("kernels",),
+    "find": ("site", "groups", "layout", "key", "lower"),
+    "buffers": ("alloc", "convert", "free"),
+    "views": ("slice", "axes"),
+    "copies": ("entry", "operands", "as-tensor", "args", "tuples", "fold"),
+    "threads": ("dispatch", "start-join"),
+    "left": ("dropout", "host-prims", "interpreter"),
+}
+REST = "interpreter"
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Means over the calls. `regions` counts the stretches of time that were added up."""
+
+    group: str
+    name: str
+    seconds: float
+    bytes: float
+    regions: float
+
+
+@dataclass(frozen=True)
+class HostProfile:
+    """Means over the calls. `divided` launches were shared among up to `threads`."""
+
+    seconds: float
+    phases: tuple[Phase, ...]
+    faults: float
+    launches: float
+    divided: float
+    threads: int
+
+    @property
+    def in_launches(self) -> float:
+        return sum(x.seconds for x in self.phases if x.group in ("kernels", "threads"))
+
+
+@dataclass
+class Sums:
+    """By phase, over all calls."""
+
+    nanoseconds: Counter[str] = field(default_factory=Counter)
+    bytes: Counter[str] = field(default_factory=Counter)
+    regions: Counter[str] = field(default_factory=Counter)
+
+    def add(self, phase: str, nanoseconds: int, *, regions: int = 1, bytes: int = 0) -> None:
+        self.nanoseconds[phase] += nanoseconds
+        self.regions[phase] += regions
+        self.bytes[phase] += bytes
+
+
+class Tally:
+    """Adds up the calls of the executables that it has `watched`, each at one set of dimensions."""
+
+    def __init__(self) -> None:
+        self.sums = Sums()
+        self._watched: dict[Executable, _Watched] = {}
+
+    def watched(self, executable: Executable, dims: Mapping[str, int]) -> Executable:
+        if executable not in self._watched:
+            self._watched[executable] = _Watched(executable, dims, self.sums)
+        return self._watched[executable]
+
+    def profile(self, seconds: Sequence[float]) -> HostProfile:
+        """`seconds` has the whole time of each call. What no phase covers is the rest's."""
+        calls, sums = len(seconds), deepcopy(self.sums)
+        teams = [each.runner.add_launches(sums) for each in self._watched.values()]
+        spent = {name: NANOSECOND * count for name, count in sums.nanoseconds.items()}
+        spent[REST] = sum(seconds) - sum(spent.values())
+        phases = tuple(
+            Phase(
+                group,
+                name,
+                spent.get(name, 0) / calls,
+                sums.bytes[name] / calls,
+                sums.regions[name] / calls,
+            )
+            for group, names in GROUPS.items()
+            for name in names
+        )
+        return HostProfile(
+            seconds=sum(seconds) / calls,
+            phases=phases,
+            faults=sum(each.faults for each in self._watched.values()) / calls,
+            launches=sums.regions["kernels"] / calls,
+            divided=sums.regions["start-join"] / calls,
+            threads=max(teams, default=1),
+        )
+
+
+class _Watched:
+    def __init__(self, machine: Executable, dims: Mapping[str, int], sums: Sums) -> None:
+        self.runner = _Runner(*native_of(machine, dims), dims)
+        assert isinstance(machine, Machine)
+        self.machine, self.sums = machine, sums
+        self.faults = 0
+        sized = machine.sized(dims)
+        fresh = [(k, self._timed(make), shape, dtype) for k, make, shape, dtype in sized.fresh]
+        self.sized = replace(sized, runner=self.runner, fresh=fresh)
+
+    def prepare(self, position: int, value: Any) -> Any:
+        return self.machine.prepare(position, value)
+
+    def __call__(self, args: Sequence[Any], dims: Mapping[str, int], out: Any = None) -> Any:
+        assert dims == self.runner.dims
+        faults, allocating = _faults(), self.sums.nanoseconds["alloc"]
+        start = perf_counter_ns()
+        self.machine.sized(dims)
+        found = perf_counter_ns()
+        result = self.machine(args, dims, out, self.sized)
+        end = perf_counter_ns()
+        allocating = self.sums.nanoseconds["alloc"] - allocating
+        self.sums.add("key", found - start)
+        self.sums.add("entry", self.runner.entered - found - allocating)
+        self.sums.add("tuples", end - self.runner.left)
+        self.faults += _faults() - faults
+        return result
+
+    def _timed(self, allocate: Allocator) -> Allocator:
+        def make(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+            start = perf_counter_ns()
+            array = allocate(shape, dtype)
+            self.sums.add("alloc", perf_counter_ns() - start, bytes=array.nbytes)
+            return array
+
+        return make
+
+
+class _Runner:
+    """Has the host loop time its launches and steps, and notes when it is entered and left."""
+
+    def __init__(self, native: Native, prepared: Prepared, dims: Mapping[str, int]) -> None:
+        self.native, self.prepared, self.dims = native, prepared, dims
+        self.program, self.prepare, self.growth = native.program, native.prepare, native.growth
+        self.walls = np.zeros(len(prepared.launches), np.int64)
+        self.spent = step_clocks(prepared)
+        self.calls = self.entered = self.left = 0
+
+    def run(self, prepared: Any, scalars: Array, leaves: list[Any], interruptible: bool) -> None:
+        self.entered = perf_counter_ns()
+        with self.native.clocks(self.walls, self.spent):
+            self.native.run(prepared, scalars, leaves, interruptible)
+        self.calls += 1
+        self.left = perf_counter_ns()
+
+    def add_launches(self, sums: Sums) -> int:
+        """What a launch takes beyond its busiest worker's steps belongs to the threads.
+
+        Returns the most threads that a launch has.
+        """
+        for number, (launch, loops) in enumerate(launches(self.program.body)):
+            steps = self.prepared.steps[number]
+            runs = self.calls * evaluate(runs_of(loops), self.dims)
+            code = round(wall_of_steps(launch, steps, self.spent[:, number, : len(steps)]).sum())
+            is_divided = blocking(launch, self.dims, self.native.threads).threads > 1
+            sums.add("kernels", code, regions=runs)
+            around = int(self.walls[number]) - code
+            sums.add("start-join" if is_divided else "dispatch", around, regions=runs)
+        return self.prepared.threads
+
+
+def _faults() -> int:
+    """The pages that the process has touched for the first time."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt

@@ -1,0 +1,207 @@
+"""A whole sweep: it goes on from its journal, and ends by writing its lines, plan and summary."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from presk.analysis.lab.bench.clock import seconds_of
+from presk.analysis.lab.tune import choice, commits, day
+from presk.analysis.lab.tune.day import Line, Outcome, Recorded, Sweep, Trial
+from presk.analysis.lab.tune.journal import Journal, journal_in
+from presk.analysis.lab.tune.machine import Machine, machine_name, this_machine
+from presk.analysis.lab.tune.pricing import Pricer, selected
+from presk.analysis.lab.tune.profile import Profile
+from presk.analysis.lab.tune.selection import Settings
+from presk.analysis.lab.tune.sweep import UNPLANNED, Job, Sweeper
+from presk.analysis.lab.tune.trials import Trials
+from presk.backends.cpu.layout.plan import Plan
+from presk.backends.cpu.layout.plan_file import as_json, read_plan
+from presk.backends.cpu.toolchain import toolchain
+from presk.core.printer import show_functions
+from presk.data.files import StrPath, atomic_write, together
+from presk.data.listeners import Note, Progress, ignore
+from presk.diag import PreskError, counted
+from presk.lowering.realize import documents
+from presk.running.call.nests import Nest, nests_of
+from presk.running.train.processes import Processes
+from presk.types import flatten
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """An untimed sweep, a shard and a sweep in which bits differ have no `plan`."""
+
+    recorded: Recorded
+    plan: Plan | None
+
+    @property
+    def record(self) -> dict[str, Any] | None:
+        """What the plan's file holds."""
+        return as_json(self.plan) if self.plan else None
+
+    @property
+    def by_nest(self) -> dict[tuple[str, str, str], list[Line]]:
+        found: dict[tuple[str, str, str], list[Line]] = {}
+        for line in self.recorded.lines:
+            found.setdefault(line.subject, []).append(line)
+        return found
+
+
+def autotune(
+    job: Job,
+    out: StrPath,
+    settings: Settings,
+    profile: Profile | None = None,
+    *,
+    name: str | None = None,
+    fresh: bool = False,
+    team: Processes | None = None,
+    progress: Progress = ignore,
+    note: Note = ignore,
+    watch: Callable[[Sequence[Line]], None] = ignore,
+) -> Tuning | None:
+    """`name` is the profile's. `watch` sees the lines so far. Other processes return `None`."""
+    team, options, folder = team or Processes(), job.pipeline.options, Path(out)
+    _check(job, settings, profile, team)
+    machine = team.gather(this_machine(options.threads))[0]
+    pricer = Pricer(profile, machine) if profile else None
+    nests = selected(nests_of(job.pipeline, job.dims), settings.nests)
+    identity = _identity(job, settings, machine, profile)
+    if len(set(team.gather(identity))) > 1:
+        raise PreskError(None, "the processes differ in their program, flags, compiler or machine")
+
+    opened = journal_in(folder, identity, fresh=fresh, makes_plan=settings.makes_plan)
+    with opened if team.is_first else nullcontext(Journal()) as journal:
+        if team.gather(journal.finished is not None)[0]:
+            note(f"{folder} already holds this sweep, so nothing is run; --fresh runs it again")
+            return _finished(journal.finished) if journal.finished else None
+        if team.is_first:
+            commits.stamp(folder)
+        if journal.lines:
+            note(f"going on after the {counted(len(journal.lines), 'point')} that {folder} holds")
+        sweeper = Sweeper(job, settings, machine, pricer, journal, team)
+        lines = sweeper.run(nests, progress, watch)
+        if not team.is_first:
+            return None
+        kept = [line for line in lines if line.key != UNPLANNED]
+        plan, outcomes, trial = _plan(sweeper, nests, lines, name)
+        sweep = _summary(sweeper, kept, identity, outcomes, trial)
+        recorded = _write(Recorded(folder, sweep, day.by_file(kept)), plan)
+    return Tuning(recorded, plan)
+
+
+def _write(recorded: Recorded, plan: Plan | None) -> Recorded:
+    """Returns the sweep as it is written, with the digest by which it knows its own plan."""
+    folder, text = recorded.folder, plan and documents.json_bytes(as_json(plan))
+    for file, lines in recorded.files.items():
+        day.write_lines(lines, folder / file)
+    sweep = recorded.sweep
+    if text:
+        day.spare_other_plan(folder)
+        sweep = msgspec.structs.replace(sweep, plan_digest=day.plan_digest(text))
+    with together(folder):
+        documents.write_document(sweep, documents.SWEEP, folder / day.SWEEP)
+        if text:
+            with atomic_write(folder / day.PLAN) as plan_file:
+                plan_file.write(text)
+    return replace(recorded, sweep=sweep)
+
+
+def _check(job: Job, settings: Settings, profile: Profile | None, team: Processes) -> None:
+    options = job.pipeline.options
+    conflicts = {
+        "only the backends `native` and `llvm` have points to time": not options.builds_kernels,
+        "a sweep starts from no plan, and tries every layout itself": options.plan is not None,
+        "--top takes the model's best points, so it needs --profile": settings.top and not profile,
+        "processes disturb each other's times, so under MPI a sweep needs --repeat 0": (
+            team.size > 1 and settings.repeat
+        ),
+    }
+    for message, holds in conflicts.items():
+        if holds:
+            raise PreskError(None, message)
+
+
+def _identity(job: Job, settings: Settings, machine: Machine, profile: Profile | None) -> str:
+    pipeline = job.pipeline
+    program = show_functions(pipeline.final.reachable([pipeline.entry.function]))
+    options = replace(pipeline.options, threads=None)
+    flags = replace(settings, nest=settings.nests, shard=settings.part)
+    compiler = toolchain(clang=options.backend == "llvm").identity
+    processor = machine_name(), machine.workers
+    parts = (program, pipeline.entry.name, job.config, options, flags, processor, compiler)
+    digest = hashlib.sha256(repr(parts).encode() + msgspec.json.encode(profile and profile.layout))
+    for parameter, value in zip(pipeline.entry.parameters, job.args, strict=True):
+        for leaf in flatten(parameter.type, value):
+            digest.update(leaf.tobytes() if isinstance(leaf, np.ndarray) else repr(leaf).encode())
+    return digest.hexdigest()
+
+
+def _finished(recorded: Recorded) -> Tuning:
+    path, sweep = recorded.folder / day.PLAN, recorded.sweep
+    has_plan = (sweep.plan_digest or sweep.outcomes) and os.path.exists(path)
+    return Tuning(recorded, read_plan(path) if has_plan else None)
+
+
+def _plan(
+    sweeper: Sweeper, nests: Sequence[Nest], lines: Sequence[Line], name: str | None
+) -> tuple[Plan | None, tuple[Outcome, ...], Trial | None]:
+    if not sweeper.settings.makes_plan or not all(line.identical for line in lines):
+        return None, (), None
+    trials = Trials(sweeper.job, nests, lines, sweeper.machine.vector_bytes)
+    choices = trials.best_points() if sweeper.settings.every_nest else trials.choices()
+    plan = choice.plan_of(choices, sweeper.job.pipeline.options.realization, name)
+    outcomes = tuple(Outcome(x.site, x.layout is not None, x.reason) for x in choices)
+    return plan, outcomes, trials.trial(choices)
+
+
+def _summary(
+    sweeper: Sweeper,
+    lines: Sequence[Line],
+    identity: str,
+    outcomes: tuple[Outcome, ...],
+    trial: Trial | None,
+) -> Sweep:
+    job, settings, options = sweeper.job, sweeper.settings, sweeper.job.pipeline.options
+    baselines = sum(line.baseline for line in lines)
+    totals: dict[str, Any] = sweeper.totals | {
+        "cache_hits": max(0, int(sweeper.totals["cache_hits"]))
+    }
+    return Sweep(
+        entry=job.pipeline.entry.name,
+        config=job.config,
+        consts=dict(job.consts),
+        dims=dict(job.dims),
+        nests=settings.nests,
+        realization=as_json(Plan(options.realization))["realization"],
+        mode=options.mode,
+        remat=options.remat,
+        opt=options.opt,
+        backend=options.backend,
+        space=settings.space,
+        repeat=settings.repeat,
+        timed=settings.repeat > 0,
+        sample=settings.sample,
+        shard=settings.part,
+        points=len(lines) - baselines,
+        baselines=baselines,
+        machine=sweeper.machine,
+        u=sweeper.pricer.model.u if sweeper.pricer else None,
+        interp_checked=bool(settings.interp),
+        not_identical=sum(not line.identical for line in lines),
+        # A new pipeline has computed none of its stages.
+        static_capture_seconds=seconds_of(lambda: nests_of(replace(job.pipeline), job.dims)),
+        outcomes=outcomes,
+        trial=trial,
+        identity=identity,
+        **totals,
+    )

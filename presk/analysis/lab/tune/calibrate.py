@@ -1,0 +1,98 @@
+"""Calibrating into a profile's file. Each run adds to what earlier ones measured."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from presk.analysis.lab.bench.calls import Workload, label_of
+from presk.analysis.lab.tune import samples
+from presk.analysis.lab.tune.counting import Counter
+from presk.analysis.lab.tune.fit import fit
+from presk.analysis.lab.tune.machine import this_machine
+from presk.analysis.lab.tune.model import COMBINES, LOAD_TERMS
+from presk.analysis.lab.tune.profile import Profile, read_profile, write_profile
+from presk.analysis.lab.tune.roofline import Timed, time_launches, with_rooflines
+from presk.analysis.lab.tune.sweep import Job
+from presk.data.files import StrPath
+from presk.data.inputs import release
+from presk.data.listeners import Progress, ignore
+from presk.diag import PreskError
+from presk.running.call.numbers import natural, one_of
+
+
+def calibrate_rooflines(
+    path: StrPath,
+    jobs: Iterable[Job],
+    warmup: int,
+    repeat: int,
+    done: Callable[[int], None] = ignore,
+) -> tuple[Profile, Timed]:
+    """A roofline for each job's realization. The first is the profile's own, and is returned."""
+    old, timed, threads = _existing(path), dict[str, Timed](), None
+    for job in jobs:
+        options = job.pipeline.options
+        timed[label_of(options.realization)], threads = _timed(job, warmup, repeat), options.threads
+        done(len(timed))
+    label = next(iter(timed))
+    profile = with_rooflines(old, timed, label, this_machine(threads))
+    write_profile(profile, path)
+    return profile, timed[label]
+
+
+def calibrate_layouts(
+    path: StrPath,
+    job: Job,
+    *,
+    warmup: int = 1,
+    repeat: int = 5,
+    min_workers: int = 1,
+    load_term: str = "group",
+    combine: str = "pnorm",
+    rules: str | None = None,
+    progress: Progress = ignore,
+) -> tuple[Profile, samples.Sampled]:
+    """Adds the samples of the job's one product, and fits the layout model to all of them."""
+    one_of(load_term, "--load-term", LOAD_TERMS)
+    one_of(combine, "--combine", COMBINES)
+    old, options = _existing(path), job.pipeline.options
+    earlier = old.layout if old else None
+    machine = (old and old.machine_desc) or this_machine(options.threads)
+    counter = Counter(machine, samples.rules_for(earlier, rules))
+    # Every profile has a roofline, though one product says little about it.
+    if old is None:
+        label = label_of(options.realization)
+        old = with_rooflines(None, {label: _timed(job, warmup, repeat)}, label, machine)
+    found = samples.measure(
+        job,
+        counter,
+        warmup=natural(warmup, "--warmup"),
+        repeat=natural(repeat, "--repeat", least=1),
+        min_workers=natural(min_workers, "--min-workers", least=1),
+        progress=progress,
+    )
+    model = fit(samples.joined(earlier, found.samples), counter.rules, load_term, combine)
+    profile = replace(old, machine_desc=machine, layout=model)
+    write_profile(profile, path)
+    return profile, found
+
+
+def _existing(path: StrPath) -> Profile | None:
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return None
+    profile = read_profile(path)
+    release(path)
+    if difference := profile.foreign():
+        message = f"{path} is another machine's profile, and their times do not mix: {difference}"
+        raise PreskError(None, message, help="calibrate into a new file")
+    return profile
+
+
+def _timed(job: Job, warmup: int, repeat: int) -> Timed:
+    workload = Workload.of(job.pipeline, job.args, job.dims)
+    # Timing the launches makes one call first in any case.
+    for _ in range(natural(warmup, "--warmup") - 1):
+        workload()
+    return time_launches(workload, natural(repeat, "--repeat", least=1))

@@ -1,0 +1,93 @@
+"""From the times of a nest's points, predicted or measured, to what a plan could state for it.
+
+A plan has one layout for a site, whatever shapes it is launched at. Most layouts also make the nest
+a launch of its own, so the fastest point is not always the one to state.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from presk.backends.cpu.layout.decisions import IllFormedError, Layout
+from presk.backends.cpu.layout.plan import NestKind, Plan
+from presk.backends.cpu.layout.rules import completed
+from presk.backends.cpu.layout.stated import keeps_merges
+from presk.lowering.realize.realization import Realization
+from presk.running.call.nests import Merge, Nest
+
+_PRODUCTS = (NestKind.CONTRACTION, NestKind.PRODUCT)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A layout, and the seconds of all the nest's launches in one call."""
+
+    layout: Layout
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the plan says of a site, and why. `layout` is `None` where it says nothing."""
+
+    site: str
+    layout: Layout | None
+    reason: str
+
+
+def unplanned(nest: Nest, vector_bytes: int) -> Layout:
+    """What a run without a plan does, which leaves the split to the executor."""
+    stated = Layout("packed") if nest.kind in _PRODUCTS else Layout()
+    return completed(stated, nest.geometry, vector_bytes)
+
+
+def common_offers(times: Sequence[tuple[Nest, Mapping[Layout, float]]]) -> list[Offer]:
+    """The layouts that every shape has a time for, fastest first. Ties keep the space's order."""
+    offers = (
+        Offer(layout, sum(nest.launches * own[layout] for nest, own in times))
+        for layout in times[0][1]
+        if all(layout in own for _, own in times)
+    )
+    return sorted(offers, key=lambda offer: offer.seconds)
+
+
+def merging_offers(offers: Iterable[Offer]) -> list[Offer]:
+    """Those that can keep a nest's merges, if the executor is left to find their best split."""
+    found: dict[Layout, Offer] = {}
+    for offer in offers:
+        if keeps_merges(layout := replace(offer.layout, split=None)):
+            found.setdefault(layout, Offer(layout, offer.seconds))
+    return list(found.values())
+
+
+def with_epilogue(layout: Layout, nests: Sequence[Nest], vector_bytes: int) -> Layout:
+    """A product that becomes a launch of its own takes along the `add` that alone reads it."""
+    if keeps_merges(layout) or not all(nest.takes_epilogue for nest in nests):
+        return layout
+    extended = replace(layout, epilogue=True)
+    try:
+        for nest in nests:
+            nest.kernels(extended, vector_bytes)
+    except IllFormedError:
+        return layout
+    return extended
+
+
+def given_up(site: str, merge: Merge) -> str:
+    """What stating a layout costs a nest, as words that follow "it gives up"."""
+    others = [name for name in dict.fromkeys(merge.sites) if name != site]
+    listed = ", ".join(others[:2]) + (f" and {len(others) - 2} more" if others[2:] else "")
+    parts = [f"its merge with {listed}"] * bool(others) + ["causal skipping"] * merge.clipped
+    return ", and ".join(parts) or "its merge"
+
+
+def plan_of(choices: Sequence[Choice], realization: Realization, profile: str | None) -> Plan:
+    layouts = {choice.site: choice.layout for choice in choices if choice.layout}
+    for choice in choices:
+        # A generated function takes its source's layouts, unless it has an entry of its own.
+        function, _, number = choice.site.rpartition("/")
+        source = function.rpartition(".")[0]
+        if not choice.layout and {f"{source}/{number}", f"{source}.vjp/{number}"} & layouts.keys():
+            layouts[choice.site] = Layout()
+    return Plan(realization, layouts, profile)

@@ -1,0 +1,136 @@
+"""Fits the layout model to samples, by least squares of the relative errors.
+
+The unknowns are the logarithms of the constants. A maximum hides the slope of every term but one,
+so it is approached through p-norms of a growing exponent.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from presk.analysis.lab.tune.model import COMBINES, LOAD_TERMS, Combine, Model, Norm, Rules, Sample
+from presk.analysis.lab.tune.statistics import spearman, uncertainty
+from presk.diag import PreskError
+from presk.running.call.numbers import one_of
+
+Reals = NDArray[np.float64]
+
+# Where the unknowns stand. The rates of the groups follow.
+_LAUNCH, _SPAWN, _EXPONENT, _BETAS, _GROUPS = 0, 1, 2, (3, 4, 5), 6
+_SHARPENING = (3.0, 10.0, 100.0, 1e4)
+_LARGEST_EXPONENT = 100.0
+# What the samples leave open is settled by a slight pull on each unknown. A group's rates are
+# pulled to near the highest that it shows, and a cache's to well above that, so that a calibration
+# on few shapes does not blame a cache for what arithmetic explains.
+_PULL, _GROUP_PULL, _CACHE_PULL = 1e-3, 0.05, 0.03
+_GROUP_ROOM, _CACHE_ROOM = 1.5, 4.0
+_RATES = (math.log(1e-2), math.log(1e29))
+
+
+def fit(
+    samples: Sequence[Sample], rules: Rules, load_term: str = "group", combine: str = "pnorm"
+) -> Model:
+    one_of(load_term, "--load-term", LOAD_TERMS)
+    one_of(combine, "--combine", COMBINES)
+    if not samples:
+        raise PreskError(None, "there are no samples to fit the layout model to")
+    problem = _Problem(samples, load_term, is_sum=combine == "sum")
+    x = problem.start
+    for q in _SHARPENING[:1] if combine == "pnorm" else _SHARPENING:
+        x = problem.solved(x, q)
+    if combine == "pnorm":
+        x = problem.solved(x, None)
+
+    values = np.exp(x).tolist()
+    forms: dict[str, Combine] = {"max": "max", "sum": "sum", "pnorm": Norm(values[_EXPONENT])}
+    model = Model(
+        launch=values[_LAUNCH],
+        spawn=values[_SPAWN] if problem.spawns.any() else 0.0,
+        beta_l2=values[_BETAS[0]],
+        beta_l3=values[_BETAS[1]],
+        beta_mem=values[_BETAS[2]],
+        pi={group: values[k] for group, k in problem.pi.items()},
+        rho=None if load_term == "none" else {group: values[k] for group, k in problem.rho.items()},
+        combine=forms[combine],
+        rules=rules,
+        u=0.0,
+        spearman=0.0,
+        samples=tuple(samples),
+    )
+    predicted, measured = model.predictions(samples), [each.seconds for each in samples]
+    return replace(
+        model, u=uncertainty(predicted, measured), spearman=spearman(predicted, measured)
+    )
+
+
+class _Problem:
+    """`amounts` has a row for each sample, and `rates` says which unknown divides each."""
+
+    def __init__(self, samples: Sequence[Sample], load_term: str, *, is_sum: bool) -> None:
+        groups = sorted({each.group for each in samples})
+        self.pi = {group: _GROUPS + k for k, group in enumerate(groups)}
+        apart = load_term == "group"
+        self.rho = {group: _GROUPS + len(groups) + k * apart for k, group in enumerate(groups)}
+        self.parts = [slice(0, 2), slice(2, 5)] if is_sum else [slice(0, 5)]
+        self.seconds = np.array([each.seconds for each in samples])
+        self.spawns = np.array([each.cost.workers > 1 for each in samples])
+        loaded = load_term != "none"
+        self.amounts = np.array([each.cost.amounts(load_term=loaded) for each in samples], float)
+        self.rates = np.array([(self.pi[x.group], self.rho[x.group], *_BETAS) for x in samples])
+
+        highest = np.ones(self.rates.max() + 1)
+        np.maximum.at(highest, self.rates, self.amounts / self.seconds[:, None])
+        self.low, self.high = (np.full(len(highest), limit) for limit in _RATES)
+        self.start = np.minimum(np.log(highest), self.high - 1)
+        shortest = math.log(self.seconds.min())
+        for k in (_LAUNCH, _SPAWN):
+            self.low[k], self.start[k] = shortest - 25, shortest - 2
+            self.high[k] = math.log(self.seconds.max())
+        self.low[_EXPONENT], self.high[_EXPONENT] = 0.0, math.log(_LARGEST_EXPONENT)
+        self.start[_EXPONENT] = math.log(_SHARPENING[0])
+        self.pulls, self.aims = np.full(len(highest), _PULL), self.start.copy()
+        self.pulls[_GROUPS:], self.pulls[list(_BETAS)] = _GROUP_PULL, _CACHE_PULL
+        self.aims[_GROUPS:] += math.log(_GROUP_ROOM)
+        self.aims[list(_BETAS)] += math.log(_CACHE_ROOM)
+
+    def solved(self, x: Reals, q: float | None) -> Reals:
+        """The minimum that is reached from `x`. Without `q`, the exponent is an unknown too."""
+        from scipy.optimize import least_squares
+        from threadpoolctl import threadpool_limits
+
+        pull = np.diag(self.pulls)
+        # One thread adds in one order, so that the same samples give the same constants.
+        with threadpool_limits(1):
+            found = least_squares(
+                lambda x: np.append(self._errors(x, q)[0], self.pulls * (x - self.aims)),
+                x,
+                lambda x: np.vstack([self._errors(x, q)[1], pull]),
+                bounds=(self.low, self.high),
+                ftol=1e-7,
+                max_nfev=200,
+            )
+        return np.asarray(found.x)
+
+    def _errors(self, x: Reals, q: float | None) -> tuple[Reals, Reals]:
+        """T/t − 1 for each sample, and its slopes."""
+        values, rows = np.exp(x), np.arange(len(self.seconds))[:, None]
+        exponent = q or values[_EXPONENT]
+        slopes = np.zeros((len(rows), len(x)))
+        slopes[:, _LAUNCH], slopes[:, _SPAWN] = values[_LAUNCH], values[_SPAWN] * self.spawns
+        total = slopes.sum(axis=1)
+        times = np.maximum(self.amounts / values[self.rates], 1e-100)
+        for part in self.parts:
+            own = times[:, part]
+            largest = own.max(axis=1, keepdims=True)
+            norm = largest * ((own / largest) ** exponent).sum(1, keepdims=True) ** (1 / exponent)
+            shares = norm * (own / norm) ** exponent
+            total += norm[:, 0]
+            slopes[rows, self.rates[:, part]] -= shares
+            if q is None:
+                slopes[:, _EXPONENT] += (shares * np.log(own / norm)).sum(axis=1)
+        return total / self.seconds - 1, slopes / self.seconds[:, None]

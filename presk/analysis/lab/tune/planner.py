@@ -1,0 +1,211 @@
+"""Chooses layouts from the model alone. Nothing is compiled or run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+from presk.analysis.lab.tune import choice
+from presk.analysis.lab.tune.choice import Choice, Offer
+from presk.analysis.lab.tune.machine import this_machine
+from presk.analysis.lab.tune.model import Model
+from presk.analysis.lab.tune.pricing import Priced, Pricer, selected, site_names
+from presk.analysis.lab.tune.profile import Profile
+from presk.backends.cpu.layout.decisions import Split
+from presk.backends.cpu.layout.plan import Plan
+from presk.backends.cpu.layout.plan_file import as_json
+from presk.backends.cpu.layout.space import Space
+from presk.backends.cpu.layout.space import space as space_of
+from presk.data.listeners import Progress, ignore
+from presk.diag import PreskError
+from presk.running.call.durations import duration
+from presk.running.call.nests import Merge, Nest, merges_of, nests_of
+from presk.running.call.numbers import one_of
+from presk.running.pipeline import Pipeline
+
+SPACES: tuple[Space, ...] = ("full", "small")
+# However well a model fits its samples, it is not trusted to a smaller gain on other shapes.
+LEAST_MARGIN = 0.1
+
+
+@dataclass(frozen=True)
+class ShapePlan:
+    """A nest at one shape. `priced` has the points with a prediction, in the space's order."""
+
+    shape: str
+    launches: int
+    points: int
+    priced: tuple[Priced, ...]
+    u: float
+
+    @property
+    def ranked(self) -> list[Priced]:
+        return sorted(self.priced, key=lambda point: point.seconds)
+
+    @property
+    def choice(self) -> Priced:
+        return self.ranked[0]
+
+    @property
+    def runners_up(self) -> tuple[Priced, ...]:
+        return tuple(self.ranked[1:3])
+
+    @property
+    def best_split(self) -> Priced | None:
+        return next((x for x in self.ranked if isinstance(x.layout.split, Split)), None)
+
+    @property
+    def candidates(self) -> int:
+        limit = (1 + self.u) * self.choice.seconds
+        return sum(point.seconds <= limit for point in self.priced)
+
+
+@dataclass(frozen=True)
+class NestPlan:
+    """`best` is the fastest layout that suits all the shapes, and `chosen` what the plan says."""
+
+    site: str
+    op: str
+    dtype: str
+    shapes: tuple[ShapePlan, ...]
+    best: Offer
+    chosen: Choice
+
+    @property
+    def stated(self) -> bool:
+        return self.chosen.layout is not None
+
+    @property
+    def reason(self) -> str:
+        return self.chosen.reason
+
+    @property
+    def seconds(self) -> float:
+        return self.best.seconds
+
+
+@dataclass(frozen=True)
+class Planning:
+    """The `unpriced` sites are of a type or a form that the profile was not calibrated in."""
+
+    plan: Plan
+    nests: tuple[NestPlan, ...]
+    unpriced: tuple[str, ...]
+    u: float
+    capture_seconds: float
+    cost_seconds: float
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What the plan's file holds."""
+        return as_json(self.plan)
+
+
+def plan(
+    pipeline: Pipeline,
+    dims: Mapping[str, int],
+    profile: Profile,
+    *,
+    nests: str | Iterable[str] | None = None,
+    space: str = "full",
+    every_nest: bool = False,
+    name: str | None = None,
+    progress: Progress = ignore,
+) -> Planning:
+    """`name` is the profile's. With `every_nest`, each pick is stated whatever it gives up."""
+    which, machine = one_of(space, "the space", SPACES), this_machine(pipeline.options.threads)
+    pricer, start = Pricer(profile, machine), perf_counter()
+    model, launched = pricer.model, nests_of(pipeline, dims)
+    wanted, merges = selected(launched, site_names(nests)), merges_of(pipeline, dims)
+    captured = perf_counter()
+
+    sites: dict[str, list[tuple[Nest, ShapePlan]]] = {}
+    for done, nest in enumerate(wanted, 1):
+        points = space_of(nest.geometry, which, machine.workers, machine.vector_bytes)
+        priced = tuple(pricer.priced(nest, points))
+        shape = ShapePlan(nest.shape, nest.launches, len(points), priced, model.u)
+        sites.setdefault(nest.site, []).append((nest, shape))
+        progress(done / len(wanted))
+
+    found, unpriced = [], []
+    for site, shapes in sites.items():
+        own = [nest for nest, _ in shapes]
+        times = [(nest, {x.layout: x.seconds for x in shape.priced}) for nest, shape in shapes]
+        if not (offers := choice.common_offers(times)):
+            unpriced.append(site)
+            continue
+        if every_nest:
+            layout = choice.with_epilogue(offers[0].layout, own, machine.vector_bytes)
+            chosen = Choice(site, layout, "it is the model's pick")
+        else:
+            chosen = _Weighing(pricer, launched, own, merges.get(site)).choose(offers)
+        plans = tuple(shape for _, shape in shapes)
+        found.append(NestPlan(site, own[0].op, str(own[0].dtype), plans, offers[0], chosen))
+    if not found:
+        raise _nothing_priced(model, wanted)
+    choices = [*(x.chosen for x in found), *(Choice(site, None, "") for site in unpriced)]
+    made = choice.plan_of(choices, pipeline.options.realization, name)
+    seconds = captured - start, perf_counter() - captured
+    return Planning(made, tuple(found), tuple(unpriced), model.u, *seconds)
+
+
+@dataclass(frozen=True)
+class _Weighing:
+    """A layout's gain over a run without a plan, against the merge that stating it gives up."""
+
+    pricer: Pricer
+    launched: Sequence[Nest]
+    own: Sequence[Nest]
+    merge: Merge | None
+
+    def choose(self, offers: Sequence[Offer]) -> Choice:
+        site, width = self.own[0].site, self.pricer.running.vector_bytes
+        default, merging = choice.unplanned(self.own[0], width), choice.merging_offers(offers)
+        usual = next((x.seconds for x in merging if x.layout == default), None)
+        if usual is None:
+            return Choice(
+                site, None, "the profile does not price the form that it has without a plan"
+            )
+        margin = max(self.pricer.model.u, LEAST_MARGIN) * usual
+        gain, loss = usual - offers[0].seconds, self._forfeit()
+        if gain > loss + margin:
+            layout = choice.with_epilogue(offers[0].layout, self.own, width)
+            reason = f"it is predicted to gain {duration(gain)} a call"
+            if self.merge:
+                reason += f", more than the {duration(loss)} of {choice.given_up(site, self.merge)}"
+            return Choice(site, layout, reason)
+        # A clipped launch runs other lengths than those that were priced.
+        if (kept := usual - merging[0].seconds) > margin and not (
+            self.merge and self.merge.clipped
+        ):
+            reason = f"it is predicted to gain {duration(kept)} a call, and keeps its merges"
+            return Choice(site, merging[0].layout, reason)
+        if self.merge:
+            found = f"{duration(gain)} ± {duration(margin)} a call" if gain > 0 else "nothing"
+            lost = f"{choice.given_up(site, self.merge)}, worth {duration(loss)}"
+            return Choice(site, None, f"its best layout would gain {found}, and give up {lost}")
+        reason = "no layout beats the default by more than the model's uncertainty"
+        return Choice(site, default if default.form else None, reason)
+
+    def _forfeit(self) -> float:
+        """The bytes that would go through memory, two more launches, and the masked half."""
+        if self.merge is None:
+            return 0.0
+        model, width = self.pricer.model, self.pricer.running.vector_bytes
+        launches = 2 * sum(nest.launches for nest in self.own)
+        loss = self.merge.bytes / min(model.beta_l3, model.beta_mem)
+        loss += launches * (model.launch + model.spawn)
+        for nest in self.launched if self.merge.clipped else ():
+            if nest.site in (self.own[0].site, *self.merge.sites):
+                priced = self.pricer.priced(nest, [choice.unplanned(nest, width)])
+                loss += sum(nest.launches * point.seconds / 2 for point in priced)
+        return loss
+
+
+def _nothing_priced(model: Model, nests: Sequence[Nest]) -> PreskError:
+    types = ", ".join(sorted({str(nest.dtype) for nest in nests}))
+    known = ", ".join(sorted({group.partition("+")[0] for group in model.pi})) or "nothing"
+    message = f"the profile prices no nest: they are in {types}, and it was calibrated in {known}"
+    return PreskError(None, message, help="calibrate it under the same --realize")

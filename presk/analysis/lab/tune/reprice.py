@@ -1,0 +1,165 @@
+"""Copies a day's sweeps with another profile's predictions beside the measured times."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+
+import msgspec
+
+from presk.analysis.lab.tune import day as days
+from presk.analysis.lab.tune.day import Line, Recorded, Sweep
+from presk.analysis.lab.tune.machine import this_machine
+from presk.analysis.lab.tune.model import seconds_of
+from presk.analysis.lab.tune.pricing import Pricer
+from presk.analysis.lab.tune.profile import Profile
+from presk.backends.cpu.layout.decisions import IllFormedError
+from presk.backends.cpu.layout.plan_file import read_layout
+from presk.backends.cpu.layout.rules import check_lengths, completed
+from presk.data.files import StrPath, atomic_write, together
+from presk.data.inputs import release
+from presk.data.json_input import read_json, read_json_text
+from presk.data.listeners import Progress, ignore
+from presk.diag import Code, PreskError
+from presk.diag.text import read_bytes
+from presk.running.call.nests import nests_of
+from presk.running.pipeline import Pipeline
+
+# Makes the call that a sweep recorded, from the program.
+Reopen = Callable[[Sweep], tuple[Pipeline, Mapping[str, int]]]
+
+_SEPARATOR = re.compile(r"[\s:,{]*")
+
+
+@dataclass(frozen=True)
+class Repriced:
+    """One sweep's record. `changed` lines have another prediction than they had."""
+
+    profile: str
+    u: float
+    points: int
+    changed: int
+    capture_seconds: float
+    cost_seconds: float
+
+
+def reprice(
+    day: StrPath,
+    entry: str,
+    reopen: Reopen,
+    profile: Profile,
+    name: str,
+    out: StrPath,
+    progress: Progress = ignore,
+) -> dict[Path, Repriced]:
+    """By the folders written. Nothing is written unless every point can be priced."""
+    profile.model()
+    source, target = Path(day), Path(out)
+    if target.resolve().is_relative_to(source.resolve()):
+        raise PreskError(None, "--out must lie outside --day, whose measurements it would spoil")
+    recorded = days.read_day(day)
+    sweeps = [each for each in recorded if each.sweep.entry == entry]
+    if not sweeps:
+        entries = ", ".join(dict.fromkeys(each.sweep.entry for each in recorded))
+        raise PreskError(None, f"{source} has no sweep of `{entry}`, only of {entries}")
+
+    files: dict[Path, bytes] = {}
+    found = {}
+    for done, each in enumerate(sweeps, 1):
+        folder = target / each.folder.relative_to(source)
+        _require_free(folder, each.sweep)
+        own, found[folder] = _sweep(each, reopen, profile, name)
+        for above in (each.folder, *each.folder.parents):
+            if above.is_relative_to(source) and (path := above / days.STAMPS).exists():
+                files[target / path.relative_to(source)] = read_bytes(path)
+        files |= {folder / file: content for file, content in own.items()}
+        progress(done / len(sweeps))
+    with together(target):
+        for path, content in files.items():
+            with atomic_write(path) as file:
+                file.write(content)
+    return found
+
+
+def _require_free(folder: Path, sweep: Sweep) -> None:
+    """An earlier repricing of the same sweep may be written over, but no measurement."""
+    if os.path.exists(path := folder / days.SWEEP):
+        there = read_json(path, Code.E9004)
+        names = ("entry", "config", "identity")
+        release(path)
+        is_repriced = isinstance(there, dict) and "repriced" in there
+        if is_repriced and all(there.get(name, "") == getattr(sweep, name) for name in names):
+            return
+    elif not os.path.exists(folder / days.JOURNAL):
+        return
+    raise PreskError(None, f"{folder} holds another sweep, which --out would write over")
+
+
+def _sweep(
+    recorded: Recorded, reopen: Reopen, profile: Profile, name: str
+) -> tuple[dict[str, bytes], Repriced]:
+    start, machine = perf_counter(), recorded.sweep.machine or this_machine()
+    nests = {(x.site, x.shape, str(x.dtype)): x for x in nests_of(*reopen(recorded.sweep))}
+    pricer, captured, changed = Pricer(profile, machine), perf_counter(), 0
+
+    def priced(line: Line, text: str) -> str:
+        nonlocal changed
+        if (nest := nests.get(line.subject)) is None:
+            message = f"the entry does not launch `{line.nest}` at {line.shape} in {line.dtype}"
+            raise PreskError(Code.E7002, message, notes=[f"{recorded.folder} has its points"])
+        stated = read_layout(line.layout)
+        try:
+            layout = completed(stated, nest.geometry, machine.vector_bytes)
+            check_lengths(layout, nest.geometry, machine.workers)
+            kernels = pricer.kernels(nest, layout)
+        except IllFormedError as error:
+            raise error.at(line.nest, stated) from None
+        changed += seconds_of(kernels) != line.predicted
+        return with_members(text, {"predicted": seconds_of(kernels), "kernels": kernels}) + "\n"
+
+    files = {}
+    for file, lines in recorded.files.items():
+        texts = days.texts_of(recorded.folder / file).values()
+        files[file] = "".join(map(priced, lines, texts)).encode()
+    seconds = captured - start, perf_counter() - captured
+    found = Repriced(name, pricer.model.u, recorded.sweep.points, changed, *seconds)
+    summary = read_json_text(recorded.folder / days.SWEEP, Code.E9004)
+    files[days.SWEEP] = with_members(summary, {"u": found.u, "repriced": found}).encode()
+    return files, found
+
+
+def with_members(text: str, members: Mapping[str, object]) -> str:
+    """A JSON object with these members replaced or added, and every other character kept."""
+    encoded = {name: msgspec.json.encode(value).decode() for name, value in members.items()}
+    spans = list(_members(text))
+    known = {name for name, *_ in spans}
+    last = spans[-1][2]
+    added = "".join(f',"{name}":{value}' for name, value in encoded.items() if name not in known)
+    text = text[:last] + added + text[last:]
+    for name, start, end in reversed(spans):
+        text = text[:start] + encoded.get(name, text[start:end]) + text[end:]
+    return text
+
+
+def _members(text: str) -> Iterator[tuple[str, int, int]]:
+    """The name of each member of an object, and where its value starts and ends."""
+    decoder, end = json.JSONDecoder(), 0
+
+    def after(position: int) -> int:
+        found = _SEPARATOR.match(text, position)
+        return found.end() if found else position
+
+    while text[start := after(end)] != "}":
+        name, end = decoder.raw_decode(text, start)
+        start = text.index(":", end) + 1
+        start += len(text[start:]) - len(text[start:].lstrip())
+        try:
+            _, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise PreskError(Code.E9004, f"a line of the day is not plain JSON: {error}") from None
+        yield name, start, end

@@ -1,0 +1,172 @@
+"""The plan of a sweep's best points.
+
+A point is timed alone, but runs among its neighbours, and may have to give up a merge with them.
+What that costs is measured: the whole entry is called with the layout and without it, in turns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from presk.analysis.lab.bench.calls import Workload
+from presk.analysis.lab.bench.clock import Times, seconds_of
+from presk.analysis.lab.tune import choice
+from presk.analysis.lab.tune.choice import Choice, Offer
+from presk.analysis.lab.tune.day import Line, Trial
+from presk.analysis.lab.tune.sweep import UNPLANNED, Job
+from presk.backends.cpu.layout.decisions import IllFormedError, Layout
+from presk.backends.cpu.layout.plan_file import read_layout
+from presk.backends.cpu.layout.rules import check_lengths
+from presk.running.call.durations import duration
+from presk.running.call.nests import Merge, Nest, merges_of
+from presk.running.pipeline import Pipeline
+
+# A smaller share of a call cannot be told from noise, so no merge is risked for it.
+LEAST_GAIN = 0.01
+LEAST_TURNS, MOST_TURNS, TRIAL_SECONDS = 7, 101, 0.5
+_NO_OFFER = "no point was timed at all of its shapes"
+
+
+@dataclass(frozen=True)
+class _Race:
+    before: Times
+    after: Times
+
+    @property
+    def gains(self) -> Times:
+        pairs = zip(self.before.seconds, self.after.seconds, strict=True)
+        return Times(tuple(before - after for before, after in pairs))
+
+    @property
+    def is_faster(self) -> bool:
+        return self.gains.median > max(self.gains.mad, LEAST_GAIN * self.before.median)
+
+    @property
+    def is_slower(self) -> bool:
+        return -self.gains.median > max(self.gains.mad, LEAST_GAIN * self.before.median)
+
+
+class Trials:
+    def __init__(self, job: Job, nests: Sequence[Nest], lines: Iterable[Line], width: int) -> None:
+        self.job, self.width = job, width
+        self.merges = merges_of(job.pipeline, job.dims)
+        self.nests: dict[str, list[Nest]] = {}
+        for nest in nests:
+            self.nests.setdefault(nest.site, []).append(nest)
+        self.lines: dict[tuple[str, str, str], list[Line]] = {}
+        for line in lines:
+            self.lines.setdefault(line.subject, []).append(line)
+        self.plain = self._workload([])
+
+    def best_points(self) -> list[Choice]:
+        return [
+            self._stated(site, offers[0], "it is the best point")
+            if (offers := self._offers(site))
+            else Choice(site, None, _NO_OFFER)
+            for site in self.nests
+        ]
+
+    def choices(self) -> list[Choice]:
+        """The best points that do not slow the entry down."""
+        call = min(seconds_of(self.plain) for _ in range(3))
+        found = [self._choice(site, call) for site in self.nests]
+        if not any(x.layout for x in found) or not self._race(found).is_slower:
+            return found
+        # Each was quick alone, so their trouble is the state of the caches in a whole call.
+        reason = "its best point is faster alone, but the whole entry was no faster with it"
+        for place, each in enumerate(found):
+            is_large = each.layout and self._gain(each.site) > LEAST_GAIN * call
+            if each.layout and not (is_large and self._race([each]).is_faster):
+                found[place] = Choice(each.site, None, reason)
+        return found
+
+    def trial(self, choices: Sequence[Choice]) -> Trial | None:
+        if not any(each.layout for each in choices):
+            return None
+        race = self._race(choices)
+        return Trial(race.after.median, race.before.median)
+
+    def _choice(self, site: str, call: float) -> Choice:
+        if not (offers := self._offers(site)):
+            return Choice(site, None, _NO_OFFER)
+        gain, merge = self._gain(site), self.merges.get(site)
+        default = choice.unplanned(self.nests[site][0], self.width)
+        # A split ties the plan to one number of threads, which noise alone should not do.
+        if merge is None and gain > (0 if default.form else self._noise(site)):
+            return self._stated(site, offers[0], f"it gains {duration(gain)} a call")
+        if merge is None:
+            return Choice(site, default if default.form else None, "no point beats the default")
+        lost = choice.given_up(site, merge)
+        if gain <= max(LEAST_GAIN * call, self._noise(site)):
+            found = f"gains {duration(gain)}, within the noise" if gain > 0 else "gains nothing"
+            return Choice(site, None, f"its best point {found}, and would give up {lost}")
+        return self._tried(site, offers, merge)
+
+    def _tried(self, site: str, offers: Sequence[Offer], merge: Merge) -> Choice:
+        race = self._race([best := self._stated(site, offers[0], "")])
+        change, lost = race.gains.median, choice.given_up(site, merge)
+        if race.is_faster:
+            return replace(best, reason=f"a call gains {duration(change)}, even without {lost}")
+        default = choice.unplanned(self.nests[site][0], self.width)
+        for offer in choice.merging_offers(offers)[:1]:
+            merged = Choice(site, offer.layout, "")
+            if offer.layout != default and (other := self._race([merged])).is_faster:
+                reason = f"a call gains {duration(other.gains.median)}, and keeps its merges"
+                return replace(merged, reason=reason)
+        outcome = f"{duration(-change)} slower" if race.is_slower else "no faster"
+        alone = f"its best point gains {duration(self._gain(site))} alone"
+        return Choice(site, None, f"{alone}, but gives up {lost}, and a call is {outcome}")
+
+    def _stated(self, site: str, offer: Offer, reason: str) -> Choice:
+        layout = choice.with_epilogue(offer.layout, self.nests[site], self.width)
+        return Choice(site, layout, reason)
+
+    def _own(self, site: str) -> list[tuple[Nest, list[Line]]]:
+        return [(x, self.lines[site, x.shape, str(x.dtype)]) for x in self.nests[site]]
+
+    def _offers(self, site: str) -> list[Offer]:
+        """A sample may have no point in common between two shapes, not even point 0."""
+        times = [
+            (nest, {read_layout(x.layout): x.median or 0 for x in lines if _is_offer(x)})
+            for nest, lines in self._own(site)
+        ]
+        return [x for x in choice.common_offers(times) if _suits(x.layout, self.nests[site])]
+
+    def _unplanned(self, site: str) -> list[tuple[int, Line]]:
+        own = self._own(site)
+        return [(nest.launches, x) for nest, lines in own for x in lines if x.key == UNPLANNED]
+
+    def _gain(self, site: str) -> float:
+        usual = sum(launches * (line.median or 0) for launches, line in self._unplanned(site))
+        return usual - self._offers(site)[0].seconds
+
+    def _noise(self, site: str) -> float:
+        return 2 * sum(launches * (line.mad or 0) for launches, line in self._unplanned(site))
+
+    def _workload(self, choices: Sequence[Choice]) -> Workload:
+        old = self.job.pipeline
+        plan = choice.plan_of(choices, old.options.realization, None) if choices else None
+        pipeline = Pipeline(old.core, old.entry, replace(old.options, plan=plan))
+        return Workload.of(pipeline, self.job.args, self.job.dims)
+
+    def _race(self, choices: Sequence[Choice]) -> _Race:
+        planned = self._workload(choices)
+        once = seconds_of(self.plain) + seconds_of(planned)
+        turns = min(max(LEAST_TURNS, int(TRIAL_SECONDS / once)), MOST_TURNS)
+        times = [(seconds_of(self.plain), seconds_of(planned)) for _ in range(turns)]
+        return _Race(*(Times(each) for each in zip(*times, strict=True)))
+
+
+def _suits(layout: Layout, nests: Iterable[Nest]) -> bool:
+    """Nests with equal operands share their lines, though their results may differ in shape."""
+    try:
+        for nest in nests:
+            check_lengths(layout, nest.geometry, None)
+    except IllFormedError:
+        return False
+    return True
+
+
+def _is_offer(line: Line) -> bool:
+    return not line.baseline and line.key != UNPLANNED

@@ -1,0 +1,302 @@
+"""The cheapest realization within a budget. Estimates propose, and only a measurement accepts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Protocol
+
+from presk.analysis.precision.adjoint import Roundings
+from presk.analysis.precision.case import Case, ReferenceKind, Stages, Truth, gap, magnitude, silent
+from presk.analysis.precision.certificate import Certificate, Fresh, certificate, fresh_gaps
+from presk.analysis.precision.envelope import Figures
+from presk.analysis.precision.record import record
+from presk.analysis.precision.resting import packed_matrices
+from presk.analysis.precision.sensitivity import Sensitivities, sensitivities
+from presk.analysis.precision.solver.greedy import Move, optimum, propose
+from presk.analysis.precision.solver.integers import Ladders, Reading, readings
+from presk.analysis.precision.solver.knapsack import spend
+from presk.analysis.precision.solver.problem import Assignment, Problem, parameters_of, pose
+from presk.analysis.precision.solver.report import Choice, HeldOut, Knapsack, Solution, Uniform
+from presk.analysis.precision.solver.search import Search
+from presk.analysis.precision.solver.settings import DEFAULT_BUDGET, Settings
+from presk.analysis.precision.tape import Array
+from presk.backends.cpu.resting import Matrices
+from presk.diag import PreskError
+from presk.language.front import Checked
+from presk.lowering.realize.reach import solved_at
+from presk.lowering.realize.realization import Format, Realization
+from presk.running.call.caller import Fit
+from presk.running.pipeline import Backend
+from presk.types import is_real
+
+# Below this relative budget, the f64 run's own error could pass for the truth.
+LEAST_F64_BUDGET = 1e-10
+
+
+class _Program(Protocol):
+    @property
+    def checked(self) -> Checked: ...
+
+
+class Checkable(Protocol):
+    """A `presk.Function`."""
+
+    @property
+    def program(self) -> _Program: ...
+
+    def check(self, /, *args: Any, **named: Any) -> tuple[list[Any], Fit]: ...
+
+
+def case_of(fn: Checkable, /, *args: Any) -> Case:
+    """A call of a compiled function. Its own realization and backend play no part."""
+    values, fit = fn.check(*args)
+    return Case(fit.compiled.pipeline, values, fit.dims)
+
+
+def solve_call(
+    fn: Checkable, /, *args: Any, reference: ReferenceKind = "f64", bits: int = 128, **flags: Any
+) -> Solution:
+    """Solves a function on these arguments. The flags are the fields of `Settings`."""
+    solver = Solver(case_of(fn, *args), Truth(reference, bits), checked=fn.program.checked)
+    return solver.solve(Settings(**flags))
+
+
+@dataclass(eq=False)
+class Gauge:
+    """Measures realizations on one case, each of them once."""
+
+    case: Case
+    expected: list[Array]
+    backend: Backend
+    gaps: dict[str, float] = field(default_factory=dict)
+
+    def __call__(self, realization: Realization) -> float:
+        # A realization holds dicts, so it stands in the key as its text.
+        if (key := repr(realization)) not in self.gaps:
+            self.gaps[key] = gap(self.case.realized(realization, self.backend), self.expected)
+        return self.gaps[key]
+
+
+@dataclass(eq=False)
+class Solver:
+    """Keeps the reference run, the sweeps and every measurement, so a second budget is quick.
+
+    Without `envelope`, the magnitudes are recorded from the case. `fresh` gives other inputs, for
+    holding out and certifying, and the case counts as `samples` of them. `checked` is the program,
+    whose generation function decides which matrices stay integers when it is served.
+    """
+
+    case: Case
+    truth: Truth = field(default_factory=Truth)
+    envelope: Figures | None = None
+    fresh: Fresh | None = None
+    samples: int = 1
+    seed: int = 0
+    backend: Backend | None = None
+    stages: Stages = silent
+    checked: Checked | None = None
+
+    def __post_init__(self) -> None:
+        entry = self.case.pipeline.entry
+        if not is_real(entry.result):
+            message = f"a budget binds one real tensor, and `{entry.name}` returns `{entry.result}`"
+            raise PreskError(None, message)
+
+    @cached_property
+    def figures(self) -> Figures:
+        if self.envelope is not None:
+            return self.envelope
+        with self.stages("Recording magnitudes") as progress:
+            return record(self.case, Truth("f64"), progress)
+
+    @cached_property
+    def gauge(self) -> Gauge:
+        return self._gauge(self.case)
+
+    @cached_property
+    def sensitivities(self) -> Sensitivities:
+        with self.stages("Ranking the sites") as progress:
+            return sensitivities(self.case.pipeline, self.case.args, self.case.dims, progress)
+
+    @cached_property
+    def roundings(self) -> Roundings:
+        return self.case.roundings(Realization(), self.seed, self.stages)
+
+    @cached_property
+    def packed(self) -> dict[str, Matrices]:
+        if not parameters_of(self.case):
+            return {}
+        return packed_matrices(self.case, Realization(Format.F32), self.checked)
+
+    def solve(self, settings: Settings) -> Solution:
+        held_out = (settings.heldout or self.samples) if settings.narrow == "heldout" else 0
+        self._require_fresh(held_out, settings.certify or 0)
+        budget = self._absolute(settings)
+        known, is_rss = len(self.gauge.gaps), settings.estimate == "rss"
+        (problem, without_integers), log = self._pose(settings, budget), list[Move]()
+        proposal = propose(problem, budget / settings.margin if is_rss else budget, log, rss=is_rss)
+        search = Search(problem, self.gauge, dict(proposal), log)
+
+        if settings.verify:
+            with self.stages("Verifying") as progress:
+                search.verify(budget, progress)
+        knapsack = self._spend(search, budget, settings) if settings.estimate == "adjoint" else None
+        other = self._narrow(search, budget, settings, held_out)
+        estimate = problem.estimate(search.assignment, rss=is_rss)
+        found = self._quantize(search, budget, settings) if settings.quant else ()
+
+        best, priced = optimum(problem, budget), _priced(search)
+        uniform = self._uniform(problem, search.cost, budget) if settings.verify else None
+        return Solution(
+            entry=self.case.pipeline.entry.name,
+            realization=solved_at(search.realization, self.case.dims),
+            settings=settings,
+            truth=self.truth,
+            backend=self.gauge.backend,
+            budget=budget,
+            magnitude=magnitude(self.gauge.expected),
+            gap=search.gap if settings.verify else None,
+            estimate=estimate,
+            choices=_choices(search),
+            aside=problem.aside,
+            least_gain=problem.least_gain,
+            floor=problem.cost(problem.narrowest),
+            proposal=problem.cost(proposal),
+            optimum=None if best is None else problem.cost(best),
+            per_sample=bool(self.figures.per_sample),
+            measurements=len(self.gauge.gaps) - known,
+            moves=tuple(search.log),
+            terms={term.name: term.at(priced) for term in problem.terms},
+            without_integers=without_integers,
+            knapsack=knapsack,
+            held_out=HeldOut(held_out, other(search.realization)) if other else None,
+            readings=found,
+            uniform=uniform,
+            certificate=self._certify(search.realization, budget, held_out, settings.certify),
+        )
+
+    def _pose(self, settings: Settings, budget: float) -> tuple[Problem, str | None]:
+        """The problem, and why it lacks the integers that were asked for."""
+        posed, reason = partial(pose, self.case, self.figures, self.sensitivities, settings), None
+        if settings.has_integers:
+            problem = posed(self.packed)
+            if not any(x.weights and x.weights.takes_integers for x in problem.decisions.values()):
+                reason = "serving would hold no parameter of this program as integers"
+            elif (
+                self.gauge(Realization(Format.F32)) if settings.verify else problem.estimate({})
+            ) <= budget:
+                return problem, None
+            else:
+                reason = "only f32 products read them, and plain f32 is outside the budget"
+        return posed(), reason
+
+    def _gauge(self, case: Case) -> Gauge:
+        return Gauge(case, case.expected(self.truth, self.stages), self.backend or case.quickest())
+
+    def _require_fresh(self, held_out: int, certified: int) -> None:
+        """Asks for the last sample now, so that too few are refused before the long work."""
+        if not held_out + certified:
+            return
+        if self.fresh is None:
+            raise PreskError(None, "holding out and certifying need a source of fresh inputs")
+        self.fresh(held_out + certified - 1, 1)
+
+    def _absolute(self, settings: Settings) -> float:
+        if settings.budget_abs is not None:
+            size = magnitude(self.gauge.expected) if self.truth.kind == "f64" else 0.0
+            self._require_finer_truth(settings.budget_abs, size)
+            return settings.budget_abs
+        relative = settings.budget or DEFAULT_BUDGET
+        self._require_finer_truth(relative, 1.0)
+        if budget := relative * magnitude(self.gauge.expected):
+            return budget
+        message = "the output is all zeros, so a budget relative to it is zero"
+        raise PreskError(None, message, help="give trained --weights, or `solve --budget-abs`")
+
+    def _require_finer_truth(self, budget: float, size: float) -> None:
+        if self.truth.kind == "f64" and budget < LEAST_F64_BUDGET * size:
+            message = f"the f64 reference cannot judge a budget below {LEAST_F64_BUDGET} relative"
+            advice = "use `--reference exact`, or in `explain` leave out --no-exact"
+            raise PreskError(None, message, help=advice)
+
+    def _spend(self, search: Search, budget: float, settings: Settings) -> Knapsack:
+        """The knapsack's result replaces the default's only if it is cheaper."""
+        found, measure = self.roundings, self.gauge if settings.verify else None
+        with self.stages("Spending the budget") as progress:
+            spent = spend(search.problem, found, budget / settings.margin, measure, progress)
+        cost = None if spent.assignment is None else search.problem.cost(spent.assignment)
+        knapsack = Knapsack(spent.tried, cost, spent.typical, search.cost)
+        if spent.assignment is not None and knapsack.won:
+            search.assignment = dict(spent.assignment)
+        return knapsack
+
+    def _narrow(
+        self, search: Search, budget: float, settings: Settings, held_out: int
+    ) -> Gauge | None:
+        """Returns what measures on the held-out samples, if there are any."""
+        limit, kept = budget / settings.margin, []
+        if settings.narrow != "off" and search.gap <= budget:
+            with self.stages("Narrowing") as progress:
+                kept = search.narrow(limit, progress)
+        if not held_out:
+            return None
+        assert self.fresh is not None
+        other = self._gauge(self.fresh(0, held_out))
+        with self.stages("Checking held-out samples") as progress:
+            search.undo(kept, other, limit, progress)
+        return other
+
+    def _quantize(self, search: Search, budget: float, settings: Settings) -> tuple[Reading, ...]:
+        gradients = self.sensitivities.gradients
+        found = tuple(readings(search.problem, gradients, settings.scheme or "absmax"))
+        ladders = Ladders.of(search, found)
+        ladders.descend(budget)
+        if settings.verify:
+            with self.stages("Verifying the integers") as progress:
+                ladders.verify(budget, progress)
+        return found
+
+    def _uniform(self, problem: Problem, to_beat: float, budget: float) -> Uniform | None:
+        for format in (Format.BF16, Format.F32):
+            cost = problem.cost(dict.fromkeys(problem.decisions, format))
+            if cost < to_beat and (found := self.gauge(Realization(format))) <= budget:
+                return Uniform(format, cost, found)
+        return None
+
+    def _certify(
+        self, realization: Realization, budget: float, skip: int, count: int | None
+    ) -> Certificate | None:
+        if not count:
+            return None
+        assert self.fresh is not None
+        with self.stages("Certifying") as progress:
+            numbers = range(skip, skip + count)
+            gaps = fresh_gaps(self.fresh, numbers, realization, self.truth, self.backend, progress)
+        return certificate(gaps, budget)
+
+
+def _priced(search: Search) -> Assignment:
+    """The estimate has no terms for the integers of `--quant`, which have readings instead."""
+    offered = search.problem.rungs
+    return {name: rung for name, rung in search.assignment.items() if rung in offered.get(name, ())}
+
+
+def _choices(search: Search) -> tuple[Choice, ...]:
+    problem, assignment, priced = search.problem, search.assignment, _priced(search)
+    return tuple(
+        Choice(
+            name=name,
+            op=each.op,
+            is_parameter=each.weights is not None,
+            offered=name in problem.rungs,
+            elements=each.elements,
+            rung=(rung := assignment.get(name, problem.base)),
+            cost=each.cost(rung),
+            full_cost=each.cost(Format.F64),
+            share=problem.share(name, priced),
+            bytes=each.bytes(rung),
+            full_bytes=each.bytes(Format.F64),
+        )
+        for name, each in problem.decisions.items()
+    )

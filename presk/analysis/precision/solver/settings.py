@@ -1,0 +1,113 @@
+"""What a solve is asked for, checked once for the API and the command line."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from presk.analysis.lab.tune.profile import Profile, load_profile
+from presk.diag import PreskError
+from presk.lowering.realize.realization import Format
+from presk.running.call.numbers import finite, natural, one_of
+
+Scheme = Literal["absmax", "pow2"]
+SCHEMES: tuple[Scheme, ...] = ("absmax", "pow2")
+DEFAULT_BUDGET = 1e-3
+
+_FLOATS = tuple(format.value for format in Format)
+_INTEGERS = {
+    f"int{bits}{suffix}": [(bits, scheme) for scheme in schemes]
+    for bits in (8, 4)
+    for suffix, schemes in [("", SCHEMES), *((f"/{scheme}", [scheme]) for scheme in SCHEMES)]
+}
+
+
+@dataclass(frozen=True)
+class Menu:
+    """Widest first. An integer rung is a number of bits and a scheme."""
+
+    floats: tuple[Format, ...]
+    integers: tuple[tuple[int, Scheme], ...]
+
+    def up_to(self, base: Format) -> Menu:
+        """With this type in the place of `f64`."""
+        floats = dict.fromkeys(base if each is Format.F64 else each for each in self.floats)
+        return Menu(tuple(floats), self.integers)
+
+    def __str__(self) -> str:
+        return ", ".join([*self.floats, *(f"int{bits}/{scheme}" for bits, scheme in self.integers)])
+
+
+def read_menu(menu: str | Sequence[str]) -> Menu:
+    words = [word.strip() for word in menu.split(",")] if isinstance(menu, str) else menu
+    rungs = [one_of(word, "a rung of the menu", [*_FLOATS, *_INTEGERS]) for word in words]
+    floats = tuple(format for format in Format if format in rungs)
+    if not floats:
+        raise PreskError(None, "the menu needs f64, f32 or bf16: only parameters can be integers")
+    integers = {each for rung in rungs for each in _INTEGERS.get(rung, ())}
+    return Menu(floats, tuple(sorted(integers, key=lambda each: (-each[0], each[1]))))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The flags of `presk solve`. `budget` is relative to the largest |output|.
+
+    With `profile`, which may be given as a path, the solve minimises time and not bytes.
+    """
+
+    budget: float | None = None
+    budget_abs: float | None = None
+    estimate: Literal["sum", "rss", "adjoint"] = "sum"
+    rounding: Literal["measured", "unit"] = "measured"
+    menu: str | Sequence[str] = _FLOATS
+    quant: bool = False
+    scheme: Scheme | None = None
+    verify: bool = True
+    narrow: Literal["off", "measured", "heldout"] = "off"
+    heldout: int | None = None
+    margin: float = 2.5
+    min_gain: float = 1e-3
+    certify: int | None = None
+    profile: Profile | None = None
+
+    def __post_init__(self) -> None:
+        if self.profile is not None and not isinstance(self.profile, Profile):
+            object.__setattr__(self, "profile", load_profile(self.profile, warnings.warn))
+        for name, budget in (("--budget", self.budget), ("--budget-abs", self.budget_abs)):
+            if budget is not None and finite(budget, name) <= 0:
+                raise PreskError(None, f"{name} must be above 0, not {budget}")
+        if finite(self.margin, "--margin") < 1:
+            raise PreskError(None, f"--margin is at least 1, not {self.margin}")
+        if not 0 <= finite(self.min_gain, "--min-gain") < 1:
+            raise PreskError(None, f"--min-gain is at least 0 and below 1, not {self.min_gain}")
+        one_of(self.estimate, "--estimate", ("sum", "rss", "adjoint"))
+        one_of(self.rounding, "--rounding", ("measured", "unit"))
+        one_of(self.narrow, "--narrow", ("off", "measured", "heldout"))
+        if self.scheme is not None:
+            one_of(self.scheme, "--scheme", SCHEMES)
+        for name, count in (("--heldout", self.heldout), ("--certify", self.certify)):
+            if count is not None:
+                natural(count, name, least=1)
+        conflicts = {
+            "give --budget or --budget-abs, not both": self.budget and self.budget_abs,
+            "--quant is a pass after the solve, so it takes no integers in --menu": (
+                self.rungs.integers and self.quant
+            ),
+            "--scheme belongs to --quant; a menu says `int8/pow2`": self.scheme and not self.quant,
+            "--heldout belongs to `--narrow heldout`": self.heldout and self.narrow != "heldout",
+            "--narrow measures, which --no-verify forbids": self.narrow != "off"
+            and not self.verify,
+        }
+        for message, holds in conflicts.items():
+            if holds:
+                raise PreskError(None, message)
+
+    @property
+    def has_integers(self) -> bool:
+        return self.quant or bool(self.rungs.integers)
+
+    @property
+    def rungs(self) -> Menu:
+        return read_menu(self.menu)

@@ -1,0 +1,83 @@
+"""Values from inside a call, with the bits that they have when nobody looks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from presk.analysis.precision.unrolled import require_room_to_unroll
+from presk.backends.cpu.assemble import assemble
+from presk.backends.exact import Reference
+from presk.backends.exact.executable import Exact
+from presk.backends.machine import Machine
+from presk.core.algebra import Tensor
+from presk.core.defined import check_defined
+from presk.core.evaluate import Frame
+from presk.core.ir import Fold, Var
+from presk.diag.limits import deep_stack
+from presk.lowering.graph.trace import node_of, trace
+from presk.running.pipeline import Pipeline
+from presk.types import KeyType, TupleType, Type, flatten, leaves, unflatten
+
+Wanted = Callable[[Frame, Var], bool]
+
+
+@dataclass(frozen=True)
+class Tapped:
+    """A variable's value in one call, as an executable would return it."""
+
+    frame: Frame
+    var: Var
+    value: Any
+
+    @property
+    def type(self) -> Type:
+        return self.frame.binding.type(self.var.type)
+
+
+def tapped(
+    pipeline: Pipeline, args: Sequence[Any], dims: Mapping[str, int], wanted: Wanted
+) -> list[Tapped]:
+    """The wanted values, in the order in which they arise. None may hold a function."""
+    seen: list[Tapped] = []
+
+    def tap(frame: Frame, var: Var, value: Any) -> Any:
+        if wanted(frame, var):
+            seen.append(Tapped(frame, var, value))
+        return value
+
+    core, entry, options = pipeline.final, pipeline.entry, pipeline.options
+    _ = pipeline.warnings
+    if options.backend == "interp":
+        reference = Reference(core, entry, options.bits, tap=tap)
+        Exact(reference, pipeline.differentiated, options.realization)(args, dims)
+        return [replace(each, value=_from_reference(each)) for each in seen]
+
+    check_defined(pipeline.differentiated, entry, dims)
+    require_room_to_unroll(core, entry, dims)
+    with deep_stack():
+        # A tap unrolls every fold, which needs its count.
+        folds = (x.op for fn in core.reachable([entry.function]) for x in fn.body)
+        has_steps = any(isinstance(op, Fold) and not op.has_layers for op in folds)
+        fixed = dims if pipeline.depends_on_dims or has_steps else None
+        traced = trace(core, entry, options.realization, recompute=False, dims=fixed, tap=tap)
+        result = TupleType(tuple(each.type for each in seen))
+        found = flatten(result, [each.value for each in seen])
+        outputs = tuple(node_of(x) if isinstance(x, Tensor) else x for x in found)
+        runner = pipeline.runner(assemble(replace(traced, outputs=outputs), {}, merge=False))
+    machine = Machine(replace(entry, result=result), options.realization, lambda _: runner)
+    values = machine(args, dims)
+    return [replace(each, value=value) for each, value in zip(seen, values, strict=True)]
+
+
+def _from_reference(each: Tapped) -> Any:
+    def returned(ty: Type, x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        return x.data.tobytes() if isinstance(ty, KeyType) else np.array(x.data)
+
+    pairs = zip(leaves(each.type), flatten(each.type, each.value), strict=True)
+    return unflatten(each.type, [returned(leaf.type, x) for leaf, x in pairs])

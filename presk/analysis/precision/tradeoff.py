@@ -1,0 +1,96 @@
+"""Measured error against measured time, for the uniform types and for a solve at each budget."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from presk.analysis.lab.bench.clock import Times, seconds_of
+from presk.analysis.precision.case import Case, gap, magnitude
+from presk.analysis.precision.solve import Solver
+from presk.analysis.precision.solver.settings import Settings
+from presk.diag import PreskError
+from presk.lowering.realize.formats import dtype_of
+from presk.lowering.realize.parameters import leaf_formats
+from presk.lowering.realize.quantize import quantize
+from presk.lowering.realize.realization import Format, Quant, Realization
+from presk.types import StackType, TreeType, flatten, leaves
+
+REPEATS = 15
+
+
+@dataclass(frozen=True)
+class Point:
+    """The budget and the gaps are relative to the largest output. A uniform type has no budget."""
+
+    name: str
+    realization: Realization
+    budget: float | None
+    gap: float
+    holdout_gap: float | None
+    times: Times
+    param_bytes: int
+
+    @property
+    def worst(self) -> float:
+        return max(self.gap, self.holdout_gap or 0.0)
+
+    @property
+    def ok(self) -> bool:
+        return math.isfinite(self.worst) and (self.budget is None or self.worst <= self.budget)
+
+
+def points(
+    solver: Solver, budgets: Sequence[float], settings: Settings, holdout: Case | None = None
+) -> Iterator[Point]:
+    """Each is timed on the case's own backend, with its arguments converted beforehand."""
+    case = solver.case
+    if case.pipeline.options.backend == "interp":
+        raise PreskError(None, "the reference has no types to trade; use `compile`")
+    solves = {f"solve {budget:g}": replace(settings, budget=budget) for budget in budgets}
+    cases = [(case, solver.gauge.expected)]
+    if holdout is not None:
+        cases.append((holdout, holdout.expected(solver.truth, solver.stages)))
+
+    def point(name: str, realization: Realization, budget: float | None = None) -> Point:
+        executable = case.under(realization, case.pipeline.options.backend).executable()
+        gaps = [gap(each.run(executable), y) / (magnitude(y) or 1.0) for each, y in cases]
+        args = [executable.prepare(position, arg) for position, arg in enumerate(case.args)]
+        times = Times(
+            tuple(seconds_of(lambda: executable(args, case.dims)) for _ in range(REPEATS))
+        )
+        other = gaps[1] if holdout else None
+        return Point(name, realization, budget, gaps[0], other, times, _bytes(case, realization))
+
+    for format in Format:
+        yield point(format.value, Realization(format))
+    for name, each in solves.items():
+        yield point(name, solver.solve(each).realization, each.budget)
+
+
+def pareto(found: Sequence[Point]) -> list[bool]:
+    """Whether no other point is at least as good in both gap and time, and better in one."""
+    places = [(point.gap, point.times.median) for point in found]
+    return [
+        math.isfinite(own[0])
+        and not any(x != own and x[0] <= own[0] and x[1] <= own[1] for x in places)
+        for own in places
+    ]
+
+
+def _bytes(case: Case, realization: Realization) -> int:
+    """Of the first argument at rest, if it is a tree of parameters."""
+    entry = case.pipeline.entry
+    if not entry.parameters or not isinstance(ty := entry.parameters[0].type, TreeType | StackType):
+        return 0
+    total, storage = 0, leaf_formats(realization, entry)[0]
+    for leaf, x, how in zip(leaves(ty), flatten(ty, case.args[0]), storage, strict=True):
+        if isinstance(how, Quant):
+            packed = quantize(x, how, leaf.path)
+            total += packed.integers.nbytes + packed.scales.nbytes
+        elif how is not None:
+            total += np.size(x) * dtype_of(how).itemsize
+    return total

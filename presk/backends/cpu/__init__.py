@@ -1,0 +1,1 @@
+"""Native code on a CPU: launches, blocks, the table, the toolchain and its cache."""

@@ -1,0 +1,190 @@
+"""From the graph of an entry to its host program."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from presk.backends.cpu.layout.stated import Arrangement, Laid, Layouts
+from presk.backends.cpu.program import HostProgram, Launch, Repeat
+from presk.backends.cpu.stated import lower_stated, splittable
+from presk.lowering.graph.graph import Node, needed
+from presk.lowering.graph.trace import Trace
+from presk.lowering.schedule.buffers import Buffer, Home
+from presk.lowering.schedule.cluster import Cluster, alone
+from presk.lowering.schedule.ir import Effect
+from presk.lowering.schedule.merge import schedule, touched
+from presk.lowering.schedule.placement import dense, place
+from presk.lowering.schedule.stages import Region, Stage, copying
+from presk.lowering.schedule.staging import build_stages
+from presk.lowering.schedule.triangle import Triangle, clips
+
+
+def assemble(
+    traced: Trace, updates: Mapping[int, int], *, merge: bool, layouts: Layouts | None = None
+) -> HostProgram:
+    """`updates` maps leaves of the result to the leaves of the arguments that they overwrite.
+
+    Without `merge`, each nest has its value stored and is a launch of its own.
+    """
+    inputs = [
+        dense(node, Home.INPUT, number) if isinstance(node, Node) else None
+        for number, node in enumerate(traced.inputs)
+    ]
+    outputs = [
+        (inputs[updates[number]] if number in updates else None) or dense(x, Home.OUTPUT, number)
+        if isinstance(x, Node)
+        else x
+        for number, x in enumerate(traced.outputs)
+    ]
+    results = _tensors(traced.outputs, outputs)
+    nodes = needed(node for node, _ in results)
+    tensors = [node for node, _ in results]
+    stated = Arrangement(layouts or Layouts(), nodes, tensors, traced.stored, traced.order)
+    stored = stated.storage(() if merge else traced.stored)
+    placement = place(nodes, stored, dict(_tensors(traced.inputs, inputs)), results)
+    stated.share_homes(placement.homes)
+    top = build_stages(nodes, placement, traced.order)
+    body = _Assembler(merge, stated.stages(top, placement.homes)).program(top)
+    return HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars)
+
+
+def _tensors(values: Sequence[object], buffers: Sequence[object]) -> list[tuple[Node, Buffer]]:
+    pairs = zip(values, buffers, strict=True)
+    return [
+        (x, buffer) for x, buffer in pairs if isinstance(x, Node) and isinstance(buffer, Buffer)
+    ]
+
+
+@dataclass(frozen=True)
+class _Scheduled:
+    region: Region
+    items: list[Cluster | _Scheduled]
+
+    def clusters(self) -> Iterator[Cluster]:
+        for item in self.items:
+            yield from [item] if isinstance(item, Cluster) else item.clusters()
+
+
+class _Assembler:
+    def __init__(self, merge: bool, owners: Mapping[Stage, Laid]) -> None:
+        self.merge, self.owners = merge, owners
+        self.renamed: dict[Buffer, Buffer] = {}
+        self.triangles: dict[Buffer, Triangle] = {}
+
+    def program(self, top: Region) -> tuple[Launch | Repeat, ...]:
+        scheduled = self._schedule(top)
+        clusters = list(scheduled.clusters())
+        stages = [stage for cluster in clusters for stage in cluster.stages]
+        writers = Counter(stage.written for stage in stages)
+        self.shared = {buffer for buffer, count in writers.items() if count > 1}
+        self.users = Counter(buffer for cluster in clusters for buffer in _buffers(cluster))
+        return self._lower(scheduled)
+
+    def _allowed(self, first: Stage, second: Stage) -> bool:
+        a, b = self.owners.get(first), self.owners.get(second)
+        if a and a is b:
+            return not a.parts
+        if any(laid and not laid.merges for laid in (a, b)):
+            return False
+        return self.merge or first.places[0].nest == second.places[0].nest
+
+    def _schedule(self, region: Region) -> _Scheduled:
+        items: list[Cluster | Region] = []
+        for item in schedule(region, self._allowed):
+            items += splittable(item, self.owners) if isinstance(item, Cluster) else [item]
+        late, uses = [], _Uses(items)
+        for staging, target in region.handovers:
+            if _may_overwrite(uses, staging, target):
+                self.renamed[staging] = target
+            else:
+                late.append(alone(copying(staging, target)))
+        nested = [x if isinstance(x, Cluster) else self._schedule(x) for x in items]
+        return _Scheduled(region, [*nested, *late])
+
+    def _lower(self, scheduled: _Scheduled) -> tuple[Launch | Repeat, ...]:
+        body: list[Launch | Repeat] = []
+        for item in scheduled.items:
+            if isinstance(item, Cluster):
+                body.append(self._launch(item))
+            else:
+                assert item.region.loop is not None
+                body.append(Repeat(item.region.loop, self._lower(item)))
+        return tuple(body)
+
+    def _launch(self, cluster: Cluster) -> Launch:
+        scratch = {
+            buffer: local
+            for buffer in _buffers(cluster)
+            if self.users[buffer] == 1 and buffer not in self.renamed
+            if (local := _as_scratch(cluster, buffer))
+        }
+        found = clips(cluster, scratch, self.shared, self.triangles) if self.merge else {}
+        return lower_stated(cluster, self.renamed | scratch, found, self.owners)
+
+
+def _buffers(cluster: Cluster) -> list[Buffer]:
+    return list(dict.fromkeys(b for stage in cluster.stages for b in (stage.written, *stage.read)))
+
+
+def _as_scratch(cluster: Cluster, buffer: Buffer) -> Buffer | None:
+    """The buffer with the launch's axes outermost, if every block keeps to its own part of it."""
+    mappings = {
+        tuple(access.along(axis) for axis in cluster.own(stage))
+        for stage in cluster.stages
+        for access in stage.accesses
+        if access.buffer is buffer
+    }
+    outer = [axis for axis in next(iter(mappings)) if axis is not None]
+    if (
+        buffer.home is not Home.ARENA
+        or len(mappings) > 1
+        or not 0 < len(outer) == len(cluster.axes)
+    ):
+        return None
+    order = (*outer, *(axis for axis in buffer.order if axis not in outer))
+    return replace(buffer, home=Home.SCRATCH, order=order)
+
+
+class _Uses:
+    """Who writes each buffer of a region, and when it is last read."""
+
+    def __init__(self, items: Sequence[Cluster | Region]) -> None:
+        self.writers: dict[Buffer, list[tuple[int, Cluster | Region, Stage | Region]]] = {}
+        self.last_read: dict[Buffer, int] = {}
+        flat = (
+            (item, x)
+            for item in items
+            for x in (item.stages if isinstance(item, Cluster) else [item])
+        )
+        for position, (item, part) in enumerate(flat):
+            written, read = touched(part)
+            for buffer in dict.fromkeys(written):
+                self.writers.setdefault(buffer, []).append((position, item, part))
+            self.last_read |= dict.fromkeys(read, position)
+
+
+def _may_overwrite(uses: _Uses, staging: Buffer, target: Buffer) -> bool:
+    """Whether the new value can be written straight over the old one."""
+    writers = uses.writers.get(staging, [])
+    if len(writers) != 1 or staging.dtype is not target.dtype:
+        return False
+    position, cluster, writer = writers[0]
+    if not isinstance(cluster, Cluster) or not isinstance(writer, Stage):
+        return False
+    if uses.last_read.get(target, position) > position:
+        return False
+    write = writer.accesses[0]
+    blocks = [write.along(axis) for axis in cluster.own(writer)]
+
+    def is_harmless(stage: Stage) -> bool:
+        reads = [access for access in stage.accesses[1:] if access.buffer is target]
+        if stage is writer:
+            return all(
+                stage.effect is Effect.STORE and x == replace(write, buffer=target) for x in reads
+            )
+        own = cluster.own(stage)
+        return all(None not in blocks and [x.along(axis) for axis in own] == blocks for x in reads)
+
+    return all(map(is_harmless, cluster.stages))

@@ -1,0 +1,183 @@
+"""A plan: a realization and a layout for some nests, and the checks that need only the program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from presk.backends.cpu.layout.decisions import IllFormedError, Layout, require
+from presk.core.ir import Core, Function, Let, site_name
+from presk.core.ops import Primitive
+from presk.core.ops.contraction import Dot, DotVjpLeft, DotVjpRight, Ein
+from presk.core.ops.reduction import Softmax
+from presk.core.passes.fusion import is_copy
+from presk.lowering.realize.realization import Realization
+from presk.lowering.realize.sites import nests
+from presk.types import TensorType, Type
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`profile` records what the layouts were chosen against, and is never read."""
+
+    realization: Realization
+    layout: Mapping[str, Layout] = field(default_factory=dict)
+    profile: str | None = None
+
+
+class NestKind(StrEnum):
+    CONTRACTION = "contraction"  # (outer…, I, J), summed over K.
+    PRODUCT = "product"  # Any other sum of products. It has only the packed form.
+    SOFTMAX = "softmax"
+    OTHER = "other"
+
+
+_DECISIONS = {
+    NestKind.CONTRACTION: {"form", "tile", "kblock", "order", "pack", "epilogue", "blocks"},
+    NestKind.PRODUCT: {"form", "blocks"},
+    NestKind.SOFTMAX: {"passes"},
+    NestKind.OTHER: set(),
+}
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """What a nest's primitive says about its loops. A softmax's `axis` counts from the end."""
+
+    kind: NestKind = NestKind.OTHER
+    is_dot: bool = False
+    is_nt: bool = False
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
+class Stated:
+    """A layout, and the site under which the plan states it."""
+
+    site: str
+    pattern: Pattern
+    layout: Layout
+    # Whether the nest is stored in a narrower type than it computes in.
+    rounds: bool = False
+
+    @property
+    def depends_on_dims(self) -> bool:
+        """Whether a default goes by the length of J, or the end of each sum by that of K."""
+        layout = self.layout
+        is_open = layout.form in (None, "tiled") and not layout.tile and not layout.blocks
+        is_written = self.pattern.kind is NestKind.CONTRACTION and layout.form != "packed"
+        ends_sums = is_written and bool(layout.epilogue or self.rounds)
+        return (self.pattern.is_dot and is_open) or ends_sums
+
+
+def pattern_of(let: Let) -> Pattern:
+    match op := let.op:
+        case Dot() if _is_matrix(let.args[1].type):
+            return Pattern(NestKind.CONTRACTION, is_dot=True)
+        case DotVjpLeft() if _is_matrix(let.args[1].type):
+            return Pattern(NestKind.CONTRACTION, is_nt=True)
+        case DotVjpRight() if _is_matrix(let.var.type):
+            return Pattern(NestKind.CONTRACTION)
+        case Dot() | DotVjpLeft() | DotVjpRight():
+            return Pattern(NestKind.PRODUCT)
+        case Ein() if len(op.inputs) > 1:
+            return _ein_pattern(op)
+        case Softmax():
+            return Pattern(NestKind.SOFTMAX, axis=op.axis)
+    return Pattern()
+
+
+def _is_matrix(ty: Type) -> bool:
+    return isinstance(ty, TensorType) and len(ty.axes) == 2 and not ty.shape.open
+
+
+def _ein_pattern(op: Ein) -> Pattern:
+    """The right operand is the one that has J, wherever it is written."""
+    summed = {name for names in op.inputs for name in names} - set(op.output)
+    if len(op.inputs) == 2 and len(summed) == 1 and len(op.output) > 1:
+        (k,), (i, j) = summed, op.output[-2:]
+        left, right = sorted(op.inputs, key=lambda names: j in names)
+        if {i, j, k} & set(left) == {i, k} and {i, j, k} & set(right) == {j, k}:
+            return Pattern(NestKind.CONTRACTION, is_nt=right[-1] == k)
+    return Pattern(NestKind.PRODUCT if summed else NestKind.OTHER)
+
+
+def stated_sites(
+    core: Core, realization: Realization, layouts: Mapping[str, Layout]
+) -> dict[str, Stated]:
+    """The layout of each site that has one, its own or inherited, or the refusal (E7002)."""
+    own: dict[str, Stated] = {}
+    for site, layout in layouts.items():
+        try:
+            fn, let = nest_at(core, realization, site)
+            name, pattern = site_name(fn.name, let.var.id), pattern_of(let)
+            require(name not in own, 1, f"the plan names `{name}` twice")
+            _check_decisions(let, pattern, layout)
+            if layout.epilogue and (obstacle := epilogue_obstacle(core, fn, let, realization)):
+                raise IllFormedError(1, f"it can have no epilogue, since {obstacle}")
+        except IllFormedError as error:
+            raise error.at(site, layout) from None
+        stored = nests(core, fn, realization)[let.var.id].format
+        own[name] = Stated(site, pattern, layout, stored is not stored.arithmetic)
+    inherited = {
+        site_name(fn.name, let.var.id): own[source]
+        for fn in (core.functions.values() if own else ())
+        for let in fn.body
+        for name in _sources(fn, let)
+        if (source := site_name(name, let.var.id)) in own
+    }
+    return {site: each for site, each in (inherited | own).items() if each.layout.decisions}
+
+
+def _sources(fn: Function, let: Let) -> list[str]:
+    """The functions whose layouts a generated binding takes. The last one wins."""
+    if fn.source is None:
+        return []
+    return [fn.source] * is_copy(let) + [f"{fn.source}.vjp"] * fn.name.endswith(".value_vjp")
+
+
+def nest_at(core: Core, realization: Realization, site: str) -> tuple[Function, Let]:
+    name, _, label = site.partition("/")
+    if name not in core.functions and name.endswith(".vjp"):
+        trained = f"{name.removesuffix('.vjp')}.value_vjp"  # It has the same numbers.
+        name = trained if trained in core.functions else name
+    require(name in core.functions, 1, f"the program has no function `{name}`")
+    fn = core[name]
+    lets = [let for let in fn.body if label in (str(let.var), let.var.name)]
+    listed = "`presk dump --stage core-after-ad` lists them"
+    require(lets, 1, f"`{name}` has no such binding ({listed})")
+    require(len(lets) == 1, 1, f"`{name}` has several bindings of that name; give its number")
+    nest = nests(core, fn, realization).get(lets[0].var.id)
+    if nest is None:
+        raise IllFormedError(1, "it is no nest, and only passes a value on")
+    root = site_name(name, nest.root)
+    require(nest.root == lets[0].var.id, 1, f"it is no nest, and is computed inside `{root}`")
+    return fn, lets[0]
+
+
+def _check_decisions(let: Let, pattern: Pattern, layout: Layout) -> None:
+    assert isinstance(let.op, Primitive)
+    require(pattern.is_nt or not layout.pack, 9, "only an NT contraction takes `pack`")
+    for decision in layout.decisions:
+        has = decision in _DECISIONS[pattern.kind] or decision in ("lanes", "split")
+        require(has, 1, f"this `{let.op.name}` has no decision `{decision}`")
+    if pattern.kind is NestKind.PRODUCT:
+        reason = f"this `{let.op.name}` is not of the pattern (…, I, J) over K, so it is packed"
+        require(layout.form in (None, "packed"), 1, reason)
+
+
+def epilogue_obstacle(core: Core, fn: Function, let: Let, realization: Realization) -> str | None:
+    """Why the product cannot take its reader as an epilogue, unless it can."""
+    readers = [reader for reader in fn.body for arg in reader.args if arg == let.var]
+    if len(readers) != 1 or let.var == fn.result:
+        return "an `add` must be its only reader"
+    add, found = readers[0], nests(core, fn, realization)
+    if not isinstance(add.op, Primitive) or add.op.name != "add":
+        return "its reader is no `add`"
+    nest = found[add.var.id]
+    if [number for number, each in found.items() if each.root == nest.root] != [add.var.id]:
+        return "its `add` is fused with other bindings"
+    if nest.format is not found[let.var.id].format:
+        return f"its `add` is stored in {nest.format}, and it is not"
+    return None if add.var.type == let.var.type else "its `add` broadcasts it to a larger shape"

@@ -1,0 +1,173 @@
+"""The loop IR in the language of any `Dialect`, and as text to read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+
+from presk.backends.cpu.layout.ir import (
+    Apply,
+    Block,
+    For,
+    Loops,
+    Offsets,
+    Read,
+    Set,
+    Simple,
+    Var,
+    When,
+    Write,
+    variables,
+)
+from presk.backends.printer.dialect import C_TYPES, Dialect
+from presk.backends.printer.printer import parameter_type, print_kernel
+from presk.core.algebra import Scalar
+from presk.lowering.graph.elements import DType
+from presk.lowering.schedule.ir import Kernel, Step
+
+
+def print_routine(routine: Kernel | Loops, out: Dialect) -> str:
+    if isinstance(routine, Kernel):
+        return print_kernel(routine, out)
+    return _Printer(routine, out).text()
+
+
+def _kind(var: Var) -> str:
+    """The suffix of the functions of `vectors.h`."""
+    return f"{var.dtype}x{var.lanes}"
+
+
+def _held(var: Var) -> str:
+    """The kind of a variable's vector. Lanes of bf16 are widened as they are loaded."""
+    return _kind(var._replace(dtype=DType.F32) if var.dtype is DType.BF16 else var)
+
+
+def _position(loops: Loops, operand: int, offsets: Offsets, steps: Mapping[int, int]) -> str:
+    """`steps` has the step of each loop around the access."""
+    terms = []
+    for axis, stride in enumerate(loops.operands[operand].steps):
+        if stride is Step.ZERO:
+            continue
+        index = f"i{axis}" if steps[axis] == 1 else f"{steps[axis]} * i{axis}"
+        if offset := dict(offsets).get(axis):
+            index = f"{index} + {offset}" if stride is Step.ONE else f"({index} + {offset})"
+        terms.append(index if stride is Step.ONE else f"{index} * s{operand}_{axis}")
+    return " + ".join(terms) or "0"
+
+
+def _edge(when: When) -> list[str]:
+    return [f"i{k} == {'0' if when.edge == 'first' else f'n{k} - 1'}" for k in when.axes]
+
+
+class _Printer:
+    def __init__(self, loops: Loops, out: Dialect) -> None:
+        self.loops, self.out = loops, out
+
+    def text(self) -> str:
+        loops, out, rank = self.loops, self.out, len(self.loops.summed)
+        for axis in range(rank):
+            out.declare("int64_t", f"i{axis}", f"n{axis} = n[{axis}]")
+        for k, operand in enumerate(loops.operands):
+            for axis, step in enumerate(operand.steps):
+                if step is Step.ANY:
+                    out.declare("int64_t", f"s{k}_{axis} = s[{k * (rank + 1) + axis}]")
+        by_type: dict[str, list[str]] = {}
+        for var in variables(loops.body):
+            ty = C_TYPES[var.dtype] if var.lanes == 1 else f"presk_{_held(var)}"
+            by_type.setdefault(ty, []).append(var.name)
+        for ty, names in by_type.items():
+            out.declare(ty, *names)
+        self.block(loops.body, {})
+        return out.routine([parameter_type(*each) for each in enumerate(loops.operands)])
+
+    def loop(self, loop: For) -> AbstractContextManager[None]:
+        trips = f"n{loop.axis}" + f" >> {loop.step.bit_length() - 1}" * (loop.step > 1)
+        assert loop.step.bit_count() == 1
+        return self.out.loop(f"i{loop.axis}", f"({trips})" if loop.step > 1 else trips)
+
+    def block(self, block: Block, steps: Mapping[int, int]) -> None:
+        for statement in block:
+            match statement:
+                case For(axis, body, step):
+                    with self.loop(statement):
+                        self.block(body, {**steps, axis: step})
+                case When(_, _, body, otherwise):
+                    with self.out.when(f" {self.out.AND} ".join(_edge(statement))):
+                        self.block(body, steps)
+                    if otherwise:
+                        with self.out.otherwise():
+                            self.block(otherwise, steps)
+                case _:
+                    self.out.statement(self.simple(statement, steps))
+
+    def apart(self, operand: int) -> str:
+        """The distance between an operand's elements in neighbouring lanes."""
+        axis = self.loops.vector_axis
+        assert axis is not None
+        step = self.loops.operands[operand].steps[axis]
+        return f"s{operand}_{axis}" if step is Step.ANY else step.value
+
+    def simple(self, statement: Simple, steps: Mapping[int, int]) -> str:
+        var = statement.var
+        kind, is_scalar = _kind(var), var.lanes == 1
+        match statement:
+            case Write(_, offsets):
+                element = f"p0[{_position(self.loops, 0, offsets, steps)}]"
+                if is_scalar:
+                    return f"{element} = {var.name}"
+                return f"presk_store_{kind}(&{element}, {self.apart(0)}, {var.name})"
+            case Read(_, operand, offsets):
+                value = f"p{operand}[{_position(self.loops, operand, offsets, steps)}]"
+                if not is_scalar and (apart := self.apart(operand)) != "0":
+                    return f"{var.name} = presk_load_{kind}(&{value}, {apart})"
+                if not is_scalar and var.dtype is DType.BF16:
+                    value, kind = f"presk_float_from_bf16({value})", _held(var)
+            case Set(_, number):
+                value = self.out.cast(C_TYPES[var.dtype], f"({number!r})")
+            case Apply():
+                return f"{var.name} = {_operation(statement)}"
+        return f"{var.name} = {value if is_scalar else f'presk_spread_{kind}({value})'}"
+
+
+def _operation(statement: Apply) -> str:
+    var, names = statement.var, [arg.name for arg in statement.args]
+    if statement.op is Scalar.CAST and var.lanes > 1:
+        return names[0]
+    if statement.op is Scalar.CAST:
+        narrows = var.dtype is DType.BF16
+        return f"presk_{'bf16_from_float' if narrows else 'float_from_bf16'}({names[0]})"
+    assert statement.op in ("fma", Scalar.ADD)
+    if statement.op is Scalar.ADD and var.lanes == 1:
+        return " + ".join(names)
+    return f"presk_{statement.op}_{_kind(var)}({', '.join(names)})"
+
+
+def show_loops(name: str, loops: Loops) -> str:
+    def typed(var: Var) -> str:
+        return f"{var.name} : {var.dtype if var.lanes == 1 else _kind(var)}"
+
+    def lines(block: Block, steps: Mapping[int, int], indent: str) -> Iterator[str]:
+        for statement in block:
+            match statement:
+                case For(axis, body, step):
+                    trips = f"n{axis}" + f" / {step}" * (step > 1)
+                    yield f"{indent}for i{axis} < {trips}{'  -- reduced' * loops.summed[axis]}"
+                    yield from lines(body, {**steps, axis: step}, indent + "  ")
+                case When(_, _, body, otherwise):
+                    yield f"{indent}if {' and '.join(_edge(statement))}"
+                    yield from lines(body, steps, indent + "  ")
+                    yield from [f"{indent}else"] * bool(otherwise)
+                    yield from lines(otherwise, steps, indent + "  ")
+                case Set(var, number):
+                    yield f"{indent}{typed(var)} = {number!r}"
+                case Read(var, operand, offsets):
+                    position = _position(loops, operand, offsets, steps)
+                    yield f"{indent}{typed(var)} = %{operand}[{position}]"
+                case Write(var, offsets):
+                    yield f"{indent}%0[{_position(loops, 0, offsets, steps)}] ← {var.name}"
+                case Apply(var, op, args):
+                    yield f"{indent}{typed(var)} = {op} {', '.join(arg.name for arg in args)}"
+
+    output, *inputs = (f"%{k} : {x.dtype}" for k, x in enumerate(loops.operands))
+    header = f"kernel {name} ({', '.join(inputs)}) -> {output}"
+    return "\n".join([header, *lines(loops.body, {}, "  ")])

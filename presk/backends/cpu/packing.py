@@ -1,0 +1,104 @@
+"""Writes a leaf in the packed form of `cython_kernels/include/weights.h`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from presk.backends.arguments import AtRest
+from presk.backends.cpu.resting import Matrices
+from presk.backends.memory import aligned
+from presk.lowering.graph.elements import Array, DType
+from presk.lowering.realize import formats
+from presk.lowering.realize.quantize import quantize
+from presk.lowering.realize.realization import Format, Quant
+
+PANEL = 32
+HEADER_WORDS = 16
+WORD = np.dtype(np.uint32)
+
+
+@dataclass(frozen=True)
+class Packing:
+    """`count` matrices, whose elements share a scale in runs of `group` along their depth."""
+
+    matrices: Matrices
+    count: int
+    how: Format | Quant
+    group: int
+
+    @staticmethod
+    def of(matrices: Matrices, shape: tuple[int, ...], how: Format | Quant) -> Packing | None:
+        """`None` for integers whose scales do not run along the contracted axis."""
+        count = math.prod(shape) // (matrices.columns * matrices.depth)
+        if not isinstance(how, Quant):
+            return Packing(matrices, count, how, matrices.depth)
+        assert isinstance(how.over, int)
+        length = shape[how.over]
+        group = min(how.group or length, length)
+        innermost = math.prod(shape[how.over + 1 :]) == (
+            1 if matrices.transposed else matrices.columns
+        )
+        even = length == matrices.depth or (matrices.depth % length == 0 and length % group == 0)
+        return Packing(matrices, count, how, group) if innermost and even else None
+
+    @property
+    def bits(self) -> int:
+        return self.how.bits if isinstance(self.how, Quant) else 8 * DType(self.how).size
+
+    @property
+    def shape(self) -> tuple[int, int, int, int, int]:
+        """In words: matrices, panels, groups, rows with that of the scales first, and columns."""
+        rows = -(-self.group * self.bits // 32) + isinstance(self.how, Quant)
+        panels, groups = -(-self.matrices.columns // PANEL), -(-self.matrices.depth // self.group)
+        return self.count, panels, groups, rows, PANEL
+
+    @property
+    def words(self) -> int:
+        return HEADER_WORDS + math.prod(self.shape)
+
+    @property
+    def header(self) -> list[int]:
+        """The fields of `presk_weights`."""
+        sizes = [math.prod(self.shape[axis:]) for axis in (3, 2, 1)]
+        of = self.matrices
+        return [self.bits, of.columns, of.depth, self.group, *sizes, int(of.transposed)]
+
+    def pack(self, leaf: Array, path: str) -> AtRest:
+        packed = aligned((self.words,), WORD)
+        packed[:HEADER_WORDS].view(np.int64)[:] = self.header
+        body = packed[HEADER_WORDS:].reshape(self.shape)
+        if isinstance(self.how, Quant):
+            quantized = quantize(leaf, self.how, path)
+            elements = quantized.unpacked().view(np.uint8)
+            for panels, scales in zip(body, self._by_columns(quantized.scales), strict=True):
+                panels[:, :, 0] = self._in_panels(scales.view(WORD), self.shape[2]).swapaxes(1, 2)
+            body = body[:, :, :, 1:]
+        else:
+            elements = formats.convert(leaf, self.how).view(f"u{self.bits // 8}")
+        for panels, matrix in zip(body, self._by_columns(elements), strict=True):
+            panels[...] = self._words(matrix).transpose(0, 2, 3, 1)
+        return packed.view(np.int64).view(AtRest)
+
+    def _by_columns(self, array: Array) -> Array:
+        if self.matrices.transposed:
+            return array.reshape(self.count, self.matrices.columns, -1)
+        return array.reshape(self.count, -1, self.matrices.columns).swapaxes(1, 2)
+
+    def _in_panels(self, matrix: Array, length: int) -> Array:
+        """[panel, column, length], padded with zeros."""
+        padded = np.zeros((self.shape[1] * PANEL, length), matrix.dtype)
+        padded[: matrix.shape[0], : matrix.shape[1]] = matrix
+        return padded.reshape(-1, PANEL, length)
+
+    def _words(self, matrix: Array) -> Array:
+        """[panel, column, group, row]. The machine is little-endian."""
+        groups = self.shape[2]
+        runs = self._in_panels(matrix, groups * self.group).reshape(-1, PANEL, groups, self.group)
+        if spare := -self.group % (32 // self.bits):
+            runs = np.pad(runs, [(0, 0)] * 3 + [(0, spare)])
+        if self.bits == 4:
+            runs = runs[..., ::2] & 15 | runs[..., 1::2] << 4
+        return np.ascontiguousarray(runs).view(WORD)

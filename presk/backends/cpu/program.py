@@ -1,0 +1,157 @@
+"""The host program of an entry. Lengths, strides and offsets are polynomials in its dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from presk.backends.cpu.layout.decisions import Layout
+from presk.backends.cpu.layout.ir import Loops
+from presk.backends.cpu.layout.rules import Geometry
+from presk.lowering.graph.graph import Loop, Place
+from presk.lowering.graph.indexing import Sizes
+from presk.lowering.graph.scalars import HostScalar
+from presk.lowering.schedule import ir
+from presk.lowering.schedule.buffers import Buffer
+from presk.lowering.schedule.ir import Kernel
+from presk.types.polynomial import Size, product
+
+Routine = ir.Routine | Loops
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An operand of a step, in elements. Without a buffer it is a counter.
+
+    `offset` may mention the indices of the loops around the launch. `strides` go with the step's
+    extents, and `outer` with the launch's. A scratch buffer starts anew at each block's first row.
+    `reach` is the length of the axis that the step's last stride walks.
+    """
+
+    buffer: Buffer | None
+    offset: Size
+    strides: Sizes
+    outer: Sizes
+    reach: Size = 1
+
+
+@dataclass(frozen=True)
+class Cut:
+    """What a step needs to take a long sum in the pieces of `lowering/graph/summation.py`."""
+
+    # The most terms of a piece.
+    limit: int
+    # The summed axes of the graph, which decide where the pieces lie.
+    lengths: Sizes
+    # The step's own axes that run through those terms, from the outermost.
+    axes: tuple[int, ...]
+    # Stands for a worker's memory in which the pieces' sums wait.
+    stack: Buffer
+    # If the step sums block after block, the first of the launch's outer axes that it sums along.
+    outer: int | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One routine of a launch, run on each block. Slot 0 is written.
+
+    `row` is the extent that is cut into blocks. `clip` is one that stops at the block's last row,
+    or with `tail`, starts there. A step with `once` runs again only when one of that many outer
+    positions has changed, so with 0 on the first block alone. A product's `panels` are its right
+    operand as a `Pack` step left it. `work` counts the arithmetic operations of the whole launch's
+    runs, the masked ones included. `layout` is the complete one of a nest that a plan states.
+    """
+
+    routine: Routine
+    extents: Sizes
+    slots: tuple[Slot, ...]
+    places: tuple[Place, ...]
+    work: Size = 0
+    row: int | None = None
+    clip: int | None = None
+    tail: bool = False
+    once: int | None = None
+    panels: Slot | None = None
+    layout: Layout | None = None
+    cut: Cut | None = None
+
+    @property
+    def in_turn(self) -> bool:
+        return isinstance(self.routine, Kernel) and self.routine.resumes
+
+
+@dataclass(frozen=True)
+class Share:
+    """How the workers share a launch that belongs to one nest with a stated layout.
+
+    `axis` counts the launch's outer axes and then its rows, of which `unit` make one iteration of
+    the split loop. Without it, the layout only limits the number of workers.
+    """
+
+    site: str
+    layout: Layout
+    nest: Geometry
+    axis: int | None = None
+    unit: Size = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """For each position of the `outer` axes and each block of `rows`, the steps in order.
+
+    One worker takes the last `sequential` axes in order, the rows being the very last. But if it
+    runs `in_turns`, any worker takes the next block, and only the steps `in_turn` keep the order.
+    The `prelude` packs operands for all the blocks.
+    """
+
+    outer: Sizes
+    rows: Size
+    sequential: int
+    steps: tuple[Step, ...]
+    prelude: tuple[Step, ...] = ()
+    share: Share | None = None
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        return tuple(dict.fromkeys(place for step in self.steps for place in step.places))
+
+    @property
+    def in_turns(self) -> bool:
+        return any(step.in_turn for step in self.steps)
+
+    @property
+    def slots(self) -> Iterator[Slot]:
+        return (slot for step in self.prelude + self.steps for slot in step.slots)
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    loop: Loop
+    body: tuple[Launch | Repeat, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class HostProgram:
+    """`inputs` and `outputs` follow the leaves of the arguments and of the result.
+
+    An output that is updated in place is the input's buffer.
+    """
+
+    body: tuple[Launch | Repeat, ...]
+    inputs: tuple[Buffer | None, ...]
+    outputs: tuple[Buffer | HostScalar, ...]
+    scalars: tuple[HostScalar, ...]
+
+
+def runs_of(loops: Sequence[Loop]) -> Size:
+    """How often a call runs a launch that lies inside these loops."""
+    return product(loop.count for loop in loops)
+
+
+def launches(body: Sequence[Launch | Repeat]) -> Iterator[tuple[Launch, tuple[Loop, ...]]]:
+    """Each launch once, in order, with the loops around it from the outermost."""
+    for item in body:
+        if isinstance(item, Launch):
+            yield item, ()
+        else:
+            yield from ((launch, (item.loop, *loops)) for launch, loops in launches(item.body))

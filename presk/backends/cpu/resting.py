@@ -1,0 +1,111 @@
+"""Weights that rest in the order in which products read them, so that serving copies none.
+
+A leaf qualifies when f32 products read it, always as whole matrices of one shape on their right,
+and nothing else does but a gather. Its slots then count elements of the dense leaf, and one more
+slot holds the packed array, which `weights.h` describes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from presk.backends.cpu.program import HostProgram, Launch, Repeat, Slot, Step, launches
+from presk.lowering.graph.elements import DType
+from presk.lowering.schedule.buffers import Buffer, Home
+from presk.lowering.schedule.ir import Fetch, Kernel, Load, Operand, Pack, Product
+from presk.lowering.schedule.ir import Step as Stride
+from presk.types.polynomial import terms_of
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """A leaf as a sequence of matrices: [columns, depth] if `transposed`, else the reverse."""
+
+    columns: int
+    depth: int
+    transposed: bool
+
+
+def matrices_of(program: HostProgram) -> dict[Buffer, Matrices]:
+    """The inputs that can rest packed."""
+    uses: dict[Buffer, set[Matrices | None]] = {}
+    for launch, _ in launches(program.body):
+        for step in launch.steps:
+            for number, slot in enumerate(step.slots):
+                ignored = isinstance(step.routine, Pack) or _only_gathered(step, number)
+                if slot.buffer and slot.buffer.home is Home.INPUT and not ignored:
+                    uses.setdefault(slot.buffer, set()).add(_matrices(step, number))
+    only = {buffer: found.pop() for buffer, found in uses.items() if len(found) == 1}
+    return {buffer: found for buffer, found in only.items() if found}
+
+
+def _only_gathered(step: Step, number: int) -> bool:
+    values = step.routine.values if isinstance(step.routine, Kernel) else ()
+    return {x.row is not None for x in values if isinstance(x, Load) and x.operand == number} == {
+        True
+    }
+
+
+def _matrices(step: Step, number: int) -> Matrices | None:
+    routine, slot = step.routine, step.slots[number]
+    if not isinstance(routine, Product) or routine.dtypes[0] is not DType.F32 or routine.resumes:
+        return None
+    if step.layout and step.layout.split:
+        return None  # A worker's columns need not start a panel.
+    assert slot.buffer is not None
+    shape, (_, columns, depth, *further) = slot.buffer.shape, step.extents
+    lengths = [n for n in (*shape, columns, depth) if isinstance(n, int) and n > 0]
+    if number != 2 or further or len(lengths) < len(shape) + 2:
+        return None
+    *_, columns, depth = lengths
+    moves = [k for size in (slot.offset, *slot.outer) for _, k in terms_of(size)]
+    whole = not any(k % (columns * depth) for k in (*moves, math.prod(lengths[:-2])))
+    transposed = slot.strides[1:3] == (depth, 1)
+    dense = transposed or slot.strides[1:3] == (1, columns)
+    return Matrices(columns, depth, transposed) if whole and dense else None
+
+
+def with_resting(program: HostProgram, packed: Mapping[Buffer, Buffer]) -> HostProgram:
+    """The program that takes each of these inputs as its packed array."""
+
+    def body(items: Sequence[Launch | Repeat]) -> tuple[Launch | Repeat, ...]:
+        return tuple(
+            replace(item, body=body(item.body))
+            if isinstance(item, Repeat)
+            else replace(item, steps=steps(item.steps), prelude=steps(item.prelude))
+            for item in items
+        )
+
+    def steps(given: Sequence[Step]) -> tuple[Step, ...]:
+        return tuple(_resting(step, packed) for step in given)
+
+    inputs = tuple(buffer and packed.get(buffer, buffer) for buffer in program.inputs)
+    return replace(program, body=body(program.body), inputs=inputs)
+
+
+def _resting(step: Step, packed: Mapping[Buffer, Buffer]) -> Step:
+    routine, slots = step.routine, list(step.slots)
+    for number, slot in enumerate(step.slots):
+        if slot.buffer is None or slot.buffer not in packed:
+            continue
+        slots[number] = replace(slot, buffer=None)
+        slots.append(Slot(packed[slot.buffer], 0, (0,) * len(slot.strides), (0,) * len(slot.outer)))
+        if isinstance(routine, Kernel):
+            routine = _fetching(routine, number)
+        else:
+            assert isinstance(routine, Product | Pack)
+            routine = replace(routine, resting=True)
+    return replace(step, routine=routine, slots=tuple(slots))
+
+
+def _fetching(kernel: Kernel, number: int) -> Kernel:
+    operands = list(kernel.operands)
+    operands[number] = replace(operands[number], dtype=None)
+    values = tuple(
+        Fetch(x.dtype, len(operands), x) if isinstance(x, Load) and x.operand == number else x
+        for x in kernel.values
+    )
+    weights = Operand(DType.I64, (Stride.ZERO,) * len(kernel.summed))
+    return replace(kernel, operands=(*operands, weights), values=values)

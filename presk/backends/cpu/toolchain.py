@@ -1,0 +1,212 @@
+"""The C compiler, and building generated Cython into an extension module."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import cython_kernels
+from cython_kernels import host
+from presk.backends.cpu.folders import build_folder, zig_folder
+from presk.backends.printer.cython import PRELUDE
+from presk.diag import PreskError
+
+INCLUDE = Path(cython_kernels.__file__).with_name("include")
+# The specified bits need these: no contraction, no reassociation and no call into libm for sqrt.
+STRICT = ("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
+FLAGS = ("-O3", "-fPIC", "-w", "-fno-strict-aliasing", "-fvisibility=hidden", *STRICT)
+# gcc would copy what follows a clamp into each of its cases, and then vectorise all the copies.
+GCC_FLAGS = ("-fno-thread-jumps",)
+_PROBE = Path(__file__).with_name("probe.c")
+# The words by which the probe refuses flags, with the message and the advice for each.
+_REFUSALS = {
+    "excess precision": (
+        "the C compiler computes in excess precision, which changes results",
+        "add `-msse2 -mfpmath=sse` to `PRESK_CFLAGS`",
+    ),
+    "fast math": (
+        "the C compiler's flags allow fast math, which changes results",
+        "take it out of `CC`, `PRESK_CLANG` or `PRESK_CFLAGS`",
+    ),
+}
+_X86 = {
+    "baseline": ("-march=x86-64",),
+    "avx2": ("-march=x86-64-v3",),
+    "avx512": ("-march=x86-64-v4", "-mprefer-vector-width=512"),
+}
+_INSTALL = (
+    "install a compiler (`apt install gcc`, `xcode-select --install` or "
+    "`pip install 'presk[ziglang]'`), name one in `CC`, or use `--backend kernel`"
+)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """`identity` covers all that decides what a kernel's text is built into."""
+
+    compiler: tuple[str, ...]
+    flags: tuple[str, ...]
+    identity: str
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        return (*self.compiler, *self.flags)
+
+    def version(self) -> str:
+        return _compile(self.compiler, ["--version"], None).partition("\n")[0]
+
+    def build(self, source: Path) -> Path:
+        """Builds a `.pyx` file into a module beside it."""
+        _require_strict_arithmetic(self)
+        generated, module = source.with_suffix(".c"), source.with_suffix(".so")
+        cython = [sys.executable, "-P", "-m", "cython", source.name, "-o", generated.name]
+        _run(cython, source.parent, {})
+        headers = Path(sysconfig.get_paths()["include"])
+        if not (headers / "Python.h").exists():
+            message = f"native code needs Python's C headers, and `{headers}` has none"
+            raise PreskError(None, message, help="install them (`apt install python3-dev`)")
+        linking = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+        files = [f"-I{headers}", f"-I{INCLUDE}", generated.name, "-o", module.name, "-lm"]
+        _compile(self.compiler, [*self.flags, "-shared", *linking, *files], source.parent)
+        return module
+
+
+def variant() -> str:
+    """The instruction set to use: the best that the machine has, unless `PRESK_ISA` names one."""
+    chosen = os.environ.get("PRESK_ISA") or host.VARIANTS[0]
+    if chosen not in host.VARIANTS:
+        message = f"`PRESK_ISA` is `{chosen}`, and this machine runs {', '.join(host.VARIANTS)}"
+        raise PreskError(None, message)
+    return chosen
+
+
+def vector_bytes() -> int:
+    return {"avx512": 64, "avx2": 32}.get(variant(), 16)
+
+
+def toolchain(*, clang: bool) -> Toolchain:
+    return _toolchain(_compiler(clang), variant(), _words("PRESK_CFLAGS"))
+
+
+def _words(setting: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(os.environ.get(setting, "")))
+    except ValueError as error:
+        raise PreskError(None, f"`{setting}` cannot be split into words: {error}") from None
+
+
+def _compiler(clang: bool) -> tuple[str, ...]:
+    setting = "PRESK_CLANG" if clang else "CC"
+    if named := _words(setting):
+        if found := shutil.which(named[0]):
+            return (os.path.abspath(found), *named[1:])
+        message = f"`{setting}` names the C compiler `{named[0]}`, which was not found"
+        raise PreskError(None, message, help=f"correct or unset `{setting}`, or {_INSTALL}")
+    # A notebook's kernel may run in a conda environment that was never activated.
+    for path in (None, os.path.dirname(sys.executable)):
+        for name in ["clang"] if clang else ["cc", "gcc", "clang"]:
+            if found := shutil.which(name, path=path):
+                return (os.path.abspath(found),)
+    if (package := importlib.util.find_spec("ziglang")) and package.origin:
+        return (str(Path(package.origin).with_name("zig")), "cc")
+    if clang:
+        message = "`--backend llvm` needs clang, and none was found"
+        raise PreskError(None, message, help="`apt install clang`, or name one in `PRESK_CLANG`")
+    raise PreskError(None, "native code needs a C compiler, and none was found", help=_INSTALL)
+
+
+@cache
+def _toolchain(compiler: tuple[str, ...], isa: str, extra: tuple[str, ...]) -> Toolchain:
+    target: tuple[str, ...] = ()
+    if platform.machine() == "x86_64":
+        best = isa == host.VARIANTS[0] != "baseline"
+        target = ("-march=native", *_X86[isa][1:]) if best else _X86[isa]
+    if _is_zig(compiler):
+        # Zig spells a processor's name with underscores, and adds debugging information unasked.
+        target = (
+            *(flag.replace("x86-64", "x86_64").replace("64-v", "64_v") for flag in target),
+            "-g0",
+        )
+    flags = (*FLAGS, *target, *extra, *STRICT)
+    # The predefined macros hold the compiler's version and the features that `native` resolves to.
+    macros = _compile(compiler, [*flags, "-dM", "-E", "-x", "c", os.devnull], None)
+    if "__clang__" not in macros:
+        flags += GCC_FLAGS
+    parts = [
+        *compiler,
+        *flags,
+        *sorted(macros.splitlines()),
+        sysconfig.get_config_var("EXT_SUFFIX"),
+        importlib.metadata.version("Cython"),
+        *(path.read_text("utf-8") for path in (PRELUDE, *sorted(INCLUDE.glob("*.h")))),
+    ]
+    return Toolchain(compiler, flags, hashlib.sha256("\0".join(parts).encode()).hexdigest())
+
+
+@cache
+def _require_strict_arithmetic(tools: Toolchain) -> None:
+    """Tries the compiler, since neither its macros nor the flags that we see tell all it does."""
+    with build_folder() as folder:
+        try:
+            files = [f"-I{INCLUDE}", str(_PROBE), "-o", "probe"]
+            _compile(tools.compiler, [*tools.flags, *files], folder)
+            _run([str(folder / "probe")], folder, {})
+        except PreskError as error:
+            output = "\n".join(error.found[0].notes)
+            for words, (message, advice) in _REFUSALS.items():
+                if words in output:
+                    raise PreskError(None, message, help=advice) from None
+            raise
+
+
+def _is_zig(compiler: Sequence[str]) -> bool:
+    return any(os.path.basename(word) in ("zig", "ziglang", "python-zig") for word in compiler)
+
+
+def _compile(compiler: Sequence[str], arguments: Sequence[str], folder: Path | None) -> str:
+    if not _is_zig(compiler):
+        return _run([*compiler, *arguments], folder, {})
+    # Zig would keep every object for good, and fails where it cannot write its caches.
+    with build_folder() as objects:
+        caches = {"ZIG_GLOBAL_CACHE_DIR": str(zig_folder()), "ZIG_LOCAL_CACHE_DIR": str(objects)}
+        return _run([*compiler, *arguments], folder, caches)
+
+
+def _run(command: Sequence[str], folder: Path | None, settings: Mapping[str, str]) -> str:
+    """The command's output. It runs in a group of its own, for an interrupt to end it whole."""
+    try:
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env={**os.environ, **settings},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise PreskError(None, f"cannot run `{command[0]}`: {error.strerror}") from None
+    with process:
+        try:
+            output = process.communicate()[0].decode(errors="replace")
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            raise
+    if process.returncode:
+        message = f"`{command[0]}` failed with the status {process.returncode} on generated code"
+        raise PreskError(None, message, notes=output.splitlines()[-12:], help=_INSTALL)
+    return output

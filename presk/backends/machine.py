@@ -1,0 +1,209 @@
+"""An entry on a machine backend: arguments in, one run of the host program, results out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from presk.backends.arguments import stored
+from presk.backends.cpu.program import HostProgram
+from presk.backends.memory import Allocator, Recycler, allocator, copy_of
+from presk.core.entry import Entry
+from presk.data.room import UNCHECKED_BYTES, require_parts
+from presk.lowering.graph.elements import Array
+from presk.lowering.graph.scalars import to_float, value_of
+from presk.lowering.realize.parameters import leaf_formats
+from presk.lowering.realize.reach import Reach
+from presk.lowering.realize.realization import Quant, Realization
+from presk.lowering.schedule.buffers import Buffer, Home
+from presk.types import KeyType, TupleType, flatten, leaves, unflatten
+from presk.types.leaves import build, collect, outline
+from presk.types.polynomial import evaluate
+
+# A growing context has new dimensions at every token, so only so many are remembered.
+REMEMBERED = 256
+NO_SCALARS = np.empty(0)
+
+
+class Runner(Protocol):
+    @property
+    def program(self) -> HostProgram: ...
+
+    def prepare(self, dims: Mapping[str, int]) -> Any: ...
+
+    def growth(self, prepared: Any) -> int:
+        """The bytes that a run would allocate, beyond those that earlier runs have left."""
+
+    def run(self, prepared: Any, scalars: Array, leaves: list[Any], interruptible: bool) -> None:
+        """`leaves` has those of the arguments and then those of the result."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sized:
+    """All that a call needs at given dimensions.
+
+    `fresh` lists the results to allocate, and `others` those that no new array holds as it is.
+    A call that `is_large` asks whether there is room for it.
+    """
+
+    runner: Runner
+    prepared: Any
+    fresh: list[tuple[int, Allocator, tuple[int, ...], np.dtype[Any]]]
+    others: list[int]
+    in_place: bool
+    is_large: bool
+
+
+class Machine:
+    """`runner` checks that the entry is defined at the dimensions, and gives what runs it there."""
+
+    def __init__(
+        self, entry: Entry, realization: Realization, runner: Callable[[Mapping[str, int]], Runner]
+    ) -> None:
+        self.entry, self._runner, self._reach = entry, runner, Reach(realization)
+        self._arguments = outline(TupleType(tuple(each.type for each in entry.parameters)))
+        self._result = outline(entry.result)
+        self._storage = [
+            [
+                (how, leaf.path or parameter.name)
+                for how, leaf in zip(formats, leaves(parameter.type), strict=True)
+            ]
+            for parameter, formats in zip(
+                entry.parameters, leaf_formats(realization, entry), strict=True
+            )
+        ]
+        self._leaves = [each for storage in self._storage for each in storage]
+        self._results = [leaf.type for leaf in leaves(entry.result)]
+        self._recyclers = [Recycler() for _ in self._results]
+        self._ready: list[np.dtype[Any] | None] = []
+        self._sized: dict[tuple[tuple[str, int], ...], Sized] = {}
+
+    def prepare(self, position: int, value: Any) -> Any:
+        ty = self.entry.parameters[position].type
+        pairs = zip(flatten(ty, value), self._storage[position], strict=True)
+        return unflatten(ty, [_own(x, stored(x, *how)) for x, how in pairs])
+
+    def sized(self, dims: Mapping[str, int]) -> Sized:
+        key = tuple(dims.items())
+        if (found := self._sized.get(key)) is None:
+            if len(self._sized) >= REMEMBERED:
+                self._sized.clear()
+            found = self._sized[key] = self._size(dims)
+        return found
+
+    def _size(self, dims: Mapping[str, int]) -> Sized:
+        runner = self._runner(dims)
+        self._reach.check(dims)
+        program = runner.program
+        self._ready = [
+            buffer.dtype.numpy if buffer and not isinstance(how, Quant) else None
+            for buffer, (how, _) in zip(program.inputs, self._leaves, strict=True)
+        ]
+        fresh, others = [], []
+        for number, output in enumerate(program.outputs):
+            if isinstance(output, Buffer) and output.home is Home.OUTPUT:
+                shape, dtype = tuple(evaluate(n, dims) for n in output.shape), output.dtype.numpy
+                fresh.append(
+                    (number, allocator(shape, dtype, self._recyclers[number]), shape, dtype)
+                )
+                if not isinstance(self._results[number], KeyType):
+                    continue
+            others.append(number)
+        in_place = any(isinstance(x, Buffer) and x.home is Home.INPUT for x in program.outputs)
+        prepared = runner.prepare(dims)
+        buffers = (x for x in (*program.inputs, *program.outputs) if isinstance(x, Buffer))
+        most = runner.growth(prepared) + sum(evaluate(x.bytes, dims) for x in buffers)
+        return Sized(runner, prepared, fresh, others, in_place, most > UNCHECKED_BYTES)
+
+    def _require_room(
+        self, sized: Sized, dims: Mapping[str, int], given: list[Any], *, has_results: bool
+    ) -> None:
+        converted = (
+            evaluate(buffer.bytes, dims)
+            for buffer, x in zip(sized.runner.program.inputs, given, strict=True)
+            if buffer and isinstance(x, np.ndarray)
+            if x.dtype != buffer.dtype.numpy or not x.flags.c_contiguous
+        )
+        results = (math.prod(shape) * dtype.itemsize for *_, shape, dtype in sized.fresh)
+        parts = {
+            "the arguments, once converted": sum(converted),
+            "the result": 0 if has_results else sum(results),
+            "the values in between": sized.runner.growth(sized.prepared),
+        }
+        _require_room(self.entry, dims, parts)
+
+    def __call__(
+        self,
+        args: Sequence[Any],
+        dims: Mapping[str, int],
+        out: Any = None,
+        sized: Sized | None = None,
+    ) -> Any:
+        """A profiler passes a `sized` whose parts read the clock."""
+        sized = sized or self.sized(dims)
+        program = sized.runner.program
+        given = collect(self._arguments, args, [])
+        if sized.is_large:
+            self._require_room(sized, dims, given, has_results=out is not None)
+        for number, x in enumerate(given):
+            if (
+                type(x) is not np.ndarray
+                or x.dtype is not self._ready[number]
+                or not x.flags.carray
+            ):
+                given[number] = stored(x, *self._leaves[number])
+
+        results = [None] * len(self._results) if out is None else collect(self._result, out, [])
+        for number, allocate, shape, dtype in sized.fresh:
+            old = results[number]
+            if not (
+                isinstance(old, np.ndarray)
+                and (old.shape, old.dtype) == (shape, dtype)
+                and old.flags.carray
+            ):
+                results[number] = allocate(shape, dtype)
+        scalars = NO_SCALARS
+        if program.scalars:
+            scalars = np.array([to_float(value_of(x, given, dims)) for x in program.scalars])
+
+        sized.runner.run(sized.prepared, scalars, given + results, not sized.in_place)
+
+        for number in sized.others:
+            output = program.outputs[number]
+            if not isinstance(output, Buffer):
+                results[number] = value_of(output, given, dims)
+            elif output.home is Home.INPUT:
+                results[number] = given[output.number]
+            else:
+                results[number] = np.asarray(results[number]).tobytes()
+        return build(self._result, iter(results))
+
+
+def require_room_to_build(
+    entry: Entry, program: HostProgram, dims: Mapping[str, int], threads: int | None
+) -> None:
+    """Building takes seconds, which a first call that cannot fit must not wait for."""
+    from presk.backends.cpu.footprint import footprint
+
+    taken = footprint(program, dims, threads)
+    parts = {"the result": taken.outputs, "the values in between": taken.arena + taken.scratch}
+    _require_room(entry, dims, parts)
+
+
+def _require_room(entry: Entry, dims: Mapping[str, int], parts: Mapping[str, int]) -> None:
+    if sum(parts.values()) > UNCHECKED_BYTES:
+        sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
+        what = f"the values of `{entry.name}`" + f" at {sizes}" * bool(dims)
+        advice = "use smaller arguments or a narrower realization; `wb.memory` shows what fits"
+        require_parts(parts, what, advice)
+
+
+def _own(given: Any, converted: Any) -> Any:
+    """A leaf that shares no memory with the caller's."""
+    if type(converted) is not np.ndarray:
+        return converted
+    return given if isinstance(given, bytes) else copy_of(converted)

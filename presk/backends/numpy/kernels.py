@@ -1,0 +1,212 @@
+"""Executes kernels on NumPy arrays, a whole loop nest or a large slice of it at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cython_kernels import elementary
+from presk.core.algebra import CUMSUM_BLOCK
+from presk.data import keys
+from presk.lowering.graph.elements import Array, DType, compute
+from presk.lowering.graph.graph import literal
+from presk.lowering.graph.summation import Pieces, as_tree
+from presk.lowering.realize import formats
+from presk.lowering.schedule.ir import (
+    Compute,
+    Effect,
+    Kernel,
+    Literal,
+    Load,
+    Product,
+    Recurrence,
+    Value,
+)
+
+LANES = 16
+# NumPy hears no interrupt inside an operation, so larger nests are computed and summed in slices.
+SLICE = 1 << 20
+
+
+def run_kernel(kernel: Kernel, operands: Sequence[Array], pieces: Pieces | None = None) -> None:
+    """Each operand is a view with an axis for each loop, and one more for what a `row` picks.
+
+    With `pieces`, the kernel is a sum that is taken in those.
+    """
+    rank = len(kernel.summed)
+    summed = [axis for axis in range(rank) if kernel.summed[axis]]
+    shape, output = operands[0].shape[:rank], operands[0]
+    terms = _terms(kernel, operands, shape)
+    match kernel.effect:
+        case Effect.STORE:
+            output[..., 0] = terms[0]
+        case Effect.SCATTER:
+            _scatter(output, terms[0], terms[1], summed)
+        case Effect.ITERATE if kernel.recurrence:
+            for number, final in enumerate(_iterate(kernel.recurrence, terms)):
+                output[..., number] = final
+        case Effect.CUMSUM:
+            output[..., 0] = _prefix_sums(operands[1][..., 0])
+        case Effect.UNIFORM | Effect.NORMAL | Effect.SPLIT_KEY:
+            _draw(kernel.effect, output, operands[1], operands[2][..., 0])
+        case effect:
+            rows = [_by_rows(x, summed) for x in terms or [x[..., 0] for x in operands[1:]]]
+            if kernel.resumes:
+                rows = [np.concatenate([_kept(output, summed), rows[0]], axis=-1)]
+            if pieces:
+                # −0, and −0 times 0, leave every sum as it is.
+                rows = [pieces.split(x, zero) for x, zero in zip(rows, (-0.0, 0.0), strict=False)]
+            total = _reduce(effect, rows)
+            _kept(output, summed)[..., 0] = as_tree(total) if pieces else total
+
+
+def run_product(product: Product, c: Array, a: Array, b: Array, summed: Sequence[int]) -> None:
+    """The operands are views over all the axes, of which `summed` lists some from the outermost."""
+    output = _kept(c, summed)
+    total = output.copy() if product.resumes else np.zeros_like(output)
+    front = range(len(summed))
+    a, b = (np.moveaxis(x, summed, front) for x in (a, b))
+    for term in np.ndindex(a.shape[: len(summed)]):
+        elementary.fma(formats.widen(a[term]), formats.widen(b[term]), total, out=total)
+    output[...] = total
+
+
+def _kept(output: Array, summed: Sequence[int]) -> Array:
+    """The output without the axes along which it stays put, which may be empty."""
+    kept = [axis for axis in range(output.ndim) if axis not in summed]
+    shape, strides = ([each[axis] for axis in kept] for each in (output.shape, output.strides))
+    return np.lib.stride_tricks.as_strided(output, shape, strides)
+
+
+def _terms(kernel: Kernel, operands: Sequence[Array], shape: tuple[int, ...]) -> list[Array]:
+    """The kernel's results at every point of the nest."""
+    points = math.prod(shape)
+    if points <= SLICE or not any(isinstance(value, Compute) for value in kernel.values):
+        values = _values(kernel.values, operands)
+        return [np.broadcast_to(values[result], shape) for result in kernel.results]
+    terms = [np.empty(shape, kernel.values[result].dtype.numpy) for result in kernel.results]
+    axis = next(axis for axis, length in enumerate(shape) if length > 1)
+    step = max(1, SLICE * shape[axis] // points)
+    for start in range(0, shape[axis], step):
+        part = (*[slice(None)] * axis, slice(start, start + step))
+        sliced = [x[part] for x in operands]
+        for whole, some in zip(terms, _terms(kernel, sliced, sliced[0].shape[:-1]), strict=True):
+            whole[part] = some
+    return terms
+
+
+def _values(listed: Sequence[Value], operands: Sequence[Array]) -> list[Array]:
+    values: list[Array] = []
+    for value in listed:
+        match value:
+            case Load(_, operand, None):
+                values.append(operands[operand][..., 0])
+            case Load(_, operand, row) if row is not None:
+                values.append(_gather(operands[operand], values[row]))
+            case Literal(dtype, digits):
+                values.append(literal(float.fromhex(digits), dtype))
+            case Compute(dtype, op, args):
+                values.append(compute(op, dtype, *(values[arg] for arg in args)))
+    return values
+
+
+def _iterate(recurrence: Recurrence, variables: list[Array]) -> list[Array]:
+    going = np.ones(variables[0].shape, bool)
+    for _ in range(recurrence.count):
+        values = _values(recurrence.values, [x[..., None] for x in variables])
+        for number, following in enumerate(recurrence.following):
+            variables[number] = np.where(going, values[following], variables[number])
+        if recurrence.stop is not None:
+            going &= values[recurrence.stop] == 0
+        if not going.any():
+            break
+    return [variables[number] for number in recurrence.kept]
+
+
+def _prefix_sums(x: Array) -> Array:
+    *outer, length = x.shape
+    blocks = _in_rounds(x, min(CUMSUM_BLOCK, max(length, 1)))
+    sums: Array = np.add.accumulate(blocks, axis=-1) + x.dtype.type(0)
+    if length > CUMSUM_BLOCK:
+        sums[..., 1:, :] += _prefix_sums(sums[..., :-1, -1])[..., None]
+    return sums.reshape((*outer, math.prod(sums.shape[-2:])))[..., :length]
+
+
+def _gather(table: Array, rows: Array) -> Array:
+    picked = np.broadcast_to(rows, table.shape[:-1])[..., None]
+    return np.take_along_axis(table, picked, -1)[..., 0]
+
+
+def _by_rows(x: Array, summed: Sequence[int]) -> Array:
+    """The terms of each output along one last axis, in row-major order."""
+    x = np.moveaxis(x, summed, range(x.ndim - len(summed), x.ndim))
+    split = x.ndim - len(summed)
+    return x.reshape((*x.shape[:split], math.prod(x.shape[split:])))
+
+
+def _reduce(effect: Effect, rows: Sequence[Array]) -> Array:
+    x = rows[0]
+    match effect:
+        case Effect.SUM:
+            return _in_order(x)
+        case Effect.DOT:
+            total = np.zeros(x.shape[:-1], x.dtype)
+            for k in range(x.shape[-1]):
+                elementary.fma(x[..., k], rows[1][..., k], total, out=total)
+            return total
+        case Effect.TREE_SUM:
+            lanes = _in_order(_in_rounds(x, LANES).swapaxes(-1, -2))
+            while (half := lanes.shape[-1] // 2) > 0:
+                lanes = lanes[..., :half] + lanes[..., half:]
+            return lanes[..., 0]
+        case Effect.MAXIMUM:
+            # A zero's sign is dropped, so that the order of the comparisons cannot show.
+            return np.asarray(np.max(x, axis=-1, initial=-np.inf) + x.dtype.type(0))
+        case Effect.ARGMAX:
+            backwards = np.where(np.isnan(x), -np.inf, x)[..., ::-1]
+            return np.asarray(x.shape[-1] - 1 - np.argmax(backwards, axis=-1))
+        case Effect.PICK:
+            terms = elementary.exp(x - np.fmax.reduce(x, axis=-1, initial=-np.inf, keepdims=True))
+            passed = rows[1] < np.add.accumulate(terms / _in_order(terms)[..., None], axis=-1)
+            passed[..., -1] = True
+            return np.asarray(np.argmax(passed, axis=-1))
+    raise AssertionError(effect)
+
+
+def _in_order(x: Array) -> Array:
+    """From +0, left to right. `accumulate` does that, where `sum` would add pairwise."""
+    total = np.zeros((*x.shape[:-1], 1), x.dtype)
+    step = max(1, SLICE // max(1, total.size))
+    for start in range(0, x.shape[-1], step):
+        terms = np.concatenate([total, x[..., start : start + step]], axis=-1)
+        total = np.add.accumulate(terms, axis=-1)[..., -1:]
+    return total[..., 0]
+
+
+def _in_rounds(x: Array, width: int) -> Array:
+    """The last axis cut into rows of this width, filled up with zeros."""
+    rounds = -(-x.shape[-1] // width)
+    padding = np.zeros((*x.shape[:-1], rounds * width - x.shape[-1]), x.dtype)
+    return np.concatenate([x, padding], axis=-1).reshape((*x.shape[:-1], rounds, width))
+
+
+def _scatter(output: Array, terms: Array, rows: Array, summed: Sequence[int]) -> None:
+    table = _kept(output, summed)
+    table[...] = 0
+    columns = np.indices(terms.shape, sparse=True)
+    kept = [columns[axis] for axis in range(terms.ndim) if axis not in summed]
+    # `add.at` is unbuffered, and goes through the terms in row-major order.
+    np.add.at(table, (*kept, rows), terms)
+
+
+def _draw(effect: Effect, output: Array, words: Array, numbers: Array) -> None:
+    if not numbers.size:
+        return
+    key = words[(0,) * numbers.ndim].tobytes()
+    if effect is Effect.SPLIT_KEY:
+        output[...] = np.frombuffer(keys.split(key, int(numbers)), DType.I64.numpy)
+    else:
+        draws = keys.uniform if effect is Effect.UNIFORM else keys.normal
+        output[..., 0] = draws(key, int(numbers.max()) + 1)[numbers]

@@ -1,0 +1,280 @@
+"""The one printer of kernels, in the language of any `Dialect`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+from presk.backends.printer.dialect import C_TYPES, Dialect
+from presk.backends.printer.recurrence import print_recurrence
+from presk.core.algebra import Scalar
+from presk.lowering.graph.elements import COMPARISONS, DType
+from presk.lowering.schedule.ir import (
+    Compute,
+    Effect,
+    Fetch,
+    Kernel,
+    Literal,
+    Load,
+    Operand,
+    Step,
+    Value,
+)
+
+_OPERATORS = {
+    Scalar.ADD: "+",
+    Scalar.SUB: "-",
+    Scalar.MUL: "*",
+    Scalar.DIV: "/",
+    Scalar.LT: "<",
+    Scalar.LE: "<=",
+    Scalar.EQ: "==",
+    Scalar.AND: "&",
+    Scalar.OR: "|",
+}
+# Terms are computed into a buffer of this length, which the lanes then take in. It is short enough
+# to stay in registers, and too long for the C compiler to unroll before it has vectorised.
+CHUNK = 32
+
+
+def print_kernel(kernel: Kernel, out: Dialect) -> str:
+    return Printer(kernel, out).text()
+
+
+def parameter_type(number: int, operand: Operand) -> str:
+    return f"{'in' if number else 'out'}_{operand.dtype}" if operand.dtype else "int64_t"
+
+
+def suffix(dtype: DType | None) -> str:
+    return "f" if dtype is DType.F32 else ""
+
+
+def literal(value: Literal, out: Dialect) -> str:
+    number = float.fromhex(value.hex)
+    if value.dtype is DType.I64:
+        return str(int(number))
+    if math.isfinite(number):
+        text = repr(number)
+    else:
+        text = "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
+    if value.dtype is DType.BF16:
+        return f"presk_bf16_from_float({out.cast('float', f'({text})')})"
+    return out.cast(C_TYPES[value.dtype], f"({text})")
+
+
+class Printer:
+    def __init__(self, kernel: Kernel, out: Dialect) -> None:
+        self.kernel, self.out = kernel, out
+        self.rank = len(kernel.summed)
+        self.dtype = kernel.operands[0].dtype or DType.I64
+        self.line = out.statement
+
+    def text(self) -> str:
+        self.declare_loops()
+        self.declare_values()
+        self.effect()
+        return self.out.routine([parameter_type(*x) for x in enumerate(self.kernel.operands)])
+
+    def declare_loops(self) -> None:
+        kernel, rank = self.kernel, self.rank
+        for axis in range(rank):
+            self.out.declare("int64_t", f"i{axis}", f"n{axis} = n[{axis}]")
+        loads = (x.counter if isinstance(x, Fetch) else x for x in kernel.values)
+        picking = {x.operand for x in loads if isinstance(x, Load) and x.row is not None}
+        picking |= {0} if kernel.effect in (Effect.SCATTER, Effect.ITERATE) else set()
+        for k, operand in enumerate(kernel.operands):
+            unknown = [axis for axis, step in enumerate(operand.steps) if step is Step.ANY]
+            for axis in unknown + [rank] * (k in picking):
+                self.out.declare("int64_t", f"s{k}_{axis} = s[{k * (rank + 1) + axis}]")
+
+    def declare_values(self) -> None:
+        for number, value in enumerate(self.kernel.values):
+            self.out.declare(self.type_of(value), f"v{number}")
+
+    def type_of(self, value: Value) -> str:
+        compares = isinstance(value, Compute) and value.op in COMPARISONS
+        return self.out.BOOLEAN if compares else C_TYPES[value.dtype]
+
+    def loops(self, axes: Sequence[int]) -> AbstractContextManager[None]:
+        return self.out.nest([(f"i{axis}", f"n{axis}") for axis in axes])
+
+    def position(self, operand: int, without: int | None = None) -> str:
+        terms = [
+            f"i{axis}" if step is Step.ONE else f"i{axis} * s{operand}_{axis}"
+            for axis, step in enumerate(self.kernel.operands[operand].steps)
+            if step is not Step.ZERO and axis != without
+        ]
+        return " + ".join(terms) or "0"
+
+    def values(self) -> list[str]:
+        """Computes the values, and returns the names of the results."""
+        for number, value in enumerate(self.kernel.values):
+            self.line(f"v{number} = {self.value(value)}")
+        return [f"v{result}" for result in self.kernel.results]
+
+    def value(self, value: Value) -> str:
+        match value:
+            case Literal():
+                return literal(value, self.out)
+            case Load(_, operand, row, guard):
+                adjoin = self.kernel.operands[operand].picked is Step.ONE
+                stride = "" if adjoin else f" * s{operand}_{self.rank}"
+                picked = "" if row is None else f" + v{row}{stride}"
+                if self.kernel.operands[operand].dtype is None:
+                    return f"p{operand} + {self.position(operand)}{picked}"
+                element = f"p{operand}[{self.position(operand)}{picked}]"
+                return element if guard is None else self.out.choice(f"v{guard}", element, "0")
+            case Fetch(dtype, weights, counter):
+                weight = f"presk_weight_at(p{weights}, {self.value(counter)})"
+                return f"presk_bf16_from_float({weight})" if dtype is DType.BF16 else weight
+            case Compute():
+                return self.operation(value, self.kernel.values, "v")
+
+    def operation(self, value: Compute, values: Sequence[Value], letter: str) -> str:
+        """Its operands are among `values`, which are named by this letter and their numbers."""
+        args = [f"{letter}{arg}" for arg in value.args]
+        match value.op:
+            case op if op in _OPERATORS:
+                return f" {_OPERATORS[op]} ".join(args)
+            case Scalar.NEG:
+                return f"-{args[0]}"
+            case Scalar.NOT:
+                return f"{args[0]} == 0"
+            case Scalar.CAST if value.dtype is DType.I64:
+                return f"presk_index{suffix(values[value.args[0]].dtype)}({args[0]})"
+            case Scalar.SELECT:
+                return self.out.choice(*args)
+            case Scalar.CAST if value.dtype is DType.BF16:
+                return f"presk_bf16_from_float({args[0]})"
+            case Scalar.CAST:
+                operand = values[value.args[0]]
+                source = operand.dtype
+                rounded = isinstance(operand, Compute) and operand.op is Scalar.CAST
+                if source is DType.BF16 and rounded and isinstance(operand, Compute):
+                    return f"presk_rounded_to_bf16({letter}{operand.args[0]})"
+                if source is DType.BF16:
+                    return f"presk_float_from_bf16({args[0]})"
+                wide = self.out.cast("double", args[0]) if source is DType.I64 else args[0]
+                return self.out.cast(C_TYPES[value.dtype], wide)
+        return f"presk_{value.op}{suffix(value.dtype)}({args[0]})"
+
+    def effect(self) -> None:
+        kernel, axes = self.kernel, range(self.rank)
+        kept = [axis for axis in axes if not kernel.summed[axis]]
+        summed = [axis for axis in axes if kernel.summed[axis]]
+        output = f"p0[{self.position(0)}]"
+        match kernel.effect:
+            case Effect.STORE:
+                with self.loops(axes):
+                    self.line(f"{output} = {self.values()[0]}")
+            case Effect.SUM | Effect.DOT if kept + summed == list(axes):
+                self.out.declare(C_TYPES[self.dtype], "total")
+                with self.loops(kept):
+                    self.line("total = 0")
+                    with self.loops(summed):
+                        self._add("total")
+                    self.line(f"{output} = total")
+            case Effect.MAXIMUM if kept + summed != list(axes):
+                self._maxima(kept, output)
+            case Effect.ITERATE if kernel.recurrence:
+                print_recurrence(self, kernel.recurrence)
+            case Effect.SUM | Effect.DOT:
+                if not kernel.resumes:
+                    with self.loops(kept):
+                        self.line(f"{output} = 0")
+                with self.loops(axes):
+                    self._add(output)
+            case Effect.SCATTER:
+                self._scatter(kept)
+            case Effect.TREE_SUM | Effect.MAXIMUM:
+                self._lanes(kept, summed, output)
+            case _:
+                self._routine(output)
+
+    def _add(self, total: str) -> None:
+        results = self.values()
+        if self.kernel.effect is Effect.DOT:
+            self.line(f"{total} = presk_fma{suffix(self.dtype)}({', '.join(results)}, {total})")
+        else:
+            self.line(f"{total} = {total} + {results[0]}")
+
+    def _scatter(self, kept: Sequence[int]) -> None:
+        def element(row: str) -> str:
+            return f"p0[{self.position(0)} + {row} * s0_{self.rank}]"
+
+        self.out.declare("int64_t", "row")
+        first = self.kernel.summed.index(True) if any(self.kernel.summed) else 0
+        before, after = kept[:first], kept[first:]
+        with self.loops(before), self.out.loop("row", f"n[{self.rank}]"), self.loops(after):
+            self.line(f"{element('row')} = 0")
+        with self.loops(range(self.rank)):
+            self._add(element(f"v{self.kernel.results[1]}"))
+
+    def _maxima(self, kept: Sequence[int], output: str) -> None:
+        """Many side by side. Adding 0 drops a zero's sign, as the lanes do."""
+        self.out.declare(C_TYPES[self.dtype], "term")
+        with self.loops(kept):
+            self.line(f"{output} = -INFINITY")
+        with self.loops(range(self.rank)):
+            self.line(f"term = {self.values()[0]} + 0")
+            wins = f"((term > {output}) | (term != term))"
+            self.line(f"{output} = {self.out.choice(wins, 'term', output)}")
+
+    def _lanes(self, kept: Sequence[int], summed: Sequence[int], output: str) -> None:
+        kernel, last = self.kernel, self.rank - 1
+        name = f"presk_{'sum' if kernel.effect is Effect.TREE_SUM else 'max'}{suffix(self.dtype)}"
+        term = kernel.values[kernel.results[0]]
+        in_place = (
+            isinstance(term, Load)
+            and term.row is None
+            and kernel.operands[term.operand].steps[last] is Step.ONE
+        )
+        self.out.declare(f"presk_lanes{suffix(self.dtype)}", "lanes")
+        if not in_place:
+            self.out.declare(C_TYPES[self.dtype], f"terms[{CHUNK}]")
+            self.out.declare("int64_t", "start", "j")
+        with self.loops(kept):
+            self.line(f"{name}_start(&lanes)")
+            with self.loops(summed[:-1]):
+                if in_place and isinstance(term, Load):
+                    row = f"&p{term.operand}[{self.position(term.operand, last)}]"
+                    self.line(f"{name}_take(&lanes, {row}, n{last})")
+                else:
+                    self.line("start = 0")
+                    with self.out.repeat_while(f"start + {CHUNK} <= n{last}"):
+                        self._chunk(name, str(CHUNK))
+                        self.line(f"start += {CHUNK}")
+                    self._chunk(name, f"n{last} - start")
+            self.line(f"{output} = {name}_end(&lanes)")
+
+    def _chunk(self, reduction: str, count: str) -> None:
+        with self.out.loop("j", count):
+            self.line(f"i{self.rank - 1} = start + j")
+            self.line(f"terms[j] = {self.values()[0]}")
+        self.line(f"{reduction}_take(&lanes, terms, {count})")
+
+    def _routine(self, output: str) -> None:
+        last = self.rank - 1
+        count = f"n{last}" if self.rank else "1"
+
+        def row(operand: int) -> str:
+            stride = f"s[{operand * (self.rank + 1) + last}]" if self.rank else "1"
+            start = f"p{operand} + {self.position(operand, last)}"
+            return f"{start}, {stride}"
+
+        key = self.out.cast("const uint8_t *", "p1")
+        with self.loops(range(last)):
+            match self.kernel.effect:
+                case Effect.CUMSUM:
+                    self.line(f"presk_cumsum{suffix(self.dtype)}({row(1)}, {row(0)}, {count})")
+                case Effect.ARGMAX:
+                    self.line(f"{output} = presk_argmax({row(1)}, {count})")
+                case Effect.PICK:
+                    self.line(f"{output} = presk_pick({row(1)}, {count}, p2[{self.position(2)}])")
+                case Effect.UNIFORM:
+                    self.line(f"presk_uniform_row({key}, {row(2)}, {row(0)}, {count})")
+                case Effect.NORMAL:
+                    self.line(f"presk_normal({key}, {count}, p0)")
+                case Effect.SPLIT_KEY:
+                    self.line(f"presk_key_split({key}, p2, {self.out.cast('uint8_t *', 'p0')})")

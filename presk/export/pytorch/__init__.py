@@ -1,5 +1,0 @@
-"""A program as readable PyTorch. Writing it needs no PyTorch."""
-
-from presk.export.pytorch.project import Export, Request, export_pytorch
-
-__all__ = ["Export", "Request", "export_pytorch"]

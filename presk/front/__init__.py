@@ -1,5 +1,0 @@
-"""Elaboration, typing, configuration blocks, effects and lowering to PSK-Core."""
-
-from presk.front.checked import Checked, LetType, load, loads
-
-__all__ = ["Checked", "LetType", "load", "loads"]

@@ -1,1 +1,0 @@
-"""The host program: launches over one arena, with folds as loops."""

@@ -1,0 +1,1 @@
+"""Published models, and exports that run without Presk."""

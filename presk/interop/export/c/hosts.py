@@ -1,0 +1,244 @@
+"""One host program as a C function: its buffers, its loops, and a call for each launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from presk.backends.cpu.arena import arena_of, rounded
+from presk.backends.cpu.native import worker_bytes
+from presk.backends.cpu.program import HostProgram, Launch, Repeat, launches, runs_of
+from presk.backends.printer.dialect import C_TYPES
+from presk.diag import PreskError
+from presk.interop.export.c.project import runtime_names
+from presk.interop.export.c.stored import Channels
+from presk.interop.export.c.tables import Call, Operand, Sizing, call_of
+from presk.interop.export.c.text import (
+    SOURCES,
+    Names,
+    comment,
+    expression,
+    filled,
+    listed,
+    local_name,
+    substituted,
+)
+from presk.lowering.graph.graph import Loop
+from presk.lowering.schedule.buffers import Buffer, Home
+from presk.types.polynomial import Size, evaluate, variable
+
+if TYPE_CHECKING:
+    from presk.interop.export.c.unit import Unit
+
+# A C compiler needs gigabytes for a longer function.
+_MOST_WRITTEN_OUT = 100_000
+
+
+class Form(StrEnum):
+    STRUCTURED = "structured"  # Folds are loops, and buffers lie where their lives allow.
+    STRAIGHT = "straight-line"  # Folds are written out, and each buffer has memory of its own.
+    PLACED = "placed"  # Folds are written out, and buffers lie where their lives allow.
+
+
+@dataclass(frozen=True)
+class Host:
+    """A function that needs `bytes` of memory, of which its `values` come before the workers' part.
+
+    `apart` is what the values would take if none shared memory. `reads` has the leaves that it
+    uses, and `functions` the C function of each launch.
+    """
+
+    text: str
+    bytes: int
+    values: int
+    apart: int
+    threads: int
+    reads: frozenset[int]
+    functions: Mapping[Launch, str]
+
+
+def _check_written_out(program: HostProgram, dims: Mapping[str, int]) -> None:
+    count = sum(evaluate(runs_of(loops), dims) for _, loops in launches(program.body))
+    if count > _MOST_WRITTEN_OUT:
+        message = f"straight-line C would have {count:,} calls, and may have {_MOST_WRITTEN_OUT:,}"
+        raise PreskError(None, message, help="leave `--straight-line` out, to keep the loops")
+
+
+def _running(
+    items: Sequence[Launch | Repeat], dims: Mapping[str, int]
+) -> tuple[Launch | Repeat, ...]:
+    """Without the loops of no steps, whose kernels nothing would call."""
+    return tuple(
+        item if isinstance(item, Launch) else replace(item, body=_running(item.body, dims))
+        for item in items
+        if isinstance(item, Launch) or evaluate(item.loop.count, dims)
+    )
+
+
+class HostPrinter:
+    def __init__(
+        self,
+        unit: Unit,
+        program: HostProgram,
+        sizing: Sizing,
+        names: Sequence[str],
+        form: Form,
+        integers: Mapping[int, Channels],
+    ) -> None:
+        if form is not Form.STRUCTURED:
+            _check_written_out(program, sizing.dims)
+            program = replace(program, body=_running(program.body, sizing.dims))
+        self.unit, self.program, self.sizing, self.form = unit, program, sizing, form
+        self.leaf_names, self.integers = names, integers
+        self.calls = {
+            launch: call_of(launch, sizing, unit.threads, unit.routine)
+            for launch, _ in launches(program.body)
+        }
+        self.threads = max((call.threads for call in self.calls.values()), default=1)
+        self.functions: dict[Launch, str] = {}
+        self.names = Names({"memory", "scalars", "leaves", "team", "region", *runtime_names()})
+        self.variables = {x: self.names.take(name) for x, name in sizing.free.items()}
+        self.pointers: dict[Buffer, str] = {}
+        self.declarations: list[str] = []
+        self.reads: set[int] = set()
+        self._place_buffers()
+
+    def _place_buffers(self) -> None:
+        arena, dims = arena_of(self.program, self.sizing.dims), self.sizing.dims
+        apart, end = {}, 0
+        for buffer in arena.offsets:
+            apart[buffer], end = end, end + rounded(evaluate(buffer.bytes, dims))
+        self.offsets = apart if self.form is Form.STRAIGHT else dict(arena.offsets)
+        self.values, self.apart = end if self.form is Form.STRAIGHT else arena.size, end
+        # Integer weights become reals before their launches: a layer at a time, if they can.
+        self.layers: dict[Buffer, int] = {}
+        for buffer, layer in self._integer_layers().items():
+            self.layers[buffer], self.offsets[buffer] = layer, self.values
+            size = rounded(buffer.dtype.size * layer or evaluate(buffer.bytes, dims))
+            self.values, self.apart = self.values + size, self.apart + size
+
+    def _integer_layers(self) -> dict[Buffer, int]:
+        """The elements of one layer of each integer leaf, or 0 if it is not read by layers."""
+        found: dict[Buffer, int] = {}
+        for launch, loops in launches(self.program.body):
+            for buffer, move in self.calls[launch].operands:
+                if buffer.home is Home.INPUT and buffer.number in self.integers:
+                    layer = evaluate(buffer.strides[0], self.sizing.dims)
+                    count = evaluate(buffer.shape[0], self.sizing.dims)
+                    is_sliced = any(
+                        move == variable(x.index) * layer and self._count(x) == count for x in loops
+                    )
+                    found[buffer] = found.get(buffer, layer) if is_sliced else 0
+        return found
+
+    def _count(self, loop: Loop) -> Size:
+        return substituted(loop.count, self.sizing.fixed)
+
+    def host(self, name: str) -> Host:
+        indent = "    " * (1 + (self.threads > 1))
+        body = [self._dequantize(x, 0, indent) for x, layer in self.layers.items() if not layer]
+        body += self._body(self.program.body, {}, indent)
+        if self.threads > 1:
+            launched = "\n".join(body).lstrip("\n")
+            body = [filled(SOURCES / "region.c", threads=self.threads, body=launched).rstrip()]
+        each = worker_bytes(max((call.scratch for call in self.calls.values()), default=0))
+        free = [self.variables[x] for x in self.sizing.free]
+        parameters = ["char *memory", "const double *scalars", "void *const *leaves"]
+        team = f".threads = {self.threads}, .memory = memory + {self.values}, .bytes = {each}"
+        lines = [
+            listed([*parameters, *(f"int64_t {x}" for x in free)], f"static void {name}(", ") {"),
+            f"    presk_team team = {{{team}}};",
+            listed((f"(void){x}" for x in ("team", "scalars", "leaves", *free)), "    ", ";"),
+            *self.declarations,
+            *body,
+            "}",
+        ]
+        self.unit.threaded |= self.threads > 1
+        return Host(
+            text="\n".join(lines),
+            bytes=self.values + self.threads * each,
+            values=self.values,
+            apart=self.apart,
+            threads=self.threads,
+            reads=frozenset(self.reads),
+            functions=self.functions,
+        )
+
+    def _body(
+        self, items: Sequence[Launch | Repeat], indices: Mapping[str, int], indent: str
+    ) -> Iterator[str]:
+        """`indices` has those of the loops that are written out."""
+        for item in items:
+            if isinstance(item, Launch):
+                yield from self._launch(item, self.calls[item], indices, indent)
+            elif self.form is Form.STRUCTURED:
+                index = self.variables[item.loop.index] = self.names.take("l")
+                count = self._count(item.loop)
+                last, end = (expression(x, self.variables) for x in (count - 1, count))
+                head = f"{index} = {last}; {index} >= 0; {index}--"
+                if not item.loop.reverse:
+                    head = f"{index} = 0; {index} < {end}; {index}++"
+                yield f"\n{indent}for (int64_t {head}) {{"
+                yield from self._iteration(item, indices, f"{indent}    ")
+                yield f"{indent}}}"
+            else:
+                order = range(evaluate(item.loop.count, self.sizing.dims))
+                for k in reversed(order) if item.loop.reverse else order:
+                    yield from self._iteration(item, {**indices, item.loop.index: k}, indent)
+
+    def _iteration(self, repeat: Repeat, indices: Mapping[str, int], indent: str) -> Iterator[str]:
+        index = variable(repeat.loop.index)
+        read = (x for launch, _ in launches(repeat.body) for x in self.calls[launch].operands)
+        for buffer, move in dict.fromkeys(read):
+            if self.layers.get(buffer) and move == index * self.layers[buffer]:
+                yield self._dequantize(buffer, substituted(move, indices), indent)
+        yield from self._body(repeat.body, indices, indent)
+
+    def _dequantize(self, buffer: Buffer, first: Size, indent: str) -> str:
+        channels = self.integers[buffer.number]
+        leaf = f"((const presk_q{channels.bits} *)leaves[{buffer.number}])"
+        count = self.layers[buffer] or channels.elements
+        arguments = ["&team", self._pointer(buffer), f"{leaf}->q", f"{leaf}->s"]
+        arguments += [f"&(presk_channels){channels}", expression(first, self.variables), str(count)]
+        return listed(arguments, f"{indent}presk_dequantize(", ");")
+
+    def _launch(
+        self, launch: Launch, call: Call, indices: Mapping[str, int], indent: str
+    ) -> Iterator[str]:
+        known = self.unit.launches
+        name = self.functions[launch] = known.setdefault(call.function, f"launch_{len(known)}")
+        by_path: dict[str, dict[str, None]] = {}
+        for place in launch.places:
+            by_path.setdefault(".".join(place.path), {})[f"{place.site} {place.op}".strip()] = None
+        sites = (f"{path}: " * bool(path) + ", ".join(each) for path, each in by_path.items())
+        yield "\n" + "\n".join(comment(x or "A copy.", indent) for x in sites)
+        numbers = (substituted(variable(x), indices) for x in call.variables)
+        arguments = [self._operand(operand, indices) for operand in call.operands]
+        arguments += [expression(x, self.variables) for x in numbers]
+        yield listed(["&team", *arguments], f"{indent}{name}(", ");")
+
+    def _operand(self, operand: Operand, indices: Mapping[str, int]) -> str:
+        buffer, move = operand
+        move = 0 if self.layers.get(buffer) else substituted(move, indices)
+        pointer = self._pointer(buffer)
+        return pointer if move == 0 else f"{pointer} + {expression(move, self.variables)}"
+
+    def _pointer(self, buffer: Buffer) -> str:
+        if buffer.home is Home.SCALARS:
+            return "scalars"
+        if buffer not in self.pointers:
+            ty, name = C_TYPES[buffer.dtype], self.unit.let_names.get(buffer.place.site, "t")
+            start = f"({ty} *)(memory + {self.offsets.get(buffer)})"
+            if buffer.home is not Home.ARENA:
+                leaf = buffer.number + len(self.program.inputs) * (buffer.home is Home.OUTPUT)
+                name = self.leaf_names[leaf] if leaf < len(self.leaf_names) else f"leaf_{leaf}"
+                start = start if buffer in self.offsets else f"leaves[{leaf}]"
+                self.reads.add(leaf)
+            self.pointers[buffer] = name = self.names.take(local_name(name))
+            shape = (
+                expression(substituted(n, self.sizing.fixed), self.variables) for n in buffer.shape
+            )
+            self.declarations.append(f"    {ty} *{name} = {start}; /* [{', '.join(shape)}] */")
+        return self.pointers[buffer]

@@ -1,0 +1,129 @@
+"""The operations that work along axes, or make them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from string import ascii_letters
+
+from presk.core import ops
+from presk.interop.export.pytorch.code import (
+    Code,
+    Operand,
+    binary,
+    call,
+    method,
+    string,
+    subscript,
+    tuple_of,
+    unary,
+)
+from presk.interop.export.pytorch.site import Site, no_form
+from presk.language.front import terms
+from presk.types import Axis, Dim
+
+
+def reduction(at: Site, primitive: ops.Sum, x: Code) -> Code:
+    axis, name = primitive.axis, primitive.name
+    if axis is None:
+        return method(x, name)
+    return replace(method(x, name, dim=axis), kept=(axis, method(x, name, dim=axis, keepdim=True)))
+
+
+def softmax(at: Site, primitive: ops.Softmax, x: Code, mask: Code | None = None) -> Code:
+    if mask is None:
+        return call("torch.softmax", x, dim=primitive.axis)
+    assert primitive.mask is not None
+    hidden = unary("~", at.aligned(1, mask, primitive.mask))
+    hidden = hidden if at.is_causal or mask.is_path else at.frame.named(hidden, "hidden")
+    shares = call(
+        "torch.softmax", method(x, "masked_fill", hidden, "-math.inf"), dim=primitive.axis
+    )
+    # A row in which nothing is allowed is NaN so far, and Presk's machines give zeros.
+    return shares if at.is_causal else method(shares, "masked_fill", hidden, "0.0")
+
+
+def dot(at: Site, primitive: ops.Dot, a: Code, b: Code) -> Code:
+    if len(at.type(1).axes) > 2:
+        return call("torch.tensordot", a, b, dims=1)
+    return binary(a, "@", b)
+
+
+def ein(at: Site, primitive: ops.Ein, *operands: Code) -> Code:
+    letters: dict[str, str] = {}
+    every = dict.fromkeys(name for names in (*primitive.inputs, primitive.output) for name in names)
+    for name in every:
+        liked = name[0] + name[0].upper() * name[-1].isdigit() + name + ascii_letters
+        free = (x for x in liked if x in ascii_letters and x not in letters.values())
+        letters[name] = next(free, "")
+        if not letters[name]:
+            raise no_form(f"an `ein` over more than {len(ascii_letters)} names", at.span)
+    *inputs, output = (
+        "".join(letters[x] for x in n) for n in (*primitive.inputs, primitive.output)
+    )
+    return call("torch.einsum", string(f"{','.join(inputs)}->{output}"), *operands)
+
+
+def selected(x: Code, tensor: terms.Tensor, axis: int, selector: Operand) -> Code:
+    before = len(tensor.axes) + axis
+    if tensor.prefix is None and before < -axis:
+        return subscript(x, *[":"] * before, selector)
+    return subscript(x, "...", selector, *[":"] * (-axis - 1))
+
+
+def position(at: Site, primitive: ops.Index, x: Code) -> Code:
+    return selected(x, at.type(0), primitive.axis, at.dim(Dim(primitive.position)))
+
+
+def sliced(at: Site, primitive: ops.Slice, x: Code) -> Code:
+    start, stop = at.dim(primitive.start), at.dim(primitive.stop)
+    colon = " : " if " " in start.text + stop.text else ":"
+    text = f"{colon.lstrip()}{stop}" if start.text == "0" else f"{start}{colon}{stop}"
+    return selected(x, at.type(0), primitive.axis, text)
+
+
+def split(at: Site, primitive: ops.Split, x: Code) -> Code:
+    lengths = [at.dim(axis.length) for axis in (primitive.outer, primitive.inner)]
+    return method(x, "unflatten", primitive.axis, tuple_of(lengths))
+
+
+def split_heads(at: Site, primitive: ops.SplitHeads, x: Code) -> Code:
+    axes = Axis(primitive.heads, "heads"), Axis(primitive.width, "hd")
+    heads = method(x, "unflatten", -1, tuple_of(map(at.frame.lengths.axis, axes)))
+    return method(heads, "transpose", -3, -2)
+
+
+def positions(at: Site, primitive: ops.Positions) -> Code:
+    return call("torch.arange", at.dim(primitive.axis.length), **at.frame.device)
+
+
+def causal_mask(at: Site, primitive: ops.CausalMask) -> Code:
+    n = at.dim(primitive.axis.length)
+    return method(call("torch.ones", n, n, dtype="torch.bool", **at.frame.device), "tril")
+
+
+def one_hot(at: Site, primitive: ops.OneHot, index: Code) -> Code:
+    bound = at.type(0).bound
+    assert bound is not None
+    return at.frame.as_reals(call("F.one_hot", index, at.frame.lengths.axis(Axis(bound))))
+
+
+def extreme(at: Site, primitive: ops.Maximum, x: Code) -> Code:
+    return call("ops.amax" if primitive.largest else "ops.amin", x, dim=primitive.axis)
+
+
+def offsets(at: Site, primitive: ops.Offsets) -> Code:
+    return at.frame.as_reals(call("ops.offsets", at.dim(primitive.axis.length)))
+
+
+def pad(at: Site, primitive: ops.Pad, x: Code, value: Code | None = None) -> Code:
+    margins = [at.dim(Dim(each)) for each in (primitive.lo, primitive.hi)]
+    if value and not value.is_number:
+        return call("ops.pad", x, primitive.axis, *margins, value)
+    later = [0, 0] * (-primitive.axis - 1)
+    return call("F.pad", x, tuple_of([*later, *margins]), **({"value": value} if value else {}))
+
+
+def windows(at: Site, primitive: ops.Windows, x: Code) -> Code:
+    size = at.dim(primitive.window.length)
+    stride = {"stride": at.dim(Dim(primitive.stride))} if primitive.stride > 1 else {}
+    return call("ops.windows", x, dim=primitive.axis, size=size, **stride)

@@ -1,0 +1,97 @@
+"""A Presk module as a subclass of `nn.Module`."""
+
+from __future__ import annotations
+
+from presk.interop.export.pytorch import lines
+from presk.interop.export.pytorch.code import Code, call, dict_of, number, tuple_of
+from presk.interop.export.pytorch.functions import origin
+from presk.interop.export.pytorch.lengths import Lengths
+from presk.interop.export.pytorch.names import Namespace, constructor_dims
+from presk.interop.export.pytorch.printer import Printer
+from presk.language.front import terms
+from presk.language.front.program import Module, Param
+from presk.language.front.scope import Scope
+from presk.language.syntax import tree
+
+
+def print_module(printer: Printer, module: Module) -> list[str]:
+    """Its functions must have been printed."""
+    names, span = printer.names, module.syntax.span
+    title = f"{origin(span)}: `module {module.itself}`"
+    found = [f"class {names.definitions[module]}(nn.Module):"]
+    found += lines.docstring(1, title, lines.remarks_above(span))
+    for part in (
+        _constructor(printer, module),
+        *(printer.printed[each].lines for each in module.functions.values()),
+    ):
+        found += ["", *part] if part else []
+    return found
+
+
+def _constructor(printer: Printer, module: Module) -> list[str]:
+    attributes, space = (
+        printer.names.attributes,
+        Namespace(outer=printer.names.globals[module.file]),
+    )
+    dims = {var: space.fresh(var.name) for var in constructor_dims(module)}
+    lengths = printer.lengths(module.file, lambda var: Code(dims[var]))
+    scope = Scope(module.file, printer.checked.program.facts, (module.parameters,))
+    kept = {var for each in module.functions.values() for var in printer.printed[each].attributes}
+    body = [
+        f"{lines.INDENT * 2}self.{attributes[module, x]} = {dims[x]}" for x in dims if x in kept
+    ]
+    for member in module.syntax.members:
+        if isinstance(member, tree.Function):
+            continue
+        body += lines.comment(2, lines.remarks_above(member.span))
+        for name in (each.text for each in member.names):
+            own, note = f"self.{attributes[module, name]}", lines.remark_behind(member.span)
+            if isinstance(member, tree.Param):
+                body += _parameter(own, module.params[name], member, lengths, scope, note)
+            else:
+                value = _built(module.uses[name].module, member.module, lengths, scope)
+                body += lines.statement(2, f"{own} = ", value.text, note=note)
+    if not body and not dims:
+        return []
+    parameters = ", ".join(["self", *(f"{name}: int" for name in dims.values())])
+    header = lines.statement(1, "def __init__", f"({parameters})", " -> None:")
+    return [*header, f"{lines.INDENT * 2}super().__init__()", *body]
+
+
+def _parameter(
+    own: str, param: Param, syntax: tree.Param, lengths: Lengths, scope: Scope, remark: str
+) -> list[str]:
+    axes, init = param.type.axes, param.init
+    if isinstance(syntax.type, tree.TensorType):
+        shape = [lengths.written(x.length, scope) for x in syntax.type.axes if x.length]
+    else:
+        shape = [lengths.axis(axis) for axis in axes]
+    value = call("nn.Parameter", call("torch.empty", *(shape or [tuple_of([])])))
+    numbers = [number(each) for each in init.arguments]
+    match init.kind:
+        case "normal":
+            fill = call("nn.init.normal_", own, std=numbers[0])
+        case "xavier_uniform" if len(axes) != 2:
+            # PyTorch takes the fans of other ranks for those of a convolution.
+            fill = call("ops.xavier_uniform_", own)
+        case _:
+            fill = call(f"nn.init.{init.kind}_", own, *numbers)
+    notes = [" ".join(syntax.type.span.text.split()) if any(param.type.names) else "", remark]
+    return [
+        *lines.statement(2, f"{own} = ", value.text, note="; ".join(filter(None, notes))),
+        *lines.statement(2, "", fill.text),
+    ]
+
+
+def _built(term: terms.ModuleTerm, syntax: tree.ModuleExpr, lengths: Lengths, scope: Scope) -> Code:
+    match term, syntax:
+        case terms.Composition(parts), tree.Composition(parts=written):
+            built = [_built(*pair, lengths, scope) for pair in zip(parts, written, strict=True)]
+            return call("nn.ModuleDict", dict_of((f"_{k}", x) for k, x in enumerate(built)))
+        case terms.Stack(layer=layer), tree.Named(arguments=[count], modules=[inner]):
+            each, times = _built(layer, inner, lengths, scope), lengths.written(count, scope)
+            return call("nn.ModuleList", f"{each} for _ in range({times})")
+        case terms.Instance(module, _, hidden), tree.Named(arguments=arguments):
+            given = [lengths.written(each, scope) for each in arguments or ()]
+            return call(lengths.view.definition(module), *given, *map(lengths.dim, hidden))
+    raise AssertionError("a module's type has the form of its text")

@@ -1,0 +1,64 @@
+"""The PyTorch form of each primitive that a program can write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from presk.core import ops
+from presk.interop.export.pytorch import axes, elementwise
+from presk.interop.export.pytorch.code import Code, call, method, subscript, tuple_of
+from presk.interop.export.pytorch.site import Site, no_form
+
+Form = Callable[..., Code]
+
+# These take a real scalar that is a Python number as it is. The others are given tensors.
+ON_NUMBERS: dict[type[ops.Primitive], Form] = {
+    **dict.fromkeys((ops.Add, ops.Sub, ops.Mul, ops.Div), elementwise.arithmetic),
+    **dict.fromkeys(map(type, ops.UNARY), elementwise.function),
+    **dict.fromkeys((ops.Max, ops.Min), elementwise.extreme),
+    ops.Neg: elementwise.negation,
+    ops.Pow: elementwise.raised,
+    ops.Compare: elementwise.comparison,
+    ops.Where: elementwise.where,
+    ops.StopGrad: elementwise.stop_grad,
+    ops.Pad: axes.pad,
+}
+ON_TENSORS: dict[type[ops.Primitive], Form] = {
+    **dict.fromkeys((ops.And, ops.Or, ops.Not), elementwise.logical),
+    **dict.fromkeys((ops.Sum, ops.Mean), axes.reduction),
+    **dict.fromkeys((ops.Maximum, ops.Minimum), axes.extreme),
+    **dict.fromkeys((ops.Dot, ops.Matmul), axes.dot),
+    ops.HyperArithmetic: elementwise.hyper,
+    ops.Real: elementwise.real,
+    ops.Softmax: axes.softmax,
+    ops.Cumsum: lambda at, op, x: method(x, "cumsum", dim=op.axis),
+    ops.Ein: axes.ein,
+    ops.Index: axes.position,
+    ops.Slice: axes.sliced,
+    ops.Concat: lambda at, op, *parts: call("torch.cat", tuple_of(parts), dim=op.axis),
+    ops.Split: axes.split,
+    ops.Merge: lambda at, op, x: method(x, "flatten", op.axis, op.axis + 1),
+    ops.SplitHeads: axes.split_heads,
+    ops.MergeHeads: lambda at, op, x: method(method(x, "transpose", -3, -2), "flatten", -2),
+    ops.Windows: axes.windows,
+    ops.Positions: axes.positions,
+    ops.CausalMask: axes.causal_mask,
+    ops.Offsets: axes.offsets,
+    ops.OneHot: axes.one_hot,
+    ops.Embed: lambda at, op, table, index: subscript(table, index),
+    ops.Take: lambda at, op, x, *indices: subscript(x, *indices),
+    ops.IndexOf: lambda at, op, x: call("ops.index", x, at.dim(op.along.length)),
+    ops.CrossEntropy: lambda at, op, scores, labels: call("ops.cross_entropy", scores, labels),
+    ops.Argmax: lambda at, op, scores: call("ops.argmax", scores),
+    ops.Sample: lambda at, op, key, scores: call("ops.sample", scores),
+    ops.SplitKey: lambda at, op, key: tuple_of([at.frame.named(key, "key")] * 2),
+}
+
+
+def operation(at: Site, primitive: ops.Primitive, operands: Sequence[Code]) -> Code:
+    kind = type(primitive)
+    if kind in ON_NUMBERS:
+        return ON_NUMBERS[kind](at, primitive, *operands)
+    if kind not in ON_TENSORS:
+        raise no_form(f"`{primitive.name}`", at.span)
+    return ON_TENSORS[kind](at, primitive, *map(at.frame.tensor, operands))

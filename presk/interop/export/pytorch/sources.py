@@ -1,0 +1,187 @@
+"""One Python file for each Presk file, and the helpers that they call."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Collection, Iterable, Mapping
+from importlib.resources import files
+from pathlib import PurePath
+
+from presk.interop.export.pytorch import lines
+from presk.interop.export.pytorch.code import Code, binary, number
+from presk.interop.export.pytorch.functions import print_function
+from presk.interop.export.pytorch.lengths import nodes_of
+from presk.interop.export.pytorch.modules import print_module
+from presk.interop.export.pytorch.printer import Printer
+from presk.interop.export.pytorch.site import no_form
+from presk.language.front.graphs import in_order
+from presk.language.front.program import File
+from presk.language.front.report import Report
+from presk.language.front.scope import Scope
+from presk.language.syntax import tree
+
+HELPERS = "presk_ops"
+
+_STANDARD = {
+    "contextlib": "import contextlib",
+    "contextvars": "import contextvars",
+    "functools": "import functools",
+    "math": "import math",
+    "Callable": "from collections.abc import Callable",
+    "Fraction": "from fractions import Fraction",
+}
+
+
+def template(name: str) -> str:
+    return files(__package__).joinpath("templates", f"{name}.in").read_text("utf-8")
+
+
+def print_sources(printer: Printer, given: Collection[str]) -> dict[str, str]:
+    """`given` are the constants whose values replace the source's."""
+    checked = printer.checked
+    calls = {signature: function.calls for signature, function in checked.functions.items()}
+    for signature in in_order(calls, "calls", "calls", Report(), {}):
+        printer.printed[signature] = print_function(printer, checked.functions[signature])
+    stems = printer.names.stems
+    return {f"{stems[file]}.py": _file(printer, file, given) for file in checked.program.files}
+
+
+def _file(printer: Printer, file: File, given: Collection[str]) -> str:
+    body: list[str] = []
+    before: tree.Declaration | None = None
+    for each in file.syntax.declarations:
+        if part := _declaration(printer, file, each, given):
+            body += [""] * _gap(before, each) + part
+            before = each
+    text = "\n".join(body) + "\n" * bool(body)
+    names = printer.names
+    modules = {alias: names.stems[other] for other, alias in names.aliases[file].items()}
+    first = file.syntax.declarations[0].span if file.syntax.declarations else None
+    opening = _opening_remarks(file, first.start if first else len(file.source.text))
+    title = f"{PurePath(file.source.name).name} in PyTorch, exported by Presk."
+    classes = {names.definitions[module] for module in file.modules.values()}
+    try:
+        return with_imports("\n".join(lines.docstring(0, title, opening)), text, modules, classes)
+    except (SyntaxError, MemoryError) as error:
+        if isinstance(error, SyntaxError) and not error.msg.startswith("too many"):
+            raise
+        raise no_form("nesting as deep as this file's", file.syntax.span) from None
+
+
+def _opening_remarks(file: File, end: int) -> list[str]:
+    """The comment at the top of a file, unless it belongs to the first declaration."""
+    found = re.match(r"(?:[ \t]*--.*\n)+(?=[ \t\r]*\n)", file.source.text[:end])
+    return [x.strip()[2:].removeprefix(" ") for x in found[0].split("\n")[:-1]] if found else []
+
+
+def _gap(before: tree.Declaration | None, after: tree.Declaration) -> int:
+    if before is None:
+        return 0
+    if any(isinstance(each, tree.Module | tree.Function) for each in (before, after)):
+        return 2
+    between = before.span.source.text[before.span.end : after.span.start]
+    return int(re.search(r"\n\s*\n", between) is not None)
+
+
+def _declaration(
+    printer: Printer, file: File, syntax: tree.Declaration, given: Collection[str]
+) -> list[str]:
+    scope = Scope(file, printer.checked.program.facts)
+    lengths = printer.lengths(file, lambda var: Code(var.name))
+    above = lines.comment(0, lines.remarks_above(syntax.span))
+    note = lines.remark_behind(syntax.span)
+    match syntax:
+        case tree.Import():
+            return []
+        case tree.Module():
+            return print_module(printer, file.modules[syntax.name.text])
+        case tree.Function():
+            return printer.printed[file.functions[syntax.name.text]].lines
+        case tree.Const(name=tree.Name(text=name)):
+            constant = lengths.view.constant(file, name)
+            assert constant.value is not None
+            value = (
+                number(constant.value) if name in given else lengths.written(syntax.value, scope)
+            )
+            return above + lines.statement(0, f"{constant} = ", value.text, note=note)
+        case tree.Assertion(claim=tree.Chain(first=left, links=[link])):
+            sides = [left, link.operand]
+            if isinstance(left, tree.Chain) and left.links[-1].operator.text == "%":
+                sides = [tree.without_last(left), left.links[-1].operand, link.operand]
+            # A claim about a `dim` holds for all its values, and there is none to test here.
+            if all(_is_whole(side, scope) for side in sides):
+                *first, last = (lengths.written(side, scope) for side in sides)
+                subject = binary(first[0], "%", first[1]) if len(first) > 1 else first[0]
+                claim = binary(subject, link.operator.text, last)
+                return above + lines.statement(0, "assert ", claim.text, note=note)
+    text = syntax.span.text + (f"  -- {note}" if note else "")
+    return above + lines.comment(0, text.replace("\r", "").expandtabs(4).split("\n"))
+
+
+def _is_whole(expr: tree.Expr, scope: Scope) -> bool:
+    paths = (node for node in nodes_of(expr, tree.Node) if isinstance(node, tree.Path))
+    is_constant = all(scope.dim(path).is_constant for path in paths)
+    return is_constant and isinstance(scope.dim(expr).constant, int)
+
+
+def with_imports(
+    docstring: str, body: str, modules: Mapping[str, str], classes: Collection[str] = ()
+) -> str:
+    """A file, with the imports that its body needs. `modules` are the export's own, by alias."""
+    parsed = ast.parse(body)
+    used = _names(parsed)
+    annotations = [getattr(x, "annotation", None) for x in ast.walk(parsed)]
+    # A function may stand above the class of one of its parameters.
+    looks_ahead = any(isinstance(x, ast.Name) and x.id in classes for x in annotations)
+    from_torch = ", ".join(name for name in ("Tensor", "nn") if name in used)
+    pytorch = {
+        "torch": "import torch",
+        "F": "import torch.nn.functional as F",
+        from_torch.partition(",")[0]: f"from torch import {from_torch}",
+        "functional_call": "from torch.func import functional_call",
+    }
+    groups = [
+        ["from __future__ import annotations"] * looks_ahead,
+        *([line for name, line in each.items() if name in used] for each in (_STANDARD, pytorch)),
+    ]
+    head = "\n\n".join([docstring, *("\n".join(group) for group in groups if group)])
+    own = local_imports({x: stem for x, stem in {**modules, "ops": HELPERS}.items() if x in used})
+    first = next((x for x in body.split("\n") if not x.startswith("#")), "")
+    gap = "\n" * (2 + (first.startswith(("def ", "class ", "@")) and bool(own or any(groups))))
+    return head + (f"\n\n{own}" if own else "") + (gap + body if body else "\n")
+
+
+def local_imports(stems: Mapping[str, str]) -> str:
+    """Only from inside the folder can a linter tell these from PyTorch's, hence the marker."""
+
+    def natural(stem: str) -> list[str]:
+        return [x.zfill(32) if x.isdigit() else x for x in re.split("([0-9]+)", stem.lower())]
+
+    ordered = sorted(stems.items(), key=lambda pair: natural(pair[1]))
+    found = [f"import {stem}" + f" as {alias}" * (alias != stem) for alias, stem in ordered]
+    return "\n".join(["# isort: split", *found]) if found else ""
+
+
+def helpers(users: Iterable[str]) -> dict[str, str]:
+    """The file of those helpers that the Python files call, or nothing if they call none."""
+    text = template(f"{HELPERS}.py")
+    docstring, *parts = re.split(r"\n\n\n(?=\S)", text.rstrip("\n"))
+    defined = {_defines(ast.parse(part).body[0]): part for part in parts}
+    wanted = {name for each in users for name in re.findall(r"\bops\.(\w+)", each)} & set(defined)
+    # A helper calls only those above it.
+    for name in reversed(defined):
+        wanted |= _names(ast.parse(defined[name])) if name in wanted else set()
+    body = "\n\n\n".join(part for name, part in defined.items() if name in wanted)
+    return {f"{HELPERS}.py": with_imports(docstring, body + "\n", {})} if body else {}
+
+
+def _defines(statement: ast.stmt) -> str:
+    if isinstance(statement, ast.Assign):
+        return ast.unparse(statement.targets[0])
+    assert isinstance(statement, ast.FunctionDef | ast.ClassDef)
+    return statement.name
+
+
+def _names(root: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(root) if isinstance(node, ast.Name)}

@@ -1,0 +1,99 @@
+"""`train.py`: the program's `training run` as a PyTorch loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from presk.data.matching import batch_axis
+from presk.interop.export.pytorch.code import Code, call, method, number, string, tuple_of
+from presk.interop.export.pytorch.printer import Printer
+from presk.interop.export.pytorch.scripts import Script, assignments, leaves_of, returning
+from presk.interop.export.pytorch.sources import template
+from presk.language.front.blocks import Optimizer
+from presk.running.train.objective import sample_type
+from presk.running.train.plan import Plan
+from presk.types import Element, TensorType, TupleType, Type, leaves
+
+_KINDS = {Element.REAL: "real", Element.INDEX: "idx", Element.BOOL: "bool"}
+
+
+def optimizer_parts(optimizer: Optimizer) -> dict[str, str | list[str]]:
+    settings = {
+        "LR": number(optimizer.lr),
+        "BETAS": tuple_of(map(number, optimizer.betas)),
+        "EPS": number(optimizer.eps),
+        "WEIGHT_DECAY": number(optimizer.weight_decay),
+        "GRAD_CLIP": _optional(optimizer.grad_clip),
+        "SCHEDULE": Code(string(optimizer.schedule.kind)),
+        "WARMUP": number(optimizer.schedule.warmup),
+    }
+    return {
+        "optimizer_settings": assignments(settings, {"SCHEDULE": "constant, linear or cosine"}),
+        "optimizer": template("optimizer.py").rstrip("\n"),
+    }
+
+
+def training_files(printer: Printer, plan: Plan) -> dict[str, str | Path]:
+    block, objective = printer.checked.training, plan.objective
+    assert block and block.data
+    templates = "train.py", "optimizer.py"
+    script = Script(printer, objective.entry, lambda name: number(plan.dims[name]), *templates)
+    keys = {leaf.path: string(leaf.key) for leaf in leaves_of(script)}
+    settings = {
+        "SAMPLE": tuple_of(_leaf(ty, plan) for ty in objective.tensors),
+        "BATCH": number(plan.batching.size),
+        "EPOCHS": number(block.epochs),
+        "SHUFFLE": _optional(plan.batching.shuffle),
+        "TAKE": _optional(plan.batching.take),
+        "SEED": number(plan.seed),
+        "CHECKPOINT_EVERY": number(block.checkpoint.every if block.checkpoint else 0),
+        "FROZEN": tuple_of(keys[path] for path in plan.paths if path not in plan.trained),
+        "NO_DECAY": tuple_of(keys[path] for path in plan.undecayed),
+    }
+    notes = {
+        "SHUFFLE": "the seed of the samples' order, or None for the file's own",
+        "TAKE": "the most batches in an epoch",
+        "CHECKPOINT_EVERY": "in steps; 0 saves only the final weights",
+        "FROZEN": "parameters, with {} for the number of any layer",
+    }
+    tensors = (Code(f"batch[{k}]") for k in range(len(objective.tensors)))
+    batch = [_batch(parameter.type, tensors) for parameter in objective.batch]
+    loss = script.call([Code("params"), *[Code("None")] * objective.takes_key, *batch], True)
+    text = script.text(
+        [f"Trains {block.model} as the `training run` of {script.source} says."],
+        settings=assignments(settings, notes),
+        model=returning(script.module(script.function.model)),
+        objective=returning(loss),
+        **optimizer_parts(plan.optimizer),
+    )
+    return {"train.py": text, "pskd.py": template("pskd.py"), "data.psk.d": block.data.path}
+
+
+def _optional(value: float | None) -> Code:
+    return Code("None") if value is None else number(value)
+
+
+def _leaf(ty: TensorType, plan: Plan) -> Code:
+    """Other data may have other lengths, where no parameter's shape depends on them."""
+    fixed = {
+        var
+        for leaf in leaves(plan.objective.tree)
+        if isinstance(leaf.type, TensorType)
+        for length in leaf.type.lengths
+        for var in length.variables
+    }
+    shape = [
+        str(length.at(plan.dims)) if fixed.issuperset(length.variables) else "None"
+        for length in sample_type(ty).lengths
+    ]
+    bound = [2] * (ty.element is Element.BOOL) if ty.bound is None else [ty.bound.at(plan.dims)]
+    return call("pskd.Leaf", string(_KINDS[ty.element]), tuple_of(shape), *map(str, bound))
+
+
+def _batch(ty: Type, tensors: Iterator[Code]) -> Code:
+    if isinstance(ty, TupleType):
+        return tuple_of([_batch(item, tensors) for item in ty.items])
+    assert isinstance(ty, TensorType)
+    tensor, axis = next(tensors), batch_axis(ty)
+    return method(tensor, "movedim", 0, axis) if axis else tensor

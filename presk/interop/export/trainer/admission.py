@@ -1,0 +1,201 @@
+"""The checks that a trainer's plan passes before any of it is written. A failure is E8010."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+
+from presk.backends.cpu.arena import ALIGNMENT, lives
+from presk.backends.cpu.blocking import blocking
+from presk.backends.cpu.program import Launch, Step, launches
+from presk.diag import Code, PreskError
+from presk.interop.export.trainer.schedule import SQUARES, UPDATE, Call, Region, Schedule
+from presk.lowering.graph.scalars import to_float, value_of
+from presk.lowering.schedule.buffers import Buffer, Home
+from presk.running.train.plan import Plan
+from presk.running.train.scalars import StepScalars
+from presk.types.polynomial import evaluate
+
+Faults = Iterator[str]
+Dims = Mapping[str, int]
+
+
+def admit(schedule: Schedule, plan: Plan) -> None:
+    for check in (_placement, _issuing, _order, _conflicts, _state, _words, _moving):
+        for fault in check(schedule, plan):
+            advice = "this is a fault of the compiler; `presk train` does not use this plan"
+            raise PreskError(Code.E8010, f"the trainer is not admitted: {fault}", help=advice)
+
+
+def _placement(schedule: Schedule, plan: Plan) -> Faults:
+    """Buffers are aligned and inside the arena, and those that live together are apart."""
+    regions = sorted(schedule.regions, key=lambda region: region.offset)
+    for region in regions:
+        yield from _misplaced(f"`{region.name}`", region.offset, region.size, schedule.arena)
+    for one, other in pairwise(regions):
+        if one.offset + one.size > other.offset:
+            yield f"`{one.name}` and `{other.name}` overlap"
+    for name, call in schedule.calls.items():
+        for buffer, region in _bound(call).items():
+            if (region.dtype, region.size) != (buffer.dtype, evaluate(buffer.bytes, plan.dims)):
+                yield f"`{region.name}` does not have the type and size that the {name} takes"
+        live: list[tuple[int, int, int, Buffer]] = []
+        for buffer, (first, last) in sorted(lives(call.program).items(), key=lambda x: x[1]):
+            start, size = call.values.offsets[buffer], evaluate(buffer.bytes, plan.dims)
+            yield from _misplaced(_named(buffer, name), start, size, schedule.work.size)
+            live = [each for each in live if each[0] >= first]
+            for _, low, high, beside in live:
+                if max(low, start) < min(high, start + size):
+                    yield f"{_named(beside, name)} and {_named(buffer, name)} overlap while live"
+            live.append((last, start, start + size, buffer))
+
+
+def _misplaced(what: str, offset: int, size: int, room: int) -> Faults:
+    if offset % ALIGNMENT:
+        yield f"{what} is not aligned to {ALIGNMENT} bytes"
+    if offset < 0 or offset + size > room:
+        yield f"{what} is outside the arena"
+
+
+def _issuing(schedule: Schedule, plan: Plan) -> Faults:
+    """An update issues each planned launch once."""
+    for name, call in schedule.calls.items():
+        counts = Counter(launch for launch, _ in launches(call.program.body))
+        calls = (*schedule.issued, *schedule.probing).count(name)
+        for number, (launch, count) in enumerate(counts.items()):
+            if calls * count != 1:
+                yield f"{_launch(launch, number, name)} is issued {calls * count} times, not once"
+
+
+def _order(schedule: Schedule, plan: Plan) -> Faults:
+    """Every read follows a write."""
+    state = (each.region for each in schedule.reads)
+    given = {*state, schedule.key, *schedule.batch, *(region for region, _ in schedule.defaults)}
+    totals = {x.call: x.totals for rounds in schedule.rounds.values() for x in rounds}
+    for names in (schedule.issued, schedule.probing):
+        ready = set(given)
+        for name in names:
+            call = schedule.calls[name]
+            for target, source in (*schedule.sums * (name == SQUARES), *call.conversions):
+                ready |= {target} if source in ready else set()
+            bound = _bound(call)
+            written = {buffer for buffer, region in bound.items() if region in ready}
+            for what, step in _steps(call, name):
+                for buffer in _read(step):
+                    if buffer not in written and evaluate(buffer.bytes, plan.dims):
+                        found = (
+                            f"`{bound[buffer].name}`" if buffer in bound else _named(buffer, name)
+                        )
+                        yield f"{what} reads {found} before it is written"
+                written |= {step.slots[0].buffer} if step.slots[0].buffer else set()
+            for buffer, region in bound.items():
+                if buffer in written or not region.size:
+                    ready.add(region)
+                elif buffer.home is Home.OUTPUT:
+                    yield f"no launch of the {name} writes `{region.name}`"
+            ready |= {total for total, estimate in totals.get(name, ()) if estimate in ready}
+
+
+def _conflicts(schedule: Schedule, plan: Plan) -> Faults:
+    """Launches run one at a time, so what runs together is the blocks of one launch."""
+    for name, call in schedule.calls.items():
+        for number, (launch, _) in enumerate(launches(call.program.body)):
+            cut = blocking(launch, plan.dims, schedule.threads)
+            if cut.threads == 1 or cut.within:
+                continue
+            for step in launch.steps:
+                if (buffer := _contested(launch, step, cut.blocks, plan.dims)) is not None:
+                    what = _launch(launch, number, name)
+                    yield f"blocks of {what} write one part of {_named(buffer, name)} together"
+
+
+def _contested(launch: Launch, step: Step, blocks: int, dims: Dims) -> Buffer | None:
+    """What the step writes, if it stays put along an axis that workers share."""
+    slot = step.slots[0]
+    if slot.buffer is None or slot.buffer.home in (Home.SCRATCH, Home.PANELS):
+        return None
+    if step.in_turn or step.once is not None or not evaluate(slot.buffer.bytes, dims):
+        return None
+    moves = [*slot.outer, 0 if step.row is None else slot.strides[step.row]]
+    counts = [*(evaluate(extent, dims) for extent in launch.outer), blocks]
+    shared = len(counts) - (0 if launch.in_turns else launch.sequential)
+    axes = zip(counts[:shared], moves, strict=False)
+    return slot.buffer if any(n > 1 and not evaluate(move, dims) for n, move in axes) else None
+
+
+def _state(schedule: Schedule, plan: Plan) -> Faults:
+    """Reading a state and writing one each cover its payload, with no gap or overlap."""
+    payload = plan.identity.payload_bytes
+    for verb, transfers in (("reads", schedule.reads), ("writes", schedule.writes)):
+        end = 0
+        for each in transfers:
+            if each.position != end:
+                fault = "leave a gap" if each.position > end else "overlap"
+                yield f"the {verb} of a state {fault} at `{each.region.name}`"
+            end += each.region.size
+        if end != payload:
+            yield f"the {verb} of a state take {end} bytes, and its payload has {payload}"
+
+
+def _words(schedule: Schedule, plan: Plan) -> Faults:
+    """The host writes each scalar that the update reads. Step 2 shows one that is stuck at 1."""
+    call, scalars = schedule.calls[UPDATE], StepScalars(plan.optimizer, plan.form, plan.total)
+    words = {each.word: each for each in call.scalars}
+    for t in (1, 2):
+        numbers = scalars(t)
+        arguments = [*[None] * (len(call.program.inputs) - len(numbers)), *numbers]
+        for what, step in _steps(call, UPDATE):
+            for word in _words_read(step, plan.dims):
+                if (found := words.get(word)) is None:
+                    yield f"{what} reads the scalar in word {word}, which the host does not write"
+                    continue
+                wanted = to_float(value_of(call.program.scalars[word], arguments, plan.dims))
+                if wanted != (found.first if found.source is None else numbers[found.source]):
+                    yield f"{what} finds another scalar in word {word} than {wanted}, at step {t}"
+
+
+def _words_read(step: Step, dims: Dims) -> list[int]:
+    slots = (x for x in step.slots[1:] if x.buffer and x.buffer.home is Home.SCALARS)
+    return [evaluate(slot.offset, dims) for slot in slots]
+
+
+def _moving(schedule: Schedule, plan: Plan) -> Faults:
+    """Each weight is moved by a launch that depends on the step."""
+    call = schedule.calls[UPDATE]
+    following = {each.word for each in call.scalars if each.source is not None}
+    varying: set[Buffer] = set()
+    for _, step in _steps(call, UPDATE):
+        follows = following.intersection(_words_read(step, plan.dims))
+        if (target := step.slots[0].buffer) and (follows or varying.intersection(_read(step))):
+            varying.add(target)
+    trained = {schedule.weights[k] for k, path in enumerate(plan.paths) if path in plan.trained}
+    moved = {region for buffer, region in _bound(call).items() if buffer in varying}
+    for region in schedule.weights:
+        if region in trained - moved and region.size:
+            yield f"no optimizer launch moves `{region.name}` by the step's scalars"
+
+
+def _bound(call: Call) -> dict[Buffer, Region]:
+    pairs = zip((*call.program.inputs, *call.program.outputs), call.leaves, strict=True)
+    return {buffer: region for buffer, region in pairs if isinstance(buffer, Buffer) and region}
+
+
+def _steps(call: Call, name: str) -> Iterator[tuple[str, Step]]:
+    for number, (launch, _) in enumerate(launches(call.program.body)):
+        what = _launch(launch, number, name)
+        yield from ((what, step) for step in launch.prelude + launch.steps)
+
+
+def _read(step: Step) -> Sequence[Buffer]:
+    slots = step.slots if getattr(step.routine, "resumes", False) else step.slots[1:]
+    return [x.buffer for x in slots if x.buffer and x.buffer.home is not Home.SCALARS]
+
+
+def _launch(launch: Launch, number: int, call: str) -> str:
+    site = f" (`{launch.places[0].site}`)" if launch.places else ""
+    return f"launch {number} of the {call}{site}"
+
+
+def _named(buffer: Buffer, call: str) -> str:
+    return f"the buffer of `{buffer.place.site}` in the {call}"

@@ -1,0 +1,117 @@
+"""The files of an exported trainer. Its kernels and launches are those of the C export."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from presk.data.container import Header, read_header
+from presk.data.listeners import Note
+from presk.data.weights import bare_name, write_weights
+from presk.diag import Code, PreskError, counted
+from presk.interop.export.c.project import makefile, runtime_files
+from presk.interop.export.c.text import filled
+from presk.interop.export.c.unit import Unit
+from presk.interop.export.directory import Content
+from presk.interop.export.trainer.admission import admit
+from presk.interop.export.trainer.configuration import configuration
+from presk.interop.export.trainer.schedule import Call, make_schedule
+from presk.interop.export.trainer.source import DRIVER, schedule_source
+from presk.language.front import Checked
+from presk.language.notation.markdown import code, plain
+from presk.running.call.compiler import Compiler
+from presk.running.call.options import describe
+from presk.running.pipeline import Options
+from presk.running.train.plan import Plan, Settings, initial_weights, make_plan
+from presk.running.train.step import note_mixing
+
+DEFAULT_FOLDER = "ckpt"
+
+
+@dataclass(frozen=True)
+class ExportedTrainer:
+    """`files` go to `write_directory`."""
+
+    files: dict[str, Content]
+    summary: str
+
+
+def export_trainer(
+    checked: Checked, settings: Settings, options: Options, note: Note
+) -> ExportedTrainer:
+    """The trainer of the run that `presk train` would do with these settings and options."""
+    if settings.valid is not None or settings.resume is not None:
+        message = "an exported trainer does not validate, and takes `--resume` when it runs"
+        raise PreskError(None, message)
+    if checked.training is None and settings.objective is None:
+        raise PreskError(Code.E7001, "the program has no `training run` to export")
+    compiler, plan = Compiler(checked), make_plan(checked, settings, options)
+    data, unit, hosts = _data(plan, settings), Unit(options.threads, checked.core), []
+    stated = (checked.training and checked.training.replicas) or 1
+    if settings.replicas is None and stated > 1:
+        note(f"the export has one replica; the run's {stated} need --replicas {stated}")
+    if plan.steps < plan.total and settings.steps:
+        note(f"the epochs end after step {plan.steps}; --epochs gives more")
+
+    if plan.replicas > 1:
+        note_mixing(compiler, plan, note)
+
+    def needs(name: str, call: Call) -> int:
+        names = [region.name if region else "unused" for region in call.leaves]
+        host = unit.host(f"run_{name}", call.program, plan.dims, names)
+        hosts.append(host.text)
+        return host.bytes
+
+    every = settings.checkpoint.every if settings.checkpoint else 0
+    schedule = make_schedule(compiler, plan, every, needs)
+    admit(schedule, plan)
+    theta = initial_weights(plan, settings, note)
+
+    start = "init(key(seed))" if settings.params is None else "given weights"
+    record = json.dumps(configuration(checked, plan, schedule, start), separators=(",", ":"))
+    texts = {
+        "configuration": record[1:-1],
+        "data": os.path.abspath(data.name),
+        "folder": _folder(checked, settings),
+    }
+    driver = {path.name: path for path in sorted(DRIVER.glob("*.[ch]"))}
+    sources = [*(name for name in driver if name.endswith(".c")), "schedule.c"]
+    includes = {name: ["trainer.h", *["kernels.c"] * (name == "schedule.c")] for name in sources}
+    model, described = bare_name(plan.tree), describe(options, plan.dims)
+    files: dict[str, Content] = {
+        **runtime_files(),
+        **unit.files(),
+        **driver,
+        "schedule.c": schedule_source(plan, schedule, data, hosts, texts),
+        "Makefile": makefile({"train": sources}, openmp=unit.threaded, includes=includes),
+        "init.psk.d": lambda path: write_weights(path, plan.tree, theta),
+        "README.md": filled(
+            DRIVER / "README.md.in",
+            model=plain(model),
+            objective=code(plan.objective.entry.name),
+            described=plain(described),
+            steps=f"{plan.steps:,}",
+            samples=f"{plan.samples.count:,}",
+            probed=plan.shard_size * schedule.probed_shards,
+            arena=f"{schedule.arena:,}",
+        ),
+    }
+    summary = f"a trainer for {counted(plan.steps, 'step')} of {model}"
+    return ExportedTrainer(files, f"{summary}, with an arena of {schedule.arena:,} bytes")
+
+
+def _data(plan: Plan, settings: Settings) -> Header:
+    if not isinstance(settings.data, str | os.PathLike | None):
+        advice = "`presk data pack` makes one"
+        raise PreskError(None, "an exported trainer reads a `.psk.d` file, not arrays", help=advice)
+    return read_header(plan.samples.name)
+
+
+def _folder(checked: Checked, settings: Settings) -> str:
+    """As the run spells it, since the program may move away from its source."""
+    if settings.checkpoint is None:
+        return DEFAULT_FOLDER
+    folder, base = settings.checkpoint.directory, Path(checked.base)
+    return str(folder.relative_to(base) if folder.is_relative_to(base) else folder)

@@ -1,0 +1,290 @@
+"""The plan of an exported trainer: its one arena, the calls over it, and what the host does.
+
+Admission checks this plan, and the C source is printed from it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from presk.backends.cpu.arena import Arena, arena_of, rounded
+from presk.backends.cpu.native import usable_cores
+from presk.backends.cpu.program import HostProgram
+from presk.core.defined import check_defined
+from presk.lowering.graph.elements import DType
+from presk.lowering.graph.scalars import Given, to_float, value_of
+from presk.lowering.realize.reach import Reach
+from presk.lowering.schedule.buffers import Buffer, Home
+from presk.running.call.compiler import Compiled, Compiler
+from presk.running.train import adamw
+from presk.running.train.plan import Plan
+from presk.running.train.scalars import StepScalars
+from presk.running.train.step import (
+    compile_gradient,
+    compile_loss,
+    compile_rounds,
+    compile_squares,
+    compile_update,
+    pooled_shards,
+)
+from presk.types import Binding, TensorType, leaves
+from presk.types.polynomial import evaluate
+
+GRADIENT, SQUARES, UPDATE, PROBE = "gradient", "squares", "update", "probe"
+KEY_WORDS = 4
+
+
+@dataclass(frozen=True)
+class Region:
+    """A part of the arena that keeps its place throughout."""
+
+    name: str
+    dtype: DType
+    elements: int
+    offset: int
+
+    @property
+    def size(self) -> int:
+        return self.elements * self.dtype.size
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A word that the host writes before a call, and its value at step 1.
+
+    `source` says which of the step's scalars it is, or is `None` for a constant.
+    """
+
+    word: int
+    first: float
+    source: int | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """`leaves` has the arguments' and then the result's. `values` lie in the shared work region.
+
+    Each of the `conversions` fills its first region from its second, before the launches.
+    """
+
+    program: HostProgram
+    leaves: tuple[Region | None, ...]
+    conversions: tuple[tuple[Region, Region], ...]
+    scalars: tuple[Scalar, ...]
+    values: Arena
+
+    @property
+    def results(self) -> list[Region]:
+        return [x for x in self.leaves[len(self.program.inputs) :] if x]
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """A region, and where it lies in a state's payload."""
+
+    region: Region
+    position: int
+
+
+@dataclass(frozen=True)
+class Round:
+    """A call that is made for each shard. The first region of each pair gets the second's mean."""
+
+    call: str
+    totals: tuple[tuple[Region, Region], ...]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The host fills `key`, `batch` and `defaults`, and makes the `issued` calls for each update.
+
+    It reads one `sample` at a time, and saves a state after `every` so many updates.
+    With several replicas it adds the second region of each of the `sums` to the first.
+    Before the gradient, and before the probe, it makes the `rounds` under that call's name.
+    The probe takes the first `probed_shards` of the file.
+    """
+
+    arena: int
+    threads: int
+    every: int
+    regions: tuple[Region, ...]
+    work: Region
+    order: Region
+    sample: Region
+    key: Region
+    weights: tuple[Region, ...]
+    batch: tuple[Region, ...]
+    defaults: tuple[tuple[Region, float], ...]
+    sums: tuple[tuple[Region, Region], ...]
+    calls: Mapping[str, Call]
+    issued: tuple[str, ...]
+    rounds: Mapping[str, tuple[Round, ...]]
+    probed_shards: int
+    reads: tuple[Transfer, ...]
+    writes: tuple[Transfer, ...]
+
+    @property
+    def probing(self) -> tuple[str, ...]:
+        """The calls of a probe."""
+        return (*(each.call for each in self.rounds[PROBE]), PROBE)
+
+
+def make_schedule(
+    compiler: Compiler, plan: Plan, every: int, needs: Callable[[str, Call], int]
+) -> Schedule:
+    """`needs` gives the bytes of work that a call takes: its values, and its workers' memory."""
+    planner = _Planner(plan)
+    region, stored = planner.region, DType(plan.format)
+    sizes = {x.path: _elements(x.type) for x in leaves(plan.tree)}
+    weights = {path: region(f"θ.{path}", stored, n) for path, n in sizes.items()}
+    moments = [region(f"{k}.{path}", stored, sizes[path]) for k in "mv" for path in plan.trained]
+    key = region("the key", DType.I64, KEY_WORDS)
+
+    gradient = planner.program(compile_gradient(compiler, plan))
+    first = len(weights) + plan.objective.takes_key
+    end = first + len(plan.objective.tensors)
+    batch = [planner.like(f"batch.{k}", x) for k, x in enumerate(gradient.inputs[first:end])]
+    last = end + len(plan.objective.defaults)
+    optional = zip(gradient.inputs[end:last], plan.objective.defaults, strict=True)
+    rest = [
+        planner.like(f"default.{k}", x) if x else given for k, (x, given) in enumerate(optional)
+    ]
+    defaults = zip(rest, plan.objective.defaults, strict=True)
+    arguments = [*weights.values(), *[key] * plan.objective.takes_key, *batch, *rest]
+
+    pooled, numbers = pooled_shards(compiler, plan), Binding.numbers(plan.dims)
+    totals = [
+        region(f"total {k}", DType.F64, _elements(numbers.type(total.type)))
+        for k, total in enumerate(pooled.totals if pooled else ())
+    ]
+    arguments += [float(plan.replicas), *totals] if pooled else []
+    calls: dict[str, Call] = {}
+
+    def rounds_before(last_call: str) -> tuple[Round, ...]:
+        compiled = compile_rounds(compiler, plan, pooled, training=last_call == GRADIENT)
+        made = []
+        for number, positions in enumerate(pooled.rounds if pooled else ()):
+            name, own = f"{last_call}_round{number}", [totals[k] for k in positions]
+            estimates = [f"the estimate of {total.name} for the {last_call}" for total in own]
+            calls[name] = planner.call(planner.program(compiled[number]), arguments, estimates)
+            made.append(Round(name, tuple(zip(own, calls[name].results, strict=True))))
+        return tuple(made)
+
+    rounds = {GRADIENT: rounds_before(GRADIENT)}
+    names = ["the loss", *(f"g.{path}" for path in plan.trained), "Σ g²"]
+    calls[GRADIENT] = planner.call(gradient, arguments, names)
+    slopes, sums = calls[GRADIENT].results[1:-1], []
+    if plan.replicas > 1:
+        sums = [(region(f"mean {x.name}", DType(plan.sum_format), x.elements), x) for x in slopes]
+        slopes = [total for total, _ in sums]
+        squares = planner.program(compile_squares(compiler, plan))
+        calls[SQUARES] = planner.call(squares, slopes, ["Σ mean g²"])
+
+    state = [*slopes, *(weights[path] for path in plan.trained), *moments]
+    scalars = StepScalars(plan.optimizer, plan.form, plan.total)(1)
+    varying = {len(state) + k: k for k in range(adamw.varying_scalars(plan.form))}
+    update = planner.program(compile_update(compiler, plan))
+    calls[UPDATE] = planner.call(update, [*state, *scalars], ["the rate"], varying)
+    issued = tuple(calls)
+    rounds[PROBE] = rounds_before(PROBE)
+    probe = planner.program(compile_loss(compiler, plan, pooled))
+    calls[PROBE] = planner.call(probe, arguments, ["probe"])
+
+    most = max(needs(name, call) for name, call in calls.items())
+    work = region("the values in between", DType.I64, rounded(most) // DType.I64.size)
+    shuffles = plan.batching.shuffle is not None
+    order = region("the order of the samples", DType.I64, plan.samples.count * shuffles)
+    widest = max(x.size for x in batch) // plan.shard_size
+    sample = region("a sample", DType.I64, rounded(widest) // DType.I64.size)
+    transfers, position = [], 0
+    for each in (*weights.values(), *moments):
+        transfers.append(Transfer(each, position))
+        position += each.size
+    return Schedule(
+        arena=planner.top,
+        threads=plan.options.threads or usable_cores(),
+        regions=tuple(planner.regions),
+        work=work,
+        order=order,
+        sample=sample,
+        every=every,
+        key=key,
+        weights=tuple(weights.values()),
+        batch=tuple(batch),
+        defaults=tuple((x, float(given)) for x, given in defaults if isinstance(x, Region)),
+        sums=tuple(sums),
+        calls=calls,
+        issued=issued,
+        rounds=rounds,
+        # A pooled objective has no value on one shard alone.
+        probed_shards=plan.replicas if pooled else 1,
+        reads=tuple(transfers),
+        writes=tuple(transfers),
+    )
+
+
+def _elements(ty: object) -> int:
+    assert isinstance(ty, TensorType)
+    return math.prod(ty.extents)
+
+
+class _Planner:
+    def __init__(self, plan: Plan) -> None:
+        self.dims, self.top = plan.dims, 0
+        self.regions: list[Region] = []
+        self._copies: dict[tuple[Region, DType], Region] = {}
+
+    def region(self, name: str, dtype: DType, elements: int) -> Region:
+        self.regions.append(made := Region(name, dtype, elements, self.top))
+        self.top += rounded(made.size)
+        return made
+
+    def like(self, name: str, buffer: Buffer | None) -> Region:
+        assert buffer is not None
+        return self.region(
+            name, buffer.dtype, math.prod(evaluate(n, self.dims) for n in buffer.shape)
+        )
+
+    def program(self, compiled: Compiled) -> HostProgram:
+        pipeline = compiled.pipeline
+        _ = pipeline.warnings  # A realization that does not fit is refused here.
+        check_defined(pipeline.differentiated, pipeline.entry, self.dims)
+        Reach(pipeline.options.realization).check(self.dims)
+        return pipeline.host(self.dims, compiled.updates)
+
+    def call(
+        self,
+        program: HostProgram,
+        arguments: Sequence[Any],
+        results: Sequence[str],
+        varying: Mapping[int, int] | None = None,
+    ) -> Call:
+        """An argument is a region or a number. `varying` maps leaves to the step's scalars."""
+        found: list[Region | None] = []
+        conversions = []
+        for buffer, given in zip(program.inputs, arguments, strict=True):
+            if buffer and buffer.dtype is not given.dtype:
+                if (given, buffer.dtype) not in self._copies:
+                    copy = self.like(f"{given.name} in {buffer.dtype}", buffer)
+                    self._copies[given, buffer.dtype] = copy
+                conversions.append((self._copies[given, buffer.dtype], given))
+                given = conversions[-1][0]
+            found.append(given if buffer else None)
+        names = iter(results)
+        found += [
+            self.like(next(names), x) if isinstance(x, Buffer) and x.home is Home.OUTPUT else None
+            for x in program.outputs
+        ]
+        scalars = [
+            Scalar(
+                word,
+                to_float(value_of(x, arguments, self.dims)),
+                (varying or {}).get(x.leaf) if isinstance(x, Given) else None,
+            )
+            for word, x in enumerate(program.scalars)
+        ]
+        values = arena_of(program, self.dims)
+        return Call(program, tuple(found), tuple(conversions), tuple(scalars), values)

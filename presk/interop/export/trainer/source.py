@@ -1,0 +1,196 @@
+"""A trainer's plan as C: `schedule.c`, which defines what `trainer.h` declares."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from presk.backends.cpu.program import launches, runs_of
+from presk.data.container import Header
+from presk.data.leaf_table import shapes_of, table_line
+from presk.data.matching import batch_axis
+from presk.data.state import state_header
+from presk.data.weights import bare_name
+from presk.interop.export.c.text import comment, double, filled, listed, string
+from presk.interop.export.trainer.schedule import (
+    GRADIENT,
+    PROBE,
+    SQUARES,
+    UPDATE,
+    Call,
+    Region,
+    Schedule,
+)
+from presk.running.train.plan import Plan
+from presk.types import Binding
+from presk.types.polynomial import evaluate
+
+DRIVER = Path(__file__).with_name("driver")
+
+
+def schedule_source(
+    plan: Plan, schedule: Schedule, data: Header, hosts: Iterable[str], texts: Mapping[str, str]
+) -> str:
+    """`hosts` are the functions `run_NAME` of the calls, and `texts` further fields of `RUN`."""
+    tables = _tables(plan, schedule, data)
+    fields = {name: string(text) for name, text in texts.items()} | _fields(plan, schedule)
+    fields |= {"sample_type": string(data.type_text)}
+    fields |= {name: name if rows else "NULL" for name, (_, rows) in tables.items()}
+    for name in ("columns", "weights", "sums", "reads", "writes"):
+        fields[f"{name[:-1]}_count"] = str(len(tables[name][1]))
+    fields["trained_count"] = str(len(plan.trained))
+    for name in (GRADIENT, PROBE):
+        fields[f"{name}_round_count"] = str(len(schedule.rounds[name]))
+    issued = {*schedule.issued, *schedule.probing}
+    return filled(
+        DRIVER / "schedule.c.in",
+        title=comment(f"Training `{plan.objective.entry.name}`: the calls, and where all lies."),
+        hosts="\n\n".join(hosts),
+        defaults="".join(
+            f"    presk_convert({_pointer(x)}, {_dtype(x)}, &(double){{{double(value)}}}, "
+            "PRESK_F64, 1);\n"
+            for x, value in schedule.defaults
+        ),
+        calls="\n\n".join(
+            _call(name, schedule.calls[name] if name in issued else None, schedule.work)
+            for name in dict.fromkeys((*schedule.calls, SQUARES))
+        ),
+        tables="\n".join(
+            listed(rows, f"static const {ty} {name}[] = {{", "};")
+            for name, (ty, rows) in tables.items()
+            if rows
+        ),
+        fields="\n".join(f"    .{name} = {value}," for name, value in fields.items()),
+    )
+
+
+def _call(name: str, call: Call | None, work: Region) -> str:
+    step = ", const double *step" * (name == UPDATE)
+    head = f"void call_{name}(char *arena{step}) {{"
+    if call is None:
+        return f"{head} (void)arena; }} /* The gradient's call has done it. */"
+    words = [
+        f"[{x.word}] = {double(x.first) if x.source is None else f'step[{x.source}]'}"
+        for x in call.scalars
+    ]
+    leaves = [_pointer(x) if x else "NULL" for x in call.leaves]
+    lines = [
+        head,
+        listed(words or ["0"], "    const double scalars[] = {", "};"),
+        listed(leaves, "    void *const leaves[] = {", "};"),
+        *(
+            f"    presk_convert({_pointer(to)}, {_dtype(to)}, {_pointer(x)}, {_dtype(x)}, "
+            f"{x.elements});"
+            for to, x in call.conversions
+        ),
+        f"    run_{name}({_pointer(work)}, scalars, leaves);",
+        "}",
+    ]
+    return "\n".join(lines)
+
+
+def _tables(plan: Plan, schedule: Schedule, data: Header) -> dict[str, tuple[str, list[str]]]:
+    """The type and the rows of each."""
+    tensors = map(Binding.numbers(plan.dims).tensor, plan.objective.tensors)
+    outer = [math.prod(ty.extents[: batch_axis(ty)]) for ty in tensors]
+    columns = zip(schedule.batch, outer, strict=True)
+    sample = data.layout(data.sample).columns
+    weights = dict(zip(plan.paths, schedule.weights, strict=True))
+    names = [string(table_line(path, shape)) for path, shape in shapes_of(plan.tree).items()]
+    places = {path: place for place, path in enumerate(plan.trained)}
+    totals: list[tuple[Region, Region]] = []
+    rounds: dict[str, list[str]] = {GRADIENT: [], PROBE: []}
+    for name, rows in rounds.items():
+        for each in schedule.rounds[name]:
+            rows.append(f"{{call_{each.call}, {len(totals)}, {len(each.totals)}}}")
+            totals += each.totals
+    return {
+        **{f"{name}_rounds": ("pooling_round", rows) for name, rows in rounds.items()},
+        "totals": ("summand", [f"{{{_region(a)}, {_region(b)}}}" for a, b in totals]),
+        "weight_names": ("char *const", names),
+        "trained_places": ("ptrdiff_t", [str(places.get(path, -1)) for path in plan.paths]),
+        "columns": ("column", [f"{{{_region(x)}, {n}}}" for x, n in columns]),
+        "sample_leaves": (
+            "presk_leaf",
+            [f"{{{min(x.bound or 0, 2**63)}u, {x.elements}}}" for x in sample],
+        ),
+        "weight_leaves": ("presk_leaf", [f"{{0, {x.elements}}}" for x in schedule.weights]),
+        "weights": ("region", [_region(x) for x in schedule.weights]),
+        "trained": ("region", [_region(weights[path]) for path in plan.trained]),
+        "sums": ("summand", [f"{{{_region(a)}, {_region(b)}}}" for a, b in schedule.sums]),
+        "reads": ("region", [_region(x.region) for x in schedule.reads]),
+        "writes": ("region", [_region(x.region) for x in schedule.writes]),
+    }
+
+
+def _fields(plan: Plan, schedule: Schedule) -> dict[str, str]:
+    optimizer, batching, calls = plan.optimizer, plan.batching, schedule.calls
+
+    def issued(name: str) -> int:
+        runs = (runs_of(loops) for _, loops in launches(calls[name].program.body))
+        return sum(evaluate(n, plan.dims) for n in runs)
+
+    once = (SQUARES, UPDATE)
+    per_update = (issued(x) * (1 if x in once else plan.replicas) for x in schedule.issued)
+    counts = {
+        "seed": plan.seed,
+        "total": plan.total,
+        "steps": plan.steps,
+        "every": schedule.every,
+        "samples": plan.samples.count,
+        "batch": batching.size,
+        "replicas": plan.replicas,
+        "per_epoch": batching.per_epoch(plan.samples.count),
+        "shuffle_seed": batching.shuffle or 0,
+        "shuffles": int(batching.shuffle is not None),
+        "arena": schedule.arena,
+        "update_launches": sum(per_update),
+        "probe_launches": sum(map(issued, schedule.probing)) * schedule.probed_shards,
+        "probed_shards": schedule.probed_shards,
+    }
+    reals = {
+        "lr": optimizer.lr,
+        "warmup": optimizer.schedule.warmup,
+        "beta1": optimizer.betas[0],
+        "beta2": optimizer.betas[1],
+        "eps": optimizer.eps,
+        "largest_norm": plan.largest_norm,
+    }
+    regions = {
+        "key": schedule.key,
+        "order": schedule.order,
+        "sample": schedule.sample,
+        "loss": calls[GRADIENT].results[0],
+        "squares": calls.get(SQUARES, calls[GRADIENT]).results[-1],
+        "rate": calls[UPDATE].results[0],
+        "probe": calls[PROBE].results[0],
+    }
+    run = plan.identity
+    arrays = {"state_header": state_header(run, 0), "first_run_digest": run.first_run_digest}
+    return {
+        "model": string(bare_name(plan.tree)),
+        "weights_type": string(f"params {bare_name(plan.tree)}"),
+        "form": plan.form.upper(),
+        "schedule": optimizer.schedule.kind.upper(),
+        **{name: f"{n}u" for name, n in counts.items()},
+        **{name: double(float(x)) for name, x in reals.items()},
+        **{name: _region(x) for name, x in regions.items()},
+        **{name: _bytes(name, data) for name, data in arrays.items()},
+    }
+
+
+def _bytes(field: str, data: bytes) -> str:
+    return listed(map(str, data), f"    .{field} = {{", "}").partition(" = ")[2]
+
+
+def _dtype(region: Region) -> str:
+    return f"PRESK_{region.dtype.name}"
+
+
+def _pointer(region: Region) -> str:
+    return f"arena + {region.offset}"
+
+
+def _region(region: Region) -> str:
+    return f"{{{region.offset}, {region.elements}, {_dtype(region)}}}"

@@ -1,0 +1,277 @@
+"""From a model's config.json to its program.
+
+Each schema has the fields that transformers' code for the architecture computes with, and their
+defaults there. A value that the program cannot follow is refused by name.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta, Struct
+
+from presk.data.json_input import validate
+from presk.diag import Code
+from presk.interop.published.blueprint import Blueprint, activation, one_of, unsupported
+
+Config = Mapping[str, Any]
+T = TypeVar("T")
+
+_Size = Annotated[int, Meta(ge=1, le=2**48)]
+_Positive = Annotated[float, Meta(gt=0, le=1e300)]
+
+# Each of these changes the network, whatever its architecture, unless it is absent or empty.
+_ADDITIONS = (
+    "add_cross_attention",
+    "attention_chunk_size",
+    "auto_map",
+    "is_encoder_decoder",
+    "kv_sharing_modes",
+    "num_kv_shared_layers",
+    "per_layer_config",
+    "pruned_heads",
+    "quantization_config",
+    "sliding_window",
+    "transformers_weights",
+)
+_GPT_ALIASES = {
+    "hidden_size": "n_embd",
+    "max_position_embeddings": "n_positions",
+    "num_attention_heads": "n_head",
+    "num_hidden_layers": "n_layer",
+}
+_BERT_HEAD = "-- The head.\n"
+_BERT_WITHOUT_HEAD = """module Bert {
+  use encoder : Encoder
+
+  fn hidden(text : Text, segments : Segments, present : Present) -> Stream =
+    encoder.apply(text, segments, present)
+}
+
+fn hidden(θ : params Bert, text : Text, segments : Segments, present : Present) -> Stream =
+  Bert.hidden(θ, text, segments, present)
+
+-- With no head, the loss draws the first token's vector to a target.
+fn loss(θ : params Bert, batch : (Text, Segments, Present, ℝ[batch: B, model: D])) -> ℝ[] =
+  let (text, segments, present, target) = batch
+  mean((hidden(θ, text, segments, present)[seq: 0] - target)^2)
+"""
+
+
+class _Gpt(Struct):
+    vocab_size: _Size = 50257
+    n_positions: _Size = 1024
+    n_embd: _Size = 768
+    n_layer: _Size = 12
+    n_head: _Size = 12
+    n_inner: _Size | None = None
+    activation_function: str = "gelu_new"
+    layer_norm_epsilon: _Positive = 1e-5
+    scale_attn_weights: bool = True
+    tie_word_embeddings: bool = True
+
+
+class _Llama(Struct):
+    vocab_size: _Size = 32000
+    max_position_embeddings: _Size = 2048
+    hidden_size: _Size = 4096
+    intermediate_size: _Size = 11008
+    num_hidden_layers: _Size = 32
+    num_attention_heads: _Size = 32
+    num_key_value_heads: _Size | None = None
+    head_dim: _Size | None = None
+    hidden_act: str = "silu"
+    rms_norm_eps: _Positive = 1e-6
+    tie_word_embeddings: bool = False
+    pad_token_id: int | None = None
+    rope_scaling: dict[str, Any] | None = None
+    rope_parameters: dict[str, Any] | None = None
+
+
+class _Rotary(Struct):
+    rope_theta: _Positive = 10000.0
+    rope_type: str | None = None
+    type: str = "default"
+    partial_rotary_factor: float | None = None
+
+
+class _Stretch(Struct):
+    factor: _Positive
+
+
+class _StretchByBand(_Stretch):
+    low_freq_factor: _Positive
+    high_freq_factor: _Positive
+    original_max_position_embeddings: _Size
+
+
+class _Bert(Struct):
+    vocab_size: _Size = 30522
+    max_position_embeddings: _Size = 512
+    type_vocab_size: _Size = 2
+    hidden_size: _Size = 768
+    intermediate_size: _Size = 3072
+    num_hidden_layers: _Size = 12
+    num_attention_heads: _Size = 12
+    hidden_act: str = "gelu"
+    layer_norm_eps: _Positive = 1e-12
+    pad_token_id: int | None = 0
+
+
+class _Classes(Struct):
+    architectures: list[str] | None = None
+
+
+class _Layers(Struct):
+    layer_types: list[str] | None = None
+
+
+def blueprint_of(config: Config) -> Blueprint:
+    builders: dict[str, Callable[[Config], Blueprint]] = {
+        "gpt2": _gpt,
+        "llama": _llama,
+        "bert": _bert,
+    }
+    one_of("model_type", config.get("model_type"), builders)
+    _absent(config, *_ADDITIONS)
+    for kind in _read(config, _Layers).layer_types or ():
+        one_of("layer_types", kind, ["full_attention"])
+    return builders[config["model_type"]](config)
+
+
+def _read(config: Config, schema: type[T]) -> T:
+    return validate(config, schema, "the model's config.json", Code.E9005)
+
+
+def _absent(config: Config, *settings: str) -> None:
+    for setting in settings:
+        if config.get(setting):
+            raise unsupported(setting, config[setting], "only models without it")
+
+
+def _fixed(config: Config, **values: object) -> None:
+    for setting, value in values.items():
+        one_of(setting, config.get(setting, value), [value])
+
+
+def _class_name(config: Config, *known: str) -> str:
+    """The class that was saved, which says what head the model has."""
+    names = _read(config, _Classes).architectures or known[:1]
+    for name in names:
+        one_of("architectures", name, known)
+    return names[0]
+
+
+def _divides(setting: str, value: int, whole: str, total: int) -> None:
+    if total % value:
+        raise unsupported(setting, value, f"only divisors of `{whole}`, which is {total}")
+
+
+def _gpt(config: Config) -> Blueprint:
+    _class_name(config, "GPT2LMHeadModel", "GPT2Model")
+    _absent(config, "scale_attn_by_inverse_layer_idx")
+    _fixed(config, is_causal=True)
+    aliases = {own: config[alias] for alias, own in _GPT_ALIASES.items() if alias in config}
+    c = _read({**config, **aliases}, _Gpt)
+    _divides("n_head", c.n_head, "n_embd", c.n_embd)
+    plan = (
+        Blueprint.shipped("gpt", "GPT", c.vocab_size)
+        .sized(CTX=c.n_positions, D=c.n_embd, H=c.n_head, L=c.n_layer)
+        .edited("+ 1e-5)", f"+ {c.layer_norm_epsilon!r})")
+        .with_head(tied=c.tie_word_embeddings)
+    )
+    if c.n_inner is not None:
+        plan = plan.edited("{D, 4*D}", f"{{D, {c.n_inner}}}").edited("{4*D,", f"{{{c.n_inner},")
+    if not c.scale_attn_weights:
+        plan = plan.edited("overlap / sqrt(HD : ℝ)", "overlap")
+    if c.activation_function != "gelu_new":
+        [own] = re.findall(r"^-- The builtin `gelu`.*\n(?:.+\n)+", plan.text, re.MULTILINE)
+        plan = plan.edited(own, activation("activation_function", c.activation_function))
+        plan = plan.edited("gelu_tanh(", "activation(")
+    return plan
+
+
+def _llama(config: Config) -> Blueprint:
+    _class_name(config, "LlamaForCausalLM", "LlamaModel")
+    _absent(config, "attention_bias", "mlp_bias", "rope_interleaved")
+    _fixed(config, is_causal=True)
+    c = _read(config, _Llama)
+    heads = c.num_attention_heads
+    key_heads, width = c.num_key_value_heads or heads, c.head_dim or c.hidden_size // heads
+    _divides("num_key_value_heads", key_heads, "num_attention_heads", heads)
+    if width % 2 or not width:
+        raise unsupported("head_dim", width, "only even widths")
+    plan = (
+        Blueprint.shipped("llama", "Llama", c.vocab_size)
+        .sized(CTX=c.max_position_embeddings, D=c.hidden_size, H=heads)
+        .sized(KV=key_heads, HD=width, L=c.num_hidden_layers, FFN=c.intermediate_size)
+        .edited("f64 = 1e-5", f"f64 = {c.rms_norm_eps!r}")
+        .with_head(tied=c.tie_word_embeddings)
+        .with_padding(c.pad_token_id, "Llama")
+    )
+    if c.hidden_act != "silu":
+        function = activation("hidden_act", c.hidden_act)
+        plan = plan.edited("opening * sigmoid(opening)", "activation(opening)")
+        plan = plan.edited("module GatedMLP", f"{function}\nmodule GatedMLP")
+    inner = c.rope_scaling or c.rope_parameters or {}
+    outer = {key: config[key] for key in ("rope_theta", "partial_rotary_factor") if key in config}
+    if any(isinstance(value, dict) for value in inner.values()):
+        raise unsupported("rope_parameters", inner, "only one rotation for all layers")
+    # Unlike the other settings, this one counts for more outside than inside.
+    trained = "original_max_position_embeddings"
+    context = config.get(trained, inner.get(trained, c.max_position_embeddings))
+    return _with_rotary(plan, {**outer, **inner, trained: context})
+
+
+def _with_rotary(plan: Blueprint, settings: Config) -> Blueprint:
+    rotary = _read(settings, _Rotary)
+    kind = rotary.rope_type or rotary.type
+    one_of("rope_type", kind, ["default", "linear", "llama3"])
+    one_of("partial_rotary_factor", rotary.partial_rotary_factor, [None, 1.0])
+    if not rotary.rope_theta.is_integer() or rotary.rope_theta >= 2**64:
+        raise unsupported("rope_theta", rotary.rope_theta, "only whole numbers below 2^64")
+    plan = plan.sized(THETA=int(rotary.rope_theta))
+    if kind == "default":
+        return plan
+    if kind == "linear":
+        return plan.edited("* speed)", f"* (speed / {_read(settings, _Stretch).factor!r}))")
+    band = _read(settings, _StretchByBand)
+    low, high = band.low_freq_factor, band.high_freq_factor
+    if high <= low:
+        raise unsupported("high_freq_factor", high, "only values above `low_freq_factor`")
+    turns = f"speed * {band.original_max_position_embeddings / math.tau!r}"
+    slowing = (
+        "    -- The fewer turns a pair made over the first training's context, the more it slows.\n"
+        f"    let kept  = clamp(({turns} - {low!r}) / {high - low!r}, 0, 1)\n"
+        f"    let eased = speed * (kept + (1 - kept) / {band.factor!r})\n"
+    )
+    return plan.edited("    let angle", f"{slowing}    let angle").edited("* speed)", "* eased)")
+
+
+def _bert(config: Config) -> Blueprint:
+    name = _class_name(config, "BertForMaskedLM", "BertForPreTraining", "BertModel")
+    _absent(config, "is_decoder", "is_causal")
+    _fixed(config, position_embedding_type="absolute")
+    c = _read(config, _Bert)
+    _divides("num_attention_heads", c.num_attention_heads, "hidden_size", c.hidden_size)
+    plan = (
+        replace(Blueprint.shipped("bert", "Bert", c.vocab_size), generates=False)
+        .sized(CTX=c.max_position_embeddings, SEGMENTS=c.type_vocab_size)
+        .sized(D=c.hidden_size, H=c.num_attention_heads, L=c.num_hidden_layers)
+        .sized(FFN=c.intermediate_size)
+        .edited("+ 1e-12)", f"+ {c.layer_norm_eps!r})")
+        .edited(activation("hidden_act", "gelu"), activation("hidden_act", c.hidden_act))
+        .with_padding(c.pad_token_id, "Encoder")
+    )
+    if name == "BertModel":
+        names = {path: rule for path, rule in plan.names.items() if path.startswith("encoder.")}
+        text = plan.text.partition(_BERT_HEAD)[0] + _BERT_WITHOUT_HEAD
+        return replace(plan, text=text, names=names)
+    _fixed(config, tie_word_embeddings=True)
+    decoder = "cls.predictions.decoder"
+    copies = {f"{decoder}.weight": "encoder.tokens", f"{decoder}.bias": "bias"}
+    return replace(plan, copies=copies)

@@ -1,0 +1,121 @@
+"""A published model, opened: its checked program, and the way from its tensors."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from presk.data.files import StrPath
+from presk.data.importing import Leftovers, import_file, import_tree
+from presk.data.json_input import read_json, validate
+from presk.data.listeners import Note, Progress, ignore
+from presk.data.sources import open_source
+from presk.data.sources.tensor import same_reals
+from presk.diag import Code, PreskError
+from presk.diag.text import read_bytes
+from presk.interop.published import hub
+from presk.interop.published.architectures import blueprint_of
+from presk.interop.published.blueprint import Blueprint
+from presk.interop.published.generation import Decoding, read_decoding
+from presk.language import front
+from presk.types import TreeType
+
+PROGRAM, SERVING, WEIGHTS, MAP = "model.psk", "serve.psk", "weights.psk.d", "map.json"
+# The files that only some models have.
+OPTIONAL = (SERVING, hub.TOKENIZER)
+
+# Older checkpoints store these tables, which the programs compute.
+_BUFFERS = re.compile(r"(.*\.)?(rotary_emb\.inv_freq|embeddings\.position_ids)")
+
+
+@dataclass(frozen=True)
+class Published:
+    """`names` is the weight map, spelt as this checkpoint spells its tensors."""
+
+    folder: Path
+    config: Mapping[str, Any]
+    blueprint: Blueprint
+    decoding: Decoding
+    checked: front.Checked
+    names: Mapping[str, Any]
+
+    @property
+    def tree(self) -> TreeType:
+        return self.checked.tree(self.blueprint.module)
+
+    @property
+    def tokenizer(self) -> Path | None:
+        path = self.folder / hub.TOKENIZER
+        return path if path.exists() else None
+
+    def read(self, note: Note) -> Any:
+        value, leftovers = import_tree(self.tree, self.folder, self.names)
+        self._report(leftovers, note)
+        return value
+
+    def texts(self) -> dict[str, bytes]:
+        """The files of `presk pull`, but for the weights."""
+        texts = {PROGRAM: self.blueprint.text, MAP: json.dumps(self.names, indent=2) + "\n"}
+        if self.blueprint.generates:
+            weights = WEIGHTS.removesuffix(".psk.d")
+            texts[SERVING] = self.blueprint.serving(PROGRAM, weights, self.decoding.stop)
+        files = {name: text.encode() for name, text in texts.items()}
+        return files | ({hub.TOKENIZER: _of_any_length(self.tokenizer)} if self.tokenizer else {})
+
+    def write_weights(self, path: Path, note: Note, progress: Progress = ignore) -> None:
+        self._report(import_file(path, self.tree, self.folder, self.names, progress=progress), note)
+
+    def _report(self, leftovers: Leftovers, note: Note) -> None:
+        unknown = (name for name in leftovers.unused if name not in self.blueprint.copies)
+        named = Leftovers(tuple(name for name in unknown if not _BUFFERS.fullmatch(name)), ())
+        for remark in named.remarks:
+            note(remark)
+        if settings := self.decoding.unfollowed:
+            listed = ", ".join(f"`{name}`" for name in settings)
+            note(f"`continuation` draws from the plain softmax, without the model's {listed}")
+        if self.tokenizer is None:
+            note(f"the model has no {hub.TOKENIZER}, so it comes without a tokenizer")
+
+
+def open_published(model: StrPath, revision: str | None = None) -> Published:
+    folder = hub.description(model, revision)
+    path = folder / hub.CONFIG
+    config = validate(read_json(path, Code.E9005), dict[str, Any], str(path), Code.E9005)
+    blueprint = blueprint_of(config)
+    decoding = read_decoding(folder, blueprint.vocabulary) if blueprint.generates else Decoding()
+    checked = front.loads(blueprint.whole(decoding.stop), name=PROGRAM)
+    tensors = open_source(hub.with_weights(model, folder))
+    names = {path: _respelled(rule, tensors) for path, rule in blueprint.names.items()}
+    for copy, leaf in blueprint.copies.items():
+        if copy in tensors and names[leaf] not in tensors:
+            names[leaf] = copy
+            continue
+        pair = [tensors[name] for name in (copy, names[leaf]) if name in tensors]
+        if len(pair) == 2 and not same_reals(*pair):
+            message = f"`{copy}` differs from `{names[leaf]}`, though the model ties the two"
+            advice = (
+                f"if they are meant to differ, set `tie_word_embeddings` to false in {hub.CONFIG}"
+            )
+            raise PreskError(Code.E9005, message, help=advice)
+    return Published(folder, config, blueprint, decoding, checked, names)
+
+
+def _of_any_length(tokenizer: Path) -> bytes:
+    """The file, without its request to cut or pad every text to one length."""
+    members = validate(read_json(tokenizer, Code.E9004), dict[str, Any], str(tokenizer), Code.E9004)
+    if not members.get("truncation") and not members.get("padding"):
+        return read_bytes(tokenizer)
+    return json.dumps(members | {"truncation": None, "padding": None}).encode()
+
+
+def _respelled(rule: Any, available: Collection[str]) -> Any:
+    """A model saved without its head has no prefix, and the first BERTs say `gamma` and `beta`."""
+    if not isinstance(rule, str):
+        return {**rule, "from": _respelled(rule["from"], available)}
+    old = rule.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+    spellings = (each for name in (rule, old) for each in (name, name.partition(".")[2]))
+    return next((name for name in spellings if name.replace("{l}", "0") in available), rule)

@@ -1,0 +1,62 @@
+"""A published model with other weights, as a folder that transformers loads."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from presk.data.exporting import tree_tensors
+from presk.data.files import atomic_write, reading, together
+from presk.data.sources import INDEX, SINGLE, open_source
+from presk.data.sources.safetensors import shard_homes, write_file
+from presk.interop.published import hub
+from presk.interop.published.model import Published
+
+# The names under which libraries keep a model's weights. A copy would hold the old ones.
+_WEIGHTS = re.compile(
+    r"(model|pytorch_model|tf_model|flax_model|rust_model|consolidated)\b.*"
+    r"\.(safetensors|bin|h5|msgpack|ot|pth|index\.json)"
+    r"|.*\.(onnx|onnx_data|gguf|tflite|mlmodel|mlpackage)|openvino_model.*"
+)
+# sentence-transformers keeps the layers that follow the model in folders such as `2_Dense`.
+_LATER_LAYER = re.compile(r"[0-9]+_.*")
+
+
+def save(model: Published, value: Any, folder: Path) -> None:
+    """Every tensor and file that is no parameter of the program is kept as it is."""
+    original = open_source(model.folder)
+    tensors = original | tree_tensors(model.tree, value, model.names, like=model.folder)
+    for copy, leaf in model.blueprint.copies.items():
+        if copy in original:
+            tensors[copy] = tensors[model.names[leaf]]
+    # transformers rounds the weights to the type that the configuration names.
+    config = {key: x for key, x in model.config.items() if key != "torch_dtype"}
+    index = model.folder / INDEX
+    shards = shard_homes(index).values() if index.exists() else ()
+    skipped = {model.folder / name for name in (hub.CONFIG, *shards)}
+    others = [path for path in _other_files(model.folder, folder) if path not in skipped]
+    with together(folder):
+        write_file(folder / SINGLE, tensors)
+        with atomic_write(folder / hub.CONFIG) as file:
+            file.write(json.dumps(config | {"dtype": "float32"}, indent=2).encode())
+        for path in others:
+            with reading(path) as old, atomic_write(folder / path.relative_to(model.folder)) as new:
+                shutil.copyfileobj(old, new)
+
+
+def _other_files(source: Path, target: Path) -> Iterator[Path]:
+    """All but hidden files, the weights in any format, and folders that hold such weights."""
+    for place, folders, names in os.walk(source):
+        here = Path(place)
+        is_layer = bool(_LATER_LAYER.fullmatch(here.relative_to(source).as_posix()))
+        weights = set() if is_layer else set(filter(_WEIGHTS.fullmatch, (*names, *folders)))
+        if here != source and (weights or os.path.realpath(here) == os.path.realpath(target)):
+            folders.clear()
+            continue
+        folders[:] = sorted(x for x in folders if x not in weights and not x.startswith("."))
+        yield from (here / x for x in sorted(names) if x not in weights and not x.startswith("."))

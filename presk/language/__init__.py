@@ -1,0 +1,1 @@
+"""The source language: its syntax, its checker, and programs as equations."""

@@ -1,0 +1,80 @@
+"""The typing rules of masks, of choices by value, and of `stop_grad`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from presk.core import ops
+from presk.diag import Code
+from presk.language.front import terms, typed
+from presk.language.front.broadcast import line_up
+from presk.language.front.site import Builtin, Site
+from presk.language.front.solver import kind_of
+from presk.language.front.terms import Tensor
+from presk.language.syntax import tree
+from presk.types import Axis, Element
+
+
+def _logical(family: type[ops.Logical], at: Site, *masks: typed.Expr) -> typed.Expr:
+    result, align = line_up(at.context, {m: at.tensor(m, Element.BOOL) for m in masks}, at.name)
+    return at.result(family(align=align), result, *masks)
+
+
+def _where(at: Site, mask: typed.Expr, *branches: typed.Expr) -> typed.Expr:
+    tensors = {mask: at.tensor(mask, Element.BOOL)}
+    tensors |= {branch: at.tensor(branch) for branch in map(at.real, branches)}
+    result, align = line_up(at.context, tensors, at.name)
+    return at.result(ops.Where(align=align), replace(result, element=Element.REAL), *tensors)
+
+
+def _extreme(family: type[ops.Maximum], at: Site, name: tree.Name, x: typed.Expr) -> typed.Expr:
+    tensor = at.tensor(x)
+    axis = at.context.axis(tensor, name)
+    return at.result(family(axis), tensor.spliced(axis, 1), x)
+
+
+def _index(at: Site, axis: Axis, x: typed.Expr) -> typed.Expr:
+    result = replace(at.tensor(x), element=Element.INDEX, bound=axis.length)
+    return at.result(ops.IndexOf(axis), result, x)
+
+
+def _take(at: Site, x: typed.Expr, *indices: typed.Expr) -> typed.Expr:
+    context, source = at.context, at.tensor(x)
+    if source.prefix is not None or len(source.axes) != len(indices):
+        message = (
+            f"`take` needs a closed shape with one axis for each of its {len(indices)} indices"
+        )
+        raise context.refusal(Code.E2003, message, x)
+    first = at.tensor(indices[0], Element.INDEX)
+    for axis, index in zip(source.axes, indices, strict=True):
+        tensor = at.tensor(index, Element.INDEX)
+        assert tensor.bound is not None
+        with context.matching(f"this index does not fit the axis `{axis}`", index, x):
+            context.solver.equate(axis.length, tensor.bound)
+        with context.matching("the indices of `take` must have one shape", index, indices[0]):
+            context.solver.unify_shapes(first, tensor)
+    return at.result(ops.Take(), Tensor(Element.REAL, first.axes, first.prefix), x, *indices)
+
+
+def _stop_grad(at: Site, x: typed.Expr) -> typed.Expr:
+    term = at.context.type_of(x)
+    if not isinstance(term, terms.Tree) and not (
+        isinstance(term, Tensor) and term.element is Element.REAL
+    ):
+        message = f"`stop_grad` needs a real tensor or a parameter tree, not {kind_of(term)}"
+        raise at.context.refusal(Code.E2002, message, x)
+    return at.result(ops.StopGrad(), term, x)
+
+
+CHOICES = {
+    "and": Builtin(["m, n"], partial(_logical, ops.And)),
+    "or": Builtin(["m, n"], partial(_logical, ops.Or)),
+    "not": Builtin(["m"], partial(_logical, ops.Not)),
+    "where": Builtin(["m, a, b"], _where),
+    "maximum": Builtin(["axis a, x"], partial(_extreme, ops.Maximum)),
+    "minimum": Builtin(["axis a, x"], partial(_extreme, ops.Minimum)),
+    "index": Builtin(["a: n, x"], _index),
+    "take": Builtin(["x, i, …"], _take),
+    "stop_grad": Builtin(["x"], _stop_grad),
+}

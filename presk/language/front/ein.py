@@ -1,0 +1,102 @@
+"""The typing rule of `ein`, with its relabelling."""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import takewhile
+
+from presk.core import ops
+from presk.diag import Code, Span, did_you_mean
+from presk.language.front import typed
+from presk.language.front.context import Context
+from presk.language.front.report import fault
+from presk.language.front.terms import Tensor
+from presk.language.syntax import tree
+from presk.types import Axis, Dim, Element
+
+Labelled = list[tuple[str, Dim]]
+
+
+def ein(context: Context, syntax: tree.Ein) -> typed.Expr:
+    operands = context.beside_tensors(*[context.infer(each) for each in _factors(syntax.body)])
+    inputs = [_labelled(context, operand) for operand in operands]
+    output = [name.text for name in syntax.output]
+    if len(inputs) == 2:
+        inputs[1] = _relabelled(context, inputs[0], inputs[1], output, syntax.span)
+
+    lengths: dict[str, tuple[Dim, typed.Expr]] = {}
+    for operand, axes in zip(operands, inputs, strict=True):
+        for label, length in axes:
+            first, owner = lengths.setdefault(label, (length, operand))
+            nodes = dict.fromkeys([operand, owner])
+            with context.matching(f"the axes named `{label}` do not agree", *nodes):
+                context.solver.equate(first, length)
+    for position, name in enumerate(syntax.output):
+        if name.text not in lengths:
+            raise fault(
+                Code.E2007,
+                f"the output axis `{name.text}` is in no operand",
+                name.span,
+                "asked for here",
+                also=[context.typed_label(operand) for operand in operands],
+                help=did_you_mean(name.text, lengths),
+            )
+        if name.text in output[:position]:
+            message = f"the output axis `{name.text}` is listed twice"
+            raise fault(Code.E2007, message, name.span, "again here")
+
+    primitive = ops.Ein(tuple(tuple(label for label, _ in axes) for axes in inputs), tuple(output))
+    result = Tensor(Element.REAL, tuple(Axis(lengths[name][0], name) for name in output))
+    return context.operation(primitive, result, syntax.span, *operands)
+
+
+def _factors(body: tree.Expr) -> list[tree.Expr]:
+    if not isinstance(body, tree.Chain):
+        return [body]
+    stars = list(takewhile(lambda link: link.operator.text == "*", reversed(body.links)))
+    if not stars:
+        return [body]
+    parts = [tree.without_last(body, len(stars)), *(link.operand for link in reversed(stars))]
+    return [factor for part in parts for factor in _factors(part)]
+
+
+def _labelled(context: Context, operand: typed.Expr) -> Labelled:
+    term = context.type_of(operand)
+    if not isinstance(term, Tensor) or term.element is not Element.REAL:
+        raise context.refusal(Code.E2007, "an operand of `ein` must be a real tensor", operand)
+    if term.prefix is not None or None in term.names:
+        message = "an operand of `ein` needs a closed shape with every axis named"
+        help = "pass it through a function whose result type names the axes"
+        raise context.refusal(Code.E2007, message, operand, help=help)
+    return [(axis.name, axis.length) for axis in term.axes if axis.name]
+
+
+def _relabelled(
+    context: Context, left: Labelled, right: Labelled, output: list[str], span: Span
+) -> Labelled:
+    """The right operand, with each shared axis renamed to the one copy that asks for it."""
+    solver = context.solver
+    on_left = dict(reversed(left))
+    for name in dict(left):
+        on_right = dict(reversed(right))
+        if name not in on_right:
+            continue
+        copies = [each for each in output if each not in on_left and each not in on_right]
+        copies = [each for each in dict.fromkeys(copies) if _is_copy(each, name)]
+        for each, length in (on_left | on_right).items():
+            in_one = (each in on_left) != (each in on_right)
+            if _is_copy(each, name) and in_one and each not in output:
+                same_length = partial(solver.equate, on_left[name], length)
+                copies += [] if solver.attempt(same_length, keep=False) else [each]
+        if len(copies) > 1:
+            listed = " or ".join(f"`{each}`" for each in sorted(copies))
+            message = f"the right operand's `{name}` could be read as {listed}"
+            raise fault(Code.E2007, message, span, "ambiguous", help="rename one of those axes")
+        if copies:
+            right = [(copies[0] if each == name else each, length) for each, length in right]
+    return right
+
+
+def _is_copy(candidate: str, name: str) -> bool:
+    suffix = candidate[len(name) :]
+    return candidate.startswith(name) and suffix.isascii() and suffix.isdigit()

@@ -1,0 +1,245 @@
+"""Elaboration: gives a meaning to every declaration, short of typing the functions' bodies."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from presk.diag import Code, Label, PreskError, did_you_mean
+from presk.language.front import terms
+from presk.language.front.annotations import resolve_init, resolve_module, resolve_type, with_hidden
+from presk.language.front.assertions import check_assertion
+from presk.language.front.program import File, Module, Param, Parameter, Program, Signature, Use
+from presk.language.front.report import Report, fault
+from presk.language.front.scope import NATURALS, Scope, natural
+from presk.language.front.terms import Term
+from presk.language.front.trees import Trees
+from presk.language.syntax import tree
+from presk.types import DimVar, Element
+from presk.types.facts import Facts
+
+D = TypeVar("D")
+
+_NAME_SPACES = {
+    tree.Import: "import",
+    tree.Const: "constant",
+    tree.Dimension: "dimension",
+    tree.Alias: "type",
+    tree.Effect: "effect",
+    tree.Model: "model",
+    tree.Module: "module",
+    tree.Function: "function",
+}
+
+
+def elaborate(files: tuple[File, ...], consts: Mapping[str, int], report: Report) -> Program:
+    program = Program(files, Facts())
+    elaborator = _Elaborator(program, consts, report)
+    for file in files:
+        elaborator.file(file)
+    constants = [name for file in files for name in file.constants]
+    for name in consts:
+        if name not in constants:
+            message = f"no constant named `{name}` in `{program.main.source.name}` or its imports"
+            help = did_you_mean(name, constants)
+            if any(name in file.dims for file in files):
+                help = f"`{name}` is a dimension, which takes its value when an entry runs"
+            report.add(PreskError(Code.E1011, message, help=help))
+    return program
+
+
+def declared(file: File, kind: type[D]) -> list[D]:
+    return [each for each in file.syntax.declarations if isinstance(each, kind)]
+
+
+class _Elaborator:
+    def __init__(self, program: Program, consts: Mapping[str, int], report: Report) -> None:
+        self.program = program
+        self.consts = consts
+        self.report = report
+        self.trees = Trees(report)
+        self.files_declaring = Counter(
+            title for file in program.files for title in self._titles(file)
+        )
+
+    @staticmethod
+    def _titles(file: File) -> set[str]:
+        modules = {f"{each.name.text}." for each in declared(file, tree.Module)}
+        return modules | {each.name.text for each in declared(file, tree.Function)}
+
+    def _unique(self, title: str, file: File) -> str:
+        """The name in PSK-Core. A module's title ends in a dot, as the start of its functions'."""
+        if file is self.program.main:
+            return title
+        name = f"{file.stem}.{title}" if self.files_declaring[title] > 1 else title
+        while name != title and self.files_declaring[f"{name.partition('.')[0]}."]:
+            name = f"_{name}"  # A module has the name of the file.
+        return name
+
+    def file(self, file: File) -> None:
+        scope = Scope(file, self.program.facts)
+        unique = self._without_repeats(file)
+        for each in unique:
+            if isinstance(each, tree.Module):
+                name = self._unique(f"{each.name.text}.", file).removesuffix(".")
+                parameters = self._type_parameters(each.type_parameters, f"module {name}")
+                file.modules[each.name.text] = Module(each.name.text, name, file, each, parameters)
+            elif isinstance(each, tree.Function):
+                name = self._unique(each.name.text, file)
+                file.functions[each.name.text] = Signature(each.name.text, name, file, None, each)
+        for each in unique:
+            if isinstance(each, tree.Const):
+                self._constant(each, scope)
+            elif isinstance(each, tree.Dimension):
+                self._dimension(each, scope)
+        for each in unique:
+            if isinstance(each, tree.Alias):
+                term = None
+                with self.report.recovering():
+                    term = resolve_type(each.type, scope)
+                file.aliases[each.name.text] = term
+        for module in file.modules.values():
+            self._members(module, replace(scope, inner=(module.parameters,)))
+        self.trees.complete(file)
+        for signature in file.signatures():
+            self._signature(signature)
+        for model in declared(file, tree.Model):
+            with self.report.recovering():
+                resolve_module(model.module, scope)
+        for assertion in declared(file, tree.Assertion):
+            with self.report.recovering():
+                check_assertion(assertion.claim, scope)
+
+    def _without_repeats(self, file: File) -> list[tree.Declaration]:
+        spaces: dict[str, dict[str, tree.Name]] = {}
+        kept: list[tree.Declaration] = []
+        for each in file.syntax.declarations:
+            if isinstance(each, tree.Assertion):
+                continue
+            space = each.kind if isinstance(each, tree.Block) else _NAME_SPACES[type(each)]
+            if space in ("training", "inference"):
+                continue
+            if self._is_new(each.name, spaces.setdefault(space, {}), space):
+                kept.append(each)
+        return kept
+
+    def _is_new(self, name: tree.Name, seen: dict[str, tree.Name], what: str) -> bool:
+        first = seen.setdefault(name.text, name)
+        if first is not name:
+            message = f"the {what} `{name.text}` is declared twice"
+            earlier = Label(first.span, "first declared here")
+            self.report.add(fault(Code.E1008, message, name.span, "again here", also=[earlier]))
+        return first is name
+
+    def _constant(self, syntax: tree.Const, scope: Scope) -> None:
+        name, value = syntax.name.text, None
+        subject = f"the constant `{name}`"
+        with self.report.recovering():
+            if syntax.type and syntax.type.span.text != "nat":
+                help = "write a real setting as a literal, or as a parameter with a default"
+                message = "a constant is a natural number"
+                raise fault(Code.E1009, message, syntax.type.span, "expected `nat`", help=help)
+            if name not in self.consts:
+                value = natural(
+                    scope.dim(syntax.value, any_divisor=True), syntax.value.span, subject
+                )
+            elif 0 <= self.consts[name] < NATURALS:
+                value = self.consts[name]
+            else:
+                message = f"the value given for {subject} is not a natural number below 2^64"
+                raise fault(Code.E1005, message, syntax.name.span, "declared here")
+        scope.file.constants[name] = value
+
+    def _dimension(self, syntax: tree.Dimension, scope: Scope) -> None:
+        var = DimVar(syntax.name.text, f"file {scope.file.stem}")
+        if syntax.bound:
+            with self.report.recovering():
+                limit = scope.length(syntax.bound)
+                scope.file.bounds[var.name] = limit, syntax.span
+                scope.facts.add(var, limit)
+        scope.file.dims[var.name] = var
+
+    def _type_parameters(
+        self, groups: Iterable[tree.TypeParameters], owner: str
+    ) -> dict[str, DimVar]:
+        seen: dict[str, tree.Name] = {}
+        for group in groups:
+            if group.kind.text != "dim":
+                message = f"a type parameter cannot have the kind `{group.kind.text}`"
+                help = "write `...` in a shape to accept any leading axes"
+                self.report.add(
+                    fault(Code.E1010, message, group.kind.span, "expected `dim`", help=help)
+                )
+            for name in group.names:
+                self._is_new(name, seen, "type parameter")
+        return {name: DimVar(name, owner) for name in seen}
+
+    def _members(self, module: Module, scope: Scope) -> None:
+        seen: dict[str, tree.Name] = {}
+        for member in module.syntax.members:
+            written = (member.name,) if isinstance(member, tree.Function) else member.names
+            names = [name.text for name in written if self._is_new(name, seen, "member")]
+            with self.report.recovering():
+                match member:
+                    case tree.Param():
+                        module.params.update(dict.fromkeys(names, _param(member, scope)))
+                    case tree.Use():
+                        use = Use(resolve_module(member.module, scope), member.module.span)
+                        module.uses.update(dict.fromkeys(names, use))
+                    case tree.Function() if names:
+                        title, name = (
+                            f"{owner}.{names[0]}" for owner in (module.title, module.name)
+                        )
+                        module.functions[names[0]] = Signature(
+                            title, name, module.file, module, member
+                        )
+
+    def _signature(self, signature: Signature) -> None:
+        syntax, owner = signature.syntax, f"fn {signature.name}"
+        signature.own = self._type_parameters(syntax.type_parameters, owner)
+
+        def declare(name: tree.Name) -> DimVar:
+            message = f"`{name.text}` is not declared, so it is a dimension of `{signature.title}`"
+            help = f"declare it, as in `fn {syntax.name.text}{{{name.text} : dim}}(…)`"
+            self.report.add(fault(Code.W0001, message, name.span, "first used here", help=help))
+            return signature.own.setdefault(name.text, DimVar(name.text, owner))
+
+        scope = replace(scope_of(signature, self.program.facts), declare=declare)
+        earlier: dict[str, Term | None] = {}
+
+        def resolved(written: tree.Type | None) -> Term | None:
+            with self.report.recovering():
+                return resolve_type(written, scope, earlier) if written else None
+            return terms.BROKEN
+
+        def placed(term: Term | None) -> Term | None:
+            visible = {**signature.file.dims, **signature.own}
+            return term and with_hidden(term, visible.get)
+
+        seen: dict[str, tree.Name] = {}
+        parameters = []
+        for each in syntax.parameters:
+            if each.name.text != "_":
+                self._is_new(each.name, seen, "parameter")
+            earlier[each.name.text] = term = resolved(each.type)
+            if not each.is_axis:
+                parameters.append((each, term))
+        signature.result = placed(resolved(syntax.result))
+        signature.parameters = [
+            Parameter(each.name, placed(term), each.default) for each, term in parameters
+        ]
+
+
+def scope_of(signature: Signature, facts: Facts) -> Scope:
+    outer = signature.module.parameters if signature.module else {}
+    return Scope(signature.file, facts, (signature.own, outer))
+
+
+def _param(syntax: tree.Param, scope: Scope) -> Param:
+    term = resolve_type(syntax.type, scope)
+    if not isinstance(term, terms.Tensor) or (term.element, term.prefix) != (Element.REAL, None):
+        message = "a `param` must be a real tensor with a closed shape"
+        raise fault(Code.E1009, message, syntax.type.span, f"this is `{term}`")
+    return Param(term, resolve_init(syntax.init))

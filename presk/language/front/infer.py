@@ -1,0 +1,226 @@
+"""Typing: checks each function once, and keeps its typed tree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import assert_never
+
+from presk.diag import Code, Label, PreskError, Span, limits
+from presk.language.front import operators, terms, typed
+from presk.language.front.calls import call
+from presk.language.front.context import NUMBERS, Context, conversion_hint
+from presk.language.front.ein import ein
+from presk.language.front.graphs import cycle_error, too_deep
+from presk.language.front.lambdas import closure
+from presk.language.front.lets import lets
+from presk.language.front.names import module_as_value, no_field, variable
+from presk.language.front.program import Parameter, Program, Signature
+from presk.language.front.report import AlreadyReported, Report, fault
+from presk.language.front.terms import BROKEN, Term
+from presk.language.syntax import tree
+from presk.types import DimVar, ScalarType
+
+
+def infer_program(program: Program, report: Report) -> dict[Signature, typed.Function]:
+    typing = _Typing(program, report)
+    return {signature: typing.function(signature) for signature in program.signatures()}
+
+
+@dataclass
+class _Typing:
+    """`paused` has the functions whose check waits for that of a callee, with the call."""
+
+    program: Program
+    report: Report
+    checked: dict[Signature, typed.Function] = field(default_factory=dict)
+    paused: dict[Signature, tuple[Signature, Span]] = field(default_factory=dict)
+
+    def function(self, signature: Signature) -> typed.Function:
+        if signature not in self.checked:
+            self.checked[signature] = _Inference(signature, self).function()
+        return self.checked[signature]
+
+
+class _Inference(Context):
+    def __init__(self, signature: Signature, typing: _Typing) -> None:
+        super().__init__(signature, typing.program.facts, typing.report)
+        self._typing = typing
+
+    def check_first(self, callee: Signature, span: Span) -> None:
+        paused = self._typing.paused
+        paused[self.signature] = callee, span
+        if callee in paused:
+            links = [(caller, *edge) for caller, edge in paused.items()]
+            self.report.stop(cycle_error(links[list(paused).index(callee) :], "calls"))
+        if len(paused) > limits.NESTING:
+            self.report.stop(too_deep("calls", len(paused), span))
+        with limits.deep_stack():
+            self._typing.function(callee)
+        del paused[self.signature]
+
+    def function(self) -> typed.Function:
+        signature, errors = self.signature, self.report.errors
+        parameters: list[tuple[typed.Local, typed.Expr | None]] = []
+        if own_tree := signature.tree:
+            self.tree = typed.Local(signature.syntax.name.span, own_tree, "θ", 0)
+            parameters.append((self.tree, None))
+        declared = [self._parameter(each) for each in signature.parameters]
+        parameters += [
+            pair
+            for pair, each in zip(declared, signature.parameters, strict=True)
+            if each.is_runtime
+        ]
+        body = self.infer(signature.syntax.body)
+        if signature.result is not None:
+            self._check_result(body, signature.result)
+
+        self.solver.settle_hidden()
+        for local, _ in declared:
+            self.solver.generalize(local.term, self._implicit_dim)
+        for claim in self.postponed:
+            with self.report.recovering():
+                claim()
+        sound = self.report.errors == errors
+        signature.parameters = [
+            replace(each, type=each.type or self._inferred(local, sound))
+            for each, (local, _) in zip(signature.parameters, declared, strict=True)
+        ]
+        signature.result = signature.result or self.solver.final(body.term)
+        return typed.Function(
+            signature,
+            tuple(parameters),
+            body,
+            tuple(self.lets),
+            tuple(self.calls),
+            tuple(self.draws),
+            tuple(self.unevaluable),
+            self.solver,
+        )
+
+    def _parameter(self, parameter: Parameter) -> tuple[typed.Local, typed.Expr | None]:
+        term, default = parameter.type or self.solver.fresh_type(), None
+        if parameter.default:
+            with self.report.recovering():
+                default = self.infer_default(parameter.default, term, self.signature)
+                with self.matching(f"the default does not fit `{term}`", default):
+                    self.solver.unify(term, default.term)
+        return self.bind(parameter.name, term), default
+
+    def _implicit_dim(self, name: str) -> DimVar:
+        taken = {var.name for var in self.signature.dims}
+        unique, number = name, 1
+        while unique in taken:
+            number += 1
+            unique = f"{name}{number}"
+        return self.signature.own.setdefault(unique, DimVar(unique, f"fn {self.signature.name}"))
+
+    def _inferred(self, local: typed.Local, sound: bool) -> Term:
+        term = self.solver.resolved(local.term)
+        if not any(isinstance(part, terms.Unknown) for part in terms.parts(term)):
+            return term
+        if sound:
+            message = f"nothing determines the type of `{local.name}`"
+            help = f"annotate it, as in `{local.name} : ℝ[...]`"
+            self.report.add(fault(Code.E2002, message, local.span, "no type", help=help))
+        return BROKEN
+
+    def _check_result(self, body: typed.Expr, declared: Term) -> None:
+        mismatch = self.solver.attempt(lambda: self.solver.unify(declared, body.term))
+        if mismatch is None:
+            return
+        while isinstance(body, typed.Lets):
+            body = body.body
+        written = self.signature.syntax.result
+        assert written
+        message = f"the result is not `{declared}`: {mismatch.reason}"
+        help = conversion_hint(body, body.term) if declared == terms.REAL else None
+        self.report.add(self.refusal(mismatch.code, message, body, help=help))
+        self.report.add(
+            PreskError(
+                Code.E2011,
+                f"the body of `{self.signature.title}` does not have its declared type",
+                labels=[self.typed_label(body), Label(written.span, f"declared as `{declared}`")],
+            )
+        )
+
+    def infer(self, expr: tree.Expr, given: Sequence[Term] | None = None) -> typed.Expr:
+        try:
+            return self._infer(expr, given)
+        except PreskError as error:
+            self.report.add(error)
+        except AlreadyReported:
+            pass
+        return typed.Unevaluable(expr.span, BROKEN)
+
+    def _infer(self, expr: tree.Expr, given: Sequence[Term] | None) -> typed.Expr:
+        match expr:
+            case tree.Path():
+                return variable(self, expr, given)
+            case tree.Atom():
+                return _literal(expr)
+            case tree.Chain():
+                return self._chain(expr)
+            case tree.Call():
+                return call(self, expr, given)
+            case tree.Negation():
+                return operators.negation(self, expr)
+            case tree.Power():
+                return operators.power(self, expr)
+            case tree.Selection():
+                return operators.selection(self, expr)
+            case tree.Ein():
+                return ein(self, expr)
+            case tree.Tuple():
+                items = tuple([self.infer(item) for item in expr.items])
+                if any(item.term is BROKEN for item in items):
+                    raise AlreadyReported
+                term = terms.Tuple(tuple(item.term for item in items))
+                terms.check_size(term, expr.span)
+                return typed.Tuple(expr.span, term, items)
+            case tree.Ascription():
+                return self._ascription(expr)
+            case tree.Lambda():
+                return closure(self, expr, given)
+            case tree.Lets():
+                return lets(self, expr)
+            case tree.Member():
+                self.infer(expr.operand)
+                raise no_field(expr.name)
+            case tree.Named():
+                raise module_as_value(expr.span)
+            case _:
+                assert_never(expr)
+
+    def _chain(self, chain: tree.Chain) -> typed.Expr:
+        left = self.infer(chain.first)
+        for link in chain.links:
+            operands = left, self.infer(link.operand)
+            left = typed.Unevaluable(link.span, BROKEN)
+            with self.report.recovering():
+                left = operators.binary(self, link, *operands)
+        return left
+
+    def _ascription(self, syntax: tree.Ascription) -> typed.Expr:
+        operand = self.infer(syntax.operand)
+        written = syntax.type
+        if not isinstance(written, tree.TensorType) or written.element != "ℝ" or written.axes:
+            help = "to name axes, pass the tensor through a function whose result type names them"
+            message = "only `ℝ` can be ascribed"
+            raise fault(Code.E2012, message, written.span, "another type", help=help)
+        term = self.type_of(operand)
+        if term in NUMBERS:
+            return replace(self.as_real(operand), span=syntax.span)
+        if term != terms.REAL:
+            raise self.refusal(Code.E2002, "only a number or a real scalar can be an `ℝ`", operand)
+        return operand
+
+
+def _literal(atom: tree.Atom) -> typed.Literal:
+    if atom.kind == "NAT":
+        return typed.Literal(atom.span, ScalarType.NAT, int(atom.text))
+    if atom.kind == "FLOAT":
+        return typed.Literal(atom.span, ScalarType.F64, float(atom.text))
+    help = "write `*` between a number and a name" if atom.kind == "QUANTITY" else None
+    message = f"a {atom.kind.lower()} has no meaning in a function"
+    raise fault(Code.E2015, message, atom.span, "it belongs to configuration blocks", help=help)

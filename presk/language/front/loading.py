@@ -1,0 +1,115 @@
+"""Reads and parses a main file and all that it imports."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from presk.diag import Code, PreskError, Source, limits
+from presk.diag.text import decode_source, read_bytes
+from presk.language.front.program import File
+from presk.language.front.report import Report, fault
+from presk.language.syntax import parse, tree
+
+# A carriage return that ends a line by itself becomes a line feed, which moves no offset.
+_LONE_RETURN = re.compile(r"\r(?!\n)")
+
+
+def read_source(path: str | os.PathLike[str], *, unreadable: Code | None = None) -> Source:
+    data = read_bytes(path, code=unreadable, limit=limits.SOURCE_BYTES + 1)
+    if len(data) > limits.SOURCE_BYTES:
+        size = os.stat(path).st_size
+        raise _too_large(os.fspath(path), f"{size:,}" if size else "more", unreadable)
+    source = decode_source(data, os.fspath(path), code=unreadable or Code.E0002)
+    if "\0" in source.text[:2]:
+        message = f"`{source.name}` starts with a NUL, so it is neither UTF-8 nor marked as UTF-16"
+        raise PreskError(unreadable or Code.E0002, message, help="save the file as UTF-8")
+    return Source(source.name, _LONE_RETURN.sub("\n", source.text), source.encoding)
+
+
+def text_source(text: str, name: str) -> Source:
+    if (size := len(text.encode("utf-8", "replace"))) > limits.SOURCE_BYTES:
+        raise _too_large(name, f"{size:,}", None)
+    encoding = "utf-8-sig" if text.startswith("\ufeff") else "utf-8"
+    return Source(name, _LONE_RETURN.sub("\n", text.removeprefix("\ufeff")), encoding)
+
+
+def _too_large(name: str, size: str, code: Code | None) -> PreskError:
+    message = f"a source file may have 16 MiB, and `{name}` has {size} bytes"
+    return PreskError(code or Code.E0010, message)
+
+
+def folder_of(path: Path) -> Path:
+    """The folder that a file's own paths start from. A link stands for the file it leads to."""
+    return path.resolve().parent if path.is_symlink() and path.is_file() else path.parent
+
+
+def load_files(
+    main: Source, folder: Path, virtual: Mapping[str, str], report: Report
+) -> tuple[File, ...]:
+    """The files that parse, each after its imports."""
+    loaded: dict[str, File | None] = {}
+    importing: list[str] = []
+    stems: set[str] = set()
+
+    def load(key: str, source: Source, folder: Path) -> File | None:
+        file = None
+        with report.recovering():
+            file = File(source, parse(source), folder, _unique_stem(source.name, stems))
+        if file:
+            importing.append(key)
+            for each in file.syntax.declarations:
+                if isinstance(each, tree.Import):
+                    imported = None
+                    with report.recovering():
+                        imported = follow(each.path, file.folder)
+                    file.imports.setdefault(each.name.text, imported)
+            importing.pop()
+        loaded[key] = file
+        return file
+
+    def follow(written: tree.Atom, folder: Path) -> File | None:
+        def refusal(message: str) -> PreskError:
+            return fault(Code.E1002, message, written.span, "imported here")
+
+        path = folder / written.text
+        is_virtual = written.text in virtual
+        if not is_virtual and not os.path.isfile(path):
+            problem = "is not a file" if os.path.exists(path) else "does not exist"
+            raise refusal(f"cannot import `{written.text}`: `{path}` {problem}")
+        key = written.text if is_virtual else os.path.realpath(path)
+        if key in importing:
+            cycle = " → ".join(
+                Path(each).name for each in [*importing, key][importing.index(key) :]
+            )
+            raise refusal(f"files import each other in a cycle: {cycle}")
+        if key in loaded:
+            return loaded[key]
+        if len(importing) > limits.IMPORT_DEPTH:
+            raise refusal(
+                f"imports may go {limits.IMPORT_DEPTH} deep, and this is level {len(importing)}"
+            )
+        try:
+            if is_virtual:
+                source = text_source(virtual[key], key)
+            else:
+                source, folder = read_source(path, unreadable=Code.E1002), folder_of(path)
+        except PreskError as error:
+            raise refusal(error.found[0].message) from None
+        return load(key, source, folder)
+
+    load(main.name if main.name in virtual else os.path.realpath(main.name), main, folder)
+    return tuple(file for file in loaded.values() if file)
+
+
+def _unique_stem(name: str, taken: set[str]) -> str:
+    """The file's name as an identifier, because it can become part of a function's name."""
+    first = re.sub(r"\W", "_", Path(name).stem).strip("_") or "file"
+    stem, number = first, 1
+    while stem in taken:
+        number += 1
+        stem = f"{first}{number}"
+    taken.add(stem)
+    return stem

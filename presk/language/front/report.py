@@ -1,0 +1,64 @@
+"""Collects the diagnostics of one check, so that a phase can go on after an error."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
+
+from presk.diag import Code, Diagnostic, Label, PreskError, Span, limits
+
+
+class AlreadyReported(Exception):
+    """What is being checked depends on something whose error has been reported."""
+
+
+class CheckFailed(Exception):
+    """Ends the check. The report holds the reasons."""
+
+
+def fault(
+    code: Code,
+    message: str,
+    span: Span,
+    label: str,
+    *,
+    also: Sequence[Label] = (),
+    help: str | None = None,
+) -> PreskError:
+    return PreskError(code, message, labels=[Label(span, label), *also], help=help)
+
+
+class Report:
+    def __init__(self) -> None:
+        # A default is typed again at each call, and its errors are reported once.
+        self._found: dict[Diagnostic, None] = {}
+        self.errors = 0
+
+    @property
+    def found(self) -> tuple[Diagnostic, ...]:
+        return tuple(self._found)
+
+    def add(self, error: PreskError) -> None:
+        self._found.update(dict.fromkeys(error.found))
+        self.errors += sum(each.is_error for each in error.found)
+        if self.errors >= limits.DIAGNOSTICS:
+            raise CheckFailed
+
+    @contextmanager
+    def recovering(self) -> Iterator[None]:
+        """An error abandons the block, and is recorded."""
+        try:
+            yield
+        except PreskError as error:
+            self.add(error)
+        except AlreadyReported:
+            pass
+
+    def stop(self, error: PreskError) -> NoReturn:
+        self.add(error)
+        raise CheckFailed
+
+    def end_phase(self) -> None:
+        if self.errors:
+            raise CheckFailed

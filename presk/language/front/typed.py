@@ -1,0 +1,210 @@
+"""The typed tree: the source's expressions, with names, axes and callees resolved.
+
+Read a node's type through `Function.type_of`, because it may have been solved after the node was
+made. A chain of operators nests along first operands, up to 20,000 deep: walk it with `spine`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from presk.core.ir import Number
+from presk.core.ops import Primitive
+from presk.diag import Span
+from presk.language.front.program import Signature
+from presk.language.front.solver import Solver
+from presk.language.front.terms import Stack, Term
+from presk.types import Axis, Dim, DimVar
+
+# The positions that lead to a component of nested tuples.
+Path = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    span: Span
+    term: Term
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Local(Node):
+    """A parameter, or a variable of a `let` or a lambda. `level` counts the lambdas around it."""
+
+    name: str
+    level: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Variable(Node):
+    local: Local
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Member(Node):
+    """A `param`, or the tree of a `use`, of the enclosing module."""
+
+    tree: Local
+    name: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Literal(Node):
+    """A number or a constant."""
+
+    value: Number
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operation(Node):
+    """An operator, a selector or a builtin. A plain number beside a tensor is under a `real`."""
+
+    primitive: Primitive
+    operands: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dropout(Node):
+    rate: Expr
+    key: Expr
+    operand: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tuple(Node):
+    items: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Call(Node):
+    """`operands` are the callee's run-time arguments, with its tree and its defaults.
+
+    `stacks` are those that the call folds over, outermost first.
+    """
+
+    callee: Signature
+    operands: tuple[Expr, ...]
+    dims: tuple[tuple[DimVar, Dim], ...]
+    prefix: int | None
+    label: str
+    stacks: tuple[Stack, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lambda(Node):
+    captures: tuple[Local, ...]
+    parameters: tuple[Local, ...]
+    body: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Callback(Node):
+    """The lambda that a builtin runs on one value, of which each parameter takes a component.
+
+    `helpers` are the named lambdas that it reaches, each after those that it reads itself, and
+    `captures` all other variables that it or they read.
+    """
+
+    function: Lambda
+    paths: tuple[Path, ...]
+    captures: tuple[Local, ...]
+    helpers: tuple[tuple[Local, Lambda], ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(Node):
+    """`step` gets `(state, element)`. `places` has the axis in each tensor of the inputs."""
+
+    axis: Axis
+    places: tuple[int, ...]
+    step: Callback
+    start: Expr
+    inputs: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Iterate(Node):
+    count: int
+    step: Callback
+    start: Expr
+    until: Callback | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Jvp(Node):
+    function: Callback
+    point: Expr
+    direction: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gradient(Node):
+    function: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Apply(Node):
+    function: Expr
+    operands: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unpacking(Node):
+    items: tuple[Local | Unpacking, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lets(Node):
+    bindings: tuple[tuple[Local | Unpacking, Expr], ...]
+    body: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unevaluable(Node):
+    """An expression that has a type and no value, or one with an error."""
+
+
+Expr = (
+    Variable
+    | Member
+    | Literal
+    | Operation
+    | Dropout
+    | Tuple
+    | Call
+    | Lambda
+    | Scan
+    | Iterate
+    | Jvp
+    | Gradient
+    | Apply
+    | Lets
+    | Unevaluable
+)
+
+
+def spine(operation: Operation) -> list[Operation]:
+    """The operation and those nested in first operands, innermost first."""
+    chain = [operation]
+    while chain[-1].operands and isinstance(first := chain[-1].operands[0], Operation):
+        chain.append(first)
+    return chain[::-1]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Function:
+    """`parameters` are the run-time ones, each with its default.
+
+    `draws` holds the calls of random builtins, and `unevaluable` what lowering has to refuse.
+    """
+
+    signature: Signature
+    parameters: tuple[tuple[Local, Expr | None], ...]
+    body: Expr
+    lets: tuple[Local, ...]
+    calls: tuple[tuple[Signature, Span], ...]
+    draws: tuple[Span, ...]
+    unevaluable: tuple[tuple[Span, str], ...]
+    solver: Solver
+
+    def type_of(self, node: Node) -> Term:
+        return self.solver.final(node.term)

@@ -1,0 +1,131 @@
+"""The notation of each primitive, for the source and for PSK-Core alike."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from presk.core import ops
+from presk.diag import Span
+from presk.language.notation import terms
+from presk.language.notation.terms import Term, Word
+from presk.types import Axis
+
+_SIGNS = {"add": "+", "sub": "−", "mul": "×", "div": "/"}
+
+
+@dataclass(frozen=True)
+class Equation:
+    """`name` is what it defines, and `note` says where a generated binding came from."""
+
+    name: str
+    left: Term
+    right: Term
+    note: str = ""
+    span: Span | None = None
+
+    @property
+    def text(self) -> str:
+        return terms.as_text(terms.Equality(self.left, self.right))
+
+    @property
+    def tex(self) -> str:
+        return terms.as_tex(terms.Equality(self.left, self.right))
+
+
+def equation(
+    name: str, left: Term, right: Term, note: str = "", span: Span | None = None
+) -> Equation:
+    """The equation, with the indices of an `ein` moved to its left side."""
+    if type(right) is terms.Tabulation:
+        indices, right = right.args
+        left = terms.Element(left, *indices.args)
+    return Equation(name, left, right, note, span)
+
+
+def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis]) -> Term:
+    """`axes` are those of the first operand, which give an `axis` attribute its name."""
+    name = op.operator if isinstance(op, ops.HyperArithmetic) else op.name
+    match op:
+        case _ if name in _SIGNS:
+            return _joined(operands[0], _SIGNS[name], operands[1])
+        case ops.Pow():
+            return terms.Power(operands[0], terms.Numeral(str(op.exponent)))
+        case _ if name == "pow":
+            return terms.Power(*operands)
+        case _ if name == "neg":
+            return terms.Negation(*operands)
+        case ops.Compare():
+            return terms.Comparison(operands[0], Word(op.sign), operands[1])
+        case ops.Floor():
+            return terms.Floor(*operands)
+        case ops.IndexOf():
+            return terms.Builtin(Word(f"index {op.along}"), *operands)
+        case ops.Sqrt():
+            return terms.Root(*operands)
+        case ops.Real():
+            return operands[0]
+        case ops.Pi():
+            return terms.Name("π")
+        case ops.Ein():
+            return _contraction(op, operands)
+        case ops.Index():
+            return selected(operands[0], f"[{_axis(axes, op.axis)}: {op.position}]")
+        case ops.Slice():
+            return selected(operands[0], f"[{_axis(axes, op.axis)}: {op.start}..{op.stop}]")
+        case ops.Positions() | ops.CausalMask() | ops.Offsets():
+            return terms.Builtin(Word(name), Word(str(op.axis)))
+    head = Word(f"{name} {_attributes(op, axes)}".rstrip())
+    return terms.Builtin(head, *operands) if operands else head
+
+
+def selected(term: Term, selector: str) -> Term:
+    before = term.args if isinstance(term, terms.Selection) else (term,)
+    return terms.Selection(*before, Word(selector))
+
+
+def call(function: str, operands: Sequence[Term]) -> Term:
+    return terms.Application(terms.Denotation(Word(function)), terms.Group(*operands))
+
+
+def _joined(left: Term, sign: str, right: Term) -> Term:
+    """Chains stay flat, so that a long one needs no deep recursion."""
+    link = terms.Chain(left, Word(sign), right)
+    if isinstance(left, terms.Chain) and left.precedence == link.precedence:
+        return terms.Chain(*left.args, Word(sign), right)
+    return link
+
+
+def _contraction(op: ops.Ein, operands: Sequence[Term]) -> Term:
+    factors = (
+        terms.Element(operand, *map(Word, names)) if names else terms.Group(operand)
+        for operand, names in zip(operands, op.inputs, strict=True)
+    )
+    body: Term = terms.Factors(*factors)
+    summed = dict.fromkeys(name for names in op.inputs for name in names if name not in op.output)
+    if summed:
+        body = terms.Summation(terms.Items(*map(Word, summed)), body)
+    return terms.Tabulation(terms.Items(*map(Word, op.output)), body) if op.output else body
+
+
+def _attributes(op: ops.Primitive, axes: Sequence[Axis]) -> str:
+    """A primitive's detail, with names for the numbers of its axes."""
+    if isinstance(op, ops.Merge):
+        return f"axis {_axis(axes, op.axis)} axis {_axis(axes, op.axis + 1)}"
+    return re.sub(r"^axis (-\d+)", lambda found: f"axis {_axis(axes, int(found[1]))}", op.detail)
+
+
+def _axis(axes: Sequence[Axis], axis: int) -> str:
+    return (axes[axis].name if -axis <= len(axes) else None) or str(axis)
+
+
+class Names:
+    """Gives each binding a name of its own: one that is bound again gains a prime."""
+
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def fresh(self, name: str) -> Term:
+        self._uses[name] = primes = self._uses.get(name, -1) + 1
+        return terms.Name(name + "'" * primes)

@@ -1,0 +1,191 @@
+"""A function as it was written: one equation for each `let`, and one for its value."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import assert_never
+
+from presk.core import ops
+from presk.language.front import terms as types
+from presk.language.front import typed
+from presk.language.notation import terms
+from presk.language.notation.operations import Equation, Names, call, equation, operation, selected
+from presk.language.notation.terms import Term, Word
+
+
+def source_equations(function: typed.Function) -> list[Equation]:
+    writer = _Writer(function)
+    title = function.signature.title
+    left = call(title, [writer.bind(local) for local, _ in function.parameters])
+    value = writer.term(function.body)
+    last = function.body
+    while isinstance(last, typed.Lets):
+        last = last.body
+    return [*writer.equations, equation(title, left, value, span=last.span)]
+
+
+class _Writer:
+    def __init__(self, function: typed.Function) -> None:
+        self.function = function
+        self.equations: list[Equation] = []
+        self.names = Names()
+        self.bound: dict[typed.Local, Term] = {}
+        self.lambdas: dict[typed.Expr, Term] = {}
+        module = function.signature.module
+        self.members = {name: self.names.fresh(name) for name in module.params} if module else {}
+
+    def bind(self, pattern: typed.Local | typed.Unpacking) -> Term:
+        if isinstance(pattern, typed.Unpacking):
+            return terms.Group(*map(self.bind, pattern.items))
+        self.bound[pattern] = self.names.fresh(pattern.name)
+        return self.bound[pattern]
+
+    def terms(self, nodes: Sequence[typed.Expr]) -> list[Term]:
+        return [self.term(node) for node in nodes]
+
+    def term(self, node: typed.Expr) -> Term:
+        match node:
+            case typed.Variable():
+                return self.bound[node.local]
+            case typed.Member():
+                if node.name in self.members:
+                    return self.members[node.name]
+                return selected(self.bound[node.tree], f".{node.name}")
+            case typed.Literal():
+                return _literal(node)
+            case typed.Operation():
+                return self._operation(node)
+            case typed.Dropout():
+                operands = self.terms([node.rate, node.key, node.operand])
+                return terms.Builtin(Word("dropout"), *operands)
+            case typed.Tuple():
+                return terms.Group(*self.terms(node.items))
+            case typed.Call():
+                return self._recurrence(node) if node.stacks else self._call(node)
+            case typed.Lambda():
+                return self._lambda(node)
+            case typed.Scan():
+                operands = [self._callback(node.step), *self.terms([node.start, node.inputs])]
+                return _higher(f"scan axis {node.axis.name}", operands)
+            case typed.Iterate():
+                operands = [self._callback(node.step), self.term(node.start)]
+                if node.until:
+                    operands.append(terms.Equality(Word("until"), self._callback(node.until)))
+                return _higher(f"iterate {node.count}", operands)
+            case typed.Jvp():
+                operands = self.terms([node.point, node.direction])
+                return _higher("jvp", [self._callback(node.function), *operands])
+            case typed.Gradient():
+                return terms.Gradient(self.term(node.function))
+            case typed.Apply():
+                function = self.term(node.function)
+                return terms.Application(function, terms.Group(*self.terms(node.operands)))
+            case typed.Lets():
+                for pattern, bound in node.bindings:
+                    right, left = self.term(bound), self.bind(pattern)
+                    if isinstance(bound, typed.Lambda):
+                        self.lambdas[bound] = left
+                    span = pattern.span.to(bound.span)
+                    self.equations.append(equation(terms.as_text(left), left, right, span=span))
+                return self.term(node.body)
+            case typed.Unevaluable():
+                raise AssertionError("a checked program has no expression without a value")
+            case _:
+                assert_never(node)
+
+    def _operation(self, node: typed.Operation) -> Term:
+        steps = typed.spine(node)
+        before = self.terms(steps[0].operands[:1])
+        for step in steps:
+            operands = before + self.terms(step.operands[1:])
+            first = self.function.type_of(step.operands[0]) if step.operands else None
+            if _is_clamp(step):
+                before = [terms.Builtin(Word("clamp"), *operands[0].args[1:], operands[1])]
+            else:
+                axes = first.axes if isinstance(first, types.Tensor) else ()
+                before = [operation(step.primitive, operands, axes)]
+        return before[0]
+
+    def _call(self, node: typed.Call) -> Term:
+        if node.operands and _is_use(node.operands[0]):
+            return call(f"{node.label}.{node.callee.syntax.name.text}", self._arguments(node, 1))
+        return call(node.callee.title, self._arguments(node, 0))
+
+    def _arguments(self, node: typed.Call, first: int) -> list[Term]:
+        """Those that the call writes. One after an omitted default is given by its name."""
+        names = ["θ"] if node.callee.module else []
+        names += [each.name.text for each in node.callee.parameters if each.is_runtime]
+        found: list[Term] = []
+        omitted = False
+        for name, operand in list(zip(names, node.operands, strict=True))[first:]:
+            at, whole = operand.span, node.span
+            if at.source is not whole.source or not whole.start <= at.start < whole.end:
+                omitted = True
+            else:
+                term = self.term(operand)
+                found.append(terms.Equality(terms.Name(name), term) if omitted else term)
+        return found
+
+    def _recurrence(self, node: typed.Call) -> Term:
+        start, *extras = self._arguments(node, 1) or [self.term(node.operands[1])]
+        counts = [_count(stack) for stack in node.stacks]
+        count = counts[0]
+        for each in counts[1:]:
+            count = operation(ops.Mul(), [count, each], ())
+        y, layer = self.names.fresh("y"), self.names.fresh("ℓ")
+        weights = selected(self.term(node.operands[0]), f"[{layer.name}]")
+        step = call(node.callee.title, [weights, terms.Step(y, layer), *extras])
+        following = terms.Step(y, operation(ops.Add(), [layer, terms.Numeral("1")], ()))
+        self.equations += [
+            equation(y.name, terms.Step(y, terms.Numeral("0")), start, span=node.span),
+            equation(
+                y.name, following, terms.Provided(step, terms.Range(layer, count)), span=node.span
+            ),
+        ]
+        return terms.Step(y, count)
+
+    def _callback(self, node: typed.Callback) -> Term:
+        """A lambda that a `let` has named goes by that name."""
+        return self.lambdas.get(node.function) or self._lambda(node.function)
+
+    def _lambda(self, node: typed.Lambda) -> Term:
+        outer, self.equations = self.equations, []
+        parameters = [self.bind(local) for local in node.parameters]
+        body = self.term(node.body)
+        if self.equations:
+            lets = (terms.Equality(each.left, each.right) for each in self.equations)
+            body = terms.Where(body, terms.Items(*lets))
+        self.equations = outer
+        head = parameters[0] if len(parameters) == 1 else terms.Group(*parameters)
+        return terms.Mapping(head, body)
+
+
+def _higher(builtin: str, operands: Sequence[Term]) -> Term:
+    return terms.Application(Word(builtin), terms.Group(*operands))
+
+
+def _is_use(node: typed.Expr) -> bool:
+    return isinstance(node, typed.Member) and isinstance(node.term, types.Tree)
+
+
+def _is_clamp(node: typed.Operation) -> bool:
+    """The checker makes a `clamp` the minimum of a maximum, both at the call's place."""
+    if not isinstance(node.primitive, ops.Min):
+        return False
+    inner = node.operands[0]
+    return isinstance(inner, typed.Operation) and inner.span == node.span
+
+
+def _literal(node: typed.Literal) -> Term:
+    """A constant keeps its name, and a number its spelling."""
+    spelled = node.span.text.strip("() \n")
+    if spelled.replace(".", "_").isidentifier():
+        return terms.Name(spelled)
+    is_numeral = re.fullmatch(r"[0-9][0-9.eE+-]*", spelled)
+    return terms.Numeral(spelled if is_numeral else str(node.value))
+
+
+def _count(stack: types.Stack) -> Term:
+    written = stack.span.text
+    return terms.Name(written) if written.isidentifier() else terms.Numeral(str(stack.count))

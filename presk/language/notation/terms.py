@@ -1,0 +1,292 @@
+"""Formulas as sympy expressions that never evaluate, each with its LaTeX and Unicode form.
+
+sympy's own `Add` and `Mul` sort their operands and turn `x - m + m` into `x`, which would hide the
+very cancellation that a reader is looking for. These keep what the program says.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+from sympy import Expr, Symbol
+from sympy.printing.latex import LatexPrinter
+from sympy.printing.precedence import PRECEDENCE
+from sympy.printing.str import StrPrinter
+
+from presk.language.notation import tex
+
+LOOSE: int = PRECEDENCE["Lambda"]
+SUM: int = PRECEDENCE["Add"]
+PRODUCT: int = PRECEDENCE["Mul"]
+POWER: int = PRECEDENCE["Pow"]
+ATOM: int = PRECEDENCE["Atom"]
+
+_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+
+Printer = Any
+
+
+def as_text(term: Term) -> str:
+    return str(StrPrinter().doprint(term))
+
+
+def as_tex(term: Term) -> str:
+    return str(LatexPrinter().doprint(term))
+
+
+class Term(Expr):
+    """The subclasses give `_sympystr` and `_latex`, the hooks of sympy's printers."""
+
+    precedence = ATOM
+
+
+class Word(Term, Symbol):
+    """Typewriter text: a builtin's name, an axis or a site."""
+
+    def _sympystr(self, p: Printer) -> str:
+        return str(self.name)
+
+    def _latex(self, p: Printer) -> str:
+        return tex.code(self.name)
+
+
+class Name(Word):
+    def _latex(self, p: Printer) -> str:
+        return tex.variable(self.name)
+
+
+class Numeral(Word):
+    """A number as it is spelled."""
+
+    @property
+    def precedence(self) -> int:  # type: ignore[override]
+        return SUM if self.name.startswith("-") else PRODUCT if _is_scaled(self.name) else ATOM
+
+    def _latex(self, p: Printer) -> str:
+        found = re.fullmatch(r"(.*)[eE]\+?(-?)0*([0-9]+)", self.name)
+        if not found:
+            return str(self.name)
+        power = f"10^{{{found[2]}{found[3]}}}"
+        return power if found[1] == "1" else rf"{found[1]} \cdot {power}"
+
+
+def _is_scaled(numeral: str) -> bool:
+    return "e" in numeral.lower() or "/" in numeral
+
+
+def _wrapped(p: Printer, text: str) -> str:
+    if not isinstance(p, LatexPrinter):
+        return f"({text})"
+    is_tall = any(sign in text for sign in (r"\frac", r"\sum", r"\sqrt"))
+    return rf"\left({text}\right)" if is_tall else f"({text})"
+
+
+def _operand(p: Printer, term: Term, least: int) -> str:
+    text = str(p._print(term))
+    return _wrapped(p, text) if term.precedence < least else text
+
+
+def _listed(p: Printer, terms: Iterable[Term], least: int = LOOSE) -> str:
+    return ", ".join(_operand(p, term, least) for term in terms)
+
+
+class Chain(Term):
+    """`first, sign, operand, sign, operand, …`, grouped to the left and all of one level."""
+
+    @property
+    def precedence(self) -> int:  # type: ignore[override]
+        return SUM if self.args[1].name in "+−" else PRODUCT
+
+    def _links(self) -> Iterable[tuple[str, Term]]:
+        return zip((sign.name for sign in self.args[1::2]), self.args[2::2], strict=True)
+
+    def _sympystr(self, p: Printer) -> str:
+        level = self.precedence
+        links = (f" {sign} {_operand(p, term, level + 1)}" for sign, term in self._links())
+        return _operand(p, self.args[0], level) + "".join(links)
+
+    def _latex(self, p: Printer) -> str:
+        level = self.precedence
+        is_numerator = self.args[1].name == "/"
+        text = _operand(p, self.args[0], LOOSE if is_numerator else level)
+        for sign, term in self._links():
+            if sign == "/":
+                text = rf"\frac{{{text}}}{{{p._print(term)}}}"
+            else:
+                spelled = {"−": "-", "×": r"\times"}.get(sign, sign)
+                text += f" {spelled} {_operand(p, term, level + 1)}"
+        return text
+
+
+class Form(Term):
+    """A term whose two notations differ only in the patterns that its parts are put into."""
+
+    patterns: ClassVar[tuple[str, str]]
+
+    def parts(self, p: Printer) -> Iterable[str]:
+        return [p._print(arg) for arg in self.args]
+
+    def _sympystr(self, p: Printer) -> str:
+        return self.patterns[0] % tuple(self.parts(p))
+
+    def _latex(self, p: Printer) -> str:
+        return self.patterns[1] % tuple(self.parts(p))
+
+
+class Negation(Form):
+    precedence = SUM
+    patterns = "−%s", "-%s"
+
+    def parts(self, p: Printer) -> Iterable[str]:
+        return [_operand(p, self.args[0], POWER)]
+
+
+class Comparison(Term):
+    """`left, sign, right`."""
+
+    precedence = PRECEDENCE["Relational"]
+    signs: ClassVar = {"<=": ("≤", r"\leq"), ">=": ("≥", r"\geq"), "==": ("≟", r"\overset{?}{=}")}
+
+    def _sympystr(self, p: Printer) -> str:
+        left, sign, right = self.args
+        spelled = self.signs.get(sign.name, (sign.name,) * 2)[isinstance(p, LatexPrinter)]
+        return f"{_operand(p, left, SUM)} {spelled} {_operand(p, right, SUM)}"
+
+    _latex = _sympystr
+
+
+class Power(Term):
+    precedence = POWER
+
+    def _sympystr(self, p: Printer) -> str:
+        base, exponent = self.args
+        return _operand(p, base, ATOM) + str(p._print(exponent)).translate(_SUPERSCRIPTS)
+
+    def _latex(self, p: Printer) -> str:
+        base, exponent = self.args
+        return f"{_grouped(_operand(p, base, ATOM))}^{{{p._print(exponent)}}}"
+
+
+def _grouped(text: str) -> str:
+    """The text, ready for a subscript or superscript even if it has one."""
+    return f"{{{text}}}" if re.search(r"(?<!\\)[_^']", text) else text
+
+
+class Root(Term):
+    precedence = POWER
+
+    def _sympystr(self, p: Printer) -> str:
+        return f"√{_operand(p, self.args[0], ATOM)}"
+
+    def _latex(self, p: Printer) -> str:
+        return rf"\sqrt{{{p._print(self.args[0])}}}"
+
+
+class Group(Form):
+    """A tuple, or the arguments of a call."""
+
+    patterns = "%s", "%s"
+
+    def parts(self, p: Printer) -> Iterable[str]:
+        items = (_operand(p, x, SUM if _takes_commas(x) else LOOSE) for x in self.args)
+        return [_wrapped(p, ", ".join(items))]
+
+
+def _takes_commas(term: Term) -> bool:
+    return isinstance(term, Where) or (isinstance(term, Builtin) and len(term.args) > 2)
+
+
+class Builtin(Form):
+    """A name with its axes, and then the operands."""
+
+    precedence = LOOSE
+    patterns = "%s %s", r"%s\ %s"
+
+    def parts(self, p: Printer) -> Iterable[str]:
+        return [p._print(self.args[0]), _listed(p, self.args[1:], POWER)]
+
+
+class Denotation(Form):
+    patterns = "⟦%s⟧", r"\den{%s}"
+
+
+class Application(Form):
+    """A function, and the `Group` of its arguments."""
+
+    patterns = "%s%s", "%s%s"
+
+    def parts(self, p: Printer) -> Iterable[str]:
+        return [_operand(p, arg, ATOM) for arg in self.args]
+
+
+class Selection(Form):
+    """A value, followed by words such as `.field` and `[seq: 0..T]`."""
+
+    patterns = "%s%s", "%s%s"
+
+    def parts(self, p: Printer) -> Iterable[str]:
+        return [_operand(p, self.args[0], ATOM), "".join(map(p._print, self.args[1:]))]
+
+
+class Element(Term):
+    """A tensor at the indices that its axes name."""
+
+    def _sympystr(self, p: Printer) -> str:
+        return f"{_operand(p, self.args[0], ATOM)}[{_listed(p, self.args[1:])}]"
+
+    def _latex(self, p: Printer) -> str:
+        return f"{_grouped(_operand(p, self.args[0], ATOM))}_{{{_listed(p, self.args[1:])}}}"
+
+
+class Step(Term):
+    """One value of a recurrence."""
+
+    def _sympystr(self, p: Printer) -> str:
+        name, index = p._print(self.args[0]), _operand(p, self.args[1], ATOM)
+        return str(name + index.translate(_SUBSCRIPTS) if index.isdigit() else f"{name}_{index}")
+
+    def _latex(self, p: Printer) -> str:
+        return f"{_grouped(p._print(self.args[0]))}_{{{p._print(self.args[1])}}}"
+
+
+class Items(Form):
+    """Terms with commas between them."""
+
+    patterns = "%s", "%s"
+
+    def parts(self, p: Printer) -> Iterable[str]:
+        return [_listed(p, self.args)]
+
+
+class Factors(Term):
+    precedence = PRODUCT
+
+    def _sympystr(self, p: Printer) -> str:
+        return " ".join(map(p._print, self.args))
+
+    def _latex(self, p: Printer) -> str:
+        return r"\; ".join(map(p._print, self.args))
+
+
+def _form(name: str, text: str, latex: str, level: int = LOOSE) -> Callable[..., Term]:
+    return type(name, (Form,), {"patterns": (text, latex), "precedence": level})
+
+
+Summation = _form("Summation", "∑_{%s} %s", r"\sum_{%s} %s")
+Tabulation = _form("Tabulation", "[%s] ↦ %s", r"[%s] \mapsto %s")
+Mapping = _form("Mapping", "%s ↦ %s", r"%s \mapsto %s")
+Gradient = _form("Gradient", "∇(%s)", r"\nabla (%s)", ATOM)
+Floor = _form("Floor", "⌊%s⌋", r"\lfloor %s \rfloor", ATOM)
+Equality = _form("Equality", "%s = %s", "%s = %s")
+Range = _form("Range", "(0 ≤ %s < %s)", r"(0 \leq %s < %s)", ATOM)
+Provided = _form("Provided", "%s    %s", r"%s \qquad %s")
+
+
+class Where(Form):
+    """A lambda's value, and the `Items` that define its `let`s."""
+
+    precedence = LOOSE
+    patterns = "%s, where %s", r"%s, \text{ where } %s"

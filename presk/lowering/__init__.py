@@ -1,0 +1,1 @@
+"""From PSK-Core to scheduled stages, with no target in them."""

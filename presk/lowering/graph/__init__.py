@@ -1,0 +1,1 @@
+"""The graph of an entry, which fixes every bit of its result."""

@@ -1,0 +1,250 @@
+"""The graph of an entry: every call inlined, every rounding explicit, and folds kept as loops.
+
+Nodes are interned, so equal computations are one node, and their numbers are a topological order.
+The graph fixes all the bits of the result. What is made from it decides only time and memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from presk.core.algebra import Scalar
+from presk.diag import Span
+from presk.lowering.graph.elements import COMPARISONS, Array, DType, compute
+from presk.lowering.graph.indexing import IndexMap, Sizes, compose, identity
+from presk.lowering.realize import formats
+from presk.types.polynomial import Size, evaluate, variables
+
+
+class Kind(Enum):
+    """What a node is, and what its `attr` holds."""
+
+    INPUT = auto()  # The number of the argument's leaf.
+    HOST = auto()  # The number of a scalar that the host computes before the call.
+    CONSTANT = auto()  # The value in hexadecimal, and whether it is a missing cotangent's zero.
+    POSITIONS = auto()
+    VIEW = auto()  # The index map. A view's operand is never a view.
+    MERGE = auto()  # The first of the two axes.
+    CONCAT = auto()  # The axis.
+    APPEND = auto()  # The axis. A view of an input, whose last positions become the second operand.
+    MAP = auto()  # The scalar operation.
+    GATHER = auto()
+    SCATTER = auto()  # The neighbouring axes of the operands that become one of the result.
+    CUMSUM = auto()  # The axis, and whether the sums start from its end.
+    VARIABLE = auto()  # A number. It stands for a state while a recurrence's step is traced.
+    ITERATE = auto()  # The recurrence. If it keeps several variables, they make a first axis.
+    SUM = auto()  # The axes, which are summed in order.
+    TREE_SUM = auto()  # The axes, which are summed in 16 lanes.
+    MAXIMUM = auto()  # The axis, as a tuple.
+    CONTRACT = auto()  # The summed lengths. Both operands are views over kept and summed axes.
+    ARGMAX = auto()
+    PICK = auto()
+    UNIFORM = auto()
+    NORMAL = auto()
+    SPLIT_KEY = auto()  # The index.
+    CARRY = auto()  # The loop and a number. The operand is the first value.
+    FINAL = auto()  # What a carry holds after its loop.
+    STACKED = auto()  # The loop, of whose operand this holds every iteration's value.
+
+
+@dataclass(frozen=True)
+class Place:
+    """Provenance: the site and the call that made a node. `nest` numbers the executed nests."""
+
+    site: str = ""
+    path: tuple[str, ...] = ()
+    op: str = ""
+    span: Span | None = None
+    nest: int = -1
+
+
+@dataclass(eq=False)
+class Loop:
+    """A fold. Views inside it mention `index` in their starts."""
+
+    index: str
+    count: Size
+    reverse: bool
+    parent: Loop | None
+    has_layers: bool = True  # Only then has it a label in call paths.
+    following: dict[Node, Node] = field(default_factory=dict)  # Each carry's next value.
+
+    @property
+    def depth(self) -> int:
+        return 1 + depth(self.parent)
+
+
+def depth(loop: Loop | None) -> int:
+    return loop.depth if loop else 0
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Node:
+    """`loop` is the innermost one whose iterations change the value."""
+
+    id: int
+    kind: Kind
+    args: tuple[Node, ...]
+    attr: Any
+    shape: Sizes
+    dtype: DType
+    loop: Loop | None
+    place: Place
+
+    def __hash__(self) -> int:
+        return self.id
+
+    @property
+    def base(self) -> Node:
+        return self.args[0] if self.kind is Kind.VIEW else self
+
+    @property
+    def index(self) -> IndexMap:
+        """How the node reads its `base`."""
+        index: IndexMap = self.attr if self.kind is Kind.VIEW else identity(len(self.shape))
+        return index
+
+    @property
+    def number(self) -> float:
+        return float.fromhex(self.attr[0])
+
+    @property
+    def is_widening(self) -> bool:
+        is_cast = self.kind is Kind.MAP and self.attr is Scalar.CAST
+        return is_cast and self.args[0].dtype.widens_to(self.dtype)
+
+
+class Graph:
+    """Makes nodes, at the current `place` and inside the `loops` that are open."""
+
+    def __init__(self) -> None:
+        self.place = Place()
+        self.loops: list[Loop] = []
+        self.dims: Mapping[str, int] | None = None
+        self.assumed: dict[tuple[Size, int], bool] = {}  # The answers of `exceeds`.
+        self._count = 0
+        self._interned: dict[Hashable, Node] = {}
+
+    def node(
+        self, kind: Kind, args: Sequence[Node], attr: Hashable, shape: Sizes, dtype: DType
+    ) -> Node:
+        key = (kind, tuple(args), attr, shape, dtype)
+        if key not in self._interned:
+            self._count += 1
+            loop = self._loop_of(kind, args, attr)
+            self._interned[key] = Node(self._count, *key, loop, self.place)
+        return self._interned[key]
+
+    @contextmanager
+    def at(self, place: Place) -> Iterator[None]:
+        here, self.place = self.place, place
+        yield
+        self.place = here
+
+    def exceeds(self, size: Size, limit: int) -> bool:
+        """At `dims`, or else no. The graph then serves the dimensions that give the same answer."""
+        if isinstance(size, int):
+            return size > limit
+        answer = self.dims is not None and evaluate(size, self.dims) > limit
+        return self.assumed.setdefault((size, limit), answer)
+
+    def forget(self) -> None:
+        """Share nothing with the computations so far, so that their values need not be kept."""
+        self._interned.clear()
+
+    def _loop_of(self, kind: Kind, args: Sequence[Node], attr: Any) -> Loop | None:
+        loops = [arg.loop for arg in args]
+        match kind:
+            case Kind.CARRY:
+                loops = [attr[0]]
+            case Kind.FINAL | Kind.STACKED:
+                loops = [attr.parent]
+            case Kind.VIEW if self.loops:
+                mentioned = {name for each in attr for name in variables(each.start)}
+                loops += [loop for loop in self.loops if loop.index in mentioned]
+        return max(loops, key=depth, default=None)
+
+    def constant(
+        self, value: float, dtype: DType, shape: Sizes = (), *, missing: bool = False
+    ) -> Node:
+        return self.node(Kind.CONSTANT, (), (float(value).hex(), missing), shape, dtype)
+
+    def view(self, x: Node, shape: Sizes, index: IndexMap) -> Node:
+        if x.kind is Kind.CONSTANT:
+            return self.node(Kind.CONSTANT, (), x.attr, shape, x.dtype)
+        # A view of a view keeps the place of the first, which chose the elements.
+        place = x.place if x.kind is Kind.VIEW else self.place
+        x, index = x.base, compose(x.index, index)
+        if shape == x.shape and index == identity(len(shape)):
+            return x
+        with self.at(place):
+            return self.node(Kind.VIEW, [x], index, shape, x.dtype)
+
+    def convert(self, x: Node, dtype: DType) -> Node:
+        """Narrowing goes through every type on the way."""
+        if x.dtype is dtype:
+            return x
+        if x.kind is Kind.VIEW:
+            # A view that reads all of its operand shares the conversion with the other views.
+            if not any(each.start for each in x.index):
+                return self.view(self.convert(x.base, dtype), x.shape, x.index)
+        elif x.is_widening and dtype is not DType.I64:
+            return self.convert(x.args[0], dtype)
+        if DType.F32 not in (x.dtype, dtype) and DType.BF16 in (x.dtype, dtype):
+            return self.map(Scalar.CAST, [self.convert(x, DType.F32)], dtype)
+        return self.map(Scalar.CAST, [x], dtype)
+
+    def map(self, op: Scalar, args: Sequence[Node], dtype: DType) -> Node:
+        dtype = DType.I64 if op in COMPARISONS else dtype
+        if op is Scalar.ADD and any(map(_is_missing, args)):
+            return args[_is_missing(args[0])]
+        if all(arg.kind is Kind.CONSTANT for arg in args):
+            with np.errstate(all="ignore"):
+                value = compute(op, dtype, *(literal(arg.number, arg.dtype) for arg in args))
+            missing = op is Scalar.CAST and _is_missing(args[0])
+            return self.constant(formats.widen(value).item(), dtype, args[0].shape, missing=missing)
+        return self.node(Kind.MAP, args, op, args[0].shape, dtype)
+
+    def concat(self, axis: int, parts: Sequence[Node]) -> Node:
+        """Of parts of several types, in the widest."""
+        filled = [part for part in parts if part.shape[axis] != 0] or parts[:1]
+        dtype = widest(part.dtype for part in filled)
+        length = sum(part.shape[axis] for part in filled)
+        shape = (*filled[0].shape[:axis], length, *filled[0].shape[axis + 1 :])
+        converted = [self.convert(part, dtype) for part in filled]
+        return self.node(Kind.CONCAT, converted, axis, shape, dtype) if filled[1:] else filled[0]
+
+
+def _is_missing(node: Node) -> bool:
+    return node.kind is Kind.CONSTANT and bool(node.attr[1])
+
+
+def widest(dtypes: Iterable[DType]) -> DType:
+    return max(dtypes, key=lambda dtype: dtype.size)
+
+
+def literal(value: float, dtype: DType) -> Array:
+    """A value that the type holds exactly, as an array of rank 0."""
+    if dtype is DType.I64:
+        return np.asarray(value, np.int64)
+    return compute(Scalar.CAST, dtype, np.asarray(value, np.float64))
+
+
+def needed(outputs: Iterable[Node], since: int = 0) -> list[Node]:
+    """The nodes that these depend on, in order, from the one numbered `since` on."""
+    seen = {node for node in outputs if node.id >= since}
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        following = [node.attr[0].following[node]] if node.kind is Kind.CARRY else []
+        for arg in (*node.args, *following):
+            if arg not in seen and arg.id >= since:
+                seen.add(arg)
+                pending.append(arg)
+    return sorted(seen, key=lambda node: node.id)

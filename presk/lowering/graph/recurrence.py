@@ -1,0 +1,65 @@
+"""An `iterate` of elementwise steps is one node, whose state needs no buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from presk.lowering.graph.graph import Graph, Kind, Node, needed
+from presk.lowering.graph.indexing import Affine, identity
+from presk.lowering.schedule.ir import Compute, Literal, Load, Recurrence, Value
+
+
+def recurrence_of(
+    count: int, state: Sequence[Node], following: Sequence[Node], stop: Node | None
+) -> tuple[Recurrence, list[Node]] | None:
+    """The steps from `state` to `following`, and the values they read that no step changes.
+
+    There is none if an element's next value depends on another element.
+    """
+    roots = [*following, *([stop] if stop else [])]
+    varying = dict.fromkeys(state)
+    for node in needed(roots, since=state[0].id):
+        if any(arg in varying for arg in node.args):
+            if node.kind is not Kind.MAP:
+                return None
+            varying[node] = None
+
+    variables = list(state)
+    values: list[Value] = []
+    numbers: dict[Node, int] = {}
+
+    def number(node: Node) -> int:
+        if node not in numbers:
+            if node.kind is Kind.CONSTANT:
+                value: Value = Literal(node.dtype, node.attr[0])
+            elif node.kind is Kind.MAP and node in varying:
+                value = Compute(node.dtype, node.attr, tuple(map(number, node.args)))
+            else:
+                variables.extend([] if node in variables else [node])
+                value = Load(node.dtype, variables.index(node))
+            numbers[node] = len(values)
+            values.append(value)
+        return numbers[node]
+
+    for node in varying:
+        number(node)
+    results = tuple(map(number, following))
+    last = number(stop) if stop else None
+    steps = Recurrence(count, tuple(values), results, last, tuple(range(len(state))))
+    return steps, variables[len(state) :]
+
+
+def iterated(
+    graph: Graph, steps: Recurrence, variables: Sequence[Node], kept: Sequence[int]
+) -> dict[int, Node]:
+    """The last value of each kept part of the state."""
+    shape, dtype = variables[0].shape, variables[0].dtype
+    steps = replace(steps, kept=tuple(kept))
+    if len(kept) == 1:
+        return {kept[0]: graph.node(Kind.ITERATE, variables, steps, shape, dtype)}
+    stack = graph.node(Kind.ITERATE, variables, steps, (len(kept), *shape), dtype)
+    return {
+        part: graph.view(stack, shape, (Affine((), row), *identity(len(shape))))
+        for row, part in enumerate(kept)
+    }

@@ -1,0 +1,182 @@
+"""Runs an entry on the machine algebra, which gives its graph under a realization."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from presk.core.algebra import Algebra, Tensor
+from presk.core.defined import entry_frame
+from presk.core.entry import Entry
+from presk.core.evaluate import Frame, Tap
+from presk.core.ir import Core, Let, Number, Var, site_name
+from presk.core.ops import HyperArithmetic, Primitive, Role
+from presk.lowering.graph.algebra import MachineAlgebra, sizes
+from presk.lowering.graph.elements import DType
+from presk.lowering.graph.folds import FoldTracer, each_tensor
+from presk.lowering.graph.graph import Kind, Node, Place
+from presk.lowering.graph.scalars import Computed, Given, HostScalar
+from presk.lowering.realize.parameters import leaf_formats
+from presk.lowering.realize.realization import Format, Order, Quant, Realization
+from presk.lowering.realize.sites import Nest, Typing
+from presk.types import Dim, KeyType, TensorType, Type, flatten, leaves, unflatten
+from presk.types.polynomial import Size, evaluate
+
+KEY_WORDS = (Dim(4),)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """`inputs` and `outputs` follow the leaves of the arguments and of the result.
+
+    `stored` holds the value of each nest, and `values` what each computing site gave in its calls.
+    """
+
+    inputs: tuple[Node | Given, ...]
+    outputs: tuple[Node | HostScalar, ...]
+    scalars: tuple[HostScalar, ...]
+    stored: frozenset[Node]
+    values: Mapping[str, Sequence[Node]]
+    order: Order
+    # Whether some sizes exceed their limits, which decided how the graph adds.
+    assumed: Mapping[tuple[Size, int], bool]
+
+    def serves(self, dims: Mapping[str, int] | None) -> bool:
+        return all(
+            (dims is not None and evaluate(size, dims) > limit) == answer
+            for (size, limit), answer in self.assumed.items()
+        )
+
+
+def trace(
+    core: Core,
+    entry: Entry,
+    realization: Realization,
+    *,
+    recompute: bool,
+    dims: Mapping[str, int] | None = None,
+    tap: Tap | None = None,
+    abridge: bool = False,
+    apart: Collection[str] = (),
+    serving: Mapping[str, int] | None = None,
+) -> Trace:
+    """The graph, symbolic in the entry's dimensions unless they are given.
+
+    With `recompute`, a backward fold computes cheap residuals again. With `tap`, every fold is
+    unrolled, which changes no bit. With `abridge` too, a long `scan` or `iterate` takes only three
+    steps, so the graph has the right shapes and the wrong values. The sites in `apart` stay nests
+    of their own, so an `iterate` around one is a loop of launches. A symbolic graph serves at least
+    the dimensions `serving`.
+    """
+    tracer = _Tracer(core, realization, recompute, tap, abridge)
+    tracer.apart, tracer.graph.dims = apart, serving
+    frame = entry_frame(core, entry, dims)
+    inputs: list[Node | Given] = []
+    args = []
+    for param, stored in zip(frame.function.params, leaf_formats(realization, entry), strict=True):
+        ty = frame.binding.type(param.type)
+        values = []
+        for leaf, how in zip(leaves(ty), stored, strict=True):
+            values.append(value := tracer.argument(len(inputs), leaf.type, how))
+            inputs.append(value.data if isinstance(value, Tensor) else value)
+        args.append(unflatten(ty, values))
+    result = flatten(frame.function.result.type, tracer.run(frame, args))
+    outputs = tuple(x.data if isinstance(x, Tensor) else x for x in result)
+    scalars, nests = tuple(tracer.scalars), frozenset(tracer.stored)
+    order, assumed = realization.order, tracer.graph.assumed
+    return Trace(tuple(inputs), outputs, scalars, nests, tracer.values, order, assumed)
+
+
+class _Member(Tensor):
+    """A fused member's value: rounded for readers outside its group, and `raw` inside it."""
+
+    __slots__ = ("nest", "raw")
+    nest: int
+    raw: Node
+
+
+def node_of(x: Tensor) -> Node:
+    """The value as it is computed, which for a fused member is before any store."""
+    node: Node = x.raw if isinstance(x, _Member) else x.data
+    return node
+
+
+class _Tracer(FoldTracer):
+    def __init__(
+        self, core: Core, realization: Realization, recompute: bool, tap: Tap | None, abridge: bool
+    ) -> None:
+        super().__init__(core, realization, recompute, tap, abridge)
+        self.scalars: dict[HostScalar, int] = {}
+        self.stored: set[Node] = set()
+        self.values: dict[str, list[Node]] = {}
+        self._typing = Typing(core, realization)
+        self._nests: Mapping[int, Nest] = {}  # Of the current call's bindings.
+        self._running: dict[int, int] = {}  # The current call's nests, from their roots.
+
+    def _computing(self, stored: Format) -> MachineAlgebra:
+        dtype = DType(stored.arithmetic)
+        return MachineAlgebra(self.graph, dtype, self.realization.order, self.scalars)
+
+    @property
+    def algebra(self) -> Algebra:
+        return self._computing(self.realization.default)
+
+    def argument(self, number: int, ty: Type, how: Format | Quant | None) -> Tensor | Given:
+        if not isinstance(ty, TensorType | KeyType):
+            return Given(number)
+        shape = ty.lengths if isinstance(ty, TensorType) else KEY_WORDS
+        dtype = DType.F32 if isinstance(how, Quant) else DType(how or DType.I64)
+        node = self.graph.node(Kind.INPUT, (), number, sizes(shape), dtype)
+        return Tensor(self.algebra, node, shape)
+
+    def run(self, frame: Frame, args: Sequence[Any]) -> Any:
+        fn = frame.function
+        if fn.name == f"{fn.source}.vjp" and not self.graph.loops:
+            self.graph.forget()
+        outer = self._running, self._nests
+        self._running, self._nests = {}, self._typing.nests(frame)
+        result = super().run(frame, args)
+        self._running, self._nests = outer
+        return result
+
+    def primitive(self, frame: Frame, let: Let, op: Primitive, args: Sequence[Any]) -> Any:
+        fn, graph = frame.function, self.graph
+        if isinstance(op, HyperArithmetic):
+            known = all(isinstance(arg, Number) for arg in args)
+            return op.compute(*args) if known else Computed(op, tuple(args))
+        if op.role is Role.CARRIED:
+            number = next(self.numbers)
+            graph.place = Place(
+                site_name(fn.name, let.var.id), frame.path, op.name, let.span, number
+            )
+            return super().primitive(frame, let, op, args)
+
+        nest = self._nests[let.var.id]
+        number = self._running.setdefault(nest.root, next(self.numbers))
+        graph.place = Place(site_name(fn.name, nest.root), frame.path, op.name, let.span, number)
+        m = self._computing(nest.format)
+
+        def read(var: Var, x: Tensor) -> Tensor:
+            if isinstance(x, _Member) and x.nest == number:
+                return Tensor(m, x.raw, x.shape)
+            if x.data.dtype is DType.I64:
+                return Tensor(m, x.data, x.shape)
+            stored = graph.convert(x.data, DType(nest.format_of(var)))
+            return Tensor(m, graph.convert(stored, m.dtype), x.shape)
+
+        def store(x: Tensor) -> Tensor:
+            storage = DType(nest.format_of(let.var))
+            node = x.data if x.data.dtype is DType.I64 else graph.convert(x.data, storage)
+            self.values.setdefault(site_name(fn.name, let.var.id), []).append(x.data.base)
+            if nest.root == let.var.id:
+                self.stored.add(node.base)
+                return Tensor(m, node, x.shape)
+            member = _Member(m, node, x.shape)
+            member.nest, member.raw = number, x.data
+            return member
+
+        pairs = zip(let.args, args, strict=True)
+        operands = [each_tensor(arg.type, x, partial(read, arg)) for arg, x in pairs]
+        return each_tensor(let.var.type, op.value(m, frame.use(let), *operands), store)

@@ -1,0 +1,167 @@
+"""Realizations as users write them: a type's name, `@FILE` or a JSON object."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from presk.data.files import StrPath
+from presk.data.json_input import read_json, validate
+from presk.diag import Code, PreskError, did_you_mean
+from presk.lowering.realize.documents import REALIZATION, opened, write_json
+from presk.lowering.realize.realization import Format, Order, Quant, Realization
+
+_Count = Annotated[int, Meta(ge=1, le=2**48)]
+_INTEGERS = {"int8": 8, "int4": 4}
+_SIZE_FIELDS = {"blocked": "width", "interleaved": "partials"}
+
+
+class _Order(Struct, forbid_unknown_fields=True):
+    kind: Literal["tree", "sequential", "blocked", "interleaved"]
+    width: _Count | None = None
+    partials: _Count | None = None
+
+
+class _Quant(Struct, forbid_unknown_fields=True):
+    bits: int
+    over: int | str
+    scheme: Literal["absmax", "pow2"] = "absmax"
+    group: _Count | None = None
+
+
+class _Record(Struct, forbid_unknown_fields=True):
+    """Types and integer formats are read afterwards, so that a message can name their key."""
+
+    default: str
+    functions: dict[str, str] = {}
+    storage: dict[str, str] = {}
+    paths: dict[str, str] = {}
+    accum: dict[str, str] = {}
+    order: _Order | None = None
+    params: dict[str, str] = {}
+    quant: dict[str, dict[str, Any]] = {}
+    matrices: Literal["int8", "int4"] | None = None
+    envelope: str | None = None
+    dims: dict[str, Annotated[int, Meta(ge=0)]] = {}
+
+
+def read_realization(spec: str | os.PathLike[str] | Mapping[str, Any] | Realization) -> Realization:
+    """The realization that `--realize` names, with every check that needs no program."""
+    match spec:
+        case Realization():
+            realization = spec
+        case str() if spec in _INTEGERS:
+            realization = Realization(Format.F32, matrices=_INTEGERS[spec])
+        case str() if not spec.startswith("@"):
+            realization = Realization(_shorthand(spec))
+        case str() | os.PathLike():
+            path = spec[1:] if isinstance(spec, str) else os.fspath(spec)
+            realization = _from_json(read_json(path, None), path, f"the realization in {path}")
+        case _:
+            realization = _from_json(spec, "the value given", "the realization")
+    _check_parameters(realization)
+    return realization
+
+
+def _shorthand(name: str) -> Format:
+    if name not in tuple(Format):
+        is_file = name.endswith(".json") or os.path.isfile(name)
+        raise PreskError(
+            None,
+            f"unknown realization `{name}`: it is f64, f32, bf16, int8, int4 or @FILE",
+            help=f"write `@{name}` to read a file" if is_file else did_you_mean(name, Format),
+        )
+    return Format(name)
+
+
+def _from_json(value: Any, name: str, what: str) -> Realization:
+    record = validate(opened(value, REALIZATION, name, None), _Record, what, None)
+
+    def format_at(name: str, place: str) -> Format:
+        if name not in tuple(Format):
+            raise PreskError(
+                None, f"{what}: unknown type `{name}` for {place}; the types are f64, f32 and bf16"
+            )
+        return Format(name)
+
+    def formats(names: dict[str, str]) -> dict[str, Format]:
+        return {key: format_at(name, f"`{key}`") for key, name in names.items()}
+
+    def quant(path: str, fields: dict[str, Any]) -> Quant:
+        read = validate(fields, _Quant, f"{what}, in `quant` of `{path}`", None)
+        return Quant(read.bits, read.over, read.scheme, read.group)
+
+    return Realization(
+        default=format_at(record.default, "`default`"),
+        functions=formats(record.functions),
+        storage=formats(record.storage),
+        paths=formats(record.paths),
+        accum=formats(record.accum),
+        order=Order() if record.order is None else _order(record.order, what),
+        params=formats(record.params),
+        quant={path: quant(path, fields) for path, fields in record.quant.items()},
+        matrices=_INTEGERS[record.matrices] if record.matrices else None,
+        envelope=record.envelope,
+        dims=record.dims,
+    )
+
+
+def _order(order: _Order, what: str) -> Order:
+    for kind, field in _SIZE_FIELDS.items():
+        is_given = getattr(order, field) is not None
+        if is_given != (kind == order.kind):
+            verb = "takes no" if is_given else "needs the field"
+            raise PreskError(None, f"{what}: the order `{order.kind}` {verb} `{field}`")
+    return Order(order.kind, order.width or order.partials)
+
+
+def _check_parameters(realization: Realization) -> None:
+    for path, format in realization.params.items():
+        if format is Format.F64:
+            raise PreskError(Code.E7001, f"`params` gives f64 to `{path}`; it takes f32 or bf16")
+        if path in realization.quant:
+            raise PreskError(Code.E7001, f"`{path}` is in both `params` and `quant`")
+    for path, quant in realization.quant.items():
+        if quant.bits not in (8, 4):
+            raise PreskError(
+                Code.E7001, f"`quant` gives {quant.bits} bits to `{path}`; `bits` is 8 or 4"
+            )
+
+
+def write_realization(realization: Realization, path: StrPath) -> None:
+    write_json(as_json(realization), path)
+
+
+def as_json(realization: Realization) -> dict[str, Any]:
+    """The object that a file holds, with the keys of each map sorted and empty maps left out."""
+
+    def names(formats: Mapping[str, Format]) -> dict[str, str]:
+        return {key: formats[key].value for key in sorted(formats)}
+
+    def stated(fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in fields.items() if value not in (None, {})}
+
+    order = realization.order
+    size = {_SIZE_FIELDS[order.kind]: order.size} if order.kind in _SIZE_FIELDS else {}
+    quant = realization.quant
+    return stated(
+        {
+            # Version 1 has all but `dims`, and is written without its number.
+            "version": REALIZATION.version if realization.dims else None,
+            "default": realization.default.value,
+            "functions": names(realization.functions),
+            "storage": names(realization.storage),
+            "paths": names(realization.paths),
+            "accum": names(realization.accum),
+            "order": {"kind": order.kind, **size},
+            "params": names(realization.params),
+            "quant": {path: stated(asdict(quant[path])) for path in sorted(quant)},
+            "matrices": realization.matrices and f"int{realization.matrices}",
+            "envelope": realization.envelope,
+            "dims": dict(sorted(realization.dims.items())),
+        }
+    )

@@ -1,0 +1,135 @@
+"""Parameters stored as integers, with one `f32` scale for each channel.
+
+A channel is one run of `group` elements along one axis, at one index of all the other axes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from presk.data.reals import F32, F64, cast
+from presk.diag import Code, PreskError
+from presk.lowering.realize.realization import Quant
+
+# Elements handled at a time, so that the binary64 temporaries stay small.
+_BLOCK = 1 << 17
+_LEAST_F32_EXPONENT = -149
+
+
+@dataclass(frozen=True, eq=False)
+class Quantized:
+    """A tensor of `shape`, whose element is its integer times the scale of its channel.
+
+    `integers` is flat and row-major: int8, or for 4 bits uint8 with two two's-complement elements
+    each, the one of even index in the low nibble. `scales` is float32, and has `shape` with the
+    number of runs in place of the length of `axis`. `group` is the length of a full run.
+    """
+
+    shape: tuple[int, ...]
+    bits: int
+    axis: int
+    group: int
+    integers: NDArray[Any]
+    scales: NDArray[np.float32]
+
+    @property
+    def nbytes(self) -> int:
+        return self.integers.nbytes + self.scales.nbytes
+
+    def unpacked(self) -> NDArray[np.int8]:
+        """The integers, one for each element."""
+        if self.bits == 8:
+            return self.integers.reshape(self.shape)
+        # Shifting a signed byte to the right extends the sign of its high nibble.
+        nibbles = np.stack([self.integers << 4, self.integers], axis=-1).view(np.int8) >> 4
+        return nibbles.reshape(-1)[: math.prod(self.shape)].reshape(self.shape)
+
+    def dequantize(self) -> NDArray[np.float32]:
+        """The weights that the integers denote."""
+        integers, scales = _around(self.unpacked(), self.axis), _around(self.scales, self.axis)
+        out = np.empty(integers.shape, F32)
+        runs = np.arange(integers.shape[1]) // self.group
+        for block in _blocks(integers.shape):
+            # The product is exact in binary64, so rounding it gives the one `f32` product.
+            out[block] = cast(integers[block] * cast(scales[block], F64)[:, runs], F32)
+        return out.reshape(self.shape)
+
+
+def quantize(weights: NDArray[Any], quant: Quant, path: str) -> Quantized:
+    """The integers and scales of the parameter `path`. `quant.over` is a position."""
+    assert isinstance(quant.over, int), "`leaf_formats` turns an axis name into a position"
+    axis = range(weights.ndim)[quant.over]
+    length = weights.shape[axis]
+    group = max(1, min(quant.group or length, length))
+    limit = 2 ** (quant.bits - 1) - 1
+    starts, runs = np.arange(0, length, group), np.arange(length) // group
+
+    source = _around(weights, axis)
+    integers = np.zeros(source.shape, np.int8)
+    scales = np.zeros((*weights.shape[:axis], len(starts), *weights.shape[axis + 1 :]), F32)
+    for block in _blocks(source.shape):
+        values = cast(source[block], F64)
+        peaks = np.maximum.reduceat(np.abs(values), starts, axis=1)
+        narrow = cast(_scale(peaks, limit, quant.scheme), F32)
+        wide = cast(narrow, F64)
+        if not np.isfinite(peaks).all() or not np.isfinite(cast(wide * limit, F32)).all():
+            raise PreskError(
+                Code.E7001,
+                f"`{path}` cannot be stored as int{quant.bits}: it holds {_worst(values)}",
+                help="integer weights stand for finite f32 values",
+            )
+        _around(scales, axis)[block] = narrow
+        divisors = np.where(wide == 0, np.inf, wide)[:, runs]
+        with np.errstate(under="ignore"):
+            integers[block] = np.clip(np.rint(values / divisors), -limit, limit)
+
+    flat = integers.reshape(-1)
+    stored = flat if quant.bits == 8 else _pack(flat)
+    return Quantized(weights.shape, quant.bits, axis, group, stored, scales)
+
+
+def _scale(peaks: NDArray[np.float64], limit: int, scheme: str) -> NDArray[np.float64]:
+    with np.errstate(all="ignore"):
+        if scheme == "absmax":
+            return peaks / limit
+        # With peak = f·2^e and limit = g·2^d, the least power is 2^(e − d), or twice that if f > g.
+        fraction, exponent = np.frexp(peaks)
+        limit_fraction, limit_exponent = math.frexp(limit)
+        power = exponent - limit_exponent + (fraction > limit_fraction)
+        return np.where(peaks == 0, 0.0, np.ldexp(1.0, np.maximum(power, _LEAST_F32_EXPONENT)))
+
+
+def _worst(values: NDArray[np.float64]) -> str:
+    worst = float(values.flat[np.argmax(np.abs(values))])
+    return "a NaN" if math.isnan(worst) else repr(worst)
+
+
+def _pack(integers: NDArray[np.int8]) -> NDArray[Any]:
+    bits = integers.view(np.uint8)
+    packed = bits[0::2] & 0x0F
+    packed[: bits.size // 2] |= bits[1::2] << 4
+    return packed
+
+
+def _around(array: NDArray[Any], axis: int) -> NDArray[Any]:
+    """An array with three axes: all those before `axis`, that one, and all those after it."""
+    shape = array.shape
+    return array.reshape(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
+
+
+def _blocks(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice, slice]]:
+    """Parts of an array with three axes, each of which has the whole of the middle one."""
+    outer, length, inner = shape
+    if 0 in shape:
+        return
+    columns = min(inner, max(1, _BLOCK // length))
+    rows = max(1, _BLOCK // (length * columns))
+    for row in range(0, outer, rows):
+        for column in range(0, inner, columns):
+            yield slice(row, row + rows), slice(None), slice(column, column + columns)

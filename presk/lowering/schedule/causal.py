@@ -1,0 +1,153 @@
+"""How a graph's values depend on the context's length, and whether no position sees a later one.
+
+A value is *fixed* if it depends on neither the context nor that length, a *row* value if it has one
+axis of that length, and a *pair* value if it has more.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from presk.core.algebra import Scalar
+from presk.lowering.graph.graph import Kind, Node, Place, needed
+from presk.lowering.graph.indexing import Affine
+from presk.lowering.schedule.materialize import counts
+from presk.lowering.schedule.placement import REDUCTIONS
+from presk.lowering.schedule.triangle import Beyond, computed_beyond
+from presk.types.polynomial import Size, variable, variables
+
+# These keep the numbers of their result's axes in their operands.
+_ALONGSIDE = {Kind.MAP, Kind.GATHER, Kind.CONCAT, Kind.CONTRACT, Kind.ARGMAX}
+
+
+class NotCausal(Exception):
+    """The first operation that keeps the cache from applying, and why."""
+
+    def __init__(self, place: Place, reason: str) -> None:
+        super().__init__(reason)
+        self.place, self.reason = place, reason
+
+
+class ContextAxis:
+    """The axes whose length is the dimension of this name."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.length = name, variable(name)
+
+    def mentions(self, size: Size) -> bool:
+        return self.name in variables(size)
+
+    def axes(self, node: Node) -> list[int]:
+        found = [axis for axis, length in enumerate(node.shape) if self.mentions(length)]
+        if any(node.shape[axis] != self.length for axis in found):
+            raise NotCausal(node.place, "it changes the length of the context's axis")
+        return found
+
+    def last_axis(self, node: Node) -> int | None:
+        """The axis of which a view reads only the last position."""
+        last = Affine((), self.length - 1)
+        selects = node.kind is Kind.VIEW and last in node.index
+        return node.index.index(last) if selects else None
+
+    def read_only_at_the_end(self, nodes: Sequence[Node]) -> set[Node]:
+        """The row values of which nothing reads more than the last row, such as a model's head."""
+        wider: set[Node] = set()
+        found = set()
+        for node in reversed(nodes):
+            one = sum(map(self.mentions, node.shape)) == 1
+            if (
+                one
+                and node not in wider
+                and not node.loop
+                and node.kind not in (Kind.FINAL, Kind.INPUT)
+            ):
+                found.add(node)
+            elif self.last_axis(node) is None:
+                wider.update(node.args)
+            if any(sum(map(self.mentions, arg.shape)) > 1 for arg in node.args):
+                found.discard(node)
+                wider.update(node.args)
+        # A loop's next values are read by its carries, which are not among their readers here.
+        loops = {node.attr[0] for node in nodes if node.kind is Kind.CARRY}
+        return found - set(needed(x for loop in loops for x in loop.following.values()))
+
+    def operand_axis(self, node: Node, axis: int | None) -> int | None:
+        """The operands' axis that becomes this axis of the node."""
+        if axis is None:
+            if any(map(self.axes, node.args)):
+                raise NotCausal(node.place, "it reads all the positions at once")
+            return None
+        match node.kind:
+            case Kind.CONCAT if axis == node.attr or (
+                len(self.axes(node)) > 1 and self.mentions(node.shape[node.attr])
+            ):
+                raise NotCausal(node.place, "it joins tensors along the context's axis")
+            case Kind.MERGE if not self.mentions(node.shape[node.attr]):
+                return axis + 1 if axis > node.attr else axis
+            case kind if kind in REDUCTIONS:
+                kept: list[int] = [k for k in range(len(node.args[0].shape)) if k not in node.attr]
+                return kept[axis]
+            case Kind.CUMSUM if not self.mentions(node.shape[node.attr[0]]):
+                return axis
+            case Kind.ITERATE:
+                return axis - (len(node.shape) - len(node.args[0].shape))
+            case Kind.ARGMAX | Kind.GATHER if self.mentions(node.args[0].shape[-1]):
+                raise NotCausal(node.place, "it chooses among the positions")
+            case kind if kind in _ALONGSIDE or kind in (
+                Kind.CARRY,
+                Kind.FINAL,
+                Kind.INPUT,
+                Kind.CONSTANT,
+            ):
+                if kind not in (Kind.CARRY, Kind.FINAL) or len(self.axes(node)) == 1:
+                    return axis
+        raise NotCausal(node.place, "it does not treat each position alone")
+
+    def check_reduction(self, node: Node, axis: int | None) -> None:
+        """A sum over positions must be one whose later terms a causal mask removes."""
+        domain = node.args[0].shape
+        summed = range(len(node.shape), len(domain)) if node.kind is Kind.CONTRACT else node.attr
+        over = [k for k in summed if self.mentions(domain[k])]
+        if not over:
+            return
+        nothing = -math.inf if node.kind is Kind.MAXIMUM else 0
+        row = None if axis is None else self.operand_axis(node, axis)
+        # A term's lane and piece would depend on the length if another axis came before it.
+        is_first = all(domain[k] == 1 for k in summed if k < over[0])
+        if (
+            row is not None
+            and len(over) == 1
+            and is_first
+            and (node.kind is not Kind.TREE_SUM or len(summed) == 1)
+        ):
+            found = (_beyond(arg, row, over[0], {}) for arg in node.args)
+            if any(beyond and beyond.value == nothing for beyond in found):
+                return
+        raise NotCausal(node.place, "it reduces over the positions with no causal mask")
+
+
+def _beyond(
+    node: Node, row: int, column: int, known: dict[tuple[Node, int, int], Beyond | None]
+) -> Beyond | None:
+    """The node's constant wherever its position on `column` exceeds that on `row`."""
+
+    def are_positions(*axes: int) -> bool:
+        pairs = zip(node.args, axes, strict=True)
+        return all(counts(x.base) and x.index[0].plain == axis for x, axis in pairs)
+
+    if (node, row, column) not in known:
+        found = None
+        plain = [each.plain for each in node.index]
+        if node.kind is Kind.CONSTANT:
+            found = Beyond(node.number)
+        elif node.kind is Kind.VIEW and row in plain and column in plain:
+            found = _beyond(node.base, plain.index(row), plain.index(column), known)
+        elif node.attr is Scalar.LE and are_positions(column, row):
+            found = Beyond(0.0)
+        elif node.attr is Scalar.SUB and are_positions(row, column):
+            found = Beyond(-1.0, exact=False)
+        elif node.kind is Kind.MAP:
+            found = computed_beyond(node.attr, [_beyond(x, row, column, known) for x in node.args])
+        known[node, row, column] = found
+    return known[node, row, column]

@@ -1,0 +1,146 @@
+"""The stages of one launch, and the conditions under which two such clusters can become one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from presk.lowering.schedule.buffers import Access
+from presk.lowering.schedule.ir import Effect
+from presk.lowering.schedule.stages import Region, Roles, Stage
+from presk.types.polynomial import Size, product
+
+# A merged axis of a launch: which of its own axes each stage runs along it.
+SharedAxis = dict[Stage, int]
+# Two accesses to one buffer, each with its stage.
+Link = tuple[tuple[Stage, Access], tuple[Stage, Access]]
+
+# Elements that a stage may touch for one row, where several of its axes lie inside the row.
+LONGEST_ROW = 1 << 16
+# Elements of an operand that is packed for all the blocks. A larger product runs as well alone.
+LARGEST_PACK = 1 << 22
+
+
+@dataclass(eq=False)
+class Cluster:
+    """The stages of one launch, in order. The last of `axes` is cut into blocks of rows.
+
+    An `accumulating` stage sums over the last axes, block after block. If it is a product, one
+    worker takes those blocks in order. If it is a plain sum over all the axes, such as a bias's
+    gradient, any worker takes a block, and they add theirs in turns.
+    """
+
+    stages: list[Stage]
+    axes: list[SharedAxis]
+    accumulating: frozenset[Stage] = frozenset()
+
+    def own(self, stage: Stage) -> list[int]:
+        return [axis[stage] for axis in self.axes]
+
+    def extent(self, axis: SharedAxis) -> Size:
+        return self.stages[0].extents[axis[self.stages[0]]]
+
+    @property
+    def has_product(self) -> bool:
+        return any(stage.roles for stage in self.stages)
+
+
+def alone(stage: Stage) -> Cluster:
+    if stage.roles:
+        roles = stage.roles
+        axes = () if roles.windowed and not roles.batch else roles.batch + roles.rows
+    elif stage.effect is Effect.NORMAL:
+        axes = ()  # A normal draw's place in the stream depends on the draws before it.
+    else:
+        axes = tuple(axis for axis in stage.order if axis not in stage.summed)
+    return Cluster([stage], [{stage: axis} for axis in axes])
+
+
+def adjoin(stage: Stage, accesses: Sequence[Access], outer: int, inner: int) -> bool:
+    """Whether two axes can run as one."""
+    length = stage.extents[inner]
+    return all(access.stride(outer) == access.stride(inner) * length for access in accesses)
+
+
+def forms(cluster: Cluster) -> Iterator[Cluster]:
+    """The cluster, and for a batched product alone, its form that sums block after block."""
+    yield cluster
+    stage = cluster.stages[0]
+    if len(cluster.stages) == 1 and stage.roles and stage.roles.batch:
+        yield summing(stage, stage.roles.batch + stage.roles.depth)
+
+
+def summing(stage: Stage, axes: Sequence[int]) -> Cluster:
+    return Cluster([stage], [{stage: axis} for axis in axes], frozenset({stage}))
+
+
+def sums_rows(stage: Stage) -> bool:
+    """Whether it adds rows into one, its summed loops being outside its last kept one."""
+    return stage.effect is Effect.SUM and bool(stage.summed) and stage.order[-1] not in stage.summed
+
+
+def _aligned(link: Link, left: int, right: int) -> bool:
+    """Two readers need only move alike. A writer's blocks must also be apart from each other."""
+    (x, mine), (y, theirs) = link
+    if mine is not x.accesses[0] and theirs is not y.accesses[0]:
+        return mine.stride(left) == theirs.stride(right) != 0
+    return mine.along(left) is not None and mine.along(left) == theirs.along(right)
+
+
+def joined(
+    a: Cluster, b: Cluster, links: Sequence[Link], position: dict[Stage | Region, int]
+) -> Cluster | None:
+    def agree(left: SharedAxis, right: SharedAxis) -> bool:
+        aligned = (_aligned(link, left[link[0][0]], right[link[1][0]]) for link in links)
+        return a.extent(left) == b.extent(right) and all(aligned)
+
+    pairs = [(left, right) for left in a.axes for right in b.axes if agree(left, right)]
+    if b.has_product and not a.has_product and not b.accumulating - {b.stages[0]}:
+        pairs.sort(key=lambda pair: b.axes.index(pair[1]))
+    stages = sorted(a.stages + b.stages, key=position.__getitem__)
+    merged = Cluster(
+        stages, [left | right for left, right in pairs], a.accumulating | b.accumulating
+    )
+    if not pairs or not all(_fits(merged, stage) for stage in stages):
+        return None
+    if len({stage.roles is None for stage in merged.accumulating}) > 1:
+        return None
+    # A product over all the rows of a batch must not be cut down to those of one sample.
+    wide = (part for part in (a, b) if any(s.roles and not s.roles.batch for s in part.stages))
+    return merged if all(_rows(part) == _rows(merged) for part in wide) else None
+
+
+def _fits(cluster: Cluster, stage: Stage) -> bool:
+    own = cluster.own(stage)
+    if (roles := stage.roles) is None:
+        inner = [stage.extents[axis] for axis in stage.order if axis not in own]
+        volume = product(inner)
+        bounded = len(inner) <= 1 or (isinstance(volume, int) and volume <= LONGEST_ROW)
+        if stage in cluster.accumulating:
+            return bounded and tuple(own) == stage.summed
+        return bounded and set(own) == set(stage.order[: len(own)])
+    if stage in cluster.accumulating:
+        split = len(roles.batch)
+        return set(own[:split]) == set(roles.batch) and tuple(own[split:]) == roles.depth
+    if not roles.batch and not _packs_whole(stage, roles):
+        return False
+    return set(own) == {*roles.batch, *roles.rows} and own[-1] in roles.rows
+
+
+def _packs_whole(stage: Stage, roles: Roles) -> bool:
+    """A depth that is a dimension can make the right operand as large as the data."""
+    depth, size = (
+        product(stage.extents[k] for k in axes)
+        for axes in (roles.depth, roles.depth + roles.columns)
+    )
+    return isinstance(depth, int) and not (isinstance(size, int) and size > LARGEST_PACK)
+
+
+def _rows(cluster: Cluster) -> Size:
+    """The length of the last axis, with those that adjoin it."""
+    rows: Size = 1
+    for outer, inner in reversed(list(zip([None, *cluster.axes], cluster.axes, strict=False))):
+        rows = rows * cluster.extent(inner)
+        if not outer or not all(adjoin(s, s.accesses, outer[s], inner[s]) for s in cluster.stages):
+            break
+    return rows

@@ -1,0 +1,149 @@
+"""The kernel IR: a perfect nest of counted loops, a list of scalar values, and one effect.
+
+Extents and strides are run-time arguments, so one kernel serves every size. Operand 0 is written.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+
+from presk.core.algebra import Scalar
+from presk.lowering.graph.elements import DType
+
+
+class Effect(StrEnum):
+    """What a kernel does with its `results` at each point of the nest."""
+
+    STORE = "store"
+    SUM = "sum"  # Adds the result, in the order of the summed loops, from +0.
+    DOT = "dot"  # The same with a fused multiply-add of two results.
+    SCATTER = "scatter"  # Adds the first result in the row that the second one names.
+    TREE_SUM = "tree_sum"  # The summed loops are innermost. Term r goes to lane r mod 16.
+    MAXIMUM = "maximum"  # The same lanes, from −∞.
+    ITERATE = "iterate"  # The results are the variables of the kernel's `recurrence`.
+    # The rest call a routine on the innermost loop, with the other operands.
+    CUMSUM = "cumsum"  # The loop counts as summed, though the output moves along it.
+    ARGMAX = "argmax"
+    PICK = "pick"
+    UNIFORM = "uniform"
+    NORMAL = "normal"
+    SPLIT_KEY = "split_key"
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """An operand's element, or a counter's value. With `row`, that value picks one more axis.
+
+    Where the mask `guard` is false nothing is read, and the element need not exist.
+    """
+
+    dtype: DType
+    operand: int
+    row: int | None = None
+    guard: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Fetch:
+    """The element of packed weights whose number in the dense leaf a counter gives."""
+
+    dtype: DType
+    weights: int
+    counter: Load
+
+
+@dataclass(frozen=True, slots=True)
+class Literal:
+    dtype: DType
+    hex: str
+
+
+@dataclass(frozen=True, slots=True)
+class Compute:
+    dtype: DType
+    op: Scalar
+    args: tuple[int, ...]
+
+
+# Values refer to earlier ones by their positions.
+Value = Load | Fetch | Literal | Compute
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """Steps that each element takes alone, `count` times or until its mask `stop` holds.
+
+    In `values`, a `Load` reads the variable of that number. The first variables, which the first
+    values load, are the state. Each step replaces them with the values `following`. The `kept` ones
+    are stored at the end, along the axis that `row`s pick.
+    """
+
+    count: int
+    values: tuple[Value, ...]
+    following: tuple[int, ...]
+    stop: int | None
+    kept: tuple[int, ...]
+
+
+class Step(Enum):
+    """What is known of a stride when compiling."""
+
+    ZERO = "0"
+    ONE = "1"
+    ANY = "s"
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """`dtype` is `None` for a counter. There is a step for each loop, and one for `row`s."""
+
+    dtype: DType | None
+    steps: tuple[Step, ...]
+    picked: Step = Step.ANY
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`summed` says of each loop, from the outermost, whether the output stays put along it.
+
+    One more extent and one more stride follow the loops': those of the axis that `row`s pick.
+    A sum that `resumes` adds to what it finds.
+    """
+
+    effect: Effect
+    summed: tuple[bool, ...]
+    operands: tuple[Operand, ...]
+    values: tuple[Value, ...]
+    results: tuple[int, ...]
+    resumes: bool = False
+    recurrence: Recurrence | None = None
+
+    @property
+    def guarded(self) -> set[int]:
+        """The operands that may reach outside their buffers."""
+        return {x.operand for x in self.values if isinstance(x, Load) and x.guard is not None}
+
+
+@dataclass(frozen=True)
+class Product:
+    """The prebuilt `c = a · b` over the axes (rows, columns, depth), inside any further axes.
+
+    Each output is one chain of fused multiply-adds, which `resumes` from the value that it finds.
+    With `resting`, `b` is a counter into the packed weights that one more operand holds.
+    """
+
+    dtypes: tuple[DType, DType, DType]
+    resumes: bool = False
+    resting: bool = False
+
+
+@dataclass(frozen=True)
+class Pack:
+    """The prebuilt copy of a product's right operand into panels, over (columns, depth)."""
+
+    dtypes: tuple[DType, DType]
+    resting: bool = False
+
+
+Routine = Kernel | Product | Pack

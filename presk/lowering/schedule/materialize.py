@@ -1,0 +1,205 @@
+"""Which nodes of the graph get memory. The others are computed inside the loops that read them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from presk.core.algebra import Scalar
+from presk.lowering.graph.elements import ELEMENTARY, DType, cost
+from presk.lowering.graph.graph import Kind, Node
+from presk.lowering.graph.indexing import inverse, repeats
+from presk.types.polynomial import Size
+
+INLINED = frozenset({Kind.MAP, Kind.GATHER})
+# These are read through the index map or the literal itself.
+UNSTORED = frozenset({Kind.VIEW, Kind.CONSTANT, Kind.POSITIONS})
+# These put their operands in place.
+ASSEMBLED = frozenset({Kind.CONCAT, Kind.APPEND, Kind.MERGE, Kind.STACKED})
+
+# These have their memory before anything asks where it should be.
+SETTLED = frozenset({Kind.INPUT, Kind.CARRY, Kind.FINAL})
+
+# What is worth computing in each reader, where that saves a buffer.
+CHEAP = 3
+# Operations in one kernel. Larger ones take long to compile and run out of registers.
+LARGEST = 96
+
+
+class _Expression(NamedTuple):
+    """A node without memory: its cost, its operations, and the full-size values that it loads."""
+
+    work: int
+    operations: frozenset[Node]
+    loads: frozenset[Node]
+
+
+def materialized(
+    nodes: Sequence[Node], outputs: Collection[Node], stored: Collection[Node]
+) -> set[Node]:
+    """The nodes with memory. `stored` ones get it even where that is slower."""
+    required = {x.base for node in nodes for x in _read_from_memory(node)}
+    required |= {node.base for node in outputs if reorders(node)}
+    free = _free(nodes)
+    required |= {node for node in nodes if node in stored and node not in free}
+    required -= {node for node in nodes if node.kind is Kind.VIEW}
+    required |= _links(nodes)
+    frames = _frames(nodes, required)
+    shared = _shared(nodes, required, free, outputs)
+
+    found: set[Node] = set()
+    inlined: dict[Node, _Expression] = {}
+    for node in nodes:
+        if node.kind in INLINED:
+            parts = [_expression(arg, inlined) for arg in node.args]
+            work = sum(part.work for part in parts) + (cost(node.attr) if node.attr else CHEAP)
+            operations = frozenset({node}).union(*(part.operations for part in parts))
+            loads = frozenset().union(*(part.loads for part in parts))
+            # A narrowed value is kept narrow: its readers then move fewer bytes.
+            narrows = any(node.dtype.widens_to(each.dtype) for each in loads)
+            cheap = work <= CHEAP and len(loads) <= 1 and not narrows
+            if (
+                node in required
+                or len(operations) > LARGEST
+                or (node in shared and (shared[node] or not cheap))
+            ):
+                found.add(node)
+            else:
+                inlined[node] = _Expression(work, operations, loads)
+        elif node in required or not (node.kind in UNSTORED or node in frames):
+            found.add(node)
+    return found
+
+
+def padded(node: Node) -> tuple[Node, Node, Size] | None:
+    """If a concatenation is a tensor with one value around it: those two, and where it starts."""
+    inner = [part for part in node.args if part.kind is not Kind.CONSTANT and part.base.shape]
+    fills = [part for part in node.args if part not in inner]
+    values = {part.attr if part.kind is Kind.CONSTANT else part.base for part in fills}
+    if len(inner) != 1 or len(values) != 1:
+        return None
+    before = node.args[: node.args.index(inner[0])]
+    return inner[0], fills[0], sum(part.shape[node.attr] for part in before)
+
+
+def _links(nodes: Sequence[Node]) -> set[Node]:
+    """What leads from one elementary function to the next.
+
+    In one loop each would wait for the one before. A processor overlaps only shorter iterations.
+    """
+    follows: set[Node] = set()
+    found = set()
+    for node in nodes:
+        if node.kind is Kind.MAP and node.attr in ELEMENTARY:
+            found |= follows.intersection(node.args)
+            follows.add(node)
+        elif node.kind is Kind.MAP and not follows.isdisjoint(node.args):
+            follows.add(node)
+    return found
+
+
+def _frames(nodes: Sequence[Node], required: set[Node]) -> set[Node]:
+    """The padded arguments that loops read where they lie.
+
+    What is computed needs no such care, since it is computed inside its padding.
+    """
+    inners: dict[Node, Node] = {}
+    for node in nodes:
+        padding = node.kind is Kind.CONCAT and padded(node)
+        if padding and (padding[0].base.kind in SETTLED or padding[0].base in inners):
+            inners[node] = padding[0].base
+    copied = set(required)
+    for node in reversed(inners):
+        if node in copied:
+            copied.add(inners[node])
+    return set(inners) - copied
+
+
+def reorders(node: Node) -> bool:
+    """Whether the node is all of its base, so that the base can be computed in its place."""
+    return inverse(node.index, node.shape, node.base.shape) is not None
+
+
+def factor(arg: Node) -> tuple[Node, Node]:
+    """A product's operand as a view, and what it is a view of. Packing widens bf16 itself."""
+    base = arg.base
+    return arg, base.args[0] if base.is_widening and base.args[0].dtype is DType.BF16 else base
+
+
+def _read_from_memory(node: Node) -> Iterator[Node]:
+    match node.kind:
+        case Kind.CONTRACT:
+            yield from (factor(arg)[1] for arg in node.args)
+        case Kind.GATHER | Kind.UNIFORM | Kind.NORMAL | Kind.SPLIT_KEY:
+            yield node.args[0]
+        case Kind.ARGMAX | Kind.PICK | Kind.CUMSUM:
+            yield from node.args
+        case Kind.CARRY:
+            yield from _computed_in_place([node.attr[0].following[node]])
+        case kind if kind in ASSEMBLED:
+            yield from _computed_in_place(node.args)
+
+
+def _computed_in_place(parts: Sequence[Node]) -> Iterator[Node]:
+    return (part for part in parts if part.base.kind in INLINED and reorders(part))
+
+
+def counts(node: Node) -> bool:
+    """Whether the node is 0, 1, 2, …, as indices or as reals."""
+    is_cast = node.kind is Kind.MAP and node.attr is Scalar.CAST
+    return (node.args[0] if is_cast else node).kind is Kind.POSITIONS
+
+
+def _free(nodes: Sequence[Node]) -> set[Node]:
+    """What is never worth a buffer: constants, masks and offsets of positions, widened values."""
+    free: set[Node] = set()
+    indices: set[Node] = set()
+    for node in nodes:
+        bases = [arg.base for arg in node.args]
+        if node.kind in UNSTORED and node.kind is not Kind.VIEW:
+            indices.add(node)
+        elif node.kind is not Kind.MAP:
+            continue
+        elif (node.dtype is DType.I64 and indices.issuperset(bases)) or (
+            node.attr is Scalar.SUB and all(map(counts, bases))
+        ):
+            indices.add(node)
+        elif node.is_widening or ([x.kind for x in bases] == [Kind.HOST] and cost(node.attr) == 1):
+            free.add(node)
+    return free | indices
+
+
+def _shared(
+    nodes: Sequence[Node], required: set[Node], free: set[Node], outputs: Collection[Node]
+) -> dict[Node, bool]:
+    """The nodes that inlining would compute more than once, and whether many times over."""
+    readers: dict[Node, set[Hashable]] = {node: {None} for node in outputs}
+    repeated = {node for node in outputs if node.kind is Kind.VIEW}
+    for node in nodes:
+        if node.kind is Kind.CARRY:
+            readers.setdefault(node.attr[0].following[node], set()).add(node)
+    shared: dict[Node, bool] = {}
+    for node in reversed(nodes):
+        own = readers.get(node, set())
+        if node.kind in INLINED and node not in free and (len(own) > 1 or node in repeated):
+            shared[node] = node in repeated
+        passes_on = node not in required and node not in shared
+        if node.kind is Kind.VIEW:
+            own = {(reader, node) for reader in own}
+            many = node in repeated or repeats(node.index, node.shape)
+        elif node.kind in INLINED and passes_on:
+            many = node in repeated
+        else:
+            own, many = {node}, False
+        for arg in node.args:
+            readers.setdefault(arg, set()).update(own)
+            leaves_loop = node.kind in (Kind.STACKED, Kind.FINAL, Kind.CARRY)
+            if many or (arg.loop is not node.loop and not leaves_loop):
+                repeated.add(arg)
+    return shared
+
+
+def _expression(arg: Node, inlined: dict[Node, _Expression]) -> _Expression:
+    found = inlined.get(arg.base) or _Expression(0, frozenset(), frozenset({arg.base}))
+    small = arg.base.kind in UNSTORED or repeats(arg.index, arg.shape)
+    return found._replace(loads=frozenset()) if small else found

@@ -1,0 +1,176 @@
+"""Launch merging: stages that share their outer axes run together, one block of rows at a time.
+
+    for b, t: mean[b, t] = …                     for each block of (b, t):
+    for b, t, d: y[b, t, d] = …      becomes         mean = …;  y = …;  z = y · w
+    z = y · w
+
+Each stage still computes what it did, in the same order, so no bit changes. What one stage hands
+to the next stays in a worker's cache. This one rule gives a product its epilogue, a normalisation
+its row kernel, and attention its blocks.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from presk.lowering.schedule.buffers import Access, Buffer
+from presk.lowering.schedule.cluster import Cluster, Link, alone, forms, joined, summing, sums_rows
+from presk.lowering.schedule.precedence import Ordered, mark_longest_path
+from presk.lowering.schedule.stages import Region, Stage
+
+MOST_STAGES = 64
+
+
+def schedule(region: Region, allowed: Callable[[Stage, Stage], bool]) -> list[Cluster | Region]:
+    """The region's launches and loops, in order. Only pairs that are `allowed` start a merge."""
+    plan = _Plan(region)
+    stages = _stages(region.items)
+    # An optimizer's update has none, and all its leaves read the same few scalars.
+    has_product = any(plan.cluster(stage).has_product for stage in stages)
+
+    def join_sibling(stage: Stage) -> None:
+        """What is still alone can run in the blocks of a product that reads what it reads."""
+        for buffer in stage.read if has_product else ():
+            for other in plan.readers[buffer]:
+                if not plan.is_alone(stage):
+                    return
+                if (
+                    isinstance(other, Stage)
+                    and plan.cluster(other).has_product
+                    and allowed(other, stage)
+                ):
+                    plan.try_merging(other, stage, buffer, forms(plan.cluster(stage)))
+
+    for stage in stages:
+        for writer in plan.producers.get(stage, []):
+            if allowed(writer, stage):
+                plan.try_merging(writer, stage, None, forms(plan.cluster(stage)))
+        if stage.roles and stage.roles.batch:
+            join_sibling(stage)  # Before its readers join it, after which it could not accumulate.
+    for stage in stages:
+        if not stage.summed:
+            join_sibling(stage)
+    # Last, so that it cuts down no launch's axes: a sum over rows joins a launch that has them.
+    for stage in filter(sums_rows, stages):
+        for buffer in stage.read:
+            for other in _stages(plan.writers.get(buffer, []) + plan.readers[buffer]):
+                if plan.is_alone(stage) and allowed(other, stage):
+                    plan.try_merging(other, stage, buffer, [summing(stage, stage.summed)])
+    return plan.ordered()
+
+
+def _stages(items: Iterable[Stage | Region]) -> list[Stage]:
+    return [item for item in items if isinstance(item, Stage)]
+
+
+def touched(item: Stage | Region) -> tuple[list[Buffer], list[Buffer]]:
+    """The buffers that an item writes, and those that it reads."""
+    if isinstance(item, Stage):
+        return [item.written], item.read
+    inner = [touched(each) for each in item.items]
+    written = [buffer for each in inner for buffer in each[0]]
+    read = [buffer for each in inner for buffer in each[1]]
+    return written + [target for _, target in item.handovers], read + [t for _, t in item.handovers]
+
+
+@dataclass(eq=False)
+class _Vertex(Ordered):
+    item: Cluster | Region
+    rank: int
+
+    @property
+    def stages(self) -> list[Stage]:
+        return self.item.stages if isinstance(self.item, Cluster) else []
+
+
+class _Plan:
+    """The graph of what must run before what, whose vertices grow as they merge."""
+
+    def __init__(self, region: Region) -> None:
+        self.position = {item: rank for rank, item in enumerate(region.items)}
+        self.node: dict[Stage | Region, _Vertex] = {}
+        self.readers: dict[Buffer, list[Stage | Region]] = {}
+        self.producers: dict[Stage, list[Stage]] = {}
+        self.writers: dict[Buffer, list[Stage | Region]] = {}
+        for rank, item in enumerate(region.items):
+            self.node[item] = vertex = _Vertex(
+                alone(item) if isinstance(item, Stage) else item, rank, place=rank
+            )
+            written, read = touched(item)
+            for buffer in dict.fromkeys(read):
+                self.readers.setdefault(buffer, []).append(item)
+                for writer in self.writers.get(buffer, []):
+                    vertex.before[self.node[writer]] = self.node[writer].after[vertex] = None
+                    if isinstance(writer, Stage) and isinstance(item, Stage):
+                        self.producers.setdefault(item, []).append(writer)
+            for buffer in dict.fromkeys(written):
+                self.writers.setdefault(buffer, []).append(item)
+        mark_longest_path(list(self.node.values()))
+
+    def is_alone(self, stage: Stage) -> bool:
+        return self.node[stage].stages == [stage]
+
+    def cluster(self, stage: Stage) -> Cluster:
+        found = self.node[stage].item
+        assert isinstance(found, Cluster)
+        return found
+
+    def try_merging(
+        self, first: Stage, second: Stage, shared: Buffer | None, candidates: Iterable[Cluster]
+    ) -> None:
+        """Joins the first stage's cluster with the first of the second one's forms that fits."""
+        a, b, cluster = self.node[first], self.node[second], self.cluster(first)
+        if a is b or len(a.stages) + len(b.stages) > MOST_STAGES:
+            return
+        for other in candidates:
+            links = list(self._links(cluster, other))
+            if shared:
+                links += [
+                    ((first, x), (second, y))
+                    for x in _to(first, shared)
+                    for y in _to(second, shared)
+                ]
+            merged = joined(cluster, other, links, self.position)
+            if merged and not a.is_apart_from(b):
+                self._replace(a, b, merged)
+                return
+
+    def _links(self, a: Cluster, b: Cluster) -> Iterator[Link]:
+        """Each access to a buffer by one cluster, with each that the other makes after it."""
+        for x in a.stages:
+            for y in b.stages:
+                if self.position[x] < self.position[y]:
+                    yield from (((x, x.accesses[0]), (y, read)) for read in _to(y, x.written))
+                else:
+                    yield from (((x, read), (y, y.accesses[0])) for read in _to(x, y.written))
+
+    def _replace(self, a: _Vertex, b: _Vertex, merged: Cluster) -> None:
+        a.item, a.rank = merged, max(a.rank, b.rank)
+        a.absorb(b)
+        for stage in merged.stages:
+            self.node[stage] = a
+
+    def ordered(self) -> list[Cluster | Region]:
+        """In the program's order. What needs nothing of the region waits for its reader."""
+        vertices = list(dict.fromkeys(self.node.values()))
+        ranks = {
+            v: min(w.rank for w in v.after) - 0.5 if v.after and not v.before else v.rank
+            for v in vertices
+        }
+        waiting = {vertex: len(vertex.before) for vertex in vertices}
+        ready = sorted((ranks[v], v.rank, v) for v in vertices if not v.before)
+        found = []
+        while ready:
+            vertex = heapq.heappop(ready)[2]
+            found.append(vertex.item)
+            for later in vertex.after:
+                waiting[later] -= 1
+                if not waiting[later]:
+                    heapq.heappush(ready, (ranks[later], later.rank, later))
+        return found
+
+
+def _to(stage: Stage, buffer: Buffer) -> list[Access]:
+    return [access for access in stage.accesses[1:] if access.buffer is buffer]

@@ -1,0 +1,229 @@
+"""Where each materialized node lies: in a buffer of its own, or in its place in a larger one.
+
+A part of a concatenation, a layer of a stack, a result, and a tensor whose axes are merged are
+computed where they are needed, so no copy moves them there. A buffer's axes lie in the order that
+lets the products around it treat several axes as one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from presk.lowering.graph import indexing
+from presk.lowering.graph.elements import DType
+from presk.lowering.graph.graph import Kind, Loop, Node
+from presk.lowering.graph.indexing import Affine, axes_read, identity, inverse, repeats
+from presk.lowering.schedule.buffers import Access, AxisOrder, Buffer, Home, reading_order
+from presk.lowering.schedule.materialize import factor
+from presk.types.polynomial import Size, variable
+
+# These lie where they lie, or have to be dense.
+FIXED = frozenset({Kind.INPUT, Kind.HOST, Kind.CARRY, Kind.FINAL, Kind.APPEND, Kind.NORMAL})
+REDUCTIONS = frozenset({Kind.SUM, Kind.TREE_SUM, Kind.MAXIMUM})
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Compute `source` into `target`, inside `loop`, at this point among the nodes' numbers."""
+
+    source: Node
+    target: Access
+    loop: Loop | None
+    after: float
+
+
+@dataclass
+class Placement:
+    """`handovers` pairs a buffer with the one that takes its contents at the end of a loop's body,
+    or under `None`, at the end of the call."""
+
+    homes: dict[Node, Access] = field(default_factory=dict)
+    copies: list[Copy] = field(default_factory=list)
+    handovers: dict[Loop | None, list[tuple[Buffer, Buffer]]] = field(default_factory=dict)
+
+
+def whole(buffer: Buffer) -> Access:
+    return Access(buffer, identity(len(buffer.shape)))
+
+
+def dense(node: Node, home: Home = Home.ARENA, number: int = 0) -> Buffer:
+    return Buffer(home, node.dtype, node.shape, tuple(range(len(node.shape))), number, node.place)
+
+
+def place(
+    nodes: Sequence[Node],
+    stored: set[Node],
+    inputs: dict[Node, Buffer],
+    results: Sequence[tuple[Node, Buffer]],
+) -> Placement:
+    """Each result goes to its buffer, which is an output or an input that it replaces."""
+    placer = _Placer(nodes, stored)
+    homes = placer.found.homes
+    scalars = Buffer(Home.SCALARS, DType.F64, (0,), (0,))
+    homes |= {node: whole(buffer) for node, buffer in inputs.items()}
+    for node in nodes:
+        if node.kind is Kind.HOST:
+            homes[node] = Access(scalars, (Affine((), node.attr),))
+        elif node.kind is Kind.CARRY:
+            homes[node] = whole(dense(node))
+        elif node.kind is Kind.FINAL:
+            homes[node] = homes[node.args[0]]
+        elif node.kind is Kind.APPEND:
+            homes[node] = homes[node.args[0].base].through(node.args[0].index)
+        elif node.kind is Kind.MERGE and (alias := _merged(node, homes)):
+            homes[node] = alias
+    aliases = {node for node in homes if node.kind is Kind.MERGE}
+
+    for node, buffer in results:
+        if buffer.home is Home.INPUT:
+            placer.hand_over(node, buffer, None)
+        else:
+            placer.put(node, whole(buffer), None, node.id)
+    for node in nodes:
+        if node.kind is Kind.CARRY:
+            loop, carried = node.attr[0], homes[node].buffer
+            assert carried is not None
+            placer.found.copies.append(Copy(node.args[0], homes[node], loop.parent, node.id))
+            placer.hand_over(loop.following[node], carried, loop)
+    for node in reversed(nodes):
+        if node not in aliases:
+            placer.visit(node)
+    return placer.found
+
+
+def _merged(node: Node, homes: dict[Node, Access]) -> Access | None:
+    """The merged tensor as a view, if its operand has a fixed home where the two axes adjoin."""
+    x, first = node.args[0], node.attr
+    if x.base not in homes:
+        return None
+    access = homes[x.base].through(x.index)
+    if access.stride(first) != access.stride(first + 1) * x.shape[first + 1]:
+        return None
+    index = list(identity(len(node.shape)))
+    index.insert(first, Affine())
+    return Access(access.buffer, access.through(tuple(index)).index, wraps=True)
+
+
+class _Placer:
+    def __init__(self, nodes: Sequence[Node], stored: set[Node]) -> None:
+        self.stored = stored
+        self.found = Placement()
+        self.natural: dict[Node, AxisOrder] = {}
+        self.wanted: dict[Node, AxisOrder] = {}
+        for node in nodes:
+            self.natural[node] = _natural_order(node, self.natural)
+
+    def put(self, node: Node, target: Access, loop: Loop | None, after: float) -> None:
+        """Have the node's value appear at `target`, directly if it can."""
+        base = node.base
+        back = inverse(node.index, node.shape, base.shape)
+        movable = base in self.stored and base not in self.found.homes and base.kind not in FIXED
+        home = target.through(back) if movable and back is not None and base.loop is loop else None
+        if home and self.suits(base, home.order(len(base.shape))):
+            self.found.homes[base] = home
+        else:
+            self.found.copies.append(Copy(node, target, loop, after))
+
+    def suits(self, node: Node, order: AxisOrder) -> bool:
+        """A plain product needs its rows together and its columns together, each in their order."""
+        if node.kind is not Kind.CONTRACT:
+            return True
+        left, right = (axes_read(arg.index) for arg in node.args)
+        axes = [axis for axis in self.natural[node] if node.shape[axis] != 1]
+        rows, columns = [k for k in axes if k in left], [k for k in axes if k not in left]
+        batched = not right.isdisjoint(rows)
+        return batched or [k for k in order if k in axes] in (rows + columns, columns + rows)
+
+    def hand_over(self, node: Node, target: Buffer, loop: Loop | None) -> None:
+        staging = dense(node)
+        self.found.handovers.setdefault(loop, []).append((staging, target))
+        self.put(node, whole(staging), loop, node.id)
+
+    def visit(self, node: Node) -> None:
+        homes, rank = self.found.homes, len(node.shape)
+        order = self.wanted.get(node, self.natural[node])
+        if node in homes:
+            order = homes[node].order(rank)
+        elif node in self.stored:
+            order = self.natural[node] if node.kind in FIXED else order
+            homes[node] = whole(Buffer(Home.ARENA, node.dtype, node.shape, order, 0, node.place))
+
+        before = node.id - 0.25
+        match node.kind:
+            case Kind.CONCAT if node in homes:
+                start: Size = 0
+                for part in node.args:
+                    index = list(identity(rank))
+                    index[node.attr] = indexing.axis(node.attr, start)
+                    self.put(part, homes[node].through(tuple(index)), node.loop, before)
+                    start = start + part.shape[node.attr]
+            case Kind.APPEND:
+                rows, index = node.args[1], list(identity(rank))
+                earlier = node.shape[node.attr] - rows.shape[node.attr]
+                index[node.attr] = indexing.axis(node.attr, earlier)
+                self.put(rows, homes[node].through(tuple(index)), node.loop, before)
+            case Kind.MERGE:
+                x, first = node.args[0], node.attr
+                index = [indexing.axis(k + (k > first)) for k in range(rank)]
+                index[first] = indexing.combine(
+                    [(x.shape[first + 1], indexing.axis(first)), (1, indexing.axis(first + 1))]
+                )
+                self.put(x, homes[node].through(tuple(index)), node.loop, before)
+            case Kind.STACKED:
+                layer = (Affine((), variable(node.attr.index)), *identity(rank - 1))
+                self.put(node.args[0], homes[node].through(layer), node.attr, node.args[0].id)
+            case Kind.MAP:
+                for arg in node.args:
+                    self.prefer(arg, order)
+            case Kind.CONTRACT:
+                self.prefer_for_product(node, order)
+
+    def prefer(self, arg: Node, order: AxisOrder) -> None:
+        """Ask for an operand's axes in this order, unless that changes its innermost one."""
+        base = arg.base
+        plain = {each.plain: k for k, each in enumerate(arg.index)}
+        layers = [k for k, each in enumerate(arg.index) if not each.steps]
+        wish = (*layers, *(plain[axis] for axis in order if axis in plain))
+        if (
+            len(wish) == len(base.shape)
+            and wish[-1:] == self.natural[base][-1:]
+            and self.suits(base, wish)
+        ):
+            self.wanted.setdefault(base, wish)
+
+    def prefer_for_product(self, node: Node, order: AxisOrder) -> None:
+        left, right = (axes_read(arg.index) for arg in node.args)
+        if any(axis in left and axis in right for axis in order):
+            return
+        summed = tuple(range(len(order), len(node.args[0].shape)))
+        for arg in node.args:
+            self.prefer(arg, order + summed)
+            self.prefer(arg, summed + order)
+            view, source = factor(arg)
+            if source.kind is not Kind.VIEW and view.base in self.wanted:
+                self.wanted.setdefault(source, self.wanted[view.base])
+
+
+def _natural_order(node: Node, known: dict[Node, AxisOrder]) -> AxisOrder:
+    """The order in which the node is quickest to write."""
+    rank = len(node.shape)
+    logical = tuple(range(rank))
+    match node.kind:
+        case Kind.VIEW:
+            return reading_order(node.index, known[node.base], rank)
+        case Kind.MAP | Kind.CONCAT | Kind.CUMSUM:
+            full = (x for x in node.args if x.kind is not Kind.CONSTANT)
+            return next((known[x] for x in full if not repeats(x.index, x.shape)), logical)
+        case Kind.STACKED:
+            return (0, *(axis + 1 for axis in known[node.args[0]]))
+        case Kind.CONTRACT:
+            left, right = (axes_read(arg.index) for arg in node.args)
+            columns = right if rank - 1 in right else left
+            return tuple(
+                sorted(logical, key=lambda k: (k in left) != (k in right) and 1 + (k in columns))
+            )
+        case kind if kind in REDUCTIONS:
+            kept = [axis for axis in range(len(node.args[0].shape)) if axis not in node.attr]
+            return tuple(kept.index(axis) for axis in known[node.args[0]] if axis in kept)
+    return logical

@@ -1,0 +1,85 @@
+"""Stages: one loop nest for each value with memory, with the values between them inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from presk.lowering.graph.graph import Kind, Loop, Place
+from presk.lowering.graph.indexing import Sizes
+from presk.lowering.schedule.buffers import Access, AxisOrder, Buffer
+from presk.lowering.schedule.ir import Effect, Literal, Load, Recurrence, Value
+from presk.lowering.schedule.materialize import ASSEMBLED
+from presk.lowering.schedule.placement import whole
+
+NOT_COMPUTED = ASSEMBLED | {Kind.INPUT, Kind.HOST, Kind.CARRY, Kind.FINAL}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The axes of a matrix product. The first factor has the rows and the second the columns.
+
+    In a `windowed` one, such as a convolution, a summed axis and a kept one move along one axis of
+    a factor. Only its packing can treat several axes as one.
+    """
+
+    batch: AxisOrder
+    rows: AxisOrder
+    columns: AxisOrder
+    depth: AxisOrder
+    windowed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A kernel over the axes of `extents`, nested as `order`, before it is cut into blocks.
+
+    Access 0 is written. The axis after the last is the one that a gather or a scatter picks.
+    Axes of length 1 are not in `order`. A sum with a `piece` is cut after at most so many terms.
+    """
+
+    effect: Effect
+    extents: Sizes
+    order: AxisOrder
+    summed: AxisOrder
+    accesses: tuple[Access, ...]
+    values: tuple[Value, ...]
+    results: tuple[int, ...]
+    places: tuple[Place, ...]
+    roles: Roles | None = None
+    recurrence: Recurrence | None = None
+    piece: int | None = None
+
+    @property
+    def written(self) -> Buffer:
+        assert self.accesses[0].buffer is not None
+        return self.accesses[0].buffer
+
+    @property
+    def read(self) -> list[Buffer]:
+        return [access.buffer for access in self.accesses[1:] if access.buffer]
+
+
+@dataclass(eq=False)
+class Region:
+    """The stages of a loop's body, or of the whole call, and the loops among them, in order."""
+
+    loop: Loop | None
+    items: list[Stage | Region] = field(default_factory=list)
+    handovers: Sequence[tuple[Buffer, Buffer]] = ()
+
+
+def filling(target: Access, extents: Sizes, value: float, places: tuple[Place, ...]) -> Stage:
+    assert target.buffer is not None
+    order = moving(target.order(len(extents)), extents)
+    literal = Literal(target.buffer.dtype, value.hex())
+    return Stage(Effect.STORE, extents, order, (), (target,), (literal,), (0,), places)
+
+
+def copying(source: Buffer, target: Buffer) -> Stage:
+    stage = filling(whole(target), target.shape, 0.0, (source.place,))
+    return replace(stage, accesses=(whole(target), whole(source)), values=(Load(source.dtype, 1),))
+
+
+def moving(order: Sequence[int], extents: Sizes) -> AxisOrder:
+    return tuple(axis for axis in order if extents[axis] != 1)

@@ -1,0 +1,182 @@
+"""From the nodes with memory to their stages, in the regions of their loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from presk.core.algebra import Scalar
+from presk.lowering.graph import indexing
+from presk.lowering.graph.graph import Kind, Loop, Node
+from presk.lowering.graph.indexing import Affine, compose, identity
+from presk.lowering.graph.summation import piece_of
+from presk.lowering.realize.realization import Order
+from presk.lowering.schedule.body import Body
+from presk.lowering.schedule.buffers import Access
+from presk.lowering.schedule.ir import Compute, Effect, Load
+from presk.lowering.schedule.materialize import factor
+from presk.lowering.schedule.placement import REDUCTIONS, Placement, dense, whole
+from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Roles, Stage, moving
+from presk.types.polynomial import product
+
+# A maximum of so few terms, as in pooling, would leave most of the 16 lanes empty.
+FEW_TERMS = 8
+
+
+def build_stages(nodes: Sequence[Node], placement: Placement, order: Order) -> Region:
+    homes = placement.homes
+    made: list[tuple[float, Loop | None, Stage]] = [
+        (node.id, node.loop, replace(_stage(node, homes), piece=piece_of(node, order)))
+        for node in nodes
+        if node in homes and node.kind not in NOT_COMPUTED
+    ]
+    for copy in placement.copies:
+        body = Body(homes, copy.target)
+        made.append((copy.after, copy.loop, body.storing(copy.source, body.value)))
+
+    regions: dict[Loop | None, Region] = {}
+    entries: dict[Loop | None, list[tuple[float, Stage | Region]]] = {None: []}
+    for number, loop, stage in made:
+        entries.setdefault(loop, []).append((number, stage))
+    # A loop runs just before its first result exists, so after all the values that it reads.
+    for node in nodes:
+        if node.kind in (Kind.FINAL, Kind.STACKED) and node.attr not in regions:
+            regions[node.attr] = Region(node.attr)
+            entries.setdefault(node.loop, []).append((node.id - 0.5, regions[node.attr]))
+    regions[None] = Region(None)
+    for loop, region in regions.items():
+        region.items = [item for _, item in sorted(entries.get(loop, []), key=lambda e: e[0])]
+        region.handovers = placement.handovers.get(loop, [])
+    return regions[None]
+
+
+def _stage(node: Node, homes: dict[Node, Access]) -> Stage:
+    home, rank = homes[node], len(node.shape)
+    body = Body(homes, home)
+    match node.kind:
+        case Kind.CONTRACT:
+            return _contraction(node, body)
+        case kind if kind in REDUCTIONS:
+            return _reduction(node, body)
+        case Kind.SCATTER:
+            return _scatter(node, body)
+        case Kind.CUMSUM:
+            return _prefix_sums(node, body)
+        case Kind.ITERATE:
+            return _iteration(node, body)
+        case Kind.ARGMAX | Kind.PICK:
+            for arg in node.args:
+                body.accesses.append(homes[arg.base].through(arg.index))
+            order = (*home.order(rank), rank)
+            return body.finish(node, Effect[node.kind.name], node.args[0].shape, order, (rank,))
+        case Kind.UNIFORM | Kind.NORMAL | Kind.SPLIT_KEY:
+            return _drawing(node, body)
+    return body.storing(node, body.computed)
+
+
+def _scatter(node: Node, body: Body) -> Stage:
+    extents, (first, end) = node.args[0].shape, node.attr
+    axes = (*range(first), len(extents), *range(end, len(extents)))
+    rows = body.accesses[0].through(tuple(map(indexing.axis, axes)))
+    body.accesses[0] = replace(rows, reach=node.shape[first])
+    summed = tuple(range(first, end))
+    return body.finish(node, Effect.SCATTER, extents, range(len(extents)), summed, body.terms(node))
+
+
+def _prefix_sums(node: Node, body: Body) -> Stage:
+    (axis, reverse), rank = node.attr, len(node.shape)
+    order = (*(k for k in body.accesses[0].order(rank) if k != axis), axis)
+    index = list(identity(rank))
+    if reverse:
+        index[axis] = Affine(((axis, -1),), node.shape[axis] - 1)
+    body.accesses[0] = body.accesses[0].through(tuple(index))
+    body.memory(node.args[0], tuple(index))
+    return body.finish(node, Effect.CUMSUM, node.shape, order, (axis,))
+
+
+def _iteration(node: Node, body: Body) -> Stage:
+    extents, kept = node.args[0].shape, len(node.attr.kept)
+    rank = len(extents)
+    if kept > 1:
+        stacked = body.accesses[0].through((indexing.axis(rank), *identity(rank)))
+        body.accesses[0] = replace(stacked, reach=kept)
+    order = body.accesses[0].order(rank)
+    stage = body.finish(node, Effect.ITERATE, extents, order, (), body.terms(node))
+    return replace(stage, recurrence=node.attr)
+
+
+def _reduction(node: Node, body: Body) -> Stage:
+    extents, summed = node.args[0].shape, node.attr
+    kept = [axis for axis in range(len(extents)) if axis not in summed]
+    home = body.accesses[0]
+    body.accesses[0] = home.through(tuple(map(indexing.axis, kept)))
+    terms = body.terms(node)
+    order = [kept[axis] for axis in home.order(len(kept))]
+    count = product(extents[axis] for axis in summed)
+    few = node.kind is Kind.MAXIMUM and isinstance(count, int) and count <= FEW_TERMS
+    if order and (
+        (few and extents[order[-1]] != 1)
+        or (node.kind is Kind.SUM and _is_contiguous(body.accesses[1:], order[-1]))
+    ):
+        # Many sums advance side by side, along the axis on which the terms lie next to each other.
+        order = [*order[:-1], *summed, order[-1]]
+    else:
+        order += summed
+    effect = Effect[node.kind.name] if summed else Effect.SUM
+    return body.finish(node, effect, extents, order, summed, terms)
+
+
+def _is_contiguous(accesses: Sequence[Access], axis: int) -> bool:
+    return any(access.stride(axis) == 1 for access in accesses)
+
+
+def _drawing(node: Node, body: Body) -> Stage:
+    """The operands are the key and a counter: the key's number, or the first draw's."""
+    key, splits = node.args[0], node.kind is Kind.SPLIT_KEY
+    rank = 0 if splits else len(node.shape)
+    body.memory(key, (indexing.axis(rank),), key.shape[0])
+    if splits:
+        body.accesses[0] = replace(body.accesses[0], reach=key.shape[0])
+        body.access(Access(None, (Affine((), node.attr),)))
+        return body.finish(node, Effect.SPLIT_KEY, (), ())
+    body.access(Access(None, (whole(dense(node)).address,)))
+    return body.finish(node, Effect[node.kind.name], node.shape, range(rank))
+
+
+def _contraction(node: Node, body: Body) -> Stage:
+    extents, rank = node.args[0].shape, len(node.shape)
+    kept = moving(body.accesses[0].order(rank), extents)
+    summed = tuple(range(rank, len(extents)))
+    factors = []
+    for arg in node.args:
+        view, source = factor(arg)
+        factors.append(body.homes[source.base].through(compose(source.index, view.index)))
+    if kept and factors[0].stride(kept[-1]) and not factors[1].stride(kept[-1]):
+        factors.reverse()
+
+    def having(left: bool, right: bool) -> Iterator[int]:
+        return (
+            k
+            for k in kept
+            if (bool(factors[0].stride(k)), bool(factors[1].stride(k))) == (left, right)
+        )
+
+    columns = tuple(having(False, True))
+    body.accesses += factors
+    results = []
+    for operand, access in enumerate(factors, 1):
+        assert access.buffer is not None
+        loaded = body.add(Load(access.buffer.dtype, operand))
+        same = access.buffer.dtype is node.dtype
+        results.append(loaded if same else body.add(Compute(node.dtype, Scalar.CAST, (loaded,))))
+    if not columns:
+        # With no axis to share the first factor's elements over, packing gains nothing.
+        side_by_side = bool(kept) and _is_contiguous(factors, kept[-1])
+        order = (*kept[:-1], *summed, kept[-1]) if side_by_side else kept + summed
+        return body.finish(node, Effect.DOT, extents, order, summed, results)
+    batch = tuple(having(True, True))
+    rows = tuple(axis for axis in kept if axis not in batch + columns)
+    stage = body.finish(node, Effect.DOT, extents, batch + rows + columns + summed, summed, results)
+    moves = [{axis for axis, _ in each.steps} for access in factors for each in access.index]
+    windowed = any(axes & set(kept) and axes & set(summed) for axes in moves)
+    return replace(stage, roles=Roles(batch, rows, columns, summed, windowed))

@@ -1,0 +1,1 @@
+"""The pipeline, a call with its arguments, training and serving."""

@@ -1,0 +1,137 @@
+"""Calls of a pipeline on callers' values: checked, with the dimensions read from their shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from presk.core.entry import Entry, Parameter
+from presk.diag import Code, PreskError
+from presk.running.call.arrays import Array, first_outside
+from presk.running.call.compiler import Compiled
+from presk.running.call.dims import Observed, complete, solve, wrong_rank
+from presk.running.call.values import Writer, reader, tensors_of, writer
+from presk.types import Element, TensorType
+
+Shapes = tuple[tuple[int, ...], ...]
+
+# Serving a growing context sees a new shape at every call, so the cache must have an end.
+CACHED_SHAPES = 4096
+
+
+@dataclass(frozen=True)
+class Held:
+    """A first argument that is checked and stored already, with the shapes of its tensors."""
+
+    value: Any
+    shapes: Shapes
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    """What the shapes of a call decide. `ranges` has each index tensor's place, bound and name."""
+
+    compiled: Compiled
+    dims: dict[str, int]
+    ranges: tuple[tuple[int, int, str], ...]
+    write: Writer
+
+
+class Caller:
+    """`compile` takes the entry, with its prefix closed, to what is run for it.
+
+    That may be derived from the entry, and take `extra` parameters after the entry's own.
+    """
+
+    def __init__(
+        self,
+        entry: Entry,
+        dims: Mapping[str, int],
+        compile: Callable[[Entry], Compiled],
+        *,
+        write_real: Writer,
+        bits: int | None,
+        held: Held | None = None,
+        extra: Sequence[Parameter] = (),
+    ) -> None:
+        self._entry = entry
+        self._whole = replace(entry, parameters=(*entry.parameters, *extra))
+        self._dims = dims
+        self._compile = compile
+        self._write_real = write_real
+        self._held_values = [] if held is None else [held.value]
+        self._held_shapes = () if held is None else held.shapes
+        passed = self._whole.parameters[len(self._held_values) :]
+        self._readers = [reader(each.type, each.name, bits) for each in passed]
+        self._fits: dict[Shapes, Fit] = {}
+
+    def __call__(self, args: Sequence[Any]) -> Any:
+        values, fit = self.check(args)
+        return fit.write(fit.compiled.executable(values, fit.dims))
+
+    def check(self, args: Sequence[Any]) -> tuple[list[Any], Fit]:
+        """The arguments as the executable takes them, and what their shapes decide."""
+        tensors: list[Array] = []
+        values = [read(arg, tensors) for read, arg in zip(self._readers, args, strict=True)]
+        shapes = tuple([tensor.shape for tensor in tensors])
+        fit = self._fits.get(shapes) or self._fit(shapes)
+        for place, bound, name in fit.ranges:
+            check_range(tensors[place], bound, name)
+        return self._held_values + values, fit
+
+    def _fit(self, shapes: Shapes) -> Fit:
+        every_shape = self._held_shapes + shapes
+        entry, whole = self._entry, self._whole
+        if whole.is_open:
+            names = prefix_names(observe(whole.parameters, every_shape))
+            entry, whole = (each.with_prefix(names, named=False) for each in (entry, whole))
+        observed = observe(whole.parameters, every_shape)
+        found = solve(observed, self._dims)
+        compiled = self._compile(entry)
+        dims = complete(compiled.pipeline.core, compiled.pipeline.entry, found)
+        ranges = index_ranges(observed[len(self._held_shapes) :], dims)
+        write = writer(compiled.pipeline.entry.result, self._write_real)
+        if len(self._fits) >= CACHED_SHAPES:
+            self._fits.clear()
+        self._fits[shapes] = fit = Fit(compiled, dims, ranges, write)
+        return fit
+
+
+def observe(parameters: Sequence[Parameter], shapes: Shapes) -> list[Observed]:
+    tensors = [each for p in parameters for each in tensors_of(p.type, p.name)]
+    pairs = zip(tensors, shapes, strict=True)
+    return [Observed(f"`{name}`", ty, shape) for (name, ty), shape in pairs]
+
+
+def prefix_names(observed: Sequence[Observed]) -> list[str]:
+    """A dimension for each axis of the prefix, which the first open tensor shows."""
+    first = next((each for each in observed if each.type.shape.open), None)
+    if first is None:
+        return []
+    if len(first.shape) < len(first.type.axes):
+        raise wrong_rank(first)
+    # No name in a program has a prime, so these meet none of its dimensions.
+    return [f"prefix'{axis}" for axis in range(len(first.shape) - len(first.type.axes))]
+
+
+def index_ranges(
+    observed: Sequence[Observed], dims: Mapping[str, int]
+) -> tuple[tuple[int, int, str], ...]:
+    return tuple(
+        (place, index_bound(each.type, dims), each.what)
+        for place, each in enumerate(observed)
+        if each.type.element is Element.INDEX
+    )
+
+
+def index_bound(ty: TensorType, dims: Mapping[str, int]) -> int:
+    assert ty.bound is not None
+    return min(max(int(ty.bound.at(dims)), 0), 2**63)
+
+
+def check_range(indices: Array, bound: int, what: str) -> None:
+    if (position := first_outside(indices, bound)) is not None:
+        found = f"{what} has {indices[position]}" + (f" at {list(position)}" if position else "")
+        message = f"{found}, but an index into `idx[{bound}]` is at least 0 and below {bound}"
+        raise PreskError(Code.E7001, message)

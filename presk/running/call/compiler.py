@@ -1,0 +1,73 @@
+"""A checked program together with everything that has been compiled from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from presk.data.listeners import Progress
+from presk.language.front import Checked
+from presk.running.pipeline import Executable, Options, Pipeline
+
+
+@dataclass(frozen=True)
+class Size:
+    """The distinct kernels of a program, and the launches of one call. The reference has none."""
+
+    kernels: int
+    launches: int
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A pipeline, and its executable once that is first needed."""
+
+    pipeline: Pipeline
+    updates: Mapping[int, int] | None = None
+    progress: Progress | None = None
+
+    @cached_property
+    def executable(self) -> Executable:
+        return self.pipeline.executable(self.updates, self.progress)
+
+    def build(self, dims: Mapping[str, int]) -> Size:
+        """Do now the compiling that the first call at these dimensions would do."""
+        executable = self.executable
+        if self.pipeline.options.backend == "interp":
+            return Size(0, 0)
+        from presk.backends.cpu.native import kernels_of
+        from presk.backends.cpu.program import launches, runs_of
+        from presk.backends.machine import Machine
+        from presk.types.polynomial import evaluate
+
+        assert isinstance(executable, Machine)
+        program = executable.sized(dims).runner.program
+        repeats = (evaluate(runs_of(loops), dims) for _, loops in launches(program.body))
+        return Size(len(kernels_of(program)), sum(repeats))
+
+
+@dataclass(frozen=True, eq=False)
+class Compiler:
+    """`progress` is told which fraction of each call of the reference is done."""
+
+    checked: Checked
+    progress: Progress | None = None
+    cache: dict[tuple[Hashable, str], Compiled] = field(default_factory=dict, repr=False)
+    # Whatever else is costly to make from the program, under its maker's own key.
+    derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def compile(
+        self,
+        key: Hashable,
+        options: Options,
+        make: Callable[[], Pipeline],
+        updates: Mapping[int, int] | None = None,
+    ) -> Compiled:
+        """What `make` builds, built once for each key and options."""
+        # A realization holds dicts, so the options stand in the key as their text.
+        full_key = (key, repr(options))
+        if full_key not in self.cache:
+            self.cache[full_key] = Compiled(make(), updates, self.progress)
+        return self.cache[full_key]

@@ -1,0 +1,93 @@
+"""Compiler options from what a caller wrote, checked once for the API and the command line."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+from presk.backends.cpu.layout.plan import Plan
+from presk.backends.cpu.layout.plan_file import PlanSpec, read_plan
+from presk.diag import Code, PreskError
+from presk.diag.text import brief
+from presk.lowering.realize.file import read_realization
+from presk.lowering.realize.realization import Format, Realization
+from presk.running.call.numbers import MAX_BITS, MAX_THREADS, MIN_BITS, natural, one_of
+from presk.running.call.settings import switch
+from presk.running.pipeline import Backend, Options
+
+BACKENDS: tuple[Backend, ...] = get_args(Backend)
+MODES: tuple[Literal["inference", "training"], ...] = ("inference", "training")
+REMATS: tuple[Literal["store", "recompute"], ...] = ("store", "recompute")
+
+OPTIMIZER_STEP = "adamw.step"
+MIXED = Realization(Format.BF16, functions={OPTIMIZER_STEP: Format.F32})
+
+Realize = str | os.PathLike[str] | Mapping[str, Any] | Realization
+
+
+def make_options(
+    *,
+    realize: Realize = "f64",
+    backend: str = "native",
+    threads: int | None = None,
+    remat: str = "store",
+    opt: bool = False,
+    merge: bool = True,
+    bits: int = 256,
+    mode: str = "inference",
+    device: str = "cpu",
+    plan: PlanSpec | None = None,
+) -> Options:
+    if one_of(device, "the device", ("cpu", "cuda")) == "cuda":
+        raise PreskError(None, "the CUDA backend is not built: Presk runs on the CPU")
+    if not isinstance(realize, str | os.PathLike | Mapping | Realization):
+        raise PreskError(
+            None, f"`realize` is a type's name, `@FILE` or a dict, not {brief(realize)}"
+        )
+    if not isinstance(plan, str | os.PathLike | Mapping | Plan | None):
+        raise PreskError(None, f"`plan` is a path or a dict, not {brief(plan)}")
+    if plan is not None and realize != "f64":
+        raise PreskError(None, "a plan holds its own realization: give `plan` or `realize`")
+    if realize == "mixed":
+        advice = 'use "bf16" or "f32" here'
+        message = "`mixed` keeps an optimizer in f32, so only training takes it"
+        raise PreskError(Code.E7001, message, help=advice)
+    stated = None if plan is None else read_plan(plan)
+    return Options(
+        backend=one_of(backend, "the backend", BACKENDS),
+        realization=stated.realization if stated else read_realization(realize),
+        mode=one_of(mode, "the mode", MODES),
+        remat=one_of(remat, "`remat`", REMATS),
+        opt=switch(opt, "`opt`"),
+        merge=switch(merge, "`merge`"),
+        threads=None if threads is None else natural(threads, "`threads`", 1, MAX_THREADS),
+        bits=natural(bits, "`bits`", MIN_BITS, MAX_BITS),
+        plan=stated,
+    )
+
+
+def training_options(*, realize: Realize = "f64", **options: Any) -> Options:
+    """The options of a training run, which also knows the realization `mixed`."""
+    is_mixed = isinstance(realize, str) and realize == "mixed"
+    return make_options(realize=MIXED if is_mixed else realize, mode="training", **options)
+
+
+def describe(options: Options, dims: Mapping[str, int]) -> str:
+    """Such as `B=2, T=8; native, f32`, for captions and summaries."""
+    realization = options.realization
+    if options.backend == "interp":
+        arithmetic = f"the reference at {options.bits} bits"
+    elif realization.matrices and realization == read_realization(f"int{realization.matrices}"):
+        arithmetic = f"{options.backend}, int{realization.matrices}"
+    elif realization == MIXED:
+        arithmetic = f"{options.backend}, mixed"
+    else:
+        plain = realization == Realization(realization.default)
+        arithmetic = (
+            f"{options.backend}, {realization.default}{'' if plain else ' with exceptions'}"
+        )
+    if options.plan and options.plan.layout and options.backend != "interp":
+        arithmetic += ", planned"
+    sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
+    return f"{sizes}; {arithmetic}" if sizes else arithmetic

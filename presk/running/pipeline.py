@@ -1,0 +1,279 @@
+"""The pipeline from PSK-Core to something that runs, as lazily computed stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from presk.backends.cpu.layout.plan import Plan, Stated, stated_sites
+from presk.core.defined import check_defined
+from presk.core.entry import Entry, Parameter
+from presk.core.ir import Core, site_name
+from presk.core.passes.differentiate import Remat, differentiate, with_value_vjp
+from presk.core.passes.inference import without_dropout
+from presk.core.verify import verify
+from presk.diag import Code, Diagnostic, PreskError
+from presk.diag.limits import deep_stack
+from presk.lowering.realize.matrices import with_matrices
+from presk.lowering.realize.realization import Realization
+from presk.lowering.realize.sites import check_sites
+from presk.types import TupleType, leaves
+
+if TYPE_CHECKING:
+    from presk.backends.cpu.layout.stated import Layouts
+    from presk.backends.cpu.program import HostProgram
+    from presk.backends.machine import Runner
+    from presk.core.passes.rewrite import Report
+    from presk.core.passes.rewrite.prices import Prices
+    from presk.lowering.graph.trace import Trace
+
+Backend = Literal["interp", "kernel", "native", "llvm"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """How an entry is compiled and run. `threads=None` means the cores that the process may use."""
+
+    backend: Backend = "interp"
+    realization: Realization = field(default_factory=Realization)
+    mode: Literal["inference", "training"] = "inference"
+    remat: Remat = "store"
+    opt: bool = False
+    merge: bool = True
+    threads: int | None = None
+    bits: int = 256
+    # What `opt` minimises, in place of a count of operations.
+    prices: Prices | None = None
+    # Only its layouts are read: `make_options` copies its realization above.
+    plan: Plan | None = None
+
+    @property
+    def builds_kernels(self) -> bool:
+        return self.backend in ("native", "llvm")
+
+
+class Executable(Protocol):
+    """An entry on one backend, at any values of its dimensions.
+
+    Values have the structure of their types (see `presk.types.leaves`). A real tensor is an array
+    of float64, float32, `formats.BF16` or, on the reference, `mpfr` objects; indices and masks are
+    int64; a key is 32 bytes; a hyperparameter is a Python number. The caller has checked shapes,
+    index ranges and the entry's bounds.
+    """
+
+    def prepare(self, position: int, value: Any) -> Any:
+        """A copy of an argument as the realization stores it, which calls do not convert again."""
+
+    def __call__(self, args: Sequence[Any], dims: Mapping[str, int], out: Any = None) -> Any:
+        """The result, each real in its storage type. `out` is an earlier result to write over."""
+
+
+def derived(core: Core, options: Options) -> Core:
+    """The program in its mode, without `grad`."""
+    result = differentiate(in_mode(core, options), options.remat)
+    verify(result)
+    return result
+
+
+def in_mode(core: Core, options: Options) -> Core:
+    return core if options.mode == "training" else without_dropout(core)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """One entry of a checked program under one set of options.
+
+    The stages import what they need, so that no backend loads another's modules.
+    """
+
+    core: Core
+    entry: Entry
+    options: Options = field(default_factory=Options)
+
+    def __post_init__(self) -> None:
+        if self.options.realization.matrices:
+            spelled = with_matrices(self.options.realization, self.core, self.entry)
+            object.__setattr__(self, "options", replace(self.options, realization=spelled))
+
+    def value_vjp(self, wrt: Sequence[int], only: Sequence[str] | None = None) -> Pipeline:
+        """The entry `(*args, cotangent) -> (value, (the cotangent of each argument in wrt))`.
+
+        With `only`, the first of those cotangents is a flat tree of the leaves with these dotted
+        paths, and machine backends spend nothing on the others.
+        """
+        entry, core = self.entry, in_mode(self.core, self.options)
+        core, fn = with_value_vjp(core, entry.function, wrt, self.options.remat, only)
+        seed = Parameter("cotangent", entry.binding.type(fn.params[-1].type))
+        result = entry.binding.type(fn.result.type)
+        derivative = replace(
+            entry, function=fn.name, parameters=(*entry.parameters, seed), result=result
+        )
+        return Pipeline(core, derivative, self.options)
+
+    @cached_property
+    def differentiated(self) -> Core:
+        return derived(self.core, self.options)
+
+    @cached_property
+    def rewritten(self) -> tuple[Core, Report]:
+        from presk.core.passes.rewrite import rewrite
+
+        roots, prices = [self.entry.function], self.options.prices
+        core, report = rewrite(self.differentiated, roots, prices=prices)
+        realization, plan = self.options.realization, self.options.plan
+        typed = {x for x in (*realization.storage, *realization.accum) if "/%" in x}
+        if sites := sorted(typed.union(plan.layout if plan else ())):
+            lets = ((fn.name, let) for fn in core.functions.values() for let in fn.body)
+            moved = {
+                let.origin.site: site_name(name, let.var.id) for name, let in lets if let.origin
+            }
+            notes = [
+                f"`{x}` becomes `{moved[x]}`" if x in moved else f"`{x}` is gone" for x in sites
+            ]
+            what = "the realization types" if typed else "the plan lays out"
+            advice = "type whole `functions` instead" if typed else "drop `--opt` or the plan"
+            message = f"{what} sites by number, and `--opt` renumbers them"
+            raise PreskError(Code.E7002, message, notes=notes, help=advice)
+        return core, report
+
+    @property
+    def final(self) -> Core:
+        """The program that runs."""
+        return self.rewritten[0] if self.options.opt else self.differentiated
+
+    @cached_property
+    def warnings(self) -> tuple[Diagnostic, ...]:
+        """Those of the realization. One that does not fit the program, or a plan, is refused."""
+        machine = self.options.backend != "interp"
+        realization, function = self.options.realization, self.entry.function
+        found = check_sites(self.final, realization, machine=machine, entry=function)
+        _ = self.stated
+        return tuple(found)
+
+    @cached_property
+    def stated(self) -> dict[str, Stated]:
+        """The plan's layout of each site that has one."""
+        plan = self.options.plan
+        return stated_sites(self.final, self.options.realization, plan.layout) if plan else {}
+
+    @cached_property
+    def layouts(self) -> Layouts:
+        from presk.backends.cpu.layout.stated import Layouts
+        from presk.backends.cpu.toolchain import vector_bytes
+
+        return Layouts(self.stated, vector_bytes()) if self.stated else Layouts()
+
+    def traced(self, dims: Mapping[str, int] | None = None) -> Trace:
+        """The graph that fixes the bits at these dimensions, symbolic in them if it can be."""
+        from presk.lowering.graph.trace import trace
+
+        fixed = dims if self.depends_on_dims else None
+        for graph in () if fixed else self._graphs:
+            if graph.serves(dims):
+                return graph
+        options, apart = self.options, self.stated.keys()
+        with deep_stack():
+            graph = trace(
+                self.final,
+                self.entry,
+                options.realization,
+                recompute=options.merge,
+                dims=fixed,
+                apart=apart,
+                serving=dims,
+            )
+        if not fixed:
+            self._graphs.append(graph)
+        return graph
+
+    def host(
+        self, dims: Mapping[str, int] | None = None, updates: Mapping[int, int] | None = None
+    ) -> HostProgram:
+        """The host program. It serves all that its graph does, unless a layout needs a length."""
+        from presk.backends.cpu.assemble import assemble
+
+        traced = self.traced(dims)
+        key = tuple((updates or {}).items()), tuple(traced.assumed.items())
+        if key in self._hosts:
+            return self._hosts[key]
+        with deep_stack():
+            pairs, layouts = self._leaf_pairs(updates or {}), replace(self.layouts, dims=dims)
+            program = assemble(traced, pairs, merge=self.options.merge, layouts=layouts)
+        if not self._host_depends_on_dims:
+            self._hosts[key] = program
+        return program
+
+    @cached_property
+    def _graphs(self) -> list[Trace]:
+        return []
+
+    @cached_property
+    def _hosts(self) -> dict[Hashable, HostProgram]:
+        return {}
+
+    @property
+    def depends_on_dims(self) -> bool:
+        """Whether a sum is interleaved depends on its length."""
+        return self.options.realization.order.kind == "interleaved"
+
+    @property
+    def _host_depends_on_dims(self) -> bool:
+        return self.depends_on_dims or any(each.depends_on_dims for each in self.stated.values())
+
+    def _leaf_pairs(self, updates: Mapping[int, int]) -> dict[int, int]:
+        if not updates:
+            return {}
+        assert isinstance(self.entry.result, TupleType)
+        results = [0, *accumulate(len(leaves(ty)) for ty in self.entry.result.items)]
+        arguments = [0, *accumulate(len(leaves(each.type)) for each in self.entry.parameters)]
+        return {
+            leaf: leaf - results[component] + arguments[position]
+            for component, position in updates.items()
+            for leaf in range(results[component], results[component + 1])
+        }
+
+    def executable(
+        self,
+        updates: Mapping[int, int] | None = None,
+        progress: Callable[[float], None] | None = None,
+    ) -> Executable:
+        """The entry on the backend of the options. Kernels are built at the first call.
+
+        `updates` maps components of the result, a tuple, to the prepared arguments whose arrays a
+        machine backend overwrites with them. Such a call is never interrupted half-way.
+        `progress` is told which fraction of a call of the reference is done.
+        """
+        options, _ = self.options, self.warnings
+        if options.backend == "interp":
+            from presk.backends.exact import Reference
+            from presk.backends.exact.executable import Exact
+
+            reference = Reference(self.final, self.entry, options.bits, progress)
+            return Exact(reference, self.differentiated, options.realization)
+        from presk.backends.machine import Machine, require_room_to_build
+
+        runners: dict[HostProgram, Runner] = {}
+
+        def runner(dims: Mapping[str, int]) -> Runner:
+            check_defined(self.differentiated, self.entry, dims)
+            if (program := self.host(dims, updates)) not in runners:
+                if not runners and options.backend != "kernel":
+                    require_room_to_build(self.entry, program, dims, options.threads)
+                if self._host_depends_on_dims:
+                    runners.clear()
+                runners[program] = self.runner(program)
+            return runners[program]
+
+        return Machine(self.entry, options.realization, runner)
+
+    def runner(self, program: HostProgram) -> Runner:
+        if self.options.backend == "kernel":
+            from presk.backends.numpy.interpreted import Interpreted
+
+            return Interpreted(program)
+        from presk.backends.cpu.native import Native
+
+        return Native(program, self.options.threads, clang=self.options.backend == "llvm")

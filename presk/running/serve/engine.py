@@ -1,0 +1,177 @@
+"""A generation function on a machine backend, with its weights at rest and its cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from presk.backends.arguments import stored
+from presk.backends.cpu.assemble import assemble
+from presk.backends.cpu.growing import Growing
+from presk.backends.cpu.packing import Packing
+from presk.backends.cpu.program import HostProgram
+from presk.backends.cpu.resting import matrices_of, with_resting
+from presk.backends.machine import Machine, Runner
+from presk.backends.memory import copy_of
+from presk.core.defined import check_defined
+from presk.core.entry import Parameter
+from presk.diag.limits import deep_stack
+from presk.lowering.graph.elements import Array, DType
+from presk.lowering.graph.trace import Trace
+from presk.lowering.realize.parameters import leaf_formats
+from presk.lowering.schedule.buffers import Buffer, Home
+from presk.lowering.schedule.incremental import CAPACITY, NEW, NotCausal, incremental
+from presk.running.pipeline import Pipeline
+from presk.types import REAL, TupleType, leaves, unflatten
+from presk.types.polynomial import evaluate
+
+
+class Engine:
+    """The entry takes a tree first, and at position `context` tokens whose last axis is `length`.
+
+    `refusal` says why there is no cache although one was wanted. Nothing is built before a call.
+    """
+
+    def __init__(self, pipeline: Pipeline, context: int, length: str, *, cache: bool) -> None:
+        self.pipeline, self.context, self.length = pipeline, context, length
+        self.refusal: str | None = None
+        self._weights = len(leaves(pipeline.entry.parameters[0].type))
+        self._derived = self._derive() if cache else None
+        self._runners: list[Runner] = []
+
+    @property
+    def cached(self) -> bool:
+        return self._derived is not None
+
+    def _derive(self) -> Trace | None:
+        if self.pipeline.depends_on_dims:
+            self.refusal = "an `interleaved` sum groups its terms by their number"
+            return None
+        before = self.pipeline.entry.parameters[: self.context]
+        leaf = sum(len(leaves(parameter.type)) for parameter in before)
+        try:
+            with deep_stack():
+                return incremental(self.pipeline.traced(), leaf, self.length)
+        except NotCausal as error:
+            place = error.place
+            self.refusal = f"`{place.op}` at {place.span or place.site}: {error.reason}"
+            return None
+
+    @cached_property
+    def _dense(self) -> HostProgram:
+        if self._derived is None:
+            return self.pipeline.host()
+        with deep_stack():
+            merge, layouts = self.pipeline.options.merge, self.pipeline.layouts
+            return assemble(self._derived, {}, merge=merge, layouts=layouts)
+
+    @cached_property
+    def packings(self) -> dict[int, Packing]:
+        """By leaf. The kernel interpreter keeps dense weights, and so checks the packed ones."""
+        options = self.pipeline.options
+        if options.backend == "kernel" or self.pipeline.depends_on_dims:
+            return {}
+        storage = leaf_formats(options.realization, self.pipeline.entry)[0]
+        found = {
+            buffer.number: Packing.of(matrices, tuple(evaluate(n, {}) for n in buffer.shape), how)
+            for buffer, matrices in matrices_of(self._dense).items()
+            if buffer.number < self._weights and (how := storage[buffer.number])
+        }
+        return {number: packing for number, packing in found.items() if packing}
+
+    @cached_property
+    def _resting(self) -> HostProgram:
+        packed = {
+            buffer: Buffer(Home.INPUT, DType.I64, (packing.words // 2,), (0,), number, buffer.place)
+            for number, packing in self.packings.items()
+            if (buffer := self._dense.inputs[number])
+        }
+        return with_resting(self._dense, packed)
+
+    def program(self, dims: Mapping[str, int]) -> HostProgram:
+        """What runs. Its inputs are the entry's, the weights as they rest, and then the caches."""
+        return self.pipeline.host(dims) if self.pipeline.depends_on_dims else self._resting
+
+    @property
+    def caches(self) -> list[Buffer]:
+        given = sum(len(leaves(parameter.type)) for parameter in self.pipeline.entry.parameters)
+        return [buffer for buffer in self._dense.inputs[given:] if buffer] if self.cached else []
+
+    def call_dims(self, dims: Mapping[str, int], length: int, new: int) -> dict[str, int]:
+        """Those of one call, when `dims` are those of the longest."""
+        further = {NEW: new, CAPACITY: dims[self.length]} if self.cached else {}
+        return {**dims, self.length: length, **further}
+
+    def runner(self, dims: Mapping[str, int]) -> Runner:
+        """Builds the kernels, the first time."""
+        options = self.pipeline.options
+        if not self._runners or self.pipeline.depends_on_dims:
+            if self.cached and options.backend != "kernel":
+                clang = options.backend == "llvm"
+                self._runners = [Growing(self._resting, options.threads, self.length, clang=clang)]
+            else:
+                self._runners = [self.pipeline.runner(self.program(dims))]
+        return self._runners[0]
+
+    def load(self, given: Iterable[Array]) -> Any:
+        """The tree at rest. Its leaves come one at a time, so that only one is ever held twice."""
+        entry = self.pipeline.entry
+        tree, storage = (
+            entry.parameters[0].type,
+            leaf_formats(self.pipeline.options.realization, entry)[0],
+        )
+
+        def at_rest() -> Iterator[Array]:
+            for number, (leaf, how, array) in enumerate(
+                zip(leaves(tree), storage, given, strict=True)
+            ):
+                if number in self.packings:
+                    yield self.packings[number].pack(array, leaf.path)
+                else:
+                    made = stored(array, how, leaf.path)
+                    yield copy_of(made) if type(made) is np.ndarray else made
+
+        return unflatten(tree, at_rest())
+
+    def session(self, dims: Mapping[str, int]) -> Session:
+        """One sequence, with an empty cache. `dims` are those of its longest call."""
+        pipeline, room = self.pipeline, self.call_dims(dims, dims[self.length], 1)
+        check_defined(pipeline.differentiated, pipeline.entry, dims)
+        caches = tuple(
+            np.empty([evaluate(n, room) for n in buffer.shape], buffer.dtype.numpy)
+            for buffer in self.caches
+        )
+        held = Parameter("the cache", TupleType((REAL,) * len(caches)))
+        entry = replace(pipeline.entry, parameters=(*pipeline.entry.parameters, held))
+        machine = Machine(entry, pipeline.options.realization, self.runner)
+        return Session(self, dict(dims), machine, caches)
+
+
+@dataclass
+class Session:
+    """Each call's context must continue the one before it, of which `done` tokens are cached."""
+
+    engine: Engine
+    dims: dict[str, int]
+    machine: Machine
+    caches: tuple[Array, ...]
+    done: int = 0
+
+    def __call__(self, args: Sequence[Any]) -> Any:
+        engine, given = self.engine, list(args)
+        length = given[engine.context].shape[-1]
+        assert self.done < length <= self.dims[engine.length]
+        if not self.done:
+            pipeline = engine.pipeline
+            check_defined(
+                pipeline.differentiated, pipeline.entry, self.dims | {engine.length: length}
+            )
+        given[engine.context] = given[engine.context][..., self.done :]
+        dims = engine.call_dims(self.dims, length, length - self.done)
+        result = self.machine([*given, self.caches], dims)
+        self.done = length * engine.cached
+        return result

@@ -1,0 +1,92 @@
+"""Whether the processes of a job are about to do the same run."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+
+from presk.data.elements import BLOCK_BYTES, as_bytes
+from presk.data.files import reading
+from presk.diag import Code, PreskError
+from presk.language.front import Checked
+from presk.lowering.realize.formats import convert
+from presk.running.call.arrays import Array
+from presk.running.train.processes import Processes
+from presk.running.train.trainer import Trainer
+
+NAMED = 4
+
+
+def agree_on_request(
+    team: Processes, version: str, checked: Checked, flags: Mapping[str, object]
+) -> None:
+    """Before anything is compiled. `flags` are those that every process must have alike."""
+    texts = (file.source.text.encode() + b"\0" for file in checked.program.files)
+    facts = {"the version of Presk": version, "the program": _digest(texts)}
+    _agree(team, facts | {name: _shown(value) for name, value in flags.items()})
+
+
+def agree_on_run(team: Processes, trainer: Trainer) -> None:
+    """Before the first step: the contents of the files that the flags name."""
+    if team.size == 1:
+        return
+    plan, state = trainer.plan, trainer.state
+
+    def planes(*leaves: Iterable[Array]) -> str:
+        arrays = (convert(x, plan.format) for plane in leaves for x in plane)
+        return _digest(as_bytes(x).data for x in arrays)
+
+    facts = {
+        "the data": f"{plan.samples.count} samples{_contents(team, plan.samples.name)}",
+        "the realization": str(plan.learning["realization"]),
+        "the profile": _digest([repr(plan.options.prices).encode()]),
+        "the updates done": str(state.updates),
+        "the starting weights": planes(state.weights),
+        "the starting moments": planes(state.m, state.v) if state.updates else "zeros",
+    }
+    _agree(team, facts)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, dict):
+        value = tuple(f"{name}={n}" for name, n in sorted(value.items()))
+    if isinstance(value, tuple):
+        value = " ".join(value) or None
+    return "none" if value is None else str(value)
+
+
+def _contents(team: Processes, path: str) -> str:
+    """A file that all processes share is not read. Copies are, since only their bytes tell."""
+    with reading(path) as file:
+        found = os.fstat(file.fileno())
+        identity = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        if len(set(team.gather(identity))) == 1:
+            return ""
+        return f" with {_digest(iter(lambda: file.read(BLOCK_BYTES), b''))}"
+
+
+def _digest(parts: Iterable[bytes | memoryview]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return f"SHA-256 {digest.hexdigest()[:16]}…"
+
+
+def _agree(team: Processes, facts: Mapping[str, str]) -> None:
+    everyone = team.gather(dict(facts))
+    notes = {}
+    for name in dict.fromkeys(name for each in everyone for name in each):
+        holders: dict[str, int] = {}
+        for rank, each in enumerate(everyone):
+            holders.setdefault(each.get(name, "nothing"), rank)
+        if len(holders) > 1:
+            found = [f"process {rank} has {value}" for value, rank in holders.items()]
+            notes[name] = f"{name}: {', '.join(found[:NAMED])}"
+    if notes:
+        raise PreskError(
+            Code.E9005,
+            f"the processes disagree on {', '.join(notes)}",
+            notes=list(notes.values()),
+            help="start every process with the same Presk, files and flags",
+        )

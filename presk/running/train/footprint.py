@@ -1,0 +1,85 @@
+"""What the training loop holds beside the arenas of its two calls, and whether all that fits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from presk.backends.cpu.footprint import bytes_of, results_of
+from presk.backends.cpu.program import HostProgram
+from presk.core.work import elements
+from presk.data.room import require_parts
+from presk.lowering.graph.elements import DType
+from presk.lowering.schedule.buffers import Buffer
+from presk.running.call.compiler import Compiled
+from presk.running.call.room import advice, bytes_between, reals_of
+from presk.running.train.plan import Plan, Recipe, Settings
+from presk.types import leaves
+from presk.types.polynomial import Size, evaluate, product
+
+
+def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> dict[str, Size]:
+    """Bytes by name. `conversions` are the copies of what a call reads in another type."""
+    count, trained, stored = len(recipe.paths), len(recipe.trained), DType(recipe.format)
+    weights = [x for x in gradient.inputs[:count] if x]
+    loss, *slopes, squares = results_of(gradient)
+    converted: list[Buffer | None] = [x for x in weights if x.dtype is not stored]
+    read = zip(update.inputs[:trained], slopes, strict=True)
+    converted += [x for x, slope in read if x and x.dtype is not slope.dtype]
+    held = {
+        "parameters": sum((product(x.shape) * stored.size for x in weights), start=0),
+        "moments": bytes_of(update.inputs[2 * trained : 4 * trained]),
+        "gradient": bytes_of(slopes),
+        "batch": bytes_of(gradient.inputs[count:]),
+        "conversions": bytes_of(converted),
+        "scalars": bytes_of([loss, squares, *update.inputs[4 * trained :], *results_of(update)]),
+    }
+    if recipe.replicas > 1:
+        summed = DType(recipe.sum_format)
+        whole = sum((product(x.shape) * summed.size for x in slopes), start=0)
+        # The update reads the sum, and a shard of another type is converted to join it.
+        converted = [x for x in weights if x.dtype is not stored]
+        converted += [x for x in update.inputs[:trained] if x and x.dtype is not summed]
+        joining = (product(x.shape) * summed.size for x in slopes if x.dtype is not summed)
+        held |= {"conversions": sum(joining, start=bytes_of(converted)), "sum of shards": whole}
+    return held
+
+
+def require_room(plan: Plan, calls: Sequence[Compiled], settings: Settings, processes: int) -> None:
+    """Refuse a run that would not fit, before it has weights or moments.
+
+    The `calls` are the gradient, the update, and any others that a step makes.
+    """
+    dims, what = plan.dims, f"the steps of `{plan.objective.entry.name}`"
+    is_shuffled = plan.batching.shuffle is not None
+    order = {"the order of an epoch": plan.samples.count * DType.I64.size * is_shuffled}
+    if plan.options.backend == "interp":
+        parts = order | _on_reference(plan, *calls[:2])
+        require_parts(parts, what, advice(plan.options, dims))
+        return
+    programs = [call.pipeline.host(dims, call.updates) for call in calls]
+    held = {name: evaluate(size, dims) for name, size in held_by_step(plan, *programs[:2]).items()}
+    parts = order | {f"the {name}": size for name, size in held.items()}
+    if processes > 1:
+        parts["the slices of other processes"] = held["sum of shards"]
+    parts["the values in between"] = sum(bytes_between(x, dims, plan.options) for x in programs)
+    require_parts(parts, what, advice(plan.options, dims, training=True))
+
+    # A run starts by copying what it has read or made, and so has that twice for a moment.
+    state = {name: parts[name] for name in ("the parameters", "the moments")}
+    if settings.resume is not None:
+        state["the saved state"] = sum(state.values())
+    elif settings.params is None:
+        state["the initial parameters, in f64"] = elements(plan.tree) * DType.F64.size
+    require_parts(state, "the parameters and the moments", "use smaller constants")
+
+
+def _on_reference(plan: Plan, gradient: Compiled, update: Compiled) -> dict[str, int]:
+    """The larger of the two calls, beside the loop's own weights, moments and last gradient."""
+    from presk.backends.exact.effort import real_bytes
+
+    calls = (reals_of(half.pipeline, plan.dims) for half in (gradient, update))
+    trained = sum(elements(leaf.type) for leaf in leaves(plan.tree) if leaf.path in plan.trained)
+    held = elements(plan.tree) + (3 + 2 * (plan.replicas > 1)) * trained
+    return max(calls, key=lambda parts: sum(parts.values())) | {
+        "the parameters, the moments and the gradient": held * real_bytes(plan.options.bits)
+    }

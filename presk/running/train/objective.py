@@ -1,0 +1,106 @@
+"""The function that training minimises: `(params M, [key,] batch…) -> ℝ[]`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from presk.core.entry import Entry, Parameter
+from presk.data.matching import BATCH, batch_axis
+from presk.diag import Code, PreskError
+from presk.language.front.blocks import fits
+from presk.running.call.dims import Observed, dimensions_of, solve
+from presk.running.call.inputs import default_of
+from presk.types import Axis, Binding, Element, Shape, TensorType, TreeType, TupleType, Type, leaves
+
+FORM = "an objective is a function `(params M, [key,] batch…) -> ℝ[]`"
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The parameters after `batch` have defaults, which training leaves as they are."""
+
+    entry: Entry
+    tree: TreeType
+    takes_key: bool
+    batch: tuple[Parameter, ...]
+
+    @staticmethod
+    def of(entry: Entry) -> Objective:
+        try:
+            return Objective(entry, *fits.objective_parts(entry))
+        except fits.Misfit as misfit:
+            message = f"`{entry.name}` cannot be trained: {misfit}"
+            raise PreskError(Code.E7001, message, help=FORM) from None
+
+    @cached_property
+    def batch_type(self) -> Type:
+        """Several parameters count as one tuple."""
+        types = tuple(parameter.type for parameter in self.batch)
+        return types[0] if len(types) == 1 else TupleType(types)
+
+    @cached_property
+    def tensors(self) -> list[TensorType]:
+        return [leaf.type for leaf in leaves(self.batch_type) if isinstance(leaf.type, TensorType)]
+
+    @cached_property
+    def batch_axes(self) -> list[Axis]:
+        return batch_axes(self.batch_type)
+
+    @cached_property
+    def own_dimensions(self) -> set[str]:
+        """Those of the batch's length that size nothing else."""
+        others = dimensions_of(TupleType((self.tree, *map(sample_type, self.tensors))))
+        return {var.name for axis in self.batch_axes for var in axis.length.variables} - {*others}
+
+    @cached_property
+    def defaults(self) -> list[Any]:
+        first = 1 + self.takes_key + len(self.batch)
+        return [default_of(self.entry, i) for i in range(first, len(self.entry.parameters))]
+
+    def arguments(self, theta: Any, key: bytes, batch: Any) -> list[Any]:
+        parts = [batch] if len(self.batch) == 1 else batch
+        return [theta, *[key] * self.takes_key, *parts, *self.defaults]
+
+
+def batch_axes(batch: Type) -> list[Axis]:
+    tensors = [leaf.type for leaf in leaves(batch) if isinstance(leaf.type, TensorType)]
+    return [axis for ty in tensors for axis in ty.axes if axis.name == BATCH]
+
+
+def with_batch_size(batch: Type, dims: Mapping[str, int], size: int) -> dict[str, int]:
+    """`dims`, and the dimension that is the length of the type's `batch` axes."""
+    types = [TensorType(Element.REAL, Shape((axis,))) for axis in batch_axes(batch)]
+    return solve([Observed("the batch", ty, (size,)) for ty in types], dims)
+
+
+def with_shard_size(
+    objective: Objective, dims: Mapping[str, int], size: int, replicas: int
+) -> dict[str, int]:
+    """The same for one of the shards of a batch. A given length counts the whole batch."""
+    if size % replicas:
+        message = f"a batch of {size} cannot be cut into {replicas} equal shards"
+        raise PreskError(None, message, help="make the batch a multiple of the replicas")
+    if replicas == 1:
+        return with_batch_size(objective.batch_type, dims, size)
+    shard, own = size // replicas, objective.own_dimensions
+    kept = {name: n for name, n in dims.items() if name not in own}
+    length = Binding.numbers(kept).dim(objective.batch_axes[0].length)
+    if length.is_constant and length.constant != shard:
+        raise PreskError(
+            None,
+            f"`{objective.entry.name}` takes {length} samples at a time, and a shard has {shard}",
+            help=f"make the `batch` axis a `dim`, or use a batch of {int(length) * replicas}",
+        )
+    found = with_batch_size(objective.batch_type, kept, shard)
+    if own <= dims.keys() and found != dims:
+        with_batch_size(objective.batch_type, dims, size)
+    return found
+
+
+def sample_type(ty: TensorType) -> TensorType:
+    """The type of one sample of a tensor of the batch."""
+    position = batch_axis(ty)
+    return ty.with_axes(tuple(axis for i, axis in enumerate(ty.axes) if i != position))

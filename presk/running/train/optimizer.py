@@ -1,0 +1,131 @@
+"""The optimizer's settings as a caller overrides them, and the leaves that it moves."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+
+from presk.diag import Code, PreskError, did_you_mean
+from presk.diag.text import brief
+from presk.language.front.blocks import Optimizer, Schedule
+from presk.lowering.realize.formats import convert, widen
+from presk.lowering.realize.realization import Format, Realization
+from presk.running.call.numbers import finite, natural, one_of
+from presk.running.call.values import listed
+from presk.running.train.adamw import STEP
+
+FIELDS = ("lr", "betas", "eps", "weight_decay", "grad_clip", "schedule")
+_SCHEDULE = re.compile(r"\s*(\w+)\s*(?:\(\s*(?:warmup\s*=\s*([0-9]{1,19})\s*)?\))?\s*")
+
+
+def overridden(optimizer: Optimizer, fields: Mapping[str, Any] | None) -> Optimizer:
+    if fields is None:
+        return optimizer
+    if not isinstance(fields, Mapping):
+        raise PreskError(None, f"`optimizer` is a dict of fields, not {brief(fields)}")
+    return replace(optimizer, **{name: _field(name, value) for name, value in fields.items()})
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """A `FIELD=VALUE` of the command line, as an item for `overridden`."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise PreskError(None, f"`--set {text}` is not FIELD=VALUE, as in `--set lr=3e-4`")
+    if name == "grad_clip" and value.lower() == "none":
+        return name, None
+    try:
+        parts = value.replace("\N{MINUS SIGN}", "-").strip("()[]").split(",")
+        numbers = tuple(map(float, parts))
+    except ValueError:
+        return name, value
+    return name, numbers[0] if len(numbers) == 1 else numbers
+
+
+def as_json(optimizer: Optimizer) -> dict[str, Any]:
+    fields = {name: getattr(optimizer, name) for name in FIELDS}
+    schedule = {"kind": optimizer.schedule.kind, "warmup": optimizer.schedule.warmup}
+    return fields | {"name": optimizer.name, "schedule": schedule}
+
+
+def describe(optimizer: Optimizer) -> str:
+    return ", ".join(f"{name} {getattr(optimizer, name)}" for name in FIELDS)
+
+
+def storage_format(realization: Realization) -> Format:
+    """The type of the weights and the moments, which is that of the update."""
+    return realization.functions.get(STEP, realization.default)
+
+
+def check_betas(optimizer: Optimizer, format: Format) -> None:
+    for beta in optimizer.betas:
+        if beta > 1:
+            raise PreskError(Code.E7001, f"each of `betas` must be below 1, and one is {beta}")
+        if widen(convert(np.array(beta), format)) == 1:
+            raise PreskError(
+                Code.E7001,
+                f"the β of {beta} rounds to 1 in {format}, so the moments would never move",
+                help=f"keep `{STEP}` in f32, as the realization `mixed` does"
+                if format is Format.BF16
+                else "use a smaller β",
+            )
+
+
+def matching(paths: Sequence[str], patterns: str | Iterable[str], what: str) -> list[str]:
+    """The paths that some pattern matches, in their order. Each pattern must match one."""
+    given = list(patterns) if isinstance(patterns, list | tuple | set | frozenset) else [patterns]
+    chosen: set[str] = set()
+    for pattern in given:
+        if not isinstance(pattern, str):
+            raise PreskError(None, f"`{what}` is a list of patterns, not {brief(patterns)}")
+        matched = [path for path in paths if fnmatchcase(path, pattern)]
+        if not matched:
+            is_module = any(path.startswith(f"{pattern}.") for path in paths)
+            raise PreskError(
+                Code.E7001,
+                f"the pattern `{pattern}` of `{what}` matches no parameter",
+                notes=[f"the paths are {listed(list(paths))}"],
+                help=f"did you mean `{pattern}.*`?" if is_module else did_you_mean(pattern, paths),
+            )
+        chosen.update(matched)
+    return [path for path in paths if path in chosen]
+
+
+def _field(name: str, value: Any) -> Any:
+    match one_of(name, "a field of the optimizer", FIELDS):
+        case "schedule":
+            return _schedule(value)
+        case "betas":
+            return _betas(value)
+        case "grad_clip" if value is None:
+            return None
+    number = finite(value, f"`{name}`")
+    if number < 0 or (number == 0 and name == "grad_clip"):
+        least = "above 0" if name == "grad_clip" else "at least 0"
+        raise PreskError(None, f"`{name}` must be {least}, not {number}")
+    return number
+
+
+def _betas(value: Any) -> tuple[float, ...]:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise PreskError(None, f"`betas` is a pair of numbers, not {brief(value)}")
+    betas = tuple(finite(beta, "each of `betas`") for beta in value)
+    if not all(0 <= beta < 1 for beta in betas):
+        raise PreskError(None, f"`betas` must be at least 0 and below 1, not {betas}")
+    return betas
+
+
+def _schedule(value: Any) -> Schedule:
+    found = _SCHEDULE.fullmatch(value) if isinstance(value, str) else None
+    if found and found[1] == "constant" and not found[2]:
+        return Schedule()
+    if found and found[1] in ("linear", "cosine"):
+        warmup = natural(int(found[2] or 0), "`warmup`")
+        return Schedule("linear" if found[1] == "linear" else "cosine", warmup)
+    forms = "`constant()`, `linear(warmup = N)` or `cosine(warmup = N)`"
+    raise PreskError(None, f"`schedule` is the text {forms}, not {brief(value)}")

@@ -1,0 +1,230 @@
+"""The processes of a job under `mpiexec`. MPI only moves their bytes.
+
+Every exchange starts with a meeting, at which each process says whether it is well. So a process
+that fails or is interrupted ends the others at their next exchange, and none waits for ever.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import signal
+import socket
+import sys
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from presk.backends.interrupts import Stopped, handle_stops
+from presk.data.room import allowed_cores, core_quota
+from presk.diag import PreskError
+from presk.diag.extras import import_extra
+from presk.running.call.arrays import Array
+
+T = TypeVar("T")
+
+# What MPICH's and Open MPI's launchers and Slurm's `srun --mpi=…` set.
+SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+LAUNCHER_VARIABLES = (*SIZE_VARIABLES, "PMIX_RANK")
+# How long a process that has failed waits for the others, before it has MPI end them.
+GRACE_SECONDS = 10
+# A process that has waited this long sleeps between polls, and so leaves its core to the others.
+SPIN_SECONDS, NAP_SECONDS = 2e-3, 2e-4
+# A launcher that ends the job drops the output that it has not passed on yet.
+RELAY_SECONDS = 0.2
+# A state below this is a signal's number, negated. One above it is a failure: an exit code in the
+# low byte, under a checksum of the message.
+WELL = 0
+# MPI counts a message's elements in a C int, and some of its transports count the bytes so too.
+MESSAGE_BYTES = 2**30
+
+
+class _Ended(SystemExit):
+    """Another process has failed, and says why."""
+
+
+class Processes:
+    """This process is number `rank` of `size`. `sent` counts the bytes of its `swap`s.
+
+    All processes make the same calls in the same order. Without a communicator there is one.
+    """
+
+    def __init__(self, mpi: Any = None) -> None:
+        self._mpi, self._world = mpi, mpi and mpi.COMM_WORLD
+        self.rank: int = self._world.Get_rank() if mpi else 0
+        self.size: int = self._world.Get_size() if mpi else 1
+        self.sent = 0
+        self._state = WELL
+        self._is_exchanging = False
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Each process's value, by rank."""
+        if self.size == 1:
+            return [value]
+        with self._exchange():
+            return list(self._world.allgather(value))
+
+    def swap(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
+        """Send the row `outgoing[k]` to each other process k, and fill `incoming[k]` from it."""
+        others = [(self.rank + k) % self.size for k in range(1, self.size)]
+        if not others:
+            return
+        with self._exchange():
+            if outgoing[0].dtype == object:
+                received = self._world.alltoall(list(outgoing))
+                for k in others:
+                    incoming[k][...] = received[k]
+                return
+            # Messages between two processes arrive in the order in which they were sent.
+            requests = [self._world.Irecv(x, k) for k in others for x in _messages(incoming[k])]
+            requests += [self._world.Isend(x, k) for k in others for x in _messages(outgoing[k])]
+            while not self._mpi.Request.Testall(requests):
+                os.sched_yield()
+        self.sent += sum(outgoing[k].nbytes for k in others)
+
+    def share_of_cores(self) -> int:
+        """The cores that this process may use, divided among those that may use them too."""
+        cores, host = allowed_cores(), socket.gethostname()
+        sharing = sum(host == at and bool(cores & used) for at, used in self.gather((host, cores)))
+        neighbours = self.gather(host).count(host)
+        return max(1, min(len(cores) // sharing, core_quota() // neighbours))
+
+    @contextmanager
+    def job(self) -> Iterator[None]:
+        """An exception in any process ends all, and each message is raised by one process only.
+
+        The others leave by `SystemExit`, with the same code.
+        """
+        if self.size == 1:
+            yield
+            return
+        try:
+            yield
+            self.gather(None)
+        except _Ended:
+            raise
+        except BaseException as error:
+            code = _exit_code(error)
+            state = (zlib.crc32(repr(str(error)).encode()) + 1) << 8 | code
+            states = None if self._is_exchanging else self._meet(state, GRACE_SECONDS)
+            if states and states.index(state) < self.rank:
+                raise _Ended(code) from None
+            if not states or states.count(state) < self.size:
+                where = f"process {self.rank} of {self.size}, on {socket.gethostname()}"
+                print(f"presk: {where}, ends the job", file=sys.stderr)
+            if not states:
+                # At exit, because the caller is still to report the error.
+                atexit.register(self.abort, code)
+            raise
+
+    def stop_together(self) -> None:
+        """From now on, a signal to one process raises `Stopped` in all, at their next exchange.
+
+        That lasts: if a later signal ended a process, the launcher would kill the one that saves.
+        """
+        if self.size > 1:
+            handle_stops(lambda number, _: setattr(self, "_state", -number))
+
+    def abort(self, code: int) -> None:
+        """End every process now."""
+        sys.stderr.flush()
+        if self._mpi:
+            time.sleep(RELAY_SECONDS)
+            self._world.Abort(code)
+        raise SystemExit(code)
+
+    @contextmanager
+    def _exchange(self) -> Iterator[None]:
+        self._is_exchanging = True
+        states = self._meet(self._state)
+        assert states is not None
+        if any(states):
+            self._is_exchanging, self._state = False, WELL
+            raise _Ended(max(states) & 0xFF) if max(states) > WELL else Stopped(-min(states))
+        yield
+        # An exception skips this, since the processes are then out of step for good.
+        self._is_exchanging = False
+
+    def _meet(self, state: int, seconds: float = float("inf")) -> list[int] | None:
+        """Each process's state, unless one does not come in time."""
+        # MPI may write to these until the process ends.
+        self._states = own, states = np.array([state], np.int64), np.empty(self.size, np.int64)
+        request, start = self._world.Iallgather(own, states), time.monotonic()
+        while not request.Test():
+            if (waited := time.monotonic() - start) > seconds:
+                return None
+            if waited > SPIN_SECONDS:
+                time.sleep(NAP_SECONDS)
+            else:
+                os.sched_yield()
+        return [int(each) for each in states]
+
+
+def _messages(row: Array) -> list[Array]:
+    length = MESSAGE_BYTES // row.itemsize
+    return [row[start : start + length] for start in range(0, len(row), length)]
+
+
+def is_launched() -> bool:
+    """Whether `mpiexec` or `srun` started this process."""
+    return any(name in os.environ for name in LAUNCHER_VARIABLES)
+
+
+def has_joined() -> bool:
+    """Whether this process has started MPI, or has found that it needs none."""
+    return processes.cache_info().currsize > 0
+
+
+@cache
+def processes() -> Processes:
+    """Those of this job. MPI is loaded only if a launcher started more than one."""
+    told = next((os.environ[name] for name in SIZE_VARIABLES if name in os.environ), None)
+    if not is_launched() or told == "1":
+        return Processes()
+    try:
+        found = Processes(_start_mpi())
+    except PreskError:
+        if "PMI_FD" in os.environ:
+            # At exit, because the caller is still to report the error.
+            atexit.register(_leave_by_signal)
+        raise
+    if told not in (None, str(found.size)):
+        raise PreskError(
+            None,
+            f"the launcher started {told} processes, and the MPI library sees {found.size}",
+            help="use the `mpiexec` of the library that mpi4py loads",
+        )
+    return found
+
+
+def _start_mpi() -> Any:
+    try:
+        return import_extra("mpi4py.MPI", "mpi", "running under `mpiexec`")
+    except RuntimeError as error:
+        message = f"mpi4py cannot start MPI: {str(error).splitlines()[0]}"
+        raise PreskError(None, message, help="pip install 'presk[mpi]'") from None
+
+
+def _leave_by_signal() -> None:
+    """Only then does MPICH's launcher end the others for a process that never started MPI."""
+    sys.stderr.flush()
+    time.sleep(RELAY_SECONDS)
+    signal.raise_signal(signal.SIGTERM)
+
+
+def _exit_code(error: BaseException) -> int:
+    """The code with which the `presk` command ends on this exception."""
+    if isinstance(error, KeyboardInterrupt):
+        return error.exit_code if isinstance(error, Stopped) else 128 + signal.SIGINT
+    if isinstance(error, PreskError):
+        return 2 if error.code is None else 1
+    return int(getattr(error, "exit_code", 1))

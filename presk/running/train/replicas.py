@@ -1,0 +1,98 @@
+"""The mean of the shards' losses and gradients, with the same bits on any number of processes.
+
+The sum is ((g₀ + g₁) + g₂) + …, whatever the processes. They take the shards in turns, so in each
+round they hold consecutive ones. Each owns one slice of the flat gradient: it receives that slice
+of the round's shards and adds them in order. At the end it divides, and sends its slice to all.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from presk.backends.memory import aligned
+from presk.diag import PreskError, counted
+from presk.lowering.realize.formats import convert, dtype_of
+from presk.running.call.arrays import Array, number
+from presk.running.train.plan import Plan
+from presk.running.train.processes import Processes
+from presk.running.train.totals import arithmetic, in_turns
+from presk.types import TensorType, leaves
+
+Gradient = dict[str, Array]
+# Takes a shard's number and a result to write over, and gives the gradient's three results.
+Differentiate = Callable[[int, Any], Any]
+
+
+def check_shares(replicas: int, processes: int) -> None:
+    if replicas % processes:
+        message = f"{processes} processes cannot share {counted(replicas, 'replica')} equally"
+        raise PreskError(None, message, help="make --replicas a multiple of the processes")
+
+
+class Accumulator:
+    """Holds two gradients, and on several processes a third, however many shards there are."""
+
+    def __init__(self, plan: Plan, team: Processes) -> None:
+        self._plan, self._team = plan, team
+        self._is_exact = plan.options.backend == "interp"
+        self._shapes = {
+            leaf.path: leaf.type.extents
+            for leaf in leaves(plan.tree)
+            if leaf.path in plan.trained and isinstance(leaf.type, TensorType)
+        }
+        elements = sum(map(math.prod, self._shapes.values()))
+        # A row for each process. What pads the last ones stays zero.
+        self._shape = (team.size, -(-elements // team.size))
+        self._shard, self._total = self._rows(), self._rows()
+        self._received = self._rows() if team.size > 1 else self._shard
+        self._leaves, self._mean = self._by_path(self._shard), self._by_path(self._total)
+        self._result: Any = (None, self._leaves, None)
+
+    def __call__(self, differentiate: Differentiate) -> tuple[float, Gradient]:
+        """The mean loss and the mean gradient, which the next call overwrites."""
+        team, count = self._team, self._plan.replicas
+        own = self._total[team.rank]
+        parts = [(self._shard if k == team.rank else self._received)[k] for k in range(team.size)]
+        losses = []
+        for shard in range(team.rank, count, team.size):
+            losses.append(self._take(differentiate, shard))
+            team.swap(list(self._shard), parts)
+            with arithmetic(self._plan.options):
+                terms = parts if shard < team.size else [own, *parts]
+                if len(terms) == 1:
+                    np.copyto(own, terms[0])
+                for k, term in enumerate(terms[1:]):
+                    np.add(own if k else terms[0], term, out=own)
+        in_order = in_turns(team, losses)
+        with arithmetic(self._plan.options):
+            np.divide(own, count, out=own)
+            loss = reduce(operator.add, in_order) / count
+        team.swap([own] * team.size, list(self._total))
+        return float(loss), self._mean
+
+    def _take(self, differentiate: Differentiate, shard: int) -> Any:
+        """The shard's loss. Native code writes its gradient in place, unless the types differ."""
+        loss, gradient, _ = self._result = differentiate(shard, self._result)
+        for path, leaf in self._leaves.items():
+            if (found := gradient[path]) is not leaf:
+                leaf[...] = found if self._is_exact else convert(found, self._plan.sum_format)
+        return np.asarray(loss).item() if self._is_exact else number(loss)
+
+    def _rows(self) -> Array:
+        if self._is_exact:
+            return np.zeros(self._shape, object)
+        rows = aligned(self._shape, dtype_of(self._plan.sum_format))
+        rows[...] = 0
+        return rows
+
+    def _by_path(self, rows: Array) -> Gradient:
+        flat, start, found = rows.reshape(-1), 0, {}
+        for path, shape in self._shapes.items():
+            found[path] = flat[start : (start := start + math.prod(shape))].reshape(shape)
+        return found

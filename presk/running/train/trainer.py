@@ -1,0 +1,311 @@
+"""The training loop, as an iterator that takes one step at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from presk.backends.interrupts import uninterrupted
+from presk.data.files import StrPath
+from presk.data.keys import child, seed_key, split
+from presk.data.listeners import Note
+from presk.data.state import State
+from presk.data.weights import bare_name
+from presk.diag import PreskError, counted
+from presk.lowering.realize.formats import convert, widen
+from presk.running.call.arrays import Array, number
+from presk.running.call.compiler import Compiler
+from presk.running.call.numbers import natural
+from presk.running.call.options import describe
+from presk.running.call.settings import path_of
+from presk.running.call.values import writer
+from presk.running.pipeline import Executable, Options
+from presk.running.train import optimizer
+from presk.running.train.checkpoints import starting_state, write_checkpoint
+from presk.running.train.divergence import require_finite_step, require_finite_weights
+from presk.running.train.folder import RunFolder
+from presk.running.train.footprint import require_room
+from presk.running.train.plan import Settings, make_plan
+from presk.running.train.processes import Processes
+from presk.running.train.replicas import Accumulator, check_shares
+from presk.running.train.scalars import StepScalars
+from presk.running.train.step import (
+    MOMENTS,
+    WEIGHTS,
+    compile_gradient,
+    compile_rounds,
+    compile_squares,
+    compile_update,
+    note_mixing,
+    pooled_shards,
+)
+from presk.running.train.totals import Part, find_totals
+from presk.running.train.validation import Validation
+from presk.types import unflatten
+
+EVAL_EVERY = 100
+FINAL = "final"
+
+Record = dict[str, Any]
+
+
+class Trainer:
+    """Each `next` takes one step, and yields its record of the log.
+
+    `params`, `step` and `log` always describe the last whole step. After an interrupt or an error,
+    iterating again goes on from there, and ends in the bytes of an uninterrupted run. `steps` is
+    the step at which the run ends, and `total` the horizon of its schedule.
+
+    Each process of a `team` holds all the weights and moments, and takes the same steps.
+    """
+
+    def __init__(
+        self,
+        compiler: Compiler,
+        settings: Settings,
+        options: Options,
+        note: Note,
+        team: Processes | None = None,
+    ) -> None:
+        self.compiler, self.team = compiler, team or Processes()
+        self.plan = plan = make_plan(compiler.checked, settings, options)
+        check_shares(plan.replicas, self.team.size)
+        self.source = compiler.checked.source
+        self.model = bare_name(plan.tree)
+        self.seed, self.steps, self.total = plan.seed, plan.steps, plan.total
+        self.log: list[Record] = []
+        self.checkpoints: list[Path] = []
+        self.final: Path | None = None
+        self.launches: int | None = None
+        # A profiler may put its own executables in the place of a step's.
+        self.watch: Callable[[Executable], Executable] = lambda executable: executable
+        self._finished_at: int | None = None
+
+        checkpoint, resume = settings.checkpoint, settings.resume
+        resume = None if resume is None else path_of(resume, "`resume`")
+        self._folder = RunFolder(checkpoint.directory, resume, note) if checkpoint else None
+        self._save_every = checkpoint.every if checkpoint else 0
+        self._eval_every = _eval_every(settings)
+        self._validation = None
+        if settings.valid is not None:
+            self._validation = Validation(compiler, plan, settings.valid, "valid")
+        self.gradient = compile_gradient(compiler, plan)
+        self.update = compile_update(compiler, plan)
+        self._squares = compile_squares(compiler, plan) if plan.replicas > 1 else None
+        self._pooled = pooled_shards(compiler, plan)
+        self._rounds = compile_rounds(compiler, plan, self._pooled, training=True)
+        require_room(plan, [self.gradient, self.update, *self._rounds], settings, self.team.size)
+        if plan.replicas > 1 or self._validation:
+            note_mixing(compiler, plan, note)
+        self._note = note
+        start, self._origin = starting_state(plan, settings, note)
+
+        self._key = seed_key(plan.seed)
+        self._scalars = StepScalars(plan.optimizer, plan.form, plan.total)
+        self._restore(start)
+        self._derivative: Any = None
+        self._accumulator: Accumulator | None = None
+        # Whether the last step's validation and files are still to be done.
+        self._unfinished = False
+
+    @property
+    def params(self) -> dict[str, Array]:
+        """A copy of the weights."""
+        format = self.plan.format
+        return {path: np.array(widen(convert(x, format))) for path, x in self._weights.items()}
+
+    @property
+    def state(self) -> State:
+        """The weights and the moments themselves, which the next step overwrites."""
+        m, v = (list(moment.values()) for moment in self._moments)
+        return State(self.step, list(self._weights.values()), m, v)
+
+    @property
+    def folder(self) -> Path | None:
+        """Where the checkpoints go."""
+        return self._folder.path if self._folder else None
+
+    @property
+    def validates(self) -> bool:
+        return self._validation is not None
+
+    @property
+    def description(self) -> str:
+        plan, files = self.plan, self.compiler.checked.program.files
+        sizes = {name: n for file in files for name, n in file.constants.items() if n is not None}
+        form = f", {plan.form}" * (plan.form != "direct")
+        shards = f"; {plan.replicas} such shards in a batch" * (plan.replicas > 1)
+        return (
+            f"`{plan.objective.entry.name}` at {describe(plan.options, sizes | plan.dims)}"
+            f"{shards}; "
+            f"{self._origin}; {counted(plan.samples.count, 'sample')} from {plan.samples.name}; "
+            f"AdamW with {optimizer.describe(plan.optimizer)}{form}."
+        )
+
+    def __repr__(self) -> str:
+        return f"<Trainer of {self.model} at step {self.step} of {self.steps}>"
+
+    def __iter__(self) -> Trainer:
+        return self
+
+    def __next__(self) -> Record:
+        if not self._unfinished and self.step >= self.steps:
+            self.finish()
+            raise StopIteration
+        if self._folder:
+            self._folder.hold()
+        if not self._unfinished:
+            try:
+                self._advance()
+            except BaseException:
+                # A notebook keeps the traceback, and so this trainer, while another run starts.
+                if self._folder:
+                    self._folder.release()
+                raise
+        record = self.log[-1]
+        is_last = self.step == self.steps
+        is_due = is_last or (self._eval_every and self.step % self._eval_every == 0)
+        if self._validation and is_due:
+            record["val_loss"] = self._validation(self._theta())
+        if self.folder and self._save_every and self.step % self._save_every == 0:
+            path = self.save(self.folder / f"step-{self.step}")
+            self.checkpoints += [path] * (path not in self.checkpoints[-1:])
+        if is_last:
+            self.finish()
+        self._unfinished = False
+        return record
+
+    def evaluate(self, data: Any) -> float:
+        """The objective on all these samples as one batch, in inference mode."""
+        note_mixing(self.compiler, self.plan, self._note)
+        return Validation(self.compiler, self.plan, data, "data")(self._theta())
+
+    def inputs(self, step: int, shard: int = 0) -> dict[str, Any]:
+        """That step's key and batch, or one shard's, under the objective's names for them."""
+        shard = natural(shard, "`shard`", 0, self.plan.replicas - 1)
+        args = self._arguments(natural(step, "`step`", 1, self.steps), shard)
+        pairs = zip(self.plan.objective.entry.parameters[1:], args[1:], strict=True)
+        return {parameter.name: writer(parameter.type)(value) for parameter, value in pairs}
+
+    def save(self, stem: StrPath) -> Path:
+        """Write the state to `STEM.psk.s`, and the weights to `STEM.psk.d`, which is returned."""
+        return write_checkpoint(path_of(stem, "`stem`"), self.plan, self.state, self._folder)
+
+    def finish(self) -> None:
+        """Write the final files if there is a folder, and let it and the gradient's memory go."""
+        self._derivative = self._accumulator = None
+        if self.log:
+            require_finite_weights(self.step, self._trained)
+        if self._folder:
+            if self._finished_at != self.step:
+                self.final = self.save(self._folder.path / FINAL)
+                self._finished_at = self.step
+            self._folder.release()
+
+    def _restore(self, state: State) -> None:
+        plan, prepare = self.plan, self.update.executable.prepare
+        given = dict(zip(plan.paths, state.weights, strict=True))
+        self._trained = prepare(WEIGHTS, {path: given[path] for path in plan.trained})
+        self._weights = {
+            path: self._trained[path]
+            if path in self._trained
+            else np.array(convert(x, plan.format))
+            for path, x in given.items()
+        }
+        moments = (dict(zip(plan.trained, plane, strict=True)) for plane in (state.m, state.v))
+        self._moments: Sequence[Mapping[str, Array]] = prepare(MOMENTS, tuple(moments))
+        self.step = state.updates
+
+    def _theta(self) -> Any:
+        return unflatten(self.plan.tree, self._weights.values())
+
+    def _arguments(self, step: int, shard: int) -> list[Any]:
+        plan, key = self.plan, child(self._key, step)
+        numbers = plan.batching.numbers(plan.samples.count, step)
+        if plan.replicas > 1:
+            numbers, key = numbers.reshape(plan.replicas, -1)[shard], split(key, shard)
+        return plan.objective.arguments(self._theta(), key, plan.samples.batch(numbers))
+
+    def _build(self) -> int:
+        """Returns the launches of a step in this process."""
+        plan = self.plan
+        calls = [self.update, *filter(None, [self._squares])]
+        each = sum(call.build(plan.dims).launches for call in (self.gradient, *self._rounds))
+        rest = sum(call.build(plan.dims).launches for call in calls)
+        return each * (plan.replicas // self.team.size) + rest
+
+    def _differentiate(self, t: int) -> tuple[float, Mapping[str, Array], float]:
+        """The step's loss, its gradient, and the sum of that gradient's squares."""
+        dims, differentiate = self.plan.dims, self.watch(self.gradient.executable)
+        if self._squares is None:
+            self._derivative = differentiate(self._arguments(t, 0), dims, self._derivative)
+            loss, gradient, squares = self._derivative
+            return number(loss), gradient, number(squares)
+        self._accumulator = self._accumulator or Accumulator(self.plan, self.team)
+        totals = self._totals(t)
+        loss, gradient = self._accumulator(
+            lambda shard, out: differentiate(self._arguments(t, shard) + totals, dims, out)
+        )
+        return loss, gradient, number(self.watch(self._squares.executable)([gradient], dims))
+
+    def _totals(self, t: int) -> list[Any]:
+        """The arguments that a pooled objective takes after its own."""
+        if self._pooled is None:
+            return []
+        plan, team, count = self.plan, self.team, float(self.plan.replicas)
+
+        def shards() -> Iterator[Part]:
+            for shard in range(team.rank, plan.replicas, team.size):
+                yield Part([*self._arguments(t, shard), count], plan.dims)
+
+        rounds = [self.watch(call.executable) for call in self._rounds]
+        return [count, *find_totals(self._pooled, rounds, shards, plan.dims, plan.options, team)]
+
+    def _advance(self) -> None:
+        plan, t = self.plan, self.step + 1
+        if self.launches is None:
+            # Compiling belongs neither in a step's time nor where an interrupt must wait.
+            self.launches = self._build()
+        update = self.watch(self.update.executable)
+        start = perf_counter()
+        try:
+            loss, gradient, squares = self._differentiate(t)
+        except PreskError as error:
+            first, *others = error.found
+            first = replace(first, message=f"step {t}: {first.message}")
+            raise PreskError.of([first, *others]) from None
+        norm = math.sqrt(squares)
+        require_finite_step(t, loss, norm, plan.largest_norm, gradient)
+
+        def commit(result: Any) -> None:
+            self._trained, self._moments, rate = result
+            self._weights.update(self._trained)
+            self.step = t
+            self._unfinished = True
+            epoch = plan.batching.epoch(plan.samples.count, t)
+            measured = {"epoch": epoch, "grad_norm": norm, "loss": loss, "lr": number(rate)}
+            self.log.append(measured | {"ms": 1000 * (perf_counter() - start), "step": t})
+
+        args = [gradient, self._trained, self._moments, *self._scalars(t)]
+        if plan.options.backend == "interp":
+            # The reference overwrites nothing and may take long, so it stays open to an interrupt.
+            result = update(args, plan.dims)
+            with uninterrupted():
+                commit(result)
+        else:
+            with uninterrupted():
+                commit(update(args, plan.dims))
+
+
+def _eval_every(settings: Settings) -> int:
+    if settings.eval_every is None:
+        return EVAL_EVERY
+    if settings.valid is None:
+        raise PreskError(None, "`eval_every` needs validation data: give `--valid` or `valid=`")
+    return natural(settings.eval_every, "`eval_every`")

@@ -1,5 +1,0 @@
-"""The lexer, the parser and the syntax tree."""
-
-from presk.syntax.declarations import parse, parse_type
-
-__all__ = ["parse", "parse_type"]

@@ -1,5 +1,0 @@
-"""Judges the layout model against two days of measurements."""
-
-from presk.tune.rank.ranking import Ranking, rank
-
-__all__ = ["Ranking", "rank"]
