@@ -1,18 +1,40 @@
-"""The Python API. `docs/python.md` is its manual."""
+"""The one door to Presk, for notebooks, the command line and the workbench.
 
-from presk.api.function import Function
-from presk.api.program import Program, load, loads
-from presk.api.published import pretrained, save_pretrained
-from presk.api.trees import flatten
-from presk.running.train.trainer import Trainer
+`docs/python.md` is its manual. Importing this package loads none of its modules, so that a command
+pays only for those that it uses: `presk check` must not wait for NumPy.
+"""
 
-__all__ = [
-    "Function",
-    "Program",
-    "Trainer",
-    "flatten",
-    "load",
-    "loads",
-    "pretrained",
-    "save_pretrained",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from presk.api.function import Function as Function
+    from presk.api.program import Program as Program
+    from presk.api.program import load as load
+    from presk.api.program import loads as loads
+    from presk.api.published import pretrained as pretrained
+    from presk.api.published import save_pretrained as save_pretrained
+    from presk.api.trees import flatten as flatten
+    from presk.running.train.trainer import Trainer as Trainer
+
+_HOMES = {
+    "Function": "presk.api.function",
+    "Program": "presk.api.program",
+    "Trainer": "presk.running.train.trainer",
+    "flatten": "presk.api.trees",
+    "load": "presk.api.program",
+    "loads": "presk.api.program",
+    "pretrained": "presk.api.published",
+    "save_pretrained": "presk.api.published",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'presk.api' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
