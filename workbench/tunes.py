@@ -16,11 +16,11 @@ from matplotlib.ticker import MaxNLocator
 
 from presk.analysis.lab.rank.nests import CLASSES
 from presk.analysis.lab.tune.autotune import Tuning, autotune
-from presk.analysis.lab.tune.day import Line, decisions
 from presk.analysis.lab.tune.model import TERMS, by_term
 from presk.analysis.lab.tune.profile import Profile, load_profile
 from presk.analysis.lab.tune.selection import Settings
-from presk.analysis.lab.tune.sweep import UNPLANNED
+from presk.analysis.lab.tune.sweeper import UNPLANNED
+from presk.analysis.lab.tune.sweeps import Line, decisions
 from presk.api import Function
 from presk.api.tuning import job_of, name_of
 from presk.data.files import StrPath

@@ -33,7 +33,7 @@ PATIENCE_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Request:
+class CalibratedEntry:
     """An entry of a file, and where its arguments come from, as `presk run` takes them."""
 
     file: StrPath
@@ -66,13 +66,13 @@ class Request:
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    request: Request
+    request: CalibratedEntry
     checked: Checked
     call: Invocation
     note: Note
 
     @staticmethod
-    def of(request: Request, note: Note) -> Inputs:
+    def of(request: CalibratedEntry, note: Note) -> Inputs:
         checked = request.load()
         return Inputs(request, checked, request.invocation(checked), note)
 
@@ -172,7 +172,7 @@ def reopen(
         message = f"the envelope is of a training {STEP}, which only `presk solve --step` takes"
         raise PreskError(None, message)
     data = envelope.data
-    own = Request(
+    own = CalibratedEntry(
         file,
         envelope.entry,
         dict(envelope.dims),

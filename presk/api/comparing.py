@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from presk.analysis.explain.comparison import Call, Comparison, compare
+from presk.analysis.explain.comparison import ComparedCall, Comparison, compare
 from presk.analysis.precision.case import ReferenceKind, Stages, Truth, silent
 from presk.api.function import Function
 from presk.diag import PreskError
@@ -43,6 +43,8 @@ def compare_calls(
     )
 
 
-def _call(fn: Function, args: Sequence[Any]) -> Call:
+def _call(fn: Function, args: Sequence[Any]) -> ComparedCall:
     values, fit = fn.check(*args)
-    return Call(fn.program.checked, fit.compiled, values, fit.dims, bound=fn.held is not None)
+    return ComparedCall(
+        fn.program.checked, fit.compiled, values, fit.dims, bound=fn.held is not None
+    )

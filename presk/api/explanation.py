@@ -9,7 +9,7 @@ from typing import Any
 
 from presk import __version__
 from presk.analysis.explain.report import Explanation, explain
-from presk.analysis.explain.request import DEFAULT_BITS, Request, Setting
+from presk.analysis.explain.request import DEFAULT_BITS, ExplainRequest, Setting
 from presk.analysis.lab.tune.profile import load_profile
 from presk.analysis.precision.case import Stages, silent
 from presk.api.function import Function
@@ -65,7 +65,7 @@ def explain_call(
         Setting(name, str(value), "default" if value == defaults[name] else "given")
         for name, value in options.items()
     ]
-    request = Request(
+    request = ExplainRequest(
         fn.program.checked,
         pipeline,
         dims,

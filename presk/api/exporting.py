@@ -121,7 +121,7 @@ def _c_files(
     seed: int,
     exact: bool | None,
 ) -> Files:
-    from presk.interop.export.c.program import Request, export_c
+    from presk.interop.export.c.program import CExportOptions, export_c
     from presk.interop.export.c.unit import Form
     from presk.interop.export.scop import export_scop
 
@@ -143,7 +143,7 @@ def _c_files(
     if exact is None:
         exact = _is_quick(fn, dims)
     checkpoint = Path(params) if isinstance(params, str | os.PathLike) else None
-    request = Request(
+    request = CExportOptions(
         seed=seed, checkpoint=checkpoint, exact=exact, form=Form(mode), generator=generator
     )
     call = Invocation(pipeline, dict(dims), seed)
@@ -164,7 +164,7 @@ def _pytorch_files(
     exact: bool | None,
 ) -> Files:
     """The conformance test is the function's, if `exact`. A graph needs one."""
-    from presk.interop.export.pytorch import Request, export_pytorch
+    from presk.interop.export.pytorch import TorchExportOptions, export_pytorch
     from presk.interop.export.pytorch.weights import GivenWeights
 
     entry = fn.entry
@@ -174,7 +174,7 @@ def _pytorch_files(
     is_tested = exact or mode == "graph"
     first = _first_argument(fn, params, dims)
     has_weights = first is not None and isinstance(entry.parameters[0].type, TreeType)
-    request = Request(
+    request = TorchExportOptions(
         mode="graph" if mode == "graph" else "readable",
         entry=entry.name if is_tested else None,
         serve=serve,

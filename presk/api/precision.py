@@ -23,7 +23,7 @@ from presk.analysis.precision.solve import Solver, case_of, solve_call
 from presk.analysis.precision.solver.report import Solution
 from presk.analysis.precision.solver.settings import Settings
 from presk.analysis.precision.structure import code_digest
-from presk.api.calibrated import Inputs, Request, inputs_digest, reopen
+from presk.api.calibrated import CalibratedEntry, Inputs, inputs_digest, reopen
 from presk.api.function import Function
 from presk.data.files import StrPath
 from presk.data.listeners import Note, ignore
@@ -60,7 +60,7 @@ def calibrate(
 
     The inputs are `dims`, `consts`, `seed`, `weights`, `data`, `samples`, `first` and `remat`.
     """
-    truth, request = Truth(reference, bits), Request(file, entry, **inputs)
+    truth, request = Truth(reference, bits), CalibratedEntry(file, entry, **inputs)
     found = Inputs.of(request, note)
     case, pipeline = found.case, found.case.pipeline
     found.warn_if_slow(truth, note)
@@ -200,7 +200,7 @@ def quantize(
     truth, realization = Truth(reference, bits), read_realization(realize)
     if backend is not None:
         one_of(backend, "the backend", BACKENDS)
-    found = Inputs.of(Request(file, entry, **inputs), note)
+    found = Inputs.of(CalibratedEntry(file, entry, **inputs), note)
     found.warn_if_slow(truth, note)
     return quantization(found.case, realization, truth, backend, stages, found.checked)
 

@@ -22,7 +22,7 @@ from presk.analysis.precision.envelope import (
 from presk.analysis.precision.record import record
 from presk.analysis.precision.solve import LEAST_F64_BUDGET
 from presk.analysis.precision.solver.settings import DEFAULT_BUDGET
-from presk.analysis.precision.step.measure import Gaps, Step
+from presk.analysis.precision.step.measure import Gaps, TrainingStep
 from presk.analysis.precision.step.solve import StepSolution, solve
 from presk.analysis.precision.step.units import GRAINS, Grain, cost
 from presk.analysis.precision.structure import code_digest
@@ -89,7 +89,7 @@ def calibrate_step(
     given = [realize] if isinstance(realize, str | Mapping | Realization) else realize
     named = [(x if isinstance(x, str) else "custom", _realization(x)) for x in given]
     settings = Settings(params=weights, data=data, steps=steps, dims=dims, seed=seed)
-    request = _Request(file, consts, settings, remat, warmup, samples, first)
+    request = _StepSource(file, consts, settings, remat, warmup, samples, first)
     step = _prepared(request, Truth(reference, bits), stages, note)
     trials = []
     for name, realization in named:
@@ -154,7 +154,7 @@ def solve_step(
 
 
 @dataclass(frozen=True)
-class _Request:
+class _StepSource:
     file: StrPath
     consts: Mapping[str, int] | None
     settings: Settings
@@ -170,7 +170,7 @@ def _realization(given: Realize) -> Realization:
     return realization
 
 
-def _prepared(request: _Request, truth: Truth, stages: Stages, note: Note) -> Step:
+def _prepared(request: _StepSource, truth: Truth, stages: Stages, note: Note) -> TrainingStep:
     checked = front.load(request.file, request.consts, match_data=False)
     if checked.training is None:
         raise PreskError(None, f"--step needs a `training run`, and {request.file} has none")
@@ -195,12 +195,12 @@ def _prepared(request: _Request, truth: Truth, stages: Stages, note: Note) -> St
         for done in range(warmup):
             next(trainer)
             progress((done + 1) / warmup)
-    return Step(checked, plan, trainer.state, first, truth, stages)
+    return TrainingStep(checked, plan, trainer.state, first, truth, stages)
 
 
 def _reopened(
     file: StrPath, found: Envelope, remat: str | None, truth: Truth, stages: Stages, note: Note
-) -> Step:
+) -> TrainingStep:
     if found.step is None or found.data is None or found.weights is None:
         message = f"the envelope is of `{found.entry}`, not of a training step"
         raise PreskError(None, message, help="measure one with `presk calibrate --step`")
@@ -217,7 +217,7 @@ def _reopened(
         dims=dict(found.dims),
         seed=state.seed,
     )
-    request = _Request(
+    request = _StepSource(
         file, found.constants, settings, state.remat, state.warmup, data.samples, data.first
     )
     step = _prepared(request, truth, stages, note)
@@ -228,6 +228,6 @@ def _reopened(
     return step
 
 
-def _code(step: Step) -> str:
+def _code(step: TrainingStep) -> str:
     halves = (each.pipeline for each in step.compiled(Realization(), "kernel"))
     return "".join(code_digest(pipeline.final, pipeline.entry) for pipeline in halves)

@@ -11,7 +11,7 @@ from presk.analysis.lab.bench.calls import UNIFORM
 from presk.analysis.lab.tune import calibrate, planner
 from presk.analysis.lab.tune.planner import Planning
 from presk.analysis.lab.tune.profile import Profile, load_profile
-from presk.analysis.lab.tune.sweep import Job
+from presk.analysis.lab.tune.sweeper import Job
 from presk.api.function import Function
 from presk.data.files import StrPath
 from presk.diag import PreskError

@@ -73,10 +73,10 @@ def _sweep(
     team: Processes, *, profile: str | None, llvm: bool, fresh: bool, out: str, **flags: Any
 ) -> Tuning | None:
     from presk.analysis.lab.tune.autotune import autotune
-    from presk.analysis.lab.tune.day import SWEEP
     from presk.analysis.lab.tune.profile import load_profile
     from presk.analysis.lab.tune.selection import Settings
-    from presk.analysis.lab.tune.sweep import Job
+    from presk.analysis.lab.tune.sweeper import Job
+    from presk.analysis.lab.tune.sweeps import SWEEP
 
     note = options.note if team.is_first else ignore
     settings = Settings(**{field.name: flags.pop(field.name) for field in fields(Settings)})
@@ -120,7 +120,7 @@ def _in_tenths(bar: Progress) -> Progress:
 
 
 def _print(found: Tuning, processes: int) -> None:
-    from presk.analysis.lab.tune.day import PLAN
+    from presk.analysis.lab.tune.sweeps import PLAN
 
     sweep, folder = found.recorded.sweep, found.recorded.folder
     rows = []

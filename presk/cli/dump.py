@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Request:
+class DumpFlags:
     """The flags of one dump, and what the stages make of them."""
 
     file: str
@@ -98,21 +98,21 @@ class Request:
         return call
 
 
-def _tokens(request: Request) -> str:
+def _tokens(request: DumpFlags) -> str:
     from presk.language.front.loading import read_source
     from presk.language.syntax.dump import dump_tokens
 
     return dump_tokens(read_source(request.file))
 
 
-def _ast(request: Request) -> str:
+def _ast(request: DumpFlags) -> str:
     from presk.language.front.loading import read_source
     from presk.language.syntax.dump import dump_ast
 
     return dump_ast(read_source(request.file))
 
 
-def _elab(request: Request) -> str:
+def _elab(request: DumpFlags) -> str:
     from presk.language.front.listing import dump_elab
 
     return dump_elab(request.checked)
@@ -126,19 +126,19 @@ def _listed(core: Core) -> str:
     return show_functions(core.functions.values())
 
 
-def _core(request: Request) -> str:
+def _core(request: DumpFlags) -> str:
     from presk.running.pipeline import in_mode
 
     return _listed(in_mode(request.core, request.options))
 
 
-def _core_after_ad(request: Request) -> str:
+def _core_after_ad(request: DumpFlags) -> str:
     from presk.running.pipeline import derived
 
     return _listed(derived(request.core, request.options))
 
 
-def _core_opt(request: Request) -> str:
+def _core_opt(request: DumpFlags) -> str:
     from presk.core.passes.rewrite import rewrite
     from presk.running.pipeline import derived
 
@@ -151,7 +151,7 @@ def _core_opt(request: Request) -> str:
     return _listed(core)
 
 
-def _realize(request: Request) -> str:
+def _realize(request: DumpFlags) -> str:
     from presk.lowering.realize.listing import show_groups, show_plan
     from presk.lowering.realize.sites import check_sites
     from presk.running.pipeline import derived
@@ -162,9 +162,9 @@ def _realize(request: Request) -> str:
     return show_groups(core, realization) + (show_plan(core, plan) if plan else "")
 
 
-def _kernel(request: Request) -> str:
+def _kernel(request: DumpFlags) -> str:
     from presk.backends.cpu.listing import show_program
-    from presk.backends.cpu.stated import check_layouts
+    from presk.backends.cpu.planned import check_layouts
     from presk.types import leaves
 
     call = request.call
@@ -178,7 +178,7 @@ def _kernel(request: Request) -> str:
     return show_program(program, call.dims, names)
 
 
-def _sensitivity(request: Request) -> str:
+def _sensitivity(request: DumpFlags) -> str:
     from presk.analysis.precision.sensitivity import listing, sensitivities
 
     call = request.call
@@ -194,7 +194,7 @@ _SELECTED = frozenset({"module", "function"})
 _DRAWN = _CALLED | {"plan", "weights", "level", "box", "memory"}
 
 # What prints each stage, and the flags that it reads.
-STAGES: dict[str, tuple[Callable[[Request], str], frozenset[str]]] = {
+STAGES: dict[str, tuple[Callable[[DumpFlags], str], frozenset[str]]] = {
     "tokens": (_tokens, frozenset()),
     "ast": (_ast, frozenset()),
     "elab": (_elab, _CHECKED),
@@ -209,7 +209,7 @@ STAGES: dict[str, tuple[Callable[[Request], str], frozenset[str]]] = {
 }
 
 # The same for the formats other than `text`.
-FORMATS: dict[tuple[str, str], tuple[Callable[[Request], str], frozenset[str]]] = {
+FORMATS: dict[tuple[str, str], tuple[Callable[[DumpFlags], str], frozenset[str]]] = {
     ("elab", "unicode"): (reading.source_equations, _CHECKED | _SELECTED),
     ("elab", "latex"): (reading.source_equations, _CHECKED | _SELECTED | {"standalone"}),
     ("core-after-ad", "unicode"): (reading.core_equations, _DERIVED | _SELECTED),
@@ -291,4 +291,4 @@ def command(context: click.Context, /, stage: str, **flags: Any) -> None:
     if context.get_parameter_source("realize") is not ParameterSource.DEFAULT:
         options.refuse_both(flags["realize"], flags["plan"])
     with deep_stack():
-        click.echo(show(Request(**flags)), nl=False)
+        click.echo(show(DumpFlags(**flags)), nl=False)

@@ -94,7 +94,7 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
     from presk import __version__
     from presk.analysis.explain.output import digest, write_output
     from presk.analysis.explain.report import explain
-    from presk.analysis.explain.request import Request
+    from presk.analysis.explain.request import ExplainRequest
     from presk.analysis.lab.tune.profile import load_profile
     from presk.analysis.precision.envelope import read_envelope
     from presk.api.invocation import invocation
@@ -120,7 +120,7 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
     arguments, envelope = _inputs(flags, call, recorded)
 
     with tempfile.TemporaryDirectory(prefix="presk-explain-") as folder:
-        request = Request(
+        request = ExplainRequest(
             checked,
             call.pipeline,
             call.dims,

@@ -175,7 +175,7 @@ def _c(
     **_: Any,
 ) -> _Export:
     from presk.api.exporting import bound_call, serving_dims
-    from presk.interop.export.c.program import Request, export_c
+    from presk.interop.export.c.program import CExportOptions, export_c
     from presk.interop.export.c.unit import Form
     from presk.running.pipeline import Options
     from presk.running.serve.generator import find_generator
@@ -190,7 +190,7 @@ def _c(
     if not no_exact:
         reference = replace(pipeline, options=Options(remat=chosen.remat))
         announce([reference], call.dims, advice="--no-exact leaves it out")
-    request = Request(
+    request = CExportOptions(
         seed=common.seed,
         checkpoint=weights,
         exact=not no_exact,
@@ -233,9 +233,9 @@ def _pytorch(
     serve: bool,
     **_: Any,
 ) -> _Export:
-    from presk.interop.export.pytorch import Request, export_pytorch
+    from presk.interop.export.pytorch import TorchExportOptions, export_pytorch
 
-    request = Request(
+    request = TorchExportOptions(
         mode=mode or "readable",
         shapes=shapes == "check",
         unroll=stack == "unroll",

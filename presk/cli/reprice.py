@@ -13,7 +13,7 @@ from presk.diag import counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
-    from presk.analysis.lab.tune.day import Sweep
+    from presk.analysis.lab.tune.sweeps import Sweep
     from presk.running.pipeline import Pipeline
 
 

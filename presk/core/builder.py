@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from presk.core import ops
 from presk.core.ir import (
     Constant,
+    Derivation,
     Field,
     Function,
     Let,
     MakeTuple,
     Number,
     Op,
-    Origin,
     Project,
     Var,
 )
@@ -31,7 +31,7 @@ class Builder:
         self.params: list[Var] = []
         self.body: list[Let] = []
         self.span: Span | None = None
-        self.origin: Origin | None = None
+        self.derivation: Derivation | None = None
         self._next = first
 
     def fresh(self, ty: Type, name: str | None = None) -> Var:
@@ -48,7 +48,7 @@ class Builder:
     def bind(self, op: Op, ty: Type, *args: Value, name: str | None = None) -> Value:
         """A binding whose type the caller knows."""
         var = self.fresh(ty, name)
-        self.body.append(Let(var, op, tuple(arg.var for arg in args), self.span, self.origin))
+        self.body.append(Let(var, op, tuple(arg.var for arg in args), self.span, self.derivation))
         return self.value(var)
 
     def apply(self, op: ops.Primitive, *operands: Value | Number) -> Value:

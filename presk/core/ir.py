@@ -127,7 +127,7 @@ Op: TypeAlias = "Structure | Call | Closure | Grad | Apply | Fold | Primitive"
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class Derivation:
     """Provenance: the site that a generated binding was made from, and how."""
 
     function: str
@@ -146,7 +146,7 @@ class Let:
     op: Op
     args: tuple[Var, ...]
     span: Span | None = None
-    origin: Origin | None = None
+    derivation: Derivation | None = None
 
 
 @dataclass(frozen=True)

@@ -38,9 +38,9 @@ def show_function(fn: Function, culprit: Let | None = None) -> str:
 
 def show_let(let: Let) -> str:
     line = f"{_declared(let.var)} = {show_operation(let)}"
-    if let.origin and let.origin.how != "copy":
-        rule = f" ({let.origin.rule})" if let.origin.rule else ""
-        line += f"  -- {let.origin.how} of {let.origin.site}{rule}"
+    if let.derivation and let.derivation.how != "copy":
+        rule = f" ({let.derivation.rule})" if let.derivation.rule else ""
+        line += f"  -- {let.derivation.how} of {let.derivation.site}{rule}"
     return line
 
 

@@ -16,7 +16,7 @@ from presk.data.reals import F64, cast
 from presk.data.sources import Source, Tensor, open_source
 from presk.data.sources.safetensors import write_file
 from presk.data.sources.tensor import REAL_TYPES, element_name, equal_reals, same_reals
-from presk.data.weight_maps import Names, Origin, origins
+from presk.data.weight_maps import LeafSource, Names, origins
 from presk.diag import Code, PreskError
 from presk.types import TreeType, flatten
 
@@ -73,7 +73,7 @@ def tree_tensors(
     return tensors
 
 
-def _tensor(part: NDArray[Any], origin: Origin, name: str, model: Tensor | None) -> Tensor:
+def _tensor(part: NDArray[Any], origin: LeafSource, name: str, model: Tensor | None) -> Tensor:
     if model is not None:
         shape = model.shape
     else:
@@ -86,7 +86,7 @@ def _tensor(part: NDArray[Any], origin: Origin, name: str, model: Tensor | None)
     return Tensor(shape, element, partial(_arranged, part, origin, shape, element))
 
 
-def _merged(origin: Origin) -> tuple[int, ...]:
+def _merged(origin: LeafSource) -> tuple[int, ...]:
     """The shape that `reshape` came from, which a map does not record.
 
     Reshaping usually splits one axis of a projection into heads. So the longer of the first and
@@ -118,7 +118,7 @@ def _holds(element: str, values: NDArray[Any]) -> bool:
 
 
 def _arranged(
-    part: NDArray[Any], origin: Origin, shape: tuple[int, ...], element: str
+    part: NDArray[Any], origin: LeafSource, shape: tuple[int, ...], element: str
 ) -> NDArray[Any]:
     tensor = _as_element(part, element).reshape(origin.turned(shape))
     return tensor.swapaxes(-1, -2) if origin.transpose else tensor

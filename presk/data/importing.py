@@ -20,7 +20,7 @@ from presk.data.reals import cast
 from presk.data.sources import Source, Tensor, open_source
 from presk.data.sources.tensor import same_reals
 from presk.data.synthesize import initial_leaves
-from presk.data.weight_maps import Names, Origin, origins
+from presk.data.weight_maps import LeafSource, Names, origins
 from presk.data.weights import write_leaves
 from presk.diag import Code, PreskError
 from presk.types import TreeType, unflatten
@@ -55,17 +55,17 @@ class _Import:
     """A source that was checked to fit a tree. `initial` has the leaves that it lacks."""
 
     tensors: Mapping[str, Tensor]
-    origins: Sequence[Origin]
+    origins: Sequence[LeafSource]
     initial: Mapping[str, NDArray[np.float64]]
 
-    def encoding(self, origin: Origin) -> Encoding:
+    def encoding(self, origin: LeafSource) -> Encoding:
         """The narrowest encoding that holds the type of each of a leaf's tensors."""
         if origin.path in self.initial:
             return Encoding.F64
         own = (_ENCODINGS[self.tensors[name].element] for name in origin.names)
         return min(own, default=Encoding.F64)
 
-    def parts(self, origin: Origin) -> Iterator[NDArray[Any]]:
+    def parts(self, origin: LeafSource) -> Iterator[NDArray[Any]]:
         """A leaf, whole or layer by layer."""
         if origin.path in self.initial:
             yield self.initial[origin.path]
@@ -76,7 +76,7 @@ class _Import:
             turned = tensor.swapaxes(-1, -2) if origin.transpose else tensor
             yield np.ascontiguousarray(turned).reshape(origin.part_shape)
 
-    def leaf(self, origin: Origin) -> NDArray[Any]:
+    def leaf(self, origin: LeafSource) -> NDArray[Any]:
         if not origin.layered or origin.path in self.initial:
             return next(self.parts(origin))
         stacked = np.empty(origin.shape, DTYPES[self.encoding(origin)])
@@ -156,7 +156,7 @@ def _plan(tree: TreeType, source: Source, names: Names, missing: Missing, seed: 
     return _Import(tensors, found, initial_leaves(tree, seed_key(seed), lacking) if lacking else {})
 
 
-def _fault(origin: Origin, tensors: Mapping[str, Tensor]) -> str | None:
+def _fault(origin: LeafSource, tensors: Mapping[str, Tensor]) -> str | None:
     if absent := [name for name in origin.names if name not in tensors]:
         return f"`{origin.path}` lacks the tensor {listed([f'`{name}`' for name in absent])}"
     for name in origin.names:
@@ -167,6 +167,6 @@ def _fault(origin: Origin, tensors: Mapping[str, Tensor]) -> str | None:
     return None
 
 
-def _unused(tensors: Mapping[str, Tensor], found: Sequence[Origin]) -> list[str]:
+def _unused(tensors: Mapping[str, Tensor], found: Sequence[LeafSource]) -> list[str]:
     used = {name for origin in found for name in origin.names}
     return [name for name in tensors if name not in used and not _MASK_BUFFER.fullmatch(name)]

@@ -32,7 +32,7 @@ class _Rule(Struct, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True)
-class Origin:
+class LeafSource:
     """Where the leaf `path`, of `shape`, comes from: one tensor, or if `layered` one per layer."""
 
     path: str
@@ -65,7 +65,7 @@ class Origin:
         )
 
 
-def origins(tree: TreeType, names: Names, available: Collection[str] = ()) -> list[Origin]:
+def origins(tree: TreeType, names: Names, available: Collection[str] = ()) -> list[LeafSource]:
     """The origin of each leaf, under the map `names`, spelt as among the `available` tensors."""
     shapes = {column.path: column.type.extents for column in Layout.of(tree).columns}
     rules = _read_rules(names, shapes, tree)
@@ -82,7 +82,7 @@ def origins(tree: TreeType, names: Names, available: Collection[str] = ()) -> li
             raise PreskError(Code.E9005, message)
         layers = range(shape[0] if layered else 1)
         own = tuple(_spelling(rule.source.replace(_LAYER, str(n)), available) for n in layers)
-        found.append(Origin(path, shape, own, layered, rule.transpose, rule.reshape))
+        found.append(LeafSource(path, shape, own, layered, rule.transpose, rule.reshape))
     return found
 
 

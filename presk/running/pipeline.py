@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from presk.backends.cpu.layout.plan import Plan, Stated, stated_sites
+from presk.backends.cpu.layout.plan import Plan, Planned, planned_sites
 from presk.core.defined import check_defined
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core, site_name
@@ -23,7 +23,7 @@ from presk.lowering.realize.sites import check_sites
 from presk.types import TupleType, leaves
 
 if TYPE_CHECKING:
-    from presk.backends.cpu.layout.stated import Layouts
+    from presk.backends.cpu.layout.planned import Layouts
     from presk.backends.cpu.program import HostProgram
     from presk.backends.machine import Runner
     from presk.core.passes.rewrite import Report
@@ -128,7 +128,9 @@ class Pipeline:
         if sites := sorted(typed.union(plan.layout if plan else ())):
             lets = ((fn.name, let) for fn in core.functions.values() for let in fn.body)
             moved = {
-                let.origin.site: site_name(name, let.var.id) for name, let in lets if let.origin
+                let.derivation.site: site_name(name, let.var.id)
+                for name, let in lets
+                if let.derivation
             }
             notes = [
                 f"`{x}` becomes `{moved[x]}`" if x in moved else f"`{x}` is gone" for x in sites
@@ -150,21 +152,21 @@ class Pipeline:
         machine = self.options.backend != "interp"
         realization, function = self.options.realization, self.entry.function
         found = check_sites(self.final, realization, machine=machine, entry=function)
-        _ = self.stated
+        _ = self.planned
         return tuple(found)
 
     @cached_property
-    def stated(self) -> dict[str, Stated]:
+    def planned(self) -> dict[str, Planned]:
         """The plan's layout of each site that has one."""
         plan = self.options.plan
-        return stated_sites(self.final, self.options.realization, plan.layout) if plan else {}
+        return planned_sites(self.final, self.options.realization, plan.layout) if plan else {}
 
     @cached_property
     def layouts(self) -> Layouts:
-        from presk.backends.cpu.layout.stated import Layouts
+        from presk.backends.cpu.layout.planned import Layouts
         from presk.backends.cpu.toolchain import vector_bytes
 
-        return Layouts(self.stated, vector_bytes()) if self.stated else Layouts()
+        return Layouts(self.planned, vector_bytes()) if self.planned else Layouts()
 
     def traced(self, dims: Mapping[str, int] | None = None) -> Trace:
         """The graph that fixes the bits at these dimensions, symbolic in them if it can be."""
@@ -174,7 +176,7 @@ class Pipeline:
         for graph in () if fixed else self._graphs:
             if graph.serves(dims):
                 return graph
-        options, apart = self.options, self.stated.keys()
+        options, apart = self.options, self.planned.keys()
         with deep_stack():
             graph = trace(
                 self.final,
@@ -221,7 +223,7 @@ class Pipeline:
 
     @property
     def _host_depends_on_dims(self) -> bool:
-        return self.depends_on_dims or any(each.depends_on_dims for each in self.stated.values())
+        return self.depends_on_dims or any(each.depends_on_dims for each in self.planned.values())
 
     def _leaf_pairs(self, updates: Mapping[int, int]) -> dict[int, int]:
         if not updates:

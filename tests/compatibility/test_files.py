@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import presk
-from presk.analysis.lab.tune.day import read_day
 from presk.analysis.lab.tune.profile import read_profile
+from presk.analysis.lab.tune.sweeps import read_sweeps
 from presk.analysis.precision.envelope import read_envelope
 from presk.backends.cpu.layout.plan_file import read_plan
 from presk.data.container import read_header
@@ -151,10 +151,10 @@ def test_a_profile(run):
 
 
 def test_a_sweep(run):
-    (found,) = read_day("day")
+    (found,) = read_sweeps("day")
     assert (found.sweep.config, len(found.lines)) == ("M=4,K=8,N=8", 27)
     assert (found.lines[0].median, found.lines[0].layout["tile"]) == (2.8340000426396728e-6, [1, 8])
     printed = run("rank day day")
     assert "matmul/%2: 1.89×" in printed and "form=packed,split=none,blocks=192x512x256" in printed
     run("reprice gemm.psk --entry matmul --day day --profile profile.json --out again")
-    assert [x.median for x in read_day("again")[0].lines] == [x.median for x in found.lines]
+    assert [x.median for x in read_sweeps("again")[0].lines] == [x.median for x in found.lines]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from presk.analysis.lab.rank import rank
 from presk.analysis.lab.rank.markdown import as_markdown
-from presk.analysis.lab.tune.day import read_day
 from presk.analysis.lab.tune.journal import journal_in
+from presk.analysis.lab.tune.sweeps import read_sweeps
 from tests.analysis.lab.tune.days import key, write_large_sweep, write_sweep
 from tests.support import measurements
 from tests.support.growth import assert_proportional
@@ -33,7 +33,7 @@ def test_the_pairs_of_a_decision_with_very_many_values_are_a_sample(tmp_path):
 def test_resuming(tmp_path):
     def prepare(n):
         write_large_sweep(tmp_path / str(n), 0, n)
-        lines, folder = read_day(tmp_path / str(n))[0].lines, tmp_path / f"killed{n}"
+        lines, folder = read_sweeps(tmp_path / str(n))[0].lines, tmp_path / f"killed{n}"
         with contextlib.suppress(KeyboardInterrupt), journal_in(folder, "", fresh=True) as journal:
             journal.add(lines, {})
             raise KeyboardInterrupt

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from presk.analysis.lab.tune.day import read_day
 from presk.analysis.lab.tune.journal import journal_in
 from presk.analysis.lab.tune.profile import read_profile
+from presk.analysis.lab.tune.sweeps import read_sweeps
 from presk.analysis.precision.envelope import read_envelope
 from presk.backends.cpu.layout.plan_file import read_plan
 from presk.diag import PreskError
@@ -42,8 +42,8 @@ COMMANDS = {
 READERS = {
     "env.json": read_envelope,
     "p.json": read_profile,
-    SUMMARY: lambda path: read_day("day"),
-    LINES: lambda path: read_day("day"),
+    SUMMARY: lambda path: read_sweeps("day"),
+    LINES: lambda path: read_sweeps("day"),
     "r.json": lambda path: read_realization(f"@{path}"),
     "plan.json": read_plan,
 }
@@ -138,7 +138,7 @@ def test_a_damaged_file_gives_a_result_or_a_diagnostic(cli, name):
 
 
 def test_a_log_cut_at_any_length_keeps_its_whole_lines():
-    lines, folder = read_day("day")[0].lines, Path("killed")
+    lines, folder = read_sweeps("day")[0].lines, Path("killed")
     with pytest.raises(KeyboardInterrupt), journal_in(folder, "id", fresh=False) as journal:
         journal.add(lines[:2], {"wall_seconds": 1.0})
         raise KeyboardInterrupt
@@ -150,7 +150,7 @@ def test_a_log_cut_at_any_length_keeps_its_whole_lines():
 
 
 def test_what_other_programs_leave_in_a_day_is_passed_over():
-    expected = read_day("day")
+    expected = read_sweeps("day")
     Path("day/._matmul__2.jsonl").write_bytes(b"\0\5\x16\7")
     Path("day/losses.jsonl").write_text('{"step": 1}\n')
     for folder in ("day/.ipynb_checkpoints", "day/a", "day/b"):
@@ -158,7 +158,7 @@ def test_what_other_programs_leave_in_a_day_is_passed_over():
     shutil.copy(LINES, "day/.ipynb_checkpoints")
     for link, target in (("a/b", "../b"), ("a/c", "../b"), ("b/a", "../a"), ("b/up", "../..")):
         Path("day", link).symlink_to(target)
-    assert read_day("day") == expected
+    assert read_sweeps("day") == expected
     with journal_in(Path("day"), "id", fresh=True):
         assert Path("day/losses.jsonl").exists() and not Path(LINES).exists()
 

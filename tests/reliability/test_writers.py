@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 
 import presk
 import workbench as wb
-from presk.analysis.lab.tune.day import read_day
+from presk.analysis.lab.tune.sweeps import read_sweeps
 from presk.backends.cpu import cache, toolchain
 from presk.cli.main import main
 from presk.interop.export import directory
@@ -117,7 +117,7 @@ def repriced():
 def swept():
     """An unfinished sweep is refused, so it counts as absent."""
     try:
-        (found,) = read_day(OUT)
+        (found,) = read_sweeps(OUT)
     except presk.PreskError as error:
         assert re.search("is unfinished|holds no sweep|is not a folder", str(error))
         return {}

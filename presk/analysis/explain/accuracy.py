@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from presk.analysis.explain.request import Request
+from presk.analysis.explain.request import ExplainRequest
 from presk.analysis.precision.case import Case, Stages, Truth, silent
 from presk.analysis.precision.check import Analysis, Verdict, analyse
 from presk.analysis.precision.envelope import Figures
@@ -88,13 +88,13 @@ class Accuracy:
         return found
 
 
-def case_of(request: Request) -> Case:
+def case_of(request: ExplainRequest) -> Case:
     pipeline = request.pipeline
     plain = replace(pipeline, options=replace(pipeline.options, opt=False))
     return OnceCase(plain, request.arguments(), request.dims)
 
 
-def study(request: Request) -> Accuracy | str:
+def study(request: ExplainRequest) -> Accuracy | str:
     """Or why there is none. A failure is a refusal only if the user asked for what failed."""
     is_asked = request.budget is not None or (request.envelope is not None and not request.exact)
     if not request.exact and not is_asked:
@@ -108,7 +108,7 @@ def study(request: Request) -> Accuracy | str:
         return f"The entry could not be measured: {error.found[0].message}."
 
 
-def _study(request: Request) -> Accuracy:
+def _study(request: ExplainRequest) -> Accuracy:
     truth, stages, pipeline = request.truth, request.stages, request.pipeline
     seconds = estimate_seconds(pipeline.differentiated, pipeline.entry, request.dims, truth.bits)
     if request.exact and 2 * seconds > PATIENCE_SECONDS:

@@ -35,7 +35,7 @@ TYPES = ("f64", "f32", "bf16", "int8", "int4")
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class ComparedCall:
     """One of the two. Weights that are `bound` are held only as they are stored."""
 
     checked: Checked
@@ -96,7 +96,13 @@ class Comparison:
 
 
 def compare(
-    a: Call, b: Call, truth: Truth, *, same_inputs: bool, measure: bool, stages: Stages = silent
+    a: ComparedCall,
+    b: ComparedCall,
+    truth: Truth,
+    *,
+    same_inputs: bool,
+    measure: bool,
+    stages: Stages = silent,
 ) -> Comparison:
     """Without `measure` nothing is timed, and equal calls give equal reports."""
     with deep_stack():
@@ -109,7 +115,7 @@ def compare(
     )
 
 
-def _errors(call: Call, truth: Truth, name: str, stages: Stages) -> Errors | str:
+def _errors(call: ComparedCall, truth: Truth, name: str, stages: Stages) -> Errors | str:
     if call.bound:
         return "`bind` has rounded its weights already"
     try:
@@ -119,11 +125,11 @@ def _errors(call: Call, truth: Truth, name: str, stages: Stages) -> Errors | str
         return error.found[0].message
 
 
-def _has_launches(call: Call) -> bool:
+def _has_launches(call: ComparedCall) -> bool:
     return call.compiled.pipeline.options.builds_kernels
 
 
-def _times(calls: Sequence[Call], stages: Stages) -> list[list[Timing]]:
+def _times(calls: Sequence[ComparedCall], stages: Stages) -> list[list[Timing]]:
     """The two take turns, so that a change in the machine's load falls on both."""
     found: list[list[Timing]] = [[] for _ in calls]
     with stages("Timing") as progress:
@@ -135,7 +141,7 @@ def _times(calls: Sequence[Call], stages: Stages) -> list[list[Timing]]:
     return found
 
 
-def _side(call: Call, drift: Errors | str, turns: Sequence[Timing]) -> Side:
+def _side(call: ComparedCall, drift: Errors | str, turns: Sequence[Timing]) -> Side:
     pipeline = call.compiled.pipeline
     network = build_network(call.checked, pipeline, call.dims)
     types: dict[str, set[str]] = {ARGUMENTS: set(network.root.param_types), "": set()}
@@ -200,7 +206,7 @@ def _seconds_by_path(turn: Timing) -> dict[str, float]:
     return seconds
 
 
-def _apart(a: Call, b: Call) -> tuple[float | None, bool]:
+def _apart(a: ComparedCall, b: ComparedCall) -> tuple[float | None, bool]:
     results = [
         (call.compiled.pipeline.entry.result, call.compiled.executable(call.args, call.dims))
         for call in (a, b)

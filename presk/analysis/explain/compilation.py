@@ -15,13 +15,13 @@ from presk.analysis.explain.provenance.calls import add_call_costs
 from presk.analysis.explain.provenance.derivatives import add_derivatives
 from presk.analysis.explain.provenance.derived import add_differentiated, add_rewritten
 from presk.analysis.explain.provenance.exported import add_c
-from presk.analysis.explain.provenance.fusion import Fused, add_fusion
 from presk.analysis.explain.provenance.launches import Launched, add_launches
 from presk.analysis.explain.provenance.layouts import add_layouts
+from presk.analysis.explain.provenance.rounding_groups import Grouped, add_rounding_groups
 from presk.analysis.explain.provenance.table import Provenance, Table
 from presk.analysis.explain.provenance.types import add_types
 from presk.analysis.explain.provenance.written import add_written
-from presk.analysis.explain.request import Request
+from presk.analysis.explain.request import ExplainRequest
 from presk.analysis.lab.tune.planner import Planning, plan
 from presk.core.defined import check_defined
 from presk.diag import Code, PreskError, did_you_mean
@@ -37,7 +37,7 @@ from presk.types.polynomial import evaluate
 class Compilation:
     """`pipeline` has the solved types and planned layouts. A string says why a part is missing."""
 
-    request: Request
+    request: ExplainRequest
     pipeline: Pipeline
     accuracy: Accuracy | str
     layouts: Planning | str
@@ -45,7 +45,7 @@ class Compilation:
     memory: CallMemory
     measurement: Measurement | None
     c: Model | str
-    nests: tuple[Fused, ...]
+    nests: tuple[Grouped, ...]
     steps: tuple[Launched, ...]
     provenance: Provenance
 
@@ -64,7 +64,7 @@ class Compilation:
         return [fn.name for fn in reached if fn.name not in self.pipeline.core.functions]
 
     @property
-    def groups(self) -> list[Fused]:
+    def groups(self) -> list[Grouped]:
         """The element-wise nests, also those of one operation, but for lone constants."""
         return [nest for nest in self.nests if nest.stop and nest.steps != ("real",)]
 
@@ -74,7 +74,10 @@ class Compilation:
         costs: dict[str, float] = {}
         for each in self.steps:
             work = each.runs * evaluate(each.step.work, self.request.dims)
-            site, cost = each.step.places[0].site, each.seconds or 0.0 if self.measurement else work
+            site, cost = (
+                each.step.origins[0].site,
+                each.seconds or 0.0 if self.measurement else work,
+            )
             costs[site] = costs.get(site, 0.0) + cost
         return dict(sorted(costs.items(), key=lambda item: -item[1]))
 
@@ -93,7 +96,7 @@ class Compilation:
             return error.found[0].message
 
 
-def compile_request(request: Request) -> Compilation:
+def compile_request(request: ExplainRequest) -> Compilation:
     pipeline, dims = request.pipeline, request.dims
     _check(request)
     accuracy = study(request)
@@ -116,7 +119,7 @@ def compile_request(request: Request) -> Compilation:
     add_types(table, pipeline, diagram.network, found)
     if pipeline.options.opt:
         add_rewritten(table, pipeline)
-    nests = add_fusion(table, request.checked, pipeline)
+    nests = add_rounding_groups(table, request.checked, pipeline)
     add_layouts(table, pipeline, planning)
     steps = add_launches(table, pipeline, dims, nests, measurement.profile if measurement else None)
     add_call_costs(table, diagram.network, memory, steps)
@@ -138,7 +141,7 @@ def compile_request(request: Request) -> Compilation:
     )
 
 
-def _plan(request: Request, pipeline: Pipeline) -> Planning | str:
+def _plan(request: ExplainRequest, pipeline: Pipeline) -> Planning | str:
     if request.profile is None:
         return "no profile was given"
     unplanned = replace(pipeline, options=replace(pipeline.options, plan=None))
@@ -159,7 +162,7 @@ def _as_c(pipeline: Pipeline, dims: Mapping[str, int]) -> Model | str:
         return error.found[0].message
 
 
-def _check(request: Request) -> None:
+def _check(request: ExplainRequest) -> None:
     """All that can be refused before the long work."""
     pipeline = request.pipeline
     if request.menu is not None and request.budget is None:

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 
 from presk.analysis.explain.accuracy import Accuracy, case_of
-from presk.analysis.explain.request import Request
+from presk.analysis.explain.request import ExplainRequest
 from presk.analysis.lab.bench.calls import HostReport, Workload, host_report
 from presk.analysis.lab.bench.profile import Profile, profile
 from presk.analysis.precision.case import gap, magnitude, real_leaves
@@ -27,7 +27,7 @@ class Measurement:
     load: float
 
 
-def measure(request: Request, pipeline: Pipeline, accuracy: Accuracy | str) -> Measurement:
+def measure(request: ExplainRequest, pipeline: Pipeline, accuracy: Accuracy | str) -> Measurement:
     with request.stages("Timing the call") as progress:
         workload = Workload.of(pipeline, request.arguments(), request.dims)
         host = host_report(workload, WARMUP, REPEAT, progress)

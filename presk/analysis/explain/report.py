@@ -14,7 +14,7 @@ from presk.analysis.explain.document.overview import write
 from presk.analysis.explain.document.precision import by_error
 from presk.analysis.explain.document.writer import Writer
 from presk.analysis.explain.provenance.table import Provenance, Trace
-from presk.analysis.explain.request import ENVELOPE, Request
+from presk.analysis.explain.request import ENVELOPE, ExplainRequest
 from presk.analysis.precision.envelope import Envelope, write_envelope
 from presk.backends.cpu.layout.plan_file import write_plan
 from presk.diag import PreskError, did_you_mean
@@ -59,7 +59,7 @@ class Explanation:
         return self.provenance.trace(*on_line)
 
 
-def explain(request: Request) -> Explanation:
+def explain(request: ExplainRequest) -> Explanation:
     with deep_stack():
         compilation = compile_request(request)
         if request.terminal:

@@ -77,7 +77,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Request:
+class ExplainRequest:
     """Every dimension has a value. `arguments` is called only if something runs the entry.
 
     Without `exact`, only a budget, an envelope or `measure` runs it, against its result in f64.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from presk.analysis.precision.case import Case, Stages, Truth, gap, magnitude, silent
 from presk.analysis.precision.limits import LIMITS
-from presk.analysis.precision.resting import held_bytes, packed_matrices, packing_of
+from presk.analysis.precision.packed import held_bytes, packed_matrices, packing_of
 from presk.analysis.precision.solver.problem import parameters_of
 from presk.analysis.precision.tape import Array
 from presk.core.entry import Entry

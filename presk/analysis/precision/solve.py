@@ -10,8 +10,8 @@ from presk.analysis.precision.adjoint import Roundings
 from presk.analysis.precision.case import Case, ReferenceKind, Stages, Truth, gap, magnitude, silent
 from presk.analysis.precision.certificate import Certificate, Fresh, certificate, fresh_gaps
 from presk.analysis.precision.envelope import Figures
+from presk.analysis.precision.packed import packed_matrices
 from presk.analysis.precision.record import record
-from presk.analysis.precision.resting import packed_matrices
 from presk.analysis.precision.sensitivity import Sensitivities, sensitivities
 from presk.analysis.precision.solver.greedy import Move, optimum, propose
 from presk.analysis.precision.solver.integers import Ladders, Reading, readings
@@ -21,7 +21,7 @@ from presk.analysis.precision.solver.report import Choice, HeldOut, Knapsack, So
 from presk.analysis.precision.solver.search import Search
 from presk.analysis.precision.solver.settings import DEFAULT_BUDGET, Settings
 from presk.analysis.precision.tape import Array
-from presk.backends.cpu.resting import Matrices
+from presk.backends.cpu.packed import Matrices
 from presk.diag import PreskError
 from presk.language.front import Checked
 from presk.lowering.realize.reach import solved_at

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from presk.backends.cpu.layout.stated import Arrangement, Laid, Layouts
+from presk.backends.cpu.layout.planned import Arrangement, Laid, Layouts
+from presk.backends.cpu.planned import lower_planned, splittable
 from presk.backends.cpu.program import HostProgram, Launch, Repeat
-from presk.backends.cpu.stated import lower_stated, splittable
 from presk.lowering.graph.graph import Node, needed
 from presk.lowering.graph.trace import Trace
+from presk.lowering.schedule.assign import assign_buffers, dense
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.cluster import Cluster, alone
+from presk.lowering.schedule.fusion import schedule, touched
 from presk.lowering.schedule.ir import Effect
-from presk.lowering.schedule.merge import schedule, touched
-from presk.lowering.schedule.placement import dense, place
 from presk.lowering.schedule.stages import Region, Stage, copying
 from presk.lowering.schedule.staging import build_stages
 from presk.lowering.schedule.triangle import Triangle, clips
@@ -41,12 +41,12 @@ def assemble(
     results = _tensors(traced.outputs, outputs)
     nodes = needed(node for node, _ in results)
     tensors = [node for node, _ in results]
-    stated = Arrangement(layouts or Layouts(), nodes, tensors, traced.stored, traced.order)
-    stored = stated.storage(() if merge else traced.stored)
-    placement = place(nodes, stored, dict(_tensors(traced.inputs, inputs)), results)
-    stated.share_homes(placement.homes)
-    top = build_stages(nodes, placement, traced.order)
-    body = _Assembler(merge, stated.stages(top, placement.homes)).program(top)
+    planned = Arrangement(layouts or Layouts(), nodes, tensors, traced.stored, traced.order)
+    stored = planned.storage(() if merge else traced.stored)
+    assignment = assign_buffers(nodes, stored, dict(_tensors(traced.inputs, inputs)), results)
+    planned.share_homes(assignment.homes)
+    top = build_stages(nodes, assignment, traced.order)
+    body = _Assembler(merge, planned.stages(top, assignment.homes)).program(top)
     return HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars)
 
 
@@ -86,9 +86,9 @@ class _Assembler:
         a, b = self.owners.get(first), self.owners.get(second)
         if a and a is b:
             return not a.parts
-        if any(laid and not laid.merges for laid in (a, b)):
+        if any(laid and not laid.fuses for laid in (a, b)):
             return False
-        return self.merge or first.places[0].nest == second.places[0].nest
+        return self.merge or first.origins[0].nest == second.origins[0].nest
 
     def _schedule(self, region: Region) -> _Scheduled:
         items: list[Cluster | Region] = []
@@ -121,7 +121,7 @@ class _Assembler:
             if (local := _as_scratch(cluster, buffer))
         }
         found = clips(cluster, scratch, self.shared, self.triangles) if self.merge else {}
-        return lower_stated(cluster, self.renamed | scratch, found, self.owners)
+        return lower_planned(cluster, self.renamed | scratch, found, self.owners)
 
 
 def _buffers(cluster: Cluster) -> list[Buffer]:

@@ -30,13 +30,13 @@ PARALLEL_EFFORT = 16384
 # A product with more is always cut into tasks, between which an interrupt is noticed.
 LONGEST_EFFORT = 1 << 29
 
-# The same for operations on one lane of a stated layout, which may be a hundred times slower.
+# The same for operations on one lane of a planned layout, which may be a hundred times slower.
 LONGEST_WORK = 1 << 29
 # Operations in one block from which the run is watched, so that an interrupt need not wait for it.
 LONGEST_BLOCK = 1 << 26
 # The prebuilt product is so much faster than the slowest kernels, and a draw so much slower.
 PRODUCT_SPEED, DRAW_COST = 256, 8
-# Operations from which a stated layout is split, if it leaves that to the executor.
+# Operations from which a planned layout is split, if it leaves that to the executor.
 PARALLEL_WORK = 4_000_000
 
 # The workers share the pieces of a long sum with at most so many outputs, in so many tasks each.
@@ -50,7 +50,7 @@ class Blocking:
     """The rows, in whole units, are dealt into `blocks` that differ by at most one unit.
 
     `threads` take whole blocks, or if they work `within`, share each product of each block.
-    `packs` says whether the `Pack` steps run. `scratch` is each worker's. Under a stated
+    `packs` says whether the `Pack` steps run. `scratch` is each worker's. Under a planned
     `split`, each thread takes an equal part of that axis, of the outer ones and then the blocks.
     `rows` is the longest block's. So many `tasks` share the pieces of each long sum, or none.
     """
@@ -68,7 +68,7 @@ class Blocking:
 
 def blocking(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
     if launch.share:
-        return _stated(launch, launch.share, dims, threads)
+        return _planned(launch, launch.share, dims, threads)
     return _chosen(launch, dims, threads)
 
 
@@ -86,7 +86,7 @@ def has_long_blocks(launch: Launch, cut: Blocking, dims: Mapping[str, int]) -> b
     return work > LONGEST_BLOCK * positions * cut.blocks
 
 
-def _stated(launch: Launch, share: Share, dims: Mapping[str, int], threads: int) -> Blocking:
+def _planned(launch: Launch, share: Share, dims: Mapping[str, int], threads: int) -> Blocking:
     layout, work = share.layout, sum(evaluate(step.work, dims) for step in launch.steps)
     if layout.split is not None or work < PARALLEL_WORK:
         threads = min(threads, layout.workers)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from presk.backends.cpu.arena import arena_of
 from presk.backends.cpu.blocking import blocking
 from presk.backends.cpu.native import usable_cores, worker_bytes
+from presk.backends.cpu.planned import check_layouts
 from presk.backends.cpu.program import HostProgram, launches
-from presk.backends.cpu.stated import check_layouts
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.types.polynomial import Size, evaluate
 

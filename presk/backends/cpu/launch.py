@@ -73,7 +73,7 @@ def lower(
     for stage in cluster.stages:
         own = [[axis[stage] for axis in run] for run in runs]
         made = Lowering(stage, accesses[stage], own[:-1], own[-1], clips.get(stage)).steps(
-            accumulating=stage in cluster.accumulating, merged=len(cluster.stages) > 1
+            accumulating=stage in cluster.accumulating, fused=len(cluster.stages) > 1
         )
         steps += (replace(x, layout=layouts[stage]) for x in made) if stage in layouts else made
     shared = [step for step in steps if isinstance(step.routine, Pack) and not step.once]
@@ -96,8 +96,8 @@ def _role(stage: Stage, axis: int) -> tuple[bool, ...]:
     return tuple(axis in group for group in (stage.summed, *groups))
 
 
-def step_of(stride: Size) -> ir.Step:
-    return ir.Step.ZERO if stride == 0 else ir.Step.ONE if stride == 1 else ir.Step.ANY
+def step_of(stride: Size) -> ir.Stride:
+    return ir.Stride.ZERO if stride == 0 else ir.Stride.ONE if stride == 1 else ir.Stride.ANY
 
 
 def _dtype(access: Access) -> DType:
@@ -115,7 +115,7 @@ class Lowering:
     row: Run
     clip: Clip | None
 
-    def steps(self, *, accumulating: bool, merged: bool) -> Iterator[Step]:
+    def steps(self, *, accumulating: bool, fused: bool) -> Iterator[Step]:
         if accumulating and not self.stage.roles:
             yield replace(self.fill(0.0, whole=True).kernel(), once=0)
             yield self.kernel(resumes=True)
@@ -129,10 +129,10 @@ class Lowering:
             yield self.product(resumes=True)
         else:
             step = self.product(resumes=False)
-            yield from _with_panels(step) if merged and len(step.extents) == 3 else [step]
+            yield from _with_panels(step) if fused and len(step.extents) == 3 else [step]
 
     def fill(self, value: float, *, whole: bool = False) -> Lowering:
-        stage = filling(self.accesses[0], self.stage.extents, value, self.stage.places)
+        stage = filling(self.accesses[0], self.stage.extents, value, self.stage.origins)
         stage = replace(stage, order=tuple(k for k in stage.order if k not in self.stage.summed))
         lowering = replace(self, stage=stage, accesses=self.accesses[:1])
         return replace(lowering, row=[], clip=None) if whole else lowering
@@ -157,7 +157,7 @@ class Lowering:
             routine,
             tuple(product(stage.extents[axis] for axis in run) for run in loops),
             tuple(self.slot(access, loops) for access in accesses),
-            stage.places,
+            stage.origins,
             _work(stage),
             row=loops.index(self.row) if self.row else None,
             clip=loops.index(clipped) if clipped else None,
@@ -200,7 +200,7 @@ class Lowering:
             Operand(
                 access.buffer.dtype if access.buffer else None,
                 tuple(step_of(access.stride(run[-1])) for run in loops),
-                ir.Step.ONE if access.stride(len(stage.extents)) == 1 else ir.Step.ANY,
+                ir.Stride.ONE if access.stride(len(stage.extents)) == 1 else ir.Stride.ANY,
             )
             for access in accesses
         )
@@ -247,9 +247,9 @@ def _with_panels(step: Step) -> list[Step]:
     once = max((axis + 1 for axis, stride in enumerate(right.outer) if stride), default=0)
     dtype = step.routine.dtypes[0]
     home = Home.PANELS if once else Home.ARENA
-    buffer = Buffer(home, dtype, (width, depth), (0, 1), place=step.places[0])
+    buffer = Buffer(home, dtype, (width, depth), (0, 1), origin=step.origins[0])
     # A panel's length stands where the stride along the columns would.
     panels = Slot(buffer, 0, (0, depth, 0, 0), (0,) * len(right.outer))
     slots = tuple(replace(slot, strides=slot.strides[1:]) for slot in (panels, right))
-    pack = Step(Pack((dtype, right.buffer.dtype)), (columns, depth), slots, step.places, once=once)
+    pack = Step(Pack((dtype, right.buffer.dtype)), (columns, depth), slots, step.origins, once=once)
     return [pack, replace(step, panels=panels)]

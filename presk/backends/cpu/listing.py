@@ -19,9 +19,9 @@ from presk.lowering.schedule.ir import (
     Load,
     Pack,
     Product,
+    Stride,
     Value,
 )
-from presk.lowering.schedule.ir import Step as Stride
 from presk.types.polynomial import evaluate
 
 
@@ -108,9 +108,9 @@ class _Listing:
         masked = (
             "" if step.clip is None else " past the diagonal" if step.tail else " to the diagonal"
         )
-        place = step.places[0]
+        origin = step.origins[0]
         call = f"{name}{self.shape(step.extents)}({', '.join(inputs)}){masked}"
-        source = f"{place.site} {place.op} {'.'.join(place.path)}".rstrip()
+        source = f"{origin.site} {origin.op} {'.'.join(origin.path)}".rstrip()
         return f"{output} = {call}  -- {source}{f'; {step.layout.key}' if step.layout else ''}"
 
     def operand(self, slot: Slot) -> str:

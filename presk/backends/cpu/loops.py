@@ -23,7 +23,7 @@ from presk.backends.printer.dialect import C_TYPES, Dialect
 from presk.backends.printer.printer import parameter_type, print_kernel
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import DType
-from presk.lowering.schedule.ir import Kernel, Step
+from presk.lowering.schedule.ir import Kernel, Stride
 
 
 def print_routine(routine: Kernel | Loops, out: Dialect) -> str:
@@ -46,12 +46,12 @@ def _position(loops: Loops, operand: int, offsets: Offsets, steps: Mapping[int, 
     """`steps` has the step of each loop around the access."""
     terms = []
     for axis, stride in enumerate(loops.operands[operand].steps):
-        if stride is Step.ZERO:
+        if stride is Stride.ZERO:
             continue
         index = f"i{axis}" if steps[axis] == 1 else f"{steps[axis]} * i{axis}"
         if offset := dict(offsets).get(axis):
-            index = f"{index} + {offset}" if stride is Step.ONE else f"({index} + {offset})"
-        terms.append(index if stride is Step.ONE else f"{index} * s{operand}_{axis}")
+            index = f"{index} + {offset}" if stride is Stride.ONE else f"({index} + {offset})"
+        terms.append(index if stride is Stride.ONE else f"{index} * s{operand}_{axis}")
     return " + ".join(terms) or "0"
 
 
@@ -69,7 +69,7 @@ class _Printer:
             out.declare("int64_t", f"i{axis}", f"n{axis} = n[{axis}]")
         for k, operand in enumerate(loops.operands):
             for axis, step in enumerate(operand.steps):
-                if step is Step.ANY:
+                if step is Stride.ANY:
                     out.declare("int64_t", f"s{k}_{axis} = s[{k * (rank + 1) + axis}]")
         by_type: dict[str, list[str]] = {}
         for var in variables(loops.body):
@@ -105,7 +105,7 @@ class _Printer:
         axis = self.loops.vector_axis
         assert axis is not None
         step = self.loops.operands[operand].steps[axis]
-        return f"s{operand}_{axis}" if step is Step.ANY else step.value
+        return f"s{operand}_{axis}" if step is Stride.ANY else step.value
 
     def simple(self, statement: Simple, steps: Mapping[int, int]) -> str:
         var = statement.var

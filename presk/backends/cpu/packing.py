@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from presk.backends.arguments import AtRest
-from presk.backends.cpu.resting import Matrices
+from presk.backends.cpu.packed import Matrices
 from presk.backends.memory import aligned
 from presk.lowering.graph.elements import Array, DType
 from presk.lowering.realize import formats

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from presk.backends.cpu.layout.decisions import Layout
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.layout.rules import Geometry
-from presk.lowering.graph.graph import Loop, Place
+from presk.lowering.graph.graph import Loop, Origin
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.graph.scalars import HostScalar
 from presk.lowering.schedule import ir
@@ -65,7 +65,7 @@ class Step:
     routine: Routine
     extents: Sizes
     slots: tuple[Slot, ...]
-    places: tuple[Place, ...]
+    origins: tuple[Origin, ...]
     work: Size = 0
     row: int | None = None
     clip: int | None = None
@@ -82,7 +82,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Share:
-    """How the workers share a launch that belongs to one nest with a stated layout.
+    """How the workers share a launch that belongs to one nest with a planned layout.
 
     `axis` counts the launch's outer axes and then its rows, of which `unit` make one iteration of
     the split loop. Without it, the layout only limits the number of workers.
@@ -112,8 +112,8 @@ class Launch:
     share: Share | None = None
 
     @property
-    def places(self) -> tuple[Place, ...]:
-        return tuple(dict.fromkeys(place for step in self.steps for place in step.places))
+    def origins(self) -> tuple[Origin, ...]:
+        return tuple(dict.fromkeys(origin for step in self.steps for origin in step.origins))
 
     @property
     def in_turns(self) -> bool:

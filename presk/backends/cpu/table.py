@@ -9,8 +9,8 @@ from presk.backends.cpu.arena import Arena, arena_of
 from presk.backends.cpu.blocking import Blocking, blocking
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.partials import partials_of
+from presk.backends.cpu.planned import check_layouts
 from presk.backends.cpu.program import HostProgram, Launch, Repeat, Routine, Slot, Step
-from presk.backends.cpu.stated import check_layouts
 from presk.lowering.graph.elements import DType
 from presk.lowering.graph.graph import Loop
 from presk.lowering.schedule.buffers import Home
@@ -118,7 +118,7 @@ class _Writer:
         slots, flags = list(step.slots), 0
         if isinstance(step.routine, Product | Pack):
             flags = RIGHT_BF16 * (step.routine.dtypes[-1] is DType.BF16)
-            flags += RESTING * step.routine.resting
+            flags += RESTING * step.routine.packed
         if isinstance(step.routine, Product):
             flags += (
                 LEFT_BF16 * (step.routine.dtypes[1] is DType.BF16) + RESUMES * step.routine.resumes

@@ -98,7 +98,7 @@ class _Interpreter(Evaluator):
         exact.meter.begin(primitive_seconds(op, use, exact.context.precision))
         result = op.value(exact, use, *args)
         if op.role is not Role.CARRIED and self.tap is None:
-            adjoint = let.origin and let.origin.how == "adjoint"
+            adjoint = let.derivation and let.derivation.how == "adjoint"
             fn = frame.function.source or frame.function.name
             place = f"the derivative of `{fn}`" if adjoint else f"`{fn}`"
             self.blame.record(result, args, f"`{op.name}` in {place} gives", let.span)

@@ -19,8 +19,8 @@ from presk.backends.cpu.arena import Arena, arena_of
 from presk.backends.cpu.blocking import scratch_of
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.partials import pieces_of
+from presk.backends.cpu.planned import check_layouts
 from presk.backends.cpu.program import Cut, HostProgram, Launch, Repeat, Slot, Step, launches
-from presk.backends.cpu.stated import check_layouts
 from presk.backends.interrupts import uninterrupted
 from presk.backends.numpy.kernels import run_kernel, run_product
 from presk.backends.numpy.loops import run_loops

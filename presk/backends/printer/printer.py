@@ -18,7 +18,7 @@ from presk.lowering.schedule.ir import (
     Literal,
     Load,
     Operand,
-    Step,
+    Stride,
     Value,
 )
 
@@ -84,7 +84,7 @@ class Printer:
         picking = {x.operand for x in loads if isinstance(x, Load) and x.row is not None}
         picking |= {0} if kernel.effect in (Effect.SCATTER, Effect.ITERATE) else set()
         for k, operand in enumerate(kernel.operands):
-            unknown = [axis for axis, step in enumerate(operand.steps) if step is Step.ANY]
+            unknown = [axis for axis, step in enumerate(operand.steps) if step is Stride.ANY]
             for axis in unknown + [rank] * (k in picking):
                 self.out.declare("int64_t", f"s{k}_{axis} = s[{k * (rank + 1) + axis}]")
 
@@ -101,9 +101,9 @@ class Printer:
 
     def position(self, operand: int, without: int | None = None) -> str:
         terms = [
-            f"i{axis}" if step is Step.ONE else f"i{axis} * s{operand}_{axis}"
+            f"i{axis}" if step is Stride.ONE else f"i{axis} * s{operand}_{axis}"
             for axis, step in enumerate(self.kernel.operands[operand].steps)
-            if step is not Step.ZERO and axis != without
+            if step is not Stride.ZERO and axis != without
         ]
         return " + ".join(terms) or "0"
 
@@ -118,7 +118,7 @@ class Printer:
             case Literal():
                 return literal(value, self.out)
             case Load(_, operand, row, guard):
-                adjoin = self.kernel.operands[operand].picked is Step.ONE
+                adjoin = self.kernel.operands[operand].picked is Stride.ONE
                 stride = "" if adjoin else f" * s{operand}_{self.rank}"
                 picked = "" if row is None else f" + v{row}{stride}"
                 if self.kernel.operands[operand].dtype is None:
@@ -228,7 +228,7 @@ class Printer:
         in_place = (
             isinstance(term, Load)
             and term.row is None
-            and kernel.operands[term.operand].steps[last] is Step.ONE
+            and kernel.operands[term.operand].steps[last] is Stride.ONE
         )
         self.out.declare(f"presk_lanes{suffix(self.dtype)}", "lanes")
         if not in_place:

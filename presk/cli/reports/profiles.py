@@ -10,7 +10,7 @@ import click
 from presk.analysis.lab.tune.calibrate import calibrate_layouts, calibrate_rooflines
 from presk.analysis.lab.tune.profile import Profile
 from presk.analysis.lab.tune.roofline import Timed
-from presk.analysis.lab.tune.sweep import Job
+from presk.analysis.lab.tune.sweeper import Job
 from presk.cli.shared import options, tuning
 from presk.cli.shared.columns import print_columns
 from presk.cli.shared.figures import sci

@@ -12,17 +12,17 @@ from presk.types import TreeType
 
 if TYPE_CHECKING:
     from presk.analysis.explain.network.diagram import Diagram
-    from presk.cli.dump import Request
+    from presk.cli.dump import DumpFlags
     from presk.language.notation.listing import Section
 
 
-def source_equations(request: Request) -> str:
+def source_equations(request: DumpFlags) -> str:
     from presk.language.notation.listing import source_listing
 
     return _printed(request, source_listing(request.checked, request.module, request.function))
 
 
-def core_equations(request: Request) -> str:
+def core_equations(request: DumpFlags) -> str:
     from presk.language.notation.listing import core_listing
     from presk.running.pipeline import derived
 
@@ -30,7 +30,7 @@ def core_equations(request: Request) -> str:
     return _printed(request, core_listing(request.checked, core, request.module, request.function))
 
 
-def _printed(request: Request, sections: list[Section]) -> str:
+def _printed(request: DumpFlags, sections: list[Section]) -> str:
     from presk.language.notation.documents import as_latex, as_unicode
 
     if request.format == "latex":
@@ -38,7 +38,7 @@ def _printed(request: Request, sections: list[Section]) -> str:
     return as_unicode(sections)
 
 
-def _drawn(request: Request) -> Diagram:
+def _drawn(request: DumpFlags) -> Diagram:
     """The entry as `presk explain` compiles it from the same flags."""
     from presk.analysis.explain.network.diagram import Diagram
     from presk.analysis.lab.tune.planner import plan
@@ -67,7 +67,7 @@ def _drawn(request: Request) -> Diagram:
     return Diagram(request.checked, pipeline, dims)
 
 
-def network(request: Request) -> str:
+def network(request: DumpFlags) -> str:
     from presk.analysis.explain.network import outline
     from presk.analysis.explain.network.diagram import MEMORY
     from presk.analysis.explain.network.opening import opening

@@ -126,7 +126,7 @@ class Gentle(Direct):
 
 
 @dataclass(frozen=True)
-class Step(Flat, Elementwise):
+class OfSign(Flat, Elementwise):
     """A function of its operand's sign, which is exact as long as no error changes that sign."""
 
     def regularity(self, position: int) -> Regularity:
@@ -408,14 +408,14 @@ class Min(Elementwise, Copying):
         return first, dy - first
 
 
-class Heaviside(Step):
+class Heaviside(OfSign):
     name = "heaviside"
 
     def element(self, m: Algebra, x: Tensor) -> Tensor:
         return m.select(x > 0, 1, 0)
 
 
-class Sign(Step):
+class Sign(OfSign):
     name = "sign"
 
     def element(self, m: Algebra, x: Tensor) -> Tensor:

@@ -9,13 +9,13 @@ from presk.core import ops
 from presk.core.builder import Builder
 from presk.core.ir import (
     Call,
+    Derivation,
     Field,
     Fold,
     Function,
     Let,
     MakeRecord,
     MakeTuple,
-    Origin,
     Project,
     Var,
 )
@@ -94,17 +94,17 @@ class _Sweeper:
         for let in reversed(fn.body):
             if let.var in self.cotangents:
                 b.span = let.span
-                b.origin = Origin(fn.name, let.var.id, "adjoint", _rule(let))
+                b.derivation = Derivation(fn.name, let.var.id, "adjoint", _rule(let))
                 self.visit(let, self.cotangents.pop(let.var))
         b.span = fn.span
         totals = []
         for param in (fn.params[position] for position in self.activity.wanted):
-            b.origin = Origin(fn.name, param.id, "adjoint", "parameter")
+            b.derivation = Derivation(fn.name, param.id, "adjoint", "parameter")
             totals.append(self.of(param).total())
-        b.origin = None
+        b.derivation = None
         result = b.tuple(*totals)
         forward = [
-            replace(each, origin=Origin(fn.name, let.var.id, "copy"))
+            replace(each, derivation=Derivation(fn.name, let.var.id, "copy"))
             for let in fn.body
             for each in self.keeping.get(let.var, [let])
         ]

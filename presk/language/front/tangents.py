@@ -19,11 +19,11 @@ from presk.core.builder import Builder
 from presk.core.ir import (
     Call,
     Core,
+    Derivation,
     Fold,
     Function,
     Let,
     MakeTuple,
-    Origin,
     Project,
     Var,
 )
@@ -121,8 +121,8 @@ class _Forward:
     def run(self, name: str) -> Function:
         fn, b = self.fn, self.b
         for let in fn.body:
-            b.span, b.origin = let.span, Origin(fn.name, let.var.id, "tangent")
-            copy = replace(let, origin=Origin(fn.name, let.var.id, "copy"))
+            b.span, b.derivation = let.span, Derivation(fn.name, let.var.id, "tangent")
+            copy = replace(let, derivation=Derivation(fn.name, let.var.id, "copy"))
             varies = let.var in self.active and any(map(self.tangents.get, let.args))
             if varies and cotangent_type(let.var.type) != NOTHING:
                 self.tangents[let.var] = self._visit(copy)
@@ -131,7 +131,7 @@ class _Forward:
             if len(b.body) > limits.TANGENT_BINDINGS:
                 message = f"this derivative has more than {limits.TANGENT_BINDINGS:,} operations"
                 raise refusal(message, let, Code.E0010)
-        b.span, b.origin = fn.span, None
+        b.span, b.derivation = fn.span, None
         result = b.tuple(b.value(fn.result), self._or_zeros(fn.result))
         return prune(b.finish(name, result, fn.dims, fn.span, fn.name))
 

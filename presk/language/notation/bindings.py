@@ -7,7 +7,7 @@ from typing import assert_never
 
 from presk.core import ir
 from presk.core.ops import Primitive
-from presk.core.passes.fusion import roots
+from presk.core.passes.rounding_groups import roots
 from presk.language.notation import terms
 from presk.language.notation.operations import Equation, Names, call, equation, operation, selected
 from presk.language.notation.terms import Term, Word
@@ -73,7 +73,7 @@ def binding_term(let: ir.Let, args: Sequence[Term]) -> Term:
 
 def _note(fn: ir.Function, let: ir.Let) -> str:
     """A named binding shows its number, by which a derivative's notes refer to it."""
-    if (origin := let.origin) is None:
+    if (derivation := let.derivation) is None:
         return str(let.var) if let.var.name else ""
-    site = f"%{origin.id}" if origin.function == fn.source else origin.site
-    return f"{origin.how} of {site}" + (f" ({origin.rule})" if origin.rule else "")
+    site = f"%{derivation.id}" if derivation.function == fn.source else derivation.site
+    return f"{derivation.how} of {site}" + (f" ({derivation.rule})" if derivation.rule else "")

@@ -135,15 +135,15 @@ class _Writer:
             count = operation(ops.Mul(), [count, each], ())
         y, layer = self.names.fresh("y"), self.names.fresh("ℓ")
         weights = selected(self.term(node.operands[0]), f"[{layer.name}]")
-        step = call(node.callee.title, [weights, terms.Step(y, layer), *extras])
-        following = terms.Step(y, operation(ops.Add(), [layer, terms.Numeral("1")], ()))
+        step = call(node.callee.title, [weights, terms.Iterate(y, layer), *extras])
+        following = terms.Iterate(y, operation(ops.Add(), [layer, terms.Numeral("1")], ()))
         self.equations += [
-            equation(y.name, terms.Step(y, terms.Numeral("0")), start, span=node.span),
+            equation(y.name, terms.Iterate(y, terms.Numeral("0")), start, span=node.span),
             equation(
                 y.name, following, terms.Provided(step, terms.Range(layer, count)), span=node.span
             ),
         ]
-        return terms.Step(y, count)
+        return terms.Iterate(y, count)
 
     def _callback(self, node: typed.Callback) -> Term:
         """A lambda that a `let` has named goes by that name."""

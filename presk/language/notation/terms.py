@@ -241,7 +241,7 @@ class Element(Term):
         return f"{_grouped(_operand(p, self.args[0], ATOM))}_{{{_listed(p, self.args[1:])}}}"
 
 
-class Step(Term):
+class Iterate(Term):
     """One value of a recurrence."""
 
     def _sympystr(self, p: Printer) -> str:

@@ -14,7 +14,7 @@ from presk.core.ops.structure import layer_of
 from presk.core.prune import prune
 from presk.lowering.graph.algebra import sizes
 from presk.lowering.graph.elements import DType
-from presk.lowering.graph.graph import Graph, Kind, Loop, Node, Place, needed, widest
+from presk.lowering.graph.graph import Graph, Kind, Loop, Node, Origin, needed, widest
 from presk.lowering.graph.recall import Recall, layer
 from presk.lowering.graph.recurrence import iterated, recurrence_of
 from presk.lowering.realize.paths import parts_layers
@@ -69,10 +69,10 @@ class FoldTracer(Evaluator):
             return self._abridged(frame, let, op, args)
         if not is_loop or self.tap or parted:
             return super().fold(frame, let, op, args)
-        place = Place(site_name(frame.function.name, let.var.id), frame.path, "fold", let.span)
+        origin = Origin(site_name(frame.function.name, let.var.id), frame.path, "fold", let.span)
         stack_type, acc_type = use.operands[:2]
         if not (op.has_layers or op.emits or leaves(stack_type)):
-            finals = self._elementwise(frame, let, op, args, place)
+            finals = self._elementwise(frame, let, op, args, origin)
             if finals is not None:
                 return unflatten(acc_type, map(self._like, finals, flatten(acc_type, args[1])))
         if op.until:
@@ -80,9 +80,9 @@ class FoldTracer(Evaluator):
             inner = frame.enter(self.core[op.callee], let, op.step("*"))
             args = [args[0], self.run(inner, args), *args[2:]]
             op = replace(op, count=times - Dim(1))
-        return self._loop(frame, let, op, args, place)
+        return self._loop(frame, let, op, args, origin)
 
-    def _loop(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any], place: Place) -> Any:
+    def _loop(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any], origin: Origin) -> Any:
         graph, times = self.graph, op.times(frame.binding)
         stack_type, acc_type = frame.use(let).operands[:2]
         inner = frame.enter(self.core[op.callee], let, op.step("*"))
@@ -93,7 +93,7 @@ class FoldTracer(Evaluator):
             parent = graph.loops[-1] if graph.loops else None
             index = f"#{next(self.numbers)}"
             loop = Loop(index, size_of(times), op.reverse, parent, op.has_layers)
-            graph.place = place
+            graph.origin = origin
             carries = [
                 graph.node(Kind.CARRY, [graph.convert(x.data, t)], (loop, k), x.data.shape, t)
                 for k, (x, t) in enumerate(zip(first, dtypes, strict=True))
@@ -106,7 +106,7 @@ class FoldTracer(Evaluator):
                 stopped = self.stops(frame, let, acc, args[2:])
                 result = unless_stopped(acc_type, stopped, acc, result)
             following = [x.data for x in flatten(acc_type, result[0] if op.emits else result)]
-            graph.place = place
+            graph.origin = origin
             loop.following = {
                 carry: graph.convert(x, carry.dtype)
                 for carry, x in zip(carries, following, strict=True)
@@ -158,7 +158,7 @@ class FoldTracer(Evaluator):
         return acc, unflatten(ty, map(stacked, columns))
 
     def _elementwise(
-        self, frame: Frame, let: Let, op: Fold, args: Sequence[Any], place: Place
+        self, frame: Frame, let: Let, op: Fold, args: Sequence[Any], origin: Origin
     ) -> list[Node] | None:
         """The last state of an `iterate`, if each element takes its steps alone."""
         graph, ty, extras = self.graph, let.var.type, args[2:]
@@ -179,9 +179,9 @@ class FoldTracer(Evaluator):
             dtype = _holding(dtype, following)
         stop = self.stops(frame, let, result, extras).data if op.until else None
         step = needed([*following, *([stop] if stop else [])], since=state[0].id)
-        if any(node.place.site in self.apart for node in step):
+        if any(node.origin.site in self.apart for node in step):
             return None
-        graph.place = replace(place, nest=next(self.numbers))
+        graph.origin = replace(origin, nest=next(self.numbers))
         found = recurrence_of(times, state, [graph.convert(x, dtype) for x in following], stop)
         if found is None:
             return None

@@ -54,7 +54,7 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True)
-class Place:
+class Origin:
     """Provenance: the site and the call that made a node. `nest` numbers the executed nests."""
 
     site: str = ""
@@ -95,7 +95,7 @@ class Node:
     shape: Sizes
     dtype: DType
     loop: Loop | None
-    place: Place
+    origin: Origin
 
     def __hash__(self) -> int:
         return self.id
@@ -124,7 +124,7 @@ class Graph:
     """Makes nodes, at the current `place` and inside the `loops` that are open."""
 
     def __init__(self) -> None:
-        self.place = Place()
+        self.origin = Origin()
         self.loops: list[Loop] = []
         self.dims: Mapping[str, int] | None = None
         self.assumed: dict[tuple[Size, int], bool] = {}  # The answers of `exceeds`.
@@ -138,14 +138,14 @@ class Graph:
         if key not in self._interned:
             self._count += 1
             loop = self._loop_of(kind, args, attr)
-            self._interned[key] = Node(self._count, *key, loop, self.place)
+            self._interned[key] = Node(self._count, *key, loop, self.origin)
         return self._interned[key]
 
     @contextmanager
-    def at(self, place: Place) -> Iterator[None]:
-        here, self.place = self.place, place
+    def at(self, origin: Origin) -> Iterator[None]:
+        here, self.origin = self.origin, origin
         yield
-        self.place = here
+        self.origin = here
 
     def exceeds(self, size: Size, limit: int) -> bool:
         """At `dims`, or else no. The graph then serves the dimensions that give the same answer."""
@@ -179,11 +179,11 @@ class Graph:
         if x.kind is Kind.CONSTANT:
             return self.node(Kind.CONSTANT, (), x.attr, shape, x.dtype)
         # A view of a view keeps the place of the first, which chose the elements.
-        place = x.place if x.kind is Kind.VIEW else self.place
+        origin = x.origin if x.kind is Kind.VIEW else self.origin
         x, index = x.base, compose(x.index, index)
         if shape == x.shape and index == identity(len(shape)):
             return x
-        with self.at(place):
+        with self.at(origin):
             return self.node(Kind.VIEW, [x], index, shape, x.dtype)
 
     def convert(self, x: Node, dtype: DType) -> Node:

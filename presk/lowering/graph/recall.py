@@ -49,7 +49,7 @@ class Recall:
             return graph.view(self.value(node.base), node.shape, index)
         if self._affordable(node):
             args = [self.value(arg) for arg in node.args]
-            with graph.at(node.place):
+            with graph.at(node.origin):
                 return graph.node(node.kind, args, node.attr, node.shape, node.dtype)
         if node.is_widening:
             return graph.convert(self.value(node.args[0]), node.dtype)

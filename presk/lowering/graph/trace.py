@@ -16,7 +16,7 @@ from presk.core.ops import HyperArithmetic, Primitive, Role
 from presk.lowering.graph.algebra import MachineAlgebra, sizes
 from presk.lowering.graph.elements import DType
 from presk.lowering.graph.folds import FoldTracer, each_tensor
-from presk.lowering.graph.graph import Kind, Node, Place
+from presk.lowering.graph.graph import Kind, Node, Origin
 from presk.lowering.graph.scalars import Computed, Given, HostScalar
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.realization import Format, Order, Quant, Realization
@@ -148,14 +148,14 @@ class _Tracer(FoldTracer):
             return op.compute(*args) if known else Computed(op, tuple(args))
         if op.role is Role.CARRIED:
             number = next(self.numbers)
-            graph.place = Place(
+            graph.origin = Origin(
                 site_name(fn.name, let.var.id), frame.path, op.name, let.span, number
             )
             return super().primitive(frame, let, op, args)
 
         nest = self._nests[let.var.id]
         number = self._running.setdefault(nest.root, next(self.numbers))
-        graph.place = Place(site_name(fn.name, nest.root), frame.path, op.name, let.span, number)
+        graph.origin = Origin(site_name(fn.name, nest.root), frame.path, op.name, let.span, number)
         m = self._computing(nest.format)
 
         def read(var: Var, x: Tensor) -> Tensor:

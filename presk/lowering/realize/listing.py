@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from presk.backends.cpu.layout.plan import Plan, nest_at, stated_sites
+from presk.backends.cpu.layout.plan import Plan, nest_at, planned_sites
 from presk.core.ir import Core, Function, Let, site_name
 from presk.core.ops import Primitive
-from presk.core.passes.fusion import roots
+from presk.core.passes.rounding_groups import roots
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import nests
 
@@ -21,7 +21,7 @@ def show_groups(core: Core, realization: Realization) -> str:
 def show_plan(core: Core, plan: Plan) -> str:
     """The realization, and a line for each nest with its primitive and the stated decisions."""
     realization = plan.realization
-    stated_sites(core, realization, plan.layout)
+    planned_sites(core, realization, plan.layout)
     is_uniform = realization == Realization(realization.default)
     lines = [f"plan: {realization.default}{'' if is_uniform else ' with exceptions'}"]
     for site, layout in sorted(plan.layout.items()):

@@ -10,7 +10,7 @@ from functools import cache
 from presk.core import ops
 from presk.core.evaluate import Frame
 from presk.core.ir import Core, Function, Let, Var, site_name
-from presk.core.passes.fusion import is_copy, roots
+from presk.core.passes.rounding_groups import is_copy, roots
 from presk.diag import Code, Diagnostic, Label, PreskError, Span, did_you_mean
 from presk.lowering.realize.fixed import Fact, FixedValues, is_fixed
 from presk.lowering.realize.paths import Path, format_under, unknown_paths

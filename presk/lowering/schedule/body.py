@@ -8,7 +8,7 @@ from dataclasses import replace
 from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
 from presk.lowering.graph.elements import DType
-from presk.lowering.graph.graph import Kind, Node, Place
+from presk.lowering.graph.graph import Kind, Node, Origin
 from presk.lowering.graph.indexing import Affine, IndexMap, Sizes, compose, identity
 from presk.lowering.schedule.buffers import Access, AxisOrder
 from presk.lowering.schedule.ir import Compute, Effect, Literal, Load, Value
@@ -22,7 +22,7 @@ class Body:
         self.homes = homes
         self.accesses = [target]
         self.values: dict[Value, int] = {}
-        self.places: dict[Place, None] = {}
+        self.origins: dict[Origin, None] = {}
         self.known: dict[tuple[Node, IndexMap], int] = {}
         self.extents: Sizes = ()
 
@@ -56,7 +56,7 @@ class Body:
             return self.add(Literal(node.dtype, node.attr[0]))
         if node.kind is Kind.POSITIONS:
             return self.add(Load(node.dtype, self.access(Access(None, index))))
-        self.places[node.place] = None
+        self.origins[node.origin] = None
         if node.kind is Kind.CONCAT:
             return self.framed(node, index, None)
         if node.kind is Kind.GATHER:
@@ -127,11 +127,11 @@ class Body:
         summed: AxisOrder = (),
         results: Sequence[int] = (),
     ) -> Stage:
-        places = (node.place, *(place for place in self.places if place != node.place))
+        origins = (node.origin, *(origin for origin in self.origins if origin != node.origin))
         accesses, values = tuple(self.accesses), tuple(self.values)
         # A routine and a sum keep their loop even when it has one step.
         order = tuple(axis for axis in order if extents[axis] != 1 or axis in summed)
-        return Stage(effect, extents, order, summed, accesses, values, tuple(results), places)
+        return Stage(effect, extents, order, summed, accesses, values, tuple(results), origins)
 
 
 def _is_natural(size: Size) -> bool:

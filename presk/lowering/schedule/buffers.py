@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from presk.lowering.graph.elements import DType
-from presk.lowering.graph.graph import Place
+from presk.lowering.graph.graph import Origin
 from presk.lowering.graph.indexing import Affine, IndexMap, Sizes, combine, compose
 from presk.types.polynomial import Size, product
 
@@ -33,7 +33,7 @@ class Buffer:
     shape: Sizes
     order: AxisOrder
     number: int = 0
-    place: Place = field(default_factory=Place)
+    origin: Origin = field(default_factory=Origin)
 
     @cached_property
     def strides(self) -> Sizes:

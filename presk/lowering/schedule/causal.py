@@ -10,10 +10,10 @@ import math
 from collections.abc import Sequence
 
 from presk.core.algebra import Scalar
-from presk.lowering.graph.graph import Kind, Node, Place, needed
+from presk.lowering.graph.graph import Kind, Node, Origin, needed
 from presk.lowering.graph.indexing import Affine
+from presk.lowering.schedule.assign import REDUCTIONS
 from presk.lowering.schedule.materialize import counts
-from presk.lowering.schedule.placement import REDUCTIONS
 from presk.lowering.schedule.triangle import Beyond, computed_beyond
 from presk.types.polynomial import Size, variable, variables
 
@@ -24,9 +24,9 @@ _ALONGSIDE = {Kind.MAP, Kind.GATHER, Kind.CONCAT, Kind.CONTRACT, Kind.ARGMAX}
 class NotCausal(Exception):
     """The first operation that keeps the cache from applying, and why."""
 
-    def __init__(self, place: Place, reason: str) -> None:
+    def __init__(self, origin: Origin, reason: str) -> None:
         super().__init__(reason)
-        self.place, self.reason = place, reason
+        self.origin, self.reason = origin, reason
 
 
 class ContextAxis:
@@ -41,7 +41,7 @@ class ContextAxis:
     def axes(self, node: Node) -> list[int]:
         found = [axis for axis, length in enumerate(node.shape) if self.mentions(length)]
         if any(node.shape[axis] != self.length for axis in found):
-            raise NotCausal(node.place, "it changes the length of the context's axis")
+            raise NotCausal(node.origin, "it changes the length of the context's axis")
         return found
 
     def last_axis(self, node: Node) -> int | None:
@@ -76,13 +76,13 @@ class ContextAxis:
         """The operands' axis that becomes this axis of the node."""
         if axis is None:
             if any(map(self.axes, node.args)):
-                raise NotCausal(node.place, "it reads all the positions at once")
+                raise NotCausal(node.origin, "it reads all the positions at once")
             return None
         match node.kind:
             case Kind.CONCAT if axis == node.attr or (
                 len(self.axes(node)) > 1 and self.mentions(node.shape[node.attr])
             ):
-                raise NotCausal(node.place, "it joins tensors along the context's axis")
+                raise NotCausal(node.origin, "it joins tensors along the context's axis")
             case Kind.MERGE if not self.mentions(node.shape[node.attr]):
                 return axis + 1 if axis > node.attr else axis
             case kind if kind in REDUCTIONS:
@@ -93,7 +93,7 @@ class ContextAxis:
             case Kind.ITERATE:
                 return axis - (len(node.shape) - len(node.args[0].shape))
             case Kind.ARGMAX | Kind.GATHER if self.mentions(node.args[0].shape[-1]):
-                raise NotCausal(node.place, "it chooses among the positions")
+                raise NotCausal(node.origin, "it chooses among the positions")
             case kind if kind in _ALONGSIDE or kind in (
                 Kind.CARRY,
                 Kind.FINAL,
@@ -102,7 +102,7 @@ class ContextAxis:
             ):
                 if kind not in (Kind.CARRY, Kind.FINAL) or len(self.axes(node)) == 1:
                     return axis
-        raise NotCausal(node.place, "it does not treat each position alone")
+        raise NotCausal(node.origin, "it does not treat each position alone")
 
     def check_reduction(self, node: Node, axis: int | None) -> None:
         """A sum over positions must be one whose later terms a causal mask removes."""
@@ -124,7 +124,7 @@ class ContextAxis:
             found = (_beyond(arg, row, over[0], {}) for arg in node.args)
             if any(beyond and beyond.value == nothing for beyond in found):
                 return
-        raise NotCausal(node.place, "it reduces over the positions with no causal mask")
+        raise NotCausal(node.origin, "it reduces over the positions with no causal mask")
 
 
 def _beyond(

@@ -98,16 +98,16 @@ def joined(
     if b.has_product and not a.has_product and not b.accumulating - {b.stages[0]}:
         pairs.sort(key=lambda pair: b.axes.index(pair[1]))
     stages = sorted(a.stages + b.stages, key=position.__getitem__)
-    merged = Cluster(
+    fused = Cluster(
         stages, [left | right for left, right in pairs], a.accumulating | b.accumulating
     )
-    if not pairs or not all(_fits(merged, stage) for stage in stages):
+    if not pairs or not all(_fits(fused, stage) for stage in stages):
         return None
-    if len({stage.roles is None for stage in merged.accumulating}) > 1:
+    if len({stage.roles is None for stage in fused.accumulating}) > 1:
         return None
     # A product over all the rows of a batch must not be cut down to those of one sample.
     wide = (part for part in (a, b) if any(s.roles and not s.roles.batch for s in part.stages))
-    return merged if all(_rows(part) == _rows(merged) for part in wide) else None
+    return fused if all(_rows(part) == _rows(fused) for part in wide) else None
 
 
 def _fits(cluster: Cluster, stage: Stage) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from presk.lowering.graph import indexing
-from presk.lowering.graph.graph import Graph, Kind, Loop, Node, Place, needed
+from presk.lowering.graph.graph import Graph, Kind, Loop, Node, Origin, needed
 from presk.lowering.graph.indexing import Affine, Sizes, axes_read
 from presk.lowering.graph.trace import Trace
 from presk.lowering.schedule.causal import ContextAxis, NotCausal
@@ -63,7 +63,7 @@ class _Derivation:
                 self.at(node, axes[0] if axes else None)
         for node in self.outputs:
             if self.along.axes(node):
-                raise NotCausal(node.place, "the result has a value for every position")
+                raise NotCausal(node.origin, "the result has a value for every position")
 
         def derived(x: Node) -> Node:
             return self.made[x, next(iter(self.along.axes(x)), None)]
@@ -100,9 +100,9 @@ class _Derivation:
             case Kind.POSITIONS if axis is not None:
                 return self.graph.view(self._whole(node), shape, (indexing.axis(0, rows.start),))
             case Kind.INPUT if axis is not None and node is not self.context:
-                raise NotCausal(node.place, "an argument besides the context has its length")
+                raise NotCausal(node.origin, "an argument besides the context has its length")
             case Kind.HOST if self._is_the_length(self.old.scalars[attr]):
-                raise NotCausal(node.place, "it uses the context's length as a number")
+                raise NotCausal(node.origin, "it uses the context's length as a number")
             case Kind.CARRY:
                 attr = self._loop(attr[0]), attr[1]
             case Kind.FINAL | Kind.STACKED:
@@ -117,7 +117,7 @@ class _Derivation:
         return isinstance(scalar, Polynomial) and self.along.mentions(scalar)
 
     def _like(self, node: Node, args: Sequence[Node], attr: object, shape: Sizes) -> Node:
-        self.graph.place = node.place
+        self.graph.origin = node.origin
         return self.graph.node(node.kind, args, attr, shape, node.dtype)
 
     def _whole(self, positions: Node) -> Node:
@@ -154,11 +154,11 @@ class _Derivation:
             or len(set(plain)) < len(plain)
             or any(self.along.mentions(x.start) for x in index)
         ):
-            raise NotCausal(node.place, "it reads positions other than its own")
+            raise NotCausal(node.origin, "it reads positions other than its own")
         if axis is not None and axis in plain:
             return graph.view(self.at(base, grown[plain.index(axis)], rows), shape, node.index)
         if axis is not None and not grown and base in self.varying:
-            raise NotCausal(node.place, "it gives every position a value of the whole context")
+            raise NotCausal(node.origin, "it gives every position a value of the whole context")
         if grown and base.kind is not Kind.POSITIONS:
             return self._keys(node, shape)
         if axis is not None:
@@ -171,7 +171,7 @@ class _Derivation:
         """A view of a row value at all the positions so far. Only what it reads is kept."""
         graph, base = self.graph, node.base
         if len(self.along.axes(base)) > 1:
-            raise NotCausal(node.place, "it reads a pair of positions that are both earlier")
+            raise NotCausal(node.origin, "it reads a pair of positions that are both earlier")
         source = base.args[0] if base.is_widening else base
         read = sorted(axes_read(node.index))
         # A product's summed axis comes last, and it reads fastest along its columns, just before.
@@ -188,16 +188,16 @@ class _Derivation:
             rows = graph.view(
                 self.at(source, along, self.new), _with(kept, axis, self.new.count), index
             )
-            self.appended[source, kept, index] = self._append(rows, axis, kept, node.place)
+            self.appended[source, kept, index] = self._append(rows, axis, kept, node.origin)
         whole = graph.convert(self.appended[source, kept, index], node.dtype)
         return graph.view(whole, shape, tuple(map(indexing.axis, read)))
 
-    def _append(self, rows: Node, axis: int, shape: Sizes, place: Place) -> Node:
+    def _append(self, rows: Node, axis: int, shape: Sizes, origin: Origin) -> Node:
         loops: list[Loop] = []
         while loop := (loops[0].parent if loops else rows.loop):
             loops.insert(0, loop)
         room = (*(loop.count for loop in loops), *_with(shape, axis, variable(CAPACITY)))
-        self.graph.place = place
+        self.graph.origin = origin
         number = len(self.old.inputs) + len(self.caches)
         self.caches.append(self.graph.node(Kind.INPUT, (), number, room, rows.dtype))
         layer = (

@@ -86,7 +86,7 @@ class Recurrence:
     kept: tuple[int, ...]
 
 
-class Step(Enum):
+class Stride(Enum):
     """What is known of a stride when compiling."""
 
     ZERO = "0"
@@ -99,8 +99,8 @@ class Operand:
     """`dtype` is `None` for a counter. There is a step for each loop, and one for `row`s."""
 
     dtype: DType | None
-    steps: tuple[Step, ...]
-    picked: Step = Step.ANY
+    steps: tuple[Stride, ...]
+    picked: Stride = Stride.ANY
 
 
 @dataclass(frozen=True)
@@ -130,12 +130,12 @@ class Product:
     """The prebuilt `c = a · b` over the axes (rows, columns, depth), inside any further axes.
 
     Each output is one chain of fused multiply-adds, which `resumes` from the value that it finds.
-    With `resting`, `b` is a counter into the packed weights that one more operand holds.
+    With `packed`, `b` is a counter into the packed weights that one more operand holds.
     """
 
     dtypes: tuple[DType, DType, DType]
     resumes: bool = False
-    resting: bool = False
+    packed: bool = False
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Pack:
     """The prebuilt copy of a product's right operand into panels, over (columns, depth)."""
 
     dtypes: tuple[DType, DType]
-    resting: bool = False
+    packed: bool = False
 
 
 Routine = Kernel | Product | Pack

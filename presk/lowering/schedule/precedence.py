@@ -21,7 +21,7 @@ class Ordered:
     On the longest path, the position `follows` leads here, and this leads to `precedes`.
     """
 
-    place: int
+    turn: int
     before: dict[Self, None] = field(default_factory=dict)
     after: dict[Self, None] = field(default_factory=dict)
     size: int = 1
@@ -40,9 +40,9 @@ class Ordered:
         first, last = sorted((self, other), key=_place)
         earlier = sorted(last._reach(first, lambda x: x.before), key=_place)
         later = sorted(first._reach(last, lambda x: x.after), key=_place)
-        places = sorted(each.place for each in (first, last, *earlier, *later))
-        for each, place in zip((*earlier, self, other, *later), places, strict=True):
-            each.place = place
+        turns = sorted(each.turn for each in (first, last, *earlier, *later))
+        for each, turn in zip((*earlier, self, other, *later), turns, strict=True):
+            each.turn = turn
 
         for each in other.before:
             del each.after[other]
@@ -58,18 +58,18 @@ class Ordered:
 
     def _reach(self, end: Self, edges: Callable[[Self], Iterable[Self]]) -> list[Self]:
         """The vertices that these edges lead to, as far as they are placed between the two."""
-        low, high = sorted((self.place, end.place))
+        low, high = sorted((self.turn, end.turn))
         found, seen = [self], {self}
         for vertex in found:
             for each in edges(vertex):
-                if low < each.place < high and each not in seen:
+                if low < each.turn < high and each not in seen:
                     seen.add(each)
                     found.append(each)
         return found[1:]
 
 
 def _place(vertex: Ordered) -> int:
-    return vertex.place
+    return vertex.turn
 
 
 def mark_longest_path(vertices: Sequence[Ordered]) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from presk.lowering.graph.graph import Kind, Loop, Place
+from presk.lowering.graph.graph import Kind, Loop, Origin
 from presk.lowering.graph.indexing import Sizes
+from presk.lowering.schedule.assign import whole
 from presk.lowering.schedule.buffers import Access, AxisOrder, Buffer
 from presk.lowering.schedule.ir import Effect, Literal, Load, Recurrence, Value
 from presk.lowering.schedule.materialize import ASSEMBLED
-from presk.lowering.schedule.placement import whole
 
 NOT_COMPUTED = ASSEMBLED | {Kind.INPUT, Kind.HOST, Kind.CARRY, Kind.FINAL}
 
@@ -45,7 +45,7 @@ class Stage:
     accesses: tuple[Access, ...]
     values: tuple[Value, ...]
     results: tuple[int, ...]
-    places: tuple[Place, ...]
+    origins: tuple[Origin, ...]
     roles: Roles | None = None
     recurrence: Recurrence | None = None
     piece: int | None = None
@@ -69,15 +69,15 @@ class Region:
     handovers: Sequence[tuple[Buffer, Buffer]] = ()
 
 
-def filling(target: Access, extents: Sizes, value: float, places: tuple[Place, ...]) -> Stage:
+def filling(target: Access, extents: Sizes, value: float, origins: tuple[Origin, ...]) -> Stage:
     assert target.buffer is not None
     order = moving(target.order(len(extents)), extents)
     literal = Literal(target.buffer.dtype, value.hex())
-    return Stage(Effect.STORE, extents, order, (), (target,), (literal,), (0,), places)
+    return Stage(Effect.STORE, extents, order, (), (target,), (literal,), (0,), origins)
 
 
 def copying(source: Buffer, target: Buffer) -> Stage:
-    stage = filling(whole(target), target.shape, 0.0, (source.place,))
+    stage = filling(whole(target), target.shape, 0.0, (source.origin,))
     return replace(stage, accesses=(whole(target), whole(source)), values=(Load(source.dtype, 1),))
 
 

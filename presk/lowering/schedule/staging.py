@@ -11,11 +11,11 @@ from presk.lowering.graph.graph import Kind, Loop, Node
 from presk.lowering.graph.indexing import Affine, compose, identity
 from presk.lowering.graph.summation import piece_of
 from presk.lowering.realize.realization import Order
+from presk.lowering.schedule.assign import REDUCTIONS, Assignment, dense, whole
 from presk.lowering.schedule.body import Body
 from presk.lowering.schedule.buffers import Access
 from presk.lowering.schedule.ir import Compute, Effect, Load
 from presk.lowering.schedule.materialize import factor
-from presk.lowering.schedule.placement import REDUCTIONS, Placement, dense, whole
 from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Roles, Stage, moving
 from presk.types.polynomial import product
 
@@ -23,14 +23,14 @@ from presk.types.polynomial import product
 FEW_TERMS = 8
 
 
-def build_stages(nodes: Sequence[Node], placement: Placement, order: Order) -> Region:
-    homes = placement.homes
+def build_stages(nodes: Sequence[Node], assignment: Assignment, order: Order) -> Region:
+    homes = assignment.homes
     made: list[tuple[float, Loop | None, Stage]] = [
         (node.id, node.loop, replace(_stage(node, homes), piece=piece_of(node, order)))
         for node in nodes
         if node in homes and node.kind not in NOT_COMPUTED
     ]
-    for copy in placement.copies:
+    for copy in assignment.copies:
         body = Body(homes, copy.target)
         made.append((copy.after, copy.loop, body.storing(copy.source, body.value)))
 
@@ -46,7 +46,7 @@ def build_stages(nodes: Sequence[Node], placement: Placement, order: Order) -> R
     regions[None] = Region(None)
     for loop, region in regions.items():
         region.items = [item for _, item in sorted(entries.get(loop, []), key=lambda e: e[0])]
-        region.handovers = placement.handovers.get(loop, [])
+        region.handovers = assignment.handovers.get(loop, [])
     return regions[None]
 
 

@@ -12,10 +12,10 @@ from presk.backends.cpu.assemble import assemble
 from presk.backends.cpu.counting import counted
 from presk.backends.cpu.layout.counting import Counted
 from presk.backends.cpu.layout.decisions import Layout, Split
-from presk.backends.cpu.layout.plan import NestKind, Stated, epilogue_obstacle, pattern_of
+from presk.backends.cpu.layout.plan import NestKind, Planned, epilogue_obstacle, pattern_of
+from presk.backends.cpu.layout.planned import Layouts, launching
 from presk.backends.cpu.layout.rewrites import contraction
 from presk.backends.cpu.layout.rules import NARROWEST_VECTOR, Geometry, split_axis
-from presk.backends.cpu.layout.stated import Layouts, launching
 from presk.backends.cpu.program import HostProgram, Step, launches, runs_of
 from presk.core.algebra import Tensor
 from presk.core.defined import check_defined
@@ -95,8 +95,8 @@ class Nest:
 
     def program(self, layout: Layout, vector_bytes: int) -> HostProgram:
         """The nest alone on dense operands. It has no dimensions."""
-        stated = Stated(self.site, pattern_of(self.members[-1]), layout)
-        layouts = Layouts({self.site: stated}, vector_bytes, {})
+        planned = Planned(self.site, pattern_of(self.members[-1]), layout)
+        layouts = Layouts({self.site: planned}, vector_bytes, {})
         with deep_stack():
             return assemble(self.traced, {}, merge=False, layouts=layouts)
 
@@ -161,12 +161,12 @@ def nests_of(pipeline: Pipeline, dims: Mapping[str, int]) -> list[Nest]:
     with deep_stack():
         seen, graph = _watched(pipeline, dims)
         rolled = pipeline.traced(dims)
-        live, sites = _launching(graph), {root.place.site for root in _launching(rolled)}
+        live, sites = _launching(graph), {root.origin.site for root in _launching(rolled)}
     first: dict[tuple[str, tuple[Type, ...], str], _Seen] = {}
     counts: Counter[tuple[str, tuple[Type, ...], str]] = Counter()
     for each in seen:
         site = site_name(each.frame.function.name, each.members[-1].var.id)
-        roots = {root for root in each.roots if root in live and root.place.site == site}
+        roots = {root for root in each.roots if root in live and root.origin.site == site}
         if roots and site in sites:
             live -= roots
             types = tuple(each.frame.binding.type(var.type) for var in each.operands)
@@ -219,7 +219,7 @@ def _watched(pipeline: Pipeline, dims: Mapping[str, int]) -> tuple[list[_Seen], 
 
 def _nest(pipeline: Pipeline, site: str, seen: _Seen, graph: Trace, count: int) -> Nest:
     fn, binding, root = seen.frame.function, seen.frame.binding, seen.members[-1]
-    body = tuple(replace(let, origin=None) for let in seen.members)
+    body = tuple(replace(let, derivation=None) for let in seen.members)
     alone = replace(fn, params=tuple(seen.operands), body=body, result=root.var, source=None)
     parameters = tuple(Parameter(str(var), binding.type(var.type)) for var in seen.operands)
     entry = Entry(site, fn.name, (), binding, parameters, binding.type(root.var.type))
@@ -233,7 +233,7 @@ def _nest(pipeline: Pipeline, site: str, seen: _Seen, graph: Trace, count: int) 
 
 
 @dataclass(frozen=True)
-class Merge:
+class Fusion:
     """What a site shares its launches with when no plan states it, and so what a layout gives up.
 
     `bytes` of a call stay in a worker's cache or registers, and would go through memory. A launch
@@ -245,23 +245,23 @@ class Merge:
     clipped: bool
 
 
-def merges_of(pipeline: Pipeline, dims: Mapping[str, int]) -> dict[str, Merge]:
+def fusions_of(pipeline: Pipeline, dims: Mapping[str, int]) -> dict[str, Fusion]:
     """The merges of each site that has some."""
     program = replace(pipeline, options=replace(pipeline.options, plan=None)).host(dims)
-    found: dict[str, Merge] = {}
+    found: dict[str, Fusion] = {}
     for launch, loops in launches(program.body):
-        sites = list(dict.fromkeys(place.site for place in launch.places))
+        sites = list(dict.fromkeys(origin.site for origin in launch.origins))
         clipped = any(step.clip is not None for step in launch.steps)
         for site in sites if sites[1:] else ():
-            steps = [x for x in launch.steps if any(place.site == site for place in x.places)]
+            steps = [x for x in launch.steps if any(origin.site == site for origin in x.origins)]
             cached = {x.buffer for step in steps for x in step.slots if x.buffer}
             cached = {x for x in cached if x.home is Home.SCRATCH}
             # A value that is computed inside its reader's loop has no buffer at all.
-            cached |= _written([x for x in steps if x.places[0].site != site])
+            cached |= _written([x for x in steps if x.origins[0].site != site])
             size = evaluate(sum(x.bytes for x in cached) * runs_of(loops), dims)
-            old = found.get(site, Merge((), 0, False))
+            old = found.get(site, Fusion((), 0, False))
             others = tuple(dict.fromkeys([*old.sites, *(x for x in sites if x != site)]))
-            found[site] = Merge(others, old.bytes + size, old.clipped or clipped)
+            found[site] = Fusion(others, old.bytes + size, old.clipped or clipped)
     return found
 
 

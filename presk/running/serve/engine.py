@@ -12,9 +12,9 @@ import numpy as np
 from presk.backends.arguments import stored
 from presk.backends.cpu.assemble import assemble
 from presk.backends.cpu.growing import Growing
+from presk.backends.cpu.packed import matrices_of, with_packed
 from presk.backends.cpu.packing import Packing
 from presk.backends.cpu.program import HostProgram
-from presk.backends.cpu.resting import matrices_of, with_resting
 from presk.backends.machine import Machine, Runner
 from presk.backends.memory import copy_of
 from presk.core.defined import check_defined
@@ -57,8 +57,8 @@ class Engine:
             with deep_stack():
                 return incremental(self.pipeline.traced(), leaf, self.length)
         except NotCausal as error:
-            place = error.place
-            self.refusal = f"`{place.op}` at {place.span or place.site}: {error.reason}"
+            origin = error.origin
+            self.refusal = f"`{origin.op}` at {origin.span or origin.site}: {error.reason}"
             return None
 
     @cached_property
@@ -84,17 +84,19 @@ class Engine:
         return {number: packing for number, packing in found.items() if packing}
 
     @cached_property
-    def _resting(self) -> HostProgram:
+    def _packed(self) -> HostProgram:
         packed = {
-            buffer: Buffer(Home.INPUT, DType.I64, (packing.words // 2,), (0,), number, buffer.place)
+            buffer: Buffer(
+                Home.INPUT, DType.I64, (packing.words // 2,), (0,), number, buffer.origin
+            )
             for number, packing in self.packings.items()
             if (buffer := self._dense.inputs[number])
         }
-        return with_resting(self._dense, packed)
+        return with_packed(self._dense, packed)
 
     def program(self, dims: Mapping[str, int]) -> HostProgram:
         """What runs. Its inputs are the entry's, the weights as they rest, and then the caches."""
-        return self.pipeline.host(dims) if self.pipeline.depends_on_dims else self._resting
+        return self.pipeline.host(dims) if self.pipeline.depends_on_dims else self._packed
 
     @property
     def caches(self) -> list[Buffer]:
@@ -112,7 +114,7 @@ class Engine:
         if not self._runners or self.pipeline.depends_on_dims:
             if self.cached and options.backend != "kernel":
                 clang = options.backend == "llvm"
-                self._runners = [Growing(self._resting, options.threads, self.length, clang=clang)]
+                self._runners = [Growing(self._packed, options.threads, self.length, clang=clang)]
             else:
                 self._runners = [self.pipeline.runner(self.program(dims))]
         return self._runners[0]

@@ -63,8 +63,8 @@ def _labels(fn: Function) -> dict[Hashable, tuple[str, str | None]]:
     seen: Counter[Hashable] = Counter()
     for let in fn.body:
         role: Hashable = let.var.id
-        if let.origin and let.origin.how == "adjoint":
-            seen[kind := (let.origin.id, let.origin.rule, type(let.op).__name__)] += 1
+        if let.derivation and let.derivation.how == "adjoint":
+            seen[kind := (let.derivation.id, let.derivation.rule, type(let.op).__name__)] += 1
             role = kind, seen[kind]
         labels[role] = str(let.var), let.var.name
     return labels

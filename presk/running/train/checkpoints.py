@@ -13,11 +13,11 @@ from presk.data.weights import write_weights
 from presk.running.call.settings import path_of
 from presk.running.call.values import by_path
 from presk.running.train.folder import RunFolder
-from presk.running.train.plan import Plan, Settings, initial_weights
+from presk.running.train.plan import Settings, TrainingPlan, initial_weights
 from presk.types import unflatten
 
 
-def starting_state(plan: Plan, settings: Settings, note: Note) -> tuple[State, str]:
+def starting_state(plan: TrainingPlan, settings: Settings, note: Note) -> tuple[State, str]:
     """With where it comes from, in words."""
     if settings.resume is not None:
         path = path_of(settings.resume, "`resume`")
@@ -31,7 +31,7 @@ def starting_state(plan: Plan, settings: Settings, note: Note) -> tuple[State, s
     return State(0, list(weights.values()), zeros, zeros), origin
 
 
-def write_checkpoint(stem: str, plan: Plan, state: State, folder: RunFolder | None) -> Path:
+def write_checkpoint(stem: str, plan: TrainingPlan, state: State, folder: RunFolder | None) -> Path:
     """Returns the path of the weights."""
     path = Path(f"{stem}.psk.d")
     with folder.saving(Path(stem).name) if folder and folder.owns(stem) else together(path):

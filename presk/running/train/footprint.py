@@ -12,7 +12,7 @@ from presk.lowering.graph.elements import DType
 from presk.lowering.schedule.buffers import Buffer
 from presk.running.call.compiler import Compiled
 from presk.running.call.room import advice, bytes_between, reals_of
-from presk.running.train.plan import Plan, Recipe, Settings
+from presk.running.train.plan import Recipe, Settings, TrainingPlan
 from presk.types import leaves
 from presk.types.polynomial import Size, evaluate, product
 
@@ -44,7 +44,9 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
     return held
 
 
-def require_room(plan: Plan, calls: Sequence[Compiled], settings: Settings, processes: int) -> None:
+def require_room(
+    plan: TrainingPlan, calls: Sequence[Compiled], settings: Settings, processes: int
+) -> None:
     """Refuse a run that would not fit, before it has weights or moments.
 
     The `calls` are the gradient, the update, and any others that a step makes.
@@ -73,7 +75,7 @@ def require_room(plan: Plan, calls: Sequence[Compiled], settings: Settings, proc
     require_parts(state, "the parameters and the moments", "use smaller constants")
 
 
-def _on_reference(plan: Plan, gradient: Compiled, update: Compiled) -> dict[str, int]:
+def _on_reference(plan: TrainingPlan, gradient: Compiled, update: Compiled) -> dict[str, int]:
     """The larger of the two calls, beside the loop's own weights, moments and last gradient."""
     from presk.backends.exact.effort import real_bytes
 

@@ -99,7 +99,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Plan(Recipe):
+class TrainingPlan(Recipe):
     """`total` is the schedule's horizon, and the run ends after `steps`.
 
     `dims` are those of one shard, and `given` holds the dimensions that the caller fixed.
@@ -165,7 +165,7 @@ def make_recipe(checked: Checked, settings: Settings, options: Options) -> Recip
     return Recipe(objective, options, optimizer, trained, undecayed, form, replicas)
 
 
-def make_plan(checked: Checked, settings: Settings, options: Options) -> Plan:
+def make_plan(checked: Checked, settings: Settings, options: Options) -> TrainingPlan:
     block, recipe = checked.training, make_recipe(checked, settings, options)
     objective, seed = recipe.objective, seed_of(settings.seed)
     entry = objective.entry
@@ -178,7 +178,7 @@ def make_plan(checked: Checked, settings: Settings, options: Options) -> Plan:
     samples = open_samples(_data(block, settings), "data", objective, dims)
     dims = complete(checked.core, entry, samples.dims)
     total, steps = _horizon(block, settings, _batches_per_epoch(batching, samples))
-    return Plan(
+    return TrainingPlan(
         **vars(recipe),
         samples=samples,
         batching=batching,
@@ -191,7 +191,7 @@ def make_plan(checked: Checked, settings: Settings, options: Options) -> Plan:
     )
 
 
-def initial_weights(plan: Plan, settings: Settings, note: Note) -> Any:
+def initial_weights(plan: TrainingPlan, settings: Settings, note: Note) -> Any:
     """The tree that a run starts from, unless it resumes."""
     check_room([plan.tree], f"the parameters of `{bare_name(plan.tree)}`")
     if settings.params is None:

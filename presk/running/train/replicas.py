@@ -19,7 +19,7 @@ from presk.backends.memory import aligned
 from presk.diag import PreskError, counted
 from presk.lowering.realize.formats import convert, dtype_of
 from presk.running.call.arrays import Array, number
-from presk.running.train.plan import Plan
+from presk.running.train.plan import TrainingPlan
 from presk.running.train.processes import Processes
 from presk.running.train.totals import arithmetic, in_turns
 from presk.types import TensorType, leaves
@@ -38,7 +38,7 @@ def check_shares(replicas: int, processes: int) -> None:
 class Accumulator:
     """Holds two gradients, and on several processes a third, however many shards there are."""
 
-    def __init__(self, plan: Plan, team: Processes) -> None:
+    def __init__(self, plan: TrainingPlan, team: Processes) -> None:
         self._plan, self._team = plan, team
         self._is_exact = plan.options.backend == "interp"
         self._shapes = {

@@ -14,7 +14,7 @@ from presk.running.call.arrays import Array, number
 from presk.running.call.compiler import Compiler
 from presk.running.call.dims import complete, dimensions_of
 from presk.running.train.objective import sample_type
-from presk.running.train.plan import Plan
+from presk.running.train.plan import TrainingPlan
 from presk.running.train.processes import Processes
 from presk.running.train.samples import open_samples
 from presk.running.train.step import compile_loss, compile_rounds, pooling_of
@@ -25,7 +25,7 @@ from presk.types import DimVar
 class Validation:
     """It takes the samples a shard at a time, and each shard weighs by its size."""
 
-    def __init__(self, compiler: Compiler, plan: Plan, data: Any, name: str) -> None:
+    def __init__(self, compiler: Compiler, plan: TrainingPlan, data: Any, name: str) -> None:
         self._plan = plan
         objective = plan.objective
         self._size_name = _free_batch_size(plan)
@@ -67,7 +67,7 @@ class Validation:
                 yield from ((np.full(size, each), 1) for each in numbers)
 
 
-def _free_lengths(plan: Plan) -> set[str]:
+def _free_lengths(plan: TrainingPlan) -> set[str]:
     """The dimensions that other data may give other values, such as a sequence's length."""
     tensors = plan.objective.tensors
     lengths = {var.name for ty in tensors for n in sample_type(ty).lengths for var in n.variables}
@@ -76,7 +76,7 @@ def _free_lengths(plan: Plan) -> set[str]:
     return lengths - bounds - sizes - set(dimensions_of(plan.objective.tree)) - set(plan.given)
 
 
-def _free_batch_size(plan: Plan) -> str | None:
+def _free_batch_size(plan: TrainingPlan) -> str | None:
     """The dimension that is the size of a batch, if nothing else depends on it."""
     objective = plan.objective
     match list({axis.length for axis in objective.batch_axes}):

@@ -9,7 +9,7 @@ import presk
 from presk.analysis.explain.provenance.table import STAGES
 from presk.analysis.explain.record import as_record
 from presk.analysis.explain.report import explain
-from presk.analysis.explain.request import Request
+from presk.analysis.explain.request import ExplainRequest
 from presk.api.explanation import explain_call
 from presk.backends.cpu.native import kernels_of
 from presk.language.notation.records import embedded
@@ -104,7 +104,7 @@ def test_each_example_traces_both_ways(example, gradient, opt):
 @pytest.mark.parametrize("seed", [*range(4), *range(203, 207)])
 def test_random_programs_trace_both_ways(seed):
     case = case_of(seed)
-    request = Request(
+    request = ExplainRequest(
         case.checked, case.pipeline("native"), case.dims, lambda: case.args, exact=False
     )
     assert_whole(explain(request))

@@ -159,7 +159,7 @@ def test_later_rows_use_a_candidate_only_if_the_whole_call_gains(monkeypatch, is
     default = calls.Workload.of(Source.of(SMALL["softmax"], F32).pipeline(), inputs, {})
     chosen, (row,) = candidates.tuned(default, inputs)
     assert ("passes=2" in row.note, "use it" in row.note) == (True, is_faster)
-    assert list(chosen.pipeline.stated) == [row.kernel] * is_faster
+    assert list(chosen.pipeline.planned) == [row.kernel] * is_faster
     assert chosen().tobytes() == default().tobytes()
 
 

@@ -201,8 +201,8 @@ def test_names_spans_and_origins_are_kept():
     assert [let.var.id for let in better["f"].body] == [5, 6, 7]
     for let, name, rule in [(bent, "bent", ""), (both, "both", "factor-add")]:
         assert (let.var.name, let.span) == (name, before[name].span)
-        assert (let.origin.id, let.origin.how) == (before[name].var.id, "rewrite")
-        assert let.origin.rule == rule
+        assert (let.derivation.id, let.derivation.how) == (before[name].var.id, "rewrite")
+        assert let.derivation.rule == rule
     assert report.summary() == "opt: 1 of 1 functions cheaper, lets 5 → 3, cost 6.00 → 4.00"
     assert report.text().splitlines()[1].split()[:4] == ["f", "5", "→", "3"]
 

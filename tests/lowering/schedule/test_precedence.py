@@ -17,7 +17,7 @@ def descendants(vertex):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_short_cuts_agree_with_a_whole_search(seed):
     rng = random.Random(seed)
-    vertices = [Ordered(place=k) for k in range(40)]
+    vertices = [Ordered(turn=k) for k in range(40)]
     for k, vertex in enumerate(vertices[1:], 1):
         for earlier in rng.choices(vertices[max(0, k - 2 - seed) : k], k=rng.randrange(3)):
             earlier.after[vertex] = vertex.before[earlier] = None
@@ -29,4 +29,4 @@ def test_the_short_cuts_agree_with_a_whole_search(seed):
         if not apart:
             a.absorb(b)
             vertices.remove(b)
-            assert all(x.place < y.place for x in vertices for y in x.after)
+            assert all(x.turn < y.turn for x in vertices for y in x.after)

@@ -113,7 +113,9 @@ def kernels(w: Writer) -> Section:
     blocks: list[Block] = []
     for kernel in found.stage("kernel"):
         launched = (step for step in steps if step.kernel == kernel.key)
-        sites = list(dict.fromkeys(x.site for each in launched for x in each.step.places if x.site))
+        sites = list(
+            dict.fromkeys(x.site for each in launched for x in each.step.origins if x.site)
+        )
         more = f" and {len(sites) - SITES_NAMED} more" * (len(sites) > SITES_NAMED)
         named = ", ".join(map(code, sites[:SITES_NAMED])) + more or "the result"
         text = kernel.facts.get("text")

@@ -129,7 +129,7 @@ def differentiation(w: Writer) -> Section:
     functions = [pipeline.differentiated[name] for name in names]
     rows = []
     for fn in functions:
-        counts = Counter(let.origin.how if let.origin else "" for let in fn.body)
+        counts = Counter(let.derivation.how if let.derivation else "" for let in fn.body)
         rows.append((code(fn.name), code(fn.source), counts["copy"], counts["adjoint"]))
     policy = {
         "store": "A `.fwd` keeps the values that its `.bwd` reads.",

@@ -54,7 +54,7 @@ def _nests(w: Writer, total: float) -> Iterator[tuple[object, ...]]:
         {x.site: x.seconds for x in compilation.planning.nests} if compilation.planning else {}
     )
     for site, seconds in compilation.costliest.items():
-        steps = [each for each in compilation.steps if each.step.places[0].site == site]
+        steps = [each for each in compilation.steps if each.step.origins[0].site == site]
         runs = sum({each.launch: each.runs for each in steps}.values())
         kernels = ", ".join(dict.fromkeys(each.kernel for each in steps))
         prediction = duration(predicted[site]) if profile and site in predicted else ""

@@ -10,7 +10,7 @@ from presk.analysis.explain.document.writer import Writer
 from presk.analysis.explain.request import Artifact
 from presk.data.room import amount
 from presk.interop.export.c.model import Model
-from presk.interop.export.c.program import Request, export_c
+from presk.interop.export.c.program import CExportOptions, export_c
 from presk.interop.export.directory import write_export
 from presk.language.notation.markdown import code
 from presk.lowering.schedule.ir import Effect, Kernel, Pack, Product
@@ -35,10 +35,10 @@ def _contraction(w: Writer, model: Model) -> Iterator[Block]:
     for each in w.compilation.steps:
         routine, functions = each.step.routine, found.trace(f"launch:{each.key}").stage("c")
         sums = isinstance(routine, Kernel) and routine.effect is Effect.DOT
-        is_stated = each.step.layout is not None and each.step.layout.form is not None
-        is_product = isinstance(routine, Product) or (is_stated and not isinstance(routine, Pack))
+        is_planned = each.step.layout is not None and each.step.layout.form is not None
+        is_product = isinstance(routine, Product) or (is_planned and not isinstance(routine, Pack))
         if functions and (sums or is_product):
-            site = each.step.places[0].site
+            site = each.step.origins[0].site
             function = functions[0].key
             yield Prose(f"The first contraction, {code(site)}, runs in {code(function)}.")
             yield Code(f"void {function}{bodies[function]}", "c")
@@ -66,7 +66,7 @@ def _exported(w: Writer, target: str) -> Iterator[Block | None]:
 
 def _rewritten_c(w: Writer, root: Path) -> Block:
     asked = w.request
-    request = Request(seed=asked.seed, checkpoint=asked.weights, exact=asked.exact)
+    request = CExportOptions(seed=asked.seed, checkpoint=asked.weights, exact=asked.exact)
     with asked.stages("Exporting C") as progress:
         made = export_c(
             asked.checked, w.compilation.pipeline, asked.dims, asked.arguments, request, progress

@@ -91,18 +91,18 @@ def call_shares(recording: Recording, dims: Mapping[str, int], peak: int) -> tup
     running: dict[Path, set[int]] = {(): set()}
     runs: dict[Path, int] = {}
     for number, (launch, loops) in enumerate(launches(recording.program.body)):
-        for place in launch.places:
+        for origin in launch.origins:
             counts, count = (loop for loop in loops if loop.has_layers), 1
-            for depth, label in enumerate(place.path, 1):
+            for depth, label in enumerate(origin.path, 1):
                 if label.endswith(FOLD) and (loop := next(counts, None)):
                     count *= evaluate(loop.count, dims)
-                runs[place.path[:depth]] = max(count, runs.get(place.path[:depth], 1))
-            for path in _prefixes(place.path):
+                runs[origin.path[:depth]] = max(count, runs.get(origin.path[:depth], 1))
+            for path in _prefixes(origin.path):
                 running.setdefault(path, set()).add(number)
 
     made: dict[Path, list[tuple[Path, int, int, int]]] = {}
     for buffer, (first, last) in recording.lives.items():
-        maker, size = buffer.place.path, evaluate(buffer.bytes, dims)
+        maker, size = buffer.origin.path, evaluate(buffer.bytes, dims)
         for path in _prefixes(maker):
             running.setdefault(path, set()).add(first)
             made.setdefault(path, []).append((maker, size, first, last))

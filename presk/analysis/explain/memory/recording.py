@@ -39,8 +39,8 @@ class Recording:
     def operations(self) -> tuple[Operation, ...]:
         found = []
         for number, (launch, loops) in enumerate(launches(self.program.body)):
-            place, runs = launch.steps[-1].places[0], runs_of(loops)
-            found.append(Operation(number, place.site, dotted(place.path), runs))
+            origin, runs = launch.steps[-1].origins[0], runs_of(loops)
+            found.append(Operation(number, origin.site, dotted(origin.path), runs))
         return tuple(found)
 
     @cached_property

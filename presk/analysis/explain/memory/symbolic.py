@@ -40,7 +40,7 @@ def symbolic(pipeline: Pipeline, dims: Mapping[str, int]) -> dict[str, Any] | No
             for at, size in candidates(recording)
         ],
         "bufs": [
-            {"poly": poly(x.bytes), "first": first, "last": last, "call": dotted(x.place.path)}
+            {"poly": poly(x.bytes), "first": first, "last": last, "call": dotted(x.origin.path)}
             for x, (first, last) in recording.lives.items()
         ],
     }

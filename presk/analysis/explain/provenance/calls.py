@@ -20,8 +20,8 @@ def add_call_costs(
 ) -> None:
     seconds: dict[tuple[str, str], float] = {}
     for each in (each for each in steps if each.seconds is not None):
-        place = each.step.places[0]
-        key = f"{network.stage}:{place.site}", unnumbered(dotted(place.path))
+        origin = each.step.origins[0]
+        key = f"{network.stage}:{origin.site}", unnumbered(dotted(origin.path))
         seconds[key] = seconds.get(key, 0.0) + (each.seconds or 0.0)
     shares: dict[str, int] = {}
     for call in memory.calls:

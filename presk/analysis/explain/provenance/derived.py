@@ -54,13 +54,13 @@ def _source(table: Table, core: Core, fn: Function) -> str:
 
 
 def _link(table: Table, name: str, fn: Function, let: Let, source: str) -> None:
-    origin = let.origin
-    parent = table.first(origin.site, "core") if origin else None
-    if origin is None or parent is None:
+    derivation = let.derivation
+    parent = table.first(derivation.site, "core") if derivation else None
+    if derivation is None or parent is None:
         table.link(name, [source], "generated")
-    elif origin.how == "adjoint":
-        table.link(name, [parent], "adjoint", rule=origin.rule)
-        table.amend(name, facts={"role": "adjoint", "rule": origin.rule})
+    elif derivation.how == "adjoint":
+        table.link(name, [parent], "adjoint", rule=derivation.rule)
+        table.amend(name, facts={"role": "adjoint", "rule": derivation.rule})
     else:
         is_kept = isinstance(let.op, Project) and let.args[0] in fn.params[-2:-1]
         role = "residual" if is_kept and fn.name.endswith(".bwd") else "copy"
@@ -80,10 +80,10 @@ def add_rewritten(table: Table, pipeline: Pipeline) -> None:
             name = table.add(binding_element("opt", fn, param, None, ARGUMENT))
             table.link(name, [f"ad:{site_name(fn.name, old.id)}"], "same")
         for let in fn.body:
-            assert let.origin
+            assert let.derivation
             name = table.add(binding_element("opt", fn, let.var, let, ending(let)))
-            parent = table.first(let.origin.site, "precision", "ad") or f"ad:fn {fn.name}"
-            if rule := let.origin.rule:
+            parent = table.first(let.derivation.site, "precision", "ad") or f"ad:fn {fn.name}"
+            if rule := let.derivation.rule:
                 table.amend(name, summary=f"Made by the rule `{rule}`.", facts={"rule": rule})
                 table.link(name, [parent], "rewrite", rule=rule)
             else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from presk.analysis.explain.memory.recording import Recording, dotted
 from presk.analysis.explain.network.cards import scaled
-from presk.analysis.explain.provenance.fusion import Fused
+from presk.analysis.explain.provenance.rounding_groups import Grouped
 from presk.analysis.explain.provenance.table import Element, Table, stated
 from presk.analysis.lab.bench.profile import Profile
 from presk.backends.cpu.blocking import Blocking, blocking
@@ -62,14 +62,14 @@ class Launched:
 
     @property
     def path(self) -> str:
-        return dotted(self.step.places[0].path)
+        return dotted(self.step.origins[0].path)
 
 
 def add_launches(
     table: Table,
     pipeline: Pipeline,
     dims: Mapping[str, int],
-    nests: Sequence[Fused],
+    nests: Sequence[Grouped],
     measured: Profile | None,
 ) -> list[Launched]:
     program = pipeline.host(dims)
@@ -90,7 +90,7 @@ def add_launches(
             found.append(each := Launched(number, position, launch, step, kernel, runs, seconds))
             name = table.add(_element(each, _layout(launch, cut, dims), recording, dims))
             # A step with no site copies an argument to the result.
-            sites = list(dict.fromkeys(place.site or result for place in step.places))
+            sites = list(dict.fromkeys(origin.site or result for origin in step.origins))
             stages = ("layout", "fusion", "opt" if pipeline.options.opt else "ad")
             table.link(name, filter(None, (table.first(site, *stages) for site in sites)), "launch")
             table.link(f"kernel:{kernel}", [name], "runs")
@@ -168,7 +168,7 @@ def _account_for(
     table: Table,
     pipeline: Pipeline,
     dims: Mapping[str, int],
-    nests: Sequence[Fused],
+    nests: Sequence[Grouped],
     steps_of: Mapping[str, Sequence[str]],
 ) -> None:
     """The graph says what became of a nest, or of a part of one, that no step names."""
@@ -180,11 +180,11 @@ def _account_for(
         assert name
         # The graph makes equal computations one node, which keeps the place of the first.
         twins = dict.fromkeys(
-            node.place.site
+            node.origin.site
             for member, op in zip(nest.members, nest.steps, strict=True)
             for node in traced.values.get(member, ())
-            if node in read and node.kind not in NO_KERNEL and node.place.op == op
-            if node.place.site != nest.site and node.place.site in steps_of
+            if node in read and node.kind not in NO_KERNEL and node.origin.op == op
+            if node.origin.site != nest.site and node.origin.site in steps_of
         )
         for twin in twins:
             for step in steps_of[twin]:

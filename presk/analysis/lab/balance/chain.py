@@ -12,8 +12,8 @@ import numpy as np
 from cython_kernels import balance, host
 from presk.analysis.lab.balance.layer import KERNELS, Product, Split
 from presk.backends.cpu import toolchain
+from presk.backends.cpu.packed import Matrices
 from presk.backends.cpu.packing import Packing
-from presk.backends.cpu.resting import Matrices
 from presk.backends.memory import PAGE
 from presk.lowering.graph.elements import Array
 from presk.lowering.realize.realization import Quant

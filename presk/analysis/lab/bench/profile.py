@@ -15,7 +15,7 @@ from presk.backends.cpu.program import Launch, Slot, Step, launches, runs_of
 from presk.backends.machine import Machine
 from presk.diag import PreskError
 from presk.lowering.graph.elements import Array
-from presk.lowering.graph.graph import Place
+from presk.lowering.graph.graph import Origin
 from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Kernel, Product
 from presk.running.pipeline import Executable
@@ -37,7 +37,7 @@ class StepTime:
     seconds: float
     work: int
     bytes: int
-    places: tuple[Place, ...]
+    origins: tuple[Origin, ...]
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def _step_time(
         kind = "product" if isinstance(step.routine, Product) else "pack"
     touched = sum(_touched(slot, extents, outer, dims) for slot in step.slots)
     work = evaluate(step.work, dims)
-    return StepTime(kind, extents, seconds, runs * work, runs * touched, step.places)
+    return StepTime(kind, extents, seconds, runs * work, runs * touched, step.origins)
 
 
 def _touched(
@@ -159,6 +159,6 @@ def _touched(
 def _line(step: StepTime) -> str:
     giga = 1e9 * max(step.seconds, NANOSECOND)
     rates = f"{step.work / giga:7.1f} Gop/s {step.bytes / giga:6.1f} GB/s"
-    where = ".".join(step.places[0].path) + " " + step.places[0].site if step.places else ""
-    ops = ",".join(dict.fromkeys(place.op for place in step.places))
+    where = ".".join(step.origins[0].path) + " " + step.origins[0].site if step.origins else ""
+    ops = ",".join(dict.fromkeys(origin.op for origin in step.origins))
     return f"{1e3 * step.seconds:14.3f} ms {rates}  {step.kind} {list(step.extents)}  {where} {ops}"

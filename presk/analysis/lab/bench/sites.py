@@ -8,7 +8,7 @@ from typing import Any
 
 from presk.analysis.lab.bench.clock import seconds_of
 from presk.analysis.lab.bench.profile import Profile, StepTime, profile
-from presk.lowering.graph.graph import Place
+from presk.lowering.graph.graph import Origin
 from presk.running.call.compiler import Compiled
 
 
@@ -46,11 +46,11 @@ def timing(compiled: Compiled, args: Sequence[Any], dims: Mapping[str, int], rep
 
 def by_site(measured: Profile) -> tuple[SiteTime, ...]:
     """In the order in which they first run."""
-    found: dict[tuple[tuple[str, ...], str], list[tuple[int, Place, StepTime]]] = {}
+    found: dict[tuple[tuple[str, ...], str], list[tuple[int, Origin, StepTime]]] = {}
     for number, launch in enumerate(measured.launches):
         for step in launch.steps:
-            place = step.places[0]
-            found.setdefault((place.path, place.site), []).append((number, place, step))
+            origin = step.origins[0]
+            found.setdefault((origin.path, origin.site), []).append((number, origin, step))
     return tuple(
         SiteTime(
             labels=labels,

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-from presk.analysis.lab.tune.day import Line, Recorded, decisions
 from presk.analysis.lab.tune.statistics import spearman
+from presk.analysis.lab.tune.sweeps import Line, Recorded, decisions
 from presk.diag import Code, PreskError
 
 CONTRACTIONS = ("ein", "dot", "dot_vjp_l", "dot_vjp_r", "matmul")

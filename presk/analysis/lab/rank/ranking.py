@@ -12,7 +12,7 @@ from presk.analysis.lab.rank import statements
 from presk.analysis.lab.rank.nests import CLASSES, MOST_ALIKE, RankedNest, Tally, join, subject_of
 from presk.analysis.lab.rank.statements import Statement
 from presk.analysis.lab.tune.commits import require_descent
-from presk.analysis.lab.tune.day import Recorded, read_day
+from presk.analysis.lab.tune.sweeps import Recorded, read_sweeps
 from presk.data.files import StrPath
 from presk.diag import PreskError
 
@@ -59,8 +59,8 @@ def rank(
     """A subject that is not given is the usual one, or if the days lack that, their slowest."""
     for day in (day1, day2) if frozen is not None else ():
         require_descent(Path(day), str(frozen))
-    first, second = read_day(day1), read_day(day2)
-    checks = () if check is None else read_day(check)
+    first, second = read_sweeps(day1), read_sweeps(day2)
+    checks = () if check is None else read_sweeps(check)
     nests = tuple(join(first, second))
 
     by_time = sorted(nests, key=lambda x: (x.first.entry == gemm, -x.best.seconds))

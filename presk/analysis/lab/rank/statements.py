@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from presk.analysis.lab.rank.nests import Point, RankedNest, subject_of
-from presk.analysis.lab.tune.day import Recorded, Sweep
+from presk.analysis.lab.tune.sweeps import Recorded, Sweep
 
 LEAST_PAIRS, LEAST_ACCURACY = 1000, 0.9
 LEAST_SAVING = 1000

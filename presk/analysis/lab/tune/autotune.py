@@ -14,14 +14,14 @@ import msgspec
 import numpy as np
 
 from presk.analysis.lab.bench.clock import seconds_of
-from presk.analysis.lab.tune import choice, commits, day
-from presk.analysis.lab.tune.day import Line, Outcome, Recorded, Sweep, Trial
+from presk.analysis.lab.tune import choice, commits, sweeps
 from presk.analysis.lab.tune.journal import Journal, journal_in
 from presk.analysis.lab.tune.machine import Machine, machine_name, this_machine
 from presk.analysis.lab.tune.pricing import Pricer, selected
 from presk.analysis.lab.tune.profile import Profile
 from presk.analysis.lab.tune.selection import Settings
-from presk.analysis.lab.tune.sweep import UNPLANNED, Job, Sweeper
+from presk.analysis.lab.tune.sweeper import UNPLANNED, Job, Sweeper
+from presk.analysis.lab.tune.sweeps import Line, Outcome, Recorded, Sweep, Trial
 from presk.analysis.lab.tune.trials import Trials
 from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.plan_file import as_json, read_plan
@@ -95,7 +95,7 @@ def autotune(
         kept = [line for line in lines if line.key != UNPLANNED]
         plan, outcomes, trial = _plan(sweeper, nests, lines, name)
         sweep = _summary(sweeper, kept, identity, outcomes, trial)
-        recorded = _write(Recorded(folder, sweep, day.by_file(kept)), plan)
+        recorded = _write(Recorded(folder, sweep, sweeps.by_file(kept)), plan)
     return Tuning(recorded, plan)
 
 
@@ -103,15 +103,15 @@ def _write(recorded: Recorded, plan: Plan | None) -> Recorded:
     """Returns the sweep as it is written, with the digest by which it knows its own plan."""
     folder, text = recorded.folder, plan and documents.json_bytes(as_json(plan))
     for file, lines in recorded.files.items():
-        day.write_lines(lines, folder / file)
+        sweeps.write_lines(lines, folder / file)
     sweep = recorded.sweep
     if text:
-        day.spare_other_plan(folder)
-        sweep = msgspec.structs.replace(sweep, plan_digest=day.plan_digest(text))
+        sweeps.spare_other_plan(folder)
+        sweep = msgspec.structs.replace(sweep, plan_digest=sweeps.plan_digest(text))
     with together(folder):
-        documents.write_document(sweep, documents.SWEEP, folder / day.SWEEP)
+        documents.write_document(sweep, documents.SWEEP, folder / sweeps.SWEEP)
         if text:
-            with atomic_write(folder / day.PLAN) as plan_file:
+            with atomic_write(folder / sweeps.PLAN) as plan_file:
                 plan_file.write(text)
     return replace(recorded, sweep=sweep)
 
@@ -147,7 +147,7 @@ def _identity(job: Job, settings: Settings, machine: Machine, profile: Profile |
 
 
 def _finished(recorded: Recorded) -> Tuning:
-    path, sweep = recorded.folder / day.PLAN, recorded.sweep
+    path, sweep = recorded.folder / sweeps.PLAN, recorded.sweep
     has_plan = (sweep.plan_digest or sweep.outcomes) and os.path.exists(path)
     return Tuning(recorded, read_plan(path) if has_plan else None)
 

@@ -15,7 +15,7 @@ from presk.analysis.lab.tune.machine import this_machine
 from presk.analysis.lab.tune.model import COMBINES, LOAD_TERMS
 from presk.analysis.lab.tune.profile import Profile, read_profile, write_profile
 from presk.analysis.lab.tune.roofline import Timed, time_launches, with_rooflines
-from presk.analysis.lab.tune.sweep import Job
+from presk.analysis.lab.tune.sweeper import Job
 from presk.data.files import StrPath
 from presk.data.inputs import release
 from presk.data.listeners import Progress, ignore

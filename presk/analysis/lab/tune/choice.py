@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout
 from presk.backends.cpu.layout.plan import NestKind, Plan
+from presk.backends.cpu.layout.planned import keeps_fusions
 from presk.backends.cpu.layout.rules import completed
-from presk.backends.cpu.layout.stated import keeps_merges
 from presk.lowering.realize.realization import Realization
-from presk.running.call.nests import Merge, Nest
+from presk.running.call.nests import Fusion, Nest
 
 _PRODUCTS = (NestKind.CONTRACTION, NestKind.PRODUCT)
 
@@ -52,18 +52,18 @@ def common_offers(times: Sequence[tuple[Nest, Mapping[Layout, float]]]) -> list[
     return sorted(offers, key=lambda offer: offer.seconds)
 
 
-def merging_offers(offers: Iterable[Offer]) -> list[Offer]:
+def fusing_offers(offers: Iterable[Offer]) -> list[Offer]:
     """Those that can keep a nest's merges, if the executor is left to find their best split."""
     found: dict[Layout, Offer] = {}
     for offer in offers:
-        if keeps_merges(layout := replace(offer.layout, split=None)):
+        if keeps_fusions(layout := replace(offer.layout, split=None)):
             found.setdefault(layout, Offer(layout, offer.seconds))
     return list(found.values())
 
 
 def with_epilogue(layout: Layout, nests: Sequence[Nest], vector_bytes: int) -> Layout:
     """A product that becomes a launch of its own takes along the `add` that alone reads it."""
-    if keeps_merges(layout) or not all(nest.takes_epilogue for nest in nests):
+    if keeps_fusions(layout) or not all(nest.takes_epilogue for nest in nests):
         return layout
     extended = replace(layout, epilogue=True)
     try:
@@ -74,11 +74,11 @@ def with_epilogue(layout: Layout, nests: Sequence[Nest], vector_bytes: int) -> L
     return extended
 
 
-def given_up(site: str, merge: Merge) -> str:
+def given_up(site: str, fusion: Fusion) -> str:
     """What stating a layout costs a nest, as words that follow "it gives up"."""
-    others = [name for name in dict.fromkeys(merge.sites) if name != site]
+    others = [name for name in dict.fromkeys(fusion.sites) if name != site]
     listed = ", ".join(others[:2]) + (f" and {len(others) - 2} more" if others[2:] else "")
-    parts = [f"its merge with {listed}"] * bool(others) + ["causal skipping"] * merge.clipped
+    parts = [f"its merge with {listed}"] * bool(others) + ["causal skipping"] * fusion.clipped
     return ", and ".join(parts) or "its merge"
 
 

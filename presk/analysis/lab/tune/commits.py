@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
-from presk.analysis.lab.tune.day import STAMPS, SWEEP, folders_of
+from presk.analysis.lab.tune.sweeps import STAMPS, SWEEP, folders_of
 from presk.data.files import atomic_write
 from presk.data.inputs import release
 from presk.diag import Code, PreskError

@@ -15,7 +15,7 @@ from typing import BinaryIO
 import msgspec
 from msgspec import Struct
 
-from presk.analysis.lab.tune.day import (
+from presk.analysis.lab.tune.sweeps import (
     JOURNAL,
     PLAN,
     SWEEP,

@@ -21,7 +21,7 @@ from presk.backends.cpu.layout.space import space as space_of
 from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
 from presk.running.call.durations import duration
-from presk.running.call.nests import Merge, Nest, merges_of, nests_of
+from presk.running.call.nests import Fusion, Nest, fusions_of, nests_of
 from presk.running.call.numbers import one_of
 from presk.running.pipeline import Pipeline
 
@@ -118,7 +118,7 @@ def plan(
     which, machine = one_of(space, "the space", SPACES), this_machine(pipeline.options.threads)
     pricer, start = Pricer(profile, machine), perf_counter()
     model, launched = pricer.model, nests_of(pipeline, dims)
-    wanted, merges = selected(launched, site_names(nests)), merges_of(pipeline, dims)
+    wanted, fusions = selected(launched, site_names(nests)), fusions_of(pipeline, dims)
     captured = perf_counter()
 
     sites: dict[str, list[tuple[Nest, ShapePlan]]] = {}
@@ -140,7 +140,7 @@ def plan(
             layout = choice.with_epilogue(offers[0].layout, own, machine.vector_bytes)
             chosen = Choice(site, layout, "it is the model's pick")
         else:
-            chosen = _Weighing(pricer, launched, own, merges.get(site)).choose(offers)
+            chosen = _Weighing(pricer, launched, own, fusions.get(site)).choose(offers)
         plans = tuple(shape for _, shape in shapes)
         found.append(NestPlan(site, own[0].op, str(own[0].dtype), plans, offers[0], chosen))
     if not found:
@@ -158,12 +158,12 @@ class _Weighing:
     pricer: Pricer
     launched: Sequence[Nest]
     own: Sequence[Nest]
-    merge: Merge | None
+    fusion: Fusion | None
 
     def choose(self, offers: Sequence[Offer]) -> Choice:
         site, width = self.own[0].site, self.pricer.running.vector_bytes
-        default, merging = choice.unplanned(self.own[0], width), choice.merging_offers(offers)
-        usual = next((x.seconds for x in merging if x.layout == default), None)
+        default, fusing = choice.unplanned(self.own[0], width), choice.fusing_offers(offers)
+        usual = next((x.seconds for x in fusing if x.layout == default), None)
         if usual is None:
             return Choice(
                 site, None, "the profile does not price the form that it has without a plan"
@@ -173,32 +173,34 @@ class _Weighing:
         if gain > loss + margin:
             layout = choice.with_epilogue(offers[0].layout, self.own, width)
             reason = f"it is predicted to gain {duration(gain)} a call"
-            if self.merge:
-                reason += f", more than the {duration(loss)} of {choice.given_up(site, self.merge)}"
+            if self.fusion:
+                reason += (
+                    f", more than the {duration(loss)} of {choice.given_up(site, self.fusion)}"
+                )
             return Choice(site, layout, reason)
         # A clipped launch runs other lengths than those that were priced.
-        if (kept := usual - merging[0].seconds) > margin and not (
-            self.merge and self.merge.clipped
+        if (kept := usual - fusing[0].seconds) > margin and not (
+            self.fusion and self.fusion.clipped
         ):
             reason = f"it is predicted to gain {duration(kept)} a call, and keeps its merges"
-            return Choice(site, merging[0].layout, reason)
-        if self.merge:
+            return Choice(site, fusing[0].layout, reason)
+        if self.fusion:
             found = f"{duration(gain)} ± {duration(margin)} a call" if gain > 0 else "nothing"
-            lost = f"{choice.given_up(site, self.merge)}, worth {duration(loss)}"
+            lost = f"{choice.given_up(site, self.fusion)}, worth {duration(loss)}"
             return Choice(site, None, f"its best layout would gain {found}, and give up {lost}")
         reason = "no layout beats the default by more than the model's uncertainty"
         return Choice(site, default if default.form else None, reason)
 
     def _forfeit(self) -> float:
         """The bytes that would go through memory, two more launches, and the masked half."""
-        if self.merge is None:
+        if self.fusion is None:
             return 0.0
         model, width = self.pricer.model, self.pricer.running.vector_bytes
         launches = 2 * sum(nest.launches for nest in self.own)
-        loss = self.merge.bytes / min(model.beta_l3, model.beta_mem)
+        loss = self.fusion.bytes / min(model.beta_l3, model.beta_mem)
         loss += launches * (model.launch + model.spawn)
-        for nest in self.launched if self.merge.clipped else ():
-            if nest.site in (self.own[0].site, *self.merge.sites):
+        for nest in self.launched if self.fusion.clipped else ():
+            if nest.site in (self.own[0].site, *self.fusion.sites):
                 priced = self.pricer.priced(nest, [choice.unplanned(nest, width)])
                 loss += sum(nest.launches * point.seconds / 2 for point in priced)
         return loss

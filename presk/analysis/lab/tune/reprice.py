@@ -12,12 +12,12 @@ from time import perf_counter
 
 import msgspec
 
-from presk.analysis.lab.tune import day as days
-from presk.analysis.lab.tune.day import Line, Recorded, Sweep
+from presk.analysis.lab.tune import sweeps
 from presk.analysis.lab.tune.machine import this_machine
 from presk.analysis.lab.tune.model import seconds_of
 from presk.analysis.lab.tune.pricing import Pricer
 from presk.analysis.lab.tune.profile import Profile
+from presk.analysis.lab.tune.sweeps import Line, Recorded, Sweep
 from presk.backends.cpu.layout.decisions import IllFormedError
 from presk.backends.cpu.layout.plan_file import read_layout
 from presk.backends.cpu.layout.rules import check_lengths, completed
@@ -62,23 +62,23 @@ def reprice(
     source, target = Path(day), Path(out)
     if target.resolve().is_relative_to(source.resolve()):
         raise PreskError(None, "--out must lie outside --day, whose measurements it would spoil")
-    recorded = days.read_day(day)
-    sweeps = [each for each in recorded if each.sweep.entry == entry]
-    if not sweeps:
+    recorded = sweeps.read_sweeps(day)
+    wanted = [each for each in recorded if each.sweep.entry == entry]
+    if not wanted:
         entries = ", ".join(dict.fromkeys(each.sweep.entry for each in recorded))
         raise PreskError(None, f"{source} has no sweep of `{entry}`, only of {entries}")
 
     files: dict[Path, bytes] = {}
     found = {}
-    for done, each in enumerate(sweeps, 1):
+    for done, each in enumerate(wanted, 1):
         folder = target / each.folder.relative_to(source)
         _require_free(folder, each.sweep)
         own, found[folder] = _sweep(each, reopen, profile, name)
         for above in (each.folder, *each.folder.parents):
-            if above.is_relative_to(source) and (path := above / days.STAMPS).exists():
+            if above.is_relative_to(source) and (path := above / sweeps.STAMPS).exists():
                 files[target / path.relative_to(source)] = read_bytes(path)
         files |= {folder / file: content for file, content in own.items()}
-        progress(done / len(sweeps))
+        progress(done / len(wanted))
     with together(target):
         for path, content in files.items():
             with atomic_write(path) as file:
@@ -88,14 +88,14 @@ def reprice(
 
 def _require_free(folder: Path, sweep: Sweep) -> None:
     """An earlier repricing of the same sweep may be written over, but no measurement."""
-    if os.path.exists(path := folder / days.SWEEP):
+    if os.path.exists(path := folder / sweeps.SWEEP):
         there = read_json(path, Code.E9004)
         names = ("entry", "config", "identity")
         release(path)
         is_repriced = isinstance(there, dict) and "repriced" in there
         if is_repriced and all(there.get(name, "") == getattr(sweep, name) for name in names):
             return
-    elif not os.path.exists(folder / days.JOURNAL):
+    elif not os.path.exists(folder / sweeps.JOURNAL):
         return
     raise PreskError(None, f"{folder} holds another sweep, which --out would write over")
 
@@ -124,12 +124,12 @@ def _sweep(
 
     files = {}
     for file, lines in recorded.files.items():
-        texts = days.texts_of(recorded.folder / file).values()
+        texts = sweeps.texts_of(recorded.folder / file).values()
         files[file] = "".join(map(priced, lines, texts)).encode()
     seconds = captured - start, perf_counter() - captured
     found = Repriced(name, pricer.model.u, recorded.sweep.points, changed, *seconds)
-    summary = read_json_text(recorded.folder / days.SWEEP, Code.E9004)
-    files[days.SWEEP] = with_members(summary, {"u": found.u, "repriced": found}).encode()
+    summary = read_json_text(recorded.folder / sweeps.SWEEP, Code.E9004)
+    files[sweeps.SWEEP] = with_members(summary, {"u": found.u, "repriced": found}).encode()
     return files, found
 
 

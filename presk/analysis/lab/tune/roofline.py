@@ -108,8 +108,8 @@ def with_rooflines(
 
 def _name(launch: LaunchTime) -> str:
     """The primitives that a launch computes, as in `dot+add+gelu`."""
-    places = dict.fromkeys(place for step in launch.steps for place in step.places)
-    return "+".join(place.op for place in places) or "copy"
+    origins = dict.fromkeys(origin for step in launch.steps for origin in step.origins)
+    return "+".join(origin.op for origin in origins) or "copy"
 
 
 def _signature(launch: LaunchTime) -> str:

@@ -14,7 +14,7 @@ from presk.analysis.lab.tune.costs import costs
 from presk.analysis.lab.tune.counting import Counter
 from presk.analysis.lab.tune.machine import Machine, this_machine
 from presk.analysis.lab.tune.model import DEFAULT_RULES, Model, Rules, Sample
-from presk.analysis.lab.tune.sweep import Job
+from presk.analysis.lab.tune.sweeper import Job
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout
 from presk.backends.cpu.layout.plan import NestKind
 from presk.backends.cpu.layout.plan_file import layout_of_key

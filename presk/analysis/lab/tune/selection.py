@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from presk.analysis.lab.tune.day import Sampling
 from presk.analysis.lab.tune.planner import SPACES
 from presk.analysis.lab.tune.pricing import Priced, site_names
+from presk.analysis.lab.tune.sweeps import Sampling
 from presk.backends.cpu.layout.decisions import Layout
 from presk.diag import PreskError
 from presk.running.call.numbers import natural, one_of, seed_of

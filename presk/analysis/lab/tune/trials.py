@@ -13,13 +13,13 @@ from presk.analysis.lab.bench.calls import Workload
 from presk.analysis.lab.bench.clock import Times, seconds_of
 from presk.analysis.lab.tune import choice
 from presk.analysis.lab.tune.choice import Choice, Offer
-from presk.analysis.lab.tune.day import Line, Trial
-from presk.analysis.lab.tune.sweep import UNPLANNED, Job
+from presk.analysis.lab.tune.sweeper import UNPLANNED, Job
+from presk.analysis.lab.tune.sweeps import Line, Trial
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout
 from presk.backends.cpu.layout.plan_file import read_layout
 from presk.backends.cpu.layout.rules import check_lengths
 from presk.running.call.durations import duration
-from presk.running.call.nests import Merge, Nest, merges_of
+from presk.running.call.nests import Fusion, Nest, fusions_of
 from presk.running.pipeline import Pipeline
 
 # A smaller share of a call cannot be told from noise, so no merge is risked for it.
@@ -50,7 +50,7 @@ class _Race:
 class Trials:
     def __init__(self, job: Job, nests: Sequence[Nest], lines: Iterable[Line], width: int) -> None:
         self.job, self.width = job, width
-        self.merges = merges_of(job.pipeline, job.dims)
+        self.fusions = fusions_of(job.pipeline, job.dims)
         self.nests: dict[str, list[Nest]] = {}
         for nest in nests:
             self.nests.setdefault(nest.site, []).append(nest)
@@ -61,7 +61,7 @@ class Trials:
 
     def best_points(self) -> list[Choice]:
         return [
-            self._stated(site, offers[0], "it is the best point")
+            self._planned(site, offers[0], "it is the best point")
             if (offers := self._offers(site))
             else Choice(site, None, _NO_OFFER)
             for site in self.nests
@@ -90,26 +90,26 @@ class Trials:
     def _choice(self, site: str, call: float) -> Choice:
         if not (offers := self._offers(site)):
             return Choice(site, None, _NO_OFFER)
-        gain, merge = self._gain(site), self.merges.get(site)
+        gain, fusion = self._gain(site), self.fusions.get(site)
         default = choice.unplanned(self.nests[site][0], self.width)
         # A split ties the plan to one number of threads, which noise alone should not do.
-        if merge is None and gain > (0 if default.form else self._noise(site)):
-            return self._stated(site, offers[0], f"it gains {duration(gain)} a call")
-        if merge is None:
+        if fusion is None and gain > (0 if default.form else self._noise(site)):
+            return self._planned(site, offers[0], f"it gains {duration(gain)} a call")
+        if fusion is None:
             return Choice(site, default if default.form else None, "no point beats the default")
-        lost = choice.given_up(site, merge)
+        lost = choice.given_up(site, fusion)
         if gain <= max(LEAST_GAIN * call, self._noise(site)):
             found = f"gains {duration(gain)}, within the noise" if gain > 0 else "gains nothing"
             return Choice(site, None, f"its best point {found}, and would give up {lost}")
-        return self._tried(site, offers, merge)
+        return self._tried(site, offers, fusion)
 
-    def _tried(self, site: str, offers: Sequence[Offer], merge: Merge) -> Choice:
-        race = self._race([best := self._stated(site, offers[0], "")])
-        change, lost = race.gains.median, choice.given_up(site, merge)
+    def _tried(self, site: str, offers: Sequence[Offer], fusion: Fusion) -> Choice:
+        race = self._race([best := self._planned(site, offers[0], "")])
+        change, lost = race.gains.median, choice.given_up(site, fusion)
         if race.is_faster:
             return replace(best, reason=f"a call gains {duration(change)}, even without {lost}")
         default = choice.unplanned(self.nests[site][0], self.width)
-        for offer in choice.merging_offers(offers)[:1]:
+        for offer in choice.fusing_offers(offers)[:1]:
             merged = Choice(site, offer.layout, "")
             if offer.layout != default and (other := self._race([merged])).is_faster:
                 reason = f"a call gains {duration(other.gains.median)}, and keeps its merges"
@@ -118,7 +118,7 @@ class Trials:
         alone = f"its best point gains {duration(self._gain(site))} alone"
         return Choice(site, None, f"{alone}, but gives up {lost}, and a call is {outcome}")
 
-    def _stated(self, site: str, offer: Offer, reason: str) -> Choice:
+    def _planned(self, site: str, offer: Offer, reason: str) -> Choice:
         layout = choice.with_epilogue(offer.layout, self.nests[site], self.width)
         return Choice(site, layout, reason)
 

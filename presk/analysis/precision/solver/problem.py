@@ -14,12 +14,12 @@ from presk.analysis.lab.tune.profile import Profile
 from presk.analysis.precision.case import Case, magnitude
 from presk.analysis.precision.envelope import LARGEST, Figures
 from presk.analysis.precision.limits import LIMITS
+from presk.analysis.precision.packed import held_bytes, packing_of
 from presk.analysis.precision.record import sizes_of
-from presk.analysis.precision.resting import held_bytes, packing_of
 from presk.analysis.precision.sensitivity import Sensitivities
 from presk.analysis.precision.solver.settings import Menu, Scheme, Settings
 from presk.analysis.precision.tape import Array
-from presk.backends.cpu.resting import Matrices
+from presk.backends.cpu.packed import Matrices
 from presk.core.ir import site_name
 from presk.data.reals import F64, cast
 from presk.lowering.realize.matrices import GROUP, scale_axes

@@ -12,21 +12,21 @@ from presk.data.listeners import Progress
 # So many steps are each measured. A deeper model needs more, and one run for each is quadratic.
 SINGLE_STEPS = 16
 
-Step = TypeVar("Step")
+Move = TypeVar("Move")
 
 
 def until_within(
-    steps: Iterable[Step],
-    measure: Callable[[Sequence[Step]], float],
+    steps: Iterable[Move],
+    measure: Callable[[Sequence[Move]], float],
     limit: float,
     progress: Progress,
-) -> list[tuple[Step, float | None]]:
+) -> list[tuple[Move, float | None]]:
     """The first steps, up to one that brings the gap within the limit, or else all of them.
 
     Each comes with the gap after it, if that was measured, as it always is after the last.
     Past `SINGLE_STEPS` their number doubles, and the last stretch is then bisected.
     """
-    rest, taken, gaps = iter(steps), list[Step](), dict[int, float]()
+    rest, taken, gaps = iter(steps), list[Move](), dict[int, float]()
 
     def is_within(count: int) -> bool:
         gaps[count] = measure(taken[:count])

@@ -26,7 +26,7 @@ from presk.running.call.compiler import Compiled, Compiler
 from presk.running.pipeline import Backend
 from presk.running.train import adamw
 from presk.running.train.optimizer import storage_format
-from presk.running.train.plan import Plan
+from presk.running.train.plan import TrainingPlan
 from presk.running.train.step import MOMENTS, WEIGHTS, compile_gradient, compile_update
 from presk.types import unflatten
 
@@ -57,11 +57,11 @@ class Outcome:
 
 
 @dataclass(eq=False)
-class Step:
+class TrainingStep:
     """The step after `state`, on the samples from `first` on. The plan's batch is that step's."""
 
     checked: Checked
-    plan: Plan
+    plan: TrainingPlan
     state: State
     first: int
     truth: Truth

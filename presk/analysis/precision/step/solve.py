@@ -11,7 +11,7 @@ from fractions import Fraction
 from presk.analysis.lab.tune.profile import Profile
 from presk.analysis.precision.case import Truth
 from presk.analysis.precision.solver.rounds import until_within
-from presk.analysis.precision.step.measure import Gaps, Step
+from presk.analysis.precision.step.measure import Gaps, TrainingStep
 from presk.analysis.precision.step.units import Grain, Unit, cost, realization_of, units
 from presk.lowering.realize.realization import Format, Realization
 
@@ -62,7 +62,12 @@ def estimate(isolated: Isolated, types: Mapping[str, Format]) -> float:
 
 
 def solve(
-    step: Step, budget: float, grain: Grain, *, verify: bool = True, profile: Profile | None = None
+    step: TrainingStep,
+    budget: float,
+    grain: Grain,
+    *,
+    verify: bool = True,
+    profile: Profile | None = None,
 ) -> StepSolution:
     offered = units(step, grain, profile)
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from presk.analysis.lab.tune.profile import Profile
 from presk.analysis.precision.case import Case
-from presk.analysis.precision.step.measure import Step
+from presk.analysis.precision.step.measure import TrainingStep
 from presk.analysis.precision.structure import Site
 from presk.core.ir import Function, site_name
 from presk.lowering.realize.formats import dtype_of
@@ -49,7 +49,7 @@ def _cost_of(site: Site, format: Format, profile: Profile | None) -> float:
     return profile.roofline(format).seconds(site.elements * site.weight, size) if profile else size
 
 
-def units(step: Step, grain: Grain, profile: Profile | None = None) -> list[Unit]:
+def units(step: TrainingStep, grain: Grain, profile: Profile | None = None) -> list[Unit]:
     """By value, scalars are not offered, nor are the optimizer's weights and moments."""
     values = [each for case in (step.gradient_case, step.update_case) for each in _stored(case)]
     if grain == "value":
@@ -80,7 +80,7 @@ def realization_of(
     return Realization(functions=stated) if grain == "function" else Realization(storage=stated)
 
 
-def cost(step: Step, realization: Realization, profile: Profile | None = None) -> float:
+def cost(step: TrainingStep, realization: Realization, profile: Profile | None = None) -> float:
     """That of the values that the step stores, each site counted once and `paths` aside."""
     total: float = 0
     cases = (step.gradient_case, step.update_case)

@@ -11,7 +11,7 @@ from presk.backends.cpu.layout.rewrites import contraction, nested, vectorised
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import DType
 from presk.lowering.schedule import ir
-from presk.lowering.schedule.ir import Compute, Effect, Kernel, Load, Operand, Step
+from presk.lowering.schedule.ir import Compute, Effect, Kernel, Load, Operand, Stride
 
 # The rows of the prebuilt register tile.
 TILE_ROWS = 6
@@ -31,9 +31,9 @@ class Counted:
 
 
 def _operands(dtypes: Sequence[DType | None], strides: Sequence[Lengths]) -> tuple[Operand, ...]:
-    known = {0: Step.ZERO, 1: Step.ONE}
+    known = {0: Stride.ZERO, 1: Stride.ONE}
     return tuple(
-        Operand(dtype, tuple(known.get(stride, Step.ANY) for stride in own))
+        Operand(dtype, tuple(known.get(stride, Stride.ANY) for stride in own))
         for dtype, own in zip(dtypes, strides, strict=True)
     )
 

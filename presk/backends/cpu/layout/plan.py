@@ -11,7 +11,7 @@ from presk.core.ir import Core, Function, Let, site_name
 from presk.core.ops import Primitive
 from presk.core.ops.contraction import Dot, DotVjpLeft, DotVjpRight, Ein
 from presk.core.ops.reduction import Softmax
-from presk.core.passes.fusion import is_copy
+from presk.core.passes.rounding_groups import is_copy
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import nests
 from presk.types import TensorType, Type
@@ -52,7 +52,7 @@ class Pattern:
 
 
 @dataclass(frozen=True)
-class Stated:
+class Planned:
     """A layout, and the site under which the plan states it."""
 
     site: str
@@ -103,11 +103,11 @@ def _ein_pattern(op: Ein) -> Pattern:
     return Pattern(NestKind.PRODUCT if summed else NestKind.OTHER)
 
 
-def stated_sites(
+def planned_sites(
     core: Core, realization: Realization, layouts: Mapping[str, Layout]
-) -> dict[str, Stated]:
+) -> dict[str, Planned]:
     """The layout of each site that has one, its own or inherited, or the refusal (E7002)."""
-    own: dict[str, Stated] = {}
+    own: dict[str, Planned] = {}
     for site, layout in layouts.items():
         try:
             fn, let = nest_at(core, realization, site)
@@ -119,7 +119,7 @@ def stated_sites(
         except IllFormedError as error:
             raise error.at(site, layout) from None
         stored = nests(core, fn, realization)[let.var.id].format
-        own[name] = Stated(site, pattern, layout, stored is not stored.arithmetic)
+        own[name] = Planned(site, pattern, layout, stored is not stored.arithmetic)
     inherited = {
         site_name(fn.name, let.var.id): own[source]
         for fn in (core.functions.values() if own else ())

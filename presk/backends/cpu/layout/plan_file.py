@@ -41,7 +41,7 @@ class _Layout(Struct, forbid_unknown_fields=True):
     blocks: tuple[_Natural, _Natural, _Natural] | None = None
 
 
-class _Plan(Struct, forbid_unknown_fields=True):
+class _PlanDocument(Struct, forbid_unknown_fields=True):
     """Layouts are read afterwards, so that a message can name their site."""
 
     realization: str | dict[str, Any]
@@ -57,7 +57,7 @@ def read_plan(spec: PlanSpec) -> Plan:
     if isinstance(spec, str | os.PathLike):
         path = spec.removeprefix("@") if isinstance(spec, str) else os.fspath(spec)
         folder, what, value = Path(path).parent, f"the plan in {path}", read_json(path, None)
-    record = validate(opened(value, PLAN, path, None), _Plan, what, None)
+    record = validate(opened(value, PLAN, path, None), _PlanDocument, what, None)
     realization = record.realization
     if isinstance(realization, str) and realization.startswith("@"):
         beside = folder / realization[1:]

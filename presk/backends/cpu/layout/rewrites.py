@@ -32,7 +32,7 @@ from presk.backends.cpu.layout.ir import (
 )
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import DType
-from presk.lowering.schedule.ir import Operand, Step
+from presk.lowering.schedule.ir import Operand, Stride
 
 OUTPUT, LEFT, RIGHT, ADDEND = range(4)
 
@@ -132,7 +132,7 @@ def k_blocked(loops: Loops) -> Loops:
 
     def divided(operand: Operand) -> Operand:
         *steps, last = operand.steps
-        return replace(operand, steps=(*steps, last if last is Step.ZERO else Step.ANY, last))
+        return replace(operand, steps=(*steps, last if last is Stride.ZERO else Stride.ANY, last))
 
     terms = nested([*(loop.axis for loop in summed), len(loops.summed)], summed[-1].body)
     body = nested(kept, [start, *terms, *ending])
@@ -200,7 +200,7 @@ def jammed(loops: Loops, axis: int, count: int) -> Loops:
     shared: set[Var] = set()
     for x in walk(loops.body):
         match x:
-            case Read(var, k) if k != OUTPUT and loops.operands[k].steps[axis] is Step.ZERO:
+            case Read(var, k) if k != OUTPUT and loops.operands[k].steps[axis] is Stride.ZERO:
                 shared.add(var)
             case Apply(var, _, args) if shared.issuperset(args):
                 shared.add(var)

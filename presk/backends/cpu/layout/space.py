@@ -46,9 +46,9 @@ def space(
     counts = [n for n in ((workers,) if which == "small" else (workers // 2, workers)) if n > 1]
     depths = rules.DEPTHS[:2] if which == "small" else rules.DEPTHS
     points = [] if which == "calib" else [point_zero(nest)]
-    for stated in _unsplit(nest, which, nest.width(vector_bytes), packed):
+    for planned in _unsplit(nest, which, nest.width(vector_bytes), packed):
         with suppress(IllFormedError):
-            layout = completed(stated, nest, vector_bytes)
+            layout = completed(planned, nest, vector_bytes)
             check_lengths(layout, nest, workers)
             splits = _legal(layout, nest, (Split(*each) for each in product(depths, counts)))
             points.append(replace(layout, split="none"))

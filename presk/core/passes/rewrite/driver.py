@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from presk.core import ops
-from presk.core.ir import Core, Function, Let, Op, Origin, Var
+from presk.core.ir import Core, Derivation, Function, Let, Op, Var
 from presk.core.ops.base import trailing
 from presk.core.passes.rewrite.egraph import EGraph, Node, Parameter
 from presk.core.passes.rewrite.extract import cheapest
@@ -56,7 +56,7 @@ def _rewrite(
     except InvalidCore:
         result, stop = _as_written(fn), Stop.INVALID
 
-    used = {let.origin.rule for let in result.body if let.origin}
+    used = {let.derivation.rule for let in result.body if let.derivation}
     return result, FunctionReport(
         name=fn.name,
         lets_before=len(fn.body),
@@ -71,7 +71,7 @@ def _rewrite(
 
 def _as_written(fn: Function) -> Function:
     """A binding must not stay marked as a copy of a function that has been renumbered."""
-    body = (replace(let, origin=Origin(fn.name, let.var.id, "rewrite")) for let in fn.body)
+    body = (replace(let, derivation=Derivation(fn.name, let.var.id, "rewrite")) for let in fn.body)
     return replace(fn, body=tuple(body))
 
 
@@ -121,8 +121,8 @@ def _write(
         assert source is not None
         variables[number] = Var(len(params) + len(body), graph.type_of(number), names.get(number))
         args = tuple(variables[arg] for arg in node.args)
-        origin = Origin(fn.name, source.var.id, "rewrite", node.rule)
-        body.append(Let(variables[number], node.op, args, source.span, origin))
+        derivation = Derivation(fn.name, source.var.id, "rewrite", node.rule)
+        body.append(Let(variables[number], node.op, args, source.span, derivation))
     return replace(fn, params=params, body=tuple(body), result=variables[result])
 
 

@@ -14,7 +14,7 @@ from presk.backends.printer.dialect import C_TYPES
 from presk.diag import PreskError
 from presk.interop.export.c.project import runtime_names
 from presk.interop.export.c.stored import Channels
-from presk.interop.export.c.tables import Call, Operand, Sizing, call_of
+from presk.interop.export.c.tables import LaunchFunction, Operand, Sizing, call_of
 from presk.interop.export.c.text import (
     SOURCES,
     Names,
@@ -205,13 +205,15 @@ class HostPrinter:
         return listed(arguments, f"{indent}presk_dequantize(", ");")
 
     def _launch(
-        self, launch: Launch, call: Call, indices: Mapping[str, int], indent: str
+        self, launch: Launch, call: LaunchFunction, indices: Mapping[str, int], indent: str
     ) -> Iterator[str]:
         known = self.unit.launches
         name = self.functions[launch] = known.setdefault(call.function, f"launch_{len(known)}")
         by_path: dict[str, dict[str, None]] = {}
-        for place in launch.places:
-            by_path.setdefault(".".join(place.path), {})[f"{place.site} {place.op}".strip()] = None
+        for origin in launch.origins:
+            by_path.setdefault(".".join(origin.path), {})[f"{origin.site} {origin.op}".strip()] = (
+                None
+            )
         sites = (f"{path}: " * bool(path) + ", ".join(each) for path, each in by_path.items())
         yield "\n" + "\n".join(comment(x or "A copy.", indent) for x in sites)
         numbers = (substituted(variable(x), indices) for x in call.variables)
@@ -229,7 +231,7 @@ class HostPrinter:
         if buffer.home is Home.SCALARS:
             return "scalars"
         if buffer not in self.pointers:
-            ty, name = C_TYPES[buffer.dtype], self.unit.let_names.get(buffer.place.site, "t")
+            ty, name = C_TYPES[buffer.dtype], self.unit.let_names.get(buffer.origin.site, "t")
             start = f"({ty} *)(memory + {self.offsets.get(buffer)})"
             if buffer.home is not Home.ARENA:
                 leaf = buffer.number + len(self.program.inputs) * (buffer.home is Home.OUTPUT)

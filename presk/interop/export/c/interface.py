@@ -132,4 +132,4 @@ def _splits(program: HostProgram) -> Iterator[list[Label]]:
     for launch, _ in launches(program.body):
         for step in launch.steps:
             if isinstance(step.routine, Kernel) and step.routine.effect is Effect.SPLIT_KEY:
-                yield [Label(x.span, "it is split here") for x in step.places[:1] if x.span]
+                yield [Label(x.span, "it is split here") for x in step.origins[:1] if x.span]

@@ -27,7 +27,7 @@ from presk.running.serve.generator import Generator, greedy_copy
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class CExportOptions:
     """`checkpoint` is the file that the first argument comes from."""
 
     seed: int = 0
@@ -48,7 +48,7 @@ def export_c(
     pipeline: Pipeline,
     dims: Mapping[str, int],
     arguments: Callable[[], Sequence[Any]],
-    request: Request,
+    request: CExportOptions,
     progress: Progress = ignore,
 ) -> Exported:
     """`arguments` makes those of the conformance run, once nothing has been refused."""

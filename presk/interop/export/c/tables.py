@@ -37,7 +37,7 @@ class Sizing:
 
 
 @dataclass(frozen=True)
-class Call:
+class LaunchFunction:
     """`function` follows the function's name. It takes a team, the operands, and the `variables`.
 
     Those are free dimensions and the indices of loops. `scratch` is each worker's, in bytes.
@@ -50,7 +50,9 @@ class Call:
     scratch: int
 
 
-def call_of(launch: Launch, sizing: Sizing, threads: int, name: Callable[[Routine], str]) -> Call:
+def call_of(
+    launch: Launch, sizing: Sizing, threads: int, name: Callable[[Routine], str]
+) -> LaunchFunction:
     alone, operands, indices = _alone(launch, sizing)
     routines: dict[Routine, int] = {}
 
@@ -91,7 +93,7 @@ def call_of(launch: Launch, sizing: Sizing, threads: int, name: Callable[[Routin
         "    presk_run_launch(team, table, bases);",
         "}",
     ]
-    return Call("\n".join(lines), tuple(operands), used, table.threads, table.scratch)
+    return LaunchFunction("\n".join(lines), tuple(operands), used, table.threads, table.scratch)
 
 
 def _alone(launch: Launch, sizing: Sizing) -> tuple[HostProgram, list[Operand], list[str]]:

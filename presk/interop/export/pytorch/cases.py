@@ -25,7 +25,7 @@ from presk.running.call.room import require_room
 from presk.running.pipeline import Options, Pipeline
 from presk.running.serve.generator import greedy_copy
 from presk.running.train import adamw, entries
-from presk.running.train.plan import Plan, Settings
+from presk.running.train.plan import Settings, TrainingPlan
 from presk.running.train.trainer import Trainer
 from presk.types import (
     Binding,
@@ -104,7 +104,7 @@ def case_files(
 
 def training_cases(
     checked: Checked, settings: Settings, options: Options, progress: Progress | None
-) -> tuple[Plan, dict[str, str]]:
+) -> tuple[TrainingPlan, dict[str, str]]:
     """A run without dropout: on the reference, and natively in two types."""
     compiler, options = Compiler(checked), replace(options, mode="inference")
     exact = Trainer(compiler, settings, options, ignore)

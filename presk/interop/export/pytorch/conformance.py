@@ -21,7 +21,7 @@ from presk.interop.export.pytorch.sources import template
 from presk.interop.export.pytorch.training import optimizer_parts
 from presk.language.front import terms
 from presk.language.front.blocks import Optimizer
-from presk.running.train.plan import Plan
+from presk.running.train.plan import TrainingPlan
 from presk.types import Element, KeyType, ScalarType
 
 TEST = "test_conformance.py"
@@ -130,7 +130,7 @@ def optimizer_test(printer: Printer, objective: Entry, optimizer: Optimizer) -> 
     return script.text([title], keys=_keys(script), **optimizer_parts(optimizer))
 
 
-def training_test(printer: Printer, plan: Plan) -> str:
+def training_test(printer: Printer, plan: TrainingPlan) -> str:
     script = script_at(printer, plan.objective.entry, plan.dims, "test_training.py")
     title = "On the same batches and from the same start, train.py ends where Presk does."
     return script.text([title], keys=_keys(script))

@@ -47,7 +47,7 @@ _PURPOSES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class TorchExportOptions:
     """`entry` is that of the conformance test, and `options` are for the reference that runs it.
 
     `consts` are those that the program was loaded with. `generator` is the function to serve, if
@@ -76,7 +76,9 @@ class Export:
     summary: str
 
 
-def export_pytorch(checked: Checked, request: Request, progress: Progress | None = None) -> Export:
+def export_pytorch(
+    checked: Checked, request: TorchExportOptions, progress: Progress | None = None
+) -> Export:
     options = replace(
         request.options, backend="interp", realization=Realization(), mode="inference"
     )
@@ -119,7 +121,7 @@ def _steps(entry: str | None) -> int | None:
     return natural(int(count), f"the K of `{_RUN}K`", 1)
 
 
-def _check(checked: Checked, request: Request, trains: bool) -> None:
+def _check(checked: Checked, request: TorchExportOptions, trains: bool) -> None:
     if one_of(request.mode, "the mode", ("readable", "graph")) == "graph":
         name = request.entry or ""
         if not name.strip().endswith(".apply"):
@@ -138,7 +140,7 @@ def _check(checked: Checked, request: Request, trains: bool) -> None:
 
 
 def _training(
-    printer: Printer, request: Request, steps: int | None, progress: Progress | None
+    printer: Printer, request: TorchExportOptions, steps: int | None, progress: Progress | None
 ) -> Files:
     checked = printer.checked
     if steps is not None:
@@ -156,7 +158,9 @@ def _training(
     return {**training_files(printer, plan)}
 
 
-def _conformance(printer: Printer, request: Request, name: str, progress: Progress | None) -> Files:
+def _conformance(
+    printer: Printer, request: TorchExportOptions, name: str, progress: Progress | None
+) -> Files:
     checked, is_graph = printer.checked, request.mode == "graph"
     core, entry, dims = cases.closed_entry(checked, name, request.dims, request.options)
     values = cases.function_cases(

@@ -12,7 +12,7 @@ from presk.interop.export.pytorch.scripts import Script, assignments, leaves_of,
 from presk.interop.export.pytorch.sources import template
 from presk.language.front.blocks import Optimizer
 from presk.running.train.objective import sample_type
-from presk.running.train.plan import Plan
+from presk.running.train.plan import TrainingPlan
 from presk.types import Element, TensorType, TupleType, Type, leaves
 
 _KINDS = {Element.REAL: "real", Element.INDEX: "idx", Element.BOOL: "bool"}
@@ -34,7 +34,7 @@ def optimizer_parts(optimizer: Optimizer) -> dict[str, str | list[str]]:
     }
 
 
-def training_files(printer: Printer, plan: Plan) -> dict[str, str | Path]:
+def training_files(printer: Printer, plan: TrainingPlan) -> dict[str, str | Path]:
     block, objective = printer.checked.training, plan.objective
     assert block and block.data
     templates = "train.py", "optimizer.py"
@@ -74,7 +74,7 @@ def _optional(value: float | None) -> Code:
     return Code("None") if value is None else number(value)
 
 
-def _leaf(ty: TensorType, plan: Plan) -> Code:
+def _leaf(ty: TensorType, plan: TrainingPlan) -> Code:
     """Other data may have other lengths, where no parameter's shape depends on them."""
     fixed = {
         var

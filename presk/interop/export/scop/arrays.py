@@ -10,9 +10,9 @@ from presk.backends.printer.dialect import C_TYPES
 from presk.interop.export.c.text import double
 from presk.lowering.graph.graph import Node, needed
 from presk.lowering.graph.indexing import Affine
+from presk.lowering.schedule.assign import assign_buffers, dense
 from presk.lowering.schedule.buffers import Access, Buffer, Home
 from presk.lowering.schedule.materialize import materialized
-from presk.lowering.schedule.placement import dense, place
 from presk.lowering.schedule.stages import Stage
 from presk.lowering.schedule.staging import build_stages
 from presk.running.call.nests import Nest
@@ -86,8 +86,8 @@ def staged(nest: Nest, scalars: Sequence[float]) -> Staged:
     ]
     values = [x for x, _ in results]
     nodes = needed(values)
-    placement = place(nodes, materialized(nodes, values, ()), inputs, results)
-    top = build_stages(nodes, placement, traced.order)
+    assignment = assign_buffers(nodes, materialized(nodes, values, ()), inputs, results)
+    top = build_stages(nodes, assignment, traced.order)
     stages = [x for x in top.items if isinstance(x, Stage)]
     assert len(stages) == len(top.items), "a nest has no fold"
 

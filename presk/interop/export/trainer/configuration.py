@@ -8,10 +8,12 @@ from presk.data.state import PLANES, VERSION
 from presk.data.weights import bare_name
 from presk.interop.export.trainer.schedule import Schedule
 from presk.language.front import Checked
-from presk.running.train.plan import Plan
+from presk.running.train.plan import TrainingPlan
 
 
-def configuration(checked: Checked, plan: Plan, schedule: Schedule, start: str) -> dict[str, Any]:
+def configuration(
+    checked: Checked, plan: TrainingPlan, schedule: Schedule, start: str
+) -> dict[str, Any]:
     """`start` says where the initial weights come from."""
     run, files = plan.identity, checked.program.files
     constants = {name: n for file in files for name, n in file.constants.items() if n is not None}

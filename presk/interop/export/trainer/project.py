@@ -15,16 +15,16 @@ from presk.interop.export.c.project import makefile, runtime_files
 from presk.interop.export.c.text import filled
 from presk.interop.export.c.unit import Unit
 from presk.interop.export.directory import Content
-from presk.interop.export.trainer.admission import admit
 from presk.interop.export.trainer.configuration import configuration
-from presk.interop.export.trainer.schedule import Call, make_schedule
+from presk.interop.export.trainer.schedule import ScheduledCall, make_schedule
 from presk.interop.export.trainer.source import DRIVER, schedule_source
+from presk.interop.export.trainer.verify import verify
 from presk.language.front import Checked
 from presk.language.notation.markdown import code, plain
 from presk.running.call.compiler import Compiler
 from presk.running.call.options import describe
 from presk.running.pipeline import Options
-from presk.running.train.plan import Plan, Settings, initial_weights, make_plan
+from presk.running.train.plan import Settings, TrainingPlan, initial_weights, make_plan
 from presk.running.train.step import note_mixing
 
 DEFAULT_FOLDER = "ckpt"
@@ -58,7 +58,7 @@ def export_trainer(
     if plan.replicas > 1:
         note_mixing(compiler, plan, note)
 
-    def needs(name: str, call: Call) -> int:
+    def needs(name: str, call: ScheduledCall) -> int:
         names = [region.name if region else "unused" for region in call.leaves]
         host = unit.host(f"run_{name}", call.program, plan.dims, names)
         hosts.append(host.text)
@@ -66,7 +66,7 @@ def export_trainer(
 
     every = settings.checkpoint.every if settings.checkpoint else 0
     schedule = make_schedule(compiler, plan, every, needs)
-    admit(schedule, plan)
+    verify(schedule, plan)
     theta = initial_weights(plan, settings, note)
 
     start = "init(key(seed))" if settings.params is None else "given weights"
@@ -102,7 +102,7 @@ def export_trainer(
     return ExportedTrainer(files, f"{summary}, with an arena of {schedule.arena:,} bytes")
 
 
-def _data(plan: Plan, settings: Settings) -> Header:
+def _data(plan: TrainingPlan, settings: Settings) -> Header:
     if not isinstance(settings.data, str | os.PathLike | None):
         advice = "`presk data pack` makes one"
         raise PreskError(None, "an exported trainer reads a `.psk.d` file, not arrays", help=advice)

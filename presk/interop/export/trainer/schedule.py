@@ -20,7 +20,7 @@ from presk.lowering.realize.reach import Reach
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.running.call.compiler import Compiled, Compiler
 from presk.running.train import adamw
-from presk.running.train.plan import Plan
+from presk.running.train.plan import TrainingPlan
 from presk.running.train.scalars import StepScalars
 from presk.running.train.step import (
     compile_gradient,
@@ -64,7 +64,7 @@ class Scalar:
 
 
 @dataclass(frozen=True)
-class Call:
+class ScheduledCall:
     """`leaves` has the arguments' and then the result's. `values` lie in the shared work region.
 
     Each of the `conversions` fills its first region from its second, before the launches.
@@ -119,7 +119,7 @@ class Schedule:
     batch: tuple[Region, ...]
     defaults: tuple[tuple[Region, float], ...]
     sums: tuple[tuple[Region, Region], ...]
-    calls: Mapping[str, Call]
+    calls: Mapping[str, ScheduledCall]
     issued: tuple[str, ...]
     rounds: Mapping[str, tuple[Round, ...]]
     probed_shards: int
@@ -133,7 +133,7 @@ class Schedule:
 
 
 def make_schedule(
-    compiler: Compiler, plan: Plan, every: int, needs: Callable[[str, Call], int]
+    compiler: Compiler, plan: TrainingPlan, every: int, needs: Callable[[str, ScheduledCall], int]
 ) -> Schedule:
     """`needs` gives the bytes of work that a call takes: its values, and its workers' memory."""
     planner = _Planner(plan)
@@ -161,7 +161,7 @@ def make_schedule(
         for k, total in enumerate(pooled.totals if pooled else ())
     ]
     arguments += [float(plan.replicas), *totals] if pooled else []
-    calls: dict[str, Call] = {}
+    calls: dict[str, ScheduledCall] = {}
 
     def rounds_before(last_call: str) -> tuple[Round, ...]:
         compiled = compile_rounds(compiler, plan, pooled, training=last_call == GRADIENT)
@@ -232,7 +232,7 @@ def _elements(ty: object) -> int:
 
 
 class _Planner:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: TrainingPlan) -> None:
         self.dims, self.top = plan.dims, 0
         self.regions: list[Region] = []
         self._copies: dict[tuple[Region, DType], Region] = {}
@@ -261,7 +261,7 @@ class _Planner:
         arguments: Sequence[Any],
         results: Sequence[str],
         varying: Mapping[int, int] | None = None,
-    ) -> Call:
+    ) -> ScheduledCall:
         """An argument is a region or a number. `varying` maps leaves to the step's scalars."""
         found: list[Region | None] = []
         conversions = []
@@ -287,4 +287,4 @@ class _Planner:
             for word, x in enumerate(program.scalars)
         ]
         values = arena_of(program, self.dims)
-        return Call(program, tuple(found), tuple(conversions), tuple(scalars), values)
+        return ScheduledCall(program, tuple(found), tuple(conversions), tuple(scalars), values)

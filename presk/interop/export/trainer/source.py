@@ -18,11 +18,11 @@ from presk.interop.export.trainer.schedule import (
     PROBE,
     SQUARES,
     UPDATE,
-    Call,
     Region,
     Schedule,
+    ScheduledCall,
 )
-from presk.running.train.plan import Plan
+from presk.running.train.plan import TrainingPlan
 from presk.types import Binding
 from presk.types.polynomial import evaluate
 
@@ -30,7 +30,11 @@ DRIVER = Path(__file__).with_name("driver")
 
 
 def schedule_source(
-    plan: Plan, schedule: Schedule, data: Header, hosts: Iterable[str], texts: Mapping[str, str]
+    plan: TrainingPlan,
+    schedule: Schedule,
+    data: Header,
+    hosts: Iterable[str],
+    texts: Mapping[str, str],
 ) -> str:
     """`hosts` are the functions `run_NAME` of the calls, and `texts` further fields of `RUN`."""
     tables = _tables(plan, schedule, data)
@@ -65,7 +69,7 @@ def schedule_source(
     )
 
 
-def _call(name: str, call: Call | None, work: Region) -> str:
+def _call(name: str, call: ScheduledCall | None, work: Region) -> str:
     step = ", const double *step" * (name == UPDATE)
     head = f"void call_{name}(char *arena{step}) {{"
     if call is None:
@@ -90,7 +94,9 @@ def _call(name: str, call: Call | None, work: Region) -> str:
     return "\n".join(lines)
 
 
-def _tables(plan: Plan, schedule: Schedule, data: Header) -> dict[str, tuple[str, list[str]]]:
+def _tables(
+    plan: TrainingPlan, schedule: Schedule, data: Header
+) -> dict[str, tuple[str, list[str]]]:
     """The type and the rows of each."""
     tensors = map(Binding.numbers(plan.dims).tensor, plan.objective.tensors)
     outer = [math.prod(ty.extents[: batch_axis(ty)]) for ty in tensors]
@@ -124,7 +130,7 @@ def _tables(plan: Plan, schedule: Schedule, data: Header) -> dict[str, tuple[str
     }
 
 
-def _fields(plan: Plan, schedule: Schedule) -> dict[str, str]:
+def _fields(plan: TrainingPlan, schedule: Schedule) -> dict[str, str]:
     optimizer, batching, calls = plan.optimizer, plan.batching, schedule.calls
 
     def issued(name: str) -> int:

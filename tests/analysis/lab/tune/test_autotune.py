@@ -15,7 +15,7 @@ import workbench as wb
 from presk.analysis.lab.tune import trials
 from presk.analysis.lab.tune.reprice import with_members
 from presk.analysis.lab.tune.selection import fnv1a
-from presk.backends.cpu import stated
+from presk.backends.cpu import planned
 from presk.backends.cpu.layout.ir import Set, walk
 from presk.running.call.points import Points
 from presk.running.train.launch import mpiexec
@@ -114,8 +114,8 @@ def test_a_wrong_layout_is_caught(cli, words, monkeypatch):
         inner = replace(outer.body[0], body=(Set(start.var, 2.0**-12), *outer.body[0].body[1:]))
         return replace(loops, body=(replace(outer, body=(inner,)),))
 
-    right = stated.contraction
-    monkeypatch.setattr(stated, "contraction", wrong)
+    right = planned.contraction
+    monkeypatch.setattr(planned, "contraction", wrong)
     result = cli(*words, "--repeat", 1, "--out", "d")
     differing = [line["key"] for line in lines("d") if not line["identical"]]
     assert result.exit_code == 1 and summary("d")["not_identical"] == len(differing) > 0

@@ -5,7 +5,7 @@ import pytest
 
 import presk
 import workbench as wb
-from presk.analysis.lab.tune.day import Line
+from presk.analysis.lab.tune.sweeps import Line
 from presk.running.call.durations import duration
 from tests.analysis.lab.tune.days import POINTS, key, write_days, write_sweep
 from workbench import style

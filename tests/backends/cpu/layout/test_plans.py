@@ -104,8 +104,8 @@ def test_an_epilogue_saves_the_launch_of_its_add(realize, layout):
 
 def test_a_gradients_forward_pass_inherits_the_layout():
     made = assert_same_result(DENSE, "slope", {"bent/%2": {"form": "row-wise"}}, backend="kernel")
-    stated = [step for launch in made for step in launch.steps if step.layout]
-    assert [step.places[0].site for step in stated] == ["bent.fwd/%2"]
+    planned = [step for launch in made for step in launch.steps if step.layout]
+    assert [step.origins[0].site for step in planned] == ["bent.fwd/%2"]
 
 
 def test_a_split_shares_the_stated_loop_of_any_nest():

@@ -11,7 +11,7 @@ from presk.backends.cpu.layout.plan_file import layout_of_key, read_layout
 from presk.backends.cpu.layout.rules import Geometry
 from presk.backends.cpu.layout.space import baseline, space
 from presk.lowering.graph.elements import DType
-from presk.running.call.nests import merges_of, nests_of
+from presk.running.call.nests import fusions_of, nests_of
 from tests.backends.cpu.layout.plans import ATTENTION, DENSE, PRODUCTS, call_of
 
 GEMM = Geometry(Pattern(NestKind.CONTRACTION, is_dot=True), DType.F32, (1024, 1024), (1024,))
@@ -95,11 +95,11 @@ def test_the_loops_of_a_tile_have_the_known_counts():
 
 def test_what_a_stated_layout_would_give_up():
     call = call_of(ATTENTION, "attend", {"T": 16}, realize="f32")
-    scores = merges_of(call.pipeline, call.dims)["attend/%4"]
+    scores = fusions_of(call.pipeline, call.dims)["attend/%4"]
     assert scores.clipped and scores.bytes == 2 * 16 * 16 * 4
     assert {"attend/%5", "attend/%6"} <= set(scores.sites)
     alone = call_of(PRODUCTS, "plain", {"I": 8, "K": 8, "J": 8})
-    assert merges_of(alone.pipeline, alone.dims) == {}
+    assert fusions_of(alone.pipeline, alone.dims) == {}
 
 
 @pytest.mark.parametrize("length", [3, 4, 10**9])

@@ -10,7 +10,7 @@ import torch
 
 from presk.diag import PreskError
 from presk.interop.export.directory import write_directory
-from presk.interop.export.pytorch import Request, export_pytorch
+from presk.interop.export.pytorch import TorchExportOptions, export_pytorch
 from presk.interop.export.pytorch.names import Namespace
 from presk.language.front import load, loads
 from tests.support.programs import EXAMPLES
@@ -111,7 +111,7 @@ fn def(int : Tensor{{nn}}, cdef : params int, θ : ℝ[nn], theta : ℝ[nn], ran
 
 
 def exported(checked, folder, **request):
-    write_directory(folder, export_pytorch(checked, Request(**request)).files)
+    write_directory(folder, export_pytorch(checked, TorchExportOptions(**request)).files)
     return folder
 
 
@@ -164,7 +164,7 @@ def test_an_inner_function_hides_no_name_that_it_needs(tmp_path):
 def test_a_parameter_cannot_hide_a_part_of_a_module():
     names = [x for x in dir(torch.nn.Module()) if x != "type"]
     members = "\n".join(f"param {name} : ℝ" for name in names if name != "training")
-    files = export_pytorch(loads(f"module M {{\n{members}\n}}"), Request()).files
+    files = export_pytorch(loads(f"module M {{\n{members}\n}}"), TorchExportOptions()).files
     scope = {}
     exec(files["text.py"], scope)
     assert len(scope["M"]().state_dict()) == len(names) - 1
@@ -226,7 +226,7 @@ def test_long_chains_and_deep_brackets(tmp_path):
 def test_nesting_that_python_cannot_parse_is_refused():
     checked = loads(f"fn f(x : {'(' * 220}ℝ{')' * 220}) = x")
     with pytest.raises(PreskError, match="E8001"):
-        export_pytorch(checked, Request())
+        export_pytorch(checked, TorchExportOptions())
 
 
 def test_writing_needs_no_pytorch(tmp_path):

@@ -9,8 +9,8 @@ from fractions import Fraction
 from presk.backends.cpu.launch import Lowering, Run, lower, renamed_accesses, step_of
 from presk.backends.cpu.layout import rules
 from presk.backends.cpu.layout.decisions import IllFormedError, Split, require
+from presk.backends.cpu.layout.planned import NO_AXIS, Laid
 from presk.backends.cpu.layout.rewrites import contraction, loop_axes
-from presk.backends.cpu.layout.stated import NO_AXIS, Laid
 from presk.backends.cpu.program import HostProgram, Launch, Share, Step, launches
 from presk.lowering.schedule.buffers import Access, Buffer
 from presk.lowering.schedule.cluster import Cluster, adjoin, alone
@@ -42,7 +42,7 @@ def _split(laid: Laid) -> tuple[int, int] | None:
 
 
 def splittable(cluster: Cluster, owners: Mapping[Stage, Laid]) -> list[Cluster]:
-    """The cluster, or its stages apart if together they cannot split the stated loop."""
+    """The cluster, or its stages apart if together they cannot split the planned loop."""
     laid = owners.get(cluster.stages[0])
     if laid and laid.stage in cluster.stages and not laid.parts and (split := _split(laid)):
         assert laid.stage is not None
@@ -51,7 +51,7 @@ def splittable(cluster: Cluster, owners: Mapping[Stage, Laid]) -> list[Cluster]:
     return [cluster]
 
 
-def lower_stated(
+def lower_planned(
     cluster: Cluster,
     renamed: Mapping[Buffer, Buffer],
     clips: Mapping[Stage, Clip],
@@ -60,7 +60,7 @@ def lower_stated(
     """The launch of any cluster, with the layouts of the stages that have `owners`."""
     laid = owners.get(cluster.stages[0])
     layouts = {stage: owners[stage].layout for stage in cluster.stages if stage in owners}
-    if laid is None or laid.merges:
+    if laid is None or laid.fuses:
         return lower(cluster, renamed, clips, layouts)
     share = Share(laid.site, laid.layout, laid.nest)
     if laid.stage in cluster.stages and laid.parts:

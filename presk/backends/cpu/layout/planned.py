@@ -1,6 +1,6 @@
 """What a plan's layouts change between the graph and the launches.
 
-A stated nest has its value stored. Its softmax keeps or recomputes the exponentials. Its product,
+A planned nest has its value stored. Its softmax keeps or recomputes the exponentials. Its product,
 unless that may merge, becomes one stage with the rounding and the epilogue that follow it.
 """
 
@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout, Split, require
-from presk.backends.cpu.layout.plan import NestKind, Pattern, Stated
+from presk.backends.cpu.layout.plan import NestKind, Pattern, Planned
 from presk.backends.cpu.layout.rules import NARROWEST_VECTOR, Geometry, completed
 from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
@@ -30,9 +30,9 @@ NO_AXIS = -1
 
 @dataclass(frozen=True)
 class Layouts:
-    """The stated sites. `dims`, where known, decide the defaults that depend on a length."""
+    """The planned sites. `dims`, where known, decide the defaults that depend on a length."""
 
-    sites: Mapping[str, Stated] = field(default_factory=dict)
+    sites: Mapping[str, Planned] = field(default_factory=dict)
     vector_bytes: int = NARROWEST_VECTOR
     dims: Mapping[str, int] | None = None
 
@@ -57,8 +57,8 @@ class Laid:
     parts: tuple[Stage, ...] = ()
 
     @property
-    def merges(self) -> bool:
-        return keeps_merges(self.layout)
+    def fuses(self) -> bool:
+        return keeps_fusions(self.layout)
 
     @contextmanager
     def checking(self) -> Iterator[None]:
@@ -68,7 +68,7 @@ class Laid:
             raise error.at(self.site, self.layout) from None
 
 
-def keeps_merges(layout: Layout) -> bool:
+def keeps_fusions(layout: Layout) -> bool:
     """Whether this complete layout still holds in the blocks of a merged launch."""
     return layout.split is None and layout.form in (None, "packed")
 
@@ -87,7 +87,7 @@ def product_of(root: Node) -> Node | None:
 
 
 class Arrangement:
-    """The stated nests of one graph. Its methods are called in the order in which they stand."""
+    """The planned nests of one graph. Its methods are called in the order in which they stand."""
 
     def __init__(
         self,
@@ -100,8 +100,8 @@ class Arrangement:
         self.nodes, self.outputs, self.order = nodes, outputs, order
         self.readers: dict[Node, list[Node | None]] = {}
         self.laid: list[Laid] = []
-        stated = [x for x in nodes if x.place.site in layouts.sites and x in roots]
-        if not stated:
+        planned = [x for x in nodes if x.origin.site in layouts.sites and x in roots]
+        if not planned:
             return
         for reader in nodes:
             following = [reader.attr[0].following[reader]] if reader.kind is Kind.CARRY else []
@@ -109,20 +109,20 @@ class Arrangement:
                 self.readers.setdefault(node, []).append(reader)
         for node in outputs:
             self.readers.setdefault(node, []).append(None)
-        looping = launching(nodes, outputs, stated)
-        sites = {root.place.site for root in looping}
-        for root in stated:
-            each = layouts.sites[root.place.site]
+        looping = launching(nodes, outputs, planned)
+        sites = {root.origin.site for root in looping}
+        for root in planned:
+            each = layouts.sites[root.origin.site]
             try:
                 if root in looping:
                     self.laid.append(self._laid(each, root, layouts))
                 elif isinstance(each.layout.split, Split):
-                    require(root.place.site in sites, 8, "it has no loop of its own")
+                    require(root.origin.site in sites, 8, "it has no loop of its own")
             except IllFormedError as error:
                 raise error.at(each.site, each.layout) from None
 
-    def _laid(self, stated: Stated, root: Node, layouts: Layouts) -> Laid:
-        pattern, kept, product = stated.pattern, root.shape, None
+    def _laid(self, planned: Planned, root: Node, layouts: Layouts) -> Laid:
+        pattern, kept, product = planned.pattern, root.shape, None
         if pattern.kind in (NestKind.CONTRACTION, NestKind.PRODUCT):
             product = product_of(root)
             pattern = pattern if product else Pattern()
@@ -130,10 +130,10 @@ class Arrangement:
             kept = (1, *kept)
         nest = Geometry(pattern, root.dtype, kept, product.attr if product else ())
         known = nest if layouts.dims is None else nest.at(layouts.dims)
-        layout = completed(stated.layout, known, layouts.vector_bytes)
+        layout = completed(planned.layout, known, layouts.vector_bytes)
         piece = piece_of(product, self.order) if product and layout.form != "packed" else None
         in_pieces = piece is not None and may_exceed(known.summed, piece)
-        return Laid(stated.site, layout, nest, root, product, in_pieces)
+        return Laid(planned.site, layout, nest, root, product, in_pieces)
 
     def _only_reader(self, node: Node, op: Scalar) -> Node | None:
         reader, *others = self.readers[node]
@@ -168,7 +168,7 @@ class Arrangement:
                 laid.root = chain[-1]
             else:
                 laid.layout = replace(laid.layout, epilogue=None)
-                if laid.merges and laid.product:
+                if laid.fuses and laid.product:
                     laid.root = laid.product  # Its rounding stays where merging would put it.
         roots = {laid.root for laid in self.laid}
         stored = materialized(self.nodes, self.outputs, {*wanted, *roots, *added})
@@ -189,13 +189,13 @@ class Arrangement:
     def share_homes(self, homes: dict[Node, Access]) -> None:
         for laid in self.laid:
             # A buffer with two writers would hide the mask from the products that it merges with.
-            is_masked = laid.merges and laid.root.attr is Scalar.SELECT
+            is_masked = laid.fuses and laid.root.attr is Scalar.SELECT
             terms = self._exponentials(laid.root) if laid.layout.passes == 2 else None
             if terms and not is_masked:
                 homes[terms] = homes[laid.root]
 
     def stages(self, top: Region, homes: Mapping[Node, Access]) -> dict[Stage, Laid]:
-        """The stages of each stated nest, after those of its product have become one."""
+        """The stages of each planned nest, after those of its product have become one."""
         found: dict[Stage, Laid] = {}
         claimed: set[Stage] = set()
         for region in _regions(top) if self.laid else ():
@@ -206,8 +206,8 @@ class Arrangement:
                 if stage is None or stage in claimed or product in claimed:
                     continue  # It is an epilogue, or an equal nest computes it.
                 claimed |= {stage, product or stage}
-                number = (laid.product or laid.root).place.nest
-                found |= {x: laid for x in own if x.places[0].nest == number and x not in found}
+                number = (laid.product or laid.root).origin.nest
+                found |= {x: laid for x in own if x.origins[0].nest == number and x not in found}
                 laid.stage, found[stage] = stage, laid
                 if product is None:
                     laid.axes = _parallel_axes(stage, laid.nest.pattern)
@@ -215,7 +215,7 @@ class Arrangement:
                     continue
                 rank = len(laid.root.shape)
                 laid.axes = (NO_AXIS,) * (len(laid.nest.kept) - rank) + tuple(range(rank))
-                if not laid.merges:
+                if not laid.fuses:
                     found |= dict.fromkeys(self._fuse(region, laid, product, stage), laid)
         return found
 
@@ -232,8 +232,8 @@ class Arrangement:
         addends = [
             x for y in laid.parts[1:] for x in y.accesses[1:] if x.buffer is not product.written
         ]
-        places = tuple(dict.fromkeys(place for part in laid.parts for place in part.places))
-        laid.stage = replace(product, accesses=(last.accesses[0], a, b, *addends), places=places)
+        origins = tuple(dict.fromkeys(origin for part in laid.parts for origin in part.origins))
+        laid.stage = replace(product, accesses=(last.accesses[0], a, b, *addends), origins=origins)
         made.append(laid.stage)
         at = region.items.index(last)
         region.items[at : at + 1] = made
@@ -257,7 +257,7 @@ def _storing(stages: Sequence[Stage], node: Node, homes: Mapping[Node, Access]) 
         for stage in stages
         if stage.written is home.buffer
         and stage.accesses[0].address.start == home.address.start
-        and stage.places[0] == node.place
+        and stage.origins[0] == node.origin
     ]
     return alike[-1] if alike else None
 
@@ -274,10 +274,10 @@ def _packing(product: Stage, right: Access, columns: int) -> Stage:
     axes = [*(k for k in range(columns) if right.stride(k)), *product.summed, columns]
     shape: tuple[Size, ...] = tuple(product.extents[k] for k in axes)
     dtype, order = right.buffer.dtype, tuple(range(len(axes)))
-    buffer = Buffer(Home.ARENA, dtype, shape, order, place=product.places[0])
+    buffer = Buffer(Home.ARENA, dtype, shape, order, origin=product.origins[0])
     packed = Access(buffer, tuple(map(indexing.axis, axes)))
     moving = tuple(k for k in axes if product.extents[k] != 1)
     values = (Load(dtype, 1),)
     return Stage(
-        Effect.STORE, product.extents, moving, (), (packed, right), values, (0,), product.places
+        Effect.STORE, product.extents, moving, (), (packed, right), values, (0,), product.origins
     )

@@ -8,8 +8,8 @@ import pytest
 import presk
 from presk.backends.cpu.arena import Arena
 from presk.interop.export.trainer import project
-from presk.interop.export.trainer.admission import admit
 from presk.interop.export.trainer.schedule import make_schedule
+from presk.interop.export.trainer.verify import verify
 from presk.lowering.schedule.buffers import Home
 from tests.support.models import EXAMPLES, TINY_GPT, TINY_LLAMA, windows
 
@@ -103,9 +103,9 @@ DAMAGE = [
 @pytest.mark.parametrize(("damage", "words"), DAMAGE, ids=[words for _, words in DAMAGE])
 def test_a_damaged_plan_is_rejected(sound, damage, words):
     schedule, plan = sound
-    admit(schedule, plan)
+    verify(schedule, plan)
     with pytest.raises(presk.PreskError, match=words) as caught:
-        admit(damage(schedule), plan)
+        verify(damage(schedule), plan)
     assert caught.value.code == "E8010"
 
 
@@ -128,5 +128,5 @@ def test_sound_plans_of_transformers_are_admitted(name, consts, options):
     program = presk.load(EXAMPLES / f"{name}.psk", consts | {"CTX": 128})
     run = {"objective": "loss", "data": windows(16, 128, 11), "batch": 16, "threads": 7}
     schedule, plan = planned(program.trainer(backend="kernel", **run, **options))
-    admit(schedule, plan)
+    verify(schedule, plan)
     assert sum(each.region.size for each in schedule.reads) == plan.identity.payload_bytes

@@ -108,4 +108,4 @@ def test_heads_and_slices_are_strides_so_only_the_residual_stream_is_copied():
         if len(getattr(step.routine, "values", ())) == len(step.slots) - 1 == 1
         if step.routine.effect == "store"
     ]
-    assert [step.places[0].op for step in copies] == ["fold"]
+    assert [step.origins[0].op for step in copies] == ["fold"]

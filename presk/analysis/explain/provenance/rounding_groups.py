@@ -10,7 +10,7 @@ from presk.analysis.explain.provenance.table import Element, Table, stated
 from presk.analysis.explain.provenance.written import LABEL_LENGTH, shortened
 from presk.core import ops
 from presk.core.ir import Core, Function, Let, Var, site_name
-from presk.core.passes.fusion import MAX_NODES, is_copy, roots
+from presk.core.passes.rounding_groups import MAX_NODES, is_copy, roots
 from presk.language.front import Checked
 from presk.lowering.realize.sites import nests
 from presk.running.pipeline import Pipeline
@@ -18,7 +18,7 @@ from presk.types import TensorType
 
 
 @dataclass(frozen=True)
-class Fused:
+class Grouped:
     """A group, or with no `stop` a primitive that is not element-wise. Sites are the final ones."""
 
     site: str
@@ -28,7 +28,7 @@ class Fused:
     stop: str | None
 
 
-def add_fusion(table: Table, checked: Checked, pipeline: Pipeline) -> list[Fused]:
+def add_rounding_groups(table: Table, checked: Checked, pipeline: Pipeline) -> list[Grouped]:
     core, found = pipeline.final, []
     notation, stage = Notation(checked, core), "opt" if pipeline.options.opt else "precision"
     for fn in core.reachable([pipeline.entry.function]):
@@ -55,7 +55,9 @@ def add_fusion(table: Table, checked: Checked, pipeline: Pipeline) -> list[Fused
     return found
 
 
-def _nests(core: Core, fn: Function, pipeline: Pipeline) -> Iterator[tuple[tuple[int, ...], Fused]]:
+def _nests(
+    core: Core, fn: Function, pipeline: Pipeline
+) -> Iterator[tuple[tuple[int, ...], Grouped]]:
     nest_of = nests(core, fn, pipeline.options.realization)
     groups: dict[int, list[Let]] = {}
     for let in (let for let in fn.body if let.var.id in nest_of):
@@ -67,7 +69,7 @@ def _nests(core: Core, fn: Function, pipeline: Pipeline) -> Iterator[tuple[tuple
         stops = copied if is_copy(lets[-1]) and root in copied.variables else own
         yield (
             tuple(let.var.id for let in lets),
-            Fused(
+            Grouped(
                 site_name(fn.name, root),
                 tuple(site_name(fn.name, let.var.id) for let in lets),
                 tuple(let.op.name for let in lets if isinstance(let.op, ops.Primitive)),

@@ -14,8 +14,7 @@ from dataclasses import dataclass, replace
 from presk.backends.cpu.program import HostProgram, Launch, Repeat, Slot, Step, launches
 from presk.lowering.graph.elements import DType
 from presk.lowering.schedule.buffers import Buffer, Home
-from presk.lowering.schedule.ir import Fetch, Kernel, Load, Operand, Pack, Product
-from presk.lowering.schedule.ir import Step as Stride
+from presk.lowering.schedule.ir import Fetch, Kernel, Load, Operand, Pack, Product, Stride
 from presk.types.polynomial import terms_of
 
 
@@ -67,7 +66,7 @@ def _matrices(step: Step, number: int) -> Matrices | None:
     return Matrices(columns, depth, transposed) if whole and dense else None
 
 
-def with_resting(program: HostProgram, packed: Mapping[Buffer, Buffer]) -> HostProgram:
+def with_packed(program: HostProgram, packed: Mapping[Buffer, Buffer]) -> HostProgram:
     """The program that takes each of these inputs as its packed array."""
 
     def body(items: Sequence[Launch | Repeat]) -> tuple[Launch | Repeat, ...]:
@@ -79,13 +78,13 @@ def with_resting(program: HostProgram, packed: Mapping[Buffer, Buffer]) -> HostP
         )
 
     def steps(given: Sequence[Step]) -> tuple[Step, ...]:
-        return tuple(_resting(step, packed) for step in given)
+        return tuple(_packed(step, packed) for step in given)
 
     inputs = tuple(buffer and packed.get(buffer, buffer) for buffer in program.inputs)
     return replace(program, body=body(program.body), inputs=inputs)
 
 
-def _resting(step: Step, packed: Mapping[Buffer, Buffer]) -> Step:
+def _packed(step: Step, packed: Mapping[Buffer, Buffer]) -> Step:
     routine, slots = step.routine, list(step.slots)
     for number, slot in enumerate(step.slots):
         if slot.buffer is None or slot.buffer not in packed:
@@ -96,7 +95,7 @@ def _resting(step: Step, packed: Mapping[Buffer, Buffer]) -> Step:
             routine = _fetching(routine, number)
         else:
             assert isinstance(routine, Product | Pack)
-            routine = replace(routine, resting=True)
+            routine = replace(routine, packed=True)
     return replace(step, routine=routine, slots=tuple(slots))
 
 

@@ -1,4 +1,4 @@
-"""Fusion groups: the elementwise bindings that run as one loop and round only at its end.
+"""Rounding groups: the elementwise bindings that run as one loop and round only at its end.
 
 The partition decides bits, so it reads neither sizes nor machine types.
 """
@@ -18,7 +18,7 @@ MAX_NODES = 64
 
 
 @dataclass(frozen=True)
-class Group:
+class RoundingGroup:
     """Bindings in their order. The last is the root, the only one that is stored."""
 
     members: tuple[Let, ...]
@@ -28,7 +28,7 @@ class Group:
         return self.members[-1]
 
 
-def groups(fn: Function) -> list[Group]:
+def groups(fn: Function) -> list[RoundingGroup]:
     """The groups of the bindings that are the function's own, and not copies of another's."""
     lets = {let.var: (position, let) for position, let in enumerate(fn.body)}
     reads = Counter(arg for let in fn.body for arg in let.args)
@@ -61,7 +61,7 @@ def groups(fn: Function) -> list[Group]:
                     heapq.heappush(candidates, (-lets[arg][0], arg.id, lets[arg][1]))
                 inside[arg] += 1
                 copies[arg] += copies[let.var]
-        found.append(Group(tuple(reversed(members))))
+        found.append(RoundingGroup(tuple(reversed(members))))
     return found[::-1]
 
 
@@ -80,7 +80,7 @@ def roots(core: Core, fn: Function) -> dict[int, int]:
 
 
 def is_copy(let: Let) -> bool:
-    return let.origin is not None and let.origin.how == "copy"
+    return let.derivation is not None and let.derivation.how == "copy"
 
 
 def _is_elementwise(let: Let) -> bool:

@@ -208,7 +208,7 @@ def texts_of(path: Path) -> dict[int, str]:
     return {number: text for number, text in texts if text.strip()}
 
 
-def read_day(day: StrPath) -> tuple[Recorded, ...]:
+def read_sweeps(day: StrPath) -> tuple[Recorded, ...]:
     """The sweeps in a folder and below it. One that is unfinished or damaged is refused."""
     if not os.path.isdir(day):
         advice = "give the folder that holds this file" if os.path.isfile(day) else None

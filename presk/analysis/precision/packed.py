@@ -8,8 +8,8 @@ from dataclasses import replace
 from presk.analysis.precision.case import Case
 from presk.analysis.precision.limits import LIMITS
 from presk.backends.cpu.assemble import assemble
+from presk.backends.cpu.packed import Matrices, matrices_of
 from presk.backends.cpu.packing import WORD, Packing
-from presk.backends.cpu.resting import Matrices, matrices_of
 from presk.core.entry import Entry
 from presk.diag import PreskError
 from presk.diag.limits import deep_stack

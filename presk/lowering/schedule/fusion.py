@@ -1,4 +1,4 @@
-"""Launch merging: stages that share their outer axes run together, one block of rows at a time.
+"""Fusion: stages that share their outer axes run together, one block of rows at a time.
 
     for b, t: mean[b, t] = …                     for each block of (b, t):
     for b, t, d: y[b, t, d] = …      becomes         mean = …;  y = …;  z = y · w
@@ -24,29 +24,29 @@ MOST_STAGES = 64
 
 
 def schedule(region: Region, allowed: Callable[[Stage, Stage], bool]) -> list[Cluster | Region]:
-    """The region's launches and loops, in order. Only pairs that are `allowed` start a merge."""
-    plan = _Plan(region)
+    """The region's launches and loops, in order. Only pairs that are `allowed` start a fusion."""
+    graph = _Dependencies(region)
     stages = _stages(region.items)
     # An optimizer's update has none, and all its leaves read the same few scalars.
-    has_product = any(plan.cluster(stage).has_product for stage in stages)
+    has_product = any(graph.cluster(stage).has_product for stage in stages)
 
     def join_sibling(stage: Stage) -> None:
         """What is still alone can run in the blocks of a product that reads what it reads."""
         for buffer in stage.read if has_product else ():
-            for other in plan.readers[buffer]:
-                if not plan.is_alone(stage):
+            for other in graph.readers[buffer]:
+                if not graph.is_alone(stage):
                     return
                 if (
                     isinstance(other, Stage)
-                    and plan.cluster(other).has_product
+                    and graph.cluster(other).has_product
                     and allowed(other, stage)
                 ):
-                    plan.try_merging(other, stage, buffer, forms(plan.cluster(stage)))
+                    graph.try_fusing(other, stage, buffer, forms(graph.cluster(stage)))
 
     for stage in stages:
-        for writer in plan.producers.get(stage, []):
+        for writer in graph.producers.get(stage, []):
             if allowed(writer, stage):
-                plan.try_merging(writer, stage, None, forms(plan.cluster(stage)))
+                graph.try_fusing(writer, stage, None, forms(graph.cluster(stage)))
         if stage.roles and stage.roles.batch:
             join_sibling(stage)  # Before its readers join it, after which it could not accumulate.
     for stage in stages:
@@ -55,10 +55,10 @@ def schedule(region: Region, allowed: Callable[[Stage, Stage], bool]) -> list[Cl
     # Last, so that it cuts down no launch's axes: a sum over rows joins a launch that has them.
     for stage in filter(sums_rows, stages):
         for buffer in stage.read:
-            for other in _stages(plan.writers.get(buffer, []) + plan.readers[buffer]):
-                if plan.is_alone(stage) and allowed(other, stage):
-                    plan.try_merging(other, stage, buffer, [summing(stage, stage.summed)])
-    return plan.ordered()
+            for other in _stages(graph.writers.get(buffer, []) + graph.readers[buffer]):
+                if graph.is_alone(stage) and allowed(other, stage):
+                    graph.try_fusing(other, stage, buffer, [summing(stage, stage.summed)])
+    return graph.ordered()
 
 
 def _stages(items: Iterable[Stage | Region]) -> list[Stage]:
@@ -85,8 +85,8 @@ class _Vertex(Ordered):
         return self.item.stages if isinstance(self.item, Cluster) else []
 
 
-class _Plan:
-    """The graph of what must run before what, whose vertices grow as they merge."""
+class _Dependencies:
+    """The graph of what must run before what, whose vertices grow as they fuse."""
 
     def __init__(self, region: Region) -> None:
         self.position = {item: rank for rank, item in enumerate(region.items)}
@@ -96,7 +96,7 @@ class _Plan:
         self.writers: dict[Buffer, list[Stage | Region]] = {}
         for rank, item in enumerate(region.items):
             self.node[item] = vertex = _Vertex(
-                alone(item) if isinstance(item, Stage) else item, rank, place=rank
+                alone(item) if isinstance(item, Stage) else item, rank, turn=rank
             )
             written, read = touched(item)
             for buffer in dict.fromkeys(read):
@@ -117,7 +117,7 @@ class _Plan:
         assert isinstance(found, Cluster)
         return found
 
-    def try_merging(
+    def try_fusing(
         self, first: Stage, second: Stage, shared: Buffer | None, candidates: Iterable[Cluster]
     ) -> None:
         """Joins the first stage's cluster with the first of the second one's forms that fits."""
@@ -132,9 +132,9 @@ class _Plan:
                     for x in _to(first, shared)
                     for y in _to(second, shared)
                 ]
-            merged = joined(cluster, other, links, self.position)
-            if merged and not a.is_apart_from(b):
-                self._replace(a, b, merged)
+            fused = joined(cluster, other, links, self.position)
+            if fused and not a.is_apart_from(b):
+                self._replace(a, b, fused)
                 return
 
     def _links(self, a: Cluster, b: Cluster) -> Iterator[Link]:
@@ -146,10 +146,10 @@ class _Plan:
                 else:
                     yield from (((x, read), (y, y.accesses[0])) for read in _to(x, y.written))
 
-    def _replace(self, a: _Vertex, b: _Vertex, merged: Cluster) -> None:
-        a.item, a.rank = merged, max(a.rank, b.rank)
+    def _replace(self, a: _Vertex, b: _Vertex, fused: Cluster) -> None:
+        a.item, a.rank = fused, max(a.rank, b.rank)
         a.absorb(b)
-        for stage in merged.stages:
+        for stage in fused.stages:
             self.node[stage] = a
 
     def ordered(self) -> list[Cluster | Region]:

@@ -34,7 +34,7 @@ class Copy:
 
 
 @dataclass
-class Placement:
+class Assignment:
     """`handovers` pairs a buffer with the one that takes its contents at the end of a loop's body,
     or under `None`, at the end of the call."""
 
@@ -48,18 +48,18 @@ def whole(buffer: Buffer) -> Access:
 
 
 def dense(node: Node, home: Home = Home.ARENA, number: int = 0) -> Buffer:
-    return Buffer(home, node.dtype, node.shape, tuple(range(len(node.shape))), number, node.place)
+    return Buffer(home, node.dtype, node.shape, tuple(range(len(node.shape))), number, node.origin)
 
 
-def place(
+def assign_buffers(
     nodes: Sequence[Node],
     stored: set[Node],
     inputs: dict[Node, Buffer],
     results: Sequence[tuple[Node, Buffer]],
-) -> Placement:
+) -> Assignment:
     """Each result goes to its buffer, which is an output or an input that it replaces."""
-    placer = _Placer(nodes, stored)
-    homes = placer.found.homes
+    assigner = _Assigner(nodes, stored)
+    homes = assigner.assignment.homes
     scalars = Buffer(Home.SCALARS, DType.F64, (0,), (0,))
     homes |= {node: whole(buffer) for node, buffer in inputs.items()}
     for node in nodes:
@@ -77,19 +77,19 @@ def place(
 
     for node, buffer in results:
         if buffer.home is Home.INPUT:
-            placer.hand_over(node, buffer, None)
+            assigner.hand_over(node, buffer, None)
         else:
-            placer.put(node, whole(buffer), None, node.id)
+            assigner.put(node, whole(buffer), None, node.id)
     for node in nodes:
         if node.kind is Kind.CARRY:
             loop, carried = node.attr[0], homes[node].buffer
             assert carried is not None
-            placer.found.copies.append(Copy(node.args[0], homes[node], loop.parent, node.id))
-            placer.hand_over(loop.following[node], carried, loop)
+            assigner.assignment.copies.append(Copy(node.args[0], homes[node], loop.parent, node.id))
+            assigner.hand_over(loop.following[node], carried, loop)
     for node in reversed(nodes):
         if node not in aliases:
-            placer.visit(node)
-    return placer.found
+            assigner.visit(node)
+    return assigner.assignment
 
 
 def _merged(node: Node, homes: dict[Node, Access]) -> Access | None:
@@ -105,10 +105,10 @@ def _merged(node: Node, homes: dict[Node, Access]) -> Access | None:
     return Access(access.buffer, access.through(tuple(index)).index, wraps=True)
 
 
-class _Placer:
+class _Assigner:
     def __init__(self, nodes: Sequence[Node], stored: set[Node]) -> None:
         self.stored = stored
-        self.found = Placement()
+        self.assignment = Assignment()
         self.natural: dict[Node, AxisOrder] = {}
         self.wanted: dict[Node, AxisOrder] = {}
         for node in nodes:
@@ -118,12 +118,14 @@ class _Placer:
         """Have the node's value appear at `target`, directly if it can."""
         base = node.base
         back = inverse(node.index, node.shape, base.shape)
-        movable = base in self.stored and base not in self.found.homes and base.kind not in FIXED
+        movable = (
+            base in self.stored and base not in self.assignment.homes and base.kind not in FIXED
+        )
         home = target.through(back) if movable and back is not None and base.loop is loop else None
         if home and self.suits(base, home.order(len(base.shape))):
-            self.found.homes[base] = home
+            self.assignment.homes[base] = home
         else:
-            self.found.copies.append(Copy(node, target, loop, after))
+            self.assignment.copies.append(Copy(node, target, loop, after))
 
     def suits(self, node: Node, order: AxisOrder) -> bool:
         """A plain product needs its rows together and its columns together, each in their order."""
@@ -137,17 +139,17 @@ class _Placer:
 
     def hand_over(self, node: Node, target: Buffer, loop: Loop | None) -> None:
         staging = dense(node)
-        self.found.handovers.setdefault(loop, []).append((staging, target))
+        self.assignment.handovers.setdefault(loop, []).append((staging, target))
         self.put(node, whole(staging), loop, node.id)
 
     def visit(self, node: Node) -> None:
-        homes, rank = self.found.homes, len(node.shape)
+        homes, rank = self.assignment.homes, len(node.shape)
         order = self.wanted.get(node, self.natural[node])
         if node in homes:
             order = homes[node].order(rank)
         elif node in self.stored:
             order = self.natural[node] if node.kind in FIXED else order
-            homes[node] = whole(Buffer(Home.ARENA, node.dtype, node.shape, order, 0, node.place))
+            homes[node] = whole(Buffer(Home.ARENA, node.dtype, node.shape, order, 0, node.origin))
 
         before = node.id - 0.25
         match node.kind:

@@ -12,13 +12,13 @@ from typing import Any
 from presk.analysis.lab.bench.clock import Times, undisturbed
 from presk.analysis.lab.bench.profile import NANOSECOND
 from presk.analysis.lab.tune import choice
-from presk.analysis.lab.tune.day import BASELINE, Line
 from presk.analysis.lab.tune.journal import Journal
 from presk.analysis.lab.tune.machine import Machine
 from presk.analysis.lab.tune.model import KernelPrice, seconds_of
 from presk.analysis.lab.tune.planner import SPACES
 from presk.analysis.lab.tune.pricing import Priced, Pricer
 from presk.analysis.lab.tune.selection import Settings, sampled
+from presk.analysis.lab.tune.sweeps import BASELINE, Line
 from presk.backends.cpu import cache
 from presk.backends.cpu.layout.decisions import Layout
 from presk.backends.cpu.layout.space import baseline, point_zero, space

@@ -10,10 +10,10 @@ from presk.backends.cpu.arena import ALIGNMENT, lives
 from presk.backends.cpu.blocking import blocking
 from presk.backends.cpu.program import Launch, Step, launches
 from presk.diag import Code, PreskError
-from presk.interop.export.trainer.schedule import SQUARES, UPDATE, Call, Region, Schedule
+from presk.interop.export.trainer.schedule import SQUARES, UPDATE, Region, Schedule, ScheduledCall
 from presk.lowering.graph.scalars import to_float, value_of
 from presk.lowering.schedule.buffers import Buffer, Home
-from presk.running.train.plan import Plan
+from presk.running.train.plan import TrainingPlan
 from presk.running.train.scalars import StepScalars
 from presk.types.polynomial import evaluate
 
@@ -21,14 +21,14 @@ Faults = Iterator[str]
 Dims = Mapping[str, int]
 
 
-def admit(schedule: Schedule, plan: Plan) -> None:
-    for check in (_placement, _issuing, _order, _conflicts, _state, _words, _moving):
+def verify(schedule: Schedule, plan: TrainingPlan) -> None:
+    for check in (_assignment, _issuing, _order, _conflicts, _state, _words, _moving):
         for fault in check(schedule, plan):
             advice = "this is a fault of the compiler; `presk train` does not use this plan"
             raise PreskError(Code.E8010, f"the trainer is not admitted: {fault}", help=advice)
 
 
-def _placement(schedule: Schedule, plan: Plan) -> Faults:
+def _assignment(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """Buffers are aligned and inside the arena, and those that live together are apart."""
     regions = sorted(schedule.regions, key=lambda region: region.offset)
     for region in regions:
@@ -58,7 +58,7 @@ def _misplaced(what: str, offset: int, size: int, room: int) -> Faults:
         yield f"{what} is outside the arena"
 
 
-def _issuing(schedule: Schedule, plan: Plan) -> Faults:
+def _issuing(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """An update issues each planned launch once."""
     for name, call in schedule.calls.items():
         counts = Counter(launch for launch, _ in launches(call.program.body))
@@ -68,7 +68,7 @@ def _issuing(schedule: Schedule, plan: Plan) -> Faults:
                 yield f"{_launch(launch, number, name)} is issued {calls * count} times, not once"
 
 
-def _order(schedule: Schedule, plan: Plan) -> Faults:
+def _order(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """Every read follows a write."""
     state = (each.region for each in schedule.reads)
     given = {*state, schedule.key, *schedule.batch, *(region for region, _ in schedule.defaults)}
@@ -97,7 +97,7 @@ def _order(schedule: Schedule, plan: Plan) -> Faults:
             ready |= {total for total, estimate in totals.get(name, ()) if estimate in ready}
 
 
-def _conflicts(schedule: Schedule, plan: Plan) -> Faults:
+def _conflicts(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """Launches run one at a time, so what runs together is the blocks of one launch."""
     for name, call in schedule.calls.items():
         for number, (launch, _) in enumerate(launches(call.program.body)):
@@ -124,7 +124,7 @@ def _contested(launch: Launch, step: Step, blocks: int, dims: Dims) -> Buffer | 
     return slot.buffer if any(n > 1 and not evaluate(move, dims) for n, move in axes) else None
 
 
-def _state(schedule: Schedule, plan: Plan) -> Faults:
+def _state(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """Reading a state and writing one each cover its payload, with no gap or overlap."""
     payload = plan.identity.payload_bytes
     for verb, transfers in (("reads", schedule.reads), ("writes", schedule.writes)):
@@ -138,7 +138,7 @@ def _state(schedule: Schedule, plan: Plan) -> Faults:
             yield f"the {verb} of a state take {end} bytes, and its payload has {payload}"
 
 
-def _words(schedule: Schedule, plan: Plan) -> Faults:
+def _words(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """The host writes each scalar that the update reads. Step 2 shows one that is stuck at 1."""
     call, scalars = schedule.calls[UPDATE], StepScalars(plan.optimizer, plan.form, plan.total)
     words = {each.word: each for each in call.scalars}
@@ -160,7 +160,7 @@ def _words_read(step: Step, dims: Dims) -> list[int]:
     return [evaluate(slot.offset, dims) for slot in slots]
 
 
-def _moving(schedule: Schedule, plan: Plan) -> Faults:
+def _moving(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """Each weight is moved by a launch that depends on the step."""
     call = schedule.calls[UPDATE]
     following = {each.word for each in call.scalars if each.source is not None}
@@ -176,12 +176,12 @@ def _moving(schedule: Schedule, plan: Plan) -> Faults:
             yield f"no optimizer launch moves `{region.name}` by the step's scalars"
 
 
-def _bound(call: Call) -> dict[Buffer, Region]:
+def _bound(call: ScheduledCall) -> dict[Buffer, Region]:
     pairs = zip((*call.program.inputs, *call.program.outputs), call.leaves, strict=True)
     return {buffer: region for buffer, region in pairs if isinstance(buffer, Buffer) and region}
 
 
-def _steps(call: Call, name: str) -> Iterator[tuple[str, Step]]:
+def _steps(call: ScheduledCall, name: str) -> Iterator[tuple[str, Step]]:
     for number, (launch, _) in enumerate(launches(call.program.body)):
         what = _launch(launch, number, name)
         yield from ((what, step) for step in launch.prelude + launch.steps)
@@ -193,9 +193,9 @@ def _read(step: Step) -> Sequence[Buffer]:
 
 
 def _launch(launch: Launch, number: int, call: str) -> str:
-    site = f" (`{launch.places[0].site}`)" if launch.places else ""
+    site = f" (`{launch.origins[0].site}`)" if launch.origins else ""
     return f"launch {number} of the {call}{site}"
 
 
 def _named(buffer: Buffer, call: str) -> str:
-    return f"the buffer of `{buffer.place.site}` in the {call}"
+    return f"the buffer of `{buffer.origin.site}` in the {call}"
