@@ -1,0 +1,61 @@
+"""The options that `Program.compile` and its like share, and the limits of their numbers.
+
+Importing this loads no NumPy, so that the command line can declare its flags by it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from presk.diag.spelling import option
+from presk.diag.warning import warn
+from presk.running.call.numbers import (
+    MAX_BITS,
+    MAX_COUNT,
+    MAX_DIGITS,
+    MAX_LENGTH,
+    MAX_SEED,
+    MAX_THREADS,
+    MIN_BITS,
+)
+
+if TYPE_CHECKING:
+    from presk.running.pipeline import Options as Options
+
+__all__ = [
+    "KEYWORDS",
+    "MAX_BITS",
+    "MAX_COUNT",
+    "MAX_DIGITS",
+    "MAX_LENGTH",
+    "MAX_SEED",
+    "MAX_THREADS",
+    "MIN_BITS",
+    "Dims",
+    "compiler_options",
+]
+
+Dims = Mapping[str, int] | None
+
+KEYWORDS = (
+    *("realize", "backend", "threads", "plan", "remat", "opt"),
+    *("profile", "merge", "bits", "device"),
+)
+
+
+def compiler_options(keywords: Mapping[str, Any], dims: Dims, *, training: bool = False) -> Options:
+    """What a caller's keywords mean. A `profile` prices the rewrites at these dimensions."""
+    from presk.running.call.dims import given_dims
+    from presk.running.call.options import make_options, training_options
+
+    others = {name: value for name, value in keywords.items() if name != "profile"}
+    options = (training_options if training else make_options)(**others)
+    if "bits" in keywords and options.backend != "interp":
+        idle = f"{option('bits')} has no effect on the backend `{options.backend}`"
+        warn(f"{idle}; {option('realize')} sets its precision")
+    if keywords.get("profile") is None:
+        return options
+    from presk.analysis.lab.tune.profile import with_profile
+
+    return with_profile(options, keywords["profile"], given_dims(dims), warn)
