@@ -14,7 +14,6 @@ import presk
 from benchmarks.converted import SMOL, gguf_file, in_llama_cpp
 from benchmarks.speed import heading, row
 from presk.api.precision import solve_call
-from presk.lowering.realize.formats import dtype_of
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.realization import Quant
 
@@ -28,7 +27,7 @@ Scorer = Callable[[np.ndarray], np.ndarray]
 def _stored_bytes(fn: presk.Function, params: Mapping[str, np.ndarray]) -> int:
     def size(array: np.ndarray, how: Any) -> int:
         if not isinstance(how, Quant):
-            return array.size * dtype_of(how).itemsize
+            return array.size * how.size
         length = array.shape[how.over]
         channels = array.size // length * math.ceil(length / (how.group or length))
         return math.ceil(array.size * how.bits / 8) + 4 * channels

@@ -27,7 +27,8 @@ from presk.cli.examples import FOLDER
 from presk.cli.main import main as presk_command
 from presk.data.listeners import ignore
 from presk.diag.text import read_text
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
+from presk.types.formats import Format
 
 GPT = FOLDER / "gpt.psk"
 CONTEXT = 256

@@ -13,14 +13,13 @@ from presk.api.function import Function
 from presk.backends.cpu.layout.plan_file import PlanSpec
 from presk.data.files import StrPath
 from presk.data.importing import Missing
+from presk.data.reals import convert, widen
 from presk.data.weight_maps import Names
 from presk.diag import Code, Diagnostic, PreskError
 from presk.diag.render import as_json
 from presk.diag.warning import warn
 from presk.language import front
 from presk.language.front.blocks import Checkpoint, Serving, Training
-from presk.lowering.realize.formats import convert, widen
-from presk.lowering.realize.realization import Format
 from presk.running.call.arrays import Array, objects
 from presk.running.call.compiler import Compiler
 from presk.running.call.dims import (
@@ -42,6 +41,7 @@ from presk.running.train.optimizer import FIELDS as OPTIMIZER_FIELDS
 from presk.running.train.plan import Patterns, Settings
 from presk.running.train.trainer import Trainer
 from presk.types import TreeType
+from presk.types.formats import Format
 
 Dims = Mapping[str, int] | None
 

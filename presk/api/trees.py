@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from presk.data.reals import widen
 from presk.diag import Code, PreskError
-from presk.lowering.realize.formats import widen
 from presk.running.call.arrays import Array, real_array
 from presk.types import StackType, TreeType, TupleType, Type, leaves
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from presk.data.reals import convert
 from presk.lowering.graph.elements import Array
-from presk.lowering.realize import formats
 from presk.lowering.realize.parameters import Storage
 from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant
@@ -26,5 +26,5 @@ def stored(value: Any, how: Storage, path: str) -> Any:
     array: Array = np.asarray(value)
     if isinstance(how, Quant):
         return np.ascontiguousarray(quantize(array, how, path).dequantize()).view(AtRest)
-    array = formats.convert(array, how) if how else array.astype(np.int64, copy=False)
+    array = convert(array, how) if how else array.astype(np.int64, copy=False)
     return np.require(array, requirements=["C", "A"])

@@ -221,13 +221,13 @@ def info(file: str, samples: int) -> None:
     click.echo(f"count   {header.count}")
     click.echo(f"version {header.version}")
     if header.encodings is not None:
-        runs = (f"{length} × {encoding.label}" for length, encoding in summary.runs)
+        runs = (f"{length} × {encoding}" for length, encoding in summary.runs)
         click.echo(f"leaves  {', '.join(runs)}")
     if header.shapes is not None:
         click.echo(f"sample  {header.data_bytes} bytes of weights")
         for column in header.named_layout.columns:
             shape = list(column.type.extents)
-            click.echo(f"  {printable(column.path)} {shape} {column.encoding.label}")
+            click.echo(f"  {printable(column.path)} {shape} {column.encoding}")
     elif summary.sample_bytes is None:
         click.echo(f"sample  {header.data_bytes} bytes of weights; the layout needs the program")
     else:
@@ -290,11 +290,11 @@ def import_weights(
     \b
       presk data import theirs.npz --program net.psk --model Net --map map.json -o net.psk.d
     """
-    from presk.data.container import Encoding
     from presk.data.importing import import_file
+    from presk.types.formats import Format
 
     tree = _tree(program, model, consts, dims)
-    chosen = None if encoding is None else Encoding[encoding.upper()]
+    chosen = None if encoding is None else Format(encoding)
     with progress_bar("Importing") as progress:
         leftovers = import_file(output, tree, source, names, chosen, progress)
     for remark in leftovers.remarks:

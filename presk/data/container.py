@@ -9,7 +9,6 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
 from typing import BinaryIO
 
@@ -19,26 +18,11 @@ from presk.data.leaf_table import Shapes, check_table_length, parse_table, table
 from presk.data.sample_types import ParameterType, parse_sample_type
 from presk.diag import Code, PreskError
 from presk.types import Axis, Dim, Element, Shape, TensorType, Type, leaves
+from presk.types.formats import BY_CODE, Format
 
 MAGIC = b"PSKD"
 MAX_TYPE_BYTES = 1 << 20
 MAX_LEAVES = 1 << 20
-
-
-class Encoding(IntEnum):
-    """How a real leaf is stored. The values are the codes in files."""
-
-    F64 = 0
-    F32 = 1
-    BF16 = 2
-
-    @property
-    def width(self) -> int:
-        return 8 >> self.value
-
-    @property
-    def label(self) -> str:
-        return self.name.lower()
 
 
 @dataclass(frozen=True)
@@ -47,7 +31,7 @@ class Column:
 
     path: str
     type: TensorType
-    encoding: Encoding
+    encoding: Format
     offset: int
 
     @property
@@ -61,7 +45,7 @@ class Column:
     def width(self) -> int:
         bound = self.bound
         if bound is None:
-            return self.encoding.width
+            return self.encoding.size
         return next((width for width in (1, 2, 4) if bound <= 256**width), 8)
 
     @cached_property
@@ -83,16 +67,16 @@ class Layout:
     columns: tuple[Column, ...]
 
     @staticmethod
-    def of(ty: Type, encodings: Sequence[Encoding] | None = None) -> Layout:
+    def of(ty: Type, encodings: Sequence[Format] | None = None) -> Layout:
         """The layout of a type whose leaves are tensors of constant lengths."""
         return Layout.of_leaves({leaf.path: leaf.type for leaf in leaves(ty)}, encodings)
 
     @staticmethod
-    def of_leaves(types: Mapping[str, Type], encodings: Sequence[Encoding] | None) -> Layout:
+    def of_leaves(types: Mapping[str, Type], encodings: Sequence[Format] | None) -> Layout:
         columns: list[Column] = []
         for position, (path, ty) in enumerate(types.items()):
             assert isinstance(ty, TensorType), f"`{ty}` cannot be stored"
-            encoding = Encoding.F64 if encodings is None else encodings[position]
+            encoding = Format.F64 if encodings is None else encodings[position]
             columns.append(Column(path, ty, encoding, columns[-1].end if columns else 0))
         return Layout(tuple(columns))
 
@@ -123,7 +107,7 @@ class Header:
     type_text: str
     type: Type | ParameterType
     count: int
-    encodings: tuple[Encoding, ...] | None
+    encodings: tuple[Format, ...] | None
     shapes: Shapes | None
     start: int
     data_bytes: int
@@ -163,10 +147,10 @@ class Header:
             )
         layout = Layout.of(ty, self.encodings)
         for column in layout.columns:
-            if column.bound is not None and column.encoding:
+            if column.bound is not None and column.encoding is not Format.F64:
                 raise PreskError(
                     Code.E9005,
-                    f"{self.name} gives the real encoding {column.encoding.label} to {column}",
+                    f"{self.name} gives the real encoding {column.encoding} to {column}",
                 )
         return layout
 
@@ -267,10 +251,10 @@ def _check_type_length(length: int, what: str) -> None:
         )
 
 
-def _encodings(codes: bytes, name: str) -> tuple[Encoding, ...]:
-    if (highest := max(codes, default=0)) > max(Encoding):
-        raise PreskError(Code.E9002, f"{name} has the unknown encoding code {highest}")
-    return tuple(map(Encoding, codes))
+def _encodings(codes: bytes, name: str) -> tuple[Format, ...]:
+    if unknown := set(codes) - BY_CODE.keys():
+        raise PreskError(Code.E9002, f"{name} has the unknown encoding code {max(unknown)}")
+    return tuple(BY_CODE[code] for code in codes)
 
 
 def _check_length(header: Header, sample_bytes: int) -> None:
@@ -289,7 +273,7 @@ def header_bytes(type_text: str, count: int, layout: Layout, shapes: Shapes | No
     except UnicodeEncodeError:
         raise PreskError(Code.E9001, "the type is not valid Unicode") from None
     _check_type_length(len(text), "the type")
-    codes = bytes(column.encoding for column in layout.columns)
+    codes = bytes(column.encoding.code for column in layout.columns)
     version = 3 if shapes is not None else 2 if any(codes) else 1
     fields = [MAGIC, version.to_bytes(2, "little"), len(text).to_bytes(4, "little"), text]
     fields.append(count.to_bytes(8, "little"))

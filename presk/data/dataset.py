@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.container import Encoding, Layout, header_bytes, parse_header
+from presk.data.container import Layout, header_bytes, parse_header
 from presk.data.elements import BLOCK_BYTES, as_bytes, encode, first_outside, stored_dtype
 from presk.data.files import StrPath, atomic_write, reading, reason
 from presk.data.listeners import Progress, ignore
@@ -19,6 +19,7 @@ from presk.data.matching import batch_axis
 from presk.data.sample_types import parse_closed_type
 from presk.diag import Code, PreskError
 from presk.types import TensorType, Type, leaves, unflatten
+from presk.types.formats import Format
 
 # One array for each leaf of the sample type, with a first axis that runs over samples.
 Block = Sequence[NDArray[Any]]
@@ -123,7 +124,7 @@ def write_dataset(
     type_text: str,
     count: int,
     blocks: Iterable[Block],
-    encodings: Sequence[Encoding] | None = None,
+    encodings: Sequence[Format] | None = None,
     progress: Progress = ignore,
 ) -> None:
     """Write `count` samples, which come in blocks. Reals are binary64 unless `encodings` differ."""

@@ -10,23 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.container import (
-    Column,
-    Encoding,
-    Header,
-    check_one_sample,
-    parse_header,
-    read_header,
-)
+from presk.data.container import Column, Header, check_one_sample, parse_header, read_header
 from presk.data.dataset import Block, Dataset
-from presk.data.elements import BLOCK_BYTES, DTYPES, pieces, read_array
+from presk.data.elements import BLOCK_BYTES, pieces, read_array
 from presk.data.files import StrPath, reading
 from presk.data.leaf_table import misfits
 from presk.data.listeners import Progress, ignore
-from presk.data.reals import F64, cast
+from presk.data.reals import convert
 from presk.data.sample_types import ParameterType
 from presk.data.weights import read_column
 from presk.diag import Code, PreskError
+from presk.types.formats import REALS, Format
 
 _Pair = tuple[NDArray[np.float64], NDArray[np.float64]]
 
@@ -81,35 +75,37 @@ def _add_squares(total: float, values: NDArray[np.float64]) -> float:
     return float(np.cumsum(np.append(total, values * values))[-1])
 
 
-def _flat_form(header: Header) -> tuple[Encoding, int]:
+def _flat_form(header: Header) -> tuple[Format, int]:
     """The one encoding of a weights file, and its number of reals."""
     check_one_sample(header)
-    encoding, *others = sorted(set(header.encodings or [Encoding.F64]))
+    encoding, *others = sorted(set(header.encodings or [Format.F64]), key=REALS.index)
     if others:
         raise PreskError(
             Code.E9005,
-            f"{header.name} mixes {encoding.label} and {others[0].label}, "
+            f"{header.name} mixes {encoding} and {others[0]}, "
             "so only the program can tell its reals apart",
         )
-    if header.data_bytes % encoding.width:
+    if header.data_bytes % encoding.size:
         raise PreskError(Code.E9003, f"{header.name} ends inside an element")
-    return encoding, header.data_bytes // encoding.width
+    return encoding, header.data_bytes // encoding.size
 
 
 def _weights(path: StrPath, progress: Progress) -> Iterator[NDArray[np.float64]]:
     with reading(path) as file:
         encoding, count = _flat_form(parse_header(file, str(path)))
-        step = BLOCK_BYTES // F64.itemsize
+        step = BLOCK_BYTES // Format.F64.size
         for start in range(0, count, step):
             progress(start / count)
             shape = (min(step, count - start),)
-            yield cast(read_array(file, str(path), shape, DTYPES[encoding]), F64)
+            yield convert(read_array(file, str(path), shape, encoding.numpy), Format.F64)
 
 
 def _paired_leaves(a: Header, b: Header, progress: Progress) -> Iterator[_Pair]:
     def reals(header: Header, column: Column) -> Iterator[NDArray[np.float64]]:
         with reading(header.name) as file:
-            return (cast(piece, F64) for piece in pieces(read_column(file, header, column)))
+            return (
+                convert(piece, Format.F64) for piece in pieces(read_column(file, header, column))
+            )
 
     partners = {column.path: column for column in b.named_layout.columns}
     for column in a.named_layout.columns:
@@ -128,5 +124,5 @@ def _paired_samples(a: Dataset, b: Dataset, progress: Progress) -> Iterator[_Pai
 
 
 def _in_file_order(block: Block) -> NDArray[np.float64]:
-    reals = [cast(array, F64) for array in block if array.dtype.kind != "u"]
+    reals = [convert(array, Format.F64) for array in block if array.dtype.kind != "u"]
     return np.concatenate([array.reshape(len(array), -1) for array in reals], axis=1).reshape(-1)

@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.container import Column, Encoding
-from presk.data.reals import BF16, F32, F64, cast
+from presk.data.container import Column
+from presk.data.reals import FORMATS, convert
 from presk.diag import Code, PreskError
+from presk.types.formats import Format
 
-DTYPES = {Encoding.F64: F64, Encoding.F32: F32, Encoding.BF16: BF16}
-ENCODINGS = {dtype: encoding for encoding, dtype in DTYPES.items()}
 # Files are read and written in pieces of about this size, to bound memory and to see Ctrl-C.
 BLOCK_BYTES = 1 << 22
 
 
 def stored_dtype(column: Column) -> np.dtype[Any]:
-    return DTYPES[column.encoding] if column.bound is None else np.dtype(f"<u{column.width}")
+    return column.encoding.numpy if column.bound is None else np.dtype(f"<u{column.width}")
 
 
 def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
@@ -54,19 +53,19 @@ def first_outside(indices: NDArray[Any], bound: int) -> tuple[int, ...] | None:
     return tuple(map(int, np.unravel_index(np.argmax(outside), indices.shape)))
 
 
-def encode_reals(values: NDArray[Any], encoding: Encoding, what: str) -> NDArray[Any]:
+def encode_reals(values: NDArray[Any], encoding: Format, what: str) -> NDArray[Any]:
     """Reals in an encoding that holds them exactly. Multiprecision ones count as binary64."""
-    if values.dtype not in ENCODINGS:
-        values = cast(values, F64)
-    stored = cast(values, DTYPES[encoding])
+    if values.dtype not in FORMATS:
+        values = convert(values, Format.F64)
+    stored = convert(values, encoding)
     if stored.itemsize < values.itemsize:
-        exact = cast(values, F64)
-        changed = (cast(stored, F64) != exact) & ~np.isnan(exact)
+        exact = convert(values, Format.F64)
+        changed = (convert(stored, Format.F64) != exact) & ~np.isnan(exact)
         if changed.any():
             raise PreskError(
                 Code.E9004,
                 f"{what} holds {float(exact[changed][0])!r}, "
-                f"which {encoding.label} cannot store without rounding",
+                f"which {encoding} cannot store without rounding",
                 help="choose a wider encoding; a realization rounds values as they are loaded",
             )
     return stored

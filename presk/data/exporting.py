@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.elements import ENCODINGS, pieces
+from presk.data.elements import pieces
 from presk.data.files import StrPath
 from presk.data.listeners import Note, Progress, ignore
-from presk.data.reals import F64, cast
+from presk.data.reals import FORMATS, convert
 from presk.data.sources import Source, Tensor, open_source
 from presk.data.sources.safetensors import write_file
 from presk.data.sources.tensor import REAL_TYPES, element_name, equal_reals, same_reals
 from presk.data.weight_maps import LeafSource, Names, origins
 from presk.diag import Code, PreskError
 from presk.types import TreeType, flatten
+from presk.types.formats import Format
 
 
 def write_safetensors(
@@ -56,7 +57,7 @@ def tree_tensors(
                 Code.E9005,
                 f"`{origin.path}` has the shape {list(origin.shape)}, not {list(leaf.shape)}",
             )
-        leaf = leaf if leaf.dtype in ENCODINGS else cast(leaf, F64)
+        leaf = leaf if leaf.dtype in FORMATS else convert(leaf, Format.F64)
         for layer, name in enumerate(origin.names):
             part = leaf[layer, ...] if origin.layered else leaf
             tensor = _tensor(part, origin, name, models.get(name))
@@ -107,10 +108,10 @@ def _merged(origin: LeafSource) -> tuple[int, ...]:
 
 def _as_element(values: NDArray[Any], element: str) -> NDArray[Any]:
     dtype = REAL_TYPES[element]
-    if dtype in ENCODINGS:
-        return cast(values, dtype)
+    if dtype in FORMATS:
+        return convert(values, FORMATS[dtype])
     with np.errstate(all="ignore"):
-        return cast(values, F64).astype(dtype)
+        return convert(values, Format.F64).astype(dtype)
 
 
 def _holds(element: str, values: NDArray[Any]) -> bool:

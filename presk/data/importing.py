@@ -10,13 +10,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.container import Encoding
 from presk.data.decimals import listed
-from presk.data.elements import DTYPES
 from presk.data.files import StrPath
 from presk.data.keys import seed_key
 from presk.data.listeners import Note, Progress, ignore
-from presk.data.reals import cast
+from presk.data.reals import convert
 from presk.data.sources import Source, Tensor, open_source
 from presk.data.sources.tensor import same_reals
 from presk.data.synthesize import initial_leaves
@@ -24,10 +22,11 @@ from presk.data.weight_maps import LeafSource, Names, origins
 from presk.data.weights import write_leaves
 from presk.diag import Code, PreskError
 from presk.types import TreeType, unflatten
+from presk.types.formats import Format, join
 
 Missing = Literal["error", "init"]
 
-_ENCODINGS = {"F64": Encoding.F64, "F32": Encoding.F32, "F16": Encoding.F32, "BF16": Encoding.BF16}
+_ENCODINGS = {"F64": Format.F64, "F32": Format.F32, "F16": Format.F32, "BF16": Format.BF16}
 # GPT-2 checkpoints store each layer's causal mask, which is no parameter.
 _MASK_BUFFER = re.compile(r"(.*\.)?attn\.(masked_)?bias")
 _TIED_HEAD = "lm_head.weight"
@@ -58,28 +57,28 @@ class _Import:
     origins: Sequence[LeafSource]
     initial: Mapping[str, NDArray[np.float64]]
 
-    def encoding(self, origin: LeafSource) -> Encoding:
+    def encoding(self, origin: LeafSource) -> Format:
         """The narrowest encoding that holds the type of each of a leaf's tensors."""
         if origin.path in self.initial:
-            return Encoding.F64
-        own = (_ENCODINGS[self.tensors[name].element] for name in origin.names)
-        return min(own, default=Encoding.F64)
+            return Format.F64
+        own = [_ENCODINGS[self.tensors[name].element] for name in origin.names]
+        return join(own or [Format.F64])
 
     def parts(self, origin: LeafSource) -> Iterator[NDArray[Any]]:
         """A leaf, whole or layer by layer."""
         if origin.path in self.initial:
             yield self.initial[origin.path]
             return
-        dtype = DTYPES[self.encoding(origin)]
+        encoding = self.encoding(origin)
         for name in origin.names:
-            tensor = cast(self.tensors[name].load(), dtype)
+            tensor = convert(self.tensors[name].load(), encoding)
             turned = tensor.swapaxes(-1, -2) if origin.transpose else tensor
             yield np.ascontiguousarray(turned).reshape(origin.part_shape)
 
     def leaf(self, origin: LeafSource) -> NDArray[Any]:
         if not origin.layered or origin.path in self.initial:
             return next(self.parts(origin))
-        stacked = np.empty(origin.shape, DTYPES[self.encoding(origin)])
+        stacked = np.empty(origin.shape, self.encoding(origin).numpy)
         for layer, part in enumerate(self.parts(origin)):
             stacked[layer] = part
         return stacked
@@ -123,7 +122,7 @@ def import_file(
     tree: TreeType,
     source: Source,
     names: Names = None,
-    encoding: Encoding | None = None,
+    encoding: Format | None = None,
     progress: Progress = ignore,
 ) -> Leftovers:
     """Write a weights file, holding one tensor of the source at a time."""

@@ -12,15 +12,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.container import Encoding, Header, read_header
+from presk.data.container import Header, read_header
 from presk.data.dataset import Block, Dataset
 from presk.data.decimals import positional
 from presk.data.files import StrPath, atomic_write
 from presk.data.listeners import Progress, ignore
-from presk.data.reals import F64, cast
+from presk.data.reals import convert
 from presk.data.sample_types import ParameterType
 from presk.diag import Code, PreskError
 from presk.types import unflatten
+from presk.types.formats import Format
 
 # An empty tensor takes no bytes, so a file's length does not limit how many lists it spells out.
 _MAX_EMPTY_LISTS = 10**6
@@ -31,7 +32,7 @@ class Summary:
     """`runs` counts neighbouring leaves of one encoding. Weights have no sizes and no samples."""
 
     header: Header
-    runs: tuple[tuple[int, Encoding], ...]
+    runs: tuple[tuple[int, Format], ...]
     sample_bytes: int | None = None
     leaves: int | None = None
     samples: tuple[str, ...] = ()
@@ -71,7 +72,7 @@ def _samples(dataset: Dataset, block: Block) -> list[Any]:
 
 
 def _reals(stored: NDArray[Any]) -> NDArray[Any]:
-    values = cast(stored, F64)
+    values = convert(stored, Format.F64)
     special = ~np.isfinite(values)
     if not special.any():
         return values

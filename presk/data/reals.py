@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from presk.types.formats import REALS, Format
+
 F64: np.dtype[Any] = np.dtype(np.float64)
 F32: np.dtype[Any] = np.dtype(np.float32)
 # A record, so that NumPy refuses arithmetic on it instead of computing with its bits.
-BF16: np.dtype[Any] = np.dtype([("bf16", "<u2")])
+BF16: np.dtype[Any] = Format.BF16.numpy
+FORMATS = {format.numpy: format for format in REALS}
 
 # Elements converted at a time, so that the temporaries stay in the cache.
 _SLICE = 1 << 16
@@ -23,12 +26,12 @@ _F32_NORMAL = 2.0**-126
 _F32_STEP = 2.0**-149
 
 
-def cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """The reals of an array as `F64`, `F32` or `BF16`: itself, or a new row-major array.
+def convert(array: NDArray[Any], format: Format) -> NDArray[Any]:
+    """The reals of an array as a format stores them: itself, or a new row-major array.
 
     Elements of any other type, such as `mpfr` objects, are first rounded to binary64.
     """
-    array = np.asarray(array)
+    array, dtype = np.asarray(array), format.numpy
     if array.dtype == dtype:
         return array
     source = array.reshape(-1)
@@ -39,9 +42,14 @@ def cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     return out.reshape(array.shape)
 
 
+def format_of(array: NDArray[Any]) -> Format:
+    """The format of an array that is in one."""
+    return FORMATS[array.dtype]
+
+
 def widen(array: NDArray[Any]) -> NDArray[Any]:
     """An array that NumPy can compute with: bfloat16 becomes float32, and the rest stay."""
-    return cast(array, F32) if array.dtype == BF16 else array
+    return convert(array, Format.F32) if array.dtype == BF16 else array
 
 
 def _cast_flat(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.container import Column, Encoding, Layout
-from presk.data.elements import BLOCK_BYTES, DTYPES, as_bytes, encode_reals, pieces, read_array
+from presk.data.container import Column, Layout
+from presk.data.elements import BLOCK_BYTES, as_bytes, encode_reals, pieces, read_array
 from presk.data.files import StrPath, atomic_write, reading, size_of, writing
 from presk.data.foreign import refuse_foreign
 from presk.data.inputs import STATE, kind_of, release
@@ -28,6 +28,7 @@ from presk.data.leaf_table import (
 )
 from presk.diag import Code, PreskError
 from presk.types import TreeType
+from presk.types.formats import BY_CODE, Format
 
 MAGIC = b"PSKS"
 VERSION = 2
@@ -65,7 +66,7 @@ class Run:
     """
 
     tree: TreeType
-    encoding: Encoding
+    encoding: Format
     total: int
     seed: int
     samples: int
@@ -81,7 +82,7 @@ class Run:
 
     @property
     def payload_bytes(self) -> int:
-        return self.encoding.width * sum(each.elements for plane in self.planes for each in plane)
+        return self.encoding.size * sum(each.elements for plane in self.planes for each in plane)
 
     @property
     def table(self) -> bytes:
@@ -122,7 +123,7 @@ def _fields(run: Run, updates: int) -> _Fields:
     counts = (updates, run.total, run.seed, run.samples, run.payload_bytes)
     digests = (run.layout_digest, run.run_digest)
     return _Fields(
-        MAGIC, VERSION, run.encoding, PLANES, *counts, *digests, len(run.table), _RESERVED
+        MAGIC, VERSION, run.encoding.code, PLANES, *counts, *digests, len(run.table), _RESERVED
     )
 
 
@@ -164,7 +165,7 @@ def read_state(path: StrPath, run: Run) -> State:
         table = file.read(found.table_bytes)
         saved = shapes_of(run.tree) if found.version == 1 else parse_table(table, name)
         _check_belongs(found, saved, run, name)
-        dtype = DTYPES[run.encoding]
+        dtype = run.encoding.numpy
         weights, m, v = (_read_plane(file, name, saved, plane, dtype) for plane in run.planes)
     return State(found.updates, weights, m, v)
 
@@ -186,7 +187,7 @@ def _read_fields(file: BufferedReader, name: str) -> _Fields:
     found = _Fields(*_HEADER.unpack(header))
     for is_known, what in (
         (1 <= found.version <= VERSION, f"version {found.version}"),
-        (found.encoding <= max(Encoding), f"the encoding code {found.encoding}"),
+        (found.encoding in BY_CODE, f"the encoding code {found.encoding}"),
         (found.planes == PLANES, f"{found.planes} planes"),
         (found.version > 1 or not found.table_bytes, "a table in version 1"),
         (found.reserved == _RESERVED, "reserved bytes that are not zero"),
@@ -222,7 +223,7 @@ def _check_belongs(found: _Fields, saved: Shapes, run: Run, name: str) -> None:
     elif found.layout_digest != hashlib.sha256(table_bytes(saved)).digest():
         differences.append("its layout digest is not that of its table")
     for what, then, now in (
-        ("encoding", Encoding(found.encoding).label, Encoding(wanted.encoding).label),
+        ("encoding", BY_CODE[found.encoding], BY_CODE[wanted.encoding]),
         ("horizon", found.total, wanted.total),
         ("seed", found.seed, wanted.seed),
         ("sample count", found.samples, wanted.samples),

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from presk.data.container import (
     Column,
-    Encoding,
     Header,
     Layout,
     check_one_sample,
@@ -25,6 +24,7 @@ from presk.data.listeners import Note, Progress, ignore
 from presk.data.sample_types import ParameterType
 from presk.diag import Code, PreskError
 from presk.types import TreeType, flatten, unflatten
+from presk.types.formats import Format
 
 _SAME_SIZES = "use the constants and dimensions that it was saved with"
 _RENAMING = "`presk data import --map` renames leaves, and leaves out those that a module lacks"
@@ -102,7 +102,7 @@ def _columns_in_order(header: Header, tree: TreeType, at_sizes: str) -> Sequence
 
 
 def write_weights(
-    path: StrPath, tree: TreeType, value: Any, encodings: Sequence[Encoding] | None = None
+    path: StrPath, tree: TreeType, value: Any, encodings: Sequence[Format] | None = None
 ) -> None:
     """Write a tree's value exactly: in binary64, unless `encodings` has one for each leaf."""
     write_leaves(path, tree, ([leaf] for leaf in flatten(tree, value)), encodings)
@@ -112,7 +112,7 @@ def write_leaves(
     path: StrPath,
     tree: TreeType,
     leaves: Iterable[Iterable[NDArray[Any]]],
-    encodings: Sequence[Encoding] | None = None,
+    encodings: Sequence[Format] | None = None,
     progress: Progress = ignore,
 ) -> None:
     """As `write_weights`, with each leaf given whole or as the slices of its first axis."""

@@ -59,7 +59,7 @@ class Executable(Protocol):
     """An entry on one backend, at any values of its dimensions.
 
     Values have the structure of their types (see `presk.types.leaves`). A real tensor is an array
-    of float64, float32, `formats.BF16` or, on the reference, `mpfr` objects; indices and masks are
+    of float64, float32, bfloat16 or, on the reference, `mpfr` objects; indices and masks are
     int64; a key is 32 bytes; a hyperparameter is a Python number. The caller has checked shapes,
     index ranges and the entry's bounds.
     """

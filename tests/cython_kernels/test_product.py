@@ -6,8 +6,8 @@ import pytest
 import presk
 from cython_kernels import elementary
 from cython_kernels.host import VARIANTS
-from presk.lowering.realize.formats import convert, widen
-from presk.lowering.realize.realization import Format
+from presk.data.reals import convert, widen
+from presk.types.formats import Format
 
 LAYOUTS = {
     "plain": ("i: M, k: K", "k: K, j: N"),

@@ -5,17 +5,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from presk.data.container import Encoding, read_header
+from presk.data.container import read_header
 from presk.data.dataset import Dataset, write_dataset
 from presk.data.distance import distance
 from presk.data.inspection import export_json, summarize
 from presk.data.keys import seed_key
 from presk.data.matching import match_batch
-from presk.data.reals import BF16, widen
+from presk.data.reals import widen
 from presk.data.synthesize import initialize
 from presk.data.weights import read_weights, write_weights
 from presk.diag import Code, PreskError
 from presk.types import TupleType, flatten
+from presk.types.formats import Format
 from tests.support.containers import PAIR, PAIR_V1, PAIR_V2, container
 from tests.support.refusals import refused
 from tests.support.types import NET, dim, idx, mask, module, real
@@ -34,7 +35,7 @@ def holding(path, data):
 
 
 @pytest.mark.parametrize(
-    ("encodings", "expected"), [(None, PAIR_V1), ([Encoding.F64, Encoding.BF16], PAIR_V2)]
+    ("encodings", "expected"), [(None, PAIR_V1), ([Format.F64, Format.BF16], PAIR_V2)]
 )
 def test_the_known_file_is_written_and_read(path, encodings, expected):
     write_dataset(path, PAIR, 1, [[np.array([[7, 258]]), np.array([-1.5])]], encodings)
@@ -56,9 +57,9 @@ def test_an_index_takes_the_bytes_that_its_bound_needs(path, bound, width):
 @pytest.mark.parametrize(
     ("text", "leaves", "encodings", "code"),
     [
-        ("ℝ[]", [[0.1]], [Encoding.F32], "E9004"),
-        ("ℝ[]", [[1 + 2**-8]], [Encoding.BF16], "E9004"),
-        ("ℝ[]", [[1e300]], [Encoding.F32], "E9004"),
+        ("ℝ[]", [[0.1]], [Format.F32], "E9004"),
+        ("ℝ[]", [[1 + 2**-8]], [Format.BF16], "E9004"),
+        ("ℝ[]", [[1e300]], [Format.F32], "E9004"),
         ("idx[3][]", [[3]], None, "E9004"),
         ("idx[3][]", [[-1]], None, "E9004"),
         ("bool[]", [[2]], None, "E9004"),
@@ -74,7 +75,7 @@ def test_a_writer_never_rounds_or_bends_a_value(path, text, leaves, encodings, c
 
 
 def test_values_that_are_not_finite_fit_every_encoding(path):
-    write_dataset(path, "ℝ[3]", 1, [[np.array([[np.nan, np.inf, -0.0]])]], [Encoding.BF16])
+    write_dataset(path, "ℝ[3]", 1, [[np.array([[np.nan, np.inf, -0.0]])]], [Format.BF16])
     assert summarize(path, 1).samples == ("[nan, inf, -0]",)
 
 
@@ -268,14 +269,17 @@ def test_leaves_lie_at_their_known_offsets(path):
 
 def test_narrow_weights_are_widened_unless_encodings_are_given(path):
     tree = module("lib.M", a=real(), b=real(1))
-    θ = {"a": np.array((0x3FC0,), BF16), "b": np.array([0.1], np.float32)}
+    θ = {"a": np.array((0x3FC0,), Format.BF16.numpy), "b": np.array([0.1], np.float32)}
     write_weights(path, tree, θ)
     wide, table = struct.pack("<2d", 1.5, θ["b"][0]), b"a \nb 1\n"
     assert path.read_bytes() == container("params M", 1, wide, [0, 0], table)
-    write_weights(path, tree, θ, [Encoding.BF16, Encoding.F32])
+    write_weights(path, tree, θ, [Format.BF16, Format.F32])
     payload = b"\xc0\x3f" + struct.pack("<f", 0.1)
     assert path.read_bytes() == container("params M", 1, payload, [2, 1], table)
-    assert [leaf.dtype for leaf in flatten(tree, read_weights(path, tree))] == [BF16, np.float32]
+    assert [leaf.dtype for leaf in flatten(tree, read_weights(path, tree))] == [
+        Format.BF16.numpy,
+        np.float32,
+    ]
 
 
 def test_weights_of_any_other_length_are_refused(path):

@@ -10,15 +10,16 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save, save_file
 
-from presk.data.container import Encoding, read_header
+from presk.data.container import read_header
 from presk.data.exporting import write_safetensors
 from presk.data.importing import import_file, import_tree
 from presk.data.keys import seed_key
-from presk.data.reals import BF16, F64, cast
+from presk.data.reals import convert
 from presk.data.synthesize import initialize
 from presk.data.weights import read_weights
 from presk.diag import PreskError
 from presk.types import flatten
+from presk.types.formats import Format
 from tests.support.refusals import assert_fails, refused
 from tests.support.types import NET, module, real
 
@@ -52,7 +53,7 @@ def assert_is_net(value, tensors):
     ]
     for leaf, tensor in zip(flatten(NET, value), expected, strict=True):
         assert leaf.flags.c_contiguous
-        assert cast(leaf, F64).tolist() == tensor.double().tolist()
+        assert convert(leaf, Format.F64).tolist() == tensor.double().tolist()
 
 
 def as_folder(tensors):
@@ -95,7 +96,11 @@ def as_state_dict(tensors):
 def test_each_leaf_keeps_its_type_and_half_widens(store):
     value, leftovers = import_tree(NET, store(checkpoint()), MAP)
     assert_is_net(value, checkpoint())
-    assert [leaf.dtype for leaf in flatten(NET, value)] == [np.float64, BF16, np.float32]
+    assert [leaf.dtype for leaf in flatten(NET, value)] == [
+        np.float64,
+        Format.BF16.numpy,
+        np.float32,
+    ]
     assert leftovers.remarks == []
 
 
@@ -122,12 +127,12 @@ def test_layers_of_different_types_take_the_widest():
 
 def test_a_file_is_imported_exactly_or_not_at_all():
     import_file("w", NET, checkpoint(), MAP)
-    assert read_header("w").encodings == (Encoding.F64, Encoding.BF16, Encoding.F32)
-    import_file("w", NET, checkpoint(), MAP, Encoding.F64)
-    assert read_header("w").encodings == (Encoding.F64,) * 3
+    assert read_header("w").encodings == (Format.F64, Format.BF16, Format.F32)
+    import_file("w", NET, checkpoint(), MAP, Format.F64)
+    assert read_header("w").encodings == (Format.F64,) * 3
     wide_gates = checkpoint((torch.bfloat16, torch.bfloat16, torch.float32))
     with refused("E9004", "layers.gate.g", "bf16"):
-        import_file("w", NET, wide_gates, MAP, Encoding.BF16)
+        import_file("w", NET, wide_gates, MAP, Format.BF16)
     assert_is_net(read_weights("w", NET), checkpoint())
 
 

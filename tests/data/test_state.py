@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from presk.data.container import Encoding
 from presk.data.state import Run, State, read_state, write_state
+from presk.types.formats import Format
 from tests.support.refusals import refused
 from tests.support.types import NET, module, real
 
 TREE = module("M", w=real(2, 1), b=real())
-RUN = Run(TREE, Encoding.F32, total=6, seed=5, samples=10, learning={"b": [1], "a": "θ"})
+RUN = Run(TREE, Format.F32, total=6, seed=5, samples=10, learning={"b": [1], "a": "θ"})
 PLANES = [[np.float32([[k], [k + 1]]), np.float32(k + 2)] for k in (0, 3, 6)]
 
 
@@ -76,7 +76,7 @@ def test_frozen_leaves_have_no_moments(saved):
     ("change", "cause"),
     [
         ({"tree": module("M", w=real(1, 2), b=real())}, "layout"),
-        ({"encoding": Encoding.F64}, "encoding is f32, not f64"),
+        ({"encoding": Format.F64}, "encoding is f32, not f64"),
         ({"learning": {"b": [2], "a": "θ"}}, "run digest"),
         ({"total": 7}, "horizon is 6, not 7"),
         ({"seed": 0}, "seed is 5, not 0"),

@@ -7,7 +7,8 @@ import pytest
 import presk
 from presk.analysis.precision.solve import case_of
 from presk.api import precision, tuning
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
+from presk.types.formats import Format
 from tests.support import measurements
 from tests.support.growth import assert_proportional
 

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import presk
-from presk.lowering.realize.formats import BF16, widen
+from presk.data.reals import widen
+from presk.types.formats import Format
 from tests.support.backends import BACKENDS, MACHINES, flushing_subnormals
 from tests.support.models import EXAMPLES, TINY_GPT, random_params, windows
 from tests.support.refusals import refused
@@ -186,8 +187,8 @@ def test_nothing_and_one_element(backend):
 def test_offsets_have_64_bits(backend):
     """Pages that are only read all share one page of zeros, so this needs next to no memory."""
     rows = 2**28 + 1
-    pages = mmap.mmap(-1, rows * 8 * BF16.itemsize, flags=mmap.MAP_PRIVATE)
-    x = np.frombuffer(pages, BF16).reshape(rows, 8)
+    pages = mmap.mmap(-1, rows * 8 * Format.BF16.numpy.itemsize, flags=mmap.MAP_PRIVATE)
+    x = np.frombuffer(pages, Format.BF16.numpy).reshape(rows, 8)
     x["bf16"][-1] = np.arange(1, 9, dtype=np.float32).view(np.uint32) >> 16
     far = on(backend, "far", "bf16").pipeline.executable()
     last, picked, total = map(widen, far([x, np.array(rows - 1)], {"N": rows}))

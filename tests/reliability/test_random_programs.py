@@ -12,7 +12,7 @@ from presk.backends.cpu.program import launches
 from presk.core import ops
 from presk.core.ir import Apply, Call, Fold
 from presk.lowering.graph.algebra import MachineAlgebra
-from presk.lowering.realize.realization import Format
+from presk.types.formats import Format
 from tests.support.random_programs import case_of, generate
 from tests.support.random_programs.program import SUITE
 from tests.support.random_programs.trial import Trial, failures

@@ -10,9 +10,9 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from presk.data.container import Encoding
 from presk.data.state import Run, State, read_state, write_state
 from presk.diag import PreskError
+from presk.types.formats import Format
 from tests.support.containers import container
 from tests.support.damage import altered, cuts, outcome
 from tests.support.fuzzing import examples
@@ -93,7 +93,7 @@ def test_damaged_weights(cli):
 
 def test_a_damaged_state_is_refused_unless_its_checksum_is_made_right(tmp_path):
     path, planes = tmp_path / "state", [[np.float32([k, k + 1])] for k in (0, 2, 4)]
-    run = Run(module("M", w=real(2)), Encoding.F32, total=6, seed=5, samples=10, learning={})
+    run = Run(module("M", w=real(2)), Format.F32, total=6, seed=5, samples=10, learning={})
     write_state(path, run, State(4, *planes))
     whole = path.read_bytes()
     for data in {*cuts(whole), *altered(whole, 200)} - {whole}:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from presk.lowering.realize.formats import widen
+from presk.data.reals import widen
 
 
 def same_bits(a, b):

@@ -27,10 +27,11 @@ from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
 from presk.lowering.realize.parameters import Storage, leaf_formats
 from presk.lowering.realize.quantize import quantize
-from presk.lowering.realize.realization import Format, Quant, Realization
+from presk.lowering.realize.realization import Quant, Realization
 from presk.lowering.realize.sites import Typing
 from presk.running.pipeline import Pipeline
 from presk.types import is_real, leaves
+from presk.types.formats import REALS, Format
 
 UNIT = {format: limits.unit for format, limits in LIMITS.items()}
 
@@ -187,7 +188,7 @@ class Roundings:
                 w for _, sources, w in run.reads if any(groups.get(x) != group for x in sources)
             )
             read = sum(outside, Weight())
-            for format in Format:
+            for format in REALS:
                 variance = run.inside.at(format.arithmetic)[1]
                 variance += read.at(format)[1] if format is not Format.F64 else 0
                 if root == run.var.id and format is not format.arithmetic:
@@ -198,7 +199,7 @@ class Roundings:
     def parameter_variances(self) -> dict[str, dict[Format, float]]:
         """What each leaf of the first argument adds to the variance, stored in each type."""
         return {
-            path: {format: _loading(leaf, format)[1] / self.size for format in Format}
+            path: {format: _loading(leaf, format)[1] / self.size for format in REALS}
             for path, leaf in self._parameters.items()
         }
 

@@ -22,9 +22,10 @@ from presk.core.ir import Let
 from presk.core.ops import Primitive, UnlessZero, Use
 from presk.core.ops.base import Copying
 from presk.lowering.realize.parameters import leaf_formats
-from presk.lowering.realize.realization import Format, Order, Quant, Realization
+from presk.lowering.realize.realization import Order, Quant, Realization
 from presk.lowering.realize.sites import Typing, computes
 from presk.types import Leaf
+from presk.types.formats import Format
 
 Model = Literal["normwise", "k", "cond", "rss"]
 MODELS: tuple[Model, ...] = ("normwise", "k", "cond", "rss")

@@ -15,12 +15,13 @@ from presk.analysis.precision.adjoint import Roundings, roundings
 from presk.analysis.precision.structure import Structure, structure
 from presk.analysis.precision.tape import Array
 from presk.data.listeners import Progress, ignore
-from presk.data.reals import F64, cast
+from presk.data.reals import convert
 from presk.diag import Code, PreskError
 from presk.lowering.realize.realization import Realization
 from presk.running.call.numbers import MAX_BITS, MIN_BITS, natural, one_of
 from presk.running.pipeline import Backend, Executable, Pipeline
 from presk.types import Type, flatten, is_real, leaves
+from presk.types.formats import Format
 
 # Opens a listener for one stage of the work, under a title.
 Stages = Callable[[str], AbstractContextManager[Progress]]
@@ -132,7 +133,7 @@ class Case:
 
 def real_leaves(ty: Type, value: Any) -> list[Array]:
     pairs = zip(leaves(ty), flatten(ty, value), strict=True)
-    return [cast(np.asarray(x), F64) for leaf, x in pairs if is_real(leaf.type)]
+    return [convert(np.asarray(x), Format.F64) for leaf, x in pairs if is_real(leaf.type)]
 
 
 def magnitude(arrays: Sequence[Array]) -> float:

@@ -15,11 +15,12 @@ from threadpoolctl import ThreadpoolController
 from presk.analysis.precision.tape import Array, Cell, Rounding, Window, scaled
 from presk.core.algebra import CUMSUM_BLOCK, Algebra, Lengths, Position, Scalar, Tensor
 from presk.data import keys
-from presk.data.reals import F64, cast
-from presk.lowering.graph.elements import COMPARISONS, ELEMENTARY, DType, compute
+from presk.data.reals import convert
+from presk.lowering.graph.elements import COMPARISONS, ELEMENTARY, compute
 from presk.lowering.graph.scalars import to_float
 from presk.lowering.realize.realization import Order
 from presk.types import Dim, Element, KeyType, TensorType, Type
+from presk.types.formats import Format
 from presk.types.leaves import map_leaves
 
 LANES = 16
@@ -114,7 +115,7 @@ class Doubles(Algebra):
         """A leaf of an argument, as an executable takes it."""
         match ty:
             case TensorType(Element.REAL):
-                return self.tensor(cast(np.asarray(given), F64))
+                return self.tensor(convert(np.asarray(given), Format.F64))
             case TensorType():
                 return self.tensor(np.asarray(given, np.int64))
             case KeyType():
@@ -239,13 +240,13 @@ class Doubles(Algebra):
     def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:
         arrays = [x.data.array for x in operands]
         if op in COMPARISONS:
-            return self.tensor(compute(op, DType.I64, *arrays))
+            return self.tensor(compute(op, Format.I64, *arrays))
         if op is Scalar.CAST:
             y = np.asarray(arrays[0], np.float64)
             # Two disturbed runs must round in the same places, whatever their values are.
             is_exact = not self.disturb and np.array_equal(y, y.astype(np.float32))
             return self.tensor(y, operands[0].data.add, None if is_exact else _single(y))
-        y = compute(op, DType.F64, *arrays)
+        y = compute(op, Format.F64, *arrays)
 
         def back(g: Array) -> None:
             for x, slope in zip(operands, _SLOPES[op](y, *arrays), strict=True):

@@ -28,14 +28,14 @@ from presk.core.defined import entry_frame
 from presk.core.evaluate import Evaluator, Frame
 from presk.core.ir import Let, Var, site_name
 from presk.data.listeners import Progress, ignore
-from presk.data.reals import F64, cast
+from presk.data.reals import convert, format_of
 from presk.diag import PreskError, Span
 from presk.diag.limits import deep_stack
-from presk.lowering.realize.formats import format_of
 from presk.lowering.realize.paths import spelled
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import Typing
 from presk.types import flatten, is_real, leaves, unflatten
+from presk.types.formats import Format
 
 Why = Literal["nonfinite", "underflow", "cancellation", "amplification", "rounding"]
 
@@ -136,9 +136,9 @@ def _row(
     inherited, dtype, let = max(operands, default=0.0), format_of(value.array), value.let
     gain = error / inherited if 0 < inherited < math.inf else math.nan
     why: Why = "rounding"
-    if error == math.inf > inherited and not np.isfinite(cast(value.array, F64)).all():
+    if error == math.inf > inherited and not np.isfinite(convert(value.array, Format.F64)).all():
         why = "nonfinite"
-    elif not own.is_zero and not cast(value.array, F64).any():
+    elif not own.is_zero and not convert(value.array, Format.F64).any():
         why = "underflow"
     # Beside operands in a wider type, a value's own rounding would look like a gain.
     elif gain > HIGH_GAIN and error > 2 * UNIT[dtype]:
@@ -199,7 +199,7 @@ def _compare(
     is_stored, pending = _stored_test(case), iter(values)
 
     def compared(x: Tensor) -> Tensor:
-        given, m = cast(next(pending).array, F64), x.algebra
+        given, m = convert(next(pending).array, Format.F64), x.algebra
         assert isinstance(m, Exact | Doubles)
         realized = m.reals(given) if isinstance(m, Exact) else m.tensor(given)
         wanted = _floats(x)
@@ -236,7 +236,7 @@ def _array(x: Tensor | Array) -> Array:
 
 
 def _floats(x: Tensor | Array) -> Array:
-    return cast(_array(x), F64)
+    return convert(_array(x), Format.F64)
 
 
 class _Plain(Evaluator):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 
-from presk.lowering.realize.realization import Format
+from presk.types.formats import Format
 
 
 @dataclass(frozen=True)

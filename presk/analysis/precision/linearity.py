@@ -24,13 +24,14 @@ from presk.core.defined import entry_frame
 from presk.core.evaluate import Evaluator, Frame
 from presk.core.ir import Core, Let, Var
 from presk.core.ops import Primitive
-from presk.data.reals import F64, cast
+from presk.data.reals import convert
 from presk.diag.limits import deep_stack
 from presk.lowering.realize.parameters import Storage, leaf_formats
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import Typing
 from presk.running.pipeline import Pipeline
 from presk.types import flatten, leaves, unflatten
+from presk.types.formats import Format
 
 Round = Callable[[Storage, Array], Array]
 
@@ -49,7 +50,11 @@ def probe(
     errors: deque[Array | None] = deque()
 
     def rounded(how: Storage, x: Array) -> Array:
-        y = x if how is Format.F64 else cast(np.asarray(stored(x, how, "")), F64).reshape(x.shape)
+        y = (
+            x
+            if how is Format.F64
+            else convert(np.asarray(stored(x, how, "")), Format.F64).reshape(x.shape)
+        )
         error = y - x
         errors.append(np.where(np.isfinite(error), error, 0) if error.any() else None)
         return y

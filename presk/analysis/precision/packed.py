@@ -15,9 +15,10 @@ from presk.diag import PreskError
 from presk.diag.limits import deep_stack
 from presk.language.front import Checked
 from presk.lowering.graph.trace import trace
-from presk.lowering.realize.realization import Format, Quant, Realization
+from presk.lowering.realize.realization import Quant, Realization
 from presk.running.serve.generator import find_generator
 from presk.types import leaves
+from presk.types.formats import Format
 
 
 def packed_matrices(

@@ -10,14 +10,15 @@ from presk.analysis.precision.packed import held_bytes, packed_matrices, packing
 from presk.analysis.precision.solver.problem import parameters_of
 from presk.analysis.precision.tape import Array
 from presk.core.entry import Entry
-from presk.data.reals import F64, cast
+from presk.data.reals import convert
 from presk.diag import Code, Diagnostic, PreskError
 from presk.language.front import Checked
 from presk.lowering.realize.parameters import holds_parameters, leaf_formats
 from presk.lowering.realize.quantize import quantize
-from presk.lowering.realize.realization import Format, Quant, Realization
+from presk.lowering.realize.realization import Quant, Realization
 from presk.running.pipeline import Backend
 from presk.types import Type, leaves
+from presk.types.formats import Format
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,6 @@ def quantization(
 
 def _stored(path: str, weights: Array, stated: Quant, by_position: Quant) -> Stored:
     integers = quantize(weights, by_position, path)
-    error = gap([integers.dequantize()], [cast(weights, F64)])
+    error = gap([integers.dequantize()], [convert(weights, Format.F64)])
     scale = magnitude([integers.scales])
     return Stored(path, stated, integers.scales.size, scale, error, integers.nbytes)

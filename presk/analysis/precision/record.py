@@ -22,10 +22,11 @@ from presk.core.defined import entry_frame
 from presk.core.evaluate import Evaluator, Frame
 from presk.core.ir import Core, Let
 from presk.data.listeners import Progress, ignore
-from presk.data.reals import BF16, F32, F64, cast
+from presk.data.reals import convert
 from presk.diag.limits import deep_stack
 from presk.lowering.realize.sites import computes
 from presk.types import flatten, is_real, leaves
+from presk.types.formats import Format
 
 # Elements handled at a time, so that the temporaries stay in the cache.
 _BLOCK = 1 << 16
@@ -65,9 +66,11 @@ def sizes_of(array: Array) -> tuple[float, list[float]]:
     with np.errstate(all="ignore"):
         for start in range(0, flat.size, _BLOCK):
             given = flat[start : start + _BLOCK]
-            x = cast(given, F64)
-            rest = cast(given - x, F64) if given.dtype == object else np.zeros(())
-            errors = [x - cast(cast(x, dtype), F64) + rest for dtype in (F32, BF16)]
+            x = convert(given, Format.F64)
+            rest = convert(given - x, Format.F64) if given.dtype == object else np.zeros(())
+            errors = [
+                x - convert(convert(x, to), Format.F64) + rest for to in (Format.F32, Format.BF16)
+            ]
             sizes = _larger(sizes, [magnitude([each]) for each in (x, rest, *errors)])
             floor = min(floor, float(np.nan_to_num(np.abs(x).min())))
     return floor, sizes
@@ -113,11 +116,14 @@ def _terms(op: ops.Primitive, use: ops.Use, args: Sequence[Any], divisor: int) -
     """Each figure is the primitive itself, on the operands' sizes, their squares, or ones."""
     doubles = Doubles()
     if isinstance(op, ops.SumSquares):
-        parts = [np.abs(cast(_array(x), F64)) for x in flatten(use.operands[0], args[0])]
+        parts = [np.abs(convert(_array(x), Format.F64)) for x in flatten(use.operands[0], args[0])]
         first, second, fourth = (sum(float((x**n).sum()) for x in parts) for n in (1, 2, 4))
         return [magnitude([np.asarray(x)]) for x in (second, math.sqrt(fourth), first, first)]
     reals = [k for k, ty in enumerate(use.operands) if is_real(ty)]
-    sizes = [np.abs(cast(_array(x), F64)) if k in reals else _array(x) for k, x in enumerate(args)]
+    sizes = [
+        np.abs(convert(_array(x), Format.F64)) if k in reals else _array(x)
+        for k, x in enumerate(args)
+    ]
 
     def total(changed: dict[int, Array]) -> float:
         operands = (doubles.tensor(changed.get(k, x)) for k, x in enumerate(sizes))

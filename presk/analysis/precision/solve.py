@@ -25,10 +25,11 @@ from presk.backends.cpu.packed import Matrices
 from presk.diag import PreskError
 from presk.language.front import Checked
 from presk.lowering.realize.reach import solved_at
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
 from presk.running.call.caller import Fit
 from presk.running.pipeline import Backend
 from presk.types import is_real
+from presk.types.formats import Format
 
 # Below this relative budget, the f64 run's own error could pass for the truth.
 LEAST_F64_BUDGET = 1e-10

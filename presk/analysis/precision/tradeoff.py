@@ -13,11 +13,11 @@ from presk.analysis.precision.case import Case, gap, magnitude
 from presk.analysis.precision.solve import Solver
 from presk.analysis.precision.solver.settings import Settings
 from presk.diag import PreskError
-from presk.lowering.realize.formats import dtype_of
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.quantize import quantize
-from presk.lowering.realize.realization import Format, Quant, Realization
+from presk.lowering.realize.realization import Quant, Realization
 from presk.types import StackType, TreeType, flatten, leaves
+from presk.types.formats import REALS
 
 REPEATS = 15
 
@@ -65,7 +65,7 @@ def points(
         other = gaps[1] if holdout else None
         return Point(name, realization, budget, gaps[0], other, times, _bytes(case, realization))
 
-    for format in Format:
+    for format in REALS:
         yield point(format.value, Realization(format))
     for name, each in solves.items():
         yield point(name, solver.solve(each).realization, each.budget)
@@ -92,5 +92,5 @@ def _bytes(case: Case, realization: Realization) -> int:
             packed = quantize(x, how, leaf.path)
             total += packed.integers.nbytes + packed.scales.nbytes
         elif how is not None:
-            total += np.size(x) * dtype_of(how).itemsize
+            total += np.size(x) * how.size
     return total

@@ -9,7 +9,7 @@ from typing import TypeVar
 from presk.backends.cpu.layout.decisions import Layout
 from presk.backends.cpu.program import Cut, Launch, Routine, Share, Slot, Step
 from presk.core.algebra import Scalar
-from presk.lowering.graph.elements import ELEMENTARY, DType
+from presk.lowering.graph.elements import ELEMENTARY
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.schedule import ir
 from presk.lowering.schedule.buffers import Access, Buffer, Home
@@ -17,6 +17,7 @@ from presk.lowering.schedule.cluster import Cluster, SharedAxis, adjoin
 from presk.lowering.schedule.ir import Compute, Effect, Kernel, Load, Operand, Pack, Product
 from presk.lowering.schedule.stages import Stage, filling
 from presk.lowering.schedule.triangle import Clip
+from presk.types.formats import Format
 from presk.types.polynomial import Size, product
 
 T = TypeVar("T")
@@ -100,7 +101,7 @@ def step_of(stride: Size) -> ir.Stride:
     return ir.Stride.ZERO if stride == 0 else ir.Stride.ONE if stride == 1 else ir.Stride.ANY
 
 
-def _dtype(access: Access) -> DType:
+def _dtype(access: Access) -> Format:
     assert access.buffer is not None
     return access.buffer.dtype
 

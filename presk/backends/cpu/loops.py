@@ -22,8 +22,8 @@ from presk.backends.cpu.layout.ir import (
 from presk.backends.printer.dialect import C_TYPES, Dialect
 from presk.backends.printer.printer import parameter_type, print_kernel
 from presk.core.algebra import Scalar
-from presk.lowering.graph.elements import DType
 from presk.lowering.schedule.ir import Kernel, Stride
+from presk.types.formats import Format
 
 
 def print_routine(routine: Kernel | Loops, out: Dialect) -> str:
@@ -39,7 +39,7 @@ def _kind(var: Var) -> str:
 
 def _held(var: Var) -> str:
     """The kind of a variable's vector. Lanes of bf16 are widened as they are loaded."""
-    return _kind(var._replace(dtype=DType.F32) if var.dtype is DType.BF16 else var)
+    return _kind(var._replace(dtype=Format.F32) if var.dtype is Format.BF16 else var)
 
 
 def _position(loops: Loops, operand: int, offsets: Offsets, steps: Mapping[int, int]) -> str:
@@ -120,7 +120,7 @@ class _Printer:
                 value = f"p{operand}[{_position(self.loops, operand, offsets, steps)}]"
                 if not is_scalar and (apart := self.apart(operand)) != "0":
                     return f"{var.name} = presk_load_{kind}(&{value}, {apart})"
-                if not is_scalar and var.dtype is DType.BF16:
+                if not is_scalar and var.dtype is Format.BF16:
                     value, kind = f"presk_float_from_bf16({value})", _held(var)
             case Set(_, number):
                 value = self.out.cast(C_TYPES[var.dtype], f"({number!r})")
@@ -134,7 +134,7 @@ def _operation(statement: Apply) -> str:
     if statement.op is Scalar.CAST and var.lanes > 1:
         return names[0]
     if statement.op is Scalar.CAST:
-        narrows = var.dtype is DType.BF16
+        narrows = var.dtype is Format.BF16
         return f"presk_{'bf16_from_float' if narrows else 'float_from_bf16'}({names[0]})"
     assert statement.op in ("fma", Scalar.ADD)
     if statement.op is Scalar.ADD and var.lanes == 1:

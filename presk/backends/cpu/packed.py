@@ -12,9 +12,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from presk.backends.cpu.program import HostProgram, Launch, Repeat, Slot, Step, launches
-from presk.lowering.graph.elements import DType
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.ir import Fetch, Kernel, Load, Operand, Pack, Product, Stride
+from presk.types.formats import Format
 from presk.types.polynomial import terms_of
 
 
@@ -49,7 +49,7 @@ def _only_gathered(step: Step, number: int) -> bool:
 
 def _matrices(step: Step, number: int) -> Matrices | None:
     routine, slot = step.routine, step.slots[number]
-    if not isinstance(routine, Product) or routine.dtypes[0] is not DType.F32 or routine.resumes:
+    if not isinstance(routine, Product) or routine.dtypes[0] is not Format.F32 or routine.resumes:
         return None
     if step.layout and step.layout.split:
         return None  # A worker's columns need not start a panel.
@@ -106,5 +106,5 @@ def _fetching(kernel: Kernel, number: int) -> Kernel:
         Fetch(x.dtype, len(operands), x) if isinstance(x, Load) and x.operand == number else x
         for x in kernel.values
     )
-    weights = Operand(DType.I64, (Stride.ZERO,) * len(kernel.summed))
+    weights = Operand(Format.I64, (Stride.ZERO,) * len(kernel.summed))
     return replace(kernel, operands=(*operands, weights), values=values)

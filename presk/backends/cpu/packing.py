@@ -10,10 +10,11 @@ import numpy as np
 from presk.backends.arguments import AtRest
 from presk.backends.cpu.packed import Matrices
 from presk.backends.memory import aligned
-from presk.lowering.graph.elements import Array, DType
-from presk.lowering.realize import formats
+from presk.data.reals import convert
+from presk.lowering.graph.elements import Array
 from presk.lowering.realize.quantize import quantize
-from presk.lowering.realize.realization import Format, Quant
+from presk.lowering.realize.realization import Quant
+from presk.types.formats import Format
 
 PANEL = 32
 HEADER_WORDS = 16
@@ -46,7 +47,7 @@ class Packing:
 
     @property
     def bits(self) -> int:
-        return self.how.bits if isinstance(self.how, Quant) else 8 * DType(self.how).size
+        return self.how.bits if isinstance(self.how, Quant) else 8 * self.how.size
 
     @property
     def shape(self) -> tuple[int, int, int, int, int]:
@@ -77,7 +78,7 @@ class Packing:
                 panels[:, :, 0] = self._in_panels(scales.view(WORD), self.shape[2]).swapaxes(1, 2)
             body = body[:, :, :, 1:]
         else:
-            elements = formats.convert(leaf, self.how).view(f"u{self.bits // 8}")
+            elements = convert(leaf, self.how).view(f"u{self.bits // 8}")
         for panels, matrix in zip(body, self._by_columns(elements), strict=True):
             panels[...] = self._words(matrix).transpose(0, 2, 3, 1)
         return packed.view(np.int64).view(AtRest)

@@ -11,10 +11,10 @@ from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.partials import partials_of
 from presk.backends.cpu.planned import check_layouts
 from presk.backends.cpu.program import HostProgram, Launch, Repeat, Routine, Slot, Step
-from presk.lowering.graph.elements import DType
 from presk.lowering.graph.graph import Loop
 from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Pack, Product
+from presk.types.formats import Format
 from presk.types.polynomial import Size, evaluate
 
 LAUNCH, REPEAT = 0, 1
@@ -117,11 +117,11 @@ class _Writer:
     def step(self, step: Step, cut: Blocking, loops: tuple[Loop, ...]) -> list[int]:
         slots, flags = list(step.slots), 0
         if isinstance(step.routine, Product | Pack):
-            flags = RIGHT_BF16 * (step.routine.dtypes[-1] is DType.BF16)
+            flags = RIGHT_BF16 * (step.routine.dtypes[-1] is Format.BF16)
             flags += RESTING * step.routine.packed
         if isinstance(step.routine, Product):
             flags += (
-                LEFT_BF16 * (step.routine.dtypes[1] is DType.BF16) + RESUMES * step.routine.resumes
+                LEFT_BF16 * (step.routine.dtypes[1] is Format.BF16) + RESUMES * step.routine.resumes
             )
             if step.panels and cut.packs:
                 slots[2], flags = step.panels, flags + PACKED

@@ -10,7 +10,8 @@ import gmpy2
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.reals import F64, cast
+from presk.data.reals import convert
+from presk.types.formats import Format
 
 Array = NDArray[Any]
 Tick = Callable[[int], None]
@@ -60,7 +61,7 @@ def real(value: Any, bits: int) -> Any:
 def reals(values: Any, bits: int) -> Array:
     """An array of numbers of any type, taken exactly."""
     array = np.asarray(values)
-    numbers = array if array.dtype.kind in "Oiub" else cast(array, F64)
+    numbers = array if array.dtype.kind in "Oiub" else convert(array, Format.F64)
     return each(lambda value: real(value, bits), [numbers])
 
 

@@ -11,8 +11,8 @@ from presk.backends.arguments import stored
 from presk.backends.exact import Reference
 from presk.core.defined import check_defined
 from presk.core.ir import Core
+from presk.data.reals import widen
 from presk.diag.limits import deep_stack
-from presk.lowering.realize import formats
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.reach import Reach
 from presk.lowering.realize.realization import Realization
@@ -42,7 +42,7 @@ class Exact:
         return unflatten(
             ty,
             [
-                formats.widen(stored(x, how, leaf.path)) if leaf.path in self._named else x
+                widen(stored(x, how, leaf.path)) if leaf.path in self._named else x
                 for leaf, x, how in found
             ],
         )

@@ -24,10 +24,11 @@ from presk.backends.cpu.program import Cut, HostProgram, Launch, Repeat, Slot, S
 from presk.backends.interrupts import uninterrupted
 from presk.backends.numpy.kernels import run_kernel, run_product
 from presk.backends.numpy.loops import run_loops
-from presk.lowering.graph.elements import Array, DType
+from presk.lowering.graph.elements import Array
 from presk.lowering.graph.summation import Pieces, as_tree
 from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Compute, Effect, Kernel, Pack, Product
+from presk.types.formats import Format
 from presk.types.polynomial import Size, evaluate, product
 
 
@@ -77,7 +78,7 @@ def _temporary_bytes(step: Step, dims: Mapping[str, int], rows: int) -> int:
     if step.tail or isinstance(routine, Pack) or output.buffer is None:
         return 0
     extents = [rows if k == step.row else evaluate(n, dims) for k, n in enumerate(step.extents)]
-    width = max(output.buffer.dtype.size, DType.F32.size)
+    width = max(output.buffer.dtype.size, Format.F32.size)
     if not isinstance(routine, Kernel):
         moving = zip(extents, output.strides, strict=False)
         return width * math.prod(n for n, stride in moving if stride != 0)

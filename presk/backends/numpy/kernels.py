@@ -10,10 +10,10 @@ import numpy as np
 from cython_kernels import elementary
 from presk.core.algebra import CUMSUM_BLOCK
 from presk.data import keys
-from presk.lowering.graph.elements import Array, DType, compute
+from presk.data.reals import widen
+from presk.lowering.graph.elements import Array, compute
 from presk.lowering.graph.graph import literal
 from presk.lowering.graph.summation import Pieces, as_tree
-from presk.lowering.realize import formats
 from presk.lowering.schedule.ir import (
     Compute,
     Effect,
@@ -24,6 +24,7 @@ from presk.lowering.schedule.ir import (
     Recurrence,
     Value,
 )
+from presk.types.formats import Format
 
 LANES = 16
 # NumPy hears no interrupt inside an operation, so larger nests are computed and summed in slices.
@@ -69,7 +70,7 @@ def run_product(product: Product, c: Array, a: Array, b: Array, summed: Sequence
     front = range(len(summed))
     a, b = (np.moveaxis(x, summed, front) for x in (a, b))
     for term in np.ndindex(a.shape[: len(summed)]):
-        elementary.fma(formats.widen(a[term]), formats.widen(b[term]), total, out=total)
+        elementary.fma(widen(a[term]), widen(b[term]), total, out=total)
     output[...] = total
 
 
@@ -206,7 +207,7 @@ def _draw(effect: Effect, output: Array, words: Array, numbers: Array) -> None:
         return
     key = words[(0,) * numbers.ndim].tobytes()
     if effect is Effect.SPLIT_KEY:
-        output[...] = np.frombuffer(keys.split(key, int(numbers)), DType.I64.numpy)
+        output[...] = np.frombuffer(keys.split(key, int(numbers)), Format.I64.numpy)
     else:
         draws = keys.uniform if effect is Effect.UNIFORM else keys.normal
         output[..., 0] = draws(key, int(numbers.max()) + 1)[numbers]

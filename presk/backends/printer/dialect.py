@@ -12,12 +12,17 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import ClassVar
 
-from presk.lowering.graph.elements import DType
+from presk.types.formats import Format
 
 PRELUDE = Path(__file__).with_name("prelude.pxi")
 # Stands for the kernel's name, which a module gives it.
 NAME = "KERNEL"
-C_TYPES = {DType.F64: "double", DType.F32: "float", DType.BF16: "uint16_t", DType.I64: "int64_t"}
+C_TYPES = {
+    Format.F64: "double",
+    Format.F32: "float",
+    Format.BF16: "uint16_t",
+    Format.I64: "int64_t",
+}
 
 
 class Dialect(ABC):

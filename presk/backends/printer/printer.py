@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from presk.backends.printer.dialect import C_TYPES, Dialect
 from presk.backends.printer.recurrence import print_recurrence
 from presk.core.algebra import Scalar
-from presk.lowering.graph.elements import COMPARISONS, DType
+from presk.lowering.graph.elements import COMPARISONS
 from presk.lowering.schedule.ir import (
     Compute,
     Effect,
@@ -21,6 +21,7 @@ from presk.lowering.schedule.ir import (
     Stride,
     Value,
 )
+from presk.types.formats import Format
 
 _OPERATORS = {
     Scalar.ADD: "+",
@@ -46,19 +47,19 @@ def parameter_type(number: int, operand: Operand) -> str:
     return f"{'in' if number else 'out'}_{operand.dtype}" if operand.dtype else "int64_t"
 
 
-def suffix(dtype: DType | None) -> str:
-    return "f" if dtype is DType.F32 else ""
+def suffix(dtype: Format | None) -> str:
+    return "f" if dtype is Format.F32 else ""
 
 
 def literal(value: Literal, out: Dialect) -> str:
     number = float.fromhex(value.hex)
-    if value.dtype is DType.I64:
+    if value.dtype is Format.I64:
         return str(int(number))
     if math.isfinite(number):
         text = repr(number)
     else:
         text = "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
-    if value.dtype is DType.BF16:
+    if value.dtype is Format.BF16:
         return f"presk_bf16_from_float({out.cast('float', f'({text})')})"
     return out.cast(C_TYPES[value.dtype], f"({text})")
 
@@ -67,7 +68,7 @@ class Printer:
     def __init__(self, kernel: Kernel, out: Dialect) -> None:
         self.kernel, self.out = kernel, out
         self.rank = len(kernel.summed)
-        self.dtype = kernel.operands[0].dtype or DType.I64
+        self.dtype = kernel.operands[0].dtype or Format.I64
         self.line = out.statement
 
     def text(self) -> str:
@@ -127,7 +128,7 @@ class Printer:
                 return element if guard is None else self.out.choice(f"v{guard}", element, "0")
             case Fetch(dtype, weights, counter):
                 weight = f"presk_weight_at(p{weights}, {self.value(counter)})"
-                return f"presk_bf16_from_float({weight})" if dtype is DType.BF16 else weight
+                return f"presk_bf16_from_float({weight})" if dtype is Format.BF16 else weight
             case Compute():
                 return self.operation(value, self.kernel.values, "v")
 
@@ -141,21 +142,21 @@ class Printer:
                 return f"-{args[0]}"
             case Scalar.NOT:
                 return f"{args[0]} == 0"
-            case Scalar.CAST if value.dtype is DType.I64:
+            case Scalar.CAST if value.dtype is Format.I64:
                 return f"presk_index{suffix(values[value.args[0]].dtype)}({args[0]})"
             case Scalar.SELECT:
                 return self.out.choice(*args)
-            case Scalar.CAST if value.dtype is DType.BF16:
+            case Scalar.CAST if value.dtype is Format.BF16:
                 return f"presk_bf16_from_float({args[0]})"
             case Scalar.CAST:
                 operand = values[value.args[0]]
                 source = operand.dtype
                 rounded = isinstance(operand, Compute) and operand.op is Scalar.CAST
-                if source is DType.BF16 and rounded and isinstance(operand, Compute):
+                if source is Format.BF16 and rounded and isinstance(operand, Compute):
                     return f"presk_rounded_to_bf16({letter}{operand.args[0]})"
-                if source is DType.BF16:
+                if source is Format.BF16:
                     return f"presk_float_from_bf16({args[0]})"
-                wide = self.out.cast("double", args[0]) if source is DType.I64 else args[0]
+                wide = self.out.cast("double", args[0]) if source is Format.I64 else args[0]
                 return self.out.cast(C_TYPES[value.dtype], wide)
         return f"presk_{value.op}{suffix(value.dtype)}({args[0]})"
 

@@ -18,7 +18,7 @@ from presk.cli.shared.figures import sci
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
 from presk.lowering.realize.file import write_realization
-from presk.lowering.realize.realization import Format
+from presk.types.formats import REALS, Format
 
 
 def calibrate(file: str, out: str | None, flags: Mapping[str, Any]) -> None:
@@ -106,7 +106,7 @@ def _unit(timed: bool) -> str:
 
 
 def _tally(counts: Counter[Format]) -> str:
-    return ", ".join(f"{counts[format]} {format}" for format in Format if counts[format]) or "none"
+    return ", ".join(f"{counts[format]} {format}" for format in REALS if counts[format]) or "none"
 
 
 def _measured(found: StepSolution) -> str:

@@ -81,7 +81,7 @@ def _skeleton(ty: Type) -> Any:
 def _elements(ty: TensorType, value: Any, digits: int) -> Any:
     import numpy as np
 
-    from presk.lowering.realize.formats import widen
+    from presk.data.reals import widen
 
     def decimals(data: Any) -> Any:
         return list(map(decimals, data)) if isinstance(data, list) else decimal(data, digits)

@@ -14,10 +14,11 @@ from presk.data.dataset import Block, samples_per_block
 from presk.data.decimals import listed
 from presk.data.files import StrPath
 from presk.data.listeners import Note
-from presk.data.reals import F64, cast
+from presk.data.reals import convert
 from presk.data.sources.npy import npy_tensor, npz_tensors
 from presk.diag import Code, PreskError, limits
 from presk.diag.text import read_bytes
+from presk.types.formats import Format
 
 
 def array_samples(
@@ -86,7 +87,9 @@ def _shaped(array: NDArray[Any], extents: tuple[int, ...], name: str, what: str)
 
 def _checked(array: NDArray[Any], first: int, column: Column, name: str) -> NDArray[Any]:
     """The elements of the samples from number `first` on, in a type that can be stored."""
-    values = cast(array, F64) if column.bound is None or array.dtype.kind == "f" else array
+    values = (
+        convert(array, Format.F64) if column.bound is None or array.dtype.kind == "f" else array
+    )
     if column.bound is None:
         wrong, wanted = ~np.isfinite(values), "a finite number"
     else:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.reals import BF16
 from presk.data.sources.tensor import Tensor, element_name
 from presk.diag import Code, PreskError
+from presk.types.formats import Format
 
 _TORCH_ELEMENTS = {"float64": "F64", "float32": "F32", "float16": "F16", "bfloat16": "BF16"}
 
@@ -40,7 +40,7 @@ def _tensor(value: Any, name: str) -> Tensor:
     except (ValueError, TypeError):
         raise PreskError(Code.E9005, f"`{name}` is not a rectangular array of numbers") from None
     if array.dtype.name == "bfloat16":
-        array = array.view(BF16)
+        array = array.view(Format.BF16.numpy)
     elif array.dtype.kind == "i" and isinstance(value, list | tuple | int):
         array = array.astype(np.float64)
     return Tensor(array.shape, element_name(array.dtype), array.copy)
@@ -50,5 +50,5 @@ def _from_torch(torch: Any, tensor: Any, name: str) -> NDArray[Any]:
     if tensor.is_meta or tensor.layout != torch.strided:
         raise PreskError(Code.E9005, f"`{name}` is not a dense tensor with values")
     if tensor.dtype == torch.bfloat16:
-        return np.array(tensor.detach().view(torch.int16).numpy(force=True)).view(BF16)
+        return np.array(tensor.detach().view(torch.int16).numpy(force=True)).view(Format.BF16.numpy)
     return np.array(tensor.numpy(force=True))

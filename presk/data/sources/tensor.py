@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from presk.data.elements import pieces
-from presk.data.reals import BF16, F32, F64, cast
+from presk.data.reals import convert
 from presk.diag import Code, PreskError, limits
+from presk.types.formats import Format
 
 # The element types that weights may have, under the names that safetensors gives them.
 REAL_TYPES: dict[str, np.dtype[Any]] = {
-    "F64": F64,
-    "F32": F32,
+    "F64": Format.F64.numpy,
+    "F32": Format.F32.numpy,
     "F16": np.dtype("<f2"),
-    "BF16": BF16,
+    "BF16": Format.BF16.numpy,
 }
 
 
@@ -33,13 +34,13 @@ class Tensor:
 
 
 def element_name(dtype: np.dtype[Any]) -> str:
-    if dtype == BF16:
+    if dtype == Format.BF16.numpy:
         return "BF16"
     return f"F{8 * dtype.itemsize}" if dtype.kind == "f" else str(dtype)
 
 
 def equal_reals(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    return np.array_equal(cast(a, F64), cast(b, F64), equal_nan=True)
+    return np.array_equal(convert(a, Format.F64), convert(b, Format.F64), equal_nan=True)
 
 
 def same_reals(a: Tensor, b: Tensor) -> bool:

@@ -10,13 +10,13 @@ from typing import Any, Literal
 from presk.core.algebra import Algebra, Lengths, Position, Scalar, Tensor
 from presk.core.ir import Number
 from presk.lowering.graph import indexing
-from presk.lowering.graph.elements import DType
-from presk.lowering.graph.graph import Graph, Kind, Node, widest
+from presk.lowering.graph.graph import Graph, Kind, Node
 from presk.lowering.graph.indexing import Affine, Sizes
 from presk.lowering.graph.scalars import HostScalar, to_float
 from presk.lowering.graph.summation import ROW_PIECE
 from presk.lowering.realize.realization import Order
 from presk.types import Dim
+from presk.types.formats import Format, join
 from presk.types.polynomial import Size, product, size_of
 
 # The nearest binary64 numbers. The square root of the rounded 2π is one below √(2π)'s.
@@ -31,10 +31,10 @@ def _without(lengths: Lengths, axes: Sequence[int]) -> Lengths:
     return tuple(length for axis, length in enumerate(lengths) if axis not in axes)
 
 
-def _counting(count: Size, dtype: DType) -> DType:
+def _counting(count: Size, dtype: Format) -> Format:
     """An arithmetic that holds this type, and every whole number below the count."""
     short = isinstance(count, int) and count <= 1 << 24
-    return DType.F32 if short and dtype is not DType.F64 else DType.F64
+    return Format.F32 if short and dtype is not Format.F64 else Format.F64
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class MachineAlgebra(Algebra):
     """Computes in `dtype`. `scalars` numbers what the host has to supply."""
 
     graph: Graph
-    dtype: DType
+    dtype: Format
     order: Order
     scalars: dict[HostScalar, int]
 
@@ -52,7 +52,7 @@ class MachineAlgebra(Algebra):
         args: Sequence[Node],
         attr: Any,
         shape: Lengths,
-        dtype: DType | None = None,
+        dtype: Format | None = None,
     ) -> Tensor:
         node = self.graph.node(kind, args, attr, sizes(shape), dtype or self.dtype)
         return Tensor(self, node, shape)
@@ -62,10 +62,10 @@ class MachineAlgebra(Algebra):
 
     def number(self, value: Any) -> Tensor:
         if isinstance(value, Number):
-            node = self.graph.constant(to_float(value), DType.F64)
+            node = self.graph.constant(to_float(value), Format.F64)
         else:
             slot = self.scalars.setdefault(value, len(self.scalars))
-            node = self.graph.node(Kind.HOST, (), slot, (), DType.F64)
+            node = self.graph.node(Kind.HOST, (), slot, (), Format.F64)
         return Tensor(self, self.graph.convert(node, self.dtype), ())
 
     def zero(self) -> Tensor:
@@ -78,10 +78,10 @@ class MachineAlgebra(Algebra):
         return self.number(product(sizes(lengths)))
 
     def positions(self, length: Dim) -> Tensor:
-        return self._make(Kind.POSITIONS, (), None, (length,), DType.I64)
+        return self._make(Kind.POSITIONS, (), None, (length,), Format.I64)
 
     def split_key(self, key: Tensor, index: int) -> Tensor:
-        return self._make(Kind.SPLIT_KEY, [key.data], index, key.shape, DType.I64)
+        return self._make(Kind.SPLIT_KEY, [key.data], index, key.shape, Format.I64)
 
     def draw(self, kind: Literal["uniform", "normal"], key: Tensor, shape: Lengths) -> Tensor:
         return self.binary64._make(Kind[kind.upper()], [key.data], None, shape)
@@ -149,9 +149,9 @@ class MachineAlgebra(Algebra):
         """
         graph = self.graph
         terms: list[Node] = [index.data for index in indices]
-        dtype = DType.I64
+        dtype = Format.I64
         if terms[1:] and all(x.kind is Kind.MAP and x.attr is Scalar.CAST for x in terms):
-            dtype = _counting(product(sizes(lengths)), widest(x.args[0].dtype for x in terms))
+            dtype = _counting(product(sizes(lengths)), join(x.args[0].dtype for x in terms))
             terms = [
                 graph.map(Scalar.FLOOR, [graph.convert(x.args[0], dtype)], dtype) for x in terms
             ]
@@ -160,7 +160,7 @@ class MachineAlgebra(Algebra):
             count = graph.convert(self.binary64.count((length,)).data, dtype)
             rows = graph.map(Scalar.MUL, [number, graph.view(count, number.shape, ())], dtype)
             number = graph.map(Scalar.ADD, [rows, term], dtype)
-        return graph.convert(number, DType.I64)
+        return graph.convert(number, Format.I64)
 
     def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
         place = Position({axis: Dim(stride), axis + 1: Dim(1)})
@@ -173,14 +173,14 @@ class MachineAlgebra(Algebra):
         return Tensor(self, totals, shape)
 
     def _is_long(self, terms: Size, limit: int) -> bool:
-        is_open = self.order.kind == "tree" and self.dtype is not DType.F64
+        is_open = self.order.kind == "tree" and self.dtype is not Format.F64
         return is_open and self.graph.exceeds(terms, limit)
 
     def _scattered(
         self, operands: Sequence[Node], summed: tuple[int, int], shape: Sizes, is_long: bool
     ) -> Node:
         """The indices decide which terms meet, so a long scatter has no pieces: it adds in f64."""
-        dtype = DType.F64 if is_long else self.dtype
+        dtype = Format.F64 if is_long else self.dtype
         args = [self.graph.convert(operands[0], dtype), operands[1]]
         totals = self.graph.node(Kind.SCATTER, args, summed, shape, dtype)
         return self.graph.convert(totals, self.dtype)
@@ -190,7 +190,7 @@ class MachineAlgebra(Algebra):
         x, last = wide.cast(x), wide.count((bound - Dim(1),))
         x = wide.select(x > 0, x, 0)
         clamped = wide.select(x < last, x, last).data
-        return Tensor(self, self.graph.map(Scalar.CAST, [clamped], DType.I64), x.shape)
+        return Tensor(self, self.graph.map(Scalar.CAST, [clamped], Format.I64), x.shape)
 
     def cumsum(self, x: Tensor, axis: int, *, reverse: bool = False) -> Tensor:
         return self._make(Kind.CUMSUM, [self._real(x)], (axis, reverse), x.shape)
@@ -207,7 +207,7 @@ class MachineAlgebra(Algebra):
         shape = operands[0].shape
         if op is Scalar.CAST:
             return Tensor(self, self._real(operands[0]), shape)
-        args = [x.data if x.data.dtype is DType.I64 else self._real(x) for x in operands]
+        args = [x.data if x.data.dtype is Format.I64 else self._real(x) for x in operands]
         return Tensor(self, self.graph.map(op, args, self.dtype), shape)
 
     def sum(self, x: Tensor, axes: Sequence[int], *, row: bool = False) -> Tensor:
@@ -241,16 +241,16 @@ class MachineAlgebra(Algebra):
         return self.sum(self._make(Kind.CONTRACT, views, sizes((rounds,)), shape), [0])
 
     def argmax(self, x: Tensor) -> Tensor:
-        return self._make(Kind.ARGMAX, [self.binary64._real(x)], None, x.shape[:-1], DType.I64)
+        return self._make(Kind.ARGMAX, [self.binary64._real(x)], None, x.shape[:-1], Format.I64)
 
     def pick(self, scores: Tensor, uniform: Tensor) -> Tensor:
         draws = self.repeat(uniform, scores.shape, len(uniform.shape))
         args = [self.binary64._real(scores), draws.data]
-        return self._make(Kind.PICK, args, None, uniform.shape, DType.I64)
+        return self._make(Kind.PICK, args, None, uniform.shape, Format.I64)
 
     @property
     def binary64(self) -> MachineAlgebra:
-        return replace(self, dtype=DType.F64)
+        return replace(self, dtype=Format.F64)
 
     @property
     def widest(self) -> MachineAlgebra:

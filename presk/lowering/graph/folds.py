@@ -13,13 +13,13 @@ from presk.core.ir import Core, Fold, Function, Let, Project, site_name
 from presk.core.ops.structure import layer_of
 from presk.core.prune import prune
 from presk.lowering.graph.algebra import sizes
-from presk.lowering.graph.elements import DType
-from presk.lowering.graph.graph import Graph, Kind, Loop, Node, Origin, needed, widest
+from presk.lowering.graph.graph import Graph, Kind, Loop, Node, Origin, needed
 from presk.lowering.graph.recall import Recall, layer
 from presk.lowering.graph.recurrence import iterated, recurrence_of
 from presk.lowering.realize.paths import parts_layers
 from presk.lowering.realize.realization import Realization
 from presk.types import Dim, FunctionType, ScalarType, TupleType, Type, flatten, leaves, unflatten
+from presk.types.formats import Format, join
 from presk.types.polynomial import size_of
 
 
@@ -31,9 +31,9 @@ def _is_tensors(ty: Type) -> bool:
     return not any(isinstance(leaf.type, ScalarType | FunctionType) for leaf in leaves(ty))
 
 
-def _holding(dtype: DType, later: Iterable[Node]) -> DType:
+def _holding(dtype: Format, later: Iterable[Node]) -> Format:
     """The type of a state that holds its first value and the later ones without rounding."""
-    return widest([dtype, *(x.dtype for x in later if dtype.widens_to(x.dtype))])
+    return join([dtype, *(x.dtype for x in later if dtype.widens_to(x.dtype))])
 
 
 def _parts_read(fn: Function, let: Let) -> list[int]:
@@ -167,9 +167,9 @@ class FoldTracer(Evaluator):
         if len({x.data.shape for x in first}) != 1 or not isinstance(times, int):
             return None
         inner = frame.enter(self.core[op.callee], let, op.step("*"))
-        if any(x.data.dtype is DType.I64 for x in first):
+        if any(x.data.dtype is Format.I64 for x in first):
             return None
-        shape, dtype = first[0].data.shape, widest(x.data.dtype for x in first)
+        shape, dtype = first[0].data.shape, join(x.data.dtype for x in first)
         while True:
             state = [graph.node(Kind.VARIABLE, (), next(self.numbers), shape, dtype) for _ in first]
             result = self.run(inner, [(), unflatten(ty, map(self._like, state, first)), *extras])

@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from presk.core.algebra import Scalar
+from presk.data.reals import widen
 from presk.diag import Span
-from presk.lowering.graph.elements import COMPARISONS, Array, DType, compute
+from presk.lowering.graph.elements import COMPARISONS, Array, compute
 from presk.lowering.graph.indexing import IndexMap, Sizes, compose, identity
-from presk.lowering.realize import formats
+from presk.types.formats import Format, join
 from presk.types.polynomial import Size, evaluate, variables
 
 
@@ -93,7 +94,7 @@ class Node:
     args: tuple[Node, ...]
     attr: Any
     shape: Sizes
-    dtype: DType
+    dtype: Format
     loop: Loop | None
     origin: Origin
 
@@ -132,7 +133,7 @@ class Graph:
         self._interned: dict[Hashable, Node] = {}
 
     def node(
-        self, kind: Kind, args: Sequence[Node], attr: Hashable, shape: Sizes, dtype: DType
+        self, kind: Kind, args: Sequence[Node], attr: Hashable, shape: Sizes, dtype: Format
     ) -> Node:
         key = (kind, tuple(args), attr, shape, dtype)
         if key not in self._interned:
@@ -171,7 +172,7 @@ class Graph:
         return max(loops, key=depth, default=None)
 
     def constant(
-        self, value: float, dtype: DType, shape: Sizes = (), *, missing: bool = False
+        self, value: float, dtype: Format, shape: Sizes = (), *, missing: bool = False
     ) -> Node:
         return self.node(Kind.CONSTANT, (), (float(value).hex(), missing), shape, dtype)
 
@@ -186,7 +187,7 @@ class Graph:
         with self.at(origin):
             return self.node(Kind.VIEW, [x], index, shape, x.dtype)
 
-    def convert(self, x: Node, dtype: DType) -> Node:
+    def convert(self, x: Node, dtype: Format) -> Node:
         """Narrowing goes through every type on the way."""
         if x.dtype is dtype:
             return x
@@ -194,27 +195,27 @@ class Graph:
             # A view that reads all of its operand shares the conversion with the other views.
             if not any(each.start for each in x.index):
                 return self.view(self.convert(x.base, dtype), x.shape, x.index)
-        elif x.is_widening and dtype is not DType.I64:
+        elif x.is_widening and dtype is not Format.I64:
             return self.convert(x.args[0], dtype)
-        if DType.F32 not in (x.dtype, dtype) and DType.BF16 in (x.dtype, dtype):
-            return self.map(Scalar.CAST, [self.convert(x, DType.F32)], dtype)
+        if Format.F32 not in (x.dtype, dtype) and Format.BF16 in (x.dtype, dtype):
+            return self.map(Scalar.CAST, [self.convert(x, Format.F32)], dtype)
         return self.map(Scalar.CAST, [x], dtype)
 
-    def map(self, op: Scalar, args: Sequence[Node], dtype: DType) -> Node:
-        dtype = DType.I64 if op in COMPARISONS else dtype
+    def map(self, op: Scalar, args: Sequence[Node], dtype: Format) -> Node:
+        dtype = Format.I64 if op in COMPARISONS else dtype
         if op is Scalar.ADD and any(map(_is_missing, args)):
             return args[_is_missing(args[0])]
         if all(arg.kind is Kind.CONSTANT for arg in args):
             with np.errstate(all="ignore"):
                 value = compute(op, dtype, *(literal(arg.number, arg.dtype) for arg in args))
             missing = op is Scalar.CAST and _is_missing(args[0])
-            return self.constant(formats.widen(value).item(), dtype, args[0].shape, missing=missing)
+            return self.constant(widen(value).item(), dtype, args[0].shape, missing=missing)
         return self.node(Kind.MAP, args, op, args[0].shape, dtype)
 
     def concat(self, axis: int, parts: Sequence[Node]) -> Node:
-        """Of parts of several types, in the widest."""
+        """Of parts of several types, in the smallest that holds them all."""
         filled = [part for part in parts if part.shape[axis] != 0] or parts[:1]
-        dtype = widest(part.dtype for part in filled)
+        dtype = join(part.dtype for part in filled)
         length = sum(part.shape[axis] for part in filled)
         shape = (*filled[0].shape[:axis], length, *filled[0].shape[axis + 1 :])
         converted = [self.convert(part, dtype) for part in filled]
@@ -225,13 +226,9 @@ def _is_missing(node: Node) -> bool:
     return node.kind is Kind.CONSTANT and bool(node.attr[1])
 
 
-def widest(dtypes: Iterable[DType]) -> DType:
-    return max(dtypes, key=lambda dtype: dtype.size)
-
-
-def literal(value: float, dtype: DType) -> Array:
+def literal(value: float, dtype: Format) -> Array:
     """A value that the type holds exactly, as an array of rank 0."""
-    if dtype is DType.I64:
+    if dtype is Format.I64:
         return np.asarray(value, np.int64)
     return compute(Scalar.CAST, dtype, np.asarray(value, np.float64))
 

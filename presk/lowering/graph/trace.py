@@ -14,14 +14,14 @@ from presk.core.evaluate import Frame, Tap
 from presk.core.ir import Core, Let, Number, Var, site_name
 from presk.core.ops import HyperArithmetic, Primitive, Role
 from presk.lowering.graph.algebra import MachineAlgebra, sizes
-from presk.lowering.graph.elements import DType
 from presk.lowering.graph.folds import FoldTracer, each_tensor
 from presk.lowering.graph.graph import Kind, Node, Origin
 from presk.lowering.graph.scalars import Computed, Given, HostScalar
 from presk.lowering.realize.parameters import leaf_formats
-from presk.lowering.realize.realization import Format, Order, Quant, Realization
+from presk.lowering.realize.realization import Order, Quant, Realization
 from presk.lowering.realize.sites import Nest, Typing
 from presk.types import Dim, KeyType, TensorType, Type, flatten, leaves, unflatten
+from presk.types.formats import Format
 from presk.types.polynomial import Size, evaluate
 
 KEY_WORDS = (Dim(4),)
@@ -116,7 +116,7 @@ class _Tracer(FoldTracer):
         self._running: dict[int, int] = {}  # The current call's nests, from their roots.
 
     def _computing(self, stored: Format) -> MachineAlgebra:
-        dtype = DType(stored.arithmetic)
+        dtype = stored.arithmetic
         return MachineAlgebra(self.graph, dtype, self.realization.order, self.scalars)
 
     @property
@@ -127,7 +127,7 @@ class _Tracer(FoldTracer):
         if not isinstance(ty, TensorType | KeyType):
             return Given(number)
         shape = ty.lengths if isinstance(ty, TensorType) else KEY_WORDS
-        dtype = DType.F32 if isinstance(how, Quant) else DType(how or DType.I64)
+        dtype = Format.F32 if isinstance(how, Quant) else how or Format.I64
         node = self.graph.node(Kind.INPUT, (), number, sizes(shape), dtype)
         return Tensor(self.algebra, node, shape)
 
@@ -161,14 +161,14 @@ class _Tracer(FoldTracer):
         def read(var: Var, x: Tensor) -> Tensor:
             if isinstance(x, _Member) and x.nest == number:
                 return Tensor(m, x.raw, x.shape)
-            if x.data.dtype is DType.I64:
+            if x.data.dtype is Format.I64:
                 return Tensor(m, x.data, x.shape)
-            stored = graph.convert(x.data, DType(nest.format_of(var)))
+            stored = graph.convert(x.data, nest.format_of(var))
             return Tensor(m, graph.convert(stored, m.dtype), x.shape)
 
         def store(x: Tensor) -> Tensor:
-            storage = DType(nest.format_of(let.var))
-            node = x.data if x.data.dtype is DType.I64 else graph.convert(x.data, storage)
+            storage = nest.format_of(let.var)
+            node = x.data if x.data.dtype is Format.I64 else graph.convert(x.data, storage)
             self.values.setdefault(site_name(fn.name, let.var.id), []).append(x.data.base)
             if nest.root == let.var.id:
                 self.stored.add(node.base)

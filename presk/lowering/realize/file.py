@@ -13,7 +13,8 @@ from presk.data.files import StrPath
 from presk.data.json_input import read_json, validate
 from presk.diag import Code, PreskError, did_you_mean
 from presk.lowering.realize.documents import REALIZATION, opened, write_json
-from presk.lowering.realize.realization import Format, Order, Quant, Realization
+from presk.lowering.realize.realization import Order, Quant, Realization
+from presk.types.formats import REALS, Format
 
 _Count = Annotated[int, Meta(ge=1, le=2**48)]
 _INTEGERS = {"int8": 8, "int4": 4}
@@ -68,7 +69,7 @@ def read_realization(spec: str | os.PathLike[str] | Mapping[str, Any] | Realizat
 
 
 def _shorthand(name: str) -> Format:
-    if name not in tuple(Format):
+    if name not in REALS:
         is_file = name.endswith(".json") or os.path.isfile(name)
         raise PreskError(
             None,
@@ -82,7 +83,7 @@ def _from_json(value: Any, name: str, what: str) -> Realization:
     record = validate(opened(value, REALIZATION, name, None), _Record, what, None)
 
     def format_at(name: str, place: str) -> Format:
-        if name not in tuple(Format):
+        if name not in REALS:
             raise PreskError(
                 None, f"{what}: unknown type `{name}` for {place}; the types are f64, f32 and bf16"
             )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from presk.core.entry import Entry
 from presk.diag import Code, PreskError, did_you_mean
-from presk.lowering.realize.realization import Format, Quant, Realization
+from presk.lowering.realize.realization import Quant, Realization
 from presk.types import (
     REAL,
     Leaf,
@@ -18,6 +18,7 @@ from presk.types import (
     is_real,
     leaves,
 )
+from presk.types.formats import Format
 
 Storage = Format | Quant | None
 

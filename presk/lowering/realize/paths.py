@@ -13,8 +13,8 @@ from functools import lru_cache
 
 from presk.core.ir import Call, Closure, Core, Fold, Function, functions_of
 from presk.diag import Code, Diagnostic
-from presk.lowering.realize.realization import Format
 from presk.types import Dim
+from presk.types.formats import Format
 
 Path = tuple[str, ...]
 

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.reals import F32, F64, cast
+from presk.data.reals import convert
 from presk.diag import Code, PreskError
 from presk.lowering.realize.realization import Quant
+from presk.types.formats import Format
 
 # Elements handled at a time, so that the binary64 temporaries stay small.
 _BLOCK = 1 << 17
@@ -53,11 +54,13 @@ class Quantized:
     def dequantize(self) -> NDArray[np.float32]:
         """The weights that the integers denote."""
         integers, scales = _around(self.unpacked(), self.axis), _around(self.scales, self.axis)
-        out = np.empty(integers.shape, F32)
+        out = np.empty(integers.shape, Format.F32.numpy)
         runs = np.arange(integers.shape[1]) // self.group
         for block in _blocks(integers.shape):
             # The product is exact in binary64, so rounding it gives the one `f32` product.
-            out[block] = cast(integers[block] * cast(scales[block], F64)[:, runs], F32)
+            out[block] = convert(
+                integers[block] * convert(scales[block], Format.F64)[:, runs], Format.F32
+            )
         return out.reshape(self.shape)
 
 
@@ -72,13 +75,15 @@ def quantize(weights: NDArray[Any], quant: Quant, path: str) -> Quantized:
 
     source = _around(weights, axis)
     integers = np.zeros(source.shape, np.int8)
-    scales = np.zeros((*weights.shape[:axis], len(starts), *weights.shape[axis + 1 :]), F32)
+    scales = np.zeros(
+        (*weights.shape[:axis], len(starts), *weights.shape[axis + 1 :]), Format.F32.numpy
+    )
     for block in _blocks(source.shape):
-        values = cast(source[block], F64)
+        values = convert(source[block], Format.F64)
         peaks = np.maximum.reduceat(np.abs(values), starts, axis=1)
-        narrow = cast(_scale(peaks, limit, quant.scheme), F32)
-        wide = cast(narrow, F64)
-        if not np.isfinite(peaks).all() or not np.isfinite(cast(wide * limit, F32)).all():
+        narrow = convert(_scale(peaks, limit, quant.scheme), Format.F32)
+        wide = convert(narrow, Format.F64)
+        if not np.isfinite(peaks).all() or not np.isfinite(convert(wide * limit, Format.F32)).all():
             raise PreskError(
                 Code.E7001,
                 f"`{path}` cannot be stored as int{quant.bits}: it holds {_worst(values)}",

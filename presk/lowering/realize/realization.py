@@ -4,20 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Literal
 
-
-class Format(StrEnum):
-    """A storage type."""
-
-    F64 = "f64"
-    F32 = "f32"
-    BF16 = "bf16"
-
-    @property
-    def arithmetic(self) -> Format:
-        return Format.F64 if self is Format.F64 else Format.F32
+from presk.types.formats import Format
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from presk.core.passes.rounding_groups import is_copy, roots
 from presk.diag import Code, Diagnostic, Label, PreskError, Span, did_you_mean
 from presk.lowering.realize.fixed import Fact, FixedValues, is_fixed
 from presk.lowering.realize.paths import Path, format_under, unknown_paths
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
 from presk.types import Binding, Element, Shape, TensorType, Type
+from presk.types.formats import Format
 
 # A tensor with no axis but the leading ones that a call supplies.
 _OPEN = TensorType(Element.REAL, Shape((), True))

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from presk.lowering.graph import indexing
-from presk.lowering.graph.elements import DType
 from presk.lowering.graph.graph import Kind, Loop, Node
 from presk.lowering.graph.indexing import Affine, axes_read, identity, inverse, repeats
 from presk.lowering.schedule.buffers import Access, AxisOrder, Buffer, Home, reading_order
 from presk.lowering.schedule.materialize import factor
+from presk.types.formats import Format
 from presk.types.polynomial import Size, variable
 
 # These lie where they lie, or have to be dense.
@@ -60,7 +60,7 @@ def assign_buffers(
     """Each result goes to its buffer, which is an output or an input that it replaces."""
     assigner = _Assigner(nodes, stored)
     homes = assigner.assignment.homes
-    scalars = Buffer(Home.SCALARS, DType.F64, (0,), (0,))
+    scalars = Buffer(Home.SCALARS, Format.F64, (0,), (0,))
     homes |= {node: whole(buffer) for node, buffer in inputs.items()}
     for node in nodes:
         if node.kind is Kind.HOST:

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
-from presk.lowering.graph.elements import DType
 from presk.lowering.graph.graph import Kind, Node, Origin
 from presk.lowering.graph.indexing import Affine, IndexMap, Sizes, compose, identity
 from presk.lowering.schedule.buffers import Access, AxisOrder
 from presk.lowering.schedule.ir import Compute, Effect, Literal, Load, Value
 from presk.lowering.schedule.materialize import padded
 from presk.lowering.schedule.stages import Stage
+from presk.types.formats import Format
 from presk.types.polynomial import Size, terms_of
 
 
@@ -89,23 +89,23 @@ class Body:
         for axis, step in position.steps:
             span = step * (self.extents[axis] - 1)
             least, most = (least, most + span) if _is_natural(step) else (least + span, most)
-        zero = self.add(Literal(DType.I64, (0.0).hex()))
+        zero = self.add(Literal(Format.I64, (0.0).hex()))
 
         def counter(shift: Size) -> int:
             shifted = position._replace(start=position.start - shift)
-            return self.add(Load(DType.I64, self.access(Access(None, (shifted,)))))
+            return self.add(Load(Format.I64, self.access(Access(None, (shifted,)))))
 
         lower = upper = None
         if not _is_natural(least):
-            lower = self.add(Compute(DType.I64, Scalar.LE, (zero, counter(0))))
+            lower = self.add(Compute(Format.I64, Scalar.LE, (zero, counter(0))))
         if not _is_natural(length - 1 - most):
-            upper = self.add(Compute(DType.I64, Scalar.LT, (counter(length), zero)))
+            upper = self.add(Compute(Format.I64, Scalar.LT, (counter(length), zero)))
         return self.both(lower, upper)
 
     def both(self, first: int | None, second: int | None) -> int | None:
         if first is None or second is None:
             return second if first is None else first
-        return self.add(Compute(DType.I64, Scalar.AND, (first, second)))
+        return self.add(Compute(Format.I64, Scalar.AND, (first, second)))
 
     def storing(self, node: Node, compute: Callable[[Node, IndexMap], int]) -> Stage:
         self.extents = node.shape

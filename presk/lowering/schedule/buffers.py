@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 
-from presk.lowering.graph.elements import DType
 from presk.lowering.graph.graph import Origin
 from presk.lowering.graph.indexing import Affine, IndexMap, Sizes, combine, compose
+from presk.types.formats import Format
 from presk.types.polynomial import Size, product
 
 # The axes of a tensor as they lie in memory, outermost first.
@@ -29,7 +29,7 @@ class Buffer:
     """Dense memory. `number` is the leaf of an input or an output."""
 
     home: Home
-    dtype: DType
+    dtype: Format
     shape: Sizes
     order: AxisOrder
     number: int = 0

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum
 
 from presk.core.algebra import Scalar
-from presk.lowering.graph.elements import DType
+from presk.types.formats import Format
 
 
 class Effect(StrEnum):
@@ -38,7 +38,7 @@ class Load:
     Where the mask `guard` is false nothing is read, and the element need not exist.
     """
 
-    dtype: DType
+    dtype: Format
     operand: int
     row: int | None = None
     guard: int | None = None
@@ -48,20 +48,20 @@ class Load:
 class Fetch:
     """The element of packed weights whose number in the dense leaf a counter gives."""
 
-    dtype: DType
+    dtype: Format
     weights: int
     counter: Load
 
 
 @dataclass(frozen=True, slots=True)
 class Literal:
-    dtype: DType
+    dtype: Format
     hex: str
 
 
 @dataclass(frozen=True, slots=True)
 class Compute:
-    dtype: DType
+    dtype: Format
     op: Scalar
     args: tuple[int, ...]
 
@@ -98,7 +98,7 @@ class Stride(Enum):
 class Operand:
     """`dtype` is `None` for a counter. There is a step for each loop, and one for `row`s."""
 
-    dtype: DType | None
+    dtype: Format | None
     steps: tuple[Stride, ...]
     picked: Stride = Stride.ANY
 
@@ -133,7 +133,7 @@ class Product:
     With `packed`, `b` is a counter into the packed weights that one more operand holds.
     """
 
-    dtypes: tuple[DType, DType, DType]
+    dtypes: tuple[Format, Format, Format]
     resumes: bool = False
     packed: bool = False
 
@@ -142,7 +142,7 @@ class Product:
 class Pack:
     """The prebuilt copy of a product's right operand into panels, over (columns, depth)."""
 
-    dtypes: tuple[DType, DType]
+    dtypes: tuple[Format, Format]
     packed: bool = False
 
 

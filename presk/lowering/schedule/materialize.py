@@ -6,9 +6,10 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from presk.core.algebra import Scalar
-from presk.lowering.graph.elements import ELEMENTARY, DType, cost
+from presk.lowering.graph.elements import ELEMENTARY, cost
 from presk.lowering.graph.graph import Kind, Node
 from presk.lowering.graph.indexing import inverse, repeats
+from presk.types.formats import Format
 from presk.types.polynomial import Size
 
 INLINED = frozenset({Kind.MAP, Kind.GATHER})
@@ -123,7 +124,7 @@ def reorders(node: Node) -> bool:
 def factor(arg: Node) -> tuple[Node, Node]:
     """A product's operand as a view, and what it is a view of. Packing widens bf16 itself."""
     base = arg.base
-    return arg, base.args[0] if base.is_widening and base.args[0].dtype is DType.BF16 else base
+    return arg, base.args[0] if base.is_widening and base.args[0].dtype is Format.BF16 else base
 
 
 def _read_from_memory(node: Node) -> Iterator[Node]:
@@ -160,7 +161,7 @@ def _free(nodes: Sequence[Node]) -> set[Node]:
             indices.add(node)
         elif node.kind is not Kind.MAP:
             continue
-        elif (node.dtype is DType.I64 and indices.issuperset(bases)) or (
+        elif (node.dtype is Format.I64 and indices.issuperset(bases)) or (
             node.attr is Scalar.SUB and all(map(counts, bases))
         ):
             indices.add(node)

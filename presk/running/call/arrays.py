@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from presk.data.reals import widen
 from presk.data.room import UNCHECKED_BYTES, require_bytes
 from presk.diag import Code, PreskError
 from presk.diag.text import brief
-from presk.lowering.realize.formats import BF16, widen
+from presk.types.formats import Format
 
 Array = NDArray[Any]
 
 INDEX = np.dtype(np.int64)
-STORED_REALS = (np.dtype(np.float32), np.dtype(np.float64), BF16)
+STORED_REALS = (np.dtype(np.float32), np.dtype(np.float64), Format.BF16.numpy)
 
 
 def real_array(value: Any, what: str, bits: int | None = None) -> Array:
@@ -33,7 +34,7 @@ def real_array(value: Any, what: str, bits: int | None = None) -> Array:
     if dtype in STORED_REALS:
         return _dense(array, dtype, what)
     if dtype.name == "bfloat16":
-        return _dense(array.view(BF16), BF16, what)
+        return _dense(array.view(Format.BF16.numpy), Format.BF16.numpy, what)
     if dtype.kind in "fiub":
         narrow = dtype.kind == "f" and dtype.itemsize <= 4
         return _dense(array, np.dtype(np.float32 if narrow else np.float64), what)
@@ -126,7 +127,7 @@ def _from_torch(tensor: Any, what: str) -> Array:
         found = f"{str(tensor.layout).removeprefix('torch.')} on {tensor.device}"
         raise PreskError(Code.E7001, f"{what} must be a dense tensor on the CPU, but it is {found}")
     if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.detach().view(torch.int16).numpy()).view(BF16)
+        return np.asarray(tensor.detach().view(torch.int16).numpy()).view(Format.BF16.numpy)
     try:
         return np.asarray(tensor.numpy(force=True))
     except TypeError:
@@ -176,4 +177,4 @@ def _holds(array: Array) -> str:
     if array.dtype.kind == "O":
         odd = next((x for x in array.flat if not isinstance(x, Integral)), None)
         return f"it holds {brief(next((x for x in array.flat if not isinstance(x, Real)), odd))}"
-    return f"its type is {'bfloat16' if array.dtype == BF16 else array.dtype}"
+    return f"its type is {'bfloat16' if array.dtype == Format.BF16.numpy else array.dtype}"

@@ -24,7 +24,6 @@ from presk.core.evaluate import Frame
 from presk.core.ir import Core, Let, Var, site_name
 from presk.core.ops import Primitive
 from presk.diag.limits import deep_stack
-from presk.lowering.graph.elements import DType
 from presk.lowering.graph.graph import Node, needed
 from presk.lowering.graph.trace import Trace, node_of, trace
 from presk.lowering.realize.realization import Realization
@@ -32,6 +31,7 @@ from presk.lowering.realize.sites import Typing
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.running.pipeline import Pipeline
 from presk.types import TensorType, TupleType, Type, flatten, leaves
+from presk.types.formats import Format
 from presk.types.polynomial import evaluate
 
 
@@ -63,8 +63,8 @@ class Nest:
         return "fused" if self.members[1:] else root.name
 
     @property
-    def dtype(self) -> DType:
-        return DType(self.realization.default)
+    def dtype(self) -> Format:
+        return self.realization.default
 
     @property
     def kind(self) -> NestKind:

@@ -11,10 +11,11 @@ from presk.backends.cpu.layout.plan_file import PlanSpec, read_plan
 from presk.diag import Code, PreskError
 from presk.diag.text import brief
 from presk.lowering.realize.file import read_realization
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
 from presk.running.call.numbers import MAX_BITS, MAX_THREADS, MIN_BITS, natural, one_of
 from presk.running.call.settings import switch
 from presk.running.pipeline import Backend, Options
+from presk.types.formats import Format
 
 BACKENDS: tuple[Backend, ...] = get_args(Backend)
 MODES: tuple[Literal["inference", "training"], ...] = ("inference", "training")

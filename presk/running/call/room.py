@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 from presk.core.defined import check_defined
 from presk.core.work import elements
 from presk.data.room import require_parts
-from presk.lowering.graph.elements import DType
-from presk.lowering.realize.realization import Format
 from presk.running.pipeline import Options, Pipeline
 from presk.types import Binding
+from presk.types.formats import Format
 from presk.types.polynomial import evaluate, product
 
 if TYPE_CHECKING:
@@ -30,14 +29,14 @@ def require_room(
     numbers = Binding.numbers(dims)
     if options.backend == "interp":
         given = sum(elements(numbers.type(each.type)) for each in pipeline.entry.parameters)
-        parts = {"the arguments in f64": given * DType.F64.size} | reals_of(pipeline, dims)
+        parts = {"the arguments in f64": given * Format.F64.size} | reals_of(pipeline, dims)
     else:
         from presk.backends.cpu.footprint import bytes_of, results_of
 
         check_defined(pipeline.differentiated, pipeline.entry, dims)
         program = pipeline.host(dims)
-        narrow = (x for x in program.inputs if x and x.dtype.size < DType.F64.size)
-        originals = sum(evaluate(product(x.shape), dims) * DType.F64.size for x in narrow)
+        narrow = (x for x in program.inputs if x and x.dtype.size < Format.F64.size)
+        originals = sum(evaluate(product(x.shape), dims) * Format.F64.size for x in narrow)
         parts = {
             "the arguments": evaluate(bytes_of(program.inputs), dims),
             "the arguments in f64, as they are synthesized": originals * synthesized,

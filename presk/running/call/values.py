@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from presk.data.keys import seed_key
+from presk.data.reals import widen
 from presk.diag import Code, PreskError, did_you_mean
 from presk.diag.text import brief
-from presk.lowering.realize.formats import widen
 from presk.running.call.arrays import Array, as_numpy, index_array, is_torch, mask_array, real_array
 from presk.running.call.numbers import MAX_COUNT, MAX_SEED, as_float
 from presk.types import (

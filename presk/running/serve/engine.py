@@ -20,13 +20,14 @@ from presk.backends.memory import copy_of
 from presk.core.defined import check_defined
 from presk.core.entry import Parameter
 from presk.diag.limits import deep_stack
-from presk.lowering.graph.elements import Array, DType
+from presk.lowering.graph.elements import Array
 from presk.lowering.graph.trace import Trace
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.incremental import CAPACITY, NEW, NotCausal, incremental
 from presk.running.pipeline import Pipeline
 from presk.types import REAL, TupleType, leaves, unflatten
+from presk.types.formats import Format
 from presk.types.polynomial import evaluate
 
 
@@ -87,7 +88,7 @@ class Engine:
     def _packed(self) -> HostProgram:
         packed = {
             buffer: Buffer(
-                Home.INPUT, DType.I64, (packing.words // 2,), (0,), number, buffer.origin
+                Home.INPUT, Format.I64, (packing.words // 2,), (0,), number, buffer.origin
             )
             for number, packing in self.packings.items()
             if (buffer := self._dense.inputs[number])

@@ -21,7 +21,6 @@ from presk.data.room import require_parts
 from presk.data.weights import bare_name
 from presk.diag import Code, PreskError, counted
 from presk.diag.text import brief
-from presk.lowering.graph.elements import DType
 from presk.running.call.arrays import Array, index_array
 from presk.running.call.caller import check_range
 from presk.running.call.compiler import Compiled, Compiler
@@ -34,6 +33,7 @@ from presk.running.serve.engine import Engine
 from presk.running.serve.generator import Generator, find_generator, greedy_copy
 from presk.running.serve.guard import guarded_copy
 from presk.types import ScalarType, leaves, unflatten
+from presk.types.formats import Format
 from presk.types.polynomial import evaluate
 
 CONTEXT_AXIS = "seq"
@@ -170,7 +170,7 @@ class Server:
         engine, pipeline = self.engine, self.compiled.pipeline
         if engine is None:
             count = elements(closed_tree(self._generator.tree, self.dims))
-            parts = {"the weights": 0 if loaded else count * DType.F64.size}
+            parts = {"the weights": 0 if loaded else count * Format.F64.size}
             parts |= reals_of(pipeline, self.dims)
         else:
             length = self.dims[engine.length]
@@ -181,7 +181,7 @@ class Server:
             parts = {
                 "the weights": 0 if loaded else evaluate(bytes_of(weights), calls[0]),
                 "the cache": evaluate(bytes_of(engine.caches), calls[0]),
-                "the context": length * DType.I64.size,
+                "the context": length * Format.I64.size,
                 "the values in between": max(between),
             }
         require_parts(parts, "the values of this generation", advice(pipeline.options, self.dims))

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 
 from presk.data.elements import BLOCK_BYTES, as_bytes
 from presk.data.files import reading
+from presk.data.reals import convert
 from presk.diag import Code, PreskError
 from presk.language.front import Checked
-from presk.lowering.realize.formats import convert
 from presk.running.call.arrays import Array
 from presk.running.train.processes import Processes
 from presk.running.train.trainer import Trainer

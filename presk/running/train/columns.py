@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from presk.data.reals import widen
 from presk.diag import Code, PreskError
 from presk.diag.text import brief
-from presk.lowering.realize.formats import BF16, widen
 from presk.running.call.arrays import Array, as_numpy, first_true, real_array, require_copy
+from presk.types.formats import Format
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,12 @@ def read_table(value: Any, what: str) -> Table:
 def _numbers(table: Table) -> Array:
     """The values in a type that NumPy computes with. Text, dates and missing values are refused."""
     values = table.values
-    is_bf16 = values.dtype == BF16 or values.dtype.name == "bfloat16"
+    is_bf16 = values.dtype == Format.BF16.numpy or values.dtype.name == "bfloat16"
     if values.dtype.kind in "fiub" and not is_bf16:
         return values
     require_copy(values, np.dtype(np.float32 if is_bf16 else np.float64), table.what)
     if is_bf16:
-        return widen(values.view(BF16))
+        return widen(values.view(Format.BF16.numpy))
     if values.dtype.kind == "O":
         is_number = np.frompyfunc(lambda x: isinstance(x, Real | Decimal | np.bool_), 1, 1)
         odd = ~is_number(values).astype(bool)

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from presk.data.reals import convert
 from presk.diag import Code, PreskError
-from presk.lowering.realize.formats import convert
-from presk.lowering.realize.realization import Format
 from presk.running.call.arrays import Array
 from presk.running.call.values import listed
+from presk.types.formats import Format
 
 
 def require_finite_step(

@@ -8,18 +8,18 @@ from presk.backends.cpu.footprint import bytes_of, results_of
 from presk.backends.cpu.program import HostProgram
 from presk.core.work import elements
 from presk.data.room import require_parts
-from presk.lowering.graph.elements import DType
 from presk.lowering.schedule.buffers import Buffer
 from presk.running.call.compiler import Compiled
 from presk.running.call.room import advice, bytes_between, reals_of
 from presk.running.train.plan import Recipe, Settings, TrainingPlan
 from presk.types import leaves
+from presk.types.formats import Format
 from presk.types.polynomial import Size, evaluate, product
 
 
 def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> dict[str, Size]:
     """Bytes by name. `conversions` are the copies of what a call reads in another type."""
-    count, trained, stored = len(recipe.paths), len(recipe.trained), DType(recipe.format)
+    count, trained, stored = len(recipe.paths), len(recipe.trained), recipe.format
     weights = [x for x in gradient.inputs[:count] if x]
     loss, *slopes, squares = results_of(gradient)
     converted: list[Buffer | None] = [x for x in weights if x.dtype is not stored]
@@ -34,7 +34,7 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
         "scalars": bytes_of([loss, squares, *update.inputs[4 * trained :], *results_of(update)]),
     }
     if recipe.replicas > 1:
-        summed = DType(recipe.sum_format)
+        summed = recipe.sum_format
         whole = sum((product(x.shape) * summed.size for x in slopes), start=0)
         # The update reads the sum, and a shard of another type is converted to join it.
         converted = [x for x in weights if x.dtype is not stored]
@@ -53,7 +53,7 @@ def require_room(
     """
     dims, what = plan.dims, f"the steps of `{plan.objective.entry.name}`"
     is_shuffled = plan.batching.shuffle is not None
-    order = {"the order of an epoch": plan.samples.count * DType.I64.size * is_shuffled}
+    order = {"the order of an epoch": plan.samples.count * Format.I64.size * is_shuffled}
     if plan.options.backend == "interp":
         parts = order | _on_reference(plan, *calls[:2])
         require_parts(parts, what, advice(plan.options, dims))
@@ -71,7 +71,7 @@ def require_room(
     if settings.resume is not None:
         state["the saved state"] = sum(state.values())
     elif settings.params is None:
-        state["the initial parameters, in f64"] = elements(plan.tree) * DType.F64.size
+        state["the initial parameters, in f64"] = elements(plan.tree) * Format.F64.size
     require_parts(state, "the parameters and the moments", "use smaller constants")
 
 

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from presk.data.reals import convert, widen
 from presk.diag import Code, PreskError, did_you_mean
 from presk.diag.text import brief
 from presk.language.front.blocks import Optimizer, Schedule
-from presk.lowering.realize.formats import convert, widen
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
 from presk.running.call.numbers import finite, natural, one_of
 from presk.running.call.values import listed
 from presk.running.train.adamw import STEP
+from presk.types.formats import Format
 
 FIELDS = ("lr", "betas", "eps", "weight_decay", "grad_clip", "schedule")
 _SCHEDULE = re.compile(r"\s*(\w+)\s*(?:\(\s*(?:warmup\s*=\s*([0-9]{1,19})\s*)?\))?\s*")

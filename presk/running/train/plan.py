@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from presk.data.container import Encoding
 from presk.data.files import StrPath
 from presk.data.keys import seed_key
 from presk.data.listeners import Note
@@ -21,7 +20,6 @@ from presk.language.front import Checked
 from presk.language.front.blocks import Checkpoint, Optimizer, Training
 from presk.lowering.realize import file as realization_file
 from presk.lowering.realize.parameters import require_master_weights
-from presk.lowering.realize.realization import Format
 from presk.running.call.dims import check_known, complete, given_dims
 from presk.running.call.inputs import check_room
 from presk.running.call.numbers import natural, one_of, seed_of
@@ -33,6 +31,7 @@ from presk.running.train.adamw import FORM_NAMES, FormName
 from presk.running.train.objective import Objective, sample_type, with_shard_size
 from presk.running.train.samples import Batching, Samples, open_samples
 from presk.types import Binding, TreeType, leaves
+from presk.types.formats import Format
 
 Patterns = str | Iterable[str]
 
@@ -146,7 +145,7 @@ class TrainingPlan(Recipe):
     @property
     def identity(self) -> Run:
         """What a state must belong to, if it is to continue this run."""
-        encoding, count = Encoding[self.format.name], self.samples.count
+        encoding, count = self.format, self.samples.count
         return Run(self.tree, encoding, self.total, self.seed, count, self.learning, self.trained)
 
 

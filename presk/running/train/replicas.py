@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from presk.backends.memory import aligned
+from presk.data.reals import convert
 from presk.diag import PreskError, counted
-from presk.lowering.realize.formats import convert, dtype_of
 from presk.running.call.arrays import Array, number
 from presk.running.train.plan import TrainingPlan
 from presk.running.train.processes import Processes
@@ -87,7 +87,7 @@ class Accumulator:
     def _rows(self) -> Array:
         if self._is_exact:
             return np.zeros(self._shape, object)
-        rows = aligned(self._shape, dtype_of(self._plan.sum_format))
+        rows = aligned(self._shape, self._plan.sum_format.numpy)
         rows[...] = 0
         return rows
 

@@ -13,7 +13,7 @@ from presk.core.builder import Builder
 from presk.core.entry import Entry
 from presk.core.ir import Call, Core
 from presk.data.listeners import Note
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
 from presk.running.call.compiler import Compiled, Compiler
 from presk.running.call.dims import dimensions_of
 from presk.running.pipeline import Options, Pipeline, in_mode
@@ -24,6 +24,7 @@ from presk.running.train.objective import Objective
 from presk.running.train.plan import Recipe
 from presk.running.train.pooling import Pooled, Pooling, pool
 from presk.types import DimVar, ScalarType, TreeType, TupleType
+from presk.types.formats import Format
 
 # The components of the update's result, and the arguments that they overwrite.
 UPDATED = {0: 1, 1: 2}

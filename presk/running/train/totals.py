@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from cython_kernels import host
-from presk.lowering.realize.formats import convert
-from presk.lowering.realize.realization import Format
+from presk.data.reals import convert
 from presk.running.pipeline import Executable, Options
 from presk.running.train.pooling import Pooled
 from presk.running.train.processes import Processes
 from presk.types import Binding, TensorType
+from presk.types.formats import Format
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from presk.backends.interrupts import uninterrupted
 from presk.data.files import StrPath
 from presk.data.keys import child, seed_key, split
 from presk.data.listeners import Note
+from presk.data.reals import convert, widen
 from presk.data.state import State
 from presk.data.weights import bare_name
 from presk.diag import PreskError, counted
-from presk.lowering.realize.formats import convert, widen
 from presk.running.call.arrays import Array, number
 from presk.running.call.compiler import Compiler
 from presk.running.call.numbers import natural

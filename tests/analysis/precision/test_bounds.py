@@ -14,7 +14,8 @@ from presk.analysis.precision.solve import case_of
 from presk.api import precision
 from presk.api.precision import check_call
 from presk.core.error import Summation
-from presk.lowering.realize.realization import Format, Order, Realization
+from presk.lowering.realize.realization import Order, Realization
+from presk.types.formats import REALS, Format
 from tests.support.bounds import outcomes
 from tests.support.programs import EXAMPLES
 
@@ -105,7 +106,7 @@ def test_no_bound_is_below_the_gap_on_an_example(file, entry, dims, consts):
     dims = dims or dict.fromkeys(program.checked.entry(entry).dims, 5)
     envelope = precision.calibrate(EXAMPLES / file, entry, dims=dims, consts=consts, bits=128)
     models = ["cond", "normwise", "k", *["adjoint"] * (entry in ("mse", "loss"))]
-    for format in Format:
+    for format in REALS:
         found = precision.check(EXAMPLES / file, envelope, format.value, models, measure=True)
         for model, bound in values(found).items():
             assert bound is None or bound >= found.measured.gap, (format, model)

@@ -16,7 +16,8 @@ from presk.analysis.precision.solver.knapsack import cheapest
 from presk.analysis.precision.solver.problem import Decision, Problem
 from presk.analysis.precision.solver.settings import Settings
 from presk.api.precision import solve_call
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
+from presk.types.formats import REALS, Format
 from tests.support.programs import EXAMPLES
 
 
@@ -136,7 +137,7 @@ def test_matrices_become_integers_along_their_contracted_axis(mlp, solver, flags
 def test_the_knapsack_is_exact():
     rng, names = np.random.default_rng(0), list("abcdef")
     decisions = {x: Decision(x, "add", int(rng.integers(2, 99))) for x in names}
-    problem = Problem(decisions, {x: list(Format) for x in names}, (), ())
+    problem = Problem(decisions, {x: list(REALS) for x in names}, (), ())
     variances = {x: dict(zip(Format, [0, *np.sort(rng.random(2))], strict=True)) for x in names}
     every = [dict(zip(names, x, strict=True)) for x in itertools.product(Format, repeat=6)]
     for capacity in (0.5, 1.0, 1.5):

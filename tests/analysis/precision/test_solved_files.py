@@ -10,10 +10,10 @@ import pytest
 import presk
 from presk.api import precision
 from presk.lowering.realize.file import as_json, read_realization
-from presk.lowering.realize.realization import Format
 from presk.running.call.options import make_options
 from presk.running.serve.loop import Request, Server
 from presk.types import flatten
+from presk.types.formats import Format
 
 PROGRAM = """dim B
 dim T <= 64

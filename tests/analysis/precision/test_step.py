@@ -10,7 +10,7 @@ from presk.analysis.precision.step.solve import propose
 from presk.analysis.precision.step.units import Unit
 from presk.analysis.precision.structure import Site
 from presk.api.step_precision import calibrate_step, solve_step
-from presk.lowering.realize.realization import Format
+from presk.types.formats import Format
 
 PROGRAM = """
 dim B

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 import pytest
 
+from presk.data.reals import widen
 from presk.lowering.realize.file import read_realization
-from presk.lowering.realize.formats import widen
 from presk.running.pipeline import Options, Pipeline
 from tests.support import primitives
 from tests.support.primitives import ARGUMENTS, ROWS, SLOPES

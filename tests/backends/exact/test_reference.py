@@ -10,10 +10,10 @@ from mpmath import mp
 from presk.backends.exact import Reference, estimate_seconds
 from presk.backends.exact.special import QUICK_ERF_BITS, erf
 from presk.core.passes.differentiate import differentiate
+from presk.data.reals import convert
 from presk.diag import Code, PreskError
 from presk.language.front import loads
-from presk.lowering.realize.formats import convert
-from presk.lowering.realize.realization import Format
+from presk.types.formats import REALS, Format
 from tests.support.primitives import to_mpmath
 
 PRODUCT = "fn f{N : dim}(x : ℝ[N, N]) = exp(x · x)"
@@ -37,7 +37,7 @@ def refusal(text, *args, **dims):
     return found.message, [label.span.text for label in found.labels]
 
 
-@pytest.mark.parametrize("format", Format)
+@pytest.mark.parametrize("format", REALS)
 def test_arguments_are_taken_exactly_even_at_few_bits(format):
     x = convert(np.array([0.1, -1e-40]), format)
     result = run("fn f(x : ℝ[2]) = x", x, bits=8)

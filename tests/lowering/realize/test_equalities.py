@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 import presk
+from presk.data.reals import convert, widen
 from presk.language.front import load
 from presk.lowering.realize import sites
-from presk.lowering.realize.formats import convert, widen
 from presk.lowering.realize.quantize import quantize
-from presk.lowering.realize.realization import Format, Quant, Realization
+from presk.lowering.realize.realization import Quant, Realization
 from presk.running.pipeline import Options, Pipeline
+from presk.types.formats import REALS, Format
 from tests.support.models import EXAMPLES, TINY_GPT, as_bytes, random_params, windows
 
 # Long enough for several blocks of rows, also under the mask.
@@ -57,7 +58,7 @@ def test_nor_does_it_in_bf16(options):
     assert gradient("bf16", **options) == plain("bf16")
 
 
-@pytest.mark.parametrize("format", Format)
+@pytest.mark.parametrize("format", REALS)
 def test_fusion_shows_only_in_bf16(format, monkeypatch):
     fused = plain(format.value)
     monkeypatch.setattr(sites, "roots", lambda core, fn: {})

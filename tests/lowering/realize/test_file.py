@@ -5,8 +5,9 @@ import pytest
 from presk.core.entry import Entry, Parameter
 from presk.lowering.realize.file import as_json, read_realization
 from presk.lowering.realize.parameters import leaf_formats, require_master_weights
-from presk.lowering.realize.realization import Format, Order, Quant, Realization
+from presk.lowering.realize.realization import Order, Quant, Realization
 from presk.types import KEY, Binding, StackType, TupleType
+from presk.types.formats import Format
 from tests.support.refusals import refused
 from tests.support.types import idx, module, real
 

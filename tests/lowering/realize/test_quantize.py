@@ -4,10 +4,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from presk.data.reals import convert, widen
 from presk.lowering.realize import quantize as module
-from presk.lowering.realize.formats import convert, widen
 from presk.lowering.realize.quantize import quantize
-from presk.lowering.realize.realization import Format, Quant
+from presk.lowering.realize.realization import Quant
+from presk.types.formats import Format
 from tests.support.refusals import refused
 
 pytestmark = pytest.mark.filterwarnings("error")

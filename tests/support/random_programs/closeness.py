@@ -3,10 +3,11 @@
 import gmpy2
 import numpy as np
 
-from presk.lowering.realize.formats import widen
-from presk.lowering.realize.realization import Format, Realization
+from presk.data.reals import widen
+from presk.lowering.realize.realization import Realization
 from presk.running.pipeline import Options, Pipeline
 from presk.types import flatten, unflatten
+from presk.types.formats import Format
 
 BITS = {Format.F64: 53, Format.F32: 24, Format.BF16: 8}
 # Roundings of the largest element that a result may be off by. Long sums are never made in bf16.

@@ -20,8 +20,8 @@ from presk.backends.cpu import blocking, cache, toolchain
 from presk.backends.cpu.native import Native, kernels_of, text_of
 from presk.backends.machine import Machine
 from presk.backends.numpy.interpreted import Interpreted
-from presk.lowering.realize.realization import Format
 from presk.types import flatten
+from presk.types.formats import Format
 from tests.support.bits import same_bits
 from tests.support.random_programs.case import case_of
 from tests.support.random_programs.closeness import assert_close, assert_gradient, is_chaotic

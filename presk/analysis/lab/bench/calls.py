@@ -14,11 +14,11 @@ from presk.analysis.lab.bench.phases import HostProfile, Tally
 from presk.analysis.lab.bench.profile import NANOSECOND
 from presk.core.work import elements
 from presk.data.listeners import Progress
-from presk.lowering.realize.formats import dtype_of
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
 from presk.running.call.compiler import Compiled
 from presk.running.pipeline import Executable, Options, Pipeline
 from presk.types import Binding, flatten
+from presk.types.formats import Format
 
 UNIFORM = (Format.F64, Format.F32, Format.BF16)
 
@@ -60,7 +60,7 @@ def copy_bytes(pipeline: Pipeline, dims: Mapping[str, int]) -> int:
     numbers, options = Binding.numbers(dims), pipeline.options
     count = sum(elements(numbers.type(each.type)) for each in pipeline.entry.parameters)
     stored = Format.F64 if options.backend == "interp" else options.realization.default
-    return count * dtype_of(stored).itemsize
+    return count * stored.size
 
 
 def label_of(realization: Realization) -> str:

@@ -36,7 +36,8 @@ from presk.backends.cpu.layout.ir import (
     variables,
 )
 from presk.core.algebra import Scalar
-from presk.lowering.graph.elements import ELEMENTARY, DType
+from presk.lowering.graph.elements import ELEMENTARY
+from presk.types.formats import Format
 
 # The sums that keep a processor's multiply-add units busy: four cycles each, on two units.
 CHAINS = 8
@@ -45,7 +46,7 @@ SET_PERIOD = PAGE = 4096
 # A line on a new page costs so many lines more.
 PAGE_LINES = 4
 
-_REALS = (DType.F64, DType.F32, DType.BF16)
+_REALS = (Format.F64, Format.F32, Format.BF16)
 _ACCUMULATING = ("fma", Scalar.ADD)
 
 

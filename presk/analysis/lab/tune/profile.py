@@ -17,7 +17,6 @@ from presk.data.json_input import read_json, validate
 from presk.data.listeners import Note, ignore
 from presk.diag import Code, PreskError
 from presk.lowering.realize.documents import PROFILE, opened, write_document
-from presk.lowering.realize.formats import dtype_of
 from presk.running.pipeline import Options
 
 _HARDWARE = ("l1", "l2", "l3", "vector_registers", "vector_bytes")
@@ -116,4 +115,4 @@ def with_profile(
         raise PreskError(None, "--profile prices the rewrites of --opt, so it needs that flag")
     format = options.realization.default
     roofline = load_profile(given, note).roofline(format)
-    return replace(options, prices=Times(roofline, dtype_of(format).itemsize, dict(dims or {})))
+    return replace(options, prices=Times(roofline, format.size, dict(dims or {})))

@@ -18,7 +18,8 @@ from presk.analysis.precision.solver.problem import Assignment, Problem, Rung
 from presk.analysis.precision.solver.search import Measure
 from presk.core.error import ratio
 from presk.data.listeners import Progress
-from presk.lowering.realize.realization import Format, Quant
+from presk.lowering.realize.realization import Quant
+from presk.types.formats import REALS
 
 MAX_TRIES = 8
 # Two capacities this close are not worth another measurement.
@@ -125,7 +126,7 @@ def _with_free_parameters(problem: Problem, chosen: dict[str, Rung]) -> Assignme
         if weights := problem.decisions[name].weights:
             read = {chosen.get(site, problem.base) for site in weights.readers}
             widest = max(
-                (x for x in Format if x in read), key=lambda x: LIMITS[x].bytes, default=rung
+                (x for x in REALS if x in read), key=lambda x: LIMITS[x].bytes, default=rung
             )
             if widest in problem.rungs[name] and problem.saving(name, rung, widest) > 0:
                 freed[name] = widest

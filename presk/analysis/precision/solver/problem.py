@@ -21,12 +21,13 @@ from presk.analysis.precision.solver.settings import Menu, Scheme, Settings
 from presk.analysis.precision.tape import Array
 from presk.backends.cpu.packed import Matrices
 from presk.core.ir import site_name
-from presk.data.reals import F64, cast
+from presk.data.reals import convert
 from presk.lowering.realize.matrices import GROUP, scale_axes
 from presk.lowering.realize.parameters import holds_parameters
 from presk.lowering.realize.quantize import quantize
-from presk.lowering.realize.realization import Format, Quant, Realization
+from presk.lowering.realize.realization import Quant, Realization
 from presk.types import flatten, leaves
+from presk.types.formats import REALS, Format
 
 Rung = Format | Quant
 # By the names of decisions. Whatever is absent is in the problem's `base`.
@@ -64,7 +65,7 @@ class Weights:
     def change(self, quant: Quant) -> Array:
         """ŵ − w."""
         stored = quantize(self.array, quant, self.path).dequantize()
-        return np.asarray(stored - cast(self.array, F64))
+        return np.asarray(stored - convert(self.array, Format.F64))
 
 
 @dataclass(frozen=True)
@@ -303,13 +304,13 @@ class _Terms:
                 return LIMITS[format].unit * self.figures.sites[site]
             return float(getattr(self.figures.rounding[site], format))
 
-        return {format: max(error(site, format) for site in sites) for format in Format}
+        return {format: max(error(site, format) for site in sites) for format in REALS}
 
     def _own(self, weights: Weights) -> dict[Rung, float]:
         """From the weights themselves, which need not be the envelope's."""
         if self.unit:
-            size = magnitude([cast(weights.array, F64)])
-            sizes = [LIMITS[format].unit * size for format in Format]
+            size = magnitude([convert(weights.array, Format.F64)])
+            sizes = [LIMITS[format].unit * size for format in REALS]
         else:
             sizes = sizes_of(weights.array)[1][1:]
         errors: dict[Rung, float] = dict(zip(Format, sizes, strict=True))

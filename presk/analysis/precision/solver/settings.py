@@ -9,14 +9,14 @@ from typing import Literal
 
 from presk.analysis.lab.tune.profile import Profile, load_profile
 from presk.diag import PreskError
-from presk.lowering.realize.realization import Format
 from presk.running.call.numbers import finite, natural, one_of
+from presk.types.formats import REALS, Format
 
 Scheme = Literal["absmax", "pow2"]
 SCHEMES: tuple[Scheme, ...] = ("absmax", "pow2")
 DEFAULT_BUDGET = 1e-3
 
-_FLOATS = tuple(format.value for format in Format)
+_FLOATS = tuple(format.value for format in REALS)
 _INTEGERS = {
     f"int{bits}{suffix}": [(bits, scheme) for scheme in schemes]
     for bits in (8, 4)
@@ -43,7 +43,7 @@ class Menu:
 def read_menu(menu: str | Sequence[str]) -> Menu:
     words = [word.strip() for word in menu.split(",")] if isinstance(menu, str) else menu
     rungs = [one_of(word, "a rung of the menu", [*_FLOATS, *_INTEGERS]) for word in words]
-    floats = tuple(format for format in Format if format in rungs)
+    floats = tuple(format for format in REALS if format in rungs)
     if not floats:
         raise PreskError(None, "the menu needs f64, f32 or bf16: only parameters can be integers")
     integers = {each for rung in rungs for each in _INTEGERS.get(rung, ())}

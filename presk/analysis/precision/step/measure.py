@@ -15,13 +15,12 @@ from presk.analysis.precision.case import Case, Stages, Truth, silent
 from presk.analysis.precision.tape import Array
 from presk.data.keys import child, seed_key
 from presk.data.listeners import Progress, ignore
-from presk.data.reals import F64, cast
+from presk.data.reals import convert
 from presk.data.state import State
 from presk.diag import Code, PreskError
 from presk.language.front import Checked
-from presk.lowering.realize.formats import convert
 from presk.lowering.realize.parameters import require_master_weights
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
 from presk.running.call.compiler import Compiled, Compiler
 from presk.running.pipeline import Backend
 from presk.running.train import adamw
@@ -29,6 +28,7 @@ from presk.running.train.optimizer import storage_format
 from presk.running.train.plan import TrainingPlan
 from presk.running.train.step import MOMENTS, WEIGHTS, compile_gradient, compile_update
 from presk.types import unflatten
+from presk.types.formats import Format
 
 Leaves = Mapping[str, Array]
 
@@ -76,7 +76,7 @@ class TrainingStep:
     @cached_property
     def update_case(self) -> Case:
         _, update = self.compiled(Realization(), "kernel")
-        gradient = {path: cast(x, F64) for path, x in self.true().gradient.items()}
+        gradient = {path: convert(x, Format.F64) for path, x in self.true().gradient.items()}
         return Case(update.pipeline, self._update_arguments(gradient, Format.F64), self.plan.dims)
 
     @cached_property
@@ -170,11 +170,11 @@ def distance(first: Leaves, second: Leaves) -> float:
     """The 2-norm of the difference, which is infinite unless it is finite."""
 
     def wide(x: Array) -> Array:
-        return x if x.dtype == object else cast(x, F64)
+        return x if x.dtype == object else convert(x, Format.F64)
 
     with np.errstate(all="ignore"):
         parts = (np.asarray(wide(first[path]) - wide(second[path])) for path in first)
-        total = math.sqrt(sum(float(np.square(cast(x, F64)).sum()) for x in parts))
+        total = math.sqrt(sum(float(np.square(convert(x, Format.F64)).sum()) for x in parts))
     return total if math.isfinite(total) else math.inf
 
 

@@ -13,7 +13,8 @@ from presk.analysis.precision.case import Truth
 from presk.analysis.precision.solver.rounds import until_within
 from presk.analysis.precision.step.measure import Gaps, TrainingStep
 from presk.analysis.precision.step.units import Grain, Unit, cost, realization_of, units
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
+from presk.types.formats import Format
 
 NARROW = (Format.F32, Format.BF16)
 _WIDER = {Format.BF16: Format.F32, Format.F32: Format.F64}

@@ -12,10 +12,10 @@ from presk.analysis.precision.case import Case
 from presk.analysis.precision.step.measure import TrainingStep
 from presk.analysis.precision.structure import Site
 from presk.core.ir import Function, site_name
-from presk.lowering.realize.formats import dtype_of
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import Typing, computes
 from presk.running.train import adamw
+from presk.types.formats import Format
 
 Grain = Literal["function", "value"]
 GRAINS: tuple[Grain, ...] = ("function", "value")
@@ -45,7 +45,7 @@ class Unit:
 
 def _cost_of(site: Site, format: Format, profile: Profile | None) -> float:
     """In seconds with a profile, and otherwise in bytes."""
-    size = site.elements * dtype_of(format).itemsize
+    size = site.elements * format.size
     return profile.roofline(format).seconds(site.elements * site.weight, size) if profile else size
 
 

@@ -9,9 +9,9 @@ from presk.backends.cpu.layout.decisions import Layout
 from presk.backends.cpu.layout.ir import Apply, Block, Loops, Read, Set, Statement, Var, Write
 from presk.backends.cpu.layout.rewrites import contraction, nested, vectorised
 from presk.core.algebra import Scalar
-from presk.lowering.graph.elements import DType
 from presk.lowering.schedule import ir
 from presk.lowering.schedule.ir import Compute, Effect, Kernel, Load, Operand, Stride
+from presk.types.formats import Format
 
 # The rows of the prebuilt register tile.
 TILE_ROWS = 6
@@ -30,7 +30,7 @@ class Counted:
     workers: int = 1
 
 
-def _operands(dtypes: Sequence[DType | None], strides: Sequence[Lengths]) -> tuple[Operand, ...]:
+def _operands(dtypes: Sequence[Format | None], strides: Sequence[Lengths]) -> tuple[Operand, ...]:
     known = {0: Stride.ZERO, 1: Stride.ONE}
     return tuple(
         Operand(dtype, tuple(known.get(stride, Stride.ANY) for stride in own))
@@ -57,7 +57,7 @@ def kernel_loops(kernel: Kernel, strides: Sequence[Lengths]) -> Loops:
             body.append(Read(var, value.operand if isinstance(value, Load) else value.weights))
     results = [names[result] for result in kernel.results]
     if not results:
-        results = [Var(f"x{k}", x.dtype or DType.I64) for k, x in enumerate(operands) if k]
+        results = [Var(f"x{k}", x.dtype or Format.I64) for k, x in enumerate(operands) if k]
         body += [Read(var, k) for k, var in enumerate(results, 1)]
     block = _with_effect(kernel, summed, body, results)
     return Loops(summed, operands, (*literals, *block))
@@ -82,7 +82,7 @@ def _with_effect(
 
 
 def packed_loops(
-    dtype: DType,
+    dtype: Format,
     lengths: Lengths,
     strides: Sequence[Lengths],
     split: int | None,

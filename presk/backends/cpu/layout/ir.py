@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from presk.core.algebra import Scalar
-from presk.lowering.graph.elements import DType
 from presk.lowering.schedule.ir import Operand
+from presk.types.formats import Format
 
 # Pairs of an axis and a distance along it.
 Offsets = tuple[tuple[int, int], ...]
@@ -21,7 +21,7 @@ Offsets = tuple[tuple[int, int], ...]
 
 class Var(NamedTuple):
     name: str
-    dtype: DType
+    dtype: Format
     lanes: int = 1
 
 

@@ -31,8 +31,8 @@ from presk.backends.cpu.layout.ir import (
     walk,
 )
 from presk.core.algebra import Scalar
-from presk.lowering.graph.elements import DType
 from presk.lowering.schedule.ir import Operand, Stride
+from presk.types.formats import Format
 
 OUTPUT, LEFT, RIGHT, ADDEND = range(4)
 
@@ -77,14 +77,14 @@ def nested(axes: Iterable[int], body: Sequence[Statement]) -> Block:
 def naive(operands: tuple[Operand, ...], kept: int) -> Loops:
     rank, stored = len(operands[0].steps), operands[OUTPUT].dtype
     assert stored is not None
-    dtype = DType.F32 if stored is DType.BF16 else stored
+    dtype = Format.F32 if stored is Format.BF16 else stored
     total = Var("sum", dtype)
 
     def read(name: str, operand: int) -> list[Statement]:
         var = Var(name, dtype)
         if operands[operand].dtype is dtype:
             return [Read(var, operand)]
-        narrow = Var(f"{name}h", DType.BF16)
+        narrow = Var(f"{name}h", Format.BF16)
         return [Read(narrow, operand), Apply(var, Scalar.CAST, (narrow,))]
 
     term = Apply(total, "fma", (Var("a", dtype), Var("b", dtype), total))

@@ -9,8 +9,8 @@ from itertools import permutations
 from presk.backends.cpu.layout.decisions import Form, Layout, Split, require
 from presk.backends.cpu.layout.plan import NestKind, Pattern
 from presk.backends.cpu.layout.rewrites import loop_axes
-from presk.lowering.graph.elements import DType
 from presk.lowering.graph.indexing import Sizes
+from presk.types.formats import Format
 from presk.types.polynomial import evaluate
 
 TILES = ((1, 1), *((m, n) for m in (1, 2, 4) for n in (4, 8, 16)))
@@ -32,7 +32,7 @@ class Geometry:
     """
 
     pattern: Pattern
-    dtype: DType
+    dtype: Format
     kept: Sizes
     summed: Sizes = ()
 
@@ -41,12 +41,12 @@ class Geometry:
         return replace(self, kept=kept, summed=summed)
 
     def width(self, vector_bytes: int) -> int:
-        return 1 if self.dtype is DType.BF16 else vector_bytes // self.dtype.size
+        return 1 if self.dtype is Format.BF16 else vector_bytes // self.dtype.size
 
     @property
     def blocks(self) -> list[tuple[int, int, int]]:
         """The cache blocks that the packed form may have."""
-        size = max(self.dtype.size, DType.F32.size)
+        size = max(self.dtype.size, Format.F32.size)
         return [(rows, depth // size, columns) for rows, depth, columns in _BLOCKS]
 
 
@@ -59,7 +59,7 @@ def completed(layout: Layout, nest: Geometry, vector_bytes: int) -> Layout:
         require(layout.lanes in (None, 1), 4, "only a tiled contraction has more than one lane")
     require(form == "packed" or not layout.blocks, 3, "only the packed form has `blocks`")
     rest = Layout(form, split=layout.split, epilogue=layout.epilogue or None)
-    is_exact = nest.dtype is not DType.BF16
+    is_exact = nest.dtype is not Format.BF16
     running = "keeps running values in the output, which bf16 would round"
     if form == "packed":
         listed = ", ".join(str(list(each)) for each in nest.blocks)
@@ -95,7 +95,7 @@ def _form(layout: Layout, nest: Geometry) -> Form | None:
         return "tiled"
     if layout.blocks:
         return "packed"
-    is_ragged = nest.pattern.is_dot and nest.dtype is not DType.BF16 and not _has_eights(nest)
+    is_ragged = nest.pattern.is_dot and nest.dtype is not Format.BF16 and not _has_eights(nest)
     return "row-wise" if is_ragged else "tiled"
 
 

@@ -14,7 +14,6 @@ from presk.diag import Code, Label, PreskError
 from presk.interop.export.c.project import runtime_names
 from presk.interop.export.c.stored import Channels, Stored
 from presk.interop.export.c.text import Names
-from presk.lowering.graph.elements import DType
 from presk.lowering.graph.graph import Node
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.realization import Quant
@@ -23,6 +22,7 @@ from presk.lowering.schedule.ir import Effect, Kernel
 from presk.running.call.dims import closed
 from presk.running.pipeline import Pipeline
 from presk.types import KeyType, ScalarType, TensorType, TreeType, Type, leaves
+from presk.types.formats import Format
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ def argument_fields(pipeline: Pipeline, dims: Mapping[str, int]) -> list[Field]:
         for leaf, how in zip(leaves(ty), storage, strict=True):
             label, stored = f"{parameter.name}.{leaf.path}".rstrip("."), None
             if isinstance(leaf.type, TensorType) and isinstance(how, Quant):
-                stored = Stored(label, leaf.type, DType.F32, Channels.of(leaf.type.extents, how))
+                stored = Stored(label, leaf.type, Format.F32, Channels.of(leaf.type.extents, how))
             elif isinstance(leaf.type, TensorType) and not isinstance(how, Quant):
-                stored = Stored(label, leaf.type, DType(how or DType.I64))
+                stored = Stored(label, leaf.type, how or Format.I64)
             found.append(Field(names.take(label), label, position, leaf.path, leaf.type, stored))
     return found
 

@@ -11,9 +11,9 @@ from presk.backends.cpu.packing import Packing
 from presk.data.container import Layout
 from presk.data.leaf_table import table_line
 from presk.interop.export.c.text import listed, string
-from presk.lowering.graph.elements import DType
 from presk.lowering.realize.realization import Quant
 from presk.types import Axis, Shape, TensorType
+from presk.types.formats import Format
 
 SCALE_BYTES = 4
 
@@ -57,7 +57,7 @@ class Stored:
 
     path: str
     type: TensorType
-    dtype: DType
+    dtype: Format
     channels: Channels | None = None
     packing: Packing | None = None
     dequantized: bool = False

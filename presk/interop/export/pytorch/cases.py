@@ -17,7 +17,7 @@ from presk.data.keys import normal, seed_key, split
 from presk.data.listeners import Progress, ignore
 from presk.diag import Code, PreskError
 from presk.language.front import Checked
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
 from presk.running.call.arrays import Array
 from presk.running.call.compiler import Compiler
 from presk.running.call.dims import complete, with_given_prefix
@@ -40,6 +40,7 @@ from presk.types import (
     leaves,
     unflatten,
 )
+from presk.types.formats import Format
 
 DRAWN = "_drawn"
 # Large beside the tolerance, and small beside a gain or a variance that starts at 1.

@@ -40,7 +40,7 @@ def configuration(
             "version": VERSION,
             "layout_digest": run.layout_digest.hex(),
             "planes": PLANES,
-            "scalar_bytes": run.encoding.width,
+            "scalar_bytes": run.encoding.size,
             "payload_bytes": run.payload_bytes,
         },
     }

@@ -14,7 +14,6 @@ from presk.backends.cpu.arena import Arena, arena_of, rounded
 from presk.backends.cpu.native import usable_cores
 from presk.backends.cpu.program import HostProgram
 from presk.core.defined import check_defined
-from presk.lowering.graph.elements import DType
 from presk.lowering.graph.scalars import Given, to_float, value_of
 from presk.lowering.realize.reach import Reach
 from presk.lowering.schedule.buffers import Buffer, Home
@@ -31,6 +30,7 @@ from presk.running.train.step import (
     pooled_shards,
 )
 from presk.types import Binding, TensorType, leaves
+from presk.types.formats import Format
 from presk.types.polynomial import evaluate
 
 GRADIENT, SQUARES, UPDATE, PROBE = "gradient", "squares", "update", "probe"
@@ -42,7 +42,7 @@ class Region:
     """A part of the arena that keeps its place throughout."""
 
     name: str
-    dtype: DType
+    dtype: Format
     elements: int
     offset: int
 
@@ -137,11 +137,11 @@ def make_schedule(
 ) -> Schedule:
     """`needs` gives the bytes of work that a call takes: its values, and its workers' memory."""
     planner = _Planner(plan)
-    region, stored = planner.region, DType(plan.format)
+    region, stored = planner.region, plan.format
     sizes = {x.path: _elements(x.type) for x in leaves(plan.tree)}
     weights = {path: region(f"θ.{path}", stored, n) for path, n in sizes.items()}
     moments = [region(f"{k}.{path}", stored, sizes[path]) for k in "mv" for path in plan.trained]
-    key = region("the key", DType.I64, KEY_WORDS)
+    key = region("the key", Format.I64, KEY_WORDS)
 
     gradient = planner.program(compile_gradient(compiler, plan))
     first = len(weights) + plan.objective.takes_key
@@ -157,7 +157,7 @@ def make_schedule(
 
     pooled, numbers = pooled_shards(compiler, plan), Binding.numbers(plan.dims)
     totals = [
-        region(f"total {k}", DType.F64, _elements(numbers.type(total.type)))
+        region(f"total {k}", Format.F64, _elements(numbers.type(total.type)))
         for k, total in enumerate(pooled.totals if pooled else ())
     ]
     arguments += [float(plan.replicas), *totals] if pooled else []
@@ -178,7 +178,7 @@ def make_schedule(
     calls[GRADIENT] = planner.call(gradient, arguments, names)
     slopes, sums = calls[GRADIENT].results[1:-1], []
     if plan.replicas > 1:
-        sums = [(region(f"mean {x.name}", DType(plan.sum_format), x.elements), x) for x in slopes]
+        sums = [(region(f"mean {x.name}", plan.sum_format, x.elements), x) for x in slopes]
         slopes = [total for total, _ in sums]
         squares = planner.program(compile_squares(compiler, plan))
         calls[SQUARES] = planner.call(squares, slopes, ["Σ mean g²"])
@@ -194,11 +194,11 @@ def make_schedule(
     calls[PROBE] = planner.call(probe, arguments, ["probe"])
 
     most = max(needs(name, call) for name, call in calls.items())
-    work = region("the values in between", DType.I64, rounded(most) // DType.I64.size)
+    work = region("the values in between", Format.I64, rounded(most) // Format.I64.size)
     shuffles = plan.batching.shuffle is not None
-    order = region("the order of the samples", DType.I64, plan.samples.count * shuffles)
+    order = region("the order of the samples", Format.I64, plan.samples.count * shuffles)
     widest = max(x.size for x in batch) // plan.shard_size
-    sample = region("a sample", DType.I64, rounded(widest) // DType.I64.size)
+    sample = region("a sample", Format.I64, rounded(widest) // Format.I64.size)
     transfers, position = [], 0
     for each in (*weights.values(), *moments):
         transfers.append(Transfer(each, position))
@@ -235,9 +235,9 @@ class _Planner:
     def __init__(self, plan: TrainingPlan) -> None:
         self.dims, self.top = plan.dims, 0
         self.regions: list[Region] = []
-        self._copies: dict[tuple[Region, DType], Region] = {}
+        self._copies: dict[tuple[Region, Format], Region] = {}
 
-    def region(self, name: str, dtype: DType, elements: int) -> Region:
+    def region(self, name: str, dtype: Format, elements: int) -> Region:
         self.regions.append(made := Region(name, dtype, elements, self.top))
         self.top += rounded(made.size)
         return made

@@ -15,12 +15,13 @@ from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.plan_file import read_plan, write_plan
 from presk.backends.cpu.program import launches
 from presk.core.ir import Core
-from presk.lowering.realize.realization import Format, Realization
+from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import nests
 from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Compute, Kernel, Product
 from presk.running.call.nests import nests_of
 from presk.running.call.options import make_options
+from presk.types.formats import Format
 from tests.backends.cpu.layout.plans import ATTENTION, DENSE, PRODUCTS, call_of, changed_leaves
 from tests.support.bits import same_bits
 from tests.support.models import (

@@ -10,11 +10,11 @@ from presk.backends.cpu.layout.plan import NestKind, Pattern
 from presk.backends.cpu.layout.plan_file import layout_of_key, read_layout
 from presk.backends.cpu.layout.rules import Geometry
 from presk.backends.cpu.layout.space import baseline, space
-from presk.lowering.graph.elements import DType
 from presk.running.call.nests import fusions_of, nests_of
+from presk.types.formats import Format
 from tests.backends.cpu.layout.plans import ATTENTION, DENSE, PRODUCTS, call_of
 
-GEMM = Geometry(Pattern(NestKind.CONTRACTION, is_dot=True), DType.F32, (1024, 1024), (1024,))
+GEMM = Geometry(Pattern(NestKind.CONTRACTION, is_dot=True), Format.F32, (1024, 1024), (1024,))
 
 
 def nests(source, entry, **dims):
@@ -56,8 +56,8 @@ def test_a_key_and_a_record_name_the_same_layout():
     ("change", "key"),
     [
         ({"kept": (8, 12)}, "form=row-wise,lanes=1"),
-        ({"kept": (8, 12), "dtype": DType.BF16}, "tile=1x1,kblock=none,order=IJ,lanes=1"),
-        ({"dtype": DType.F64}, "tile=1x8,kblock=none,order=IJ,lanes=4"),
+        ({"kept": (8, 12), "dtype": Format.BF16}, "tile=1x1,kblock=none,order=IJ,lanes=1"),
+        ({"dtype": Format.F64}, "tile=1x8,kblock=none,order=IJ,lanes=4"),
         ({"pattern": Pattern(NestKind.CONTRACTION)}, "tile=1x1,kblock=none,order=IJ,lanes=1"),
     ],
 )

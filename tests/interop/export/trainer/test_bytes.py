@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import presk
-from presk.data.container import Encoding
 from presk.data.dataset import write_dataset
+from presk.types.formats import Format
 from tests.running.train.known import STEP_SCALARS
 from tests.running.train.runs import files, logged, masked
 from tests.support.models import (
@@ -89,7 +89,7 @@ def test_shards_take_their_own_keys(build, wide):
 def test_frozen_leaves_defaults_inner_batch_axes_and_a_wider_optimizer(build, tmp_path):
     rng, data = np.random.default_rng(0), Path('θ "*/.psk.d')
     samples = rng.integers(4, size=(11, 2)), rng.normal(size=(11, 2, 3)).astype(np.float32)
-    encodings = [Encoding.F64, Encoding.F32]
+    encodings = [Format.F64, Format.F32]
     write_dataset(data, "(idx[4][2], Real[2, 3])", 11, [samples], encodings)
     Path("net.psk").write_text(UNUSUAL, "utf-8")
     Path("types.json").write_text('{"default": "f32", "functions": {"adamw.step": "f64"}}')

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from presk.lowering.realize.formats import BF16, convert, dtype_of, format_of, widen
+from presk.data.reals import convert, format_of, widen
 from presk.lowering.realize.quantize import quantize
-from presk.lowering.realize.realization import Format, Quant
+from presk.lowering.realize.realization import Quant
+from presk.types.formats import REALS, Format
 from tests.support.backends import flushing_subnormals
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -48,11 +49,11 @@ def test_exact_reals_go_through_binary64():
     assert convert(values, Format.F64).tolist() == [1 + 2**-24, np.inf, 0]
 
 
-@pytest.mark.parametrize("format", Format)
+@pytest.mark.parametrize("format", REALS)
 def test_any_array_converts_as_its_contiguous_copy(format):
     plain = np.arange(6.0).reshape(2, 3) / 4
     expected = convert(plain, format)
-    assert (expected.dtype, format_of(expected)) == (dtype_of(format), format)
+    assert (expected.dtype, format_of(expected)) == (format.numpy, format)
     assert convert(expected, format) is expected
     for other in (plain.T.copy().T, plain.astype(">f8"), plain.astype(">f4"), np.float16(plain)):
         assert convert(other, format).tobytes() == expected.tobytes()
@@ -63,7 +64,7 @@ def test_any_array_converts_as_its_contiguous_copy(format):
 def test_widening_touches_only_bf16():
     single = np.float32([1])
     assert widen(single) is single
-    assert widen(np.array((0xBFC0,), BF16)).tolist() == -1.5
+    assert widen(np.array((0xBFC0,), Format.BF16.numpy)).tolist() == -1.5
 
 
 def test_subnormals_are_kept_when_the_host_flushes_them():
