@@ -12,10 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from presk.analysis.lab.versus.comparison import Comparison, compare
-from presk.analysis.lab.versus.names import SAMPLES, TIERS
-from presk.analysis.lab.versus.rows import Meta, Row, read_rows
-from presk.data.files import StrPath
+from presk.api.battery import Comparison, Results, read_results
+from presk.api.choices import TIERS
+from presk.api.display import StrPath
 from presk.diag import PreskError
 from workbench import style
 from workbench.view import Choice, View
@@ -26,23 +25,21 @@ FIRST_METRIC = "latency_ns"
 
 def versus(*files: StrPath) -> Versus:
     """Compare the systems whose rows are in these files. Only rows that passed the oracle count."""
-    records = [record for file in files for record in read_rows(file)]
-    return Versus(records, f"wb.versus({', '.join(repr(os.fspath(file)) for file in files)})")
+    results = read_results(*files)
+    return Versus(results, f"wb.versus({', '.join(repr(os.fspath(file)) for file in files)})")
 
 
 class Versus(View):
     """`df` has every row, the failed ones too, and `comparisons` has the ratios by metric."""
 
-    def __init__(self, records: Sequence[Meta | Row], call: str) -> None:
-        rows = [each for each in records if isinstance(each, Row)]
-        compared = {metric: compare(rows, metric) for metric in SAMPLES}
-        self.comparisons = {metric: each for metric, each in compared.items() if each.times}
+    def __init__(self, results: Results, call: str) -> None:
+        rows, self.comparisons = results.rows, results.comparisons
         if not self.comparisons:
             raise PreskError(None, "`versus` needs a file with a time that passed the oracle")
         present = {row.system for row in rows}
         self.systems = [*(tier for tier in TIERS if tier in present), *sorted(present - {*TIERS})]
-        self.size = (10.0, 1.8 + 0.36 * max(len(each.times) for each in compared.values()))
-        notes = [f"{x.system} ({x.device}): {x.note}." for x in records if isinstance(x, Meta)]
+        self.size = (10.0, 1.8 + 0.36 * max(len(x.times) for x in self.comparisons.values()))
+        notes = [f"{x.system} ({x.device}): {x.note}." for x in results.systems]
         notes += [f"{x.system} failed {x.workload}: {x.note}." for x in rows if x.is_fault]
         if unchecked := sorted({x.system for x in rows if x.oracle == "skipped" and x.samples}):
             notes.append(f"Left out, as the oracle was skipped: rows of {', '.join(unchecked)}.")
@@ -57,20 +54,22 @@ class Versus(View):
         return [Choice("metric", sorted(self.comparisons, key=lambda x: x != FIRST_METRIC))]
 
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
-        found = self.comparisons[state["metric"]]
+        comparison = self.comparisons[state["metric"]]
         times, ratios = map(style.tidy, figure.subplots(1, 2, sharey=True, width_ratios=(3, 2)))
-        self._draw_times(times, found)
-        self._draw_ratios(ratios, found)
+        self._draw_times(times, comparison)
+        self._draw_ratios(ratios, comparison)
         times.set_xlabel(f"{state['metric'].removesuffix('_ns').replace('_', ' ')}, ms")
-        times.set_yticks(range(len(found.times)), map(style.literal, found.times))
-        times.set_ylim(len(found.times) - 0.5, -0.5)
+        times.set_yticks(range(len(comparison.times)), map(style.literal, comparison.times))
+        times.set_ylim(len(comparison.times) - 0.5, -0.5)
         figure.legend(loc="outside upper center", ncols=len(self.systems), frameon=False)
 
-    def _draw_times(self, axes: Axes, found: Comparison) -> None:
+    def _draw_times(self, axes: Axes, comparison: Comparison) -> None:
         for series, system in enumerate(self.systems):
             shift = 0.6 * ((series + 0.5) / len(self.systems) - 0.5)
             placed = [
-                (y + shift, x[system]) for y, x in enumerate(found.times.values()) if system in x
+                (y + shift, x[system])
+                for y, x in enumerate(comparison.times.values())
+                if system in x
             ]
             for y, row in placed:
                 span = row.p10_ns / 1e6, row.p90_ns / 1e6
@@ -85,19 +84,19 @@ class Versus(View):
             )
         _logarithmic(axes, (1,))
 
-    def _draw_ratios(self, axes: Axes, found: Comparison) -> None:
-        places, height = list(found.times), 0.7 / max(len(found.ratios), 1)
-        for number, (tier, ratios) in enumerate(found.ratios.items()):
-            ys = [places.index(each) - 0.35 + (number + 0.5) * height for each in ratios]
+    def _draw_ratios(self, axes: Axes, comparison: Comparison) -> None:
+        places, height = list(comparison.times), 0.7 / max(len(comparison.ratios), 1)
+        for number, (tier, ratios) in enumerate(comparison.ratios.items()):
+            ys = [places.index(workload) - 0.35 + (number + 0.5) * height for workload in ratios]
             lengths = [ratio - 1 for ratio in ratios.values()]
             color = style.color(self.systems.index(tier))
             bars = axes.barh(ys, lengths, height, left=1, color=color)
             axes.bar_label(bars, [f"{x:.2f}" for x in ratios.values()], padding=3, fontsize=8)
-        every = [1, *(ratio for ratios in found.ratios.values() for ratio in ratios.values())]
+        every = [1, *(ratio for ratios in comparison.ratios.values() for ratio in ratios.values())]
         _logarithmic(axes, (1, 2, 5))
         axes.set_xlim(min(every) / 2, max(every) * 2)
         axes.axvline(1, color=style.INK, linewidth=0.8)
-        means = ", ".join(f"{tier} {mean:.2f}" for tier, mean in found.means.items())
+        means = ", ".join(f"{tier} {mean:.2f}" for tier, mean in comparison.means.items())
         axes.set_xlabel("time ÷ the fastest peer's" + f"\ngeometric mean: {means}" * bool(means))
 
 

@@ -12,19 +12,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from presk.analysis.explain.network.cards import scaled
-from presk.analysis.explain.network.diagram import MEMORY, Diagram
-from presk.analysis.explain.network.model import Node
-from presk.analysis.explain.network.opening import ALL, boxes_named, levels, matching, opening
-from presk.analysis.explain.network.scene import Scene, compose
-from presk.analysis.explain.network.shading import COLUMNS, by_path
-from presk.analysis.explain.network.svg import as_svg
-from presk.analysis.explain.network.tikz import as_tikz
 from presk.api import Function
-from presk.diag import Code, PreskError, did_you_mean
-from presk.running.call.dims import complete
-from presk.running.call.options import describe
-from workbench.page import save
+from presk.api.diagrams import COLORS, Diagram, Scene, as_svg, as_tikz, diagram
+from presk.api.display import describe, save, scaled
+from presk.diag import PreskError
 from workbench.scenes import draw_scene
 from workbench.selection import selection_of
 from workbench.style import image_tag, new_figure
@@ -49,13 +40,7 @@ def network(
 
     `color` is a column, `"memory"`, or numbers by call path. `box` shows one box by itself.
     """
-    if not isinstance(fn, Function):
-        raise PreskError(None, "`network` takes the result of `prog.compile(…)`")
-    if fn.entry.is_open:
-        message = f"`{fn.entry.name}` needs the lengths of its leading axes `...`"
-        raise PreskError(Code.E7001, message, help='name them, as in `dims={"batch": 3}`')
-    diagram = Diagram(fn.program.checked, fn.pipeline, complete(fn.core, fn.entry, fn.dims))
-    return Network(fn, diagram, level, color, box)
+    return Network(fn, diagram(fn), level, color, box)
 
 
 class Network(View):
@@ -101,52 +86,24 @@ class Network(View):
         if unknown := state.keys() - self.defaults.keys():
             message = f"this view has no control named `{min(unknown)}`"
             raise PreskError(None, message, notes=[f"its controls are {', '.join(self.defaults)}"])
-        state, graph = self.defaults | state, self.diagram.network
-        if (layer := state["layer"]) is not None and layer not in range(self._depth):
-            message = f"there is no layer {layer!r}: the deepest stack has {self._depth} layers"
-            raise PreskError(None, message)
-        names = [state["open"]] if isinstance(state["open"], str) else state["open"]
-        boxes = [box for name in names for box in boxes_named(graph, name)]
-        found = [*matching(graph, str(state["search"])), *self._selected(state["select"])]
-        reached = [*found, *(child for box in boxes for child in graph.children(box))]
-        layout = self.diagram.layout(opening(graph, state["level"], state["box"], reached))
+        state = self.defaults | state
         if self.series is not None and state["color"] == SERIES:
-            shading = by_path(graph, self.series, self.series_name, "", layer)
-        else:
-            shading = self.diagram.shading(str(state["color"]), layer)
-        return compose(graph, layout, shading, {node.id for node in found})
-
-    def _selected(self, select: str | Sequence[str]) -> list[Node]:
-        """The nodes of sites, such as `f/%3`, or of elements of the provenance table."""
-        named: dict[str, list[Node]] = {}
-        for node in self.diagram.network.nodes[1:] if select else ():
-            if node.kind not in ("param", "input", "output"):
-                for name in {node.element, node.element.partition(":")[2], *node.members}:
-                    named.setdefault(name, []).append(node)
-        names = [select] if isinstance(select, str) else select
-        for name in (name for name in names if name and name not in named):
-            hint = did_you_mean(str(name), sorted(named))
-            raise PreskError(None, f"no node of this network computes `{name}`", help=hint)
-        return [node for name in names for node in named.get(name, ())]
-
-    @property
-    def _depth(self) -> int:
-        return max(box.stack or 0 for box in self.diagram.network.boxes)
+            state |= {"color": self.series, "legend": self.series_name}
+        return self.diagram.scene(**state)
 
     def choices(self) -> Sequence[Choice]:
-        graph = self.diagram.network
-        options: dict[str, list[Any]] = {
-            "level": [*range(len(levels(graph, graph.root)) + 1), ALL],
+        options: dict[str, Sequence[Any]] = {
+            "level": self.diagram.levels,
             "box": [None, *self.paths],
-            "color": [*COLUMNS, MEMORY],
-            "layer": [None, *range(self._depth)],
+            "color": COLORS,
+            "layer": [None, *self.diagram.layers],
         }
-        found = []
+        choices = []
         for name, listed in options.items():
             values = list(dict.fromkeys([*listed, self.defaults[name]]))
             start = values.index(self.defaults[name])
-            found.append(Choice(name, values, name in ("level", "layer"), start))
-        return found
+            choices.append(Choice(name, values, name in ("level", "layer"), start))
+        return choices
 
     @property
     def paths(self) -> list[str]:
@@ -173,7 +130,9 @@ class Network(View):
             return note("The picture is too large for a notebook; save() and widget() give it.")
         # The outlined nodes may lie far down in a tall picture.
         entry = self.diagram.network.entry
-        paths = dict.fromkeys(x.path or entry for x in self._selected(state.get("select", ())))
+        paths = dict.fromkeys(
+            x.path or entry for x in self.diagram.selected(state.get("select", ()))
+        )
         where = note(f"The selection is outlined in {', '.join(paths)}.") * bool(paths)
         return where + image_tag(data, self.title, "image/svg+xml")
 

@@ -15,13 +15,13 @@ from presk.analysis.explain.provenance.table import Trace
 from presk.analysis.explain.record import as_record
 from presk.analysis.explain.report import Explanation
 from presk.api import Function
+from presk.api.display import save
 from presk.api.explanation import explain_call
 from presk.data.files import StrPath
 from presk.diag import PreskError
 from workbench.diagrams import Network
 from workbench.documents import folded, remark, section_html
 from workbench.live import meter
-from workbench.page import save
 from workbench.requests import check_flags, inputs_named
 from workbench.selection import selection_of
 from workbench.statements import Statements, as_frame

@@ -10,19 +10,14 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from presk.analysis.explain.mathml import as_mathml
 from presk.api import Program
-from presk.diag import PreskError
+from presk.api import equations as api
+from presk.api.display import as_mathml, tex
+from presk.api.equations import Section, as_unicode
 from presk.diag.limits import deep_stack
-from presk.language.notation import tex
-from presk.language.notation.documents import as_unicode
-from presk.language.notation.listing import Section, core_listing, source_listing
-from presk.running.call.numbers import one_of
-from presk.running.pipeline import Options, derived
 from workbench import style
 from workbench.view import Choice, View, note
 
-STAGES = ("elab", "core-after-ad")
 EVERY = "all functions"
 # A browser takes about a second to typeset this many characters.
 TYPESET_CHARACTERS = 40_000
@@ -34,14 +29,8 @@ def equations(prog: Program, function: str | None = None, stage: str = "elab") -
 
     `stage="core-after-ad"` gives one equation for each binding, with the derivatives.
     """
-    if not isinstance(prog, Program):
-        raise PreskError(None, "`equations` takes a program", help="use `fn.program`")
-    checked = prog.checked
+    sections = api.equations(prog, function, stage)
     with deep_stack():
-        if one_of(stage, "the stage", STAGES) == "elab":
-            sections = source_listing(checked, function=function)
-        else:
-            sections = core_listing(checked, derived(checked.core, Options()), function=function)
         return Equations(prog, sections, function, stage)
 
 

@@ -7,7 +7,7 @@ from html import escape
 
 from pygments.token import Comment, Keyword, Number, String
 
-from presk.analysis.explain.lexer import PreskLexer
+from presk.api.display import PreskLexer
 from workbench.style import BLUE, GREEN, INK, MUTED, PAPER, VERMILION
 
 STYLES = {

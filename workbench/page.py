@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from jinja2 import Environment, PackageLoader
 
 from presk import __version__
-from presk.data.files import StrPath, atomic_write
 from workbench.highlight import highlighted
 
 
@@ -20,10 +19,3 @@ def page(title: str, sections: Sequence[str], sources: Mapping[str, str]) -> str
         sources={name: highlighted(text) for name, text in sources.items()},
         version=__version__,
     )
-
-
-def save(path: StrPath, content: str | bytes) -> None:
-    """Text is UTF-8. The bytes of a file's name that are not are written as escapes."""
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    with atomic_write(path) as file:
-        file.write(data)

@@ -11,11 +11,17 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from presk.analysis.lab import rank as ranking
-from presk.analysis.lab.rank.markdown import as_markdown, nest_record
-from presk.analysis.lab.rank.nests import Pair, RankedNest, Tally
-from presk.analysis.lab.rank.statements import LEAST_ACCURACY, MOST_REGRET
-from presk.data.files import StrPath
+from presk.api import ranking
+from presk.api.display import StrPath
+from presk.api.ranking import (
+    LEAST_ACCURACY,
+    MOST_REGRET,
+    Pair,
+    RankedNest,
+    Tally,
+    as_markdown,
+    nest_record,
+)
 from presk.diag import counted
 from workbench import style, tables
 from workbench.requests import check_flags
@@ -39,11 +45,7 @@ def rank(day1: StrPath, day2: StrPath, **flags: Any) -> Rank:
     a text like `"B=16,T=256"`, or a dict.
     """
     check_flags("rank", flags, FLAGS)
-    for name in ("at", "gemm_at"):
-        if isinstance(config := flags.get(name), Mapping):
-            flags[name] = ",".join(f"{dim}={length}" for dim, length in config.items())
-    named = {"dtype" if name == "type" else name: value for name, value in flags.items()}
-    return Rank(ranking.rank(day1, day2, **named))
+    return Rank(ranking.rank(day1, day2, **flags))
 
 
 class Rank(View):
@@ -51,22 +53,24 @@ class Rank(View):
 
     size = (11.0, 4.6)
 
-    def __init__(self, found: ranking.Ranking) -> None:
-        self.markdown = as_markdown(found)
-        self._nests = {_name(nest, found.nests): nest for nest in found.nests}
-        self._decisions = list(found.classes)
-        rows = [(x.letter, x.claim, str(x.verdict), x.evidence) for x in found.statements]
+    def __init__(self, report: ranking.Ranking) -> None:
+        self.markdown = as_markdown(report)
+        self._nests = {_name(nest, report.nests): nest for nest in report.nests}
+        self._decisions = list(report.classes)
+        rows = [(x.letter, x.claim, str(x.verdict), x.evidence) for x in report.statements]
         self.statements = pd.DataFrame(rows, columns=["statement", "claim", "verdict", "evidence"])
         wrong = [(name, *_pair(x)) for name, nest in self._nests.items() for x in nest.misordered]
         self.misordered = pd.DataFrame(wrong, columns=["nest", *_PAIR])
-        df = pd.DataFrame(map(nest_record, found.nests))
+        df = pd.DataFrame(map(nest_record, report.nests))
         ratios = ("accuracy", "decided_accuracy", "undecided", "tied", "regret", "candidate_regret")
-        verdicts = "; ".join(f"{x.letter} {x.verdict}" for x in found.statements)
-        days = f"Measured in {found.folders[0]} and {found.folders[1]}, and predicted in the first."
+        verdicts = "; ".join(f"{x.letter} {x.verdict}" for x in report.statements)
+        days = (
+            f"Measured in {report.folders[0]} and {report.folders[1]}, and predicted in the first."
+        )
         super().__init__(
             df.astype(dict.fromkeys((*ratios, "speedup"), float)) if len(df) else df,
             title="The layout model against measurement",
-            caption=" ".join([days, f"{verdicts}.", *found.notes]),
+            caption=" ".join([days, f"{verdicts}.", *report.notes]),
             call="wb.rank(day1, day2)",
         )
 

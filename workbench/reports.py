@@ -9,9 +9,10 @@ import pandas as pd
 from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
+from presk.api.display import save
 from presk.diag import PreskError
 from workbench import tables
-from workbench.page import page, save
+from workbench.page import page
 from workbench.style import image_tag, picture
 from workbench.view import View
 

@@ -12,8 +12,7 @@ from matplotlib.path import Path
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
 
-from presk.analysis.explain.network.cards import POINTS
-from presk.analysis.explain.network.scene import MARGIN, Arrow, Box, Scene, Shape, Text
+from presk.api.diagrams import MARGIN, POINTS, Arrow, Box, Scene, Shape, Text
 from workbench.style import MONOSPACE, literal
 
 INCH = 72

@@ -10,7 +10,7 @@ from io import BytesIO
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from presk.analysis.explain import palette
+from presk.api.display import palette
 from presk.diag.text import printable
 
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK = PALETTE = palette.PALETTE

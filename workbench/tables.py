@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pandas as pd
 
-from presk.language.notation.delimited import defused
+from presk.api.display import defused
 from workbench.documents import FAINT
 
 SHOWN_ROWS = 60

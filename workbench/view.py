@@ -18,10 +18,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from presk.api.display import save
 from presk.diag import PreskError, did_you_mean
 from workbench import tables
 from workbench.documents import remark, untypeset
-from workbench.page import page, save
+from workbench.page import page
 from workbench.style import DOTS_PER_INCH, image_tag, new_figure, picture, printable_lines
 
 if TYPE_CHECKING:

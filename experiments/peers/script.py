@@ -5,8 +5,8 @@ import platform
 
 import click
 
-from presk.backends.cpu.native import usable_cores
-from presk.cli.versus import battery_options, print_battery
+from presk.api.battery import Row, as_line, run_battery, usable_cores
+from presk.api.choices import METRICS, WORKLOADS
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
@@ -25,10 +25,20 @@ def script(systems):
 
     @click.command()
     @click.option("--system", type=click.Choice(list(systems)), default=next(iter(systems)))
-    @battery_options
-    def main(system, threads, **chosen):
+    @click.argument("names", metavar="[WORKLOAD]...", nargs=-1, type=click.Choice(WORKLOADS))
+    @click.option("--metric", "metrics", type=click.Choice(METRICS), multiple=True)
+    @click.option("--small", is_flag=True, help="Shrink the workloads.")
+    @click.option("--no-verify", is_flag=True, help="Skip the oracle.")
+    @click.option("--threads", type=click.IntRange(1, 1024), help="[default: all cores]")
+    def main(system, threads, no_verify, **chosen):
         """Check and time the named workloads, or all fourteen, and print JSON Lines."""
         keep_freed_memory()
-        print_battery(systems[system](threads or usable_cores()), **chosen)
+        peer, faults = systems[system](threads or usable_cores()), []
+        for record in run_battery(peer=peer, verify=not no_verify, **chosen):
+            click.echo(as_line(record))
+            if isinstance(record, Row) and record.is_fault:
+                faults.append(f"{record.workload} failed: {record.note}")
+        if faults:
+            raise click.ClickException("\n".join(faults))
 
     main()

@@ -10,8 +10,7 @@ from jax import lax
 
 from experiments.peers import formulas
 from experiments.peers.script import script
-from presk.analysis.lab.versus.peers import Peer
-from presk.analysis.lab.versus.rows import Meta
+from presk.api.battery import Meta, Peer
 
 # A loop ends when its whole tile is done, and asks after so many steps.
 TILE = 32

@@ -11,8 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from experiments.peers import formulas
 from experiments.peers.script import script
-from presk.analysis.lab.versus.peers import Peer
-from presk.analysis.lab.versus.rows import Meta
+from presk.api.battery import Meta, Peer
 
 BLOCK_ELEMENTS = 1 << 16
 SCAN_WIDTH = 1024

@@ -7,8 +7,7 @@ from torch.nn import functional
 
 from experiments.peers import formulas
 from experiments.peers.script import script
-from presk.analysis.lab.versus.peers import Peer
-from presk.analysis.lab.versus.rows import Meta
+from presk.api.battery import Meta, Peer
 
 # Eager operations on so many elements stay in the cache, and are still shared among threads.
 BLOCK_ELEMENTS = 1 << 18

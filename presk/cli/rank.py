@@ -23,9 +23,7 @@ import click
     metavar="CONFIG",
     help="Its configuration, for M and O.  [default: B=16,T=256, or else the slowest]",
 )
-@click.option(
-    "--type", "dtype", metavar="T", help="Its type.  [default: f32, or else the one measured]"
-)
+@click.option("--type", metavar="T", help="Its type.  [default: f32, or else the one measured]")
 @click.option("--gemm", metavar="ENTRY", default="gemm", help="The subject of P.  [default: gemm]")
 @click.option("--gemm-at", metavar="CONFIG", default="N=1024", help="Its size.  [default: N=1024]")
 @click.option(
@@ -41,12 +39,10 @@ def command(*, day1: str, day2: str, out: str | None, **subjects: Any) -> None:
       presk rank monday monday
       presk rank monday tuesday --check bits --out ranking.md
     """
-    from presk.analysis.lab.rank import rank
-    from presk.analysis.lab.rank.markdown import as_markdown
-    from presk.data.files import atomic_write
+    from presk.api.display import save
+    from presk.api.ranking import as_markdown, rank
 
     page = as_markdown(rank(day1, day2, **subjects))
     if out is not None:
-        with atomic_write(out) as file:
-            file.write(page.encode(errors="backslashreplace"))
+        save(out, page)
     click.echo(page, nl=False)

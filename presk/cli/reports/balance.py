@@ -7,9 +7,8 @@ from itertools import groupby
 
 import click
 
-from presk.analysis.lab.balance.layer import WAYS
-from presk.analysis.lab.balance.report import LedgerRow, Report, SweepRow
-from presk.bench.balance.estimates import ENOUGH_PAIRS, Paired
+from presk.api.balance import ENOUGH_PAIRS, LedgerRow, Paired, Report, SweepRow
+from presk.api.choices import WAYS
 from presk.cli.shared.columns import print_columns
 from presk.diag import counted
 
@@ -64,11 +63,11 @@ def _rendezvous(report: Report) -> None:
     ]
     title = f"Rendezvous, against a baseline of {_ms(report.baseline)} ms"
     _table(title, [("way", "cost, µs", "net prediction, ms", "speed-up"), *rows])
-    found = report.diagnosis
+    parts = report.diagnosis
     click.echo(
-        f"\nAlone, A takes {_ms(found.a_alone)} ms and B {_ms(found.b_alone)} ms. With no meeting "
-        f"(a diagnostic only) both take {_ms(found.unmet)} ms, and the split {_ms(found.split)} ms:"
-        f"\ncontention costs {_ms(found.contention)} ms, and ordering {_ms(found.ordering)} ms."
+        f"\nAlone, A takes {_ms(parts.a_alone)} ms and B {_ms(parts.b_alone)} ms. With no meeting "
+        f"(a diagnostic only) both take {_ms(parts.unmet)} ms, and the split {_ms(parts.split)} ms:"
+        f"\ncontention costs {_ms(parts.contention)} ms, and ordering {_ms(parts.ordering)} ms."
     )
 
 

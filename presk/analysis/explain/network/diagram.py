@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from presk.analysis.explain.network.build import build_network
 from presk.analysis.explain.network.layout import Layout, lay_out
-from presk.analysis.explain.network.opening import Opening
-from presk.analysis.explain.network.shading import Shading, by_column, by_path
+from presk.analysis.explain.network.model import Node
+from presk.analysis.explain.network.opening import (
+    ALL,
+    Opening,
+    boxes_named,
+    levels,
+    matching,
+    opening,
+)
+from presk.analysis.explain.network.scene import Scene, compose
+from presk.analysis.explain.network.shading import COLUMNS, Shading, by_column, by_path
+from presk.diag import PreskError, did_you_mean
 from presk.language.front import Checked
 from presk.running.pipeline import Pipeline
 
 MEMORY = "memory"
+COLORS = (*COLUMNS, MEMORY)
 
 
 class Diagram:
@@ -20,6 +31,57 @@ class Diagram:
         self.pipeline = pipeline
         self.network = build_network(checked, pipeline, dims)
         self._layouts: dict[Opening, Layout] = {}
+
+    @property
+    def levels(self) -> list[int | str]:
+        """How far the boxes can open."""
+        return [*range(len(levels(self.network, self.network.root)) + 1), ALL]
+
+    @property
+    def layers(self) -> range:
+        """Those of the deepest stack."""
+        return range(max(box.stack or 0 for box in self.network.boxes))
+
+    def scene(
+        self,
+        level: int | str = 1,
+        color: str | Mapping[str, float] = "dtype",
+        *,
+        box: str | None = None,
+        layer: int | None = None,
+        open: str | Sequence[str] = (),
+        search: str = "",
+        select: str | Sequence[str] = (),
+        legend: str = "value",
+    ) -> Scene:
+        """The shapes of a picture. `color` is in `COLORS`, or numbers by path, named `legend`."""
+        network, depth = self.network, len(self.layers)
+        if layer is not None and layer not in self.layers:
+            message = f"there is no layer {layer!r}: the deepest stack has {depth} layers"
+            raise PreskError(None, message)
+        names = [open] if isinstance(open, str) else open
+        opened = [box for name in names for box in boxes_named(network, name)]
+        outlined = [*matching(network, str(search)), *self.selected(select)]
+        reached = [*outlined, *(child for box in opened for child in network.children(box))]
+        layout = self.layout(opening(network, level, box, reached))
+        if isinstance(color, Mapping):
+            shading = by_path(network, color, legend, "", layer)
+        else:
+            shading = self.shading(str(color), layer)
+        return compose(network, layout, shading, {node.id for node in outlined})
+
+    def selected(self, select: str | Sequence[str]) -> list[Node]:
+        """The nodes of sites, such as `f/%3`, or of elements of the provenance table."""
+        named: dict[str, list[Node]] = {}
+        for node in self.network.nodes[1:] if select else ():
+            if node.kind not in ("param", "input", "output"):
+                for name in {node.element, node.element.partition(":")[2], *node.members}:
+                    named.setdefault(name, []).append(node)
+        names = [select] if isinstance(select, str) else select
+        for name in (name for name in names if name and name not in named):
+            hint = did_you_mean(str(name), sorted(named))
+            raise PreskError(None, f"no node of this network computes `{name}`", help=hint)
+        return [node for name in names for node in named.get(name, ())]
 
     def layout(self, opening: Opening) -> Layout:
         if opening not in self._layouts:

@@ -1,0 +1,44 @@
+"""How Presk writes numbers, formulas, source and files, so that a view looks like its reports."""
+
+from __future__ import annotations
+
+from presk.analysis.explain import palette
+from presk.analysis.explain.figures import brief
+from presk.analysis.explain.lexer import PreskLexer
+from presk.analysis.explain.mathml import as_mathml
+from presk.analysis.explain.network.cards import scaled
+from presk.data.files import StrPath, atomic_write
+from presk.data.room import amount, unit_of
+from presk.language.notation import tex
+from presk.language.notation.delimited import defused
+from presk.language.notation.markdown import CODE_SPAN, code
+from presk.language.notation.records import json_line
+from presk.running.call.durations import duration, time_unit
+from presk.running.call.options import describe
+
+__all__ = [
+    "CODE_SPAN",
+    "PreskLexer",
+    "StrPath",
+    "amount",
+    "as_mathml",
+    "brief",
+    "code",
+    "defused",
+    "describe",
+    "duration",
+    "json_line",
+    "palette",
+    "save",
+    "scaled",
+    "tex",
+    "time_unit",
+    "unit_of",
+]
+
+
+def save(path: StrPath, content: str | bytes) -> None:
+    """Writes a file whole. Text is UTF-8, with escapes for the bytes of a name that are not."""
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    with atomic_write(path) as file:
+        file.write(data)
