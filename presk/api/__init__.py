@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from presk.api.published import pretrained as pretrained
     from presk.api.published import save_pretrained as save_pretrained
     from presk.api.trees import flatten as flatten
+    from presk.running.invocation import Invocation as Invocation
     from presk.running.train.trainer import Trainer as Trainer
 
 _HOMES = {
     "Function": "presk.api.function",
+    "Invocation": "presk.running.invocation",
     "Program": "presk.api.program",
     "Trainer": "presk.running.train.trainer",
     "flatten": "presk.api.trees",

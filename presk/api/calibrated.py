@@ -14,7 +14,6 @@ from presk.analysis.precision.case import Case, Truth
 from presk.analysis.precision.check import require_sites
 from presk.analysis.precision.envelope import STEP, DataSlice, Envelope, stale
 from presk.analysis.precision.structure import code_digest, structure
-from presk.api.invocation import Invocation, Selection, data_position, invocation
 from presk.backends.exact import estimate_seconds
 from presk.data.dataset import Dataset
 from presk.data.files import StrPath
@@ -27,6 +26,7 @@ from presk.lowering.realize.parameters import holds_parameters
 from presk.running.call.dims import given_dims
 from presk.running.call.numbers import MAX_SEED, natural, naturals_by_name, seed_of
 from presk.running.call.options import make_options
+from presk.running.invocation import Invocation, Selection, data_position, invocation
 from presk.types import TensorType, flatten, leaves
 
 PATIENCE_SECONDS = 120
@@ -121,7 +121,7 @@ class Inputs:
             call = replace(self.call, seed=(self.call.seed + 1 + skip) % (MAX_SEED + 1))
         else:
             raise PreskError(None, f"`{self.request.entry}` has no input to draw afresh")
-        args = call.arguments(first=self.case.args[0] if keeps_first else None)
+        args = replace(call, given={0: self.case.args[0]} if keeps_first else {}).arguments()
         return Case(self.call.pipeline, args, call.dims)
 
     @property
@@ -138,7 +138,7 @@ class Inputs:
     def _on_samples(self, first: int, count: int) -> Invocation:
         dims = {name: n for name, n in self.call.dims.items() if name not in self._batch_dims}
         call = replace(self.request, dims=dims, first=first, samples=count).invocation(self.checked)
-        return replace(call, pipeline=self.call.pipeline)
+        return replace(call, compiled=self.call.compiled)
 
 
 def inputs_digest(case: Case) -> str:

@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from presk.api.invocation import Invocation, invocation
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
 from presk.diag.reads import task
 from presk.diag.text import brief
 from presk.interop.export.directory import Files, write_export
 from presk.language.front import Checked
+from presk.running.call.compiler import Compiled
 from presk.running.call.dims import complete, dimensions_read, with_given_prefix
 from presk.running.call.numbers import one_of, seed_of
 from presk.running.call.weights import Weights, load_weights, weights_dims
+from presk.running.invocation import Invocation, invocation
 from presk.running.pipeline import Options, Pipeline
 from presk.running.serve.generator import Generator, find_generator
 from presk.running.train import entries
@@ -146,10 +147,11 @@ def _c_files(
     request = CExportOptions(
         seed=seed, checkpoint=checkpoint, exact=exact, form=Form(mode), generator=generator
     )
-    call = Invocation(pipeline, dict(dims), seed)
+    call = Invocation(checked, Compiled(pipeline), dims, seed)
 
     def arguments() -> list[Any]:
-        return call.arguments(first=_first_argument(fn, params, dims))
+        first = _first_argument(fn, params, dims)
+        return replace(call, given={} if first is None else {0: first}).arguments()
 
     return export_c(checked, pipeline, dims, arguments, request).files
 

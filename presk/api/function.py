@@ -31,6 +31,7 @@ from presk.running.call.numbers import seed_of
 from presk.running.call.options import describe
 from presk.running.call.settings import switch
 from presk.running.call.values import Writer, reader, writer
+from presk.running.invocation import Invocation, open_prefix
 from presk.running.pipeline import Options, Pipeline
 from presk.running.train import entries
 from presk.types import REAL
@@ -84,11 +85,15 @@ class Function:
         """A call without the running: what the executable would take, and at which dimensions."""
         return self._caller.check(self.signature.bind(args, named))
 
+    def invocation(self, /, *args: Any, **named: Any) -> Invocation:
+        """The call on these arguments, checked and not yet run."""
+        values, fit = self.check(*args, **named)
+        return Invocation.on(self.program.checked, fit.compiled, fit.dims, values)
+
     def inputs(self, seed: int = 0) -> dict[str, Any]:
         """The arguments that `presk run --seed` synthesizes, by name."""
         if self.entry.is_open:
-            message = f"`{self.entry.name}` needs the lengths of its leading axes `...`"
-            raise PreskError(Code.E7001, message, help='name them, as in `dims={"batch": 3}`')
+            raise open_prefix(self.entry)
         dims = complete(self.core, self.entry, self.dims)
         made = entries.inputs(self.entry, dims, seed_of(seed), range(self._skipped))
         parameters = self.entry.parameters

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from presk.analysis.lab.tune.profile import Profile, with_profile
-from presk.api import parameters
 from presk.api.function import Function
-from presk.backends.cpu.layout.plan_file import PlanSpec
+from presk.api.options import KEYWORDS, Dims, compiler_options
+from presk.data.dataset import Dataset
 from presk.data.files import StrPath
-from presk.data.importing import Missing
 from presk.data.reals import convert, widen
-from presk.data.weight_maps import Names
 from presk.diag import Code, Diagnostic, PreskError
 from presk.diag.render import as_json
+from presk.diag.spelling import option
 from presk.diag.warning import warn
 from presk.language import front
 from presk.language.front.blocks import Checkpoint, Serving, Training
@@ -29,32 +27,47 @@ from presk.running.call.dims import (
     given_dims,
     with_given_prefix,
 )
-from presk.running.call.numbers import MAX_SEED, naturals_by_name
-from presk.running.call.options import Realize, make_options, training_options
+from presk.running.call.numbers import MAX_SEED, natural, naturals_by_name, seed_of
+from presk.running.call.options import Realize
 from presk.running.call.settings import check_keywords, name_of, path_of, switch
 from presk.running.call.values import Writer
 from presk.running.call.weights import Weights
+from presk.running.invocation import Invocation, Selection, invocation
 from presk.running.pipeline import Options
-from presk.running.serve.loop import Request, Server, stop_tokens
 from presk.running.train.entries import entry_names, find_entry
 from presk.running.train.optimizer import FIELDS as OPTIMIZER_FIELDS
-from presk.running.train.plan import Patterns, Settings
-from presk.running.train.trainer import Trainer
 from presk.types import TreeType
 from presk.types.formats import Format
 
-Dims = Mapping[str, int] | None
+# Training, serving and writing weights are imported by their methods, so that a call starts sooner.
+if TYPE_CHECKING:
+    from presk.analysis.lab.tune.profile import Profile
+    from presk.backends.cpu.layout.plan_file import PlanSpec
+    from presk.data.importing import Missing
+    from presk.data.weight_maps import Names
+    from presk.running.train.plan import Patterns
+    from presk.running.train.trainer import Trainer
 
-_OPTIONS = (
-    *("realize", "backend", "threads", "plan", "remat", "opt"),
-    *("profile", "merge", "bits", "device"),
-)
 
+def load(
+    path: StrPath,
+    consts: Mapping[str, int] | None = None,
+    *,
+    unroll_stack: bool = False,
+    match_data: bool = True,
+) -> Program:
+    """Check a `.psk` file, with `consts` in place of the constants of those names.
 
-def load(path: StrPath, consts: Mapping[str, int] | None = None) -> Program:
-    """Check a `.psk` file, with `consts` in place of the constants of those names."""
-    given = naturals_by_name(consts, "constant", MAX_SEED)
-    return Program(front.load(path_of(path, "`path`"), given))
+    `unroll_stack` lowers each stack to calls, and not to a fold. Without `match_data`, the data
+    file of a `training run` is not looked at.
+    """
+    checked = front.load(
+        path_of(path, "`path`"),
+        naturals_by_name(consts, "constant", MAX_SEED),
+        unroll_stack=switch(unroll_stack, "`unroll_stack`"),
+        match_data=switch(match_data, "`match_data`"),
+    )
+    return Program(checked)
 
 
 def loads(text: str, consts: Mapping[str, int] | None = None, base: StrPath = ".") -> Program:
@@ -118,10 +131,10 @@ class Program:
         A `plan`, as a file or its JSON, takes the place of `realize`.
         The other options are `merge=False`, and `bits` for `backend="interp"`.
         """
-        check_keywords("compile", options, (*_OPTIONS, "entry", "dims", "mode"))
+        check_keywords("compile", options, (*KEYWORDS, "entry", "dims", "mode"))
         options |= {"realize": realize, "backend": backend, "threads": threads, "plan": plan}
         options |= {"remat": remat, "opt": opt, "mode": mode, "profile": profile}
-        chosen = _chosen(make_options, options, dims)
+        chosen = compiler_options(options, dims)
         return self._function(entry, dims, chosen, _float64 if backend == "interp" else widen)
 
     def exact(
@@ -129,11 +142,49 @@ class Program:
     ) -> Function:
         """An entry on the reference. Reals come back as float64, or with `mp` as `mpmath.mpf`."""
         check_keywords("exact", options, ("mode", "realize", "remat", "opt", "profile"))
-        chosen = _chosen(make_options, options | {"backend": "interp", "bits": bits}, dims)
+        chosen = compiler_options(options | {"backend": "interp", "bits": bits}, dims)
         return self._function(entry, dims, chosen, _mpmath if switch(mp, "`mp`") else _float64)
+
+    def invocation(
+        self,
+        entry: str,
+        dims: Dims = None,
+        *,
+        seed: int = 0,
+        weights: StrPath | None = None,
+        data: StrPath | None = None,
+        samples: int | None = None,
+        first: int | None = None,
+        **options: Any,
+    ) -> Invocation:
+        """One call, as a command sets it up. The options are those of `compile`.
+
+        The first argument is read from `weights`, the last is `samples` samples of `data` from
+        `first` on, and all others are synthesized from `seed`.
+        """
+        check_keywords("invocation", options, [*_keywords(self.invocation), "mode"])
+        selection = None
+        if data is not None:
+            count = None if samples is None else natural(samples, option("samples"), least=1)
+            start = 0 if first is None else natural(first, option("first"))
+            selection = Selection(Dataset(path_of(data, option("data"))), start, count)
+        elif samples is not None or first is not None:
+            choosers = f"{option('samples')} and {option('first')}"
+            raise PreskError(None, f"{choosers} choose among the samples of {option('data')}")
+        return invocation(
+            self.checked,
+            name_of(entry, option("entry")),
+            compiler_options(options, dims),
+            given_dims(dims),
+            seed_of(seed),
+            None if weights is None else path_of(weights, option("weights")),
+            selection,
+        )
 
     def init(self, module: str, dims: Dims = None, seed: int = 0) -> dict[str, Array]:
         """The parameters that training starts from."""
+        from presk.api import parameters
+
         return parameters.initial(self._tree(module, dims), dims, seed)
 
     def read_params(
@@ -149,6 +200,8 @@ class Program:
         `names` is a weight map, or the path of one. With `missing="init"`, the leaves that the
         source lacks are initialised, and named in a warning.
         """
+        from presk.api import parameters
+
         return parameters.read(self._tree(module, dims), source, dims, names, missing, warn)
 
     def write_params(
@@ -160,6 +213,8 @@ class Program:
         names: Names = None,
     ) -> None:
         """Write parameters as `.psk.d`, or as `.safetensors` under the inverse of `names`."""
+        from presk.api import parameters
+
         parameters.write(self._tree(module, dims), params, path, dims, names, warn)
 
     def trainer(
@@ -190,6 +245,9 @@ class Program:
         A setting that is `None` is left to the program's blocks. `replicas` cuts each batch into
         shards, and `adamw` is the update's form. The options are those of `compile`.
         """
+        from presk.running.train.plan import Settings
+        from presk.running.train.trainer import Trainer
+
         for name in options.keys() & OPTIMIZER_FIELDS:
             raise TypeError(f'trainer() takes `{name}` in a dict: `optimizer={{"{name}": …}}`')
         check_keywords("trainer", options, _keywords(self.trainer))
@@ -215,7 +273,7 @@ class Program:
             adamw=adamw,
             replicas=replicas,
         )
-        chosen = _chosen(training_options, options, dims)
+        chosen = compiler_options(options, dims, training=True)
         trainer = Trainer(self.compiler, settings, chosen, warn)
         _warn_of([*self._idle_settings(self.checked.training), *trainer.gradient.pipeline.warnings])
         return trainer
@@ -238,6 +296,8 @@ class Program:
 
         They end with one in `stop` or in the block's `stop`. With `stop=[]` no token ends them.
         """
+        from presk.running.serve.loop import Request, Server, stop_tokens
+
         check_keywords("generate", options, _keywords(self.generate))
         if isinstance(prompt, str):
             advice = "encode it first, as in `tokenizer.encode(text).ids`"
@@ -253,7 +313,7 @@ class Program:
             stop=stop_tokens(stop),
             cache=switch(cache, "`cache`"),
         )
-        server = Server(self.compiler, request, _chosen(make_options, options, dims), warn)
+        server = Server(self.compiler, request, compiler_options(options, dims), warn)
         _warn_of([*self._idle_settings(self.checked.serving), *server.compiled.pipeline.warnings])
         return server.run().generated
 
@@ -289,15 +349,7 @@ class Program:
 
 def _keywords(method: Callable[..., Any]) -> list[str]:
     """Those of a method that also takes the options of `compile`."""
-    return [*(name for name in signature(method).parameters if name != "options"), *_OPTIONS]
-
-
-def _chosen(make: Callable[..., Options], options: dict[str, Any], dims: Dims) -> Options:
-    profile = options.pop("profile", None)
-    chosen = make(**options)
-    if "bits" in options and chosen.backend != "interp":
-        warn(f"`bits` has no effect on the backend `{chosen.backend}`; `realize` sets its types")
-    return with_profile(chosen, profile, given_dims(dims), warn)
+    return [*(name for name in signature(method).parameters if name != "options"), *KEYWORDS]
 
 
 def _warn_of(found: Iterable[Diagnostic]) -> None:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from presk.analysis.lab.bench.calls import Workload
-    from presk.api.invocation import Invocation
+    from presk.running.invocation import Invocation
 
 ROW = "{:<24}{:>16}{:>14}{:>14}"
 
@@ -103,9 +103,9 @@ def command(
       presk bench gemm.psk --entry gemm --dim N=256 --realize f32 --calibrate p.json --space calib
     """
     from presk.analysis.lab.bench.calls import UNIFORM, label_of, rows
-    from presk.api.invocation import invocation
     from presk.lowering.realize.realization import Realization
     from presk.running.call.options import describe
+    from presk.running.invocation import invocation
 
     conflicts = {
         "--plan-only needs --plan": plan_only and flags.plan is None,

@@ -17,9 +17,9 @@ from presk.diag import PreskError
 from presk.diag.limits import deep_stack
 
 if TYPE_CHECKING:
-    from presk.api.invocation import Invocation
     from presk.core.ir import Core
     from presk.language.front import Checked
+    from presk.running.invocation import Invocation
     from presk.running.pipeline import Options
 
 
@@ -84,8 +84,8 @@ class DumpFlags:
 
     @property
     def call(self) -> Invocation:
-        from presk.api.invocation import invocation
         from presk.core.defined import check_defined
+        from presk.running.invocation import invocation
 
         if self.entry is None:
             notes = [f"the entries are {', '.join(self.checked.entries) or 'none'}"]

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from presk.analysis.precision.envelope import Envelope
-    from presk.api.invocation import Invocation
     from presk.language.front import Checked
+    from presk.running.invocation import Invocation
 
 
 @click.command("explain")
@@ -97,10 +97,10 @@ def command(context: click.Context, /, out: str, **given: Any) -> None:
     from presk.analysis.explain.request import ExplainRequest
     from presk.analysis.lab.tune.profile import load_profile
     from presk.analysis.precision.envelope import read_envelope
-    from presk.api.invocation import invocation
     from presk.cli.reports.quoting import CommandLine
     from presk.language import front
     from presk.running.call.options import make_options
+    from presk.running.invocation import invocation
 
     flags = Flags(**given).relative()
     flags.check()

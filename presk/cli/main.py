@@ -21,6 +21,7 @@ from presk import __version__
 from presk.cli.catalogue import SECTIONS, SUMMARIES
 from presk.diag import Diagnostic, PreskError, did_you_mean
 from presk.diag.reads import task
+from presk.diag.spelling import at_the_shell
 from presk.diag.streams import discard
 from presk.diag.text import printable
 
@@ -33,6 +34,15 @@ MISUSED = 2
 INTERRUPTED = 130
 PIPE_CLOSED = 141
 
+# The keywords of the API whose flags have other names.
+FLAGS = {
+    "consts": "--const",
+    "dims": "--dim",
+    "first": "--from",
+    "names": "--map",
+    "params": "--weights",
+}
+
 
 def report(*found: Diagnostic) -> None:
     """Print diagnostics on standard error, in colour if it is a terminal that wants colour."""
@@ -43,20 +53,31 @@ def report(*found: Diagnostic) -> None:
         click.echo(as_text(each, color=color), err=True, color=color)
 
 
+def note(text: str) -> None:
+    """A remark on standard error, under the name of the running command."""
+    context = click.get_current_context(silent=True)
+    while context and context.parent and context.parent.parent:
+        context = context.parent
+    name = f"presk {context.info_name}" if context else "presk"
+    click.echo(f"{name}: {printable(text)}", err=True)
+
+
 @contextmanager
 def _reporting_warnings() -> Iterator[None]:
-    """Print each diagnostic that arises as a Python warning, once."""
-    from presk.diag.warning import DiagnosticWarning
+    """Print each diagnostic and each remark that arises as a Python warning, once."""
+    from presk.diag.warning import DiagnosticWarning, Remark
 
-    show_other, report_once = warnings.showwarning, cache(report)
+    show_other, report_once, note_once = warnings.showwarning, cache(report), cache(note)
 
     def show(message: Warning | str, *place: Any) -> None:
         if isinstance(message, DiagnosticWarning):
             report_once(message.diagnostic)
+        elif isinstance(message, Remark):
+            note_once(str(message))
         else:
             show_other(message, *place)
 
-    with warnings.catch_warnings(action="always", category=DiagnosticWarning):
+    with warnings.catch_warnings(action="always", category=Remark):
         warnings.showwarning = show  # type: ignore[assignment]
         yield
 
@@ -127,7 +148,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             try:
-                with _reporting_warnings():
+                with _reporting_warnings(), at_the_shell(FLAGS):
                     return super().invoke(ctx)
             finally:
                 sys.stdout.flush()

@@ -122,9 +122,9 @@ def _call(
 ) -> None:
     from presk.analysis.explain.memory import call_memory
     from presk.analysis.explain.memory.demand import call_demand
-    from presk.api.invocation import invocation
     from presk.interop.export.c.model import arena_bytes
     from presk.running.call.options import describe
+    from presk.running.invocation import invocation
 
     call = invocation(checked, entry, chosen, dims)
     announce([call.pipeline], call.dims)

@@ -16,8 +16,8 @@ from presk.running.call.numbers import MAX_DIGITS
 from presk.types import Binding
 
 if TYPE_CHECKING:
-    from presk.api.invocation import Invocation
     from presk.language.front import Checked
+    from presk.running.invocation import Invocation
 
 
 @click.command("run")
@@ -69,8 +69,8 @@ def command(
       presk run gpt.psk --entry loss --weights ckpt/final.psk.d --data valid.psk.d \\
           --backend native --realize f32
     """
-    from presk.api.invocation import Selection, invocation
     from presk.data.dataset import Dataset
+    from presk.running.invocation import Selection, invocation
 
     if data is None and (samples is not None or first is not None):
         raise PreskError(None, "--samples and --from choose among the samples of --data")

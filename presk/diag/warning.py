@@ -9,7 +9,11 @@ from presk.diag.diagnostic import Diagnostic
 from presk.diag.render import as_text
 
 
-class DiagnosticWarning(UserWarning):
+class Remark(UserWarning):
+    """What Presk tells its caller beside a result."""
+
+
+class DiagnosticWarning(Remark):
     def __init__(self, diagnostic: Diagnostic) -> None:
         super().__init__(diagnostic)
         self.diagnostic = diagnostic
@@ -23,5 +27,5 @@ def warn(message: str | Diagnostic) -> None:
     frame, level = currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("presk."):
         frame, level = frame.f_back, level + 1
-    warning = UserWarning(message) if isinstance(message, str) else DiagnosticWarning(message)
+    warning = Remark(message) if isinstance(message, str) else DiagnosticWarning(message)
     warnings.warn(warning, stacklevel=level)

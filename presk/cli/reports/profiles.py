@@ -22,7 +22,7 @@ from presk.language.notation.records import json_line
 from presk.lowering.realize.documents import PROFILE, versioned
 
 if TYPE_CHECKING:
-    from presk.api.invocation import Invocation
+    from presk.running.invocation import Invocation
 
 # The roofline has three constants.
 FEWEST_KERNELS = 3

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from presk.api.options import MAX_BITS, MIN_BITS
 from presk.cli.shared import options
 from presk.diag import counted
 from presk.diag.text import printable
-from presk.running.call.numbers import MAX_BITS, MIN_BITS
 
 if TYPE_CHECKING:
     from presk.analysis.precision.envelope import Envelope
@@ -30,11 +30,7 @@ reference_option = click.option(
     help="What counts as the true result: the exact reference, or for a large model a run in f64."
     "  [default: the envelope's, or exact]",
 )
-remat_option = click.option(
-    "--remat",
-    type=click.Choice(["store", "recompute"]),
-    help="Whether a gradient keeps its forward values.  [default: the envelope's, or store]",
-)
+remat_option = options.remat(None, "the envelope's, or store")
 sites_option = click.option(
     "--sites", type=options.COUNT, metavar="N", help="Also list the N sites that matter most."
 )

@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from presk.diag import PreskError
-from presk.diag.text import printable
-from presk.running.call.numbers import (
+from presk.api.options import (
     MAX_BITS,
     MAX_COUNT,
     MAX_LENGTH,
@@ -22,10 +20,14 @@ from presk.running.call.numbers import (
     MAX_THREADS,
     MIN_BITS,
 )
+from presk.cli.main import note as note
+from presk.diag import PreskError
+from presk.diag.warning import warn
 
 if TYPE_CHECKING:
+    from presk.api import Invocation, Program
+    from presk.api.options import Options
     from presk.language.front import Checked
-    from presk.running.pipeline import Options
 
 Command = Callable[..., Any]
 
@@ -79,12 +81,19 @@ seed_option = click.option(
     default=0,
     help="What every random choice comes from.  [default: 0]",
 )
-remat_option = click.option(
-    "--remat",
-    type=click.Choice(["store", "recompute"]),
-    default="store",
-    help="Whether a gradient keeps the forward values (the default) or computes them again.",
-)
+
+
+def remat(default: str | None = "store", described: str = "store") -> Callable[[Command], Command]:
+    return click.option(
+        "--remat",
+        type=click.Choice(["store", "recompute"]),
+        default=default,
+        help="Whether a gradient keeps the forward values or computes them again.  "
+        f"[default: {described}]",
+    )
+
+
+remat_option = remat()
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 profile_option = click.option(
     "--profile",
@@ -119,23 +128,36 @@ class BackendFlags:
     # The command's own `--dim`s, at which a profile prices the rewrites.
     sizes: dict[str, int]
 
-    def options(self, *, training: bool = False) -> Options:
-        from presk.running.call.options import make_options, training_options
-
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The flags as the API's options."""
         refuse_both(self.realize, self.plan)
-        options = (training_options if training else make_options)(
-            realize="f64" if self.realize is None else self.realize,
-            backend=self.backend,
-            threads=self.threads,
-            remat=self.remat,
-            opt=self.opt,
-            merge=not self.no_merge,
-            bits=self.bits or DEFAULT_BITS,
-            device=self.device,
-            plan=self.plan,
-        )
-        self._point_out_idle_flags(options)
-        return priced(options, self.profile, self.sizes)
+        names = ("backend", "realize", "plan", "bits", "threads", "remat", "opt", "device")
+        keywords = {name: getattr(self, name) for name in (*names, "profile")}
+        given = {name: value for name, value in keywords.items() if value is not None}
+        return given | {"merge": not self.no_merge}
+
+    def program(self, file: str, consts: dict[str, int]) -> Program:
+        from presk.api import load
+
+        # A command matches the data that it reads, which need not be the block's.
+        program = load(file, consts, unroll_stack=self.unroll_stack, match_data=False)
+        for warning in program.checked.warnings:
+            warn(warning)
+        return program
+
+    def invocation(self, program: Program, entry: str, **sources: Any) -> Invocation:
+        """`sources` are the keywords of `Program.invocation` that choose the arguments."""
+        call = program.invocation(entry, self.sizes, **sources, **self.keywords)
+        self.point_out_idle(call.options)
+        return call
+
+    def options(self, *, training: bool = False) -> Options:
+        from presk.api.options import compiler_options
+
+        options = compiler_options(self.keywords, self.sizes, training=training)
+        self.point_out_idle(options)
+        return options
 
     def load(self, file: str, consts: dict[str, int]) -> Checked:
         from presk.language import front
@@ -143,18 +165,20 @@ class BackendFlags:
         # A command matches the data that it reads, which need not be the block's.
         return front.load(file, consts, unroll_stack=self.unroll_stack, match_data=False)
 
-    def _point_out_idle_flags(self, options: Options) -> None:
+    def point_out_idle(self, options: Options) -> None:
+        """Python callers pass one set of options to every backend, so only a command says this."""
         if self.backend != "interp":
-            idle, advice = {"--bits": self.bits}, "--realize sets its precision"
-        else:
-            realization = options.realization
-            stores_weights = realization.params or realization.quant or realization.matrices
-            types = self.realize is not None and not stores_weights
-            idle = {"--realize": types, "--threads": self.threads, "--no-merge": self.no_merge}
-            idle["--plan"] = self.plan is not None and not stores_weights
-            advice = "add --backend native"
-        for flag in (flag for flag, given in idle.items() if given):
-            note(f"{flag} has no effect on the backend `{self.backend}`; {advice}")
+            return
+        realization = options.realization
+        stores_weights = realization.params or realization.quant or realization.matrices
+        idle = {
+            "--realize": self.realize is not None and not stores_weights,
+            "--threads": self.threads,
+            "--no-merge": self.no_merge,
+            "--plan": self.plan is not None and not stores_weights,
+        }
+        for flag in (flag for flag, is_idle in idle.items() if is_idle):
+            note(f"{flag} has no effect on the backend `interp`; add --backend native")
 
 
 _backend_option = click.option(
@@ -242,13 +266,6 @@ def priced(options: Options, profile: str | None, dims: dict[str, int]) -> Optio
     from presk.analysis.lab.tune.profile import with_profile
 
     return with_profile(options, profile, dims, note)
-
-
-def note(text: str) -> None:
-    """A remark on standard error, under the name of the running command."""
-    context = click.get_current_context(silent=True)
-    name = f"presk {context.info_name}" if context else "presk"
-    click.echo(f"{name}: {printable(text)}", err=True)
 
 
 def require_file(path: object, what: str) -> None:

@@ -14,7 +14,7 @@ from presk.running.call.numbers import MAX_THREADS
 
 if TYPE_CHECKING:
     from presk.analysis.lab.tune.model import Model
-    from presk.api.invocation import Invocation
+    from presk.running.invocation import Invocation
 
 CELL_WIDTH = 48
 
@@ -98,10 +98,10 @@ def call_of(
     **flags: Any,
 ) -> Invocation:
     """The flags are those of `make_options`."""
-    from presk.api.invocation import invocation
     from presk.core.defined import check_defined
     from presk.language import front
     from presk.running.call.options import make_options, training_options
+    from presk.running.invocation import invocation
 
     is_training = flags.pop("mode") == "training"
     chosen = (training_options if is_training else make_options)(**flags)

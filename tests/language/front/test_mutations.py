@@ -9,10 +9,10 @@ import re
 import numpy as np
 import pytest
 
-from presk.api.invocation import invocation
 from presk.core.passes.differentiate import differentiate
 from presk.diag import PreskError
 from presk.language.front.listing import dump_elab, summary
+from presk.running.invocation import invocation
 from presk.running.pipeline import Options
 from presk.types import flatten, is_real, leaves
 from tests.support.fuzzing import examples

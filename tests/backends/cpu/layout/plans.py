@@ -9,13 +9,13 @@ import sys
 from dataclasses import replace
 
 import presk
-from presk.api.invocation import invocation
 from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.space import baseline, space
 from presk.backends.cpu.toolchain import vector_bytes
 from presk.running.call.nests import nests_of
 from presk.running.call.options import make_options
 from presk.running.call.points import Points, capture
+from presk.running.invocation import invocation
 from presk.types import flatten
 from tests.support.bits import same_bits
 from tests.support.random_programs import case_of

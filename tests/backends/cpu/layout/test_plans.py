@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import presk
-from presk.api.invocation import invocation
 from presk.backends.cpu.blocking import blocking
 from presk.backends.cpu.layout.decisions import Layout, Split
 from presk.backends.cpu.layout.ir import Loops
@@ -21,6 +20,7 @@ from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Compute, Kernel, Product
 from presk.running.call.nests import nests_of
 from presk.running.call.options import make_options
+from presk.running.invocation import invocation
 from presk.types.formats import Format
 from tests.backends.cpu.layout.plans import ATTENTION, DENSE, PRODUCTS, call_of, changed_leaves
 from tests.support.bits import same_bits

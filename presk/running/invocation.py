@@ -1,9 +1,10 @@
-"""One call of an entry as a command sets it up: arguments from files, and the rest from a seed."""
+"""One call of an entry, with a value for every dimension and a source for every argument."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,16 @@ import numpy as np
 from presk.core.entry import Entry
 from presk.data.dataset import Dataset
 from presk.data.files import StrPath
-from presk.data.listeners import Note, ignore
+from presk.data.listeners import Note
 from presk.data.matching import BATCH, match_batch
 from presk.diag import Code, PreskError, counted
+from presk.diag.spelling import option
+from presk.diag.warning import warn
 from presk.language.front import Checked
+from presk.running.call.compiler import Compiled
 from presk.running.call.dims import check_bound, check_limits, with_given_prefix
 from presk.running.call.inputs import check_room
+from presk.running.call.options import describe
 from presk.running.call.room import require_room
 from presk.running.call.weights import load_weights
 from presk.running.pipeline import Options, Pipeline
@@ -45,38 +50,71 @@ class Selection:
         return range(self.first, end)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Invocation:
-    """Every dimension has a value. `weights` is the first argument, and `data` the last."""
+    """A call with its dimensions. Its arguments are made only when something asks for them."""
 
-    pipeline: Pipeline
-    dims: dict[str, int]
+    checked: Checked
+    compiled: Compiled
+    # A value for every dimension of the entry, in the entry's order.
+    dims: Mapping[str, int]
+    # What every argument that has no other source is synthesized from.
     seed: int = 0
+    # The file of the first argument.
     weights: StrPath | None = None
+    # The samples that are the last argument.
     data: Selection | None = None
+    # The arguments that exist already, by position, as an executable takes them.
+    given: Mapping[int, Any] = field(default_factory=dict, repr=False)
 
-    def arguments(
-        self, note: Note = ignore, first: Any = None, further: Mapping[str, int] | None = None
-    ) -> list[Any]:
-        """`first` is a first argument that an earlier call has made, and found room for.
+    @staticmethod
+    def on(
+        checked: Checked, compiled: Compiled, dims: Mapping[str, int], args: Sequence[Any]
+    ) -> Invocation:
+        return Invocation(checked, compiled, dims, given=dict(enumerate(args)))
 
-        There must also be room for the caller's `further` bytes, which go by name.
+    def __repr__(self) -> str:
+        return f"<Invocation of {self.pipeline.entry.name}; {describe(self.options, self.dims)}>"
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return self.compiled.pipeline
+
+    @property
+    def options(self) -> Options:
+        return self.pipeline.options
+
+    def under(self, options: Options) -> Invocation:
+        """The same call under other options. It shares the `args`, if they have been made."""
+        given = dict(enumerate(self.args)) if "args" in vars(self) else self.given
+        return replace(
+            self, compiled=Compiled(replace(self.pipeline, options=options)), given=given
+        )
+
+    @cached_property
+    def args(self) -> list[Any]:
+        """The arguments, made once and kept."""
+        return self.arguments()
+
+    def arguments(self, note: Note = warn, further: Mapping[str, int] | None = None) -> list[Any]:
+        """The arguments, made anew. There must also be room for `further` bytes, which go by name.
+
+        Whoever has made some of the arguments has found room for the call.
         """
-        entry, options = self.pipeline.entry, self.pipeline.options
-        given: dict[int, Any] = {} if first is None else {0: first}
-        if not given:
+        entry, options, made = self.pipeline.entry, self.options, dict(self.given)
+        if not made:
             synthesized = self.weights is None
             require_room(self.pipeline, self.dims, synthesized=synthesized, further=further)
-        if self.weights is not None and not given:
-            given[0] = load_weights(_weights_type(entry), self.weights, self.dims, "θ", note)
-        if self.data is not None:
-            position, numbers = data_position(entry), self.data.numbers
+        if self.weights is not None and 0 not in made:
+            made[0] = load_weights(weights_type(entry), self.weights, self.dims, "θ", note)
+        if self.data is not None and (position := data_position(entry)) not in made:
+            numbers = self.data.numbers
             ty = Binding.numbers(self.dims).type(entry.parameters[position].type)
             check_room([ty], "the samples")
-            given[position] = self.data.file.batch(np.arange(numbers.start, numbers.stop), ty)
+            made[position] = self.data.file.batch(np.arange(numbers.start, numbers.stop), ty)
         bits = options.bits if options.backend == "interp" else None
-        given |= entries.inputs(entry, self.dims, self.seed, set(given), bits)
-        return [given[position] for position in range(len(entry.parameters))]
+        made |= entries.inputs(entry, self.dims, self.seed, set(made), bits)
+        return [made[position] for position in range(len(entry.parameters))]
 
 
 def invocation(
@@ -97,20 +135,26 @@ def invocation(
     if entry.is_open and data is not None:
         entry = entry.with_prefix([BATCH])
     if entry.is_open:
-        message = f"`{entry.name}` needs the lengths of its leading axes `...`"
-        raise PreskError(Code.E7001, message, help="name them, as in `--dim batch=3`")
+        raise open_prefix(entry)
     if weights is not None:
-        _weights_type(entry)
+        weights_type(entry)
     if data is not None:
         ty = entry.parameters[data_position(entry)].type
         dims = with_batch_size(ty, match_batch(data.file.header, ty, dims), len(data.numbers))
     check_bound([name for name in entry.dims if name not in dims], f"`{entry.name}`")
     check_limits(entry, dims)
     ordered = {name: dims[name] for name in entry.dims}
-    return Invocation(Pipeline(core, entry, options), ordered, seed, weights, data)
+    return Invocation(
+        checked, Compiled(Pipeline(core, entry, options)), ordered, seed, weights, data
+    )
 
 
-def _weights_type(entry: Entry) -> TreeType:
+def open_prefix(entry: Entry) -> PreskError:
+    message = f"`{entry.name}` needs the lengths of its leading axes `...`"
+    return PreskError(Code.E7001, message, help=f"name them, as in {option('dims', {'batch': 3})}")
+
+
+def weights_type(entry: Entry) -> TreeType:
     if entry.parameters and isinstance(tree := entry.parameters[0].type, TreeType):
         return tree
     message = f"the first argument of `{entry.name}` is not a module's `params`"
