@@ -29,7 +29,7 @@ def spelled(*, shell: str, python: str) -> str:
 
 
 def option(keyword: str, value: object = None) -> str:
-    """The option in backquotes, with its value if one is given.
+    """The option, with its value if one is given. All but a flag by itself is in backquotes.
 
     The value of a switch is a `bool`, and that of a repeatable `NAME=N` is a mapping.
     """
@@ -38,9 +38,9 @@ def option(keyword: str, value: object = None) -> str:
         return f"`{keyword}`" if value is None else f"`{keyword}={_literal(value)}`"
     flag = flags.get(keyword) or f"--{keyword.replace('_', '-')}"
     if value is None or value is True:
-        return f"`{flag}`"
+        return flag
     if value is False:
-        return f"`--no-{flag.removeprefix('--')}`"
+        return f"--no-{flag.removeprefix('--')}"
     if isinstance(value, Mapping):
         return f"`{' '.join(f'{flag} {name}={number}' for name, number in value.items())}`"
     return f"`{flag} {value}`"
