@@ -10,11 +10,12 @@ from presk.backends.cpu.layout.decisions import Layout
 from presk.backends.cpu.program import Cut, Launch, Routine, Share, Slot, Step
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import ELEMENTARY
+from presk.lowering.graph.expressions import Compute, Load, Value
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.schedule import ir
 from presk.lowering.schedule.buffers import Access, Buffer, Home
 from presk.lowering.schedule.cluster import Cluster, SharedAxis, adjoin
-from presk.lowering.schedule.ir import Compute, Effect, Kernel, Load, Operand, Pack, Product
+from presk.lowering.schedule.ir import Effect, Kernel, Operand, Pack, Product
 from presk.lowering.schedule.stages import Stage, filling
 from presk.lowering.schedule.triangle import Clip
 from presk.types.formats import Format
@@ -223,7 +224,7 @@ class Lowering:
 
 
 def _work(stage: Stage) -> Size:
-    def count(values: Sequence[ir.Value]) -> int:
+    def count(values: Sequence[Value]) -> int:
         ops = [value.op for value in values if isinstance(value, Compute)]
         return sum(8 if x in ELEMENTARY or x is Scalar.SQRT else x is not Scalar.CAST for x in ops)
 

@@ -25,9 +25,10 @@ from presk.backends.interrupts import uninterrupted
 from presk.backends.numpy.kernels import run_kernel, run_product
 from presk.backends.numpy.loops import run_loops
 from presk.lowering.graph.elements import Array
+from presk.lowering.graph.expressions import Compute
 from presk.lowering.graph.summation import Pieces, as_tree
 from presk.lowering.schedule.buffers import Home
-from presk.lowering.schedule.ir import Compute, Effect, Kernel, Pack, Product
+from presk.lowering.schedule.ir import Effect, Kernel, Pack, Product
 from presk.types.formats import Format
 from presk.types.polynomial import Size, evaluate, product
 

@@ -12,18 +12,10 @@ from presk.core.algebra import CUMSUM_BLOCK
 from presk.data import keys
 from presk.data.reals import widen
 from presk.lowering.graph.elements import Array, compute
+from presk.lowering.graph.expressions import Compute, Literal, Load, Recurrence, Value
 from presk.lowering.graph.graph import literal
 from presk.lowering.graph.summation import Pieces, as_tree
-from presk.lowering.schedule.ir import (
-    Compute,
-    Effect,
-    Kernel,
-    Literal,
-    Load,
-    Product,
-    Recurrence,
-    Value,
-)
+from presk.lowering.schedule.ir import Effect, Kernel, Product
 from presk.types.formats import Format
 
 LANES = 16

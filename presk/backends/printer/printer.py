@@ -10,17 +10,8 @@ from presk.backends.printer.dialect import C_TYPES, Dialect
 from presk.backends.printer.recurrence import print_recurrence
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import COMPARISONS
-from presk.lowering.schedule.ir import (
-    Compute,
-    Effect,
-    Fetch,
-    Kernel,
-    Literal,
-    Load,
-    Operand,
-    Stride,
-    Value,
-)
+from presk.lowering.graph.expressions import Compute, Fetch, Literal, Load, Value
+from presk.lowering.schedule.ir import Effect, Kernel, Operand, Stride
 from presk.types.formats import Format
 
 _OPERATORS = {

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from presk.lowering.schedule.ir import Compute, Load, Recurrence
+from presk.lowering.graph.expressions import Compute, Load, Recurrence
 
 if TYPE_CHECKING:
     from presk.backends.printer.printer import Printer

@@ -10,8 +10,27 @@ from typing import Any, Literal
 from presk.core.algebra import Algebra, Lengths, Position, Scalar, Tensor
 from presk.core.ir import Number
 from presk.lowering.graph import indexing
-from presk.lowering.graph.graph import Graph, Kind, Node
+from presk.lowering.graph.graph import Graph, Node
 from presk.lowering.graph.indexing import Affine, Sizes
+from presk.lowering.graph.operations import (
+    Argmax,
+    Constant,
+    Contract,
+    Cumsum,
+    Gather,
+    Host,
+    Maximum,
+    Merge,
+    Normal,
+    Operation,
+    Pick,
+    Positions,
+    Scatter,
+    SplitKey,
+    Sum,
+    TreeSum,
+    Uniform,
+)
 from presk.lowering.graph.scalars import HostScalar, to_float
 from presk.lowering.graph.summation import ROW_PIECE
 from presk.lowering.realize.realization import Order
@@ -47,14 +66,9 @@ class MachineAlgebra(Algebra):
     scalars: dict[HostScalar, int]
 
     def _make(
-        self,
-        kind: Kind,
-        args: Sequence[Node],
-        attr: Any,
-        shape: Lengths,
-        dtype: Format | None = None,
+        self, op: Operation, args: Sequence[Node], shape: Lengths, dtype: Format | None = None
     ) -> Tensor:
-        node = self.graph.node(kind, args, attr, sizes(shape), dtype or self.dtype)
+        node = self.graph.node(op, args, sizes(shape), dtype or self.dtype)
         return Tensor(self, node, shape)
 
     def _real(self, x: Tensor) -> Node:
@@ -65,7 +79,7 @@ class MachineAlgebra(Algebra):
             node = self.graph.constant(to_float(value), Format.F64)
         else:
             slot = self.scalars.setdefault(value, len(self.scalars))
-            node = self.graph.node(Kind.HOST, (), slot, (), Format.F64)
+            node = self.graph.node(Host(slot), (), (), Format.F64)
         return Tensor(self, self.graph.convert(node, self.dtype), ())
 
     def zero(self) -> Tensor:
@@ -78,13 +92,13 @@ class MachineAlgebra(Algebra):
         return self.number(product(sizes(lengths)))
 
     def positions(self, length: Dim) -> Tensor:
-        return self._make(Kind.POSITIONS, (), None, (length,), Format.I64)
+        return self._make(Positions(), (), (length,), Format.I64)
 
     def split_key(self, key: Tensor, index: int) -> Tensor:
-        return self._make(Kind.SPLIT_KEY, [key.data], index, key.shape, Format.I64)
+        return self._make(SplitKey(index), [key.data], key.shape, Format.I64)
 
     def draw(self, kind: Literal["uniform", "normal"], key: Tensor, shape: Lengths) -> Tensor:
-        return self.binary64._make(Kind[kind.upper()], [key.data], None, shape)
+        return self.binary64._make(Uniform() if kind == "uniform" else Normal(), [key.data], shape)
 
     def view(self, x: Tensor, shape: Lengths, positions: Sequence[Position]) -> Tensor:
         index = tuple(
@@ -102,9 +116,9 @@ class MachineAlgebra(Algebra):
 
     def _merged(self, x: Node, axis: int) -> Node:
         shape = (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :])
-        if x.kind is Kind.CONSTANT:
+        if isinstance(x.op, Constant):
             return self.graph.view(x, shape, ())
-        return self.graph.node(Kind.MERGE, [x], axis, shape, x.dtype)
+        return self.graph.node(Merge(axis), [x], shape, x.dtype)
 
     def concat(self, axis: int, parts: Sequence[Tensor]) -> Tensor:
         length = sum((part.shape[axis] for part in parts), Dim(0))
@@ -117,10 +131,10 @@ class MachineAlgebra(Algebra):
     def _gathered(self, table: Node, index: Node) -> Node:
         # Converting commutes with gathering, and only the gathered elements then need it.
         conversions = []
-        while table.base.kind is Kind.MAP and table.base.attr is Scalar.CAST:
+        while table.base.op is Scalar.CAST:
             conversions.append(table.dtype)
             table = self.graph.view(table.base.args[0], table.shape, table.index)
-        node = self.graph.node(Kind.GATHER, [table, index], None, index.shape, table.dtype)
+        node = self.graph.node(Gather(), [table, index], index.shape, table.dtype)
         for dtype in reversed(conversions):
             node = self.graph.convert(node, dtype)
         return node
@@ -150,7 +164,7 @@ class MachineAlgebra(Algebra):
         graph = self.graph
         terms: list[Node] = [index.data for index in indices]
         dtype = Format.I64
-        if terms[1:] and all(x.kind is Kind.MAP and x.attr is Scalar.CAST for x in terms):
+        if terms[1:] and all(x.op is Scalar.CAST for x in terms):
             dtype = _counting(product(sizes(lengths)), join(x.args[0].dtype for x in terms))
             terms = [
                 graph.map(Scalar.FLOOR, [graph.convert(x.args[0], dtype)], dtype) for x in terms
@@ -182,7 +196,7 @@ class MachineAlgebra(Algebra):
         """The indices decide which terms meet, so a long scatter has no pieces: it adds in f64."""
         dtype = Format.F64 if is_long else self.dtype
         args = [self.graph.convert(operands[0], dtype), operands[1]]
-        totals = self.graph.node(Kind.SCATTER, args, summed, shape, dtype)
+        totals = self.graph.node(Scatter(*summed), args, shape, dtype)
         return self.graph.convert(totals, self.dtype)
 
     def index(self, x: Tensor, bound: Dim) -> Tensor:
@@ -193,7 +207,7 @@ class MachineAlgebra(Algebra):
         return Tensor(self, self.graph.map(Scalar.CAST, [clamped], Format.I64), x.shape)
 
     def cumsum(self, x: Tensor, axis: int, *, reverse: bool = False) -> Tensor:
-        return self._make(Kind.CUMSUM, [self._real(x)], (axis, reverse), x.shape)
+        return self._make(Cumsum(axis, reverse), [self._real(x)], x.shape)
 
     def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
         spread = self.repeat(index, rows.shape, len(index.shape))
@@ -212,11 +226,11 @@ class MachineAlgebra(Algebra):
 
     def sum(self, x: Tensor, axes: Sequence[int], *, row: bool = False) -> Tensor:
         in_lanes = self.order.kind == "tree" and (row or len(x.shape) - 1 in axes)
-        kind = Kind.TREE_SUM if in_lanes else Kind.SUM
-        return self._make(kind, [self._real(x)], tuple(axes), _without(x.shape, axes))
+        op = (TreeSum if in_lanes else Sum)(tuple(axes))
+        return self._make(op, [self._real(x)], _without(x.shape, axes))
 
     def maximum(self, x: Tensor, axis: int) -> Tensor:
-        return self._make(Kind.MAXIMUM, [self._real(x)], (axis,), _without(x.shape, [axis]))
+        return self._make(Maximum((axis,)), [self._real(x)], _without(x.shape, [axis]))
 
     def contract(
         self,
@@ -230,7 +244,7 @@ class MachineAlgebra(Algebra):
         partials = self.order.size if dot and self.order.kind == "interleaved" else None
         if partials and partials > 1 and int(summed[0]) % partials == 0:
             return self._interleaved(args, kept, summed[0] / partials, partials)
-        return self._make(Kind.CONTRACT, args, sizes(summed), kept)
+        return self._make(Contract(sizes(summed)), args, kept)
 
     def _interleaved(self, args: list[Node], kept: Lengths, rounds: Dim, partials: int) -> Tensor:
         """Term `r · partials + t` goes to accumulator t, a new first axis of the product."""
@@ -238,15 +252,15 @@ class MachineAlgebra(Algebra):
         term = Affine(((0, 1), (len(shape), partials)))
         index = (*(indexing.axis(k + 1) for k in range(len(kept))), term)
         views = [self.graph.view(arg, sizes((*shape, rounds)), index) for arg in args]
-        return self.sum(self._make(Kind.CONTRACT, views, sizes((rounds,)), shape), [0])
+        return self.sum(self._make(Contract(sizes((rounds,))), views, shape), [0])
 
     def argmax(self, x: Tensor) -> Tensor:
-        return self._make(Kind.ARGMAX, [self.binary64._real(x)], None, x.shape[:-1], Format.I64)
+        return self._make(Argmax(), [self.binary64._real(x)], x.shape[:-1], Format.I64)
 
     def pick(self, scores: Tensor, uniform: Tensor) -> Tensor:
         draws = self.repeat(uniform, scores.shape, len(uniform.shape))
         args = [self.binary64._real(scores), draws.data]
-        return self._make(Kind.PICK, args, None, uniform.shape, Format.I64)
+        return self._make(Pick(), args, uniform.shape, Format.I64)
 
     @property
     def binary64(self) -> MachineAlgebra:

@@ -13,7 +13,8 @@ from presk.core.ir import Core, Fold, Function, Let, Project, site_name
 from presk.core.ops.structure import layer_of
 from presk.core.prune import prune
 from presk.lowering.graph.algebra import sizes
-from presk.lowering.graph.graph import Graph, Kind, Loop, Node, Origin, needed
+from presk.lowering.graph.graph import Graph, Loop, Node, Origin, needed
+from presk.lowering.graph.operations import Carry, Final, Stacked, Variable
 from presk.lowering.graph.recall import Recall, layer
 from presk.lowering.graph.recurrence import iterated, recurrence_of
 from presk.lowering.realize.paths import parts_layers
@@ -95,7 +96,7 @@ class FoldTracer(Evaluator):
             loop = Loop(index, size_of(times), op.reverse, parent, op.has_layers)
             graph.origin = origin
             carries = [
-                graph.node(Kind.CARRY, [graph.convert(x.data, t)], (loop, k), x.data.shape, t)
+                graph.node(Carry(loop, k), [graph.convert(x.data, t)], x.data.shape, t)
                 for k, (x, t) in enumerate(zip(first, dtypes, strict=True))
             ]
             graph.loops.append(loop)
@@ -118,7 +119,7 @@ class FoldTracer(Evaluator):
             dtypes = wide
 
         finals = [
-            graph.convert(graph.node(Kind.FINAL, [carry], loop, carry.shape, carry.dtype), x.dtype)
+            graph.convert(graph.node(Final(loop), [carry], carry.shape, carry.dtype), x.dtype)
             for carry, x in zip(carries, following, strict=True)
         ]
         acc = unflatten(acc_type, map(self._like, finals, first))
@@ -127,7 +128,7 @@ class FoldTracer(Evaluator):
 
         def stacked(x: Tensor) -> Tensor:
             shape = (times, *x.shape)
-            node = graph.node(Kind.STACKED, [x.data], loop, sizes(shape), x.data.dtype)
+            node = graph.node(Stacked(loop), [x.data], sizes(shape), x.data.dtype)
             return Tensor(self.algebra, node, shape)
 
         return acc, each_tensor(emitted_type(frame, let), result[1], stacked)
@@ -171,7 +172,7 @@ class FoldTracer(Evaluator):
             return None
         shape, dtype = first[0].data.shape, join(x.data.dtype for x in first)
         while True:
-            state = [graph.node(Kind.VARIABLE, (), next(self.numbers), shape, dtype) for _ in first]
+            state = [graph.node(Variable(next(self.numbers)), (), shape, dtype) for _ in first]
             result = self.run(inner, [(), unflatten(ty, map(self._like, state, first)), *extras])
             following = [x.data for x in flatten(ty, result)]
             if _holding(dtype, following) is dtype:
@@ -198,13 +199,13 @@ class FoldTracer(Evaluator):
         given = flatten(ty, stack)
         wanted: dict[Loop, list[Node]] = {}
         for x in given:
-            if self.recompute and isinstance(x, Tensor) and x.data.kind is Kind.STACKED:
-                wanted.setdefault(x.data.attr, []).append(x.data.args[0])
+            if self.recompute and isinstance(x, Tensor) and isinstance(x.data.op, Stacked):
+                wanted.setdefault(x.data.op.loop, []).append(x.data.args[0])
         recalls = {each: Recall(self.graph, each, loop, nodes) for each, nodes in wanted.items()}
 
         def current(node: Node) -> Node:
-            if node.kind is Kind.STACKED and node.attr in recalls:
-                return recalls[node.attr].value(node.args[0])
+            if isinstance(node.op, Stacked) and node.op.loop in recalls:
+                return recalls[node.op.loop].value(node.args[0])
             return layer(self.graph, node, loop)
 
         return [

@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Any
 
 import numpy as np
 
@@ -19,39 +17,9 @@ from presk.data.reals import widen
 from presk.diag import Span
 from presk.lowering.graph.elements import COMPARISONS, Array, compute
 from presk.lowering.graph.indexing import IndexMap, Sizes, compose, identity
+from presk.lowering.graph.operations import Carry, Concat, Constant, Final, Operation, Stacked, View
 from presk.types.formats import Format, join
 from presk.types.polynomial import Size, evaluate, variables
-
-
-class Kind(Enum):
-    """What a node is, and what its `attr` holds."""
-
-    INPUT = auto()  # The number of the argument's leaf.
-    HOST = auto()  # The number of a scalar that the host computes before the call.
-    CONSTANT = auto()  # The value in hexadecimal, and whether it is a missing cotangent's zero.
-    POSITIONS = auto()
-    VIEW = auto()  # The index map. A view's operand is never a view.
-    MERGE = auto()  # The first of the two axes.
-    CONCAT = auto()  # The axis.
-    APPEND = auto()  # The axis. A view of an input, whose last positions become the second operand.
-    MAP = auto()  # The scalar operation.
-    GATHER = auto()
-    SCATTER = auto()  # The neighbouring axes of the operands that become one of the result.
-    CUMSUM = auto()  # The axis, and whether the sums start from its end.
-    VARIABLE = auto()  # A number. It stands for a state while a recurrence's step is traced.
-    ITERATE = auto()  # The recurrence. If it keeps several variables, they make a first axis.
-    SUM = auto()  # The axes, which are summed in order.
-    TREE_SUM = auto()  # The axes, which are summed in 16 lanes.
-    MAXIMUM = auto()  # The axis, as a tuple.
-    CONTRACT = auto()  # The summed lengths. Both operands are views over kept and summed axes.
-    ARGMAX = auto()
-    PICK = auto()
-    UNIFORM = auto()
-    NORMAL = auto()
-    SPLIT_KEY = auto()  # The index.
-    CARRY = auto()  # The loop and a number. The operand is the first value.
-    FINAL = auto()  # What a carry holds after its loop.
-    STACKED = auto()  # The loop, of whose operand this holds every iteration's value.
 
 
 @dataclass(frozen=True)
@@ -90,9 +58,8 @@ class Node:
     """`loop` is the innermost one whose iterations change the value."""
 
     id: int
-    kind: Kind
+    op: Operation
     args: tuple[Node, ...]
-    attr: Any
     shape: Sizes
     dtype: Format
     loop: Loop | None
@@ -103,26 +70,25 @@ class Node:
 
     @property
     def base(self) -> Node:
-        return self.args[0] if self.kind is Kind.VIEW else self
+        return self.args[0] if isinstance(self.op, View) else self
 
     @property
     def index(self) -> IndexMap:
         """How the node reads its `base`."""
-        index: IndexMap = self.attr if self.kind is Kind.VIEW else identity(len(self.shape))
-        return index
+        return self.op.index if isinstance(self.op, View) else identity(len(self.shape))
 
     @property
-    def number(self) -> float:
-        return float.fromhex(self.attr[0])
+    def following(self) -> tuple[Node, ...]:
+        """A carry's next value, which it depends on though that comes later."""
+        return (self.op.loop.following[self],) if isinstance(self.op, Carry) else ()
 
     @property
     def is_widening(self) -> bool:
-        is_cast = self.kind is Kind.MAP and self.attr is Scalar.CAST
-        return is_cast and self.args[0].dtype.widens_to(self.dtype)
+        return self.op is Scalar.CAST and self.args[0].dtype.widens_to(self.dtype)
 
 
 class Graph:
-    """Makes nodes, at the current `place` and inside the `loops` that are open."""
+    """Makes nodes, at the current `origin` and inside the `loops` that are open."""
 
     def __init__(self) -> None:
         self.origin = Origin()
@@ -132,15 +98,14 @@ class Graph:
         self._count = 0
         self._interned: dict[Hashable, Node] = {}
 
-    def node(
-        self, kind: Kind, args: Sequence[Node], attr: Hashable, shape: Sizes, dtype: Format
-    ) -> Node:
-        key = (kind, tuple(args), attr, shape, dtype)
-        if key not in self._interned:
+    def node(self, op: Operation, args: Sequence[Node], shape: Sizes, dtype: Format) -> Node:
+        key = (op, tuple(args), shape, dtype)
+        if (node := self._interned.get(key)) is None:
             self._count += 1
-            loop = self._loop_of(kind, args, attr)
-            self._interned[key] = Node(self._count, *key, loop, self.origin)
-        return self._interned[key]
+            node = self._interned[key] = Node(
+                self._count, *key, self._loop_of(op, args), self.origin
+            )
+        return node
 
     @contextmanager
     def at(self, origin: Origin) -> Iterator[None]:
@@ -159,39 +124,39 @@ class Graph:
         """Share nothing with the computations so far, so that their values need not be kept."""
         self._interned.clear()
 
-    def _loop_of(self, kind: Kind, args: Sequence[Node], attr: Any) -> Loop | None:
+    def _loop_of(self, op: Operation, args: Sequence[Node]) -> Loop | None:
         loops = [arg.loop for arg in args]
-        match kind:
-            case Kind.CARRY:
-                loops = [attr[0]]
-            case Kind.FINAL | Kind.STACKED:
-                loops = [attr.parent]
-            case Kind.VIEW if self.loops:
-                mentioned = {name for each in attr for name in variables(each.start)}
+        match op:
+            case Carry(loop):
+                return loop
+            case Final(loop) | Stacked(loop):
+                return loop.parent
+            case View(index) if self.loops:
+                mentioned = {name for each in index for name in variables(each.start)}
                 loops += [loop for loop in self.loops if loop.index in mentioned]
         return max(loops, key=depth, default=None)
 
     def constant(
         self, value: float, dtype: Format, shape: Sizes = (), *, missing: bool = False
     ) -> Node:
-        return self.node(Kind.CONSTANT, (), (float(value).hex(), missing), shape, dtype)
+        return self.node(Constant(float(value).hex(), missing), (), shape, dtype)
 
     def view(self, x: Node, shape: Sizes, index: IndexMap) -> Node:
-        if x.kind is Kind.CONSTANT:
-            return self.node(Kind.CONSTANT, (), x.attr, shape, x.dtype)
-        # A view of a view keeps the place of the first, which chose the elements.
-        origin = x.origin if x.kind is Kind.VIEW else self.origin
+        if isinstance(x.op, Constant):
+            return self.node(x.op, (), shape, x.dtype)
+        # A view of a view keeps the origin of the first, which chose the elements.
+        origin = x.origin if isinstance(x.op, View) else self.origin
         x, index = x.base, compose(x.index, index)
         if shape == x.shape and index == identity(len(shape)):
             return x
         with self.at(origin):
-            return self.node(Kind.VIEW, [x], index, shape, x.dtype)
+            return self.node(View(index), [x], shape, x.dtype)
 
     def convert(self, x: Node, dtype: Format) -> Node:
         """Narrowing goes through every type on the way."""
         if x.dtype is dtype:
             return x
-        if x.kind is Kind.VIEW:
+        if isinstance(x.op, View):
             # A view that reads all of its operand shares the conversion with the other views.
             if not any(each.start for each in x.index):
                 return self.view(self.convert(x.base, dtype), x.shape, x.index)
@@ -205,12 +170,13 @@ class Graph:
         dtype = Format.I64 if op in COMPARISONS else dtype
         if op is Scalar.ADD and any(map(_is_missing, args)):
             return args[_is_missing(args[0])]
-        if all(arg.kind is Kind.CONSTANT for arg in args):
+        constants = [(x.op.value, x.dtype) for x in args if isinstance(x.op, Constant)]
+        if len(constants) == len(args):
             with np.errstate(all="ignore"):
-                value = compute(op, dtype, *(literal(arg.number, arg.dtype) for arg in args))
+                value = compute(op, dtype, *(literal(*pair) for pair in constants))
             missing = op is Scalar.CAST and _is_missing(args[0])
             return self.constant(widen(value).item(), dtype, args[0].shape, missing=missing)
-        return self.node(Kind.MAP, args, op, args[0].shape, dtype)
+        return self.node(op, args, args[0].shape, dtype)
 
     def concat(self, axis: int, parts: Sequence[Node]) -> Node:
         """Of parts of several types, in the smallest that holds them all."""
@@ -219,11 +185,11 @@ class Graph:
         length = sum(part.shape[axis] for part in filled)
         shape = (*filled[0].shape[:axis], length, *filled[0].shape[axis + 1 :])
         converted = [self.convert(part, dtype) for part in filled]
-        return self.node(Kind.CONCAT, converted, axis, shape, dtype) if filled[1:] else filled[0]
+        return self.node(Concat(axis), converted, shape, dtype) if filled[1:] else filled[0]
 
 
 def _is_missing(node: Node) -> bool:
-    return node.kind is Kind.CONSTANT and bool(node.attr[1])
+    return isinstance(node.op, Constant) and node.op.missing
 
 
 def literal(value: float, dtype: Format) -> Array:
@@ -239,8 +205,7 @@ def needed(outputs: Iterable[Node], since: int = 0) -> list[Node]:
     pending = list(seen)
     while pending:
         node = pending.pop()
-        following = [node.attr[0].following[node]] if node.kind is Kind.CARRY else []
-        for arg in (*node.args, *following):
+        for arg in (*node.args, *node.following):
             if arg not in seen and arg.id >= since:
                 seen.add(arg)
                 pending.append(arg)

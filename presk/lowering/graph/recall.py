@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import cost
-from presk.lowering.graph.graph import Graph, Kind, Loop, Node, depth
+from presk.lowering.graph.graph import Graph, Loop, Node, depth
 from presk.lowering.graph.indexing import Affine, identity, repeats
+from presk.lowering.graph.operations import Merge, Stacked, View
 from presk.types.polynomial import rename, variable
 
 # Two elementary functions and some arithmetic take about as long as a store and a load.
@@ -43,19 +45,19 @@ class Recall:
 
     def _again(self, node: Node) -> Node:
         graph = self.graph
-        if node.kind is Kind.VIEW:
+        if isinstance(node.op, View):
             names = self.earlier.index, self.later.index
             index = tuple(each._replace(start=rename(each.start, *names)) for each in node.index)
             return graph.view(self.value(node.base), node.shape, index)
         if self._affordable(node):
             args = [self.value(arg) for arg in node.args]
             with graph.at(node.origin):
-                return graph.node(node.kind, args, node.attr, node.shape, node.dtype)
+                return graph.node(node.op, args, node.shape, node.dtype)
         if node.is_widening:
             return graph.convert(self.value(node.args[0]), node.dtype)
         self.kept.add(node)
         shape = (self.earlier.count, *node.shape)
-        stack = graph.node(Kind.STACKED, [node], self.earlier, shape, node.dtype)
+        stack = graph.node(Stacked(self.earlier), [node], shape, node.dtype)
         return layer(graph, stack, self.later)
 
     def _affordable(self, root: Node) -> bool:
@@ -66,12 +68,12 @@ class Recall:
             if node in seen or node in self.kept or depth(node.loop) < self.earlier.depth:
                 continue
             seen.add(node)
-            if node.kind is Kind.MAP:
-                spent += cost(node.attr)
-            elif node.kind is Kind.MERGE:
+            if isinstance(node.op, Scalar):
+                spent += cost(node.op)
+            elif isinstance(node.op, Merge):
                 if depth(node.args[0].base.loop) >= self.earlier.depth:
                     return False
-            elif node.kind is not Kind.VIEW:
+            elif not isinstance(node.op, View):
                 return False
             elif repeats(node.index, node.shape):
                 continue

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from presk.lowering.graph.graph import Graph, Kind, Node, needed
+from presk.core.algebra import Scalar
+from presk.lowering.graph.expressions import Compute, Literal, Load, Recurrence, Value
+from presk.lowering.graph.graph import Graph, Node, needed
 from presk.lowering.graph.indexing import Affine, identity
-from presk.lowering.schedule.ir import Compute, Literal, Load, Recurrence, Value
+from presk.lowering.graph.operations import Constant, Iterate
 
 
 def recurrence_of(
@@ -21,7 +23,7 @@ def recurrence_of(
     varying = dict.fromkeys(state)
     for node in needed(roots, since=state[0].id):
         if any(arg in varying for arg in node.args):
-            if node.kind is not Kind.MAP:
+            if not isinstance(node.op, Scalar):
                 return None
             varying[node] = None
 
@@ -31,10 +33,10 @@ def recurrence_of(
 
     def number(node: Node) -> int:
         if node not in numbers:
-            if node.kind is Kind.CONSTANT:
-                value: Value = Literal(node.dtype, node.attr[0])
-            elif node.kind is Kind.MAP and node in varying:
-                value = Compute(node.dtype, node.attr, tuple(map(number, node.args)))
+            if isinstance(node.op, Constant):
+                value: Value = Literal(node.dtype, node.op.hex)
+            elif isinstance(node.op, Scalar) and node in varying:
+                value = Compute(node.dtype, node.op, tuple(map(number, node.args)))
             else:
                 variables.extend([] if node in variables else [node])
                 value = Load(node.dtype, variables.index(node))
@@ -55,10 +57,10 @@ def iterated(
 ) -> dict[int, Node]:
     """The last value of each kept part of the state."""
     shape, dtype = variables[0].shape, variables[0].dtype
-    steps = replace(steps, kept=tuple(kept))
+    op = Iterate(replace(steps, kept=tuple(kept)))
     if len(kept) == 1:
-        return {kept[0]: graph.node(Kind.ITERATE, variables, steps, shape, dtype)}
-    stack = graph.node(Kind.ITERATE, variables, steps, (len(kept), *shape), dtype)
+        return {kept[0]: graph.node(op, variables, shape, dtype)}
+    stack = graph.node(op, variables, (len(kept), *shape), dtype)
     return {
         part: graph.view(stack, shape, (Affine((), row), *identity(len(shape))))
         for row, part in enumerate(kept)

@@ -15,26 +15,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from presk.lowering.graph.elements import Array
-from presk.lowering.graph.graph import Kind, Node
+from presk.lowering.graph.graph import Node
 from presk.lowering.graph.indexing import Sizes
+from presk.lowering.graph.operations import Contract, Sum, TreeSum
 from presk.lowering.realize.realization import Order
 from presk.types.polynomial import product
 
 # The most terms of a piece: in a row sum or a contraction, and in a sum along other axes. No term
 # of the latter passes through more than 85 additions on its way into a sum of 2²⁸.
 ROW_PIECE, COLUMN_PIECE = 4096, 64
-PIECES = {Kind.TREE_SUM: ROW_PIECE, Kind.CONTRACT: ROW_PIECE, Kind.SUM: COLUMN_PIECE}
-
-
-def _summed_lengths(node: Node) -> Sizes:
-    lengths = node.args[0].shape
-    return node.attr if node.kind is Kind.CONTRACT else tuple(lengths[axis] for axis in node.attr)
 
 
 def piece_of(node: Node, order: Order) -> int | None:
     """The most terms of a piece, if the node is a sum that some dimensions make longer."""
-    limit = PIECES.get(node.kind) if order.kind == "tree" else None
-    return limit if limit and may_exceed(_summed_lengths(node), limit) else None
+    match node.op:
+        case Contract(lengths):
+            limit = ROW_PIECE
+        case TreeSum(axes) | Sum(axes):
+            lengths = tuple(node.args[0].shape[axis] for axis in axes)
+            limit = COLUMN_PIECE if isinstance(node.op, Sum) else ROW_PIECE
+        case _:
+            return None
+    return limit if order.kind == "tree" and may_exceed(lengths, limit) else None
 
 
 def may_exceed(lengths: Sizes, limit: int) -> bool:

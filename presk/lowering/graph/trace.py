@@ -15,7 +15,8 @@ from presk.core.ir import Core, Let, Number, Var, site_name
 from presk.core.ops import HyperArithmetic, Primitive, Role
 from presk.lowering.graph.algebra import MachineAlgebra, sizes
 from presk.lowering.graph.folds import FoldTracer, each_tensor
-from presk.lowering.graph.graph import Kind, Node, Origin
+from presk.lowering.graph.graph import Node, Origin
+from presk.lowering.graph.operations import Input
 from presk.lowering.graph.scalars import Computed, Given, HostScalar
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.realization import Order, Quant, Realization
@@ -128,7 +129,7 @@ class _Tracer(FoldTracer):
             return Given(number)
         shape = ty.lengths if isinstance(ty, TensorType) else KEY_WORDS
         dtype = Format.F32 if isinstance(how, Quant) else how or Format.I64
-        node = self.graph.node(Kind.INPUT, (), number, sizes(shape), dtype)
+        node = self.graph.node(Input(number), (), sizes(shape), dtype)
         return Tensor(self.algebra, node, shape)
 
     def run(self, frame: Frame, args: Sequence[Any]) -> Any:

@@ -10,17 +10,33 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
-from presk.lowering.graph.graph import Kind, Loop, Node
+from presk.lowering.graph.graph import Loop, Node
 from presk.lowering.graph.indexing import Affine, axes_read, identity, inverse, repeats
+from presk.lowering.graph.operations import (
+    Append,
+    Carry,
+    Concat,
+    Constant,
+    Contract,
+    Cumsum,
+    Final,
+    Host,
+    Input,
+    Merge,
+    Normal,
+    Reduction,
+    Stacked,
+    View,
+)
 from presk.lowering.schedule.buffers import Access, AxisOrder, Buffer, Home, reading_order
 from presk.lowering.schedule.materialize import factor
 from presk.types.formats import Format
 from presk.types.polynomial import Size, variable
 
 # These lie where they lie, or have to be dense.
-FIXED = frozenset({Kind.INPUT, Kind.HOST, Kind.CARRY, Kind.FINAL, Kind.APPEND, Kind.NORMAL})
-REDUCTIONS = frozenset({Kind.SUM, Kind.TREE_SUM, Kind.MAXIMUM})
+FIXED = (Input, Host, Carry, Final, Append, Normal)
 
 
 @dataclass(frozen=True)
@@ -63,17 +79,17 @@ def assign_buffers(
     scalars = Buffer(Home.SCALARS, Format.F64, (0,), (0,))
     homes |= {node: whole(buffer) for node, buffer in inputs.items()}
     for node in nodes:
-        if node.kind is Kind.HOST:
-            homes[node] = Access(scalars, (Affine((), node.attr),))
-        elif node.kind is Kind.CARRY:
+        if isinstance(node.op, Host):
+            homes[node] = Access(scalars, (Affine((), node.op.number),))
+        elif isinstance(node.op, Carry):
             homes[node] = whole(dense(node))
-        elif node.kind is Kind.FINAL:
+        elif isinstance(node.op, Final):
             homes[node] = homes[node.args[0]]
-        elif node.kind is Kind.APPEND:
+        elif isinstance(node.op, Append):
             homes[node] = homes[node.args[0].base].through(node.args[0].index)
-        elif node.kind is Kind.MERGE and (alias := _merged(node, homes)):
+        elif isinstance(node.op, Merge) and (alias := _merged(node, node.op.axis, homes)):
             homes[node] = alias
-    aliases = {node for node in homes if node.kind is Kind.MERGE}
+    aliases = {node for node in homes if isinstance(node.op, Merge)}
 
     for node, buffer in results:
         if buffer.home is Home.INPUT:
@@ -81,8 +97,8 @@ def assign_buffers(
         else:
             assigner.put(node, whole(buffer), None, node.id)
     for node in nodes:
-        if node.kind is Kind.CARRY:
-            loop, carried = node.attr[0], homes[node].buffer
+        if isinstance(node.op, Carry):
+            loop, carried = node.op.loop, homes[node].buffer
             assert carried is not None
             assigner.assignment.copies.append(Copy(node.args[0], homes[node], loop.parent, node.id))
             assigner.hand_over(loop.following[node], carried, loop)
@@ -92,9 +108,9 @@ def assign_buffers(
     return assigner.assignment
 
 
-def _merged(node: Node, homes: dict[Node, Access]) -> Access | None:
+def _merged(node: Node, first: int, homes: dict[Node, Access]) -> Access | None:
     """The merged tensor as a view, if its operand has a fixed home where the two axes adjoin."""
-    x, first = node.args[0], node.attr
+    x = node.args[0]
     if x.base not in homes:
         return None
     access = homes[x.base].through(x.index)
@@ -119,7 +135,9 @@ class _Assigner:
         base = node.base
         back = inverse(node.index, node.shape, base.shape)
         movable = (
-            base in self.stored and base not in self.assignment.homes and base.kind not in FIXED
+            base in self.stored
+            and base not in self.assignment.homes
+            and not isinstance(base.op, FIXED)
         )
         home = target.through(back) if movable and back is not None and base.loop is loop else None
         if home and self.suits(base, home.order(len(base.shape))):
@@ -129,7 +147,7 @@ class _Assigner:
 
     def suits(self, node: Node, order: AxisOrder) -> bool:
         """A plain product needs its rows together and its columns together, each in their order."""
-        if node.kind is not Kind.CONTRACT:
+        if not isinstance(node.op, Contract):
             return True
         left, right = (axes_read(arg.index) for arg in node.args)
         axes = [axis for axis in self.natural[node] if node.shape[axis] != 1]
@@ -148,37 +166,37 @@ class _Assigner:
         if node in homes:
             order = homes[node].order(rank)
         elif node in self.stored:
-            order = self.natural[node] if node.kind in FIXED else order
+            order = self.natural[node] if isinstance(node.op, FIXED) else order
             homes[node] = whole(Buffer(Home.ARENA, node.dtype, node.shape, order, 0, node.origin))
 
         before = node.id - 0.25
-        match node.kind:
-            case Kind.CONCAT if node in homes:
+        match node.op:
+            case Concat(axis) if node in homes:
                 start: Size = 0
                 for part in node.args:
                     index = list(identity(rank))
-                    index[node.attr] = indexing.axis(node.attr, start)
+                    index[axis] = indexing.axis(axis, start)
                     self.put(part, homes[node].through(tuple(index)), node.loop, before)
-                    start = start + part.shape[node.attr]
-            case Kind.APPEND:
+                    start = start + part.shape[axis]
+            case Append(axis):
                 rows, index = node.args[1], list(identity(rank))
-                earlier = node.shape[node.attr] - rows.shape[node.attr]
-                index[node.attr] = indexing.axis(node.attr, earlier)
+                earlier = node.shape[axis] - rows.shape[axis]
+                index[axis] = indexing.axis(axis, earlier)
                 self.put(rows, homes[node].through(tuple(index)), node.loop, before)
-            case Kind.MERGE:
-                x, first = node.args[0], node.attr
+            case Merge(first):
+                x = node.args[0]
                 index = [indexing.axis(k + (k > first)) for k in range(rank)]
                 index[first] = indexing.combine(
                     [(x.shape[first + 1], indexing.axis(first)), (1, indexing.axis(first + 1))]
                 )
                 self.put(x, homes[node].through(tuple(index)), node.loop, before)
-            case Kind.STACKED:
-                layer = (Affine((), variable(node.attr.index)), *identity(rank - 1))
-                self.put(node.args[0], homes[node].through(layer), node.attr, node.args[0].id)
-            case Kind.MAP:
+            case Stacked(loop):
+                layer = (Affine((), variable(loop.index)), *identity(rank - 1))
+                self.put(node.args[0], homes[node].through(layer), loop, node.args[0].id)
+            case Scalar():
                 for arg in node.args:
                     self.prefer(arg, order)
-            case Kind.CONTRACT:
+            case Contract():
                 self.prefer_for_product(node, order)
 
     def prefer(self, arg: Node, order: AxisOrder) -> None:
@@ -203,7 +221,7 @@ class _Assigner:
             self.prefer(arg, order + summed)
             self.prefer(arg, summed + order)
             view, source = factor(arg)
-            if source.kind is not Kind.VIEW and view.base in self.wanted:
+            if not isinstance(source.op, View) and view.base in self.wanted:
                 self.wanted.setdefault(source, self.wanted[view.base])
 
 
@@ -211,21 +229,21 @@ def _natural_order(node: Node, known: dict[Node, AxisOrder]) -> AxisOrder:
     """The order in which the node is quickest to write."""
     rank = len(node.shape)
     logical = tuple(range(rank))
-    match node.kind:
-        case Kind.VIEW:
+    match node.op:
+        case View():
             return reading_order(node.index, known[node.base], rank)
-        case Kind.MAP | Kind.CONCAT | Kind.CUMSUM:
-            full = (x for x in node.args if x.kind is not Kind.CONSTANT)
+        case Scalar() | Concat() | Cumsum():
+            full = (x for x in node.args if not isinstance(x.op, Constant))
             return next((known[x] for x in full if not repeats(x.index, x.shape)), logical)
-        case Kind.STACKED:
+        case Stacked():
             return (0, *(axis + 1 for axis in known[node.args[0]]))
-        case Kind.CONTRACT:
+        case Contract():
             left, right = (axes_read(arg.index) for arg in node.args)
             columns = right if rank - 1 in right else left
             return tuple(
                 sorted(logical, key=lambda k: (k in left) != (k in right) and 1 + (k in columns))
             )
-        case kind if kind in REDUCTIONS:
-            kept = [axis for axis in range(len(node.args[0].shape)) if axis not in node.attr]
+        case Reduction(summed):
+            kept = [axis for axis in range(len(node.args[0].shape)) if axis not in summed]
             return tuple(kept.index(axis) for axis in known[node.args[0]] if axis in kept)
     return logical

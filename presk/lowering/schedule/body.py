@@ -7,10 +7,12 @@ from dataclasses import replace
 
 from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
-from presk.lowering.graph.graph import Kind, Node, Origin
+from presk.lowering.graph.expressions import Compute, Literal, Load, Value
+from presk.lowering.graph.graph import Node, Origin
 from presk.lowering.graph.indexing import Affine, IndexMap, Sizes, compose, identity
+from presk.lowering.graph.operations import Concat, Constant, Gather, Positions
 from presk.lowering.schedule.buffers import Access, AxisOrder
-from presk.lowering.schedule.ir import Compute, Effect, Literal, Load, Value
+from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.materialize import padded
 from presk.lowering.schedule.stages import Stage
 from presk.types.formats import Format
@@ -52,28 +54,29 @@ class Body:
         return self.known[node, index]
 
     def computed(self, node: Node, index: IndexMap) -> int:
-        if node.kind is Kind.CONSTANT:
-            return self.add(Literal(node.dtype, node.attr[0]))
-        if node.kind is Kind.POSITIONS:
+        if isinstance(node.op, Constant):
+            return self.add(Literal(node.dtype, node.op.hex))
+        if isinstance(node.op, Positions):
             return self.add(Load(node.dtype, self.access(Access(None, index))))
         self.origins[node.origin] = None
-        if node.kind is Kind.CONCAT:
+        if isinstance(node.op, Scalar):
+            args = tuple(self.value(arg, index) for arg in node.args)
+            return self.add(Compute(node.dtype, node.op, args))
+        if isinstance(node.op, Concat):
             return self.framed(node, index, None)
-        if node.kind is Kind.GATHER:
-            table, rows = node.args
-            operand = self.memory(table, (*index, indexing.axis(self.rank)), table.shape[-1])
-            return self.add(Load(node.dtype, operand, self.value(rows, index)))
-        args = tuple(self.value(arg, index) for arg in node.args)
-        return self.add(Compute(node.dtype, node.attr, args))
+        assert isinstance(node.op, Gather)
+        table, rows = node.args
+        operand = self.memory(table, (*index, indexing.axis(self.rank)), table.shape[-1])
+        return self.add(Load(node.dtype, operand, self.value(rows, index)))
 
     def framed(self, node: Node, index: IndexMap, guard: int | None) -> int:
         """A padded tensor that has no memory: its inner part is read only where that exists."""
         if node.base in self.homes:
             return self.add(Load(node.dtype, self.memory(node, index), guard=guard))
         node, index = node.base, compose(node.index, index)
-        padding, axis = padded(node), node.attr
+        padding = padded(node)
         assert padding is not None
-        inner, fill, start = padding
+        inner, fill, axis, start = padding
         position = index[axis]._replace(start=index[axis].start - start)
         inside = self.within(position, inner.shape[axis])
         index = (*index[:axis], position, *index[axis + 1 :])

@@ -10,15 +10,31 @@ import math
 from collections.abc import Sequence
 
 from presk.core.algebra import Scalar
-from presk.lowering.graph.graph import Kind, Node, Origin, needed
+from presk.lowering.graph.graph import Node, Origin, needed
 from presk.lowering.graph.indexing import Affine
-from presk.lowering.schedule.assign import REDUCTIONS
+from presk.lowering.graph.operations import (
+    Argmax,
+    Carry,
+    Concat,
+    Constant,
+    Contract,
+    Cumsum,
+    Final,
+    Gather,
+    Input,
+    Iterate,
+    Maximum,
+    Merge,
+    Reduction,
+    TreeSum,
+    View,
+)
 from presk.lowering.schedule.materialize import counts
 from presk.lowering.schedule.triangle import Beyond, computed_beyond
 from presk.types.polynomial import Size, variable, variables
 
 # These keep the numbers of their result's axes in their operands.
-_ALONGSIDE = {Kind.MAP, Kind.GATHER, Kind.CONCAT, Kind.CONTRACT, Kind.ARGMAX}
+_ALONGSIDE = (Scalar, Gather, Concat, Contract, Argmax, Input, Constant)
 
 
 class NotCausal(Exception):
@@ -47,7 +63,7 @@ class ContextAxis:
     def last_axis(self, node: Node) -> int | None:
         """The axis of which a view reads only the last position."""
         last = Affine((), self.length - 1)
-        selects = node.kind is Kind.VIEW and last in node.index
+        selects = isinstance(node.op, View) and last in node.index
         return node.index.index(last) if selects else None
 
     def read_only_at_the_end(self, nodes: Sequence[Node]) -> set[Node]:
@@ -60,7 +76,7 @@ class ContextAxis:
                 one
                 and node not in wider
                 and not node.loop
-                and node.kind not in (Kind.FINAL, Kind.INPUT)
+                and not isinstance(node.op, (Final, Input))
             ):
                 found.add(node)
             elif self.last_axis(node) is None:
@@ -69,7 +85,7 @@ class ContextAxis:
                 found.discard(node)
                 wider.update(node.args)
         # A loop's next values are read by its carries, which are not among their readers here.
-        loops = {node.attr[0] for node in nodes if node.kind is Kind.CARRY}
+        loops = {node.op.loop for node in nodes if isinstance(node.op, Carry)}
         return found - set(needed(x for loop in loops for x in loop.following.values()))
 
     def operand_axis(self, node: Node, axis: int | None) -> int | None:
@@ -78,40 +94,37 @@ class ContextAxis:
             if any(map(self.axes, node.args)):
                 raise NotCausal(node.origin, "it reads all the positions at once")
             return None
-        match node.kind:
-            case Kind.CONCAT if axis == node.attr or (
-                len(self.axes(node)) > 1 and self.mentions(node.shape[node.attr])
+        match node.op:
+            case Concat(joined) if axis == joined or (
+                len(self.axes(node)) > 1 and self.mentions(node.shape[joined])
             ):
                 raise NotCausal(node.origin, "it joins tensors along the context's axis")
-            case Kind.MERGE if not self.mentions(node.shape[node.attr]):
-                return axis + 1 if axis > node.attr else axis
-            case kind if kind in REDUCTIONS:
-                kept: list[int] = [k for k in range(len(node.args[0].shape)) if k not in node.attr]
-                return kept[axis]
-            case Kind.CUMSUM if not self.mentions(node.shape[node.attr[0]]):
+            case Merge(first) if not self.mentions(node.shape[first]):
+                return axis + 1 if axis > first else axis
+            case Reduction(summed):
+                return [k for k in range(len(node.args[0].shape)) if k not in summed][axis]
+            case Cumsum(along) if not self.mentions(node.shape[along]):
                 return axis
-            case Kind.ITERATE:
+            case Iterate():
                 return axis - (len(node.shape) - len(node.args[0].shape))
-            case Kind.ARGMAX | Kind.GATHER if self.mentions(node.args[0].shape[-1]):
+            case Argmax() | Gather() if self.mentions(node.args[0].shape[-1]):
                 raise NotCausal(node.origin, "it chooses among the positions")
-            case kind if kind in _ALONGSIDE or kind in (
-                Kind.CARRY,
-                Kind.FINAL,
-                Kind.INPUT,
-                Kind.CONSTANT,
-            ):
-                if kind not in (Kind.CARRY, Kind.FINAL) or len(self.axes(node)) == 1:
-                    return axis
+            case Carry() | Final() if len(self.axes(node)) == 1:
+                return axis
+            case op if isinstance(op, _ALONGSIDE):
+                return axis
         raise NotCausal(node.origin, "it does not treat each position alone")
 
     def check_reduction(self, node: Node, axis: int | None) -> None:
         """A sum over positions must be one whose later terms a causal mask removes."""
         domain = node.args[0].shape
-        summed = range(len(node.shape), len(domain)) if node.kind is Kind.CONTRACT else node.attr
+        summed = (
+            node.op.axes if isinstance(node.op, Reduction) else range(len(node.shape), len(domain))
+        )
         over = [k for k in summed if self.mentions(domain[k])]
         if not over:
             return
-        nothing = -math.inf if node.kind is Kind.MAXIMUM else 0
+        nothing = -math.inf if isinstance(node.op, Maximum) else 0
         row = None if axis is None else self.operand_axis(node, axis)
         # A term's lane and piece would depend on the length if another axis came before it.
         is_first = all(domain[k] == 1 for k in summed if k < over[0])
@@ -119,7 +132,7 @@ class ContextAxis:
             row is not None
             and len(over) == 1
             and is_first
-            and (node.kind is not Kind.TREE_SUM or len(summed) == 1)
+            and (not isinstance(node.op, TreeSum) or len(summed) == 1)
         ):
             found = (_beyond(arg, row, over[0], {}) for arg in node.args)
             if any(beyond and beyond.value == nothing for beyond in found):
@@ -139,15 +152,15 @@ def _beyond(
     if (node, row, column) not in known:
         found = None
         plain = [each.plain for each in node.index]
-        if node.kind is Kind.CONSTANT:
-            found = Beyond(node.number)
-        elif node.kind is Kind.VIEW and row in plain and column in plain:
+        if isinstance(node.op, Constant):
+            found = Beyond(node.op.value)
+        elif isinstance(node.op, View) and row in plain and column in plain:
             found = _beyond(node.base, plain.index(row), plain.index(column), known)
-        elif node.attr is Scalar.LE and are_positions(column, row):
+        elif node.op is Scalar.LE and are_positions(column, row):
             found = Beyond(0.0)
-        elif node.attr is Scalar.SUB and are_positions(row, column):
+        elif node.op is Scalar.SUB and are_positions(row, column):
             found = Beyond(-1.0, exact=False)
-        elif node.kind is Kind.MAP:
-            found = computed_beyond(node.attr, [_beyond(x, row, column, known) for x in node.args])
+        elif isinstance(node.op, Scalar):
+            found = computed_beyond(node.op, [_beyond(x, row, column, known) for x in node.args])
         known[node, row, column] = found
     return known[node, row, column]

@@ -11,8 +11,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from presk.lowering.graph import indexing
-from presk.lowering.graph.graph import Graph, Kind, Loop, Node, Origin, needed
+from presk.lowering.graph.graph import Graph, Loop, Node, Origin, needed
 from presk.lowering.graph.indexing import Affine, Sizes, axes_read
+from presk.lowering.graph.operations import (
+    Append,
+    Carry,
+    Contract,
+    Final,
+    Host,
+    Input,
+    Operation,
+    Positions,
+    Reduction,
+    Stacked,
+    View,
+)
 from presk.lowering.graph.trace import Trace
 from presk.lowering.schedule.causal import ContextAxis, NotCausal
 from presk.types.polynomial import Polynomial, Size, variable
@@ -56,7 +69,7 @@ class _Derivation:
         for node in self.nodes:
             grows = any(self.along.mentions(n) for n in node.shape)
             # A carry that is fixed at first is taken to vary, as it nearly always comes to.
-            if grows or node.kind is Kind.CARRY or not self.varying.isdisjoint(node.args):
+            if grows or isinstance(node.op, Carry) or not self.varying.isdisjoint(node.args):
                 self.varying.add(node)
             axes = self.along.axes(node)
             if len(axes) < 2:
@@ -93,35 +106,37 @@ class _Derivation:
     def _derive(self, node: Node, axis: int | None) -> Node:
         rows = self.rows(node)
         shape = node.shape if axis is None else _with(node.shape, axis, rows.count)
-        attr, args = node.attr, node.args
-        match node.kind:
-            case Kind.VIEW:
+        op, args = node.op, node.args
+        match node.op:
+            case View():
                 return self._view(node, axis, shape)
-            case Kind.POSITIONS if axis is not None:
+            case Positions() if axis is not None:
                 return self.graph.view(self._whole(node), shape, (indexing.axis(0, rows.start),))
-            case Kind.INPUT if axis is not None and node is not self.context:
+            case Input() if axis is not None and node is not self.context:
                 raise NotCausal(node.origin, "an argument besides the context has its length")
-            case Kind.HOST if self._is_the_length(self.old.scalars[attr]):
+            case Host(number) if self._is_the_length(self.old.scalars[number]):
                 raise NotCausal(node.origin, "it uses the context's length as a number")
-            case Kind.CARRY:
-                attr = self._loop(attr[0]), attr[1]
-            case Kind.FINAL | Kind.STACKED:
-                attr = self._closed(attr)
-            case Kind.CONTRACT | Kind.SUM | Kind.TREE_SUM | Kind.MAXIMUM:
+            case Carry(loop, number):
+                op = Carry(self._loop(loop), number)
+            case Final(loop):
+                op = Final(self._closed(loop))
+            case Stacked(loop):
+                op = Stacked(self._closed(loop))
+            case Contract() | Reduction():
                 self.along.check_reduction(node, axis)
         inner = self.along.operand_axis(node, axis)
         operands = [self.at(arg, inner if self.along.axes(arg) else None, rows) for arg in args]
-        return self._like(node, operands, attr, shape)
+        return self._like(node, op, operands, shape)
 
     def _is_the_length(self, scalar: object) -> bool:
         return isinstance(scalar, Polynomial) and self.along.mentions(scalar)
 
-    def _like(self, node: Node, args: Sequence[Node], attr: object, shape: Sizes) -> Node:
+    def _like(self, node: Node, op: Operation, args: Sequence[Node], shape: Sizes) -> Node:
         self.graph.origin = node.origin
-        return self.graph.node(node.kind, args, attr, shape, node.dtype)
+        return self.graph.node(op, args, shape, node.dtype)
 
     def _whole(self, positions: Node) -> Node:
-        return self._like(positions, (), None, positions.shape)
+        return self._like(positions, Positions(), (), positions.shape)
 
     def _loop(self, old: Loop) -> Loop:
         if old not in self.loops:
@@ -159,7 +174,7 @@ class _Derivation:
             return graph.view(self.at(base, grown[plain.index(axis)], rows), shape, node.index)
         if axis is not None and not grown and base in self.varying:
             raise NotCausal(node.origin, "it gives every position a value of the whole context")
-        if grown and base.kind is not Kind.POSITIONS:
+        if grown and not isinstance(base.op, Positions):
             return self._keys(node, shape)
         if axis is not None:
             moved = list(indexing.identity(len(shape)))
@@ -199,13 +214,13 @@ class _Derivation:
         room = (*(loop.count for loop in loops), *_with(shape, axis, variable(CAPACITY)))
         self.graph.origin = origin
         number = len(self.old.inputs) + len(self.caches)
-        self.caches.append(self.graph.node(Kind.INPUT, (), number, room, rows.dtype))
+        self.caches.append(self.graph.node(Input(number), (), room, rows.dtype))
         layer = (
             *(Affine((), variable(loop.index)) for loop in loops),
             *indexing.identity(len(shape)),
         )
         cache = self.graph.view(self.caches[-1], shape, layer)
-        return self.graph.node(Kind.APPEND, [cache, rows], axis, shape, rows.dtype)
+        return self.graph.node(Append(axis), [cache, rows], shape, rows.dtype)
 
 
 def _with(shape: Sizes, axis: int, length: Size) -> Sizes:

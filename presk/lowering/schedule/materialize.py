@@ -7,19 +7,40 @@ from typing import NamedTuple
 
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import ELEMENTARY, cost
-from presk.lowering.graph.graph import Kind, Node
+from presk.lowering.graph.graph import Node
 from presk.lowering.graph.indexing import inverse, repeats
+from presk.lowering.graph.operations import (
+    Append,
+    Argmax,
+    Carry,
+    Concat,
+    Constant,
+    Contract,
+    Cumsum,
+    Final,
+    Gather,
+    Host,
+    Input,
+    Merge,
+    Normal,
+    Pick,
+    Positions,
+    SplitKey,
+    Stacked,
+    Uniform,
+    View,
+)
 from presk.types.formats import Format
 from presk.types.polynomial import Size
 
-INLINED = frozenset({Kind.MAP, Kind.GATHER})
+INLINED = (Scalar, Gather)
 # These are read through the index map or the literal itself.
-UNSTORED = frozenset({Kind.VIEW, Kind.CONSTANT, Kind.POSITIONS})
+UNSTORED = (View, Constant, Positions)
 # These put their operands in place.
-ASSEMBLED = frozenset({Kind.CONCAT, Kind.APPEND, Kind.MERGE, Kind.STACKED})
+ASSEMBLED = (Concat, Append, Merge, Stacked)
 
 # These have their memory before anything asks where it should be.
-SETTLED = frozenset({Kind.INPUT, Kind.CARRY, Kind.FINAL})
+SETTLED = (Input, Carry, Final)
 
 # What is worth computing in each reader, where that saves a buffer.
 CHEAP = 3
@@ -43,7 +64,7 @@ def materialized(
     required |= {node.base for node in outputs if reorders(node)}
     free = _free(nodes)
     required |= {node for node in nodes if node in stored and node not in free}
-    required -= {node for node in nodes if node.kind is Kind.VIEW}
+    required -= {node for node in nodes if isinstance(node.op, View)}
     required |= _links(nodes)
     frames = _frames(nodes, required)
     shared = _shared(nodes, required, free, outputs)
@@ -51,9 +72,11 @@ def materialized(
     found: set[Node] = set()
     inlined: dict[Node, _Expression] = {}
     for node in nodes:
-        if node.kind in INLINED:
+        if isinstance(node.op, INLINED):
             parts = [_expression(arg, inlined) for arg in node.args]
-            work = sum(part.work for part in parts) + (cost(node.attr) if node.attr else CHEAP)
+            work = sum(part.work for part in parts) + (
+                cost(node.op) if isinstance(node.op, Scalar) else CHEAP
+            )
             operations = frozenset({node}).union(*(part.operations for part in parts))
             loads = frozenset().union(*(part.loads for part in parts))
             # A narrowed value is kept narrow: its readers then move fewer bytes.
@@ -67,20 +90,23 @@ def materialized(
                 found.add(node)
             else:
                 inlined[node] = _Expression(work, operations, loads)
-        elif node in required or not (node.kind in UNSTORED or node in frames):
+        elif node in required or not (isinstance(node.op, UNSTORED) or node in frames):
             found.add(node)
     return found
 
 
-def padded(node: Node) -> tuple[Node, Node, Size] | None:
-    """If a concatenation is a tensor with one value around it: those two, and where it starts."""
-    inner = [part for part in node.args if part.kind is not Kind.CONSTANT and part.base.shape]
+def padded(node: Node) -> tuple[Node, Node, int, Size] | None:
+    """If the node is a tensor with one value around it: those two, the axis, and the start."""
+    if not isinstance(node.op, Concat):
+        return None
+    axis = node.op.axis
+    inner = [part for part in node.args if not isinstance(part.op, Constant) and part.base.shape]
     fills = [part for part in node.args if part not in inner]
-    values = {part.attr if part.kind is Kind.CONSTANT else part.base for part in fills}
+    values = {part.op if isinstance(part.op, Constant) else part.base for part in fills}
     if len(inner) != 1 or len(values) != 1:
         return None
     before = node.args[: node.args.index(inner[0])]
-    return inner[0], fills[0], sum(part.shape[node.attr] for part in before)
+    return inner[0], fills[0], axis, sum(part.shape[axis] for part in before)
 
 
 def _links(nodes: Sequence[Node]) -> set[Node]:
@@ -91,10 +117,10 @@ def _links(nodes: Sequence[Node]) -> set[Node]:
     follows: set[Node] = set()
     found = set()
     for node in nodes:
-        if node.kind is Kind.MAP and node.attr in ELEMENTARY:
+        if node.op in ELEMENTARY:
             found |= follows.intersection(node.args)
             follows.add(node)
-        elif node.kind is Kind.MAP and not follows.isdisjoint(node.args):
+        elif isinstance(node.op, Scalar) and not follows.isdisjoint(node.args):
             follows.add(node)
     return found
 
@@ -106,8 +132,8 @@ def _frames(nodes: Sequence[Node], required: set[Node]) -> set[Node]:
     """
     inners: dict[Node, Node] = {}
     for node in nodes:
-        padding = node.kind is Kind.CONCAT and padded(node)
-        if padding and (padding[0].base.kind in SETTLED or padding[0].base in inners):
+        padding = padded(node)
+        if padding and (isinstance(padding[0].base.op, SETTLED) or padding[0].base in inners):
             inners[node] = padding[0].base
     copied = set(required)
     for node in reversed(inners):
@@ -128,27 +154,26 @@ def factor(arg: Node) -> tuple[Node, Node]:
 
 
 def _read_from_memory(node: Node) -> Iterator[Node]:
-    match node.kind:
-        case Kind.CONTRACT:
+    match node.op:
+        case Contract():
             yield from (factor(arg)[1] for arg in node.args)
-        case Kind.GATHER | Kind.UNIFORM | Kind.NORMAL | Kind.SPLIT_KEY:
+        case Gather() | Uniform() | Normal() | SplitKey():
             yield node.args[0]
-        case Kind.ARGMAX | Kind.PICK | Kind.CUMSUM:
+        case Argmax() | Pick() | Cumsum():
             yield from node.args
-        case Kind.CARRY:
-            yield from _computed_in_place([node.attr[0].following[node]])
-        case kind if kind in ASSEMBLED:
+        case Carry():
+            yield from _computed_in_place(node.following)
+        case op if isinstance(op, ASSEMBLED):
             yield from _computed_in_place(node.args)
 
 
 def _computed_in_place(parts: Sequence[Node]) -> Iterator[Node]:
-    return (part for part in parts if part.base.kind in INLINED and reorders(part))
+    return (part for part in parts if isinstance(part.base.op, INLINED) and reorders(part))
 
 
 def counts(node: Node) -> bool:
     """Whether the node is 0, 1, 2, …, as indices or as reals."""
-    is_cast = node.kind is Kind.MAP and node.attr is Scalar.CAST
-    return (node.args[0] if is_cast else node).kind is Kind.POSITIONS
+    return isinstance((node.args[0] if node.op is Scalar.CAST else node).op, Positions)
 
 
 def _free(nodes: Sequence[Node]) -> set[Node]:
@@ -157,15 +182,15 @@ def _free(nodes: Sequence[Node]) -> set[Node]:
     indices: set[Node] = set()
     for node in nodes:
         bases = [arg.base for arg in node.args]
-        if node.kind in UNSTORED and node.kind is not Kind.VIEW:
+        if isinstance(node.op, Constant | Positions):
             indices.add(node)
-        elif node.kind is not Kind.MAP:
+        elif not isinstance(node.op, Scalar):
             continue
         elif (node.dtype is Format.I64 and indices.issuperset(bases)) or (
-            node.attr is Scalar.SUB and all(map(counts, bases))
+            node.op is Scalar.SUB and all(map(counts, bases))
         ):
             indices.add(node)
-        elif node.is_widening or ([x.kind for x in bases] == [Kind.HOST] and cost(node.attr) == 1):
+        elif node.is_widening or ([type(x.op) for x in bases] == [Host] and cost(node.op) == 1):
             free.add(node)
     return free | indices
 
@@ -175,26 +200,26 @@ def _shared(
 ) -> dict[Node, bool]:
     """The nodes that inlining would compute more than once, and whether many times over."""
     readers: dict[Node, set[Hashable]] = {node: {None} for node in outputs}
-    repeated = {node for node in outputs if node.kind is Kind.VIEW}
+    repeated = {node for node in outputs if isinstance(node.op, View)}
     for node in nodes:
-        if node.kind is Kind.CARRY:
-            readers.setdefault(node.attr[0].following[node], set()).add(node)
+        for following in node.following:
+            readers.setdefault(following, set()).add(node)
     shared: dict[Node, bool] = {}
     for node in reversed(nodes):
         own = readers.get(node, set())
-        if node.kind in INLINED and node not in free and (len(own) > 1 or node in repeated):
+        if isinstance(node.op, INLINED) and node not in free and (len(own) > 1 or node in repeated):
             shared[node] = node in repeated
         passes_on = node not in required and node not in shared
-        if node.kind is Kind.VIEW:
+        if isinstance(node.op, View):
             own = {(reader, node) for reader in own}
             many = node in repeated or repeats(node.index, node.shape)
-        elif node.kind in INLINED and passes_on:
+        elif isinstance(node.op, INLINED) and passes_on:
             many = node in repeated
         else:
             own, many = {node}, False
         for arg in node.args:
             readers.setdefault(arg, set()).update(own)
-            leaves_loop = node.kind in (Kind.STACKED, Kind.FINAL, Kind.CARRY)
+            leaves_loop = isinstance(node.op, (Stacked, Final, Carry))
             if many or (arg.loop is not node.loop and not leaves_loop):
                 repeated.add(arg)
     return shared
@@ -202,5 +227,5 @@ def _shared(
 
 def _expression(arg: Node, inlined: dict[Node, _Expression]) -> _Expression:
     found = inlined.get(arg.base) or _Expression(0, frozenset(), frozenset({arg.base}))
-    small = arg.base.kind in UNSTORED or repeats(arg.index, arg.shape)
+    small = isinstance(arg.base.op, UNSTORED) or repeats(arg.index, arg.shape)
     return found._replace(loads=frozenset()) if small else found

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from presk.lowering.graph.graph import Kind, Loop, Origin
+from presk.lowering.graph.expressions import Literal, Load, Recurrence, Value
+from presk.lowering.graph.graph import Loop, Origin
 from presk.lowering.graph.indexing import Sizes
+from presk.lowering.graph.operations import Carry, Final, Host, Input
 from presk.lowering.schedule.assign import whole
 from presk.lowering.schedule.buffers import Access, AxisOrder, Buffer
-from presk.lowering.schedule.ir import Effect, Literal, Load, Recurrence, Value
+from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.materialize import ASSEMBLED
 
-NOT_COMPUTED = ASSEMBLED | {Kind.INPUT, Kind.HOST, Kind.CARRY, Kind.FINAL}
+NOT_COMPUTED = (*ASSEMBLED, Input, Host, Carry, Final)
 
 
 @dataclass(frozen=True)

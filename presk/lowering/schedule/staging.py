@@ -7,14 +7,33 @@ from dataclasses import replace
 
 from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
-from presk.lowering.graph.graph import Kind, Loop, Node
+from presk.lowering.graph.expressions import Compute, Load, Recurrence
+from presk.lowering.graph.graph import Loop, Node
 from presk.lowering.graph.indexing import Affine, compose, identity
+from presk.lowering.graph.operations import (
+    Argmax,
+    Contract,
+    Cumsum,
+    Final,
+    Iterate,
+    Maximum,
+    Normal,
+    Operation,
+    Pick,
+    Reduction,
+    Scatter,
+    SplitKey,
+    Stacked,
+    Sum,
+    TreeSum,
+    Uniform,
+)
 from presk.lowering.graph.summation import piece_of
 from presk.lowering.realize.realization import Order
-from presk.lowering.schedule.assign import REDUCTIONS, Assignment, dense, whole
+from presk.lowering.schedule.assign import Assignment, dense, whole
 from presk.lowering.schedule.body import Body
 from presk.lowering.schedule.buffers import Access
-from presk.lowering.schedule.ir import Compute, Effect, Load
+from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.materialize import factor
 from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Roles, Stage, moving
 from presk.types.polynomial import product
@@ -22,13 +41,23 @@ from presk.types.polynomial import product
 # A maximum of so few terms, as in pooling, would leave most of the 16 lanes empty.
 FEW_TERMS = 8
 
+_EFFECTS: dict[type[Operation], Effect] = {
+    Sum: Effect.SUM,
+    TreeSum: Effect.TREE_SUM,
+    Maximum: Effect.MAXIMUM,
+    Argmax: Effect.ARGMAX,
+    Pick: Effect.PICK,
+    Uniform: Effect.UNIFORM,
+    Normal: Effect.NORMAL,
+}
+
 
 def build_stages(nodes: Sequence[Node], assignment: Assignment, order: Order) -> Region:
     homes = assignment.homes
     made: list[tuple[float, Loop | None, Stage]] = [
         (node.id, node.loop, replace(_stage(node, homes), piece=piece_of(node, order)))
         for node in nodes
-        if node in homes and node.kind not in NOT_COMPUTED
+        if node in homes and not isinstance(node.op, NOT_COMPUTED)
     ]
     for copy in assignment.copies:
         body = Body(homes, copy.target)
@@ -40,9 +69,9 @@ def build_stages(nodes: Sequence[Node], assignment: Assignment, order: Order) ->
         entries.setdefault(loop, []).append((number, stage))
     # A loop runs just before its first result exists, so after all the values that it reads.
     for node in nodes:
-        if node.kind in (Kind.FINAL, Kind.STACKED) and node.attr not in regions:
-            regions[node.attr] = Region(node.attr)
-            entries.setdefault(node.loop, []).append((node.id - 0.5, regions[node.attr]))
+        if isinstance(node.op, Final | Stacked) and (left := node.op.loop) not in regions:
+            regions[left] = Region(left)
+            entries.setdefault(node.loop, []).append((node.id - 0.5, regions[left]))
     regions[None] = Region(None)
     for loop, region in regions.items():
         region.items = [item for _, item in sorted(entries.get(loop, []), key=lambda e: e[0])]
@@ -53,29 +82,29 @@ def build_stages(nodes: Sequence[Node], assignment: Assignment, order: Order) ->
 def _stage(node: Node, homes: dict[Node, Access]) -> Stage:
     home, rank = homes[node], len(node.shape)
     body = Body(homes, home)
-    match node.kind:
-        case Kind.CONTRACT:
+    match node.op:
+        case Contract():
             return _contraction(node, body)
-        case kind if kind in REDUCTIONS:
-            return _reduction(node, body)
-        case Kind.SCATTER:
-            return _scatter(node, body)
-        case Kind.CUMSUM:
-            return _prefix_sums(node, body)
-        case Kind.ITERATE:
-            return _iteration(node, body)
-        case Kind.ARGMAX | Kind.PICK:
+        case Reduction(summed):
+            return _reduction(node, summed, body)
+        case Scatter(first, end):
+            return _scatter(node, first, end, body)
+        case Cumsum(axis, reverse):
+            return _prefix_sums(node, axis, reverse, body)
+        case Iterate(recurrence):
+            return _iteration(node, recurrence, body)
+        case Argmax() | Pick():
             for arg in node.args:
                 body.accesses.append(homes[arg.base].through(arg.index))
             order = (*home.order(rank), rank)
-            return body.finish(node, Effect[node.kind.name], node.args[0].shape, order, (rank,))
-        case Kind.UNIFORM | Kind.NORMAL | Kind.SPLIT_KEY:
+            return body.finish(node, _EFFECTS[type(node.op)], node.args[0].shape, order, (rank,))
+        case Uniform() | Normal() | SplitKey():
             return _drawing(node, body)
     return body.storing(node, body.computed)
 
 
-def _scatter(node: Node, body: Body) -> Stage:
-    extents, (first, end) = node.args[0].shape, node.attr
+def _scatter(node: Node, first: int, end: int, body: Body) -> Stage:
+    extents = node.args[0].shape
     axes = (*range(first), len(extents), *range(end, len(extents)))
     rows = body.accesses[0].through(tuple(map(indexing.axis, axes)))
     body.accesses[0] = replace(rows, reach=node.shape[first])
@@ -83,8 +112,8 @@ def _scatter(node: Node, body: Body) -> Stage:
     return body.finish(node, Effect.SCATTER, extents, range(len(extents)), summed, body.terms(node))
 
 
-def _prefix_sums(node: Node, body: Body) -> Stage:
-    (axis, reverse), rank = node.attr, len(node.shape)
+def _prefix_sums(node: Node, axis: int, reverse: bool, body: Body) -> Stage:
+    rank = len(node.shape)
     order = (*(k for k in body.accesses[0].order(rank) if k != axis), axis)
     index = list(identity(rank))
     if reverse:
@@ -94,35 +123,35 @@ def _prefix_sums(node: Node, body: Body) -> Stage:
     return body.finish(node, Effect.CUMSUM, node.shape, order, (axis,))
 
 
-def _iteration(node: Node, body: Body) -> Stage:
-    extents, kept = node.args[0].shape, len(node.attr.kept)
+def _iteration(node: Node, recurrence: Recurrence, body: Body) -> Stage:
+    extents, kept = node.args[0].shape, len(recurrence.kept)
     rank = len(extents)
     if kept > 1:
         stacked = body.accesses[0].through((indexing.axis(rank), *identity(rank)))
         body.accesses[0] = replace(stacked, reach=kept)
     order = body.accesses[0].order(rank)
     stage = body.finish(node, Effect.ITERATE, extents, order, (), body.terms(node))
-    return replace(stage, recurrence=node.attr)
+    return replace(stage, recurrence=recurrence)
 
 
-def _reduction(node: Node, body: Body) -> Stage:
-    extents, summed = node.args[0].shape, node.attr
+def _reduction(node: Node, summed: tuple[int, ...], body: Body) -> Stage:
+    extents = node.args[0].shape
     kept = [axis for axis in range(len(extents)) if axis not in summed]
     home = body.accesses[0]
     body.accesses[0] = home.through(tuple(map(indexing.axis, kept)))
     terms = body.terms(node)
     order = [kept[axis] for axis in home.order(len(kept))]
     count = product(extents[axis] for axis in summed)
-    few = node.kind is Kind.MAXIMUM and isinstance(count, int) and count <= FEW_TERMS
+    few = isinstance(node.op, Maximum) and isinstance(count, int) and count <= FEW_TERMS
     if order and (
         (few and extents[order[-1]] != 1)
-        or (node.kind is Kind.SUM and _is_contiguous(body.accesses[1:], order[-1]))
+        or (isinstance(node.op, Sum) and _is_contiguous(body.accesses[1:], order[-1]))
     ):
         # Many sums advance side by side, along the axis on which the terms lie next to each other.
         order = [*order[:-1], *summed, order[-1]]
     else:
         order += summed
-    effect = Effect[node.kind.name] if summed else Effect.SUM
+    effect = _EFFECTS[type(node.op)] if summed else Effect.SUM
     return body.finish(node, effect, extents, order, summed, terms)
 
 
@@ -132,15 +161,15 @@ def _is_contiguous(accesses: Sequence[Access], axis: int) -> bool:
 
 def _drawing(node: Node, body: Body) -> Stage:
     """The operands are the key and a counter: the key's number, or the first draw's."""
-    key, splits = node.args[0], node.kind is Kind.SPLIT_KEY
-    rank = 0 if splits else len(node.shape)
+    key = node.args[0]
+    rank = 0 if isinstance(node.op, SplitKey) else len(node.shape)
     body.memory(key, (indexing.axis(rank),), key.shape[0])
-    if splits:
+    if isinstance(node.op, SplitKey):
         body.accesses[0] = replace(body.accesses[0], reach=key.shape[0])
-        body.access(Access(None, (Affine((), node.attr),)))
+        body.access(Access(None, (Affine((), node.op.child),)))
         return body.finish(node, Effect.SPLIT_KEY, (), ())
     body.access(Access(None, (whole(dense(node)).address,)))
-    return body.finish(node, Effect[node.kind.name], node.shape, range(rank))
+    return body.finish(node, _EFFECTS[type(node.op)], node.shape, range(rank))
 
 
 def _contraction(node: Node, body: Body) -> Stage:

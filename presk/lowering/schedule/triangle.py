@@ -14,9 +14,10 @@ from dataclasses import dataclass
 
 from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
+from presk.lowering.graph.expressions import Compute, Literal, Load
 from presk.lowering.schedule.buffers import Buffer
 from presk.lowering.schedule.cluster import Cluster
-from presk.lowering.schedule.ir import Compute, Effect, Literal, Load
+from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.stages import Stage
 
 

@@ -19,7 +19,16 @@ from presk.core.ir import site_name
 from presk.data.room import amount
 from presk.diag import counted
 from presk.diag.limits import deep_stack
-from presk.lowering.graph.graph import Kind, Node, needed
+from presk.lowering.graph.graph import Node, needed
+from presk.lowering.graph.operations import (
+    Concat,
+    Constant,
+    Host,
+    Input,
+    Merge,
+    Operation,
+    Positions,
+)
 from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Kernel, Pack, Product
 from presk.running.call.durations import duration
@@ -32,13 +41,13 @@ PREBUILT = {
     "multiply-adds for each output.",
     Pack: "The prebuilt copy of a product's right operand into panels.",
 }
-NO_KERNEL = {
-    Kind.CONSTANT: "Its value is known when compiling, so its readers hold it as a literal.",
-    Kind.POSITIONS: "It is a loop's counter, which needs no kernel.",
-    Kind.HOST: "The host computes it before the call.",
-    Kind.INPUT: "Its value is an argument or a view of one, which its readers take as strides.",
-    Kind.CONCAT: "Its parts are computed where they belong, so nothing is copied.",
-    Kind.MERGE: "Its operand is computed with these axes side by side, so nothing is copied.",
+NO_KERNEL: dict[type[Operation], str] = {
+    Constant: "Its value is known when compiling, so its readers hold it as a literal.",
+    Positions: "It is a loop's counter, which needs no kernel.",
+    Host: "The host computes it before the call.",
+    Input: "Its value is an argument or a view of one, which its readers take as strides.",
+    Concat: "Its parts are computed where they belong, so nothing is copied.",
+    Merge: "Its operand is computed with these axes side by side, so nothing is copied.",
 }
 VIEW = "Its value is another site's or a view of one, which its readers take as strides."
 UNREAD = "The result does not depend on it, so it is never computed."
@@ -183,7 +192,7 @@ def _account_for(
             node.origin.site
             for member, op in zip(nest.members, nest.steps, strict=True)
             for node in traced.values.get(member, ())
-            if node in read and node.kind not in NO_KERNEL and node.origin.op == op
+            if node in read and type(node.op) not in NO_KERNEL and node.origin.op == op
             if node.origin.site != nest.site and node.origin.site in steps_of
         )
         for twin in twins:
@@ -194,5 +203,5 @@ def _account_for(
             summary = f"{table.elements[name].summary} {shared}"
             table.amend(name, summary=summary, facts={"shares_with": list(twins)})
         nodes = traced.values.get(nest.members[-1], ())
-        kinds = [x.kind for x in nodes if x in read or x.kind is Kind.CONSTANT]
+        kinds = [type(x.op) for x in nodes if x in read or isinstance(x.op, Constant)]
         table.amend(name, ends=NO_KERNEL.get(kinds[0], VIEW) if kinds else UNREAD)

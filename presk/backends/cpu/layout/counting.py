@@ -9,8 +9,9 @@ from presk.backends.cpu.layout.decisions import Layout
 from presk.backends.cpu.layout.ir import Apply, Block, Loops, Read, Set, Statement, Var, Write
 from presk.backends.cpu.layout.rewrites import contraction, nested, vectorised
 from presk.core.algebra import Scalar
-from presk.lowering.schedule import ir
-from presk.lowering.schedule.ir import Compute, Effect, Kernel, Load, Operand, Stride
+from presk.lowering.graph import expressions
+from presk.lowering.graph.expressions import Compute, Load
+from presk.lowering.schedule.ir import Effect, Kernel, Operand, Stride
 from presk.types.formats import Format
 
 # The rows of the prebuilt register tile.
@@ -49,7 +50,7 @@ def kernel_loops(kernel: Kernel, strides: Sequence[Lengths]) -> Loops:
     literals: list[Statement] = []
     body: list[Statement] = []
     for var, value in zip(names, kernel.values, strict=True):
-        if isinstance(value, ir.Literal):
+        if isinstance(value, expressions.Literal):
             literals.append(Set(var, float.fromhex(value.hex)))
         elif isinstance(value, Compute):
             body.append(Apply(var, value.op, tuple(names[arg] for arg in value.args)))

@@ -15,11 +15,13 @@ from presk.backends.cpu.layout.plan import NestKind, Pattern, Planned
 from presk.backends.cpu.layout.rules import NARROWEST_VECTOR, Geometry, completed
 from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
-from presk.lowering.graph.graph import Kind, Node
+from presk.lowering.graph.expressions import Load
+from presk.lowering.graph.graph import Node
+from presk.lowering.graph.operations import Contract
 from presk.lowering.graph.summation import may_exceed, piece_of
 from presk.lowering.realize.realization import Order
 from presk.lowering.schedule.buffers import Access, Buffer, Home
-from presk.lowering.schedule.ir import Effect, Load
+from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.materialize import UNSTORED, factor, materialized
 from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Stage
 from presk.types.polynomial import Size
@@ -78,12 +80,12 @@ def launching(
 ) -> set[Node]:
     """The roots that have loops of their own when nothing is merged."""
     stored = materialized(nodes, outputs, roots)
-    return {x for x in roots if x in stored and x.kind not in NOT_COMPUTED | UNSTORED}
+    return {x for x in roots if x in stored and not isinstance(x.op, NOT_COMPUTED + UNSTORED)}
 
 
 def product_of(root: Node) -> Node | None:
-    node = root.args[0] if root.kind is Kind.MAP and root.attr is Scalar.CAST else root
-    return node if node.kind is Kind.CONTRACT else None
+    node = root.args[0] if root.op is Scalar.CAST else root
+    return node if isinstance(node.op, Contract) else None
 
 
 class Arrangement:
@@ -104,8 +106,7 @@ class Arrangement:
         if not planned:
             return
         for reader in nodes:
-            following = [reader.attr[0].following[reader]] if reader.kind is Kind.CARRY else []
-            for node in (*reader.args, *following):
+            for node in (*reader.args, *reader.following):
                 self.readers.setdefault(node, []).append(reader)
         for node in outputs:
             self.readers.setdefault(node, []).append(None)
@@ -128,7 +129,8 @@ class Arrangement:
             pattern = pattern if product else Pattern()
         if pattern.kind is NestKind.CONTRACTION and len(kept) == 1:
             kept = (1, *kept)
-        nest = Geometry(pattern, root.dtype, kept, product.attr if product else ())
+        summed = product.args[0].shape[len(product.shape) :] if product else ()
+        nest = Geometry(pattern, root.dtype, kept, summed)
         known = nest if layouts.dims is None else nest.at(layouts.dims)
         layout = completed(planned.layout, known, layouts.vector_bytes)
         piece = piece_of(product, self.order) if product and layout.form != "packed" else None
@@ -137,12 +139,12 @@ class Arrangement:
 
     def _only_reader(self, node: Node, op: Scalar) -> Node | None:
         reader, *others = self.readers[node]
-        is_it = reader and not others and reader.kind is Kind.MAP and reader.attr is op
+        is_it = reader and not others and reader.op is op
         return reader if is_it and reader and reader.loop is node.loop else None
 
     def _epilogue(self, root: Node) -> list[Node]:
         """The nodes from the product's stored value to the sum's, if nothing else reads them."""
-        is_narrow = root.kind is Kind.MAP
+        is_narrow = isinstance(root.op, Scalar)
         chain = [root]
         for op in (Scalar.CAST, Scalar.ADD, Scalar.CAST) if is_narrow else (Scalar.ADD,):
             if (reader := self._only_reader(chain[-1], op)) is None:
@@ -162,7 +164,7 @@ class Arrangement:
             )
             ends = laid.layout.epilogue and is_own and not laid.in_pieces
             if ends and (chain := self._epilogue(laid.root)):
-                add = next(node for node in chain if node.attr is Scalar.ADD)
+                add = next(node for node in chain if node.op is Scalar.ADD)
                 added |= {factor(arg)[1].base for arg in add.args if arg not in chain}
                 inlined |= set(chain[:-1]) - {laid.product}
                 laid.root = chain[-1]
@@ -177,19 +179,19 @@ class Arrangement:
     def _exponentials(self, root: Node) -> Node | None:
         """The terms of a softmax, unless a gradient keeps them or another nest shares them."""
         node = root
-        while node.kind is Kind.MAP and node.attr in (Scalar.CAST, Scalar.SELECT):
-            node = node.args[node.attr is Scalar.SELECT]
-        if node.kind is not Kind.MAP or node.attr is not Scalar.DIV:
+        while node.op in (Scalar.CAST, Scalar.SELECT):
+            node = node.args[node.op is Scalar.SELECT]
+        if node.op is not Scalar.DIV:
             return None
         terms, total = node.args[0], node.args[1].base
         is_own = node is root or len(self.readers[node]) == 1
-        is_own &= terms.kind is Kind.MAP and set(self.readers[terms]) == {node, total}
+        is_own &= isinstance(terms.op, Scalar) and set(self.readers[terms]) == {node, total}
         return terms if is_own and terms.loop is root.loop else None
 
     def share_homes(self, homes: dict[Node, Access]) -> None:
         for laid in self.laid:
             # A buffer with two writers would hide the mask from the products that it merges with.
-            is_masked = laid.fuses and laid.root.attr is Scalar.SELECT
+            is_masked = laid.fuses and laid.root.op is Scalar.SELECT
             terms = self._exponentials(laid.root) if laid.layout.passes == 2 else None
             if terms and not is_masked:
                 homes[terms] = homes[laid.root]

@@ -19,8 +19,9 @@ from presk.backends.printer.printer import Printer, suffix
 from presk.core.algebra import CUMSUM_BLOCK
 from presk.interop.export.c.text import listed
 from presk.interop.export.scop.arrays import Staged
+from presk.lowering.graph.expressions import Compute, Load, Value
 from presk.lowering.graph.summation import Pieces
-from presk.lowering.schedule.ir import Compute, Effect, Kernel, Load, Operand, Value
+from presk.lowering.schedule.ir import Effect, Kernel, Operand
 from presk.lowering.schedule.stages import Stage
 from presk.types.polynomial import evaluate
 

@@ -14,10 +14,11 @@ from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.plan_file import read_plan, write_plan
 from presk.backends.cpu.program import launches
 from presk.core.ir import Core
+from presk.lowering.graph.expressions import Compute
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import nests
 from presk.lowering.schedule.buffers import Home
-from presk.lowering.schedule.ir import Compute, Kernel, Product
+from presk.lowering.schedule.ir import Kernel, Product
 from presk.running.call.nests import nests_of
 from presk.running.call.options import make_options
 from presk.running.invocation import invocation
