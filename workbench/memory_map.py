@@ -44,7 +44,7 @@ def memory(
     if limit is not None and finite(limit, "`limit`") <= 0:
         raise PreskError(None, f"`limit` is a number of bytes above 0, not {limit}")
     options = subject.plan.options if isinstance(subject, Trainer) else subject.options
-    if options.backend == "interp":
+    if options.device.is_exact:
         raise PreskError(None, "the reference's memory is not counted: use a machine backend")
     if isinstance(subject, Trainer):
         compiler, name = subject.compiler, subject.plan.objective.entry.name

@@ -27,7 +27,7 @@ def timing(fn: Function, /, *args: Any, **named: Any) -> Timing:
     """Time a few calls of a native function, on these arguments or else on `fn.inputs()`."""
     if not isinstance(fn, Function):
         raise PreskError(None, "`timing` takes the result of `prog.compile(…)`")
-    if not fn.options.builds_kernels:
+    if not fn.options.device.builds_kernels:
         raise PreskError(None, "only the backends `native` and `llvm` have launches to time")
     is_given = bool(args or named)
     values, fit = fn.check(*args, **named) if is_given else fn.check(**fn.inputs())

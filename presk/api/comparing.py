@@ -26,7 +26,7 @@ def compare_calls(
     If `b` cannot take the synthesized arguments of `a`, it takes `b.inputs()`.
     """
     for fn in (a, b):
-        if not isinstance(fn, Function) or fn.options.backend == "interp":
+        if not isinstance(fn, Function) or fn.options.device.is_exact:
             raise PreskError(None, "`compare` takes two results of `prog.compile(…)`")
     if not isinstance(b_args, tuple | list | None):
         raise PreskError(None, f"`b_args` is a tuple of arguments, not a `{type(b_args).__name__}`")

@@ -20,6 +20,7 @@ from presk.analysis.lab.versus.compiling import own_cache
 from presk.api import loads
 from presk.backends.cpu import eviction, folders, toolchain
 from presk.backends.cpu.native import usable_cores
+from presk.backends.device import ClangDevice, NativeDevice
 from presk.diag import PreskError
 
 # A product, an elementary function, a sum, and a multiply-add that must not be fused.
@@ -74,7 +75,10 @@ def examine() -> Report:
     problems: list[Problem] = []
     instruction_set = _instruction_set(problems)
     cache = _cache(problems)
-    compilers = tuple(_compiler(backend, problems) for backend in ("native", "llvm"))
+    compilers = (
+        _compiler(NativeDevice(), "error", problems),
+        _compiler(ClangDevice(), "warning", problems),
+    )
     extras = _requirements()
     packages = extras.pop("", {})
     if not shutil.which("make"):
@@ -126,10 +130,12 @@ def _cache(problems: list[Problem]) -> eviction.Usage | None:
     return used
 
 
-def _compiler(backend: str, problems: list[Problem]) -> Compiler:
-    command = version = None
+def _compiler(
+    device: NativeDevice, severity: Literal["error", "warning"], problems: list[Problem]
+) -> Compiler:
+    backend, command, version = device.name, None, None
     try:
-        tools = toolchain.toolchain(clang=backend == "llvm")
+        tools = device.toolchain
         command = shlex.join(tools.compiler)
         version = tools.version()
         with own_cache():
@@ -138,7 +144,7 @@ def _compiler(backend: str, problems: list[Problem]) -> Compiler:
                 advice = "unset `PRESK_CFLAGS`, or name another compiler in `CC` or `PRESK_CLANG`"
                 raise PreskError(None, message, help=advice)
     except PreskError as error:
-        problems.append(_problem(error, "error" if backend == "native" else "warning"))
+        problems.append(_problem(error, severity))
         return Compiler(backend, command, version, works=False)
     return Compiler(backend, command, version, works=True)
 

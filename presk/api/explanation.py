@@ -40,7 +40,7 @@ def explain_call(
     if not isinstance(fn, Function):
         raise PreskError(None, "only a compiled function can be explained", help="use `compile`")
     seed, bits = seed_of(seed), natural(bits, "`bits`", MIN_BITS, MAX_BITS)
-    if fn.options.backend == "interp":
+    if fn.options.device.is_exact:
         message = "the exact reference has no types, launches or kernels to explain"
         raise PreskError(None, message, help="use `prog.compile`")
     if budget is not None and (fn.options.realization != Realization() or fn.options.plan):
@@ -52,7 +52,7 @@ def explain_call(
         pipeline, dims = fit.compiled.pipeline, dict(fit.dims)
     else:
         pipeline, dims = fn.pipeline, complete(fn.core, fn.entry, fn.dims)
-    if measure and pipeline.options.backend == "kernel":
+    if measure and not pipeline.options.device.builds_kernels:
         pipeline = replace(pipeline, options=replace(pipeline.options, backend="native"))
     if fn.held is not None and (exact or budget is not None or measure):
         message = "`bind` keeps the weights only as they are stored, so no error can be measured"

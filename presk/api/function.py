@@ -200,7 +200,7 @@ class Function:
 
     @property
     def _bits(self) -> int | None:
-        return self.options.bits if self.options.backend == "interp" else None
+        return self.options.device.exact_bits
 
     @cached_property
     def _caller(self) -> Caller:

@@ -51,7 +51,7 @@ def compiler_options(keywords: Mapping[str, Any], dims: Dims, *, training: bool 
 
     others = {name: value for name, value in keywords.items() if name != "profile"}
     options = (training_options if training else make_options)(**others)
-    if "bits" in keywords and options.backend != "interp":
+    if "bits" in keywords and not options.device.is_exact:
         idle = f"{option('bits')} has no effect on the backend `{options.backend}`"
         warn(f"{idle}; {option('realize')} sets its precision")
     if keywords.get("profile") is None:

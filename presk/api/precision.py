@@ -25,6 +25,7 @@ from presk.analysis.precision.solver.settings import Settings
 from presk.analysis.precision.structure import code_digest
 from presk.api.calibrated import CalibratedEntry, Inputs, inputs_digest, reopen
 from presk.api.function import Function
+from presk.backends.device import Backend
 from presk.data.files import StrPath
 from presk.data.listeners import Note, ignore
 from presk.diag import PreskError
@@ -32,7 +33,6 @@ from presk.language.front import Checked
 from presk.lowering.realize.file import read_realization
 from presk.running.call.numbers import one_of
 from presk.running.call.options import BACKENDS, Realize
-from presk.running.pipeline import Backend
 
 __all__ = [
     "calibrate",

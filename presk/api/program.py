@@ -135,7 +135,7 @@ class Program:
         options |= {"realize": realize, "backend": backend, "threads": threads, "plan": plan}
         options |= {"remat": remat, "opt": opt, "mode": mode, "profile": profile}
         chosen = compiler_options(options, dims)
-        return self._function(entry, dims, chosen, _float64 if backend == "interp" else widen)
+        return self._function(entry, dims, chosen, _float64 if chosen.device.is_exact else widen)
 
     def exact(
         self, entry: str, dims: Dims = None, bits: int = 256, mp: bool = False, **options: Any

@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from presk.backends.arguments import stored
-from presk.backends.cpu.program import HostProgram
-from presk.backends.memory import Allocator, Recycler, allocator, copy_of
+from presk.backends.cpu.program import HostProgram, bytes_of, results_of
+from presk.backends.device import MachineDevice, Runner
+from presk.backends.memory import Allocator, Recycler, allocator
 from presk.core.entry import Entry
 from presk.data.room import UNCHECKED_BYTES, require_parts
 from presk.lowering.graph.elements import Array
 from presk.lowering.graph.scalars import to_float, value_of
-from presk.lowering.realize.parameters import leaf_formats
+from presk.lowering.realize.parameters import Storage, leaf_formats
 from presk.lowering.realize.reach import Reach
 from presk.lowering.realize.realization import Quant, Realization
 from presk.lowering.schedule.buffers import Buffer, Home
@@ -27,19 +28,6 @@ from presk.types.polynomial import evaluate
 # A growing context has new dimensions at every token, so only so many are remembered.
 REMEMBERED = 256
 NO_SCALARS = np.empty(0)
-
-
-class Runner(Protocol):
-    @property
-    def program(self) -> HostProgram: ...
-
-    def prepare(self, dims: Mapping[str, int]) -> Any: ...
-
-    def growth(self, prepared: Any) -> int:
-        """The bytes that a run would allocate, beyond those that earlier runs have left."""
-
-    def run(self, prepared: Any, scalars: Array, leaves: list[Any], interruptible: bool) -> None:
-        """`leaves` has those of the arguments and then those of the result."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,12 +47,21 @@ class Sized:
 
 
 class Machine:
-    """`runner` checks that the entry is defined at the dimensions, and gives what runs it there."""
+    """`runner` checks that the entry is defined at the dimensions, and gives what runs it there.
+
+    `state` has the device's buffers that its programs take after the arguments, and update.
+    """
 
     def __init__(
-        self, entry: Entry, realization: Realization, runner: Callable[[Mapping[str, int]], Runner]
+        self,
+        device: MachineDevice,
+        entry: Entry,
+        realization: Realization,
+        runner: Callable[[Mapping[str, int]], Runner],
+        state: Sequence[Array] = (),
     ) -> None:
-        self.entry, self._runner, self._reach = entry, runner, Reach(realization)
+        self.device, self.entry, self._runner = device, entry, runner
+        self.state, self._reach = state, Reach(realization)
         self._arguments = outline(TupleType(tuple(each.type for each in entry.parameters)))
         self._result = outline(entry.result)
         self._storage = [
@@ -85,7 +82,14 @@ class Machine:
     def prepare(self, position: int, value: Any) -> Any:
         ty = self.entry.parameters[position].type
         pairs = zip(flatten(ty, value), self._storage[position], strict=True)
-        return unflatten(ty, [_own(x, stored(x, *how)) for x, how in pairs])
+        return unflatten(ty, [self._resident(x, *how) for x, how in pairs])
+
+    def _resident(self, leaf: Any, how: Storage, path: str) -> Any:
+        """It shares no memory with the caller's."""
+        converted = stored(leaf, how, path)
+        if type(converted) is not np.ndarray:
+            return converted
+        return leaf if isinstance(leaf, bytes) else self.device.hold(converted)
 
     def sized(self, dims: Mapping[str, int]) -> Sized:
         key = tuple(dims.items())
@@ -101,7 +105,7 @@ class Machine:
         program = runner.program
         self._ready = [
             buffer.dtype.numpy if buffer and not isinstance(how, Quant) else None
-            for buffer, (how, _) in zip(program.inputs, self._leaves, strict=True)
+            for buffer, (how, _) in zip(program.inputs, self._leaves, strict=False)
         ]
         fresh, others = [], []
         for number, output in enumerate(program.outputs):
@@ -124,7 +128,7 @@ class Machine:
     ) -> None:
         converted = (
             evaluate(buffer.bytes, dims)
-            for buffer, x in zip(sized.runner.program.inputs, given, strict=True)
+            for buffer, x in zip(sized.runner.program.inputs, given, strict=False)
             if buffer and isinstance(x, np.ndarray)
             if x.dtype != buffer.dtype.numpy or not x.flags.c_contiguous
         )
@@ -170,7 +174,9 @@ class Machine:
         if program.scalars:
             scalars = np.array([to_float(value_of(x, given, dims)) for x in program.scalars])
 
-        sized.runner.run(sized.prepared, scalars, given + results, not sized.in_place)
+        sized.runner.run(
+            sized.prepared, scalars, [*given, *self.state, *results], not sized.in_place
+        )
 
         for number in sized.others:
             output = program.outputs[number]
@@ -184,13 +190,13 @@ class Machine:
 
 
 def require_room_to_build(
-    entry: Entry, program: HostProgram, dims: Mapping[str, int], threads: int | None
+    device: MachineDevice, entry: Entry, program: HostProgram, dims: Mapping[str, int]
 ) -> None:
     """Building takes seconds, which a first call that cannot fit must not wait for."""
-    from presk.backends.cpu.footprint import footprint
-
-    taken = footprint(program, dims, threads)
-    parts = {"the result": taken.outputs, "the values in between": taken.arena + taken.scratch}
+    parts = {
+        "the result": evaluate(bytes_of(results_of(program)), dims),
+        "the values in between": device.bytes_between(program, dims),
+    }
     _require_room(entry, dims, parts)
 
 
@@ -200,10 +206,3 @@ def _require_room(entry: Entry, dims: Mapping[str, int], parts: Mapping[str, int
         what = f"the values of `{entry.name}`" + f" at {sizes}" * bool(dims)
         advice = "use smaller arguments or a narrower realization; `wb.memory` shows what fits"
         require_parts(parts, what, advice)
-
-
-def _own(given: Any, converted: Any) -> Any:
-    """A leaf that shares no memory with the caller's."""
-    if type(converted) is not np.ndarray:
-        return converted
-    return given if isinstance(given, bytes) else copy_of(converted)

@@ -74,9 +74,3 @@ def allocator(
     shape: tuple[int, ...], dtype: np.dtype[Any], large: Allocator = aligned
 ) -> Allocator:
     return np.empty if math.prod(shape) * dtype.itemsize < SMALL else large
-
-
-def copy_of(array: Array) -> Array:
-    copy = allocator(array.shape, array.dtype)(array.shape, array.dtype)
-    copy[...] = array
-    return copy

@@ -152,7 +152,8 @@ def _core_opt(request: DumpFlags) -> str:
 
 
 def _realize(request: DumpFlags) -> str:
-    from presk.lowering.realize.listing import show_groups, show_plan
+    from presk.backends.cpu.layout.plan import show_plan
+    from presk.lowering.realize.listing import show_groups
     from presk.lowering.realize.sites import check_sites
     from presk.running.pipeline import derived
 

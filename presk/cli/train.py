@@ -118,8 +118,6 @@ def command(*, processes: int | None, as_json: bool, host_profile: bool, **given
           --set 'schedule=cosine(warmup = 50)' --no-decay '*.bias' --valid valid.psk.d
       mpiexec -n 4 presk train train_gpt.psk --backend native --realize f32 --replicas 8
     """
-    if host_profile and given["flags"].backend not in ("native", "llvm"):
-        raise PreskError(None, "--host-profile needs `--backend native` or `--backend llvm`")
     team, display = job.team_of(processes), StepDisplay()
     updates, log_every = given.pop("updates"), given.pop("log_every")
     trainer = None
@@ -130,7 +128,7 @@ def command(*, processes: int | None, as_json: bool, host_profile: bool, **given
                     message = f"--processes is {processes}, and `mpiexec` started {team.size}"
                     raise PreskError(None, message, help="drop --processes")
                 with job.only_from_first(team):
-                    trainer = _trainer(team, display, updates, **given)
+                    trainer = _trainer(team, display, updates, host_profile, **given)
                 tally = watch_steps(trainer) if host_profile else None
                 team.stop_together()
                 with display:
@@ -171,6 +169,7 @@ def _trainer(
     team: Processes,
     display: StepDisplay,
     updates: int | None,
+    host_profile: bool,
     *,
     file: str,
     consts: dict[str, int],
@@ -184,6 +183,8 @@ def _trainer(
     from presk.running.train.trainer import Trainer
 
     chosen = flags.options(training=True)
+    if host_profile and not chosen.device.builds_kernels:
+        raise PreskError(None, "--host-profile needs `--backend native` or `--backend llvm`")
     if verbose and not flags.opt:
         options.note("--verbose has no effect without --opt")
     checked = flags.load(file, consts)

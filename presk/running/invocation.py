@@ -112,7 +112,7 @@ class Invocation:
             ty = Binding.numbers(self.dims).type(entry.parameters[position].type)
             check_room([ty], "the samples")
             made[position] = self.data.file.batch(np.arange(numbers.start, numbers.stop), ty)
-        bits = options.bits if options.backend == "interp" else None
+        bits = options.device.exact_bits
         made |= entries.inputs(entry, self.dims, self.seed, set(made), bits)
         return [made[position] for position in range(len(entry.parameters))]
 

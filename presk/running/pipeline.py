@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Literal
 
 from presk.backends.cpu.layout.plan import Plan, Planned, planned_sites
-from presk.core.defined import check_defined
+from presk.backends.device import (
+    Backend,
+    Device,
+    Executable,
+    MachineDevice,
+    Progress,
+    Updates,
+    device_of,
+    machine_of,
+)
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core, site_name
 from presk.core.passes.differentiate import Remat, differentiate, with_value_vjp
@@ -20,55 +30,48 @@ from presk.diag.limits import deep_stack
 from presk.lowering.realize.matrices import with_matrices
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import check_sites
-from presk.types import TupleType, leaves
+from presk.types import TupleType, Type, leaves
 
 if TYPE_CHECKING:
     from presk.backends.cpu.layout.planned import Layouts
     from presk.backends.cpu.program import HostProgram
-    from presk.backends.machine import Runner
     from presk.core.passes.rewrite import Report
     from presk.core.passes.rewrite.prices import Prices
     from presk.lowering.graph.trace import Trace
 
-Backend = Literal["interp", "kernel", "native", "llvm"]
-
 
 @dataclass(frozen=True)
 class Options:
-    """How an entry is compiled and run. `threads=None` means the cores that the process may use."""
+    """How an entry is compiled and run."""
 
+    # Where it runs. No `threads` means the cores that the process may use.
     backend: Backend = "interp"
+    _: KW_ONLY
+    threads: int | None = None
+
+    # What decides the bits.
     realization: Realization = field(default_factory=Realization)
     mode: Literal["inference", "training"] = "inference"
-    remat: Remat = "store"
     opt: bool = False
-    merge: bool = True
-    threads: int | None = None
-    bits: int = 256
     # What `opt` minimises, in place of a count of operations.
     prices: Prices | None = None
+    # The precision of the reference.
+    bits: int = 256
+
+    # What decides the schedule, and so only time and memory.
+    remat: Remat = "store"
+    merge: bool = True
     # Only its layouts are read: `make_options` copies its realization above.
     plan: Plan | None = None
 
-    @property
-    def builds_kernels(self) -> bool:
-        return self.backend in ("native", "llvm")
+    @cached_property
+    def device(self) -> Device:
+        return device_of(self.backend, self.threads, self.bits)
 
-
-class Executable(Protocol):
-    """An entry on one backend, at any values of its dimensions.
-
-    Values have the structure of their types (see `presk.types.leaves`). A real tensor is an array
-    of float64, float32, bfloat16 or, on the reference, `mpfr` objects; indices and masks are
-    int64; a key is 32 bytes; a hyperparameter is a Python number. The caller has checked shapes,
-    index ranges and the entry's bounds.
-    """
-
-    def prepare(self, position: int, value: Any) -> Any:
-        """A copy of an argument as the realization stores it, which calls do not convert again."""
-
-    def __call__(self, args: Sequence[Any], dims: Mapping[str, int], out: Any = None) -> Any:
-        """The result, each real in its storage type. `out` is an earlier result to write over."""
+    @cached_property
+    def machine(self) -> MachineDevice:
+        """The device whose launches and buffers are shown and counted."""
+        return machine_of(self.backend, self.threads)
 
 
 def derived(core: Core, options: Options) -> Core:
@@ -83,6 +86,16 @@ def in_mode(core: Core, options: Options) -> Core:
 
 
 @dataclass(frozen=True)
+class Growth:
+    """A context that each call continues."""
+
+    # Its number among the leaves of the arguments.
+    leaf: int
+    # The dimension of its last axis.
+    length: str
+
+
+@dataclass(frozen=True)
 class Pipeline:
     """One entry of a checked program under one set of options.
 
@@ -92,11 +105,29 @@ class Pipeline:
     core: Core
     entry: Entry
     options: Options = field(default_factory=Options)
+    # The graphs and host programs made so far, which `with_threads` shares.
+    _graphs: list[Trace] = field(default_factory=list, init=False, repr=False, compare=False)
+    _incremental: dict[Growth, Trace] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+    _hosts: dict[Hashable, HostProgram] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         if self.options.realization.matrices:
             spelled = with_matrices(self.options.realization, self.core, self.entry)
             object.__setattr__(self, "options", replace(self.options, realization=spelled))
+
+    @property
+    def realization(self) -> Realization:
+        return self.options.realization
+
+    def with_threads(self, threads: int | None) -> Pipeline:
+        """No stage depends on the threads, so the two pipelines share them."""
+        other = copy(self)
+        object.__setattr__(other, "options", replace(self.options, threads=threads))
+        return other
 
     def value_vjp(self, wrt: Sequence[int], only: Sequence[str] | None = None) -> Pipeline:
         """The entry `(*args, cotangent) -> (value, (the cotangent of each argument in wrt))`.
@@ -149,7 +180,7 @@ class Pipeline:
     @cached_property
     def warnings(self) -> tuple[Diagnostic, ...]:
         """Those of the realization. One that does not fit the program, or a plan, is refused."""
-        machine = self.options.backend != "interp"
+        machine = not self.options.device.is_exact
         realization, function = self.options.realization, self.entry.function
         found = check_sites(self.final, realization, machine=machine, entry=function)
         _ = self.planned
@@ -191,30 +222,44 @@ class Pipeline:
             self._graphs.append(graph)
         return graph
 
+    def incremental(self, growth: Growth) -> Trace:
+        """The graph with a key-value cache. Raises `NotCausal` if there can be none."""
+        from presk.lowering.schedule.incremental import incremental
+
+        if growth not in self._incremental:
+            with deep_stack():
+                self._incremental[growth] = incremental(self.traced(), growth.leaf, growth.length)
+        return self._incremental[growth]
+
     def host(
-        self, dims: Mapping[str, int] | None = None, updates: Mapping[int, int] | None = None
+        self,
+        dims: Mapping[str, int] | None = None,
+        updates: Updates | None = None,
+        growth: Growth | None = None,
     ) -> HostProgram:
         """The host program. It serves all that its graph does, unless a layout needs a length."""
-        from presk.backends.cpu.assemble import assemble
-
-        traced = self.traced(dims)
-        key = tuple((updates or {}).items()), tuple(traced.assumed.items())
+        graph = self.incremental(growth) if growth else self.traced(dims)
+        key = tuple((updates or {}).items()), tuple(graph.assumed.items()), growth
         if key in self._hosts:
             return self._hosts[key]
-        with deep_stack():
-            pairs, layouts = self._leaf_pairs(updates or {}), replace(self.layouts, dims=dims)
-            program = assemble(traced, pairs, merge=self.options.merge, layouts=layouts)
-        if not self._host_depends_on_dims:
+        layouts = replace(self.layouts, dims=dims)
+        program = self.assembled(graph, merge=self.options.merge, layouts=layouts, updates=updates)
+        if not self.host_depends_on_dims:
             self._hosts[key] = program
         return program
 
-    @cached_property
-    def _graphs(self) -> list[Trace]:
-        return []
-
-    @cached_property
-    def _hosts(self) -> dict[Hashable, HostProgram]:
-        return {}
+    def assembled(
+        self,
+        graph: Trace,
+        *,
+        merge: bool,
+        layouts: Layouts | None = None,
+        updates: Updates | None = None,
+    ) -> HostProgram:
+        """The host program of any graph over the entry's arguments."""
+        pairs = self._leaf_pairs(updates or {})
+        with deep_stack():
+            return self.options.machine.assemble(graph, pairs, merge=merge, layouts=layouts)
 
     @property
     def depends_on_dims(self) -> bool:
@@ -222,7 +267,7 @@ class Pipeline:
         return self.options.realization.order.kind == "interleaved"
 
     @property
-    def _host_depends_on_dims(self) -> bool:
+    def host_depends_on_dims(self) -> bool:
         return self.depends_on_dims or any(each.depends_on_dims for each in self.planned.values())
 
     def _leaf_pairs(self, updates: Mapping[int, int]) -> dict[int, int]:
@@ -238,44 +283,23 @@ class Pipeline:
         }
 
     def executable(
-        self,
-        updates: Mapping[int, int] | None = None,
-        progress: Callable[[float], None] | None = None,
+        self, updates: Updates | None = None, progress: Progress | None = None
     ) -> Executable:
-        """The entry on the backend of the options. Kernels are built at the first call.
+        """The entry on the device of the options. Kernels are built at the first call.
 
         `updates` maps components of the result, a tuple, to the prepared arguments whose arrays a
         machine backend overwrites with them. Such a call is never interrupted half-way.
         `progress` is told which fraction of a call of the reference is done.
         """
-        options, _ = self.options, self.warnings
-        if options.backend == "interp":
-            from presk.backends.exact import Reference
-            from presk.backends.exact.executable import Exact
+        _ = self.warnings
+        return self.options.device.executable(self, updates, progress)
 
-            reference = Reference(self.final, self.entry, options.bits, progress)
-            return Exact(reference, self.differentiated, options.realization)
-        from presk.backends.machine import Machine, require_room_to_build
+    def inspecting(self, graph: Trace, result: Type, *, merge: bool) -> Executable:
+        """Runs a graph of the entry whose outputs, of the type `result`, are values inside it."""
+        from presk.backends.machine import Machine
 
-        runners: dict[HostProgram, Runner] = {}
-
-        def runner(dims: Mapping[str, int]) -> Runner:
-            check_defined(self.differentiated, self.entry, dims)
-            if (program := self.host(dims, updates)) not in runners:
-                if not runners and options.backend != "kernel":
-                    require_room_to_build(self.entry, program, dims, options.threads)
-                if self._host_depends_on_dims:
-                    runners.clear()
-                runners[program] = self.runner(program)
-            return runners[program]
-
-        return Machine(self.entry, options.realization, runner)
-
-    def runner(self, program: HostProgram) -> Runner:
-        if self.options.backend == "kernel":
-            from presk.backends.numpy.interpreted import Interpreted
-
-            return Interpreted(program)
-        from presk.backends.cpu.native import Native
-
-        return Native(program, self.options.threads, clang=self.options.backend == "llvm")
+        device = self.options.machine
+        runner = device.build(self.assembled(graph, merge=merge))
+        return Machine(
+            device, replace(self.entry, result=result), self.realization, lambda _: runner
+        )

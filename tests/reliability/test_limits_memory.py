@@ -20,7 +20,6 @@ import presk
 from presk.backends.exact.effort import estimate_bytes
 from presk.cli.main import main
 from presk.data.dataset import write_dataset
-from presk.running.call.room import bytes_between
 from tests.support.backends import BACKENDS
 from tests.support.capped import capped_python
 from tests.support.models import EXAMPLES, windows
@@ -195,7 +194,7 @@ def test_the_kernel_interpreters_peak_is_predicted():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    predicted = bytes_between(pipeline.host(dims), dims, pipeline.options)
+    predicted = pipeline.options.machine.bytes_between(pipeline.host(dims), dims)
     assert peak == pytest.approx(predicted, rel=0.15)
 
 

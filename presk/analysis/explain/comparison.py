@@ -126,7 +126,7 @@ def _errors(call: ComparedCall, truth: Truth, name: str, stages: Stages) -> Erro
 
 
 def _has_launches(call: ComparedCall) -> bool:
-    return call.compiled.pipeline.options.builds_kernels
+    return call.compiled.pipeline.options.device.builds_kernels
 
 
 def _times(calls: Sequence[ComparedCall], stages: Stages) -> list[list[Timing]]:

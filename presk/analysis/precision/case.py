@@ -14,12 +14,13 @@ import numpy as np
 from presk.analysis.precision.adjoint import Roundings, roundings
 from presk.analysis.precision.structure import Structure, structure
 from presk.analysis.precision.tape import Array
+from presk.backends.device import Backend, Executable
 from presk.data.listeners import Progress, ignore
 from presk.data.reals import convert
 from presk.diag import Code, PreskError
 from presk.lowering.realize.realization import Realization
 from presk.running.call.numbers import MAX_BITS, MIN_BITS, natural, one_of
-from presk.running.pipeline import Backend, Executable, Pipeline
+from presk.running.pipeline import Pipeline
 from presk.types import Type, flatten, is_real, leaves
 from presk.types.formats import Format
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from presk.analysis.precision.case import Case, Truth, gap
+from presk.backends.device import Backend
 from presk.data.listeners import Progress, ignore
 from presk.lowering.realize.realization import Realization
-from presk.running.pipeline import Backend
 
 CONFIDENCE = 0.95
 

@@ -14,10 +14,10 @@ from presk.analysis.precision.adjoint import Roundings
 from presk.analysis.precision.case import Case, Stages, Truth, gap, silent
 from presk.analysis.precision.envelope import Figures, stale
 from presk.analysis.precision.structure import Site
+from presk.backends.device import Backend
 from presk.diag import Diagnostic
 from presk.lowering.realize.realization import Realization
 from presk.running.call.numbers import one_of
-from presk.running.pipeline import Backend
 
 DEFAULT_MODEL = "normwise"
 ADJOINT_MODELS = ("adjoint", "adjoint-rss")

@@ -96,7 +96,7 @@ class _Compared:
 def errors(case: Case, truth: Truth, progress: Progress = ignore) -> Errors:
     """Under the realization, and on the backend, of the case's pipeline."""
     pipeline = case.pipeline
-    if pipeline.options.backend == "interp":
+    if pipeline.options.device.is_exact:
         raise PreskError(None, "the reference has no rounding errors to look at; use `compile`")
     if truth.kind == "f64" and pipeline.options.realization.default is Format.F64:
         realization = pipeline.options.realization

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from presk.analysis.precision.case import Case
 from presk.analysis.precision.limits import LIMITS
-from presk.backends.cpu.assemble import assemble
 from presk.backends.cpu.packed import Matrices, matrices_of
 from presk.backends.cpu.packing import WORD, Packing
 from presk.core.entry import Entry
@@ -39,7 +38,7 @@ def packed_matrices(
         core, entry, realization = pipeline.final, pipeline.entry, pipeline.options.realization
         with deep_stack():
             graph = trace(core, entry, realization, recompute=True, dims=case.dims)
-            program = assemble(graph, {}, merge=True)
+        program = pipeline.assembled(graph, merge=True)
     paths = [leaf.path for leaf in leaves(pipeline.entry.parameters[0].type)]
     inputs = matrices_of(program).items()
     return {paths[buffer.number]: form for buffer, form in inputs if buffer.number < len(paths)}

@@ -9,6 +9,7 @@ from presk.analysis.precision.limits import LIMITS
 from presk.analysis.precision.packed import held_bytes, packed_matrices, packing_of
 from presk.analysis.precision.solver.problem import parameters_of
 from presk.analysis.precision.tape import Array
+from presk.backends.device import Backend, device_of
 from presk.core.entry import Entry
 from presk.data.reals import convert
 from presk.diag import Code, Diagnostic, PreskError
@@ -16,7 +17,6 @@ from presk.language.front import Checked
 from presk.lowering.realize.parameters import holds_parameters, leaf_formats
 from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant, Realization
-from presk.running.pipeline import Backend
 from presk.types import Type, leaves
 from presk.types.formats import Format
 
@@ -97,7 +97,7 @@ def quantization(
             else:
                 dequantised = case.realized(integers)
     with stages("Running the realization") as progress:
-        if backend == "interp":
+        if device_of(backend).is_exact:
             realized = case.run(case.exact(realization, truth.bits, progress))
         else:
             realized = case.realized(realization, backend)

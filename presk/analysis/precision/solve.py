@@ -22,12 +22,12 @@ from presk.analysis.precision.solver.search import Search
 from presk.analysis.precision.solver.settings import DEFAULT_BUDGET, Settings
 from presk.analysis.precision.tape import Array
 from presk.backends.cpu.packed import Matrices
+from presk.backends.device import Backend
 from presk.diag import PreskError
 from presk.language.front import Checked
 from presk.lowering.realize.reach import solved_at
 from presk.lowering.realize.realization import Realization
 from presk.running.call.caller import Fit
-from presk.running.pipeline import Backend
 from presk.types import is_real
 from presk.types.formats import Format
 

@@ -9,10 +9,7 @@ from typing import Any
 import numpy as np
 
 from presk.analysis.precision.unrolled import require_room_to_unroll
-from presk.backends.cpu.assemble import assemble
-from presk.backends.exact import Reference
-from presk.backends.exact.executable import Exact
-from presk.backends.machine import Machine
+from presk.backends.device import ReferenceDevice
 from presk.core.algebra import Tensor
 from presk.core.defined import check_defined
 from presk.core.evaluate import Frame
@@ -51,9 +48,8 @@ def tapped(
 
     core, entry, options = pipeline.final, pipeline.entry, pipeline.options
     _ = pipeline.warnings
-    if options.backend == "interp":
-        reference = Reference(core, entry, options.bits, tap=tap)
-        Exact(reference, pipeline.differentiated, options.realization)(args, dims)
+    if isinstance(options.device, ReferenceDevice):
+        options.device.executable(pipeline, tap=tap)(args, dims)
         return [replace(each, value=_from_reference(each)) for each in seen]
 
     check_defined(pipeline.differentiated, entry, dims)
@@ -67,9 +63,7 @@ def tapped(
         result = TupleType(tuple(each.type for each in seen))
         found = flatten(result, [each.value for each in seen])
         outputs = tuple(node_of(x) if isinstance(x, Tensor) else x for x in found)
-        runner = pipeline.runner(assemble(replace(traced, outputs=outputs), {}, merge=False))
-    machine = Machine(replace(entry, result=result), options.realization, lambda _: runner)
-    values = machine(args, dims)
+    values = pipeline.inspecting(replace(traced, outputs=outputs), result, merge=False)(args, dims)
     return [replace(each, value=value) for each, value in zip(seen, values, strict=True)]
 
 

@@ -48,7 +48,7 @@ def points(
 ) -> Iterator[Point]:
     """Each is timed on the case's own backend, with its arguments converted beforehand."""
     case = solver.case
-    if case.pipeline.options.backend == "interp":
+    if case.pipeline.options.device.is_exact:
         raise PreskError(None, "the reference has no types to trade; use `compile`")
     solves = {f"solve {budget:g}": replace(settings, budget=budget) for budget in budgets}
     cases = [(case, solver.gauge.expected)]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from presk.backends.cpu.arena import arena_of
 from presk.backends.cpu.blocking import blocking
 from presk.backends.cpu.native import usable_cores, worker_bytes
 from presk.backends.cpu.planned import check_layouts
-from presk.backends.cpu.program import HostProgram, launches
-from presk.lowering.schedule.buffers import Buffer, Home
-from presk.types.polynomial import Size, evaluate
+from presk.backends.cpu.program import HostProgram, bytes_of, launches, results_of
+from presk.types.polynomial import evaluate
 
 
 @dataclass(frozen=True)
@@ -44,12 +43,3 @@ def footprint(program: HostProgram, dims: Mapping[str, int], threads: int | None
         workers=max((cut.threads for cut in cuts), default=1),
         each=worker_bytes(max((cut.scratch.size for cut in cuts), default=0)),
     )
-
-
-def bytes_of(buffers: Iterable[Buffer | None]) -> Size:
-    return sum((buffer.bytes for buffer in buffers if buffer), start=0)
-
-
-def results_of(program: HostProgram) -> list[Buffer]:
-    """The arrays that a call makes for its caller. One that is updated in place is an input."""
-    return [x for x in program.outputs if isinstance(x, Buffer) and x.home is Home.OUTPUT]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from presk.backends.cpu.layout.decisions import Layout
@@ -12,7 +12,7 @@ from presk.lowering.graph.graph import Loop, Origin
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.graph.scalars import HostScalar
 from presk.lowering.schedule import ir
-from presk.lowering.schedule.buffers import Buffer
+from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.ir import Kernel
 from presk.types.polynomial import Size, product
 
@@ -155,3 +155,12 @@ def launches(body: Sequence[Launch | Repeat]) -> Iterator[tuple[Launch, tuple[Lo
             yield item, ()
         else:
             yield from ((launch, (item.loop, *loops)) for launch, loops in launches(item.body))
+
+
+def bytes_of(buffers: Iterable[Buffer | None]) -> Size:
+    return sum((buffer.bytes for buffer in buffers if buffer), start=0)
+
+
+def results_of(program: HostProgram) -> list[Buffer]:
+    """The arrays that a call makes for its caller. One that is updated in place is an input."""
+    return [x for x in program.outputs if isinstance(x, Buffer) and x.home is Home.OUTPUT]

@@ -27,7 +27,7 @@ def announce(
 ) -> None:
     """Warn of a slow reference, then report on the first pipeline. Each runs `calls` times."""
     first = pipelines[0]
-    if first.options.backend == "interp":
+    if first.options.device.is_exact:
         seconds = calls * sum(_reference_seconds(pipeline, dims) for pipeline in pipelines)
         if seconds > PATIENCE_SECONDS:
             note(f"the exact reference needs about {_duration(seconds)} for this; {advice}")

@@ -167,7 +167,7 @@ class BackendFlags:
 
     def point_out_idle(self, options: Options) -> None:
         """Python callers pass one set of options to every backend, so only a command says this."""
-        if self.backend != "interp":
+        if not options.device.is_exact:
             return
         realization = options.realization
         stores_weights = realization.params or realization.quant or realization.matrices

@@ -1,12 +1,10 @@
-"""The fusion groups of a program, and a plan, as text."""
+"""The fusion groups of a program as text."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from presk.backends.cpu.layout.plan import Plan, nest_at, planned_sites
 from presk.core.ir import Core, Function, Let, site_name
-from presk.core.ops import Primitive
 from presk.core.passes.rounding_groups import roots
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import nests
@@ -15,19 +13,6 @@ from presk.lowering.realize.sites import nests
 def show_groups(core: Core, realization: Realization) -> str:
     """A line for each group: its root's site and type, its steps, its inputs and what it saves."""
     lines = (line for fn in core.functions.values() for line in _groups(core, fn, realization))
-    return "".join(f"{line}\n" for line in lines)
-
-
-def show_plan(core: Core, plan: Plan) -> str:
-    """The realization, and a line for each nest with its primitive and the stated decisions."""
-    realization = plan.realization
-    planned_sites(core, realization, plan.layout)
-    is_uniform = realization == Realization(realization.default)
-    lines = [f"plan: {realization.default}{'' if is_uniform else ' with exceptions'}"]
-    for site, layout in sorted(plan.layout.items()):
-        _, let = nest_at(core, realization, site)
-        assert isinstance(let.op, Primitive)
-        lines.append(f"  {site}  {let.op.name}  {layout.key or 'nothing stated'}")
     return "".join(f"{line}\n" for line in lines)
 
 

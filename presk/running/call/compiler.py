@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from presk.backends.device import Executable
 from presk.data.listeners import Progress
 from presk.language.front import Checked
-from presk.running.pipeline import Executable, Options, Pipeline
+from presk.running.pipeline import Options, Pipeline
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Compiled:
     def build(self, dims: Mapping[str, int]) -> Size:
         """Do now the compiling that the first call at these dimensions would do."""
         executable = self.executable
-        if self.pipeline.options.backend == "interp":
+        if self.pipeline.options.device.is_exact:
             return Size(0, 0)
         from presk.backends.cpu.native import kernels_of
         from presk.backends.cpu.program import launches, runs_of
@@ -54,7 +55,10 @@ class Compiler:
 
     checked: Checked
     progress: Progress | None = None
-    cache: dict[tuple[Hashable, str], Compiled] = field(default_factory=dict, repr=False)
+    # By key and options, and then by the number of threads.
+    cache: dict[tuple[Hashable, str], dict[int | None, Compiled]] = field(
+        default_factory=dict, repr=False
+    )
     # Whatever else is costly to make from the program, under its maker's own key.
     derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
@@ -65,9 +69,11 @@ class Compiler:
         make: Callable[[], Pipeline],
         updates: Mapping[int, int] | None = None,
     ) -> Compiled:
-        """What `make` builds, built once for each key and options."""
+        """What `make` builds, built once for each key and options, whatever their threads."""
         # A realization holds dicts, so the options stand in the key as their text.
-        full_key = (key, repr(options))
-        if full_key not in self.cache:
-            self.cache[full_key] = Compiled(make(), updates, self.progress)
-        return self.cache[full_key]
+        by_threads = self.cache.setdefault((key, repr(replace(options, threads=None))), {})
+        if (threads := options.threads) not in by_threads:
+            earlier = next(iter(by_threads.values()), None)
+            pipeline = earlier.pipeline.with_threads(threads) if earlier else make()
+            by_threads[threads] = Compiled(pipeline, updates, self.progress)
+        return by_threads[threads]

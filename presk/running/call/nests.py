@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from presk.backends.cpu.assemble import assemble
 from presk.backends.cpu.counting import counted
 from presk.backends.cpu.layout.counting import Counted
 from presk.backends.cpu.layout.decisions import Layout, Split
@@ -29,7 +28,7 @@ from presk.lowering.graph.trace import Trace, node_of, trace
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import Typing
 from presk.lowering.schedule.buffers import Buffer, Home
-from presk.running.pipeline import Pipeline
+from presk.running.pipeline import Options, Pipeline
 from presk.types import TensorType, TupleType, Type, flatten, leaves
 from presk.types.formats import Format
 from presk.types.polynomial import evaluate
@@ -86,6 +85,10 @@ class Nest:
         return " ".join(str(list(ty.extents)) for ty in types if isinstance(ty, TensorType))
 
     @cached_property
+    def pipeline(self) -> Pipeline:
+        return Pipeline(self.core, self.entry, Options(realization=self.realization))
+
+    @cached_property
     def traced(self) -> Trace:
         with deep_stack():
             found = trace(self.core, self.entry, self.realization, recompute=False, dims={})
@@ -97,8 +100,7 @@ class Nest:
         """The nest alone on dense operands. It has no dimensions."""
         planned = Planned(self.site, pattern_of(self.members[-1]), layout)
         layouts = Layouts({self.site: planned}, vector_bytes, {})
-        with deep_stack():
-            return assemble(self.traced, {}, merge=False, layouts=layouts)
+        return self.pipeline.assembled(self.traced, merge=False, layouts=layouts)
 
     @cached_property
     def geometries(self) -> list[Geometry]:

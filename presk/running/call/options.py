@@ -8,13 +8,14 @@ from typing import Any, Literal, get_args
 
 from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.plan_file import PlanSpec, read_plan
+from presk.backends.device import Backend
 from presk.diag import Code, PreskError
 from presk.diag.text import brief
 from presk.lowering.realize.file import read_realization
 from presk.lowering.realize.realization import Realization
 from presk.running.call.numbers import MAX_BITS, MAX_THREADS, MIN_BITS, natural, one_of
 from presk.running.call.settings import switch
-from presk.running.pipeline import Backend, Options
+from presk.running.pipeline import Options
 from presk.types.formats import Format
 
 BACKENDS: tuple[Backend, ...] = get_args(Backend)
@@ -77,7 +78,7 @@ def training_options(*, realize: Realize = "f64", **options: Any) -> Options:
 def describe(options: Options, dims: Mapping[str, int]) -> str:
     """Such as `B=2, T=8; native, f32`, for captions and summaries."""
     realization = options.realization
-    if options.backend == "interp":
+    if options.device.is_exact:
         arithmetic = f"the reference at {options.bits} bits"
     elif realization.matrices and realization == read_realization(f"int{realization.matrices}"):
         arithmetic = f"{options.backend}, int{realization.matrices}"
@@ -88,7 +89,7 @@ def describe(options: Options, dims: Mapping[str, int]) -> str:
         arithmetic = (
             f"{options.backend}, {realization.default}{'' if plain else ' with exceptions'}"
         )
-    if options.plan and options.plan.layout and options.backend != "interp":
+    if options.plan and options.plan.layout and not options.device.is_exact:
         arithmetic += ", planned"
     sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
     return f"{sizes}; {arithmetic}" if sizes else arithmetic

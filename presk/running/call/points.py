@@ -11,26 +11,20 @@ from typing import Any
 import numpy as np
 
 from presk.backends.arguments import stored
-from presk.backends.cpu import cache, toolchain
-from presk.backends.cpu.assemble import assemble
+from presk.backends.cpu import toolchain
 from presk.backends.cpu.layout.decisions import Layout
-from presk.backends.cpu.native import Native, kernels_of, text_of
+from presk.backends.cpu.native import Native
 from presk.backends.cpu.program import HostProgram
-from presk.backends.machine import Machine, Runner
+from presk.backends.device import Backend, Runner, machine_of
 from presk.backends.memory import aligned
-from presk.backends.numpy.interpreted import Interpreted
-from presk.diag.limits import deep_stack
 from presk.lowering.graph.elements import Array
 from presk.lowering.graph.scalars import to_float, value_of
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.schedule.buffers import Buffer
 from presk.running.call.nests import Nest
-from presk.running.pipeline import Backend, Pipeline
+from presk.running.pipeline import Pipeline
 from presk.types import TupleType, flatten
 from presk.types.polynomial import evaluate
-
-# Kernels in one module. Starting the compilers takes as long as building ten.
-BATCH = 64
 
 
 def capture(
@@ -41,13 +35,8 @@ def capture(
         return []
     types = [TupleType(tuple(each.type for each in nest.entry.parameters)) for nest in nests]
     outputs = tuple(source for nest in nests for source in nest.sources)
-    with deep_stack():
-        program = assemble(replace(nests[0].graph, outputs=outputs), {}, merge=True)
-    runner, entry = (
-        pipeline.runner(program),
-        replace(pipeline.entry, result=TupleType(tuple(types))),
-    )
-    values = Machine(entry, pipeline.options.realization, lambda _: runner)(args, dims)
+    graph = replace(nests[0].graph, outputs=outputs)
+    values = pipeline.inspecting(graph, TupleType(tuple(types)), merge=True)(args, dims)
     return [tuple(flatten(ty, value)) for ty, value in zip(types, values, strict=True)]
 
 
@@ -72,7 +61,7 @@ class Points:
     def __init__(
         self, nest: Nest, operands: Sequence[Any], threads: int, backend: Backend = "native"
     ) -> None:
-        self.nest, self.threads, self.backend = nest, threads, backend
+        self.nest, self.device = nest, machine_of(backend, threads)
         formats = (how for each in leaf_formats(nest.realization, nest.entry) for how in each)
         pairs = zip(operands, formats, strict=True)
         self._inputs = [_aligned_copy(stored(x, how, nest.site)) for x, how in pairs]
@@ -87,30 +76,21 @@ class Points:
     ) -> Built:
         """Compiles what the cache lacks. Without this, each point builds its own module."""
         start = perf_counter()
-        if self.backend == "kernel":
-            return Built(0, 0, 0.0)
         # The split of a contraction's own loops is only a run-time argument.
         distinct = (
             replace(x, split="none") if x.form in ("tiled", "row-wise") else x for x in layouts
         )
-        kernels = (k for x in dict.fromkeys(distinct) for k in kernels_of(self._program(x)))
-        texts = list(dict.fromkeys(map(text_of, kernels)))
-        tools = toolchain.toolchain(clang=self.backend == "llvm")
-        missing = cache.missing(tools, texts)
-        for first in range(0, len(missing), BATCH):
-            cache.addresses(tools, missing[first : first + BATCH])
-            if progress:
-                progress(min(1.0, (first + BATCH) / len(missing)))
-        return Built(len(texts), len(texts) - len(missing), perf_counter() - start)
+        programs = map(self._program, dict.fromkeys(distinct))
+        kernels, new = self.device.build_ahead(programs, progress)
+        return Built(kernels, kernels - new, perf_counter() - start)
 
     def _runner(self, program: HostProgram) -> Runner:
-        if self.backend == "kernel":
-            return Interpreted(program)
-        native = Native(program, self.threads, clang=self.backend == "llvm")
-        if self._last:  # Fresh pages would be part of the first launch.
-            native.arena, native.workers = self._last.arena, self._last.workers
-        self._last = native
-        return native
+        runner = self.device.build(program)
+        if isinstance(runner, Native):
+            if self._last:  # Fresh pages would be part of the first launch.
+                runner.arena, runner.workers = self._last.arena, self._last.workers
+            self._last = runner
+        return runner
 
     def run(self, layout: Layout, repeat: int = 0) -> Ran:
         """One launch into outputs full of NaN, and then `repeat` timed ones."""

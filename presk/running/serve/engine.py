@@ -3,30 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from presk.backends.arguments import stored
-from presk.backends.cpu.assemble import assemble
-from presk.backends.cpu.growing import Growing
 from presk.backends.cpu.packed import matrices_of, with_packed
 from presk.backends.cpu.packing import Packing
 from presk.backends.cpu.program import HostProgram
-from presk.backends.machine import Machine, Runner
-from presk.backends.memory import copy_of
+from presk.backends.device import Runner
+from presk.backends.machine import Machine
 from presk.core.defined import check_defined
-from presk.core.entry import Parameter
-from presk.diag.limits import deep_stack
 from presk.lowering.graph.elements import Array
-from presk.lowering.graph.trace import Trace
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.schedule.buffers import Buffer, Home
-from presk.lowering.schedule.incremental import CAPACITY, NEW, NotCausal, incremental
-from presk.running.pipeline import Pipeline
-from presk.types import REAL, TupleType, leaves, unflatten
+from presk.lowering.schedule.incremental import CAPACITY, NEW, NotCausal
+from presk.running.pipeline import Growth, Pipeline
+from presk.types import leaves, unflatten
 from presk.types.formats import Format
 from presk.types.polynomial import evaluate
 
@@ -39,42 +34,39 @@ class Engine:
 
     def __init__(self, pipeline: Pipeline, context: int, length: str, *, cache: bool) -> None:
         self.pipeline, self.context, self.length = pipeline, context, length
+        self.device = pipeline.options.machine
         self.refusal: str | None = None
         self._weights = len(leaves(pipeline.entry.parameters[0].type))
-        self._derived = self._derive() if cache else None
+        self._growth = self._derive() if cache else None
         self._runners: list[Runner] = []
 
     @property
     def cached(self) -> bool:
-        return self._derived is not None
+        return self._growth is not None
 
-    def _derive(self) -> Trace | None:
+    def _derive(self) -> Growth | None:
         if self.pipeline.depends_on_dims:
             self.refusal = "an `interleaved` sum groups its terms by their number"
             return None
         before = self.pipeline.entry.parameters[: self.context]
-        leaf = sum(len(leaves(parameter.type)) for parameter in before)
+        growth = Growth(sum(len(leaves(parameter.type)) for parameter in before), self.length)
         try:
-            with deep_stack():
-                return incremental(self.pipeline.traced(), leaf, self.length)
+            self.pipeline.incremental(growth)
         except NotCausal as error:
             origin = error.origin
             self.refusal = f"`{origin.op}` at {origin.span or origin.site}: {error.reason}"
             return None
+        return growth
 
     @cached_property
     def _dense(self) -> HostProgram:
-        if self._derived is None:
-            return self.pipeline.host()
-        with deep_stack():
-            merge, layouts = self.pipeline.options.merge, self.pipeline.layouts
-            return assemble(self._derived, {}, merge=merge, layouts=layouts)
+        return self.pipeline.host(growth=self._growth)
 
     @cached_property
     def packings(self) -> dict[int, Packing]:
         """By leaf. The kernel interpreter keeps dense weights, and so checks the packed ones."""
         options = self.pipeline.options
-        if options.backend == "kernel" or self.pipeline.depends_on_dims:
+        if not options.device.builds_kernels or self.pipeline.depends_on_dims:
             return {}
         storage = leaf_formats(options.realization, self.pipeline.entry)[0]
         found = {
@@ -111,13 +103,9 @@ class Engine:
 
     def runner(self, dims: Mapping[str, int]) -> Runner:
         """Builds the kernels, the first time."""
-        options = self.pipeline.options
         if not self._runners or self.pipeline.depends_on_dims:
-            if self.cached and options.backend != "kernel":
-                clang = options.backend == "llvm"
-                self._runners = [Growing(self._packed, options.threads, self.length, clang=clang)]
-            else:
-                self._runners = [self.pipeline.runner(self.program(dims))]
+            growing = self.length if self.cached else None
+            self._runners = [self.device.build(self.program(dims), growing)]
         return self._runners[0]
 
     def load(self, given: Iterable[Array]) -> Any:
@@ -136,7 +124,7 @@ class Engine:
                     yield self.packings[number].pack(array, leaf.path)
                 else:
                     made = stored(array, how, leaf.path)
-                    yield copy_of(made) if type(made) is np.ndarray else made
+                    yield self.device.hold(made) if type(made) is np.ndarray else made
 
         return unflatten(tree, at_rest())
 
@@ -144,14 +132,12 @@ class Engine:
         """One sequence, with an empty cache. `dims` are those of its longest call."""
         pipeline, room = self.pipeline, self.call_dims(dims, dims[self.length], 1)
         check_defined(pipeline.differentiated, pipeline.entry, dims)
-        caches = tuple(
-            np.empty([evaluate(n, room) for n in buffer.shape], buffer.dtype.numpy)
-            for buffer in self.caches
-        )
-        held = Parameter("the cache", TupleType((REAL,) * len(caches)))
-        entry = replace(pipeline.entry, parameters=(*pipeline.entry.parameters, held))
-        machine = Machine(entry, pipeline.options.realization, self.runner)
-        return Session(self, dict(dims), machine, caches)
+        caches = [
+            self.device.allocate(tuple(evaluate(n, room) for n in cache.shape), cache.dtype.numpy)
+            for cache in self.caches
+        ]
+        machine = Machine(self.device, pipeline.entry, pipeline.realization, self.runner, caches)
+        return Session(self, dict(dims), machine)
 
 
 @dataclass
@@ -161,7 +147,6 @@ class Session:
     engine: Engine
     dims: dict[str, int]
     machine: Machine
-    caches: tuple[Array, ...]
     done: int = 0
 
     def __call__(self, args: Sequence[Any]) -> Any:
@@ -175,6 +160,6 @@ class Session:
             )
         given[engine.context] = given[engine.context][..., self.done :]
         dims = engine.call_dims(self.dims, length, length - self.done)
-        result = self.machine([*given, self.caches], dims)
+        result = self.machine(given, dims)
         self.done = length * engine.cached
         return result

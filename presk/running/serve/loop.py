@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from presk.backends.cpu.footprint import bytes_of
 from presk.backends.cpu.native import kernels_of
+from presk.backends.cpu.program import bytes_of
 from presk.core.work import elements
 from presk.data.keys import child, seed_key
 from presk.data.listeners import Note
@@ -26,7 +26,7 @@ from presk.running.call.caller import check_range
 from presk.running.call.compiler import Compiled, Compiler
 from presk.running.call.dims import check_bound, check_known, complete, given_dims
 from presk.running.call.numbers import MAX_LENGTH, as_float, natural, seed_of
-from presk.running.call.room import advice, bytes_between, reals_of
+from presk.running.call.room import advice
 from presk.running.call.weights import Weights, closed_tree, weight_leaves, weights_dims
 from presk.running.pipeline import Options, Pipeline
 from presk.running.serve.engine import Engine
@@ -171,13 +171,13 @@ class Server:
         if engine is None:
             count = elements(closed_tree(self._generator.tree, self.dims))
             parts = {"the weights": 0 if loaded else count * Format.F64.size}
-            parts |= reals_of(pipeline, self.dims)
+            parts |= pipeline.options.device.working_memory(pipeline, self.dims)
         else:
             length = self.dims[engine.length]
             calls = [engine.call_dims(self.dims, length, 1)]
             calls.append(engine.call_dims(self.dims, *[min(len(self._prompt), length)] * 2))
             weights = engine.program(calls[0]).inputs[: len(leaves(self._generator.tree))]
-            between = (bytes_between(engine.program(x), x, pipeline.options) for x in calls)
+            between = (engine.device.bytes_between(engine.program(x), x) for x in calls)
             parts = {
                 "the weights": 0 if loaded else evaluate(bytes_of(weights), calls[0]),
                 "the cache": evaluate(bytes_of(engine.caches), calls[0]),
@@ -188,7 +188,7 @@ class Server:
 
     def _engine(self, compiler: Compiler) -> Engine | None:
         generator, pipeline = self._generator, self.compiled.pipeline
-        if pipeline.options.backend == "interp":
+        if pipeline.options.device.is_exact:
             return None
         block, refusal = compiler.checked.serving, None
         if generator.windowed:

@@ -32,7 +32,7 @@ def find_entry(checked: Checked, text: str, options: Options) -> tuple[Core, Ent
     training = checked.training
     if training is None or text not in OPTIMIZER_ENTRIES:
         return checked.core, checked.entry(text)
-    if text == adamw.STEP and options.backend != "interp":
+    if text == adamw.STEP and not options.device.is_exact:
         check_betas(training.optimizer, storage_format(options.realization))
     dims = [DimVar(name) for name in dimensions_of(training.tree)]
     core = checked.core.including(adamw.literal_functions(training.tree, dims, training.optimizer))

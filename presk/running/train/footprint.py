@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from presk.backends.cpu.footprint import bytes_of, results_of
-from presk.backends.cpu.program import HostProgram
+from presk.backends.cpu.program import HostProgram, bytes_of, results_of
 from presk.core.work import elements
 from presk.data.room import require_parts
 from presk.lowering.schedule.buffers import Buffer
 from presk.running.call.compiler import Compiled
-from presk.running.call.room import advice, bytes_between, reals_of
+from presk.running.call.room import advice
 from presk.running.train.plan import Recipe, Settings, TrainingPlan
 from presk.types import leaves
 from presk.types.formats import Format
@@ -54,7 +53,7 @@ def require_room(
     dims, what = plan.dims, f"the steps of `{plan.objective.entry.name}`"
     is_shuffled = plan.batching.shuffle is not None
     order = {"the order of an epoch": plan.samples.count * Format.I64.size * is_shuffled}
-    if plan.options.backend == "interp":
+    if plan.options.device.is_exact:
         parts = order | _on_reference(plan, *calls[:2])
         require_parts(parts, what, advice(plan.options, dims))
         return
@@ -63,7 +62,9 @@ def require_room(
     parts = order | {f"the {name}": size for name, size in held.items()}
     if processes > 1:
         parts["the slices of other processes"] = held["sum of shards"]
-    parts["the values in between"] = sum(bytes_between(x, dims, plan.options) for x in programs)
+    parts["the values in between"] = sum(
+        plan.options.machine.bytes_between(x, dims) for x in programs
+    )
     require_parts(parts, what, advice(plan.options, dims, training=True))
 
     # A run starts by copying what it has read or made, and so has that twice for a moment.
@@ -79,7 +80,9 @@ def _on_reference(plan: TrainingPlan, gradient: Compiled, update: Compiled) -> d
     """The larger of the two calls, beside the loop's own weights, moments and last gradient."""
     from presk.backends.exact.effort import real_bytes
 
-    calls = (reals_of(half.pipeline, plan.dims) for half in (gradient, update))
+    calls = (
+        plan.options.device.working_memory(half.pipeline, plan.dims) for half in (gradient, update)
+    )
     trained = sum(elements(leaf.type) for leaf in leaves(plan.tree) if leaf.path in plan.trained)
     held = elements(plan.tree) + (3 + 2 * (plan.replicas > 1)) * trained
     return max(calls, key=lambda parts: sum(parts.values())) | {

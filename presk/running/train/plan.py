@@ -199,7 +199,7 @@ def initial_weights(plan: TrainingPlan, settings: Settings, note: Note) -> Any:
 
 
 def _storage(options: Options) -> Format:
-    is_exact = options.backend == "interp"
+    is_exact = options.device.is_exact
     return Format.F64 if is_exact else optimizers.storage_format(options.realization)
 
 

@@ -40,7 +40,7 @@ class Accumulator:
 
     def __init__(self, plan: TrainingPlan, team: Processes) -> None:
         self._plan, self._team = plan, team
-        self._is_exact = plan.options.backend == "interp"
+        self._is_exact = plan.options.device.is_exact
         self._shapes = {
             leaf.path: leaf.type.extents
             for leaf in leaves(plan.tree)

@@ -198,7 +198,7 @@ def _stored_as(
     recipe: Recipe, paths: list[str], format: Format, default: Format
 ) -> dict[str, Format]:
     """The `params` under which arrays that come in `format` are read where they lie."""
-    if recipe.options.backend == "interp" or format in (default, Format.F64):
+    if recipe.options.device.is_exact or format in (default, Format.F64):
         return {}
     return dict.fromkeys(paths, format)
 

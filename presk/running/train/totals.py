@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from cython_kernels import host
+from presk.backends.device import Executable
 from presk.data.reals import convert
-from presk.running.pipeline import Executable, Options
+from presk.running.pipeline import Options
 from presk.running.train.pooling import Pooled
 from presk.running.train.processes import Processes
 from presk.types import Binding, TensorType
@@ -40,7 +41,7 @@ def find_totals(
 
     `parts` gives those of this process, and the processes take them in turns.
     """
-    is_exact, numbers = options.backend == "interp", Binding.numbers(dims)
+    is_exact, numbers = options.device.is_exact, Binding.numbers(dims)
     types = [numbers.type(total.type) for total in pooled.totals]
     # A round's estimates read no total of their own round or a later one.
     totals: list[Any] = [np.ones(ty.extents) for ty in types if isinstance(ty, TensorType)]
@@ -63,7 +64,7 @@ def in_turns(team: Processes, own: list[Any]) -> list[Any]:
 @contextmanager
 def arithmetic(options: Options) -> Iterator[None]:
     """For the host's own sums: the reference's precision, or the floating point of the kernels."""
-    if options.backend == "interp":
+    if options.device.is_exact:
         import gmpy2
 
         with gmpy2.context(precision=options.bits):

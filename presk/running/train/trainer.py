@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from presk.backends.device import Executable
 from presk.backends.interrupts import uninterrupted
 from presk.data.files import StrPath
 from presk.data.keys import child, seed_key, split
@@ -25,7 +26,7 @@ from presk.running.call.numbers import natural
 from presk.running.call.options import describe
 from presk.running.call.settings import path_of
 from presk.running.call.values import writer
-from presk.running.pipeline import Executable, Options
+from presk.running.pipeline import Options
 from presk.running.train import optimizer
 from presk.running.train.checkpoints import starting_state, write_checkpoint
 from presk.running.train.divergence import require_finite_step, require_finite_weights
@@ -293,7 +294,7 @@ class Trainer:
             self.log.append(measured | {"ms": 1000 * (perf_counter() - start), "step": t})
 
         args = [gradient, self._trained, self._moments, *self._scalars(t)]
-        if plan.options.backend == "interp":
+        if plan.options.device.is_exact:
             # The reference overwrites nothing and may take long, so it stays open to an interrupt.
             result = update(args, plan.dims)
             with uninterrupted():

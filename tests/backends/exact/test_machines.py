@@ -19,7 +19,7 @@ NAMES = {"values": [row.name for row in ROWS], "slopes": [f"{r.name} by {x}" for
 @cache
 def results(name, backend, format="f64", remat="store"):
     """The row's name and the value of each leaf of the result."""
-    options = Options(backend, read_realization(format), "training", remat)
+    options = Options(backend, realization=read_realization(format), mode="training", remat=remat)
     result = Pipeline(*primitives.program(name), options).executable()(ARGUMENTS, {})
     rows = zip(NAMES[name], primitives.parts(name, result), strict=True)
     return [(row, np.asarray(leaf)) for row, leaves in rows for leaf in leaves]

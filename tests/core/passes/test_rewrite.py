@@ -245,7 +245,7 @@ fn norm(x : ℝ[n: 4]) =
   (x - m) / sqrt({mean.format("(x - m) * (x - m)")} + real(1e-5))
 fn f(x : ℝ[n: 4]) = (norm(x), grad(λ x. norm(x)[n: 0])(x))
 """)
-    options = Options("kernel", read_realization("f32"), opt=True)
+    options = Options("kernel", realization=read_realization("f32"), opt=True)
     call = Pipeline(checked.core, checked.entry("f"), options).executable()
     value, slopes = call([np.array([30000.0, 30002, 30004, 30010]) * scale], {})
     y = np.array([-4, -2, 0, 6]) / np.sqrt(14)
@@ -268,7 +268,9 @@ def test_an_undefined_operation_is_refused_though_it_is_rewritten_away(backend):
 def test_a_forward_pass_keeps_the_type_of_its_function(opt):
     checked = loads("fn g(x : ℝ[]) = exp(x)\nfn f(x : ℝ[]) = grad(λ x. g(x))(x)")
     realization = read_realization({"default": "f64", "functions": {"g": "bf16"}})
-    pipeline = Pipeline(checked.core, checked.entry("f"), Options("kernel", realization, opt=opt))
+    pipeline = Pipeline(
+        checked.core, checked.entry("f"), Options("kernel", realization=realization, opt=opt)
+    )
     assert pipeline.executable()([np.array(1.0)], {}) == 2.71875
 
 

@@ -85,7 +85,7 @@ def test_a_site_has_its_own_type_then_its_functions_then_the_default():
     x = np.random.default_rng(0).standard_normal(9)
 
     def squares(**types):
-        options = Options("kernel", Realization(Format.F64, **types))
+        options = Options("kernel", realization=Realization(Format.F64, **types))
         results = Pipeline(checked.core, checked.entry("f"), options).executable()([x], {})
         return [result.tobytes() for result in results]
 

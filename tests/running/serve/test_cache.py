@@ -99,7 +99,9 @@ def test_the_cache_holds_keys_and_values_and_integer_weights_stay_integers():
     engine = engine_of(program, backend="native", realize="int8")
     session = engine.session({"B": 1, "T": 50})
     layers, heads, width = 2, 2, 192 // 6
-    assert sum(cache.nbytes for cache in session.caches) == 2 * layers * 50 * heads * width * 4
+    assert (
+        sum(cache.nbytes for cache in session.machine.state) == 2 * layers * 50 * heads * width * 4
+    )
     tree = engine.pipeline.entry.parameters[0].type
     held = flatten(tree, engine.load(weights[leaf.path] for leaf in leaves(tree)))
     assert sum(x.nbytes for x in held) < 1.6 * sum(x.size for x in weights.values())

@@ -4,7 +4,6 @@ import gmpy2
 import numpy as np
 
 from presk.data.reals import widen
-from presk.lowering.realize.realization import Realization
 from presk.running.pipeline import Options, Pipeline
 from presk.types import flatten, unflatten
 from presk.types.formats import Format
@@ -70,7 +69,7 @@ def assert_gradient(case, gradient):
     """
     wrt, rng = case.program.wrt, np.random.default_rng(case.program.seed)
     loss = case.checked.entry("loss")
-    evaluate = Pipeline(case.checked.core, loss, Options("interp", Realization(), "training"))
+    evaluate = Pipeline(case.checked.core, loss, Options("interp", mode="training"))
     evaluate = evaluate.executable()
     types = [loss.parameters[position].type for position in wrt]
     point = [flatten(ty, case.args[position]) for ty, position in zip(types, wrt, strict=True)]

@@ -18,6 +18,7 @@ from unittest import mock
 from cython_kernels.host import VARIANTS
 from presk.backends.cpu import blocking, cache, toolchain
 from presk.backends.cpu.native import Native, kernels_of, text_of
+from presk.backends.device import NativeDevice
 from presk.backends.machine import Machine
 from presk.backends.numpy.interpreted import Interpreted
 from presk.types import flatten
@@ -79,7 +80,7 @@ class Trial:
 
     def _run(self, runner):
         case = self.case
-        machine = Machine(case.entry, case.realization, lambda dims: runner)
+        machine = Machine(NativeDevice(), case.entry, case.realization, lambda dims: runner)
         return self._leaves(machine(case.args, case.dims))
 
     @cached_property

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from presk.analysis.explain.memory.recording import Recording
-from presk.backends.cpu.footprint import bytes_of, results_of
+from presk.backends.cpu.program import bytes_of, results_of
 from presk.core.defined import check_defined
 from presk.running.call.compiler import Compiler
 from presk.running.pipeline import Pipeline

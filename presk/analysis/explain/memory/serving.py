@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from presk.analysis.explain.memory.recording import Recording
-from presk.backends.cpu.footprint import bytes_of, footprint
+from presk.backends.cpu.footprint import footprint
+from presk.backends.cpu.program import bytes_of
 from presk.running.serve.loop import Server
 from presk.types import leaves
 from presk.types.polynomial import evaluate

@@ -12,11 +12,12 @@ import numpy as np
 from presk.analysis.lab.bench.clock import Times, seconds_of, undisturbed
 from presk.analysis.lab.bench.phases import HostProfile, Tally
 from presk.analysis.lab.bench.profile import NANOSECOND
+from presk.backends.device import Executable
 from presk.core.work import elements
 from presk.data.listeners import Progress
 from presk.lowering.realize.realization import Realization
 from presk.running.call.compiler import Compiled
-from presk.running.pipeline import Executable, Options, Pipeline
+from presk.running.pipeline import Options, Pipeline
 from presk.types import Binding, flatten
 from presk.types.formats import Format
 
@@ -59,7 +60,7 @@ def copy_bytes(pipeline: Pipeline, dims: Mapping[str, int]) -> int:
     """What `Workload.of` adds to the arguments. A narrower type is converted and then copied."""
     numbers, options = Binding.numbers(dims), pipeline.options
     count = sum(elements(numbers.type(each.type)) for each in pipeline.entry.parameters)
-    stored = Format.F64 if options.backend == "interp" else options.realization.default
+    stored = Format.F64 if options.device.is_exact else options.realization.default
     return count * stored.size
 
 

@@ -16,10 +16,10 @@ from presk.analysis.lab.bench.profile import NANOSECOND, native_of, step_clocks,
 from presk.backends.cpu.blocking import blocking
 from presk.backends.cpu.native import Native, Prepared
 from presk.backends.cpu.program import launches, runs_of
+from presk.backends.device import Executable
 from presk.backends.machine import Machine
 from presk.backends.memory import Allocator
 from presk.lowering.graph.elements import Array
-from presk.running.pipeline import Executable
 from presk.types.polynomial import evaluate
 
 # A table settles most of these before the first call, and views are strides, so most stay at 0.

@@ -25,7 +25,6 @@ from presk.analysis.lab.tune.sweeps import Line, Outcome, Recorded, Sweep, Trial
 from presk.analysis.lab.tune.trials import Trials
 from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.plan_file import as_json, read_plan
-from presk.backends.cpu.toolchain import toolchain
 from presk.core.printer import show_functions
 from presk.data.files import StrPath, atomic_write, together
 from presk.data.listeners import Note, Progress, ignore
@@ -118,8 +117,9 @@ def _write(recorded: Recorded, plan: Plan | None) -> Recorded:
 
 def _check(job: Job, settings: Settings, profile: Profile | None, team: Processes) -> None:
     options = job.pipeline.options
+    is_compiled = options.device.builds_kernels
     conflicts = {
-        "only the backends `native` and `llvm` have points to time": not options.builds_kernels,
+        "only the backends `native` and `llvm` have points to time": not is_compiled,
         "a sweep starts from no plan, and tries every layout itself": options.plan is not None,
         "--top takes the model's best points, so it needs --profile": settings.top and not profile,
         "processes disturb each other's times, so under MPI a sweep needs --repeat 0": (
@@ -136,7 +136,7 @@ def _identity(job: Job, settings: Settings, machine: Machine, profile: Profile |
     program = show_functions(pipeline.final.reachable([pipeline.entry.function]))
     options = replace(pipeline.options, threads=None)
     flags = replace(settings, nest=settings.nests, shard=settings.part)
-    compiler = toolchain(clang=options.backend == "llvm").identity
+    compiler = options.machine.builder
     processor = machine_name(), machine.workers
     parts = (program, pipeline.entry.name, job.config, options, flags, processor, compiler)
     digest = hashlib.sha256(repr(parts).encode() + msgspec.json.encode(profile and profile.layout))

@@ -61,7 +61,7 @@ def measure(
 ) -> Sampled:
     pipeline, dims = job.pipeline, job.dims
     nest, machine = _product(pipeline, dims), this_machine(pipeline.options.threads)
-    if not pipeline.options.builds_kernels:
+    if not pipeline.options.device.builds_kernels:
         raise PreskError(None, "only the backends `native` and `llvm` have layouts to time")
     if min_workers > machine.workers:
         message = f"--min-workers is {min_workers}, and this run has {machine.workers}"

@@ -19,14 +19,11 @@ from presk.analysis.lab.tune.planner import SPACES
 from presk.analysis.lab.tune.pricing import Priced, Pricer
 from presk.analysis.lab.tune.selection import Settings, sampled
 from presk.analysis.lab.tune.sweeps import BASELINE, Line
-from presk.backends.cpu import cache
 from presk.backends.cpu.layout.decisions import Layout
 from presk.backends.cpu.layout.space import baseline, point_zero, space
-from presk.backends.cpu.native import kernels_of, text_of
-from presk.backends.cpu.toolchain import toolchain
 from presk.data.listeners import Progress
 from presk.running.call.nests import Nest
-from presk.running.call.points import BATCH, Points, capture
+from presk.running.call.points import Points, capture
 from presk.running.pipeline import Pipeline
 from presk.running.train.processes import Processes
 
@@ -135,7 +132,6 @@ class Sweeper:
 
     def _build_small(self, nests: Sequence[Nest], todos: Sequence[Sequence[Task]]) -> None:
         """Nests with few points share modules, as starting the compilers is their main cost."""
-        tools = toolchain(clang=self.job.pipeline.options.backend == "llvm")
         with self.clock("sweep_seconds", "compile_seconds"):
             programs = (
                 nest.program(layout, self.machine.vector_bytes)
@@ -143,12 +139,9 @@ class Sweeper:
                 if 0 < len(todo) <= FEW_POINTS
                 for layout in (point_zero(nest.geometry), *(task.layout for task in todo))
             )
-            texts = dict.fromkeys(text_of(x) for program in programs for x in kernels_of(program))
-            missing = cache.missing(tools, list(texts))
-            for first in range(0, len(missing), BATCH):
-                cache.addresses(tools, missing[first : first + BATCH])
+            _, new = self.job.pipeline.options.machine.build_ahead(programs)
         # Each nest's own build is about to find these in the cache.
-        self.totals["cache_hits"] -= len(missing)
+        self.totals["cache_hits"] -= new
 
     def _nest(
         self, nest: Nest, operands: Any, todo: Sequence[Task], building: Progress

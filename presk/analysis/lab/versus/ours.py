@@ -19,7 +19,8 @@ from presk.analysis.lab.versus.sources import Source
 from presk.analysis.lab.versus.workloads import Workload
 from presk.backends.cpu import toolchain
 from presk.backends.cpu.native import usable_cores
-from presk.backends.machine import Machine, Runner
+from presk.backends.device import Runner
+from presk.backends.machine import Machine
 from presk.diag import counted
 from presk.running.call.options import make_options
 

@@ -11,8 +11,8 @@ from presk.analysis.precision.solver.greedy import Move
 from presk.analysis.precision.solver.integers import Reading
 from presk.analysis.precision.solver.problem import Rung, SetAside
 from presk.analysis.precision.solver.settings import Settings
+from presk.backends.device import Backend
 from presk.lowering.realize.realization import Realization
-from presk.running.pipeline import Backend
 from presk.types.formats import Format
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from presk.analysis.precision.adjoint import UNIT
 from presk.analysis.precision.case import Case, Stages, Truth, silent
 from presk.analysis.precision.tape import Array
+from presk.backends.device import Backend, device_of
 from presk.data.keys import child, seed_key
 from presk.data.listeners import Progress, ignore
 from presk.data.reals import convert
@@ -22,7 +23,6 @@ from presk.language.front import Checked
 from presk.lowering.realize.parameters import require_master_weights
 from presk.lowering.realize.realization import Realization
 from presk.running.call.compiler import Compiled, Compiler
-from presk.running.pipeline import Backend
 from presk.running.train import adamw
 from presk.running.train.optimizer import storage_format
 from presk.running.train.plan import TrainingPlan
@@ -138,7 +138,7 @@ class TrainingStep:
             x.executable for x in self.compiled(realization, backend, progress)
         )
         # Training holds the weights in the update's type, and the gradient reads them there.
-        held = start if backend == "interp" else storage_format(realization)
+        held = start if device_of(backend).is_exact else storage_format(realization)
         _, gradient, _ = differentiate(self._arguments(held, first), self.plan.dims)
         args = self._update_arguments(gradient, start)
         before = args[WEIGHTS]

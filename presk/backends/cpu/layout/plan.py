@@ -181,3 +181,16 @@ def epilogue_obstacle(core: Core, fn: Function, let: Let, realization: Realizati
     if nest.format is not found[let.var.id].format:
         return f"its `add` is stored in {nest.format}, and it is not"
     return None if add.var.type == let.var.type else "its `add` broadcasts it to a larger shape"
+
+
+def show_plan(core: Core, plan: Plan) -> str:
+    """The realization, and a line for each nest with its primitive and the stated decisions."""
+    realization = plan.realization
+    planned_sites(core, realization, plan.layout)
+    is_uniform = realization == Realization(realization.default)
+    lines = [f"plan: {realization.default}{'' if is_uniform else ' with exceptions'}"]
+    for site, layout in sorted(plan.layout.items()):
+        _, let = nest_at(core, realization, site)
+        assert isinstance(let.op, Primitive)
+        lines.append(f"  {site}  {let.op.name}  {layout.key or 'nothing stated'}")
+    return "".join(f"{line}\n" for line in lines)

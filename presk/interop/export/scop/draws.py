@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from presk.backends.cpu import cache, toolchain
+from presk.backends.cpu import toolchain
 from presk.backends.cpu.layout.space import point_zero
-from presk.backends.cpu.native import kernels_of, text_of
+from presk.backends.device import NativeDevice
 from presk.data.container import Layout
 from presk.data.listeners import Progress
 from presk.running.call.nests import Nest
-from presk.running.call.points import BATCH, Points
+from presk.running.call.points import Points
 from presk.types import KeyType, TensorType, Type
 
 _GOLDEN, _WORD = 0x9E3779B97F4A7C15, 2**64
@@ -48,12 +48,7 @@ def drawn(types: Sequence[Type], numbers: Sequence[Any], seed: int, place: int) 
 def build_kernels(nests: Sequence[Nest], progress: Progress) -> None:
     """Those of all the nests at point zero, in a few modules and not in one for each."""
     programs = (x.program(point_zero(x.geometry), toolchain.vector_bytes()) for x in nests)
-    tools = toolchain.toolchain(clang=False)
-    texts = dict.fromkeys(text_of(kernel) for x in programs for kernel in kernels_of(x))
-    missing = cache.missing(tools, list(texts))
-    for first in range(0, len(missing), BATCH):
-        progress(first / len(missing))
-        cache.addresses(tools, missing[first : first + BATCH])
+    NativeDevice().build_ahead(programs, progress)
 
 
 def native_output(nest: Nest, operands: Sequence[Any]) -> bytes:

@@ -1,0 +1,328 @@
+"""Where an entry runs. A device allocates, builds, runs, and counts its memory.
+
+Other folders ask a device what it can do, and never for its name. Methods import what they need,
+so that asking loads no backend, and no backend loads another's modules.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
+
+from presk.core.defined import check_defined
+from presk.types import Binding
+from presk.types.polynomial import evaluate, product
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from presk.backends.cpu.layout.planned import Layouts
+    from presk.backends.cpu.program import HostProgram
+    from presk.backends.cpu.toolchain import Toolchain
+    from presk.core.entry import Entry
+    from presk.core.evaluate import Tap
+    from presk.core.ir import Core
+    from presk.lowering.graph.elements import Array
+    from presk.lowering.graph.trace import Trace
+    from presk.lowering.realize.realization import Realization
+
+Backend = Literal["interp", "kernel", "native", "llvm"]
+Dims = Mapping[str, int]
+# Components of the result, a tuple, and the prepared arguments that they overwrite.
+Updates = Mapping[int, int]
+Progress = Callable[[float], None]
+
+F64_BYTES = 8
+# Kernels in one module. Starting the compilers takes as long as building ten.
+BATCH = 64
+
+
+class Executable(Protocol):
+    """An entry on one device, at any values of its dimensions.
+
+    Values have the structure of their types (see `presk.types.leaves`). A real tensor is an array
+    of a storage type or, on the reference, of `mpfr` objects; indices and masks are int64; a key
+    is 32 bytes; a hyperparameter is a Python number. The caller has checked shapes, index ranges
+    and the entry's bounds.
+    """
+
+    def prepare(self, position: int, value: Any) -> Any:
+        """A copy of an argument that stays on the device, which calls do not convert again."""
+
+    def __call__(self, args: Sequence[Any], dims: Dims, out: Any = None) -> Any:
+        """The result, each real in its storage type. `out` is an earlier result to write over."""
+
+
+class Runner(Protocol):
+    """A host program that a device has built. It may keep its arena between runs."""
+
+    @property
+    def program(self) -> HostProgram: ...
+
+    def prepare(self, dims: Dims) -> Any: ...
+
+    def growth(self, prepared: Any) -> int:
+        """The bytes that a run would allocate, beyond those that earlier runs have left."""
+
+    def run(self, prepared: Any, scalars: Array, leaves: list[Any], interruptible: bool) -> None:
+        """`leaves` has the program's inputs and then its outputs."""
+
+
+class Stages(Protocol):
+    """What a device takes from the pipeline."""
+
+    @property
+    def entry(self) -> Entry: ...
+
+    @property
+    def realization(self) -> Realization: ...
+
+    @property
+    def differentiated(self) -> Core:
+        """The program before `--opt`, which may drop an operation that is undefined."""
+
+    @property
+    def final(self) -> Core: ...
+
+    @property
+    def host_depends_on_dims(self) -> bool: ...
+
+    def host(self, dims: Dims | None = None, updates: Updates | None = None) -> HostProgram: ...
+
+
+class Device(ABC):
+    name: ClassVar[Backend]
+    # Whether it computes with reals of `bits` bits, and so has no types, buffers or launches.
+    is_exact: ClassVar[bool] = False
+    # Whether it runs compiled code, whose launches can be timed.
+    builds_kernels: ClassVar[bool] = False
+
+    @property
+    def exact_bits(self) -> int | None:
+        """The precision at which an exact device reads its arguments."""
+        return None
+
+    @abstractmethod
+    def executable(
+        self, stages: Stages, updates: Updates | None, progress: Progress | None
+    ) -> Executable:
+        """Kernels are built at the first call."""
+
+    @abstractmethod
+    def argument_memory(self, stages: Stages, dims: Dims, *, synthesized: bool) -> dict[str, int]:
+        """The bytes of a call's arguments and result, by name. Synthesized reals start in f64."""
+
+    @abstractmethod
+    def working_memory(self, stages: Stages, dims: Dims) -> dict[str, int]:
+        """What else a call holds at its peak."""
+
+
+@dataclass(frozen=True)
+class ReferenceDevice(Device):
+    """The reference interpreter. It overwrites no argument."""
+
+    name = "interp"
+    is_exact = True
+
+    bits: int
+
+    @property
+    def exact_bits(self) -> int:
+        return self.bits
+
+    def executable(
+        self,
+        stages: Stages,
+        updates: Updates | None = None,
+        progress: Progress | None = None,
+        tap: Tap | None = None,
+    ) -> Executable:
+        from presk.backends.exact import Reference
+        from presk.backends.exact.executable import Exact
+
+        reference = Reference(stages.final, stages.entry, self.bits, progress, tap=tap)
+        return Exact(reference, stages.differentiated, stages.realization)
+
+    def argument_memory(self, stages: Stages, dims: Dims, *, synthesized: bool) -> dict[str, int]:
+        from presk.core.work import elements
+
+        numbers = Binding.numbers(dims)
+        count = sum(elements(numbers.type(parameter.type)) for parameter in stages.entry.parameters)
+        return {"the arguments in f64": count * F64_BYTES}
+
+    def working_memory(self, stages: Stages, dims: Dims) -> dict[str, int]:
+        from presk.backends.exact.effort import estimate_bytes
+
+        check_defined(stages.differentiated, stages.entry, dims)
+        peak = estimate_bytes(stages.final, stages.entry, dims, self.bits)
+        return {f"the reals at {self.bits} bits": peak}
+
+
+@dataclass(frozen=True)
+class MachineDevice(Device):
+    """Runs host programs. Unless a subclass says otherwise, the CPU's and in the host's memory."""
+
+    # `None` means the cores that the process may use.
+    threads: int | None = None
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """A buffer that stays on the device between calls."""
+        from presk.backends.memory import allocator
+
+        return allocator(shape, dtype)(shape, dtype)
+
+    def hold(self, array: Array) -> Array:
+        """A copy that stays on the device."""
+        copy = self.allocate(array.shape, array.dtype)
+        copy[...] = array
+        return copy
+
+    def assemble(
+        self, graph: Trace, updates: Mapping[int, int], *, merge: bool, layouts: Layouts | None
+    ) -> HostProgram:
+        """The device's own lowering, which only the pipeline calls. `updates` goes by leaf."""
+        from presk.backends.cpu.assemble import assemble
+
+        return assemble(graph, updates, merge=merge, layouts=layouts)
+
+    @abstractmethod
+    def build(self, program: HostProgram, growing: str | None = None) -> Runner:
+        """`growing` is a dimension that will be one longer at each run."""
+
+    @property
+    def builder(self) -> str:
+        """All that decides what a kernel's text is built into."""
+        return self.name
+
+    def build_ahead(
+        self, programs: Iterable[HostProgram], progress: Progress | None = None
+    ) -> tuple[int, int]:
+        """Builds many programs' kernels at once. Returns their number, and how many were new."""
+        return 0, 0
+
+    @abstractmethod
+    def bytes_between(self, program: HostProgram, dims: Dims) -> int:
+        """What a run takes beside its inputs and outputs."""
+
+    def executable(
+        self, stages: Stages, updates: Updates | None, progress: Progress | None
+    ) -> Executable:
+        from presk.backends.machine import Machine, require_room_to_build
+
+        runners: dict[HostProgram, Runner] = {}
+
+        def runner(dims: Dims) -> Runner:
+            check_defined(stages.differentiated, stages.entry, dims)
+            if (program := stages.host(dims, updates)) not in runners:
+                if not runners and self.builds_kernels:
+                    require_room_to_build(self, stages.entry, program, dims)
+                if stages.host_depends_on_dims:
+                    runners.clear()
+                runners[program] = self.build(program)
+            return runners[program]
+
+        return Machine(self, stages.entry, stages.realization, runner)
+
+    def argument_memory(self, stages: Stages, dims: Dims, *, synthesized: bool) -> dict[str, int]:
+        from presk.backends.cpu.program import bytes_of, results_of
+
+        check_defined(stages.differentiated, stages.entry, dims)
+        program = stages.host(dims)
+        narrow = (x for x in program.inputs if x and x.dtype.size < F64_BYTES)
+        originals = sum(evaluate(product(x.shape), dims) * F64_BYTES for x in narrow)
+        return {
+            "the arguments": evaluate(bytes_of(program.inputs), dims),
+            "the arguments in f64, as they are synthesized": originals * synthesized,
+            "the result": evaluate(bytes_of(results_of(program)), dims),
+        }
+
+    def working_memory(self, stages: Stages, dims: Dims) -> dict[str, int]:
+        return {"the values in between": self.bytes_between(stages.host(dims), dims)}
+
+
+class InterpreterDevice(MachineDevice):
+    """The kernel interpreter, on NumPy."""
+
+    name = "kernel"
+
+    def build(self, program: HostProgram, growing: str | None = None) -> Runner:
+        from presk.backends.numpy.interpreted import Interpreted
+
+        return Interpreted(program)
+
+    def bytes_between(self, program: HostProgram, dims: Dims) -> int:
+        from presk.backends.cpu.footprint import footprint
+        from presk.backends.numpy.interpreted import working_bytes
+
+        return footprint(program, dims, self.threads).arena + working_bytes(program, dims)
+
+
+class NativeDevice(MachineDevice):
+    """Generated kernels on the CPU's threads, built by the system's C compiler."""
+
+    name: ClassVar[Backend] = "native"
+    builds_kernels = True
+    needs_clang: ClassVar[bool] = False
+
+    @property
+    def toolchain(self) -> Toolchain:
+        from presk.backends.cpu.toolchain import toolchain
+
+        return toolchain(clang=self.needs_clang)
+
+    @property
+    def builder(self) -> str:
+        return self.toolchain.identity
+
+    def build(self, program: HostProgram, growing: str | None = None) -> Runner:
+        from presk.backends.cpu.growing import Growing
+        from presk.backends.cpu.native import Native
+
+        if growing:
+            return Growing(program, self.threads, growing, clang=self.needs_clang)
+        return Native(program, self.threads, clang=self.needs_clang)
+
+    def build_ahead(
+        self, programs: Iterable[HostProgram], progress: Progress | None = None
+    ) -> tuple[int, int]:
+        from presk.backends.cpu import cache
+        from presk.backends.cpu.native import kernels_of, text_of
+
+        texts = dict.fromkeys(text_of(x) for program in programs for x in kernels_of(program))
+        tools = self.toolchain
+        missing = cache.missing(tools, list(texts))
+        for first in range(0, len(missing), BATCH):
+            cache.addresses(tools, missing[first : first + BATCH])
+            if progress:
+                progress(min(1.0, (first + BATCH) / len(missing)))
+        return len(texts), len(missing)
+
+    def bytes_between(self, program: HostProgram, dims: Dims) -> int:
+        from presk.backends.cpu.footprint import footprint
+
+        taken = footprint(program, dims, self.threads)
+        return taken.arena + taken.scratch
+
+
+class ClangDevice(NativeDevice):
+    name = "llvm"
+    needs_clang = True
+
+
+_MACHINES: dict[Backend, Callable[[int | None], MachineDevice]] = {
+    "kernel": InterpreterDevice,
+    "native": NativeDevice,
+    "llvm": ClangDevice,
+}
+
+
+def device_of(backend: Backend, threads: int | None = None, bits: int = 256) -> Device:
+    is_reference = backend == ReferenceDevice.name
+    return ReferenceDevice(bits) if is_reference else machine_of(backend, threads)
+
+
+def machine_of(backend: Backend, threads: int | None = None) -> MachineDevice:
+    """The reference has no launches, so those that are shown or counted for it are native ones."""
+    return _MACHINES.get(backend, NativeDevice)(threads)
