@@ -179,7 +179,7 @@ class Roundings:
     def site_variances(self) -> dict[str, dict[Format, float]]:
         """What each nest adds to the variance in each type, if all that it reads is in `f64`."""
         typing = Typing(self.pipeline.final, Realization())
-        found: dict[str, dict[Format, float]] = defaultdict(lambda: dict.fromkeys(Format, 0.0))
+        found: dict[str, dict[Format, float]] = defaultdict(lambda: dict.fromkeys(REALS, 0.0))
         groups: dict[int, tuple[int, int]] = {}
         for number, run in sorted(self._bindings.items()):
             root = typing.nests(run.frame)[run.var.id].root

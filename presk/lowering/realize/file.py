@@ -74,7 +74,7 @@ def _shorthand(name: str) -> Format:
         raise PreskError(
             None,
             f"unknown realization `{name}`: it is f64, f32, bf16, int8, int4 or @FILE",
-            help=f"write `@{name}` to read a file" if is_file else did_you_mean(name, Format),
+            help=f"write `@{name}` to read a file" if is_file else did_you_mean(name, REALS),
         )
     return Format(name)
 

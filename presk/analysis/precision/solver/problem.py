@@ -313,6 +313,6 @@ class _Terms:
             sizes = [LIMITS[format].unit * size for format in REALS]
         else:
             sizes = sizes_of(weights.array)[1][1:]
-        errors: dict[Rung, float] = dict(zip(Format, sizes, strict=True))
+        errors: dict[Rung, float] = dict(zip(REALS, sizes, strict=True))
         integers = (x for x in self.rungs.get(weights.path, ()) if isinstance(x, Quant))
         return errors | {quant: magnitude([weights.change(quant)]) for quant in integers}
