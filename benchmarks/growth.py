@@ -22,7 +22,7 @@ from time import perf_counter
 import click
 
 from benchmarks.speed import heading, row
-from presk.cli.examples import FOLDER
+from presk.api.examples import FOLDER
 from presk.cli.main import main as presk_command
 from tests.analysis.lab.tune.days import write_large_sweep
 

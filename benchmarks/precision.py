@@ -22,8 +22,8 @@ from presk.analysis.precision.solver.report import Solution
 from presk.analysis.precision.solver.settings import Settings
 from presk.api import precision
 from presk.api.calibrated import reopen
+from presk.api.examples import FOLDER
 from presk.cli.demo import manual
-from presk.cli.examples import FOLDER
 from presk.cli.main import main as presk_command
 from presk.data.listeners import ignore
 from presk.diag.text import read_text

@@ -36,7 +36,7 @@ def initial(module: TreeType, dims: object, seed: object) -> dict[str, Array]:
 def read(
     module: TreeType, source: Weights, dims: object, names: Names, missing: Missing, note: Note
 ) -> dict[str, Array]:
-    _check_names(names)
+    check_names(names)
     missing, sizes = one_of(missing, "`missing`", ("error", "init")), given_dims(dims)
     tree = closed_tree(module, sizes)
     is_plain = names is None and missing == "error"
@@ -55,7 +55,7 @@ def write(
 ) -> None:
     if not isinstance(params, Mapping):
         raise PreskError(None, f"`params` is a dict of arrays, not a `{type(params).__name__}`")
-    _check_names(names)
+    check_names(names)
     path = path_of(path, "`path`")
     sizes = weights_dims(module, params, given_dims(dims), "params")
     tree, value = closed_tree(module, sizes), load_weights(module, params, sizes, "params")
@@ -67,7 +67,7 @@ def write(
         write_weights(path, tree, value)
 
 
-def _check_names(names: object) -> None:
+def check_names(names: object) -> None:
     if not isinstance(names, str | os.PathLike | Mapping | None):
         raise PreskError(None, f"`names` is a dict or a path, not a `{type(names).__name__}`")
 

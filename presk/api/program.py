@@ -347,6 +347,13 @@ class Program:
         return function
 
 
+def checked_of(program: object) -> front.Checked:
+    if not isinstance(program, Program):
+        message = f"`program` is what `presk.load` returns, not a `{type(program).__name__}`"
+        raise PreskError(None, message)
+    return program.checked
+
+
 def _keywords(method: Callable[..., Any]) -> list[str]:
     """Those of a method that also takes the options of `compile`."""
     return [*(name for name in signature(method).parameters if name != "options"), *KEYWORDS]

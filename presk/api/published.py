@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from presk.api.examples import refuse_to_replace, write_texts
 from presk.api.program import Program
-from presk.data.files import StrPath
+from presk.data.files import StrPath, together
+from presk.data.listeners import Progress, ignore
 from presk.diag.reads import task
+from presk.diag.warning import warn
 from presk.running.call.arrays import Array
-from presk.running.call.settings import name_of, path_of
+from presk.running.call.settings import name_of, path_of, switch
 from presk.running.call.values import writer
 from presk.running.call.weights import Weights, load_weights
 from presk.running.serve.text import read_tokenizer_json
@@ -36,10 +38,10 @@ def pretrained(model: StrPath, *, revision: str | None = None) -> Pretrained:
 
     `revision` is a branch, a tag or a commit on the Hub.
     """
-    found = _opened(model, revision)
-    tokenizer = read_tokenizer_json(found.tokenizer) if found.tokenizer else None
-    value = found.read(lambda remark: warnings.warn(remark, stacklevel=5))
-    return Pretrained(Program(found.checked), dict(writer(found.tree)(value)), tokenizer)
+    published = _opened(model, revision)
+    tokenizer = read_tokenizer_json(published.tokenizer) if published.tokenizer else None
+    value = published.read(warn)
+    return Pretrained(Program(published.checked), dict(writer(published.tree)(value)), tokenizer)
 
 
 @task()
@@ -54,6 +56,36 @@ def save_pretrained(
     value = load_weights(original.tree, params, {}, "params")
     fetch_companions(model, original.folder)
     save(original, value, target)
+
+
+@task()
+def pull(
+    model: StrPath,
+    folder: StrPath,
+    *,
+    revision: str | None = None,
+    force: bool = False,
+    progress: Progress = ignore,
+) -> list[Path]:
+    """Write a published model as programs, weights and a tokenizer, and give their paths.
+
+    Only `force` replaces or removes the files of an earlier pull.
+    """
+    from presk.interop.published.model import OPTIONAL, WEIGHTS
+
+    target, force = Path(path_of(folder, "`folder`")), switch(force, "`force`")
+    published, weights = _opened(model, revision), target / WEIGHTS
+    texts = {target / name: text for name, text in published.texts().items()}
+    # An earlier model's tokenizer would be taken for this one's.
+    stale = [path for name in OPTIONAL if (path := target / name) not in texts and path.is_file()]
+    if not force:
+        refuse_to_replace(texts, stale + [weights] * weights.exists())
+    with together(target, stale):
+        write_texts(texts)
+        published.write_weights(weights, warn, progress)
+    for path in stale:
+        warn(f"removed {path}, which this model does not have")
+    return [*texts, weights]
 
 
 def _opened(model: StrPath, revision: str | None) -> Published:

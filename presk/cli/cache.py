@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 
-from presk.cli.shared.options import note
 from presk.diag.text import printable
-
-if TYPE_CHECKING:
-    from presk.backends.cpu.eviction import Usage
 
 
 @click.command("cache")
@@ -25,20 +19,8 @@ def command(clear: bool) -> None:
       presk cache
       presk cache --clear
     """
-    from presk.backends.cpu import eviction, folders
+    from presk.api import cache
 
-    home = folders.kernel_folder()
     if clear:
-        eviction.clear(home)
-    used = eviction.usage(home)
-    if used.temporary:
-        note(folders.not_kept())
-    click.echo(summary(used))
-
-
-def summary(used: Usage) -> str:
-    from presk.data.room import amount
-    from presk.diag import counted
-
-    room = f"{amount(used.bytes)} of {amount(used.limit)}"
-    return f"{printable(used.folder)}: {counted(used.kernels, 'kernel')}, {room}"
+        cache.clear()
+    click.echo(printable(cache.summary(cache.usage())))

@@ -7,13 +7,11 @@ from typing import Any
 
 import click
 
+from presk.api.checking import check
 from presk.cli.main import REFUSED, report
 from presk.cli.shared import figures
 from presk.cli.shared.options import const_option, file_argument, json_option
-from presk.core.ir import Grad
-from presk.diag import Diagnostic, PreskError, render
-from presk.diag.limits import deep_stack
-from presk.language.front import Checked, load
+from presk.diag import PreskError
 
 
 @click.command("check")
@@ -67,38 +65,12 @@ def command(
     for name, value in flags.items():
         if value is not None and value is not False:
             raise PreskError(None, f"--{name} belongs to `presk check --precision ENV.json`")
-    checked = None
-    try:
-        checked = load(file, consts)
-        found = checked.warnings + gradient_errors(checked)
-    except PreskError as error:
-        if error.code is None:
-            raise
-        found = error.found
-    ok = not any(each.is_error for each in found)
-
+    verdict = check(file, consts)
     if as_json:
-        verdict = {"file": file, "ok": ok, "diagnostics": [render.as_json(each) for each in found]}
-        click.echo(json.dumps(verdict))
+        click.echo(json.dumps(verdict.record))
     else:
-        report(*found)
-        if summary and ok and checked:
-            from presk.language.front import listing
-
-            click.echo(listing.summary(checked), nl=False)
-    if not ok:
+        report(*verdict.diagnostics)
+        if summary:
+            click.echo(verdict.summary, nl=False)
+    if not verdict.ok:
         raise click.exceptions.Exit(REFUSED)
-
-
-def gradient_errors(checked: Checked) -> tuple[Diagnostic, ...]:
-    """Only differentiating finds a `grad` that cannot be expanded."""
-    lets = (let for function in checked.core.functions.values() for let in function.body)
-    if any(isinstance(let.op, Grad) for let in lets):
-        from presk.core.passes.differentiate import differentiate
-
-        try:
-            with deep_stack():
-                differentiate(checked.core)
-        except PreskError as error:
-            return error.found
-    return ()

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import csv
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from presk.api import data
+from presk.cli.main import note
+from presk.cli.shared.figures import sci
 from presk.cli.shared.options import const_option, dim_option
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
-    from presk.types import TreeType
-
-# NumPy is imported inside the commands, because `presk --help` imports this module.
-
-_SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
+    from presk.api import Program
 
 _output = click.option(
     "-o", "--out", "output", metavar="FILE", required=True, help="The file to write."
@@ -25,10 +24,6 @@ _output = click.option(
 _map = click.option(
     "--map", "names", metavar="MAP.json", help="The tensors that are not named by their paths."
 )
-
-
-def _say(text: str) -> None:
-    click.echo(f"presk data: {printable(text)}", err=True)
 
 
 @click.group("data")
@@ -51,13 +46,9 @@ def chars(text: str, output: str) -> None:
     \b
       presk data chars text.txt -o vocab.json
     """
-    from presk.data.corpus import characters, read_corpus, write_vocabulary
-
-    corpus = read_corpus(text)
     with progress_bar("Reading") as progress:
-        vocabulary = characters(corpus, progress)
-    write_vocabulary(output, vocabulary)
-    _say(f"wrote {output} ({len(vocabulary)} characters over {len(corpus)} of text)")
+        corpus = data.chars(text, output, progress=progress)
+    note(f"wrote {output} ({len(corpus.vocabulary)} characters over {corpus.length} of text)")
 
 
 @command.command()
@@ -70,12 +61,9 @@ def encode(text: str, vocab: str, output: str) -> None:
     \b
       presk data encode text.txt --vocab vocab.json -o tokens.txt
     """
-    from presk.data.corpus import encode_text, read_corpus, read_vocabulary, write_tokens
-
-    corpus, vocabulary = read_corpus(text), read_vocabulary(vocab)
     with progress_bar("Encoding") as progress:
-        write_tokens(output, encode_text(corpus, vocabulary, text, progress), len(vocabulary))
-    _say(f"wrote {output} ({len(corpus)} tokens over a vocabulary of {len(vocabulary)})")
+        corpus = data.encode(text, vocab, output, progress=progress)
+    note(f"wrote {output} ({corpus.length} tokens over a vocabulary of {len(corpus.vocabulary)})")
 
 
 @command.command()
@@ -95,12 +83,12 @@ def encode(text: str, vocab: str, output: str) -> None:
 )
 @click.option(
     "--separator",
-    type=click.Choice(list(_SEPARATORS)),
+    type=click.Choice(list(data.SEPARATORS)),
     help="What is between a table's cells. By default, what cuts its rows into numbers.",
 )
 @click.option(
     "--decimal",
-    type=click.Choice(["point", "comma"]),
+    type=click.Choice(list(data.DECIMALS)),
     help="The mark before a table's fractions, where its numbers leave that open.",
 )
 @click.option(
@@ -111,28 +99,17 @@ def encode(text: str, vocab: str, output: str) -> None:
 )
 @click.option(
     "--index",
-    type=click.Choice(["skip", "keep"]),
+    type=click.Choice(data.SKIP_OR_KEEP),
     help="What to do with a first column that may only number or name the rows.",
 )
 @click.option(
     "--totals",
-    type=click.Choice(["skip", "keep"]),
+    type=click.Choice(data.SKIP_OR_KEEP),
     help="What to do with the rows whose values are the sum or the mean of others.",
 )
 @click.option("--skip-empty", is_flag=True, help="Leave out the rows whose cells are all empty.")
 @_output
-def pack(
-    source: str,
-    type_text: str,
-    columns: str | None,
-    separator: str | None,
-    decimal: str | None,
-    skip_rows: int | None,
-    index: Literal["skip", "keep"] | None,
-    totals: Literal["skip", "keep"] | None,
-    skip_empty: bool,
-    output: str,
-) -> None:
+def pack(source: str, type_text: str, columns: str | None, output: str, **table: Any) -> None:
     """Make a dataset from text, a table or NumPy arrays.
 
     Text has a sample on each line, with spaces between its values. A file named .csv or .tsv is
@@ -142,20 +119,10 @@ def pack(
       presk data pack --type '(Real[2], idx[3][])' flowers.txt -o flowers.psk.d
       presk data pack --type 'Real[2]' flowers.csv --columns length,width -o sizes.psk.d
     """
-    from presk.data.pack import TableOptions, pack
-
-    table = TableOptions(
-        decimal=None if decimal is None else "," if decimal == "comma" else ".",
-        separator=None if separator is None else _SEPARATORS[separator],
-        skip_rows=skip_rows,
-        index=index,
-        totals=totals,
-        skip_empty=skip_empty,
-        columns=None if columns is None else _headings(columns),
-    )
+    headings = None if columns is None else _headings(columns)
     with progress_bar("Packing") as progress:
-        count = pack(source, output, type_text, table, _say, progress)
-    _say(f"wrote {output} ({count} samples of type {type_text})")
+        count = data.pack(source, output, type_text, columns=headings, progress=progress, **table)
+    note(f"wrote {output} ({count} samples of type {type_text})")
 
 
 def _headings(columns: str) -> tuple[str, ...]:
@@ -182,17 +149,15 @@ def _headings(columns: str) -> tuple[str, ...]:
     help="The distance between the starts of windows. By default, T.",
 )
 @_output
-def lm_windows(tokens: str, vocab: int, seq: int, stride: int | None, output: str) -> None:
+def lm_windows(tokens: str, output: str, **sizes: Any) -> None:
     """Cut tokens into inputs and next-token targets.
 
     \b
       presk data lm-windows --vocab 65 --seq 64 tokens.txt -o train.psk.d
     """
-    from presk.data.corpus import write_windows
-
     with progress_bar("Cutting") as progress:
-        made = write_windows(tokens, output, vocab, seq, stride, progress)
-    _say(
+        made = data.lm_windows(tokens, output, progress=progress, **sizes)
+    note(
         f"wrote {output} ({made.count} windows of type {made.type_text} from {made.tokens} tokens)"
     )
 
@@ -213,9 +178,7 @@ def info(file: str, samples: int) -> None:
     \b
       presk data info train.psk.d --samples 1
     """
-    from presk.data.inspection import summarize
-
-    summary = summarize(file, samples)
+    summary = data.info(file, samples)
     header = summary.header
     click.echo(f"type    {printable(header.type_text)}")
     click.echo(f"count   {header.count}")
@@ -247,15 +210,11 @@ def diff(a: str, b: str) -> None:
     \b
       presk data diff a.psk.d b.psk.d
     """
-    from presk.data.decimals import scientific
-    from presk.data.distance import distance
-
     with progress_bar("Comparing") as progress:
-        found = distance(a, b, progress)
+        distance = data.diff(a, b, progress=progress)
     click.echo(
-        f"presk data: ‖a − b‖₂ {scientific(found.difference, 6)}   "
-        f"‖a‖₂ {scientific(found.norm, 6)}   relative {scientific(found.relative, 6)}   "
-        f"over {found.reals} reals"
+        f"presk data: ‖a − b‖₂ {sci(distance.difference, 6)}   ‖a‖₂ {sci(distance.norm, 6)}   "
+        f"relative {sci(distance.relative, 6)}   over {distance.reals} reals"
     )
 
 
@@ -268,19 +227,12 @@ def diff(a: str, b: str) -> None:
 @dim_option
 @click.option(
     "--encoding",
-    type=click.Choice(["f64", "f32", "bf16"]),
+    type=click.Choice(list(map(str, data.ENCODINGS))),
     help="One type for all leaves, which must hold them exactly. By default each keeps its own.",
 )
 @_output
 def import_weights(
-    source: str,
-    program: str,
-    model: str,
-    names: str | None,
-    consts: dict[str, int],
-    dims: dict[str, int],
-    encoding: str | None,
-    output: str,
+    source: str, program: str, model: str, consts: dict[str, int], output: str, **keywords: Any
 ) -> None:
     """Make a weights file from another program's tensors.
 
@@ -290,16 +242,10 @@ def import_weights(
     \b
       presk data import theirs.npz --program net.psk --model Net --map map.json -o net.psk.d
     """
-    from presk.data.importing import import_file
-    from presk.types.formats import Format
-
-    tree = _tree(program, model, consts, dims)
-    chosen = None if encoding is None else Format(encoding)
+    loaded = _load(program, consts)
     with progress_bar("Importing") as progress:
-        leftovers = import_file(output, tree, source, names, chosen, progress)
-    for remark in leftovers.remarks:
-        _say(remark)
-    _say(f"wrote {output} (the weights of {tree.module})")
+        data.import_weights(source, output, loaded, model, progress=progress, **keywords)
+    note(f"wrote {output} (the weights of {loaded.checked.tree(model).module})")
 
 
 @command.command()
@@ -315,11 +261,9 @@ def export(
     file: str,
     program: str | None,
     model: str | None,
-    names: str | None,
-    like: str | None,
     consts: dict[str, int],
-    dims: dict[str, int],
     output: str,
+    **keywords: Any,
 ) -> None:
     """Write a dataset as JSON, or weights as safetensors.
 
@@ -330,30 +274,19 @@ def export(
       presk data export train.psk.d -o train.json
       presk data export net.psk.d --program net.psk --model Net -o ours.safetensors
     """
-    from presk.data.exporting import write_safetensors
-    from presk.data.inspection import export_json
-    from presk.running.call.weights import load_weights
-
-    is_weights = any((program, model, names, like, consts, dims, output.endswith(".safetensors")))
+    is_weights = any((program, model, consts, *keywords.values(), output.endswith(".safetensors")))
     with progress_bar("Exporting") as progress:
         if not is_weights:
-            export_json(file, output, progress)
+            data.export_json(file, output, progress=progress)
         elif program is None or model is None:
             raise PreskError(None, "exporting weights needs both `--program` and `--model`")
-        elif output.endswith(".json"):
-            raise PreskError(None, f"weights are exported as .safetensors, and not as {output}")
         else:
-            tree = _tree(program, model, consts, dims)
-            value = load_weights(tree, file, consts | dims, "params", _say)
-            write_safetensors(output, tree, value, names, like=like, note=_say, progress=progress)
-    _say(f"wrote {output}")
+            loaded = _load(program, consts)
+            data.export_weights(file, output, loaded, model, progress=progress, **keywords)
+    note(f"wrote {output}")
 
 
-def _tree(program: str, model: str, consts: dict[str, int], dims: dict[str, int]) -> TreeType:
-    from presk.language.front import load
-    from presk.running.call.dims import check_known, dimensions_of
-    from presk.running.call.weights import closed_tree
+def _load(program: str, consts: dict[str, int]) -> Program:
+    from presk.api import load
 
-    tree = load(program, consts, match_data=False).tree(model)
-    check_known(dims, dimensions_of(tree), f"`{tree}`")
-    return closed_tree(tree, dims)
+    return load(program, consts, match_data=False)

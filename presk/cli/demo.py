@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli.examples import FOLDER
+from presk.api.examples import FOLDER
 from presk.cli.reports.steps import StepDisplay
 from presk.cli.shared import options
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from presk.cli.cache import summary
 from presk.cli.main import REFUSED
 from presk.cli.shared import options
 from presk.diag.text import printable
@@ -60,6 +59,8 @@ def _print(report: Report) -> None:
 
 
 def _rows(report: Report) -> Iterator[tuple[str, str]]:
+    from presk.api.cache import summary
+
     yield "presk", f"{report.version}, in {report.folder}"
     yield "python", f"{report.python} on {report.platform}, at {report.executable}"
     yield "cores", str(report.cores)

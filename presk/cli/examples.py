@@ -6,12 +6,8 @@ from pathlib import Path
 
 import click
 
-import presk
-from presk.data.files import atomic_write, together
-from presk.diag import PreskError
+from presk.api.examples import copy
 from presk.diag.text import printable
-
-FOLDER = Path(presk.__file__).with_name("examples")
 
 
 @click.command("examples")
@@ -24,20 +20,5 @@ def command(folder: Path, force: bool) -> None:
       presk examples models
       presk run models/mlp.psk --entry mse --dim D=4 --dim B=2
     """
-    examples = {
-        folder / path.relative_to(FOLDER): path.read_bytes()
-        for path in sorted(FOLDER.rglob("*"))
-        if path.is_file()
-    }
-    changed = [
-        path for path, text in examples.items() if path.exists() and path.read_bytes() != text
-    ]
-    if changed and not force:
-        message = f"these files would be replaced: {', '.join(map(str, changed))}"
-        raise PreskError(None, message, help="choose another folder, or give --force")
-    with together(folder):
-        for path, text in examples.items():
-            with atomic_write(path) as file:
-                file.write(text)
-    for path in examples:
+    for path in copy(folder, force=force):
         click.echo(printable(str(path)))

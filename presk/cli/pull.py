@@ -6,9 +6,7 @@ from pathlib import Path
 
 import click
 
-from presk.cli.shared import options
 from presk.cli.shared.progress import progress_bar
-from presk.diag import PreskError
 from presk.diag.text import printable
 
 
@@ -32,23 +30,9 @@ def command(name: str, folder: Path, revision: str | None, force: bool) -> None:
       presk pull HuggingFaceTB/SmolLM2-135M-Instruct -o smol
       presk serve smol/serve.psk --text "The capital of France is"
     """
-    from presk.data.files import atomic_write, together
-    from presk.interop.published.model import OPTIONAL, WEIGHTS, open_published
+    from presk.api.published import pull
 
-    model = open_published(name, revision)
-    weights, texts = folder / WEIGHTS, {folder / each: x for each, x in model.texts().items()}
-    changed = [path for path, text in texts.items() if path.exists() and path.read_bytes() != text]
-    # An earlier model's tokenizer would be taken for this one's.
-    stale = [path for each in OPTIONAL if (path := folder / each) not in texts and path.is_file()]
-    if not force and (replaced := changed + stale + [weights] * weights.exists()):
-        message = f"these files would be replaced or removed: {', '.join(map(str, replaced))}"
-        raise PreskError(None, message, help="choose another folder, or give --force")
-    with together(folder, stale), progress_bar("Converting") as progress:
-        for path, text in texts.items():
-            with atomic_write(path) as file:
-                file.write(text)
-        model.write_weights(weights, options.note, progress)
-    for path in stale:
-        options.note(f"removed {path}, which this model does not have")
-    for path in (*texts, weights):
+    with progress_bar("Converting") as progress:
+        written = pull(name, folder, revision=revision, force=force, progress=progress)
+    for path in written:
         click.echo(printable(str(path)))

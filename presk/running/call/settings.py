@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
-import numpy as np
-
 from presk.diag import PreskError, did_you_mean
 from presk.diag.text import brief
 
@@ -28,6 +26,11 @@ def name_of(value: object, what: str) -> str:
 
 def switch(value: object, what: str) -> bool:
     """By its truth, the text "false" would switch it on."""
+    if isinstance(value, bool):
+        return value
+    # Only now, since commands that need no NumPy check their settings here too.
+    import numpy as np
+
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
         raise PreskError(None, f"{what} must be True or False, not {brief(value)}")
     return bool(value)
