@@ -63,14 +63,18 @@ def _may_number_columns(rows: Sequence[Sequence[str]]) -> bool:
         return {b - a for a, b in pairwise(row)}
 
     def counts(row: Sequence[int]) -> bool:
-        return any(row) if _is_numbered(row) else len(steps(row)) == 1 and row[0] < row[1]
+        return len(steps(row)) == 1 and row[0] < row[1]
 
-    if not first or not others or 2 * sum(map(counts, whole)) > len(others):
+    if not first or not others:
         return False
     if _is_numbered(first):
-        # Several zeros are a sample where zeros are common, as in a truth table.
-        is_rare = any(4 * column.count(0) < len(column) for column in zip(*whole, strict=True))
-        return any(first) or len(first) == 1 or not whole or is_rare
+        # It is a sample only where it starts an enumeration, as in a truth table or a count.
+        is_rising = len(whole) == len(others) > 2 and all(
+            a < b for a, b in pairwise([first, *whole])
+        )
+        return not (is_rising and len(first) > 1 and (not any(first) or all(map(counts, whole))))
+    if 2 * sum(map(counts, whole)) > len(others):
+        return False
     if whole:
         is_apart = all(x not in column for x, *column in zip(first, *whole, strict=True))
         return counts(first) and (len(first) > 3 or (is_apart and first[0] > 999))
