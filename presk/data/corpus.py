@@ -109,7 +109,9 @@ def write_tokens(path: StrPath, slices: Iterator[Tokens], vocabulary_size: int) 
 
 def read_tokens(path: StrPath, bound: int, progress: Progress = ignore) -> Tokens:
     """The naturals of a text file, between any white space, each checked to be below `bound`."""
-    text = decode(text_bytes(path, "a list of tokens", _TOKENS_HELP), str(path), code=Code.E9004)
+    data = text_bytes(path, "a list of tokens", Code.E9004, _TOKENS_HELP)
+    text = decode(data, str(path), code=Code.E9004)
+    del data  # A corpus may be large.
     dtype = np.min_scalar_type(min(bound, 2**64) - 1)
     slices = [np.empty(0, dtype)]
     start = 0

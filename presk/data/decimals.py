@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from presk.language.syntax.lexer import LOOKALIKES
+from presk.diag.text import LOOKALIKES
 
 REAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 NATURAL = re.compile(r"\+?[0-9]+")

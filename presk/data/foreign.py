@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from dataclasses import dataclass
 
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
-from presk.diag.text import read_bytes
+from presk.diag.text import UNMARKED, encoding_of, read_bytes
 
 
 @dataclass(frozen=True)
@@ -53,26 +52,19 @@ def looks_like(opening: bytes) -> Kind | None:
 
 def looks_like_text(opening: bytes, help: str | None = None) -> Kind | None:
     """Text, known by its first words, if these bytes are the start of some."""
-    wide = opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    decoder = codecs.getincrementaldecoder("utf-16" if wide else "utf-8-sig")()
-    try:
-        words = " ".join(decoder.decode(opening).split())
-    except UnicodeDecodeError:
-        return None
-    if not words or not words.isprintable():
-        return None
-    return Kind(f"text that starts with `{words[:24].rstrip()}`", help)
+    words = " ".join(opening.decode(encoding_of(opening), "replace").split())[:24].rstrip()
+    is_text = words and words.isprintable() and "\N{REPLACEMENT CHARACTER}" not in words
+    return Kind(f"text that starts with `{words}`", help) if is_text else None
 
 
-def text_bytes(path: StrPath, expected: str, help: str) -> bytes:
-    """The bytes of a file of numbers in text, unless it is of a well-known other kind."""
-    data = read_bytes(path)
-    if other := looks_like(data[:64]):
+def text_bytes(
+    path: StrPath, expected: str, code: Code | None, help: str | None = None, limit: int = -1
+) -> bytes:
+    """The bytes of a text file, unless it is of a well-known other kind."""
+    data = read_bytes(path, limit=limit)
+    if other := looks_like(data[:64]) or (b"\0" in data[:2] and Kind(UNMARKED)):
         message = f"{path}:1: the file is {other.what}, and not {expected}"
-        raise PreskError(Code.E9004, message, help=help)
-    if b"\0" in data[:2]:
-        message = f"{path}:1: the file is binary, or UTF-16 without a byte-order mark"
-        raise PreskError(Code.E9004, message, help=help)
+        raise PreskError(code, message, help=help or other.help)
     return data
 
 

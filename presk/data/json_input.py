@@ -11,17 +11,15 @@ import os
 import re
 import sys
 from collections import Counter
-from itertools import repeat
 from typing import Any, TypeVar
 
 import msgspec
 
 from presk.data.files import StrPath
-from presk.data.foreign import looks_like
+from presk.data.foreign import text_bytes
 from presk.diag import Code, PreskError
 from presk.diag.limits import NESTING
-from presk.diag.text import decode, read_bytes
-from presk.language.syntax.lexer import LOOKALIKES
+from presk.diag.text import decode
 
 MAX_JSON_BYTES = 256 << 20
 
@@ -29,9 +27,8 @@ MAX_JSON_BYTES = 256 << 20
 _ASCII = {"\N{MINUS SIGN}": "-", **dict.fromkeys("\u00a0\u2007\u202f", " ")}
 _TYPESET = re.compile(f"[{''.join(_ASCII)}]")
 _STRING_OR_TYPESET = re.compile(rf'"(?:[^"\\]++|\\.?)*+"?|{_TYPESET.pattern}', re.DOTALL)
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_LARGEST = sys.float_info.max
 _TOO_DEEP = f"it is nested too deeply: the limit is {NESTING} levels"
+_TOO_LARGE = "it has a number that is not a finite binary64"
 
 T = TypeVar("T")
 
@@ -46,36 +43,34 @@ def read_json_text(path: StrPath, code: Code | None) -> str:
     is_regular = os.path.isfile(path)
     if is_regular and (size := os.path.getsize(path)) > MAX_JSON_BYTES:
         raise PreskError(code, f"{path} has {size} bytes, and JSON may have {MAX_JSON_BYTES}")
-    data = read_bytes(path, limit=-1 if is_regular else MAX_JSON_BYTES + 1)
+    data = text_bytes(path, "JSON", code, limit=-1 if is_regular else MAX_JSON_BYTES + 1)
     if len(data) > MAX_JSON_BYTES:
         raise PreskError(
             code, f"{path} goes on after the {MAX_JSON_BYTES} bytes that JSON may have"
         )
-    if other := looks_like(data[:64]):
-        raise PreskError(code, f"{path} is not JSON: it is {other.what}", help=other.help)
     return _plain(decode(data, str(path), code=code))
 
 
 def parse_json(text: str, name: str, code: Code | None) -> Any:
     """The value of a JSON text. A repeated key is refused, since either value could be meant."""
 
-    def unique(members: list[tuple[str, Any]]) -> dict[str, Any]:
-        found = dict(members)
-        if len(found) < len(members):
+    def unique(members: list[tuple[str, Any]]) -> None:
+        if len(dict(members)) < len(members):
             [(key, _)] = Counter(key for key, _ in members).most_common(1)
             raise PreskError(code, f"{name} has the key {json.dumps(key)} twice")
-        return found
 
+    data = _plain(text).encode(errors="surrogateescape")
     try:
-        value = json.loads(_plain(text), object_pairs_hook=unique)
-    except json.JSONDecodeError as error:
-        fault = _syntax_fault(error)
+        value = msgspec.json.decode(data)
     except RecursionError:
         fault = _TOO_DEEP
-    except ValueError:
-        fault = "a number has too many digits"
+    except msgspec.ValidationError:
+        fault = _TOO_LARGE
+    except (msgspec.DecodeError, UnicodeError) as error:
+        fault = _placed(str(error), data)
     else:
-        if not (fault := _value_fault([value], "", 0)):
+        if not (fault := _excess(value)):
+            json.loads(data, object_pairs_hook=unique)  # msgspec keeps the last of equal keys.
             return value
     raise PreskError(code, f"{name} is not valid JSON: {fault}")
 
@@ -83,44 +78,29 @@ def parse_json(text: str, name: str, code: Code | None) -> Any:
 def _plain(text: str) -> str:
     if text.isascii() or not _TYPESET.search(text):
         return text
-    return _STRING_OR_TYPESET.sub(lambda found: _ASCII.get(found[0], found[0]), text)
+    return _STRING_OR_TYPESET.sub(lambda piece: _ASCII.get(piece[0], piece[0]), text)
 
 
-def _syntax_fault(error: json.JSONDecodeError) -> str:
-    place = f"line {error.lineno}, column {error.colno}"
-    before, found = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 1]
-    if not before and not found:
-        return "a value should start where the text ends: it is empty"
-    if "\0" in error.doc[:2]:
-        return "it may be UTF-16 without a byte-order mark; save it as UTF-8"
-    if before.endswith(",") and found in ("]", "}"):
-        return f"the `{found}` at {place} follows a comma, which JSON does not allow"
-    if found in ("/", "#"):
-        return f"{place} has `{found}`, and JSON has no comments"
-    fault = f"{error.msg.removesuffix(' at').lower()} at {place}"
-    if not found:
-        return f"{fault}, where the text ends"
-    if found in LOOKALIKES and LOOKALIKES[found] in '-"':
-        return f"{fault}, where U+{ord(found):04X} should be `{LOOKALIKES[found]}`"
-    point = "" if found.isascii() else f" (U+{ord(found):04X})"
-    return f"{fault}, where it has `{found}`{point}"
+def _placed(message: str, data: bytes) -> str:
+    """msgspec's message, with the line and the column where it has a byte."""
+    if not (parts := re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", message)):
+        return message.lower() if data.strip() else "it is empty"
+    *above, before = data[: int(parts[2])].decode(errors="replace").split("\n")
+    char = data[int(parts[2]) :][:4].decode(errors="replace")[:1]
+    point = "" if char.isascii() else f" (U+{ord(char):04X})"
+    return f"{parts[1]} at line {len(above) + 1}, column {len(before) + 1}, near `{char}`{point}"
 
 
-def _value_fault(items: list[Any] | dict[str, Any], key: str, depth: int) -> str:
-    """What Python's parser lets through, or nothing. `key` is that of the nearest member."""
-    if depth > NESTING:
-        return _TOO_DEEP
-    members = items.items() if isinstance(items, dict) else zip(repeat(key), items)
-    for name, item in members:
-        for text in (name, item):
-            if isinstance(text, str) and not text.isascii() and (half := _SURROGATE.search(text)):
-                return f"a string has \\u{ord(half[0]):04x}, which is half of a character"
-        if isinstance(item, (list, dict)):
-            if fault := _value_fault(item, name, depth + 1):
-                return fault
-        elif isinstance(item, (int, float)) and not abs(item) <= _LARGEST:
-            return f"{f'`{name}`' if name else 'it'} has a number that is not a finite binary64"
-    return ""
+def _excess(value: Any) -> str:
+    """What msgspec lets through, or nothing."""
+    level = [value]
+    for _ in range(NESTING + 1):
+        if any(type(item) is int and abs(item) > sys.float_info.max for item in level):
+            return _TOO_LARGE
+        if not (containers := [item for item in level if type(item) in (list, dict)]):
+            return ""
+        level = [item for x in containers for item in (x.values() if type(x) is dict else x)]
+    return _TOO_DEEP
 
 
 def validate(value: Any, schema: type[T], what: str, code: Code | None) -> T:

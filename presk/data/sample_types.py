@@ -1,13 +1,24 @@
-"""The type text of a `.psk.d` file: a closed type, or `params M`. It needs no NumPy."""
+"""The type text of a `.psk.d` file: a closed type, or `params M`. It needs no NumPy.
+
+A file's format must not change with the language, so it has a reader of its own. The tests hold
+that both give a closed type's text one meaning.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+import re
+import unicodedata
+from dataclasses import dataclass
 
-from presk.diag import Code, Label, PreskError, limits
-from presk.language.syntax import parse_type, tree
+from presk.diag import Code, Label, PreskError, Source, Span, limits
 from presk.types import Axis, Dim, Element, Shape, TensorType, TupleType, Type
+
+_TENSOR = re.compile(
+    r"(?:ℝ|Real|(?P<mask>bool)(?=\s*\[)|idx\s*\[(?P<bound>[^]]*)\])\s*(?:\[(?P<axes>[^]]*)\]\s*)?"
+)
+_PREFIX = re.compile(r"\s*(?:param\b\s*)*")
+_SPACE = re.compile(r"\s*")
 
 
 @dataclass(frozen=True)
@@ -18,31 +29,29 @@ class ParameterType:
 
 
 class _OpenError(Exception):
-    """The part of a type that keeps it from being closed."""
-
-    def __init__(self, node: tree.Node, why: str) -> None:
-        self.label = Label(node.span, why)
+    """Why a type is not closed, and at which offset of its text."""
 
 
 def parse_sample_type(text: str, what: str) -> Type | ParameterType:
     """The type that a text spells, or E9001. `what` names the text in messages."""
+    bare = re.sub("--.*", lambda comment: " " * len(comment[0]), text)
+    match unicodedata.normalize("NFC", bare).split():
+        case ["params", module] if all(map(str.isidentifier, module.split("."))):
+            return ParameterType(module)
     try:
-        parsed = parse_type(text)
-        if isinstance(parsed, tree.ParamsType):
-            return ParameterType(str(parsed.path))
         with limits.deep_stack():
-            return _closed(parsed)
-    except PreskError as error:
-        first = error.found[0]
-        message = f"{what} does not parse: {first.message}"
-        raise PreskError.of([replace(first, code=Code.E9001, message=message)]) from None
+            ty, end = _type(bare, 0, 0)
+        if end < len(text):
+            raise _OpenError("it goes on after its end", end)
     except _OpenError as fault:
+        why, at = fault.args
         raise PreskError(
             Code.E9001,
-            f"{what} is not a closed type: {fault.label.text}",
-            labels=[fault.label],
+            f"{what} is not a closed type: {why}",
+            labels=[Label(Span(Source("<type>", text), at, at), "here")],
             help="a sample is made of tensors of literal sizes, as in `(ℝ[28, 28], idx[10][])`",
         ) from None
+    return ty
 
 
 def parse_closed_type(text: str, what: str) -> Type:
@@ -57,35 +66,51 @@ def parse_closed_type(text: str, what: str) -> Type:
     return ty
 
 
-def _closed(node: tree.Type) -> Type:
-    match node:
-        case tree.TupleType(items=[]):
-            raise _OpenError(node, "`()` holds no tensor")
-        case tree.TupleType(items=items):
-            return TupleType(tuple(map(_closed, items)))
-        case tree.TensorType():
-            return _tensor(node)
-    raise _OpenError(node, f"`{node.span.text}` is not a tensor or a tuple")
+def _type(text: str, at: int, depth: int) -> tuple[Type, int]:
+    """The type at an offset, and the offset after it and its spaces."""
+    at = _after(_PREFIX, text, at)
+    if tensor := _TENSOR.match(text, at):
+        return _tensor(tensor), tensor.end()
+    if not text.startswith("(", at):
+        raise _OpenError("expected a tensor or a tuple", at)
+    if depth == limits.NESTING:
+        raise _OpenError(f"it may nest {limits.NESTING} deep", at)
+    items: list[Type] = []
+    at += 1
+    while not (items and text.startswith(")", at)):
+        item, at = _type(text, at, depth + 1)
+        items.append(item)
+        if not text.startswith((",", ")"), at):
+            raise _OpenError("expected `,` or `)`", at)
+        at = _after(_SPACE, text, at + (text[at] == ","))
+    return TupleType(tuple(items)), _after(_SPACE, text, at + 1)
 
 
-def _tensor(node: tree.TensorType) -> TensorType:
-    if len(node.axes) > limits.AXES:
-        raise _OpenError(
-            node, f"a tensor has {len(node.axes)} axes, and the limit is {limits.AXES}"
-        )
-    lengths = [_natural(axis.length or axis) for axis in node.axes]
-    if math.prod(filter(None, lengths)) > limits.ELEMENTS:
-        raise _OpenError(node, f"`{node.span.text}` is over the limit of 2^48 elements")
-    bound = None if node.bound is None else Dim(_natural(node.bound))
+def _after(optional: re.Pattern[str], text: str, at: int) -> int:
+    return skipped.end() if (skipped := optional.match(text, at)) else at
+
+
+def _tensor(tensor: re.Match[str]) -> TensorType:
+    at, axes = tensor.start(), []
+    listed = (tensor["axes"] or "").strip()
+    for axis in listed.removesuffix(",").split(",") if listed else ():
+        name, colon, length = map(str.strip, unicodedata.normalize("NFC", axis).rpartition(":"))
+        if colon and not name.isidentifier():
+            raise _OpenError(f"`{name}` is not the name of an axis", at)
+        axes.append(Axis(_natural(length, at), name or None))
+    if len(axes) > limits.AXES:
+        raise _OpenError(f"a tensor has {len(axes)} axes, and the limit is {limits.AXES}", at)
+    bound = None if tensor["bound"] is None else _natural(tensor["bound"].strip(), at)
     if bound == 0:
-        raise _OpenError(node, "no index is below the bound 0")
-    names = [axis.name.text if axis.name else None for axis in node.axes]
-    return TensorType(
-        Element(node.element), Shape(tuple(map(Axis, map(Dim, lengths), names))), bound
-    )
+        raise _OpenError("no index is below the bound 0", at)
+    element = Element.BOOL if tensor["mask"] else Element.REAL if bound is None else Element.INDEX
+    ty = TensorType(element, Shape(tuple(axes)), bound)
+    if math.prod(filter(None, ty.extents)) > limits.ELEMENTS:
+        raise _OpenError(f"`{tensor[0].strip()}` is over the limit of 2^48 elements", at)
+    return ty
 
 
-def _natural(node: tree.Node) -> int:
-    if not isinstance(node, tree.Atom) or node.kind != "NAT":
-        raise _OpenError(node, f"`{node.span.text}` is not a natural literal")
-    return int(node.text)
+def _natural(word: str, at: int) -> Dim:
+    if not (word.isascii() and word.isdigit() and len(word) <= limits.DIGITS):
+        raise _OpenError(f"`{word}` is not a natural literal", at)
+    return Dim(int(word))

@@ -11,6 +11,29 @@ from presk.diag.diagnostic import Code, PreskError
 from presk.diag.reads import record_read
 from presk.diag.span import Source
 
+# One mark of UTF-32 begins as one of UTF-16 does.
+_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+    ((codecs.BOM_UTF8,), "utf-8-sig"),
+)
+UNMARKED = "binary, or UTF-16 without a byte-order mark"
+# What word processors and other languages put where Presk reads these.
+LOOKALIKES = {
+    **dict.fromkeys("‐‑‒–—―", "-"),
+    **dict.fromkeys("“”„‟‘’«»'", '"'),
+    **dict.fromkeys("×∗", "*"),
+    **dict.fromkeys("⋅∙•", "@"),
+    **dict.fromkeys("#", "--"),
+    "÷": "/",
+    "→": "->",
+    "≤": "<=",
+    "≥": ">=",
+    "…": "...",
+    "²": "^2",
+    "³": "^3",
+}
+
 
 def read_bytes(path: str | PathLike[str], *, code: Code | None = None, limit: int = -1) -> bytes:
     """A file's bytes, or the first `limit` of them."""
@@ -34,27 +57,26 @@ def decode(data: bytes, name: str, *, code: Code | None = None) -> str:
     return decode_source(data, name, code=code).text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def encoding_of(data: bytes) -> str:
+    """What the byte-order mark says, or else UTF-8."""
+    return next((name for marks, name in _MARKS if data.startswith(marks)), "utf-8")
+
+
 def decode_source(data: bytes, name: str, *, code: Code | None = None) -> Source:
     """The text with its line ends as they are, so that spans can be turned into byte offsets."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):  # One begins as UTF-16's does.
-        encoding, title = "utf-32", "UTF-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding, title = "utf-16", "UTF-16"
-    else:
-        encoding, title = ("utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"), "UTF-8"
+    encoding = encoding_of(data)
     try:
         return Source(name, data.decode(encoding), encoding)
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(encoding, "replace")
         line = before.count("\n") + before.count("\r") - before.count("\r\n") + 1
-        help = "save the file as UTF-8"
-        if title == "UTF-8" and b"\0" in data:
-            help = "it is a binary file, or UTF-16 without a byte order mark"
+        title = encoding.removesuffix("-sig").upper()
+        is_binary = title == "UTF-8" and b"\0" in data
         raise PreskError(
             code,
             f"`{name}` is not {title} text: line {line} holds the byte "
             f"0x{error.object[error.start]:02X}",
-            help=help,
+            help=f"it is {UNMARKED}" if is_binary else "save the file as UTF-8",
         ) from None
 
 

@@ -15,6 +15,7 @@ from presk.data.reals import widen
 from presk.data.synthesize import initialize
 from presk.data.weights import read_weights, write_weights
 from presk.diag import Code, PreskError
+from presk.language.front import loads
 from presk.types import TupleType, flatten
 from presk.types.formats import Format
 from tests.support.containers import PAIR, PAIR_V1, PAIR_V2, container
@@ -74,6 +75,18 @@ def test_a_writer_never_rounds_or_bends_a_value(path, text, leaves, encodings, c
     assert list(path.parent.iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("ℝ", "Real [ 2 , 03, ]", "param ℝ[x\u0302 : 2]", "(bool[], (idx[ 7 ],),)", "(ℝ)"),
+        "(idx[5][seq: 4, θ: 0], -- tokens ]\n\u00a0bool\n[1])",
+    ],
+)
+def test_a_file_and_a_program_read_a_closed_type_alike(path, text):
+    [parameter] = loads(f"fn f(x : {text}) -> ℝ[] = real(0)").entry("f").parameters
+    assert read_header(holding(path, container(text, 0))).type == parameter.type
+
+
 def test_values_that_are_not_finite_fit_every_encoding(path):
     write_dataset(path, "ℝ[3]", 1, [[np.array([[np.nan, np.inf, -0.0]])]], [Format.BF16])
     assert summarize(path, 1).samples == ("[nan, inf, -0]",)
@@ -84,6 +97,7 @@ def test_values_that_are_not_finite_fit_every_encoding(path):
     [
         *("ℝ[T]", "ℝ[2*2]", "ℝ[..., 2]", "Image", "nat", "key", "idx[0][]", "idx[V][]", "ℝ[", ""),
         *("(ℝ[], params M)", "ℝ[-1]", "ℝ[1.5]", "()", f"ℝ[{2**48 + 1}]", f"ℝ[{2**48}, 2, 0]"),
+        *("ℝ[2] ℝ[3]", "bool", "ℝ[,]", "ℝ[1 a: 2]", "(ℝ,,)", "(ℝ", "Reals", "params", "ℝ[２]"),
         pytest.param(f"ℝ[{'1, ' * 33}]", id="33 axes"),
         pytest.param("(" * 5000, id="deep"),
         pytest.param("ℝ[]" + " " * 2**20, id="long"),

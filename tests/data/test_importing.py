@@ -216,12 +216,12 @@ def test_scalars_empty_tensors_padding_and_unaligned_data():
 
 BAD_FILES = {
     "twice": (by_hand(f'{{"w": {json.dumps(entry())}, "w": {json.dumps(entry())}}}'), "E9002"),
-    "overlaps": (by_hand({"w": entry(), "v": entry(4, 8, (1,))}), "E9002"),
-    "hole": (by_hand({"w": entry(4, 12)}, bytes(12)), "E9002"),
+    "offset for tensor `v`": (by_hand({"w": entry(), "v": entry(4, 8, (1,))}), "E9002"),
+    "offset for tensor `w`": (by_hand({"w": entry(4, 12)}, bytes(12)), "E9002"),
     "trailing": (by_hand({"w": entry()}, bytes(9)), "E9002"),
-    "contradicts": (by_hand({"w": entry(shape=(3,))}), "E9002"),
-    "of I64": (by_hand({"w": entry(), "n": entry(8, 12, (1,), "I64")}, bytes(12)), "E9002"),
-    "shape": (by_hand({"w": entry(shape=(-2, -1))}), "E9002"),
+    "invalid shape": (by_hand({"w": entry(shape=(3,))}), "E9002"),
+    "data type": (by_hand({"w": entry(), "n": entry(8, 12, (1,), "I64")}, bytes(12)), "E9002"),
+    "`-2`": (by_hand({"w": entry(shape=(-2, -1))}), "E9002"),
     "2^48": (by_hand({"w": entry(), "e": entry(8, 8, (2**62, 0))}), "E9002"),
     "100000000": (struct.pack("<Q", 100_000_001) + b"{}", "E9002"),
     "cut": (by_hand({"w": entry()}, bytes(7)), "E9003"),

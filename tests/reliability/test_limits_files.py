@@ -5,6 +5,7 @@ The child has less memory than the contents would take, and the large files are 
 
 import io
 import json
+import math
 import os
 import struct
 import zipfile
@@ -44,6 +45,10 @@ def safetensors(header):
     return struct.pack("<Q", len(text)) + text
 
 
+def doubles(shape):
+    return {"dtype": "F64", "shape": shape, "data_offsets": [0, 8 * math.prod(shape)]}
+
+
 def index(shards):
     return json.dumps({"weight_map": {n: str(n) for n in range(shards)}}).encode()
 
@@ -64,7 +69,6 @@ def npz(shape, method):
 
 
 def lay_out(folder):
-    large = {"dtype": "F64", "shape": [2**40], "data_offsets": [0, 2**43]}
     many_leaves = container("params M", 1, codes=[])[:-4] + struct.pack("<I", 2**20 + 1)
     files = {
         "m.psk": b"module M { param w : Real[2] }",
@@ -77,9 +81,9 @@ def lay_out(folder):
         "elements.psk.d": container(f"Real[{2**48 + 1}]", 0),
         "axes.psk.d": container(f"Real{[1] * 33}", 0),
         "cut.safetensors": struct.pack("<Q", HEADER) + b"{}",
-        "data.safetensors": safetensors({"w": large}),
-        "elements.safetensors": safetensors({"w": large | {"shape": [2**48 + 1]}}),
-        "axes.safetensors": safetensors({"w": large | {"shape": [1] * 33}}),
+        "data.safetensors": safetensors({"w": doubles([2**40])}),
+        "elements.safetensors": safetensors({"w": doubles([2**48 + 1])}),
+        "axes.safetensors": safetensors({"w": doubles([1] * 33)}),
         "data.npy": npy((2**40,)),
         "header.npy": b"\x93NUMPY\2\0" + struct.pack("<I", 2**32 - 1),
         "empty.npy": npy((2**48, 0)),
@@ -118,7 +122,7 @@ REFUSALS = {
     f"data import cut.safetensors {IMPORT}": ("E9003", "inside its header"),
     f"data import data.safetensors {IMPORT}": ("E9003", 2**43, "it has 0"),
     "data pack --type Real[] data.npy -o out": ("E9003", 2**43 + 128),
-    "data pack --type Real[] header.npy -o out": ("E9003", 2**32 - 1, 10_000),
+    "data pack --type Real[] header.npy -o out": ("E9003", "header", 2**32 - 1),
     "data pack --type Real[] stored.npz -o out": ("E9003", 2**43 + 128),
     "data pack --type Real[] deflated.npz -o out": ("E9003", 2**43 + 128),
 }

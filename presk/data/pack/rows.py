@@ -36,7 +36,7 @@ class Row(NamedTuple):
 
 def read_text_bytes(path: StrPath) -> bytes:
     advice = "`pack` reads text, and by their extension .csv, .tsv, .npy and .npz files"
-    return text_bytes(path, "lines of values", advice)
+    return text_bytes(path, "lines of values", Code.E9004, advice)
 
 
 def text_rows(path: StrPath) -> list[Row]:

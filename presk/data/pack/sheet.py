@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import re
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ from presk.data.pack.cells import is_number
 from presk.data.pack.rows import read_text_bytes
 from presk.data.room import require_bytes
 from presk.diag import Code, PreskError
-from presk.diag.text import decode
+from presk.diag.text import decode, encoding_of
 
 OPENING = 200  # The rows that show how a table is laid out.
 # A comma may be part of a number and a space may be padding, so they are tried last.
@@ -93,7 +92,7 @@ def _decode(data: bytes, name: str) -> str:
     try:
         return decode(data, name, code=Code.E9004)
     except PreskError:
-        if b"\0" in data or data.startswith(codecs.BOM_UTF8):
+        if b"\0" in data or encoding_of(data) != "utf-8":
             raise
         return decode(data.decode("cp1252", "replace").encode(), name)
 

@@ -1,4 +1,8 @@
-"""safetensors files: an 8-byte length, a JSON header of that length, and the tensors' bytes."""
+"""safetensors files: an 8-byte length, a JSON header of that length, and the tensors' bytes.
+
+The library judges the header. The bytes are read and written here, one tensor at a time, because
+it maps a whole file in order to read, and wants all the tensors at once in order to write.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +14,12 @@ from collections.abc import Mapping
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Struct
 from numpy.typing import NDArray
+from safetensors import SafetensorError, deserialize
 
 from presk.data.decimals import listed
 from presk.data.elements import as_bytes, pieces, read_array
@@ -30,13 +35,11 @@ MAX_SHARDS = 99_999
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 
-_Natural = Annotated[int, Meta(ge=0)]
-
 
 class _Entry(Struct):
     dtype: str
-    shape: tuple[_Natural, ...]
-    data_offsets: tuple[_Natural, _Natural]
+    shape: tuple[int, ...]
+    data_offsets: tuple[int, int]
 
 
 class _Index(Struct):
@@ -45,75 +48,50 @@ class _Index(Struct):
 
 def file_tensors(path: StrPath) -> dict[str, Tensor]:
     """The tensors of a file whose entries cover its data exactly."""
-    name = str(path)
     with reading(path) as file:
-        members = _read_header(file, name)
-        start, size = file.tell(), size_of(file)
-    entries = {
-        key: validate(member, _Entry, f"`{key}` in {name}", Code.E9002)
-        for key, member in members.items()
-        if key != _METADATA
-    }
-    _check_coverage(entries, size - start, name)
+        entries = _read_entries(file, str(path))
+        start, held = file.tell(), size_of(file) - file.tell()
+    for key, entry in entries.items():
+        check_shape(entry.shape, f"`{key}` in {path}")
+    needed = max((entry.data_offsets[1] for entry in entries.values()), default=0)
+    if needed > held:
+        raise _cut(str(path), f"its tensors need {needed} bytes, and it has {held}")
+    if needed < held:
+        raise PreskError(Code.E9002, f"{path} has {held - needed} trailing bytes after its tensors")
     return {
         key: Tensor(entry.shape, entry.dtype, partial(_load, path, start, entry))
         for key, entry in entries.items()
     }
 
 
-def _read_header(file: BufferedReader, name: str) -> dict[str, Any]:
+def _read_entries(file: BufferedReader, name: str) -> dict[str, _Entry]:
     opening, size = file.read(64), size_of(file)
-    length = int.from_bytes(opening[:_LENGTH_BYTES], "little")
-    if length > size and (other := looks_like(opening)) and other is not SAFETENSORS:
-        raise PreskError(Code.E9002, f"{name} is {other.what}", help=other.help)
+    length, what = int.from_bytes(opening[:_LENGTH_BYTES], "little"), f"the header of {name}"
+    other = looks_like(opening) or looks_like_text(opening)
+    if length > size and other and other is not SAFETENSORS:
+        message = f"{name} is not a safetensors file: it is {other.what}"
+        raise PreskError(Code.E9002, message, help=other.help)
     if length > MAX_HEADER_BYTES:
-        if other := looks_like_text(opening):
-            raise PreskError(Code.E9002, f"{name} is not a safetensors file: it is {other.what}")
-        raise PreskError(
-            Code.E9002,
-            f"{name} is not a safetensors file: its header would have {length} bytes, "
-            f"and the limit is {MAX_HEADER_BYTES}",
-        )
+        message = f"{what} would have {length} bytes, and safetensors allows {MAX_HEADER_BYTES}"
+        raise PreskError(Code.E9002, message)
     if size < _LENGTH_BYTES + length:
         raise _cut(name, f"it ends after {size} bytes, inside its header")
-    file.seek(_LENGTH_BYTES)
-    what = f"the header of {name}"
+    file.seek(0)
     try:
-        text = file.read(length).decode()
-    except UnicodeDecodeError:
-        raise PreskError(Code.E9002, f"{what} is not UTF-8") from None
-    return validate(parse_json(text, what, Code.E9002), dict[str, Any], what, Code.E9002)
+        deserialize(header := file.read(_LENGTH_BYTES + length))
+    except SafetensorError as error:
+        # Its last check is that the tensors follow, and it was not given those.
+        if not str(error).endswith("file not fully covered"):
+            fault = str(error).removeprefix("Error while deserializing: ")
+            raise PreskError(Code.E9002, f"{what} is damaged: {fault}") from None
+    members = parse_json(header[_LENGTH_BYTES:].decode(), what, Code.E9002)
+    members.pop(_METADATA, None)
+    return validate(members, dict[str, _Entry], what, Code.E9002)
 
 
 def _cut(name: str, evidence: str) -> PreskError:
     message = f"{name} looks like a download that was cut: {evidence}"
     return PreskError(Code.E9003, message, help="download it again")
-
-
-def _check_coverage(entries: Mapping[str, _Entry], data_bytes: int, name: str) -> None:
-    covered, previous = 0, ""
-    for key, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
-        what = f"`{key}` in {name}"
-        check_shape(entry.shape, what)
-        begin, end = entry.data_offsets
-        bits = _bits(entry.dtype)
-        if end < begin or (bits and 8 * (end - begin) != math.prod(entry.shape) * bits):
-            raise PreskError(
-                Code.E9002,
-                f"{what} has {end - begin} bytes, which contradicts its shape "
-                f"{list(entry.shape)} of {entry.dtype}",
-            )
-        if begin < covered:
-            raise PreskError(Code.E9002, f"{what} overlaps `{previous}`")
-        if begin > covered:
-            raise PreskError(Code.E9002, f"{what} follows a hole of {begin - covered} bytes")
-        covered, previous = end, key
-    if covered > data_bytes:
-        raise _cut(name, f"its tensors need {covered} bytes, and it has {data_bytes}")
-    if covered < data_bytes:
-        raise PreskError(
-            Code.E9002, f"{name} has {data_bytes - covered} trailing bytes after its last tensor"
-        )
 
 
 def _bits(element: str) -> int | None:

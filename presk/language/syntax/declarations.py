@@ -25,26 +25,6 @@ def parse(source: Source) -> tree.File:
     return file
 
 
-def parse_type(text: str) -> tree.Type:
-    """The syntax tree of a text that is one type."""
-    source = Source("<type>", text)
-    tokens, errors = tokenize(source)
-    if errors:
-        raise PreskError.of(errors)
-    parser = ExpressionParser(source, tokens)
-    try:
-        parser.accept("NL")
-        with limits.deep_stack():
-            parsed = parser.type()
-        parser.accept("NL")
-        if not parser.at("EOF"):
-            parser.expected("the end of the type")
-    except SyntaxFault as fault:
-        assert fault.diagnostic
-        raise PreskError.of([fault.diagnostic]) from None
-    return parsed
-
-
 class _FileParser(ExpressionParser):
     def file(self, errors: list[Diagnostic]) -> tree.File:
         declarations = []

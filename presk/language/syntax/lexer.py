@@ -7,6 +7,7 @@ import unicodedata
 from typing import NamedTuple
 
 from presk.diag import Code, Diagnostic, Label, Source, Span, limits
+from presk.diag.text import LOOKALIKES
 
 RESERVED = frozenset({
     "as", "assert", "axis", "const", "dim", "effect", "ein", "fn", "idx", "import", "inference",
@@ -15,20 +16,6 @@ RESERVED = frozenset({
 })  # fmt: skip
 
 _SPELLINGS = {"Real": "ℝ", "\\": "λ", "@": "·", "><": "⊗", "<<": "∘"}
-LOOKALIKES = {
-    **dict.fromkeys("‐‑‒–—―", "-"),
-    **dict.fromkeys("“”„‟‘’«»'", '"'),
-    **dict.fromkeys("×∗", "*"),
-    **dict.fromkeys("⋅∙•", "@"),
-    **dict.fromkeys("#", "--"),
-    "÷": "/",
-    "→": "->",
-    "≤": "<=",
-    "≥": ">=",
-    "…": "...",
-    "²": "^2",
-    "³": "^3",
-}
 _BY_CHARACTER = {
     **dict.fromkeys("!≠", "write `not(m)` or `not(a == b)`"),
     "&": "write `and(m, n)`",

@@ -2,7 +2,7 @@ import pytest
 
 import presk
 from presk.diag import PreskError, Source
-from presk.language.syntax import parse, parse_type, tree
+from presk.language.syntax import parse, tree
 from presk.language.syntax.dump import dump_ast, dump_tokens
 from presk.language.syntax.lexer import tokenize
 from tests.support.refusals import refused
@@ -122,7 +122,7 @@ def test_the_forms_of_an_argument():
 def test_parentheses_and_tuples():
     assert isinstance(body("(a)"), tree.Path)
     assert [len(body(text).items) for text in ("()", "(a,)", "(a, b,)")] == [0, 1, 2]
-    assert len(parse_type("(ℝ)").items) == 1
+    assert len(parse(Source("a.psk", "type T = (ℝ)")).declarations[0].type.items) == 1
 
 
 def test_every_declaration():
@@ -163,11 +163,6 @@ def test_parsing_resumes_at_the_next_declaration():
         parse(Source("a.psk", text))
     found = [(each["code"], each["labels"][0]["line"]) for each in caught.value.diagnostics]
     assert found == [("E0010", 1), ("E0010", 5), ("E0010", 5), ("E0002", 6), ("E0010", 7)]
-
-
-def test_a_type_text_holds_nothing_else():
-    with refused("E0010", "the end of the type"):
-        parse_type("ℝ[2] ℝ[3]")
 
 
 def test_dumps_count_bytes():
