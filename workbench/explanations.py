@@ -149,4 +149,4 @@ class Explain(Statements):
         """As any view, but `.html` is the offline page of `presk explain`, with its traces."""
         if Path(path).suffix.lower() != ".html":
             return super().save(path)
-        save(path, as_page(as_record(self.report)))
+        save(path, as_page(as_record(self.report), self.report.compilation.diagram.network))

@@ -25,7 +25,8 @@ SOFTMAX = line_of("let shares")
 
 
 def saved(found, folder):
-    (folder / "explain.html").write_text(as_page(as_record(found)), "utf-8")
+    text = as_page(as_record(found), found.compilation.diagram.network)
+    (folder / "explain.html").write_text(text, "utf-8")
     return (folder / "explain.html").as_uri()
 
 
@@ -209,6 +210,18 @@ def test_keys_are_hidden_until_asked_for(page, tmp_path):
     expect(page.locator('.card.input[data-dtype="key"]')).to_have_count(0)
     page.get_by_label("Keys").check()
     expect(page.locator('.card.input[data-dtype="key"]').first).to_be_visible()
+
+
+@pytest.mark.parametrize("is_laid_out", [True, False])
+def test_a_box_too_large_for_the_record_still_opens(page, tmp_path, monkeypatch, is_laid_out):
+    monkeypatch.setattr("presk.analysis.explain.network.outline.MAX_UNASKED", 0)
+    monkeypatch.setattr("presk.analysis.explain.page.MAX_UNASKED", 0)
+    monkeypatch.setattr("presk.analysis.explain.page.MAX_DRAWN", 100 * is_laid_out)
+    fn = presk.load(EXAMPLES / "mlp.psk").compile("mse", {"B": 2, "D": 4})
+    page.goto(f"{saved(explain_call(fn, exact=False), tmp_path)}#tab=network")
+    page.get_by_role("button", name="Open all").click()
+    page.locator(".card.output").last.click()
+    assert bool(page.locator(".arrow").count()) == is_laid_out
 
 
 def test_hostile_text_stays_text(page, tmp_path):

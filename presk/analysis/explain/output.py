@@ -23,25 +23,27 @@ def digest(path: StrPath) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def texts(found: Explanation, format: str) -> dict[str, str]:
+def texts(explanation: Explanation, format: str) -> dict[str, str]:
     """The files that need no terminal, by name. `format` is `md`, `json` or `html`."""
-    files = {"explain.md": as_markdown(found.document), **found.listings}
+    files = {"explain.md": as_markdown(explanation.document), **explanation.listings}
     if format == "md":
         return files
-    record, diagram = as_record(found), found.compilation.diagram
-    scene = compose(diagram.network, default_layout(found.compilation), diagram.shading("dtype"))
+    record, diagram = as_record(explanation), explanation.compilation.diagram
+    scene = compose(
+        diagram.network, default_layout(explanation.compilation), diagram.shading("dtype")
+    )
     files |= {"explain.json": embedded(record) + "\n", "network.svg": as_svg(scene)}
     if format == "html":
         from presk.analysis.explain.page import as_page
 
         with deep_stack():
-            files["explain.html"] = as_page(record)
+            files["explain.html"] = as_page(record, diagram.network)
     return files
 
 
-def write_output(found: Explanation, format: str, staged: Path, out: StrPath) -> list[str]:
+def write_output(explanation: Explanation, format: str, staged: Path, out: StrPath) -> list[str]:
     """`staged` holds the artifacts. What an earlier run wrote and this one does not is removed."""
-    write_directory(staged, texts(found, format))
+    write_directory(staged, texts(explanation, format))
     paths = sorted(path for path in staged.rglob("*") if path.is_file())
     files = {path.relative_to(staged).as_posix(): path for path in paths}
     write_directory(out, files, SUMS)

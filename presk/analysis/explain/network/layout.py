@@ -67,17 +67,25 @@ class Layout:
     routes: Mapping[int, Route]
 
 
-def lay_out(network: Network, opening: Opening) -> Layout:
+def lay_out(network: Network, opening: Opening, *, as_frame: bool = False) -> Layout:
+    """A frame is one box, which the page puts inside others.
+
+    Its arrows have no labels, and run from the bottom of a node to the top of another. Its inputs
+    lie above all else, where arrows from outside reach them without crossing a node.
+    """
     shown = opening.shown(network)
     if len(shown) > MAX_DRAWN:
         message = f"this opening has {len(shown):,} nodes, and at most {MAX_DRAWN:,} are drawn"
         raise PreskError(None, message, help="choose a lower level, or one box")
     arrows = list(_arrows(network, opening, {node.id for node in shown}))
-    labelled = _labelled(network, opening, [edge for edge, _, _ in arrows])
+    labelled = set() if as_frame else _labelled(network, opening, [edge for edge, _, _ in arrows])
 
     lines = ["digraph {", "nodesep=0.22; ranksep=0.2; newrank=true; labeljust=l;"]
     lines += ['node [shape=box, fixedsize=true, label=""];', "edge [arrowsize=0.6];"]
     lines += _statements(network, opening, shown[0], {node.id for node in shown})
+    if as_frame:
+        inputs = "".join(f" n{node.id};" for node in shown if node.kind == "input")
+        lines += ["ranksep=0.4; edge [tailport=s, headport=n];", f"{{ rank=source;{inputs} }}"]
     for edge, source, target in arrows:
         label = f", label={_blank(*_tag_size(edge))}" if edge.id in labelled else ""
         weight = 1 if network.nodes[source].kind == "param" or edge.dtype == "i64" else 4
@@ -94,8 +102,8 @@ def lay_out(network: Network, opening: Opening) -> Layout:
 
 
 def size_of(paragraphs: Sequence[Paragraph], badge: bool = False) -> tuple[float, float]:
-    widths = [paragraphs[0].width + BADGE * badge, *(each.width for each in paragraphs)]
-    return max(widths), sum(each.height for each in paragraphs)
+    widths = [paragraphs[0].width + BADGE * badge, *(part.width for part in paragraphs)]
+    return max(widths), sum(part.height for part in paragraphs)
 
 
 def _card_size(node: Node, is_open: bool) -> tuple[int, int]:
@@ -135,7 +143,11 @@ def _arrows(network: Network, opening: Opening, shown: set[int]) -> Iterator[tup
             source = network.nodes[source].children[-1]
         if target in opening.open and edge.port is not None:
             target = edge.port
-        if edge.parent in opening.open and not edge.key and {source, target} <= shown:
+        if (
+            edge.parent in opening.open
+            and {source, target} <= shown
+            and (opening.keys or not edge.key)
+        ):
             yield edge, source, target
 
 
@@ -162,7 +174,7 @@ def _read(network: Network, opening: Opening, graph: AGraph) -> Layout:
         return Rect(round(x - w / 2, 1), round(y - h / 2, 1), w, h)
 
     rects, headers, routes = {}, {}, {}
-    clusters = graph.subgraphs()
+    clusters = [graph.get_subgraph(f"cluster{opening.top}")] if opening.open else []
     while clusters:
         cluster = clusters.pop()
         clusters += cluster.subgraphs()
@@ -178,7 +190,7 @@ def _read(network: Network, opening: Opening, graph: AGraph) -> Layout:
     rects[opening.top] = replace(rects[opening.top], x=-OVERHANG, w=width + 2 * OVERHANG)
     headers[opening.top] = replace(headers[opening.top], x=PADDING)
     taken = [*headers.values(), *(rects[number] for number in rects.keys() - headers.keys())]
-    for drawn in (each for each in graph.edges() if each.attr["id"]):
+    for drawn in (arrow for arrow in graph.edges() if arrow.attr["id"]):
         edge = network.edges[int(drawn.attr["id"])]
         tip, *points = map(point, drawn.attr["pos"].split())
         label = centred(drawn.attr["lp"], _tag_size(edge)) if drawn.attr["lp"] else None

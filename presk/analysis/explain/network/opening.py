@@ -18,20 +18,21 @@ class Opening:
 
     top: int
     open: frozenset[int]
+    # Whether random keys are drawn.
+    keys: bool = False
 
     def shown(self, network: Network) -> list[Node]:
         """Each open box comes before its inside."""
-        found, pending = [], [network.nodes[self.top]]
+        shown, pending = [], [network.nodes[self.top]]
         while pending:
-            found.append(node := pending.pop())
+            shown.append(node := pending.pop())
             if node.id in self.open:
-                pending += filter(_is_drawn, reversed(network.children(node)))
-        return found
+                pending += filter(self._draws, reversed(network.children(node)))
+        return shown
 
-
-def _is_drawn(node: Node) -> bool:
-    """Keys are left out, but every box keeps its result."""
-    return node.is_box or node.kind == "output" or not node.key
+    def _draws(self, node: Node) -> bool:
+        """Without keys, every box still keeps its result."""
+        return self.keys or node.is_box or node.kind == "output" or not node.key
 
 
 def opening(
@@ -53,12 +54,12 @@ def opening(
 
 def levels(network: Network, top: Node) -> list[list[Node]]:
     """What each level opens: a stack, or else the first box, together with its backward box."""
-    found: list[list[Node]] = []
+    steps: list[list[Node]] = []
     last = [top]
     while boxes := [child for box in last for child in network.children(box) if child.is_box]:
         chosen = next((box for box in boxes if box.kind == "stack"), boxes[0])
-        found.append(last := [box for box in boxes if box.path == chosen.path])
-    return found
+        steps.append(last := [box for box in boxes if box.path == chosen.path])
+    return steps
 
 
 def find_box(network: Network, name: str) -> Node:
@@ -75,8 +76,8 @@ def boxes_named(network: Network, name: str) -> list[Node]:
         lambda box: name in (box.callee, box.instance, (box.instance or "").partition("{")[0]),
     )
     for test in tests:
-        if found := list(filter(test, boxes)):
-            return found
+        if named := list(filter(test, boxes)):
+            return named
     if name == network.entry:
         return [network.root]
     labels = list(dict.fromkeys(box.label.removesuffix("[*]") for box in boxes))

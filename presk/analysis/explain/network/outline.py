@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, astuple
 from typing import Any
 
@@ -55,7 +55,10 @@ def as_json(network: Network, layout: Layout, memory: Shading | None = None) -> 
     nodes = list(map(_node, network.nodes))
     for number, share in memory.values.items() if memory else ():
         nodes[number]["memory"] = round(share)
-    alone = (Opening(box.id, frozenset({box.id})) for box in network.boxes)
+    everything = opening(network, ALL)
+    views = {"default": layout}
+    if len(everything.shown(network)) <= MAX_UNASKED:
+        views[ALL] = lay_out(network, everything)
     return {
         "entry": network.entry,
         "stage": network.stage,
@@ -66,16 +69,18 @@ def as_json(network: Network, layout: Layout, memory: Shading | None = None) -> 
         "bytes": network.root.bytes,
         "nodes": nodes,
         "edges": [_edge(network, edge) for edge in network.edges],
-        "frames": [*map(_frame, _small(network, alone))],
-        "views": [
-            _view("default", layout),
-            *(_view(ALL, each) for each in _small(network, [opening(network, ALL)])),
-        ],
+        "frames": frames(network, range(MAX_UNASKED + 1)),
+        "views": [_view(name, view) for name, view in views.items()],
     }
 
 
-def _small(network: Network, openings: Iterable[Opening]) -> Iterator[Layout]:
-    return (lay_out(network, x) for x in openings if len(x.shown(network)) <= MAX_UNASKED)
+def frames(network: Network, sizes: range, *, keys: bool = False) -> list[dict[str, Any]]:
+    """Each box alone whose count of nodes is in `sizes`. With `keys`, only those that have any."""
+    keyed = {part.parent for parts in (network.nodes, network.edges) for part in parts if part.key}
+    boxes = (box.id for box in network.boxes if box.id in keyed or not keys)
+    openings = (Opening(box, frozenset({box}), keys) for box in boxes)
+    fitting = (alone for alone in openings if len(alone.shown(network)) in sizes)
+    return [_frame(lay_out(network, alone, as_frame=True)) for alone in fitting]
 
 
 def _node(node: Node) -> dict[str, Any]:

@@ -14,6 +14,9 @@ from pygments.token import Comment, Keyword, Number, String
 from presk.analysis.explain.document.program import shown_line
 from presk.analysis.explain.lexer import PreskLexer
 from presk.analysis.explain.mathml import as_mathml
+from presk.analysis.explain.network.layout import MAX_DRAWN
+from presk.analysis.explain.network.model import Network
+from presk.analysis.explain.network.outline import MAX_UNASKED, frames
 from presk.diag.text import printable
 from presk.language.notation.records import embedded
 
@@ -24,12 +27,14 @@ CLASSES = {Comment: "comment", Keyword: "keyword", Number: "number", String: "st
 TYPESET_LENGTH = 900
 
 
-def as_page(record: Mapping[str, Any]) -> str:
-    """`record` is that of `explain.json`."""
+def as_page(record: Mapping[str, Any], network: Network) -> str:
+    """`record` is that of `explain.json`. The page adds the frames that it leaves out."""
     formulas = dict.fromkeys(tex for tex in _formulas(record) if len(tex) <= TYPESET_LENGTH)
     display = {
         "formulas": {tex: as_mathml(tex) for tex in formulas},
         "lines": [_coloured(source["text"]) for source in record["sources"]],
+        "frames": frames(network, range(MAX_UNASKED + 1, MAX_DRAWN + 1)),
+        "keyFrames": frames(network, range(MAX_DRAWN + 1), keys=True),
     }
     program = record["program"]
     return Template(_read("page.html")).substitute(
@@ -46,7 +51,7 @@ def _read(name: str) -> str:
 
 
 def _formulas(record: Mapping[str, Any]) -> Iterator[str]:
-    for facts in (each["facts"] for stage in record["stages"] for each in stage["elements"]):
+    for facts in (element["facts"] for stage in record["stages"] for element in stage["elements"]):
         yield from facts.get("derivative_tex", ())
         yield from [facts["tex"]] if "tex" in facts else ()
     for node in record["network"]["nodes"]:

@@ -1,140 +1,82 @@
-// The layout of one box: its children in layers from top to bottom, and lanes for long arrows.
-// An open child is one large node here, so an opening is these frames put inside each other.
+// The inside of one box. Graphviz has laid it out with its children folded, as for the notebook.
+// Here that picture is only stretched, until each child has room for its card or its own inside.
 
-const [NODE_GAP, LANE_GAP, LAYER_GAP, SWEEPS] = [18, 9, 28, 8];
-
-/** By the longest path. A node that reads nothing sits just above its first reader. */
-function layerNumbers(members, arrows) {
-  const sources = grouped(arrows, (arrow) => arrow.to);
-  const readers = grouped(arrows, (arrow) => arrow.from);
-  const layer = new Map(members.map((node) => [node.id, 0]));
-  const waiting = new Map(members.map((node) => [node.id, sources.get(node.id)?.length ?? 0]));
-  const ready = members.map((node) => node.id).filter((id) => !waiting.get(id));
-  for (const id of ready) {
-    for (const { to } of readers.get(id) ?? []) {
-      layer.set(to, Math.max(layer.get(to), layer.get(id) + 1));
-      waiting.set(to, waiting.get(to) - 1);
-      if (!waiting.get(to)) ready.push(to);
-    }
-  }
-  const inner = members.filter((node) => node.kind !== "output");
-  const last =
-    largest(
-      inner.map((node) => layer.get(node.id)),
-      -1,
-    ) + 1;
-  for (const node of members) if (node.kind === "output") layer.set(node.id, last);
-  for (const { id, kind } of inner) {
-    if (kind === "input" || sources.has(id) || !readers.has(id)) continue;
-    layer.set(
-      id,
-      -largest(
-        readers.get(id).map(({ to }) => -layer.get(to)),
-        -last,
-      ) - 1,
-    );
-  }
-  return layer;
-}
-
-/** The places nearest to the wanted ones that keep the row's order and gaps: pooled violators. */
-function pack(row, wanted) {
-  const pools = [];
-  let offset = 0;
-  row.forEach((cell, k) => {
-    const before = row[k - 1];
-    if (before) offset += (before.w + cell.w) / 2 + (before.w && cell.w ? NODE_GAP : LANE_GAP);
-    cell.offset = offset;
-    const weight = cell.w ? 1 : 3;
-    let pool = { cells: [cell], weight, total: weight * (wanted(cell) - offset) };
-    while (pools.length && pools.at(-1).total / pools.at(-1).weight > pool.total / pool.weight) {
-      const { cells, weight: more, total } = pools.pop();
-      pool = {
-        cells: cells.concat(pool.cells),
-        weight: more + pool.weight,
-        total: total + pool.total,
-      };
-    }
-    pools.push(pool);
-  });
-  for (const { cells, total, weight } of pools) {
-    for (const cell of cells) cell.x = total / weight + cell.offset;
-  }
-}
-
-/** Where a cell's neighbours pull it. A lane follows other lanes, so that it runs straight. */
-function pull(cell, neighbours) {
-  const weights = neighbours.map((each) => (each.isSide ? 0.1 : !each.w && !cell.w ? 8 : 1));
-  return neighbours.length
-    ? sum(neighbours.map((each, k) => each.x * weights[k])) / sum(weights)
-    : cell.x;
-}
+const [COLUMN_GAP, POINTS_PER_CURVE] = [12, 16];
+const byBox = (frames) => new Map(frames.map((frame) => [frame.box, frame]));
+const plainFrames = byBox([...record.network.frames, ...display.frames]);
+const keyFrames = byBox(display.keyFrames);
 
 /**
- * `sizeOf` gives a member's `w` and `h`. Each cell gets its centre `x` and its layer's `top` and
- * `bottom`, and each arrow the lanes that it passes, which all arrows from one source share.
+ * A rising map of one axis that makes each span `[start, length, needed]` as long as it needs.
+ * As it keeps the order of all coordinates, what was apart stays apart.
  */
-function layOut(members, arrows, sizeOf) {
-  const numbers = layerNumbers(members, arrows);
-  const rows = Array.from({ length: largest([...numbers.values()]) + 1 }, () => []);
-  function add(layer, fields) {
-    const cell = { x: 0, w: 0, h: 0, layer, above: [], below: [], lanes: [], ...fields };
-    rows[layer].push(cell);
-    return cell;
-  }
-  function join(upper, lower) {
-    upper.below.push(lower);
-    lower.above.push(upper);
-  }
-  const cells = new Map();
-  for (const node of members) {
-    cells.set(
-      node.id,
-      add(numbers.get(node.id), { ...sizeOf(node), isSide: node.kind === "param" }),
-    );
-  }
-  const routes = arrows.map((arrow) => {
-    const [from, to] = [cells.get(arrow.from), cells.get(arrow.to)];
-    const count = Math.max(to.layer - from.layer - 1, 0);
-    while (from.lanes.length < count) {
-      const lane = add(from.layer + from.lanes.length + 1, {});
-      join(from.lanes.at(-1) ?? from, lane);
-      from.lanes.push(lane);
+function stretching(spans, others) {
+  const cuts = distinct([...spans.flatMap(([start, length]) => [start, start + length]), ...others]);
+  cuts.sort((a, b) => a - b);
+  const stretched = new Map([[cuts[0], 0]]);
+  const slopes = cuts.map(() => 1);
+  for (const [start, length, needed] of spans) {
+    for (let k = cuts.indexOf(start); cuts[k] < start + length; k += 1) {
+      slopes[k] = Math.max(slopes[k], needed / length);
     }
-    const lanes = from.lanes.slice(0, count);
-    join(lanes.at(-1) ?? from, to);
-    return { arrow, from, lanes, to };
+  }
+  for (let k = 1; k < cuts.length; k += 1) {
+    stretched.set(cuts[k], stretched.get(cuts[k - 1]) + slopes[k - 1] * (cuts[k] - cuts[k - 1]));
+  }
+  return { at: (coordinate) => stretched.get(coordinate), length: stretched.get(cuts.at(-1)) };
+}
+
+/** Points along one coordinate of a Bézier spline. Stretching its control points would not do. */
+function sampled(controls) {
+  const points = [controls[0]];
+  for (let k = 0; k + 3 < controls.length; k += 3) {
+    const [a, b, c, d] = controls.slice(k, k + 4);
+    for (let step = 1; step <= POINTS_PER_CURVE; step += 1) {
+      const [t, s] = [step / POINTS_PER_CURVE, 1 - step / POINTS_PER_CURVE];
+      points.push(s ** 3 * a + 3 * s * t * (s * b + t * c) + t ** 3 * d);
+    }
+  }
+  return points;
+}
+
+/** A box with more children than Graphviz lays out lists them in order, without arrows. */
+function column(children) {
+  const w = largest(children.map((child) => child.w));
+  let h = -COLUMN_GAP;
+  const cells = children.map((child) => {
+    h += COLUMN_GAP + child.h;
+    return { ...child, x: w / 2, y: h - child.h / 2 };
   });
+  return { cells, routes: [], w, h };
+}
 
-  for (const row of rows) pack(row, () => 0);
-  for (let sweep = 0; sweep < 2 * SWEEPS; sweep += 1) {
-    const [side, other] = sweep % 2 ? ["below", "above"] : ["above", "below"];
-    for (const row of sweep % 2 ? [...rows].reverse() : rows) {
-      for (const cell of row) {
-        const near =
-          sweep < SWEEPS && cell[side].length ? cell[side] : [...cell[side], ...cell[other]];
-        cell.wanted = pull(cell, near);
-      }
-      if (sweep < SWEEPS) row.sort((a, b) => a.wanted - b.wanted);
-      pack(row, (cell) => cell.wanted);
-    }
+/** Each child has its `node`, `w` and `h`, and gets its centre. A route is a list of points. */
+function frameOf(box, children) {
+  const frame = (state.keys && keyFrames.get(box.id)) || plainFrames.get(box.id);
+  const rects = new Map(frame?.rects.map(([id, , x, y, w, h]) => [id, { x, y, w, h }]));
+  if (rects.size !== children.length) return column(children);
+  const curves = frame.routes.map(([id, ...numbers]) => ({
+    edge: record.network.edges[id],
+    x: sampled(numbers.filter((_, k) => k % 2 === 0)),
+    y: sampled(numbers.filter((_, k) => k % 2 === 1)),
+  }));
+  function axis(start, length) {
+    const slots = children.map((child) => rects.get(child.node.id));
+    const middles = slots.map((slot) => slot[start] + slot[length] / 2);
+    const { at, length: whole } = stretching(
+      slots.map((slot, k) => [slot[start], slot[length], children[k][length]]),
+      [...middles, ...curves.flatMap((curve) => curve[start])],
+    );
+    return { at, whole, middles: middles.map(at) };
   }
-
-  const every = rows.flat();
-  const left = -largest(
-    every.map((cell) => cell.w / 2 - cell.x),
-    -Infinity,
-  );
-  let top = 0;
-  for (const row of rows.filter((each) => each.length)) {
-    const bottom = top + largest(row.map((cell) => cell.h));
-    for (const cell of row) Object.assign(cell, { x: cell.x - left, top, bottom });
-    top = bottom + LAYER_GAP;
-  }
+  const [across, down] = [axis("x", "w"), axis("y", "h")];
   return {
-    cells,
-    routes,
-    w: largest(every.map((cell) => cell.x + cell.w / 2)),
-    h: top - LAYER_GAP,
+    cells: children.map((child, k) => ({ ...child, x: across.middles[k], y: down.middles[k] })),
+    routes: curves.map(({ edge, x, y }) => ({
+      edge,
+      points: x.map((_, k) => [across.at(x[k]), down.at(y[k])]),
+    })),
+    w: across.whole,
+    h: down.whole,
   };
 }

@@ -1,7 +1,6 @@
 // The network, any of whose boxes open in place.
 
-const [BOX_PADDING, PLANE_MARGIN, EQUATIONS_SHOWN, CARD_COLUMNS] = [14, 16, 5, 56];
-const arrowsIn = grouped(record.network.edges, (edge) => edge.parent);
+const [BOX_PADDING, PLANE_MARGIN, BEND, EQUATIONS_SHOWN, CARD_COLUMNS] = [14, 16, 20, 5, 56];
 const cards = new Map();
 let drawn = { opening: null, cards: [], w: 0, h: 0 };
 let zoom = null;
@@ -82,11 +81,8 @@ function cardOf(node) {
 function measure(node, sizes) {
   const size = sizes.get(node.id);
   if (!isOpen(node)) return { node, ...size };
-  const members = childrenOf(node);
-  const arrows = (arrowsIn.get(node.id) ?? []).filter(
-    (edge) => isDrawn(nodes[edge.from]) && isDrawn(nodes[edge.to]) && (state.keys || !edge.key),
-  );
-  const frame = layOut(members, arrows, (member) => measure(member, sizes));
+  const children = childrenOf(node).map((child) => measure(child, sizes));
+  const frame = frameOf(node, children);
   const w = Math.max(frame.w + 2 * BOX_PADDING, size.w);
   return { node, frame, header: size.h + 8, w, h: size.h + 8 + frame.h + BOX_PADDING };
 }
@@ -99,27 +95,31 @@ function place({ node, frame, header, w, h: height }, x, y, places, picture) {
   const shade = `frame ${node.kind} depth${node.depth % 2}`;
   picture.frames.push(svg("rect", { class: shade, x, y, width: w, height, rx: 8 }));
   const [left, top] = [x + (w - frame.w) / 2, y + header];
-  for (const cell of frame.cells.values()) {
-    const middle = top + (cell.top + cell.bottom - cell.h) / 2;
-    place(cell, left + cell.x - cell.w / 2, middle, places, picture);
+  for (const cell of frame.cells) {
+    place(cell, left + cell.x - cell.w / 2, top + cell.y - cell.h / 2, places, picture);
   }
   for (const route of frame.routes) picture.arrows.push(arrow(route, left, top, places));
 }
 
-/** Within a layer an arrow runs straight down its own column, so it crosses no node. */
-function arrow({ arrow: edge, from, lanes, to }, left, top, places) {
-  const start = places.get(from.frame ? from.node.children.at(-1) : edge.from);
-  const end = (to.frame && places.get(edge.port)) || places.get(edge.to);
-  let [x, y] = [start.x, top + from.bottom];
-  let path = `M${x} ${start.bottom}V${y}`;
-  function curve(toX, layer, until) {
-    const middle = (y + top + layer.top) / 2;
-    path += `C${x} ${middle} ${toX} ${middle} ${toX} ${top + layer.top - 5}V${until}`;
-    [x, y] = [toX, until];
-  }
-  for (const lane of lanes) curve(left + lane.x, lane, top + lane.bottom);
+/** A route joins the middles of two nodes. Its ends bend to the cards, in an open box too. */
+function arrow({ edge, points }, left, top, places) {
+  const [source, target] = [nodes[edge.from], nodes[edge.to]];
+  const [below, above] = [places.get(source.id).bottom, places.get(target.id).top];
+  const start = places.get(isOpen(source) ? source.children.at(-1) : source.id);
+  const end = (isOpen(target) && places.get(edge.port)) || places.get(target.id);
+  const route = points
+    .map(([x, y]) => [left + x, top + y])
+    .filter(([, y]) => y > below + BEND && y < above - BEND);
+  const [first, last] = [route[0] ?? [start.x, below], route.at(-1) ?? [start.x, below]];
   const reach = Math.max(end.w / 2 - 16, 0);
-  curve(Math.min(Math.max(x, end.x - reach), end.x + reach), to, end.top - 5);
+  const [x, y] = [Math.min(Math.max(last[0], end.x - reach), end.x + reach), end.top - 5];
+  const bend = ([x0, y0], [x1, y1]) => `C${x0} ${(y0 + y1) / 2} ${x1} ${(y0 + y1) / 2} ${x1} ${y1}`;
+  const path = [
+    `M${start.x} ${start.bottom}V${below}`,
+    bend([start.x, below], first),
+    ...route.map((point) => `L${point}`),
+    `${bend(last, [x, above - 5])}V${y}`,
+  ].join("");
   const width = Math.min(Math.max(0.35 * Math.log10(edge.bytes + 1), 1), 3);
   return svg(
     "g",
