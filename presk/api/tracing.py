@@ -14,7 +14,7 @@ from presk.analysis.precision.sweep import Sweep, map_reals
 from presk.analysis.precision.taps import tapped
 from presk.core.algebra import Tensor
 from presk.core.evaluate import Frame
-from presk.core.ir import Closure, Core, Fold, Function, Var
+from presk.core.ir import Closure, Core, Fold, Function, FunctionRole, Var
 from presk.diag import Code, PreskError
 from presk.lowering.realize.paths import Path, calls, nearest, spellings
 from presk.running.call.values import Writer, by_path, writer
@@ -22,7 +22,7 @@ from presk.running.pipeline import Pipeline
 from presk.types import REAL, FunctionType, flatten, leaves, unflatten
 
 # The generated functions that hold a copy of their source's body.
-_FORWARD = (".fwd", ".vjp", ".value_vjp")
+_FORWARD = (FunctionRole.FORWARD, FunctionRole.VJP, FunctionRole.VALUE_VJP)
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def _addresses(core: Core, function: str) -> dict[str, _Target]:
     ranked = []
     lambdas: set[str] = set()
     for path, fn in calls(core, function):
-        if fn.source is not None and not (fn.name in lambdas or fn.name.endswith(_FORWARD)):
+        if fn.source is not None and not (fn.name in lambdas or fn.role in _FORWARD):
             continue
         lambdas.update(let.op.callee for let in fn.body if isinstance(let.op, Closure))
         for name, var in _named(core, fn):
@@ -113,7 +113,7 @@ def _addresses(core: Core, function: str) -> dict[str, _Target]:
 
 def _named(core: Core, fn: Function) -> Iterator[tuple[str, Var]]:
     """The result under no name, and each name's last binding first."""
-    result = core[fn.source].result if fn.source and fn.name.endswith(_FORWARD) else fn.result
+    result = core[fn.source].result if fn.source and fn.role in _FORWARD else fn.result
     variables = [*fn.params, *(let.var for let in fn.body)]
     yield from ((var.name, var) for var in reversed(variables) if var.name)
     yield from (("", var) for var in variables if var == result)

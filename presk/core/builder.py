@@ -10,6 +10,7 @@ from presk.core.ir import (
     Derivation,
     Field,
     Function,
+    FunctionRole,
     Let,
     MakeTuple,
     Number,
@@ -91,6 +92,11 @@ class Builder:
         dims: Sequence[DimVar] = (),
         span: Span | None = None,
         source: str | None = None,
+        role: FunctionRole | None = None,
     ) -> Function:
         params, body = tuple(self.params), tuple(self.body)
-        return Function(name, tuple(dims), params, body, result.var, span, source)
+        return Function(name, tuple(dims), params, body, result.var, span, source, role)
+
+    def derived(self, fn: Function, role: FunctionRole, result: Value, name: str = "") -> Function:
+        """The function that has this role for `fn`."""
+        return self.finish(name or role.of(fn.name), result, fn.dims, fn.span, fn.name, role)

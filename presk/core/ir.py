@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from fractions import Fraction
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -149,17 +150,37 @@ class Let:
     derivation: Derivation | None = None
 
 
+class FunctionRole(StrEnum):
+    """What a generated function does for its source. Realizations spell these in its name."""
+
+    LAMBDA = "lambda"  # Is written in its body.
+    STACK = "stack"  # Folds it over a stack of layers.
+    FORWARD = "fwd"  # Gives its value and the residuals.
+    BACKWARD = "bwd"  # Gives the cotangents from the residuals.
+    VJP = "vjp"  # Gives the cotangents, and computes again what they need.
+    VALUE_VJP = "value_vjp"  # Gives its value and the cotangents.
+    GRAD = "grad"  # Gives the gradient in its last parameter.
+    SCAN = "scan"  # Is a fold's body that also emits what the way back needs.
+    STEP = "step"  # Is a fold's body on the way back.
+    JVP = "jvp"  # Gives its value and the tangent.
+    PAIRS = "pairs"  # Is a fold's body on pairs of values and tangents.
+
+    def of(self, source: str) -> str:
+        """The name of the function that has this role for the source."""
+        return f"{source}.{self}"
+
+
 @dataclass(frozen=True)
 class Function:
-    """`source` names the function that a generated one was derived from."""
-
     name: str
     dims: tuple[DimVar, ...]
     params: tuple[Var, ...]
     body: tuple[Let, ...]
     result: Var
     span: Span | None = None
+    # Of a generated function: the one that it was made from, and what it does for that one.
     source: str | None = None
+    role: FunctionRole | None = None
 
 
 @dataclass(frozen=True)
@@ -173,6 +194,11 @@ class Core:
 
     def including(self, functions: Iterable[Function]) -> Core:
         return Core({**self.functions, **{fn.name: fn for fn in functions}})
+
+    def in_place_of_vjp(self, name: str, role: FunctionRole) -> Function | None:
+        """The function of this role whose source's `vjp` would have this name."""
+        having = (fn for fn in self.functions.values() if fn.role is role)
+        return next((fn for fn in having if name == FunctionRole.VJP.of(fn.source or "")), None)
 
     def reachable(self, roots: Iterable[str]) -> list[Function]:
         """The roots and all that they refer to, callees before their callers."""

@@ -21,6 +21,8 @@ def verify(core: Core) -> None:
 
 
 def verify_function(core: Core, fn: Function) -> None:
+    if (fn.source is None) != (fn.role is None):
+        raise InvalidCore(f"a generated function has a source and a role:\n{show_function(fn)}")
     defined = set(fn.params)
     for let in fn.body:
         if let.var in defined:

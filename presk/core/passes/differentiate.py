@@ -13,7 +13,7 @@ from typing import Literal
 
 from presk.core import ops
 from presk.core.builder import Builder
-from presk.core.ir import Call, Closure, Core, Function, Grad, Let, Var
+from presk.core.ir import Call, Closure, Core, Function, FunctionRole, Grad, Let, Var
 from presk.core.passes.activity import analyse
 from presk.core.passes.residuals import recomputing, storing, whole
 from presk.core.passes.sweep import Derivative, Sweep, fold_bodies, sweep
@@ -47,7 +47,7 @@ def with_value_vjp(
     else:
         # One copy of the body serves the value and the sweep.
         b = Builder(swept.next_id)
-        copy = whole(swept, "value_vjp")
+        copy = whole(swept, FunctionRole.VALUE_VJP)
         b.params, b.body = list(copy.params), list(copy.body)
         value = b.value(fn.result)
         parts = dict(zip(derivative.wanted, b.unpack(b.value(copy.result)), strict=True))
@@ -55,7 +55,7 @@ def with_value_vjp(
     if only is not None:
         cotangents[0] = cotangents[0].then(ops.SelectLeaves(tuple(only)))
     result = b.tuple(value, b.tuple(*cotangents))
-    made = prune(b.finish(f"{name}.value_vjp", result, fn.dims, fn.span, name))
+    made = prune(b.derived(fn, FunctionRole.VALUE_VJP, result))
     return core.including([made]), made
 
 
@@ -92,7 +92,7 @@ def _without_grad(fn: Function, lambdas: list[str]) -> Function:
                 raise refusal("`grad` needs a lambda that is written in the same body", let)
             callee, captured = closures[let.args[0]]
             lambdas.append(callee)
-            let = replace(let, op=Closure(f"{callee}.grad"), args=captured)
+            let = replace(let, op=Closure(FunctionRole.GRAD.of(callee)), args=captured)
         body.append(let)
     read = {fn.result, *(arg for let in body for arg in let.args)}
     kept = [let for let in body if let.var in read or let.var not in closures]
@@ -113,4 +113,4 @@ def _gradient(derivative: Derivative) -> Function:
     b.span = fn.span
     params = [b.param(param.type, param.name) for param in fn.params]
     _, parts = _both_ways(b, derivative, params, b.real(1))
-    return prune(b.finish(f"{fn.name}.grad", parts[len(params) - 1], fn.dims, fn.span, fn.name))
+    return prune(b.derived(fn, FunctionRole.GRAD, parts[len(params) - 1]))

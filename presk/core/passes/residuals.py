@@ -9,32 +9,33 @@ from dataclasses import replace
 
 from presk.core import ops
 from presk.core.builder import Builder
-from presk.core.ir import Call, Constant, Fold, Function, Let, Project, Var
+from presk.core.ir import Call, Constant, Fold, Function, FunctionRole, Let, Project, Var
 from presk.core.passes.sweep import Derivative, Sweep
 from presk.core.prune import prune
 
 
 def recomputing(sweep: Sweep, wanted: tuple[int, ...]) -> Derivative:
     """`f.vjp(*params, ct)`: a copy of the body, and then the sweep."""
-    return Derivative(sweep.function, wanted, prune(whole(sweep, "vjp")))
+    return Derivative(sweep.function, wanted, prune(whole(sweep, FunctionRole.VJP)))
 
 
-def whole(sweep: Sweep, suffix: str) -> Function:
+def whole(sweep: Sweep, role: FunctionRole) -> Function:
     fn = sweep.function
     return replace(
         fn,
-        name=f"{fn.name}.{suffix}",
+        name=role.of(fn.name),
         params=(*fn.params, sweep.seed),
         body=sweep.forward + sweep.backward,
         result=sweep.cotangents,
         source=fn.name,
+        role=role,
     )
 
 
 def storing(sweep: Sweep, wanted: tuple[int, ...]) -> Derivative:
     """`f.fwd(*params)` gives the value and the residuals for `f.bwd(*params, residuals, ct)`."""
     fn = sweep.function
-    bwd = prune(replace(whole(sweep, "bwd"), body=sweep.backward))
+    bwd = prune(replace(whole(sweep, FunctionRole.BACKWARD), body=sweep.backward))
     read = {arg for let in bwd.body for arg in let.args}
     constants = {let.var for let in sweep.forward if isinstance(let.op, Constant)}
     copied: list[Let] = []
@@ -57,7 +58,9 @@ def storing(sweep: Sweep, wanted: tuple[int, ...]) -> Derivative:
     residuals = b.tuple(*(b.value(let.var) for let in kept))
     result = b.tuple(b.value(fn.result), residuals)
     fwd = replace(
-        fn, name=f"{fn.name}.fwd", body=(*sweep.forward, *b.body), result=result.var, source=fn.name
+        b.derived(fn, FunctionRole.FORWARD, result),
+        params=fn.params,
+        body=(*sweep.forward, *b.body),
     )
     given = replace(residuals.var, name="residuals")
     unpacked = [replace(let, op=Project(k), args=(given,)) for k, let in enumerate(kept)]

@@ -13,6 +13,7 @@ from presk.core.ir import (
     Field,
     Fold,
     Function,
+    FunctionRole,
     Let,
     MakeRecord,
     MakeTuple,
@@ -197,7 +198,7 @@ class _Sweeper:
         stack, acc, *extras = args
         self.folded.append(op)
         entered = StackType(op.count, TupleType((acc.type, op.binding.type(derivative.residuals))))
-        scan = replace(op, callee=f"{op.callee}.scan", emits=True)
+        scan = replace(op, callee=FunctionRole.SCAN.of(op.callee), emits=True)
         if op.emits:
             seed, outputs = b.unpack(ct.total())
             read = [self.keep_beside_outputs(let, scan, entered), outputs]
@@ -208,7 +209,9 @@ class _Sweeper:
         start = b.tuple(seed, *(b.zeros(cotangent_type(args[k].type)) for k in summed))
         is_read = 0 in derivative.wanted
         layers = cotangent_type(stack.type) if is_read else StackType(op.count, NOTHING)
-        back = replace(op, callee=f"{op.callee}.step", emits=True, reverse=not op.reverse)
+        back = replace(
+            op, callee=FunctionRole.STEP.of(op.callee), emits=True, reverse=not op.reverse
+        )
         both = b.bind(back, TupleType((start.type, layers)), b.tuple(stack, *read), start, *extras)
         final, stacked = b.unpack(both)
         for position, part in zip([1, *summed], b.unpack(final), strict=True):
@@ -234,7 +237,7 @@ def fold_bodies(op: Fold, derivative: Derivative) -> tuple[Function, Function]:
         value, output = b.unpack(value)
         outputs.append(cotangent_type(output.type))
     result = b.tuple(value, b.tuple(output, entered) if op.emits else entered)
-    scan = b.finish(f"{g.name}.scan", result, g.dims, g.span, g.name)
+    scan = b.derived(g, FunctionRole.SCAN, result)
 
     b = Builder()
     summed = [position for position in derivative.wanted if position > 1]
@@ -249,4 +252,4 @@ def fold_bodies(op: Fold, derivative: Derivative) -> tuple[Function, Function]:
     add = ops.Add() if op.has_layers else ops.Accumulate()
     totals = [total.then(add, parts[k]) for k, total in zip(summed, sums, strict=True)]
     result = b.tuple(b.tuple(parts[1], *totals), parts.get(0) or b.tuple())
-    return scan, b.finish(f"{g.name}.step", result, g.dims, g.span, g.name)
+    return scan, b.derived(g, FunctionRole.STEP, result)

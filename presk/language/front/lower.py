@@ -111,7 +111,9 @@ class _Output:
             fold = ir.Fold(self.layer_function(callee, counts[1:]), counts[0], used)
             result = builder.bind(fold, self.layouts.type(callee.result, span), *params)
             name = self.fresh_name(f"{callee.name}.stack{'x'.join(map(str, counts))}")
-            self.add(builder.finish(name, result, callee.dims, span, callee.name))
+            self.add(
+                builder.finish(name, result, callee.dims, span, callee.name, ir.FunctionRole.STACK)
+            )
             self.folders[callee, counts] = name
         return self.folders[callee, counts]
 
@@ -213,7 +215,10 @@ class Body:
         return Body(self.output, self.owner, self.dims, self.lambdas, labels=self.labels), name
 
     def function_of(self, name: str, result: Value, node: typed.Node) -> ir.Function:
-        return self.builder.finish(name, result, self.dims, node.span, self.owner.signature.name)
+        owner = self.owner.signature.name
+        return self.builder.finish(
+            name, result, self.dims, node.span, owner, ir.FunctionRole.LAMBDA
+        )
 
     def _closure(self, node: typed.Lambda) -> Value:
         inner, name = self.inner()

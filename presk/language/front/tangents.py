@@ -22,6 +22,7 @@ from presk.core.ir import (
     Derivation,
     Fold,
     Function,
+    FunctionRole,
     Let,
     MakeTuple,
     Project,
@@ -63,7 +64,9 @@ class _Expansion:
     def tangent(self, name: str, varied: tuple[int, ...]) -> Function:
         """`f.jvp(*params, *the tangents of the varied ones) -> (value, tangent)`."""
         if (name, varied) not in self._made:
-            made = self._derive(self.function(name), varied, self.fresh_name(f"{name}.jvp"))
+            made = self._derive(
+                self.function(name), varied, self.fresh_name(FunctionRole.JVP.of(name))
+            )
             self._made[name, varied] = made
         return self._made[name, varied]
 
@@ -89,8 +92,8 @@ class _Expansion:
         result = b.bind(Call(derived.name, Binding.identity(g.dims)), derived.result.type, *args)
         if op.emits:
             result = _transposed(b, *b.unpack(result))
-        name = self.fresh_name(f"{derived.name}.pairs")
-        self.functions[name] = b.finish(name, result, g.dims, g.span, g.name)
+        name = self.fresh_name(FunctionRole.PAIRS.of(derived.name))
+        self.functions[name] = b.derived(g, FunctionRole.PAIRS, result, name)
         return name
 
 
@@ -133,7 +136,7 @@ class _Forward:
                 raise refusal(message, let, Code.E0010)
         b.span, b.derivation = fn.span, None
         result = b.tuple(b.value(fn.result), self._or_zeros(fn.result))
-        return prune(b.finish(name, result, fn.dims, fn.span, fn.name))
+        return prune(b.derived(fn, FunctionRole.JVP, result, name))
 
     def _or_zeros(self, var: Var) -> Value:
         return self.tangents.get(var) or self.b.zeros(cotangent_type(var.type))

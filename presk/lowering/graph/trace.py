@@ -11,7 +11,7 @@ from presk.core.algebra import Algebra, Tensor
 from presk.core.defined import entry_frame
 from presk.core.entry import Entry
 from presk.core.evaluate import Frame, Tap
-from presk.core.ir import Core, Let, Number, Var, site_name
+from presk.core.ir import Core, FunctionRole, Let, Number, Var, site_name
 from presk.core.ops import HyperArithmetic, Primitive, Role
 from presk.lowering.graph.algebra import MachineAlgebra, sizes
 from presk.lowering.graph.folds import FoldTracer, each_tensor
@@ -133,8 +133,7 @@ class _Tracer(FoldTracer):
         return Tensor(self.algebra, node, shape)
 
     def run(self, frame: Frame, args: Sequence[Any]) -> Any:
-        fn = frame.function
-        if fn.name == f"{fn.source}.vjp" and not self.graph.loops:
+        if frame.function.role is FunctionRole.VJP and not self.graph.loops:
             self.graph.forget()
         outer = self._running, self._nests
         self._running, self._nests = {}, self._typing.nests(frame)

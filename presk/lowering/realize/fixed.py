@@ -20,6 +20,7 @@ from presk.core.ir import (
     Field,
     Fold,
     Function,
+    FunctionRole,
     Grad,
     Let,
     MakeRecord,
@@ -38,7 +39,7 @@ class _Lambda:
 
 # Whether all of a value is fixed, or that of each component of a tuple.
 Fact: TypeAlias = "bool | _Lambda | tuple[Fact, ...]"
-_BACKWARD = (".bwd", ".vjp", ".value_vjp")
+_BACKWARD = (FunctionRole.BACKWARD, FunctionRole.VJP, FunctionRole.VALUE_VJP)
 
 
 def is_fixed(fact: Fact) -> bool:
@@ -90,7 +91,7 @@ class FixedValues:
         """The fact of each variable, by its number."""
         if (fn.name, arguments) not in self._known:
             facts = {param.id: fact for param, fact in zip(fn.params, arguments, strict=True)}
-            if fn.source is not None and fn.name.endswith(_BACKWARD):
+            if fn.role in _BACKWARD:
                 # `grad` starts from a literal 1 and `vjp` from an argument. They must agree.
                 facts[fn.params[-1].id] = False
             for let in fn.body:

@@ -9,7 +9,7 @@ from functools import cache
 
 from presk.core import ops
 from presk.core.evaluate import Frame
-from presk.core.ir import Core, Function, Let, Var, site_name
+from presk.core.ir import Core, Function, FunctionRole, Let, Var, site_name
 from presk.core.passes.rounding_groups import is_copy, roots
 from presk.diag import Code, Diagnostic, Label, PreskError, Span, did_you_mean
 from presk.lowering.realize.fixed import Fact, FixedValues, is_fixed
@@ -130,7 +130,7 @@ def _originals(core: Core, fn: Function) -> dict[int, list[str]]:
     source = core.functions.get(fn.source)
     further = _originals(core, source) if source else {}
     # The rewriter leaves no binding marked as a copy.
-    copies = (let.var.id for let in fn.body if is_copy(let) or fn.name.endswith(".fwd"))
+    copies = (let.var.id for let in fn.body if is_copy(let) or fn.role is FunctionRole.FORWARD)
     return {number: [fn.source, *further.get(number, ())] for number in copies}
 
 
@@ -139,8 +139,8 @@ def _named(
 ) -> Format | None:
     """The type that the realization states for the site or for its function."""
     names = [fn.name]
-    if fn.source is not None and fn.name.endswith(".value_vjp"):
-        names.append(f"{fn.source}.vjp")
+    if fn.source is not None and fn.role is FunctionRole.VALUE_VJP:
+        names.append(FunctionRole.VJP.of(fn.source))
     for name in (*names, *originals):
         stated = (
             realization.storage.get(site_name(name, root))
@@ -171,17 +171,17 @@ def _problems(core: Core, realization: Realization, machine: bool) -> Iterator[D
     sites = dict.fromkeys([*realization.storage, *realization.accum])
     named = [*realization.functions, *(site.partition("/")[0] for site in sites)]
     for name in dict.fromkeys(named):
-        stem = name.removesuffix(".vjp")
         if name in core.functions:
             continue
-        if f"{stem}.bwd" not in core.functions:
+        backward = core.in_place_of_vjp(name, FunctionRole.BACKWARD)
+        if backward is None or backward.source is None:
             message = f"the realization names `{name}`, which is no function of this program"
             yield Diagnostic(Code.E7002, message, help=did_you_mean(name, core.functions))
-        elif f"{stem}.bwd" not in named and f"{stem}.fwd" not in named:
+        elif {backward.name, forward := FunctionRole.FORWARD.of(backward.source)}.isdisjoint(named):
             yield Diagnostic(
                 Code.W0004,
-                f"the realization types `{name}`, but the gradient runs as `{stem}.fwd` and "
-                f"`{stem}.bwd`",
+                f"the realization types `{name}`, but the gradient runs as `{forward}` and "
+                f"`{backward.name}`",
                 help="name those, or pass `--remat recompute`",
             )
     typing, labelled = Typing(core, realization), cache(lambda name: _by_label(core[name]))

@@ -222,7 +222,9 @@ def _watched(pipeline: Pipeline, dims: Mapping[str, int]) -> tuple[list[_Seen], 
 def _nest(pipeline: Pipeline, site: str, seen: _Seen, graph: Trace, count: int) -> Nest:
     fn, binding, root = seen.frame.function, seen.frame.binding, seen.members[-1]
     body = tuple(replace(let, derivation=None) for let in seen.members)
-    alone = replace(fn, params=tuple(seen.operands), body=body, result=root.var, source=None)
+    alone = replace(
+        fn, params=tuple(seen.operands), body=body, result=root.var, source=None, role=None
+    )
     parameters = tuple(Parameter(str(var), binding.type(var.type)) for var in seen.operands)
     entry = Entry(site, fn.name, (), binding, parameters, binding.type(root.var.type))
     given = flatten(TupleType(tuple(x.type for x in parameters)), tuple(seen.operands.values()))

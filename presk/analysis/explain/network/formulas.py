@@ -15,7 +15,7 @@ from presk.language.notation.terms import Term
 
 Formulas = tuple[tuple[str, ...], tuple[str, ...]]
 
-BACKWARD = ("bwd", "vjp", "step")
+BACKWARD = (ir.FunctionRole.BACKWARD, ir.FunctionRole.VJP, ir.FunctionRole.STEP)
 
 
 class Notation:
@@ -28,10 +28,6 @@ class Notation:
         self.of_nest = cache(self._of_nest)
         self._names = cache(lambda name: variable_names(core[name]))
         self._lets = cache(lambda name: {let.var.id: let for let in core[name].body})
-
-    def generated(self, name: str) -> str | None:
-        """The suffix, such as `fwd`, of a function that a pass made."""
-        return name.rpartition(".")[2] if self.core[name].source else None
 
     def is_member(self, name: str) -> bool:
         """Whether the function belongs to a module, and so takes its tree first."""
@@ -46,7 +42,7 @@ class Notation:
 
     def _of_function(self, name: str) -> Formulas:
         source = self._source(name)
-        if source is None or self.generated(name) in BACKWARD:
+        if source is None or self.core[name].role in BACKWARD:
             return (), ()
         return _printed(source_equations(self.written[source]))
 

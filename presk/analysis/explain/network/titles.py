@@ -38,8 +38,10 @@ def box_node(
     notation: Notation, stage: str, kind: Kind, label: str, title: str, callee: str
 ) -> Node:
     text, tex = notation.of_function(callee)
-    generated = notation.generated(callee)
+    generated = notation.core[callee].role
     title += " (backward)" * (generated in BACKWARD and kind != "root")
     node = Node(kind, label, title, f"{stage}:fn {callee}", text=text, tex=tex)
     source = notation.core[callee].source
-    return replace(node, callee=callee, generated=generated, generated_from=source)
+    return replace(
+        node, callee=callee, generated=generated and generated.value, generated_from=source
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from presk.analysis.explain.provenance.table import Table
 from presk.analysis.explain.provenance.written import binding_element, function_element
 from presk.core import ops
-from presk.core.ir import Apply, Core, Function, Let, Project, functions_of, site_name
+from presk.core.ir import Apply, Core, Function, FunctionRole, Let, Project, functions_of, site_name
 from presk.running.pipeline import Pipeline
 
 FUNCTION = "A function is inlined into its callers, so its bindings have the kernels."
@@ -63,7 +63,7 @@ def _link(table: Table, name: str, fn: Function, let: Let, source: str) -> None:
         table.amend(name, facts={"role": "adjoint", "rule": derivation.rule})
     else:
         is_kept = isinstance(let.op, Project) and let.args[0] in fn.params[-2:-1]
-        role = "residual" if is_kept and fn.name.endswith(".bwd") else "copy"
+        role = "residual" if is_kept and fn.role is FunctionRole.BACKWARD else "copy"
         table.link(name, [parent], "copy", role=role)
         table.amend(name, facts={"role": role})
 

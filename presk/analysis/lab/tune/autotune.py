@@ -159,7 +159,8 @@ def _plan(
         return None, (), None
     trials = Trials(sweeper.job, nests, lines, sweeper.machine.vector_bytes)
     choices = trials.best_points() if sweeper.settings.every_nest else trials.choices()
-    plan = choice.plan_of(choices, sweeper.job.pipeline.options.realization, name)
+    pipeline = sweeper.job.pipeline
+    plan = choice.plan_of(pipeline.final, choices, pipeline.options.realization, name)
     outcomes = tuple(Outcome(x.site, x.layout is not None, x.reason) for x in choices)
     return plan, outcomes, trials.trial(choices)
 

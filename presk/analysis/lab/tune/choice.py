@@ -13,6 +13,7 @@ from presk.backends.cpu.layout.decisions import IllFormedError, Layout
 from presk.backends.cpu.layout.plan import NestKind, Plan
 from presk.backends.cpu.layout.planned import keeps_fusions
 from presk.backends.cpu.layout.rules import completed
+from presk.core.ir import Core, FunctionRole
 from presk.lowering.realize.realization import Realization
 from presk.running.call.nests import Fusion, Nest
 
@@ -82,12 +83,15 @@ def given_up(site: str, fusion: Fusion) -> str:
     return ", and ".join(parts) or "its merge"
 
 
-def plan_of(choices: Sequence[Choice], realization: Realization, profile: str | None) -> Plan:
+def plan_of(
+    core: Core, choices: Sequence[Choice], realization: Realization, profile: str | None
+) -> Plan:
     layouts = {choice.site: choice.layout for choice in choices if choice.layout}
     for choice in choices:
         # A generated function takes its source's layouts, unless it has an entry of its own.
         function, _, number = choice.site.rpartition("/")
-        source = function.rpartition(".")[0]
-        if not choice.layout and {f"{source}/{number}", f"{source}.vjp/{number}"} & layouts.keys():
+        source = core[function].source
+        names = (source, FunctionRole.VJP.of(source)) if source else ()
+        if not choice.layout and any(f"{name}/{number}" in layouts for name in names):
             layouts[choice.site] = Layout()
     return Plan(realization, layouts, profile)

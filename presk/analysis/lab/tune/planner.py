@@ -146,7 +146,7 @@ def plan(
     if not found:
         raise _nothing_priced(model, wanted)
     choices = [*(x.chosen for x in found), *(Choice(site, None, "") for site in unpriced)]
-    made = choice.plan_of(choices, pipeline.options.realization, name)
+    made = choice.plan_of(pipeline.final, choices, pipeline.options.realization, name)
     seconds = captured - start, perf_counter() - captured
     return Planning(made, tuple(found), tuple(unpriced), model.u, *seconds)
 

@@ -146,7 +146,9 @@ class Trials:
 
     def _workload(self, choices: Sequence[Choice]) -> Workload:
         old = self.job.pipeline
-        plan = choice.plan_of(choices, old.options.realization, None) if choices else None
+        plan = (
+            choice.plan_of(old.final, choices, old.options.realization, None) if choices else None
+        )
         pipeline = Pipeline(old.core, old.entry, replace(old.options, plan=plan))
         return Workload.of(pipeline, self.job.args, self.job.dims)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout, require
-from presk.core.ir import Core, Function, Let, site_name
+from presk.core.ir import Core, Function, FunctionRole, Let, site_name
 from presk.core.ops import Primitive
 from presk.core.ops.contraction import Dot, DotVjpLeft, DotVjpRight, Ein
 from presk.core.ops.reduction import Softmax
@@ -134,14 +134,14 @@ def _sources(fn: Function, let: Let) -> list[str]:
     """The functions whose layouts a generated binding takes. The last one wins."""
     if fn.source is None:
         return []
-    return [fn.source] * is_copy(let) + [f"{fn.source}.vjp"] * fn.name.endswith(".value_vjp")
+    trains = fn.role is FunctionRole.VALUE_VJP
+    return [fn.source] * is_copy(let) + [FunctionRole.VJP.of(fn.source)] * trains
 
 
 def nest_at(core: Core, realization: Realization, site: str) -> tuple[Function, Let]:
     name, _, label = site.partition("/")
-    if name not in core.functions and name.endswith(".vjp"):
-        trained = f"{name.removesuffix('.vjp')}.value_vjp"  # It has the same numbers.
-        name = trained if trained in core.functions else name
+    if name not in core.functions and (same := core.in_place_of_vjp(name, FunctionRole.VALUE_VJP)):
+        name = same.name  # It has the same numbers.
     require(name in core.functions, 1, f"the program has no function `{name}`")
     fn = core[name]
     lets = [let for let in fn.body if label in (str(let.var), let.var.name)]
