@@ -78,7 +78,7 @@ def views() -> dict[str, float]:
 @click.command()
 @click.option("--tiny", is_flag=True, help="A small model, to check that this runs.")
 def main(tiny: bool) -> None:
-    """Print the tables of docs/memory.md."""
+    """Print the tables on memory of docs/performance.md."""
     sizes = dict(zip("DHLBT", (64, 2, 2, 4, 64) if tiny else (384, 6, 6, 16, 256), strict=True))
     at = ", ".join(f"{name}={value}" for name, value in sizes.items())
     print(f"| GPT step in f32 at {at} | Needs, MB | Allocated, MB | Resident growth, MB | Ratio |")

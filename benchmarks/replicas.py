@@ -141,7 +141,7 @@ def projection(costs: Costs) -> None:
 @click.option("--small", is_flag=True, help="Use the small GPT, to try the benchmark.")
 @click.option("--serve", hidden=True)
 def main(turns: int, small: bool, serve: str | None) -> None:
-    """Print the tables of docs/clusters.md."""
+    """Print the tables on several processes of docs/performance.md."""
     if serve:
         return _serve(serve)
     costs = speed(SMALL_GPT if small else GPT, turns)

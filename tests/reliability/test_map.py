@@ -1,11 +1,11 @@
-"""`docs/reliability.md` names a test for each promise, case, limit and kind of file."""
+"""`README.md` names a test for each promise, case, limit and kind of file."""
 
 import re
 from pathlib import Path
 
-TESTS = Path(__file__).parents[1]
-PAGE = (TESTS.parent / "docs" / "reliability.md").read_text("utf-8")
-LINK = re.compile(r'\]\(\.\./tests/([^ )]+)(?: "(\w+)")?\)')
+HERE = Path(__file__).parent
+PAGE = (HERE / "README.md").read_text("utf-8")
+LINK = re.compile(r'\]\(([^ )]+\.py)(?: "(\w+)")?\)')
 
 
 def test_each_named_test_exists():
@@ -13,7 +13,7 @@ def test_each_named_test_exists():
     missing = [
         (file, name)
         for file, name in named
-        if f"def test_{name}{'(' * bool(name)}" not in (TESTS / file).read_text("utf-8")
+        if f"def test_{name}{'(' * bool(name)}" not in (HERE / file).read_text("utf-8")
     ]
     assert named and missing == []
 

@@ -1,5 +1,8 @@
 """What lets the manual's long or far-reaching examples run in seconds, on one machine."""
 
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,11 +10,12 @@ import numpy as np
 ROOT = Path(__file__).parents[2]
 # For each page, text of its blocks and what is run in its place.
 SMALLER = {
-    "balance": {"presk balance": "presk balance --small --layers 1 --pairs 2 --wait blocking"},
-    "clusters": {
-        "srun --mpi=pmi2 --kill-on-bad-exit --cpu-bind=none": "mpiexec -n 2",
-        "train_gpt.psk": "line.psk --objective loss --data line.psk.d --steps 2",
-        "--batch 512 --replicas 64": "--batch 4 --replicas 2",
+    "benchmarks": {
+        "presk balance": "presk balance --small --layers 1 --pairs 2 --wait blocking",
+        **{
+            f"peers.with_{name}": f"peers.with_{name} --small reduce"
+            for name in ("numpy", "torch", "jax")
+        },
     },
     "export": {"T=512": "T=16", "464 3139 286 4881 318": "46 31 28"},
     "notebooks": {"-p steps 5000": "-p steps 5000 --prepare-only"},
@@ -22,9 +26,10 @@ SMALLER = {
         "--steps 2000": "--steps 101",
     },
     "planning": {"-n 8": "-n 2", "--dim B=16 --dim T=256": "--dim B=1 --dim T=2 --space small"},
-    "versus": {
-        f"peers.with_{name}": f"peers.with_{name} --small reduce"
-        for name in ("numpy", "torch", "jax")
+    "training": {
+        "srun --mpi=pmi2 --kill-on-bad-exit --cpu-bind=none": "mpiexec -n 2",
+        "train_gpt.psk": "line.psk --steps 2",
+        "--batch 512 --replicas 64": "--batch 4 --replicas 2",
     },
 }
 # These set up or test a whole checkout, so `make` only says what it would do.
@@ -38,17 +43,29 @@ def stand_in(kind, name):
     tiny_model(kind, Path(name))
 
 
+def line_of_training():
+    """Writes `line.psk` and its samples, which other pages take from that of training."""
+    text = (ROOT / "docs" / "training.md").read_text("utf-8")
+    program = re.search(r"(?s)```psk title=line.psk\n(.*?)```", text)[1]
+    Path("line.psk").write_text(program, "utf-8")
+    script = re.search(r"(?m)^printf .*\npresk data pack .*", text)[0]
+    presk = 'presk() { "$0" -m presk "$@"; }\n'
+    subprocess.run(["bash", "-ec", presk + script, sys.executable], check=True)
+
+
 def prepare(page, variables):
     """Puts what the page takes for granted in the working directory and among its variables."""
     match page:
-        case "clusters":
+        case "training":
             Path(".venv/bin").mkdir(parents=True)
             Path(".venv/bin/activate").touch()
         case "export":
             stand_in("gpt2", "openai-community/gpt2")
-        case "pretrained":
+            line_of_training()
+        case "precision":
+            line_of_training()
+        case "models":
             stand_in("llama", "HuggingFaceTB/SmolLM2-135M-Instruct")
-        case "examples":
             variables["images"] = np.zeros((1, 3, 32, 32), "f4")
         case "notebooks":
             Path("experiments").symlink_to(ROOT / "experiments")
