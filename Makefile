@@ -11,17 +11,21 @@ KERNELS := $(wildcard cython_kernels/*.pyx cython_kernels/*.pxd cython_kernels/*
 QUICK := $(addprefix tests/,language/syntax types diag diagnostics language/front data core golden \
   backends/exact/test_primitives.py cli/test_check.py cli/test_run.py)
 
-.PHONY: demo test check lint lab bench fuzz fuzz-files installs exports plans bounds ulp
+.PHONY: demo test check missing lint lab bench fuzz fuzz-files installs exports plans bounds ulp
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
 	$(BIN)/presk demo
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -rsfE
 
 check: lint
 	$(BIN)/pytest -n 2 --quiet $(QUICK)
+
+# The packages of Debian without which `make test` skips some tests.
+missing: .venv/.dev
+	@$(BIN)/python -m tests.support.tools
 
 lint: .venv/.dev .venv/.kernels
 	$(BIN)/ruff check .

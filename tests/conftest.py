@@ -13,6 +13,15 @@ os.environ.setdefault("PRESK_CACHE", str(Path(__file__).parent.parent / "build" 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs every tool, so there a skipped test is a failed one."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"CI skips nothing. {report.longrepr[-1]}"
+    return report
+
+
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
     """`cli("check", path)` runs a command in `tmp_path`, which becomes the working directory.

@@ -6,18 +6,17 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.browser.guard import guarded_page
+from tests.support.tools import CHROMIUM, need
 
-NAMES = ("chromium", "chromium-browser", "google-chrome")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 
 
 @pytest.fixture(scope="module")
 def browser():
     """For one module only, since Playwright keeps an event loop running while it is open."""
-    path = next(filter(None, map(shutil.which, NAMES)), None)
-    assert path, "the browser tests need Chromium on PATH: apt-get install chromium"
+    need("chromium")
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=path, args=QUIET)
+        launched = playwright.chromium.launch(executable_path=shutil.which(CHROMIUM), args=QUIET)
         yield launched
         launched.close()
 

@@ -9,6 +9,7 @@ import pytest
 from click.shell_completion import ShellComplete
 
 from presk.cli.main import main
+from tests.support.tools import need
 
 SHELLS = {
     "bash": ("bash --norc --noprofile", 'eval "$(presk completion bash)"'),
@@ -34,6 +35,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("shell", SHELLS)
 def test_a_shell_completes_commands_flags_choices_and_files(shell, tmp_path):
+    need(shell)
     start, setup = SHELLS[shell]
     # This `presk` completes as the real one does, and otherwise only says what it was given.
     (stand_in := tmp_path / "bin" / "presk").parent.mkdir()

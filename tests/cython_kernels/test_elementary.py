@@ -1,7 +1,6 @@
 """The elementary functions against MPFR, and their bits under every compiler and target."""
 
 import ctypes
-import shutil
 import subprocess
 from fractions import Fraction
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 
 from cython_kernels import elementary
+from tests.support.tools import need
 from tools.ulp import BOUND, FUNCTIONS, distance, errors, samples
 
 INCLUDE = Path(elementary.__file__).parent / "include"
@@ -88,8 +88,7 @@ def test_strides_change_no_bit_and_nothing_warns(name):
 def built(request, tmp_path_factory):
     """Calls a loop of `elementary_loops.c`, as one compiler builds it for one target."""
     compiler, flags = request.param
-    if not shutil.which(compiler):
-        pytest.skip(f"{compiler} is not installed")
+    need(compiler)
     path = tmp_path_factory.mktemp("elementary") / "loops.so"
     strict = ["-std=c11", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
     source = Path(__file__).with_name("elementary_loops.c")

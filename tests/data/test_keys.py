@@ -1,5 +1,4 @@
 import math
-import shutil
 import struct
 import subprocess
 from fractions import Fraction
@@ -14,6 +13,7 @@ from presk.data.keys import child, expand, normal, seed_key, shuffled, split, un
 from presk.data.synthesize import initial_leaves, initialize, synthesize
 from presk.types import KEY, FunctionType, Init, ScalarType, StackType, TupleType
 from tests.support.refusals import refused
+from tests.support.tools import need
 from tests.support.types import NET, XAVIER, idx, mask, module, real
 
 K = seed_key(0)
@@ -198,8 +198,7 @@ int main(void) {
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_the_header_alone_gives_the_same_draws_with_this_machines_vectors(tmp_path, compiler):
-    if not shutil.which(compiler):
-        pytest.skip(f"{compiler} is not installed")
+    need(compiler)
     include = Path(cython_kernels.__file__).parent / "include"
     flags = ["-std=c11", "-O2", "-march=native", "-Wall", "-Wextra", "-Werror", f"-I{include}"]
     command = [compiler, *flags, "-ffp-contract=off", "-xc", "-", "-lm", "-o", tmp_path / "draw"]

@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.torch import load_file, save_file
 
 import presk
@@ -32,7 +33,10 @@ def tensors(params):
 
 
 def test_resnet_has_the_logits_of_the_published_model():
-    path = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    try:
+        path = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    except LocalEntryNotFoundError:
+        pytest.skip("needs the Hugging Face Hub, or its cached timm/resnet18.a1_in1k")
     model = ResNet18().eval()
     model.load_state_dict(load_file(path))
     assert sum(x.numel() for x in model.parameters()) == 11_689_512

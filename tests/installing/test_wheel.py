@@ -12,9 +12,11 @@ import zipfile
 from pathlib import Path
 
 from tests.installing.packages import PACKAGES, ROOT, build, check_baseline, run, visit
+from tests.support.tools import need
 
 
 def test_the_wheel_is_whole_portable_and_works(tmp_path):
+    need("git")
     listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
     files = [name for name in listed.split("\0") if (ROOT / name).is_file()]
     for name in files:

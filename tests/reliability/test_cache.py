@@ -15,6 +15,7 @@ from cython_kernels.host import VARIANTS
 from presk.backends.cpu import cache, eviction, toolchain
 from tests.support.models import EXAMPLES, TINY_GPT, random_params, windows
 from tests.support.refusals import refused
+from tests.support.tools import need
 
 ROOT = Path(presk.__file__).parent.parent
 SOURCE = (
@@ -219,12 +220,14 @@ def test_a_call_survives_the_cache_being_removed_while_it_builds(home, monkeypat
     ],
 )
 def test_a_bad_setting_is_named(setting, value, words, monkeypatch):
+    need(value.split()[0])
     monkeypatch.setenv(setting, value)
     with refused(None, words):
         run()
 
 
 def test_flags_that_a_wrapper_adds_are_refused_too(tmp_path, monkeypatch):
+    need("clang")
     (compiler := tmp_path / "cc").write_text('#!/bin/sh\nexec clang "$@" -fno-signed-zeros\n')
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from presk.cli.main import main
 from presk.interop.export.c.project import runtime_files
+from tests.support.tools import need
 
 EXAMPLES = Path(str(files("presk") / "examples"))
 
@@ -55,6 +56,7 @@ SETTINGS = [
 
 def run(*words, code=0, cwd=None, **variables):
     """The finished process, which must have ended with this code."""
+    need(words[0])
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     done = subprocess.run(
         list(map(str, words)), cwd=cwd, env=environment, capture_output=True, text=True, timeout=900

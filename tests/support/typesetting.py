@@ -1,10 +1,8 @@
 """Compiling LaTeX with a real engine, and a program whose names are hard to print."""
 
-import os
-import shutil
 import subprocess
 
-import pytest
+from tests.support.tools import need
 
 HOSTILE = '*/ """ \\ </script> & % $ _ { # ^ ~ \n θ'
 
@@ -24,8 +22,7 @@ fn loss_fn(θ : params Odd_Näme, x : ℝ[batch: B, my_axis: 3]) -> params Odd_N
 
 
 def assert_compiles(document, folder):
-    if shutil.which("pdflatex") is None and not os.environ.get("CI"):
-        pytest.skip("pdflatex is not installed")
+    need("latex")
     (folder / "document.tex").write_text(document, encoding="ascii")
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "document.tex"]
     done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)

@@ -12,6 +12,7 @@ from presk.analysis.lab.rank.nests import Tally
 from presk.analysis.lab.rank.statements import candidates_share
 from presk.analysis.lab.tune.commits import stamp
 from tests.analysis.lab.tune.days import BASELINE, POINTS, key, write_days, write_sweep
+from tests.support.tools import need
 
 
 def verdicts(found):
@@ -133,6 +134,8 @@ def test_a_damaged_or_unfinished_day_is_named(cli, tmp_path, damage, words):
 
 
 def test_frozen_refuses_days_from_before_the_tag_or_from_a_changed_tree(cli, tmp_path):
+    need("git")
+
     def git(*words):
         settings = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
         subprocess.run(["git", *settings, *words], check=True, capture_output=True)

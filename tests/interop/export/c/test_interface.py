@@ -13,6 +13,7 @@ from presk.data.dataset import write_dataset
 from presk.diag import PreskError
 from presk.interop.export.c.text import Names, comment, string
 from tests.support.c_export import SANITIZED, Setting, build, native, output, presk, run
+from tests.support.tools import need
 
 PROGRAM = """
 dim B
@@ -134,6 +135,7 @@ def test_gcc_fuses_nothing_in_its_default_mode(tmp_path):
     ],
 )
 def test_flags_that_change_results_are_refused(tmp_path, compiler):
+    need(compiler.split()[0])
     api.loads("fn twice(x : ℝ) -> ℝ = x + x").compile("twice").export(tmp_path)
     head = (tmp_path / "model.c").read_text("utf-8").partition('#include "model.h"')[0]
     (tmp_path / "t.c").write_text(head + "int main(void) { return 0; }\n", "utf-8")
