@@ -12,7 +12,6 @@ from presk.data.room import amount, unit_of
 from presk.language.notation import tex
 from presk.language.notation.delimited import defused
 from presk.language.notation.markdown import CODE_SPAN, code
-from presk.language.notation.records import json_line
 from presk.running.call.durations import duration, time_unit
 from presk.running.call.options import describe
 
@@ -27,7 +26,6 @@ __all__ = [
     "defused",
     "describe",
     "duration",
-    "json_line",
     "palette",
     "save",
     "scaled",

@@ -17,7 +17,8 @@ from presk.analysis.lab.tune.profile import Profile, load_profile
 from presk.analysis.precision.case import ReferenceKind, Stages, Truth, silent
 from presk.analysis.precision.check import DEFAULT_MODEL, Analysis, analyse
 from presk.analysis.precision.envelope import Envelope, read_envelope, write_envelope
-from presk.analysis.precision.quantization import Quantization, quantization
+from presk.analysis.precision.envelope import compare as compare_envelopes
+from presk.analysis.precision.quantization import Quantization, parameter_tree, quantization
 from presk.analysis.precision.record import record
 from presk.analysis.precision.solve import Solver, case_of, solve_call
 from presk.analysis.precision.solver.report import Solution
@@ -30,19 +31,25 @@ from presk.data.files import StrPath
 from presk.data.listeners import Note, ignore
 from presk.diag import PreskError
 from presk.language.front import Checked
-from presk.lowering.realize.file import read_realization
+from presk.lowering.realize.file import read_realization, write_realization
+from presk.running.call.dims import given_dims, with_given_prefix
 from presk.running.call.numbers import one_of
 from presk.running.call.options import BACKENDS, Realize
+from presk.types import Binding, leaves
 
 __all__ = [
+    "DEFAULT_MODEL",
     "calibrate",
     "check",
     "check_call",
+    "compare_envelopes",
+    "parameter_types",
     "quantize",
     "read_envelope",
     "solve",
     "solve_call",
     "write_envelope",
+    "write_realization",
 ]
 
 
@@ -54,25 +61,25 @@ def calibrate(
     bits: int = 256,
     stages: Stages = silent,
     note: Note = ignore,
-    **inputs: Any,
+    **sources: Any,
 ) -> Envelope:
     """Records the envelope of an entry.
 
     The inputs are `dims`, `consts`, `seed`, `weights`, `data`, `samples`, `first` and `remat`.
     """
-    truth, request = Truth(reference, bits), CalibratedEntry(file, entry, **inputs)
-    found = Inputs.of(request, note)
-    case, pipeline = found.case, found.case.pipeline
-    found.warn_if_slow(truth, note)
+    truth, request = Truth(reference, bits), CalibratedEntry(file, entry, **sources)
+    inputs = Inputs.of(request, note)
+    case, pipeline = inputs.case, inputs.case.pipeline
+    inputs.warn_if_slow(truth, note)
     with stages(f"Calibrating {entry}") as progress:
         figures = asdict(record(case, truth, progress))
-    figures["per_sample"] = found.per_sample()
+    figures["per_sample"] = inputs.per_sample()
     has_files = request.weights is not None or request.data is not None
     return Envelope(
         **figures,
         program=os.fspath(file),
         entry=entry,
-        samples=found.slice.samples if found.slice else 1,
+        samples=inputs.slice.samples if inputs.slice else 1,
         bits=bits,
         reference=truth.kind,
         measured=datetime.now(UTC).date().isoformat(),
@@ -81,7 +88,7 @@ def calibrate(
         seed=request.seed,
         remat=pipeline.options.remat,
         weights=None if request.weights is None else os.fspath(request.weights),
-        data=found.slice,
+        data=inputs.slice,
         code=code_digest(pipeline.final, pipeline.entry),
         inputs=inputs_digest(case) if has_files else None,
     )
@@ -104,12 +111,12 @@ def check(
     if reference is not None and not runs_reference:
         raise PreskError(None, "--reference says what --measure compares with, so it needs that")
     envelope, realization = _envelope(envelope), read_realization(realize)
-    found = reopen(file, envelope, note)
+    inputs = reopen(file, envelope, note)
     truth = Truth(reference or envelope.reference, envelope.bits)
     if runs_reference:
-        found.warn_if_slow(truth, note)
+        inputs.warn_if_slow(truth, note)
     return analyse(
-        found.case,
+        inputs.case,
         envelope,
         realization,
         names,
@@ -156,26 +163,26 @@ def solve(
     truth = Truth(reference or figures.reference, bits)
     if measure is not None:
         one_of(measure, "--measure", ("kernel", "native"))
-    found = reopen(file, figures, note, weights=weights, seed=seed, remat=remat)
+    inputs = reopen(file, figures, note, weights=weights, seed=seed, remat=remat)
     if settings.narrow == "heldout" and figures.data is None:
         message = "`--narrow heldout` needs an envelope that was calibrated on a data file"
         raise PreskError(None, message)
     if settings.budget is None and settings.budget_abs is None:
         settings = replace(
-            settings, **_served_budget(found.checked, found.case.pipeline.entry.function)
+            settings, **_served_budget(inputs.checked, inputs.case.pipeline.entry.function)
         )
     solver = Solver(
-        found.case,
+        inputs.case,
         truth,
         figures,
-        found.fresh,
+        inputs.fresh,
         figures.samples,
-        found.request.seed,
+        inputs.request.seed,
         measure,
         stages,
-        found.checked,
+        inputs.checked,
     )
-    found.warn_if_slow(truth, note)
+    inputs.warn_if_slow(truth, note)
     solution = solver.solve(settings)
     if isinstance(envelope, Envelope):
         return solution
@@ -194,19 +201,31 @@ def quantize(
     bits: int = 128,
     stages: Stages = silent,
     note: Note = ignore,
-    **inputs: Any,
+    **sources: Any,
 ) -> Quantization:
     """Measures the error of a realization's integer weights. The inputs are as in `calibrate`."""
     truth, realization = Truth(reference, bits), read_realization(realize)
     if backend is not None:
         one_of(backend, "the backend", BACKENDS)
-    found = Inputs.of(CalibratedEntry(file, entry, **inputs), note)
-    found.warn_if_slow(truth, note)
-    return quantization(found.case, realization, truth, backend, stages, found.checked)
+    inputs = Inputs.of(CalibratedEntry(file, entry, **sources), note)
+    inputs.warn_if_slow(truth, note)
+    return quantization(inputs.case, realization, truth, backend, stages, inputs.checked)
 
 
-def _envelope(given: Envelope | StrPath) -> Envelope:
-    return given if isinstance(given, Envelope) else read_envelope(given)
+def parameter_types(
+    file: StrPath,
+    entry: str,
+    dims: Mapping[str, int] | None = None,
+    consts: Mapping[str, int] | None = None,
+) -> dict[str, str]:
+    """The type of each parameter, by the path that a realization's `quant` names it with."""
+    checked, lengths = CalibratedEntry(file, entry, consts=consts).load(), given_dims(dims)
+    tree = parameter_tree(with_given_prefix(checked.entry(entry), lengths))
+    return {leaf.path: str(leaf.type) for leaf in leaves(Binding.numbers(lengths).type(tree))}
+
+
+def _envelope(envelope: Envelope | StrPath) -> Envelope:
+    return envelope if isinstance(envelope, Envelope) else read_envelope(envelope)
 
 
 def _served_budget(checked: Checked, function: str) -> Mapping[str, Any]:

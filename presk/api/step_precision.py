@@ -86,8 +86,8 @@ def calibrate_step(
 ) -> StepReport:
     """Measures the step that follows `warmup` steps in `f64` from these weights."""
     machine = None if profile is None else load_profile(profile, note)
-    given = [realize] if isinstance(realize, str | Mapping | Realization) else realize
-    named = [(x if isinstance(x, str) else "custom", _realization(x)) for x in given]
+    listed = [realize] if isinstance(realize, str | Mapping | Realization) else realize
+    named = [(x if isinstance(x, str) else "custom", _realization(x)) for x in listed]
     settings = Settings(params=weights, data=data, steps=steps, dims=dims, seed=seed)
     request = _StepSource(file, consts, settings, remat, warmup, samples, first)
     step = _prepared(request, Truth(reference, bits), stages, note)
@@ -138,8 +138,10 @@ def solve_step(
     machine = None if profile is None else load_profile(profile, note)
     if budget is not None and finite(budget, "--budget") <= 0:
         raise PreskError(None, f"--budget must be above 0, not {budget}")
-    found = envelope if isinstance(envelope, Envelope) else read_envelope(envelope)
-    step = _reopened(file, found, remat, Truth(reference or found.reference, bits), stages, note)
+    recorded = envelope if isinstance(envelope, Envelope) else read_envelope(envelope)
+    step = _reopened(
+        file, recorded, remat, Truth(reference or recorded.reference, bits), stages, note
+    )
     assert step.checked.training is not None
     if budget is None and (stated := step.checked.training.budget):
         budget = stated.error / (1 if stated.kind == "rel_error" else step.true().size)
@@ -199,31 +201,31 @@ def _prepared(request: _StepSource, truth: Truth, stages: Stages, note: Note) ->
 
 
 def _reopened(
-    file: StrPath, found: Envelope, remat: str | None, truth: Truth, stages: Stages, note: Note
+    file: StrPath, recorded: Envelope, remat: str | None, truth: Truth, stages: Stages, note: Note
 ) -> TrainingStep:
-    if found.step is None or found.data is None or found.weights is None:
-        message = f"the envelope is of `{found.entry}`, not of a training step"
+    if recorded.step is None or recorded.data is None or recorded.weights is None:
+        message = f"the envelope is of `{recorded.entry}`, not of a training step"
         raise PreskError(None, message, help="measure one with `presk calibrate --step`")
-    if remat not in (None, found.step.remat):
-        raise stale(f"the envelope was calibrated under `--remat {found.step.remat}`")
-    for path in (found.weights, found.data.path):
+    if remat not in (None, recorded.step.remat):
+        raise stale(f"the envelope was calibrated under `--remat {recorded.step.remat}`")
+    for path in (recorded.weights, recorded.data.path):
         if not os.path.exists(path):
             raise stale(f"the envelope was calibrated on {path}, which no longer exists")
-    state, data = found.step, found.data
+    state, data = recorded.step, recorded.data
     settings = Settings(
-        params=found.weights,
+        params=recorded.weights,
         data=data.path,
         steps=state.total,
-        dims=dict(found.dims),
+        dims=dict(recorded.dims),
         seed=state.seed,
     )
     request = _StepSource(
-        file, found.constants, settings, state.remat, state.warmup, data.samples, data.first
+        file, recorded.constants, settings, state.remat, state.warmup, data.samples, data.first
     )
     step = _prepared(request, truth, stages, note)
-    if found.code != _code(step):
+    if recorded.code != _code(step):
         raise stale(f"the envelope belongs to another program than {file}")
-    if found.inputs != inputs_digest(step.gradient_case):
+    if recorded.inputs != inputs_digest(step.gradient_case):
         raise stale("the weights, the data or the optimizer have changed since the envelope's")
     return step
 

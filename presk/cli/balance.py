@@ -98,7 +98,7 @@ def command(*, as_json: bool, **flags: Any) -> None:
       presk balance --workers threads --weights int8 --share 0.12
     """
     from presk.api.balance import balance
-    from presk.api.display import json_line
+    from presk.api.reports.figures import json_line
     from presk.cli.reports.balance import print_report
 
     with progress_bar("Timing the workers") as progress:

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from presk.cli.shared import figures, options
-from presk.cli.shared.columns import print_columns
-from presk.cli.shared.figures import sci
 from presk.cli.shared.progress import progress_bar
-from presk.diag import PreskError, counted
-
-if TYPE_CHECKING:
-    from presk.analysis.precision.envelope import Comparison, Envelope
-
-WORST_CONDITIONS = 5
+from presk.diag import PreskError
 
 
 @click.command("calibrate")
@@ -59,7 +51,7 @@ def command(
     remat: str | None,
     out: str | None,
     compare: str | None,
-    **given: Any,
+    **flags: Any,
 ) -> None:
     """Record the size of every value of an entry, for `check --precision` and `solve`.
 
@@ -70,64 +62,46 @@ def command(
       presk calibrate --step train_gpt.psk --weights ckpt/final.psk.d --reference f64 \\
           --out step.json
     """
-    from presk.analysis.precision import envelope
-    from presk.api.precision import calibrate
+    from presk.api.precision import calibrate, compare_envelopes, read_envelope, write_envelope
+    from presk.api.reports.envelopes import envelope_text
 
     if precision == step:
         raise PreskError(None, "`presk calibrate` needs either --precision or --step")
     if step:
-        from presk.cli.reports import step_reports
-
         if entry is not None or compare is not None:
             raise PreskError(None, "--entry and --compare belong to --precision, not to --step")
-        step_reports.calibrate(file, out, given | {"reference": reference, "remat": remat})
+        _step(file, out, flags | {"reference": reference, "remat": remat})
         return
     for name in ("warmup", "steps", "realize", "profile"):
-        if given.pop(name) not in (None, ()):
+        if flags.pop(name) not in (None, ()):
             raise PreskError(None, f"--{name} belongs to --step")
     if entry is None:
         raise PreskError(None, "--entry must name the function to measure")
-    other = None if compare is None else envelope.read_envelope(compare)
-    found = calibrate(
+    other = None if compare is None else read_envelope(compare)
+    envelope = calibrate(
         file,
         entry,
         reference=reference or "exact",
         remat=remat or "store",
         stages=progress_bar,
         note=options.note,
-        **given,
+        **flags,
     )
     if out is not None:
-        envelope.write_envelope(found, out)
-    comparison = None if other is None else envelope.compare(found, other)
-    print_envelope(found, comparison, out)
+        write_envelope(envelope, out)
+    comparison = None if other is None else compare_envelopes(envelope, other)
+    click.echo(envelope_text(envelope, out, comparison), nl=False)
 
 
-def print_envelope(found: Envelope, comparison: Comparison | None, out: str | None) -> None:
-    title = f"presk calibrate: `{found.entry}` {figures.envelope_summary(found)}"
-    figures.print_report(title, _rows(found, comparison, out))
-    _print_conditions(found)
+def _step(file: str, out: str | None, flags: dict[str, Any]) -> None:
+    from presk.api.precision import write_envelope
+    from presk.api.reports.steps import step_report_text
+    from presk.api.step_precision import calibrate_step
 
-
-def _rows(
-    found: Envelope, comparison: Comparison | None, out: str | None
-) -> Iterator[tuple[str, str]]:
-    if found.sites:
-        largest = max(found.sites, key=found.sites.__getitem__)
-        yield "largest", f"{sci(found.sites[largest])} at {largest}"
-    if comparison:
-        where = f" at {comparison.site}" if comparison.site else ""
-        counts = (
-            f"{counted(comparison.compared, 'site')} compared, "
-            f"{comparison.both_zero} zero in both, {comparison.only_in_one} in only one"
-        )
-        yield "compared", f"worst ratio {comparison.ratio:.4g}{where}; {counts}"
-    yield "written", out or "nowhere (--out names a file)"
-
-
-def _print_conditions(found: Envelope) -> None:
-    conditions = {site: found.condition(site) or 0.0 for site in found.terms}
-    worst = sorted(conditions, key=conditions.__getitem__, reverse=True)[:WORST_CONDITIONS]
-    if worst:
-        rows = [(x, found.ops[x], sci(found.sites[x]), sci(conditions[x], 2)) for x in worst]
-        print_columns([("site", "primitive", "magnitude", "condition"), *rows], "<<>>")
+    keywords = {name: value for name, value in flags.items() if value not in (None, ())}
+    if "weights" not in keywords:
+        raise PreskError(None, "--step needs --weights, the checkpoint that the run goes on from")
+    report = calibrate_step(file, stages=progress_bar, note=options.note, **keywords)
+    if out is not None:
+        write_envelope(report.envelope, out)
+    click.echo(step_report_text(report, out, timed="profile" in keywords), nl=False)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from presk.api.reports.figures import sci
 from presk.cli.shared import tuning
 from presk.cli.shared.columns import print_columns
-from presk.cli.shared.figures import sci
 from presk.cli.shared.tuning import microseconds
 from presk.diag import PreskError
 from presk.diag.text import printable

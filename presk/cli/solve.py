@@ -6,11 +6,13 @@ from typing import Any
 
 import click
 
+from presk.api.options import MAX_SEED
 from presk.cli.main import REFUSED
 from presk.cli.shared import figures, options
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
-from presk.running.call.numbers import MAX_SEED
+
+STEP_FLAGS = {"budget", "grain", "remat", "reference", "bits", "profile"}
 
 
 def _choice(flag: str, words: str, help: str) -> options.Command:
@@ -109,30 +111,45 @@ def command(
       presk solve gpt.psk --precision logits.env.json --estimate adjoint --certify 59
       presk solve --step train_gpt.psk --precision step.json --out types.json
     """
-    from presk.api.precision import solve
-    from presk.cli.reports.solutions import print_solution
-    from presk.lowering.realize.file import write_realization
+    from presk.api.precision import solve, write_realization
+    from presk.api.reports.solutions import solution_text
 
     if step:
-        from presk.cli.reports import step_reports
-
-        step_reports.solve(
-            file, precision, out, not no_verify, flags | {"sweep": sweep, "sites": sites}
-        )
+        _step(file, precision, out, not no_verify, flags | {"sweep": sweep, "sites": sites})
         return
     if flags["grain"] is not None:
         raise PreskError(None, "--grain belongs to --step")
-    given = {name: value for name, value in flags.items() if value is not None}
+    keywords = {name: value for name, value in flags.items() if value is not None}
     if sweep == "exact":
         options.note("--sweep exact has no effect: sensitivities only rank, and run in f64")
     is_plain = flags["estimate"] in (None, "sum") and flags["narrow"] in (None, "off")
-    if is_plain and "margin" in given:
+    if is_plain and "margin" in keywords:
         options.note("--margin has no effect without --narrow, or another --estimate")
     solution = solve(
-        file, precision, verify=not no_verify, stages=progress_bar, note=options.note, **given
+        file, precision, verify=not no_verify, stages=progress_bar, note=options.note, **keywords
     )
     if out is not None:
         write_realization(solution.realization, out)
-    print_solution(solution, {*given, *(["sweep"] if sweep else [])}, sites or 0, out)
+    named = {*keywords, *(["sweep"] if sweep else [])}
+    click.echo(solution_text(solution, named, sites or 0, out), nl=False)
+    if solution.inside is False:
+        raise click.exceptions.Exit(REFUSED)
+
+
+def _step(file: str, envelope: str, out: str | None, verify: bool, flags: dict[str, Any]) -> None:
+    from presk.api.precision import write_realization
+    from presk.api.reports.steps import step_solution_text
+    from presk.api.step_precision import solve_step
+
+    keywords = {name: x for name, x in flags.items() if x is not None and x is not False}
+    for flag in click.get_current_context().command.params:
+        if flag.name in keywords.keys() - STEP_FLAGS:
+            raise PreskError(None, f"{flag.opts[0]} has no effect with --step")
+    solution = solve_step(
+        file, envelope, verify=verify, stages=progress_bar, note=options.note, **keywords
+    )
+    if out is not None:
+        write_realization(solution.realization, out)
+    click.echo(step_solution_text(solution, out), nl=False)
     if solution.inside is False:
         raise click.exceptions.Exit(REFUSED)

@@ -11,9 +11,9 @@ from presk.analysis.lab.tune.calibrate import calibrate_layouts, calibrate_roofl
 from presk.analysis.lab.tune.profile import Profile
 from presk.analysis.lab.tune.roofline import Timed
 from presk.analysis.lab.tune.sweeper import Job
+from presk.api.reports.figures import sci
 from presk.cli.shared import options, tuning
 from presk.cli.shared.columns import print_columns
-from presk.cli.shared.figures import sci
 from presk.cli.shared.progress import progress_bar
 from presk.cli.shared.tuning import microseconds
 from presk.diag import counted

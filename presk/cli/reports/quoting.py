@@ -129,17 +129,14 @@ class CommandLine:
         from presk.analysis.precision.check import Analysis
         from presk.analysis.precision.envelope import Envelope
         from presk.analysis.precision.solver.report import Solution
-        from presk.cli.calibrate import print_envelope
-        from presk.cli.reports.bounds import print_analysis
-        from presk.cli.reports.solutions import print_solution
+        from presk.api.reports.bounds import analysis_text
+        from presk.api.reports.envelopes import envelope_text
+        from presk.api.reports.solutions import solution_text
 
-        def show() -> None:
-            match report:
-                case Envelope():
-                    print_envelope(report, None, details["out"])
-                case Solution():
-                    print_solution(report, ["menu"] * bool(self.flags.menu), 0, details["out"])
-                case Analysis():
-                    print_analysis(report, details["envelope"], ENVELOPE, self._realization, 0)
-
-        return _captured(show)
+        match report:
+            case Envelope():
+                return envelope_text(report, details["out"])
+            case Solution():
+                return solution_text(report, ["menu"] * bool(self.flags.menu), 0, details["out"])
+        assert isinstance(report, Analysis)
+        return analysis_text(report, details["envelope"], ENVELOPE, self._realization)

@@ -134,8 +134,8 @@ def microseconds(seconds: float | None) -> str:
 
 def print_model(model: Model) -> None:
     from presk.analysis.lab.tune.model import Norm
+    from presk.api.reports.figures import sci
     from presk.cli.shared.columns import print_columns
-    from presk.cli.shared.figures import sci
 
     rows = [
         (group, sci(pi, 3), sci(model.rho[group], 3) if model.rho else "–")
