@@ -53,7 +53,7 @@ static void multiply(presk_routine routine, char *workspace, const presk_weights
     int64_t extents[] = {1, end - first, w->depth, 0};
     int64_t strides[][4] = {{0, 1, 0, 0}, {0, 0, 1, 0}, {0, w->depth, 1, 0}, {0}};
     routine(&(presk_call){.p = operands, .n = extents, .s = (int64_t *)strides, .rank = 3,
-                          .flags = PRESK_RESTING, .workspace = workspace});
+                          .flags = PRESK_RESTING | PRESK_F32 << PRESK_LEFT_BIT, .workspace = workspace});
 }
 
 static void first_rows(const presk_chain *chain, const presk_link *x) {

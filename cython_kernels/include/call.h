@@ -18,10 +18,12 @@ typedef struct {
 
 typedef void (*presk_routine)(const presk_call *call);
 
-enum { PRESK_LEFT_BF16 = 1, PRESK_RIGHT_BF16 = 2, PRESK_RESUMES = 4, PRESK_PACKED = 8 };
-enum { PRESK_RESTING = 16 }; /* The right operand counts into the weights that follow it. */
+enum { PRESK_RESUMES = 1, PRESK_PACKED = 2 };
+enum { PRESK_RESTING = 4 }; /* The right operand counts into the weights that follow it. */
+/* From these bits on, 5 bits each: the presk_dtype of the left operand and of the right. */
+enum { PRESK_LEFT_BIT = 3, PRESK_RIGHT_BIT = 8 };
 /* From this bit on, 16 bits each: the rows, depth and columns of a cache block, or 0 for its own. */
-enum { PRESK_BLOCKS_BIT = 8 };
+enum { PRESK_BLOCKS_BIT = 13 };
 enum { PRESK_WORKSPACE = 1 << 20, PRESK_MAX_RANK = 104 };
 
 #endif

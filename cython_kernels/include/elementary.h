@@ -1,4 +1,4 @@
-/* exp, log, tanh, sin, cos and erf in double (presk_exp) and float (presk_expf), and bf16.
+/* exp, log, tanh, sin, cos and erf in double (presk_exp) and float (presk_expf).
 
    They are made of IEEE 754 operations and fused multiply-adds alone, so their bits are the same
    on every machine, provided that the compiler is given -ffp-contract=off. Each is within 2 ULP.

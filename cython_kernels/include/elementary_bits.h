@@ -1,4 +1,4 @@
-/* Reals as bit patterns, and the conversions of bf16. */
+/* Reals as bit patterns. */
 #ifndef PRESK_ELEMENTARY_BITS_H
 #define PRESK_ELEMENTARY_BITS_H
 
@@ -44,21 +44,6 @@ PRESK_INLINE double presk_choose(int condition, double a, double b) {
     uint64_t mask = -(uint64_t)condition;
     return presk_double_of_bits((presk_bits_of_double(a) & mask) |
                                 (presk_bits_of_double(b) & ~mask));
-}
-
-/* To nearest, ties to even. A NaN is made quiet, so that it stays one without its lower half. */
-PRESK_INLINE float presk_rounded_to_bf16(float x) {
-    uint32_t bits = presk_bits_of_float(x);
-    uint32_t nearest = bits + 0x7FFFu + ((bits >> 16) & 1u);
-    return presk_float_of_bits((x != x ? bits | 0x00400000u : nearest) & 0xFFFF0000u);
-}
-
-PRESK_INLINE uint16_t presk_bf16_from_float(float x) {
-    return (uint16_t)(presk_bits_of_float(presk_rounded_to_bf16(x)) >> 16);
-}
-
-PRESK_INLINE float presk_float_from_bf16(uint16_t bits) {
-    return presk_float_of_bits((uint32_t)bits << 16);
 }
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "call.h"
 #include "elementary.h"
+#include "formats.h"
 #include "random.h"
 #include "vectors.h"
 #include "weights.h"
@@ -13,12 +14,15 @@
 
 typedef const double *__restrict presk_in_f64;
 typedef const float *__restrict presk_in_f32;
-typedef const uint16_t *__restrict presk_in_bf16;
 typedef const int64_t *__restrict presk_in_i64;
 typedef double *__restrict presk_out_f64;
 typedef float *__restrict presk_out_f32;
-typedef uint16_t *__restrict presk_out_bf16;
 typedef int64_t *__restrict presk_out_i64;
+#define PRESK_ROW(name, CODE, type, ...)                                                          \
+    typedef const type *__restrict presk_in_##name;                                               \
+    typedef type *__restrict presk_out_##name;
+PRESK_NARROW_TYPES(PRESK_ROW, )
+#undef PRESK_ROW
 
 #define REAL double
 #define BITS int64_t

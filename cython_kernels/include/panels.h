@@ -37,16 +37,18 @@ PRESK_INLINE void TYPED(transpose)(REAL *to, int64_t to_step, const REAL *from, 
 #endif
 }
 
-PRESK_INLINE REAL TYPED(element)(factor x, int64_t i, int64_t k, int is_bf16) {
-    int64_t at = i * x.across + k * x.deep;
-    return is_bf16 ? presk_float_from_bf16(((const uint16_t *)x.start)[at])
-                   : ((const REAL *)x.start)[at];
+PRESK_INLINE REAL TYPED(at)(presk_dtype dtype, const char *start, int64_t offset) {
+    return dtype == WIDE ? ((const REAL *)start)[offset] : presk_float_at(dtype, start, offset);
+}
+
+PRESK_INLINE REAL TYPED(element)(presk_dtype dtype, factor x, int64_t i, int64_t k) {
+    return TYPED(at)(dtype, x.start, i * x.across + k * x.deep);
 }
 
 /* Panel q holds lines q * width and on, starts `q * length * width` elements into `to`, and has
  * the `width` elements of each k together. The last panel is padded with zeros. */
-PRESK_INLINE void TYPED(pack_as)(REAL *restrict to, int width, int64_t length, factor x,
-                                 int64_t lines, int64_t depth, int is_bf16) {
+PRESK_INLINE void TYPED(pack_as)(presk_dtype dtype, REAL *restrict to, int width, int64_t length, factor x,
+                                 int64_t lines, int64_t depth) {
     int64_t done = 0;
     if (x.across == 1) {
         done = lines - lines % width;
@@ -56,7 +58,7 @@ PRESK_INLINE void TYPED(pack_as)(REAL *restrict to, int width, int64_t length, f
                 for (int64_t k = k0; k < least(depth, k0 + 8); k++) {
                     REAL *line = to + i * length + k * width;
                     const char *from = moved(x, i, k).start;
-                    if (is_bf16) for (int j = 0; j < width; j++) line[j] = TYPED(element)(x, i + j, k, 1);
+                    if (dtype != WIDE) for (int j = 0; j < width; j++) line[j] = TYPED(element)(dtype, x, i + j, k);
                     else if (width % W) memcpy(line, from, (size_t)width * sizeof(REAL));
                     else EACH(v, width / W) ((TYPED(vector) *)line)[v] = ((const TYPED(vector) *)from)[v];
                 }
@@ -71,16 +73,16 @@ PRESK_INLINE void TYPED(pack_as)(REAL *restrict to, int width, int64_t length, f
             for (int64_t k = 0; k < whole; k += SQUARE) {
                 REAL wide[SQUARE * SQUARE];
                 EACH(j, SQUARE) __builtin_prefetch(moved(x, i + j, k).start + AHEAD);
-                if (is_bf16) {
+                if (dtype != WIDE) {
                     EACH(j, SQUARE) for (int p = 0; p < SQUARE; p++)
-                        wide[j * SQUARE + p] = TYPED(element)(x, i + j, k + p, 1);
+                        wide[j * SQUARE + p] = TYPED(element)(dtype, x, i + j, k + p);
                     TYPED(transpose)(panel + k * width, width, wide, SQUARE);
                 } else {
                     TYPED(transpose)(panel + k * width, width, (const REAL *)moved(x, i, k).start, x.across);
                 }
             }
             for (int64_t k = whole; k < depth; k++)
-                EACH(j, SQUARE) panel[k * width + j] = TYPED(element)(x, i + j, k, is_bf16);
+                EACH(j, SQUARE) panel[k * width + j] = TYPED(element)(dtype, x, i + j, k);
         }
     }
     for (int64_t i = done; i < parts_of(lines, width) * width; i += width - i % width) {
@@ -90,7 +92,7 @@ PRESK_INLINE void TYPED(pack_as)(REAL *restrict to, int width, int64_t length, f
             REAL *line = panel + k * width;
             if (room == width) EACH(j, width) line[j] = 0;
             else for (int64_t j = count; j < room; j++) line[j] = 0;
-            for (int64_t j = 0; j < count; j++) line[j] = TYPED(element)(x, i + j, k, is_bf16);
+            for (int64_t j = 0; j < count; j++) line[j] = TYPED(element)(dtype, x, i + j, k);
         }
     }
 }
@@ -106,18 +108,20 @@ static void TYPED(pack_columns)(REAL *to, int64_t length, factor x, int64_t line
         return;
     }
 #endif
-    if (sizeof(REAL) == 4 && x.size == 2) TYPED(pack_as)(to, NR, length, x, lines, depth, 1);
-    else TYPED(pack_as)(to, NR, length, x, lines, depth, 0);
+    FOR_TYPE(x.dtype, TYPED(pack_as), to, NR, length, x, lines, depth);
 }
 
 static void TYPED(pack_rows)(REAL *to, factor x, int64_t lines, int64_t depth) {
-    if (sizeof(REAL) == 4 && x.size == 2) TYPED(pack_as)(to, MR, depth, x, lines, depth, 1);
-    else TYPED(pack_as)(to, MR, depth, x, lines, depth, 0);
+    FOR_TYPE(x.dtype, TYPED(pack_as), to, MR, depth, x, lines, depth);
 }
 
-/* Rows of bfloat16 that lie along k are only widened. */
-static void TYPED(widen_rows)(REAL *restrict to, factor x, int64_t lines, int64_t depth) {
+/* Rows of a narrow type that lie along k are only widened. */
+PRESK_INLINE void TYPED(widen_as)(presk_dtype dtype, REAL *restrict to, factor x, int64_t lines, int64_t depth) {
     x.deep = 1;
     for (int64_t i = 0; i < lines; i++)
-        for (int64_t k = 0; k < depth; k++) to[i * depth + k] = TYPED(element)(x, i, k, 1);
+        for (int64_t k = 0; k < depth; k++) to[i * depth + k] = TYPED(element)(dtype, x, i, k);
+}
+
+static void TYPED(widen_rows)(REAL *to, factor x, int64_t lines, int64_t depth) {
+    FOR_TYPE(x.dtype, TYPED(widen_as), to, x, lines, depth);
 }

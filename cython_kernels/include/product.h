@@ -2,7 +2,7 @@
  * a later block of k resumes from the stored value. So neither the blocks, the threads nor the
  * vector width can change a bit.
  *
- * Included by products.h once for each type, with REAL, TYPED and FMA defined. */
+ * Included by products.h once for each type, with REAL, its code WIDE, TYPED and FMA defined. */
 #define W (VECTOR_BYTES / (int)sizeof(REAL))
 #define NR (NV * W)
 /* A block of b, KC by NC, stays in the second cache, and MR rows of a in the first. A plan
@@ -13,6 +13,9 @@
 
 /* No may_alias here: with it gcc stores every accumulator on every iteration. */
 typedef REAL TYPED(vector) __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(REAL))));
+
+/* Only f32 products have narrow operands. */
+#define FOR_TYPE(dtype, ...) PRESK_SPECIALIZE(WIDE == PRESK_F32 ? (dtype) : WIDE, WIDE, __VA_ARGS__)
 
 #include "panels.h"
 
@@ -75,7 +78,7 @@ PRESK_INLINE void TYPED(strip)(TYPED(operands) x, const product *p, REAL *c, int
 /* All the rows against one block of b, which `x` describes. */
 static void TYPED(block)(const product *p, TYPED(operands) x, factor a, REAL *c, int64_t columns,
                          int64_t panel, REAL *spare) {
-    int in_place = a.size == sizeof(REAL) && (a.deep == 1 || columns <= 4 * NR);
+    int in_place = a.dtype == WIDE && (a.deep == 1 || columns <= 4 * NR);
     for (int64_t i0 = 0; i0 < p->rows; i0 += p->block.rows) {
         int64_t rows = least(p->block.rows, p->rows - i0), strip_step = x.depth;
         const REAL *first = spare;
@@ -143,16 +146,16 @@ static void TYPED(alone)(const product *p, char *workspace) {
 #endif
     product widened;
     int64_t left_bytes = p->rows * p->depth * (int64_t)sizeof(REAL);
-    if (p->packed && p->a.size == 2 && p->a.deep == 1 && left_bytes <= PRESK_WORKSPACE) {
+    if (p->packed && p->a.dtype != WIDE && p->a.deep == 1 && left_bytes <= PRESK_WORKSPACE) {
         /* No panels need the workspace, so a is widened once and not for each block of columns. */
         TYPED(widen_rows)(spare, p->a, p->rows, p->depth);
-        widened = *p, widened.a = (factor){workspace, p->depth, 1, sizeof(REAL), NULL};
+        widened = *p, widened.a = dense_factor(workspace, p->depth, 1, WIDE);
         p = &widened;
     }
     int few = p->rows <= MR && !p->packed;
     int64_t done = 0;
-    if (few && p->depth && p->b.size == sizeof(REAL)) {
-        int plain_row = p->rows == 1 && p->a.size == sizeof(REAL) && p->a.deep == 1 && p->c_column == 1;
+    if (few && p->depth && p->b.dtype == WIDE) {
+        int plain_row = p->rows == 1 && p->a.dtype == WIDE && p->a.deep == 1 && p->c_column == 1;
         if (p->b.across == 1) done = TYPED(stream)(p, spare);
         else if (p->b.deep == 1 && plain_row) done = TYPED(dots)(p);
     }
@@ -219,8 +222,8 @@ static void TYPED(call_product)(const presk_call *call) {
     int packed = (call->flags & PRESK_PACKED) != 0;
     cache_block block = TYPED(block_of)(call);
     product first = {n[0], n[1], n[2],
-                     {call->p[1], a[0], a[2], call->flags & PRESK_LEFT_BF16 ? 2 : size, NULL},
-                     right_factor(call, 2, b + 1, size),
+                     dense_factor(call->p[1], a[0], a[2], dtype_at(call, PRESK_LEFT_BIT)),
+                     right_factor(call, 2, b + 1, WIDE),
                      call->p[0], c[0], c[1], (call->flags & PRESK_RESUMES) != 0, packed, block};
     if (!n[0] || !n[1]) return;
     if (packed) first.b.start += call->skipped * NR * size;
@@ -254,7 +257,7 @@ static void TYPED(call_product)(const presk_call *call) {
 static void TYPED(pack_share)(void *context, int64_t task, int64_t worker) {
     const presk_call *call = context;
     int64_t columns = call->n[0], depth = call->n[1], j = task * NC;
-    factor b = right_factor(call, 1, call->s + 3, sizeof(REAL));
+    factor b = right_factor(call, 1, call->s + 3, WIDE);
     (void)worker;
     TYPED(pack_columns)((REAL *)call->p[0] + j * depth, depth, moved(b, j, 0), least(NC, columns - j), depth);
 }
@@ -276,4 +279,6 @@ static void TYPED(call_pack)(const presk_call *call) {
 #undef W
 #undef FMA
 #undef TYPED
+#undef FOR_TYPE
+#undef WIDE
 #undef REAL

@@ -1,7 +1,7 @@
 /* The products in both types for one instruction set, as the table PRESK_ROUTINES. */
 #include <string.h>
 
-#include "elementary_bits.h"
+#include "formats.h"
 #include "host.h"
 #include "weights.h"
 
@@ -50,10 +50,11 @@ static inline int64_t part_length(int64_t n, int64_t parts, int64_t unit) {
 }
 
 /* An operand: element (i, k) lies `i * across + k * deep` elements on, k being the summed index.
- * With `weights`, `start` is an element's number in them, and `size` is 1. */
+ * With `weights`, `start` is an element's number in them, `size` is 1 and `dtype` PRESK_I64. */
 typedef struct {
     const char *start;
     int64_t across, deep, size;
+    presk_dtype dtype;
     const presk_weights *weights;
 } factor;
 
@@ -62,13 +63,19 @@ static inline factor moved(factor x, int64_t across, int64_t deep) {
     return x;
 }
 
+static inline factor dense_factor(const void *start, int64_t across, int64_t deep, presk_dtype dtype) {
+    return (factor){start, across, deep, presk_width_of(dtype), dtype, NULL};
+}
+
+static inline presk_dtype dtype_at(const presk_call *call, int bit) { return (presk_dtype)(call->flags >> bit & 31); }
+
 /* The right operand of a product or a pack, which is the call's operand of this number. */
-static inline factor right_factor(const presk_call *call, int number, const int64_t *strides, int64_t size) {
-    factor b = {call->p[number], strides[0], strides[1], size, NULL};
-    if (call->flags & PRESK_PACKED) return b;
-    if (call->flags & PRESK_RESTING) b.size = 1, b.weights = (const presk_weights *)call->p[number + 1];
-    else if (call->flags & PRESK_RIGHT_BF16) b.size = 2;
-    return b;
+static inline factor right_factor(const presk_call *call, int number, const int64_t *strides, presk_dtype wide) {
+    const char *start = call->p[number];
+    if (call->flags & PRESK_PACKED) return dense_factor(start, strides[0], strides[1], wide);
+    if (call->flags & PRESK_RESTING)
+        return (factor){start, strides[0], strides[1], 1, PRESK_I64, (const presk_weights *)call->p[number + 1]};
+    return dense_factor(start, strides[0], strides[1], dtype_at(call, PRESK_RIGHT_BIT));
 }
 
 typedef struct {
@@ -86,10 +93,12 @@ typedef struct {
 } product;
 
 #define REAL double
+#define WIDE PRESK_F64
 #define TYPED(name) name##_f64
 #define FMA FMA_F64
 #include "product.h"
 #define REAL float
+#define WIDE PRESK_F32
 #define TYPED(name) name##_f32
 #define FMA FMA_F32
 #define HAS_RESTING

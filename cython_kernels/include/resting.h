@@ -5,31 +5,46 @@ typedef int32_t signed_words __attribute__((vector_size(VECTOR_BYTES), aligned(4
 typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES), aligned(4)));
 enum { PANEL_VECTORS = PRESK_PANEL / W, PREFETCH_WORDS = 768 };
 
-PRESK_INLINE vector_f32 weights_of(const uint32_t *row, const uint32_t *scales, int bits, int slot) {
+/* Calls f(dtype, bits, ...) with constants for the weights' type. */
+#define FOR_WEIGHTS(w, f, ...)                                                                    \
+    do {                                                                                          \
+        if ((w)->dtype != PRESK_I64) PRESK_SPECIALIZE((w)->dtype, PRESK_F32, WITH_BITS, f, __VA_ARGS__); \
+        else if ((w)->bits == 8) f(PRESK_I64, 8, __VA_ARGS__);                                    \
+        else f(PRESK_I64, 4, __VA_ARGS__);                                                        \
+    } while (0)
+#define WITH_BITS(dtype, f, ...) f(dtype, 8 * presk_width_of(dtype), __VA_ARGS__)
+
+PRESK_INLINE vector_f32 weights_of(presk_dtype dtype, const uint32_t *row, const uint32_t *scales, int bits, int slot) {
+    if (dtype != PRESK_I64) {
+        float lanes[W];
+        for (int j = 0; j < W; j++) lanes[j] = presk_widened(dtype, row[j] >> bits * slot);
+        vector_f32 reals;
+        memcpy(&reals, lanes, sizeof reals);
+        return reals;
+    }
     words top = *(const words *)row << (32 - bits * (slot + 1));
-    if (bits > 8) return (vector_f32)(bits == 16 ? top & 0xFFFF0000u : top);
     signed_words integers = (signed_words)top >> (32 - bits);
     return __builtin_convertvector(integers, vector_f32) * *(const vector_f32 *)scales;
 }
 
 /* One row of a against `depth` rows of one panel, which start a word, `inside` rows into a group. */
-PRESK_INLINE void panel_product_of(int bits, const presk_weights *w, const uint32_t *group,
+PRESK_INLINE void panel_product_of(presk_dtype dtype, int bits, const presk_weights *w, const uint32_t *group,
                                    int64_t inside, int64_t depth, const float *a, float *c) {
     vector_f32 sums[PANEL_VECTORS];
     const int slots = 32 / bits;
     EACH(v, PANEL_VECTORS) sums[v] = ((vector_f32 *)c)[v];
     for (int64_t left = depth; left > 0; left -= w->group - inside, group += w->group_words, inside = 0) {
-        const uint32_t *row = group + ((uint64_t)inside / slots + (bits <= 8)) * PRESK_PANEL;
+        const uint32_t *row = group + ((uint64_t)inside / slots + (dtype == PRESK_I64)) * PRESK_PANEL;
         int64_t count = least(left, w->group - inside);
         for (; count >= slots; count -= slots, a += slots, row += PRESK_PANEL) {
             EACH(line, 2) __builtin_prefetch(row + PREFETCH_WORDS + 16 * line);
             EACH(slot, slots) EACH(v, PANEL_VECTORS) {
-                vector_f32 b = weights_of(row + v * W, group + v * W, bits, slot);
+                vector_f32 b = weights_of(dtype, row + v * W, group + v * W, bits, slot);
                 sums[v] = FMA_F32(a[slot] - (vector_f32){0}, b, sums[v]);
             }
         }
         for (int slot = 0; slot < count; slot++, a++) EACH(v, PANEL_VECTORS) {
-            vector_f32 b = weights_of(row + v * W, group + v * W, bits, slot);
+            vector_f32 b = weights_of(dtype, row + v * W, group + v * W, bits, slot);
             sums[v] = FMA_F32(*a - (vector_f32){0}, b, sums[v]);
         }
     }
@@ -38,10 +53,7 @@ PRESK_INLINE void panel_product_of(int bits, const presk_weights *w, const uint3
 
 static void panel_product(const presk_weights *w, const uint32_t *group, int64_t inside, int64_t depth,
                           const float *a, float *c) {
-    if (w->bits == 32) panel_product_of(32, w, group, inside, depth, a, c);
-    else if (w->bits == 16) panel_product_of(16, w, group, inside, depth, a, c);
-    else if (w->bits == 8) panel_product_of(8, w, group, inside, depth, a, c);
-    else panel_product_of(4, w, group, inside, depth, a, c);
+    FOR_WEIGHTS(w, panel_product_of, w, group, inside, depth, a, c);
 }
 
 /* A product of so few rows that it is bound by reading the weights. It starts at a panel's edge.
@@ -53,7 +65,7 @@ static int resting_rows(const product *p, float *a) {
     int64_t inside = first.k % w->group;
     if (inside % (32 / w->bits)) return 0;
     for (int64_t i = 0; i < p->rows; i++)
-        for (int64_t k = 0; k < p->depth; k++) a[i * p->depth + k] = element_f32(p->a, i, k, p->a.size == 2);
+        for (int64_t k = 0; k < p->depth; k++) a[i * p->depth + k] = element_f32(p->a.dtype, p->a, i, k);
     for (int64_t j = 0; j < p->columns; j += PRESK_PANEL, panel += w->panel_words) {
         for (int64_t i = 0; i < p->rows; i++) {
             float sums[PRESK_PANEL] = {0}, *c = (float *)p->c + i * p->c_row + j * p->c_column;
@@ -64,7 +76,7 @@ static int resting_rows(const product *p, float *a) {
     return 1;
 }
 
-PRESK_INLINE void pack_resting_of(int bits, float *to, int64_t length, factor x, int64_t lines, int64_t depth) {
+PRESK_INLINE void pack_resting_of(presk_dtype dtype, int bits, float *to, int64_t length, factor x, int64_t lines, int64_t depth) {
     const presk_weights *w = x.weights;
     for (int64_t j = 0; j < parts_of(lines, NR) * NR; j += W) {
         float *line = to + j / NR * NR * length + j % NR;
@@ -76,16 +88,13 @@ PRESK_INLINE void pack_resting_of(int bits, float *to, int64_t length, factor x,
         const uint32_t *group = at.words + at.k / w->group * w->group_words;
         for (int64_t k = 0, inside = at.k % w->group; k < depth; group += w->group_words, inside = 0) {
             for (int64_t end = least(depth, k + w->group - inside); k < end; k++, inside++) {
-                const uint32_t *row = group + ((uint64_t)inside / (32 / bits) + (bits <= 8)) * PRESK_PANEL;
-                *(vector_f32 *)(line + k * NR) = weights_of(row, group, bits, (uint64_t)inside % (32 / bits));
+                const uint32_t *row = group + ((uint64_t)inside / (32 / bits) + (dtype == PRESK_I64)) * PRESK_PANEL;
+                *(vector_f32 *)(line + k * NR) = weights_of(dtype, row, group, bits, (uint64_t)inside % (32 / bits));
             }
         }
     }
 }
 
 static void pack_resting(float *to, int64_t length, factor x, int64_t lines, int64_t depth) {
-    if (x.weights->bits == 32) pack_resting_of(32, to, length, x, lines, depth);
-    else if (x.weights->bits == 16) pack_resting_of(16, to, length, x, lines, depth);
-    else if (x.weights->bits == 8) pack_resting_of(8, to, length, x, lines, depth);
-    else pack_resting_of(4, to, length, x, lines, depth);
+    FOR_WEIGHTS(x.weights, pack_resting_of, to, length, x, lines, depth);
 }

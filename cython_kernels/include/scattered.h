@@ -61,42 +61,42 @@ typedef struct {
 #define MOST_DEPTH (1536 / (int)sizeof(REAL))
 #define COPIED_ROWS 96
 
-PRESK_INLINE REAL TYPED(at)(const char *start, int64_t offset, int is_bf16) {
-    return is_bf16 ? presk_float_from_bf16(((const uint16_t *)start)[offset]) : ((const REAL *)start)[offset];
-}
-
 /* `columns` is filled up to whole panels. */
-PRESK_INLINE void TYPED(gather_panels)(REAL *restrict to, const char *b, int is_bf16, const int64_t *columns,
+PRESK_INLINE void TYPED(gather_panels)(presk_dtype dtype, REAL *restrict to, const char *b, const int64_t *columns,
                                        int64_t width, const int64_t *deep, int64_t depth) {
     for (int64_t j = 0; j < width; j += W) {
         REAL *line = to + j / NR * NR * depth + j % NR;
         int64_t own[W];
         EACH(lane, W) own[lane] = columns[j + lane];
-        if (!is_bf16 && is_evenly_spaced(own, W, 1))
+        if (dtype == WIDE && is_evenly_spaced(own, W, 1))
             for (int64_t k = 0; k < depth; k++, line += NR)
                 *(TYPED(vector) *)line = *(const TYPED(vector) *)((const REAL *)b + own[0] + deep[k]);
         else
             for (int64_t k = 0; k < depth; k++, line += NR)
-                EACH(lane, W) line[lane] = TYPED(at)(b, own[lane] + deep[k], is_bf16);
+                EACH(lane, W) line[lane] = TYPED(at)(dtype, b, own[lane] + deep[k]);
     }
+}
+
+PRESK_INLINE void TYPED(gather_rows)(presk_dtype dtype, REAL *restrict to, const char *a, const int64_t *rows,
+                                     int64_t count, const int64_t *deep, int64_t depth) {
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t k = 0; k < depth; k++) to[i * depth + k] = TYPED(at)(dtype, a, rows[i] + deep[k]);
 }
 
 /* Adds one block of the depth, whose panels `p` has, to its rows of c. */
 static void TYPED(gathered_rows)(product p, const presk_call *call, const int64_t *rows, const int64_t *deep,
                                  REAL *spare) {
-    int is_bf16 = (call->flags & PRESK_LEFT_BF16) != 0;
+    presk_dtype dtype = dtype_at(call, PRESK_LEFT_BIT);
     int64_t all = p.rows, step = all > 1 ? rows[1] - rows[0] : 0;
-    if (!is_bf16 && is_evenly_spaced(deep, p.depth, 1) && is_evenly_spaced(rows, all, step)) {
-        p.a = (factor){call->p[1] + (rows[0] + deep[0]) * (int64_t)sizeof(REAL), step, 1, sizeof(REAL), NULL};
+    if (dtype == WIDE && is_evenly_spaced(deep, p.depth, 1) && is_evenly_spaced(rows, all, step)) {
+        p.a = dense_factor(call->p[1] + (rows[0] + deep[0]) * (int64_t)sizeof(REAL), step, 1, WIDE);
         TYPED(alone)(&p, (char *)spare);
         return;
     }
-    p.a = (factor){(const char *)spare, p.depth, 1, sizeof(REAL), NULL};
+    p.a = dense_factor(spare, p.depth, 1, WIDE);
     for (int64_t first = 0; first < all; first += COPIED_ROWS) {
         p.rows = least(COPIED_ROWS, all - first);
-        for (int64_t i = 0; i < p.rows; i++)
-            for (int64_t k = 0; k < p.depth; k++)
-                spare[i * p.depth + k] = TYPED(at)(call->p[1], rows[first + i] + deep[k], is_bf16);
+        FOR_TYPE(dtype, TYPED(gather_rows), spare, call->p[1], rows + first, p.rows, deep, p.depth);
         TYPED(alone)(&p, (char *)spare);
         p.c += p.rows * p.c_row * (int64_t)sizeof(REAL);
     }
@@ -132,11 +132,10 @@ static void TYPED(scattered_share)(void *context, int64_t task, int64_t worker) 
     int64_t depth = d->lines[DEPTH], deepest = parts_of(depth, parts_of(depth, MOST_DEPTH));
     for (int64_t k = 0; k < depth; k += deepest) {
         p.depth = least(deepest, depth - k), p.resumes = resumes || k > 0;
-        p.b = (factor){(const char *)panels, p.depth, 1, sizeof(REAL), NULL};
+        p.b = dense_factor(panels, p.depth, 1, WIDE);
         list_offsets(a_deep, call, 1, DEPTH, k, p.depth);
         list_offsets(b_deep, call, 2, DEPTH, k, p.depth);
-        if (call->flags & PRESK_RIGHT_BF16) TYPED(gather_panels)(panels, call->p[2], 1, b_columns, width, b_deep, p.depth);
-        else TYPED(gather_panels)(panels, call->p[2], 0, b_columns, width, b_deep, p.depth);
+        FOR_TYPE(dtype_at(call, PRESK_RIGHT_BIT), TYPED(gather_panels), panels, call->p[2], b_columns, width, b_deep, p.depth);
         TYPED(gathered_rows)(p, call, a_rows, a_deep, spare);
     }
     for (int64_t i = 0; !in_place && i < rows; i++)

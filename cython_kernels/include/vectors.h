@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "elementary_bits.h"
+#include "formats.h"
 
 /* Every function here is inlined, so no vector crosses a call. */
 #pragma GCC diagnostic ignored "-Wpsabi"
@@ -77,15 +77,15 @@ PRESK_VECTOR(f64x2, double, 2, PRESK_FMA_16, d, __builtin_fma)
 PRESK_VECTOR(f64x4, double, 4, PRESK_FMA_32, d, __builtin_fma)
 PRESK_VECTOR(f64x8, double, 8, PRESK_FMA_64, d, __builtin_fma)
 
-/* Lanes of bf16 are widened as they are loaded. */
-#define PRESK_WIDENING(lanes)                                                                     \
-    PRESK_INLINE presk_f32x##lanes presk_load_bf16x##lanes(const uint16_t *from, int64_t stride) { \
+/* Lanes of a narrow type are widened as they are loaded. */
+#define PRESK_WIDENING(name, CODE, type, lanes)                                                   \
+    PRESK_INLINE presk_f32x##lanes presk_load_##name##x##lanes(const type *from, int64_t stride) { \
         presk_f32x##lanes x = {0};                                                                \
-        for (int j = 0; j < lanes; j++) x[j] = presk_float_from_bf16(from[j * stride]);           \
+        for (int j = 0; j < lanes; j++) x[j] = presk_float_from_##name(from[j * stride]);         \
         return x;                                                                                 \
     }
-PRESK_WIDENING(4)
-PRESK_WIDENING(8)
-PRESK_WIDENING(16)
+PRESK_NARROW_TYPES(PRESK_WIDENING, 4)
+PRESK_NARROW_TYPES(PRESK_WIDENING, 8)
+PRESK_NARROW_TYPES(PRESK_WIDENING, 16)
 
 #endif

@@ -6,14 +6,15 @@
 #ifndef PRESK_WEIGHTS_H
 #define PRESK_WEIGHTS_H
 
-#include "elementary_bits.h"
+#include "formats.h"
 
 enum { PRESK_PANEL = 32 };
 
-/* `bits` is 32 for f32, 16 for bf16, or 8 or 4. The dense matrix that this stands for has k as its
- * last axis if `transposed`. */
+/* `bits` is 8 or 4 for integers, whose `dtype` is PRESK_I64. The dense matrix that this stands for
+ * has k as its last axis if `transposed`. */
 typedef struct {
-    int64_t bits, columns, depth, group, group_words, panel_words, matrix_words, transposed;
+    int32_t dtype, bits;
+    int64_t columns, depth, group, group_words, panel_words, matrix_words, transposed;
 } presk_weights;
 
 typedef struct {
@@ -35,8 +36,9 @@ static inline float presk_weight_at(const void *weights, int64_t element) {
     presk_place at = presk_weight_place(w, element);
     const uint32_t *group = at.words + at.k / w->group * w->group_words;
     int64_t bit = at.k % w->group * w->bits;
-    uint32_t top = group[(bit / 32 + (w->bits <= 8)) * PRESK_PANEL] << (32 - w->bits - bit % 32);
-    if (w->bits > 8) return presk_float_of_bits(w->bits == 16 ? top & 0xFFFF0000u : top);
+    int is_scaled = w->dtype == PRESK_I64;
+    uint32_t top = group[(bit / 32 + is_scaled) * PRESK_PANEL] << (32 - w->bits - bit % 32);
+    if (!is_scaled) return presk_widened((presk_dtype)w->dtype, top >> (32 - w->bits));
     return (float)((int32_t)top >> (32 - w->bits)) * presk_float_of_bits(group[0]);
 }
 

@@ -12,6 +12,7 @@ from presk.cli.main import REFUSED, report
 from presk.cli.shared import figures
 from presk.cli.shared.options import const_option, file_argument, json_option
 from presk.diag import PreskError
+from presk.types.formats import CHOICES
 
 
 @click.command("check")
@@ -24,9 +25,7 @@ from presk.diag import PreskError
 )
 @json_option
 @click.option("--precision", metavar="ENV.json", help="Bound the error of this envelope's entry.")
-@click.option(
-    "--realize", metavar="f64|f32|bf16|int8|int4|@FILE", help="The types.  [default: f64]"
-)
+@click.option("--realize", metavar=f"{CHOICES}|int8|int4|@FILE", help="The types.  [default: f64]")
 @click.option(
     "--model",
     type=click.Choice(["normwise", "k", "cond", "rss", "all", "adjoint", "adjoint-rss"]),

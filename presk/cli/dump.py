@@ -15,6 +15,7 @@ from presk.cli.reports import reading
 from presk.cli.shared import options
 from presk.diag import PreskError
 from presk.diag.limits import deep_stack
+from presk.types.formats import CHOICES
 
 if TYPE_CHECKING:
     from presk.core.ir import Core
@@ -233,7 +234,7 @@ FORMATS: dict[tuple[str, str], tuple[Callable[[DumpFlags], str], frozenset[str]]
     help="Whether dropout is left out (the default) or draws its mask.",
 )
 @options.remat_option
-@click.option("--realize", metavar="f64|f32|bf16|@FILE", default="f64", help="The machine types.")
+@click.option("--realize", metavar=f"{CHOICES}|@FILE", default="f64", help="The machine types.")
 @options.plan_option
 @click.option("--entry", metavar="ENTRY", help="The function, for the stages that show one call.")
 @options.dim_option

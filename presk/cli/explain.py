@@ -17,6 +17,7 @@ from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
 from presk.diag.text import printable
 from presk.running.call.numbers import MAX_THREADS
+from presk.types.formats import CHOICES
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -35,9 +36,7 @@ if TYPE_CHECKING:
 @click.option(
     "--menu", metavar="TYPES", help="The types that --budget chooses among, as in `solve`."
 )
-@click.option(
-    "--realize", metavar="f64|f32|bf16|int8|int4|@FILE", help="The types.  [default: f64]"
-)
+@click.option("--realize", metavar=f"{CHOICES}|int8|int4|@FILE", help="The types.  [default: f64]")
 @click.option("--plan", metavar="@PLAN.json", help="The types and layouts of this plan.")
 @click.option("--profile", metavar="P.json", help="Plan the layouts for this machine.")
 @click.option(

@@ -46,7 +46,7 @@ class Dataset:
     def batch(self, numbers: Numbers, batch: Type) -> Any:
         """The value of a batch type that `match_batch` accepted: sample `numbers[j]` at index j.
 
-        Indices and masks are int64. Reals are float64, float32 or `BF16`, as the file has them.
+        Indices and masks are int64. Reals are in the format that the file has them in.
         """
         arrays = []
         parts = zip(self.layout.columns, self.read(numbers), leaves(batch), strict=True)

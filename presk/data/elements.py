@@ -58,7 +58,7 @@ def encode_reals(values: NDArray[Any], encoding: Format, what: str) -> NDArray[A
     if values.dtype not in FORMATS:
         values = convert(values, Format.F64)
     stored = convert(values, encoding)
-    if stored.itemsize < values.itemsize:
+    if not encoding.holds(FORMATS[values.dtype]):
         exact = convert(values, Format.F64)
         changed = (convert(stored, Format.F64) != exact) & ~np.isnan(exact)
         if changed.any():

@@ -22,11 +22,12 @@ from presk.data.weight_maps import LeafSource, Names, origins
 from presk.data.weights import write_leaves
 from presk.diag import Code, PreskError
 from presk.types import TreeType, unflatten
-from presk.types.formats import Format, join
+from presk.types.formats import REALS, Format, join
 
 Missing = Literal["error", "init"]
 
-_ENCODINGS = {"F64": Format.F64, "F32": Format.F32, "F16": Format.F32, "BF16": Format.BF16}
+# Earlier releases read no `f16`, so a file has it only if it is asked for.
+_ENCODINGS = {format.name: format for format in REALS} | {"F16": Format.F32}
 # GPT-2 checkpoints store each layer's causal mask, which is no parameter.
 _MASK_BUFFER = re.compile(r"(.*\.)?attn\.(masked_)?bias")
 _TIED_HEAD = "lm_head.weight"
@@ -101,7 +102,7 @@ def import_tree(
     *,
     seed: int = 0,
 ) -> tuple[Any, Leftovers]:
-    """The value of a tree with constant lengths: new arrays of float64, float32 or `BF16`.
+    """The value of a tree with constant lengths: new arrays, each in its own encoding.
 
     Under `missing="init"` a leaf that the source lacks is as training at `seed` would start it.
     """

@@ -1,23 +1,23 @@
-"""Arrays of binary64, binary32 and bfloat16, and the one way to go between them.
+"""Arrays of the real formats, and the one way to go between them.
 
-Widening is exact. Narrowing rounds to nearest, ties to even, through every type on the way.
+Widening is exact. Narrowing rounds to nearest, ties to even, by way of binary64 and binary32.
 """
 
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.types.formats import REALS, Format
+from presk.types.formats import BY_LIBRARY_NAME, NARROW, REALS, Format
 
 F64: np.dtype[Any] = np.dtype(np.float64)
 F32: np.dtype[Any] = np.dtype(np.float32)
-# A record, so that NumPy refuses arithmetic on it instead of computing with its bits.
-BF16: np.dtype[Any] = Format.BF16.numpy
 FORMATS = {format.numpy: format for format in REALS}
+_NARROW = frozenset(format.numpy for format in NARROW)
 
 # Elements converted at a time, so that the temporaries stay in the cache.
 _SLICE = 1 << 16
@@ -48,19 +48,17 @@ def format_of(array: NDArray[Any]) -> Format:
 
 
 def widen(array: NDArray[Any]) -> NDArray[Any]:
-    """An array that NumPy can compute with: bfloat16 becomes float32, and the rest stay."""
-    return convert(array, Format.F32) if array.dtype == BF16 else array
+    """An array to compute with: a narrow type becomes float32, and the rest stay."""
+    return convert(array, Format.F32) if array.dtype in _NARROW else array
 
 
 def _cast_flat(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    if values.dtype == BF16:
-        values = (values["bf16"].astype(np.uint32) << 16).view(F32)
-    single = values.dtype.kind == "f" and values.dtype.itemsize == 4
+    single = values.dtype in _NARROW or (values.dtype.kind == "f" and values.dtype.itemsize == 4)
     values = values.astype(F32 if single else F64, copy=False)
     if dtype == F64:
         return _double(values) if single else values
     values = values if single else _single(values)
-    return values if dtype == F32 else _upper_half(values)
+    return values if dtype == F32 else _narrow(values, FORMATS[dtype])
 
 
 def _flushes_subnormals() -> bool:
@@ -86,10 +84,21 @@ def _single(values: NDArray[np.float64]) -> NDArray[np.float32]:
     return out
 
 
-def _upper_half(values: NDArray[np.float32]) -> NDArray[Any]:
-    bits = values.view(np.uint32)
-    upper = bits >> 16
-    rounded = (bits + 0x7FFF + (upper & 1)) >> 16
-    # Rounding could carry a NaN's payload into its exponent, or drop all of it.
-    np.bitwise_or(upper, 0x40, out=rounded, where=np.isnan(values))
-    return rounded.astype("<u2").view(BF16)
+def _narrow(values: NDArray[np.float32], format: Format) -> NDArray[Any]:
+    out = values.astype(format.numpy)
+    if (nans := np.isnan(values)).any():
+        # As in the kernels, a NaN keeps its sign and the top of its payload, and is made quiet.
+        bits, sign = values.view(np.uint32)[nans], format.exponent_bits + format.fraction_bits
+        rest = (bits | 1 << 22) >> 23 - format.fraction_bits & (1 << sign) - 1
+        out.view(f"u{format.size}")[nans] = bits >> 31 << sign | rest
+    return out
+
+
+def from_torch(tensor: Any) -> NDArray[Any]:
+    """A PyTorch tensor's elements, in its own memory if it is on the CPU."""
+    format = BY_LIBRARY_NAME.get(str(tensor.dtype).removeprefix("torch."))
+    if format is None or not format.is_narrow:
+        return np.asarray(tensor.numpy(force=True))
+    # PyTorch hands over only NumPy's own types.
+    bits = tensor.detach().view(getattr(sys.modules["torch"], f"int{8 * format.size}"))
+    return np.asarray(bits.numpy(force=True)).view(format.numpy)

@@ -38,7 +38,7 @@ def bare_name(tree: TreeType) -> str:
 def read_weights(
     path: StrPath, tree: TreeType, dims: Mapping[str, int] | None = None, note: Note | None = None
 ) -> Any:
-    """The value of a tree with constant lengths: float64, float32 or `BF16`, as the file has it.
+    """The value of a tree with constant lengths: each leaf in the format that the file has.
 
     `dims` are the dimensions in force, for messages. `note` hears of a differing module name.
     """

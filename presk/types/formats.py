@@ -27,7 +27,7 @@ class Format(StrEnum):
     F32 = "f32", 8, 23, "float", "float32", 1
     BF16 = "bf16", 8, 7, "uint16_t", "bfloat16", 2
     # Indices and masks, which no real is stored in.
-    I64 = "i64", 0, 63, "int64_t", "int64", -1
+    I64 = "i64", 0, 63, "int64_t", "int64", 31
 
     exponent_bits: int
     fraction_bits: int
@@ -58,9 +58,33 @@ class Format(StrEnum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
+        import ml_dtypes  # noqa: F401  (It teaches NumPy the names of the narrow types.)
         import numpy as np
 
-        return np.dtype([(self.value, "<u2")] if self.is_narrow else self.library_name)
+        return np.dtype(self.library_name)
+
+    @cached_property
+    def unit(self) -> float:
+        """The unit roundoff."""
+        return math.ldexp(0.5, -self.fraction_bits)
+
+    @cached_property
+    def largest(self) -> float:
+        return math.ldexp(1 - self.unit, 2 ** (self.exponent_bits - 1))
+
+    @cached_property
+    def smallest(self) -> float:
+        """The least positive subnormal."""
+        return math.ldexp(self.unit, 3 - 2 ** (self.exponent_bits - 1))
+
+    @cached_property
+    def underflow(self) -> float:
+        """The most that rounding a subnormal costs. Half of binary64's smallest is no number."""
+        return self.smallest / 2 or self.smallest
+
+    def rounding(self, size: float) -> float:
+        """A ceiling on the error of rounding a number of at most this size, if it is in range."""
+        return max(self.unit * size, self.underflow) if size else 0.0
 
     def holds(self, other: Format) -> bool:
         """Whether each value of the other type is one of its own. Of two types, neither may."""
@@ -75,7 +99,13 @@ class Format(StrEnum):
 
 
 REALS = tuple(format for format in Format if format.is_real)
+NARROW = tuple(format for format in REALS if format.is_narrow)
+# What the tools measure and choose among unless they are told otherwise. Each holds the next.
+USUAL = (Format.F64, Format.F32, Format.BF16)
 BY_CODE = {format.code: format for format in REALS}
+BY_LIBRARY_NAME = {format.library_name: format for format in REALS}
+# For the help of flags.
+CHOICES = "|".join(REALS)
 
 
 def join(formats: Iterable[Format]) -> Format:

@@ -1,5 +1,6 @@
 /* Plain loops over elementary.h, as generated code writes them. */
 #include "elementary.h"
+#include "formats.h"
 
 #define LOOP(name, from, to)                                                                     \
     void loop_##name(const from *x, to *y, long n) {                                             \

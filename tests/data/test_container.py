@@ -283,7 +283,7 @@ def test_leaves_lie_at_their_known_offsets(path):
 
 def test_narrow_weights_are_widened_unless_encodings_are_given(path):
     tree = module("lib.M", a=real(), b=real(1))
-    θ = {"a": np.array((0x3FC0,), Format.BF16.numpy), "b": np.array([0.1], np.float32)}
+    θ = {"a": np.array(1.5, Format.BF16.numpy), "b": np.array([0.1], np.float32)}
     write_weights(path, tree, θ)
     wide, table = struct.pack("<2d", 1.5, θ["b"][0]), b"a \nb 1\n"
     assert path.read_bytes() == container("params M", 1, wide, [0, 0], table)

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def bits(array):
-    return array["bf16"].tolist()
+    return array.view(np.uint16).tolist()
 
 
 def test_known_roundings_to_bf16():
@@ -61,10 +61,10 @@ def test_any_array_converts_as_its_contiguous_copy(format):
     assert convert(np.empty((2, 0)), format).shape == (2, 0)
 
 
-def test_widening_touches_only_bf16():
+def test_widening_touches_only_narrow_types():
     single = np.float32([1])
     assert widen(single) is single
-    assert widen(np.array((0xBFC0,), Format.BF16.numpy)).tolist() == -1.5
+    assert widen(np.array(0xBFC0, np.uint16).view(Format.BF16.numpy)).tolist() == -1.5
 
 
 def test_subnormals_are_kept_when_the_host_flushes_them():

@@ -12,7 +12,7 @@ from presk.backends.cpu.program import launches
 from presk.core import ops
 from presk.core.ir import Apply, Call, Fold
 from presk.lowering.graph.algebra import MachineAlgebra
-from presk.types.formats import Format
+from presk.types.formats import USUAL
 from tests.support.random_programs import case_of, generate
 from tests.support.random_programs.program import SUITE
 from tests.support.random_programs.trial import Trial, failures
@@ -88,7 +88,7 @@ def test_the_programs_have_this_form(pattern):
 
 def test_the_realizations_have_every_kind_of_choice():
     chosen = [case.realization for case in cases()]
-    assert {each.default for each in chosen} == set(Format)
+    assert {each.default for each in chosen} == set(USUAL)
     assert {each.order.kind for each in chosen} == {"tree", "sequential", "blocked", "interleaved"}
     for field in ("functions", "storage", "params", "quant"):
         assert any(getattr(each, field) for each in chosen)

@@ -27,11 +27,12 @@ from presk.language.front import Checked
 from presk.running.call.compiler import Compiled
 from presk.running.call.options import describe
 from presk.types import flatten
+from presk.types.formats import REALS
 
 # No call can have this path.
 ARGUMENTS = "(arguments)"
 TURNS, REPEAT = 3, 3
-TYPES = ("f64", "f32", "bf16", "int8", "int4")
+TYPES = (*REALS, "int8", "int4")
 
 
 @dataclass(frozen=True, eq=False)

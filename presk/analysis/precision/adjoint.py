@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from presk.analysis.precision.limits import LIMITS
 from presk.analysis.precision.linearity import Probe, probe
 from presk.analysis.precision.sensitivity import result_size
 from presk.analysis.precision.sweep import Executed, Sweep
@@ -31,9 +30,7 @@ from presk.lowering.realize.realization import Quant, Realization
 from presk.lowering.realize.sites import Typing
 from presk.running.pipeline import Pipeline
 from presk.types import is_real, leaves
-from presk.types.formats import REALS, Format
-
-UNIT = {format: limits.unit for format, limits in LIMITS.items()}
+from presk.types.formats import REALS, Format, join
 
 # How far the terms beyond the first order may go, against the bound and against the estimate.
 BOUND_CURVATURE = 0.5
@@ -58,7 +55,7 @@ class Weight:
 
     def at(self, format: Format) -> tuple[float, float]:
         """What they add to the bound and to the variance, if they are to this type."""
-        unit, underflow = UNIT[format], LIMITS[format].underflow
+        unit, underflow = format.unit, format.underflow
         return unit * self.ceiling + underflow * self.reach, unit**2 * self.variance
 
 
@@ -120,7 +117,7 @@ class Roundings:
             )
         terms = [(site, ceiling) for site, ceiling, _ in self.terms(realization)]
         # The gap is taken from the reference as binary64 holds it.
-        total = sum(x for _, x in terms) + UNIT[Format.F64] * self.magnitude
+        total = sum(x for _, x in terms) + Format.F64.unit * self.magnitude
         return self._checked(realization, terms, total, BOUND_CURVATURE * total, total)
 
     def estimate(self, realization: Realization) -> Figure:
@@ -141,14 +138,12 @@ class Roundings:
         members: dict[int, tuple[int, int]] = {}
 
         @cache
-        def outside(sources: frozenset[int]) -> tuple[Format | None, Format]:
-            """The narrowest type of a fused member among these, and the widest type of any.
+        def outside(sources: frozenset[int]) -> tuple[set[Format], Format]:
+            """The types of the fused members among these, and the type that holds any.
 
             Each element copies one source. Every step of a scan reads the stack of all steps.
             """
-            fused = (held[x] for x in sources if x in members)
-            widest = min((held[x] for x in sources), key=UNIT.__getitem__)
-            return max(fused, key=UNIT.__getitem__, default=None), widest
+            return {held[x] for x in sources if x in members}, join(held[x] for x in sources)
 
         for number, leaf in sorted(self._leaves.items()):
             how = storage[leaf.position, leaf.path]
@@ -165,8 +160,9 @@ class Roundings:
                 # A member is not rounded for its own group, but is when it is kept for another.
                 kept, widest = outside(sources)
                 if kept:
-                    parts.append(weight.at(kept))
-                if UNIT[widest] < UNIT[nest.format_of(operand)]:
+                    ceilings, variances = zip(*map(weight.at, kept), strict=True)
+                    parts.append((max(ceilings), max(variances)))
+                if not nest.format_of(operand).holds(widest):
                     parts.append(weight.at(nest.format_of(operand)))
             held[number] = format
             if nest.root != run.var.id:

@@ -15,7 +15,6 @@ from presk.analysis.precision.case import Case
 from presk.analysis.precision.doubles import LANES
 from presk.analysis.precision.envelope import Figures, Terms
 from presk.analysis.precision.flow import Flow, site_of
-from presk.analysis.precision.limits import LIMITS, Limits
 from presk.core.error import Bound, Linear, Summation, ratio
 from presk.core.evaluate import Frame
 from presk.core.ir import Let
@@ -25,7 +24,7 @@ from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.realization import Order, Quant, Realization
 from presk.lowering.realize.sites import Typing, computes
 from presk.types import Leaf
-from presk.types.formats import Format
+from presk.types.formats import Format, join
 
 Model = Literal["normwise", "k", "cond", "rss"]
 MODELS: tuple[Model, ...] = ("normwise", "k", "cond", "rss")
@@ -59,7 +58,7 @@ def propagate(case: Case, figures: Figures, realization: Realization, model: Mod
     size, error = result.bound.magnitude, result.bound.error
     if error and model not in ESTIMATES:
         # The gap is taken from the reference as binary64 holds it.
-        error += LIMITS[Format.F64].rounding(size)
+        error += Format.F64.rounding(size)
     sites = {site: worst for site, worst in walk.worst.items() if site not in walk.doubted}
     return Propagated(
         size, None if result.doubt else error, result.doubt, tuple(walk.unbounded), sites
@@ -86,9 +85,9 @@ class _Held:
     doubt: str | None = None
 
 
-def _within(limits: Limits, size: float, error: float) -> float:
+def _within(format: Format, size: float, error: float) -> float:
     """The error, or infinity if the value may overflow. A NaN, from 0 · ∞, is infinite too."""
-    return error if size + error < limits.largest else math.inf
+    return error if size + error < format.largest else math.inf
 
 
 @dataclass
@@ -99,8 +98,8 @@ class _Rounding:
     """
 
     magnitude: float
-    storage: Limits
-    arithmetic: Limits
+    storage: Format
+    arithmetic: Format
     model: Model
     order: Order
     terms: Terms | None
@@ -202,11 +201,11 @@ class _Walk(Flow[_Held]):
             return _Held()
         size = self.figures.sites[site]
         format = Format.F32 if isinstance(storage, Quant) else storage
-        error = LIMITS[format].rounding(size)
+        error = format.rounding(size)
         if isinstance(storage, Quant):
             steps = 2 ** (storage.bits - 1) - 1
             error += size / steps / (1 if storage.scheme == "pow2" else 2)
-        return self._made(site, _within(LIMITS[format], size, error), format, [])
+        return self._made(site, _within(format, size, error), format, [])
 
     def step(self, frame: Frame, let: Let, op: Primitive, use: Use, operands: list[_Held]) -> _Held:
         if not computes(let):
@@ -219,11 +218,11 @@ class _Walk(Flow[_Held]):
         if len(let.args) == len(operands):
             read_as = [nest.format_of(arg) for arg in let.args]
         # A magnitude of zero may be a value too small for binary64, unless it comes from zeros.
-        least = LIMITS[Format.F64].smallest * any(x.bound.magnitude for x in operands)
+        least = Format.F64.smallest * any(x.bound.magnitude for x in operands)
         rounding = _Rounding(
             max(self.figures.sites.get(site, 0.0), least),
-            LIMITS[format],
-            LIMITS[self.realization.accum.get(site, format.arithmetic)],
+            format,
+            self.realization.accum.get(site, format.arithmetic),
             self.model,
             self.realization.order,
             self.figures.terms.get(site),
@@ -255,7 +254,7 @@ class _Walk(Flow[_Held]):
                 min(x.floor for x in bounds),
                 max(x.error for x in bounds),
             ),
-            max(formats, key=lambda format: LIMITS[format].bytes, default=None),
+            join(formats) if formats else None,
             _first_doubt(facts),
         )
 
@@ -281,8 +280,8 @@ def _first_doubt(facts: Sequence[_Held]) -> str | None:
 
 
 def _read(x: _Held, format: Format) -> Bound:
-    """An operand that is stored wider than the nest is rounded on its way in."""
-    limits, size = LIMITS[format], x.bound.magnitude
-    if x.format is None or LIMITS[x.format].bytes <= limits.bytes:
+    """An operand that the nest's type does not hold is rounded on its way in."""
+    size = x.bound.magnitude
+    if x.format is None or format.holds(x.format):
         return x.bound
-    return replace(x.bound, error=_within(limits, size, x.bound.error + limits.rounding(size)))
+    return replace(x.bound, error=_within(format, size, x.bound.error + format.rounding(size)))

@@ -14,7 +14,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from presk.analysis.precision.adjoint import UNIT
 from presk.analysis.precision.case import Case, Truth, magnitude
 from presk.analysis.precision.doubles import Doubles
 from presk.analysis.precision.sweep import Sweep
@@ -141,7 +140,7 @@ def _row(
     elif not own.is_zero and not convert(value.array, Format.F64).any():
         why = "underflow"
     # Beside operands in a wider type, a value's own rounding would look like a gain.
-    elif gain > HIGH_GAIN and error > 2 * UNIT[dtype]:
+    elif gain > HIGH_GAIN and error > 2 * dtype.unit:
         why = "cancellation" if adds else "amplification"
     fn = value.frame.function
     name = value.var.name or (let.op.name if let and isinstance(let.op, ops.Primitive) else "")

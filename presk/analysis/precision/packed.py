@@ -6,7 +6,6 @@ import math
 from dataclasses import replace
 
 from presk.analysis.precision.case import Case
-from presk.analysis.precision.limits import LIMITS
 from presk.backends.cpu.packed import Matrices, matrices_of
 from presk.backends.cpu.packing import WORD, Packing
 from presk.core.entry import Entry
@@ -65,4 +64,4 @@ def held_bytes(shape: tuple[int, ...], matrices: Matrices | None, how: Format | 
     """A packed leaf has a header and whole panels. Other integers are held as `f32` values."""
     if packing := packing_of(shape, matrices, how):
         return packing.words * WORD.itemsize
-    return math.prod(shape) * LIMITS[Format.F32 if isinstance(how, Quant) else how].bytes
+    return math.prod(shape) * (Format.F32 if isinstance(how, Quant) else how).size

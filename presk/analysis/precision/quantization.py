@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from presk.analysis.precision.case import Case, Stages, Truth, gap, magnitude, silent
-from presk.analysis.precision.limits import LIMITS
 from presk.analysis.precision.packed import held_bytes, packed_matrices, packing_of
 from presk.analysis.precision.solver.problem import parameters_of
 from presk.analysis.precision.tape import Array
@@ -82,9 +81,7 @@ def quantization(
         for path, how in storage.items()
         if isinstance(how, Quant)
     )
-    floats = (
-        arrays[x].size * LIMITS[how].bytes for x, how in storage.items() if isinstance(how, Format)
-    )
+    floats = (arrays[x].size * how.size for x, how in storage.items() if isinstance(how, Format))
     packed = packed_matrices(case, realization, checked)
     held = {x: (arrays[x].shape, packed.get(x), how) for x, how in storage.items() if how}
 
@@ -108,7 +105,7 @@ def quantization(
         backend=backend,
         parameters=stored,
         bytes=sum(floats) + sum(each.bytes for each in stored),
-        full_bytes=LIMITS[Format.F64].bytes * sum(array.size for array in arrays.values()),
+        full_bytes=Format.F64.size * sum(array.size for array in arrays.values()),
         served_bytes=sum(held_bytes(*leaf) for leaf in held.values()),
         expanded=tuple(x.path for x in stored if not packing_of(*held[x.path])),
         magnitude=magnitude(expected),

@@ -26,7 +26,7 @@ from presk.data.reals import convert
 from presk.diag.limits import deep_stack
 from presk.lowering.realize.sites import computes
 from presk.types import flatten, is_real, leaves
-from presk.types.formats import Format
+from presk.types.formats import USUAL, Format
 
 # Elements handled at a time, so that the temporaries stay in the cache.
 _BLOCK = 1 << 16
@@ -59,19 +59,20 @@ def record(case: Case, truth: Truth, progress: Progress = ignore) -> Figures:
     )
 
 
-def sizes_of(array: Array) -> tuple[float, list[float]]:
-    """The least |x|; then the largest, and the largest rounding error in f64, f32 and bf16."""
+def sizes_of(array: Array, formats: Sequence[Format] = USUAL) -> tuple[float, list[float]]:
+    """The least |x|; then the largest, and the largest rounding error in each format."""
     flat = compact(array)[0].reshape(-1)
-    floor, sizes = math.inf if flat.size else 0.0, [0.0] * 4
+    floor, sizes = math.inf if flat.size else 0.0, [0.0] * (1 + len(formats))
     with np.errstate(all="ignore"):
         for start in range(0, flat.size, _BLOCK):
             given = flat[start : start + _BLOCK]
             x = convert(given, Format.F64)
             rest = convert(given - x, Format.F64) if given.dtype == object else np.zeros(())
             errors = [
-                x - convert(convert(x, to), Format.F64) + rest for to in (Format.F32, Format.BF16)
+                rest if to is Format.F64 else x - convert(convert(x, to), Format.F64) + rest
+                for to in formats
             ]
-            sizes = _larger(sizes, [magnitude([each]) for each in (x, rest, *errors)])
+            sizes = _larger(sizes, [magnitude([each]) for each in (x, *errors)])
             floor = min(floor, float(np.nan_to_num(np.abs(x).min())))
     return floor, sizes
 

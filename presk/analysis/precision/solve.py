@@ -29,7 +29,7 @@ from presk.lowering.realize.reach import solved_at
 from presk.lowering.realize.realization import Realization
 from presk.running.call.caller import Fit
 from presk.types import is_real
-from presk.types.formats import Format
+from presk.types.formats import USUAL, Format
 
 # Below this relative budget, the f64 run's own error could pass for the truth.
 LEAST_F64_BUDGET = 1e-10
@@ -259,7 +259,7 @@ class Solver:
         return found
 
     def _uniform(self, problem: Problem, to_beat: float, budget: float) -> Uniform | None:
-        for format in (Format.BF16, Format.F32):
+        for format in reversed(USUAL[1:]):
             cost = problem.cost(dict.fromkeys(problem.decisions, format))
             if cost < to_beat and (found := self.gauge(Realization(format))) <= budget:
                 return Uniform(format, cost, found)

@@ -17,7 +17,7 @@ from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant, Realization
 from presk.types import StackType, TreeType, flatten, leaves
-from presk.types.formats import REALS
+from presk.types.formats import USUAL
 
 REPEATS = 15
 
@@ -65,7 +65,7 @@ def points(
         other = gaps[1] if holdout else None
         return Point(name, realization, budget, gaps[0], other, times, _bytes(case, realization))
 
-    for format in REALS:
+    for format in USUAL:
         yield point(format.value, Realization(format))
     for name, each in solves.items():
         yield point(name, solver.solve(each).realization, each.budget)

@@ -19,11 +19,10 @@ from presk.backends.cpu.layout.ir import (
     Write,
     variables,
 )
-from presk.backends.printer.dialect import C_TYPES, Dialect
+from presk.backends.printer.dialect import Dialect, conversion
 from presk.backends.printer.printer import parameter_type, print_kernel
 from presk.core.algebra import Scalar
 from presk.lowering.schedule.ir import Kernel, Stride
-from presk.types.formats import Format
 
 
 def print_routine(routine: Kernel | Loops, out: Dialect) -> str:
@@ -38,8 +37,8 @@ def _kind(var: Var) -> str:
 
 
 def _held(var: Var) -> str:
-    """The kind of a variable's vector. Lanes of bf16 are widened as they are loaded."""
-    return _kind(var._replace(dtype=Format.F32) if var.dtype is Format.BF16 else var)
+    """The kind of a variable's vector. Narrow lanes are widened as they are loaded."""
+    return _kind(var._replace(dtype=var.dtype.arithmetic))
 
 
 def _position(loops: Loops, operand: int, offsets: Offsets, steps: Mapping[int, int]) -> str:
@@ -73,7 +72,7 @@ class _Printer:
                     out.declare("int64_t", f"s{k}_{axis} = s[{k * (rank + 1) + axis}]")
         by_type: dict[str, list[str]] = {}
         for var in variables(loops.body):
-            ty = C_TYPES[var.dtype] if var.lanes == 1 else f"presk_{_held(var)}"
+            ty = var.dtype.c_type if var.lanes == 1 else f"presk_{_held(var)}"
             by_type.setdefault(ty, []).append(var.name)
         for ty, names in by_type.items():
             out.declare(ty, *names)
@@ -120,10 +119,10 @@ class _Printer:
                 value = f"p{operand}[{_position(self.loops, operand, offsets, steps)}]"
                 if not is_scalar and (apart := self.apart(operand)) != "0":
                     return f"{var.name} = presk_load_{kind}(&{value}, {apart})"
-                if not is_scalar and var.dtype is Format.BF16:
-                    value, kind = f"presk_float_from_bf16({value})", _held(var)
+                if not is_scalar and var.dtype.is_narrow:
+                    value, kind = f"presk_float_from_{var.dtype}({value})", _held(var)
             case Set(_, number):
-                value = self.out.cast(C_TYPES[var.dtype], f"({number!r})")
+                value = self.out.cast(var.dtype.c_type, f"({number!r})")
             case Apply():
                 return f"{var.name} = {_operation(statement)}"
         return f"{var.name} = {value if is_scalar else f'presk_spread_{kind}({value})'}"
@@ -134,8 +133,7 @@ def _operation(statement: Apply) -> str:
     if statement.op is Scalar.CAST and var.lanes > 1:
         return names[0]
     if statement.op is Scalar.CAST:
-        narrows = var.dtype is Format.BF16
-        return f"presk_{'bf16_from_float' if narrows else 'float_from_bf16'}({names[0]})"
+        return f"{conversion(statement.args[0].dtype, var.dtype)}({names[0]})"
     assert statement.op in ("fma", Scalar.ADD)
     if statement.op is Scalar.ADD and var.lanes == 1:
         return " + ".join(names)

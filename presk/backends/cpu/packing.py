@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,11 +66,12 @@ class Packing:
         """The fields of `presk_weights`."""
         sizes = [math.prod(self.shape[axis:]) for axis in (3, 2, 1)]
         of = self.matrices
-        return [self.bits, of.columns, of.depth, self.group, *sizes, int(of.transposed)]
+        dtype = Format.I64 if isinstance(self.how, Quant) else self.how
+        return [dtype.code, self.bits, of.columns, of.depth, self.group, *sizes, int(of.transposed)]
 
     def pack(self, leaf: Array, path: str) -> AtRest:
         packed = aligned((self.words,), WORD)
-        packed[:HEADER_WORDS].view(np.int64)[:] = self.header
+        packed[:HEADER_WORDS] = np.frombuffer(struct.pack("=2i7q", *self.header), WORD)
         body = packed[HEADER_WORDS:].reshape(self.shape)
         if isinstance(self.how, Quant):
             quantized = quantize(leaf, self.how, path)

@@ -14,15 +14,14 @@ from presk.backends.cpu.program import HostProgram, Launch, Repeat, Routine, Slo
 from presk.lowering.graph.graph import Loop
 from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Pack, Product
-from presk.types.formats import Format
 from presk.types.polynomial import Size, evaluate
 
 LAUNCH, REPEAT = 0, 1
 # The first bases. The leaves of the arguments follow them, and then those of the result.
 COUNTER, SCRATCH, ARENA, SCALARS, LEAVES = range(5)
 # The flags of a product or a pack.
-LEFT_BF16, RIGHT_BF16, RESUMES, PACKED, RESTING = 1, 2, 4, 8, 16
-BLOCKS_BIT = 8
+RESUMES, PACKED, RESTING = 1, 2, 4
+LEFT_BIT, RIGHT_BIT, BLOCKS_BIT = 3, 8, 13
 
 
 @dataclass(frozen=True)
@@ -117,12 +116,10 @@ class _Writer:
     def step(self, step: Step, cut: Blocking, loops: tuple[Loop, ...]) -> list[int]:
         slots, flags = list(step.slots), 0
         if isinstance(step.routine, Product | Pack):
-            flags = RIGHT_BF16 * (step.routine.dtypes[-1] is Format.BF16)
+            flags = step.routine.dtypes[-1].code << RIGHT_BIT
             flags += RESTING * step.routine.packed
         if isinstance(step.routine, Product):
-            flags += (
-                LEFT_BF16 * (step.routine.dtypes[1] is Format.BF16) + RESUMES * step.routine.resumes
-            )
+            flags += (step.routine.dtypes[1].code << LEFT_BIT) + RESUMES * step.routine.resumes
             if step.panels and cut.packs:
                 slots[2], flags = step.panels, flags + PACKED
             blocks = (step.layout and step.layout.blocks) or ()

@@ -151,7 +151,8 @@ def _toolchain(compiler: tuple[str, ...], isa: str, extra: tuple[str, ...]) -> T
         *sorted(macros.splitlines()),
         sysconfig.get_config_var("EXT_SUFFIX"),
         importlib.metadata.version("Cython"),
-        *(path.read_text("utf-8") for path in (PRELUDE, *sorted(INCLUDE.glob("*.h")))),
+        PRELUDE,
+        *(path.read_text("utf-8") for path in sorted(INCLUDE.glob("*.h"))),
     ]
     return Toolchain(compiler, flags, hashlib.sha256("\0".join(parts).encode()).hexdigest())
 

@@ -27,7 +27,7 @@ def in_c_names(text: str) -> str:
 
 @cache
 def _c_names() -> dict[str, str]:
-    return dict(re.findall(r'(\w+) "(\w+)"', PRELUDE.read_text("utf-8")))
+    return dict(re.findall(r'(\w+) "(\w+)"', PRELUDE))
 
 
 class C(Dialect):

@@ -19,7 +19,7 @@ def module_text(kernels: Sequence[str]) -> str:
         *(f"routines[{number}] = {name}" for number, name in enumerate(names)),
         f"ADDRESSES = [<size_t>routines[number] for number in range({len(names)})]",
     ]
-    return "\n\n".join([PRELUDE.read_text("utf-8"), *functions, "\n".join(table)]) + "\n"
+    return "\n\n".join([PRELUDE, *functions, "\n".join(table)]) + "\n"
 
 
 class Cython(Dialect):

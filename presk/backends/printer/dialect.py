@@ -1,7 +1,7 @@
 """What a language must offer for kernels to be printed in it.
 
 Both dialects spell types, operators, subscripts, calls and `&` as C does, and use the names that
-`prelude.pxi` declares. A dialect's instance collects the body of one function.
+`PRELUDE` declares. A dialect's instance collects the body of one function.
 """
 
 from __future__ import annotations
@@ -12,17 +12,28 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import ClassVar
 
-from presk.types.formats import Format
+from presk.types.formats import NARROW, Format
 
-PRELUDE = Path(__file__).with_name("prelude.pxi")
+_FOR_A_NARROW_TYPE = """
+    ctypedef const {c} *in_{name} "presk_in_{name}"
+    ctypedef {c} *out_{name} "presk_out_{name}"
+    {c} presk_{name}_from_float(float)
+    float presk_float_from_{name}({c})
+    float presk_rounded_to_{name}(float)
+    presk_f32x4 presk_load_{name}x4(const {c} *, int64_t)
+    presk_f32x8 presk_load_{name}x8(const {c} *, int64_t)
+    presk_f32x16 presk_load_{name}x16(const {c} *, int64_t)
+"""
+PRELUDE = Path(__file__).with_name("prelude.pxi").read_text("utf-8") + "".join(
+    _FOR_A_NARROW_TYPE.format(name=format, c=format.c_type) for format in NARROW
+)
 # Stands for the kernel's name, which a module gives it.
 NAME = "KERNEL"
-C_TYPES = {
-    Format.F64: "double",
-    Format.F32: "float",
-    Format.BF16: "uint16_t",
-    Format.I64: "int64_t",
-}
+
+
+def conversion(source: Format, target: Format) -> str:
+    """The function of `formats.h` between `f32` and a narrow type."""
+    return f"presk_{target}_from_float" if target.is_narrow else f"presk_float_from_{source}"
 
 
 class Dialect(ABC):

@@ -13,16 +13,11 @@ cdef extern from "kernel.h" nogil:
     ctypedef double *out_f64 "presk_out_f64"
     ctypedef const float *in_f32 "presk_in_f32"
     ctypedef float *out_f32 "presk_out_f32"
-    ctypedef const uint16_t *in_bf16 "presk_in_bf16"
-    ctypedef uint16_t *out_bf16 "presk_out_bf16"
     ctypedef const int64_t *in_i64 "presk_in_i64"
     ctypedef int64_t *out_i64 "presk_out_i64"
 
     const double INFINITY "PRESK_INFINITY"
     const double NAN "PRESK_NAN"
-    uint16_t presk_bf16_from_float(float)
-    float presk_rounded_to_bf16(float)
-    float presk_float_from_bf16(uint16_t)
 
     double presk_exp(double)
     double presk_log(double)
@@ -70,7 +65,6 @@ cdef extern from "kernel.h" nogil:
         pass
     presk_f32x4 presk_spread_f32x4(float)
     presk_f32x4 presk_load_f32x4(const float *, int64_t)
-    presk_f32x4 presk_load_bf16x4(const uint16_t *, int64_t)
     void presk_store_f32x4(float *, int64_t, presk_f32x4)
     presk_f32x4 presk_add_f32x4(presk_f32x4, presk_f32x4)
     presk_f32x4 presk_fma_f32x4(presk_f32x4, presk_f32x4, presk_f32x4)
@@ -78,7 +72,6 @@ cdef extern from "kernel.h" nogil:
         pass
     presk_f32x8 presk_spread_f32x8(float)
     presk_f32x8 presk_load_f32x8(const float *, int64_t)
-    presk_f32x8 presk_load_bf16x8(const uint16_t *, int64_t)
     void presk_store_f32x8(float *, int64_t, presk_f32x8)
     presk_f32x8 presk_add_f32x8(presk_f32x8, presk_f32x8)
     presk_f32x8 presk_fma_f32x8(presk_f32x8, presk_f32x8, presk_f32x8)
@@ -86,7 +79,6 @@ cdef extern from "kernel.h" nogil:
         pass
     presk_f32x16 presk_spread_f32x16(float)
     presk_f32x16 presk_load_f32x16(const float *, int64_t)
-    presk_f32x16 presk_load_bf16x16(const uint16_t *, int64_t)
     void presk_store_f32x16(float *, int64_t, presk_f32x16)
     presk_f32x16 presk_add_f32x16(presk_f32x16, presk_f32x16)
     presk_f32x16 presk_fma_f32x16(presk_f32x16, presk_f32x16, presk_f32x16)

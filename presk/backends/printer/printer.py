@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from presk.backends.printer.dialect import C_TYPES, Dialect
+from presk.backends.printer.dialect import Dialect
 from presk.backends.printer.recurrence import print_recurrence
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import COMPARISONS
@@ -50,9 +50,9 @@ def literal(value: Literal, out: Dialect) -> str:
         text = repr(number)
     else:
         text = "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
-    if value.dtype is Format.BF16:
-        return f"presk_bf16_from_float({out.cast('float', f'({text})')})"
-    return out.cast(C_TYPES[value.dtype], f"({text})")
+    if value.dtype.is_narrow:
+        return f"presk_{value.dtype}_from_float({out.cast('float', f'({text})')})"
+    return out.cast(value.dtype.c_type, f"({text})")
 
 
 class Printer:
@@ -86,7 +86,7 @@ class Printer:
 
     def type_of(self, value: Value) -> str:
         compares = isinstance(value, Compute) and value.op in COMPARISONS
-        return self.out.BOOLEAN if compares else C_TYPES[value.dtype]
+        return self.out.BOOLEAN if compares else value.dtype.c_type
 
     def loops(self, axes: Sequence[int]) -> AbstractContextManager[None]:
         return self.out.nest([(f"i{axis}", f"n{axis}") for axis in axes])
@@ -119,7 +119,7 @@ class Printer:
                 return element if guard is None else self.out.choice(f"v{guard}", element, "0")
             case Fetch(dtype, weights, counter):
                 weight = f"presk_weight_at(p{weights}, {self.value(counter)})"
-                return f"presk_bf16_from_float({weight})" if dtype is Format.BF16 else weight
+                return f"presk_{dtype}_from_float({weight})" if dtype.is_narrow else weight
             case Compute():
                 return self.operation(value, self.kernel.values, "v")
 
@@ -137,18 +137,18 @@ class Printer:
                 return f"presk_index{suffix(values[value.args[0]].dtype)}({args[0]})"
             case Scalar.SELECT:
                 return self.out.choice(*args)
-            case Scalar.CAST if value.dtype is Format.BF16:
-                return f"presk_bf16_from_float({args[0]})"
+            case Scalar.CAST if value.dtype.is_narrow:
+                return f"presk_{value.dtype}_from_float({args[0]})"
             case Scalar.CAST:
                 operand = values[value.args[0]]
                 source = operand.dtype
                 rounded = isinstance(operand, Compute) and operand.op is Scalar.CAST
-                if source is Format.BF16 and rounded and isinstance(operand, Compute):
-                    return f"presk_rounded_to_bf16({letter}{operand.args[0]})"
-                if source is Format.BF16:
-                    return f"presk_float_from_bf16({args[0]})"
+                if source.is_narrow and rounded and isinstance(operand, Compute):
+                    return f"presk_rounded_to_{source}({letter}{operand.args[0]})"
+                if source.is_narrow:
+                    return f"presk_float_from_{source}({args[0]})"
                 wide = self.out.cast("double", args[0]) if source is Format.I64 else args[0]
-                return self.out.cast(C_TYPES[value.dtype], wide)
+                return self.out.cast(value.dtype.c_type, wide)
         return f"presk_{value.op}{suffix(value.dtype)}({args[0]})"
 
     def effect(self) -> None:
@@ -161,7 +161,7 @@ class Printer:
                 with self.loops(axes):
                     self.line(f"{output} = {self.values()[0]}")
             case Effect.SUM | Effect.DOT if kept + summed == list(axes):
-                self.out.declare(C_TYPES[self.dtype], "total")
+                self.out.declare(self.dtype.c_type, "total")
                 with self.loops(kept):
                     self.line("total = 0")
                     with self.loops(summed):
@@ -205,7 +205,7 @@ class Printer:
 
     def _maxima(self, kept: Sequence[int], output: str) -> None:
         """Many side by side. Adding 0 drops a zero's sign, as the lanes do."""
-        self.out.declare(C_TYPES[self.dtype], "term")
+        self.out.declare(self.dtype.c_type, "term")
         with self.loops(kept):
             self.line(f"{output} = -INFINITY")
         with self.loops(range(self.rank)):
@@ -224,7 +224,7 @@ class Printer:
         )
         self.out.declare(f"presk_lanes{suffix(self.dtype)}", "lanes")
         if not in_place:
-            self.out.declare(C_TYPES[self.dtype], f"terms[{CHUNK}]")
+            self.out.declare(self.dtype.c_type, f"terms[{CHUNK}]")
             self.out.declare("int64_t", "start", "j")
         with self.loops(kept):
             self.line(f"{name}_start(&lanes)")

@@ -23,6 +23,7 @@ from presk.api.options import (
 from presk.cli.main import note as note
 from presk.diag import PreskError
 from presk.diag.warning import warn
+from presk.types.formats import CHOICES
 
 if TYPE_CHECKING:
     from presk.api import Invocation, Program
@@ -197,7 +198,7 @@ _bits_option = click.option(
 _MACHINE_FLAGS = (
     click.option(
         "--realize",
-        metavar="f64|f32|bf16|int8|int4|@FILE",
+        metavar=f"{CHOICES}|int8|int4|@FILE",
         help="The machine types, or a realization file. Training also takes `mixed`.  "
         "[default: f64]",
     ),

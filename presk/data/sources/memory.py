@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from presk.data.reals import from_torch
 from presk.data.sources.tensor import Tensor, element_name
 from presk.diag import Code, PreskError
-from presk.types.formats import Format
-
-_TORCH_ELEMENTS = {"float64": "F64", "float32": "F32", "float16": "F16", "bfloat16": "BF16"}
+from presk.types.formats import BY_LIBRARY_NAME
 
 
 def mapping_tensors(mapping: Mapping[Any, Any], prefix: str = "") -> dict[str, Tensor]:
@@ -33,15 +32,16 @@ def _tensor(value: Any, name: str) -> Tensor:
     # If torch is not loaded, nothing is a tensor of it.
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        element = _TORCH_ELEMENTS.get(str(value.dtype).removeprefix("torch."), str(value.dtype))
+        format = BY_LIBRARY_NAME.get(str(value.dtype).removeprefix("torch."))
+        element = (
+            format.name if format else "F16" if value.dtype == torch.half else str(value.dtype)
+        )
         return Tensor(tuple(value.shape), element, lambda: _from_torch(torch, value, name))
     try:
         array = np.asarray(value)
     except (ValueError, TypeError):
         raise PreskError(Code.E9005, f"`{name}` is not a rectangular array of numbers") from None
-    if array.dtype.name == "bfloat16":
-        array = array.view(Format.BF16.numpy)
-    elif array.dtype.kind == "i" and isinstance(value, list | tuple | int):
+    if array.dtype.kind == "i" and isinstance(value, list | tuple | int):
         array = array.astype(np.float64)
     return Tensor(array.shape, element_name(array.dtype), array.copy)
 
@@ -49,6 +49,4 @@ def _tensor(value: Any, name: str) -> Tensor:
 def _from_torch(torch: Any, tensor: Any, name: str) -> NDArray[Any]:
     if tensor.is_meta or tensor.layout != torch.strided:
         raise PreskError(Code.E9005, f"`{name}` is not a dense tensor with values")
-    if tensor.dtype == torch.bfloat16:
-        return np.array(tensor.detach().view(torch.int16).numpy(force=True)).view(Format.BF16.numpy)
-    return np.array(tensor.numpy(force=True))
+    return from_torch(tensor).copy()

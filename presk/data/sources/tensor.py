@@ -11,17 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from presk.data.elements import pieces
-from presk.data.reals import convert
+from presk.data.reals import FORMATS, convert
 from presk.diag import Code, PreskError, limits
-from presk.types.formats import Format
+from presk.types.formats import REALS, Format
 
 # The element types that weights may have, under the names that safetensors gives them.
-REAL_TYPES: dict[str, np.dtype[Any]] = {
-    "F64": Format.F64.numpy,
-    "F32": Format.F32.numpy,
-    "F16": np.dtype("<f2"),
-    "BF16": Format.BF16.numpy,
-}
+REAL_TYPES = {format.name: format.numpy for format in REALS} | {"F16": np.dtype("<f2")}
 
 
 @dataclass(frozen=True)
@@ -34,8 +29,8 @@ class Tensor:
 
 
 def element_name(dtype: np.dtype[Any]) -> str:
-    if dtype == Format.BF16.numpy:
-        return "BF16"
+    if dtype in FORMATS:
+        return FORMATS[dtype].name
     return f"F{8 * dtype.itemsize}" if dtype.kind == "f" else str(dtype)
 
 

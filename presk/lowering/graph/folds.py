@@ -34,7 +34,7 @@ def _is_tensors(ty: Type) -> bool:
 
 def _holding(dtype: Format, later: Iterable[Node]) -> Format:
     """The type of a state that holds its first value and the later ones without rounding."""
-    return join([dtype, *(x.dtype for x in later if dtype.widens_to(x.dtype))])
+    return join([dtype, *(x.dtype for x in later if x.dtype.is_real == dtype.is_real)])
 
 
 def _parts_read(fn: Function, let: Let) -> list[int]:

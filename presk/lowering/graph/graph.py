@@ -153,7 +153,7 @@ class Graph:
             return self.node(View(index), [x], shape, x.dtype)
 
     def convert(self, x: Node, dtype: Format) -> Node:
-        """Narrowing goes through every type on the way."""
+        """A narrow type is converted only from and to `f32`."""
         if x.dtype is dtype:
             return x
         if isinstance(x.op, View):
@@ -162,7 +162,7 @@ class Graph:
                 return self.view(self.convert(x.base, dtype), x.shape, x.index)
         elif x.is_widening and dtype is not Format.I64:
             return self.convert(x.args[0], dtype)
-        if Format.F32 not in (x.dtype, dtype) and Format.BF16 in (x.dtype, dtype):
+        if Format.F32 not in (x.dtype, dtype) and (x.dtype.is_narrow or dtype.is_narrow):
             return self.map(Scalar.CAST, [self.convert(x, Format.F32)], dtype)
         return self.map(Scalar.CAST, [x], dtype)
 

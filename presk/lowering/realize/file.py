@@ -73,7 +73,7 @@ def _shorthand(name: str) -> Format:
         is_file = name.endswith(".json") or os.path.isfile(name)
         raise PreskError(
             None,
-            f"unknown realization `{name}`: it is f64, f32, bf16, int8, int4 or @FILE",
+            f"unknown realization `{name}`: it is {', '.join(REALS)}, int8, int4 or @FILE",
             help=f"write `@{name}` to read a file" if is_file else did_you_mean(name, REALS),
         )
     return Format(name)
@@ -85,7 +85,7 @@ def _from_json(value: Any, name: str, what: str) -> Realization:
     def format_at(name: str, place: str) -> Format:
         if name not in REALS:
             raise PreskError(
-                None, f"{what}: unknown type `{name}` for {place}; the types are f64, f32 and bf16"
+                None, f"{what}: unknown type `{name}` for {place}; the types are {', '.join(REALS)}"
             )
         return Format(name)
 
@@ -123,7 +123,9 @@ def _order(order: _Order, what: str) -> Order:
 def _check_parameters(realization: Realization) -> None:
     for path, format in realization.params.items():
         if format is Format.F64:
-            raise PreskError(Code.E7001, f"`params` gives f64 to `{path}`; it takes f32 or bf16")
+            raise PreskError(
+                Code.E7001, f"`params` gives f64 to `{path}`; it takes {' or '.join(REALS[1:])}"
+            )
         if path in realization.quant:
             raise PreskError(Code.E7001, f"`{path}` is in both `params` and `quant`")
     for path, quant in realization.quant.items():

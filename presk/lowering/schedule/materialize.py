@@ -148,9 +148,9 @@ def reorders(node: Node) -> bool:
 
 
 def factor(arg: Node) -> tuple[Node, Node]:
-    """A product's operand as a view, and what it is a view of. Packing widens bf16 itself."""
+    """A product's operand as a view, and what it is a view of. Packing widens a narrow type."""
     base = arg.base
-    return arg, base.args[0] if base.is_widening and base.args[0].dtype is Format.BF16 else base
+    return arg, base.args[0] if base.is_widening and base.args[0].dtype.is_narrow else base
 
 
 def _read_from_memory(node: Node) -> Iterator[Node]:

@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.reals import widen
+from presk.data.reals import FORMATS, from_torch, widen
 from presk.data.room import UNCHECKED_BYTES, require_bytes
 from presk.diag import Code, PreskError
 from presk.diag.text import brief
-from presk.types.formats import Format
 
 Array = NDArray[Any]
 
 INDEX = np.dtype(np.int64)
-STORED_REALS = (np.dtype(np.float32), np.dtype(np.float64), Format.BF16.numpy)
 
 
 def real_array(value: Any, what: str, bits: int | None = None) -> Array:
@@ -31,10 +29,8 @@ def real_array(value: Any, what: str, bits: int | None = None) -> Array:
     """
     array = value if type(value) is np.ndarray else as_numpy(value, what)
     dtype = array.dtype
-    if dtype in STORED_REALS:
+    if dtype in FORMATS:
         return _dense(array, dtype, what)
-    if dtype.name == "bfloat16":
-        return _dense(array.view(Format.BF16.numpy), Format.BF16.numpy, what)
     if dtype.kind in "fiub":
         narrow = dtype.kind == "f" and dtype.itemsize <= 4
         return _dense(array, np.dtype(np.float32 if narrow else np.float64), what)
@@ -126,10 +122,8 @@ def _from_torch(tensor: Any, what: str) -> Array:
     if tensor.device.type != "cpu" or tensor.layout != torch.strided:
         found = f"{str(tensor.layout).removeprefix('torch.')} on {tensor.device}"
         raise PreskError(Code.E7001, f"{what} must be a dense tensor on the CPU, but it is {found}")
-    if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.detach().view(torch.int16).numpy()).view(Format.BF16.numpy)
     try:
-        return np.asarray(tensor.numpy(force=True))
+        return from_torch(tensor)
     except TypeError:
         message = f"{what} has the type {tensor.dtype}, which NumPy lacks"
         raise PreskError(Code.E7001, message, help="convert it with `.float()`") from None
@@ -177,4 +171,4 @@ def _holds(array: Array) -> str:
     if array.dtype.kind == "O":
         odd = next((x for x in array.flat if not isinstance(x, Integral)), None)
         return f"it holds {brief(next((x for x in array.flat if not isinstance(x, Real)), odd))}"
-    return f"its type is {'bfloat16' if array.dtype == Format.BF16.numpy else array.dtype}"
+    return f"its type is {array.dtype}"

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from presk.data.reals import widen
+from presk.data.reals import FORMATS, widen
 from presk.diag import Code, PreskError
 from presk.diag.text import brief
 from presk.running.call.arrays import Array, as_numpy, first_true, real_array, require_copy
-from presk.types.formats import Format
 
 
 @dataclass(frozen=True)
@@ -84,12 +83,12 @@ def read_table(value: Any, what: str) -> Table:
 def _numbers(table: Table) -> Array:
     """The values in a type that NumPy computes with. Text, dates and missing values are refused."""
     values = table.values
-    is_bf16 = values.dtype == Format.BF16.numpy or values.dtype.name == "bfloat16"
-    if values.dtype.kind in "fiub" and not is_bf16:
+    if (format := FORMATS.get(values.dtype)) and format.is_narrow:
+        require_copy(values, format.arithmetic.numpy, table.what)
+        return widen(values)
+    if values.dtype.kind in "fiub":
         return values
-    require_copy(values, np.dtype(np.float32 if is_bf16 else np.float64), table.what)
-    if is_bf16:
-        return widen(values.view(Format.BF16.numpy))
+    require_copy(values, np.dtype(np.float64), table.what)
     if values.dtype.kind == "O":
         is_number = np.frompyfunc(lambda x: isinstance(x, Real | Decimal | np.bool_), 1, 1)
         odd = ~is_number(values).astype(bool)

@@ -71,7 +71,7 @@ def check_betas(optimizer: Optimizer, format: Format) -> None:
                 Code.E7001,
                 f"the β of {beta} rounds to 1 in {format}, so the moments would never move",
                 help=f"keep `{STEP}` in f32, as the realization `mixed` does"
-                if format is Format.BF16
+                if format.is_narrow
                 else "use a smaller β",
             )
 

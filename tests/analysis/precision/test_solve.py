@@ -138,7 +138,7 @@ def test_the_knapsack_is_exact():
     rng, names = np.random.default_rng(0), list("abcdef")
     decisions = {x: Decision(x, "add", int(rng.integers(2, 99))) for x in names}
     problem = Problem(decisions, {x: list(REALS) for x in names}, (), ())
-    variances = {x: dict(zip(Format, [0, *np.sort(rng.random(2))], strict=True)) for x in names}
+    variances = {x: dict(zip(REALS, [0, *np.sort(rng.random(2))], strict=True)) for x in names}
     every = [dict(zip(names, x, strict=True)) for x in itertools.product(Format, repeat=6)]
     for capacity in (0.5, 1.0, 1.5):
         fitting = [x for x in every if sum(variances[k][x[k]] for k in x) <= capacity**2]

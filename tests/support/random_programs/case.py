@@ -12,7 +12,7 @@ from presk.language.front import Checked, loads
 from presk.lowering.realize.realization import Order, Quant, Realization
 from presk.running.pipeline import Options, Pipeline
 from presk.types import TupleType, flatten, is_real, leaves, unflatten
-from presk.types.formats import REALS, Format
+from presk.types.formats import USUAL, Format
 from tests.support.random_programs.program import Program, generate
 from tests.support.random_programs.shapes import F64, KEY, NAT, Indices, Mask
 
@@ -104,8 +104,8 @@ def _realization(case, rng):
         sites = [site_name(fn.name, let.var.id) for fn in written for let in fn.body]
         realization = replace(
             realization,
-            functions={fn.name: rng.choice(list(REALS)) for fn in written if rng.random() < 0.3},
-            storage={site: rng.choice(list(REALS)) for site in sites if rng.random() < 0.3},
+            functions={fn.name: rng.choice(USUAL) for fn in written if rng.random() < 0.3},
+            storage={site: rng.choice(USUAL) for site in sites if rng.random() < 0.3},
         )
     if case.entry.name == "f" and rng.random() < 0.25:
         params, quant = {}, {}

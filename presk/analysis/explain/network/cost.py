@@ -9,11 +9,12 @@ from presk.core.work import Work, elements, multiply_adds, work_of
 from presk.lowering.realize.parameters import Storage
 from presk.lowering.realize.realization import Quant
 from presk.types import KeyType, TensorType, Type
+from presk.types.formats import REALS, Format
 
 # Kernels hold indices and masks as 64-bit integers.
 INTEGER = "i64"
 KEY = "key"
-WIDTHS = {"f64": 8, "f32": 4, "bf16": 2, INTEGER: 8}
+WIDTHS = {format.value: format.size for format in REALS} | {INTEGER: Format.I64.size}
 KEY_BYTES = 32
 TRANSCENDENTAL_WORK = 8
 

@@ -37,7 +37,6 @@ from presk.backends.cpu.layout.ir import (
 )
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import ELEMENTARY
-from presk.types.formats import Format
 
 # The sums that keep a processor's multiply-add units busy: four cycles each, on two units.
 CHAINS = 8
@@ -46,7 +45,6 @@ SET_PERIOD = PAGE = 4096
 # A line on a new page costs so many lines more.
 PAGE_LINES = 4
 
-_REALS = (Format.F64, Format.F32, Format.BF16)
 _ACCUMULATING = ("fma", Scalar.ADD)
 
 
@@ -185,7 +183,7 @@ def _body(block: Block, loops: Loops, depth: int) -> _Body:
                 body.direct.add(operand)
                 body.accesses += 1
     if depth and not body.loops:
-        body.registers = body.live = sum(var.dtype in _REALS for var in variables(block))
+        body.registers = body.live = sum(var.dtype.is_real for var in variables(block))
         fresh = {x.var for x in statements if isinstance(x, Read)}
         applied = (x for x in statements if isinstance(x, Apply) and x.op in _ACCUMULATING)
         if sums := [x for x in applied if x.var in x.args and x.var not in fresh]:

@@ -13,13 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from presk.analysis.precision.adjoint import Roundings
-from presk.analysis.precision.limits import LIMITS
 from presk.analysis.precision.solver.problem import Assignment, Problem, Rung
 from presk.analysis.precision.solver.search import Measure
 from presk.core.error import ratio
 from presk.data.listeners import Progress
 from presk.lowering.realize.realization import Quant
-from presk.types.formats import REALS
+from presk.types.formats import REALS, join
 
 MAX_TRIES = 8
 # Two capacities this close are not worth another measurement.
@@ -125,9 +124,8 @@ def _with_free_parameters(problem: Problem, chosen: dict[str, Rung]) -> Assignme
     for name, rung in chosen.items():
         if weights := problem.decisions[name].weights:
             read = {chosen.get(site, problem.base) for site in weights.readers}
-            widest = max(
-                (x for x in REALS if x in read), key=lambda x: LIMITS[x].bytes, default=rung
-            )
+            reals = [format for format in REALS if format in read]
+            widest = join(reals) if reals else rung
             if widest in problem.rungs[name] and problem.saving(name, rung, widest) > 0:
                 freed[name] = widest
     return freed

@@ -13,7 +13,6 @@ import numpy as np
 from presk.analysis.lab.tune.profile import Profile
 from presk.analysis.precision.case import Case, magnitude
 from presk.analysis.precision.envelope import LARGEST, Figures
-from presk.analysis.precision.limits import LIMITS
 from presk.analysis.precision.packed import held_bytes, packing_of
 from presk.analysis.precision.record import sizes_of
 from presk.analysis.precision.sensitivity import Sensitivities
@@ -27,7 +26,7 @@ from presk.lowering.realize.parameters import holds_parameters
 from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant, Realization
 from presk.types import flatten, leaves
-from presk.types.formats import REALS, Format
+from presk.types.formats import REALS, USUAL, Format
 
 Rung = Format | Quant
 # By the names of decisions. Whatever is absent is in the problem's `base`.
@@ -93,7 +92,7 @@ class Decision:
         if self.weights and rung is not Format.F64:
             return held_bytes(self.weights.array.shape, self.weights.matrices, rung)
         assert isinstance(rung, Format)
-        return self.elements * LIMITS[rung].bytes
+        return self.elements * rung.size
 
     def rungs(self, menu: Menu) -> list[Rung]:
         """The menu's widest, and then each that is cheaper than all the wider ones."""
@@ -300,8 +299,11 @@ class _Terms:
 
     def _recorded(self, sites: list[str]) -> dict[Rung, float]:
         def error(site: str, format: Format) -> float:
+            size = self.figures.sites[site]
             if self.unit or site not in self.figures.rounding:
-                return LIMITS[format].unit * self.figures.sites[site]
+                return format.unit * size
+            if format not in USUAL:  # An envelope has no measurement of it.
+                return format.rounding(size) if size <= format.largest else LARGEST
             return float(getattr(self.figures.rounding[site], format))
 
         return {format: max(error(site, format) for site in sites) for format in REALS}
@@ -310,9 +312,9 @@ class _Terms:
         """From the weights themselves, which need not be the envelope's."""
         if self.unit:
             size = magnitude([convert(weights.array, Format.F64)])
-            sizes = [LIMITS[format].unit * size for format in REALS]
+            sizes = [format.unit * size for format in REALS]
         else:
-            sizes = sizes_of(weights.array)[1][1:]
+            sizes = sizes_of(weights.array, REALS)[1][1:]
         errors: dict[Rung, float] = dict(zip(REALS, sizes, strict=True))
         integers = (x for x in self.rungs.get(weights.path, ()) if isinstance(x, Quant))
         return errors | {quant: magnitude([weights.change(quant)]) for quant in integers}

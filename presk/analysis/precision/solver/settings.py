@@ -45,7 +45,9 @@ def read_menu(menu: str | Sequence[str]) -> Menu:
     rungs = [one_of(word, "a rung of the menu", [*_FLOATS, *_INTEGERS]) for word in words]
     floats = tuple(format for format in REALS if format in rungs)
     if not floats:
-        raise PreskError(None, "the menu needs f64, f32 or bf16: only parameters can be integers")
+        raise PreskError(
+            None, f"the menu needs {' or '.join(REALS)}: only parameters can be integers"
+        )
     integers = {each for rung in rungs for each in _INTEGERS.get(rung, ())}
     return Menu(floats, tuple(sorted(integers, key=lambda each: (-each[0], each[1]))))
 

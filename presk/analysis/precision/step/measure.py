@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from presk.analysis.precision.adjoint import UNIT
 from presk.analysis.precision.case import Case, Stages, Truth, silent
 from presk.analysis.precision.tape import Array
 from presk.backends.device import Backend, device_of
@@ -28,7 +27,7 @@ from presk.running.train.optimizer import storage_format
 from presk.running.train.plan import TrainingPlan
 from presk.running.train.step import MOMENTS, WEIGHTS, compile_gradient, compile_update
 from presk.types import unflatten
-from presk.types.formats import Format
+from presk.types.formats import Format, join
 
 Leaves = Mapping[str, Array]
 
@@ -109,7 +108,7 @@ class TrainingStep:
     def gaps(self, realization: Realization) -> Gaps:
         require_master_weights(realization)
         stored = storage_format(realization)
-        start = min(stored, realization.default, key=UNIT.__getitem__)
+        start = join([stored, realization.default])
         found, true = self._take(realization, self.backend, start, self.first), self.true(start)
         rounded = {path: convert(x, stored) for path, x in true.after.items()}
         return Gaps(

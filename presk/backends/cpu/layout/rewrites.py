@@ -32,7 +32,6 @@ from presk.backends.cpu.layout.ir import (
 )
 from presk.core.algebra import Scalar
 from presk.lowering.schedule.ir import Operand, Stride
-from presk.types.formats import Format
 
 OUTPUT, LEFT, RIGHT, ADDEND = range(4)
 
@@ -77,14 +76,14 @@ def nested(axes: Iterable[int], body: Sequence[Statement]) -> Block:
 def naive(operands: tuple[Operand, ...], kept: int) -> Loops:
     rank, stored = len(operands[0].steps), operands[OUTPUT].dtype
     assert stored is not None
-    dtype = Format.F32 if stored is Format.BF16 else stored
+    dtype = stored.arithmetic
     total = Var("sum", dtype)
 
     def read(name: str, operand: int) -> list[Statement]:
         var = Var(name, dtype)
-        if operands[operand].dtype is dtype:
+        if (held := operands[operand].dtype or dtype) is dtype:
             return [Read(var, operand)]
-        narrow = Var(f"{name}h", Format.BF16)
+        narrow = Var(f"{name}h", held)
         return [Read(narrow, operand), Apply(var, Scalar.CAST, (narrow,))]
 
     term = Apply(total, "fma", (Var("a", dtype), Var("b", dtype), total))
@@ -109,8 +108,9 @@ def _parts(loops: Loops) -> tuple[list[int], Set, list[For], Block]:
 
 
 def _require_running_output(loops: Loops, total: Var, what: str) -> None:
-    is_exact = loops.operands[OUTPUT].dtype is total.dtype
-    require(is_exact, 7, f"{what} keeps running sums in the output, which bf16 would round")
+    stored = loops.operands[OUTPUT].dtype
+    fault = f"{what} keeps running sums in the output, which {stored} would round"
+    require(stored is total.dtype, 7, fault)
 
 
 def row_wise(loops: Loops) -> Loops:

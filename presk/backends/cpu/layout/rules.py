@@ -41,12 +41,12 @@ class Geometry:
         return replace(self, kept=kept, summed=summed)
 
     def width(self, vector_bytes: int) -> int:
-        return 1 if self.dtype is Format.BF16 else vector_bytes // self.dtype.size
+        return 1 if self.dtype.is_narrow else vector_bytes // self.dtype.size
 
     @property
     def blocks(self) -> list[tuple[int, int, int]]:
         """The cache blocks that the packed form may have."""
-        size = max(self.dtype.size, Format.F32.size)
+        size = self.dtype.arithmetic.size
         return [(rows, depth // size, columns) for rows, depth, columns in _BLOCKS]
 
 
@@ -59,8 +59,8 @@ def completed(layout: Layout, nest: Geometry, vector_bytes: int) -> Layout:
         require(layout.lanes in (None, 1), 4, "only a tiled contraction has more than one lane")
     require(form == "packed" or not layout.blocks, 3, "only the packed form has `blocks`")
     rest = Layout(form, split=layout.split, epilogue=layout.epilogue or None)
-    is_exact = nest.dtype is not Format.BF16
-    running = "keeps running values in the output, which bf16 would round"
+    is_exact = not nest.dtype.is_narrow
+    running = f"keeps running values in the output, which {nest.dtype} would round"
     if form == "packed":
         listed = ", ".join(str(list(each)) for each in nest.blocks)
         require(layout.blocks in (None, *nest.blocks), 3, f"`blocks` is one of {listed}")
@@ -95,7 +95,7 @@ def _form(layout: Layout, nest: Geometry) -> Form | None:
         return "tiled"
     if layout.blocks:
         return "packed"
-    is_ragged = nest.pattern.is_dot and nest.dtype is not Format.BF16 and not _has_eights(nest)
+    is_ragged = nest.pattern.is_dot and not nest.dtype.is_narrow and not _has_eights(nest)
     return "row-wise" if is_ragged else "tiled"
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from presk.backends.cpu.arena import arena_of, rounded
 from presk.backends.cpu.native import worker_bytes
 from presk.backends.cpu.program import HostProgram, Launch, Repeat, launches, runs_of
-from presk.backends.printer.dialect import C_TYPES
 from presk.diag import PreskError
 from presk.interop.export.c.project import runtime_names
 from presk.interop.export.c.stored import Channels
@@ -231,7 +230,7 @@ class HostPrinter:
         if buffer.home is Home.SCALARS:
             return "scalars"
         if buffer not in self.pointers:
-            ty, name = C_TYPES[buffer.dtype], self.unit.let_names.get(buffer.origin.site, "t")
+            ty, name = buffer.dtype.c_type, self.unit.let_names.get(buffer.origin.site, "t")
             start = f"({ty} *)(memory + {self.offsets.get(buffer)})"
             if buffer.home is not Home.ARENA:
                 leaf = buffer.number + len(self.program.inputs) * (buffer.home is Home.OUTPUT)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from presk.backends.cpu.program import HostProgram, launches
-from presk.backends.printer.dialect import C_TYPES
 from presk.core import ops
 from presk.core.entry import Entry
 from presk.core.ir import Number
@@ -45,7 +44,7 @@ class Field:
             return "presk_key " if isinstance(self.type, KeyType) else "double "
         if self.stored.channels:
             return f"presk_q{self.stored.channels.bits} "
-        return f"const {C_TYPES[self.stored.dtype]} *"
+        return f"const {self.stored.dtype.c_type} *"
 
     @property
     def is_fixed(self) -> bool:

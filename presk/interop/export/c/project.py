@@ -58,7 +58,7 @@ def runtime_files() -> dict[str, str]:
 def runtime_names() -> frozenset[str]:
     """The runtime's functions, types and macros, which generated names must avoid."""
     files = runtime_files()
-    text = "".join(files.values()) + PRELUDE.read_text("utf-8")
+    text = "".join(files.values()) + PRELUDE
     joined = re.findall(r"NAMED\((\w+), *(\w*)\)", text)
     return frozenset(
         [

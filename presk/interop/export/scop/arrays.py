@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from presk.backends.printer.dialect import C_TYPES
 from presk.interop.export.c.text import double
 from presk.lowering.graph.graph import Node, needed
 from presk.lowering.graph.indexing import Affine
@@ -40,7 +39,7 @@ class Array:
     @property
     def parameter(self) -> str:
         first, *rest = self.shape
-        ty = "const " * (self.buffer.home is Home.INPUT) + C_TYPES[self.buffer.dtype]
+        ty = "const " * (self.buffer.home is Home.INPUT) + self.buffer.dtype.c_type
         return f"{ty} {self.name}[restrict {first}]" + "".join(f"[{n}]" for n in rest)
 
 

@@ -14,7 +14,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from presk.backends.printer.c import C, in_c_names
-from presk.backends.printer.dialect import C_TYPES
 from presk.backends.printer.printer import Printer, suffix
 from presk.core.algebra import CUMSUM_BLOCK
 from presk.interop.export.c.text import listed
@@ -145,7 +144,7 @@ class _StagePrinter:
             case Effect.SUM | Effect.DOT | Effect.TREE_SUM:
                 self._sum(output, self.summed)
             case Effect.MAXIMUM:
-                term = self.variable(C_TYPES[self.dtype], "term")
+                term = self.variable(self.dtype.c_type, "term")
                 self.line(f"{output} = -INFINITY")
                 with self.loops(self.summed):
                     self.line(f"{term} = {_bracketed(self.terms()[0])} + 0")
@@ -177,7 +176,7 @@ class _StagePrinter:
         cut = max(k for k in range(len(lengths)) if math.prod(lengths[k:]) > limit)
         axis, run = self.summed[cut], pieces.piece // math.prod(lengths[cut + 1 :])
         storage = "static " * (pieces.count > LONGEST_ON_STACK)
-        part = self.variable(storage + C_TYPES[self.dtype], "part", f"[{pieces.count}]")
+        part = self.variable(storage + self.dtype.c_type, "part", f"[{pieces.count}]")
         before = "".join(
             f"{math.prod(lengths[k + 1 : cut]) * pieces.per_line} * i{self.summed[k]} + "
             for k in range(cut)
@@ -212,7 +211,7 @@ class _StagePrinter:
             self.line(f"{self.at(0, row)} = {self.at(0, row)} + {_bracketed(term)}")
 
     def _tree_sum(self, output: str, axes: Sequence[int]) -> None:
-        lane = self.variable(C_TYPES[self.dtype], "lane", f"[{LANES}]")
+        lane = self.variable(self.dtype.c_type, "lane", f"[{LANES}]")
         *outer, last = axes
         rounds, rest = divmod(self.extents[last], LANES)
         with self.loop("j", LANES):
@@ -271,7 +270,7 @@ class _StagePrinter:
             x, y = (f"&{self.at(k)}, {self.stage.accesses[k].stride(axis)}" for k in (1, 0))
             self._routine(f"presk_cumsum{suffix(self.dtype)}({x}, {y}, {self.extents[axis]})")
             return
-        total = self.variable(C_TYPES[self.dtype], "total")
+        total = self.variable(self.dtype.c_type, "total")
         self.line(f"{total} = 0")
         with self.loops([axis]):
             self.line(f"{total} = {total} + {self.at(1)}")

@@ -144,7 +144,7 @@ def _table(written: Sequence[_Written]) -> str:
             buffer = array.buffer
             bound = bound_of(x.types[buffer.number]) if buffer.home is Home.INPUT else 0
             role = "BETWEEN" if buffer.home is Home.ARENA else buffer.home.name
-            described.append(f"{{{role}, {buffer.dtype.name}, {array.elements}, {bound}u}}")
+            described.append(f"{{{role}, PRESK_{buffer.dtype.name}, {array.elements}, {bound}u}}")
         call = f"static void call{place}(void **a) {{ {x.name}("
         parts += [
             listed((f"a[{k}]" for k in range(len(arrays))), call, "); }"),

@@ -113,7 +113,7 @@ static int read_leaves(presk_file *file, int version, const char *const *names, 
                             count, file->nleaves);
     for (size_t k = 0; !failed && k < count; k++) {
         int code = file->encodings[order[k]] = (unsigned char)codes[k];
-        if (code > PRESK_BF16)
+        if (code >= PRESK_REAL_TYPES)
             failed = presk_fail(9002, "%s has the unknown encoding code %d", file->path, code);
         else if (code && file->leaves[order[k]].bound)
             failed = presk_fail(9005, "%s gives a real encoding to the indices of leaf %zu", file->path, k);
@@ -208,7 +208,7 @@ void presk_close(presk_file *file) {
 typedef union {
     double f64[PIECE];
     float f32[PIECE];
-    uint16_t bf16[PIECE];
+    uint16_t narrow[PIECE];
     int64_t i64[PIECE];
     unsigned char bytes[8 * PIECE];
 } file_piece;
@@ -235,7 +235,7 @@ int presk_read(presk_file *file, void *dst, presk_dtype dtype) {
                                   file->path, index, number, leaf->bound);
             piece.i64[i] = (int64_t)index;
         }
-        for (size_t i = n; encoding == BINARY16 && i--;) piece.f64[i] = double_of_binary16(piece.bf16[i]);
+        for (size_t i = n; encoding == BINARY16 && i--;) piece.f64[i] = double_of_binary16(piece.narrow[i]);
         presk_dtype held = leaf->bound ? PRESK_I64 : encoding == BINARY16 ? PRESK_F64 : (presk_dtype)encoding;
         presk_convert((char *)dst + done * presk_size_of(dtype), dtype, &piece, held, n);
     }

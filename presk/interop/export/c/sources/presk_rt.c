@@ -82,7 +82,7 @@ void *presk_alloc(presk_arena *arena, size_t bytes) {
 size_t presk_mark(const presk_arena *arena) { return arena->top; }
 void presk_release(presk_arena *arena, size_t mark) { arena->top = mark; }
 
-size_t presk_size_of(presk_dtype dtype) { return dtype == PRESK_I64 ? 8 : (size_t)8 >> dtype; }
+size_t presk_size_of(presk_dtype dtype) { return (size_t)presk_width_of(dtype); }
 
 static int64_t saturated(double x) {
     return x != x ? 0 : x >= 0x1p63 ? INT64_MAX : x <= -0x1p63 ? INT64_MIN : (int64_t)x;
@@ -95,14 +95,11 @@ void presk_convert(void *dst, presk_dtype to, const void *src, presk_dtype from,
     }
     uint64_t mode = presk_enter_float_mode();
     for (size_t i = 0; i < n; i++) {
-        double x = from == PRESK_F64    ? ((const double *)src)[i]
-                   : from == PRESK_F32  ? (double)((const float *)src)[i]
-                   : from == PRESK_BF16 ? (double)presk_float_from_bf16(((const uint16_t *)src)[i])
-                                        : (double)((const int64_t *)src)[i];
-        if (to == PRESK_F64) ((double *)dst)[i] = x;
-        else if (to == PRESK_F32) ((float *)dst)[i] = (float)x;
-        else if (to == PRESK_BF16) ((uint16_t *)dst)[i] = presk_bf16_from_float((float)x);
-        else ((int64_t *)dst)[i] = saturated(x);
+        double x = from == PRESK_F64   ? ((const double *)src)[i]
+                   : from == PRESK_I64 ? (double)((const int64_t *)src)[i]
+                                       : (double)presk_float_at(from, src, (int64_t)i);
+        if (to == PRESK_I64) ((int64_t *)dst)[i] = saturated(x);
+        else presk_set_real(to, dst, (int64_t)i, x);
     }
     presk_leave_float_mode(mode);
 }

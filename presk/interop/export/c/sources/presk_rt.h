@@ -9,6 +9,8 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "formats.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -30,9 +32,6 @@ void presk_arena_free(presk_arena *arena);
 void *presk_alloc(presk_arena *arena, size_t bytes);
 size_t presk_mark(const presk_arena *arena);
 void presk_release(presk_arena *arena, size_t mark);
-
-/* double, float, the upper half of a float as uint16_t, and int64_t. */
-typedef enum { PRESK_F64, PRESK_F32, PRESK_BF16, PRESK_I64 } presk_dtype;
 
 size_t presk_size_of(presk_dtype dtype);
 /* A real becomes an integer toward zero, saturating, and a NaN becomes 0. */

@@ -99,7 +99,9 @@ static int place_tensor(presk_file *file, size_t leaf, const char *name, const t
     static const struct {
         const char *dtype;
         unsigned char encoding;
-    } REALS[] = {{"F64", PRESK_F64}, {"F32", PRESK_F32}, {"BF16", PRESK_BF16}, {"F16", BINARY16}};
+#define ROW(name, CODE, ...) {&#CODE[sizeof "PRESK_" - 1], CODE},
+    } REALS[] = {{"F64", PRESK_F64}, {"F32", PRESK_F32}, PRESK_NARROW_TYPES(ROW, ){"F16", BINARY16}};
+#undef ROW
     for (size_t k = 0; k < sizeof REALS / sizeof *REALS; k++) {
         if (strcmp(entry->dtype, REALS[k].dtype)) continue;
         uint64_t begin = entry->offsets[0], end = entry->offsets[1];

@@ -11,19 +11,20 @@ static size_t scale_bytes(const presk_stored *stored) {
 /* Puts one matrix where presk_weight_at finds it. `x` is the leaf, or its integers. */
 static void pack_matrix(presk_weights *w, int64_t matrix, const void *x, const float *scales) {
     uint32_t *words = (uint32_t *)(w + 1) + matrix * w->matrix_words;
+    int is_scaled = w->dtype == PRESK_I64;
     int64_t groups = (w->depth + w->group - 1) / w->group, first = matrix * w->columns * w->depth;
     for (int64_t start = 0; start < w->columns; start += PRESK_PANEL, words += w->panel_words) {
         for (int64_t k = 0; k < w->depth; k++) {
             int64_t number = k / w->group, bit = k % w->group * w->bits;
             uint32_t *group = words + number * w->group_words;
-            uint32_t *row = group + (bit / 32 + (w->bits <= 8)) * PRESK_PANEL;
+            uint32_t *row = group + (bit / 32 + is_scaled) * PRESK_PANEL;
             for (int64_t j = 0, column = start; j < PRESK_PANEL && column < w->columns; j++, column++) {
                 int64_t e = first + (w->transposed ? column * w->depth + k : k * w->columns + column);
-                uint32_t bits = w->bits == 32   ? presk_bits_of_float(((const float *)x)[e])
-                                : w->bits == 16 ? ((const uint16_t *)x)[e]
-                                                : (uint32_t)integer_at(x, (int)w->bits, e) & ((1u << w->bits) - 1);
+                uint32_t bits = 0;
+                if (is_scaled) bits = (uint32_t)integer_at(x, w->bits, e) & ((1u << w->bits) - 1);
+                else memcpy(&bits, (const char *)x + e * (w->bits / 8), (size_t)w->bits / 8);
                 row[j] |= bits << bit % 32;
-                if (w->bits > 8 || bit) continue;
+                if (!is_scaled || bit) continue;
                 e = w->transposed ? column * groups + number : number * w->columns + column;
                 group[j] = presk_bits_of_float(scales[matrix * groups * w->columns + e]);
             }

@@ -12,7 +12,7 @@
 /* An input of integers is drawn below `bound`. */
 typedef struct {
     enum { INPUT, OUTPUT, BETWEEN } role;
-    enum { F64, F32, BF16, I64 } dtype;
+    presk_dtype dtype;
     size_t n;
     uint64_t bound;
 } array;
@@ -28,7 +28,7 @@ typedef struct {
 
 enum { MOST_CALLS = 100000000 };
 
-static size_t width(const array *a) { return a->dtype == I64 ? 8 : (size_t)8 >> a->dtype; }
+static size_t width(const array *a) { return (size_t)presk_width_of(a->dtype); }
 
 static void *zeros(size_t n, size_t size) {
     void *memory = calloc(n + 1, size);
@@ -53,9 +53,7 @@ static void **draw(const nest *x, uint64_t seed) {
         for (size_t i = 0; a->role == INPUT && i < a->n; i++) {
             uint64_t bits = splitmix64(&state);
             double real = (double)(bits >> 11) * 0x1p-52 - 1;
-            if (a->dtype == F64) ((double *)memory[k])[i] = real;
-            else if (a->dtype == F32) ((float *)memory[k])[i] = (float)real;
-            else if (a->dtype == BF16) ((uint16_t *)memory[k])[i] = presk_bf16_from_float((float)real);
+            if (a->dtype != PRESK_I64) presk_set_real(a->dtype, memory[k], (int64_t)i, real);
             else ((int64_t *)memory[k])[i] = (int64_t)(bits % a->bound);
         }
     }
@@ -68,10 +66,8 @@ static void discard(const nest *x, void **memory) {
 }
 
 static int is_nan(const array *a, const void *x, size_t i) {
-    double real = a->dtype == F64    ? ((const double *)x)[i]
-                  : a->dtype == F32  ? ((const float *)x)[i]
-                  : a->dtype == BF16 ? presk_float_from_bf16(((const uint16_t *)x)[i])
-                                     : 0;
+    if (a->dtype == PRESK_I64) return 0;
+    double real = a->dtype == PRESK_F64 ? ((const double *)x)[i] : presk_float_at(a->dtype, x, (int64_t)i);
     return real != real;
 }
 

@@ -1,4 +1,4 @@
-/* What the nests need: the conversions of bf16, as functions that touch no memory. */
+/* What the nests need: the conversions of narrow types, as functions that touch no memory. */
 #ifndef PRESK_RT_H
 #define PRESK_RT_H
 
@@ -7,6 +7,6 @@
 #define PRESK_INFINITY __builtin_inf()
 #define PRESK_NAN __builtin_nan("")
 
-#include "elementary_bits.h"
+#include "formats.h"
 
 #endif

@@ -49,7 +49,7 @@ static int check_header(const header *found, const char *path, uint64_t size) {
         return presk_fail(9002, "%s is not a training state, a .psk.s file", path);
     if (size < STATE_HEADER)
         return presk_fail(9003, "%s ends after %" PRIu64 " bytes, inside its header", path, size);
-    if (!found->version || found->version > known.version || found->encoding > PRESK_BF16 ||
+    if (!found->version || found->version > known.version || found->encoding >= PRESK_REAL_TYPES ||
         found->planes != known.planes || (found->version == 1 && found->table) ||
         found->reserved || found->updates > found->total)
         return presk_fail(9002, "%s has an unknown header", path);
@@ -63,7 +63,6 @@ static int check_header(const header *found, const char *path, uint64_t size) {
 
 /* `misfit` says how the table differs from the program's leaves, or is empty. */
 static int check_belongs(const header *found, const char *path, const char *misfit) {
-    static const char *const ENCODINGS[] = {"f64", "f32", "bf16"};
     header wanted = header_at(0);
     const struct {
         const char *what;
@@ -77,8 +76,8 @@ static int check_belongs(const header *found, const char *path, const char *misf
         end += sprintf(end, "; its layout of parameters has other paths, shapes or order");
     if (*misfit) end += sprintf(end, "; its layout of parameters differs, as %s", misfit);
     if (found->encoding != wanted.encoding)
-        end += sprintf(end, "; its encoding is %s, not %s", ENCODINGS[found->encoding],
-                       ENCODINGS[wanted.encoding]);
+        end += sprintf(end, "; its encoding is %s, not %s", presk_name_of(found->encoding),
+                       presk_name_of(wanted.encoding));
     for (int k = 0; k < 3; k++)
         if (counts[k].saved != counts[k].now)
             end += sprintf(end, "; its %s is %" PRIu64 ", not %" PRIu64, counts[k].what,

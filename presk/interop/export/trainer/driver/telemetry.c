@@ -68,15 +68,14 @@ static void count_field(telemetry *log, const char *name, uint64_t value) {
 }
 
 static void real_field(telemetry *log, const char *name, double value, presk_dtype dtype) {
-    static const char *const TYPES[] = {"f64", "f32", "bf16"};
     union {
         double f64;
         float f32;
-        uint16_t bf16;
+        uint16_t narrow;
         uint64_t bits;
     } stored = {.bits = 0};
     presk_convert(&stored, dtype, &value, PRESK_F64, 1);
-    fprintf(log->stream, ",\"%s\":{\"type\":\"%s\",\"bits\":\"%0*" PRIx64 "\"}", name, TYPES[dtype],
+    fprintf(log->stream, ",\"%s\":{\"type\":\"%s\",\"bits\":\"%0*" PRIx64 "\"}", name, presk_name_of(dtype),
             2 * (int)presk_size_of(dtype), stored.bits);
 }
 

@@ -1,0 +1,77 @@
+/* The element types, as in presk/types/formats.py. A narrow type is a row and two conversions,
+ * which have no branch, so that loops over them vectorise, and do not mind flushed subnormals. */
+#ifndef PRESK_FORMATS_H
+#define PRESK_FORMATS_H
+
+#include "elementary_bits.h"
+
+/* The name, the code and C's type, in the order of the codes. */
+#define PRESK_NARROW_TYPES(ROW, ...)                                                              \
+    ROW(bf16, PRESK_BF16, uint16_t, __VA_ARGS__)
+
+/* To nearest, ties to even. A NaN is made quiet, so that it stays one without its lower half. */
+PRESK_INLINE uint16_t presk_bf16_from_float(float x) {
+    uint32_t bits = presk_bits_of_float(x);
+    uint32_t nearest = bits + 0x7FFFu + ((bits >> 16) & 1u);
+    return (uint16_t)((x != x ? bits | 0x00400000u : nearest) >> 16);
+}
+
+PRESK_INLINE float presk_float_from_bf16(uint16_t bits) {
+    return presk_float_of_bits((uint32_t)bits << 16);
+}
+
+/* What follows from the rows. */
+
+#define PRESK_ROW(name, CODE, type, ...) CODE,
+typedef enum { PRESK_F64, PRESK_F32, PRESK_NARROW_TYPES(PRESK_ROW, ) PRESK_REAL_TYPES, PRESK_I64 = 31 } presk_dtype;
+#undef PRESK_ROW
+
+#define PRESK_ROW(name, CODE, type, ...)                                                          \
+    PRESK_INLINE float presk_rounded_to_##name(float x) {                                         \
+        return presk_float_from_##name(presk_##name##_from_float(x));                             \
+    }
+PRESK_NARROW_TYPES(PRESK_ROW, )
+#undef PRESK_ROW
+
+#define PRESK_ROW(name, CODE, type, ...) dtype == CODE ? #name:
+PRESK_INLINE const char *presk_name_of(presk_dtype dtype) {
+    return PRESK_NARROW_TYPES(PRESK_ROW, ) dtype == PRESK_F64 ? "f64" : dtype == PRESK_F32 ? "f32" : "i64";
+}
+#undef PRESK_ROW
+
+#define PRESK_ROW(name, CODE, type, ...) dtype == CODE ? (int)sizeof(type):
+PRESK_INLINE int presk_width_of(presk_dtype dtype) {
+    return PRESK_NARROW_TYPES(PRESK_ROW, ) dtype == PRESK_F32 ? 4 : 8;
+}
+#undef PRESK_ROW
+
+/* The element of a narrow type or of f32 that the low bits hold. */
+#define PRESK_ROW(name, CODE, type, ...) dtype == CODE ? presk_float_from_##name((type)bits):
+PRESK_INLINE float presk_widened(presk_dtype dtype, uint32_t bits) {
+    return PRESK_NARROW_TYPES(PRESK_ROW, ) presk_float_of_bits(bits);
+}
+#undef PRESK_ROW
+
+/* An element of an array of a narrow type or of f32. */
+#define PRESK_ROW(name, CODE, type, ...) dtype == CODE ? presk_float_from_##name(((const type *)array)[i]):
+static inline __attribute__((always_inline)) float presk_float_at(presk_dtype dtype, const void *array, int64_t i) {
+    return PRESK_NARROW_TYPES(PRESK_ROW, )((const float *)array)[i];
+}
+#undef PRESK_ROW
+
+/* Stores an element in an array of any real type. */
+#define PRESK_ROW(name, CODE, type, ...) else if (dtype == CODE) ((type *)array)[i] = presk_##name##_from_float((float)x);
+static inline void presk_set_real(presk_dtype dtype, void *array, int64_t i, double x) {
+    if (dtype == PRESK_F64) ((double *)array)[i] = x;
+    PRESK_NARROW_TYPES(PRESK_ROW, )
+    else ((float *)array)[i] = (float)x;
+}
+#undef PRESK_ROW
+
+/* Calls f(dtype, ...) with a constant for the type, which is narrow or else `wide`, so that an
+ * inlined f is compiled once for each. */
+#define PRESK_CASE(name, CODE, type, dtype, f, ...) if ((dtype) == CODE) f(CODE, __VA_ARGS__); else
+#define PRESK_SPECIALIZE(dtype, wide, f, ...)                                                     \
+    do { PRESK_NARROW_TYPES(PRESK_CASE, dtype, f, __VA_ARGS__) f(wide, __VA_ARGS__); } while (0)
+
+#endif
