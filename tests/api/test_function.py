@@ -179,7 +179,7 @@ def test_indices_are_checked_on_every_call_of_a_shape(prog):
         ({"dims": {"N": -1}}, None, "whole number"),
         ({"dims": {"M": 2**48 + 1}}, None, "at most"),
         ({"backend": "nativ"}, None, "did you mean `native`"),
-        ({"realize": "f16"}, None, "f16"),
+        ({"realize": "f15"}, None, "f15"),
         ({"threads": 1025}, None, "1,024"),
         ({"mode": "eval"}, None, "inference, training"),
         ({"device": "cuda"}, None, "not built"),

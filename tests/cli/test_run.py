@@ -162,7 +162,7 @@ def test_a_slow_reference_is_announced_before_it_starts(cli, monkeypatch, tmp_pa
         ((*MSE, "--digits", 20_001), 2, "20000"),
         ((*MSE, "--threads", 1025), 2, "1024"),
         ((*MSE, "--seed", 2**64), 2, "--seed"),
-        ((*MSE, "--realize", "f16"), 2, "f16"),
+        ((*MSE, "--realize", "f15"), 2, "f15"),
         ((*MSE, "--device", "cuda"), 2, "not built"),
         ((*MSE, "--samples", 2), 2, "--data"),
         ((*MSE, "--weights", EXAMPLES / "mlp.psk"), 1, "E9002"),

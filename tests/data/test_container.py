@@ -135,7 +135,7 @@ def test_the_type_is_kept_as_it_was_given(path):
         (b"\1\2\3\4", "E9002", "something that starts with"),
         (b"PSKD\x04\x00" + PAIR_V1[6:], "E9002", "version 4"),
         (PAIR_V1.replace(b"idx", b"\xffdx"), "E9002", "UTF-8"),
-        (container("ℝ[]", 1, bytes(8), codes=[3]), "E9002", "code 3"),
+        (container("ℝ[]", 1, bytes(8), codes=[31]), "E9002", "code 31"),
         (container("idx[3][]", 1, bytes(8), codes=[1]), "E9005", "f32"),
         (container("ℝ[]", 1, bytes(8), codes=[0, 0]), "E9005", "2 leaves"),
         (container("ℝ[2]", 2**64 - 1, bytes(16)), "E9003", "ends early"),

@@ -204,7 +204,7 @@ def test_a_comment_or_other_weights_do_not_make_an_envelope_stale(cli, weights):
         ([*SOLVE, "--margin", 0.5], "at least 1"),
         ([*SOLVE, "--min-gain", 1], "below 1"),
         ([*SOLVE, "--menu", "int8"], "needs f64"),
-        ([*SOLVE, "--menu", "f16"], "f16"),
+        ([*SOLVE, "--menu", "f15"], "f15"),
         ([*SOLVE, "--menu", "f32,int8", "--quant"], "no integers"),
         ([*SOLVE, "--narrow", "heldout", "--heldout", 25], "31 are needed"),
         ([*SOLVE, "--certify", 59], "65 are needed"),

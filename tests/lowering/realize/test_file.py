@@ -43,7 +43,7 @@ def test_a_file_is_read_and_written_back_sorted(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("fields", "code", "cause"),
     [
-        ({"default": "f16"}, None, "`f16`"),
+        ({"default": "f15"}, None, "`f15`"),
         ({"default": None}, None, "default"),
         ({"storage": {"f/%1": "half"}}, None, "`f/%1`"),
         ({"stroage": {}}, None, "stroage"),
@@ -94,7 +94,7 @@ def test_typeset_spaces_and_minus_signs_are_plain_outside_strings(tmp_path):
 
 
 def test_a_name_that_is_no_type_or_file(tmp_path):
-    for spec, cause in [("f16", "bf16"), ("r.json", "@r.json"), (f"@{tmp_path}/r", "cannot read")]:
+    for spec, cause in [("f15", "bf16"), ("r.json", "@r.json"), (f"@{tmp_path}/r", "cannot read")]:
         with refused(None, cause):
             read_realization(spec)
 

@@ -241,7 +241,7 @@ def test_rewriting_is_refused_under_layouts():
         ({"realization": "f32", "layouts": {}}, "unknown field `layouts`"),
         ({"realization": "f32", "layout": {"f/%1": {"tiles": [1, 8]}}}, "`f/%1`"),
         ({"realization": "f32", "layout": {"f/%1": {"split": 2}}}, "`split`"),
-        ({"realization": "f16"}, "f16"),
+        ({"realization": "f15"}, "f15"),
         ({"default": "f32"}, "--realize"),
     ],
 )
