@@ -7,7 +7,8 @@
 
 /* The name, the code and C's type, in the order of the codes. */
 #define PRESK_NARROW_TYPES(ROW, ...)                                                              \
-    ROW(bf16, PRESK_BF16, uint16_t, __VA_ARGS__)
+    ROW(bf16, PRESK_BF16, uint16_t, __VA_ARGS__)                                                  \
+    ROW(f16, PRESK_F16, uint16_t, __VA_ARGS__)
 
 /* To nearest, ties to even. A NaN is made quiet, so that it stays one without its lower half. */
 PRESK_INLINE uint16_t presk_bf16_from_float(float x) {
@@ -18,6 +19,27 @@ PRESK_INLINE uint16_t presk_bf16_from_float(float x) {
 
 PRESK_INLINE float presk_float_from_bf16(uint16_t bits) {
     return presk_float_of_bits((uint32_t)bits << 16);
+}
+
+/* The exponents' biases differ by 112, and the least normal f16 has the biased exponent 113. */
+PRESK_INLINE uint16_t presk_f16_from_float(float x) {
+    uint32_t bits = presk_bits_of_float(x);
+    int32_t size = (int32_t)(bits & 0x7FFFFFFFu);
+    int32_t normal = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
+    /* Floats near 1/2 are 2^-24 apart, as the subnormals are, so this addition rounds to one. */
+    int32_t subnormal = (int32_t)presk_bits_of_float(__builtin_fabsf(x) + 0.5f) - (126 << 23);
+    int32_t is_subnormal = -(size < 113 << 23);
+    int32_t rounded = (subnormal & is_subnormal) | ((normal < 0x7C00 ? normal : 0x7C00) & ~is_subnormal);
+    int32_t payload = (0x200 | (size >> 13 & 0x3FF)) & -(size > 0x7F800000);
+    return (uint16_t)((bits >> 16 & 0x8000u) | (uint32_t)(rounded | payload));
+}
+
+PRESK_INLINE float presk_float_from_f16(uint16_t bits) {
+    int32_t size = (bits & 0x7FFF) << 13;
+    int32_t normal = size + (112 << 23) + (112 << 23 & -(size >= 31 << 23));
+    float subnormal = presk_float_of_bits((uint32_t)size + (113u << 23)) - 1.0f / 16384;
+    float magnitude = presk_choosef(size < 1 << 23, subnormal, presk_float_of_bits((uint32_t)normal));
+    return presk_float_of_bits(presk_bits_of_float(magnitude) | (uint32_t)(bits & 0x8000) << 16);
 }
 
 /* What follows from the rows. */

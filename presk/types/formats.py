@@ -26,6 +26,7 @@ class Format(StrEnum):
     F64 = "f64", 11, 52, "double", "float64", 0
     F32 = "f32", 8, 23, "float", "float32", 1
     BF16 = "bf16", 8, 7, "uint16_t", "bfloat16", 2
+    F16 = "f16", 5, 10, "uint16_t", "float16", 3
     # Indices and masks, which no real is stored in.
     I64 = "i64", 0, 63, "int64_t", "int64", 31
 
