@@ -100,7 +100,7 @@ EDGES = {
     "clamp at its ends": (OF_X.format("clamp(p, -1, 1) + relu(p) + abs(p)"), [-1, 0, 1, 2]),
     "the last maximum": (f"(argmax(x), {OF_X.format('maximum(axis a, p)')})", [3, 7, 7, 1]),
     "the last minimum": (OF_X.format("minimum(axis a, p)"), [1, 7, 1, 3]),
-    "NaN is passed over": ("(maximum(axis a, x), minimum(axis a, x), argmax(x))", [1, NAN, 3, NAN]),
+    "NaN along an axis": ("(maximum(axis a, x), minimum(axis a, x), argmax(x))", [1, NAN, 3, NAN]),
     "NaN in max": ("(max(x, 2), min(x, 2))", [1, NAN, 3, 2]),
     "NaN compares false": ("(x < 2, x >= 2, x == x, not(x > 0))", [1, NAN, 3, -INF]),
     "index": ("index(b: 3, x)", [NAN, -INF, INF, 1.5]),
