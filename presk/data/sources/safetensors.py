@@ -77,8 +77,9 @@ def _read_entries(file: BufferedReader, name: str) -> dict[str, _Entry]:
     if size < _LENGTH_BYTES + length:
         raise _cut(name, f"it ends after {size} bytes, inside its header")
     file.seek(0)
+    header = file.read(_LENGTH_BYTES + length)
     try:
-        deserialize(header := file.read(_LENGTH_BYTES + length))
+        deserialize(header)  # type: ignore[no-untyped-call]
     except SafetensorError as error:
         # Its last check is that the tensors follow, and it was not given those.
         if not str(error).endswith("file not fully covered"):

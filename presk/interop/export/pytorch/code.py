@@ -26,15 +26,15 @@ class Level(IntEnum):
     ATOM = 8
 
 
-SIGNS = {
+_SIGNS = {
     **dict.fromkeys(("<", "<=", ">", ">=", "=="), Level.COMPARISON),
     "|": Level.OR,
     "&": Level.AND,
     **dict.fromkeys(("+", "-"), Level.SUM),
     **dict.fromkeys(("*", "/", "//", "%", "@"), Level.PRODUCT),
 }
-STRING = r'"(?:[^"\\]|\\.)*"'
-_NAME = re.compile(STRING + r"|\.?[^\s!-/:-@\[-^`{-~]+=?")
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_NAME = re.compile(_STRING + r"|\.?[^\s!-/:-@\[-^`{-~]+=?")
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def subscript(owner: Code, *indices: Operand) -> Code:
 
 def binary(left: Code, sign: str, right: Code) -> Code:
     """Python groups to the left as Presk does, so the order of the operations is the source's."""
-    level = SIGNS[sign]
+    level = _SIGNS[sign]
     first = left.at(level + (level is Level.COMPARISON))
     return Code(f"{first} {sign} {right.at(level + 1)}", level, _above([left, right]))
 

@@ -93,7 +93,6 @@ def function_test(
     main = "\n".join(['if __name__ == "__main__":', *(f"{lines.INDENT}{x}()" for x in tests)])
     return script.text(
         [f"`{entry.name}` of {script.source} computes in PyTorch what it does in Presk."],
-        runtime_import="import onnxruntime" * graph,
         keys=reader.tables,
         computed=body,
         expected=returning(expected),
@@ -115,7 +114,7 @@ def graph_script(printer: Printer, entry: Entry, dims: Mapping[str, int]) -> str
         arguments=returning(tuple_of(script.arguments(values))),
         export=[
             *[f"{lines.INDENT * 2}with ops.greedy():"] * is_greedy,
-            *lines.statement(2 + is_greedy, "graph = ", graph.text),
+            *lines.statement(2 + is_greedy, f"graph = {graph}"),
         ],
     )
 

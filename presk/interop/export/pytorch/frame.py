@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from presk.interop.export.pytorch import lines
@@ -39,20 +39,13 @@ class Frame:
     remarks: tuple[str, ...] = ()
 
     def line(self, head: str, value: Code | str = "", tail: str = "") -> None:
-        self._add(str(value), head=head, tail=tail)
+        self._add(Statement(self.depth, str(value), head, tail))
 
     def assign(self, target: Target, value: Code, note: str = "") -> None:
-        self._add(value.bare, target=target, note=note)
+        self._add(Statement(self.depth, value.bare, target=target, note=note))
 
-    def _add(
-        self,
-        value: str,
-        head: str = "",
-        tail: str = "",
-        target: Target | None = None,
-        note: str = "",
-    ) -> None:
-        self.statements.append(Statement(self.depth, value, head, tail, target, note, self.remarks))
+    def _add(self, statement: Statement) -> None:
+        self.statements.append(replace(statement, remarks=self.remarks))
         self.remarks = ()
 
     def named(self, value: Code, wanted: str) -> Code:
@@ -88,33 +81,33 @@ class Frame:
 def rendered(statements: list[Statement]) -> list[str]:
     """A name that its function never reads starts with `_`, as linters ask."""
     scopes = [(-1, _read(statements))]
-    found: list[str] = []
-    for k, each in enumerate(statements):
-        while each.depth <= scopes[-1][0]:
+    written: list[str] = []
+    for k, statement in enumerate(statements):
+        while statement.depth <= scopes[-1][0]:
             scopes.pop()
-        head, defines = each.head, each.head.startswith("def ")
-        if each.target is not None:
-            head = f"{_target(each.target, scopes[-1][1], inner=False)} = "
-        elif defines:
-            scopes.append((each.depth, _read(_deeper(statements[k + 1 :], each.depth))))
-        if k and (defines or statements[k - 1].head == "return "):
-            found.append("")
-        found += lines.comment(each.depth, each.remarks)
-        found += lines.statement(each.depth, head, each.value, each.tail, each.note)
-    return found
+        head = statement.head
+        if statement.target is not None:
+            head = f"{_target(statement.target, scopes[-1][1], inner=False)} = "
+        elif head.startswith("def "):
+            scopes.append((statement.depth, _read(_deeper(statements[k + 1 :], statement.depth))))
+        written += lines.comment(statement.depth, statement.remarks)
+        written += lines.statement(
+            statement.depth, head + statement.value + statement.tail, statement.note
+        )
+    return written
 
 
 def _deeper(statements: list[Statement], depth: int) -> Iterator[Statement]:
-    return takewhile(lambda each: each.depth > depth, statements)
+    return takewhile(lambda statement: statement.depth > depth, statements)
 
 
 def _read(statements: Iterable[Statement]) -> set[str]:
-    return {name for each in statements for name in names_read(each.value)}
+    return {name for statement in statements for name in names_read(statement.value)}
 
 
 def _target(target: Target, read: set[str], *, inner: bool) -> str:
     if not isinstance(target, str):
-        items = ", ".join(_target(each, read, inner=True) for each in target)
+        items = ", ".join(_target(item, read, inner=True) for item in target)
         return f"({items},)" if len(target) == 1 else f"({items})" if inner or not items else items
     if target in read:
         return target

@@ -23,11 +23,13 @@ def print_function(printer: Printer, function: typed.Function) -> Printed:
     """Its callees must have been printed."""
     signature, depth = function.signature, int(function.signature.module is not None)
     space = Namespace(outer=printer.names.globals[signature.file])
-    names = [space.fresh(each.name.text) for each in signature.parameters]
+    names = [space.fresh(parameter.name.text) for parameter in signature.parameters]
     optional = len(names)
     while optional and (last := signature.parameters[optional - 1]).default and last.is_runtime:
         optional -= 1
-    types = [function.solver.final(each.type or terms.REAL) for each in signature.parameters]
+    types = [
+        function.solver.final(parameter.type or terms.REAL) for parameter in signature.parameters
+    ]
     held = [
         tensor
         for name, term in zip(names[:optional], types, strict=False)
@@ -58,16 +60,11 @@ def print_function(printer: Printer, function: typed.Function) -> Printed:
     head = f"def {view.names.definitions[signature]}"
     reading = [Statement(depth + 1, x.text, target=name) for name, x in arguments.statements]
     text_lines = [
-        *_header(depth, head, f"({', '.join(parameters)})", result),
+        *lines.statement(depth, f"{head}({', '.join(parameters)}) -> {result}:"),
         *_docstring(function, depth + 1),
         *rendered(reading + frame.statements),
     ]
     return Printed(text_lines, names, optional, arguments.keywords, arguments.attributes, is_random)
-
-
-def _header(depth: int, head: str, parameters: str, result: str) -> list[str]:
-    *first, last = lines.statement(depth, head, parameters, f" -> {result}:")
-    return first + lines.statement(depth, last.strip().removesuffix(f"{result}:"), result, ":")
 
 
 def _default(body: Body, name: str, term: terms.Term, default: typed.Expr) -> str:

@@ -1,30 +1,44 @@
-"""Laying statements, comments and docstrings out in lines of limited width."""
+"""Comments and docstrings in lines of limited width. ruff lays out the code around them."""
 
 from __future__ import annotations
 
 import re
+import subprocess
 import textwrap
 from collections.abc import Iterable, Sequence
 
+from ruff import find_ruff_bin  # type: ignore[import-untyped]
+
 from presk.diag import Span
 from presk.diag.text import printable
-from presk.interop.export.pytorch.code import SIGNS, STRING, string
+from presk.interop.export.pytorch.code import string
 
 WIDTH = 100
 INDENT = "    "
 
-_TOKEN = re.compile(STRING + r"|[(\[{]|[)\]}]|, | (?:for|[-+*/@%&|<>]|//|[<>=]=)(?= )")
-_COMMA, _FOR = -2, -1
+# Only from inside the folder can a linter tell the export's own imports from PyTorch's.
+SPLIT = "# isort: split"
+_RUFF = ("--isolated", "--no-cache", f"--line-length={WIDTH}", "--target-version=py311", "-")
 
 
-def statement(depth: int, head: str, value: str, tail: str = "", note: str = "") -> list[str]:
-    """`head`, the expression `value` and `tail`. A note that does not fit behind goes above."""
-    lines = _broken(INDENT * depth, head, value, tail, enclosed=False)
-    if not note:
-        return lines
-    if len(first := f"{lines[0]}  # {printable(note)}") <= WIDTH:
-        return [first, *lines[1:]]
-    return [*comment(depth, [note]), *lines]
+def formatted(text: str) -> str:
+    """A Python file with its long lines broken, and with only the imports that it uses."""
+    text = _ruff(text, "check", "--select=F401,I", "--fix-only", "--ignore-noqa")
+    text = re.sub(rf"(?m)^{SPLIT}\n(?!import )", "", text, count=1)
+    return _ruff(_ruff(text, "check", "--select=I", "--fix-only"), "format")
+
+
+def _ruff(text: str, *step: str) -> str:
+    command = [find_ruff_bin(), *step, *_RUFF]
+    return subprocess.check_output(command, input=text, encoding="utf-8", stderr=subprocess.DEVNULL)
+
+
+def statement(depth: int, text: str, note: str = "") -> list[str]:
+    """A note that does not fit behind the statement goes above it."""
+    line = INDENT * depth + text
+    if note and len(noted := f"{line}  # {printable(note)}") <= WIDTH:
+        return [noted]
+    return [*comment(depth, [note] if note else []), line]
 
 
 def comment(depth: int, lines: Iterable[str]) -> list[str]:
@@ -44,31 +58,31 @@ def docstring(depth: int, title: str, lines: Sequence[str] = ()) -> list[str]:
 def signature(depth: int, header: str) -> list[str]:
     """A Presk function's header, in lines that fit a docstring."""
     room = WIDTH - len(INDENT * depth) - 3
-    found = [""]
+    lines = [""]
     for part in re.split(r"(?<=,) (?=\w+ : )| (?=-> )", header):
-        if found[-1] and len(found[-1]) + len(part) >= room:
-            found.append("   ")
-        found[-1] += f" {part}" if found[-1] else part
-    return found
+        if lines[-1] and len(lines[-1]) + len(part) >= room:
+            lines.append("   ")
+        lines[-1] += f" {part}" if lines[-1] else part
+    return lines
 
 
 def remarks_above(span: Span) -> list[str]:
     """The comment that stands directly above the line of a span."""
-    source, found = span.source, []
+    source, remarks = span.source, []
     line = source.locate(span.start)[0] - 1
     while line > 0:
         line -= 1
         text = source.text[source.line_starts[line] : source.line_starts[line + 1]].strip()
         if not text.startswith("--"):
             break
-        found.append(text[2:].removeprefix(" "))
-    return found[::-1]
+        remarks.append(text[2:].removeprefix(" "))
+    return remarks[::-1]
 
 
 def remark_behind(span: Span) -> str:
     """The comment that follows a span on its last line."""
-    found = re.compile(r"[ \t)]*--(.*)").match(span.source.text, span.end)
-    return found[1].strip() if found else ""
+    remark = re.compile(r"[ \t)]*--(.*)").match(span.source.text, span.end)
+    return remark[1].strip() if remark else ""
 
 
 def _in_docstring(text: str) -> str:
@@ -79,54 +93,8 @@ def _in_docstring(text: str) -> str:
 def _filled(lines: Iterable[str], taken: int) -> list[str]:
     # A word is never cut, so that neither is an escape.
     filler = textwrap.TextWrapper(WIDTH - taken, break_long_words=False, break_on_hyphens=False)
-    found: list[str] = []
+    wrapped: list[str] = []
     for line in lines:
         filler.subsequent_indent = INDENT * line.startswith(" ")
-        found += filler.wrap(line) or [""]
-    return found
-
-
-def _scan(text: str) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
-    """Outside all brackets: the level and place of each possible break, and each pair's places."""
-    breaks, pairs, depth, opened = [], [], 0, 0
-    for token in _TOKEN.finditer(text):
-        sign = token[0].strip()
-        if sign in ("(", "[", "{"):
-            opened = opened if depth else token.start()
-            depth += 1
-        elif sign in (")", "]", "}"):
-            depth -= 1
-            pairs += [] if depth else [(opened, token.start())]
-        elif depth == 0 and sign == ",":
-            breaks.append((_COMMA, token.start() + 1))
-        elif depth == 0 and not sign.startswith('"'):
-            breaks.append((SIGNS.get(sign, _FOR), token.start()))
-    return breaks, pairs
-
-
-def _broken(indent: str, head: str, value: str, tail: str, *, enclosed: bool) -> list[str]:
-    if len(line := indent + head + value + tail) <= WIDTH:
-        return [line]
-    breaks, pairs = _scan(value)
-    if breaks and not enclosed:
-        return [f"{indent}{head}(", *_inside(indent + INDENT, value), f"{indent}){tail}"]
-    if breaks:
-        loosest = min(level for level, _ in breaks)
-        places = [place for level, place in breaks if level == loosest]
-        parts = [value[i + 1 : j] for i, j in zip([-1, *places], [*places, None], strict=True)]
-        parts[-1] += "," * (loosest == _COMMA) + tail
-        return [line for part in parts for line in _item(indent, part)]
-    start, end = max(pairs, key=lambda pair: pair[1] - pair[0], default=(0, 0))
-    if end - start < 2:
-        return [line]
-    inside = _inside(indent + INDENT, value[start + 1 : end])
-    return [indent + head + value[: start + 1], *inside, indent + value[end:] + tail]
-
-
-def _inside(indent: str, text: str) -> list[str]:
-    return _broken(indent, "", text, "", enclosed=True)
-
-
-def _item(indent: str, text: str) -> list[str]:
-    value = text.removesuffix(",")
-    return _broken(indent, "", value, text[len(value) :], enclosed=True)
+        wrapped += filler.wrap(line) or [""]
+    return wrapped

@@ -18,21 +18,17 @@ def print_module(printer: Printer, module: Module) -> list[str]:
     """Its functions must have been printed."""
     names, span = printer.names, module.syntax.span
     title = f"{origin(span)}: `module {module.itself}`"
-    found = [f"class {names.definitions[module]}(nn.Module):"]
-    found += lines.docstring(1, title, lines.remarks_above(span))
-    for part in (
-        _constructor(printer, module),
-        *(printer.printed[each].lines for each in module.functions.values()),
-    ):
-        found += ["", *part] if part else []
-    return found
+    return [
+        f"class {names.definitions[module]}(nn.Module):",
+        *lines.docstring(1, title, lines.remarks_above(span)),
+        *_constructor(printer, module),
+        *(line for method in module.functions.values() for line in printer.printed[method].lines),
+    ]
 
 
 def _constructor(printer: Printer, module: Module) -> list[str]:
-    attributes, space = (
-        printer.names.attributes,
-        Namespace(outer=printer.names.globals[module.file]),
-    )
+    attributes = printer.names.attributes
+    space = Namespace(outer=printer.names.globals[module.file])
     dims = {var: space.fresh(var.name) for var in constructor_dims(module)}
     lengths = printer.lengths(module.file, lambda var: Code(dims[var]))
     scope = Scope(module.file, printer.checked.program.facts, (module.parameters,))
@@ -50,11 +46,11 @@ def _constructor(printer: Printer, module: Module) -> list[str]:
                 body += _parameter(own, module.params[name], member, lengths, scope, note)
             else:
                 value = _built(module.uses[name].module, member.module, lengths, scope)
-                body += lines.statement(2, f"{own} = ", value.text, note=note)
+                body += lines.statement(2, f"{own} = {value}", note)
     if not body and not dims:
         return []
     parameters = ", ".join(["self", *(f"{name}: int" for name in dims.values())])
-    header = lines.statement(1, "def __init__", f"({parameters})", " -> None:")
+    header = lines.statement(1, f"def __init__({parameters}) -> None:")
     return [*header, f"{lines.INDENT * 2}super().__init__()", *body]
 
 
@@ -78,8 +74,8 @@ def _parameter(
             fill = call(f"nn.init.{init.kind}_", own, *numbers)
     notes = [" ".join(syntax.type.span.text.split()) if any(param.type.names) else "", remark]
     return [
-        *lines.statement(2, f"{own} = ", value.text, note="; ".join(filter(None, notes))),
-        *lines.statement(2, "", fill.text),
+        *lines.statement(2, f"{own} = {value}", "; ".join(filter(None, notes))),
+        *lines.statement(2, fill.text),
     ]
 
 

@@ -10,17 +10,17 @@ from string import Template
 
 from presk.core.entry import Entry
 from presk.interop.export.pytorch import lines
-from presk.interop.export.pytorch.code import Code, Operand, call, names_read, number
+from presk.interop.export.pytorch.code import Code, Operand, call, number
 from presk.interop.export.pytorch.lengths import Lengths
 from presk.interop.export.pytorch.names import Leaf, Namespace, Viewpoint
 from presk.interop.export.pytorch.printer import TRAINING, Printer
-from presk.interop.export.pytorch.sources import HELPERS, local_imports, template
+from presk.interop.export.pytorch.sources import local_imports, template
 from presk.language.front import terms
 from presk.language.front.program import Signature
 from presk.types import Dim, DimVar
 
-_FIXED = {"data": "conformance_data", "ops": HELPERS, "pskd": "pskd"}
-_SCRIPTS = {"export": "export", "train": "train"}
+# What a script may mention without its template doing so.
+_TAKEN = {"data", "export", "model", "ops", "pskd", "train", "KEYS"}
 
 
 class Script:
@@ -33,8 +33,7 @@ class Script:
         self._template = template(templates[0])
         program, names = printer.checked.program, printer.names
         words = {word for name in templates for word in re.findall(r"\w+", template(name))}
-        words = {word for word in words if not word.startswith("_")} | {"model", "KEYS"}
-        self.space = Namespace(words | _FIXED.keys() | _SCRIPTS.keys(), Namespace())
+        self.space = Namespace({x for x in words if not x.startswith("_")} | _TAKEN, Namespace())
         self._aliases = {file: self.space.fresh(names.stems[file]) for file in program.files}
         view, spellings = Viewpoint(names, None, self._aliases), printer.spellings[program.main]
         self.by_name = Lengths(view, spellings, lambda var: dimension(var.name))
@@ -56,19 +55,19 @@ class Script:
 
     def keywords(self, training: bool = False) -> dict[str, Code]:
         printed = self.printer.printed[self.function.signature]
-        found = {name: self._variable(var) for var, name in printed.keywords.items()}
-        return found | ({TRAINING: Code(TRAINING)} if training and printed.is_random else {})
+        dims = {name: self._variable(var) for var, name in printed.keywords.items()}
+        return dims | ({TRAINING: Code(TRAINING)} if training and printed.is_random else {})
 
     def arguments(self, values: Iterable[Code]) -> list[Code]:
         """The entry's run-time arguments, with a module for each parameter that is one."""
-        given, found = list(values), []
+        rest, arguments = list(values), []
         for parameter in self.function.signature.parameters:
             if isinstance(term := parameter.type, terms.Instance):
                 kind = self.lengths.view.definition(term.module)
-                found.append(call("ops.skeleton", kind, *self.lengths.arguments(term)))
-            elif given:
-                found.append(given.pop(0))
-        return found
+                arguments.append(call("ops.skeleton", kind, *self.lengths.arguments(term)))
+            elif rest:
+                arguments.append(rest.pop(0))
+        return arguments
 
     def call(self, values: Iterable[Code], training: bool = False) -> Code:
         """Of an entry that is a top-level function."""
@@ -77,25 +76,11 @@ class Script:
 
     def text(self, docstring: Sequence[str], **parts: str | Sequence[str]) -> str:
         """The first template with these parts, and the imports that the whole needs."""
-        filled = {
-            x: text if isinstance(text, str) else "\n".join(text) for x, text in parts.items()
-        }
-        filled["docstring"] = "\n".join(lines.docstring(0, docstring[0], docstring[1:]))
-        draft = Template(self._template).safe_substitute(filled | {"docstring": ""})
-        code = re.sub(r'(?s)""".*?"""|(?m:^ *#.*?$)', "", draft)
-        owners = {name for name in names_read(code) if f"{name}." in code}
-        own = {alias: self.printer.names.stems[file] for file, alias in self._aliases.items()}
-        is_test = "def test_" in self._template + filled.get("tests", "")
-        modules = own | {
-            x: stem for x, stem in _FIXED.items() if x != "data" or "data.read" in code
-        }
-        modules |= _SCRIPTS if is_test else {}
-        filled["imports"] = local_imports({x: stem for x, stem in modules.items() if x in owners})
-        filled["fraction_import"] = "from fractions import Fraction" * ("Fraction(" in code)
-        text = self._template
-        for name in (name for name, part in filled.items() if not part):
-            text = re.sub(rf"(?m)(?:^\n(?=\${name}\n\n))?^\${name}\n", "", text)
-        return Template(text).substitute(filled)
+        stems = {alias: self.printer.names.stems[file] for file, alias in self._aliases.items()}
+        parts["imports"] = local_imports(stems).rstrip()
+        parts["docstring"] = lines.docstring(0, docstring[0], docstring[1:])
+        texts = {name: x if isinstance(x, str) else "\n".join(x) for name, x in parts.items()}
+        return lines.formatted(Template(self._template).substitute(texts))
 
 
 @dataclass(frozen=True)
@@ -126,8 +111,8 @@ def script_at(printer: Printer, entry: Entry, dims: Mapping[str, int], *template
 
 def loading(script: Script, weights: Code) -> list[str]:
     return [
-        *lines.statement(1, "model = ", script.module(script.function.model).text),
-        *lines.statement(1, "", call("model.load_state_dict", weights).text),
+        *lines.statement(1, f"model = {script.module(script.function.model)}"),
+        *lines.statement(1, call("model.load_state_dict", weights).text),
     ]
 
 
@@ -135,12 +120,12 @@ def assignments(values: Mapping[str, Operand], notes: Mapping[str, str] | None =
     return [
         line
         for name, value in values.items()
-        for line in lines.statement(0, f"{name} = ", str(value), note=(notes or {}).get(name, ""))
+        for line in lines.statement(0, f"{name} = {value}", (notes or {}).get(name, ""))
     ]
 
 
 def returning(value: Code, depth: int = 1) -> list[str]:
-    return lines.statement(depth, "return ", value.bare)
+    return lines.statement(depth, f"return {value.bare}")
 
 
 def leaves_of(script: Script) -> list[Leaf]:

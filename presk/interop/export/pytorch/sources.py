@@ -23,14 +23,20 @@ from presk.language.syntax import tree
 
 HELPERS = "presk_ops"
 
-_STANDARD = {
-    "contextlib": "import contextlib",
-    "contextvars": "import contextvars",
-    "functools": "import functools",
-    "math": "import math",
-    "Callable": "from collections.abc import Callable",
-    "Fraction": "from fractions import Fraction",
-}
+# All that printed code may use. The formatter removes the rest.
+_IMPORTS = """
+import contextlib
+import contextvars
+import functools
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.func import functional_call
+"""
 
 
 def template(name: str) -> str:
@@ -48,40 +54,35 @@ def print_sources(printer: Printer, given: Collection[str]) -> dict[str, str]:
 
 
 def _file(printer: Printer, file: File, given: Collection[str]) -> str:
+    names, declarations = printer.names, file.syntax.declarations
     body: list[str] = []
-    before: tree.Declaration | None = None
-    for each in file.syntax.declarations:
-        if part := _declaration(printer, file, each, given):
-            body += [""] * _gap(before, each) + part
-            before = each
-    text = "\n".join(body) + "\n" * bool(body)
-    names = printer.names
-    modules = {alias: names.stems[other] for other, alias in names.aliases[file].items()}
-    first = file.syntax.declarations[0].span if file.syntax.declarations else None
-    opening = _opening_remarks(file, first.start if first else len(file.source.text))
-    title = f"{PurePath(file.source.name).name} in PyTorch, exported by Presk."
-    classes = {names.definitions[module] for module in file.modules.values()}
+    for before, declaration in zip([None, *declarations], declarations, strict=False):
+        between = before and file.source.text[before.span.end : declaration.span.start]
+        body += [""] * bool(re.search(r"\n\s*\n", between or ""))
+        body += _declaration(printer, file, declaration, given)
     try:
-        return with_imports("\n".join(lines.docstring(0, title, opening)), text, modules, classes)
+        parsed = ast.parse(text := "\n".join(body))
     except (SyntaxError, MemoryError) as error:
         if isinstance(error, SyntaxError) and not error.msg.startswith("too many"):
             raise
         raise no_form("nesting as deep as this file's", file.syntax.span) from None
+    opening = _opening_remarks(file, declarations[0].span.start if declarations else None)
+    head = lines.docstring(
+        0, f"{PurePath(file.source.name).name} in PyTorch, exported by Presk.", opening
+    )
+    # A function may stand above the class of one of its parameters.
+    classes = {names.definitions[module] for module in file.modules.values()}
+    annotations = (getattr(node, "annotation", None) for node in ast.walk(parsed))
+    if any(isinstance(node, ast.Name) and node.id in classes for node in annotations):
+        head.append("from __future__ import annotations")
+    stems = {alias: names.stems[other] for other, alias in names.aliases[file].items()}
+    return lines.formatted("\n".join([*head, _IMPORTS, local_imports(stems), text]))
 
 
-def _opening_remarks(file: File, end: int) -> list[str]:
+def _opening_remarks(file: File, end: int | None) -> list[str]:
     """The comment at the top of a file, unless it belongs to the first declaration."""
-    found = re.match(r"(?:[ \t]*--.*\n)+(?=[ \t\r]*\n)", file.source.text[:end])
-    return [x.strip()[2:].removeprefix(" ") for x in found[0].split("\n")[:-1]] if found else []
-
-
-def _gap(before: tree.Declaration | None, after: tree.Declaration) -> int:
-    if before is None:
-        return 0
-    if any(isinstance(each, tree.Module | tree.Function) for each in (before, after)):
-        return 2
-    between = before.span.source.text[before.span.end : after.span.start]
-    return int(re.search(r"\n\s*\n", between) is not None)
+    top = re.match(r"(?:[ \t]*--.*\n)+(?=[ \t\r]*\n)", file.source.text[:end])
+    return [x.strip()[2:].removeprefix(" ") for x in top[0].split("\n")[:-1]] if top else []
 
 
 def _declaration(
@@ -104,7 +105,7 @@ def _declaration(
             value = (
                 number(constant.value) if name in given else lengths.written(syntax.value, scope)
             )
-            return above + lines.statement(0, f"{constant} = ", value.text, note=note)
+            return above + lines.statement(0, f"{constant} = {value}", note)
         case tree.Assertion(claim=tree.Chain(first=left, links=[link])):
             sides = [left, link.operand]
             if isinstance(left, tree.Chain) and left.links[-1].operator.text == "%":
@@ -114,7 +115,7 @@ def _declaration(
                 *first, last = (lengths.written(side, scope) for side in sides)
                 subject = binary(first[0], "%", first[1]) if len(first) > 1 else first[0]
                 claim = binary(subject, link.operator.text, last)
-                return above + lines.statement(0, "assert ", claim.text, note=note)
+                return above + lines.statement(0, f"assert {claim}", note)
     text = syntax.span.text + (f"  -- {note}" if note else "")
     return above + lines.comment(0, text.replace("\r", "").expandtabs(4).split("\n"))
 
@@ -125,42 +126,11 @@ def _is_whole(expr: tree.Expr, scope: Scope) -> bool:
     return is_constant and isinstance(scope.dim(expr).constant, int)
 
 
-def with_imports(
-    docstring: str, body: str, modules: Mapping[str, str], classes: Collection[str] = ()
-) -> str:
-    """A file, with the imports that its body needs. `modules` are the export's own, by alias."""
-    parsed = ast.parse(body)
-    used = _names(parsed)
-    annotations = [getattr(x, "annotation", None) for x in ast.walk(parsed)]
-    # A function may stand above the class of one of its parameters.
-    looks_ahead = any(isinstance(x, ast.Name) and x.id in classes for x in annotations)
-    from_torch = ", ".join(name for name in ("Tensor", "nn") if name in used)
-    pytorch = {
-        "torch": "import torch",
-        "F": "import torch.nn.functional as F",
-        from_torch.partition(",")[0]: f"from torch import {from_torch}",
-        "functional_call": "from torch.func import functional_call",
-    }
-    groups = [
-        ["from __future__ import annotations"] * looks_ahead,
-        *([line for name, line in each.items() if name in used] for each in (_STANDARD, pytorch)),
-    ]
-    head = "\n\n".join([docstring, *("\n".join(group) for group in groups if group)])
-    own = local_imports({x: stem for x, stem in {**modules, "ops": HELPERS}.items() if x in used})
-    first = next((x for x in body.split("\n") if not x.startswith("#")), "")
-    gap = "\n" * (2 + (first.startswith(("def ", "class ", "@")) and bool(own or any(groups))))
-    return head + (f"\n\n{own}" if own else "") + (gap + body if body else "\n")
-
-
 def local_imports(stems: Mapping[str, str]) -> str:
-    """Only from inside the folder can a linter tell these from PyTorch's, hence the marker."""
-
-    def natural(stem: str) -> list[str]:
-        return [x.zfill(32) if x.isdigit() else x for x in re.split("([0-9]+)", stem.lower())]
-
-    ordered = sorted(stems.items(), key=lambda pair: natural(pair[1]))
-    found = [f"import {stem}" + f" as {alias}" * (alias != stem) for alias, stem in ordered]
-    return "\n".join(["# isort: split", *found]) if found else ""
+    """Of the helpers, and of these files of the export under their aliases."""
+    pairs = {**stems, "ops": HELPERS}.items()
+    imports = [f"import {stem}" + f" as {alias}" * (alias != stem) for alias, stem in pairs]
+    return "\n".join([lines.SPLIT, *imports, ""])
 
 
 def helpers(users: Iterable[str]) -> dict[str, str]:
@@ -168,12 +138,12 @@ def helpers(users: Iterable[str]) -> dict[str, str]:
     text = template(f"{HELPERS}.py")
     docstring, *parts = re.split(r"\n\n\n(?=\S)", text.rstrip("\n"))
     defined = {_defines(ast.parse(part).body[0]): part for part in parts}
-    wanted = {name for each in users for name in re.findall(r"\bops\.(\w+)", each)} & set(defined)
+    wanted = {name for user in users for name in re.findall(r"\bops\.(\w+)", user)} & set(defined)
     # A helper calls only those above it.
     for name in reversed(defined):
         wanted |= _names(ast.parse(defined[name])) if name in wanted else set()
     body = "\n\n\n".join(part for name, part in defined.items() if name in wanted)
-    return {f"{HELPERS}.py": with_imports(docstring, body + "\n", {})} if body else {}
+    return {f"{HELPERS}.py": lines.formatted(docstring + _IMPORTS + body)} if body else {}
 
 
 def _defines(statement: ast.stmt) -> str:
