@@ -22,15 +22,13 @@ from presk.backends.memory import Allocator
 from presk.lowering.graph.elements import Array
 from presk.types.polynomial import evaluate
 
-# A table settles most of these before the first call, and views are strides, so most stay at 0.
 GROUPS = {
     "kernels": ("kernels",),
-    "find": ("site", "groups", "layout", "key", "lower"),
-    "buffers": ("alloc", "convert", "free"),
-    "views": ("slice", "axes"),
-    "copies": ("entry", "operands", "as-tensor", "args", "tuples", "fold"),
+    "find": ("key",),
+    "buffers": ("alloc", "free"),
+    "copies": ("entry", "tuples"),
     "threads": ("dispatch", "start-join"),
-    "left": ("dropout", "host-prims", "interpreter"),
+    "left": ("interpreter",),
 }
 REST = "interpreter"
 
@@ -91,7 +89,7 @@ class Tally:
     def profile(self, seconds: Sequence[float]) -> HostProfile:
         """`seconds` has the whole time of each call. What no phase covers is the rest's."""
         calls, sums = len(seconds), deepcopy(self.sums)
-        teams = [each.runner.add_launches(sums) for each in self._watched.values()]
+        teams = [call.runner.add_launches(sums) for call in self._watched.values()]
         spent = {name: NANOSECOND * count for name, count in sums.nanoseconds.items()}
         spent[REST] = sum(seconds) - sum(spent.values())
         phases = tuple(
@@ -108,7 +106,7 @@ class Tally:
         return HostProfile(
             seconds=sum(seconds) / calls,
             phases=phases,
-            faults=sum(each.faults for each in self._watched.values()) / calls,
+            faults=sum(call.faults for call in self._watched.values()) / calls,
             launches=sums.regions["kernels"] / calls,
             divided=sums.regions["start-join"] / calls,
             threads=max(teams, default=1),
@@ -133,12 +131,12 @@ class _Watched:
         faults, allocating = _faults(), self.sums.nanoseconds["alloc"]
         start = perf_counter_ns()
         self.machine.sized(dims)
-        found = perf_counter_ns()
+        looked_up = perf_counter_ns()
         result = self.machine(args, dims, out, self.sized)
         end = perf_counter_ns()
         allocating = self.sums.nanoseconds["alloc"] - allocating
-        self.sums.add("key", found - start)
-        self.sums.add("entry", self.runner.entered - found - allocating)
+        self.sums.add("key", looked_up - start)
+        self.sums.add("entry", self.runner.entered - looked_up - allocating)
         self.sums.add("tuples", end - self.runner.left)
         self.faults += _faults() - faults
         return result
