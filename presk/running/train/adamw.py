@@ -18,6 +18,7 @@ from presk.core.ir import Call, Function, MakeRecord
 from presk.core.value import Value
 from presk.language.front.blocks import Optimizer
 from presk.running.call.options import OPTIMIZER_STEP
+from presk.running.train import rate
 from presk.types import REAL, DimVar, ScalarType, TreeType, TupleType
 
 INIT = "adamw.init"
@@ -79,11 +80,6 @@ def literal_functions(
     init.param(tree, "θ")
     moments = init.tuple(init.apply(ops.Zeros(tree)), init.apply(ops.Zeros(tree)))
 
-    rate = Builder()
-    time = _time(rate)
-    given = [rate.constant(literals[name]) for name in RATE_NUMBERS]
-    rate_function = rate.finish(RATE, _rate(rate, form.schedule, *time, *given))
-
     step = Builder()
     theta = step.param(tree, "θ")
     state = step.param(TupleType((tree, tree)), "s")
@@ -92,7 +88,11 @@ def literal_functions(
     values = {name: step.constant(value) for name, value in literals.items()}
     r = step.bind(Call(RATE, label=RATE), REAL, *time, name="r")
     result = step.tuple(*_update(step, form, theta, state, gradient, time[0], r, values))
-    return [init.finish(INIT, moments, dims), rate_function, step.finish(STEP, result, dims)]
+    return [
+        init.finish(INIT, moments, dims),
+        _rate(form, literals),
+        step.finish(STEP, result, dims),
+    ]
 
 
 def trainer_functions(tree: TreeType, dims: Sequence[DimVar], form: Form) -> list[Function]:
@@ -101,11 +101,6 @@ def trainer_functions(tree: TreeType, dims: Sequence[DimVar], form: Form) -> lis
     The gradient comes first, because a realization can give only a first argument its own type.
     A folded update takes `α, ε̂, r, *numbers` after the moments.
     """
-    rate = Builder()
-    time = _time(rate)
-    given = [rate.param(ScalarType.F64, name) for name in RATE_NUMBERS]
-    rate_function = rate.finish(RATE, _rate(rate, form.schedule, *time, *given))
-
     step = Builder()
     gradient = step.param(tree, "g")
     theta = step.param(tree, "θ")
@@ -118,39 +113,31 @@ def trainer_functions(tree: TreeType, dims: Sequence[DimVar], form: Form) -> lis
     else:
         t, total = _time(step)
         values = {name: step.param(ScalarType.F64, name) for name in numbers(Optimizer())}
-        given = [values[name] for name in RATE_NUMBERS]
-        r = step.bind(Call(RATE, label=RATE), REAL, t, total, *given, name="r")
+        settings = [values[name] for name in RATE_NUMBERS]
+        r = step.bind(Call(RATE, label=RATE), REAL, t, total, *settings, name="r")
     result = step.tuple(*_update(step, form, theta, state, gradient, t, r, values), r)
-    return [rate_function, step.finish(STEP, result, dims)]
+    return [_rate(form, {}), step.finish(STEP, result, dims)]
+
+
+def _rate(form: Form, literals: Mapping[str, float]) -> Function:
+    """A number that is not among the `literals` is a parameter."""
+    b = Builder()
+    time = _time(b)
+    settings = [
+        b.constant(literals[name]) if name in literals else b.param(ScalarType.F64, name)
+        for name in RATE_NUMBERS
+    ]
+    return b.finish(RATE, rate.build(b, form.schedule, *time, *settings)[rate.RESULT])
 
 
 def _time(b: Builder) -> tuple[Value, Value]:
     return b.param(ScalarType.NAT, "t"), b.param(ScalarType.NAT, "total")
 
 
-def _cap(x: Value) -> Value:
-    return x.then(ops.Min(), 1)
-
-
 def _correction(beta: Value, t: Value) -> Value:
     """1 − βᵗ, in a form that does not cancel while βᵗ is near 1."""
     half = ((t * beta.then(ops.Log())) * -0.5).then(ops.Tanh())
     return (half * 2) / (1 + half)
-
-
-def _rate(b: Builder, schedule: str, *numbers: Value) -> Value:
-    t, total, lr, warmup = (number.then(ops.Real()) for number in numbers)
-    if schedule == "constant":
-        return lr
-    # Steps count from 1, so a warm-up of one step is the same as none.
-    warm = _cap(t / warmup.then(ops.Max(), 1))
-    span = (total - warmup).then(ops.Max(), 1)
-    # The steps that are left are counted, since 1 less the share that is done would cancel.
-    left = (span - (t - warmup).then(ops.Relu())).then(ops.Relu()) / span
-    if schedule == "linear":
-        return lr * (warm * left)
-    sine = ((b.apply(ops.Pi()) * 0.5) * left).then(ops.Sin())
-    return lr * (warm * (sine * sine))
 
 
 def _update(
@@ -170,7 +157,7 @@ def _update(
     )
     if form.clips:
         norm = g.then(ops.SumSquares(binary64=True, root=True))
-        g = g * _cap(numbers["grad_clip"].then(ops.Real()) / (norm + NORM_FLOOR))
+        g = g * (numbers["grad_clip"].then(ops.Real()) / (norm + NORM_FLOOR)).then(ops.Min(), 1)
     m, v = b.unpack(state)
     m = m * beta1 + g * (1 - beta1)
     v = v * beta2 + (g * g) * (1 - beta2)

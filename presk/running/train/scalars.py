@@ -1,18 +1,30 @@
 """What the host hands to each update: the step number, or scalars with the bias corrections in.
 
-The exported trainer has the same formulas in C, and `docs/training.md` states them.
+The exported trainer folds the corrections in the same way, and `docs/training.md` states how.
 """
 
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cython_kernels import elementary, host
 from presk.language.front.blocks import Optimizer
-from presk.running.train import adamw
+from presk.running.train import adamw, rate
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "max": max,
+    "min": min,
+    "relu": lambda x: max(x, type(x)(0)),
+    "sin": elementary.sin,
+}
 
 
 class StepScalars:
@@ -23,6 +35,17 @@ class StepScalars:
         self._numbers = adamw.numbers(optimizer)
         self._real: Any = np.float32 if form == "folded32" else np.float64
         self._step, self._powers = 0, np.ones(2, self._real)
+        formula = rate.Formula.of(optimizer.schedule.kind)
+        self._values: dict[str, Any] = {"total": total, **self._numbers, **formula.constants}
+        operations = _OPERATIONS | {"real": self._real, "pi": lambda: self._real(math.pi)}
+        # What does not depend on the step is computed here, once.
+        self._varying = []
+        for name, op, operands in formula.operations:
+            if self._values.keys() >= set(operands):
+                with host.FloatMode(), np.errstate(all="ignore"):
+                    self._values[name] = operations[op](*(self._values[x] for x in operands))
+            else:
+                self._varying.append((name, operations[op], operands))
 
     def __call__(self, t: int) -> list[float]:
         if self._form == "direct":
@@ -33,7 +56,7 @@ class StepScalars:
         """α, ε̂ and the rate."""
         with host.FloatMode(), np.errstate(all="ignore"):
             first, second = self._powers_at(t)
-            q, r = np.sqrt(1 - second), self._rate(self._real(t))
+            q, r = np.sqrt(1 - second), self._rate(t)
             return float(r * q / (1 - first)), float(self._real(self._optimizer.eps) * q), float(r)
 
     def _powers_at(self, t: int) -> Any:
@@ -47,16 +70,9 @@ class StepScalars:
         self._step, self._powers = t, powers
         return powers
 
-    def _rate(self, t: Any) -> Any:
-        real, schedule = self._real, self._optimizer.schedule
-        lr, warmup, total = real(self._optimizer.lr), real(schedule.warmup), real(self._total)
-        if schedule.kind == "constant":
-            return lr
-        zero, one = real(0), real(1)
-        warm = min(t / max(warmup, one), one)
-        span = max(total - warmup, one)
-        left = max(span - max(t - warmup, zero), zero) / span
-        if schedule.kind == "linear":
-            return lr * (warm * left)
-        sine = elementary.sin(real(math.pi / 2) * left)
-        return lr * (warm * (sine * sine))
+    def _rate(self, t: int) -> Any:
+        values = self._values
+        values["t"] = t
+        for name, operation, operands in self._varying:
+            values[name] = operation(*map(values.__getitem__, operands))
+        return values[rate.RESULT]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from presk.interop.export.pytorch.printer import Printer
 from presk.interop.export.pytorch.scripts import Script, assignments, leaves_of, returning
 from presk.interop.export.pytorch.sources import template
 from presk.language.front.blocks import Optimizer
+from presk.running.train import rate
 from presk.running.train.objective import sample_type
 from presk.running.train.plan import TrainingPlan
 from presk.types import Element, TensorType, TupleType, Type, leaves
@@ -30,8 +32,25 @@ def optimizer_parts(optimizer: Optimizer) -> dict[str, str | list[str]]:
     }
     return {
         "optimizer_settings": assignments(settings, {"SCHEDULE": "constant, linear or cosine"}),
-        "optimizer": template("optimizer.py").rstrip("\n"),
+        "optimizer": f"{_learning_rate()}\n\n\n" + template("optimizer.py").rstrip("\n"),
     }
+
+
+def _learning_rate() -> str:
+    """It has every schedule, since `SCHEDULE` is a setting of the script."""
+    spellings = {"max": "max({}, {})", "min": "min({}, {})", "relu": "max({}, 0)", "real": "{}"}
+    spellings |= {"pi": "math.pi", "sin": "math.sin({})", **rate.INFIX}
+    arguments = {"t": "step", "total": "total", "lr": "LR", "warmup": "WARMUP"}
+    lines = ['"""The rate of a step, which counts from 1, in a run of `total` steps."""']
+    for schedule in rate.SCHEDULES:
+        parts = rate.Formula.of(schedule).printed(spellings, arguments)
+        # Reading an expression back drops the brackets that it does not need.
+        parts = {name: ast.unparse(ast.parse(text)) for name, text in parts.items()}
+        returned = f"return {parts.pop(rate.RESULT)}"
+        lines += [line for line in map(" = ".join, parts.items()) if line not in lines]
+        is_last = schedule == rate.SCHEDULES[-1]
+        lines += [returned] if is_last else [f'if SCHEDULE == "{schedule}":', f"    {returned}"]
+    return "\n    ".join(["def learning_rate(step: int, total: int) -> float:", *lines])
 
 
 def training_files(printer: Printer, plan: TrainingPlan) -> dict[str, str | Path]:

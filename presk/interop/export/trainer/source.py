@@ -22,6 +22,7 @@ from presk.interop.export.trainer.schedule import (
     Schedule,
     ScheduledCall,
 )
+from presk.running.train import rate
 from presk.running.train.plan import TrainingPlan
 from presk.types import Binding
 from presk.types.polynomial import evaluate
@@ -56,6 +57,7 @@ def schedule_source(
             "PRESK_F64, 1);\n"
             for x, value in schedule.defaults
         ),
+        rate=_rate(plan),
         calls="\n\n".join(
             _call(name, schedule.calls[name] if name in issued else None, schedule.work)
             for name in dict.fromkeys((*schedule.calls, SQUARES))
@@ -67,6 +69,17 @@ def schedule_source(
         ),
         fields="\n".join(f"    .{name} = {value}," for name, value in fields.items()),
     )
+
+
+def _rate(plan: TrainingPlan) -> str:
+    """Each operation is rounded to the type of the folded form."""
+    sine = "(double)presk_sinf((float){})" if plan.form == "folded32" else "presk_sin({})"
+    spellings = {op: f"rounded{text}" for op, text in rate.INFIX.items()}
+    spellings |= {"max": "fmax({}, {})", "min": "fmin({}, {})", "relu": "fmax({}, 0)"}
+    spellings |= {"real": "rounded({})", "pi": f"rounded({double(math.pi)})", "sin": sine}
+    arguments = {"t": "t", "total": "(double)RUN.total", "lr": "RUN.lr", "warmup": "RUN.warmup"}
+    parts = rate.Formula.of(plan.optimizer.schedule.kind).printed(spellings, arguments)
+    return "\n".join(f"    const double {name} = {text};" for name, text in parts.items())
 
 
 def _call(name: str, call: ScheduledCall | None, work: Region) -> str:
@@ -108,9 +121,9 @@ def _tables(
     totals: list[tuple[Region, Region]] = []
     rounds: dict[str, list[str]] = {GRADIENT: [], PROBE: []}
     for name, rows in rounds.items():
-        for each in schedule.rounds[name]:
-            rows.append(f"{{call_{each.call}, {len(totals)}, {len(each.totals)}}}")
-            totals += each.totals
+        for pooling in schedule.rounds[name]:
+            rows.append(f"{{call_{pooling.call}, {len(totals)}, {len(pooling.totals)}}}")
+            totals += pooling.totals
     return {
         **{f"{name}_rounds": ("pooling_round", rows) for name, rows in rounds.items()},
         "totals": ("summand", [f"{{{_region(a)}, {_region(b)}}}" for a, b in totals]),
@@ -178,7 +191,6 @@ def _fields(plan: TrainingPlan, schedule: Schedule) -> dict[str, str]:
         "model": string(bare_name(plan.tree)),
         "weights_type": string(f"params {bare_name(plan.tree)}"),
         "form": plan.form.upper(),
-        "schedule": optimizer.schedule.kind.upper(),
         **{name: f"{n}u" for name, n in counts.items()},
         **{name: double(float(x)) for name, x in reals.items()},
         **{name: _region(x) for name, x in regions.items()},

@@ -40,7 +40,6 @@ typedef struct {
 } pooling_round;
 
 typedef enum { DIRECT, FOLDED64, FOLDED32 } adamw_form;
-typedef enum { CONSTANT, LINEAR, COSINE } schedule_kind;
 
 typedef struct {
     const char *model, *configuration, *data, *sample_type, *weights_type, *folder;
@@ -49,7 +48,6 @@ typedef struct {
     int shuffles;
 
     adamw_form form;
-    schedule_kind schedule;
     double lr, warmup, beta1, beta2, eps, largest_norm;
 
     size_t arena;
@@ -78,6 +76,7 @@ typedef struct {
 /* schedule.c */
 extern const training_run RUN;
 void set_defaults(char *arena);
+double rate_at(double t);
 void call_gradient(char *arena);
 /* Leaves the sum of the squares of the step's gradient in RUN.squares. */
 void call_squares(char *arena);
@@ -85,6 +84,9 @@ void call_update(char *arena, const double *step);
 void call_probe(char *arena);
 
 static inline size_t bytes_of(region r) { return r.n * presk_size_of(r.dtype); }
+
+/* A sum, product, quotient or root of floats is the same when it is first rounded to a double. */
+static inline double rounded(double x) { return RUN.form == FOLDED32 ? (double)(float)x : x; }
 
 /* scalars.c. The powers are those of the betas at step `t`. */
 typedef struct {
