@@ -9,6 +9,7 @@ import click
 from presk.cli.shared import figures, options
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
+from presk.types.formats import CHOICES
 
 
 @click.command("calibrate")
@@ -29,7 +30,7 @@ from presk.diag import PreskError
 )
 @click.option(
     "--realize",
-    metavar="f64|f32|bf16|recipe|@FILE",
+    metavar=f"{CHOICES}|recipe|@FILE",
     multiple=True,
     help="With --step, a realization to measure. It may be repeated.  [default: the four named]",
 )

@@ -11,6 +11,7 @@ from presk.cli.shared import figures, options
 from presk.cli.shared.columns import print_columns
 from presk.cli.shared.progress import progress_bar
 from presk.diag.text import printable
+from presk.types.formats import CHOICES
 
 LIST_FLAGS = ("--list", "--entry", "--const", "--dim")
 
@@ -20,7 +21,7 @@ LIST_FLAGS = ("--list", "--entry", "--const", "--dim")
 @click.option("--entry", metavar="ENTRY", required=True, help="Its first argument is parameters.")
 @click.option(
     "--realize",
-    metavar="int8|int4|f64|f32|bf16|@FILE",
+    metavar=f"int8|int4|{CHOICES}|@FILE",
     default="f64",
     help="Every matrix as integers, or those that a file's `quant` names.  [default: f64]",
 )

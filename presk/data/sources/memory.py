@@ -33,9 +33,7 @@ def _tensor(value: Any, name: str) -> Tensor:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         format = BY_LIBRARY_NAME.get(str(value.dtype).removeprefix("torch."))
-        element = (
-            format.name if format else "F16" if value.dtype == torch.half else str(value.dtype)
-        )
+        element = format.name if format else str(value.dtype)
         return Tensor(tuple(value.shape), element, lambda: _from_torch(torch, value, name))
     try:
         array = np.asarray(value)

@@ -16,7 +16,7 @@ from presk.diag import Code, PreskError, limits
 from presk.types.formats import REALS, Format
 
 # The element types that weights may have, under the names that safetensors gives them.
-REAL_TYPES = {format.name: format.numpy for format in REALS} | {"F16": np.dtype("<f2")}
+REAL_TYPES = {format.name: format.numpy for format in REALS}
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ from presk.analysis.explain.network.cards import scaled
 from presk.analysis.explain.network.model import Network, Node
 from presk.analysis.explain.network.opening import unnumbered
 from presk.diag import PreskError, did_you_mean
+from presk.types.formats import NARROW
 
 CATEGORIES = {
     "dtype": {
         "f64": palette.GREEN,
         "f32": palette.BLUE,
-        "bf16": palette.ORANGE,
+        **{format.value: palette.ORANGE for format in NARROW},
         "int8": palette.PURPLE,
         "int4": palette.VERMILION,
     },

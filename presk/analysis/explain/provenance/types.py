@@ -18,6 +18,7 @@ from presk.lowering.realize.sites import Nest, nests
 from presk.running.call.durations import duration
 from presk.running.pipeline import Pipeline
 from presk.types import leaves
+from presk.types.formats import REALS
 
 MOVED = {"narrow": "narrowed by measurement", "undo": "undone", "quant": "quantised"}
 
@@ -63,7 +64,7 @@ def _types_by_path(network: Network) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for node in network.nodes if network.stage == "ad" else ():
         for member in node.members:
-            found.setdefault(member, set()).update({node.dtype} & {"f64", "f32", "bf16"})
+            found.setdefault(member, set()).update({node.dtype} & set(REALS))
     return found
 
 

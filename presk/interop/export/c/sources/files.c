@@ -11,11 +11,9 @@
 #error "Presk's files and packed weights need a little-endian machine"
 #endif
 
-/* Only safetensors files have the encoding BINARY16. */
-enum { PIECE = 4096, SHOWN_TYPE = 200, MOST_TABLE = 1 << 28, BINARY16 = 16 };
+enum { PIECE = 4096, SHOWN_TYPE = 200, MOST_TABLE = 1 << 28 };
 
 static size_t element_width(const presk_leaf *leaf, int encoding) {
-    if (encoding == BINARY16) return 2;
     if (!leaf->bound) return presk_size_of((presk_dtype)encoding);
     return leaf->bound <= 1u << 8 ? 1 : leaf->bound <= 1u << 16 ? 2 : leaf->bound <= 1ull << 32 ? 4 : 8;
 }
@@ -235,8 +233,7 @@ int presk_read(presk_file *file, void *dst, presk_dtype dtype) {
                                   file->path, index, number, leaf->bound);
             piece.i64[i] = (int64_t)index;
         }
-        for (size_t i = n; encoding == BINARY16 && i--;) piece.f64[i] = double_of_binary16(piece.narrow[i]);
-        presk_dtype held = leaf->bound ? PRESK_I64 : encoding == BINARY16 ? PRESK_F64 : (presk_dtype)encoding;
+        presk_dtype held = leaf->bound ? PRESK_I64 : (presk_dtype)encoding;
         presk_convert((char *)dst + done * presk_size_of(dtype), dtype, &piece, held, n);
     }
     return 0;

@@ -100,7 +100,7 @@ static int place_tensor(presk_file *file, size_t leaf, const char *name, const t
         const char *dtype;
         unsigned char encoding;
 #define ROW(name, CODE, ...) {&#CODE[sizeof "PRESK_" - 1], CODE},
-    } REALS[] = {{"F64", PRESK_F64}, {"F32", PRESK_F32}, PRESK_NARROW_TYPES(ROW, ){"F16", BINARY16}};
+    } REALS[] = {{"F64", PRESK_F64}, {"F32", PRESK_F32}, PRESK_NARROW_TYPES(ROW, )};
 #undef ROW
     for (size_t k = 0; k < sizeof REALS / sizeof *REALS; k++) {
         if (strcmp(entry->dtype, REALS[k].dtype)) continue;
@@ -149,12 +149,4 @@ static int read_safetensors(presk_file *file, const char *const *names, uint64_t
     }
     free(header);
     return failed;
-}
-
-static double double_of_binary16(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double magnitude = exponent == 31 ? (fraction ? __builtin_nan("") : __builtin_inf())
-                       : exponent     ? (1024 + fraction) * 0x1p-25 * (1 << exponent)
-                                      : fraction * 0x1p-24;
-    return bits >> 15 ? -magnitude : magnitude;
 }
