@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from presk.data.files import StrPath
 from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
+from presk.diag.limits import DIGITS
 from presk.diag.reads import task
 from presk.diag.spelling import option
 from presk.diag.text import brief
@@ -82,8 +83,8 @@ def lm_windows(
     from presk.data.corpus import write_windows
 
     source, target = path_of(tokens, "`tokens`"), path_of(out, "`out`")
-    sizes = natural(vocab, option("vocab")), natural(seq, option("seq"))
-    stride = None if stride is None else natural(stride, option("stride"))
+    sizes = _size(vocab, "vocab"), _size(seq, "seq")
+    stride = None if stride is None else _size(stride, "stride")
     return write_windows(source, target, *sizes, stride, progress)
 
 
@@ -117,7 +118,7 @@ def pack(
         if separator is None
         else SEPARATORS[one_of(separator, "`separator`", list(SEPARATORS))],
         decimal=None if decimal is None else DECIMALS[one_of(decimal, "`decimal`", list(DECIMALS))],
-        skip_rows=None if skip_rows is None else natural(skip_rows, option("skip_rows")),
+        skip_rows=None if skip_rows is None else _size(skip_rows, "skip_rows"),
         index=None if index is None else one_of(index, "`index`", SKIP_OR_KEEP),
         totals=None if totals is None else one_of(totals, "`totals`", SKIP_OR_KEEP),
         skip_empty=switch(skip_empty, "`skip_empty`"),
@@ -130,7 +131,7 @@ def info(file: StrPath, samples: int = 3) -> Summary:
     """A file's header, and its first samples as text."""
     from presk.data.inspection import summarize
 
-    return summarize(path_of(file, "`file`"), natural(samples, option("samples")))
+    return summarize(path_of(file, "`file`"), _size(samples, "samples"))
 
 
 def diff(a: StrPath, b: StrPath, *, progress: Progress = ignore) -> Distance:
@@ -196,6 +197,11 @@ def export_json(file: StrPath, out: StrPath, *, progress: Progress = ignore) -> 
     from presk.data import inspection
 
     inspection.export_json(path_of(file, "`file`"), path_of(out, "`out`"), progress)
+
+
+def _size(value: object, keyword: str) -> int:
+    """A size beyond any file's is no mistake: the file ends first."""
+    return natural(value, option(keyword), most=10**DIGITS)
 
 
 def _tree(program: Program, model: str, dims: Dims) -> TreeType:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import presk
 from presk.backends.exact import Reference
-from presk.cli.shared.values import decimal
+from presk.running.printing import decimal
 from tests.support.models import EXAMPLES, LINE_RUN, line_samples, write_program
 
 MSE = (EXAMPLES / "mlp.psk", "--entry", "mse", "--dim", "D=4", "--dim", "B=2")

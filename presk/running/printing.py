@@ -6,6 +6,9 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+
+from presk.data.reals import widen
 from presk.diag.limits import DIGITS
 from presk.types import Element, KeyType, ScalarType, TensorType, Type, leaves, unflatten
 
@@ -79,10 +82,6 @@ def _skeleton(ty: Type) -> Any:
 
 
 def _elements(ty: TensorType, value: Any, digits: int) -> Any:
-    import numpy as np
-
-    from presk.data.reals import widen
-
     def decimals(data: Any) -> Any:
         return list(map(decimals, data)) if isinstance(data, list) else decimal(data, digits)
 
