@@ -12,15 +12,19 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from presk.analysis.explain.comparison import REPEAT, TURNS, Comparison, Figures, Side
-from presk.analysis.explain.document.blocks import table
-from presk.analysis.explain.figures import brief
-from presk.analysis.explain.network.cards import scaled
-from presk.analysis.precision.case import ReferenceKind, Truth
 from presk.api import Function
-from presk.api.comparing import compare_calls
-from presk.data.room import amount
-from presk.running.call.durations import duration
+from presk.api.comparing import (
+    REPEAT,
+    TURNS,
+    Comparison,
+    Figures,
+    ReferenceKind,
+    Side,
+    Truth,
+    compare_calls,
+)
+from presk.api.display import amount, brief, duration, scaled
+from presk.api.documents import table
 from workbench import style, tables
 from workbench.documents import folded, inline, listing, remark, table_html
 from workbench.live import meter

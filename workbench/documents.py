@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from html import escape
 from typing import assert_never
 
-from presk.analysis.explain.document.blocks import Attach, Block, Code, Note, Prose, Section, Table
-from presk.language.notation.markdown import CODE_SPAN
+from presk.api.display import CODE_SPAN
+from presk.api.documents import Attach, Block, Code, Note, Prose, Section, Table
 
 SHOWN_CHARACTERS = 40_000
 SENTENCE_CHARACTERS = 32

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from presk.analysis.explain.provenance.table import Element, Trace
+from presk.api.documents import Element, Trace
 from presk.diag.limits import deep_stack
 from workbench.documents import block_html, inline, remark, section_html
 from workbench.network_panel import NetworkPanel

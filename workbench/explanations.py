@@ -9,15 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from presk.analysis.explain.document.blocks import Table
-from presk.analysis.explain.page import as_page
-from presk.analysis.explain.provenance.table import Trace
-from presk.analysis.explain.record import as_record
-from presk.analysis.explain.report import Explanation
 from presk.api import Function
-from presk.api.display import save
-from presk.api.explanation import explain_call
-from presk.data.files import StrPath
+from presk.api.display import StrPath, save
+from presk.api.documents import Table, Trace, trace_table
+from presk.api.explanation import Explanation, explain_call, offline_page
 from presk.diag import PreskError
 from workbench.diagrams import Network
 from workbench.documents import folded, remark, section_html
@@ -25,7 +20,6 @@ from workbench.live import meter
 from workbench.requests import check_flags, inputs_named
 from workbench.selection import selection_of
 from workbench.statements import Statements, as_frame
-from workbench.traces import trace_rows
 
 if TYPE_CHECKING:
     import ipywidgets
@@ -65,10 +59,10 @@ class Explain(Statements):
         self, fn: Function, report: Explanation, call: str, inputs: str, notes: list[str]
     ) -> None:
         self.report, self.selection, self._fn = report, selection_of(fn), fn
-        found, compilation = report.provenance, report.compilation
+        provenance, compilation = report.provenance, report.compilation
         rows = []
-        for site in found.stage("precision"):
-            binding = found.elements.get(f"ad:{site.key}")
+        for site in provenance.stage("precision"):
+            binding = provenance.elements.get(f"ad:{site.key}")
             rows.append({"site": site.key, **(binding.facts if binding else {}), **site.facts})
         if compilation.studied or compilation.measurement:
             basis = f"Measurements are on {inputs}, and facts are counted."
@@ -95,7 +89,7 @@ class Explain(Statements):
     ) -> Statements:
         """What each stage made of a site, as `f/%3` or `f/name`, or of a line of source."""
         return Statements(
-            trace_rows(self.traced(site, line, file)),
+            trace_table(self.traced(site, line, file)),
             title=f"{site or f'Line {line}'} through every stage",
             caption=self.caption,
             call=f"{self.call}.trace({site!r}, line={line!r}, file={file!r})",
@@ -149,4 +143,4 @@ class Explain(Statements):
         """As any view, but `.html` is the offline page of `presk explain`, with its traces."""
         if Path(path).suffix.lower() != ".html":
             return super().save(path)
-        save(path, as_page(as_record(self.report), self.report.compilation.diagram.network))
+        save(path, offline_page(self.report))

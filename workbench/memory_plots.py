@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from presk.analysis.explain.memory.demand import Demand
-from presk.data.room import amount, unit_of
+from presk.api.display import amount, unit_of
+from presk.api.memory import Demand
 from workbench import style
 
 # Beyond this many values an axis labels only some, and the cells hold no text.

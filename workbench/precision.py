@@ -12,12 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from presk.analysis.precision import errors as analysis
-from presk.analysis.precision.case import Case, ReferenceKind, Truth
-from presk.api import Function
-from presk.diag import PreskError
-from presk.language.notation.bindings import nest_text
-from presk.running.call.options import describe
+from presk.api import Function, Invocation
+from presk.api import errors as analysis
+from presk.api.display import describe
+from presk.api.errors import ReferenceKind, Truth, nest_text
+from presk.api.subjects import call_of
 from workbench import style
 from workbench.live import meter
 from workbench.requests import inputs_named
@@ -34,25 +33,12 @@ LOOKS = {
 }
 
 
-def case_of(fn: Function, args: Sequence[Any], view: str) -> tuple[Case, str]:
-    """The call that a view is about, and how a caption names its inputs."""
-    if not isinstance(fn, Function):
-        raise PreskError(None, f"`{view}` takes the result of `prog.compile(…)`")
-    if fn.held is not None:
-        message = f"`{view}` needs the weights before their rounding, and `bind` has rounded them"
-        raise PreskError(None, message, help="pass the unbound function, with the weights first")
-    values, fit = fn.check(*args) if args else fn.check(**fn.inputs())
-    inputs = inputs_named(args)
-    return Case(fit.compiled.pipeline, values, fit.dims), inputs
-
-
 def errors(fn: Function, *args: Any, reference: ReferenceKind = "f64") -> ErrorView:
     """Measure every stored value of one call, and say which cause the result's error, and why."""
-    case, inputs = case_of(fn, args, "errors")
-    truth = Truth(reference)
+    call = call_of(fn, "errors", args)
     with meter("Comparing with the reference") as progress:
-        report = analysis.errors(case, truth, progress)
-    return ErrorView(fn, report, f"on {inputs}, against {truth}", case)
+        report = analysis.errors(call, reference=reference, progress=progress)
+    return ErrorView(fn, report, f"on {inputs_named(args)}, against {Truth(reference)}", call)
 
 
 class ErrorView(View):
@@ -60,15 +46,17 @@ class ErrorView(View):
 
     size = (9.0, 6.8)
 
-    def __init__(self, fn: Function, report: analysis.Errors, against: str, case: Case) -> None:
-        self.rows, self.gap, self._core = report.rows, report.gap, case.pipeline.final
+    def __init__(
+        self, fn: Function, report: analysis.Errors, against: str, call: Invocation
+    ) -> None:
+        self.rows, self.gap, self._core = report.rows, report.gap, call.pipeline.final
         df = pd.DataFrame(map(_record, self.rows))
         self.largest = list(df["share"].sort_values(ascending=False, kind="stable").index[:LARGEST])
         source = fn.program.compiler.checked.source
         super().__init__(
             df,
             title=f"Errors of {fn.entry.name}",
-            caption=f"`{fn.entry.name}` at {describe(fn.options, case.dims)}; measured {against}. "
+            caption=f"`{fn.entry.name}` at {describe(fn.options, call.dims)}; measured {against}. "
             f"{_summary(report)}",
             call="wb.errors(fn, *args)",
             sources={source.name: source.text},
@@ -148,9 +136,9 @@ def _summary(report: analysis.Errors) -> str:
     gap = f"The result's relative gap is {report.gap:.2e}."
     sentences = [gap if math.isfinite(report.gap) else "The result is not finite."]
     for why, fault in (("underflow", "Lost to underflow"), ("nonfinite", "Not finite")):
-        if found := [f"`{_address(row)}`" for row in report.rows if row.why == why]:
-            more = f" and {len(found) - NAMED} more" if len(found) > NAMED else ""
-            sentences.append(f"{fault}: {', '.join(found[:NAMED])}{more}.")
+        if names := [f"`{_address(row)}`" for row in report.rows if row.why == why]:
+            more = f" and {len(names) - NAMED} more" if len(names) > NAMED else ""
+            sentences.append(f"{fault}: {', '.join(names[:NAMED])}{more}.")
     if not report.is_linear:
         sentences.append("The first value that is not finite is given the whole share.")
     elif report.is_scalar:

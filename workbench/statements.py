@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from presk.analysis.explain.document.blocks import Table
-from presk.language.notation.markdown import CODE_SPAN
+from presk.api.display import CODE_SPAN
+from presk.api.documents import Table
 from workbench import style
 from workbench.documents import inline, remark, table_html
 from workbench.view import View

@@ -9,11 +9,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from presk.analysis.lab.bench import sites
-from presk.api import Function
-from presk.diag import PreskError, counted
-from presk.running.call.durations import duration, time_unit
-from presk.running.call.options import describe
+from presk.api import Function, benchmarks
+from presk.api.display import describe, duration, time_unit
+from presk.api.subjects import call_of
+from presk.diag import counted
 from workbench import style
 from workbench.view import Choice, View
 
@@ -25,14 +24,10 @@ LABEL_CHARACTERS = 36
 
 def timing(fn: Function, /, *args: Any, **named: Any) -> Timing:
     """Time a few calls of a native function, on these arguments or else on `fn.inputs()`."""
-    if not isinstance(fn, Function):
-        raise PreskError(None, "`timing` takes the result of `prog.compile(…)`")
-    if not fn.options.device.builds_kernels:
-        raise PreskError(None, "only the backends `native` and `llvm` have launches to time")
-    is_given = bool(args or named)
-    values, fit = fn.check(*args, **named) if is_given else fn.check(**fn.inputs())
-    measured = sites.timing(fit.compiled, values, fit.dims, REPEAT)
-    return Timing(fn, fit.dims, measured, is_given=is_given)
+    is_named = bool(named) and isinstance(fn, Function)
+    call = fn.invocation(*args, **named) if is_named else call_of(fn, "timing", args, unbound=False)
+    measured = benchmarks.timing(call, repeat=REPEAT)
+    return Timing(fn, call.dims, measured, is_given=bool(args or named))
 
 
 class Timing(View):
@@ -41,7 +36,7 @@ class Timing(View):
     size = (10.0, 4.2)
 
     def __init__(
-        self, fn: Function, dims: Mapping[str, int], measured: sites.Timing, *, is_given: bool
+        self, fn: Function, dims: Mapping[str, int], measured: benchmarks.Timing, *, is_given: bool
     ) -> None:
         self.sites, self.name = measured.sites, fn.entry.name
         self.host, self.compiling = measured.host, measured.compiling

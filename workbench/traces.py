@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
-from presk.analysis.explain.document.blocks import Table
-from presk.analysis.explain.document.results import trace_table
-from presk.analysis.explain.mathml import as_mathml
-from presk.analysis.explain.provenance.table import STAGES, Element, Trace
-from presk.language.notation.markdown import code
+from presk.api.display import as_mathml, code
+from presk.api.documents import STAGES, Element, Trace, trace_table
 from workbench.documents import FAINT, folded, inline, listing, remark
 
 UNFOLDED = 3
@@ -17,16 +14,10 @@ LISTED = 60
 SOURCE_LINES = 6
 
 
-def trace_rows(trace: Trace) -> Table:
-    table = trace_table(trace)
-    assert isinstance(table, Table)
-    return table
-
-
 def trace_html(trace: Trace, sources: Mapping[str, str]) -> str:
     stages: dict[str, list[str]] = {}
     plain = ("", code(trace.selected[0].group))
-    for stage, where, label, said in trace_rows(trace).rows:
+    for stage, where, label, said in trace_table(trace).rows:
         place = f' <span style="{FAINT}">in {inline(where)}</span>' * (where not in plain)
         known = f'<div style="{FAINT}">{inline(said)}</div>' * bool(said)
         stages.setdefault(stage, []).append(f"<div>{inline(label)}{place}{known}</div>")

@@ -6,26 +6,21 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from numbers import Real
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from presk.analysis.precision import tradeoff as analysis
-from presk.analysis.precision.case import ReferenceKind, Truth
-from presk.analysis.precision.solve import Solver
-from presk.analysis.precision.solver.settings import Settings
 from presk.api import Function
+from presk.api import errors as analysis
+from presk.api.display import describe
+from presk.api.errors import ReferenceKind, Settings, Truth
+from presk.api.subjects import call_of
 from presk.diag import PreskError
-from presk.lowering.realize.file import as_json
-from presk.running.call.numbers import finite
-from presk.running.call.options import describe
 from workbench import style
 from workbench.live import Live, LiveView
-from workbench.precision import case_of
-from workbench.requests import check_flags
+from workbench.requests import check_flags, inputs_named
 from workbench.view import Choice, note
 
 FLAGS = {field.name for field in fields(Settings)} - {"budget", "budget_abs", "heldout", "certify"}
@@ -51,23 +46,23 @@ def tradeoff(
 
     `holdout` is a second tuple of arguments, on which no choice is made. The flags are `solve`'s.
     """
-    case, inputs = case_of(fn, args, "tradeoff")
+    call, inputs = call_of(fn, "tradeoff", args), inputs_named(args)
     check_flags("tradeoff", flags, FLAGS)
     if holdout is not None and not (isinstance(holdout, tuple | list) and holdout):
         raise PreskError(None, "`holdout` is a tuple of all the function's arguments")
-    given = [budgets] if isinstance(budgets, Real) else budgets
-    limits = [finite(budget, "each of `budgets`") for budget in given]
-    other = None if holdout is None else case_of(fn, holdout, "tradeoff")[0]
-    truth, found = Truth(reference, bits), list[analysis.Point]()
-    sizes = describe(fn.options, case.dims).rpartition(",")[0]
+    other = None if holdout is None else fn.invocation(*holdout)
+    points = analysis.tradeoff(
+        call, budgets=budgets, holdout=other, reference=reference, bits=bits, **flags
+    )
+    truth, measured = Truth(reference, bits), list[analysis.Point]()
+    sizes = describe(fn.options, call.dims).rpartition(",")[0]
     caption = f"`{fn.entry.name}` at {sizes}; measured on {inputs}, against {truth}."
 
-    live = Live(lambda: Tradeoff(fn, found, caption))
-    solver = Solver(case, truth, checked=fn.program.checked)
-    for point in analysis.points(solver, limits, Settings(**flags), other):
-        found.append(point)
+    live = Live(lambda: Tradeoff(fn, measured, caption))
+    for point in points:
+        measured.append(point)
         live.tick()
-    view = Tradeoff(fn, found, caption)
+    view = Tradeoff(fn, measured, caption)
     live.show(view)
     return view
 
@@ -96,7 +91,7 @@ class Tradeoff(LiveView):
         if name not in self.points:
             known = ", ".join(map(repr, self.points))
             raise PreskError(None, f"no row is named {name!r}", notes=[f"the names are {known}"])
-        return as_json(self.points[name].realization)
+        return self.points[name].record
 
     def choices(self) -> Sequence[Choice]:
         return (Choice("point", list(self.points)[::-1]),)

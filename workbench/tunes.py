@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from textwrap import shorten
 from typing import Any
 
@@ -14,25 +12,27 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from presk.analysis.lab.rank.nests import CLASSES
-from presk.analysis.lab.tune.autotune import Tuning, autotune
-from presk.analysis.lab.tune.model import TERMS, by_term
-from presk.analysis.lab.tune.profile import Profile, load_profile
-from presk.analysis.lab.tune.selection import Settings
-from presk.analysis.lab.tune.sweeper import UNPLANNED
-from presk.analysis.lab.tune.sweeps import Line, decisions
 from presk.api import Function
-from presk.api.tuning import job_of, name_of
-from presk.data.files import StrPath
-from presk.diag import PreskError
-from presk.running.call.options import describe
+from presk.api.display import StrPath, describe
+from presk.api.ranking import CLASSES
+from presk.api.subjects import call_of
+from presk.api.tuning import (
+    SWEEP_FLAGS,
+    TERMS,
+    UNPLANNED,
+    Line,
+    Profile,
+    Tuning,
+    autotune,
+    by_term,
+    decisions,
+)
 from workbench import style
 from workbench.live import Live, LiveView, meter
 from workbench.requests import check_flags, inputs_named
 from workbench.time_axes import against_prediction, plain_ticks
 from workbench.view import Choice, note
 
-FLAGS = {field.name for field in fields(Settings)}
 ALL = "all"
 TITLE_LENGTH = 110
 BEST, PICK, BASELINE = "best", "model's pick", "baseline"
@@ -51,14 +51,10 @@ def tune(
 
     The flags are that command's. An interrupt keeps what was measured, and the same call goes on.
     """
-    check_flags("tune", flags, FLAGS)
-    if not isinstance(out, str | os.PathLike):
-        raise PreskError(None, f"`out` is a folder's path, not a `{type(out).__name__}`")
-    settings, remarks = Settings(**flags), list[str]()
-    job = job_of(fn, args, settings.seed)
-    machine = None if profile is None else load_profile(profile, warnings.warn)
+    check_flags("tune", flags, SWEEP_FLAGS)
+    call, remarks = call_of(fn, "tune", args, flags.get("seed", 0)), list[str]()
     inputs = inputs_named(args)
-    caption = f"`{fn.entry.name}` at {describe(fn.options, job.dims)}; measured on {inputs}."
+    caption = f"`{fn.entry.name}` at {describe(fn.options, call.dims)}; measured on {inputs}."
 
     so_far: Sequence[Line] = ()
     live = Live(lambda: Tune(fn, [x for x in so_far if x.key != UNPLANNED], caption))
@@ -69,21 +65,22 @@ def tune(
         live.tick()
 
     with meter("Sweeping") as progress:
-        found = autotune(
-            job,
+        tuning = autotune(
+            call,
             out,
-            settings,
-            machine,
-            name=name_of(profile),
+            profile=profile,
             fresh=fresh,
             progress=progress,
             note=remarks.append,
             watch=watch,
+            **flags,
         )
-    assert found is not None
-    view = Tune(fn, found.recorded.lines, " ".join([caption, *(f"({x})" for x in remarks)]), found)
+    assert tuning is not None
+    view = Tune(
+        fn, tuning.recorded.lines, " ".join([caption, *(f"({x})" for x in remarks)]), tuning
+    )
     live.show(view)
-    if differing := found.recorded.sweep.not_identical:
+    if differing := tuning.recorded.sweep.not_identical:
         warnings.warn(f"{differing} points gave other bits than point 0", stacklevel=2)
     return view
 
@@ -97,10 +94,10 @@ class Tune(LiveView):
     size = (11.0, 4.2)
 
     def __init__(
-        self, fn: Function, lines: Sequence[Line], caption: str, found: Tuning | None = None
+        self, fn: Function, lines: Sequence[Line], caption: str, tuning: Tuning | None = None
     ) -> None:
-        self.plan = found and found.record
-        outcomes = found.recorded.sweep.outcomes if found else ()
+        self.plan = tuning and tuning.record
+        outcomes = tuning.recorded.sweep.outcomes if tuning else ()
         rows = [(x.nest, x.stated, x.reason) for x in outcomes]
         self.reasons = pd.DataFrame(rows, columns=["nest", "stated", "reason"])
         df = pd.DataFrame(map(_record, lines), columns=_COLUMNS)

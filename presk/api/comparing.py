@@ -5,10 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from presk.analysis.explain.comparison import ComparedCall, Comparison, compare
+from presk.analysis.explain.comparison import REPEAT, TURNS, Comparison, Figures, Side, compare
 from presk.analysis.precision.case import ReferenceKind, Stages, Truth, silent
 from presk.api.function import Function
 from presk.diag import PreskError
+
+__all__ = [
+    "REPEAT",
+    "TURNS",
+    "Comparison",
+    "Figures",
+    "ReferenceKind",
+    "Side",
+    "Truth",
+    "compare_calls",
+]
 
 
 def compare_calls(
@@ -30,21 +41,21 @@ def compare_calls(
             raise PreskError(None, "`compare` takes two results of `prog.compile(…)`")
     if not isinstance(b_args, tuple | list | None):
         raise PreskError(None, f"`b_args` is a tuple of arguments, not a `{type(b_args).__name__}`")
-    truth, given = Truth(reference), args or tuple(a.inputs().values())
-    first, same_inputs = _call(a, given), b_args is None
+    truth, shared = Truth(reference), args or tuple(a.inputs().values())
+    first, same_inputs = a.invocation(*shared), b_args is None
     try:
-        second = _call(b, given if b_args is None else b_args)
+        second = b.invocation(*(shared if b_args is None else b_args))
     except (PreskError, TypeError):
         if args or b_args is not None:
             raise
-        second, same_inputs = _call(b, tuple(b.inputs().values())), False
+        second, same_inputs = b.invocation(**b.inputs()), False
+    bound = [name for name, fn in (("a", a), ("b", b)) if fn.held is not None]
     return compare(
-        first, second, truth, same_inputs=same_inputs, measure=bool(measure), stages=stages
-    )
-
-
-def _call(fn: Function, args: Sequence[Any]) -> ComparedCall:
-    values, fit = fn.check(*args)
-    return ComparedCall(
-        fn.program.checked, fit.compiled, values, fit.dims, bound=fn.held is not None
+        first,
+        second,
+        truth,
+        bound=bound,
+        same_inputs=same_inputs,
+        measure=bool(measure),
+        stages=stages,
     )

@@ -8,8 +8,8 @@ from presk.analysis.explain.network.scene import MARGIN, Arrow, Box, Scene, Shap
 from presk.analysis.explain.network.svg import as_svg
 from presk.analysis.explain.network.tikz import as_tikz
 from presk.api.function import Function
-from presk.diag import Code, PreskError
-from presk.running.call.dims import complete
+from presk.api.subjects import shapes_of
+from presk.diag import PreskError
 
 __all__ = [
     "COLORS",
@@ -31,7 +31,5 @@ def diagram(fn: Function) -> Diagram:
     """Counted from the types: nothing runs or is allocated."""
     if not isinstance(fn, Function):
         raise PreskError(None, "`network` takes the result of `prog.compile(…)`")
-    if fn.entry.is_open:
-        message = f"`{fn.entry.name}` needs the lengths of its leading axes `...`"
-        raise PreskError(Code.E7001, message, help='name them, as in `dims={"batch": 3}`')
-    return Diagram(fn.program.checked, fn.pipeline, complete(fn.core, fn.entry, fn.dims))
+    call = shapes_of(fn)
+    return Diagram(call.checked, call.pipeline, call.dims)

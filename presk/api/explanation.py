@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from presk import __version__
+from presk.analysis.explain.record import as_record
 from presk.analysis.explain.report import Explanation, explain
 from presk.analysis.explain.request import DEFAULT_BITS, ExplainRequest, Setting
 from presk.analysis.lab.tune.profile import load_profile
@@ -19,6 +20,8 @@ from presk.diag import Code, PreskError
 from presk.lowering.realize.realization import Realization
 from presk.running.call.dims import complete
 from presk.running.call.numbers import MAX_BITS, MIN_BITS, natural, seed_of
+
+__all__ = ["Explanation", "explain_call", "offline_page"]
 
 
 def explain_call(
@@ -84,3 +87,10 @@ def explain_call(
         note=note,
     )
     return explain(request)
+
+
+def offline_page(explanation: Explanation) -> str:
+    """The text of explain.html."""
+    from presk.analysis.explain.page import as_page
+
+    return as_page(as_record(explanation), explanation.compilation.diagram.network)

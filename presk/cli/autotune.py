@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import fields
+from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +14,13 @@ from presk.cli.shared.columns import print_columns
 from presk.cli.shared.job import Collective
 from presk.cli.shared.progress import progress_bar
 from presk.cli.shared.tuning import microseconds
-from presk.data.listeners import Progress, ignore
 from presk.diag import Code, PreskError, counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
-    from presk.analysis.lab.tune.autotune import Tuning
-    from presk.running.train.processes import Processes
+    from presk.api.tuning import Processes, Tuning
+
+Progress = Callable[[float], None]
 
 DIFFERENCES_SHOWN = 20
 LOG_SECONDS = 5
@@ -55,15 +55,15 @@ def command(**flags: Any) -> None:
           --space small --profile here.json --out monday/attention
       mpiexec -n 8 presk autotune gemm.psk --entry gemm --dim N=256 --repeat 0 --interp --out bits
     """
-    from presk.running.train.processes import processes
+    from presk.api.tuning import processes
 
     team = processes()
     with team.job():
-        found = _sweep(team, **flags)
-    if found is None:
+        tuned = _sweep(team, **flags)
+    if tuned is None:
         return
-    _print(found, team.size)
-    if differing := [line for line in found.recorded.lines if not line.identical]:
+    _print(tuned, team.size)
+    if differing := [line for line in tuned.recorded.lines if not line.identical]:
         notes = [f"{x.nest} at {x.shape}: {x.key}" for x in differing[:DIFFERENCES_SHOWN]]
         message = f"{counted(len(differing), 'point')} gave other bits than point 0"
         raise PreskError(Code.E7001, message, notes=notes, help="that is a defect of Presk")
@@ -72,34 +72,20 @@ def command(**flags: Any) -> None:
 def _sweep(
     team: Processes, *, profile: str | None, llvm: bool, fresh: bool, out: str, **flags: Any
 ) -> Tuning | None:
-    from presk.analysis.lab.tune.autotune import autotune
-    from presk.analysis.lab.tune.profile import load_profile
-    from presk.analysis.lab.tune.selection import Settings
-    from presk.analysis.lab.tune.sweeper import Job
-    from presk.analysis.lab.tune.sweeps import SWEEP
+    from presk.api.tuning import SWEEP_FLAGS, autotune
 
-    note = options.note if team.is_first else ignore
-    settings = Settings(**{field.name: flags.pop(field.name) for field in fields(Settings)})
-    machine = None if profile is None else load_profile(profile, note)
-    if team.is_first:
-        tuning.require_writable(f"{out or '.'}/{SWEEP}")
+    def note(text: str) -> None:
+        if team.is_first:
+            options.note(text)
+
+    sweep = {name: flags.pop(name) for name in SWEEP_FLAGS}
     backend = "llvm" if llvm else "native"
-    call = tuning.call_of(seed=settings.seed, quiet=not team.is_first, backend=backend, **flags)
-    job = Job(call.pipeline, call.dims, flags["consts"], call.arguments(note))
+    call = tuning.call_of(seed=sweep["seed"], quiet=not team.is_first, backend=backend, **flags)
     try:
         with progress_bar(f"Sweeping {flags['entry']}") as progress:
-            listener = _in_tenths(progress) if team.is_first else ignore
-            return autotune(
-                job,
-                out,
-                settings,
-                machine,
-                name=profile,
-                fresh=fresh,
-                team=team,
-                progress=listener,
-                note=note,
-            )
+            if team.is_first:
+                sweep["progress"] = _in_tenths(progress)
+            return autotune(call, out, profile=profile, fresh=fresh, team=team, note=note, **sweep)
     except KeyboardInterrupt:
         note(f"{out} keeps the points so far, and the same command goes on from there")
         raise
@@ -119,12 +105,12 @@ def _in_tenths(bar: Progress) -> Progress:
     return listen
 
 
-def _print(found: Tuning, processes: int) -> None:
-    from presk.analysis.lab.tune.sweeps import PLAN
+def _print(tuned: Tuning, processes: int) -> None:
+    from presk.api.tuning import PLAN
 
-    sweep, folder = found.recorded.sweep, found.recorded.folder
+    sweep, folder = tuned.recorded.sweep, tuned.recorded.folder
     rows = []
-    for (site, shape, _), lines in found.by_nest.items():
+    for (site, shape, _), lines in tuned.by_nest.items():
         points = [line for line in lines if not line.baseline]
         rows.append([site, lines[0].op, tuning.brief(shape), str(len(points))])
         if sweep.timed and points:
@@ -141,8 +127,8 @@ def _print(found: Tuning, processes: int) -> None:
     print_columns(
         [["nest", "op", "operands", "points", *times], *rows], "<<<>" + ">>><" * sweep.timed
     )
-    if found.plan:
-        layouts = {site: layout.key for site, layout in found.plan.layout.items()}
+    if tuned.plan:
+        layouts = {site: layout.key for site, layout in tuned.plan.layout.items()}
         why = [(x.nest, layouts.get(x.nest) or "unstated", x.reason) for x in sweep.outcomes]
         print_columns([("nest", "in the plan", "why"), *why], "<<<")
 
@@ -154,5 +140,5 @@ def _print(found: Tuning, processes: int) -> None:
     if trial := sweep.trial:
         planned, plain = microseconds(trial.planned), microseconds(trial.unplanned)
         click.echo(f"-- a call takes {planned} µs with the plan, and {plain} µs without")
-    plan = f", with the plan {folder / PLAN}" if found.plan else ""
+    plan = f", with the plan {folder / PLAN}" if tuned.plan else ""
     click.echo(printable(f"-- written to {folder}{plan}"))

@@ -7,21 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli.main import report
+from presk.api.options import MAX_BITS, MIN_BITS
+from presk.api.reports.figures import json_line
 from presk.cli.reports.phases import print_phases
 from presk.cli.shared import options, tuning
 from presk.cli.shared.announce import announce
 from presk.cli.shared.progress import progress_bar
 from presk.diag import Code, PreskError
 from presk.diag.text import printable
-from presk.language.notation.records import json_line
-from presk.running.call.numbers import MAX_BITS, MIN_BITS
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterable
 
-    from presk.analysis.lab.bench.calls import Workload
-    from presk.running.invocation import Invocation
+    from presk.api import Invocation
+    from presk.api.benchmarks import Row
 
 ROW = "{:<24}{:>16}{:>14}{:>14}"
 
@@ -102,10 +101,8 @@ def command(
       presk bench gpt.psk --entry logits --dim B=4 --dim T=256 --native-only --repeat 7
       presk bench gemm.psk --entry gemm --dim N=256 --realize f32 --calibrate p.json --space calib
     """
-    from presk.analysis.lab.bench.calls import UNIFORM, label_of, rows
-    from presk.lowering.realize.realization import Realization
-    from presk.running.call.options import describe
-    from presk.running.invocation import invocation
+    from presk.api.benchmarks import bench
+    from presk.api.display import describe
 
     conflicts = {
         "--plan-only needs --plan": plan_only and flags.plan is None,
@@ -119,91 +116,62 @@ def command(
         if holds:
             raise PreskError(None, message)
     native_only |= plan_only or calibrate is not None
-    chosen = replace(flags, backend="llvm" if llvm else "native").options()
     if reference_bits and (native_only or host_profile):
         options.note("--bits has no effect, since the reference is not timed")
-    chosen = replace(chosen, bits=reference_bits or chosen.bits)
-    checked = flags.load(file, consts)
-    report(*checked.warnings)
-    call = invocation(checked, entry, chosen, dims, seed, weights)
+    flags = replace(flags, backend="llvm" if llvm else "native")
+    program = flags.program(file, consts)
+    call = flags.invocation(program, entry, seed=seed, weights=weights)
     announce([call.pipeline], call.dims)
+    counts: dict[str, Any] = {"repeat": repeat, "warmup": warmup}
     if calibrate is not None:
         from presk.cli.reports import profiles
 
-        timed = {label_of(chosen.realization): call}
         if space:
-            profiles.layouts(
-                calibrate, call, warmup=warmup, repeat=repeat, as_json=as_json, **model
-            )
-            return
-        for format in () if plan_only else UNIFORM:
-            uniform = replace(chosen, realization=Realization(format), plan=None)
-            timed.setdefault(format.value, invocation(checked, entry, uniform, dims, seed, weights))
-        profiles.rooflines(calibrate, timed, warmup, repeat, as_json=as_json)
+            profiles.layouts(calibrate, call, as_json=as_json, **counts, **model)
+        else:
+            profiles.rooflines(calibrate, call, as_json=as_json, uniform=not plan_only, **counts)
         return
-    record = {"entry": entry, "dims": call.dims, "repeat": repeat, "warmup": warmup}
+    record = {"entry": entry, "dims": call.dims, **counts} if as_json else None
     if host_profile:
         if not as_json:
-            click.echo(printable(f"{entry} at {describe(chosen, call.dims)}"))
-        _host_profile(call, max(warmup, 1), repeat, record if as_json else None)
+            click.echo(printable(f"{entry} at {describe(call.options, call.dims)}"))
+        _host_profile(call, counts, record)
         return
-    calls = {
-        name: invocation(checked, entry, each, dims, seed, weights)
-        for name, each in rows(chosen, native_only=native_only).items()
-        if each.plan or not plan_only
-    }
+    bits = reference_bits or options.DEFAULT_BITS
     if not native_only:
-        reference = next(iter(calls.values())).pipeline
-        unrewritten = replace(reference, options=replace(reference.options, opt=False))
-        announce([unrewritten], call.dims, warmup + repeat, advice="--native-only leaves it out")
-    _table(calls, warmup, repeat, record if as_json else None)
+        exact = program.invocation(entry, dims, remat=flags.remat, backend="interp", bits=bits)
+        announce([exact.pipeline], call.dims, warmup + repeat, advice="--native-only leaves it out")
+    rows = bench(
+        call, native_only=native_only, plan_only=plan_only, bits=bits, stages=progress_bar, **counts
+    )
+    if record is None:
+        _print_rows(rows)
+    else:
+        click.echo(json_line(record | {"rows": list(map(asdict, rows))}))
 
 
-def _workload(call: Invocation) -> Workload:
-    from presk.analysis.lab.bench.calls import Workload, copy_bytes
-
-    copies = {"the copies of the arguments that are timed": copy_bytes(call.pipeline, call.dims)}
-    return Workload.of(call.pipeline, call.arguments(options.note, further=copies), call.dims)
-
-
-def _table(
-    calls: Mapping[str, Invocation], warmup: int, repeat: int, record: dict[str, Any] | None
-) -> None:
-    """Each row is printed as soon as it is measured, so an interrupt loses no other."""
-    from presk.analysis.lab.bench.calls import time_calls
-
-    rows: list[dict[str, Any]] = []
-    for name, call in calls.items():
-        with progress_bar(f"Timing {name}") as progress:
-            times = time_calls(_workload(call), warmup, repeat, progress)
-        speedup = (rows[0]["median"] if rows else times.median) / times.median
-        if record is None:
-            if not rows:
-                click.echo(ROW.format("", "median, ms", "MAD, ms", "speedup"))
-            numbers = f"{1e3 * times.median:,.4f}", f"{1e3 * times.mad:,.4f}", f"{speedup:,.2f}×"
-            click.echo(ROW.format(name, *numbers))
-        summary = {"median": times.median, "mad": times.mad, "speedup": speedup}
-        rows.append({"name": name, "seconds": times.seconds} | summary)
-    if record is not None:
-        click.echo(json_line(record | {"rows": rows}))
+def _print_rows(rows: Iterable[Row]) -> None:
+    for number, row in enumerate(rows):
+        if number == 0:
+            click.echo(ROW.format("", "median, ms", "MAD, ms", "speedup"))
+        numbers = f"{1e3 * row.median:,.4f}", f"{1e3 * row.mad:,.4f}", f"{row.speedup:,.2f}×"
+        click.echo(ROW.format(row.name, *numbers))
 
 
-def _host_profile(
-    call: Invocation, warmup: int, repeat: int, record: dict[str, Any] | None
-) -> None:
-    from presk.analysis.lab.bench.calls import host_report
+def _host_profile(call: Invocation, counts: dict[str, Any], record: dict[str, Any] | None) -> None:
+    from presk.api.benchmarks import host_profile
 
     with progress_bar("Timing the host") as progress:
-        found = host_report(_workload(call), warmup, repeat, progress)
+        host = host_profile(call, progress=progress, **counts)
     if record is not None:
-        click.echo(json_line(record | asdict(found)))
+        click.echo(json_line(record | asdict(host)))
     else:
-        verdict = "are the same" if found.same_bits else "differ"
-        plain, watched = 1e3 * found.plain.median, 1e3 * found.watched.median
+        verdict = "are the same" if host.same_bits else "differ"
+        plain, watched = 1e3 * host.plain.median, 1e3 * host.watched.median
         click.echo(
             f"The median call takes {plain:.4f} ms, and {watched:.4f} ms with the timers, which "
             f"cost {watched - plain:.4f} ms. The bits {verdict}."
         )
-        print_phases(found.profile, "call")
-    if not found.same_bits:
+        print_phases(host.profile, "call")
+    if not host.same_bits:
         raise PreskError(Code.E7001, "a call with the timers gave other bits than one without")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from presk.api import data
+from presk.api.reports.figures import sci
 from presk.cli.main import note
-from presk.cli.shared.figures import sci
 from presk.cli.shared.options import const_option, dim_option
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError

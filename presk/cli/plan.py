@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli.shared import options, tuning
+from presk.cli.shared import tuning
 from presk.cli.shared.columns import print_columns
 from presk.cli.shared.progress import progress_bar
 from presk.cli.shared.tuning import microseconds
@@ -15,7 +15,7 @@ from presk.diag import counted
 from presk.diag.text import printable
 
 if TYPE_CHECKING:
-    from presk.analysis.lab.tune.planner import Planning
+    from presk.api.tuning import Planning
 
 
 @click.command("plan")
@@ -43,42 +43,36 @@ def command(
     \b
       presk plan gemm.psk --entry gemm --dim N=8 --realize f32 --profile here.json --out p.json
     """
-    from presk.analysis.lab.tune.planner import plan
-    from presk.analysis.lab.tune.profile import load_profile
-    from presk.backends.cpu.layout.plan_file import write_plan
+    from presk.api.tuning import plan
 
-    start, machine = perf_counter(), load_profile(profile, options.note)
-    machine.model()
-    call = tuning.call_of(**subject)
+    start, call = perf_counter(), tuning.call_of(**subject)
     with progress_bar("Pricing the layouts") as progress:
-        found = plan(
-            call.pipeline,
-            call.dims,
-            machine,
+        planning = plan(
+            call,
+            profile,
+            out=out,
             nests=nest,
             space=space,
             every_nest=every_nest,
-            name=profile,
             progress=progress,
         )
-    if out is not None:
-        write_plan(found.plan, out)
     if cost:
-        _print_costs(found)
-    _print_picks(found)
-    _print_choices(found)
-    points = sum(shape.points for each in found.nests for shape in each.shapes)
+        _print_costs(planning)
+    _print_picks(planning)
+    _print_choices(planning)
+    points = sum(shape.points for planned in planning.nests for shape in planned.shapes)
+    cost_seconds, capture_seconds = planning.cost_seconds, planning.capture_seconds
     click.echo(
-        f"-- {counted(points, 'point')} costed in {found.cost_seconds:.2f} s, after a capture of "
-        f"{found.capture_seconds:.2f} s; {perf_counter() - start:.2f} s in all; u = {found.u:.3f}"
+        f"-- {counted(points, 'point')} costed in {cost_seconds:.2f} s, after a capture of "
+        f"{capture_seconds:.2f} s; {perf_counter() - start:.2f} s in all; u = {planning.u:.3f}"
     )
     click.echo(printable(f"-- written {f'to {out}' if out else 'nowhere (--out names a file)'}"))
 
 
-def _print_costs(found: Planning) -> None:
-    from presk.analysis.lab.tune.model import TERMS
+def _print_costs(planning: Planning) -> None:
+    from presk.api.tuning import TERMS
 
-    for nest in found.nests:
+    for nest in planning.nests:
         for shape in nest.shapes:
             rows = [
                 (x.key, *map(microseconds, (x.seconds, *x.terms.values())), x.bound)
@@ -89,7 +83,7 @@ def _print_costs(found: Planning) -> None:
             )
 
 
-def _print_picks(found: Planning) -> None:
+def _print_picks(planning: Planning) -> None:
     heading = ("nest", "op", "operands", "launches", "points", "best, µs", "within 1 + u", "pick")
     rows = [
         (
@@ -102,11 +96,11 @@ def _print_picks(found: Planning) -> None:
             ),
             *(microseconds(shape.choice.seconds), str(shape.candidates), shape.choice.key),
         )
-        for nest in found.nests
+        for nest in planning.nests
         for shape in nest.shapes
     ]
     print_columns([heading, *rows], "<<<>>>><")
-    for nest in found.nests:
+    for nest in planning.nests:
         if any(shape.choice.layout != nest.best.layout for shape in nest.shapes):
             own = sum(shape.launches * shape.choice.seconds for shape in nest.shapes)
             times = (
@@ -116,16 +110,16 @@ def _print_picks(found: Planning) -> None:
             click.echo(printable(f"= {nest.site} at {shapes}: {nest.best.layout.key}, {times}"))
 
 
-def _print_choices(found: Planning) -> None:
-    layouts = {nest.site: nest.chosen.layout for nest in found.nests}
+def _print_choices(planning: Planning) -> None:
+    layouts = {nest.site: nest.chosen.layout for nest in planning.nests}
     rows = [
         (nest.site, layout.key if (layout := layouts[nest.site]) else "unstated", nest.reason)
-        for nest in found.nests
+        for nest in planning.nests
     ]
     print_columns([("nest", "in the plan", "why"), *rows], "<<<")
     click.echo()
     if fused := [site for site, layout in layouts.items() if layout and layout.epilogue]:
         click.echo(printable(f"-- with their `add` as an epilogue: {', '.join(fused)}"))
-    if found.unpriced:
-        sites = ", ".join(found.unpriced)
+    if planning.unpriced:
+        sites = ", ".join(planning.unpriced)
         click.echo(printable(f"-- not priced by this profile, and left unstated: {sites}"))

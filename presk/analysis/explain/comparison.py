@@ -6,7 +6,7 @@ A path's figures leave out the calls inside it, and cover all layers of a stack.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import unified_diff
 from statistics import median
@@ -24,26 +24,16 @@ from presk.analysis.precision.errors import Errors, errors
 from presk.diag import PreskError
 from presk.diag.limits import deep_stack
 from presk.language.front import Checked
-from presk.running.call.compiler import Compiled
 from presk.running.call.options import describe
+from presk.running.invocation import Invocation
 from presk.types import flatten
 from presk.types.formats import REALS
 
 # No call can have this path.
 ARGUMENTS = "(arguments)"
+BOUND = "`bind` has rounded its weights already"
 TURNS, REPEAT = 3, 3
 TYPES = (*REALS, "int8", "int4")
-
-
-@dataclass(frozen=True, eq=False)
-class ComparedCall:
-    """One of the two. Weights that are `bound` are held only as they are stored."""
-
-    checked: Checked
-    compiled: Compiled
-    args: Sequence[Any]
-    dims: Mapping[str, int]
-    bound: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,17 +87,24 @@ class Comparison:
 
 
 def compare(
-    a: ComparedCall,
-    b: ComparedCall,
+    a: Invocation,
+    b: Invocation,
     truth: Truth,
     *,
+    bound: Collection[str],
     same_inputs: bool,
     measure: bool,
     stages: Stages = silent,
 ) -> Comparison:
-    """Without `measure` nothing is timed, and equal calls give equal reports."""
+    """Without `measure` nothing is timed, and equal calls give equal reports.
+
+    `bound` names those of `a` and `b` whose weights are held only as they are stored.
+    """
     with deep_stack():
-        drifts = [_errors(call, truth, name, stages) for name, call in (("a", a), ("b", b))]
+        drifts = [
+            BOUND if name in bound else _errors(call, truth, name, stages)
+            for name, call in (("a", a), ("b", b))
+        ]
         times = _times((a, b), stages) if measure else [[], []]
         sides = [_side(*each) for each in zip((a, b), drifts, times, strict=True)]
         apart, same_bits = _apart(a, b) if same_inputs else (None, False)
@@ -116,21 +113,19 @@ def compare(
     )
 
 
-def _errors(call: ComparedCall, truth: Truth, name: str, stages: Stages) -> Errors | str:
-    if call.bound:
-        return "`bind` has rounded its weights already"
+def _errors(call: Invocation, truth: Truth, name: str, stages: Stages) -> Errors | str:
     try:
         with stages(f"Comparing {name} with {truth}") as progress:
-            return errors(Case(call.compiled.pipeline, call.args, call.dims), truth, progress)
+            return errors(Case(call.pipeline, call.args, call.dims), truth, progress)
     except PreskError as error:
         return error.found[0].message
 
 
-def _has_launches(call: ComparedCall) -> bool:
-    return call.compiled.pipeline.options.device.builds_kernels
+def _has_launches(call: Invocation) -> bool:
+    return call.pipeline.options.device.builds_kernels
 
 
-def _times(calls: Sequence[ComparedCall], stages: Stages) -> list[list[Timing]]:
+def _times(calls: Sequence[Invocation], stages: Stages) -> list[list[Timing]]:
     """The two take turns, so that a change in the machine's load falls on both."""
     found: list[list[Timing]] = [[] for _ in calls]
     with stages("Timing") as progress:
@@ -142,8 +137,8 @@ def _times(calls: Sequence[ComparedCall], stages: Stages) -> list[list[Timing]]:
     return found
 
 
-def _side(call: ComparedCall, drift: Errors | str, turns: Sequence[Timing]) -> Side:
-    pipeline = call.compiled.pipeline
+def _side(call: Invocation, drift: Errors | str, turns: Sequence[Timing]) -> Side:
+    pipeline = call.pipeline
     network = build_network(call.checked, pipeline, call.dims)
     types: dict[str, set[str]] = {ARGUMENTS: set(network.root.param_types), "": set()}
     work: dict[str, int] = defaultdict(int)
@@ -207,9 +202,9 @@ def _seconds_by_path(turn: Timing) -> dict[str, float]:
     return seconds
 
 
-def _apart(a: ComparedCall, b: ComparedCall) -> tuple[float | None, bool]:
+def _apart(a: Invocation, b: Invocation) -> tuple[float | None, bool]:
     results = [
-        (call.compiled.pipeline.entry.result, call.compiled.executable(call.args, call.dims))
+        (call.pipeline.entry.result, call.compiled.executable(call.args, call.dims))
         for call in (a, b)
     ]
     old, new = ([_bits(x) for x in flatten(ty, value)] for ty, value in results)

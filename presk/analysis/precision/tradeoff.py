@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from presk.analysis.precision.case import Case, gap, magnitude
 from presk.analysis.precision.solve import Solver
 from presk.analysis.precision.solver.settings import Settings
 from presk.diag import PreskError
+from presk.lowering.realize.file import as_json
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant, Realization
@@ -33,6 +35,11 @@ class Point:
     holdout_gap: float | None
     times: Times
     param_bytes: int
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What the realization's file holds."""
+        return as_json(self.realization)
 
     @property
     def worst(self) -> float:

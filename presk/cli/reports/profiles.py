@@ -1,44 +1,27 @@
-"""What `presk bench --calibrate` does and prints."""
+"""`presk bench --calibrate`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from presk.analysis.lab.tune.calibrate import calibrate_layouts, calibrate_rooflines
-from presk.analysis.lab.tune.profile import Profile
-from presk.analysis.lab.tune.roofline import Timed
-from presk.analysis.lab.tune.sweeper import Job
-from presk.api.reports.figures import sci
+from presk.api import Invocation
+from presk.api.reports.figures import json_line, sci
+from presk.api.tuning import Profile, Timed, measure_layouts, measure_rooflines, profile_record
 from presk.cli.shared import options, tuning
 from presk.cli.shared.columns import print_columns
 from presk.cli.shared.progress import progress_bar
 from presk.cli.shared.tuning import microseconds
 from presk.diag import counted
 from presk.diag.text import printable
-from presk.language.notation.records import json_line
-from presk.lowering.realize.documents import PROFILE, versioned
-
-if TYPE_CHECKING:
-    from presk.running.invocation import Invocation
-
-# The roofline has three constants.
-FEWEST_KERNELS = 3
 
 
-def rooflines(
-    path: str, calls: Mapping[str, Invocation], warmup: int, repeat: int, *, as_json: bool
-) -> None:
-    """`calls` go by their realizations' labels, the profile's own first."""
-    tuning.require_writable(path)
-    jobs = (Job(call.pipeline, call.dims, {}, call.arguments()) for call in calls.values())
+def rooflines(path: str, call: Invocation, *, as_json: bool, **flags: Any) -> None:
     with progress_bar("Timing the kernels") as progress:
-        found = calibrate_rooflines(path, jobs, warmup, repeat, lambda n: progress(n / len(calls)))
-    profile, timed = found
-    if len(profile.kernels) < FEWEST_KERNELS:
-        options.note("so few kernels do not determine a roofline; add other entries or sizes")
+        profile, timed = measure_rooflines(
+            call, path, progress=progress, note=options.note, **flags
+        )
     if as_json:
         _print_json(profile)
     else:
@@ -47,27 +30,27 @@ def rooflines(
 
 
 def layouts(path: str, call: Invocation, *, as_json: bool, **flags: Any) -> None:
-    tuning.require_writable(path)
-    job = Job(call.pipeline, call.dims, {}, call.arguments(options.note))
-    given = {name: value for name, value in flags.items() if value is not None}
+    keywords = {name: value for name, value in flags.items() if value is not None}
     with progress_bar("Timing the layouts") as progress:
-        profile, found = calibrate_layouts(path, job, progress=progress, **given)
+        profile, sampled = measure_layouts(call, path, progress=progress, **keywords)
     if as_json:
         _print_json(profile)
         return
     model = profile.model()
     rows = [
         (x.layout, x.group, microseconds(x.seconds), microseconds(predicted))
-        for x, predicted in zip(found.samples, model.predictions(found.samples), strict=True)
+        for x, predicted in zip(sampled.samples, model.predictions(sampled.samples), strict=True)
     ]
     print_columns([("layout", "group", "measured, µs", "predicted, µs"), *rows], "<<>>")
-    click.echo(f"-- {counted(len(rows), 'layout')} timed, {found.skipped} ill formed at this shape")
+    click.echo(
+        f"-- {counted(len(rows), 'layout')} timed, {sampled.skipped} ill formed at this shape"
+    )
     tuning.print_model(model)
     click.echo(printable(f"written to {path}"))
 
 
 def _print_json(profile: Profile) -> None:
-    click.echo(json_line(versioned(profile, PROFILE)))
+    click.echo(json_line(profile_record(profile)))
 
 
 def _print_rooflines(profile: Profile, timed: Timed) -> None:

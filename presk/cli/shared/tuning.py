@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from presk.api.options import MAX_THREADS
+from presk.api.reports.figures import sci
 from presk.cli.main import report
 from presk.cli.shared import options
-from presk.diag import PreskError
-from presk.running.call.numbers import MAX_THREADS
+from presk.cli.shared.columns import print_columns
 
 if TYPE_CHECKING:
-    from presk.analysis.lab.tune.model import Model
-    from presk.running.invocation import Invocation
+    from presk.api import Invocation
+    from presk.api.tuning import Model
 
 CELL_WIDTH = 48
 
@@ -50,12 +50,7 @@ _SUBJECT = (
         default="inference",
         help="A plan for `presk train` needs `training`.  [default: inference]",
     ),
-    click.option(
-        "--remat",
-        type=click.Choice(["store", "recompute"]),
-        default="store",
-        help="As in the run that will use the plan.  [default: store]",
-    ),
+    options.remat_option,
     click.option(
         "--threads",
         type=click.IntRange(1, MAX_THREADS),
@@ -97,31 +92,13 @@ def call_of(
     quiet: bool = False,
     **flags: Any,
 ) -> Invocation:
-    """The flags are those of `make_options`."""
-    from presk.core.defined import check_defined
-    from presk.language import front
-    from presk.running.call.options import make_options, training_options
-    from presk.running.invocation import invocation
+    """The flags are the options of `Program.invocation`."""
+    from presk.api import load
 
-    is_training = flags.pop("mode") == "training"
-    chosen = (training_options if is_training else make_options)(**flags)
-    checked = front.load(file, consts, match_data=False)
-    call = invocation(checked, entry, chosen, dims, seed)
-    warnings = (*checked.warnings, *call.pipeline.warnings)
+    call = load(file, consts, match_data=False).invocation(entry, dims, seed=seed, **flags)
+    warnings = (*call.checked.warnings, *call.pipeline.warnings)
     report(*(() if quiet else warnings))
-    check_defined(call.pipeline.differentiated, call.pipeline.entry, call.dims)
     return call
-
-
-def require_writable(path: str) -> None:
-    """Says now what would otherwise show only after the long work."""
-    folder = os.path.dirname(os.path.abspath(path))
-    while not os.path.lexists(folder):
-        folder = os.path.dirname(folder)
-    if os.path.isdir(path) or not os.path.basename(path):
-        raise PreskError(None, f"`{path}` is not the name of a file")
-    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
-        raise PreskError(None, f"cannot write {path}: {folder} is not a folder that may be written")
 
 
 def brief(text: str) -> str:
@@ -133,16 +110,12 @@ def microseconds(seconds: float | None) -> str:
 
 
 def print_model(model: Model) -> None:
-    from presk.analysis.lab.tune.model import Norm
-    from presk.api.reports.figures import sci
-    from presk.cli.shared.columns import print_columns
-
     rows = [
         (group, sci(pi, 3), sci(model.rho[group], 3) if model.rho else "–")
         for group, pi in model.pi.items()
     ]
     print_columns([("group", "π, operations/s", "ρ, loads/s"), *rows], "<>>")
-    form = f"a {model.combine.pnorm:.2f}-norm" if isinstance(model.combine, Norm) else model.combine
+    form = model.combine if model.pnorm is None else f"a {model.pnorm:.2f}-norm"
     betas = ", ".join(sci(x, 3) for x in (model.beta_l2, model.beta_l3, model.beta_mem))
     click.echo(
         f"\nλ {microseconds(model.launch)} µs, spawn {microseconds(model.spawn)} µs, "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from presk.analysis.explain.document.blocks import Block, Note, Prose, Section, table
+from presk.analysis.explain.document.blocks import Block, Note, Prose, Section, Table, table
 from presk.analysis.explain.document.writer import Writer
 from presk.analysis.explain.figures import with_relative
 from presk.analysis.explain.measurement import REPEAT, WARMUP, Measurement
@@ -81,7 +81,7 @@ def sites(w: Writer, traces: Mapping[str, Trace]) -> Section:
     )
 
 
-def trace_table(trace: Trace) -> Block:
+def trace_table(trace: Trace) -> Table:
     rows, names = [], {each.name for each in trace.elements}
     for each in trace.elements:
         is_repeat = each.stage == "ad" and f"core:{each.key}" in names and not each.ends

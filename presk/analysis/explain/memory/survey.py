@@ -7,19 +7,30 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
+from typing import TYPE_CHECKING
 
 from presk.analysis.explain.memory.demand import call_demand, step_demand
 from presk.analysis.explain.memory.fitting import Dims, Point, Sizer
 from presk.analysis.explain.memory.step import under_each_policy
-from presk.diag import Code, PreskError
+from presk.diag import PreskError
 from presk.diag.text import brief
 from presk.running.call.compiler import Compiler
-from presk.running.call.dims import check_known, complete, dimensions_of, dimensions_read
-from presk.running.call.numbers import MAX_LENGTH, natural
+from presk.running.call.dims import (
+    check_known,
+    complete,
+    dimensions_of,
+    dimensions_read,
+    given_dims,
+)
+from presk.running.call.numbers import MAX_LENGTH, natural, one_of
+from presk.running.invocation import open_prefix
 from presk.running.pipeline import Pipeline
 from presk.running.train.plan import Recipe
 from presk.running.train.step import compile_gradient
 from presk.types import TreeType
+
+if TYPE_CHECKING:
+    import sympy
 
 # With no range given, this many dimensions are tried at these multiples of their values.
 SWEPT = 2
@@ -46,6 +57,27 @@ class Survey:
         allowed = list(filter(first.allows, tried))
         return [sizer.point(dims) for sizer in self.sizers.values() for dims in allowed]
 
+    def sizer(self, remat: str | None = None) -> Sizer:
+        policies = tuple(self.sizers)
+        return self.sizers[one_of(remat or policies[0], "`remat`", policies)]
+
+    def polynomial(self) -> sympy.Expr:
+        """`needs` in the symbols `sympy.Symbol(name)`, under the subject's own policy."""
+        from presk.analysis.explain.memory.polynomials import needs_expression
+
+        return needs_expression(self.sizer().demand)
+
+    def largest(self, name: str, limit: float, /, remat: str | None = None, **dims: int) -> int:
+        """The largest value of a dimension that fits in `limit` bytes, or 0 if none does."""
+        sizer, others = self.sizer(remat), given_dims(dims)
+        entry = sizer.demand.pipeline.entry
+        check_known([name, *others], entry.dims, f"`{entry.name}`")
+        if name in others:
+            raise PreskError(None, f"`{name}` is the dimension to find, so it takes no value")
+        fixed = {**self.dims, **others}
+        sizer.check(fixed)
+        return sizer.largest(name, fixed, limit)
+
 
 def survey_call(pipeline: Pipeline, dims: Dims, ranges: Mapping[str, object]) -> Survey:
     given, start = _given(pipeline, dims, ranges)
@@ -67,8 +99,7 @@ def _given(
 ) -> tuple[dict[str, tuple[int, ...]], Dims]:
     entry = pipeline.entry
     if entry.is_open:
-        message = f"`{entry.name}` needs the lengths of its leading axes `...`"
-        raise PreskError(Code.E7001, message, help='name them, as in `dims={"batch": 3}`')
+        raise open_prefix(entry)
     check_known(ranges, entry.dims, f"`{entry.name}`")
     given = {name: _values(name, values) for name, values in ranges.items()}
     moved = {name: values[0] for name, values in given.items() if dims.get(name) not in values}

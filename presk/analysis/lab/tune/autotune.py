@@ -20,7 +20,7 @@ from presk.analysis.lab.tune.machine import Machine, machine_name, this_machine
 from presk.analysis.lab.tune.pricing import Pricer, selected
 from presk.analysis.lab.tune.profile import Profile
 from presk.analysis.lab.tune.selection import Settings
-from presk.analysis.lab.tune.sweeper import UNPLANNED, Job, Sweeper
+from presk.analysis.lab.tune.sweeper import UNPLANNED, Sweeper, config_of
 from presk.analysis.lab.tune.sweeps import Line, Outcome, Recorded, Sweep, Trial
 from presk.analysis.lab.tune.trials import Trials
 from presk.backends.cpu.layout.plan import Plan
@@ -31,6 +31,7 @@ from presk.data.listeners import Note, Progress, ignore
 from presk.diag import PreskError, counted
 from presk.lowering.realize import documents
 from presk.running.call.nests import Nest, nests_of
+from presk.running.invocation import Invocation
 from presk.running.train.processes import Processes
 from presk.types import flatten
 
@@ -56,7 +57,7 @@ class Tuning:
 
 
 def autotune(
-    job: Job,
+    call: Invocation,
     out: StrPath,
     settings: Settings,
     profile: Profile | None = None,
@@ -69,12 +70,12 @@ def autotune(
     watch: Callable[[Sequence[Line]], None] = ignore,
 ) -> Tuning | None:
     """`name` is the profile's. `watch` sees the lines so far. Other processes return `None`."""
-    team, options, folder = team or Processes(), job.pipeline.options, Path(out)
-    _check(job, settings, profile, team)
+    team, options, folder = team or Processes(), call.pipeline.options, Path(out)
+    _check(call, settings, profile, team)
     machine = team.gather(this_machine(options.threads))[0]
     pricer = Pricer(profile, machine) if profile else None
-    nests = selected(nests_of(job.pipeline, job.dims), settings.nests)
-    identity = _identity(job, settings, machine, profile)
+    nests = selected(nests_of(call.pipeline, call.dims), settings.nests)
+    identity = _identity(call, settings, machine, profile)
     if len(set(team.gather(identity))) > 1:
         raise PreskError(None, "the processes differ in their program, flags, compiler or machine")
 
@@ -87,7 +88,7 @@ def autotune(
             commits.stamp(folder)
         if journal.lines:
             note(f"going on after the {counted(len(journal.lines), 'point')} that {folder} holds")
-        sweeper = Sweeper(job, settings, machine, pricer, journal, team)
+        sweeper = Sweeper(call, settings, machine, pricer, journal, team)
         lines = sweeper.run(nests, progress, watch)
         if not team.is_first:
             return None
@@ -115,8 +116,8 @@ def _write(recorded: Recorded, plan: Plan | None) -> Recorded:
     return replace(recorded, sweep=sweep)
 
 
-def _check(job: Job, settings: Settings, profile: Profile | None, team: Processes) -> None:
-    options = job.pipeline.options
+def _check(call: Invocation, settings: Settings, profile: Profile | None, team: Processes) -> None:
+    options = call.pipeline.options
     is_compiled = options.device.builds_kernels
     conflicts = {
         "only the backends `native` and `llvm` have points to time": not is_compiled,
@@ -131,16 +132,18 @@ def _check(job: Job, settings: Settings, profile: Profile | None, team: Processe
             raise PreskError(None, message)
 
 
-def _identity(job: Job, settings: Settings, machine: Machine, profile: Profile | None) -> str:
-    pipeline = job.pipeline
+def _identity(
+    call: Invocation, settings: Settings, machine: Machine, profile: Profile | None
+) -> str:
+    pipeline = call.pipeline
     program = show_functions(pipeline.final.reachable([pipeline.entry.function]))
     options = replace(pipeline.options, threads=None)
     flags = replace(settings, nest=settings.nests, shard=settings.part)
     compiler = options.machine.builder
     processor = machine_name(), machine.workers
-    parts = (program, pipeline.entry.name, job.config, options, flags, processor, compiler)
+    parts = (program, pipeline.entry.name, config_of(call), options, flags, processor, compiler)
     digest = hashlib.sha256(repr(parts).encode() + msgspec.json.encode(profile and profile.layout))
-    for parameter, value in zip(pipeline.entry.parameters, job.args, strict=True):
+    for parameter, value in zip(pipeline.entry.parameters, call.args, strict=True):
         for leaf in flatten(parameter.type, value):
             digest.update(leaf.tobytes() if isinstance(leaf, np.ndarray) else repr(leaf).encode())
     return digest.hexdigest()
@@ -157,9 +160,9 @@ def _plan(
 ) -> tuple[Plan | None, tuple[Outcome, ...], Trial | None]:
     if not sweeper.settings.makes_plan or not all(line.identical for line in lines):
         return None, (), None
-    trials = Trials(sweeper.job, nests, lines, sweeper.machine.vector_bytes)
+    trials = Trials(sweeper.call, nests, lines, sweeper.machine.vector_bytes)
     choices = trials.best_points() if sweeper.settings.every_nest else trials.choices()
-    pipeline = sweeper.job.pipeline
+    pipeline = sweeper.call.pipeline
     plan = choice.plan_of(pipeline.final, choices, pipeline.options.realization, name)
     outcomes = tuple(Outcome(x.site, x.layout is not None, x.reason) for x in choices)
     return plan, outcomes, trials.trial(choices)
@@ -172,16 +175,16 @@ def _summary(
     outcomes: tuple[Outcome, ...],
     trial: Trial | None,
 ) -> Sweep:
-    job, settings, options = sweeper.job, sweeper.settings, sweeper.job.pipeline.options
+    call, settings, options = sweeper.call, sweeper.settings, sweeper.call.pipeline.options
     baselines = sum(line.baseline for line in lines)
     totals: dict[str, Any] = sweeper.totals | {
         "cache_hits": max(0, int(sweeper.totals["cache_hits"]))
     }
     return Sweep(
-        entry=job.pipeline.entry.name,
-        config=job.config,
-        consts=dict(job.consts),
-        dims=dict(job.dims),
+        entry=call.pipeline.entry.name,
+        config=config_of(call),
+        consts=dict(call.checked.consts),
+        dims=dict(call.dims),
         nests=settings.nests,
         realization=as_json(Plan(options.realization))["realization"],
         mode=options.mode,
@@ -200,7 +203,7 @@ def _summary(
         interp_checked=bool(settings.interp),
         not_identical=sum(not line.identical for line in lines),
         # A new pipeline has computed none of its stages.
-        static_capture_seconds=seconds_of(lambda: nests_of(replace(job.pipeline), job.dims)),
+        static_capture_seconds=seconds_of(lambda: nests_of(replace(call.pipeline), call.dims)),
         outcomes=outcomes,
         trial=trial,
         identity=identity,

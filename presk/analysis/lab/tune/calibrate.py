@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -15,36 +16,41 @@ from presk.analysis.lab.tune.machine import this_machine
 from presk.analysis.lab.tune.model import COMBINES, LOAD_TERMS
 from presk.analysis.lab.tune.profile import Profile, read_profile, write_profile
 from presk.analysis.lab.tune.roofline import Timed, time_launches, with_rooflines
-from presk.analysis.lab.tune.sweeper import Job
 from presk.data.files import StrPath
 from presk.data.inputs import release
 from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
+from presk.lowering.realize.realization import Realization
 from presk.running.call.numbers import natural, one_of
+from presk.running.invocation import Invocation
 
 
 def calibrate_rooflines(
     path: StrPath,
-    jobs: Iterable[Job],
+    call: Invocation,
+    others: Iterable[Realization],
     warmup: int,
     repeat: int,
-    done: Callable[[int], None] = ignore,
+    progress: Progress = ignore,
 ) -> tuple[Profile, Timed]:
-    """A roofline for each job's realization. The first is the profile's own, and is returned."""
-    old, timed, threads = _existing(path), dict[str, Timed](), None
-    for job in jobs:
-        options = job.pipeline.options
-        timed[label_of(options.realization)], threads = _timed(job, warmup, repeat), options.threads
-        done(len(timed))
+    """A roofline for each realization. The call's is the profile's own, and is returned."""
+    old, timed, options = _existing(path), dict[str, Timed](), call.options
+    chosen = {label_of(options.realization): options}
+    for realization in others:
+        other = dataclasses.replace(options, realization=realization, plan=None)
+        chosen.setdefault(label_of(realization), other)
+    for label, other in chosen.items():
+        timed[label] = _timed(call.under(other) if timed else call, warmup, repeat)
+        progress(len(timed) / len(chosen))
     label = next(iter(timed))
-    profile = with_rooflines(old, timed, label, this_machine(threads))
+    profile = with_rooflines(old, timed, label, this_machine(options.threads))
     write_profile(profile, path)
     return profile, timed[label]
 
 
 def calibrate_layouts(
     path: StrPath,
-    job: Job,
+    call: Invocation,
     *,
     warmup: int = 1,
     repeat: int = 5,
@@ -54,29 +60,29 @@ def calibrate_layouts(
     rules: str | None = None,
     progress: Progress = ignore,
 ) -> tuple[Profile, samples.Sampled]:
-    """Adds the samples of the job's one product, and fits the layout model to all of them."""
+    """Adds the samples of the call's one product, and fits the layout model to all of them."""
     one_of(load_term, "--load-term", LOAD_TERMS)
     one_of(combine, "--combine", COMBINES)
-    old, options = _existing(path), job.pipeline.options
+    old, options = _existing(path), call.pipeline.options
     earlier = old.layout if old else None
     machine = (old and old.machine_desc) or this_machine(options.threads)
     counter = Counter(machine, samples.rules_for(earlier, rules))
     # Every profile has a roofline, though one product says little about it.
     if old is None:
         label = label_of(options.realization)
-        old = with_rooflines(None, {label: _timed(job, warmup, repeat)}, label, machine)
-    found = samples.measure(
-        job,
+        old = with_rooflines(None, {label: _timed(call, warmup, repeat)}, label, machine)
+    sampled = samples.measure(
+        call,
         counter,
         warmup=natural(warmup, "--warmup"),
         repeat=natural(repeat, "--repeat", least=1),
         min_workers=natural(min_workers, "--min-workers", least=1),
         progress=progress,
     )
-    model = fit(samples.joined(earlier, found.samples), counter.rules, load_term, combine)
+    model = fit(samples.joined(earlier, sampled.samples), counter.rules, load_term, combine)
     profile = replace(old, machine_desc=machine, layout=model)
     write_profile(profile, path)
-    return profile, found
+    return profile, sampled
 
 
 def _existing(path: StrPath) -> Profile | None:
@@ -90,8 +96,8 @@ def _existing(path: StrPath) -> Profile | None:
     return profile
 
 
-def _timed(job: Job, warmup: int, repeat: int) -> Timed:
-    workload = Workload.of(job.pipeline, job.args, job.dims)
+def _timed(call: Invocation, warmup: int, repeat: int) -> Timed:
+    workload = Workload.of(call.pipeline, call.args, call.dims)
     # Timing the launches makes one call first in any case.
     for _ in range(natural(warmup, "--warmup") - 1):
         workload()

@@ -151,6 +151,11 @@ class Model(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.rho is not None and (missing := sorted(self.pi.keys() - self.rho.keys())):
             raise ValueError(f"the group `{missing[0]}` has a `pi` and no `rho`")
 
+    @property
+    def pnorm(self) -> float | None:
+        """The exponent, if the terms combine as a norm."""
+        return self.combine.pnorm if isinstance(self.combine, Norm) else None
+
     def price(self, group: str, cost: Cost) -> KernelPrice:
         if group not in self.pi:
             return KernelPrice(group, cost)

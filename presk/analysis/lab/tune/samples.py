@@ -14,7 +14,6 @@ from presk.analysis.lab.tune.costs import costs
 from presk.analysis.lab.tune.counting import Counter
 from presk.analysis.lab.tune.machine import Machine, this_machine
 from presk.analysis.lab.tune.model import DEFAULT_RULES, Model, Rules, Sample
-from presk.analysis.lab.tune.sweeper import Job
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout
 from presk.backends.cpu.layout.plan import NestKind
 from presk.backends.cpu.layout.plan_file import layout_of_key
@@ -25,6 +24,7 @@ from presk.language.front import Checked
 from presk.running.call.nests import Nest, nests_of
 from presk.running.call.options import make_options
 from presk.running.call.points import Points, capture
+from presk.running.invocation import Invocation
 from presk.running.pipeline import Pipeline
 from presk.types import TensorType
 
@@ -51,7 +51,7 @@ def rules_for(model: Model | None, named: str | None) -> Rules:
 
 
 def measure(
-    job: Job,
+    call: Invocation,
     counter: Counter,
     *,
     repeat: int,
@@ -59,7 +59,7 @@ def measure(
     min_workers: int = 1,
     progress: Progress = ignore,
 ) -> Sampled:
-    pipeline, dims = job.pipeline, job.dims
+    pipeline, dims = call.pipeline, call.dims
     nest, machine = _product(pipeline, dims), this_machine(pipeline.options.threads)
     if not pipeline.options.device.builds_kernels:
         raise PreskError(None, "only the backends `native` and `llvm` have layouts to time")
@@ -69,7 +69,7 @@ def measure(
     layouts = _layouts(nest, machine, min_workers)
     if not layouts:
         raise PreskError(None, f"no layout of the calibration fits a product of {nest.shape}")
-    (operands,) = capture(pipeline, [nest], job.args, dims)
+    (operands,) = capture(pipeline, [nest], call.args, dims)
     points = Points(nest, operands, machine.workers, pipeline.options.backend)
     points.build(layouts, lambda done: progress(done / 2))
     # A point is launched once before the clock in any case.

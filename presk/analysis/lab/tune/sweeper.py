@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from time import perf_counter
@@ -24,7 +24,7 @@ from presk.backends.cpu.layout.space import baseline, point_zero, space
 from presk.data.listeners import Progress
 from presk.running.call.nests import Nest
 from presk.running.call.points import Points, capture
-from presk.running.pipeline import Pipeline
+from presk.running.invocation import Invocation
 from presk.running.train.processes import Processes
 
 # The key of what a run without a plan does. It is timed for the plan's sake, and is in no file.
@@ -34,18 +34,9 @@ ROUND = 16
 FEW_POINTS = 20
 
 
-@dataclass(frozen=True)
-class Job:
-    """One call of an entry. `consts` are the constants that were replaced."""
-
-    pipeline: Pipeline
-    dims: Mapping[str, int]
-    consts: Mapping[str, int]
-    args: Sequence[Any]
-
-    @property
-    def config(self) -> str:
-        return ",".join(f"{name}={n}" for name, n in (*self.consts.items(), *self.dims.items()))
+def config_of(call: Invocation) -> str:
+    """The constants that were replaced and the dimensions, as in `D=64,B=2`."""
+    return ",".join(f"{name}={n}" for name, n in (*call.checked.consts.items(), *call.dims.items()))
 
 
 @dataclass(frozen=True)
@@ -63,7 +54,7 @@ def name_of(nest: Nest, key: str) -> tuple[str, str, str, str]:
 class Sweeper:
     """`totals` are those of `Sweep`, by their names there, and go on from the journal's."""
 
-    job: Job
+    call: Invocation
     settings: Settings
     machine: Machine
     pricer: Pricer | None
@@ -113,7 +104,7 @@ class Sweeper:
         known = self.team.gather({(*line.subject, line.key) for line in self.journal.lines})[0]
         total, done = sum(map(len, tasks)), float(len(known))
         with self.clock("capture_seconds"):
-            captured = capture(self.job.pipeline, nests, self.job.args, self.job.dims)
+            captured = capture(self.call.pipeline, nests, self.call.args, self.call.dims)
         todos = [
             [task for task in own if name_of(nest, task.key) not in known]
             for nest, own in zip(nests, tasks, strict=True)
@@ -139,7 +130,7 @@ class Sweeper:
                 if 0 < len(todo) <= FEW_POINTS
                 for layout in (point_zero(nest.geometry), *(task.layout for task in todo))
             )
-            _, new = self.job.pipeline.options.machine.build_ahead(programs)
+            _, new = self.call.pipeline.options.machine.build_ahead(programs)
         # Each nest's own build is about to find these in the cache.
         self.totals["cache_hits"] -= new
 
@@ -151,7 +142,7 @@ class Sweeper:
             return
         shares = _dealt(todo, self.team.size)
         own, zero = shares[self.team.rank], point_zero(nest.geometry)
-        native = Points(nest, operands, self.machine.workers, self.job.pipeline.options.backend)
+        native = Points(nest, operands, self.machine.workers, self.call.pipeline.options.backend)
         interpreter = Points(nest, operands, self.machine.workers, "kernel")
         with self.clock("sweep_seconds", "compile_seconds"):
             built = native.build([zero, *(x.layout for x in own)], lambda done: building(done / 2))
@@ -177,8 +168,8 @@ class Sweeper:
                 identical &= interpreter.run(task.layout).output == expected
         times = Times(tuple(max(each, NANOSECOND) for each in ran.seconds))
         return Line(
-            entry=self.job.pipeline.entry.name,
-            config=self.job.config,
+            entry=self.call.pipeline.entry.name,
+            config=config_of(self.call),
             nest=nest.site,
             op=nest.op,
             shape=nest.shape,

@@ -13,13 +13,14 @@ from presk.analysis.lab.bench.calls import Workload
 from presk.analysis.lab.bench.clock import Times, seconds_of
 from presk.analysis.lab.tune import choice
 from presk.analysis.lab.tune.choice import Choice, Offer
-from presk.analysis.lab.tune.sweeper import UNPLANNED, Job
+from presk.analysis.lab.tune.sweeper import UNPLANNED
 from presk.analysis.lab.tune.sweeps import Line, Trial
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout
 from presk.backends.cpu.layout.plan_file import read_layout
 from presk.backends.cpu.layout.rules import check_lengths
 from presk.running.call.durations import duration
 from presk.running.call.nests import Fusion, Nest, fusions_of
+from presk.running.invocation import Invocation
 from presk.running.pipeline import Pipeline
 
 # A smaller share of a call cannot be told from noise, so no merge is risked for it.
@@ -48,9 +49,11 @@ class _Race:
 
 
 class Trials:
-    def __init__(self, job: Job, nests: Sequence[Nest], lines: Iterable[Line], width: int) -> None:
-        self.job, self.width = job, width
-        self.fusions = fusions_of(job.pipeline, job.dims)
+    def __init__(
+        self, call: Invocation, nests: Sequence[Nest], lines: Iterable[Line], width: int
+    ) -> None:
+        self.call, self.width = call, width
+        self.fusions = fusions_of(call.pipeline, call.dims)
         self.nests: dict[str, list[Nest]] = {}
         for nest in nests:
             self.nests.setdefault(nest.site, []).append(nest)
@@ -145,12 +148,12 @@ class Trials:
         return 2 * sum(launches * (line.mad or 0) for launches, line in self._unplanned(site))
 
     def _workload(self, choices: Sequence[Choice]) -> Workload:
-        old = self.job.pipeline
+        old = self.call.pipeline
         plan = (
             choice.plan_of(old.final, choices, old.options.realization, None) if choices else None
         )
         pipeline = Pipeline(old.core, old.entry, replace(old.options, plan=plan))
-        return Workload.of(pipeline, self.job.args, self.job.dims)
+        return Workload.of(pipeline, self.call.args, self.call.dims)
 
     def _race(self, choices: Sequence[Choice]) -> _Race:
         planned = self._workload(choices)

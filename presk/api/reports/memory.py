@@ -7,9 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-import click
-
-from presk.cli.shared.columns import print_columns
+from presk.api.reports.figures import columns
 from presk.data.room import amount
 from presk.diag import counted
 
@@ -33,7 +31,7 @@ def as_record(memory: CallMemory | StepMemory | ServingMemory, formulas: object)
 
 
 def formulas_of(demand: Demand, peaks: Sequence[str]) -> dict[str, Any]:
-    """Each term as text, and for each peak the polynomials of which it is the largest."""
+    """Each term as text, and for peak peak the polynomials of which it is the largest."""
     from presk.analysis.explain.memory.polynomials import candidates, expression, require_symbolic
 
     require_symbolic(demand)
@@ -51,7 +49,7 @@ def _where(operation: Operation) -> str:
     return f"{operation.site} in {operation.path}" if operation.path else operation.site
 
 
-def print_call(memory: CallMemory, entry: str, c_arena: int | None) -> None:
+def call_text(memory: CallMemory, entry: str, c_arena: int | None) -> str:
     at = memory.peak_at
     where = f"at operation {at.number} of {len(memory.live)}, {_where(at)}" if at else ""
     rows = [
@@ -65,8 +63,7 @@ def print_call(memory: CallMemory, entry: str, c_arena: int | None) -> None:
         ("allocated", memory.allocated, "inputs + outputs + arena + scratch"),
     ]
     if c_arena is not None:
-        rows.append(("C arena", c_arena, "the same in a C export, which rounds each array up"))
-    _print_amounts(rows)
+        rows.append(("C arena", c_arena, "the same in a C export, which rounds peak array up"))
     top, *inner = memory.calls
     shares = [(f"{entry} itself", top.own_share, "")]
     for call in inner:
@@ -74,11 +71,11 @@ def print_call(memory: CallMemory, entry: str, c_arena: int | None) -> None:
         name = f"{label.removesuffix('[*]')} ×{call.runs}" if label.endswith("[*]") else label
         shares.append(("  " * (len(call.labels) - 1) + name, call.share, f"{call.own_peak:,}"))
     table = [(name, f"{n:,}", f"{n / (memory.peak or 1):.1%}", own) for name, n, own in shares]
-    if inner:
-        print_columns([("call", "share of the peak", "", "own peak"), *table], "<>>>")
+    heading = ("call", "share of the peak", "", "own peak")
+    return _amounts(rows) + (columns([heading, *table], "<>>>") if inner else "")
 
 
-def print_step(memories: Sequence[StepMemory]) -> None:
+def step_text(memories: Sequence[StepMemory]) -> str:
     def terms(memory: StepMemory) -> dict[str, int]:
         return {STEP_ROWS.get(name, name): size for name, size in memory.held.items()} | {
             "the gradient's peak": memory.gradient_peak,
@@ -90,35 +87,34 @@ def print_step(memories: Sequence[StepMemory]) -> None:
             "allocated": memory.allocated,
         }
 
-    columns = [terms(memory) for memory in memories]
+    policies = [terms(memory) for memory in memories]
     head = ["bytes", *(cell for memory in memories for cell in (memory.remat, ""))]
     rows = [
-        [name, *(cell for x in columns for cell in (f"{x[name]:,}", amount(x[name])))]
-        for name in columns[0]
+        [name, *(cell for x in policies for cell in (f"{x[name]:,}", amount(x[name])))]
+        for name in policies[0]
     ]
-    print_columns([head, *rows], "<" + ">>" * len(memories))
+    return columns([head, *rows], "<" + ">>" * len(memories))
 
 
-def print_formulas(title: str, formulas: Mapping[str, Any]) -> None:
+def formulas_text(title: str, formulas: Mapping[str, Any]) -> str:
     def pretty(text: str) -> str:
         raised = re.sub(r"\*\*(\d+)", lambda power: power[1].translate(SUPERSCRIPTS), text)
         return raised.replace("*", "·")
 
     rows = []
-    for name, found in formulas.items():
-        if isinstance(found, str):
-            rows.append((name, pretty(found), ""))
+    for name, formula in formulas.items():
+        if isinstance(formula, str):
+            rows.append((name, pretty(formula), ""))
             continue
-        label = name.replace("_", " ") + (", the largest of" if len(found) > 1 else "")
-        for each in found:
-            where = f"operation {each['operation']}, {each['where']}"
-            rows.append((label, pretty(each["bytes"]), where))
+        label = name.replace("_", " ") + (", the largest of" if len(formula) > 1 else "")
+        for peak in formula:
+            where = f"operation {peak['operation']}, {peak['where']}"
+            rows.append((label, pretty(peak["bytes"]), where))
             label = ""
-    click.echo(f"\n{title}:", nl=False)
-    print_columns(rows, "<<<")
+    return f"\n{title}:" + columns(rows, "<<<")
 
 
-def print_serving(memory: ServingMemory) -> None:
+def serving_text(memory: ServingMemory) -> str:
     rows = [
         ("parameters", memory.parameters, "as they rest, packed or as integers"),
         ("cache", memory.cache, "for the longest context" if memory.cached else "there is none"),
@@ -130,9 +126,9 @@ def print_serving(memory: ServingMemory) -> None:
         ("scratch", memory.scratch, "for the workers"),
         ("allocated", memory.allocated, "parameters + cache + context + arena + scratch"),
     ]
-    _print_amounts(rows)
+    return _amounts(rows)
 
 
-def _print_amounts(rows: Sequence[tuple[str, int, str]]) -> None:
+def _amounts(rows: Sequence[tuple[str, int, str]]) -> str:
     lines = [(name, f"{n:,}", amount(n), what) for name, n, what in rows]
-    print_columns([("", "bytes", "", ""), *lines], "<>><")
+    return columns([("", "bytes", "", ""), *lines], "<>><")
