@@ -106,20 +106,12 @@ def _merged(origin: LeafSource) -> tuple[int, ...]:
     return first_stays if shape[0] > shape[-1] else last_stays
 
 
-def _as_element(values: NDArray[Any], element: str) -> NDArray[Any]:
-    dtype = REAL_TYPES[element]
-    if dtype in FORMATS:
-        return convert(values, FORMATS[dtype])
-    with np.errstate(all="ignore"):
-        return convert(values, Format.F64).astype(dtype)
-
-
 def _holds(element: str, values: NDArray[Any]) -> bool:
-    return all(equal_reals(_as_element(piece, element), piece) for piece in pieces(values))
+    return all(equal_reals(convert(piece, Format[element]), piece) for piece in pieces(values))
 
 
 def _arranged(
     part: NDArray[Any], origin: LeafSource, shape: tuple[int, ...], element: str
 ) -> NDArray[Any]:
-    tensor = _as_element(part, element).reshape(origin.turned(shape))
+    tensor = convert(part, Format[element]).reshape(origin.turned(shape))
     return tensor.swapaxes(-1, -2) if origin.transpose else tensor

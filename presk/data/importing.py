@@ -26,7 +26,7 @@ from presk.types.formats import REALS, Format, join
 
 Missing = Literal["error", "init"]
 
-# Earlier releases read no `f16`, so a file has it only if it is asked for.
+# The manual promises that F16 becomes `f32`, unless an encoding is asked for.
 _ENCODINGS = {format.name: format for format in REALS} | {"F16": Format.F32}
 # GPT-2 checkpoints store each layer's causal mask, which is no parameter.
 _MASK_BUFFER = re.compile(r"(.*\.)?attn\.(masked_)?bias")

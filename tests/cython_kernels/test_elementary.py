@@ -2,6 +2,7 @@
 
 import ctypes
 import subprocess
+from contextlib import nullcontext
 from fractions import Fraction
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 
 from cython_kernels import elementary
+from tests.support.backends import flushing_subnormals
+from tests.support.halves import EVERY_F16, around_every_f16, rounded_to_f16, same_but_for_nans
 from tests.support.tools import need
 from tools.ulp import BOUND, FUNCTIONS, distance, errors, samples
 
@@ -124,3 +127,15 @@ def test_bf16_conversions(built):
     assert built("bf16_from_float", nans, np.uint16).tolist() == [0x7FC0, 0xFFFF]
     patterns = np.arange(1 << 16, dtype=np.uint16)
     assert built("float_from_bf16", patterns, np.float32).tobytes() == EVERY_BF16.tobytes()
+
+
+@pytest.mark.parametrize("mode", [nullcontext, flushing_subnormals])
+def test_f16_conversions_are_numpys(built, mode):
+    x = around_every_f16()
+    with mode():
+        narrow = built("f16_from_float", x, np.float16)
+        wide = built("float_from_f16", EVERY_F16, np.float32)
+    assert same_but_for_nans(narrow, rounded_to_f16(x))
+    assert same_but_for_nans(wide, EVERY_F16.astype(np.float32))
+    nans = np.uint32([0x7F800001, 0xFFFFFFFF, 0x7FA00000]).view(np.float32)
+    assert built("f16_from_float", nans, np.uint16).tolist() == [0x7E00, 0xFFFF, 0x7F00]

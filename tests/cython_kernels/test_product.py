@@ -35,8 +35,16 @@ SHAPES = [
     (13, 1, 65),
     (97, 520, 67),
 ]
-# The default type, and the operands that are kept in bf16.
-TYPES = [("f64", ""), ("f32", ""), ("f32", "a"), ("f32", "b"), ("f32", "ab")]
+# The default type, and those of the operands that are kept narrow.
+TYPES = [
+    ("f64", {}),
+    ("f32", {}),
+    ("f32", {"a": "bf16"}),
+    ("f32", {"b": "bf16"}),
+    ("f32", {"a": "bf16", "b": "bf16"}),
+    ("f32", {"a": "f16", "b": "bf16"}),
+    ("f32", {"a": "bf16", "b": "f16"}),
+]
 
 
 def chained(a, b):
@@ -51,14 +59,14 @@ def chained(a, b):
 @pytest.mark.parametrize(("default", "narrow"), TYPES)
 def test_a_product_has_the_defined_bits(variant, layout, default, narrow, monkeypatch):
     monkeypatch.setenv("PRESK_ISA", variant)
-    realize = {"default": default, "params": dict.fromkeys(narrow, "bf16")}
+    realize = {"default": default, "params": narrow}
     program = presk.Program(
         PROGRAM.checked
     )  # A program keeps what it compiled for another variant.
     rng = np.random.default_rng(0)
 
     def operand(name, *shape):
-        format = Format.BF16 if name in narrow else Format(default)
+        format = Format(narrow.get(name, default))
         return widen(convert(rng.standard_normal(shape), format))
 
     for rows, depth, columns in SHAPES:

@@ -28,6 +28,12 @@ def test_known_roundings_to_bf16():
 def test_a_nan_stays_a_nan():
     nans = np.uint32([0x7F800001, 0xFFFFFFFF, 0x7FC00000]).view(np.float32)
     assert bits(convert(nans, Format.BF16)) == [0x7FC0, 0xFFFF, 0x7FC0]
+    assert bits(convert(nans, Format.F16)) == [0x7E00, 0xFFFF, 0x7E00]
+
+
+def test_a_double_is_narrowed_by_way_of_f32():
+    # Rounded once, it would go up to 1 + 2⁻¹⁰.
+    assert convert(np.array(1 + 2**-11 + 2**-30), Format.F16) == 1
 
 
 def test_bf16_agrees_with_pytorch_on_every_upper_half_and_each_kind_of_lower():

@@ -39,24 +39,33 @@ ESTIMATE_CURVATURE = 4.0
 
 @dataclass(frozen=True)
 class Weight:
-    """Of some roundings, with their cotangents g: Σ|g|·ceiling, Σg²·variance, and Σ|g|.
+    """Of some roundings, with their cotangents g."""
 
-    The first two are in units of the unit roundoff and of its square.
-    """
-
+    # Σ|g|·ceiling, in units of the unit roundoff.
     ceiling: float = 0.0
+    # Σg²·variance, in units of its square.
     variance: float = 0.0
+    # Σ|g|, which an underflow is multiplied by.
     reach: float = 0.0
+    # Σg² over the stored values that are not zero, and so may be rounded as subnormals.
+    exposure: float = 0.0
 
     def __add__(self, other: Weight) -> Weight:
         return Weight(
-            self.ceiling + other.ceiling, self.variance + other.variance, self.reach + other.reach
+            self.ceiling + other.ceiling,
+            self.variance + other.variance,
+            self.reach + other.reach,
+            self.exposure + other.exposure,
         )
 
     def at(self, format: Format) -> tuple[float, float]:
         """What they add to the bound and to the variance, if they are to this type."""
         unit, underflow = format.unit, format.underflow
-        return unit * self.ceiling + underflow * self.reach, unit**2 * self.variance
+        variance = unit**2 * self.variance
+        if format.exponent_bits < Format.F32.exponent_bits:
+            # With a short range, subnormals are ordinary numbers. Their error is uniform.
+            variance += underflow**2 / 3 * self.exposure
+        return unit * self.ceiling + underflow * self.reach, variance
 
 
 @dataclass(frozen=True)
@@ -295,7 +304,8 @@ def _storing(cell: Cell) -> Weight:
 def _once(cotangent: Array, value: Array) -> Weight:
     """One rounding of each element."""
     ceiling, squares = _moved(cotangent, value)
-    return Weight(ceiling, squares / 6, float(np.abs(cotangent).sum()))
+    exposure = _moved(cotangent, np.sign(value))[1]
+    return Weight(ceiling, squares / 6, float(np.abs(cotangent).sum()), exposure)
 
 
 def _moved(cotangent: Array, change: Array) -> tuple[float, float]:

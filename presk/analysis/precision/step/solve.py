@@ -14,10 +14,10 @@ from presk.analysis.precision.solver.rounds import until_within
 from presk.analysis.precision.step.measure import Gaps, TrainingStep
 from presk.analysis.precision.step.units import Grain, Unit, cost, realization_of, units
 from presk.lowering.realize.realization import Realization
-from presk.types.formats import Format
+from presk.types.formats import USUAL, Format
 
-NARROW = (Format.F32, Format.BF16)
-_WIDER = {Format.BF16: Format.F32, Format.F32: Format.F64}
+NARROW = USUAL[1:]
+_WIDER = dict(zip(NARROW, USUAL, strict=False))
 
 Isolated = Mapping[str, Mapping[Format, float]]
 

@@ -113,7 +113,7 @@ def test_a_plan_and_mixed_types_are_followed(tower, tmp_path):
     tower(tmp_path / "plain", entry="Tower.apply")
     sites = re.findall(r"(Layer\.apply/%\d+) dot", (tmp_path / "plain" / "model.c").read_text())
     tiled = {"tile": [4, 4], "lanes": 4, "split": {"depth": 0, "workers": 2}}
-    realization = {"default": "f32", "storage": {sites[1]: "bf16"}, "params": {"layers.w": "bf16"}}
+    realization = {"default": "f32", "storage": {sites[1]: "f16"}, "params": {"layers.w": "bf16"}}
     plan = tmp_path / "plan.json"
     plan.write_text(json.dumps({"realization": realization, "layout": {sites[0]: tiled}}))
     folder = tower(tmp_path / "planned", "--plan", f"@{plan}", entry="Tower.apply", realize=None)

@@ -118,8 +118,9 @@ def test_a_bad_request_is_refused(gpt, words, code, complaint):
     assert complaint in done.stderr and not done.stdout
 
 
-def test_llama_with_bf16_weights(tmp_path):
-    served = Served(tmp_path, EXAMPLES / "serve_llama.psk", [*TINY_LLAMA, "--realize", "bf16"], 12)
+@pytest.mark.parametrize("narrow", ["bf16", "f16"])
+def test_llama_with_narrow_weights(tmp_path, narrow):
+    served = Served(tmp_path, EXAMPLES / "serve_llama.psk", [*TINY_LLAMA, "--realize", narrow], 12)
     assert len(set(served.agrees([3, 1, 4], "--tokens", 10, "--temperature", 2))) > 3
 
 
