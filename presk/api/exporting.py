@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from presk.backends.arguments import Integers
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
 from presk.diag.reads import task
@@ -110,7 +111,9 @@ def _first_argument(fn: Function, params: Weights | None, dims: Mapping[str, int
     if fn.held is None or first is None:
         return None
     held = flatten(first, fn.held.value)
-    return unflatten(first, [np.asarray(x) if isinstance(x, np.ndarray) else x for x in held])
+    return unflatten(
+        first, [np.asarray(x) if isinstance(x, np.ndarray | Integers) else x for x in held]
+    )
 
 
 def _c_files(

@@ -2,29 +2,70 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from presk.data.reals import convert
 from presk.lowering.graph.elements import Array
 from presk.lowering.realize.parameters import Storage
-from presk.lowering.realize.quantize import quantize
+from presk.lowering.realize.quantize import Quantized, quantize
 from presk.lowering.realize.realization import Quant
+
+if TYPE_CHECKING:
+    from presk.backends.cpu.packing import Packing
 
 
 class AtRest(np.ndarray[Any, Any]):
     """Weights that are not converted again: packed ones, or the values that integers denote."""
 
 
-def stored(value: Any, how: Storage, path: str) -> Any:
-    """One leaf as a dense array, copied only if need be. A hyperparameter stays as it is."""
+class Integers:
+    """A parameter stored as integers with scales, in the forms that programs have asked for.
+
+    A form is a packing, or `None` for the values in f32. The first one takes the place of the plain
+    integers, and later ones are made from it, so weights that one program reads are held once.
+    """
+
+    def __init__(self, weights: Array, quant: Quant, path: str) -> None:
+        self.shape, self._quant, self._path = weights.shape, quant, path
+        self.forms: dict[Packing | None, AtRest] = {}
+        self._source: Quantized | Callable[[], Quantized] = quantize(weights, quant, path)
+
+    def _quantized(self) -> Quantized:
+        source = self._source
+        return source if isinstance(source, Quantized) else source()
+
+    def form(self, packing: Packing | None) -> AtRest:
+        if packing not in self.forms:
+            quantized = self._quantized()
+            array = packing.pack(quantized) if packing else quantized.dequantize().view(AtRest)
+            if packing:
+                self._source = partial(packing.unpack, array, self.shape)
+            elif not self.forms:
+                self._source = partial(quantize, array, self._quant, self._path, quantized.scales)
+            self.forms[packing] = array
+        return self.forms[packing]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """The values that the integers denote, in an array that is not kept."""
+        return np.asarray(self._quantized().dequantize(), dtype)
+
+
+def stored(value: Any, how: Storage, path: str, packing: Packing | None = None) -> Any:
+    """One leaf as a program takes it, copied only if need be. A hyperparameter stays as it is."""
+    if isinstance(value, Integers):
+        return value.form(packing)
     if isinstance(value, bytes):
         return np.frombuffer(value, np.int64).copy()
     if not isinstance(value, np.ndarray | np.generic) or isinstance(value, AtRest):
         return value
     array: Array = np.asarray(value)
     if isinstance(how, Quant):
-        return np.ascontiguousarray(quantize(array, how, path).dequantize()).view(AtRest)
+        return Integers(array, how, path).form(packing)
+    if packing:
+        return packing.pack(array)
     array = convert(array, how) if how else array.astype(np.int64, copy=False)
     return np.require(array, requirements=["C", "A"])

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from presk.core.defined import check_defined
+from presk.lowering.realize.realization import Quant, Realization
 from presk.types import Binding
 from presk.types.polynomial import evaluate, product
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from presk.backends.cpu.layout.planned import Layouts
+    from presk.backends.cpu.packing import Packing
     from presk.backends.cpu.program import HostProgram
     from presk.backends.cpu.toolchain import Toolchain
     from presk.core.entry import Entry
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     from presk.core.ir import Core
     from presk.lowering.graph.elements import Array
     from presk.lowering.graph.trace import Trace
-    from presk.lowering.realize.realization import Realization
+    from presk.lowering.realize.parameters import Storage
 
 Backend = Literal["interp", "kernel", "native", "llvm"]
 Dims = Mapping[str, int]
@@ -173,10 +175,21 @@ class MachineDevice(Device):
 
         return allocator(shape, dtype)(shape, dtype)
 
-    def hold(self, array: Array) -> Array:
-        """A copy that stays on the device."""
-        copy = self.allocate(array.shape, array.dtype)
-        copy[...] = array
+    def hold(self, leaf: Any, how: Storage, path: str, packing: Packing | None = None) -> Any:
+        """A copy of a leaf that stays on the device, as it is stored."""
+        import numpy as np
+
+        from presk.backends.arguments import Integers, stored
+
+        if isinstance(leaf, bytes | Integers):
+            return leaf
+        if isinstance(how, Quant):
+            return Integers(np.asarray(leaf), how, path)
+        converted = stored(leaf, how, path, packing)
+        if type(converted) is not np.ndarray:
+            return converted
+        copy = self.allocate(converted.shape, converted.dtype)
+        copy[...] = converted
         return copy
 
     def assemble(
@@ -186,6 +199,13 @@ class MachineDevice(Device):
         from presk.backends.cpu.assemble import assemble
 
         return assemble(graph, updates, merge=merge, layouts=layouts)
+
+    def packed(self, program: HostProgram, weights: int = 0) -> HostProgram:
+        """The program that takes its integers, and its first `weights` inputs, as they rest here.
+
+        Where a device has no packed form, integers are expanded to f32 before a call.
+        """
+        return program
 
     @abstractmethod
     def build(self, program: HostProgram, growing: str | None = None) -> Runner:
@@ -220,7 +240,7 @@ class MachineDevice(Device):
                     require_room_to_build(self, stages.entry, program, dims)
                 if stages.host_depends_on_dims:
                     runners.clear()
-                runners[program] = self.build(program)
+                runners[program] = self.build(self.packed(program))
             return runners[program]
 
         return Machine(self, stages.entry, stages.realization, runner)
@@ -233,7 +253,7 @@ class MachineDevice(Device):
         narrow = (x for x in program.inputs if x and x.dtype.size < F64_BYTES)
         originals = sum(evaluate(product(x.shape), dims) * F64_BYTES for x in narrow)
         return {
-            "the arguments": evaluate(bytes_of(program.inputs), dims),
+            "the arguments": evaluate(bytes_of(self.packed(program).inputs), dims),
             "the arguments in f64, as they are synthesized": originals * synthesized,
             "the result": evaluate(bytes_of(results_of(program)), dims),
         }
@@ -243,7 +263,7 @@ class MachineDevice(Device):
 
 
 class InterpreterDevice(MachineDevice):
-    """The kernel interpreter, on NumPy."""
+    """The kernel interpreter, on NumPy. It keeps dense weights, and so checks the packed ones."""
 
     name = "kernel"
 
@@ -275,6 +295,11 @@ class NativeDevice(MachineDevice):
     @property
     def builder(self) -> str:
         return self.toolchain.identity
+
+    def packed(self, program: HostProgram, weights: int = 0) -> HostProgram:
+        from presk.backends.cpu.packing import packed_program
+
+        return packed_program(program, weights)
 
     def build(self, program: HostProgram, growing: str | None = None) -> Runner:
         from presk.backends.cpu.growing import Growing

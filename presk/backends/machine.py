@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from presk.backends.arguments import stored
+from presk.backends.arguments import Integers, stored
 from presk.backends.cpu.program import HostProgram, bytes_of, results_of
 from presk.backends.device import MachineDevice, Runner
 from presk.backends.memory import Allocator, Recycler, allocator
@@ -17,9 +17,9 @@ from presk.core.entry import Entry
 from presk.data.room import UNCHECKED_BYTES, require_parts
 from presk.lowering.graph.elements import Array
 from presk.lowering.graph.scalars import to_float, value_of
-from presk.lowering.realize.parameters import Storage, leaf_formats
+from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.reach import Reach
-from presk.lowering.realize.realization import Quant, Realization
+from presk.lowering.realize.realization import Realization
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.types import KeyType, TupleType, flatten, leaves, unflatten
 from presk.types.leaves import build, collect, outline
@@ -62,7 +62,9 @@ class Machine:
     ) -> None:
         self.device, self.entry, self._runner = device, entry, runner
         self.state, self._reach = state, Reach(realization)
-        self._arguments = outline(TupleType(tuple(each.type for each in entry.parameters)))
+        self._arguments = outline(
+            TupleType(tuple(parameter.type for parameter in entry.parameters))
+        )
         self._result = outline(entry.result)
         self._storage = [
             [
@@ -73,7 +75,7 @@ class Machine:
                 entry.parameters, leaf_formats(realization, entry), strict=True
             )
         ]
-        self._leaves = [each for storage in self._storage for each in storage]
+        self._leaves = [leaf for storage in self._storage for leaf in storage]
         self._results = [leaf.type for leaf in leaves(entry.result)]
         self._recyclers = [Recycler() for _ in self._results]
         self._ready: list[np.dtype[Any] | None] = []
@@ -82,30 +84,23 @@ class Machine:
     def prepare(self, position: int, value: Any) -> Any:
         ty = self.entry.parameters[position].type
         pairs = zip(flatten(ty, value), self._storage[position], strict=True)
-        return unflatten(ty, [self._resident(x, *how) for x, how in pairs])
-
-    def _resident(self, leaf: Any, how: Storage, path: str) -> Any:
-        """It shares no memory with the caller's."""
-        converted = stored(leaf, how, path)
-        if type(converted) is not np.ndarray:
-            return converted
-        return leaf if isinstance(leaf, bytes) else self.device.hold(converted)
+        return unflatten(ty, [self.device.hold(x, *how) for x, how in pairs])
 
     def sized(self, dims: Mapping[str, int]) -> Sized:
         key = tuple(dims.items())
-        if (found := self._sized.get(key)) is None:
+        if (sized := self._sized.get(key)) is None:
             if len(self._sized) >= REMEMBERED:
                 self._sized.clear()
-            found = self._sized[key] = self._size(dims)
-        return found
+            sized = self._sized[key] = self._size(dims)
+        return sized
 
     def _size(self, dims: Mapping[str, int]) -> Sized:
         runner = self._runner(dims)
         self._reach.check(dims)
         program = runner.program
         self._ready = [
-            buffer.dtype.numpy if buffer and not isinstance(how, Quant) else None
-            for buffer, (how, _) in zip(program.inputs, self._leaves, strict=False)
+            buffer.dtype.numpy if buffer and not (buffer.quant or k in program.packings) else None
+            for k, buffer in enumerate(program.inputs)
         ]
         fresh, others = [], []
         for number, output in enumerate(program.outputs):
@@ -124,14 +119,19 @@ class Machine:
         return Sized(runner, prepared, fresh, others, in_place, most > UNCHECKED_BYTES)
 
     def _require_room(
-        self, sized: Sized, dims: Mapping[str, int], given: list[Any], *, has_results: bool
+        self, sized: Sized, dims: Mapping[str, int], inputs: list[Any], *, has_results: bool
     ) -> None:
-        converted = (
-            evaluate(buffer.bytes, dims)
-            for buffer, x in zip(sized.runner.program.inputs, given, strict=False)
-            if buffer and isinstance(x, np.ndarray)
-            if x.dtype != buffer.dtype.numpy or not x.flags.c_contiguous
-        )
+        program = sized.runner.program
+
+        def is_converted(buffer: Buffer, leaf: Any) -> bool:
+            if isinstance(leaf, Integers):
+                return program.packings.get(buffer.number) not in leaf.forms
+            if not isinstance(leaf, np.ndarray):
+                return False
+            return leaf.dtype != buffer.dtype.numpy or not leaf.flags.c_contiguous
+
+        pairs = zip(program.inputs, inputs, strict=False)
+        converted = (evaluate(x.bytes, dims) for x, leaf in pairs if x and is_converted(x, leaf))
         results = (math.prod(shape) * dtype.itemsize for *_, shape, dtype in sized.fresh)
         parts = {
             "the arguments, once converted": sum(converted),
@@ -150,16 +150,16 @@ class Machine:
         """A profiler passes a `sized` whose parts read the clock."""
         sized = sized or self.sized(dims)
         program = sized.runner.program
-        given = collect(self._arguments, args, [])
+        inputs = collect(self._arguments, args, [])
         if sized.is_large:
-            self._require_room(sized, dims, given, has_results=out is not None)
-        for number, x in enumerate(given):
+            self._require_room(sized, dims, inputs, has_results=out is not None)
+        for number, x in enumerate(inputs):
             if (
                 type(x) is not np.ndarray
                 or x.dtype is not self._ready[number]
                 or not x.flags.carray
             ):
-                given[number] = stored(x, *self._leaves[number])
+                inputs[number] = stored(x, *self._leaves[number], program.packings.get(number))
 
         results = [None] * len(self._results) if out is None else collect(self._result, out, [])
         for number, allocate, shape, dtype in sized.fresh:
@@ -172,18 +172,18 @@ class Machine:
                 results[number] = allocate(shape, dtype)
         scalars = NO_SCALARS
         if program.scalars:
-            scalars = np.array([to_float(value_of(x, given, dims)) for x in program.scalars])
+            scalars = np.array([to_float(value_of(x, inputs, dims)) for x in program.scalars])
 
         sized.runner.run(
-            sized.prepared, scalars, [*given, *self.state, *results], not sized.in_place
+            sized.prepared, scalars, [*inputs, *self.state, *results], not sized.in_place
         )
 
         for number in sized.others:
             output = program.outputs[number]
             if not isinstance(output, Buffer):
-                results[number] = value_of(output, given, dims)
+                results[number] = value_of(output, inputs, dims)
             elif output.home is Home.INPUT:
-                results[number] = given[output.number]
+                results[number] = inputs[output.number]
             else:
                 results[number] = np.asarray(results[number]).tobytes()
         return build(self._result, iter(results))

@@ -182,9 +182,9 @@ class Pipeline:
         """Those of the realization. One that does not fit the program, or a plan, is refused."""
         machine = not self.options.device.is_exact
         realization, function = self.options.realization, self.entry.function
-        found = check_sites(self.final, realization, machine=machine, entry=function)
+        warnings = check_sites(self.final, realization, machine=machine, entry=function)
         _ = self.planned
-        return tuple(found)
+        return tuple(warnings)
 
     @cached_property
     def planned(self) -> dict[str, Planned]:
@@ -268,14 +268,14 @@ class Pipeline:
 
     @property
     def host_depends_on_dims(self) -> bool:
-        return self.depends_on_dims or any(each.depends_on_dims for each in self.planned.values())
+        return self.depends_on_dims or any(site.depends_on_dims for site in self.planned.values())
 
     def _leaf_pairs(self, updates: Mapping[int, int]) -> dict[int, int]:
         if not updates:
             return {}
         assert isinstance(self.entry.result, TupleType)
         results = [0, *accumulate(len(leaves(ty)) for ty in self.entry.result.items)]
-        arguments = [0, *accumulate(len(leaves(each.type)) for each in self.entry.parameters)]
+        arguments = [0, *accumulate(len(leaves(x.type)) for x in self.entry.parameters)]
         return {
             leaf: leaf - results[component] + arguments[position]
             for component, position in updates.items()

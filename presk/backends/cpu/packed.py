@@ -37,8 +37,8 @@ def matrices_of(program: HostProgram) -> dict[Buffer, Matrices]:
                 ignored = isinstance(step.routine, Pack) or _only_gathered(step, number)
                 if slot.buffer and slot.buffer.home is Home.INPUT and not ignored:
                     uses.setdefault(slot.buffer, set()).add(_matrices(step, number))
-    only = {buffer: found.pop() for buffer, found in uses.items() if len(found) == 1}
-    return {buffer: found for buffer, found in only.items() if found}
+    only = {buffer: forms.pop() for buffer, forms in uses.items() if len(forms) == 1}
+    return {buffer: form for buffer, form in only.items() if form}
 
 
 def _only_gathered(step: Step, number: int) -> bool:
@@ -78,8 +78,8 @@ def with_packed(program: HostProgram, packed: Mapping[Buffer, Buffer]) -> HostPr
             for item in items
         )
 
-    def steps(given: Sequence[Step]) -> tuple[Step, ...]:
-        return tuple(_packed(step, packed) for step in given)
+    def steps(dense: Sequence[Step]) -> tuple[Step, ...]:
+        return tuple(_packed(step, packed) for step in dense)
 
     inputs = tuple(buffer and packed.get(buffer, buffer) for buffer in program.inputs)
     return replace(program, body=body(program.body), inputs=inputs)

@@ -1,21 +1,24 @@
-"""Writes a leaf in the packed form of `cython_kernels/include/weights.h`."""
+"""Leaves in the packed form of `cython_kernels/include/weights.h`, and programs that take them."""
 
 from __future__ import annotations
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from presk.backends.arguments import AtRest
-from presk.backends.cpu.packed import Matrices
+from presk.backends.cpu.packed import Matrices, matrices_of, with_packed
+from presk.backends.cpu.program import HostProgram
 from presk.backends.memory import aligned
 from presk.data.reals import convert
 from presk.lowering.graph.elements import Array
-from presk.lowering.realize.quantize import quantize
+from presk.lowering.realize.quantize import Quantized, from_nibbles
 from presk.lowering.realize.realization import Quant
+from presk.lowering.schedule.buffers import Buffer, Home
 from presk.types.formats import Format
+from presk.types.polynomial import evaluate
 
 PANEL = 32
 HEADER_WORDS = 16
@@ -69,21 +72,40 @@ class Packing:
         dtype = Format.I64 if isinstance(self.how, Quant) else self.how
         return [dtype.code, self.bits, of.columns, of.depth, self.group, *sizes, int(of.transposed)]
 
-    def pack(self, leaf: Array, path: str) -> AtRest:
+    def pack(self, leaf: Array | Quantized) -> AtRest:
         packed = aligned((self.words,), WORD)
         packed[:HEADER_WORDS] = np.frombuffer(struct.pack("=2i7q", *self.header), WORD)
         body = packed[HEADER_WORDS:].reshape(self.shape)
-        if isinstance(self.how, Quant):
-            quantized = quantize(leaf, self.how, path)
-            elements = quantized.unpacked().view(np.uint8)
-            for panels, scales in zip(body, self._by_columns(quantized.scales), strict=True):
+        if isinstance(leaf, Quantized):
+            elements = leaf.unpacked().view(np.uint8)
+            for panels, scales in zip(body, self._by_columns(leaf.scales), strict=True):
                 panels[:, :, 0] = self._in_panels(scales.view(WORD), self.shape[2]).swapaxes(1, 2)
             body = body[:, :, :, 1:]
         else:
+            assert isinstance(self.how, Format)
             elements = convert(leaf, self.how).view(f"u{self.bits // 8}")
         for panels, matrix in zip(body, self._by_columns(elements), strict=True):
             panels[...] = self._words(matrix).transpose(0, 2, 3, 1)
         return packed.view(np.int64).view(AtRest)
+
+    def unpack(self, packed: Array, shape: tuple[int, ...]) -> Quantized:
+        """The integers and scales of the leaf, of this shape, that `pack` was given."""
+        assert isinstance(self.how, Quant) and isinstance(self.how.over, int)
+        axis = self.how.over
+        body = np.asarray(packed).view(WORD)[HEADER_WORDS:].reshape(self.shape)
+        integers = np.empty(shape, np.int8)
+        runs = -(-shape[axis] // self.group)
+        scales = np.empty((*shape[:axis], runs, *shape[axis + 1 :]), np.float32)
+        columns, depth, groups = self.matrices.columns, self.matrices.depth, self.shape[2]
+        matrices = zip(body, self._by_columns(integers), self._by_columns(scales), strict=True)
+        for panels, own_integers, own_scales in matrices:
+            words = panels.transpose(0, 3, 1, 2).reshape(-1, *self.shape[2:4])[:columns]
+            own_scales[...] = words[..., 0].view(np.float32)
+            elements = np.ascontiguousarray(words[..., 1:]).view(np.int8)
+            if self.bits == 4:
+                elements = from_nibbles(elements.view(np.uint8)).reshape(columns, groups, -1)
+            own_integers[...] = elements[..., : self.group].reshape(columns, -1)[:, :depth]
+        return Quantized.of(integers, scales, self.bits, axis, self.group)
 
     def _by_columns(self, array: Array) -> Array:
         if self.matrices.transposed:
@@ -105,3 +127,19 @@ class Packing:
         if self.bits == 4:
             runs = runs[..., ::2] & 15 | runs[..., 1::2] << 4
         return np.ascontiguousarray(runs).view(WORD)
+
+
+def packed_program(program: HostProgram, weights: int) -> HostProgram:
+    """It takes packed, where it can, its inputs of integers and its first `weights` inputs."""
+    wanted = {x for x in program.inputs if x and (x.quant or x.number < weights)}
+    if not wanted:
+        return program
+    packings, packed = {}, {}
+    for buffer, matrices in matrices_of(program).items():
+        shape, how = tuple(evaluate(n, {}) for n in buffer.shape), buffer.quant or buffer.dtype
+        if buffer in wanted and (packing := Packing.of(matrices, shape, how)):
+            packings[buffer.number], words = packing, (packing.words // 2,)
+            packed[buffer] = Buffer(
+                Home.INPUT, Format.I64, words, (0,), buffer.number, buffer.origin
+            )
+    return replace(with_packed(program, packed), packings=packings)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from presk.backends.cpu.layout.decisions import Layout
 from presk.backends.cpu.layout.ir import Loops
@@ -15,6 +16,9 @@ from presk.lowering.schedule import ir
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.ir import Kernel
 from presk.types.polynomial import Size, product
+
+if TYPE_CHECKING:
+    from presk.backends.cpu.packing import Packing
 
 Routine = ir.Routine | Loops
 
@@ -141,6 +145,8 @@ class HostProgram:
     inputs: tuple[Buffer | None, ...]
     outputs: tuple[Buffer | HostScalar, ...]
     scalars: tuple[HostScalar, ...]
+    # By leaf, the inputs that it takes packed.
+    packings: Mapping[int, Packing] = field(default_factory=dict)
 
 
 def runs_of(loops: Sequence[Loop]) -> Size:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from presk.core.algebra import Scalar
 from presk.lowering.graph.expressions import Recurrence
 from presk.lowering.graph.indexing import IndexMap, Sizes
+from presk.lowering.realize.realization import Quant
 
 if TYPE_CHECKING:
     from presk.lowering.graph.graph import Loop
@@ -23,6 +24,8 @@ class TensorOperation(Struct, frozen=True):
 
 class Input(TensorOperation, frozen=True):
     leaf: int
+    # If it is stored as integers with scales. Its value is then their product in f32.
+    quant: Quant | None = None
 
 
 class Host(TensorOperation, frozen=True):

@@ -39,6 +39,16 @@ class Quantized:
     integers: NDArray[Any]
     scales: NDArray[np.float32]
 
+    @staticmethod
+    def of(
+        integers: NDArray[np.int8], scales: NDArray[np.float32], bits: int, axis: int, group: int
+    ) -> Quantized:
+        """From one integer for each element."""
+        flat = integers.reshape(-1)
+        return Quantized(
+            integers.shape, bits, axis, group, flat if bits == 8 else _pack(flat), scales
+        )
+
     @property
     def nbytes(self) -> int:
         return self.integers.nbytes + self.scales.nbytes
@@ -47,9 +57,7 @@ class Quantized:
         """The integers, one for each element."""
         if self.bits == 8:
             return self.integers.reshape(self.shape)
-        # Shifting a signed byte to the right extends the sign of its high nibble.
-        nibbles = np.stack([self.integers << 4, self.integers], axis=-1).view(np.int8) >> 4
-        return nibbles.reshape(-1)[: math.prod(self.shape)].reshape(self.shape)
+        return from_nibbles(self.integers).reshape(-1)[: math.prod(self.shape)].reshape(self.shape)
 
     def dequantize(self) -> NDArray[np.float32]:
         """The weights that the integers denote."""
@@ -64,8 +72,13 @@ class Quantized:
         return out.reshape(self.shape)
 
 
-def quantize(weights: NDArray[Any], quant: Quant, path: str) -> Quantized:
-    """The integers and scales of the parameter `path`. `quant.over` is a position."""
+def quantize(
+    weights: NDArray[Any], quant: Quant, path: str, known: NDArray[np.float32] | None = None
+) -> Quantized:
+    """The integers and scales of the parameter `path`. `quant.over` is a position.
+
+    With the scales `known`, dequantized weights give back the very integers that they came from.
+    """
     assert isinstance(quant.over, int), "`leaf_formats` turns an axis name into a position"
     axis = range(weights.ndim)[quant.over]
     length = weights.shape[axis]
@@ -81,7 +94,10 @@ def quantize(weights: NDArray[Any], quant: Quant, path: str) -> Quantized:
     for block in _blocks(source.shape):
         values = convert(source[block], Format.F64)
         peaks = np.maximum.reduceat(np.abs(values), starts, axis=1)
-        narrow = convert(_scale(peaks, limit, quant.scheme), Format.F32)
+        chosen = (
+            _scale(peaks, limit, quant.scheme) if known is None else _around(known, axis)[block]
+        )
+        narrow = convert(chosen, Format.F32)
         wide = convert(narrow, Format.F64)
         if not np.isfinite(peaks).all() or not np.isfinite(convert(wide * limit, Format.F32)).all():
             raise PreskError(
@@ -94,9 +110,13 @@ def quantize(weights: NDArray[Any], quant: Quant, path: str) -> Quantized:
         with np.errstate(under="ignore"):
             integers[block] = np.clip(np.rint(values / divisors), -limit, limit)
 
-    flat = integers.reshape(-1)
-    stored = flat if quant.bits == 8 else _pack(flat)
-    return Quantized(weights.shape, quant.bits, axis, group, stored, scales)
+    return Quantized.of(integers.reshape(weights.shape), scales, quant.bits, axis, group)
+
+
+def from_nibbles(pairs: NDArray[Any]) -> NDArray[np.int8]:
+    """The two integers of each byte, on a new last axis."""
+    # Shifting a signed byte to the right extends the sign of its high nibble.
+    return np.stack([pairs << 4, pairs], axis=-1).view(np.int8) >> 4
 
 
 def _scale(peaks: NDArray[np.float64], limit: int, scheme: str) -> NDArray[np.float64]:

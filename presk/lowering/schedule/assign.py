@@ -64,7 +64,9 @@ def whole(buffer: Buffer) -> Access:
 
 
 def dense(node: Node, home: Home = Home.ARENA, number: int = 0) -> Buffer:
-    return Buffer(home, node.dtype, node.shape, tuple(range(len(node.shape))), number, node.origin)
+    quant = node.op.quant if home is Home.INPUT and isinstance(node.op, Input) else None
+    order = tuple(range(len(node.shape)))
+    return Buffer(home, node.dtype, node.shape, order, number, node.origin, quant)
 
 
 def assign_buffers(

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from presk.lowering.graph.graph import Origin
 from presk.lowering.graph.indexing import Affine, IndexMap, Sizes, combine, compose
+from presk.lowering.realize.realization import Quant
 from presk.types.formats import Format
 from presk.types.polynomial import Size, product
 
@@ -34,6 +35,8 @@ class Buffer:
     order: AxisOrder
     number: int = 0
     origin: Origin = field(default_factory=Origin)
+    # Of an input that is stored as integers, which a device may read without expanding them.
+    quant: Quant | None = None
 
     @cached_property
     def strides(self) -> Sizes:

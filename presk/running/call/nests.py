@@ -72,7 +72,7 @@ class Nest:
     @property
     def signature(self) -> str:
         """Such as `kernel dot (%0 : f32[row: 6, 32], %1 : f32[32, 8]) -> %2 : f32[row: 6, 8]`."""
-        types = [*(each.type for each in self.entry.parameters), self.entry.result]
+        types = [*(operand.type for operand in self.entry.parameters), self.entry.result]
         *inputs, output = (
             f"%{k} : {str(ty).replace('ℝ[', f'{self.dtype}[')}" for k, ty in enumerate(types)
         )
@@ -81,7 +81,7 @@ class Nest:
     @property
     def shape(self) -> str:
         """The operands' extents, such as `[6, 32] [32, 16]`."""
-        types = (leaf.type for each in self.entry.parameters for leaf in leaves(each.type))
+        types = (leaf.type for operand in self.entry.parameters for leaf in leaves(operand.type))
         return " ".join(str(list(ty.extents)) for ty in types if isinstance(ty, TensorType))
 
     @cached_property
@@ -91,10 +91,10 @@ class Nest:
     @cached_property
     def traced(self) -> Trace:
         with deep_stack():
-            found = trace(self.core, self.entry, self.realization, recompute=False, dims={})
+            graph = trace(self.core, self.entry, self.realization, recompute=False, dims={})
         # A broadcast of the value is its readers' business, as it is in the entry.
-        outputs = tuple(x.base if isinstance(x, Node) else x for x in found.outputs)
-        return replace(found, outputs=outputs)
+        outputs = tuple(x.base if isinstance(x, Node) else x for x in graph.outputs)
+        return replace(graph, outputs=outputs)
 
     def program(self, layout: Layout, vector_bytes: int) -> HostProgram:
         """The nest alone on dense operands. It has no dimensions."""
@@ -110,8 +110,8 @@ class Nest:
 
     @cached_property
     def geometry(self) -> Geometry:
-        lengths = zip(*(each.kept for each in self.geometries), strict=False)
-        shortest = tuple(min(evaluate(n, {}) for n in each) for each in lengths)
+        lengths = zip(*(geometry.kept for geometry in self.geometries), strict=False)
+        shortest = tuple(min(evaluate(n, {}) for n in axis) for axis in lengths)
         return replace(self.geometries[-1], kept=shortest)
 
     @cached_property
@@ -166,18 +166,20 @@ def nests_of(pipeline: Pipeline, dims: Mapping[str, int]) -> list[Nest]:
         live, sites = _launching(graph), {root.origin.site for root in _launching(rolled)}
     first: dict[tuple[str, tuple[Type, ...], str], _Seen] = {}
     counts: Counter[tuple[str, tuple[Type, ...], str]] = Counter()
-    for each in seen:
-        site = site_name(each.frame.function.name, each.members[-1].var.id)
-        roots = {root for root in each.roots if root in live and root.origin.site == site}
+    for execution in seen:
+        site = site_name(execution.frame.function.name, execution.members[-1].var.id)
+        roots = {root for root in execution.roots if root in live and root.origin.site == site}
         if roots and site in sites:
             live -= roots
-            types = tuple(each.frame.binding.type(var.type) for var in each.operands)
-            result = each.frame.binding.type(each.members[-1].var.type)
-            key = (site, (*types, result), each.realization.default)
-            first.setdefault(key, each)
-            counts[key] += each.frame.times
-    found = (_nest(pipeline, key[0], each, graph, counts[key]) for key, each in first.items())
-    return [nest for nest in found if nest.geometries]
+            types = tuple(execution.frame.binding.type(var.type) for var in execution.operands)
+            result = execution.frame.binding.type(execution.members[-1].var.type)
+            key = (site, (*types, result), execution.realization.default)
+            first.setdefault(key, execution)
+            counts[key] += execution.frame.times
+    nests = (
+        _nest(pipeline, key[0], execution, graph, counts[key]) for key, execution in first.items()
+    )
+    return [nest for nest in nests if nest.geometries]
 
 
 def _launching(traced: Trace) -> set[Node]:
@@ -194,12 +196,12 @@ def _watched(pipeline: Pipeline, dims: Mapping[str, int]) -> tuple[list[_Seen], 
     seen: list[_Seen] = []
 
     def tap(frame: Frame, var: Var, value: Any) -> Any:
-        fn, found = frame.function, typing.nests(frame)
+        fn, nest_of = frame.function, typing.nests(frame)
         values[fn.name, frame.path, var.id] = value
-        if var.id not in found or found[var.id].root != var.id:
+        if var.id not in nest_of or nest_of[var.id].root != var.id:
             return value
         if (fn.name, var.id) not in groups:
-            inside = {number for number, nest in found.items() if nest.root == var.id}
+            inside = {number for number, nest in nest_of.items() if nest.root == var.id}
             groups[fn.name, var.id] = tuple(let for let in fn.body if let.var.id in inside)
         members = groups[fn.name, var.id]
         own = {let.var for let in members}
@@ -210,7 +212,7 @@ def _watched(pipeline: Pipeline, dims: Mapping[str, int]) -> tuple[list[_Seen], 
             if arg not in own
         }
         roots = tuple(x.data.base for x in flatten(var.type, value) if isinstance(x, Tensor))
-        stored = found[var.id].format
+        stored = nest_of[var.id].format
         alone = Realization(stored, {fn.name: stored}, order=realization.order)
         seen.append(_Seen(frame, members, alone, operands, roots))
         return value
@@ -227,8 +229,8 @@ def _nest(pipeline: Pipeline, site: str, seen: _Seen, graph: Trace, count: int) 
     )
     parameters = tuple(Parameter(str(var), binding.type(var.type)) for var in seen.operands)
     entry = Entry(site, fn.name, (), binding, parameters, binding.type(root.var.type))
-    given = flatten(TupleType(tuple(x.type for x in parameters)), tuple(seen.operands.values()))
-    sources = tuple(node_of(x) if isinstance(x, Tensor) else x for x in given)
+    values = flatten(TupleType(tuple(x.type for x in parameters)), tuple(seen.operands.values()))
+    sources = tuple(node_of(x) if isinstance(x, Tensor) else x for x in values)
     takes_epilogue = pattern_of(root).kind is NestKind.CONTRACTION and not epilogue_obstacle(
         pipeline.final, fn, root, pipeline.options.realization
     )
@@ -252,7 +254,7 @@ class Fusion:
 def fusions_of(pipeline: Pipeline, dims: Mapping[str, int]) -> dict[str, Fusion]:
     """The merges of each site that has some."""
     program = replace(pipeline, options=replace(pipeline.options, plan=None)).host(dims)
-    found: dict[str, Fusion] = {}
+    fusions: dict[str, Fusion] = {}
     for launch, loops in launches(program.body):
         sites = list(dict.fromkeys(origin.site for origin in launch.origins))
         clipped = any(step.clip is not None for step in launch.steps)
@@ -263,10 +265,10 @@ def fusions_of(pipeline: Pipeline, dims: Mapping[str, int]) -> dict[str, Fusion]
             # A value that is computed inside its reader's loop has no buffer at all.
             cached |= _written([x for x in steps if x.origins[0].site != site])
             size = evaluate(sum(x.bytes for x in cached) * runs_of(loops), dims)
-            old = found.get(site, Fusion((), 0, False))
+            old = fusions.get(site, Fusion((), 0, False))
             others = tuple(dict.fromkeys([*old.sites, *(x for x in sites if x != site)]))
-            found[site] = Fusion(others, old.bytes + size, old.clipped or clipped)
-    return found
+            fusions[site] = Fusion(others, old.bytes + size, old.clipped or clipped)
+    return fusions
 
 
 def _written(steps: Sequence[Step]) -> set[Buffer]:

@@ -33,7 +33,7 @@ def capture(
     """The leaves of each nest's operands at its first launch, from one run of the entry."""
     if not nests:
         return []
-    types = [TupleType(tuple(each.type for each in nest.entry.parameters)) for nest in nests]
+    types = [TupleType(tuple(operand.type for operand in nest.entry.parameters)) for nest in nests]
     outputs = tuple(source for nest in nests for source in nest.sources)
     graph = replace(nests[0].graph, outputs=outputs)
     values = pipeline.inspecting(graph, TupleType(tuple(types)), merge=True)(args, dims)
@@ -62,7 +62,7 @@ class Points:
         self, nest: Nest, operands: Sequence[Any], threads: int, backend: Backend = "native"
     ) -> None:
         self.nest, self.device = nest, machine_of(backend, threads)
-        formats = (how for each in leaf_formats(nest.realization, nest.entry) for how in each)
+        formats = (how for storage in leaf_formats(nest.realization, nest.entry) for how in storage)
         pairs = zip(operands, formats, strict=True)
         self._inputs = [_aligned_copy(stored(x, how, nest.site)) for x, how in pairs]
         self._outputs: list[Array] = []

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from presk.backends.arguments import stored
-from presk.backends.cpu.packed import matrices_of, with_packed
 from presk.backends.cpu.packing import Packing
 from presk.backends.cpu.program import HostProgram
 from presk.backends.device import Runner
@@ -18,11 +15,10 @@ from presk.backends.machine import Machine
 from presk.core.defined import check_defined
 from presk.lowering.graph.elements import Array
 from presk.lowering.realize.parameters import leaf_formats
-from presk.lowering.schedule.buffers import Buffer, Home
+from presk.lowering.schedule.buffers import Buffer
 from presk.lowering.schedule.incremental import CAPACITY, NEW, NotCausal
 from presk.running.pipeline import Growth, Pipeline
 from presk.types import leaves, unflatten
-from presk.types.formats import Format
 from presk.types.polynomial import evaluate
 
 
@@ -59,33 +55,13 @@ class Engine:
         return growth
 
     @cached_property
-    def _dense(self) -> HostProgram:
-        return self.pipeline.host(growth=self._growth)
-
-    @cached_property
-    def packings(self) -> dict[int, Packing]:
-        """By leaf. The kernel interpreter keeps dense weights, and so checks the packed ones."""
-        options = self.pipeline.options
-        if not options.device.builds_kernels or self.pipeline.depends_on_dims:
-            return {}
-        storage = leaf_formats(options.realization, self.pipeline.entry)[0]
-        found = {
-            buffer.number: Packing.of(matrices, tuple(evaluate(n, {}) for n in buffer.shape), how)
-            for buffer, matrices in matrices_of(self._dense).items()
-            if buffer.number < self._weights and (how := storage[buffer.number])
-        }
-        return {number: packing for number, packing in found.items() if packing}
-
-    @cached_property
     def _packed(self) -> HostProgram:
-        packed = {
-            buffer: Buffer(
-                Home.INPUT, Format.I64, (packing.words // 2,), (0,), number, buffer.origin
-            )
-            for number, packing in self.packings.items()
-            if (buffer := self._dense.inputs[number])
-        }
-        return with_packed(self._dense, packed)
+        return self.device.packed(self.pipeline.host(growth=self._growth), self._weights)
+
+    @property
+    def packings(self) -> Mapping[int, Packing]:
+        """By leaf. None is packed if each length has a program of its own."""
+        return {} if self.pipeline.depends_on_dims else self._packed.packings
 
     def program(self, dims: Mapping[str, int]) -> HostProgram:
         """What runs. Its inputs are the entry's, the weights as they rest, and then the caches."""
@@ -93,8 +69,10 @@ class Engine:
 
     @property
     def caches(self) -> list[Buffer]:
-        given = sum(len(leaves(parameter.type)) for parameter in self.pipeline.entry.parameters)
-        return [buffer for buffer in self._dense.inputs[given:] if buffer] if self.cached else []
+        arguments = sum(len(leaves(parameter.type)) for parameter in self.pipeline.entry.parameters)
+        return (
+            [buffer for buffer in self._packed.inputs[arguments:] if buffer] if self.cached else []
+        )
 
     def call_dims(self, dims: Mapping[str, int], length: int, new: int) -> dict[str, int]:
         """Those of one call, when `dims` are those of the longest."""
@@ -108,25 +86,17 @@ class Engine:
             self._runners = [self.device.build(self.program(dims), growing)]
         return self._runners[0]
 
-    def load(self, given: Iterable[Array]) -> Any:
+    def load(self, weights: Iterable[Array]) -> Any:
         """The tree at rest. Its leaves come one at a time, so that only one is ever held twice."""
-        entry = self.pipeline.entry
-        tree, storage = (
-            entry.parameters[0].type,
-            leaf_formats(self.pipeline.options.realization, entry)[0],
-        )
-
-        def at_rest() -> Iterator[Array]:
-            for number, (leaf, how, array) in enumerate(
-                zip(leaves(tree), storage, given, strict=True)
-            ):
-                if number in self.packings:
-                    yield self.packings[number].pack(array, leaf.path)
-                else:
-                    made = stored(array, how, leaf.path)
-                    yield self.device.hold(made) if type(made) is np.ndarray else made
-
-        return unflatten(tree, at_rest())
+        pipeline, tree = self.pipeline, self.pipeline.entry.parameters[0].type
+        storage = leaf_formats(pipeline.realization, pipeline.entry)[0]
+        held = []
+        triples = zip(leaves(tree), storage, weights, strict=True)
+        for number, (leaf, how, array) in enumerate(triples):
+            form = how, leaf.path, self.packings.get(number)
+            # Integers take their form now, so that the first token does not wait for it.
+            held.append(stored(self.device.hold(array, *form), *form))
+        return unflatten(tree, held)
 
     def session(self, dims: Mapping[str, int]) -> Session:
         """One sequence, with an empty cache. `dims` are those of its longest call."""
@@ -150,16 +120,16 @@ class Session:
     done: int = 0
 
     def __call__(self, args: Sequence[Any]) -> Any:
-        engine, given = self.engine, list(args)
-        length = given[engine.context].shape[-1]
+        engine, arguments = self.engine, list(args)
+        length = arguments[engine.context].shape[-1]
         assert self.done < length <= self.dims[engine.length]
         if not self.done:
             pipeline = engine.pipeline
             check_defined(
                 pipeline.differentiated, pipeline.entry, self.dims | {engine.length: length}
             )
-        given[engine.context] = given[engine.context][..., self.done :]
+        arguments[engine.context] = arguments[engine.context][..., self.done :]
         dims = engine.call_dims(self.dims, length, length - self.done)
-        result = self.machine(given, dims)
+        result = self.machine(arguments, dims)
         self.done = length * engine.cached
         return result

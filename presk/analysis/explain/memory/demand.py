@@ -44,7 +44,8 @@ class Demand:
 
 
 def call_demand(pipeline: Pipeline, dims: Mapping[str, int]) -> Demand:
-    program, parameters = pipeline.host(dims), pipeline.entry.parameters
+    program = pipeline.options.machine.packed(pipeline.host(dims))
+    parameters = pipeline.entry.parameters
     has_tree = parameters and isinstance(parameters[0].type, TreeType)
     count = len(leaves(parameters[0].type)) if has_tree else 0
     held = {

@@ -16,6 +16,7 @@ from presk.backends.cpu.packed import Matrices
 from presk.backends.cpu.packing import Packing
 from presk.backends.memory import PAGE
 from presk.lowering.graph.elements import Array
+from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant
 
 # A NaN that no arithmetic produces.
@@ -74,9 +75,10 @@ class Chain:
     def _link(self, product: Product, number: int) -> Link:
         weights, vector = operands(product, number)
         matrices = Matrices(product.rows, product.columns, transposed=True)
-        packing = Packing.of(matrices, weights.shape, Quant(self.bits, over=1))
+        quant = Quant(self.bits, over=1)
+        packing = Packing.of(matrices, weights.shape, quant)
         assert packing is not None
-        packed = packing.pack(weights, f"product {number}")
+        packed = packing.pack(quantize(weights, quant, f"product {number}"))
         output = np.zeros(product.rows, np.float32)
         return Link(*map(_shared_copy, (packed, vector, vector, output)))
 
