@@ -171,7 +171,7 @@ def _cotangents(
         return value
 
     def cotangent(x: Any) -> Any:
-        return x.data.cell.accumulator() if isinstance(x, Tensor) and x.data.is_real else None
+        return x.data.cell.accumulator() if isinstance(x, Tensor) and x.data.holds_reals else None
 
     for _ in Sweep(pipeline, args, dims, tap).backward([np.ones(())]):
         pass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cache
@@ -14,6 +14,10 @@ from threadpoolctl import ThreadpoolController
 
 from presk.analysis.precision.tape import Array, Cell, Rounding, Window, scaled
 from presk.core.algebra import CUMSUM_BLOCK, Algebra, Lengths, Position, Scalar, Tensor
+from presk.core.defined import entry_frame
+from presk.core.entry import Entry
+from presk.core.evaluate import Evaluator, Tap
+from presk.core.ir import Core
 from presk.data import keys
 from presk.data.reals import convert
 from presk.lowering.graph.elements import COMPARISONS, ELEMENTARY, compute
@@ -111,19 +115,16 @@ class Doubles(Algebra):
             self.tape.append(cell)
         return Tensor(self, Window.whole(cell), tuple(map(Dim, array.shape)))
 
-    def leaf(self, ty: Type, given: Any) -> Any:
+    def leaf(self, ty: Type, argument: Any) -> Any:
         """A leaf of an argument, as an executable takes it."""
         match ty:
             case TensorType(Element.REAL):
-                return self.tensor(convert(np.asarray(given), Format.F64))
+                return self.tensor(convert(np.asarray(argument), Format.F64))
             case TensorType():
-                return self.tensor(np.asarray(given, np.int64))
+                return self.tensor(np.asarray(argument, np.int64))
             case KeyType():
-                return self.tensor(np.frombuffer(given, np.uint64))
-        return given
-
-    def argument(self, ty: Type, given: Any) -> Any:
-        return map_leaves(self.leaf, ty, given)
+                return self.tensor(np.frombuffer(argument, np.uint64))
+        return argument
 
     def marked(self, x: Tensor) -> Tensor:
         """The same values in a cell of their own, whose cotangent is that of this use alone."""
@@ -321,3 +322,30 @@ class Doubles(Algebra):
 
     def require(self, mask: Tensor, message: str) -> None:
         pass
+
+
+class DoublesEvaluator(Evaluator):
+    def __init__(self, core: Core, tap: Tap | None = None, doubles: Doubles | None = None) -> None:
+        super().__init__(core, tap)
+        self._doubles = doubles or Doubles()
+
+    @property
+    def algebra(self) -> Doubles:
+        return self._doubles
+
+    def call(self, entry: Entry, args: Sequence[Any], dims: Mapping[str, int]) -> Any:
+        """The arguments are as an executable takes them."""
+        pairs = zip(entry.parameters, args, strict=True)
+        values = [map_leaves(self.algebra.leaf, parameter.type, arg) for parameter, arg in pairs]
+        return self.run(entry_frame(self.core, entry, dims), values)
+
+
+def array_of(x: Tensor | Array) -> Array:
+    """The elements of a tensor in this algebra or in the exact one."""
+    if not isinstance(x, Tensor):
+        return np.asarray(x)
+    return np.asarray(x.data.array if isinstance(x.data, Window) else x.data)
+
+
+def floats_of(x: Tensor | Array) -> Array:
+    return convert(array_of(x), Format.F64)

@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 from presk.analysis.precision.case import Case, Truth, magnitude
-from presk.analysis.precision.doubles import Doubles
+from presk.analysis.precision.doubles import Doubles, DoublesEvaluator, array_of, floats_of
 from presk.analysis.precision.sweep import Sweep
 from presk.analysis.precision.tape import Array, scaled
 from presk.analysis.precision.taps import tapped
@@ -23,11 +23,10 @@ from presk.backends.exact import Reference
 from presk.backends.exact.algebra import Exact
 from presk.core import ops
 from presk.core.algebra import Tensor
-from presk.core.defined import entry_frame
-from presk.core.evaluate import Evaluator, Frame
+from presk.core.evaluate import Frame
 from presk.core.ir import Let, Var, site_name
 from presk.data.listeners import Progress, ignore
-from presk.data.reals import convert, format_of
+from presk.data.reals import format_of
 from presk.diag import PreskError, Span
 from presk.diag.limits import deep_stack
 from presk.lowering.realize.paths import spelled
@@ -105,16 +104,16 @@ def errors(case: Case, truth: Truth, progress: Progress = ignore) -> Errors:
     drift: list[float] = []
     own: list[_Compared] = []
 
-    def hear(found: list[Any], figure: object) -> None:
-        found.append(figure)
+    def hear(figures: list[Any], figure: object) -> None:
+        figures.append(figure)
         # The sweep that follows the two comparisons takes about as long as one of them.
         progress((len(drift) + len(own)) / (3 * len(values)))
 
     expected = _compare(case, truth, values, lambda x: hear(drift, x.relative))
-    size = magnitude(case.finite([_floats(x) for x in expected], truth))
+    size = magnitude(case.finite([floats_of(x) for x in expected], truth))
     realized = _compare(case, truth, values, lambda x: hear(own, x), follows=True)
     with np.errstate(all="ignore"):
-        off = [_floats(a - b) for a, b in zip(realized, expected, strict=True)]
+        off = [floats_of(a - b) for a, b in zip(realized, expected, strict=True)]
         gap = _ratio(magnitude(off), size)
         is_scalar = sum(x.size for x in off) == 1
         shares, operands, adds = _swept(case, own, off, is_scalar)
@@ -135,9 +134,9 @@ def _row(
     inherited, dtype, let = max(operands, default=0.0), format_of(value.array), value.let
     gain = error / inherited if 0 < inherited < math.inf else math.nan
     why: Why = "rounding"
-    if error == math.inf > inherited and not np.isfinite(convert(value.array, Format.F64)).all():
+    if error == math.inf > inherited and not np.isfinite(floats_of(value.array)).all():
         why = "nonfinite"
-    elif not own.is_zero and not convert(value.array, Format.F64).any():
+    elif not own.is_zero and not floats_of(value.array).any():
         why = "underflow"
     # Beside operands in a wider type, a value's own rounding would look like a gain.
     elif gain > HIGH_GAIN and error > 2 * dtype.unit:
@@ -179,9 +178,9 @@ def _stored_test(case: Case) -> Callable[[Frame, Var], bool]:
 
 def _realized(case: Case) -> list[_Stored]:
     return [
-        _Stored(each.frame, each.var, leaf.path, np.asarray(x))
-        for each in tapped(case.pipeline, case.args, case.dims, _stored_test(case))
-        for leaf, x in zip(leaves(each.type), flatten(each.type, each.value), strict=True)
+        _Stored(seen.frame, seen.var, leaf.path, np.asarray(x))
+        for seen in tapped(case.pipeline, case.args, case.dims, _stored_test(case))
+        for leaf, x in zip(leaves(seen.type), flatten(seen.type, seen.value), strict=True)
         if is_real(leaf.type)
     ]
 
@@ -198,11 +197,11 @@ def _compare(
     is_stored, pending = _stored_test(case), iter(values)
 
     def compared(x: Tensor) -> Tensor:
-        given, m = convert(next(pending).array, Format.F64), x.algebra
+        stored, m = floats_of(next(pending).array), x.algebra
         assert isinstance(m, Exact | Doubles)
-        realized = m.reals(given) if isinstance(m, Exact) else m.tensor(given)
-        wanted = _floats(x)
-        difference = np.where(np.isinf(given) & (given == wanted), 0, _floats(realized - x))
+        realized = m.reals(stored) if isinstance(m, Exact) else m.tensor(stored)
+        wanted = floats_of(x)
+        difference = np.where(np.isinf(stored) & (stored == wanted), 0, floats_of(realized - x))
         relative = _ratio(magnitude([difference]), magnitude([wanted[np.isfinite(wanted)]]))
         report(_Compared(difference, relative, not wanted.any()))
         return realized if follows else x
@@ -219,29 +218,9 @@ def _compare(
         if truth.kind == "exact":
             result = Reference(core, entry, truth.bits, tap=tap)(case.args, case.dims)
         else:
-            args = [
-                Doubles().argument(parameter.type, arg)
-                for parameter, arg in zip(entry.parameters, case.args, strict=True)
-            ]
-            result = _Plain(core, tap).run(entry_frame(core, entry, case.dims), args)
-        found = zip(leaves(entry.result), flatten(entry.result, result), strict=True)
-        return [_array(x) for leaf, x in found if is_real(leaf.type)]
-
-
-def _array(x: Tensor | Array) -> Array:
-    if isinstance(x, Tensor):
-        return np.asarray(x.data.array if isinstance(x.algebra, Doubles) else x.data)
-    return np.asarray(x)
-
-
-def _floats(x: Tensor | Array) -> Array:
-    return convert(_array(x), Format.F64)
-
-
-class _Plain(Evaluator):
-    @property
-    def algebra(self) -> Doubles:
-        return Doubles()
+            result = DoublesEvaluator(core, tap).call(entry, case.args, case.dims)
+        pairs = zip(leaves(entry.result), flatten(entry.result, result), strict=True)
+        return [array_of(x) for leaf, x in pairs if is_real(leaf.type)]
 
 
 def _swept(

@@ -16,15 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from presk.analysis.precision.doubles import Doubles
+from presk.analysis.precision.doubles import Doubles, DoublesEvaluator, floats_of
 from presk.analysis.precision.sweep import map_reals, reals_of
 from presk.analysis.precision.tape import Array
 from presk.backends.arguments import stored
 from presk.core.defined import entry_frame
-from presk.core.evaluate import Evaluator, Frame
+from presk.core.evaluate import Frame
 from presk.core.ir import Core, Let, Var
 from presk.core.ops import Primitive
-from presk.data.reals import convert
 from presk.diag.limits import deep_stack
 from presk.lowering.realize.parameters import Storage, leaf_formats
 from presk.lowering.realize.realization import Realization
@@ -50,11 +49,7 @@ def probe(
     errors: deque[Array | None] = deque()
 
     def rounded(how: Storage, x: Array) -> Array:
-        y = (
-            x
-            if how is Format.F64
-            else convert(np.asarray(stored(x, how, "")), Format.F64).reshape(x.shape)
-        )
+        y = x if how is Format.F64 else floats_of(stored(x, how, "")).reshape(x.shape)
         error = y - x
         errors.append(np.where(np.isfinite(error), error, 0) if error.any() else None)
         return y
@@ -67,8 +62,8 @@ def probe(
         values = []
         storage = leaf_formats(realization, entry)
         for parameter, arg, formats in zip(entry.parameters, args, storage, strict=True):
-            found = zip(leaves(parameter.type), flatten(parameter.type, arg), formats, strict=True)
-            loaded = [run.load(run.algebra.leaf(leaf.type, x), how) for leaf, x, how in found]
+            parts = zip(leaves(parameter.type), flatten(parameter.type, arg), formats, strict=True)
+            loaded = [run.load(run.algebra.leaf(leaf.type, x), how) for leaf, x, how in parts]
             values.append(unflatten(parameter.type, loaded))
         value = run.run(entry_frame(pipeline.final, entry, dims), values)
         return np.concatenate([x.data.array.reshape(-1) for x in reals_of(entry.result, value)])
@@ -83,14 +78,10 @@ def _typical(x: Array) -> float:
     return largest * math.sqrt(np.square(x / largest).mean()) if largest else 0.0
 
 
-class _Rounded(Evaluator):
+class _Rounded(DoublesEvaluator):
     def __init__(self, core: Core, realization: Realization, change: Round) -> None:
         super().__init__(core)
         self._typing, self._change = Typing(core, realization), change
-
-    @property
-    def algebra(self) -> Doubles:
-        return Doubles()
 
     def load(self, x: Any, how: Storage) -> Any:
         return self.algebra.tensor(self._change(how, x.data.array)) if how else x

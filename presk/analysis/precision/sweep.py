@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from presk.analysis.precision.doubles import Doubles
+from presk.analysis.precision.doubles import Doubles, DoublesEvaluator
 from presk.analysis.precision.tape import Array, Cell
 from presk.analysis.precision.unrolled import require_room_to_unroll
 from presk.core.algebra import Tensor
 from presk.core.defined import check_defined, entry_frame
-from presk.core.evaluate import Evaluator, Frame, Tap
+from presk.core.evaluate import Frame, Tap
 from presk.core.ir import Core, Let, Var, site_name
 from presk.core.ops import Primitive
 from presk.data.listeners import Progress, ignore
@@ -65,15 +65,15 @@ class Executed:
 
 
 def map_reals(ty: Type, value: Any, change: Callable[[Tensor], Tensor]) -> Any:
-    return unflatten(ty, [change(x) if _is_real(x) else x for x in flatten(ty, value)])
+    return unflatten(ty, [change(x) if _holds_reals(x) else x for x in flatten(ty, value)])
 
 
 def reals_of(ty: Type, value: Any) -> list[Tensor]:
-    return [x for x in flatten(ty, value) if _is_real(x)]
+    return [x for x in flatten(ty, value) if _holds_reals(x)]
 
 
-def _is_real(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.data.is_real
+def _holds_reals(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.data.holds_reals
 
 
 class Sweep:
@@ -133,23 +133,19 @@ def _pass_back(cells: Sequence[Cell]) -> None:
             cell.back = None
 
 
-class _Recorder(Evaluator):
+class _Recorder(DoublesEvaluator):
     def __init__(self, core: Core, doubles: Doubles, tap: Tap | None, tick: Progress) -> None:
-        super().__init__(core, tap)
-        self.doubles, self._tick, self._done = doubles, tick, count(1)
+        super().__init__(core, tap, doubles)
+        self._tick, self._done = tick, count(1)
         self.steps: list[tuple[Executed, list[Cell]]] = []
         self._calls = count()
         self._call = -1
 
-    @property
-    def algebra(self) -> Doubles:
-        return self.doubles
-
-    def argument(self, frame: Frame, param: Var, given: Any) -> Any:
+    def argument(self, frame: Frame, param: Var, argument: Any) -> Any:
         ty, values = frame.binding.type(param.type), []
-        for leaf, array in zip(leaves(ty), flatten(ty, given), strict=True):
-            values.append(x := self.doubles.leaf(leaf.type, array))
-            if _is_real(x):
+        for leaf, array in zip(leaves(ty), flatten(ty, argument), strict=True):
+            values.append(x := self.algebra.leaf(leaf.type, array))
+            if _holds_reals(x):
                 number = len(self.steps)
                 x.data.cell.sources = frozenset({number})
                 executed = Executed(number, frame, -1, param, None, [x.data.cell], leaf=leaf.path)
@@ -167,7 +163,7 @@ class _Recorder(Evaluator):
         return super().primitive(frame, let, op, args)
 
     def binding(self, frame: Frame, let: Let, args: Sequence[Any]) -> Any:
-        ty, marked = let.var.type, self.doubles.marked
+        ty, marked = let.var.type, self.algebra.marked
         if computes(let):
             before = self.drain()
             args = [map_reals(arg.type, x, marked) for arg, x in zip(let.args, args, strict=True)]
@@ -176,7 +172,7 @@ class _Recorder(Evaluator):
             inside = self.drain()
         else:
             value = super().binding(frame, let, args)
-            if not (isinstance(ty, TensorType) and _is_real(value)):
+            if not (isinstance(ty, TensorType) and _holds_reals(value)):
                 return value
             before, reads, inside = self.drain(), [], []
         value = map_reals(ty, value, marked)
@@ -189,7 +185,7 @@ class _Recorder(Evaluator):
         return value
 
     def drain(self) -> list[Cell]:
-        assert self.doubles.tape is not None
-        cells = self.doubles.tape[:]
-        self.doubles.tape.clear()
+        assert self.algebra.tape is not None
+        cells = self.algebra.tape[:]
+        self.algebra.tape.clear()
         return cells

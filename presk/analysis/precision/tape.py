@@ -1,4 +1,9 @@
-"""Arrays of float64 that remember how they were made, so that cotangents can flow back."""
+"""Arrays of float64 that remember how they were made, so that cotangents can flow back.
+
+The compiler's differentiation cannot stand in for this. It works on primitives, whereas each
+rounding inside a `softmax` needs a cotangent of its own. It also stops at `stop_grad`, which errors
+pass through, and has no rule for the adjoints of which a gradient's entry is made.
+"""
 
 from __future__ import annotations
 
@@ -75,7 +80,7 @@ class Window:
         return Window(cell, cell.array, _row_major(cell.array.shape))
 
     @property
-    def is_real(self) -> bool:
+    def holds_reals(self) -> bool:
         return self.array.dtype.kind == "f"
 
     def view(self, shape: tuple[int, ...], positions: Sequence[Position]) -> Window:
@@ -96,7 +101,7 @@ class Window:
         return Window(self.cell, array, moved(self.strides), self.offset + offset)
 
     def add(self, cotangent: Array) -> None:
-        if not self.is_real or not self.array.size:
+        if not self.holds_reals or not self.array.size:
             return
         repeated = tuple(axis for axis, stride in enumerate(self.strides) if not stride)
         part = cotangent.sum(repeated, keepdims=True) if repeated else cotangent
@@ -112,7 +117,7 @@ class Window:
 
     def add_at(self, index: Array, cotangent: Array) -> None:
         """Adds at one position of the last axis for each position of the others."""
-        if not self.is_real or not index.size:
+        if not self.holds_reals or not index.size:
             return
         grids: tuple[Array, ...] = np.indices(index.shape, sparse=True)
         leading = zip(grids, self.strides[:-1], strict=True)

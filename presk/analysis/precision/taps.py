@@ -17,7 +17,8 @@ from presk.core.ir import Fold, Var
 from presk.diag.limits import deep_stack
 from presk.lowering.graph.trace import node_of, trace
 from presk.running.pipeline import Pipeline
-from presk.types import KeyType, TupleType, Type, flatten, leaves, unflatten
+from presk.types import KeyType, TupleType, Type, flatten
+from presk.types.leaves import map_leaves
 
 Wanted = Callable[[Frame, Var], bool]
 
@@ -50,7 +51,7 @@ def tapped(
     _ = pipeline.warnings
     if isinstance(options.device, ReferenceDevice):
         options.device.executable(pipeline, tap=tap)(args, dims)
-        return [replace(each, value=_from_reference(each)) for each in seen]
+        return [replace(x, value=map_leaves(_from_reference, x.type, x.value)) for x in seen]
 
     check_defined(pipeline.differentiated, entry, dims)
     require_room_to_unroll(core, entry, dims)
@@ -60,18 +61,14 @@ def tapped(
         has_steps = any(isinstance(op, Fold) and not op.has_layers for op in folds)
         fixed = dims if pipeline.depends_on_dims or has_steps else None
         traced = trace(core, entry, options.realization, recompute=False, dims=fixed, tap=tap)
-        result = TupleType(tuple(each.type for each in seen))
-        found = flatten(result, [each.value for each in seen])
-        outputs = tuple(node_of(x) if isinstance(x, Tensor) else x for x in found)
+        result = TupleType(tuple(watched.type for watched in seen))
+        flat = flatten(result, [watched.value for watched in seen])
+        outputs = tuple(node_of(x) if isinstance(x, Tensor) else x for x in flat)
     values = pipeline.inspecting(replace(traced, outputs=outputs), result, merge=False)(args, dims)
-    return [replace(each, value=value) for each, value in zip(seen, values, strict=True)]
+    return [replace(watched, value=value) for watched, value in zip(seen, values, strict=True)]
 
 
-def _from_reference(each: Tapped) -> Any:
-    def returned(ty: Type, x: Any) -> Any:
-        if not isinstance(x, Tensor):
-            return x
-        return x.data.tobytes() if isinstance(ty, KeyType) else np.array(x.data)
-
-    pairs = zip(leaves(each.type), flatten(each.type, each.value), strict=True)
-    return unflatten(each.type, [returned(leaf.type, x) for leaf, x in pairs])
+def _from_reference(ty: Type, x: Any) -> Any:
+    if not isinstance(x, Tensor):
+        return x
+    return x.data.tobytes() if isinstance(ty, KeyType) else np.array(x.data)
