@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fractions import Fraction
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar
 
 from presk.diag import Span
 from presk.types import Binding, Dim, DimVar, Type
@@ -14,6 +14,7 @@ from presk.types import Binding, Dim, DimVar, Type
 if TYPE_CHECKING:
     from presk.core.ops import Primitive
 
+T = TypeVar("T")
 Number = int | float | Fraction
 
 
@@ -202,16 +203,7 @@ class Core:
 
     def reachable(self, roots: Iterable[str]) -> list[Function]:
         """The roots and all that they refer to, callees before their callers."""
-        found: dict[str, Function] = {}
-        pending = [(name, False) for name in reversed(list(roots))]
-        while pending:
-            name, entered = pending.pop()
-            if entered:
-                found.setdefault(name, self[name])
-            elif name not in found:
-                pending.append((name, True))
-                pending.extend((callee, False) for callee in reversed(callees(self[name])))
-        return list(found.values())
+        return [self[name] for name in post_order(roots, lambda name: callees(self[name]))]
 
 
 def callees(fn: Function) -> list[str]:
@@ -223,6 +215,20 @@ def functions_of(op: Op) -> list[str]:
     if isinstance(op, Fold) and op.until:
         return [op.callee, op.until]
     return [op.callee] if isinstance(op, Call | Closure | Fold) else []
+
+
+def post_order(roots: Iterable[T], successors: Callable[[T], Sequence[T]]) -> list[T]:
+    """All that the roots lead to, each after its successors. Chains are too long for recursion."""
+    order: dict[T, None] = {}
+    pending = [(node, False) for node in reversed(list(roots))]
+    while pending:
+        node, entered = pending.pop()
+        if entered:
+            order[node] = None
+        elif node not in order:
+            pending.append((node, True))
+            pending.extend((successor, False) for successor in reversed(successors(node)))
+    return list(order)
 
 
 def site_name(function: str, number: int) -> str:

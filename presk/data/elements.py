@@ -16,6 +16,7 @@ from presk.types.formats import Format
 
 # Files are read and written in pieces of about this size, to bound memory and to see Ctrl-C.
 BLOCK_BYTES = 1 << 22
+_INT64 = np.dtype(np.int64)
 
 
 def stored_dtype(column: Column) -> np.dtype[Any]:
@@ -47,10 +48,19 @@ def read_array(
 
 def first_outside(indices: NDArray[Any], bound: int) -> tuple[int, ...] | None:
     """The position of the first index that is negative or not below the bound."""
-    if indices.size == 0 or (int(indices.min()) >= 0 and int(indices.max()) < bound):
+    if not indices.size:
         return None
-    outside = (indices < 0) | (indices >= bound)
-    return tuple(map(int, np.unravel_index(np.argmax(outside), indices.shape)))
+    if indices.dtype is _INT64 and bound <= 2**63:
+        # Read without its sign, a negative index is above the bound, so a call makes one pass.
+        unsigned = indices.view(np.uint64)
+        is_inside = unsigned.item(unsigned.argmax()) < bound
+    else:
+        is_inside = int(indices.min()) >= 0 and int(indices.max()) < bound
+    return None if is_inside else first_true((indices < 0) | (indices >= bound))
+
+
+def first_true(mask: NDArray[Any]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(mask.argmax(), mask.shape)))
 
 
 def encode_reals(values: NDArray[Any], encoding: Format, what: str) -> NDArray[Any]:

@@ -71,19 +71,6 @@ def objects(function: Callable[[Any], Any], array: Array) -> Array:
     return np.fromiter(map(function, array.flat), object, array.size).reshape(array.shape)
 
 
-def first_outside(indices: Array, bound: int) -> tuple[int, ...] | None:
-    """The position of the first int64 index that is negative or not below the bound."""
-    # Read without its sign, a negative index is larger than any bound.
-    unsigned = indices.view(np.uint64)
-    if not indices.size or unsigned.item(unsigned.argmax()) < bound:
-        return None
-    return first_true(unsigned >= bound)
-
-
-def first_true(mask: Array) -> tuple[int, ...]:
-    return tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))
-
-
 def is_torch(value: object) -> bool:
     """Without importing torch: if it is not loaded, nothing is a tensor of it."""
     torch = sys.modules.get("torch")

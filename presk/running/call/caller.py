@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from presk.core.entry import Entry, Parameter
+from presk.data.elements import first_outside
 from presk.diag import Code, PreskError
-from presk.running.call.arrays import Array, first_outside
+from presk.running.call.arrays import Array
 from presk.running.call.compiler import Compiled
 from presk.running.call.dims import Observed, complete, solve, wrong_rank
 from presk.running.call.values import Writer, reader, tensors_of, writer

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from presk.data.elements import first_true
 from presk.data.reals import FORMATS, widen
 from presk.diag import Code, PreskError
 from presk.diag.text import brief
-from presk.running.call.arrays import Array, as_numpy, first_true, real_array, require_copy
+from presk.running.call.arrays import Array, as_numpy, real_array, require_copy
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from presk.core import ops
-from presk.core.ir import Core, Derivation, Function, Let, Op, Var
+from presk.core.ir import Core, Derivation, Function, Let, Op, Var, post_order
 from presk.core.ops.base import trailing
 from presk.core.passes.rewrite.egraph import EGraph, Node, Parameter
 from presk.core.passes.rewrite.extract import cheapest
@@ -107,13 +107,13 @@ def _write(
     originals = {graph.find(classes[let.var]): let for let in reversed(fn.body)}
     names = {graph.find(n): var.name for var, n in reversed(list(classes.items())) if var.name}
     result = graph.find(classes[fn.result])
-    needed = set(_operands_first(chosen, [result]))
+    needed = set(post_order([result], lambda number: chosen[number].args))
     wanted = (number for var in classes if (number := graph.find(classes[var])) in needed)
 
     params = tuple(replace(var, id=k) for k, var in enumerate(fn.params))
     variables = {graph.find(classes[old]): new for old, new in zip(fn.params, params, strict=True)}
     body: list[Let] = []
-    for number in _operands_first(chosen, wanted):
+    for number in post_order(wanted, lambda number: chosen[number].args):
         node = chosen[number]
         if isinstance(node.op, Parameter):
             continue
@@ -124,17 +124,3 @@ def _write(
         derivation = Derivation(fn.name, source.var.id, "rewrite", node.rule)
         body.append(Let(variables[number], node.op, args, source.span, derivation))
     return replace(fn, params=params, body=tuple(body), result=variables[result])
-
-
-def _operands_first(chosen: Mapping[int, Node], wanted: Iterable[int]) -> list[int]:
-    """The wanted classes and all that they read, without recursion, since chains can be long."""
-    order: dict[int, None] = {}
-    pending = [(number, False) for number in reversed(list(wanted))]
-    while pending:
-        number, entered = pending.pop()
-        if entered:
-            order[number] = None
-        elif number not in order:
-            pending.append((number, True))
-            pending.extend((arg, False) for arg in reversed(chosen[number].args))
-    return list(order)
