@@ -94,7 +94,7 @@ def draw_live(axes: Axes, demand: Demand, dims: Mapping[str, int], limit: float,
     """What is held throughout, and above it the first call's arena, operation by operation."""
     live = demand.calls[0].live_at(dims) or [0]
     needs, held = demand.needs_at(dims), demand.held_at(dims)
-    unit, name = unit_of(needs)
+    unit, prefix = unit_of(needs)
     end, floor = len(live), 0.0
     keys: list[Artist] = []
     labels = []
@@ -117,7 +117,7 @@ def draw_live(axes: Axes, demand: Demand, dims: Mapping[str, int], limit: float,
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     axes.set_xlabel("operation", fontsize=10)
-    axes.set_ylabel(f"live bytes ({name})", fontsize=10)
+    axes.set_ylabel(f"live bytes ({prefix}B)", fontsize=10)
     title = style.literal(f"{amount(needs)} at {at}" if at else amount(needs))
     axes.set_title(title, loc="left", fontsize=10, y=1.0)
     style.tidy(axes).grid(False, axis="x")

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from presk.api import Function, benchmarks
-from presk.api.display import describe, duration, time_unit
+from presk.api.display import SECONDS, describe, duration, unit_of
 from presk.api.subjects import call_of
 from presk.diag import counted
 from workbench import style
@@ -94,7 +94,7 @@ class Timing(View):
             rest = bars[BARS - 1 :]
             bars[BARS - 1 :] = [(f"{len(rest)} others", sum(seconds for _, seconds in rest))]
         longest = max((seconds for _, seconds in bars), default=0)
-        unit, name = time_unit(self.kernels)
+        unit, name = unit_of(self.kernels, SECONDS)
         axes.barh(range(len(bars)), [seconds / unit for _, seconds in bars], 0.7, color=color)
         # Plain texts are cheaper to draw than ticks, and a slider has to be quick.
         beside = axes.get_yaxis_transform()

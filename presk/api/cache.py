@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from presk.backends.cpu import eviction, folders
 from presk.backends.cpu.eviction import Usage
-from presk.data.room import amount
 from presk.diag import counted
+from presk.diag.quantities import amount
 from presk.diag.warning import warn
 
 

@@ -6,17 +6,16 @@ from presk.analysis.explain import palette
 from presk.analysis.explain.figures import brief
 from presk.analysis.explain.lexer import PreskLexer
 from presk.analysis.explain.mathml import as_mathml
-from presk.analysis.explain.network.cards import scaled
 from presk.data.files import StrPath, atomic_write
-from presk.data.room import amount, unit_of
+from presk.diag.quantities import SECONDS, amount, duration, scaled, unit_of
 from presk.language.notation import tex
 from presk.language.notation.delimited import defused
 from presk.language.notation.markdown import CODE_SPAN, code
-from presk.running.call.durations import duration, time_unit
 from presk.running.call.options import describe
 
 __all__ = [
     "CODE_SPAN",
+    "SECONDS",
     "PreskLexer",
     "StrPath",
     "amount",
@@ -30,7 +29,6 @@ __all__ = [
     "save",
     "scaled",
     "tex",
-    "time_unit",
     "unit_of",
 ]
 

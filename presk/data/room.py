@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from presk.diag import Code, PreskError
+from presk.diag.quantities import amount
 
 # Asking the system takes longer than a small call, and Python alone has taken more than this.
 UNCHECKED_BYTES = 1 << 24
-UNITS = ("B", "kB", "MB", "GB", "TB", "PB", "EB")
 
 MEMBERSHIP = Path("/proc/self/cgroup")
 GROUPS = Path("/sys/fs/cgroup")
@@ -57,20 +57,6 @@ def free_bytes() -> int:
         if most != resource.RLIM_INFINITY and taken is not None:
             room.append(most - taken)
     return max(0, min(room))
-
-
-def amount(count: float) -> str:
-    """Bytes to three digits."""
-    unit, name = unit_of(count)
-    return f"{count / unit:.3g} {name}"
-
-
-def unit_of(count: float) -> tuple[int, str]:
-    """The power of 1000 in which to write so many bytes, and its name."""
-    power = 0
-    while power + 1 < len(UNITS) and count >= 999.5 * 1000**power:
-        power += 1
-    return 1000**power, UNITS[power]
 
 
 def allowed_cores() -> set[int]:

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from presk.api.reports.figures import columns
-from presk.data.room import amount
 from presk.diag import counted
+from presk.diag.quantities import amount
 
 if TYPE_CHECKING:
     from presk.analysis.explain.memory import CallMemory, StepMemory

@@ -8,6 +8,7 @@ import pytest
 import presk
 from presk.backends.cpu.native import usable_cores
 from presk.data import room
+from presk.diag.quantities import amount
 from presk.interop.export.c.text import SOURCES
 from tests.support.c_export import run
 from tests.support.models import EXAMPLES, windows
@@ -116,4 +117,4 @@ def test_the_tightest_quota_limits_the_threads(tmp_path, monkeypatch, membership
 
 def test_amounts_have_three_digits():
     counts = [0, 999, 1000, 999_499, 999_500, 43_124_736]
-    assert [room.amount(x) for x in counts] == ["0 B", "999 B", "1 kB", "999 kB", "1 MB", "43.1 MB"]
+    assert [amount(x) for x in counts] == ["0 B", "999 B", "1 kB", "999 kB", "1 MB", "43.1 MB"]

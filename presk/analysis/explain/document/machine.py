@@ -12,9 +12,9 @@ from presk.analysis.explain.document.writer import Writer
 from presk.analysis.explain.figures import brief
 from presk.analysis.explain.request import PLAN
 from presk.diag import counted
+from presk.diag.quantities import duration
 from presk.language.notation.markdown import code
 from presk.lowering.realize.listing import show_groups
-from presk.running.call.durations import duration
 
 if TYPE_CHECKING:
     from presk.analysis.lab.tune.planner import NestPlan, Planning

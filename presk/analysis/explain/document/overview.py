@@ -10,10 +10,9 @@ from presk.analysis.explain.document.blocks import Block, Document, table
 from presk.analysis.explain.document.writer import Writer
 from presk.analysis.explain.figures import brief, with_relative
 from presk.analysis.explain.provenance.table import Trace
-from presk.data.room import amount
 from presk.diag import counted
+from presk.diag.quantities import amount, duration
 from presk.language.notation.markdown import code
-from presk.running.call.durations import duration
 from presk.running.call.options import describe
 
 Rows = Iterator[tuple[str, str, str]]

@@ -9,10 +9,9 @@ from presk.analysis.explain.document.writer import Writer
 from presk.analysis.explain.figures import with_relative
 from presk.analysis.explain.measurement import REPEAT, WARMUP, Measurement
 from presk.analysis.explain.provenance.table import STAGES, Provenance, Trace
-from presk.data.room import amount
+from presk.diag.quantities import amount, duration
 from presk.language.notation.delimited import tabbed
 from presk.language.notation.markdown import code
-from presk.running.call.durations import duration
 
 
 def measured(w: Writer) -> Section:

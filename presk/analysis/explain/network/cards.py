@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from presk.analysis.explain.network.model import Edge, Node
+from presk.diag.quantities import scaled
 from presk.diag.text import printable
 
 Style = Literal["title", "equation", "small"]
@@ -43,14 +44,6 @@ def _columns(line: str) -> int:
 
 def line(text: str, style: Style) -> Paragraph:
     return Paragraph((printable(text),), style)
-
-
-def scaled(number: float, unit: str = "") -> str:
-    """Three digits and a decimal prefix, as in `82.2 kB`."""
-    rounded, prefixes = float(f"{number:.3g}"), ["", *"kMGTPE"]
-    while abs(rounded) >= 1000 and len(prefixes) > 1:
-        rounded, prefixes = rounded / 1000, prefixes[1:]
-    return f"{rounded:.3g} {prefixes[0]}{unit}".rstrip()
 
 
 def numbers(node: Node) -> str:

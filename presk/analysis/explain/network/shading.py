@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from presk.analysis.explain import palette
-from presk.analysis.explain.network.cards import scaled
 from presk.analysis.explain.network.model import Network, Node
 from presk.analysis.explain.network.opening import unnumbered
 from presk.diag import PreskError, did_you_mean
+from presk.diag.quantities import scaled
 from presk.types.formats import NARROW
 
 CATEGORIES = {

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 
 from presk.analysis.explain.memory import CallMemory
 from presk.analysis.explain.memory.recording import dotted
-from presk.analysis.explain.network.cards import scaled
 from presk.analysis.explain.network.model import Network, Node
 from presk.analysis.explain.network.opening import unnumbered
 from presk.analysis.explain.provenance.launches import Launched
 from presk.analysis.explain.provenance.table import Table, stated
-from presk.data.room import amount
-from presk.running.call.durations import duration
+from presk.diag.quantities import amount, duration, scaled
 
 
 def add_call_costs(

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from presk.analysis.explain.memory.recording import Recording, dotted
-from presk.analysis.explain.network.cards import scaled
 from presk.analysis.explain.provenance.rounding_groups import Grouped
 from presk.analysis.explain.provenance.table import Element, Table, stated
 from presk.analysis.lab.bench.profile import Profile
@@ -16,9 +15,9 @@ from presk.backends.cpu.listing import show_kernel
 from presk.backends.cpu.native import kernels_of, text_of, usable_cores
 from presk.backends.cpu.program import Launch, Step, launches, runs_of
 from presk.core.ir import site_name
-from presk.data.room import amount
 from presk.diag import counted
 from presk.diag.limits import deep_stack
+from presk.diag.quantities import amount, duration, scaled
 from presk.lowering.graph.graph import Node, needed
 from presk.lowering.graph.operations import (
     Concat,
@@ -31,7 +30,6 @@ from presk.lowering.graph.operations import (
 )
 from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Kernel, Pack, Product
-from presk.running.call.durations import duration
 from presk.running.pipeline import Pipeline
 from presk.types.polynomial import evaluate
 

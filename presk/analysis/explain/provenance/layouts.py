@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from presk.analysis.explain.provenance.table import Element, Table, stated
 from presk.analysis.lab.tune.planner import NestPlan, Planning
-from presk.running.call.durations import duration
+from presk.diag.quantities import duration
 from presk.running.pipeline import Pipeline
 
 

@@ -11,11 +11,10 @@ from presk.analysis.explain.network.model import Network
 from presk.analysis.explain.provenance.table import Element, Table, stated
 from presk.analysis.precision.solver.problem import rung_name
 from presk.core.ir import Function, Let, site_name
-from presk.data.room import amount
+from presk.diag.quantities import amount, duration
 from presk.lowering.realize.parameters import holds_parameters, leaf_formats
 from presk.lowering.realize.realization import Quant, Realization
 from presk.lowering.realize.sites import Nest, nests
-from presk.running.call.durations import duration
 from presk.running.pipeline import Pipeline
 from presk.types import leaves
 from presk.types.formats import REALS

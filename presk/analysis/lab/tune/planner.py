@@ -20,7 +20,7 @@ from presk.backends.cpu.layout.space import Space
 from presk.backends.cpu.layout.space import space as space_of
 from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
-from presk.running.call.durations import duration
+from presk.diag.quantities import duration
 from presk.running.call.nests import Fusion, Nest, fusions_of, nests_of
 from presk.running.call.numbers import one_of
 from presk.running.pipeline import Pipeline

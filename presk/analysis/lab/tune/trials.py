@@ -18,7 +18,7 @@ from presk.analysis.lab.tune.sweeps import Line, Trial
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout
 from presk.backends.cpu.layout.plan_file import read_layout
 from presk.backends.cpu.layout.rules import check_lengths
-from presk.running.call.durations import duration
+from presk.diag.quantities import duration
 from presk.running.call.nests import Fusion, Nest, fusions_of
 from presk.running.invocation import Invocation
 from presk.running.pipeline import Pipeline

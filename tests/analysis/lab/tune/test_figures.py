@@ -6,7 +6,7 @@ import pytest
 import presk
 import workbench as wb
 from presk.analysis.lab.tune.sweeps import Line
-from presk.running.call.durations import duration
+from presk.diag.quantities import duration
 from tests.analysis.lab.tune.days import POINTS, key, write_days, write_sweep
 from workbench import style
 from workbench.time_axes import against_prediction
