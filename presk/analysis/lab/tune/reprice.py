@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import os
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -32,8 +30,6 @@ from presk.running.pipeline import Pipeline
 
 # Makes the call that a sweep recorded, from the program.
 Reopen = Callable[[Sweep], tuple[Pipeline, Mapping[str, int]]]
-
-_SEPARATOR = re.compile(r"[\s:,{]*")
 
 
 @dataclass(frozen=True)
@@ -63,18 +59,18 @@ def reprice(
     if target.resolve().is_relative_to(source.resolve()):
         raise PreskError(None, "--out must lie outside --day, whose measurements it would spoil")
     recorded = sweeps.read_sweeps(day)
-    wanted = [each for each in recorded if each.sweep.entry == entry]
+    wanted = [measured for measured in recorded if measured.sweep.entry == entry]
     if not wanted:
-        entries = ", ".join(dict.fromkeys(each.sweep.entry for each in recorded))
+        entries = ", ".join(dict.fromkeys(measured.sweep.entry for measured in recorded))
         raise PreskError(None, f"{source} has no sweep of `{entry}`, only of {entries}")
 
     files: dict[Path, bytes] = {}
-    found = {}
-    for done, each in enumerate(wanted, 1):
-        folder = target / each.folder.relative_to(source)
-        _require_free(folder, each.sweep)
-        own, found[folder] = _sweep(each, reopen, profile, name)
-        for above in (each.folder, *each.folder.parents):
+    repriced = {}
+    for done, measured in enumerate(wanted, 1):
+        folder = target / measured.folder.relative_to(source)
+        _require_free(folder, measured.sweep)
+        own, repriced[folder] = _sweep(measured, reopen, profile, name)
+        for above in (measured.folder, *measured.folder.parents):
             if above.is_relative_to(source) and (path := above / sweeps.STAMPS).exists():
                 files[target / path.relative_to(source)] = read_bytes(path)
         files |= {folder / file: content for file, content in own.items()}
@@ -83,7 +79,7 @@ def reprice(
         for path, content in files.items():
             with atomic_write(path) as file:
                 file.write(content)
-    return found
+    return repriced
 
 
 def _require_free(folder: Path, sweep: Sweep) -> None:
@@ -107,7 +103,7 @@ def _sweep(
     nests = {(x.site, x.shape, str(x.dtype)): x for x in nests_of(*reopen(recorded.sweep))}
     pricer, captured, changed = Pricer(profile, machine), perf_counter(), 0
 
-    def priced(line: Line, text: str) -> str:
+    def priced(line: Line, text: str) -> bytes:
         nonlocal changed
         if (nest := nests.get(line.subject)) is None:
             message = f"the entry does not launch `{line.nest}` at {line.shape} in {line.dtype}"
@@ -120,46 +116,24 @@ def _sweep(
         except IllFormedError as error:
             raise error.at(line.nest, stated) from None
         changed += seconds_of(kernels) != line.predicted
-        return with_members(text, {"predicted": seconds_of(kernels), "kernels": kernels}) + "\n"
+        return with_members(text, {"predicted": seconds_of(kernels), "kernels": kernels}) + b"\n"
 
     files = {}
     for file, lines in recorded.files.items():
         texts = sweeps.texts_of(recorded.folder / file).values()
-        files[file] = "".join(map(priced, lines, texts)).encode()
+        files[file] = b"".join(map(priced, lines, texts))
     seconds = captured - start, perf_counter() - captured
-    found = Repriced(name, pricer.model.u, recorded.sweep.points, changed, *seconds)
+    repriced = Repriced(name, pricer.model.u, recorded.sweep.points, changed, *seconds)
     summary = read_json_text(recorded.folder / sweeps.SWEEP, Code.E9004)
-    files[sweeps.SWEEP] = with_members(summary, {"u": found.u, "repriced": found}).encode()
-    return files, found
+    changes = {"u": repriced.u, "repriced": repriced}
+    files[sweeps.SWEEP] = msgspec.json.format(with_members(summary, changes)) + b"\n"
+    return files, repriced
 
 
-def with_members(text: str, members: Mapping[str, object]) -> str:
-    """A JSON object with these members replaced or added, and every other character kept."""
-    encoded = {name: msgspec.json.encode(value).decode() for name, value in members.items()}
-    spans = list(_members(text))
-    known = {name for name, *_ in spans}
-    last = spans[-1][2]
-    added = "".join(f',"{name}":{value}' for name, value in encoded.items() if name not in known)
-    text = text[:last] + added + text[last:]
-    for name, start, end in reversed(spans):
-        text = text[:start] + encoded.get(name, text[start:end]) + text[end:]
-    return text
-
-
-def _members(text: str) -> Iterator[tuple[str, int, int]]:
-    """The name of each member of an object, and where its value starts and ends."""
-    decoder, end = json.JSONDecoder(), 0
-
-    def after(position: int) -> int:
-        found = _SEPARATOR.match(text, position)
-        return found.end() if found else position
-
-    while text[start := after(end)] != "}":
-        name, end = decoder.raw_decode(text, start)
-        start = text.index(":", end) + 1
-        start += len(text[start:]) - len(text[start:].lstrip())
-        try:
-            _, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise PreskError(Code.E9004, f"a line of the day is not plain JSON: {error}") from None
-        yield name, start, end
+def with_members(text: str, members: Mapping[str, object]) -> bytes:
+    """A JSON object with these members replaced or added. The others keep their digits."""
+    try:
+        kept = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    except msgspec.DecodeError as error:
+        raise PreskError(Code.E9004, f"a sweep's record is not plain JSON: {error}") from None
+    return msgspec.json.encode({**kept, **members})
