@@ -9,6 +9,7 @@ from typing import Any
 from presk.core.work import elements
 from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
+from presk.diag.quantities import WAITS, duration
 from presk.diag.spelling import option
 from presk.diag.warning import warn
 from presk.running import printing
@@ -19,7 +20,6 @@ from presk.running.pipeline import Pipeline as Pipeline
 from presk.types import Binding, Type
 
 PATIENCE_SECONDS = 60
-_UNITS = (("years", 365 * 86_400), ("days", 86_400), ("hours", 3_600), ("minutes", 60))
 
 
 @dataclass(frozen=True)
@@ -92,5 +92,4 @@ def reference_seconds(pipeline: Pipeline, dims: Mapping[str, int]) -> float:
 def warn_if_slow(seconds: float, advice: str) -> None:
     """`seconds` is the time that the exact reference is about to take."""
     if seconds > PATIENCE_SECONDS:
-        unit, length = next((unit for unit in _UNITS if seconds >= 2 * unit[1]), ("seconds", 1))
-        warn(f"the exact reference needs about {seconds / length:,.0f} {unit} for this; {advice}")
+        warn(f"the exact reference needs about {duration(seconds, WAITS)} for this; {advice}")
