@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from presk.backends.cpu.layout.planned import Arrangement, Laid, Layouts
 from presk.backends.cpu.planned import lower_planned, splittable
 from presk.backends.cpu.program import HostProgram, Launch, Repeat
+from presk.backends.cpu.sharing import share_passes
 from presk.lowering.graph.graph import Node, needed
 from presk.lowering.graph.trace import Trace
 from presk.lowering.schedule.assign import assign_buffers, dense
@@ -121,7 +122,8 @@ class _Assembler:
             if (local := _as_scratch(cluster, buffer))
         }
         found = clips(cluster, scratch, self.shared, self.triangles) if self.merge else {}
-        return lower_planned(cluster, self.renamed | scratch, found, self.owners)
+        launch = lower_planned(cluster, self.renamed | scratch, found, self.owners)
+        return share_passes(launch) if self.merge else launch
 
 
 def _buffers(cluster: Cluster) -> list[Buffer]:

@@ -114,7 +114,11 @@ def _chosen(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
     effort, widest = 0, 1
     for step in launch.steps:
         extents = [evaluate(extent, dims) for extent in step.extents]
-        effort += math.prod(extents) // (8 if isinstance(step.routine, Product) else 1)
+        effort += (
+            len(step.written)
+            * math.prod(extents)
+            // (8 if isinstance(step.routine, Product) else 1)
+        )
         if step.row is not None:
             widest = max(widest, math.prod(extents[: step.row] + extents[step.row + 1 :]))
     if effort * math.prod(outer) < PARALLEL_EFFORT:

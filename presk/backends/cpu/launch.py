@@ -15,7 +15,7 @@ from presk.lowering.graph.indexing import Sizes
 from presk.lowering.schedule import ir
 from presk.lowering.schedule.buffers import Access, Buffer, Home
 from presk.lowering.schedule.cluster import Cluster, SharedAxis, adjoin
-from presk.lowering.schedule.ir import Effect, Kernel, Operand, Pack, Product
+from presk.lowering.schedule.ir import Effect, Kernel, Operand, Output, Pack, Product
 from presk.lowering.schedule.stages import Stage, filling
 from presk.lowering.schedule.triangle import Clip
 from presk.types.formats import Format
@@ -207,9 +207,8 @@ class Lowering:
             for access in accesses
         )
         summed = tuple(run[0] in stage.summed for run in loops)
-        kernel = Kernel(
-            stage.effect, summed, operands, values, stage.results, resumes, stage.recurrence
-        )
+        outputs = (Output(stage.effect, stage.results),)
+        kernel = Kernel(outputs, summed, operands, values, resumes, stage.recurrence)
         return self.step(kernel, loops, accesses)
 
     def product(self, *, resumes: bool) -> Step:

@@ -50,8 +50,9 @@ def show_kernel(name: str, kernel: Kernel | Loops) -> str:
             case Compute(_, op, args):
                 return f"{op} {', '.join(f'v{arg}' for arg in args)}"
 
-    output, *inputs = (f"%{k} : {x.dtype or 'counter'}" for k, x in enumerate(kernel.operands))
-    lines = [f"kernel {name} ({', '.join(inputs)}) -> {output}"]
+    operands = [f"%{k} : {x.dtype or 'counter'}" for k, x in enumerate(kernel.operands)]
+    count = len(kernel.outputs)
+    lines = [f"kernel {name} ({', '.join(operands[count:])}) -> {', '.join(operands[:count])}"]
     for axis, summed in enumerate(kernel.summed):
         lines.append(f"{'  ' * (axis + 1)}for i{axis} < n{axis}{'  -- reduced' * summed}")
     indent = "  " * (len(kernel.summed) + 1)
@@ -63,9 +64,11 @@ def show_kernel(name: str, kernel: Kernel | Loops) -> str:
             text = f"x{v.operand}" if isinstance(v, Load) else re.sub(r"\bv(?=\d)", "w", shown(v))
             lines.append(f"{indent}  w{k} : {v.dtype} = {text}")
         lines += [f"{indent}  x{k} ← w{x}" for k, x in enumerate(steps.following)]
-    given = [f"v{k}" for k in kernel.results] or map(element, range(1, len(kernel.operands)))
-    effect = "" if kernel.effect is Effect.STORE else f"{kernel.effect} "
-    return "\n".join([*lines, f"{indent}{element(0)} ← {effect}{', '.join(given)}"])
+    for k, output in enumerate(kernel.outputs):
+        terms = [f"v{x}" for x in output.results] or map(element, range(1, len(operands)))
+        effect = "" if output.effect is Effect.STORE else f"{output.effect} "
+        lines.append(f"{indent}{element(k)} ← {effect}{', '.join(terms)}")
+    return "\n".join(lines)
 
 
 class _Listing:
@@ -94,7 +97,8 @@ class _Listing:
                 name = f"k{self.kernels.setdefault(routine, len(self.kernels))}"
             case Product() | Pack():
                 name = type(routine).__name__.lower()
-        output, *inputs = map(self.operand, step.slots)
+        operands, count = list(map(self.operand, step.slots)), len(step.written)
+        output, inputs = ", ".join(operands[:count]), operands[count:]
         masked = (
             "" if step.clip is None else " past the diagonal" if step.tail else " to the diagonal"
         )

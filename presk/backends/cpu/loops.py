@@ -20,7 +20,7 @@ from presk.backends.cpu.layout.ir import (
     variables,
 )
 from presk.backends.printer.dialect import Dialect, conversion
-from presk.backends.printer.printer import parameter_type, print_kernel
+from presk.backends.printer.printer import parameter_types, print_kernel
 from presk.core.algebra import Scalar
 from presk.lowering.schedule.ir import Kernel, Stride
 
@@ -77,7 +77,7 @@ class _Printer:
         for ty, names in by_type.items():
             out.declare(ty, *names)
         self.block(loops.body, {})
-        return out.routine([parameter_type(*each) for each in enumerate(loops.operands)])
+        return out.routine(parameter_types(loops.operands, 1))
 
     def loop(self, loop: For) -> AbstractContextManager[None]:
         trips = f"n{loop.axis}" + f" >> {loop.step.bit_length() - 1}" * (loop.step > 1)

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from presk.backends.cpu.layout.decisions import Layout
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.layout.rules import Geometry
+from presk.lowering.graph.expressions import Load
 from presk.lowering.graph.graph import Loop, Origin
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.graph.scalars import HostScalar
 from presk.lowering.schedule import ir
 from presk.lowering.schedule.buffers import Buffer, Home
-from presk.lowering.schedule.ir import Kernel
+from presk.lowering.schedule.ir import Kernel, Product
 from presk.types.polynomial import Size, product
 
 if TYPE_CHECKING:
@@ -57,27 +58,43 @@ class Cut:
 
 @dataclass(frozen=True)
 class Step:
-    """One routine of a launch, run on each block. Slot 0 is written.
-
-    `row` is the extent that is cut into blocks. `clip` is one that stops at the block's last row,
-    or with `tail`, starts there. A step with `once` runs again only when one of that many outer
-    positions has changed, so with 0 on the first block alone. A product's `panels` are its right
-    operand as a `Pack` step left it. `work` counts the arithmetic operations of the whole launch's
-    runs, the masked ones included. `layout` is the complete one of a nest that a plan states.
-    """
+    """One routine of a launch, run on each block."""
 
     routine: Routine
     extents: Sizes
+    # The routine's operands, those that it writes first.
     slots: tuple[Slot, ...]
     origins: tuple[Origin, ...]
+    # The arithmetic operations of the whole launch's runs, the masked ones included.
     work: Size = 0
+    # The extent that is cut into blocks.
     row: int | None = None
+    # An extent that stops at the block's last row.
     clip: int | None = None
+    # Whether that extent starts at the block's last row instead.
     tail: bool = False
+    # It runs again only when one of so many outer positions has changed: with 0, only once.
     once: int | None = None
+    # A product's right operand, as a `Pack` step left it.
     panels: Slot | None = None
+    # The complete layout of a nest that a plan states.
     layout: Layout | None = None
+    # How a sum that may be long is taken in pieces.
     cut: Cut | None = None
+
+    @property
+    def written(self) -> tuple[Slot, ...]:
+        return self.slots[: len(self.routine.outputs) if isinstance(self.routine, Kernel) else 1]
+
+    @property
+    def read(self) -> tuple[Slot, ...]:
+        """With the written slots that it resumes from or updates in place."""
+        routine, count = self.routine, len(self.written)
+        if isinstance(routine, Kernel | Product) and routine.resumes:
+            return self.slots
+        values = routine.values if isinstance(routine, Kernel) else ()
+        loaded = {value.operand for value in values if isinstance(value, Load)}
+        return tuple(slot for k, slot in enumerate(self.slots) if k >= count or k in loaded)
 
     @property
     def in_turn(self) -> bool:

@@ -86,6 +86,7 @@ def _temporary_bytes(step: Step, dims: Mapping[str, int], rows: int) -> int:
     values = (*routine.values, *(routine.recurrence.values if routine.recurrence else ()))
     each = sum(x.dtype.size for x in values if isinstance(x, Compute))
     copies = 0 if routine.effect is Effect.STORE else 2
+    copies += 2 * len(routine.outputs) if routine.outputs[1:] else 0
     return math.prod(extents) * (each + copies * width)
 
 

@@ -28,18 +28,32 @@ def run_kernel(kernel: Kernel, operands: Sequence[Array], pieces: Pieces | None 
 
     With `pieces`, the kernel is a sum that is taken in those.
     """
-    rank = len(kernel.summed)
-    summed = [axis for axis in range(rank) if kernel.summed[axis]]
-    shape, output = operands[0].shape[:rank], operands[0]
-    terms = _terms(kernel, operands, shape)
-    match kernel.effect:
+    terms = _terms(kernel, operands, operands[0].shape[:-1])
+    if len(kernel.outputs) == 1:
+        _write(kernel, 0, terms, operands, pieces)
+        return
+    # A term may be a view of what an earlier output overwrites.
+    for number, term in enumerate([term.copy() for term in terms]):
+        _write(kernel, number, [term], operands, pieces)
+
+
+def _write(
+    kernel: Kernel,
+    number: int,
+    terms: list[Array],
+    operands: Sequence[Array],
+    pieces: Pieces | None,
+) -> None:
+    output = operands[number]
+    summed = [axis for axis, is_summed in enumerate(kernel.summed) if is_summed]
+    match kernel.outputs[number].effect:
         case Effect.STORE:
             output[..., 0] = terms[0]
         case Effect.SCATTER:
             _scatter(output, terms[0], terms[1], summed)
         case Effect.ITERATE if kernel.recurrence:
-            for number, final in enumerate(_iterate(kernel.recurrence, terms)):
-                output[..., number] = final
+            for row, final in enumerate(_iterate(kernel.recurrence, terms)):
+                output[..., row] = final
         case Effect.CUMSUM:
             output[..., 0] = _prefix_sums(operands[1][..., 0])
         case Effect.UNIFORM | Effect.NORMAL | Effect.SPLIT_KEY:

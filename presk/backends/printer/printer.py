@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 
 from presk.backends.printer.dialect import Dialect
@@ -11,7 +11,7 @@ from presk.backends.printer.recurrence import print_recurrence
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import COMPARISONS
 from presk.lowering.graph.expressions import Compute, Fetch, Literal, Load, Value
-from presk.lowering.schedule.ir import Effect, Kernel, Operand, Stride
+from presk.lowering.schedule.ir import IN_LANES, Effect, Kernel, Operand, Stride
 from presk.types.formats import Format
 
 _OPERATORS = {
@@ -34,8 +34,11 @@ def print_kernel(kernel: Kernel, out: Dialect) -> str:
     return Printer(kernel, out).text()
 
 
-def parameter_type(number: int, operand: Operand) -> str:
-    return f"{'in' if number else 'out'}_{operand.dtype}" if operand.dtype else "int64_t"
+def parameter_types(operands: Sequence[Operand], written: int) -> list[str]:
+    return [
+        f"{'out' if number < written else 'in'}_{operand.dtype}" if operand.dtype else "int64_t"
+        for number, operand in enumerate(operands)
+    ]
 
 
 def suffix(dtype: Format | None) -> str:
@@ -66,7 +69,7 @@ class Printer:
         self.declare_loops()
         self.declare_values()
         self.effect()
-        return self.out.routine([parameter_type(*x) for x in enumerate(self.kernel.operands)])
+        return self.out.routine(parameter_types(self.kernel.operands, len(self.kernel.outputs)))
 
     def declare_loops(self) -> None:
         kernel, rank = self.kernel, self.rank
@@ -100,10 +103,18 @@ class Printer:
         return " + ".join(terms) or "0"
 
     def values(self) -> list[str]:
-        """Computes the values, and returns the names of the results."""
+        """Computes the values, makes the stores, and returns the names of the results."""
         for number, value in enumerate(self.kernel.values):
             self.line(f"v{number} = {self.value(value)}")
+        for k in self.having({Effect.STORE}):
+            self.line(f"{self.element(k)} = v{self.kernel.outputs[k].results[0]}")
         return [f"v{result}" for result in self.kernel.results]
+
+    def having(self, effects: Collection[Effect]) -> list[int]:
+        return [k for k, output in enumerate(self.kernel.outputs) if output.effect in effects]
+
+    def element(self, operand: int) -> str:
+        return f"p{operand}[{self.position(operand)}]"
 
     def value(self, value: Value) -> str:
         match value:
@@ -155,18 +166,13 @@ class Printer:
         kernel, axes = self.kernel, range(self.rank)
         kept = [axis for axis in axes if not kernel.summed[axis]]
         summed = [axis for axis in axes if kernel.summed[axis]]
-        output = f"p0[{self.position(0)}]"
+        output, all_outputs = self.element(0), range(len(kernel.outputs))
         match kernel.effect:
             case Effect.STORE:
                 with self.loops(axes):
-                    self.line(f"{output} = {self.values()[0]}")
+                    self.values()
             case Effect.SUM | Effect.DOT if kept + summed == list(axes):
-                self.out.declare(self.dtype.c_type, "total")
-                with self.loops(kept):
-                    self.line("total = 0")
-                    with self.loops(summed):
-                        self._add("total")
-                    self.line(f"{output} = total")
+                self._totals(kept, summed)
             case Effect.MAXIMUM if kept + summed != list(axes):
                 self._maxima(kept, output)
             case Effect.ITERATE if kernel.recurrence:
@@ -174,22 +180,37 @@ class Printer:
             case Effect.SUM | Effect.DOT:
                 if not kernel.resumes:
                     with self.loops(kept):
-                        self.line(f"{output} = 0")
+                        for k in all_outputs:
+                            self.line(f"{self.element(k)} = 0")
                 with self.loops(axes):
-                    self._add(output)
+                    self._add([self.element(k) for k in all_outputs])
             case Effect.SCATTER:
                 self._scatter(kept)
             case Effect.TREE_SUM | Effect.MAXIMUM:
-                self._lanes(kept, summed, output)
+                self._lanes(kept, summed)
             case _:
                 self._routine(output)
 
-    def _add(self, total: str) -> None:
+    def _totals(self, kept: Sequence[int], summed: Sequence[int]) -> None:
+        """Sums in order, each in a variable until its last term."""
+        totals = [f"total{k or ''}" for k in range(len(self.kernel.outputs))]
+        for total, operand in zip(totals, self.kernel.operands, strict=False):
+            self.out.declare((operand.dtype or self.dtype).c_type, total)
+        with self.loops(kept):
+            for total in totals:
+                self.line(f"{total} = 0")
+            with self.loops(summed):
+                self._add(totals)
+            for k, total in enumerate(totals):
+                self.line(f"{self.element(k)} = {total}")
+
+    def _add(self, totals: Sequence[str]) -> None:
         results = self.values()
-        if self.kernel.effect is Effect.DOT:
-            self.line(f"{total} = presk_fma{suffix(self.dtype)}({', '.join(results)}, {total})")
-        else:
-            self.line(f"{total} = {total} + {results[0]}")
+        for total, term in zip(totals, results, strict=False):
+            if self.kernel.effect is Effect.DOT:
+                self.line(f"{total} = presk_fma{suffix(self.dtype)}({', '.join(results)}, {total})")
+            else:
+                self.line(f"{total} = {total} + {term}")
 
     def _scatter(self, kept: Sequence[int]) -> None:
         def element(row: str) -> str:
@@ -201,7 +222,7 @@ class Printer:
         with self.loops(before), self.out.loop("row", f"n[{self.rank}]"), self.loops(after):
             self.line(f"{element('row')} = 0")
         with self.loops(range(self.rank)):
-            self._add(element(f"v{self.kernel.results[1]}"))
+            self._add([element(f"v{self.kernel.results[1]}")])
 
     def _maxima(self, kept: Sequence[int], output: str) -> None:
         """Many side by side. Adding 0 drops a zero's sign, as the lanes do."""
@@ -213,38 +234,47 @@ class Printer:
             wins = f"((term > {output}) | (term != term))"
             self.line(f"{output} = {self.out.choice(wins, 'term', output)}")
 
-    def _lanes(self, kept: Sequence[int], summed: Sequence[int], output: str) -> None:
+    def _lanes(self, kept: Sequence[int], summed: Sequence[int]) -> None:
         kernel, last = self.kernel, self.rank - 1
-        name = f"presk_{'sum' if kernel.effect is Effect.TREE_SUM else 'max'}{suffix(self.dtype)}"
         term = kernel.values[kernel.results[0]]
         in_place = (
-            isinstance(term, Load)
+            len(kernel.outputs) == 1
+            and isinstance(term, Load)
             and term.row is None
             and kernel.operands[term.operand].steps[last] is Stride.ONE
         )
-        self.out.declare(f"presk_lanes{suffix(self.dtype)}", "lanes")
+        names = []
+        for k in self.having(IN_LANES):
+            dtype, adds = kernel.operands[k].dtype, kernel.outputs[k].effect is Effect.TREE_SUM
+            names.append(f"presk_{'sum' if adds else 'max'}{suffix(dtype)}")
+            self.out.declare(f"presk_lanes{suffix(dtype)}", f"lanes{k or ''}")
+            if not in_place:
+                self.out.declare((dtype or self.dtype).c_type, f"terms{k or ''}[{CHUNK}]")
         if not in_place:
-            self.out.declare(self.dtype.c_type, f"terms[{CHUNK}]")
             self.out.declare("int64_t", "start", "j")
         with self.loops(kept):
-            self.line(f"{name}_start(&lanes)")
+            for k, name in enumerate(names):
+                self.line(f"{name}_start(&lanes{k or ''})")
             with self.loops(summed[:-1]):
                 if in_place and isinstance(term, Load):
                     row = f"&p{term.operand}[{self.position(term.operand, last)}]"
-                    self.line(f"{name}_take(&lanes, {row}, n{last})")
+                    self.line(f"{names[0]}_take(&lanes, {row}, n{last})")
                 else:
                     self.line("start = 0")
                     with self.out.repeat_while(f"start + {CHUNK} <= n{last}"):
-                        self._chunk(name, str(CHUNK))
+                        self._chunk(names, str(CHUNK))
                         self.line(f"start += {CHUNK}")
-                    self._chunk(name, f"n{last} - start")
-            self.line(f"{output} = {name}_end(&lanes)")
+                    self._chunk(names, f"n{last} - start")
+            for k, name in enumerate(names):
+                self.line(f"{self.element(k)} = {name}_end(&lanes{k or ''})")
 
-    def _chunk(self, reduction: str, count: str) -> None:
+    def _chunk(self, reductions: Sequence[str], count: str) -> None:
         with self.out.loop("j", count):
             self.line(f"i{self.rank - 1} = start + j")
-            self.line(f"terms[j] = {self.values()[0]}")
-        self.line(f"{reduction}_take(&lanes, terms, {count})")
+            for k, term in enumerate(self.values()[: len(reductions)]):
+                self.line(f"terms{k or ''}[j] = {term}")
+        for k, name in enumerate(reductions):
+            self.line(f"{name}_take(&lanes{k or ''}, terms{k or ''}, {count})")
 
     def _routine(self, output: str) -> None:
         last = self.rank - 1

@@ -12,7 +12,7 @@ its row kernel, and attention its blocks.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 from presk.lowering.schedule.buffers import Access, Buffer
@@ -52,6 +52,15 @@ def schedule(region: Region, allowed: Callable[[Stage, Stage], bool]) -> list[Cl
     for stage in stages:
         if not stage.summed:
             join_sibling(stage)
+    # Sums of the same terms, such as several moments, can then share one pass over them.
+    siblings: dict[Hashable, Stage] = {}
+    for stage in stages:
+        is_short = stage.summed and not (stage.piece or graph.cluster(stage).has_product)
+        for read in stage.accesses[1:] if is_short else ():
+            if read.buffer and read.stride(stage.summed[-1]):
+                other = siblings.setdefault((read, stage.extents, stage.order, stage.summed), stage)
+                if allowed(other, stage) and graph.same_axes(other, stage):
+                    graph.try_fusing(other, stage, read.buffer, [graph.cluster(stage)])
     # Last, so that it cuts down no launch's axes: a sum over rows joins a launch that has them.
     for stage in filter(sums_rows, stages):
         for buffer in stage.read:
@@ -116,6 +125,9 @@ class _Dependencies:
         found = self.node[stage].item
         assert isinstance(found, Cluster)
         return found
+
+    def same_axes(self, first: Stage, second: Stage) -> bool:
+        return self.cluster(first).own(first) == self.cluster(second).own(second)
 
     def try_fusing(
         self, first: Stage, second: Stage, shared: Buffer | None, candidates: Iterable[Cluster]

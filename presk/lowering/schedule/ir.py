@@ -1,6 +1,6 @@
-"""The kernel IR: a perfect nest of counted loops, a list of scalar values, and one effect.
+"""The kernel IR: a perfect nest of counted loops, a list of scalar values, and the outputs.
 
-Extents and strides are run-time arguments, so one kernel serves every size. Operand 0 is written.
+Extents and strides are run-time arguments, so one kernel serves every size.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from presk.types.formats import Format
 
 
 class Effect(StrEnum):
-    """What a kernel does with its `results` at each point of the nest."""
+    """What an output does with its `results` at each point of the nest."""
 
     STORE = "store"
     SUM = "sum"  # Adds the result, in the order of the summed loops, from +0.
@@ -48,21 +48,42 @@ class Operand:
     picked: Stride = Stride.ANY
 
 
+@dataclass(frozen=True, slots=True)
+class Output:
+    effect: Effect
+    results: tuple[int, ...]
+
+
+# The effects that take their terms in 16 lanes.
+IN_LANES = frozenset({Effect.TREE_SUM, Effect.MAXIMUM})
+
+
 @dataclass(frozen=True)
 class Kernel:
-    """`summed` says of each loop, from the outermost, whether the output stays put along it.
+    """At each point, all the values are computed before any output is written.
 
     One more extent and one more stride follow the loops': those of the axis that `row`s pick.
-    A sum that `resumes` adds to what it finds.
     """
 
-    effect: Effect
+    # Output k goes to operand k. Several are stores, sums in order, or reductions in lanes and
+    # then stores.
+    outputs: tuple[Output, ...]
+    # Of each loop from the outermost, whether the reductions' outputs stay put along it.
     summed: tuple[bool, ...]
     operands: tuple[Operand, ...]
     values: tuple[Value, ...]
-    results: tuple[int, ...]
+    # Whether a sum adds to what it finds.
     resumes: bool = False
     recurrence: Recurrence | None = None
+
+    @property
+    def effect(self) -> Effect:
+        """The first output's, which decides the form of the loops."""
+        return self.outputs[0].effect
+
+    @property
+    def results(self) -> tuple[int, ...]:
+        return tuple(result for output in self.outputs for result in output.results)
 
     @property
     def guarded(self) -> set[int]:

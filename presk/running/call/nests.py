@@ -272,4 +272,4 @@ def fusions_of(pipeline: Pipeline, dims: Mapping[str, int]) -> dict[str, Fusion]
 
 
 def _written(steps: Sequence[Step]) -> set[Buffer]:
-    return {step.slots[0].buffer for step in steps if step.slots[0].buffer}
+    return {slot.buffer for step in steps for slot in step.written if slot.buffer}

@@ -1,4 +1,4 @@
-"""What launch merging finds. That it changes no bit is tested on the random programs."""
+"""What fusion finds. That it changes no bit is tested on the random programs."""
 
 from importlib.resources import files
 
@@ -84,7 +84,7 @@ def test_the_optimizer_updates_each_leaf_in_place_in_one_launch():
     update = program.trainer(objective="loss", data=(text, text), batch=1, backend="kernel").update
     made = update.pipeline.host(None, update.updates)
     writing = [
-        {step.slots[0].buffer for step in launch.steps if step.slots[0].buffer.home is Home.INPUT}
+        {x.buffer for step in launch.steps for x in step.written if x.buffer.home is Home.INPUT}
         for launch in each_launch(made)
     ]
     assert [len(each) for each in writing if each] == [3] * len(program.init("GPT"))

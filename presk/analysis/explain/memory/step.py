@@ -89,7 +89,7 @@ def _kept(gradient: Recording, dims: Mapping[str, int]) -> int:
     end = max(
         number
         for number, (launch, _) in enumerate(launches(program.body))
-        if any(step.slots[0].buffer is program.outputs[0] for step in launch.steps)
+        if any(x.buffer is program.outputs[0] for step in launch.steps for x in step.written)
     )
     crossing = (x for x, (first, last) in gradient.lives.items() if first <= end < last)
     return sum(evaluate(buffer.bytes, dims) for buffer in crossing)

@@ -20,7 +20,7 @@ from presk.interop.export.c.text import listed
 from presk.interop.export.scop.arrays import Staged
 from presk.lowering.graph.expressions import Compute, Load, Value
 from presk.lowering.graph.summation import Pieces
-from presk.lowering.schedule.ir import Effect, Kernel, Operand
+from presk.lowering.schedule.ir import Effect, Kernel, Operand, Output
 from presk.lowering.schedule.stages import Stage
 from presk.types.polynomial import evaluate
 
@@ -67,7 +67,8 @@ class _StagePrinter:
         self.summed = [axis for axis in stage.order if axis in stage.summed]
         self.positions: dict[int, str] = {}
         self.starts: dict[int, str] = {}  # What a piece of a long sum adds to a position.
-        self.printer = Printer(Kernel(stage.effect, (), (Operand(self.dtype, ()),), (), ()), out)
+        kernel = Kernel((Output(stage.effect, ()),), (), (Operand(self.dtype, ()),), ())
+        self.printer = Printer(kernel, out)
 
     def variable(self, ty: str, name: str, length: str = "") -> str:
         self.out.declare(ty, f"{name}{self.tag}{length}")

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from presk.backends.cpu.arena import ALIGNMENT, lives
 from presk.backends.cpu.blocking import blocking
-from presk.backends.cpu.program import Launch, Step, launches
+from presk.backends.cpu.program import Launch, Slot, Step, launches
 from presk.diag import Code, PreskError
 from presk.interop.export.trainer.schedule import SQUARES, UPDATE, Region, Schedule, ScheduledCall
 from presk.lowering.graph.scalars import to_float, value_of
@@ -88,7 +88,7 @@ def _order(schedule: Schedule, plan: TrainingPlan) -> Faults:
                             f"`{bound[buffer].name}`" if buffer in bound else _named(buffer, name)
                         )
                         yield f"{what} reads {found} before it is written"
-                written |= {step.slots[0].buffer} if step.slots[0].buffer else set()
+                written |= _written(step)
             for buffer, region in bound.items():
                 if buffer in written or not region.size:
                     ready.add(region)
@@ -104,15 +104,14 @@ def _conflicts(schedule: Schedule, plan: TrainingPlan) -> Faults:
             cut = blocking(launch, plan.dims, schedule.threads)
             if cut.threads == 1 or cut.within:
                 continue
-            for step in launch.steps:
-                if (buffer := _contested(launch, step, cut.blocks, plan.dims)) is not None:
+            for step, slot in ((x, slot) for x in launch.steps for slot in x.written):
+                if (buffer := _contested(launch, step, slot, cut.blocks, plan.dims)) is not None:
                     what = _launch(launch, number, name)
                     yield f"blocks of {what} write one part of {_named(buffer, name)} together"
 
 
-def _contested(launch: Launch, step: Step, blocks: int, dims: Dims) -> Buffer | None:
-    """What the step writes, if it stays put along an axis that workers share."""
-    slot = step.slots[0]
+def _contested(launch: Launch, step: Step, slot: Slot, blocks: int, dims: Dims) -> Buffer | None:
+    """The buffer of a written slot, if it stays put along an axis that workers share."""
     if slot.buffer is None or slot.buffer.home in (Home.SCRATCH, Home.PANELS):
         return None
     if step.in_turn or step.once is not None or not evaluate(slot.buffer.bytes, dims):
@@ -156,7 +155,7 @@ def _words(schedule: Schedule, plan: TrainingPlan) -> Faults:
 
 
 def _words_read(step: Step, dims: Dims) -> list[int]:
-    slots = (x for x in step.slots[1:] if x.buffer and x.buffer.home is Home.SCALARS)
+    slots = (x for x in step.read if x.buffer and x.buffer.home is Home.SCALARS)
     return [evaluate(slot.offset, dims) for slot in slots]
 
 
@@ -167,8 +166,8 @@ def _moving(schedule: Schedule, plan: TrainingPlan) -> Faults:
     varying: set[Buffer] = set()
     for _, step in _steps(call, UPDATE):
         follows = following.intersection(_words_read(step, plan.dims))
-        if (target := step.slots[0].buffer) and (follows or varying.intersection(_read(step))):
-            varying.add(target)
+        if follows or varying.intersection(_read(step)):
+            varying |= _written(step)
     trained = {schedule.weights[k] for k, path in enumerate(plan.paths) if path in plan.trained}
     moved = {region for buffer, region in _bound(call).items() if buffer in varying}
     for region in schedule.weights:
@@ -188,8 +187,11 @@ def _steps(call: ScheduledCall, name: str) -> Iterator[tuple[str, Step]]:
 
 
 def _read(step: Step) -> Sequence[Buffer]:
-    slots = step.slots if getattr(step.routine, "resumes", False) else step.slots[1:]
-    return [x.buffer for x in slots if x.buffer and x.buffer.home is not Home.SCALARS]
+    return [x.buffer for x in step.read if x.buffer and x.buffer.home is not Home.SCALARS]
+
+
+def _written(step: Step) -> set[Buffer]:
+    return {slot.buffer for slot in step.written if slot.buffer}
 
 
 def _launch(launch: Launch, number: int, call: str) -> str:
