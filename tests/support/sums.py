@@ -11,7 +11,7 @@ from presk.lowering.graph import summation
 
 def tiny_pieces(terms=3):
     """Makes nearly every sum a long one."""
-    return mock.patch.dict(summation.PIECES, dict.fromkeys(summation.PIECES, terms))
+    return mock.patch.multiple(summation, ROW_PIECE=terms, COLUMN_PIECE=terms)
 
 
 def pieces(terms, summed, limit):
