@@ -88,7 +88,10 @@ def _placed(message: str, data: bytes) -> str:
     *above, before = data[: int(parts[2])].decode(errors="replace").split("\n")
     char = data[int(parts[2]) :][:4].decode(errors="replace")[:1]
     point = "" if char.isascii() else f" (U+{ord(char):04X})"
-    return f"{parts[1]} at line {len(above) + 1}, column {len(before) + 1}, near `{char}`{point}"
+    fault = f"{parts[1]} at line {len(above) + 1}, column {len(before) + 1}, near `{char}`{point}"
+    if member := re.search(r'"([^"]*)"\s*:\s*-?$', before[-200:]):
+        fault += f", in the value of `{member[1]}`"
+    return fault + "; JSON has no comments, NaN or Infinity" * (char in ("/", "#", "N", "I"))
 
 
 def _excess(value: Any) -> str:

@@ -51,11 +51,11 @@ def test_what_is_accepted_can_be_written_again(tmp_path):
     [
         (b" \n", "empty"),
         (b'{"a": 1,\r\n}', "trailing comma in object at line 2, column 1"),
-        (b"// mine\n{}", "line 1, column 1, near `/`"),
+        (b"// mine\n{}", "near `/`; JSON has no comments"),
         (b"{'a': 1}", "keys must be strings"),
         ("[\u200b]".encode(), "U+200B"),
         (b'{"a": {"b": 1, "b": 1}}', '"b" twice'),
-        (b'{"a": [0, NaN]}', "column 11, near `N`"),
+        (b'{"a": [0, NaN]}', "column 11, near `N`; JSON has no comments, NaN"),
         (b'{"a": -1e999}', "a number that is not a finite"),
         (b'{"a": 1%s}' % (b"0" * 309), "a number that is not a finite"),
         (b'["\\ud83d alone"]', "surrogate pair"),

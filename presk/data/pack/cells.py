@@ -52,8 +52,8 @@ def natural(word: str) -> str:
 
     A spreadsheet shortens a long number to `1.23457E+11`, which stays as it is.
     """
-    if not (found := _WHOLE.fullmatch(word)):
+    if not (parts := _WHOLE.fullmatch(word)):
         return word
-    fraction, shift = found[2] or "", int(found[3] or 0)
+    fraction, shift = parts[2] or "", int(parts[3] or 0)
     is_whole = shift <= len(fraction) and not fraction[shift:].strip("0")
-    return found[1] + fraction[:shift] if is_whole else word
+    return parts[1] + fraction[:shift] if is_whole else word

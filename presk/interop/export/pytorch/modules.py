@@ -32,7 +32,7 @@ def _constructor(printer: Printer, module: Module) -> list[str]:
     dims = {var: space.fresh(var.name) for var in constructor_dims(module)}
     lengths = printer.lengths(module.file, lambda var: Code(dims[var]))
     scope = Scope(module.file, printer.checked.program.facts, (module.parameters,))
-    kept = {var for each in module.functions.values() for var in printer.printed[each].attributes}
+    kept = {var for fn in module.functions.values() for var in printer.printed[fn].attributes}
     body = [
         f"{lines.INDENT * 2}self.{attributes[module, x]} = {dims[x]}" for x in dims if x in kept
     ]
@@ -40,7 +40,7 @@ def _constructor(printer: Printer, module: Module) -> list[str]:
         if isinstance(member, tree.Function):
             continue
         body += lines.comment(2, lines.remarks_above(member.span))
-        for name in (each.text for each in member.names):
+        for name in (written.text for written in member.names):
             own, note = f"self.{attributes[module, name]}", lines.remark_behind(member.span)
             if isinstance(member, tree.Param):
                 body += _parameter(own, module.params[name], member, lengths, scope, note)
@@ -63,7 +63,7 @@ def _parameter(
     else:
         shape = [lengths.axis(axis) for axis in axes]
     value = call("nn.Parameter", call("torch.empty", *(shape or [tuple_of([])])))
-    numbers = [number(each) for each in init.arguments]
+    numbers = list(map(number, init.arguments))
     match init.kind:
         case "normal":
             fill = call("nn.init.normal_", own, std=numbers[0])
@@ -85,9 +85,9 @@ def _built(term: terms.ModuleTerm, syntax: tree.ModuleExpr, lengths: Lengths, sc
             built = [_built(*pair, lengths, scope) for pair in zip(parts, written, strict=True)]
             return call("nn.ModuleDict", dict_of((f"_{k}", x) for k, x in enumerate(built)))
         case terms.Stack(layer=layer), tree.Named(arguments=[count], modules=[inner]):
-            each, times = _built(layer, inner, lengths, scope), lengths.written(count, scope)
-            return call("nn.ModuleList", f"{each} for _ in range({times})")
+            one, times = _built(layer, inner, lengths, scope), lengths.written(count, scope)
+            return call("nn.ModuleList", f"{one} for _ in range({times})")
         case terms.Instance(module, _, hidden), tree.Named(arguments=arguments):
-            given = [lengths.written(each, scope) for each in arguments or ()]
-            return call(lengths.view.definition(module), *given, *map(lengths.dim, hidden))
+            sizes = [lengths.written(size, scope) for size in arguments or ()]
+            return call(lengths.view.definition(module), *sizes, *map(lengths.dim, hidden))
     raise AssertionError("a module's type has the form of its text")

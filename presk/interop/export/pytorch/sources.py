@@ -43,23 +43,23 @@ def template(name: str) -> str:
     return files(__package__).joinpath("templates", f"{name}.in").read_text("utf-8")
 
 
-def print_sources(printer: Printer, given: Collection[str]) -> dict[str, str]:
-    """`given` are the constants whose values replace the source's."""
+def print_sources(printer: Printer, replaced: Collection[str]) -> dict[str, str]:
+    """`replaced` are the constants that take other values than the source's."""
     checked = printer.checked
     calls = {signature: function.calls for signature, function in checked.functions.items()}
     for signature in in_order(calls, "calls", "calls", Report(), {}):
         printer.printed[signature] = print_function(printer, checked.functions[signature])
     stems = printer.names.stems
-    return {f"{stems[file]}.py": _file(printer, file, given) for file in checked.program.files}
+    return {f"{stems[file]}.py": _file(printer, file, replaced) for file in checked.program.files}
 
 
-def _file(printer: Printer, file: File, given: Collection[str]) -> str:
+def _file(printer: Printer, file: File, replaced: Collection[str]) -> str:
     names, declarations = printer.names, file.syntax.declarations
     body: list[str] = []
     for before, declaration in zip([None, *declarations], declarations, strict=False):
         between = before and file.source.text[before.span.end : declaration.span.start]
         body += [""] * bool(re.search(r"\n\s*\n", between or ""))
-        body += _declaration(printer, file, declaration, given)
+        body += _declaration(printer, file, declaration, replaced)
     try:
         parsed = ast.parse(text := "\n".join(body))
     except (SyntaxError, MemoryError) as error:
@@ -86,7 +86,7 @@ def _opening_remarks(file: File, end: int | None) -> list[str]:
 
 
 def _declaration(
-    printer: Printer, file: File, syntax: tree.Declaration, given: Collection[str]
+    printer: Printer, file: File, syntax: tree.Declaration, replaced: Collection[str]
 ) -> list[str]:
     scope = Scope(file, printer.checked.program.facts)
     lengths = printer.lengths(file, lambda var: Code(var.name))
@@ -103,7 +103,7 @@ def _declaration(
             constant = lengths.view.constant(file, name)
             assert constant.value is not None
             value = (
-                number(constant.value) if name in given else lengths.written(syntax.value, scope)
+                number(constant.value) if name in replaced else lengths.written(syntax.value, scope)
             )
             return above + lines.statement(0, f"{constant} = {value}", note)
         case tree.Assertion(claim=tree.Chain(first=left, links=[link])):
