@@ -1,74 +1,108 @@
-"""What `presk export` and `fn.export` share: from an entry's name, or a function, to the files."""
+"""From a program or a compiled function to a directory that runs without Presk."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from presk.api.evaluation import reference_seconds, warn_if_slow
+from presk.api.function import Function
+from presk.api.options import Dims, compiler_options
+from presk.api.program import Program, checked_of
 from presk.backends.arguments import Integers
 from presk.data.files import StrPath
+from presk.data.listeners import Progress, ignore
 from presk.diag import Code, PreskError
 from presk.diag.reads import task
+from presk.diag.spelling import option, spelled
 from presk.diag.text import brief
+from presk.diag.warning import warn
 from presk.interop.export.directory import Files, write_export
-from presk.language.front import Checked
-from presk.running.call.compiler import Compiled
-from presk.running.call.dims import complete, dimensions_read, with_given_prefix
+from presk.running.call.dims import complete, dimensions_read, given_dims
 from presk.running.call.numbers import one_of, seed_of
+from presk.running.call.settings import check_keywords, name_of, switch
 from presk.running.call.weights import Weights, load_weights, weights_dims
-from presk.running.invocation import Invocation, invocation
-from presk.running.pipeline import Options, Pipeline
+from presk.running.invocation import Invocation, open_prefix, weights_type
+from presk.running.pipeline import Options
 from presk.running.serve.generator import Generator, find_generator
-from presk.running.train import entries
 from presk.types import TreeType, flatten, unflatten
 
-if TYPE_CHECKING:
-    from presk.api.function import Function
-
-MODES = {"c": ("structured", "straight-line", "scop"), "pytorch": ("readable", "graph")}
-# An export from Python has the exact result too, unless the reference would take longer than this.
+MODES = {"c": ("structured", "straight-line", "placed", "scop"), "pytorch": ("readable", "graph")}
+# A function's export has the exact result too, unless the reference would take longer than this.
 PATIENCE_SECONDS = 30
 
 
-def bound_call(
-    checked: Checked,
-    name: str,
-    options: Options,
-    dims: Mapping[str, int],
+class Export(Protocol):
+    @property
+    def files(self) -> Files: ...
+
+    @property
+    def summary(self) -> str: ...
+
+
+def export(program: Program, out: StrPath, target: str = "c", **keywords: Any) -> str:
+    """Write what `make_export` makes into the folder `out`, and give its summary."""
+    _check_folder(out)
+    with task():
+        made = make_export(program, target, **keywords)
+        write_export(out, made.files, weights_given=keywords.get("params") is not None)
+    return made.summary
+
+
+def make_export(
+    program: Program,
+    target: str = "c",
+    *,
+    mode: str | None = None,
+    dims: Dims = None,
     seed: int = 0,
-    weights: StrPath | None = None,
-) -> Invocation:
-    """As `invocation`, but a dimension without a value is E8003."""
-    entry = with_given_prefix(entries.find_entry(checked, name, options)[1], dims)
-    try:
-        return invocation(checked, name, options, dims, seed, weights)
-    except PreskError as error:
-        if not entry.is_open and set(entry.dims) <= set(dims):
-            raise
-        raise _unbound(error) from None
+    progress: Progress = ignore,
+    **keywords: Any,
+) -> Export:
+    """The keywords are the flags of `presk export`. One that does not apply is refused."""
+    checked_of(program)
+    kind = kind_of(target, mode, keywords)
+    stated = {name: value for name, value in keywords.items() if _is_stated(name, value)}
+    return kind.make(
+        program, _mode(target, mode), given_dims(dims), seed_of(seed), progress, **stated
+    )
 
 
-def _unbound(error: PreskError) -> PreskError:
-    why = "a C export is for one value of each dimension"
-    first = error.found[0]
-    return PreskError.of([replace(first, code=Code.E8003, notes=(*first.notes, why))])
+def kind_of(target: str, mode: str | None, keywords: Mapping[str, Any]) -> _Kind:
+    """Which export the options ask for, if they go together. It takes no program to tell."""
+    check_keywords("export", keywords, sorted(_ALWAYS.union(*(kind.takes for kind in _KINDS))))
+    stated = {name: value for name, value in keywords.items() if _is_stated(name, value)}
+    if one_of(target, "the target", tuple(MODES)) == "pytorch":
+        kind = _PYTORCH
+    else:
+        kind = _SCOP if mode == "scop" else _TRAINER if "train" in stated else _C
+    modes = MODES[target][:1] if kind is _TRAINER else MODES[target]
+    if mode not in (None, *modes):
+        refused = _words({"mode": mode})
+        raise PreskError(None, f"{refused} does not go with {kind}")
+    for name, value in stated.items():
+        if name not in _ALWAYS | kind.takes:
+            homes = " and with ".join(str(home) for home in _KINDS if name in home.takes)
+            refused = option(name, value if isinstance(value, bool) else None)
+            raise PreskError(
+                None, f"{refused} does not go with {kind}", help=f"it goes with {homes}"
+            )
+    if "entry" in kind.takes and "entry" not in stated and "serve" not in stated:
+        raise PreskError(None, f"{kind} needs {option('entry')}, the function to export")
+    return kind
 
 
-def serving_dims(generator: Generator, dims: Mapping[str, int]) -> dict[str, int]:
-    """Those given, for one sequence."""
-    if (batch := dims.get(generator.batch, 1)) != 1:
-        message = f"`generate` answers one prompt at a time, so `{generator.batch}` is 1"
-        raise PreskError(None, f"{message}, not {batch}")
-    if not dims.get(generator.length):
-        what = "the model's window" if generator.windowed else "the longest context"
-        advice = f"give {what}, as in `--dim {generator.length}=256`"
-        raise PreskError(Code.E8009, "a C export needs the length of the context", help=advice)
-    return {**dims, generator.batch: 1}
+def _is_stated(name: str, value: object) -> bool:
+    return switch(value, option(name)) if name in ("train", "serve") else value is not None
+
+
+def _words(options: Mapping[str, object]) -> str:
+    words = (option(name, value).strip("`") for name, value in options.items())
+    return spelled(shell=" ", python=", ").join(words)
 
 
 @task()
@@ -83,24 +117,230 @@ def export_function(
     seed: int,
     exact: bool | None,
 ) -> None:
-    if not isinstance(out, str | os.PathLike):
-        raise PreskError(None, f"an export goes to a folder's path, not to {brief(out)}")
+    _check_folder(out)
     if exact not in (None, True, False):
         raise PreskError(None, f"`exact` is True, False or None, not {brief(exact)}")
+    mode, seed = _mode(target, mode), seed_of(seed)
+    make = _function_as_pytorch if target == "pytorch" else _function_as_c
+    made = make(fn, params, mode, serve, seed, exact)
+    is_given = params is not None or (fn.held is not None and _tree_of(fn) is not None)
+    write_export(out, made.files, weights_given=is_given)
+
+
+def _check_folder(out: object) -> None:
+    if not isinstance(out, str | os.PathLike):
+        raise PreskError(None, f"an export goes to a folder's path, not to {brief(out)}")
+
+
+def _mode(target: str, mode: str | None) -> str:
     modes = MODES[one_of(target, "the target", tuple(MODES))]
-    mode = one_of(modes[0] if mode is None else mode, f"the mode of the target `{target}`", modes)
-    seed, first = seed_of(seed), fn.entry.parameters[0].type if fn.entry.parameters else None
-    tree = first if isinstance(first, TreeType) else None
-    if params is not None and tree is None:
-        message = f"the first argument of `{fn.entry.name}` is not a module's `params`"
-        raise PreskError(Code.E7001, f"{message}, so it takes none")
-    dims = weights_dims(tree, params, fn.dims, "params") if tree else dict(fn.dims)
-    if target == "pytorch":
-        files = _pytorch_files(fn, dims, params, mode, serve, seed, exact)
-    else:
-        files = _c_files(fn, dims, params, mode, serve, seed, exact)
-    is_given = tree is not None and (params is not None or fn.held is not None)
-    write_export(out, files, weights_given=is_given)
+    return one_of(modes[0] if mode is None else mode, f"the mode of the target `{target}`", modes)
+
+
+def _entry_as_c(
+    program: Program,
+    mode: str,
+    dims: dict[str, int],
+    seed: int,
+    progress: Progress,
+    *,
+    entry: str | None = None,
+    params: Weights | None = None,
+    serve: bool = False,
+    exact: bool = True,
+    **options: Any,
+) -> Export:
+    exact = switch(exact, "`exact`")
+    name = find_generator(program.checked, None).entry.name if entry is None else entry
+    fn = program.compile(name, dims, **options)
+    return _function_as_c(fn, params, mode, serve, seed, exact, progress)
+
+
+def _trainer_as_c(
+    program: Program,
+    mode: str,
+    dims: dict[str, int],
+    seed: int,
+    progress: Progress,
+    *,
+    train: bool,
+    **keywords: Any,
+) -> Export:
+    from presk.api.training import set_up
+    from presk.interop.export.trainer import export_trainer
+
+    settings, options = set_up(program.checked, keywords | {"dims": dims, "seed": seed})
+    return export_trainer(program.checked, settings, options, warn)
+
+
+def _program_as_pytorch(
+    program: Program,
+    mode: str,
+    dims: dict[str, int],
+    seed: int,
+    progress: Progress,
+    *,
+    conformance_entry: str | None = None,
+    train: bool = False,
+    serve: bool = False,
+    shapes: str = "none",
+    stack: str = "loop",
+    **options: Any,
+) -> Export:
+    from presk.interop.export.pytorch import TorchExportOptions, export_pytorch
+
+    if seed and not (conformance_entry or train or serve):
+        users = f"{option('conformance_entry')}, {option('train')} and {option('serve')}"
+        raise PreskError(None, f"{option('seed')} is for {users}")
+    wanted = TorchExportOptions(
+        mode="graph" if mode == "graph" else "readable",
+        shapes=one_of(shapes, "`shapes`", ("none", "check")) == "check",
+        unroll=one_of(stack, "`stack`", ("loop", "unroll")) == "unroll",
+        entry=conformance_entry and name_of(conformance_entry, "`conformance_entry`"),
+        train=train,
+        serve=serve,
+        dims=dims,
+        consts=program.checked.consts,
+        seed=seed,
+        options=compiler_options(options | {"backend": "interp"}, dims),
+    )
+    return export_pytorch(program.checked, wanted, progress)
+
+
+class _Kind(NamedTuple):
+    # The options that ask for it.
+    asked_by: Mapping[str, object]
+    # The keywords that it takes, beside those that all do.
+    takes: set[str]
+    make: Callable[..., Export]
+
+    def __str__(self) -> str:
+        return _words(self.asked_by)
+
+
+_ALWAYS = {"dims", "seed"}
+_COMPILING = {"realize", "remat", "device"}
+_RUNNING = _COMPILING | {"plan", "threads", "merge", "params"}
+_C = _Kind({"target": "c"}, _RUNNING | {"entry", "serve", "exact"}, _entry_as_c)
+_TRAINER = _Kind(
+    {"target": "c", "train": True},
+    _RUNNING | {"train", "data", "steps", "epochs", "adamw", "replicas"},
+    _trainer_as_c,
+)
+_SCOP = _Kind({"target": "c", "mode": "scop"}, _COMPILING | {"entry"}, _entry_as_c)
+_PYTORCH = _Kind(
+    {"target": "pytorch"},
+    {"train", "serve", "shapes", "stack", "conformance_entry", "opt", "profile"},
+    _program_as_pytorch,
+)
+_KINDS = (_C, _TRAINER, _SCOP, _PYTORCH)
+
+
+def _function_as_c(
+    fn: Function,
+    params: Weights | None,
+    mode: str,
+    serve: bool,
+    seed: int,
+    exact: bool | None,
+    progress: Progress = ignore,
+) -> Export:
+    from presk.interop.export.c.hosts import Form
+    from presk.interop.export.c.program import CExportOptions, export_c
+    from presk.interop.export.scop import export_scop
+
+    checked, dims = fn.program.checked, _dims_with(fn, params)
+    if mode == "scop" and (serve or params is not None):
+        raise PreskError(None, "the mode `scop` writes nests alone, without `params` or `serve`")
+    generator = find_generator(checked, fn.entry.name) if serve else None
+    dims = _every_dim(fn, _serving_dims(generator, dims) if generator else dims)
+    compiled = replace(fn, options=replace(fn.options, backend="native")).compiled(fn.entry)
+    if mode == "scop":
+        return export_scop(checked, compiled.pipeline, dims, seed, progress)
+    if exact is None:
+        exact = reference_seconds(fn.pipeline, dims) < PATIENCE_SECONDS
+    elif exact:
+        warn_if_slow(
+            reference_seconds(fn.pipeline, dims), f"{option('exact', False)} leaves it out"
+        )
+    file = params if isinstance(params, str | os.PathLike) else None
+    call = Invocation(checked, compiled, dims, seed, file)
+
+    def arguments() -> list[Any]:
+        first = None if file is not None else _first_argument(fn, params, dims)
+        return replace(call, given={} if first is None else {0: first}).arguments()
+
+    wanted = CExportOptions(
+        seed=seed, checkpoint=file, exact=exact, form=Form(mode), generator=generator
+    )
+    return export_c(checked, compiled.pipeline, dims, arguments, wanted, progress)
+
+
+def _function_as_pytorch(
+    fn: Function, params: Weights | None, mode: str, serve: bool, seed: int, exact: bool | None
+) -> Export:
+    """The conformance test is the function's, if `exact`. A graph needs one."""
+    from presk.interop.export.pytorch import TorchExportOptions, export_pytorch
+    from presk.interop.export.pytorch.weights import GivenWeights
+
+    entry, dims = fn.entry, _dims_with(fn, params)
+    if exact is None:
+        is_closed = not entry.is_open and set(dimensions_read(fn.core, entry)) <= set(dims)
+        exact = is_closed and (
+            reference_seconds(fn.pipeline, complete(fn.core, entry, dims)) < PATIENCE_SECONDS
+        )
+    is_tested = exact or mode == "graph"
+    first = _first_argument(fn, params, dims)
+    wanted = TorchExportOptions(
+        mode="graph" if mode == "graph" else "readable",
+        entry=entry.name if is_tested else None,
+        serve=serve,
+        generator=entry.name if serve else None,
+        weights=GivenWeights(entry, dims, first) if first is not None and _tree_of(fn) else None,
+        dims=dims if is_tested or serve else {},
+        consts=fn.program.checked.consts,
+        seed=seed,
+        options=Options(bits=fn.options.bits),
+    )
+    return export_pytorch(fn.program.checked, wanted)
+
+
+def _tree_of(fn: Function) -> TreeType | None:
+    first = fn.entry.parameters[0].type if fn.entry.parameters else None
+    return first if isinstance(first, TreeType) else None
+
+
+def _dims_with(fn: Function, params: Weights | None) -> dict[str, int]:
+    """The function's, and those that the shapes of the weights fix."""
+    if params is None:
+        return dict(fn.dims)
+    return weights_dims(weights_type(fn.entry), params, fn.dims, "params")
+
+
+def _every_dim(fn: Function, dims: Mapping[str, int]) -> dict[str, int]:
+    """A dimension without a value is E8003."""
+    entry = fn.entry
+    try:
+        if entry.is_open:
+            raise open_prefix(entry)
+        return complete(fn.core, entry, dims)
+    except PreskError as error:
+        if not entry.is_open and set(entry.dims) <= set(dims):
+            raise
+        fault, why = error.found[0], "a C export is for one value of each dimension"
+        raise PreskError.of([replace(fault, code=Code.E8003, notes=(*fault.notes, why))]) from None
+
+
+def _serving_dims(generator: Generator, dims: Mapping[str, int]) -> dict[str, int]:
+    """Those given, for one sequence."""
+    if (batch := dims.get(generator.batch, 1)) != 1:
+        message = f"`generate` answers one prompt at a time, so `{generator.batch}` is 1"
+        raise PreskError(None, f"{message}, not {batch}")
+    if not dims.get(generator.length):
+        what = "the model's window" if generator.windowed else "the longest context"
+        advice = f"give {what}, as in {option('dims', {generator.length: 256})}"
+        raise PreskError(Code.E8009, "a C export needs the length of the context", help=advice)
+    return {**dims, generator.batch: 1}
 
 
 def _first_argument(fn: Function, params: Weights | None, dims: Mapping[str, int]) -> Any:
@@ -114,87 +354,3 @@ def _first_argument(fn: Function, params: Weights | None, dims: Mapping[str, int
     return unflatten(
         first, [np.asarray(x) if isinstance(x, np.ndarray | Integers) else x for x in held]
     )
-
-
-def _c_files(
-    fn: Function,
-    dims: Mapping[str, int],
-    params: Weights | None,
-    mode: str,
-    serve: bool,
-    seed: int,
-    exact: bool | None,
-) -> Files:
-    from presk.interop.export.c.program import CExportOptions, export_c
-    from presk.interop.export.c.unit import Form
-    from presk.interop.export.scop import export_scop
-
-    checked, entry = fn.program.checked, fn.entry
-    if mode == "scop" and (serve or params is not None):
-        raise PreskError(None, "the mode `scop` writes nests alone, without `params` or `serve`")
-    generator = find_generator(checked, entry.name) if serve else None
-    dims = serving_dims(generator, dims) if generator else dims
-    try:
-        if entry.is_open:
-            message = f"`{entry.name}` needs the lengths of its leading axes `...`"
-            raise PreskError(Code.E7001, message, help='name them, as in `dims={"batch": 3}`')
-        dims = complete(fn.core, entry, dims)
-    except PreskError as error:
-        raise _unbound(error) if entry.is_open or set(entry.dims) - set(dims) else error from None
-    pipeline = Pipeline(fn.core, entry, replace(fn.options, backend="native"))
-    if mode == "scop":
-        return export_scop(checked, pipeline, dims, seed).files
-    if exact is None:
-        exact = _is_quick(fn, dims)
-    checkpoint = Path(params) if isinstance(params, str | os.PathLike) else None
-    request = CExportOptions(
-        seed=seed, checkpoint=checkpoint, exact=exact, form=Form(mode), generator=generator
-    )
-    call = Invocation(checked, Compiled(pipeline), dims, seed)
-
-    def arguments() -> list[Any]:
-        first = _first_argument(fn, params, dims)
-        return replace(call, given={} if first is None else {0: first}).arguments()
-
-    return export_c(checked, pipeline, dims, arguments, request).files
-
-
-def _pytorch_files(
-    fn: Function,
-    dims: Mapping[str, int],
-    params: Weights | None,
-    mode: str,
-    serve: bool,
-    seed: int,
-    exact: bool | None,
-) -> Files:
-    """The conformance test is the function's, if `exact`. A graph needs one."""
-    from presk.interop.export.pytorch import TorchExportOptions, export_pytorch
-    from presk.interop.export.pytorch.weights import GivenWeights
-
-    entry = fn.entry
-    if exact is None:
-        is_closed = not entry.is_open and set(dimensions_read(fn.core, entry)) <= set(dims)
-        exact = is_closed and _is_quick(fn, complete(fn.core, entry, dims))
-    is_tested = exact or mode == "graph"
-    first = _first_argument(fn, params, dims)
-    has_weights = first is not None and isinstance(entry.parameters[0].type, TreeType)
-    request = TorchExportOptions(
-        mode="graph" if mode == "graph" else "readable",
-        entry=entry.name if is_tested else None,
-        serve=serve,
-        generator=entry.name if serve else None,
-        weights=GivenWeights(entry, dims, first) if has_weights else None,
-        dims=dims if is_tested or serve else {},
-        consts=fn.program.checked.consts,
-        seed=seed,
-        options=Options(bits=fn.options.bits),
-    )
-    return export_pytorch(fn.program.checked, request).files
-
-
-def _is_quick(fn: Function, dims: Mapping[str, int]) -> bool:
-    from presk.backends.exact import estimate_seconds
-
-    core = fn.pipeline.differentiated
-    return estimate_seconds(core, fn.entry, dims, fn.options.bits) < PATIENCE_SECONDS

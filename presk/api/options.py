@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from presk.diag import PreskError
 from presk.diag.spelling import option
 from presk.diag.warning import warn
 from presk.running.call.numbers import (
@@ -19,25 +20,30 @@ from presk.running.call.numbers import (
     MAX_THREADS,
     MIN_BITS,
 )
+from presk.types.formats import CHOICES
 
 if TYPE_CHECKING:
     from presk.running.pipeline import Options as Options
 
 __all__ = [
+    "CHOICES",
     "KEYWORDS",
     "MAX_BITS",
     "MAX_COUNT",
     "MAX_DIGITS",
     "MAX_LENGTH",
+    "MAX_PROCESSES",
     "MAX_SEED",
     "MAX_THREADS",
     "MIN_BITS",
     "Dims",
     "compiler_options",
+    "require_file",
 ]
 
 Dims = Mapping[str, int] | None
 
+MAX_PROCESSES = 1024
 KEYWORDS = (
     *("realize", "backend", "threads", "plan", "remat", "opt"),
     *("profile", "merge", "bits", "device"),
@@ -59,3 +65,14 @@ def compiler_options(keywords: Mapping[str, Any], dims: Dims, *, training: bool 
     from presk.analysis.lab.tune.profile import with_profile
 
     return with_profile(options, keywords["profile"], given_dims(dims), warn)
+
+
+def require_file(path: object, what: str) -> None:
+    """A file that cannot be opened is a mistake in the options, and not in the file."""
+    from presk.data.files import reading
+
+    try:
+        with reading(str(path)):
+            pass
+    except PreskError as error:
+        raise PreskError(None, f"{what}: {error.found[0].message}") from None

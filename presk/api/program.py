@@ -317,6 +317,15 @@ class Program:
         _warn_of([*self._idle_settings(self.checked.serving), *server.compiled.pipeline.warnings])
         return server.run().generated
 
+    def export(self, out: StrPath, target: str = "c", **keywords: Any) -> str:
+        """Write the directory that `presk export` writes, and give its summary.
+
+        The keywords are that command's flags, such as `train=True` for a program that trains.
+        """
+        from presk.api.exporting import export
+
+        return export(self, out, target, **keywords)
+
     def _idle_settings(self, block: Training | Serving | None) -> list[Diagnostic]:
         if block is None or block.span is None:
             return []

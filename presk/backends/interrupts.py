@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import Any
 
@@ -31,7 +31,18 @@ def handle_stops(handler: Handler) -> dict[signal.Signals, Any]:
 
 
 @contextmanager
-def stoppable() -> Iterator[None]:
+def handling_stops(handler: Handler) -> Iterator[None]:
+    """For this block, unless it puts in a handler of its own."""
+    before = handle_stops(handler)
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            if signal.getsignal(number) is handler:
+                signal.signal(number, earlier)
+
+
+def stoppable() -> AbstractContextManager[None]:
     """The first of the signals raises `Stopped`. Later ones let the block save its work."""
     heard: list[int] = []
 
@@ -40,13 +51,7 @@ def stoppable() -> Iterator[None]:
         if len(heard) == 1:
             raise Stopped(number)
 
-    before = handle_stops(stop)
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            if signal.getsignal(number) is stop:
-                signal.signal(number, handler)
+    return handling_stops(stop)
 
 
 @contextmanager

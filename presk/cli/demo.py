@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from presk.api.examples import FOLDER
-from presk.cli.reports.steps import StepDisplay
 from presk.cli.shared import options
 
 if TYPE_CHECKING:
@@ -99,6 +98,8 @@ def manual() -> str:
 
 
 def _train(trainer: Trainer) -> None:
+    from presk.cli.reports.steps import StepDisplay
+
     start = perf_counter()
     with StepDisplay() as display:
         display.start(trainer, trainer.steps)

@@ -2,50 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any
 
 import click
 
-from presk.cli.main import report
 from presk.cli.shared import options
-from presk.cli.shared.announce import announce
 from presk.cli.shared.progress import progress_bar
-from presk.cli.train import adamw_option, replicas_option, settings_of
+from presk.cli.train import adamw_option, replicas_option
 from presk.diag import PreskError
 from presk.diag.text import printable
-
-if TYPE_CHECKING:
-    from presk.interop.export.directory import Files
-    from presk.language.front import Checked
-
-_ALWAYS = {"target", "out", "dims", "consts", "seed"}
-_COMPILING = {"realize", "remat", "unroll_stack", "device"}
-_RUNNING = _COMPILING | {"plan", "threads", "no_merge", "weights"}
-# What each kind of export takes besides. Any other option is refused.
-_TAKES = {
-    "--target c": _RUNNING | {"entry", "serve", "no_exact", "straight_line", "placed"},
-    "--target c --train": _RUNNING | {"train", "data", "steps", "epochs", "adamw", "replicas"},
-    "--target c --mode scop": _COMPILING | {"mode", "entry"},
-    "--target pytorch": {"mode", "train", "serve", "shapes", "stack", "conformance_entry"}
-    | {"opt", "profile", "precision"},
-}
-
-
-class _Export(Protocol):
-    @property
-    def files(self) -> Files: ...
-
-    @property
-    def summary(self) -> str: ...
-
-
-@dataclass(frozen=True)
-class _Common:
-    checked: Checked
-    flags: options.BackendFlags
-    dims: dict[str, int]
-    seed: int
 
 
 @click.command("export")
@@ -72,7 +37,9 @@ class _Common:
 @options.const_option
 @options.seed_option
 @click.option("--entry", metavar="ENTRY", help="C: the function to export.")
-@click.option("--weights", metavar="FILE", help="C: check with, or train from, these weights.")
+@click.option(
+    "--weights", "params", metavar="FILE", help="C: check with, or train from, these weights."
+)
 @click.option(
     "--no-exact", is_flag=True, help="C: leave out the exact result, which can take hours."
 )
@@ -105,13 +72,15 @@ class _Common:
 def command(
     *,
     file: str,
-    target: str,
     out: str,
-    flags: options.BackendFlags,
-    dims: dict[str, int],
+    target: str,
+    mode: str | None,
     consts: dict[str, int],
-    seed: int,
-    **given: Any,
+    flags: options.BackendFlags,
+    straight_line: bool,
+    placed: bool,
+    precision: str | None,
+    **_: Any,
 ) -> None:
     """Write a program as C or as PyTorch, in a directory that runs without Presk.
 
@@ -125,130 +94,26 @@ def command(
 
     With --train, the program's `training run` and its data file become a program that trains.
     """
-    from presk.interop.export.directory import write_export
+    from presk.api.exporting import export, kind_of
 
-    kind = _kind(target, given)
-    checked = flags.load(file, consts)
-    report(*checked.warnings)
-    made = _WRITERS[kind](_Common(checked, flags, dims, seed), **given)
-    write_export(out, made.files, weights_given=given["weights"] is not None)
-    click.echo(printable(f"wrote {out}: {made.summary}"))
-
-
-def _kind(target: str, given: dict[str, Any]) -> str:
-    """Which export the options ask for, once they are known to go together."""
-    kind = f"--target {target}"
-    if given["mode"] and (given["mode"] == "scop") != (target == "c"):
-        raise PreskError(None, f"--mode {given['mode']} does not go with {kind}")
-    if target == "c":
-        kind += " --mode scop" if given["mode"] else " --train" * given["train"]
-    context = click.get_current_context()
-    for option in options.given_options():
-        if option.name not in _ALWAYS | _TAKES[kind]:
-            homes = [each for each, names in _TAKES.items() if option.name in names]
-            advice = f"it goes with {' and with '.join(homes)}" if homes else None
-            raise PreskError(None, f"{option.opts[-1]} does not go with {kind}", help=advice)
-    if context.params.get("plan") and context.params["realize"]:
-        raise PreskError(None, "--plan has its own realization, so it does not go with --realize")
-    if given["placed"] and not given["straight_line"]:
-        raise PreskError(None, "--placed goes with --straight-line")
-    draws = given["conformance_entry"] or given["train"] or given["serve"]
-    if target == "pytorch" and context.params["seed"] and not draws:
-        raise PreskError(None, "--seed is for --conformance-entry, --train and --serve")
-    if given["precision"]:
+    if precision:
         advice = "PyTorch's tensors keep the type that they are given; --target c takes --realize"
         raise PreskError(None, "--precision solved is not built", help=advice)
-    if "entry" in _TAKES[kind] and given["entry"] is None and not given["serve"]:
-        raise PreskError(None, f"{kind} needs --entry, the function to export")
-    return kind
-
-
-def _c(
-    common: _Common,
-    *,
-    entry: str | None,
-    serve: bool,
-    weights: str | None,
-    no_exact: bool,
-    straight_line: bool,
-    placed: bool,
-    **_: Any,
-) -> _Export:
-    from presk.api.exporting import bound_call, serving_dims
-    from presk.interop.export.c.program import CExportOptions, export_c
-    from presk.interop.export.c.unit import Form
-    from presk.running.pipeline import Options
-    from presk.running.serve.generator import find_generator
-
-    checked, chosen = common.checked, common.flags.options()
-    generator = find_generator(checked, entry) if serve else None
-    dims = serving_dims(generator, common.dims) if generator else common.dims
-    name = generator.entry.name if generator else str(entry)
-    call = bound_call(checked, name, chosen, dims, common.seed, weights)
-    pipeline = call.pipeline
-    announce([pipeline], call.dims)
-    if not no_exact:
-        reference = replace(pipeline, options=Options(remat=chosen.remat))
-        announce([reference], call.dims, advice="--no-exact leaves it out")
-    request = CExportOptions(
-        seed=common.seed,
-        checkpoint=weights,
-        exact=not no_exact,
-        form=Form.PLACED if placed else Form.STRAIGHT if straight_line else Form.STRUCTURED,
-        generator=generator,
-    )
-    with progress_bar("Computing the exact result") as progress:
-        return export_c(
-            checked, pipeline, call.dims, lambda: call.arguments(options.note), request, progress
-        )
-
-
-def _scop(common: _Common, *, entry: str, **_: Any) -> _Export:
-    from presk.api.exporting import bound_call
-    from presk.interop.export.scop import export_scop
-
-    call = bound_call(common.checked, entry, common.flags.options(), common.dims)
-    announce([call.pipeline], call.dims)
-    with progress_bar("Running the nests") as progress:
-        return export_scop(common.checked, call.pipeline, call.dims, common.seed, progress)
-
-
-def _trainer(common: _Common, **given: Any) -> _Export:
-    from presk.interop.export.trainer import export_trainer
-
-    own = {x: given[x] for x in ("data", "steps", "epochs", "adamw", "replicas", "weights")}
-    chosen = common.flags.options(training=True)
-    settings = settings_of(common.checked, dims=common.dims, seed=common.seed, **own)
-    return export_trainer(common.checked, settings, chosen, options.note)
-
-
-def _pytorch(
-    common: _Common,
-    *,
-    mode: Literal["readable", "graph"] | None,
-    shapes: str,
-    stack: str,
-    conformance_entry: str | None,
-    train: bool,
-    serve: bool,
-    **_: Any,
-) -> _Export:
-    from presk.interop.export.pytorch import TorchExportOptions, export_pytorch
-
-    request = TorchExportOptions(
-        mode=mode or "readable",
-        shapes=shapes == "check",
-        unroll=stack == "unroll",
-        entry=conformance_entry,
-        train=train,
-        serve=serve,
-        dims=common.dims,
-        consts=common.checked.consts,
-        seed=common.seed,
-        options=replace(common.flags, backend="interp").options(),
-    )
-    with progress_bar("Running the reference") as progress:
-        return export_pytorch(common.checked, request, progress)
-
-
-_WRITERS: dict[str, Any] = dict(zip(_TAKES, (_c, _trainer, _scop, _pytorch), strict=True))
+    if flags.unroll_stack and target != "c":
+        raise PreskError(None, "--unroll-stack goes with --target c; PyTorch takes --stack unroll")
+    if placed and not straight_line:
+        raise PreskError(None, "--placed goes with --straight-line")
+    if straight_line:
+        if mode or target != "c" or options.given_keywords().get("train"):
+            raise PreskError(
+                None, "--straight-line goes with --target c, and not with --mode or --train"
+            )
+        mode = "placed" if placed else "straight-line"
+    options.refuse_both(flags.realize, flags.plan)
+    own = {"out", "target", "mode", "consts", "unroll_stack", "straight_line", "placed"}
+    keywords = options.given_keywords(without=own)
+    kind_of(target, mode, keywords)
+    program = flags.program(file, consts)
+    with progress_bar("Exporting") as progress:
+        summary = export(program, out, target, mode=mode, progress=progress, **keywords)
+    click.echo(printable(f"wrote {out}: {summary}"))

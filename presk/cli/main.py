@@ -40,6 +40,7 @@ FLAGS = {
     "dims": "--dim",
     "first": "--from",
     "names": "--map",
+    "optimizer": "--set",
     "params": "--weights",
 }
 
@@ -73,7 +74,10 @@ def _reporting_warnings() -> Iterator[None]:
         if isinstance(message, DiagnosticWarning):
             report_once(message.diagnostic)
         elif isinstance(message, Remark):
-            note_once(str(message))
+            try:
+                note_once(str(message))
+            except OSError:  # A run that has lost its terminal must still save its state.
+                discard(sys.stderr)
         else:
             show_other(message, *place)
 

@@ -5,27 +5,19 @@ from __future__ import annotations
 import os
 import re
 import sys
-from dataclasses import replace
-from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from presk.cli.main import report
+from presk.api.reports.figures import json_line
 from presk.cli.shared import options
 from presk.cli.shared.announce import announce
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
 from presk.diag.text import printable
-from presk.language.notation.records import json_line
-
-if TYPE_CHECKING:
-    from presk.language.front import Checked
-    from presk.running.pipeline import Options
-    from presk.running.serve.loop import Generation, Request
-    from presk.running.serve.text import Tokenizer
 
 _NUMBER = re.compile(r"[0-9]{1,30}")
 # Above this size of weights, the exact reference would need gigabytes, and minutes for a token.
@@ -115,10 +107,7 @@ def command(
           --backend native --realize f32
       presk serve smol/serve.psk --text "The capital of France is" --realize int8
     """
-    from presk.running.call.compiler import Compiler
-    from presk.running.serve.loop import Request
-    from presk.running.serve.protocol import Service
-    from presk.running.serve.text import checked_text
+    from presk.api import serving
 
     if (prompt is not None) + (text is not None) + stdio != 1:
         raise PreskError(None, "give one of --prompt, --text and --stdio")
@@ -128,33 +117,35 @@ def command(
         raise PreskError(None, "--stdio has its own output: drop --json and --verbose")
     if verbose and not flags.opt:
         options.note("--verbose has no effect without --opt")
-    checked = flags.load(file, consts)
-    report(*checked.warnings)
-    path = _weights_path(checked, file, weights)
-    chosen = _for_size(flags, path).options()
-    tokenizer = _tokenizer(tokenizer_path, file, needed=text is not None)
-    if text is not None and tokenizer:
-        prompt = tokenizer.encode(checked_text(text, "--text"))
-    stop = [_stop_token(word, tokenizer) for word in stops] if stops or no_stop else None
-    request = Request(weights=path, prompt=prompt, stop=stop, cache=not no_cache, **settings)
-    if stdio:
-        service = Service(Compiler(checked), request, chosen, tokenizer, cache(options.note))
-        service.answer(sys.stdin.buffer, lambda x: click.echo(json_line(x, sort_keys=False)))
-    else:
-        _answer(checked, request, chosen, tokenizer, as_json=as_json, verbose=verbose)
+    program = flags.program(file, consts)
+    path = str(serving.weights_of(program, weights))
+    flags = _for_size(flags, path)
+    stop = [int(word) if _NUMBER.fullmatch(word) else word for word in stops]
+    # Text that appears on a terminal is its own progress, and a bar would write over it.
+    is_watched = (text is not None or bool(tokenizer_path)) and not as_json and sys.stdout.isatty()
+    with progress_bar("Generating") as progress:
+        answer = _Answer(settings["tokens"], progress, is_watched, as_json)
+        service = serving.service(
+            program,
+            path,
+            tokenizer=text is not None if tokenizer_path is None else tokenizer_path,
+            stop=stop if stops or no_stop else None,
+            cache=not no_cache,
+            progress=None if stdio else answer.advance,
+            **settings,
+            **flags.keywords,
+        )
+        flags.point_out_idle(service.options)
+        if stdio:
+            service.answer(sys.stdin.buffer, lambda x: click.echo(json_line(x, sort_keys=False)))
+            return
+        server = service.server(prompt or [] if text is None else text)
+        announce([server.compiled.pipeline], server.typical_dims, server.tokens, verbose=verbose)
+        record = service.run(server, answer.on_token)
+    answer.finish(record)
 
 
-def _weights_path(checked: Checked, file: str, given: str | None) -> str | Path:
-    if checked.serving is None:
-        raise PreskError(None, f"{file} has no `inference serve` block")
-    path = checked.serving.weights if given is None else given
-    if path is None:
-        raise PreskError(None, "no weights: give --weights, or `weights` in the block")
-    options.require_file(path, "no weights")
-    return path
-
-
-def _for_size(flags: options.BackendFlags, weights: str | Path) -> options.BackendFlags:
+def _for_size(flags: options.BackendFlags, weights: str) -> options.BackendFlags:
     source = click.get_current_context().get_parameter_source("backend")
     asks_for_backend = source is not ParameterSource.DEFAULT or flags.bits
     if asks_for_backend or os.path.getsize(weights) <= _LARGE_BYTES:
@@ -167,82 +158,50 @@ def _for_size(flags: options.BackendFlags, weights: str | Path) -> options.Backe
     return replace(flags, backend="native", realize=realize)
 
 
-def _tokenizer(path: str | None, program: str, *, needed: bool) -> Tokenizer | None:
-    from presk.running.serve.text import read_tokenizer
+@dataclass
+class _Answer:
+    """Shows one generation as it arrives."""
 
-    if path is None and needed:
-        path = str(Path(program).with_name("tokenizer.json"))
-        options.require_file(path, "--text needs --tokenizer")
-    elif path is not None:
-        options.require_file(path, "no tokenizer")
-    return None if path is None else read_tokenizer(path)
+    tokens: int
+    progress: Callable[[float], None]
+    # Whether its text goes to a terminal.
+    is_watched: bool
+    as_json: bool
+    done: int = 0
+    # The characters of the text that have been shown.
+    shown: int = 0
 
+    def advance(self, fraction: float) -> None:
+        if not self.is_watched:
+            self.progress((self.done + fraction) / self.tokens)
 
-def _stop_token(word: str, tokenizer: Tokenizer | None) -> int:
-    from presk.running.serve.text import checked_text
+    def on_token(self, token: int, piece: str | None) -> None:
+        self.done += 1
+        self.advance(0)
+        if piece and not self.as_json:
+            self._show(piece)
 
-    if _NUMBER.fullmatch(word):
-        return int(word)
-    if tokenizer is None:
-        raise PreskError(None, f"--stop {word!r} is no token's number, and there is no --tokenizer")
-    if (token := tokenizer.token(checked_text(word, "--stop"))) is None:
-        raise PreskError(None, f"--stop {word!r} is not one token of the tokenizer")
-    return token
-
-
-def _answer(
-    checked: Checked,
-    request: Request,
-    chosen: Options,
-    tokenizer: Tokenizer | None,
-    *,
-    as_json: bool,
-    verbose: bool,
-) -> None:
-    from presk.running.call.compiler import Compiler
-    from presk.running.serve.loop import Server
-    from presk.running.serve.protocol import result_record
-    from presk.running.serve.text import TextStream
-
-    # Text that appears on a terminal is its own progress, and a bar would write over it.
-    is_watched = bool(tokenizer) and not as_json and sys.stdout.isatty()
-    done = 0
-
-    def advance(fraction: float) -> None:
-        if not is_watched:
-            progress((done + fraction) / request.tokens)
-
-    def show(piece: str) -> None:
-        if not as_json:
-            safe = re.sub(r"[^\n\t]+", lambda run: printable(run[0]), piece)
-            click.echo(safe if is_watched else piece, nl=False, color=True)
-
-    def on_token(token: int) -> None:
-        nonlocal done
-        done += 1
-        advance(0)
-        if stream:
-            show(stream.push(token))
-
-    with progress_bar("Generating") as progress:
-        server = Server(Compiler(checked, advance), request, chosen, options.note)
-        stream = tokenizer and TextStream(tokenizer, request.prompt, server.stop)
-        announce([server.compiled.pipeline], server.typical_dims, request.tokens, verbose=verbose)
-        generation = server.run(on_token)
-    show(stream.finish() if stream else " ".join(map(str, generation.generated)))
-    if as_json:
-        record = result_record(generation, request, stream.text if stream else None)
-        click.echo(json_line(record))
-    else:
+    def finish(self, record: dict[str, Any]) -> None:
+        if self.as_json:
+            click.echo(json_line(record))
+            return
+        self._show(record.get("text", " ".join(map(str, record["generated"])))[self.shown :])
         click.echo()
-        options.note(_summary(generation, str(request.weights)))
+        options.note(_summary(**record))
+
+    def _show(self, piece: str) -> None:
+        self.shown += len(piece)
+        safe = re.sub(r"[^\n\t]+", lambda run: printable(run[0]), piece)
+        click.echo(safe if self.is_watched else piece, nl=False, color=True)
 
 
-def _summary(g: Generation, weights: str) -> str:
-    context = "whole context" if g.window is None else f"context window {g.window}"
-    prepared = f"{counted(g.compilations, 'length')}, {counted(g.compiled_kernels, 'kernel')}"
+def _summary(*, window: int | None, greedy: bool, **record: Any) -> str:
+    context = "whole context" if window is None else f"context window {window}"
+    lengths = counted(record["compilations"], "length")
+    kernels = counted(record["compiled_kernels"], "kernel")
     return (
-        f"{g.model} from {weights}, prompt of {len(g.prompt)} tokens, "
-        f"{len(g.generated)} generated, {'greedy' if g.greedy else 'sampled'}, {context}; "
-        f"compiled in {g.compile_s:.3f} s ({prepared}), computed in {g.compute_s:.3f} s"
+        f"{record['model']} from {record['weights']}, prompt of {len(record['prompt'])} tokens, "
+        f"{len(record['generated'])} generated, {'greedy' if greedy else 'sampled'}, {context}; "
+        f"compiled in {record['compile_s']:.3f} s ({lengths}, {kernels}), "
+        f"computed in {record['compute_s']:.3f} s"
     )

@@ -2,36 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
-import os
 import statistics
-import sys
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli.main import report
-from presk.cli.reports.phases import print_steps, watch_steps
-from presk.cli.reports.steps import StepDisplay, log_line
+from presk.api.options import MAX_PROCESSES
+from presk.api.reports.figures import json_line
 from presk.cli.shared import job, options
-from presk.cli.shared.announce import announce
-from presk.diag import Code, PreskError, counted
-from presk.diag.streams import discard
+from presk.diag import PreskError
 from presk.diag.text import printable
-from presk.language.notation.records import json_line
+from presk.diag.warning import warn
 
 if TYPE_CHECKING:
-    from presk.language.front import Checked
-    from presk.running.train.plan import Settings
-    from presk.running.train.processes import Processes
-    from presk.running.train.trainer import Trainer
-
-MAX_PROCESSES = 1024
+    from presk.api import Trainer
 
 adamw_option = click.option(
     "--adamw",
@@ -86,7 +70,7 @@ replicas_option = click.option(
     metavar="P",
     help="Spread the shards over P processes of this machine, as `mpiexec -n P` does.",
 )
-@click.option("--weights", metavar="FILE", help="Start from these weights.")
+@click.option("--weights", "params", metavar="FILE", help="Start from these weights.")
 @click.option("--train", metavar="PATTERN", multiple=True, help="Freeze all other parameters.")
 @click.option("--no-decay", metavar="PATTERN", multiple=True, help="Do not decay these parameters.")
 @click.option("--ckpt", metavar="DIR", help="Write weights and states here.")
@@ -103,7 +87,22 @@ replicas_option = click.option(
 @click.option("--host-profile", is_flag=True, help="Split a native step's time into phases.")
 @options.json_option
 @options.verbose_option
-def command(*, processes: int | None, as_json: bool, host_profile: bool, **given: Any) -> None:
+def command(
+    *,
+    file: str,
+    consts: dict[str, int],
+    flags: options.BackendFlags,
+    fields: tuple[str, ...],
+    train: tuple[str, ...],
+    no_decay: tuple[str, ...],
+    processes: int | None,
+    updates: int | None,
+    log_every: int,
+    host_profile: bool,
+    as_json: bool,
+    verbose: bool,
+    **settings: Any,
+) -> None:
     """Train a model with AdamW, as the program's `training run` says.
 
     Ctrl-C or SIGTERM saves a state, from which --resume goes on to the same bytes. An earlier run's
@@ -118,185 +117,51 @@ def command(*, processes: int | None, as_json: bool, host_profile: bool, **given
           --set 'schedule=cosine(warmup = 50)' --no-decay '*.bias' --valid valid.psk.d
       mpiexec -n 4 presk train train_gpt.psk --backend native --realize f32 --replicas 8
     """
-    team, display = job.team_of(processes), StepDisplay()
-    updates, log_every = given.pop("updates"), given.pop("log_every")
-    trainer = None
-    with _ending_on_signals():
-        try:
-            with team.job():
-                if processes not in (None, team.size):
-                    message = f"--processes is {processes}, and `mpiexec` started {team.size}"
-                    raise PreskError(None, message, help="drop --processes")
-                with job.only_from_first(team):
-                    trainer = _trainer(team, display, updates, host_profile, **given)
-                tally = watch_steps(trainer) if host_profile else None
-                team.stop_together()
-                with display:
-                    _take_steps(trainer, _count(trainer, updates), log_every, display)
-                    if updates != 0:
-                        trainer.finish()
-        except (KeyboardInterrupt, OSError, PreskError) as error:
-            if trainer and team.is_first:
-                _keep(trainer, Path(given["file"]), error)
-            raise
-    if team.is_first:
+    from presk.api import training
+    from presk.cli.reports.steps import RunLog
+
+    context = click.get_current_context()
+    if processes and training.needs_launching(processes):
+        context.exit(training.relaunch(processes, context.meta[job.ARGUMENTS]))
+    settings |= {"train": train or None, "no_decay": no_decay or None}
+    settings["optimizer"] = dict(map(parse_setting, fields))
+    log = RunLog(flags, log_every, host_profile=host_profile, verbose=verbose)
+    try:
+        trainer = training.take_part(
+            file,
+            settings | flags.keywords,
+            loading={"consts": consts, "unroll_stack": flags.unroll_stack},
+            processes=processes,
+            updates=updates,
+            watcher=log,
+        )
+    except training.Stopped as stop:
+        warn("interrupted")
+        context.exit(stop.exit_code)
+    if trainer.team.is_first:
         _summarize(trainer, as_json)
-        if tally is not None:
-            print_steps(tally, trainer)
+        log.print_phases(trainer)
 
 
-@contextmanager
-def _ending_on_signals() -> Iterator[None]:
-    from presk.backends.interrupts import Stopped, stoppable
-
+def parse_setting(text: str) -> tuple[str, Any]:
+    """A `FIELD=VALUE` of `--set`, as an item of `optimizer`."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise PreskError(None, f"`--set {text}` is not FIELD=VALUE, as in `--set lr=3e-4`")
+    if name == "grad_clip" and value.lower() == "none":
+        return name, None
     try:
-        with stoppable():
-            yield
-    except Stopped as stop:
-        _note_if_heard("interrupted")
-        raise click.exceptions.Exit(stop.exit_code) from None
-
-
-def _note_if_heard(message: str) -> None:
-    """The terminal or the pipe may be gone."""
-    try:
-        options.note(message)
-    except OSError:
-        discard(sys.stderr)
-
-
-def _trainer(
-    team: Processes,
-    display: StepDisplay,
-    updates: int | None,
-    host_profile: bool,
-    *,
-    file: str,
-    consts: dict[str, int],
-    flags: options.BackendFlags,
-    verbose: bool,
-    replicas: int | None,
-    **overrides: Any,
-) -> Trainer:
-    from presk.running.call.compiler import Compiler
-    from presk.running.train.agreement import agree_on_run
-    from presk.running.train.trainer import Trainer
-
-    chosen = flags.options(training=True)
-    if host_profile and not chosen.device.builds_kernels:
-        raise PreskError(None, "--host-profile needs `--backend native` or `--backend llvm`")
-    if verbose and not flags.opt:
-        options.note("--verbose has no effect without --opt")
-    checked = flags.load(file, consts)
-    job.agree_on_command(team, checked)
-    replicas = replicas or job.default_replicas(team, checked)
-    settings = settings_of(checked, replicas=replicas, **overrides)
-    if team.size > 1:
-        share = team.share_of_cores()
-        chosen = replace(chosen, threads=chosen.threads or share)
-    if not team.is_first:
-        settings = replace(settings, checkpoint=None, valid=None, eval_every=None)
-    report(*checked.warnings)
-    trainer = Trainer(
-        Compiler(checked, display.within_step), settings, chosen, _note_if_heard, team
-    )
-    agree_on_run(team, trainer)
-    plan = trainer.plan
-    if settings.steps and trainer.steps < trainer.total:
-        options.note(f"the epochs end after step {trainer.steps}; --epochs gives more")
-    if team.size > 1:
-        shards = f"{plan.replicas} shards of {counted(plan.shard_size, 'sample')}"
-        options.note(
-            f"{shards} on {team.size} processes of {counted(chosen.threads or 1, 'thread')}"
-        )
-    calls = _count(trainer, updates) * plan.replicas // team.size
-    announce(
-        [trainer.gradient.pipeline, trainer.update.pipeline], plan.dims, calls, verbose=verbose
-    )
-    return trainer
-
-
-def _count(trainer: Trainer, updates: int | None) -> int:
-    remaining = max(trainer.steps - trainer.step, 0)
-    return remaining if updates is None else min(updates, remaining)
-
-
-def settings_of(
-    checked: Checked,
-    *,
-    fields: tuple[str, ...] = (),
-    ckpt: str | None = None,
-    weights: str | None = None,
-    train: tuple[str, ...] = (),
-    no_decay: tuple[str, ...] = (),
-    epochs: int | None = None,
-    **others: Any,
-) -> Settings:
-    from presk.language.front.blocks import Checkpoint
-    from presk.running.call.settings import path_of
-    from presk.running.train.optimizer import parse_setting
-    from presk.running.train.plan import Settings
-
-    block = checked.training
-    checkpoint = block.checkpoint if block else None
-    if ckpt is not None:
-        checkpoint = Checkpoint(
-            checkpoint.every if checkpoint else 0, Path(path_of(ckpt, "--ckpt"))
-        )
-    data = others.get("data") or (block and block.data and block.data.path)
-    for path in filter(None, (data, others.get("valid"))):
-        options.require_file(path, "no data")
-    return Settings(
-        optimizer=dict(map(parse_setting, fields)),
-        checkpoint=checkpoint,
-        params=weights,
-        train=train or None,
-        no_decay=no_decay or None,
-        epochs=(block.epochs if block else 1) if epochs is None else epochs,
-        **others,
-    )
-
-
-def _take_steps(trainer: Trainer, count: int, log_every: int, display: StepDisplay) -> None:
-    last = trainer.step + count
-    if not trainer.team.is_first:
-        deque(itertools.islice(trainer, count), maxlen=0)
-        return
-    display.start(trainer, count)
-    for record in itertools.islice(trainer, count):
-        if log_every and record["step"] % log_every == 0:
-            display.print(log_line(record))
-        elif record["step"] == last:
-            display.print(log_line(record, trainer.total))
-        elif log_every and "val_loss" in record:
-            display.print(log_line(record))
-        display.step(record)
-
-
-def _keep(trainer: Trainer, file: Path, error: BaseException) -> None:
-    """Save the steps of a run that is stopped or cannot log, or whose numbers are not finite."""
-    from presk.backends.interrupts import uninterrupted
-
-    folder, step = trainer.folder, f"step-{trainer.step}"
-    if trainer.log and (not isinstance(error, PreskError) or (folder and error.code == Code.E7001)):
-        stem = folder / step if folder else _unused(f"{file.stem}-{step}")
-        with uninterrupted():
-            weights = trainer.save(stem)
-            _note_if_heard(f"the weights after step {trainer.step} are in {weights}")
-            _note_if_heard(f"to go on, add --resume {stem}.psk.s")
-
-
-def _unused(stem: str) -> Path:
-    from presk.running.train.folder import SUFFIXES
-
-    stems = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-    return Path(next(x for x in stems if not any(os.path.lexists(x + end) for end in SUFFIXES)))
+        parts = value.replace("\N{MINUS SIGN}", "-").strip("()[]").split(",")
+        numbers = tuple(map(float, parts))
+    except ValueError:
+        return name, value
+    return name, numbers[0] if len(numbers) == 1 else numbers
 
 
 def _summarize(trainer: Trainer, as_json: bool) -> None:
     log = trainer.log
     # The first step also pays for touching its memory for the first time.
-    step_ms = statistics.median(each["ms"] for each in log[1:] or log) if log else None
+    step_ms = statistics.median(record["ms"] for record in log[1:] or log) if log else None
     if step_ms is not None:
         launches = f"{trainer.launches} launches a step, " if trainer.launches else ""
         options.note(f"{launches}median step {step_ms:.3f} ms")

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import presk
+from presk.cli.train import parse_setting
 from presk.language.front.blocks import Optimizer
-from presk.running.train.optimizer import FIELDS, overridden, parse_setting
+from presk.running.train.optimizer import FIELDS, overridden
 from tests.support.fuzzing import examples
 from tests.support.models import DROPPING, LINE_RUN, finished, write_program
 from tests.support.mutations import altered_bytes

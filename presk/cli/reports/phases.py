@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from presk.cli.shared.columns import print_columns
-from presk.cli.shared.options import note
 from presk.diag import counted
 
 if TYPE_CHECKING:
-    from presk.analysis.lab.bench.phases import HostProfile, Tally
-    from presk.running.train.trainer import Trainer
+    from presk.analysis.lab.bench.phases import HostProfile
 
 
 def print_phases(profile: HostProfile, unit: str, *, err: bool = False) -> None:
@@ -37,19 +35,3 @@ def print_phases(profile: HostProfile, unit: str, *, err: bool = False) -> None:
         f"and the host {1e3 * (profile.seconds - inside):.4f} ms.",
         err=err,
     )
-
-
-def watch_steps(trainer: Trainer) -> Tally:
-    """The first step touches its memory for the first time, so it is left out."""
-    from presk.analysis.lab.bench.phases import Tally
-
-    tally, dims = Tally(), trainer.plan.dims
-    trainer.watch = lambda call: tally.watched(call, dims) if trainer.log else call
-    return tally
-
-
-def print_steps(tally: Tally, trainer: Trainer) -> None:
-    if seconds := [record["ms"] / 1e3 for record in trainer.log[1:]]:
-        print_phases(tally.profile(seconds), "step", err=True)
-    else:
-        note("--host-profile leaves the first step out, so it needs two or more")

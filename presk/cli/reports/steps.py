@@ -10,21 +10,27 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from presk.api.reports.figures import sci
+from presk.api.training import Watcher, watch_phases
+from presk.cli.reports.phases import print_phases
+from presk.cli.shared.announce import announce
+from presk.cli.shared.options import BackendFlags, note
+from presk.diag import counted
+
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-    from presk.running.train.trainer import Trainer
+    from presk.api import Trainer
+    from presk.api.training import Tally
 
 REDRAW_SECONDS = 0.1
 
 
 def log_line(record: Mapping[str, Any], total: int | None = None) -> str:
-    from presk.data.decimals import scientific
-
     step = record["step"] if total is None else f"{record['step']}/{total}"
     line = (
         f"step {step}  epoch {record['epoch']}  loss {record['loss']:.6f}  "
-        f"lr {scientific(record['lr'], 3)}  |g| {scientific(record['grad_norm'], 4)}"
+        f"lr {sci(record['lr'], 3)}  |g| {sci(record['grad_norm'], 4)}"
     )
     return line + (f"  val_loss {record['val_loss']:.6f}" if "val_loss" in record else "")
 
@@ -88,3 +94,53 @@ class StepDisplay(ExitStack):
             self._lines.clear()
         status = self._status + (f" (next step {fraction:.0%})" if 0 < fraction < 1 else "")
         bar.update(task, completed=self._done, description=status, refresh=True)
+
+
+class RunLog(Watcher):
+    """All that `presk train` shows while it runs."""
+
+    def __init__(
+        self, flags: BackendFlags, every: int, *, host_profile: bool, verbose: bool
+    ) -> None:
+        self._flags, self._every = flags, every
+        self._host_profile, self._verbose = host_profile, verbose
+        self._display = StepDisplay()
+        self._tally: Tally | None = None
+        self._last = self._total = 0
+
+    def start(self, trainer: Trainer, steps: int) -> None:
+        plan, size = trainer.plan, trainer.team.size
+        self._last, self._total = trainer.step + steps, trainer.total
+        self._tally = watch_phases(trainer) if self._host_profile else None
+        self._flags.point_out_idle(plan.options)
+        if self._verbose and not self._flags.opt:
+            note("--verbose has no effect without --opt")
+        if size > 1:
+            shards = f"{plan.replicas} shards of {counted(plan.shard_size, 'sample')}"
+            note(f"{shards} on {size} processes of {counted(plan.options.threads or 1, 'thread')}")
+        pipelines = [trainer.gradient.pipeline, trainer.update.pipeline]
+        announce(pipelines, plan.dims, steps * plan.replicas // size, verbose=self._verbose)
+        self._display.start(trainer, steps)
+
+    def within_step(self, fraction: float) -> None:
+        self._display.within_step(fraction)
+
+    def step(self, record: dict[str, Any]) -> None:
+        if self._every and record["step"] % self._every == 0:
+            self._display.print(log_line(record))
+        elif record["step"] == self._last:
+            self._display.print(log_line(record, self._total))
+        elif self._every and "val_loss" in record:
+            self._display.print(log_line(record))
+        self._display.step(record)
+
+    def stop(self) -> None:
+        self._display.close()
+
+    def print_phases(self, trainer: Trainer) -> None:
+        if self._tally is None:
+            return
+        if seconds := [record["ms"] / 1e3 for record in trainer.log[1:]]:
+            print_phases(self._tally.profile(seconds), "step", err=True)
+        else:
+            note("--host-profile leaves the first step out, so it needs two or more")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ import click
 from click.core import ParameterSource
 
 from presk.api.options import (
+    CHOICES,
     MAX_BITS,
     MAX_COUNT,
     MAX_LENGTH,
@@ -20,10 +21,10 @@ from presk.api.options import (
     MAX_THREADS,
     MIN_BITS,
 )
+from presk.api.options import require_file as require_file
 from presk.cli.main import note as note
 from presk.diag import PreskError
 from presk.diag.warning import warn
-from presk.types.formats import CHOICES
 
 if TYPE_CHECKING:
     from presk.api import Invocation, Program
@@ -256,6 +257,13 @@ def given_options() -> list[click.Option]:
     ]
 
 
+def given_keywords(without: Collection[str] = ()) -> dict[str, Any]:
+    """The same as the API's keywords, among which `--no-merge` is `merge=False`."""
+    values = click.get_current_context().params
+    names = (flag.name for flag in given_options() if flag.name and flag.name not in without)
+    return {x.removeprefix("no_"): False if x.startswith("no_") else values[x] for x in names}
+
+
 def refuse_both(realize: str | None, plan: str | None) -> None:
     if realize is not None and plan is not None:
         raise PreskError(None, "a plan holds its own realization: give --plan or --realize")
@@ -267,14 +275,3 @@ def priced(options: Options, profile: str | None, dims: dict[str, int]) -> Optio
     from presk.analysis.lab.tune.profile import with_profile
 
     return with_profile(options, profile, dims, note)
-
-
-def require_file(path: object, what: str) -> None:
-    """A file that cannot be opened is a mistake in the command, and not in the file."""
-    from presk.data.files import reading
-
-    try:
-        with reading(str(path)):
-            pass
-    except PreskError as error:
-        raise PreskError(None, f"{what}: {error.found[0].message}") from None

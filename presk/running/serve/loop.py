@@ -20,6 +20,7 @@ from presk.data.listeners import Note
 from presk.data.room import require_parts
 from presk.data.weights import bare_name
 from presk.diag import Code, PreskError, counted
+from presk.diag.spelling import option
 from presk.diag.text import brief
 from presk.running.call.arrays import Array, index_array
 from presk.running.call.caller import check_range
@@ -106,6 +107,10 @@ class Server:
         self.engine = self._engine(compiler)
 
     @property
+    def prompt(self) -> list[int]:
+        return list(self._prompt.tolist())
+
+    @property
     def typical_dims(self) -> dict[str, int]:
         """Those of the call in the middle."""
         name = self._generator.length
@@ -146,7 +151,7 @@ class Server:
         generated, cached = text[len(self._prompt) :].tolist(), bool(engine and engine.cached)
         return Generation(
             model=self.model,
-            prompt=self._prompt.tolist(),
+            prompt=self.prompt,
             generated=generated,
             window=window,
             greedy=self._temperature == 0,
@@ -252,7 +257,7 @@ def longest_server(
     if generator.windowed or length is None:
         length = given_dims(request.dims).get(generator.length)
     if length is None:
-        advice = f"give `--dim {generator.length}=N`"
+        advice = f"give {option('dims', {generator.length: 'N'})}"
         raise PreskError(Code.E7001, "nothing says how long the context is", help=advice)
     if not length:
         raise PreskError(

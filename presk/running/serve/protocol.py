@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, BinaryIO
 
@@ -13,13 +13,19 @@ from msgspec import Struct
 from presk.data.json_input import MAX_JSON_BYTES, parse_json, validate
 from presk.data.listeners import Note
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 from presk.diag.text import decode
 from presk.running.call.compiler import Compiler
+from presk.running.call.settings import check_keywords
 from presk.running.pipeline import Options
-from presk.running.serve.loop import Generation, Request, Server, longest_server
+from presk.running.serve.loop import Request, Server, longest_server, stop_tokens
 from presk.running.serve.text import TextStream, Tokenizer, checked_text
 
 Send = Callable[[dict[str, Any]], None]
+# Hears each new token, and the text that it adds if there is a tokenizer.
+OnToken = Callable[[int, str | None], None]
+
+_SETTINGS = ("tokens", "temperature", "seed", "stop")
 
 
 class _Line(Struct, forbid_unknown_fields=True):
@@ -32,12 +38,6 @@ class _Line(Struct, forbid_unknown_fields=True):
     stop: list[int] | None = None
 
 
-def result_record(generation: Generation, request: Request, text: str | None) -> dict[str, Any]:
-    """The object of `--json`."""
-    record = asdict(generation) | {"weights": str(request.weights)}
-    return record if text is None else record | {"text": text}
-
-
 @dataclass(frozen=True)
 class Service:
     """`defaults` has the settings that a request leaves out."""
@@ -48,7 +48,45 @@ class Service:
     tokenizer: Tokenizer | None
     note: Note
 
+    def generate(
+        self, prompt: str | Sequence[int], on_token: OnToken | None = None, **settings: Any
+    ) -> dict[str, Any]:
+        """The object of `presk serve --json`. The settings replace the service's own."""
+        return self.run(self.server(prompt, **settings), on_token)
+
+    def server(self, prompt: str | Sequence[int], **settings: Any) -> Server:
+        """The request, checked in full. Nothing is compiled or loaded yet."""
+        check_keywords("generate", settings, _SETTINGS)
+        if isinstance(prompt, str):
+            if self.tokenizer is None:
+                raise PreskError(Code.E7001, f"a request with `text` needs {option('tokenizer')}")
+            prompt = self.tokenizer.encode(checked_text(prompt, "the text"))
+        stated = {name: value for name, value in settings.items() if value is not None}
+        if "stop" in stated:
+            stated["stop"] = stop_tokens(stated["stop"])
+        request = replace(self.defaults, prompt=prompt, **stated)
+        return Server(self.compiler, request, self.options, self.note)
+
+    def run(
+        self, server: Server, on_token: OnToken | None = None, loaded: Any = None
+    ) -> dict[str, Any]:
+        stream = self.tokenizer and TextStream(self.tokenizer, server.prompt, server.stop)
+
+        def hear(token: int) -> None:
+            piece = stream.push(token) if stream else None
+            if on_token:
+                on_token(token, piece)
+
+        record = asdict(server.run(hear, loaded))
+        weights = self.defaults.weights
+        record["weights"] = None if isinstance(weights, Mapping) else str(weights)
+        if stream:
+            stream.finish()
+            record["text"] = stream.text
+        return record
+
     def answer(self, stream: BinaryIO, send: Send) -> None:
+        """Answer each JSON line of the stream, with weights that are loaded once."""
         first = longest_server(self.compiler, self.defaults, self.options, self.note, length=1)
         weights = first.load()
         send(
@@ -65,27 +103,12 @@ class Service:
                 send({"id": name, "error": fault})
 
     def _generate(self, line: _Line, weights: Any, send: Send) -> dict[str, Any]:
-        given = {key: getattr(line, key) for key in ("tokens", "temperature", "seed", "stop")}
-        stated = {key: value for key, value in given.items() if value is not None}
-        request = replace(self.defaults, prompt=self._prompt(line), **stated)
-        server = Server(self.compiler, request, self.options, self.note)
-        stream = self.tokenizer and TextStream(self.tokenizer, request.prompt, server.stop)
+        def on_token(token: int, piece: str | None) -> None:
+            send({"id": line.id, "token": token} | ({} if piece is None else {"text": piece}))
 
-        def on_token(token: int) -> None:
-            send({"id": line.id, "token": token} | ({"text": stream.push(token)} if stream else {}))
-
-        generation = server.run(on_token, weights)
-        if stream:
-            stream.finish()
-        return result_record(generation, request, stream.text if stream else None)
-
-    def _prompt(self, line: _Line) -> list[int]:
-        if line.text is None:
-            assert line.prompt is not None
-            return line.prompt
-        if self.tokenizer is None:
-            raise PreskError(Code.E7001, "a request with `text` needs --tokenizer")
-        return self.tokenizer.encode(checked_text(line.text, "`text`"))
+        prompt = line.prompt or [] if line.text is None else line.text
+        server = self.server(prompt, **{name: getattr(line, name) for name in _SETTINGS})
+        return self.run(server, on_token, weights)
 
 
 def _lines(stream: BinaryIO) -> Iterator[bytes]:

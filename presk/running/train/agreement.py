@@ -13,6 +13,7 @@ from presk.diag import Code, PreskError
 from presk.language.front import Checked
 from presk.running.call.arrays import Array
 from presk.running.train.processes import Processes
+from presk.running.train.samples import Samples
 from presk.running.train.trainer import Trainer
 
 NAMED = 4
@@ -38,7 +39,7 @@ def agree_on_run(team: Processes, trainer: Trainer) -> None:
         return _digest(as_bytes(x).data for x in arrays)
 
     facts = {
-        "the data": f"{plan.samples.count} samples{_contents(team, plan.samples.name)}",
+        "the data": f"{plan.samples.count} samples{_contents(team, plan.samples)}",
         "the realization": str(plan.learning["realization"]),
         "the profile": _digest([repr(plan.options.prices).encode()]),
         "the updates done": str(state.updates),
@@ -49,16 +50,18 @@ def agree_on_run(team: Processes, trainer: Trainer) -> None:
 
 
 def _shown(value: object) -> str:
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         value = tuple(f"{name}={n}" for name, n in sorted(value.items()))
-    if isinstance(value, tuple):
-        value = " ".join(value) or None
+    if isinstance(value, tuple | list):
+        value = " ".join(map(str, value)) or None
     return "none" if value is None else str(value)
 
 
-def _contents(team: Processes, path: str) -> str:
+def _contents(team: Processes, samples: Samples) -> str:
     """A file that all processes share is not read. Copies are, since only their bytes tell."""
-    with reading(path) as file:
+    if samples.arrays is not None:
+        return f" with {_digest(array.tobytes() for array in samples.arrays)}"
+    with reading(samples.name) as file:
         found = os.fstat(file.fileno())
         identity = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
         if len(set(team.gather(identity))) == 1:

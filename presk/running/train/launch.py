@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import codecs
 import ctypes
 import os
+import pickle
 import select
 import shutil
 import signal
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Sequence
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from presk.backends.interrupts import handle_stops
+from presk.backends.interrupts import STOP_SIGNALS, Stopped, handling_stops
+from presk.data.files import atomic_write
 from presk.diag import PreskError
 from presk.diag.streams import discard
+from presk.diag.warning import warn
+from presk.running.train.processes import processes
 
 MISSING = "running several processes needs `mpi4py` and `mpiexec`: pip install 'presk[mpi]'"
 PR_SET_PDEATHSIG = 1
@@ -39,7 +47,7 @@ def mpiexec() -> list[str]:
 
 
 def run_job(count: int, arguments: Sequence[str]) -> int:
-    """Run `presk ARGUMENTS` under the launcher, and give its exit code.
+    """Run `python -m ARGUMENTS` under the launcher, and give its exit code.
 
     A hang-up or a closed pipe would kill the launcher, and the job with it before that has saved.
     So this process stands between them, and turns each into the SIGTERM that a launcher passes on.
@@ -47,7 +55,7 @@ def run_job(count: int, arguments: Sequence[str]) -> int:
     if find_spec("mpi4py") is None:
         raise PreskError(None, MISSING)
     # Without -P, a file in the working directory could take the place of a module.
-    command = [*mpiexec(), "-n", str(count), sys.executable, "-P", "-m", "presk", *arguments]
+    command = [*mpiexec(), "-n", str(count), sys.executable, "-P", "-m", *arguments]
     sys.stderr.flush()
     causes: list[int] = []
     with subprocess.Popen(
@@ -59,20 +67,70 @@ def run_job(count: int, arguments: Sequence[str]) -> int:
             if len(causes) == 1:
                 launcher.terminate()
 
-        handle_stops(stop)
-        assert launcher.stderr is not None
-        while text := os.read(launcher.stderr.fileno(), select.PIPE_BUF):
-            try:
-                sys.stderr.buffer.write(text)
-                sys.stderr.flush()
-            except OSError:
-                discard(sys.stderr)
-                stop(signal.SIGPIPE)
+        with handling_stops(stop):
+            assert launcher.stderr is not None
+            decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+            while data := os.read(launcher.stderr.fileno(), select.PIPE_BUF):
+                try:
+                    print(decoder.decode(data), end="", file=sys.stderr, flush=True)
+                except OSError:
+                    discard(sys.stderr)
+                    stop(signal.SIGPIPE)
+            launcher.wait()
     code = launcher.returncode
     return 128 + causes[0] if causes and code else code if code >= 0 else 128 - code
+
+
+def call_in_job(count: int, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """What the first of `count` processes returns, when each makes this call.
+
+    Their remarks and their refusal are this process's. All travels by pickle, in a private folder.
+    """
+    with tempfile.TemporaryDirectory(prefix="presk-job-") as name:
+        folder = Path(name)
+        try:
+            (folder / "call").write_bytes(pickle.dumps((function, args, keywords)))
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise PreskError(None, f"an argument cannot go to another process: {error}") from None
+        code = run_job(count, [__name__, name])
+        endings = [pickle.loads(path.read_bytes()) for path in sorted(folder.glob("ending-*"))]
+    for remark in (remark for remarks, _ in endings for remark in remarks):
+        warn(remark)
+    for _, outcome in endings:
+        if isinstance(outcome, PreskError):
+            raise outcome
+    if code - 128 in STOP_SIGNALS:
+        raise Stopped(code - 128)
+    if code:
+        raise PreskError(None, f"the job of {count} processes ended with the exit code {code}")
+    return endings[0][1]
+
+
+def _make_call(folder: Path) -> None:
+    """One process of `call_in_job`. It leaves its remarks, and its refusal or the result."""
+    function, args, keywords = pickle.loads((folder / "call").read_bytes())
+    outcome, rank = None, 0
+    with warnings.catch_warnings(record=True, action="always") as heard:
+        try:
+            rank = processes().rank
+            result = function(*args, **keywords)
+            outcome = None if rank else result
+        except PreskError as error:
+            outcome = error
+            sys.exit(1)
+        except Stopped as stop:
+            sys.exit(stop.exit_code)
+        finally:
+            remarks = [getattr(x.message, "diagnostic", str(x.message)) for x in heard]
+            with atomic_write(folder / f"ending-{rank:04}") as file:
+                pickle.dump((remarks, outcome), file)
 
 
 def _end_with_parent() -> None:
     """Even a parent that is killed then leaves no job behind."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    _make_call(Path(sys.argv[1]))

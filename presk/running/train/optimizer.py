@@ -32,21 +32,6 @@ def overridden(optimizer: Optimizer, fields: Mapping[str, Any] | None) -> Optimi
     return replace(optimizer, **{name: _field(name, value) for name, value in fields.items()})
 
 
-def parse_setting(text: str) -> tuple[str, Any]:
-    """A `FIELD=VALUE` of the command line, as an item for `overridden`."""
-    name, equals, value = (part.strip() for part in text.partition("="))
-    if not equals:
-        raise PreskError(None, f"`--set {text}` is not FIELD=VALUE, as in `--set lr=3e-4`")
-    if name == "grad_clip" and value.lower() == "none":
-        return name, None
-    try:
-        parts = value.replace("\N{MINUS SIGN}", "-").strip("()[]").split(",")
-        numbers = tuple(map(float, parts))
-    except ValueError:
-        return name, value
-    return name, numbers[0] if len(numbers) == 1 else numbers
-
-
 def as_json(optimizer: Optimizer) -> dict[str, Any]:
     fields = {name: getattr(optimizer, name) for name in FIELDS}
     schedule = {"kind": optimizer.schedule.kind, "warmup": optimizer.schedule.warmup}

@@ -29,6 +29,8 @@ class Samples:
     count: int
     dims: dict[str, int]
     batch: Callable[[Array], Any]
+    # All the samples, unless they lie in the file `name`.
+    arrays: tuple[Array, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ def _from_arrays(data: Any, name: str, objective: Objective, given: Mapping[str,
             parts.append(np.ascontiguousarray(rows, dtype))
         return unflatten(objective.batch_type, parts)
 
-    return Samples(f"`{name}`", count, dims, batch)
+    return Samples(f"`{name}`", count, dims, batch, tuple(array for array, _, _ in arrays))
 
 
 def _parts(data: Any, name: str, several: bool) -> list[tuple[str, Any]]:

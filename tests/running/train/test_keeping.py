@@ -106,6 +106,6 @@ def test_a_run_that_is_told_to_stop_saves_its_last_step(cli, tmp_path, how, proc
 def test_an_interrupted_run_without_a_folder_takes_a_new_name(cli, tmp_path, monkeypatch):
     write_program(tmp_path, LINE_RUN)
     interrupt = lambda *_: signal.raise_signal(signal.SIGINT)  # noqa: E731
-    monkeypatch.setattr("presk.cli.train.StepDisplay.step", interrupt)
+    monkeypatch.setattr("presk.cli.reports.steps.StepDisplay.step", interrupt)
     assert [cli(*TRAIN, "--seed", seed).exit_code for seed in (1, 2)] == [130, 130]
     assert {"model-step-1.psk.s", "model-step-1-2.psk.s"} <= files(".").keys()
