@@ -14,19 +14,17 @@ from presk.analysis.precision.case import Case, Truth
 from presk.analysis.precision.check import require_sites
 from presk.analysis.precision.envelope import STEP, DataSlice, Envelope, stale
 from presk.analysis.precision.structure import code_digest, structure
+from presk.api.program import Program, load
 from presk.backends.exact import estimate_seconds
-from presk.data.dataset import Dataset
 from presk.data.files import StrPath
 from presk.data.listeners import Note
 from presk.data.matching import batch_axis
 from presk.diag import PreskError, counted
-from presk.language import front
+from presk.diag.spelling import option
 from presk.language.front import Checked
 from presk.lowering.realize.parameters import holds_parameters
-from presk.running.call.dims import given_dims
-from presk.running.call.numbers import MAX_SEED, natural, naturals_by_name, seed_of
-from presk.running.call.options import make_options
-from presk.running.invocation import Invocation, Selection, data_position, invocation
+from presk.running.call.numbers import MAX_SEED
+from presk.running.invocation import Invocation, data_position
 from presk.types import TensorType, flatten, leaves
 
 PATIENCE_SECONDS = 120
@@ -48,20 +46,12 @@ class CalibratedEntry:
     remat: str = "store"
 
     def load(self) -> Checked:
-        consts = naturals_by_name(self.consts, "constant", MAX_SEED)
-        return front.load(self.file, consts, match_data=False)
+        return load(self.file, self.consts, match_data=False).checked
 
     def invocation(self, checked: Checked) -> Invocation:
-        if self.data is None and (self.samples is not None or self.first is not None):
-            message = "--samples and --from choose among the samples of --data"
-            raise PreskError(None, message, help="several synthesized rows need a `--dim`")
-        selection = None
-        if self.data is not None:
-            count = None if self.samples is None else natural(self.samples, "`samples`", least=1)
-            selection = Selection(Dataset(self.data), natural(self.first or 0, "`first`"), count)
-        options, dims = make_options(backend="kernel", remat=self.remat), given_dims(self.dims)
-        seed = seed_of(self.seed)
-        return invocation(checked, self.entry, options, dims, seed, self.weights, selection)
+        names = ("seed", "weights", "data", "samples", "first", "remat")
+        sources = {name: getattr(self, name) for name in names}
+        return Program(checked).invocation(self.entry, self.dims, backend="kernel", **sources)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +83,7 @@ class Inputs:
         if truth.kind == "exact" and seconds > PATIENCE_SECONDS:
             note(
                 f"one run of the exact reference takes about {seconds / 60:,.0f} minutes; "
-                "`--reference f64` is far quicker"
+                f"{option('reference', 'f64')} is far quicker"
             )
 
     def per_sample(self) -> dict[str, int]:

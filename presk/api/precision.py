@@ -30,6 +30,7 @@ from presk.backends.device import Backend
 from presk.data.files import StrPath
 from presk.data.listeners import Note, ignore
 from presk.diag import PreskError
+from presk.diag.spelling import option
 from presk.language.front import Checked
 from presk.lowering.realize.file import read_realization, write_realization
 from presk.running.call.dims import given_dims, with_given_prefix
@@ -109,7 +110,10 @@ def check(
     names = [models] if isinstance(models, str) else models
     runs_reference = measure or "adjoint" in names
     if reference is not None and not runs_reference:
-        raise PreskError(None, "--reference says what --measure compares with, so it needs that")
+        raise PreskError(
+            None,
+            f"{option('reference')} says what {option('measure')} compares with, so it needs that",
+        )
     envelope, realization = _envelope(envelope), read_realization(realize)
     inputs = reopen(file, envelope, note)
     truth = Truth(reference or envelope.reference, envelope.bits)
@@ -162,10 +166,12 @@ def solve(
     settings, figures = Settings(profile=machine, **flags), _envelope(envelope)
     truth = Truth(reference or figures.reference, bits)
     if measure is not None:
-        one_of(measure, "--measure", ("kernel", "native"))
+        one_of(measure, option("measure"), ("kernel", "native"))
     inputs = reopen(file, figures, note, weights=weights, seed=seed, remat=remat)
     if settings.narrow == "heldout" and figures.data is None:
-        message = "`--narrow heldout` needs an envelope that was calibrated on a data file"
+        message = (
+            f"{option('narrow', 'heldout')} needs an envelope that was calibrated on a data file"
+        )
         raise PreskError(None, message)
     if settings.budget is None and settings.budget_abs is None:
         settings = replace(

@@ -30,6 +30,7 @@ from presk.api.calibrated import inputs_digest
 from presk.data.files import StrPath
 from presk.data.listeners import Note, ignore
 from presk.diag import Code, PreskError, counted
+from presk.diag.spelling import option
 from presk.language import front
 from presk.lowering.realize.file import read_realization
 from presk.lowering.realize.parameters import require_master_weights
@@ -134,10 +135,10 @@ def solve_step(
     note: Note = ignore,
 ) -> StepSolution:
     """Solves the envelope's step. Without `budget` it takes the training run's, or else 1e-3."""
-    one_of(grain, "--grain", GRAINS)
+    one_of(grain, option("grain"), GRAINS)
     machine = None if profile is None else load_profile(profile, note)
-    if budget is not None and finite(budget, "--budget") <= 0:
-        raise PreskError(None, f"--budget must be above 0, not {budget}")
+    if budget is not None and finite(budget, option("budget")) <= 0:
+        raise PreskError(None, f"{option('budget')} must be above 0, not {budget}")
     recorded = envelope if isinstance(envelope, Envelope) else read_envelope(envelope)
     step = _reopened(
         file, recorded, remat, Truth(reference or recorded.reference, bits), stages, note
@@ -148,7 +149,7 @@ def solve_step(
     budget = budget or DEFAULT_BUDGET
     if step.truth.kind == "f64" and budget < LEAST_F64_BUDGET:
         message = f"the f64 reference cannot judge a budget below {LEAST_F64_BUDGET} relative"
-        raise PreskError(None, message, help="use `--reference exact`")
+        raise PreskError(None, message, help=f"use {option('reference', 'exact')}")
     solution = solve(step, budget, grain, verify=verify, profile=machine)
     source = None if isinstance(envelope, Envelope) else os.fspath(envelope)
     realization = solved_at(solution.realization, step.plan.dims)
@@ -175,13 +176,15 @@ def _realization(given: Realize) -> Realization:
 def _prepared(request: _StepSource, truth: Truth, stages: Stages, note: Note) -> TrainingStep:
     checked = front.load(request.file, request.consts, match_data=False)
     if checked.training is None:
-        raise PreskError(None, f"--step needs a `training run`, and {request.file} has none")
-    warmup, first = natural(request.warmup, "--warmup"), natural(request.first, "--from")
+        raise PreskError(None, f"a step needs a `training run`, and {request.file} has none")
+    warmup = natural(request.warmup, option("warmup"))
+    first = natural(request.first, option("first"))
     options = training_options(backend="kernel", remat=request.remat)
     own = make_plan(checked, request.settings, options)
     if warmup >= own.total:
         message = f"a run of {counted(own.total, 'step')} has no step after a warm-up of {warmup}"
-        raise PreskError(None, message, help="lower --warmup, or raise --steps")
+        advice = f"lower {option('warmup')}, or raise {option('steps')}"
+        raise PreskError(None, message, help=advice)
     is_fixed = own.objective.batch_axes[0].length.is_constant or request.settings.dims
     size = request.samples or (own.batching.size if is_fixed else DEFAULT_SAMPLES)
     plan = make_plan(checked, replace(request.settings, batch=size, steps=own.total), options)
@@ -207,7 +210,7 @@ def _reopened(
         message = f"the envelope is of `{recorded.entry}`, not of a training step"
         raise PreskError(None, message, help="measure one with `presk calibrate --step`")
     if remat not in (None, recorded.step.remat):
-        raise stale(f"the envelope was calibrated under `--remat {recorded.step.remat}`")
+        raise stale(f"the envelope was calibrated under {option('remat', recorded.step.remat)}")
     for path in (recorded.weights, recorded.data.path):
         if not os.path.exists(path):
             raise stale(f"the envelope was calibrated on {path}, which no longer exists")

@@ -19,6 +19,7 @@ from presk.analysis.precision.solver.settings import Settings
 from presk.analysis.precision.tape import Array
 from presk.backends.exact import estimate_seconds
 from presk.diag import PreskError
+from presk.diag.spelling import option
 from presk.types import REAL
 
 PATIENCE_SECONDS = 60
@@ -113,7 +114,9 @@ def _study(request: ExplainRequest) -> Accuracy:
     seconds = estimate_seconds(pipeline.differentiated, pipeline.entry, request.dims, truth.bits)
     if request.exact and 2 * seconds > PATIENCE_SECONDS:
         minutes = f"{2 * seconds / 60:,.0f}"
-        request.note(f"the exact reference needs about {minutes} minutes; --no-exact skips it")
+        request.note(
+            f"the exact reference needs about {minutes} minutes; {option('exact', False)} skips it"
+        )
     case = case_of(request)
     if request.envelope:
         figures: Figures = request.envelope()

@@ -25,6 +25,7 @@ from presk.analysis.explain.request import ExplainRequest
 from presk.analysis.lab.tune.planner import Planning, plan
 from presk.core.defined import check_defined
 from presk.diag import Code, PreskError, did_you_mean
+from presk.diag.spelling import option
 from presk.interop.export.c.interface import check_exportable
 from presk.interop.export.c.model import Model, model_of
 from presk.running.call.compiler import Compiler
@@ -166,11 +167,13 @@ def _check(request: ExplainRequest) -> None:
     """All that can be refused before the long work."""
     pipeline = request.pipeline
     if request.menu is not None and request.budget is None:
-        raise PreskError(None, "--menu lists the types that --budget may choose, so it needs that")
+        message = f"{option('menu')} lists the types that {option('budget')} may choose"
+        raise PreskError(None, f"{message}, so it needs that")
     if pipeline.options.opt and request.budget is not None:
-        raise PreskError(None, "--budget types sites by number, and --opt renumbers them")
+        message = f"{option('budget')} types sites by number, and {option('opt')} renumbers them"
+        raise PreskError(None, message)
     if pipeline.options.opt and (request.profile or pipeline.options.plan):
-        raise PreskError(None, "a plan names nests by number, and --opt renumbers them")
+        raise PreskError(None, f"a plan names nests by number, and {option('opt')} renumbers them")
     _ = pipeline.warnings
     check_defined(pipeline.differentiated, pipeline.entry, request.dims)
     if "c" in request.targets:

@@ -24,6 +24,7 @@ from presk.analysis.precision.tape import Array
 from presk.backends.cpu.packed import Matrices
 from presk.backends.device import Backend
 from presk.diag import PreskError
+from presk.diag.spelling import option
 from presk.language.front import Checked
 from presk.lowering.realize.reach import solved_at
 from presk.lowering.realize.realization import Realization
@@ -213,12 +214,14 @@ class Solver:
         if budget := relative * magnitude(self.gauge.expected):
             return budget
         message = "the output is all zeros, so a budget relative to it is zero"
-        raise PreskError(None, message, help="give trained --weights, or `solve --budget-abs`")
+        advice = f"give trained {option('weights')}, or {option('budget_abs')}"
+        raise PreskError(None, message, help=advice)
 
     def _require_finer_truth(self, budget: float, size: float) -> None:
         if self.truth.kind == "f64" and budget < LEAST_F64_BUDGET * size:
             message = f"the f64 reference cannot judge a budget below {LEAST_F64_BUDGET} relative"
-            advice = "use `--reference exact`, or in `explain` leave out --no-exact"
+            exact, skipping = option("reference", "exact"), option("exact", False)
+            advice = f"use {exact}, or in `explain` leave out {skipping}"
             raise PreskError(None, message, help=advice)
 
     def _spend(self, search: Search, budget: float, settings: Settings) -> Knapsack:

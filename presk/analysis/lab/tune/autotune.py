@@ -29,6 +29,7 @@ from presk.core.printer import show_functions
 from presk.data.files import StrPath, atomic_write, together
 from presk.data.listeners import Note, Progress, ignore
 from presk.diag import PreskError, counted
+from presk.diag.spelling import option
 from presk.lowering.realize import documents
 from presk.running.call.nests import Nest, nests_of
 from presk.running.invocation import Invocation
@@ -82,7 +83,8 @@ def autotune(
     opened = journal_in(folder, identity, fresh=fresh, makes_plan=settings.makes_plan)
     with opened if team.is_first else nullcontext(Journal()) as journal:
         if team.gather(journal.finished is not None)[0]:
-            note(f"{folder} already holds this sweep, so nothing is run; --fresh runs it again")
+            advice = f"{option('fresh')} runs it again"
+            note(f"{folder} already holds this sweep, so nothing is run; {advice}")
             return _finished(journal.finished) if journal.finished else None
         if team.is_first:
             commits.stamp(folder)
@@ -122,8 +124,10 @@ def _check(call: Invocation, settings: Settings, profile: Profile | None, team: 
     conflicts = {
         "only the backends `native` and `llvm` have points to time": not is_compiled,
         "a sweep starts from no plan, and tries every layout itself": options.plan is not None,
-        "--top takes the model's best points, so it needs --profile": settings.top and not profile,
-        "processes disturb each other's times, so under MPI a sweep needs --repeat 0": (
+        f"{option('top')} takes the model's best points, so it needs {option('profile')}": (
+            settings.top and not profile
+        ),
+        f"processes disturb each other's times, so under MPI a sweep needs {option('repeat')} 0": (
             team.size > 1 and settings.repeat
         ),
     }

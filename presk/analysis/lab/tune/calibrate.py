@@ -20,6 +20,7 @@ from presk.data.files import StrPath
 from presk.data.inputs import release
 from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
+from presk.diag.spelling import option
 from presk.lowering.realize.realization import Realization
 from presk.running.call.numbers import natural, one_of
 from presk.running.invocation import Invocation
@@ -61,8 +62,8 @@ def calibrate_layouts(
     progress: Progress = ignore,
 ) -> tuple[Profile, samples.Sampled]:
     """Adds the samples of the call's one product, and fits the layout model to all of them."""
-    one_of(load_term, "--load-term", LOAD_TERMS)
-    one_of(combine, "--combine", COMBINES)
+    one_of(load_term, option("load_term"), LOAD_TERMS)
+    one_of(combine, option("combine"), COMBINES)
     old, options = _existing(path), call.pipeline.options
     earlier = old.layout if old else None
     machine = (old and old.machine_desc) or this_machine(options.threads)
@@ -74,9 +75,9 @@ def calibrate_layouts(
     sampled = samples.measure(
         call,
         counter,
-        warmup=natural(warmup, "--warmup"),
-        repeat=natural(repeat, "--repeat", least=1),
-        min_workers=natural(min_workers, "--min-workers", least=1),
+        warmup=natural(warmup, option("warmup")),
+        repeat=natural(repeat, option("repeat"), least=1),
+        min_workers=natural(min_workers, option("min_workers"), least=1),
         progress=progress,
     )
     model = fit(samples.joined(earlier, sampled.samples), counter.rules, load_term, combine)
@@ -99,6 +100,6 @@ def _existing(path: StrPath) -> Profile | None:
 def _timed(call: Invocation, warmup: int, repeat: int) -> Timed:
     workload = Workload.of(call.pipeline, call.args, call.dims)
     # Timing the launches makes one call first in any case.
-    for _ in range(natural(warmup, "--warmup") - 1):
+    for _ in range(natural(warmup, option("warmup")) - 1):
         workload()
-    return time_launches(workload, natural(repeat, "--repeat", least=1))
+    return time_launches(workload, natural(repeat, option("repeat"), least=1))

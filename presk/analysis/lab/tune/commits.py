@@ -12,6 +12,7 @@ from presk.analysis.lab.tune.sweeps import STAMPS, SWEEP, folders_of
 from presk.data.files import atomic_write
 from presk.data.inputs import release
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 from presk.diag.text import read_text
 
 _COMMIT = re.compile(r"^(?:commit:?\s+)?([0-9a-f]{7,64}(?:-dirty)?|none)\s*$", re.MULTILINE)
@@ -33,7 +34,8 @@ def require_descent(day: Path, tag: str) -> None:
     """Refuses a day unless each run into it was made at a clean commit that descends from `tag`."""
     frozen = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{tag}^{{commit}}")
     if not frozen:
-        raise PreskError(None, f"--frozen: no git repository here has a commit named `{tag}`")
+        message = f"{option('frozen')}: no git repository here has a commit named `{tag}`"
+        raise PreskError(None, message)
     descends = cache(lambda x: _git("merge-base", "--is-ancestor", frozen, x) is not None)
     for sweep in (Path(folder, SWEEP) for folder, names in folders_of(day) if SWEEP in names):
         paths = [x / STAMPS for x in sweep.parents if x.is_relative_to(day)]

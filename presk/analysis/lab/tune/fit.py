@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from presk.analysis.lab.tune.model import COMBINES, LOAD_TERMS, Combine, Model, Norm, Rules, Sample
 from presk.analysis.lab.tune.statistics import spearman, uncertainty
 from presk.diag import PreskError
+from presk.diag.spelling import option
 from presk.running.call.numbers import one_of
 
 Reals = NDArray[np.float64]
@@ -35,8 +36,8 @@ _RATES = (math.log(1e-2), math.log(1e29))
 def fit(
     samples: Sequence[Sample], rules: Rules, load_term: str = "group", combine: str = "pnorm"
 ) -> Model:
-    one_of(load_term, "--load-term", LOAD_TERMS)
-    one_of(combine, "--combine", COMBINES)
+    one_of(load_term, option("load_term"), LOAD_TERMS)
+    one_of(combine, option("combine"), COMBINES)
     if not samples:
         raise PreskError(None, "there are no samples to fit the layout model to")
     problem = _Problem(samples, load_term, is_sum=combine == "sum")

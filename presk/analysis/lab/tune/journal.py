@@ -28,6 +28,7 @@ from presk.analysis.lab.tune.sweeps import (
 )
 from presk.data.files import reason, writing
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 
 
 class _Entry(Struct):
@@ -124,5 +125,7 @@ def _clear(folder: Path) -> None:
 
 def _occupied(folder: Path) -> PreskError:
     message = f"{folder} holds a sweep of another program, size, profile or setting"
-    advice = "give each sweep a folder of its own inside the day, or replace it with --fresh"
+    advice = (
+        f"give each sweep a folder of its own inside the day, or replace it with {option('fresh')}"
+    )
     return PreskError(None, message, help=advice)

@@ -21,6 +21,7 @@ from presk.backends.cpu.layout.space import space as space_of
 from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
 from presk.diag.quantities import duration
+from presk.diag.spelling import option
 from presk.running.call.nests import Fusion, Nest, fusions_of, nests_of
 from presk.running.call.numbers import one_of
 from presk.running.pipeline import Pipeline
@@ -210,4 +211,4 @@ def _nothing_priced(model: Model, nests: Sequence[Nest]) -> PreskError:
     types = ", ".join(sorted({str(nest.dtype) for nest in nests}))
     known = ", ".join(sorted({group.partition("+")[0] for group in model.pi})) or "nothing"
     message = f"the profile prices no nest: they are in {types}, and it was calibrated in {known}"
-    return PreskError(None, message, help="calibrate it under the same --realize")
+    return PreskError(None, message, help=f"calibrate it under the same {option('realize')}")

@@ -13,6 +13,7 @@ from presk.analysis.lab.tune.model import BOUNDS, KernelPrice, Model, by_term, s
 from presk.analysis.lab.tune.profile import Profile
 from presk.backends.cpu.layout.decisions import Layout
 from presk.diag import PreskError, did_you_mean
+from presk.diag.spelling import option
 from presk.running.call.nests import Nest
 
 
@@ -78,5 +79,7 @@ def site_names(given: str | Iterable[str] | None) -> tuple[str, ...] | None:
     names = (name.strip() for text in texts for name in str(text).split(","))
     sites = tuple(dict.fromkeys(filter(None, names)))
     if texts and not sites:
-        raise PreskError(None, "--nest names no nest", help="leave it out to take them all")
+        raise PreskError(
+            None, f"{option('nest')} names no nest", help="leave it out to take them all"
+        )
     return sites or None

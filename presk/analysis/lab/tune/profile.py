@@ -16,6 +16,7 @@ from presk.data.files import StrPath
 from presk.data.json_input import read_json, validate
 from presk.data.listeners import Note, ignore
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 from presk.lowering.realize.documents import PROFILE, opened, write_document
 from presk.running.pipeline import Options
 
@@ -112,7 +113,10 @@ def with_profile(
     if given is None:
         return options
     if not options.opt:
-        raise PreskError(None, "--profile prices the rewrites of --opt, so it needs that flag")
+        raise PreskError(
+            None,
+            f"{option('profile')} prices the rewrites of {option('opt')}, so it needs that flag",
+        )
     format = options.realization.default
     roofline = load_profile(given, note).roofline(format)
     return replace(options, prices=Times(roofline, format.size, dict(dims or {})))

@@ -24,6 +24,7 @@ from presk.data.inputs import release
 from presk.data.json_input import read_json, read_json_text
 from presk.data.listeners import Progress, ignore
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 from presk.diag.text import read_bytes
 from presk.running.call.nests import nests_of
 from presk.running.pipeline import Pipeline
@@ -57,7 +58,10 @@ def reprice(
     profile.model()
     source, target = Path(day), Path(out)
     if target.resolve().is_relative_to(source.resolve()):
-        raise PreskError(None, "--out must lie outside --day, whose measurements it would spoil")
+        raise PreskError(
+            None,
+            f"{option('out')} must lie outside {option('day')}, whose measurements it would spoil",
+        )
     recorded = sweeps.read_sweeps(day)
     wanted = [measured for measured in recorded if measured.sweep.entry == entry]
     if not wanted:
@@ -93,7 +97,7 @@ def _require_free(folder: Path, sweep: Sweep) -> None:
             return
     elif not os.path.exists(folder / sweeps.JOURNAL):
         return
-    raise PreskError(None, f"{folder} holds another sweep, which --out would write over")
+    raise PreskError(None, f"{folder} holds another sweep, which {option('out')} would write over")
 
 
 def _sweep(

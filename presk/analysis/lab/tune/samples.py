@@ -20,6 +20,7 @@ from presk.backends.cpu.layout.plan_file import layout_of_key
 from presk.backends.cpu.layout.space import space
 from presk.data.listeners import Progress, ignore
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 from presk.language.front import Checked
 from presk.running.call.nests import Nest, nests_of
 from presk.running.call.options import make_options
@@ -64,7 +65,7 @@ def measure(
     if not pipeline.options.device.builds_kernels:
         raise PreskError(None, "only the backends `native` and `llvm` have layouts to time")
     if min_workers > machine.workers:
-        message = f"--min-workers is {min_workers}, and this run has {machine.workers}"
+        message = f"{option('min_workers')} is {min_workers}, and this run has {machine.workers}"
         raise PreskError(None, message)
     layouts = _layouts(nest, machine, min_workers)
     if not layouts:

@@ -11,6 +11,7 @@ from presk.analysis.lab.tune.pricing import Priced, site_names
 from presk.analysis.lab.tune.sweeps import Sampling
 from presk.backends.cpu.layout.decisions import Layout
 from presk.diag import PreskError
+from presk.diag.spelling import option
 from presk.running.call.numbers import natural, one_of, seed_of
 
 MAX_REPEAT = 1_000_000
@@ -32,12 +33,13 @@ class Settings:
     every_nest: bool = False
 
     def __post_init__(self) -> None:
-        one_of(self.space, "--space", SPACES)
-        natural(self.repeat, "--repeat", most=MAX_REPEAT)
+        one_of(self.space, option("space"), SPACES)
+        natural(self.repeat, option("repeat"), most=MAX_REPEAT)
         seed_of(self.seed)
         _ = self.sample, self.part
         if self.every_nest and not self.makes_plan:
-            raise PreskError(None, "--every-nest is about the plan, and this sweep writes none")
+            message = f"{option('every_nest')} is about the plan, and this sweep writes none"
+            raise PreskError(None, message)
 
     @property
     def nests(self) -> tuple[str, ...] | None:
@@ -47,7 +49,8 @@ class Settings:
     def sample(self) -> Sampling | None:
         if self.top is None and self.random is None:
             return None
-        top, random = natural(self.top or 0, "--top"), natural(self.random or 0, "--random")
+        top = natural(self.top or 0, option("top"))
+        random = natural(self.random or 0, option("random"))
         return Sampling(top, random, self.seed)
 
     @property
@@ -59,7 +62,7 @@ class Settings:
         )
         found = re.fullmatch(r"\s*([0-9]{1,15})\s*/\s*([0-9]{1,15})\s*", str(text))
         if not found or int(found[1]) >= int(found[2]):
-            raise PreskError(None, f"--shard is K/N with K from 0 to N − 1, not `{text}`")
+            raise PreskError(None, f"{option('shard')} is K/N with K from 0 to N − 1, not `{text}`")
         return int(found[1]), int(found[2])
 
     @property

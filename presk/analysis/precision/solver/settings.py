@@ -9,6 +9,7 @@ from typing import Literal
 
 from presk.analysis.lab.tune.profile import Profile, load_profile
 from presk.diag import PreskError
+from presk.diag.spelling import option
 from presk.running.call.numbers import finite, natural, one_of
 from presk.types.formats import REALS, Format
 
@@ -77,30 +78,35 @@ class Settings:
     def __post_init__(self) -> None:
         if self.profile is not None and not isinstance(self.profile, Profile):
             object.__setattr__(self, "profile", load_profile(self.profile, warnings.warn))
-        for name, budget in (("--budget", self.budget), ("--budget-abs", self.budget_abs)):
-            if budget is not None and finite(budget, name) <= 0:
-                raise PreskError(None, f"{name} must be above 0, not {budget}")
-        if finite(self.margin, "--margin") < 1:
-            raise PreskError(None, f"--margin is at least 1, not {self.margin}")
-        if not 0 <= finite(self.min_gain, "--min-gain") < 1:
-            raise PreskError(None, f"--min-gain is at least 0 and below 1, not {self.min_gain}")
-        one_of(self.estimate, "--estimate", ("sum", "rss", "adjoint"))
-        one_of(self.rounding, "--rounding", ("measured", "unit"))
-        one_of(self.narrow, "--narrow", ("off", "measured", "heldout"))
+        for name, limit in (("budget", self.budget), ("budget_abs", self.budget_abs)):
+            if limit is not None and finite(limit, option(name)) <= 0:
+                raise PreskError(None, f"{option(name)} must be above 0, not {limit}")
+        if finite(self.margin, option("margin")) < 1:
+            raise PreskError(None, f"{option('margin')} is at least 1, not {self.margin}")
+        if not 0 <= finite(self.min_gain, option("min_gain")) < 1:
+            message = f"{option('min_gain')} is at least 0 and below 1, not {self.min_gain}"
+            raise PreskError(None, message)
+        one_of(self.estimate, option("estimate"), ("sum", "rss", "adjoint"))
+        one_of(self.rounding, option("rounding"), ("measured", "unit"))
+        one_of(self.narrow, option("narrow"), ("off", "measured", "heldout"))
         if self.scheme is not None:
-            one_of(self.scheme, "--scheme", SCHEMES)
-        for name, count in (("--heldout", self.heldout), ("--certify", self.certify)):
+            one_of(self.scheme, option("scheme"), SCHEMES)
+        for name, count in ((option("heldout"), self.heldout), (option("certify"), self.certify)):
             if count is not None:
                 natural(count, name, least=1)
+        budget, absolute, quant, menu = map(option, ("budget", "budget_abs", "quant", "menu"))
+        scheme, heldout, narrow = map(option, ("scheme", "heldout", "narrow"))
+        holding_out, unverified = option("narrow", "heldout"), option("verify", False)
         conflicts = {
-            "give --budget or --budget-abs, not both": self.budget and self.budget_abs,
-            "--quant is a pass after the solve, so it takes no integers in --menu": (
+            f"give {budget} or {absolute}, not both": self.budget and self.budget_abs,
+            f"{quant} is a pass after the solve, so it takes no integers in {menu}": (
                 self.rungs.integers and self.quant
             ),
-            "--scheme belongs to --quant; a menu says `int8/pow2`": self.scheme and not self.quant,
-            "--heldout belongs to `--narrow heldout`": self.heldout and self.narrow != "heldout",
-            "--narrow measures, which --no-verify forbids": self.narrow != "off"
-            and not self.verify,
+            f"{scheme} belongs to {quant}; a menu says `int8/pow2`": self.scheme and not self.quant,
+            f"{heldout} belongs to {holding_out}": self.heldout and self.narrow != "heldout",
+            f"{narrow} measures, which {unverified} forbids": (
+                self.narrow != "off" and not self.verify
+            ),
         }
         for message, holds in conflicts.items():
             if holds:

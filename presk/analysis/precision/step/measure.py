@@ -18,6 +18,7 @@ from presk.data.listeners import Progress, ignore
 from presk.data.reals import convert
 from presk.data.state import State
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 from presk.language.front import Checked
 from presk.lowering.realize.parameters import require_master_weights
 from presk.lowering.realize.realization import Realization
@@ -101,7 +102,8 @@ class TrainingStep:
             if not 0 < outcome.size < math.inf:
                 fault = "moves no weight" if outcome.size == 0 else "is not finite"
                 message = f"step {self.state.updates + 1} {fault}, so no gap is relative to it"
-                raise PreskError(Code.E7001, message, help="use another --warmup or --steps")
+                advice = f"use another {option('warmup')} or {option('steps')}"
+                raise PreskError(Code.E7001, message, help=advice)
             self._true[start] = outcome
         return self._true[start]
 
