@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from presk.backends.cpu.layout.planned import Arrangement, Laid, Layouts
+from presk.backends.cpu.limits import LIMITS
 from presk.backends.cpu.planned import lower_planned, splittable
 from presk.backends.cpu.program import HostProgram, Launch, Repeat
 from presk.backends.cpu.sharing import share_passes
+from presk.backends.cpu.triangle import Triangle, clips
 from presk.lowering.graph.graph import Node, needed
 from presk.lowering.graph.trace import Trace
 from presk.lowering.schedule.assign import assign_buffers, dense
@@ -19,7 +21,6 @@ from presk.lowering.schedule.fusion import schedule, touched
 from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.stages import Region, Stage, copying
 from presk.lowering.schedule.staging import build_stages
-from presk.lowering.schedule.triangle import Triangle, clips
 
 
 def assemble(
@@ -46,7 +47,7 @@ def assemble(
     stored = planned.storage(() if merge else traced.stored)
     assignment = assign_buffers(nodes, stored, dict(_tensors(traced.inputs, inputs)), results)
     planned.share_homes(assignment.homes)
-    top = build_stages(nodes, assignment, traced.order)
+    top = build_stages(nodes, assignment, traced.order, LIMITS)
     body = _Assembler(merge, planned.stages(top, assignment.homes)).program(top)
     return HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars)
 
@@ -93,7 +94,7 @@ class _Assembler:
 
     def _schedule(self, region: Region) -> _Scheduled:
         items: list[Cluster | Region] = []
-        for item in schedule(region, self._allowed):
+        for item in schedule(region, self._allowed, LIMITS):
             items += splittable(item, self.owners) if isinstance(item, Cluster) else [item]
         late, uses = [], _Uses(items)
         for staging, target in region.handovers:

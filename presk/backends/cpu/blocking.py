@@ -6,11 +6,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from presk.backends.cpu.arena import Arena, Life, placed
 from presk.backends.cpu.partials import partials_of
-from presk.backends.cpu.program import Launch, Share
+from presk.backends.cpu.program import Launch, Pack, Product, Share
 from presk.lowering.schedule.buffers import Buffer, Home
-from presk.lowering.schedule.ir import Effect, Kernel, Pack, Product
+from presk.lowering.schedule.ir import Effect, Kernel
+from presk.lowering.schedule.liveness import Arena, Life, placed
 from presk.types.polynomial import evaluate
 
 # The rows of the products' register tile.

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from presk.backends.cpu.layout.counting import Counted, Lengths, kernel_loops, packed_loops
 from presk.backends.cpu.layout.decisions import Split
 from presk.backends.cpu.layout.ir import Loops
-from presk.backends.cpu.program import HostProgram, Launch, Step, launches
+from presk.backends.cpu.program import HostProgram, Launch, Product, Step, launches
 from presk.lowering.graph.indexing import Sizes
-from presk.lowering.schedule.ir import Kernel, Product
+from presk.lowering.schedule.ir import Kernel
 from presk.types.polynomial import evaluate
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from presk.backends.cpu.layout.decisions import Layout
-from presk.backends.cpu.program import Cut, Launch, Routine, Share, Slot, Step
+from presk.backends.cpu.program import Cut, Launch, Pack, Product, Routine, Share, Slot, Step
+from presk.backends.cpu.triangle import Clip
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import ELEMENTARY
 from presk.lowering.graph.expressions import Compute, Load, Value
@@ -15,9 +16,8 @@ from presk.lowering.graph.indexing import Sizes
 from presk.lowering.schedule import ir
 from presk.lowering.schedule.buffers import Access, Buffer, Home
 from presk.lowering.schedule.cluster import Cluster, SharedAxis, adjoin
-from presk.lowering.schedule.ir import Effect, Kernel, Operand, Output, Pack, Product
+from presk.lowering.schedule.ir import Effect, Kernel, Operand, Output
 from presk.lowering.schedule.stages import Stage, filling
-from presk.lowering.schedule.triangle import Clip
 from presk.types.formats import Format
 from presk.types.polynomial import Size, product
 

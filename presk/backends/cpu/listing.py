@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.loops import show_loops
-from presk.backends.cpu.program import HostProgram, Launch, Repeat, Slot, Step
+from presk.backends.cpu.program import HostProgram, Launch, Pack, Product, Repeat, Slot, Step
 from presk.lowering.graph.expressions import Compute, Fetch, Literal, Load, Value
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.schedule.buffers import Buffer
-from presk.lowering.schedule.ir import Effect, Kernel, Pack, Product, Stride
+from presk.lowering.schedule.ir import Effect, Kernel, Stride
 from presk.types.polynomial import evaluate
 
 

@@ -13,17 +13,17 @@ import numpy as np
 
 from cython_kernels import host
 from presk.backends.cpu import cache, table, toolchain
-from presk.backends.cpu.arena import rounded
 from presk.backends.cpu.blocking import has_long_blocks
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.loops import print_routine
-from presk.backends.cpu.program import HostProgram, Launch, Routine, Step, launches
+from presk.backends.cpu.program import HostProgram, Launch, Product, Routine, Step, launches
 from presk.backends.memory import PAGE, aligned
 from presk.backends.printer.cython import Cython
 from presk.data.room import allowed_cores, core_quota
 from presk.diag.forks import make_locks
 from presk.lowering.graph.elements import Array
-from presk.lowering.schedule.ir import Kernel, Product
+from presk.lowering.schedule.ir import Kernel
+from presk.lowering.schedule.liveness import rounded
 
 BYTE = np.dtype(np.uint8)
 

@@ -11,10 +11,19 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from presk.backends.cpu.program import HostProgram, Launch, Repeat, Slot, Step, launches
+from presk.backends.cpu.program import (
+    HostProgram,
+    Launch,
+    Pack,
+    Product,
+    Repeat,
+    Slot,
+    Step,
+    launches,
+)
 from presk.lowering.graph.expressions import Fetch, Load
 from presk.lowering.schedule.buffers import Buffer, Home
-from presk.lowering.schedule.ir import Kernel, Operand, Pack, Product, Stride
+from presk.lowering.schedule.ir import Kernel, Operand, Stride
 from presk.types.formats import Format
 from presk.types.polynomial import terms_of
 

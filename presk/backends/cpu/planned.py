@@ -11,12 +11,12 @@ from presk.backends.cpu.layout import rules
 from presk.backends.cpu.layout.decisions import IllFormedError, Split, require
 from presk.backends.cpu.layout.planned import NO_AXIS, Laid
 from presk.backends.cpu.layout.rewrites import contraction, loop_axes
-from presk.backends.cpu.program import HostProgram, Launch, Share, Step, launches
+from presk.backends.cpu.program import HostProgram, Launch, Product, Share, Step, launches
+from presk.backends.cpu.triangle import Clip
 from presk.lowering.schedule.buffers import Access, Buffer
 from presk.lowering.schedule.cluster import Cluster, adjoin, alone
-from presk.lowering.schedule.ir import Operand, Product
+from presk.lowering.schedule.ir import Operand
 from presk.lowering.schedule.stages import Stage
-from presk.lowering.schedule.triangle import Clip
 from presk.types.polynomial import Polynomial, Size, product
 
 

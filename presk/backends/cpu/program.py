@@ -13,15 +13,37 @@ from presk.lowering.graph.expressions import Load
 from presk.lowering.graph.graph import Loop, Origin
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.graph.scalars import HostScalar
-from presk.lowering.schedule import ir
 from presk.lowering.schedule.buffers import Buffer, Home
-from presk.lowering.schedule.ir import Kernel, Product
+from presk.lowering.schedule.ir import Kernel
+from presk.types.formats import Format
 from presk.types.polynomial import Size, product
 
 if TYPE_CHECKING:
     from presk.backends.cpu.packing import Packing
 
-Routine = ir.Routine | Loops
+
+@dataclass(frozen=True)
+class Product:
+    """The prebuilt `c = a · b` over the axes (rows, columns, depth), inside any further axes.
+
+    Each output is one chain of fused multiply-adds, which `resumes` from the value that it finds.
+    With `packed`, `b` is a counter into the packed weights that one more operand holds.
+    """
+
+    dtypes: tuple[Format, Format, Format]
+    resumes: bool = False
+    packed: bool = False
+
+
+@dataclass(frozen=True)
+class Pack:
+    """The prebuilt copy of a product's right operand into panels, over (columns, depth)."""
+
+    dtypes: tuple[Format, Format]
+    packed: bool = False
+
+
+Routine = Kernel | Product | Pack | Loops
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
+from presk.backends.cpu.limits import LIMITS
 from presk.backends.cpu.program import Launch, Slot, Step
 from presk.backends.printer.printer import CHUNK
 from presk.lowering.graph.elements import ELEMENTARY
@@ -22,8 +23,8 @@ from presk.lowering.graph.expressions import Compute, Load, Value
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.ir import IN_LANES, Effect, Kernel, Operand, Output, Stride
 
-# Beyond these, a loop runs out of registers for its pointers, its lanes or its values.
-MOST_OUTPUTS, MOST_STREAMS, MOST_VALUES = 4, 10, 96
+# Beyond these, a loop runs out of registers for its lanes or its pointers.
+MOST_OUTPUTS, MOST_STREAMS = 4, 10
 # The lanes take a shorter row faster for each output alone.
 SHORTEST_ROW = CHUNK
 
@@ -126,7 +127,7 @@ def _shared(first: Step, second: Step) -> Step | None:
                 return None
     body = _Body.of(first)
     body.append(second)
-    if len(body.outputs) > MOST_OUTPUTS or len(body.values) > MOST_VALUES:
+    if len(body.outputs) > MOST_OUTPUTS or len(body.values) > LIMITS.most_operations:
         return None
     origins = tuple(dict.fromkeys(first.origins + second.origins))
     return body.step(replace(first, origins=origins, work=first.work + second.work))

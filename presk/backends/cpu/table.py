@@ -5,15 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from presk.backends.cpu.arena import Arena, arena_of
+from presk.backends.cpu.arena import arena_of
 from presk.backends.cpu.blocking import Blocking, blocking
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.partials import partials_of
 from presk.backends.cpu.planned import check_layouts
-from presk.backends.cpu.program import HostProgram, Launch, Repeat, Routine, Slot, Step
+from presk.backends.cpu.program import (
+    HostProgram,
+    Launch,
+    Pack,
+    Product,
+    Repeat,
+    Routine,
+    Slot,
+    Step,
+)
 from presk.lowering.graph.graph import Loop
 from presk.lowering.schedule.buffers import Home
-from presk.lowering.schedule.ir import Pack, Product
+from presk.lowering.schedule.liveness import Arena
 from presk.types.polynomial import Size, evaluate
 
 LAUNCH, REPEAT = 0, 1

@@ -15,12 +15,22 @@ from typing import Any
 import numpy as np
 
 from cython_kernels.host import FloatMode
-from presk.backends.cpu.arena import Arena, arena_of
+from presk.backends.cpu.arena import arena_of
 from presk.backends.cpu.blocking import scratch_of
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.partials import pieces_of
 from presk.backends.cpu.planned import check_layouts
-from presk.backends.cpu.program import Cut, HostProgram, Launch, Repeat, Slot, Step, launches
+from presk.backends.cpu.program import (
+    Cut,
+    HostProgram,
+    Launch,
+    Pack,
+    Product,
+    Repeat,
+    Slot,
+    Step,
+    launches,
+)
 from presk.backends.interrupts import uninterrupted
 from presk.backends.numpy.kernels import run_kernel, run_product
 from presk.backends.numpy.loops import run_loops
@@ -28,7 +38,8 @@ from presk.lowering.graph.elements import Array
 from presk.lowering.graph.expressions import Compute
 from presk.lowering.graph.summation import Pieces, as_tree
 from presk.lowering.schedule.buffers import Home
-from presk.lowering.schedule.ir import Effect, Kernel, Pack, Product
+from presk.lowering.schedule.ir import Effect, Kernel
+from presk.lowering.schedule.liveness import Arena
 from presk.types.formats import Format
 from presk.types.polynomial import Size, evaluate, product
 

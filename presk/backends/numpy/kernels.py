@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cython_kernels import elementary
+from presk.backends.cpu.program import Product
 from presk.core.algebra import CUMSUM_BLOCK
 from presk.data import keys
 from presk.data.reals import widen
@@ -15,7 +16,7 @@ from presk.lowering.graph.elements import Array, compute
 from presk.lowering.graph.expressions import Compute, Literal, Load, Recurrence, Value
 from presk.lowering.graph.graph import literal
 from presk.lowering.graph.summation import Pieces, as_tree
-from presk.lowering.schedule.ir import Effect, Kernel, Product
+from presk.lowering.schedule.ir import Effect, Kernel
 from presk.types.formats import Format
 
 LANES = 16

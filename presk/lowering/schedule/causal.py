@@ -29,8 +29,8 @@ from presk.lowering.graph.operations import (
     TreeSum,
     View,
 )
+from presk.lowering.schedule.masks import Beyond, computed_beyond
 from presk.lowering.schedule.materialize import counts
-from presk.lowering.schedule.triangle import Beyond, computed_beyond
 from presk.types.polynomial import Size, variable, variables
 
 # These keep the numbers of their result's axes in their operands.

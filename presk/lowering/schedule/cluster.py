@@ -7,18 +7,14 @@ from dataclasses import dataclass
 
 from presk.lowering.schedule.buffers import Access
 from presk.lowering.schedule.ir import Effect
+from presk.lowering.schedule.limits import Limits
 from presk.lowering.schedule.stages import Region, Roles, Stage
 from presk.types.polynomial import Size, product
 
-# A merged axis of a launch: which of its own axes each stage runs along it.
+# A shared axis of a launch: which of its own axes each stage runs along it.
 SharedAxis = dict[Stage, int]
 # Two accesses to one buffer, each with its stage.
 Link = tuple[tuple[Stage, Access], tuple[Stage, Access]]
-
-# Elements that a stage may touch for one row, where several of its axes lie inside the row.
-LONGEST_ROW = 1 << 16
-# Elements of an operand that is packed for all the blocks. A larger product runs as well alone.
-LARGEST_PACK = 1 << 22
 
 
 @dataclass(eq=False)
@@ -88,7 +84,11 @@ def _aligned(link: Link, left: int, right: int) -> bool:
 
 
 def joined(
-    a: Cluster, b: Cluster, links: Sequence[Link], position: dict[Stage | Region, int]
+    a: Cluster,
+    b: Cluster,
+    links: Sequence[Link],
+    position: dict[Stage | Region, int],
+    limits: Limits,
 ) -> Cluster | None:
     def agree(left: SharedAxis, right: SharedAxis) -> bool:
         aligned = (_aligned(link, left[link[0][0]], right[link[1][0]]) for link in links)
@@ -101,7 +101,7 @@ def joined(
     fused = Cluster(
         stages, [left | right for left, right in pairs], a.accumulating | b.accumulating
     )
-    if not pairs or not all(_fits(fused, stage) for stage in stages):
+    if not pairs or not all(_fits(fused, stage, limits) for stage in stages):
         return None
     if len({stage.roles is None for stage in fused.accumulating}) > 1:
         return None
@@ -110,30 +110,30 @@ def joined(
     return fused if all(_rows(part) == _rows(fused) for part in wide) else None
 
 
-def _fits(cluster: Cluster, stage: Stage) -> bool:
+def _fits(cluster: Cluster, stage: Stage, limits: Limits) -> bool:
     own = cluster.own(stage)
     if (roles := stage.roles) is None:
         inner = [stage.extents[axis] for axis in stage.order if axis not in own]
         volume = product(inner)
-        bounded = len(inner) <= 1 or (isinstance(volume, int) and volume <= LONGEST_ROW)
+        bounded = len(inner) <= 1 or (isinstance(volume, int) and volume <= limits.longest_row)
         if stage in cluster.accumulating:
             return bounded and tuple(own) == stage.summed
         return bounded and set(own) == set(stage.order[: len(own)])
     if stage in cluster.accumulating:
         split = len(roles.batch)
         return set(own[:split]) == set(roles.batch) and tuple(own[split:]) == roles.depth
-    if not roles.batch and not _packs_whole(stage, roles):
+    if not roles.batch and not _has_small_factor(stage, roles, limits.largest_factor):
         return False
     return set(own) == {*roles.batch, *roles.rows} and own[-1] in roles.rows
 
 
-def _packs_whole(stage: Stage, roles: Roles) -> bool:
+def _has_small_factor(stage: Stage, roles: Roles, largest: int) -> bool:
     """A depth that is a dimension can make the right operand as large as the data."""
     depth, size = (
         product(stage.extents[k] for k in axes)
         for axes in (roles.depth, roles.depth + roles.columns)
     )
-    return isinstance(depth, int) and not (isinstance(size, int) and size > LARGEST_PACK)
+    return isinstance(depth, int) and not (isinstance(size, int) and size > largest)
 
 
 def _rows(cluster: Cluster) -> Size:

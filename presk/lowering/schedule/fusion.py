@@ -17,15 +17,16 @@ from dataclasses import dataclass
 
 from presk.lowering.schedule.buffers import Access, Buffer
 from presk.lowering.schedule.cluster import Cluster, Link, alone, forms, joined, summing, sums_rows
+from presk.lowering.schedule.limits import Limits
 from presk.lowering.schedule.precedence import Ordered, mark_longest_path
 from presk.lowering.schedule.stages import Region, Stage
 
-MOST_STAGES = 64
 
-
-def schedule(region: Region, allowed: Callable[[Stage, Stage], bool]) -> list[Cluster | Region]:
+def schedule(
+    region: Region, allowed: Callable[[Stage, Stage], bool], limits: Limits
+) -> list[Cluster | Region]:
     """The region's launches and loops, in order. Only pairs that are `allowed` start a fusion."""
-    graph = _Dependencies(region)
+    graph = _Dependencies(region, limits)
     stages = _stages(region.items)
     # An optimizer's update has none, and all its leaves read the same few scalars.
     has_product = any(graph.cluster(stage).has_product for stage in stages)
@@ -97,7 +98,8 @@ class _Vertex(Ordered):
 class _Dependencies:
     """The graph of what must run before what, whose vertices grow as they fuse."""
 
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, limits: Limits) -> None:
+        self.limits = limits
         self.position = {item: rank for rank, item in enumerate(region.items)}
         self.node: dict[Stage | Region, _Vertex] = {}
         self.readers: dict[Buffer, list[Stage | Region]] = {}
@@ -134,7 +136,7 @@ class _Dependencies:
     ) -> None:
         """Joins the first stage's cluster with the first of the second one's forms that fits."""
         a, b, cluster = self.node[first], self.node[second], self.cluster(first)
-        if a is b or len(a.stages) + len(b.stages) > MOST_STAGES:
+        if a is b or len(a.stages) + len(b.stages) > self.limits.most_stages:
             return
         for other in candidates:
             links = list(self._links(cluster, other))
@@ -144,7 +146,7 @@ class _Dependencies:
                     for x in _to(first, shared)
                     for y in _to(second, shared)
                 ]
-            fused = joined(cluster, other, links, self.position)
+            fused = joined(cluster, other, links, self.position, self.limits)
             if fused and not a.is_apart_from(b):
                 self._replace(a, b, fused)
                 return

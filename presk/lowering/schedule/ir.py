@@ -89,27 +89,3 @@ class Kernel:
     def guarded(self) -> set[int]:
         """The operands that may reach outside their buffers."""
         return {x.operand for x in self.values if isinstance(x, Load) and x.guard is not None}
-
-
-@dataclass(frozen=True)
-class Product:
-    """The prebuilt `c = a · b` over the axes (rows, columns, depth), inside any further axes.
-
-    Each output is one chain of fused multiply-adds, which `resumes` from the value that it finds.
-    With `packed`, `b` is a counter into the packed weights that one more operand holds.
-    """
-
-    dtypes: tuple[Format, Format, Format]
-    resumes: bool = False
-    packed: bool = False
-
-
-@dataclass(frozen=True)
-class Pack:
-    """The prebuilt copy of a product's right operand into panels, over (columns, depth)."""
-
-    dtypes: tuple[Format, Format]
-    packed: bool = False
-
-
-Routine = Kernel | Product | Pack

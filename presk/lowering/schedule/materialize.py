@@ -30,6 +30,7 @@ from presk.lowering.graph.operations import (
     Uniform,
     View,
 )
+from presk.lowering.schedule.limits import Limits
 from presk.types.formats import Format
 from presk.types.polynomial import Size
 
@@ -42,11 +43,6 @@ ASSEMBLED = (Concat, Append, Merge, Stacked)
 # These have their memory before anything asks where it should be.
 SETTLED = (Input, Carry, Final)
 
-# What is worth computing in each reader, where that saves a buffer.
-CHEAP = 3
-# Operations in one kernel. Larger ones take long to compile and run out of registers.
-LARGEST = 96
-
 
 class _Expression(NamedTuple):
     """A node without memory: its cost, its operations, and the full-size values that it loads."""
@@ -57,7 +53,7 @@ class _Expression(NamedTuple):
 
 
 def materialized(
-    nodes: Sequence[Node], outputs: Collection[Node], stored: Collection[Node]
+    nodes: Sequence[Node], outputs: Collection[Node], stored: Collection[Node], limits: Limits
 ) -> set[Node]:
     """The nodes with memory. `stored` ones get it even where that is slower."""
     required = {x.base for node in nodes for x in _read_from_memory(node)}
@@ -65,7 +61,7 @@ def materialized(
     free = _free(nodes)
     required |= {node for node in nodes if node in stored and node not in free}
     required -= {node for node in nodes if isinstance(node.op, View)}
-    required |= _links(nodes)
+    required |= set() if limits.chains_elementary else _links(nodes)
     frames = _frames(nodes, required)
     shared = _shared(nodes, required, free, outputs)
 
@@ -75,16 +71,16 @@ def materialized(
         if isinstance(node.op, INLINED):
             parts = [_expression(arg, inlined) for arg in node.args]
             work = sum(part.work for part in parts) + (
-                cost(node.op) if isinstance(node.op, Scalar) else CHEAP
+                cost(node.op) if isinstance(node.op, Scalar) else limits.cheap_work
             )
             operations = frozenset({node}).union(*(part.operations for part in parts))
             loads = frozenset().union(*(part.loads for part in parts))
             # A narrowed value is kept narrow: its readers then move fewer bytes.
             narrows = any(node.dtype.widens_to(each.dtype) for each in loads)
-            cheap = work <= CHEAP and len(loads) <= 1 and not narrows
+            cheap = work <= limits.cheap_work and len(loads) <= 1 and not narrows
             if (
                 node in required
-                or len(operations) > LARGEST
+                or len(operations) > limits.most_operations
                 or (node in shared and (shared[node] or not cheap))
             ):
                 found.add(node)
@@ -110,10 +106,7 @@ def padded(node: Node) -> tuple[Node, Node, int, Size] | None:
 
 
 def _links(nodes: Sequence[Node]) -> set[Node]:
-    """What leads from one elementary function to the next.
-
-    In one loop each would wait for the one before. A processor overlaps only shorter iterations.
-    """
+    """What leads from one elementary function to the next."""
     follows: set[Node] = set()
     found = set()
     for node in nodes:

@@ -1,7 +1,7 @@
-"""What must run before what, in a graph whose vertices merge.
+"""What must run before what, in a graph whose vertices fuse.
 
-Two vertices may merge unless a third must run between them. Searching the whole graph for one at
-each merge is quadratic, so two things cut the search short. The vertices keep a topological order
+Two vertices may fuse unless a third must run between them. Searching the whole graph for one at
+each fusion is quadratic, so two things cut the search short. The vertices keep a topological order
 (Pearce and Kelly's method), outside which no path leads. And each knows where it meets the longest
 path, which settles distant pairs, such as a layer and its own backward pass, without a search.
 """
@@ -16,7 +16,7 @@ from typing import Self
 
 @dataclass(eq=False, kw_only=True)
 class Ordered:
-    """`size` counts the first vertices that have merged into this one.
+    """`size` counts the first vertices that have fused into this one.
 
     On the longest path, the position `follows` leads here, and this leads to `precedes`.
     """
@@ -30,16 +30,16 @@ class Ordered:
 
     def is_apart_from(self, other: Self) -> bool:
         """Whether something else must run between the two."""
-        first, last = sorted((self, other), key=_place)
+        first, last = sorted((self, other), key=_turn)
         if last.follows - first.precedes >= first.size + last.size:
             return True
         return any(last in each.after for each in first._reach(last, lambda x: x.after))
 
     def absorb(self, other: Self) -> None:
         """Takes over the edges of a vertex that is not apart from this one."""
-        first, last = sorted((self, other), key=_place)
-        earlier = sorted(last._reach(first, lambda x: x.before), key=_place)
-        later = sorted(first._reach(last, lambda x: x.after), key=_place)
+        first, last = sorted((self, other), key=_turn)
+        earlier = sorted(last._reach(first, lambda x: x.before), key=_turn)
+        later = sorted(first._reach(last, lambda x: x.after), key=_turn)
         turns = sorted(each.turn for each in (first, last, *earlier, *later))
         for each, turn in zip((*earlier, self, other, *later), turns, strict=True):
             each.turn = turn
@@ -68,12 +68,12 @@ class Ordered:
         return found[1:]
 
 
-def _place(vertex: Ordered) -> int:
+def _turn(vertex: Ordered) -> int:
     return vertex.turn
 
 
 def mark_longest_path(vertices: Sequence[Ordered]) -> None:
-    """The vertices are in order, and none has merged yet."""
+    """The vertices are in order, and none has fused yet."""
     depths: dict[Ordered, int] = {}
     for vertex in vertices:
         depths[vertex] = 1 + max((depths[each] for each in vertex.before), default=0)

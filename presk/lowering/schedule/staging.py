@@ -34,12 +34,10 @@ from presk.lowering.schedule.assign import Assignment, dense, whole
 from presk.lowering.schedule.body import Body
 from presk.lowering.schedule.buffers import Access
 from presk.lowering.schedule.ir import Effect
+from presk.lowering.schedule.limits import Limits
 from presk.lowering.schedule.materialize import factor
 from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Roles, Stage, moving
 from presk.types.polynomial import product
-
-# A maximum of so few terms, as in pooling, would leave most of the 16 lanes empty.
-FEW_TERMS = 8
 
 _EFFECTS: dict[type[Operation], Effect] = {
     Sum: Effect.SUM,
@@ -52,10 +50,12 @@ _EFFECTS: dict[type[Operation], Effect] = {
 }
 
 
-def build_stages(nodes: Sequence[Node], assignment: Assignment, order: Order) -> Region:
+def build_stages(
+    nodes: Sequence[Node], assignment: Assignment, order: Order, limits: Limits
+) -> Region:
     homes = assignment.homes
     made: list[tuple[float, Loop | None, Stage]] = [
-        (node.id, node.loop, replace(_stage(node, homes), piece=piece_of(node, order)))
+        (node.id, node.loop, replace(_stage(node, homes, limits), piece=piece_of(node, order)))
         for node in nodes
         if node in homes and not isinstance(node.op, NOT_COMPUTED)
     ]
@@ -79,14 +79,14 @@ def build_stages(nodes: Sequence[Node], assignment: Assignment, order: Order) ->
     return regions[None]
 
 
-def _stage(node: Node, homes: dict[Node, Access]) -> Stage:
+def _stage(node: Node, homes: dict[Node, Access], limits: Limits) -> Stage:
     home, rank = homes[node], len(node.shape)
     body = Body(homes, home)
     match node.op:
         case Contract():
             return _contraction(node, body)
         case Reduction(summed):
-            return _reduction(node, summed, body)
+            return _reduction(node, summed, body, limits)
         case Scatter(first, end):
             return _scatter(node, first, end, body)
         case Cumsum(axis, reverse):
@@ -134,7 +134,7 @@ def _iteration(node: Node, recurrence: Recurrence, body: Body) -> Stage:
     return replace(stage, recurrence=recurrence)
 
 
-def _reduction(node: Node, summed: tuple[int, ...], body: Body) -> Stage:
+def _reduction(node: Node, summed: tuple[int, ...], body: Body, limits: Limits) -> Stage:
     extents = node.args[0].shape
     kept = [axis for axis in range(len(extents)) if axis not in summed]
     home = body.accesses[0]
@@ -142,7 +142,7 @@ def _reduction(node: Node, summed: tuple[int, ...], body: Body) -> Stage:
     terms = body.terms(node)
     order = [kept[axis] for axis in home.order(len(kept))]
     count = product(extents[axis] for axis in summed)
-    few = isinstance(node.op, Maximum) and isinstance(count, int) and count <= FEW_TERMS
+    few = isinstance(node.op, Maximum) and isinstance(count, int) and count <= limits.few_terms
     if order and (
         (few and extents[order[-1]] != 1)
         or (isinstance(node.op, Sum) and _is_contiguous(body.accesses[1:], order[-1]))
@@ -199,7 +199,7 @@ def _contraction(node: Node, body: Body) -> Stage:
         same = access.buffer.dtype is node.dtype
         results.append(loaded if same else body.add(Compute(node.dtype, Scalar.CAST, (loaded,))))
     if not columns:
-        # With no axis to share the first factor's elements over, packing gains nothing.
+        # With no axis to share the first factor's elements over, it is no matrix product.
         side_by_side = bool(kept) and _is_contiguous(factors, kept[-1])
         order = (*kept[:-1], *summed, kept[-1]) if side_by_side else kept + summed
         return body.finish(node, Effect.DOT, extents, order, summed, results)

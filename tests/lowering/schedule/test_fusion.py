@@ -8,9 +8,8 @@ import presk
 from presk.backends.cpu.arena import arena_of
 from presk.backends.cpu.footprint import footprint
 from presk.backends.cpu.native import kernels_of
-from presk.backends.cpu.program import launches
+from presk.backends.cpu.program import Product, launches
 from presk.lowering.schedule.buffers import Home
-from presk.lowering.schedule.ir import Product
 
 EXAMPLES = files("presk") / "examples"
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from presk.analysis.explain.document.blocks import Block, Code, Note, Prose, Section, table
 from presk.analysis.explain.document.writer import Writer
 from presk.analysis.explain.request import Artifact
+from presk.backends.cpu.program import Pack, Product
 from presk.diag.quantities import amount
 from presk.interop.export.c.model import Model
 from presk.interop.export.c.program import CExportOptions, export_c
 from presk.interop.export.directory import write_export
 from presk.language.notation.markdown import code
-from presk.lowering.schedule.ir import Effect, Kernel, Pack, Product
+from presk.lowering.schedule.ir import Effect, Kernel
 
 
 def targets(w: Writer) -> Section:

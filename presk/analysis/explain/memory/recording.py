@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
-from presk.backends.cpu.arena import Life, lives
+from presk.backends.cpu.arena import lives
 from presk.backends.cpu.program import HostProgram, launches, runs_of
 from presk.lowering.schedule.buffers import Buffer
+from presk.lowering.schedule.liveness import Life
 from presk.types.polynomial import Size, evaluate
 
 Path = tuple[str, ...]

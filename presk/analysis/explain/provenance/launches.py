@@ -13,7 +13,7 @@ from presk.backends.cpu.blocking import Blocking, blocking
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.listing import show_kernel
 from presk.backends.cpu.native import kernels_of, text_of, usable_cores
-from presk.backends.cpu.program import Launch, Step, launches, runs_of
+from presk.backends.cpu.program import Launch, Pack, Product, Step, launches, runs_of
 from presk.core.ir import site_name
 from presk.diag import counted
 from presk.diag.limits import deep_stack
@@ -29,7 +29,7 @@ from presk.lowering.graph.operations import (
     Positions,
 )
 from presk.lowering.schedule.buffers import Home
-from presk.lowering.schedule.ir import Kernel, Pack, Product
+from presk.lowering.schedule.ir import Kernel
 from presk.running.pipeline import Pipeline
 from presk.types.polynomial import evaluate
 

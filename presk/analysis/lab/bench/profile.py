@@ -11,14 +11,14 @@ import numpy as np
 
 from presk.analysis.lab.bench.clock import median, seconds_of
 from presk.backends.cpu.native import Native, Prepared
-from presk.backends.cpu.program import Launch, Slot, Step, launches, runs_of
+from presk.backends.cpu.program import Launch, Product, Slot, Step, launches, runs_of
 from presk.backends.device import Executable
 from presk.backends.machine import Machine
 from presk.diag import PreskError
 from presk.lowering.graph.elements import Array
 from presk.lowering.graph.graph import Origin
 from presk.lowering.schedule.buffers import Home
-from presk.lowering.schedule.ir import Kernel, Product
+from presk.lowering.schedule.ir import Kernel
 from presk.types.polynomial import evaluate
 
 NANOSECOND = 1e-9

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout, Split, require
 from presk.backends.cpu.layout.plan import NestKind, Pattern, Planned
 from presk.backends.cpu.layout.rules import NARROWEST_VECTOR, Geometry, completed
+from presk.backends.cpu.limits import LIMITS
 from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
 from presk.lowering.graph.expressions import Load
@@ -79,7 +80,7 @@ def launching(
     nodes: Sequence[Node], outputs: Collection[Node], roots: Collection[Node]
 ) -> set[Node]:
     """The roots that have loops of their own when nothing is merged."""
-    stored = materialized(nodes, outputs, roots)
+    stored = materialized(nodes, outputs, roots, LIMITS)
     return {x for x in roots if x in stored and not isinstance(x.op, NOT_COMPUTED + UNSTORED)}
 
 
@@ -173,7 +174,7 @@ class Arrangement:
                 if laid.fuses and laid.product:
                     laid.root = laid.product  # Its rounding stays where merging would put it.
         roots = {laid.root for laid in self.laid}
-        stored = materialized(self.nodes, self.outputs, {*wanted, *roots, *added})
+        stored = materialized(self.nodes, self.outputs, {*wanted, *roots, *added}, LIMITS)
         return stored - inlined | roots | added
 
     def _exponentials(self, root: Node) -> Node | None:

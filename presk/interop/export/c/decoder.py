@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from presk.backends.cpu.arena import rounded
 from presk.backends.cpu.growing import SHORTEST
 from presk.data.weights import bare_name
 from presk.diag import Code, PreskError
@@ -16,6 +15,7 @@ from presk.interop.export.c.text import SOURCES, double, filled, listed, string
 from presk.interop.export.c.unit import Unit
 from presk.lowering.graph.scalars import Computed, to_float
 from presk.lowering.schedule.incremental import NEW
+from presk.lowering.schedule.liveness import rounded
 from presk.running.pipeline import Pipeline
 from presk.running.serve.engine import Engine
 from presk.running.serve.generator import Generator

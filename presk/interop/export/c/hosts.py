@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from presk.backends.cpu.arena import arena_of, rounded
+from presk.backends.cpu.arena import arena_of
 from presk.backends.cpu.native import worker_bytes
 from presk.backends.cpu.program import HostProgram, Launch, Repeat, launches, runs_of
 from presk.diag import PreskError
@@ -26,6 +26,7 @@ from presk.interop.export.c.text import (
 )
 from presk.lowering.graph.graph import Loop
 from presk.lowering.schedule.buffers import Buffer, Home
+from presk.lowering.schedule.liveness import rounded
 from presk.types.polynomial import Size, evaluate, variable
 
 if TYPE_CHECKING:

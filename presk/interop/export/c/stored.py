@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from presk.backends.cpu.arena import rounded
 from presk.backends.cpu.packing import Packing
 from presk.data.container import Layout
 from presk.data.leaf_table import table_line
 from presk.interop.export.c.text import listed, string
 from presk.lowering.realize.realization import Quant
+from presk.lowering.schedule.liveness import rounded
 from presk.types import Axis, Shape, TensorType
 from presk.types.formats import Format
 

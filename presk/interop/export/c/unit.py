@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.listing import show_kernel
 from presk.backends.cpu.native import usable_cores
-from presk.backends.cpu.program import HostProgram, Routine
+from presk.backends.cpu.program import HostProgram, Pack, Product, Routine
 from presk.backends.printer.c import kernel_text
 from presk.core.ir import Core, site_name
 from presk.interop.export.c.hosts import Form, Host, HostPrinter
 from presk.interop.export.c.stored import Channels
 from presk.interop.export.c.tables import Sizing
 from presk.interop.export.c.text import comment
-from presk.lowering.schedule.ir import Kernel, Pack, Product
+from presk.lowering.schedule.ir import Kernel
 
 __all__ = ["Form", "Host", "Unit"]
 

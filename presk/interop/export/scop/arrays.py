@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from presk.backends.cpu.limits import LIMITS
 from presk.interop.export.c.text import double
 from presk.lowering.graph.graph import Node, needed
 from presk.lowering.graph.indexing import Affine
@@ -85,8 +86,8 @@ def staged(nest: Nest, scalars: Sequence[float]) -> Staged:
     ]
     values = [x for x, _ in results]
     nodes = needed(values)
-    assignment = assign_buffers(nodes, materialized(nodes, values, ()), inputs, results)
-    top = build_stages(nodes, assignment, traced.order)
+    assignment = assign_buffers(nodes, materialized(nodes, values, (), LIMITS), inputs, results)
+    top = build_stages(nodes, assignment, traced.order, LIMITS)
     stages = [x for x in top.items if isinstance(x, Stage)]
     assert len(stages) == len(top.items), "a nest has no fold"
 

@@ -10,13 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from presk.backends.cpu.arena import Arena, arena_of, rounded
+from presk.backends.cpu.arena import arena_of
 from presk.backends.cpu.native import usable_cores
 from presk.backends.cpu.program import HostProgram
 from presk.core.defined import check_defined
 from presk.lowering.graph.scalars import Given, to_float, value_of
 from presk.lowering.realize.reach import Reach
 from presk.lowering.schedule.buffers import Buffer, Home
+from presk.lowering.schedule.liveness import Arena, rounded
 from presk.running.call.compiler import Compiled, Compiler
 from presk.running.train import adamw
 from presk.running.train.plan import TrainingPlan

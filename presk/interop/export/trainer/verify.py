@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from presk.backends.cpu.arena import ALIGNMENT, lives
+from presk.backends.cpu.arena import lives
 from presk.backends.cpu.blocking import blocking
 from presk.backends.cpu.program import Launch, Slot, Step, launches
 from presk.diag import Code, PreskError
 from presk.interop.export.trainer.schedule import SQUARES, UPDATE, Region, Schedule, ScheduledCall
 from presk.lowering.graph.scalars import to_float, value_of
 from presk.lowering.schedule.buffers import Buffer, Home
+from presk.lowering.schedule.liveness import ALIGNMENT
 from presk.running.train.plan import TrainingPlan
 from presk.running.train.scalars import StepScalars
 from presk.types.polynomial import evaluate

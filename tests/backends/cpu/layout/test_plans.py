@@ -12,13 +12,13 @@ from presk.backends.cpu.layout.decisions import Layout, Split
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.plan_file import read_plan, write_plan
-from presk.backends.cpu.program import launches
+from presk.backends.cpu.program import Product, launches
 from presk.core.ir import Core
 from presk.lowering.graph.expressions import Compute
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import nests
 from presk.lowering.schedule.buffers import Home
-from presk.lowering.schedule.ir import Kernel, Product
+from presk.lowering.schedule.ir import Kernel
 from presk.running.call.nests import nests_of
 from presk.running.call.options import make_options
 from presk.running.invocation import invocation

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import presk
-from presk.backends.cpu.arena import Arena
 from presk.interop.export.trainer import project
 from presk.interop.export.trainer.schedule import make_schedule
 from presk.interop.export.trainer.verify import verify
 from presk.lowering.schedule.buffers import Home
+from presk.lowering.schedule.liveness import Arena
 from tests.support.models import EXAMPLES, TINY_GPT, TINY_LLAMA, windows
 
 

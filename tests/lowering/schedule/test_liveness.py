@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from presk.backends.cpu.arena import ALIGNMENT, placed
+from presk.lowering.schedule.liveness import ALIGNMENT, placed
 
 
 @pytest.mark.parametrize("seed", range(50))

@@ -1,0 +1,23 @@
+"""What a device tells the schedule about itself. No bit depends on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    # The work that is worth doing again in each reader, where that saves a buffer.
+    cheap_work: int
+    # The operations in one stage.
+    most_operations: int
+    # Whether an elementary function may feed another in one stage.
+    chains_elementary: bool
+    # Maxima of at most so many terms advance side by side, and not each in its lanes.
+    few_terms: int
+    # The stages in one launch.
+    most_stages: int
+    # The elements that a fused stage may touch for one row, if several of its axes lie inside it.
+    longest_row: int
+    # The elements of a fused product's right operand, which all the rows read.
+    largest_factor: int
