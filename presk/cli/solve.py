@@ -11,6 +11,7 @@ from presk.cli.main import REFUSED
 from presk.cli.shared import figures, options
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
+from presk.types.formats import REALS, USUAL
 
 STEP_FLAGS = {"budget", "grain", "remat", "reference", "bits", "profile"}
 
@@ -41,7 +42,8 @@ def _choice(flag: str, words: str, help: str) -> options.Command:
 @click.option(
     "--menu",
     metavar="TYPES",
-    help="Among f64, f32, bf16, int8, int4, int8/pow2 and so on.  [default: f64,f32,bf16]",
+    help=f"Among {', '.join(REALS)}, int8, int4, int8/pow2 and so on.  "
+    f"[default: {','.join(USUAL)}]",
 )
 @click.option("--quant", is_flag=True, help="Afterwards, turn matrices into integers.")
 @_choice("--scheme", "absmax|pow2", "The scales of --quant.  [default: absmax]")

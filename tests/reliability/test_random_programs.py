@@ -12,7 +12,7 @@ from presk.backends.cpu.program import launches
 from presk.core import ops
 from presk.core.ir import Apply, Call, Fold
 from presk.lowering.graph.algebra import MachineAlgebra
-from presk.types.formats import USUAL
+from presk.types.formats import USUAL, Format
 from tests.support.random_programs import case_of, generate
 from tests.support.random_programs.program import SUITE
 from tests.support.random_programs.trial import Trial, failures
@@ -42,6 +42,24 @@ def test_the_executors_agree_when_every_sum_is_long():
 def test_the_executors_agree_on_rare_programs():
     """A sum over no windows, a chaotic scan, and gradients through a `jvp` with its own types."""
     assert not failures([3199, 4654, 7345, 8369])
+
+
+def in_f16(seed):
+    """With f16 for bf16 and for the default type, but for the parameters, so that the two meet."""
+    case = case_of(seed)
+    changed = {
+        field: {
+            name: Format.F16 if format is Format.BF16 else format
+            for name, format in getattr(case.realization, field).items()
+        }
+        for field in ("functions", "storage")
+    }
+    return replace(case, realization=replace(case.realization, default=Format.F16, **changed))
+
+
+def test_the_executors_agree_in_f16(monkeypatch):
+    monkeypatch.setattr("tests.support.random_programs.trial.case_of", in_f16)
+    assert not failures(SUITE[::8])
 
 
 def test_a_seed_gives_one_program():

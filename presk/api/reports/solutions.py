@@ -9,6 +9,7 @@ from presk.analysis.precision.solver.problem import rung_name
 from presk.analysis.precision.solver.report import Choice, Solution
 from presk.api.reports.figures import BACKEND_NAMES, columns, sci, titled
 from presk.diag import counted
+from presk.types.formats import USUAL
 
 Rows = Iterator[tuple[str, str]]
 
@@ -72,7 +73,7 @@ def _rules(solution: Solution) -> str:
 
 def _method(solution: Solution, flags: Collection[str]) -> Rows:
     settings, aim = solution.settings, sci(solution.budget / solution.settings.margin, 3)
-    if "menu" in flags and str(settings.rungs) != "f64, f32, bf16":
+    if "menu" in flags and str(settings.rungs) != ", ".join(USUAL):
         yield "menu", str(settings.rungs)
     if solution.timed:
         yield "profile", "every cost is a time in seconds, as the roofline of its type predicts it"

@@ -11,6 +11,7 @@ from presk.api.reports.figures import sci
 from presk.cli.main import report
 from presk.cli.shared import options
 from presk.cli.shared.columns import print_columns
+from presk.types.formats import CHOICES
 
 if TYPE_CHECKING:
     from presk.api import Invocation
@@ -42,7 +43,7 @@ _SUBJECT = (
     options.const_option,
     options.seed_option,
     click.option(
-        "--realize", metavar="f64|f32|bf16|@FILE", default="f64", help="The types.  [default: f64]"
+        "--realize", metavar=f"{CHOICES}|@FILE", default="f64", help="The types.  [default: f64]"
     ),
     click.option(
         "--mode",

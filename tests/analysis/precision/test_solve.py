@@ -17,7 +17,7 @@ from presk.analysis.precision.solver.problem import Decision, Problem
 from presk.analysis.precision.solver.settings import Settings
 from presk.api.precision import solve_call
 from presk.lowering.realize.realization import Realization
-from presk.types.formats import REALS, Format
+from presk.types.formats import USUAL, Format
 from tests.support.programs import EXAMPLES
 
 
@@ -137,9 +137,9 @@ def test_matrices_become_integers_along_their_contracted_axis(mlp, solver, flags
 def test_the_knapsack_is_exact():
     rng, names = np.random.default_rng(0), list("abcdef")
     decisions = {x: Decision(x, "add", int(rng.integers(2, 99))) for x in names}
-    problem = Problem(decisions, {x: list(REALS) for x in names}, (), ())
-    variances = {x: dict(zip(REALS, [0, *np.sort(rng.random(2))], strict=True)) for x in names}
-    every = [dict(zip(names, x, strict=True)) for x in itertools.product(Format, repeat=6)]
+    problem = Problem(decisions, {x: list(USUAL) for x in names}, (), ())
+    variances = {x: dict(zip(USUAL, [0, *np.sort(rng.random(2))], strict=True)) for x in names}
+    every = [dict(zip(names, x, strict=True)) for x in itertools.product(USUAL, repeat=6)]
     for capacity in (0.5, 1.0, 1.5):
         fitting = [x for x in every if sum(variances[k][x[k]] for k in x) <= capacity**2]
         chosen = cheapest(problem, variances, capacity)

@@ -8,9 +8,9 @@ from presk.running.pipeline import Options, Pipeline
 from presk.types import flatten, unflatten
 from presk.types.formats import Format
 
-BITS = {Format.F64: 53, Format.F32: 24, Format.BF16: 8}
-# Roundings of the largest element that a result may be off by. Long sums are never made in bf16.
-ROUNDINGS = {Format.F64: 2**9, Format.F32: 2**9, Format.BF16: 2**3}
+BITS = {Format.F64: 53, Format.F32: 24, Format.BF16: 8, Format.F16: 11}
+# Roundings of the largest element that a result may be off by. Long sums are never made narrow.
+ROUNDINGS = {Format.F64: 2**9, Format.F32: 2**9, Format.BF16: 2**3, Format.F16: 2**3}
 # How much further than the reference at its own precision a machine may stray.
 STRAY = 32
 # However ill-conditioned the program, an f64 result has 30 right bits, which no wrong one has.

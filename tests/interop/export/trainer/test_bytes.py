@@ -74,6 +74,10 @@ def test_each_type_and_form_gives_the_native_bytes_on_any_threads(build, wide, r
     assert files("alone") == files("python")
 
 
+def test_weights_and_their_state_in_f16(build, tmp_path):
+    agree(build(write_program(tmp_path, masked(DROPPING)), "--realize", "f16"), "kernel")
+
+
 def test_a_gpt_in_mixed_precision_with_replicas(build, tmp_path):
     tokens = windows(20, 8, TINY_GPT["V"])
     write_dataset("text.psk.d", "(idx[11][8], idx[11][8])", 20, [tokens])
