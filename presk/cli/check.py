@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 from presk.api.checking import check
+from presk.api.options import CHOICES
 from presk.cli.main import REFUSED, report
 from presk.cli.shared import figures
 from presk.cli.shared.options import const_option, file_argument, json_option
 from presk.diag import PreskError
-from presk.types.formats import CHOICES
 
 
 @click.command("check")

@@ -33,7 +33,7 @@ def command(as_json: bool) -> None:
       presk doctor --json
     """
     from presk.api.doctor import examine
-    from presk.language.notation.records import json_line
+    from presk.api.reports.figures import json_line
 
     report = examine()
     if as_json:

@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 from presk.api.options import MAX_DIGITS
+from presk.api.reports.figures import json_line
 from presk.cli.shared import options
 from presk.cli.shared.announce import announce
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
-from presk.language.notation.records import json_line
 
 
 @click.command("run")
