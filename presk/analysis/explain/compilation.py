@@ -73,11 +73,11 @@ class Compilation:
     def costliest(self) -> dict[str, float]:
         """The sites that steps store, by decreasing measured seconds, or else operations."""
         costs: dict[str, float] = {}
-        for each in self.steps:
-            work = each.runs * evaluate(each.step.work, self.request.dims)
+        for step in self.steps:
+            work = step.runs * evaluate(step.step.work, self.request.dims)
             site, cost = (
-                each.step.origins[0].site,
-                each.seconds or 0.0 if self.measurement else work,
+                step.step.origins[0].site,
+                step.seconds or 0.0 if self.measurement else work,
             )
             costs[site] = costs.get(site, 0.0) + cost
         return dict(sorted(costs.items(), key=lambda item: -item[1]))

@@ -24,17 +24,17 @@ from presk.lowering.realize.file import as_json as realization_json
 FORMAT = 4
 
 
-def as_record(found: Explanation) -> dict[str, Any]:
-    compilation, table = found.compilation, found.provenance
+def as_record(explanation: Explanation) -> dict[str, Any]:
+    compilation, table = explanation.compilation, explanation.provenance
     stages = ((stage, *about, table.stage(stage)) for stage, about in STAGES.items())
     return {
         "format": FORMAT,
         "compiler": compilation.request.version,
         "program": _program(compilation),
-        "traced": list(found.traces),
+        "traced": list(explanation.traces),
         "sources": [
             {"id": number, "path": path, "text": text}
-            for number, (path, text) in enumerate(found.sources.items())
+            for number, (path, text) in enumerate(explanation.sources.items())
         ],
         "stages": [
             {"stage": stage, "title": title, "section": section, "elements": [*map(_element, xs)]}
@@ -49,7 +49,7 @@ def as_record(found: Explanation) -> dict[str, Any]:
         "precision": _precision(compilation),
         "network": _network(compilation),
         "memory": _memory(compilation),
-        "document": asdict(found.document),
+        "document": asdict(explanation.document),
     }
 
 
@@ -98,7 +98,7 @@ def default_layout(compilation: Compilation) -> Layout:
     """The first level, or less of it if Graphviz would be given too many nodes."""
     diagram = compilation.diagram
     choices = (opening(diagram.network, 1), opening(diagram.network, 0))
-    fitting = (each for each in choices if len(each.shown(diagram.network)) <= MAX_DRAWN)
+    fitting = (choice for choice in choices if len(choice.shown(diagram.network)) <= MAX_DRAWN)
     return diagram.layout(next(fitting, Opening(0, frozenset())))
 
 
@@ -140,15 +140,15 @@ def _memory(compilation: Compilation) -> dict[str, Any]:
     }
 
 
-def _step(found: StepMemory) -> dict[str, Any]:
-    phases = {"gradient": found.gradient_peak, "update": found.update_peak}
-    held = dict(found.held)
+def _step(memory: StepMemory) -> dict[str, Any]:
+    phases = {"gradient": memory.gradient_peak, "update": memory.update_peak}
+    held = dict(memory.held)
     named = {"params": "parameters", "moments": "moments", "gradients": "gradient"}
     parts = {field: held.pop(name, 0) for field, name in named.items()}
     return parts | {
         "others": sum(held.values()),
-        "kept": found.kept,
+        "kept": memory.kept,
         "phases": phases,
-        "peak": found.needs,
-        "terms": [*found.held.items(), *phases.items()],
+        "peak": memory.needs,
+        "terms": [*memory.held.items(), *phases.items()],
     }

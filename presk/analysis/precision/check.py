@@ -111,11 +111,11 @@ def _forward(
     return Verdict(model, kind, found.error, reason or "", found.unbounded, found.sites)
 
 
-def _adjoint(model: str, found: Roundings, realization: Realization) -> Verdict:
+def _adjoint(model: str, roundings: Roundings, realization: Realization) -> Verdict:
     is_bound = model == "adjoint"
-    figure = found.bound(realization) if is_bound else found.estimate(realization)
+    figure = roundings.bound(realization) if is_bound else roundings.estimate(realization)
     totals: dict[str, float] = defaultdict(float)
-    for site, ceiling, variance in found.terms(realization):
+    for site, ceiling, variance in roundings.terms(realization):
         totals[site] += ceiling if is_bound else variance
     sites = {site: total if is_bound else math.sqrt(total) for site, total in totals.items()}
     return Verdict(

@@ -120,7 +120,7 @@ def _matched(
     filled: list[tree.Expr | None] = [None] * len(parameters)
 
     def refusal(message: str, span: Span, help: str | None = None) -> PreskError:
-        usage = f"{callee.title}({', '.join(each.name.text for each in parameters)})"
+        usage = f"{callee.title}({', '.join(parameter.name.text for parameter in parameters)})"
         return fault(Code.E2004, message, span, f"the function is `{usage}`", help=help)
 
     empty = (k for k in range(len(filled)) if filled[k] is None)

@@ -156,7 +156,7 @@ def _check(
             report.end_phase()
 
             classes = regularity(core, pushed, report)
-            random = {each.name for each in random_functions(callees_first, report)}
+            random = {function.name for function in random_functions(callees_first, report)}
             random |= {module.init_name for module in program.modules()}
             report.end_phase()
     except CheckFailed:

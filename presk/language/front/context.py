@@ -226,7 +226,7 @@ def constant_value(node: typed.Expr | None) -> Number | None:
     chain = typed.spine(node)
     value = constant_value(chain[0].operands[0]) if chain[0].operands else None
     for step in chain:
-        others = [constant_value(each) for each in step.operands[1:]]
+        others = [constant_value(operand) for operand in step.operands[1:]]
         if value is None or None in others:
             return None
         if isinstance(step.primitive, ops.HyperArithmetic):

@@ -18,7 +18,7 @@ Labelled = list[tuple[str, Dim]]
 
 
 def ein(context: Context, syntax: tree.Ein) -> typed.Expr:
-    operands = context.beside_tensors(*[context.infer(each) for each in _factors(syntax.body)])
+    operands = context.beside_tensors(*[context.infer(factor) for factor in _factors(syntax.body)])
     inputs = [_labelled(context, operand) for operand in operands]
     output = [name.text for name in syntax.output]
     if len(inputs) == 2:

@@ -65,7 +65,7 @@ class _Inference(Context):
         if own_tree := signature.tree:
             self.tree = typed.Local(signature.syntax.name.span, own_tree, "θ", 0)
             parameters.append((self.tree, None))
-        declared = [self._parameter(each) for each in signature.parameters]
+        declared = [self._parameter(parameter) for parameter in signature.parameters]
         parameters += [
             pair
             for pair, each in zip(declared, signature.parameters, strict=True)

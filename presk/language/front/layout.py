@@ -35,7 +35,7 @@ class Layouts:
             case terms.Tuple(items):
                 return TupleType(tuple([self.type(item, span) for item in items]))
             case terms.Arrow(parameters, result):
-                inputs = tuple([self.type(each, span) for each in parameters])
+                inputs = tuple([self.type(parameter, span) for parameter in parameters])
                 return FunctionType(inputs, self.type(result, span))
             case terms.Tree(of):
                 return self._fields_of(of)

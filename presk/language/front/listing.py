@@ -74,9 +74,9 @@ def _init(init: Init) -> str:
 
 def _signature(signature: Signature) -> str:
     parameters = ", ".join(
-        f"{each.name.text} : {each.type}"
-        + (f" = {_one_line(each.default)}" if each.default else "")
-        for each in signature.parameters
+        f"{parameter.name.text} : {parameter.type}"
+        + (f" = {_one_line(parameter.default)}" if parameter.default else "")
+        for parameter in signature.parameters
     )
     head = f"fn {signature.syntax.name.text}{_braces(signature.own.values())}"
     return f"{head}({parameters}) -> {signature.result}" + " uses Rand" * bool(
@@ -86,9 +86,9 @@ def _signature(signature: Signature) -> str:
 
 def _instances(checked: Checked) -> Iterator[str]:
     program, layouts = checked.program, Layouts()
-    written: list[terms.Term] = [each.itself for each in program.modules()]
-    written += [use.module for each in program.modules() for use in each.uses.values()]
-    written += [term for each in program.signatures() for term in each.terms]
+    written: list[terms.Term] = [module.itself for module in program.modules()]
+    written += [use.module for module in program.modules() for use in module.uses.values()]
+    written += [term for signature in program.signatures() for term in signature.terms]
     parts = terms.parts(terms.Tuple(tuple(written)))
     instances = {
         (part.module, str(part)): part for part in parts if isinstance(part, terms.Instance)
@@ -108,13 +108,13 @@ def _summary(checked: Checked) -> Iterator[str]:
     for signature, function in checked.functions.items():
         place = Path(signature.file.source.name).name
         yield f"{place} {signature.title} : {function.type_of(function.body)}"
-        yield from (f"    let {each.name} : {function.type_of(each)}" for each in function.lets)
+        yield from (f"    let {let.name} : {function.type_of(let)}" for let in function.lets)
     yield "-- regularity and effects --"
     for file in checked.program.files:
         for module in file.modules.values():
             for name in (*(each.name for each in module.functions.values()), module.init_name):
                 yield _classes(checked, name)
-        yield from (_classes(checked, each.name) for each in file.functions.values())
+        yield from (_classes(checked, function.name) for function in file.functions.values())
     if checked.training:
         yield "-- training --"
         yield from _training(checked.training)

@@ -80,7 +80,7 @@ def lower_jvp(body: Body, node: typed.Jvp) -> Value:
     output.add(inner.function_of(name, result, node.function))
     tangent = output.fresh_name(f"{name}.jvp")
     output.promised[tangent], output.pushed[name] = name, node.span
-    captured = [body.values[each] for each in node.function.captures]
+    captured = [body.values[capture] for capture in node.function.captures]
     call = ir.Call(tangent, Binding.identity(body.dims))
     return body.emit(node, call, *captured, point, direction)
 

@@ -149,7 +149,7 @@ def _no_module(context: Context, path: tree.Path, prefix: tree.Path) -> PreskErr
         return fault(Code.E2005, f"`{path}` is not a function", path.span, f"`{name}` is a `param`")
     known = [*file.modules, *(context.module.uses if context.module else ())]
     for alias, imported in file.imports.items():
-        known += [f"{alias}.{each}" for each in imported.modules] if imported else []
+        known += [f"{alias}.{module}" for module in imported.modules] if imported else []
     help = did_you_mean(name, known)
     return fault(Code.E2001, f"no module named `{name}`", prefix.span, "not in scope", help=help)
 

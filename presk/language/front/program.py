@@ -119,7 +119,7 @@ class Signature:
 
     @property
     def terms(self) -> list[Term]:
-        every = [self.tree, *(each.type for each in self.parameters), self.result]
+        every = [self.tree, *(parameter.type for parameter in self.parameters), self.result]
         return [term for term in every if term is not None]
 
     @property

@@ -49,7 +49,7 @@ class Scope:
         for alias, imported in self.file.imports.items():
             known += [f"{alias}.{name}" for name in names(imported)] if imported else []
         message, help = f"no {what} named `{path}`", did_you_mean(str(path), known)
-        if any(_declares(each, str(path)) for each in self.file.syntax.declarations):
+        if any(_declares(declaration, str(path)) for declaration in self.file.syntax.declarations):
             help = help if what == "module" else f"`{path}` must be a {what} declared above this"
         return fault(Code.E1001, message, path.span, "not declared", help=help)
 

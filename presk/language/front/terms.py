@@ -179,7 +179,7 @@ def rewritten(term: Term, leaf: Callable[[Term], Term]) -> Term:
         case Tuple(items):
             return Tuple(tuple([rewritten(item, leaf) for item in items]))
         case Arrow(parameters, result):
-            inputs = tuple([rewritten(each, leaf) for each in parameters])
+            inputs = tuple([rewritten(parameter, leaf) for parameter in parameters])
             return Arrow(inputs, rewritten(result, leaf))
         case Tree(of):
             return Tree(module(of))

@@ -41,14 +41,14 @@ def _lines(section: Section) -> Iterator[str]:
     margin = "  " * section.in_module
     arguments = (f", {label} {', '.join(items)}" for label, items in section.facts)
     yield margin + section.title + "".join(arguments)
-    for each in section.equations:
-        yield f"{margin}    {each.text}" + (f"    -- {each.note}" if each.note else "")
+    for equation in section.equations:
+        yield f"{margin}    {equation.text}" + (f"    -- {equation.note}" if equation.note else "")
 
 
 def as_latex(sections: Sequence[Section], *, standalone: bool = False) -> str:
     r"""A fragment that needs amsmath, amssymb, `\code` and `\den`, or a whole document."""
     with deep_stack():
-        body = "\n".join("".join(f"{line}\n" for line in _latex(each)) for each in sections)
+        body = "\n".join("".join(f"{line}\n" for line in _latex(section)) for section in sections)
     return f"{_PREAMBLE}{body}\\mbox{{}}\n\\end{{document}}\n" if standalone else body
 
 
@@ -71,8 +71,8 @@ def _latex(section: Section) -> Iterator[str]:
 def _aligned_rows(section: Section) -> str:
     """A function's equations, as the rows of an alignment."""
     rows = (
-        f"{{{as_tex(each.left)}}} &= {as_tex(each.right)}"
-        + (rf" &\qquad& {tex.code(each.note)}" if each.note else "")
-        for each in section.equations
+        f"{{{as_tex(equation.left)}}} &= {as_tex(equation.right)}"
+        + (rf" &\qquad& {tex.code(equation.note)}" if equation.note else "")
+        for equation in section.equations
     )
     return " \\\\\n".join(rows)

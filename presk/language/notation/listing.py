@@ -145,7 +145,7 @@ def _module(module: Module) -> Section:
 
 def _function(function: typed.Function) -> Section:
     signature = function.signature
-    written = {each.name.text: each.type for each in signature.syntax.parameters}
+    written = {parameter.name.text: parameter.type for parameter in signature.syntax.parameters}
     arguments = (
         f"{each.name.text} : {_written(ty) if (ty := written[each.name.text]) else each.type}"
         + (f" = {_written(each.default)}" if each.default else "")

@@ -28,7 +28,7 @@ def dump_ast(source: Source) -> str:
     """One node to a line, indented under its parent."""
 
     def lines(node: tree.Node, role: str, indent: str) -> Iterator[str]:
-        parts = [(each.name, getattr(node, each.name)) for each in fields(node)[1:]]
+        parts = [(field.name, getattr(node, field.name)) for field in fields(node)[1:]]
         words = [repr(value) for _, value in parts if isinstance(value, str)]
         words += [name for name, value in parts if value is True]
         if isinstance(node, tree.Path):

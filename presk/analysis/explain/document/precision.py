@@ -53,12 +53,12 @@ def _envelope(w: Writer, found: Accuracy) -> Iterator[Block | None]:
     yield table(("Site", "Primitive", "Magnitude", "Condition"), rows, "<<>>")
 
 
-def _condition(found: Accuracy, site: str) -> str:
-    return "" if (number := found.figures.condition(site)) is None else brief(number)
+def _condition(accuracy: Accuracy, site: str) -> str:
+    return "" if (number := accuracy.figures.condition(site)) is None else brief(number)
 
 
-def _sensitivities(w: Writer, found: Accuracy) -> Iterator[Block | None]:
-    text = listing(found.sensitivities, found.case.pipeline, SITES_SHOWN)
+def _sensitivities(w: Writer, accuracy: Accuracy) -> Iterator[Block | None]:
+    text = listing(accuracy.sensitivities, accuracy.case.pipeline, SITES_SHOWN)
     yield w.show("sensitivity.txt", "The sensitivities", text, w.command("dump", "sensitivity"))
 
 
@@ -104,21 +104,21 @@ def _row(w: Writer, element: Element) -> tuple[str, ...]:
     return element.key, name, facts["kind"], facts.get("type", ""), term, facts["why"]
 
 
-def _bounds(w: Writer, found: Accuracy) -> Iterator[Block | None]:
+def _bounds(w: Writer, accuracy: Accuracy) -> Iterator[Block | None]:
     rows = [
         (
-            code(each.model),
-            "refuted" if each in found.forward.refuted else each.kind,
-            f"none: {each.reason}" if each.value is None else brief(each.value),
-            f"{brief(each.value / found.gap)}×" if each.value and found.gap else "",
+            code(verdict.model),
+            "refuted" if verdict in accuracy.forward.refuted else verdict.kind,
+            f"none: {verdict.reason}" if verdict.value is None else brief(verdict.value),
+            f"{brief(verdict.value / accuracy.gap)}×" if verdict.value and accuracy.gap else "",
         )
-        for each in found.verdicts
+        for verdict in accuracy.verdicts
     ]
-    measured = (f"the run against {w.request.truth}", "measurement", brief(found.gap), "")
+    measured = (f"the run against {w.request.truth}", "measurement", brief(accuracy.gap), "")
     yield table(("Rule", "Kind", "Error of the result", "Over the gap"), [*rows, measured], "<<>>")
     for name, analysis, extra in (
-        ("bounds.txt", found.forward, ("all", "--measure")),
-        ("adjoint.txt", found.adjoint, (found.adjoint.verdicts[0].model,)),
+        ("bounds.txt", accuracy.forward, ("all", "--measure")),
+        ("adjoint.txt", accuracy.adjoint, (accuracy.adjoint.verdicts[0].model,)),
     ):
         words = w.command("check --precision", "--model", *extra)
-        yield w.printed(name, words, analysis, envelope=found.figures)
+        yield w.printed(name, words, analysis, envelope=accuracy.figures)

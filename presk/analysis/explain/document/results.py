@@ -20,21 +20,21 @@ def measured(w: Writer) -> Section:
     return w.section(11, "Measured", "One run of the native code on this machine.", *blocks)
 
 
-def _measured(w: Writer, found: Measurement) -> Iterator[Block]:
-    host, gap = found.host, found.gap
+def _measured(w: Writer, measurement: Measurement) -> Iterator[Block]:
+    host, gap = measurement.host, measurement.gap
     if not isinstance(gap, str):
-        gap = with_relative(gap, found.magnitude)
+        gap = with_relative(gap, measurement.magnitude)
     call = f"{duration(host.plain.median)} ± {duration(host.plain.mad)}"
     rows = [
         (f"Gap from {w.request.truth}", gap),
         (f"A call, the median of {REPEAT} after {WARMUP} warm-ups", call),
-        ("Threads", str(found.profile.threads)),
-        ("Load average over the last minute", f"{found.load:.2f}"),
+        ("Threads", str(measurement.profile.threads)),
+        ("Load average over the last minute", f"{measurement.load:.2f}"),
     ]
     yield table(("What", "Measured"), rows)
     yield table(
         ("Nest", "Kernels", "Runs", "Measured", "Predicted"),
-        _nests(w, found.profile.seconds),
+        _nests(w, measurement.profile.seconds),
         "<<>>>",
     )
     phases = [
@@ -53,9 +53,9 @@ def _nests(w: Writer, total: float) -> Iterator[tuple[object, ...]]:
         {x.site: x.seconds for x in compilation.planning.nests} if compilation.planning else {}
     )
     for site, seconds in compilation.costliest.items():
-        steps = [each for each in compilation.steps if each.step.origins[0].site == site]
-        runs = sum({each.launch: each.runs for each in steps}.values())
-        kernels = ", ".join(dict.fromkeys(each.kernel for each in steps))
+        steps = [step for step in compilation.steps if step.step.origins[0].site == site]
+        runs = sum({step.launch: step.runs for step in steps}.values())
+        kernels = ", ".join(dict.fromkeys(step.kernel for step in steps))
         prediction = duration(predicted[site]) if profile and site in predicted else ""
         yield code(site), kernels, runs, f"{duration(seconds)}, {seconds / total:.1%}", prediction
 
@@ -81,7 +81,7 @@ def sites(w: Writer, traces: Mapping[str, Trace]) -> Section:
 
 
 def trace_table(trace: Trace) -> Table:
-    rows, names = [], {each.name for each in trace.elements}
+    rows, names = [], {element.name for element in trace.elements}
     for each in trace.elements:
         is_repeat = each.stage == "ad" and f"core:{each.key}" in names and not each.ends
         if each in trace.selected or not (each.facts.get("minor") or is_repeat):
@@ -94,12 +94,12 @@ def trace_table(trace: Trace) -> Table:
     return table(("Stage", "In", "Element", "What is known"), rows)
 
 
-def _index(found: Provenance) -> str:
+def _index(provenance: Provenance) -> str:
     later = ("fusion", "layout", "launch", "kernel", "c")
     rows = []
-    for site in (each for each in found.stage("ad") if not each.key.startswith("fn ")):
-        made = [found.elements[name] for name in found.descendants(site.name)]
-        typed = found.elements.get(f"precision:{site.key}")
+    for site in (each for each in provenance.stage("ad") if not each.key.startswith("fn ")):
+        made = [provenance.elements[name] for name in provenance.descendants(site.name)]
+        typed = provenance.elements.get(f"precision:{site.key}")
         keys = [" ".join(sorted(x.key for x in made if x.stage == stage)) for stage in later]
         known = [site.facts.get(name, "") for name in ("name", "span")]
         rows.append((site.key, *known, typed.facts.get("type", "") if typed else "", *keys))
@@ -128,6 +128,6 @@ def memory(w: Writer) -> Section:
     )
     if steps and not isinstance(steps, str):
         step = w.run("step.txt", "The memory of a step", w.command("memory --step", *flags))
-        needs = [(each.remat, amount(each.kept), amount(each.needs)) for each in steps]
+        needs = [(step.remat, amount(step.kept), amount(step.needs)) for step in steps]
         step = step or table(("Remat", "Kept for the backward", "A step needs"), needs, "<>>")
     return w.section(13, "Memory", "Counted from the host program, with nothing run.", call, step)

@@ -131,7 +131,7 @@ def call_shares(recording: Recording, dims: Mapping[str, int], peak: int) -> tup
             own_share=weight(path, peak, alone=True),
             own_peak=own_peak(path),
         )
-        for path in sorted(running, key=lambda path: [rank[each] for each in _prefixes(path)])
+        for path in sorted(running, key=lambda path: [rank[prefix] for prefix in _prefixes(path)])
     )
 
 

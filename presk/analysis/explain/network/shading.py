@@ -113,7 +113,7 @@ def _titled(title: str, layer: int | None) -> str:
 def tint(color: str, strength: float) -> str:
     """The colour mixed with white."""
     channels = (int(color[k : k + 2], 16) for k in (1, 3, 5))
-    return "#" + "".join(f"{round(255 + (each - 255) * strength):02x}" for each in channels)
+    return "#" + "".join(f"{round(255 + (channel - 255) * strength):02x}" for channel in channels)
 
 
 def heat(value: float, largest: float) -> str:

@@ -17,7 +17,7 @@ def add_call_costs(
     table: Table, network: Network, memory: CallMemory, steps: Sequence[Launched]
 ) -> None:
     seconds: dict[tuple[str, str], float] = {}
-    for each in (each for each in steps if each.seconds is not None):
+    for each in (step for step in steps if step.seconds is not None):
         origin = each.step.origins[0]
         key = f"{network.stage}:{origin.site}", unnumbered(dotted(origin.path))
         seconds[key] = seconds.get(key, 0.0) + (each.seconds or 0.0)

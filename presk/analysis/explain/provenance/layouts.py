@@ -11,7 +11,7 @@ from presk.running.pipeline import Pipeline
 def add_layouts(table: Table, pipeline: Pipeline, planning: Planning | None) -> None:
     given = {site: each.layout for site, each in pipeline.layouts.sites.items()}
     priced = {nest.site: nest for nest in planning.nests} if planning else {}
-    for nest in [each for each in table.elements.values() if each.stage == "fusion"]:
+    for nest in [element for element in table.elements.values() if element.stage == "fusion"]:
         layout, found = given.get(nest.key), priced.get(nest.key)
         if layout is None and found is None:
             continue

@@ -85,26 +85,26 @@ def _computed(
     return {"kind": "decision", "type": str(nest.format), "why": why}
 
 
-def _solved(name: str, found: Accuracy) -> str:
-    assert found.solution
-    kept = f"Kept in {found.solution.realization.default}"
-    if aside := next((each for each in found.solution.aside if each.name == name), None):
+def _solved(name: str, accuracy: Accuracy) -> str:
+    assert accuracy.solution
+    kept = f"Kept in {accuracy.solution.realization.default}"
+    if aside := next((each for each in accuracy.solution.aside if each.name == name), None):
         reasons = {
             1: "it has one element",
             2: f"the next type saves only {amount(aside.gain)}",
             3: "it reads a matrix that may become integers",
         }
         return f"{kept}: {reasons[aside.rule]}."
-    if name not in found.choices:
+    if name not in accuracy.choices:
         return f"{kept}: it is empty or zero, or the result does not depend on it."
-    said = "; ".join(_moves(name, found)) or "kept: no narrower type on the menu saves anything"
+    said = "; ".join(_moves(name, accuracy)) or "kept: no narrower type on the menu saves anything"
     return f"{said[0].upper()}{said[1:]}."
 
 
-def _moves(name: str, found: Accuracy) -> Iterator[str]:
-    for move, turn in found.moves.get(name, ()):
+def _moves(name: str, accuracy: Accuracy) -> Iterator[str]:
+    for move, turn in accuracy.moves.get(name, ()):
         old, new = rung_name(move.old), rung_name(move.new)
-        saving = duration if found.solution and found.solution.timed else amount
+        saving = duration if accuracy.solution and accuracy.solution.timed else amount
         trade = f"saves {saving(move.saving)} and adds {brief(move.added)}"
         if move.stage == "verify":
             yield f"widened from {old} to {new} in round {turn}, as the measured gap was too large"

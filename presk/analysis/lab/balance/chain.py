@@ -66,8 +66,8 @@ class Chain:
         self.products, self.bits = products, bits
         self._kernels = kernels()
         self._ordinary = self._kernels[toolchain.variant()]
-        self.links = [self._link(each, number) for number, each in enumerate(products)]
-        self.weight_bytes = self.bytes_of([each.rows for each in products])
+        self.links = [self._link(product, number) for number, product in enumerate(products)]
+        self.weight_bytes = self.bytes_of([product.rows for product in products])
         self._memory = [_shared(n) for n in (balance.CHAIN_BYTES, host.WORKSPACE, host.WORKSPACE)]
         self._copied = [_shared(self.weight_bytes) for _ in range(2)]
         self.native = balance.Chain(*map(_address, self._memory))

@@ -60,11 +60,11 @@ class Split:
     def rows_of_b(self, products: Sequence[Product]) -> list[int]:
         """How many of each product's last rows B computes."""
         if self.shape == "product":
-            return [round(self.share * each.rows) for each in products]
+            return [round(self.share * product.rows) for product in products]
         pools: dict[int, list[int]] = {}
         for number, each in enumerate(products):
             pools.setdefault(each.group if self.shape == "group" else 0, []).append(number)
-        sizes, taken = [each.rows * each.columns for each in products], [0] * len(products)
+        sizes, taken = [product.rows * product.columns for product in products], [0] * len(products)
         for pool in pools.values():
             left = self.share * sum(sizes[number] for number in pool)
             for number in sorted(pool, key=lambda number: -sizes[number]):
@@ -75,5 +75,5 @@ class Split:
     def meets_after(self, products: Sequence[Product]) -> list[bool]:
         if self.meetings > GROUPS:
             return [True] * len(products)
-        stretches = [each.group * self.meetings // GROUPS for each in products]
+        stretches = [product.group * self.meetings // GROUPS for product in products]
         return [here != after for here, after in zip(stretches, [*stretches[1:], -1], strict=True)]

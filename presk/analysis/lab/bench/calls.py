@@ -59,7 +59,7 @@ class HostReport:
 def copy_bytes(pipeline: Pipeline, dims: Mapping[str, int]) -> int:
     """What `Workload.of` adds to the arguments. A narrower type is converted and then copied."""
     numbers, options = Binding.numbers(dims), pipeline.options
-    count = sum(elements(numbers.type(each.type)) for each in pipeline.entry.parameters)
+    count = sum(elements(numbers.type(parameter.type)) for parameter in pipeline.entry.parameters)
     stored = Format.F64 if options.device.is_exact else options.realization.default
     return count * stored.size
 

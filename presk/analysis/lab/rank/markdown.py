@@ -43,10 +43,10 @@ def nest_record(nest: RankedNest) -> dict[str, Any]:
     }
 
 
-def as_markdown(found: Ranking) -> str:
-    total = found.tally
-    days = " and ".join(map(plain, found.folders))
-    subject = plain(f"{found.entry} at {found.at or 'its only size'} in {found.dtype}")
+def as_markdown(ranking: Ranking) -> str:
+    total = ranking.tally
+    days = " and ".join(map(plain, ranking.folders))
+    subject = plain(f"{ranking.entry} at {ranking.at or 'its only size'} in {ranking.dtype}")
     ordered = (
         f"Of {counted(total.distinguished, 'distinguished pair')}, the model orders "
         f"{_percent(total.accuracy)} as they were measured."
@@ -56,11 +56,11 @@ def as_markdown(found: Ranking) -> str:
     parts = [
         "# The layout model against measurement",
         f"The days are {days}. M and O are about {subject}. {ordered}",
-        *map(plain, found.notes),
+        *map(plain, ranking.notes),
         "## Statements",
         table(
             ("", "claim", "verdict", "evidence"),
-            ((x.letter, x.claim, x.verdict, plain(x.evidence)) for x in found.statements),
+            ((x.letter, x.claim, x.verdict, plain(x.evidence)) for x in ranking.statements),
         ),
         "## Nests",
         "Regret divides the chosen point's measured time by the fastest one's. Top-k regret takes "
@@ -70,18 +70,18 @@ def as_markdown(found: Ranking) -> str:
                 *("nest", "configuration", "type", "op", "operands", "points", *_COUNTS),
                 *("Spearman", "regret", "k", "top-k regret", "baseline / best"),
             ),
-            map(_nest_row, found.nests),
+            map(_nest_row, ranking.nests),
         ),
         "## Picks",
-        table((*_NEST, "model's pick", "µs", "best measured", "µs"), _pick_rows(found)),
+        table((*_NEST, "model's pick", "µs", "best measured", "µs"), _pick_rows(ranking)),
         "## Timing only the candidates",
         table(
             (*_NEST, "candidates", "top-k regret", "share, day 1", "share, day 2", "of launches"),
-            map(_hybrid_row, statements.hybrid_subjects(found.nests)),
+            map(_hybrid_row, statements.hybrid_subjects(ranking.nests)),
         ),
         "## Pairs by decision",
-        table(("decision", *_COUNTS), ((x, *_counts(y)) for x, y in found.classes.items())),
-        table((*_NEST, "decision", *_COUNTS), _class_rows(found)),
+        table(("decision", *_COUNTS), ((x, *_counts(y)) for x, y in ranking.classes.items())),
+        table((*_NEST, "decision", *_COUNTS), _class_rows(ranking)),
         "## What choosing costs",
         "The model finds the nests from shapes alone. The last two columns have it run the entry "
         "to find them, as a sweep does.",
@@ -90,7 +90,7 @@ def as_markdown(found: Ranking) -> str:
                 *("day", "entry", "configuration", "points", "sweep, s", "model, s", "ratio"),
                 *("with a run, s", "ratio"),
             ),
-            _cost_rows(found),
+            _cost_rows(ranking),
         ),
     ]
     return "\n\n".join(parts) + "\n"
@@ -135,8 +135,8 @@ def _nest_row(nest: RankedNest) -> list[object]:
     ]
 
 
-def _pick_rows(found: Ranking) -> Iterator[list[str]]:
-    for nest in found.nests:
+def _pick_rows(ranking: Ranking) -> Iterator[list[str]]:
+    for nest in ranking.nests:
         cells = [
             (plain(point.key), f"{1e6 * point.seconds:,.1f}") if point else ("–", "–")
             for point in (nest.pick, nest.best)
@@ -155,15 +155,15 @@ def _hybrid_row(nest: RankedNest) -> list[str]:
     ]
 
 
-def _class_rows(found: Ranking) -> Iterator[list[str]]:
-    for nest in found.nests:
+def _class_rows(ranking: Ranking) -> Iterator[list[str]]:
+    for nest in ranking.nests:
         for name in CLASSES:
             if (tally := nest.tally_of(name)).close:
                 yield [*_named(nest), name, *_counts(tally)]
 
 
-def _cost_rows(found: Ranking) -> Iterator[list[object]]:
-    for number, day in enumerate(found.days, 1):
+def _cost_rows(ranking: Ranking) -> Iterator[list[object]]:
+    for number, day in enumerate(ranking.days, 1):
         for sweep in (each.sweep for each in day if each.sweep.timed):
             points = f"{sweep.points:,}" + ("" if sweep.is_whole else " (sample)")
             priced = [

@@ -81,8 +81,8 @@ def same_bits(
 ) -> Statement:
     sweeps = {x.folder.resolve(): x for x in (*first, *others, *check)}.values()
     differing = sum(
-        max(each.sweep.not_identical, sum(not line.identical for line in each.lines))
-        for each in sweeps
+        max(sweep.sweep.not_identical, sum(not line.identical for line in sweep.lines))
+        for sweep in sweeps
     )
     if differing:
         return Statement("L", Verdict.FAILS, f"points whose bits differ: {differing}")

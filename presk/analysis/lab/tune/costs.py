@@ -37,10 +37,10 @@ def costs(
 
 def _packed(nest: Nest, kernels: tuple[Counted, ...], counter: Counter) -> Cost:
     """The copies and the tiles run in one launch, and the panels pass between them in a cache."""
-    prebuilt = [each for each in kernels if each.loops.vector_axis is not None]
+    prebuilt = [kernel for kernel in kernels if kernel.loops.vector_axis is not None]
     width = max(map(counter.lanes, kernels))
     # The others round the sums, or compute an operand.
-    parts = [counter.cost(each, width) for each in kernels if each.loops.vector_axis is None]
+    parts = [counter.cost(kernel, width) for kernel in kernels if kernel.loops.vector_axis is None]
     parts += [counter.cost(each) for each in prebuilt[:-1]]
     if not prebuilt:
         return _sum(parts[0], parts[1:])

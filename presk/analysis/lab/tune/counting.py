@@ -241,7 +241,7 @@ class _Traffic:
 
     def _fits(self, footprints: dict[int, _Footprint], operand: int, room: float) -> bool:
         if self.rules.shared:
-            return sum(each.room for each in footprints.values()) <= room
+            return sum(footprint.room for footprint in footprints.values()) <= room
         return footprints[operand].room <= room
 
     def _in(self, body: _Body, around: int | None) -> dict[int, _Footprint]:

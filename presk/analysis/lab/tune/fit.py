@@ -63,7 +63,7 @@ def fit(
         spearman=0.0,
         samples=tuple(samples),
     )
-    predicted, measured = model.predictions(samples), [each.seconds for each in samples]
+    predicted, measured = model.predictions(samples), [sample.seconds for sample in samples]
     return replace(
         model, u=uncertainty(predicted, measured), spearman=spearman(predicted, measured)
     )
@@ -73,13 +73,13 @@ class _Problem:
     """`amounts` has a row for each sample, and `rates` says which unknown divides each."""
 
     def __init__(self, samples: Sequence[Sample], load_term: str, *, is_sum: bool) -> None:
-        groups = sorted({each.group for each in samples})
+        groups = sorted({sample.group for sample in samples})
         self.pi = {group: _GROUPS + k for k, group in enumerate(groups)}
         apart = load_term == "group"
         self.rho = {group: _GROUPS + len(groups) + k * apart for k, group in enumerate(groups)}
         self.parts = [slice(0, 2), slice(2, 5)] if is_sum else [slice(0, 5)]
-        self.seconds = np.array([each.seconds for each in samples])
-        self.spawns = np.array([each.cost.workers > 1 for each in samples])
+        self.seconds = np.array([sample.seconds for sample in samples])
+        self.spawns = np.array([sample.cost.workers > 1 for sample in samples])
         loaded = load_term != "none"
         self.amounts = np.array([each.cost.amounts(load_term=loaded) for each in samples], float)
         self.rates = np.array([(self.pi[x.group], self.rho[x.group], *_BETAS) for x in samples])

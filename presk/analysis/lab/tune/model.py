@@ -180,7 +180,7 @@ class Model(Struct, frozen=True, kw_only=True, omit_defaults=True):
 def seconds_of(kernels: Sequence[KernelPrice]) -> float | None:
     """A point's prediction, if all its kernels have one."""
     terms = [kernel.terms for kernel in kernels if kernel.terms is not None]
-    return sum(each.seconds for each in terms) if terms and len(terms) == len(kernels) else None
+    return sum(term.seconds for term in terms) if terms and len(terms) == len(kernels) else None
 
 
 def by_term(kernels: Sequence[KernelPrice]) -> dict[str, float]:

@@ -85,7 +85,7 @@ def measure(
 def joined(model: Model | None, new: Sequence[Sample]) -> list[Sample]:
     """A point that is timed again replaces its earlier sample."""
     samples = (*(model.samples if model else ()), *new)
-    return list({(each.signature, each.layout): each for each in samples}.values())
+    return list({(sample.signature, sample.layout): sample for sample in samples}.values())
 
 
 def recost(

@@ -102,8 +102,8 @@ def cheapest(problem: Problem, variances: Variances, capacity: float) -> dict[st
     return assignment | {names[k]: rungs[k] for k in np.flatnonzero(result.x > 0.5)}
 
 
-def _variances(problem: Problem, found: Roundings) -> Variances:
-    floats = {**found.site_variances(), **found.parameter_variances()}
+def _variances(problem: Problem, roundings: Roundings) -> Variances:
+    floats = {**roundings.site_variances(), **roundings.parameter_variances()}
 
     def variance(name: str, rung: Rung) -> float:
         # A cotangent knows nothing of overflow, but the terms of the default estimate do.
@@ -112,7 +112,7 @@ def _variances(problem: Problem, found: Roundings) -> Variances:
         if isinstance(rung, Quant):
             weights = problem.decisions[name].weights
             assert weights is not None
-            return found.perturbation_variance(name, weights.change(rung))
+            return roundings.perturbation_variance(name, weights.change(rung))
         return floats[name][rung]
 
     return {x: {rung: variance(x, rung) for rung in rungs} for x, rungs in problem.rungs.items()}

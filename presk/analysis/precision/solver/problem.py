@@ -204,7 +204,7 @@ class Problem:
 def pose(
     case: Case,
     figures: Figures,
-    found: Sensitivities,
+    sensitivities: Sensitivities,
     settings: Settings,
     packed: Mapping[str, Matrices] | None = None,
 ) -> Problem:
@@ -214,10 +214,10 @@ def pose(
     """
     base = Format.F32 if packed else Format.F64
     menu, weights = settings.rungs.up_to(base), parameters_of(case, packed)
-    posed = _decisions(case, figures, found, weights, settings.profile)
+    posed = _decisions(case, figures, sensitivities, weights, settings.profile)
     decisions = {each.name: each for each in posed}
-    least = settings.min_gain * sum(each.bytes(base) for each in decisions.values())
-    readers = {site for each in weights.values() if each.matrices for site in each.readers}
+    least = settings.min_gain * sum(decision.bytes(base) for decision in decisions.values())
+    readers = {site for weight in weights.values() if weight.matrices for site in weight.readers}
     aside = {}
     for name, each in decisions.items():
         gain = each.bytes(base) // 2
@@ -225,7 +225,7 @@ def pose(
         if any(rules):
             aside[name] = SetAside(name, 1 + rules.index(True), gain)
     rungs = {name: each.rungs(menu) for name, each in decisions.items() if name not in aside}
-    terms = _Terms(case, figures, found, rungs, settings.rounding == "unit", base)
+    terms = _Terms(case, figures, sensitivities, rungs, settings.rounding == "unit", base)
     return Problem(decisions, rungs, tuple(aside.values()), tuple(terms.all(weights)), base, least)
 
 
@@ -246,17 +246,17 @@ def parameters_of(case: Case, packed: Mapping[str, Matrices] | None = None) -> d
 def _decisions(
     case: Case,
     figures: Figures,
-    found: Sensitivities,
+    sensitivities: Sensitivities,
     weights: Mapping[str, Weights],
     profile: Profile | None,
 ) -> Iterator[Decision]:
     for name, site in sorted(case.structure.sites.items()):
         elements = figures.per_sample.get(name, site.elements)
-        if site.root == name and name in found.sites and figures.sites[name] and elements:
+        if site.root == name and name in sensitivities.sites and figures.sites[name] and elements:
             work = elements * site.weight if profile else 0
             yield Decision(name, site.op, elements, None, work, profile)
     for path, each in sorted(weights.items()):
-        if each.array.size and (path in found.parameters or not each.readers):
+        if each.array.size and (path in sensitivities.parameters or not each.readers):
             yield Decision(path, "parameter", each.array.size, each, 0, profile)
 
 

@@ -38,7 +38,7 @@ class GeneratorParts(NamedTuple):
 def _tree_and_key(entry: Entry) -> tuple[TreeType, bool, list[Parameter]]:
     if not entry.parameters or not isinstance(tree := entry.parameters[0].type, TreeType):
         raise Misfit("its first parameter is not a module's `params`")
-    takes_key = any(each.type == KEY for each in entry.parameters[1:2])
+    takes_key = any(parameter.type == KEY for parameter in entry.parameters[1:2])
     return tree, takes_key, list(entry.parameters[1 + takes_key :])
 
 

@@ -33,7 +33,7 @@ def resolve_blocks(
     blocks: Sequence[Fields], entries: Entries, report: Report, *, match_data: bool
 ) -> tuple[Optimizer | None, Training | None, Serving | None]:
     """The first block of each kind. The others are checked too."""
-    optimizers = {each.block: each for each in blocks if each.block.kind == "optimizer"}
+    optimizers = {block.block: block for block in blocks if block.block.kind == "optimizer"}
     runs, servings = [], []
     for fields in blocks:
         with report.recovering():
