@@ -19,7 +19,7 @@ from presk.data.files import StrPath
 from presk.data.foreign import text_bytes
 from presk.diag import Code, PreskError
 from presk.diag.limits import NESTING
-from presk.diag.text import decode
+from presk.diag.text import LOOKALIKES, decode
 
 MAX_JSON_BYTES = 256 << 20
 
@@ -59,7 +59,8 @@ def parse_json(text: str, name: str, code: Code | None) -> Any:
             [(key, _)] = Counter(key for key, _ in members).most_common(1)
             raise PreskError(code, f"{name} has the key {json.dumps(key)} twice")
 
-    data = _plain(text).encode(errors="surrogateescape")
+    # Without the spaces, msgspec takes a bad word or escape near the end for a text that was cut.
+    data = _plain(text).encode(errors="surrogateescape") + b" " * 8
     try:
         value = msgspec.json.decode(data)
     except RecursionError:
@@ -88,6 +89,8 @@ def _placed(message: str, data: bytes) -> str:
     *above, before = data[: int(parts[2])].decode(errors="replace").split("\n")
     char = data[int(parts[2]) :][:4].decode(errors="replace")[:1]
     point = "" if char.isascii() else f" (U+{ord(char):04X})"
+    if LOOKALIKES.get(char) in ("-", '"'):
+        point = f", where U+{ord(char):04X} should be `{LOOKALIKES[char]}`"
     fault = f"{parts[1]} at line {len(above) + 1}, column {len(before) + 1}, near `{char}`{point}"
     if member := re.search(r'"([^"]*)"\s*:\s*-?$', before[-200:]):
         fault += f", in the value of `{member[1]}`"

@@ -78,7 +78,7 @@ def test_a_bad_record_is_refused(fields, code, cause):
         ('{"default": "f32", "default": "f64"}', "twice"),
         ('{"default": "f32", "\\ud800": 1}', "surrogate pair"),
         pytest.param("[" * 100_000, "nested", id="deep"),
-        pytest.param("1" * 5000, "digits", id="long"),
+        pytest.param("1" * 5000, "not a finite binary64", id="long"),
     ],
 )
 def test_an_unreadable_file_is_a_usage_error(tmp_path, text, cause):
