@@ -7,10 +7,14 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from presk.diag import verifying
+
 # Kernels are cached by their text, so a cache that outlives the run is safe, and saves minutes.
 os.environ.setdefault("PRESK_CACHE", str(Path(__file__).parent.parent / "build" / "test-cache"))
 # A shell starts a background job with interrupts ignored, and the tests of Ctrl-C would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Every graph, stage, kernel and host program that a test makes is verified.
+verifying.ENABLED = True
 
 
 @pytest.hookimpl(wrapper=True)

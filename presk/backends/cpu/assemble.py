@@ -12,6 +12,8 @@ from presk.backends.cpu.planned import lower_planned, splittable
 from presk.backends.cpu.program import HostProgram, Launch, Repeat
 from presk.backends.cpu.sharing import share_passes
 from presk.backends.cpu.triangle import Triangle, clips
+from presk.backends.cpu.verify import host_faults
+from presk.diag.verifying import verified
 from presk.lowering.graph.graph import Node, needed
 from presk.lowering.graph.trace import Trace
 from presk.lowering.schedule.assign import assign_buffers, dense
@@ -23,6 +25,7 @@ from presk.lowering.schedule.stages import Region, Stage, copying
 from presk.lowering.schedule.staging import build_stages
 
 
+@verified(host_faults)
 def assemble(
     traced: Trace, updates: Mapping[int, int], *, merge: bool, layouts: Layouts | None = None
 ) -> HostProgram:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,11 +13,13 @@ from presk.core.entry import Entry
 from presk.core.evaluate import Frame, Tap
 from presk.core.ir import Core, FunctionRole, Let, Number, Var, site_name
 from presk.core.ops import HyperArithmetic, Primitive, Role
+from presk.diag.verifying import verified
 from presk.lowering.graph.algebra import MachineAlgebra, sizes
 from presk.lowering.graph.folds import FoldTracer, each_tensor
 from presk.lowering.graph.graph import Node, Origin
 from presk.lowering.graph.operations import Input
 from presk.lowering.graph.scalars import Computed, Given, HostScalar
+from presk.lowering.graph.verify import graph_faults
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.realization import Order, Quant, Realization
 from presk.lowering.realize.sites import Nest, Typing
@@ -44,6 +46,9 @@ class Trace:
     # Whether some sizes exceed their limits, which decided how the graph adds.
     assumed: Mapping[tuple[Size, int], bool]
 
+    def faults(self) -> Iterator[str]:
+        return graph_faults(self.outputs)
+
     def serves(self, dims: Mapping[str, int] | None) -> bool:
         return all(
             (dims is not None and evaluate(size, dims) > limit) == answer
@@ -51,6 +56,7 @@ class Trace:
         )
 
 
+@verified(Trace.faults)
 def trace(
     core: Core,
     entry: Entry,

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from presk.diag.verifying import verified
 from presk.lowering.graph import indexing
 from presk.lowering.graph.graph import Graph, Loop, Node, Origin, needed
 from presk.lowering.graph.indexing import Affine, Sizes, axes_read
@@ -36,6 +37,7 @@ __all__ = ["CAPACITY", "NEW", "NotCausal", "incremental"]
 NEW, CAPACITY = "new'", "capacity'"
 
 
+@verified(Trace.faults)
 def incremental(traced: Trace, context: int, length: str) -> Trace:
     """The trace whose input number `context` has `NEW` tokens, the last of `length` in all.
 

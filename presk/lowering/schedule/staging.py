@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from presk.core.algebra import Scalar
+from presk.diag.verifying import verified
 from presk.lowering.graph import indexing
 from presk.lowering.graph.expressions import Compute, Load, Recurrence
 from presk.lowering.graph.graph import Loop, Node
@@ -37,6 +38,7 @@ from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.limits import Limits
 from presk.lowering.schedule.materialize import factor
 from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Roles, Stage, moving
+from presk.lowering.schedule.verify import region_faults
 from presk.types.polynomial import product
 
 _EFFECTS: dict[type[Operation], Effect] = {
@@ -50,6 +52,7 @@ _EFFECTS: dict[type[Operation], Effect] = {
 }
 
 
+@verified(region_faults)
 def build_stages(
     nodes: Sequence[Node], assignment: Assignment, order: Order, limits: Limits
 ) -> Region:
