@@ -7,10 +7,11 @@ from functools import cache
 
 import pytest
 
-from presk.backends.cpu import blocking, launch
+from presk.backends.cpu import blocking, launch, sharing
 from presk.backends.cpu.program import launches
 from presk.core import ops
 from presk.core.ir import Apply, Call, Fold
+from presk.diag import verifying
 from presk.lowering.graph.algebra import MachineAlgebra
 from presk.types.formats import USUAL, Format
 from tests.support.random_programs import case_of, generate
@@ -37,6 +38,18 @@ def test_the_executors_agree(seeds):
 def test_the_executors_agree_when_every_sum_is_long():
     with tiny_pieces():
         assert not failures(SUITE[::5])
+
+
+def test_the_executors_agree_when_short_rows_share_their_passes(monkeypatch):
+    monkeypatch.setattr(sharing, "SHORTEST_ROW", 0)
+
+    def shares_a_sum(case):
+        made = launches(case.pipeline("kernel").host(case.dims).body)
+        steps = (step for each, _ in made for step in each.steps)
+        return any(step.written[1:] and any(step.routine.summed) for step in steps)
+
+    seeds = [seed for seed, case in zip(SUITE, cases(), strict=True) if shares_a_sum(case)]
+    assert seeds and not failures(seeds)
 
 
 def test_the_executors_agree_on_rare_programs():
@@ -147,6 +160,7 @@ def test_a_wrong_stride_in_every_machine_backend_is_caught(monkeypatch):
         return replace(made, strides=(0, *made.strides[1:])) if is_read else made
 
     monkeypatch.setattr(launch.Lowering, "slot", stuck)
+    monkeypatch.setattr(verifying, "ENABLED", False)  # It would see the fault before any run.
     assert_caught(Trial.check_meaning, "the gaps are")
 
 
