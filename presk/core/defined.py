@@ -73,17 +73,17 @@ def _check_arguments(outer: Frame, inner: Frame, call: Let, labels: list[Label])
     """A tree's type leaves out the `dim`s of its file, so a call can disagree with its tree."""
 
     def lengths(frame: Frame, var: Var) -> list[tuple[str, tuple[Dim, ...]]]:
-        found = leaves(frame.binding.type(var.type))
-        return [(x.path, x.type.lengths) for x in found if isinstance(x.type, TensorType)]
+        typed = leaves(frame.binding.type(var.type))
+        return [(x.path, x.type.lengths) for x in typed if isinstance(x.type, TensorType)]
 
     for arg, param in zip(call.args, inner.function.params, strict=True):
         pairs = zip(lengths(outer, arg), lengths(inner, param), strict=True)
-        for (path, given), (_, wanted) in pairs:
-            if given != wanted and all(length.is_constant for length in given + wanted):
+        for (path, actual), (_, wanted) in pairs:
+            if actual != wanted and all(length.is_constant for length in actual + wanted):
                 raise PreskError(
                     Code.E7001,
                     f"`{inner.function.source or inner.function.name}` needs "
-                    f"`{path or param.name}` of shape {list(wanted)}, but it has {list(given)}",
+                    f"`{path or param.name}` of shape {list(wanted)}, but it has {list(actual)}",
                     labels=labels,
                 )
 

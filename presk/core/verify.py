@@ -39,31 +39,31 @@ def verify_function(core: Core, fn: Function) -> None:
 
 
 def _problem(core: Core, let: Let) -> str | None:
-    given = [arg.type for arg in let.args]
+    operands = [arg.type for arg in let.args]
     result = let.var.type
     match op := let.op:
         case Primitive():
-            return _mismatch([op.infer(*given)], [result])
+            return _mismatch([op.infer(*operands)], [result])
         case MakeTuple():
-            return _mismatch([TupleType(tuple(given))], [result])
+            return _mismatch([TupleType(tuple(operands))], [result])
         case MakeRecord():
             assert isinstance(result, TreeType)
-            return _mismatch([ty for _, ty in result.fields], given)
+            return _mismatch([ty for _, ty in result.fields], operands)
         case _ if missing := [name for name in functions_of(op) if name not in core.functions]:
             return f"`{missing[0]}` does not exist"
         case Call() | Fold():
             callee = core[op.callee]
             wanted = [op.binding.type(param.type) for param in callee.params]
             if isinstance(op, Fold):
-                return _mismatch(wanted, [layer_type(given[0]), *given[1:]])
-            return _mismatch([*wanted, op.binding.type(callee.result.type)], [*given, result])
+                return _mismatch(wanted, [layer_type(operands[0]), *operands[1:]])
+            return _mismatch([*wanted, op.binding.type(callee.result.type)], [*operands, result])
     return None
 
 
-def _mismatch(expected: list[Type], found: list[Type]) -> str | None:
-    if list(map(_outline, expected)) == list(map(_outline, found)):
+def _mismatch(expected: list[Type], actual: list[Type]) -> str | None:
+    if list(map(_outline, expected)) == list(map(_outline, actual)):
         return None
-    return f"expected {', '.join(map(str, expected))}, found {', '.join(map(str, found))}"
+    return f"expected {', '.join(map(str, expected))}, found {', '.join(map(str, actual))}"
 
 
 def _outline(ty: Type) -> Hashable:
@@ -74,7 +74,7 @@ def _outline(ty: Type) -> Hashable:
         case TupleType(items):
             return tuple(map(_outline, items))
         case TreeType(fields=fields):
-            return tuple((name, _outline(each)) for name, each in fields)
+            return tuple((name, _outline(field)) for name, field in fields)
         case StackType(_, layer):
             return "stack", _outline(layer)
         case FunctionType():

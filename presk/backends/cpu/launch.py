@@ -227,12 +227,12 @@ def _work(stage: Stage) -> Size:
         ops = [value.op for value in values if isinstance(value, Compute)]
         return sum(8 if x in ELEMENTARY or x is Scalar.SQRT else x is not Scalar.CAST for x in ops)
 
-    each = count(stage.values)
+    per_point = count(stage.values)
     if stage.recurrence:
-        each += stage.recurrence.count * count(stage.recurrence.values)
+        per_point += stage.recurrence.count * count(stage.recurrence.values)
     else:
-        each += {Effect.STORE: 0, Effect.DOT: 2}.get(stage.effect, 1)
-    return product(stage.extents) * each
+        per_point += {Effect.STORE: 0, Effect.DOT: 2}.get(stage.effect, 1)
+    return product(stage.extents) * per_point
 
 
 def _with_panels(step: Step) -> list[Step]:

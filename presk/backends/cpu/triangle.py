@@ -60,18 +60,18 @@ def clips(
             if stores and results[0] and axes[0] is not None and axes[1] is not None:
                 known[stage.written] = Triangle(axes[0], axes[1], results[0])
 
-    found: dict[Stage, Clip] = {}
+    clipped: dict[Stage, Clip] = {}
     for stage in reversed(cluster.stages):
         for column in _inner(cluster, stage):
             results = constant[stage, column]
             if column in stage.summed or stage in cluster.accumulating:
                 if _adds_nothing(stage, column, results):
-                    found[stage] = Clip(column)
-            elif stage.written in internal and _unread(cluster, stage, column, found):
-                found[stage] = Clip(column)
+                    clipped[stage] = Clip(column)
+            elif stage.written in internal and _unread(cluster, stage, column, clipped):
+                clipped[stage] = Clip(column)
             elif stage.effect is Effect.STORE and results[0] and results[0].exact:
-                found[stage] = Clip(column, results[0].value)
-    return found
+                clipped[stage] = Clip(column, results[0].value)
+    return clipped
 
 
 def _inner(cluster: Cluster, stage: Stage) -> list[int]:
@@ -80,7 +80,7 @@ def _inner(cluster: Cluster, stage: Stage) -> list[int]:
 
 
 def _adds_nothing(stage: Stage, column: int, results: list[Beyond | None]) -> bool:
-    values = [each.value for each in results if each]
+    values = [result.value for result in results if result]
     match stage.effect:
         case Effect.SUM | Effect.DOT:
             return 0 in values
@@ -89,10 +89,10 @@ def _adds_nothing(stage: Stage, column: int, results: list[Beyond | None]) -> bo
     return False
 
 
-def _unread(cluster: Cluster, stage: Stage, column: int, found: dict[Stage, Clip]) -> bool:
+def _unread(cluster: Cluster, stage: Stage, column: int, clipped: dict[Stage, Clip]) -> bool:
     along = stage.accesses[0].along(column)
     return along is not None and all(
-        reader in found and access.along(found[reader].axis) == along
+        reader in clipped and access.along(clipped[reader].axis) == along
         for reader in cluster.stages
         for access in reader.accesses[1:]
         if access.buffer is stage.written
@@ -109,7 +109,7 @@ def _results(
         access = stage.accesses[load.operand]
         return access.buffer is None and access.address == indexing.axis(axis)
 
-    found: list[Beyond | None] = []
+    constants: list[Beyond | None] = []
     for value in stage.values:
         beyond = None
         match value:
@@ -126,11 +126,11 @@ def _results(
             ):
                 beyond = Beyond(0.0)
             case Compute(_, op, args):
-                beyond = computed_beyond(op, [found[arg] for arg in args])
-        found.append(beyond)
+                beyond = computed_beyond(op, [constants[arg] for arg in args])
+        constants.append(beyond)
     # A constant that does not come from a mask says nothing about the diagonal.
     masked = any(
         beyond and not isinstance(value, Literal)
-        for value, beyond in zip(stage.values, found, strict=True)
+        for value, beyond in zip(stage.values, constants, strict=True)
     )
-    return [found[result] if masked else None for result in stage.results]
+    return [constants[result] if masked else None for result in stage.results]

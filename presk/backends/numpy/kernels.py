@@ -84,7 +84,9 @@ def run_product(product: Product, c: Array, a: Array, b: Array, summed: Sequence
 def _kept(output: Array, summed: Sequence[int]) -> Array:
     """The output without the axes along which it stays put, which may be empty."""
     kept = [axis for axis in range(output.ndim) if axis not in summed]
-    shape, strides = ([each[axis] for axis in kept] for each in (output.shape, output.strides))
+    shape, strides = (
+        [numbers[axis] for axis in kept] for numbers in (output.shape, output.strides)
+    )
     return np.lib.stride_tricks.as_strided(output, shape, strides)
 
 

@@ -66,7 +66,7 @@ def stack_layers(m: Algebra, ty: Type, layers: Sequence[Any]) -> Any:
 
     if not layers:
         return unflatten(ty, map(empty, leaves(ty)))
-    return unflatten(ty, map(join, zip(*(flatten(ty, each) for each in layers), strict=True)))
+    return unflatten(ty, map(join, zip(*(flatten(ty, layer) for layer in layers), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -185,5 +185,5 @@ class SelectLeaves(Adjoint, Copying):
 
     def value(self, m: Algebra, at: Use, tree: Any) -> Any:
         ty = at.operands[0]
-        found = {leaf.path: x for leaf, x in zip(leaves(ty), flatten(ty, tree), strict=True)}
-        return {path: found[path] for path in self.paths}
+        by_path = {leaf.path: x for leaf, x in zip(leaves(ty), flatten(ty, tree), strict=True)}
+        return {path: by_path[path] for path in self.paths}

@@ -36,15 +36,15 @@ def analyse(core: Core, requests: Mapping[str, Collection[int]]) -> dict[str, Ac
         if chooses or not choosing.isdisjoint(callees(fn)):
             choosing.add(fn.name)
     in_branch: set[str] = set()
-    found: dict[str, Activity] = {}
+    activities: dict[str, Activity] = {}
     for fn in reversed(callees_first):
         if fn.name in wanted:
             fn, positions = with_calls(core, fn), tuple(sorted(wanted[fn.name]))
             guarded = _guarded(fn, choosing, in_branch)
-            found[fn.name] = Activity(fn, positions, active_variables(fn, positions), guarded)
-            for callee, needed in _needs(found[fn.name]):
+            activities[fn.name] = Activity(fn, positions, active_variables(fn, positions), guarded)
+            for callee, needed in _needs(activities[fn.name]):
                 wanted.setdefault(callee, set()).update(needed)
-    return dict(reversed(found.items()))
+    return dict(reversed(activities.items()))
 
 
 def _guarded(fn: Function, choosing: set[str], in_branch: set[str]) -> frozenset[Var]:

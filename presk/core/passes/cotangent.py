@@ -51,7 +51,7 @@ class Cotangent:
             case TupleType(items):
                 return self.builder.tuple(*(part(k, item) for k, item in enumerate(items)))
             case TreeType(fields=fields):
-                return self.builder.bind(MakeRecord(), ty, *(part(*each) for each in fields))
+                return self.builder.bind(MakeRecord(), ty, *(part(*field) for field in fields))
             case StackType(count, layer):
                 layers = (part(k, layer) for k in range(int(count)))
                 return self.builder.apply(ops.MakeStack(), *layers)

@@ -62,9 +62,11 @@ def storing(sweep: Sweep, wanted: tuple[int, ...]) -> Derivative:
         params=fn.params,
         body=(*sweep.forward, *b.body),
     )
-    given = replace(residuals.var, name="residuals")
-    unpacked = [replace(let, op=Project(k), args=(given,)) for k, let in enumerate(kept)]
-    bwd = replace(bwd, params=(*fn.params, given, sweep.seed), body=(*unpacked, *copied, *bwd.body))
+    received = replace(residuals.var, name="residuals")
+    unpacked = [replace(let, op=Project(k), args=(received,)) for k, let in enumerate(kept)]
+    bwd = replace(
+        bwd, params=(*fn.params, received, sweep.seed), body=(*unpacked, *copied, *bwd.body)
+    )
     return Derivative(fn, wanted, bwd, fwd)
 
 

@@ -33,7 +33,7 @@ def groups(fn: Function) -> list[RoundingGroup]:
     lets = {let.var: (position, let) for position, let in enumerate(fn.body)}
     reads = Counter(arg for let in fn.body for arg in let.args)
     free = {let.var for let in fn.body if _is_elementwise(let) and not is_copy(let)}
-    found = []
+    made = []
     for root in reversed(fn.body):
         if root.var not in free:
             continue
@@ -61,8 +61,8 @@ def groups(fn: Function) -> list[RoundingGroup]:
                     heapq.heappush(candidates, (-lets[arg][0], arg.id, lets[arg][1]))
                 inside[arg] += 1
                 copies[arg] += copies[let.var]
-        found.append(RoundingGroup(tuple(reversed(members))))
-    return found[::-1]
+        made.append(RoundingGroup(tuple(reversed(members))))
+    return made[::-1]
 
 
 def roots(core: Core, fn: Function) -> dict[int, int]:
@@ -71,12 +71,12 @@ def roots(core: Core, fn: Function) -> dict[int, int]:
     A derivative's copy of a body keeps that body's groups, whatever else reads their members, so
     that a gradient's forward pass computes what the function itself computes.
     """
-    found = {let.var.id: group.root.var.id for group in groups(fn) for let in group.members}
+    root_of = {let.var.id: group.root.var.id for group in groups(fn) for let in group.members}
     if fn.source is not None and any(map(is_copy, fn.body)):
         original = roots(core, core[fn.source])
         copies = (let.var.id for let in fn.body if is_copy(let) and _is_elementwise(let))
-        found |= {number: original.get(number, number) for number in copies}
-    return found
+        root_of |= {number: original.get(number, number) for number in copies}
+    return root_of
 
 
 def is_copy(let: Let) -> bool:

@@ -57,8 +57,8 @@ class Derivative:
     ) -> dict[int, Value]:
         """The cotangents by the parameters' positions."""
         op = replace(call, callee=self.backward.name)
-        given = [*args, kept, ct] if self.forward else [*args, ct]
-        result = b.bind(op, call.binding.type(self.backward.result.type), *given)
+        operands = [*args, kept, ct] if self.forward else [*args, ct]
+        result = b.bind(op, call.binding.type(self.backward.result.type), *operands)
         return dict(zip(self.wanted, b.unpack(result), strict=True))
 
 
@@ -105,9 +105,9 @@ class _Sweeper:
         b.derivation = None
         result = b.tuple(*totals)
         forward = [
-            replace(each, derivation=Derivation(fn.name, let.var.id, "copy"))
+            replace(copy, derivation=Derivation(fn.name, let.var.id, "copy"))
             for let in fn.body
-            for each in self.keeping.get(let.var, [let])
+            for copy in self.keeping.get(let.var, [let])
         ]
         next_id = b.fresh(NOTHING).id
         return Sweep(

@@ -103,10 +103,10 @@ class MachineAlgebra(Algebra):
     def view(self, x: Tensor, shape: Lengths, positions: Sequence[Position]) -> Tensor:
         index = tuple(
             indexing.combine(
-                [(size_of(step), indexing.axis(axis)) for axis, step in each.steps.items()],
-                size_of(each.start),
+                [(size_of(step), indexing.axis(axis)) for axis, step in position.steps.items()],
+                size_of(position.start),
             )
-            for each in positions
+            for position in positions
         )
         return Tensor(self, self.graph.view(x.data, sizes(shape), index), shape)
 

@@ -40,7 +40,7 @@ def _holding(dtype: Format, later: Iterable[Node]) -> Format:
 def _parts_read(fn: Function, let: Let) -> list[int]:
     """The leaves of a binding that the rest of its function reads."""
     ty = let.var.type
-    readers = [each.op for each in prune(fn).body if let.var in each.args]
+    readers = [reader.op for reader in prune(fn).body if let.var in reader.args]
     parts = {op.index for op in readers if isinstance(op, Project)}
     flat = isinstance(ty, TupleType) and len(ty.items) == len(leaves(ty))
     only_parts = all(isinstance(op, Project) for op in readers) and let.var != fn.result
@@ -141,8 +141,8 @@ class FoldTracer(Evaluator):
         emitted = {}
         for index, times in repeats.items():
             inner = frame.enter(self.core[op.callee], let)
-            given = layer_of(m, layer_type(let.args[0].type), stack, index)
-            acc = self.run(replace(inner, times=inner.times * times), [given, acc, *extras])
+            sliced = layer_of(m, layer_type(let.args[0].type), stack, index)
+            acc = self.run(replace(inner, times=inner.times * times), [sliced, acc, *extras])
             if op.emits:
                 acc, emitted[index] = acc
         if not op.emits:
@@ -183,10 +183,10 @@ class FoldTracer(Evaluator):
         if any(node.origin.site in self.apart for node in step):
             return None
         graph.origin = replace(origin, nest=next(self.numbers))
-        found = recurrence_of(times, state, [graph.convert(x, dtype) for x in following], stop)
-        if found is None:
+        recurrence = recurrence_of(times, state, [graph.convert(x, dtype) for x in following], stop)
+        if recurrence is None:
             return None
-        steps, invariant = found
+        steps, invariant = recurrence
         variables = [*(graph.convert(x.data, dtype) for x in first), *invariant]
         last = iterated(graph, steps, variables, _parts_read(frame.function, let))
         unread = graph.constant(0, dtype, shape)
@@ -196,12 +196,14 @@ class FoldTracer(Evaluator):
         return Tensor(self.algebra, node, x.shape)
 
     def _layers(self, ty: Type, stack: Any, loop: Loop) -> list[Any]:
-        given = flatten(ty, stack)
+        stacks = flatten(ty, stack)
         wanted: dict[Loop, list[Node]] = {}
-        for x in given:
+        for x in stacks:
             if self.recompute and isinstance(x, Tensor) and isinstance(x.data.op, Stacked):
                 wanted.setdefault(x.data.op.loop, []).append(x.data.args[0])
-        recalls = {each: Recall(self.graph, each, loop, nodes) for each, nodes in wanted.items()}
+        recalls = {
+            earlier: Recall(self.graph, earlier, loop, nodes) for earlier, nodes in wanted.items()
+        }
 
         def current(node: Node) -> Node:
             if isinstance(node.op, Stacked) and node.op.loop in recalls:
@@ -210,5 +212,5 @@ class FoldTracer(Evaluator):
 
         return [
             Tensor(self.algebra, current(x.data), x.shape[1:]) if isinstance(x, Tensor) else x
-            for x in given
+            for x in stacks
         ]

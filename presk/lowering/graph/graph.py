@@ -132,7 +132,7 @@ class Graph:
             case Final(loop) | Stacked(loop):
                 return loop.parent
             case View(index) if self.loops:
-                mentioned = {name for each in index for name in variables(each.start)}
+                mentioned = {name for position in index for name in variables(position.start)}
                 loops += [loop for loop in self.loops if loop.index in mentioned]
         return max(loops, key=depth, default=None)
 
@@ -158,7 +158,7 @@ class Graph:
             return x
         if isinstance(x.op, View):
             # A view that reads all of its operand shares the conversion with the other views.
-            if not any(each.start for each in x.index):
+            if not any(position.start for position in x.index):
                 return self.view(self.convert(x.base, dtype), x.shape, x.index)
         elif x.is_widening and dtype is not Format.I64:
             return self.convert(x.args[0], dtype)

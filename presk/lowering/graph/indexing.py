@@ -38,7 +38,8 @@ def identity(rank: int) -> IndexMap:
 def compose(inner: IndexMap, outer: IndexMap) -> IndexMap:
     """The map of reading, through `outer`, a view that itself reads through `inner`."""
     return tuple(
-        combine([(k, outer[number]) for number, k in each.steps], each.start) for each in inner
+        combine([(k, outer[number]) for number, k in position.steps], position.start)
+        for position in inner
     )
 
 
@@ -55,7 +56,7 @@ def combine(terms: Sequence[tuple[Size, Affine]], start: Size = 0) -> Affine:
 
 
 def axes_read(index: IndexMap) -> set[int]:
-    return {number for each in index for number, _ in each.steps}
+    return {number for position in index for number, _ in position.steps}
 
 
 def repeats(index: IndexMap, shape: Sizes) -> bool:
@@ -67,13 +68,13 @@ def repeats(index: IndexMap, shape: Sizes) -> bool:
 def inverse(index: IndexMap, shape: Sizes, beneath: Sizes) -> IndexMap | None:
     """The map back, if the view only reorders the axes of the tensor beneath."""
     back = [Affine()] * len(shape)
-    for number, each in enumerate(index):
+    for number, position in enumerate(index):
         if (
-            (own := each.plain) is not None
+            (own := position.plain) is not None
             and shape[own] == beneath[number]
             and not back[own].steps
         ):
             back[own] = axis(number)
-        elif beneath[number] != 1 or each.steps:
+        elif beneath[number] != 1 or position.steps:
             return None
     return None if repeats(index, shape) else tuple(back)

@@ -47,7 +47,9 @@ class Recall:
         graph = self.graph
         if isinstance(node.op, View):
             names = self.earlier.index, self.later.index
-            index = tuple(each._replace(start=rename(each.start, *names)) for each in node.index)
+            index = tuple(
+                position._replace(start=rename(position.start, *names)) for position in node.index
+            )
             return graph.view(self.value(node.base), node.shape, index)
         if self._affordable(node):
             args = [self.value(arg) for arg in node.args]

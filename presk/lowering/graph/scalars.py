@@ -31,8 +31,8 @@ HostScalar = Number | Polynomial | Given | Computed
 def value_of(scalar: HostScalar, leaves: Sequence[Any], dims: Mapping[str, int]) -> Number:
     match scalar:
         case Given(leaf):
-            given: Number = leaves[leaf]
-            return given
+            number: Number = leaves[leaf]
+            return number
         case Polynomial():
             return evaluate(scalar, dims)
         case Computed():

@@ -204,8 +204,8 @@ class _Assigner:
     def prefer(self, arg: Node, order: AxisOrder) -> None:
         """Ask for an operand's axes in this order, unless that changes its innermost one."""
         base = arg.base
-        plain = {each.plain: k for k, each in enumerate(arg.index)}
-        layers = [k for k, each in enumerate(arg.index) if not each.steps]
+        plain = {position.plain: k for k, position in enumerate(arg.index)}
+        layers = [k for k, position in enumerate(arg.index) if not position.steps]
         wish = (*layers, *(plain[axis] for axis in order if axis in plain))
         if (
             len(wish) == len(base.shape)

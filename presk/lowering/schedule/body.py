@@ -47,10 +47,10 @@ class Body:
     def value(self, node: Node, index: IndexMap) -> int:
         if (node, index) not in self.known:
             if node.base in self.homes:
-                found = self.add(Load(node.dtype, self.memory(node, index)))
+                number = self.add(Load(node.dtype, self.memory(node, index)))
             else:
-                found = self.computed(node.base, compose(node.index, index))
-            self.known[node, index] = found
+                number = self.computed(node.base, compose(node.index, index))
+            self.known[node, index] = number
         return self.known[node, index]
 
     def computed(self, node: Node, index: IndexMap) -> int:

@@ -40,11 +40,11 @@ class Buffer:
 
     @cached_property
     def strides(self) -> Sizes:
-        found: dict[int, Size] = {}
+        by_axis: dict[int, Size] = {}
         step: Size = 1
         for axis in reversed(self.order):
-            found[axis], step = step, step * self.shape[axis]
-        return tuple(found[axis] for axis in range(len(self.shape)))
+            by_axis[axis], step = step, step * self.shape[axis]
+        return tuple(by_axis[axis] for axis in range(len(self.shape)))
 
     @cached_property
     def bytes(self) -> Size:
@@ -79,7 +79,7 @@ class Access:
 
     def along(self, axis: int) -> int | None:
         """The buffer's axis that this axis runs along, if it does nothing else."""
-        moved = [k for k, each in enumerate(self.index) if axis in dict(each.steps)]
+        moved = [k for k, position in enumerate(self.index) if axis in dict(position.steps)]
         alone = len(moved) == 1 and self.index[moved[0]].plain == axis
         return moved[0] if alone and not self.wraps else None
 

@@ -55,10 +55,10 @@ class ContextAxis:
         return self.name in variables(size)
 
     def axes(self, node: Node) -> list[int]:
-        found = [axis for axis, length in enumerate(node.shape) if self.mentions(length)]
-        if any(node.shape[axis] != self.length for axis in found):
+        growing = [axis for axis, length in enumerate(node.shape) if self.mentions(length)]
+        if any(node.shape[axis] != self.length for axis in growing):
             raise NotCausal(node.origin, "it changes the length of the context's axis")
-        return found
+        return growing
 
     def last_axis(self, node: Node) -> int | None:
         """The axis of which a view reads only the last position."""
@@ -69,7 +69,7 @@ class ContextAxis:
     def read_only_at_the_end(self, nodes: Sequence[Node]) -> set[Node]:
         """The row values of which nothing reads more than the last row, such as a model's head."""
         wider: set[Node] = set()
-        found = set()
+        last_only = set()
         for node in reversed(nodes):
             one = sum(map(self.mentions, node.shape)) == 1
             if (
@@ -78,15 +78,15 @@ class ContextAxis:
                 and not node.loop
                 and not isinstance(node.op, (Final, Input))
             ):
-                found.add(node)
+                last_only.add(node)
             elif self.last_axis(node) is None:
                 wider.update(node.args)
             if any(sum(map(self.mentions, arg.shape)) > 1 for arg in node.args):
-                found.discard(node)
+                last_only.discard(node)
                 wider.update(node.args)
         # A loop's next values are read by its carries, which are not among their readers here.
         loops = {node.op.loop for node in nodes if isinstance(node.op, Carry)}
-        return found - set(needed(x for loop in loops for x in loop.following.values()))
+        return last_only - set(needed(x for loop in loops for x in loop.following.values()))
 
     def operand_axis(self, node: Node, axis: int | None) -> int | None:
         """The operands' axis that becomes this axis of the node."""
@@ -134,8 +134,8 @@ class ContextAxis:
             and is_first
             and (not isinstance(node.op, TreeSum) or len(summed) == 1)
         ):
-            found = (_beyond(arg, row, over[0], {}) for arg in node.args)
-            if any(beyond and beyond.value == nothing for beyond in found):
+            constants = (_beyond(arg, row, over[0], {}) for arg in node.args)
+            if any(beyond and beyond.value == nothing for beyond in constants):
                 return
         raise NotCausal(node.origin, "it reduces over the positions with no causal mask")
 
@@ -150,17 +150,17 @@ def _beyond(
         return all(counts(x.base) and x.index[0].plain == axis for x, axis in pairs)
 
     if (node, row, column) not in known:
-        found = None
-        plain = [each.plain for each in node.index]
+        constant = None
+        plain = [position.plain for position in node.index]
         if isinstance(node.op, Constant):
-            found = Beyond(node.op.value)
+            constant = Beyond(node.op.value)
         elif isinstance(node.op, View) and row in plain and column in plain:
-            found = _beyond(node.base, plain.index(row), plain.index(column), known)
+            constant = _beyond(node.base, plain.index(row), plain.index(column), known)
         elif node.op is Scalar.LE and are_positions(column, row):
-            found = Beyond(0.0)
+            constant = Beyond(0.0)
         elif node.op is Scalar.SUB and are_positions(row, column):
-            found = Beyond(-1.0, exact=False)
+            constant = Beyond(-1.0, exact=False)
         elif isinstance(node.op, Scalar):
-            found = computed_beyond(node.op, [_beyond(x, row, column, known) for x in node.args])
-        known[node, row, column] = found
+            constant = computed_beyond(node.op, [_beyond(x, row, column, known) for x in node.args])
+        known[node, row, column] = constant
     return known[node, row, column]

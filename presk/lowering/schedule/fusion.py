@@ -79,9 +79,9 @@ def touched(item: Stage | Region) -> tuple[list[Buffer], list[Buffer]]:
     """The buffers that an item writes, and those that it reads."""
     if isinstance(item, Stage):
         return [item.written], item.read
-    inner = [touched(each) for each in item.items]
-    written = [buffer for each in inner for buffer in each[0]]
-    read = [buffer for each in inner for buffer in each[1]]
+    inner = [touched(part) for part in item.items]
+    written = [buffer for part in inner for buffer in part[0]]
+    read = [buffer for part in inner for buffer in part[1]]
     return written + [target for _, target in item.handovers], read + [t for _, t in item.handovers]
 
 
@@ -124,9 +124,9 @@ class _Dependencies:
         return self.node[stage].stages == [stage]
 
     def cluster(self, stage: Stage) -> Cluster:
-        found = self.node[stage].item
-        assert isinstance(found, Cluster)
-        return found
+        item = self.node[stage].item
+        assert isinstance(item, Cluster)
+        return item
 
     def same_axes(self, first: Stage, second: Stage) -> bool:
         return self.cluster(first).own(first) == self.cluster(second).own(second)
@@ -175,15 +175,15 @@ class _Dependencies:
         }
         waiting = {vertex: len(vertex.before) for vertex in vertices}
         ready = sorted((ranks[v], v.rank, v) for v in vertices if not v.before)
-        found = []
+        items = []
         while ready:
             vertex = heapq.heappop(ready)[2]
-            found.append(vertex.item)
+            items.append(vertex.item)
             for later in vertex.after:
                 waiting[later] -= 1
                 if not waiting[later]:
                     heapq.heappush(ready, (ranks[later], later.rank, later))
-        return found
+        return items
 
 
 def _to(stage: Stage, buffer: Buffer) -> list[Access]:

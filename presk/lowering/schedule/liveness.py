@@ -62,10 +62,10 @@ def placed(sizes: Mapping[Buffer, int], alive: Mapping[Buffer, Life]) -> Arena:
     always: defaultdict[_Period, list[int]] = defaultdict(list)
     ever: defaultdict[_Period, list[int]] = defaultdict(list)
     total = 0
-    for buffer in sorted(sizes, key=lambda each: (-rounded(sizes[each]), alive[each][0])):
+    for buffer in sorted(sizes, key=lambda x: (-rounded(sizes[x]), alive[x][0])):
         inside = _periods(*alive[buffer])
         around = {(level, time >> level) for time in alive[buffer] for level in range(levels)}
-        taken = [*(ever[each] for each in inside), *(always[each] for each in around)]
+        taken = [*(ever[period] for period in inside), *(always[period] for period in around)]
         size, offset = rounded(sizes[buffer]), 0
         for start, end in sorted(r for x in taken for r in zip(x[::2], x[1::2], strict=True)):
             if offset + size <= start:
@@ -79,14 +79,14 @@ def placed(sizes: Mapping[Buffer, int], alive: Mapping[Buffer, Life]) -> Arena:
 
 def _periods(first: int, last: int) -> list[_Period]:
     """The fewest periods that make up a life."""
-    found, level, end = [], 0, last + 1
+    periods, level, end = [], 0, last + 1
     while first < end:
         if first % 2:
-            found.append((level, first))
+            periods.append((level, first))
         if end % 2:
-            found.append((level, end - 1))
+            periods.append((level, end - 1))
         first, end, level = (first + 1) // 2, end // 2, level + 1
-    return found
+    return periods
 
 
 def _take(edges: list[int], start: int, end: int) -> None:

@@ -65,7 +65,7 @@ def materialized(
     frames = _frames(nodes, required)
     shared = _shared(nodes, required, free, outputs)
 
-    found: set[Node] = set()
+    in_memory: set[Node] = set()
     inlined: dict[Node, _Expression] = {}
     for node in nodes:
         if isinstance(node.op, INLINED):
@@ -76,19 +76,19 @@ def materialized(
             operations = frozenset({node}).union(*(part.operations for part in parts))
             loads = frozenset().union(*(part.loads for part in parts))
             # A narrowed value is kept narrow: its readers then move fewer bytes.
-            narrows = any(node.dtype.widens_to(each.dtype) for each in loads)
+            narrows = any(node.dtype.widens_to(load.dtype) for load in loads)
             cheap = work <= limits.cheap_work and len(loads) <= 1 and not narrows
             if (
                 node in required
                 or len(operations) > limits.most_operations
                 or (node in shared and (shared[node] or not cheap))
             ):
-                found.add(node)
+                in_memory.add(node)
             else:
                 inlined[node] = _Expression(work, operations, loads)
         elif node in required or not (isinstance(node.op, UNSTORED) or node in frames):
-            found.add(node)
-    return found
+            in_memory.add(node)
+    return in_memory
 
 
 def padded(node: Node) -> tuple[Node, Node, int, Size] | None:
@@ -108,14 +108,14 @@ def padded(node: Node) -> tuple[Node, Node, int, Size] | None:
 def _links(nodes: Sequence[Node]) -> set[Node]:
     """What leads from one elementary function to the next."""
     follows: set[Node] = set()
-    found = set()
+    links = set()
     for node in nodes:
         if node.op in ELEMENTARY:
-            found |= follows.intersection(node.args)
+            links |= follows.intersection(node.args)
             follows.add(node)
         elif isinstance(node.op, Scalar) and not follows.isdisjoint(node.args):
             follows.add(node)
-    return found
+    return links
 
 
 def _frames(nodes: Sequence[Node], required: set[Node]) -> set[Node]:
@@ -219,6 +219,6 @@ def _shared(
 
 
 def _expression(arg: Node, inlined: dict[Node, _Expression]) -> _Expression:
-    found = inlined.get(arg.base) or _Expression(0, frozenset(), frozenset({arg.base}))
+    expression = inlined.get(arg.base) or _Expression(0, frozenset(), frozenset({arg.base}))
     small = isinstance(arg.base.op, UNSTORED) or repeats(arg.index, arg.shape)
-    return found._replace(loads=frozenset()) if small else found
+    return expression._replace(loads=frozenset()) if small else expression

@@ -33,25 +33,25 @@ class Ordered:
         first, last = sorted((self, other), key=_turn)
         if last.follows - first.precedes >= first.size + last.size:
             return True
-        return any(last in each.after for each in first._reach(last, lambda x: x.after))
+        return any(last in between.after for between in first._reach(last, lambda x: x.after))
 
     def absorb(self, other: Self) -> None:
         """Takes over the edges of a vertex that is not apart from this one."""
         first, last = sorted((self, other), key=_turn)
         earlier = sorted(last._reach(first, lambda x: x.before), key=_turn)
         later = sorted(first._reach(last, lambda x: x.after), key=_turn)
-        turns = sorted(each.turn for each in (first, last, *earlier, *later))
-        for each, turn in zip((*earlier, self, other, *later), turns, strict=True):
-            each.turn = turn
+        turns = sorted(vertex.turn for vertex in (first, last, *earlier, *later))
+        for vertex, turn in zip((*earlier, self, other, *later), turns, strict=True):
+            vertex.turn = turn
 
-        for each in other.before:
-            del each.after[other]
-            if each is not self:
-                each.after[self] = self.before[each] = None
-        for each in other.after:
-            del each.before[other]
-            if each is not self:
-                each.before[self] = self.after[each] = None
+        for vertex in other.before:
+            del vertex.after[other]
+            if vertex is not self:
+                vertex.after[self] = self.before[vertex] = None
+        for vertex in other.after:
+            del vertex.before[other]
+            if vertex is not self:
+                vertex.before[self] = self.after[vertex] = None
         self.size += other.size
         self.follows = max(self.follows, other.follows)
         self.precedes = min(self.precedes, other.precedes)
@@ -59,13 +59,13 @@ class Ordered:
     def _reach(self, end: Self, edges: Callable[[Self], Iterable[Self]]) -> list[Self]:
         """The vertices that these edges lead to, as far as they are placed between the two."""
         low, high = sorted((self.turn, end.turn))
-        found, seen = [self], {self}
-        for vertex in found:
-            for each in edges(vertex):
-                if low < each.turn < high and each not in seen:
-                    seen.add(each)
-                    found.append(each)
-        return found[1:]
+        reached, seen = [self], {self}
+        for vertex in reached:
+            for neighbour in edges(vertex):
+                if low < neighbour.turn < high and neighbour not in seen:
+                    seen.add(neighbour)
+                    reached.append(neighbour)
+        return reached[1:]
 
 
 def _turn(vertex: Ordered) -> int:
@@ -76,12 +76,14 @@ def mark_longest_path(vertices: Sequence[Ordered]) -> None:
     """The vertices are in order, and none has fused yet."""
     depths: dict[Ordered, int] = {}
     for vertex in vertices:
-        depths[vertex] = 1 + max((depths[each] for each in vertex.before), default=0)
+        depths[vertex] = 1 + max((depths[neighbour] for neighbour in vertex.before), default=0)
     candidates: Iterable[Ordered] = vertices
     while (deepest := max(candidates, key=depths.__getitem__, default=None)) is not None:
         deepest.follows = deepest.precedes = depths[deepest]
         candidates = deepest.before
     for vertex in vertices:
-        vertex.follows = max([vertex.follows, *(each.follows for each in vertex.before)])
+        vertex.follows = max([vertex.follows, *(neighbour.follows for neighbour in vertex.before)])
     for vertex in reversed(vertices):
-        vertex.precedes = min([vertex.precedes, *(each.precedes for each in vertex.after)])
+        vertex.precedes = min(
+            [vertex.precedes, *(neighbour.precedes for neighbour in vertex.after)]
+        )

@@ -209,6 +209,8 @@ def _contraction(node: Node, body: Body) -> Stage:
     batch = tuple(having(True, True))
     rows = tuple(axis for axis in kept if axis not in batch + columns)
     stage = body.finish(node, Effect.DOT, extents, batch + rows + columns + summed, summed, results)
-    moves = [{axis for axis, _ in each.steps} for access in factors for each in access.index]
+    moves = [
+        {axis for axis, _ in position.steps} for access in factors for position in access.index
+    ]
     windowed = any(axes & set(kept) and axes & set(summed) for axes in moves)
     return replace(stage, roles=Roles(batch, rows, columns, summed, windowed))

@@ -38,8 +38,8 @@ def _rewrite(
     core: Core, fn: Function, rules: Sequence[Rule], prices: Prices
 ) -> tuple[Function, FunctionReport]:
     def cost(fn: Function) -> float:
-        each = (prices(x.op, [arg.type for arg in x.args], x.var.type) for x in fn.body)
-        return sum(each) / prices.scale
+        costs = (prices(x.op, [arg.type for arg in x.args], x.var.type) for x in fn.body)
+        return sum(costs) / prices.scale
 
     live = prune(fn)
     graph, classes = read(live)

@@ -64,8 +64,8 @@ class EGraph:
         return self._classes[self.find(number)].ty
 
     def nodes(self) -> Iterator[Node]:
-        for each in self._classes.values():
-            yield from each.nodes
+        for equal in self._classes.values():
+            yield from equal.nodes
 
     def members(self, number: int, kind: type) -> list[Node]:
         """The nodes of a class whose operations are of exactly this kind, at the last `rebuild`."""
@@ -103,9 +103,9 @@ class EGraph:
                 node.args = tuple(map(self.find, node.args))
                 first = self._known.setdefault((node.head, node.args), node.number)
                 merged |= self.union(first, node.number)
-        for each in self._classes.values():
-            distinct = (n for n in each.nodes if self._known[n.head, n.args] == n.number)
-            each.nodes = sorted(distinct, key=lambda node: node.number)
-            each.by_kind = {}
-            for node in each.nodes:
-                each.by_kind.setdefault(type(node.op), []).append(node)
+        for equal in self._classes.values():
+            distinct = (n for n in equal.nodes if self._known[n.head, n.args] == n.number)
+            equal.nodes = sorted(distinct, key=lambda node: node.number)
+            equal.by_kind = {}
+            for node in equal.nodes:
+                equal.by_kind.setdefault(type(node.op), []).append(node)

@@ -46,10 +46,10 @@ def _part_of_whole(graph: EGraph, node: Node) -> Iterator[int]:
     match node.op, graph.type_of(whole):
         case Project(index) | ops.Layer(index), _:
             built = graph.members(whole, MakeTuple) + graph.members(whole, ops.MakeStack)
-            yield from (each.args[index] for each in built)
+            yield from (member.args[index] for member in built)
         case Field(name), TreeType(fields=fields):
             position = list(dict(fields)).index(name)
-            yield from (each.args[position] for each in graph.members(whole, MakeRecord))
+            yield from (member.args[position] for member in graph.members(whole, MakeRecord))
 
 
 def _of_zeros(graph: EGraph, node: Node) -> Iterator[Term]:
@@ -77,7 +77,7 @@ def _scale_operand(graph: EGraph, node: Node) -> Iterator[Term]:
     sizes = (1 / MOST_SCALING, 1) if isinstance(node.op, ops.Mul) else (1, MOST_SCALING)
     if graph.type_of(scalar) != REAL or not scales_by(graph, scalar, *sizes):
         return
-    for product in (each for kind in _CONTRACTIONS for each in graph.members(value, kind)):
+    for product in (member for kind in _CONTRACTIONS for member in graph.members(value, kind)):
         if isinstance(product.op, ops.Primitive) and work_of(product.op) is Work.CONTRACTION:
             for k, operand in enumerate(product.args):
                 scaled = Term(type(node.op)(), (operand, scalar))

@@ -62,5 +62,5 @@ def _equate(graph: EGraph, rule: Rule, node: Node, term: Term | int) -> bool:
         ty: Type = wanted if isinstance(term.op, MakeRecord) else term.op.infer(*types)
         return graph.add(term.op, ty, args, node.source, rule.name)
 
-    found = add(term)
-    return graph.type_of(found) is wanted and graph.union(node.number, found)
+    added = add(term)
+    return graph.type_of(added) is wanted and graph.union(node.number, added)
