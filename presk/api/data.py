@@ -5,7 +5,7 @@ Each `progress` hears which fraction of the work is done.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -162,7 +162,9 @@ def import_weights(
     check_names(names)
     tree, target = _tree(program, model, dims), path_of(out, "`out`")
     format = None if encoding is None else one_of(encoding, "`encoding`", ENCODINGS)
-    for remark in import_file(target, tree, source, names, format, progress).remarks:
+    for remark in import_file(
+        target, tree, _source(source, "`source`"), names, format, progress
+    ).remarks:
         warn(remark)
 
 
@@ -188,6 +190,7 @@ def export_weights(
     tree = _tree(program, model, dims)
     sizes = {**program.checked.consts, **(dims or {})}
     value = load_weights(tree, path_of(file, "`file`"), sizes, "params", warn)
+    like = None if like is None else _source(like, "`like`")
     write_safetensors(target, tree, value, names, like=like, note=warn, progress=progress)
 
 
@@ -197,6 +200,10 @@ def export_json(file: StrPath, out: StrPath, *, progress: Progress = ignore) -> 
     from presk.data import inspection
 
     inspection.export_json(path_of(file, "`file`"), path_of(out, "`out`"), progress)
+
+
+def _source(source: Source, what: str) -> Source:
+    return source if isinstance(source, Mapping) else path_of(source, what)
 
 
 def _size(value: object, keyword: str) -> int:

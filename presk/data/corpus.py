@@ -19,6 +19,7 @@ from presk.data.json_input import read_json, validate
 from presk.data.listeners import Progress, halves, ignore
 from presk.data.sample_types import parse_closed_type
 from presk.diag import Code, PreskError, counted
+from presk.diag.spelling import option
 from presk.diag.text import decode, decode_source, read_bytes
 
 Tokens = NDArray[np.unsignedinteger]
@@ -160,9 +161,9 @@ def write_windows(
 ) -> Windows:
     """Cut a file of tokens into samples: `length` tokens, and the same tokens one place later."""
     stride = length if stride is None else stride
-    for what, value in (("--vocab", vocabulary_size), ("--seq", length), ("--stride", stride)):
+    for what, value in (("vocab", vocabulary_size), ("seq", length), ("stride", stride)):
         if value < 1:
-            raise PreskError(Code.E9004, f"`{what}` is {value}, and must be at least 1")
+            raise PreskError(Code.E9004, f"{option(what)} is {value}, and must be at least 1")
     leaf = f"idx[{vocabulary_size}][seq: {length}]"
     type_text = f"({leaf}, {leaf})"
     parse_closed_type(type_text, "the type of a window")

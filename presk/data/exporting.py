@@ -18,6 +18,7 @@ from presk.data.sources.safetensors import write_file
 from presk.data.sources.tensor import REAL_TYPES, element_name, equal_reals, same_reals
 from presk.data.weight_maps import LeafSource, Names, origins
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 from presk.types import TreeType, flatten
 from presk.types.formats import Format
 
@@ -70,7 +71,8 @@ def tree_tensors(
             tensors[name], owners[name] = tensor, origin.path
         if origin.reshape and origin.names and origin.names[0] not in models:
             shape = list(tensors[origin.names[0]].shape)
-            note(f"`{origin.path}` is reshaped to {shape}; `--like` takes shapes from a source")
+            advice = f"{option('like')} takes shapes from a source"
+            note(f"`{origin.path}` is reshaped to {shape}; {advice}")
     return tensors
 
 
@@ -101,7 +103,7 @@ def _merged(origin: LeafSource) -> tuple[int, ...]:
         raise PreskError(
             Code.E9005,
             f"`{origin.path}` may come from the shape {list(first_stays)} or {list(last_stays)}",
-            help="`--like SOURCE` takes the shapes from the tensors that were imported",
+            help=f"{option('like')} takes the shapes from the tensors that were imported",
         )
     return first_stays if shape[0] > shape[-1] else last_stays
 

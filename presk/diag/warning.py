@@ -25,7 +25,7 @@ class DiagnosticWarning(Remark):
 def warn(message: str | Diagnostic) -> None:
     """At the caller's own line."""
     frame, level = currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("presk."):
+    while frame and frame.f_globals.get("__name__", "").startswith(("presk.", "contextlib")):
         frame, level = frame.f_back, level + 1
     warning = Remark(message) if isinstance(message, str) else DiagnosticWarning(message)
     warnings.warn(warning, stacklevel=level)

@@ -27,6 +27,7 @@ from presk.core.passes.inference import without_dropout
 from presk.core.verify import verify
 from presk.diag import Code, Diagnostic, PreskError
 from presk.diag.limits import deep_stack
+from presk.diag.spelling import option
 from presk.lowering.realize.matrices import with_matrices
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import check_sites
@@ -167,8 +168,9 @@ class Pipeline:
                 f"`{x}` becomes `{moved[x]}`" if x in moved else f"`{x}` is gone" for x in sites
             ]
             what = "the realization types" if typed else "the plan lays out"
-            advice = "type whole `functions` instead" if typed else "drop `--opt` or the plan"
-            message = f"{what} sites by number, and `--opt` renumbers them"
+            opt = option("opt")
+            advice = "type whole `functions` instead" if typed else f"drop {opt} or the plan"
+            message = f"{what} sites by number, and {opt} renumbers them"
             raise PreskError(Code.E7002, message, notes=notes, help=advice)
         return core, report
 

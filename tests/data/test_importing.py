@@ -330,7 +330,7 @@ def test_split_heads_are_merged_again(leaf, source, transpose):
 def test_a_shape_that_the_leaf_leaves_open_comes_from_a_model():
     tree, names = module("M", w=real(2, 3, 2)), {"w": {"from": "w", "reshape": True}}
     value, like = {"w": np.zeros((2, 3, 2))}, {"w": torch.zeros(6, 2)}
-    with refused("E9005", "[2, 6] or [6, 2]", "--like"):
+    with refused("E9005", "[2, 6] or [6, 2]", "`like`"):
         write_safetensors("out", tree, value, names)
     write_safetensors("out", tree, value, names, like=like)
     assert_same_tensors("out", like)

@@ -132,7 +132,7 @@ def test_a_damaged_table(cli, flags):
     for data in [*cuts(text), *altered(text, 100)]:
         Path("in.csv").write_bytes(data)
         result = cli("data", "pack", "--type", TYPE, "in.csv", "-o", "out", *flags.split())
-        assert result.exit_code == 0 or re.search(r"E9004|no samples|`--columns`", result.stderr)
+        assert result.exit_code == 0 or re.search(r"E9004|no samples|--columns", result.stderr)
 
 
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])

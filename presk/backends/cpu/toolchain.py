@@ -23,6 +23,7 @@ from cython_kernels import host
 from presk.backends.cpu.folders import build_folder, zig_folder
 from presk.backends.printer.cython import PRELUDE
 from presk.diag import PreskError
+from presk.diag.spelling import option
 
 INCLUDE = Path(cython_kernels.__file__).with_name("include")
 # The specified bits need these: no contraction, no reassociation and no call into libm for sqrt.
@@ -47,10 +48,6 @@ _X86 = {
     "avx2": ("-march=x86-64-v3",),
     "avx512": ("-march=x86-64-v4", "-mprefer-vector-width=512"),
 }
-_INSTALL = (
-    "install a compiler (`apt install gcc`, `xcode-select --install` or "
-    "`pip install 'presk[ziglang]'`), name one in `CC`, or use `--backend kernel`"
-)
 
 
 @dataclass(frozen=True)
@@ -114,7 +111,9 @@ def _compiler(clang: bool) -> tuple[str, ...]:
         if found := shutil.which(named[0]):
             return (os.path.abspath(found), *named[1:])
         message = f"`{setting}` names the C compiler `{named[0]}`, which was not found"
-        raise PreskError(None, message, help=f"correct or unset `{setting}`, or {_INSTALL}")
+        raise PreskError(
+            None, message, help=f"correct or unset `{setting}`, or {_how_to_install()}"
+        )
     # A notebook's kernel may run in a conda environment that was never activated.
     for path in (None, os.path.dirname(sys.executable)):
         for name in ["clang"] if clang else ["cc", "gcc", "clang"]:
@@ -123,9 +122,11 @@ def _compiler(clang: bool) -> tuple[str, ...]:
     if (package := importlib.util.find_spec("ziglang")) and package.origin:
         return (str(Path(package.origin).with_name("zig")), "cc")
     if clang:
-        message = "`--backend llvm` needs clang, and none was found"
+        message = f"{option('backend', 'llvm')} needs clang, and none was found"
         raise PreskError(None, message, help="`apt install clang`, or name one in `PRESK_CLANG`")
-    raise PreskError(None, "native code needs a C compiler, and none was found", help=_INSTALL)
+    raise PreskError(
+        None, "native code needs a C compiler, and none was found", help=_how_to_install()
+    )
 
 
 @cache
@@ -209,5 +210,12 @@ def _run(command: Sequence[str], folder: Path | None, settings: Mapping[str, str
             raise
     if process.returncode:
         message = f"`{command[0]}` failed with the status {process.returncode} on generated code"
-        raise PreskError(None, message, notes=output.splitlines()[-12:], help=_INSTALL)
+        raise PreskError(None, message, notes=output.splitlines()[-12:], help=_how_to_install())
     return output
+
+
+def _how_to_install() -> str:
+    return (
+        "install a compiler (`apt install gcc`, `xcode-select --install` or "
+        f"`pip install 'presk[ziglang]'`), name one in `CC`, or use {option('backend', 'kernel')}"
+    )

@@ -15,6 +15,7 @@ from presk.data.pack.rows import parse_rows, text_rows
 from presk.data.pack.table import TableOptions, table_samples
 from presk.data.sample_types import parse_closed_type
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 
 __all__ = ["TableOptions", "pack"]
 
@@ -36,12 +37,13 @@ def pack(
     table = table or TableOptions()
     if extension not in _TABLES and replace(table, columns=None) != TableOptions():
         raise PreskError(
-            None, "the flags that say how a table is laid out are for .csv and .tsv files"
+            None, "the options that say how a table is laid out are for .csv and .tsv files"
         )
     if extension not in (*_TABLES, ".npz") and table.columns is not None:
-        raise PreskError(None, "`--columns` is for .csv, .tsv and .npz files")
+        raise PreskError(None, f"{option('columns')} is for .csv, .tsv and .npz files")
     if table.columns is not None and table.index is not None:
-        raise PreskError(None, "`--columns` names all that counts, so it takes no `--index`")
+        message = f"{option('columns')} names all that counts, so it takes no {option('index')}"
+        raise PreskError(None, message)
 
     blocks: Iterable[Block]
     if extension in _ARRAYS:

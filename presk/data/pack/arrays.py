@@ -17,6 +17,7 @@ from presk.data.listeners import Note
 from presk.data.reals import convert
 from presk.data.sources.npy import npy_tensor, npz_tensors
 from presk.diag import Code, PreskError, limits
+from presk.diag.spelling import option
 from presk.diag.text import read_bytes
 from presk.types.formats import Format
 
@@ -41,7 +42,7 @@ def array_samples(
             Code.E9005,
             f"{name} {'has' if chosen is None else 'gives'} {len(keys)} arrays ({listed(keys)}), "
             f"and a sample has {len(columns)} leaves",
-            help="`--columns A,B,…` picks an array for each leaf",
+            help=f"{option('columns')} picks an array for each leaf",
         )
     if len(keys) > 1 and chosen is None:
         note(f"{name}: the leaves are {listed(keys)}, in the order they were saved")

@@ -10,6 +10,7 @@ from presk.data.decimals import listed
 from presk.data.pack.cells import is_number, may_be_headings
 from presk.data.pack.sheet import Sheet
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 
 _RANGE = ".."
 
@@ -32,13 +33,14 @@ def find_header(sheet: Sheet, opening: Sequence[int], header: int | None) -> int
         is_adjacent = sheet.lines[lower] == sheet.lines[upper] + 1
         if upper == header or (is_adjacent and sheet.widths[upper] == width):
             line = sheet.lines[lower]
-            advice = f"if it holds headings or units, `--skip-rows {line}` leaves it out"
+            advice = f"if it holds headings or units, {option('skip_rows', line)} leaves it out"
             raise sheet.fault(lower, f"`{sheet.row(lower)[0]}` starts a second row of text", advice)
     below = cells[len(texts) - (header is not None) :]
     headings = sheet.row(texts[-1]) if texts else []
     if len(set(headings)) < width and header is None and _may_number_columns(below):
         line = sheet.lines[row := rows[len(texts)]]
-        advice = f"`--skip-rows {line}` leaves it out, and `--skip-rows {line - 1}` keeps it"
+        skip, keep = option("skip_rows", line), option("skip_rows", line - 1)
+        advice = f"{skip} leaves it out, and {keep} keeps it"
         raise sheet.fault(row, "this row may be a sample, or the numbers of the columns", advice)
     return texts[-1] if texts else None
 

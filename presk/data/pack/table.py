@@ -24,6 +24,7 @@ from presk.data.pack.rows import parse_block, rows_at_a_time
 from presk.data.pack.sheet import OPENING, Sheet, read_sheet
 from presk.data.pack.totals import summary_rows
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 
 Rows = NDArray[np.intp]
 
@@ -60,7 +61,8 @@ def table_samples(
         find_columns(sheet, opening, options.columns) if options.columns else (None, [])
     )
     if options.columns and len(chosen) != layout.elements:
-        message = f"`--columns` names {len(chosen)} values, and a sample has {layout.elements}"
+        named = f"{option('columns')} names {len(chosen)} values"
+        message = f"{named}, and a sample has {layout.elements}"
         raise PreskError(None, message)
     if options.skip_rows is None:
         header = find_header(sheet, opening, header)
@@ -75,9 +77,9 @@ def table_samples(
     lines, blocks, step = sheet.lines[rows], [], rows_at_a_time(layout)
     hints = {}
     if header is None or not any(map(is_number, sheet.row(rows[0]))):
-        hints[lines[0]] = f"if this row is no sample, `--skip-rows {lines[0]}` leaves it out"
+        hints[lines[0]] = f"if this row is no sample, {option('skip_rows', lines[0])} leaves it out"
     elif len(positions) > layout.elements:
-        hints[lines[0]] = "`--columns A,B,…` picks a sample's values by their headings"
+        hints[lines[0]] = f"{option('columns')} picks a sample's values by their headings"
     for part in (slice(start, start + step) for start in range(0, len(rows), step)):
         progress(part.start / len(rows))
         words = [_words(sheet, row, positions, mark, layout) for row in rows[part]]
@@ -92,7 +94,8 @@ def table_samples(
     where = listed([str(line) for line in lines[totals]])
     if options.totals is None:
         message = f"{path}:{lines[totals[0]]}: this row may be a sample, or sum up others"
-        advice = f"`--totals skip` leaves out the lines {where}, and `--totals keep` keeps them"
+        skip, keep = option("totals", "skip"), option("totals", "keep")
+        advice = f"{skip} leaves out the lines {where}, and {keep} keeps them"
         raise PreskError(Code.E9004, message, help=advice)
     note(f"{path}: skipped the totals on the lines {where}")
     leaves = [np.delete(np.concatenate(leaf), totals, axis=0) for leaf in zip(*blocks, strict=True)]
@@ -120,7 +123,9 @@ def _sample_rows(
         is_padding = empty[0] > rows[-1] and len(empty) > 1
         if not (is_padding or is_laid_out or options.skip_empty):
             message = "this row of empty cells may be a gap, or a sample whose values are missing"
-            raise sheet.fault(empty[0], message, "`--skip-empty` leaves such rows out")
+            raise sheet.fault(
+                empty[0], message, f"{option('skip_empty', True)} leaves such rows out"
+            )
         lines = listed([str(line) for line in sheet.lines[empty]])
         note(f"{sheet.name}: skipped the empty rows on the lines {lines}")
     if options.columns and header is not None:
@@ -163,10 +168,12 @@ def _all_columns(
         return positions[1:]
     if (is_unnamed or is_count) and options.index is None:
         message = f"the first column {'has no heading' if is_unnamed else 'counts the rows'}"
-        advice = "`--index skip` leaves it out, and `--index keep` makes it a sample's first value"
+        skip, keep = option("index", "skip"), option("index", "keep")
+        advice = f"{skip} leaves it out, and {keep} makes it a sample's first value"
         raise sheet.fault(rows[0], f"{message}, so it may be an index", advice)
     if layout.elements == 1 and len(positions) == 2:
-        advice = "`--decimal comma` reads decimal commas, and `--columns` picks a column"
+        commas = option("decimal", "comma")
+        advice = f"{commas} reads decimal commas, and {option('columns')} picks a column"
         raise sheet.fault(rows[0], "the row has 2 cells, and a sample has 1 value", advice)
     return positions
 
@@ -186,7 +193,8 @@ def _decimal_mark(sheet: Sheet, rows: Rows, positions: Sequence[int]) -> Mark:
                 doubt = doubt or (row, cell)
     if doubt:
         message = f"{quoted(doubt[1])} may have a fraction, or a mark between its thousands"
-        advice = "say which mark starts a fraction, with `--decimal point` or `--decimal comma`"
+        marks = f"{option('decimal', 'point')} or {option('decimal', 'comma')}"
+        advice = f"say which mark starts a fraction, with {marks}"
         raise sheet.fault(doubt[0], message, advice)
     return "."
 

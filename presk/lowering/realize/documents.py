@@ -15,27 +15,43 @@ import msgspec
 
 from presk.data.files import StrPath, atomic_write
 from presk.diag import Code, PreskError
+from presk.diag.spelling import spelled
 from presk.diag.text import brief
 
 
 @dataclass(frozen=True)
 class Kind:
-    """No other kind has all the members in `marks`. `use` says where a file of this kind goes."""
-
     title: str
+    # No other kind has all these members.
     marks: frozenset[str]
-    use: str
+    # Where a file of this kind goes, at the shell and in Python.
+    use: tuple[str, str]
     version: int = 1
 
 
-REALIZATION = Kind("a realization", frozenset({"default"}), "pass it to `--realize`", 2)
-PLAN = Kind("a plan", frozenset({"realization", "layout"}), "pass it to `--plan`")
-ENVELOPE = Kind("an envelope", frozenset({"program", "bits"}), "pass it to `--precision`")
-PROFILE = Kind("a machine profile", frozenset({"pi", "beta"}), "pass it to `--profile`")
+REALIZATION = Kind(
+    "a realization", frozenset({"default"}), ("pass it to `--realize`", "pass it as `realize`"), 2
+)
+PLAN = Kind(
+    "a plan", frozenset({"realization", "layout"}), ("pass it to `--plan`", "pass it as `plan`")
+)
+ENVELOPE = Kind(
+    "an envelope",
+    frozenset({"program", "bits"}),
+    ("pass it to `--precision`", "pass it as `envelope`"),
+)
+PROFILE = Kind(
+    "a machine profile",
+    frozenset({"pi", "beta"}),
+    ("pass it to `--profile`", "pass it as `profile`"),
+)
 SWEEP = Kind(
     "the summary of a sweep",
     frozenset({"points", "baselines"}),
-    "`presk rank` takes its folder, which also holds the sweep's plan.json",
+    (
+        "`presk rank` takes its folder, which also holds the sweep's plan.json",
+        "a ranking takes its folder, which also holds the sweep's plan.json",
+    ),
 )
 _KINDS = (REALIZATION, PLAN, ENVELOPE, PROFILE, SWEEP)
 
@@ -44,10 +60,11 @@ def opened(value: Any, kind: Kind, name: str, code: Code | None) -> Any:
     """A JSON value without its `version`. Another kind of file, or a later version, is refused."""
     if not isinstance(value, Mapping):
         return value
-    fitting = [each for each in _KINDS if each.marks <= value.keys()]
+    fitting = [other for other in _KINDS if other.marks <= value.keys()]
     if fitting and kind not in fitting:
         message = f"{name} is {fitting[0].title}, not {kind.title}"
-        raise PreskError(code, message, help=fitting[0].use)
+        shell, python = fitting[0].use
+        raise PreskError(code, message, help=spelled(shell=shell, python=python))
     version = value.get("version", 1)
     if type(version) is not int or version < 1:
         message = f"{name} has the `version` {brief(version)}, which is no whole number from 1"

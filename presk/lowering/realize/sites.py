@@ -12,6 +12,7 @@ from presk.core.evaluate import Frame
 from presk.core.ir import Core, Function, FunctionRole, Let, Var, site_name
 from presk.core.passes.rounding_groups import is_copy, roots
 from presk.diag import Code, Diagnostic, Label, PreskError, Span, did_you_mean
+from presk.diag.spelling import option
 from presk.lowering.realize.fixed import Fact, FixedValues, is_fixed
 from presk.lowering.realize.paths import Path, format_under, unknown_paths
 from presk.lowering.realize.realization import Realization
@@ -182,7 +183,7 @@ def _problems(core: Core, realization: Realization, machine: bool) -> Iterator[D
                 Code.W0004,
                 f"the realization types `{name}`, but the gradient runs as `{forward}` and "
                 f"`{backward.name}`",
-                help="name those, or pass `--remat recompute`",
+                help=f"name those, or pass {option('remat', 'recompute')}",
             )
     typing, labelled = Typing(core, realization), cache(lambda name: _by_label(core[name]))
     for site in sites:

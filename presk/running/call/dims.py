@@ -9,6 +9,7 @@ from fractions import Fraction
 from presk.core.entry import Entry
 from presk.core.ir import Core
 from presk.diag import Code, Label, PreskError, counted, did_you_mean
+from presk.diag.spelling import option
 from presk.running.call.numbers import MAX_LENGTH, naturals_by_name
 from presk.running.call.values import listed
 from presk.types import Binding, Dim, DimVar, TensorType, Type, leaves
@@ -40,7 +41,7 @@ def check_known(dims: Iterable[str], known: Sequence[str], owner: str) -> None:
     for name in dims:
         if name not in known:
             has = f"its dimensions are {listed(list(known))}" if known else "it has no dimension"
-            advice = did_you_mean(name, known) or "a `const` is set with `--const` or `consts=`"
+            advice = did_you_mean(name, known) or f"a `const` is set with {option('consts')}"
             message = f"{owner} has no dimension named `{name}`"
             raise PreskError(Code.E7001, message, notes=[has], help=advice)
 
@@ -83,11 +84,10 @@ def complete(core: Core, entry: Entry, dims: Mapping[str, int]) -> dict[str, int
 def check_bound(missing: Sequence[str], owner: str) -> None:
     if missing:
         noun = "dimension" if len(missing) == 1 else "dimensions"
-        flags = " ".join(f"--dim {name}=N" for name in missing)
         raise PreskError(
             Code.E7001,
             f"{owner} needs a value for the {noun} {listed(list(missing))}",
-            help=f"give `{flags}`, or `dims=` in Python",
+            help=f"give {option('dims', dict.fromkeys(missing, 'N'))}",
         )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from presk.data.room import require_parts
+from presk.diag.spelling import option
 from presk.running.pipeline import Options, Pipeline
 from presk.types.formats import Format
 
@@ -28,14 +29,14 @@ def advice(options: Options, dims: Mapping[str, int], *, training: bool = False)
     sizes = ", ".join(f"{name}={value}" for name, value in dims.items())
     changes = [f"smaller dimensions than {sizes}"] * bool(dims) + ["smaller constants"]
     if options.device.is_exact:
-        return f"use {', or '.join([*changes, '`--backend native`'])}"
+        return f"use {', or '.join([*changes, option('backend', 'native')])}"
     if not options.device.builds_kernels:
-        changes.append("`--backend native`")
+        changes.append(option("backend", "native"))
     if options.realization.default is Format.F64:
-        changes.append("`--realize f32`")
+        changes.append(option("realize", "f32"))
     elif options.realization.default is Format.F32:
-        changes.append("`--realize mixed`" if training else "`--realize bf16`")
+        changes.append(option("realize", "mixed" if training else "bf16"))
     if training and options.remat == "store":
-        changes.append("`--remat recompute`")
+        changes.append(option("remat", "recompute"))
     command = "presk memory --step" if training else "presk memory"
     return f"use {', or '.join(changes)}; `{command}` and `wb.memory` show what fits"

@@ -16,6 +16,7 @@ from presk.data.state import Run
 from presk.data.synthesize import initialize
 from presk.data.weights import bare_name
 from presk.diag import Code, PreskError, counted
+from presk.diag.spelling import option
 from presk.language.front import Checked
 from presk.language.front.blocks import Checkpoint, Optimizer, Training
 from presk.lowering.realize import file as realization_file
@@ -207,7 +208,7 @@ def _objective_name(block: Training | None, settings: Settings) -> str:
     if settings.objective is not None:
         return name_of(settings.objective, "`objective`")
     if block is None:
-        advice = "name the function to minimise with `--objective`, or `objective=` in Python"
+        advice = f"name the function to minimise with {option('objective')}"
         raise PreskError(None, "the program has no `training run`", help=advice)
     return block.objective
 
@@ -216,7 +217,7 @@ def _data(block: Training | None, settings: Settings) -> Any:
     if settings.data is not None:
         return settings.data
     if block is None or block.data is None:
-        advice = "give `--data`, or `data=` in Python"
+        advice = f"give {option('data')}"
         raise PreskError(None, "there is no data to train on", help=advice)
     return block.data.path
 
@@ -251,7 +252,7 @@ def _batching(
     elif data is not None:
         size = data.batch
     else:
-        advice = "give `--batch`, or `batch=` in Python"
+        advice = f"give {option('batch')}"
         raise PreskError(None, "the size of a batch is not known", help=advice)
     match settings.shuffle:
         case None:

@@ -18,6 +18,7 @@ import numpy as np
 from presk.backends.memory import aligned
 from presk.data.reals import convert
 from presk.diag import PreskError, counted
+from presk.diag.spelling import option
 from presk.running.call.arrays import Array, number
 from presk.running.train.plan import TrainingPlan
 from presk.running.train.processes import Processes
@@ -32,7 +33,9 @@ Differentiate = Callable[[int, Any], Any]
 def check_shares(replicas: int, processes: int) -> None:
     if replicas % processes:
         message = f"{processes} processes cannot share {counted(replicas, 'replica')} equally"
-        raise PreskError(None, message, help="make --replicas a multiple of the processes")
+        raise PreskError(
+            None, message, help=f"make {option('replicas')} a multiple of the processes"
+        )
 
 
 class Accumulator:

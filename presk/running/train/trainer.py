@@ -20,6 +20,7 @@ from presk.data.reals import convert, widen
 from presk.data.state import State
 from presk.data.weights import bare_name
 from presk.diag import PreskError, counted
+from presk.diag.spelling import option
 from presk.running.call.arrays import Array, number
 from presk.running.call.compiler import Compiler
 from presk.running.call.numbers import natural
@@ -308,5 +309,6 @@ def _eval_every(settings: Settings) -> int:
     if settings.eval_every is None:
         return EVAL_EVERY
     if settings.valid is None:
-        raise PreskError(None, "`eval_every` needs validation data: give `--valid` or `valid=`")
+        message = f"{option('eval_every')} needs validation data: give {option('valid')}"
+        raise PreskError(None, message)
     return natural(settings.eval_every, "`eval_every`")

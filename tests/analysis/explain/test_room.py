@@ -47,7 +47,7 @@ def test_run_is_refused_before_its_inputs_are_made(small_machine, cli):
 
 def test_a_trainer_is_refused_before_its_weights_are_made(small_machine):
     prog = presk.load(EXAMPLES / "gpt.psk")
-    with pytest.raises(presk.PreskError, match="--remat recompute") as refusal:
+    with pytest.raises(presk.PreskError, match='remat="recompute"') as refusal:
         prog.trainer(objective="loss", data=windows(2, 4, 92), batch=2, realize="f32")
     assert "the moments: 86.2 MB" in str(refusal.value)
 

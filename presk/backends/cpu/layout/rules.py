@@ -9,6 +9,7 @@ from itertools import permutations
 from presk.backends.cpu.layout.decisions import Form, Layout, Split, require
 from presk.backends.cpu.layout.plan import NestKind, Pattern
 from presk.backends.cpu.layout.rewrites import loop_axes
+from presk.diag.spelling import option
 from presk.lowering.graph.indexing import Sizes
 from presk.types.formats import Format
 from presk.types.polynomial import evaluate
@@ -148,7 +149,8 @@ def check_lengths(layout: Layout, nest: Geometry, workers: int | None) -> None:
     if isinstance(split := layout.split, Split):
         require(split.workers, 5, "a split has at least one worker")
         if workers is not None:
-            reason = f"a split has all the {workers} workers of this run (`--threads`), or half"
+            threads = option("threads")
+            reason = f"a split has all the {workers} workers of this run ({threads}), or half"
             require(split.workers in (workers, workers // 2), 5, reason)
         axis, step = split_axis(layout, nest, split.depth)
         reason = f"the loop at depth {split.depth} has fewer than two iterations"

@@ -11,6 +11,7 @@ from presk.backends.cpu.arena import arena_of
 from presk.backends.cpu.native import worker_bytes
 from presk.backends.cpu.program import HostProgram, Launch, Repeat, launches, runs_of
 from presk.diag import PreskError
+from presk.diag.spelling import spelled
 from presk.interop.export.c.project import runtime_names
 from presk.interop.export.c.stored import Channels
 from presk.interop.export.c.tables import LaunchFunction, Operand, Sizing, call_of
@@ -63,7 +64,8 @@ def _check_written_out(program: HostProgram, dims: Mapping[str, int]) -> None:
     count = sum(evaluate(runs_of(loops), dims) for _, loops in launches(program.body))
     if count > _MOST_WRITTEN_OUT:
         message = f"straight-line C would have {count:,} calls, and may have {_MOST_WRITTEN_OUT:,}"
-        raise PreskError(None, message, help="leave `--straight-line` out, to keep the loops")
+        asked = spelled(shell="`--straight-line`", python="`mode`")
+        raise PreskError(None, message, help=f"leave {asked} out, to keep the loops")
 
 
 def _running(

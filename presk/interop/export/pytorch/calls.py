@@ -10,6 +10,7 @@ from math import prod
 from typing import TYPE_CHECKING
 
 from presk.diag import limits
+from presk.diag.spelling import option
 from presk.interop.export.pytorch.code import Code, call, subscript
 from presk.interop.export.pytorch.printer import TRAINING, with_weights
 from presk.interop.export.pytorch.site import no_form
@@ -104,7 +105,8 @@ def _fold(body: Body, node: typed.Call, layers: Code, suffix: str, name: str | N
                 layers = layer
             step(layers)
     elif prod(counts) > limits.CHAIN:
-        raise no_form(f"a stack of {prod(counts):,} calls", node.span, "use `--stack loop`")
+        advice = f"use {option('stack', 'loop')}"
+        raise no_form(f"a stack of {prod(counts):,} calls", node.span, advice)
     else:
         for indices in product(*map(range, counts)):
             layer = layers

@@ -22,6 +22,7 @@ from presk.running.call.arrays import Array
 from presk.running.call.compiler import Compiler
 from presk.running.call.dims import complete, with_given_prefix
 from presk.running.call.room import require_room
+from presk.running.invocation import open_prefix
 from presk.running.pipeline import Options, Pipeline
 from presk.running.serve.generator import greedy_copy
 from presk.running.train import adamw, entries
@@ -59,8 +60,7 @@ def closed_entry(
         raise PreskError(Code.E8001, message, help=advice)
     entry = with_given_prefix(entry, dims)
     if entry.is_open:
-        message = f"`{entry.name}` needs the lengths of its leading axes `...`"
-        raise PreskError(Code.E7001, message, help="name them, as in `--dim batch=3`")
+        raise open_prefix(entry)
     return greedy_copy(core, entry)[0], entry, complete(core, entry, dims)
 
 

@@ -12,6 +12,7 @@ from typing import Literal
 from presk.data.listeners import Progress
 from presk.diag import Code, PreskError, counted
 from presk.diag.limits import deep_stack
+from presk.diag.spelling import option
 from presk.interop.export.directory import Content
 from presk.interop.export.pytorch import cases, conformance
 from presk.interop.export.pytorch.printer import Printer
@@ -125,14 +126,15 @@ def _check(checked: Checked, request: TorchExportOptions, trains: bool) -> None:
     if one_of(request.mode, "the mode", ("readable", "graph")) == "graph":
         name = request.entry or ""
         if not name.strip().endswith(".apply"):
-            advice = "as in `--conformance-entry GPT.apply`"
+            advice = f"as in {option('conformance_entry', 'GPT.apply')}"
             raise PreskError(None, "a graph is made of a module's `apply`: name one", help=advice)
     if request.options.opt and request.entry is None:
-        message = "--opt changes only the conformance data, so it needs --conformance-entry"
-        raise PreskError(None, message)
+        message = f"{option('opt')} changes only the conformance data"
+        raise PreskError(None, f"{message}, so it needs {option('conformance_entry')}")
     if request.dims and not (request.entry or trains or request.serve):
         message = "the exported code reads its dimensions from its arguments"
-        raise PreskError(None, f"{message}: --dim is for --conformance-entry, --train and --serve")
+        users = f"{option('conformance_entry')}, {option('train')} and {option('serve')}"
+        raise PreskError(None, f"{message}: {option('dims')} is for {users}")
     if trains and checked.training is None:
         raise PreskError(Code.E7001, "the program has no `training run` to export")
     if trains and checked.training and checked.training.data is None:

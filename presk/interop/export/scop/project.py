@@ -65,9 +65,7 @@ def export_scop(
     progress: Progress = ignore,
 ) -> Exported:
     if quantized := pipeline.options.realization.quant:
-        message = (
-            f"the arrays of --mode scop hold reals, and `{min(quantized)}` is stored as integers"
-        )
+        message = f"the arrays of `scop` hold reals, and `{min(quantized)}` is stored as integers"
         raise PreskError(None, message, help="use a realization without `quant`")
     nests, names = nests_of(pipeline, dims), Names(ignore_case=True)
     given = synthesized_numbers(pipeline, dims)

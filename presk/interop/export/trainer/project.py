@@ -11,6 +11,7 @@ from presk.data.container import Header, read_header
 from presk.data.listeners import Note
 from presk.data.weights import bare_name, write_weights
 from presk.diag import Code, PreskError, counted
+from presk.diag.spelling import option
 from presk.interop.export.c.project import makefile, runtime_files
 from presk.interop.export.c.text import filled
 from presk.interop.export.c.unit import Unit
@@ -51,9 +52,9 @@ def export_trainer(
     data, unit, hosts = _data(plan, settings), Unit(options.threads, checked.core), []
     stated = (checked.training and checked.training.replicas) or 1
     if settings.replicas is None and stated > 1:
-        note(f"the export has one replica; the run's {stated} need --replicas {stated}")
+        note(f"the export has one replica; the run's {stated} need {option('replicas', stated)}")
     if plan.steps < plan.total and settings.steps:
-        note(f"the epochs end after step {plan.steps}; --epochs gives more")
+        note(f"the epochs end after step {plan.steps}; {option('epochs')} gives more")
 
     if plan.replicas > 1:
         note_mixing(compiler, plan, note)

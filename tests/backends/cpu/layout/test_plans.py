@@ -230,7 +230,7 @@ def test_an_ill_formed_layout_is_refused(site, layout, realize, condition, words
 
 
 def test_rewriting_is_refused_under_layouts():
-    with refused("E7002", "`--opt` renumbers", "plain/%2"):
+    with refused("E7002", "`opt` renumbers", "plain/%2"):
         result_of(planned(PRODUCTS, "plain", {"plain/%2": {"lanes": 1}}, opt=True))
 
 
