@@ -17,12 +17,13 @@ import numpy as np
 
 import presk
 from presk.analysis.precision.case import ReferenceKind, Truth, gap
-from presk.analysis.precision.solve import Solver, case_of
+from presk.analysis.precision.solve import Solver
 from presk.analysis.precision.solver.report import Solution
 from presk.analysis.precision.solver.settings import Settings
 from presk.api import precision
 from presk.api.calibrated import reopen
 from presk.api.examples import FOLDER
+from presk.api.precision import case_of
 from presk.cli.demo import manual
 from presk.cli.main import main as presk_command
 from presk.data.listeners import ignore

@@ -38,7 +38,7 @@ class ExplainPanel:
         self.view, self.report, self.selection = view, view.report, view.selection
         self._following = False
         self._shown: tuple[str, ...] | None = None
-        self._file = self.report.compilation.request.checked.source.name
+        self._file = self.report.compilation.request.call.checked.source.name
         self._sites = _sites(view)
 
         named = {"style": {"description_width": "initial"}}

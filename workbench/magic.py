@@ -10,10 +10,9 @@ from html import escape
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class
 
-from presk.api import Program
+from presk.api import Program, loads
 from presk.diag import PreskError
 from presk.diag.render import as_text
-from presk.language import front
 from workbench.highlight import highlighted
 from workbench.requests import check_size
 from workbench.style import VERMILION
@@ -94,7 +93,7 @@ class PreskMagics(Magics):
         check_size(cell, "this cell", "save it as a file, and use `presk.load(path)`")
         # The magic's own line is line 1 in the editor.
         text = "\n" + cell
-        program = Program(front.loads(text, _constants(settings), name=file, virtual=self.cells))
+        program = loads(text, _constants(settings), name=file, imports=self.cells)
         self.variables[name] = program
         self.cells[file] = text
         return Listing(name, program)

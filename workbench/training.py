@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from presk.api import Trainer
+from presk.api.options import natural
 from presk.diag import PreskError, did_you_mean
-from presk.running.call.numbers import natural
 from workbench import style
 from workbench.live import Live, LiveView
 from workbench.reports import add_source

@@ -7,13 +7,14 @@ from numbers import Real
 from typing import Any
 
 from presk.analysis.precision import errors as analysis
-from presk.analysis.precision.case import Case, ReferenceKind, Truth
+from presk.analysis.precision.case import ReferenceKind, Truth
 from presk.analysis.precision.errors import Errors, Row
 from presk.analysis.precision.quantization import parameter_tree
 from presk.analysis.precision.solve import Solver
 from presk.analysis.precision.solver.settings import Settings
 from presk.analysis.precision.tradeoff import REPEATS, Point, pareto, points
 from presk.api.function import Function
+from presk.api.precision import case_of
 from presk.api.subjects import Subject, call_of
 from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
@@ -24,7 +25,6 @@ from presk.lowering.realize.realization import Quant
 from presk.running.call.arrays import Array
 from presk.running.call.numbers import finite
 from presk.running.call.values import reader
-from presk.running.invocation import Invocation
 from presk.types import flatten, leaves
 
 __all__ = [
@@ -47,7 +47,7 @@ def errors(
     fn: Subject, /, *args: Any, reference: ReferenceKind = "f64", progress: Progress = ignore
 ) -> Errors:
     """Measures every stored value of one call, and its share of the result's error."""
-    return analysis.errors(_case(call_of(fn, "errors", args)), Truth(reference), progress)
+    return analysis.errors(case_of(call_of(fn, "errors", args)), Truth(reference), progress)
 
 
 def tradeoff(
@@ -67,8 +67,8 @@ def tradeoff(
     call = call_of(fn, "tradeoff", args)
     listed: Any = [budgets] if isinstance(budgets, Real) else budgets
     limits = [finite(budget, "each of `budgets`") for budget in listed]
-    other = None if holdout is None else _case(call_of(holdout, "holdout"))
-    solver = Solver(_case(call), Truth(reference, bits), checked=call.checked)
+    other = None if holdout is None else case_of(call_of(holdout, "holdout"))
+    solver = Solver(case_of(call), Truth(reference, bits), checked=call.checked)
     return points(solver, limits, Settings(**flags), other)
 
 
@@ -84,7 +84,3 @@ def dequantized(fn: Function, params: Mapping[str, Any]) -> dict[str, Array]:
         for leaf, array, how in zip(leaves(tree), arrays, storage, strict=True)
         if isinstance(how, Quant)
     }
-
-
-def _case(call: Invocation) -> Case:
-    return Case(call.pipeline, call.args, call.dims)

@@ -19,8 +19,9 @@ from presk.running.call.numbers import (
     MAX_SEED,
     MAX_THREADS,
     MIN_BITS,
+    natural,
 )
-from presk.types.formats import CHOICES
+from presk.types.formats import CHOICES, REALS, USUAL
 
 if TYPE_CHECKING:
     from presk.running.pipeline import Options as Options
@@ -36,8 +37,11 @@ __all__ = [
     "MAX_SEED",
     "MAX_THREADS",
     "MIN_BITS",
+    "REALS",
+    "USUAL",
     "Dims",
     "compiler_options",
+    "natural",
     "require_file",
 ]
 

@@ -14,18 +14,18 @@ from typing import Any
 from msgspec.structs import asdict
 
 from presk.analysis.lab.tune.profile import Profile, load_profile
-from presk.analysis.precision.case import ReferenceKind, Stages, Truth, silent
+from presk.analysis.precision.case import Case, ReferenceKind, Stages, Truth, silent
 from presk.analysis.precision.check import DEFAULT_MODEL, Analysis, analyse
 from presk.analysis.precision.envelope import Envelope, read_envelope, write_envelope
 from presk.analysis.precision.envelope import compare as compare_envelopes
 from presk.analysis.precision.quantization import Quantization, parameter_tree, quantization
 from presk.analysis.precision.record import record
-from presk.analysis.precision.solve import Solver, case_of, solve_call
+from presk.analysis.precision.solve import Solver
 from presk.analysis.precision.solver.report import Solution
 from presk.analysis.precision.solver.settings import Settings
 from presk.analysis.precision.structure import code_digest
 from presk.api.calibrated import CalibratedEntry, Inputs, inputs_digest, reopen
-from presk.api.function import Function
+from presk.api.subjects import Subject, call_of
 from presk.backends.device import Backend
 from presk.data.files import StrPath
 from presk.data.listeners import Note, ignore
@@ -132,7 +132,7 @@ def check(
 
 
 def check_call(
-    fn: Function,
+    fn: Subject,
     /,
     *args: Any,
     models: str | Sequence[str] = DEFAULT_MODEL,
@@ -142,8 +142,23 @@ def check_call(
     """The bounds and the measured gap of one call, under the function's own realization."""
     case, truth = case_of(fn, *args), Truth(reference, bits)
     names = [models] if isinstance(models, str) else models
-    figures, realization = record(case, truth), fn.options.realization
+    figures, realization = record(case, truth), case.pipeline.options.realization
     return analyse(case, figures, realization, names, truth=truth, measure=True)
+
+
+def solve_call(
+    fn: Subject, /, *args: Any, reference: ReferenceKind = "f64", bits: int = 128, **flags: Any
+) -> Solution:
+    """Solves a function on these arguments. The flags are the fields of `Settings`."""
+    call = call_of(fn, "solve_call", args, unbound=False)
+    solver = Solver(case_of(call), Truth(reference, bits), checked=call.checked)
+    return solver.solve(Settings(**flags))
+
+
+def case_of(fn: Subject, /, *args: Any) -> Case:
+    """What the analyses of precision work on."""
+    call = call_of(fn, "check_call", args, unbound=False)
+    return Case(call.pipeline, call.args, call.dims)
 
 
 def solve(

@@ -70,14 +70,28 @@ def load(
     return Program(checked)
 
 
-def loads(text: str, consts: Mapping[str, int] | None = None, base: StrPath = ".") -> Program:
-    """Check a program's text. Its imports and data paths start at `base`."""
+def loads(
+    text: str,
+    consts: Mapping[str, int] | None = None,
+    base: StrPath = ".",
+    *,
+    name: str = "<text>",
+    imports: Mapping[str, str] | None = None,
+) -> Program:
+    """Check a program's text, which messages call `name`.
+
+    Its imports and data paths start at `base`. `imports` has the texts of those that are no files.
+    """
+    texts = {} if imports is None else imports
+    if not isinstance(texts, Mapping) or not all(isinstance(x, str) for x in texts.values()):
+        raise PreskError(None, "`imports` is a dict from files' names to their texts")
     if not isinstance(text, str):
         message = f"`loads` takes a program's text, not a `{type(text).__name__}`"
         raise PreskError(None, message, help="`load` takes a path")
     given = naturals_by_name(consts, "constant", MAX_SEED)
     folder = (base or ".") if isinstance(base, str) else base
-    return Program(front.loads(text, given, path_of(folder, "`base`")))
+    folder, name = path_of(folder, "`base`"), name_of(name, "`name`")
+    return Program(front.loads(text, given, folder, name=name, virtual=texts))
 
 
 class Program:

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+from presk.api.options import CHOICES
 from presk.cli.shared import figures, options
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
-from presk.types.formats import CHOICES
 
 
 @click.command("calibrate")

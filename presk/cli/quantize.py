@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
+from presk.api.options import CHOICES
 from presk.cli.main import report
 from presk.cli.shared import figures, options
 from presk.cli.shared.columns import print_columns
 from presk.cli.shared.progress import progress_bar
 from presk.diag.text import printable
-from presk.types.formats import CHOICES
 
 LIST_FLAGS = ("--list", "--entry", "--const", "--dim")
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import click
 
-from presk.api.options import MAX_SEED
+from presk.api.options import MAX_SEED, REALS, USUAL
 from presk.cli.main import REFUSED
 from presk.cli.shared import figures, options
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
-from presk.types.formats import REALS, USUAL
 
 STEP_FLAGS = {"budget", "grain", "remat", "reference", "bits", "profile"}
 

@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from presk.api.choices import METRICS, WORKLOADS
+from presk.api.options import MAX_THREADS
 from presk.cli.main import REFUSED
 from presk.cli.shared.options import note
 from presk.cli.shared.progress import progress_bar
-from presk.running.call.numbers import MAX_THREADS
 
 NO_DEVICE = 3
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import presk
-from presk.analysis.precision.solve import case_of
 from presk.api import precision, tuning
+from presk.api.precision import case_of
 from presk.lowering.realize.realization import Realization
 from presk.types.formats import Format
 from tests.support import measurements

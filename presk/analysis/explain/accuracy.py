@@ -90,9 +90,9 @@ class Accuracy:
 
 
 def case_of(request: ExplainRequest) -> Case:
-    pipeline = request.pipeline
+    pipeline = request.call.pipeline
     plain = replace(pipeline, options=replace(pipeline.options, opt=False))
-    return OnceCase(plain, request.arguments(), request.dims)
+    return OnceCase(plain, request.call.args, request.call.dims)
 
 
 def study(request: ExplainRequest) -> Accuracy | str:
@@ -110,8 +110,10 @@ def study(request: ExplainRequest) -> Accuracy | str:
 
 
 def _study(request: ExplainRequest) -> Accuracy:
-    truth, stages, pipeline = request.truth, request.stages, request.pipeline
-    seconds = estimate_seconds(pipeline.differentiated, pipeline.entry, request.dims, truth.bits)
+    truth, stages, pipeline = request.truth, request.stages, request.call.pipeline
+    seconds = estimate_seconds(
+        pipeline.differentiated, pipeline.entry, request.call.dims, truth.bits
+    )
     if request.exact and 2 * seconds > PATIENCE_SECONDS:
         minutes = f"{2 * seconds / 60:,.0f}"
         request.note(
@@ -132,12 +134,17 @@ def _study(request: ExplainRequest) -> Accuracy:
         settings = Settings(budget=request.budget, profile=request.profile)
         settings = settings if request.menu is None else replace(settings, menu=request.menu)
         solver = Solver(
-            case, truth, figures, seed=request.seed, stages=stages, checked=request.checked
+            case,
+            truth,
+            figures,
+            seed=request.call.seed,
+            stages=stages,
+            checked=request.call.checked,
         )
         solution, found = solver.solve(settings), solver.sensitivities
         realization, terms = solution.realization, dict(solution.terms)
 
-    seed = request.seed
+    seed = request.call.seed
     forward = analyse(case, figures, realization, ["all"], truth=truth, measure=True, stages=stages)
     model = "adjoint" if pipeline.entry.result == REAL else "adjoint-rss"
     adjoint = analyse(case, figures, realization, [model], truth=truth, seed=seed, stages=stages)

@@ -74,7 +74,7 @@ class Compilation:
         """The sites that steps store, by decreasing measured seconds, or else operations."""
         costs: dict[str, float] = {}
         for step in self.steps:
-            work = step.runs * evaluate(step.step.work, self.request.dims)
+            work = step.runs * evaluate(step.step.work, self.request.call.dims)
             site, cost = (
                 step.step.origins[0].site,
                 step.seconds or 0.0 if self.measurement else work,
@@ -85,20 +85,20 @@ class Compilation:
     @cached_property
     def step_memory(self) -> tuple[StepMemory, ...] | str:
         """Under each policy if the entry is the training objective, or why it cannot be counted."""
-        checked, options = self.request.checked, self.pipeline.options
+        checked, options = self.request.call.checked, self.pipeline.options
         objective = checked.training and checked.entry(checked.training.objective)
         if not objective or objective.function != self.pipeline.entry.function:
             return ()
         try:
             recipe = make_recipe(checked, Settings(), replace(options, mode="training"))
-            dims, compiler = step_dims(checked, recipe, self.request.dims), Compiler(checked)
+            dims, compiler = step_dims(checked, recipe, self.request.call.dims), Compiler(checked)
             return tuple(step_memory(compiler, x, dims) for x in under_each_policy(recipe).values())
         except PreskError as error:
             return error.found[0].message
 
 
 def compile_request(request: ExplainRequest) -> Compilation:
-    pipeline, dims = request.pipeline, request.dims
+    pipeline, dims = request.call.pipeline, request.call.dims
     _check(request)
     accuracy = study(request)
     found = None if isinstance(accuracy, str) else accuracy
@@ -109,18 +109,18 @@ def compile_request(request: ExplainRequest) -> Compilation:
     planning = None if isinstance(layouts, str) else layouts
     if planning and pipeline.options.plan is None:
         pipeline = replace(pipeline, options=replace(pipeline.options, plan=planning.plan))
-    diagram, memory = Diagram(request.checked, pipeline, dims), call_memory(pipeline, dims)
+    diagram, memory = Diagram(request.call.checked, pipeline, dims), call_memory(pipeline, dims)
     measurement = measure(request, pipeline, accuracy) if request.measure else None
 
     table, core = Table(), pipeline.core
     reached = {fn.name for fn in core.reachable([pipeline.entry.function])}
-    add_written(table, request.checked, core, reached)
+    add_written(table, request.call.checked, core, reached)
     add_derivatives(table, core, pipeline.entry.function)
     add_differentiated(table, pipeline)
     add_types(table, pipeline, diagram.network, found)
     if pipeline.options.opt:
         add_rewritten(table, pipeline)
-    nests = add_rounding_groups(table, request.checked, pipeline)
+    nests = add_rounding_groups(table, request.call.checked, pipeline)
     add_layouts(table, pipeline, planning)
     steps = add_launches(table, pipeline, dims, nests, measurement.profile if measurement else None)
     add_call_costs(table, diagram.network, memory, steps)
@@ -149,7 +149,7 @@ def _plan(request: ExplainRequest, pipeline: Pipeline) -> Planning | str:
     try:
         with request.stages("Planning the layouts") as progress:
             name = request.profile_name
-            return plan(unplanned, request.dims, request.profile, name=name, progress=progress)
+            return plan(unplanned, request.call.dims, request.profile, name=name, progress=progress)
     except PreskError as error:
         request.note(f"no layout is planned: {error.found[0].message}")
         return error.found[0].message
@@ -165,7 +165,7 @@ def _as_c(pipeline: Pipeline, dims: Mapping[str, int]) -> Model | str:
 
 def _check(request: ExplainRequest) -> None:
     """All that can be refused before the long work."""
-    pipeline = request.pipeline
+    pipeline = request.call.pipeline
     if request.menu is not None and request.budget is None:
         message = f"{option('menu')} lists the types that {option('budget')} may choose"
         raise PreskError(None, f"{message}, so it needs that")
@@ -175,9 +175,9 @@ def _check(request: ExplainRequest) -> None:
     if pipeline.options.opt and (request.profile or pipeline.options.plan):
         raise PreskError(None, f"a plan names nests by number, and {option('opt')} renumbers them")
     _ = pipeline.warnings
-    check_defined(pipeline.differentiated, pipeline.entry, request.dims)
+    check_defined(pipeline.differentiated, pipeline.entry, request.call.dims)
     if "c" in request.targets:
-        check_exportable(pipeline, request.dims)
+        check_exportable(pipeline, request.call.dims)
     for site in request.sites:
         resolve_site(pipeline, site)
 

@@ -29,9 +29,9 @@ class Measurement:
 
 def measure(request: ExplainRequest, pipeline: Pipeline, accuracy: Accuracy | str) -> Measurement:
     with request.stages("Timing the call") as progress:
-        workload = Workload.of(pipeline, request.arguments(), request.dims)
+        workload = Workload.of(pipeline, request.call.args, request.call.dims)
         host = host_report(workload, WARMUP, REPEAT, progress)
-        steps = profile(workload.executable, workload.args, request.dims, REPEAT)
+        steps = profile(workload.executable, workload.args, request.call.dims, REPEAT)
     load = os.getloadavg()[0]
     try:
         case = case_of(request) if isinstance(accuracy, str) else accuracy.case

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from presk.analysis.explain.document.markdown import as_markdown
 from presk.analysis.explain.network.scene import compose
@@ -34,11 +36,16 @@ def texts(explanation: Explanation, format: str) -> dict[str, str]:
     )
     files |= {"explain.json": embedded(record) + "\n", "network.svg": as_svg(scene)}
     if format == "html":
-        from presk.analysis.explain.page import as_page
-
-        with deep_stack():
-            files["explain.html"] = as_page(record, diagram.network)
+        files["explain.html"] = offline_page(explanation, record)
     return files
+
+
+def offline_page(explanation: Explanation, record: Mapping[str, Any] | None = None) -> str:
+    """The text of explain.html."""
+    from presk.analysis.explain.page import as_page
+
+    with deep_stack():
+        return as_page(record or as_record(explanation), explanation.compilation.diagram.network)
 
 
 def write_output(explanation: Explanation, format: str, staged: Path, out: StrPath) -> list[str]:

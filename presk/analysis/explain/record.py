@@ -61,10 +61,10 @@ def _element(x: Element) -> dict[str, Any]:
 def _program(compilation: Compilation) -> dict[str, Any]:
     request, options = compilation.request, compilation.pipeline.options
     return {
-        "file": request.checked.source.name,
+        "file": request.call.checked.source.name,
         "entry": compilation.pipeline.entry.name,
-        "dims": list(request.dims.items()),
-        "consts": list(request.consts.items()),
+        "dims": list(request.call.dims.items()),
+        "consts": list(request.call.checked.consts.items()),
         "realization": realization_json(options.realization),
         "opt": options.opt,
         "planned": options.plan is not None,
@@ -108,7 +108,11 @@ def _network(compilation: Compilation) -> dict[str, Any]:
 
 
 def _memory(compilation: Compilation) -> dict[str, Any]:
-    found, network, dims = compilation.memory, compilation.diagram.network, compilation.request.dims
+    found, network, dims = (
+        compilation.memory,
+        compilation.diagram.network,
+        compilation.request.call.dims,
+    )
     recording, at, root = Recording(compilation.pipeline.host(dims)), found.peak_at, network.root
     calls = []
     for call in found.calls:

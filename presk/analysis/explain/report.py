@@ -41,7 +41,7 @@ class Explanation:
     @property
     def sources(self) -> dict[str, str]:
         """The text of each file by its name."""
-        files = self.compilation.request.checked.program.files
+        files = self.compilation.request.call.checked.program.files
         return {file.source.name: file.source.text for file in files}
 
     def trace(self, site: str) -> Trace:
@@ -50,7 +50,7 @@ class Explanation:
 
     def trace_line(self, line: int, file: str | None = None) -> Trace:
         """Of all the operations on a line, which is of the main file unless another is named."""
-        name = file or self.compilation.request.checked.source.name
+        name = file or self.compilation.request.call.checked.source.name
         if name not in self.sources:
             hint = did_you_mean(name, self.sources)
             raise PreskError(None, f"the program loads no file `{name}`", help=hint)

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from presk.analysis.precision.case import Stages, Truth, silent
 from presk.analysis.precision.envelope import Envelope
 from presk.data.listeners import Note, ignore
-from presk.language.front import Checked
 from presk.language.notation.shell import quoted
-from presk.running.pipeline import Pipeline
+from presk.running.invocation import Invocation
 
 if TYPE_CHECKING:
     from presk.analysis.lab.tune.profile import Profile
@@ -40,28 +39,32 @@ ENVELOPE, REALIZATION, PLAN = map(
     Artifact.named, ("envelope.json", "realization.json", "plan.json")
 )
 
-# The arguments of `presk`.
-Words = Sequence[str]
 
+@dataclass(frozen=True)
+class Command:
+    """A command that the document quotes."""
 
-def shell_line(words: Words) -> str:
-    """A shell expands `$DOC` in the line, and nothing else."""
-    spelled = (f'"{word}"' if isinstance(word, Artifact) else quoted(word) for word in words)
-    return " ".join(["presk", *spelled])
+    # The arguments of `presk`.
+    words: Sequence[str]
+    # Does what the command does, and gives what it prints.
+    output: Callable[[], str]
+
+    @property
+    def line(self) -> str:
+        """A shell expands `$DOC` in the line, and nothing else."""
+        spelled = (f'"{x}"' if isinstance(x, Artifact) else quoted(x) for x in self.words)
+        return " ".join(["presk", *spelled])
 
 
 class Terminal(Protocol):
-    """The command line, which this package cannot import. It owns the output directory."""
+    """The commands of the API, which this package cannot import. It owns the output directory."""
 
     @property
     def folder(self) -> Path:
         """What `$DOC` stands for while the document is being made."""
 
-    def command(self, name: str, *extra: str) -> Words | None:
+    def command(self, name: str, *extra: str) -> Command | None:
         """The command with the flags of this compilation, unless it cannot be given them."""
-
-    def run(self, words: Words) -> str:
-        """Runs the command, and returns what it printed."""
 
     def printed(self, report: object, **details: Any) -> str:
         """What the command that computes this report prints for it."""
@@ -78,25 +81,16 @@ class Setting:
 
 @dataclass(frozen=True)
 class ExplainRequest:
-    """Every dimension has a value. `arguments` is called only if something runs the entry.
-
-    Without `exact`, only a budget, an envelope or `measure` runs it, against its result in f64.
-    `envelope` gives the magnitudes, which are otherwise recorded from the arguments. `version` is
-    the compiler's, which only the layers above this one can import.
-    """
-
-    checked: Checked
-    pipeline: Pipeline
-    dims: Mapping[str, int]
-    arguments: Callable[[], Sequence[Any]]
+    # Its arguments are made only if something runs the entry.
+    call: Invocation
+    # The compiler's, which only the layers above this one can import.
     version: str = ""
-    consts: Mapping[str, int] = field(default_factory=dict)
-    seed: int = 0
-    weights: str | None = None
     bits: int = DEFAULT_BITS
+    # Without it only a budget, an envelope or `measure` runs the entry, against its result in f64.
     exact: bool = True
     budget: float | None = None
     menu: str | Sequence[str] | None = None
+    # Gives the magnitudes, which are otherwise recorded from the arguments.
     envelope: Callable[[], Envelope] | None = None
     profile: Profile | None = None
     profile_name: str | None = None

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Protocol
 
 from presk.analysis.precision.adjoint import Roundings
-from presk.analysis.precision.case import Case, ReferenceKind, Stages, Truth, gap, magnitude, silent
+from presk.analysis.precision.case import Case, Stages, Truth, gap, magnitude, silent
 from presk.analysis.precision.certificate import Certificate, Fresh, certificate, fresh_gaps
 from presk.analysis.precision.envelope import Figures
 from presk.analysis.precision.packed import packed_matrices
@@ -28,40 +27,11 @@ from presk.diag.spelling import option
 from presk.language.front import Checked
 from presk.lowering.realize.reach import solved_at
 from presk.lowering.realize.realization import Realization
-from presk.running.call.caller import Fit
 from presk.types import is_real
 from presk.types.formats import USUAL, Format
 
 # Below this relative budget, the f64 run's own error could pass for the truth.
 LEAST_F64_BUDGET = 1e-10
-
-
-class _Program(Protocol):
-    @property
-    def checked(self) -> Checked: ...
-
-
-class Checkable(Protocol):
-    """A `presk.Function`."""
-
-    @property
-    def program(self) -> _Program: ...
-
-    def check(self, /, *args: Any, **named: Any) -> tuple[list[Any], Fit]: ...
-
-
-def case_of(fn: Checkable, /, *args: Any) -> Case:
-    """A call of a compiled function. Its own realization and backend play no part."""
-    values, fit = fn.check(*args)
-    return Case(fit.compiled.pipeline, values, fit.dims)
-
-
-def solve_call(
-    fn: Checkable, /, *args: Any, reference: ReferenceKind = "f64", bits: int = 128, **flags: Any
-) -> Solution:
-    """Solves a function on these arguments. The flags are the fields of `Settings`."""
-    solver = Solver(case_of(fn, *args), Truth(reference, bits), checked=fn.program.checked)
-    return solver.solve(Settings(**flags))
 
 
 @dataclass(eq=False)

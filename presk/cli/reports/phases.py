@@ -10,7 +10,7 @@ from presk.cli.shared.columns import print_columns
 from presk.diag import counted
 
 if TYPE_CHECKING:
-    from presk.analysis.lab.bench.phases import HostProfile
+    from presk.api.benchmarks import HostProfile
 
 
 def print_phases(profile: HostProfile, unit: str, *, err: bool = False) -> None:

@@ -21,7 +21,6 @@ from presk.api.options import (
     MAX_THREADS,
     MIN_BITS,
 )
-from presk.api.options import require_file as require_file
 from presk.cli.main import note as note
 from presk.diag import PreskError
 from presk.diag.warning import warn
@@ -29,7 +28,6 @@ from presk.diag.warning import warn
 if TYPE_CHECKING:
     from presk.api import Invocation, Program
     from presk.api.options import Options
-    from presk.language.front import Checked
 
 Command = Callable[..., Any]
 
@@ -154,19 +152,6 @@ class BackendFlags:
         self.point_out_idle(call.options)
         return call
 
-    def options(self, *, training: bool = False) -> Options:
-        from presk.api.options import compiler_options
-
-        options = compiler_options(self.keywords, self.sizes, training=training)
-        self.point_out_idle(options)
-        return options
-
-    def load(self, file: str, consts: dict[str, int]) -> Checked:
-        from presk.language import front
-
-        # A command matches the data that it reads, which need not be the block's.
-        return front.load(file, consts, unroll_stack=self.unroll_stack, match_data=False)
-
     def point_out_idle(self, options: Options) -> None:
         """Python callers pass one set of options to every backend, so only a command says this."""
         if not options.device.is_exact:
@@ -267,11 +252,3 @@ def given_keywords(without: Collection[str] = ()) -> dict[str, Any]:
 def refuse_both(realize: str | None, plan: str | None) -> None:
     if realize is not None and plan is not None:
         raise PreskError(None, "a plan holds its own realization: give --plan or --realize")
-
-
-def priced(options: Options, profile: str | None, dims: dict[str, int]) -> Options:
-    if profile is None:
-        return options
-    from presk.analysis.lab.tune.profile import with_profile
-
-    return with_profile(options, profile, dims, note)

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.api.options import MAX_THREADS
+from presk.api.options import CHOICES, MAX_THREADS
 from presk.api.reports.figures import sci
 from presk.cli.main import report
 from presk.cli.shared import options
 from presk.cli.shared.columns import print_columns
-from presk.types.formats import CHOICES
 
 if TYPE_CHECKING:
     from presk.api import Invocation

@@ -13,6 +13,8 @@ from presk.analysis.explain.request import ExplainRequest
 from presk.api.explanation import explain_call
 from presk.backends.cpu.native import kernels_of
 from presk.language.notation.records import embedded
+from presk.running.call.compiler import Compiled
+from presk.running.invocation import Invocation
 from tests.support.models import EXAMPLES, LINE
 from tests.support.random_programs import case_of
 
@@ -61,7 +63,7 @@ def assert_whole(found):
         assert bool(table.parents.get(name)) == (element.stage != "source"), element
 
     compilation = found.compilation
-    program = compilation.pipeline.host(compilation.request.dims)
+    program = compilation.pipeline.host(compilation.request.call.dims)
     generated = [x for x in table.stage("kernel") if x.group == "generated"]
     assert len(generated) == len(kernels_of(program))
     for kernel in table.stage("kernel"):
@@ -72,7 +74,7 @@ def assert_whole(found):
             assert found.sources[span.facts["file"]][start:end].strip()
 
     spans = {(x.facts["file"], *x.facts["span"]): x for x in table.stage("source")}
-    for fn in compilation.request.checked.core.functions.values():
+    for fn in compilation.request.call.checked.core.functions.values():
         for span in filter(None, (let.span for let in fn.body)):
             made = table.descendants(spans[span.source.name, span.start, span.end].name)
             ends = [table.elements[x] for x in made if not x.startswith("elab:")]
@@ -104,9 +106,8 @@ def test_each_example_traces_both_ways(example, gradient, opt):
 @pytest.mark.parametrize("seed", [*range(4), *range(203, 207)])
 def test_random_programs_trace_both_ways(seed):
     case = case_of(seed)
-    request = ExplainRequest(
-        case.checked, case.pipeline("native"), case.dims, lambda: case.args, exact=False
-    )
+    call = Invocation.on(case.checked, Compiled(case.pipeline("native")), case.dims, case.args)
+    request = ExplainRequest(call, exact=False)
     assert_whole(explain(request))
 
 

@@ -10,9 +10,8 @@ from presk.analysis.precision.bounds import rounding_count
 from presk.analysis.precision.case import Truth
 from presk.analysis.precision.check import analyse
 from presk.analysis.precision.record import record
-from presk.analysis.precision.solve import case_of
 from presk.api import precision
-from presk.api.precision import check_call
+from presk.api.precision import case_of, check_call
 from presk.core.error import Summation
 from presk.lowering.realize.realization import Order, Realization
 from presk.types.formats import REALS, Format

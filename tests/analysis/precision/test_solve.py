@@ -11,11 +11,11 @@ import presk
 from presk.analysis.precision.case import Truth
 from presk.analysis.precision.certificate import certificate, fresh_gaps, lower_limit
 from presk.analysis.precision.record import record
-from presk.analysis.precision.solve import Solver, case_of
+from presk.analysis.precision.solve import Solver
 from presk.analysis.precision.solver.knapsack import cheapest
 from presk.analysis.precision.solver.problem import Decision, Problem
 from presk.analysis.precision.solver.settings import Settings
-from presk.api.precision import solve_call
+from presk.api.precision import case_of, solve_call
 from presk.lowering.realize.realization import Realization
 from presk.types.formats import USUAL, Format
 from tests.support.programs import EXAMPLES

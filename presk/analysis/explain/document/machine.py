@@ -30,7 +30,7 @@ def fusion(w: Writer) -> Section:
     ]
     saved = sum(len(group.members) - 1 for group in groups)
     text = show_groups(pipeline.final, pipeline.options.realization)
-    words = None if pipeline.options.opt else w.command("dump", "realize")
+    command = None if pipeline.options.opt else w.command("dump", "realize")
     return w.section(
         7,
         "Fusion",
@@ -40,7 +40,7 @@ def fusion(w: Writer) -> Section:
         table(("Root", "Type", "Steps", "Saved", "It ends because"), rows, "<<<>")
         if rows
         else None,
-        w.listing("groups.txt", "The groups of every function", words, text),
+        w.listing("groups.txt", "The groups of every function", command, text),
     )
 
 
@@ -72,7 +72,7 @@ def _layouts(w: Writer) -> Iterator[Block | None]:
         default = "By default products are packed and launches merged, as section 9 shows."
         yield Note(f"The planner chose nothing, since {planning}. {default}")
         return
-    if w.request.pipeline.options.plan:
+    if w.request.call.pipeline.options.plan:
         yield Note("The given plan runs. The choices below are what the planner would take.")
     else:
         # Its report has the time that it took, so the command is named and not quoted.

@@ -37,8 +37,10 @@ def write(w: Writer, traces: Mapping[str, Trace]) -> Document:
         results.sites(w, traces),
         results.memory(w),
     )
-    title = f"{code(pipeline.entry.name)} in {code(w.request.checked.source.name)}"
-    return Document(title, describe(pipeline.options, w.request.dims), tuple(_header(w)), sections)
+    title = f"{code(pipeline.entry.name)} in {code(w.request.call.checked.source.name)}"
+    return Document(
+        title, describe(pipeline.options, w.request.call.dims), tuple(_header(w)), sections
+    )
 
 
 def _header(w: Writer) -> Iterator[Block]:
@@ -88,7 +90,7 @@ def _machine(w: Writer) -> Rows:
     fused = counted(sum(len(group.members) for group in groups), "operation")
     yield "Fusion", f"{fused} in {counted(len(groups), 'group')}", "fact"
     plan, planning = compilation.pipeline.options.plan, compilation.planning
-    is_planned = planning is not None and compilation.request.pipeline.options.plan is None
+    is_planned = planning is not None and compilation.request.call.pipeline.options.plan is None
     layouts = f"{len(plan.layout)} stated, and the default for the rest" if plan else "the default"
     yield "Layouts", layouts, "decision" if is_planned else "parameter"
     if planning:

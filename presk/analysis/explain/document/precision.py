@@ -43,8 +43,8 @@ def precision(w: Writer) -> Section:
 def _envelope(w: Writer, found: Accuracy) -> Iterator[Block | None]:
     figures = found.figures
     if isinstance(figures, Envelope):
-        words = w.command("calibrate", "--out", ENVELOPE)
-        yield w.printed("calibrate.txt", words, figures, out=ENVELOPE) if words else None
+        command = w.command("calibrate", "--out", ENVELOPE)
+        yield w.printed("calibrate.txt", command, figures, out=ENVELOPE) if command else None
     largest = sorted(figures.sites, key=lambda site: (-figures.sites[site], site))[:SITES_SHOWN]
     rows = (
         (code(site), figures.ops.get(site, ""), brief(figures.sites[site]), _condition(found, site))
@@ -69,8 +69,8 @@ def _types(w: Writer) -> Iterator[Block | None]:
         "and a carried one is another site's value."
     )
     if found and (solution := found.solution):
-        words = w.command("solve", "--out", REALIZATION)
-        yield w.printed("solve.txt", words, solution, out=REALIZATION)
+        command = w.command("solve", "--out", REALIZATION)
+        yield w.printed("solve.txt", command, solution, out=REALIZATION)
         yield Prose(
             f"The terms sum to the solver's estimate, {brief(sum(found.terms.values()))}, "
             f"against a budget of {brief(solution.budget)}."
@@ -120,5 +120,5 @@ def _bounds(w: Writer, accuracy: Accuracy) -> Iterator[Block | None]:
         ("bounds.txt", accuracy.forward, ("all", "--measure")),
         ("adjoint.txt", accuracy.adjoint, (accuracy.adjoint.verdicts[0].model,)),
     ):
-        words = w.command("check --precision", "--model", *extra)
-        yield w.printed(name, words, analysis, envelope=accuracy.figures)
+        command = w.command("check --precision", "--model", *extra)
+        yield w.printed(name, command, analysis, envelope=accuracy.figures)

@@ -24,7 +24,7 @@ from presk.types import Binding, leaves
 
 
 def source(w: Writer) -> Section:
-    checked = w.request.checked
+    checked = w.request.call.checked
     blocks: list[Block] = []
     for file in checked.program.files:
         lines = file.source.text.removesuffix("\n").split("\n")
@@ -44,7 +44,7 @@ def shown_line(line: str) -> str:
 
 
 def elaboration(w: Writer) -> Section:
-    checked = w.request.checked
+    checked = w.request.call.checked
     equations = as_unicode(source_listing(checked))
     return w.section(
         2,
@@ -72,7 +72,7 @@ def _assertions(w: Writer) -> Iterator[Block]:
         return f"{proved} {given}".rstrip()
 
     rows = []
-    for file in w.request.checked.program.files:
+    for file in w.request.call.checked.program.files:
         bounds = {x: f"{x} ≤ {file.bounds[x][0]}" if x in file.bounds else x for x in file.dims}
         for claim in (each.claim for each in declared(file, tree.Assertion)):
             names = set(_names(claim))
@@ -96,7 +96,7 @@ def _parameters(w: Writer) -> Iterator[Block]:
     parameters = w.compilation.pipeline.entry.parameters
     if not parameters or not holds_parameters(parameters[0].type):
         return
-    found = leaves(Binding.numbers(w.request.dims).type(parameters[0].type))
+    found = leaves(Binding.numbers(w.request.call.dims).type(parameters[0].type))
     rows = [(code(x.path), code(x.type), f"{elements(x.type):,}") for x in found]
     total = ("all", "", f"{sum(elements(x.type) for x in found):,}")
     yield table(("Parameter", "Type", "Elements"), [*rows, total], "<<>")

@@ -56,8 +56,8 @@ def _exported(w: Writer, target: str) -> Iterator[Block | None]:
     if target == "c" and w.compilation.pipeline.options.opt:
         yield _rewritten_c(w, root)
     else:
-        words = w.command(f"export {target}", "-o", folder)
-        yield w.run(f"export-{target}.txt", "The export's report", words)
+        command = w.command(f"export {target}", "-o", folder)
+        yield w.run(f"export-{target}.txt", "The export's report", command)
     files = sorted(path for path in root.rglob("*") if path.is_file())
     rows = [
         (code(path.relative_to(root).as_posix()), amount(path.stat().st_size)) for path in files
@@ -66,11 +66,12 @@ def _exported(w: Writer, target: str) -> Iterator[Block | None]:
 
 
 def _rewritten_c(w: Writer, root: Path) -> Block:
-    asked = w.request
-    request = CExportOptions(seed=asked.seed, checkpoint=asked.weights, exact=asked.exact)
+    asked, call = w.request, w.request.call
+    checkpoint = None if call.weights is None else str(call.weights)
+    request = CExportOptions(seed=call.seed, checkpoint=checkpoint, exact=asked.exact)
     with asked.stages("Exporting C") as progress:
         made = export_c(
-            asked.checked, w.compilation.pipeline, asked.dims, asked.arguments, request, progress
+            call.checked, w.compilation.pipeline, call.dims, lambda: call.args, request, progress
         )
     write_export(root, made.files)
     return Note("It is the rewritten program. `presk export` takes no `--opt` for C.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from presk.analysis.explain.compilation import Compilation
 from presk.analysis.explain.document.blocks import Attach, Block, Code, Section
-from presk.analysis.explain.request import Words, shell_line
+from presk.analysis.explain.request import Command
 
 # A longer text goes to a listing.
 INLINE_LINES = 120
@@ -32,35 +32,42 @@ class Writer:
         inner = tuple(part for part in parts if isinstance(part, Section))
         return Section(str(number), title, purpose, blocks, commands, inner)
 
-    def command(self, name: str, *extra: str) -> Words | None:
-        words = self.terminal.command(name, *extra) if self.terminal else None
-        self._commands += [shell_line(words)] if words else []
-        return words
+    def command(self, name: str, *extra: str) -> Command | None:
+        command = self.terminal.command(name, *extra) if self.terminal else None
+        self._commands += [command.line] if command else []
+        return command
 
-    def attach(self, name: str, what: str, text: str, words: Words | None = None) -> Attach:
+    def attach(self, name: str, what: str, text: str, command: Command | None = None) -> Attach:
         self.listings[path := f"listings/{name}"] = text
-        return Attach(path, what, shell_line(words) if words else None)
+        return Attach(path, what, command.line if command else None)
 
-    def listing(self, name: str, what: str, words: Words | None, own: str = "") -> Attach | None:
+    def listing(
+        self, name: str, what: str, command: Command | None, own: str = ""
+    ) -> Attach | None:
         """What the command prints, or without one the document's `own` text."""
-        text = self.terminal.run(words) if self.terminal and words else own
-        return self.attach(name, what, text, words) if text else None
+        text = command.output() if command else own
+        return self.attach(name, what, text, command) if text else None
 
     def show(
-        self, name: str, what: str, text: str, words: Words | None = None, language: str = "text"
+        self,
+        name: str,
+        what: str,
+        text: str,
+        command: Command | None = None,
+        language: str = "text",
     ) -> Block:
         """A short text in place, and a long one as the listing `name`."""
         if text.count("\n") > INLINE_LINES:
-            return self.attach(name, what, text, words)
-        return Code(text, language, shell_line(words) if words else None)
+            return self.attach(name, what, text, command)
+        return Code(text, language, command.line if command else None)
 
-    def run(self, name: str, what: str, words: Words | None) -> Block | None:
-        if self.terminal is None or words is None:
-            return None
-        return self.show(name, what, self.terminal.run(words), words)
+    def run(self, name: str, what: str, command: Command | None) -> Block | None:
+        return self.show(name, what, command.output(), command) if command else None
 
-    def printed(self, name: str, words: Words | None, report: object, **more: Any) -> Block | None:
+    def printed(
+        self, name: str, command: Command | None, report: object, **more: Any
+    ) -> Block | None:
         """What the command would print, from a report that is computed already."""
         if self.terminal is None:
             return None
-        return self.show(name, "Its report", self.terminal.printed(report, **more), words)
+        return self.show(name, "Its report", self.terminal.printed(report, **more), command)

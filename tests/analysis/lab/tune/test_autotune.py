@@ -163,7 +163,7 @@ from presk.running.call.points import Points
 from presk.running.train.processes import processes
 
 def run(self, layout, *args, run=Points.run):
-    if self.backend == "kernel":
+    if not self.device.builds_kernels:
         with open(f"checked-{processes().rank}", "a") as file:
             print(layout.key, file=file)
     return run(self, layout, *args)
