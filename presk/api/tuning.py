@@ -11,7 +11,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from presk.analysis.lab.bench.calls import UNIFORM
 from presk.analysis.lab.tune import autotune as sweeping
 from presk.analysis.lab.tune import calibrate, planner, sweeps
 from presk.analysis.lab.tune import reprice as repricing
@@ -40,6 +39,7 @@ from presk.running.call.settings import check_keywords, name_of, path_of, switch
 from presk.running.invocation import Invocation
 from presk.running.pipeline import Pipeline
 from presk.running.train.processes import Processes, processes
+from presk.types.formats import USUAL
 
 __all__ = [
     "PLAN",
@@ -94,7 +94,7 @@ def measure_rooflines(
 ) -> tuple[Profile, Timed]:
     """`calibrate_roofline`, with the times too. Without `uniform`, in the function's own types."""
     call = call_of(fn, "calibrate_roofline", args)
-    others = map(Realization, UNIFORM if switch(uniform, option("uniform")) else ())
+    others = map(Realization, USUAL if switch(uniform, option("uniform")) else ())
     file = _writable(path_of(path, "`path`"))
     profile, timed = calibrate.calibrate_rooflines(file, call, others, warmup, repeat, progress)
     if len(profile.kernels) < FEWEST_KERNELS:

@@ -34,6 +34,9 @@ def convert(array: NDArray[Any], format: Format) -> NDArray[Any]:
     array, dtype = np.asarray(array), format.numpy
     if array.dtype == dtype:
         return array
+    if format is Format.F32 and array.dtype in _NARROW:
+        with np.errstate(all="ignore"):
+            return array.astype(dtype, order="C")
     source = array.reshape(-1)
     out = np.empty(source.size, dtype)
     with np.errstate(all="ignore"):
@@ -86,8 +89,9 @@ def _single(values: NDArray[np.float64]) -> NDArray[np.float32]:
 
 def _narrow(values: NDArray[np.float32], format: Format) -> NDArray[Any]:
     out = values.astype(format.numpy)
-    if (nans := np.isnan(values)).any():
+    if np.isnan(values.max()):
         # As in the kernels, a NaN keeps its sign and the top of its payload, and is made quiet.
+        nans = np.isnan(values)
         bits, sign = values.view(np.uint32)[nans], format.exponent_bits + format.fraction_bits
         rest = (bits | 1 << 22) >> 23 - format.fraction_bits & (1 << sign) - 1
         out.view(f"u{format.size}")[nans] = bits >> 31 << sign | rest

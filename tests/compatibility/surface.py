@@ -26,7 +26,10 @@ MODULES = {
     "presk.data.keys": "child normal seed_key shuffled split uniform",
 }
 # The compiler's own forms can be reached, as by `fn.pipeline`, but what is in them may change.
-INTERNAL = re.compile(r"presk\.(compile|core|emit|front|host|kernel|passes|runtime|syntax|types)\b")
+# The formats are no such form: solutions are given in them.
+INTERNAL = re.compile(
+    r"presk\.(compile|core|emit|front|host|kernel|passes|runtime|syntax|types(?!\.formats))\b"
+)
 # The manual uses these words for other things.
 HOMONYMS = {
     "presk.Function": {"check", "compiled", "core", "entry", "signature"},

@@ -19,9 +19,7 @@ from presk.lowering.realize.realization import Realization
 from presk.running.call.compiler import Compiled
 from presk.running.pipeline import Options, Pipeline
 from presk.types import Binding, flatten
-from presk.types.formats import Format
-
-UNIFORM = (Format.F64, Format.F32, Format.BF16)
+from presk.types.formats import USUAL, Format
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def rows(options: Options, *, native_only: bool) -> dict[str, Options]:
         plain = replace(options, realization=Realization())
         found[f"reference, {options.bits} bits"] = replace(plain, backend="interp")
         found["kernel f64"] = replace(plain, backend="kernel")
-    for format in UNIFORM:
+    for format in USUAL:
         found[f"{options.backend} {format}"] = replace(options, realization=Realization(format))
     if options not in found.values():
         found[f"{options.backend} as realized"] = options
