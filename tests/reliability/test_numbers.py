@@ -189,7 +189,7 @@ def test_offsets_have_64_bits(backend):
     rows = 2**28 + 1
     pages = mmap.mmap(-1, rows * 8 * Format.BF16.numpy.itemsize, flags=mmap.MAP_PRIVATE)
     x = np.frombuffer(pages, Format.BF16.numpy).reshape(rows, 8)
-    x["bf16"][-1] = np.arange(1, 9, dtype=np.float32).view(np.uint32) >> 16
+    x[-1] = np.arange(1, 9)
     far = on(backend, "far", "bf16").pipeline.executable()
     last, picked, total = map(widen, far([x, np.array(rows - 1)], {"N": rows}))
     assert last.tolist() == picked.tolist() == list(range(1, 9))
