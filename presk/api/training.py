@@ -60,6 +60,9 @@ class Trained:
 class Watcher:
     """Hears what the first process of a run does. This one ignores it all."""
 
+    def prepare(self, trainer: Trainer) -> None:
+        """Unlike the rest, this is called in every process. It may refuse the run."""
+
     def start(self, trainer: Trainer, steps: int) -> None:
         """The run is set up, and is about to take so many steps."""
 
@@ -127,7 +130,8 @@ def take_part(
     A file is loaded with the keywords `loading`, once a refusal of it would end the whole job.
     """
     team, trainer = this_job(), None
-    watcher = watcher if watcher and team.is_first else Watcher()
+    watcher = watcher or Watcher()
+    listener = watcher if team.is_first else Watcher()
     with stoppable():
         try:
             with team.job():
@@ -139,8 +143,9 @@ def take_part(
                 with _remarks_of_first(team):
                     checked = _checked(source, loading or {})
                     _agree(team, checked, {**(loading or {}), **keywords, "updates": updates})
-                    trainer = _trainer(team, checked, keywords, processes is not None, watcher)
-                _take_steps(trainer, updates, watcher)
+                    trainer = _trainer(team, checked, keywords, processes is not None, listener)
+                watcher.prepare(trainer)
+                _take_steps(trainer, updates, listener)
         except (KeyboardInterrupt, OSError, PreskError) as error:
             if trainer and team.is_first:
                 _keep(trainer, error)

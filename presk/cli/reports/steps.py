@@ -108,10 +108,12 @@ class RunLog(Watcher):
         self._tally: Tally | None = None
         self._last = self._total = 0
 
+    def prepare(self, trainer: Trainer) -> None:
+        self._tally = watch_phases(trainer) if self._host_profile else None
+
     def start(self, trainer: Trainer, steps: int) -> None:
         plan, size = trainer.plan, trainer.team.size
         self._last, self._total = trainer.step + steps, trainer.total
-        self._tally = watch_phases(trainer) if self._host_profile else None
         self._flags.point_out_idle(plan.options)
         if self._verbose and not self._flags.opt:
             note("--verbose has no effect without --opt")

@@ -41,7 +41,8 @@ def check_known(dims: Iterable[str], known: Sequence[str], owner: str) -> None:
     for name in dims:
         if name not in known:
             has = f"its dimensions are {listed(list(known))}" if known else "it has no dimension"
-            advice = did_you_mean(name, known) or f"a `const` is set with {option('consts')}"
+            constant = option("consts", {name: "N"})
+            advice = did_you_mean(name, known) or f"a `const` is set with {constant}"
             message = f"{owner} has no dimension named `{name}`"
             raise PreskError(Code.E7001, message, notes=[has], help=advice)
 
