@@ -56,7 +56,6 @@ KEYWORDS = (
 
 def compiler_options(keywords: Mapping[str, Any], dims: Dims, *, training: bool = False) -> Options:
     """What a caller's keywords mean. A `profile` prices the rewrites at these dimensions."""
-    from presk.running.call.dims import given_dims
     from presk.running.call.options import make_options, training_options
 
     others = {name: value for name, value in keywords.items() if name != "profile"}
@@ -67,6 +66,7 @@ def compiler_options(keywords: Mapping[str, Any], dims: Dims, *, training: bool 
     if keywords.get("profile") is None:
         return options
     from presk.analysis.lab.tune.profile import with_profile
+    from presk.running.call.dims import given_dims
 
     return with_profile(options, keywords["profile"], given_dims(dims), warn)
 

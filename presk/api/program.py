@@ -88,10 +88,10 @@ def loads(
     if not isinstance(text, str):
         message = f"`loads` takes a program's text, not a `{type(text).__name__}`"
         raise PreskError(None, message, help="`load` takes a path")
-    given = naturals_by_name(consts, "constant", MAX_SEED)
+    constants = naturals_by_name(consts, "constant", MAX_SEED)
     folder = (base or ".") if isinstance(base, str) else base
     folder, name = path_of(folder, "`base`"), name_of(name, "`name`")
-    return Program(front.loads(text, given, folder, name=name, virtual=texts))
+    return Program(front.loads(text, constants, folder, name=name, virtual=texts))
 
 
 class Program:
@@ -118,7 +118,7 @@ class Program:
     @property
     def warnings(self) -> list[dict[str, Any]]:
         """The dicts of `presk check --json`."""
-        return [as_json(each) for each in self.checked.warnings]
+        return [as_json(warning) for warning in self.checked.warnings]
 
     @property
     def source(self) -> str:
@@ -148,16 +148,18 @@ class Program:
         check_keywords("compile", options, (*KEYWORDS, "entry", "dims", "mode"))
         options |= {"realize": realize, "backend": backend, "threads": threads, "plan": plan}
         options |= {"remat": remat, "opt": opt, "mode": mode, "profile": profile}
-        chosen = compiler_options(options, dims)
-        return self._function(entry, dims, chosen, _float64 if chosen.device.is_exact else widen)
+        resolved = compiler_options(options, dims)
+        return self._function(
+            entry, dims, resolved, _float64 if resolved.device.is_exact else widen
+        )
 
     def exact(
         self, entry: str, dims: Dims = None, bits: int = 256, mp: bool = False, **options: Any
     ) -> Function:
         """An entry on the reference. Reals come back as float64, or with `mp` as `mpmath.mpf`."""
         check_keywords("exact", options, ("mode", "realize", "remat", "opt", "profile"))
-        chosen = compiler_options(options | {"backend": "interp", "bits": bits}, dims)
-        return self._function(entry, dims, chosen, _mpmath if switch(mp, "`mp`") else _float64)
+        resolved = compiler_options(options | {"backend": "interp", "bits": bits}, dims)
+        return self._function(entry, dims, resolved, _mpmath if switch(mp, "`mp`") else _float64)
 
     def invocation(
         self,
@@ -287,9 +289,9 @@ class Program:
             adamw=adamw,
             replicas=replicas,
         )
-        chosen = compiler_options(options, dims, training=True)
-        trainer = Trainer(self.compiler, settings, chosen, warn)
-        _warn_of([*self._idle_settings(self.checked.training), *trainer.gradient.pipeline.warnings])
+        resolved = compiler_options(options, dims, training=True)
+        trainer = Trainer(self.compiler, settings, resolved, warn)
+        warn(*self._idle_settings(self.checked.training), *trainer.gradient.pipeline.warnings)
         return trainer
 
     def generate(
@@ -328,7 +330,7 @@ class Program:
             cache=switch(cache, "`cache`"),
         )
         server = Server(self.compiler, request, compiler_options(options, dims), warn)
-        _warn_of([*self._idle_settings(self.checked.serving), *server.compiled.pipeline.warnings])
+        warn(*self._idle_settings(self.checked.serving), *server.compiled.pipeline.warnings)
         return server.run().generated
 
     def export(self, out: StrPath, target: str = "c", **keywords: Any) -> str:
@@ -359,14 +361,14 @@ class Program:
 
     def _function(self, name: str, dims: Dims, options: Options, write_real: Writer) -> Function:
         core, entry = find_entry(self.checked, name_of(name, "`entry`"), options)
-        given = given_dims(dims)
-        entry = with_given_prefix(entry, given)
-        check_limits(entry, given)
-        function = Function(self, core, entry, options, given, write_real)
+        sizes = given_dims(dims)
+        entry = with_given_prefix(entry, sizes)
+        check_limits(entry, sizes)
+        function = Function(self, core, entry, options, sizes, write_real)
         if not entry.is_open:
             # Whatever is wrong with the options shows here, and not at the first call.
             _ = function.compiled(entry).executable
-            _warn_of(function.pipeline.warnings)
+            warn(*function.pipeline.warnings)
         return function
 
 
@@ -380,11 +382,6 @@ def checked_of(program: object) -> front.Checked:
 def _keywords(method: Callable[..., Any]) -> list[str]:
     """Those of a method that also takes the options of `compile`."""
     return [*(name for name in signature(method).parameters if name != "options"), *KEYWORDS]
-
-
-def _warn_of(found: Iterable[Diagnostic]) -> None:
-    for each in found:
-        warn(each)
 
 
 def _float64(value: Array) -> Array:

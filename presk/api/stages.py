@@ -116,8 +116,7 @@ class _Dump:
         consts = naturals_by_name(self.consts, "constant", MAX_SEED)
         path = path_of(self.program, "`program`")
         checked = front.load(path, consts, unroll_stack=self.unroll_stack)
-        for warning in checked.warnings:
-            warn(warning)
+        warn(*checked.warnings)
         return checked
 
     @cached_property
@@ -149,8 +148,7 @@ class _Dump:
             require_file(path_of(self.weights, option("weights")), option("weights"))
         dims = given_dims(self.dims)
         call = invocation(self.checked, self.entry, self.options, dims, weights=self.weights)
-        for warning in call.pipeline.warnings:
-            warn(warning)
+        warn(*call.pipeline.warnings)
         check_defined(call.pipeline.final, call.pipeline.entry, call.dims)
         return call
 
@@ -214,8 +212,7 @@ def _realize(wanted: _Dump) -> str:
     from presk.running.pipeline import derived
 
     core, realization = derived(wanted.core, wanted.options), wanted.options.realization
-    for warning in check_sites(core, realization, machine=True):
-        warn(warning)
+    warn(*check_sites(core, realization, machine=True))
     plan = wanted.options.plan
     return show_groups(core, realization) + (show_plan(core, plan) if plan else "")
 

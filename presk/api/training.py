@@ -194,8 +194,7 @@ def _checked(source: Program | StrPath, loading: Mapping[str, Any]) -> Checked:
         return source.checked
     # A run matches the data that it reads, which need not be the block's.
     checked = load(source, **loading, match_data=False).checked
-    for warning in checked.warnings:
-        warn(warning)
+    warn(*checked.warnings)
     return checked
 
 
@@ -221,8 +220,7 @@ def _trainer(
     agree_on_run(team, trainer)
     if settings.steps and trainer.steps < trainer.total:
         warn(f"the epochs end after step {trainer.steps}; {option('epochs')} gives more")
-    for warning in trainer.gradient.pipeline.warnings:
-        warn(warning)
+    warn(*trainer.gradient.pipeline.warnings)
     return trainer
 
 

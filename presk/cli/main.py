@@ -45,13 +45,13 @@ FLAGS = {
 }
 
 
-def report(*found: Diagnostic) -> None:
+def report(*diagnostics: Diagnostic) -> None:
     """Print diagnostics on standard error, in colour if it is a terminal that wants colour."""
     from presk.diag.render import as_text, wants_color
 
     color = wants_color(sys.stderr)
-    for each in found:
-        click.echo(as_text(each, color=color), err=True, color=color)
+    for diagnostic in diagnostics:
+        click.echo(as_text(diagnostic, color=color), err=True, color=color)
 
 
 def note(text: str) -> None:

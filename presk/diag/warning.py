@@ -22,10 +22,11 @@ class DiagnosticWarning(Remark):
         return as_text(self.diagnostic)
 
 
-def warn(message: str | Diagnostic) -> None:
+def warn(*messages: str | Diagnostic) -> None:
     """At the caller's own line."""
     frame, level = currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith(("presk.", "contextlib")):
         frame, level = frame.f_back, level + 1
-    warning = Remark(message) if isinstance(message, str) else DiagnosticWarning(message)
-    warnings.warn(warning, stacklevel=level)
+    for message in messages:
+        warning = Remark(message) if isinstance(message, str) else DiagnosticWarning(message)
+        warnings.warn(warning, stacklevel=level)

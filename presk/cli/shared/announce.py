@@ -27,8 +27,7 @@ def announce(
     first = pipelines[0]
     if first.options.device.is_exact:
         warn_if_slow(calls * sum(reference_seconds(x, dims) for x in pipelines), advice)
-    for warning in first.warnings:
-        warn(warning)
+    warn(*first.warnings)
     if first.options.opt:
         _, rewriting = first.rewritten
         click.echo(rewriting.text() if verbose else rewriting.summary(), err=True)

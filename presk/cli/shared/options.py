@@ -56,10 +56,10 @@ def _assignments(flag: str, name: str, most: int, help: str) -> Callable[[Comman
     def parse(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
         values: dict[str, int] = {}
         for text in texts:
-            found = re.fullmatch(r"\s*([^\s=]+)\s*=\s*0*([0-9]+)\s*", text)
-            if not found:
+            match = re.fullmatch(r"\s*([^\s=]+)\s*=\s*0*([0-9]+)\s*", text)
+            if not match:
                 raise click.BadParameter(f"{text!r} is not NAME=N with a natural number N")
-            key, digits = unicodedata.normalize("NFC", found[1]), found[2]
+            key, digits = unicodedata.normalize("NFC", match[1]), match[2]
             if len(digits) > len(str(most)) or int(digits) > most:
                 raise click.BadParameter(f"{text!r} is above the limit of {most}")
             if values.setdefault(key, int(digits)) != int(digits):
@@ -134,16 +134,15 @@ class BackendFlags:
         refuse_both(self.realize, self.plan)
         names = ("backend", "realize", "plan", "bits", "threads", "remat", "opt", "device")
         keywords = {name: getattr(self, name) for name in (*names, "profile")}
-        given = {name: value for name, value in keywords.items() if value is not None}
-        return given | {"merge": not self.no_merge}
+        stated = {name: value for name, value in keywords.items() if value is not None}
+        return stated | {"merge": not self.no_merge}
 
     def program(self, file: str, consts: dict[str, int]) -> Program:
         from presk.api import load
 
         # A command matches the data that it reads, which need not be the block's.
         program = load(file, consts, unroll_stack=self.unroll_stack, match_data=False)
-        for warning in program.checked.warnings:
-            warn(warning)
+        warn(*program.checked.warnings)
         return program
 
     def invocation(self, program: Program, entry: str, **sources: Any) -> Invocation:
@@ -218,12 +217,12 @@ def machine_options(command: Command) -> Command:
     """The same without `--backend` and `--bits`, for a command about native code."""
 
     @wraps(command)
-    def gathered(**given: Any) -> Any:
-        given = {"backend": "native", "bits": None, "sizes": given.get("dims", {})} | given
+    def gathered(**values: Any) -> Any:
+        values = {"backend": "native", "bits": None, "sizes": values.get("dims", {})} | values
         flags = BackendFlags(
-            **{field.name: given.pop(field.name) for field in fields(BackendFlags)}
+            **{field.name: values.pop(field.name) for field in fields(BackendFlags)}
         )
-        return command(flags=flags, **given)
+        return command(flags=flags, **values)
 
     decorated: Command = gathered
     for option in reversed(_MACHINE_FLAGS):

@@ -193,8 +193,8 @@ def _decimal_mark(sheet: Sheet, rows: Rows, positions: Sequence[int]) -> Mark:
                 doubt = doubt or (row, cell)
     if doubt:
         message = f"{quoted(doubt[1])} may have a fraction, or a mark between its thousands"
-        marks = f"{option('decimal', 'point')} or {option('decimal', 'comma')}"
-        advice = f"say which mark starts a fraction, with {marks}"
+        choices = f"{option('decimal', 'point')} or {option('decimal', 'comma')}"
+        advice = f"say which mark starts a fraction, with {choices}"
         raise sheet.fault(doubt[0], message, advice)
     return "."
 
