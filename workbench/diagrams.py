@@ -14,7 +14,8 @@ from matplotlib.figure import Figure
 
 from presk.api import Function
 from presk.api.diagrams import COLORS, Diagram, Scene, as_svg, as_tikz, diagram
-from presk.api.display import describe, save, scaled
+from presk.api.display import describe, scaled
+from presk.api.files import save
 from presk.diag import PreskError
 from workbench.scenes import draw_scene
 from workbench.selection import selection_of

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from presk.api import Function
-from presk.api.display import StrPath, save
+from presk.api.display import StrPath
 from presk.api.documents import Table, Trace, trace_table
 from presk.api.explanation import Explanation, explain_call, offline_page
+from presk.api.files import save
 from presk.diag import PreskError
 from workbench.diagrams import Network
 from workbench.documents import folded, remark, section_html

@@ -9,7 +9,7 @@ import pandas as pd
 from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 
-from presk.api.display import save
+from presk.api.files import save
 from presk.diag import PreskError
 from workbench import tables
 from workbench.page import page

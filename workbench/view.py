@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from presk.api.display import save
+from presk.api.files import save
 from presk.diag import PreskError, did_you_mean
 from workbench import tables
 from workbench.documents import remark, untypeset

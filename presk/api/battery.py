@@ -12,10 +12,10 @@ from presk.analysis.lab.versus.names import EXACT, FAST
 from presk.analysis.lab.versus.ours import Presk
 from presk.analysis.lab.versus.peers import Peer
 from presk.analysis.lab.versus.rows import UNAVAILABLE, Meta, Row, as_line, read_rows
-from presk.analysis.precision.case import Stages, silent
 from presk.api.choices import METRICS, WORKLOADS
 from presk.backends.cpu.native import usable_cores
 from presk.data.files import StrPath
+from presk.data.listeners import Stages, silent
 from presk.diag import PreskError
 from presk.running.call.numbers import MAX_THREADS, natural, one_of
 from presk.running.call.settings import path_of, switch

@@ -10,9 +10,8 @@ from presk.analysis.lab.bench import calls, sites
 from presk.analysis.lab.bench.calls import HostReport, Workload
 from presk.analysis.lab.bench.phases import HostProfile
 from presk.analysis.lab.bench.sites import Timing
-from presk.analysis.precision.case import Stages, silent
 from presk.api.subjects import Subject, call_of
-from presk.data.listeners import Progress, ignore
+from presk.data.listeners import Progress, Stages, ignore, silent
 from presk.diag import PreskError
 from presk.diag.spelling import option
 from presk.running.call.numbers import MAX_BITS, MIN_BITS, natural

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from presk.analysis.explain.comparison import REPEAT, TURNS, Comparison, Figures, Side, compare
-from presk.analysis.precision.case import ReferenceKind, Stages, Truth, silent
+from presk.analysis.precision.case import ReferenceKind, Truth
 from presk.api.function import Function
+from presk.data.listeners import Stages, silent
 from presk.diag import PreskError
 
 __all__ = [

@@ -15,7 +15,6 @@ from presk.analysis.explain.output import digest, offline_page, write_output
 from presk.analysis.explain.report import Explanation
 from presk.analysis.explain.request import DEFAULT_BITS, ExplainRequest, Setting
 from presk.analysis.lab.tune.profile import load_profile
-from presk.analysis.precision.case import Stages, silent
 from presk.analysis.precision.envelope import Envelope, read_envelope
 from presk.api.calibrated import reopen
 from presk.api.explain_flags import Flags, as_recorded, settings
@@ -25,7 +24,7 @@ from presk.api.program import load
 from presk.api.quoting import CommandLine
 from presk.api.subjects import shapes_of
 from presk.data.files import StrPath
-from presk.data.listeners import Note, ignore
+from presk.data.listeners import Note, Stages, ignore, silent
 from presk.diag import Code, PreskError
 from presk.diag.spelling import option
 from presk.diag.warning import warn

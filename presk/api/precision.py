@@ -14,7 +14,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from presk.analysis.lab.tune.profile import Profile, load_profile
-from presk.analysis.precision.case import Case, ReferenceKind, Stages, Truth, silent
+from presk.analysis.precision.case import Case, ReferenceKind, Truth
 from presk.analysis.precision.check import DEFAULT_MODEL, Analysis, analyse
 from presk.analysis.precision.envelope import Envelope, read_envelope, write_envelope
 from presk.analysis.precision.envelope import compare as compare_envelopes
@@ -28,7 +28,7 @@ from presk.api.calibrated import CalibratedEntry, Inputs, inputs_digest, reopen
 from presk.api.subjects import Subject, call_of
 from presk.backends.device import Backend
 from presk.data.files import StrPath
-from presk.data.listeners import Note, ignore
+from presk.data.listeners import Note, Stages, ignore, silent
 from presk.diag import PreskError
 from presk.diag.spelling import option
 from presk.language.front import Checked

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from presk.analysis.explain.request import ENVELOPE, PLAN, REALIZATION, Artifact, Command
-from presk.analysis.precision.case import Stages
 from presk.analysis.precision.check import Analysis
 from presk.analysis.precision.envelope import Envelope
 from presk.analysis.precision.solver.report import Solution
@@ -22,6 +21,7 @@ from presk.api.reports.bounds import analysis_text
 from presk.api.reports.envelopes import envelope_text
 from presk.api.reports.solutions import solution_text
 from presk.api.stages import dump
+from presk.data.listeners import Stages
 
 _CALL = ("entry", "dims", "consts", "remat")
 # `types` is the plan if there is one, and otherwise the realization.

@@ -9,13 +9,10 @@ from time import perf_counter
 
 from msgspec.structs import replace
 
-from presk.analysis.lab.tune import samples as sampling
-from presk.analysis.lab.tune.counting import Counter
 from presk.analysis.lab.tune.fit import fit
 from presk.analysis.lab.tune.machine import this_machine
 from presk.analysis.lab.tune.model import COMBINES, LOAD_TERMS, Model, Rules, Sample
 from presk.analysis.lab.tune.profile import Profile, read_profile, write_profile
-from presk.api.program import load
 from presk.data.files import StrPath
 from presk.data.inputs import release
 from presk.data.listeners import Note, ignore
@@ -88,6 +85,11 @@ def _samples(
     rules = profile.model().rules if named is None else Rules.named(name_of(named, option("rules")))
     if recost is None:
         return profile, old, rules
+    # Only counting again needs the compiler.
+    from presk.analysis.lab.tune import samples as sampling
+    from presk.analysis.lab.tune.counting import Counter
+    from presk.api.program import load
+
     counter = Counter(profile.machine_desc or this_machine(), rules)
     checked = load(recost, match_data=False).checked
     new = sampling.recost(old, checked, name_of(entry or "matmul", option("entry")), counter)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from msgspec.structs import asdict
 
 from presk.analysis.lab.tune.profile import Profile, load_profile
-from presk.analysis.precision.case import Case, ReferenceKind, Stages, Truth, silent
+from presk.analysis.precision.case import Case, ReferenceKind, Truth
 from presk.analysis.precision.envelope import (
     STEP,
     DataSlice,
@@ -28,7 +28,7 @@ from presk.analysis.precision.step.units import GRAINS, Grain, cost
 from presk.analysis.precision.structure import code_digest
 from presk.api.calibrated import inputs_digest
 from presk.data.files import StrPath
-from presk.data.listeners import Note, ignore
+from presk.data.listeners import Note, Stages, ignore, silent
 from presk.diag import Code, PreskError, counted
 from presk.diag.spelling import option
 from presk.language import front

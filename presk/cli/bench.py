@@ -102,7 +102,6 @@ def command(
       presk bench gemm.psk --entry gemm --dim N=256 --realize f32 --calibrate p.json --space calib
     """
     from presk.api.benchmarks import bench
-    from presk.api.display import describe
 
     conflicts = {
         "--plan-only needs --plan": plan_only and flags.plan is None,
@@ -134,7 +133,7 @@ def command(
     record = {"entry": entry, "dims": call.dims, **counts} if as_json else None
     if host_profile:
         if not as_json:
-            click.echo(printable(f"{entry} at {describe(call.options, call.dims)}"))
+            click.echo(printable(f"{entry} at {call.description}"))
         _host_profile(call, counts, record)
         return
     bits = reference_bits or options.DEFAULT_BITS

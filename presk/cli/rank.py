@@ -39,7 +39,7 @@ def command(*, day1: str, day2: str, out: str | None, **subjects: Any) -> None:
       presk rank monday monday
       presk rank monday tuesday --check bits --out ranking.md
     """
-    from presk.api.display import save
+    from presk.api.files import save
     from presk.api.ranking import as_markdown, rank
 
     page = as_markdown(rank(day1, day2, **subjects))

@@ -74,7 +74,12 @@ class Invocation:
         return Invocation(checked, compiled, dims, given=dict(enumerate(args)))
 
     def __repr__(self) -> str:
-        return f"<Invocation of {self.pipeline.entry.name}; {describe(self.options, self.dims)}>"
+        return f"<Invocation of {self.pipeline.entry.name}; {self.description}>"
+
+    @property
+    def description(self) -> str:
+        """Such as `B=2, T=8; native, f32`."""
+        return describe(self.options, self.dims)
 
     @property
     def pipeline(self) -> Pipeline:

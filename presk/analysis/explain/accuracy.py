@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from presk.analysis.explain.request import ExplainRequest
-from presk.analysis.precision.case import Case, Stages, Truth, silent
+from presk.analysis.precision.case import Case, Truth
 from presk.analysis.precision.check import Analysis, Verdict, analyse
 from presk.analysis.precision.envelope import Figures
 from presk.analysis.precision.record import record
@@ -18,6 +18,7 @@ from presk.analysis.precision.solver.report import Choice, Solution
 from presk.analysis.precision.solver.settings import Settings
 from presk.analysis.precision.tape import Array
 from presk.backends.exact import estimate_seconds
+from presk.data.listeners import Stages, silent
 from presk.diag import PreskError
 from presk.diag.spelling import option
 from presk.types import REAL

@@ -19,8 +19,9 @@ from presk.analysis.explain.memory.recording import dotted
 from presk.analysis.explain.network.build import build_network
 from presk.analysis.explain.network.opening import unnumbered
 from presk.analysis.lab.bench.sites import Timing, timing
-from presk.analysis.precision.case import Case, Stages, Truth, gap, magnitude, real_leaves, silent
+from presk.analysis.precision.case import Case, Truth, gap, magnitude, real_leaves
 from presk.analysis.precision.errors import Errors, errors
+from presk.data.listeners import Stages, silent
 from presk.diag import PreskError
 from presk.diag.limits import deep_stack
 from presk.language.front import Checked

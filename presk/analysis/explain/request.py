@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from presk.analysis.precision.case import Stages, Truth, silent
+from presk.analysis.precision.case import Truth
 from presk.analysis.precision.envelope import Envelope
-from presk.data.listeners import Note, ignore
+from presk.data.listeners import Note, Stages, ignore, silent
 from presk.language.notation.shell import quoted
 from presk.running.invocation import Invocation
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -15,7 +14,7 @@ from presk.analysis.precision.adjoint import Roundings, roundings
 from presk.analysis.precision.structure import Structure, structure
 from presk.analysis.precision.tape import Array
 from presk.backends.device import Backend, Executable
-from presk.data.listeners import Progress, ignore
+from presk.data.listeners import Progress, Stages, ignore, silent
 from presk.data.reals import convert
 from presk.diag import Code, PreskError
 from presk.lowering.realize.realization import Realization
@@ -24,17 +23,11 @@ from presk.running.pipeline import Pipeline
 from presk.types import Type, flatten, is_real, leaves
 from presk.types.formats import Format
 
-# Opens a listener for one stage of the work, under a title.
-Stages = Callable[[str], AbstractContextManager[Progress]]
 ReferenceKind = Literal["exact", "f64"]
 REFERENCES: tuple[ReferenceKind, ...] = ("exact", "f64")
 
 # The kernel interpreter does about this much work in the time that one native build takes.
 BUILD_WORK = 1e9
-
-
-def silent(title: str) -> AbstractContextManager[Progress]:
-    return nullcontext(ignore)
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from typing import Literal
 
 from presk.analysis.precision import bounds
 from presk.analysis.precision.adjoint import Roundings
-from presk.analysis.precision.case import Case, Stages, Truth, gap, silent
+from presk.analysis.precision.case import Case, Truth, gap
 from presk.analysis.precision.envelope import Figures, stale
 from presk.analysis.precision.structure import Site
 from presk.backends.device import Backend
+from presk.data.listeners import Stages, silent
 from presk.diag import Diagnostic
 from presk.lowering.realize.realization import Realization
 from presk.running.call.numbers import one_of

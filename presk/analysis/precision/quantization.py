@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from presk.analysis.precision.case import Case, Stages, Truth, gap, magnitude, silent
+from presk.analysis.precision.case import Case, Truth, gap, magnitude
 from presk.analysis.precision.packed import held_bytes, packed_matrices, packing_of
 from presk.analysis.precision.solver.problem import parameters_of
 from presk.analysis.precision.tape import Array
 from presk.backends.device import Backend, device_of
 from presk.core.entry import Entry
+from presk.data.listeners import Stages, silent
 from presk.data.reals import convert
 from presk.diag import Code, Diagnostic, PreskError
 from presk.language.front import Checked

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from presk.analysis.precision.adjoint import Roundings
-from presk.analysis.precision.case import Case, Stages, Truth, gap, magnitude, silent
+from presk.analysis.precision.case import Case, Truth, gap, magnitude
 from presk.analysis.precision.certificate import Certificate, Fresh, certificate, fresh_gaps
 from presk.analysis.precision.envelope import Figures
 from presk.analysis.precision.packed import packed_matrices
@@ -22,6 +22,7 @@ from presk.analysis.precision.solver.settings import DEFAULT_BUDGET, Settings
 from presk.analysis.precision.tape import Array
 from presk.backends.cpu.packed import Matrices
 from presk.backends.device import Backend
+from presk.data.listeners import Stages, silent
 from presk.diag import PreskError
 from presk.diag.spelling import option
 from presk.language.front import Checked

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from presk.analysis.precision.case import Case, Stages, Truth, silent
+from presk.analysis.precision.case import Case, Truth
 from presk.analysis.precision.tape import Array
 from presk.backends.device import Backend, device_of
 from presk.data.keys import child, seed_key
-from presk.data.listeners import Progress, ignore
+from presk.data.listeners import Progress, Stages, ignore, silent
 from presk.data.reals import convert
 from presk.data.state import State
 from presk.diag import Code, PreskError
