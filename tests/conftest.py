@@ -13,6 +13,9 @@ from presk.diag import verifying
 os.environ.setdefault("PRESK_CACHE", str(Path(__file__).parent.parent / "build" / "test-cache"))
 # A shell starts a background job with interrupts ignored, and the tests of Ctrl-C would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# `nohup` does the same to hang-ups. A handler, unlike ignoring, is not passed on to children.
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda number, frame: None)
 # Every graph, stage, kernel and host program that a test makes is verified.
 verifying.ENABLED = True
 
