@@ -11,7 +11,7 @@ from presk.analysis.lab.tune.profile import Profile, load_profile
 from presk.diag import PreskError
 from presk.diag.spelling import option
 from presk.running.call.numbers import finite, natural, one_of
-from presk.types.formats import REALS, Format
+from presk.types.formats import REALS, USUAL, Format
 
 Scheme = Literal["absmax", "pow2"]
 SCHEMES: tuple[Scheme, ...] = ("absmax", "pow2")
@@ -64,7 +64,7 @@ class Settings:
     budget_abs: float | None = None
     estimate: Literal["sum", "rss", "adjoint"] = "sum"
     rounding: Literal["measured", "unit"] = "measured"
-    menu: str | Sequence[str] = _FLOATS
+    menu: str | Sequence[str] = tuple(format.value for format in USUAL)
     quant: bool = False
     scheme: Scheme | None = None
     verify: bool = True
