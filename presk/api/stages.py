@@ -298,7 +298,6 @@ def _network(wanted: _Dump) -> str:
     from presk.analysis.explain.network import outline
     from presk.analysis.explain.network.diagram import MEMORY
     from presk.analysis.explain.network.opening import opening
-    from presk.analysis.explain.network.scene import compose
     from presk.analysis.explain.network.svg import as_svg
     from presk.analysis.explain.network.tikz import as_tikz
 
@@ -310,7 +309,7 @@ def _network(wanted: _Dump) -> str:
         return outline.as_text(graph, layout, memory)
     if wanted.format == "json":
         return json.dumps(outline.as_json(graph, layout, memory)).replace("<", r"\u003c") + "\n"
-    scene = compose(graph, layout, memory or diagram.shading("dtype"))
+    scene = diagram.scene(wanted.level, MEMORY if wanted.memory else "dtype", box=wanted.box)
     if wanted.format == "svg":
         return as_svg(scene)
     return as_tikz(scene, standalone=wanted.standalone)
