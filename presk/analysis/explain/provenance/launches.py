@@ -137,7 +137,10 @@ def _add_kernel(table: Table, step: Step, names: Mapping[Kernel | Loops, str]) -
 
 
 def _element(each: Launched, layout: str, recording: Recording, dims: Mapping[str, int]) -> Element:
-    step, buffer = each.step, each.step.slots[0].buffer
+    step = each.step
+    # Of several outputs, the last that leaves the worker's cache is described.
+    kept = [x for x in step.written if x.buffer and x.buffer.home is not Home.SCRATCH]
+    buffer = (kept or step.written)[-1].buffer
     extents = [evaluate(extent, dims) for extent in step.extents]
     work, life = (
         each.runs * evaluate(step.work, dims),
