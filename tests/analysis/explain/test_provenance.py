@@ -197,7 +197,9 @@ def test_a_line_has_its_equation_its_derivative_and_its_kernels(remat):
     (binding,) = trace.stage("core")
     assert binding.facts["derivative"] == ["y = tanh x", "∂x = ∂y × (1 − y × y)"]
     assert {x.facts.get("rule") for x in trace.stage("ad")} == {None, "tanh"}
-    assert {x.facts.get("type", "bf16") for x in trace.stage("precision")} == {"bf16"}
+    # The derivative's literal 1 is a scalar, which no default narrows.
+    (one,) = [x for x in trace.stage("precision") if x.facts.get("type", "bf16") != "bf16"]
+    assert one.facts["type"] == "f32" and "narrows a scalar" in one.facts["why"]
     assert any("tanh" in x.facts["text"] for x in trace.stage("kernel"))
 
 
