@@ -60,9 +60,3 @@ def _hint(word: str) -> str:
 def positional(value: float) -> str:
     """The shortest decimal that reads back as this binary64, with no exponent and no `.0`."""
     return np.format_float_positional(value, unique=True, trim="-")
-
-
-def scientific(value: float, decimals: int) -> str:
-    """As the format `e`, with no plus sign and no leading zero in the exponent."""
-    mantissa, _, exponent = f"{value:.{decimals}e}".partition("e")
-    return f"{mantissa}e{int(exponent)}" if exponent else mantissa

@@ -19,7 +19,6 @@ import workbench as wb
 from presk.analysis.lab.tune.sweeps import read_sweeps
 from presk.backends.cpu import cache, toolchain
 from presk.cli.main import main
-from presk.interop.export import directory
 from presk.interop.export.directory import write_export
 from tests.support.faults import FAULTS, OUT, Disk, Writer, contents, litter, try_every_fault
 from tests.support.models import DROPPING, write_program
@@ -83,7 +82,7 @@ def saved(make, save):
 
 def exported(line):
     def files(n):
-        with mock.patch.object(directory, "write_export") as write:
+        with mock.patch("presk.api.exporting.write_export") as write:
             assert command(f"export {line} -o out")(n - 2)[0] == 0
         return write.call_args.args[1]
 

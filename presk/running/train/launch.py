@@ -89,7 +89,7 @@ def call_in_job(count: int, function: Callable[..., Any], /, *args: Any, **keywo
     with tempfile.TemporaryDirectory(prefix="presk-job-") as name:
         folder = Path(name)
         try:
-            (folder / "call").write_bytes(pickle.dumps((function, args, keywords)))
+            _leave(folder / "call", (function, args, keywords))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise PreskError(None, f"an argument cannot go to another process: {error}") from None
         code = run_job(count, [__name__, name])
@@ -122,8 +122,12 @@ def _make_call(folder: Path) -> None:
             sys.exit(stop.exit_code)
         finally:
             remarks = [getattr(x.message, "diagnostic", str(x.message)) for x in heard]
-            with atomic_write(folder / f"ending-{rank:04}") as file:
-                pickle.dump((remarks, outcome), file)
+            _leave(folder / f"ending-{rank:04}", (remarks, outcome))
+
+
+def _leave(path: Path, value: object) -> None:
+    with atomic_write(path) as file:
+        file.write(pickle.dumps(value))
 
 
 def _end_with_parent() -> None:
