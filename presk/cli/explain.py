@@ -71,7 +71,7 @@ from presk.diag.text import printable
 def command(context: click.Context, /, out: str, **flags: Any) -> None:
     """Write what each stage of the compiler makes of one entry, and why.
 
-    In explain.html, a click on a line of source shows its equation, derivative, type, fusion
+    In explain.html, a click on a line of source shows its equation, derivative, type, rounding
     group, layout, kernel, time and memory. The page is one file, and needs no network.
 
     \b

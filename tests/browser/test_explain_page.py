@@ -65,7 +65,7 @@ def test_a_click_on_a_line_shows_it_through_every_stage(page, address, found):
         "Equation": "softmax",
         "Derivative": "∂",
         "Type": "bf16. It has the realization's default type.",
-        "Fusion": "ends because",
+        "Rounding group": "ends because",
         "Launches": "block",
         "Kernels": "Cython",
     }.items():

@@ -98,7 +98,7 @@ def test_a_click_on_a_line_shows_its_trace_and_each_section_has_a_tab(lab):
     live.locator(".presk-source option", has_text="let").click()
     trace = live.locator(".presk-trace")
     shows(trace.locator("mark"), "x · w")
-    for stage in ("Equations", "Derivative", "Types", "Fusion", "Kernels"):
+    for stage in ("Equations", "Derivative", "Types", "Rounding groups", "Kernels"):
         shows(trace, stage)
     assert trace.locator("math").first.bounding_box()["height"] > 5
     shows(live, ".trace(line=7")

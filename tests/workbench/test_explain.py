@@ -137,7 +137,7 @@ def test_it_saves_the_offline_page_and_the_other_forms(fn, tmp_path):
     assert "Pipeline" in (tmp_path / "view.html").read_text(encoding="utf-8")
     wb.report(tmp_path / "report.html", view)
     report = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "7 Fusion" in report and "<script" not in report
+    assert "7 Rounding groups" in report and "<script" not in report
 
 
 def test_bad_requests_are_refused(fn):

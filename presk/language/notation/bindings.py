@@ -25,7 +25,7 @@ def core_equations(fn: ir.Function) -> list[Equation]:
 
 
 def nest_text(core: ir.Core, site: str) -> str:
-    """The equations of a stored value: a line for each member of its fusion group."""
+    """The equations of a stored value: a line for each member of its rounding group."""
     name, _, number = site.rpartition("/%")
     fn = core[name]
     root_of = roots(core, fn)

@@ -23,7 +23,7 @@ MSE = ["mlp.psk", "--entry", "mse", "--dim", "B=4", "--dim", "D=8"]
 GRADIENT = ["mlp.psk", "--entry", "mse_grad", "--dim", "B=4", "--dim", "D=8"]
 TITLES = [
     *("Summary", "The source", "Elaboration", "PSK-Core", "Differentiation"),
-    *("The e-graph optimizer", "Precision", "Fusion", "The machine and the layout plan"),
+    *("The e-graph optimizer", "Precision", "Rounding groups", "The machine and the layout plan"),
     *("The kernels and the host", "Targets", "Measured", "Sites through every stage", "Memory"),
 ]
 RATES = {"lambda": 1e-6, "spawn": 1e-6, "beta_l2": 5e10, "beta_l3": 2e10, "beta_mem": 1e10}
@@ -180,7 +180,7 @@ def test_a_solve_ranks_by_terms_alone_and_the_summary_counts_the_listed_groups(e
     )
     assert [terms[site] for site in record["traced"][:3]] == largest
     parts = record["document"]["sections"]
-    (fused,) = (row[1] for row in parts[0]["blocks"][0]["rows"] if row[0] == "Fusion")
+    (fused,) = (row[1] for row in parts[0]["blocks"][0]["rows"] if row[0] == "Rounding groups")
     assert fused.endswith(f" in {len(parts[7]['blocks'][1]['rows'])} groups")
 
 

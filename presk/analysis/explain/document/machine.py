@@ -1,4 +1,4 @@
-"""Sections 7 to 9: from fusion groups to the launches of kernels."""
+"""Sections 7 to 9: from rounding groups to the launches of kernels."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ NESTS_SHOWN = 12
 SITES_NAMED = 12
 
 
-def fusion(w: Writer) -> Section:
+def rounding_groups(w: Writer) -> Section:
     pipeline, groups = w.compilation.pipeline, w.compilation.groups
     rows = [
         (code(x.site), x.dtype, " ".join(x.steps), len(x.members) - 1, x.stop or "") for x in groups
@@ -33,7 +33,7 @@ def fusion(w: Writer) -> Section:
     command = None if pipeline.options.opt else w.command("dump", "realize")
     return w.section(
         7,
-        "Fusion",
+        "Rounding groups",
         "Element-wise operations that run as one loop and round only at its end. The groups decide "
         "bits, so they depend on neither sizes nor the machine.",
         Prose(f"Groups: {len(groups)}. Launches that they save: {saved}."),

@@ -29,7 +29,7 @@ def write(w: Writer, traces: Mapping[str, Trace]) -> Document:
         program.differentiation(w),
         program.rewriting(w),
         precision.precision(w),
-        machine.fusion(w),
+        machine.rounding_groups(w),
         machine.layouts(w),
         machine.kernels(w),
         targets.targets(w),
@@ -87,8 +87,8 @@ def _precision(w: Writer) -> Rows:
 def _machine(w: Writer) -> Rows:
     compilation, found = w.compilation, w.compilation.provenance
     groups = compilation.groups
-    fused = counted(sum(len(group.members) for group in groups), "operation")
-    yield "Fusion", f"{fused} in {counted(len(groups), 'group')}", "fact"
+    operations = counted(sum(len(group.members) for group in groups), "operation")
+    yield "Rounding groups", f"{operations} in {counted(len(groups), 'group')}", "fact"
     plan, planning = compilation.pipeline.options.plan, compilation.planning
     is_planned = planning is not None and compilation.request.call.pipeline.options.plan is None
     layouts = f"{len(plan.layout)} stated, and the default for the rest" if plan else "the default"

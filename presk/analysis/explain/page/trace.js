@@ -224,7 +224,7 @@ function parts() {
       trace.of("opt").filter((each) => each.facts.rule),
       item,
     ),
-    part("Fusion", major(trace.of("fusion")), (each) =>
+    part("Rounding group", major(trace.of("fusion")), (each) =>
       item(each, { head: link(each, typeset(each)) }),
     ),
     part("Layout", trace.of("layout"), item, launches.length > 0 && unplanned),

@@ -15,7 +15,7 @@ STAGES = {
     "ad": ("Differentiation", 4),
     "precision": ("Types", 6),
     "opt": ("Rewriting", 5),
-    "fusion": ("Fusion", 7),
+    "fusion": ("Rounding groups", 7),
     "layout": ("Layouts", 8),
     "launch": ("Launches", 9),
     "kernel": ("Kernels", 9),
