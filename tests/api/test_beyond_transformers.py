@@ -166,8 +166,13 @@ def test_values_at_the_edges(prog, backend):
     def compiled(name):
         return prog.compile(name, backend=backend)
 
-    value, slopes = compiled("extremes").value_and_grad([1.0, 5.0, 1.0, 5.0, np.nan])
+    value, slopes = compiled("extremes").value_and_grad([1.0, 5.0, 1.0, 5.0, 3.0])
     assert (value, slopes.tolist()) == (7, [0, 0, 2, 1, 0])
+    if backend == "interp":
+        with pytest.raises(PreskError, match="holds NaN"):
+            compiled("extremes")([1.0, 5.0, np.nan])
+    else:
+        assert np.isnan(compiled("extremes")([1.0, 5.0, np.nan]))
     assert compiled("frozen").value_and_grad([3.0])[1].tolist() == [3]
     edges = [-0.5, 0.99, 1.0, 2.5, 1e300, np.inf, -np.inf, np.nan]
     assert compiled("bins")(edges).tolist() == [0, 0, 1, 2, 2, 2, 0, 0]

@@ -28,7 +28,8 @@ MODULES = {
 # The compiler's own forms can be reached, as by `fn.pipeline`, but what is in them may change.
 # The formats are no such form: solutions are given in them.
 INTERNAL = re.compile(
-    r"presk\.(compile|core|emit|front|host|kernel|passes|runtime|syntax|types(?!\.formats))\b"
+    r"presk\.(core|language\.(front|syntax)|lowering\.(graph|schedule)|running\.pipeline"
+    r"|backends(?!\.cpu\.layout\.(decisions|plan))|types(?!\.formats))\b"
 )
 # The manual uses these words for other things.
 HOMONYMS = {
