@@ -7,9 +7,13 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TORCH := $(firstword $(shell grep -o 'torch==[0-9.]*' pyproject.toml))
 KERNELS := $(wildcard cython_kernels/*.pyx cython_kernels/*.pxd cython_kernels/*/*.[ch])
 
-# The language, the reference, the files and the released interface, with almost no C to compile.
-QUICK := $(addprefix tests/,language/syntax types diag diagnostics language/front data core golden \
-  backends/exact/test_primitives.py cli/test_check.py cli/test_run.py)
+# Some tests of every stage, in the order of the pipeline.
+QUICK := $(addprefix tests/,diag diagnostics types core data language/syntax language/front \
+  lowering/realize/test_orders.py lowering/schedule/test_fusion.py golden \
+  backends/exact/test_primitives.py backends/test_device.py backends/cpu/test_verifiers.py \
+  cython_kernels/test_product.py running/train/test_resuming.py running/serve/test_serving.py \
+  interop/export/c/test_bits.py::test_a_plan_and_mixed_types_are_followed \
+  analysis/precision/test_cases.py api/test_program.py cli/test_check.py cli/test_run.py)
 
 .PHONY: demo test check missing lint lab bench fuzz fuzz-files installs exports plans bounds ulp
 .DELETE_ON_ERROR:
