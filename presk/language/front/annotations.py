@@ -16,7 +16,7 @@ from presk.language.front.terms import Instance, ModuleTerm, Term
 from presk.language.syntax import tree
 from presk.types import KEY, Axis, Dim, DimVar, Element, Init, ScalarType
 
-_BUILT_IN: dict[str, Term] = {"key": KEY, **{each.value: each for each in ScalarType}}
+_BUILT_IN: dict[str, Term] = {"key": KEY, **{scalar.value: scalar for scalar in ScalarType}}
 
 
 def resolve_type(
@@ -71,10 +71,10 @@ def _named(syntax: tree.Named, scope: Scope) -> Term:
 
 
 def _owner(path: tree.Path, scope: Scope, earlier: Mapping[str, Term | None]) -> Instance:
-    given = earlier.get(str(path))
-    if isinstance(given, Instance):
-        return given
-    if isinstance(given, terms.Broken):
+    parameter = earlier.get(str(path))
+    if isinstance(parameter, Instance):
+        return parameter
+    if isinstance(parameter, terms.Broken):
         raise AlreadyReported
     if module := find_module(path, scope):
         if module.parameters:
@@ -106,7 +106,7 @@ def _instance(
         wanted = counted(len(module.parameters), "dimension")
         message = f"the module `{module.itself}` takes {wanted}"
         raise fault(Code.E1003, message, span, f"given {len(arguments or ())}")
-    return Instance(module, tuple(scope.length(each) for each in arguments or ()))
+    return Instance(module, tuple(scope.length(argument) for argument in arguments or ()))
 
 
 def resolve_module(syntax: tree.ModuleExpr, scope: Scope) -> ModuleTerm:

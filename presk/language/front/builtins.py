@@ -12,7 +12,6 @@ from presk.language.front.broadcast import broadcast, spread
 from presk.language.front.callbacks import CALLBACKS
 from presk.language.front.choices import CHOICES
 from presk.language.front.context import NUMBERS, Context
-from presk.language.front.indices import INDICES
 from presk.language.front.operators import contract
 from presk.language.front.report import fault
 from presk.language.front.reshaping import RESHAPING
@@ -141,7 +140,7 @@ def _dropout(at: Site, rate: typed.Expr, key: typed.Expr, x: typed.Expr) -> type
 
 # `grad` has its rule among the lambdas.
 BUILTINS: dict[str, Builtin] = {
-    **{each.name: Builtin(["x"], partial(_elementwise, each)) for each in ops.UNARY},
+    **{op.name: Builtin(["x"], partial(_elementwise, op)) for op in ops.UNARY},
     "max": Builtin(["a, b"], partial(_extreme, ops.Max)),
     "min": Builtin(["a, b"], partial(_extreme, ops.Min)),
     "clamp": Builtin(["x, lo, hi"], _clamp),
@@ -153,7 +152,6 @@ BUILTINS: dict[str, Builtin] = {
     "split_key": Builtin(["key"], _split_key),
     "dropout": Builtin(["rate, key, x"], _dropout),
     **RESHAPING,
-    **INDICES,
     **CHOICES,
     **SLIDING,
     **CALLBACKS,

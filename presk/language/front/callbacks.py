@@ -37,13 +37,13 @@ def _scan(
     context, start = at.context, _as_reals(at, start)
     state = context.type_of(start)
     _tensors(at, start, state, "its state", _ANY, keys=True)
-    given = _tensors(at, inputs, context.type_of(inputs), "its inputs", _ANY)
-    if not given:
+    tensors = _tensors(at, inputs, context.type_of(inputs), "its inputs", _ANY)
+    if not tensors:
         raise context.refusal(Code.E2002, "`scan` needs a tensor to run along", inputs)
-    axes = tuple(context.axis(tensor, name) for tensor in given)
-    length = given[0].axes[axes[0]].length
+    axes = tuple(context.axis(tensor, name) for tensor in tensors)
+    length = tensors[0].axes[axes[0]].length
     with context.matching(f"the inputs of `scan` differ along `{name.text}`", inputs):
-        for tensor, axis in zip(given, axes, strict=True):
+        for tensor, axis in zip(tensors, axes, strict=True):
             context.solver.equate(length, tensor.axes[axis].length)
 
     def element(leaf: Term) -> Term:
@@ -129,16 +129,16 @@ def _tensors(
     keys: bool = False,
 ) -> list[Tensor]:
     """The tensors of a type that is made of tuples and of tensors of these elements."""
-    found, is_whole = [], at.context.solver.resolved(node.term) == term
+    tensors, is_whole = [], at.context.solver.resolved(node.term) == term
     for _, leaf in _leaves(term):
         if isinstance(leaf, Tensor) and leaf.element in elements:
-            found.append(leaf)
+            tensors.append(leaf)
         elif not (keys and leaf == KEY):
             kind = "real tensors" if elements is _REAL else "tensors"
             message = f"`{at.name}` needs {kind} as {what}, not {kind_of(leaf)}"
             help = conversion_hint(node, leaf) if leaf is term and is_whole else None
             raise at.context.refusal(Code.E2002, message, node, help=help)
-    return found
+    return tensors
 
 
 def _same_state(at: Site, step: typed.Callback, start: typed.Expr, following: Term) -> None:
@@ -223,9 +223,9 @@ def _parts(pattern: tree.Pattern, term: Term) -> list[tuple[typed.Path, Term]] |
         else:
             yield None
 
-    found = list(matched(pattern, term, ()))
-    if None not in found:
-        return [each for each in found if each]
+    bracketed = list(matched(pattern, term, ()))
+    if None not in bracketed:
+        return [part for part in bracketed if part]
     flat = list(_leaves(term))
     return flat if len(flat) == len(tree.names_of(pattern)) else None
 

@@ -18,7 +18,7 @@ from presk.language.front.terms import Term
 from presk.language.syntax import tree
 
 
-def call(context: Context, syntax: tree.Call, given: Sequence[Term] | None) -> typed.Expr:
+def call(context: Context, syntax: tree.Call, passed: Sequence[Term] | None) -> typed.Expr:
     path = syntax.callee
     if not isinstance(path, tree.Path) or str(path) in context.locals:
         return apply(context, syntax)
@@ -28,7 +28,7 @@ def call(context: Context, syntax: tree.Call, given: Sequence[Term] | None) -> t
     if name in context.functions:
         return _call_function(context, Target(context.functions[name]), syntax)
     if name == "grad":
-        return gradient(context, syntax, given)
+        return gradient(context, syntax, passed)
     if name in BUILTINS:
         return call_builtin(context, name, syntax)
     raise not_a_function(context, path)
@@ -115,7 +115,7 @@ def _matched(
     callee: Signature, parameters: Sequence[Parameter], takes_tree: bool, syntax: tree.Call
 ) -> list[tree.Expr | None]:
     """The expression that fills each parameter, or `None` where its default does."""
-    names = ["" if takes_tree and k == 0 else each.name.text for k, each in enumerate(parameters)]
+    names = [""] * takes_tree + [parameter.name.text for parameter in parameters[takes_tree:]]
     positions = {name: k for k, name in reversed(list(enumerate(names)))}
     filled: list[tree.Expr | None] = [None] * len(parameters)
 
@@ -169,7 +169,7 @@ def _check_accumulator(
     try:
         context.solver.unify(first[0], result)
     except Mismatch as mismatch:
-        given, returned = (context.solver.resolved(each) for each in (first[0], result))
+        taken, returned = (context.solver.resolved(term) for term in (first[0], result))
         message = f"a layer of a stack must return what it takes: {mismatch.reason}"
-        label = f"`{callee.title}` takes `{given}` and returns `{returned}`"
+        label = f"`{callee.title}` takes `{taken}` and returns `{returned}`"
         raise fault(Code.E2002, message, span, label) from None

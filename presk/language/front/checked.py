@@ -132,18 +132,18 @@ def _check(
     unroll_stack: bool,
     match_data: bool,
 ) -> Checked:
-    given, report, layouts = _whole_numbers(consts), Report(), Layouts()
+    replaced, report, layouts = _whole_numbers(consts), Report(), Layouts()
     try:
         with deep_stack():
             files = load_files(source, folder, virtual, report)
             report.end_phase()
-            program = elaborate(files, given, report)
+            program = elaborate(files, replaced, report)
             report.end_phase()
 
             functions = infer_program(program, report)
             calls = {signature: function.calls for signature, function in functions.items()}
             order = in_order(calls, "calls", "calls", report, {})
-            callees_first = [functions[each] for each in order]
+            callees_first = [functions[callee] for callee in order]
             blocks = read_blocks(program, report)
             report.end_phase()
 
@@ -163,7 +163,7 @@ def _check(
         raise PreskError.of(report.found) from None
     return Checked(
         core, report.found, program, functions, classes, frozenset(random), *settings,
-        _entries=entries, consts=given,
+        _entries=entries, consts=replaced,
     )  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""The typing rules of masks, of choices by value, and of `stop_grad`."""
+"""The typing rules of positions and classes, of masks, of choices by value, and of `stop_grad`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,59 @@ from presk.language.front.site import Builtin, Site
 from presk.language.front.solver import kind_of
 from presk.language.front.terms import Tensor
 from presk.language.syntax import tree
-from presk.types import Axis, Element
+from presk.types import Axis, Dim, Element
+
+
+def _positions(at: Site, axis: Axis) -> typed.Expr:
+    return at.result(ops.Positions(axis), Tensor(Element.INDEX, (axis,), bound=axis.length))
+
+
+def _square(family: type[ops.CausalMask | ops.Offsets], at: Site, axis: Axis) -> typed.Expr:
+    ty = ops.base.tensor(family(axis).infer())
+    return at.result(family(axis), Tensor(ty.element, ty.axes))
+
+
+def _indices(at: Site, node: typed.Expr) -> tuple[Tensor, Dim]:
+    tensor = at.tensor(node, Element.INDEX)
+    assert tensor.bound is not None
+    return tensor, tensor.bound
+
+
+def _one_hot(at: Site, index: typed.Expr) -> typed.Expr:
+    tensor, bound = _indices(at, index)
+    return at.result(ops.OneHot(), tensor.as_reals(Axis(bound)), index)
+
+
+def _embed(at: Site, table: typed.Expr, index: typed.Expr) -> typed.Expr:
+    rows, columns = at.matrix(table).axes
+    tensor, bound = _indices(at, index)
+    with at.context.matching("the indices' bound must be the table's number of rows", index, table):
+        at.context.solver.equate(rows.length, bound)
+    return at.result(ops.Embed(), tensor.as_reals(columns), table, index)
+
+
+def _cross_entropy(at: Site, scores: typed.Expr, labels: typed.Expr) -> typed.Expr:
+    rows = at.scores(scores)
+    tensor, bound = _indices(at, labels)
+    with at.context.matching("the labels do not fit the scores", labels, scores):
+        at.context.solver.unify_shapes(rows.spliced(-1, 1), tensor)
+        at.context.solver.equate(rows.axes[-1].length, bound, "class counts")
+    return at.result(ops.CrossEntropy(), tensor.as_reals(), scores, labels)
+
+
+def _choice(at: Site, primitive: ops.Choice, *operands: typed.Expr) -> typed.Expr:
+    rows = at.scores(operands[-1])
+    result = Tensor(Element.INDEX, rows.axes[:-1], rows.prefix, rows.axes[-1].length)
+    return at.result(primitive, result, *operands)
+
+
+def _argmax(at: Site, scores: typed.Expr) -> typed.Expr:
+    return _choice(at, ops.Argmax(), scores)
+
+
+def _sample(at: Site, key: typed.Expr, scores: typed.Expr) -> typed.Expr:
+    at.draws(key)
+    return _choice(at, ops.Sample(), key, scores)
 
 
 def _logical(family: type[ops.Logical], at: Site, *masks: typed.Expr) -> typed.Expr:
@@ -48,10 +100,9 @@ def _take(at: Site, x: typed.Expr, *indices: typed.Expr) -> typed.Expr:
         raise context.refusal(Code.E2003, message, x)
     first = at.tensor(indices[0], Element.INDEX)
     for axis, index in zip(source.axes, indices, strict=True):
-        tensor = at.tensor(index, Element.INDEX)
-        assert tensor.bound is not None
+        tensor, bound = _indices(at, index)
         with context.matching(f"this index does not fit the axis `{axis}`", index, x):
-            context.solver.equate(axis.length, tensor.bound)
+            context.solver.equate(axis.length, bound)
         with context.matching("the indices of `take` must have one shape", index, indices[0]):
             context.solver.unify_shapes(first, tensor)
     return at.result(ops.Take(), Tensor(Element.REAL, first.axes, first.prefix), x, *indices)
@@ -68,6 +119,14 @@ def _stop_grad(at: Site, x: typed.Expr) -> typed.Expr:
 
 
 CHOICES = {
+    "positions": Builtin(["a: n"], _positions),
+    "causal_mask": Builtin(["a: n"], partial(_square, ops.CausalMask)),
+    "offsets": Builtin(["a: n"], partial(_square, ops.Offsets)),
+    "one_hot": Builtin(["indices"], _one_hot),
+    "embed": Builtin(["table, indices"], _embed),
+    "cross_entropy": Builtin(["scores, labels"], _cross_entropy),
+    "argmax": Builtin(["scores"], _argmax),
+    "sample": Builtin(["key, scores"], _sample),
     "and": Builtin(["m, n"], partial(_logical, ops.And)),
     "or": Builtin(["m, n"], partial(_logical, ops.Or)),
     "not": Builtin(["m"], partial(_logical, ops.Not)),

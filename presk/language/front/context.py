@@ -45,12 +45,11 @@ class Context(ABC):
         self.calls: list[tuple[Signature, Span]] = []
         self.draws: list[Span] = []
         self.unevaluable: list[tuple[Span, str]] = []
-        # Claims about lengths that are still unknown wait for the end of the function.
         self.postponed: list[Callable[[], None]] = []
 
     @abstractmethod
-    def infer(self, expr: tree.Expr, given: Sequence[Term] | None = None) -> typed.Expr:
-        """Errors are recorded, and give a broken node. `given` types a lambda's parameters."""
+    def infer(self, expr: tree.Expr, passed: Sequence[Term] | None = None) -> typed.Expr:
+        """Errors are recorded, and give a broken node. `passed` types a lambda's parameters."""
 
     @abstractmethod
     def check_first(self, callee: Signature, span: Span) -> None:
@@ -58,22 +57,16 @@ class Context(ABC):
 
     def infer_default(self, default: tree.Expr, wanted: Term, owner: Signature) -> typed.Expr:
         """A default sees only the builtins and the constants of its own file."""
-        with self._only(Scope(owner.file, self.scope.facts)):
-            value = self.infer(default)
+        before = self.scope, self.module, self.functions, self.locals
+        self.scope = Scope(owner.file, self.scope.facts)
+        self.module, self.functions, self.locals = None, {}, {}
+        value = self.infer(default)
+        self.scope, self.module, self.functions, self.locals = before
         # No literal has these types, so a default is the only way to give them a value.
         exact = {ScalarType.INT: (ScalarType.NAT,), ScalarType.RAT: NUMBERS}
         if isinstance(wanted, ScalarType) and value.term in exact.get(wanted, ()):
-            return retyped(value, wanted)
+            return _retyped(value, wanted)
         return self.passed(value, wanted)
-
-    @contextmanager
-    def _only(self, scope: Scope) -> Iterator[None]:
-        before = self.scope, self.module, self.functions, self.locals
-        self.scope, self.module, self.functions, self.locals = scope, None, {}, {}
-        try:
-            yield
-        finally:
-            self.scope, self.module, self.functions, self.locals = before
 
     def bind(self, name: tree.Name, term: Term) -> typed.Local:
         local = typed.Local(name.span, term, name.text, len(self.captures))
@@ -167,6 +160,13 @@ class Context(ABC):
             message = f"{what} must be a dimension: {cause.message}"
             raise PreskError(code, message, labels=cause.labels, help=cause.help) from None
 
+    def once_known(self, length: Dim, claim: Callable[[], None]) -> None:
+        """A claim about a length that is still unknown waits for the end of the function."""
+        if self.solver.unknowns(length):
+            self.postponed.append(claim)
+        else:
+            claim()
+
     def operation(
         self, primitive: ops.Primitive, term: Term, span: Span, *operands: typed.Expr
     ) -> typed.Operation:
@@ -188,8 +188,8 @@ class Context(ABC):
 
     def beside_tensors(self, *nodes: typed.Expr) -> list[typed.Expr]:
         """The operands, with plain numbers as reals if any operand is a real tensor."""
-        found = [self.type_of(node) for node in nodes]
-        if any(isinstance(term, Tensor) and term.element is Element.REAL for term in found):
+        types = [self.type_of(node) for node in nodes]
+        if any(isinstance(term, Tensor) and term.element is Element.REAL for term in types):
             return [self.as_real(node) if self.is_plain(node) else node for node in nodes]
         return list(nodes)
 
@@ -206,7 +206,7 @@ class Context(ABC):
         mismatch = self.solver.attempt(lambda: self.solver.unify(wanted, value.term))
         if mismatch is None:
             return value
-        wanted, found = self.solver.resolved(wanted), self.solver.resolved(value.term)
+        wanted, actual = self.solver.resolved(wanted), self.solver.resolved(value.term)
         labels = [self.typed_label(value)]
         labels += [Label(name.span, f"this needs `{wanted}`")] if name else []
         subject = f"`{name.text}` of `{title}`" if name else f"`{wanted}`, which {title} takes"
@@ -215,7 +215,7 @@ class Context(ABC):
             mismatch.code,
             f"this argument does not fit {subject}: {mismatch.reason}",
             labels=labels,
-            help=conversion_hint(value, found) if needs_real else None,
+            help=conversion_hint(value, actual) if needs_real else None,
         )
 
 
@@ -238,7 +238,7 @@ def constant_value(node: typed.Expr | None) -> Number | None:
     return value
 
 
-def retyped(node: typed.Expr, wanted: ScalarType) -> typed.Expr:
+def _retyped(node: typed.Expr, wanted: ScalarType) -> typed.Expr:
     value = constant_value(node)
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return node

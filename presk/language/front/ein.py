@@ -81,19 +81,19 @@ def _relabelled(
         on_right = dict(reversed(right))
         if name not in on_right:
             continue
-        copies = [each for each in output if each not in on_left and each not in on_right]
-        copies = [each for each in dict.fromkeys(copies) if _is_copy(each, name)]
-        for each, length in (on_left | on_right).items():
-            in_one = (each in on_left) != (each in on_right)
-            if _is_copy(each, name) and in_one and each not in output:
+        copies = [label for label in output if label not in on_left and label not in on_right]
+        copies = [label for label in dict.fromkeys(copies) if _is_copy(label, name)]
+        for label, length in (on_left | on_right).items():
+            in_one = (label in on_left) != (label in on_right)
+            if _is_copy(label, name) and in_one and label not in output:
                 same_length = partial(solver.equate, on_left[name], length)
-                copies += [] if solver.attempt(same_length, keep=False) else [each]
+                copies += [] if solver.attempt(same_length, keep=False) else [label]
         if len(copies) > 1:
-            listed = " or ".join(f"`{each}`" for each in sorted(copies))
+            listed = " or ".join(f"`{label}`" for label in sorted(copies))
             message = f"the right operand's `{name}` could be read as {listed}"
             raise fault(Code.E2007, message, span, "ambiguous", help="rename one of those axes")
         if copies:
-            right = [(copies[0] if each == name else each, length) for each, length in right]
+            right = [(copies[0] if label == name else label, length) for label, length in right]
     return right
 
 

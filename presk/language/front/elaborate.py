@@ -51,7 +51,7 @@ def elaborate(files: tuple[File, ...], consts: Mapping[str, int], report: Report
 
 
 def declared(file: File, kind: type[D]) -> list[D]:
-    return [each for each in file.syntax.declarations if isinstance(each, kind)]
+    return [node for node in file.syntax.declarations if isinstance(node, kind)]
 
 
 class _Elaborator:
@@ -66,8 +66,8 @@ class _Elaborator:
 
     @staticmethod
     def _titles(file: File) -> set[str]:
-        modules = {f"{each.name.text}." for each in declared(file, tree.Module)}
-        return modules | {each.name.text for each in declared(file, tree.Function)}
+        modules = {f"{node.name.text}." for node in declared(file, tree.Module)}
+        return modules | {node.name.text for node in declared(file, tree.Function)}
 
     def _unique(self, title: str, file: File) -> str:
         """The name in PSK-Core. A module's title ends in a dot, as the start of its functions'."""
@@ -81,25 +81,25 @@ class _Elaborator:
     def file(self, file: File) -> None:
         scope = Scope(file, self.program.facts)
         unique = self._without_repeats(file)
-        for each in unique:
-            if isinstance(each, tree.Module):
-                name = self._unique(f"{each.name.text}.", file).removesuffix(".")
-                parameters = self._type_parameters(each.type_parameters, f"module {name}")
-                file.modules[each.name.text] = Module(each.name.text, name, file, each, parameters)
-            elif isinstance(each, tree.Function):
-                name = self._unique(each.name.text, file)
-                file.functions[each.name.text] = Signature(each.name.text, name, file, None, each)
-        for each in unique:
-            if isinstance(each, tree.Const):
-                self._constant(each, scope)
-            elif isinstance(each, tree.Dimension):
-                self._dimension(each, scope)
-        for each in unique:
-            if isinstance(each, tree.Alias):
+        for node in unique:
+            if isinstance(node, tree.Module):
+                name = self._unique(f"{node.name.text}.", file).removesuffix(".")
+                parameters = self._type_parameters(node.type_parameters, f"module {name}")
+                file.modules[node.name.text] = Module(node.name.text, name, file, node, parameters)
+            elif isinstance(node, tree.Function):
+                name = self._unique(node.name.text, file)
+                file.functions[node.name.text] = Signature(node.name.text, name, file, None, node)
+        for node in unique:
+            if isinstance(node, tree.Const):
+                self._constant(node, scope)
+            elif isinstance(node, tree.Dimension):
+                self._dimension(node, scope)
+        for node in unique:
+            if isinstance(node, tree.Alias):
                 term = None
                 with self.report.recovering():
-                    term = resolve_type(each.type, scope)
-                file.aliases[each.name.text] = term
+                    term = resolve_type(node.type, scope)
+                file.aliases[node.name.text] = term
         for module in file.modules.values():
             self._members(module, replace(scope, inner=(module.parameters,)))
         self.trees.complete(file)
@@ -115,14 +115,14 @@ class _Elaborator:
     def _without_repeats(self, file: File) -> list[tree.Declaration]:
         spaces: dict[str, dict[str, tree.Name]] = {}
         kept: list[tree.Declaration] = []
-        for each in file.syntax.declarations:
-            if isinstance(each, tree.Assertion):
+        for node in file.syntax.declarations:
+            if isinstance(node, tree.Assertion):
                 continue
-            space = each.kind if isinstance(each, tree.Block) else _NAME_SPACES[type(each)]
+            space = node.kind if isinstance(node, tree.Block) else _NAME_SPACES[type(node)]
             if space in ("training", "inference"):
                 continue
-            if self._is_new(each.name, spaces.setdefault(space, {}), space):
-                kept.append(each)
+            if self._is_new(node.name, spaces.setdefault(space, {}), space):
+                kept.append(node)
         return kept
 
     def _is_new(self, name: tree.Name, seen: dict[str, tree.Name], what: str) -> bool:
@@ -220,15 +220,15 @@ class _Elaborator:
 
         seen: dict[str, tree.Name] = {}
         parameters = []
-        for each in syntax.parameters:
-            if each.name.text != "_":
-                self._is_new(each.name, seen, "parameter")
-            earlier[each.name.text] = term = resolved(each.type)
-            if not each.is_axis:
-                parameters.append((each, term))
+        for formal in syntax.parameters:
+            if formal.name.text != "_":
+                self._is_new(formal.name, seen, "parameter")
+            earlier[formal.name.text] = term = resolved(formal.type)
+            if not formal.is_axis:
+                parameters.append((formal, term))
         signature.result = placed(resolved(syntax.result))
         signature.parameters = [
-            Parameter(each.name, placed(term), each.default) for each, term in parameters
+            Parameter(formal.name, placed(term), formal.default) for formal, term in parameters
         ]
 
 

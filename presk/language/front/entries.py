@@ -27,25 +27,22 @@ class Entries:
 
     @cached_property
     def _top_level(self) -> dict[str, Signature]:
-        found: dict[str, Signature] = {}
-        for file in (self.program.main, *self.program.files):
+        """By their titles, or by their names in PSK-Core where an earlier one has that title."""
+        functions = dict(self.program.main.functions)
+        for file in self.program.files:
             for title, signature in file.functions.items():
-                found.setdefault(title if title not in found else signature.name, signature)
-        return {
-            name: each
-            for name, each in found.items()
-            if name == each.title or found[each.title] is not each
-        }
+                functions.setdefault(signature.name if title in functions else title, signature)
+        return functions
 
     @cached_property
     def _modules(self) -> dict[str, Module]:
         """By their bare names, or after their import's alias where another has that name."""
-        found = dict(self.program.main.modules)
+        modules = dict(self.program.main.modules)
         for alias, file in self.program.main.imports.items():
             for title, module in file.modules.items() if file else ():
-                if found.setdefault(title, module) is not module:
-                    found[f"{alias}.{title}"] = module
-        return found
+                if modules.setdefault(title, module) is not module:
+                    modules[f"{alias}.{title}"] = module
+        return modules
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -105,15 +102,15 @@ class Entries:
 
     def _instance(self, text: str) -> tuple[Module | None, dict[DimVar, Dim]]:
         """The module of `M`, `alias.M` or `M{8, 4}`, and the values of its type parameters."""
-        found = _INSTANCE.fullmatch(text)
-        if not found:
+        match = _INSTANCE.fullmatch(text)
+        if not match:
             return None, {}
-        alias, _, title = found[1].rpartition(".")
+        alias, _, title = match[1].rpartition(".")
         imported = self.program.main.imports.get(alias)
-        module = imported.modules.get(title) if imported else self._modules.get(found[1])
-        if module is None or found[2] is None:
+        module = imported.modules.get(title) if imported else self._modules.get(match[1])
+        if module is None or match[2] is None:
             return module, {}
-        values = [Dim(int(each)) for each in found[2].split(",")]
+        values = [Dim(int(digits)) for digits in match[2].split(",")]
         if len(values) != len(module.parameters):
             message = f"`{text}` does not give one number for each parameter of `{module.itself}`"
             raise PreskError(Code.E7001, message)

@@ -46,7 +46,7 @@ def in_order(
             if edge[0] in path:
                 nodes = list(path)
                 cycle = nodes[nodes.index(edge[0]) :]
-                report.add(cycle_error([(each, *followed[each]) for each in cycle], verb))
+                report.add(cycle_error([(member, *followed[member]) for member in cycle], verb))
             elif edge[0] not in depths:
                 path[edge[0]] = iter(edges[edge[0]])
     return order

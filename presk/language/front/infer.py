@@ -12,10 +12,9 @@ from presk.language.front.calls import call
 from presk.language.front.context import NUMBERS, Context, conversion_hint
 from presk.language.front.ein import ein
 from presk.language.front.graphs import cycle_error, too_deep
-from presk.language.front.lambdas import closure
-from presk.language.front.lets import lets
+from presk.language.front.lambdas import closure, lets
 from presk.language.front.names import module_as_value, no_field, variable
-from presk.language.front.program import Parameter, Program, Signature
+from presk.language.front.program import Parameter, Program, Signature, numbered
 from presk.language.front.report import AlreadyReported, Report, fault
 from presk.language.front.terms import BROKEN, Term
 from presk.language.syntax import tree
@@ -68,8 +67,8 @@ class _Inference(Context):
         declared = [self._parameter(parameter) for parameter in signature.parameters]
         parameters += [
             pair
-            for pair, each in zip(declared, signature.parameters, strict=True)
-            if each.is_runtime
+            for pair, formal in zip(declared, signature.parameters, strict=True)
+            if formal.is_runtime
         ]
         body = self.infer(signature.syntax.body)
         if signature.result is not None:
@@ -83,8 +82,8 @@ class _Inference(Context):
                 claim()
         sound = self.report.errors == errors
         signature.parameters = [
-            replace(each, type=each.type or self._inferred(local, sound))
-            for each, (local, _) in zip(signature.parameters, declared, strict=True)
+            replace(formal, type=formal.type or self._inferred(local, sound))
+            for formal, (local, _) in zip(signature.parameters, declared, strict=True)
         ]
         signature.result = signature.result or self.solver.final(body.term)
         return typed.Function(
@@ -108,11 +107,7 @@ class _Inference(Context):
         return self.bind(parameter.name, term), default
 
     def _implicit_dim(self, name: str) -> DimVar:
-        taken = {var.name for var in self.signature.dims}
-        unique, number = name, 1
-        while unique in taken:
-            number += 1
-            unique = f"{name}{number}"
+        unique = numbered(name, {var.name for var in self.signature.dims})
         return self.signature.own.setdefault(unique, DimVar(unique, f"fn {self.signature.name}"))
 
     def _inferred(self, local: typed.Local, sound: bool) -> Term:
@@ -144,25 +139,25 @@ class _Inference(Context):
             )
         )
 
-    def infer(self, expr: tree.Expr, given: Sequence[Term] | None = None) -> typed.Expr:
+    def infer(self, expr: tree.Expr, passed: Sequence[Term] | None = None) -> typed.Expr:
         try:
-            return self._infer(expr, given)
+            return self._infer(expr, passed)
         except PreskError as error:
             self.report.add(error)
         except AlreadyReported:
             pass
         return typed.Unevaluable(expr.span, BROKEN)
 
-    def _infer(self, expr: tree.Expr, given: Sequence[Term] | None) -> typed.Expr:
+    def _infer(self, expr: tree.Expr, passed: Sequence[Term] | None) -> typed.Expr:
         match expr:
             case tree.Path():
-                return variable(self, expr, given)
+                return variable(self, expr, passed)
             case tree.Atom():
                 return _literal(expr)
             case tree.Chain():
                 return self._chain(expr)
             case tree.Call():
-                return call(self, expr, given)
+                return call(self, expr, passed)
             case tree.Negation():
                 return operators.negation(self, expr)
             case tree.Power():
@@ -181,7 +176,7 @@ class _Inference(Context):
             case tree.Ascription():
                 return self._ascription(expr)
             case tree.Lambda():
-                return closure(self, expr, given)
+                return closure(self, expr, passed)
             case tree.Lets():
                 return lets(self, expr)
             case tree.Member():

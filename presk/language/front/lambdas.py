@@ -1,4 +1,4 @@
-"""The typing rules of lambdas: writing one, applying it, and `grad`."""
+"""The typing rules of what binds names: lambdas, with their application and `grad`, and `let`s."""
 
 from __future__ import annotations
 
@@ -6,39 +6,40 @@ from collections.abc import Sequence
 
 from presk.diag import Code, Span, counted
 from presk.language.front import terms, typed
+from presk.language.front.callbacks import names_passed
 from presk.language.front.context import NUMBERS, Context
 from presk.language.front.report import fault
 from presk.language.front.solver import kind_of
-from presk.language.front.terms import Term
+from presk.language.front.terms import BROKEN, Term
 from presk.language.syntax import tree
 
 
-def closure(context: Context, syntax: tree.Lambda, given: Sequence[Term] | None) -> typed.Expr:
+def closure(context: Context, syntax: tree.Lambda, passed: Sequence[Term] | None) -> typed.Expr:
     names = tree.names_of(syntax.pattern)
-    if given is None:
-        given = [context.solver.fresh_type() for _ in names]
-    _check_arity(len(names), len(given), syntax.span)
+    if passed is None:
+        passed = [context.solver.fresh_type() for _ in names]
+    _check_arity(len(names), len(passed), syntax.span)
     context.captures.append({})
     with context.binding():
-        parameters = tuple(map(context.bind, names, given))
+        parameters = tuple(map(context.bind, names, passed))
         body = context.infer(syntax.body)
     captures = tuple(context.captures.pop())
-    arrow = terms.Arrow(tuple(given), body.term)
+    arrow = terms.Arrow(tuple(passed), body.term)
     terms.check_size(arrow, syntax.span)
     return typed.Lambda(syntax.span, arrow, captures, parameters, body)
 
 
-def awaken(context: Context, local: typed.Local, given: Sequence[Term] | None) -> None:
+def awaken(context: Context, local: typed.Local, passed: Sequence[Term] | None) -> None:
     """Types a waiting lambda where it is written. A plain number may yet become a real."""
     if local not in context.waiting:
         return
     syntax, seen = context.waiting.pop(local)
-    if given is not None:
+    if passed is not None:
         fresh = context.solver.fresh_type
-        given = [fresh() if each in NUMBERS else each for each in given]
+        passed = [fresh() if term in NUMBERS else term for term in passed]
     here = context.locals, context.captures
     context.locals, context.captures = seen, context.captures[: local.level]
-    context.awoken[local] = function = context.infer(syntax, given)
+    context.awoken[local] = function = context.infer(syntax, passed)
     context.locals, context.captures = here
     context.solver.unify(local.term, function.term)
     if isinstance(function, typed.Lambda):
@@ -63,18 +64,18 @@ def apply(context: Context, syntax: tree.Call) -> typed.Expr:
     return typed.Apply(syntax.span, arrow.result, function, tuple(operands))
 
 
-def _check_arity(wanted: int, given: int, span: Span) -> None:
-    if wanted != given:
+def _check_arity(wanted: int, passed: int, span: Span) -> None:
+    if wanted != passed:
         message = f"this function takes {counted(wanted, 'argument')}"
         help = "a lambda has one parameter for each name of its pattern"
-        raise fault(Code.E2004, message, span, f"it is given {given}", help=help)
+        raise fault(Code.E2004, message, span, f"it is given {passed}", help=help)
 
 
-def gradient(context: Context, syntax: tree.Call, given: Sequence[Term] | None) -> typed.Expr:
+def gradient(context: Context, syntax: tree.Call, passed: Sequence[Term] | None) -> typed.Expr:
     if [argument.form for argument in syntax.arguments] != ["positional"]:
         message = "the arguments of `grad` do not have its form"
         raise fault(Code.E2004, message, syntax.span, "expected `grad(λ p. e)`")
-    function = context.infer(syntax.arguments[0].value, given)
+    function = context.infer(syntax.arguments[0].value, passed)
     arrow = context.type_of(function)
     if not isinstance(arrow, terms.Arrow):
         raise context.refusal(Code.E2002, f"`grad` needs a lambda, not {kind_of(arrow)}", function)
@@ -85,3 +86,51 @@ def gradient(context: Context, syntax: tree.Call, given: Sequence[Term] | None) 
     with context.matching("`grad` needs a lambda that returns `ℝ[]`", function):
         context.solver.unify(terms.REAL, arrow.result)
     return typed.Gradient(syntax.span, terms.Arrow(arrow.parameters, arrow.parameters[0]), function)
+
+
+def lets(context: Context, syntax: tree.Lets) -> typed.Expr:
+    bindings: list[tuple[typed.Local | typed.Unpacking, typed.Expr | None]] = []
+    has_lambda = any(isinstance(let.value, tree.Lambda) for let in syntax.bindings)
+    run_later = names_passed(context, syntax) if has_lambda else set()
+    with context.binding():
+        for let in syntax.bindings:
+            match let.pattern, let.value:
+                case tree.Name() as label, tree.Lambda() as text if label.text in run_later:
+                    seen = dict(context.locals)
+                    context.lets.append(local := context.bind(label, context.solver.fresh_type()))
+                    context.waiting[local] = text, seen
+                    bindings.append((local, None))
+                    continue
+            value = context.infer(let.value)
+            bindings.append((bound := _unpack(context, let.pattern, value.term), value))
+            match bound, value, let.value:
+                case typed.Local() as name, typed.Lambda() as function, tree.Lambda() as text:
+                    context.lambdas[name] = function, text.pattern
+        body = context.infer(syntax.body)
+    whole = tuple((bound, value or _awoken(context, bound)) for bound, value in bindings)
+    return typed.Lets(syntax.span, body.term, whole, body)
+
+
+def _awoken(context: Context, local: typed.Local | typed.Unpacking) -> typed.Expr:
+    assert isinstance(local, typed.Local)
+    awaken(context, local, None)
+    return context.awoken[local]
+
+
+def _unpack(context: Context, pattern: tree.Pattern, term: Term) -> typed.Local | typed.Unpacking:
+    if isinstance(pattern, tree.Name):
+        context.lets.append(context.bind(pattern, term))
+        return context.lets[-1]
+    term, size = context.solver.resolved(term), len(pattern.items)
+    items: tuple[Term, ...] = (BROKEN,) * size
+    if isinstance(term, terms.Unknown):
+        items = tuple(context.solver.fresh_type() for _ in pattern.items)
+        context.solver.unify(term, terms.Tuple(items))
+    elif isinstance(term, terms.Tuple) and len(term.items) == size:
+        items = term.items
+    elif term is not BROKEN:
+        message = f"this pattern needs a tuple of {counted(size, 'component')}"
+        label = f"the value is {kind_of(term)} of type `{term}`"
+        context.report.add(fault(Code.E2002, message, pattern.span, label))
+    pairs = zip(pattern.items, items, strict=True)
+    return typed.Unpacking(pattern.span, term, tuple([_unpack(context, *pair) for pair in pairs]))

@@ -52,13 +52,13 @@ class Layouts:
             module = instance.module
             variables = (*module.parameters.values(), *module.hidden)
             dims = dict(zip(variables, instance.arguments + instance.hidden, strict=True))
-            members: dict[str, Term] = {name: each.type for name, each in module.params.items()}
-            members |= {name: terms.Tree(each.module) for name, each in module.uses.items()}
+            members: dict[str, Term] = {name: param.type for name, param in module.params.items()}
+            members |= {name: terms.Tree(use.module) for name, use in module.uses.items()}
             fields = [
                 (name, self.type(terms.substituted(term, dims), module.syntax.span))
                 for name, term in members.items()
             ]
-            inits = tuple((name, each.init) for name, each in module.params.items())
+            inits = tuple((name, param.init) for name, param in module.params.items())
             self._trees[instance] = TreeType(module.title, instance.arguments, tuple(fields), inits)
         return self._trees[instance]
 

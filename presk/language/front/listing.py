@@ -112,7 +112,7 @@ def _summary(checked: Checked) -> Iterator[str]:
     yield "-- regularity and effects --"
     for file in checked.program.files:
         for module in file.modules.values():
-            for name in (*(each.name for each in module.functions.values()), module.init_name):
+            for name in (*(method.name for method in module.functions.values()), module.init_name):
                 yield _classes(checked, name)
         yield from (_classes(checked, function.name) for function in file.functions.values())
     if checked.training:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from presk.diag import Code, PreskError, Source, limits
 from presk.diag.text import decode_source, read_bytes
-from presk.language.front.program import File
+from presk.language.front.program import File, numbered
 from presk.language.front.report import Report, fault
 from presk.language.syntax import parse, tree
 
@@ -60,12 +60,12 @@ def load_files(
             file = File(source, parse(source), folder, _unique_stem(source.name, stems))
         if file:
             importing.append(key)
-            for each in file.syntax.declarations:
-                if isinstance(each, tree.Import):
+            for node in file.syntax.declarations:
+                if isinstance(node, tree.Import):
                     imported = None
                     with report.recovering():
-                        imported = follow(each.path, file.folder)
-                    file.imports.setdefault(each.name.text, imported)
+                        imported = follow(node.path, file.folder)
+                    file.imports.setdefault(node.name.text, imported)
             importing.pop()
         loaded[key] = file
         return file
@@ -82,7 +82,7 @@ def load_files(
         key = written.text if is_virtual else os.path.realpath(path)
         if key in importing:
             cycle = " → ".join(
-                Path(each).name for each in [*importing, key][importing.index(key) :]
+                Path(name).name for name in [*importing, key][importing.index(key) :]
             )
             raise refusal(f"files import each other in a cycle: {cycle}")
         if key in loaded:
@@ -106,10 +106,6 @@ def load_files(
 
 def _unique_stem(name: str, taken: set[str]) -> str:
     """The file's name as an identifier, because it can become part of a function's name."""
-    first = re.sub(r"\W", "_", Path(name).stem).strip("_") or "file"
-    stem, number = first, 1
-    while stem in taken:
-        number += 1
-        stem = f"{first}{number}"
+    stem = numbered(re.sub(r"\W", "_", Path(name).stem).strip("_") or "file", taken)
     taken.add(stem)
     return stem

@@ -100,8 +100,8 @@ class _Output:
             builder = Builder()
             builder.span = span = callee.syntax.name.span
             stack = self.layouts.type(callee.tree, span)
-            for each in reversed(counts):
-                stack = StackType(each, stack)
+            for layers in reversed(counts):
+                stack = StackType(layers, stack)
             params = [builder.param(stack, "θ")]
             for parameter in callee.parameters:
                 if parameter.is_runtime and parameter.type:
@@ -224,7 +224,7 @@ class Body:
         inner, name = self.inner()
         result = inner._lower_body(node.captures + node.parameters, node.body)
         self.output.add(inner.function_of(name, result, node))
-        return self.emit(node, ir.Closure(name), *(self.values[each] for each in node.captures))
+        return self.emit(node, ir.Closure(name), *(self.values[local] for local in node.captures))
 
     def receive(self, locals: Sequence[typed.Local]) -> None:
         for local in locals:
@@ -242,7 +242,7 @@ class Body:
         if not self.output.unroll_stack:
             layer = self.output.layer_function(node.callee, counts[1:])
             return self.emit(node, ir.Fold(layer, counts[0], binding, step), *args)
-        if (total := prod(max(each, 1) for each in counts)) > limits.CHAIN:
+        if (total := prod(max(layers, 1) for layers in counts)) > limits.CHAIN:
             message = f"a stack is unrolled up to {limits.CHAIN:,} layers, and this has {total:,}"
             raise fault(Code.E5002, message, node.span, "called here")
 

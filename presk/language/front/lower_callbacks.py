@@ -65,7 +65,7 @@ def lower_iterate(body: Body, node: typed.Iterate) -> Value:
     if node.until:
         body.output.add(step)
         body.output.add(until := lifted(node.until))
-        fold, extras = replace(fold, until=until.name), [body.values[each] for each in captures]
+        fold, extras = replace(fold, until=until.name), [body.values[local] for local in captures]
     else:
         extras = _add_step(body, step, captures)
     return body.emit(node, fold, body.builder.tuple(), start, *extras)

@@ -31,7 +31,7 @@ class Target:
     stacks: tuple[terms.Stack, ...] = ()
 
 
-def variable(context: Context, path: tree.Path, given: Sequence[Term] | None) -> typed.Expr:
+def variable(context: Context, path: tree.Path, passed: Sequence[Term] | None) -> typed.Expr:
     name, module = path.names[0].text, context.module
     local = context.locals.get(name)
     is_member = module is not None and (name in module.params or name in module.uses)
@@ -41,7 +41,7 @@ def variable(context: Context, path: tree.Path, given: Sequence[Term] | None) ->
     elif local and isinstance(local.term, terms.ModuleTerm):
         return context.without_value(path.span, local.term, "a module")
     elif local:
-        awaken(context, local, given)
+        awaken(context, local, passed)
         if local in context.awoken and local not in context.lambdas:
             raise AlreadyReported
         return typed.Variable(path.span, local.term, context.capture(local))

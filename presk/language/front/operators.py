@@ -196,7 +196,4 @@ def _check_slice(context: Context, span: Span, start: Dim, stop: Dim, axis: Axis
                     help="only `dim T <= N` bounds a dimension" if low.terms else None,
                 )
 
-    if solver.unknowns(axis.length):
-        context.postponed.append(check)
-    else:
-        check()
+    context.once_known(axis.length, check)

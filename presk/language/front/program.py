@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 from presk.diag import Source, Span
@@ -153,3 +154,9 @@ class Program:
     def modules(self) -> Iterator[Module]:
         for file in self.files:
             yield from file.modules.values()
+
+
+def numbered(name: str, taken: Container[str]) -> str:
+    """The first of `name`, `name2`, `name3`, … that is not taken."""
+    others = (f"{name}{number}" for number in count(2))
+    return name if name not in taken else next(other for other in others if other not in taken)

@@ -44,10 +44,10 @@ def _class(path: Path) -> Regularity:
 
 
 def _worst(paths: Iterable[Path]) -> Paths:
-    found: dict[tuple[Part, Part, bool], Path] = {}
+    worst: dict[tuple[Part, Part, bool], Path] = {}
     for path in sorted(paths, key=_class, reverse=True):
-        found.setdefault((path.start, path.end, path.closed), path)
-    return tuple(found.values())
+        worst.setdefault((path.start, path.end, path.closed), path)
+    return tuple(worst.values())
 
 
 def _joined(first: Paths, onward: Paths) -> list[Path]:

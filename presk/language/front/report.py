@@ -41,7 +41,7 @@ class Report:
 
     def add(self, error: PreskError) -> None:
         self._found.update(dict.fromkeys(error.found))
-        self.errors += sum(each.is_error for each in error.found)
+        self.errors += sum(diagnostic.is_error for diagnostic in error.found)
         if self.errors >= limits.DIAGNOSTICS:
             raise CheckFailed
 

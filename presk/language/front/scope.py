@@ -101,8 +101,8 @@ class Scope:
         )
 
     def _named(self, path: tree.Path) -> Dim:
-        if (found := self.lookup(path)) is not None:
-            return found
+        if (dim := self.lookup(path)) is not None:
+            return dim
         if self.declare and (name := tree.bare_name(path)):
             return Dim.of(self.declare(name))
         inner = [name for dims in self.inner for name in dims]
@@ -131,7 +131,7 @@ class Scope:
             )
         quotient = _printable(left / right.constant, link.span)
         if not left.is_constant and not (verdict := self.facts.divides(1, quotient)):
-            dividend, divisor = (_printable(each, link.span) for each in (left, right))
+            dividend, divisor = (_printable(dim, link.span) for dim in (left, right))
             raise fault(
                 Code.E1006,
                 f"`{dividend}` is not provably divisible by {divisor}",

@@ -17,7 +17,7 @@ def _pad(
     tensor = at.tensor(x)
     axis = at.context.axis(tensor, name)
     pad = ops.Pad(axis, at.constant(lo, "a margin"), at.constant(hi, "a margin"))
-    outside = [at.real(each) for each in value]
+    outside = [at.real(node) for node in value]
     if outside and at.tensor(outside[0]) != terms.REAL:
         message = "the `value` of `pad` must be a number or a real scalar"
         raise at.context.refusal(Code.E2002, message, *outside)
@@ -58,10 +58,7 @@ def _windows(
                 help="pad the axis first, or give its length a constant term, as in `N + 2`",
             )
 
-    if context.solver.unknowns(along.length):
-        context.postponed.append(check)
-    else:
-        check()
+    context.once_known(along.length, check)
     windows = ops.Windows(axis, window, stride)
     return at.result(windows, tensor.spliced(axis, 1, windows.starts(along), window), x)
 

@@ -104,9 +104,9 @@ class Solver:
                     table.popitem()
         return failure
 
-    def unify(self, wanted: Term, found: Term) -> None:
-        wanted, found = self.resolved(wanted), self.resolved(found)
-        match wanted, found:
+    def unify(self, wanted: Term, actual: Term) -> None:
+        wanted, actual = self.resolved(wanted), self.resolved(actual)
+        match wanted, actual:
             case (Broken(), _) | (_, Broken()):
                 pass
             case Unknown() as newer, Unknown() as older if newer.number >= older.number:
@@ -133,20 +133,20 @@ class Solver:
                 for pair in zip(one.arguments, two.arguments, strict=True):
                     self.equate(*pair, "module's arguments")
                 self._hidden += zip(one.hidden, two.hidden, strict=True)
-            case _ if wanted != found:
-                raise Mismatch(Code.E2002, f"{kind_of(found)} is not {kind_of(wanted)}")
+            case _ if wanted != actual:
+                raise Mismatch(Code.E2002, f"{kind_of(actual)} is not {kind_of(wanted)}")
 
-    def _unify_all(self, wanted: Sequence[Term], found: Sequence[Term], noun: str) -> None:
-        if len(wanted) != len(found):
-            reason = f"it has {counted(len(found), noun)} where {len(wanted)} must be"
+    def _unify_all(self, wanted: Sequence[Term], actual: Sequence[Term], noun: str) -> None:
+        if len(wanted) != len(actual):
+            reason = f"it has {counted(len(actual), noun)} where {len(wanted)} must be"
             raise Mismatch(Code.E2002, reason)
-        for pair in zip(wanted, found, strict=True):
+        for pair in zip(wanted, actual, strict=True):
             self.unify(*pair)
 
-    def unify_shapes(self, wanted: Tensor, found: Tensor) -> None:
-        a, b = self.tensor(wanted), self.tensor(found)
+    def unify_shapes(self, wanted: Tensor, actual: Tensor) -> None:
+        a, b = self.tensor(wanted), self.tensor(actual)
         shared = min(len(a.axes), len(b.axes))
-        rest_a, rest_b = (each.axes[: len(each.axes) - shared] for each in (a, b))
+        rest_a, rest_b = (tensor.axes[: len(tensor.axes) - shared] for tensor in (a, b))
         if a.prefix != b.prefix or rest_a or rest_b:
             # Solving the newer unknown keeps chains of solutions short.
             sides = [(a.prefix, rest_a, b.prefix, rest_b), (b.prefix, rest_b, a.prefix, rest_a)]
@@ -163,19 +163,19 @@ class Solver:
                 raise Mismatch(Code.E2003, reason)
         self.unify_axes(a.axes[len(rest_a) :], b.axes[len(rest_b) :])
 
-    def unify_axes(self, wanted: Sequence[Axis], found: Sequence[Axis]) -> None:
-        for a, b in zip(wanted, found, strict=True):
+    def unify_axes(self, wanted: Sequence[Axis], actual: Sequence[Axis]) -> None:
+        for a, b in zip(wanted, actual, strict=True):
             if a.name and b.name and a.name != b.name:
                 raise Mismatch(Code.E2003, f"the axis `{b.name}` stands where `{a.name}` must")
             self.equate(a.length, b.length)
 
-    def equate(self, wanted: Dim, found: Dim, what: str = "lengths") -> None:
-        if wanted == found or self._solve(wanted - found):
+    def equate(self, wanted: Dim, actual: Dim, what: str = "lengths") -> None:
+        if wanted == actual or self._solve(wanted - actual):
             return
-        wanted, found = self.dim(wanted), self.dim(found)
-        if verdict := self.facts.equal(wanted, found):
+        wanted, actual = self.dim(wanted), self.dim(actual)
+        if verdict := self.facts.equal(wanted, actual):
             return
-        reason = f"the {what} `{wanted}` and `{found}`"
+        reason = f"the {what} `{wanted}` and `{actual}`"
         if verdict.counterexample == ():
             raise Mismatch(Code.E2006, f"{reason} differ")
         raise Mismatch(Code.E2006, f"{reason} must be equal, which {verdict.reason}")
@@ -194,8 +194,8 @@ class Solver:
 
     def settle_hidden(self) -> None:
         """A dimension that nothing else has fixed takes its value from the tree that has it."""
-        for wanted, found in self._hidden:
-            self._solve(wanted - found)
+        for wanted, actual in self._hidden:
+            self._solve(wanted - actual)
 
     def generalize(self, term: Term, declare: Callable[[str], DimVar]) -> None:
         """Makes the unknowns of a parameter's type the function's own dimensions and prefix."""

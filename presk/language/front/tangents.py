@@ -12,7 +12,7 @@ The results hold only primitives that have derivatives, so `jvp` and `grad` go t
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from presk.core import ops
 from presk.core.builder import Builder
@@ -45,15 +45,12 @@ def with_tangents(
     return Core(expansion.functions)
 
 
+@dataclass
 class _Expansion:
-    def __init__(
-        self,
-        functions: dict[str, Function],
-        promised: Mapping[str, str],
-        fresh_name: Callable[[str], str],
-    ) -> None:
-        self.functions, self.promised, self.fresh_name = functions, promised, fresh_name
-        self._made: dict[tuple[str, tuple[int, ...]], Function] = {}
+    functions: dict[str, Function]
+    promised: Mapping[str, str]
+    fresh_name: Callable[[str], str]
+    _made: dict[tuple[str, tuple[int, ...]], Function] = field(default_factory=dict)
 
     def function(self, name: str) -> Function:
         if name not in self.functions:
@@ -64,10 +61,8 @@ class _Expansion:
     def tangent(self, name: str, varied: tuple[int, ...]) -> Function:
         """`f.jvp(*params, *the tangents of the varied ones) -> (value, tangent)`."""
         if (name, varied) not in self._made:
-            made = self._derive(
-                self.function(name), varied, self.fresh_name(FunctionRole.JVP.of(name))
-            )
-            self._made[name, varied] = made
+            primal, title = self.function(name), self.fresh_name(FunctionRole.JVP.of(name))
+            self._made[name, varied] = self._derive(primal, varied, title)
         return self._made[name, varied]
 
     def _derive(self, primal: Function, varied: tuple[int, ...], name: str) -> Function:
@@ -153,8 +148,8 @@ class _Forward:
         b.body.append(let)
         match op:
             case ops.Primitive():
-                given = [self.tangents.get(arg) for arg in let.args]
-                return op.jvp(given, b.value(let.var), *map(b.value, let.args))
+                tangents = [self.tangents.get(arg) for arg in let.args]
+                return op.jvp(tangents, b.value(let.var), *map(b.value, let.args))
             case MakeTuple():
                 self.components[let.var] = let.args
                 return b.tuple(*map(self._or_zeros, let.args))

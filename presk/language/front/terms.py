@@ -186,7 +186,7 @@ def rewritten(term: Term, leaf: Callable[[Term], Term]) -> Term:
         case Stack(count, layer, span):
             return Stack(count, module(layer), span)
         case Composition(inner):
-            return Composition(tuple([module(each) for each in inner]))
+            return Composition(tuple([module(part) for part in inner]))
     return leaf(term)
 
 

@@ -6,27 +6,24 @@ made. A chain of operators nests along first operands, up to 20,000 deep: walk i
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from presk.core.ir import Number
 from presk.core.ops import Primitive
 from presk.diag import Span
 from presk.language.front.program import Signature
 from presk.language.front.solver import Solver
 from presk.language.front.terms import Stack, Term
+from presk.language.syntax.tree import Part
 from presk.types import Axis, Dim, DimVar
 
 # The positions that lead to a component of nested tuples.
 Path = tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Node:
+class Node(Part):
     span: Span
     term: Term
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Local(Node):
     """A parameter, or a variable of a `let` or a lambda. `level` counts the lambdas around it."""
 
@@ -34,12 +31,10 @@ class Local(Node):
     level: int
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Variable(Node):
     local: Local
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Member(Node):
     """A `param`, or the tree of a `use`, of the enclosing module."""
 
@@ -47,14 +42,12 @@ class Member(Node):
     name: str
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Literal(Node):
     """A number or a constant."""
 
     value: Number
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Operation(Node):
     """An operator, a selector or a builtin. A plain number beside a tensor is under a `real`."""
 
@@ -62,19 +55,16 @@ class Operation(Node):
     operands: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Dropout(Node):
     rate: Expr
     key: Expr
     operand: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Tuple(Node):
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Call(Node):
     """`operands` are the callee's run-time arguments, with its tree and its defaults.
 
@@ -89,14 +79,12 @@ class Call(Node):
     stacks: tuple[Stack, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Lambda(Node):
     captures: tuple[Local, ...]
     parameters: tuple[Local, ...]
     body: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Callback(Node):
     """The lambda that a builtin runs on one value, of which each parameter takes a component.
 
@@ -110,7 +98,6 @@ class Callback(Node):
     helpers: tuple[tuple[Local, Lambda], ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Scan(Node):
     """`step` gets `(state, element)`. `places` has the axis in each tensor of the inputs."""
 
@@ -121,7 +108,6 @@ class Scan(Node):
     inputs: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Iterate(Node):
     count: int
     step: Callback
@@ -129,36 +115,30 @@ class Iterate(Node):
     until: Callback | None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Jvp(Node):
     function: Callback
     point: Expr
     direction: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Gradient(Node):
     function: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Apply(Node):
     function: Expr
     operands: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Unpacking(Node):
     items: tuple[Local | Unpacking, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Lets(Node):
     bindings: tuple[tuple[Local | Unpacking, Expr], ...]
     body: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Unevaluable(Node):
     """An expression that has a type and no value, or one with an error."""
 
@@ -190,8 +170,7 @@ def spine(operation: Operation) -> list[Operation]:
     return chain[::-1]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Function:
+class Function(Part):
     """`parameters` are the run-time ones, each with its default.
 
     `draws` holds the calls of random builtins, and `unevaluable` what lowering has to refuse.

@@ -59,10 +59,10 @@ class Cursor:
         return self.token.kind == "ID" and self.token.text == word
 
     def accept(self, kind: str) -> bool:
-        found = self.token.kind == kind
-        if found:
+        is_there = self.token.kind == kind
+        if is_there:
             self.take()
-        return found
+        return is_there
 
     def expect(self, kind: str) -> Token:
         if self.token.kind != kind:
@@ -137,13 +137,13 @@ class Cursor:
             raise SyntaxFault(None)
         span, help = self.span_of(token), token_advice(self.source.text, token.start)
         if token.kind in ("NL", "EOF"):
-            found = f"the end of the {'line' if token.kind == 'NL' else 'file'}"
+            actual = f"the end of the {'line' if token.kind == 'NL' else 'file'}"
             span = Span(self.source, self.end, self.end)
         else:
-            found = "a string" if token.kind == "STRING" else f"`{token.text}`"
+            actual = "a string" if token.kind == "STRING" else f"`{token.text}`"
             if token.text in RESERVED and wanted in ("a name", "an expression"):
                 help = help or f"`{token.text}` is a reserved word"
-        message = f"expected {wanted}, found {found}"
+        message = f"expected {wanted}, found {actual}"
         self.fail(Code.E0010, message, span, f"expected {wanted}", help)
 
     def fail(

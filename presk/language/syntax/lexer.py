@@ -69,11 +69,11 @@ def tokenize(source: Source) -> tuple[list[Token], list[Diagnostic]]:
         tokens.append(Token("ERROR", text[start:position], start, position))
 
     while len(errors) < limits.DIAGNOSTICS:
-        found = _TOKEN.match(text, position)
-        assert found and found.lastgroup
-        group = found.lastgroup
-        start, position = found.span(group)
-        spelled = found[group]
+        match = _TOKEN.match(text, position)
+        assert match and match.lastgroup
+        group = match.lastgroup
+        start, position = match.span(group)
+        spelled = match[group]
         if group == "word" or (group == "other" and spelled.isidentifier()):
             position = _end_of_name(text, position)
             name = unicodedata.normalize("NFC", text[start:position])
@@ -85,13 +85,13 @@ def tokenize(source: Source) -> tuple[list[Token], list[Diagnostic]]:
             if not tokens or tokens[-1].kind != "NL":
                 tokens.append(Token("NL", spelled, start, position))
         elif group == "number":
-            if excess := _excess(found["digits"], found["exponent"] or ""):
+            if excess := _excess(match["digits"], match["exponent"] or ""):
                 refuse(Code.E0010, excess, "this number")
             else:
-                kind = "QUANTITY" if found["unit"] else "NAT" if spelled.isdigit() else "FLOAT"
+                kind = "QUANTITY" if match["unit"] else "NAT" if spelled.isdigit() else "FLOAT"
                 tokens.append(Token(kind, spelled, start, position))
         elif group == "string":
-            if found["closed"]:
+            if match["closed"]:
                 content = source.text[start + 1 : position - 1]
                 tokens.append(Token("STRING", _unescaped(content), start, position))
             else:
@@ -121,8 +121,8 @@ def _advice(char: str) -> str | None:
 
 
 def _end_of_name(text: str, position: int) -> int:
-    while found := _ASCII_TAIL.match(text, position):
-        position = found.end()
+    while tail := _ASCII_TAIL.match(text, position):
+        position = tail.end()
         char = text[position : position + 1]
         if char.isascii() or char == "·" or not f"_{char}".isidentifier():
             break
@@ -140,4 +140,4 @@ def _excess(digits: str, exponent: str) -> str | None:
 
 
 def _unescaped(content: str) -> str:
-    return _ESCAPE.sub(lambda found: {"n": "\n", "t": "\t"}.get(found[1], found[1]), content)
+    return _ESCAPE.sub(lambda escape: {"n": "\n", "t": "\t"}.get(escape[1], escape[1]), content)

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, dataclass_transform
 
 from presk.diag import Span
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Node:
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Part:
+    """Every subclass is a frozen dataclass that is compared by identity."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+class Node(Part):
     span: Span
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Name(Node):
     text: str
 
@@ -22,7 +28,6 @@ class Name(Node):
 # Expressions
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Atom(Node):
     """A literal, as it is spelled; a string's `text` is its value."""
 
@@ -30,7 +35,6 @@ class Atom(Node):
     text: str
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Path(Node):
     names: tuple[Name, ...]
 
@@ -38,18 +42,15 @@ class Path(Node):
         return ".".join(name.text for name in self.names)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Negation(Node):
     operand: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Power(Node):
     base: Expr
     exponent: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Link(Node):
     """One step of a chain. Its span runs from the start of the chain to the end of `operand`."""
 
@@ -57,7 +58,6 @@ class Link(Node):
     operand: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Chain(Node):
     """Binary operators of one level, grouped to the left."""
 
@@ -65,7 +65,6 @@ class Chain(Node):
     links: tuple[Link, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Argument(Node):
     """`value`, `name = value` (a keyword), `name: value` (a new axis) or `axis value`."""
 
@@ -74,13 +73,11 @@ class Argument(Node):
     value: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Call(Node):
     callee: Expr
     arguments: tuple[Argument, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Selector(Node):
     """`axis: start`, or `axis: start..stop`."""
 
@@ -89,13 +86,11 @@ class Selector(Node):
     stop: Expr | None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Selection(Node):
     operand: Expr
     selectors: tuple[Selector, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Member(Node):
     """`.name` after anything but a path."""
 
@@ -103,7 +98,6 @@ class Member(Node):
     name: Name
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Named(Node):
     """`path{arguments}(modules)`: a type, an instance or a module expression."""
 
@@ -112,41 +106,34 @@ class Named(Node):
     modules: tuple[ModuleExpr, ...] | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Ein(Node):
     output: tuple[Name, ...]
     body: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Tuple(Node):
     items: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Ascription(Node):
     operand: Expr
     type: Type
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TuplePattern(Node):
     items: tuple[Pattern, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Lambda(Node):
     pattern: Pattern
     body: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Let(Node):
     pattern: Pattern
     value: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Lets(Node):
     bindings: tuple[Let, ...]
     body: Expr
@@ -174,7 +161,6 @@ Expr = (
 # Types and module expressions
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Axis(Node):
     """The prefix `...` has no length."""
 
@@ -182,24 +168,20 @@ class Axis(Node):
     length: Expr | None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TensorType(Node):
     element: Literal["ℝ", "idx", "bool"]
     bound: Expr | None
     axes: tuple[Axis, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ParamsType(Node):
     path: Path
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TupleType(Node):
     items: tuple[Type, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Composition(Node):
     parts: tuple[Named, ...]
 
@@ -211,48 +193,40 @@ ModuleExpr = Named | Composition
 # Declarations
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Import(Node):
     name: Name
     path: Atom
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Const(Node):
     name: Name
     type: Type | None
     value: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Dimension(Node):
     name: Name
     bound: Expr | None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Alias(Node):
     name: Name
     type: Type
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Assertion(Node):
     claim: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Effect(Node):
     name: Name
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Model(Node):
     name: Name
     module: ModuleExpr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TypeParameters(Node):
     """One group, `A B : kind`."""
 
@@ -260,7 +234,6 @@ class TypeParameters(Node):
     kind: Name
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Parameter(Node):
     name: Name
     type: Type | None
@@ -268,7 +241,6 @@ class Parameter(Node):
     is_axis: bool
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Function(Node):
     name: Name
     type_parameters: tuple[TypeParameters, ...]
@@ -278,27 +250,23 @@ class Function(Node):
     body: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Param(Node):
     names: tuple[Name, ...]
     type: Type
     init: Expr | None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Use(Node):
     names: tuple[Name, ...]
     module: ModuleExpr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Module(Node):
     name: Name
     type_parameters: tuple[TypeParameters, ...]
     members: tuple[Param | Use | Function, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Field(Node):
     """The clause `checkpoint every N steps to "dir"` is the field `checkpoint = (N, "dir")`."""
 
@@ -308,7 +276,6 @@ class Field(Node):
     is_clause: bool = False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Block(Node):
     kind: Literal["optimizer", "training", "inference"]
     name: Name
@@ -320,7 +287,6 @@ Declaration = (
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class File(Node):
     declarations: tuple[Declaration, ...]
 
@@ -346,10 +312,10 @@ def calls_in(expr: Expr) -> Iterator[Call]:
 
 
 def names_of(pattern: Pattern) -> list[Name]:
-    found, pending = [], [pattern]
+    names, pending = [], [pattern]
     while pending:
         if isinstance(part := pending.pop(), Name):
-            found.append(part)
+            names.append(part)
         else:
             pending.extend(reversed(part.items))
-    return found
+    return names

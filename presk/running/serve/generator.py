@@ -5,26 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from presk.core import ops
-from presk.core.entry import Entry, Parameter
+from presk.core.entry import Entry
 from presk.core.ir import Core, Let
 from presk.diag import Code, PreskError
 from presk.language.front import Checked
 from presk.language.front.blocks import fits
 from presk.running.call.dims import dimensions_of
-from presk.types import Dim, TreeType
 
 
 @dataclass(frozen=True)
-class Generator:
-    """`batch` and `length` name the context's dimensions, and `stop` is the block's."""
+class Generator(fits.GeneratorParts):
+    """`stop` is the block's."""
 
     entry: Entry
-    tree: TreeType
-    takes_key: bool
-    vocabulary: Dim
-    batch: str
-    length: str
-    temperature: Parameter | None
     stop: tuple[int, ...] = ()
 
     @property
@@ -39,8 +32,8 @@ def find_generator(checked: Checked, name: str | None) -> Generator:
     if name is None and block is not None:
         name = block.generate
     elif name is None:
-        plain = (each for each in checked.entries if each.isidentifier())
-        name = next((each for each in plain if _fit(checked.entry(each))), None)
+        plain = (title for title in checked.entries if title.isidentifier())
+        name = next((title for title in plain if _fit(checked.entry(title))), None)
     advice = f"a generation function has the type `{fits.GENERATOR}`"
     if name is None:
         raise PreskError(Code.E7001, "the program has no generation function", help=advice)
@@ -70,6 +63,6 @@ def greedy_copy(core: Core, entry: Entry) -> tuple[Core, Entry]:
 
 def _fit(entry: Entry) -> Generator | None:
     try:
-        return Generator(entry, *fits.generator_parts(entry))
+        return Generator(**vars(fits.generator_parts(entry)), entry=entry)
     except fits.Misfit:
         return None

@@ -7,30 +7,25 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from presk.core.entry import Entry, Parameter
+from presk.core.entry import Entry
 from presk.data.matching import BATCH, batch_axis
 from presk.diag import Code, PreskError
 from presk.language.front.blocks import fits
 from presk.running.call.dims import Observed, dimensions_of, solve
 from presk.running.call.inputs import default_of
-from presk.types import Axis, Binding, Element, Shape, TensorType, TreeType, TupleType, Type, leaves
+from presk.types import Axis, Binding, Element, Shape, TensorType, TupleType, Type, leaves
 
 FORM = "an objective is a function `(params M, [key,] batch…) -> ℝ[]`"
 
 
 @dataclass(frozen=True)
-class Objective:
-    """The parameters after `batch` have defaults, which training leaves as they are."""
-
+class Objective(fits.ObjectiveParts):
     entry: Entry
-    tree: TreeType
-    takes_key: bool
-    batch: tuple[Parameter, ...]
 
     @staticmethod
     def of(entry: Entry) -> Objective:
         try:
-            return Objective(entry, *fits.objective_parts(entry))
+            return Objective(**vars(fits.objective_parts(entry)), entry=entry)
         except fits.Misfit as misfit:
             message = f"`{entry.name}` cannot be trained: {misfit}"
             raise PreskError(Code.E7001, message, help=FORM) from None
@@ -94,10 +89,10 @@ def with_shard_size(
             f"`{objective.entry.name}` takes {length} samples at a time, and a shard has {shard}",
             help=f"make the `batch` axis a `dim`, or use a batch of {int(length) * replicas}",
         )
-    found = with_batch_size(objective.batch_type, kept, shard)
-    if own <= dims.keys() and found != dims:
+    of_shard = with_batch_size(objective.batch_type, kept, shard)
+    if own <= dims.keys() and of_shard != dims:
         with_batch_size(objective.batch_type, dims, size)
-    return found
+    return of_shard
 
 
 def sample_type(ty: TensorType) -> TensorType:

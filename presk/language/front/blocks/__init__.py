@@ -1,13 +1,108 @@
-"""The configuration blocks: `optimizer`, `training run` and `inference serve`."""
+"""What the blocks `optimizer`, `training run` and `inference serve` say, with their defaults.
 
-from presk.language.front.blocks.settings import (
-    Budget,
-    Checkpoint,
-    Data,
-    Optimizer,
-    Schedule,
-    Serving,
-    Training,
-)
+Types and dimensions are those of entries: their variables are unscoped. Paths are already joined
+to the folder of the source file.
+"""
 
-__all__ = ["Budget", "Checkpoint", "Data", "Optimizer", "Schedule", "Serving", "Training"]
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from presk.diag import Span
+from presk.types import TreeType, Type
+
+
+@dataclass(frozen=True)
+class Schedule:
+    kind: Literal["constant", "linear", "cosine"] = "constant"
+    warmup: int = 0
+
+    def __str__(self) -> str:
+        return "constant()" if self.kind == "constant" else f"{self.kind}(warmup = {self.warmup})"
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """`train` and `no_decay` are patterns over parameter paths; `train=None` trains every leaf."""
+
+    name: str = "adamw"
+    lr: float = 1e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    grad_clip: float | None = None
+    schedule: Schedule = field(default_factory=Schedule)
+    train: tuple[str, ...] | None = None
+    no_decay: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Data:
+    """`shuffle` is a seed, and `take` counts batches."""
+
+    path: Path
+    batch: int
+    shuffle: int | None = None
+    take: int | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`every=0` writes only the final weights."""
+
+    every: int
+    directory: Path
+
+
+@dataclass(frozen=True)
+class Budget:
+    kind: Literal["rel_error", "abs_error"]
+    error: float
+
+
+@dataclass(frozen=True)
+class Training:
+    """A `training run`.
+
+    `model` is a text for `Checked.tree`, and `objective` one for `Checked.entry`. `train` and
+    `no_decay` come from this block or from the optimizer's. `dims` holds what the batch size and
+    the data file bind. `ignored` holds the source text of each field that has no effect.
+    """
+
+    model: str
+    tree: TreeType
+    objective: str
+    takes_key: bool
+    batch_type: Type
+    optimizer: Optimizer
+    data: Data | None = None
+    epochs: int = 1
+    checkpoint: Checkpoint | None = None
+    train: tuple[str, ...] | None = None
+    no_decay: tuple[str, ...] = ()
+    budget: Budget | None = None
+    replicas: int | None = None
+    dims: tuple[tuple[str, int], ...] = ()
+    ignored: tuple[tuple[str, str], ...] = ()
+    span: Span | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Serving:
+    """An `inference serve`.
+
+    `weights` ends in `.psk.d`. `generate` is the entry named, or else the first that fits.
+    `stop` has the tokens that end a text.
+    """
+
+    model: str
+    tree: TreeType
+    weights: Path | None = None
+    generate: str | None = None
+    stop: tuple[int, ...] = ()
+    cache_axis: str = "seq"
+    budget: Budget | None = None
+    ignored: tuple[tuple[str, str], ...] = ()
+    span: Span | None = field(default=None, compare=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from presk.core.entry import Entry, Parameter
 from presk.data.matching import BATCH, batch_axis
@@ -16,15 +16,17 @@ class Misfit(Exception):
     """The message says why the function does not fit."""
 
 
-class ObjectiveParts(NamedTuple):
-    """The parameters after `batch` have defaults."""
+@dataclass(frozen=True)
+class ObjectiveParts:
+    """The parameters after `batch` have defaults, which training leaves as they are."""
 
     tree: TreeType
     takes_key: bool
     batch: tuple[Parameter, ...]
 
 
-class GeneratorParts(NamedTuple):
+@dataclass(frozen=True)
+class GeneratorParts:
     """`batch` and `length` name the context's dimensions."""
 
     tree: TreeType
@@ -48,7 +50,7 @@ def objective_parts(entry: Entry) -> ObjectiveParts:
         raise Misfit(f"it returns `{entry.result}`")
     while batch and batch[-1].default is not None:
         batch.pop()
-    if not leaves(TupleType(tuple(each.type for each in batch))):
+    if not leaves(TupleType(tuple(parameter.type for parameter in batch))):
         raise Misfit("it takes no batch")
     for parameter in batch:
         for ty in (leaf.type for leaf in leaves(parameter.type)):
@@ -68,10 +70,10 @@ def generator_parts(entry: Entry) -> GeneratorParts:
             pass
         case _:
             raise Misfit("it must take a context, and then at most a temperature")
-    given = _tokens(context.type, 2)
-    if given is None or len(set(given[1])) < 2:
+    tokens = _tokens(context.type, 2)
+    if tokens is None or len(set(tokens[1])) < 2:
         raise Misfit(f"`{context.name}` is `{context.type}`, not indices over two dimensions")
-    vocabulary, (batch, length) = given
+    vocabulary, (batch, length) = tokens
     if _tokens(entry.result, 1) != (vocabulary, [batch]):
         raise Misfit(f"it returns `{entry.result}`, not `idx[{vocabulary}][batch: {batch}]`")
     return GeneratorParts(tree, takes_key, vocabulary, batch, length, temperature)

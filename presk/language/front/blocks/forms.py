@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, cast
 
 from presk.diag import Code, PreskError, did_you_mean
-from presk.language.front.blocks.settings import Budget, Schedule
+from presk.language.front.blocks import Budget, Schedule
 from presk.language.front.report import fault
 from presk.language.front.scope import NATURALS
 from presk.language.syntax import tree
@@ -53,8 +53,8 @@ def string(value: tree.Expr) -> str:
 
 
 def name(value: tree.Expr) -> tree.Name:
-    if found := tree.bare_name(value):
-        return found
+    if bare := tree.bare_name(value):
+        return bare
     raise ill_formed(value, "a name")
 
 
@@ -85,7 +85,7 @@ def _replicas(value: tree.Expr) -> int | None:
 def joined(value: tree.Expr, operator: str) -> list[tree.Expr]:
     if isinstance(value, tree.Chain) and all(k.operator.text == operator for k in value.links):
         parts = [value.first, *(link.operand for link in value.links)]
-        return [each for part in parts for each in joined(part, operator)]
+        return [operand for part in parts for operand in joined(part, operator)]
     return [value]
 
 
@@ -98,11 +98,11 @@ def choice(
     Returns the callee and the arguments' values.
     """
     if isinstance(value, tree.Call) and isinstance(value.callee, tree.Path):
-        keys = [_key(argument) for argument in value.arguments]
+        written = [(_key(argument), argument.value) for argument in value.arguments]
+        keys = sorted(key for key, _ in written)
         for usage, forms in usages.items():
-            if usage.partition("(")[0] == str(value.callee) and sorted(keys) == sorted(forms):
-                pairs = zip(keys, value.arguments, strict=True)
-                return str(value.callee), {key: forms[key](each.value) for key, each in pairs}
+            if usage.partition("(")[0] == str(value.callee) and keys == sorted(forms):
+                return str(value.callee), {key: forms[key](expr) for key, expr in written}
     help = did_you_mean(value.span.text[:80], usages)
     raise ill_formed(value, " or ".join(f"`{usage}`" for usage in usages), help)
 
@@ -131,9 +131,9 @@ def pipeline(value: tree.Expr) -> dict[str, Any]:
     """The argument of each stage: `stream`, `batch`, and perhaps `shuffle` and `take`."""
     first, *rest = joined(value, "|>")
     stages = {"stream": choice(first, {'stream("path")': {"": string}})[1][""]}
-    for each in rest:
+    for part in rest:
         stage, arguments = choice(
-            each,
+            part,
             {
                 "shuffle(seed = s)": {"seed": natural},
                 "batch(B = n)": {"B": positive},
@@ -142,7 +142,7 @@ def pipeline(value: tree.Expr) -> dict[str, Any]:
             },
         )
         if stage in stages:
-            raise fault(Code.E2010, f"the stage `{stage}` is given twice", each.span, "again here")
+            raise fault(Code.E2010, f"the stage `{stage}` is given twice", part.span, "again here")
         [stages[stage]] = arguments.values()
     if "batch" not in stages:
         raise fault(Code.E2010, "the data has no batch size", value.span, "add `|> batch(B = n)`")
@@ -156,7 +156,7 @@ def precision(value: tree.Expr) -> Budget | None:
         "budget(abs_error = ε)": {"abs_error": number},
         'quantize(NAME, calibration = "path")': {"": name, "calibration": string},
     }
-    alternatives = [choice(each, usages)[1] for each in joined(value, "|")]
+    alternatives = [choice(part, usages)[1] for part in joined(value, "|")]
     budgets = [
         Budget(kind, arguments[kind])
         for arguments in alternatives
@@ -182,8 +182,8 @@ def parallel(value: tree.Expr) -> int | None:
 
 
 def target(value: tree.Expr) -> None:
-    for each in joined(value, "|"):
-        choice(each, {"gpu(NAME)": {"": name}, "cpu(NAME)": {"": name}})
+    for part in joined(value, "|"):
+        choice(part, {"gpu(NAME)": {"": name}, "cpu(NAME)": {"": name}})
 
 
 def batching(value: tree.Expr) -> None:

@@ -13,9 +13,8 @@ from presk.core.entry import Entry
 from presk.data.container import read_header
 from presk.data.matching import BATCH, match_batch
 from presk.diag import Code, Label, PreskError, Span, did_you_mean
-from presk.language.front.blocks import fits
+from presk.language.front.blocks import Checkpoint, Data, Optimizer, Serving, Training, fits
 from presk.language.front.blocks.schema import Fields
-from presk.language.front.blocks.settings import Checkpoint, Data, Optimizer, Serving, Training
 from presk.language.front.entries import Entries
 from presk.language.front.program import Signature
 from presk.language.front.report import Report, fault
@@ -62,7 +61,7 @@ def _warn_of_what_is_idle(blocks: Sequence[Fields], report: Report) -> None:
 
 
 def _optimizer(fields: Fields) -> Optimizer:
-    return Optimizer(fields.block.name.text, **fields.values, span=fields.block.span)
+    return Optimizer(fields.block.name.text, **fields.values)
 
 
 @contextmanager
@@ -80,9 +79,9 @@ def _fitting(function: Signature, role: str, form: str, span: Span) -> Iterator[
         ) from None
 
 
-def _require_model(given: TreeType, model: TreeType) -> None:
-    if given != model:
-        raise fits.Misfit(f"it takes `{given}`, and the block's model has `{model}`")
+def _require_model(taken: TreeType, model: TreeType) -> None:
+    if taken != model:
+        raise fits.Misfit(f"it takes `{taken}`, and the block's model has `{model}`")
 
 
 def _training(
@@ -101,7 +100,7 @@ def _training(
     if stages := values.get("data"):
         span = fields.span_of("data")
         path = folder / stages["stream"]
-        data = Data(path, stages["batch"], stages.get("shuffle"), stages.get("take"), span)
+        data = Data(path, stages["batch"], stages.get("shuffle"), stages.get("take"))
         dims = _batch_size(batch, data.batch, span)
         if match_data and os.path.exists(path):
             dims = _match_file(data, entry, batch, dims, span)

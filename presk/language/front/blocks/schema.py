@@ -60,13 +60,11 @@ class Fields:
 
 def read_blocks(program: Program, report: Report) -> list[Fields]:
     """Checks the blocks of every file, and returns those of the main one."""
-    found = {
-        file: [
-            _read(block, Scope(file, program.facts), report) for block in declared(file, tree.Block)
-        ]
-        for file in program.files
-    }
-    return found[program.main]
+    blocks = []
+    for file in program.files:  # The main file is the last.
+        scope = Scope(file, program.facts)
+        blocks = [_read(block, scope, report) for block in declared(file, tree.Block)]
+    return blocks
 
 
 def _schema(block: tree.Block, scope: Scope) -> dict[str, Form]:
