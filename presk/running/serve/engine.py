@@ -34,7 +34,7 @@ class Engine:
         self.refusal: str | None = None
         self._weights = len(leaves(pipeline.entry.parameters[0].type))
         self._growth = self._derive() if cache else None
-        self._runners: list[Runner] = []
+        self._runner: Runner | None = None
 
     @property
     def cached(self) -> bool:
@@ -70,9 +70,7 @@ class Engine:
     @property
     def caches(self) -> list[Buffer]:
         arguments = sum(len(leaves(parameter.type)) for parameter in self.pipeline.entry.parameters)
-        return (
-            [buffer for buffer in self._packed.inputs[arguments:] if buffer] if self.cached else []
-        )
+        return list(filter(None, self._packed.inputs[arguments:])) if self.cached else []
 
     def call_dims(self, dims: Mapping[str, int], length: int, new: int) -> dict[str, int]:
         """Those of one call, when `dims` are those of the longest."""
@@ -81,10 +79,10 @@ class Engine:
 
     def runner(self, dims: Mapping[str, int]) -> Runner:
         """Builds the kernels, the first time."""
-        if not self._runners or self.pipeline.depends_on_dims:
+        if self._runner is None or self.pipeline.depends_on_dims:
             growing = self.length if self.cached else None
-            self._runners = [self.device.build(self.program(dims), growing)]
-        return self._runners[0]
+            self._runner = self.device.build(self.program(dims), growing)
+        return self._runner
 
     def load(self, weights: Iterable[Array]) -> Any:
         """The tree at rest. Its leaves come one at a time, so that only one is ever held twice."""
@@ -124,10 +122,8 @@ class Session:
         length = arguments[engine.context].shape[-1]
         assert self.done < length <= self.dims[engine.length]
         if not self.done:
-            pipeline = engine.pipeline
-            check_defined(
-                pipeline.differentiated, pipeline.entry, self.dims | {engine.length: length}
-            )
+            first = self.dims | {engine.length: length}
+            check_defined(engine.pipeline.differentiated, engine.pipeline.entry, first)
         arguments[engine.context] = arguments[engine.context][..., self.done :]
         dims = engine.call_dims(self.dims, length, length - self.done)
         result = self.machine(arguments, dims)

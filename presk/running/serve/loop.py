@@ -121,10 +121,10 @@ class Server:
         """The weights as they rest, which `run` takes for any request under the same options."""
         tree, weights = self._generator.tree, self._request.weights
         self._require_room(loaded=False)
-        given = weight_leaves(tree, weights, self.dims, self._note)
+        arrays = weight_leaves(tree, weights, self.dims, self._note)
         if self.engine:
-            return self.engine.load(given)
-        return self.compiled.executable.prepare(0, unflatten(tree, list(given)))
+            return self.engine.load(arrays)
+        return self.compiled.executable.prepare(0, unflatten(tree, list(arrays)))
 
     def run(self, on_token: Callable[[int], None] | None = None, loaded: Any = None) -> Generation:
         generator, engine, window = self._generator, self.engine, self.window
@@ -214,12 +214,12 @@ class Server:
     def _longest_dims(self, compiler: Compiler) -> dict[str, int]:
         """The dimensions of the last call, which breaks a bound if any call does."""
         generator, length = self._generator, len(self._prompt)
-        given = given_dims(self._request.dims)
-        check_known(given, generator.entry.dims, f"`{generator.entry.name}`")
-        if given.setdefault(generator.batch, 1) != 1:
+        stated = given_dims(self._request.dims)
+        check_known(stated, generator.entry.dims, f"`{generator.entry.name}`")
+        if stated.setdefault(generator.batch, 1) != 1:
             message = f"one prompt is served at a time, so `{generator.batch}` is 1"
-            raise PreskError(Code.E7001, f"{message}, not {given[generator.batch]}")
-        dims = weights_dims(generator.tree, self._request.weights, given, "params")
+            raise PreskError(Code.E7001, f"{message}, not {stated[generator.batch]}")
+        dims = weights_dims(generator.tree, self._request.weights, stated, "params")
         name = generator.length
         if generator.windowed:
             if not 1 <= dims.setdefault(name, length) <= length:
@@ -300,20 +300,20 @@ def _checked_prompt(prompt: object) -> Array:
     return tokens
 
 
-def _temperature(generator: Generator, given: object, note: Note) -> float | Fraction:
+def _temperature(generator: Generator, stated: object, note: Note) -> float | Fraction:
     parameter = generator.temperature
-    if given is None:
-        given = 1 if parameter is None or parameter.default is None else parameter.default
-    elif parameter is None and as_float(given):
+    if stated is None:
+        stated = 1 if parameter is None or parameter.default is None else parameter.default
+    elif parameter is None and as_float(stated):
         note(f"`{generator.entry.name}` takes no temperature, so only 0 would change its tokens")
-    number = as_float(given)
+    number = as_float(stated)
     if number is None or not number >= 0:
-        raise PreskError(Code.E7001, f"a temperature is at least 0, not {brief(given)}")
+        raise PreskError(Code.E7001, f"a temperature is at least 0, not {brief(stated)}")
     if parameter is None or parameter.type is ScalarType.F64:
         return number
     if math.isinf(number):
         raise PreskError(Code.E7001, f"`{parameter.name}` is a `rat`, which cannot be infinite")
-    return given if isinstance(given, Fraction) else Fraction(number)
+    return stated if isinstance(stated, Fraction) else Fraction(number)
 
 
 def _compile(compiler: Compiler, generator: Generator, options: Options, greedy: bool) -> Compiled:

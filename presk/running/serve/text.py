@@ -58,8 +58,8 @@ class _Pieces:
             return str(self.inner.decode(list(tokens), skip_special_tokens=False))
 
     def token(self, text: str) -> int | None:
-        if (found := self.inner.token_to_id(text)) is not None:
-            return int(found)
+        if (number := self.inner.token_to_id(text)) is not None:
+            return int(number)
         with _library_fault("the tokenizer refuses the text"):
             tokens = self.inner.encode(text, add_special_tokens=False).ids
         return int(tokens[0]) if len(tokens) == 1 and self.decode(tokens) == text else None

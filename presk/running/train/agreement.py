@@ -62,8 +62,8 @@ def _contents(team: Processes, samples: Samples) -> str:
     if samples.arrays is not None:
         return f" with {_digest(array.tobytes() for array in samples.arrays)}"
     with reading(samples.name) as file:
-        found = os.fstat(file.fileno())
-        identity = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        status = os.fstat(file.fileno())
+        identity = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         if len(set(team.gather(identity))) == 1:
             return ""
         return f" with {_digest(iter(lambda: file.read(BLOCK_BYTES), b''))}"
@@ -79,13 +79,13 @@ def _digest(parts: Iterable[bytes | memoryview]) -> str:
 def _agree(team: Processes, facts: Mapping[str, str]) -> None:
     everyone = team.gather(dict(facts))
     notes = {}
-    for name in dict.fromkeys(name for each in everyone for name in each):
+    for name in dict.fromkeys(name for theirs in everyone for name in theirs):
         holders: dict[str, int] = {}
-        for rank, each in enumerate(everyone):
-            holders.setdefault(each.get(name, "nothing"), rank)
+        for rank, theirs in enumerate(everyone):
+            holders.setdefault(theirs.get(name, "nothing"), rank)
         if len(holders) > 1:
-            found = [f"process {rank} has {value}" for value, rank in holders.items()]
-            notes[name] = f"{name}: {', '.join(found[:NAMED])}"
+            sides = [f"process {rank} has {value}" for value, rank in holders.items()]
+            notes[name] = f"{name}: {', '.join(sides[:NAMED])}"
     if notes:
         raise PreskError(
             Code.E9005,

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from presk.backends.cpu.program import HostProgram, bytes_of, results_of
 from presk.core.work import elements
 from presk.data.room import require_parts
-from presk.lowering.schedule.buffers import Buffer
 from presk.running.call.compiler import Compiled
 from presk.running.call.room import advice
 from presk.running.train.plan import Recipe, Settings, TrainingPlan
@@ -21,9 +20,11 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
     count, trained, stored = len(recipe.paths), len(recipe.trained), recipe.format
     weights = [x for x in gradient.inputs[:count] if x]
     loss, *slopes, squares = results_of(gradient)
-    converted: list[Buffer | None] = [x for x in weights if x.dtype is not stored]
+    # Of several shards the update reads the sum, and one of another type is converted to join it.
+    summed = recipe.sum_format if recipe.replicas > 1 else None
+    converted = [x for x in weights if x.dtype is not stored]
     read = zip(update.inputs[:trained], slopes, strict=True)
-    converted += [x for x, slope in read if x and x.dtype is not slope.dtype]
+    converted += [x for x, slope in read if x and x.dtype is not (summed or slope.dtype)]
     held = {
         "parameters": sum((product(x.shape) * stored.size for x in weights), start=0),
         "moments": bytes_of(update.inputs[2 * trained : 4 * trained]),
@@ -32,14 +33,10 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
         "conversions": bytes_of(converted),
         "scalars": bytes_of([loss, squares, *update.inputs[4 * trained :], *results_of(update)]),
     }
-    if recipe.replicas > 1:
-        summed = recipe.sum_format
-        whole = sum((product(x.shape) * summed.size for x in slopes), start=0)
-        # The update reads the sum, and a shard of another type is converted to join it.
-        converted = [x for x in weights if x.dtype is not stored]
-        converted += [x for x in update.inputs[:trained] if x and x.dtype is not summed]
-        joining = (product(x.shape) * summed.size for x in slopes if x.dtype is not summed)
-        held |= {"conversions": sum(joining, start=bytes_of(converted)), "sum of shards": whole}
+    if summed is not None:
+        sizes = [(x.dtype, product(x.shape) * summed.size) for x in slopes]
+        held["conversions"] += sum((size for dtype, size in sizes if dtype is not summed), start=0)
+        held["sum of shards"] = sum((size for _, size in sizes), start=0)
     return held
 
 

@@ -63,9 +63,9 @@ def check_betas(optimizer: Optimizer, format: Format) -> None:
 
 def matching(paths: Sequence[str], patterns: str | Iterable[str], what: str) -> list[str]:
     """The paths that some pattern matches, in their order. Each pattern must match one."""
-    given = list(patterns) if isinstance(patterns, list | tuple | set | frozenset) else [patterns]
+    globs = list(patterns) if isinstance(patterns, list | tuple | set | frozenset) else [patterns]
     chosen: set[str] = set()
-    for pattern in given:
+    for pattern in globs:
         if not isinstance(pattern, str):
             raise PreskError(None, f"`{what}` is a list of patterns, not {brief(patterns)}")
         matched = [path for path in paths if fnmatchcase(path, pattern)]
@@ -107,11 +107,11 @@ def _betas(value: Any) -> tuple[float, ...]:
 
 
 def _schedule(value: Any) -> Schedule:
-    found = _SCHEDULE.fullmatch(value) if isinstance(value, str) else None
-    if found and found[1] == "constant" and not found[2]:
+    match = _SCHEDULE.fullmatch(value) if isinstance(value, str) else None
+    if match and match[1] == "constant" and not match[2]:
         return Schedule()
-    if found and found[1] in ("linear", "cosine"):
-        warmup = natural(int(found[2] or 0), "`warmup`")
-        return Schedule("linear" if found[1] == "linear" else "cosine", warmup)
+    if match and match[1] in ("linear", "cosine"):
+        warmup = natural(int(match[2] or 0), "`warmup`")
+        return Schedule("linear" if match[1] == "linear" else "cosine", warmup)
     forms = "`constant()`, `linear(warmup = N)` or `cosine(warmup = N)`"
     raise PreskError(None, f"`schedule` is the text {forms}, not {brief(value)}")

@@ -12,7 +12,7 @@ import numpy as np
 from presk.data.files import StrPath
 from presk.data.keys import seed_key
 from presk.data.listeners import Note
-from presk.data.state import Run
+from presk.data.state import Run, State, read_state
 from presk.data.synthesize import initialize
 from presk.data.weights import bare_name
 from presk.diag import Code, PreskError, counted
@@ -24,7 +24,8 @@ from presk.lowering.realize.parameters import require_master_weights
 from presk.running.call.dims import check_known, complete, given_dims
 from presk.running.call.inputs import check_room
 from presk.running.call.numbers import natural, one_of, seed_of
-from presk.running.call.settings import name_of
+from presk.running.call.settings import name_of, path_of
+from presk.running.call.values import by_path
 from presk.running.call.weights import Weights, closed_tree, load_weights, weights_dims
 from presk.running.pipeline import Options
 from presk.running.train import optimizer as optimizers
@@ -197,6 +198,20 @@ def initial_weights(plan: TrainingPlan, settings: Settings, note: Note) -> Any:
     if settings.params is None:
         return initialize(plan.tree, seed_key(plan.seed))
     return load_weights(plan.objective.tree, settings.params, plan.dims, "params", note)
+
+
+def starting_state(plan: TrainingPlan, settings: Settings, note: Note) -> tuple[State, str]:
+    """With where it comes from, in words."""
+    if settings.resume is not None:
+        path = path_of(settings.resume, "`resume`")
+        return read_state(path, plan.identity), f"resumed from {path}"
+    if settings.params is None:
+        origin = f"initialised from seed {plan.seed}"
+    else:
+        origin = f"started from given weights, with seed {plan.seed}"
+    weights = by_path(initial_weights(plan, settings, note))
+    zeros = [np.zeros(weights[path].shape, np.float32) for path in plan.trained]
+    return State(0, list(weights.values()), zeros, zeros), origin
 
 
 def _storage(options: Options) -> Format:

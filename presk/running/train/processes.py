@@ -166,7 +166,7 @@ class Processes:
                 time.sleep(NAP_SECONDS)
             else:
                 os.sched_yield()
-        return [int(each) for each in states]
+        return [int(theirs) for theirs in states]
 
 
 def _messages(row: Array) -> list[Array]:
@@ -191,19 +191,19 @@ def processes() -> Processes:
     if not is_launched() or told == "1":
         return Processes()
     try:
-        found = Processes(_start_mpi())
+        team = Processes(_start_mpi())
     except PreskError:
         if "PMI_FD" in os.environ:
             # At exit, because the caller is still to report the error.
             atexit.register(_leave_by_signal)
         raise
-    if told not in (None, str(found.size)):
+    if told not in (None, str(team.size)):
         raise PreskError(
             None,
-            f"the launcher started {told} processes, and the MPI library sees {found.size}",
+            f"the launcher started {told} processes, and the MPI library sees {team.size}",
             help="use the `mpiexec` of the library that mpi4py loads",
         )
-    return found
+    return team
 
 
 def _start_mpi() -> Any:

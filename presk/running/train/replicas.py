@@ -83,8 +83,8 @@ class Accumulator:
         """The shard's loss. Native code writes its gradient in place, unless the types differ."""
         loss, gradient, _ = self._result = differentiate(shard, self._result)
         for path, leaf in self._leaves.items():
-            if (found := gradient[path]) is not leaf:
-                leaf[...] = found if self._is_exact else convert(found, self._plan.sum_format)
+            if (slope := gradient[path]) is not leaf:
+                leaf[...] = slope if self._is_exact else convert(slope, self._plan.sum_format)
         return np.asarray(loss).item() if self._is_exact else number(loss)
 
     def _rows(self) -> Array:
@@ -95,7 +95,7 @@ class Accumulator:
         return rows
 
     def _by_path(self, rows: Array) -> Gradient:
-        flat, start, found = rows.reshape(-1), 0, {}
+        flat, start, views = rows.reshape(-1), 0, {}
         for path, shape in self._shapes.items():
-            found[path] = flat[start : (start := start + math.prod(shape))].reshape(shape)
-        return found
+            views[path] = flat[start : (start := start + math.prod(shape))].reshape(shape)
+        return views

@@ -66,11 +66,11 @@ def open_samples(data: Any, name: str, objective: Objective, dims: Mapping[str, 
     if not isinstance(data, str | os.PathLike):
         return _from_arrays(data, name, objective, dims)
     file, ty = Dataset(data), objective.batch_type
-    found = match_batch(file.header, ty, dims, code=Code.E2010)
-    return Samples(os.fspath(data), file.count, found, lambda numbers: file.batch(numbers, ty))
+    matched = match_batch(file.header, ty, dims, code=Code.E2010)
+    return Samples(os.fspath(data), file.count, matched, lambda numbers: file.batch(numbers, ty))
 
 
-def _from_arrays(data: Any, name: str, objective: Objective, given: Mapping[str, int]) -> Samples:
+def _from_arrays(data: Any, name: str, objective: Objective, known: Mapping[str, int]) -> Samples:
     types = objective.tensors
     tables = [read_table(part, f"`{what}`") for what, part in _parts(data, name, len(types) > 1)]
     if len(tables) != len(types):
@@ -85,7 +85,7 @@ def _from_arrays(data: Any, name: str, objective: Objective, given: Mapping[str,
     shapes = [
         Observed(f"a sample of {x.what}", sample_type(ty), x.values.shape[1:]) for x, ty in pairs
     ]
-    dims = solve(shapes, given)
+    dims = solve(shapes, known)
     arrays = [(_stored(table, ty, dims), ty, batch_axis(ty) or 0) for table, ty in pairs]
 
     def batch(numbers: Array) -> Any:

@@ -5,7 +5,7 @@ They are apart so that a loss or gradient that is not finite can stop a run befo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from presk.core import ops
@@ -19,7 +19,7 @@ from presk.running.call.dims import dimensions_of
 from presk.running.pipeline import Options, Pipeline, in_mode
 from presk.running.train import adamw
 from presk.running.train.carrying import carried_over
-from presk.running.train.entries import entry_of
+from presk.running.train.entries import OPTIMIZER_ENTRIES, entry_of
 from presk.running.train.objective import Objective
 from presk.running.train.plan import Recipe
 from presk.running.train.pooling import Pooled, Pooling, pool
@@ -168,30 +168,37 @@ def _trained_tree(recipe: Recipe) -> TreeType:
 
 
 def _objective_options(recipe: Recipe) -> Options:
-    whole = recipe.options.realization
-    own = _restricted(whole, lambda name: not _is_optimizer(name))
-    params = _stored_as(recipe, recipe.paths, recipe.format, own.default)
-    options = _laid_out(recipe.options, lambda name: not _is_optimizer(name))
-    return replace(options, realization=replace(own, params=params))
+    options = _of_one_half(recipe.options, is_update=False)
+    params = _stored_as(recipe, recipe.paths, recipe.format, options.realization.default)
+    return replace(options, realization=replace(options.realization, params=params))
 
 
 def _update_options(recipe: Recipe) -> Options:
-    whole = recipe.options.realization
-    own = _restricted(whole, _is_optimizer)
-    given = whole.default if recipe.replicas == 1 else recipe.sum_format
-    params = _stored_as(recipe, list(recipe.trained), given, recipe.format)
-    realization = replace(own, default=recipe.format, params=params, paths={})
+    options = _of_one_half(recipe.options, is_update=True)
+    arriving = options.realization.default if recipe.replicas == 1 else recipe.sum_format
+    params = _stored_as(recipe, list(recipe.trained), arriving, recipe.format)
+    realization = replace(options.realization, default=recipe.format, params=params, paths={})
     # The update's bracketing is part of its definition, so it is never rewritten.
-    options = _laid_out(recipe.options, _is_optimizer)
     return replace(options, realization=realization, opt=False, remat="store")
 
 
-def _laid_out(options: Options, keeps: Callable[[str], bool]) -> Options:
-    """With the plan's layouts of one half of the step."""
-    if options.plan is None:
-        return options
-    layout = {site: each for site, each in options.plan.layout.items() if keeps(site)}
-    return replace(options, plan=replace(options.plan, layout=layout))
+def _of_one_half(options: Options, *, is_update: bool) -> Options:
+    """Without the types and the layouts that are stated for the other half of the step."""
+
+    def is_own(name: str) -> bool:
+        return (name.partition("/")[0] in OPTIMIZER_ENTRIES) == is_update
+
+    def kept(types: Mapping[str, Format]) -> dict[str, Format]:
+        return {name: ty for name, ty in types.items() if is_own(name) and name != adamw.INIT}
+
+    whole, plan = options.realization, options.plan
+    own = replace(
+        whole, functions=kept(whole.functions), storage=kept(whole.storage), accum=kept(whole.accum)
+    )
+    if plan is not None:
+        layouts = {site: layout for site, layout in plan.layout.items() if is_own(site)}
+        plan = replace(plan, layout=layouts)
+    return replace(options, realization=own, plan=plan)
 
 
 def _stored_as(
@@ -201,19 +208,3 @@ def _stored_as(
     if recipe.options.device.is_exact or format in (default, Format.F64):
         return {}
     return dict.fromkeys(paths, format)
-
-
-def _is_optimizer(name: str) -> bool:
-    return name.partition("/")[0] in (adamw.STEP, adamw.RATE, adamw.INIT)
-
-
-def _restricted(realization: Realization, keeps: Callable[[str], bool]) -> Realization:
-    def kept(types: Mapping[str, Format]) -> dict[str, Format]:
-        return {name: ty for name, ty in types.items() if keeps(name) and name != adamw.INIT}
-
-    return replace(
-        realization,
-        functions=kept(realization.functions),
-        storage=kept(realization.storage),
-        accum=kept(realization.accum),
-    )

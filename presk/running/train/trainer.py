@@ -13,12 +13,12 @@ import numpy as np
 
 from presk.backends.device import Executable
 from presk.backends.interrupts import uninterrupted
-from presk.data.files import StrPath
+from presk.data.files import StrPath, together
 from presk.data.keys import child, seed_key, split
 from presk.data.listeners import Note
 from presk.data.reals import convert, widen
-from presk.data.state import State
-from presk.data.weights import bare_name
+from presk.data.state import State, write_state
+from presk.data.weights import bare_name, write_weights
 from presk.diag import PreskError, counted
 from presk.diag.spelling import option
 from presk.running.call.arrays import Array, number
@@ -29,11 +29,10 @@ from presk.running.call.settings import path_of
 from presk.running.call.values import writer
 from presk.running.pipeline import Options
 from presk.running.train import optimizer
-from presk.running.train.checkpoints import starting_state, write_checkpoint
 from presk.running.train.divergence import require_finite_step, require_finite_weights
 from presk.running.train.folder import RunFolder
 from presk.running.train.footprint import require_room
-from presk.running.train.plan import Settings, make_plan
+from presk.running.train.plan import Settings, make_plan, starting_state
 from presk.running.train.processes import Processes
 from presk.running.train.replicas import Accumulator, check_shares
 from presk.running.train.scalars import StepScalars
@@ -197,7 +196,12 @@ class Trainer:
 
     def save(self, stem: StrPath) -> Path:
         """Write the state to `STEM.psk.s`, and the weights to `STEM.psk.d`, which is returned."""
-        return write_checkpoint(path_of(stem, "`stem`"), self.plan, self.state, self._folder)
+        stem, folder = path_of(stem, "`stem`"), self._folder
+        path = Path(f"{stem}.psk.d")
+        with folder.saving(Path(stem).name) if folder and folder.owns(stem) else together(path):
+            write_state(f"{stem}.psk.s", self.plan.identity, self.state)
+            write_weights(path, self.plan.tree, self._theta())
+        return path
 
     def finish(self) -> None:
         """Write the final files if there is a folder, and let it and the gradient's memory go."""
@@ -212,13 +216,13 @@ class Trainer:
 
     def _restore(self, state: State) -> None:
         plan, prepare = self.plan, self.update.executable.prepare
-        given = dict(zip(plan.paths, state.weights, strict=True))
-        self._trained = prepare(WEIGHTS, {path: given[path] for path in plan.trained})
+        weights = dict(zip(plan.paths, state.weights, strict=True))
+        self._trained = prepare(WEIGHTS, {path: weights[path] for path in plan.trained})
         self._weights = {
             path: self._trained[path]
             if path in self._trained
             else np.array(convert(x, plan.format))
-            for path, x in given.items()
+            for path, x in weights.items()
         }
         moments = (dict(zip(plan.trained, plane, strict=True)) for plane in (state.m, state.v))
         self._moments: Sequence[Mapping[str, Array]] = prepare(MOMENTS, tuple(moments))
@@ -238,9 +242,9 @@ class Trainer:
         """Returns the launches of a step in this process."""
         plan = self.plan
         calls = [self.update, *filter(None, [self._squares])]
-        each = sum(call.build(plan.dims).launches for call in (self.gradient, *self._rounds))
+        per_shard = sum(call.build(plan.dims).launches for call in (self.gradient, *self._rounds))
         rest = sum(call.build(plan.dims).launches for call in calls)
-        return each * (plan.replicas // self.team.size) + rest
+        return per_shard * (plan.replicas // self.team.size) + rest
 
     def _differentiate(self, t: int) -> tuple[float, Mapping[str, Array], float]:
         """The step's loss, its gradient, and the sum of that gradient's squares."""

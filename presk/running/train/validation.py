@@ -64,7 +64,7 @@ class Validation:
                 yield numbers, len(numbers)
             else:
                 # A batch of fixed size cannot be short, but it can repeat one sample.
-                yield from ((np.full(size, each), 1) for each in numbers)
+                yield from ((np.full(size, sample), 1) for sample in numbers)
 
 
 def _free_lengths(plan: TrainingPlan) -> set[str]:
