@@ -40,10 +40,10 @@ def mpiexec() -> list[str]:
     if hydra := shutil.which("mpiexec.hydra", path=beside):
         # Inside a cluster's allocation it would otherwise spread over all the machines.
         return [hydra, "-launcher", "fork", "-hosts", "localhost"]
-    found = shutil.which("mpiexec", path=beside) or shutil.which("mpiexec")
-    if found is None:
+    launcher = shutil.which("mpiexec", path=beside) or shutil.which("mpiexec")
+    if launcher is None:
         raise PreskError(None, MISSING)
-    return [found]
+    return [launcher]
 
 
 def run_job(count: int, arguments: Sequence[str]) -> int:
