@@ -42,12 +42,13 @@ class Bound:
 class Summation:
     """Each output adds `terms` products of `factors` elements, and is then divided by `divisor`.
 
-    `form` tells which of a realization's orders can apply to it.
+    `form` tells which of a realization's orders can apply to it. A `row` includes its operand's
+    last axis, and a `column` does not. A `dot` is a `contraction` that may also be interleaved.
     """
 
     terms: int
     factors: int = 1
-    form: Literal["row", "dot", "sequential"] = "sequential"
+    form: Literal["row", "column", "dot", "contraction", "sequential"] = "sequential"
     divisor: int = 1
 
 

@@ -20,6 +20,7 @@ from presk.core.evaluate import Frame
 from presk.core.ir import Let
 from presk.core.ops import Primitive, UnlessZero, Use
 from presk.core.ops.base import Copying
+from presk.lowering.graph.summation import COLUMN_PIECE, ROW_PIECE
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.realization import Order, Quant, Realization
 from presk.lowering.realize.sites import Typing, computes
@@ -35,6 +36,7 @@ ESTIMATES: tuple[Model, ...] = ("cond", "rss")
 FIRST_ORDER = 0.25
 _LARGEST_EXPONENT = 700
 _NOTHING = Bound(0.0, 0.0, 0.0)
+_PIECES = {"row": ROW_PIECE, "dot": ROW_PIECE, "contraction": ROW_PIECE, "column": COLUMN_PIECE}
 
 
 @dataclass(frozen=True)
@@ -67,13 +69,26 @@ def propagate(case: Case, figures: Figures, realization: Realization, model: Mod
 
 def rounding_count(summation: Summation, order: Order) -> int:
     """How many roundings a term passes through. A product's last multiplication is fused."""
-    terms, partials = summation.terms, order.size or 1
+    (terms, levels), partials = _pieces(summation, order), order.size or 1
     additions = max(terms - 1, 0)
     if order.kind == "tree" and summation.form == "row":
         additions = -(-terms // LANES) + 3
     elif order.kind == "interleaved" and summation.form == "dot" and terms % partials == 0:
         additions = max(terms // partials + partials - 2, 0)
-    return additions + summation.factors - 1 + (summation.divisor != 1)
+    return additions + levels + summation.factors - 1 + (summation.divisor != 1)
+
+
+def _pieces(summation: Summation, order: Order) -> tuple[int, int]:
+    """Ceilings on the terms of a piece, and on the levels of the tree that adds the pieces.
+
+    They hold for any shape of the summed axes. Of a line's pieces, the last two exceed the limit
+    together, and each other exceeds half of it. So there are fewer than 2 · terms / limit.
+    """
+    terms, limit = summation.terms, _PIECES.get(summation.form)
+    if order.kind != "tree" or limit is None or terms <= limit:
+        return terms, 0
+    most_pieces = (2 * terms - 1) // limit
+    return limit, (most_pieces - 1).bit_length()
 
 
 @dataclass(frozen=True)
@@ -152,7 +167,9 @@ class _Rounding:
             spread = self.terms.rss if self.model == "rss" else total
             moved = sum(relatives) * spread
             products = spread * _higher_orders([1.0] * len(factors), relatives)
-        # A sum errs by at most `count` roundings of its realized terms' sizes, however long it is.
+        # A chain errs by at most `count` roundings of its realized terms' sizes, however long it
+        # is. Each level of the tree also rounds the errors below it.
+        self.counted += _pieces(summation, self.order)[1]
         realized = total if self.model in ESTIMATES else total + moved + products
         roundings = math.sqrt(count) if self.model == "rss" else count
         error = moved + roundings * self.arithmetic.rounding(realized)

@@ -182,7 +182,7 @@ def added(terms: Sequence[Value | None]) -> Value | None:
 def summation_over(x: Type, axes: Sequence[int]) -> Summation:
     """The plain sum of a tensor over some of its axes."""
     extents = tensor(x).extents
-    form: Literal["row", "sequential"] = "row" if len(extents) - 1 in axes else "sequential"
+    form: Literal["row", "column"] = "row" if len(extents) - 1 in axes else "column"
     return Summation(math.prod(extents[axis] for axis in axes), form=form)
 
 

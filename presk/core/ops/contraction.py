@@ -75,7 +75,7 @@ class DotVjpLeft(Adjoint, Summing):
         return _product(m, [(dy, [*range(kept - 1), *columns]), (b, [kept - 1, *columns])], kept)
 
     def summation(self, at: Use) -> Summation:
-        return Summation(math.prod(tensor(at.operands[1]).extents[1:]), 2)
+        return Summation(math.prod(tensor(at.operands[1]).extents[1:]), 2, "contraction")
 
 
 class DotVjpRight(Adjoint, Summing):
@@ -90,7 +90,7 @@ class DotVjpRight(Adjoint, Summing):
         return _product(m, [(a, [*rows, 0]), (dy, [*rows, *range(1, kept)])], kept)
 
     def summation(self, at: Use) -> Summation:
-        return Summation(math.prod(tensor(at.operands[0]).extents[:-1]), 2)
+        return Summation(math.prod(tensor(at.operands[0]).extents[:-1]), 2, "contraction")
 
 
 @dataclass(frozen=True)
@@ -160,8 +160,9 @@ class Ein(Summing):
             for name, length in zip(names, tensor(ty).extents, strict=True)
         }
         terms = math.prod(length for name, length in lengths.items() if name not in self.output)
-        is_row = len(self.inputs) == 1 and list(lengths)[-1] not in self.output
-        return Summation(terms, len(self.inputs), "row" if is_row else "sequential")
+        if len(self.inputs) > 1:
+            return Summation(terms, len(self.inputs), "contraction")
+        return Summation(terms, form="column" if list(lengths)[-1] in self.output else "row")
 
 
 @dataclass(frozen=True)

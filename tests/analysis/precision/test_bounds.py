@@ -1,5 +1,6 @@
 """Bounds against formulas worked by hand, and against the measured gap."""
 
+import itertools
 import math
 
 import numpy as np
@@ -13,6 +14,7 @@ from presk.analysis.precision.record import record
 from presk.api import precision
 from presk.api.precision import case_of, check_call
 from presk.core.error import Summation
+from presk.lowering.graph.summation import Pieces
 from presk.lowering.realize.realization import Order, Realization
 from presk.types.formats import REALS, Format
 from tests.support.bounds import outcomes
@@ -92,10 +94,45 @@ def test_an_integer_weight_starts_with_half_a_step():
         (Summation(64, 2, "dot"), Order("interleaved", 4), 19),
         (Summation(63, 2, "dot"), Order("interleaved", 4), 63),
         (Summation(5, 3), Order(), 6),
+        (Summation(2**20, form="row"), Order(), 259 + 9),
+        (Summation(2**20, form="column"), Order(), 63 + 15),
+        (Summation(2**20, form="column"), Order("sequential"), 2**20 - 1),
+        (Summation(2**20, 2, "dot"), Order(), 4096 + 9),
+        (Summation(2**20, 2, "contraction"), Order("interleaved", 4), 2**20),
     ],
 )
 def test_the_roundings_of_a_term(summation, order, count):
     assert rounding_count(summation, order) == count
+
+
+@pytest.mark.parametrize(("form", "limit"), [("column", 64), ("contraction", 4096)])
+def test_no_shape_of_the_summed_axes_has_more_roundings_than_are_counted(form, limit):
+    lengths = [1, 2, 3, 5, 9, 17, limit // 3 + 1, limit // 2, limit // 2 + 1, limit, limit + 1]
+    for shape in itertools.product(lengths, repeat=3):
+        pieces = Pieces.of(shape, limit)
+        additions, left = pieces.piece - 1, pieces.count
+        while left > 1:
+            additions, left = additions + 1, (left + 1) // 2
+        count = rounding_count(Summation(math.prod(shape), form=form), Order())
+        assert additions <= count <= max(additions, limit + math.log2(pieces.count) + 1), shape
+
+
+@pytest.mark.parametrize(
+    ("shape", "body", "roundings"),
+    [
+        ("a: 33, b: 2049", "sum(x)", 259 + 6),
+        ("a: 65, b: 33, c: 2", "sum(ein[c](x))", 63 + 7 + 4),
+        ("a: 33, b: 2049", "ein[](x * x)", 4096 + 6),
+    ],
+)
+def test_the_bound_of_a_long_sum_is_near_its_worst_case(shape, body, roundings):
+    """The first term absorbs all the others of its chain."""
+    x = np.full([int(axis.split(":")[1]) for axis in shape.split(",")], 2.0**-12)
+    x = x if "x * x" in body else x * x
+    x.flat[0] = 1
+    analysis = check_call(compiled(f"fn f(x : ℝ[{shape}]) -> ℝ[] = {body}"), x, models="cond")
+    assert 0.4 * roundings * U < analysis.measured.gap < values(analysis)["cond"]
+    assert values(analysis)["cond"] < 2.2 * roundings * U
 
 
 @pytest.mark.parametrize(("file", "entry", "dims", "consts"), ENTRIES)
