@@ -31,8 +31,7 @@ def with_matrices(realization: Realization, core: Core, entry: Entry) -> Realiza
         message = f"int{bits} stores the matrices of a parameter tree, and `{entry.name}` has none"
         raise PreskError(Code.E7001, message, help="use f32")
     free = (path for path in axes if path not in realization.params)
-    readers = _readers(core, entry)
-    widths = dict.fromkeys(readers.looked_up & readers.multiplied, max(bits, TIED_BITS))
+    widths = dict.fromkeys(tied_tables(core, entry), max(bits, TIED_BITS))
     quant = {path: Quant(widths.get(path, bits), axes[path], group=GROUP) for path in free}
     return replace(realization, quant={**quant, **realization.quant}, matrices=None)
 
@@ -56,6 +55,12 @@ def scale_axes(core: Core, entry: Entry) -> dict[str, int]:
         if isinstance(leaf.type, TensorType) and leaf.type.element is Element.REAL
         if len(leaf.type.axes) - len(leaf.stacks) >= 2
     }
+
+
+def tied_tables(core: Core, entry: Entry) -> set[str]:
+    """The paths in the entry's parameter tree that are both looked up and read by a product."""
+    readers = _readers(core, entry)
+    return readers.looked_up & readers.multiplied
 
 
 def _readers(core: Core, entry: Entry) -> _Readers:

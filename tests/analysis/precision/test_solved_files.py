@@ -34,6 +34,15 @@ inference serve {
   weights  = "w"
 }
 """
+TIED = """dim B
+dim T
+module Net {
+  param tokens : ℝ[word: 40, c: 64] init = normal(std = 0.5)
+  param mix    : ℝ[64, c: 64]       init = normal(std = 0.1)
+  fn apply(text : idx[40][batch: B, seq: T]) -> ℝ[batch: B, seq: T, word: 40] =
+    ein[batch, seq, word](tanh(embed(tokens, text) · mix) * tokens)
+}
+"""
 
 
 @pytest.fixture
@@ -72,6 +81,14 @@ def test_integer_weights_cost_what_serving_holds(program, envelope, flags):
     assert realization.quant and set(realization.quant) <= {"mix", "out"}
     cost = sum(choice.bytes for choice in solution.choices if choice.is_parameter)
     assert cost == served_bytes(program, realization)
+
+
+@pytest.mark.parametrize("flags", [{"quant": True}, {"menu": "f32,int8,int4"}], ids=str)
+def test_a_table_that_a_product_reads_too_keeps_eight_bits(cli, flags):
+    Path("tied.psk").write_text(TIED, "utf-8")
+    envelope = precision.calibrate("tied.psk", "Net.apply", dims={"B": 1, "T": 4}, reference="f64")
+    quant = precision.solve("tied.psk", envelope, budget=1e3, **flags).realization.quant
+    assert {path: how.bits for path, how in quant.items()} == {"tokens": 8, "mix": 4}
 
 
 def test_no_integers_are_offered_where_f32_is_too_coarse(envelope):

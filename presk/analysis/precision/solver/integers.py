@@ -34,8 +34,8 @@ class Reading:
 
 def readings(problem: Problem, gradients: Mapping[str, Array], scheme: Scheme) -> Iterator[Reading]:
     for path, decision in problem.decisions.items():
-        if decision.weights and decision.weights.takes_integers:
-            for quant in (decision.weights.quant(bits, scheme) for bits in (8, 4)):
+        if decision.weights:
+            for quant in decision.weights.quants([(8, scheme), (4, scheme)]):
                 effects = gradients.get(path, 0.0) * decision.weights.change(quant)
                 sizes = np.abs(effects).sum(), effects.sum(), np.linalg.norm(effects.reshape(-1))
                 yield Reading(path, quant, *map(float, sizes))

@@ -21,7 +21,7 @@ from presk.analysis.precision.tape import Array
 from presk.backends.cpu.packed import Matrices
 from presk.core.ir import site_name
 from presk.data.reals import convert
-from presk.lowering.realize.matrices import GROUP, scale_axes
+from presk.lowering.realize.matrices import GROUP, TIED_BITS, scale_axes, tied_tables
 from presk.lowering.realize.parameters import holds_parameters
 from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant, Realization
@@ -39,27 +39,31 @@ def rung_name(rung: Rung) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """A parameter, with the axis along which its scales would be constant if it is a matrix.
-
-    `matrices` is the form in which serving packs it, if it does.
-    """
+    """A parameter, and the nests that read it."""
 
     path: str
     readers: frozenset[str]
     array: Array
+    # Along which its scales would be constant, if it is a matrix.
     axis: int | None
-    matrices: Matrices | None = None
+    # The form in which serving packs it, if it does.
+    matrices: Matrices | None
+    # Whether it is both looked up and read by a product.
+    is_tied: bool
 
     @property
     def takes_integers(self) -> bool:
         """Whether they would stay integers in memory."""
-        if self.axis is None:
-            return False
-        return packing_of(self.array.shape, self.matrices, self.quant(8, "absmax")) is not None
+        return bool(self.quants([(8, "absmax")]))
 
-    def quant(self, bits: int, scheme: Scheme) -> Quant:
-        assert self.axis is not None
-        return Quant(bits, self.axis, scheme, GROUP)
+    def quants(self, integers: Iterable[tuple[int, Scheme]]) -> list[Quant]:
+        """Those of these widths and schemes that it may take."""
+        if self.axis is None:
+            return []
+        least = TIED_BITS if self.is_tied else 0
+        quants = (Quant(bits, self.axis, scheme, GROUP) for bits, scheme in integers)
+        shape = self.array.shape
+        return [x for x in quants if x.bits >= least and packing_of(shape, self.matrices, x)]
 
     def change(self, quant: Quant) -> Array:
         """ŵ − w."""
@@ -96,18 +100,15 @@ class Decision:
 
     def rungs(self, menu: Menu) -> list[Rung]:
         """The menu's widest, and then each that is cheaper than all the wider ones."""
-        found: list[Rung] = list(menu.floats)
-        if self.weights and self.weights.takes_integers:
-            integers = (self.weights.quant(*each) for each in menu.integers)
-            found += [rung for rung in integers if self.bytes(rung) < self.bytes(found[0])]
-        found.sort(key=lambda rung: -self.bytes(rung))
-        return [
-            rung
-            for rung in found
-            if all(
-                self.cost(rung) < self.cost(x) for x in found if self.bytes(x) > self.bytes(rung)
-            )
-        ]
+        integers = self.weights.quants(menu.integers) if self.weights else []
+        smaller = (rung for rung in integers if self.bytes(rung) < self.bytes(menu.floats[0]))
+
+        def is_cheaper(rung: Rung) -> bool:
+            wider = (other for other in rungs if self.bytes(other) > self.bytes(rung))
+            return all(self.cost(rung) < self.cost(other) for other in wider)
+
+        rungs: list[Rung] = sorted([*menu.floats, *smaller], key=self.bytes, reverse=True)
+        return list(filter(is_cheaper, rungs))
 
 
 @dataclass(frozen=True)
@@ -231,14 +232,15 @@ def pose(
 
 def parameters_of(case: Case, packed: Mapping[str, Matrices] | None = None) -> dict[str, Weights]:
     """The real leaves of the first argument by path, if that is a tree of parameters."""
-    parameters = case.pipeline.entry.parameters
-    if not parameters or not holds_parameters(ty := parameters[0].type):
+    core, entry = case.pipeline.core, case.pipeline.entry
+    if not entry.parameters or not holds_parameters(ty := entry.parameters[0].type):
         return {}
-    axes = scale_axes(case.pipeline.core, case.pipeline.entry)
-    arrays = {leaf.path: x for leaf, x in zip(leaves(ty), flatten(ty, case.args[0]), strict=True)}
+    axes, tied = scale_axes(core, entry), tied_tables(core, entry)
+    pairs = zip(leaves(ty), flatten(ty, case.args[0]), strict=True)
+    arrays = {leaf.path: np.asarray(x) for leaf, x in pairs}
     own, forms = (x for x in case.structure.arguments.values() if x.position == 0), packed or {}
     return {
-        path: Weights(path, readers, np.asarray(arrays[path]), axes.get(path), forms.get(path))
+        path: Weights(path, readers, arrays[path], axes.get(path), forms.get(path), path in tied)
         for path, readers in ((x.leaf.path, x.readers) for x in own)
     }
 
