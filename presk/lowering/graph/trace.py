@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,21 +11,22 @@ from presk.core.algebra import Algebra, Tensor
 from presk.core.defined import entry_frame
 from presk.core.entry import Entry
 from presk.core.evaluate import Frame, Tap
-from presk.core.ir import Core, FunctionRole, Let, Number, Var, site_name
-from presk.core.ops import HyperArithmetic, Primitive, Role
+from presk.core.ir import Core, Fold, FunctionRole, Let, Number, Var, site_name
+from presk.core.ops import Accumulate, HyperArithmetic, Primitive, Role
 from presk.diag.verifying import verified
 from presk.lowering.graph.algebra import MachineAlgebra, sizes
 from presk.lowering.graph.folds import FoldTracer, each_tensor
 from presk.lowering.graph.graph import Node, Origin
 from presk.lowering.graph.operations import Input
 from presk.lowering.graph.scalars import Computed, Given, HostScalar
+from presk.lowering.graph.summation import ROW_PIECE
 from presk.lowering.graph.verify import graph_faults
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.realization import Order, Quant, Realization
 from presk.lowering.realize.sites import Nest, Typing
-from presk.types import Dim, KeyType, TensorType, Type, flatten, leaves, unflatten
+from presk.types import Dim, KeyType, TensorType, TupleType, Type, flatten, leaves, unflatten
 from presk.types.formats import Format
-from presk.types.polynomial import Size, evaluate
+from presk.types.polynomial import Size, evaluate, size_of
 
 KEY_WORDS = (Dim(4),)
 
@@ -121,6 +122,7 @@ class _Tracer(FoldTracer):
         self._typing = Typing(core, realization)
         self._nests: Mapping[int, Nest] = {}  # Of the current call's bindings.
         self._running: dict[int, int] = {}  # The current call's nests, from their roots.
+        self._adds_in_f64 = False  # Whether the current fold does.
 
     def _computing(self, stored: Format) -> MachineAlgebra:
         dtype = stored.arithmetic
@@ -149,6 +151,28 @@ class _Tracer(FoldTracer):
         self._running, self._nests = outer
         return result
 
+    def fold(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
+        """Steps come in order, so a long sum of their gradients has no pieces: it adds in f64."""
+        outer, self._adds_in_f64 = self._adds_in_f64, self._has_long_sums(frame, let, op)
+        result = super().fold(frame, let, op, args)
+        if self._adds_in_f64:
+            (cotangent, *sums), layers = result
+            state = frame.use(let).operands[1]
+            assert isinstance(state, TupleType)
+            rounded = partial(each_tensor, change=self._computing(Format.F32).cast)
+            result = (cotangent, *map(rounded, state.items[1:], sums)), layers
+        self._adds_in_f64 = outer
+        return result
+
+    def _has_long_sums(self, frame: Frame, let: Let, op: Fold) -> bool:
+        step = self.core[op.callee]
+        sums = [binding.var for binding in step.body if isinstance(binding.op, Accumulate)]
+        if not sums or self.realization.order.kind != "tree":
+            return False
+        nests = self._typing.nests(frame.enter(step, let, op.step("*")))
+        is_f32 = all(nests[total.id].format is Format.F32 for total in sums)
+        return is_f32 and self.graph.exceeds(size_of(op.times(frame.binding)), ROW_PIECE)
+
     def primitive(self, frame: Frame, let: Let, op: Primitive, args: Sequence[Any]) -> Any:
         fn, graph = frame.function, self.graph
         if isinstance(op, HyperArithmetic):
@@ -162,6 +186,8 @@ class _Tracer(FoldTracer):
             return super().primitive(frame, let, op, args)
 
         nest = self._nests[let.var.id]
+        if self._adds_in_f64 and isinstance(op, Accumulate):
+            nest = replace(nest, format=Format.F64)
         number = self._running.setdefault(nest.root, next(self.numbers))
         graph.origin = Origin(site_name(fn.name, nest.root), frame.path, op.name, let.span, number)
         m = self._computing(nest.format)

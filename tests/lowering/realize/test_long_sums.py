@@ -143,3 +143,17 @@ def test_wide_windows_give_their_whole_gradient():
     for width in (3, 4100):
         gradient = f.value_and_grad(np.ones(2 * width), np.full(width, 0.1))[1]
         assert np.isclose(gradient[width - 1], width / 10, rtol=5e-6, atol=0)
+
+
+def test_what_every_step_of_a_long_scan_reads_gets_its_whole_gradient():
+    source = """fn f{N : dim}(w : ℝ[2], first : ℝ[2], xs : ℝ[n: N, 2]) -> ℝ =
+      let (last, _) = scan(axis n, λ (h, x). (h + x * w, ()), first, xs)
+      sum(last)"""
+    term, ones = np.float32(0.1), np.ones(2)
+    for f in everywhere(source):
+        for steps in (4096, 4097, 3):
+            xs = np.full((steps, 2), term)
+            expected = in_sequence(xs) if steps <= 4096 else np.float32([float(term) * steps] * 2)
+            assert f.value_and_grad(ones, ones, xs)[1].tobytes() == expected.tobytes()
+    gradient = f.value_and_grad(ones, ones, np.full((10**6, 2), term))[1]
+    assert np.allclose(gradient, 10**5, rtol=5e-6, atol=0)
