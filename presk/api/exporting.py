@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from presk.diag.reads import task
 from presk.diag.spelling import option, spelled
 from presk.diag.text import brief
 from presk.diag.warning import warn
-from presk.interop.export.directory import Files, write_export
+from presk.interop.export.directory import Export, write_export
 from presk.running.call.dims import complete, dimensions_read, given_dims
 from presk.running.call.numbers import one_of, seed_of
 from presk.running.call.settings import check_keywords, name_of, switch
@@ -34,14 +34,6 @@ from presk.types import TreeType, flatten, unflatten
 MODES = {"c": ("structured", "straight-line", "placed", "scop"), "pytorch": ("readable", "graph")}
 # A function's export has the exact result too, unless the reference would take longer than this.
 PATIENCE_SECONDS = 30
-
-
-class Export(Protocol):
-    @property
-    def files(self) -> Files: ...
-
-    @property
-    def summary(self) -> str: ...
 
 
 def export(program: Program, out: StrPath, target: str = "c", **keywords: Any) -> str:
@@ -167,7 +159,7 @@ def _trainer_as_c(
     **keywords: Any,
 ) -> Export:
     from presk.api.training import set_up
-    from presk.interop.export.trainer import export_trainer
+    from presk.interop.export.trainer.project import export_trainer
 
     settings, options = set_up(program.checked, keywords | {"dims": dims, "seed": seed})
     return export_trainer(program.checked, settings, options, warn)
@@ -187,7 +179,7 @@ def _program_as_pytorch(
     stack: str = "loop",
     **options: Any,
 ) -> Export:
-    from presk.interop.export.pytorch import TorchExportOptions, export_pytorch
+    from presk.interop.export.pytorch.project import TorchExportOptions, export_pytorch
 
     if seed and not (conformance_entry or train or serve):
         users = f"{option('conformance_entry')}, {option('train')} and {option('serve')}"
@@ -200,7 +192,6 @@ def _program_as_pytorch(
         train=train,
         serve=serve,
         dims=dims,
-        consts=program.checked.consts,
         seed=seed,
         options=compiler_options(options | {"backend": "interp"}, dims),
     )
@@ -247,7 +238,7 @@ def _function_as_c(
 ) -> Export:
     from presk.interop.export.c.hosts import Form
     from presk.interop.export.c.program import CExportOptions, export_c
-    from presk.interop.export.scop import export_scop
+    from presk.interop.export.scop.project import export_scop
 
     checked, dims = fn.program.checked, _dims_with(fn, params)
     if mode == "scop" and (serve or params is not None):
@@ -280,7 +271,7 @@ def _function_as_pytorch(
     fn: Function, params: Weights | None, mode: str, serve: bool, seed: int, exact: bool | None
 ) -> Export:
     """The conformance test is the function's, if `exact`. A graph needs one."""
-    from presk.interop.export.pytorch import TorchExportOptions, export_pytorch
+    from presk.interop.export.pytorch.project import TorchExportOptions, export_pytorch
     from presk.interop.export.pytorch.weights import GivenWeights
 
     entry, dims = fn.entry, _dims_with(fn, params)
@@ -298,7 +289,6 @@ def _function_as_pytorch(
         generator=entry.name if serve else None,
         weights=GivenWeights(entry, dims, first) if first is not None and _tree_of(fn) else None,
         dims=dims if is_tested or serve else {},
-        consts=fn.program.checked.consts,
         seed=seed,
         options=Options(bits=fn.options.bits),
     )

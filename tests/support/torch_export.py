@@ -52,7 +52,7 @@ def write_case(folder, checked, entry, arguments, dims, *, backend="interp", **p
     result = Pipeline(core, entry, Options(backend)).executable()(arguments, dims)
     with deep_stack():
         printer = Printer(checked, **printing)
-        files = print_sources(printer, ())
+        files = print_sources(printer)
         test = conformance.function_test(printer, entry, dims, drawn=False, graph=False)
     files |= {conformance.TEST: test} | helpers([*files.values(), test])
     files |= {name: template(name) for name in ("conformance_data.py", "ruff.toml")}

@@ -16,7 +16,7 @@ from presk.lowering.graph.scalars import HostScalar
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.ir import Kernel
 from presk.types.formats import Format
-from presk.types.polynomial import Size, product
+from presk.types.polynomial import Size, evaluate, product
 
 if TYPE_CHECKING:
     from presk.backends.cpu.packing import Packing
@@ -191,6 +191,11 @@ class HostProgram:
 def runs_of(loops: Sequence[Loop]) -> Size:
     """How often a call runs a launch that lies inside these loops."""
     return product(loop.count for loop in loops)
+
+
+def launch_count(program: HostProgram, dims: Mapping[str, int]) -> int:
+    """In one call."""
+    return sum(evaluate(runs_of(loops), dims) for _, loops in launches(program.body))
 
 
 def launches(body: Sequence[Launch | Repeat]) -> Iterator[tuple[Launch, tuple[Loop, ...]]]:

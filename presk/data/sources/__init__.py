@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from presk.data.container import is_container
+from numpy.typing import NDArray
+
+from presk.data.container import Column, is_container, read_header
 from presk.data.files import StrPath, reading, reason
 from presk.data.foreign import PICKLE
 from presk.data.sources.memory import mapping_tensors
 from presk.data.sources.npy import npy_tensor, npz_tensors
-from presk.data.sources.own import weights_tensors
 from presk.data.sources.safetensors import file_tensors, sharded_tensors
 from presk.data.sources.tensor import Tensor
+from presk.data.weights import read_column
 from presk.diag import Code, PreskError
 
 __all__ = ["INDEX", "SINGLE", "Source", "Tensor", "open_source"]
@@ -42,12 +45,32 @@ def open_source(source: Source) -> dict[str, Tensor]:
     if path.name.endswith(".index.json"):
         return sharded_tensors(path)
     if is_container(path):
-        return weights_tensors(path)
+        return _own_tensors(path)
     with reading(path) as file:
         is_archive = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
     if is_archive:
         return npz_tensors(path)
     return {path.stem: npy_tensor(path)} if path.suffix == ".npy" else file_tensors(path)
+
+
+def _own_tensors(path: Path) -> dict[str, Tensor]:
+    """The leaves of a weights file, named by their paths."""
+    header = read_header(path)
+    if header.shapes is None:
+        raise PreskError(
+            Code.E9005,
+            f"{path} is a .psk.d file of `{header.type_text}` that names no tensors",
+            help="weights get names when `prog.write_params` saves what `prog.read_params` read",
+        )
+
+    def load(column: Column) -> NDArray[Any]:
+        with reading(path) as file:
+            return read_column(file, header, column)
+
+    return {
+        column.path: Tensor(column.type.extents, column.encoding.name, partial(load, column))
+        for column in header.named_layout.columns
+    }
 
 
 def _folder_tensors(folder: Path) -> dict[str, Tensor]:

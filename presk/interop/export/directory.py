@@ -1,13 +1,15 @@
-"""Writing an export's files, all of them or none."""
+"""Writing an export's files, all of them or none, with a list of what was written."""
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from presk.data.files import (
     StrPath,
@@ -20,7 +22,6 @@ from presk.data.files import (
 )
 from presk.data.inputs import WEIGHTS, is_input, kind_of
 from presk.diag import Code, PreskError
-from presk.interop.export.listing import Listed, Listing, digest_of, listing_text, read_listing
 
 # Text, bytes, a file to copy, or a function that writes the file at the path that it is given.
 Content = str | bytes | Path | Callable[[Path], object]
@@ -30,6 +31,25 @@ Files = Mapping[str, Content]
 SUMS = ".presk-files"
 # What reads the weights beside it, and so stays for as long as they do.
 _LOADERS = ("load_weights.py", "pskd.py")
+# A comment in `SUMS`, which `sha256sum -c` passes over.
+_DRAWN = "# drawn from a seed:"
+
+
+class Listed(NamedTuple):
+    digest: str
+    # Whether the file holds weights that a seed gives again.
+    is_drawn: bool = False
+
+
+Listing = dict[Path, Listed]
+
+
+@dataclass(frozen=True)
+class Export:
+    """What any target makes: the files for `write_export`, and a line that describes them."""
+
+    files: Files
+    summary: str
 
 
 def write_export(path: StrPath, files: Files, *, weights_given: bool = False) -> Path:
@@ -61,13 +81,13 @@ def write_directory(
             if sums is not None:
                 # A user's file that is copied onto itself stays the user's.
                 own = [name for name in names if not _is_at(files[name], target / name)]
-                listing = read_listing(target / sums)
+                listing = _read_listing(target / sums)
                 _spare(aside, target, own, listing, weights_given=weights_given)
                 stale, kept = _leftovers(target, listing, {target / name for name in names})
                 for name in own:
                     is_drawn = not weights_given and kind_of(aside / name) == WEIGHTS
-                    kept[target / name] = Listed(digest_of(aside / name), is_drawn)
-                _write(aside / sums, listing_text(kept, target / sums))
+                    kept[target / name] = Listed(_digest_of(aside / name), is_drawn)
+                _write(aside / sums, _listing_text(kept, target / sums))
                 names.insert(0, sums)
             _move_in(aside, target, names, stale)
         except PreskError as error:
@@ -88,20 +108,40 @@ def _write(path: Path, content: Content) -> None:
         if isinstance(content, Path):
             with content.open("rb") as source:
                 shutil.copyfileobj(source, file)
+        elif isinstance(content, str):
+            # A path that is not UTF-8 keeps its bytes.
+            file.write(content.encode(errors="surrogateescape"))
         else:
-            file.write(content if isinstance(content, bytes) else _encoded(content))
+            file.write(content)
     if isinstance(content, str) and content.startswith("#!"):
         mode = path.stat().st_mode
         path.chmod(mode | (mode & 0o444) >> 2)
 
 
-def _encoded(text: str) -> bytes:
-    """A path that is not UTF-8 keeps its bytes."""
-    return text.encode(errors="surrogateescape")
-
-
 def _is_at(content: Content, place: Path) -> bool:
     return isinstance(content, Path) and content.resolve() == place
+
+
+def _digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _listing_text(listing: Listing, home: Path) -> str:
+    """The text of the file `home`."""
+    named = {os.path.relpath(path, home.parent): listed for path, listed in listing.items()}
+    rows = [f"{listed.digest}  {name}\n" for name, listed in named.items()]
+    return "".join(rows + [f"{_DRAWN}  {name}\n" for name, x in named.items() if x.is_drawn])
+
+
+def _read_listing(home: Path) -> Listing:
+    text = home.read_text("utf-8", "replace") if home.is_file() else ""
+    rows = [
+        (mark, Path(os.path.normpath(home.parent / name)))
+        for mark, _, name in (line.partition("  ") for line in text.splitlines())
+    ]
+    drawn = {path for mark, path in rows if mark == _DRAWN}
+    return {path: Listed(mark, path in drawn) for mark, path in rows if mark != _DRAWN}
 
 
 def _spare(
@@ -110,7 +150,7 @@ def _spare(
     """Refuse to replace what is someone else's or was edited, or given weights by drawn ones."""
     for name in names:
         place = target / name
-        if not place.is_file() or (digest := digest_of(place)) == digest_of(aside / name):
+        if not place.is_file() or (digest := _digest_of(place)) == _digest_of(aside / name):
             continue
         if place not in listing:
             fault = f"it has its own `{name}`"
@@ -136,7 +176,7 @@ def _leftovers(root: Path, listing: Listing, written: set[Path]) -> tuple[list[P
     for path, listed in listing.items():
         is_inside = os.path.isfile(path) and path.is_relative_to(root) and path.resolve() == path
         with suppress(OSError):
-            if is_inside and path not in written and digest_of(path) == listed.digest:
+            if is_inside and path not in written and _digest_of(path) == listed.digest:
                 unedited.append(path)
     weights = [path for path in unedited if _holds_given_weights(path, listing)]
     loaders = [path.with_name(name) for path in weights for name in _LOADERS]

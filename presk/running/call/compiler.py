@@ -39,14 +39,12 @@ class Compiled:
         if self.pipeline.options.device.is_exact:
             return Size(0, 0)
         from presk.backends.cpu.native import kernels_of
-        from presk.backends.cpu.program import launches, runs_of
+        from presk.backends.cpu.program import launch_count
         from presk.backends.machine import Machine
-        from presk.types.polynomial import evaluate
 
         assert isinstance(executable, Machine)
         program = executable.sized(dims).runner.program
-        repeats = (evaluate(runs_of(loops), dims) for _, loops in launches(program.body))
-        return Size(len(kernels_of(program)), sum(repeats))
+        return Size(len(kernels_of(program)), launch_count(program, dims))
 
 
 @dataclass(frozen=True, eq=False)

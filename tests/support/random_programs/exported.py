@@ -17,8 +17,9 @@ import numpy as np
 from presk.backends.cpu import blocking
 from presk.backends.cpu.program import HostProgram
 from presk.backends.memory import aligned
+from presk.interop.export.c.hosts import Form, HostPrinter
 from presk.interop.export.c.project import runtime_files
-from presk.interop.export.c.unit import Form, Unit
+from presk.interop.export.c.unit import Unit
 from tests.support.c_export import Setting, build
 
 SHARED = ("-O1", "-fPIC", "-shared")
@@ -54,7 +55,7 @@ def exported_together(trials, tiny_blocks):
         unit.threads = rng.choice((1, 3))
         with mock.patch.multiple(blocking, **tiny_blocks) if rng.random() < 0.5 else nullcontext():
             form = rng.choice(list(Form))
-            hosts[seed] = unit.host(f"host{seed}", program, trial.case.dims, form=form)
+            hosts[seed] = HostPrinter(unit, program, trial.case.dims, form=form).host(f"host{seed}")
     texts = [host.text.removeprefix("static ") for host in hosts.values()]
     source = "\n".join(['#include "presk_rt.h"', unit.text(), *texts, ""])
     with tempfile.TemporaryDirectory(prefix="presk-export-") as folder:

@@ -16,8 +16,9 @@ from presk.data.weights import write_weights
 from presk.interop.export.c.interface import weights_tree
 from presk.interop.export.c.model import Model
 from presk.interop.export.c.stored import Contents
-from presk.interop.export.c.text import SOURCES, filled
+from presk.interop.export.c.text import SOURCES
 from presk.interop.export.directory import Content
+from presk.interop.export.templates import filled
 from presk.language.notation.shell import quoted
 from presk.running.pipeline import Pipeline
 from presk.types import TupleType, flatten

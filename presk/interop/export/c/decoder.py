@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from presk.backends.cpu.growing import SHORTEST
 from presk.data.weights import bare_name
 from presk.diag import Code, PreskError
+from presk.interop.export.c.hosts import HostPrinter
 from presk.interop.export.c.model import Model
 from presk.interop.export.c.scalars import scalar_code
 from presk.interop.export.c.stored import Contents
-from presk.interop.export.c.text import SOURCES, double, filled, listed, string
+from presk.interop.export.c.text import SOURCES, double, listed, string
 from presk.interop.export.c.unit import Unit
+from presk.interop.export.templates import filled
 from presk.lowering.graph.scalars import Computed, to_float
 from presk.lowering.schedule.incremental import NEW
 from presk.lowering.schedule.liveness import rounded
@@ -123,25 +125,21 @@ def _step(
     if heat and is_rational and any(isinstance(x, Computed) for x in program.scalars):
         message = f"`{heat.name}` is a `rat`, and C cannot repeat the exact arithmetic done with it"
         raise PreskError(Code.E8008, message, help="declare it as `f64`")
-    names = (
-        [x.name for x in model.arguments] + ["cache"] * (len(program.inputs) - count) + ["token"]
-    )
+    caches = ["cache"] * (len(program.inputs) - count)
+    names = [*(x.name for x in model.arguments), *caches, "token"]
     hosts, calls, memory = [], [], 0
     for fresh, length in _rooms(engine, model.dims):
         free = {engine.length: "length"} if engine.cached else {}
         free |= {NEW: "fresh"} if engine.cached and fresh > 1 else {}
         own, dims = f"{name}_{fresh}_of_{length}", engine.call_dims(model.dims, length, fresh)
-        host = unit.host(own, program, dims, names, free=free)
+        host = HostPrinter(unit, program, dims, names, free=free).host(own)
         hosts.append(host.text)
         arguments = ", ".join(["memory", "scalars", "leaves", *free.values()])
         calls.append(f"if (fresh <= {fresh} && length <= {length}) {own}({arguments});")
         memory = max(memory, host.bytes)
     varying = {engine.length: "length", NEW: "fresh"}
-    fixed = {
-        x: n
-        for x, n in engine.call_dims(model.dims, model.dims[engine.length], 1).items()
-        if x not in varying
-    }
+    longest = engine.call_dims(model.dims, model.dims[engine.length], 1)
+    fixed = {x: n for x, n in longest.items() if x not in varying}
     parameters = ["char *memory", "void *const *leaves", "double temperature", "int64_t fresh"]
     lines = [
         listed([*parameters, "int64_t length"], f"static void {name}_step(", ") {"),

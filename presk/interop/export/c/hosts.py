@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
 from presk.backends.cpu.arena import arena_of
 from presk.backends.cpu.native import worker_bytes
-from presk.backends.cpu.program import HostProgram, Launch, Repeat, launches, runs_of
+from presk.backends.cpu.program import HostProgram, Launch, Repeat, launch_count, launches
 from presk.diag import PreskError
 from presk.diag.spelling import spelled
 from presk.interop.export.c.project import runtime_names
@@ -20,18 +19,16 @@ from presk.interop.export.c.text import (
     Names,
     comment,
     expression,
-    filled,
     listed,
     local_name,
     substituted,
 )
+from presk.interop.export.c.unit import Unit
+from presk.interop.export.templates import filled
 from presk.lowering.graph.graph import Loop
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.liveness import rounded
 from presk.types.polynomial import Size, evaluate, variable
-
-if TYPE_CHECKING:
-    from presk.interop.export.c.unit import Unit
 
 # A C compiler needs gigabytes for a longer function.
 _MOST_WRITTEN_OUT = 100_000
@@ -61,8 +58,7 @@ class Host:
 
 
 def _check_written_out(program: HostProgram, dims: Mapping[str, int]) -> None:
-    count = sum(evaluate(runs_of(loops), dims) for _, loops in launches(program.body))
-    if count > _MOST_WRITTEN_OUT:
+    if (count := launch_count(program, dims)) > _MOST_WRITTEN_OUT:
         message = f"straight-line C would have {count:,} calls, and may have {_MOST_WRITTEN_OUT:,}"
         asked = spelled(shell="`--straight-line`", python="`mode`")
         raise PreskError(None, message, help=f"leave {asked} out, to keep the loops")
@@ -80,20 +76,31 @@ def _running(
 
 
 class HostPrinter:
+    """Prints `static void name(char *memory, const double *scalars, void *const *leaves)`.
+
+    `leaves` and their `names` are the arguments' and then the result's. `memory` starts on a
+    multiple of 64 bytes, and keeps nothing between calls. The `free` dimensions are further
+    parameters of these names, and may be up to their values in `dims`. With `takes_integers`, the
+    leaf of an input that is stored as integers is a pointer to a `presk_q8` or a `presk_q4`.
+    """
+
     def __init__(
         self,
         unit: Unit,
         program: HostProgram,
-        sizing: Sizing,
-        names: Sequence[str],
-        form: Form,
-        integers: Mapping[int, Channels],
+        dims: Mapping[str, int],
+        names: Sequence[str] = (),
+        *,
+        form: Form = Form.STRUCTURED,
+        free: Mapping[str, str] | None = None,
+        takes_integers: bool = False,
     ) -> None:
+        sizing = Sizing(dims, free or {})
         if form is not Form.STRUCTURED:
-            _check_written_out(program, sizing.dims)
-            program = replace(program, body=_running(program.body, sizing.dims))
+            _check_written_out(program, dims)
+            program = replace(program, body=_running(program.body, dims))
         self.unit, self.program, self.sizing, self.form = unit, program, sizing, form
-        self.leaf_names, self.integers = names, integers
+        self.leaf_names, self.takes_integers = names, takes_integers
         self.calls = {
             launch: call_of(launch, sizing, unit.threads, unit.routine)
             for launch, _ in launches(program.body)
@@ -126,7 +133,7 @@ class HostPrinter:
         found: dict[Buffer, int] = {}
         for launch, loops in launches(self.program.body):
             for buffer, move in self.calls[launch].operands:
-                if buffer.home is Home.INPUT and buffer.number in self.integers:
+                if buffer.quant and self.takes_integers:
                     layer = evaluate(buffer.strides[0], self.sizing.dims)
                     count = evaluate(buffer.shape[0], self.sizing.dims)
                     is_sliced = any(
@@ -199,7 +206,8 @@ class HostPrinter:
         yield from self._body(repeat.body, indices, indent)
 
     def _dequantize(self, buffer: Buffer, first: Size, indent: str) -> str:
-        channels = self.integers[buffer.number]
+        assert buffer.quant
+        channels = Channels.of([evaluate(n, self.sizing.dims) for n in buffer.shape], buffer.quant)
         leaf = f"((const presk_q{channels.bits} *)leaves[{buffer.number}])"
         count = self.layers[buffer] or channels.elements
         arguments = ["&team", self._pointer(buffer), f"{leaf}->q", f"{leaf}->s"]
@@ -213,9 +221,8 @@ class HostPrinter:
         name = self.functions[launch] = known.setdefault(call.function, f"launch_{len(known)}")
         by_path: dict[str, dict[str, None]] = {}
         for origin in launch.origins:
-            by_path.setdefault(".".join(origin.path), {})[f"{origin.site} {origin.op}".strip()] = (
-                None
-            )
+            site = f"{origin.site} {origin.op}".strip()
+            by_path.setdefault(".".join(origin.path), {})[site] = None
         sites = (f"{path}: " * bool(path) + ", ".join(each) for path, each in by_path.items())
         yield "\n" + "\n".join(comment(x or "A copy.", indent) for x in sites)
         numbers = (substituted(variable(x), indices) for x in call.variables)

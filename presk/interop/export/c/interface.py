@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from presk.backends.cpu.program import HostProgram, launches
+from presk.backends.cpu.program import HostProgram, Step, launches
 from presk.core import ops
 from presk.core.entry import Entry
-from presk.core.ir import Number
 from presk.diag import Code, Label, PreskError
 from presk.interop.export.c.project import runtime_names
 from presk.interop.export.c.stored import Channels, Stored
@@ -84,11 +83,6 @@ def weights_tree(entry: Entry, dims: Mapping[str, int]) -> TreeType | None:
     return first if isinstance(first, TreeType) else None
 
 
-def hyperparameters(fields: list[Field], values: Mapping[int, Number]) -> dict[int, str | Number]:
-    """By leaf: the field of a `double`, and the value of any other."""
-    return {k: x if fields[k].is_fixed else f"in->{fields[k].name}" for k, x in values.items()}
-
-
 def check_result(pipeline: Pipeline) -> None:
     """Refuse an entry whose result no `.psk.d` file can hold."""
     entry = pipeline.entry
@@ -111,11 +105,12 @@ def check_exportable(pipeline: Pipeline, dims: Mapping[str, int]) -> None:
                 labels=[Label(let.span, "the parameters are drawn here")] if let.span else [],
                 help="take the parameters as the first argument",
             )
-    for label in _splits(pipeline.host(dims)):
+    steps = (step for launch, _ in launches(pipeline.host(dims).body) for step in launch.steps)
+    for step in filter(_splits_key, steps):
         raise PreskError(
             Code.E8006,
             f"`{entry.name}` draws from a key that it splits, and a C export takes keys whole",
-            labels=label,
+            labels=[Label(x.span, "it is split here") for x in step.origins[:1] if x.span],
             help="make each key an argument; the caller splits keys with `presk_key_split`",
         )
     if pipeline.options.realization.quant:
@@ -127,8 +122,5 @@ def check_exportable(pipeline: Pipeline, dims: Mapping[str, int]) -> None:
                 raise PreskError(Code.E8007, message, help="leave it out of the `quant` map")
 
 
-def _splits(program: HostProgram) -> Iterator[list[Label]]:
-    for launch, _ in launches(program.body):
-        for step in launch.steps:
-            if isinstance(step.routine, Kernel) and step.routine.effect is Effect.SPLIT_KEY:
-                yield [Label(x.span, "it is split here") for x in step.origins[:1] if x.span]
+def _splits_key(step: Step) -> bool:
+    return isinstance(step.routine, Kernel) and step.routine.effect is Effect.SPLIT_KEY

@@ -9,18 +9,14 @@ from presk.backends.cpu.program import HostProgram
 from presk.backends.cpu.toolchain import INCLUDE
 from presk.core.ir import Number
 from presk.data.weights import bare_name
-from presk.interop.export.c.interface import (
-    Field,
-    argument_fields,
-    hyperparameters,
-    result_fields,
-    weights_tree,
-)
+from presk.interop.export.c.hosts import Form, Host, HostPrinter
+from presk.interop.export.c.interface import Field, argument_fields, result_fields, weights_tree
 from presk.interop.export.c.project import runtime_names
 from presk.interop.export.c.scalars import scalar_code
 from presk.interop.export.c.stored import Contents
-from presk.interop.export.c.text import SOURCES, c_name, comment, double, filled, listed
-from presk.interop.export.c.unit import Form, Host, Unit
+from presk.interop.export.c.text import SOURCES, c_name, comment, double, listed
+from presk.interop.export.c.unit import Unit
+from presk.interop.export.templates import filled
 from presk.lowering.graph.scalars import to_float
 from presk.running.call.dims import closed
 from presk.running.pipeline import Pipeline
@@ -90,7 +86,7 @@ class Model:
         }
 
     def files(self) -> dict[str, str]:
-        return {"model.h": self._header(), "model.c": self._source(), **self.unit.files()}
+        return {"model.h": self._header(), "model.c": self._source(), "kernels.c": self.unit.text()}
 
     def _signature(self, name: str) -> str:
         parameters = ["presk_arena *arena", f"const {self.name}_in *in", f"{self.name}_out *out"]
@@ -131,30 +127,27 @@ class Model:
     def _entry(self, name: str, program: HostProgram, host: Host) -> str:
         count = len(program.inputs)
         lines = [f"{self._signature(name)} {{", "    (void)in;"]
-        lines += scalar_code(
-            program.scalars, hyperparameters(list(self.arguments), self.numbers), self.dims
-        )
+        # A `double` is read from its field, and any other number is compiled in.
+        variable = {k: f"in->{x.name}" for k, x in self.fields.items() if k in self.numbers}
+        lines += scalar_code(program.scalars, {**self.numbers, **variable}, self.dims)
         lines.append(f"    void *leaves[{count + len(self.results)}] = {{0}};")
         for k, x in self.fields.items():
             if isinstance(x.type, KeyType):
                 lines.append(f"    _Alignas(int64_t) presk_key key{k} = in->{x.name};")
                 lines.append(f"    leaves[{k}] = &key{k};")
             elif x.stored:
-                lines.append(
-                    f"    leaves[{k}] = (void *){'&' * bool(x.stored.channels)}in->{x.name};"
-                )
+                pointer = f"&in->{x.name}" if x.stored.channels else f"in->{x.name}"
+                lines.append(f"    leaves[{k}] = (void *){pointer};")
         for k, x in enumerate(self.results, count):
             assert x.stored
             lines.append(f"    out->{x.name} = leaves[{k}] = presk_alloc(arena, {x.stored.bytes});")
-        return "\n".join(
-            [
-                *lines,
-                "    size_t mark = presk_mark(arena);",
-                f"    {_host_name(name)}(presk_alloc(arena, {host.bytes}), scalars, leaves);",
-                "    presk_release(arena, mark);",
-                "}",
-            ]
-        )
+        lines += [
+            "    size_t mark = presk_mark(arena);",
+            f"    {_host_name(name)}(presk_alloc(arena, {host.bytes}), scalars, leaves);",
+            "    presk_release(arena, mark);",
+            "}",
+        ]
+        return "\n".join(lines)
 
     def main(self, seed: int) -> str:
         places = [f"weights[{k}]" for k in range(len(self.weights.leaves))]
@@ -198,18 +191,15 @@ def model_of(
     """The entry's result is made of tensors. Nothing is compiled or run."""
     entry, arguments = pipeline.entry, argument_fields(pipeline, dims)
     unit, name = Unit(pipeline.options.threads, pipeline.final), _entry_name(entry.name)
-    programs = {name: pipeline.host(dims)} | (
-        {f"{name}_greedy": greedy.host(dims)} if greedy else {}
-    )
+    programs = {name: pipeline.host(dims)}
+    if greedy:
+        programs[f"{name}_greedy"] = greedy.host(dims)
     results = result_fields(entry, programs[name], dims)
     names = [field.name for field in (*arguments, *results)]
-    integers = {
-        k: x.stored.channels for k, x in enumerate(arguments) if x.stored and x.stored.channels
-    }
-    copies = {
-        each: (x, unit.host(_host_name(each), x, dims, names, form=form, integers=integers))
-        for each, x in programs.items()
-    }
+    copies = {}
+    for copy, program in programs.items():
+        printer = HostPrinter(unit, program, dims, names, form=form, takes_integers=True)
+        copies[copy] = program, printer.host(_host_name(copy))
     tree, tensors = weights_tree(entry, dims), [x.stored for x in arguments if x.stored]
     count = len(leaves(tree)) if tree else 0
     text = (weights_type or f"params {bare_name(tree)}") if tree else None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from presk.backends.cpu.program import launch_count
 from presk.core.defined import check_defined
 from presk.data.container import is_container, read_header
 from presk.data.files import StrPath
@@ -15,12 +16,12 @@ from presk.data.listeners import Progress, ignore
 from presk.diag import counted
 from presk.interop.export.c.conformance import conformance_files
 from presk.interop.export.c.decoder import decoder_of, engine_of
+from presk.interop.export.c.hosts import Form
 from presk.interop.export.c.interface import check_exportable
 from presk.interop.export.c.model import model_of
 from presk.interop.export.c.project import makefile, runtime_files
-from presk.interop.export.c.readme import launch_count, readme
-from presk.interop.export.c.unit import Form
-from presk.interop.export.directory import Content
+from presk.interop.export.c.readme import readme
+from presk.interop.export.directory import Content, Export
 from presk.language.front import Checked
 from presk.running.pipeline import Pipeline
 from presk.running.serve.generator import Generator, greedy_copy
@@ -37,12 +38,6 @@ class CExportOptions:
     generator: Generator | None = None
 
 
-@dataclass(frozen=True)
-class Exported:
-    files: dict[str, Content]
-    summary: str
-
-
 def export_c(
     checked: Checked,
     pipeline: Pipeline,
@@ -50,7 +45,7 @@ def export_c(
     arguments: Callable[[], Sequence[Any]],
     request: CExportOptions,
     progress: Progress = ignore,
-) -> Exported:
+) -> Export:
     """`arguments` makes those of the conformance run, once nothing has been refused."""
     generator, entry = request.generator, pipeline.entry
     check_defined(pipeline.differentiated, entry, dims)
@@ -78,10 +73,10 @@ def export_c(
         "README.md": readme(checked, model, decoder, request.seed, checkpoint),
         **conformance_files(model, given, checkpoint, exact=request.exact, progress=progress),
     }
-    calls = launch_count(model)
+    calls = launch_count(model.program, dims)
     summary = (
         f"`{entry.name}` as {model.name}: {counted(calls, 'launch', 'launches')}, "
         f"{counted(len(model.unit.kernels), 'kernel')}, an arena of {model.arena} bytes "
         f"({model.unreleased} if nothing were released)"
     )
-    return Exported(files, summary)
+    return Export(files, summary)

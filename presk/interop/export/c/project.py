@@ -9,7 +9,8 @@ from pathlib import Path
 
 from presk.backends.cpu.toolchain import INCLUDE
 from presk.backends.printer.dialect import PRELUDE
-from presk.interop.export.c.text import SOURCES, filled
+from presk.interop.export.c.text import SOURCES
+from presk.interop.export.templates import filled
 
 # The native backend's own sources come second and third.
 _FOLDERS = (SOURCES, INCLUDE, INCLUDE.with_name("host"))

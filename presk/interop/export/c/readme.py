@@ -6,13 +6,14 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-from presk.backends.cpu.program import launches, runs_of
+from presk.backends.cpu.program import launch_count, launches
 from presk.diag import counted
 from presk.interop.export.c.conformance import argument_paths
 from presk.interop.export.c.decoder import Decoder
+from presk.interop.export.c.hosts import Form
 from presk.interop.export.c.model import Model
-from presk.interop.export.c.text import SOURCES, filled
-from presk.interop.export.c.unit import Form
+from presk.interop.export.c.text import SOURCES
+from presk.interop.export.templates import filled
 from presk.language.front import Checked
 from presk.language.notation.markdown import code, row
 from presk.running.call.options import describe
@@ -34,11 +35,6 @@ def origin(checked: Checked) -> str:
         commit = ""
     at = f" in a repository at the commit {code(commit)}" * bool(commit)
     return f"{code(Path(checked.source.name).name)}{at}"
-
-
-def launch_count(model: Model) -> int:
-    """In one call."""
-    return sum(evaluate(runs_of(loops), model.dims) for _, loops in launches(model.program.body))
 
 
 def readme(
@@ -68,7 +64,7 @@ def readme(
         "Weights file": code(model.weights.type) if model.weights.type else "",
         "Inputs file": code(model.inputs.type) if model.inputs.type else "",
         "Output file": code(model.result.type),
-        "Launches in a call": f"{launch_count(model)}, in {functions}",
+        "Launches in a call": f"{launch_count(model.program, model.dims)}, in {functions}",
         "Kernels": str(len(model.unit.kernels)),
         "Folds": "; ".join(
             counted(evaluate(x.count, model.dims), "iteration") + " down" * x.reverse + f", {how}"

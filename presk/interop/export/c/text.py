@@ -1,4 +1,4 @@
-"""Users' names and text as C, and the templates that they go into."""
+"""Users' names and text as C."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 import re
 import textwrap
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
@@ -107,23 +108,16 @@ def double(number: float) -> str:
     """A literal that reads back exactly."""
     if math.isfinite(number):
         return repr(number)
-    return "-" * (math.copysign(1, number) < 0) + (
-        "PRESK_NAN" if math.isnan(number) else "PRESK_INFINITY"
-    )
+    sign = "-" * (math.copysign(1, number) < 0)
+    return sign + ("PRESK_NAN" if math.isnan(number) else "PRESK_INFINITY")
 
 
 def substituted(size: Size, values: Mapping[str, int]) -> Size:
     """With numbers for the variables that have one."""
-    terms = [
-        (
-            k * math.prod(values.get(name, 1) for name in names),
-            [x for x in names if x not in values],
-        )
-        for names, k in terms_of(size)
-    ]
-    coefficients: dict[tuple[str, ...], float] = {}
-    for k, names in terms:
-        coefficients[tuple(names)] = coefficients.get(tuple(names), 0) + k
+    coefficients: dict[tuple[str, ...], float] = defaultdict(int)
+    for names, k in terms_of(size):
+        unknown = tuple(name for name in names if name not in values)
+        coefficients[unknown] += k * math.prod(values.get(name, 1) for name in names)
     assert all(k == int(k) for names, k in coefficients.items() if names), f"{size} has a fraction"
     return sum((product([int(k), *map(variable, names)]) for names, k in coefficients.items()), 0)
 
@@ -149,8 +143,3 @@ def listed(items: Iterable[str], first: str, last: str = "", indent: str | None 
             lines[-1] += between + item
         between = ", "
     return "\n".join(lines) + last
-
-
-def filled(template: Path, **holes: object) -> str:
-    """A file's text with each `@name@` replaced. What goes in is not looked at again."""
-    return re.sub(r"@([a-z_]+)@", lambda hole: str(holes[hole[1]]), template.read_text("utf-8"))

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.listing import show_kernel
 from presk.backends.cpu.native import usable_cores
-from presk.backends.cpu.program import HostProgram, Pack, Product, Routine
+from presk.backends.cpu.program import Pack, Product, Routine
 from presk.backends.printer.c import kernel_text
 from presk.core.ir import Core, site_name
-from presk.interop.export.c.hosts import Form, Host, HostPrinter
-from presk.interop.export.c.stored import Channels
-from presk.interop.export.c.tables import Sizing
 from presk.interop.export.c.text import comment
 from presk.lowering.schedule.ir import Kernel
-
-__all__ = ["Form", "Host", "Unit"]
 
 
 class Unit:
@@ -43,27 +36,6 @@ class Unit:
         name = self.kernels[routine]
         return f"{comment(show_kernel(name, routine), wrap=False)}\n{kernel_text(routine, name)}"
 
-    def host(
-        self,
-        name: str,
-        program: HostProgram,
-        dims: Mapping[str, int],
-        names: Sequence[str] = (),
-        *,
-        form: Form = Form.STRUCTURED,
-        free: Mapping[str, str] | None = None,
-        integers: Mapping[int, Channels] | None = None,
-    ) -> Host:
-        """`static void name(char *memory, const double *scalars, void *const *leaves)`.
-
-        `leaves` and their `names` are the arguments' and then the result's. `memory` starts on a
-        multiple of 64 bytes, and keeps nothing between calls. The `free` dimensions are further
-        parameters of these names, and may be up to their values in `dims`. A leaf in `integers`
-        is a pointer to a `presk_q8` or a `presk_q4`.
-        """
-        sizing = Sizing(dims, free or {})
-        return HostPrinter(self, program, sizing, names, form, integers or {}).host(name)
-
     def text(self) -> str:
         kernels = "The kernels. Operand k is at pk. The extents n and the strides s are a launch's."
         tables = (
@@ -77,6 +49,3 @@ class Unit:
             *(f"PRESK_APART void {name}{text}" for text, name in self.launches.items()),
         ]
         return "\n\n".join(parts) + "\n"
-
-    def files(self) -> dict[str, str]:
-        return {"kernels.c": self.text()}

@@ -6,14 +6,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from string import Template
 from typing import Literal
 
 from presk.data.listeners import Progress
 from presk.diag import Code, PreskError, counted
 from presk.diag.limits import deep_stack
 from presk.diag.spelling import option
-from presk.interop.export.directory import Content
+from presk.interop.export.directory import Content, Export
 from presk.interop.export.pytorch import cases, conformance
 from presk.interop.export.pytorch.printer import Printer
 from presk.interop.export.pytorch.serving import serving_files
@@ -23,8 +22,8 @@ from presk.interop.export.pytorch.weights import FILE, LOADER, GivenWeights, wei
 from presk.language.front import Checked
 from presk.language.notation.markdown import code, plain, row
 from presk.lowering.realize.realization import Realization
-from presk.running.call.dims import check_known, given_dims
-from presk.running.call.numbers import natural, one_of, seed_of
+from presk.running.call.dims import check_known
+from presk.running.call.numbers import natural
 from presk.running.pipeline import Options, Pipeline
 from presk.running.serve.generator import find_generator
 from presk.running.train import adamw
@@ -51,8 +50,7 @@ _PURPOSES = {
 class TorchExportOptions:
     """`entry` is that of the conformance test, and `options` are for the reference that runs it.
 
-    `consts` are those that the program was loaded with. `generator` is the function to serve, if
-    it is not that of the `inference serve`.
+    `generator` is the function to serve, if it is not that of the `inference serve`.
     """
 
     mode: Literal["readable", "graph"] = "readable"
@@ -64,17 +62,8 @@ class TorchExportOptions:
     generator: str | None = None
     weights: GivenWeights | None = None
     dims: Mapping[str, int] = field(default_factory=dict)
-    consts: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
     options: Options = field(default_factory=Options)
-
-
-@dataclass(frozen=True)
-class Export:
-    """`files` go to `write_directory`."""
-
-    files: Files
-    summary: str
 
 
 def export_pytorch(
@@ -83,16 +72,13 @@ def export_pytorch(
     options = replace(
         request.options, backend="interp", realization=Realization(), mode="inference"
     )
-    request = replace(
-        request, dims=given_dims(request.dims), seed=seed_of(request.seed), options=options
-    )
+    request = replace(request, options=options)
     steps = _steps(request.entry)
     trains = request.train or steps is not None
     _check(checked, request, trains)
     with deep_stack():
         printer = Printer(checked, request.shapes, request.unroll)
-        sources = print_sources(printer, request.consts)
-        files: Files = dict(sources)
+        files: Files = dict(print_sources(printer))
         if request.serve:
             generator = find_generator(checked, request.generator)
             if not (trains or request.entry):
@@ -123,7 +109,7 @@ def _steps(entry: str | None) -> int | None:
 
 
 def _check(checked: Checked, request: TorchExportOptions, trains: bool) -> None:
-    if one_of(request.mode, "the mode", ("readable", "graph")) == "graph":
+    if request.mode == "graph":
         name = request.entry or ""
         if not name.strip().endswith(".apply"):
             advice = f"as in {option('conformance_entry', 'GPT.apply')}"
@@ -157,7 +143,7 @@ def _training(
         own = set(checked.entry(checked.training.objective).dims) - set(dict(checked.training.dims))
         dims = {name: value for name, value in dims.items() if name in own}
     plan = make_plan(checked, Settings(dims=dims, seed=request.seed), request.options)
-    return {**training_files(printer, plan)}
+    return training_files(printer, plan)
 
 
 def _conformance(
@@ -165,9 +151,8 @@ def _conformance(
 ) -> Files:
     checked, is_graph = printer.checked, request.mode == "graph"
     core, entry, dims = cases.closed_entry(checked, name, request.dims, request.options)
-    values = cases.function_cases(
-        Pipeline(core, entry, request.options), dims, request.seed, progress
-    )
+    pipeline = Pipeline(core, entry, request.options)
+    values = cases.function_cases(pipeline, dims, request.seed, progress)
     if checked.training and entry.function == adamw.STEP:
         objective = checked.entry(checked.training.objective)
         test = conformance.optimizer_test(printer, objective, checked.training.optimizer)
@@ -188,4 +173,4 @@ def _readme(printer: Printer, files: Files) -> str:
     }
     rows = [row((code(x), text)) for x, text in (purposes | _PURPOSES).items() if x in files]
     title = plain(PurePath(printer.checked.source.name).name)
-    return Template(template("README.md")).substitute(title=title, rows="\n".join(rows))
+    return template("README.md", title=title, rows="\n".join(rows))

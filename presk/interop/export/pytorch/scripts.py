@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from string import Template
 
 from presk.core.entry import Entry
 from presk.interop.export.pytorch import lines
@@ -14,7 +13,7 @@ from presk.interop.export.pytorch.code import Code, Operand, call, number
 from presk.interop.export.pytorch.lengths import Lengths
 from presk.interop.export.pytorch.names import Leaf, Namespace, Viewpoint
 from presk.interop.export.pytorch.printer import TRAINING, Printer
-from presk.interop.export.pytorch.sources import local_imports, template
+from presk.interop.export.pytorch.sources import TEMPLATES, local_imports, template
 from presk.language.front import terms
 from presk.language.front.program import Signature
 from presk.types import Dim, DimVar
@@ -30,9 +29,10 @@ class Script:
         self, printer: Printer, entry: Entry, dimension: Callable[[str], Code], *templates: str
     ) -> None:
         self.printer, self.entry = printer, entry
-        self._template = template(templates[0])
+        self._template = templates[0]
         program, names = printer.checked.program, printer.names
-        words = {word for name in templates for word in re.findall(r"\w+", template(name))}
+        texts = ((TEMPLATES / f"{name}.in").read_text("utf-8") for name in templates)
+        words = {word for text in texts for word in re.findall(r"\w+", text)}
         self.space = Namespace({x for x in words if not x.startswith("_")} | _TAKEN, Namespace())
         self._aliases = {file: self.space.fresh(names.stems[file]) for file in program.files}
         view, spellings = Viewpoint(names, None, self._aliases), printer.spellings[program.main]
@@ -48,7 +48,10 @@ class Script:
 
     @property
     def function(self) -> Function:
-        return function_of(self.printer, self.entry)
+        functions = self.printer.checked.functions
+        function = next(x for key, x in functions.items() if key.name == self.entry.function)
+        parameters = [function.type_of(local) for local, _ in function.parameters]
+        return Function(function.signature, parameters, function.type_of(function.body))
 
     def module(self, term: terms.Instance) -> Code:
         return call(self.lengths.view.definition(term.module), *self.lengths.arguments(term))
@@ -80,7 +83,7 @@ class Script:
         parts["imports"] = local_imports(stems).rstrip()
         parts["docstring"] = lines.docstring(0, docstring[0], docstring[1:])
         texts = {name: x if isinstance(x, str) else "\n".join(x) for name, x in parts.items()}
-        return lines.formatted(Template(self._template).substitute(texts))
+        return lines.formatted(template(self._template, **texts))
 
 
 @dataclass(frozen=True)
@@ -97,12 +100,6 @@ class Function:
         tree = self.parameters[0]
         assert isinstance(tree, terms.Tree) and isinstance(tree.of, terms.Instance)
         return tree.of
-
-
-def function_of(printer: Printer, entry: Entry) -> Function:
-    function = next(x for key, x in printer.checked.functions.items() if key.name == entry.function)
-    parameters = [function.type_of(local) for local, _ in function.parameters]
-    return Function(function.signature, parameters, function.type_of(function.body))
 
 
 def script_at(printer: Printer, entry: Entry, dims: Mapping[str, int], *templates: str) -> Script:

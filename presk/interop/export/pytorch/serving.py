@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from presk.interop.export.pytorch.code import Code, call, dict_of, number, string
 from presk.interop.export.pytorch.printer import Printer
 from presk.interop.export.pytorch.scripts import Script, assignments, returning
-from presk.interop.export.pytorch.sources import template
+from presk.interop.export.pytorch.sources import pskd_source
 from presk.interop.export.pytorch.weights import layout, renamed
 from presk.running.call.dims import dimensions_read
 from presk.running.serve.generator import Generator
@@ -62,4 +62,4 @@ def serving_files(
         bounds=returning(dict_of(limits.items())),
         next_token=returning(script.call(values)),
     )
-    return {"serve.py": text, "pskd.py": template("pskd.py")}
+    return {"serve.py": text, "pskd.py": pskd_source()}

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Collection, Iterable, Mapping
-from importlib.resources import files
-from pathlib import PurePath
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePath
 
 from presk.interop.export.pytorch import lines
 from presk.interop.export.pytorch.code import Code, binary, number
@@ -15,13 +14,16 @@ from presk.interop.export.pytorch.lengths import nodes_of
 from presk.interop.export.pytorch.modules import print_module
 from presk.interop.export.pytorch.printer import Printer
 from presk.interop.export.pytorch.site import no_form
+from presk.interop.export.templates import filled
 from presk.language.front.graphs import in_order
 from presk.language.front.program import File
 from presk.language.front.report import Report
 from presk.language.front.scope import Scope
 from presk.language.syntax import tree
+from presk.types.formats import BY_CODE
 
 HELPERS = "presk_ops"
+TEMPLATES = Path(__file__).with_name("templates")
 
 # All that printed code may use. The formatter removes the rest.
 _IMPORTS = """
@@ -39,27 +41,36 @@ from torch.func import functional_call
 """
 
 
-def template(name: str) -> str:
-    return files(__package__).joinpath("templates", f"{name}.in").read_text("utf-8")
+def template(name: str, **holes: object) -> str:
+    return filled(TEMPLATES / f"{name}.in", **holes)
 
 
-def print_sources(printer: Printer, replaced: Collection[str]) -> dict[str, str]:
-    """`replaced` are the constants that take other values than the source's."""
+def pskd_source() -> str:
+    """The reader of Presk's files. It finds a format at the place that its code gives."""
+    formats = [BY_CODE[code] for code in range(len(BY_CODE))]
+    return template(
+        "pskd.py",
+        reals=", ".join(f"torch.{format.library_name}" for format in formats),
+        names=", ".join(f'"{format.name}"' for format in formats),
+    )
+
+
+def print_sources(printer: Printer) -> dict[str, str]:
     checked = printer.checked
     calls = {signature: function.calls for signature, function in checked.functions.items()}
     for signature in in_order(calls, "calls", "calls", Report(), {}):
         printer.printed[signature] = print_function(printer, checked.functions[signature])
     stems = printer.names.stems
-    return {f"{stems[file]}.py": _file(printer, file, replaced) for file in checked.program.files}
+    return {f"{stems[file]}.py": _file(printer, file) for file in checked.program.files}
 
 
-def _file(printer: Printer, file: File, replaced: Collection[str]) -> str:
+def _file(printer: Printer, file: File) -> str:
     names, declarations = printer.names, file.syntax.declarations
     body: list[str] = []
     for before, declaration in zip([None, *declarations], declarations, strict=False):
         between = before and file.source.text[before.span.end : declaration.span.start]
         body += [""] * bool(re.search(r"\n\s*\n", between or ""))
-        body += _declaration(printer, file, declaration, replaced)
+        body += _declaration(printer, file, declaration)
     try:
         parsed = ast.parse(text := "\n".join(body))
     except (SyntaxError, MemoryError) as error:
@@ -85,9 +96,7 @@ def _opening_remarks(file: File, end: int | None) -> list[str]:
     return [x.strip()[2:].removeprefix(" ") for x in top[0].split("\n")[:-1]] if top else []
 
 
-def _declaration(
-    printer: Printer, file: File, syntax: tree.Declaration, replaced: Collection[str]
-) -> list[str]:
+def _declaration(printer: Printer, file: File, syntax: tree.Declaration) -> list[str]:
     scope = Scope(file, printer.checked.program.facts)
     lengths = printer.lengths(file, lambda var: Code(var.name))
     above = lines.comment(0, lines.remarks_above(syntax.span))
@@ -102,9 +111,8 @@ def _declaration(
         case tree.Const(name=tree.Name(text=name)):
             constant = lengths.view.constant(file, name)
             assert constant.value is not None
-            value = (
-                number(constant.value) if name in replaced else lengths.written(syntax.value, scope)
-            )
+            is_replaced = name in printer.checked.consts
+            value = number(constant.value) if is_replaced else lengths.written(syntax.value, scope)
             return above + lines.statement(0, f"{constant} = {value}", note)
         case tree.Assertion(claim=tree.Chain(first=left, links=[link])):
             sides = [left, link.operand]

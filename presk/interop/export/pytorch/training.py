@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from pathlib import Path
 
 from presk.data.matching import batch_axis
+from presk.interop.export.directory import Content
 from presk.interop.export.pytorch.code import Code, call, method, number, string, tuple_of
 from presk.interop.export.pytorch.printer import Printer
 from presk.interop.export.pytorch.scripts import Script, assignments, leaves_of, returning
-from presk.interop.export.pytorch.sources import template
+from presk.interop.export.pytorch.sources import pskd_source, template
 from presk.language.front.blocks import Optimizer
 from presk.running.train import rate
 from presk.running.train.objective import sample_type
@@ -53,7 +53,7 @@ def _learning_rate() -> str:
     return "\n    ".join(["def learning_rate(step: int, total: int) -> float:", *lines])
 
 
-def training_files(printer: Printer, plan: TrainingPlan) -> dict[str, str | Path]:
+def training_files(printer: Printer, plan: TrainingPlan) -> dict[str, Content]:
     block, objective = printer.checked.training, plan.objective
     assert block and block.data
     templates = "train.py", "optimizer.py"
@@ -86,7 +86,7 @@ def training_files(printer: Printer, plan: TrainingPlan) -> dict[str, str | Path
         objective=returning(loss),
         **optimizer_parts(plan.optimizer),
     )
-    return {"train.py": text, "pskd.py": template("pskd.py"), "data.psk.d": block.data.path}
+    return {"train.py": text, "pskd.py": pskd_source(), "data.psk.d": block.data.path}
 
 
 def _optional(value: float | None) -> Code:

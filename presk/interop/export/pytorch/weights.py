@@ -14,7 +14,7 @@ from presk.interop.export.pytorch.code import Code, call, dict_of, string, tuple
 from presk.interop.export.pytorch.names import Leaf
 from presk.interop.export.pytorch.printer import Printer
 from presk.interop.export.pytorch.scripts import Script, assignments, leaves_of, loading, script_at
-from presk.interop.export.pytorch.sources import template
+from presk.interop.export.pytorch.sources import pskd_source
 from presk.running.call.weights import closed_tree
 from presk.running.train import adamw
 from presk.types import TreeType
@@ -44,7 +44,7 @@ def weights_files(printer: Printer, given: GivenWeights) -> dict[str, Content]:
         model=loading(script, call("state_dict")),
     )
     write = partial(write_weights, tree=closed_tree(tree, given.dims), value=given.value)
-    return {FILE: write, LOADER: text, "pskd.py": template("pskd.py")}
+    return {FILE: write, LOADER: text, "pskd.py": pskd_source()}
 
 
 def layout(script: Script) -> Code:

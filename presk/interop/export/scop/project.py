@@ -16,14 +16,14 @@ from presk.diag import PreskError, counted
 from presk.diag.limits import deep_stack
 from presk.interop.export.c import text
 from presk.interop.export.c.model import synthesized_numbers
-from presk.interop.export.c.program import Exported
 from presk.interop.export.c.project import pasted
 from presk.interop.export.c.readme import origin
-from presk.interop.export.c.text import Names, comment, filled, listed, string
-from presk.interop.export.directory import Content
+from presk.interop.export.c.text import Names, comment, listed, string
+from presk.interop.export.directory import Content, Export
 from presk.interop.export.scop.arrays import Staged, staged
 from presk.interop.export.scop.draws import bound_of, build_kernels, drawn, native_output
 from presk.interop.export.scop.nests import Printed, print_nest
+from presk.interop.export.templates import filled
 from presk.language.front import Checked
 from presk.language.notation.markdown import code, plain, row
 from presk.lowering.graph.elements import ELEMENTARY
@@ -63,7 +63,7 @@ def export_scop(
     dims: Mapping[str, int],
     seed: int,
     progress: Progress = ignore,
-) -> Exported:
+) -> Export:
     if quantized := pipeline.options.realization.quant:
         message = f"the arrays of `scop` hold reals, and `{min(quantized)}` is stored as integers"
         raise PreskError(None, message, help="use a realization without `quant`")
@@ -114,7 +114,7 @@ def export_scop(
         ),
         "conformance/native.bin": write_outputs,
     }
-    return Exported(files, f"`{pipeline.entry.name}` as {summary}")
+    return Export(files, f"`{pipeline.entry.name}` as {summary}")
 
 
 def _source(x: _Written, header: str) -> str:

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from presk.data.container import Header, read_header
 from presk.data.listeners import Note
+from presk.data.state import PLANES, VERSION
 from presk.data.weights import bare_name, write_weights
 from presk.diag import Code, PreskError, counted
 from presk.diag.spelling import option
+from presk.interop.export.c.hosts import HostPrinter
 from presk.interop.export.c.project import makefile, runtime_files
-from presk.interop.export.c.text import filled
 from presk.interop.export.c.unit import Unit
-from presk.interop.export.directory import Content
-from presk.interop.export.trainer.configuration import configuration
-from presk.interop.export.trainer.schedule import ScheduledCall, make_schedule
+from presk.interop.export.directory import Content, Export
+from presk.interop.export.templates import filled
+from presk.interop.export.trainer.schedule import Schedule, ScheduledCall, make_schedule
 from presk.interop.export.trainer.source import DRIVER, schedule_source
 from presk.interop.export.trainer.verify import verify
 from presk.language.front import Checked
@@ -31,17 +32,7 @@ from presk.running.train.step import note_mixing
 DEFAULT_FOLDER = "ckpt"
 
 
-@dataclass(frozen=True)
-class ExportedTrainer:
-    """`files` go to `write_directory`."""
-
-    files: dict[str, Content]
-    summary: str
-
-
-def export_trainer(
-    checked: Checked, settings: Settings, options: Options, note: Note
-) -> ExportedTrainer:
+def export_trainer(checked: Checked, settings: Settings, options: Options, note: Note) -> Export:
     """The trainer of the run that `presk train` would do with these settings and options."""
     if settings.valid is not None or settings.resume is not None:
         message = "an exported trainer does not validate, and takes `--resume` when it runs"
@@ -61,7 +52,7 @@ def export_trainer(
 
     def needs(name: str, call: ScheduledCall) -> int:
         names = [region.name if region else "unused" for region in call.leaves]
-        host = unit.host(f"run_{name}", call.program, plan.dims, names)
+        host = HostPrinter(unit, call.program, plan.dims, names).host(f"run_{name}")
         hosts.append(host.text)
         return host.bytes
 
@@ -70,8 +61,7 @@ def export_trainer(
     verify(schedule, plan)
     theta = initial_weights(plan, settings, note)
 
-    start = "init(key(seed))" if settings.params is None else "given weights"
-    record = json.dumps(configuration(checked, plan, schedule, start), separators=(",", ":"))
+    record = json.dumps(_configuration(checked, plan, schedule, settings), separators=(",", ":"))
     texts = {
         "configuration": record[1:-1],
         "data": os.path.abspath(data.name),
@@ -83,7 +73,7 @@ def export_trainer(
     model, described = bare_name(plan.tree), describe(options, plan.dims)
     files: dict[str, Content] = {
         **runtime_files(),
-        **unit.files(),
+        "kernels.c": unit.text(),
         **driver,
         "schedule.c": schedule_source(plan, schedule, data, hosts, texts),
         "Makefile": makefile({"train": sources}, openmp=unit.threaded, includes=includes),
@@ -100,7 +90,42 @@ def export_trainer(
         ),
     }
     summary = f"a trainer for {counted(plan.steps, 'step')} of {model}"
-    return ExportedTrainer(files, f"{summary}, with an arena of {schedule.arena:,} bytes")
+    return Export(files, f"{summary}, with an arena of {schedule.arena:,} bytes")
+
+
+def _configuration(
+    checked: Checked, plan: TrainingPlan, schedule: Schedule, settings: Settings
+) -> dict[str, Any]:
+    """The record of what the trainer can do. It never says that anything happened."""
+    run, files = plan.identity, checked.program.files
+    constants = {name: n for file in files for name, n in file.constants.items() if n is not None}
+    return {
+        "model": {
+            "name": bare_name(plan.tree),
+            "dimensions": constants | plan.dims,
+            "parameters": sum(region.elements for region in schedule.weights),
+        },
+        "learning": plan.learning,
+        "policy": {
+            "initialisation": "init(key(seed))" if settings.params is None else "given weights",
+            "seed": plan.seed,
+            "horizon": plan.total,
+            "steps": plan.steps,
+            "samples": plan.samples.count,
+            "device": "cpu",
+            "threads": schedule.threads,
+            "batch_bytes": plan.replicas * sum(region.size for region in schedule.batch),
+            "arena_bytes": schedule.arena,
+            "fallbacks_allowed": 0,
+        },
+        "state": {
+            "version": VERSION,
+            "layout_digest": run.layout_digest.hex(),
+            "planes": PLANES,
+            "scalar_bytes": run.encoding.size,
+            "payload_bytes": run.payload_bytes,
+        },
+    }
 
 
 def _data(plan: TrainingPlan, settings: Settings) -> Header:

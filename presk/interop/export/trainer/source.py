@@ -6,13 +6,14 @@ import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from presk.backends.cpu.program import launches, runs_of
+from presk.backends.cpu.program import launch_count
 from presk.data.container import Header
 from presk.data.leaf_table import shapes_of, table_line
 from presk.data.matching import batch_axis
 from presk.data.state import state_header
 from presk.data.weights import bare_name
-from presk.interop.export.c.text import comment, double, filled, listed, string
+from presk.interop.export.c.text import comment, double, listed, string
+from presk.interop.export.templates import filled
 from presk.interop.export.trainer.schedule import (
     GRADIENT,
     PROBE,
@@ -25,7 +26,6 @@ from presk.interop.export.trainer.schedule import (
 from presk.running.train import rate
 from presk.running.train.plan import TrainingPlan
 from presk.types import Binding
-from presk.types.polynomial import evaluate
 
 DRIVER = Path(__file__).with_name("driver")
 
@@ -147,8 +147,7 @@ def _fields(plan: TrainingPlan, schedule: Schedule) -> dict[str, str]:
     optimizer, batching, calls = plan.optimizer, plan.batching, schedule.calls
 
     def issued(name: str) -> int:
-        runs = (runs_of(loops) for _, loops in launches(calls[name].program.body))
-        return sum(evaluate(n, plan.dims) for n in runs)
+        return launch_count(calls[name].program, plan.dims)
 
     once = (SQUARES, UPDATE)
     per_update = (issued(x) * (1 if x in once else plan.replicas) for x in schedule.issued)

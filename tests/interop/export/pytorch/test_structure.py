@@ -10,8 +10,8 @@ import torch
 
 from presk.diag import PreskError
 from presk.interop.export.directory import write_directory
-from presk.interop.export.pytorch import TorchExportOptions, export_pytorch
 from presk.interop.export.pytorch.names import Namespace
+from presk.interop.export.pytorch.project import TorchExportOptions, export_pytorch
 from presk.language.front import load, loads
 from tests.support.programs import EXAMPLES
 from tests.support.torch_export import assert_lints, inside, run_tests
@@ -176,7 +176,7 @@ def test_many_names_of_one_spelling_are_distinct():
 
 
 def test_initialisers_and_keys(tmp_path):
-    exported(loads(MAIN, {"K": 300}, virtual={"lib.psk": LIBRARY}), tmp_path, consts={"K": 300})
+    exported(loads(MAIN, {"K": 300}, virtual={"lib.psk": LIBRARY}), tmp_path)
     with inside(tmp_path) as load_file:
         state = load_file("text").Deep(5).state_dict()
         assert (load_file("lib").WIDE, load_file("lib").ODD) == (200, 300)
@@ -208,7 +208,7 @@ def test_dropout_and_sampling_draw(tmp_path):
 
 def test_tensors_keep_their_type_and_shapes_are_checked(tmp_path):
     consts = {"V": 7, "D": 8, "H": 4, "KV": 2, "L": 1, "FFN": 6}
-    exported(load(EXAMPLES / "llama.psk", consts), tmp_path, consts=consts, shapes=True)
+    exported(load(EXAMPLES / "llama.psk", consts), tmp_path, shapes=True)
     with inside(tmp_path) as load_file:
         model, text = load_file("llama").Llama(), torch.zeros(2, 3, dtype=torch.int64)
         for dtype in (torch.float64, torch.bfloat16):
