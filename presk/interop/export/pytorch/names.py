@@ -19,7 +19,8 @@ _RESERVED = frozenset(
     """Callable F Fraction Tensor annotations bool dict float functional_call int math nn object
     ops range self str super torch training tuple contextlib contextvars functools I O l""".split()  # noqa: SIM905
 ) | frozenset(keyword.kwlist)
-# A parameter under one of these names would hide a part of `nn.Module`.
+# A parameter under one of these names would hide a part of `nn.Module`. transformers adds
+# `smart_apply` to that class, in any process that builds one of its models.
 _OF_MODULES = frozenset(
     """T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda
     double dump_patches eval extra_repr float forward get_buffer get_extra_state get_parameter
@@ -28,8 +29,8 @@ _OF_MODULES = frozenset(
     register_forward_pre_hook register_full_backward_hook register_full_backward_pre_hook
     register_load_state_dict_post_hook register_load_state_dict_pre_hook register_module
     register_parameter register_state_dict_post_hook register_state_dict_pre_hook requires_grad_
-    set_extra_state set_submodule share_memory state_dict to to_empty train training type xpu
-    zero_grad""".split()  # noqa: SIM905
+    set_extra_state set_submodule share_memory smart_apply state_dict to to_empty train training
+    type xpu zero_grad""".split()  # noqa: SIM905
 ) | frozenset(keyword.kwlist)
 # A file under one of these names would hide the export's own files, or what they import.
 _OF_FILES = frozenset(

@@ -161,7 +161,9 @@ def test_an_inner_function_hides_no_name_that_it_needs(tmp_path):
     assert_lints(tmp_path)
 
 
-def test_a_parameter_cannot_hide_a_part_of_a_module():
+def test_a_parameter_cannot_hide_a_part_of_a_module(monkeypatch):
+    # As transformers leaves the class, once it has built a model.
+    monkeypatch.setattr(torch.nn.Module, "smart_apply", torch.nn.Module.apply, raising=False)
     names = [x for x in dir(torch.nn.Module()) if x != "type"]
     members = "\n".join(f"param {name} : ℝ" for name in names if name != "training")
     files = export_pytorch(loads(f"module M {{\n{members}\n}}"), TorchExportOptions()).files
