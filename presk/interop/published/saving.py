@@ -7,16 +7,20 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from presk.data.exporting import tree_tensors
-from presk.data.files import atomic_write, reading, together
+from presk.data.files import atomic_write, reading
 from presk.data.sources import INDEX, SINGLE, open_source
 from presk.data.sources.safetensors import shard_homes, write_file
+from presk.interop.export.directory import Content, write_directory
 from presk.interop.published import hub
 from presk.interop.published.model import Published
 
+# What was saved, by which the next save tells its own files from the user's.
+_SUMS = ".presk-saved"
 # The names under which libraries keep a model's weights. A copy would hold the old ones.
 _WEIGHTS = re.compile(
     r"(model|pytorch_model|tf_model|flax_model|rust_model|consolidated)\b.*"
@@ -39,14 +43,19 @@ def save(model: Published, value: Any, folder: Path) -> None:
     index = model.folder / INDEX
     shards = shard_homes(index).values() if index.exists() else ()
     skipped = {model.folder / name for name in (hub.CONFIG, *shards)}
-    others = [path for path in _other_files(model.folder, folder) if path not in skipped]
-    with together(folder):
-        write_file(folder / SINGLE, tensors)
-        with atomic_write(folder / hub.CONFIG) as file:
-            file.write(json.dumps(config | {"dtype": "float32"}, indent=2).encode())
-        for path in others:
-            with reading(path) as old, atomic_write(folder / path.relative_to(model.folder)) as new:
-                shutil.copyfileobj(old, new)
+    files: dict[str, Content] = {
+        SINGLE: partial(write_file, tensors=tensors),
+        hub.CONFIG: json.dumps(config | {"dtype": "float32"}, indent=2),
+    }
+    for path in _other_files(model.folder, folder):
+        if path not in skipped:
+            files[path.relative_to(model.folder).as_posix()] = partial(_copy, path)
+    write_directory(folder, files, _SUMS, weights_given=True)
+
+
+def _copy(source: Path, target: Path) -> None:
+    with reading(source) as old, atomic_write(target) as new:
+        shutil.copyfileobj(old, new)
 
 
 def _other_files(source: Path, target: Path) -> Iterator[Path]:

@@ -105,4 +105,5 @@ def test_saving_fetches_the_other_files_but_no_other_weights(hub, tmp_path):
     presk.save_pretrained("maker/tiny", params, tmp_path / "out", revision="v2")
     assert set(hub.revisions) == {"v2", "c0ffee"}
     expected = ["config.json", "model.safetensors", "vocab.txt"]
-    assert names(tmp_path / "out") == names(hub.cache) == expected
+    assert names(hub.cache) == expected
+    assert names(tmp_path / "out") == [".presk-saved", *expected]

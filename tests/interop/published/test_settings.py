@@ -14,6 +14,7 @@ import presk
 from tests.support.published import V, byte_tokenizer, gap, greedy, tiny_model
 
 PROMPT = [1, 7, 9]
+SAVED = ("config.json", "model.safetensors", "tokenizer.json")
 
 
 def configure(path, **settings):
@@ -139,4 +140,33 @@ def test_saving_keeps_all_but_the_old_weights(tmp_path):
         np.testing.assert_equal(load_file(new / "model.safetensors"), tensors)
         assert [(new / name).read_text() for name in kept] == kept
         files = {path.relative_to(new).as_posix() for path in new.rglob("*") if path.is_file()}
-        assert files == {*kept, "config.json", "model.safetensors", "tokenizer.json"}
+        assert files - {".presk-saved"} == {*kept, *SAVED}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_saving_again_spares_a_file_that_was_edited(name, tmp_path):
+    tiny_model("gpt2", old := tmp_path / "old")
+    params, new = presk.pretrained(old).params, tmp_path / "new"
+    doubled = {path: 2 * x for path, x in params.items()}
+    presk.save_pretrained(old, params, new)
+    presk.save_pretrained(old, doubled, new)
+    np.testing.assert_equal(presk.pretrained(new).params, doubled)
+
+    with (new / name).open("a") as file:
+        file.write("\n")
+    before = {path: path.read_bytes() for path in new.iterdir()}
+    with pytest.raises(presk.PreskError, match=f"its `{name}` has been edited") as caught:
+        presk.save_pretrained(old, params, new)
+    assert caught.value.code == "E9003"
+    assert {path: path.read_bytes() for path in new.iterdir()} == before
+
+
+def test_a_model_is_not_saved_over_itself(tmp_path):
+    tiny_model("gpt2", old := tmp_path / "old")
+    params = presk.pretrained(old).params
+    presk.save_pretrained(old, params, new := tmp_path / "new")
+    for folder in (old, new):
+        with pytest.raises(presk.PreskError) as caught:
+            presk.save_pretrained(folder, {path: 2 * x for path, x in params.items()}, folder)
+        assert caught.value.code == "E9003"
+        np.testing.assert_equal(presk.pretrained(folder).params, params)
