@@ -51,8 +51,8 @@ def tree_tensors(
     models = {} if like is None else open_source(like)
     tensors: dict[str, Tensor] = {}
     owners: dict[str, str] = {}
-    for origin, given in zip(origins(tree, names, models), flatten(tree, value), strict=True):
-        leaf = np.asarray(given)
+    for origin, supplied in zip(origins(tree, names, models), flatten(tree, value), strict=True):
+        leaf = np.asarray(supplied)
         if leaf.shape != origin.shape:
             raise PreskError(
                 Code.E9005,

@@ -136,9 +136,9 @@ def swap(new: Mapping[Path, Path], gone: Iterable[Path] = ()) -> None:
 
 def make_folder(folder: Path, undo: ExitStack) -> None:
     """With those above it. `undo` removes each one that is new, if it is still empty."""
-    for each in reversed(list(takewhile(lambda x: not x.exists(), (folder, *folder.parents)))):
-        each.mkdir(exist_ok=True)
-        undo.callback(_quietly, os.rmdir, each)
+    for missing in reversed(list(takewhile(lambda x: not x.exists(), (folder, *folder.parents)))):
+        missing.mkdir(exist_ok=True)
+        undo.callback(_quietly, os.rmdir, missing)
 
 
 def lock(path: Path, undo: ExitStack) -> bool:

@@ -88,7 +88,7 @@ class _Import:
         unused = _unused(self.tensors, self.origins)
         used = (self.tensors.get(name) for origin in self.origins for name in origin.names)
         if _TIED_HEAD in unused and any(
-            same_reals(self.tensors[_TIED_HEAD], each) for each in filter(None, used)
+            same_reals(self.tensors[_TIED_HEAD], tensor) for tensor in filter(None, used)
         ):
             unused.remove(_TIED_HEAD)
         return Leftovers(tuple(unused), tuple(self.initial))
@@ -128,7 +128,7 @@ def import_file(
 ) -> Leftovers:
     """Write a weights file, holding one tensor of the source at a time."""
     plan = _plan(tree, source, names, "error", 0)
-    encodings = [plan.encoding(each) if encoding is None else encoding for each in plan.origins]
+    encodings = [plan.encoding(origin) if encoding is None else encoding for origin in plan.origins]
     leftovers = plan.leftovers()
     write_leaves(path, tree, map(plan.parts, plan.origins), encodings, progress)
     return leftovers
@@ -138,22 +138,23 @@ def _plan(tree: TreeType, source: Source, names: Names, missing: Missing, seed: 
     if missing not in ("error", "init"):
         raise PreskError(None, f'`missing` is "error" or "init", not {missing!r}')
     tensors = open_source(source)
-    found = origins(tree, names, tensors)
+    sources = origins(tree, names, tensors)
     lacking = [
         origin.path
-        for origin in found
+        for origin in sources
         if missing == "init" and not any(name in tensors for name in origin.names)
     ]
-    faults = [_fault(origin, tensors) for origin in found if origin.path not in lacking]
+    faults = [_fault(origin, tensors) for origin in sources if origin.path not in lacking]
     if any(faults):
         what = "the mapping" if isinstance(source, Mapping) else source
         raise PreskError(
             Code.E9005,
             f"{what} does not fit `{tree}`: {'; '.join(filter(None, faults))}",
-            notes=Leftovers(tuple(_unused(tensors, found)), ()).remarks,
+            notes=Leftovers(tuple(_unused(tensors, sources)), ()).remarks,
             help="a weight map renames, transposes and reshapes tensors",
         )
-    return _Import(tensors, found, initial_leaves(tree, seed_key(seed), lacking) if lacking else {})
+    initial = initial_leaves(tree, seed_key(seed), lacking) if lacking else {}
+    return _Import(tensors, sources, initial)
 
 
 def _fault(origin: LeafSource, tensors: Mapping[str, Tensor]) -> str | None:
@@ -167,6 +168,6 @@ def _fault(origin: LeafSource, tensors: Mapping[str, Tensor]) -> str | None:
     return None
 
 
-def _unused(tensors: Mapping[str, Tensor], found: Sequence[LeafSource]) -> list[str]:
-    used = {name for origin in found for name in origin.names}
+def _unused(tensors: Mapping[str, Tensor], sources: Sequence[LeafSource]) -> list[str]:
+    used = {name for origin in sources for name in origin.names}
     return [name for name in tensors if name not in used and not _MASK_BUFFER.fullmatch(name)]

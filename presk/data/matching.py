@@ -20,10 +20,10 @@ class _MismatchError(Exception):
 
 @dataclass(frozen=True)
 class _Claim:
-    """The program's `dim` is what the file `found`, or `at_least` that."""
+    """The program's `dim` is what the file has `stored`, or `at_least` that."""
 
     dim: Dim
-    found: int
+    stored: int
     what: str
     at_least: bool = False
 
@@ -56,20 +56,20 @@ def match_batch(
         ) from None
 
 
-def _claims(sample: Type, batch: Type, path: str, given: Mapping[str, int]) -> Iterator[_Claim]:
+def _claims(sample: Type, batch: Type, path: str, dims: Mapping[str, int]) -> Iterator[_Claim]:
     place = f"component {path}" if path else "the sample"
     match sample, batch:
-        case TupleType(found), TupleType(wanted) if len(found) == len(wanted):
-            for position, (one, other) in enumerate(zip(found, wanted, strict=True)):
-                yield from _claims(one, other, f"{path}.{position}".lstrip("."), given)
+        case TupleType(stored), TupleType(wanted) if len(stored) == len(wanted):
+            for position, (one, other) in enumerate(zip(stored, wanted, strict=True)):
+                yield from _claims(one, other, f"{path}.{position}".lstrip("."), dims)
         case TensorType(), TensorType():
-            yield from _leaf_claims(sample, batch, place, given)
+            yield from _leaf_claims(sample, batch, place, dims)
         case _:
             raise _MismatchError(f"{place} is `{sample}`, where the program has `{batch}`")
 
 
 def _leaf_claims(
-    sample: TensorType, batch: TensorType, place: str, given: Mapping[str, int]
+    sample: TensorType, batch: TensorType, place: str, dims: Mapping[str, int]
 ) -> Iterator[_Claim]:
     position = batch_axis(batch)
     if position is None:
@@ -88,7 +88,7 @@ def _leaf_claims(
         name = f"`{axis.name}`" if axis.name else number
         yield _Claim(axis.length, length, f"the length of axis {name} of {place}")
     if batch.bound is not None and sample.bound is not None:
-        is_fixed = all(var.name in given for var in batch.bound.variables)
+        is_fixed = all(var.name in dims for var in batch.bound.variables)
         yield _Claim(batch.bound, int(sample.bound), f"the index bound of {place}", is_fixed)
 
 
@@ -100,10 +100,10 @@ def _solve(claims: list[_Claim], dims: dict[str, int]) -> dict[str, int]:
 
     while ready := next((claim for claim in claims if len(unknown(claim)) == 1), None):
         [(name, k)] = unknown(ready)
-        value = Fraction(ready.found - ready.dim.at({**dims, name: 0})) / k
+        value = Fraction(ready.stored - ready.dim.at({**dims, name: 0})) / k
         if value < 0 or value.denominator != 1:
             raise _MismatchError(
-                f"{ready.what} is {ready.found}, which is `{ready.dim}` for no natural `{name}`"
+                f"{ready.what} is {ready.stored}, which is `{ready.dim}` for no natural `{name}`"
             )
         dims[name] = int(value)
 
@@ -112,7 +112,7 @@ def _solve(claims: list[_Claim], dims: dict[str, int]) -> dict[str, int]:
             names = " and ".join(f"`{name}`" for name, _ in unknown(claim))
             raise _MismatchError(f"{claim.what} is `{claim.dim}`, which does not fix {names}")
         value = Fraction(claim.dim.at(dims))
-        if value < claim.found or (value > claim.found and not claim.at_least):
+        if value < claim.stored or (value > claim.stored and not claim.at_least):
             wanted = f"{value}" if claim.dim.is_constant else f"`{claim.dim}` = {value}"
-            raise _MismatchError(f"{claim.what} is {claim.found}, where the program has {wanted}")
+            raise _MismatchError(f"{claim.what} is {claim.stored}, where the program has {wanted}")
     return dims

@@ -82,7 +82,7 @@ class Run:
 
     @property
     def payload_bytes(self) -> int:
-        return self.encoding.size * sum(each.elements for plane in self.planes for each in plane)
+        return self.encoding.size * sum(leaf.elements for plane in self.planes for leaf in plane)
 
     @property
     def table(self) -> bytes:
@@ -158,16 +158,16 @@ def read_state(path: StrPath, run: Run) -> State:
     """The state in a file that is whole and belongs to this run, in the run's encoding."""
     name = str(path)
     with reading(path) as file:
-        found = _read_fields(file, name)
-        _check_contents(file, name, found)
+        header = _read_fields(file, name)
+        _check_contents(file, name, header)
         file.seek(_HEADER.size)
-        check_table_length(found.table_bytes, name)
-        table = file.read(found.table_bytes)
-        saved = shapes_of(run.tree) if found.version == 1 else parse_table(table, name)
-        _check_belongs(found, saved, run, name)
+        check_table_length(header.table_bytes, name)
+        table = file.read(header.table_bytes)
+        saved = shapes_of(run.tree) if header.version == 1 else parse_table(table, name)
+        _check_belongs(header, saved, run, name)
         dtype = run.encoding.numpy
         weights, m, v = (_read_plane(file, name, saved, plane, dtype) for plane in run.planes)
-    return State(found.updates, weights, m, v)
+    return State(header.updates, weights, m, v)
 
 
 def _read_plane(
@@ -184,22 +184,22 @@ def _read_fields(file: BufferedReader, name: str) -> _Fields:
     refuse_foreign(header, MAGIC, name, "a training state, a .psk.s file")
     if len(header) < _HEADER.size:
         raise PreskError(Code.E9003, f"{name} ends after {len(header)} bytes, inside its header")
-    found = _Fields(*_HEADER.unpack(header))
+    fields = _Fields(*_HEADER.unpack(header))
     for is_known, what in (
-        (1 <= found.version <= VERSION, f"version {found.version}"),
-        (found.encoding in BY_CODE, f"the encoding code {found.encoding}"),
-        (found.planes == PLANES, f"{found.planes} planes"),
-        (found.version > 1 or not found.table_bytes, "a table in version 1"),
-        (found.reserved == _RESERVED, "reserved bytes that are not zero"),
-        (found.updates <= found.total, f"{found.updates} updates done of {found.total}"),
+        (1 <= fields.version <= VERSION, f"version {fields.version}"),
+        (fields.encoding in BY_CODE, f"the encoding code {fields.encoding}"),
+        (fields.planes == PLANES, f"{fields.planes} planes"),
+        (fields.version > 1 or not fields.table_bytes, "a table in version 1"),
+        (fields.reserved == _RESERVED, "reserved bytes that are not zero"),
+        (fields.updates <= fields.total, f"{fields.updates} updates done of {fields.total}"),
     ):
         if not is_known:
             raise PreskError(Code.E9002, f"{name} has an unknown header, with {what}")
-    return found
+    return fields
 
 
-def _check_contents(file: BufferedReader, name: str, found: _Fields) -> None:
-    covered = _HEADER.size + found.table_bytes + found.payload_bytes
+def _check_contents(file: BufferedReader, name: str, header: _Fields) -> None:
+    covered = _HEADER.size + header.table_bytes + header.payload_bytes
     if (size := size_of(file)) != covered + _CHECKSUM_BYTES:
         raise PreskError(
             Code.E9003, f"{name} has {size} bytes, and its header says {covered + _CHECKSUM_BYTES}"
@@ -212,30 +212,30 @@ def _check_contents(file: BufferedReader, name: str, found: _Fields) -> None:
         raise PreskError(Code.E9002, f"{name} is damaged: its checksum is wrong")
 
 
-def _check_belongs(found: _Fields, saved: Shapes, run: Run, name: str) -> None:
-    wanted, differences = _fields(run, found.updates), []
-    if found.version == 1:
+def _check_belongs(header: _Fields, saved: Shapes, run: Run, name: str) -> None:
+    wanted, differences = _fields(run, header.updates), []
+    if header.version == 1:
         wanted = wanted._replace(run_digest=run.first_run_digest)
-        if found.layout_digest != wanted.layout_digest:
+        if header.layout_digest != wanted.layout_digest:
             differences.append("its layout of parameters has other paths, shapes or order")
     elif faults := misfits(saved, shapes_of(run.tree)):
         differences.append(f"its layout of parameters differs, as {faults}")
-    elif found.layout_digest != hashlib.sha256(table_bytes(saved)).digest():
+    elif header.layout_digest != hashlib.sha256(table_bytes(saved)).digest():
         differences.append("its layout digest is not that of its table")
     for what, then, now in (
-        ("encoding", BY_CODE[found.encoding], BY_CODE[wanted.encoding]),
-        ("horizon", found.total, wanted.total),
-        ("seed", found.seed, wanted.seed),
-        ("sample count", found.samples, wanted.samples),
+        ("encoding", BY_CODE[header.encoding], BY_CODE[wanted.encoding]),
+        ("horizon", header.total, wanted.total),
+        ("seed", header.seed, wanted.seed),
+        ("sample count", header.samples, wanted.samples),
     ):
         if then != now:
             differences.append(f"its {what} is {then}, not {now}")
-    if found.run_digest != wanted.run_digest:
+    if header.run_digest != wanted.run_digest:
         differences.append(
             "its run digest differs, which covers the objective, the optimizer and its form, the "
             "data pipeline, the replicas and the realization"
         )
-    if not differences and found.payload_bytes != wanted.payload_bytes:
+    if not differences and header.payload_bytes != wanted.payload_bytes:
         differences.append("it has moments for other parameters")
     if differences:
         raise PreskError(

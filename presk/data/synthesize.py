@@ -43,17 +43,17 @@ def initial_leaves(
     tree: TreeType | StackType, key: bytes, only: Collection[str] | None = None
 ) -> dict[str, NDArray[np.float64]]:
     """The leaves of `M.init(key)` by path: all of them, or `only` these."""
-    found = {
+    arrays = {
         leaf.path: np.zeros(leaf.type.extents)
         for leaf in leaves(tree)
         if isinstance(leaf.type, TensorType) and (only is None or leaf.path in only)
     }
     for path, layer, init, own_key in _parameters(tree, key, (), (), Init()):
-        if path in found:
+        if path in arrays:
             # The ellipsis makes a scalar's index give a view too.
             index: Any = (*layer, ...)
-            _fill(found[path][index], init, own_key)
-    return found
+            _fill(arrays[path][index], init, own_key)
+    return arrays
 
 
 def _parameters(
@@ -66,9 +66,9 @@ def _parameters(
             for number, (name, field) in enumerate(fields):
                 own = inits.get(name, Init())
                 yield from _parameters(field, split(key, number), (*path, name), layer, own)
-        case StackType(count, each):
+        case StackType(count, layer_type):
             for number in range(int(count)):
-                yield from _parameters(each, split(key, number), path, (*layer, number), init)
+                yield from _parameters(layer_type, split(key, number), path, (*layer, number), init)
         case _:
             yield ".".join(path), layer, init, key
 

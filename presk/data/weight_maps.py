@@ -55,13 +55,13 @@ class LeafSource:
         """Why a tensor of this shape cannot fill its part of the leaf."""
         if self.transpose and len(shape) < 2:
             return f"`{self.path}` transposes `{name}`, which has the shape {list(shape)}"
-        found, wanted = self.turned(shape), self.part_shape
-        if found == wanted or (self.reshape and math.prod(found) == math.prod(wanted)):
+        actual, wanted = self.turned(shape), self.part_shape
+        if actual == wanted or (self.reshape and math.prod(actual) == math.prod(wanted)):
             return None
-        each = " in each layer" if self.layered else ""
-        turned = f", or {list(found)} transposed" if self.transpose else ""
+        where = " in each layer" if self.layered else ""
+        turned = f", or {list(actual)} transposed" if self.transpose else ""
         return (
-            f"`{self.path}` has the shape {list(wanted)}{each}, and `{name}` {list(shape)}{turned}"
+            f"`{self.path}` has the shape {list(wanted)}{where}, and `{name}` {list(shape)}{turned}"
         )
 
 
@@ -69,7 +69,7 @@ def origins(tree: TreeType, names: Names, available: Collection[str] = ()) -> li
     """The origin of each leaf, under the map `names`, spelt as among the `available` tensors."""
     shapes = {column.path: column.type.extents for column in Layout.of(tree).columns}
     rules = _read_rules(names, shapes, tree)
-    found = []
+    sources = []
     for path, shape in shapes.items():
         rule = rules.get(path, _Rule(path))
         layered = _LAYER in rule.source
@@ -82,8 +82,8 @@ def origins(tree: TreeType, names: Names, available: Collection[str] = ()) -> li
             raise PreskError(Code.E9005, message)
         layers = range(shape[0] if layered else 1)
         own = tuple(_spelling(rule.source.replace(_LAYER, str(n)), available) for n in layers)
-        found.append(LeafSource(path, shape, own, layered, rule.transpose, rule.reshape))
-    return found
+        sources.append(LeafSource(path, shape, own, layered, rule.transpose, rule.reshape))
+    return sources
 
 
 def _read_rules(names: Names, paths: Collection[str], tree: TreeType) -> dict[str, _Rule]:
@@ -108,4 +108,4 @@ def _read_rules(names: Names, paths: Collection[str], tree: TreeType) -> dict[st
 
 def _spelling(name: str, available: Collection[str]) -> str:
     spellings = (name, _BACKBONE + name, name.removeprefix(_BACKBONE))
-    return next((each for each in spellings if each in available), name)
+    return next((spelling for spelling in spellings if spelling in available), name)

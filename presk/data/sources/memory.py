@@ -21,10 +21,10 @@ def mapping_tensors(mapping: Mapping[Any, Any], prefix: str = "") -> dict[str, T
     for key, value in mapping.items():
         name = f"{prefix}{key}"
         is_nested = isinstance(value, Mapping)
-        found = mapping_tensors(value, f"{name}.") if is_nested else {name: _tensor(value, name)}
-        if repeated := found.keys() & tensors.keys():
+        own = mapping_tensors(value, f"{name}.") if is_nested else {name: _tensor(value, name)}
+        if repeated := own.keys() & tensors.keys():
             raise PreskError(Code.E9005, f"the mapping has `{min(repeated)}` twice")
-        tensors |= found
+        tensors |= own
     return tensors
 
 

@@ -71,7 +71,7 @@ def write_directory(
         raise PreskError(Code.E9003, f"cannot write `{path}`: it is not the name of a folder")
     target = Path(os.path.realpath(path))
     with writing(path):
-        aside = temporary_in(next(each for each in (target, *target.parents) if each.exists()))
+        aside = temporary_in(next(filter(Path.exists, (target, *target.parents))))
         try:
             aside.mkdir()
             for name, content in files.items():
@@ -92,8 +92,8 @@ def write_directory(
             _move_in(aside, target, names, stale)
         except PreskError as error:
             named = (x.message.replace(str(aside), os.fspath(path)) for x in error.found)
-            found = [replace(x, message=text) for x, text in zip(error.found, named, strict=True)]
-            raise PreskError.of(found) from None
+            faults = [replace(x, message=text) for x, text in zip(error.found, named, strict=True)]
+            raise PreskError.of(faults) from None
         finally:
             shutil.rmtree(aside, ignore_errors=True)
     return Path(path)

@@ -80,9 +80,9 @@ class Blueprint:
     def sized(self, **consts: int) -> Blueprint:
         text = self.text
         for name, value in consts.items():
-            found = re.search(rf"^const {name} += (.*?)(?= +--|$)", text, re.MULTILINE)
-            assert found, f"the shipped program has the constant `{name}`"
-            text = text[: found.start(1)] + str(value) + text[found.end(1) :]
+            constant = re.search(rf"^const {name} += (.*?)(?= +--|$)", text, re.MULTILINE)
+            assert constant, f"the shipped program has the constant `{name}`"
+            text = text[: constant.start(1)] + str(value) + text[constant.end(1) :]
         return replace(self, text=text)
 
     def with_head(self, *, tied: bool) -> Blueprint:

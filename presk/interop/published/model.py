@@ -117,5 +117,5 @@ def _respelled(rule: Any, available: Collection[str]) -> Any:
     if not isinstance(rule, str):
         return {**rule, "from": _respelled(rule["from"], available)}
     old = rule.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
-    spellings = (each for name in (rule, old) for each in (name, name.partition(".")[2]))
+    spellings = (spelling for name in (rule, old) for spelling in (name, name.partition(".")[2]))
     return next((name for name in spellings if name.replace("{l}", "0") in available), rule)

@@ -45,16 +45,16 @@ def conformance_files(
     files: dict[str, Content] = {}
     if (tree := weights_tree(entry, model.dims)) and checkpoint is None:
         files[WEIGHTS] = partial(write_weights, tree=tree, value=arguments[0])
-    given = flatten(TupleType(tuple(x.type for x in entry.parameters)), tuple(arguments))
-    tensors = [x for x, field in zip(given, model.arguments, strict=True) if field.stored]
+    values = flatten(TupleType(tuple(x.type for x in entry.parameters)), tuple(arguments))
+    tensors = [x for x, field in zip(values, model.arguments, strict=True) if field.stored]
     if model.inputs.type:
         files[INPUTS] = _writer(model.inputs, tensors[len(model.weights.leaves) :])
     backends = {"native": pipeline}
     if exact:
         options = replace(pipeline.options, backend="interp")
         backends["exact"] = Pipeline(pipeline.core, entry, options)
-    for name, each in backends.items():
-        result = each.executable(progress=progress)(arguments, model.dims)
+    for name, backend in backends.items():
+        result = backend.executable(progress=progress)(arguments, model.dims)
         files[f"conformance/{name}.psk.d"] = _writer(model.result, flatten(entry.result, result))
     paths = "".join(f"{quoted(x)} " for x in argument_paths(model, checkpoint))
     script = filled(SOURCES / "check.sh", files=paths, has_exact=str(exact).lower())

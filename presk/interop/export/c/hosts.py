@@ -130,7 +130,7 @@ class HostPrinter:
 
     def _integer_layers(self) -> dict[Buffer, int]:
         """The elements of one layer of each integer leaf, or 0 if it is not read by layers."""
-        found: dict[Buffer, int] = {}
+        layers: dict[Buffer, int] = {}
         for launch, loops in launches(self.program.body):
             for buffer, move in self.calls[launch].operands:
                 if buffer.quant and self.takes_integers:
@@ -139,8 +139,8 @@ class HostPrinter:
                     is_sliced = any(
                         move == variable(x.index) * layer and self._count(x) == count for x in loops
                     )
-                    found[buffer] = found.get(buffer, layer) if is_sliced else 0
-        return found
+                    layers[buffer] = layers.get(buffer, layer) if is_sliced else 0
+        return layers
 
     def _count(self, loop: Loop) -> Size:
         return substituted(loop.count, self.sizing.fixed)
@@ -152,10 +152,10 @@ class HostPrinter:
         if self.threads > 1:
             launched = "\n".join(body).lstrip("\n")
             body = [filled(SOURCES / "region.c", threads=self.threads, body=launched).rstrip()]
-        each = worker_bytes(max((call.scratch for call in self.calls.values()), default=0))
+        per_worker = worker_bytes(max((call.scratch for call in self.calls.values()), default=0))
         free = [self.variables[x] for x in self.sizing.free]
         parameters = ["char *memory", "const double *scalars", "void *const *leaves"]
-        team = f".threads = {self.threads}, .memory = memory + {self.values}, .bytes = {each}"
+        team = f".threads = {self.threads}, .memory = memory + {self.values}, .bytes = {per_worker}"
         lines = [
             listed([*parameters, *(f"int64_t {x}" for x in free)], f"static void {name}(", ") {"),
             f"    presk_team team = {{{team}}};",
@@ -167,7 +167,7 @@ class HostPrinter:
         self.unit.threaded |= self.threads > 1
         return Host(
             text="\n".join(lines),
-            bytes=self.values + self.threads * each,
+            bytes=self.values + self.threads * per_worker,
             values=self.values,
             apart=self.apart,
             threads=self.threads,
@@ -223,7 +223,7 @@ class HostPrinter:
         for origin in launch.origins:
             site = f"{origin.site} {origin.op}".strip()
             by_path.setdefault(".".join(origin.path), {})[site] = None
-        sites = (f"{path}: " * bool(path) + ", ".join(each) for path, each in by_path.items())
+        sites = (f"{path}: " * bool(path) + ", ".join(ops) for path, ops in by_path.items())
         yield "\n" + "\n".join(comment(x or "A copy.", indent) for x in sites)
         numbers = (substituted(variable(x), indices) for x in call.variables)
         arguments = [self._operand(operand, indices) for operand in call.operands]

@@ -52,7 +52,7 @@ class Field:
 
 
 def argument_fields(pipeline: Pipeline, dims: Mapping[str, int]) -> list[Field]:
-    entry, names, found = pipeline.entry, Names(runtime_names()), []
+    entry, names, fields = pipeline.entry, Names(runtime_names()), []
     formats = leaf_formats(pipeline.options.realization, entry)
     for position, (parameter, storage) in enumerate(zip(entry.parameters, formats, strict=True)):
         ty = closed(parameter.type, dims, f"`{parameter.name}`")
@@ -62,19 +62,19 @@ def argument_fields(pipeline: Pipeline, dims: Mapping[str, int]) -> list[Field]:
                 stored = Stored(label, leaf.type, Format.F32, Channels.of(leaf.type.extents, how))
             elif isinstance(leaf.type, TensorType) and not isinstance(how, Quant):
                 stored = Stored(label, leaf.type, how or Format.I64)
-            found.append(Field(names.take(label), label, position, leaf.path, leaf.type, stored))
-    return found
+            fields.append(Field(names.take(label), label, position, leaf.path, leaf.type, stored))
+    return fields
 
 
 def result_fields(entry: Entry, program: HostProgram, dims: Mapping[str, int]) -> list[Field]:
-    names, found = Names(), []
+    names, fields = Names(), []
     result = leaves(closed(entry.result, dims, "the result"))
     for leaf, buffer in zip(result, program.outputs, strict=True):
         label = f"result.{leaf.path}".rstrip(".")
         assert isinstance(leaf.type, TensorType) and isinstance(buffer, Buffer)
         stored = Stored(label, leaf.type, buffer.dtype)
-        found.append(Field(names.take(label), label, 0, leaf.path, leaf.type, stored))
-    return found
+        fields.append(Field(names.take(label), label, 0, leaf.path, leaf.type, stored))
+    return fields
 
 
 def weights_tree(entry: Entry, dims: Mapping[str, int]) -> TreeType | None:

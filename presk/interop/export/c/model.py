@@ -232,12 +232,12 @@ def synthesized_numbers(pipeline: Pipeline, dims: Mapping[str, int]) -> dict[int
     """What `presk run` gives the hyperparameters, by leaf."""
     entry, fields = pipeline.entry, argument_fields(pipeline, dims)
     wanted = {x.position for x in fields if isinstance(x.type, ScalarType)}
-    given = inputs(entry, dims, 0, set(range(len(entry.parameters))) - wanted)
-    found: dict[int, Number] = {}
-    for position, value in given.items():
+    drawn = inputs(entry, dims, 0, set(range(len(entry.parameters))) - wanted)
+    numbers: dict[int, Number] = {}
+    for position, value in drawn.items():
         own = (k for k, x in enumerate(fields) if x.position == position)
         values = flatten(closed(entry.parameters[position].type, dims, "an argument"), value)
-        found |= {
+        numbers |= {
             k: x for k, x in zip(own, values, strict=True) if isinstance(fields[k].type, ScalarType)
         }
-    return found
+    return numbers

@@ -52,7 +52,7 @@ def export_c(
     check_exportable(pipeline, dims)
     greedy = Pipeline(*greedy_copy(pipeline.core, entry), pipeline.options) if generator else None
     engines = [engine_of(x, generator) for x in (pipeline, greedy) if x and generator]
-    given = arguments()
+    values = arguments()
     # Weights of another format are written into the export, as those of a mapping are.
     source = request.checkpoint
     checkpoint = Path(os.path.abspath(source)) if source and is_container(source) else None
@@ -71,7 +71,7 @@ def export_c(
         **runtime_files(),
         "Makefile": makefile(programs, openmp=openmp, check=True, includes=includes),
         "README.md": readme(checked, model, decoder, request.seed, checkpoint),
-        **conformance_files(model, given, checkpoint, exact=request.exact, progress=progress),
+        **conformance_files(model, values, checkpoint, exact=request.exact, progress=progress),
     }
     calls = launch_count(model.program, dims)
     summary = (

@@ -25,8 +25,8 @@ def pasted(path: Path, seen: set[str]) -> str:
     def included(line: re.Match[str]) -> str:
         if line[1] == "presk_rt.h":
             return line[0]
-        found = next(x / line[1] for x in _FOLDERS if (x / line[1]).exists())
-        return "" if line[1] in seen else pasted(found, seen)
+        header = next(x / line[1] for x in _FOLDERS if (x / line[1]).exists())
+        return "" if line[1] in seen else pasted(header, seen)
 
     text = path.read_text("utf-8")
     if _is_guarded(text):
@@ -79,8 +79,8 @@ def makefile(
 ) -> str:
     """`programs` has the C files to compile for each, and `includes` what those include."""
     objects = {name: [f"{x[:-2]}.o" for x in sources] for name, sources in programs.items()}
-    rules = [f"{name}: {' '.join(each)}" for name, each in objects.items()]
-    rules += [f"{name[:-2]}.o: {' '.join(each)}" for name, each in (includes or {}).items()]
+    rules = [f"{name}: {' '.join(needs)}" for name, needs in objects.items()]
+    rules += [f"{name[:-2]}.o: {' '.join(needs)}" for name, needs in (includes or {}).items()]
     if check:
         rules += ["", "check: all", "\t+@sh conformance/check.sh", "", ".PHONY: check"]
     return filled(
@@ -88,5 +88,5 @@ def makefile(
         openmp=" -fopenmp" * openmp,
         programs=" ".join(programs),
         rules="\n".join(rules),
-        objects=" ".join(dict.fromkeys(x for each in objects.values() for x in each)),
+        objects=" ".join(dict.fromkeys(x for needs in objects.values() for x in needs)),
     )

@@ -14,13 +14,13 @@ _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 def scalar_code(
     scalars: Sequence[HostScalar],
-    given: Mapping[int, str | Number],
+    inputs: Mapping[int, str | Number],
     dims: Mapping[str, int],
     free: Mapping[str, str] | None = None,
 ) -> list[str]:
     """Lines that define `const double scalars[]`.
 
-    `given` has a C expression or a number for each hyperparameter leaf, and `free` the C names of
+    `inputs` has a C expression or a number for each hyperparameter leaf, and `free` the C names of
     the dimensions that have no value. All that numbers alone decide is computed here, exactly.
     """
     lines: list[str] = []
@@ -31,7 +31,7 @@ def scalar_code(
             case Computed():
                 return known[x]
             case Given(leaf):
-                return given[leaf]
+                return inputs[leaf]
             case Polynomial():
                 size = substituted(x, dims)
                 return (

@@ -111,10 +111,10 @@ def _alone(launch: Launch, sizing: Sizing) -> tuple[HostProgram, list[Operand], 
         own = replace(x.buffer, home=Home.INPUT, number=len(inputs))
         return replace(x, buffer=inputs.setdefault((x.buffer, offset - start), own), offset=start)
 
-    def steps(given: tuple[Step, ...]) -> tuple[Step, ...]:
+    def steps(originals: tuple[Step, ...]) -> tuple[Step, ...]:
         return tuple(
             replace(x, slots=tuple(map(slot, x.slots)), panels=x.panels and slot(x.panels))
-            for x in given
+            for x in originals
         )
 
     moved = replace(launch, prelude=steps(launch.prelude), steps=steps(launch.steps))

@@ -74,12 +74,12 @@ class Names:
         stem = c_name(name)
         if re.match(r"presk_|PRESK_|launch_\d", stem):
             stem = f"x_{stem}"
-        found = f"{stem}_" if _KEYWORDS.fullmatch(stem) else stem
-        while self._key(found) in self._taken:
+        free = f"{stem}_" if _KEYWORDS.fullmatch(stem) else stem
+        while self._key(free) in self._taken:
             self._numbers[stem] = self._numbers.get(stem, 1) + 1
-            found = f"{stem}_{self._numbers[stem]}"
-        self._taken.add(self._key(found))
-        return found
+            free = f"{stem}_{self._numbers[stem]}"
+        self._taken.add(self._key(free))
+        return free
 
 
 def comment(text: str, indent: str = "", *, wrap: bool = True) -> str:

@@ -61,7 +61,7 @@ class Arguments:
         self.keywords: dict[DimVar, str] = {}
         self.attributes: set[DimVar] = set()
         every = [*held, *(own_tensors(module, names) if module else ())]
-        every.sort(key=lambda each: not each[0].is_path)
+        every.sort(key=lambda tensor: not tensor[0].is_path)
         self.real = next((x for x, term in every if term.element is Element.REAL), None)
         self.any = next((x for x, _ in every), None)
 
@@ -90,7 +90,7 @@ class Arguments:
         scale = lcm(form.constant.denominator, *(k.denominator for _, k in form.terms))
         scale *= 1 if dict(form.terms)[var] > 0 else -1
         form *= scale
-        others = [(-int(k), self.variable(each)) for each, k in form.terms if each != var]
+        others = [(-int(k), self.variable(other)) for other, k in form.terms if other != var]
         total = linear([(scale, reading.length), *others], -int(form.constant))
         factor = dict(form.terms)[var]
         return total if factor == 1 else binary(total, "//", number(factor))
@@ -103,13 +103,13 @@ def _readings(held: Sequence[Held]) -> dict[DimVar, _Reading]:
         for k, x in enumerate(term.axes)
         if not x.length.is_constant
     ]
-    axes.sort(key=lambda each: each.form != Dim.of(each.form.variables[0]))
-    found: dict[DimVar, _Reading] = {}
+    axes.sort(key=lambda reading: reading.form != Dim.of(reading.form.variables[0]))
+    readings: dict[DimVar, _Reading] = {}
     while True:
-        before = len(found)
+        before = len(readings)
         for axis in axes:
-            unknown = [var for var in axis.form.variables if var not in found]
+            unknown = [var for var in axis.form.variables if var not in readings]
             if len(unknown) == 1:
-                found[unknown[0]] = axis
-        if len(found) == before:
-            return found
+                readings[unknown[0]] = axis
+        if len(readings) == before:
+            return readings

@@ -116,7 +116,7 @@ def offsets(at: Site, primitive: ops.Offsets) -> Code:
 
 
 def pad(at: Site, primitive: ops.Pad, x: Code, value: Code | None = None) -> Code:
-    margins = [at.dim(Dim(each)) for each in (primitive.lo, primitive.hi)]
+    margins = [at.dim(Dim(margin)) for margin in (primitive.lo, primitive.hi)]
     if value and not value.is_number:
         return call("ops.pad", x, primitive.axis, *margins, value)
     later = [0, 0] * (-primitive.axis - 1)

@@ -144,13 +144,13 @@ class Body:
 
     def _operation(self, node: typed.Operation) -> Code:
         steps, flow = typed.spine(node), self.printer.flow
-        before = [self.code(each) for each in steps[0].operands[:1]]
+        before = [self.code(operand) for operand in steps[0].operands[:1]]
         for step in steps:
-            operands = before + [self.code(each) for each in step.operands[1:]]
+            operands = before + [self.code(operand) for operand in step.operands[1:]]
             site = Site(
                 self.frame,
                 step.span,
-                [self.function.type_of(each) for each in step.operands],
+                [self.function.type_of(operand) for operand in step.operands],
                 self.function.type_of(step),
                 self.speller(step.span),
                 flow.is_guarded(step),
@@ -181,13 +181,14 @@ def _locals(pattern: typed.Local | typed.Unpacking) -> list[typed.Local]:
 
 def _lengths_written(syntax: tree.Function) -> dict[Span, list[tree.Expr]]:
     """For each call and selection, the expressions in it that may be lengths or positions."""
-    found: dict[Span, list[tree.Expr]] = defaultdict(list)
+    written: dict[Span, list[tree.Expr]] = defaultdict(list)
     for node in nodes_of(syntax, tree.Node):
         if isinstance(node, tree.Call):
-            found[node.span] = [each.value for each in node.arguments if each.form != "axis"]
+            written[node.span] = [part.value for part in node.arguments if part.form != "axis"]
         elif isinstance(node, tree.Selection):
-            found[node.span] = [x for each in node.selectors for x in (each.start, each.stop) if x]
-    return found
+            ends = (end for part in node.selectors for end in (part.start, part.stop))
+            written[node.span] = [end for end in ends if end]
+    return written
 
 
 def _length(expr: tree.Expr, scope: Scope) -> Dim | None:

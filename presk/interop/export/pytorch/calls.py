@@ -43,7 +43,7 @@ def _arguments(
 ) -> tuple[list[Code], dict[str, Code]]:
     """A default is left to the callee, but for the one that a stack `folds` over."""
     printed, solver = body.printer.printed[node.callee], body.function.solver
-    given, bound = iter(operands), dict(node.dims)
+    pending, bound = iter(operands), dict(node.dims)
     arguments: list[Code] = []
     keywords: dict[str, Code] = {}
     for position, parameter in enumerate(node.callee.parameters):
@@ -51,7 +51,7 @@ def _arguments(
             wanted = terms.substituted(terms.Tree(parameter.type), bound)
             value = _module(body, solver.final(wanted), node)
         else:
-            operand = next(given)
+            operand = next(pending)
             is_first = folds and operand is operands[0]
             if position >= printed.optional and not _within(operand, node) and not is_first:
                 continue
@@ -78,7 +78,7 @@ def _module(body: Body, weights: terms.Term, node: typed.Call) -> Code:
     ]
     if fitting:
         written = re.findall(r"\w+", node.span.text)
-        return min(fitting, key=lambda each: [*written, each[0]].index(each[0]))[1]
+        return min(fitting, key=lambda use: [*written, use[0]].index(use[0]))[1]
     lengths = body.frame.lengths
     return call("ops.skeleton", lengths.view.definition(wanted.module), *lengths.arguments(wanted))
 
@@ -86,7 +86,7 @@ def _module(body: Body, weights: terms.Term, node: typed.Call) -> Code:
 def _fold(body: Body, node: typed.Call, layers: Code, suffix: str, name: str | None) -> Code:
     frame, printed = body.frame, body.printer.printed[node.callee]
     arguments, keywords = _arguments(body, node, node.operands[1:], folds=True)
-    first = next(k for k, each in enumerate(node.callee.parameters) if each.is_runtime)
+    first = next(k for k, parameter in enumerate(node.callee.parameters) if parameter.is_runtime)
     carried = Code(name or frame.space.fresh(printed.names[first]))
     start, arguments[first] = arguments[first], carried
     arguments = [frame.named(x, n) for x, n in zip(arguments, printed.names, strict=False)]

@@ -53,7 +53,7 @@ def closed_entry(
 ) -> tuple[Core, Entry, dict[str, int]]:
     """The entry, in which each `sample` is an `argmax`, and the values of all its dimensions."""
     core, entry = entries.find_entry(checked, name, options)
-    is_written = any(each.name == entry.function for each in checked.functions)
+    is_written = any(signature.name == entry.function for signature in checked.functions)
     if not is_written and entry.function != adamw.STEP:
         message = f"`{name}` has no PyTorch form to compare with"
         advice = f"name a function of the program, `{adamw.STEP}` or `train:K`"
@@ -171,4 +171,4 @@ def _encoded(ty: Type, value: Any) -> Any:
             raise PreskError(Code.E8001, f"a value of type `{ty}` cannot be compared")
         return str(x) if isinstance(x, float | Fraction) else x
 
-    return unflatten(ty, map(leaf, (each.type for each in leaves(ty)), flatten(ty, value)))
+    return unflatten(ty, map(leaf, (part.type for part in leaves(ty)), flatten(ty, value)))

@@ -30,12 +30,12 @@ _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": ope
 
 def on_numbers(code: Code, function: Callable[..., Any], *operands: Code) -> Code | None:
     """`code` as a Python number. `None` if Python would raise where a tensor gets ∞ or NaN."""
-    if not all(each.is_number for each in operands):
+    if not all(operand.is_number for operand in operands):
         return None
-    if any(each.value is None for each in operands):
+    if any(operand.value is None for operand in operands):
         return replace(code, is_number=True)
     try:
-        value = function(*(float(each.value or 0) for each in operands))
+        value = function(*(float(operand.value or 0) for operand in operands))
     except (ArithmeticError, ValueError):
         return None
     is_large = abs(value) >= _EXACT_INTEGERS and not code.text.startswith("math.")
@@ -90,10 +90,10 @@ def hyper(at: Site, primitive: ops.HyperArithmetic, *operands: Code) -> Code:
         code = call("int", call("Fraction", a, b))
     else:
         code = binary(a, _SIGNS[primitive.operator], b)
-    if any(each.value is None for each in operands):
+    if any(operand.value is None for operand in operands):
         return code
     try:
-        value = primitive.compute(*(each.value for each in operands))
+        value = primitive.compute(*(operand.value for operand in operands))
     except PreskError:
         # It fails when it runs, as it does in Presk.
         return code

@@ -29,7 +29,7 @@ class Flow:
         choices: list[typed.Node] = []
         branches: list[typed.Node] = []
         for node in (
-            node for each in functions.values() for node in nodes_of(each.body, typed.Node)
+            node for function in functions.values() for node in nodes_of(function.body, typed.Node)
         ):
             match node:
                 case typed.Operation(primitive=ops.Elementwise() as primitive):
@@ -100,10 +100,10 @@ class Flow:
 def _reached(
     roots: list[typed.Node], *edges: Mapping[typed.Node, list[typed.Node]]
 ) -> set[typed.Node]:
-    found, pending = set(roots), list(roots)
+    reached, pending = set(roots), list(roots)
     while pending:
         node = pending.pop()
-        fresh = {each for table in edges for each in table.get(node, ())} - found
-        found |= fresh
+        fresh = {source for table in edges for source in table.get(node, ())} - reached
+        reached |= fresh
         pending += fresh
-    return found
+    return reached

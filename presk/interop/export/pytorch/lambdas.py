@@ -21,10 +21,10 @@ _SHORT = 60
 def function(body: Body, node: typed.Lambda, name: str | None = None) -> Code:
     """A `def` if it has a name or needs one, and else a `lambda`."""
     parameters = [str(body.target(local)) for local in node.parameters]
-    found = _defined(body, parameters, lambda: body.tensor(node.body), name, "function")
+    code = _defined(body, parameters, lambda: body.tensor(node.body), name, "function")
     if name:
-        body.defined[node] = found
-    return found
+        body.defined[node] = code
+    return code
 
 
 def applied(body: Body, node: typed.Expr) -> Code:
@@ -111,9 +111,9 @@ def _callback(body: Body, node: typed.Callback, wanted: str, takes: Sequence[str
                 frame.assign(part, Code(parameter))
         return call(named, *names) if named else body.tensor(node.function.body)
 
-    found = _defined(body, parameters, result, None, wanted)
-    frame.space.release(name for name in names if name != found.text)
-    return found
+    code = _defined(body, parameters, result, None, wanted)
+    frame.space.release(name for name in names if name != code.text)
+    return code
 
 
 def _pattern(names: dict[typed.Path, str]) -> Target:

@@ -25,7 +25,7 @@ def nodes_of(root: N, kind: type[N]) -> Iterator[N]:
     while pending:
         if isinstance(part := pending.pop(), kind):
             yield part
-            pending += [getattr(part, each.name) for each in reversed(fields(part))]
+            pending += [getattr(part, field.name) for field in reversed(fields(part))]
         elif isinstance(part, tuple):
             pending += reversed(part)
 
@@ -73,7 +73,7 @@ def _axes_written(file: File) -> Iterator[tuple[str | None, tree.Expr]]:
             case tree.TensorType(bound=bound) if bound:
                 yield None, bound
             case tree.Named(arguments=arguments, modules=None) if arguments:
-                yield from ((None, each) for each in arguments)
+                yield from ((None, argument) for argument in arguments)
             case tree.Const(name=tree.Name(text="H" | "HD" as text) as name):
                 # `split_heads` makes these axes without a word about their lengths.
                 yield "heads" if text == "H" else "hd", tree.Path(name.span, (name,))
@@ -140,12 +140,12 @@ class Lengths:
             case terms.Tuple(items):
                 # A tuple's types in full would seldom fit behind its line.
                 aliases = self.view.home.aliases if self.view.home else {}
-                short = {each: name for name, each in reversed(aliases.items())}
+                short = {aliased: name for name, aliased in reversed(aliases.items())}
                 return f"({', '.join(short.get(x) or self.type_text(x) for x in items)})"
         return str(term)
 
     def arguments(self, instance: terms.Instance) -> list[Code]:
-        return [self.dim(each) for each in instance.arguments + instance.hidden]
+        return [self.dim(size) for size in instance.arguments + instance.hidden]
 
 
 def linear(parts: list[tuple[int, Code]], constant: int) -> Code:

@@ -72,7 +72,7 @@ class Namespace:
 def identifier(text: str) -> str:
     """In the form to which Python folds it, and with nothing that a class would mangle."""
     folded = unicodedata.normalize("NFKC", text)
-    name = "".join(each if f"a{each}".isidentifier() else "_" for each in folded)
+    name = "".join(char if f"a{char}".isidentifier() else "_" for char in folded)
     if name.startswith("__") or name == "_":
         name = name.strip("_") or "unnamed"
     return name if name.isidentifier() else f"_{name}"
@@ -116,7 +116,7 @@ class Names:
         for name, module in file.modules.items():
             self.definitions[module] = space.fresh(name)
             self._members(module)
-        written = {each: alias for alias, each in reversed(file.imports.items())}
+        written = {imported: alias for alias, imported in reversed(file.imports.items())}
         self.aliases[file] = {x: space.fresh(written.get(x, self.stems[x])) for x in earlier}
 
     def _members(self, module: Module) -> None:

@@ -157,7 +157,7 @@ def _conformance(
         objective = checked.entry(checked.training.objective)
         test = conformance.optimizer_test(printer, objective, checked.training.optimizer)
     else:
-        drawn = any(cases.DRAWN in each for each in values)
+        drawn = any(cases.DRAWN in path for path in values)
         test = conformance.function_test(printer, entry, dims, drawn=drawn, graph=is_graph)
     files: Files = {**values, conformance.TEST: test}
     if is_graph:

@@ -31,19 +31,19 @@ class GivenWeights:
     value: Any
 
 
-def weights_files(printer: Printer, given: GivenWeights) -> dict[str, Content]:
-    entry, checked = given.entry, printer.checked
+def weights_files(printer: Printer, weights: GivenWeights) -> dict[str, Content]:
+    entry, checked = weights.entry, printer.checked
     tree = entry.parameters[0].type
     assert isinstance(tree, TreeType)
     if checked.training and entry.function in (adamw.INIT, adamw.STEP):
         entry = checked.entry(checked.training.objective)
-    script = script_at(printer, entry, given.dims, LOADER)
+    script = script_at(printer, entry, weights.dims, LOADER)
     text = script.text(
-        [f"The weights that `{given.entry.name}` of {script.source} was exported with."],
+        [f"The weights that `{weights.entry.name}` of {script.source} was exported with."],
         layout=assignments({"LAYOUT": layout(script), "RENAMED": renamed(script)}),
         model=loading(script, call("state_dict")),
     )
-    write = partial(write_weights, tree=closed_tree(tree, given.dims), value=given.value)
+    write = partial(write_weights, tree=closed_tree(tree, weights.dims), value=weights.value)
     return {FILE: write, LOADER: text, "pskd.py": pskd_source()}
 
 

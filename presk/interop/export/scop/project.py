@@ -68,8 +68,8 @@ def export_scop(
         message = f"the arrays of `scop` hold reals, and `{min(quantized)}` is stored as integers"
         raise PreskError(None, message, help="use a realization without `quant`")
     nests, names = nests_of(pipeline, dims), Names(ignore_case=True)
-    given = synthesized_numbers(pipeline, dims)
-    hyperparameters = [given.get(k) for k in range(max(given, default=-1) + 1)]
+    by_leaf = synthesized_numbers(pipeline, dims)
+    hyperparameters = [by_leaf.get(k) for k in range(max(by_leaf, default=-1) + 1)]
     written = []
     for nest in nests:
         types = [leaf.type for x in nest.entry.parameters for leaf in leaves(x.type)]

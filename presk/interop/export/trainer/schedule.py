@@ -130,7 +130,7 @@ class Schedule:
     @property
     def probing(self) -> tuple[str, ...]:
         """The calls of a probe."""
-        return (*(each.call for each in self.rounds[PROBE]), PROBE)
+        return (*(pooling.call for pooling in self.rounds[PROBE]), PROBE)
 
 
 def make_schedule(
@@ -151,7 +151,7 @@ def make_schedule(
     last = end + len(plan.objective.defaults)
     optional = zip(gradient.inputs[end:last], plan.objective.defaults, strict=True)
     rest = [
-        planner.like(f"default.{k}", x) if x else given for k, (x, given) in enumerate(optional)
+        planner.like(f"default.{k}", x) if x else default for k, (x, default) in enumerate(optional)
     ]
     defaults = zip(rest, plan.objective.defaults, strict=True)
     arguments = [*weights.values(), *[key] * plan.objective.takes_key, *batch, *rest]
@@ -201,9 +201,9 @@ def make_schedule(
     widest = max(x.size for x in batch) // plan.shard_size
     sample = region("a sample", Format.I64, rounded(widest) // Format.I64.size)
     transfers, position = [], 0
-    for each in (*weights.values(), *moments):
-        transfers.append(Transfer(each, position))
-        position += each.size
+    for part in (*weights.values(), *moments):
+        transfers.append(Transfer(part, position))
+        position += part.size
     return Schedule(
         arena=planner.top,
         threads=plan.options.threads or usable_cores(),
@@ -215,7 +215,7 @@ def make_schedule(
         key=key,
         weights=tuple(weights.values()),
         batch=tuple(batch),
-        defaults=tuple((x, float(given)) for x, given in defaults if isinstance(x, Region)),
+        defaults=tuple((x, float(default)) for x, default in defaults if isinstance(x, Region)),
         sums=tuple(sums),
         calls=calls,
         issued=issued,
@@ -264,18 +264,18 @@ class _Planner:
         varying: Mapping[int, int] | None = None,
     ) -> ScheduledCall:
         """An argument is a region or a number. `varying` maps leaves to the step's scalars."""
-        found: list[Region | None] = []
+        regions: list[Region | None] = []
         conversions = []
-        for buffer, given in zip(program.inputs, arguments, strict=True):
-            if buffer and buffer.dtype is not given.dtype:
-                if (given, buffer.dtype) not in self._copies:
-                    copy = self.like(f"{given.name} in {buffer.dtype}", buffer)
-                    self._copies[given, buffer.dtype] = copy
-                conversions.append((self._copies[given, buffer.dtype], given))
-                given = conversions[-1][0]
-            found.append(given if buffer else None)
+        for buffer, argument in zip(program.inputs, arguments, strict=True):
+            if buffer and buffer.dtype is not argument.dtype:
+                if (argument, buffer.dtype) not in self._copies:
+                    copy = self.like(f"{argument.name} in {buffer.dtype}", buffer)
+                    self._copies[argument, buffer.dtype] = copy
+                conversions.append((self._copies[argument, buffer.dtype], argument))
+                argument = conversions[-1][0]
+            regions.append(argument if buffer else None)
         names = iter(results)
-        found += [
+        regions += [
             self.like(next(names), x) if isinstance(x, Buffer) and x.home is Home.OUTPUT else None
             for x in program.outputs
         ]
@@ -288,4 +288,4 @@ class _Planner:
             for word, x in enumerate(program.scalars)
         ]
         values = arena_of(program, self.dims)
-        return ScheduledCall(program, tuple(found), tuple(conversions), tuple(scalars), values)
+        return ScheduledCall(program, tuple(regions), tuple(conversions), tuple(scalars), values)

@@ -45,7 +45,7 @@ def _assignment(schedule: Schedule, plan: TrainingPlan) -> Faults:
         for buffer, (first, last) in sorted(lives(call.program).items(), key=lambda x: x[1]):
             start, size = call.values.offsets[buffer], evaluate(buffer.bytes, plan.dims)
             yield from _misplaced(_named(buffer, name), start, size, schedule.work.size)
-            live = [each for each in live if each[0] >= first]
+            live = [life for life in live if life[0] >= first]
             for _, low, high, beside in live:
                 if max(low, start) < min(high, start + size):
                     yield f"{_named(beside, name)} and {_named(buffer, name)} overlap while live"
@@ -71,11 +71,11 @@ def _issuing(schedule: Schedule, plan: TrainingPlan) -> Faults:
 
 def _order(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """Every read follows a write."""
-    state = (each.region for each in schedule.reads)
-    given = {*state, schedule.key, *schedule.batch, *(region for region, _ in schedule.defaults)}
+    state = (transfer.region for transfer in schedule.reads)
+    filled = {*state, schedule.key, *schedule.batch, *(region for region, _ in schedule.defaults)}
     totals = {x.call: x.totals for rounds in schedule.rounds.values() for x in rounds}
     for names in (schedule.issued, schedule.probing):
-        ready = set(given)
+        ready = set(filled)
         for name in names:
             call = schedule.calls[name]
             for target, source in (*schedule.sums * (name == SQUARES), *call.conversions):
@@ -85,10 +85,10 @@ def _order(schedule: Schedule, plan: TrainingPlan) -> Faults:
             for what, step in _steps(call, name):
                 for buffer in _read(step):
                     if buffer not in written and evaluate(buffer.bytes, plan.dims):
-                        found = (
+                        value = (
                             f"`{bound[buffer].name}`" if buffer in bound else _named(buffer, name)
                         )
-                        yield f"{what} reads {found} before it is written"
+                        yield f"{what} reads {value} before it is written"
                 written |= _written(step)
             for buffer, region in bound.items():
                 if buffer in written or not region.size:
@@ -129,11 +129,11 @@ def _state(schedule: Schedule, plan: TrainingPlan) -> Faults:
     payload = plan.identity.payload_bytes
     for verb, transfers in (("reads", schedule.reads), ("writes", schedule.writes)):
         end = 0
-        for each in transfers:
-            if each.position != end:
-                fault = "leave a gap" if each.position > end else "overlap"
-                yield f"the {verb} of a state {fault} at `{each.region.name}`"
-            end += each.region.size
+        for transfer in transfers:
+            if transfer.position != end:
+                fault = "leave a gap" if transfer.position > end else "overlap"
+                yield f"the {verb} of a state {fault} at `{transfer.region.name}`"
+            end += transfer.region.size
         if end != payload:
             yield f"the {verb} of a state take {end} bytes, and its payload has {payload}"
 
@@ -141,17 +141,17 @@ def _state(schedule: Schedule, plan: TrainingPlan) -> Faults:
 def _words(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """The host writes each scalar that the update reads. Step 2 shows one that is stuck at 1."""
     call, scalars = schedule.calls[UPDATE], StepScalars(plan.optimizer, plan.form, plan.total)
-    words = {each.word: each for each in call.scalars}
+    words = {scalar.word: scalar for scalar in call.scalars}
     for t in (1, 2):
         numbers = scalars(t)
         arguments = [*[None] * (len(call.program.inputs) - len(numbers)), *numbers]
         for what, step in _steps(call, UPDATE):
             for word in _words_read(step, plan.dims):
-                if (found := words.get(word)) is None:
+                if (written := words.get(word)) is None:
                     yield f"{what} reads the scalar in word {word}, which the host does not write"
                     continue
                 wanted = to_float(value_of(call.program.scalars[word], arguments, plan.dims))
-                if wanted != (found.first if found.source is None else numbers[found.source]):
+                if wanted != (written.first if written.source is None else numbers[written.source]):
                     yield f"{what} finds another scalar in word {word} than {wanted}, at step {t}"
 
 
@@ -163,7 +163,7 @@ def _words_read(step: Step, dims: Dims) -> list[int]:
 def _moving(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """Each weight is moved by a launch that depends on the step."""
     call = schedule.calls[UPDATE]
-    following = {each.word for each in call.scalars if each.source is not None}
+    following = {scalar.word for scalar in call.scalars if scalar.source is not None}
     varying: set[Buffer] = set()
     for _, step in _steps(call, UPDATE):
         follows = following.intersection(_words_read(step, plan.dims))
