@@ -15,7 +15,7 @@ from presk.running.call.dims import dimensions_of
 from presk.running.call.inputs import synthesize_arguments
 from presk.running.pipeline import Options
 from presk.running.train import adamw
-from presk.running.train.optimizer import check_betas, storage_format
+from presk.running.train.optimizer import check_moments, storage_format
 from presk.types import Binding, DimVar, flatten, unflatten
 
 OPTIMIZER_ENTRIES = (adamw.INIT, adamw.RATE, adamw.STEP)
@@ -33,7 +33,7 @@ def find_entry(checked: Checked, text: str, options: Options) -> tuple[Core, Ent
     if training is None or text not in OPTIMIZER_ENTRIES:
         return checked.core, checked.entry(text)
     if text == adamw.STEP and not options.device.is_exact:
-        check_betas(training.optimizer, storage_format(options.realization))
+        check_moments(training.optimizer, storage_format(options.realization))
     dims = [DimVar(name) for name in dimensions_of(training.tree)]
     core = checked.core.including(adamw.literal_functions(training.tree, dims, training.optimizer))
     # As in any entry, all the file's dimensions may be given.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -47,7 +48,7 @@ def storage_format(realization: Realization) -> Format:
     return realization.functions.get(STEP, realization.default)
 
 
-def check_betas(optimizer: Optimizer, format: Format) -> None:
+def check_moments(optimizer: Optimizer, format: Format) -> None:
     for beta in optimizer.betas:
         if beta > 1:
             raise PreskError(Code.E7001, f"each of `betas` must be below 1, and one is {beta}")
@@ -59,6 +60,16 @@ def check_betas(optimizer: Optimizer, format: Format) -> None:
                 if format.is_narrow
                 else "use a smaller β",
             )
+    # Up to this size a gradient leaves the second moment at 0, so only `eps` divides its step.
+    lost = math.sqrt(format.underflow / (1 - optimizer.betas[1]))
+    if format.exponent_bits < format.arithmetic.exponent_bits and optimizer.eps < lost:
+        raise PreskError(
+            Code.E7001,
+            f"the second moment of a gradient below {lost:.2g} rounds to 0 in {format}, "
+            f"so an `eps` of {optimizer.eps} would let its step be far larger than the rate",
+            help=f'keep the update in f32, with `"functions": {{"{STEP}": "f32"}}` in the '
+            "realization, or raise `eps` above that size",
+        )
 
 
 def matching(paths: Sequence[str], patterns: str | Iterable[str], what: str) -> list[str]:

@@ -158,9 +158,9 @@ def make_recipe(checked: Checked, settings: Settings, options: Options) -> Recip
     base = block.optimizer if block else checked.optimizer or Optimizer()
     optimizer = optimizers.overridden(base, settings.optimizer)
     form = one_of(settings.adamw, "`adamw`", FORM_NAMES)
-    optimizers.check_betas(optimizer, _storage(options))
+    optimizers.check_moments(optimizer, _storage(options))
     if form == "folded32":
-        optimizers.check_betas(optimizer, Format.F32)
+        optimizers.check_moments(optimizer, Format.F32)
     replicas = 1 if settings.replicas is None else natural(settings.replicas, "`replicas`", 1)
     trained, undecayed = _leaf_groups(objective.tree, block or base, settings)
     return Recipe(objective, options, optimizer, trained, undecayed, form, replicas)

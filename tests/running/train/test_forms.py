@@ -94,3 +94,21 @@ def test_the_form_is_part_of_the_run(tmp_path):
         net.trainer(adamw="folded")
     with pytest.raises(presk.PreskError, match="rounds to 1 in f32"):
         net.trainer(adamw="folded32", optimizer={"betas": (0.9, 1 - 1e-9)})
+
+
+def test_f16_takes_no_step_far_larger_than_the_rate():
+    source = """dim B
+    module M {
+      param w : ℝ[2]
+      fn apply(x : ℝ[batch: B, 2]) -> ℝ[batch: B] = x · w
+    }
+    fn loss(θ : params M, x : ℝ[batch: B, 2]) -> ℝ[] = mean(M.apply(θ, x))"""
+    program, gradient = presk.loads(source), np.array([[1e-3, 1.0]])
+    settings = {"objective": "loss", "data": gradient, "batch": 1, "backend": "kernel"}
+    with pytest.raises(presk.PreskError, match="rounds to 0 in f16"):
+        program.trainer(realize="f16", **settings)
+    wide = {"default": "f16", "functions": {"adamw.step": "f32"}}
+    for realize, eps in ((wide, 1e-8), ("f16", 1e-2)):
+        trainer = program.trainer(realize=realize, optimizer={"eps": eps}, **settings)
+        next(trainer)
+        assert np.allclose(trainer.params["w"], -1e-3 * gradient / (gradient + eps), rtol=0.15)

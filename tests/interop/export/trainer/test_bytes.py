@@ -75,7 +75,8 @@ def test_each_type_and_form_gives_the_native_bytes_on_any_threads(build, wide, r
 
 
 def test_weights_and_their_state_in_f16(build, tmp_path):
-    agree(build(write_program(tmp_path, masked(DROPPING)), "--realize", "f16"), "kernel")
+    source = masked(DROPPING).replace("lr = 0.05", "lr = 0.05\n  eps = 0.01")
+    agree(build(write_program(tmp_path, source), "--realize", "f16"), "kernel")
 
 
 def test_a_gpt_in_mixed_precision_with_replicas(build, tmp_path):
