@@ -28,17 +28,16 @@ LOG_SECONDS = 5
 
 @click.command("autotune", cls=Collective)
 @tuning.subject_options
-@click.option(
+@options.number(
     "--repeat",
-    type=options.COUNT,
-    metavar="N",
+    options.COUNT,
+    "Timed launches of each point. With 0 only the bits are checked.",
     default=7,
-    help="Timed launches of each point. With 0 only the bits are checked.  [default: 7]",
 )
 @click.option("--profile", metavar="P.json", help="Record what this profile predicts.")
 @click.option("--interp", is_flag=True, help="Check each point on the kernel interpreter too.")
-@click.option("--top", type=options.COUNT, metavar="N", help="Sample the model's N best points.")
-@click.option("--random", type=options.COUNT, metavar="N", help="Sample N points drawn by --seed.")
+@options.number("--top", options.COUNT, "Sample the model's N best points.")
+@options.number("--random", options.COUNT, "Sample N points drawn by --seed.")
 @click.option("--shard", metavar="K/N", help="Only the points whose place is K modulo N.")
 @click.option("--llvm", is_flag=True, help="Build the points with clang.")
 @click.option("--fresh", is_flag=True, help="Discard the sweep that the folder holds.")

@@ -37,40 +37,31 @@ def _cores(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
     short_help="Divide a chain of products between two unequal workers.",
     context_settings={"show_default": True},
 )
-@click.option(
+@options.choice(
     "--workers",
-    type=click.Choice([*KINDS, "both"]),
+    [*KINDS, "both"],
+    "Whether B is a thread, or a process over shared memory.",
     default="both",
-    help="Whether B is a thread, or a process over shared memory.",
 )
 @click.option("--cores", metavar="A,B", callback=_cores, help="The cores to pin the workers to.")
-@click.option("--weights", type=click.Choice(["int4", "int8"]), default="int4", help="Their type.")
-@click.option(
-    "--share", type=float, metavar="F", help="B's share in the result, in place of the fixed point."
+@options.choice("--weights", ["int4", "int8"], "Their type.", default="int4")
+@options.number(
+    "--share", float, "B's share in the result, in place of the fixed point.", metavar="F"
 )
-@click.option(
-    "--shape",
-    type=click.Choice(SHAPES),
-    default=Split.shape,
-    help="B takes its share of each of these.",
-)
-@click.option(
-    "--meetings",
-    type=click.Choice(MEETINGS),
-    help="Meetings a layer.  [default: 4, or 1 with --shape layer]",
-)
-@click.option("--wait", type=click.Choice(WAYS), default=Split.way, help="How the workers meet.")
-@click.option(
+@options.choice("--shape", SHAPES, "B takes its share of each of these.", default=Split.shape)
+@options.choice("--meetings", MEETINGS, "Meetings a layer.  [default: 4, or 1 with --shape layer]")
+@options.choice("--wait", WAYS, "How the workers meet.", default=Split.way)
+@options.choice(
     "--input",
-    type=click.Choice(INPUTS),
+    INPUTS,
+    "B reads A's input, a copy made for each group, or one made beforehand.",
     default=Split.input,
-    help="B reads A's input, a copy made for each group, or one made beforehand.",
 )
-@click.option(
+@options.choice(
     "--kernel",
-    type=click.Choice(KERNELS),
+    KERNELS,
+    "B's kernel: one lane wide, on 4 rows or 1 at a time, or an instruction set's own.",
     default=Split.kernel,
-    help="B's kernel: one lane wide, on 4 rows or 1 at a time, or an instruction set's own.",
 )
 @click.option(
     "--tokens", type=options.POSITIVE, metavar="N", default=2, help="Tokens in a measurement."

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.api.options import MAX_BITS, MIN_BITS
 from presk.api.reports.figures import json_line
 from presk.cli.reports.phases import print_phases
 from presk.cli.shared import options, tuning
@@ -32,19 +31,15 @@ ROW = "{:<24}{:>16}{:>14}{:>14}"
 @options.const_option
 @options.seed_option
 @click.option("--weights", metavar="FILE", help="Take the first argument from this file.")
-@click.option(
-    "--repeat", type=options.POSITIVE, metavar="N", default=5, help="Timed calls.  [default: 5]"
-)
-@click.option(
-    "--warmup", type=options.COUNT, metavar="N", default=1, help="Calls before them.  [default: 1]"
-)
+@options.number("--repeat", options.POSITIVE, "Timed calls.", default=5)
+@options.number("--warmup", options.COUNT, "Calls before them.", default=1)
 @click.option("--native-only", is_flag=True, help="Leave out the two slow interpreters.")
 @click.option("--llvm", is_flag=True, help="Build the native rows with clang.")
 @click.option("--host-profile", is_flag=True, help="Time the host by phase, under --realize alone.")
 @click.option(
     "--bits",
     "reference_bits",
-    type=click.IntRange(MIN_BITS, MAX_BITS),
+    type=options.BITS,
     metavar="N",
     help=f"The precision of the reference's row.  [default: {options.DEFAULT_BITS}]",
 )
@@ -54,17 +49,12 @@ ROW = "{:<24}{:>16}{:>14}{:>14}"
     metavar="P.json",
     help="Instead, time the kernels and fit this machine's profile.",
 )
-@click.option(
+@options.choice(
     "--space",
-    type=click.Choice(["calib"]),
-    help="With --calibrate, fit the layout model: time the entry's one product under many layouts.",
+    ["calib"],
+    "With --calibrate, fit the layout model: time the entry's one product under many layouts.",
 )
-@click.option(
-    "--min-workers",
-    type=options.POSITIVE,
-    metavar="N",
-    help="With --space, leave out layouts on fewer.",
-)
+@options.number("--min-workers", options.POSITIVE, "With --space, leave out layouts on fewer.")
 @tuning.load_term_option
 @tuning.combine_option
 @tuning.rules_option
@@ -103,13 +93,14 @@ def command(
     """
     from presk.api.benchmarks import bench
 
+    form = options.stated(model)
+    is_stray = form and not space
     conflicts = {
         "--plan-only needs --plan": plan_only and flags.plan is None,
         "--space belongs to --calibrate": space and calibrate is None,
         "--space calib tries its own layouts, so it takes no --plan": space and flags.plan,
         "--calibrate and --host-profile each need a run": calibrate is not None and host_profile,
-        "--min-workers, --load-term, --combine and --rules belong to --space calib": not space
-        and any(value is not None for value in model.values()),
+        "--min-workers, --load-term, --combine and --rules belong to --space calib": is_stray,
     }
     for message, holds in conflicts.items():
         if holds:
@@ -126,7 +117,7 @@ def command(
         from presk.cli.reports import profiles
 
         if space:
-            profiles.layouts(calibrate, call, as_json=as_json, **counts, **model)
+            profiles.layouts(calibrate, call, as_json=as_json, **counts, **form)
         else:
             profiles.rooflines(calibrate, call, as_json=as_json, uniform=not plan_only, **counts)
         return

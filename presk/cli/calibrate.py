@@ -16,17 +16,11 @@ from presk.diag import PreskError
 @options.file_argument
 @click.option("--precision", is_flag=True, help="Measure the envelope of one entry.")
 @click.option("--step", is_flag=True, help="Measure one optimizer step of the training run.")
-@click.option(
-    "--warmup",
-    type=options.COUNT,
-    metavar="N",
-    help="With --step, the steps taken in f64 before it.  [default: 10]",
+@options.number(
+    "--warmup", options.COUNT, "With --step, the steps taken in f64 before it.  [default: 10]"
 )
-@click.option(
-    "--steps",
-    type=options.POSITIVE,
-    metavar="N",
-    help="With --step, the schedule's horizon.  [default: the run's]",
+@options.number(
+    "--steps", options.POSITIVE, "With --step, the schedule's horizon.  [default: the run's]"
 )
 @click.option(
     "--realize",
@@ -48,8 +42,6 @@ def command(
     precision: bool,
     step: bool,
     entry: str | None,
-    reference: Any,
-    remat: str | None,
     out: str | None,
     compare: str | None,
     **flags: Any,
@@ -66,40 +58,32 @@ def command(
     from presk.api.precision import calibrate, compare_envelopes, read_envelope, write_envelope
     from presk.api.reports.envelopes import envelope_text
 
+    keywords = options.stated(flags | {"realize": flags["realize"] or None})
     if precision == step:
         raise PreskError(None, "`presk calibrate` needs either --precision or --step")
     if step:
         if entry is not None or compare is not None:
             raise PreskError(None, "--entry and --compare belong to --precision, not to --step")
-        _step(file, out, flags | {"reference": reference, "remat": remat})
+        _step(file, out, keywords)
         return
     for name in ("warmup", "steps", "realize", "profile"):
-        if flags.pop(name) not in (None, ()):
+        if name in keywords:
             raise PreskError(None, f"--{name} belongs to --step")
     if entry is None:
         raise PreskError(None, "--entry must name the function to measure")
     other = None if compare is None else read_envelope(compare)
-    envelope = calibrate(
-        file,
-        entry,
-        reference=reference or "exact",
-        remat=remat or "store",
-        stages=progress_bar,
-        note=options.note,
-        **flags,
-    )
+    envelope = calibrate(file, entry, stages=progress_bar, note=options.note, **keywords)
     if out is not None:
         write_envelope(envelope, out)
     comparison = None if other is None else compare_envelopes(envelope, other)
     click.echo(envelope_text(envelope, out, comparison), nl=False)
 
 
-def _step(file: str, out: str | None, flags: dict[str, Any]) -> None:
+def _step(file: str, out: str | None, keywords: dict[str, Any]) -> None:
     from presk.api.precision import write_envelope
     from presk.api.reports.steps import step_report_text
     from presk.api.step_precision import calibrate_step
 
-    keywords = {name: value for name, value in flags.items() if value not in (None, ())}
     if "weights" not in keywords:
         raise PreskError(None, "--step needs --weights, the checkpoint that the run goes on from")
     report = calibrate_step(file, stages=progress_bar, note=options.note, **keywords)

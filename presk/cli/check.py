@@ -10,26 +10,25 @@ import click
 from presk.api.checking import check
 from presk.api.options import CHOICES
 from presk.cli.main import REFUSED, report
-from presk.cli.shared import figures
-from presk.cli.shared.options import const_option, file_argument, json_option
+from presk.cli.shared import figures, options
 from presk.diag import PreskError
 
 
 @click.command("check")
-@file_argument
-@const_option
+@options.file_argument
+@options.const_option
 @click.option(
     "--summary",
     is_flag=True,
     help="Print the type of each body and `let`, regularity and effects, and the blocks.",
 )
-@json_option
+@options.json_option
 @click.option("--precision", metavar="ENV.json", help="Bound the error of this envelope's entry.")
 @click.option("--realize", metavar=f"{CHOICES}|int8|int4|@FILE", help="The types.  [default: f64]")
-@click.option(
+@options.choice(
     "--model",
-    type=click.Choice(["normwise", "k", "cond", "rss", "all", "adjoint", "adjoint-rss"]),
-    help="How errors add up. `all` is the first four. `normwise`, `k` and `adjoint` are bounds, "
+    ["normwise", "k", "cond", "rss", "all", "adjoint", "adjoint-rss"],
+    "How errors add up. `all` is the first four. `normwise`, `k` and `adjoint` are bounds, "
     "and the others estimates.  [default: normwise]",
 )
 @click.option(

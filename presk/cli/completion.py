@@ -73,8 +73,8 @@ class _Described(StringParamType):
 
 def _marked_paths(start: str) -> list[str]:
     """A shell's own completion of files knows no `@`."""
-    found = sorted(glob.glob(f"{glob.escape(start)}*"))
-    return [f"@{path}/" if os.path.isdir(path) else f"@{path}" for path in found]
+    paths = sorted(glob.glob(f"{glob.escape(start)}*"))
+    return [f"@{path}/" if os.path.isdir(path) else f"@{path}" for path in paths]
 
 
 def complete_values(command: click.Command) -> None:
@@ -83,5 +83,5 @@ def complete_values(command: click.Command) -> None:
         if param.type is click.STRING:
             param.type = _Described(param.metavar or str(param.name).upper())
     if isinstance(command, click.Group):
-        for each in command.commands.values():
-            complete_values(each)
+        for subcommand in command.commands.values():
+            complete_values(subcommand)

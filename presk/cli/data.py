@@ -10,7 +10,7 @@ import click
 from presk.api import data
 from presk.api.reports.figures import sci
 from presk.cli.main import note
-from presk.cli.shared.options import const_option, dim_option
+from presk.cli.shared import options
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError
 from presk.diag.text import printable
@@ -81,31 +81,30 @@ def encode(text: str, vocab: str, output: str) -> None:
     help="The headings of a sample's values in order, where A..B is a run of columns, or the "
     "arrays of an .npz file. By default, all of them.",
 )
-@click.option(
+@options.choice(
     "--separator",
-    type=click.Choice(list(data.SEPARATORS)),
-    help="What is between a table's cells. By default, what cuts its rows into numbers.",
+    list(data.SEPARATORS),
+    "What is between a table's cells. By default, what cuts its rows into numbers.",
 )
-@click.option(
+@options.choice(
     "--decimal",
-    type=click.Choice(list(data.DECIMALS)),
-    help="The mark before a table's fractions, where its numbers leave that open.",
+    list(data.DECIMALS),
+    "The mark before a table's fractions, where its numbers leave that open.",
 )
-@click.option(
+@options.number(
     "--skip-rows",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="The lines above a table's samples. By default, the title and the header.",
+    click.IntRange(min=0),
+    "The lines above a table's samples. By default, the title and the header.",
 )
-@click.option(
+@options.choice(
     "--index",
-    type=click.Choice(data.SKIP_OR_KEEP),
-    help="What to do with a first column that may only number or name the rows.",
+    data.SKIP_OR_KEEP,
+    "What to do with a first column that may only number or name the rows.",
 )
-@click.option(
+@options.choice(
     "--totals",
-    type=click.Choice(data.SKIP_OR_KEEP),
-    help="What to do with the rows whose values are the sum or the mean of others.",
+    data.SKIP_OR_KEEP,
+    "What to do with the rows whose values are the sum or the mean of others.",
 )
 @click.option("--skip-empty", is_flag=True, help="Leave out the rows whose cells are all empty.")
 @_output
@@ -136,17 +135,13 @@ def _headings(columns: str) -> tuple[str, ...]:
 
 @command.command("lm-windows")
 @click.argument("tokens", metavar="TOKENS.txt")
-@click.option(
-    "--vocab", metavar="V", type=click.IntRange(min=0), required=True, help="Tokens are below V."
-)
-@click.option(
-    "--seq", metavar="T", type=click.IntRange(min=0), required=True, help="A window's length."
-)
-@click.option(
+@options.number("--vocab", click.IntRange(min=0), "Tokens are below V.", metavar="V", required=True)
+@options.number("--seq", click.IntRange(min=0), "A window's length.", metavar="T", required=True)
+@options.number(
     "--stride",
+    click.IntRange(min=0),
+    "The distance between the starts of windows. By default, T.",
     metavar="S",
-    type=click.IntRange(min=0),
-    help="The distance between the starts of windows. By default, T.",
 )
 @_output
 def lm_windows(tokens: str, output: str, **sizes: Any) -> None:
@@ -223,12 +218,12 @@ def diff(a: str, b: str) -> None:
 @click.option("--program", metavar="FILE.psk", required=True, help="The program with the module.")
 @click.option("--model", metavar="M", required=True, help="The module that the weights are for.")
 @_map
-@const_option
-@dim_option
-@click.option(
+@options.const_option
+@options.dim_option
+@options.choice(
     "--encoding",
-    type=click.Choice(list(map(str, data.ENCODINGS))),
-    help="One type for all leaves, which must hold them exactly. By default each keeps its own.",
+    list(map(str, data.ENCODINGS)),
+    "One type for all leaves, which must hold them exactly. By default each keeps its own.",
 )
 @_output
 def import_weights(
@@ -254,8 +249,8 @@ def import_weights(
 @click.option("--model", metavar="M", help="For weights: their module.")
 @_map
 @click.option("--like", metavar="SOURCE", help="Tensors whose names, shapes and types to follow.")
-@const_option
-@dim_option
+@options.const_option
+@options.dim_option
 @_output
 def export(
     file: str,

@@ -25,19 +25,13 @@ REPORTS = 5
 
 
 @click.command("demo")
-@click.option(
-    "--steps",
-    type=options.POSITIVE,
-    metavar="N",
-    default=2000,
-    help="How long to train.  [default: 2000]",
-)
+@options.number("--steps", options.POSITIVE, "How long to train.", default=2000)
 @options.seed_option
-@click.option(
+@options.choice(
     "--backend",
-    type=click.Choice(["native", "llvm", "kernel"]),
+    ["native", "llvm", "kernel"],
+    "`kernel` is much slower, but needs no C compiler.  [default: native]",
     default="native",
-    help="`kernel` is much slower, but needs no C compiler.  [default: native]",
 )
 def command(steps: int, seed: int, backend: str) -> None:
     """Train a small GPT on Python's own manual, sample it, and measure its rounding error.

@@ -18,14 +18,14 @@ def _level(ctx: click.Context, param: click.Parameter, text: str) -> int | str:
 
 @click.command("dump")
 @options.file_argument
-@click.option("--stage", type=click.Choice(list(STAGES)), required=True, help="What to print.")
+@options.choice("--stage", list(STAGES), "What to print.", required=True)
 @options.const_option
 @click.option("--unroll-stack", is_flag=True, help="Lower each stack to calls, not a fold.")
-@click.option(
+@options.choice(
     "--mode",
-    type=click.Choice(["inference", "training"]),
+    ["inference", "training"],
+    "Whether dropout is left out (the default) or draws its mask.",
     default="inference",
-    help="Whether dropout is left out (the default) or draws its mask.",
 )
 @options.remat_option
 @click.option("--realize", metavar=f"{CHOICES}|@FILE", default="f64", help="The machine types.")
@@ -44,18 +44,12 @@ def _level(ctx: click.Context, param: click.Parameter, text: str) -> int | str:
     metavar="FILE",
     help="The parameters, for `sensitivity`. `network` checks that they fit.",
 )
-@click.option(
-    "--sites",
-    type=options.COUNT,
-    metavar="N",
-    default=20,
-    help="How many sites `sensitivity` lists.  [default: 20]",
-)
-@click.option(
+@options.number("--sites", options.COUNT, "How many sites `sensitivity` lists.", default=20)
+@options.choice(
     "--format",
-    type=click.Choice(["text", *dict.fromkeys(format for _, format in FORMATS)]),
+    ["text", *dict.fromkeys(format for _, format in FORMATS)],
+    "Equations of `elab` and `core-after-ad`, or the form of `network`.  [default: text]",
     default="text",
-    help="Equations of `elab` and `core-after-ad`, or the form of `network`.  [default: text]",
 )
 @click.option("--module", metavar="M", help="Only this module's equations.")
 @click.option("--function", metavar="F", help="Only this function's equations.")

@@ -6,9 +6,8 @@ import os
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from presk.api.options import CHOICES, MAX_THREADS
+from presk.api.options import CHOICES
 from presk.cli.main import REFUSED
 from presk.cli.shared import figures, options
 from presk.cli.shared.progress import progress_bar
@@ -21,19 +20,14 @@ from presk.diag.text import printable
 @click.option("--entry", metavar="ENTRY", required=True, help="The function to explain.")
 @options.dim_option
 @options.const_option
-@click.option("--budget", type=float, metavar="E", help="Solve for types within this relative gap.")
+@options.number("--budget", float, "Solve for types within this relative gap.", metavar="E")
 @click.option(
     "--menu", metavar="TYPES", help="The types that --budget chooses among, as in `solve`."
 )
 @click.option("--realize", metavar=f"{CHOICES}|int8|int4|@FILE", help="The types.  [default: f64]")
 @click.option("--plan", metavar="@PLAN.json", help="The types and layouts of this plan.")
 @click.option("--profile", metavar="P.json", help="Plan the layouts for this machine.")
-@click.option(
-    "--threads",
-    type=click.IntRange(1, MAX_THREADS),
-    metavar="N",
-    help="Threads for the kernels.  [default: all cores]",
-)
+@options.number("--threads", options.THREADS, "Threads for the kernels.  [default: all cores]")
 @options.remat_option
 @click.option("--opt", is_flag=True, help="Rewrite the program first.")
 @click.option("--weights", metavar="FILE", help="Take the parameters from this file.")
@@ -60,15 +54,14 @@ from presk.diag.text import printable
     multiple=True,
     help="Trace `f/%3` or `f/name` through every stage. It may be repeated.",
 )
-@click.option(
+@options.choice(
     "--format",
-    type=click.Choice(["md", "json", "html"]),
+    ["md", "json", "html"],
+    "`json` adds explain.json and network.svg, and `html` also the page.  [default: md]",
     default="md",
-    help="`json` adds explain.json and network.svg, and `html` also the page.  [default: md]",
 )
 @click.option("--out", "-o", metavar="DIR", required=True, help="The folder to write.")
-@click.pass_context
-def command(context: click.Context, /, out: str, **flags: Any) -> None:
+def command(file: str, out: str, **flags: Any) -> None:
     """Write what each stage of the compiler makes of one entry, and why.
 
     In explain.html, a click on a line of source shows its equation, derivative, type, rounding
@@ -81,9 +74,8 @@ def command(context: click.Context, /, out: str, **flags: Any) -> None:
     """
     from presk.api.explanation import explain
 
-    sources = {name: context.get_parameter_source(name) for name in flags}
-    named = {name: flags[name] for name in flags if sources[name] is not ParameterSource.DEFAULT}
-    written = explain(out=out, stages=progress_bar, note=options.note, **named)
+    named = {name: flags[name] for name in options.given_names() if name in flags}
+    written = explain(file, out=out, stages=progress_bar, note=options.note, **named)
     main = os.path.join(out, "explain.html" if flags["format"] == "html" else "explain.md")
     click.echo(printable(f"wrote {main} and {counted(len(written.files) - 1, 'other file')}"))
     if written.has_failed:

@@ -15,9 +15,7 @@ from presk.diag.text import printable
 
 @click.command("export")
 @options.file_argument
-@click.option(
-    "--target", type=click.Choice(["c", "pytorch"]), required=True, help="The language to write."
-)
+@options.choice("--target", ["c", "pytorch"], "The language to write.", required=True)
 @click.option(
     "-o",
     "--out",
@@ -25,10 +23,10 @@ from presk.diag.text import printable
     required=True,
     help="The folder to write. Other files in it are kept.",
 )
-@click.option(
+@options.choice(
     "--mode",
-    type=click.Choice(["readable", "graph", "scop"]),
-    help="PyTorch: `readable` (the default), or `graph`, which adds torch.export and ONNX. "
+    ["readable", "graph", "scop"],
+    "PyTorch: `readable` (the default), or `graph`, which adds torch.export and ONNX. "
     "C: `scop` writes each nest alone, for polyhedral tools.",
 )
 @click.option("--serve", is_flag=True, help="Write a program that generates tokens.")
@@ -47,8 +45,8 @@ from presk.diag.text import printable
 @click.option("--placed", is_flag=True, help="C: with --straight-line, reuse memory all the same.")
 @options.machine_options
 @click.option("--data", metavar="FILE.psk.d", help="C with --train: replace the block's data.")
-@click.option("--steps", type=options.COUNT, metavar="N", help="C with --train: the updates.")
-@click.option("--epochs", type=options.COUNT, metavar="N", help="C with --train: the passes.")
+@options.number("--steps", options.COUNT, "C with --train: the updates.")
+@options.number("--epochs", options.COUNT, "C with --train: the passes.")
 @adamw_option
 @replicas_option
 @click.option(
@@ -56,17 +54,14 @@ from presk.diag.text import printable
     metavar="ENTRY",
     help="PyTorch: write a test against the reference, of a function, `adamw.step` or `train:K`.",
 )
-@click.option(
-    "--shapes",
-    type=click.Choice(["none", "check"]),
-    default="none",
-    help="PyTorch: `check` asserts each value's shape.",
+@options.choice(
+    "--shapes", ["none", "check"], "PyTorch: `check` asserts each value's shape.", default="none"
 )
-@click.option(
+@options.choice(
     "--stack",
-    type=click.Choice(["loop", "unroll"]),
+    ["loop", "unroll"],
+    "PyTorch: a stack as a `for` (the default), or as one call for each layer.",
     default="loop",
-    help="PyTorch: a stack as a `for` (the default), or as one call for each layer.",
 )
 @click.option("--precision", type=click.Choice(["solved"]), hidden=True)
 def command(

@@ -18,7 +18,7 @@ def command(names: tuple[str, ...]) -> None:
     for name in names:
         if not isinstance(context.command, click.Group):
             raise click.UsageError(f"`{context.command_path}` has no command named {name!r}")
-        _, found, _ = context.command.resolve_command(context, [name])
-        assert found is not None
-        context = click.Context(found, context, name, **found.context_settings)
+        _, named, _ = context.command.resolve_command(context, [name])
+        assert named is not None
+        context = click.Context(named, context, name, **named.context_settings)
     click.echo(context.get_help())

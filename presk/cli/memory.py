@@ -22,23 +22,22 @@ DEFAULT_DEPTH = 2
 @click.option("--no-cache", is_flag=True, help="With --serve, count it without the cache.")
 @click.option("--objective", metavar="FN", help="With --step, minimise this; it needs no block.")
 @click.option("--train", metavar="PATTERN", multiple=True, help="With --step, freeze the others.")
-@click.option(
+@options.number(
     "--replicas",
-    type=options.POSITIVE,
-    metavar="N",
-    help="With --step, cut the batch into N shards, as `presk train` does.",
+    options.POSITIVE,
+    "With --step, cut the batch into N shards, as `presk train` does.",
 )
 @options.dim_option
 @options.const_option
 @options.machine_options
-@click.option(
+@options.number(
     "--depth",
-    type=options.COUNT,
+    options.COUNT,
+    f"List the calls K levels deep.  [default: {DEFAULT_DEPTH}]",
     metavar="K",
-    help=f"List the calls K levels deep.  [default: {DEFAULT_DEPTH}]",
 )
 @click.option("--symbolic", is_flag=True, help="Also print polynomials in the dimensions.")
-@click.option("--seed", type=options.COUNT, metavar="S", help="No count depends on it.")
+@options.number("--seed", options.COUNT, "No count depends on it.", metavar="S")
 @options.json_option
 def command(
     *,

@@ -87,13 +87,8 @@ def _print_picks(planning: Planning) -> None:
     heading = ("nest", "op", "operands", "launches", "points", "best, µs", "within 1 + u", "pick")
     rows = [
         (
-            *(
-                nest.site,
-                nest.op,
-                tuning.brief(shape.shape),
-                str(shape.launches),
-                str(shape.points),
-            ),
+            *(nest.site, nest.op, tuning.brief(shape.shape)),
+            *(str(shape.launches), str(shape.points)),
             *(microseconds(shape.choice.seconds), str(shape.candidates), shape.choice.key),
         )
         for nest in planning.nests

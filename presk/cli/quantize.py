@@ -26,17 +26,15 @@ LIST_FLAGS = ("--list", "--entry", "--const", "--dim")
     help="Every matrix as integers, or those that a file's `quant` names.  [default: f64]",
 )
 @figures.inputs_options
-@click.option(
+@options.choice(
     "--backend",
-    type=click.Choice(["interp", "kernel", "native", "llvm"]),
-    help="What runs the realization.  [default: the quicker of kernel and native]",
+    ["interp", "kernel", "native", "llvm"],
+    "What runs the realization.  [default: the quicker of kernel and native]",
 )
 @figures.reference_option
 @figures.bits_option(128)
 @click.option("--list", "only_list", is_flag=True, help="List the parameters, and run nothing.")
-def command(
-    *, file: str, entry: str, realize: str, reference: Any, only_list: bool, **inputs: Any
-) -> None:
+def command(*, file: str, entry: str, realize: str, only_list: bool, **inputs: Any) -> None:
     """Measure the error of integer weights, apart from that of the arithmetic.
 
     \b
@@ -55,14 +53,7 @@ def command(
         click.echo(printable(f"presk quantize: the parameters of `{entry}`"))
         print_columns([("path", "type"), *types.items()], "<<")
         return
-    errors = quantize(
-        file,
-        entry,
-        realize,
-        reference=reference or "exact",
-        stages=progress_bar,
-        note=options.note,
-        **inputs,
-    )
+    keywords = options.stated(inputs)
+    errors = quantize(file, entry, realize, stages=progress_bar, note=options.note, **keywords)
     report(*errors.warnings)
     click.echo(quantization_text(errors, realize, inputs["weights"]), nl=False)

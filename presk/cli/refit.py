@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from presk.api.reports.figures import sci
-from presk.cli.shared import tuning
+from presk.cli.shared import options, tuning
 from presk.cli.shared.columns import print_columns
 from presk.cli.shared.tuning import microseconds
 from presk.diag import PreskError
@@ -33,7 +33,7 @@ def command(*, path: str, compare: bool, **flags: Any) -> None:
     """
     from presk.api.refitting import compare_forms, refit
 
-    keywords = {name: value for name, value in flags.items() if value is not None}
+    keywords = options.stated(flags)
     if not compare:
         tuning.print_model(refit(path, note=click.echo, **keywords).model())
         click.echo(printable(f"written to {flags['out'] or path}"))

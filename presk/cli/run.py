@@ -22,15 +22,11 @@ from presk.diag import PreskError
 @options.seed_option
 @click.option("--weights", metavar="FILE", help="Take the first argument from this file.")
 @click.option("--data", metavar="FILE.psk.d", help="Take the last argument from these samples.")
-@click.option("--samples", type=options.POSITIVE, metavar="N", help="Read only N samples.")
+@options.number("--samples", options.POSITIVE, "Read only N samples.")
 @click.option("--from", "first", type=options.COUNT, metavar="I", help="Start at sample I, from 0.")
 @options.backend_options
-@click.option(
-    "--digits",
-    type=click.IntRange(1, MAX_DIGITS),
-    metavar="N",
-    default=12,
-    help="Significant digits of each real.  [default: 12]",
+@options.number(
+    "--digits", click.IntRange(1, MAX_DIGITS), "Significant digits of each real.", default=12
 )
 @options.json_option
 @click.option("--verbose", is_flag=True, help="Also print the inputs, and all that --opt did.")

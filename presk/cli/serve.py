@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from presk.api.reports.figures import json_line
 from presk.cli.shared import options
@@ -48,13 +47,7 @@ def _tokens(ctx: click.Context, param: click.Parameter, text: str | None) -> lis
     help="A tokenizer.json or a character vocabulary, which also makes the output text.  "
     "[default: with --text, the tokenizer.json beside the program]",
 )
-@click.option(
-    "--tokens",
-    type=options.COUNT,
-    metavar="N",
-    default=16,
-    help="How many to generate.  [default: 16]",
-)
+@options.number("--tokens", options.COUNT, "How many to generate.", default=16)
 @click.option(
     "--stop",
     "stops",
@@ -63,11 +56,11 @@ def _tokens(ctx: click.Context, param: click.Parameter, text: str | None) -> lis
     help="End after this token too: its number, or with a tokenizer its text.",
 )
 @click.option("--no-stop", is_flag=True, help="Go on past the block's `stop` tokens.")
-@click.option(
+@options.number(
     "--temperature",
-    type=float,
+    float,
+    "0 always takes the likeliest token.  [default: the function's own]",
     metavar="X",
-    help="0 always takes the likeliest token.  [default: the function's own]",
 )
 @click.option("--weights", metavar="FILE", help="Serve these instead of the block's.")
 @click.option("--entry", metavar="FN", help="Generate with this function instead of the block's.")
@@ -146,8 +139,7 @@ def command(
 
 
 def _for_size(flags: options.BackendFlags, weights: str) -> options.BackendFlags:
-    source = click.get_current_context().get_parameter_source("backend")
-    asks_for_backend = source is not ParameterSource.DEFAULT or flags.bits
+    asks_for_backend = "backend" in options.given_names() or flags.bits
     if asks_for_backend or os.path.getsize(weights) <= _LARGE_BYTES:
         return flags
     if flags.plan is not None:

@@ -15,29 +15,29 @@ from presk.diag import PreskError
 STEP_FLAGS = {"budget", "grain", "remat", "reference", "bits", "profile"}
 
 
-def _choice(flag: str, words: str, help: str) -> options.Command:
-    return click.option(flag, type=click.Choice(words.split("|")), help=help)
-
-
 @click.command("solve")
 @options.file_argument
 @click.option("--precision", metavar="ENV.json", required=True, help="From `presk calibrate`.")
-@click.option(
+@options.number(
     "--budget",
-    type=float,
+    float,
+    "The largest gap, relative to the largest output.  [default: the program's, or 1e-3]",
     metavar="E",
-    help="The largest gap, relative to the largest output.  [default: the program's, or 1e-3]",
 )
 @click.option("--step", is_flag=True, help="Solve the training step of `calibrate --step`.")
-@_choice("--grain", "function|value", "With --step, what takes a type.  [default: function]")
-@click.option("--budget-abs", type=float, metavar="E", help="The largest gap, as it is.")
+@options.choice(
+    "--grain", ["function", "value"], "With --step, what takes a type.  [default: function]"
+)
+@options.number("--budget-abs", float, "The largest gap, as it is.", metavar="E")
 @click.option("--weights", metavar="FILE", help="Solve on these, not on the envelope's.")
-@_choice(
+@options.choice(
     "--estimate",
-    "sum|rss|adjoint",
+    ["sum", "rss", "adjoint"],
     "What ranks the choices. `adjoint` spends far more of the budget.  [default: sum]",
 )
-@_choice("--rounding", "measured|unit", "A value's rounding in the estimate.  [default: measured]")
+@options.choice(
+    "--rounding", ["measured", "unit"], "A value's rounding in the estimate.  [default: measured]"
+)
 @click.option(
     "--menu",
     metavar="TYPES",
@@ -45,47 +45,49 @@ def _choice(flag: str, words: str, help: str) -> options.Command:
     f"[default: {','.join(USUAL)}]",
 )
 @click.option("--quant", is_flag=True, help="Afterwards, turn matrices into integers.")
-@_choice("--scheme", "absmax|pow2", "The scales of --quant.  [default: absmax]")
-@_choice(
+@options.choice("--scheme", ["absmax", "pow2"], "The scales of --quant.  [default: absmax]")
+@options.choice(
     "--narrow",
-    "off|measured|heldout",
+    ["off", "measured", "heldout"],
     "Then try each narrower type by measurement, and with `heldout` check on other samples."
     "  [default: off]",
 )
-@click.option(
+@options.number(
     "--heldout",
-    type=options.POSITIVE,
+    options.POSITIVE,
+    "How many samples to hold out.  [default: as many as the envelope's]",
     metavar="M",
-    help="How many samples to hold out.  [default: as many as the envelope's]",
 )
-@click.option(
+@options.number(
     "--margin",
-    type=float,
+    float,
+    "`rss`, `adjoint` and --narrow aim at the budget divided by K.  [default: 2.5]",
     metavar="K",
-    help="`rss`, `adjoint` and --narrow aim at the budget divided by K.  [default: 2.5]",
 )
-@click.option(
+@options.number(
     "--min-gain",
-    type=float,
+    float,
+    "Leave in f64 what saves less than this share of the bytes.  [default: 1e-3]",
     metavar="G",
-    help="Leave in f64 what saves less than this share of the bytes.  [default: 1e-3]",
 )
-@click.option(
-    "--certify", type=options.POSITIVE, metavar="N", help="Try the result on N unused samples."
-)
+@options.number("--certify", options.POSITIVE, "Try the result on N unused samples.")
 @click.option(
     "--profile", metavar="P.json", help="Minimise the time that this profile predicts, not bytes."
 )
 @click.option("--no-verify", is_flag=True, help="Give the proposal, and measure nothing.")
 @figures.reference_option
 @figures.bits_option(128)
-@_choice("--sweep", "exact|f64", "Sensitivities only rank, so they are always computed in f64.")
-@_choice("--measure", "kernel|native", "What runs each candidate.  [default: the quicker]")
-@click.option(
+@options.choice(
+    "--sweep", ["exact", "f64"], "Sensitivities only rank, so they are always computed in f64."
+)
+@options.choice(
+    "--measure", ["kernel", "native"], "What runs each candidate.  [default: the quicker]"
+)
+@options.number(
     "--seed",
-    type=click.IntRange(0, MAX_SEED),
+    click.IntRange(0, MAX_SEED),
+    "Of the synthesized arguments.  [default: the envelope's]",
     metavar="S",
-    help="Of the synthesized arguments.  [default: the envelope's]",
 )
 @figures.remat_option
 @click.option(
@@ -93,15 +95,7 @@ def _choice(flag: str, words: str, help: str) -> options.Command:
 )
 @figures.sites_option
 def command(
-    *,
-    file: str,
-    precision: str,
-    step: bool,
-    no_verify: bool,
-    sweep: str | None,
-    out: str | None,
-    sites: int | None,
-    **flags: Any,
+    *, file: str, precision: str, step: bool, no_verify: bool, out: str | None, **flags: Any
 ) -> None:
     """Choose a type for each stored value and parameter, and verify the choice by measuring.
 
@@ -115,13 +109,14 @@ def command(
     from presk.api.precision import solve, write_realization
     from presk.api.reports.solutions import solution_text
 
+    keywords = options.stated(flags)
     if step:
-        _step(file, precision, out, not no_verify, flags | {"sweep": sweep, "sites": sites})
+        _step(file, precision, out, not no_verify, keywords)
         return
-    if flags["grain"] is not None:
+    if "grain" in keywords:
         raise PreskError(None, "--grain belongs to --step")
-    keywords = {name: value for name, value in flags.items() if value is not None}
-    if sweep == "exact":
+    sites, named = keywords.pop("sites", 0), set(keywords)
+    if keywords.pop("sweep", None) == "exact":
         options.note("--sweep exact has no effect: sensitivities only rank, and run in f64")
     is_plain = flags["estimate"] in (None, "sum") and flags["narrow"] in (None, "off")
     if is_plain and "margin" in keywords:
@@ -131,8 +126,7 @@ def command(
     )
     if out is not None:
         write_realization(solution.realization, out)
-    named = {*keywords, *(["sweep"] if sweep else [])}
-    click.echo(solution_text(solution, named, sites or 0, out), nl=False)
+    click.echo(solution_text(solution, named, sites, out), nl=False)
     if solution.inside is False:
         raise click.exceptions.Exit(REFUSED)
 
@@ -142,10 +136,10 @@ def _step(file: str, envelope: str, out: str | None, verify: bool, flags: dict[s
     from presk.api.reports.steps import step_solution_text
     from presk.api.step_precision import solve_step
 
-    keywords = {name: x for name, x in flags.items() if x is not None and x is not False}
-    for flag in click.get_current_context().command.params:
-        if flag.name in keywords.keys() - STEP_FLAGS:
+    for flag in options.given_options():
+        if flag.name in flags.keys() - STEP_FLAGS:
             raise PreskError(None, f"{flag.opts[0]} has no effect with --step")
+    keywords = {name: flags[name] for name in flags.keys() & STEP_FLAGS}
     solution = solve_step(
         file, envelope, verify=verify, stages=progress_bar, note=options.note, **keywords
     )

@@ -17,18 +17,17 @@ from presk.diag.warning import warn
 if TYPE_CHECKING:
     from presk.api import Trainer
 
-adamw_option = click.option(
+adamw_option = options.choice(
     "--adamw",
-    type=click.Choice(["direct", "folded64", "folded32"]),
-    default="direct",
-    help="Correct the moments' bias in the update (the default), or fold that into two scalars "
+    ["direct", "folded64", "folded32"],
+    "Correct the moments' bias in the update (the default), or fold that into two scalars "
     "computed in f64 or f32.",
+    default="direct",
 )
-replicas_option = click.option(
+replicas_option = options.number(
     "--replicas",
-    type=options.POSITIVE,
-    metavar="N",
-    help="Cut each batch into N shards, and average their gradients.  [default: 1; under mpiexec "
+    options.POSITIVE,
+    "Cut each batch into N shards, and average their gradients.  [default: 1; under mpiexec "
     "the run's data_parallel, or else one for each process]",
 )
 
@@ -39,20 +38,16 @@ replicas_option = click.option(
 @options.dim_option
 @click.option("--data", metavar="FILE.psk.d", help="Train on this file instead of the block's.")
 @click.option("--valid", metavar="FILE.psk.d", help="Log the mean loss over these samples.")
-@click.option(
+@options.number(
     "--eval-every",
-    type=options.COUNT,
-    metavar="N",
-    help="Steps between losses on --valid; the last step has one too.  [default: 100]",
+    options.COUNT,
+    "Steps between losses on --valid; the last step has one too.  [default: 100]",
 )
 @click.option("--objective", metavar="FN", help="Minimise this function; it needs no block.")
-@click.option("--batch", type=options.POSITIVE, metavar="N", help="Samples in a batch.")
-@click.option("--epochs", type=options.COUNT, metavar="N", help="Passes over the data.")
-@click.option(
-    "--steps",
-    type=options.COUNT,
-    metavar="N",
-    help="The schedule's horizon, and the most steps taken. It adds no epochs.",
+@options.number("--batch", options.POSITIVE, "Samples in a batch.")
+@options.number("--epochs", options.COUNT, "Passes over the data.")
+@options.number(
+    "--steps", options.COUNT, "The schedule's horizon, and the most steps taken. It adds no epochs."
 )
 @options.seed_option
 @click.option(
@@ -64,25 +59,21 @@ replicas_option = click.option(
 )
 @adamw_option
 @replicas_option
-@click.option(
+@options.number(
     "--processes",
-    type=click.IntRange(1, MAX_PROCESSES),
+    click.IntRange(1, MAX_PROCESSES),
+    "Spread the shards over P processes of this machine, as `mpiexec -n P` does.",
     metavar="P",
-    help="Spread the shards over P processes of this machine, as `mpiexec -n P` does.",
 )
 @click.option("--weights", "params", metavar="FILE", help="Start from these weights.")
 @click.option("--train", metavar="PATTERN", multiple=True, help="Freeze all other parameters.")
 @click.option("--no-decay", metavar="PATTERN", multiple=True, help="Do not decay these parameters.")
 @click.option("--ckpt", metavar="DIR", help="Write weights and states here.")
-@click.option("--updates", type=options.COUNT, metavar="K", help="Stop after K updates, for now.")
+@options.number("--updates", options.COUNT, "Stop after K updates, for now.", metavar="K")
 @click.option("--resume", metavar="FILE.psk.s", help="Go on from a saved state.")
 @options.backend_options
-@click.option(
-    "--log-every",
-    type=options.COUNT,
-    metavar="N",
-    default=1,
-    help="Steps between lines of the log; 0 logs only the last.  [default: 1]",
+@options.number(
+    "--log-every", options.COUNT, "Steps between lines of the log; 0 logs only the last.", default=1
 )
 @click.option("--host-profile", is_flag=True, help="Split a native step's time into phases.")
 @options.json_option

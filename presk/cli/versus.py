@@ -7,9 +7,8 @@ from typing import Any
 import click
 
 from presk.api.choices import METRICS, WORKLOADS
-from presk.api.options import MAX_THREADS
 from presk.cli.main import REFUSED
-from presk.cli.shared.options import note
+from presk.cli.shared import options
 from presk.cli.shared.progress import progress_bar
 
 NO_DEVICE = 3
@@ -31,22 +30,15 @@ NO_DEVICE = 3
 )
 @click.option("--small", is_flag=True, help="Divide extents by 16, and long vectors by 256.")
 @click.option("--no-verify", is_flag=True, help="Skip the oracle, and say so in every row.")
-@click.option(
-    "--threads",
-    type=click.IntRange(1, MAX_THREADS),
-    metavar="N",
-    help="Threads to compute with.  [default: all cores]",
-)
-@click.option(
+@options.number("--threads", options.THREADS, "Threads to compute with.  [default: all cores]")
+@options.choice(
     "--math",
-    type=click.Choice(["exact", "fast"]),
-    default="exact",
-    help="The ordinary f32 kernels (the default), or the system `presk_fast`, which is "
+    ["exact", "fast"],
+    "The ordinary f32 kernels (the default), or the system `presk_fast`, which is "
     "rewritten by --opt and approximates tanh.",
+    default="exact",
 )
-@click.option(
-    "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Only `cpu` is built."
-)
+@options.choice("--device", ["cpu", "cuda"], "Only `cpu` is built.", default="cpu")
 def command(*, no_verify: bool, **flags: Any) -> None:
     """Check the named workloads, or all fourteen, against an oracle, and then time them.
 
@@ -68,6 +60,6 @@ def command(*, no_verify: bool, **flags: Any) -> None:
         elif record.is_fault:
             faults.append(record)
     for row in faults:
-        note(f"{row.workload} failed: {row.note}")
+        options.note(f"{row.workload} failed: {row.note}")
     if faults:
         raise click.exceptions.Exit(REFUSED)

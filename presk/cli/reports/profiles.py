@@ -30,9 +30,8 @@ def rooflines(path: str, call: Invocation, *, as_json: bool, **flags: Any) -> No
 
 
 def layouts(path: str, call: Invocation, *, as_json: bool, **flags: Any) -> None:
-    keywords = {name: value for name, value in flags.items() if value is not None}
     with progress_bar("Timing the layouts") as progress:
-        profile, sampled = measure_layouts(call, path, progress=progress, **keywords)
+        profile, sampled = measure_layouts(call, path, progress=progress, **flags)
     if as_json:
         _print_json(profile)
         return

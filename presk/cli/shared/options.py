@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import wraps
+from functools import reduce, wraps
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from presk.api.options import Options
 
 Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 
 DEFAULT_BITS = 256
 
@@ -48,9 +49,27 @@ class _WideRange(click.ParamType):  # type: ignore[type-arg]  # Not generic in o
 
 COUNT = _WideRange(0, MAX_COUNT)
 POSITIVE = _WideRange(1, MAX_COUNT)
+BITS = click.IntRange(MIN_BITS, MAX_BITS)
+THREADS = click.IntRange(1, MAX_THREADS)
 
 
-def _assignments(flag: str, name: str, most: int, help: str) -> Callable[[Command], Command]:
+def number(flag: str, type: Any, help: str, metavar: str = "N", **settings: Any) -> Decorator:
+    """A flag that takes a number. Its help ends with its `default`, if it is given one."""
+    if "default" in settings:
+        help += f"  [default: {settings['default']}]"
+    return click.option(flag, type=type, metavar=metavar, help=help, **settings)
+
+
+def choice(flag: str, words: Sequence[object], help: str, **settings: Any) -> Decorator:
+    return click.option(flag, type=click.Choice(words), help=help, **settings)
+
+
+def group(*flags: Decorator) -> Decorator:
+    """Several flags as one, in the order in which `--help` lists them."""
+    return lambda command: reduce(lambda inner, flag: flag(inner), reversed(flags), command)
+
+
+def _assignments(flag: str, name: str, most: int, help: str) -> Decorator:
     """A repeatable `NAME=N`, as a dict in the order given."""
 
     def parse(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
@@ -74,22 +93,22 @@ const_option = _assignments(
     "--const", "consts", MAX_SEED, "Replace a constant of the program or of its imports."
 )
 dim_option = _assignments("--dim", "dims", MAX_LENGTH, "Give a dimension its value.")
-seed_option = click.option(
+seed_option = number(
     "--seed",
-    type=_WideRange(0, MAX_SEED),
+    _WideRange(0, MAX_SEED),
+    "What every random choice comes from.",
     metavar="S",
     default=0,
-    help="What every random choice comes from.  [default: 0]",
 )
 
 
-def remat(default: str | None = "store", described: str = "store") -> Callable[[Command], Command]:
-    return click.option(
+def remat(default: str | None = "store", described: str = "store") -> Decorator:
+    return choice(
         "--remat",
-        type=click.Choice(["store", "recompute"]),
-        default=default,
-        help="Whether a gradient keeps the forward values or computes them again.  "
+        ["store", "recompute"],
+        "Whether a gradient keeps the forward values or computes them again.  "
         f"[default: {described}]",
+        default=default,
     )
 
 
@@ -134,8 +153,7 @@ class BackendFlags:
         refuse_both(self.realize, self.plan)
         names = ("backend", "realize", "plan", "bits", "threads", "remat", "opt", "device")
         keywords = {name: getattr(self, name) for name in (*names, "profile")}
-        stated = {name: value for name, value in keywords.items() if value is not None}
-        return stated | {"merge": not self.no_merge}
+        return stated(keywords) | {"merge": not self.no_merge}
 
     def program(self, file: str, consts: dict[str, int]) -> Program:
         from presk.api import load
@@ -167,20 +185,15 @@ class BackendFlags:
             note(f"{flag} has no effect on the backend `interp`; add --backend native")
 
 
-_backend_option = click.option(
+_backend_option = choice(
     "--backend",
-    type=click.Choice(["interp", "kernel", "native", "llvm"]),
-    default="interp",
-    help="What computes: the exact reference (the default, and slow), the kernels on NumPy, "
+    ["interp", "kernel", "native", "llvm"],
+    "What computes: the exact reference (the default, and slow), the kernels on NumPy, "
     "or the kernels built by the C compiler or by clang.",
+    default="interp",
 )
-_bits_option = click.option(
-    "--bits",
-    type=click.IntRange(MIN_BITS, MAX_BITS),
-    metavar="N",
-    help=f"The reference's precision.  [default: {DEFAULT_BITS}]",
-)
-_MACHINE_FLAGS = (
+_bits_option = number("--bits", BITS, f"The reference's precision.  [default: {DEFAULT_BITS}]")
+_machine_flags = group(
     click.option(
         "--realize",
         metavar=f"{CHOICES}|int8|int4|@FILE",
@@ -188,23 +201,17 @@ _MACHINE_FLAGS = (
         "[default: f64]",
     ),
     plan_option,
-    click.option(
+    number(
         "--threads",
-        type=click.IntRange(1, MAX_THREADS),
-        metavar="N",
-        help="Threads for compiled kernels, which change no bit.  [default: all cores]",
+        THREADS,
+        "Threads for compiled kernels, which change no bit.  [default: all cores]",
     ),
     remat_option,
     click.option("--opt", is_flag=True, help="Rewrite the program first. This may change bits."),
     profile_option,
     click.option("--no-merge", is_flag=True, help="Run each nest as a launch of its own."),
     click.option("--unroll-stack", is_flag=True, help="Lower each stack to calls, not a fold."),
-    click.option(
-        "--device",
-        type=click.Choice(["cpu", "cuda"]),
-        default="cpu",
-        help="Only `cpu` is built.",
-    ),
+    choice("--device", ["cpu", "cuda"], "Only `cpu` is built.", default="cpu"),
 )
 
 
@@ -219,15 +226,10 @@ def machine_options(command: Command) -> Command:
     @wraps(command)
     def gathered(**values: Any) -> Any:
         values = {"backend": "native", "bits": None, "sizes": values.get("dims", {})} | values
-        flags = BackendFlags(
-            **{field.name: values.pop(field.name) for field in fields(BackendFlags)}
-        )
-        return command(flags=flags, **values)
+        own = {field.name: values.pop(field.name) for field in fields(BackendFlags)}
+        return command(flags=BackendFlags(**own), **values)
 
-    decorated: Command = gathered
-    for option in reversed(_MACHINE_FLAGS):
-        decorated = option(decorated)
-    return decorated
+    return _machine_flags(gathered)
 
 
 def given_options() -> list[click.Option]:
@@ -241,11 +243,20 @@ def given_options() -> list[click.Option]:
     ]
 
 
+def given_names() -> list[str]:
+    return [str(flag.name) for flag in given_options()]
+
+
 def given_keywords(without: Collection[str] = ()) -> dict[str, Any]:
     """The same as the API's keywords, among which `--no-merge` is `merge=False`."""
     values = click.get_current_context().params
-    names = (flag.name for flag in given_options() if flag.name and flag.name not in without)
+    names = (name for name in given_names() if name not in without)
     return {x.removeprefix("no_"): False if x.startswith("no_") else values[x] for x in names}
+
+
+def stated(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Those with a value. The API has the defaults of the others."""
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def refuse_both(realize: str | None, plan: str | None) -> None:

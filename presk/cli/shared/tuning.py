@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.api.options import CHOICES, MAX_THREADS
+from presk.api.options import CHOICES
 from presk.api.reports.figures import sci
 from presk.cli.main import report
 from presk.cli.shared import options
@@ -18,15 +18,13 @@ if TYPE_CHECKING:
 
 CELL_WIDTH = 48
 
-load_term_option = click.option(
+load_term_option = options.choice(
     "--load-term",
-    type=click.Choice(["group", "machine", "none"]),
-    help="A rate of loads for each group, one for all, or no such term.  [default: group]",
+    ["group", "machine", "none"],
+    "A rate of loads for each group, one for all, or no such term.  [default: group]",
 )
-combine_option = click.option(
-    "--combine",
-    type=click.Choice(["pnorm", "max", "sum"]),
-    help="How the model's terms overlap.  [default: pnorm]",
+combine_option = options.choice(
+    "--combine", ["pnorm", "max", "sum"], "How the model's terms overlap.  [default: pnorm]"
 )
 rules_option = click.option(
     "--rules",
@@ -35,7 +33,8 @@ rules_option = click.option(
     "[default: the profile's, or all but shared]",
 )
 
-_SUBJECT = (
+# The flags that name an entry's nests and their space.
+subject_options = options.group(
     options.file_argument,
     click.option("--entry", metavar="ENTRY", required=True, help="The function to lay out."),
     options.dim_option,
@@ -44,25 +43,24 @@ _SUBJECT = (
     click.option(
         "--realize", metavar=f"{CHOICES}|@FILE", default="f64", help="The types.  [default: f64]"
     ),
-    click.option(
+    options.choice(
         "--mode",
-        type=click.Choice(["inference", "training"]),
+        ["inference", "training"],
+        "A plan for `presk train` needs `training`.  [default: inference]",
         default="inference",
-        help="A plan for `presk train` needs `training`.  [default: inference]",
     ),
     options.remat_option,
-    click.option(
+    options.number(
         "--threads",
-        type=click.IntRange(1, MAX_THREADS),
+        options.THREADS,
+        "The workers that a split may have.  [default: PRESK_THREADS, or all cores]",
         envvar="PRESK_THREADS",
-        metavar="N",
-        help="The workers that a split may have.  [default: PRESK_THREADS, or all cores]",
     ),
-    click.option(
+    options.choice(
         "--space",
-        type=click.Choice(["full", "small"]),
+        ["full", "small"],
+        "All the layouts, or about an eighth of them.  [default: full]",
         default="full",
-        help="All the layouts, or about an eighth of them.  [default: full]",
     ),
     click.option(
         "--nest", metavar="SITE", multiple=True, help="Only these nests. Repeat it, or use commas."
@@ -73,13 +71,6 @@ _SUBJECT = (
         help="State each nest's best point in the plan, even where its merge is worth more.",
     ),
 )
-
-
-def subject_options(command: options.Command) -> options.Command:
-    """The flags that name an entry's nests and their space."""
-    for option in reversed(_SUBJECT):
-        command = option(command)
-    return command
 
 
 def call_of(
