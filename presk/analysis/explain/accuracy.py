@@ -82,12 +82,12 @@ class Accuracy:
     @cached_property
     def moves(self) -> Mapping[str, list[tuple[Move, int]]]:
         """Each decision's moves, with the round of verification that each was made in."""
-        found: dict[str, list[tuple[Move, int]]] = {}
+        moves: dict[str, list[tuple[Move, int]]] = {}
         rounds = 0
         for move in self.solution.moves if self.solution else ():
             rounds += move.stage == "verify" and move.taken
-            found.setdefault(move.name, []).append((move, rounds))
-        return found
+            moves.setdefault(move.name, []).append((move, rounds))
+        return moves
 
 
 def case_of(request: ExplainRequest) -> Case:
@@ -111,10 +111,9 @@ def study(request: ExplainRequest) -> Accuracy | str:
 
 
 def _study(request: ExplainRequest) -> Accuracy:
-    truth, stages, pipeline = request.truth, request.stages, request.call.pipeline
-    seconds = estimate_seconds(
-        pipeline.differentiated, pipeline.entry, request.call.dims, truth.bits
-    )
+    call, truth, stages = request.call, request.truth, request.stages
+    pipeline, seed = call.pipeline, call.seed
+    seconds = estimate_seconds(pipeline.differentiated, pipeline.entry, call.dims, truth.bits)
     if request.exact and 2 * seconds > PATIENCE_SECONDS:
         minutes = f"{2 * seconds / 60:,.0f}"
         request.note(
@@ -130,23 +129,15 @@ def _study(request: ExplainRequest) -> Accuracy:
     solution, terms, realization = None, {}, pipeline.options.realization
     if request.budget is None:
         with stages("Ranking the sites") as progress:
-            found = sensitivities(case.pipeline, case.args, case.dims, progress)
+            ranking = sensitivities(case.pipeline, case.args, case.dims, progress)
     else:
         settings = Settings(budget=request.budget, profile=request.profile)
         settings = settings if request.menu is None else replace(settings, menu=request.menu)
-        solver = Solver(
-            case,
-            truth,
-            figures,
-            seed=request.call.seed,
-            stages=stages,
-            checked=request.call.checked,
-        )
-        solution, found = solver.solve(settings), solver.sensitivities
+        solver = Solver(case, truth, figures, seed=seed, stages=stages, checked=call.checked)
+        solution, ranking = solver.solve(settings), solver.sensitivities
         realization, terms = solution.realization, dict(solution.terms)
 
-    seed = request.call.seed
     forward = analyse(case, figures, realization, ["all"], truth=truth, measure=True, stages=stages)
     model = "adjoint" if pipeline.entry.result == REAL else "adjoint-rss"
     adjoint = analyse(case, figures, realization, [model], truth=truth, seed=seed, stages=stages)
-    return Accuracy(case, figures, found, solution, terms, forward, adjoint)
+    return Accuracy(case, figures, ranking, solution, terms, forward, adjoint)

@@ -107,11 +107,10 @@ def compare(
             for name, call in (("a", a), ("b", b))
         ]
         times = _times((a, b), stages) if measure else [[], []]
-        sides = [_side(*each) for each in zip((a, b), drifts, times, strict=True)]
+        sides = list(map(_side, (a, b), drifts, times))
         apart, same_bits = _apart(a, b) if same_inputs else (None, False)
-    return Comparison(
-        sides[0], sides[1], apart, same_inputs, same_bits, _edits(a.checked, b.checked)
-    )
+    edits = _edits(a.checked, b.checked)
+    return Comparison(sides[0], sides[1], apart, same_inputs, same_bits, edits)
 
 
 def _errors(call: Invocation, truth: Truth, name: str, stages: Stages) -> Errors | str:
@@ -128,14 +127,14 @@ def _has_launches(call: Invocation) -> bool:
 
 def _times(calls: Sequence[Invocation], stages: Stages) -> list[list[Timing]]:
     """The two take turns, so that a change in the machine's load falls on both."""
-    found: list[list[Timing]] = [[] for _ in calls]
+    timings: list[list[Timing]] = [[] for _ in calls]
     with stages("Timing") as progress:
         for turn in range(TURNS):
-            for call, turns in zip(calls, found, strict=True):
+            for call, turns in zip(calls, timings, strict=True):
                 if _has_launches(call):
                     turns.append(timing(call.compiled, call.args, call.dims, REPEAT))
             progress((turn + 1) / TURNS)
-    return found
+    return timings
 
 
 def _side(call: Invocation, drift: Errors | str, turns: Sequence[Timing]) -> Side:
@@ -172,7 +171,7 @@ def _side(call: Invocation, drift: Errors | str, turns: Sequence[Timing]) -> Sid
     host = median(turn.host for turn in turns) if turns else None
     paths = {
         path: Figures(
-            dtype=", ".join(each for each in TYPES if each in types.get(path, ())),
+            dtype=", ".join(name for name in TYPES if name in types.get(path, ())),
             error=error[path] if measured else None,
             caused=caused[path] if measured else None,
             seconds=seconds.get(path, 0.0) if turns else None,
@@ -225,8 +224,11 @@ def _bits(leaf: Any) -> tuple[tuple[int, ...], str, bytes]:
 def _edits(a: Checked, b: Checked) -> str:
     """The main files are compared whatever their names, and the others by name."""
     old, new = (
-        {"" if x.source is each.source else x.source.name: x.source for x in each.program.files}
-        for each in (a, b)
+        {
+            "" if x.source is checked.source else x.source.name: x.source
+            for x in checked.program.files
+        }
+        for checked in (a, b)
     )
     lines: list[str] = []
     for key in dict.fromkeys([*old, *new]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -72,14 +73,10 @@ class Compilation:
     @cached_property
     def costliest(self) -> dict[str, float]:
         """The sites that steps store, by decreasing measured seconds, or else operations."""
-        costs: dict[str, float] = {}
+        costs: dict[str, float] = defaultdict(float)
         for step in self.steps:
             work = step.runs * evaluate(step.step.work, self.request.call.dims)
-            site, cost = (
-                step.step.origins[0].site,
-                step.seconds or 0.0 if self.measurement else work,
-            )
-            costs[site] = costs.get(site, 0.0) + cost
+            costs[step.site] += (step.seconds or 0.0) if self.measurement else work
         return dict(sorted(costs.items(), key=lambda item: -item[1]))
 
     @cached_property
@@ -101,9 +98,9 @@ def compile_request(request: ExplainRequest) -> Compilation:
     pipeline, dims = request.call.pipeline, request.call.dims
     _check(request)
     accuracy = study(request)
-    found = None if isinstance(accuracy, str) else accuracy
-    if found and found.solution:
-        options = replace(pipeline.options, realization=found.solution.realization)
+    studied = None if isinstance(accuracy, str) else accuracy
+    if studied and studied.solution:
+        options = replace(pipeline.options, realization=studied.solution.realization)
         pipeline = replace(pipeline, options=options)
     layouts = _plan(request, pipeline)
     planning = None if isinstance(layouts, str) else layouts
@@ -117,7 +114,7 @@ def compile_request(request: ExplainRequest) -> Compilation:
     add_written(table, request.call.checked, core, reached)
     add_derivatives(table, core, pipeline.entry.function)
     add_differentiated(table, pipeline)
-    add_types(table, pipeline, diagram.network, found)
+    add_types(table, pipeline, diagram.network, studied)
     if pipeline.options.opt:
         add_rewritten(table, pipeline)
     nests = add_rounding_groups(table, request.call.checked, pipeline)
@@ -186,14 +183,14 @@ def resolve_site(pipeline: Pipeline, text: str) -> list[str]:
     """The elements that `f/%3` or `f/name` stands for: as written if it was, else as generated."""
     known = []
     for stage, core in (("core", pipeline.core), ("ad", pipeline.differentiated)):
-        found = []
+        elements = []
         for fn in core.reachable([pipeline.entry.function]):
             for var in (*fn.params, *(let.var for let in fn.body)):
                 spellings = [f"{fn.name}/{label}" for label in (var, var.name) if label]
-                found += [f"{stage}:{spellings[0]}"] * (text in spellings)
+                elements += [f"{stage}:{spellings[0]}"] * (text in spellings)
                 known += spellings
-        if found:
-            return found
+        if elements:
+            return elements
     raise PreskError(
         Code.E7002,
         f"`{pipeline.entry.name}` reaches no site `{text}`",

@@ -18,8 +18,8 @@ def as_mathml(latex: str) -> str:
         words.append(word)
         return rf"\text{{{len(words) - 1}}}"
 
-    def put_back(found: re.Match[str]) -> str:
-        word = escape(words[int(found[1])]).replace(" ", "&#160;")
+    def put_back(mark: re.Match[str]) -> str:
+        word = escape(words[int(mark[1])]).replace(" ", "&#160;")
         return f'<mtext style="font-family:monospace;font-size:90%">{word}</mtext>'
 
     formula = tex.expanded(latex, ("⟦", "⟧"), set_aside)

@@ -38,5 +38,5 @@ def measure(request: ExplainRequest, pipeline: Pipeline, accuracy: Accuracy | st
         expected = case.expected(request.truth, request.stages)
     except PreskError as error:
         return Measurement(error.found[0].message, 0.0, host, steps, load)
-    found = gap(real_leaves(pipeline.entry.result, workload()), expected)
-    return Measurement(found, magnitude(expected), host, steps, load)
+    distance = gap(real_leaves(pipeline.entry.result, workload()), expected)
+    return Measurement(distance, magnitude(expected), host, steps, load)

@@ -10,7 +10,7 @@ from typing import Any
 from presk.analysis.explain.document.markdown import as_markdown
 from presk.analysis.explain.network.scene import compose
 from presk.analysis.explain.network.svg import as_svg
-from presk.analysis.explain.record import as_record, default_layout
+from presk.analysis.explain.record import as_record
 from presk.analysis.explain.report import Explanation
 from presk.data.files import StrPath, reading
 from presk.diag.limits import deep_stack
@@ -31,9 +31,7 @@ def texts(explanation: Explanation, format: str) -> dict[str, str]:
     if format == "md":
         return files
     record, diagram = as_record(explanation), explanation.compilation.diagram
-    scene = compose(
-        diagram.network, default_layout(explanation.compilation), diagram.shading("dtype")
-    )
+    scene = compose(diagram.network, diagram.default_layout, diagram.shading("dtype"))
     files |= {"explain.json": embedded(record) + "\n", "network.svg": as_svg(scene)}
     if format == "html":
         files["explain.html"] = offline_page(explanation, record)

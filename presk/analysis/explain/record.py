@@ -7,12 +7,10 @@ from typing import Any
 
 from presk.analysis.explain.compilation import Compilation
 from presk.analysis.explain.memory import StepMemory
-from presk.analysis.explain.memory.recording import Recording
 from presk.analysis.explain.memory.symbolic import symbolic
 from presk.analysis.explain.network import outline
 from presk.analysis.explain.network.diagram import MEMORY
-from presk.analysis.explain.network.layout import MAX_DRAWN, Layout
-from presk.analysis.explain.network.opening import Opening, opening, unnumbered
+from presk.analysis.explain.network.opening import unnumbered
 from presk.analysis.explain.provenance.table import STAGES, Element
 from presk.analysis.explain.report import Explanation
 from presk.backends.cpu.program import launches
@@ -26,6 +24,7 @@ FORMAT = 4
 
 def as_record(explanation: Explanation) -> dict[str, Any]:
     compilation, table = explanation.compilation, explanation.provenance
+    diagram, layout = compilation.diagram, compilation.diagram.default_layout
     stages = ((stage, *about, table.stage(stage)) for stage, about in STAGES.items())
     return {
         "format": FORMAT,
@@ -47,7 +46,7 @@ def as_record(explanation: Explanation) -> dict[str, Any]:
         ],
         "rules": _rules(compilation),
         "precision": _precision(compilation),
-        "network": _network(compilation),
+        "network": outline.as_json(diagram.network, layout, diagram.shading(MEMORY)),
         "memory": _memory(compilation),
         "document": asdict(explanation.document),
     }
@@ -84,38 +83,21 @@ def _rules(compilation: Compilation) -> dict[str, dict[str, str]]:
 
 
 def _precision(compilation: Compilation) -> dict[str, Any] | None:
-    if (found := compilation.studied) is None or (solution := found.solution) is None:
+    if (accuracy := compilation.studied) is None or (solution := accuracy.solution) is None:
         return None
     return {
         "estimate": solution.estimate,
         "budget": solution.budget,
         "measured": solution.gap,
-        "bound": found.tightest.value if found.tightest else None,
+        "bound": accuracy.tightest.value if accuracy.tightest else None,
     }
 
 
-def default_layout(compilation: Compilation) -> Layout:
-    """The first level, or less of it if Graphviz would be given too many nodes."""
-    diagram = compilation.diagram
-    choices = (opening(diagram.network, 1), opening(diagram.network, 0))
-    fitting = (choice for choice in choices if len(choice.shown(diagram.network)) <= MAX_DRAWN)
-    return diagram.layout(next(fitting, Opening(0, frozenset())))
-
-
-def _network(compilation: Compilation) -> dict[str, Any]:
-    diagram = compilation.diagram
-    return outline.as_json(diagram.network, default_layout(compilation), diagram.shading(MEMORY))
-
-
 def _memory(compilation: Compilation) -> dict[str, Any]:
-    found, network, dims = (
-        compilation.memory,
-        compilation.diagram.network,
-        compilation.request.call.dims,
-    )
-    recording, at, root = Recording(compilation.pipeline.host(dims)), found.peak_at, network.root
+    memory, network = compilation.memory, compilation.diagram.network
+    dims, at, root = network.dims, memory.peak_at, network.root
     calls = []
-    for call in found.calls:
+    for call in memory.calls:
         boxes = [box for box in network.boxes if box.path == unnumbered(call.path)]
         sizes = {"runs": call.runs, "share": call.share, "own": call.own_peak}
         callee = boxes[0].callee if boxes else None
@@ -123,21 +105,21 @@ def _memory(compilation: Compilation) -> dict[str, Any]:
     steps, arena = compilation.step_memory, None
     if has_c_result(compilation.pipeline):
         model = model_of(compilation.pipeline, dims)
-        arena = {"total": model.arena, "inputs": found.inputs, "flat": model.unreleased}
+        arena = {"total": model.arena, "inputs": memory.inputs, "flat": model.unreleased}
     return {
-        "params": {"count": root.params, "bytes": found.parameters, "types": root.param_types},
-        "inputs": found.inputs,
-        "outputs": found.outputs,
-        "peak": found.peak,
+        "params": {"count": root.params, "bytes": memory.parameters, "types": root.param_types},
+        "inputs": memory.inputs,
+        "outputs": memory.outputs,
+        "peak": memory.peak,
         "at": at and at.number,
         "site": at and at.site,
         "call": at and at.path,
-        "needs": found.needs,
-        "own": found.calls[0].own_share,
-        "live": found.live,
-        "launches": sum(1 for _ in launches(recording.program.body)),
+        "needs": memory.needs,
+        "own": memory.calls[0].own_share,
+        "live": memory.live,
+        "launches": sum(1 for _ in launches(compilation.pipeline.host(dims).body)),
         "arena": arena,
-        "placed": found.arena,
+        "placed": memory.arena,
         "calls": calls,
         "step": None if isinstance(steps, str) or not steps else {x.remat: _step(x) for x in steps},
         "symbolic": symbolic(compilation.pipeline, dims),

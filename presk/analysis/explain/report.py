@@ -69,35 +69,35 @@ def explain(request: ExplainRequest) -> Explanation:
 
 
 def _trace(compilation: Compilation, site: str) -> Trace:
-    found = compilation.provenance
-    names = [site] if site in found.elements else resolve_site(compilation.pipeline, site)
-    return found.trace(*names)
+    provenance = compilation.provenance
+    names = [site] if site in provenance.elements else resolve_site(compilation.pipeline, site)
+    return provenance.trace(*names)
 
 
 def _traces(compilation: Compilation) -> dict[str, Trace]:
     if sites := compilation.request.sites:
         return {site: _trace(compilation, site) for site in sites}
-    found = compilation.provenance
+    provenance = compilation.provenance
     chosen = [site for size, site in by_error(compilation)[:TRACED] if size > 0]
     planning = compilation.planning
     times = {x.site: x.seconds for x in planning.nests} if planning else compilation.costliest
     names = (f"fusion:{site}" for site in sorted(times, key=times.__getitem__, reverse=True))
-    chosen += [found.elements[name] for name in names if name in found.elements][:TRACED]
+    chosen += [provenance.elements[name] for name in names if name in provenance.elements][:TRACED]
     traces: dict[str, Trace] = {}
     for element in chosen:
-        traces.setdefault(element.key, found.trace(element.name))
+        traces.setdefault(element.key, provenance.trace(element.name))
     return traces
 
 
 def _artifacts(compilation: Compilation) -> Files:
     """The envelope loses its date, so that equal options give equal bytes."""
-    found, options = compilation.studied, compilation.pipeline.options
+    accuracy, options = compilation.studied, compilation.pipeline.options
     realization = options.realization
     files: dict[str, Content] = {}
-    if found and isinstance(found.figures, Envelope):
-        undated = structs.replace(found.figures, measured="")
+    if accuracy and isinstance(accuracy.figures, Envelope):
+        undated = structs.replace(accuracy.figures, measured="")
         files["artifacts/envelope.json"] = partial(write_envelope, undated)
-    if found and found.solution:
+    if accuracy and accuracy.solution:
         realization = replace(realization, envelope=str(ENVELOPE))
     files["artifacts/realization.json"] = partial(write_realization, realization)
     if options.plan:

@@ -16,12 +16,12 @@ from presk.types import TensorType
 
 def core_equations(fn: ir.Function) -> list[Equation]:
     names = variable_names(fn)
-    found = []
+    equations = []
     for let in fn.body:
         left, right = names[let.var], binding_term(let, [names[arg] for arg in let.args])
-        found.append(equation(left.name, left, right, _note(fn, let)))
+        equations.append(equation(left.name, left, right, _note(fn, let)))
     left = call(fn.name, [names[param] for param in fn.params])
-    return [*found, equation(fn.name, left, names[fn.result])]
+    return [*equations, equation(fn.name, left, names[fn.result])]
 
 
 def nest_text(core: ir.Core, site: str) -> str:
@@ -51,7 +51,7 @@ def binding_term(let: ir.Let, args: Sequence[Term]) -> Term:
         case ir.MakeTuple():
             return terms.Group(*args)
         case ir.MakeRecord():
-            return terms.Application(Word("params"), terms.Group(*args))
+            return terms.applied(Word("params"), args)
         case ir.Project(part) | ir.Field(part):
             return selected(args[0], f".{part}")
         case ir.Call(callee):
@@ -61,7 +61,7 @@ def binding_term(let: ir.Let, args: Sequence[Term]) -> Term:
         case ir.Grad():
             return terms.Gradient(*args)
         case ir.Apply():
-            return terms.Application(args[0], terms.Group(*args[1:]))
+            return terms.applied(args[0], args[1:])
         case ir.Fold(callee, count):
             kind = ("scan" if op.emits else "fold") + (" down" if op.reverse else "")
             until = f" until {op.until}" if op.until else ""

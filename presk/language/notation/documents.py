@@ -24,7 +24,9 @@ _PREAMBLE = rf"""\documentclass[fleqn]{{article}}
 
 def as_unicode(sections: Sequence[Section]) -> str:
     with deep_stack():
-        blocks = ["".join(f"{printable(line)}\n" for line in _lines(each)) for each in sections]
+        blocks = [
+            "".join(f"{printable(line)}\n" for line in _lines(section)) for section in sections
+        ]
     return "\n".join(blocks)
 
 

@@ -37,18 +37,18 @@ def source_listing(
     """The program as written. With a module or a function, only what those select."""
     chosen = set(_selected(checked, module, function))
     whole = module is None and function is None
-    found = []
+    sections = []
     with deep_stack():
         for file in checked.program.files:
-            found += [_file(file)] if whole else []
-            for each in file.modules.values():
-                members = [fn for fn in each.functions.values() if fn in chosen]
-                if whole or members or module in (each.title, each.name):
-                    found.append(_module(each))
-                found += [_function(checked.functions[fn]) for fn in members]
+            sections += [_file(file)] if whole else []
+            for owner in file.modules.values():
+                members = [fn for fn in owner.functions.values() if fn in chosen]
+                if whole or members or module in (owner.title, owner.name):
+                    sections.append(_module(owner))
+                sections += [_function(checked.functions[fn]) for fn in members]
             functions = (fn for fn in file.functions.values() if fn in chosen)
-            found += [_function(checked.functions[fn]) for fn in functions]
-    return found
+            sections += [_function(checked.functions[fn]) for fn in functions]
+    return sections
 
 
 def core_listing(
@@ -87,18 +87,20 @@ def _selected(
 ) -> list[Signature]:
     signatures = list(checked.program.signatures())
     if module is not None:
-        modules = [each for each in checked.program.modules() if module in (each.title, each.name)]
+        modules = [
+            owner for owner in checked.program.modules() if module in (owner.title, owner.name)
+        ]
         if not modules:
-            raise _unknown("module", module, [each.name for each in checked.program.modules()])
+            raise _unknown("module", module, [owner.name for owner in checked.program.modules()])
         signatures = [fn for fn in signatures if fn.module in modules]
     if function is None:
         return signatures
-    found = [fn for fn in signatures if function in (fn.name, fn.title)]
-    found = found or [fn for fn in signatures if function == fn.syntax.name.text]
-    if not found:
+    named = [fn for fn in signatures if function in (fn.name, fn.title)]
+    named = named or [fn for fn in signatures if function == fn.syntax.name.text]
+    if not named:
         known = [*(fn.name for fn in signatures), *(others if module is None else ())]
         raise _unknown("function", function, list(dict.fromkeys(known)))
-    return found
+    return named
 
 
 def _unknown(kind: str, name: str, known: Sequence[str]) -> PreskError:
@@ -120,14 +122,14 @@ def _written(node: tree.Node) -> str:
 
 def _file(file: File) -> Section:
     dimensions = (
-        each.name.text + (f" ≤ {_written(each.bound)}" if each.bound else "")
-        for each in declared(file, tree.Dimension)
+        dim.name.text + (f" ≤ {_written(dim.bound)}" if dim.bound else "")
+        for dim in declared(file, tree.Dimension)
     )
     facts = _facts(
         constants=(f"{name} = {value}" for name, value in file.constants.items()),
         dimensions=dimensions,
-        types=(f"{each.name.text} = {_written(each.type)}" for each in declared(file, tree.Alias)),
-        assertions=(_written(each.claim) for each in declared(file, tree.Assertion)),
+        types=(f"{x.name.text} = {_written(x.type)}" for x in declared(file, tree.Alias)),
+        assertions=(_written(assertion.claim) for assertion in declared(file, tree.Assertion)),
     )
     return Section("file", Path(file.source.name).name, facts)
 
@@ -147,9 +149,9 @@ def _function(function: typed.Function) -> Section:
     signature = function.signature
     written = {parameter.name.text: parameter.type for parameter in signature.syntax.parameters}
     arguments = (
-        f"{each.name.text} : {_written(ty) if (ty := written[each.name.text]) else each.type}"
-        + (f" = {_written(each.default)}" if each.default else "")
-        for each in signature.parameters
+        f"{param.name.text} : {_written(ty) if (ty := written[param.name.text]) else param.type}"
+        + (f" = {_written(param.default)}" if param.default else "")
+        for param in signature.parameters
     )
     equations = tuple(source_equations(function))
     return Section(

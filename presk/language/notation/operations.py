@@ -81,12 +81,12 @@ def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis])
 
 
 def selected(term: Term, selector: str) -> Term:
-    before = term.args if isinstance(term, terms.Selection) else (term,)
-    return terms.Selection(*before, Word(selector))
+    before = term.args if isinstance(term, terms.Suffixed) else (term,)
+    return terms.Suffixed(*before, Word(selector))
 
 
 def call(function: str, operands: Sequence[Term]) -> Term:
-    return terms.Application(terms.Denotation(Word(function)), terms.Group(*operands))
+    return terms.applied(terms.Denotation(Word(function)), operands)
 
 
 def _joined(left: Term, sign: str, right: Term) -> Term:
@@ -113,7 +113,7 @@ def _attributes(op: ops.Primitive, axes: Sequence[Axis]) -> str:
     """A primitive's detail, with names for the numbers of its axes."""
     if isinstance(op, ops.Merge):
         return f"axis {_axis(axes, op.axis)} axis {_axis(axes, op.axis + 1)}"
-    return re.sub(r"^axis (-\d+)", lambda found: f"axis {_axis(axes, int(found[1]))}", op.detail)
+    return re.sub(r"^axis (-\d+)", lambda match: f"axis {_axis(axes, int(match[1]))}", op.detail)
 
 
 def _axis(axes: Sequence[Axis], axis: int) -> str:

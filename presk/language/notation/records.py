@@ -16,7 +16,7 @@ def json_line(record: object, *, sort_keys: bool = True, compact: bool = False) 
     text = json.dumps(
         _finite(record), sort_keys=sort_keys, separators=separators, ensure_ascii=False
     )
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def embedded(record: object) -> str:

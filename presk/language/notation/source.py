@@ -67,20 +67,19 @@ class _Writer:
                 return self._lambda(node)
             case typed.Scan():
                 operands = [self._callback(node.step), *self.terms([node.start, node.inputs])]
-                return _higher(f"scan axis {node.axis.name}", operands)
+                return terms.applied(Word(f"scan axis {node.axis.name}"), operands)
             case typed.Iterate():
                 operands = [self._callback(node.step), self.term(node.start)]
                 if node.until:
                     operands.append(terms.Equality(Word("until"), self._callback(node.until)))
-                return _higher(f"iterate {node.count}", operands)
+                return terms.applied(Word(f"iterate {node.count}"), operands)
             case typed.Jvp():
                 operands = self.terms([node.point, node.direction])
-                return _higher("jvp", [self._callback(node.function), *operands])
+                return terms.applied(Word("jvp"), [self._callback(node.function), *operands])
             case typed.Gradient():
                 return terms.Gradient(self.term(node.function))
             case typed.Apply():
-                function = self.term(node.function)
-                return terms.Application(function, terms.Group(*self.terms(node.operands)))
+                return terms.applied(self.term(node.function), self.terms(node.operands))
             case typed.Lets():
                 for pattern, bound in node.bindings:
                     right, left = self.term(bound), self.bind(pattern)
@@ -115,8 +114,8 @@ class _Writer:
     def _arguments(self, node: typed.Call, first: int) -> list[Term]:
         """Those that the call writes. One after an omitted default is given by its name."""
         names = ["θ"] if node.callee.module else []
-        names += [each.name.text for each in node.callee.parameters if each.is_runtime]
-        found: list[Term] = []
+        names += [param.name.text for param in node.callee.parameters if param.is_runtime]
+        written: list[Term] = []
         omitted = False
         for name, operand in list(zip(names, node.operands, strict=True))[first:]:
             at, whole = operand.span, node.span
@@ -124,25 +123,21 @@ class _Writer:
                 omitted = True
             else:
                 term = self.term(operand)
-                found.append(terms.Equality(terms.Name(name), term) if omitted else term)
-        return found
+                written.append(terms.Equality(terms.Name(name), term) if omitted else term)
+        return written
 
     def _recurrence(self, node: typed.Call) -> Term:
         start, *extras = self._arguments(node, 1) or [self.term(node.operands[1])]
-        counts = [_count(stack) for stack in node.stacks]
-        count = counts[0]
-        for each in counts[1:]:
-            count = operation(ops.Mul(), [count, each], ())
+        count, *inner = map(_count, node.stacks)
+        for factor in inner:
+            count = operation(ops.Mul(), [count, factor], ())
         y, layer = self.names.fresh("y"), self.names.fresh("ℓ")
         weights = selected(self.term(node.operands[0]), f"[{layer.name}]")
         step = call(node.callee.title, [weights, terms.Iterate(y, layer), *extras])
         following = terms.Iterate(y, operation(ops.Add(), [layer, terms.Numeral("1")], ()))
-        self.equations += [
-            equation(y.name, terms.Iterate(y, terms.Numeral("0")), start, span=node.span),
-            equation(
-                y.name, following, terms.Provided(step, terms.Range(layer, count)), span=node.span
-            ),
-        ]
+        first = terms.Iterate(y, terms.Numeral("0"))
+        sides = (first, start), (following, terms.Provided(step, terms.Range(layer, count)))
+        self.equations += [equation(y.name, left, right, span=node.span) for left, right in sides]
         return terms.Iterate(y, count)
 
     def _callback(self, node: typed.Callback) -> Term:
@@ -154,15 +149,11 @@ class _Writer:
         parameters = [self.bind(local) for local in node.parameters]
         body = self.term(node.body)
         if self.equations:
-            lets = (terms.Equality(each.left, each.right) for each in self.equations)
+            lets = (terms.Equality(let.left, let.right) for let in self.equations)
             body = terms.Where(body, terms.Items(*lets))
         self.equations = outer
         head = parameters[0] if len(parameters) == 1 else terms.Group(*parameters)
         return terms.Mapping(head, body)
-
-
-def _higher(builtin: str, operands: Sequence[Term]) -> Term:
-    return terms.Application(Word(builtin), terms.Group(*operands))
 
 
 def _is_use(node: typed.Expr) -> bool:

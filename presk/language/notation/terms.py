@@ -66,11 +66,11 @@ class Numeral(Word):
         return SUM if self.name.startswith("-") else PRODUCT if _is_scaled(self.name) else ATOM
 
     def _latex(self, p: Printer) -> str:
-        found = re.fullmatch(r"(.*)[eE]\+?(-?)0*([0-9]+)", self.name)
-        if not found:
+        match = re.fullmatch(r"(.*)[eE]\+?(-?)0*([0-9]+)", self.name)
+        if not match:
             return str(self.name)
-        power = f"10^{{{found[2]}{found[3]}}}"
-        return power if found[1] == "1" else rf"{found[1]} \cdot {power}"
+        power = f"10^{{{match[2]}{match[3]}}}"
+        return power if match[1] == "1" else rf"{match[1]} \cdot {power}"
 
 
 def _is_scaled(numeral: str) -> bool:
@@ -121,29 +121,6 @@ class Chain(Term):
         return text
 
 
-class Form(Term):
-    """A term whose two notations differ only in the patterns that its parts are put into."""
-
-    patterns: ClassVar[tuple[str, str]]
-
-    def parts(self, p: Printer) -> Iterable[str]:
-        return [p._print(arg) for arg in self.args]
-
-    def _sympystr(self, p: Printer) -> str:
-        return self.patterns[0] % tuple(self.parts(p))
-
-    def _latex(self, p: Printer) -> str:
-        return self.patterns[1] % tuple(self.parts(p))
-
-
-class Negation(Form):
-    precedence = SUM
-    patterns = "−%s", "-%s"
-
-    def parts(self, p: Printer) -> Iterable[str]:
-        return [_operand(p, self.args[0], POWER)]
-
-
 class Comparison(Term):
     """`left, sign, right`."""
 
@@ -185,50 +162,43 @@ class Root(Term):
         return rf"\sqrt{{{p._print(self.args[0])}}}"
 
 
-class Group(Form):
+class Group(Term):
     """A tuple, or the arguments of a call."""
 
-    patterns = "%s", "%s"
-
-    def parts(self, p: Printer) -> Iterable[str]:
+    def _sympystr(self, p: Printer) -> str:
         items = (_operand(p, x, SUM if _takes_commas(x) else LOOSE) for x in self.args)
-        return [_wrapped(p, ", ".join(items))]
+        return _wrapped(p, ", ".join(items))
+
+    _latex = _sympystr
 
 
 def _takes_commas(term: Term) -> bool:
     return isinstance(term, Where) or (isinstance(term, Builtin) and len(term.args) > 2)
 
 
-class Builtin(Form):
+class Builtin(Term):
     """A name with its axes, and then the operands."""
 
     precedence = LOOSE
-    patterns = "%s %s", r"%s\ %s"
 
-    def parts(self, p: Printer) -> Iterable[str]:
-        return [p._print(self.args[0]), _listed(p, self.args[1:], POWER)]
+    def _sympystr(self, p: Printer) -> str:
+        return f"{p._print(self.args[0])} {_listed(p, self.args[1:], POWER)}"
 
-
-class Denotation(Form):
-    patterns = "⟦%s⟧", r"\den{%s}"
+    def _latex(self, p: Printer) -> str:
+        return rf"{p._print(self.args[0])}\ {_listed(p, self.args[1:], POWER)}"
 
 
-class Application(Form):
-    """A function, and the `Group` of its arguments."""
+class Suffixed(Term):
+    """A term, followed by a `Group` of arguments or by words such as `.field` and `[seq: 0..T]`."""
 
-    patterns = "%s%s", "%s%s"
+    def _sympystr(self, p: Printer) -> str:
+        return "".join(_operand(p, arg, ATOM) for arg in self.args)
 
-    def parts(self, p: Printer) -> Iterable[str]:
-        return [_operand(p, arg, ATOM) for arg in self.args]
+    _latex = _sympystr
 
 
-class Selection(Form):
-    """A value, followed by words such as `.field` and `[seq: 0..T]`."""
-
-    patterns = "%s%s", "%s%s"
-
-    def parts(self, p: Printer) -> Iterable[str]:
-        return [_operand(p, self.args[0], ATOM), "".join(map(p._print, self.args[1:]))]
+def applied(function: Term, operands: Iterable[Term]) -> Term:
+    return Suffixed(function, Group(*operands))
 
 
 class Element(Term):
@@ -252,13 +222,13 @@ class Iterate(Term):
         return f"{_grouped(p._print(self.args[0]))}_{{{p._print(self.args[1])}}}"
 
 
-class Items(Form):
+class Items(Term):
     """Terms with commas between them."""
 
-    patterns = "%s", "%s"
+    def _sympystr(self, p: Printer) -> str:
+        return _listed(p, self.args)
 
-    def parts(self, p: Printer) -> Iterable[str]:
-        return [_listed(p, self.args)]
+    _latex = _sympystr
 
 
 class Factors(Term):
@@ -271,10 +241,21 @@ class Factors(Term):
         return r"\; ".join(map(p._print, self.args))
 
 
-def _form(name: str, text: str, latex: str, level: int = LOOSE) -> Callable[..., Term]:
-    return type(name, (Form,), {"patterns": (text, latex), "precedence": level})
+def _form(name: str, text: str, latex: str, level: int = LOOSE, least: int = LOOSE) -> type[Term]:
+    """A term whose two notations differ only in the pattern that its parts are put into.
+
+    `level` is its precedence, and a part gets parentheses if its own is below `least`.
+    """
+
+    def filling(pattern: str) -> Callable[[Term, Printer], str]:
+        return lambda term, p: pattern % tuple(_operand(p, arg, least) for arg in term.args)
+
+    members = {"precedence": level, "_sympystr": filling(text), "_latex": filling(latex)}
+    return type(name, (Term,), members)
 
 
+Negation = _form("Negation", "−%s", "-%s", SUM, least=POWER)
+Denotation = _form("Denotation", "⟦%s⟧", r"\den{%s}", ATOM)
 Summation = _form("Summation", "∑_{%s} %s", r"\sum_{%s} %s")
 Tabulation = _form("Tabulation", "[%s] ↦ %s", r"[%s] \mapsto %s")
 Mapping = _form("Mapping", "%s ↦ %s", r"%s \mapsto %s")
@@ -283,10 +264,5 @@ Floor = _form("Floor", "⌊%s⌋", r"\lfloor %s \rfloor", ATOM)
 Equality = _form("Equality", "%s = %s", "%s = %s")
 Range = _form("Range", "(0 ≤ %s < %s)", r"(0 \leq %s < %s)", ATOM)
 Provided = _form("Provided", "%s    %s", r"%s \qquad %s")
-
-
-class Where(Form):
-    """A lambda's value, and the `Items` that define its `let`s."""
-
-    precedence = LOOSE
-    patterns = "%s, where %s", r"%s, \text{ where } %s"
+# A lambda's value, and the `Items` that define its `let`s.
+Where = _form("Where", "%s, where %s", r"%s, \text{ where } %s")

@@ -58,9 +58,9 @@ def code(text: str) -> str:
 
 def variable(name: str) -> str:
     """A name in italics, with its final digits as a subscript and its primes."""
-    found = re.fullmatch(r"(.+?)([0-9]*)('*)", name, re.DOTALL)
-    assert found
-    stem, digits, primes = found.groups()
+    match = re.fullmatch(r"(.+?)([0-9]*)('*)", name, re.DOTALL)
+    assert match
+    stem, digits, primes = match.groups()
     if len(stem) == 1 and stem.isascii() and stem.isalpha():
         letters = stem
     else:
@@ -77,16 +77,16 @@ def expanded(
 
     `typewriter` is given each piece of typewriter text, without its escapes, and replaces it.
     """
-    tex = _DENOTATION.sub(lambda found: f"{brackets[0]}{found[1]}{brackets[1]}", tex)
+    tex = _DENOTATION.sub(lambda match: f"{brackets[0]}{match[1]}{brackets[1]}", tex)
     tex = _CODE_POINT.sub(_letter, tex)
     if typewriter is None:
         return tex.replace(r"\code{", r"\mathtt{")
-    return _CODE.sub(lambda found: typewriter(found[1].replace("\\", "")), tex)
+    return _CODE.sub(lambda match: typewriter(match[1].replace("\\", "")), tex)
 
 
-def _letter(found: re.Match[str]) -> str:
-    letter = chr(int(found[1], 16))
-    return rf"\text{{{letter}}}" if letter.isprintable() and not letter.isascii() else found[0]
+def _letter(match: re.Match[str]) -> str:
+    letter = chr(int(match[1], 16))
+    return rf"\text{{{letter}}}" if letter.isprintable() and not letter.isascii() else match[0]
 
 
 def _styled(text: str, macro: str) -> str:

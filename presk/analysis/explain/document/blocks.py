@@ -61,7 +61,7 @@ class Section:
     sections: tuple[Section, ...] = ()
 
     def walk(self) -> Iterable[Section]:
-        return [self, *(each for section in self.sections for each in section.walk())]
+        return [self, *(inner for section in self.sections for inner in section.walk())]
 
 
 @dataclass(frozen=True)

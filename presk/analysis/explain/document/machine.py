@@ -25,6 +25,7 @@ SITES_NAMED = 12
 
 def rounding_groups(w: Writer) -> Section:
     pipeline, groups = w.compilation.pipeline, w.compilation.groups
+    head = ("Root", "Type", "Steps", "Saved", "It ends because")
     rows = [
         (code(x.site), x.dtype, " ".join(x.steps), len(x.members) - 1, x.stop or "") for x in groups
     ]
@@ -37,9 +38,7 @@ def rounding_groups(w: Writer) -> Section:
         "Element-wise operations that run as one loop and round only at its end. The groups decide "
         "bits, so they depend on neither sizes nor the machine.",
         Prose(f"Groups: {len(groups)}. Launches that they save: {saved}."),
-        table(("Root", "Type", "Steps", "Saved", "It ends because"), rows, "<<<>")
-        if rows
-        else None,
+        table(head, rows, "<<<>") if rows else None,
         w.listing("groups.txt", "The groups of every function", command, text),
     )
 
@@ -63,9 +62,8 @@ def _layouts(w: Writer) -> Iterator[Block | None]:
         rows = [*described.items(), *((name, brief(rate)) for name, rate in rates.items())]
         yield table(("The machine", "Value"), [*rows, ("a launch", duration(profile.launch))])
     if plan and plan.layout:
-        yield table(
-            ("Nest", "Stated layout"), [(code(k), code(x.key)) for k, x in plan.layout.items()]
-        )
+        stated = [(code(site), code(layout.key)) for site, layout in plan.layout.items()]
+        yield table(("Nest", "Stated layout"), stated)
     elif plan:
         yield Prose("The plan states no layout: each nest is best left to the default.")
     if isinstance(planning, str):
@@ -99,32 +97,27 @@ def _points(nest: NestPlan) -> Iterator[tuple[str, str, str, str]]:
 def _reasons(planning: Planning) -> str:
     lines = []
     for nest in sorted(planning.nests, key=lambda nest: -nest.seconds):
-        lines += [
-            f"{nest.site}  {nest.op} {nest.dtype}  {duration(nest.seconds)}",
-            f"  {nest.reason}",
-        ]
+        lines.append(f"{nest.site}  {nest.op} {nest.dtype}  {duration(nest.seconds)}")
+        lines.append(f"  {nest.reason}")
         lines += [f"  {role}: {key}  {time}  ({terms})" for role, key, time, terms in _points(nest)]
     lines += [f"{site}  has no prediction" for site in planning.unpriced]
     return "".join(f"{line}\n" for line in lines)
 
 
 def kernels(w: Writer) -> Section:
-    found, steps = w.compilation.provenance, w.compilation.steps
+    provenance, steps = w.compilation.provenance, w.compilation.steps
     blocks: list[Block] = []
-    for kernel in found.stage("kernel"):
-        launched = (step for step in steps if step.kernel == kernel.key)
-        sites = list(
-            dict.fromkeys(x.site for each in launched for x in each.step.origins if x.site)
-        )
+    for kernel in provenance.stage("kernel"):
+        origins = (origin for x in steps if x.kernel == kernel.key for origin in x.step.origins)
+        sites = list(dict.fromkeys(origin.site for origin in origins if origin.site))
         more = f" and {len(sites) - SITES_NAMED} more" * (len(sites) > SITES_NAMED)
         named = ", ".join(map(code, sites[:SITES_NAMED])) + more or "the result"
-        text = kernel.facts.get("text")
-        blocks.append(
-            Prose(f"{code(kernel.key)}, for {named}. {'' if text else kernel.summary}".strip())
-        )
-        blocks += [Code(text)] if text else []
-    rows = [(code(step.label), step.summary) for step in found.stage("launch")]
-    native = (x.facts["native"] for x in found.stage("kernel") if "native" in x.facts)
+        lead, text = f"{code(kernel.key)}, for {named}.", kernel.facts.get("text")
+        blocks += [Prose(lead), Code(text)] if text else [Prose(f"{lead} {kernel.summary}")]
+    rows = [(code(step.label), step.summary) for step in provenance.stage("launch")]
+    native = "\n\n".join(
+        x.facts["native"] for x in provenance.stage("kernel") if "native" in x.facts
+    )
     return w.section(
         9,
         "The kernels and the host",
@@ -132,17 +125,13 @@ def kernels(w: Writer) -> Section:
         "its lengths and strides as arguments, so many sites share one.",
         table(("Launch and step", "What it does"), rows) if rows else Note("Nothing is launched."),
         *blocks,
-        w.attach(
-            "kernels.pyx", "The kernels as the native backend builds them", "\n\n".join(native)
-        ),
+        w.attach("kernels.pyx", "The kernels as the native backend builds them", native),
         w.listing("kernel.txt", "The kernels and the host program", w.command("dump", "kernel")),
-        *_host(w),
+        _host(w),
     )
 
 
-def _host(w: Writer) -> Iterator[Block]:
-    model = w.compilation.c
-    if isinstance(model, str):
-        yield Note(f"The host has no form in C: {model}.")
-    else:
-        yield w.show("host.c", "The host as C", model.host.text + "\n", language="c")
+def _host(w: Writer) -> Block:
+    if isinstance(model := w.compilation.c, str):
+        return Note(f"The host has no form in C: {model}.")
+    return w.show("host.c", "The host as C", model.host.text + "\n", language="c")

@@ -15,7 +15,7 @@ def as_markdown(document: Document) -> str:
     parts += map(_block, document.header)
     for section in document.sections:
         parts += _section(section, 2)
-    every = (each for section in document.sections for each in section.walk())
+    every = (inner for section in document.sections for inner in section.walk())
     if commands := [command for section in every for command in section.commands]:
         parts += ["## Appendix: every command", "`$DOC` is the folder that holds this document."]
         parts.append(fenced("\n".join(dict.fromkeys(commands)), "sh"))

@@ -38,23 +38,21 @@ def write(w: Writer, traces: Mapping[str, Trace]) -> Document:
         results.memory(w),
     )
     title = f"{code(pipeline.entry.name)} in {code(w.request.call.checked.source.name)}"
-    return Document(
-        title, describe(pipeline.options, w.request.call.dims), tuple(_header(w)), sections
-    )
+    subtitle = describe(pipeline.options, w.request.call.dims)
+    return Document(title, subtitle, tuple(_header(w)), sections)
 
 
 def _header(w: Writer) -> Iterator[Block]:
-    rows = [(code(each.name), code(each.value), each.origin) for each in w.request.settings]
-    yield table(
-        ("Option", "Value", "Origin"), [*rows, ("compiler", f"presk {w.request.version}", "")]
-    )
+    rows = [(code(row.name), code(row.value), row.origin) for row in w.request.settings]
+    rows.append(("compiler", f"presk {w.request.version}", ""))
+    yield table(("Option", "Value", "Origin"), rows)
     if digests := w.request.digests:
         yield table(("File", "SHA-256"), [(code(name), code(x)) for name, x in digests.items()])
 
 
 def _precision(w: Writer) -> Rows:
-    found, typed = w.compilation.studied, w.compilation.provenance.stage("precision")
-    solution = found.solution if found else None
+    accuracy, typed = w.compilation.studied, w.compilation.provenance.stage("precision")
+    solution = accuracy.solution if accuracy else None
     decisions = [x.facts for x in typed if x.facts["kind"] == "decision"]
     counts = [
         f"{what}: " + ", ".join(f"{n} in {ty}" for ty, n in Counter(types).most_common())
@@ -65,8 +63,8 @@ def _precision(w: Writer) -> Rows:
     yield "Realization", "; ".join(counts) or default, "decision" if solution else "parameter"
     if solution:
         yield ("Budget", with_relative(solution.budget, solution.magnitude), "parameter")
-    if found:
-        gap = with_relative(found.gap, found.forward.magnitude)
+    if accuracy:
+        gap = with_relative(accuracy.gap, accuracy.forward.magnitude)
         outside = ": outside the budget" * bool(solution and not solution.inside)
         yield "Gap", f"{gap} from {w.request.truth}{outside}", "measurement"
     if solution:
@@ -74,18 +72,14 @@ def _precision(w: Writer) -> Rows:
         shown = duration if solution.timed else amount
         cost = f"{shown(solution.cost)}, against {shown(solution.full_cost)} in f64"
         yield "Cost", cost, "estimate" if solution.timed else "fact"
-    if found:
-        best = found.tightest
-        bound = (
-            f"{brief(best.value or 0.0)}, by the rule {code(best.model)}"
-            if best
-            else "no rule gives one"
-        )
-        yield "Bound", bound, "bound"
+    if accuracy:
+        best = accuracy.tightest
+        bound = best and f"{brief(best.value or 0.0)}, by the rule {code(best.model)}"
+        yield "Bound", bound or "no rule gives one", "bound"
 
 
 def _machine(w: Writer) -> Rows:
-    compilation, found = w.compilation, w.compilation.provenance
+    compilation, provenance = w.compilation, w.compilation.provenance
     groups = compilation.groups
     operations = counted(sum(len(group.members) for group in groups), "operation")
     yield "Rounding groups", f"{operations} in {counted(len(groups), 'group')}", "fact"
@@ -95,8 +89,8 @@ def _machine(w: Writer) -> Rows:
     yield "Layouts", layouts, "decision" if is_planned else "parameter"
     if planning:
         yield "Nests' time", duration(sum(nest.seconds for nest in planning.nests)), "estimate"
-    runs = sum({step.launch: step.runs for step in compilation.steps}.values())
-    kernels = counted(len(found.stage("kernel")), "kernel")
+    runs = sum({step.number: step.runs for step in compilation.steps}.values())
+    kernels = counted(len(provenance.stage("kernel")), "kernel")
     yield "Kernels", f"{kernels}, and {counted(runs, 'launch', 'launches')} in a call", "fact"
     if compilation.measurement:
         yield "A call", duration(compilation.measurement.host.plain.median), "measurement"

@@ -20,7 +20,7 @@ SITES_SHOWN = 20
 
 
 def precision(w: Writer) -> Section:
-    found = w.compilation.accuracy
+    accuracy = w.compilation.accuracy
     titles = {
         "6.1": ("The envelope", "The largest magnitude at each site in one reference run."),
         "6.2": ("Sensitivities", "How strongly the result depends on each site."),
@@ -32,7 +32,7 @@ def precision(w: Writer) -> Section:
         if write is None:
             blocks = list(_types(w))
         else:
-            blocks = [Note(found)] if isinstance(found, str) else list(write(w, found))
+            blocks = [Note(accuracy)] if isinstance(accuracy, str) else list(write(w, accuracy))
         parts.append(w.section(number, *titles[number], *blocks))
     caveat = None
     if w.compilation.pipeline.options.opt and w.compilation.studied:
@@ -40,14 +40,19 @@ def precision(w: Writer) -> Section:
     return w.section(6, "Precision", "Where the result rounds, and by how much.", caveat, *parts)
 
 
-def _envelope(w: Writer, found: Accuracy) -> Iterator[Block | None]:
-    figures = found.figures
+def _envelope(w: Writer, accuracy: Accuracy) -> Iterator[Block | None]:
+    figures = accuracy.figures
     if isinstance(figures, Envelope):
         command = w.command("calibrate", "--out", ENVELOPE)
         yield w.printed("calibrate.txt", command, figures, out=ENVELOPE) if command else None
     largest = sorted(figures.sites, key=lambda site: (-figures.sites[site], site))[:SITES_SHOWN]
     rows = (
-        (code(site), figures.ops.get(site, ""), brief(figures.sites[site]), _condition(found, site))
+        (
+            code(site),
+            figures.ops.get(site, ""),
+            brief(figures.sites[site]),
+            _condition(accuracy, site),
+        )
         for site in largest
     )
     yield table(("Site", "Primitive", "Magnitude", "Condition"), rows, "<<>>")
@@ -63,24 +68,24 @@ def _sensitivities(w: Writer, accuracy: Accuracy) -> Iterator[Block | None]:
 
 
 def _types(w: Writer) -> Iterator[Block | None]:
-    found = w.compilation.studied
+    accuracy = w.compilation.studied
     yield Prose(
         "A decision is a stored value or a parameter. A site that follows is rounded in another, "
         "and a carried one is another site's value."
     )
-    if found and (solution := found.solution):
+    if accuracy and (solution := accuracy.solution):
         command = w.command("solve", "--out", REALIZATION)
         yield w.printed("solve.txt", command, solution, out=REALIZATION)
         yield Prose(
-            f"The terms sum to the solver's estimate, {brief(sum(found.terms.values()))}, "
+            f"The terms sum to the solver's estimate, {brief(sum(accuracy.terms.values()))}, "
             f"against a budget of {brief(solution.budget)}."
         )
         sites = w.compilation.provenance.elements
-        if inputs := [x for x in found.terms if f"precision:{x}" not in sites and "/%" in x]:
-            rows = [(code(site), brief(found.terms[site])) for site in inputs]
+        if inputs := [x for x in accuracy.terms if f"precision:{x}" not in sites and "/%" in x]:
+            rows = [(code(site), brief(accuracy.terms[site])) for site in inputs]
             yield table(("Argument, rounded by its readers", "Term"), rows, "<>")
     head = ("Site", "Name", "Kind", "Type", "Term", "Why")
-    every = [_row(w, each) for _, each in by_error(w.compilation)]
+    every = [_row(w, element) for _, element in by_error(w.compilation)]
     shown = [(code(site), code(name), *rest) for site, name, *rest in every[:INLINE_ROWS]]
     yield table(head, shown, "<<<<>")
     yield w.attach("types.tsv", f"All {len(every):,} sites", tabbed(head, every))
@@ -88,8 +93,8 @@ def _types(w: Writer) -> Iterator[Block | None]:
 
 def by_error(compilation: Compilation) -> list[tuple[float, Element]]:
     """Each site with its term, or without a solve its bound. A decision leads its followers."""
-    found = compilation.studied
-    name = "term" if found and found.solution else "bound"
+    accuracy = compilation.studied
+    name = "term" if accuracy and accuracy.solution else "bound"
     return sorted(
         ((x.facts.get(name, 0.0), x) for x in compilation.provenance.stage("precision")),
         key=lambda x: (x[0], x[1].facts["kind"] == "decision", not x[1].facts.get("minor")),

@@ -33,8 +33,10 @@ def source(w: Writer) -> Section:
             for number, line in enumerate(lines, 1)
         )
         blocks += [Prose(code(file.source.name)), Code("\n".join(numbered) + "\n")]
-    found = (*checked.warnings, *w.compilation.pipeline.warnings)
-    blocks.append(Code("\n".join(map(as_text, found))) if found else Prose("It has no warning."))
+    warnings = (*checked.warnings, *w.compilation.pipeline.warnings)
+    blocks.append(
+        Code("\n".join(map(as_text, warnings))) if warnings else Prose("It has no warning.")
+    )
     w.command("check")
     return w.section(1, "The source", "Each file that the program loads.", *blocks)
 
@@ -64,19 +66,15 @@ def elaboration(w: Writer) -> Section:
 
 
 def _assertions(w: Writer) -> Iterator[Block]:
-    def decided(names: set[str], constants: dict[str, int | None], bounds: dict[str, str]) -> str:
-        values = [code(f"{x} = {n}") for x, n in constants.items() if x in names]
-        free = [code(bound) for x, bound in bounds.items() if x in names]
-        given = f"with {', '.join(values)}" if values else ""
-        proved = f"proved for every {', '.join(free)}" if free else "by arithmetic"
-        return f"{proved} {given}".rstrip()
-
     rows = []
     for file in w.request.call.checked.program.files:
         bounds = {x: f"{x} ≤ {file.bounds[x][0]}" if x in file.bounds else x for x in file.dims}
-        for claim in (each.claim for each in declared(file, tree.Assertion)):
+        for claim in (assertion.claim for assertion in declared(file, tree.Assertion)):
             names = set(_names(claim))
-            how = decided(names, dict(file.constants), bounds)
+            free = [code(bound) for x, bound in bounds.items() if x in names]
+            how = f"proved for every {', '.join(free)}" if free else "by arithmetic"
+            if values := [code(f"{x} = {n}") for x, n in file.constants.items() if x in names]:
+                how += f" with {', '.join(values)}"
             rows.append((code(" ".join(claim.span.text.split())), code(claim.span), how))
     if rows:
         yield table(("Static assertion", "Where", "It holds"), rows)
@@ -86,7 +84,7 @@ def _names(node: object) -> Iterator[str]:
     if isinstance(node, tree.Name):
         yield node.text
     elif isinstance(node, tuple | list):
-        yield from (name for each in node for name in _names(each))
+        yield from (name for item in node for name in _names(item))
     elif isinstance(node, tree.Node):
         fields = (getattr(node, field) for field in node.__dataclass_fields__)
         yield from _names(list(fields))
@@ -96,9 +94,9 @@ def _parameters(w: Writer) -> Iterator[Block]:
     parameters = w.compilation.pipeline.entry.parameters
     if not parameters or not holds_parameters(parameters[0].type):
         return
-    found = leaves(Binding.numbers(w.request.call.dims).type(parameters[0].type))
-    rows = [(code(x.path), code(x.type), f"{elements(x.type):,}") for x in found]
-    total = ("all", "", f"{sum(elements(x.type) for x in found):,}")
+    weights = leaves(Binding.numbers(w.request.call.dims).type(parameters[0].type))
+    rows = [(code(x.path), code(x.type), f"{elements(x.type):,}") for x in weights]
+    total = ("all", "", f"{sum(elements(x.type) for x in weights):,}")
     yield table(("Parameter", "Type", "Elements"), [*rows, total], "<<>")
 
 

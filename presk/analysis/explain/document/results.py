@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from presk.analysis.explain.compilation import Compilation
 from presk.analysis.explain.document.blocks import Block, Note, Prose, Section, Table, table
 from presk.analysis.explain.document.writer import Writer
 from presk.analysis.explain.figures import with_relative
@@ -13,10 +14,12 @@ from presk.diag.quantities import amount, duration
 from presk.language.notation.delimited import tabbed
 from presk.language.notation.markdown import code
 
+SIZES = ("parameters", "inputs", "outputs", "peak", "needs", "arena", "scratch", "allocated")
+
 
 def measured(w: Writer) -> Section:
-    found = w.compilation.measurement
-    blocks = _measured(w, found) if found else [Note("Nothing was timed: `--measure` does that.")]
+    timed = w.compilation.measurement
+    blocks = _measured(w, timed) if timed else [Note("Nothing was timed: `--measure` does that.")]
     return w.section(11, "Measured", "One run of the native code on this machine.", *blocks)
 
 
@@ -32,11 +35,8 @@ def _measured(w: Writer, measurement: Measurement) -> Iterator[Block]:
         ("Load average over the last minute", f"{measurement.load:.2f}"),
     ]
     yield table(("What", "Measured"), rows)
-    yield table(
-        ("Nest", "Kernels", "Runs", "Measured", "Predicted"),
-        _nests(w, measurement.profile.seconds),
-        "<<>>>",
-    )
+    nests = _nests(w.compilation, measurement.profile.seconds)
+    yield table(("Nest", "Kernels", "Runs", "Measured", "Predicted"), nests, "<<>>>")
     phases = [
         (x.group, x.name, duration(x.seconds), f"{x.seconds / host.profile.seconds:.1%}")
         for x in host.profile.phases
@@ -46,17 +46,15 @@ def _measured(w: Writer, measurement: Measurement) -> Iterator[Block]:
     w.command("bench", "--host-profile", "--warmup", str(WARMUP), "--repeat", str(REPEAT))
 
 
-def _nests(w: Writer, total: float) -> Iterator[tuple[object, ...]]:
+def _nests(compilation: Compilation, total: float) -> Iterator[tuple[object, ...]]:
     """A step that computes several nests counts for the one that it stores."""
-    compilation, profile = w.compilation, w.request.profile
-    predicted = (
-        {x.site: x.seconds for x in compilation.planning.nests} if compilation.planning else {}
-    )
+    planning = compilation.planning
+    predicted = {nest.site: nest.seconds for nest in planning.nests} if planning else {}
     for site, seconds in compilation.costliest.items():
-        steps = [step for step in compilation.steps if step.step.origins[0].site == site]
-        runs = sum({step.launch: step.runs for step in steps}.values())
+        steps = [step for step in compilation.steps if step.site == site]
+        runs = sum({step.number: step.runs for step in steps}.values())
         kernels = ", ".join(dict.fromkeys(step.kernel for step in steps))
-        prediction = duration(predicted[site]) if profile and site in predicted else ""
+        prediction = duration(predicted[site]) if site in predicted else ""
         yield code(site), kernels, runs, f"{duration(seconds)}, {seconds / total:.1%}", prediction
 
 
@@ -65,11 +63,10 @@ def sites(w: Writer, traces: Mapping[str, Trace]) -> Section:
         w.section(f"12.{number}", code(site), "", trace_table(trace))
         for number, (site, trace) in enumerate(traces.items(), 1)
     ]
-    chosen = (
-        "Those that `--site` names."
-        if w.request.sites
-        else ("These add the most to the error or cost the most. `--site` names others.")
-    )
+    if w.request.sites:
+        chosen = "Those that `--site` names."
+    else:
+        chosen = "These add the most to the error or cost the most. `--site` names others."
     return w.section(
         12,
         "Sites through every stage",
@@ -82,22 +79,28 @@ def sites(w: Writer, traces: Mapping[str, Trace]) -> Section:
 
 def trace_table(trace: Trace) -> Table:
     rows, names = [], {element.name for element in trace.elements}
-    for each in trace.elements:
-        is_repeat = each.stage == "ad" and f"core:{each.key}" in names and not each.ends
-        if each in trace.selected or not (each.facts.get("minor") or is_repeat):
-            where = each.group if each.stage in ("core", "ad", "precision", "opt", "fusion") else ""
-            if each.stage == "source":
-                where = f"{each.facts['file']}:{each.facts['lines'][0]}"
-            ends = each.ends if each.stage not in ("elab", "launch", "kernel", "c") else None
-            said = " ".join(filter(None, (each.summary, each.facts.get("cost"), ends)))
-            rows.append((STAGES[each.stage][0], code(where), code(each.label), said))
+    for element in trace.elements:
+        is_repeat = element.stage == "ad" and f"core:{element.key}" in names and not element.ends
+        if element in trace.selected or not (element.facts.get("minor") or is_repeat):
+            where = (
+                element.group
+                if element.stage in ("core", "ad", "precision", "opt", "fusion")
+                else ""
+            )
+            if element.stage == "source":
+                where = f"{element.facts['file']}:{element.facts['lines'][0]}"
+            ends = element.ends if element.stage not in ("elab", "launch", "kernel", "c") else None
+            said = " ".join(filter(None, (element.summary, element.facts.get("cost"), ends)))
+            rows.append((STAGES[element.stage][0], code(where), code(element.label), said))
     return table(("Stage", "In", "Element", "What is known"), rows)
 
 
 def _index(provenance: Provenance) -> str:
     later = ("fusion", "layout", "launch", "kernel", "c")
     rows = []
-    for site in (each for each in provenance.stage("ad") if not each.key.startswith("fn ")):
+    for site in (
+        element for element in provenance.stage("ad") if not element.key.startswith("fn ")
+    ):
         made = [provenance.elements[name] for name in provenance.descendants(site.name)]
         typed = provenance.elements.get(f"precision:{site.key}")
         keys = [" ".join(sorted(x.key for x in made if x.stage == stage)) for stage in later]
@@ -107,26 +110,16 @@ def _index(provenance: Provenance) -> str:
 
 
 def memory(w: Writer) -> Section:
-    found, steps = w.compilation.memory, w.compilation.step_memory
+    counted, steps = w.compilation.memory, w.compilation.step_memory
     flags = () if w.compilation.pipeline.depends_on_dims else ("--symbolic",)
     call = w.run("memory.txt", "The memory of a call", w.command("memory", *flags))
     if call is None:
-        sizes = (
-            "parameters",
-            "inputs",
-            "outputs",
-            "peak",
-            "needs",
-            "arena",
-            "scratch",
-            "allocated",
-        )
-        rows = [(name, f"{(n := getattr(found, name)):,}", amount(n)) for name in sizes]
+        rows = [(name, f"{(n := getattr(counted, name)):,}", amount(n)) for name in SIZES]
         call = table(("", "Bytes", ""), rows, "<>>")
-    step: Block | None = (
-        Note(f"No training step is counted: {steps}.") if isinstance(steps, str) else None
-    )
-    if steps and not isinstance(steps, str):
+    step: Block | None = None
+    if isinstance(steps, str):
+        step = Note(f"No training step is counted: {steps}.")
+    elif steps:
         step = w.run("step.txt", "The memory of a step", w.command("memory --step", *flags))
         needs = [(step.remat, amount(step.kept), amount(step.needs)) for step in steps]
         step = step or table(("Remat", "Kept for the backward", "A step needs"), needs, "<>>")

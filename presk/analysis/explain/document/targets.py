@@ -31,17 +31,16 @@ def targets(w: Writer) -> Section:
 
 
 def _contraction(w: Writer, model: Model) -> Iterator[Block]:
-    found = w.compilation.provenance
+    provenance = w.compilation.provenance
     bodies = {name: text for text, name in model.unit.launches.items()}
     for step in w.compilation.steps:
-        routine, functions = step.step.routine, found.trace(f"launch:{step.key}").stage("c")
+        routine, functions = step.step.routine, provenance.trace(f"launch:{step.key}").stage("c")
         sums = isinstance(routine, Kernel) and routine.effect is Effect.DOT
         is_planned = step.step.layout is not None and step.step.layout.form is not None
         is_product = isinstance(routine, Product) or (is_planned and not isinstance(routine, Pack))
         if functions and (sums or is_product):
-            site = step.step.origins[0].site
             function = functions[0].key
-            yield Prose(f"The first contraction, {code(site)}, runs in {code(function)}.")
+            yield Prose(f"The first contraction, {code(step.site)}, runs in {code(function)}.")
             yield Code(f"void {function}{bodies[function]}", "c")
             if not isinstance(routine, Product | Pack):
                 yield Code(model.unit.kernel_source(routine), "c")

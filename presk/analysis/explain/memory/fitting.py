@@ -15,6 +15,7 @@ from presk.running.call.numbers import MAX_LENGTH
 from presk.types.polynomial import Size, terms_of
 
 Dims = Mapping[str, int]
+Recorder = Callable[[Dims], Demand]
 # Values that a program refuses, such as odd ones for `T / 2`, are passed over for this long.
 MOST_SKIPPED = 4096
 
@@ -33,7 +34,7 @@ class Point:
 class Sizer:
     """Counts at any dimensions. `record` gives the demand, and is asked again only if need be."""
 
-    def __init__(self, record: Callable[[Dims], Demand], dims: Dims) -> None:
+    def __init__(self, record: Recorder, dims: Dims) -> None:
         self._record = record
         self.demand = record(dims)
 

@@ -57,9 +57,9 @@ def _shifted(size: Size) -> Counter[Monomial]:
 
     With none below another's, a polynomial is at least that one for dimensions of 1 or more.
     """
-    found: Counter[Monomial] = Counter()
+    coefficients: Counter[Monomial] = Counter()
     for names, k in terms_of(size):
         for degree in range(len(names) + 1):
             for part in combinations(names, degree):
-                found.update({part: k})
-    return found
+                coefficients.update({part: k})
+    return coefficients

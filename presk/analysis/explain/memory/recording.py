@@ -38,11 +38,11 @@ class Recording:
 
     @cached_property
     def operations(self) -> tuple[Operation, ...]:
-        found = []
+        operations = []
         for number, (launch, loops) in enumerate(launches(self.program.body)):
-            origin, runs = launch.steps[-1].origins[0], runs_of(loops)
-            found.append(Operation(number, origin.site, dotted(origin.path), runs))
-        return tuple(found)
+            origin = launch.steps[-1].origins[0]
+            operations.append(Operation(number, origin.site, dotted(origin.path), runs_of(loops)))
+        return tuple(operations)
 
     @cached_property
     def live(self) -> tuple[Size, ...]:

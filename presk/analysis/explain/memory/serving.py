@@ -43,7 +43,7 @@ def serving_memory(server: Server) -> ServingMemory:
     recording = Recording(program)
     taken = [footprint(program, dims, pipeline.options.threads) for dims in (prompt, token)]
     weights = program.inputs[: len(leaves(pipeline.entry.parameters[0].type))]
-    parameters, cache = (evaluate(bytes_of(each), prompt) for each in (weights, engine.caches))
+    parameters, cache = (evaluate(bytes_of(part), prompt) for part in (weights, engine.caches))
     return ServingMemory(
         cached=engine.cached,
         parameters=parameters,
@@ -51,6 +51,6 @@ def serving_memory(server: Server) -> ServingMemory:
         prompt_peak=recording.peak_at(prompt),
         token_peak=recording.peak_at(token),
         context=taken[0].inputs - parameters - cache + taken[0].outputs,
-        arena=max(each.arena for each in taken),
-        scratch=max(each.scratch for each in taken),
+        arena=max(part.arena for part in taken),
+        scratch=max(part.scratch for part in taken),
     )

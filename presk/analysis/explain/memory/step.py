@@ -55,8 +55,8 @@ def step_memory(compiler: Compiler, recipe: Recipe, dims: Mapping[str, int]) -> 
         kept=_kept(gradient, dims),
         gradient_peak=gradient.peak_at(dims),
         update_peak=update.peak_at(dims),
-        arenas=sum(each.arena for each in taken),
-        scratch=sum(each.scratch for each in taken),
+        arenas=sum(half.arena for half in taken),
+        scratch=sum(half.scratch for half in taken),
     )
 
 
@@ -64,12 +64,12 @@ def under_each_policy(recipe: Recipe) -> dict[str, Recipe]:
     return {x: replace(recipe, options=replace(recipe.options, remat=x)) for x in REMATS}
 
 
-def step_dims(checked: Checked, recipe: Recipe, given: Mapping[str, int]) -> dict[str, int]:
+def step_dims(checked: Checked, recipe: Recipe, asked: Mapping[str, int]) -> dict[str, int]:
     """The `training run` supplies the batch, and its data, if it exists, the other dimensions.
 
     With several replicas, the result describes one shard of that batch.
     """
-    objective, dims = recipe.objective, dict(given)
+    objective, dims = recipe.objective, dict(asked)
     entry, data = objective.entry, checked.training.data if checked.training else None
     check_known(dims, entry.dims, f"`{entry.name}`")
     length = Binding.numbers(dims).dim(objective.batch_axes[0].length)

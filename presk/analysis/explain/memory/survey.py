@@ -10,7 +10,7 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from presk.analysis.explain.memory.demand import call_demand, step_demand
-from presk.analysis.explain.memory.fitting import Dims, Point, Sizer
+from presk.analysis.explain.memory.fitting import Dims, Point, Recorder, Sizer
 from presk.analysis.explain.memory.step import under_each_policy
 from presk.diag import PreskError
 from presk.diag.text import brief
@@ -80,58 +80,54 @@ class Survey:
 
 
 def survey_call(pipeline: Pipeline, dims: Dims, ranges: Mapping[str, object]) -> Survey:
-    given, start = _given(pipeline, dims, ranges)
-    sizer = Sizer(partial(call_demand, pipeline), start)
-    return _survey({pipeline.options.remat: sizer}, given, start)
+    return _survey(pipeline, {pipeline.options.remat: partial(call_demand, pipeline)}, dims, ranges)
 
 
 def survey_step(
     compiler: Compiler, recipe: Recipe, dims: Dims, ranges: Mapping[str, object]
 ) -> Survey:
-    given, start = _given(compile_gradient(compiler, recipe).pipeline, dims, ranges)
     recipes = {recipe.options.remat: recipe} | under_each_policy(recipe)
-    sizers = {x: Sizer(partial(step_demand, compiler, each), start) for x, each in recipes.items()}
-    return _survey(sizers, given, start)
+    recorders = {remat: partial(step_demand, compiler, x) for remat, x in recipes.items()}
+    return _survey(compile_gradient(compiler, recipe).pipeline, recorders, dims, ranges)
 
 
-def _given(
-    pipeline: Pipeline, dims: Dims, ranges: Mapping[str, object]
-) -> tuple[dict[str, tuple[int, ...]], Dims]:
+def _survey(
+    pipeline: Pipeline, recorders: Mapping[str, Recorder], dims: Dims, ranges: Mapping[str, object]
+) -> Survey:
     entry = pipeline.entry
     if entry.is_open:
         raise open_prefix(entry)
     check_known(ranges, entry.dims, f"`{entry.name}`")
-    given = {name: _values(name, values) for name, values in ranges.items()}
-    moved = {name: values[0] for name, values in given.items() if dims.get(name) not in values}
-    return given, complete(pipeline.core, entry, {**dims, **moved})
+    asked = {name: _values(name, values) for name, values in ranges.items()}
+    moved = {name: values[0] for name, values in asked.items() if dims.get(name) not in values}
+    dims = complete(pipeline.core, entry, {**dims, **moved})
+
+    sizers = {remat: Sizer(record, dims) for remat, record in recorders.items()}
+    first = next(iter(sizers.values()))
+    first.demand.check(dims)
+    for name, values in asked.items():
+        # A value that is refused even at the starting point is a mistake in the range.
+        for value in values:
+            first.check({**dims, name: value})
+    swept = asked or _around(first, dims)
+    _check_count(math.prod(map(len, swept.values())))
+    return Survey(sizers, swept | {x: (dims[x],) for x in dims if x not in swept}, dims)
 
 
 def _values(name: str, values: object) -> tuple[int, ...]:
-    found = set()
+    numbers = set()
     for value in values if isinstance(values, Iterable) else [values]:
-        found.add(natural(value, f"each value of `{name}`", 0, MAX_LENGTH))
-        _check_count(len(found))
-    if not found:
+        numbers.add(natural(value, f"each value of `{name}`", 0, MAX_LENGTH))
+        _check_count(len(numbers))
+    if not numbers:
         raise PreskError(None, f"`{name}` needs at least one value, not {brief(values)}")
-    return tuple(sorted(found))
+    return tuple(sorted(numbers))
 
 
 def _check_count(points: int) -> None:
     if points > MOST_POINTS:
         advice = "give fewer values; `largest` and `poly` answer for all of them"
         raise PreskError(None, f"the ranges have more than {MOST_POINTS:,} points", help=advice)
-
-
-def _survey(sizers: Mapping[str, Sizer], given: dict[str, tuple[int, ...]], dims: Dims) -> Survey:
-    first = next(iter(sizers.values()))
-    first.demand.check(dims)
-    for name, values in given.items():
-        # A value that is refused even at the starting point is a mistake in the range.
-        for value in values:
-            first.check({**dims, name: value})
-    ranges = given or _around(first, dims)
-    _check_count(math.prod(map(len, ranges.values())))
-    return Survey(sizers, ranges | {x: (dims[x],) for x in dims if x not in ranges}, dims)
 
 
 def _around(sizer: Sizer, dims: Dims) -> dict[str, tuple[int, ...]]:

@@ -18,14 +18,12 @@ from presk.analysis.explain.network.drafts import (
     Passed,
     Value,
     Weight,
-    each,
+    map_leaves,
     parts,
     typed,
 )
 from presk.analysis.explain.network.formulas import Notation
 from presk.analysis.explain.network.model import Kind, Network, Node
-from presk.analysis.explain.network.titles import box_node, operation_node
-from presk.analysis.explain.network.wiring import Scope, Wiring
 from presk.core import ops
 from presk.core.algebra import Algebra
 from presk.core.defined import check_defined, entry_frame
@@ -60,8 +58,7 @@ def build_network(checked: Checked, pipeline: Pipeline, dims: Mapping[str, int])
     with deep_stack():
         builder = _Builder(checked, pipeline, dims)
         nodes, edges = drafts.finished(builder.entry(), builder.wiring.links)
-    stage = "opt" if pipeline.options.opt else "ad"
-    return Network(pipeline.entry.name, stage, dict(dims), nodes, edges)
+    return Network(pipeline.entry.name, builder.stage, dict(dims), nodes, edges)
 
 
 class _Builder(Evaluator):
@@ -73,10 +70,10 @@ class _Builder(Evaluator):
         self.notation = Notation(checked, self.core)
         self.nests = Typing(self.core, self.realization).nests
         self.running: dict[int, Draft] = {}
-        self.wiring = Wiring()
-        entry = pipeline.entry
-        root = box_node(self.notation, self.stage, "root", entry.name, entry.name, entry.function)
-        self.scope = Scope(Draft(root))
+        self.wiring = drafts.Wiring()
+        name, function = pipeline.entry.name, pipeline.entry.function
+        root = self.notation.box_node("root", name, name, f"{self.stage}:fn {function}", function)
+        self.scope = drafts.Scope(Draft(root))
 
     @property
     def algebra(self) -> Algebra:
@@ -135,7 +132,7 @@ class _Builder(Evaluator):
     def primitive(self, frame: Frame, let: Let, op: ops.Primitive, args: Sequence[Any]) -> Any:
         operands, use = parts(tuple(args)), frame.use(let)
         if isinstance(op, ops.Layer):
-            return each(args[0], lambda x: _layer(x, op.index))
+            return map_leaves(args[0], lambda x: _layer(x, op.index))
         if not operands and (op == ops.Real() or op.role is ops.Role.HOST):
             return None
         name = frame.function.name
@@ -143,7 +140,7 @@ class _Builder(Evaluator):
         root = nest.root if nest else let.var.id
         if root not in self.running:
             numbers = tuple(k for k, x in self.nests(frame).items() if x.root == root) or (root,)
-            node = operation_node(self.notation, op, name, numbers, self._site(frame, root))
+            node = self.notation.operation_node(op, name, numbers, self._site(frame, root))
             self.running[root] = self.wiring.add(self.scope, Draft(node))
         draft = self.running[root]
 
@@ -171,14 +168,10 @@ class _Builder(Evaluator):
             instance = _instance(self.numbers.type(frame.binding.type(let.args[0].type)))
             title += "" if "." in op.label else f" · {instance}"
         kind: Kind = "call" if count is None else "stack"
-        node = replace(
-            box_node(self.notation, self.stage, kind, label or "steps", title, op.callee),
-            element=self._site(frame, let.var.id),
-            path=".".join(inner.path),
-            instance=instance,
-            stack=count,
-        )
-        self.scope = Scope(self.wiring.add(self.scope, Draft(node)), self.scope)
+        site = self._site(frame, let.var.id)
+        node = self.notation.box_node(kind, label or "steps", title, site, op.callee)
+        node = replace(node, path=".".join(inner.path), instance=instance, stack=count)
+        self.scope = drafts.Scope(self.wiring.add(self.scope, Draft(node)), self.scope)
         yield inner
         assert self.scope.outer
         self.scope = self.scope.outer
@@ -195,7 +188,7 @@ class _Builder(Evaluator):
                 return x
             return Passed(port.node.element, x.type, x.at, x.dtype, x.bytes, port, outer)
 
-        inner = each(value, passed)
+        inner = map_leaves(value, passed)
         typed(port, [x for x in parts(inner) if isinstance(x, Passed)])
         return inner
 
@@ -208,22 +201,22 @@ class _Builder(Evaluator):
         for draft in (output, box):
             typed(draft, parts(result))
         element = site if box.node.kind == "root" else box.node.element
-        return each(result, lambda x: Computed(element, x.type, x.at, x.dtype, x.bytes, box))
+        return map_leaves(result, lambda x: Computed(element, x.type, x.at, x.dtype, x.bytes, box))
 
     def binding(self, frame: Frame, let: Let, args: Sequence[Any]) -> Any:
         if not isinstance(op := let.op, Call) or not op.label:
             return super().binding(frame, let, args)
         with self._inside(frame, let, op, op.label) as inner:
-            given = [self._enter(inner, position, x) for position, x in enumerate(args)]
-            return self._close(inner, self.run(inner, given))
+            entered = [self._enter(inner, position, x) for position, x in enumerate(args)]
+            return self._close(inner, self.run(inner, entered))
 
     def fold(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
         with self._inside(frame, let, op, op.step("*")) as inner:
-            given = [self._enter(inner, 0, args[0], stacked=True)]
-            given += [self._enter(inner, position, x) for position, x in enumerate(args[1:], 1)]
-            result = self.run(inner, given)
+            entered = [self._enter(inner, 0, args[0], stacked=True)]
+            entered += [self._enter(inner, position, x) for position, x in enumerate(args[1:], 1)]
+            result = self.run(inner, entered)
             if op.until:
-                self.stops(frame, let, result, given[2:])
+                self.stops(frame, let, result, entered[2:])
             result = self._close(inner, result)
         if not op.emits:
             return result
@@ -234,7 +227,7 @@ class _Builder(Evaluator):
             grown = x.resized(x.bytes * count, lambda ty: (Axis(times), *ty.axes))
             return replace(grown, at=self.numbers.type(grown.at))
 
-        return result[0], each(result[1], stacked)
+        return result[0], map_leaves(result[1], stacked)
 
 
 def _is_tree(ty: Type) -> bool:

@@ -49,22 +49,22 @@ def line(text: str, style: Style) -> Paragraph:
 def numbers(node: Node) -> str:
     """One run's parameters, work and traffic: `θ 4.16 k f32 · W 1.05 M · Q 82.2 kB`."""
     runs = max(node.runs, 1)
-    found = [
+    figures = [
         f"θ {scaled(node.params / runs)} {'/'.join(node.param_types)}" if node.params else "",
         f"W {scaled(node.work / runs)}" if node.work else "",
         f"Q {scaled(node.bytes / runs, 'B')}" if node.bytes else "",
     ]
-    return " · ".join(filter(None, found))
+    return " · ".join(filter(None, figures))
 
 
 def card(node: Node, is_open: bool) -> list[Paragraph]:
-    found = [line(node.title, "title" if node.is_box else "equation")]
+    lines = [line(node.title, "title" if node.is_box else "equation")]
     if node.is_box and not is_open:
-        found += map(_equation, node.text[:EQUATIONS], node.tex)
+        lines += map(_equation, node.text[:EQUATIONS], node.tex)
         if len(node.text) > EQUATIONS:
-            found.append(line(f"and {len(node.text) - EQUATIONS} more equations", "small"))
+            lines.append(line(f"and {len(node.text) - EQUATIONS} more equations", "small"))
     small = node.type if node.kind == "param" else numbers(node)
-    return [*found, line(small, "small")] if small else found
+    return [*lines, line(small, "small")] if small else lines
 
 
 def _equation(text: str, tex: str) -> Paragraph:
@@ -80,7 +80,7 @@ def _equation(text: str, tex: str) -> Paragraph:
         break_on_hyphens=False,
     )
     is_whole = not lines[-1].endswith("…")
-    shown = tuple(printable(each.replace("\N{NO-BREAK SPACE}", " ")) for each in lines)
+    shown = tuple(printable(row.replace("\N{NO-BREAK SPACE}", " ")) for row in lines)
     return Paragraph(shown, "equation", tex if is_whole else None)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from presk.analysis.explain.network.build import build_network
-from presk.analysis.explain.network.layout import Layout, lay_out
+from presk.analysis.explain.network.layout import MAX_DRAWN, Layout, lay_out
 from presk.analysis.explain.network.model import Node
 from presk.analysis.explain.network.opening import (
     ALL,
@@ -41,6 +41,13 @@ class Diagram:
     def layers(self) -> range:
         """Those of the deepest stack."""
         return range(max(box.stack or 0 for box in self.network.boxes))
+
+    @property
+    def default_layout(self) -> Layout:
+        """The first level, or less of it if Graphviz would be given too many nodes."""
+        choices = (opening(self.network, 1), opening(self.network, 0))
+        fitting = (choice for choice in choices if len(choice.shown(self.network)) <= MAX_DRAWN)
+        return self.layout(next(fitting, Opening(0, frozenset())))
 
     def scene(
         self,

@@ -1,4 +1,4 @@
-"""A network while it is being built: nodes that gather their costs, and the values between."""
+"""A network while it is being built: its nodes, the values between them, and their arrows."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from presk.analysis.explain.network.cost import KEY
 from presk.analysis.explain.network.model import Edge, Node
 from presk.core.evaluate import Lambda
 from presk.core.work import elements
+from presk.diag import PreskError
 from presk.types import Axis, Shape, TensorType, Type
+
+MAX_NODES = 100_000
 
 
 @dataclass(eq=False)
@@ -35,7 +38,7 @@ class Value:
         """The value with other axes, and `count` bytes."""
         if not isinstance(self.type, TensorType) or not isinstance(self.at, TensorType):
             return self
-        ty, at = (each.with_axes(axes(each)) for each in (self.type, self.at))
+        ty, at = (old.with_axes(axes(old)) for old in (self.type, self.at))
         return replace(self, type=ty, at=at, bytes=count)
 
 
@@ -69,24 +72,24 @@ class Link:
     port: Draft | None
 
 
-def each(value: Any, change: Callable[[Value], Any]) -> Any:
+def map_leaves(value: Any, change: Callable[[Value], Any]) -> Any:
     """The value with its leaves changed. Numbers that are known travel on no arrow."""
     match value:
         case Value():
             return change(value)
         case tuple():
-            return tuple(each(item, change) for item in value)
+            return tuple(map_leaves(item, change) for item in value)
         case dict():
-            return {name: each(item, change) for name, item in value.items()}
+            return {name: map_leaves(item, change) for name, item in value.items()}
         case Lambda():
-            return replace(value, captured=each(value.captured, change))
+            return replace(value, captured=map_leaves(value.captured, change))
     return value
 
 
 def parts(value: Any) -> list[Value]:
-    found: list[Value] = []
-    each(value, found.append)
-    return found
+    values: list[Value] = []
+    map_leaves(value, values.append)
+    return values
 
 
 def joined(names: Iterable[str]) -> str:
@@ -107,6 +110,78 @@ def typed(draft: Draft, values: Sequence[Value]) -> Draft:
     ty = shape_of(values, symbolic=False)
     draft.node = replace(draft.node, type=ty, dtype=joined(x.dtype for x in values))
     return draft
+
+
+@dataclass
+class Scope:
+    """A box that is being walked, within its caller's."""
+
+    box: Draft
+    outer: Scope | None = None
+    weights: dict[object, Draft] = field(default_factory=dict)
+
+
+class Wiring:
+    """Puts nodes into their boxes, draws the arrows, and counts each parameter once."""
+
+    def __init__(self) -> None:
+        self.links: dict[Link, dict[Value, None]] = {}
+        # The elements and bytes of each leaf that no node has counted yet.
+        self.uncounted: dict[str, tuple[int, int]] = {}
+        self.counted: set[object] = set()
+        self.size = 0
+
+    def add(self, scope: Scope, draft: Draft) -> Draft:
+        self.size += 1
+        if self.size > MAX_NODES:
+            message = f"the network of this entry has more than {MAX_NODES:,} nodes"
+            raise PreskError(None, message, help="draw one of the functions that it calls")
+        box = scope.box.node
+        draft.node = replace(
+            draft.node,
+            depth=box.depth + 1,
+            path=draft.node.path or box.path,
+            function=box.callee or "",
+            runs=box.runs * (1 if box.stack is None else box.stack),
+        )
+        scope.box.children.append(draft)
+        return draft
+
+    def read(self, scope: Scope, value: Value, reader: Draft, port: Draft | None = None) -> bool:
+        """Draw the arrows that bring a value to a node, and say whether they are new."""
+        if isinstance(value, Weight):
+            source = self.weight(scope, value)
+        elif isinstance(value, Passed):
+            source = value.port
+            assert scope.outer
+            if source not in scope.box.children:
+                self.add(scope, source)
+            self.read(scope.outer, value.outer, scope.box, source)
+        else:
+            assert isinstance(value, Computed)
+            source = value.source
+        if source is reader:
+            return False
+        carried = self.links.setdefault(Link(scope.box, source, reader, port), {})
+        is_new = value not in carried
+        carried[value] = None
+        return is_new
+
+    def weight(self, scope: Scope, weight: Weight) -> Draft:
+        """A parameter counts where it is first read, however often it is shared."""
+        key = weight.path, weight.layers
+        if key not in scope.weights:
+            left, room = self.uncounted[weight.path]
+            count = 0 if key in self.counted else min(left, elements(weight.at) * weight.copies)
+            size = room * count // left if left else 0
+            self.counted.add(key)
+            self.uncounted[weight.path] = left - count, room - size
+            name = f"θ.{weight.path.rpartition('.')[2]}"
+            node = Node("param", f"θ.{weight.path}", name, weight.site)
+            types = (weight.dtype,) if count else ()
+            node = replace(node, params=count, param_bytes=size, param_types=types)
+            scope.weights[key] = self.add(scope, typed(Draft(node), [weight]))
+        return scope.weights[key]
 
 
 def finished(

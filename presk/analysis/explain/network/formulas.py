@@ -1,10 +1,12 @@
-"""The equations that the nodes of a network show."""
+"""What the nodes of a network say: their titles and their equations."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
+from presk.analysis.explain.network.model import Kind, Node
 from presk.core import ir, ops
 from presk.language.front import Checked
 from presk.language.notation.bindings import binding_term, variable_names
@@ -16,10 +18,11 @@ from presk.language.notation.terms import Term
 Formulas = tuple[tuple[str, ...], tuple[str, ...]]
 
 BACKWARD = (ir.FunctionRole.BACKWARD, ir.FunctionRole.VJP, ir.FunctionRole.STEP)
+NAMED_MEMBERS = 4
 
 
 class Notation:
-    """Each answer is the Unicode and the LaTeX of some equations, and is worked out once."""
+    """`of_function` and `of_nest` give equations in Unicode and LaTeX, each worked out once."""
 
     def __init__(self, checked: Checked, core: ir.Core) -> None:
         self.core = core
@@ -34,8 +37,26 @@ class Notation:
         source = self._source(name)
         return source is not None and self.written[source].signature.module is not None
 
-    def members(self, name: str, numbers: Sequence[int]) -> list[ir.Let]:
-        return [self._lets(name)[number] for number in numbers]
+    def operation_node(
+        self, op: ops.Primitive, name: str, numbers: tuple[int, ...], site: str
+    ) -> Node:
+        """For these bindings of the function `name`, which run as one nest."""
+        lets = [self._lets(name)[number] for number in reversed(numbers)]
+        steps = [let.op.name for let in lets if isinstance(let.op, ops.Primitive)]
+        distinct = list(dict.fromkeys(step for step in steps if step != "real")) or steps
+        title = " · ".join(distinct[:NAMED_MEMBERS] + ["…"] * (len(distinct) > NAMED_MEMBERS))
+        title += f" → {lets[0].var.name}" if lets[0].var.name else ""
+        kind: Kind = "host" if op.role is ops.Role.HOST else "group" if len(lets) > 1 else "op"
+        text, tex = self.of_nest(name, numbers)
+        members = tuple(ir.site_name(name, number) for number in numbers)
+        return Node(kind, " · ".join(steps), title, site, text=text, tex=tex, members=members)
+
+    def box_node(self, kind: Kind, label: str, title: str, element: str, callee: str) -> Node:
+        text, tex = self.of_function(callee)
+        role, source = self.core[callee].role, self.core[callee].source
+        title += " (backward)" * (role in BACKWARD and kind != "root")
+        node = Node(kind, label, title, element, text=text, tex=tex, callee=callee)
+        return replace(node, generated=role and role.value, generated_from=source)
 
     def _source(self, name: str) -> str | None:
         return next((x for x in lineage(self.core, self.core[name]) if x in self.written), None)
@@ -68,4 +89,4 @@ def is_trivial(op: ir.Op) -> bool:
 
 
 def _printed(equations: Sequence[Equation]) -> Formulas:
-    return tuple(each.text for each in equations), tuple(each.tex for each in equations)
+    return tuple(line.text for line in equations), tuple(line.tex for line in equations)

@@ -77,12 +77,13 @@ def lay_out(network: Network, opening: Opening, *, as_frame: bool = False) -> La
     if len(shown) > MAX_DRAWN:
         message = f"this opening has {len(shown):,} nodes, and at most {MAX_DRAWN:,} are drawn"
         raise PreskError(None, message, help="choose a lower level, or one box")
-    arrows = list(_arrows(network, opening, {node.id for node in shown}))
+    numbers = {node.id for node in shown}
+    arrows = list(_arrows(network, opening, numbers))
     labelled = set() if as_frame else _labelled(network, opening, [edge for edge, _, _ in arrows])
 
     lines = ["digraph {", "nodesep=0.22; ranksep=0.2; newrank=true; labeljust=l;"]
     lines += ['node [shape=box, fixedsize=true, label=""];', "edge [arrowsize=0.6];"]
-    lines += _statements(network, opening, shown[0], {node.id for node in shown})
+    lines += _statements(network, opening, shown[0], numbers)
     if as_frame:
         inputs = "".join(f" n{node.id};" for node in shown if node.kind == "input")
         lines += ["ranksep=0.4; edge [tailport=s, headport=n];", f"{{ rank=source;{inputs} }}"]
@@ -143,11 +144,8 @@ def _arrows(network: Network, opening: Opening, shown: set[int]) -> Iterator[tup
             source = network.nodes[source].children[-1]
         if target in opening.open and edge.port is not None:
             target = edge.port
-        if (
-            edge.parent in opening.open
-            and {source, target} <= shown
-            and (opening.keys or not edge.key)
-        ):
+        is_inside = edge.parent in opening.open and {source, target} <= shown
+        if is_inside and (opening.keys or not edge.key):
             yield edge, source, target
 
 

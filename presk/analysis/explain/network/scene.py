@@ -16,6 +16,7 @@ from presk.analysis.explain.network.shading import CATEGORIES, Shading, heat, ti
 MARGIN = 12
 LEGEND_ROW = 14
 STEPS = 8
+PALE = 0.16
 OPEN_FILLS = (palette.PAPER, tint(palette.MUTED, 0.06))
 
 
@@ -113,11 +114,7 @@ def _fill(node: Node, shading: Shading, largest: float) -> str:
     color = CATEGORIES.get(shading.title, {}).get(shading.categories.get(node.id, ""))
     if color is None or node.kind in ("input", "output"):
         return palette.PAPER
-    return _pale(color)
-
-
-def _pale(color: str) -> str:
-    return tint(color, 0.16)
+    return tint(color, PALE)
 
 
 def _frame(node: Node, rect: Rect, fill: str, is_marked: bool) -> Iterator[Box]:
@@ -184,8 +181,8 @@ def _legend(
     y = layout.height + 2.0
     if shading.categories:
         present = {shading.categories[number] for number in layout.rects}
-        colors = CATEGORIES[shading.title]
-        keys = [(name, _pale(colors[name]), colors[name]) for name in colors if name in present]
+        colors = CATEGORIES[shading.title].items()
+        keys = [(name, tint(color, PALE), color) for name, color in colors if name in present]
         yield from _keys(y, shading.title, keys)
     else:
         yield from _scale(y, shading, -largest if min(values, default=0) < 0 else 0, largest)

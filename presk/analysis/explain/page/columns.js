@@ -8,13 +8,10 @@ const columns = [];
 
 function buildColumns() {
   const idle = ["source", ...(record.program.differentiated ? [] : ["ad"])];
-  for (const stage of record.stages.filter((each) => !idle.includes(each.stage))) {
-    const groups = [...grouped(stage.elements, (each) => each.group)].map(buildGroup);
-    const list = h(
-      "div",
-      { class: "groups" },
-      groups.map((group) => group.node),
-    );
+  for (const stage of record.stages.filter((stage) => !idle.includes(stage.stage))) {
+    const groups = [...grouped(stage.elements, (element) => element.group)].map(buildGroup);
+    const folds = groups.map((group) => group.node);
+    const list = h("div", { class: "groups" }, folds);
     const count = h("span", { class: "where" });
     const attributes = { class: "column", "data-stage": stage.stage, "aria-label": stage.title };
     byId("columns").append(h("section", attributes, h("h3", {}, stage.title, count), list));
@@ -37,11 +34,11 @@ function buildGroup([name, members]) {
 
 /** Buttons are kept while they are shown, so that one keeps the focus through a selection. */
 function fillGroup(group) {
-  const isShown = (each, k) => group.node.open && (k < UNLIT_SHOWN || trace.lit.has(each));
+  const isShown = (element, k) => group.node.open && (k < UNLIT_SHOWN || trace.lit.has(element));
   const shown = group.members.filter(isShown);
-  if (shown.length !== group.buttons.size || shown.some((each) => !group.buttons.has(each))) {
-    const button = (each) => group.buttons.get(each) ?? filled(link(each), { tabindex: -1 }, []);
-    group.buttons = new Map(shown.map((each) => [each, button(each)]));
+  if (shown.length !== group.buttons.size || shown.some((element) => !group.buttons.has(element))) {
+    const button = (item) => group.buttons.get(item) ?? filled(link(item), { tabindex: -1 });
+    group.buttons = new Map(shown.map((element) => [element, button(element)]));
     const rest = group.node.open && group.members.length - shown.length;
     refill(group.list, [...group.buttons.values()], rest > 0 && h("p", {}, `and ${rest} more`));
   }
@@ -55,7 +52,7 @@ function showColumns() {
   for (const { stage, groups, list, count } of columns) {
     const hasFocus = list.contains(document.activeElement);
     for (const group of groups) {
-      const isLit = group.members.some((each) => trace.lit.has(each));
+      const isLit = group.members.some((element) => trace.lit.has(element));
       group.node.classList.toggle("lit", isLit);
       if (isLit && !group.node.open) [group.node.open, group.isAutomatic] = [true, true];
       else if (!isLit && group.isAutomatic && !hasFocus)
@@ -66,7 +63,7 @@ function showColumns() {
     count.textContent = `${trace.selected.size ? `${lit}/` : ""}${stage.elements.length}`;
     keepTabStop(list, ROWS);
   }
-  for (const { list } of columns.filter((each) => !each.list.contains(document.activeElement))) {
+  for (const { list } of columns.filter(({ list }) => !list.contains(document.activeElement))) {
     const first = list.querySelector('[aria-pressed="true"]') ?? list.querySelector("button.lit");
     // Two rows stay above it: its group's title, and the element before it.
     const offset = first && first.getBoundingClientRect().top - list.getBoundingClientRect().top;

@@ -4,7 +4,7 @@ const byId = (id) => document.getElementById(id);
 const record = JSON.parse(byId("record").textContent);
 const display = JSON.parse(byId("display").textContent);
 
-function filled(node, attributes, children) {
+function filled(node, attributes, children = []) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) node.setAttribute(name, value);
@@ -50,7 +50,7 @@ function duration(us) {
   return `${Number((us / scale).toPrecision(3))} ${unit}`;
 }
 
-const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 const largest = (numbers, least = 0) => numbers.reduce((a, b) => Math.max(a, b), least);
 const distinct = (items) => [...new Set(items)];
 

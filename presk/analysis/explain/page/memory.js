@@ -15,10 +15,10 @@ function valueOf(poly, dims) {
 function countMemory(dims) {
   if (!symbolic) {
     const { calls, ...counted } = record.memory;
-    const inside = (path) => calls.filter((each) => unnumbered(each.path) === path);
-    return { ...counted, shareOf: (path) => sum(inside(path).map((each) => each.share)) };
+    const inside = (path) => calls.filter((call) => unnumbered(call.path) === path);
+    return { ...counted, shareOf: (path) => sum(inside(path).map((call) => call.share)) };
   }
-  const buffers = symbolic.bufs.map((each) => ({ ...each, bytes: valueOf(each.poly, dims) }));
+  const buffers = symbolic.bufs.map((buffer) => ({ ...buffer, bytes: valueOf(buffer.poly, dims) }));
   const changes = Array(record.memory.launches + 1).fill(0);
   for (const { first, last, bytes } of buffers) {
     changes[first] += bytes;
@@ -29,8 +29,8 @@ function countMemory(dims) {
   const peak = largest(live);
   const at = peak ? live.indexOf(peak) : null;
   const held = buffers.filter(({ first, last }) => first <= at && at <= last);
-  const isInside = (path) => (each) => !path || `${unnumbered(each.call)}.`.startsWith(`${path}.`);
-  const shareOf = (path) => sum(held.filter(isInside(path)).map((each) => each.bytes));
+  const isInside = (path) => ({ call }) => !path || `${unnumbered(call)}.`.startsWith(`${path}.`);
+  const shareOf = (path) => sum(held.filter(isInside(path)).map((buffer) => buffer.bytes));
   const [inputs, outputs] = [symbolic.inputs, symbolic.outputs].map((poly) => valueOf(poly, dims));
   const broken = symbolic.limits.find(
     ([name, poly]) => dims[symbolic.names.indexOf(name)] > valueOf(poly, dims),
@@ -87,11 +87,7 @@ function showMemory(counted) {
   }
   const totals = ["Inputs", "Outputs", "Peak", "Needs"].map((name) => {
     const bytes = counted[name.toLowerCase()];
-    return filled(
-      tile(name, scaled(bytes, "B")),
-      { "data-bytes": bytes, title: `${bytes} bytes` },
-      [],
-    );
+    return filled(tile(name, scaled(bytes, "B")), { "data-bytes": bytes, title: `${bytes} bytes` });
   });
   refill(byId("totals"), h("div", { class: "tiles" }, totals));
   const where = counted.at === null ? "" : `; the peak is at launch ${counted.at}`;

@@ -151,7 +151,7 @@ function drawNetwork() {
     ),
   );
   scaleNetwork();
-  const types = distinct(picture.arrows.map((each) => each.dataset.dtype)).filter(
+  const types = distinct(picture.arrows.map((arrow) => arrow.dataset.dtype)).filter(
     (x) => !x.includes("/"),
   );
   const keys = types.sort().map((dtype) => h("span", { "data-dtype": dtype }, h("i"), dtype));

@@ -1,22 +1,10 @@
 // The document of explain.md.
 
 function tableBlock({ head, rows, align }) {
-  const row = (tag, cells) =>
-    h(
-      "tr",
-      {},
-      cells.map((cell, k) => h(tag, { class: align[k] === ">" ? "right" : null }, prose(cell))),
-    );
-  const table = h(
-    "table",
-    {},
-    h("thead", {}, row("th", head)),
-    h(
-      "tbody",
-      {},
-      rows.map((cells) => row("td", cells)),
-    ),
-  );
+  const cell = (tag) => (text, k) => h(tag, { class: align[k] === ">" && "right" }, prose(text));
+  const row = (tag) => (texts) => h("tr", {}, texts.map(cell(tag)));
+  const parts = [h("thead", {}, row("th")(head)), h("tbody", {}, rows.map(row("td")))];
+  const table = h("table", {}, parts);
   return h("div", { class: "scrolls" }, table);
 }
 
@@ -27,7 +15,7 @@ const BLOCKS = {
   attach: ({ what, path }) => h("p", {}, `${what}: `, h("a", { href: path }, path)),
   table: tableBlock,
 };
-const block = (each) => BLOCKS[each.kind](each);
+const block = (fields) => BLOCKS[fields.kind](fields);
 
 function sectionOf({ number, title, purpose, blocks, sections, commands }) {
   const heading = h(

@@ -14,7 +14,7 @@ function buildSource() {
     display.lines[file].forEach((_, k) => {
       const spans = spansOnLine[file].get(k + 1) ?? [];
       const made = [...closure(spans, "children")];
-      const cost = sum(made.filter((each) => each.stage === "launch").map(costOf));
+      const cost = sum(made.filter((element) => element.stage === "launch").map(costOf));
       const row = { file, line: k + 1, spans, cost, runs: made.length > spans.length };
       const attributes = {
         id: `line-${file}-${row.line}`,
@@ -35,7 +35,7 @@ function buildSource() {
     });
   });
   const most = largest(sourceRows.map((row) => row.cost));
-  for (const row of sourceRows.filter((each) => each.cost)) {
+  for (const row of sourceRows.filter((row) => row.cost)) {
     row.bar.style.width = `${Math.max(4, (100 * row.cost) / most)}%`;
   }
   pane.addEventListener("keydown", moveAmongLines);

@@ -7,25 +7,25 @@ let state;
 let trace;
 
 function readAddress() {
-  const given = new URLSearchParams(location.hash.slice(1));
+  const query = new URLSearchParams(location.hash.slice(1));
   const natural = (text) => (/^\d+$/.test(text ?? "") ? Number(text) : null);
-  const file = natural(given.get("file")) ?? 0;
-  const line = natural(given.get("line"));
+  const file = natural(query.get("file")) ?? 0;
+  const line = natural(query.get("line"));
   const isLine = line >= 1 && line <= display.lines[file]?.length;
-  const open = given.get("open")?.split(".").map(natural) ?? record.network.default;
+  const open = query.get("open")?.split(".").map(natural) ?? record.network.default;
   const dims = record.program.dims.map(([name, value], k) => {
-    const asked = natural(given.get(`dim.${name}`));
+    const asked = natural(query.get(`dim.${name}`));
     return record.memory.symbolic?.stops[k].includes(asked) ? asked : value;
   });
   return {
-    tab: TABS.find((tab) => tab === given.get("tab")) ?? TABS[0],
+    tab: TABS.find((tab) => tab === query.get("tab")) ?? TABS[0],
     line: isLine ? [file, line] : null,
-    element: elements.has(given.get("element")) ? given.get("element") : null,
-    node: nodes[natural(given.get("node"))]?.id ?? null,
+    element: elements.has(query.get("element")) ? query.get("element") : null,
+    node: nodes[natural(query.get("node"))]?.id ?? null,
     open: new Set([0, ...open.filter((id) => nodes[id] && isBox(nodes[id]))]),
-    backward: given.has("backward"),
-    keys: given.has("keys"),
-    memory: given.has("memory"),
+    backward: query.has("backward"),
+    keys: query.has("keys"),
+    memory: query.has("memory"),
     dims,
   };
 }

@@ -3,10 +3,10 @@
 const elements = new Map();
 const stages = new Map(record.stages.map((stage) => [stage.stage, stage]));
 for (const { stage, elements: listed } of record.stages) {
-  for (const each of listed) {
-    const name = `${stage}:${each.key}`;
-    elements.set(name, Object.assign(each, { name, stage, parents: [], children: [] }));
-    each.order = elements.size;
+  for (const element of listed) {
+    const name = `${stage}:${element.key}`;
+    elements.set(name, Object.assign(element, { name, stage, parents: [], children: [] }));
+    element.order = elements.size;
   }
 }
 for (const link of record.links) {
@@ -18,17 +18,13 @@ for (const link of record.links) {
 }
 
 const fileOf = (span) => record.sources.findIndex(({ path }) => path === span.facts.file);
-const linesOf = ({
-  facts: {
-    lines: [first, last],
-  },
-}) => Array.from({ length: last - first + 1 }, (_, k) => first + k);
+const linesOf = ([first, last]) => Array.from({ length: last - first + 1 }, (_, k) => first + k);
 
 /** The spans on each line of each file. */
 const spansOnLine = record.sources.map(() => new Map());
 for (const span of stages.get("source").elements) {
   const lines = spansOnLine[fileOf(span)];
-  for (const line of lines ? linesOf(span) : []) {
+  for (const line of lines ? linesOf(span.facts.lines) : []) {
     if (!lines.has(line)) lines.set(line, []);
     lines.get(line).push(span);
   }
@@ -36,18 +32,18 @@ for (const span of stages.get("source").elements) {
 
 function closure(start, direction) {
   const seen = new Set(start);
-  for (const each of seen) for (const next of each[direction]) seen.add(next);
+  for (const element of seen) for (const next of element[direction]) seen.add(next);
   return seen;
 }
 
 /** An equation lies beside the path from a span to its binding, and is part of the trace too. */
 function traceOf(selected) {
   const above = [...closure(selected, "parents")];
-  const beside = above.flatMap((each) => each.children).filter((each) => each.stage === "elab");
+  const beside = above.flatMap(({ children }) => children).filter(({ stage }) => stage === "elab");
   const lit = new Set([...above, ...beside, ...closure(selected, "children")]);
   const byStage = grouped(
     [...lit].sort((a, b) => a.order - b.order),
-    (each) => each.stage,
+    (element) => element.stage,
   );
   return { selected: new Set(selected), lit, of: (stage) => byStage.get(stage) ?? [] };
 }

@@ -4,52 +4,43 @@ const FIRST_ITEMS = 3;
 const SITES_NAMED = 3;
 const TYPESET_COLUMNS = 90;
 
-const major = (items) => items.filter((each) => !each.facts.minor || trace.selected.has(each));
+const major = (items) => items.filter((entry) => !entry.facts.minor || trace.selected.has(entry));
 
 /** The outermost operation first, and without those that are folded away if any other remains. */
 function typedSites() {
   const sites = major(trace.of("precision"));
   const running = sites.filter((site) =>
-    [...closure([site], "children")].some((each) => each.stage === "launch"),
+    [...closure([site], "children")].some((element) => element.stage === "launch"),
   );
   const byFunction = grouped(running.length ? running : sites, (site) => site.group);
-  return [...byFunction.values()].flatMap((each) => each.reverse());
+  return [...byFunction.values()].flatMap((group) => group.reverse());
 }
 
-function link(element, ...content) {
-  const attributes = {
-    class: "pick",
-    "data-element": element.name,
-    onclick: () => select(element),
-  };
-  return h("button", attributes, content.length ? content : element.label);
+const picker = (onclick, content) => h("button", { class: "pick", onclick }, content);
+const headline = (content, where) =>
+  h("div", { class: "head" }, content, where && h("span", { class: "where" }, where));
+
+function link(element, content = element.label) {
+  const button = picker(() => select(element), content);
+  button.dataset.element = element.name;
+  return button;
 }
+
+const spanLink = (span, content) =>
+  picker(() => selectLine(fileOf(span), span.facts.lines[0]), content);
 
 function item(element, { head = link(element), said = element.summary, more } = {}) {
   const where = !["launch", "kernel", "c"].includes(element.stage) && element.group;
-  return h(
-    "li",
-    {},
-    h("div", { class: "head" }, head, where && h("span", { class: "where" }, where)),
-    said && h("p", {}, prose(said)),
-    more,
-  );
+  return h("li", {}, headline(head, where), said && h("p", {}, prose(said)), more);
 }
 
 /** The first few items, and a button for the others. With none, `instead` says why. */
 function part(title, items, show, instead) {
   if (!items.length && !instead) return null;
-  const list = h(
-    "ul",
-    {},
-    items.slice(0, FIRST_ITEMS).map((each) => show(each)),
-  );
+  const shown = (...range) => items.slice(...range).map((entry) => show(entry));
+  const list = h("ul", {}, shown(0, FIRST_ITEMS));
   function showRest({ target }) {
-    filled(
-      list,
-      {},
-      items.slice(FIRST_ITEMS).map((each) => show(each)),
-    );
+    filled(list, {}, shown(FIRST_ITEMS));
     list.children[FIRST_ITEMS].querySelector("button")?.focus();
     target.remove();
   }
@@ -66,15 +57,12 @@ function part(title, items, show, instead) {
 const typeset = ({ facts, label }) => formula(label.length <= TYPESET_COLUMNS && facts.tex, label);
 const folded = (title, text) =>
   text && h("details", {}, h("summary", {}, title), h("pre", { tabindex: 0 }, text));
-const written = (binding) => binding.parents.find((each) => each.stage === "source");
+const written = (binding) => binding.parents.find((parent) => parent.stage === "source");
 
 function derivative(binding) {
   const { derivative: texts, derivative_tex: formulas } = binding.facts;
-  const rule = h(
-    "div",
-    { class: "rule" },
-    texts.map((text, k) => formula(formulas[k], text)),
-  );
+  const equations = texts.map((text, k) => formula(formulas[k], text));
+  const rule = h("div", { class: "rule" }, equations);
   return item(binding, { head: link(binding, written(binding).label), said: "", more: rule });
 }
 
@@ -87,20 +75,11 @@ function typed(sites) {
     return link(site, text ? `${role}${text}` : site.label);
   }
   const [first] = sites;
-  const names = sites
-    .slice(0, SITES_NAMED)
-    .map((site) =>
-      h("div", { class: "head" }, named(site), h("span", { class: "where" }, site.key)),
-    );
+  const names = sites.slice(0, SITES_NAMED).map((site) => headline(named(site), site.key));
   const rest =
     sites.length > SITES_NAMED && h("small", {}, `and ${sites.length - SITES_NAMED} more sites`);
-  return h(
-    "li",
-    {},
-    names,
-    rest,
-    h("p", {}, first.facts.type && h("b", {}, `${first.facts.type}. `), prose(first.summary)),
-  );
+  const type = first.facts.type && h("b", {}, `${first.facts.type}. `);
+  return h("li", {}, names, rest, h("p", {}, type, prose(first.summary)));
 }
 
 /** Buttons that lead to the parts, most of which lie below the fold. */
@@ -117,21 +96,25 @@ function contents(sections) {
 
 function call(binding) {
   const callee = elements.get(`${binding.stage}:fn ${binding.facts.callee}`);
-  const header = [...closure([callee], "parents")].find((each) => each.stage === "source");
-  const go = () => selectLine(fileOf(header), header.facts.lines[0]);
-  const head = h("button", { class: "pick", onclick: go }, binding.facts.callee);
+  const header = [...closure([callee], "parents")].find((parent) => parent.stage === "source");
+  const head = spanLink(header, binding.facts.callee);
   const paths = binding.facts.paths.filter(Boolean).map((path) => `\`${path}\``);
   return item(binding, { head, said: `${binding.facts.cost} ${paths.join(", ")}` });
 }
 
+function sourceItem(span) {
+  const said = `\`${span.facts.file}\`, line ${span.facts.lines[0]}`;
+  return item(span, { head: spanLink(span, span.label), said });
+}
+
 function tiles(calls) {
   const launches = trace.of("launch");
-  const kernels = trace.of("kernel").map((each) => each.key);
-  const types = distinct(typedSites().flatMap((each) => each.facts.type ?? []));
+  const kernels = trace.of("kernel").map((kernel) => kernel.key);
+  const types = distinct(typedSites().flatMap((site) => site.facts.type ?? []));
   const cost = sum([...launches, ...calls].map(costOf));
   const share = wholeCost && `${(Math.min(cost / wholeCost, 1) * 100).toFixed(1)}% of all`;
-  const stored = largest(launches.map((each) => each.facts.bytes ?? 0));
-  const held = largest(calls.map((each) => each.facts.peak_bytes ?? 0));
+  const stored = largest(launches.map((launch) => launch.facts.bytes ?? 0));
+  const held = largest(calls.map((call) => call.facts.peak_bytes ?? 0));
   const memory = held > stored ? "at the peak" : stored ? "largest write" : "stays in cache";
   if (!launches.length && !calls.length) return null;
   return h(
@@ -147,7 +130,7 @@ function tiles(calls) {
 function heading() {
   const [file, line] = state.line ?? [];
   const clear = h("button", { class: "more", onclick: () => change(NOTHING) }, "Clear");
-  const title = (text) => h("div", { class: "head" }, h("h2", { tabindex: -1 }, text), clear);
+  const title = (text) => headline([h("h2", { tabindex: -1 }, text), clear]);
   if (!state.element) {
     const text = h("pre", { class: "chosen" }, colouredLine(file, line));
     text.firstChild?.nodeType === Node.TEXT_NODE &&
@@ -163,16 +146,8 @@ function welcome() {
   const bar = isMeasured ? "measured time" : "count of operations";
   const costliest = sourceRows.filter((row) => row.cost).sort((a, b) => b.cost - a.cost);
   const line = ({ file, line: number, cost, node }) => {
-    const pick = h(
-      "button",
-      { class: "pick", onclick: () => selectLine(file, number) },
-      node.lastChild.textContent.trim(),
-    );
-    return h(
-      "li",
-      {},
-      h("div", { class: "head" }, pick, h("span", { class: "where" }, shownCost(cost))),
-    );
+    const button = picker(() => selectLine(file, number), node.lastChild.textContent.trim());
+    return h("li", {}, headline(button, shownCost(cost)));
   };
   return [
     h("h2", { tabindex: -1 }, "Select a line of source, or a node of the network"),
@@ -191,58 +166,43 @@ function parts() {
   const calls = [...trace.of("ad"), ...trace.of("opt")].filter(
     (x) => x.facts.cost && !x.key.startsWith("fn "),
   );
-  const adjoints = major(trace.of("ad")).filter((each) => each.facts.role === "adjoint");
-  const isSwept = (each) => each.children.some((child) => child.facts.role === "adjoint");
+  const adjoints = major(trace.of("ad")).filter((binding) => binding.facts.role === "adjoint");
+  const isSwept = (binding) => binding.children.some((child) => child.facts.role === "adjoint");
   const rules = bindings
-    .filter((each) => each.facts.derivative && (!record.program.differentiated || isSwept(each)))
+    .filter((site) => site.facts.derivative && (!record.program.differentiated || isSwept(site)))
     .reverse();
   const launches = [...trace.of("launch")].sort((a, b) => costOf(b) - costOf(a));
-  const isDecided = (each) => each.facts.kind === "decision";
+  const isDecided = (site) => site.facts.kind === "decision";
   const sites = typedSites().sort((a, b) => isDecided(b) - isDecided(a));
+  const alike = grouped(sites, (site) => `${site.facts.type} ${site.summary}`);
+  const rewritten = trace.of("opt").filter((binding) => binding.facts.rule);
   const stopped = [...closure(trace.selected, "children")].filter(
-    (each) =>
-      each.ends && !["elab", "launch", "kernel", "c"].includes(each.stage) && !each.facts.cost,
+    ({ ends, stage, facts }) =>
+      ends && !["elab", "launch", "kernel", "c"].includes(stage) && !facts.cost,
   );
   const reasons = launches.length || calls.length ? major(stopped) : stopped;
   const underived =
     record.program.differentiated && !adjoints.length && "No cotangent passes through it.";
   const unplanned =
     "The default, which merges launches and packs products. Each launch has its blocks.";
-  const kernel = (each) =>
-    item(each, { more: [folded("Loops", each.facts.text), folded("Cython", each.facts.native)] });
+  const texts = ({ text, native }) => [folded("Loops", text), folded("Cython", native)];
+  const kernel = (element) => item(element, { more: texts(element.facts) });
   const sections = [
-    part("Equation", trace.of("elab"), (each) => h("li", {}, typeset(each))),
+    part("Equation", trace.of("elab"), (equation) => h("li", {}, typeset(equation))),
     part("Derivative", rules, derivative, launches.length > 0 && underived),
     part("Calls", calls, call),
-    part(
-      "Type",
-      [...grouped(sites, (each) => `${each.facts.type} ${each.summary}`).values()],
-      typed,
-    ),
-    part(
-      "Rewriting",
-      trace.of("opt").filter((each) => each.facts.rule),
-      item,
-    ),
-    part("Rounding group", major(trace.of("fusion")), (each) =>
-      item(each, { head: link(each, typeset(each)) }),
+    part("Type", [...alike.values()], typed),
+    part("Rewriting", rewritten, item),
+    part("Rounding group", major(trace.of("fusion")), (group) =>
+      item(group, { head: link(group, typeset(group)) }),
     ),
     part("Layout", trace.of("layout"), item, launches.length > 0 && unplanned),
     part("Launches", launches, item),
     part("Kernels", trace.of("kernel"), kernel),
     part("C", trace.of("c"), item),
-    part("No kernel", reasons, (each) => item(each, { said: each.ends })),
+    part("No kernel", reasons, (element) => item(element, { said: element.ends })),
     part("Bindings", [...bindings, ...adjoints], item),
-    !state.line &&
-      part("Source", trace.of("source"), (each) => {
-        const [line] = each.facts.lines;
-        const head = h(
-          "button",
-          { class: "pick", onclick: () => selectLine(fileOf(each), line) },
-          each.label,
-        );
-        return item(each, { head, said: `\`${each.facts.file}\`, line ${line}` });
-      }),
+    !state.line && part("Source", trace.of("source"), sourceItem),
   ].filter(Boolean);
   return [tiles(calls), contents(sections), sections];
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 
 from presk.analysis.explain.provenance.table import Table
 from presk.core import ops
@@ -18,18 +18,16 @@ from presk.types import is_real
 
 def add_derivatives(table: Table, core: Core, entry: str) -> None:
     """Whether or not the entry takes a gradient."""
-    known: dict[Hashable, dict[str, object]] = {}
+    known: dict[Hashable, Mapping[str, object]] = {}
     for fn in core.reachable([entry]):
         for let in fn.body:
             if not isinstance(op := let.op, ops.Primitive) or not _has_rule(let, op):
                 continue
             if (key := (op, *(arg.type for arg in let.args))) not in known:
-                found = list(_rule(let, op))
-                formulas = {
-                    "derivative": [x.text for x in found],
-                    "derivative_tex": [x.tex for x in found],
-                }
-                known[key] = {"rule": op.name, **formulas} if len(found) > 1 else {}
+                equations = list(_rule(let, op))
+                texts, formulas = [x.text for x in equations], [x.tex for x in equations]
+                facts = {"rule": op.name, "derivative": texts, "derivative_tex": formulas}
+                known[key] = facts if len(equations) > 1 else {}
             table.amend(f"core:{site_name(fn.name, let.var.id)}", facts=known[key])
 
 
@@ -50,13 +48,13 @@ def _rule(let: Let, op: ops.Primitive) -> Iterator[Equation]:
     yield Equation("y", terms.Name("y"), binding_term(let, list(known.values())))
     known |= {y.var: terms.Name("y"), dy.var: terms.Name("∂y")}
     contributions = op.vjp(dy, y, *operands)
-    for each in b.body:
+    for step in b.body:
         # Neither the guard against 0 × ∞ nor an operand's broadcast is part of the mathematics.
-        is_spread = isinstance(each.op, ops.Broadcast) and each.args[0].id < dy.var.id
-        if is_spread or isinstance(each.op, ops.UnlessZero):
-            known[each.var] = known[each.args[-1]]
+        is_spread = isinstance(step.op, ops.Broadcast) and step.args[0].id < dy.var.id
+        if is_spread or isinstance(step.op, ops.UnlessZero):
+            known[step.var] = known[step.args[-1]]
         else:
-            known[each.var] = binding_term(each, [known[arg] for arg in each.args])
+            known[step.var] = binding_term(step, [known[arg] for arg in step.args])
     for letter, operand, part in zip(letters, operands, contributions, strict=False):
         if part is not None and cotangent_type(operand.type) != NOTHING:
             yield Equation(letter, terms.Name(f"∂{letter}"), known[part.var])

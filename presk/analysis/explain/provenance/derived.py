@@ -5,7 +5,8 @@ from __future__ import annotations
 from presk.analysis.explain.provenance.table import Table
 from presk.analysis.explain.provenance.written import binding_element, function_element
 from presk.core import ops
-from presk.core.ir import Apply, Core, Function, FunctionRole, Let, Project, functions_of, site_name
+from presk.core.ir import Apply, Function, FunctionRole, Let, Project, functions_of, site_name
+from presk.language.notation.listing import lineage
 from presk.running.pipeline import Pipeline
 
 FUNCTION = "A function is inlined into its callers, so its bindings have the kernels."
@@ -29,7 +30,7 @@ def add_differentiated(table: Table, pipeline: Pipeline) -> None:
     core = pipeline.differentiated
     removed = "The rewriter removed it: it is unread, equal to another, or replaced by a rule."
     for fn in core.reachable([pipeline.entry.function]):
-        source = table.first(f"fn {fn.name}", "core") or _source(table, core, fn)
+        source = next(filter(None, (table.first(f"fn {x}", "core") for x in lineage(core, fn))))
         is_written = source == f"core:fn {fn.name}"
         name = table.add(function_element("ad", fn, FUNCTION))
         table.link(name, [source], "same" if is_written else "generated")
@@ -42,15 +43,8 @@ def add_differentiated(table: Table, pipeline: Pipeline) -> None:
             name = table.add(binding_element("ad", fn, let.var, let, ends))
             if is_written:
                 table.link(name, [f"core:{site_name(fn.name, let.var.id)}"], "same")
-                continue
-            _link(table, name, fn, let, source)
-
-
-def _source(table: Table, core: Core, fn: Function) -> str:
-    while not (name := table.first(f"fn {fn.name}", "core")):
-        assert fn.source
-        fn = core[fn.source]
-    return name
+            else:
+                _link(table, name, fn, let, source)
 
 
 def _link(table: Table, name: str, fn: Function, let: Let, source: str) -> None:

@@ -57,7 +57,6 @@ class Launched:
 
     number: int
     position: int
-    launch: Launch
     step: Step
     kernel: str
     runs: int
@@ -66,6 +65,11 @@ class Launched:
     @property
     def key(self) -> str:
         return f"{self.number}.{self.position}"
+
+    @property
+    def site(self) -> str:
+        """The one that the step stores."""
+        return self.step.origins[0].site
 
     @property
     def path(self) -> str:
@@ -81,7 +85,7 @@ def add_launches(
 ) -> list[Launched]:
     program = pipeline.host(dims)
     names = {kernel: f"k{number}" for number, kernel in enumerate(kernels_of(program))}
-    recording, found = Recording(program), []
+    recording, steps = Recording(program), []
     fn = pipeline.final[pipeline.entry.function]
     result = site_name(fn.name, fn.result.id)
     steps_of: dict[str, list[str]] = {}
@@ -94,8 +98,8 @@ def add_launches(
                 continue  # At these dimensions no two blocks would share its panels.
             kernel = _add_kernel(table, step, names)
             seconds = next(times).seconds if measured else None
-            found.append(each := Launched(number, position, launch, step, kernel, runs, seconds))
-            name = table.add(_element(each, _layout(launch, cut, dims), recording, dims))
+            steps.append(launched := Launched(number, position, step, kernel, runs, seconds))
+            name = table.add(_element(launched, _layout(launch, cut, dims), recording, dims))
             # A step with no site copies an argument to the result.
             sites = list(dict.fromkeys(origin.site or result for origin in step.origins))
             stages = ("layout", "fusion", "opt" if pipeline.options.opt else "ad")
@@ -104,7 +108,7 @@ def add_launches(
             for site in sites:
                 steps_of.setdefault(site, []).append(name)
     _account_for(table, pipeline, dims, nests, steps_of)
-    return found
+    return steps
 
 
 def _layout(launch: Launch, cut: Blocking, dims: Mapping[str, int]) -> str:
@@ -123,10 +127,8 @@ def _add_kernel(table: Table, step: Step, names: Mapping[Kernel | Loops, str]) -
         facts = {"text": show_kernel(key, routine), "dtype": dtype, "native": text_of(routine)}
         label, summary = f"{key}: loops", "The loops of a stated layout."
         if isinstance(routine, Kernel):
-            loops, values = (
-                counted(len(routine.summed), "loop"),
-                counted(len(routine.values), "value"),
-            )
+            loops = counted(len(routine.summed), "loop")
+            values = counted(len(routine.values), "value")
             label, summary = f"{key}: {routine.effect}", f"{loops} over {values} in {dtype}."
         element = Element("kernel", key, label, "generated", summary, facts, RUNS)
     else:
@@ -136,21 +138,21 @@ def _add_kernel(table: Table, step: Step, names: Mapping[Kernel | Loops, str]) -
     return key
 
 
-def _element(each: Launched, layout: str, recording: Recording, dims: Mapping[str, int]) -> Element:
-    step = each.step
+def _element(
+    launched: Launched, layout: str, recording: Recording, dims: Mapping[str, int]
+) -> Element:
+    step = launched.step
     # Of several outputs, the last that leaves the worker's cache is described.
     kept = [x for x in step.written if x.buffer and x.buffer.home is not Home.SCRATCH]
     buffer = (kept or step.written)[-1].buffer
     extents = [evaluate(extent, dims) for extent in step.extents]
-    work, life = (
-        each.runs * evaluate(step.work, dims),
-        recording.lives.get(buffer) if buffer else None,
-    )
+    work = launched.runs * evaluate(step.work, dims)
+    life = recording.lives.get(buffer) if buffer else None
     is_local = buffer is None or buffer.home in (Home.SCRATCH, Home.PANELS)
     size = None if buffer is None or is_local else evaluate(buffer.bytes, dims)
-    said = [layout, f"runs {each.runs} times" if each.runs != 1 else ""]
+    said = [layout, f"runs {launched.runs} times" if launched.runs != 1 else ""]
     said += [f"{scaled(work)} operation{'s' * (work > 1)}" if work else ""]
-    said += ["" if each.seconds is None else f"{duration(each.seconds)} measured"]
+    said += ["" if launched.seconds is None else f"{duration(launched.seconds)} measured"]
     if size is None:
         said.append("its value stays in a worker's cache")
     elif life:
@@ -158,20 +160,20 @@ def _element(each: Launched, layout: str, recording: Recording, dims: Mapping[st
     else:
         said.append(f"writes {amount(size)} of the result")
     facts = stated(
-        kernel=each.kernel,
-        path=each.path,
+        kernel=launched.kernel,
+        path=launched.path,
         extents=extents,
         layout=layout,
-        runs=each.runs,
+        runs=launched.runs,
         work=work,
         bytes=size,
         live=life and list(life),
-        measured_us=None if each.seconds is None else round(1e6 * each.seconds, 3),
+        measured_us=None if launched.seconds is None else round(1e6 * launched.seconds, 3),
     )
-    where = f" in {each.path}" if each.path else ""
-    label = f"{each.key}  {each.kernel}[{'×'.join(map(str, extents))}]{where}"
+    where = f" in {launched.path}" if launched.path else ""
+    label = f"{launched.key}  {launched.kernel}[{'×'.join(map(str, extents))}]{where}"
     summary = "; ".join(filter(None, said)) + "."
-    return Element("launch", each.key, label, f"launch {each.number}", summary, facts)
+    return Element("launch", launched.key, label, f"launch {launched.number}", summary, facts)
 
 
 def _account_for(

@@ -9,25 +9,25 @@ from presk.running.pipeline import Pipeline
 
 
 def add_layouts(table: Table, pipeline: Pipeline, planning: Planning | None) -> None:
-    given = {site: each.layout for site, each in pipeline.layouts.sites.items()}
+    planned = {site: entry.layout for site, entry in pipeline.layouts.sites.items()}
     priced = {nest.site: nest for nest in planning.nests} if planning else {}
     for nest in [element for element in table.elements.values() if element.stage == "fusion"]:
-        layout, found = given.get(nest.key), priced.get(nest.key)
-        if layout is None and found is None:
+        layout, price = planned.get(nest.key), priced.get(nest.key)
+        if layout is None and price is None:
             continue
         key = layout.key if layout else "default"
         facts = stated(point=key, order=layout and layout.as_json().get("order"))
         summary = "The plan states it." if layout else "The plan leaves it to the default."
-        if found:
-            facts |= _predictions(found)
-            best = f"Its best layout is predicted to take {duration(found.seconds)} a call."
-            summary = f"{summary} To the planner, {found.reason}. {best}"
+        if price:
+            facts |= _predictions(price)
+            best = f"Its best layout is predicted to take {duration(price.seconds)} a call."
+            summary = f"{summary} To the planner, {price.reason}. {best}"
         name = table.add(Element("layout", nest.key, key, nest.group, summary, facts))
         table.link(name, [nest.name], "layout", point=key)
 
 
 def _predictions(nest: NestPlan) -> dict[str, object]:
-    shape = max(nest.shapes, key=lambda each: each.launches * each.choice.seconds)
+    shape = max(nest.shapes, key=lambda shape: shape.launches * shape.choice.seconds)
     second = shape.runners_up[0] if shape.runners_up else None
     return stated(
         shape=shape.shape,

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 # Each stage's title and its section of the document. A link leads down this list.
 STAGES = {
@@ -68,11 +71,11 @@ class Provenance:
 
     @cached_property
     def parents(self) -> Mapping[str, Sequence[str]]:
-        return _grouped((link.child, parent) for link in self.links for parent in link.parents)
+        return grouped((link.child, parent) for link in self.links for parent in link.parents)
 
     @cached_property
     def children(self) -> Mapping[str, Sequence[str]]:
-        return _grouped((parent, link.child) for link in self.links for parent in link.parents)
+        return grouped((parent, link.child) for link in self.links for parent in link.parents)
 
     def stage(self, stage: str) -> list[Element]:
         return [element for element in self.elements.values() if element.stage == stage]
@@ -87,18 +90,18 @@ class Provenance:
 
     def trace(self, *names: str) -> Trace:
         """An equation lies beside the path from a span to its binding, and is part of it too."""
-        found = self.ancestors(*names)
-        beside = (child for name in found for child in self.children.get(name, ()))
-        found |= {name for name in beside if name.startswith("elab:")} | self.descendants(*names)
-        ordered = tuple(element for name, element in self.elements.items() if name in found)
+        reached = self.ancestors(*names)
+        beside = (child for name in reached for child in self.children.get(name, ()))
+        reached |= {name for name in beside if name.startswith("elab:")} | self.descendants(*names)
+        ordered = tuple(element for name, element in self.elements.items() if name in reached)
         return Trace(tuple(self.elements[name] for name in names), ordered)
 
 
-def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
+def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
+    groups: dict[K, list[V]] = {}
     for key, value in pairs:
-        found.setdefault(key, []).append(value)
-    return found
+        groups.setdefault(key, []).append(value)
+    return groups
 
 
 def _closure(names: Iterable[str], edges: Mapping[str, Sequence[str]]) -> set[str]:

@@ -22,7 +22,9 @@ from presk.types.formats import REALS
 MOVED = {"narrow": "narrowed by measurement", "undo": "undone", "quant": "quantised"}
 
 
-def add_types(table: Table, pipeline: Pipeline, network: Network, found: Accuracy | None) -> None:
+def add_types(
+    table: Table, pipeline: Pipeline, network: Network, accuracy: Accuracy | None
+) -> None:
     core, realization = pipeline.differentiated, pipeline.options.realization
     varies = realization.paths or realization.default is not realization.default.arithmetic
     by_path = _types_by_path(network) if varies else {}
@@ -31,21 +33,20 @@ def add_types(table: Table, pipeline: Pipeline, network: Network, found: Accurac
         for let in fn.body:
             site, nest = site_name(fn.name, let.var.id), nest_of.get(let.var.id)
             if nest:
-                facts = _computed(fn, let, nest, realization, found)
+                facts = _computed(fn, let, nest, realization, accuracy)
                 if others := sorted(by_path.get(site, set()) - {facts["type"]}):
                     facts["why"] += f" Under some call paths it is {' or '.join(others)}."
-            elif found and site in found.figures.sites:
+            elif accuracy and site in accuracy.figures.sites:
                 facts = {"kind": "carried", "why": "It carries another site's value, in its type."}
             else:
                 continue
             title = f"{let.var} {let.var.name}" if let.var.name else str(let.var)
             before = table.elements[f"ad:{site}"]
-            facts |= _figures(site, found) | stated(
-                minor=before.facts.get("minor") or not nest or None
-            )
+            facts |= _figures(site, accuracy)
+            facts |= stated(minor=before.facts.get("minor") or not nest or None)
             name = table.add(_element(site, title, fn.name, facts, before.ends))
             table.link(name, [before.name], facts["kind"])
-    _add_parameters(table, pipeline, found)
+    _add_parameters(table, pipeline, accuracy)
 
 
 def _element(
@@ -60,22 +61,22 @@ def _element(
 
 
 def _types_by_path(network: Network) -> dict[str, set[str]]:
-    found: dict[str, set[str]] = {}
+    types: dict[str, set[str]] = {}
     for node in network.nodes if network.stage == "ad" else ():
         for member in node.members:
-            found.setdefault(member, set()).update({node.dtype} & set(REALS))
-    return found
+            types.setdefault(member, set()).update({node.dtype} & set(REALS))
+    return types
 
 
 def _computed(
-    fn: Function, let: Let, nest: Nest, realization: Realization, found: Accuracy | None
+    fn: Function, let: Let, nest: Nest, realization: Realization, accuracy: Accuracy | None
 ) -> dict[str, Any]:
     site, root = site_name(fn.name, let.var.id), site_name(fn.name, nest.root)
     if root != site:
         why = f"It is computed in {nest.format.arithmetic}, and rounded only in `{root}`."
         return {"kind": "follows", "type": str(nest.format), "rounded_in": root, "why": why}
-    if found and found.solution:
-        why = _solved(site, found)
+    if accuracy and accuracy.solution:
+        why = _solved(site, accuracy)
     elif nest.widened:
         why = "No default narrows a scalar, a running sum, or what is computed without data."
     elif nest.format != realization.default or site in realization.storage:
@@ -88,7 +89,7 @@ def _computed(
 def _solved(name: str, accuracy: Accuracy) -> str:
     assert accuracy.solution
     kept = f"Kept in {accuracy.solution.realization.default}"
-    if aside := next((each for each in accuracy.solution.aside if each.name == name), None):
+    if aside := next((entry for entry in accuracy.solution.aside if entry.name == name), None):
         reasons = {
             1: "it has one element",
             2: f"the next type saves only {amount(aside.gain)}",
@@ -114,22 +115,22 @@ def _moves(name: str, accuracy: Accuracy) -> Iterator[str]:
             yield f"{MOVED.get(move.stage, 'narrowed')} from {old} to {new}, which {trade}"
 
 
-def _figures(site: str, found: Accuracy | None, path: str | None = None) -> dict[str, Any]:
-    if found is None:
+def _figures(site: str, accuracy: Accuracy | None, path: str | None = None) -> dict[str, Any]:
+    if accuracy is None:
         return {}
-    figures, sensitivities = found.figures, found.sensitivities
+    figures, sensitivities = accuracy.figures, accuracy.sensitivities
     return stated(
         magnitude=figures.sites.get(site),
         elements=figures.elems.get(site),
         condition=figures.condition(site),
         sensitivity=sensitivities.parameters.get(path) if path else sensitivities.sites.get(site),
-        term=found.terms.get(path or site),
-        bound=found.verdicts[0].sites.get(site),
-        share=found.shares.get(site),
+        term=accuracy.terms.get(path or site),
+        bound=accuracy.verdicts[0].sites.get(site),
+        share=accuracy.shares.get(site),
     )
 
 
-def _add_parameters(table: Table, pipeline: Pipeline, found: Accuracy | None) -> None:
+def _add_parameters(table: Table, pipeline: Pipeline, accuracy: Accuracy | None) -> None:
     entry, realization = pipeline.entry, pipeline.options.realization
     if not entry.parameters or not holds_parameters(entry.parameters[0].type):
         return
@@ -138,20 +139,20 @@ def _add_parameters(table: Table, pipeline: Pipeline, found: Accuracy | None) ->
     for leaf, how in zip(leaves(entry.parameters[0].type), stored, strict=True):
         if how is None:
             continue
-        if found and found.solution:
-            why = _solved(leaf.path, found)
+        if accuracy and accuracy.solution:
+            why = _solved(leaf.path, accuracy)
         elif how == realization.default:
             why = "It has the realization's default type."
         else:
             why = "The realization names it."
         if isinstance(how, Quant):
-            choice = found.choices.get(leaf.path) if found else None
+            choice = accuracy.choices.get(leaf.path) if accuracy else None
             size = f" It takes {amount(choice.bytes)}." if choice else ""
             run = f"each {how.group} elements" if how.group else "all elements"
             why += f"{size} A scale covers {run} along axis {how.over}."
         key = f"{tree}.{leaf.path}"
         facts = {"kind": "decision", "type": rung_name(how), "why": why, "parameter": leaf.path}
-        facts |= _figures(key, found, leaf.path)
+        facts |= _figures(key, accuracy, leaf.path)
         ends = "A parameter is stored in this type, and read by the nests that use it."
         name = table.add(_element(key, f"θ.{leaf.path}", "parameters", facts, ends))
         table.link(name, [f"ad:{tree}"], "decision")

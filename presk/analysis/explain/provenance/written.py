@@ -13,6 +13,7 @@ from presk.core.printer import show_operation
 from presk.diag import Span
 from presk.language.front import Checked
 from presk.language.front.typed import Function as Written
+from presk.language.notation.listing import lineage
 from presk.language.notation.source import source_equations
 
 LABEL_LENGTH = 80
@@ -33,28 +34,20 @@ def add_span(table: Table, span: Span, function: str, *, is_header: bool = False
     first, last = (span.source.locate(at)[0] for at in (span.start, max(span.start, span.end - 1)))
     text = span.source.text[span.start : min(span.end, span.start + 8 * LABEL_LENGTH)]
     label = shortened(text.partition("\n")[0] if is_header else text)
-    facts = {"file": span.source.name, "span": [span.start, span.end]}
     lines = [first, first if is_header else last]
-    return table.add(
-        Element("source", key, label, function, "", facts | {"lines": lines}, UNREACHED)
-    )
+    facts = {"file": span.source.name, "span": [span.start, span.end], "lines": lines}
+    return table.add(Element("source", key, label, function, "", facts, UNREACHED))
 
 
 def binding_element(stage: str, fn: Function, var: Var, let: Let | None, ends: str) -> Element:
     """A parameter has no `let`. What is `minor` only moves values about."""
     defined = f"{var} {var.name}" if var.name else str(var)
     label = shortened(f"{defined} = {show_operation(let)}") if let else defined
-    facts = stated(
-        name=var.name,
-        span=str(let.span) if let and let.span else None,
-        minor=(let is None or is_trivial(let.op) or is_structure(let)) or None,
-    )
+    span = str(let.span) if let and let.span else None
+    is_minor = let is None or is_trivial(let.op) or isinstance(let.op, MakeTuple | MakeRecord)
+    facts = stated(name=var.name, span=span, minor=is_minor or None)
     ty = shortened(str(var.type), TYPE_LENGTH)
     return Element(stage, site_name(fn.name, var.id), label, fn.name, ty, facts, ends)
-
-
-def is_structure(let: Let) -> bool:
-    return isinstance(let.op, MakeTuple | MakeRecord)
 
 
 def function_element(stage: str, fn: Function, ends: str) -> Element:
@@ -68,7 +61,8 @@ def add_written(table: Table, checked: Checked, core: Core, reached: Collection[
     spans: dict[str, dict[Span, str]] = {}
     for fn in core.functions.values():
         is_header = fn.name in written
-        own = spans.setdefault(_holder(core, fn, written), {}) if fn.name in reached else {}
+        holder = next((name for name in lineage(core, fn) if name in written), fn.name)
+        own = spans.setdefault(holder, {}) if fn.name in reached else {}
         # A function that the compiler wrote, such as an optimizer's, comes from its block.
         span = fn.span or _origin(checked) if fn.name in reached else fn.span
         header = [add_span(table, span, fn.name, is_header=is_header)] if span else []
@@ -83,12 +77,6 @@ def add_written(table: Table, checked: Checked, core: Core, reached: Collection[
 
 def _origin(checked: Checked) -> Span:
     return Span(checked.source, 0, len(checked.source.text.partition("\n")[0]))
-
-
-def _holder(core: Core, fn: Function, written: Collection[str]) -> str:
-    while fn.name not in written and fn.source and fn.source in core.functions:
-        fn = core[fn.source]
-    return fn.name
 
 
 def _add_core(table: Table, fn: Function, header: list[str], spans: dict[Span, str]) -> None:
