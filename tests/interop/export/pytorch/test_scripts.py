@@ -10,6 +10,7 @@ import torch
 
 import presk
 from presk.data.dataset import write_dataset
+from presk.types.formats import BY_CODE
 from tests.support import models
 from tests.support.containers import PAIR_V1, PAIR_V2, container
 from tests.support.torch_export import assert_lints, inside, run_tests
@@ -194,7 +195,8 @@ def test_the_reader_of_data_files(cli, tmp_path):
         assert samples(mixed) == [[[True, False], 1.5, []]]
         broken = [PAIR_V2[:n] for n in range(len(PAIR_V2))]
         broken += [container("idx[3][]", 1, b"\3"), container("ℝ[N]", 0), container("params M", 1)]
-        broken += [container("ℝ", 1, bytes(8), [3]), container("ℝ", 2**60), b"PSKD\3\0" + bytes(20)]
+        broken += [container("ℝ", 1, bytes(8), [max(BY_CODE) + 1])]
+        broken += [container("ℝ", 2**60), b"PSKD\3\0" + bytes(20)]
         for data in broken:
             with pytest.raises(pskd.PskdError):
                 samples(data)
