@@ -38,7 +38,7 @@ class Regularity(IntEnum):
 
 
 class Role(Enum):
-    ELEMENTWISE = auto()  # It may join a fusion group.
+    ELEMENTWISE = auto()  # It may join a rounding group.
     NEST = auto()  # It is a stored value of its own.
     CARRIED = auto()  # It passes values on, in the types that they have.
     HOST = auto()  # It computes on hyperparameters.

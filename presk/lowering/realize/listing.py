@@ -1,4 +1,4 @@
-"""The fusion groups of a program as text."""
+"""The rounding groups of a program as text."""
 
 from __future__ import annotations
 
