@@ -25,9 +25,9 @@ def differentiable(fn: Function) -> Callable[..., Any]:
         # `torch.autograd.Function` asks the same way, as there is no public one.
         if torch._C._are_functorch_transforms_active():
             raise _refusal("the transforms of `torch.func`")
-        given = fn.signature.bind(args, named)
-        fn.check(*given)
-        results = _Call.apply(fn, parameters, *parts_of(parameters, given))
+        arguments = fn.signature.bind(args, named)
+        fn.check(*arguments)
+        results = _Call.apply(fn, parameters, *parts_of(parameters, arguments))
         return assembled(fn.entry.result, iter(results))
 
     return call
@@ -76,8 +76,10 @@ class _Pullback(torch.autograd.Function):  # type: ignore[misc]
 
         result = fn.entry.result
         real_seeds = (seed for seed, real in zip(seeds, _reals(result), strict=True) if real)
-        _, found = fn.vjp(*args, cotangent=assembled(cotangent_type(result), real_seeds), wrt=wrt)
-        cotangents = dict(zip(wrt, found, strict=True))
+        _, pulled_back = fn.vjp(
+            *args, cotangent=assembled(cotangent_type(result), real_seeds), wrt=wrt
+        )
+        cotangents = dict(zip(wrt, pulled_back, strict=True))
         return tuple(
             gradient
             for position, ty in enumerate(types)

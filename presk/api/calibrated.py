@@ -57,14 +57,12 @@ class CalibratedEntry:
 @dataclass(frozen=True, eq=False)
 class Inputs:
     request: CalibratedEntry
-    checked: Checked
     call: Invocation
     note: Note
 
     @staticmethod
     def of(request: CalibratedEntry, note: Note) -> Inputs:
-        checked = request.load()
-        return Inputs(request, checked, request.invocation(checked), note)
+        return Inputs(request, request.invocation(request.load()), note)
 
     @cached_property
     def case(self) -> Case:
@@ -77,11 +75,11 @@ class Inputs:
         numbers = self.call.data.numbers
         return DataSlice(os.fspath(self.request.data), numbers.start, len(numbers))
 
-    def warn_if_slow(self, truth: Truth, note: Note) -> None:
+    def warn_if_slow(self, truth: Truth) -> None:
         pipeline = self.call.pipeline
         seconds = estimate_seconds(pipeline.final, pipeline.entry, self.call.dims, truth.bits)
         if truth.kind == "exact" and seconds > PATIENCE_SECONDS:
-            note(
+            self.note(
                 f"one run of the exact reference takes about {seconds / 60:,.0f} minutes; "
                 f"{option('reference', 'f64')} is far quicker"
             )
@@ -107,7 +105,7 @@ class Inputs:
                     "needed for the envelope's and the fresh ones after them",
                 )
             call = self._on_samples(first, count)
-        elif any(each.default is None for each in parameters[keeps_first:]):
+        elif any(x.default is None for x in parameters[keeps_first:]):
             call = replace(self.call, seed=(self.call.seed + 1 + skip) % (MAX_SEED + 1))
         else:
             raise PreskError(None, f"`{self.request.entry}` has no input to draw afresh")
@@ -127,8 +125,8 @@ class Inputs:
 
     def _on_samples(self, first: int, count: int) -> Invocation:
         dims = {name: n for name, n in self.call.dims.items() if name not in self._batch_dims}
-        call = replace(self.request, dims=dims, first=first, samples=count).invocation(self.checked)
-        return replace(call, compiled=self.call.compiled)
+        request = replace(self.request, dims=dims, first=first, samples=count)
+        return replace(request.invocation(self.call.checked), compiled=self.call.compiled)
 
 
 def inputs_digest(case: Case) -> str:
@@ -188,19 +186,19 @@ def reopen(
         replace(request, consts=None).load()  # A fault of the program itself is reported as such.
         raise _unfit(error) from None
     try:
-        found = Inputs(request, checked, request.invocation(checked), note)
+        inputs = Inputs(request, request.invocation(checked), note)
         if request.weights == own.weights:
-            _ = found.case
+            _ = inputs.case
     except PreskError as error:
         raise (error if error.code is None else _unfit(error)) from None
-    require_current(envelope, found.case)
-    if request == own and envelope.inputs and envelope.inputs != inputs_digest(found.case):
+    require_current(envelope, inputs.case)
+    if request == own and envelope.inputs and envelope.inputs != inputs_digest(inputs.case):
         raise stale("the checkpoint or the data has changed since the envelope was measured")
-    return found
+    return inputs
 
 
-def _same_file(given: StrPath, recorded: str | None) -> bool:
-    return recorded is not None and os.path.realpath(given) == os.path.realpath(recorded)
+def _same_file(path: StrPath, recorded: str | None) -> bool:
+    return recorded is not None and os.path.realpath(path) == os.path.realpath(recorded)
 
 
 def _unfit(error: PreskError) -> PreskError:

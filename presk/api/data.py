@@ -162,10 +162,7 @@ def import_weights(
     check_names(names)
     tree, target = _tree(program, model, dims), path_of(out, "`out`")
     format = None if encoding is None else one_of(encoding, "`encoding`", ENCODINGS)
-    for remark in import_file(
-        target, tree, _source(source, "`source`"), names, format, progress
-    ).remarks:
-        warn(remark)
+    warn(*import_file(target, tree, _source(source, "`source`"), names, format, progress).remarks)
 
 
 def export_weights(

@@ -107,8 +107,8 @@ def examine() -> Report:
 
 
 def _problem(error: PreskError, severity: Literal["error", "warning"] = "error") -> Problem:
-    found = error.found[0]
-    return Problem(severity, found.message, tuple(found.notes), found.help)
+    fault = error.found[0]
+    return Problem(severity, fault.message, tuple(fault.notes), fault.help)
 
 
 def _instruction_set(problems: list[Problem]) -> str | None:
@@ -156,11 +156,11 @@ def _trial(backend: str) -> list[bytes]:
 
 def _requirements() -> dict[str, dict[str, str | None]]:
     """By extra, and under "" those of every install. Extras made of others are left out."""
-    found: dict[str, dict[str, str | None]] = {}
+    by_extra: dict[str, dict[str, str | None]] = {}
     for line in (metadata.requires("presk") or []) if _version("presk") else []:
         if parts := _REQUIREMENT.match(line):
-            found.setdefault(parts[2] or "", {})[parts[1]] = _version(parts[1])
-    return {extra: packages for extra, packages in found.items() if "presk" not in packages}
+            by_extra.setdefault(parts[2] or "", {})[parts[1]] = _version(parts[1])
+    return {extra: packages for extra, packages in by_extra.items() if "presk" not in packages}
 
 
 def _version(package: str) -> str | None:

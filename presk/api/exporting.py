@@ -58,16 +58,14 @@ def make_export(
     """The keywords are the flags of `presk export`. One that does not apply is refused."""
     checked_of(program)
     kind = kind_of(target, mode, keywords)
-    stated = {name: value for name, value in keywords.items() if _is_stated(name, value)}
-    return kind.make(
-        program, _mode(target, mode), given_dims(dims), seed_of(seed), progress, **stated
-    )
+    job = _Job(program, _mode(target, mode), given_dims(dims), seed_of(seed), progress)
+    return kind.make(job, **_stated(keywords))
 
 
 def kind_of(target: str, mode: str | None, keywords: Mapping[str, Any]) -> _Kind:
     """Which export the options ask for, if they go together. It takes no program to tell."""
     check_keywords("export", keywords, sorted(_ALWAYS.union(*(kind.takes for kind in _KINDS))))
-    stated = {name: value for name, value in keywords.items() if _is_stated(name, value)}
+    stated = _stated(keywords)
     if one_of(target, "the target", tuple(MODES)) == "pytorch":
         kind = _PYTORCH
     else:
@@ -88,8 +86,12 @@ def kind_of(target: str, mode: str | None, keywords: Mapping[str, Any]) -> _Kind
     return kind
 
 
-def _is_stated(name: str, value: object) -> bool:
-    return switch(value, option(name)) if name in ("train", "serve") else value is not None
+def _stated(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in keywords.items()
+        if (switch(value, option(name)) if name in ("train", "serve") else value is not None)
+    }
 
 
 def _words(options: Mapping[str, object]) -> str:
@@ -129,12 +131,18 @@ def _mode(target: str, mode: str | None) -> str:
     return one_of(modes[0] if mode is None else mode, f"the mode of the target `{target}`", modes)
 
 
+class _Job(NamedTuple):
+    """What every kind of export is given."""
+
+    program: Program
+    mode: str
+    dims: dict[str, int]
+    seed: int
+    progress: Progress
+
+
 def _entry_as_c(
-    program: Program,
-    mode: str,
-    dims: dict[str, int],
-    seed: int,
-    progress: Progress,
+    job: _Job,
     *,
     entry: str | None = None,
     params: Weights | None = None,
@@ -143,34 +151,22 @@ def _entry_as_c(
     **options: Any,
 ) -> Export:
     exact = switch(exact, "`exact`")
-    name = find_generator(program.checked, None).entry.name if entry is None else entry
-    fn = program.compile(name, dims, **options)
-    return _function_as_c(fn, params, mode, serve, seed, exact, progress)
+    name = find_generator(job.program.checked, None).entry.name if entry is None else entry
+    fn = job.program.compile(name, job.dims, **options)
+    return _function_as_c(fn, params, job.mode, serve, job.seed, exact, job.progress)
 
 
-def _trainer_as_c(
-    program: Program,
-    mode: str,
-    dims: dict[str, int],
-    seed: int,
-    progress: Progress,
-    *,
-    train: bool,
-    **keywords: Any,
-) -> Export:
+def _trainer_as_c(job: _Job, *, train: bool, **keywords: Any) -> Export:
     from presk.api.training import set_up
     from presk.interop.export.trainer.project import export_trainer
 
-    settings, options = set_up(program.checked, keywords | {"dims": dims, "seed": seed})
-    return export_trainer(program.checked, settings, options, warn)
+    checked = job.program.checked
+    settings, options = set_up(checked, keywords | {"dims": job.dims, "seed": job.seed})
+    return export_trainer(checked, settings, options, warn)
 
 
 def _program_as_pytorch(
-    program: Program,
-    mode: str,
-    dims: dict[str, int],
-    seed: int,
-    progress: Progress,
+    job: _Job,
     *,
     conformance_entry: str | None = None,
     train: bool = False,
@@ -181,21 +177,21 @@ def _program_as_pytorch(
 ) -> Export:
     from presk.interop.export.pytorch.project import TorchExportOptions, export_pytorch
 
-    if seed and not (conformance_entry or train or serve):
+    if job.seed and not (conformance_entry or train or serve):
         users = f"{option('conformance_entry')}, {option('train')} and {option('serve')}"
         raise PreskError(None, f"{option('seed')} is for {users}")
     wanted = TorchExportOptions(
-        mode="graph" if mode == "graph" else "readable",
+        mode="graph" if job.mode == "graph" else "readable",
         shapes=one_of(shapes, "`shapes`", ("none", "check")) == "check",
         unroll=one_of(stack, "`stack`", ("loop", "unroll")) == "unroll",
         entry=conformance_entry and name_of(conformance_entry, "`conformance_entry`"),
         train=train,
         serve=serve,
-        dims=dims,
-        seed=seed,
-        options=compiler_options(options | {"backend": "interp"}, dims),
+        dims=job.dims,
+        seed=job.seed,
+        options=compiler_options(options | {"backend": "interp"}, job.dims),
     )
-    return export_pytorch(program.checked, wanted, progress)
+    return export_pytorch(job.program.checked, wanted, job.progress)
 
 
 class _Kind(NamedTuple):

@@ -61,9 +61,9 @@ class Function:
     _warned: list[bool] = field(default_factory=list, init=False)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        given = self.signature.bind(args, named)
-        result = self._caller(given)
-        if "torch" in sys.modules and not self._warned and wants_gradient(given):
+        arguments = self.signature.bind(args, named)
+        result = self._caller(arguments)
+        if "torch" in sys.modules and not self._warned and wants_gradient(arguments):
             self._warned.append(True)
             message = f"autograd does not see this call of `{self.entry.name}`; use `fn.torch()`"
             warnings.warn(message, stacklevel=2)
@@ -88,7 +88,8 @@ class Function:
     def invocation(self, /, *args: Any, **named: Any) -> Invocation:
         """The call on these arguments, checked and not yet run."""
         values, fit = self.check(*args, **named)
-        return Invocation.on(self.program.checked, fit.compiled, fit.dims, values)
+        made = dict(enumerate(values))
+        return Invocation(self.program.checked, fit.compiled, fit.dims, given=made)
 
     def inputs(self, seed: int = 0) -> dict[str, Any]:
         """The arguments that `presk run --seed` synthesizes, by name."""
@@ -106,7 +107,7 @@ class Function:
             raise PreskError(None, f"`{self.entry.name}` {reason}")
         first = self.entry.parameters[0]
         tensors: list[Array] = []
-        value = reader(first.type, first.name, self._bits)(params, tensors)
+        value = reader(first.type, first.name, self.options.device.exact_bits)(params, tensors)
         shapes = tuple(tensor.shape for tensor in tensors)
         entry = self.entry
         if entry.is_open:
@@ -198,10 +199,6 @@ class Function:
     def _skipped(self) -> int:
         return 0 if self.held is None else 1
 
-    @property
-    def _bits(self) -> int | None:
-        return self.options.device.exact_bits
-
     @cached_property
     def _caller(self) -> Caller:
         return self._make_caller(self.compiled, ())
@@ -214,7 +211,7 @@ class Function:
             self.dims,
             compile,
             write_real=self.write_real,
-            bits=self._bits,
+            bits=self.options.device.exact_bits,
             held=self.held,
             extra=extra,
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 from presk.data.container import is_container
 from presk.data.exporting import write_safetensors
@@ -43,11 +42,11 @@ def read(
     if is_plain and isinstance(source, str | os.PathLike) and is_container(source):
         size = os.path.getsize(source) if os.path.isfile(source) else 0
         require_bytes(size, f"the weights in {source}", "`prog.generate` reads a leaf at a time")
-        return _for_caller(tree, read_weights(source, tree, sizes, note))
+        return dict(writer(tree)(read_weights(source, tree, sizes, note)))
     value, leftovers = import_tree(tree, source, names, missing)
     for remark in leftovers.remarks:
         note(remark)
-    return _for_caller(tree, value)
+    return dict(writer(tree)(value))
 
 
 def write(
@@ -70,7 +69,3 @@ def write(
 def check_names(names: object) -> None:
     if not isinstance(names, str | os.PathLike | Mapping | None):
         raise PreskError(None, f"`names` is a dict or a path, not a `{type(names).__name__}`")
-
-
-def _for_caller(tree: TreeType, value: Any) -> dict[str, Array]:
-    return dict(writer(tree)(value))

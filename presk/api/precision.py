@@ -31,11 +31,11 @@ from presk.data.files import StrPath
 from presk.data.listeners import Note, Stages, ignore, silent
 from presk.diag import PreskError
 from presk.diag.spelling import option
-from presk.language.front import Checked
 from presk.lowering.realize.file import read_realization, write_realization
 from presk.running.call.dims import given_dims, with_given_prefix
 from presk.running.call.numbers import one_of
 from presk.running.call.options import BACKENDS, Realize
+from presk.running.invocation import Invocation
 from presk.types import Binding, leaves
 
 __all__ = [
@@ -71,7 +71,7 @@ def calibrate(
     truth, request = Truth(reference, bits), CalibratedEntry(file, entry, **sources)
     inputs = Inputs.of(request, note)
     case, pipeline = inputs.case, inputs.case.pipeline
-    inputs.warn_if_slow(truth, note)
+    inputs.warn_if_slow(truth)
     with stages(f"Calibrating {entry}") as progress:
         figures = asdict(record(case, truth, progress))
     figures["per_sample"] = inputs.per_sample()
@@ -118,7 +118,7 @@ def check(
     inputs = reopen(file, envelope, note)
     truth = Truth(reference or envelope.reference, envelope.bits)
     if runs_reference:
-        inputs.warn_if_slow(truth, note)
+        inputs.warn_if_slow(truth)
     return analyse(
         inputs.case,
         envelope,
@@ -184,14 +184,10 @@ def solve(
         one_of(measure, option("measure"), ("kernel", "native"))
     inputs = reopen(file, figures, note, weights=weights, seed=seed, remat=remat)
     if settings.narrow == "heldout" and figures.data is None:
-        message = (
-            f"{option('narrow', 'heldout')} needs an envelope that was calibrated on a data file"
-        )
-        raise PreskError(None, message)
+        asked = option("narrow", "heldout")
+        raise PreskError(None, f"{asked} needs an envelope that was calibrated on a data file")
     if settings.budget is None and settings.budget_abs is None:
-        settings = replace(
-            settings, **_served_budget(inputs.checked, inputs.case.pipeline.entry.function)
-        )
+        settings = replace(settings, **_served_budget(inputs.call))
     solver = Solver(
         inputs.case,
         truth,
@@ -201,9 +197,9 @@ def solve(
         inputs.request.seed,
         measure,
         stages,
-        inputs.checked,
+        inputs.call.checked,
     )
-    inputs.warn_if_slow(truth, note)
+    inputs.warn_if_slow(truth)
     solution = solver.solve(settings)
     if isinstance(envelope, Envelope):
         return solution
@@ -229,8 +225,8 @@ def quantize(
     if backend is not None:
         one_of(backend, "the backend", BACKENDS)
     inputs = Inputs.of(CalibratedEntry(file, entry, **sources), note)
-    inputs.warn_if_slow(truth, note)
-    return quantization(inputs.case, realization, truth, backend, stages, inputs.checked)
+    inputs.warn_if_slow(truth)
+    return quantization(inputs.case, realization, truth, backend, stages, inputs.call.checked)
 
 
 def parameter_types(
@@ -249,14 +245,14 @@ def _envelope(envelope: Envelope | StrPath) -> Envelope:
     return envelope if isinstance(envelope, Envelope) else read_envelope(envelope)
 
 
-def _served_budget(checked: Checked, function: str) -> Mapping[str, Any]:
-    """That of the serve block, if the function is its model's `apply`."""
-    serving = checked.serving
+def _served_budget(call: Invocation) -> Mapping[str, Any]:
+    """That of the serve block, if the call is of its model's `apply`."""
+    serving = call.checked.serving
     if serving is None or serving.budget is None:
         return {}
     try:
-        served = checked.entry(f"{serving.model}.apply")
+        served = call.checked.entry(f"{serving.model}.apply")
     except PreskError:
         return {}
     field = "budget" if serving.budget.kind == "rel_error" else "budget_abs"
-    return {field: serving.budget.error} if served.function == function else {}
+    return {field: serving.budget.error} if served.function == call.pipeline.entry.function else {}

@@ -92,9 +92,7 @@ def calibrate_step(
     settings = Settings(params=weights, data=data, steps=steps, dims=dims, seed=seed)
     request = _StepSource(file, consts, settings, remat, warmup, samples, first)
     step = _prepared(request, Truth(reference, bits), stages, note)
-    trials = []
-    for name, realization in named:
-        trials.append(Trial(name, step.gaps(realization), cost(step, realization, machine)))
+    trials = [Trial(name, step.gaps(types), cost(step, types, machine)) for name, types in named]
     with stages("Recording magnitudes") as progress:
         halves = [record(x, Truth("f64"), progress) for x in (step.gradient_case, step.update_case)]
     first_half, second_half = map(asdict, halves)
@@ -167,8 +165,8 @@ class _StepSource:
     first: int
 
 
-def _realization(given: Realize) -> Realization:
-    realization = MIXED if given in ("recipe", "mixed") else read_realization(given)
+def _realization(realize: Realize) -> Realization:
+    realization = MIXED if realize in ("recipe", "mixed") else read_realization(realize)
     require_master_weights(realization)
     return realization
 
@@ -234,5 +232,5 @@ def _reopened(
 
 
 def _code(step: TrainingStep) -> str:
-    halves = (each.pipeline for each in step.compiled(Realization(), "kernel"))
+    halves = (half.pipeline for half in step.compiled(Realization(), "kernel"))
     return "".join(code_digest(pipeline.final, pipeline.entry) for pipeline in halves)

@@ -53,15 +53,15 @@ def trace(
         message = f"`{entry.name}` returns `{entry.result}`, and only a scalar has a gradient"
         raise PreskError(Code.E7001, message)
     known = _addresses(pipeline.final, entry.function)
-    found = {address: _resolve(address, known) for address in addresses}
-    wanted = {target for targets in found.values() for target in targets.values()}
+    resolved = {address: _resolve(address, known) for address in addresses}
+    wanted = {target for targets in resolved.values() for target in targets.values()}
     if not wanted:
         return {}
 
     values: dict[_Target, list[Any]] = {}
-    for each in tapped(pipeline, args, dims, lambda frame, var: _Target.of(frame, var) in wanted):
-        value = writer(each.type, write_real)(each.value)
-        values.setdefault(_Target.of(each.frame, each.var), []).append(value)
+    for tap in tapped(pipeline, args, dims, lambda frame, var: _Target.of(frame, var) in wanted):
+        value = writer(tap.type, write_real)(tap.value)
+        values.setdefault(_Target.of(tap.frame, tap.var), []).append(value)
     stepped = _in_steps(pipeline.final, entry.function)
 
     def joined(target: _Target, runs: list[Any]) -> Any:
@@ -71,7 +71,7 @@ def trace(
     if grads:
         tables[".grad"] = _cotangents(pipeline, args, dims, wanted)
     result = {}
-    for address, targets in found.items():
+    for address, targets in resolved.items():
         if not all(target in values for target in targets.values()):
             raise PreskError(Code.E7001, f"`{address}` is not computed in this call")
         for suffix, table in tables.items():
@@ -104,11 +104,11 @@ def _addresses(core: Core, function: str) -> dict[str, _Target]:
                 for dropped, text in enumerate(spellings(core, path)):
                     address = ".".join(filter(None, (text, name)))
                     ranked.append((dropped, not name, address, _Target(path, fn.name, var.id)))
-    found: dict[str, _Target] = {}
+    targets: dict[str, _Target] = {}
     for _, _, address, target in sorted(ranked, key=lambda row: row[:2]):
         if address:
-            found.setdefault(address, target)
-    return found
+            targets.setdefault(address, target)
+    return targets
 
 
 def _named(core: Core, fn: Function) -> Iterator[tuple[str, Var]]:
@@ -126,12 +126,12 @@ def _resolve(address: str, known: Mapping[str, _Target]) -> dict[tuple[int, ...]
     """The address's targets, by the layers that its `[*]`s stand for."""
     pattern = re.compile(re.escape(address).replace(r"\[\*\]", r"\[(\d+)\]"))
     matches = ((pattern.fullmatch(text), target) for text, target in known.items())
-    found = {tuple(map(int, match.groups())): target for match, target in matches if match}
-    if not found:
+    targets = {tuple(map(int, match.groups())): target for match, target in matches if match}
+    if not targets:
         raise PreskError(
             Code.E7001, f"there is no value at `{address}`", notes=nearest(address, known)
         )
-    return found
+    return targets
 
 
 def _stacked(values: Mapping[tuple[int, ...], Any]) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -67,12 +67,6 @@ class Invocation:
     # The arguments that exist already, by position, as an executable takes them.
     given: Mapping[int, Any] = field(default_factory=dict, repr=False)
 
-    @staticmethod
-    def on(
-        checked: Checked, compiled: Compiled, dims: Mapping[str, int], args: Sequence[Any]
-    ) -> Invocation:
-        return Invocation(checked, compiled, dims, given=dict(enumerate(args)))
-
     def __repr__(self) -> str:
         return f"<Invocation of {self.pipeline.entry.name}; {self.description}>"
 
@@ -136,7 +130,7 @@ def invocation(
     if entry.function in entries.OPTIMIZER_ENTRIES:
         # The optimizer sees no batch, so it may be given the batch's dimensions but needs none.
         needed = {var.name for var in core[entry.function].dims}.union(dims)
-        entry = replace(entry, dims=tuple(each for each in entry.dims if each in needed))
+        entry = replace(entry, dims=tuple(dim for dim in entry.dims if dim in needed))
     if entry.is_open and data is not None:
         entry = entry.with_prefix([BATCH])
     if entry.is_open:

@@ -107,8 +107,10 @@ def as_numpy(value: Any, what: str) -> Array:
 def _from_torch(tensor: Any, what: str) -> Array:
     torch = sys.modules["torch"]
     if tensor.device.type != "cpu" or tensor.layout != torch.strided:
-        found = f"{str(tensor.layout).removeprefix('torch.')} on {tensor.device}"
-        raise PreskError(Code.E7001, f"{what} must be a dense tensor on the CPU, but it is {found}")
+        actual = f"{str(tensor.layout).removeprefix('torch.')} on {tensor.device}"
+        raise PreskError(
+            Code.E7001, f"{what} must be a dense tensor on the CPU, but it is {actual}"
+        )
     try:
         return from_torch(tensor)
     except TypeError:

@@ -64,7 +64,7 @@ class Caller:
         self._held_values = [] if held is None else [held.value]
         self._held_shapes = () if held is None else held.shapes
         passed = self._whole.parameters[len(self._held_values) :]
-        self._readers = [reader(each.type, each.name, bits) for each in passed]
+        self._readers = [reader(parameter.type, parameter.name, bits) for parameter in passed]
         self._fits: dict[Shapes, Fit] = {}
 
     def __call__(self, args: Sequence[Any]) -> Any:
@@ -86,11 +86,11 @@ class Caller:
         entry, whole = self._entry, self._whole
         if whole.is_open:
             names = prefix_names(observe(whole.parameters, every_shape))
-            entry, whole = (each.with_prefix(names, named=False) for each in (entry, whole))
+            entry, whole = (x.with_prefix(names, named=False) for x in (entry, whole))
         observed = observe(whole.parameters, every_shape)
-        found = solve(observed, self._dims)
+        solved = solve(observed, self._dims)
         compiled = self._compile(entry)
-        dims = complete(compiled.pipeline.core, compiled.pipeline.entry, found)
+        dims = complete(compiled.pipeline.core, compiled.pipeline.entry, solved)
         ranges = index_ranges(observed[len(self._held_shapes) :], dims)
         write = writer(compiled.pipeline.entry.result, self._write_real)
         if len(self._fits) >= CACHED_SHAPES:
@@ -100,14 +100,14 @@ class Caller:
 
 
 def observe(parameters: Sequence[Parameter], shapes: Shapes) -> list[Observed]:
-    tensors = [each for p in parameters for each in tensors_of(p.type, p.name)]
+    tensors = [tensor for p in parameters for tensor in tensors_of(p.type, p.name)]
     pairs = zip(tensors, shapes, strict=True)
     return [Observed(f"`{name}`", ty, shape) for (name, ty), shape in pairs]
 
 
 def prefix_names(observed: Sequence[Observed]) -> list[str]:
     """A dimension for each axis of the prefix, which the first open tensor shows."""
-    first = next((each for each in observed if each.type.shape.open), None)
+    first = next((tensor for tensor in observed if tensor.type.shape.open), None)
     if first is None:
         return []
     if len(first.shape) < len(first.type.axes):
@@ -120,9 +120,9 @@ def index_ranges(
     observed: Sequence[Observed], dims: Mapping[str, int]
 ) -> tuple[tuple[int, int, str], ...]:
     return tuple(
-        (place, index_bound(each.type, dims), each.what)
-        for place, each in enumerate(observed)
-        if each.type.element is Element.INDEX
+        (place, index_bound(tensor.type, dims), tensor.what)
+        for place, tensor in enumerate(observed)
+        if tensor.type.element is Element.INDEX
     )
 
 
@@ -133,6 +133,6 @@ def index_bound(ty: TensorType, dims: Mapping[str, int]) -> int:
 
 def check_range(indices: Array, bound: int, what: str) -> None:
     if (position := first_outside(indices, bound)) is not None:
-        found = f"{what} has {indices[position]}" + (f" at {list(position)}" if position else "")
-        message = f"{found}, but an index into `idx[{bound}]` is at least 0 and below {bound}"
+        fault = f"{what} has {indices[position]}" + (f" at {list(position)}" if position else "")
+        message = f"{fault}, but an index into `idx[{bound}]` is at least 0 and below {bound}"
         raise PreskError(Code.E7001, message)

@@ -47,26 +47,28 @@ def check_known(dims: Iterable[str], known: Sequence[str], owner: str) -> None:
             raise PreskError(Code.E7001, message, notes=[has], help=advice)
 
 
-def solve(observed: Sequence[Observed], given: Mapping[str, int]) -> dict[str, int]:
+def solve(observed: Sequence[Observed], stated: Mapping[str, int]) -> dict[str, int]:
     """The given dimensions and those that the shapes fix. A shape that disagrees is E7001."""
-    for each in observed:
-        if len(each.shape) != len(each.type.axes):
-            raise wrong_rank(each)
-    dims = dict(given)
+    for tensor in observed:
+        if len(tensor.shape) != len(tensor.type.axes):
+            raise wrong_rank(tensor)
+    dims = dict(stated)
     origins: dict[str, str] = {}
-    pending = [(each, axis) for each in observed for axis in range(len(each.shape))]
+    pending = [(tensor, axis) for tensor in observed for axis in range(len(tensor.shape))]
     while True:
-        waiting = [(each, axis) for each, axis in pending if not _use(each, axis, dims, origins)]
+        waiting = [
+            (tensor, axis) for tensor, axis in pending if not _use(tensor, axis, dims, origins)
+        ]
         if len(waiting) == len(pending):
             return dims
         pending = waiting
 
 
-def wrong_rank(found: Observed) -> PreskError:
-    least = "at least " if found.type.shape.open else ""
-    expected = least + counted(len(found.type.axes), "axis", "axes")
-    message = f"{found.what} must have {expected}, but its shape is {list(found.shape)}"
-    return PreskError(Code.E7001, message, notes=[f"its type is `{found.type}`"])
+def wrong_rank(tensor: Observed) -> PreskError:
+    least = "at least " if tensor.type.shape.open else ""
+    expected = least + counted(len(tensor.type.axes), "axis", "axes")
+    message = f"{tensor.what} must have {expected}, but its shape is {list(tensor.shape)}"
+    return PreskError(Code.E7001, message, notes=[f"its type is `{tensor.type}`"])
 
 
 def complete(core: Core, entry: Entry, dims: Mapping[str, int]) -> dict[str, int]:
@@ -120,15 +122,15 @@ def closed(ty: Type, dims: Mapping[str, int], owner: str) -> Type:
     return ty
 
 
-def _use(found: Observed, axis: int, dims: dict[str, int], origins: dict[str, str]) -> bool:
+def _use(tensor: Observed, axis: int, dims: dict[str, int], origins: dict[str, str]) -> bool:
     """Check an axis, or learn a dimension from it. False if it has several unknowns still."""
-    form, length = found.type.lengths[axis], found.shape[axis]
+    form, length = tensor.type.lengths[axis], tensor.shape[axis]
     unknown = [(var.name, k) for var, k in form.terms if var.name not in dims]
     if len(unknown) > 1:
         return False
-    name = found.type.axes[axis].name
-    where = f"axis {axis}{f' (`{name}`)' if name else ''} of {found.what}"
-    notes = [f"its type is `{found.type}`, and its shape is {list(found.shape)}"]
+    name = tensor.type.axes[axis].name
+    where = f"axis {axis}{f' (`{name}`)' if name else ''} of {tensor.what}"
+    notes = [f"its type is `{tensor.type}`, and its shape is {list(tensor.shape)}"]
     notes += [
         f"`{var.name}` is {dims[var.name]}, {origins.get(var.name, 'as given')}"
         for var in form.variables
@@ -152,11 +154,11 @@ def _use(found: Observed, axis: int, dims: dict[str, int], origins: dict[str, st
 
 def dimensions_read(core: Core, entry: Entry) -> set[str]:
     """The names of the entry's dimensions that its types or operations may depend on."""
-    parts: list[object] = [[each.type for each in entry.parameters], entry.result]
+    parts: list[object] = [[x.type for x in entry.parameters], entry.result]
     for fn in core.reachable([entry.function]):
         parts += [(let.var.type, let.op) for let in fn.body]
     variables = set(_variables(parts))
-    return {var.name for each in variables for var in entry.binding.dim(Dim.of(each)).variables}
+    return {var.name for own in variables for var in entry.binding.dim(Dim.of(own)).variables}
 
 
 def _variables(part: object) -> Iterator[DimVar]:

@@ -36,9 +36,9 @@ def switch(value: object, what: str) -> bool:
     return bool(value)
 
 
-def check_keywords(method: str, given: Collection[str], known: Collection[str]) -> None:
+def check_keywords(method: str, keywords: Collection[str], known: Collection[str]) -> None:
     """Python's own message would name the inner function that the keywords are passed to."""
-    for name in given:
+    for name in keywords:
         if name not in known:
             hint = did_you_mean(name, known) or f"it takes {', '.join(known)}"
             raise TypeError(f"{method}() has no option `{name}`; {hint}")

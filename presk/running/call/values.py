@@ -65,8 +65,8 @@ def tensors_of(ty: Type, name: str) -> list[tuple[str, TensorType]]:
         case TupleType(items):
             return [x for i, item in enumerate(items) for x in tensors_of(item, f"{name}[{i}]")]
         case TreeType() | StackType():
-            found = [tensors_of(leaf.type, f'{name}["{leaf.path}"]') for leaf in leaves(ty)]
-            return [tensor for part in found for tensor in part]
+            parts = [tensors_of(leaf.type, f'{name}["{leaf.path}"]') for leaf in leaves(ty)]
+            return [tensor for part in parts for tensor in part]
     return []
 
 
@@ -89,13 +89,13 @@ def writer(ty: Type, real: Writer = widen) -> Writer:
 
 def by_path(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The leaves of a nested tree under their dotted paths."""
-    found = {}
+    flat = {}
     for field, value in tree.items():
         if isinstance(value, dict):
-            found.update(by_path(value, f"{prefix}{field}."))
+            flat.update(by_path(value, f"{prefix}{field}."))
         else:
-            found[prefix + field] = value
-    return found
+            flat[prefix + field] = value
+    return flat
 
 
 def listed(names: list[str]) -> str:
@@ -104,12 +104,12 @@ def listed(names: list[str]) -> str:
 
 
 def _tensor_reader(ty: TensorType, what: str, bits: int | None) -> Reader:
-    def real(value: Any, found: list[Array]) -> Array:
-        found.append(array := real_array(value, what, bits))
+    def real(value: Any, tensors: list[Array]) -> Array:
+        tensors.append(array := real_array(value, what, bits))
         return array
 
-    def discrete(value: Any, found: list[Array]) -> Array:
-        found.append(array := convert(value, what))
+    def discrete(value: Any, tensors: list[Array]) -> Array:
+        tensors.append(array := convert(value, what))
         return array
 
     convert = index_array if ty.element is Element.INDEX else mask_array
@@ -117,13 +117,13 @@ def _tensor_reader(ty: TensorType, what: str, bits: int | None) -> Reader:
 
 
 def _tuple_reader(parts: list[Reader], what: str, ty: Type) -> Reader:
-    def read(value: Any, found: list[Array]) -> tuple[Any, ...]:
+    def read(value: Any, tensors: list[Array]) -> tuple[Any, ...]:
         is_sequence = isinstance(value, tuple | list)
         if not is_sequence or len(value) != len(parts):
-            given = f"has {len(value)}" if is_sequence else f"is a `{type(value).__name__}`"
-            message = f"{what} must be a tuple of {len(parts)} values, but it {given}"
+            instead = f"has {len(value)}" if is_sequence else f"is a `{type(value).__name__}`"
+            message = f"{what} must be a tuple of {len(parts)} values, but it {instead}"
             raise PreskError(Code.E7001, message, notes=[f"its type is `{ty}`"])
-        return tuple([part(x, found) for part, x in zip(parts, value, strict=True)])
+        return tuple([part(x, tensors) for part, x in zip(parts, value, strict=True)])
 
     return read
 
@@ -134,31 +134,31 @@ def _tree_reader(ty: Type, name: str, bits: int | None) -> Reader:
             case StackType(_, layer):
                 return branch(layer, path)
             case TreeType(fields=fields):
-                parts = [(field, branch(each, f"{path}.{field}")) for field, each in fields]
-                return lambda flat, found: {field: part(flat, found) for field, part in parts}
+                parts = [(field, branch(child, f"{path}.{field}")) for field, child in fields]
+                return lambda flat, tensors: {field: part(flat, tensors) for field, part in parts}
         path = path.removeprefix(".")
         leaf = reader(ty, f'{name}["{path}"]', bits)
-        return lambda flat, found: leaf(flat[path], found)
+        return lambda flat, tensors: leaf(flat[path], tensors)
 
     root = branch(ty, "")
     paths = [leaf.path for leaf in leaves(ty)]
     expected = set(paths)
 
-    def read(value: Any, found: list[Array]) -> Any:
+    def read(value: Any, tensors: list[Array]) -> Any:
         if not isinstance(value, dict | Mapping):
             message = f"`{name}` must map the paths of `{ty}` to arrays"
-            given = f"it is a `{type(value).__name__}`"
-            raise PreskError(Code.E7001, f"{message}, but {given}", help="see `prog.init`")
+            instead = f"it is a `{type(value).__name__}`"
+            raise PreskError(Code.E7001, f"{message}, but {instead}", help="see `prog.init`")
         if value.keys() != expected:
             raise _wrong_paths(name, ty, paths, value)
-        return root(value, found)
+        return root(value, tensors)
 
     return read
 
 
-def _wrong_paths(name: str, ty: Type, paths: list[str], given: Mapping[Any, Any]) -> PreskError:
-    missing = [path for path in paths if path not in given]
-    unknown = [str(path) for path in given if path not in paths]
+def _wrong_paths(name: str, ty: Type, paths: list[str], tree: Mapping[Any, Any]) -> PreskError:
+    missing = [path for path in paths if path not in tree]
+    unknown = [str(path) for path in tree if path not in paths]
     faults = [f"lacks {listed(missing)}"] * bool(missing)
     faults += [f"has {listed(unknown)}, which `{ty}` does not"] * bool(unknown)
     advice = did_you_mean(unknown[0], missing) if unknown else None

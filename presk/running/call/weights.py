@@ -55,9 +55,9 @@ def weight_leaves(
 
 
 def closed_tree(tree: TreeType, dims: Mapping[str, int]) -> TreeType:
-    found = closed(tree, dims, f"`{tree}`")
-    assert isinstance(found, TreeType)
-    return found
+    sized = closed(tree, dims, f"`{tree}`")
+    assert isinstance(sized, TreeType)
+    return sized
 
 
 def _read_mapping(

@@ -106,7 +106,8 @@ def test_each_example_traces_both_ways(example, gradient, opt):
 @pytest.mark.parametrize("seed", [*range(4), *range(203, 207)])
 def test_random_programs_trace_both_ways(seed):
     case = case_of(seed)
-    call = Invocation.on(case.checked, Compiled(case.pipeline("native")), case.dims, case.args)
+    compiled, args = Compiled(case.pipeline("native")), dict(enumerate(case.args))
+    call = Invocation(case.checked, compiled, case.dims, given=args)
     request = ExplainRequest(call, exact=False)
     assert_whole(explain(request))
 
