@@ -34,7 +34,7 @@ from presk.diag import PreskError
 @figures.reference_option
 @figures.bits_option(options.DEFAULT_BITS)
 @figures.remat_option
-@click.option("--out", metavar="ENV.json", help="Write the envelope here.")
+@options.out_file("--out", metavar="ENV.json", help="Write the envelope here.")
 @click.option("--compare", metavar="ENV.json", help="Say how far this envelope is from another.")
 def command(
     *,

@@ -18,7 +18,7 @@ from presk.diag.text import printable
 if TYPE_CHECKING:
     from presk.api import Program
 
-_output = click.option(
+_output = options.out_file(
     "-o", "--out", "output", metavar="FILE", required=True, help="The file to write."
 )
 _map = click.option(

@@ -148,11 +148,10 @@ class Commands(click.Group):
             _refused_by_the_system(error)
             sys.exit(REFUSED)
 
-    @task()
     def invoke(self, ctx: click.Context) -> Any:
         try:
             try:
-                with _reporting_warnings(), at_the_shell(FLAGS):
+                with task(), _reporting_warnings(), at_the_shell(FLAGS):
                     return super().invoke(ctx)
             finally:
                 sys.stdout.flush()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.cli.shared import tuning
+from presk.cli.shared import options, tuning
 from presk.cli.shared.columns import print_columns
 from presk.cli.shared.progress import progress_bar
 from presk.cli.shared.tuning import microseconds
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     "--profile", metavar="P.json", required=True, help="From `presk bench --space calib`."
 )
 @click.option("--cost", is_flag=True, help="Also print every point's prediction, by term.")
-@click.option("--out", metavar="PLAN.json", help="Write the plan here, for `--plan @PLAN.json`.")
+@options.out_file(
+    "--out", metavar="PLAN.json", help="Write the plan here, for `--plan @PLAN.json`."
+)
 def command(
     *,
     profile: str,

@@ -90,7 +90,7 @@ STEP_FLAGS = {"budget", "grain", "remat", "reference", "bits", "profile"}
     metavar="S",
 )
 @figures.remat_option
-@click.option(
+@options.out_file(
     "--out", metavar="R.json", help="Write the realization here, for `--realize @R.json`."
 )
 @figures.sites_option

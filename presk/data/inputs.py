@@ -13,8 +13,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from presk.diag import Code, PreskError
-from presk.diag.reads import current_reads
+from presk.diag.reads import current_reads, input_refusal
 
 WEIGHTS, STATE = "weights", "state"
 
@@ -63,11 +62,7 @@ def spare_input(place: Path, new: Path | None, *, copies: bool = False) -> None:
     records = _records_of(place)
     if not records or (copies and new and filecmp.cmp(place, new, shallow=False)):
         return
-    raise PreskError(
-        Code.E9003,
-        f"cannot {'write over' if new else 'remove'} {reads.names[records[0]]}: it is an input",
-        help="choose another path for the output",
-    )
+    raise input_refusal(reads.names[records[0]], "write over" if new else "remove")
 
 
 def _records_of(path: str | os.PathLike[str]) -> list[str]:

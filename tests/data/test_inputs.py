@@ -70,6 +70,13 @@ def test_a_command_spares_its_input_under_any_name(cli, line, name):
     assert [cli(*line.split(), "--out", "other").exit_code for _ in range(2)] == [0, 0]
 
 
+@pytest.mark.parametrize("name", ["main.psk", "first.psk", "w.psk.d", "x.psk.d"])
+def test_a_command_refuses_before_its_work(cli, monkeypatch, name):
+    monkeypatch.setattr("presk.api.precision.record", lambda *_: pytest.fail("the work began"))
+    result = cli(*CALIBRATE.split(), "--out", name)
+    assert result.exit_code == 1 and f"{name}: it is an input" in result.stderr, result.stderr
+
+
 @pytest.mark.parametrize("name", ["main.psk", "first.psk", "x.psk.d", "map.json"])
 def test_python_writes_no_weights_over_what_it_has_read(name):
     program = presk.load("main.psk")

@@ -23,6 +23,7 @@ from presk.api.options import (
 )
 from presk.cli.main import note as note
 from presk.diag import PreskError
+from presk.diag.reads import declare_output
 from presk.diag.warning import warn
 
 if TYPE_CHECKING:
@@ -62,6 +63,17 @@ def number(flag: str, type: Any, help: str, metavar: str = "N", **settings: Any)
 
 def choice(flag: str, words: Sequence[object], help: str, **settings: Any) -> Decorator:
     return click.option(flag, type=click.Choice(words), help=help, **settings)
+
+
+def out_file(*names: str, **settings: Any) -> Decorator:
+    """The flag of the file that a command writes, which it then refuses to read."""
+
+    def declare(ctx: click.Context, param: click.Parameter, path: str | None) -> str | None:
+        if path is not None and not ctx.resilient_parsing:
+            declare_output(path)
+        return path
+
+    return click.option(*names, callback=declare, **settings)
 
 
 def group(*flags: Decorator) -> Decorator:
