@@ -24,8 +24,8 @@ from benchmarks import with_presk
 from benchmarks.speed import heading, row
 from benchmarks.workloads import GPT, Model
 from presk.analysis.lab.bench.clock import Times, seconds_of
-from presk.analysis.lab.rank import rank
 from presk.analysis.lab.rank.markdown import as_markdown, table
+from presk.analysis.lab.rank.ranking import rank
 from presk.analysis.lab.tune.profile import read_profile
 from presk.backends.cpu.layout.plan_file import read_plan
 from presk.backends.cpu.native import usable_cores

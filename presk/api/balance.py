@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from presk.analysis.lab.balance.experiment import Settings, experiment
+from presk.analysis.lab.balance.experiment import LedgerRow, Report, Settings, SweepRow, experiment
 from presk.analysis.lab.balance.layer import GROUPS
-from presk.analysis.lab.balance.report import LedgerRow, Report, SweepRow
 from presk.analysis.lab.balance.workers import are_siblings, two_cores
 from presk.api import choices
 from presk.api.choices import Split

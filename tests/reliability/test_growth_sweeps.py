@@ -4,8 +4,8 @@ import contextlib
 import json
 from pathlib import Path
 
-from presk.analysis.lab.rank import rank
 from presk.analysis.lab.rank.markdown import as_markdown
+from presk.analysis.lab.rank.ranking import rank
 from presk.analysis.lab.tune.journal import journal_in
 from presk.analysis.lab.tune.sweeps import read_sweeps
 from tests.analysis.lab.tune.days import key, write_large_sweep, write_sweep

@@ -184,7 +184,7 @@ class Roundings:
     def site_variances(self) -> dict[str, dict[Format, float]]:
         """What each nest adds to the variance in each type, if all that it reads is in `f64`."""
         typing = Typing(self.pipeline.final, Realization())
-        found: dict[str, dict[Format, float]] = defaultdict(lambda: dict.fromkeys(REALS, 0.0))
+        by_site: dict[str, dict[Format, float]] = defaultdict(lambda: dict.fromkeys(REALS, 0.0))
         groups: dict[int, tuple[int, int]] = {}
         for number, run in sorted(self._bindings.items()):
             root = typing.nests(run.frame)[run.var.id].root
@@ -198,8 +198,8 @@ class Roundings:
                 variance += read.at(format)[1] if format is not Format.F64 else 0
                 if root == run.var.id and format is not format.arithmetic:
                     variance += run.result.at(format)[1]
-                found[site_name(run.frame.function.name, root)][format] += variance / self.size
-        return dict(found)
+                by_site[site_name(run.frame.function.name, root)][format] += variance / self.size
+        return dict(by_site)
 
     def parameter_variances(self) -> dict[str, dict[Format, float]]:
         """What each leaf of the first argument adds to the variance, stored in each type."""
@@ -232,10 +232,10 @@ class Roundings:
             return Figure(None, f"the derivative with respect to `{site}` is not finite")
         if (key := repr(realization)) not in self._probes:
             self._probes[key] = probe(self.pipeline, realization, self.args, self.dims)
-        found = self._probes[key]
-        if not math.isfinite(found.change):
+        probed = self._probes[key]
+        if not math.isfinite(probed.change):
             return Figure(None, "a value overflows or leaves its domain when it is rounded")
-        if not (found.curvature <= most_curvature and found.change <= most_change):
+        if not (probed.curvature <= most_curvature and probed.change <= most_change):
             return Figure(None, "the result is not linear in the roundings over their size")
         return Figure(total)
 
@@ -258,14 +258,14 @@ def roundings(
         np.where(uniform(split(key, k), y.size).reshape(y.shape) < 0.5, -1.0, 1.0)
         for k, y in enumerate(sweep.result)
     ]
-    bindings, found = {}, {}
+    bindings, loaded = {}, {}
     for executed in sweep.backward(signs):
         with np.errstate(all="ignore"):
             if executed.computes:
                 bindings[executed.number] = _weighed(executed)
             elif executed.let is None:
-                found[executed.number] = _leaf(executed)
-    return Roundings(pipeline, args, dims, size, magnitude, bindings, found)
+                loaded[executed.number] = _leaf(executed)
+    return Roundings(pipeline, args, dims, size, magnitude, bindings, loaded)
 
 
 def _leaf(executed: Executed) -> _Leaf:

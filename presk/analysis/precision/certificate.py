@@ -34,7 +34,7 @@ def lower_limit(inside: int, samples: int) -> float:
 
 
 def certificate(gaps: list[float], budget: float) -> Certificate:
-    inside = sum(each <= budget for each in gaps)
+    inside = sum(size <= budget for size in gaps)
     return Certificate(len(gaps), len(gaps) - inside, lower_limit(inside, len(gaps)), max(gaps))
 
 

@@ -106,10 +106,10 @@ def analyse(
 def _forward(
     model: bounds.Model, case: Case, figures: Figures, realization: Realization
 ) -> Verdict:
-    found = bounds.propagate(case, figures, realization, model)
-    reason = found.doubt and f"the errors that may reach `{found.doubt}` are not small there"
+    carried = bounds.propagate(case, figures, realization, model)
+    reason = carried.doubt and f"the errors that may reach `{carried.doubt}` are not small there"
     kind: Literal["bound", "estimate"] = "estimate" if model in bounds.ESTIMATES else "bound"
-    return Verdict(model, kind, found.error, reason or "", found.unbounded, found.sites)
+    return Verdict(model, kind, carried.error, reason or "", carried.unbounded, carried.sites)
 
 
 def _adjoint(model: str, roundings: Roundings, realization: Realization) -> Verdict:

@@ -97,7 +97,7 @@ class Flow(Evaluator, Generic[Fact]):
             for ty, x in zip(use.operands, args, strict=True)
         ]
         if not _is_compound(use.result):
-            return self.step(frame, let, op, use, [x for each in operands for x in each.values()])
+            return self.step(frame, let, op, use, [x for paths in operands for x in paths.values()])
         facts = [
             self.step(frame, let, op, use, [x[leaf.path if "" not in x else ""] for x in operands])
             for leaf in leaves(use.result)

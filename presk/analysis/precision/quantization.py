@@ -105,7 +105,7 @@ def quantization(
         truth=truth,
         backend=backend,
         parameters=stored,
-        bytes=sum(floats) + sum(each.bytes for each in stored),
+        bytes=sum(floats) + sum(matrix.bytes for matrix in stored),
         full_bytes=Format.F64.size * sum(array.size for array in arrays.values()),
         served_bytes=sum(held_bytes(*leaf) for leaf in held.values()),
         expanded=tuple(x.path for x in stored if not packing_of(*held[x.path])),

@@ -64,20 +64,20 @@ def sensitivities(
     return Sensitivities(_decreasing(sites), _decreasing(parameters), gradients)
 
 
-def listing(found: Sensitivities, pipeline: Pipeline, count: int) -> str:
+def listing(slopes: Sensitivities, pipeline: Pipeline, count: int) -> str:
     """The modules, and then the `count` most sensitive sites with their names in the source."""
     names = {
         site_name(fn.name, var.id): var.name or ""
         for fn in pipeline.final.functions.values()
         for var in (*fn.params, *(let.var for let in fn.body))
     }
-    shown = list(found.sites.items())[:count]
-    width = max(map(len, [*found.modules, *(site for site, _ in shown)]), default=0)
+    shown = list(slopes.sites.items())[:count]
+    width = max(map(len, [*slopes.modules, *(site for site, _ in shown)]), default=0)
     lines = [
         f"sensitivities of `{pipeline.entry.name}`: the 1-norm of each cotangent, in f64",
         "modules",
-        *(f"  {module:{width}}  {size:.4e}" for module, size in found.modules.items()),
-        f"sites, {len(shown)} of {len(found.sites)}",
+        *(f"  {module:{width}}  {size:.4e}" for module, size in slopes.modules.items()),
+        f"sites, {len(shown)} of {len(slopes.sites)}",
         *(f"  {site:{width}}  {size:.4e}  {names[site]}".rstrip() for site, size in shown),
     ]
     return "".join(f"{line}\n" for line in lines)

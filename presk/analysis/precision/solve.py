@@ -14,9 +14,9 @@ from presk.analysis.precision.record import record
 from presk.analysis.precision.sensitivity import Sensitivities, sensitivities
 from presk.analysis.precision.solver.greedy import Move, optimum, propose
 from presk.analysis.precision.solver.integers import Ladders, Reading, readings
-from presk.analysis.precision.solver.knapsack import spend
+from presk.analysis.precision.solver.knapsack import Knapsack, spend
 from presk.analysis.precision.solver.problem import Assignment, Problem, parameters_of, pose
-from presk.analysis.precision.solver.report import Choice, HeldOut, Knapsack, Solution, Uniform
+from presk.analysis.precision.solver.report import Choice, HeldOut, Solution, Uniform
 from presk.analysis.precision.solver.search import Search
 from presk.analysis.precision.solver.settings import DEFAULT_BUDGET, Settings
 from presk.analysis.precision.tape import Array
@@ -117,7 +117,7 @@ class Solver:
         knapsack = self._spend(search, budget, settings) if settings.estimate == "adjoint" else None
         other = self._narrow(search, budget, settings, held_out)
         estimate = problem.estimate(search.assignment, rss=is_rss)
-        found = self._quantize(search, budget, settings) if settings.quant else ()
+        estimates = self._quantize(search, budget, settings) if settings.quant else ()
 
         best, priced = optimum(problem, budget), _priced(search)
         uniform = self._uniform(problem, search.cost, budget) if settings.verify else None
@@ -144,7 +144,7 @@ class Solver:
             without_integers=without_integers,
             knapsack=knapsack,
             held_out=HeldOut(held_out, other(search.realization)) if other else None,
-            readings=found,
+            readings=estimates,
             uniform=uniform,
             certificate=self._certify(search.realization, budget, held_out, settings.certify),
         )
@@ -196,15 +196,9 @@ class Solver:
             raise PreskError(None, message, help=advice)
 
     def _spend(self, search: Search, budget: float, settings: Settings) -> Knapsack:
-        """The knapsack's result replaces the default's only if it is cheaper."""
-        found, measure = self.roundings, self.gauge if settings.verify else None
+        roundings, limit = self.roundings, budget / settings.margin
         with self.stages("Spending the budget") as progress:
-            spent = spend(search.problem, found, budget / settings.margin, measure, progress)
-        cost = None if spent.assignment is None else search.problem.cost(spent.assignment)
-        knapsack = Knapsack(spent.tried, cost, spent.typical, search.cost)
-        if spent.assignment is not None and knapsack.won:
-            search.assignment = dict(spent.assignment)
-        return knapsack
+            return spend(search, roundings, limit, progress, verify=settings.verify)
 
     def _narrow(
         self, search: Search, budget: float, settings: Settings, held_out: int
@@ -224,19 +218,19 @@ class Solver:
 
     def _quantize(self, search: Search, budget: float, settings: Settings) -> tuple[Reading, ...]:
         gradients = self.sensitivities.gradients
-        found = tuple(readings(search.problem, gradients, settings.scheme or "absmax"))
-        ladders = Ladders.of(search, found)
+        estimates = tuple(readings(search.problem, gradients, settings.scheme or "absmax"))
+        ladders = Ladders(search, estimates)
         ladders.descend(budget)
         if settings.verify:
             with self.stages("Verifying the integers") as progress:
                 ladders.verify(budget, progress)
-        return found
+        return estimates
 
     def _uniform(self, problem: Problem, to_beat: float, budget: float) -> Uniform | None:
         for format in reversed(USUAL[1:]):
             cost = problem.cost(dict.fromkeys(problem.decisions, format))
-            if cost < to_beat and (found := self.gauge(Realization(format))) <= budget:
-                return Uniform(format, cost, found)
+            if cost < to_beat and (measured := self.gauge(Realization(format))) <= budget:
+                return Uniform(format, cost, measured)
         return None
 
     def _certify(
@@ -262,16 +256,16 @@ def _choices(search: Search) -> tuple[Choice, ...]:
     return tuple(
         Choice(
             name=name,
-            op=each.op,
-            is_parameter=each.weights is not None,
+            op=decision.op,
+            is_parameter=decision.weights is not None,
             offered=name in problem.rungs,
-            elements=each.elements,
+            elements=decision.elements,
             rung=(rung := assignment.get(name, problem.base)),
-            cost=each.cost(rung),
-            full_cost=each.cost(Format.F64),
+            cost=decision.cost(rung),
+            full_cost=decision.cost(Format.F64),
             share=problem.share(name, priced),
-            bytes=each.bytes(rung),
-            full_bytes=each.bytes(Format.F64),
+            bytes=decision.bytes(rung),
+            full_bytes=decision.bytes(Format.F64),
         )
-        for name, each in problem.decisions.items()
+        for name, decision in problem.decisions.items()
     )

@@ -64,8 +64,8 @@ def structure(core: Core, entry: Entry, dims: Mapping[str, int]) -> Structure:
     survey = _Survey(core, entry)
     survey.walk(dims)
     arguments = {
-        site: Argument(*found, frozenset(survey.readers[site]))
-        for site, found in survey.arguments.items()
+        site: Argument(*place, frozenset(survey.readers[site]))
+        for site, place in survey.arguments.items()
     }
     return Structure(survey.sites, arguments, survey.work)
 

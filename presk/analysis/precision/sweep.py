@@ -51,10 +51,6 @@ class Executed:
         return site_name(self.frame.function.name, self.var.id)
 
     @property
-    def path(self) -> tuple[str, ...]:
-        return self.frame.path
-
-    @property
     def computes(self) -> bool:
         return self.let is not None and computes(self.let)
 

@@ -64,7 +64,7 @@ def points(
 
     def point(name: str, realization: Realization, budget: float | None = None) -> Point:
         executable = case.under(realization, case.pipeline.options.backend).executable()
-        gaps = [gap(each.run(executable), y) / (magnitude(y) or 1.0) for each, y in cases]
+        gaps = [gap(call.run(executable), y) / (magnitude(y) or 1.0) for call, y in cases]
         args = [executable.prepare(position, arg) for position, arg in enumerate(case.args)]
         times = Times(
             tuple(seconds_of(lambda: executable(args, case.dims)) for _ in range(REPEATS))
@@ -74,13 +74,13 @@ def points(
 
     for format in USUAL:
         yield point(format.value, Realization(format))
-    for name, each in solves.items():
-        yield point(name, solver.solve(each).realization, each.budget)
+    for name, asked in solves.items():
+        yield point(name, solver.solve(asked).realization, asked.budget)
 
 
-def pareto(found: Sequence[Point]) -> list[bool]:
+def pareto(measured: Sequence[Point]) -> list[bool]:
     """Whether no other point is at least as good in both gap and time, and better in one."""
-    places = [(point.gap, point.times.median) for point in found]
+    places = [(point.gap, point.times.median) for point in measured]
     return [
         math.isfinite(own[0])
         and not any(x != own and x[0] <= own[0] and x[1] <= own[1] for x in places)

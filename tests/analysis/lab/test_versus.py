@@ -13,13 +13,12 @@ from presk.analysis.lab.versus import candidates, oracle, sources
 from presk.analysis.lab.versus.battery import measure
 from presk.analysis.lab.versus.comparison import compare
 from presk.analysis.lab.versus.compiling import kernel_texts
-from presk.analysis.lab.versus.inputs import mix, tensors
 from presk.analysis.lab.versus.names import SAMPLES, WORKLOADS
 from presk.analysis.lab.versus.ours import Presk
 from presk.analysis.lab.versus.peers import Peer
 from presk.analysis.lab.versus.rows import Meta, Row, as_line, quantile, read_rows
 from presk.analysis.lab.versus.sources import Source
-from presk.analysis.lab.versus.workloads import Tolerance, workloads
+from presk.analysis.lab.versus.workloads import Tolerance, mix, tensors, workloads
 from presk.diag import PreskError
 from presk.running.call.options import make_options
 from workbench.battery import versus

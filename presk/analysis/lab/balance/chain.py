@@ -38,9 +38,9 @@ class Arm(Enum):
 
 def kernels() -> dict[str, int]:
     """The address of each of B's kernels that this machine runs."""
-    found = {"lane4": balance.one_lane(True), "lane1": balance.one_lane(False)}
-    found |= {name: host.routines(name)["product_f32"] for name in host.VARIANTS}
-    return {name: found[name] for name in KERNELS if name in found}
+    addresses = {"lane4": balance.one_lane(True), "lane1": balance.one_lane(False)}
+    addresses |= {name: host.routines(name)["product_f32"] for name in host.VARIANTS}
+    return {name: addresses[name] for name in KERNELS if name in addresses}
 
 
 def operands(product: Product, number: int) -> tuple[Array, Array]:
@@ -85,7 +85,7 @@ class Chain:
     def bytes_of(self, rows: Sequence[int]) -> int:
         """The weight bytes in so many rows of each product."""
         pairs = zip(rows, self.products, strict=True)
-        return sum(count * each.columns for count, each in pairs) * self.bits // 8
+        return sum(count * product.columns for count, product in pairs) * self.bits // 8
 
     def set_job(self, arm: Arm, split: Split, layers: int) -> None:
         taken = [0] * len(self.links) if arm is Arm.BASELINE else split.rows_of_b(self.products)

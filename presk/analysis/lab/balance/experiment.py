@@ -1,4 +1,7 @@
-"""The experiment, in its order: controls, rates, meetings, the ledger, the sweep and the pairs."""
+"""The experiment, in its order: controls, rates, meetings, the ledger, the sweep and the pairs.
+
+Times are seconds a token, and rates are bytes a second.
+"""
 
 from __future__ import annotations
 
@@ -17,14 +20,6 @@ from presk.analysis.lab.balance.layer import (
     WAYS,
     Split,
     layer,
-)
-from presk.analysis.lab.balance.report import (
-    Control,
-    Diagnosis,
-    LedgerRow,
-    Rendezvous,
-    Report,
-    SweepRow,
 )
 from presk.analysis.lab.balance.workers import Workers, two_cores, workers
 from presk.analysis.lab.bench.clock import median
@@ -51,6 +46,83 @@ class Settings:
     tokens: int = 2
     layers: int = 4
     pairs: int = 25
+
+
+@dataclass(frozen=True)
+class Control:
+    """Whether an arm passed the gate, and whether it had to."""
+
+    name: str
+    passed: bool
+    should_pass: bool
+
+
+@dataclass(frozen=True)
+class Rendezvous:
+    """One meeting of idle workers takes `cost`. `net` is the predicted time with the meetings."""
+
+    way: str
+    cost: float
+    net: float
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`contention` is `unmet` less the slower solo time, and `ordering` is `split` less `unmet`."""
+
+    a_alone: float
+    b_alone: float
+    unmet: float
+    split: float
+    contention: float
+    ordering: float
+
+
+@dataclass(frozen=True)
+class LedgerRow:
+    """One change to B, which runs alone. One that is not supported has no numbers."""
+
+    change: str
+    rate: float | None = None
+    ratio: float | None = None
+    of_copying: float | None = None
+    kernels: int | None = None
+    passed: bool | None = None
+
+
+@dataclass(frozen=True)
+class SweepRow:
+    """`ratio` is the baseline's time over this one. An unsupported split has no numbers."""
+
+    share: float
+    meetings: int
+    way: str
+    is_bound: bool
+    seconds: float | None = None
+    ratio: float | None = None
+    passed: bool | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """For one kind of worker. `faults` names each arm that did not do at the gate what it must."""
+
+    kind: str
+    rates: Rates
+    balance: Balance
+    split: Split
+    baseline: float
+    predicted: float
+    rendezvous: tuple[Rendezvous, ...]
+    diagnosis: Diagnosis
+    copy_rate: float
+    ledger: tuple[LedgerRow, ...]
+    sweep: tuple[SweepRow, ...]
+    controls: tuple[Control, ...]
+    null: Paired
+    result: Paired
+    faults: tuple[str, ...]
+    claims_gain: bool
 
 
 def experiment(settings: Settings, progress: Progress = ignore) -> list[Report]:
@@ -141,13 +213,13 @@ class _Trial:
         if passes(Arm.POISON, thin):
             message = "the poisoned arm passed the gate, so the gate proves nothing"
             raise PreskError(Code.E7001, message)
-        found = [Control("poison", passed=False, should_pass=False)]
+        controls = [Control("poison", passed=False, should_pass=False)]
         for mode in INPUTS:
             passed = passes(Arm.SPLIT, replace(thin, input=mode), garbled=True)
-            found.append(Control(f"garbled copy, {mode}", passed, should_pass=mode != "mirror"))
-        wrong = (each for each in found if each.passed != each.should_pass)
-        self.faults += [f"the control `{each.name}` had the wrong outcome" for each in wrong]
-        return tuple(found)
+            controls.append(Control(f"garbled copy, {mode}", passed, should_pass=mode != "mirror"))
+        wrong = (control for control in controls if control.passed != control.should_pass)
+        self.faults += [f"the control `{control.name}` had the wrong outcome" for control in wrong]
+        return tuple(controls)
 
     def rate(self, arm: Arm, split: Split) -> float:
         chain = self.team.chain

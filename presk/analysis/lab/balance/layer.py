@@ -62,8 +62,8 @@ class Split:
         if self.shape == "product":
             return [round(self.share * product.rows) for product in products]
         pools: dict[int, list[int]] = {}
-        for number, each in enumerate(products):
-            pools.setdefault(each.group if self.shape == "group" else 0, []).append(number)
+        for number, product in enumerate(products):
+            pools.setdefault(product.group if self.shape == "group" else 0, []).append(number)
         sizes, taken = [product.rows * product.columns for product in products], [0] * len(products)
         for pool in pools.values():
             left = self.share * sum(sizes[number] for number in pool)

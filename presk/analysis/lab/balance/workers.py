@@ -40,7 +40,7 @@ def are_siblings(first: int, second: int) -> bool:
     """Whether two of the system's processors are hardware threads of one core."""
     place = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     try:
-        return len({Path(place.format(each)).read_bytes() for each in (first, second)}) == 1
+        return len({Path(place.format(core)).read_bytes() for core in (first, second)}) == 1
     except OSError:
         return False
 

@@ -70,18 +70,18 @@ def label_of(realization: Realization) -> str:
 
 def rows(options: Options, *, native_only: bool) -> dict[str, Options]:
     """The options of each row, by its name. `options` has the compiling backend."""
-    found, planned, options = {}, options, replace(options, plan=None)
+    table, planned, options = {}, options, replace(options, plan=None)
     if not native_only:
         plain = replace(options, realization=Realization())
-        found[f"reference, {options.bits} bits"] = replace(plain, backend="interp")
-        found["kernel f64"] = replace(plain, backend="kernel")
+        table[f"reference, {options.bits} bits"] = replace(plain, backend="interp")
+        table["kernel f64"] = replace(plain, backend="kernel")
     for format in USUAL:
-        found[f"{options.backend} {format}"] = replace(options, realization=Realization(format))
-    if options not in found.values():
-        found[f"{options.backend} as realized"] = options
+        table[f"{options.backend} {format}"] = replace(options, realization=Realization(format))
+    if options not in table.values():
+        table[f"{options.backend} as realized"] = options
     if planned.plan is not None:
-        found[f"{options.backend} {label_of(options.realization)} plan"] = planned
-    return found
+        table[f"{options.backend} {label_of(options.realization)} plan"] = planned
+    return table
 
 
 def time_calls(call: Callable[[], object], warmup: int, repeat: int, progress: Progress) -> Times:

@@ -26,7 +26,7 @@ class Times:
     def mad(self) -> float:
         """The median distance from the median, unscaled."""
         middle = self.median
-        return median([abs(each - middle) for each in self.seconds])
+        return median([abs(time - middle) for time in self.seconds])
 
 
 @contextmanager

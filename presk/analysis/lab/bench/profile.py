@@ -62,14 +62,6 @@ class Profile:
     def seconds(self) -> float:
         return self.host + sum(launch.seconds for launch in self.launches)
 
-    def __str__(self) -> str:
-        lines = [f"{1e3 * self.seconds:.3f} ms, of which {1e3 * self.host:.3f} ms in the host"]
-        for number, launch in enumerate(self.launches):
-            shape = f"{launch.runs} runs over {list(launch.outer)}"
-            lines.append(f"{1e3 * launch.seconds:10.3f} ms  launch {number}, {shape}")
-            lines += map(_line, launch.steps)
-        return "\n".join(lines)
-
 
 def native_of(executable: Executable, dims: Mapping[str, int]) -> tuple[Native, Prepared]:
     """What runs the executable at these dimensions, compiled now if need be."""
@@ -124,7 +116,7 @@ def wall_of_steps(launch: Launch, steps: Sequence[Step], spent: Array) -> Array:
 
     A prelude is timed once for the whole team, and the other steps on workers side by side.
     """
-    in_prelude = np.array([any(step is each for each in launch.prelude) for step in steps])
+    in_prelude = np.array([any(step is early for early in launch.prelude) for step in steps])
     blocks = spent[:, ~in_prelude].sum(axis=1)
     overlap = blocks.max() / blocks.sum() if blocks.any() else 1
     return np.asarray(spent.sum(axis=0) * np.where(in_prelude, 1, overlap))
@@ -154,11 +146,3 @@ def _touched(
     axes = [*zip(outer, slot.outer, strict=True), *zip(extents, slot.strides, strict=False)]
     elements = math.prod(extent for extent, stride in axes if picks or stride != 0)
     return min(elements * buffer.dtype.size, evaluate(buffer.bytes, dims))
-
-
-def _line(step: StepTime) -> str:
-    giga = 1e9 * max(step.seconds, NANOSECOND)
-    rates = f"{step.work / giga:7.1f} Gop/s {step.bytes / giga:6.1f} GB/s"
-    where = ".".join(step.origins[0].path) + " " + step.origins[0].site if step.origins else ""
-    ops = ",".join(dict.fromkeys(origin.op for origin in step.origins))
-    return f"{1e3 * step.seconds:14.3f} ms {rates}  {step.kind} {list(step.extents)}  {where} {ops}"

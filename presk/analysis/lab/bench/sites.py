@@ -46,11 +46,11 @@ def timing(compiled: Compiled, args: Sequence[Any], dims: Mapping[str, int], rep
 
 def by_site(measured: Profile) -> tuple[SiteTime, ...]:
     """In the order in which they first run."""
-    found: dict[tuple[tuple[str, ...], str], list[tuple[int, Origin, StepTime]]] = {}
+    site_steps: dict[tuple[tuple[str, ...], str], list[tuple[int, Origin, StepTime]]] = {}
     for number, launch in enumerate(measured.launches):
         for step in launch.steps:
             origin = step.origins[0]
-            found.setdefault((origin.path, origin.site), []).append((number, origin, step))
+            site_steps.setdefault((origin.path, origin.site), []).append((number, origin, step))
     return tuple(
         SiteTime(
             labels=labels,
@@ -61,5 +61,5 @@ def by_site(measured: Profile) -> tuple[SiteTime, ...]:
             work=sum(step.work for *_, step in parts),
             bytes=sum(step.bytes for *_, step in parts),
         )
-        for (labels, site), parts in found.items()
+        for (labels, site), parts in site_steps.items()
     )

@@ -67,7 +67,7 @@ def as_markdown(ranking: Ranking) -> str:
         "the fastest of the k candidates, the points that are predicted within 1 + u of the pick.",
         table(
             (
-                *("nest", "configuration", "type", "op", "operands", "points", *_COUNTS),
+                *(*_NEST, "op", "operands", "points", *_COUNTS),
                 *("Spearman", "regret", "k", "top-k regret", "baseline / best"),
             ),
             map(_nest_row, ranking.nests),
@@ -164,7 +164,7 @@ def _class_rows(ranking: Ranking) -> Iterator[list[str]]:
 
 def _cost_rows(ranking: Ranking) -> Iterator[list[object]]:
     for number, day in enumerate(ranking.days, 1):
-        for sweep in (each.sweep for each in day if each.sweep.timed):
+        for sweep in (recorded.sweep for recorded in day if recorded.sweep.timed):
             points = f"{sweep.points:,}" + ("" if sweep.is_whole else " (sample)")
             priced = [
                 cell

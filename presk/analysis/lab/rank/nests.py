@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from operator import add
 
 from presk.analysis.lab.tune.statistics import spearman
 from presk.analysis.lab.tune.sweeps import Line, Recorded, decisions
@@ -48,13 +49,8 @@ class Pair:
 
     @property
     def is_distinguished(self) -> bool:
-        days = zip(
-            self.faster.medians,
-            self.slower.medians,
-            self.faster.mads,
-            self.slower.mads,
-            strict=True,
-        )
+        faster, slower = self.faster, self.slower
+        days = zip(faster.medians, slower.medians, faster.mads, slower.mads, strict=True)
         return all(slow - fast > 2 * max(mads) for fast, slow, *mads in days)
 
     @property
@@ -91,9 +87,7 @@ class Tally:
         )
 
     def __add__(self, other: Tally) -> Tally:
-        return Tally(
-            *(x + y for x, y in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return Tally(*map(add, vars(self).values(), vars(other).values()))
 
     def share(self, count: int) -> float | None:
         return count / self.distinguished if self.distinguished else None
@@ -210,15 +204,15 @@ def join(first: Sequence[Recorded], second: Sequence[Recorded]) -> Iterator[Rank
 
 def _timed(day: Iterable[Recorded]) -> dict[Subject, tuple[Recorded, dict[str, Line]]]:
     """The shards of a sweep come together."""
-    found: dict[Subject, tuple[Recorded, dict[str, Line]]] = {}
-    for each in day:
-        for line in each.lines if each.sweep.timed else ():
-            earlier, lines = found.setdefault(subject_of(line), (each, {}))
+    subjects: dict[Subject, tuple[Recorded, dict[str, Line]]] = {}
+    for recorded in day:
+        for line in recorded.lines if recorded.sweep.timed else ():
+            earlier, lines = subjects.setdefault(subject_of(line), (recorded, {}))
             if lines.setdefault(line.key, line) is not line:
-                where = f"{earlier.folder} and {each.folder}"
+                where = f"{earlier.folder} and {recorded.folder}"
                 message = f"one day timed `{line.nest}` at {line.config} twice, in {where}"
                 raise PreskError(Code.E9004, message, help="give each day a folder of its own")
-    return found
+    return subjects
 
 
 def _point(one: Line, two: Line) -> Point:

@@ -76,7 +76,7 @@ def rank(
         return _at([x for x in nests if (x.first.entry, x.first.dtype) == (entry, dtype)], config)
 
     chosen = subjects(entry, at, dtype)
-    found = (
+    verdicts = (
         statements.same_bits(first, second, checks),
         statements.ordering(chosen),
         statements.decision_cost((first, second), entry),
@@ -96,7 +96,7 @@ def rank(
     if os.path.samefile(day1, day2):
         notes.insert(0, "Both days are one folder, so each pair rests on a single measurement.")
     folders = os.fspath(day1), os.fspath(day2)
-    return Ranking(folders, (first, second), entry, at, dtype, nests, found, tuple(notes))
+    return Ranking(folders, (first, second), entry, at, dtype, nests, verdicts, tuple(notes))
 
 
 def _subject(entry: str, config: str, dtype: str) -> str:
@@ -117,17 +117,17 @@ def _at(nests: Sequence[RankedNest], config: str) -> list[RankedNest]:
 
 def _gaps(first: Sequence[Recorded], second: Sequence[Recorded]) -> Iterator[str]:
     for own, other, name in ((first, second, "second"), (second, first, "first")):
-        there = {(subject_of(x), x.key) for each in other for x in each.lines if x.timed}
-        for each in own:
-            lost = sum((subject_of(line), line.key) not in there for line in each.lines)
-            if not each.sweep.timed:
-                yield f"The sweep in {each.folder} is not timed, so it counts for L alone."
+        there = {(subject_of(x), x.key) for record in other for x in record.lines if x.timed}
+        for record in own:
+            lost = sum((subject_of(line), line.key) not in there for line in record.lines)
+            if not record.sweep.timed:
+                yield f"The sweep in {record.folder} is not timed, so it counts for L alone."
             elif lost:
-                counts = f"{lost:,} of the {len(each.lines):,} lines in {each.folder}"
+                counts = f"{lost:,} of the {len(record.lines):,} lines in {record.folder}"
                 yield f"The {name} day did not time {counts}, which are left out."
-    for each in first:
-        if each.sweep.timed and (unpriced := sum(not line.predicted for line in each.lines)):
-            yield f"{unpriced:,} lines in {each.folder} have no prediction, and are in no pair."
-    machines = {each.sweep.machine for each in (*first, *second)}
+    for record in first:
+        if record.sweep.timed and (unpriced := sum(not line.predicted for line in record.lines)):
+            yield f"{unpriced:,} lines in {record.folder} have no prediction, and are in no pair."
+    machines = {record.sweep.machine for record in (*first, *second)}
     if len(machines) > 1:
         yield "The sweeps were not all measured on one kind of machine with one number of workers."

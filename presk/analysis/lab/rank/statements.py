@@ -86,8 +86,8 @@ def same_bits(
     )
     if differing:
         return Statement("L", Verdict.FAILS, f"points whose bits differ: {differing}")
-    wanted = {(subject_of(line), line.key) for each in first for line in each.lines}
-    lines = (line for each in (*first, *check) for line in each.lines)
+    wanted = {(subject_of(line), line.key) for record in first for line in record.lines}
+    lines = (line for record in (*first, *check) for line in record.lines)
     checked = wanted & {(subject_of(line), line.key) for line in lines if line.interp_checked}
     if not wanted:
         return Statement("L", Verdict.NOT_MEASURED, "the first day has no point")
@@ -116,10 +116,10 @@ def ordering(chosen: Sequence[RankedNest]) -> Statement:
 
 def decision_cost(days: Sequence[Sequence[Recorded]], entry: str) -> Statement:
     whole = [
-        (number, each.sweep)
+        (number, record.sweep)
         for number, day in enumerate(days, 1)
-        for each in day
-        if each.sweep.entry == entry and each.sweep.is_whole and each.sweep.u is not None
+        for record in day
+        if record.sweep.entry == entry and record.sweep.is_whole and record.sweep.u is not None
     ]
     cells = [
         (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from presk.analysis.lab.tune.machine import Machine, machine_name, this_machine
 from presk.analysis.lab.tune.pricing import Pricer, selected
 from presk.analysis.lab.tune.profile import Profile
 from presk.analysis.lab.tune.selection import Settings
-from presk.analysis.lab.tune.sweeper import UNPLANNED, Sweeper, config_of
+from presk.analysis.lab.tune.sweeper import UNPLANNED, Sweeper, Watch, config_of
 from presk.analysis.lab.tune.sweeps import Line, Outcome, Recorded, Sweep, Trial
 from presk.analysis.lab.tune.trials import Trials
 from presk.backends.cpu.layout.plan import Plan
@@ -51,10 +51,7 @@ class Tuning:
 
     @property
     def by_nest(self) -> dict[tuple[str, str, str], list[Line]]:
-        found: dict[tuple[str, str, str], list[Line]] = {}
-        for line in self.recorded.lines:
-            found.setdefault(line.subject, []).append(line)
-        return found
+        return sweeps.by_subject(self.recorded.lines)
 
 
 def autotune(
@@ -68,9 +65,9 @@ def autotune(
     team: Processes | None = None,
     progress: Progress = ignore,
     note: Note = ignore,
-    watch: Callable[[Sequence[Line]], None] = ignore,
+    watch: Watch = ignore,
 ) -> Tuning | None:
-    """`name` is the profile's. `watch` sees the lines so far. Other processes return `None`."""
+    """`name` is the profile's. Other processes return `None`."""
     team, options, folder = team or Processes(), call.pipeline.options, Path(out)
     _check(call, settings, profile, team)
     machine = team.gather(this_machine(options.threads))[0]

@@ -55,11 +55,11 @@ def common_offers(times: Sequence[tuple[Nest, Mapping[Layout, float]]]) -> list[
 
 def fusing_offers(offers: Iterable[Offer]) -> list[Offer]:
     """Those that can keep a nest's merges, if the executor is left to find their best split."""
-    found: dict[Layout, Offer] = {}
+    fusing: dict[Layout, Offer] = {}
     for offer in offers:
         if keeps_fusions(layout := replace(offer.layout, split=None)):
-            found.setdefault(layout, Offer(layout, offer.seconds))
-    return list(found.values())
+            fusing.setdefault(layout, Offer(layout, offer.seconds))
+    return list(fusing.values())
 
 
 def with_epilogue(layout: Layout, nests: Sequence[Nest], vector_bytes: int) -> Layout:

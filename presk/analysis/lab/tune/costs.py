@@ -41,7 +41,7 @@ def _packed(nest: Nest, kernels: tuple[Counted, ...], counter: Counter) -> Cost:
     width = max(map(counter.lanes, kernels))
     # The others round the sums, or compute an operand.
     parts = [counter.cost(kernel, width) for kernel in kernels if kernel.loops.vector_axis is None]
-    parts += [counter.cost(each) for each in prebuilt[:-1]]
+    parts += [counter.cost(kernel) for kernel in prebuilt[:-1]]
     if not prebuilt:
         return _sum(parts[0], parts[1:])
     copy, tiles = prebuilt[-2:]

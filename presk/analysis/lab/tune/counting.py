@@ -153,8 +153,8 @@ def _taken(block: Block) -> Iterator[Simple | For]:
 def _operations(statement: Apply) -> int:
     op = statement.op
     is_elementary = op in ELEMENTARY or op is Scalar.SQRT
-    each = 2 if op == "fma" else 8 if is_elementary else op is not Scalar.CAST
-    return each * statement.var.lanes
+    per_lane = 2 if op == "fma" else 8 if is_elementary else op is not Scalar.CAST
+    return per_lane * statement.var.lanes
 
 
 def _body(block: Block, loops: Loops, depth: int) -> _Body:
@@ -215,7 +215,7 @@ class _Traffic:
     def _jumping(self, body: _Body, operand: int) -> int:
         """The cost of `PAGE` of the operand's lines, by its stride in its busiest loop."""
         loops = [x for x in _loops(body, self.extents) if operand in x[0].body.direct]
-        loop, _ = max(loops, key=lambda each: each[1], default=(None, 0))
+        loop, _ = max(loops, key=lambda counted: counted[1], default=(None, 0))
         if loop is None or loop.body.loops:
             return PAGE
         stride = next((stride for stride, axis in self.axes[operand] if axis == loop.axis), 0)

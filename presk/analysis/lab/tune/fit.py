@@ -13,11 +13,10 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from presk.analysis.lab.tune.model import COMBINES, LOAD_TERMS, Combine, Model, Norm, Rules, Sample
-from presk.analysis.lab.tune.statistics import spearman, uncertainty
+from presk.analysis.lab.bench.clock import median
+from presk.analysis.lab.tune.model import Combine, Model, Norm, Rules, Sample
+from presk.analysis.lab.tune.statistics import spearman
 from presk.diag import PreskError
-from presk.diag.spelling import option
-from presk.running.call.numbers import one_of
 
 Reals = NDArray[np.float64]
 
@@ -36,8 +35,6 @@ _RATES = (math.log(1e-2), math.log(1e29))
 def fit(
     samples: Sequence[Sample], rules: Rules, load_term: str = "group", combine: str = "pnorm"
 ) -> Model:
-    one_of(load_term, option("load_term"), LOAD_TERMS)
-    one_of(combine, option("combine"), COMBINES)
     if not samples:
         raise PreskError(None, "there are no samples to fit the layout model to")
     problem = _Problem(samples, load_term, is_sum=combine == "sum")
@@ -64,9 +61,8 @@ def fit(
         samples=tuple(samples),
     )
     predicted, measured = model.predictions(samples), [sample.seconds for sample in samples]
-    return replace(
-        model, u=uncertainty(predicted, measured), spearman=spearman(predicted, measured)
-    )
+    errors = [abs(x / y - 1) for x, y in zip(predicted, measured, strict=True)]
+    return replace(model, u=median(errors), spearman=spearman(predicted, measured))
 
 
 class _Problem:
@@ -81,7 +77,7 @@ class _Problem:
         self.seconds = np.array([sample.seconds for sample in samples])
         self.spawns = np.array([sample.cost.workers > 1 for sample in samples])
         loaded = load_term != "none"
-        self.amounts = np.array([each.cost.amounts(load_term=loaded) for each in samples], float)
+        self.amounts = np.array([x.cost.amounts(load_term=loaded) for x in samples], float)
         self.rates = np.array([(self.pi[x.group], self.rho[x.group], *_BETAS) for x in samples])
 
         highest = np.ones(self.rates.max() + 1)
@@ -107,7 +103,7 @@ class _Problem:
         pull = np.diag(self.pulls)
         # One thread adds in one order, so that the same samples give the same constants.
         with threadpool_limits(1):
-            found = least_squares(
+            minimum = least_squares(
                 lambda x: np.append(self._errors(x, q)[0], self.pulls * (x - self.aims)),
                 x,
                 lambda x: np.vstack([self._errors(x, q)[1], pull]),
@@ -115,7 +111,7 @@ class _Problem:
                 ftol=1e-7,
                 max_nfev=200,
             )
-        return np.asarray(found.x)
+        return np.asarray(minimum.x)
 
     def _errors(self, x: Reals, q: float | None) -> tuple[Reals, Reals]:
         """T/t − 1 for each sample, and its slopes."""

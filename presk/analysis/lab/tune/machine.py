@@ -58,19 +58,19 @@ def machine_name() -> str:
     model = platform.processor() or "unknown processor"
     with suppress(OSError):
         listed = Path("/proc/cpuinfo").read_text(errors="replace")
-        if found := re.search(r"^model name\s*:\s*(.+)$", listed, re.MULTILINE):
-            model = found[1].strip()
+        if named := re.search(r"^model name\s*:\s*(.+)$", listed, re.MULTILINE):
+            model = named[1].strip()
     return f"{model}, {platform.machine()}, {variant()}, {os.cpu_count()} processors"
 
 
 def _caches(folder: Path) -> dict[str, int]:
-    found: dict[str, int] = {}
+    sizes: dict[str, int] = {}
     for index in sorted(folder.glob("index*")):
         with suppress(OSError, ValueError, KeyError):
-            found |= _cache(index)
-    if "l2" in found:
-        found.setdefault("l3", found["l2"])
-    return {name: size for name, size in found.items() if size > 0}
+            sizes |= _cache(index)
+    if "l2" in sizes:
+        sizes.setdefault("l3", sizes["l2"])
+    return {name: size for name, size in sizes.items() if size > 0}
 
 
 def _cache(index: Path) -> dict[str, int]:
@@ -81,10 +81,10 @@ def _cache(index: Path) -> dict[str, int]:
     if read("type") == "Instruction" or level > 3:
         return {}
     digits = size.rstrip("KMG")
-    found = {f"l{level}": int(digits) * _UNITS[size.removeprefix(digits)]}
+    sizes = {f"l{level}": int(digits) * _UNITS[size.removeprefix(digits)]}
     if level == 1:
-        found["line"] = int(read("coherency_line_size"))
+        sizes["line"] = int(read("coherency_line_size"))
     if level == 3:
         spans = [[int(x) for x in part.split("-")] for part in read("shared_cpu_list").split(",")]
-        found["l3_sharing"] = sum(span[-1] - span[0] + 1 for span in spans)
-    return found
+        sizes["l3_sharing"] = sum(span[-1] - span[0] + 1 for span in spans)
+    return sizes

@@ -118,7 +118,7 @@ class Terms(Struct, frozen=True):
             largest = max(times[:2]) + max(times[2:])
         elif isinstance(self.combine, Norm) and largest:
             q = self.combine.pnorm
-            largest *= sum((each / largest) ** q for each in times) ** (1 / q)
+            largest *= sum((time / largest) ** q for time in times) ** (1 / q)
         return self.launch + self.spawn + largest
 
 

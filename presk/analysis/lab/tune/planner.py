@@ -130,7 +130,7 @@ def plan(
         sites.setdefault(nest.site, []).append((nest, shape))
         progress(done / len(wanted))
 
-    found, unpriced = [], []
+    planned, unpriced = [], []
     for site, shapes in sites.items():
         own = [nest for nest, _ in shapes]
         times = [(nest, {x.layout: x.seconds for x in shape.priced}) for nest, shape in shapes]
@@ -143,13 +143,13 @@ def plan(
         else:
             chosen = _Weighing(pricer, launched, own, fusions.get(site)).choose(offers)
         plans = tuple(shape for _, shape in shapes)
-        found.append(NestPlan(site, own[0].op, str(own[0].dtype), plans, offers[0], chosen))
-    if not found:
+        planned.append(NestPlan(site, own[0].op, str(own[0].dtype), plans, offers[0], chosen))
+    if not planned:
         raise _nothing_priced(model, wanted)
-    choices = [*(x.chosen for x in found), *(Choice(site, None, "") for site in unpriced)]
+    choices = [*(x.chosen for x in planned), *(Choice(site, None, "") for site in unpriced)]
     made = choice.plan_of(pipeline.final, choices, pipeline.options.realization, name)
     seconds = captured - start, perf_counter() - captured
-    return Planning(made, tuple(found), tuple(unpriced), model.u, *seconds)
+    return Planning(made, tuple(planned), tuple(unpriced), model.u, *seconds)
 
 
 @dataclass(frozen=True)
@@ -186,9 +186,9 @@ class _Weighing:
             reason = f"it is predicted to gain {duration(kept)} a call, and keeps its merges"
             return Choice(site, fusing[0].layout, reason)
         if self.fusion:
-            found = f"{duration(gain)} ± {duration(margin)} a call" if gain > 0 else "nothing"
+            gained = f"{duration(gain)} ± {duration(margin)} a call" if gain > 0 else "nothing"
             lost = f"{choice.given_up(site, self.fusion)}, worth {duration(loss)}"
-            return Choice(site, None, f"its best layout would gain {found}, and give up {lost}")
+            return Choice(site, None, f"its best layout would gain {gained}, and give up {lost}")
         reason = "no layout beats the default by more than the model's uncertainty"
         return Choice(site, default if default.form else None, reason)
 

@@ -73,9 +73,9 @@ def selected(nests: Sequence[Nest], names: Collection[str] | None) -> list[Nest]
     return [nest for nest in nests if names is None or nest.site in names]
 
 
-def site_names(given: str | Iterable[str] | None) -> tuple[str, ...] | None:
+def site_names(joined: str | Iterable[str] | None) -> tuple[str, ...] | None:
     """From names that may be joined by commas."""
-    texts = [given] if isinstance(given, str) else list(given or ())
+    texts = [joined] if isinstance(joined, str) else list(joined or ())
     names = (name.strip() for text in texts for name in str(text).split(","))
     sites = tuple(dict.fromkeys(filter(None, names)))
     if texts and not sites:

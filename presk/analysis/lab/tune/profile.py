@@ -66,8 +66,8 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def roofline(self, label: str) -> Roofline:
         """A realization that was not calibrated takes the constants of `dtype`."""
-        found = self if label == self.dtype else self.others.get(label, self)
-        return Roofline(found.pi, found.beta, found.launch)
+        fit = self if label == self.dtype else self.others.get(label, self)
+        return Roofline(fit.pi, fit.beta, fit.launch)
 
     def model(self) -> Model:
         if self.layout is None:
@@ -96,21 +96,21 @@ def write_profile(profile: Profile, path: StrPath) -> None:
     write_document(profile, PROFILE, path)
 
 
-def load_profile(given: Profile | StrPath, note: Note = ignore) -> Profile:
+def load_profile(source: Profile | StrPath, note: Note = ignore) -> Profile:
     """A profile to predict with. `note` hears if it is another machine's."""
-    if not isinstance(given, Profile | str | os.PathLike):
-        raise PreskError(None, f"`profile` is a file's path, not a `{type(given).__name__}`")
-    profile = given if isinstance(given, Profile) else read_profile(given)
+    if not isinstance(source, Profile | str | os.PathLike):
+        raise PreskError(None, f"`profile` is a file's path, not a `{type(source).__name__}`")
+    profile = source if isinstance(source, Profile) else read_profile(source)
     if difference := profile.foreign():
         note(f"warning: the profile is of another machine, so its times may mislead: {difference}")
     return profile
 
 
 def with_profile(
-    options: Options, given: Profile | StrPath | None, dims: Mapping[str, int] | None, note: Note
+    options: Options, source: Profile | StrPath | None, dims: Mapping[str, int] | None, note: Note
 ) -> Options:
     """The options, with `opt` choosing among equal programs by their times at these dimensions."""
-    if given is None:
+    if source is None:
         return options
     if not options.opt:
         raise PreskError(
@@ -118,5 +118,5 @@ def with_profile(
             f"{option('profile')} prices the rewrites of {option('opt')}, so it needs that flag",
         )
     format = options.realization.default
-    roofline = load_profile(given, note).roofline(format)
+    roofline = load_profile(source, note).roofline(format)
     return replace(options, prices=Times(roofline, format.size, dict(dims or {})))

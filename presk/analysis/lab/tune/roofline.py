@@ -38,25 +38,25 @@ class Timed:
 
 
 def time_launches(workload: Workload, repeat: int) -> Timed:
-    found = profile(workload.executable, workload.args, workload.dims, max(repeat, LEAST_REPEAT))
+    times = profile(workload.executable, workload.args, workload.dims, max(repeat, LEAST_REPEAT))
     alike: dict[str, list[LaunchTime]] = {}
-    for launch in found.launches:
+    for launch in times.launches:
         if launch.runs:
             alike.setdefault(_signature(launch), []).append(launch)
     kernels = tuple(
         KernelTime(
             signature,
-            _name(first := each[0]),
+            _name(first := group[0]),
             sum(step.work for step in first.steps) // first.runs,
             sum(step.bytes for step in first.steps) // first.runs,
-            max(median([x.seconds / x.runs for x in each]), NANOSECOND),
+            max(median([x.seconds / x.runs for x in group]), NANOSECOND),
         )
-        for signature, each in alike.items()
+        for signature, group in alike.items()
     )
     if not kernels:
         raise PreskError(None, "the entry launches no kernel, so there is nothing to time")
-    runs = tuple(sum(launch.runs for launch in each) for each in alike.values())
-    return Timed(kernels, runs, found.seconds)
+    runs = tuple(sum(launch.runs for launch in group) for group in alike.values())
+    return Timed(kernels, runs, times.seconds)
 
 
 def fit_roofline(kernels: Sequence[KernelTime]) -> Roofline:
@@ -64,7 +64,7 @@ def fit_roofline(kernels: Sequence[KernelTime]) -> Roofline:
     work, traffic, seconds = np.array([(x.work, x.bytes, x.seconds) for x in kernels], float).T
     ranges = [_DECADES, _DECADES]
     for _ in range(1 + _ZOOMS):
-        pis, betas = (np.linspace(*each, _CELLS) for each in ranges)
+        pis, betas = (np.linspace(*ends, _CELLS) for ends in ranges)
         bound = np.maximum(work / 10 ** pis[:, None, None], traffic / 10 ** betas[:, None])
         launch = np.maximum(0, ((seconds - bound) / seconds**2).sum(-1) / (seconds**-2.0).sum())
         errors = (((launch[..., None] + bound) / seconds - 1) ** 2).sum(-1)
@@ -83,7 +83,7 @@ def with_rooflines(
         fits = old.others | {old.dtype: Other(old.pi, old.beta, old.launch, old.kernels)}
     for name, new in timed.items():
         kept = fits[name].kernels if name in fits else ()
-        kernels = tuple({each.signature: each for each in kept + new.kernels}.values())
+        kernels = tuple({kernel.signature: kernel for kernel in kept + new.kernels}.values())
         line = fit_roofline(kernels)
         fits[name] = Other(line.pi, line.beta, line.launch, kernels)
     own = fits.pop(label)

@@ -93,7 +93,7 @@ def recost(
 ) -> list[Sample]:
     """The samples with their times, counted again on the product that the entry computes."""
     nests: dict[str, Nest] = {}
-    found = []
+    recounted = []
     for old in samples:
         if old.signature not in nests:
             nests[old.signature] = _product_of(old, checked, entry)
@@ -106,8 +106,8 @@ def recost(
                 f"the sample {old.layout} is of the group {old.group}, and lowers to {new.group}"
             )
             raise PreskError(Code.E7002, message)
-        found.append(msgspec.structs.replace(old, cost=new.cost))
-    return found
+        recounted.append(msgspec.structs.replace(old, cost=new.cost))
+    return recounted
 
 
 def _product(pipeline: Pipeline, dims: Mapping[str, int]) -> Nest:
@@ -139,7 +139,7 @@ def _sample(nest: Nest, layout: Layout, counter: Counter, seconds: float) -> Sam
 def _product_of(sample: Sample, checked: Checked, name: str) -> Nest:
     """The entry's product at the lengths and in the type of a sample's signature."""
     entry, dims = checked.entry(name), dict[str, int]()
-    shapes = [_lengths(axes) for axes in re.findall(r"\[([^]]*)\]", sample.signature)]
+    shapes = _shapes(sample.signature)
     for parameter, shape in zip(entry.parameters, shapes, strict=False):
         lengths = parameter.type.lengths if isinstance(parameter.type, TensorType) else ()
         for length, n in zip(lengths, shape, strict=False):
@@ -147,10 +147,11 @@ def _product_of(sample: Sample, checked: Checked, name: str) -> Nest:
     if not entry.is_open and dims.keys() >= set(entry.dims):
         options = make_options(realize=sample.group.partition("+")[0])
         nest = _product(Pipeline(checked.core, entry, options), dims)
-        if list(map(_lengths, re.findall(r"\[([^]]*)\]", nest.signature))) == shapes:
+        if _shapes(nest.signature) == shapes:
             return nest
     raise PreskError(Code.E7002, f"`{name}` cannot compute the product of `{sample.signature}`")
 
 
-def _lengths(axes: str) -> list[int]:
-    return [int(n) for n in re.findall(r"([0-9]{1,15})\s*(?:,|$)", axes)]
+def _shapes(signature: str) -> list[list[int]]:
+    operands = re.findall(r"\[([^]]*)\]", signature)
+    return [[int(n) for n in re.findall(r"([0-9]{1,15})\s*(?:,|$)", axes)] for axes in operands]

@@ -60,10 +60,10 @@ class Settings:
         text = (
             "/".join(map(str, self.shard)) if isinstance(self.shard, tuple | list) else self.shard
         )
-        found = re.fullmatch(r"\s*([0-9]{1,15})\s*/\s*([0-9]{1,15})\s*", str(text))
-        if not found or int(found[1]) >= int(found[2]):
+        match = re.fullmatch(r"\s*([0-9]{1,15})\s*/\s*([0-9]{1,15})\s*", str(text))
+        if not match or int(match[1]) >= int(match[2]):
             raise PreskError(None, f"{option('shard')} is K/N with K from 0 to N − 1, not `{text}`")
-        return int(found[1]), int(found[2])
+        return int(match[1]), int(match[2])
 
     @property
     def makes_plan(self) -> bool:

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from presk.analysis.lab.bench.clock import median
-
 
 def spearman(first: Sequence[float], second: Sequence[float]) -> float:
     """The correlation of the ranks, ties taking their mean. It is 0 where it is undefined."""
@@ -16,8 +14,3 @@ def spearman(first: Sequence[float], second: Sequence[float]) -> float:
     if len(set(first)) < 2 or len(set(second)) < 2:
         return 0.0
     return float(np.corrcoef(rankdata(first), rankdata(second))[0, 1])
-
-
-def uncertainty(predicted: Sequence[float], measured: Sequence[float]) -> float:
-    """The median relative error."""
-    return median([abs(x / y - 1) for x, y in zip(predicted, measured, strict=True)])

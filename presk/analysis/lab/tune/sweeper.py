@@ -33,6 +33,9 @@ UNPLANNED = "unplanned"
 ROUND = 16
 FEW_POINTS = 20
 
+# Sees the lines so far.
+Watch = Callable[[Sequence[Line]], None]
+
 
 def config_of(call: Invocation) -> str:
     """The constants that were replaced and the dimensions, as in `D=64,B=2`."""
@@ -86,17 +89,15 @@ class Sweeper:
             priced = [Priced(x, y, s) for x, y in prices.items() if (s := seconds_of(y))]
             points = sampled(points, priced, settings.sample)
         first, step = settings.part or (0, 1)
-        found = [Task(layout.key, layout, prices[layout]) for layout in points[first::step]]
+        tasks = [Task(layout.key, layout, prices[layout]) for layout in points[first::step]]
         if first == 0:
             usual = baseline(nest.geometry, width)
-            found.append(Task(BASELINE, usual, pricer.kernels(nest, usual) if pricer else ()))
+            tasks.append(Task(BASELINE, usual, pricer.kernels(nest, usual) if pricer else ()))
         if settings.makes_plan:
-            found.append(Task(UNPLANNED, choice.unplanned(nest, width), ()))
-        return found
+            tasks.append(Task(UNPLANNED, choice.unplanned(nest, width), ()))
+        return tasks
 
-    def run(
-        self, nests: Sequence[Nest], progress: Progress, watch: Callable[[Sequence[Line]], None]
-    ) -> list[Line]:
+    def run(self, nests: Sequence[Nest], progress: Progress, watch: Watch) -> list[Line]:
         """All the lines, in order. Only the first process has them."""
         # Shapes that differ only in the names of their axes are swept once.
         nests = list({name_of(nest, ""): nest for nest in nests}.values())
@@ -111,11 +112,7 @@ class Sweeper:
         ]
         self._build_small(nests, todos)
         for nest, operands, todo in zip(nests, captured, todos, strict=True):
-            for fraction in self._nest(
-                nest, operands, todo, _part(progress, done, len(todo), total)
-            ):
-                progress((done + fraction * len(todo)) / total)
-                watch(self.journal.lines)
+            self._nest(nest, operands, todo, _part(progress, done, len(todo), total), watch)
             done += len(todo)
         lines = {(*line.subject, line.key): line for line in self.journal.lines}
         names = (name_of(x, task.key) for x, own in zip(nests, tasks, strict=True) for task in own)
@@ -135,9 +132,9 @@ class Sweeper:
         self.totals["cache_hits"] -= new
 
     def _nest(
-        self, nest: Nest, operands: Any, todo: Sequence[Task], building: Progress
-    ) -> Iterator[float]:
-        """Adds the lines to the journal, and yields how far it is. Building is the first half."""
+        self, nest: Nest, operands: Any, todo: Sequence[Task], progress: Progress, watch: Watch
+    ) -> None:
+        """Adds the lines to the journal. Building is the first half of the progress."""
         if not todo:
             return
         shares = _dealt(todo, self.team.size)
@@ -145,7 +142,7 @@ class Sweeper:
         native = Points(nest, operands, self.machine.workers, self.call.pipeline.options.backend)
         interpreter = Points(nest, operands, self.machine.workers, "kernel")
         with self.clock("sweep_seconds", "compile_seconds"):
-            built = native.build([zero, *(x.layout for x in own)], lambda done: building(done / 2))
+            built = native.build([zero, *(x.layout for x in own)], lambda done: progress(done / 2))
         self.totals["cache_hits"] += built.cache_hits
         with self.clock("sweep_seconds"):
             expected = native.run(zero).output
@@ -154,8 +151,9 @@ class Sweeper:
         for start in range(0, longest, step):
             mine = own[start : start + step]
             lines = [self._line(nest, task, native, interpreter, expected) for task in mine]
-            self.journal.add((x for each in self.team.gather(lines) for x in each), self.totals)
-            yield (1 + min(start + step, longest) / longest) / 2
+            self.journal.add((x for part in self.team.gather(lines) for x in part), self.totals)
+            progress((1 + min(start + step, longest) / longest) / 2)
+            watch(self.journal.lines)
 
     def _line(
         self, nest: Nest, task: Task, native: Points, interpreter: Points, expected: bytes
@@ -166,7 +164,7 @@ class Sweeper:
         if interp := self.settings.interp and task.key != UNPLANNED:
             with self.clock("interp_seconds"):
                 identical &= interpreter.run(task.layout).output == expected
-        times = Times(tuple(max(each, NANOSECOND) for each in ran.seconds))
+        times = Times(tuple(max(seconds, NANOSECOND) for seconds in ran.seconds))
         return Line(
             entry=self.call.pipeline.entry.name,
             config=config_of(self.call),

@@ -155,6 +155,13 @@ def decisions(key: str) -> dict[str, str]:
     return dict(re.findall(r"(\w+)=(\([^)]*\)|\[[^]]*\]|[^,]*)", key))
 
 
+def by_subject(lines: Iterable[Line]) -> dict[tuple[str, str, str], list[Line]]:
+    subjects: dict[tuple[str, str, str], list[Line]] = {}
+    for line in lines:
+        subjects.setdefault(line.subject, []).append(line)
+    return subjects
+
+
 def by_file(lines: Iterable[Line]) -> dict[str, tuple[Line, ...]]:
     """Nests whose names differ only in what a file's name loses share a file."""
     files: dict[str, list[Line]] = {}
@@ -214,26 +221,26 @@ def read_sweeps(day: StrPath) -> tuple[Recorded, ...]:
         advice = "give the folder that holds this file" if os.path.isfile(day) else None
         message = f"{os.fspath(day)} is not a folder that `presk autotune` wrote"
         raise PreskError(None, message, help=advice)
-    found = []
+    sweeps = []
     for folder, names in folders_of(day):
         if JOURNAL in names or (SWEEP not in names and any(map(_NEST_FILE.fullmatch, names))):
             advice = "run the same `presk autotune` again, and it goes on from there"
             raise PreskError(Code.E9003, f"the sweep in {folder} is unfinished", help=advice)
         if SWEEP in names:
-            found.append(read_sweep(Path(folder)))
-    if not found:
+            sweeps.append(read_sweep(Path(folder)))
+    if not sweeps:
         raise PreskError(None, f"{os.fspath(day)} holds no sweep: it has no {SWEEP}")
-    return tuple(found)
+    return tuple(sweeps)
 
 
 def read_sweep(folder: Path) -> Recorded:
     path = folder / SWEEP
     value = documents.opened(read_json(path, Code.E9004), documents.SWEEP, str(path), Code.E9004)
     sweep = validate(value, Sweep, f"{path} is damaged", Code.E9004)
-    found = Recorded(folder, sweep, {x.name: tuple(_lines(x)) for x in nest_files(folder)})
-    if fault := _fault(sweep, found.lines):
+    recorded = Recorded(folder, sweep, {x.name: tuple(_lines(x)) for x in nest_files(folder)})
+    if fault := _fault(sweep, recorded.lines):
         raise PreskError(Code.E9003, f"the sweep in {folder} is damaged: {fault}")
-    return found
+    return recorded
 
 
 def _lines(path: Path) -> Iterator[Line]:

@@ -14,7 +14,7 @@ from presk.analysis.lab.bench.clock import Times, seconds_of
 from presk.analysis.lab.tune import choice
 from presk.analysis.lab.tune.choice import Choice, Offer
 from presk.analysis.lab.tune.sweeper import UNPLANNED
-from presk.analysis.lab.tune.sweeps import Line, Trial
+from presk.analysis.lab.tune.sweeps import Line, Trial, by_subject
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout
 from presk.backends.cpu.layout.plan_file import read_layout
 from presk.backends.cpu.layout.rules import check_lengths
@@ -57,9 +57,7 @@ class Trials:
         self.nests: dict[str, list[Nest]] = {}
         for nest in nests:
             self.nests.setdefault(nest.site, []).append(nest)
-        self.lines: dict[tuple[str, str, str], list[Line]] = {}
-        for line in lines:
-            self.lines.setdefault(line.subject, []).append(line)
+        self.lines = by_subject(lines)
         self.plain = self._workload([])
 
     def best_points(self) -> list[Choice]:
@@ -73,19 +71,19 @@ class Trials:
     def choices(self) -> list[Choice]:
         """The best points that do not slow the entry down."""
         call = min(seconds_of(self.plain) for _ in range(3))
-        found = [self._choice(site, call) for site in self.nests]
-        if not any(x.layout for x in found) or not self._race(found).is_slower:
-            return found
+        choices = [self._choice(site, call) for site in self.nests]
+        if not any(x.layout for x in choices) or not self._race(choices).is_slower:
+            return choices
         # Each was quick alone, so their trouble is the state of the caches in a whole call.
         reason = "its best point is faster alone, but the whole entry was no faster with it"
-        for place, each in enumerate(found):
-            is_large = each.layout and self._gain(each.site) > LEAST_GAIN * call
-            if each.layout and not (is_large and self._race([each]).is_faster):
-                found[place] = Choice(each.site, None, reason)
-        return found
+        for place, chosen in enumerate(choices):
+            is_large = chosen.layout and self._gain(chosen.site) > LEAST_GAIN * call
+            if chosen.layout and not (is_large and self._race([chosen]).is_faster):
+                choices[place] = Choice(chosen.site, None, reason)
+        return choices
 
     def trial(self, choices: Sequence[Choice]) -> Trial | None:
-        if not any(each.layout for each in choices):
+        if not any(chosen.layout for chosen in choices):
             return None
         race = self._race(choices)
         return Trial(race.after.median, race.before.median)
@@ -102,8 +100,8 @@ class Trials:
             return Choice(site, default if default.form else None, "no point beats the default")
         lost = choice.given_up(site, fusion)
         if gain <= max(LEAST_GAIN * call, self._noise(site)):
-            found = f"gains {duration(gain)}, within the noise" if gain > 0 else "gains nothing"
-            return Choice(site, None, f"its best point {found}, and would give up {lost}")
+            gained = f"gains {duration(gain)}, within the noise" if gain > 0 else "gains nothing"
+            return Choice(site, None, f"its best point {gained}, and would give up {lost}")
         return self._tried(site, offers, fusion)
 
     def _tried(self, site: str, offers: Sequence[Offer], fusion: Fusion) -> Choice:
@@ -160,7 +158,7 @@ class Trials:
         once = seconds_of(self.plain) + seconds_of(planned)
         turns = min(max(LEAST_TURNS, int(TRIAL_SECONDS / once)), MOST_TURNS)
         times = [(seconds_of(self.plain), seconds_of(planned)) for _ in range(turns)]
-        return _Race(*(Times(each) for each in zip(*times, strict=True)))
+        return _Race(*(Times(seconds) for seconds in zip(*times, strict=True)))
 
 
 def _suits(layout: Layout, nests: Iterable[Nest]) -> bool:

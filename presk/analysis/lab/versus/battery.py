@@ -8,10 +8,9 @@ from typing import Protocol
 
 from presk.analysis.lab.bench.clock import seconds_of
 from presk.analysis.lab.versus import oracle
-from presk.analysis.lab.versus.inputs import Array
 from presk.analysis.lab.versus.names import SAMPLES
 from presk.analysis.lab.versus.rows import Meta, Row, Verdict, quantile
-from presk.analysis.lab.versus.workloads import Workload
+from presk.analysis.lab.versus.workloads import Array, Workload
 from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
 
@@ -86,7 +85,7 @@ def measure(
         timed = [*loaded.timed, *_running(loaded, metrics)]
     except Exception as error:
         timed = [Timed("latency_ns", note=_reason(error))]
-    return [_row(system, workload, verdict, each) for each in timed]
+    return [_row(system, workload, verdict, timing) for timing in timed]
 
 
 def _running(loaded: Loaded, metrics: Collection[str]) -> list[Timed]:

@@ -10,8 +10,8 @@ from typing import Any
 from presk.analysis.lab.bench import calls
 from presk.analysis.lab.bench.clock import median
 from presk.analysis.lab.versus.battery import WARM_UP, Timed, nanoseconds
-from presk.analysis.lab.versus.inputs import Array
 from presk.analysis.lab.versus.names import SAMPLES
+from presk.analysis.lab.versus.workloads import Array
 from presk.backends.cpu import toolchain
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout
 from presk.backends.cpu.layout.plan import NestKind, Plan
@@ -34,13 +34,13 @@ def candidates(nest: Nest) -> list[Layout]:
         wanted = [Layout(), Layout(passes=2)]
     else:
         wanted = [*(Layout("packed", blocks=blocks) for blocks in geometry.blocks), TILED]
-    found = []
+    layouts = []
     for layout in wanted:
         with suppress(IllFormedError):
             complete = completed(layout, geometry, toolchain.vector_bytes())
             check_lengths(complete, geometry, None)
-            found.append(complete)
-    return found
+            layouts.append(complete)
+    return layouts
 
 
 def tuned(ready: calls.Workload, inputs: Sequence[Array]) -> tuple[calls.Workload, list[Timed]]:

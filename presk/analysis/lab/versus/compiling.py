@@ -17,7 +17,7 @@ from presk.diag import counted
 from presk.running.call.compiler import Compiled
 
 SETTING = "PRESK_CACHE"
-INCREMENTAL = "compile_incremental_ns"
+COLD, WARM, INCREMENTAL = "compile_ns", "compile_warm_ns", "compile_incremental_ns"
 
 
 @contextmanager
@@ -41,12 +41,10 @@ def compile_times(source: Source, metrics: Collection[str]) -> list[Timed]:
     if not any(metric.startswith("compile_") for metric in metrics):
         return []
     with own_cache() as filled:
-        cold = samples("compile_ns", lambda: _build(source))
-        timed = [Timed("compile_ns", cold)] if "compile_ns" in metrics else []
-        if "compile_warm_ns" in metrics:
-            timed.append(
-                Timed("compile_warm_ns", samples("compile_warm_ns", lambda: _build(source)))
-            )
+        cold = samples(COLD, lambda: _build(source))
+        timed = [Timed(COLD, cold)] if COLD in metrics else []
+        if WARM in metrics:
+            timed.append(Timed(WARM, samples(WARM, lambda: _build(source))))
         if INCREMENTAL in metrics:
             timed.append(_incremental(source, filled))
     return timed

@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from presk.analysis.lab.versus.inputs import Array, mix
-from presk.analysis.lab.versus.workloads import ORBIT_STEPS, RAY_STEPS, Workload
+from presk.analysis.lab.versus.workloads import ORBIT_STEPS, RAY_STEPS, Array, Workload, mix
 
 SCATTERED_CELLS = 251
 SPHERES = (((0, 1, 5), 1), ((-2, 0.75, 4), 0.75), ((2, 0.5, 3.5), 0.5))
@@ -34,8 +33,8 @@ def cells(workload: Workload) -> list[int]:
 def mismatch(workload: Workload, inputs: Sequence[Array], output: Array) -> str | None:
     """The first thing that is wrong with an output."""
     if output.shape != workload.output or output.dtype != np.float32:
-        found, wanted = list(output.shape), list(workload.output)
-        return f"got {output.dtype} of shape {found}, want float32 of shape {wanted}"
+        shape, wanted = list(output.shape), list(workload.output)
+        return f"got {output.dtype} of shape {shape}, want float32 of shape {wanted}"
     operands: list[object] = [x.astype(np.float64) for x in inputs] or [workload.sizes["N"]]
     for cell in cells(workload):
         place = map(int, np.unravel_index(cell, workload.output))
@@ -80,7 +79,7 @@ def _stencil(r: int, c: int, x: Array) -> float:
 def _warp2d(r: int, c: int, image: Array) -> float:
     n, cos, sin = len(image), math.cos(0.3), math.sin(0.3)
     shifts = ((n - 1) / 2 * (1 - cos - sin), (n - 1) / 2 * (1 - cos + sin))
-    cos, sin, x_shift, y_shift = (float(np.float32(each)) for each in (cos, sin, *shifts))
+    cos, sin, x_shift, y_shift = (float(np.float32(number)) for number in (cos, sin, *shifts))
     x = min(max(c * cos + r * sin + x_shift, 0), n - 1)
     y = min(max(r * cos - c * sin + y_shift, 0), n - 1)
     left, top = min(math.floor(x), n - 2), min(math.floor(y), n - 2)

@@ -12,11 +12,10 @@ from presk.analysis.lab.bench import calls
 from presk.analysis.lab.versus import candidates
 from presk.analysis.lab.versus.battery import Call, Loaded
 from presk.analysis.lab.versus.compiling import compile_times, kernel_texts
-from presk.analysis.lab.versus.inputs import Array
 from presk.analysis.lab.versus.names import EXACT, FAST
 from presk.analysis.lab.versus.rows import Meta
 from presk.analysis.lab.versus.sources import Source
-from presk.analysis.lab.versus.workloads import Workload
+from presk.analysis.lab.versus.workloads import Array, Workload
 from presk.backends.cpu import toolchain
 from presk.backends.cpu.native import usable_cores
 from presk.backends.device import Runner

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from presk.analysis.lab.versus.battery import Loaded, Timed, samples
-from presk.analysis.lab.versus.inputs import Array
 from presk.analysis.lab.versus.rows import Meta
-from presk.analysis.lab.versus.workloads import Workload
+from presk.analysis.lab.versus.workloads import Array, Workload
 
 
 @dataclass(frozen=True)

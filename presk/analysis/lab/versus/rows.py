@@ -54,17 +54,15 @@ def as_line(record: Meta | Row) -> str:
 
 
 def read_rows(path: StrPath) -> list[Meta | Row]:
-    found: list[Meta | Row] = []
+    records: list[Meta | Row] = []
     for number, line in enumerate(read_text(path, code=Code.E9004).split("\n"), 1):
         if not line.strip():
             continue
         where = f"line {number} of {path}"
         value = parse_json(line, where, Code.E9004)
-        is_meta = not found or (isinstance(value, dict) and value.get("kind") == "meta")
-        if is_meta:
-            found.append(validate(value, Meta, where, Code.E9004))
-        else:
-            found.append(validate(value, Row, where, Code.E9004))
-    if not found:
+        is_meta = not records or (isinstance(value, dict) and value.get("kind") == "meta")
+        kind: type[Meta | Row] = Meta if is_meta else Row
+        records.append(validate(value, kind, where, Code.E9004))
+    if not records:
         raise PreskError(Code.E9004, f"{path} is empty, and should have the rows of a battery")
-    return found
+    return records

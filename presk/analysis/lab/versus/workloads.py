@@ -1,13 +1,20 @@
-"""The sizes, operation counts and tolerances of the fourteen workloads."""
+"""The sizes, inputs, operation counts and tolerances of the fourteen workloads.
+
+The inputs come from a formula short enough for any other system to repeat.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
 
-from presk.analysis.lab.versus.inputs import Array, tensors
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
+Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 F32_BYTES = 4
@@ -56,26 +63,46 @@ class Workload:
         return tensors(self.shapes)
 
 
+def mix(numbers: ArrayLike) -> Array:
+    """SplitMix64's output function, on each of the numbers."""
+    v = np.array(numbers, np.uint64, ndmin=1) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        v ^= v >> np.uint64(shift)
+        v *= np.uint64(factor)
+    return np.asarray(v ^ v >> np.uint64(31))
+
+
+def tensors(shapes: Sequence[Shape]) -> list[Array]:
+    """Consecutive runs of one sequence in [−½, ½), whose elements are exact in f32."""
+    starts = accumulate(map(math.prod, shapes), initial=0)
+    return [_run(start, shape) for start, shape in zip(starts, shapes, strict=False)]
+
+
+def _run(start: int, shape: Shape) -> Array:
+    bits = mix(np.arange(start, start + math.prod(shape))) >> np.uint64(40)
+    return (bits.astype(np.float32) / np.float32(2**24) - np.float32(0.5)).reshape(shape)
+
+
 def workloads(*, small: bool = False) -> dict[str, Workload]:
     cut = 16 if small else 1
     n, half, double, rows, width = (extent // cut for extent in (1024, 512, 2048, 4096, 64))
     long = 2**22 // cut**2
     square, wide, table, head = (n, n), (double, double), (rows, n), (n, width)
 
-    def vector(name: str, output: Shape, each: int, tolerance: Tolerance) -> Workload:
-        return Workload(name, {"N": long}, ((long,),), output, each * long, tolerance)
+    def vector(name: str, output: Shape, work: int, tolerance: Tolerance) -> Workload:
+        return Workload(name, {"N": long}, ((long,),), output, work * long, tolerance)
 
     def by_rows(name: str, vectors: int, each_row: int, tolerance: Tolerance) -> Workload:
         shapes = (table, *[(n,)] * vectors)
         return Workload(name, {"M": rows, "N": n}, shapes, table, rows * each_row, tolerance)
 
-    def grid(name: str, shape: Shape, inputs: int, each: int, tolerance: Tolerance) -> Workload:
-        flops = each * math.prod(shape)
+    def grid(name: str, shape: Shape, inputs: int, work: int, tolerance: Tolerance) -> Workload:
+        flops = work * math.prod(shape)
         return Workload(name, {"N": shape[0]}, (shape,) * inputs, shape, flops, tolerance)
 
     # The point, three distances, their least, the step and the test for stopping.
     ray_step = 4 + (26 + 3 * ELEMENTARY) + 3 + 3 + 3
-    found = (
+    battery = (
         grid("matmul", square, 2, 2 * n, Tolerance(1e-2)),
         Workload(
             "dense",
@@ -112,4 +139,4 @@ def workloads(*, small: bool = False) -> dict[str, Workload]:
         grid("raymarch", square, 1, 7 + ELEMENTARY + RAY_STEPS * ray_step, Tolerance(4e-3, 2e-3)),
         grid("mandelbrot", wide, 0, 12 * ORBIT_STEPS, Tolerance(1.05, 0)),
     )
-    return {each.name: each for each in found}
+    return {workload.name: workload for workload in battery}

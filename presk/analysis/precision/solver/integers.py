@@ -12,7 +12,7 @@ import numpy as np
 
 from presk.analysis.precision.solver.greedy import Move
 from presk.analysis.precision.solver.problem import Problem, Rung
-from presk.analysis.precision.solver.rounds import until_within
+from presk.analysis.precision.solver.rounds import largest_first, until_within
 from presk.analysis.precision.solver.search import Search, Step
 from presk.analysis.precision.solver.settings import Scheme
 from presk.analysis.precision.tape import Array
@@ -41,25 +41,20 @@ def readings(problem: Problem, gradients: Mapping[str, Array], scheme: Scheme) -
                 yield Reading(path, quant, *map(float, sizes))
 
 
-@dataclass
 class Ladders:
     """Each matrix climbs down from its float type. `terms` has the estimate of each rung."""
 
-    search: Search
-    rungs: dict[str, list[Rung]]
-    terms: dict[Step, float]
-    # The sum of the squared terms of the rungs that are taken.
-    squares: float = 0.0
-
-    @staticmethod
-    def of(search: Search, found: tuple[Reading, ...]) -> Ladders:
-        rungs: dict[str, list[Rung]] = {}
-        for each in found:
-            start = search.assignment.setdefault(each.path, search.problem.base)
-            ladder = rungs.setdefault(each.path, [start])
-            if search.problem.saving(each.path, ladder[-1], each.quant) > 0:
-                ladder.append(each.quant)
-        return Ladders(search, rungs, {(each.path, each.quant): each.rss for each in found})
+    def __init__(self, search: Search, estimates: Sequence[Reading]) -> None:
+        self.search = search
+        self.terms: dict[Step, float] = {(x.path, x.quant): x.rss for x in estimates}
+        # The sum of the squared terms of the rungs that are taken.
+        self.squares = 0.0
+        self.rungs: dict[str, list[Rung]] = {}
+        for path, quant in self.terms:
+            start = search.assignment.setdefault(path, search.problem.base)
+            ladder = self.rungs.setdefault(path, [start])
+            if search.problem.saving(path, ladder[-1], quant) > 0:
+                ladder.append(quant)
 
     def descend(self, budget: float) -> None:
         """While any step fits, takes that which saves most per growth of the squared estimate."""
@@ -82,24 +77,15 @@ class Ladders:
 
     def verify(self, budget: float, progress: Progress) -> None:
         """Widens the matrix with the largest term until the gap fits, or no integer is left."""
-        search = self.search
-
-        def gap_after(taken: Sequence[Step]) -> float:
-            return search.measure(search.problem.realization(search.assignment | dict(taken)))
-
-        for (path, rung), gap in until_within(self._widenings(), gap_after, budget, progress):
+        wider = {
+            (path, narrow): (path, wide)
+            for path, ladder in self.rungs.items()
+            for wide, narrow in pairwise(ladder)
+        }
+        taken = [(path, self.search.assignment[path]) for path in self.rungs]
+        steps = largest_first(taken, self.terms, wider)
+        for (path, rung), gap in until_within(steps, self.search.gap_after, budget, progress):
             self._step(path, rung, gap)
-
-    def _widenings(self) -> Iterator[Step]:
-        rungs = ((path, self.search.assignment[path]) for path in self.rungs)
-        heap = [(-self.terms[x], k, x) for k, x in enumerate(rungs) if x in self.terms]
-        heapq.heapify(heap)
-        while heap:
-            _, place, (path, rung) = heapq.heappop(heap)
-            ladder = self.rungs[path]
-            yield (wider := (path, ladder[ladder.index(rung) - 1]))
-            if wider in self.terms:
-                heapq.heappush(heap, (-self.terms[wider], place, wider))
 
     def _growth(self, path: str, new: Rung) -> float:
         """What a step adds to the squared estimate."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from presk.analysis.precision.adjoint import Roundings
 from presk.analysis.precision.solver.problem import Assignment, Problem, Rung
-from presk.analysis.precision.solver.search import Measure
+from presk.analysis.precision.solver.search import Search
 from presk.core.error import ratio
 from presk.data.listeners import Progress
 from presk.lowering.realize.realization import Quant
@@ -28,31 +28,41 @@ Variances = Mapping[str, Mapping[Rung, float]]
 
 
 @dataclass(frozen=True)
-class Spent:
-    """The cheapest assignment that was accepted, with its estimated error of an element."""
+class Knapsack:
+    """How the adjoint solver did. `cost` is `None` if nothing that it tried was accepted.
+
+    `typical` is its estimate of the root-mean-square error of an element.
+    """
 
     tried: int
-    assignment: Assignment | None = None
-    typical: float | None = None
+    cost: float | None
+    typical: float | None
+    default_cost: float
+
+    @property
+    def won(self) -> bool:
+        return self.cost is not None and self.cost < self.default_cost
 
 
 def spend(
-    problem: Problem, found: Roundings, limit: float, measure: Measure | None, progress: Progress
-) -> Spent:
+    search: Search, roundings: Roundings, limit: float, progress: Progress, *, verify: bool
+) -> Knapsack:
     """Searches for the largest capacity whose assignment measures within the limit.
 
     The capacity never passes the limit: a gap below the typical error would be luck.
+    The result replaces the search's assignment only if it is cheaper.
     """
-    variances = _variances(problem, found)
+    problem = search.problem
+    variances = _variances(problem, roundings)
     # The largest of n normal errors is about √(2 ln n) times their deviation.
-    capacity = limit / (1 + math.sqrt(2 * math.log(found.size)))
+    capacity = limit / (1 + math.sqrt(2 * math.log(roundings.size)))
     low, high = 0.0, math.inf
     accepted: list[tuple[float, float, Assignment]] = []
     for tried in range(1, MAX_TRIES + 1):
         chosen = cheapest(problem, variances, capacity)
         typical = math.sqrt(sum(variances[name][rung] for name, rung in chosen.items()))
         assignment = _with_free_parameters(problem, chosen)
-        gap = measure(problem.realization(assignment)) if measure else limit
+        gap = search.measure(problem.realization(assignment)) if verify else limit
         progress(tried / MAX_TRIES)
         if gap <= limit:
             accepted.append((problem.cost(assignment), typical, assignment))
@@ -62,12 +72,14 @@ def spend(
             capacity = high * min(max(limit / gap, 1 / 64), 1 / NEAR)
         if low and math.isfinite(high):
             capacity = math.sqrt(low * high)
-        if not measure or low >= limit or high <= low * NEAR:
+        if not verify or low >= limit or high <= low * NEAR:
             break
     if not accepted:
-        return Spent(tried)
-    _, typical, best = min(accepted, key=lambda each: each[:2])
-    return Spent(tried, best, typical)
+        return Knapsack(tried, None, None, search.cost)
+    cost, typical, best = min(accepted, key=lambda attempt: attempt[:2])
+    if (knapsack := Knapsack(tried, cost, typical, search.cost)).won:
+        search.assignment = dict(best)
+    return knapsack
 
 
 def cheapest(problem: Problem, variances: Variances, capacity: float) -> dict[str, Rung]:

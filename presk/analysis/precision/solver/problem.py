@@ -154,11 +154,11 @@ class Problem:
 
     @cached_property
     def terms_of(self) -> Mapping[str, list[Term]]:
-        found = defaultdict(list)
+        terms = defaultdict(list)
         for term in self.terms:
             for name in term.deciders:
-                found[name].append(term)
-        return found
+                terms[name].append(term)
+        return terms
 
     @property
     def widest(self) -> dict[str, Rung]:
@@ -216,16 +216,16 @@ def pose(
     base = Format.F32 if packed else Format.F64
     menu, weights = settings.rungs.up_to(base), parameters_of(case, packed)
     posed = _decisions(case, figures, sensitivities, weights, settings.profile)
-    decisions = {each.name: each for each in posed}
+    decisions = {decision.name: decision for decision in posed}
     least = settings.min_gain * sum(decision.bytes(base) for decision in decisions.values())
     readers = {site for weight in weights.values() if weight.matrices for site in weight.readers}
     aside = {}
-    for name, each in decisions.items():
-        gain = each.bytes(base) // 2
-        rules = (each.elements == 1, gain < least, name in readers)
+    for name, decision in decisions.items():
+        gain = decision.bytes(base) // 2
+        rules = (decision.elements == 1, gain < least, name in readers)
         if any(rules):
             aside[name] = SetAside(name, 1 + rules.index(True), gain)
-    rungs = {name: each.rungs(menu) for name, each in decisions.items() if name not in aside}
+    rungs = {name: decisions[name].rungs(menu) for name in decisions if name not in aside}
     terms = _Terms(case, figures, sensitivities, rungs, settings.rounding == "unit", base)
     return Problem(decisions, rungs, tuple(aside.values()), tuple(terms.all(weights)), base, least)
 
@@ -257,22 +257,22 @@ def _decisions(
         if site.root == name and name in sensitivities.sites and figures.sites[name] and elements:
             work = elements * site.weight if profile else 0
             yield Decision(name, site.op, elements, None, work, profile)
-    for path, each in sorted(weights.items()):
-        if each.array.size and (path in sensitivities.parameters or not each.readers):
-            yield Decision(path, "parameter", each.array.size, each, 0, profile)
+    for path, weight in sorted(weights.items()):
+        if weight.array.size and (path in sensitivities.parameters or not weight.readers):
+            yield Decision(path, "parameter", weight.array.size, weight, 0, profile)
 
 
 @dataclass(frozen=True)
 class _Terms:
     case: Case
     figures: Figures
-    found: Sensitivities
+    sensitivities: Sensitivities
     rungs: Mapping[str, list[Rung]]
     unit: bool
     base: Format
 
     def all(self, weights: Mapping[str, Weights]) -> Iterator[Term]:
-        structure, sensitivities = self.case.structure, self.found.sites
+        structure, sensitivities = self.case.structure, self.sensitivities.sites
         for name, site in structure.sites.items():
             if site.root and name in sensitivities:
                 yield self._term(name, sensitivities[name], self._recorded([name]), [site.root])
@@ -281,13 +281,13 @@ class _Terms:
         for name, argument in structure.arguments.items():
             if argument.position or not weights:
                 inputs[site_name(self.case.pipeline.entry.function, argument.position)].append(name)
-        for given, names in inputs.items():
+        for origin, names in inputs.items():
             readers = {reader for name in names for reader in structure.arguments[name].readers}
-            yield self._term(given, sensitivities.get(given, 0.0), self._recorded(names), readers)
+            yield self._term(origin, sensitivities.get(origin, 0.0), self._recorded(names), readers)
 
-        for path, each in weights.items():
-            deciders = [path, *each.readers]
-            yield self._term(path, self.found.parameters.get(path, 0.0), self._own(each), deciders)
+        for path, weight in weights.items():
+            sensitivity = self.sensitivities.parameters.get(path, 0.0)
+            yield self._term(path, sensitivity, self._own(weight), [path, *weight.readers])
 
     def _term(
         self, of: str, sensitivity: float, errors: Mapping[Rung, float], by: Iterable[str]

@@ -9,6 +9,7 @@ from presk.analysis.precision.case import Truth
 from presk.analysis.precision.certificate import Certificate
 from presk.analysis.precision.solver.greedy import Move
 from presk.analysis.precision.solver.integers import Reading
+from presk.analysis.precision.solver.knapsack import Knapsack
 from presk.analysis.precision.solver.problem import Rung, SetAside
 from presk.analysis.precision.solver.settings import Settings
 from presk.backends.device import Backend
@@ -46,23 +47,6 @@ class Uniform:
 class HeldOut:
     samples: int
     gap: float
-
-
-@dataclass(frozen=True)
-class Knapsack:
-    """How the adjoint solver did. `cost` is `None` if nothing that it tried was accepted.
-
-    `typical` is its estimate of the root-mean-square error of an element.
-    """
-
-    tried: int
-    cost: float | None
-    typical: float | None
-    default_cost: float
-
-    @property
-    def won(self) -> bool:
-        return self.cost is not None and self.cost < self.default_cost
 
 
 @dataclass(frozen=True)

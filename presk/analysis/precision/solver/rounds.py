@@ -1,9 +1,10 @@
-"""How far to go along a sequence of widenings, when each measurement costs a run of the model."""
+"""The order of widenings, and how far to go when each measurement costs a run of the model."""
 
 from __future__ import annotations
 
+import heapq
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -13,6 +14,19 @@ from presk.data.listeners import Progress
 SINGLE_STEPS = 16
 
 Move = TypeVar("Move")
+
+
+def largest_first(
+    taken: Iterable[Move], errors: Mapping[Move, float], wider: Mapping[Move, Move]
+) -> Iterator[Move]:
+    """Each time, the step with the largest error gives way to the next wider one."""
+    heap = [(-errors[step], place, step) for place, step in enumerate(taken) if step in errors]
+    heapq.heapify(heap)
+    while heap:
+        _, place, step = heapq.heappop(heap)
+        yield (step := wider[step])
+        if step in errors:
+            heapq.heappush(heap, (-errors[step], place, step))
 
 
 def until_within(

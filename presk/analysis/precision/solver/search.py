@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -43,22 +43,17 @@ class Search:
     def cost(self) -> float:
         return self.problem.cost(self.assignment)
 
+    def gap_after(self, steps: Iterable[Step]) -> float:
+        return self.measure(self.problem.realization(self.assignment | dict(steps)))
+
     def follow(
-        self,
-        stage: Stage,
-        steps: Iterable[Step],
-        measure: Measure,
-        limit: float,
-        progress: Progress,
+        self, stage: Stage, steps: Iterable[Step], by: Measure, limit: float, progress: Progress
     ) -> None:
-        """Takes the steps in their order, until the gap that `measure` gives is within the limit.
+        """Takes the steps in their order, until the gap that `by` measures is within the limit.
 
-        The log has the gaps on the solve's own inputs, for the steps at which `measure` was asked.
+        The log has the gaps on the solve's own inputs, for the steps at which `by` was asked.
         """
-
-        def gap_after(taken: Sequence[Step]) -> float:
-            return measure(self.problem.realization(self.assignment | dict(taken)))
-
+        gap_after = replace(self, measure=by).gap_after
         for (name, rung), gap in until_within(steps, gap_after, limit, progress):
             move = self._move(stage, name, rung, None, taken=True)
             self.assignment[name] = rung
@@ -76,7 +71,7 @@ class Search:
             savings = {x: self.problem.saving(x, self.assignment[x], steps[x]) for x in steps}
             for tried, name in enumerate(sorted(steps, key=savings.__getitem__, reverse=True)):
                 progress((number + tried / len(steps)) / NARROWING_PASSES)
-                gap = self.measure(self.problem.realization(self.assignment | {name: steps[name]}))
+                gap = self.gap_after([(name, steps[name])])
                 self.log.append(self._move("narrow", name, steps[name], gap, taken=gap <= limit))
                 if gap <= limit:
                     self.assignment[name] = steps[name]

@@ -34,7 +34,7 @@ class Menu:
 
     def up_to(self, base: Format) -> Menu:
         """With this type in the place of `f64`."""
-        floats = dict.fromkeys(base if each is Format.F64 else each for each in self.floats)
+        floats = dict.fromkeys(base if format is Format.F64 else format for format in self.floats)
         return Menu(tuple(floats), self.integers)
 
     def __str__(self) -> str:
@@ -49,8 +49,8 @@ def read_menu(menu: str | Sequence[str]) -> Menu:
         raise PreskError(
             None, f"the menu needs {' or '.join(REALS)}: only parameters can be integers"
         )
-    integers = {each for rung in rungs for each in _INTEGERS.get(rung, ())}
-    return Menu(floats, tuple(sorted(integers, key=lambda each: (-each[0], each[1]))))
+    integers = {integer for rung in rungs for integer in _INTEGERS.get(rung, ())}
+    return Menu(floats, tuple(sorted(integers, key=lambda integer: (-integer[0], integer[1]))))
 
 
 @dataclass(frozen=True)

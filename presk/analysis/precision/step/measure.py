@@ -13,6 +13,7 @@ import numpy as np
 from presk.analysis.precision.case import Case, Truth
 from presk.analysis.precision.tape import Array
 from presk.backends.device import Backend, device_of
+from presk.core.error import ratio
 from presk.data.keys import child, seed_key
 from presk.data.listeners import Progress, Stages, ignore, silent
 from presk.data.reals import convert
@@ -111,12 +112,12 @@ class TrainingStep:
         require_master_weights(realization)
         stored = storage_format(realization)
         start = join([stored, realization.default])
-        found, true = self._take(realization, self.backend, start, self.first), self.true(start)
+        taken, true = self._take(realization, self.backend, start, self.first), self.true(start)
         rounded = {path: convert(x, stored) for path, x in true.after.items()}
         return Gaps(
-            update=distance(found.after, true.after) / true.size,
+            update=distance(taken.after, true.after) / true.size,
             floor=distance(rounded, true.after) / true.size,
-            gradient=_relative(found.gradient, true.gradient),
+            gradient=_relative(taken.gradient, true.gradient),
         )
 
     def noise(self) -> float | None:
@@ -179,6 +180,5 @@ def distance(first: Leaves, second: Leaves) -> float:
     return total if math.isfinite(total) else math.inf
 
 
-def _relative(found: Leaves, true: Leaves) -> float:
-    size, gap = distance(true, dict.fromkeys(true, np.zeros(()))), distance(found, true)
-    return gap / size if size else math.inf if gap else 0.0
+def _relative(realized: Leaves, true: Leaves) -> float:
+    return ratio(distance(realized, true), distance(true, dict.fromkeys(true, np.zeros(()))))

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import heapq
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from presk.analysis.lab.tune.profile import Profile
 from presk.analysis.precision.case import Truth
-from presk.analysis.precision.solver.rounds import until_within
+from presk.analysis.precision.solver.rounds import largest_first, until_within
 from presk.analysis.precision.step.measure import Gaps, TrainingStep
 from presk.analysis.precision.step.units import Grain, Unit, cost, realization_of, units
 from presk.lowering.realize.realization import Realization
@@ -83,15 +82,18 @@ def solve(
     types, gaps, widenings = propose(offered, isolated, budget), None, 0
     if verify:
         measured: dict[int, Gaps] = {}
+        alone = {(name, x): isolated[name][x] for name in isolated for x in NARROW}
+        wider = {(name, x): (name, _WIDER[x]) for name, x in alone}
 
         def gap_after(taken: Sequence[tuple[str, Format]]) -> float:
             measured[len(taken)] = measure(types | dict(taken))
             return measured[len(taken)].update
 
         with step.stages("Verifying") as progress:
-            found = until_within(_widenings(types, isolated), gap_after, budget, progress)
-        types |= dict(change for change, _ in found)
-        gaps, widenings = measured[len(found)], len(found)
+            changes = largest_first(types.items(), alone, wider)
+            taken = until_within(changes, gap_after, budget, progress)
+        types |= dict(change for change, _ in taken)
+        gaps, widenings = measured[len(taken)], len(taken)
     realization = realization_of(offered, grain, types)
     return StepSolution(
         grain,
@@ -106,18 +108,6 @@ def solve(
         (cost(step, realization, profile), cost(step, Realization(), profile)),
         profile is not None,
     )
-
-
-def _widenings(types: Mapping[str, Format], isolated: Isolated) -> Iterator[tuple[str, Format]]:
-    """Each time, the narrowed unit with the largest isolated gap takes the next wider type."""
-    narrowed = [(name, format) for name, format in types.items() if format in NARROW]
-    heap = [(-isolated[name][x], place, name, x) for place, (name, x) in enumerate(narrowed)]
-    heapq.heapify(heap)
-    while heap:
-        _, place, name, format = heapq.heappop(heap)
-        yield name, (wider := _WIDER[format])
-        if wider in NARROW:
-            heapq.heappush(heap, (-isolated[name][wider], place, name, wider))
 
 
 def propose(offered: Sequence[Unit], isolated: Isolated, budget: float) -> dict[str, Format]:

@@ -51,7 +51,7 @@ def _cost_of(site: Site, format: Format, profile: Profile | None) -> float:
 
 def units(step: TrainingStep, grain: Grain, profile: Profile | None = None) -> list[Unit]:
     """By value, scalars are not offered, nor are the optimizer's weights and moments."""
-    values = [each for case in (step.gradient_case, step.update_case) for each in _stored(case)]
+    values = [value for case in (step.gradient_case, step.update_case) for value in _stored(case)]
     if grain == "value":
         state = _returned(step.update_case.pipeline.final[adamw.STEP])
         return [

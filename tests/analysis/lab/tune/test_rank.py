@@ -7,8 +7,8 @@ import pytest
 
 import presk
 import workbench as wb
-from presk.analysis.lab.rank import rank
 from presk.analysis.lab.rank.nests import Tally
+from presk.analysis.lab.rank.ranking import rank
 from presk.analysis.lab.rank.statements import candidates_share
 from presk.analysis.lab.tune.commits import stamp
 from tests.analysis.lab.tune.days import BASELINE, POINTS, key, write_days, write_sweep
