@@ -37,9 +37,8 @@ def _rows(analysis: Analysis) -> Iterator[tuple[str, str]]:
                 text += f"     {sci(verdict.value / measured.gap, 2)}× the measured gap"
         kind = "REFUTED" if verdict in analysis.refuted else verdict.kind
         yield f"{kind:<8} {verdict.model:<9}", text
-    if unbounded := list(
-        dict.fromkeys(x for verdict in analysis.verdicts for x in verdict.unbounded)
-    ):
+    unbounded = list(dict.fromkeys(x for verdict in analysis.verdicts for x in verdict.unbounded))
+    if unbounded:
         rest = len(unbounded) - UNBOUNDED_SHOWN
         yield "unbounded", ", ".join(unbounded[:UNBOUNDED_SHOWN]) + f" and {rest} more" * (rest > 0)
     if all(x.value is None and not x.model.startswith("adjoint") for x in analysis.verdicts):

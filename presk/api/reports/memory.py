@@ -31,7 +31,7 @@ def as_record(memory: CallMemory | StepMemory | ServingMemory, formulas: object)
 
 
 def formulas_of(demand: Demand, peaks: Sequence[str]) -> dict[str, Any]:
-    """Each term as text, and for peak peak the polynomials of which it is the largest."""
+    """Each term as text, and for each peak the polynomials of which it is the largest."""
     from presk.analysis.explain.memory.polynomials import candidates, expression, require_symbolic
 
     require_symbolic(demand)
@@ -63,7 +63,7 @@ def call_text(memory: CallMemory, entry: str, c_arena: int | None) -> str:
         ("allocated", memory.allocated, "inputs + outputs + arena + scratch"),
     ]
     if c_arena is not None:
-        rows.append(("C arena", c_arena, "the same in a C export, which rounds peak array up"))
+        rows.append(("C arena", c_arena, "the same in a C export, which rounds each array up"))
     top, *inner = memory.calls
     shares = [(f"{entry} itself", top.own_share, "")]
     for call in inner:

@@ -67,24 +67,21 @@ class StepDisplay(ExitStack):
         self.callback(self._redraw)
 
     def within_step(self, fraction: float) -> None:
-        """For the reference, whose steps are slow enough to need it."""
-        self._redraw_if_due(fraction)
+        """Only the reference's steps are slow enough to have a fraction above 0."""
+        if self._bar and monotonic() >= self._due:
+            self._redraw(fraction)
+            self._due = monotonic() + REDRAW_SECONDS
 
     def step(self, record: Mapping[str, Any]) -> None:
         self._done += 1
         self._status = f"loss {record['loss']:.4f}"
-        self._redraw_if_due(0)
+        self.within_step(0)
 
     def print(self, line: str) -> None:
         if self._bar is None:
             click.echo(line, err=True)
         else:
             self._lines.append(line)
-
-    def _redraw_if_due(self, fraction: float) -> None:
-        if self._bar and monotonic() >= self._due:
-            self._redraw(fraction)
-            self._due = monotonic() + REDRAW_SECONDS
 
     def _redraw(self, fraction: float = 0) -> None:
         assert self._bar is not None

@@ -197,14 +197,6 @@ class BackendFlags:
             note(f"{flag} has no effect on the backend `interp`; add --backend native")
 
 
-_backend_option = choice(
-    "--backend",
-    ["interp", "kernel", "native", "llvm"],
-    "What computes: the exact reference (the default, and slow), the kernels on NumPy, "
-    "or the kernels built by the C compiler or by clang.",
-    default="interp",
-)
-_bits_option = number("--bits", BITS, f"The reference's precision.  [default: {DEFAULT_BITS}]")
 _machine_flags = group(
     click.option(
         "--realize",
@@ -227,13 +219,8 @@ _machine_flags = group(
 )
 
 
-def backend_options(command: Command) -> Command:
-    """Add the flags of `BackendFlags`, which the command receives as `flags`."""
-    return _backend_option(_bits_option(machine_options(command)))
-
-
 def machine_options(command: Command) -> Command:
-    """The same without `--backend` and `--bits`, for a command about native code."""
+    """Add the flags of `BackendFlags` but `--backend` and `--bits`. They arrive as `flags`."""
 
     @wraps(command)
     def gathered(**values: Any) -> Any:
@@ -242,6 +229,19 @@ def machine_options(command: Command) -> Command:
         return command(flags=BackendFlags(**own), **values)
 
     return _machine_flags(gathered)
+
+
+backend_options = group(
+    choice(
+        "--backend",
+        ["interp", "kernel", "native", "llvm"],
+        "What computes: the exact reference (the default, and slow), the kernels on NumPy, "
+        "or the kernels built by the C compiler or by clang.",
+        default="interp",
+    ),
+    number("--bits", BITS, f"The reference's precision.  [default: {DEFAULT_BITS}]"),
+    machine_options,
+)
 
 
 def given_options() -> list[click.Option]:
