@@ -137,7 +137,11 @@ class Printer:
     def operation(self, value: Compute, values: Sequence[Value], letter: str) -> str:
         """Its operands are among `values`, which are named by this letter and their numbers."""
         args = [f"{letter}{arg}" for arg in value.args]
+        is_reflexive = len(set(args)) < len(args) and values[value.args[0]].dtype is Format.I64
         match value.op:
+            case Scalar.LT | Scalar.LE | Scalar.EQ if is_reflexive:
+                # C compilers warn of an integer that is compared with itself.
+                return str(int(value.op is not Scalar.LT))
             case op if op in _OPERATORS:
                 return f" {_OPERATORS[op]} ".join(args)
             case Scalar.NEG:

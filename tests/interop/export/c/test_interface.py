@@ -239,3 +239,9 @@ def test_a_cut_foreign_or_oversized_file_is_refused_under_the_sanitizers(tmp_pat
     bad.write_bytes(narrow + singles.tobytes())
     run(model, bad, paths[1], out)
     assert out.read_bytes()[-16:] == singles[list(inputs[-2:])].astype(np.float64).tobytes()
+
+
+def test_a_position_that_is_compared_with_itself_draws_no_warning(tmp_path):
+    source = "fn f(x : ℝ[t: 3]) = where(causal_mask(t: 3)[t: 1][t2: 1], x, 0)"
+    api.loads(source).compile("f").export(tmp_path)
+    build(tmp_path)
