@@ -173,6 +173,8 @@ def test_a_bad_cell_is_never_skipped(pack, table, line, cause):
         ('"a","b"\n"1",0.5,3\n', 2, "--index skip", [0.5, 3]),
         ("0,0.5,7\n1,1.5,3\n2,1,5\n", 2, "--index skip", [0.5, 7, 1.5, 3, 1, 5]),
         ("t,a,b\n0,0.5,7\n1,1.5,3\n2,1,5\n", 3, "--index keep", [0, 0.5, 7, 1, 1.5, 3, 2, 1, 5]),
+        ("1,2\n0.5,7.0\n1.5,3.0\n9.0,5.5\n", 2, "--skip-rows 1", [0.5, 7, 1.5, 3, 9, 5.5]),
+        ("4,0\n0.5,7.0\n1.5,3.0\n9.0,5.5\n", 2, "--skip-rows 1", [0.5, 7, 1.5, 3, 9, 5.5]),
         ("x,y\n1.5,2\n4,4.5\n5.5,6.5\n", 2, "--totals skip", [1.5, 2, 4, 4.5]),
         ("x,y\n1.5,2\n4,4.5\n5.5,6.5\n", 2, "--totals keep", [1.5, 2, 4, 4.5, 5.5, 6.5]),
     ],
@@ -250,6 +252,7 @@ def test_one_named_column_of_decimal_commas(pack, table):
         ("a,1200,300 b,4500,800 c,700,900 Total,6300,2100", [3]),
         ("a,21,40 b,35,17 A,57,56 c,5,1", [2]),
         ("a,1,2 b,4,3 c,2,8 Ø,2.3,4.3", [3]),
+        ("a,1.5,2 b,3,4.5 c,2,2.5 Gesamt,6.5,3", [3]),
     ],
 )
 def test_totals_are_known_by_their_values(pack, rows, totals):

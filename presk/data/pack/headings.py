@@ -80,6 +80,11 @@ def _may_number_columns(rows: Sequence[Sequence[str]]) -> bool:
     if whole:
         is_apart = all(x not in column for x, *column in zip(first, *whole, strict=True))
         return counts(first) and (len(first) > 3 or (is_apart and first[0] > 999))
+    # Columns that were picked or moved keep their numbers, and pandas gives every real a point.
+    columns = zip(first, *rows[1:], strict=False)
+    above_reals = {number for number, *cells in columns if all("." in cell for cell in cells)}
+    if len(above_reals) > 1 and len(others) > 2:
+        return True
     is_rising = min(steps(first), default=0) > 0
     return is_rising and (len(others) > 4 or (counts(first) and (len(first) > 2 or first[0] > 999)))
 

@@ -70,7 +70,9 @@ def _sums_up(row: Matrix, others: Matrix, units: Matrix, has_labels: bool) -> bo
     is_mean = abs(row - others.mean(0)) <= np.maximum(_MEAN_SLACK * spread, halves)
     # A mean of a few whole numbers is often one of the next.
     is_telling = has_labels or (varies.sum() > 1 and (row != np.round(row)).any())
-    if is_telling and varies.any() and is_mean[varies].all() and (row != others).any(1).all():
+    # A labelled row may add up the amounts and average the rates.
+    is_summary = is_mean | (is_sum & has_labels & is_mean[varies].any())
+    if is_telling and varies.any() and is_summary[varies].all() and (row != others).any(1).all():
         return True
     # A column of years or of rates is not summed.
     return bool(2 * is_sum.sum() + (len(others) > 7 and is_sum.any()) > np.count_nonzero(row))
