@@ -112,7 +112,7 @@ def extreme(at: Site, primitive: ops.Maximum, x: Code) -> Code:
 
 
 def offsets(at: Site, primitive: ops.Offsets) -> Code:
-    return at.frame.as_reals(call("ops.offsets", at.dim(primitive.axis.length)))
+    return at.frame.as_wide_reals(call("ops.offsets", at.dim(primitive.axis.length)))
 
 
 def pad(at: Site, primitive: ops.Pad, x: Code, value: Code | None = None) -> Code:

@@ -50,6 +50,9 @@ class Body:
 
     def code(self, node: typed.Expr, name: str | None = None) -> Code:
         """`name` is the variable that is about to get the value, which may be used for it."""
+        return self.frame.narrowed(self._unrounded(node, name))
+
+    def _unrounded(self, node: typed.Expr, name: str | None = None) -> Code:
         match node:
             case typed.Variable():
                 return self.values[node.local]
@@ -101,7 +104,7 @@ class Body:
         if value.depth < _DEEPEST:
             return value
         self.frame.assign(name := self.frame.space.fresh("partial"), value)
-        return Code(name, is_number=value.is_number, value=value.value)
+        return _variable(name, value)
 
     def member(self, name: str) -> Code:
         module = self.function.signature.module
@@ -123,12 +126,12 @@ class Body:
         frame, term = self.frame, self.function.type_of(pattern)
         frame.remarks = tuple(lines.remarks_above(pattern.span))
         target = self.target(pattern)
-        value = self.code(node, target if isinstance(target, str) else None)
+        value = self._unrounded(node, target if isinstance(target, str) else None)
         if value.text != target:
             notes = [frame.lengths.type_text(term), lines.remark_behind(node.span)]
             frame.assign(target, value, "; ".join(filter(None, notes)))
         if isinstance(pattern, typed.Local):
-            self.values[pattern] = Code(str(target), is_number=value.is_number, value=value.value)
+            self.values[pattern] = _variable(str(target), value)
         for local in _locals(pattern):
             if local.name != "_":
                 self.check_shape(self.values[local], self.function.type_of(local))
@@ -144,9 +147,9 @@ class Body:
 
     def _operation(self, node: typed.Operation) -> Code:
         steps, flow = typed.spine(node), self.printer.flow
-        before = [self.code(operand) for operand in steps[0].operands[:1]]
+        before = [self._unrounded(operand) for operand in steps[0].operands[:1]]
         for step in steps:
-            operands = before + [self.code(operand) for operand in step.operands[1:]]
+            operands = before + [self._unrounded(operand) for operand in step.operands[1:]]
             site = Site(
                 self.frame,
                 step.span,
@@ -171,6 +174,10 @@ class Body:
             return self.frame.lengths.dim(dim)
 
         return spelled
+
+
+def _variable(name: str, value: Code) -> Code:
+    return Code(name, is_number=value.is_number, value=value.value, is_wide=value.is_wide)
 
 
 def _locals(pattern: typed.Local | typed.Unpacking) -> list[typed.Local]:

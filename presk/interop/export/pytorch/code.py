@@ -51,6 +51,8 @@ class Code:
     value: Number | None = None
     kept: tuple[int, Code] | None = None
     is_tuple: bool = False
+    # Computed only from indices and numbers, in at least float32 whatever the function's type.
+    is_wide: bool = False
 
     def __str__(self) -> str:
         return self.text

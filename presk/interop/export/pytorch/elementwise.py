@@ -103,7 +103,7 @@ def hyper(at: Site, primitive: ops.HyperArithmetic, *operands: Code) -> Code:
 
 def real(at: Site, primitive: ops.Real, x: Code) -> Code:
     if primitive.of_index:
-        return at.frame.as_reals(x)
+        return at.frame.as_wide_reals(x)
     is_large = isinstance(x.value, int) and abs(x.value) >= _EXACT_INTEGERS
     converts = is_large or at.types[0] is ScalarType.RAT
     return replace(call("float", x) if converts else x, is_number=True, value=x.value)

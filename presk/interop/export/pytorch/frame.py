@@ -73,6 +73,15 @@ class Frame:
     def as_reals(self, tensor: Code) -> Code:
         return method(tensor, "to", self.arguments.real or "torch.get_default_dtype()")
 
+    def as_wide_reals(self, indices: Code) -> Code:
+        """In a narrow type, neighbouring positions would be equal."""
+        if not self.arguments.real:
+            return self.as_reals(indices)
+        return replace(call("ops.wide", indices, self.arguments.real), is_wide=True)
+
+    def narrowed(self, value: Code) -> Code:
+        return self.as_reals(value) if value.is_wide else value
+
     @property
     def device(self) -> dict[str, str]:
         return {"device": f"{self.arguments.any}.device"} if self.arguments.any else {}

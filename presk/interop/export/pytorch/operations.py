@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from presk.core import ops
 from presk.interop.export.pytorch import axes, elementwise
 from presk.interop.export.pytorch.code import Code, call, method, subscript, tuple_of
 from presk.interop.export.pytorch.site import Site, no_form
+from presk.language.front import terms
+from presk.types import Element
 
 Form = Callable[..., Code]
 
@@ -56,6 +59,25 @@ ON_TENSORS: dict[type[ops.Primitive], Form] = {
 
 
 def operation(at: Site, primitive: ops.Primitive, operands: Sequence[Code]) -> Code:
+    """What is computed only from wide values and numbers is wide too."""
+    if not any(operand.is_wide for operand in operands):
+        return _form(at, primitive, operands)
+    promotes = type(primitive) in ON_NUMBERS
+    stays_wide = all(
+        operand.is_wide or (operand.is_number and promotes) or not _is_real(term)
+        for operand, term in zip(operands, at.types, strict=True)
+    )
+    if not stays_wide and not (promotes and isinstance(primitive, ops.Elementwise)):
+        return _form(at, primitive, [at.frame.narrowed(operand) for operand in operands])
+    result = replace(_form(at, primitive, operands), is_wide=_is_real(at.result))
+    return result if stays_wide else at.frame.narrowed(result)
+
+
+def _is_real(term: terms.Term) -> bool:
+    return isinstance(term, terms.Tensor) and term.element is Element.REAL
+
+
+def _form(at: Site, primitive: ops.Primitive, operands: Sequence[Code]) -> Code:
     kind = type(primitive)
     if kind in ON_NUMBERS:
         return ON_NUMBERS[kind](at, primitive, *operands)

@@ -219,6 +219,24 @@ def test_tensors_keep_their_type_and_shapes_are_checked(tmp_path):
             model.last(torch.zeros(2, 3, 1))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_late_positions_stay_apart_in_a_narrow_type(tmp_path, dtype):
+    text = """
+    fn turned{T : dim}(x : ℝ[seq: T], wave : ℝ[seq: T]) -> ℝ[seq: T] = x * wave
+    fn f{T : dim}(x : ℝ[seq: T], t : idx[60000][seq: T]) =
+      let angle = ein[seq, hd](real(t) * (real(positions(hd: 2)) + 0.3))[hd: 0]
+      (turned(x, cos(angle)), sin(angle) · x, real(t) - 50000 + x, sin(offsets(seq: T)) · x)
+    """
+    t = np.arange(49900, 50200)
+    x, distance = np.eye(300)[1], np.subtract.outer(t, t)
+    expected = x * np.cos(0.3 * t), np.sin(0.3 * t) @ x, t - 50000 + x, np.sin(distance) @ x
+    with inside(exported(loads(text), tmp_path)) as load_file:
+        results = load_file("text").f(torch.tensor(x, dtype=dtype), torch.tensor(t))
+    for result, exact in zip(results, expected, strict=True):
+        assert result.dtype == dtype
+        assert np.allclose(result.double(), exact, atol=0.01, rtol=0)
+
+
 def test_long_chains_and_deep_brackets(tmp_path):
     deep = "sin(" * 250 + "x" + ")" * 250
     checked = loads(f"fn f(x : ℝ[2]) = {deep}{' + x' * 3100}")
