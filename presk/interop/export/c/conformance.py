@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from presk.data.dataset import write_dataset
 from presk.data.listeners import Progress
@@ -63,5 +64,11 @@ def conformance_files(
 
 def _writer(contents: Contents, leaves: Sequence[Any]) -> Callable[[Path], None]:
     assert contents.type is not None
-    sample = [np.asarray(leaf)[None] for leaf in leaves]
+    sample = [_with_plain_nans(np.asarray(leaf))[None] for leaf in leaves]
     return partial(write_dataset, type_text=contents.type, count=1, blocks=[sample])
+
+
+def _with_plain_nans(leaf: NDArray[Any]) -> NDArray[Any]:
+    """Without a sign or a payload, as `model` writes them."""
+    is_nan = np.not_equal(leaf, leaf)
+    return np.where(is_nan, np.array(np.nan, leaf.dtype), leaf) if is_nan.any() else leaf

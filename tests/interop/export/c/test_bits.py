@@ -109,6 +109,16 @@ def test_a_scan_of_no_steps_leaves_no_unused_kernel(tmp_path):
     assert agrees(tmp_path / "out")
 
 
+@pytest.mark.parametrize("realize", ["f32", "bf16"])
+def test_a_result_with_nans_passes_its_check(tmp_path, realize):
+    source = tmp_path / "nans.psk"
+    text = "fn f(x : ℝ[n: 50, c: 2]) = (minimum(axis c, log(x)), -sqrt(x), max(log(x), 0), x > 0)"
+    source.write_text(text, "utf-8")
+    flags = ["--entry", "f", "--realize", realize, "--no-exact"]
+    presk("export", source, "--target", "c", *flags, "-o", tmp_path / "out")
+    assert agrees(tmp_path / "out")
+
+
 def test_a_plan_and_mixed_types_are_followed(tower, tmp_path):
     tower(tmp_path / "plain", entry="Tower.apply")
     sites = re.findall(r"(Layer\.apply/%\d+) dot", (tmp_path / "plain" / "model.c").read_text())

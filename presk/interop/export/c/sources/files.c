@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <math.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -262,6 +263,9 @@ static int write_leaf(FILE *stream, const presk_leaf *leaf, const char *src, pre
                                   leaf->bound);
             memcpy(piece.bytes + i * width, &index, width);
         }
+        /* The sign and the payload of a NaN are the compiler's choice, and files are compared. */
+        for (size_t i = 0; !leaf->bound && i < n; i++)
+            if (isnan(piece.f64[i])) piece.f64[i] = NAN;
         fwrite(&piece, width, n, stream);
     }
     return 0;
