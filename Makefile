@@ -15,7 +15,7 @@ QUICK := $(addprefix tests/,diag diagnostics types core data language/syntax lan
   interop/export/c/test_bits.py::test_a_plan_and_mixed_types_are_followed \
   analysis/precision/test_cases.py api/test_program.py cli/test_check.py cli/test_run.py)
 
-.PHONY: demo test check missing lint lab bench fuzz fuzz-files installs exports plans bounds ulp
+.PHONY: demo test check missing lint lab bench gpu fuzz fuzz-files installs exports plans bounds ulp
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
@@ -48,6 +48,10 @@ bench: .venv/.bench .venv/.kernels
 	$(BIN)/python -m benchmarks.planning build/planning
 	$(MAKE) .venv/.llama
 	$(BIN)/python -m benchmarks decoding serving
+
+# The CUDA tests on this machine's GPU, in place of the simulated one.
+gpu: .venv/.dev .venv/.kernels
+	PRESK_TEST_GPU=1 $(BIN)/pytest -rsfE tests/backends/cuda
 
 fuzz: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.fuzz $(FUZZ)

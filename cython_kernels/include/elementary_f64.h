@@ -97,7 +97,8 @@ static inline presk_angle presk_reduce_angle(double a) {
                    __builtin_fma(rest, PRESK_HALF_PI_HIGH, sum * PRESK_HALF_PI_LOW);
     double high = product + error;
     unsigned quadrant = (unsigned)(turns >> 126) + (unsigned)(fraction >> 127);
-    return (presk_angle){quadrant, high, (product - high) + error};
+    presk_angle angle = {quadrant, high, (product - high) + error};
+    return angle;
 }
 
 /* sin(a + quadrants pi/2) for a >= 0. */

@@ -6,8 +6,10 @@
 #include "elementary.h"
 #include "formats.h"
 #include "random.h"
+#ifndef PRESK_CUDA
 #include "vectors.h"
 #include "weights.h"
+#endif
 
 #define PRESK_INFINITY __builtin_inf()
 #define PRESK_NAN __builtin_nan("")

@@ -4,6 +4,7 @@
  * Included once for each type, with REAL, BITS (an integer as wide) and NAMED defined. */
 #include <string.h>
 
+#ifndef PRESK_CUDA /* There each lane is a thread. */
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
 #elif defined(__AVX__)
@@ -89,6 +90,7 @@ REDUCTION(max, -PRESK_INFINITY, 1)
 #undef BYTES_AHEAD
 #undef SHORT_RUN
 #undef VECTOR_BYTES
+#endif
 #undef NAMED
 #undef BITS
 #undef REAL

@@ -27,6 +27,7 @@ static inline REAL NAMED(cumsum, _take)(NAMED(cumsum, _totals) * t, int level, R
     return scanned;
 }
 
+#ifndef PRESK_CUDA
 #define FOUR NAMED(cumsum, _four)
 typedef REAL FOUR __attribute__((vector_size(4 * sizeof(REAL)), aligned(sizeof(REAL))));
 
@@ -36,6 +37,7 @@ PRESK_INLINE void NAMED(cumsum, _transpose)(FOUR *v) {
     v[0] = (FOUR){a[0], a[1], c[0], c[1]}, v[1] = (FOUR){a[2], a[3], c[2], c[3]};
     v[2] = (FOUR){b[0], b[1], d[0], d[1]}, v[3] = (FOUR){b[2], b[3], d[2], d[3]};
 }
+#endif
 
 PRESK_INLINE void NAMED(cumsum, _along)(const REAL *__restrict x, int64_t x_step,
                                         REAL *__restrict y, int64_t y_step, int64_t n) {
@@ -43,6 +45,7 @@ PRESK_INLINE void NAMED(cumsum, _along)(const REAL *__restrict x, int64_t x_step
     NAMED(cumsum, _totals) totals = {{0}, {0}, {0}};
     REAL before = 0;
     int64_t start = 0;
+#ifndef PRESK_CUDA
     for (; start + SIDE * BLOCK <= n; start += SIDE * BLOCK) {
         REAL own[SIDE][BLOCK + 16]; /* The rows fall into different cache sets. */
         FOUR sums[SIDE / 4] = {{0}}, v[4];
@@ -67,6 +70,7 @@ PRESK_INLINE void NAMED(cumsum, _along)(const REAL *__restrict x, int64_t x_step
             before = NAMED(cumsum, _take)(&totals, 0, own[b][BLOCK - 1]);
         }
     }
+#endif
     for (; start < n; start += BLOCK) {
         REAL sum = 0;
         for (int64_t i = start; i < n && i < start + BLOCK; i++) y[i * y_step] = (sum += x[i * x_step]) + before;

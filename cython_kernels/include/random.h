@@ -13,7 +13,7 @@
 
 #include "elementary.h"
 
-#if defined(__GNUC__)
+#if defined(__GNUC__) && !defined(PRESK_CUDA)
 #define PRESK_RANDOM_INLINE static inline __attribute__((always_inline))
 #if defined(__AVX512F__)
 #define PRESK_CHACHA_BLOCKS 16
@@ -33,7 +33,7 @@ typedef uint32_t presk_chacha_lanes;
 /* These are macros because passing a wide vector to a function depends on the instruction set. */
 #define PRESK_CHACHA_ROTATE(x, n) (((x) << (n)) | ((x) >> (32 - (n))))
 
-#if defined(__AVX2__) && !defined(__AVX512F__) && defined(__GNUC__) && !defined(__clang__)
+#if defined(__AVX2__) && PRESK_CHACHA_BLOCKS == 8 && !defined(__clang__)
 /* A rotation by whole bytes is one shuffle. Clang finds that by itself, and GCC does not. */
 typedef uint8_t presk_chacha_bytes __attribute__((vector_size(32)));
 #define PRESK_CHACHA_ROTATE_BYTES(x, n)                                                          \

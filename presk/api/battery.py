@@ -71,7 +71,7 @@ def run_battery(
     if peer and (is_fast or threads is not None or device != "cpu"):
         raise PreskError(None, "`math`, `threads` and `device` are Presk's, and a peer has its own")
     if one_of(device, "the device", ("cpu", "cuda")) != "cpu":
-        reason = "the CUDA backend is not built: Presk runs on the CPU"
+        reason = "the battery is not built for a GPU"
         return iter([Meta(FAST if is_fast else EXACT, UNAVAILABLE, reason)])
     threads = None if threads is None else natural(threads, "`threads`", 1, MAX_THREADS)
     system: System = peer or Presk(is_fast, threads)

@@ -141,6 +141,7 @@ def explain_call(
     if fn.options.device.is_exact:
         message = "the exact reference has no types, launches or kernels to explain"
         raise PreskError(None, message, help="use `prog.compile`")
+    fn.options.require_cpu("`explain`")
     if budget is not None and (fn.options.realization != Realization() or fn.options.plan):
         raise PreskError(None, "a budget chooses the types, so compile with no `realize` or `plan`")
 

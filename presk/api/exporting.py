@@ -162,6 +162,7 @@ def _trainer_as_c(job: _Job, *, train: bool, **keywords: Any) -> Export:
 
     checked = job.program.checked
     settings, options = set_up(checked, keywords | {"dims": job.dims, "seed": job.seed})
+    options.require_cpu("the exported trainer")
     return export_trainer(checked, settings, options, warn)
 
 
@@ -236,6 +237,7 @@ def _function_as_c(
     from presk.interop.export.c.program import CExportOptions, export_c
     from presk.interop.export.scop.project import export_scop
 
+    fn.options.require_cpu("the export to C")
     checked, dims = fn.program.checked, _dims_with(fn, params)
     if mode == "scop" and (serve or params is not None):
         raise PreskError(None, "the mode `scop` writes nests alone, without `params` or `serve`")

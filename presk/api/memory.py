@@ -159,6 +159,7 @@ def _options(
 
 
 def _require_machine(options: Options) -> None:
+    options.require_cpu("the count of memory")
     if options.device.is_exact:
         raise PreskError(None, "the reference's memory is not counted: use a machine backend")
 

@@ -78,6 +78,7 @@ class _Dump:
     opt: bool = False
     profile: StrPath | None = None
     merge: bool = True
+    device: str = "cpu"
     weights: StrPath | None = None
     sites: int = 20
     module: str | None = None
@@ -121,9 +122,10 @@ class _Dump:
 
     @cached_property
     def options(self) -> Options:
-        names = ("realize", "mode", "remat", "opt", "merge", "plan", "profile")
+        names = ("realize", "mode", "remat", "opt", "merge", "plan", "profile", "device")
         keywords = {name: getattr(self, name) for name in names}
-        return compiler_options(keywords | {"backend": "kernel"}, self.dims)
+        backend = {"backend": "kernel"} if self.device == "cpu" else {}
+        return compiler_options(keywords | backend, self.dims)
 
     @property
     def core(self) -> Core:
@@ -218,8 +220,6 @@ def _realize(wanted: _Dump) -> str:
 
 
 def _kernel(wanted: _Dump) -> str:
-    from presk.backends.cpu.listing import show_program
-    from presk.backends.cpu.planned import check_layouts
     from presk.types import leaves
 
     call = wanted.call
@@ -228,9 +228,7 @@ def _kernel(wanted: _Dump) -> str:
         for parameter in call.pipeline.entry.parameters
         for leaf in leaves(parameter.type)
     ]
-    program = call.pipeline.host(call.dims)
-    check_layouts(program, call.dims, None)
-    return show_program(program, call.dims, names)
+    return call.options.machine.listing(call.pipeline.host(call.dims), call.dims, names)
 
 
 def _sensitivity(wanted: _Dump) -> str:
@@ -333,7 +331,7 @@ STAGES: dict[str, tuple[Callable[[_Dump], str], frozenset[str]]] = {
     "realize": (_realize, _DERIVED | {"realize", "plan"}),
     "sched": (_realize, _DERIVED | {"realize", "plan"}),
     "sensitivity": (_sensitivity, _CALLED | {"weights", "sites"}),
-    "kernel": (_kernel, _CALLED | {"merge", "plan"}),
+    "kernel": (_kernel, _CALLED | {"merge", "plan", "device"}),
     "network": (_network, _DRAWN),
 }
 

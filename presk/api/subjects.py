@@ -21,6 +21,8 @@ def call_of(
 
     `what` names the analysis. Most need the function `unbound`, to store its weights in other ways.
     """
+    if isinstance(subject, Subject):
+        subject.options.require_cpu("this analysis")
     if isinstance(subject, Invocation):
         if args:
             raise PreskError(None, f"an `Invocation` has its own arguments, so `{what}` takes none")
@@ -39,6 +41,7 @@ def call_of(
 
 def shapes_of(fn: Function, seed: int = 0) -> Invocation:
     """The call at the function's own dimensions, whatever it is bound to."""
+    fn.options.require_cpu("this analysis")
     if fn.entry.is_open:
         raise open_prefix(fn.entry)
     dims = complete(fn.core, fn.entry, fn.dims)

@@ -100,6 +100,8 @@ class Device(ABC):
     is_exact: ClassVar[bool] = False
     # Whether it runs compiled code, whose launches can be timed.
     builds_kernels: ClassVar[bool] = False
+    # Whether the exports, the profilers and the counts of memory describe what it runs.
+    is_cpu: ClassVar[bool] = True
 
     @property
     def exact_bits(self) -> int | None:
@@ -211,6 +213,17 @@ class MachineDevice(Device):
     def build(self, program: HostProgram, growing: str | None = None) -> Runner:
         """`growing` is a dimension that will be one longer at each run."""
 
+    def require(self) -> None:
+        """Refuses a device that this machine lacks."""
+
+    def listing(self, program: HostProgram, dims: Dims, inputs: Sequence[str]) -> str:
+        """The kernels and launches as text. `inputs` names the leaves of the arguments."""
+        from presk.backends.cpu.listing import show_program
+        from presk.backends.cpu.planned import check_layouts
+
+        check_layouts(program, dims, None)
+        return show_program(program, dims, inputs)
+
     @property
     def builder(self) -> str:
         """All that decides what a kernel's text is built into."""
@@ -231,6 +244,7 @@ class MachineDevice(Device):
     ) -> Executable:
         from presk.backends.machine import Machine, require_room_to_build
 
+        self.require()
         runners: dict[HostProgram, Runner] = {}
 
         def runner(dims: Dims) -> Runner:
@@ -334,6 +348,45 @@ class NativeDevice(MachineDevice):
 class ClangDevice(NativeDevice):
     name = "llvm"
     needs_clang = True
+
+
+@dataclass(frozen=True)
+class CudaDevice(MachineDevice):
+    """An NVIDIA GPU. A call copies its arguments in and its results out."""
+
+    ordinal: int = 0
+    name: ClassVar[Backend] = "native"
+    builds_kernels = True
+    is_cpu = False
+
+    def assemble(
+        self, graph: Trace, updates: Mapping[int, int], *, merge: bool, layouts: Layouts | None
+    ) -> HostProgram:
+        from presk.backends.cuda.lowering import assemble
+
+        return assemble(graph, updates, merge=merge)
+
+    def require(self) -> None:
+        from presk.backends.cuda.driver import gpu_at
+
+        gpu_at(self.ordinal)
+
+    def build(self, program: HostProgram, growing: str | None = None) -> Runner:
+        from presk.backends.cuda.driver import gpu_at
+        from presk.backends.cuda.runner import CudaRunner
+
+        return CudaRunner(gpu_at(self.ordinal), program)
+
+    def bytes_between(self, program: HostProgram, dims: Dims) -> int:
+        """None of the host's. The runner asks the device for room before it builds anything."""
+        return 0
+
+    def listing(self, program: HostProgram, dims: Dims, inputs: Sequence[str]) -> str:
+        from presk.backends.cuda.launches import grids_of, memory_of
+        from presk.backends.cuda.modules import module_text
+
+        grids = grids_of(program, dims, memory_of(program, dims), loops_once=True)
+        return module_text(grid.text for grid in grids)
 
 
 _MACHINES: dict[Backend, Callable[[int | None], MachineDevice]] = {

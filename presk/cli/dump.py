@@ -38,6 +38,9 @@ def _level(ctx: click.Context, param: click.Parameter, text: str) -> int | str:
     metavar="P.json",
     help="Choose the rewrites by this profile's times. Without --opt, plan `network`'s layouts.",
 )
+@options.choice(
+    "--device", ["cpu", "cuda"], "Whose kernels to print. It needs no GPU.", default="cpu"
+)
 @click.option("--no-merge", is_flag=True, help="Show each nest as a launch of its own.")
 @click.option(
     "--weights",

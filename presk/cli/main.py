@@ -20,6 +20,7 @@ import click
 from presk import __version__
 from presk.cli.catalogue import SECTIONS, SUMMARIES
 from presk.diag import Diagnostic, PreskError, did_you_mean
+from presk.diag.diagnostic import NoDeviceError
 from presk.diag.reads import task
 from presk.diag.spelling import at_the_shell
 from presk.diag.streams import discard
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 REFUSED = 1
 MISUSED = 2
+NO_DEVICE = 3
 # As a shell reports a process that SIGINT or SIGPIPE ended.
 INTERRUPTED = 130
 PIPE_CLOSED = 141
@@ -155,6 +157,9 @@ class Commands(click.Group):
                     return super().invoke(ctx)
             finally:
                 sys.stdout.flush()
+        except NoDeviceError as error:
+            report(*error.found)
+            ctx.exit(NO_DEVICE)
         except PreskError as error:
             report(*error.found)
             ctx.exit(MISUSED if error.code is None else REFUSED)

@@ -38,7 +38,7 @@ NO_DEVICE = 3
     "rewritten by --opt and approximates tanh.",
     default="exact",
 )
-@options.choice("--device", ["cpu", "cuda"], "Only `cpu` is built.", default="cpu")
+@options.choice("--device", ["cpu", "cuda"], "The battery runs only on `cpu`.", default="cpu")
 def command(*, no_verify: bool, **flags: Any) -> None:
     """Check the named workloads, or all fourteen, against an oracle, and then time them.
 

@@ -160,3 +160,10 @@ def did_you_mean(name: str, known: Iterable[str]) -> str | None:
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
+
+
+class NoDeviceError(PreskError):
+    """The device that was asked for is absent, or cannot be used. The CPU never stands in."""
+
+    def __init__(self, message: str, help: str | None = None) -> None:
+        super().__init__(None, message, help=help)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from presk.backends.cpu.layout.plan import Plan, Planned, planned_sites
 from presk.backends.device import (
     Backend,
+    CudaDevice,
     Device,
     Executable,
     MachineDevice,
@@ -49,6 +50,8 @@ class Options:
     backend: Backend = "interp"
     _: KW_ONLY
     threads: int | None = None
+    # The number of a GPU that runs the kernels of `native` in place of the CPU.
+    gpu: int | None = None
 
     # What decides the bits.
     realization: Realization = field(default_factory=Realization)
@@ -67,12 +70,20 @@ class Options:
 
     @cached_property
     def device(self) -> Device:
+        if self.backend == "native":
+            return self.machine
         return device_of(self.backend, self.threads, self.bits)
 
     @cached_property
     def machine(self) -> MachineDevice:
         """The device whose launches and buffers are shown and counted."""
+        if self.gpu is not None and self.backend == "native":
+            return CudaDevice(ordinal=self.gpu)
         return machine_of(self.backend, self.threads)
+
+    def require_cpu(self, what: str) -> None:
+        if not self.device.is_cpu:
+            raise PreskError(None, f"{what} is not built for a GPU: leave out {option('device')}")
 
 
 def derived(core: Core, options: Options) -> Core:

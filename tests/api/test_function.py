@@ -182,7 +182,8 @@ def test_indices_are_checked_on_every_call_of_a_shape(prog):
         ({"realize": "f15"}, None, "f15"),
         ({"threads": 1025}, None, "1,024"),
         ({"mode": "eval"}, None, "inference, training"),
-        ({"device": "cuda"}, None, "not built"),
+        ({"device": "gpu"}, None, "`cpu`, `cuda` or `cuda:N`"),
+        ({"device": "cuda", "threads": 2}, None, "how the CPU computes"),
     ],
 )
 def test_a_bad_option_is_named(prog, options, code, words):

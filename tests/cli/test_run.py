@@ -163,7 +163,7 @@ def test_a_slow_reference_is_announced_before_it_starts(cli, monkeypatch, tmp_pa
         ((*MSE, "--threads", 1025), 2, "1024"),
         ((*MSE, "--seed", 2**64), 2, "--seed"),
         ((*MSE, "--realize", "f15"), 2, "f15"),
-        ((*MSE, "--device", "cuda"), 2, "not built"),
+        ((*MSE, "--device", "cuda", "--backend", "interp"), 2, "how the CPU computes"),
         ((*MSE, "--samples", 2), 2, "--data"),
         ((*MSE, "--weights", EXAMPLES / "mlp.psk"), 1, "E9002"),
         ((EXAMPLES / "layernorm.psk", "--entry", "LayerNorm{2}.apply"), 1, "--dim batch=3"),

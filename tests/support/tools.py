@@ -30,7 +30,8 @@ TOOLS = {
         "texlive-latex-base texlive-pictures",
     ),
     **{
-        name: (lambda name=name: shutil.which(name), name) for name in ("fish", "gcc", "git", "zsh")
+        name: (lambda name=name: shutil.which(name), name)
+        for name in ("fish", "g++", "gcc", "git", "zsh")
     },
 }
 

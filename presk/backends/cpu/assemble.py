@@ -25,9 +25,20 @@ from presk.lowering.schedule.stages import Region, Stage, copying
 from presk.lowering.schedule.staging import build_stages
 
 
-@verified(host_faults)
 def assemble(
     traced: Trace, updates: Mapping[int, int], *, merge: bool, layouts: Layouts | None = None
+) -> HostProgram:
+    return assemble_with(Assembler, traced, updates, merge=merge, layouts=layouts)
+
+
+@verified(host_faults)
+def assemble_with(
+    target: type[Assembler],
+    traced: Trace,
+    updates: Mapping[int, int],
+    *,
+    merge: bool,
+    layouts: Layouts | None = None,
 ) -> HostProgram:
     """`updates` maps leaves of the result to the leaves of the arguments that they overwrite.
 
@@ -50,8 +61,8 @@ def assemble(
     stored = planned.storage(() if merge else traced.stored)
     assignment = assign_buffers(nodes, stored, dict(_tensors(traced.inputs, inputs)), results)
     planned.share_homes(assignment.homes)
-    top = build_stages(nodes, assignment, traced.order, LIMITS)
-    body = _Assembler(merge, planned.stages(top, assignment.homes)).program(top)
+    top = build_stages(nodes, assignment, traced.order, target.limits)
+    body = target(merge, planned.stages(top, assignment.homes)).program(top)
     return HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars)
 
 
@@ -72,7 +83,11 @@ class _Scheduled:
             yield from [item] if isinstance(item, Cluster) else item.clusters()
 
 
-class _Assembler:
+class Assembler:
+    """Orders a region's stages and makes their launches, as a CPU wants them."""
+
+    limits = LIMITS
+
     def __init__(self, merge: bool, owners: Mapping[Stage, Laid]) -> None:
         self.merge, self.owners = merge, owners
         self.renamed: dict[Buffer, Buffer] = {}
@@ -87,7 +102,7 @@ class _Assembler:
         self.users = Counter(buffer for cluster in clusters for buffer in _buffers(cluster))
         return self._lower(scheduled)
 
-    def _allowed(self, first: Stage, second: Stage) -> bool:
+    def may_fuse(self, first: Stage, second: Stage) -> bool:
         a, b = self.owners.get(first), self.owners.get(second)
         if a and a is b:
             return not a.parts
@@ -97,7 +112,7 @@ class _Assembler:
 
     def _schedule(self, region: Region) -> _Scheduled:
         items: list[Cluster | Region] = []
-        for item in schedule(region, self._allowed, LIMITS):
+        for item in schedule(region, self.may_fuse, self.limits):
             items += splittable(item, self.owners) if isinstance(item, Cluster) else [item]
         late, uses = [], _Uses(items)
         for staging, target in region.handovers:
@@ -112,13 +127,13 @@ class _Assembler:
         body: list[Launch | Repeat] = []
         for item in scheduled.items:
             if isinstance(item, Cluster):
-                body.append(self._launch(item))
+                body.append(self.launch(item))
             else:
                 assert item.region.loop is not None
                 body.append(Repeat(item.region.loop, self._lower(item)))
         return tuple(body)
 
-    def _launch(self, cluster: Cluster) -> Launch:
+    def launch(self, cluster: Cluster) -> Launch:
         scratch = {
             buffer: local
             for buffer in _buffers(cluster)

@@ -15,7 +15,7 @@ DEFAULT_MEGABYTES = 1000
 # Trimming reads every entry, so it frees enough not to be needed again soon.
 TRIMMED_SHARE = 0.8
 # Only these are ever removed, whatever else the folder holds.
-_OURS = re.compile(r"[0-9a-f]{64}\.(so|kernel|[0-9a-f]{16}\.part)|\.presk-[0-9a-f]{16}\.tmp")
+_OURS = re.compile(r"[0-9a-f]{64}\.(so|cubin|kernel|[0-9a-f]{16}\.part)|\.presk-[0-9a-f]{16}\.tmp")
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,14 @@ def clear(home: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _files(home: Path, ending: str) -> list[Path]:
+def _files(home: Path, ending: str | tuple[str, ...]) -> list[Path]:
     names = (name for name in os.listdir(home) if name.endswith(ending))
     return [home / name for name in names if _OURS.fullmatch(name)]
 
 
 def _modules(home: Path) -> dict[Path, os.stat_result]:
     found = {}
-    for path in _files(home, ".so"):
+    for path in _files(home, (".so", ".cubin")):
         with suppress(FileNotFoundError):  # Another process may be trimming.
             found[path] = path.stat()
     return found

@@ -215,7 +215,12 @@ _machine_flags = group(
     profile_option,
     click.option("--no-merge", is_flag=True, help="Run each nest as a launch of its own."),
     click.option("--unroll-stack", is_flag=True, help="Lower each stack to calls, not a fold."),
-    choice("--device", ["cpu", "cuda"], "Only `cpu` is built.", default="cpu"),
+    click.option(
+        "--device",
+        default="cpu",
+        metavar="cpu|cuda|cuda:N",
+        help="A GPU gives the bits of the backend `native`, and implies it.  [default: cpu]",
+    ),
 )
 
 
@@ -225,6 +230,9 @@ def machine_options(command: Command) -> Command:
     @wraps(command)
     def gathered(**values: Any) -> Any:
         values = {"backend": "native", "bits": None, "sizes": values.get("dims", {})} | values
+        source = click.get_current_context().get_parameter_source("backend")
+        if values["device"] != "cpu" and source is ParameterSource.DEFAULT:
+            values["backend"] = "native"
         own = {field.name: values.pop(field.name) for field in fields(BackendFlags)}
         return command(flags=BackendFlags(**own), **values)
 

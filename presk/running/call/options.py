@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
@@ -10,6 +11,7 @@ from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.plan_file import PlanSpec, read_plan
 from presk.backends.device import Backend
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 from presk.diag.text import brief
 from presk.lowering.realize.file import read_realization
 from presk.lowering.realize.realization import Realization
@@ -28,6 +30,14 @@ MIXED = Realization(Format.BF16, functions={OPTIMIZER_STEP: Format.F32})
 Realize = str | os.PathLike[str] | Mapping[str, Any] | Realization
 
 
+def gpu_of(device: str) -> int | None:
+    if device == "cpu":
+        return None
+    if not isinstance(device, str) or not re.fullmatch(r"cuda(:[0-9]{1,4})?", device):
+        raise PreskError(None, f"the device is `cpu`, `cuda` or `cuda:N`, not {brief(device)}")
+    return int(device.partition(":")[2] or 0)
+
+
 def make_options(
     *,
     realize: Realize = "f64",
@@ -41,8 +51,12 @@ def make_options(
     device: str = "cpu",
     plan: PlanSpec | None = None,
 ) -> Options:
-    if one_of(device, "the device", ("cpu", "cuda")) == "cuda":
-        raise PreskError(None, "the CUDA backend is not built: Presk runs on the CPU")
+    gpu = gpu_of(device)
+    if gpu is not None:
+        stated_for_cpu = {"backend": backend != "native", "threads": threads, "plan": plan}
+        for name in (name for name, value in stated_for_cpu.items() if value):
+            message = f"{option(name)} says how the CPU computes, and the device is `{device}`"
+            raise PreskError(None, message, help="leave it out")
     if not isinstance(realize, str | os.PathLike | Mapping | Realization):
         raise PreskError(
             None, f"`realize` is a type's name, `@FILE` or a dict, not {brief(realize)}"
@@ -66,6 +80,7 @@ def make_options(
         threads=None if threads is None else natural(threads, "`threads`", 1, MAX_THREADS),
         bits=natural(bits, "`bits`", MIN_BITS, MAX_BITS),
         plan=stated,
+        gpu=gpu,
     )
 
 

@@ -137,7 +137,10 @@ def test_a_damaged_profile_is_named(cli, profile, members):
 
 @pytest.mark.parametrize(
     ("members", "cause"),
-    [({"beta": float("nan")}, "`beta`; JSON has no comments, NaN"), ({"version": 2}, "format version 2")],
+    [
+        ({"beta": float("nan")}, "`beta`; JSON has no comments, NaN"),
+        ({"version": 2}, "format version 2"),
+    ],
 )
 def test_a_profile_that_cannot_be_read_is_named(cli, profile, members, cause):
     result = cli("refit", profile(**members))

@@ -1,0 +1,160 @@
+"""One GPU through the CUDA driver. Every return code is checked."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from presk.backends.cuda import modules
+from presk.backends.cuda.launches import THREADS
+from presk.diag import Code, PreskError
+from presk.diag.diagnostic import NoDeviceError
+from presk.diag.quantities import scaled
+from presk.lowering.graph.elements import Array
+
+# NVRTC 13 builds for these, and a driver runs the cubins of any release with its major number.
+OLDEST_DRIVER, OLDEST_ARCHITECTURE = 13_000, 80
+
+
+@cache
+def _started() -> tuple[Any, int]:
+    """The driver, and the process that started it."""
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        raise NoDeviceError("CUDA needs NVIDIA's wheels: pip install 'presk[cuda]'") from None
+    try:
+        _, version = driver.cuDriverGetVersion()
+    except RuntimeError:
+        raise NoDeviceError("there is no CUDA device: no NVIDIA driver is installed") from None
+    if version < OLDEST_DRIVER:
+        has, needs = (f"{n // 1000}.{n % 1000 // 10}" for n in (version, OLDEST_DRIVER))
+        raise NoDeviceError(f"the NVIDIA driver is for CUDA {has}, and Presk needs {needs}")
+    (status,) = driver.cuInit(0)
+    if status:
+        raise NoDeviceError(f"there is no CUDA device: the driver answers {status.name}")
+    return driver, os.getpid()
+
+
+def _driver() -> Any:
+    driver, process = _started()
+    if process != os.getpid():
+        message = "this process was forked after CUDA had started, so it cannot use a GPU"
+        raise NoDeviceError(message, help='start it with `multiprocessing`\'s "spawn"')
+    return driver
+
+
+def _call(name: str, *args: Any) -> Any:
+    status, *results = getattr(_driver(), name)(*args)
+    if status:
+        raise PreskError(Code.E7001, f"the CUDA driver failed: `{name}` answers {status.name}")
+    return results[0] if len(results) == 1 else results
+
+
+class Owned:
+    """Something of the driver's, which is given back with the last reference to this."""
+
+    def __init__(self, gpu: Gpu, handle: Any, release: str) -> None:
+        self.handle = handle
+        weakref.finalize(self, gpu.garbage.append, (release, handle))
+
+
+class Gpu:
+    """Its methods are called inside `turn`, and work in order on one stream."""
+
+    def __init__(self, ordinal: int) -> None:
+        driver = _driver()
+        if ordinal >= (count := _call("cuDeviceGetCount")):
+            raise NoDeviceError(f"there is no device cuda:{ordinal}: the driver counts {count}")
+        device, attributes = _call("cuDeviceGet", ordinal), driver.CUdevice_attribute
+        major, minor = (
+            _call("cuDeviceGetAttribute", getattr(attributes, name), device)
+            for name in (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{x}" for x in ("MAJOR", "MINOR"))
+        )
+        self.ordinal, self.architecture = ordinal, 10 * major + minor
+        if self.architecture < OLDEST_ARCHITECTURE:
+            needs = f"Presk needs sm_{OLDEST_ARCHITECTURE} or later"
+            raise NoDeviceError(f"cuda:{ordinal} is sm_{self.architecture}, and {needs}")
+        # The collector may run during a capture, when nothing may be freed, so that waits here.
+        self.garbage: list[tuple[str, Any]] = []
+        self._context, self._lock = _call("cuDevicePrimaryCtxRetain", device), threading.Lock()
+        self._functions: dict[str, Any] = {}
+        with self.turn():
+            self._stream = _call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """The calling thread has the device to itself, and afterwards its own context again."""
+        _driver()
+        with self._lock:
+            _call("cuCtxPushCurrent", self._context)
+            try:
+                yield
+            finally:
+                _call("cuCtxPopCurrent")
+
+    def allocate(self, size: int, what: str) -> Owned:
+        while self.garbage:
+            _call(*self.garbage.pop())
+        free, _ = _call("cuMemGetInfo")
+        if size > free:
+            has = f"cuda:{self.ordinal} has {scaled(free, 'B')} free"
+            advice = "use smaller arguments or a narrower realization"
+            raise PreskError(
+                Code.E7001, f"{what} needs {scaled(size, 'B')}, and {has}", help=advice
+            )
+        return Owned(self, int(_call("cuMemAlloc", max(size, 1))), "cuMemFree")
+
+    def upload(self, address: int, array: Array) -> None:
+        if array.nbytes:
+            _call("cuMemcpyHtoDAsync", address, array.ctypes.data, array.nbytes, self._stream)
+
+    def download(self, array: Array, address: int) -> None:
+        if array.nbytes:
+            _call("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self._stream)
+
+    def wait(self) -> None:
+        _call("cuStreamSynchronize", self._stream)
+
+    def load(self, texts: Iterable[str]) -> None:
+        """Builds the kernels that the device lacks, as one module."""
+        missing = [text for text in dict.fromkeys(texts) if text not in self._functions]
+        if not missing:
+            return
+        image = modules.cubin_of(modules.module_text(missing), self.architecture)
+        module = _call("cuModuleLoadData", image)
+        for text in missing:
+            name = modules.name_of(text).encode()
+            self._functions[text] = _call("cuModuleGetFunction", module, name)
+
+    def launch(self, text: str, blocks: int, words: list[int]) -> None:
+        """The driver copies the one argument before it returns."""
+        argument = np.array(words, np.int64)
+        arguments = np.array([argument.ctypes.data], np.uintp)
+        sizes = blocks, 1, 1, THREADS, 1, 1, 0
+        _call(
+            "cuLaunchKernel", self._functions[text], *sizes, self._stream, arguments.ctypes.data, 0
+        )
+
+    def record(self, launch_all: Callable[[], None]) -> Owned:
+        """The launches as a graph, without running them."""
+        mode = _driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        _call("cuStreamBeginCapture", self._stream, mode)
+        try:
+            launch_all()
+        finally:
+            graph = Owned(self, _call("cuStreamEndCapture", self._stream), "cuGraphDestroy")
+        return Owned(self, _call("cuGraphInstantiate", graph.handle, 0), "cuGraphExecDestroy")
+
+    def replay(self, graph: Owned) -> None:
+        _call("cuGraphLaunch", graph.handle, self._stream)
+
+
+gpu_at = cache(Gpu)

@@ -1,0 +1,109 @@
+"""Kernels' texts as one module, built by NVRTC and kept in the build cache. It needs no GPU."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from presk.backends.cpu.eviction import trim
+from presk.backends.cpu.folders import kernel_folder
+from presk.backends.cpu.toolchain import INCLUDE
+from presk.backends.printer.dialect import NAME
+from presk.data.files import atomic_write
+from presk.diag import PreskError
+from presk.diag.diagnostic import NoDeviceError
+
+OWN_INCLUDE = Path(__file__).with_name("include")
+# NVRTC would contract a * b + c. Its other defaults are IEEE's, and are stated to be sure of them.
+STRICT = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+FLAGS = ("--std=c++17", "--device-as-default-execution-space", "--device-int128", "-w", *STRICT)
+_DIGEST_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Built:
+    cubin: bytes
+    ptx: str
+    # The assembler's count of each kernel's registers, spills and shared memory.
+    log: str
+
+
+def name_of(text: str) -> str:
+    return f"k_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+
+
+def module_text(texts: Iterable[str]) -> str:
+    functions = (text.replace(NAME, name_of(text)) for text in dict.fromkeys(texts))
+    return "\n\n".join(['#include "tiles.h"', *functions]) + "\n"
+
+
+@cache
+def _headers() -> dict[str, bytes]:
+    files = sorted([*INCLUDE.glob("*.h"), *OWN_INCLUDE.glob("*.h")])
+    standard = dict.fromkeys(("stdint.h", "math.h", "string.h"), b'#include "nvrtc.h"\n')
+    return {path.name: path.read_bytes() for path in files} | standard
+
+
+@cache
+def _nvrtc() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError):
+        raise NoDeviceError("CUDA needs NVIDIA's wheels: pip install 'presk[cuda]'") from None
+    return nvrtc
+
+
+def _checked(answer: tuple[Any, ...]) -> Any:
+    status, *results = answer
+    if status:
+        raise PreskError(None, f"NVRTC failed with {status.name}")
+    return results[0] if results else None
+
+
+def _read(program: Any, what: str) -> bytes:
+    text = bytearray(_checked(getattr(_nvrtc(), f"nvrtcGet{what}Size")(program)))
+    _checked(getattr(_nvrtc(), f"nvrtcGet{what}")(program, text))
+    return bytes(text)
+
+
+def build(source: str, architecture: int) -> Built:
+    """`architecture` is such as 90, for `sm_90`."""
+    nvrtc, headers = _nvrtc(), _headers()
+    names = [name.encode() for name in headers]
+    made = nvrtc.nvrtcCreateProgram(
+        source.encode(), b"presk.cu", len(names), list(headers.values()), names
+    )
+    program = _checked(made)
+    try:
+        flags = [*FLAGS, f"--gpu-architecture=sm_{architecture}", "--ptxas-options=-v"]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [x.encode() for x in flags])
+        log = _read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise PreskError(None, f"NVRTC cannot build kernels for sm_{architecture}", notes=[log])
+        return Built(_read(program, "CUBIN"), _read(program, "PTX").rstrip(b"\0").decode(), log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def cubin_of(source: str, architecture: int) -> bytes:
+    """A cached file is the cubin's SHA-256 and then the cubin, so a damaged one is a miss."""
+    identity = repr([source, architecture, FLAGS, _nvrtc().nvrtcVersion()[1:], _headers()])
+    path = kernel_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()}.cubin"
+    with suppress(OSError):
+        kept = path.read_bytes()
+        if hashlib.sha256(kept[_DIGEST_BYTES:]).digest() == kept[:_DIGEST_BYTES]:
+            path.touch()  # The time of its last use decides when it is evicted.
+            return kept[_DIGEST_BYTES:]
+    cubin = build(source, architecture).cubin
+    with suppress(OSError, PreskError):
+        with atomic_write(path) as file:
+            file.write(hashlib.sha256(cubin).digest() + cubin)
+        trim(path.parent, path)
+    return cubin

@@ -1,0 +1,261 @@
+"""The CUDA driver of a simulated device, which holds its callers to the documented rules.
+
+NVIDIA's own bindings call it, so Presk's code is the same as on a GPU. Only the building differs:
+a module is the same source, compiled for the host.
+"""
+
+import ctypes
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+from ctypes import c_char_p, c_int, c_int64, c_uint, c_void_p
+from functools import cache
+from pathlib import Path
+
+from presk.backends.cpu.toolchain import INCLUDE
+from presk.backends.cuda.modules import OWN_INCLUDE
+
+HERE = Path(__file__).parent
+# CUresult
+INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE = 1, 2, 3, 100
+INVALID_DEVICE, INVALID_CONTEXT, NOT_FOUND, LAUNCH_FAILED = 101, 201, 500, 719
+ILLEGAL_STATE, UNKNOWN, CAPTURE_UNSUPPORTED = 401, 999, 900
+MAJOR, MINOR = 75, 76  # CUdevice_attribute
+LARGEST_ARGUMENT, MOST_THREADS, MOST_BLOCKS = 32_764, 1024, 2**31 - 1
+CHECKED = ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"]
+
+
+def _library(source, compiling, linking=(), include=OWN_INCLUDE):
+    """It is kept beside the cached kernels, under a name that covers all it is made from."""
+    folders = [HERE, include, INCLUDE]
+    headers = [path.read_bytes() for folder in folders for path in sorted(folder.glob("*.h"))]
+    key = hashlib.sha256(repr([source, compiling, headers]).encode()).hexdigest()[:24]
+    (home := Path(os.environ["PRESK_CACHE"]) / "simulated").mkdir(parents=True, exist_ok=True)
+    if not (kept := home / f"{key}.so").exists():
+        with tempfile.TemporaryDirectory(dir=home) as aside:
+            Path(aside, "source.cpp").write_text(source, "utf-8")
+            flags = ["-std=c++17", "-fPIC", "-w", "-ffp-contract=off", *(f"-I{x}" for x in folders)]
+            subprocess.run(["g++", *flags, *compiling, "-c", "source.cpp"], cwd=aside, check=True)
+            linked = ["g++", "-shared", *linking, "source.o", "-o", "made.so"]
+            subprocess.run(linked, cwd=aside, check=True)
+            Path(aside, "made.so").replace(kept)
+    return kept
+
+
+def image_of(source, architecture, include=OWN_INCLUDE):
+    """Stands in for the cubin: the path of the source as a library for the host."""
+    names = re.findall(r"PRESK_GLOBAL (\w+)", source)
+    text = "\n".join(['#include "threads.h"', source, *(f"SIMULATE({name})" for name in names)])
+    return os.fsencode(_library(text, ["-Og", *CHECKED], ["-Wl,-Bsymbolic"], include)) + b"\0"
+
+
+class Refusal(Exception):
+    pass
+
+
+def _require(holds, code):
+    if not holds:
+        raise Refusal(code)
+
+
+def _put(pointer, value, kind=c_int64):
+    kind.from_address(pointer).value = value
+
+
+def answers(*types, context=True, captures=False):
+    """Marks a function of the driver: whether it needs a context, and may run during a capture."""
+
+    def mark(method):
+        method.rules = types, context, captures
+        return method
+
+    return mark
+
+
+class Driver:
+    """`faults` has what the kernels did wrong, and `calls` the names of the functions called."""
+
+    def __init__(self):
+        self.version, self.devices, self.capability, self.memory = 13_000, 1, (9, 0), 1 << 30
+        self.faults, self.calls = [], []
+        self.is_started, self.contexts, self.capture = False, 0, None
+        self.allocations, self.handles, self._callbacks = {}, [None], {}
+        source = (HERE / "machine.cpp").read_text("utf-8")
+        path = _library(source, ["-O2"], ["-Wl,-soname,libcuda.so.1"])
+        self.machine = machine = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+        machine.simulated_launch.restype, machine.simulated_allocate.restype = c_char_p, c_void_p
+        self._lookup = ctypes.CFUNCTYPE(c_void_p, c_char_p)(self._address)
+        lookup = c_void_p.in_dll(machine, "simulated_lookup")
+        lookup.value = ctypes.cast(self._lookup, c_void_p).value
+
+    def _address(self, name):
+        if (method := getattr(self, name.decode(), None)) is None:
+            return None
+        types, needs_context, captures = method.rules
+
+        def answer(*args):
+            self.calls.append(name.decode())
+            try:
+                _require(self.contexts or not needs_context, INVALID_CONTEXT)
+                _require(self.capture is None or captures, CAPTURE_UNSUPPORTED)
+                method(*args)
+            except Refusal as refusal:
+                return refusal.args[0]
+            except Exception as error:  # ctypes would print it and answer with success.
+                self.faults.append(repr(error))
+                return UNKNOWN
+            return 0
+
+        callback = self._callbacks.setdefault(name, ctypes.CFUNCTYPE(c_int, *types)(answer))
+        return ctypes.cast(callback, c_void_p).value
+
+    def _new(self, pointer, thing):
+        _put(pointer, len(self.handles))
+        self.handles.append(thing)
+
+    @answers(c_void_p, context=False)
+    def cuDriverGetVersion(self, version):
+        _put(version, self.version, c_int)
+
+    @answers(c_uint, context=False)
+    def cuInit(self, flags):
+        _require(self.devices, NO_DEVICE)
+        self.is_started = True
+
+    @answers(c_void_p, context=False)
+    def cuDeviceGetCount(self, count):
+        _require(self.is_started, NOT_INITIALIZED)
+        _put(count, self.devices, c_int)
+
+    @answers(c_void_p, c_int, context=False)
+    def cuDeviceGet(self, device, ordinal):
+        _require(0 <= ordinal < self.devices, INVALID_DEVICE)
+        _put(device, ordinal, c_int)
+
+    @answers(c_void_p, c_int, c_int, context=False)
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        _put(value, self.capability[(MAJOR, MINOR).index(attribute)], c_int)
+
+    @answers(c_void_p, c_int, context=False)
+    def cuDevicePrimaryCtxRetain(self, context, device):
+        self._new(context, "context")
+
+    @answers(c_void_p, context=False)
+    def cuCtxPushCurrent(self, context):
+        _require(self.handles[context] == "context", INVALID_CONTEXT)
+        self.contexts += 1
+
+    @answers(c_void_p)
+    def cuCtxPopCurrent(self, context):
+        self.contexts -= 1
+
+    @answers(c_void_p, c_uint)
+    def cuStreamCreate(self, stream, flags):
+        self._new(stream, "stream")
+
+    @answers(c_void_p)
+    def cuStreamSynchronize(self, stream):
+        _require(self.handles[stream] == "stream", INVALID_VALUE)
+
+    @answers(c_void_p, c_void_p)
+    def cuMemGetInfo(self, free, total):
+        _put(free, max(self.memory - sum(self.allocations.values()), 0))
+        _put(total, self.memory)
+
+    @answers(c_void_p, c_int64)
+    def cuMemAlloc(self, pointer, size):
+        _require(size > 0, INVALID_VALUE)
+        _require(size + sum(self.allocations.values()) <= self.memory, OUT_OF_MEMORY)
+        address = self.machine.simulated_allocate(c_int64(size))
+        self.allocations[address] = size
+        _put(pointer, address)
+
+    @answers(c_void_p)
+    def cuMemFree(self, address):
+        _require(self.allocations.pop(address, None), INVALID_VALUE)
+        self.machine.simulated_free(c_void_p(address))
+
+    def _is_on_device(self, address, size):
+        return any(at <= address <= at + held - size for at, held in self.allocations.items())
+
+    @answers(c_void_p, c_void_p, c_int64, c_void_p)
+    def cuMemcpyHtoDAsync(self, device, host, size, stream):
+        _require(
+            self._is_on_device(device, size) and not self._is_on_device(host, 1), INVALID_VALUE
+        )
+        ctypes.memmove(device, host, size)
+
+    @answers(c_void_p, c_void_p, c_int64, c_void_p)
+    def cuMemcpyDtoHAsync(self, host, device, size, stream):
+        _require(
+            self._is_on_device(device, size) and not self._is_on_device(host, 1), INVALID_VALUE
+        )
+        ctypes.memmove(host, device, size)
+
+    @answers(c_void_p, c_char_p)
+    def cuModuleLoadData(self, module, image):
+        self._new(module, ctypes.CDLL(os.fsdecode(image)))
+
+    @answers(c_void_p, c_void_p, c_char_p)
+    def cuModuleGetFunction(self, function, module, name):
+        _require(hasattr(self.handles[module], f"{name.decode()}_simulated"), NOT_FOUND)
+        record = (c_int64 * 2).in_dll(self.handles[module], f"{name.decode()}_simulated")
+        self._new(function, record)
+
+    @answers(c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p, captures=True)
+    def cuLaunchKernel(self, function, *rest):
+        blocks, down, deep, threads, high, thick, shared, stream, arguments, extra = rest
+        record = self.handles[function]
+        _require(0 < blocks <= MOST_BLOCKS and 0 < threads <= MOST_THREADS, INVALID_VALUE)
+        _require(record[1] <= LARGEST_ARGUMENT and self.handles[stream] == "stream", INVALID_VALUE)
+        assert (down, deep, high, thick, shared, extra) == (1, 1, 1, 1, 0, None), "not simulated"
+        argument = ctypes.string_at(c_void_p.from_address(arguments).value, record[1])
+        if self.capture is None:
+            self._run(record, argument, blocks, threads)
+        else:
+            self.capture.append((record, argument, blocks, threads))
+
+    def _run(self, record, argument, blocks, threads):
+        if fault := self.machine.simulated_launch(
+            record, argument, c_int64(blocks), c_int64(threads)
+        ):
+            self.faults.append(fault.decode())
+            raise Refusal(LAUNCH_FAILED)
+
+    @answers(c_void_p, c_int)
+    def cuStreamBeginCapture(self, stream, mode):
+        self.capture = []
+
+    @answers(c_void_p, c_void_p, captures=True)
+    def cuStreamEndCapture(self, stream, graph):
+        _require(self.capture is not None, ILLEGAL_STATE)
+        self._new(graph, self.capture)
+        self.capture = None
+
+    @answers(c_void_p, c_void_p, c_int64)
+    def cuGraphInstantiateWithFlags(self, executable, graph, flags):
+        self._new(executable, tuple(self.handles[graph]))
+
+    @answers(c_void_p, c_void_p)
+    def cuGraphLaunch(self, executable, stream):
+        _require(isinstance(self.handles[executable], tuple), INVALID_VALUE)
+        for launch in self.handles[executable]:
+            self._run(*launch)
+
+    @answers(c_void_p)
+    def cuGraphDestroy(self, graph):
+        _require(isinstance(self.handles[graph], list), INVALID_VALUE)
+        self.handles[graph] = None
+
+    @answers(c_void_p)
+    def cuGraphExecDestroy(self, executable):
+        _require(isinstance(self.handles[executable], tuple), INVALID_VALUE)
+        self.handles[executable] = None
+
+
+@cache
+def installed():
+    """From now on this process's bindings find no other driver."""
+    return Driver()

@@ -1,0 +1,200 @@
+/* A simulated GPU, as the library that NVIDIA's bindings load. driver.py answers their calls.
+ *
+ * A block's threads are fibers, which take turns at barriers and shuffles. Kernels are compiled with
+ * -fsanitize=thread, only so that each load and store calls `check` here. */
+#include <ucontext.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <random>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "threads.h"
+
+enum { WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 64 << 10, NOBODY = -1, SEVERAL = -2 };
+enum State { FRESH, READY, AT_BARRIER, AT_SHUFFLE, DONE };
+
+struct Thread {
+    State state;
+    int line, apart, width;
+    uint64_t bits;
+    ucontext_t *context;
+};
+
+/* Who has touched two bytes since `time`: a launch for global memory, a barrier for shared. */
+struct Touches {
+    int64_t time = -1;
+    int32_t writer = NOBODY, reader = NOBODY;
+};
+
+struct Allocation {
+    std::vector<uint64_t> words;
+    int64_t size;
+    std::vector<Touches> touches;
+};
+
+simulated_index simulated_indices[3];
+static std::map<uintptr_t, Allocation> allocations;
+static std::unordered_map<uintptr_t, Touches> shared;
+static std::vector<Thread> threads;
+static std::vector<int> order;
+static size_t next_in_order;
+static const simulated_kernel *kernel;
+static const char *argument;
+static int64_t launches, barriers;
+static std::string fault;
+static ucontext_t scheduler, contexts[MOST_THREADS], *running;
+static char stacks[MOST_THREADS][STACK_BYTES];
+
+static void leave() { swapcontext(running, &scheduler); }
+
+static void fail(const char *reason) {
+    fault = std::string(reason) + " in thread " + std::to_string(threadIdx.x);
+    leave();
+}
+
+static bool is_race(Touches &touches, int64_t time, int32_t who, bool writes) {
+    if (touches.time != time) touches = {time, NOBODY, NOBODY};
+    auto is_another = [&](int32_t other) { return other != NOBODY && other != who; };
+    if (is_another(touches.writer) || (writes && is_another(touches.reader))) return true;
+    if (writes) touches.writer = who;
+    else touches.reader = is_another(touches.reader) ? SEVERAL : who;
+    return false;
+}
+
+static void check(const void *pointer, int64_t size, bool writes, bool must_align) {
+    uintptr_t at = (uintptr_t)pointer;
+    auto inside = [&](const void *start, int64_t bytes) {
+        return at >= (uintptr_t)start && at + size <= (uintptr_t)start + bytes;
+    };
+    if (inside(stacks, sizeof stacks)) return;
+    if (!writes && (inside(simulated_indices, sizeof simulated_indices) || inside(argument, kernel->argument_bytes) ||
+                    inside(kernel->constants, kernel->shared - kernel->constants)))
+        return;
+    if (must_align && at % size) fail("a misaligned access");
+    if (inside(kernel->shared, kernel->end - kernel->shared)) {
+        if (!writes && !shared.count(at)) fail("a read of shared memory that the block has not written");
+        if (is_race(shared[at], barriers, threadIdx.x, writes)) fail("a race on shared memory");
+        return;
+    }
+    auto after = allocations.upper_bound(at);
+    if (after == allocations.begin()) fail("an access out of bounds");
+    auto &[start, allocation] = *--after;
+    if (!inside((void *)start, allocation.size)) fail("an access out of bounds");
+    if (is_race(allocation.touches[(at - start) / 2], launches, blockIdx.x * MOST_THREADS + threadIdx.x, writes))
+        fail("a race on global memory");
+}
+
+/* One fiber runs thread after thread, until one has to wait. */
+static void run_fresh_threads() {
+    while (next_in_order < order.size()) {
+        Thread &thread = threads[threadIdx.x = order[next_in_order++]];
+        thread.state = READY, thread.context = running;
+        kernel->run(argument);
+        thread.state = DONE;
+    }
+    leave();
+}
+
+static void wait_as(State state) {
+    threads[threadIdx.x].state = state;
+    leave();
+}
+
+/* Returns whether any thread may go on. */
+static bool release() {
+    bool has_shuffled = false;
+    for (auto warp = threads.begin(); warp < threads.end(); warp += WARP) {
+        auto waiting = std::count_if(warp, warp + WARP, [](Thread &x) { return x.state == AT_SHUFFLE && x.width; });
+        if (waiting != WARP) continue;
+        for (int lane = 0; lane < WARP; lane++) {
+            Thread &x = warp[lane];
+            if (lane % x.width + x.apart < x.width) x.bits = warp[lane + x.apart].bits;
+            x.state = READY;
+        }
+        has_shuffled = true;
+    }
+    if (has_shuffled) return true;
+    auto all = [](State state) {
+        return std::all_of(threads.begin(), threads.end(),
+                           [&](Thread &x) { return x.state == state && (state == DONE || x.line == threads[0].line); });
+    };
+    if (all(DONE)) return false;
+    if (!all(AT_BARRIER)) fault = "a divergent barrier or shuffle";
+    for (Thread &thread : threads) thread.state = READY;
+    barriers++;
+    return fault.empty();
+}
+
+static void run_block() {
+    std::fill(threads.begin(), threads.end(), Thread{});
+    shared.clear();
+    next_in_order = 0;
+    for (int fiber = 0; fault.empty() && next_in_order < order.size(); fiber++) {
+        getcontext(running = &contexts[fiber]);
+        running->uc_stack.ss_sp = stacks[fiber], running->uc_stack.ss_size = STACK_BYTES;
+        makecontext(running, run_fresh_threads, 0);
+        swapcontext(&scheduler, running);
+    }
+    while (fault.empty() && release())
+        for (int number : order)
+            if (fault.empty() && threads[number].state == READY)
+                threadIdx.x = number, swapcontext(&scheduler, running = threads[number].context);
+}
+
+extern "C" {
+
+void simulated_barrier(int line) {
+    threads[threadIdx.x].line = line;
+    wait_as(AT_BARRIER);
+}
+
+uint64_t simulated_shuffle(uint64_t bits, int apart, int width) {
+    Thread &thread = threads[threadIdx.x];
+    thread.bits = bits, thread.apart = apart, thread.width = width;
+    wait_as(AT_SHUFFLE);
+    return thread.bits;
+}
+
+/* Launch after launch, blocks and threads go upwards, downwards and in a random order. Returns the
+ * first fault, or an empty text. */
+const char *simulated_launch(const simulated_kernel *launched, const char *words, int64_t blocks, int64_t size) {
+    kernel = launched, argument = words, gridDim.x = blocks;
+    fault.clear(), threads.resize(size), order.resize(size);
+    std::iota(order.begin(), order.end(), 0);
+    int way = ++launches % 3;
+    if (way == 1) std::reverse(order.begin(), order.end());
+    if (way == 2) std::shuffle(order.begin(), order.end(), std::mt19937(launches));
+    for (int64_t k = 0; k < blocks && fault.empty(); k++) blockIdx.x = way ? blocks - 1 - k : k, run_block();
+    return fault.c_str();
+}
+
+/* All ones: a NaN in every type. */
+void *simulated_allocate(int64_t size) {
+    std::vector<uint64_t> words((size + 7) / 8, ~uint64_t(0));
+    void *start = words.data();
+    allocations[(uintptr_t)start] = {std::move(words), size, std::vector<Touches>((size + 1) / 2)};
+    return start;
+}
+
+void simulated_free(void *start) { allocations.erase((uintptr_t)start); }
+
+#define HOOKS(n)                                                                                  \
+    void __tsan_read##n(void *at) { check(at, n, false, true); }                                  \
+    void __tsan_write##n(void *at) { check(at, n, true, true); }
+HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
+void __tsan_read_range(void *at, uint64_t size) { check(at, size, false, false); }
+void __tsan_write_range(void *at, uint64_t size) { check(at, size, true, false); }
+void __tsan_init() {}
+
+void *(*simulated_lookup)(const char *name);
+
+int cuGetProcAddress_v2(const char *name, void **function, int, uint64_t, int *status) {
+    *function = simulated_lookup(name);
+    if (status) *status = !*function;
+    return 0;
+}
+}
