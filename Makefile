@@ -1,6 +1,8 @@
 # Each target sets up what it needs in .venv, so a fresh checkout needs only Python and a C compiler.
 
 PYTHON ?= python3
+# The Python of the machine that `gpu-wheels` are for.
+GPU_VERSION ?= 3.12
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # The pin is read from pyproject.toml, and installed first so that nothing else chooses a release.
@@ -15,7 +17,8 @@ QUICK := $(addprefix tests/,diag diagnostics types core data language/syntax lan
   interop/export/c/test_bits.py::test_a_plan_and_mixed_types_are_followed \
   analysis/precision/test_cases.py api/test_program.py cli/test_check.py cli/test_run.py)
 
-.PHONY: demo test check missing lint lab bench gpu fuzz fuzz-files installs exports plans bounds ulp
+.PHONY: demo test check missing lint lab bench fuzz fuzz-files installs exports plans bounds ulp
+.PHONY: gpu gpu-sanitized gpu-wheels
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
@@ -49,9 +52,36 @@ bench: .venv/.bench .venv/.kernels
 	$(MAKE) .venv/.llama
 	$(BIN)/python -m benchmarks decoding serving
 
-# The CUDA tests on this machine's GPU, in place of the simulated one.
-gpu: .venv/.dev .venv/.kernels
-	PRESK_TEST_GPU=1 $(BIN)/pytest -rsfE tests/backends/cuda
+# The CUDA tests on this machine's GPU. With the wheels of `gpu-wheels` it needs no network: it
+# uses the packages that $(PYTHON) has, and makes no .venv.
+ifeq ($(wildcard build/wheels/*.whl),)
+GPU_PYTHON := $(BIN)/python
+gpu gpu-sanitized: .venv/.dev .venv/.kernels
+else
+GPU_PYTHON := env PYTHONPATH='$(CURDIR):$(CURDIR)/build/site' $(PYTHON)
+gpu gpu-sanitized: build/site/.ready
+endif
+GPU_TESTS := $(GPU_PYTHON) -m pytest -rsfE --junitxml=build/gpu.xml
+
+gpu:
+	PRESK_TEST_GPU=1 $(GPU_TESTS) -n 4 tests/backends/cuda
+
+gpu-sanitized:
+	for tool in memcheck racecheck synccheck; do \
+	  PRESK_TEST_GPU=1 compute-sanitizer --tool $$tool --error-exitcode 1 $(GPU_TESTS) \
+	    tests/backends/cuda/test_bytes.py -k 'long or tile' || exit; done
+
+# What the usual images with PyTorch, Cython, pytest and NVIDIA's wheels lack.
+gpu-wheels: | .venv/.created
+	rm -rf build/wheels
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary=:all: --dest build/wheels \
+	  --python-version $(GPU_VERSION) $(foreach n,17 28,--platform manylinux_2_$(n)_x86_64) \
+	  gmpy2 latex2mathml msgspec platformdirs
+
+build/site/.ready: $(wildcard build/wheels/*.whl) setup.py $(KERNELS)
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target build/site build/wheels/*.whl
+	$(GPU_PYTHON) setup.py --quiet build_ext --inplace
+	touch $@
 
 fuzz: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.fuzz $(FUZZ)

@@ -7,7 +7,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from presk.diag import PreskError
+from presk.diag import NoDeviceError, PreskError
 from presk.diag import forks as forks
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Function",
+    "NoDeviceError",
     "PreskError",
     "Program",
     "Trainer",

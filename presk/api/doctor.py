@@ -20,6 +20,7 @@ from presk.analysis.lab.versus.compiling import own_cache
 from presk.api import loads
 from presk.backends.cpu import eviction, folders, toolchain
 from presk.backends.cpu.native import usable_cores
+from presk.backends.cuda import driver
 from presk.backends.device import ClangDevice, NativeDevice
 from presk.diag import PreskError
 
@@ -60,6 +61,8 @@ class Report:
     instruction_set: str | None
     instruction_sets: tuple[str, ...]
     cores: int
+    # A line for each GPU, or one that says why there is none.
+    gpus: tuple[str, ...]
     compilers: tuple[Compiler, ...]
     cache: eviction.Usage | None
     packages: dict[str, str | None]
@@ -98,6 +101,7 @@ def examine() -> Report:
         instruction_set=instruction_set,
         instruction_sets=tuple(VARIANTS),
         cores=usable_cores(),
+        gpus=_gpus(),
         compilers=compilers,
         cache=cache,
         packages=packages,
@@ -109,6 +113,13 @@ def examine() -> Report:
 def _problem(error: PreskError, severity: Literal["error", "warning"] = "error") -> Problem:
     fault = error.found[0]
     return Problem(severity, fault.message, tuple(fault.notes), fault.help)
+
+
+def _gpus() -> tuple[str, ...]:
+    try:
+        return tuple(map(driver.describe, range(driver.count())))
+    except PreskError as error:
+        return (error.found[0].message,)
 
 
 def _instruction_set(problems: list[Problem]) -> str | None:

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from presk.api.signature import Signature
@@ -17,6 +17,7 @@ from presk.data.files import StrPath
 from presk.diag import Code, PreskError
 from presk.running.call.arrays import Array, wants_gradient
 from presk.running.call.caller import (
+    BorrowingCaller,
     Caller,
     Fit,
     Held,
@@ -107,7 +108,8 @@ class Function:
             raise PreskError(None, f"`{self.entry.name}` {reason}")
         first = self.entry.parameters[0]
         tensors: list[Array] = []
-        value = reader(first.type, first.name, self.options.device.exact_bits)(params, tensors)
+        device = self.options.device
+        value = reader(first.type, first.name, device.exact_bits)(device.borrow(params), tensors)
         shapes = tuple(tensor.shape for tensor in tensors)
         entry = self.entry
         if entry.is_open:
@@ -206,12 +208,13 @@ class Function:
     def _make_caller(
         self, compile: Callable[[Entry], Compiled], extra: Sequence[Parameter]
     ) -> Caller:
-        return Caller(
+        device = self.options.device
+        return (Caller if device.is_cpu else partial(BorrowingCaller, borrow=device.borrow))(
             self.entry,
             self.dims,
             compile,
             write_real=self.write_real,
-            bits=self.options.device.exact_bits,
+            bits=device.exact_bits,
             held=self.held,
             extra=extra,
         )

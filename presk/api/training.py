@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from presk import __version__
 from presk.api.options import KEYWORDS, MAX_PROCESSES, compiler_options, require_file
 from presk.api.program import Program, load
+from presk.backends.device import CudaDevice
 from presk.backends.interrupts import Stopped as Stopped
 from presk.backends.interrupts import stoppable, uninterrupted
 from presk.data.files import StrPath
@@ -215,6 +216,8 @@ def _trainer(
     if team.size > 1:
         share = team.share_of_cores()
         options = replace(options, threads=options.threads or share)
+        if keywords.get("device") == "cuda":
+            options = replace(options, gpu=team.local_rank() % CudaDevice.count())
     if not team.is_first:
         settings = replace(settings, checkpoint=None, valid=None, eval_every=None)
     trainer = Trainer(Compiler(checked, watcher.within_step), settings, options, warn, team)

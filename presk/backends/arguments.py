@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,6 +22,23 @@ if TYPE_CHECKING:
 
 class AtRest(np.ndarray[Any, Any]):
     """Weights that are not converted again: packed ones, or the values that integers denote."""
+
+
+class Resident(ABC):
+    """An array of reals in a device's own memory, stored as `how` says. NumPy gets a copy."""
+
+    # Whether a caller has lent it for one call.
+    is_lent = False
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], how: Storage) -> None:
+        self.shape, self.dtype, self.how = shape, dtype, how
+        self.nbytes = math.prod(shape) * dtype.itemsize
+
+    @abstractmethod
+    def fetch(self) -> Array: ...
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.fetch(), dtype)
 
 
 class Integers:
@@ -58,6 +77,10 @@ def stored(value: Any, how: Storage, path: str, packing: Packing | None = None) 
     """One leaf as a program takes it, copied only if need be. A hyperparameter stays as it is."""
     if isinstance(value, Integers):
         return value.form(packing)
+    if isinstance(value, Resident):
+        if how and value.how == how:
+            return value
+        value = value.fetch()
     if isinstance(value, bytes):
         return np.frombuffer(value, np.int64).copy()
     if not isinstance(value, np.ndarray | np.generic) or isinstance(value, AtRest):

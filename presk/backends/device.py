@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from presk.backends.cpu.packing import Packing
     from presk.backends.cpu.program import HostProgram
     from presk.backends.cpu.toolchain import Toolchain
+    from presk.backends.cuda.driver import Gpu
     from presk.core.entry import Entry
     from presk.core.evaluate import Tap
     from presk.core.ir import Core
@@ -36,6 +37,7 @@ Dims = Mapping[str, int]
 Updates = Mapping[int, int]
 Progress = Callable[[float], None]
 
+RESIDENT = object()
 F64_BYTES = 8
 # Kernels in one module. Starting the compilers takes as long as building ten.
 BATCH = 64
@@ -54,7 +56,10 @@ class Executable(Protocol):
         """A copy of an argument that stays on the device, which calls do not convert again."""
 
     def __call__(self, args: Sequence[Any], dims: Dims, out: Any = None) -> Any:
-        """The result, each real in its storage type. `out` is an earlier result to write over."""
+        """The result, each real in its storage type. `out` is an earlier result to write over.
+
+        With `RESIDENT` in its place, the reals that have axes stay in the device's own memory.
+        """
 
 
 class Runner(Protocol):
@@ -107,6 +112,10 @@ class Device(ABC):
     def exact_bits(self) -> int | None:
         """The precision at which an exact device reads its arguments."""
         return None
+
+    def borrow(self, value: Any) -> Any:
+        """A caller's value, with each array in the device's own memory as a `Resident`."""
+        return value
 
     @abstractmethod
     def executable(
@@ -171,7 +180,7 @@ class MachineDevice(Device):
     # `None` means the cores that the process may use.
     threads: int | None = None
 
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """A buffer that stays on the device between calls."""
         from presk.backends.memory import allocator
 
@@ -213,8 +222,9 @@ class MachineDevice(Device):
     def build(self, program: HostProgram, growing: str | None = None) -> Runner:
         """`growing` is a dimension that will be one longer at each run."""
 
-    def require(self) -> None:
+    def require(self) -> object:
         """Refuses a device that this machine lacks."""
+        return self
 
     def listing(self, program: HostProgram, dims: Dims, inputs: Sequence[str]) -> str:
         """The kernels and launches as text. `inputs` names the leaves of the arguments."""
@@ -352,7 +362,7 @@ class ClangDevice(NativeDevice):
 
 @dataclass(frozen=True)
 class CudaDevice(MachineDevice):
-    """An NVIDIA GPU. A call copies its arguments in and its results out."""
+    """An NVIDIA GPU. It holds integer weights as the `f32` values that they denote."""
 
     ordinal: int = 0
     name: ClassVar[Backend] = "native"
@@ -366,16 +376,41 @@ class CudaDevice(MachineDevice):
 
         return assemble(graph, updates, merge=merge)
 
-    def require(self) -> None:
+    def require(self) -> Gpu:
         from presk.backends.cuda.driver import gpu_at
 
-        gpu_at(self.ordinal)
+        return gpu_at(self.ordinal)
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        from presk.backends.cuda.arrays import GpuArray
+
+        return GpuArray.empty(self.require(), shape, dtype)
+
+    def hold(self, leaf: Any, how: Storage, path: str, packing: Packing | None = None) -> Any:
+        import numpy as np
+
+        from presk.backends.arguments import stored
+        from presk.backends.cuda.arrays import GpuArray
+
+        if not how:
+            return np.array(leaf, np.int64) if isinstance(leaf, np.ndarray) else leaf
+        return GpuArray.holding(self.require(), stored(np.asarray(leaf), how, path), how)
+
+    def borrow(self, value: Any) -> Any:
+        from presk.backends.cuda.arrays import borrowed
+
+        return borrowed(self.require(), value)
+
+    @staticmethod
+    def count() -> int:
+        from presk.backends.cuda.driver import count
+
+        return count()
 
     def build(self, program: HostProgram, growing: str | None = None) -> Runner:
-        from presk.backends.cuda.driver import gpu_at
         from presk.backends.cuda.runner import CudaRunner
 
-        return CudaRunner(gpu_at(self.ordinal), program)
+        return CudaRunner(self.require(), program)
 
     def bytes_between(self, program: HostProgram, dims: Dims) -> int:
         """None of the host's. The runner asks the device for room before it builds anything."""

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from presk.backends.arguments import Integers, stored
+from presk.backends.arguments import Integers, Resident, stored
 from presk.backends.cpu.program import HostProgram, bytes_of, results_of
-from presk.backends.device import MachineDevice, Runner
+from presk.backends.device import RESIDENT, MachineDevice, Runner
 from presk.backends.memory import Allocator, Recycler, allocator
 from presk.core.entry import Entry
+from presk.data.reals import FORMATS
 from presk.data.room import UNCHECKED_BYTES, require_parts
 from presk.lowering.graph.elements import Array
 from presk.lowering.graph.scalars import to_float, value_of
@@ -140,6 +141,13 @@ class Machine:
         }
         _require_room(self.entry, dims, parts)
 
+    def _resident_result(self, sized: Sized) -> Any:
+        results: list[Any] = [None] * len(self._results)
+        for number, _, shape, dtype in sized.fresh:
+            if shape and dtype in FORMATS:
+                results[number] = self.device.allocate(shape, dtype)
+        return build(self._result, iter(results))
+
     def __call__(
         self,
         args: Sequence[Any],
@@ -151,6 +159,8 @@ class Machine:
         sized = sized or self.sized(dims)
         program = sized.runner.program
         inputs = collect(self._arguments, args, [])
+        if out is RESIDENT:
+            out = None if self.device.is_cpu else self._resident_result(sized)
         if sized.is_large:
             self._require_room(sized, dims, inputs, has_results=out is not None)
         for number, x in enumerate(inputs):
@@ -164,11 +174,10 @@ class Machine:
         results = [None] * len(self._results) if out is None else collect(self._result, out, [])
         for number, allocate, shape, dtype in sized.fresh:
             old = results[number]
-            if not (
-                isinstance(old, np.ndarray)
-                and (old.shape, old.dtype) == (shape, dtype)
-                and old.flags.carray
-            ):
+            is_dense = (
+                old.flags.carray if isinstance(old, np.ndarray) else isinstance(old, Resident)
+            )
+            if not (is_dense and (old.shape, old.dtype) == (shape, dtype)):
                 results[number] = allocate(shape, dtype)
         scalars = NO_SCALARS
         if program.scalars:

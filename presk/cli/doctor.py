@@ -65,6 +65,7 @@ def _rows(report: Report) -> Iterator[tuple[str, str]]:
     yield "python", f"{report.python} on {report.platform}, at {report.executable}"
     yield "cores", str(report.cores)
     yield "vectors", f"{report.instruction_set or 'none'}, of {', '.join(report.instruction_sets)}"
+    yield from (("gpu", line) for line in report.gpus)
     for compiler in report.compilers:
         yield compiler.backend, _compiler(compiler)
     yield "cache", summary(report.cache) if report.cache else "unusable"

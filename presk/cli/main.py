@@ -19,8 +19,7 @@ import click
 
 from presk import __version__
 from presk.cli.catalogue import SECTIONS, SUMMARIES
-from presk.diag import Diagnostic, PreskError, did_you_mean
-from presk.diag.diagnostic import NoDeviceError
+from presk.diag import Diagnostic, NoDeviceError, PreskError, did_you_mean
 from presk.diag.reads import task
 from presk.diag.spelling import at_the_shell
 from presk.diag.streams import discard

@@ -1,6 +1,24 @@
 """Diagnostics, the source spans that they point at, and their rendering."""
 
-from presk.diag.diagnostic import Code, Diagnostic, Label, PreskError, counted, did_you_mean
+from presk.diag.diagnostic import (
+    Code,
+    Diagnostic,
+    Label,
+    NoDeviceError,
+    PreskError,
+    counted,
+    did_you_mean,
+)
 from presk.diag.span import Source, Span
 
-__all__ = ["Code", "Diagnostic", "Label", "PreskError", "Source", "Span", "counted", "did_you_mean"]
+__all__ = [
+    "Code",
+    "Diagnostic",
+    "Label",
+    "NoDeviceError",
+    "PreskError",
+    "Source",
+    "Span",
+    "counted",
+    "did_you_mean",
+]

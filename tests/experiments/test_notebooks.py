@@ -1,6 +1,7 @@
 """Every notebook of experiments/ runs under papermill with its defaults, and keeps the rules.
 
-One that takes a published `model` is given a tiny random one.
+One that takes a published `model` is given a tiny random one, and one that needs a GPU a
+simulated one.
 """
 
 import os
@@ -12,24 +13,49 @@ import papermill
 import pytest
 
 from tests.support.awkward import NAME
+from tests.support.tools import need
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "experiments").glob("*.ipynb"))
 WITH_MODEL = {"07_published_model", "08_lora"}
-TINY = {"10_planning": {"products": [[4, 32, 8]], "channels": 8, "length": 8, "repeat": 3}}
+TINY = {
+    "10_planning": {"products": [[4, 32, 8]], "channels": 8, "length": 8, "repeat": 3},
+    "13_two_devices": {"width": 16, "depth": 1, "context": 8, "steps": 6},
+}
+SIMULATING = """
+from presk.backends.cuda import modules
+from tests.support.gpu import driver
+_, modules.cubin_of = driver.installed(), driver.image_of
+"""
+
+
+@pytest.fixture(autouse=True)
+def own_kernel(tmp_path, monkeypatch):
+    """The kernel must be this Python and this checkout, whatever else is installed."""
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+
+
+def test_without_a_gpu_its_notebook_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    path = ROOT / "experiments" / "13_two_devices.ipynb"
+    ran = papermill.execute_notebook(path, None, cwd=tmp_path, progress_bar=False)
+    last = [output["text"] for cell in ran.cells for output in cell.get("outputs", ())][-1]
+    assert "stops here: there is no CUDA device" in last and not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_reaches_its_conclusion(path, tmp_path, monkeypatch):
+def test_a_notebook_reaches_its_conclusion(path, tmp_path):
     cells = nbformat.read(path, as_version=4).cells
     assert sum("parameters" in cell.metadata.get("tags", ()) for cell in cells) == 1
     assert not any(cell.get("outputs") for cell in cells), "commit notebooks without outputs"
     assert any("assert " in cell.source for cell in cells)
 
-    # The kernel must be this Python and this checkout, whatever else is installed.
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    if path.stem == "13_two_devices":
+        need("g++")
+        (startup := tmp_path / "ipython" / "profile_default" / "startup").mkdir(parents=True)
+        (startup / "gpu.py").write_text(SIMULATING, "utf-8")
     out = tmp_path / (NAME if path.stem == "00_tour" else "results")
     parameters = {"out": str(out), **TINY.get(path.stem, {})}
     if path.stem in WITH_MODEL:

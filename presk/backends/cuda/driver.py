@@ -14,8 +14,7 @@ import numpy as np
 
 from presk.backends.cuda import modules
 from presk.backends.cuda.launches import THREADS
-from presk.diag import Code, PreskError
-from presk.diag.diagnostic import NoDeviceError
+from presk.diag import Code, NoDeviceError, PreskError
 from presk.diag.quantities import scaled
 from presk.lowering.graph.elements import Array
 
@@ -58,6 +57,27 @@ def _call(name: str, *args: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+def count() -> int:
+    return int(_call("cuDeviceGetCount"))
+
+
+def _architecture(device: Any) -> int:
+    attributes = _driver().CUdevice_attribute
+    major, minor = (
+        _call("cuDeviceGetAttribute", getattr(attributes, name), device)
+        for name in (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{x}" for x in ("MAJOR", "MINOR"))
+    )
+    return int(10 * major + minor)
+
+
+def describe(ordinal: int) -> str:
+    """It takes none of the device's memory."""
+    device = _call("cuDeviceGet", ordinal)
+    name = _call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
+    memory = scaled(_call("cuDeviceTotalMem", device), "B")
+    return f"cuda:{ordinal} is {name}, sm_{_architecture(device)}, with {memory}"
+
+
 class Owned:
     """Something of the driver's, which is given back with the last reference to this."""
 
@@ -71,14 +91,10 @@ class Gpu:
 
     def __init__(self, ordinal: int) -> None:
         driver = _driver()
-        if ordinal >= (count := _call("cuDeviceGetCount")):
-            raise NoDeviceError(f"there is no device cuda:{ordinal}: the driver counts {count}")
-        device, attributes = _call("cuDeviceGet", ordinal), driver.CUdevice_attribute
-        major, minor = (
-            _call("cuDeviceGetAttribute", getattr(attributes, name), device)
-            for name in (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{x}" for x in ("MAJOR", "MINOR"))
-        )
-        self.ordinal, self.architecture = ordinal, 10 * major + minor
+        if ordinal >= count():
+            raise NoDeviceError(f"there is no device cuda:{ordinal}: the driver counts {count()}")
+        device = _call("cuDeviceGet", ordinal)
+        self.ordinal, self.architecture = ordinal, _architecture(device)
         if self.architecture < OLDEST_ARCHITECTURE:
             needs = f"Presk needs sm_{OLDEST_ARCHITECTURE} or later"
             raise NoDeviceError(f"cuda:{ordinal} is sm_{self.architecture}, and {needs}")
@@ -88,6 +104,7 @@ class Gpu:
         self._functions: dict[str, Any] = {}
         with self.turn():
             self._stream = _call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self.stream = int(self._stream)
 
     @contextmanager
     def turn(self) -> Iterator[None]:

@@ -1,10 +1,10 @@
-"""A host program at given dimensions, as launches over one block of the device's memory."""
+"""A host program at given dimensions, as launches with their arguments."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from presk.backends.cpu.arena import arena_of
 from presk.backends.cpu.partials import pieces_of
@@ -30,9 +30,10 @@ TILE, LARGE_TILE = 64, 128
 
 @dataclass(frozen=True)
 class Address:
-    """So many bytes into the block."""
+    """So many bytes into an argument or a result, or without one into the runner's block."""
 
     offset: int
+    base: Buffer | None = None
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,8 @@ class Grid:
 
 
 @dataclass
-class Memory:
-    """Where everything lies in the block, which starts with the arena."""
-
-    offsets: dict[Buffer, int] = field(default_factory=dict)
-    scalars: int = 0
-    # The sums of the pieces of whichever long sum is running.
-    partials: int = 0
-    size: int = 0
+class Block:
+    size: int
 
     def take(self, size: int) -> int:
         start = -(-self.size // ALIGNMENT) * ALIGNMENT
@@ -60,16 +55,24 @@ class Memory:
         return start
 
 
+@dataclass(frozen=True)
+class Memory:
+    """Where the values in between lie in the block, which starts with the arena."""
+
+    offsets: Mapping[Buffer, int]
+    scalars: int
+    # The sums of the pieces of whichever long sum is running.
+    partials: int
+    size: int
+
+
 def memory_of(program: HostProgram, dims: Mapping[str, int]) -> Memory:
     arena = arena_of(program, dims)
-    memory = Memory(dict(arena.offsets), size=arena.size)
-    for buffer in (*program.inputs, *program.outputs):
-        if isinstance(buffer, Buffer) and buffer not in memory.offsets:
-            memory.offsets[buffer] = memory.take(evaluate(buffer.bytes, dims))
-    memory.scalars = memory.take(Format.F64.size * len(program.scalars))
+    block = Block(arena.size)
+    scalars = block.take(Format.F64.size * len(program.scalars))
     steps = (step for launch, _ in launches(program.body) for step in launch.steps)
-    memory.partials = memory.take(max((_Shape(x, dims).partial_bytes for x in steps), default=0))
-    return memory
+    partials = block.take(max((_Shape(x, dims).partial_bytes for x in steps), default=0))
+    return Memory(arena.offsets, scalars, partials, block.size)
 
 
 def grids_of(
@@ -141,6 +144,8 @@ def _grids(step: Step, dims: Mapping[str, int], memory: Memory) -> Iterator[Grid
         offset = evaluate(slot.offset, dims)
         if (buffer := slot.buffer) is None:
             return offset
+        if buffer.home in (Home.INPUT, Home.OUTPUT):
+            return Address(offset * buffer.dtype.size, buffer)
         base = memory.scalars if buffer.home is Home.SCALARS else memory.offsets[buffer]
         return Address(base + offset * buffer.dtype.size)
 

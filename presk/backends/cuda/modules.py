@@ -15,8 +15,7 @@ from presk.backends.cpu.folders import kernel_folder
 from presk.backends.cpu.toolchain import INCLUDE
 from presk.backends.printer.dialect import NAME
 from presk.data.files import atomic_write
-from presk.diag import PreskError
-from presk.diag.diagnostic import NoDeviceError
+from presk.diag import NoDeviceError, PreskError
 
 OWN_INCLUDE = Path(__file__).with_name("include")
 # NVRTC would contract a * b + c. Its other defaults are IEEE's, and are stated to be sure of them.

@@ -1,4 +1,4 @@
-"""A host program on a GPU: the arguments go in, the launches run, and the results come back."""
+"""A host program on a GPU. The host's arrays are copied in and out, and a GPU's used in place."""
 
 from __future__ import annotations
 
@@ -8,29 +8,31 @@ from dataclasses import dataclass
 from typing import Any
 
 from presk.backends.cpu.program import HostProgram, launch_count, launches
+from presk.backends.cuda.arrays import GpuArray
 from presk.backends.cuda.driver import Gpu, Owned
-from presk.backends.cuda.launches import Address, Memory, grids_of, memory_of
+from presk.backends.cuda.launches import Address, Block, Memory, grids_of, memory_of
 from presk.backends.interrupts import uninterrupted
 from presk.lowering.graph.elements import Array
 from presk.lowering.schedule.buffers import Buffer, Home
 
 # A call with more launches, such as a long scan, issues them one by one.
 LARGEST_GRAPH = 20_000
+# The address of each argument and result, and under `None` that of the runner's block.
+Bases = dict[Buffer | None, int]
 
 
 @dataclass
 class Prepared:
+    """A graph holds addresses, so it is recorded when a call has those of the one before."""
+
     dims: Mapping[str, int]
     memory: Memory
-    # Dimensions that are met once, as a growing context's are, are not worth a graph.
-    has_run: bool = False
+    bases: Bases | None = None
     graph: Owned | None = None
-    # The address of the block when the graph was recorded.
-    recorded_at: int = 0
 
 
 class CudaRunner:
-    """Keeps one block of the device's memory between calls."""
+    """Keeps one block of the device's memory: the arena, and then the copies of host arrays."""
 
     def __init__(self, gpu: Gpu, program: HostProgram) -> None:
         self.gpu, self.program = gpu, program
@@ -48,7 +50,7 @@ class CudaRunner:
         return prepared
 
     def growth(self, prepared: Prepared) -> int:
-        """None of the host's memory. `prepare` has asked the device for its own."""
+        """None of the host's memory. The device is asked for its own before each allocation."""
         return 0
 
     def _reserve(self, size: int) -> int:
@@ -60,32 +62,39 @@ class CudaRunner:
     def run(
         self, prepared: Prepared, scalars: Array, leaves: list[Any], interruptible: bool
     ) -> None:
-        gpu, program, offsets = self.gpu, self.program, prepared.memory.offsets
+        gpu, program, block = self.gpu, self.program, Block(prepared.memory.size)
         pairs = zip((*program.inputs, *program.outputs), leaves, strict=True)
-        arrays = [(buffer, leaf) for buffer, leaf in pairs if isinstance(buffer, Buffer)]
-        inputs = arrays[: sum(buffer is not None for buffer in program.inputs)]
-        results = [(buffer, leaf) for buffer, leaf in arrays if buffer.home is Home.OUTPUT]
+        # A result that is updated in place is its argument's buffer, whose array comes first.
+        arrays = {x: leaf for x, leaf in reversed(list(pairs)) if isinstance(x, Buffer)}
+        bases: Bases = {x: leaf.address for x, leaf in arrays.items() if isinstance(leaf, GpuArray)}
+        copied = {x: block.take(leaf.nbytes) for x, leaf in arrays.items() if x not in bases}
         with gpu.turn(), nullcontext() if interruptible else uninterrupted():
-            start = self._reserve(prepared.memory.size)
+            bases[None] = start = self._reserve(block.size)
+            bases |= {buffer: start + offset for buffer, offset in copied.items()}
             gpu.upload(start + prepared.memory.scalars, scalars)
-            for buffer, array in inputs:
-                gpu.upload(start + offsets[buffer], array)
-            self._launch(prepared, start)
-            for buffer, array in (*inputs, *results):
+            for buffer in copied:
+                if buffer.home is Home.INPUT:
+                    gpu.upload(bases[buffer], arrays[buffer])
+            self._launch(prepared, bases)
+            for buffer in copied:
                 if buffer in self._written:
-                    gpu.download(array, start + offsets[buffer])
+                    gpu.download(arrays[buffer], bases[buffer])
             gpu.wait()
 
-    def _launch(self, prepared: Prepared, start: int) -> None:
+    def _launch(self, prepared: Prepared, bases: Bases) -> None:
         def launch_all() -> None:
             for grid in grids_of(self.program, prepared.dims, prepared.memory):
-                words = [start + x.offset if isinstance(x, Address) else x for x in grid.words]
+                words = [
+                    bases[x.base] + x.offset if isinstance(x, Address) else x for x in grid.words
+                ]
                 self.gpu.launch(grid.text, grid.blocks, words)
 
-        if prepared.graph is None or prepared.recorded_at != start:
-            if not prepared.has_run or launch_count(self.program, prepared.dims) > LARGEST_GRAPH:
-                prepared.has_run = True
-                launch_all()
-                return
-            prepared.graph, prepared.recorded_at = self.gpu.record(launch_all), start
-        self.gpu.replay(prepared.graph)
+        if bases != prepared.bases:
+            prepared.graph = None
+            prepared.bases = bases
+        elif not prepared.graph and launch_count(self.program, prepared.dims) <= LARGEST_GRAPH:
+            prepared.graph = self.gpu.record(launch_all)
+        if prepared.graph:
+            self.gpu.replay(prepared.graph)
+        else:
+            launch_all()

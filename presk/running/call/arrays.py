@@ -6,11 +6,12 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from presk.backends.arguments import Resident
 from presk.data.reals import FORMATS, from_torch, widen
 from presk.data.room import UNCHECKED_BYTES, require_bytes
 from presk.diag import Code, PreskError
@@ -27,7 +28,12 @@ def real_array(value: Any, what: str, bits: int | None = None) -> Array:
     Numbers that no such type holds, as in an array of `mpmath.mpf`, are rounded to float64, or
     for the reference to its `bits`.
     """
-    array = value if type(value) is np.ndarray else as_numpy(value, what)
+    if type(value) is np.ndarray:
+        array = value
+    elif isinstance(value, Resident) and value.is_lent and value.how:
+        return cast(Array, value)  # It has a shape and a type, and only executables read more.
+    else:
+        array = as_numpy(value, what)
     dtype = array.dtype
     if dtype in FORMATS:
         return _dense(array, dtype, what)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from presk.backends.arguments import Resident
+from presk.backends.device import RESIDENT
 from presk.core.entry import Entry, Parameter
 from presk.data.elements import first_outside
 from presk.diag import Code, PreskError
@@ -13,7 +15,7 @@ from presk.running.call.arrays import Array
 from presk.running.call.compiler import Compiled
 from presk.running.call.dims import Observed, complete, solve, wrong_rank
 from presk.running.call.values import Writer, reader, tensors_of, writer
-from presk.types import Element, TensorType
+from presk.types import Element, TensorType, TupleType, flatten
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -97,6 +99,25 @@ class Caller:
             self._fits.clear()
         self._fits[shapes] = fit = Fit(compiled, dims, ranges, write)
         return fit
+
+
+class BorrowingCaller(Caller):
+    """On a device with its own memory. If an argument lies there, the results stay there."""
+
+    def __init__(self, *args: Any, borrow: Callable[[Any], Any], **keywords: Any) -> None:
+        super().__init__(*args, **keywords)
+        self._borrow = borrow
+
+    def __call__(self, args: Sequence[Any]) -> Any:
+        values, fit = self.check(self._borrow(tuple(args)))
+        entry = fit.compiled.pipeline.entry
+        given = flatten(TupleType(tuple(parameter.type for parameter in entry.parameters)), values)
+        if not any(isinstance(x, Resident) and x.is_lent for x in given):
+            return fit.write(fit.compiled.executable(values, fit.dims))
+        write = writer(
+            entry.result, lambda x: x if isinstance(x, Resident) else self._write_real(x)
+        )
+        return write(fit.compiled.executable(values, fit.dims, RESIDENT))
 
 
 def observe(parameters: Sequence[Parameter], shapes: Shapes) -> list[Observed]:

@@ -91,6 +91,10 @@ class Processes:
                 os.sched_yield()
         self.sent += sum(outgoing[k].nbytes for k in others)
 
+    def local_rank(self) -> int:
+        """This process's number among those of its machine."""
+        return self.gather(host := socket.gethostname())[: self.rank].count(host)
+
     def share_of_cores(self) -> int:
         """The cores that this process may use, divided among those that may use them too."""
         cores, host = allowed_cores(), socket.gethostname()

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from presk.backends.device import Executable
+from presk.backends.device import RESIDENT, Executable
 from presk.backends.interrupts import uninterrupted
 from presk.data.files import StrPath, together
 from presk.data.keys import child, seed_key, split
@@ -110,7 +110,7 @@ class Trainer:
         self._key = seed_key(plan.seed)
         self._scalars = StepScalars(plan.optimizer, plan.form, plan.total)
         self._restore(start)
-        self._derivative: Any = None
+        self._derivative: Any = RESIDENT
         self._accumulator: Accumulator | None = None
         # Whether the last step's validation and files are still to be done.
         self._unfinished = False
@@ -123,9 +123,10 @@ class Trainer:
 
     @property
     def state(self) -> State:
-        """The weights and the moments themselves, which the next step overwrites."""
-        m, v = (list(moment.values()) for moment in self._moments)
-        return State(self.step, list(self._weights.values()), m, v)
+        """On a CPU the weights and the moments themselves, which the next step overwrites."""
+        trees = self._weights, *self._moments
+        weights, m, v = ([np.asarray(x) for x in tree.values()] for tree in trees)
+        return State(self.step, weights, m, v)
 
     @property
     def folder(self) -> Path | None:
@@ -199,13 +200,13 @@ class Trainer:
         stem, folder = path_of(stem, "`stem`"), self._folder
         path = Path(f"{stem}.psk.d")
         with folder.saving(Path(stem).name) if folder and folder.owns(stem) else together(path):
-            write_state(f"{stem}.psk.s", self.plan.identity, self.state)
-            write_weights(path, self.plan.tree, self._theta())
+            write_state(f"{stem}.psk.s", self.plan.identity, state := self.state)
+            write_weights(path, self.plan.tree, unflatten(self.plan.tree, state.weights))
         return path
 
     def finish(self) -> None:
         """Write the final files if there is a folder, and let it and the gradient's memory go."""
-        self._derivative = self._accumulator = None
+        self._derivative, self._accumulator = RESIDENT, None
         if self.log:
             require_finite_weights(self.step, self._trained)
         if self._folder:
@@ -221,7 +222,7 @@ class Trainer:
         self._weights = {
             path: self._trained[path]
             if path in self._trained
-            else np.array(convert(x, plan.format))
+            else plan.options.machine.hold(x, plan.format, path)
             for path, x in weights.items()
         }
         moments = (dict(zip(plan.trained, plane, strict=True)) for plane in (state.m, state.v))

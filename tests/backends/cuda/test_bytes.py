@@ -5,6 +5,7 @@ import pytest
 
 import presk
 from presk.backends.cuda import launches
+from tests.support.c_export import CASES
 from tests.support.gpu.programs import differing
 from tests.support.models import EXAMPLES
 from tests.support.random_programs.program import SUITE
@@ -21,9 +22,9 @@ def as_bytes(*results):
     return [np.asarray(result).tobytes() for result in results]
 
 
-@pytest.mark.parametrize("first", [0, 200])
+@pytest.mark.parametrize("first", range(0, 200, 50))
 def test_random_programs(gpu, first):
-    assert not differing(SUITE[first : first + 25])
+    assert not differing(SUITE[first : first + 50])
 
 
 def test_random_programs_whose_sums_are_all_long(gpu):
@@ -66,7 +67,7 @@ def test_a_replayed_graph_sees_new_arguments_and_scalars(gpu):
     f = presk.loads("fn f{N : dim}(x : ℝ[N], k : f64) = x * real(k)").compile("f", device="cuda")
     for length, k in [(3, 1.0), (3, 2.0), (3, 3.0), (900, 4.0), (3, 5.0), (3, 6.0)]:
         assert np.array_equal(f(np.arange(length) + k, k), (np.arange(length) + k) * k)
-    assert gpu is None or gpu.calls.count("cuGraphLaunch") == 4
+    assert gpu is None or gpu.calls.count("cuGraphLaunch") == 3
 
 
 @pytest.mark.parametrize("realize", ["f32", "mixed"])
@@ -97,3 +98,30 @@ def test_generation_with_its_cache(gpu, realize):
         for how in ({"device": "cuda"}, {"backend": "kernel"})
     ]
     assert tokens[0] == tokens[1] and len(set(tokens[0])) > 1
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_example(gpu, cli, name):
+    entry, realize, sizes = CASES[name]
+    words = [EXAMPLES / f"{name}.psk", "--entry", entry, "--realize", realize, *sizes]
+    words += ["--json", "--result-only", "--digits", 20]
+    on_gpu, on_cpu = (
+        cli("run", *words, *x) for x in (["--device", "cuda"], ["--backend", "kernel"])
+    )
+    assert (on_gpu.exit_code, on_gpu.stdout) == (0, on_cpu.stdout)
+
+
+@pytest.mark.parametrize("name", ["attention", "bert", "gemm", "llama", "oscillator", "resnet"])
+def test_the_gradients_of_examples_that_state_none(gpu, name):
+    entry, _, words = CASES[name]
+    sizes = {"--const": {}, "--dim": {}}
+    for flag, word in zip(words[::2], words[1::2], strict=True):
+        sizes[flag][word.split("=")[0]] = int(word.split("=")[1])
+    program, outcomes = presk.load(EXAMPLES / f"{name}.psk", sizes["--const"]), []
+    for how in ({"device": "cuda"}, {"backend": "kernel"}):
+        f = program.compile(entry, sizes["--dim"], realize="f32", **how)
+        _, gradient = f.vjp(**f.inputs(), cotangent=f(**f.inputs()))
+        outcomes.append(
+            as_bytes(*gradient.values()) if isinstance(gradient, dict) else as_bytes(gradient)
+        )
+    assert outcomes[0] == outcomes[1]

@@ -70,3 +70,7 @@ def test_a_forked_process_is_told_to_spawn(gpu, monkeypatch):
 def test_what_describes_the_cpu_refuses_a_gpu(gpu, cli, words):
     result = cli(words[0], *MSE, *words[1:], "--device", "cuda")
     assert (result.exit_code, result.stdout) == (2, "") and "not built for a GPU" in result.stderr
+
+
+def test_the_doctor_lists_the_devices(simulated, cli):
+    assert "cuda:0 is Simulated, sm_90, with 1.07 GB" in cli("doctor").stdout

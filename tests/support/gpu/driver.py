@@ -75,12 +75,12 @@ def answers(*types, context=True, captures=False):
 
 
 class Driver:
-    """`faults` has what the kernels did wrong, and `calls` the names of the functions called."""
+    """`faults` has what the kernels did wrong, `calls` the functions called, `moved` bytes."""
 
     def __init__(self):
         self.version, self.devices, self.capability, self.memory = 13_000, 1, (9, 0), 1 << 30
-        self.faults, self.calls = [], []
-        self.is_started, self.contexts, self.capture = False, 0, None
+        self.faults, self.calls, self.moved = [], [], 0
+        self.is_started, self.contexts, self.capture, self.retained = False, 0, None, []
         self.allocations, self.handles, self._callbacks = {}, [None], {}
         source = (HERE / "machine.cpp").read_text("utf-8")
         path = _library(source, ["-O2"], ["-Wl,-soname,libcuda.so.1"])
@@ -138,9 +138,18 @@ class Driver:
     def cuDeviceGetAttribute(self, value, attribute, device):
         _put(value, self.capability[(MAJOR, MINOR).index(attribute)], c_int)
 
+    @answers(c_void_p, c_int, c_int, context=False)
+    def cuDeviceGetName(self, name, room, device):
+        ctypes.memmove(name, b"Simulated\0", min(room, 10))
+
+    @answers(c_void_p, c_int, context=False)
+    def cuDeviceTotalMem(self, total, device):
+        _put(total, self.memory)
+
     @answers(c_void_p, c_int, context=False)
     def cuDevicePrimaryCtxRetain(self, context, device):
         self._new(context, "context")
+        self.retained.append(device)
 
     @answers(c_void_p, context=False)
     def cuCtxPushCurrent(self, context):
@@ -186,6 +195,7 @@ class Driver:
             self._is_on_device(device, size) and not self._is_on_device(host, 1), INVALID_VALUE
         )
         ctypes.memmove(device, host, size)
+        self.moved += size
 
     @answers(c_void_p, c_void_p, c_int64, c_void_p)
     def cuMemcpyDtoHAsync(self, host, device, size, stream):
@@ -193,6 +203,7 @@ class Driver:
             self._is_on_device(device, size) and not self._is_on_device(host, 1), INVALID_VALUE
         )
         ctypes.memmove(host, device, size)
+        self.moved += size
 
     @answers(c_void_p, c_char_p)
     def cuModuleLoadData(self, module, image):

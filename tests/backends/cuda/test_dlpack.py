@@ -1,0 +1,121 @@
+"""Other libraries' arrays go in and out with no copy.
+
+On the simulated device they are PyTorch's CPU tensors over its memory, said to be CUDA's.
+"""
+
+import ctypes
+import gc
+
+import numpy as np
+import pytest
+import torch
+
+import presk
+from presk.backends.cuda import dlpack
+from presk.backends.cuda.arrays import GpuArray
+from presk.backends.cuda.driver import gpu_at
+
+SOURCE = """fn f(w : ℝ[i: 6, j: 4], pair : (ℝ[b: 3, i: 6], idx[4][b: 3])) =
+  let (x, t) = pair
+  (tanh(x · w), sum(w), t)"""
+W, X = (torch.randn(x, generator=torch.Generator().manual_seed(0)) for x in [(6, 4), (3, 6)])
+T = torch.tensor([3, 0, 1], dtype=torch.int32)
+
+
+class Pretending:
+    def __init__(self, tensor, ordinal=0, memory=None):
+        self.tensor, self.ordinal, self.memory, self.streams = tensor, ordinal, memory, []
+
+    def __dlpack_device__(self):
+        return dlpack.CUDA, self.ordinal
+
+    def __dlpack__(self, *, stream):
+        self.streams.append(stream)
+        return self.tensor.__dlpack__()
+
+
+@pytest.fixture
+def lend(gpu):
+    def pretend(tensor):
+        memory = GpuArray.empty(gpu_at(0), (tensor.nbytes + 16,), np.dtype(np.uint8))
+        bytes_ = (ctypes.c_char * tensor.nbytes).from_address(memory.address + 16)
+        view = torch.frombuffer(bytes_, dtype=tensor.dtype).view(tensor.shape).copy_(tensor)
+        return Pretending(view, memory=memory)
+
+    return pretend if gpu else torch.Tensor.cuda
+
+
+@pytest.fixture
+def take(gpu):
+    def pretend(array):
+        tensor = dlpack.tensor_in(capsule := array.__dlpack__())
+        assert (tensor.device_type, tensor.device_id) == array.__dlpack_device__() == (2, 0)
+        tensor.device_type = 1
+        return torch.from_dlpack(capsule)
+
+    return pretend if gpu else torch.from_dlpack
+
+
+def compiled(realize="f32", **how):
+    return presk.loads(SOURCE).compile("f", realize=realize, **(how or {"device": "cuda"}))
+
+
+@pytest.mark.parametrize(
+    ("realize", "dtype"),
+    [
+        ("f32", torch.float32),
+        ("bf16", torch.bfloat16),
+        ("f32", torch.float64),
+    ],
+)
+def test_results_stay_on_the_device_with_the_cpus_values(lend, take, realize, dtype):
+    w, x = W.to(dtype), X.to(dtype)
+    y, total, t = compiled(realize)(lend(w), (lend(x), lend(T)))
+    expected = compiled(realize, backend="kernel")(w, (x, T))
+    assert take(y).dtype == (torch.bfloat16 if realize == "bf16" else torch.float32)
+    assert take(y).float().cpu().numpy().tobytes() == expected[0].tobytes()
+    assert (total, list(t)) == (expected[1], [3, 0, 1])
+
+
+def test_only_indices_and_scalars_cross_and_the_lender_is_told_the_stream(simulated, lend):
+    w, x, t = lend(W), lend(X), lend(T)
+    simulated.moved = 0
+    compiled()(w, (x, t))
+    assert simulated.moved == 3 * 4 + 2 * 3 * 8 + 4
+    assert w.streams == [gpu_at(0).stream] and simulated.handles[w.streams[0]] == "stream"
+
+
+def test_a_shared_result_outlives_presks_array_and_later_calls(lend, take):
+    f = compiled()
+    y = take(f(lend(W), (X, T))[0])
+    gc.collect()
+    f(lend(-W), (X, T))
+    assert y.cpu().numpy().tobytes() == f(W, (X, T))[0].tobytes()
+
+
+def test_bind_copies_what_it_is_lent(simulated, lend):
+    bound = compiled().bind(w := lend(W))
+    w.tensor.zero_()
+    assert bound((X, T))[0].tobytes() == compiled()(W, (X, T))[0].tobytes()
+
+
+def test_a_result_may_be_an_argument_on_either_device(lend):
+    program = presk.loads("fn f(x : ℝ[6, 4]) = x + x")
+    on_gpu = program.compile("f", realize="f32", device="cuda")
+    result = program.compile("f", realize="f32", backend="kernel")(on_gpu(on_gpu(lend(W))))
+    assert np.array_equal(result, 8 * W.numpy())
+
+
+@pytest.mark.parametrize(
+    ("w", "t", "words"),
+    [
+        (Pretending(W, ordinal=1), T, "is on cuda:1, and the function on cuda:0"),
+        (Pretending(W.T.contiguous().T), T, "not dense and row-major"),
+        (Pretending(W.to(torch.complex64)), T, "a type that Presk does not read"),
+        (Pretending(W[:5]), T, "`w`"),
+        (W, T + 1, "below 4"),
+    ],
+)
+def test_an_unfit_array_is_refused(lend, w, t, words):
+    with pytest.raises(presk.PreskError, match=words):
+        compiled()(w, (X, lend(t)))
