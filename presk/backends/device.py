@@ -431,11 +431,17 @@ _MACHINES: dict[Backend, Callable[[int | None], MachineDevice]] = {
 }
 
 
-def device_of(backend: Backend, threads: int | None = None, bits: int = 256) -> Device:
+def device_of(
+    backend: Backend, threads: int | None = None, bits: int = 256, gpu: int | None = None
+) -> Device:
     is_reference = backend == ReferenceDevice.name
-    return ReferenceDevice(bits) if is_reference else machine_of(backend, threads)
+    return ReferenceDevice(bits) if is_reference else machine_of(backend, threads, gpu)
 
 
-def machine_of(backend: Backend, threads: int | None = None) -> MachineDevice:
+def machine_of(
+    backend: Backend, threads: int | None = None, gpu: int | None = None
+) -> MachineDevice:
     """The reference has no launches, so those that are shown or counted for it are native ones."""
+    if gpu is not None and backend == CudaDevice.name:
+        return CudaDevice(ordinal=gpu)
     return _MACHINES.get(backend, NativeDevice)(threads)

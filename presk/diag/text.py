@@ -17,7 +17,7 @@ _MARKS = (
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
     ((codecs.BOM_UTF8,), "utf-8-sig"),
 )
-UNMARKED = "binary, or UTF-16 without a byte-order mark"
+UNMARKED = "a binary file, or UTF-16 without a byte-order mark"
 # What word processors and other languages put where Presk reads these.
 LOOKALIKES = {
     **dict.fromkeys("‐‑‒–—―", "-"),

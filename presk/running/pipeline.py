@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Literal
 from presk.backends.cpu.layout.plan import Plan, Planned, planned_sites
 from presk.backends.device import (
     Backend,
-    CudaDevice,
     Device,
     Executable,
     MachineDevice,
@@ -70,16 +69,12 @@ class Options:
 
     @cached_property
     def device(self) -> Device:
-        if self.backend == "native":
-            return self.machine
-        return device_of(self.backend, self.threads, self.bits)
+        return device_of(self.backend, self.threads, self.bits, self.gpu)
 
     @cached_property
     def machine(self) -> MachineDevice:
         """The device whose launches and buffers are shown and counted."""
-        if self.gpu is not None and self.backend == "native":
-            return CudaDevice(ordinal=self.gpu)
-        return machine_of(self.backend, self.threads)
+        return machine_of(self.backend, self.threads, self.gpu)
 
     def require_cpu(self, what: str) -> None:
         if not self.device.is_cpu:

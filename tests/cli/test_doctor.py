@@ -36,7 +36,7 @@ def test_a_compiler_that_gives_other_bits_is_an_error(cli, monkeypatch, without_
 
 def test_each_lack_has_its_cure(cli, monkeypatch):
     def version(name, real=metadata.version):
-        return real({"pandas": "absent", "workbench": "numpy"}.get(name, name))
+        return real({"papermill": "absent", "workbench": "numpy"}.get(name, name))
 
     monkeypatch.setattr(metadata, "version", version)
     monkeypatch.setattr(shutil, "which", lambda name, path=None: None)
@@ -47,7 +47,7 @@ def test_each_lack_has_its_cure(cli, monkeypatch):
     assert result.exit_code == 1
     for cure in (
         "presk[ziglang]",
-        "lacks pandas: pip install 'presk[lab]'",
+        "lacks papermill: pip install 'presk[lab]'",
         "apt install make",
         "set `PRESK_CACHE`",
         "an environment of its own",

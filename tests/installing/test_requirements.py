@@ -21,7 +21,8 @@ def imported(*packages):
                 modules |= {alias.name.split(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 modules.add(node.module.split(".")[0])
-    owners = packages_distributions()
+    # `cuda` is a namespace of several distributions.
+    owners = packages_distributions() | {"cuda": ["cuda-bindings"]}
     foreign = modules - sys.stdlib_module_names - set(PACKAGES)
     return declared(owners[module][0] for module in foreign)
 
@@ -29,7 +30,8 @@ def imported(*packages):
 def test_imports_and_requirements_agree():
     base = declared(PROJECT["dependencies"])
     # Cython runs as a program, and `fn.torch()` is for those who already have PyTorch.
-    assert imported("presk", "cython_kernels") - {"torch"} == base - {"cython"}
+    assert imported("presk", "cython_kernels") - {"torch", "cuda-bindings"} == base - {"cython"}
+    assert "cuda-bindings" in declared(PROJECT["optional-dependencies"]["cuda"])
     assert imported("workbench") <= base | declared(PROJECT["optional-dependencies"]["lab"])
 
 

@@ -25,13 +25,13 @@ from presk.lowering.schedule.stages import Region, Stage, copying
 from presk.lowering.schedule.staging import build_stages
 
 
+@verified(host_faults)
 def assemble(
     traced: Trace, updates: Mapping[int, int], *, merge: bool, layouts: Layouts | None = None
 ) -> HostProgram:
     return assemble_with(Assembler, traced, updates, merge=merge, layouts=layouts)
 
 
-@verified(host_faults)
 def assemble_with(
     target: type[Assembler],
     traced: Trace,

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from presk.backends.cpu.assemble import Assembler, assemble_with
 from presk.backends.cpu.launch import Lowering, renamed_accesses
 from presk.backends.cpu.program import HostProgram, Launch
+from presk.backends.cpu.verify import host_faults
+from presk.diag.verifying import verified
 from presk.lowering.graph.trace import Trace
 from presk.lowering.schedule.cluster import Cluster
 from presk.lowering.schedule.limits import Limits
@@ -36,5 +38,6 @@ class _Assembler(Assembler):
         return Launch((), 1, 0, (step,))
 
 
+@verified(host_faults)
 def assemble(graph: Trace, updates: Mapping[int, int], *, merge: bool) -> HostProgram:
     return assemble_with(_Assembler, graph, updates, merge=merge)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -98,7 +99,7 @@ def cubin_of(source: str, architecture: int) -> bytes:
     with suppress(OSError):
         kept = path.read_bytes()
         if hashlib.sha256(kept[_DIGEST_BYTES:]).digest() == kept[:_DIGEST_BYTES]:
-            path.touch()  # The time of its last use decides when it is evicted.
+            os.utime(path)  # The time of its last use decides when it is evicted.
             return kept[_DIGEST_BYTES:]
     cubin = build(source, architecture).cubin
     with suppress(OSError, PreskError):

@@ -197,6 +197,13 @@ class BackendFlags:
             note(f"{flag} has no effect on the backend `interp`; add --backend native")
 
 
+class _Device(click.Choice[str]):
+    """The API checks a GPU's number."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return str(value) if str(value).startswith("cuda:") else super().convert(value, param, ctx)
+
+
 _machine_flags = group(
     click.option(
         "--realize",
@@ -217,8 +224,9 @@ _machine_flags = group(
     click.option("--unroll-stack", is_flag=True, help="Lower each stack to calls, not a fold."),
     click.option(
         "--device",
+        type=_Device(["cpu", "cuda"]),
         default="cpu",
-        metavar="cpu|cuda|cuda:N",
+        metavar="[cpu|cuda|cuda:N]",
         help="A GPU gives the bits of the backend `native`, and implies it.  [default: cpu]",
     ),
 )

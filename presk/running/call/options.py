@@ -31,11 +31,9 @@ Realize = str | os.PathLike[str] | Mapping[str, Any] | Realization
 
 
 def gpu_of(device: str) -> int | None:
-    if device == "cpu":
-        return None
-    if not isinstance(device, str) or not re.fullmatch(r"cuda(:[0-9]{1,4})?", device):
+    if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?", device):
         raise PreskError(None, f"the device is `cpu`, `cuda` or `cuda:N`, not {brief(device)}")
-    return int(device.partition(":")[2] or 0)
+    return None if device == "cpu" else int(device.partition(":")[2] or 0)
 
 
 def make_options(
@@ -52,11 +50,6 @@ def make_options(
     plan: PlanSpec | None = None,
 ) -> Options:
     gpu = gpu_of(device)
-    if gpu is not None:
-        stated_for_cpu = {"backend": backend != "native", "threads": threads, "plan": plan}
-        for name in (name for name, value in stated_for_cpu.items() if value):
-            message = f"{option(name)} says how the CPU computes, and the device is `{device}`"
-            raise PreskError(None, message, help="leave it out")
     if not isinstance(realize, str | os.PathLike | Mapping | Realization):
         raise PreskError(
             None, f"`realize` is a type's name, `@FILE` or a dict, not {brief(realize)}"
@@ -70,7 +63,7 @@ def make_options(
         message = "`mixed` keeps an optimizer in f32, so only training takes it"
         raise PreskError(Code.E7001, message, help=advice)
     stated = None if plan is None else read_plan(plan)
-    return Options(
+    options = Options(
         backend=one_of(backend, "the backend", BACKENDS),
         realization=stated.realization if stated else read_realization(realize),
         mode=one_of(mode, "the mode", MODES),
@@ -82,6 +75,11 @@ def make_options(
         plan=stated,
         gpu=gpu,
     )
+    for_cpu = {"backend": options.device.is_cpu, "threads": threads, "plan": stated}
+    if gpu is not None and (name := next(filter(for_cpu.get, for_cpu), None)):
+        message = f"{option(name)} says how the CPU computes, and the device is `{device}`"
+        raise PreskError(None, message, help="leave it out")
+    return options
 
 
 def training_options(*, realize: Realize = "f64", **options: Any) -> Options:

@@ -59,10 +59,10 @@ def test_nor_does_it_in_bf16(options):
 
 
 @pytest.mark.parametrize("format", REALS)
-def test_fusion_shows_only_in_bf16(format, monkeypatch):
+def test_fusion_shows_only_in_the_narrow_types(format, monkeypatch):
     fused = plain(format.value)
     monkeypatch.setattr(sites, "roots", lambda core, fn: {})
-    assert (gradient(format.value) == fused) == (format is not Format.BF16)
+    assert (gradient(format.value) == fused) == (format in (Format.F32, Format.F64))
 
 
 @pytest.mark.parametrize("backend", ["kernel", "native"])

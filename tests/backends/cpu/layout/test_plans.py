@@ -242,7 +242,7 @@ def test_rewriting_is_refused_under_layouts():
         ({"realization": "f32", "layout": {"f/%1": {"tiles": [1, 8]}}}, "`f/%1`"),
         ({"realization": "f32", "layout": {"f/%1": {"split": 2}}}, "`split`"),
         ({"realization": "f15"}, "f15"),
-        ({"default": "f32"}, "--realize"),
+        ({"default": "f32"}, "pass it as `realize`"),
     ],
 )
 def test_a_malformed_plan_is_a_usage_error(plan, words):
