@@ -173,7 +173,7 @@ class Machine:
 
         results = [None] * len(self._results) if out is None else collect(self._result, out, [])
         for number, allocate, shape, dtype in sized.fresh:
-            old = results[number]
+            old: Any = results[number]
             is_dense = (
                 old.flags.carray if isinstance(old, np.ndarray) else isinstance(old, Resident)
             )
