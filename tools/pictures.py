@@ -1,17 +1,59 @@
 """Remakes the pictures of docs/images: `python -m tools.pictures`."""
 
+import shutil
+import subprocess
+import sys
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from playwright.sync_api import Page, sync_playwright
 
 import presk
 import workbench as wb
+from tests.browser.conftest import QUIET
+from tests.browser.lab import Notebook, serve
+from tests.support.tools import CHROMIUM
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 EXAMPLES = Path(str(files("presk"))) / "examples"
 LLAMA_8B = {"V": 128256, "D": 4096, "H": 32, "KV": 8, "L": 32, "FFN": 14336}
 
 
+NORM = "centred / sqrt("
+WIDGET = f"""import os, presk, workbench as wb
+os.chdir({str(EXAMPLES)!r})
+gpt = presk.load("gpt.psk", {{"D": 32, "H": 2}})
+fn = gpt.compile("GPT.apply", {{"B": 2, "T": 16}}, realize="f32")
+wb.explain(fn, exact=False).widget()"""
+
+
+def _page(page: Page, folder: Path) -> None:
+    words = "explain gpt.psk --entry loss_grad --dim B=4 --dim T=64 --realize f32 --no-exact"
+    command = [sys.executable, "-m", "presk", *words.split(), "--format", "html", "--out", folder]
+    subprocess.run(command, cwd=EXAMPLES, check=True)
+    lines = (EXAMPLES / "gpt.psk").read_text("utf-8").splitlines()
+    number = next(k for k, line in enumerate(lines, 1) if NORM in line)
+    page.goto(f"{(folder / 'explain.html').as_uri()}#line={number}")
+    page.locator('[data-part="Equation"] math').wait_for()
+    page.screenshot(path=IMAGES / "explain.png")
+
+
+def _widget(page: Page, folder: Path) -> None:
+    with serve(folder) as address:
+        live = Notebook(page, address).run(WIDGET)
+        live.locator(".presk-source option", has_text=NORM).click()
+        live.locator(".presk-trace math").first.wait_for()
+        live.locator(".jp-OutputArea-output").screenshot(path=IMAGES / "explain-widget.png")
+
+
 def main() -> None:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which(CHROMIUM), args=QUIET)
+        for take, width, height in ((_page, 1280, 800), (_widget, 1520, 1300)):
+            with TemporaryDirectory() as folder:
+                take(browser.new_page(viewport={"width": width, "height": height}), Path(folder))
+
     llama = presk.load(EXAMPLES / "llama.psk", LLAMA_8B)
     forward = llama.compile("Llama.apply", dims={"B": 1, "T": 2048}, realize="bf16")
     wb.network(forward, color="work", box="layers").save(IMAGES / "network.svg")
