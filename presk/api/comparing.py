@@ -40,6 +40,7 @@ def compare_calls(
     for fn in (a, b):
         if not isinstance(fn, Function) or fn.options.device.is_exact:
             raise PreskError(None, "`compare` takes two results of `prog.compile(…)`")
+        fn.options.require_cpu("`compare`")
     if not isinstance(b_args, tuple | list | None):
         raise PreskError(None, f"`b_args` is a tuple of arguments, not a `{type(b_args).__name__}`")
     truth, shared = Truth(reference), args or tuple(a.inputs().values())

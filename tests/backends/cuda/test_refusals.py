@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import presk
+from presk.api.comparing import compare
 from presk.backends.cuda import driver
 from tests.support.models import EXAMPLES
 
@@ -70,6 +71,12 @@ def test_a_forked_process_is_told_to_spawn(gpu, monkeypatch):
 def test_what_describes_the_cpu_refuses_a_gpu(gpu, cli, words):
     result = cli(words[0], *MSE, *words[1:], "--device", "cuda")
     assert (result.exit_code, result.stdout) == (2, "") and "not built for a GPU" in result.stderr
+
+
+def test_a_comparison_refuses_a_gpu():
+    program = presk.loads(DOUBLE)
+    with pytest.raises(presk.PreskError, match="not built for a GPU"):
+        compare(*(program.compile("f", {"N": 3}, device=x) for x in ("cpu", "cuda")))
 
 
 def test_the_doctor_lists_the_devices(simulated, cli):
