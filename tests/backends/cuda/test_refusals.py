@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import presk
-from presk.api.comparing import compare
+from presk.api.comparing import compare_calls
 from presk.backends.cuda import driver
 from tests.support.models import EXAMPLES
 
@@ -76,7 +76,7 @@ def test_what_describes_the_cpu_refuses_a_gpu(gpu, cli, words):
 def test_a_comparison_refuses_a_gpu():
     program = presk.loads(DOUBLE)
     with pytest.raises(presk.PreskError, match="not built for a GPU"):
-        compare(*(program.compile("f", {"N": 3}, device=x) for x in ("cpu", "cuda")))
+        compare_calls(*(program.compile("f", {"N": 3}, device=x) for x in ("cpu", "cuda")))
 
 
 def test_the_doctor_lists_the_devices(simulated, cli):
