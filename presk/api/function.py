@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from presk.api.signature import Signature
@@ -209,12 +209,12 @@ class Function:
         self, compile: Callable[[Entry], Compiled], extra: Sequence[Parameter]
     ) -> Caller:
         device = self.options.device
-        return (Caller if device.is_cpu else partial(BorrowingCaller, borrow=device.borrow))(
+        return (Caller if device.is_cpu else BorrowingCaller)(
             self.entry,
             self.dims,
             compile,
             write_real=self.write_real,
-            bits=device.exact_bits,
+            device=device,
             held=self.held,
             extra=extra,
         )

@@ -25,7 +25,7 @@ from presk.interop.export.c.model import arena_bytes
 from presk.running.call.dims import given_dims
 from presk.running.call.numbers import finite, natural
 from presk.running.call.options import describe
-from presk.running.call.settings import check_keywords, name_of, switch
+from presk.running.call.settings import check_keywords, switch
 from presk.running.pipeline import Options, Pipeline
 from presk.running.serve.loop import Request, longest_server
 from presk.running.train.plan import Patterns, Settings, make_recipe
@@ -111,9 +111,7 @@ def of_serving(
 ) -> Count:
     """Up to the context that `dims` gives. The keywords are those of `Program.generate`."""
     chosen = _options("of_serving", prog, options, dims)
-    entry = None if entry is None else name_of(entry, option("entry"))
-    cache, dims = switch(cache, option("cache")), given_dims(dims)
-    request = Request(weights="", prompt=None, dims=dims, entry=entry, cache=cache)
+    request = Request(weights="", prompt=None, dims=given_dims(dims), entry=entry, cache=cache)
     server = longest_server(prog.compiler, request, chosen, warn)
     memory = serving_memory(server)
     title = _title(f"Generating with {server.model}", chosen, server.dims)

@@ -324,10 +324,10 @@ class Program:
             tokens=tokens,
             temperature=temperature,
             seed=seed,
-            entry=None if entry is None else name_of(entry, "`entry`"),
+            entry=entry,
             dims=dims,
             stop=stop_tokens(stop),
-            cache=switch(cache, "`cache`"),
+            cache=cache,
         )
         server = Server(self.compiler, request, compiler_options(options, dims), warn)
         warn(*self._idle_settings(self.checked.serving), *server.compiled.pipeline.warnings)

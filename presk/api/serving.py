@@ -16,7 +16,7 @@ from presk.diag.text import brief
 from presk.diag.warning import warn
 from presk.running.call.compiler import Compiler
 from presk.running.call.numbers import natural
-from presk.running.call.settings import check_keywords, name_of, path_of, switch
+from presk.running.call.settings import check_keywords, path_of
 from presk.running.call.weights import Weights
 from presk.running.serve.loop import Request
 from presk.running.serve.protocol import Service as Service
@@ -54,10 +54,10 @@ def service(
         tokens=tokens,
         temperature=temperature,
         seed=seed,
-        entry=None if entry is None else name_of(entry, "`entry`"),
+        entry=entry,
         dims=dims,
         stop=None if stop is None else [_stop_token(token, reader) for token in stop],
-        cache=switch(cache, "`cache`"),
+        cache=cache,
     )
     compiler = program.compiler if progress is None else Compiler(program.checked, progress)
     return Service(compiler, defaults, compiler_options(options, dims), reader, warn)

@@ -19,7 +19,7 @@ import click
 
 from presk import __version__
 from presk.cli.catalogue import SECTIONS, SUMMARIES
-from presk.diag import Diagnostic, NoDeviceError, PreskError, did_you_mean
+from presk.diag import Diagnostic, PreskError, did_you_mean
 from presk.diag.reads import task
 from presk.diag.spelling import at_the_shell
 from presk.diag.streams import discard
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 REFUSED = 1
-MISUSED = 2
-NO_DEVICE = 3
 # As a shell reports a process that SIGINT or SIGPIPE ended.
 INTERRUPTED = 130
 PIPE_CLOSED = 141
@@ -156,12 +154,9 @@ class Commands(click.Group):
                     return super().invoke(ctx)
             finally:
                 sys.stdout.flush()
-        except NoDeviceError as error:
-            report(*error.found)
-            ctx.exit(NO_DEVICE)
         except PreskError as error:
             report(*error.found)
-            ctx.exit(MISUSED if error.code is None else REFUSED)
+            ctx.exit(error.exit_code)
         except click.UsageError as error:
             # Click quotes some words as they were given, control characters included.
             lines = error.format_message().split("\n")

@@ -10,8 +10,7 @@ from presk.api.choices import METRICS, WORKLOADS
 from presk.cli.main import REFUSED
 from presk.cli.shared import options
 from presk.cli.shared.progress import progress_bar
-
-NO_DEVICE = 3
+from presk.diag import NoDeviceError
 
 
 @click.command(
@@ -56,7 +55,7 @@ def command(*, no_verify: bool, **flags: Any) -> None:
         click.echo(as_line(record))
         if isinstance(record, Meta):
             if record.device == UNAVAILABLE:
-                raise click.exceptions.Exit(NO_DEVICE)
+                raise click.exceptions.Exit(NoDeviceError.exit_code)
         elif record.is_fault:
             faults.append(record)
     for row in faults:

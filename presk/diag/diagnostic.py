@@ -130,6 +130,11 @@ class PreskError(Exception):
         return next(each.code for each in self.found if each.is_error)
 
     @property
+    def exit_code(self) -> int:
+        """With which a command ends on it."""
+        return 2 if self.code is None else 1
+
+    @property
     def diagnostics(self) -> list[dict[str, Any]]:
         """The dicts of `presk check --json`."""
         from presk.diag.render import as_json
@@ -164,6 +169,8 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 class NoDeviceError(PreskError):
     """The device that was asked for is absent, or cannot be used. The CPU never stands in."""
+
+    exit_code = 3
 
     def __init__(self, message: str, help: str | None = None) -> None:
         super().__init__(None, message, help=help)

@@ -80,13 +80,14 @@ def write_directory(
             stale: list[Path] = []
             if sums is not None:
                 # A user's file that is copied onto itself stays the user's.
-                own = [name for name in names if not _is_at(files[name], target / name)]
+                own = (name for name in names if not _is_at(files[name], target / name))
+                digests = {name: _digest_of(aside / name) for name in own}
                 listing = _read_listing(target / sums)
-                _spare(aside, target, own, listing, weights_given=weights_given)
+                _spare(target, digests, listing, weights_given=weights_given)
                 stale, kept = _leftovers(target, listing, {target / name for name in names})
-                for name in own:
+                for name, digest in digests.items():
                     is_drawn = not weights_given and kind_of(aside / name) == WEIGHTS
-                    kept[target / name] = Listed(_digest_of(aside / name), is_drawn)
+                    kept[target / name] = Listed(digest, is_drawn)
                 _write(aside / sums, _listing_text(kept, target / sums))
                 names.insert(0, sums)
             _move_in(aside, target, names, stale)
@@ -145,12 +146,12 @@ def _read_listing(home: Path) -> Listing:
 
 
 def _spare(
-    aside: Path, target: Path, names: list[str], listing: Listing, *, weights_given: bool
+    target: Path, digests: Mapping[str, str], listing: Listing, *, weights_given: bool
 ) -> None:
     """Refuse to replace what is someone else's or was edited, or given weights by drawn ones."""
-    for name in names:
+    for name, new in digests.items():
         place = target / name
-        if not place.is_file() or (digest := _digest_of(place)) == _digest_of(aside / name):
+        if not place.is_file() or (digest := _digest_of(place)) == new:
             continue
         if place not in listing:
             fault = f"it has its own `{name}`"

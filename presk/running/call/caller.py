@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from presk.backends.arguments import Resident
-from presk.backends.device import RESIDENT
+from presk.backends.device import RESIDENT, Device
 from presk.core.entry import Entry, Parameter
 from presk.data.elements import first_outside
 from presk.diag import Code, PreskError
@@ -54,7 +54,7 @@ class Caller:
         compile: Callable[[Entry], Compiled],
         *,
         write_real: Writer,
-        bits: int | None,
+        device: Device,
         held: Held | None = None,
         extra: Sequence[Parameter] = (),
     ) -> None:
@@ -63,10 +63,11 @@ class Caller:
         self._dims = dims
         self._compile = compile
         self._write_real = write_real
+        self._device = device
         self._held_values = [] if held is None else [held.value]
         self._held_shapes = () if held is None else held.shapes
         passed = self._whole.parameters[len(self._held_values) :]
-        self._readers = [reader(parameter.type, parameter.name, bits) for parameter in passed]
+        self._readers = [reader(x.type, x.name, device.exact_bits) for x in passed]
         self._fits: dict[Shapes, Fit] = {}
 
     def __call__(self, args: Sequence[Any]) -> Any:
@@ -104,12 +105,8 @@ class Caller:
 class BorrowingCaller(Caller):
     """On a device with its own memory. If an argument lies there, the results stay there."""
 
-    def __init__(self, *args: Any, borrow: Callable[[Any], Any], **keywords: Any) -> None:
-        super().__init__(*args, **keywords)
-        self._borrow = borrow
-
     def __call__(self, args: Sequence[Any]) -> Any:
-        values, fit = self.check(self._borrow(tuple(args)))
+        values, fit = self.check(self._device.borrow(tuple(args)))
         entry = fit.compiled.pipeline.entry
         given = flatten(TupleType(tuple(parameter.type for parameter in entry.parameters)), values)
         if not any(isinstance(x, Resident) and x.is_lent for x in given):

@@ -28,6 +28,7 @@ from presk.running.call.compiler import Compiled, Compiler
 from presk.running.call.dims import check_bound, check_known, complete, given_dims
 from presk.running.call.numbers import MAX_LENGTH, as_float, natural, seed_of
 from presk.running.call.room import advice
+from presk.running.call.settings import name_of, switch
 from presk.running.call.weights import Weights, closed_tree, weight_leaves, weights_dims
 from presk.running.pipeline import Options, Pipeline
 from presk.running.serve.engine import Engine
@@ -56,6 +57,11 @@ class Request:
     entry: str | None = None
     stop: Collection[int] | None = None
     cache: bool = True
+
+    def __post_init__(self) -> None:
+        if self.entry is not None:
+            name_of(self.entry, "`entry`")
+        switch(self.cache, "`cache`")
 
 
 @dataclass(frozen=True)

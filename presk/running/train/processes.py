@@ -22,7 +22,7 @@ import numpy as np
 
 from presk.backends.interrupts import Stopped, handle_stops
 from presk.data.room import allowed_cores, core_quota
-from presk.diag import NoDeviceError, PreskError
+from presk.diag import PreskError
 from presk.diag.extras import import_extra
 from presk.running.call.arrays import Array
 
@@ -227,8 +227,5 @@ def _leave_by_signal() -> None:
 
 def _exit_code(error: BaseException) -> int:
     """The code with which the `presk` command ends on this exception."""
-    if isinstance(error, KeyboardInterrupt):
-        return error.exit_code if isinstance(error, Stopped) else 128 + signal.SIGINT
-    if isinstance(error, PreskError):
-        return 3 if isinstance(error, NoDeviceError) else 2 if error.code is None else 1
-    return int(getattr(error, "exit_code", 1))
+    usual = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    return int(getattr(error, "exit_code", usual))
