@@ -174,3 +174,6 @@ class NoDeviceError(PreskError):
 
     def __init__(self, message: str, help: str | None = None) -> None:
         super().__init__(None, message, help=help)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NoDeviceError, (self.found[0].message, self.found[0].help)

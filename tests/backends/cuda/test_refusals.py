@@ -9,8 +9,9 @@ import pytest
 
 import presk
 from presk.api.comparing import compare_calls
+from presk.api.training import train
 from presk.backends.cuda import driver
-from tests.support.models import EXAMPLES
+from tests.support.models import EXAMPLES, LINE_RUN, write_program
 
 DOUBLE = "fn f{N : dim}(x : ℝ[N]) = x + x"
 MSE = (EXAMPLES / "mlp.psk", "--entry", "mse", "--dim", "D=4", "--dim", "B=2")
@@ -21,6 +22,14 @@ def test_a_command_without_a_device_exits_with_3():
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(command, env=hidden, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (3, "") and "there is no CUDA device" in done.stderr
+
+
+def test_a_job_without_a_device_raises_the_same_error(simulated, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.chdir(tmp_path)
+    write_program(tmp_path, LINE_RUN)
+    with pytest.raises(presk.NoDeviceError, match="there is no CUDA device"):
+        train(presk.load("model.psk"), processes=2, device="cuda")
 
 
 def test_a_command_prints_what_native_prints(gpu, cli):
