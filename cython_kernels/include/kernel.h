@@ -8,8 +8,8 @@
 #include "random.h"
 #ifndef PRESK_CUDA
 #include "vectors.h"
-#include "weights.h"
 #endif
+#include "weights.h"
 
 #define PRESK_INFINITY __builtin_inf()
 #define PRESK_NAN __builtin_nan("")

@@ -22,24 +22,34 @@ typedef struct {
     int64_t column, k;
 } presk_place;
 
-/* Where an element of the dense, row-major weights is. */
-static inline presk_place presk_weight_place(const presk_weights *w, int64_t element) {
+/* Where an element of the dense, row-major weights is. `body` is what follows their header. */
+static inline presk_place presk_place_in(const presk_weights *w, const void *body, int64_t element) {
     int64_t matrix = element / (w->columns * w->depth), rest = element % (w->columns * w->depth);
     int64_t column = w->transposed ? rest / w->depth : rest % w->columns;
     int64_t k = w->transposed ? rest % w->depth : rest / w->columns;
-    const uint32_t *first = (const uint32_t *)(w + 1) + matrix * w->matrix_words;
-    return (presk_place){first + column / PRESK_PANEL * w->panel_words + column % PRESK_PANEL, column, k};
+    const uint32_t *first = (const uint32_t *)body + matrix * w->matrix_words;
+    presk_place place = {first + column / PRESK_PANEL * w->panel_words + column % PRESK_PANEL, column, k};
+    return place;
 }
 
-static inline float presk_weight_at(const void *weights, int64_t element) {
-    const presk_weights *w = weights;
-    presk_place at = presk_weight_place(w, element);
+static inline presk_place presk_weight_place(const presk_weights *w, int64_t element) {
+    return presk_place_in(w, w + 1, element);
+}
+
+/* A caller that has the header as a constant saves the divisions. */
+static inline float presk_weight_in(const presk_weights *w, const void *body, int64_t element) {
+    presk_place at = presk_place_in(w, body, element);
     const uint32_t *group = at.words + at.k / w->group * w->group_words;
     int64_t bit = at.k % w->group * w->bits;
     int is_scaled = w->dtype == PRESK_I64;
     uint32_t top = group[(bit / 32 + is_scaled) * PRESK_PANEL] << (32 - w->bits - bit % 32);
     if (!is_scaled) return presk_widened((presk_dtype)w->dtype, top >> (32 - w->bits));
     return (float)((int32_t)top >> (32 - w->bits)) * presk_float_of_bits(group[0]);
+}
+
+static inline float presk_weight_at(const void *weights, int64_t element) {
+    const presk_weights *w = (const presk_weights *)weights;
+    return presk_weight_in(w, w + 1, element);
 }
 
 #endif
