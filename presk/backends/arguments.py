@@ -46,31 +46,43 @@ class Integers:
 
     A form is a packing, or `None` for the values in f32. The first one takes the place of the plain
     integers, and later ones are made from it, so weights that one program reads are held once.
+    A device with its own memory has the forms there, where `place` puts them.
     """
 
-    def __init__(self, weights: Array, quant: Quant, path: str) -> None:
-        self.shape, self._quant, self._path = weights.shape, quant, path
-        self.forms: dict[Packing | None, AtRest] = {}
+    def __init__(
+        self,
+        weights: Array,
+        quant: Quant,
+        path: str,
+        place: Callable[[Array], Any] = lambda array: array,
+    ) -> None:
+        self.shape, self._quant, self._path, self._place = weights.shape, quant, path, place
+        self.forms: dict[Packing | None, Any] = {}
         self._source: Quantized | Callable[[], Quantized] = quantize(weights, quant, path)
 
     def _quantized(self) -> Quantized:
         source = self._source
         return source if isinstance(source, Quantized) else source()
 
-    def form(self, packing: Packing | None) -> AtRest:
+    def form(self, packing: Packing | None) -> Any:
         if packing not in self.forms:
             quantized = self._quantized()
             array = packing.pack(quantized) if packing else quantized.dequantize().view(AtRest)
+            array, scales = self._place(array), quantized.scales
             if packing:
                 self._source = partial(packing.unpack, array, self.shape)
             elif not self.forms:
-                self._source = partial(quantize, array, self._quant, self._path, quantized.scales)
+                self._source = partial(_requantized, array, self._quant, self._path, scales)
             self.forms[packing] = array
         return self.forms[packing]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """The values that the integers denote, in an array that is not kept."""
         return np.asarray(self._quantized().dequantize(), dtype)
+
+
+def _requantized(values: Any, quant: Quant, path: str, scales: Array) -> Quantized:
+    return quantize(np.asarray(values), quant, path, scales)
 
 
 def stored(value: Any, how: Storage, path: str, packing: Packing | None = None) -> Any:

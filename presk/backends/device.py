@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from presk.core.defined import check_defined
@@ -17,12 +18,15 @@ from presk.types import Binding
 from presk.types.polynomial import evaluate, product
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     import numpy as np
 
     from presk.backends.cpu.layout.planned import Layouts
     from presk.backends.cpu.packing import Packing
     from presk.backends.cpu.program import HostProgram
     from presk.backends.cpu.toolchain import Toolchain
+    from presk.backends.cuda.batch import Batch
     from presk.backends.cuda.driver import Gpu
     from presk.core.entry import Entry
     from presk.core.evaluate import Tap
@@ -179,6 +183,8 @@ class MachineDevice(Device):
 
     # `None` means the cores that the process may use.
     threads: int | None = None
+    # Whether a gradient keeps attention's scores, and does not compute them again.
+    keeps_scores: ClassVar[bool] = True
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """A buffer that stays on the device between calls."""
@@ -362,12 +368,13 @@ class ClangDevice(NativeDevice):
 
 @dataclass(frozen=True)
 class CudaDevice(MachineDevice):
-    """An NVIDIA GPU. It holds integer weights as the `f32` values that they denote."""
+    """An NVIDIA GPU."""
 
     ordinal: int = 0
     name: ClassVar[Backend] = "native"
     builds_kernels = True
     is_cpu = False
+    keeps_scores = False
 
     def assemble(
         self, graph: Trace, updates: Mapping[int, int], *, merge: bool, layouts: Layouts | None
@@ -375,6 +382,11 @@ class CudaDevice(MachineDevice):
         from presk.backends.cuda.lowering import assemble
 
         return assemble(graph, updates, merge=merge)
+
+    def packed(self, program: HostProgram, weights: int = 0) -> HostProgram:
+        from presk.backends.cuda.packing import packed_program
+
+        return packed_program(program)
 
     def require(self) -> Gpu:
         from presk.backends.cuda.driver import gpu_at
@@ -389,12 +401,15 @@ class CudaDevice(MachineDevice):
     def hold(self, leaf: Any, how: Storage, path: str, packing: Packing | None = None) -> Any:
         import numpy as np
 
-        from presk.backends.arguments import stored
+        from presk.backends.arguments import Integers, stored
         from presk.backends.cuda.arrays import GpuArray
 
-        if not how:
+        if not how or isinstance(leaf, Integers):
             return np.array(leaf, np.int64) if isinstance(leaf, np.ndarray) else leaf
-        return GpuArray.holding(self.require(), stored(np.asarray(leaf), how, path), how)
+        place = partial(GpuArray.holding, self.require(), how=how)
+        if isinstance(how, Quant):
+            return Integers(np.asarray(leaf), how, path, place)
+        return place(stored(np.asarray(leaf), how, path))
 
     def borrow(self, value: Any) -> Any:
         from presk.backends.cuda.arrays import borrowed
@@ -410,18 +425,22 @@ class CudaDevice(MachineDevice):
     def build(self, program: HostProgram, growing: str | None = None) -> Runner:
         from presk.backends.cuda.runner import CudaRunner
 
-        return CudaRunner(self.require(), program)
+        return CudaRunner(self.require(), program, growing)
 
     def bytes_between(self, program: HostProgram, dims: Dims) -> int:
         """None of the host's. The runner asks the device for room before it builds anything."""
         return 0
 
     def listing(self, program: HostProgram, dims: Dims, inputs: Sequence[str]) -> str:
-        from presk.backends.cuda.launches import grids_of, memory_of
-        from presk.backends.cuda.modules import module_text
+        from presk.backends.cuda.listing import show_program
 
-        grids = grids_of(program, dims, memory_of(program, dims), loops_once=True)
-        return module_text(grid.text for grid in grids)
+        return show_program(self.packed(program), dims)
+
+    def batched(self) -> AbstractContextManager[Batch]:
+        """The calls inside run when it ends, as one graph."""
+        from presk.backends.cuda.batch import batched
+
+        return batched(self.require())
 
 
 _MACHINES: dict[Backend, Callable[[int | None], MachineDevice]] = {

@@ -209,6 +209,7 @@ class Pipeline:
 
     def traced(self, dims: Mapping[str, int] | None = None) -> Trace:
         """The graph that fixes the bits at these dimensions, symbolic in them if it can be."""
+        from presk.lowering.graph.recall import Recompute
         from presk.lowering.graph.trace import trace
 
         fixed = dims if self.depends_on_dims else None
@@ -216,12 +217,13 @@ class Pipeline:
             if graph.serves(dims):
                 return graph
         options, apart = self.options, self.planned.keys()
+        again = Recompute.ELEMENTWISE if options.machine.keeps_scores else Recompute.SCORES
         with deep_stack():
             graph = trace(
                 self.final,
                 self.entry,
                 options.realization,
-                recompute=options.merge,
+                recompute=again if options.merge else Recompute.NOTHING,
                 dims=fixed,
                 apart=apart,
                 serving=dims,

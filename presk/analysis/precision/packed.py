@@ -12,6 +12,7 @@ from presk.core.entry import Entry
 from presk.diag import PreskError
 from presk.diag.limits import deep_stack
 from presk.language.front import Checked
+from presk.lowering.graph.recall import Recompute
 from presk.lowering.graph.trace import trace
 from presk.lowering.realize.realization import Quant, Realization
 from presk.running.serve.generator import find_generator
@@ -36,7 +37,7 @@ def packed_matrices(
     else:
         core, entry, realization = pipeline.final, pipeline.entry, pipeline.options.realization
         with deep_stack():
-            graph = trace(core, entry, realization, recompute=True, dims=case.dims)
+            graph = trace(core, entry, realization, recompute=Recompute.ELEMENTWISE, dims=case.dims)
         program = pipeline.assembled(graph, merge=True)
     paths = [leaf.path for leaf in leaves(pipeline.entry.parameters[0].type)]
     inputs = matrices_of(program).items()

@@ -15,6 +15,7 @@ from presk.core.defined import check_defined
 from presk.core.evaluate import Frame
 from presk.core.ir import Fold, Var
 from presk.diag.limits import deep_stack
+from presk.lowering.graph.recall import Recompute
 from presk.lowering.graph.trace import node_of, trace
 from presk.running.pipeline import Pipeline
 from presk.types import KeyType, TupleType, Type, flatten
@@ -60,7 +61,9 @@ def tapped(
         folds = (x.op for fn in core.reachable([entry.function]) for x in fn.body)
         has_steps = any(isinstance(op, Fold) and not op.has_layers for op in folds)
         fixed = dims if pipeline.depends_on_dims or has_steps else None
-        traced = trace(core, entry, options.realization, recompute=False, dims=fixed, tap=tap)
+        traced = trace(
+            core, entry, options.realization, recompute=Recompute.NOTHING, dims=fixed, tap=tap
+        )
         result = TupleType(tuple(watched.type for watched in seen))
         flat = flatten(result, [watched.value for watched in seen])
         outputs = tuple(node_of(x) if isinstance(x, Tensor) else x for x in flat)

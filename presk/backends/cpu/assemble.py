@@ -11,7 +11,7 @@ from presk.backends.cpu.limits import LIMITS
 from presk.backends.cpu.planned import lower_planned, splittable
 from presk.backends.cpu.program import HostProgram, Launch, Repeat
 from presk.backends.cpu.sharing import share_passes
-from presk.backends.cpu.triangle import Triangle, clips
+from presk.backends.cpu.triangle import Clip, Triangle, clips
 from presk.backends.cpu.verify import host_faults
 from presk.diag.verifying import verified
 from presk.lowering.graph.graph import Node, needed
@@ -63,7 +63,7 @@ def assemble_with(
     planned.share_homes(assignment.homes)
     top = build_stages(nodes, assignment, traced.order, target.limits)
     body = target(merge, planned.stages(top, assignment.homes)).program(top)
-    return HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars)
+    return HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars, merge)
 
 
 def _tensors(values: Sequence[object], buffers: Sequence[object]) -> list[tuple[Node, Buffer]]:
@@ -110,9 +110,12 @@ class Assembler:
             return False
         return self.merge or first.origins[0].nest == second.origins[0].nest
 
+    def accepts(self, cluster: Cluster) -> bool:
+        return True
+
     def _schedule(self, region: Region) -> _Scheduled:
         items: list[Cluster | Region] = []
-        for item in schedule(region, self.may_fuse, self.limits):
+        for item in schedule(region, self.may_fuse, self.accepts, self.limits):
             items += splittable(item, self.owners) if isinstance(item, Cluster) else [item]
         late, uses = [], _Uses(items)
         for staging, target in region.handovers:
@@ -140,8 +143,13 @@ class Assembler:
             if self.users[buffer] == 1 and buffer not in self.renamed
             if (local := _as_scratch(cluster, buffer))
         }
-        found = clips(cluster, scratch, self.shared, self.triangles) if self.merge else {}
-        launch = lower_planned(cluster, self.renamed | scratch, found, self.owners)
+        clipped = clips(cluster, scratch, self.shared, self.triangles) if self.merge else {}
+        return self.lowered(cluster, self.renamed | scratch, clipped)
+
+    def lowered(
+        self, cluster: Cluster, renamed: Mapping[Buffer, Buffer], clipped: Mapping[Stage, Clip]
+    ) -> Launch:
+        launch = lower_planned(cluster, renamed, clipped, self.owners)
         return share_passes(launch) if self.merge else launch
 
 

@@ -43,6 +43,7 @@ def lower(
     layouts: Mapping[Stage, Layout],
     share: Share | None = None,
     split: SharedAxis | None = None,
+    lowering: type[Lowering] | None = None,
 ) -> Launch:
     """The axis that a `share` has `split` stays an axis of the launch, joined to no other."""
     accesses = {stage: renamed_accesses(stage, renamed) for stage in cluster.stages}
@@ -64,7 +65,7 @@ def lower(
     is_elementwise = all(len(s.order) == len(cluster.axes) and not s.roles for s in cluster.stages)
     if len(runs) > 1 and is_elementwise and runs[-1][0] is not split:
         runs.pop()  # Elementwise work alone: a block is several whole rows, not a part of one.
-    if first.roles and not first.roles.rows and not cluster.accumulating:
+    if first.roles and not (first.roles.rows or cluster.accumulating or cluster.stages[1:]):
         runs.append([])
     runs = runs or [[]]
     extents = [product(map(cluster.extent, run)) for run in runs]
@@ -74,7 +75,8 @@ def lower(
     steps: list[Step] = []
     for stage in cluster.stages:
         own = [[axis[stage] for axis in run] for run in runs]
-        made = Lowering(stage, accesses[stage], own[:-1], own[-1], clips.get(stage)).steps(
+        parts = stage, accesses[stage], own[:-1], own[-1], clips.get(stage)
+        made = (lowering or Lowering)(*parts).steps(
             accumulating=stage in cluster.accumulating, fused=len(cluster.stages) > 1
         )
         steps += (replace(x, layout=layouts[stage]) for x in made) if stage in layouts else made

@@ -129,6 +129,10 @@ class Packing:
         return np.ascontiguousarray(runs).view(WORD)
 
 
+def packed_buffer(dense: Buffer, packing: Packing) -> Buffer:
+    return Buffer(Home.INPUT, Format.I64, (packing.words // 2,), (0,), dense.number, dense.origin)
+
+
 def packed_program(program: HostProgram, weights: int) -> HostProgram:
     """It takes packed, where it can, its inputs of integers and its first `weights` inputs."""
     wanted = {x for x in program.inputs if x and (x.quant or x.number < weights)}
@@ -138,8 +142,5 @@ def packed_program(program: HostProgram, weights: int) -> HostProgram:
     for buffer, matrices in matrices_of(program).items():
         shape, how = tuple(evaluate(n, {}) for n in buffer.shape), buffer.quant or buffer.dtype
         if buffer in wanted and (packing := Packing.of(matrices, shape, how)):
-            packings[buffer.number], words = packing, (packing.words // 2,)
-            packed[buffer] = Buffer(
-                Home.INPUT, Format.I64, words, (0,), buffer.number, buffer.origin
-            )
+            packings[buffer.number], packed[buffer] = packing, packed_buffer(buffer, packing)
     return replace(with_packed(program, packed), packings=packings)

@@ -184,6 +184,8 @@ class HostProgram:
     inputs: tuple[Buffer | None, ...]
     outputs: tuple[Buffer | HostScalar, ...]
     scalars: tuple[HostScalar, ...]
+    # Whether nests may share a launch.
+    is_merged: bool = True
     # By leaf, the inputs that it takes packed.
     packings: Mapping[int, Packing] = field(default_factory=dict)
 

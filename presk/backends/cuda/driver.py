@@ -7,16 +7,21 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from presk.backends.cuda import modules
-from presk.backends.cuda.launches import THREADS
+from presk.backends.cuda import modules, source
+from presk.backends.cuda.arrangement import SHARED_BYTES
+from presk.backends.cuda.tasks import THREADS
 from presk.diag import Code, NoDeviceError, PreskError
 from presk.diag.quantities import scaled
 from presk.lowering.graph.elements import Array
+
+if TYPE_CHECKING:
+    from presk.backends.cuda.batch import Batch
 
 # NVRTC 13 builds for these, and a driver runs the cubins of any release with its major number.
 OLDEST_DRIVER, OLDEST_ARCHITECTURE = 13_000, 80
@@ -81,9 +86,14 @@ def describe(ordinal: int) -> str:
 class Owned:
     """Something of the driver's, which is given back with the last reference to this."""
 
-    def __init__(self, gpu: Gpu, handle: Any, release: str) -> None:
+    def __init__(self, gpu: Gpu, handle: Any, release: str, size: int = 0) -> None:
         self.handle = handle
-        weakref.finalize(self, gpu.garbage.append, (release, handle))
+        weakref.finalize(self, gpu.garbage.append, (release, handle, size))
+
+
+@dataclass
+class Clock:
+    nanoseconds: int = 0
 
 
 class Gpu:
@@ -99,11 +109,18 @@ class Gpu:
             needs = f"Presk needs sm_{OLDEST_ARCHITECTURE} or later"
             raise NoDeviceError(f"cuda:{ordinal} is sm_{self.architecture}, and {needs}")
         # The collector may run during a capture, when nothing may be freed, so that waits here.
-        self.garbage: list[tuple[str, Any]] = []
-        self._context, self._lock = _call("cuDevicePrimaryCtxRetain", device), threading.Lock()
+        self.garbage: list[tuple[str, Any, int]] = []
+        # By their size, blocks of memory that nothing uses any more.
+        self._spare: dict[int, list[int]] = {}
+        # What calls join instead of running at once.
+        self.batch: Batch | None = None
+        self._context, self._lock = _call("cuDevicePrimaryCtxRetain", device), threading.RLock()
         self._functions: dict[str, Any] = {}
         with self.turn():
             self._stream = _call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+            self._events = [_call("cuEventCreate", 0) for _ in range(2)]
+            # It holds whether a training step's update is to be left out.
+            self.stop_word = int(_call("cuMemAlloc", 8))
         self.stream = int(self._stream)
 
     @contextmanager
@@ -118,8 +135,17 @@ class Gpu:
                 _call("cuCtxPopCurrent")
 
     def allocate(self, size: int, what: str) -> Owned:
-        while self.garbage:
-            _call(*self.garbage.pop())
+        """A block of this size is used again if there is one. Otherwise all spare ones go."""
+        size, garbage = max(size, 1), [self.garbage.pop() for _ in self.garbage[:]]
+        if garbage:
+            _call("cuCtxSynchronize")  # Another library's stream may still be reading a result.
+        for release, handle, held in garbage:
+            self._spare.setdefault(held, []).append(handle) if held else _call(release, handle)
+        if self._spare.get(size):
+            return Owned(self, self._spare[size].pop(), "cuMemFree", size)
+        while self._spare:
+            for address in self._spare.popitem()[1]:
+                _call("cuMemFree", address)
         free, _ = _call("cuMemGetInfo")
         if size > free:
             has = f"cuda:{self.ordinal} has {scaled(free, 'B')} free"
@@ -127,7 +153,7 @@ class Gpu:
             raise PreskError(
                 Code.E7001, f"{what} needs {scaled(size, 'B')}, and {has}", help=advice
             )
-        return Owned(self, int(_call("cuMemAlloc", max(size, 1))), "cuMemFree")
+        return Owned(self, int(_call("cuMemAlloc", size)), "cuMemFree", size)
 
     def upload(self, address: int, array: Array) -> None:
         if array.nbytes:
@@ -145,20 +171,31 @@ class Gpu:
         missing = [text for text in dict.fromkeys(texts) if text not in self._functions]
         if not missing:
             return
-        image = modules.cubin_of(modules.module_text(missing), self.architecture)
+        image = modules.cubin_of(source.module_text(missing), self.architecture)
         module = _call("cuModuleLoadData", image)
+        most_shared = _driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         for text in missing:
-            name = modules.name_of(text).encode()
-            self._functions[text] = _call("cuModuleGetFunction", module, name)
+            function = _call("cuModuleGetFunction", module, source.name_of(text).encode())
+            _call("cuFuncSetAttribute", function, most_shared, SHARED_BYTES)
+            self._functions[text] = function
 
-    def launch(self, text: str, blocks: int, words: list[int]) -> None:
+    def launch(self, text: str, blocks: int, shared: int, words: Array) -> None:
         """The driver copies the one argument before it returns."""
-        argument = np.array(words, np.int64)
-        arguments = np.array([argument.ctypes.data], np.uintp)
-        sizes = blocks, 1, 1, THREADS, 1, 1, 0
+        arguments = np.array([words.ctypes.data], np.uintp)
+        sizes = blocks, 1, 1, THREADS, 1, 1, shared
         _call(
             "cuLaunchKernel", self._functions[text], *sizes, self._stream, arguments.ctypes.data, 0
         )
+
+    @contextmanager
+    def timed(self) -> Iterator[Clock]:
+        """The device's own time for what is launched inside, once that has ended."""
+        (start, end), clock = self._events, Clock()
+        _call("cuEventRecord", start, self._stream)
+        yield clock
+        _call("cuEventRecord", end, self._stream)
+        _call("cuEventSynchronize", end)
+        clock.nanoseconds = round(1e6 * _call("cuEventElapsedTime", start, end))
 
     def record(self, launch_all: Callable[[], None]) -> Owned:
         """The launches as a graph, without running them."""

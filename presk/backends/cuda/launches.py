@@ -1,48 +1,45 @@
-"""A host program at given dimensions, as launches with their arguments."""
+"""A host program at given dimensions, as grids with their arguments."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, zip_longest
 
 from presk.backends.cpu.arena import arena_of
-from presk.backends.cpu.partials import pieces_of
-from presk.backends.cpu.program import HostProgram, Launch, Repeat, Slot, Step, launches
-from presk.backends.cuda import kernels
-from presk.lowering.graph.expressions import Load
-from presk.lowering.graph.summation import Pieces
+from presk.backends.cpu.program import HostProgram, Launch, Repeat, Slot, launches
+from presk.backends.cuda.arrangement import Arrangement, Headers
+from presk.backends.cuda.nests import Address, Own, Word
+from presk.backends.cuda.passes import Dims
+from presk.backends.cuda.products import Tile
+from presk.backends.cuda.source import kernel_text
+from presk.backends.cuda.tasks import Task
+from presk.lowering.graph.graph import Loop
 from presk.lowering.schedule.buffers import Buffer, Home
-from presk.lowering.schedule.ir import Effect, Kernel, Operand, Output, Stride
 from presk.types.formats import Format
 from presk.types.polynomial import evaluate
 
-# These three are those of `include/grid.h`.
-THREADS, FOLDED, ALIGNMENT = 256, 32, 256
-# A grid walks its work in strides, so more blocks than this gain nothing.
-MOST_BLOCKS = 1 << 16
-# Threads that keep a large device busy, and the blocks of a product that do.
-BUSY_THREADS, BUSY_BLOCKS = 1 << 16, 256
-# A product with fewer rows or columns gives each output a thread.
-FEWEST_LINES = 8
-TILE, LARGE_TILE = 64, 128
-
-
-@dataclass(frozen=True)
-class Address:
-    """So many bytes into an argument or a result, or without one into the runner's block."""
-
-    offset: int
-    base: Buffer | None = None
+# That of the driver's allocations.
+ALIGNMENT = 256
+# A team walks its work in strides, so more blocks than this gain nothing. Beside other tasks each
+# block first looks for its own, so fewer are better.
+MOST_BLOCKS, MOST_BESIDE = 1 << 16, 1 << 11
+# The launches that may run side by side, and the words of a kernel's parameter.
+MOST_LAUNCHES, MOST_WORDS = 64, 4000
 
 
 @dataclass(frozen=True)
 class Grid:
-    """One launch of a kernel. `words` are its `presk_arguments`."""
+    """One launch of a kernel. `words` are its `presk_given`."""
 
     text: str
     blocks: int
-    words: tuple[int | Address, ...]
+    # Bytes of shared memory.
+    shared: int
+    words: tuple[Word, ...]
+    # The launches of the host program that it works for.
+    numbers: tuple[int, ...] = ()
 
 
 @dataclass
@@ -56,132 +53,126 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Memory:
-    """Where the values in between lie in the block, which starts with the arena."""
-
-    offsets: Mapping[Buffer, int]
-    scalars: int
-    # The sums of the pieces of whichever long sum is running.
-    partials: int
-    size: int
+class _Loop:
+    loop: Loop
+    body: list[_Loop | list[Launch]]
 
 
-def memory_of(program: HostProgram, dims: Mapping[str, int]) -> Memory:
-    arena = arena_of(program, dims)
-    block = Block(arena.size)
-    scalars = block.take(Format.F64.size * len(program.scalars))
-    steps = (step for launch, _ in launches(program.body) for step in launch.steps)
-    partials = block.take(max((_Shape(x, dims).partial_bytes for x in steps), default=0))
-    return Memory(arena.offsets, scalars, partials, block.size)
+class Grids:
+    """The choices that are made for the dimensions `room`, and the memory that they need.
 
+    The runner's block has the arena, the `scalars` and the `scratch`, in `size` bytes. Unless they
+    are kept `apart`, neighbouring launches that need nothing of each other run side by side.
+    """
 
-def grids_of(
-    program: HostProgram, dims: Mapping[str, int], memory: Memory, *, loops_once: bool = False
-) -> Iterator[Grid]:
-    """Every launch of a call in order, or with `loops_once`, those of each loop's first step."""
-    values = dict(dims)
+    def __init__(
+        self, program: HostProgram, room: Dims, *, apart: bool = False, tile: Tile | None = None
+    ) -> None:
+        self.program, self.room, self.arena = program, dict(room), arena_of(program, room)
+        self.numbers = {launch: k for k, (launch, _) in enumerate(launches(program.body))}
+        headers: Headers = {program.inputs[k]: x.header for k, x in program.packings.items()}
+        self.arranged = {x: Arrangement(x, room, headers, tile) for x in self.numbers}
+        self._apart, self._starts = apart or not program.is_merged, dict[Launch, int]()
+        self._body = self._grouped(program.body)
+        block = Block(self.arena.size)
+        self.scalars = block.take(Format.F64.size * len(program.scalars))
+        ends = (self._starts[x] + own.scratch.size for x, own in self.arranged.items())
+        self.scratch = block.take(max(ends, default=0))
+        self.size = block.size
 
-    def walk(items: Sequence[Launch | Repeat]) -> Iterator[Grid]:
+    def _grouped(self, items: Sequence[Launch | Repeat]) -> list[_Loop | list[Launch]]:
+        body: list[_Loop | list[Launch]] = []
+        group: list[Launch] = []
+        scratch, written, touched = Block(0), _Ranges(), _Ranges()
         for item in items:
-            if isinstance(item, Launch):
-                yield from _grids(item.steps[0], values, memory)
+            if isinstance(item, Repeat):
+                body.append(_Loop(item.loop, self._grouped(item.body)))
+                group = []
                 continue
-            order = range(evaluate(item.loop.count, values))[:: -1 if item.loop.reverse else 1]
-            for values[item.loop.index] in order[:1] if loops_once else order:
-                yield from walk(item.body)
+            writes = list(self._ranges(slot for step in item.steps for slot in step.written))
+            touches = list(self._ranges(item.slots))
+            is_light = self.arranged[item].is_light and not self._apart
+            is_free = not (any(map(written.meets, touches)) or any(map(touched.meets, writes)))
+            if not (is_light and is_free and 0 < len(group) < MOST_LAUNCHES):
+                body.append(group := [])
+                scratch, written, touched = Block(0), _Ranges(), _Ranges()
+            group.append(item)
+            self._starts[item] = scratch.take(self.arranged[item].scratch.size)
+            written += writes
+            touched += touches
+            group = group if is_light else []
+        return body
 
-    return walk(program.body)
+    def _ranges(self, slots: Iterable[Slot]) -> Iterator[_Range]:
+        for buffer in dict.fromkeys(slot.buffer for slot in slots):
+            if buffer and buffer.home is Home.ARENA:
+                start = self.arena.offsets[buffer]
+                yield None, start, start + evaluate(buffer.bytes, self.room)
+            elif buffer:
+                yield buffer, 0, 1
 
+    def at(self, dims: Dims, *, loops_once: bool = False) -> Iterator[Grid]:
+        """Those of a call in order, or with `loops_once`, only the first step's of each loop."""
+        values = dict(dims)
 
-class _Shape:
-    """A step's lengths at given dimensions."""
+        def walk(items: Sequence[_Loop | list[Launch]]) -> Iterator[Grid]:
+            for item in items:
+                if not isinstance(item, _Loop):
+                    yield from self._side_by_side(item, values)
+                    continue
+                order = range(evaluate(item.loop.count, values))[:: -1 if item.loop.reverse else 1]
+                for values[item.loop.index] in order[:1] if loops_once else order:
+                    yield from walk(item.body)
 
-    def __init__(self, step: Step, dims: Mapping[str, int]) -> None:
-        assert isinstance(step.routine, Kernel)
-        self.kernel = kernel = step.routine
-        self.extents = [evaluate(n, dims) for n in (*step.extents, step.slots[0].reach)]
-        self.kept = kernels.kept_axes(kernel)
-        self.outputs, terms = map(self.count, (self.kept, kernels.summed_axes(kernel)))
-        self.pieces = pieces_of(step.cut, dims) if step.cut else Pieces(1, terms, terms)
-        self.dtype = kernel.operands[0].dtype or Format.I64
+        return walk(self._body)
 
-    def count(self, axes: Sequence[int]) -> int:
-        return math.prod(self.extents[axis] for axis in axes)
+    def texts(self) -> list[str]:
+        return list(dict.fromkeys(grid.text for grid in self.at(self.room, loops_once=True)))
 
-    @property
-    def partial_bytes(self) -> int:
-        return self.pieces.count * self.outputs * self.dtype.size * (self.pieces.count > 1)
+    def _side_by_side(self, group: Sequence[Launch], dims: Dims) -> Iterator[Grid]:
+        """The first tasks of all the launches, then their second ones, and so on."""
+        locate, numbers = partial(self._locate, dims), tuple(self.numbers[x] for x in group)
+        own = (
+            self.arranged[x].tasks(dims, locate, Address(self.scratch + self._starts[x]))
+            for x in group
+        )
+        for level in zip_longest(*own):
+            tasks: list[Task] = []
+            for task in (task for task in level if task and task.blocks):
+                if tasks and sum(len(x.words) + 2 for x in (*tasks, task)) > MOST_WORDS:
+                    yield grid_of(tasks, numbers)
+                    tasks = []
+                tasks.append(task)
+            yield from [grid_of(tasks, numbers)] if tasks else ()
 
-    def work(self) -> tuple[str, int, int, int]:
-        """The kernel's text, the parts of each output, the items, and the threads of an item."""
-        kernel, parts = self.kernel, self.pieces.count
-        axes = kernels.product_axes(kernel)
-        if axes and min(self.count(axes.rows), self.count(axes.columns)) >= FEWEST_LINES:
-            is_large = self.dtype is Format.F32 and self._tiles(axes, LARGE_TILE) >= BUSY_BLOCKS
-            tile = LARGE_TILE if is_large else TILE
-            return kernels.product_text(kernel, axes, tile), parts, self._tiles(axes, tile), THREADS
-        if kernel.effect is Effect.SCATTER:
-            # The classes of rows are a power of two, so that a mask finds a row's.
-            wanted = min(self.extents[-1], BUSY_THREADS // self.outputs)
-            parts = 1 << max(wanted.bit_length() - 1, 0)
-        threads = kernels.LANES if kernels.in_lanes(kernel) else 1
-        return kernels.kernel_text(kernel), parts, parts * self.outputs, threads
-
-    def _tiles(self, axes: kernels.Axes, tile: int) -> int:
-        down, across = (-(-self.count(lines) // tile) for lines in (axes.rows, axes.columns))
-        return self.pieces.count * self.count(axes.batch) * down * across
-
-
-def _grid(text: str, items: int, threads: int, *words: int | Address) -> Grid:
-    return Grid(text, min(-(-items * threads // THREADS), MOST_BLOCKS), (items, *words))
-
-
-_NO_PIECES = (1, 0, 0, 1, 0)
-
-
-def _grids(step: Step, dims: Mapping[str, int], memory: Memory) -> Iterator[Grid]:
-    def start(slot: Slot) -> int | Address:
+    def _locate(self, dims: Dims, slot: Slot) -> Word:
         offset = evaluate(slot.offset, dims)
         if (buffer := slot.buffer) is None:
             return offset
         if buffer.home in (Home.INPUT, Home.OUTPUT):
             return Address(offset * buffer.dtype.size, buffer)
-        base = memory.scalars if buffer.home is Home.SCALARS else memory.offsets[buffer]
+        base = self.scalars if buffer.home is Home.SCALARS else self.arena.offsets[buffer]
         return Address(base + offset * buffer.dtype.size)
 
-    shape = _Shape(step, dims)
-    if not shape.outputs:
-        return
-    text, parts, items, threads = shape.work()
-    pieces, partials = shape.pieces, Address(memory.partials)
-    starts = [start(slot) for slot in step.slots]
-    strides = [evaluate(stride, dims) for slot in step.slots for stride in slot.strides]
-    cut = parts, pieces.line, pieces.piece, pieces.per_line, partials
-    yield _grid(text, items, threads, *cut, *starts, *shape.extents, *strides)
-    if pieces.count > 1:
-        yield from _folding(shape, partials)
-        yield _delivering(shape, partials, starts[0], strides)
+
+def grid_of(tasks: Sequence[Task], numbers: tuple[int, ...] = ()) -> Grid:
+    tasks = sorted(tasks, key=lambda task: task.routine.name)
+    spans: list[tuple[Word, ...]] = [tasks[0].words]
+    blocks = min(tasks[0].blocks, MOST_BLOCKS)
+    if tasks[1:]:
+        spans, blocks = [], 0
+        for task in tasks:
+            spans.append((blocks, own := min(task.blocks, MOST_BESIDE), *task.words))
+            blocks += own
+    text, shared = kernel_text(tuple(task.routine for task in tasks)), tasks[0].routine.shared
+    return Grid(text, blocks, shared, (Address(0, Own.STOP), *chain(*spans)), numbers)
 
 
-def _folding(shape: _Shape, partials: Address) -> Iterator[Grid]:
-    text, sums, apart = kernels.fold_text(shape.dtype), shape.pieces.count, shape.outputs
-    while sums > 1:
-        runs = -(-sums // FOLDED)
-        items = runs * shape.outputs
-        yield _grid(text, items, 1, *_NO_PIECES, partials, shape.outputs, sums, apart, 0)
-        sums, apart = runs, apart * FOLDED
+# Bytes of the arena, or all of another buffer.
+_Range = tuple[Buffer | None, int, int]
 
 
-def _delivering(
-    shape: _Shape, partials: Address, output: int | Address, strides: Sequence[int]
-) -> Grid:
-    """The copy of the first piece's sums, which are now the whole ones, to the output."""
-    kept = shape.kept
-    operands = (Operand(shape.dtype, (Stride.ANY,) * len(kept)),) * 2
-    copy = Kernel(
-        (Output(Effect.STORE, (0,)),), (False,) * len(kept), operands, (Load(shape.dtype, 1),)
-    )
-    dense = [shape.count(kept[k + 1 :]) for k in range(len(kept))]
-    extents, own = ([numbers[axis] for axis in kept] for numbers in (shape.extents, strides))
-    words = *_NO_PIECES, output, partials, *extents, 1, *own, 0, *dense, 0
-    return _grid(kernels.kernel_text(copy), shape.outputs, 1, *words)
+class _Ranges(list[_Range]):
+    def meets(self, other: _Range) -> bool:
+        buffer, start, end = other
+        return any(x is buffer and max(start, low) < min(end, high) for x, low, high in self)

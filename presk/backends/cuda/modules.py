@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +13,6 @@ from typing import Any
 from presk.backends.cpu.eviction import trim
 from presk.backends.cpu.folders import kernel_folder
 from presk.backends.cpu.toolchain import INCLUDE
-from presk.backends.printer.dialect import NAME
 from presk.data.files import atomic_write
 from presk.diag import NoDeviceError, PreskError
 
@@ -31,15 +29,6 @@ class Built:
     ptx: str
     # The assembler's count of each kernel's registers, spills and shared memory.
     log: str
-
-
-def name_of(text: str) -> str:
-    return f"k_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-
-
-def module_text(texts: Iterable[str]) -> str:
-    functions = (text.replace(NAME, name_of(text)) for text in dict.fromkeys(texts))
-    return "\n\n".join(['#include "tiles.h"', *functions]) + "\n"
 
 
 @cache

@@ -2,52 +2,92 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from typing import Any
 
-from presk.backends.cpu.program import HostProgram, launch_count, launches
+from presk.backends.cpu.program import HostProgram, launches
 from presk.backends.cuda.arrays import GpuArray
+from presk.backends.cuda.batch import Batch, Replay, Run
 from presk.backends.cuda.driver import Gpu, Owned
-from presk.backends.cuda.launches import Address, Block, Memory, grids_of, memory_of
+from presk.backends.cuda.launches import Block, Grids
+from presk.backends.cuda.nests import Own
+from presk.backends.cuda.products import Tile
+from presk.backends.cuda.table import Line, Table
 from presk.backends.interrupts import uninterrupted
 from presk.lowering.graph.elements import Array
+from presk.lowering.graph.summation import ROW_PIECE
 from presk.lowering.schedule.buffers import Buffer, Home
+from presk.lowering.schedule.incremental import NEW
 
-# A call with more launches, such as a long scan, issues them one by one.
+# A call with more grids, such as a long scan, is issued so many at a time, and is no graph.
 LARGEST_GRAPH = 20_000
-# The address of each argument and result, and under `None` that of the runner's block.
-Bases = dict[Buffer | None, int]
+# The lengths of a growing context up to this one share a graph, and then those up to each double.
+SHORTEST = 256
 
 
-@dataclass
+@dataclass(frozen=True)
 class Prepared:
-    """A graph holds addresses, so it is recorded when a call has those of the one before."""
-
     dims: Mapping[str, int]
-    memory: Memory
-    bases: Bases | None = None
-    graph: Owned | None = None
+    grids: Grids
+    # Without it, the call is too long to keep.
+    table: Table | None
+    # Of the runner's block, before the copies of host arrays.
+    size: int
+    replay: Replay = field(default_factory=Replay)
+    # If the table serves several lengths, and this one's distance from the longest.
+    line: Line | None = None
+    shorter: int = 0
 
 
 class CudaRunner:
-    """Keeps one block of the device's memory: the arena, and then the copies of host arrays."""
+    """Keeps one block of the device's memory: the arena, and then the copies of host arrays.
 
-    def __init__(self, gpu: Gpu, program: HostProgram) -> None:
-        self.gpu, self.program = gpu, program
+    `growing` is a dimension that will be one longer at each run. A `tile` is for every product.
+    """
+
+    def __init__(
+        self, gpu: Gpu, program: HostProgram, growing: str | None = None, tile: Tile | None = None
+    ) -> None:
+        self.gpu, self.program, self._growing, self._tile = gpu, program, growing, tile
         self._block: Owned | None = None
         self._size = 0
         steps = (step for launch, _ in launches(program.body) for step in launch.steps)
         self._written = {slot.buffer for step in steps for slot in step.written}
+        self._longest: Prepared | None = None
+        self._walls: Array | None = None
 
     def prepare(self, dims: Mapping[str, int]) -> Prepared:
-        prepared = Prepared(dict(dims), memory_of(self.program, dims))
+        if self._growing and dims[NEW] == 1:
+            length = dims[self._growing]
+            first, last = _window(length)
+            room = {**dims, self._growing: last}
+            if self._longest is None or self._longest.dims != room:
+                self._longest = self._prepared(room, first)
+            if (own := self._longest).line:
+                parts = own.grids, own.table, own.size, own.replay, own.line
+                return Prepared(dict(dims), *parts, last - length)
+        return self._prepared(dims)
+
+    def _prepared(self, dims: Mapping[str, int], shortest: int | None = None) -> Prepared:
+        grids = Grids(self.program, dims, tile=self._tile)
+        block, line = Block(grids.size), None
+        table: Table | None = Table.of(islice(grids.at(dims), LARGEST_GRAPH + 1))
+        if table is None or len(table.entries) > LARGEST_GRAPH:
+            table = None
+        elif shortest is not None and (name := self._growing):
+            others = (Table.of(grids.at({**dims, name: n})) for n in (dims[name] - 1, shortest))
+            span, at = dims[name] - shortest, block.take(table.words.nbytes)
+            if (line := Line.of(table, next(others), next(others), span, at)) is None:
+                return Prepared(dict(dims), grids, None, 0)
+            table = line.table
         with self.gpu.turn():
-            self._reserve(prepared.memory.size)
-            grids = grids_of(self.program, dims, prepared.memory, loops_once=True)
-            self.gpu.load(grid.text for grid in grids)
-        return prepared
+            self._reserve(block.size)
+            self.gpu.load((x.text for x in table.entries) if table else grids.texts())
+        return Prepared(dict(dims), grids, table, block.size, line=line)
 
     def growth(self, prepared: Prepared) -> int:
         """None of the host's memory. The device is asked for its own before each allocation."""
@@ -59,42 +99,63 @@ class CudaRunner:
             self._block, self._size = self.gpu.allocate(size, "the call"), size
         return int(self._block.handle)
 
+    @contextmanager
+    def clocks(self, walls: Array) -> Iterator[None]:
+        """Runs add each launch's nanoseconds on the device to `walls`. Launches then run apart."""
+        self._walls = walls
+        try:
+            yield
+        finally:
+            self._walls = None
+
     def run(
         self, prepared: Prepared, scalars: Array, leaves: list[Any], interruptible: bool
     ) -> None:
-        gpu, program, block = self.gpu, self.program, Block(prepared.memory.size)
+        gpu = self.gpu
+        with gpu.turn(), nullcontext() if interruptible else uninterrupted():
+            if self._walls is not None:
+                grids = Grids(self.program, prepared.dims, apart=True, tile=self._tile)
+                gpu.load(grids.texts())
+                prepared = Prepared(prepared.dims, grids, None, grids.size)
+            batch = gpu.batch or Batch(gpu, self._walls)
+            batch.add(self._staged(prepared, scalars, leaves, batch))
+            if batch is not gpu.batch:
+                batch.finish()
+
+    def _staged(self, prepared: Prepared, scalars: Array, leaves: list[Any], batch: Batch) -> Run:
+        """The run, with its arguments on their way."""
+        gpu, program, block = self.gpu, self.program, Block(prepared.size)
         pairs = zip((*program.inputs, *program.outputs), leaves, strict=True)
         # A result that is updated in place is its argument's buffer, whose array comes first.
         arrays = {x: leaf for x, leaf in reversed(list(pairs)) if isinstance(x, Buffer)}
-        bases: Bases = {x: leaf.address for x, leaf in arrays.items() if isinstance(leaf, GpuArray)}
+        bases: dict[Buffer | Own, int] = {Own.STOP: batch.stop}
+        for buffer, leaf in arrays.items():
+            if address := leaf.address if isinstance(leaf, GpuArray) else batch.address_of(leaf):
+                bases[buffer] = address
         copied = {x: block.take(leaf.nbytes) for x, leaf in arrays.items() if x not in bases}
-        with gpu.turn(), nullcontext() if interruptible else uninterrupted():
-            bases[None] = start = self._reserve(block.size)
-            bases |= {buffer: start + offset for buffer, offset in copied.items()}
-            gpu.upload(start + prepared.memory.scalars, scalars)
-            for buffer in copied:
-                if buffer.home is Home.INPUT:
-                    gpu.upload(bases[buffer], arrays[buffer])
-            self._launch(prepared, bases)
-            for buffer in copied:
-                if buffer in self._written:
-                    gpu.download(arrays[buffer], bases[buffer])
-            gpu.wait()
+        bases[Own.BLOCK] = start = self._reserve(block.size)
+        bases |= {buffer: start + offset for buffer, offset in copied.items()}
+        gpu.upload(start + prepared.grids.scalars, scalars)
+        if prepared.line:
+            at = start + Block(prepared.grids.size).take(0)
+            gpu.upload(at, prepared.line.words(bases, prepared.shorter))
+        for buffer in copied:
+            if buffer.home is Home.INPUT:
+                gpu.upload(bases[buffer], arrays[buffer])
+        results = [(arrays[x], bases[x]) for x in copied if x in self._written]
+        return Run(prepared.table or partial(_tables, prepared), bases, results, prepared.replay)
 
-    def _launch(self, prepared: Prepared, bases: Bases) -> None:
-        def launch_all() -> None:
-            for grid in grids_of(self.program, prepared.dims, prepared.memory):
-                words = [
-                    bases[x.base] + x.offset if isinstance(x, Address) else x for x in grid.words
-                ]
-                self.gpu.launch(grid.text, grid.blocks, words)
 
-        if bases != prepared.bases:
-            prepared.graph = None
-            prepared.bases = bases
-        elif not prepared.graph and launch_count(self.program, prepared.dims) <= LARGEST_GRAPH:
-            prepared.graph = self.gpu.record(launch_all)
-        if prepared.graph:
-            self.gpu.replay(prepared.graph)
-        else:
-            launch_all()
+def _tables(prepared: Prepared) -> Iterator[Table]:
+    grids = prepared.grids.at(prepared.dims)
+    while (table := Table.of(islice(grids, LARGEST_GRAPH))).entries:
+        yield table
+
+
+def _window(length: int) -> tuple[int, int]:
+    """The lengths that share a graph with this one. A sum over any of them has as many pieces."""
+    if length > ROW_PIECE:
+        last = -(-length // ROW_PIECE) * ROW_PIECE
+        return last - ROW_PIECE + 1, last
+    last = max(SHORTEST, 1 << (length - 1).bit_length())
+    return 1 if last == SHORTEST else last // 2 + 1, last

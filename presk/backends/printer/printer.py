@@ -71,10 +71,11 @@ class Printer:
         self.effect()
         return self.out.routine(parameter_types(self.kernel.operands, len(self.kernel.outputs)))
 
-    def declare_loops(self) -> None:
+    def declare_loops(self, known: int = 0) -> None:
+        """The positions of the first `known` are declared around this."""
         kernel, rank = self.kernel, self.rank
         for axis in range(rank):
-            self.out.declare("int64_t", f"i{axis}", f"n{axis} = n[{axis}]")
+            self.out.declare("int64_t", *[f"i{axis}"] * (axis >= known), f"n{axis} = n[{axis}]")
         loads = (x.counter if isinstance(x, Fetch) else x for x in kernel.values)
         picking = {x.operand for x in loads if isinstance(x, Load) and x.row is not None}
         picking |= {0} if kernel.effect in (Effect.SCATTER, Effect.ITERATE) else set()
@@ -107,14 +108,23 @@ class Printer:
         for number, value in enumerate(self.kernel.values):
             self.line(f"v{number} = {self.value(value)}")
         for k in self.having({Effect.STORE}):
-            self.line(f"{self.element(k)} = v{self.kernel.outputs[k].results[0]}")
+            self.store(k, f"v{self.kernel.outputs[k].results[0]}")
         return [f"v{result}" for result in self.kernel.results]
+
+    def store(self, operand: int, value: str) -> None:
+        self.line(f"{self.element(operand)} = {value}")
 
     def having(self, effects: Collection[Effect]) -> list[int]:
         return [k for k, output in enumerate(self.kernel.outputs) if output.effect in effects]
 
     def element(self, operand: int) -> str:
         return f"p{operand}[{self.position(operand)}]"
+
+    def load(self, operand: int, position: str) -> str:
+        return f"p{operand}[{position}]"
+
+    def weight(self, operand: int, element: str) -> str:
+        return f"presk_weight_at(p{operand}, {element})"
 
     def value(self, value: Value) -> str:
         match value:
@@ -126,10 +136,10 @@ class Printer:
                 picked = "" if row is None else f" + v{row}{stride}"
                 if self.kernel.operands[operand].dtype is None:
                     return f"p{operand} + {self.position(operand)}{picked}"
-                element = f"p{operand}[{self.position(operand)}{picked}]"
+                element = self.load(operand, f"{self.position(operand)}{picked}")
                 return element if guard is None else self.out.choice(f"v{guard}", element, "0")
             case Fetch(dtype, weights, counter):
-                weight = f"presk_weight_at(p{weights}, {self.value(counter)})"
+                weight = self.weight(weights, self.value(counter))
                 return f"presk_{dtype}_from_float({weight})" if dtype.is_narrow else weight
             case Compute():
                 return self.operation(value, self.kernel.values, "v")

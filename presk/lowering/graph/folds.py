@@ -15,7 +15,7 @@ from presk.core.prune import prune
 from presk.lowering.graph.algebra import sizes
 from presk.lowering.graph.graph import Graph, Loop, Node, Origin, needed
 from presk.lowering.graph.operations import Carry, Final, Stacked, Variable
-from presk.lowering.graph.recall import Recall, layer
+from presk.lowering.graph.recall import Recall, Recompute, layer
 from presk.lowering.graph.recurrence import iterated, recurrence_of
 from presk.lowering.realize.paths import parts_layers
 from presk.lowering.realize.realization import Realization
@@ -51,7 +51,12 @@ class FoldTracer(Evaluator):
     """The part of the tracer that handles folds. `numbers` names loops and nests."""
 
     def __init__(
-        self, core: Core, realization: Realization, recompute: bool, tap: Tap | None, abridge: bool
+        self,
+        core: Core,
+        realization: Realization,
+        recompute: Recompute,
+        tap: Tap | None,
+        abridge: bool,
     ) -> None:
         super().__init__(core, tap)
         self.realization, self.recompute, self.abridge = realization, recompute, abridge
@@ -202,7 +207,8 @@ class FoldTracer(Evaluator):
             if self.recompute and isinstance(x, Tensor) and isinstance(x.data.op, Stacked):
                 wanted.setdefault(x.data.op.loop, []).append(x.data.args[0])
         recalls = {
-            earlier: Recall(self.graph, earlier, loop, nodes) for earlier, nodes in wanted.items()
+            earlier: Recall(self.graph, earlier, loop, nodes, self.recompute)
+            for earlier, nodes in wanted.items()
         }
 
         def current(node: Node) -> Node:

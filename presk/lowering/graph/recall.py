@@ -7,16 +7,28 @@ of others cost less to recompute than to store, and give the same bits.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from enum import IntEnum
 
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import cost
 from presk.lowering.graph.graph import Graph, Loop, Node, depth
 from presk.lowering.graph.indexing import Affine, identity, repeats
-from presk.lowering.graph.operations import Merge, Stacked, View
-from presk.types.polynomial import rename, variable
+from presk.lowering.graph.operations import Contract, Merge, Stacked, View
+from presk.types.polynomial import product, rename, variable
 
 # Two elementary functions and some arithmetic take about as long as a store and a load.
 RECOMPUTED_COST = 48
+# The longest sum in a score.
+SCORE_TERMS = 256
+
+
+class Recompute(IntEnum):
+    """What a backward fold computes again. Each includes those before it."""
+
+    NOTHING = 0
+    ELEMENTWISE = 1
+    # Short products of activations whose size is the square of a length, as in attention.
+    SCORES = 2
 
 
 def layer(graph: Graph, stack: Node, loop: Loop) -> Node:
@@ -28,8 +40,10 @@ def layer(graph: Graph, stack: Node, loop: Loop) -> Node:
 class Recall:
     """The values of `earlier`, at the iteration that `later` is at."""
 
-    def __init__(self, graph: Graph, earlier: Loop, later: Loop, wanted: Iterable[Node]) -> None:
-        self.graph, self.earlier, self.later = graph, earlier, later
+    def __init__(
+        self, graph: Graph, earlier: Loop, later: Loop, wanted: Iterable[Node], what: Recompute
+    ) -> None:
+        self.graph, self.earlier, self.later, self.what = graph, earlier, later, what
         self.kept: set[Node] = set()
         self.known: dict[Node, Node] = {}
         # In order, so that a value can be recomputed from the ones before it.
@@ -72,6 +86,8 @@ class Recall:
             seen.add(node)
             if isinstance(node.op, Scalar):
                 spent += cost(node.op)
+            elif self.what is Recompute.SCORES and self._is_score(node):
+                continue
             elif isinstance(node.op, Merge):
                 if depth(node.args[0].base.loop) >= self.earlier.depth:
                     return False
@@ -81,3 +97,13 @@ class Recall:
                 continue
             pending += node.args
         return spent <= RECOMPUTED_COST
+
+    def _is_score(self, node: Node) -> bool:
+        if not isinstance(node.op, Contract) or len(node.shape) < 2:
+            return False
+        terms, (rows, columns) = product(node.op.summed), node.shape[-2:]
+        is_short = isinstance(terms, int) and terms <= SCORE_TERMS
+        is_large = not isinstance(rows, int) or (isinstance(terms, int) and rows > 2 * terms)
+        factors = (arg.base.args[0] if arg.base.is_widening else arg for arg in node.args)
+        in_loop = all(depth(x.base.loop) >= self.earlier.depth for x in factors)
+        return is_short and is_large and rows == columns and in_loop

@@ -18,6 +18,7 @@ from presk.lowering.graph.algebra import MachineAlgebra, sizes
 from presk.lowering.graph.folds import FoldTracer, each_tensor
 from presk.lowering.graph.graph import Node, Origin
 from presk.lowering.graph.operations import Input
+from presk.lowering.graph.recall import Recompute
 from presk.lowering.graph.scalars import Computed, Given, HostScalar
 from presk.lowering.graph.summation import ROW_PIECE
 from presk.lowering.graph.verify import graph_faults
@@ -63,7 +64,7 @@ def trace(
     entry: Entry,
     realization: Realization,
     *,
-    recompute: bool,
+    recompute: Recompute,
     dims: Mapping[str, int] | None = None,
     tap: Tap | None = None,
     abridge: bool = False,
@@ -72,7 +73,7 @@ def trace(
 ) -> Trace:
     """The graph, symbolic in the entry's dimensions unless they are given.
 
-    With `recompute`, a backward fold computes cheap residuals again. With `tap`, every fold is
+    A backward fold computes again what `recompute` says. With `tap`, every fold is
     unrolled, which changes no bit. With `abridge` too, a long `scan` or `iterate` takes only three
     steps, so the graph has the right shapes and the wrong values. The sites in `apart` stay nests
     of their own, so an `iterate` around one is a loop of launches. A symbolic graph serves at least
@@ -113,7 +114,12 @@ def node_of(x: Tensor) -> Node:
 
 class _Tracer(FoldTracer):
     def __init__(
-        self, core: Core, realization: Realization, recompute: bool, tap: Tap | None, abridge: bool
+        self,
+        core: Core,
+        realization: Realization,
+        recompute: Recompute,
+        tap: Tap | None,
+        abridge: bool,
     ) -> None:
         super().__init__(core, realization, recompute, tap, abridge)
         self.scalars: dict[HostScalar, int] = {}

@@ -41,8 +41,10 @@ class Cluster:
         return any(stage.roles for stage in self.stages)
 
 
-def alone(stage: Stage) -> Cluster:
-    if stage.roles:
+def alone(stage: Stage, *, shares_columns: bool = False) -> Cluster:
+    if stage.roles and shares_columns and not stage.roles.batch:
+        axes = stage.roles.rows + stage.roles.columns
+    elif stage.roles:
         roles = stage.roles
         axes = () if roles.windowed and not roles.batch else roles.batch + roles.rows
     elif stage.effect is Effect.NORMAL:
@@ -105,6 +107,8 @@ def joined(
         return None
     if len({stage.roles is None for stage in fused.accumulating}) > 1:
         return None
+    if limits.shares_columns:
+        return fused
     # A product over all the rows of a batch must not be cut down to those of one sample.
     wide = (part for part in (a, b) if any(s.roles and not s.roles.batch for s in part.stages))
     return fused if all(_rows(part) == _rows(fused) for part in wide) else None
@@ -122,6 +126,8 @@ def _fits(cluster: Cluster, stage: Stage, limits: Limits) -> bool:
     if stage in cluster.accumulating:
         split = len(roles.batch)
         return set(own[:split]) == set(roles.batch) and tuple(own[split:]) == roles.depth
+    if not roles.batch and limits.shares_columns:
+        return tuple(own) == roles.rows + roles.columns
     if not roles.batch and not _has_small_factor(stage, roles, limits.largest_factor):
         return False
     return set(own) == {*roles.batch, *roles.rows} and own[-1] in roles.rows

@@ -23,10 +23,16 @@ from presk.lowering.schedule.stages import Region, Stage
 
 
 def schedule(
-    region: Region, allowed: Callable[[Stage, Stage], bool], limits: Limits
+    region: Region,
+    allowed: Callable[[Stage, Stage], bool],
+    accepts: Callable[[Cluster], bool],
+    limits: Limits,
 ) -> list[Cluster | Region]:
-    """The region's launches and loops, in order. Only pairs that are `allowed` start a fusion."""
-    graph = _Dependencies(region, limits)
+    """The region's launches and loops, in order.
+
+    Only pairs that are `allowed` start a fusion, and only if the device `accepts` its outcome.
+    """
+    graph = _Dependencies(region, accepts, limits)
     stages = _stages(region.items)
     # An optimizer's update has none, and all its leaves read the same few scalars.
     has_product = any(graph.cluster(stage).has_product for stage in stages)
@@ -98,17 +104,16 @@ class _Vertex(Ordered):
 class _Dependencies:
     """The graph of what must run before what, whose vertices grow as they fuse."""
 
-    def __init__(self, region: Region, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, region: Region, accepts: Callable[[Cluster], bool], limits: Limits) -> None:
+        self.accepts, self.limits, columns = accepts, limits, limits.shares_columns
         self.position = {item: rank for rank, item in enumerate(region.items)}
         self.node: dict[Stage | Region, _Vertex] = {}
         self.readers: dict[Buffer, list[Stage | Region]] = {}
         self.producers: dict[Stage, list[Stage]] = {}
         self.writers: dict[Buffer, list[Stage | Region]] = {}
         for rank, item in enumerate(region.items):
-            self.node[item] = vertex = _Vertex(
-                alone(item) if isinstance(item, Stage) else item, rank, turn=rank
-            )
+            own = alone(item, shares_columns=columns) if isinstance(item, Stage) else item
+            self.node[item] = vertex = _Vertex(own, rank, turn=rank)
             written, read = touched(item)
             for buffer in dict.fromkeys(read):
                 self.readers.setdefault(buffer, []).append(item)
@@ -147,7 +152,7 @@ class _Dependencies:
                     for y in _to(second, shared)
                 ]
             fused = joined(cluster, other, links, self.position, self.limits)
-            if fused and not a.is_apart_from(b):
+            if fused and self.accepts(fused) and not a.is_apart_from(b):
                 self._replace(a, b, fused)
                 return
 

@@ -21,3 +21,6 @@ class Limits:
     longest_row: int
     # The elements of a fused product's right operand, which all the rows read.
     largest_factor: int
+    # Whether a product without a batch shares out its columns too. Only elementwise work on its
+    # result can then join it.
+    shares_columns: bool = False

@@ -24,6 +24,7 @@ from presk.core.ir import Core, Let, Var, site_name
 from presk.core.ops import Primitive
 from presk.diag.limits import deep_stack
 from presk.lowering.graph.graph import Node, needed
+from presk.lowering.graph.recall import Recompute
 from presk.lowering.graph.trace import Trace, node_of, trace
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import Typing
@@ -91,7 +92,9 @@ class Nest:
     @cached_property
     def traced(self) -> Trace:
         with deep_stack():
-            graph = trace(self.core, self.entry, self.realization, recompute=False, dims={})
+            graph = trace(
+                self.core, self.entry, self.realization, recompute=Recompute.NOTHING, dims={}
+            )
         # A broadcast of the value is its readers' business, as it is in the entry.
         outputs = tuple(x.base if isinstance(x, Node) else x for x in graph.outputs)
         return replace(graph, outputs=outputs)
@@ -218,7 +221,9 @@ def _watched(pipeline: Pipeline, dims: Mapping[str, int]) -> tuple[list[_Seen], 
         return value
 
     entry = pipeline.entry
-    return seen, trace(core, entry, realization, recompute=False, dims=dims, tap=tap, abridge=True)
+    return seen, trace(
+        core, entry, realization, recompute=Recompute.NOTHING, dims=dims, tap=tap, abridge=True
+    )
 
 
 def _nest(pipeline: Pipeline, site: str, seen: _Seen, graph: Trace, count: int) -> Nest:

@@ -48,6 +48,7 @@ def require_finite_weights(step: int, weights: Mapping[str, Array]) -> None:
 
 def _not_finite(tree: Mapping[str, Array]) -> list[str]:
     def is_finite(x: Array) -> bool:
+        x = np.asarray(x)
         return bool(np.isfinite(x if x.dtype.kind == "f" else convert(x, Format.F64)).all())
 
     return [path for path, x in tree.items() if not is_finite(x)]

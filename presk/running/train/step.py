@@ -14,6 +14,7 @@ from presk.core.entry import Entry
 from presk.core.ir import Call, Core
 from presk.data.listeners import Note
 from presk.lowering.realize.realization import Realization
+from presk.lowering.schedule.buffers import Buffer
 from presk.running.call.compiler import Compiled, Compiler
 from presk.running.call.dims import dimensions_of
 from presk.running.pipeline import Options, Pipeline, in_mode
@@ -21,7 +22,7 @@ from presk.running.train import adamw
 from presk.running.train.carrying import carried_over
 from presk.running.train.entries import OPTIMIZER_ENTRIES, entry_of
 from presk.running.train.objective import Objective
-from presk.running.train.plan import Recipe
+from presk.running.train.plan import Recipe, TrainingPlan
 from presk.running.train.pooling import Pooled, Pooling, pool
 from presk.types import DimVar, ScalarType, TreeType, TupleType
 from presk.types.formats import Format
@@ -92,6 +93,16 @@ def compile_update(compiler: Compiler, recipe: Recipe) -> Compiled:
         return Pipeline(core, entry_of(core[adamw.STEP], entry), options)
 
     return compiler.compile(("update", entry, tree, form), options, make, UPDATED)
+
+
+def is_handed_over(gradient: Compiled, update: Compiled, plan: TrainingPlan) -> bool:
+    """Whether a GPU's update reads the gradient as it is written, with no work for the host."""
+    if plan.replicas > 1 or plan.options.device.is_cpu:
+        return False
+    written = gradient.pipeline.host(plan.dims).outputs[1:-1]
+    read = update.pipeline.host(plan.dims, update.updates).inputs
+    pairs = zip(written, read, strict=False)
+    return all(isinstance(x, Buffer) and y and x.dtype is y.dtype for x, y in pairs)
 
 
 def compile_squares(compiler: Compiler, recipe: Recipe) -> Compiled:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from presk.backends.device import RESIDENT, Executable
+from presk.backends.device import RESIDENT, CudaDevice, Executable
 from presk.backends.interrupts import uninterrupted
 from presk.data.files import StrPath, together
 from presk.data.keys import child, seed_key, split
@@ -43,6 +44,7 @@ from presk.running.train.step import (
     compile_rounds,
     compile_squares,
     compile_update,
+    is_handed_over,
     note_mixing,
     pooled_shards,
 )
@@ -85,7 +87,7 @@ class Trainer:
         self.final: Path | None = None
         self.launches: int | None = None
         # A profiler may put its own executables in the place of a step's.
-        self.watch: Callable[[Executable], Executable] = lambda executable: executable
+        self.watch: Callable[[Executable], Executable] = _unwatched
         self._finished_at: int | None = None
 
         checkpoint, resume = settings.checkpoint, settings.resume
@@ -111,6 +113,7 @@ class Trainer:
         self._scalars = StepScalars(plan.optimizer, plan.form, plan.total)
         self._restore(start)
         self._derivative: Any = RESIDENT
+        self._is_handed_over = False
         self._accumulator: Accumulator | None = None
         # Whether the last step's validation and files are still to be done.
         self._unfinished = False
@@ -245,6 +248,7 @@ class Trainer:
         calls = [self.update, *filter(None, [self._squares])]
         per_shard = sum(call.build(plan.dims).launches for call in (self.gradient, *self._rounds))
         rest = sum(call.build(plan.dims).launches for call in calls)
+        self._is_handed_over = is_handed_over(self.gradient, self.update, plan)
         return per_shard * (plan.replicas // self.team.size) + rest
 
     def _differentiate(self, t: int) -> tuple[float, Mapping[str, Array], float]:
@@ -279,18 +283,10 @@ class Trainer:
         if self.launches is None:
             # Compiling belongs neither in a step's time nor where an interrupt must wait.
             self.launches = self._build()
-        update = self.watch(self.update.executable)
-        start = perf_counter()
-        try:
-            loss, gradient, squares = self._differentiate(t)
-        except PreskError as error:
-            first, *others = error.found
-            first = replace(first, message=f"step {t}: {first.message}")
-            raise PreskError.of([first, *others]) from None
-        norm = math.sqrt(squares)
-        require_finite_step(t, loss, norm, plan.largest_norm, gradient)
+        update, device = self.watch(self.update.executable), plan.options.device
+        start, scalars = perf_counter(), self._scalars(t)
 
-        def commit(result: Any) -> None:
+        def commit(result: Any, loss: float, norm: float) -> None:
             self._trained, self._moments, rate = result
             self._weights.update(self._trained)
             self.step = t
@@ -299,15 +295,46 @@ class Trainer:
             measured = {"epoch": epoch, "grad_norm": norm, "loss": loss, "lr": number(rate)}
             self.log.append(measured | {"ms": 1000 * (perf_counter() - start), "step": t})
 
-        args = [gradient, self._trained, self._moments, *self._scalars(t)]
-        if plan.options.device.is_exact:
+        if isinstance(device, CudaDevice) and self._is_handed_over and self.watch is _unwatched:
+            # One graph has both halves, and the device itself leaves out an update that is unsafe.
+            with uninterrupted():
+                with _naming_step(t), device.batched() as batch:
+                    args, differentiate = self._arguments(t, 0), self.gradient.executable
+                    self._derivative = differentiate(args, plan.dims, self._derivative)
+                    stored_loss, gradient, stored_squares = self._derivative
+                    batch.gate(stored_loss, stored_squares, plan.largest_norm)
+                    result = update([gradient, self._trained, self._moments, *scalars], plan.dims)
+                loss, norm = number(stored_loss), math.sqrt(number(stored_squares))
+                require_finite_step(t, loss, norm, plan.largest_norm, gradient)
+                commit(result, loss, norm)
+            return
+
+        with _naming_step(t):
+            loss, gradient, squares = self._differentiate(t)
+        require_finite_step(t, loss, norm := math.sqrt(squares), plan.largest_norm, gradient)
+        args = [gradient, self._trained, self._moments, *scalars]
+        if device.is_exact:
             # The reference overwrites nothing and may take long, so it stays open to an interrupt.
             result = update(args, plan.dims)
             with uninterrupted():
-                commit(result)
+                commit(result, loss, norm)
         else:
             with uninterrupted():
-                commit(update(args, plan.dims))
+                commit(update(args, plan.dims), loss, norm)
+
+
+def _unwatched(executable: Executable) -> Executable:
+    return executable
+
+
+@contextmanager
+def _naming_step(t: int) -> Iterator[None]:
+    try:
+        yield
+    except PreskError as error:
+        first, *others = error.found
+        first = replace(first, message=f"step {t}: {first.message}")
+        raise PreskError.of([first, *others]) from None
 
 
 def _eval_every(settings: Settings) -> int:

@@ -7,6 +7,7 @@ import pytest
 import presk
 from presk.api.stages import dump
 from presk.backends.cuda import modules
+from presk.backends.cuda.source import module_text
 from tests.support.gpu.programs import texts_of
 from tests.support.models import EXAMPLES
 from tests.support.random_programs.case import case_of
@@ -44,7 +45,7 @@ def test_a_gradient_builds_strictly_and_spills_nothing(architecture, realize):
 def test_random_programs_build_strictly():
     cases = map(case_of, SUITE[:25])
     texts = [text for case in cases for text in texts_of(case.pipeline("native", gpu=0), case.dims)]
-    assert not loose(modules.build(modules.module_text(texts), 90).ptx)
+    assert not loose(modules.build(module_text(texts), 90).ptx)
 
 
 # The square root is an intrinsic, which no flag relaxes.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import presk
-from presk.backends.cuda import launches
+from presk.backends.cuda import arrangement, launches, passes, products, tasks
 from tests.support.c_export import CASES
 from tests.support.gpu.programs import differing
 from tests.support.models import EXAMPLES
@@ -32,6 +32,79 @@ def test_random_programs_whose_sums_are_all_long(gpu):
         assert not differing(SUITE[:12])
 
 
+@pytest.fixture
+def eagerly(monkeypatch):
+    """Tiles, blocks, chunks and long rows, from the smallest sizes on."""
+    monkeypatch.setattr(passes, "FEWEST_LINES", 1)
+    monkeypatch.setattr(tasks, "LONG_CHOICE", 2)
+    for name, value in {"BLOCK_ROWS": (2,), "CHUNK_ROWS": 3, "CHUNK_BYTES": 1}.items():
+        monkeypatch.setattr(arrangement, name, value)
+
+
+def test_random_programs_in_the_forms_of_large_ones(gpu, eagerly):
+    assert not differing(SUITE[:40])
+
+
+ATTENTION = """dim B
+dim T
+type Heads = ℝ[batch: B, heads: 2, seq: T, hd: 8]
+module Layer {
+  param scale : ℝ[hd: 8] init = ones
+  fn apply(x : Heads, visible : bool[seq: T, seq2: T]) -> Heads =
+    let (q, k, v) = (x * scale, sin(x), cos(x * scale))
+    let scores = ein[batch, heads, seq, seq2](q * k)
+    x + ein[batch, heads, seq, hd](softmax(axis seq2, scores, where = visible) * v)
+}
+module Net {
+  use layers : stack{2}(Layer)
+  fn apply(x : Heads) -> Heads = layers.apply(x, causal_mask(seq: T))
+}
+fn loss(θ : params Net, x : Heads) -> ℝ[] = sum(Net.apply(θ, x)^2)"""
+
+
+def attention_gradient(length, realize="f32", **how):
+    f = presk.loads(ATTENTION).compile("loss", realize=realize, **how)
+    loss, (weights, x) = f.value_and_grad(
+        {"layers.scale": normal(2, 8)}, normal(1, 2, length, 8), wrt=(0, 1)
+    )
+    return as_bytes(loss, *weights.values(), x)
+
+
+@pytest.mark.parametrize(
+    ("length", "realize", "changes"),
+    [
+        (37, "f32", {}),
+        (37, "bf16", {"CHUNK_ROWS": 20}),
+        (37, "f64", {"CHUNK_ROWS": 10, "CHUNK_BYTES": 1, "SHARED_BYTES": 0}),
+        (5, "f32", {}),
+    ],
+)
+def test_attention_and_its_gradient_by_blocks(gpu, monkeypatch, length, realize, changes):
+    for name, value in changes.items():
+        monkeypatch.setattr(arrangement, name, value)
+    on_gpu = attention_gradient(length, realize, device="cuda")
+    assert on_gpu == attention_gradient(length, realize, backend="kernel")
+
+
+def test_attention_whose_sums_are_long(gpu, monkeypatch):
+    monkeypatch.setattr(arrangement, "CHUNK_ROWS", 8)
+    with tiny_pieces(6):
+        assert attention_gradient(21, device="cuda") == attention_gradient(21, backend="kernel")
+
+
+@pytest.mark.parametrize("length", [257, 70_000])
+def test_long_prefix_sums_and_choices(gpu, length):
+    source = """fn f{N : dim}(x : ℝ[r: 2, c: N], k : key) uses Rand =
+      (cumsum(axis c, x), argmax(x), sample(k, x))"""
+    x = normal(2, length)
+    x[0, [3, length - 9]] = 9
+    results = [
+        presk.loads(source).compile("f", realize="f32", **how)(x, 7)
+        for how in ({"device": "cuda"}, {"backend": "kernel"})
+    ]
+    assert as_bytes(*results[0]) == as_bytes(*results[1]) and results[0][1][0] == length - 9
+
+
 @pytest.mark.parametrize("length", [0, 100, 4097, 9000])
 def test_long_sums_follow_their_formulas(gpu, length):
     source = """fn f{N : dim}(x : ℝ[r: 9, c: N], y : ℝ[c: N, k: 10]) =
@@ -46,14 +119,14 @@ def test_long_sums_follow_their_formulas(gpu, length):
 
 @pytest.mark.parametrize("realize", ["f64", "f32", "bf16", "f16"])
 def test_each_tile_and_layout_of_a_product(gpu, monkeypatch, realize):
-    source = """fn f(a : ℝ[b: 2, i: 130, k: 21], c : ℝ[b: 2, j: 67, k: 21]) =
-      (ein[b, i, j](a * c), ein[k, j](a * ein[b, j](c)))"""
-    args = normal(2, 130, 21), normal(2, 67, 21)
+    source = """fn f(a : ℝ[b: 2, i: 130, k: 21], c : ℝ[b: 2, j: 67, k: 21], d : ℝ[j: 67]) =
+      (ein[b, i, j](a * c), tanh(ein[k, j](a * ein[b, j](c)) + d))"""
+    args = normal(2, 130, 21), normal(2, 67, 21), normal(67)
     expected = as_bytes(*presk.loads(source).compile("f", realize=realize, backend="kernel")(*args))
-    for launches_that_are_busy in (1, 1000):
-        monkeypatch.setattr(launches, "BUSY_BLOCKS", launches_that_are_busy)
+    for tile in products.TILES if realize == "f32" else products.TILES[3:4]:
+        monkeypatch.setattr(products, "TILES", [tile])
         f = presk.loads(source).compile("f", realize=realize, device="cuda")
-        assert as_bytes(*f(*args)) == expected
+        assert as_bytes(*f(*args)) == expected, tile
 
 
 def test_a_small_grid_walks_all_the_work(gpu, monkeypatch):

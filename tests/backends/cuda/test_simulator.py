@@ -34,14 +34,18 @@ def run_with(simulated, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("right", "wrong", "fault"),
     [
-        ("b.put(b_panel);\n            __syncthreads();", "b.put(b_panel);", "shared memory"),
+        ("b.put();\n            __syncthreads();", "b.put();", "shared memory"),
         (
-            "    __syncthreads();\n    }\n}",
-            "    if (t < 32) __syncthreads();\n    }\n}",
+            "__syncthreads();\n        }\n    }\n}",
+            "if (threadIdx.x < 32) __syncthreads();\n        }\n    }\n}",
             "divergent",
         ),
-        ("lines[line(k)] + ", "lines[line(k)] * 4096 + ", "out of bounds"),
-        ("c[c_rows[row] + c_columns[column]]", "c[c_rows[row]]", "a race on global memory"),
+        ("= start + presk", "= start + 4096 * presk", "out of bounds"),
+        (
+            "visit(row, left + ACROSS::line(across, j),",
+            "visit(row, left,",
+            "a race on global memory",
+        ),
     ],
 )
 def test_a_planted_fault_stops_the_launch(simulated, run_with, right, wrong, fault):
@@ -55,7 +59,7 @@ def test_a_planted_fault_stops_the_launch(simulated, run_with, right, wrong, fau
     [
         ("tiles.h", "return __builtin_fmaf(a, b, c);", "return a * b + c;"),
         (
-            "grid.h",
+            "sums.h",
             "apart = PRESK_LANES / 2; apart > 0; apart /= 2",
             "apart = 1; apart < 16; apart *= 2",
         ),

@@ -10,6 +10,7 @@ import os
 import re
 import subprocess
 import tempfile
+import time
 from ctypes import c_char_p, c_int, c_int64, c_uint, c_void_p
 from functools import cache
 from pathlib import Path
@@ -24,6 +25,9 @@ INVALID_DEVICE, INVALID_CONTEXT, NOT_FOUND, LAUNCH_FAILED = 101, 201, 500, 719
 ILLEGAL_STATE, UNKNOWN, CAPTURE_UNSUPPORTED = 401, 999, 900
 MAJOR, MINOR = 75, 76  # CUdevice_attribute
 LARGEST_ARGUMENT, MOST_THREADS, MOST_BLOCKS = 32_764, 1024, 2**31 - 1
+MOST_DYNAMIC_SHARED = 8  # CUfunction_attribute
+# What a block has without asking, and the most that a device of `sm_86` gives.
+USUAL_SHARED, MOST_SHARED = 48 << 10, 99 << 10
 CHECKED = ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"]
 
 
@@ -46,7 +50,7 @@ def _library(source, compiling, linking=(), include=OWN_INCLUDE):
 
 def image_of(source, architecture, include=OWN_INCLUDE):
     """Stands in for the cubin: the path of the source as a library for the host."""
-    names = re.findall(r"PRESK_GLOBAL (\w+)", source)
+    names = re.findall(r"PRESK_GLOBAL\w* (\w+)", source)
     text = "\n".join(['#include "threads.h"', source, *(f"SIMULATE({name})" for name in names)])
     return os.fsencode(_library(text, ["-Og", *CHECKED], ["-Wl,-Bsymbolic"], include)) + b"\0"
 
@@ -168,6 +172,29 @@ class Driver:
     def cuStreamSynchronize(self, stream):
         _require(self.handles[stream] == "stream", INVALID_VALUE)
 
+    @answers()
+    def cuCtxSynchronize(self):
+        pass
+
+    @answers(c_void_p, c_uint)
+    def cuEventCreate(self, event, flags):
+        self._new(event, {"time": None})
+
+    @answers(c_void_p, c_void_p)
+    def cuEventRecord(self, event, stream):
+        _require(self.handles[stream] == "stream", INVALID_VALUE)
+        self.handles[event]["time"] = time.perf_counter()
+
+    @answers(c_void_p)
+    def cuEventSynchronize(self, event):
+        _require("time" in self.handles[event], INVALID_VALUE)
+
+    @answers(c_void_p, c_void_p, c_void_p)
+    def cuEventElapsedTime(self, milliseconds, start, end):
+        times = [self.handles[event]["time"] for event in (start, end)]
+        _require(None not in times, INVALID_VALUE)
+        _put(milliseconds, 1e3 * (times[1] - times[0]), ctypes.c_float)
+
     @answers(c_void_p, c_void_p)
     def cuMemGetInfo(self, free, total):
         _put(free, max(self.memory - sum(self.allocations.values()), 0))
@@ -213,25 +240,29 @@ class Driver:
     def cuModuleGetFunction(self, function, module, name):
         _require(hasattr(self.handles[module], f"{name.decode()}_simulated"), NOT_FOUND)
         record = (c_int64 * 2).in_dll(self.handles[module], f"{name.decode()}_simulated")
-        self._new(function, record)
+        self._new(function, {"record": record, "shared": USUAL_SHARED})
+
+    @answers(c_void_p, c_int, c_int)
+    def cuFuncSetAttribute(self, function, attribute, value):
+        _require(attribute == MOST_DYNAMIC_SHARED and value <= MOST_SHARED, INVALID_VALUE)
+        self.handles[function]["shared"] = value
 
     @answers(c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p, captures=True)
     def cuLaunchKernel(self, function, *rest):
         blocks, down, deep, threads, high, thick, shared, stream, arguments, extra = rest
-        record = self.handles[function]
+        record = self.handles[function]["record"]
+        _require(shared <= self.handles[function]["shared"], INVALID_VALUE)
         _require(0 < blocks <= MOST_BLOCKS and 0 < threads <= MOST_THREADS, INVALID_VALUE)
         _require(record[1] <= LARGEST_ARGUMENT and self.handles[stream] == "stream", INVALID_VALUE)
-        assert (down, deep, high, thick, shared, extra) == (1, 1, 1, 1, 0, None), "not simulated"
+        assert (down, deep, high, thick, extra) == (1, 1, 1, 1, None), "not simulated"
         argument = ctypes.string_at(c_void_p.from_address(arguments).value, record[1])
         if self.capture is None:
-            self._run(record, argument, blocks, threads)
+            self._run(record, argument, blocks, threads, shared)
         else:
-            self.capture.append((record, argument, blocks, threads))
+            self.capture.append((record, argument, blocks, threads, shared))
 
-    def _run(self, record, argument, blocks, threads):
-        if fault := self.machine.simulated_launch(
-            record, argument, c_int64(blocks), c_int64(threads)
-        ):
+    def _run(self, record, argument, *sizes):
+        if fault := self.machine.simulated_launch(record, argument, *map(c_int64, sizes)):
             self.faults.append(fault.decode())
             raise Refusal(LAUNCH_FAILED)
 

@@ -9,42 +9,50 @@
 #include <numeric>
 #include <random>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "threads.h"
 
-enum { WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 64 << 10, NOBODY = -1, SEVERAL = -2 };
+enum { WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 64 << 10, SHARED_BYTES = 227 << 10, NOBODY = -1, SEVERAL = -2 };
 enum State { FRESH, READY, AT_BARRIER, AT_SHUFFLE, DONE };
 
 struct Thread {
     State state;
-    int line, apart, width;
+    int line, apart;
+    unsigned mask;
     uint64_t bits;
     ucontext_t *context;
 };
 
-/* Who has touched two bytes since `time`: a launch for global memory, a barrier for shared. */
+/* Who has touched two bytes since `time`: a launch, or a barrier. */
 struct Touches {
-    int64_t time = -1;
+    int32_t time = -1;
     int32_t writer = NOBODY, reader = NOBODY;
+};
+
+struct Element {
+    Touches blocks, threads;
+    int32_t constant = -1; /* The last launch that read it through `__ldg`. */
 };
 
 struct Allocation {
     std::vector<uint64_t> words;
     int64_t size;
-    std::vector<Touches> touches;
+    std::vector<Element> elements;
 };
 
 simulated_index simulated_indices[3];
 static std::map<uintptr_t, Allocation> allocations;
-static std::unordered_map<uintptr_t, Touches> shared;
+alignas(16) char presk_shared[SHARED_BYTES];
+static Touches shared[SHARED_BYTES / 2];
+/* Of each two bytes of it, the last block that wrote them. */
+static int64_t shared_writers[SHARED_BYTES / 2];
 static std::vector<Thread> threads;
 static std::vector<int> order;
 static size_t next_in_order;
 static const simulated_kernel *kernel;
 static const char *argument;
-static int64_t launches, barriers;
+static int64_t launches, barriers, blocks_run, shared_bytes;
 static std::string fault;
 static ucontext_t scheduler, contexts[MOST_THREADS], *running;
 static char stacks[MOST_THREADS][STACK_BYTES];
@@ -56,7 +64,7 @@ static void fail(const char *reason) {
     leave();
 }
 
-static bool is_race(Touches &touches, int64_t time, int32_t who, bool writes) {
+static bool is_race(Touches &touches, int32_t time, int32_t who, bool writes) {
     if (touches.time != time) touches = {time, NOBODY, NOBODY};
     auto is_another = [&](int32_t other) { return other != NOBODY && other != who; };
     if (is_another(touches.writer) || (writes && is_another(touches.reader))) return true;
@@ -65,27 +73,34 @@ static bool is_race(Touches &touches, int64_t time, int32_t who, bool writes) {
     return false;
 }
 
-static void check(const void *pointer, int64_t size, bool writes, bool must_align) {
+static void check(const void *pointer, int64_t size, bool writes, bool must_align, bool is_constant = false) {
     uintptr_t at = (uintptr_t)pointer;
     auto inside = [&](const void *start, int64_t bytes) {
         return at >= (uintptr_t)start && at + size <= (uintptr_t)start + bytes;
     };
     if (inside(stacks, sizeof stacks)) return;
     if (!writes && (inside(simulated_indices, sizeof simulated_indices) || inside(argument, kernel->argument_bytes) ||
-                    inside(kernel->constants, kernel->shared - kernel->constants)))
+                    inside(kernel->constants, kernel->end - kernel->constants)))
         return;
     if (must_align && at % size) fail("a misaligned access");
-    if (inside(kernel->shared, kernel->end - kernel->shared)) {
-        if (!writes && !shared.count(at)) fail("a read of shared memory that the block has not written");
-        if (is_race(shared[at], barriers, threadIdx.x, writes)) fail("a race on shared memory");
+    if (inside(presk_shared, shared_bytes)) {
+        for (int64_t k = (at - (uintptr_t)presk_shared) / 2, end = k + size / 2; k < end; k++) {
+            if (writes) shared_writers[k] = blocks_run;
+            if (shared_writers[k] != blocks_run) fail("a read of shared memory that the block has not written");
+            if (is_race(shared[k], barriers, threadIdx.x, writes)) fail("a race on shared memory");
+        }
         return;
     }
     auto after = allocations.upper_bound(at);
     if (after == allocations.begin()) fail("an access out of bounds");
     auto &[start, allocation] = *--after;
     if (!inside((void *)start, allocation.size)) fail("an access out of bounds");
-    if (is_race(allocation.touches[(at - start) / 2], launches, blockIdx.x * MOST_THREADS + threadIdx.x, writes))
+    /* Other blocks may be anywhere in the launch, but a barrier orders the threads of one. */
+    Element &element = allocation.elements[(at - start) / 2];
+    if (is_race(element.blocks, launches, blockIdx.x, writes) || is_race(element.threads, barriers, threadIdx.x, writes))
         fail("a race on global memory");
+    if (is_constant) element.constant = launches;
+    if (element.constant == launches && element.blocks.writer != NOBODY) fail("a write to what the launch reads as constant");
 }
 
 /* One fiber runs thread after thread, until one has to wait. */
@@ -107,16 +122,21 @@ static void wait_as(State state) {
 /* Returns whether any thread may go on. */
 static bool release() {
     bool has_shuffled = false;
-    for (auto warp = threads.begin(); warp < threads.end(); warp += WARP) {
-        auto waiting = std::count_if(warp, warp + WARP, [](Thread &x) { return x.state == AT_SHUFFLE && x.width; });
-        if (waiting != WARP) continue;
-        for (int lane = 0; lane < WARP; lane++) {
-            Thread &x = warp[lane];
-            if (lane % x.width + x.apart < x.width) x.bits = warp[lane + x.apart].bits;
-            x.state = READY;
+    for (auto warp = threads.begin(); warp < threads.end(); warp += WARP)
+        for (int first = 0; first < WARP; first++) {
+            const unsigned mask = warp[first].mask;
+            if (warp[first].state != AT_SHUFFLE || !(mask >> first & 1)) continue;
+            bool is_complete = true;
+            uint64_t bits[WARP];
+            for (int lane = 0; lane < WARP; lane++) {
+                bits[lane] = warp[lane].bits;
+                if (mask >> lane & 1)
+                    is_complete &= warp[lane].state == AT_SHUFFLE && warp[lane].mask == mask && mask >> (lane ^ warp[lane].apart) & 1;
+            }
+            for (int lane = 0; is_complete && lane < WARP; lane++)
+                if (mask >> lane & 1) warp[lane].bits = bits[lane ^ warp[lane].apart], warp[lane].state = READY;
+            has_shuffled |= is_complete;
         }
-        has_shuffled = true;
-    }
     if (has_shuffled) return true;
     auto all = [](State state) {
         return std::all_of(threads.begin(), threads.end(),
@@ -131,7 +151,7 @@ static bool release() {
 
 static void run_block() {
     std::fill(threads.begin(), threads.end(), Thread{});
-    shared.clear();
+    blocks_run++, barriers++;
     next_in_order = 0;
     for (int fiber = 0; fault.empty() && next_in_order < order.size(); fiber++) {
         getcontext(running = &contexts[fiber]);
@@ -152,17 +172,23 @@ void simulated_barrier(int line) {
     wait_as(AT_BARRIER);
 }
 
-uint64_t simulated_shuffle(uint64_t bits, int apart, int width) {
+uint64_t simulated_shuffle(uint64_t bits, int apart, unsigned mask) {
     Thread &thread = threads[threadIdx.x];
-    thread.bits = bits, thread.apart = apart, thread.width = width;
+    thread.bits = bits, thread.apart = apart, thread.mask = mask;
     wait_as(AT_SHUFFLE);
     return thread.bits;
 }
 
+void simulated_constant(const void *at, int64_t size) {
+    if ((uintptr_t)at - (uintptr_t)presk_shared < SHARED_BYTES) fail("a read of shared memory as global");
+    check(at, size, false, true, true);
+}
+
 /* Launch after launch, blocks and threads go upwards, downwards and in a random order. Returns the
  * first fault, or an empty text. */
-const char *simulated_launch(const simulated_kernel *launched, const char *words, int64_t blocks, int64_t size) {
-    kernel = launched, argument = words, gridDim.x = blocks;
+const char *simulated_launch(const simulated_kernel *launched, const char *words, int64_t blocks, int64_t size,
+                             int64_t shared) {
+    shared_bytes = shared, kernel = launched, argument = words, gridDim.x = blocks;
     fault.clear(), threads.resize(size), order.resize(size);
     std::iota(order.begin(), order.end(), 0);
     int way = ++launches % 3;
@@ -176,7 +202,7 @@ const char *simulated_launch(const simulated_kernel *launched, const char *words
 void *simulated_allocate(int64_t size) {
     std::vector<uint64_t> words((size + 7) / 8, ~uint64_t(0));
     void *start = words.data();
-    allocations[(uintptr_t)start] = {std::move(words), size, std::vector<Touches>((size + 1) / 2)};
+    allocations[(uintptr_t)start] = {std::move(words), size, std::vector<Element>((size + 1) / 2)};
     return start;
 }
 

@@ -1,15 +1,14 @@
 """Random programs on the CUDA device, against the kernel interpreter's bytes."""
 
 from presk.backends.cuda.driver import gpu_at
-from presk.backends.cuda.launches import grids_of, memory_of
+from presk.backends.cuda.launches import Grids
 from presk.types import flatten
 from tests.support.bits import same_bits
 from tests.support.random_programs.case import case_of
 
 
 def texts_of(pipeline, dims):
-    program = pipeline.host(dims)
-    return [x.text for x in grids_of(program, dims, memory_of(program, dims), loops_once=True)]
+    return Grids(pipeline.options.machine.packed(pipeline.host(dims)), dims).texts()
 
 
 def differing(seeds):

@@ -9,32 +9,39 @@ struct simulated_index {
 extern "C" {
 extern simulated_index simulated_indices[3];
 void simulated_barrier(int line);
-uint64_t simulated_shuffle(uint64_t bits, int apart, int width);
-extern char __ehdr_start[], __bss_start[], _end[];
+uint64_t simulated_shuffle(uint64_t bits, int apart, unsigned mask);
+void simulated_constant(const void *at, int64_t size);
+extern char __ehdr_start[], _end[];
 }
 
 #define threadIdx simulated_indices[0]
 #define blockIdx simulated_indices[1]
 #define gridDim simulated_indices[2]
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
+#define __grid_constant__
 #define __align__(bytes) __attribute__((aligned(bytes)))
-/* So a module's zeroed data is its shared memory. */
-#define __shared__ static
+/* machine.cpp has the one array that is declared so. */
+#define __shared__
 #define __syncthreads() simulated_barrier(__LINE__)
 
-template <typename T> T __shfl_down_sync(unsigned mask, T x, int apart, int width) {
+template <typename T> T __shfl_xor_sync(unsigned mask, T x, int apart) {
     uint64_t bits = 0;
     memcpy(&bits, &x, sizeof x);
-    bits = simulated_shuffle(bits, apart, mask == 0xFFFFFFFFu ? width : 0);
+    bits = simulated_shuffle(bits, apart, mask);
     memcpy(&x, &bits, sizeof x);
     return x;
+}
+
+template <typename T> T __ldg(const T *at) {
+    simulated_constant(at, sizeof(T));
+    return *at;
 }
 
 struct simulated_kernel {
     void (*run)(const void *argument);
     int64_t argument_bytes;
-    const char *constants, *shared, *end;
+    const char *constants, *end;
 };
 
 template <typename ARGUMENT> ARGUMENT simulated_argument(void (*)(ARGUMENT));
@@ -43,4 +50,4 @@ template <typename ARGUMENT> ARGUMENT simulated_argument(void (*)(ARGUMENT));
     typedef decltype(simulated_argument(name)) name##_argument;                                   \
     static void name##_run(const void *argument) { name(*(const name##_argument *)argument); }    \
     extern "C" const simulated_kernel name##_simulated = {name##_run, sizeof(name##_argument),    \
-                                                          __ehdr_start, __bss_start, _end};
+                                                          __ehdr_start, _end};

@@ -1,72 +1,136 @@
-/* How a kernel's threads find their work. Every block has PRESK_THREADS of them, and a grid of any
- * size walks all the work, so no bit depends on the launch. */
+/* How a kernel's threads find their work. Every block has PRESK_THREADS of them, and a team of any
+ * number of blocks walks all the work of a routine, so no bit depends on the launch. */
 #ifndef PRESK_GRID_H
 #define PRESK_GRID_H
 
 #define PRESK_CUDA
 #include "kernel.h"
 
+enum { PRESK_THREADS = 256, PRESK_LANES = 16 };
 #define PRESK_GLOBAL extern "C" __global__ void __launch_bounds__(PRESK_THREADS)
-enum { PRESK_THREADS = 256, PRESK_LANES = 16, PRESK_FOLDED = 32 };
+/* While one block of a product waits at a barrier, a second one computes. */
+#define PRESK_GLOBAL_PAIRED extern "C" __global__ void __launch_bounds__(PRESK_THREADS, 2)
 
-/* The pieces of a sum, as in presk/lowering/graph/summation.py. If there are several, the sum of
- * piece j for output i goes to `partials[j * outputs + i]`. */
+extern __shared__ __align__(16) char presk_shared[];
+
+/* The pieces of a sum, as in presk/lowering/graph/summation.py. If there are several, operand 0 has
+ * a sum for each, along its last stride. */
 struct presk_pieces {
-    int64_t count, line, piece, per_line, partials;
+    int64_t count, line, piece, per_line;
 };
 
-/* All are 64-bit words, in the order that presk/backends/cuda/launches.py writes. */
+/* Those of one step. All are 64-bit words, in the order that presk/backends/cuda/nests.py writes. */
 template <int OPERANDS, int RANK> struct presk_arguments {
-    int64_t items; /* The threads' work, in the units of the kernel. */
     presk_pieces pieces;
     int64_t p[OPERANDS], n[RANK + 1], s[OPERANDS * (RANK + 1)];
 };
 
-PRESK_INLINE int64_t presk_thread() { return (int64_t)blockIdx.x * PRESK_THREADS + threadIdx.x; }
-PRESK_INLINE int64_t presk_threads() { return (int64_t)gridDim.x * PRESK_THREADS; }
+/* A kernel's parameter. The kernel does nothing if `stop` points to a word that is not 0. */
+template <typename CALL> struct presk_given {
+    const int64_t *stop;
+    CALL words;
+    const CALL &call() const { return words; }
+};
+
+/* The same with its words in the device's memory, where the host changes them between replays. */
+template <typename CALL> struct presk_tabled {
+    const int64_t *stop;
+    const CALL *words;
+    const CALL &call() const { return *words; }
+};
+
+/* The blocks that share a routine's work, and this one's number among them. */
+struct presk_team {
+    int64_t block, blocks;
+    int64_t thread() const { return block * PRESK_THREADS + threadIdx.x; }
+    int64_t threads() const { return blocks * PRESK_THREADS; }
+};
+
+/* The blocks that one task has of a grid that runs several side by side. */
+struct presk_span {
+    int64_t first, blocks;
+    bool has_block() const { return (uint32_t)(blockIdx.x - first) < (uint32_t)blocks; }
+    presk_team team() const { return {blockIdx.x - first, blocks}; }
+};
 
 /* Takes the last digit off a number. A division of 32 bits is several times as fast as one of 64. */
 PRESK_INLINE int64_t presk_peel(int64_t *rest, int64_t base) {
-    int64_t whole = (*rest | base) >> 32 ? *rest / base : (uint32_t)*rest / (uint32_t)base;
+    int64_t whole = base == 1 ? *rest : (*rest | base) >> 32 ? *rest / base : (uint32_t)*rest / (uint32_t)base;
     int64_t digit = *rest - whole * base;
     *rest = whole;
     return digit;
 }
 
-PRESK_INLINE void presk_terms_of(const presk_pieces &pieces, int64_t piece, int64_t *first, int64_t *end) {
-    int64_t place = presk_peel(&piece, pieces.per_line) * pieces.piece, left = pieces.line - place;
+/* The positions of a set of axes, which is given as a mask. */
+template <uint64_t AXES, int OPERANDS, int RANK>
+PRESK_INLINE int64_t presk_count_of(const presk_arguments<OPERANDS, RANK> &step) {
+    int64_t count = 1;
+#pragma unroll
+    for (int axis = 0; axis < RANK; axis++)
+        if (AXES >> axis & 1) count *= step.n[axis];
+    return count;
+}
+
+/* An operand's offset at one of those positions, in row-major order. */
+template <uint64_t AXES, int OPERAND, int OPERANDS, int RANK>
+PRESK_INLINE int64_t presk_offset_of(const presk_arguments<OPERANDS, RANK> &step, int64_t position) {
+    int64_t offset = 0;
+#pragma unroll
+    for (int axis = RANK - 1; axis >= 0; axis--) {
+        if (!(AXES >> axis & 1)) continue;
+        bool is_first = !(AXES & ((1ull << axis) - 1));
+        offset += (is_first ? position : presk_peel(&position, step.n[axis])) * step.s[OPERAND * (RANK + 1) + axis];
+    }
+    return offset;
+}
+
+PRESK_INLINE int64_t presk_least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+PRESK_INLINE void presk_terms_of(const presk_pieces &pieces, int64_t piece, int64_t terms, int64_t *first, int64_t *end) {
+    *first = 0, *end = terms;
+    if (pieces.count == 1) return;
+    int64_t place = presk_peel(&piece, pieces.per_line) * pieces.piece;
     *first = piece * pieces.line + place;
-    *end = *first + (left < pieces.piece ? left : pieces.piece);
+    *end = *first + presk_least(pieces.line - place, pieces.piece);
 }
 
-template <typename REAL> PRESK_INLINE REAL presk_larger(REAL a, REAL b) { return b > a || b != b ? b : a; }
+template <int AXES> struct presk_lengths {
+    int64_t n[AXES];
+};
 
-/* The lanes of each half of a warp fold at distances 8, 4, 2 and 1, into its first. Adding 0 drops
- * the sign of a zero maximum. */
-template <bool ADDS, typename REAL> PRESK_INLINE REAL presk_fold_lanes(REAL x) {
-#pragma unroll
-    for (int apart = PRESK_LANES / 2; apart > 0; apart /= 2) {
-        REAL other = __shfl_down_sync(0xFFFFFFFFu, x, apart, PRESK_LANES);
-        x = ADDS ? x + other : presk_larger(x, other);
+/* One block of ROWS rows, at one position of the outer axes. Those are each step's first AXES. The
+ * last rows come first, since under a causal mask they take longest. */
+template <int AXES, int ROWS> struct presk_block {
+    int64_t at[AXES], rows;
+
+    static int64_t count(const int64_t (&n)[AXES]) {
+        int64_t count = (n[AXES - 1] + ROWS - 1) / ROWS;
+        for (int axis = 0; axis < AXES - 1; axis++) count *= n[axis];
+        return count;
     }
-    return x + 0;
-}
 
-/* Five levels of the tree over a long sum's pieces: each run of PRESK_FOLDED sums, which lie s[0]
- * elements apart, is added into its first. There are n[0] outputs, and n[1] sums of each. */
-template <typename REAL> PRESK_INLINE void presk_fold_pieces(const presk_arguments<1, 1> &call) {
-    for (int64_t item = presk_thread(); item < call.items; item += presk_threads()) {
-        int64_t run = item, output = presk_peel(&run, call.n[0]), count = call.n[1] - run * PRESK_FOLDED;
-        REAL *first = (REAL *)call.p[0] + run * PRESK_FOLDED * call.s[0] + output, sums[PRESK_FOLDED];
+    presk_block(const int64_t (&n)[AXES], int64_t item) {
+        const int64_t blocks = (n[AXES - 1] + ROWS - 1) / ROWS;
+        at[AXES - 1] = (blocks - 1 - presk_peel(&item, blocks)) * ROWS;
+        rows = presk_least(ROWS, n[AXES - 1] - at[AXES - 1]);
 #pragma unroll
-        for (int k = 0; k < PRESK_FOLDED; k++) sums[k] = k < count ? first[k * call.s[0]] : 0;
-#pragma unroll
-        for (int apart = 1; apart < PRESK_FOLDED; apart *= 2)
-#pragma unroll
-            for (int k = 0; k < PRESK_FOLDED; k += 2 * apart)
-                if (k + apart < count) sums[k] = sums[k] + sums[k + apart];
-        *first = sums[0];
+        for (int axis = AXES - 2; axis >= 0; axis--) at[axis] = presk_peel(&item, n[axis]);
     }
-}
+
+    int64_t end() const { return at[AXES - 1] + rows; }
+
+    /* The block's part of a step. An operand in shared memory has the size 0, and stays put. */
+    template <int OPERANDS, int RANK>
+    presk_arguments<OPERANDS, RANK> of(presk_arguments<OPERANDS, RANK> step, const int (&sizes)[OPERANDS]) const {
+#pragma unroll
+        for (int axis = 0; axis < AXES; axis++) {
+#pragma unroll
+            for (int k = 0; k < OPERANDS; k++) step.p[k] += at[axis] * step.s[k * (RANK + 1) + axis] * sizes[k];
+            step.n[axis] = axis == AXES - 1 ? rows : 1;
+        }
+        step.pieces.count = 1;
+        return step;
+    }
+};
 
 #endif

@@ -1,0 +1,93 @@
+"""How a GPU sees a step's loops: which the threads share out, and which make a product."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from presk.backends.cpu.launch import step_of
+from presk.backends.cpu.program import Launch, Slot, Step
+from presk.lowering.schedule.buffers import Home
+from presk.lowering.schedule.ir import Effect, Kernel, Operand, Stride
+
+# These call a routine on their last loop, or on a key.
+BY_ROWS = frozenset({Effect.CUMSUM, Effect.ARGMAX, Effect.PICK, Effect.NORMAL, Effect.SPLIT_KEY})
+
+
+@dataclass(frozen=True)
+class Axes:
+    """The loops of a product. The first factor has the rows, and the second the columns."""
+
+    batch: tuple[int, ...]
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+    depth: tuple[int, ...]
+
+
+def kernel_of(step: Step) -> Kernel:
+    assert isinstance(step.routine, Kernel)
+    return step.routine
+
+
+def is_scratch(slot: Slot) -> bool:
+    return slot.buffer is not None and slot.buffer.home is Home.SCRATCH
+
+
+def parallel_axes(launch: Launch) -> int:
+    """How many of the outer axes the threads share out. The host takes the others in turn."""
+    return len(launch.outer) - max(launch.sequential - 1, 0)
+
+
+def whole(step: Step, launch: Launch) -> Step:
+    """The step with the launch's parallel axes as its first loops."""
+    kernel, count = kernel_of(step), parallel_axes(launch)
+
+    def operand(number: int) -> Operand:
+        slot, own = step.slots[number], kernel.operands[number]
+        outer = [Stride.ANY if is_scratch(slot) else step_of(x) for x in slot.outer[:count]]
+        steps = (*outer, *own.steps)
+        if step.cut and number == 0:
+            # The pieces' sums may take the output's place, in another order.
+            steps = tuple(x if x is Stride.ZERO else Stride.ANY for x in steps)
+        return replace(own, steps=steps)
+
+    operands = tuple(map(operand, range(len(step.slots))))
+    return replace(
+        step,
+        routine=replace(kernel, summed=(False,) * count + kernel.summed, operands=operands),
+        extents=launch.outer[:count] + step.extents,
+        slots=tuple(
+            replace(x, strides=x.outer[:count] + x.strides, outer=x.outer[count:])
+            for x in step.slots
+        ),
+        row=None if step.row is None else step.row + count,
+        clip=None if step.clip is None else step.clip + count,
+    )
+
+
+def kept_axes(kernel: Kernel) -> list[int]:
+    """The loops whose positions the threads share out."""
+    if kernel.effect in BY_ROWS:
+        return list(range(len(kernel.summed) - 1))
+    return [axis for axis, is_summed in enumerate(kernel.summed) if not is_summed]
+
+
+def summed_axes(kernel: Kernel) -> list[int]:
+    return [axis for axis, is_summed in enumerate(kernel.summed) if is_summed]
+
+
+def in_lanes(kernel: Kernel) -> bool:
+    """Whether 16 threads take each output. Maxima that lie side by side have one each."""
+    is_row = kernel.effect is Effect.MAXIMUM and kernel.summed[-1]
+    return is_row or kernel.effect is Effect.TREE_SUM
+
+
+def product_axes(kernel: Kernel) -> Axes | None:
+    """If the kernel is a product with columns."""
+    if kernel.effect is not Effect.DOT or len(kernel.operands) < 3:
+        return None
+    left, right = ([step is not Stride.ZERO for step in x.steps] for x in kernel.operands[1:3])
+    kept = kept_axes(kernel)
+    batch = tuple(axis for axis in kept if left[axis] and right[axis])
+    rows = tuple(axis for axis in kept if not right[axis])
+    columns = tuple(axis for axis in kept if right[axis] and not left[axis])
+    return Axes(batch, rows, columns, tuple(summed_axes(kernel))) if columns else None

@@ -1,0 +1,210 @@
+"""What a pass asks of the device: routines with their arguments, and the blocks they can use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from presk.backends.cpu.partials import pieces_of
+from presk.backends.cpu.program import Step
+from presk.backends.cuda import fused, products
+from presk.backends.cuda.loops import in_lanes, kept_axes, kernel_of, product_axes
+from presk.backends.cuda.nests import ONE_PIECE, Address, Nest, Word
+from presk.backends.cuda.passes import LANES, Dims, Form, Pass, piece_count
+from presk.backends.cuda.products import Tile
+from presk.backends.cuda.source import Routine, prebuilt
+from presk.backends.cuda.steps import Member, Space, Use, lone_routine
+from presk.lowering.graph.expressions import Literal
+from presk.lowering.graph.summation import Pieces
+from presk.lowering.schedule.buffers import Buffer
+from presk.lowering.schedule.ir import Effect, Kernel, Operand, Output, Stride
+from presk.types.formats import Format
+
+# These four are those of the headers.
+THREADS, FOLDED, PREFIX_BLOCK, VOTE_BYTES = 256, 32, 256, 4096
+# Threads that keep a large device busy.
+BUSY_THREADS = 1 << 16
+# From this length a whole block chooses in one row.
+LONG_CHOICE = 512
+
+
+@dataclass(frozen=True)
+class Task:
+    routine: Routine
+    blocks: int
+    words: tuple[Word, ...]
+
+
+def _task(routine: Routine, threads: int, *nests: Nest) -> Task:
+    return Task(routine, -(-threads // THREADS), tuple(x for nest in nests for x in nest.words))
+
+
+def members_of(
+    own: Pass, spaces: Mapping[Buffer | None, Space], headers: Mapping[Buffer | None, Sequence[int]]
+) -> tuple[Member, ...]:
+    """`spaces` has what the kernel writes, and `headers` the packed weights."""
+    names = {reach: f"r{k}{'[k]' * bool(reach[-1])}" for k, reach in enumerate(own.registers)}
+
+    def member(step: Step) -> Member:
+        uses = tuple(
+            Use(
+                Space.REGISTERS
+                if x.buffer in own.unstored
+                else spaces.get(x.buffer, Space.CONSTANT),
+                names.get(own.reach(step, k) or ()),
+                tuple(headers.get(x.buffer, ())),
+            )
+            for k, x in enumerate(step.slots)
+        )
+        holds_row = any("[k]" in (use.register or "") for use in uses)
+        length = step.extents[-1] if holds_row else None
+        assert isinstance(length, int | None)
+        return Member(kernel_of(step), uses, step.cut is not None, length)
+
+    return tuple(map(member, own.steps))
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A pass with all that the dimensions decide, but its arguments."""
+
+    own: Pass
+    # The first step at its largest.
+    largest: Nest
+    pieces: int
+    tile: Tile | None
+
+    @staticmethod
+    def of(own: Pass, largest: Nest, dims: Dims, *, in_block: bool) -> Job:
+        step, tile = own.steps[0], None
+        kernel, pieces = kernel_of(step), piece_count(step, dims)
+        if own.form is Form.TILES and (axes := product_axes(kernel)):
+            rows, columns, batch = map(largest.count, (axes.rows, axes.columns, axes.batch))
+            batch *= 1 if kernel.resumes else pieces
+            tile = products.best_tile(_dtype(kernel), rows, columns, batch, in_block=in_block)
+        return Job(own, largest, pieces, tile)
+
+    @property
+    def kernel(self) -> Kernel:
+        return kernel_of(self.own.steps[0])
+
+    @property
+    def dtype(self) -> Format:
+        return _dtype(self.kernel)
+
+    @property
+    def is_long_scan(self) -> bool:
+        return self.kernel.effect is Effect.CUMSUM and self.largest.extents[-2] > PREFIX_BLOCK
+
+    @property
+    def spare(self) -> int:
+        """The bytes of the pieces' sums, or of the blocks' totals at every level of a scan."""
+        each = self.pieces * (self.pieces > 1)
+        if self.is_long_scan:
+            each = 2 * -(-self.largest.extents[-2] // PREFIX_BLOCK)
+        return each * self.largest.count(kept_axes(self.kernel)) * _dtype(self.kernel).size
+
+    def routine(self, members: tuple[Member, ...]) -> Routine:
+        kernel, form = self.kernel, self.own.form
+        if self.tile:
+            return products.product_routine(members, self.tile)
+        if form is Form.ROWS:
+            return fused.rows_routine(members, self.own.common)
+        if form is Form.POINTS:
+            return fused.points_routine(members)
+        if (
+            kernel.effect in (Effect.ARGMAX, Effect.PICK)
+            and self.largest.extents[-2] >= LONG_CHOICE
+        ):
+            sizes = len(kernel.operands), len(kernel.summed)
+            return prebuilt("presk_choose_in_rows", *sizes, VOTE_BYTES)
+        return lone_routine(members[0])
+
+    def tasks(
+        self, routine: Routine, nests: Sequence[Nest], dims: Dims, spare: Address
+    ) -> Iterator[Task]:
+        """In order. An accumulating step has its pieces taken by the caller."""
+        step, kernel, nest = self.own.steps[0], self.kernel, nests[0]
+        kept = range(self.own.common) if self.own.form is Form.ROWS else kept_axes(kernel)
+        if not (outputs := nest.count(kept)):
+            return
+        if self.is_long_scan:
+            yield from _scanning(_dtype(kernel), nest, spare)
+            return
+        pieces, summed = ONE_PIECE, nest
+        if step.cut and self.pieces > 1 and not kernel.resumes:
+            cut = pieces_of(step.cut, dims)
+            if step.clip is not None and kernel.summed[step.clip]:
+                cut = Pieces.of([nest.extents[step.clip]], step.cut.limit)
+            if cut.count > 1:
+                pieces = cut.count, cut.line, cut.piece, cut.per_line
+                summed = in_pieces(nest, kernel, spare)
+        elif kernel.effect is Effect.SCATTER:
+            # The classes of rows are a power of two, so that a mask finds a row's.
+            wanted = min(nest.extents[-1], BUSY_THREADS // outputs)
+            pieces = 1 << max(wanted.bit_length() - 1, 0), 0, 0, 1
+        if self.tile and (axes := product_axes(kernel)):
+            rows, columns, batch = map(nest.count, (axes.rows, axes.columns, axes.batch))
+            threads = batch * self.tile.count(rows, columns) * THREADS
+        elif routine.shared:
+            threads = outputs * THREADS
+        else:
+            threads = outputs * (LANES if self.own.form is Form.ROWS or in_lanes(kernel) else 1)
+        yield _task(routine, pieces[0] * threads, replace(summed, pieces=pieces), *nests[1:])
+        if summed is not nest:
+            yield from folding(nest, kernel, spare, pieces[0])
+
+
+def _dtype(kernel: Kernel) -> Format:
+    return kernel.operands[0].dtype or Format.I64
+
+
+def in_pieces(nest: Nest, kernel: Kernel, sums: Address) -> Nest:
+    """The nest that leaves each piece's sums there."""
+    strides = [nest.dense(kept_axes(kernel)), *nest.strides[1:]]
+    return Nest(list(nest.extents), [sums, *nest.starts[1:]], strides)
+
+
+def folding(nest: Nest, kernel: Kernel, sums: Address, count: int) -> Iterator[Task]:
+    """The tree over the sums of `in_pieces`, whose last level goes to the nest's output."""
+    kept = kept_axes(kernel)
+    routine = prebuilt(f"presk_fold_pieces<{_dtype(kernel).c_type}>", 2, len(kept) + 1)
+    extents, own, dense = (
+        [x[k] for k in kept] for x in (nest.extents, nest.strides[0], nest.dense(kept))
+    )
+    outputs = apart = nest.count(kept)
+    while count > 1:
+        runs, read = -(-count // FOLDED), [apart * FOLDED, *dense, apart]
+        target, written = (sums, read) if runs > 1 else (nest.starts[0], [0, *own, 0])
+        yield _task(
+            routine, runs * outputs, Nest([runs, *extents, count], [target, sums], [written, read])
+        )
+        count, apart = runs, apart * FOLDED
+
+
+def zeroing(nest: Nest, kernel: Kernel, count: int) -> Task:
+    """Of the nest's output, in each of so many pieces."""
+    axes, dtype = [-1, *kept_axes(kernel)], _dtype(kernel)
+    operand, zero = Operand(dtype, (Stride.ANY,) * len(axes)), Literal(dtype, (0.0).hex())
+    fill = Kernel((Output(Effect.STORE, (0,)),), (False,) * len(axes), (operand,), (zero,))
+    extents = [count, *(nest.extents[axis] for axis in axes[1:]), 1]
+    own = Nest(extents, nest.starts[:1], [[*(nest.strides[0][axis] for axis in axes), 0]])
+    routine = fused.points_routine((Member(fill, (Use(Space.GLOBAL),)),))
+    return _task(routine, math.prod(extents), own)
+
+
+def _scanning(dtype: Format, nest: Nest, totals: Address) -> Iterator[Task]:
+    """The blocks' totals, the scan of those in place, and then the blocks."""
+    rank, blocks = len(nest.extents) - 1, -(-nest.extents[-2] // PREFIX_BLOCK)
+    count = nest.count(range(rank - 1)) * blocks
+    own = Nest(nest.extents, [*nest.starts, totals], [*nest.strides, [0] * (rank + 1)])
+    adding, scanning = (
+        _task(prebuilt(f"presk_scan_blocks<{dtype.c_type}, {flag}>", 3, rank), count, own)
+        for flag in ("true", "false")
+    )
+    if blocks > 1:
+        yield adding
+        above = Nest([count // blocks, blocks, 1], [totals, totals], [[blocks, 1, 0]] * 2)
+        yield from _scanning(dtype, above, totals + count * dtype.size)
+    yield scanning
