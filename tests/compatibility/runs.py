@@ -56,7 +56,15 @@ def training(backend, **options):
     with TemporaryDirectory() as folder:
         trainer = program("blocks").trainer(seed=5, ckpt=folder, backend=backend, **options)
         log = [[record[key] for key in ("loss", "lr", "grad_norm")] for record in trainer]
-        return log, [path.read_bytes() for path in sorted(Path(folder).iterdir())]
+        return log, [contents(path) for path in sorted(Path(folder).iterdir())]
+
+
+def contents(path):
+    """Of a state, what all versions of its format have alike: the counts, run and payload."""
+    data = path.read_bytes()
+    if path.suffix != ".s":
+        return data
+    return data[8:48] + data[80:112] + data[-32 - int.from_bytes(data[40:48], "little") : -32]
 
 
 def sampling(realize, backend):
