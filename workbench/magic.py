@@ -13,6 +13,7 @@ from IPython.core.magic import Magics, cell_magic, magics_class
 from presk.api import Program, loads
 from presk.diag import PreskError
 from presk.diag.render import as_text
+from presk.diag.spelling import CONSTANT, constant_of
 from workbench.highlight import highlighted
 from workbench.requests import check_size
 from workbench.style import VERMILION
@@ -99,11 +100,11 @@ class PreskMagics(Magics):
         return Listing(name, program)
 
 
-def _constants(settings: list[str]) -> dict[str, int]:
+def _constants(settings: list[str]) -> dict[str, float]:
     constants = {}
     for setting in settings:
-        if not (match := re.fullmatch(r"(\w+)=([0-9]{1,20})", setting)):
-            message = f"`{setting}` does not give a constant a natural number"
+        if not (match := re.fullmatch(rf"(\w+)=({CONSTANT})", setting)):
+            message = f"`{setting}` does not give a constant a natural number or a decimal"
             raise PreskError(None, message, help=USAGE)
-        constants[match[1]] = int(match[2])
+        constants[match[1]] = constant_of(match[2])
     return constants

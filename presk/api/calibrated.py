@@ -37,7 +37,7 @@ class CalibratedEntry:
     file: StrPath
     entry: str
     dims: Mapping[str, int] | None = None
-    consts: Mapping[str, int] | None = None
+    consts: Mapping[str, float] | None = None
     seed: int = 0
     weights: StrPath | None = None
     data: StrPath | None = None

@@ -10,7 +10,7 @@ from presk.core.ir import Grad
 from presk.diag import Diagnostic, PreskError, render
 from presk.diag.limits import deep_stack
 from presk.language.front import Checked, load
-from presk.running.call.numbers import MAX_SEED, naturals_by_name
+from presk.running.call.numbers import constants_by_name
 from presk.running.call.settings import path_of
 
 if TYPE_CHECKING:
@@ -43,11 +43,11 @@ class Verdict:
         return listing.summary(self.checked) if self.checked and self.ok else ""
 
 
-def check(path: StrPath, consts: Mapping[str, int] | None = None) -> Verdict:
+def check(path: StrPath, consts: Mapping[str, float] | None = None) -> Verdict:
     """Check a program and its imports. Its faults are in the verdict, and are not raised."""
     file = path_of(path, "`path`")
     try:
-        checked = load(file, naturals_by_name(consts, "constant", MAX_SEED))
+        checked = load(file, constants_by_name(consts))
     except PreskError as error:
         if error.code is None:
             raise

@@ -185,7 +185,8 @@ def export_weights(
     if (target := path_of(out, "`out`")).endswith(".json"):
         raise PreskError(None, f"weights are exported as .safetensors, and not as {target}")
     tree = _tree(program, model, dims)
-    sizes = {**program.checked.consts, **(dims or {})}
+    whole = {name: n for name, n in program.checked.consts.items() if isinstance(n, int)}
+    sizes = {**whole, **(dims or {})}
     value = load_weights(tree, path_of(file, "`file`"), sizes, "params", warn)
     like = None if like is None else _source(like, "`like`")
     write_safetensors(target, tree, value, names, like=like, note=warn, progress=progress)

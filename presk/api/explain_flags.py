@@ -16,10 +16,9 @@ from presk.diag.spelling import option
 from presk.running.call.dims import given_dims
 from presk.running.call.numbers import (
     MAX_BITS,
-    MAX_SEED,
     MIN_BITS,
+    constants_by_name,
     natural,
-    naturals_by_name,
     one_of,
 )
 from presk.running.call.settings import check_keywords, name_of, path_of, switch
@@ -36,7 +35,7 @@ class Flags:
     file: str
     entry: str
     dims: Mapping[str, int] = field(default_factory=dict)
-    consts: Mapping[str, int] = field(default_factory=dict)
+    consts: Mapping[str, float] = field(default_factory=dict)
     budget: float | None = None
     menu: str | None = None
     realize: str | None = None
@@ -70,7 +69,7 @@ class Flags:
         listed = sites if isinstance(sites, list | tuple) else [sites]
         values["sites"] = tuple(name_of(site, "a site") for site in listed)
         values["dims"] = given_dims(values.get("dims"))
-        values["consts"] = naturals_by_name(values.get("consts"), "constant", MAX_SEED)
+        values["consts"] = constants_by_name(values.get("consts"))
         flags = Flags(**values).relative()
         flags._check()
         return flags

@@ -233,7 +233,7 @@ def parameter_types(
     file: StrPath,
     entry: str,
     dims: Mapping[str, int] | None = None,
-    consts: Mapping[str, int] | None = None,
+    consts: Mapping[str, float] | None = None,
 ) -> dict[str, str]:
     """The type of each parameter, by the path that a realization's `quant` names it with."""
     checked, lengths = CalibratedEntry(file, entry, consts=consts).load(), given_dims(dims)

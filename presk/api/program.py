@@ -27,7 +27,11 @@ from presk.running.call.dims import (
     given_dims,
     with_given_prefix,
 )
-from presk.running.call.numbers import MAX_SEED, natural, naturals_by_name, seed_of
+from presk.running.call.numbers import (
+    constants_by_name,
+    natural,
+    seed_of,
+)
 from presk.running.call.options import Realize
 from presk.running.call.settings import check_keywords, name_of, path_of, switch
 from presk.running.call.values import Writer
@@ -51,7 +55,7 @@ if TYPE_CHECKING:
 
 def load(
     path: StrPath,
-    consts: Mapping[str, int] | None = None,
+    consts: Mapping[str, float] | None = None,
     *,
     unroll_stack: bool = False,
     match_data: bool = True,
@@ -63,7 +67,7 @@ def load(
     """
     checked = front.load(
         path_of(path, "`path`"),
-        naturals_by_name(consts, "constant", MAX_SEED),
+        constants_by_name(consts),
         unroll_stack=switch(unroll_stack, "`unroll_stack`"),
         match_data=switch(match_data, "`match_data`"),
     )
@@ -72,7 +76,7 @@ def load(
 
 def loads(
     text: str,
-    consts: Mapping[str, int] | None = None,
+    consts: Mapping[str, float] | None = None,
     base: StrPath = ".",
     *,
     name: str = "<text>",
@@ -88,7 +92,7 @@ def loads(
     if not isinstance(text, str):
         message = f"`loads` takes a program's text, not a `{type(text).__name__}`"
         raise PreskError(None, message, help="`load` takes a path")
-    constants = naturals_by_name(consts, "constant", MAX_SEED)
+    constants = constants_by_name(consts)
     folder = (base or ".") if isinstance(base, str) else base
     folder, name = path_of(folder, "`base`"), name_of(name, "`name`")
     return Program(front.loads(text, constants, folder, name=name, virtual=texts))

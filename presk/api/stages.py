@@ -17,7 +17,11 @@ from presk.diag import PreskError, Source, counted
 from presk.diag.limits import deep_stack
 from presk.diag.spelling import option
 from presk.diag.warning import warn
-from presk.running.call.numbers import MAX_SEED, natural, naturals_by_name, one_of
+from presk.running.call.numbers import (
+    constants_by_name,
+    natural,
+    one_of,
+)
 from presk.running.call.settings import check_keywords, name_of, path_of, switch
 from presk.types import TreeType
 
@@ -67,7 +71,7 @@ class _Dump:
     program: Program | StrPath
     format: str
     on_rewriting: Callable[[str], None]
-    consts: Mapping[str, int] | None = None
+    consts: Mapping[str, float] | None = None
     unroll_stack: bool = False
     mode: str = "inference"
     remat: str = "store"
@@ -114,7 +118,7 @@ class _Dump:
             if self.consts or self.unroll_stack:
                 raise PreskError(None, "a loaded program has its `consts` and its `unroll_stack`")
             return checked_of(self.program)
-        consts = naturals_by_name(self.consts, "constant", MAX_SEED)
+        consts = constants_by_name(self.consts)
         path = path_of(self.program, "`program`")
         checked = front.load(path, consts, unroll_stack=self.unroll_stack)
         warn(*checked.warnings)

@@ -76,7 +76,7 @@ def calibrate_step(
     samples: int | None = None,
     first: int = 0,
     dims: Mapping[str, int] | None = None,
-    consts: Mapping[str, int] | None = None,
+    consts: Mapping[str, float] | None = None,
     seed: int = 0,
     remat: str = "store",
     reference: ReferenceKind = "exact",
@@ -157,7 +157,7 @@ def solve_step(
 @dataclass(frozen=True)
 class _StepSource:
     file: StrPath
-    consts: Mapping[str, int] | None
+    consts: Mapping[str, float] | None
     settings: Settings
     remat: str
     warmup: int

@@ -65,7 +65,7 @@ def command(
     file: str,
     entry: str,
     dims: dict[str, int],
-    consts: dict[str, int],
+    consts: dict[str, float],
     seed: int,
     weights: str | None,
     repeat: int,

@@ -39,7 +39,7 @@ from presk.diag import PreskError
 def command(
     *,
     file: str,
-    consts: dict[str, int],
+    consts: dict[str, float],
     summary: bool,
     as_json: bool,
     precision: str | None,

@@ -227,7 +227,7 @@ def diff(a: str, b: str) -> None:
 )
 @_output
 def import_weights(
-    source: str, program: str, model: str, consts: dict[str, int], output: str, **keywords: Any
+    source: str, program: str, model: str, consts: dict[str, float], output: str, **keywords: Any
 ) -> None:
     """Make a weights file from another program's tensors.
 
@@ -256,7 +256,7 @@ def export(
     file: str,
     program: str | None,
     model: str | None,
-    consts: dict[str, int],
+    consts: dict[str, float],
     output: str,
     **keywords: Any,
 ) -> None:
@@ -281,7 +281,7 @@ def export(
     note(f"wrote {output}")
 
 
-def _load(program: str, consts: dict[str, int]) -> Program:
+def _load(program: str, consts: dict[str, float]) -> Program:
     from presk.api import load
 
     return load(program, consts, match_data=False)

@@ -70,7 +70,7 @@ def command(
     out: str,
     target: str,
     mode: str | None,
-    consts: dict[str, int],
+    consts: dict[str, float],
     flags: options.BackendFlags,
     straight_line: bool,
     placed: bool,

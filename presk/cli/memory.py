@@ -50,7 +50,7 @@ def command(
     train: tuple[str, ...],
     replicas: int | None,
     dims: dict[str, int],
-    consts: dict[str, int],
+    consts: dict[str, float],
     flags: options.BackendFlags,
     depth: int | None,
     symbolic: bool,

@@ -36,7 +36,7 @@ def command(
     file: str,
     entry: str | None,
     dims: dict[str, int],
-    consts: dict[str, int],
+    consts: dict[str, float],
     flags: options.BackendFlags,
     digits: int,
     as_json: bool,

@@ -82,7 +82,7 @@ def command(
     no_stop: bool,
     weights: str | None,
     no_cache: bool,
-    consts: dict[str, int],
+    consts: dict[str, float],
     flags: options.BackendFlags,
     as_json: bool,
     verbose: bool,

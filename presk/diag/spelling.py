@@ -50,3 +50,12 @@ def _literal(value: object) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f'"{name}": {number}' for name, number in value.items()) + "}"
     return f'"{value}"' if isinstance(value, str) else str(value)
+
+
+# A constant's value, as a flag or a record spells it.
+CONSTANT = r"[0-9]{1,20}|-?[0-9]+(?:\.[0-9]+(?:[eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)"
+
+
+def constant_of(text: str) -> float:
+    """An `int` unless it has decimals."""
+    return int(text) if text.isdigit() else float(text)

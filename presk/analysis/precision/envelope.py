@@ -13,6 +13,7 @@ from presk.core.error import ratio
 from presk.data.files import StrPath
 from presk.data.json_input import read_json, validate
 from presk.diag import PreskError
+from presk.diag.spelling import CONSTANT, constant_of
 from presk.lowering.realize.documents import ENVELOPE, opened, write_document
 from presk.running.call.numbers import MAX_BITS, MAX_COUNT, MAX_LENGTH, MIN_BITS
 
@@ -83,7 +84,7 @@ class Envelope(Figures, frozen=True, kw_only=True, omit_defaults=True):
     reference: Literal["exact", "f64"]
     measured: str
     dims: tuple[tuple[str, Annotated[int, Meta(ge=0, le=MAX_LENGTH)]], ...]
-    consts: tuple[Annotated[str, Meta(pattern=r"\A[^=]+=[0-9]{1,20}\Z")], ...]
+    consts: tuple[Annotated[str, Meta(pattern=rf"\A[^=]+=(?:{CONSTANT})\Z")], ...]
     seed: Natural
     remat: Literal["store", "recompute"] = "store"
     weights: str | None = None
@@ -93,9 +94,9 @@ class Envelope(Figures, frozen=True, kw_only=True, omit_defaults=True):
     inputs: str | None = None
 
     @property
-    def constants(self) -> dict[str, int]:
+    def constants(self) -> dict[str, float]:
         pairs = (text.split("=") for text in self.consts)
-        return {name: int(value) for name, value in pairs}
+        return {name: constant_of(value) for name, value in pairs}
 
 
 def read_envelope(path: StrPath) -> Envelope:

@@ -19,7 +19,7 @@ from presk.diag import PreskError
 def check_precision(
     file: str,
     path: str,
-    consts: Mapping[str, int],
+    consts: Mapping[str, float],
     *,
     as_json: bool,
     realize: str | None,

@@ -24,6 +24,7 @@ from presk.api.options import (
 from presk.cli.main import note as note
 from presk.diag import PreskError
 from presk.diag.reads import declare_output
+from presk.diag.spelling import CONSTANT
 from presk.diag.warning import warn
 
 if TYPE_CHECKING:
@@ -81,19 +82,28 @@ def group(*flags: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, flag: flag(inner), reversed(flags), command)
 
 
-def _assignments(flag: str, name: str, most: int, help: str) -> Decorator:
+def _assignments(flag: str, name: str, most: int, help: str, *, reals: bool = False) -> Decorator:
     """A repeatable `NAME=N`, as a dict in the order given."""
 
-    def parse(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
-        values: dict[str, int] = {}
-        for text in texts:
-            match = re.fullmatch(r"\s*([^\s=]+)\s*=\s*0*([0-9]+)\s*", text)
-            if not match:
-                raise click.BadParameter(f"{text!r} is not NAME=N with a natural number N")
-            key, digits = unicodedata.normalize("NFC", match[1]), match[2]
-            if len(digits) > len(str(most)) or int(digits) > most:
+    def value_of(text: str, written: str) -> float:
+        if match := re.fullmatch("0*([0-9]+)", written):
+            if len(match[1]) > len(str(most)) or int(match[1]) > most:
                 raise click.BadParameter(f"{text!r} is above the limit of {most}")
-            if values.setdefault(key, int(digits)) != int(digits):
+            return int(match[1])
+        if not reals or not re.fullmatch(CONSTANT, written):
+            kinds = "a natural number" + " or a decimal" * reals
+            raise click.BadParameter(f"{text!r} is not NAME=N with {kinds} N")
+        return float(written)
+
+    def parse(
+        ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
+    ) -> dict[str, float]:
+        values: dict[str, float] = {}
+        for text in texts:
+            match = re.fullmatch(r"\s*([^\s=]+)\s*=\s*(\S+)\s*", text)
+            key, written = match.groups() if match else ("", "")
+            key, value = unicodedata.normalize("NFC", key), value_of(text, written)
+            if values.setdefault(key, value) != value:
                 raise click.BadParameter(f"{key!r} is given two values")
         return values
 
@@ -102,7 +112,11 @@ def _assignments(flag: str, name: str, most: int, help: str) -> Decorator:
 
 file_argument = click.argument("file", metavar="FILE.psk")
 const_option = _assignments(
-    "--const", "consts", MAX_SEED, "Replace a constant of the program or of its imports."
+    "--const",
+    "consts",
+    MAX_SEED,
+    "Replace a constant of the program or of its imports.",
+    reals=True,
 )
 dim_option = _assignments("--dim", "dims", MAX_LENGTH, "Give a dimension its value.")
 seed_option = number(
@@ -167,7 +181,7 @@ class BackendFlags:
         keywords = {name: getattr(self, name) for name in (*names, "profile")}
         return stated(keywords) | {"merge": not self.no_merge}
 
-    def program(self, file: str, consts: dict[str, int]) -> Program:
+    def program(self, file: str, consts: dict[str, float]) -> Program:
         from presk.api import load
 
         # A command matches the data that it reads, which need not be the block's.

@@ -77,7 +77,7 @@ def call_of(
     file: str,
     entry: str,
     dims: dict[str, int],
-    consts: dict[str, int],
+    consts: dict[str, float],
     seed: int = 0,
     *,
     quiet: bool = False,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from presk.diag import Code, Label, PreskError, Span, counted, did_you_mean
+from presk.diag import Code, PreskError, Span, counted, did_you_mean
 from presk.language.front import terms, typed
+from presk.language.front.axis_names import AxisNames
 from presk.language.front.builtins import BUILTINS, call_builtin
 from presk.language.front.context import Context
 from presk.language.front.graphs import cycle_error
@@ -61,9 +62,10 @@ def _call_function(context: Context, target: Target, syntax: tree.Call) -> typed
 
     operands: list[typed.Expr] = []
     wanted_types: list[Term] = []
+    names = AxisNames(callee.axis_names)
     for parameter, value in zip(parameters, values, strict=True):
         assert parameter.type is not None
-        wanted = terms.substituted(parameter.type, dims, prefix)
+        wanted = terms.substituted(names.in_caller(parameter.type), dims, prefix)
         if value is None:
             assert parameter.default
             value = context.infer_default(parameter.default, wanted, callee)
@@ -71,11 +73,12 @@ def _call_function(context: Context, target: Target, syntax: tree.Call) -> typed
             solver.unify(wanted, terms.Tree(target.instance))
         else:
             value = context.argument(value, wanted, parameter.name, callee.title)
+        names.learn(parameter.type, solver.resolved(value.term))
         if parameter.is_runtime:
             operands.append(value)
             wanted_types.append(wanted)
 
-    result = solver.resolved(terms.substituted(result, dims, prefix))
+    result = solver.resolved(terms.substituted(names.in_caller(result), dims, prefix))
     if target.stacks:
         _check_accumulator(context, callee, wanted_types[1:2], result, syntax.span)
     terms.check_size(result, syntax.span)
@@ -94,20 +97,11 @@ def _call_function(context: Context, target: Target, syntax: tree.Call) -> typed
 
 
 def _result_of(context: Context, callee: Signature, span: Span) -> Term:
-    untyped = any(parameter.type is None for parameter in callee.parameters)
-    if callee is context.signature and (untyped or callee.result is None):
-        raise cycle_error([(callee, callee, span)], "calls")
-    if callee.result is None:
-        raise fault(
-            Code.E2012,
-            f"`{callee.title}` has no result type, and has not been checked yet",
-            span,
-            "called here",
-            also=[Label(callee.syntax.name.span, "declared without `->`")],
-            help="write its result type",
-        )
-    if untyped:
+    if callee.result is None or any(parameter.type is None for parameter in callee.parameters):
+        if callee is context.signature:
+            raise cycle_error([(callee, callee, span)], "calls")
         context.check_first(callee, span)
+    assert callee.result
     return callee.result
 
 

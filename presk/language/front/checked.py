@@ -56,7 +56,7 @@ class Checked:
     serving: Serving | None
     _entries: Entries = field(kw_only=True)
     # The constants that the caller replaced.
-    consts: Mapping[str, int] = field(kw_only=True, default_factory=dict)
+    consts: Mapping[str, float] = field(kw_only=True, default_factory=dict)
 
     @property
     def source(self) -> Source:
@@ -99,7 +99,7 @@ class Checked:
 
 def load(
     path: str | os.PathLike[str],
-    consts: Mapping[str, int] | None = None,
+    consts: Mapping[str, float] | None = None,
     *,
     unroll_stack: bool = False,
     match_data: bool = True,
@@ -111,7 +111,7 @@ def load(
 
 def loads(
     text: str,
-    consts: Mapping[str, int] | None = None,
+    consts: Mapping[str, float] | None = None,
     base: str | os.PathLike[str] = ".",
     *,
     name: str = "<text>",
@@ -127,12 +127,12 @@ def loads(
 def _check(
     source: Source,
     folder: Path,
-    consts: Mapping[str, int],
+    consts: Mapping[str, float],
     virtual: Mapping[str, str],
     unroll_stack: bool,
     match_data: bool,
 ) -> Checked:
-    replaced, report, layouts = _whole_numbers(consts), Report(), Layouts()
+    replaced, report, layouts = _numbers(consts), Report(), Layouts()
     try:
         with deep_stack():
             files = load_files(source, folder, virtual, report)
@@ -178,12 +178,14 @@ def _settings(
     return resolve_blocks(blocks, entries, report, match_data=match_data)
 
 
-def _whole_numbers(consts: Mapping[str, int]) -> dict[str, int]:
-    values = {}
+def _numbers(consts: Mapping[str, float]) -> dict[str, float]:
+    values: dict[str, float] = {}
     for name, value in consts.items():
         try:
-            values[unicodedata.normalize("NFC", name)] = operator.index(value)
+            values[unicodedata.normalize("NFC", name)] = (
+                value if isinstance(value, float) else operator.index(value)
+            )
         except TypeError:
-            message = f"the constant {name!r} needs a whole number, not {value!r}"
+            message = f"the constant {name!r} needs a number, not {value!r}"
             raise PreskError(None, message) from None
     return values

@@ -53,7 +53,7 @@ class Context(ABC):
 
     @abstractmethod
     def check_first(self, callee: Signature, span: Span) -> None:
-        """Checks a callee now, because only that gives types to its parameters."""
+        """Checks a callee now, because only that completes its signature."""
 
     def infer_default(self, default: tree.Expr, wanted: Term, owner: Signature) -> typed.Expr:
         """A default sees only the builtins and the constants of its own file."""
@@ -195,6 +195,8 @@ class Context(ABC):
 
     def passed(self, node: typed.Expr, wanted: Term) -> typed.Expr:
         """The argument, as a real if it is a plain number that is passed for an `ℝ[]`."""
+        if isinstance(node, typed.WholeDecimal) and self.solver.resolved(wanted) is ScalarType.F64:
+            return typed.Literal(node.span, ScalarType.F64, float(node.value))
         converts = self.is_plain(node) and self.solver.resolved(wanted) == terms.REAL
         return self.as_real(node) if converts else node
 

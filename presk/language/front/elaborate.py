@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from presk.language.front import terms
 from presk.language.front.annotations import resolve_init, resolve_module, resolve_type, with_hidden
 from presk.language.front.assertions import check_assertion
 from presk.language.front.program import File, Module, Param, Parameter, Program, Signature, Use
+from presk.language.front.reals import is_decimal, real_value
 from presk.language.front.report import Report, fault
 from presk.language.front.scope import NATURALS, Scope, natural
 from presk.language.front.terms import Term
@@ -34,12 +36,12 @@ _NAME_SPACES = {
 }
 
 
-def elaborate(files: tuple[File, ...], consts: Mapping[str, int], report: Report) -> Program:
+def elaborate(files: tuple[File, ...], consts: Mapping[str, float], report: Report) -> Program:
     program = Program(files, Facts())
     elaborator = _Elaborator(program, consts, report)
     for file in files:
         elaborator.file(file)
-    constants = [name for file in files for name in file.constants]
+    constants = [name for file in files for name in file.numbers]
     for name in consts:
         if name not in constants:
             message = f"no constant named `{name}` in `{program.main.source.name}` or its imports"
@@ -55,7 +57,7 @@ def declared(file: File, kind: type[D]) -> list[D]:
 
 
 class _Elaborator:
-    def __init__(self, program: Program, consts: Mapping[str, int], report: Report) -> None:
+    def __init__(self, program: Program, consts: Mapping[str, float], report: Report) -> None:
         self.program = program
         self.consts = consts
         self.report = report
@@ -134,23 +136,37 @@ class _Elaborator:
         return first is name
 
     def _constant(self, syntax: tree.Const, scope: Scope) -> None:
-        name, value = syntax.name.text, None
-        subject = f"the constant `{name}`"
+        value, name = None, syntax.name.text
         with self.report.recovering():
-            if syntax.type and syntax.type.span.text != "nat":
-                help = "write a real setting as a literal, or as a parameter with a default"
-                message = "a constant is a natural number"
-                raise fault(Code.E1009, message, syntax.type.span, "expected `nat`", help=help)
-            if name not in self.consts:
-                value = natural(
-                    scope.dim(syntax.value, any_divisor=True), syntax.value.span, subject
-                )
-            elif 0 <= self.consts[name] < NATURALS:
-                value = self.consts[name]
-            else:
-                message = f"the value given for {subject} is not a natural number below 2^64"
-                raise fault(Code.E1005, message, syntax.name.span, "declared here")
-        scope.file.constants[name] = value
+            value = self._natural(syntax, scope)
+        if value is not None or name not in scope.file.reals:
+            scope.file.constants[name] = value
+
+    def _natural(self, syntax: tree.Const, scope: Scope) -> int | None:
+        """`None` for a real constant, whose value goes into the file's `reals`."""
+        name, given = syntax.name.text, self.consts.get(syntax.name.text)
+        subject = f"the constant `{name}`"
+        kind = syntax.type.span.text if syntax.type else None
+        if syntax.type and kind not in ("nat", "f64"):
+            message = "a constant is a natural number or an `f64`"
+            raise fault(Code.E1009, message, syntax.type.span, "expected `nat` or `f64`")
+        is_real = kind == "f64" or (kind is None and is_decimal(syntax.value, scope))
+        whole = None
+        # Decimals that come out whole, as `2.5 * D` may, give a natural number.
+        with suppress(PreskError) if is_real or given is not None else nullcontext():
+            whole = natural(scope.dim(syntax.value, any_divisor=True), syntax.value.span, subject)
+        if is_real:
+            written = whole if given is None else given
+            real = real_value(syntax.value, scope, Code.E1005) if written is None else written
+            scope.file.reals[name] = float(real)
+            if kind == "f64" or whole is None or isinstance(given, float):
+                return None
+        if given is None:
+            return whole
+        if not isinstance(given, int) or not 0 <= given < NATURALS:
+            message = f"the value given for {subject} is not a natural number below 2^64"
+            raise fault(Code.E1005, message, syntax.name.span, "declared here")
+        return given
 
     def _dimension(self, syntax: tree.Dimension, scope: Scope) -> None:
         var = DimVar(syntax.name.text, f"file {scope.file.stem}")
@@ -198,7 +214,10 @@ class _Elaborator:
 
     def _signature(self, signature: Signature) -> None:
         syntax, owner = signature.syntax, f"fn {signature.name}"
-        signature.own = self._type_parameters(syntax.type_parameters, owner)
+        named = [group for group in syntax.type_parameters if group.kind.text == "axis"]
+        signature.axis_names = tuple(name.text for group in named for name in group.names)
+        sized = [group for group in syntax.type_parameters if group not in named]
+        signature.own = self._type_parameters(sized, owner)
 
         def declare(name: tree.Name) -> DimVar:
             message = f"`{name.text}` is not declared, so it is a dimension of `{signature.title}`"

@@ -43,7 +43,7 @@ def _file(file: File) -> Iterator[str]:
     for alias, imported in file.imports.items():
         assert imported
         yield f"  import {imported.source.name} as {alias}"
-    for name, value in file.constants.items():
+    for name, value in file.numbers.items():
         yield f"  const {name} = {value}"
     for name in file.dims:
         yield f"  dim {name}" + (f" <= {file.bounds[name][0]}" if name in file.bounds else "")

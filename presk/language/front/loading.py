@@ -7,8 +7,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from presk.diag import Code, PreskError, Source, limits
+from presk.diag import Code, PreskError, Source, did_you_mean, limits
 from presk.diag.text import decode_source, read_bytes
+from presk.language.front.library import FOLDER, drop_unused, library_names, library_syntax
 from presk.language.front.program import File, numbered
 from presk.language.front.report import Report, fault
 from presk.language.syntax import parse, tree
@@ -54,10 +55,11 @@ def load_files(
     importing: list[str] = []
     stems: set[str] = set()
 
-    def load(key: str, source: Source, folder: Path) -> File | None:
+    def load(key: str, source: Source, folder: Path, *, is_library: bool = False) -> File | None:
         file = None
         with report.recovering():
-            file = File(source, parse(source), folder, _unique_stem(source.name, stems))
+            syntax = library_syntax(key) if is_library else parse(source)
+            file = File(source, syntax, folder, _unique_stem(source.name, stems), is_library)
         if file:
             importing.append(key)
             for node in file.syntax.declarations:
@@ -71,14 +73,18 @@ def load_files(
         return file
 
     def follow(written: tree.Atom, folder: Path) -> File | None:
-        def refusal(message: str) -> PreskError:
-            return fault(Code.E1002, message, written.span, "imported here")
+        def refusal(message: str, help: str | None = None) -> PreskError:
+            return fault(Code.E1002, message, written.span, "imported here", help=help)
 
         path = folder / written.text
         is_virtual = written.text in virtual
         if not is_virtual and not os.path.isfile(path):
+            if (name := written.text) in library_names():
+                source = library_syntax(name).span.source
+                return loaded.get(name) or load(name, source, FOLDER, is_library=True)
             problem = "is not a file" if os.path.exists(path) else "does not exist"
-            raise refusal(f"cannot import `{written.text}`: `{path}` {problem}")
+            help = did_you_mean(name, library_names())
+            raise refusal(f"cannot import `{name}`: `{path}` {problem}", help)
         key = written.text if is_virtual else os.path.realpath(path)
         if key in importing:
             cycle = " → ".join(
@@ -101,7 +107,9 @@ def load_files(
         return load(key, source, folder)
 
     load(main.name if main.name in virtual else os.path.realpath(main.name), main, folder)
-    return tuple(file for file in loaded.values() if file)
+    files = tuple(file for file in loaded.values() if file)
+    drop_unused(files)
+    return files
 
 
 def _unique_stem(name: str, taken: set[str]) -> str:

@@ -11,6 +11,7 @@ from presk.language.front.annotations import find_module
 from presk.language.front.builtins import BUILTINS
 from presk.language.front.context import Context
 from presk.language.front.lambdas import awaken
+from presk.language.front.library import offered_names
 from presk.language.front.program import Module, Signature
 from presk.language.front.recipes import RECIPES
 from presk.language.front.report import AlreadyReported, fault
@@ -50,8 +51,12 @@ def variable(context: Context, path: tree.Path, passed: Sequence[Term] | None) -
     elif module and name in module.uses:
         return context.without_value(path.span, module.uses[name].module, "a module")
     is_shadowed = any(str(path) in dims for dims in context.scope.inner)
+    real = context.scope.real(path)
     if not is_shadowed and (value := context.scope.constant(path)) is not None:
-        return typed.Literal(path.span, ScalarType.NAT, value)
+        kind = typed.Literal if real is None else typed.WholeDecimal
+        return kind(path.span, ScalarType.NAT, value)
+    if real is not None:
+        return typed.Literal(path.span, ScalarType.F64, real)
     raise _not_a_value(context, path)
 
 
@@ -64,7 +69,7 @@ def _not_a_value(context: Context, path: tree.Path) -> PreskError:
         message = f"the dimension `{name}` is not a value"
         help = "`mean` divides by a length; a `const` is a value"
         return fault(Code.E2001, message, path.span, "used as a value", help=help)
-    if is_method or name in context.functions or name in BUILTIN_NAMES:
+    if is_method or _imported(context, path) or name in context.functions or name in BUILTIN_NAMES:
         message = f"the function `{name}` is not a value"
         help = f"wrap it in a lambda: `λ x. {name}(x)`"
         return fault(Code.E2012, message, path.span, "used as a value", help=help)
@@ -72,7 +77,7 @@ def _not_a_value(context: Context, path: tree.Path) -> PreskError:
         return module_as_value(path.span)
     if owner:
         return no_field(path.names[-1])
-    known = [*context.locals, *context.scope.file.constants]
+    known = [*context.locals, *context.scope.file.constants, *context.scope.file.reals]
     known += context.module.params if context.module else []
     message, help = f"no variable named `{name}`", did_you_mean(name, known) or RECIPES.get(name)
     return fault(Code.E2001, message, path.span, "not in scope", help=help)
@@ -121,13 +126,15 @@ def through_module(context: Context, path: tree.Path) -> Target:
         if isinstance(term, Instance) and len(owner) == 1:
             callee = _function_of(term.module, last)
             return Target(callee, term, head if use else None, tuple(stacks))
-        # `a.M.f` may still mean an import whose alias is also a member's name.
-        if len(owner) == 1 or head.text not in context.scope.file.imports:
+        # It may still mean an import whose alias is also a member's name.
+        if head.text not in context.scope.file.imports:
             label = f"`{head.text}` is `{term}`, and a call reaches one level into one module"
             raise fault(Code.E2005, f"`{path}` is not a function", path.span, label)
 
     prefix = tree.Path(head.span.to(owner[-1].span), tuple(owner))
     module = find_module(prefix, context.scope)
+    if not (module and last.text in module.functions) and (function := _imported(context, path)):
+        return Target(function)
     if module is None:
         raise _no_module(context, path, prefix)
     if module.parameters:
@@ -137,11 +144,20 @@ def through_module(context: Context, path: tree.Path) -> Target:
     return Target(_function_of(module, last), Instance(module))
 
 
+def _imported(context: Context, path: tree.Path) -> Signature | None:
+    """The function of `alias.f`."""
+    home = context.scope.home(path) if len(path.names) > 1 else None
+    return home[0].functions.get(home[1]) if home else None
+
+
 def _no_module(context: Context, path: tree.Path, prefix: tree.Path) -> PreskError:
     file, name = context.scope.file, str(prefix)
     help: str | None
-    if name in file.imports:
-        help = "an import brings no top-level functions; put the function into a module"
+    if imported := file.imports.get(name):
+        offered = [*imported.functions, *imported.modules, *offered_names(imported)]
+        help = did_you_mean(path.names[-1].text, offered)
+        if path.names[-1].text in imported.modules:
+            help = f"`{path}` is a module: write `use m : {path}…`, and call `m.apply(…)`"
         return fault(
             Code.E2001, f"no function named `{path}`", path.span, "not in scope", help=help
         )

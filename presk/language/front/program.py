@@ -25,19 +25,31 @@ from presk.types.facts import Facts
 
 @dataclass(eq=False)
 class File:
-    """A constant, import or alias whose declaration has an error is `None`."""
+    """A constant, import or alias whose declaration has an error is `None`.
+
+    `reals` has the constants that are written with decimals. A whole one is in `constants` too.
+    """
 
     source: Source
     syntax: tree.File
     folder: Path
     stem: str
+    is_library: bool = False
     imports: dict[str, File | None] = field(default_factory=dict)
     constants: dict[str, int | None] = field(default_factory=dict)
+    reals: dict[str, float] = field(default_factory=dict)
     dims: dict[str, DimVar] = field(default_factory=dict)
     bounds: dict[str, tuple[Dim, Span]] = field(default_factory=dict)
     aliases: dict[str, Term | None] = field(default_factory=dict)
     modules: dict[str, Module] = field(default_factory=dict)
     functions: dict[str, Signature] = field(default_factory=dict)
+
+    @property
+    def numbers(self) -> dict[str, float | None]:
+        """Every constant, in the order of the source."""
+        values: dict[str, float | None] = {**self.reals, **self.constants}
+        names = (x.name.text for x in self.syntax.declarations if isinstance(x, tree.Const))
+        return {name: values[name] for name in names}
 
     def signatures(self) -> Iterator[Signature]:
         """In the order of checking: the modules' functions, and then the top-level ones."""
@@ -113,6 +125,8 @@ class Signature:
     own: dict[str, DimVar] = field(default_factory=dict)
     parameters: list[Parameter] = field(default_factory=list)
     result: Term | None = None
+    # The type parameters of the kind `axis`.
+    axis_names: tuple[str, ...] = ()
 
     @property
     def tree(self) -> Tree | None:

@@ -8,6 +8,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 from presk.diag import Code, PreskError, Span, did_you_mean, limits
+from presk.language.front.library import offered_names
 from presk.language.front.program import File
 from presk.language.front.report import AlreadyReported, fault
 from presk.language.syntax import tree
@@ -47,7 +48,8 @@ class Scope:
     ) -> PreskError:
         known = names(self.file)
         for alias, imported in self.file.imports.items():
-            known += [f"{alias}.{name}" for name in names(imported)] if imported else []
+            offered = [*names(imported), *offered_names(imported)] if imported else []
+            known += [f"{alias}.{name}" for name in offered]
         message, help = f"no {what} named `{path}`", did_you_mean(str(path), known)
         if any(_declares(declaration, str(path)) for declaration in self.file.syntax.declarations):
             help = help if what == "module" else f"`{path}` must be a {what} declared above this"
@@ -60,6 +62,12 @@ class Scope:
         if (value := home[0].constants[home[1]]) is None:
             raise AlreadyReported
         return value
+
+    def real(self, path: tree.Path) -> float | None:
+        """The value of a constant that is written with decimals."""
+        home = self.home(path)
+        is_hidden = any(str(path) in dims for dims in self.inner)
+        return home[0].reals.get(home[1]) if home and not is_hidden else None
 
     def lookup(self, path: tree.Path) -> Dim | None:
         for dims in self.inner:
@@ -103,6 +111,9 @@ class Scope:
     def _named(self, path: tree.Path) -> Dim:
         if (dim := self.lookup(path)) is not None:
             return dim
+        if self.real(path) is not None:
+            message = f"the constant `{path}` is not a natural number"
+            raise fault(Code.E1005, message, path.span, f"this is {self.real(path)}")
         if self.declare and (name := tree.bare_name(path)):
             return Dim.of(self.declare(name))
         inner = [name for dims in self.inner for name in dims]

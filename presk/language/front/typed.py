@@ -48,6 +48,10 @@ class Literal(Node):
     value: Number
 
 
+class WholeDecimal(Literal):
+    """A constant such as `2.0`, which is a `nat` and may be passed for an `f64`."""
+
+
 class Operation(Node):
     """An operator, a selector or a builtin. A plain number beside a tensor is under a `real`."""
 

@@ -126,7 +126,7 @@ def _file(file: File) -> Section:
         for dim in declared(file, tree.Dimension)
     )
     facts = _facts(
-        constants=(f"{name} = {value}" for name, value in file.constants.items()),
+        constants=(f"{name} = {value}" for name, value in file.numbers.items()),
         dimensions=dimensions,
         types=(f"{x.name.text} = {_written(x.type)}" for x in declared(file, tree.Alias)),
         assertions=(_written(assertion.claim) for assertion in declared(file, tree.Assertion)),

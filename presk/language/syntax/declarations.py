@@ -153,7 +153,7 @@ class _FileParser(ExpressionParser):
         while self.at("ID"):
             names.append(self.name())
         self.expect(":")
-        kind = self._any_word() if self.at("dim") else self.name()
+        kind = self._any_word() if self.token.kind in ("dim", "axis") else self.name()
         return tree.TypeParameters(self.since(names[0].span.start), tuple(names), kind)
 
     def _any_word(self) -> tree.Name:

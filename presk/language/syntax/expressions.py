@@ -19,7 +19,7 @@ DECLARATION_WORDS = frozenset({
     "import", "const", "dim", "type", "static", "effect", "module", "fn", "optimizer", "training",
     "inference",
 })  # fmt: skip
-_NO_BODY = DECLARATION_WORDS | {"param", "use", "}", "EOF"}
+_NO_BODY = DECLARATION_WORDS | {"param", "use", "}", ")", "EOF"}
 
 
 class ExpressionParser(Cursor):
@@ -107,7 +107,8 @@ class ExpressionParser(Cursor):
                 self.take()
                 pattern = self._pattern()
                 self.expect(".")
-                body = self.inner()
+                self.accept("NL")
+                body = self.nested(self._lambda_lets if self.at("let") else self.expression)
                 return tree.Lambda(self.since(token.start), pattern, body)
             case "ein":
                 self.take()
@@ -137,13 +138,24 @@ class ExpressionParser(Cursor):
         items += self.rest_of_list(")", self.inner)
         return tree.Tuple(self.since(start), items)
 
+    def _lambda_lets(self) -> tree.Lets:
+        """Line breaks count between a lambda's `let`s, whatever brackets are open."""
+        brackets, self.brackets = self.brackets, 0
+        body = self.lets()
+        self.brackets = brackets
+        if brackets and self.at("NL"):
+            end = self.end
+            self.take()
+            self.end = end
+        return body
+
     def lets(self) -> tree.Lets:
         first = self.token.start
         bindings = []
         while self.at("let"):
             keyword = self.span_of(self.take())
             if self.brackets:
-                help = "bind the name on a line before the brackets, or move it into a function"
+                help = "bind the name on a line before the brackets, or at the start of a lambda"
                 message = "a `let` cannot stand inside brackets"
                 self.fail(Code.E0011, message, keyword, "line breaks do not count here", help)
             pattern = self._pattern()
@@ -152,7 +164,7 @@ class ExpressionParser(Cursor):
             binding = tree.Let(self.since(keyword.start), pattern, value)
             bindings.append(binding)
             self._limit_chain(len(bindings), "`let`s", keyword)
-            if not self.at("}"):
+            if not self.at("}") and not self.at(")"):
                 self.expect("NL")
             if self.token.kind in _NO_BODY:
                 help = "write the result on the next line"

@@ -302,13 +302,19 @@ def without_last(chain: Chain, count: int = 1) -> Expr:
     return Chain(links[-1].span, chain.first, links) if links else chain.first
 
 
-def calls_in(expr: Expr) -> Iterator[Call]:
-    pending: list[object] = [expr]
+def parts(node: Node) -> Iterator[Node]:
+    """The node and all those inside it."""
+    pending: list[object] = [node]
     while pending:
-        if isinstance(part := pending.pop(), Call):
+        if isinstance(part := pending.pop(), Node):
             yield part
-        if isinstance(part, Node | tuple):
-            pending.extend(part if isinstance(part, tuple) else vars(part).values())
+            pending.extend(vars(part).values())
+        elif isinstance(part, tuple):
+            pending.extend(part)
+
+
+def calls_in(expr: Expr) -> Iterator[Call]:
+    return (part for part in parts(expr) if isinstance(part, Call))
 
 
 def names_of(pattern: Pattern) -> list[Name]:

@@ -66,3 +66,15 @@ def naturals_by_name(values: object, kind: str, most: int) -> dict[str, int]:
     if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
         raise PreskError(None, f"{kind}s are a dict from names to numbers, not {brief(values)}")
     return {name: natural(n, f"the {kind} `{name}`", most=most) for name, n in values.items()}
+
+
+def constants_by_name(values: object) -> dict[str, float]:
+    """Natural numbers, and floats for real constants."""
+    given = values if isinstance(values, Mapping) else {}
+    reals = {name: x for name, x in given.items() if _is_decimal(x)}
+    whole = naturals_by_name({**given, **dict.fromkeys(reals, 0)} or values, "constant", MAX_SEED)
+    return whole | {name: finite(x, f"the constant `{name}`") for name, x in reals.items()}
+
+
+def _is_decimal(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, Integral)

@@ -20,7 +20,7 @@ from tests.support.refusals import refused
         ("const A = 18446744073709551615", ""),
         ("const A = 18446744073709551616", "E1005"),
         ("const A = 1 / 0", "E1005"),
-        ("const A : f64 = 1", "E1009"),
+        ("const A : rat = 1", "E1009"),
         ("dim T\nconst A = T", "E1005"),
         ("dim N\ntype R = ℝ[(6*N) / 3]\nstatic assert 6*N % 3 == 0", ""),
         ("dim N\ntype R = ℝ[4 / N]", "E1007"),
@@ -64,8 +64,9 @@ def test_a_constant_is_replaced_before_it_is_used_in_every_file():
     text = "const D = 12\nconst H = 3\nconst HD = D / H\nstatic assert D % H == 0"
     assert codes(text, consts={"H": 7}) == "E1005 E1004"
     assert codes(text, consts={"H": -1}) == "E1005"
-    with refused(None, "whole number"):
-        checked(text, consts={"H": 1.5})
+    assert codes(text, consts={"H": 1.5}) == "E1005"
+    with refused(None, "a number"):
+        checked(text, consts={"H": "1"})
 
 
 def test_imports_are_relative_and_loaded_once(tmp_path):
@@ -80,7 +81,7 @@ def test_imports_are_relative_and_loaded_once(tmp_path):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ('import "a" as a\nfn f() = a.g()', "E2001"),
+        ('import "a" as a\nfn f() = a.g()', ""),
         ('import "a" as a\nfn f() = g()', "E2001"),
         ('import "a" as a\ntype R = ℝ[a.b.K]', "E1001"),
         ('import "loop" as a', "E1002"),

@@ -143,7 +143,7 @@ module Other { param w : ℝ[4] }
         ("fn f(x) -> ℝ[] = g(x)\nfn g(y) -> ℝ[] = f(y)", "E2016"),
         ("fn f(x) = x + x", "E2002"),
         ("fn f(x) = x", "E2002"),
-        ("fn f(x : ℝ) = g(x)\nfn g(x : ℝ) = x", "E2012"),
+        ("fn f(x : ℝ) = g(x)\nfn g(x : ℝ) = x", "ℝ[]"),
         ("fn f(x : ℝ) = f(x)", "E2016"),
         ("fn f(x : ℝ[3]) -> ℝ[4] = x", "E2006 E2011"),
         ("fn f(x : idx[3]) -> idx[4] = x", "E2006 E2011"),

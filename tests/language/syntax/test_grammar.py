@@ -104,7 +104,7 @@ def test_grouping_and_line_breaks(text, expected):
         ("f(2 : 3)", "E0010"),
         ("x[i: 0..]", "E0010"),
         ("let y = a", "E0011"),
-        ("grad(λ p. let y = p\n y)", "E0011"),
+        ("sum(let y = x\n y)", "E0011"),
     ],
 )
 def test_refused_bodies(text, code):

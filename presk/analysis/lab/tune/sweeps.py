@@ -93,7 +93,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
 
     entry: str
     config: str
-    consts: dict[str, Annotated[int, Meta(ge=0)]] = {}
+    consts: dict[str, Annotated[int, Meta(ge=0)] | float] = {}
     dims: dict[str, Annotated[int, Meta(ge=0, le=MAX_LENGTH)]] = {}
     nests: tuple[str, ...] | None = None
     realization: str | dict[str, Any] = "f64"

@@ -116,7 +116,7 @@ class Body:
         file = self.printer.files[node.span.source]
         *alias, name = (part.strip("() \t\n") for part in node.span.text.split("."))
         home = file.imports.get(alias[0]) if alias else file
-        if home and isinstance(node.value, int) and home.constants.get(name) == node.value:
+        if home and home.constants.get(name, home.reals.get(name)) == node.value:
             return self.frame.lengths.view.constant(home, name)
         return number(node.value)
 

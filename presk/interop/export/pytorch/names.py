@@ -109,7 +109,7 @@ class Names:
 
     def _file(self, file: File, earlier: Iterable[File]) -> None:
         self.globals[file] = space = Namespace()
-        for name in file.constants:
+        for name in file.numbers:
             self.constants[file, name] = space.fresh(name)
         for name, signature in file.functions.items():
             self.definitions[signature] = space.fresh(name)
@@ -170,7 +170,7 @@ class Viewpoint:
 
     def constant(self, file: File, name: str) -> Code:
         text = self._qualified(file, self.names.constants[file, name])
-        return Code(text, value=file.constants[name])
+        return Code(text, value=file.constants.get(name))
 
     def definition(self, of: Module | Signature) -> str:
         return self._qualified(of.file, self.names.definitions[of])

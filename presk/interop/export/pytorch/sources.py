@@ -110,6 +110,8 @@ def _declaration(printer: Printer, file: File, syntax: tree.Declaration) -> list
             return printer.printed[file.functions[syntax.name.text]].lines
         case tree.Const(name=tree.Name(text=name)):
             constant = lengths.view.constant(file, name)
+            if name not in file.constants:
+                return above + lines.statement(0, f"{constant} = {number(file.reals[name])}", note)
             assert constant.value is not None
             is_replaced = name in printer.checked.consts
             value = number(constant.value) if is_replaced else lengths.written(syntax.value, scope)
