@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
+from numbers import Number
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import torch
 
 from presk.api.trees import assembled, parts_of
+from presk.backends.arguments import Resident
 from presk.core.varying import cotangent_type
 from presk.diag import PreskError
 from presk.types import TupleType, Type, is_real, leaves
@@ -25,7 +27,7 @@ def differentiable(fn: Function) -> Callable[..., Any]:
         # `torch.autograd.Function` asks the same way, as there is no public one.
         if torch._C._are_functorch_transforms_active():
             raise _refusal("the transforms of `torch.func`")
-        arguments = fn.signature.bind(args, named)
+        arguments = _each(_dense, fn.signature.bind(args, named))
         fn.check(*arguments)
         results = _Call.apply(fn, parameters, *parts_of(parameters, arguments))
         return assembled(fn.entry.result, iter(results))
@@ -43,7 +45,8 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         ctx.save_for_backward(*(x if torch.is_tensor(x) else None for x in parts))
         ctx.others = [None if torch.is_tensor(x) else _snapshot(x) for x in parts]
         result = parts_of(fn.entry.result, fn(*assembled(parameters, iter(parts))))
-        return tuple(map(_tensor, result))
+        device = next((x.device for x in parts if torch.is_tensor(x) and x.is_cuda), None)
+        return tuple(_tensor(x, device) for x in result)
 
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
@@ -75,16 +78,20 @@ class _Pullback(torch.autograd.Function):  # type: ignore[misc]
         wrt = [position for position, flags in enumerate(needed) if any(flags)]
 
         result = fn.entry.result
-        real_seeds = (seed for seed, real in zip(seeds, _reals(result), strict=True) if real)
+        real_seeds = (
+            _dense(seed) for seed, real in zip(seeds, _reals(result), strict=True) if real
+        )
         _, pulled_back = fn.vjp(
             *args, cotangent=assembled(cotangent_type(result), real_seeds), wrt=wrt
         )
         cotangents = dict(zip(wrt, pulled_back, strict=True))
-        return tuple(
+        gradients = (
             gradient
             for position, ty in enumerate(types)
             for gradient in _gradients(ty, cotangents.get(position), needed[position])
         )
+        pairs = zip(gradients, tensors[count:], strict=True)
+        return tuple(None if x is None else _tensor(x, saved.device) for x, saved in pairs)
 
 
 def _refusal(what: str) -> PreskError:
@@ -93,11 +100,11 @@ def _refusal(what: str) -> PreskError:
 
 
 def _gradients(ty: Type, cotangent: Any, needed: Sequence[bool]) -> Iterator[Any]:
-    """A tensor for each leaf of an argument that needs one, and `None` for the rest."""
+    """An array for each leaf of an argument that needs one, and `None` for the rest."""
     parts = iter(() if cotangent is None else parts_of(cotangent_type(ty), cotangent))
     for real, wanted in zip(_reals(ty), needed, strict=True):
         part = next(parts, None) if real else None
-        yield _tensor(part) if wanted else None
+        yield part if wanted else None
 
 
 def _reals(ty: Type) -> list[bool]:
@@ -108,9 +115,27 @@ def _snapshot(value: Any) -> Any:
     return np.array(value) if isinstance(value, np.ndarray | list) else value
 
 
-def _tensor(value: Any) -> Any:
+def _each(change: Callable[[Any], Any], value: Any) -> Any:
+    """On the tensors of a caller's value, whose structure is not checked yet."""
+    if isinstance(value, Mapping):
+        return {path: _each(change, leaf) for path, leaf in value.items()}
+    if isinstance(value, tuple | list) and not isinstance(next(iter(value), 0), Number):
+        return [_each(change, item) for item in value]
+    return change(value)
+
+
+def _dense(value: Any) -> Any:
+    """A GPU's tensor is read where it lies, which a view with gaps cannot be."""
+    return value.contiguous() if torch.is_tensor(value) and value.is_cuda else value
+
+
+def _tensor(value: Any, device: Any) -> Any:
+    """As on the CPU, a narrow type comes as `float32`."""
+    if isinstance(value, Resident):
+        shared = torch.from_dlpack(value)
+        return shared.to(device, torch.promote_types(shared.dtype, torch.float32))
     if not isinstance(value, np.ndarray):
         return value
     if value.dtype == object:
         raise PreskError(None, "torch has no multiprecision tensors: leave out `mp=True`")
-    return torch.from_numpy(value)
+    return torch.from_numpy(value).to(device)

@@ -162,7 +162,6 @@ def _trainer_as_c(job: _Job, *, train: bool, **keywords: Any) -> Export:
 
     checked = job.program.checked
     settings, options = set_up(checked, keywords | {"dims": job.dims, "seed": job.seed})
-    options.require_cpu("the exported trainer")
     return export_trainer(checked, settings, options, warn)
 
 
@@ -237,7 +236,9 @@ def _function_as_c(
     from presk.interop.export.c.program import CExportOptions, export_c
     from presk.interop.export.scop.project import export_scop
 
-    fn.options.require_cpu("the export to C")
+    if not fn.options.device.is_cpu:
+        message = f"only a trainer is exported for a GPU, with {option('train')}"
+        raise PreskError(None, message, help=f"leave out {option('device')}")
     checked, dims = fn.program.checked, _dims_with(fn, params)
     if mode == "scop" and (serve or params is not None):
         raise PreskError(None, "the mode `scop` writes nests alone, without `params` or `serve`")

@@ -22,6 +22,7 @@ from presk.running.call.caller import (
     Fit,
     Held,
     check_range,
+    fetched,
     index_ranges,
     observe,
     prefix_names,
@@ -89,7 +90,7 @@ class Function:
     def invocation(self, /, *args: Any, **named: Any) -> Invocation:
         """The call on these arguments, checked and not yet run."""
         values, fit = self.check(*args, **named)
-        made = dict(enumerate(values))
+        made = dict(enumerate(fetched(values, fit.compiled.pipeline.entry)))
         return Invocation(self.program.checked, fit.compiled, fit.dims, given=made)
 
     def inputs(self, seed: int = 0) -> dict[str, Any]:
@@ -155,10 +156,11 @@ class Function:
 
         with_grads = switch(grads, "`grads`")
         values, fit = self.check(*args, **named)
+        values = fetched(values, fit.compiled.pipeline.entry)
         return trace(fit.compiled.pipeline, values, fit.dims, at, with_grads, self.write_real)
 
     def torch(self) -> Callable[..., Any]:
-        """A callable on CPU torch tensors that takes part in autograd."""
+        """A callable on torch tensors that takes part in autograd."""
         try:
             from presk.api.autograd import differentiable
         except ModuleNotFoundError as missing:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,28 @@ OWN_INCLUDE = Path(__file__).with_name("include")
 STRICT = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 FLAGS = ("--std=c++17", "--device-as-default-execution-space", "--device-int128", "-w", *STRICT)
 _DIGEST_BYTES = 32
+_USAGE = re.compile(r"properties for (\w+)\n.* (\d+) bytes spill stores.*\n.*Used (\d+) registers")
+
+
+@dataclass(frozen=True)
+class Resources:
+    """A thread's registers, and the bytes of its stores to memory for want of more."""
+
+    registers: int
+    spilled: int
 
 
 @dataclass(frozen=True)
 class Built:
     cubin: bytes
     ptx: str
-    # The assembler's count of each kernel's registers, spills and shared memory.
+    # The assembler's count of each kernel's registers and spills.
     log: str
+
+    @cached_property
+    def resources(self) -> dict[str, Resources]:
+        """By the kernel's name."""
+        return {x[1]: Resources(int(x[3]), int(x[2])) for x in _USAGE.finditer(self.log)}
 
 
 @cache

@@ -15,7 +15,8 @@ from presk.backends.cuda.passes import LANES, Dims, Form, Pass, piece_count
 from presk.backends.cuda.products import Tile
 from presk.backends.cuda.source import Routine, prebuilt
 from presk.backends.cuda.steps import Member, Space, Use, lone_routine
-from presk.lowering.graph.expressions import Literal
+from presk.core.algebra import Scalar
+from presk.lowering.graph.expressions import Compute, Literal, Load, Value
 from presk.lowering.graph.summation import Pieces
 from presk.lowering.schedule.buffers import Buffer
 from presk.lowering.schedule.ir import Effect, Kernel, Operand, Output, Stride
@@ -192,6 +193,19 @@ def zeroing(nest: Nest, kernel: Kernel, count: int) -> Task:
     own = Nest(extents, nest.starts[:1], [[*(nest.strides[0][axis] for axis in axes), 0]])
     routine = fused.points_routine((Member(fill, (Use(Space.GLOBAL),)),))
     return _task(routine, math.prod(extents), own)
+
+
+def converting(target: Buffer, source: Buffer, count: int) -> Task:
+    """A narrow type is converted only from and to `f32`."""
+    ends = source.dtype, target.dtype
+    between = [Format.F32] * (Format.F32 not in ends and any(x.is_narrow for x in ends))
+    casts = (Compute(dtype, Scalar.CAST, (k,)) for k, dtype in enumerate([*between, target.dtype]))
+    values: tuple[Value, ...] = (Load(source.dtype, 1), *casts)
+    operands = tuple(Operand(dtype, (Stride.ONE,)) for dtype in reversed(ends))
+    kernel = Kernel((Output(Effect.STORE, (len(values) - 1,)),), (False,), operands, values)
+    routine = fused.points_routine((Member(kernel, (Use(Space.GLOBAL), Use(Space.CONSTANT))),))
+    nest = Nest([count, 1], [Address(0, target), Address(0, source)], [[1, 0]] * 2)
+    return _task(routine, count, nest)
 
 
 def _scanning(dtype: Format, nest: Nest, totals: Address) -> Iterator[Task]:

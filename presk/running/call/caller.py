@@ -15,7 +15,7 @@ from presk.running.call.arrays import Array
 from presk.running.call.compiler import Compiled
 from presk.running.call.dims import Observed, complete, solve, wrong_rank
 from presk.running.call.values import Writer, reader, tensors_of, writer
-from presk.types import Element, TensorType, TupleType, flatten
+from presk.types import Element, TensorType, TupleType, flatten, unflatten
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -105,8 +105,11 @@ class Caller:
 class BorrowingCaller(Caller):
     """On a device with its own memory. If an argument lies there, the results stay there."""
 
+    def check(self, args: Sequence[Any]) -> tuple[list[Any], Fit]:
+        return super().check(self._device.borrow(tuple(args)))
+
     def __call__(self, args: Sequence[Any]) -> Any:
-        values, fit = self.check(self._device.borrow(tuple(args)))
+        values, fit = self.check(args)
         entry = fit.compiled.pipeline.entry
         given = flatten(TupleType(tuple(parameter.type for parameter in entry.parameters)), values)
         if not any(isinstance(x, Resident) and x.is_lent for x in given):
@@ -115,6 +118,13 @@ class BorrowingCaller(Caller):
             entry.result, lambda x: x if isinstance(x, Resident) else self._write_real(x)
         )
         return write(fit.compiled.executable(values, fit.dims, RESIDENT))
+
+
+def fetched(values: Sequence[Any], entry: Entry) -> list[Any]:
+    """Checked arguments that outlive the call: what was only lent for it is copied to the host."""
+    ty = TupleType(tuple(parameter.type for parameter in entry.parameters))
+    parts = (x.fetch() if isinstance(x, Resident) and x.is_lent else x for x in flatten(ty, values))
+    return list(unflatten(ty, parts))
 
 
 def observe(parameters: Sequence[Parameter], shapes: Shapes) -> list[Observed]:

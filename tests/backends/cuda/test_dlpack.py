@@ -119,3 +119,49 @@ def test_a_result_may_be_an_argument_on_either_device(lend):
 def test_an_unfit_array_is_refused(lend, w, t, words):
     with pytest.raises(presk.PreskError, match=words):
         compiled()(w, (X, lend(t)))
+
+
+@pytest.fixture
+def on_device(gpu, lend, take, monkeypatch):
+    """Makes tensors that autograd follows. On the simulator they only say that they are CUDA's."""
+    if gpu is None:
+        return lambda x: x.cuda().requires_grad_()
+
+    class Claiming(torch.Tensor):
+        def __dlpack_device__(self):
+            return dlpack.CUDA, 0
+
+        def __dlpack__(self, *, stream):
+            return self.as_subclass(torch.Tensor).__dlpack__()
+
+    lent, taken = [], torch.from_dlpack
+    monkeypatch.setattr(
+        torch, "from_dlpack", lambda x: take(x) if isinstance(x, GpuArray) else taken(x)
+    )
+    return lambda x: lent.append(lend(x)) or lent[-1].tensor.as_subclass(Claiming).requires_grad_()
+
+
+@pytest.mark.parametrize("realize", ["f32", "bf16"])
+def test_autograd_follows_a_call_on_the_device(gpu, on_device, realize):
+    program = presk.loads("fn f(w : ℝ[i: 6, j: 4], x : ℝ[b: 3, i: 6]) = (tanh(x · w), sum(w))")
+    outcomes = []
+    for how, place in [
+        ({"device": "cuda"}, on_device),
+        ({"backend": "kernel"}, lambda x: x.clone().requires_grad_()),
+    ]:
+        w, x = place(W), place(X)
+        y, total = program.compile("f", realize=realize, **how).torch()(w, x)
+        torch.autograd.backward([y, total], [torch.ones(()).expand(3, 4).to(y.device), None])
+        tensors = y, total, w.grad, x.grad
+        assert {(x.device, x.dtype) for x in tensors} == {(w.device, torch.float32)}
+        outcomes.append([x.detach().cpu().numpy().tobytes() for x in tensors])
+    assert outcomes[0] == outcomes[1]
+
+
+def test_a_trace_takes_a_devices_arrays(lend):
+    program = presk.loads("fn f(w : ℝ[6, 4]) =\n  let h = tanh(w)\n  sum(h * h)")
+    on_gpu, on_cpu = (
+        program.compile("f", realize="f32", **how).trace(w, at="h", grads=True)
+        for how, w in [({"device": "cuda"}, lend(W)), ({"backend": "kernel"}, W)]
+    )
+    assert all(np.array_equal(on_gpu[name], on_cpu[name]) for name in ("h", "h.grad"))

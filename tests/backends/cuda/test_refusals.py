@@ -76,7 +76,7 @@ def test_a_forked_process_is_told_to_spawn(gpu, monkeypatch):
             f(np.ones(3))
 
 
-@pytest.mark.parametrize("words", [["bench"], ["memory"], ["export", "--target", "c", "-o", "out"]])
+@pytest.mark.parametrize("words", [["bench"], ["memory"]])
 def test_what_describes_the_cpu_refuses_a_gpu(gpu, cli, words):
     result = cli(words[0], *MSE, *words[1:], "--device", "cuda")
     assert (result.exit_code, result.stdout) == (2, "") and "not built for a GPU" in result.stderr

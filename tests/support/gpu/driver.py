@@ -23,7 +23,7 @@ HERE = Path(__file__).parent
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE = 1, 2, 3, 100
 INVALID_DEVICE, INVALID_CONTEXT, NOT_FOUND, LAUNCH_FAILED = 101, 201, 500, 719
 ILLEGAL_STATE, UNKNOWN, CAPTURE_UNSUPPORTED = 401, 999, 900
-MAJOR, MINOR = 75, 76  # CUdevice_attribute
+MOST_REGISTERS, MAJOR, MINOR, MOST_SHARED_OF_BLOCK = 12, 75, 76, 97  # CUdevice_attribute
 LARGEST_ARGUMENT, MOST_THREADS, MOST_BLOCKS = 32_764, 1024, 2**31 - 1
 MOST_DYNAMIC_SHARED = 8  # CUfunction_attribute
 # What a block has without asking, and the most that a device of `sm_86` gives.
@@ -83,6 +83,7 @@ class Driver:
 
     def __init__(self):
         self.version, self.devices, self.capability, self.memory = 13_000, 1, (9, 0), 1 << 30
+        self.registers, self.shared = 1 << 16, MOST_SHARED
         self.faults, self.calls, self.moved = [], [], 0
         self.is_started, self.contexts, self.capture, self.retained = False, 0, None, []
         self.allocations, self.handles, self._callbacks = {}, [None], {}
@@ -140,7 +141,9 @@ class Driver:
 
     @answers(c_void_p, c_int, c_int, context=False)
     def cuDeviceGetAttribute(self, value, attribute, device):
-        _put(value, self.capability[(MAJOR, MINOR).index(attribute)], c_int)
+        known = dict(zip((MAJOR, MINOR), self.capability, strict=True))
+        known |= {MOST_REGISTERS: self.registers, MOST_SHARED_OF_BLOCK: self.shared}
+        _put(value, known[attribute], c_int)
 
     @answers(c_void_p, c_int, c_int, context=False)
     def cuDeviceGetName(self, name, room, device):
@@ -244,7 +247,7 @@ class Driver:
 
     @answers(c_void_p, c_int, c_int)
     def cuFuncSetAttribute(self, function, attribute, value):
-        _require(attribute == MOST_DYNAMIC_SHARED and value <= MOST_SHARED, INVALID_VALUE)
+        _require(attribute == MOST_DYNAMIC_SHARED and value <= self.shared, INVALID_VALUE)
         self.handles[function]["shared"] = value
 
     @answers(c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p, captures=True)

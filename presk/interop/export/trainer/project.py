@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from presk.backends.cuda.launches import Grids
 from presk.data.container import Header, read_header
 from presk.data.listeners import Note
 from presk.data.state import PLANES, VERSION
@@ -18,9 +19,12 @@ from presk.interop.export.c.project import makefile, runtime_files
 from presk.interop.export.c.unit import Unit
 from presk.interop.export.directory import Content, Export
 from presk.interop.export.templates import filled
+from presk.interop.export.trainer.device_source import device_files
+from presk.interop.export.trainer.grids import device_calls
 from presk.interop.export.trainer.schedule import Schedule, ScheduledCall, make_schedule
 from presk.interop.export.trainer.source import DRIVER, schedule_source
 from presk.interop.export.trainer.verify import verify
+from presk.interop.export.trainer.verify_grids import verify_grids
 from presk.language.front import Checked
 from presk.language.notation.markdown import code, plain
 from presk.running.call.compiler import Compiler
@@ -30,6 +34,10 @@ from presk.running.train.plan import Settings, TrainingPlan, initial_weights, ma
 from presk.running.train.step import note_mixing
 
 DEFAULT_FOLDER = "ckpt"
+DEVICE_FILES = (
+    "| `device.c`, `kernels.cu`, `*.cubin`, `*.ptx` | The calls of NVIDIA's driver, and the "
+    "kernels as source and as built. The program holds them, and needs only that driver. |\n"
+)
 
 
 def export_trainer(checked: Checked, settings: Settings, options: Options, note: Note) -> Export:
@@ -51,6 +59,8 @@ def export_trainer(checked: Checked, settings: Settings, options: Options, note:
         note_mixing(compiler, plan, note)
 
     def needs(name: str, call: ScheduledCall) -> int:
+        if options.gpu is not None:
+            return Grids(call.program, plan.dims).size
         names = [region.name if region else "unused" for region in call.leaves]
         host = HostPrinter(unit, call.program, plan.dims, names).host(f"run_{name}")
         hosts.append(host.text)
@@ -61,19 +71,26 @@ def export_trainer(checked: Checked, settings: Settings, options: Options, note:
     verify(schedule, plan)
     theta = initial_weights(plan, settings, note)
 
-    record = json.dumps(_configuration(checked, plan, schedule, settings), separators=(",", ":"))
+    configuration = _configuration(checked, plan, schedule, settings)
+    kernels: dict[str, Content] = {"kernels.c": unit.text()}
+    if options.gpu is not None:
+        verify_grids(schedule, emitted := device_calls(schedule, plan.dims), plan.dims)
+        kernels, configuration["demands"] = device_files(emitted, options.gpu, schedule.arena)
+        configuration["policy"] |= {"device": f"cuda:{options.gpu}", "threads": 1}
+    record = json.dumps(configuration, separators=(",", ":"))
     texts = {
         "configuration": record[1:-1],
         "data": os.path.abspath(data.name),
         "folder": _folder(checked, settings),
     }
     driver = {path.name: path for path in sorted(DRIVER.glob("*.[ch]"))}
-    sources = [*(name for name in driver if name.endswith(".c")), "schedule.c"]
-    includes = {name: ["trainer.h", *["kernels.c"] * (name == "schedule.c")] for name in sources}
+    own = (name for name in (*driver, *kernels) if name.endswith(".c") and name != "kernels.c")
+    sources = [*own, "schedule.c"]
+    includes = {name: ["trainer.h", *(kernels if name == "schedule.c" else ())] for name in sources}
     model, described = bare_name(plan.tree), describe(options, plan.dims)
     files: dict[str, Content] = {
         **runtime_files(),
-        "kernels.c": unit.text(),
+        **kernels,
         **driver,
         "schedule.c": schedule_source(plan, schedule, data, hosts, texts),
         "Makefile": makefile({"train": sources}, openmp=unit.threaded, includes=includes),
@@ -87,6 +104,7 @@ def export_trainer(checked: Checked, settings: Settings, options: Options, note:
             samples=f"{plan.samples.count:,}",
             probed=plan.shard_size * schedule.probed_shards,
             arena=f"{schedule.arena:,}",
+            device=DEVICE_FILES * (options.gpu is not None),
         ),
     }
     summary = f"a trainer for {counted(plan.steps, 'step')} of {model}"

@@ -194,12 +194,12 @@ def make_schedule(
     probe = planner.program(compile_loss(compiler, plan, pooled))
     calls[PROBE] = planner.call(probe, arguments, ["probe"])
 
-    most = max(needs(name, call) for name, call in calls.items())
-    work = region("the values in between", Format.I64, rounded(most) // Format.I64.size)
     shuffles = plan.batching.shuffle is not None
     order = region("the order of the samples", Format.I64, plan.samples.count * shuffles)
     widest = max(x.size for x in batch) // plan.shard_size
     sample = region("a sample", Format.I64, rounded(widest) // Format.I64.size)
+    most = max(needs(name, call) for name, call in calls.items())
+    work = region("the values in between", Format.I64, rounded(most) // Format.I64.size)
     transfers, position = [], 0
     for part in (*weights.values(), *moments):
         transfers.append(Transfer(part, position))

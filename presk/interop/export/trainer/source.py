@@ -47,7 +47,19 @@ def schedule_source(
     fields["trained_count"] = str(len(plan.trained))
     for name in (GRADIENT, PROBE):
         fields[f"{name}_round_count"] = str(len(schedule.rounds[name]))
-    issued = {*schedule.issued, *schedule.probing}
+    issued, is_cpu = {*schedule.issued, *schedule.probing}, plan.options.device.is_cpu
+    fields["device"] = "NULL" if is_cpu else "&ON_DEVICE"
+
+    def call(name: str) -> str:
+        step = ", const double *step" * (name == UPDATE)
+        head = f"void call_{name}(char *arena{step}) {{"
+        if name not in issued:
+            return f"{head} (void)arena; }} /* The gradient's call has done it. */"
+        own, number = schedule.calls[name], list(schedule.calls).index(name)
+        on_device = [f"    run_on_device({number}, arena, scalars);"]
+        body = _on_cpu(name, own, schedule.work) if is_cpu else on_device
+        return "\n".join([head, _scalars(own), *body, "}"])
+
     return filled(
         DRIVER / "schedule.c.in",
         title=comment(f"Training `{plan.objective.entry.name}`: the calls, and where all lies."),
@@ -58,10 +70,7 @@ def schedule_source(
             for x, value in schedule.defaults
         ),
         rate=_rate(plan),
-        calls="\n\n".join(
-            _call(name, schedule.calls[name] if name in issued else None, schedule.work)
-            for name in dict.fromkeys((*schedule.calls, SQUARES))
-        ),
+        calls="\n\n".join(map(call, dict.fromkeys((*schedule.calls, SQUARES)))),
         tables="\n".join(
             listed(rows, f"static const {ty} {name}[] = {{", "};")
             for name, (ty, rows) in tables.items()
@@ -82,19 +91,17 @@ def _rate(plan: TrainingPlan) -> str:
     return "\n".join(f"    const double {name} = {text};" for name, text in parts.items())
 
 
-def _call(name: str, call: ScheduledCall | None, work: Region) -> str:
-    step = ", const double *step" * (name == UPDATE)
-    head = f"void call_{name}(char *arena{step}) {{"
-    if call is None:
-        return f"{head} (void)arena; }} /* The gradient's call has done it. */"
+def _scalars(call: ScheduledCall) -> str:
     words = [
         f"[{x.word}] = {double(x.first) if x.source is None else f'step[{x.source}]'}"
         for x in call.scalars
     ]
+    return listed(words or ["0"], "    const double scalars[] = {", "};")
+
+
+def _on_cpu(name: str, call: ScheduledCall, work: Region) -> list[str]:
     leaves = [_pointer(x) if x else "NULL" for x in call.leaves]
-    lines = [
-        head,
-        listed(words or ["0"], "    const double scalars[] = {", "};"),
+    return [
         listed(leaves, "    void *const leaves[] = {", "};"),
         *(
             f"    presk_convert({_pointer(to)}, {_dtype(to)}, {_pointer(x)}, {_dtype(x)}, "
@@ -102,9 +109,7 @@ def _call(name: str, call: ScheduledCall | None, work: Region) -> str:
             for to, x in call.conversions
         ),
         f"    run_{name}({_pointer(work)}, scalars, leaves);",
-        "}",
     ]
-    return "\n".join(lines)
 
 
 def _tables(
@@ -126,20 +131,20 @@ def _tables(
             totals += pooling.totals
     return {
         **{f"{name}_rounds": ("pooling_round", rows) for name, rows in rounds.items()},
-        "totals": ("summand", [f"{{{_region(a)}, {_region(b)}}}" for a, b in totals]),
+        "totals": ("summand", [f"{{{region_text(a)}, {region_text(b)}}}" for a, b in totals]),
         "weight_names": ("char *const", names),
         "trained_places": ("ptrdiff_t", [str(places.get(path, -1)) for path in plan.paths]),
-        "columns": ("column", [f"{{{_region(x)}, {n}}}" for x, n in columns]),
+        "columns": ("column", [f"{{{region_text(x)}, {n}}}" for x, n in columns]),
         "sample_leaves": (
             "presk_leaf",
             [f"{{{min(x.bound or 0, 2**63)}u, {x.elements}}}" for x in sample],
         ),
         "weight_leaves": ("presk_leaf", [f"{{0, {x.elements}}}" for x in schedule.weights]),
-        "weights": ("region", [_region(x) for x in schedule.weights]),
-        "trained": ("region", [_region(weights[path]) for path in plan.trained]),
-        "sums": ("summand", [f"{{{_region(a)}, {_region(b)}}}" for a, b in schedule.sums]),
-        "reads": ("region", [_region(x.region) for x in schedule.reads]),
-        "writes": ("region", [_region(x.region) for x in schedule.writes]),
+        "weights": ("region", [region_text(x) for x in schedule.weights]),
+        "trained": ("region", [region_text(weights[path]) for path in plan.trained]),
+        "sums": ("summand", [f"{{{region_text(a)}, {region_text(b)}}}" for a, b in schedule.sums]),
+        "reads": ("region", [region_text(x.region) for x in schedule.reads]),
+        "writes": ("region", [region_text(x.region) for x in schedule.writes]),
     }
 
 
@@ -162,7 +167,8 @@ def _fields(plan: TrainingPlan, schedule: Schedule) -> dict[str, str]:
         "per_epoch": batching.per_epoch(plan.samples.count),
         "shuffle_seed": batching.shuffle or 0,
         "shuffles": int(batching.shuffle is not None),
-        "arena": schedule.arena,
+        # Only the device has the values in between, if there is one.
+        "arena": schedule.arena if plan.options.device.is_cpu else schedule.work.offset,
         "update_launches": sum(per_update),
         "probe_launches": sum(map(issued, schedule.probing)) * schedule.probed_shards,
         "probed_shards": schedule.probed_shards,
@@ -192,7 +198,7 @@ def _fields(plan: TrainingPlan, schedule: Schedule) -> dict[str, str]:
         "form": plan.form.upper(),
         **{name: f"{n}u" for name, n in counts.items()},
         **{name: double(float(x)) for name, x in reals.items()},
-        **{name: _region(x) for name, x in regions.items()},
+        **{name: region_text(x) for name, x in regions.items()},
         **{name: _bytes(name, data) for name, data in arrays.items()},
     }
 
@@ -209,5 +215,5 @@ def _pointer(region: Region) -> str:
     return f"arena + {region.offset}"
 
 
-def _region(region: Region) -> str:
+def region_text(region: Region) -> str:
     return f"{{{region.offset}, {region.elements}, {_dtype(region)}}}"

@@ -24,9 +24,13 @@ Dims = Mapping[str, int]
 
 def verify(schedule: Schedule, plan: TrainingPlan) -> None:
     for check in (_assignment, _issuing, _order, _conflicts, _state, _words, _moving):
-        for fault in check(schedule, plan):
-            advice = "this is a fault of the compiler; `presk train` does not use this plan"
-            raise PreskError(Code.E8010, f"the trainer is not admitted: {fault}", help=advice)
+        admit(check(schedule, plan))
+
+
+def admit(faults: Faults) -> None:
+    for fault in faults:
+        advice = "this is a fault of the compiler; `presk train` does not use this plan"
+        raise PreskError(Code.E8010, f"the trainer is not admitted: {fault}", help=advice)
 
 
 def _assignment(schedule: Schedule, plan: TrainingPlan) -> Faults:
@@ -38,7 +42,7 @@ def _assignment(schedule: Schedule, plan: TrainingPlan) -> Faults:
         if one.offset + one.size > other.offset:
             yield f"`{one.name}` and `{other.name}` overlap"
     for name, call in schedule.calls.items():
-        for buffer, region in _bound(call).items():
+        for buffer, region in bound(call).items():
             if (region.dtype, region.size) != (buffer.dtype, evaluate(buffer.bytes, plan.dims)):
                 yield f"`{region.name}` does not have the type and size that the {name} takes"
         live: list[tuple[int, int, int, Buffer]] = []
@@ -66,7 +70,8 @@ def _issuing(schedule: Schedule, plan: TrainingPlan) -> Faults:
         calls = (*schedule.issued, *schedule.probing).count(name)
         for number, (launch, count) in enumerate(counts.items()):
             if calls * count != 1:
-                yield f"{_launch(launch, number, name)} is issued {calls * count} times, not once"
+                what = launch_name(launch, number, name)
+                yield f"{what} is issued {calls * count} times, not once"
 
 
 def _order(schedule: Schedule, plan: TrainingPlan) -> Faults:
@@ -80,17 +85,16 @@ def _order(schedule: Schedule, plan: TrainingPlan) -> Faults:
             call = schedule.calls[name]
             for target, source in (*schedule.sums * (name == SQUARES), *call.conversions):
                 ready |= {target} if source in ready else set()
-            bound = _bound(call)
-            written = {buffer for buffer, region in bound.items() if region in ready}
+            regions = bound(call)
+            written = {buffer for buffer, region in regions.items() if region in ready}
             for what, step in _steps(call, name):
                 for buffer in _read(step):
                     if buffer not in written and evaluate(buffer.bytes, plan.dims):
-                        value = (
-                            f"`{bound[buffer].name}`" if buffer in bound else _named(buffer, name)
-                        )
+                        region = regions.get(buffer)
+                        value = f"`{region.name}`" if region else _named(buffer, name)
                         yield f"{what} reads {value} before it is written"
                 written |= _written(step)
-            for buffer, region in bound.items():
+            for buffer, region in regions.items():
                 if buffer in written or not region.size:
                     ready.add(region)
                 elif buffer.home is Home.OUTPUT:
@@ -102,12 +106,15 @@ def _conflicts(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """Launches run one at a time, so what runs together is the blocks of one launch."""
     for name, call in schedule.calls.items():
         for number, (launch, _) in enumerate(launches(call.program.body)):
-            cut = blocking(launch, plan.dims, schedule.threads)
-            if cut.threads == 1 or cut.within:
-                continue
+            blocks = evaluate(launch.rows, plan.dims)  # A GPU may take all the rows at once.
+            if plan.options.device.is_cpu:
+                cut = blocking(launch, plan.dims, schedule.threads)
+                if cut.threads == 1 or cut.within:
+                    continue
+                blocks = cut.blocks
             for step, slot in ((x, slot) for x in launch.steps for slot in x.written):
-                if (buffer := _contested(launch, step, slot, cut.blocks, plan.dims)) is not None:
-                    what = _launch(launch, number, name)
+                if (buffer := _contested(launch, step, slot, blocks, plan.dims)) is not None:
+                    what = launch_name(launch, number, name)
                     yield f"blocks of {what} write one part of {_named(buffer, name)} together"
 
 
@@ -146,7 +153,7 @@ def _words(schedule: Schedule, plan: TrainingPlan) -> Faults:
         numbers = scalars(t)
         arguments = [*[None] * (len(call.program.inputs) - len(numbers)), *numbers]
         for what, step in _steps(call, UPDATE):
-            for word in _words_read(step, plan.dims):
+            for word in words_read(step, plan.dims):
                 if (written := words.get(word)) is None:
                     yield f"{what} reads the scalar in word {word}, which the host does not write"
                     continue
@@ -155,7 +162,7 @@ def _words(schedule: Schedule, plan: TrainingPlan) -> Faults:
                     yield f"{what} finds another scalar in word {word} than {wanted}, at step {t}"
 
 
-def _words_read(step: Step, dims: Dims) -> list[int]:
+def words_read(step: Step, dims: Dims) -> list[int]:
     slots = (x for x in step.read if x.buffer and x.buffer.home is Home.SCALARS)
     return [evaluate(slot.offset, dims) for slot in slots]
 
@@ -166,24 +173,24 @@ def _moving(schedule: Schedule, plan: TrainingPlan) -> Faults:
     following = {scalar.word for scalar in call.scalars if scalar.source is not None}
     varying: set[Buffer] = set()
     for _, step in _steps(call, UPDATE):
-        follows = following.intersection(_words_read(step, plan.dims))
+        follows = following.intersection(words_read(step, plan.dims))
         if follows or varying.intersection(_read(step)):
             varying |= _written(step)
     trained = {schedule.weights[k] for k, path in enumerate(plan.paths) if path in plan.trained}
-    moved = {region for buffer, region in _bound(call).items() if buffer in varying}
+    moved = {region for buffer, region in bound(call).items() if buffer in varying}
     for region in schedule.weights:
         if region in trained - moved and region.size:
             yield f"no optimizer launch moves `{region.name}` by the step's scalars"
 
 
-def _bound(call: ScheduledCall) -> dict[Buffer, Region]:
+def bound(call: ScheduledCall) -> dict[Buffer, Region]:
     pairs = zip((*call.program.inputs, *call.program.outputs), call.leaves, strict=True)
     return {buffer: region for buffer, region in pairs if isinstance(buffer, Buffer) and region}
 
 
 def _steps(call: ScheduledCall, name: str) -> Iterator[tuple[str, Step]]:
     for number, (launch, _) in enumerate(launches(call.program.body)):
-        what = _launch(launch, number, name)
+        what = launch_name(launch, number, name)
         yield from ((what, step) for step in launch.prelude + launch.steps)
 
 
@@ -195,7 +202,7 @@ def _written(step: Step) -> set[Buffer]:
     return {slot.buffer for slot in step.written if slot.buffer}
 
 
-def _launch(launch: Launch, number: int, call: str) -> str:
+def launch_name(launch: Launch, number: int, call: str) -> str:
     site = f" (`{launch.origins[0].site}`)" if launch.origins else ""
     return f"launch {number} of the {call}{site}"
 

@@ -77,7 +77,7 @@ def shifted(transfers, by):
 DAMAGE = [
     (lambda s: moved(s, 8), "`θ.bias` is not aligned"),
     (lambda s: moved(s, -64), "`θ.up` and `θ.bias` overlap"),
-    (lambda s: replace(s, arena=s.arena - 64), "`a sample` is outside the arena"),
+    (lambda s: replace(s, arena=s.arena - 64), "`the values in between` is outside the arena"),
     (lambda s: values_at(s, 0), "in the gradient overlap while live"),
     (lambda s: values_at(s, 8), "in the gradient is not aligned"),
     (lambda s: values_at(s, s.work.size), "in the gradient is outside the arena"),

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 /* No diagnostic has the number STOPPED. */
-enum { MISUSED = 2, STOPPED = 128 };
+enum { MISUSED = 2, DEVICE_MISSING = 3, STOPPED = 128 };
 
 static const char USAGE[] =
     "usage: train [--data D.psk.d] [--resume S.psk.s] [--updates K] [--ckpt DIR] [--log-every N]\n"
@@ -145,6 +145,7 @@ static int probe(invocation *run, const char *stage) {
 static int keep(invocation *run, int is_final) {
     char stem[32] = "final";
     if (!is_final) sprintf(stem, "step-%" PRIu64, run->done);
+    if (RUN.device) RUN.device->fetch_state(run->arena);
     int failed = save(run->arena, &run->folder, stem, run->done, &run->saved);
     return failed ? failed : record_saved(&run->log, &run->saved, run->done);
 }
@@ -197,9 +198,13 @@ static int invoke(invocation *run, const char *program) {
     if (failed) return failed;
 
     set_defaults(run->arena);
+    if (RUN.device) RUN.device->send_state(run->arena);
     stop_on_signals();
     if (!(failed = probe(run, "before"))) failed = make_updates(run);
-    if (!failed && !stop_signal && run->made) failed = check_weights(run->arena, run->done);
+    if (!failed && !stop_signal && run->made) {
+        if (RUN.device) RUN.device->fetch_state(run->arena);
+        failed = check_weights(run->arena, run->done);
+    }
     /* The pipe that has closed may be the telemetry's, whose write has then failed. */
     if (failed == NOT_FINITE || (!failed && stop_signal) || stop_signal == SIGPIPE) {
         int unsaved = keep_early(run);
@@ -222,6 +227,7 @@ int main(int argc, char **argv) {
         describe();
         return flush_output();
     }
+    if (RUN.device && RUN.device->open()) return presk_report("train", NO_DEVICE), DEVICE_MISSING;
     presk_arena arena;
     (void)presk_enter_float_mode();
     int failed = presk_arena_init(&arena, RUN.arena);

@@ -14,7 +14,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { STATE_HEADER = 128, DIGEST = 32, PATH_ROOM = 4096, NOT_FINITE = 7001 };
+enum { STATE_HEADER = 128, DIGEST = 32, PATH_ROOM = 4096, NOT_FINITE = 7001, NO_DEVICE = 7001 };
 
 /* `n` elements, `offset` bytes into the arena. */
 typedef struct {
@@ -39,6 +39,13 @@ typedef struct {
     size_t first, count;
 } pooling_round;
 
+/* Of a device with its own memory, which holds the state between the first of these and the last. */
+typedef struct {
+    /* Refuses one that falls short of what the kernels demand. */
+    int (*open)(void);
+    void (*send_state)(char *arena), (*fetch_state)(char *arena);
+} device_hooks;
+
 typedef enum { DIRECT, FOLDED64, FOLDED32 } adamw_form;
 
 typedef struct {
@@ -50,6 +57,8 @@ typedef struct {
     adamw_form form;
     double lr, warmup, beta1, beta2, eps, largest_norm;
 
+    /* NULL on the CPU. */
+    const device_hooks *device;
     size_t arena;
     region key, order, sample, loss, squares, rate, probe;
     uint64_t update_launches, probe_launches, probed_shards;
