@@ -19,6 +19,8 @@ class Emitter(Protocol):
 
     def zeros(self, ty: Type) -> Value: ...
 
+    def unpack(self, whole: Value) -> list[Value]: ...
+
 
 @dataclass(frozen=True, eq=False)
 class Value:

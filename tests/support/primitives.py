@@ -314,6 +314,7 @@ ROWS = [
     Row("sample", "sample(k, x)", _sample, False),
     Row("split_key", "split_key(k)", lambda k: (keys.split(k, 0), keys.split(k, 1))),
     Row("stack", "Net.apply(net, x, s)", _apply_net),
+    Row("leaves", "sum(net * net)", lambda net: _sum_squares(net)),
     Row("pi", lambda b: b.apply(ops.Pi()), lambda: +mp.pi),
     Row("sum_squares", lambda b, net: net.then(ops.SumSquares()), _sum_squares, False),
     Row(

@@ -83,7 +83,16 @@ from presk.core.ops.source import (
     SplitKey,
     Zeros,
 )
-from presk.core.ops.structure import Layer, MakeStack, Restack, SelectLeaves, StopGrad, Unstack
+from presk.core.ops.structure import (
+    FromLeaves,
+    Layer,
+    Leaves,
+    MakeStack,
+    Restack,
+    SelectLeaves,
+    StopGrad,
+    Unstack,
+)
 
 # The builtins `name(x)` of one element. The front end and the PyTorch export read this list.
 UNARY = (
@@ -121,6 +130,7 @@ __all__ = [
     "Exp",
     "Flat",
     "Floor",
+    "FromLeaves",
     "Gelu",
     "GeluSlope",
     "Heaviside",
@@ -131,6 +141,7 @@ __all__ = [
     "Jump",
     "LastExtreme",
     "Layer",
+    "Leaves",
     "Log",
     "Logical",
     "MakeStack",

@@ -29,6 +29,7 @@ from presk.types import (
     StackType,
     TensorType,
     TreeType,
+    TupleType,
     Type,
     flatten,
     leaves,
@@ -135,6 +136,70 @@ class Restack(View):
 
     def vjp(self, dy: Value, y: Value, stack: Value) -> Cotangents:
         return [dy.then(Unstack(self.axis))]
+
+
+def leaf_types(ty: Type, stacks: tuple[Axis, ...] = ()) -> list[Type]:
+    """As `leaves`, but a tensor may be open: the axes of its stacks then follow its prefix."""
+    match ty:
+        case TupleType(items):
+            return [leaf for item in items for leaf in leaf_types(item, stacks)]
+        case TreeType(fields=fields):
+            return [leaf for _, field in fields for leaf in leaf_types(field, stacks)]
+        case StackType(count, layer):
+            return leaf_types(layer, (*stacks, Axis(Dim.of(count))))
+        case TensorType():
+            return [ty.with_axes(stacks + ty.axes)]
+    return [ty]
+
+
+def _prefix_rank(generic: Type, x: Tensor) -> int:
+    return len(x.shape) - len(tensor(generic).axes)
+
+
+@dataclass(frozen=True)
+class Leaves(View):
+    """The tuple of the tensors of a stack of this type."""
+
+    stack: StackType
+
+    name = "leaves"
+
+    def infer(self, stack: StackType) -> Type:
+        return TupleType(tuple(leaf_types(stack)))
+
+    def value(self, m: Algebra, at: Use, stack: Any) -> Any:
+        tensors, found = [], zip(leaves(at.operands[0]), leaf_types(self.stack), strict=True)
+        for x, (leaf, generic) in zip(flatten(self.stack, stack), found, strict=True):
+            for _ in leaf.stacks:
+                x = m.moved(x, 0, len(leaf.stacks) + _prefix_rank(generic, x) - 1)
+            tensors.append(x)
+        return tuple(tensors)
+
+    def vjp(self, dy: Value, y: Value, stack: Value) -> Cotangents:
+        return [dy.emitter.apply(FromLeaves(self.stack), *dy.emitter.unpack(dy))]
+
+
+@dataclass(frozen=True)
+class FromLeaves(View):
+    """The stack of this type that has these tensors."""
+
+    stack: StackType
+
+    name = "from_leaves"
+
+    def infer(self, *tensors: Type) -> Type:
+        return self.stack
+
+    def value(self, m: Algebra, at: Use, *given: Tensor) -> Any:
+        tensors = []
+        for x, leaf, generic in zip(given, leaves(at.result), leaf_types(self.stack), strict=True):
+            for _ in leaf.stacks:
+                x = m.moved(x, len(leaf.stacks) + _prefix_rank(generic, x) - 1, 0)
+            tensors.append(x)
+        return unflatten(self.stack, tensors)
+
+    def vjp(self, dy: Value, y: Value, *tensors: Value) -> Cotangents:
+        return dy.emitter.unpack(dy.then(Leaves(self.stack)))
 
 
 class StopGrad(Flat, View):

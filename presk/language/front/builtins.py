@@ -8,10 +8,11 @@ from typing import Any
 from presk.core import ops
 from presk.diag import Code
 from presk.language.front import terms, typed
-from presk.language.front.broadcast import broadcast, spread
+from presk.language.front.broadcast import spread
 from presk.language.front.callbacks import CALLBACKS
 from presk.language.front.choices import CHOICES
 from presk.language.front.context import NUMBERS, Context
+from presk.language.front.leafwise import elementwise_type, of_reals
 from presk.language.front.operators import contract
 from presk.language.front.report import fault
 from presk.language.front.reshaping import RESHAPING
@@ -74,12 +75,12 @@ def _argument(context: Context, argument: tree.Argument) -> Any:
 
 
 def _elementwise(primitive: ops.Elementwise, at: Site, x: typed.Expr) -> typed.Expr:
-    return at.result(primitive, at.tensor(x), x)
+    return at.result(primitive, of_reals(at.context, at.name, x), x)
 
 
 def _extreme(family: type[ops.Elementwise], at: Site, a: typed.Expr, b: typed.Expr) -> typed.Expr:
     a, b = at.context.beside_tensors(a, b)
-    result, align = broadcast(at.context, a, b, at.name)
+    result, align = elementwise_type(at.context, at.name, a, b)
     return at.result(family(align=align), result, a, b)
 
 
@@ -100,6 +101,9 @@ def _real(at: Site, value: typed.Expr) -> typed.Expr:
 
 def _reduction(family: type[ops.Sum], at: Site, *arguments: Any) -> typed.Expr:
     *names, x = arguments
+    if family is ops.Sum and not names:
+        of_reals(at.context, at.name, x)
+        return at.result(family(), terms.REAL, x)
     tensor = at.tensor(x)
     if not names:
         return at.result(family(), terms.REAL, x)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from presk.diag import Code, counted, limits
 from presk.language.front import terms, typed
 from presk.language.front.context import Context, conversion_hint
+from presk.language.front.leafwise import of_reals
 from presk.language.front.report import fault
 from presk.language.front.site import Builtin, Site
 from presk.language.front.solver import kind_of
@@ -101,12 +102,12 @@ def _iterate(
 
 
 def _jvp(at: Site, function: tree.Expr, point: typed.Expr, direction: typed.Expr) -> typed.Expr:
-    context, point, direction = at.context, at.real(point), at.real(direction)
-    x, v = at.tensor(point), at.tensor(direction)
+    context, point, direction = at.context, _as_reals(at, point), _as_reals(at, direction)
+    x, v = (of_reals(context, at.name, each) for each in (point, direction))
     with context.matching("the direction of `jvp` must have the point's type", direction, point):
         context.solver.unify(x, v)
     callback, result = _callback(at, function, x, "λ x. e")
-    _tensors(at, callback.function.body, result, "the lambda's value", _REAL)
+    of_reals(context, at.name, callback.function.body)
     terms.check_size(term := terms.Tuple((result, result)), at.span)
     return typed.Jvp(at.span, term, callback, point, direction)
 
@@ -130,7 +131,7 @@ def _tensors(
 ) -> list[Tensor]:
     """The tensors of a type that is made of tuples and of tensors of these elements."""
     tensors, is_whole = [], at.context.solver.resolved(node.term) == term
-    for _, leaf in _leaves(term):
+    for _, leaf in terms.components(term):
         if isinstance(leaf, Tensor) and leaf.element in elements:
             tensors.append(leaf)
         elif not (keys and leaf == KEY):
@@ -201,14 +202,6 @@ def _reach(
     return tuple(values), tuple(helpers.items())
 
 
-def _leaves(term: Term, path: typed.Path = ()) -> Iterator[tuple[typed.Path, Term]]:
-    if not isinstance(term, terms.Tuple):
-        yield path, term
-        return
-    for position, item in enumerate(term.items):
-        yield from _leaves(item, (*path, position))
-
-
 def _parts(pattern: tree.Pattern, term: Term) -> list[tuple[typed.Path, Term]] | None:
     """What each name of a pattern stands for: by its brackets, or else one leaf after another."""
 
@@ -226,7 +219,7 @@ def _parts(pattern: tree.Pattern, term: Term) -> list[tuple[typed.Path, Term]] |
     bracketed = list(matched(pattern, term, ()))
     if None not in bracketed:
         return [part for part in bracketed if part]
-    flat = list(_leaves(term))
+    flat = list(terms.components(term))
     return flat if len(flat) == len(tree.names_of(pattern)) else None
 
 

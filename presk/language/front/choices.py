@@ -9,8 +9,8 @@ from presk.core import ops
 from presk.diag import Code
 from presk.language.front import terms, typed
 from presk.language.front.broadcast import line_up
+from presk.language.front.leafwise import elementwise_type, of_reals
 from presk.language.front.site import Builtin, Site
-from presk.language.front.solver import kind_of
 from presk.language.front.terms import Tensor
 from presk.language.syntax import tree
 from presk.types import Axis, Dim, Element
@@ -75,6 +75,14 @@ def _logical(family: type[ops.Logical], at: Site, *masks: typed.Expr) -> typed.E
 
 def _where(at: Site, mask: typed.Expr, *branches: typed.Expr) -> typed.Expr:
     tensors = {mask: at.tensor(mask, Element.BOOL)}
+    if any(terms.has_leaves(at.context.type_of(branch)) for branch in branches):
+        if tensors[mask] != Tensor(Element.BOOL):
+            message = "between trees or tuples, `where` needs a mask without axes"
+            raise at.context.refusal(Code.E2003, message, mask)
+        wholes = [at.real(branch) for branch in branches]
+        return at.result(
+            ops.Where(), elementwise_type(at.context, at.name, *wholes)[0], mask, *wholes
+        )
     tensors |= {branch: at.tensor(branch) for branch in map(at.real, branches)}
     result, align = line_up(at.context, tensors, at.name)
     return at.result(ops.Where(align=align), replace(result, element=Element.REAL), *tensors)
@@ -109,13 +117,7 @@ def _take(at: Site, x: typed.Expr, *indices: typed.Expr) -> typed.Expr:
 
 
 def _stop_grad(at: Site, x: typed.Expr) -> typed.Expr:
-    term = at.context.type_of(x)
-    if not isinstance(term, terms.Tree) and not (
-        isinstance(term, Tensor) and term.element is Element.REAL
-    ):
-        message = f"`stop_grad` needs a real tensor or a parameter tree, not {kind_of(term)}"
-        raise at.context.refusal(Code.E2002, message, x)
-    return at.result(ops.StopGrad(), term, x)
+    return at.result(ops.StopGrad(), of_reals(at.context, at.name, x), x)
 
 
 CHOICES = {

@@ -187,9 +187,10 @@ class Context(ABC):
         return typed.Operation(node.span, terms.REAL, ops.Real(), (node,))
 
     def beside_tensors(self, *nodes: typed.Expr) -> list[typed.Expr]:
-        """The operands, with plain numbers as reals if any operand is a real tensor."""
+        """The operands, with plain numbers as reals beside a real tensor, tree or tuple."""
         types = [self.type_of(node) for node in nodes]
-        if any(isinstance(term, Tensor) and term.element is Element.REAL for term in types):
+        reals = (isinstance(term, Tensor) and term.element is Element.REAL for term in types)
+        if any(reals) or any(map(terms.has_leaves, types)):
             return [self.as_real(node) if self.is_plain(node) else node for node in nodes]
         return list(nodes)
 

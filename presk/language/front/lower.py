@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import count
 from math import prod
 from typing import assert_never
 
 from presk.core import ir, ops
 from presk.core.builder import Builder
+from presk.core.leafwise import Leafwise
 from presk.core.value import Value
 from presk.diag import Code, Span, limits
 from presk.language.front import terms, typed
@@ -20,7 +22,17 @@ from presk.language.front.lower_callbacks import lower_iterate, lower_jvp, lower
 from presk.language.front.program import Module, Program, Signature
 from presk.language.front.report import Report, fault
 from presk.language.front.tangents import with_tangents
-from presk.types import KEY, Binding, DimVar, Element, StackType, TensorType, Type
+from presk.types import (
+    KEY,
+    Binding,
+    DimVar,
+    Element,
+    StackType,
+    TensorType,
+    TreeType,
+    TupleType,
+    Type,
+)
 
 
 def lower_program(
@@ -130,9 +142,14 @@ class Body:
     values: dict[typed.Local, Value] = field(default_factory=dict)
     labels: Counter[str] = field(default_factory=Counter)
 
+    @cached_property
+    def leafwise(self) -> Leafwise:
+        return Leafwise(self.builder)
+
     def function(self) -> None:
         signature = self.owner.signature
         result = self._lower_body([local for local, _ in self.owner.parameters], self.owner.body)
+        self.builder.body = self.leafwise.needed(result.var)
         self.output.add(
             self.builder.finish(signature.name, result, self.dims, signature.syntax.span)
         )
@@ -148,6 +165,15 @@ class Body:
         self.builder.span = node.span
         return self.builder.bind(op, self._type(node), *args)
 
+    def _operation(self, node: typed.Operation, *args: Value) -> Value:
+        op, self.builder.span = node.primitive, node.span
+        if any(isinstance(arg.type, TupleType | TreeType | StackType) for arg in args):
+            if isinstance(op, ops.Elementwise):
+                return self.leafwise.map(self._type(node), partial(self.builder.apply, op), *args)
+            if op == ops.Sum():
+                return self.leafwise.sum(*args)
+        return self.emit(node, op, *args)
+
     def _all(self, nodes: Sequence[typed.Expr]) -> list[Value]:
         return [self.lower(node) for node in nodes]
 
@@ -161,9 +187,9 @@ class Body:
                 return self.emit(node, ir.Constant(node.value))
             case typed.Operation():
                 first, *rest = typed.spine(node)
-                value = self.emit(first, first.primitive, *self._all(first.operands))
+                value = self._operation(first, *self._all(first.operands))
                 for step in rest:
-                    value = self.emit(step, step.primitive, value, *self._all(step.operands[1:]))
+                    value = self._operation(step, value, *self._all(step.operands[1:]))
                 return value
             case typed.Dropout():
                 rate, key, x = self._all([node.rate, node.key, node.operand])
@@ -216,6 +242,7 @@ class Body:
 
     def function_of(self, name: str, result: Value, node: typed.Node) -> ir.Function:
         owner = self.owner.signature.name
+        self.builder.body = self.leafwise.needed(result.var)
         return self.builder.finish(
             name, result, self.dims, node.span, owner, ir.FunctionRole.LAMBDA
         )

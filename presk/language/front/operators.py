@@ -11,6 +11,7 @@ from presk.diag import Code, Span
 from presk.language.front import typed
 from presk.language.front.broadcast import broadcast
 from presk.language.front.context import NUMBERS, Context, conversion_hint
+from presk.language.front.leafwise import elementwise_type, of_reals
 from presk.language.front.report import fault
 from presk.language.front.solver import kind_of
 from presk.language.front.terms import Tensor
@@ -74,7 +75,7 @@ def _arithmetic(
             help = "write both literals in one form, as in `1.0 - t`, or convert with `real(…)`"
             raise context.refusal(Code.E2002, message, left, right, help=help)
         return _hyper(context, ops.HyperArithmetic(operator), span, left, right)
-    result, align = broadcast(context, left, right, sign)
+    result, align = elementwise_type(context, sign, left, right)
     return context.operation(elementwise(align=align), result, span, left, right)
 
 
@@ -92,14 +93,14 @@ def negation(context: Context, syntax: tree.Negation) -> typed.Expr:
     operand = context.infer(syntax.operand)
     if context.type_of(operand) in NUMBERS:
         return _hyper(context, ops.HyperArithmetic("neg"), syntax.span, operand)
-    return context.operation(ops.Neg(), context.tensor(operand, "-"), syntax.span, operand)
+    return context.operation(ops.Neg(), of_reals(context, "-", operand), syntax.span, operand)
 
 
 def power(context: Context, syntax: tree.Power) -> typed.Expr:
     base, exponent = context.infer(syntax.base), context.infer(syntax.exponent)
     term = context.type_of(base)
     if term not in NUMBERS:
-        context.tensor(base, "^")
+        of_reals(context, "^", base)
     if context.type_of(exponent) is not ScalarType.NAT:
         help = "write `exp(p * log(x))` for a real power, and `1 / x^n` for a negative one"
         raise context.refusal(Code.E2002, "an exponent must be a `nat`", exponent, help=help)

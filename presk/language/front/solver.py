@@ -127,6 +127,9 @@ class Solver:
                 self.unify(first, second)
             case Tree(first), Tree(second):
                 self.unify(first, second)
+            case terms.Stack() as stack, terms.Stack() as like:
+                self.equate(stack.count, like.count, "stacks' counts")
+                self.unify(stack.layer, like.layer)
             case Instance() as one, Instance() as two:
                 if one.module is not two.module:
                     raise Mismatch(Code.E2002, "the modules differ")

@@ -20,10 +20,12 @@ from presk.core.ir import (
     Call,
     Core,
     Derivation,
+    Field,
     Fold,
     Function,
     FunctionRole,
     Let,
+    MakeRecord,
     MakeTuple,
     Project,
     Var,
@@ -153,6 +155,10 @@ class _Forward:
             case MakeTuple():
                 self.components[let.var] = let.args
                 return b.tuple(*map(self._or_zeros, let.args))
+            case MakeRecord():
+                return b.bind(op, let.var.type, *map(self._or_zeros, let.args))
+            case Field(name):
+                return b.field(self._or_zeros(let.args[0]), name)
             case Project(index) if let.args[0] in self.components:
                 return self.tangents.get(self.components[let.args[0]][index])
             case Project(index):

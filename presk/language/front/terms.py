@@ -155,6 +155,19 @@ def parts(term: Term) -> Iterator[Term]:
                 pending.append(inner)
 
 
+def has_leaves(term: Term) -> bool:
+    return isinstance(term, Tuple | Tree)
+
+
+def components(term: Term, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Term]]:
+    """What nested tuples hold that is no tuple, each with the positions that lead to it."""
+    if not isinstance(term, Tuple):
+        yield path, term
+        return
+    for position, item in enumerate(term.items):
+        yield from components(item, (*path, position))
+
+
 def variables(*terms: Term) -> list[DimVar]:
     dims: list[Dim] = []
     for part in parts(Tuple(terms)):

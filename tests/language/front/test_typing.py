@@ -166,7 +166,7 @@ module Other { param w : ℝ[4] }
         ("fn f(g : Gate{4}, θ : params g, x : ℝ[4]) = g.nope(θ, x)", "E2005"),
         ("fn f(g : Gate{4}) = g", "E5001"),
         ("fn f() = Gate{4}", "E2005"),
-        ("fn f(θ : params Other) = θ + θ", "E2002"),
+        ("fn f(θ : params Other) = θ + θ", "params Other"),
         ("module M {\n use s : stack{2}(Gate{4})\n fn g(x : ℝ[4]) = s.total(x)\n}", "E2002"),
         ("module M {\n use s : Gate{4} ∘ Other\n fn g(x : ℝ[4]) = s.apply(x)\n}", "E2005"),
         ("module M {\n fn g(x : ℝ) -> ℝ = x\n fn h(x : ℝ) = g(x)\n}", "E2001"),

@@ -20,7 +20,6 @@ from presk.interop.export.pytorch.code import (
     unary,
 )
 from presk.interop.export.pytorch.site import Site
-from presk.language.front import terms
 from presk.types import ScalarType
 
 _EXACT_INTEGERS = 2**53
@@ -129,6 +128,4 @@ def where(at: Site, primitive: ops.Where, *operands: Code) -> Code:
 
 
 def stop_grad(at: Site, primitive: ops.StopGrad, x: Code) -> Code:
-    if isinstance(at.result, terms.Tree):
-        return call("ops.detached", x)
     return x if x.is_number else method(x, "detach")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from presk.core import ops
 from presk.interop.export.pytorch import axes, elementwise
-from presk.interop.export.pytorch.code import Code, call, method, subscript, tuple_of
+from presk.interop.export.pytorch.code import Code, Level, call, method, subscript, tuple_of
 from presk.interop.export.pytorch.site import Site, no_form
 from presk.language.front import terms
 from presk.types import Element
@@ -79,8 +79,26 @@ def _is_real(term: terms.Term) -> bool:
 
 def _form(at: Site, primitive: ops.Primitive, operands: Sequence[Code]) -> Code:
     kind = type(primitive)
+    if any(map(terms.has_leaves, at.types)):
+        return _on_leaves(at, primitive, operands)
     if kind in ON_NUMBERS:
         return ON_NUMBERS[kind](at, primitive, *operands)
     if kind not in ON_TENSORS:
         raise no_form(f"`{primitive.name}`", at.span)
     return ON_TENSORS[kind](at, primitive, *map(at.frame.tensor, operands))
+
+
+def _on_leaves(at: Site, primitive: ops.Primitive, operands: Sequence[Code]) -> Code:
+    if primitive == ops.Sum():
+        return call("ops.total", *operands)
+    wholes = [k for k, term in enumerate(at.types) if terms.has_leaves(term)]
+    names = {k: at.frame.space.fresh("leaf") for k in wholes}
+    leaves = [
+        Code(names[k]) if k in names else x if x.is_number else at.frame.named(x, "scalar")
+        for k, x in enumerate(operands)
+    ]
+    types = [terms.REAL if k in names else term for k, term in enumerate(at.types)]
+    each = _form(replace(at, types=types, result=terms.REAL), primitive, leaves)
+    at.frame.space.release(list(names.values()))
+    function = Code(f"lambda {', '.join(names.values())}: {each}", Level.LAMBDA, each.depth + 1)
+    return call("ops.on_leaves", function, *(operands[k] for k in wholes))
