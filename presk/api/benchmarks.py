@@ -44,7 +44,10 @@ def bench(
     stages: Stages = silent,
 ) -> Iterator[Row]:
     """The rows of `presk bench`, each as soon as it is measured, so an interrupt loses no other."""
-    call, (warmup, repeat) = _built(call_of(fn, "bench", args)), _counts(warmup, repeat)
+    call, (warmup, repeat) = (
+        _built(call_of(fn, "bench", args, on_gpu=True)),
+        _counts(warmup, repeat),
+    )
     if switch(plan_only, option("plan_only")) and call.options.plan is None:
         raise PreskError(None, f"{option('plan_only')} needs {option('plan')}")
     options = replace(call.options, bits=natural(bits, option("bits"), MIN_BITS, MAX_BITS))
@@ -68,20 +71,21 @@ def host_profile(
     fn: Subject, /, *args: Any, warmup: int = 1, repeat: int = 5, progress: Progress = ignore
 ) -> HostReport:
     """The time that the host spends around the launches, by phase."""
-    call = _built(call_of(fn, "host_profile", args, unbound=False))
+    call = _built(call_of(fn, "host_profile", args, unbound=False, on_gpu=True))
     warmup, repeat = _counts(warmup, repeat)
     return calls.host_report(_workload(call), max(warmup, 1), repeat, progress)
 
 
 def timing(fn: Subject, /, *args: Any, repeat: int = 5) -> Timing:
     """The median time of each site under each call path."""
-    call = _built(call_of(fn, "timing", args, unbound=False))
+    call = _built(call_of(fn, "timing", args, unbound=False, on_gpu=True))
     return sites.timing(call.compiled, call.args, call.dims, _counts(0, repeat)[1])
 
 
 def _built(call: Invocation) -> Invocation:
     if not call.options.device.builds_kernels:
         raise PreskError(None, "only the backends `native` and `llvm` have launches to time")
+    call.options.machine.require()
     return call
 
 

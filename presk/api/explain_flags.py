@@ -42,6 +42,7 @@ class Flags:
     plan: str | None = None
     profile: str | None = None
     threads: int | None = None
+    device: str = "cpu"
     remat: str = "store"
     opt: bool = False
     weights: str | None = None
@@ -61,7 +62,7 @@ class Flags:
         values = dict(keywords)
         for name in values.keys() & PATHS:
             values[name] = path_of(values[name], option(name))
-        for name in values.keys() & {"entry", "menu", "realize", "plan", "target"}:
+        for name in values.keys() & {"entry", "menu", "realize", "plan", "target", "device"}:
             name_of(values[name], option(name))
         for name in values.keys() & {"opt", "no_exact", "measure"}:
             values[name] = switch(values[name], option(name))

@@ -64,7 +64,9 @@ def explain(
     flags = as_recorded(flags, named, recorded) if recorded else flags
     profile = None if flags.profile is None else load_profile(flags.profile, note)
     program = load(flags.file, flags.consts, match_data=False)
-    options = {x: getattr(flags, x) for x in ("seed", "weights", "threads", "remat", "opt")}
+    options = {
+        x: getattr(flags, x) for x in ("seed", "weights", "threads", "remat", "opt", "device")
+    }
     options |= {"plan": flags.plan} if flags.plan else {"realize": flags.realize or "f64"}
     call = program.invocation(flags.entry, flags.dims, **options)
     for warning in program.checked.warnings:
@@ -141,7 +143,6 @@ def explain_call(
     if fn.options.device.is_exact:
         message = "the exact reference has no types, launches or kernels to explain"
         raise PreskError(None, message, help="use `prog.compile`")
-    fn.options.require_cpu("`explain`")
     if budget is not None and (fn.options.realization != Realization() or fn.options.plan):
         raise PreskError(None, "a budget chooses the types, so compile with no `realize` or `plan`")
 

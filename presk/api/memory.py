@@ -49,7 +49,7 @@ class Count:
 
 def of_call(fn: Subject, *, depth: int = 2, symbolic: bool = False) -> Count:
     """The calls are listed `depth` levels deep. `symbolic` adds polynomials in the dimensions."""
-    call = shapes_of(fn) if isinstance(fn, Function) else call_of(fn, "of_call")
+    call = shapes_of(fn) if isinstance(fn, Function) else call_of(fn, "of_call", on_gpu=True)
     pipeline, dims, name = call.pipeline, call.dims, call.pipeline.entry.name
     _require_machine(call.options)
     memory, depth = call_memory(pipeline, dims), natural(depth, option("depth"))
@@ -157,7 +157,6 @@ def _options(
 
 
 def _require_machine(options: Options) -> None:
-    options.require_cpu("the count of memory")
     if options.device.is_exact:
         raise PreskError(None, "the reference's memory is not counted: use a machine backend")
 

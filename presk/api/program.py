@@ -32,7 +32,7 @@ from presk.running.call.numbers import (
     natural,
     seed_of,
 )
-from presk.running.call.options import Realize
+from presk.running.call.options import Realize, with_target
 from presk.running.call.settings import check_keywords, name_of, path_of, switch
 from presk.running.call.values import Writer
 from presk.running.call.weights import Weights
@@ -147,7 +147,7 @@ class Program:
 
         With a machine's `profile`, `opt` chooses among equal programs by their predicted times.
         A `plan`, as a file or its JSON, takes the place of `realize`.
-        The other options are `merge=False`, and `bits` for `backend="interp"`.
+        The other options are `device`, `merge=False`, and `bits` for `backend="interp"`.
         """
         check_keywords("compile", options, (*KEYWORDS, "entry", "dims", "mode"))
         options |= {"realize": realize, "backend": backend, "threads": threads, "plan": plan}
@@ -333,7 +333,9 @@ class Program:
             stop=stop_tokens(stop),
             cache=cache,
         )
-        server = Server(self.compiler, request, compiler_options(options, dims), warn)
+        targets = self.checked.serving.targets if self.checked.serving else ()
+        resolved = compiler_options(with_target(targets, options), dims)
+        server = Server(self.compiler, request, resolved, warn)
         warn(*self._idle_settings(self.checked.serving), *server.compiled.pipeline.warnings)
         return server.run().generated
 

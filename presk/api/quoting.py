@@ -25,8 +25,9 @@ from presk.data.listeners import Stages
 
 _CALL = ("entry", "dims", "consts", "remat")
 # `types` is the plan if there is one, and otherwise the realization.
-_COMPILED = ("types", "opt")
+_COMPILED = ("types", "opt", "device")
 _SOURCES = ("threads", "weights", "seed")
+_DEFAULTS = (("remat", "store"), ("device", "cpu"))
 
 # The words that follow each command's file, and then the flags that it is given.
 _COMMANDS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
@@ -103,7 +104,7 @@ class CommandLine:
                 values["realize"] = self._realization
             elif name == "reference":
                 values[name] = "f64" if self.flags.no_exact else "exact"
-            elif (value := getattr(self.flags, name)) and (name, value) != ("remat", "store"):
+            elif (value := getattr(self.flags, name)) and (name, value) not in _DEFAULTS:
                 values[name] = value
         return values
 

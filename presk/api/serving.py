@@ -16,6 +16,7 @@ from presk.diag.text import brief
 from presk.diag.warning import warn
 from presk.running.call.compiler import Compiler
 from presk.running.call.numbers import natural
+from presk.running.call.options import with_target
 from presk.running.call.settings import check_keywords, path_of
 from presk.running.call.weights import Weights
 from presk.running.serve.loop import Request
@@ -60,7 +61,14 @@ def service(
         cache=cache,
     )
     compiler = program.compiler if progress is None else Compiler(program.checked, progress)
-    return Service(compiler, defaults, compiler_options(options, dims), reader, warn)
+    resolved = compiler_options(options | {"device": device_of(program, **options)}, dims)
+    return Service(compiler, defaults, resolved, reader, warn)
+
+
+def device_of(program: Program, **options: Any) -> Any:
+    """The device that the options name, or else the one that the block's `target` chooses."""
+    block = checked_of(program).serving
+    return with_target(block.targets if block else (), options).get("device", "cpu")
 
 
 def weights_of(program: Program, params: Weights | None = None) -> Weights:

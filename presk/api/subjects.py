@@ -15,13 +15,19 @@ Subject = Function | Invocation
 
 
 def call_of(
-    subject: Subject, what: str, args: Sequence[Any] = (), seed: int = 0, *, unbound: bool = True
+    subject: Subject,
+    what: str,
+    args: Sequence[Any] = (),
+    seed: int = 0,
+    *,
+    unbound: bool = True,
+    on_gpu: bool = False,
 ) -> Invocation:
     """Without `args` the call is on `fn.inputs(seed)`, made only if something runs.
 
     `what` names the analysis. Most need the function `unbound`, to store its weights in other ways.
     """
-    if isinstance(subject, Subject):
+    if isinstance(subject, Subject) and not on_gpu:
         subject.options.require_cpu("this analysis")
     if isinstance(subject, Invocation):
         if args:
@@ -41,7 +47,6 @@ def call_of(
 
 def shapes_of(fn: Function, seed: int = 0) -> Invocation:
     """The call at the function's own dimensions, whatever it is bound to."""
-    fn.options.require_cpu("this analysis")
     if fn.entry.is_open:
         raise open_prefix(fn.entry)
     dims = complete(fn.core, fn.entry, fn.dims)

@@ -180,7 +180,6 @@ def watch_phases(trainer: Trainer) -> Tally:
         needed = f"{option('backend', 'native')} or {option('backend', 'llvm')}"
         what = spelled(shell="--host-profile", python="timing the phases")
         raise PreskError(None, f"{what} needs {needed}")
-    trainer.plan.options.require_cpu("timing the phases")
     tally, dims = Tally(), trainer.plan.dims
     trainer.watch = lambda call: tally.watched(call, dims) if trainer.log else call
     return tally

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     import numpy as np
 
+    from presk.backends.cpu.footprint import Footprint
     from presk.backends.cpu.layout.planned import Layouts
     from presk.backends.cpu.packing import Packing
     from presk.backends.cpu.program import HostProgram
@@ -109,7 +110,7 @@ class Device(ABC):
     is_exact: ClassVar[bool] = False
     # Whether it runs compiled code, whose launches can be timed.
     builds_kernels: ClassVar[bool] = False
-    # Whether the exports, the profilers and the counts of memory describe what it runs.
+    # Whether it computes in the host's memory, as the exports to C and the plans do.
     is_cpu: ClassVar[bool] = True
 
     @property
@@ -232,6 +233,12 @@ class MachineDevice(Device):
         """Refuses a device that this machine lacks."""
         return self
 
+    def footprint(self, program: HostProgram, dims: Dims) -> Footprint:
+        """What a call allocates, counted without building it."""
+        from presk.backends.cpu.footprint import footprint
+
+        return footprint(program, dims, self.threads)
+
     def listing(self, program: HostProgram, dims: Dims, inputs: Sequence[str]) -> str:
         """The kernels and launches as text. `inputs` names the leaves of the arguments."""
         from presk.backends.cpu.listing import show_program
@@ -303,10 +310,9 @@ class InterpreterDevice(MachineDevice):
         return Interpreted(program)
 
     def bytes_between(self, program: HostProgram, dims: Dims) -> int:
-        from presk.backends.cpu.footprint import footprint
         from presk.backends.numpy.interpreted import working_bytes
 
-        return footprint(program, dims, self.threads).arena + working_bytes(program, dims)
+        return self.footprint(program, dims).arena + working_bytes(program, dims)
 
 
 class NativeDevice(MachineDevice):
@@ -355,9 +361,7 @@ class NativeDevice(MachineDevice):
         return len(texts), len(missing)
 
     def bytes_between(self, program: HostProgram, dims: Dims) -> int:
-        from presk.backends.cpu.footprint import footprint
-
-        taken = footprint(program, dims, self.threads)
+        taken = self.footprint(program, dims)
         return taken.arena + taken.scratch
 
 
@@ -435,6 +439,16 @@ class CudaDevice(MachineDevice):
         from presk.backends.cuda.listing import show_program
 
         return show_program(self.packed(program), dims)
+
+    def footprint(self, program: HostProgram, dims: Dims) -> Footprint:
+        """The whole device is one worker."""
+        from presk.backends.cpu.footprint import Footprint
+        from presk.backends.cpu.program import bytes_of, results_of
+        from presk.backends.cuda.launches import Grids
+
+        grids, ends = Grids(program, dims), (program.inputs, results_of(program))
+        inputs, outputs = (evaluate(bytes_of(buffers), dims) for buffers in ends)
+        return Footprint(inputs, outputs, grids.arena.size, 1, grids.size - grids.arena.size)
 
     def batched(self) -> AbstractContextManager[Batch]:
         """The calls inside run when it ends, as one graph."""

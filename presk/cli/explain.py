@@ -28,6 +28,7 @@ from presk.diag.text import printable
 @click.option("--plan", metavar="@PLAN.json", help="The types and layouts of this plan.")
 @click.option("--profile", metavar="P.json", help="Plan the layouts for this machine.")
 @options.number("--threads", options.THREADS, "Threads for the kernels.  [default: all cores]")
+@options.device_option
 @options.remat_option
 @click.option("--opt", is_flag=True, help="Rewrite the program first.")
 @click.option("--weights", metavar="FILE", help="Take the parameters from this file.")

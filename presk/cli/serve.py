@@ -112,6 +112,9 @@ def command(
         options.note("--verbose has no effect without --opt")
     program = flags.program(file, consts)
     path = str(serving.weights_of(program, weights))
+    if not {"device", "backend", "bits"}.intersection(options.given_names()):
+        device = serving.device_of(program, threads=flags.threads, plan=flags.plan)
+        flags = flags if device == "cpu" else replace(flags, device=device, backend="native")
     flags = _for_size(flags, path)
     stop = [int(word) if _NUMBER.fullmatch(word) else word for word in stops]
     # Text that appears on a terminal is its own progress, and a bar would write over it.
@@ -139,7 +142,7 @@ def command(
 
 
 def _for_size(flags: options.BackendFlags, weights: str) -> options.BackendFlags:
-    asks_for_backend = "backend" in options.given_names() or flags.bits
+    asks_for_backend = "backend" in options.given_names() or flags.bits or flags.device != "cpu"
     if asks_for_backend or os.path.getsize(weights) <= _LARGE_BYTES:
         return flags
     if flags.plan is not None:

@@ -76,9 +76,14 @@ class Options:
         """The device whose launches and buffers are shown and counted."""
         return machine_of(self.backend, self.threads, self.gpu)
 
+    @property
+    def where(self) -> str:
+        """The backend or the GPU, for captions."""
+        return self.backend if self.device.is_cpu else f"cuda:{self.gpu}"
+
     def require_cpu(self, what: str) -> None:
         if not self.device.is_cpu:
-            raise PreskError(None, f"{what} is not built for a GPU: leave out {option('device')}")
+            raise PreskError(None, f"{what} runs on the CPU: leave out {option('device')}")
 
 
 def derived(core: Core, options: Options) -> Core:

@@ -91,8 +91,9 @@ class Accuracy:
 
 
 def case_of(request: ExplainRequest) -> Case:
+    """On the CPU, whose bits a GPU has too."""
     pipeline = request.call.pipeline
-    plain = replace(pipeline, options=replace(pipeline.options, opt=False))
+    plain = replace(pipeline, options=replace(pipeline.options, opt=False, gpu=None))
     return OnceCase(plain, request.call.args, request.call.dims)
 
 

@@ -153,6 +153,8 @@ def _plan(request: ExplainRequest, pipeline: Pipeline) -> Planning | str:
 
 
 def _as_c(pipeline: Pipeline, dims: Mapping[str, int]) -> Model | str:
+    if not pipeline.options.device.is_cpu:
+        return "only a trainer is exported for a GPU"
     try:
         check_exportable(pipeline, dims)
         return model_of(pipeline, dims)
@@ -171,6 +173,12 @@ def _check(request: ExplainRequest) -> None:
         raise PreskError(None, message)
     if pipeline.options.opt and (request.profile or pipeline.options.plan):
         raise PreskError(None, f"a plan names nests by number, and {option('opt')} renumbers them")
+    if request.profile:
+        pipeline.options.require_cpu(f"the plan of {option('profile')}")
+    if "c" in request.targets:
+        pipeline.options.require_cpu("the export to C")
+    if request.measure:
+        pipeline.options.machine.require()
     _ = pipeline.warnings
     check_defined(pipeline.differentiated, pipeline.entry, request.call.dims)
     if "c" in request.targets:

@@ -21,7 +21,7 @@ from presk.backends.cuda.passes import Dims, Form, Pass, passes_of
 from presk.backends.cuda.products import MULTIPROCESSORS, Tile, tiles_for
 from presk.backends.cuda.source import Routine
 from presk.backends.cuda.steps import Member, Space
-from presk.backends.cuda.tasks import Job, Task, folding, in_pieces, members_of, zeroing
+from presk.backends.cuda.tasks import Accumulation, Job, Task, members_of
 from presk.lowering.graph.summation import Pieces
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.ir import Effect
@@ -55,13 +55,13 @@ class Arrangement:
         self._outer = parallel_axes(launch)
         self._positions = math.prod(evaluate(n, room) for n in launch.outer[: self._outer])
         self._rows = evaluate(launch.rows, room)
-        # `zeroing` stands for the fill before an accumulating step.
+        # An `Accumulation` stands for the fill before an accumulating step.
         steps = [whole(step, launch) for step in launch.steps if step.once is None]
-        self._passes = passes_of(steps, self._outer + 1, room)
+        self.passes = passes_of(steps, self._outer + 1, room)
         # The elements of one row, of each scratch buffer that needs memory.
         self._pitches = {
             slot.buffer: _padded(evaluate(slot.strides[step.row or 0], room))
-            for own in self._passes
+            for own in self.passes
             for step, slot, _ in own.uses()
             if slot.buffer and is_scratch(slot) and slot.buffer not in own.unstored
         }
@@ -69,16 +69,20 @@ class Arrangement:
         self.chunk = self._chunk_rows(steps)
         taken = [job.own for job in self.inside]
         # The passes that are kernels of their own.
-        self.jobs = [self._job(own, 0) for own in self._passes if own not in taken]
+        self.jobs = [self._job(own, 0) for own in self.passes if own not in taken]
         self.routines = [job.routine(self._members(job, job.own.written)) for job in self.jobs]
         self.block = self._block_routine() if self.inside else None
         self._spares = [Buffer(Home.SCRATCH, Format.I64, (), ()) for _ in self.jobs]
         self.scratch = self._global_scratch()
 
     @property
+    def is_chunked(self) -> bool:
+        return self.chunk < self._rows
+
+    @property
     def is_light(self) -> bool:
         """Whether its tasks may run beside those of other launches."""
-        is_plain = not (self.block or self.launch.sequential or self.chunk < self._rows)
+        is_plain = not (self.block or self.launch.sequential or self.is_chunked)
         return is_plain and all(routine.is_light for routine in self.routines)
 
     def _job(self, own: Pass, block_rows: int) -> Job:
@@ -101,9 +105,9 @@ class Arrangement:
 
     def _blocks(self) -> tuple[int, list[Job], Arena]:
         """The rows of a block, the passes that it runs, and its scratch. Or none of them."""
-        passes = [own for own in self._passes if not _accumulates(own)]
+        passes = [own for own in self.passes if not _accumulates(own)]
         read: set[Buffer | None] = set()
-        for own in self._passes:
+        for own in self.passes:
             if _accumulates(own):
                 read |= {slot.buffer for slot in own.steps[0].slots[1:]}
             elif read & own.written:
@@ -156,7 +160,7 @@ class Arrangement:
         if self.inside:  # Its blocks are at different passes at one time.
             sizes = {x: rows * self._pitches[x] * x.dtype.size for x in stored}
             return self._placed([], [], 0, spares | {x: (n, (0, last)) for x, n in sizes.items()})
-        return self._placed(self._passes, stored, rows, spares)
+        return self._placed(self.passes, stored, rows, spares)
 
     def _placed(
         self,
@@ -186,22 +190,25 @@ class Arrangement:
         turns = [range(evaluate(n, dims)) for n in launch.outer[self._outer :]]
         lengths = [evaluate(n, dims) for n in launch.outer[: self._outer]]
         terms = math.prod(map(len, turns)) * rows
-        pieces, outputs = Pieces(1, terms, terms), {}
+        pieces, sums, current = Pieces(1, terms, terms), {}, 0
         for k, job in enumerate(self.jobs):
             if _accumulates(job.own):
                 (step,) = job.own.steps
                 pieces = pieces_of(step.cut, dims) if step.cut else pieces
-                outputs[k] = nest = self._nest(step, dims, locate, scratch)
-                sums = in_pieces(nest, job.kernel, spares[k]) if pieces.count > 1 else nest
-                yield zeroing(sums, job.kernel, pieces.count)
+                nest = self._nest(step, dims, locate, scratch)
+                sums[k] = Accumulation(job.kernel, nest, spares[k], pieces.count)
+                yield from sums[k].tasks_before(0)
 
         def nests(job: Job, turn: Sequence[int], first: int, end: int) -> list[Nest]:
             own = [self._nest(step, dims, locate, scratch) for step in job.own.steps]
             for step, nest in zip(job.own.steps, own, strict=True):
-                _narrow(nest, step, dims, turn, first, end, clips=job in self.jobs or bool(outputs))
+                _narrow(nest, step, dims, turn, first, end, clips=job in self.jobs or bool(sums))
             return own
 
         for turn, piece, first, end in self._chunks(turns, rows, pieces):
+            if piece != current:
+                yield from (task for own in sums.values() for task in own.tasks_before(piece))
+                current = piece
             if self.block:
                 parts = (x for job in self.inside for x in nests(job, turn, first, end))
                 words = *lengths, end - first, *(word for part in parts for word in part.words)
@@ -210,14 +217,10 @@ class Arrangement:
                 )
             for k, (job, routine) in enumerate(zip(self.jobs, self.routines, strict=True)):
                 own = nests(job, turn, first, end)
-                if k in outputs and pieces.count > 1:
-                    strides = own[0].strides[0] = in_pieces(
-                        outputs[k], job.kernel, spares[k]
-                    ).strides[0]
-                    own[0].starts[0] = spares[k] + piece * strides[-1] * job.dtype.size
+                if k in sums:
+                    sums[k].redirect(own[0], piece)
                 yield from job.tasks(routine, own, dims, spares[k])
-        for k, nest in outputs.items():
-            yield from folding(nest, self.jobs[k].kernel, spares[k], pieces.count)
+        yield from (task for own in sums.values() for task in own.tasks_before(pieces.count))
 
     def _chunks(
         self, turns: Sequence[range], rows: int, pieces: Pieces

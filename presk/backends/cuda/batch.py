@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from presk.backends.cuda.driver import Gpu, Owned
+from presk.backends.cuda.driver import Clock, Gpu, Owned
 from presk.backends.cuda.launches import grid_of
 from presk.backends.cuda.nests import Nest, Own
 from presk.backends.cuda.source import prebuilt
@@ -60,17 +60,17 @@ class Batch:
         self._gpu.load(entry.text for entry in table.entries)
         self.add(Run(table, {Own.STOP: 0}))
 
-    def finish(self) -> None:
-        gpu, runs = self._gpu, self._runs
+    def finish(self, clock: Clock | None = None) -> None:
+        gpu, runs, issue = self._gpu, self._runs, self._launch
         replay, key = runs[-1].replay, [(run.table, run.bases) for run in runs]
-        if replay is None or not all(isinstance(run.table, Table) for run in runs):
-            self._launch()
-        elif key != replay.key:
-            replay.key, replay.graph = key, None
-            self._launch()
-        else:
-            replay.graph = replay.graph or gpu.record(self._launch)
-            gpu.replay(replay.graph)
+        if replay and all(isinstance(run.table, Table) for run in runs):
+            if key == replay.key:
+                replay.graph = replay.graph or gpu.record(self._launch)
+                issue = partial(gpu.replay, replay.graph)
+            else:
+                replay.key, replay.graph = key, None
+        with gpu.timed(clock) if clock else nullcontext():
+            issue()
         for array, address in (result for run in runs for result in run.results):
             gpu.download(array, address)
         gpu.wait()
@@ -83,7 +83,7 @@ class Batch:
                     if self._walls is None:
                         gpu.launch(entry.text, entry.blocks, entry.shared, words)
                         continue
-                    with gpu.timed() as clock:
+                    with gpu.timed(clock := Clock()):
                         gpu.launch(entry.text, entry.blocks, entry.shared, words)
                     self._walls[entry.numbers[0]] += clock.nanoseconds
 

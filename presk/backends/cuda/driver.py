@@ -136,13 +136,14 @@ class Gpu:
 
     def allocate(self, size: int, what: str) -> Owned:
         """A block of this size is used again if there is one. Otherwise all spare ones go."""
-        size, garbage = max(size, 1), [self.garbage.pop() for _ in self.garbage[:]]
-        if garbage:
-            _call("cuCtxSynchronize")  # Another library's stream may still be reading a result.
-        for release, handle, held in garbage:
-            self._spare.setdefault(held, []).append(handle) if held else _call(release, handle)
-        if self._spare.get(size):
+        self._collect()
+        if self._spare.get(size := max(size, 1)):
             return Owned(self, self._spare[size].pop(), "cuMemFree", size)
+        self.require_room(size, what)
+        return Owned(self, int(_call("cuMemAlloc", size)), "cuMemFree", size)
+
+    def require_room(self, size: int, what: str) -> None:
+        self._collect()
         while self._spare:
             for address in self._spare.popitem()[1]:
                 _call("cuMemFree", address)
@@ -153,7 +154,16 @@ class Gpu:
             raise PreskError(
                 Code.E7001, f"{what} needs {scaled(size, 'B')}, and {has}", help=advice
             )
-        return Owned(self, int(_call("cuMemAlloc", size)), "cuMemFree", size)
+
+    def _collect(self) -> None:
+        garbage = [self.garbage.pop() for _ in self.garbage[:]]
+        if garbage:
+            _call("cuCtxSynchronize")  # Another library's stream may still be reading a result.
+        for release, handle, held in garbage:
+            if held:
+                self._spare.setdefault(held, []).append(handle)
+            else:
+                _call(release, handle)
 
     def upload(self, address: int, array: Array) -> None:
         if array.nbytes:
@@ -188,11 +198,11 @@ class Gpu:
         )
 
     @contextmanager
-    def timed(self) -> Iterator[Clock]:
-        """The device's own time for what is launched inside, once that has ended."""
-        (start, end), clock = self._events, Clock()
+    def timed(self, clock: Clock) -> Iterator[None]:
+        """Sets it to the device's own time for what is launched inside."""
+        start, end = self._events
         _call("cuEventRecord", start, self._stream)
-        yield clock
+        yield
         _call("cuEventRecord", end, self._stream)
         _call("cuEventSynchronize", end)
         clock.nanoseconds = round(1e6 * _call("cuEventElapsedTime", start, end))

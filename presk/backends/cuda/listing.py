@@ -5,9 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from presk.backends.cpu.program import HostProgram
+from presk.backends.cuda.arrangement import Arrangement
 from presk.backends.cuda.launches import Grid, Grids
+from presk.backends.cuda.passes import Form
 from presk.backends.cuda.source import module_text, name_of
 from presk.backends.cuda.tasks import THREADS
+from presk.diag.quantities import amount
+
+_THREADS_OF = {
+    Form.ALONE: "a thread or 16 lanes for each output",
+    Form.POINTS: "a thread for each element",
+    Form.ROWS: "16 lanes for each row",
+}
 
 
 def show_program(program: HostProgram, dims: Mapping[str, int]) -> str:
@@ -22,3 +31,21 @@ def show_program(program: HostProgram, dims: Mapping[str, int]) -> str:
 def show_grid(grid: Grid) -> str:
     sizes = f"<<<{grid.blocks}, {THREADS}, {grid.shared}>>>"
     return f"{', '.join(map(str, grid.numbers))}: {name_of(grid.text)}{sizes}"
+
+
+def described(arranged: Arrangement) -> list[str]:
+    """How each step of the launch runs."""
+    texts = {}
+    for job in (*arranged.inside, *arranged.jobs):
+        parts = [f"tiles of {job.tile}" if job.tile else _THREADS_OF[job.own.form]]
+        parts += [f"{len(job.own.steps)} steps in one pass"] * bool(job.own.steps[1:])
+        parts += [f"{job.pieces:,} pieces"] * (job.pieces > 1)
+        if job in arranged.inside:
+            shared = amount(arranged.in_shared.size)
+            parts += [f"blocks of {arranged.block_rows} rows in {shared} of shared memory"]
+        parts += [f"{arranged.chunk:,} rows at a time"] * arranged.is_chunked
+        texts[job.own] = ", ".join(parts)
+    own = iter([texts[x] for x in arranged.passes for _ in x.steps])
+    return [
+        next(own) if x.once is None else _THREADS_OF[Form.POINTS] for x in arranged.launch.steps
+    ]

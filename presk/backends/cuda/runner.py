@@ -12,7 +12,7 @@ from typing import Any
 from presk.backends.cpu.program import HostProgram, launches
 from presk.backends.cuda.arrays import GpuArray
 from presk.backends.cuda.batch import Batch, Replay, Run
-from presk.backends.cuda.driver import Gpu, Owned
+from presk.backends.cuda.driver import Clock, Gpu, Owned
 from presk.backends.cuda.launches import Block, Grids
 from presk.backends.cuda.nests import Own
 from presk.backends.cuda.products import Tile
@@ -109,8 +109,14 @@ class CudaRunner:
             self._walls = None
 
     def run(
-        self, prepared: Prepared, scalars: Array, leaves: list[Any], interruptible: bool
+        self,
+        prepared: Prepared,
+        scalars: Array,
+        leaves: list[Any],
+        interruptible: bool,
+        clock: Clock | None = None,
     ) -> None:
+        """A `clock` gets the device's own time for the grids."""
         gpu = self.gpu
         with gpu.turn(), nullcontext() if interruptible else uninterrupted():
             if self._walls is not None:
@@ -120,7 +126,7 @@ class CudaRunner:
             batch = gpu.batch or Batch(gpu, self._walls)
             batch.add(self._staged(prepared, scalars, leaves, batch))
             if batch is not gpu.batch:
-                batch.finish()
+                batch.finish(clock)
 
     def _staged(self, prepared: Prepared, scalars: Array, leaves: list[Any], batch: Batch) -> Run:
         """The run, with its arguments on their way."""

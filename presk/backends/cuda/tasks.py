@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -101,7 +100,9 @@ class Job:
     @property
     def spare(self) -> int:
         """The bytes of the pieces' sums, or of the blocks' totals at every level of a scan."""
-        each = self.pieces * (self.pieces > 1)
+        each = (self.pieces.bit_length() if self.kernel.resumes else self.pieces) * (
+            self.pieces > 1
+        )
         if self.is_long_scan:
             each = 2 * -(-self.largest.extents[-2] // PREFIX_BLOCK)
         return each * self.largest.count(kept_axes(self.kernel)) * _dtype(self.kernel).size
@@ -184,15 +185,50 @@ def folding(nest: Nest, kernel: Kernel, sums: Address, count: int) -> Iterator[T
         count, apart = runs, apart * FOLDED
 
 
-def zeroing(nest: Nest, kernel: Kernel, count: int) -> Task:
-    """Of the nest's output, in each of so many pieces."""
-    axes, dtype = [-1, *kept_axes(kernel)], _dtype(kernel)
+@dataclass(frozen=True)
+class Accumulation:
+    """A sum that chunk after chunk adds to. The sums of its pieces wait on a stack.
+
+    Two that cover equally many pieces are added at once, which makes the tree of `folding`.
+    """
+
+    kernel: Kernel
+    # The whole step.
+    output: Nest
+    stack: Address
+    pieces: int
+
+    def _place(self, depth: int) -> Address:
+        size = self.output.count(kept_axes(self.kernel)) * _dtype(self.kernel).size
+        return self.stack + depth * size
+
+    def redirect(self, nest: Nest, piece: int) -> None:
+        if self.pieces > 1:
+            own = in_pieces(self.output, self.kernel, self._place(piece.bit_count()))
+            nest.starts[0], nest.strides[0] = own.starts[0], own.strides[0]
+
+    def tasks_before(self, piece: int) -> Iterator[Task]:
+        """After the last piece, they leave the whole sum in the output."""
+        is_over = piece == self.pieces
+        lowest = 0 if is_over else piece.bit_count() - 1
+        for depth in reversed(range(lowest, (piece - 1).bit_count()) if piece else ()):
+            target = in_pieces(self.output, self.kernel, place := self._place(depth))
+            yield from folding(
+                self.output if is_over and not depth else target, self.kernel, place, 2
+            )
+        if not is_over:
+            nest = Nest(self.output.extents, self.output.starts[:1], self.output.strides[:1])
+            self.redirect(nest, piece)
+            yield _zeroing(nest, self.kernel)
+
+
+def _zeroing(nest: Nest, kernel: Kernel) -> Task:
+    axes, dtype = kept_axes(kernel), _dtype(kernel)
     operand, zero = Operand(dtype, (Stride.ANY,) * len(axes)), Literal(dtype, (0.0).hex())
     fill = Kernel((Output(Effect.STORE, (0,)),), (False,) * len(axes), (operand,), (zero,))
-    extents = [count, *(nest.extents[axis] for axis in axes[1:]), 1]
-    own = Nest(extents, nest.starts[:1], [[*(nest.strides[0][axis] for axis in axes), 0]])
+    extents, strides = ([x[axis] for axis in axes] for x in (nest.extents, nest.strides[0]))
     routine = fused.points_routine((Member(fill, (Use(Space.GLOBAL),)),))
-    return _task(routine, math.prod(extents), own)
+    return _task(routine, nest.count(axes), Nest([*extents, 1], nest.starts, [[*strides, 0]]))
 
 
 def converting(target: Buffer, source: Buffer, count: int) -> Task:

@@ -218,6 +218,13 @@ class _Device(click.Choice[str]):
         return str(value) if str(value).startswith("cuda:") else super().convert(value, param, ctx)
 
 
+device_option = click.option(
+    "--device",
+    type=_Device(["cpu", "cuda"]),
+    default="cpu",
+    metavar="[cpu|cuda|cuda:N]",
+    help="A GPU gives the bits of the backend `native`, and implies it.  [default: cpu]",
+)
 _machine_flags = group(
     click.option(
         "--realize",
@@ -236,13 +243,7 @@ _machine_flags = group(
     profile_option,
     click.option("--no-merge", is_flag=True, help="Run each nest as a launch of its own."),
     click.option("--unroll-stack", is_flag=True, help="Lower each stack to calls, not a fold."),
-    click.option(
-        "--device",
-        type=_Device(["cpu", "cuda"]),
-        default="cpu",
-        metavar="[cpu|cuda|cuda:N]",
-        help="A GPU gives the bits of the backend `native`, and implies it.  [default: cpu]",
-    ),
+    device_option,
 )
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
 from presk.backends.cpu.layout.plan import Plan
 from presk.backends.cpu.layout.plan_file import PlanSpec, read_plan
-from presk.backends.device import Backend
-from presk.diag import Code, PreskError
+from presk.backends.device import Backend, CudaDevice
+from presk.diag import Code, NoDeviceError, PreskError
 from presk.diag.spelling import option
 from presk.diag.text import brief
 from presk.lowering.realize.file import read_realization
@@ -34,6 +34,25 @@ def gpu_of(device: str) -> int | None:
     if not isinstance(device, str) or not re.fullmatch(r"cpu|cuda(:[0-9]{1,4})?", device):
         raise PreskError(None, f"the device is `cpu`, `cuda` or `cuda:N`, not {brief(device)}")
     return None if device == "cpu" else int(device.partition(":")[2] or 0)
+
+
+def with_target(targets: Sequence[str], keywords: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The keywords with the first device of a block's `target` that is here, or else its last.
+
+    A caller who says where or how it runs overrules the block.
+    """
+    says_how = any(keywords.get(name) is not None for name in ("device", "threads", "plan"))
+    says_how |= keywords.get("backend", CudaDevice.name) != CudaDevice.name
+    if says_how or [*targets[:1]] != ["gpu"]:
+        return keywords
+    try:
+        CudaDevice().require()
+    except NoDeviceError as error:
+        if "cpu" in targets:
+            return keywords
+        advice = f"the block's `target` asks for one; {option('device', 'cpu')} overrules it"
+        raise NoDeviceError(error.found[0].message, help=advice) from None
+    return {**keywords, "device": "cuda"}
 
 
 def make_options(
@@ -90,18 +109,16 @@ def training_options(*, realize: Realize = "f64", **options: Any) -> Options:
 
 def describe(options: Options, dims: Mapping[str, int]) -> str:
     """Such as `B=2, T=8; native, f32`, for captions and summaries."""
-    realization = options.realization
+    realization, where = options.realization, options.where
     if options.device.is_exact:
         arithmetic = f"the reference at {options.bits} bits"
     elif realization.matrices and realization == read_realization(f"int{realization.matrices}"):
-        arithmetic = f"{options.backend}, int{realization.matrices}"
+        arithmetic = f"{where}, int{realization.matrices}"
     elif realization == MIXED:
-        arithmetic = f"{options.backend}, mixed"
+        arithmetic = f"{where}, mixed"
     else:
         plain = realization == Realization(realization.default)
-        arithmetic = (
-            f"{options.backend}, {realization.default}{'' if plain else ' with exceptions'}"
-        )
+        arithmetic = f"{where}, {realization.default}{'' if plain else ' with exceptions'}"
     if options.plan and options.plan.layout and not options.device.is_exact:
         arithmetic += ", planned"
     sizes = ", ".join(f"{name}={value}" for name, value in dims.items())

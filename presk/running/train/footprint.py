@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from presk.backends.cpu.program import HostProgram, bytes_of, results_of
+from presk.backends.device import CudaDevice
 from presk.core.work import elements
 from presk.data.room import require_parts
 from presk.running.call.compiler import Compiled
@@ -62,7 +63,15 @@ def require_room(
     parts["the values in between"] = sum(
         plan.options.machine.bytes_between(x, dims) for x in programs
     )
-    require_parts(parts, what, advice(plan.options, dims, training=True))
+    if isinstance(device := plan.options.device, CudaDevice):
+        taken = (device.footprint(program, dims) for program in programs)
+        between = sum(x.arena + x.scratch for x in taken)
+        with (gpu := device.require()).turn():
+            gpu.require_room(
+                sum(held.values()) + between, f"a step of `{plan.objective.entry.name}`"
+            )
+    else:
+        require_parts(parts, what, advice(plan.options, dims, training=True))
 
     # A run starts by copying what it has read or made, and so has that twice for a moment.
     state = {name: parts[name] for name in ("the parameters", "the moments")}

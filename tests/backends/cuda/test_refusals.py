@@ -76,15 +76,30 @@ def test_a_forked_process_is_told_to_spawn(gpu, monkeypatch):
             f(np.ones(3))
 
 
-@pytest.mark.parametrize("words", [["bench"], ["memory"]])
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["bench", "--calibrate", "p.json"],
+        ["explain", "--target", "c", "-o", "out"],
+        ["export", "--target", "c", "-o", "out"],
+    ],
+)
 def test_what_describes_the_cpu_refuses_a_gpu(gpu, cli, words):
     result = cli(words[0], *MSE, *words[1:], "--device", "cuda")
-    assert (result.exit_code, result.stdout) == (2, "") and "not built for a GPU" in result.stderr
+    assert (result.exit_code, result.stdout) == (2, "") and "leave out --device" in result.stderr
+
+
+def test_a_run_that_does_not_fit_is_refused_before_anything_is_allocated(simulated, monkeypatch):
+    program, text = presk.load(EXAMPLES / "gpt.psk", {"L": 1}), np.zeros((2, 9), int)
+    monkeypatch.setattr(simulated, "memory", sum(simulated.allocations.values()) + 10**7)
+    with pytest.raises(presk.PreskError, match=r"a step of `loss` needs .* MB, and cuda:0 has"):
+        program.trainer(1, objective="loss", data=(text, text), batch=2, device="cuda")
+    assert simulated.calls.count("cuMemAlloc") <= 1  # The device's own word.
 
 
 def test_a_comparison_refuses_a_gpu():
     program = presk.loads(DOUBLE)
-    with pytest.raises(presk.PreskError, match="not built for a GPU"):
+    with pytest.raises(presk.PreskError, match="runs on the CPU"):
         compare_calls(*(program.compile("f", {"N": 3}, device=x) for x in ("cpu", "cuda")))
 
 

@@ -69,7 +69,7 @@ def test_every_field_of_a_run(tmp_path):
 @pytest.mark.parametrize(
     ("text", "idle"),
     [
-        (serving(target="gpu(a100) | cpu(avx2)"), ["gpu(a100) | cpu(avx2)"]),
+        (serving(target="gpu(a100) | gpu(h100) | cpu(avx2)"), ["gpu(h100)"]),
         (serving(batching="static(batch = 2)"), ["static(batch = 2)"]),
         (
             serving(precision='quantize(int8, calibration = "c")'),
@@ -95,8 +95,8 @@ def test_what_has_no_effect_warns(text, idle):
 
 
 def test_generating_from_python_warns_of_it_too():
-    program = presk.loads(serving(target="gpu(a100)"))
-    with pytest.warns(UserWarning, match="target = gpu"):
+    program = presk.loads(serving(target="cpu(avx2)"))
+    with pytest.warns(UserWarning, match="target = cpu"):
         program.generate(program.init("Lm"), [1], 1, backend="kernel", cache=False)
 
 

@@ -118,14 +118,21 @@ def kernels(w: Writer) -> Section:
     native = "\n\n".join(
         x.facts["native"] for x in provenance.stage("kernel") if "native" in x.facts
     )
+    pipeline, dims = w.compilation.pipeline, w.request.call.dims
+    how = "runs its steps on one block of rows at a time"
+    source = "kernels.pyx", "The kernels as the native backend builds them", native
+    if not pipeline.options.device.is_cpu:
+        how = "is one grid or a few, in which neighbouring steps hand their values on in registers"
+        cuda = pipeline.options.machine.listing(pipeline.host(dims), dims, ())
+        source = "kernels.cu", "The kernels as NVRTC builds them", cuda
     return w.section(
         9,
         "The kernels and the host",
-        "A launch runs its steps on one block of rows at a time. A step runs a kernel, which takes "
-        "its lengths and strides as arguments, so many sites share one.",
+        f"A launch {how}. A step runs a kernel, which takes its lengths and strides as arguments, "
+        "so many sites share one.",
         table(("Launch and step", "What it does"), rows) if rows else Note("Nothing is launched."),
         *blocks,
-        w.attach("kernels.pyx", "The kernels as the native backend builds them", native),
+        w.attach(*source),
         w.listing("kernel.txt", "The kernels and the host program", w.command("dump", "kernel")),
         _host(w),
     )

@@ -8,7 +8,6 @@ from itertools import accumulate
 
 from presk.analysis.explain.memory.demand import call_demand
 from presk.analysis.explain.memory.recording import Operation, Path, Recording, dotted
-from presk.backends.cpu.footprint import footprint
 from presk.backends.cpu.program import launches
 from presk.running.pipeline import Pipeline
 from presk.types.polynomial import evaluate
@@ -70,7 +69,7 @@ def call_memory(pipeline: Pipeline, dims: Mapping[str, int]) -> CallMemory:
     live = recording.live_at(dims)
     peak = max(live, default=0)
     first = live.index(peak) if peak else None
-    taken = footprint(recording.program, dims, pipeline.options.threads)
+    taken = pipeline.options.machine.footprint(recording.program, dims)
     return CallMemory(
         parameters=demand.held_at(dims)["parameters"],
         inputs=taken.inputs,

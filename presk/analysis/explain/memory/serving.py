@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from presk.analysis.explain.memory.recording import Recording
-from presk.backends.cpu.footprint import footprint
 from presk.backends.cpu.program import bytes_of
 from presk.running.serve.loop import Server
 from presk.types import leaves
@@ -41,7 +40,7 @@ def serving_memory(server: Server) -> ServingMemory:
     prompt, token = (engine.call_dims(server.dims, length, new) for new in (length, 1))
     program = engine.program(prompt)
     recording = Recording(program)
-    taken = [footprint(program, dims, pipeline.options.threads) for dims in (prompt, token)]
+    taken = [pipeline.options.machine.footprint(program, dims) for dims in (prompt, token)]
     weights = program.inputs[: len(leaves(pipeline.entry.parameters[0].type))]
     parameters, cache = (evaluate(bytes_of(part), prompt) for part in (weights, engine.caches))
     return ServingMemory(

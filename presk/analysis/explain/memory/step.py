@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from presk.analysis.explain.memory.demand import step_demand
 from presk.analysis.explain.memory.recording import Recording
-from presk.backends.cpu.footprint import footprint
 from presk.backends.cpu.program import launches
 from presk.language.front import Checked
 from presk.running.call.compiler import Compiler
@@ -48,7 +47,7 @@ def step_memory(compiler: Compiler, recipe: Recipe, dims: Mapping[str, int]) -> 
     demand = step_demand(compiler, recipe, dims)
     demand.check(dims)
     gradient, update = demand.calls
-    taken = [footprint(call.program, dims, recipe.options.threads) for call in demand.calls]
+    taken = [recipe.options.machine.footprint(call.program, dims) for call in demand.calls]
     return StepMemory(
         remat=recipe.options.remat,
         held=demand.held_at(dims),

@@ -14,6 +14,8 @@ from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.listing import show_kernel
 from presk.backends.cpu.native import kernels_of, text_of, usable_cores
 from presk.backends.cpu.program import Launch, Pack, Product, Step, launches, runs_of
+from presk.backends.cuda.arrangement import Arrangement
+from presk.backends.cuda.listing import described
 from presk.core.ir import site_name
 from presk.diag import counted
 from presk.diag.limits import deep_stack
@@ -85,21 +87,25 @@ def add_launches(
 ) -> list[Launched]:
     program = pipeline.host(dims)
     names = {kernel: f"k{number}" for number, kernel in enumerate(kernels_of(program))}
-    recording, steps = Recording(program), []
+    recording, steps, on_cpu = Recording(program), [], pipeline.options.device.is_cpu
     fn = pipeline.final[pipeline.entry.function]
     result = site_name(fn.name, fn.result.id)
     steps_of: dict[str, list[str]] = {}
     for number, (launch, loops) in enumerate(launches(program.body)):
         runs = evaluate(runs_of(loops), dims)
-        cut = blocking(launch, dims, pipeline.options.threads or usable_cores())
+        if on_cpu:
+            cut = blocking(launch, dims, pipeline.options.threads or usable_cores())
+            layouts = [_layout(launch, cut, dims)] * len(launch.prelude + launch.steps)
+        else:
+            layouts = described(Arrangement(launch, dims, {}))
         times = iter(measured.launches[number].steps if measured else ())
         for position, step in enumerate(launch.prelude + launch.steps):
             if isinstance(step.routine, Pack) and not cut.packs:
                 continue  # At these dimensions no two blocks would share its panels.
-            kernel = _add_kernel(table, step, names)
+            kernel = _add_kernel(table, step, names, on_cpu)
             seconds = next(times).seconds if measured else None
             steps.append(launched := Launched(number, position, step, kernel, runs, seconds))
-            name = table.add(_element(launched, _layout(launch, cut, dims), recording, dims))
+            name = table.add(_element(launched, layouts[position], recording, dims))
             # A step with no site copies an argument to the result.
             sites = list(dict.fromkeys(origin.site or result for origin in step.origins))
             stages = ("layout", "fusion", "opt" if pipeline.options.opt else "ad")
@@ -117,20 +123,22 @@ def _layout(launch: Launch, cut: Blocking, dims: Mapping[str, int]) -> str:
     return f"{f'{outer} times ' if outer else ''}{rows}, on {counted(cut.threads, 'thread')}"
 
 
-def _add_kernel(table: Table, step: Step, names: Mapping[Kernel | Loops, str]) -> str:
+def _add_kernel(table: Table, step: Step, names: Mapping[Kernel | Loops, str], on_cpu: bool) -> str:
     routine, written = step.routine, step.slots[0].buffer
     dtype, kind = str(written.dtype) if written else "", type(routine).__name__.lower()
     key = names[routine] if isinstance(routine, Kernel | Loops) else f"{kind}_{dtype}"
     if table.first(key, "kernel"):
         return key
     if isinstance(routine, Kernel | Loops):
-        facts = {"text": show_kernel(key, routine), "dtype": dtype, "native": text_of(routine)}
+        facts = {"text": show_kernel(key, routine), "dtype": dtype}
+        facts |= {"native": text_of(routine)} if on_cpu else {}
         label, summary = f"{key}: loops", "The loops of a stated layout."
         if isinstance(routine, Kernel):
             loops = counted(len(routine.summed), "loop")
             values = counted(len(routine.values), "value")
             label, summary = f"{key}: {routine.effect}", f"{loops} over {values} in {dtype}."
-        element = Element("kernel", key, label, "generated", summary, facts, RUNS)
+        ends = RUNS if on_cpu else "It runs on the GPU, in one of the kernels of kernels.cu."
+        element = Element("kernel", key, label, "generated", summary, facts, ends)
     else:
         summary = PREBUILT.get(type(routine), "A prebuilt routine.")
         element = Element("kernel", key, key, "prebuilt", summary, {"dtype": dtype}, RUNS)
@@ -154,7 +162,7 @@ def _element(
     said += [f"{scaled(work)} operation{'s' * (work > 1)}" if work else ""]
     said += ["" if launched.seconds is None else f"{duration(launched.seconds)} measured"]
     if size is None:
-        said.append("its value stays in a worker's cache")
+        said.append("its value does not outlast the launch")
     elif life:
         said.append(f"writes {amount(size)}, live from launch {life[0]} to {life[1]}")
     else:

@@ -12,7 +12,8 @@ import numpy as np
 from presk.analysis.lab.bench.clock import Times, seconds_of, undisturbed
 from presk.analysis.lab.bench.phases import HostProfile, Tally
 from presk.analysis.lab.bench.profile import NANOSECOND
-from presk.backends.device import Executable
+from presk.backends.arguments import Resident
+from presk.backends.device import RESIDENT, Executable
 from presk.core.work import elements
 from presk.data.listeners import Progress
 from presk.lowering.realize.realization import Realization
@@ -41,7 +42,9 @@ class Workload:
         )
 
     def __call__(self) -> Any:
-        return self.executable(self.args, self.dims)
+        """The results stay on the device."""
+        on_cpu = self.pipeline.options.device.is_cpu
+        return self.executable(self.args, self.dims, None if on_cpu else RESIDENT)
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,9 @@ def rows(options: Options, *, native_only: bool) -> dict[str, Options]:
         table[f"reference, {options.bits} bits"] = replace(plain, backend="interp")
         table["kernel f64"] = replace(plain, backend="kernel")
     for format in USUAL:
-        table[f"{options.backend} {format}"] = replace(options, realization=Realization(format))
+        table[f"{options.where} {format}"] = replace(options, realization=Realization(format))
     if options not in table.values():
-        table[f"{options.backend} as realized"] = options
+        table[f"{options.where} as realized"] = options
     if planned.plan is not None:
         table[f"{options.backend} {label_of(options.realization)} plan"] = planned
     return table
@@ -119,4 +122,6 @@ def host_report(workload: Workload, warmup: int, repeat: int, progress: Progress
 
 def _bits(workload: Workload, result: Any) -> list[object]:
     leaves = flatten(workload.pipeline.entry.result, result)
-    return [x.tobytes() if isinstance(x, np.ndarray) else repr(x) for x in leaves]
+    return [
+        np.asarray(x).tobytes() if isinstance(x, np.ndarray | Resident) else repr(x) for x in leaves
+    ]

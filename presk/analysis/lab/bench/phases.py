@@ -12,10 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from presk.analysis.lab.bench.profile import NANOSECOND, native_of, step_clocks, wall_of_steps
+from presk.analysis.lab.bench.profile import (
+    NANOSECOND,
+    gpu_runner_of,
+    native_of,
+    step_clocks,
+    wall_of_steps,
+)
 from presk.backends.cpu.blocking import blocking
 from presk.backends.cpu.native import Native, Prepared
-from presk.backends.cpu.program import launches, runs_of
+from presk.backends.cpu.program import launch_count, launches, runs_of
+from presk.backends.cuda.driver import Clock
+from presk.backends.cuda.runner import CudaRunner
 from presk.backends.device import Executable
 from presk.backends.machine import Machine
 from presk.backends.memory import Allocator
@@ -115,7 +123,8 @@ class Tally:
 
 class _Watched:
     def __init__(self, machine: Executable, dims: Mapping[str, int], sums: Sums) -> None:
-        self.runner = _Runner(*native_of(machine, dims), dims)
+        on_gpu = gpu_runner_of(machine, dims)
+        self.runner = _OnGpu(on_gpu, dims) if on_gpu else _Runner(*native_of(machine, dims), dims)
         assert isinstance(machine, Machine)
         self.machine, self.sums = machine, sums
         self.faults = 0
@@ -182,6 +191,28 @@ class _Runner:
             around = int(self.walls[number]) - code
             sums.add("start-join" if is_divided else "dispatch", around, regions=runs)
         return self.prepared.threads
+
+
+class _OnGpu:
+    """Events time a run's grids. The rest of the run is its copies and its calls of the driver."""
+
+    def __init__(self, runner: CudaRunner, dims: Mapping[str, int]) -> None:
+        self.runner, self.dims = runner, dims
+        self.program, self.prepare, self.growth = runner.program, runner.prepare, runner.growth
+        self.calls = self.entered = self.left = self.on_device = self.in_runs = 0
+
+    def run(self, prepared: Any, scalars: Array, leaves: list[Any], interruptible: bool) -> None:
+        self.entered = perf_counter_ns()
+        self.runner.run(prepared, scalars, leaves, interruptible, clock := Clock())
+        self.calls, self.left = self.calls + 1, perf_counter_ns()
+        self.on_device += clock.nanoseconds
+        self.in_runs += self.left - self.entered
+
+    def add_launches(self, sums: Sums) -> int:
+        runs = self.calls * launch_count(self.program, self.dims)
+        sums.add("kernels", self.on_device, regions=runs)
+        sums.add("dispatch", self.in_runs - self.on_device, regions=self.calls)
+        return 1
 
 
 def _faults() -> int:

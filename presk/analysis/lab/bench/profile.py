@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,12 @@ import numpy as np
 from presk.analysis.lab.bench.clock import median, seconds_of
 from presk.backends.cpu.native import Native, Prepared
 from presk.backends.cpu.program import Launch, Product, Slot, Step, launches, runs_of
-from presk.backends.device import Executable
+from presk.backends.cuda.runner import CudaRunner
+from presk.backends.device import RESIDENT, Executable
 from presk.backends.machine import Machine
 from presk.diag import PreskError
 from presk.lowering.graph.elements import Array
-from presk.lowering.graph.graph import Origin
+from presk.lowering.graph.graph import Loop, Origin
 from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Kernel
 from presk.types.polynomial import evaluate
@@ -71,6 +72,11 @@ def native_of(executable: Executable, dims: Mapping[str, int]) -> tuple[Native, 
     return sized.runner, sized.prepared
 
 
+def gpu_runner_of(executable: Executable, dims: Mapping[str, int]) -> CudaRunner | None:
+    runner = executable.sized(dims).runner if isinstance(executable, Machine) else None
+    return runner if isinstance(runner, CudaRunner) else None
+
+
 def profile(
     executable: Executable, args: Sequence[Any], dims: Mapping[str, int], repeat: int = 5
 ) -> Profile:
@@ -78,6 +84,8 @@ def profile(
 
     They are apart because reading the clock at every block slows a launch of short steps.
     """
+    if runner := gpu_runner_of(executable, dims):
+        return _on_gpu(runner, lambda out: executable(args, dims, out), dims, repeat)
     native, prepared = native_of(executable, dims)
     walls, spent = np.zeros((repeat, len(prepared.launches)), np.int64), step_clocks(prepared)
     result = executable(args, dims)
@@ -95,14 +103,39 @@ def profile(
         steps = prepared.steps[number]
         wall = wall_of_steps(launch, steps, spent[:, number, : len(steps)])
         shares = (wall / wall.sum()).tolist() if wall.any() else [1 / len(steps)] * len(steps)
-        runs = evaluate(runs_of(loops), dims)
-        outer = tuple(evaluate(extent, dims) for extent in launch.outer)
-        parts = (
-            _step_time(step, seconds * share, runs, outer, dims)
-            for step, share in zip(steps, shares, strict=True)
-        )
-        timed.append(LaunchTime(runs, outer, seconds, tuple(parts)))
+        timed.append(_launch_time(launch, loops, seconds, zip(steps, shares, strict=True), dims))
     return Profile(tuple(timed), median(hosts), prepared.threads)
+
+
+def _on_gpu(
+    runner: CudaRunner, call: Callable[[Any], Any], dims: Mapping[str, int], repeat: int
+) -> Profile:
+    """Events time each launch alone. Its steps share kernels, and get its time by their work."""
+    listed, result = list(launches(runner.program.body)), call(RESIDENT)
+    walls, timed = np.zeros((repeat + 1, len(listed)), np.int64), []
+    for wall in walls:
+        with runner.clocks(wall):
+            call(result)
+    for number, (launch, loops) in enumerate(listed):
+        seconds = NANOSECOND * median(walls[1:, number].tolist())
+        work = [max(evaluate(step.work, dims), 1) for step in launch.steps]
+        shares = zip(launch.steps, (own / sum(work) for own in work), strict=True)
+        timed.append(_launch_time(launch, loops, seconds, shares, dims))
+    whole = median([seconds_of(lambda: call(result)) for _ in range(repeat + 2)][2:])
+    return Profile(tuple(timed), max(0.0, whole - sum(x.seconds for x in timed)), 1)
+
+
+def _launch_time(
+    launch: Launch,
+    loops: Sequence[Loop],
+    seconds: float,
+    shares: Iterable[tuple[Step, float]],
+    dims: Mapping[str, int],
+) -> LaunchTime:
+    runs = evaluate(runs_of(loops), dims)
+    outer = tuple(evaluate(extent, dims) for extent in launch.outer)
+    parts = (_step_time(step, seconds * share, runs, outer, dims) for step, share in shares)
+    return LaunchTime(runs, outer, seconds, tuple(parts))
 
 
 def step_clocks(prepared: Prepared) -> Array:

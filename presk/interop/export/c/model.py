@@ -215,7 +215,8 @@ def arena_bytes(pipeline: Pipeline, dims: Mapping[str, int]) -> int | None:
 
 def has_c_result(pipeline: Pipeline) -> bool:
     results = leaves(pipeline.entry.result)
-    return bool(results) and all(isinstance(leaf.type, TensorType) for leaf in results)
+    are_tensors = all(isinstance(leaf.type, TensorType) for leaf in results)
+    return bool(results) and are_tensors and pipeline.options.device.is_cpu
 
 
 def _entry_name(entry: str) -> str:

@@ -102,6 +102,8 @@ class Serving:
     weights: Path | None = None
     generate: str | None = None
     stop: tuple[int, ...] = ()
+    # Each is `gpu` or `cpu`, in the order in which they are tried.
+    targets: tuple[str, ...] = ()
     cache_axis: str = "seq"
     budget: Budget | None = None
     ignored: tuple[tuple[str, str], ...] = ()

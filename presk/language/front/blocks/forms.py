@@ -181,9 +181,9 @@ def parallel(value: tree.Expr) -> int | None:
     return parts.get("data_parallel", {}).get("replicas")
 
 
-def target(value: tree.Expr) -> None:
-    for part in joined(value, "|"):
-        choice(part, {"gpu(NAME)": {"": name}, "cpu(NAME)": {"": name}})
+def target(value: tree.Expr) -> tuple[str, ...]:
+    usages = {"gpu(NAME)": {"": name}, "cpu(NAME)": {"": name}}
+    return tuple(choice(part, usages)[0] for part in joined(value, "|"))
 
 
 def batching(value: tree.Expr) -> None:

@@ -23,7 +23,7 @@ from presk.types import TensorType, TreeType, Type, leaves
 _INSTEAD = {
     "precision": "`--realize` sets the types, and `presk solve` reads only the first budget",
     "parallel": "only `data_parallel` divides the work, and each process holds the whole model",
-    "target": "the model runs on this machine's processor; `PRESK_ISA` names an instruction set",
+    "target": "only a first `gpu(…)` and a `cpu(…)` after it choose; the default is the CPU",
     "batching": "one prompt is served at a time",
 }
 
@@ -219,6 +219,7 @@ def _serving(fields: Fields, entries: Entries, report: Report) -> Serving:
         weights=main.folder / f"{values['weights']}.psk.d" if "weights" in values else None,
         generate=chosen.title if chosen else None,
         stop=values.get("stop", ()),
+        targets=values.get("target", ()),
         cache_axis=values.get("cache", "seq"),
         budget=values.get("precision"),
         ignored=fields.ignored,

@@ -28,7 +28,6 @@ _DECLARED_TYPES: dict[Form, str] = {
 _PARTLY_IDLE = {
     "precision": ("|", "budget"),
     "parallel": ("⊗", "data_parallel"),
-    "target": ("", None),
     "batching": ("", None),
 }
 
@@ -52,6 +51,11 @@ class Fields:
             calls = (part for part in parts if isinstance(part, tree.Call))
             effective = next((call for call in calls if str(call.callee) == callee), None)
             yield from ((name, part.span) for part in parts if part is not effective)
+        # The first GPU is tried, and then the CPU. That is the default, and is always there.
+        if kinds := self.values.get("target"):
+            used = {0, kinds.index("cpu") if "cpu" in kinds else 0} if kinds[0] == "gpu" else ()
+            parts = forms.joined(self.written["target"].value, "|")
+            yield from (("target", x.span) for k, x in enumerate(parts) if k not in used)
 
     @property
     def ignored(self) -> tuple[tuple[str, str], ...]:
