@@ -7,7 +7,7 @@ building the graph that becomes kernels. So a primitive's order of operations is
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
@@ -45,6 +45,12 @@ class Scalar(StrEnum):
     NOT = "not"
     SELECT = "select"  # A mask, the value where it holds, and the value elsewhere.
     CAST = "cast"  # An index or a real as a real of this algebra.
+    # No kernel has the following. A machine builds them from those above, within 4 ULP.
+    ROUND = "round"  # To the nearest whole number, and on a tie to the even one.
+    LOG1P = "log1p"
+    EXPM1 = "expm1"
+    ATAN2 = "atan2"
+    POW = "pow"  # Of x, p and a whole k: x^(p − k), where the difference is not rounded.
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,7 @@ class Tensor:
 
 
 Operand = Tensor | Number
+Step = Callable[[Dim, Tensor], tuple[Tensor, Tensor]]
 
 
 class Algebra(ABC):
@@ -171,10 +178,10 @@ class Algebra(ABC):
         """The adjoint of `take`: `values[s]` added at its indices, from +0 by increasing `s`."""
 
     @abstractmethod
-    def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
+    def overlap(self, g: Tensor, axis: int, stride: int, dilation: int, length: Dim) -> Tensor:
         """The adjoint of a view by windows, with one axis of `length` for this one and the next.
 
-        `g[…, i, j, …]` is added at `i · stride + j`, from +0 by increasing `i`.
+        `g[…, i, j, …]` is added at `i · stride + j · dilation`, from +0 by increasing `i`.
         """
 
     # Arithmetic
@@ -261,6 +268,17 @@ class Algebra(ABC):
         if x.shape == shape and list(axes) == list(range(len(shape))):
             return Tensor(self, x.data, shape)
         return self.view(x, shape, [along(axis) for axis in axes])
+
+    def recur(self, count: Dim, state: Tensor, step: Step, *, reverse: bool = False) -> Tensor:
+        """What `state, y = step(j, state)` gives for each j below a positive count, stacked by j.
+
+        A machine keeps it as a loop, where j is a dimension that only a view's start may mention.
+        """
+        rows = {}
+        for j in range(int(count))[:: -1 if reverse else 1]:
+            state, y = step(Dim(j), state)
+            rows[j] = self.repeat(y, (Dim(1), *y.shape), 0)
+        return self.concat(0, [rows[j] for j in sorted(rows)])
 
     def pad(self, x: Tensor, axis: int, lo: int, hi: int, value: Tensor) -> Tensor:
         """`x` with so many copies of a scalar before and after it along an axis."""

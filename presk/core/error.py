@@ -12,6 +12,8 @@ from typing import Literal, Protocol
 
 # An elementary function is within two units in the last place, which is four unit roundoffs.
 ELEMENTARY = 4
+# One that a machine builds from the others, such as `log1p`, is within four.
+COMPOSED = 8
 
 
 def ratio(x: float, y: float) -> float:

@@ -7,7 +7,6 @@ from enum import Enum, auto
 
 from presk.core import ops
 from presk.core.ir import Op
-from presk.core.ops.base import tensor
 from presk.types import TensorType, Type, leaves
 
 
@@ -38,12 +37,6 @@ def elements(ty: Type) -> int:
 def multiply_adds(op: ops.Primitive, use: ops.Use) -> int:
     """Of a contraction whose lengths are numbers."""
     if isinstance(op, ops.Ein):
-        pairs = zip(op.inputs, use.operands, strict=True)
-        axes = {
-            name: n
-            for names, ty in pairs
-            for name, n in zip(names, tensor(ty).extents, strict=True)
-        }
-        return math.prod(axes.values())
+        return math.prod(op.extents(use).values())
     # The two operands and the result are I·K, K·J and I·J in some order.
     return math.isqrt(math.prod(map(elements, (*use.operands, use.result))))

@@ -187,6 +187,15 @@ def _halvings(p):
     return _each(count)(p)
 
 
+def _cholesky(a):
+    return np.array(mp.cholesky(mp.matrix(((a + a.T) / 2).tolist())).tolist())
+
+
+def _inverse(a):
+    return np.array(mp.inverse(mp.matrix(a.tolist())).tolist())
+
+
+_DOMINANT = "q + where(offsets(row: 3) == 0, 4, 0)"
 ROWS = [
     Row("add", "x + y", lambda x, y: x + y),
     Row("add_by_name", "x + u", lambda x, u: x + u[:, None]),
@@ -208,6 +217,45 @@ ROWS = [
     Row("gelu", "gelu(x)", lambda x: x * _each(mp.ncdf)(x)),
     Row("erf", "erf(x)", lambda x: _each(mp.erf)(x)),
     Row("floor", "floor(x * 3) * x", lambda x: _each(mp.floor)(x * 3) * x),
+    Row("round", "round(x * 3.25) * x", lambda x: _each(mp.nint)(x * 3.25) * x),
+    Row("sign", "sign(x) * y", lambda x, y: _each(mp.sign)(x) * y),
+    Row("log1p", "log1p(x / 2)", lambda x: log(1 + x / 2)),
+    Row("expm1", "expm1(x * p)", lambda x, p: exp(x * p) - 1),
+    Row("softplus", "softplus(x)", lambda x: log(1 + exp(x))),
+    Row("atan2", "atan2(x, v)", lambda x, v: np.frompyfunc(mp.atan2, 2, 1)(x, v)),
+    Row("power", "p ^ v", lambda p, v: exp(v * log(p))),
+    Row("power_of_negative", "(x - 2) ^ -3", lambda x: 1 / (x - 2) ** 3),
+    Row("logsumexp", "logsumexp(axis row, c)", lambda c: log(exp(c).sum(1))),
+    # Its slopes add up to 0, so alone they would cancel.
+    Row(
+        "log_softmax",
+        "log_softmax(axis (col, out), c) / 4 + c",
+        lambda c: log(_softmax(c, (0, 2))) / 4 + c,
+    ),
+    Row("rename", "ein[col, other](rename(axis col, other, x) * y)", lambda x, y: y.T @ x),
+    Row("transpose", "transpose(axis col, axis out, c)", lambda c: c.swapaxes(0, 2)),
+    Row("flip", "flip(axis row, c) * u", lambda c, u: c[:, ::-1] * u[:, None]),
+    Row("stride", "long[len: 1..12 by 3]", lambda long: long[1:12:3]),
+    Row("repeat", "repeat(row: 3, v) * x", lambda v, x: v * x),
+    Row("repeat_each", "repeat(axis row, 2, x)", lambda x: x.repeat(2, 0)),
+    Row("full", "full(s, like = t) + ones(row: 3) + zeros(like = t)", lambda s, t: s + np.ones(3)),
+    Row("list", "[[s, 2], [-0.5, s * s]]", lambda s: np.array([[s + 0, 2], [-0.5, s * s]])),
+    Row(
+        "windows_dilated",
+        "windows(axis len, near: 3, long, stride = 6, dilation = 4)",
+        lambda long: _windows(long, 9, 6)[:, ::4],
+    ),
+    Row("cholesky", f"cholesky({_DOMINANT})", lambda q: _cholesky(q + 4 * np.eye(3))),
+    Row(
+        "solve",
+        f"solve_triangular({_DOMINANT}, x)",
+        lambda q, x: _inverse(np.tril(q) + 4 * np.eye(3)) @ x,
+    ),
+    Row(
+        "solve_upper",
+        f"solve_triangular(upper = {_DOMINANT}, u)",
+        lambda q, u: _inverse(np.triu(q) + 4 * np.eye(3)) @ u,
+    ),
     Row("relu", "relu(x)", lambda x: (x + abs(x)) / 2),
     Row("abs", "abs(x)", lambda x: abs(x)),
     Row("max", "max(x, y)", lambda x, y: np.maximum(x, y)),

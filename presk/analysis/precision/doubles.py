@@ -16,6 +16,7 @@ from presk.analysis.precision.tape import Array, Cell, Rounding, Window, scaled
 from presk.core.algebra import CUMSUM_BLOCK, Algebra, Lengths, Position, Scalar, Tensor
 from presk.core.defined import entry_frame
 from presk.core.entry import Entry
+from presk.core.error import COMPOSED
 from presk.core.evaluate import Evaluator, Tap
 from presk.core.ir import Core
 from presk.data import keys
@@ -31,7 +32,14 @@ LANES = 16
 ELEMENTARY_ROUNDINGS = 4  # Two units in the last place.
 
 _IRRATIONAL = {"pi": math.pi, "sqrt2": math.sqrt(2), "sqrt2pi": math.sqrt(2 * math.pi)}
-_EXACT = (Scalar.NEG, Scalar.ABS, Scalar.FLOOR, Scalar.SELECT)
+_EXACT = (Scalar.NEG, Scalar.ABS, Scalar.FLOOR, Scalar.ROUND, Scalar.SELECT)
+_COMPOSED: dict[Scalar, Callable[..., Array]] = {
+    Scalar.ROUND: np.rint,
+    Scalar.LOG1P: np.log1p,
+    Scalar.EXPM1: np.expm1,
+    Scalar.ATAN2: np.arctan2,
+    Scalar.POW: lambda x, p, k: np.power(x, p - k),
+}
 
 # The derivative by each operand, from the result and the operands.
 _SLOPES: dict[Scalar, Callable[..., Sequence[Array | float | None]]] = {
@@ -49,6 +57,15 @@ _SLOPES: dict[Scalar, Callable[..., Sequence[Array | float | None]]] = {
     Scalar.COS: lambda y, x: (-np.sin(x),),
     Scalar.ERF: lambda y, x: (np.exp(-x * x) * (2 / math.sqrt(math.pi)),),
     Scalar.FLOOR: lambda y, x: (None,),
+    Scalar.ROUND: lambda y, x: (None,),
+    Scalar.LOG1P: lambda y, x: (1 / (1 + x),),
+    Scalar.EXPM1: lambda y, x: (np.exp(x),),
+    Scalar.ATAN2: lambda y, a, b: (b / (size := np.hypot(a, b)) / size, -a / size / size),
+    Scalar.POW: lambda y, x, p, k: (
+        scaled(p - k, np.power(x, p - k - 1)),
+        scaled(y, np.log(np.abs(x))),
+        None,
+    ),
     Scalar.SELECT: lambda y, mask, a, b: (None, mask != 0, mask == 0),
 }
 
@@ -206,10 +223,10 @@ class Doubles(Algebra):
         y, most = total(np.asarray), int(total(np.ones_like).max(initial=1))
         return self.tensor(y, lambda g: values.data.add(g[places]), _summed(y, most - 1, total))
 
-    def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
+    def overlap(self, g: Tensor, axis: int, stride: int, dilation: int, length: Dim) -> Tensor:
         terms = g.data.array
         count, width = terms.shape[axis : axis + 2]
-        places = np.add.outer(stride * np.arange(count), np.arange(width))
+        places = np.add.outer(stride * np.arange(count), dilation * np.arange(width))
 
         def total(change: Callable[[Array], Array]) -> Array:
             windows = np.moveaxis(change(terms), (axis, axis + 1), (0, 1))
@@ -218,7 +235,7 @@ class Doubles(Algebra):
                 out[places[:, offset]] += windows[:, offset]
             return np.moveaxis(out, 0, axis)
 
-        y, most = total(np.asarray), max(math.ceil(width / stride), 1)
+        y, most = total(np.asarray), max(math.ceil(width * math.gcd(stride, dilation) / stride), 1)
         return self.tensor(
             y, lambda h: g.data.add(h.take(places, axis)), _summed(y, most - 1, total)
         )
@@ -247,14 +264,18 @@ class Doubles(Algebra):
             # Two disturbed runs must round in the same places, whatever their values are.
             is_exact = not self.disturb and np.array_equal(y, y.astype(np.float32))
             return self.tensor(y, operands[0].data.add, None if is_exact else _single(y))
-        y = compute(op, Format.F64, *arrays)
+        y = (
+            np.asarray(_COMPOSED[op](*arrays))
+            if op in _COMPOSED
+            else compute(op, Format.F64, *arrays)
+        )
 
         def back(g: Array) -> None:
             for x, slope in zip(operands, _SLOPES[op](y, *arrays), strict=True):
                 if slope is not None:
                     x.data.add(g if isinstance(slope, float) and slope == 1 else scaled(g, slope))
 
-        units = ELEMENTARY_ROUNDINGS if op in ELEMENTARY else 1
+        units = ELEMENTARY_ROUNDINGS if op in ELEMENTARY else COMPOSED if op in _COMPOSED else 1
         return self.tensor(y, back, None if op in _EXACT else _single(y, units))
 
     def sum(self, x: Tensor, axes: Sequence[int], *, row: bool = False) -> Tensor:

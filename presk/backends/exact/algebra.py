@@ -121,11 +121,11 @@ class Exact(Algebra):
             out[place] = self.context.add(out[place], value)
         return self.tensor(out)
 
-    def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
+    def overlap(self, g: Tensor, axis: int, stride: int, dilation: int, length: Dim) -> Tensor:
         windows = np.moveaxis(g.data, (axis, axis + 1), (0, 1))
         out = self._zeros((int(length), *windows.shape[2:]))
         for number, window in enumerate(windows):
-            covered = out[number * stride :][: len(window)]
+            covered = out[number * stride :: dilation][: len(window)]
             covered[...] = self._each(self.context.add, [covered, window])
         return self.tensor(np.moveaxis(out, 0, axis))
 
@@ -158,6 +158,8 @@ class Exact(Algebra):
             Scalar.NEG: self.context.minus,
             Scalar.ERF: partial(erf, self.context),
             Scalar.FLOOR: self.context.rint_floor,
+            Scalar.ROUND: self.context.rint,
+            Scalar.POW: lambda x, p, k: self.context.pow(x, self.context.sub(p, k) if k else p),
         }
         function = others.get(op) or getattr(self.context, op.value)
         work = Work.ARITHMETIC if op in _ARITHMETIC else Work.TRANSCENDENTAL

@@ -44,6 +44,7 @@ from presk.core.ops.elementwise import (
 )
 from presk.core.ops.extreme import LastExtreme, Maximum, Minimum
 from presk.core.ops.hyper import HyperArithmetic
+from presk.core.ops.logsums import LogSoftmax, LogSumExp
 from presk.core.ops.movement import (
     Concat,
     Embed,
@@ -83,6 +84,17 @@ from presk.core.ops.source import (
     SplitKey,
     Zeros,
 )
+from presk.core.ops.special import (
+    Atan2,
+    Expm1,
+    Inverted,
+    Log1p,
+    PowerSlope,
+    RealPow,
+    Round,
+    Softplus,
+    SoftplusSlope,
+)
 from presk.core.ops.structure import (
     FromLeaves,
     Layer,
@@ -93,10 +105,22 @@ from presk.core.ops.structure import (
     StopGrad,
     Unstack,
 )
+from presk.core.ops.triangular import Cholesky, SolveTriangular
+from presk.core.ops.views import (
+    Flip,
+    FullLike,
+    Listed,
+    Rename,
+    Repeat,
+    RepeatEach,
+    Stride,
+    Transpose,
+)
 
 # The builtins `name(x)` of one element. The front end and the PyTorch export read this list.
 UNARY = (
     Abs(), Cos(), Exp(), Gelu(), Log(), Relu(), Sigmoid(), Sin(), Sqrt(), Tanh(), Erf(), Floor(),
+    Expm1(), Log1p(), Round(), Sign(), Softplus(),
 )  # fmt: skip
 
 __all__ = [
@@ -108,9 +132,11 @@ __all__ = [
     "Align",
     "And",
     "Argmax",
+    "Atan2",
     "Broadcast",
     "CausalMask",
     "Choice",
+    "Cholesky",
     "Compare",
     "Concat",
     "Cos",
@@ -128,9 +154,12 @@ __all__ = [
     "EmbedVjp",
     "Erf",
     "Exp",
+    "Expm1",
     "Flat",
+    "Flip",
     "Floor",
     "FromLeaves",
+    "FullLike",
     "Gelu",
     "GeluSlope",
     "Heaviside",
@@ -138,11 +167,16 @@ __all__ = [
     "Index",
     "IndexOf",
     "InitParams",
+    "Inverted",
     "Jump",
     "LastExtreme",
     "Layer",
     "Leaves",
+    "Listed",
     "Log",
+    "Log1p",
+    "LogSoftmax",
+    "LogSumExp",
     "Logical",
     "MakeStack",
     "Matmul",
@@ -165,12 +199,18 @@ __all__ = [
     "Pi",
     "Positions",
     "Pow",
+    "PowerSlope",
     "Primitive",
     "Real",
+    "RealPow",
     "Regularity",
     "Relu",
+    "Rename",
+    "Repeat",
+    "RepeatEach",
     "Restack",
     "Role",
+    "Round",
     "Sample",
     "ScatterIndex",
     "SelectLeaves",
@@ -180,11 +220,15 @@ __all__ = [
     "Slice",
     "SliceVjp",
     "Softmax",
+    "Softplus",
+    "SoftplusSlope",
+    "SolveTriangular",
     "Split",
     "SplitHeads",
     "SplitKey",
     "Sqrt",
     "StopGrad",
+    "Stride",
     "Sub",
     "Sum",
     "SumSquares",
@@ -192,6 +236,7 @@ __all__ = [
     "Take",
     "TakeVjp",
     "Tanh",
+    "Transpose",
     "UnlessZero",
     "Unstack",
     "Use",

@@ -16,27 +16,22 @@ from presk.types import Axis, Shape, TensorType, Type
 Labelled = tuple[Tensor, Sequence[int]]
 
 
-def _distinct(labels: Iterable[str]) -> tuple[str, ...]:
+# The name of all the axes that an open prefix stands for. It comes first among its operand's.
+PREFIX = "..."
+
+
+def distinct(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(labels))
 
 
 def _product(m: Algebra, factors: Sequence[Labelled], kept: int, *, dot: bool = False) -> Tensor:
-    """The sum of the factors' product over the labels from `kept` on."""
+    """The sum of two factors' product over the labels from `kept` on."""
     lengths = {k: n for x, labels in factors for k, n in zip(labels, x.shape, strict=True)}
     domain = tuple(lengths[k] for k in range(len(lengths)))
-
-    def times(left: Labelled, right: Labelled) -> Labelled:
-        labels = sorted({*left[1], *right[1]})
-        shape = tuple(domain[k] for k in labels)
-        a, b = (m.broadcast(x, shape, [labels.index(k) for k in own]) for x, own in (left, right))
-        return a * b, labels
-
-    head = factors[0]
-    for factor in factors[1:-1]:
-        head = times(head, factor)
+    left, right = factors
     if kept == len(domain):
-        return times(head, factors[-1])[0]
-    return m.contract((head, factors[-1]), domain[:kept], domain[kept:], dot=dot)
+        return m.broadcast(left[0], domain, left[1]) * m.broadcast(right[0], domain, right[1])
+    return m.contract((left, right), domain[:kept], domain[kept:], dot=dot)
 
 
 class Dot(Summing):
@@ -97,7 +92,8 @@ class DotVjpRight(Adjoint, Summing):
 class Ein(Summing):
     """The names of each operand's axes, after relabelling, and those of the result.
 
-    The other names are summed, row-major in the order of their first appearance.
+    The other names are summed, row-major in the order of their first appearance. Only the typed
+    tree has more than two operands: `passes/pairing.py` leaves none such in Core.
     """
 
     inputs: tuple[tuple[str, ...], ...]
@@ -115,19 +111,37 @@ class Ein(Summing):
         inputs = " ".join(f"[{', '.join(names)}]" for names in self.inputs)
         return f"{inputs} -> [{', '.join(self.output)}]"
 
+    def closed(self, operands: Sequence[Type | None]) -> Ein:
+        """With a name for each axis that these types show in place of the prefix."""
+        pairs = zip(self.inputs, operands, strict=True)
+        counts = [
+            len(tensor(ty).axes) - len(names) + 1 for names, ty in pairs if PREFIX in names and ty
+        ]
+        leading = tuple(f"{PREFIX}{k}" for k in range(max(counts, default=0)))
+        *inputs, output = (
+            leading + names[1:] if PREFIX in names else names
+            for names in (*self.inputs, self.output)
+        )
+        return Ein(tuple(inputs), output)
+
     def infer(self, *operands: TensorType) -> Type:
-        lengths = {
-            name: length
-            for names, ty in zip(self.inputs, operands, strict=True)
-            for name, length in zip(names, ty.lengths, strict=True)
+        closed = self.closed(operands)
+        axes = {
+            name: axis if name.startswith(PREFIX) else Axis(axis.length, name)
+            for names, ty in zip(closed.inputs, operands, strict=True)
+            for name, axis in zip(names, ty.axes, strict=True)
         }
-        return reals(Shape(tuple(Axis(lengths[name], name) for name in self.output)))
+        is_open = PREFIX in self.output and any(ty.shape.open for ty in operands)
+        return reals(Shape(tuple(axes[name] for name in closed.output), is_open))
 
     def value(self, m: Algebra, at: Use, *operands: Tensor) -> Tensor:
-        every = _distinct([*self.output, *(name for names in self.inputs for name in names)])
+        return self.closed(at.operands)._value(m, operands)
+
+    def _value(self, m: Algebra, operands: Sequence[Tensor]) -> Tensor:
+        every = distinct([*self.output, *(name for names in self.inputs for name in names)])
         factors: list[Labelled] = []
         for x, names in zip(operands, self.inputs, strict=True):
-            own = _distinct(names)
+            own = distinct(names)
             shape = tuple(x.shape[names.index(name)] for name in own)
             diagonal = m.broadcast(x, shape, [own.index(name) for name in names])
             factors.append((diagonal, [every.index(name) for name in own]))
@@ -142,27 +156,32 @@ class Ein(Summing):
     def _cotangent(self, k: int, dy: Value, operands: Sequence[Value]) -> Value:
         names, shape = self.inputs[k], operands[k].tensor.shape
         others = (self.output, *self.inputs[:k], *self.inputs[k + 1 :])
-        carried = tuple(name for name in _distinct(names) if any(name in o for o in others))
+        carried = tuple(name for name in distinct(names) if any(name in o for o in others))
         factors = [dy, *operands[:k], *operands[k + 1 :]]
         # One other operand goes first, so that the summed axes keep the order that they have in it.
         order = -1 if len(factors) == 2 else 1
         first, *rest = factors[::order]
         part = first.then(Ein(others[::order], carried), *rest)
-        part = broadcast(part, shape, tuple(names.index(name) - len(names) for name in carried))
+        align = tuple(names.index(name) - len(names) for name in carried if name != PREFIX)
+        part = broadcast(part, shape, align)
         return part if len(set(names)) == len(names) else part.then(OnDiagonal(names))
 
     def summation(self, at: Use) -> Summation | None:
         if self.role is Role.CARRIED:
             return None
-        lengths = {
-            name: length
-            for names, ty in zip(self.inputs, at.operands, strict=True)
-            for name, length in zip(names, tensor(ty).extents, strict=True)
-        }
-        terms = math.prod(length for name, length in lengths.items() if name not in self.output)
+        lengths, output = self.extents(at), self.closed(at.operands).output
+        terms = math.prod(length for name, length in lengths.items() if name not in output)
         if len(self.inputs) > 1:
             return Summation(terms, len(self.inputs), "contraction")
-        return Summation(terms, form="column" if list(lengths)[-1] in self.output else "row")
+        return Summation(terms, form="column" if list(lengths)[-1] in output else "row")
+
+    def extents(self, at: Use) -> dict[str, int]:
+        """The length of each name, once the lengths are numbers."""
+        return {
+            name: length
+            for names, ty in zip(self.closed(at.operands).inputs, at.operands, strict=True)
+            for name, length in zip(names, tensor(ty).extents, strict=True)
+        }
 
 
 @dataclass(frozen=True)
@@ -177,8 +196,9 @@ class OnDiagonal(Adjoint, Copying):
         return x
 
     def value(self, m: Algebra, at: Use, x: Tensor) -> Tensor:
-        for axis, name in enumerate(self.names):
-            if (first := self.names.index(name)) != axis:
+        leading = len(x.shape) - len(self.names)
+        for axis, name in enumerate(self.names, leading):
+            if (first := leading + self.names.index(name)) != axis:
                 i, j = (m.broadcast(m.positions(x.shape[k]), x.shape, [k]) for k in (first, axis))
                 x = m.select(m.apply(Scalar.EQ, i, j), x, 0)
         return x

@@ -199,15 +199,17 @@ class Merge(View):
     """This axis and the next."""
 
     axis: int
+    title: str | None = None
 
     name = "merge"
 
     @property
     def detail(self) -> str:
-        return f"axis {self.axis}"
+        return f"axis {self.axis} {self.title or ''}".rstrip()
 
     def infer(self, x: TensorType) -> Type:
-        return respliced(x, self.axis, 2, Axis(x.lengths[self.axis] * x.lengths[self.axis + 1]))
+        length = x.lengths[self.axis] * x.lengths[self.axis + 1]
+        return respliced(x, self.axis, 2, Axis(length, self.title))
 
     def value(self, m: Algebra, at: Use, x: Tensor) -> Tensor:
         return m.merge(x, len(x.shape) + self.axis)

@@ -52,6 +52,11 @@ class Pad(View):
         return between(start, stop), margins
 
 
+def reach(width: Dim, dilation: int) -> Dim:
+    """The positions from a window's first to its last."""
+    return (width - 1) * dilation + 1
+
+
 def window_count(length: Dim, width: Dim, stride: int) -> Dim:
     """⌊(length − width) / stride⌋ + 1, where the stride divides all but the constant term."""
     room = length - width
@@ -65,15 +70,19 @@ class Windows(View):
     axis: int
     window: Axis
     stride: int = 1
+    dilation: int = 1
 
     name = "windows"
 
     @property
     def detail(self) -> str:
-        return f"axis {self.axis} [{self.window}]" + f" stride {self.stride}" * (self.stride > 1)
+        steps = {"stride": self.stride, "dilation": self.dilation}
+        written = "".join(f" {name} {step}" for name, step in steps.items() if step > 1)
+        return f"axis {self.axis} [{self.window}]{written}"
 
     def starts(self, axis: Axis) -> Axis:
-        return replace(axis, length=window_count(axis.length, self.window.length, self.stride))
+        covered = reach(self.window.length, self.dilation)
+        return replace(axis, length=window_count(axis.length, covered, self.stride))
 
     def infer(self, x: TensorType) -> Type:
         return respliced(x, self.axis, 1, self.starts(x.axes[self.axis]), self.window)
@@ -81,20 +90,21 @@ class Windows(View):
     def value(self, m: Algebra, at: Use, x: Tensor) -> Tensor:
         axis = len(x.shape) + self.axis
         positions = [along(k + (k > axis)) for k in range(len(x.shape))]
-        positions[axis] = Position({axis: Dim(self.stride), axis + 1: Dim(1)})
+        positions[axis] = Position({axis: Dim(self.stride), axis + 1: Dim(self.dilation)})
         return m.view(x, at.shape, positions)
 
     def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
-        return [dy.then(WindowsVjp(x.tensor.shape, self.axis, self.stride))]
+        return [dy.then(WindowsVjp(x.tensor.shape, self.axis, self.stride, self.dilation))]
 
     def undefined(self, at: Use) -> str | None:
-        return _misfit(tensor(at.operands[0]), tensor(at.result), self.axis, self.stride)
+        return _misfit(tensor(at.operands[0]), tensor(at.result), self)
 
 
-def _misfit(whole: TensorType, windows: TensorType, axis: int, stride: int) -> str | None:
+def _misfit(whole: TensorType, windows: TensorType, op: Windows | WindowsVjp) -> str | None:
     """A call can give a fraction to a dimension of which the checker divided a multiple."""
+    axis = op.axis
     count, width = windows.lengths[axis - 1], windows.lengths[axis]
-    if count == window_count(whole.lengths[axis], width, stride):
+    if count == window_count(whole.lengths[axis], reach(width, op.dilation), op.stride):
         return None
     return f"the axis `{whole.axes[axis]}` does not hold {count} windows of {width}"
 
@@ -104,6 +114,7 @@ class WindowsVjp(Adjoint, Summing):
     shape: Shape
     axis: int
     stride: int
+    dilation: int = 1
 
     name = "windows_vjp"
 
@@ -111,13 +122,16 @@ class WindowsVjp(Adjoint, Summing):
         return reals(self.shape)
 
     def value(self, m: Algebra, at: Use, dy: Tensor) -> Tensor:
-        return m.overlap(dy, len(at.shape) + self.axis, self.stride, at.shape[self.axis])
+        return m.overlap(
+            dy, len(at.shape) + self.axis, self.stride, self.dilation, at.shape[self.axis]
+        )
 
     def undefined(self, at: Use) -> str | None:
-        return _misfit(tensor(at.result), tensor(at.operands[0]), self.axis, self.stride)
+        return _misfit(tensor(at.result), tensor(at.operands[0]), self)
 
     def summation(self, at: Use) -> Summation:
-        return Summation(math.ceil(tensor(at.operands[0]).extents[self.axis] / self.stride))
+        apart = self.stride // math.gcd(self.stride, self.dilation)
+        return Summation(math.ceil(tensor(at.operands[0]).extents[self.axis] / apart))
 
 
 @dataclass(frozen=True)

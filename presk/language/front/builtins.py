@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 from typing import Any
 
 from presk.core import ops
 from presk.diag import Code
 from presk.language.front import terms, typed
-from presk.language.front.broadcast import spread
 from presk.language.front.callbacks import CALLBACKS
 from presk.language.front.choices import CHOICES
 from presk.language.front.context import NUMBERS, Context
+from presk.language.front.filled import FILLED
 from presk.language.front.leafwise import elementwise_type, of_reals
 from presk.language.front.operators import contract
+from presk.language.front.reductions import ALONG, REDUCTIONS, reduced
 from presk.language.front.report import fault
 from presk.language.front.reshaping import RESHAPING
 from presk.language.front.scope import natural
@@ -21,6 +23,8 @@ from presk.language.front.site import Builtin, Site
 from presk.language.front.sliding import SLIDING
 from presk.language.front.solver import kind_of
 from presk.language.front.terms import Tensor
+from presk.language.front.triangular import TRIANGULAR
+from presk.language.front.views import VIEWS
 from presk.language.syntax import tree
 from presk.types import KEY, Axis, Element, ScalarType
 
@@ -36,7 +40,7 @@ def call_builtin(context: Context, name: str, syntax: tree.Call) -> typed.Expr:
     builtin = BUILTINS[name]
     forms = [_form(argument) for argument in syntax.arguments]
     for usage in builtin.usages:
-        parts = usage.split(", ")
+        parts = re.split(r", (?![^(]*\))", usage)
         if parts[-1] == "…":
             parts[-1:] = parts[-2:-1] * (len(forms) - len(parts) + 1)
         if forms == [_usage_form(part) for part in parts]:
@@ -44,7 +48,11 @@ def call_builtin(context: Context, name: str, syntax: tree.Call) -> typed.Expr:
                 argument.value if part in builtin.untyped else _argument(context, argument)
                 for part, argument in zip(parts, syntax.arguments, strict=True)
             ]
-            return builtin.rule(Site(context, name, syntax.span), *arguments)
+            keywords = [form[:-2] * (builtin.by_name and form.endswith(" =")) for form in forms]
+            pairs = list(zip(keywords, arguments, strict=True))
+            positional = (value for keyword, value in pairs if not keyword)
+            named = {keyword: value for keyword, value in pairs if keyword}
+            return builtin.rule(Site(context, name, syntax.span), *positional, **named)
     expected = " or ".join(f"`{name}({usage})`" for usage in builtin.usages)
     message = f"the arguments of `{name}` do not have its form"
     raise fault(Code.E2004, message, syntax.span, f"expected {expected}", help=_CONFUSED.get(name))
@@ -58,12 +66,16 @@ def _form(argument: tree.Argument) -> str:
 def _usage_form(part: str) -> str:
     if " = " in part:
         return part.rpartition(" ")[0]
-    return "axis" if part.startswith("axis ") else "new axis" if ":" in part else "positional"
+    if part.startswith("axis "):
+        return "axes" if "(" in part else "axis"
+    return "new axis" if ":" in part else "positional"
 
 
 def _argument(context: Context, argument: tree.Argument) -> Any:
     if argument.form == "axis":
         return tree.bare_name(argument.value)
+    if argument.form == "axes" and isinstance(argument.value, tree.Tuple):
+        return tuple(map(tree.bare_name, argument.value.items))
     if argument.form != "new axis":
         return context.infer(argument.value)
     assert argument.name
@@ -78,7 +90,7 @@ def _elementwise(primitive: ops.Elementwise, at: Site, x: typed.Expr) -> typed.E
     return at.result(primitive, of_reals(at.context, at.name, x), x)
 
 
-def _extreme(family: type[ops.Elementwise], at: Site, a: typed.Expr, b: typed.Expr) -> typed.Expr:
+def _of_two(family: type[ops.Elementwise], at: Site, a: typed.Expr, b: typed.Expr) -> typed.Expr:
     a, b = at.context.beside_tensors(a, b)
     result, align = elementwise_type(at.context, at.name, a, b)
     return at.result(family(align=align), result, a, b)
@@ -86,7 +98,7 @@ def _extreme(family: type[ops.Elementwise], at: Site, a: typed.Expr, b: typed.Ex
 
 def _clamp(at: Site, *operands: typed.Expr) -> typed.Expr:
     x, low, high = at.context.beside_tensors(*operands)
-    return _extreme(ops.Min, at, _extreme(ops.Max, at, x, low), high)
+    return _of_two(ops.Min, at, _of_two(ops.Max, at, x, low), high)
 
 
 def _real(at: Site, value: typed.Expr) -> typed.Expr:
@@ -104,23 +116,8 @@ def _reduction(family: type[ops.Sum], at: Site, *arguments: Any) -> typed.Expr:
     if family is ops.Sum and not names:
         of_reals(at.context, at.name, x)
         return at.result(family(), terms.REAL, x)
-    tensor = at.tensor(x)
-    if not names:
-        return at.result(family(), terms.REAL, x)
-    axis = at.context.axis(tensor, names[0])
-    return at.result(family(axis), tensor.spliced(axis, 1), x)
-
-
-def _softmax(
-    at: Site, name: tree.Name, x: typed.Expr, mask: typed.Expr | None = None
-) -> typed.Expr:
-    tensor = at.tensor(x)
-    axis = at.context.axis(tensor, name)
-    if mask is None:
-        return at.result(ops.Softmax(axis), tensor, x)
-    subject = "the mask does not broadcast into the scores"
-    _, align = spread(at.context, at.tensor(mask, Element.BOOL), tensor, subject, mask, x)
-    return at.result(ops.Softmax(axis, align), tensor, x, mask)
+    at.tensor(x)
+    return reduced(family, at, names[0], x) if names else at.result(family(), terms.REAL, x)
 
 
 def _matmul(at: Site, a: typed.Expr, b: typed.Expr) -> typed.Expr:
@@ -145,17 +142,21 @@ def _dropout(at: Site, rate: typed.Expr, key: typed.Expr, x: typed.Expr) -> type
 # `grad` has its rule among the lambdas.
 BUILTINS: dict[str, Builtin] = {
     **{op.name: Builtin(["x"], partial(_elementwise, op)) for op in ops.UNARY},
-    "max": Builtin(["a, b"], partial(_extreme, ops.Max)),
-    "min": Builtin(["a, b"], partial(_extreme, ops.Min)),
+    "max": Builtin(["a, b"], partial(_of_two, ops.Max)),
+    "min": Builtin(["a, b"], partial(_of_two, ops.Min)),
+    "atan2": Builtin(["y, x"], partial(_of_two, ops.Atan2)),
     "clamp": Builtin(["x, lo, hi"], _clamp),
     "real": Builtin(["v"], _real),
-    "sum": Builtin(["x", "axis a, x"], partial(_reduction, ops.Sum)),
-    "mean": Builtin(["x", "axis a, x"], partial(_reduction, ops.Mean)),
-    "softmax": Builtin(["axis a, x", "axis a, x, where = mask"], _softmax),
+    "sum": Builtin(["x", *ALONG], partial(_reduction, ops.Sum)),
+    "mean": Builtin(["x", *ALONG], partial(_reduction, ops.Mean)),
     "matmul": Builtin(["a, b"], _matmul),
     "split_key": Builtin(["key"], _split_key),
     "dropout": Builtin(["rate, key, x"], _dropout),
+    **REDUCTIONS,
     **RESHAPING,
+    **VIEWS,
+    **FILLED,
+    **TRIANGULAR,
     **CHOICES,
     **SLIDING,
     **CALLBACKS,

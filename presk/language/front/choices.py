@@ -12,7 +12,6 @@ from presk.language.front.broadcast import line_up
 from presk.language.front.leafwise import elementwise_type, of_reals
 from presk.language.front.site import Builtin, Site
 from presk.language.front.terms import Tensor
-from presk.language.syntax import tree
 from presk.types import Axis, Dim, Element
 
 
@@ -88,12 +87,6 @@ def _where(at: Site, mask: typed.Expr, *branches: typed.Expr) -> typed.Expr:
     return at.result(ops.Where(align=align), replace(result, element=Element.REAL), *tensors)
 
 
-def _extreme(family: type[ops.Maximum], at: Site, name: tree.Name, x: typed.Expr) -> typed.Expr:
-    tensor = at.tensor(x)
-    axis = at.context.axis(tensor, name)
-    return at.result(family(axis), tensor.spliced(axis, 1), x)
-
-
 def _index(at: Site, axis: Axis, x: typed.Expr) -> typed.Expr:
     result = replace(at.tensor(x), element=Element.INDEX, bound=axis.length)
     return at.result(ops.IndexOf(axis), result, x)
@@ -133,8 +126,6 @@ CHOICES = {
     "or": Builtin(["m, n"], partial(_logical, ops.Or)),
     "not": Builtin(["m"], partial(_logical, ops.Not)),
     "where": Builtin(["m, a, b"], _where),
-    "maximum": Builtin(["axis a, x"], partial(_extreme, ops.Maximum)),
-    "minimum": Builtin(["axis a, x"], partial(_extreme, ops.Minimum)),
     "index": Builtin(["a: n, x"], _index),
     "take": Builtin(["x, i, …"], _take),
     "stop_grad": Builtin(["x"], _stop_grad),

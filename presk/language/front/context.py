@@ -254,7 +254,7 @@ def conversion_hint(node: typed.Expr, term: Term) -> str | None:
         return forms[term.element].format(brief(node.span)) if term.element in forms else None
     if term not in NUMBERS:
         return None
-    if isinstance(node, typed.Operation) and term in (ScalarType.NAT, ScalarType.INT):
+    if isinstance(node, typed.Operation) and term is ScalarType.INT and "/" in node.span.text:
         return "whole numbers divide with rounding, so that `1 / 2` is 0; write `real(1) / 2`"
     return f"write `real({brief(node.span)})`"
 

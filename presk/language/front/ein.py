@@ -6,6 +6,7 @@ from functools import partial
 from itertools import takewhile
 
 from presk.core import ops
+from presk.core.ops.contraction import PREFIX
 from presk.diag import Code, Span, did_you_mean
 from presk.language.front import typed
 from presk.language.front.context import Context
@@ -45,9 +46,27 @@ def ein(context: Context, syntax: tree.Ein) -> typed.Expr:
             message = f"the output axis `{name.text}` is listed twice"
             raise fault(Code.E2007, message, name.span, "again here")
 
-    primitive = ops.Ein(tuple(tuple(label for label, _ in axes) for axes in inputs), tuple(output))
-    result = Tensor(Element.REAL, tuple(Axis(lengths[name][0], name) for name in output))
+    prefix = _shared_prefix(context, operands, syntax)
+    labels = [
+        (PREFIX,) * (context.tensor(x, "ein").prefix is not None) + tuple(name for name, _ in axes)
+        for x, axes in zip(operands, inputs, strict=True)
+    ]
+    primitive = ops.Ein(tuple(labels), (PREFIX,) * (prefix is not None) + tuple(output))
+    result = Tensor(Element.REAL, tuple(Axis(lengths[name][0], name) for name in output), prefix)
     return context.operation(primitive, result, syntax.span, *operands)
+
+
+def _shared_prefix(context: Context, operands: list[typed.Expr], syntax: tree.Ein) -> int | None:
+    """The `...` of the operands that have one. The result keeps it, whether it lists it or not."""
+    prefixes = {x: Tensor(Element.REAL, (), context.tensor(x, "ein").prefix) for x in operands}
+    opened = [x for x in operands if prefixes[x].prefix is not None]
+    for x in opened[1:]:
+        with context.matching("the `...` of these operands differ", x, opened[0]):
+            context.solver.unify_shapes(prefixes[opened[0]], prefixes[x])
+    if syntax.is_open and not opened:
+        message = "the output starts with `...`, and no operand does"
+        raise context.refusal(Code.E2007, message, *operands, help="list all the axes that stay")
+    return prefixes[opened[0]].prefix if opened else None
 
 
 def _factors(body: tree.Expr) -> list[tree.Expr]:
@@ -64,9 +83,9 @@ def _labelled(context: Context, operand: typed.Expr) -> Labelled:
     term = context.type_of(operand)
     if not isinstance(term, Tensor) or term.element is not Element.REAL:
         raise context.refusal(Code.E2007, "an operand of `ein` must be a real tensor", operand)
-    if term.prefix is not None or None in term.names:
-        message = "an operand of `ein` needs a closed shape with every axis named"
-        help = "pass it through a function whose result type names the axes"
+    if None in term.names:
+        message = "an operand of `ein` needs a name for every axis"
+        help = "name them by a type, as in `(x : ℝ[i: 2, j: 3])`"
         raise context.refusal(Code.E2007, message, operand, help=help)
     return [(axis.name, axis.length) for axis in term.axes if axis.name]
 
@@ -91,7 +110,8 @@ def _relabelled(
         if len(copies) > 1:
             listed = " or ".join(f"`{label}`" for label in sorted(copies))
             message = f"the right operand's `{name}` could be read as {listed}"
-            raise fault(Code.E2007, message, span, "ambiguous", help="rename one of those axes")
+            help = f"say which, as in `rename(axis {name}, {min(copies)}, x)`"
+            raise fault(Code.E2007, message, span, "ambiguous", help=help)
         if copies:
             right = [(copies[0] if label == name else label, length) for label, length in right]
     return right

@@ -8,7 +8,7 @@ from presk.core import ir, ops
 from presk.diag import Code, Label
 from presk.language.front.report import Report, fault
 
-_HARMLESS = (ops.Real, ops.Pi, ops.Zeros, ops.StopGrad, ops.HyperArithmetic)
+_HARMLESS = (ops.Real, ops.Pi, ops.Zeros, ops.StopGrad, ops.Rename, ops.HyperArithmetic)
 
 
 def check_elementwise(core: ir.Core, report: Report) -> None:

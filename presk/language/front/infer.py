@@ -8,15 +8,18 @@ from typing import assert_never
 
 from presk.diag import Code, Label, PreskError, Span, limits
 from presk.language.front import operators, terms, typed
+from presk.language.front.annotations import resolve_type
 from presk.language.front.calls import call
 from presk.language.front.context import NUMBERS, Context, conversion_hint
 from presk.language.front.ein import ein
+from presk.language.front.filled import listed
 from presk.language.front.graphs import cycle_error, too_deep
 from presk.language.front.lambdas import closure, lets
 from presk.language.front.names import module_as_value, no_field, variable
 from presk.language.front.program import Parameter, Program, Signature, numbered
 from presk.language.front.report import AlreadyReported, Report, fault
 from presk.language.front.terms import BROKEN, Term
+from presk.language.front.views import named_as
 from presk.language.syntax import tree
 from presk.types import DimVar, ScalarType
 
@@ -166,6 +169,8 @@ class _Inference(Context):
                 return operators.selection(self, expr)
             case tree.Ein():
                 return ein(self, expr)
+            case tree.Listed():
+                return listed(self, expr)
             case tree.Tuple():
                 items = tuple([self.infer(item) for item in expr.items])
                 if any(item.term is BROKEN for item in items):
@@ -198,11 +203,12 @@ class _Inference(Context):
 
     def _ascription(self, syntax: tree.Ascription) -> typed.Expr:
         operand = self.infer(syntax.operand)
-        written = syntax.type
-        if not isinstance(written, tree.TensorType) or written.element != "ℝ" or written.axes:
-            help = "to name axes, pass the tensor through a function whose result type names them"
-            message = "only `ℝ` can be ascribed"
-            raise fault(Code.E2012, message, written.span, "another type", help=help)
+        written = resolve_type(syntax.type, self.scope)
+        if not isinstance(written, terms.Tensor):
+            message = "only the type of a tensor can be ascribed"
+            raise fault(Code.E2012, message, syntax.type.span, "another type")
+        if written != terms.REAL:
+            return named_as(self, syntax.span, operand, written)
         term = self.type_of(operand)
         if term in NUMBERS:
             return replace(self.as_real(operand), span=syntax.span)

@@ -13,6 +13,7 @@ from typing import assert_never
 from presk.core import ir, ops
 from presk.core.builder import Builder
 from presk.core.leafwise import Leafwise
+from presk.core.passes.pairing import in_pairs
 from presk.core.value import Value
 from presk.diag import Code, Span, limits
 from presk.language.front import terms, typed
@@ -95,7 +96,7 @@ class _Output:
     pushed: dict[str, Span] = field(default_factory=dict)
 
     def add(self, function: ir.Function) -> None:
-        self.functions[function.name] = function
+        self.functions[function.name] = in_pairs(function)
 
     def fresh_name(self, name: str) -> str:
         while name in self.names:

@@ -10,9 +10,10 @@ from presk.core.ops.choice import Relation
 from presk.diag import Code, Span
 from presk.language.front import typed
 from presk.language.front.broadcast import broadcast
-from presk.language.front.context import NUMBERS, Context, conversion_hint
+from presk.language.front.context import NUMBERS, Context, brief, conversion_hint
 from presk.language.front.leafwise import elementwise_type, of_reals
 from presk.language.front.report import fault
+from presk.language.front.site import Site
 from presk.language.front.solver import kind_of
 from presk.language.front.terms import Tensor
 from presk.language.syntax import tree
@@ -98,18 +99,22 @@ def negation(context: Context, syntax: tree.Negation) -> typed.Expr:
 
 def power(context: Context, syntax: tree.Power) -> typed.Expr:
     base, exponent = context.infer(syntax.base), context.infer(syntax.exponent)
-    term = context.type_of(base)
-    if term not in NUMBERS:
-        of_reals(context, "^", base)
-    if context.type_of(exponent) is not ScalarType.NAT:
-        help = "write `exp(p * log(x))` for a real power, and `1 / x^n` for a negative one"
-        raise context.refusal(Code.E2002, "an exponent must be a `nat`", exponent, help=help)
-    if not isinstance(syntax.exponent, tree.Atom):
-        context.without_value(exponent.span, term, "an exponent that is not a literal")
-        return typed.Unevaluable(syntax.span, term)
-    if term in NUMBERS:
+    term, kind = context.type_of(base), context.type_of(exponent)
+    if term in NUMBERS and kind in NUMBERS:
+        if kind is not ScalarType.NAT or not isinstance(exponent, typed.Literal):
+            message = "the exponent of a hyperparameter must be a natural literal or a constant"
+            help = f"write `real({brief(base.span)}) ^ real({brief(exponent.span)})`"
+            raise context.refusal(Code.E2002, message, exponent, help=help)
         return _hyper(context, ops.HyperArithmetic("pow"), syntax.span, base, exponent)
-    return context.operation(ops.Pow(int(syntax.exponent.text)), term, syntax.span, base)
+    if isinstance(exponent, typed.Literal):
+        of_reals(context, "^", base)
+        if kind is ScalarType.NAT:
+            return context.operation(ops.Pow(int(exponent.value)), term, syntax.span, base)
+        if exponent.value == 0.5:
+            return context.operation(ops.Sqrt(), term, syntax.span, base)
+    base, exponent = context.beside_tensors(base, exponent)
+    result, align = elementwise_type(context, "^", base, exponent)
+    return context.operation(ops.RealPow(align=align), result, syntax.span, base, exponent)
 
 
 def contract(
@@ -149,7 +154,24 @@ def selection(context: Context, syntax: tree.Selection) -> typed.Expr:
             primitive = ops.Slice(axis, start, stop)
             tensor = tensor.spliced(axis, 1, replace(tensor.axes[axis], length=stop - start))
         operand = context.operation(primitive, tensor, syntax.span, operand)
+        if selector.step:
+            stride = _stride(Site(context, "by", selector.span), selector.step, tensor, axis)
+            tensor = tensor.spliced(axis, 1, stride.thinned(tensor.axes[axis]))
+            operand = context.operation(stride, tensor, syntax.span, operand)
     return operand
+
+
+def _stride(at: Site, written: tree.Expr, tensor: Tensor, axis: int) -> ops.Stride:
+    step, length = at.step(written, "the step"), tensor.axes[axis].length
+    if step > 1 and any(k % step for _, k in length.terms):
+        raise fault(
+            Code.E1006,
+            f"the number of steps of {step} in {length} positions is no linear form",
+            at.span,
+            f"the step {step} must divide the factor of each dimension",
+            help=f"declare the length as a multiple of the step, such as `{step}*N`",
+        )
+    return ops.Stride(axis, step)
 
 
 def _selected_axis(context: Context, tensor: Tensor, selector: tree.Selector) -> int:

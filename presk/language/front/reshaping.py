@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from presk.core import ops
 from presk.diag import Code
 from presk.language.front import typed
@@ -36,14 +38,16 @@ def _split(at: Site, name: tree.Name, outer: Axis, inner: Axis, x: typed.Expr) -
     return at.result(ops.Split(axis, outer, inner), tensor.spliced(axis, 1, outer, inner), x)
 
 
-def _merge(at: Site, first: tree.Name, second: tree.Name, x: typed.Expr) -> typed.Expr:
+def _merge(at: Site, first: tree.Name, second: tree.Name, *rest: Any) -> typed.Expr:
+    *written, x = rest
     tensor = at.tensor(x)
     axis = at.context.axis(tensor, first)
     if at.context.axis(tensor, second) != axis + 1:
         message = f"`merge` needs `{second.text}` directly after `{first.text}`"
-        raise at.context.refusal(Code.E2003, message, x, help="reorder the axes with `ein`")
+        raise at.context.refusal(Code.E2003, message, x, help="swap axes with `transpose`")
     length = product(tensor.axes[axis].length, tensor.axes[axis + 1].length, at.span)
-    return at.result(ops.Merge(axis), tensor.spliced(axis, 2, Axis(length)), x)
+    title = at.unused(at.title(written[0]), tensor.spliced(axis, 2), x) if written else None
+    return at.result(ops.Merge(axis, title), tensor.spliced(axis, 2, Axis(length, title)), x)
 
 
 def _heads(at: Site) -> tuple[Dim, Dim]:
@@ -82,7 +86,7 @@ def _merge_heads(at: Site, x: typed.Expr) -> typed.Expr:
 RESHAPING = {
     "concat": Builtin(["axis a, x, y"], _concat),
     "split": Builtin(["axis a, p: m, q: n, x"], _split),
-    "merge": Builtin(["axis p, axis q, x"], _merge),
+    "merge": Builtin(["axis p, axis q, x", "axis p, axis q, a, x"], _merge, ["a"]),
     "split_heads": Builtin(["x"], _split_heads),
     "merge_heads": Builtin(["x"], _merge_heads),
 }

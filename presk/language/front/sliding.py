@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from presk.core import ops
+from presk.core.ops.sliding import reach
 from presk.diag import Code
 from presk.language.front import terms, typed
 from presk.language.front.report import fault
@@ -25,20 +26,15 @@ def _pad(
 
 
 def _windows(
-    at: Site, name: tree.Name, window: Axis, x: typed.Expr, written: tree.Expr | None = None
+    at: Site, name: tree.Name, window: Axis, x: typed.Expr, **steps: tree.Expr
 ) -> typed.Expr:
     context, tensor = at.context, at.tensor(x)
     axis = context.axis(tensor, name)
     along = tensor.axes[axis]
-    stride = at.constant(written, "the stride") if written else 1
-    if written and not stride:
-        raise fault(
-            Code.E1005, "the stride of `windows` must be positive", written.span, "this is 0"
-        )
-    if window.name in tensor.names:
-        message = f"the tensor has an axis `{window.name}` already"
-        raise context.refusal(Code.E2003, message, x, help="give the window's axis another name")
-    if stride > 1 and any(k % stride for _, k in (along.length - window.length).terms):
+    stride, dilation = (at.step(steps.get(kind), f"the {kind}") for kind in ("stride", "dilation"))
+    covered = reach(window.length, dilation)
+    at.unused(window.name, tensor, x)
+    if stride > 1 and any(k % stride for _, k in (along.length - covered).terms):
         raise fault(
             Code.E1006,
             f"the number of windows of {window.length} in `{along}` is no linear form",
@@ -49,17 +45,17 @@ def _windows(
 
     def check() -> None:
         room = context.solver.dim(along.length) + stride
-        if not (verdict := context.solver.facts.at_most(window.length, room)):
+        if not (verdict := context.solver.facts.at_most(covered, room)):
             raise fault(
                 Code.E2014,
-                f"these windows need `{window.length} <= {room}`, which {verdict.reason}",
+                f"these windows need `{covered} <= {room}`, which {verdict.reason}",
                 at.span,
                 f"the axis is `{along}`",
                 help="pad the axis first, or give its length a constant term, as in `N + 2`",
             )
 
     context.once_known(along.length, check)
-    windows = ops.Windows(axis, window, stride)
+    windows = ops.Windows(axis, window, stride, dilation)
     return at.result(windows, tensor.spliced(axis, 1, windows.starts(along), window), x)
 
 
@@ -68,10 +64,14 @@ def _cumsum(at: Site, name: tree.Name, x: typed.Expr) -> typed.Expr:
     return at.result(ops.Cumsum(at.context.axis(tensor, name)), tensor, x)
 
 
+_STEPS = ("", ", stride = s", ", dilation = d", ", stride = s, dilation = d")
 SLIDING = {
     "pad": Builtin(["axis a, lo, hi, x", "axis a, lo, hi, x, value = c"], _pad, ["lo", "hi"]),
     "windows": Builtin(
-        ["axis a, w: k, x", "axis a, w: k, x, stride = s"], _windows, ["stride = s"]
+        [f"axis a, w: k, x{steps}" for steps in _STEPS],
+        _windows,
+        ["stride = s", "dilation = d"],
+        by_name=True,
     ),
     "cumsum": Builtin(["axis a, x"], _cumsum),
 }

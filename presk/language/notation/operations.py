@@ -52,6 +52,14 @@ def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis])
             return _joined(operands[0], _SIGNS[name], operands[1])
         case ops.Pow():
             return terms.Power(operands[0], terms.Numeral(str(op.exponent)))
+        case ops.RealPow():
+            return terms.Power(*operands)
+        case ops.Listed():
+            return terms.Brackets(Word(f"{op.title}: " if op.title else ""), terms.Items(*operands))
+        case ops.FullLike():
+            return terms.Builtin(
+                Word("full"), operands[0], terms.Equality(Word("like"), operands[1])
+            )
         case _ if name == "pow":
             return terms.Power(*operands)
         case _ if name == "neg":
@@ -112,8 +120,8 @@ def _contraction(op: ops.Ein, operands: Sequence[Term]) -> Term:
 def _attributes(op: ops.Primitive, axes: Sequence[Axis]) -> str:
     """A primitive's detail, with names for the numbers of its axes."""
     if isinstance(op, ops.Merge):
-        return f"axis {_axis(axes, op.axis)} axis {_axis(axes, op.axis + 1)}"
-    return re.sub(r"^axis (-\d+)", lambda match: f"axis {_axis(axes, int(match[1]))}", op.detail)
+        return f"axis {_axis(axes, op.axis)} axis {_axis(axes, op.axis + 1)} {op.title or ''}"
+    return re.sub(r"\baxis (-\d+)", lambda match: f"axis {_axis(axes, int(match[1]))}", op.detail)
 
 
 def _axis(axes: Sequence[Axis], axis: int) -> str:

@@ -140,7 +140,11 @@ class Power(Term):
 
     def _sympystr(self, p: Printer) -> str:
         base, exponent = self.args
-        return _operand(p, base, ATOM) + str(p._print(exponent)).translate(_SUPERSCRIPTS)
+        raised = _operand(p, exponent, ATOM)
+        is_whole = raised.isdecimal()
+        return _operand(p, base, ATOM) + (
+            raised.translate(_SUPERSCRIPTS) if is_whole else f"^{raised}"
+        )
 
     def _latex(self, p: Printer) -> str:
         base, exponent = self.args
@@ -261,6 +265,7 @@ Tabulation = _form("Tabulation", "[%s] ↦ %s", r"[%s] \mapsto %s")
 Mapping = _form("Mapping", "%s ↦ %s", r"%s \mapsto %s")
 Gradient = _form("Gradient", "∇(%s)", r"\nabla (%s)", ATOM)
 Floor = _form("Floor", "⌊%s⌋", r"\lfloor %s \rfloor", ATOM)
+Brackets = _form("Brackets", "[%s%s]", "[%s%s]", ATOM)
 Equality = _form("Equality", "%s = %s", "%s = %s")
 Range = _form("Range", "(0 ≤ %s < %s)", r"(0 \leq %s < %s)", ATOM)
 Provided = _form("Provided", "%s    %s", r"%s \qquad %s")

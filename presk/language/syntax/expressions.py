@@ -112,11 +112,22 @@ class ExpressionParser(Cursor):
                 return tree.Lambda(self.since(token.start), pattern, body)
             case "ein":
                 self.take()
-                output = self.listed("[", self.name)
+                self.open("[")
+                if (is_open := self.accept("...")) and not self.at("]"):
+                    self.expect(",")
+                output = self.rest_of_list("]", self.name)
                 self.open("(")
                 body = self.inner()
                 self.close(")")
-                return tree.Ein(self.since(token.start), output, body)
+                return tree.Ein(self.since(token.start), output, body, is_open)
+            case "[":
+                self.open("[")
+                axis = self._axis_name()
+                if self.at("]"):
+                    self.expected("an expression")
+                items = self.rest_of_list("]", self.inner)
+                self._limit_chain(len(items), "items", items[-1].span)
+                return tree.Listed(self.since(token.start), axis, items)
             case "(":
                 return self._parenthesized()
         self.expected("an expression")
@@ -182,6 +193,13 @@ class ExpressionParser(Cursor):
     def _argument(self) -> tree.Argument:
         start = self.token.start
         if self.accept("axis"):
+            if self.at("("):
+                first = self.token.start
+                self.open("(")
+                names = self.separated(self._bare_path, ",")
+                self.close(")")
+                axes = tree.Tuple(self.since(first), names)
+                return tree.Argument(self.since(start), "axes", None, axes)
             axis = self._bare_path()
             return tree.Argument(self.since(start), "axis", None, axis)
         sign = self.ahead().kind if self.at("ID") else None
@@ -231,7 +249,11 @@ class ExpressionParser(Cursor):
         axis = self._axis_name()
         start = self.expression()
         stop = self.expression() if self.accept("..") else None
-        return tree.Selector(self.since(first), axis, start, stop)
+        step = None
+        if stop and self.at_word("by"):
+            self.take()
+            step = self.expression()
+        return tree.Selector(self.since(first), axis, start, stop, step)
 
     def path(self) -> tree.Path:
         start = self.token.start

@@ -24,7 +24,7 @@ _HABITS = (
     (r",\s*", r"dim\s*=", "an axis goes by its name, as in `sum(axis batch, x)`"),
     (r"\w\[[^\]]*", r":", "a slice names its axis and both bounds, as in `x[seq: 0..4]`"),
     (r"\.\.\s*", r"[\],]", "a slice names its axis and both bounds, as in `x[seq: 0..4]`"),
-    (r"(^|[=(,])\s*", r"\[", "a tensor is not written out: pass it in, or make it of `positions`"),
+    (r"\.\.[^\],]*", r"\.\.", "a slice takes its step after `by`, as in `x[a: 0..4 by 2]`"),
     (r"", r"(and|or)\b", "masks are combined by functions: `and(m, n)` and `or(m, n)`"),
 )
 _REACH = 200

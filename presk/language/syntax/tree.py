@@ -66,9 +66,12 @@ class Chain(Node):
 
 
 class Argument(Node):
-    """`value`, `name = value` (a keyword), `name: value` (a new axis) or `axis value`."""
+    """`value`, `name = value` (a keyword), `name: value` (a new axis) or `axis value`.
 
-    form: Literal["positional", "keyword", "new axis", "axis"]
+    The value of `axis (a, b)`, whose form is `axes`, is a tuple of names.
+    """
+
+    form: Literal["positional", "keyword", "new axis", "axis", "axes"]
     name: Name | None
     value: Expr
 
@@ -79,11 +82,12 @@ class Call(Node):
 
 
 class Selector(Node):
-    """`axis: start`, or `axis: start..stop`."""
+    """`axis: start`, `axis: start..stop`, or `axis: start..stop by step`."""
 
     axis: Name | None
     start: Expr
     stop: Expr | None
+    step: Expr | None = None
 
 
 class Selection(Node):
@@ -107,8 +111,18 @@ class Named(Node):
 
 
 class Ein(Node):
+    """`is_open` says that the output starts with `...`."""
+
     output: tuple[Name, ...]
     body: Expr
+    is_open: bool = False
+
+
+class Listed(Node):
+    """`[x, y]`, or `[axis: x, y]`."""
+
+    axis: Name | None
+    items: tuple[Expr, ...]
 
 
 class Tuple(Node):
@@ -151,6 +165,7 @@ Expr = (
     | Member
     | Named
     | Ein
+    | Listed
     | Tuple
     | Ascription
     | Lambda

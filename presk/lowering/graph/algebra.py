@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from presk.core.algebra import Algebra, Lengths, Position, Scalar, Tensor
+from presk.core.algebra import Algebra, Lengths, Position, Scalar, Step, Tensor
 from presk.core.ir import Number
 from presk.lowering.graph import indexing
-from presk.lowering.graph.graph import Graph, Node
+from presk.lowering.graph.composed import COMPOSITIONS
+from presk.lowering.graph.graph import Graph, Loop, Node
 from presk.lowering.graph.indexing import Affine, Sizes
 from presk.lowering.graph.operations import (
     Argmax,
+    Carry,
     Constant,
     Contract,
     Cumsum,
@@ -27,6 +29,7 @@ from presk.lowering.graph.operations import (
     Positions,
     Scatter,
     SplitKey,
+    Stacked,
     Sum,
     TreeSum,
     Uniform,
@@ -34,7 +37,7 @@ from presk.lowering.graph.operations import (
 from presk.lowering.graph.scalars import HostScalar, to_float
 from presk.lowering.graph.summation import ROW_PIECE
 from presk.lowering.realize.realization import Order
-from presk.types import Dim
+from presk.types import Dim, DimVar
 from presk.types.formats import Format, join
 from presk.types.polynomial import Size, product, size_of
 
@@ -176,11 +179,12 @@ class MachineAlgebra(Algebra):
             number = graph.map(Scalar.ADD, [rows, term], dtype)
         return graph.convert(number, Format.I64)
 
-    def overlap(self, g: Tensor, axis: int, stride: int, length: Dim) -> Tensor:
-        place = Position({axis: Dim(stride), axis + 1: Dim(1)})
+    def overlap(self, g: Tensor, axis: int, stride: int, dilation: int, length: Dim) -> Tensor:
+        place = Position({axis: Dim(stride), axis + 1: Dim(dilation)})
         index = self.view(self.positions(length), g.shape, [place])
         shape = (*g.shape[:axis], length, *g.shape[axis + 2 :])
-        is_long = self._is_long(size_of(g.shape[axis + 1]), ROW_PIECE * stride)
+        apart = stride // math.gcd(stride, dilation)  # Of the offsets that meet at a position.
+        is_long = self._is_long(size_of(g.shape[axis + 1]), ROW_PIECE * apart)
         totals = self._scattered(
             [self._real(g), index.data], (axis, axis + 2), sizes(shape), is_long
         )
@@ -221,6 +225,9 @@ class MachineAlgebra(Algebra):
         shape = operands[0].shape
         if op is Scalar.CAST:
             return Tensor(self, self._real(operands[0]), shape)
+        if op in COMPOSITIONS:
+            bits = 53 if self.dtype is Format.F64 else 24
+            return COMPOSITIONS[op](self, bits, *map(self.cast, operands))
         args = [x.data if x.data.dtype is Format.I64 else self._real(x) for x in operands]
         return Tensor(self, self.graph.map(op, args, self.dtype), shape)
 
@@ -253,6 +260,17 @@ class MachineAlgebra(Algebra):
         index = (*(indexing.axis(k + 1) for k in range(len(kept))), term)
         views = [self.graph.view(arg, sizes((*shape, rounds)), index) for arg in args]
         return self.sum(self._make(Contract(sizes((rounds,))), views, shape), [0])
+
+    def recur(self, count: Dim, state: Tensor, step: Step, *, reverse: bool = False) -> Tensor:
+        graph = self.graph
+        parent = graph.loops[-1] if graph.loops else None
+        loop = Loop(graph.fresh_index(), size_of(count), reverse, parent, has_layers=False)
+        carry = self._make(Carry(loop, 0), [self._real(state)], state.shape)
+        graph.loops.append(loop)
+        following, y = step(Dim.of(DimVar(loop.index)), carry)
+        loop.following = {carry.data: following.data}
+        graph.loops.pop()
+        return self._make(Stacked(loop), [y.data], (count, *y.shape))
 
     def argmax(self, x: Tensor) -> Tensor:
         return self._make(Argmax(), [self.binary64._real(x)], x.shape[:-1], Format.I64)

@@ -120,6 +120,11 @@ class Graph:
         answer = self.dims is not None and evaluate(size, self.dims) > limit
         return self.assumed.setdefault((size, limit), answer)
 
+    def fresh_index(self) -> str:
+        """For a loop inside one primitive. The tracer numbers those of folds."""
+        self._count += 1
+        return f"#.{self._count}"
+
     def forget(self) -> None:
         """Share nothing with the computations so far, so that their values need not be kept."""
         self._interned.clear()

@@ -67,8 +67,11 @@ class BatchAxis:
 def _is_along(op: ops.Primitive, operands: Sequence[Type | None], places: list[list[int]]) -> bool:
     """Whether the axis that the operation works along is the batch's."""
     if isinstance(op, ops.Ein):
-        pairs = zip(op.inputs, places, strict=True)
-        return any(names[k] not in op.output for names, own in pairs for k in own)
+        closed = op.closed(operands)
+        pairs = zip(closed.inputs, places, strict=True)
+        return any(names[k] not in closed.output for names, own in pairs for k in own)
+    if isinstance(op, ops.LogSoftmax):
+        return not set(op.axes).isdisjoint(places[0])
     if isinstance(op, ops.Dot):
         right = operands[1]
         return -1 in places[0] or (isinstance(right, TensorType) and -len(right.axes) in places[1])

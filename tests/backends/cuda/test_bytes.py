@@ -22,7 +22,7 @@ def as_bytes(*results):
     return [np.asarray(result).tobytes() for result in results]
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.parametrize("first", SUITE[::50])
 def test_random_programs(gpu, first):
     assert not differing(SUITE[first : first + 50])
 

@@ -35,7 +35,7 @@ HEAD = "const N = 2\nfn f(x : ℝ[a: 4]) =\n  "
         ("sum(x, dim = 0)", "`sum(axis batch, x)`"),
         ("x[:, 0]", "`x[seq: 0..4]`"),
         ("x[a: 1..]", "both bounds"),
-        ("sum([1, 2])", "`positions`"),
+        ("x[a: 0..4..2]", "`x[a: 0..4 by 2]`"),
         ("x.T", "`ein[j, i](x)`"),
         ("x * pi", "3.14"),
         ("randn(x)", "noise"),
@@ -57,11 +57,7 @@ def test_no_builtin_has_a_recipe():
     ("name", "oracle"),
     [
         ("silu", lambda x: x / (1 + np.exp(-x))),
-        ("softplus", lambda x: np.logaddexp(0, x)),
-        ("sign", np.sign),
         ("var", np.var),
-        ("logsumexp", np.logaddexp.reduce),
-        ("log_softmax", lambda x: x - np.logaddexp.reduce(x)),
     ],
 )
 def test_a_recipe_computes_what_it_names(name, oracle):
@@ -69,25 +65,3 @@ def test_a_recipe_computes_what_it_names(name, oracle):
     x = np.array([-3.0, 0.0, 0.5, 40.0])
     found = presk.loads(HEAD + body).compile("f", backend="interp")(x)
     np.testing.assert_allclose(np.asarray(found, float), oracle(x), rtol=1e-14, atol=1e-15)
-
-
-@pytest.mark.parametrize(
-    ("name", "oracle"),
-    [
-        ("softplus", lambda x: np.logaddexp(0, x)),
-        ("log_softmax", lambda x: x - np.logaddexp.reduce(x)),
-    ],
-)
-def test_a_recipe_neither_cancels_nor_overflows_in_f32(name, oracle):
-    body = "\n".join(re.findall("`(.*?)`", RECIPES[name].partition(";")[0]))
-    x = np.array([-60.0, -12.0, 0.0, 200.0])
-    found = presk.loads(HEAD + body).compile("f", realize="f32", backend="kernel")(x)
-    np.testing.assert_allclose(found, oracle(x), rtol=1e-6)
-
-
-def test_softplus_has_its_slope_at_zero():
-    body = "\n".join(re.findall("`(.*?)`", RECIPES["softplus"]))
-    x = np.array([-3.0, 0.0, 0.5, 800.0])
-    softplus = presk.loads(HEAD + body).compile("f", backend="kernel")
-    _, slope = softplus.vjp(x, cotangent=np.ones(4))
-    np.testing.assert_allclose(slope, 1 / (1 + np.exp(-x)), rtol=1e-14)

@@ -38,9 +38,9 @@ def require(condition):
 class Draft:
     """What the functions of one program share. No tensor has more than `room` elements."""
 
-    def __init__(self, seed, large, beyond):
+    def __init__(self, seed, large, beyond, newer=False):
         self.rng = random.Random(seed)
-        self.large, self.beyond = large, beyond
+        self.large, self.beyond, self.newer = large, beyond, newer
         self.lengths, self.room = (LARGE_LENGTHS, 66_000) if large else (SMALL_LENGTHS, 600)
         self.declarations = []
         self.dims = {}

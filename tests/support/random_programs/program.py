@@ -7,12 +7,17 @@ from tests.support.random_programs.shapes import Real, Value
 from tests.support.random_programs.structure import grow
 
 # The seeds of the test suite. Most later programs are shorter, so that thousands can be tried.
-SUITE = range(250)
+SUITE = range(350)
 
 
 def is_beyond(seed):
     """Whether it may convolve, scan and choose. The others keep to what a transformer needs."""
     return seed >= 200 and (seed in SUITE or seed % 3 > 0)
+
+
+def is_newer(seed):
+    """Whether it may use all of the language. The seeds of rare programs keep their text."""
+    return seed in SUITE[250:] or seed >= 10_000
 
 
 def is_large(seed):
@@ -44,7 +49,7 @@ class Program:
 
 
 def generate(seed):
-    draft = Draft(seed, large=is_large(seed), beyond=is_beyond(seed))
+    draft = Draft(seed, large=is_large(seed), beyond=is_beyond(seed), newer=is_newer(seed))
     body = Body(draft, differentiated=draft.rng.random() < 0.45, members=[])
     body.pool.append(body.input(Real(_first_shape(draft))))
     steps = [2, 3] if draft.large else [1, 1, 2, 2, 3, 4, 6] if is_long(seed) else [1, 1, 1, 2]

@@ -18,16 +18,18 @@ def _windows(body, x, axis):
     """The windows, and their own axis."""
     length = axis.length
     stride = body.pick(n for n in (1, 1, 2, 3) if length.times % n == 0)
-    width = body.pick(k for k in (1, 2, 3, 3, 5) if k <= length.constant + stride)
+    apart = body.pick([1, 2, 3]) if body.draft.newer else 1
+    width = body.pick(k for k in (1, 2, 3, 3, 5) if (k - 1) * apart < length.constant + stride)
+    reach = (width - 1) * apart + 1
     count = Length(
-        (length.value - width) // stride + 1,
-        (length.constant - width) // stride + 1,
+        (length.value - reach) // stride + 1,
+        (length.constant - reach) // stride + 1,
         length.symbol,
         length.times // stride,
     )
     window = body.draft.named(fixed(width))
     shape = body.fits(replaced(x.shape, axis, replace(axis, length=count), window))
-    step = f", stride = {stride}" * (stride > 1)
+    step = f", stride = {stride}" * (stride > 1) + f", dilation = {apart}" * (apart > 1)
     return body.let(f"windows(axis {axis.name}, {window}, {x}{step})", shape, x.size), window
 
 

@@ -3,7 +3,15 @@
 import math
 from dataclasses import replace
 
-from tests.support.random_programs import arithmetic, choices, movement, products, sliding
+from tests.support.random_programs import (
+    arithmetic,
+    choices,
+    movement,
+    products,
+    sliding,
+    special,
+    views,
+)
 from tests.support.random_programs.body import Body, Unfit, commas, grouped, require
 from tests.support.random_programs.shapes import (
     KEY,
@@ -24,6 +32,7 @@ def grow(body, steps):
     last = body.pool[-1]
     table = LARGE_STEPS if body.draft.large else STEPS
     table = table | BEYOND if body.draft.beyond else table
+    table = table | NEWER if body.draft.newer else table
     while steps:
         step = body.rng.choices(list(table), list(table.values()))[0]
         try:
@@ -287,4 +296,19 @@ BEYOND = {
     iterate: 6,
     iterate_until: 10,
     tangent: 14,
+}
+NEWER = {
+    views.rename: 8,
+    views.transpose: 12,
+    views.flip: 12,
+    views.stride: 12,
+    views.repeat: 14,
+    views.fill: 12,
+    views.write_out: 12,
+    special.function: 20,
+    special.of_two: 16,
+    special.jump: 8,
+    special.along_axes: 20,
+    special.chain: 14,
+    special.whiten: 14,
 }

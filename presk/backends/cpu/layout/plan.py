@@ -9,7 +9,7 @@ from enum import StrEnum
 from presk.backends.cpu.layout.decisions import IllFormedError, Layout, require
 from presk.core.ir import Core, Function, FunctionRole, Let, site_name
 from presk.core.ops import Primitive
-from presk.core.ops.contraction import Dot, DotVjpLeft, DotVjpRight, Ein
+from presk.core.ops.contraction import PREFIX, Dot, DotVjpLeft, DotVjpRight, Ein
 from presk.core.ops.reduction import Softmax
 from presk.core.passes.rounding_groups import is_copy
 from presk.lowering.realize.realization import Realization
@@ -95,7 +95,7 @@ def _is_matrix(ty: Type) -> bool:
 def _ein_pattern(op: Ein) -> Pattern:
     """The right operand is the one that has J, wherever it is written."""
     summed = {name for names in op.inputs for name in names} - set(op.output)
-    if len(op.inputs) == 2 and len(summed) == 1 and len(op.output) > 1:
+    if len(summed) == 1 and PREFIX not in {*summed, *op.output[-2:]} and len(op.output) > 1:
         (k,), (i, j) = summed, op.output[-2:]
         left, right = sorted(op.inputs, key=lambda names: j in names)
         if {i, j, k} & set(left) == {i, k} and {i, j, k} & set(right) == {j, k}:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from string import ascii_letters
 
 from presk.core import ops
+from presk.core.ops.contraction import PREFIX
 from presk.interop.export.pytorch.code import (
     Code,
     Operand,
@@ -49,9 +50,9 @@ def dot(at: Site, primitive: ops.Dot, a: Code, b: Code) -> Code:
 
 
 def ein(at: Site, primitive: ops.Ein, *operands: Code) -> Code:
-    letters: dict[str, str] = {}
+    letters = {PREFIX: PREFIX}
     every = dict.fromkeys(name for names in (*primitive.inputs, primitive.output) for name in names)
-    for name in every:
+    for name in filter(PREFIX.__ne__, every):
         liked = name[0] + name[0].upper() * name[-1].isdigit() + name + ascii_letters
         free = (x for x in liked if x in ascii_letters and x not in letters.values())
         letters[name] = next(free, "")
@@ -125,5 +126,37 @@ def pad(at: Site, primitive: ops.Pad, x: Code, value: Code | None = None) -> Cod
 
 def windows(at: Site, primitive: ops.Windows, x: Code) -> Code:
     size = at.dim(primitive.window.length)
-    stride = {"stride": at.dim(Dim(primitive.stride))} if primitive.stride > 1 else {}
-    return call("ops.windows", x, dim=primitive.axis, size=size, **stride)
+    steps = {"stride": primitive.stride, "dilation": primitive.dilation}
+    written = {name: at.dim(Dim(step)) for name, step in steps.items() if step > 1}
+    return call("ops.windows", x, dim=primitive.axis, size=size, **written)
+
+
+def strided(at: Site, primitive: ops.Stride, x: Code) -> Code:
+    return selected(x, at.type(0), primitive.axis, f"::{at.dim(Dim(primitive.step))}")
+
+
+def repeat(at: Site, primitive: ops.Repeat, x: Code) -> Code:
+    lengths = tuple_of(at.dim(axis.length) for axis in primitive.new)
+    if at.type(0) == terms.REAL:
+        return method(x, "expand", lengths)
+    return call("ops.repeat", x, lengths, behind=primitive.behind)
+
+
+def repeat_each(at: Site, primitive: ops.RepeatEach, x: Code) -> Code:
+    return method(x, "repeat_interleave", at.dim(primitive.count), dim=primitive.axis)
+
+
+def full_like(at: Site, primitive: ops.FullLike, value: Code, like: Code) -> Code:
+    return method(value, "expand_as", like)
+
+
+def listed(at: Site, primitive: ops.Listed, *items: Code) -> Code:
+    if all(item.is_number for item in items):
+        return at.frame.tensor(replace(tuple_of(items), is_number=True))
+    return call("torch.stack", tuple_of(map(at.frame.tensor, items)), dim=primitive.place)
+
+
+def log_softmax(at: Site, primitive: ops.LogSoftmax, x: Code) -> Code:
+    if len(primitive.axes) == 1:
+        return call("torch.log_softmax", x, dim=primitive.axes[0])
+    return call("ops.log_softmax", x, dims=tuple_of(primitive.axes))

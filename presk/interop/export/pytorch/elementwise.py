@@ -12,6 +12,7 @@ from presk.core import ops
 from presk.diag import PreskError
 from presk.interop.export.pytorch.code import (
     Code,
+    Level,
     binary,
     call,
     method,
@@ -23,6 +24,7 @@ from presk.interop.export.pytorch.site import Site
 from presk.types import ScalarType
 
 _EXACT_INTEGERS = 2**53
+_NOT_IN_TORCH = {"gelu": "F.gelu", "softplus": "ops.softplus"}
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
@@ -62,13 +64,26 @@ def raised(at: Site, primitive: ops.Pow, x: Code) -> Code:
     return on_numbers(power(x, n), lambda base: base**n, x) or power(at.frame.tensor(x), n)
 
 
+def real_power(at: Site, primitive: ops.RealPow, *operands: Code) -> Code:
+    x, p = at.broadcast(primitive, *operands)
+    if at.is_guarded:
+        return call("ops.guarded", "torch.pow", at.frame.tensor(x), p)
+    # Python's own power of a negative number is complex.
+    return power(at.frame.tensor(x) if p.is_number else x, p.at(Level.UNARY))
+
+
+def atan2(at: Site, primitive: ops.Atan2, *operands: Code) -> Code:
+    y, x = at.broadcast(primitive, *operands)
+    return call("ops.guarded", "torch.atan2", y, x) if at.is_guarded else call("torch.atan2", y, x)
+
+
 def function(at: Site, primitive: ops.Elementwise, x: Code) -> Code:
     name = primitive.name
     if hasattr(math, name) and (
         plain := on_numbers(call(f"math.{name}", x), getattr(math, name), x)
     ):
         return plain
-    own, x = "F.gelu" if name == "gelu" else f"torch.{name}", at.frame.tensor(x)
+    own, x = _NOT_IN_TORCH.get(name, f"torch.{name}"), at.frame.tensor(x)
     return call("ops.guarded", own, x) if at.is_guarded else call(own, x)
 
 

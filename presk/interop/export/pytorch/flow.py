@@ -18,7 +18,7 @@ from presk.language.front.context import constant_value
 from presk.language.front.program import Signature
 
 _SMOOTH = (type(op) for op in ops.UNARY if op.regularity(0) is ops.Regularity.SMOOTH)
-_CURVED = (ops.Div, ops.Mul, ops.Pow, *_SMOOTH)
+_CURVED = (ops.Div, ops.Mul, ops.Pow, ops.RealPow, ops.Atan2, *_SMOOTH)
 
 
 class Flow:
@@ -67,6 +67,8 @@ class Flow:
     def is_guarded(self, node: typed.Operation) -> bool:
         if isinstance(node.primitive, _CURVED) and node in self._in_branch:
             return True
+        if isinstance(node.primitive, ops.RealPow | ops.Log1p):
+            return node in self._chosen
         is_singular = isinstance(node.primitive, ops.Div | ops.Log | ops.Sqrt)
         return is_singular and node in self._chosen and not self._is_offset(node.operands[-1])
 
