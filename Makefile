@@ -18,7 +18,7 @@ QUICK := $(addprefix tests/,diag diagnostics types core data language/syntax lan
   analysis/precision/test_cases.py api/test_program.py cli/test_check.py cli/test_run.py)
 
 .PHONY: demo test check missing lint lab bench fuzz fuzz-files installs exports plans bounds ulp
-.PHONY: gpu gpu-sanitized gpu-wheels
+.PHONY: gpu gpu-wheels
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
@@ -52,24 +52,40 @@ bench: .venv/.bench .venv/.kernels
 	$(MAKE) .venv/.llama
 	$(BIN)/python -m benchmarks decoding serving
 
-# The CUDA tests on this machine's GPU. With the wheels of `gpu-wheels` it needs no network: it
-# uses the packages that $(PYTHON) has, and makes no .venv.
+# The CUDA tests and benchmarks on this machine's GPU, in parts of under ten minutes, each of which
+# writes into $(GPU_OUT) as it goes. With the wheels of `gpu-wheels` they need no network: they use
+# the packages that $(PYTHON) has, and make no .venv.
+GPU_OUT ?= build/gpu
+GPU_TABLES := gpu-steps gpu-battery gpu-generation
+GPU_PARTS := gpu-tests gpu-sanitized $(GPU_TABLES)
 ifeq ($(wildcard build/wheels/*.whl),)
 GPU_PYTHON := $(BIN)/python
-gpu gpu-sanitized: .venv/.dev .venv/.kernels
+$(GPU_PARTS): .venv/.dev .venv/.kernels
 else
 GPU_PYTHON := env PYTHONPATH='$(CURDIR):$(CURDIR)/build/site' $(PYTHON)
-gpu gpu-sanitized: build/site/.ready
+$(GPU_PARTS): build/site/.ready
 endif
-GPU_TESTS := $(GPU_PYTHON) -m pytest -rsfE --junitxml=build/gpu.xml
+GPU_TESTS := $(GPU_PYTHON) -m pytest -v -rsfE
+$(GPU_PARTS): SHELL := bash -o pipefail
+$(GPU_PARTS): | $(GPU_OUT)
 
-gpu:
-	PRESK_TEST_GPU=1 $(GPU_TESTS) -n 4 tests/backends/cuda
+.PHONY: $(GPU_PARTS)
+gpu: $(GPU_PARTS)
+
+$(GPU_OUT):
+	mkdir -p $@
+
+gpu-tests:
+	PRESK_TEST_GPU=1 $(GPU_TESTS) -n 4 tests/backends/cuda | tee $(GPU_OUT)/tests.log
 
 gpu-sanitized:
 	for tool in memcheck racecheck synccheck; do \
 	  PRESK_TEST_GPU=1 compute-sanitizer --tool $$tool --error-exitcode 1 $(GPU_TESTS) \
-	    tests/backends/cuda/test_bytes.py -k 'long or tile' || exit; done
+	    tests/backends/cuda/test_bytes.py -k 'formulas or tile or attention_and or prefix' \
+	    | tee $(GPU_OUT)/$$tool.log || exit; done
+
+$(GPU_TABLES): gpu-%:
+	$(GPU_PYTHON) -m benchmarks.gpu $* --out $(GPU_OUT) | tee $(GPU_OUT)/$*.md
 
 # What the usual images with PyTorch, Cython, pytest and NVIDIA's wheels lack.
 gpu-wheels: | .venv/.created

@@ -13,7 +13,7 @@ from benchmarks.architectures import Operations, logits_of, peer_weights
 from benchmarks.workloads import BETAS, DECAY, EPS, LR, Arm, Model, Operation, Product, Workload
 
 OPS = Operations(
-    constant=torch.from_numpy,
+    constant=torch.as_tensor,
     embed=F.embedding,
     linear=F.linear,
     layer_norm=lambda x, weight, bias: F.layer_norm(x, x.shape[-1:], weight, bias),
@@ -33,11 +33,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def arm(work: Workload, compiled: bool = False) -> Arm:
+def arm(
+    work: Workload, compiled: bool = False, device: str = "cpu", mode: str | None = None
+) -> Arm:
+    """Only a model takes another `device`."""
+    if device != "cpu":  # Setting it at all adds to the time of each operation.
+        torch.set_default_device(device)
     torch.set_num_threads(len(os.sched_getaffinity(0)))
 
     def prepared(fn: Callable[..., Any]) -> Any:
-        return torch.compile(fn, dynamic=False) if compiled else fn
+        return torch.compile(fn, dynamic=False, mode=mode) if compiled else fn
 
     match work:
         case Model():
@@ -61,10 +66,8 @@ def arm(work: Workload, compiled: bool = False) -> Arm:
 
 
 def _model(model: Model, prepared: Callable[..., Any]) -> Arm:
-    p = {
-        k: torch.from_numpy(v).requires_grad_(model.trains) for k, v in peer_weights(model).items()
-    }
-    text, following = map(torch.from_numpy, model.batch())
+    p = {k: torch.as_tensor(v).requires_grad_(model.trains) for k, v in peer_weights(model).items()}
+    text, following = map(torch.as_tensor, model.batch())
     logits = logits_of(model, OPS)
     if not model.trains:
         forward = prepared(lambda text: logits(p, text))

@@ -1,4 +1,4 @@
-"""The formulas that read the same in every peer. `xp` is `numpy`, `torch` or `jax.numpy`."""
+"""The formulas that read the same in every peer. `xp` is `numpy`, or a library like it."""
 
 import math
 
@@ -6,6 +6,7 @@ ANGLE = 0.3
 SPHERES = ((0, 1, 5, 1), (-2, 0.75, 4, 0.75), (2, 0.5, 3.5, 0.5))
 RAY_STEPS = 64
 ORBIT_STEPS = 256
+STEPS_TOGETHER = 32
 
 
 def ewchain(xp, x):
@@ -64,6 +65,23 @@ def orbit(xp, steps, inside, x, y, re, im):
         going = x * x + y * y < 4
         inside = xp.where(going, inside + 1, inside)
     return inside, going, x, y
+
+
+def whole_march(xp, march, start):
+    """All the steps at every pixel, as a GPU does best. `march` takes `STEPS_TOGETHER`."""
+    n = len(start)
+    state, ray = (start, xp.ones_like(start) > 0), rays(xp, n, *grid(xp, n))
+    for _ in range(RAY_STEPS // STEPS_TOGETHER):
+        state = march(*state, *ray)
+    return state[0]
+
+
+def whole_orbit(xp, orbit, n):
+    x, y = k = plane(xp, n, *grid(xp, n))
+    inside = xp.ones_like(x)
+    for _ in range(ORBIT_STEPS // STEPS_TOGETHER):
+        inside, _, x, y = orbit(inside, x, y, *k)
+    return xp.clip(inside, None, ORBIT_STEPS)
 
 
 def thinned(step, state, rounds, where):

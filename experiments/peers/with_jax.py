@@ -104,5 +104,24 @@ def peer(threads):
     return Peer(Meta("jax", "cpu", note), build, jax.device_put, nullcontext)
 
 
+def build_for_gpu(workload):
+    steps = formulas.STEPS_TOGETHER
+    functions = FUNCTIONS | {
+        "raymarch": lambda n, x: formulas.whole_march(jnp, partial(formulas.march, jnp, steps), x),
+        "mandelbrot": lambda n: formulas.whole_orbit(jnp, partial(formulas.orbit, jnp, steps), n),
+    }
+    return jax.jit(partial(functions[workload.name], workload.sizes["N"]))
+
+
+def on_gpu():
+    """JAX shows no events, so its `kernel_ns` is the host's time."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if (device := jax.devices()[0]).platform != "gpu":
+        return "JAX finds no CUDA device"
+    jax.config.update("jax_default_matmul_precision", "highest")
+    meta = Meta("jax", "cuda", f"JAX {jax.__version__} on {device.device_kind}, TF32 off")
+    return Peer(meta, build_for_gpu, jax.device_put, nullcontext, wait=jax.block_until_ready)
+
+
 if __name__ == "__main__":
-    script({"jax": peer})
+    script({"jax": peer}, {"jax": on_gpu})

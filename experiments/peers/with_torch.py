@@ -163,5 +163,52 @@ def compiled(threads):
     return Peer(meta("torch_compile", threads), afresh, torch.from_numpy, fresh_cache)
 
 
+def build_for_gpu(functions, fuse, workload):
+    """A GPU needs no blocks, and would wait for the host to drop finished elements."""
+    steps = formulas.STEPS_TOGETHER
+    if workload.name == "raymarch":
+        march = fuse(lambda *state: formulas.march(torch, steps, *state))
+        return partial(formulas.whole_march, torch, march)
+    if workload.name == "mandelbrot":
+        orbit = fuse(lambda *state: formulas.orbit(torch, steps, *state))
+        return partial(formulas.whole_orbit, torch, orbit, workload.sizes["N"])
+    plain = {name: FOR_COMPILING[name] for name in ("ewchain", "nbody")}
+    return fuse((functions | plain | {"scan": lambda x: x.cumsum(0)})[workload.name])
+
+
+def events(call):
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record(), call(), end.record(), end.synchronize()
+    return round(1e6 * start.elapsed_time(end))
+
+
+def on_gpu(*, compiles):
+    from torch._inductor.utils import fresh_cache
+
+    def build(workload):
+        if not compiles:
+            return build_for_gpu(EAGER, lambda function: function, workload)
+        torch.compiler.reset()
+        fuse = partial(torch.compile, fullgraph=True, dynamic=False)
+        return build_for_gpu(FOR_COMPILING, fuse, workload)
+
+    if not torch.cuda.is_available():
+        return "PyTorch finds no CUDA device"
+    torch.set_default_device("cuda")
+    torch.set_float32_matmul_precision("highest")
+    note = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}, TF32 off"
+    return Peer(
+        Meta("torch_compile" if compiles else "torch", "cuda", note),
+        build,
+        put=lambda x: torch.from_numpy(x).cuda(),
+        empty_cache=fresh_cache if compiles else None,
+        wait=lambda result: torch.cuda.synchronize(),
+        get=lambda result: result.cpu().numpy(),
+        events=events,
+    )
+
+
+ON_GPU = {"torch": partial(on_gpu, compiles=False), "torch_compile": partial(on_gpu, compiles=True)}
+
 if __name__ == "__main__":
-    script({"torch": eager, "torch_compile": compiled})
+    script({"torch": eager, "torch_compile": compiled}, ON_GPU)

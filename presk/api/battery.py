@@ -9,6 +9,7 @@ from presk.analysis.lab.versus import workloads
 from presk.analysis.lab.versus.battery import System, measure
 from presk.analysis.lab.versus.comparison import Comparison, compare
 from presk.analysis.lab.versus.names import EXACT, FAST
+from presk.analysis.lab.versus.on_gpu import PreskOnGpu
 from presk.analysis.lab.versus.ours import Presk
 from presk.analysis.lab.versus.peers import Peer
 from presk.analysis.lab.versus.rows import UNAVAILABLE, Meta, Row, as_line, read_rows
@@ -16,8 +17,9 @@ from presk.api.choices import METRICS, WORKLOADS
 from presk.backends.cpu.native import usable_cores
 from presk.data.files import StrPath
 from presk.data.listeners import Stages, silent
-from presk.diag import PreskError
+from presk.diag import NoDeviceError, PreskError
 from presk.running.call.numbers import MAX_THREADS, natural, one_of
+from presk.running.call.options import make_options
 from presk.running.call.settings import path_of, switch
 
 __all__ = [
@@ -70,11 +72,14 @@ def run_battery(
         raise PreskError(None, f"`peer` is a `Peer`, not a `{type(peer).__name__}`")
     if peer and (is_fast or threads is not None or device != "cpu"):
         raise PreskError(None, "`math`, `threads` and `device` are Presk's, and a peer has its own")
-    if one_of(device, "the device", ("cpu", "cuda")) != "cpu":
-        reason = "the battery is not built for a GPU"
-        return iter([Meta(FAST if is_fast else EXACT, UNAVAILABLE, reason)])
     threads = None if threads is None else natural(threads, "`threads`", 1, MAX_THREADS)
     system: System = peer or Presk(is_fast, threads)
+    if (options := make_options(realize="f32", threads=threads, device=device)).gpu is not None:
+        try:
+            options.machine.require()
+        except NoDeviceError as error:
+            return iter([Meta(FAST if is_fast else EXACT, UNAVAILABLE, error.found[0].message)])
+        system = PreskOnGpu(options, is_fast)
 
     def records() -> Iterator[Meta | Row]:
         yield system.meta

@@ -1,9 +1,19 @@
 """The words that options choose among. This loads no NumPy, so `--help` can list them at once."""
 
-from presk.analysis.lab.balance.layer import INPUTS, KERNELS, KINDS, MEETINGS, SHAPES, WAYS, Split
+from presk.analysis.lab.balance.layer import (
+    DEVICE_WAYS,
+    INPUTS,
+    KERNELS,
+    KINDS,
+    MEETINGS,
+    SHAPES,
+    WAYS,
+    Split,
+)
 from presk.analysis.lab.versus.names import SAMPLES, TIERS, WORKLOADS
 
 __all__ = [
+    "DEVICE_WAYS",
     "INPUTS",
     "KERNELS",
     "KINDS",

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from presk.backends.cpu.toolchain import Toolchain
     from presk.backends.cuda.batch import Batch
     from presk.backends.cuda.driver import Gpu
+    from presk.backends.cuda.products import Tiling
     from presk.core.entry import Entry
     from presk.core.evaluate import Tap
     from presk.core.ir import Core
@@ -375,6 +376,7 @@ class CudaDevice(MachineDevice):
     """An NVIDIA GPU."""
 
     ordinal: int = 0
+    tiling: Tiling | None = None
     name: ClassVar[Backend] = "native"
     builds_kernels = True
     is_cpu = False
@@ -429,7 +431,7 @@ class CudaDevice(MachineDevice):
     def build(self, program: HostProgram, growing: str | None = None) -> Runner:
         from presk.backends.cuda.runner import CudaRunner
 
-        return CudaRunner(self.require(), program, growing)
+        return CudaRunner(self.require(), program, growing, self.tiling)
 
     def bytes_between(self, program: HostProgram, dims: Dims) -> int:
         """None of the host's. The runner asks the device for room before it builds anything."""

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from presk.api.choices import (
+    DEVICE_WAYS,
     INPUTS,
     KERNELS,
     KINDS,
@@ -43,6 +44,13 @@ def _cores(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
     "Whether B is a thread, or a process over shared memory.",
     default="both",
 )
+@click.option(
+    "--device",
+    metavar="[cpu|cuda|cuda:A,cuda:B]",
+    default="cpu",
+    help="A's GPU, and B's if it is not the CPU's threads. The defaults are then --wait event, "
+    "--tokens 20 and --layers 40.",
+)
 @click.option("--cores", metavar="A,B", callback=_cores, help="The cores to pin the workers to.")
 @options.choice("--weights", ["int4", "int8"], "Their type.", default="int4")
 @options.number(
@@ -50,7 +58,12 @@ def _cores(ctx: click.Context, param: click.Parameter, text: str | None) -> tupl
 )
 @options.choice("--shape", SHAPES, "B takes its share of each of these.", default=Split.shape)
 @options.choice("--meetings", MEETINGS, "Meetings a layer.  [default: 4, or 1 with --shape layer]")
-@options.choice("--wait", WAYS, "How the workers meet.", default=Split.way)
+@options.choice(
+    "--wait",
+    [*WAYS, *DEVICE_WAYS],
+    "How the workers meet. The last three are for a GPU.",
+    default=Split.way,
+)
 @options.choice(
     "--input",
     INPUTS,
@@ -93,14 +106,16 @@ def command(*, as_json: bool, **flags: Any) -> None:
     from presk.cli.reports.balance import print_report
 
     with progress_bar("Timing the workers") as progress:
-        experiment = balance(progress=progress, note=options.note, **flags)
+        given = {name: flags[name] for name in options.given_names() if name in flags}
+        experiment = balance(progress=progress, note=options.note, **given)
     if as_json:
         click.echo(json_line(asdict(experiment)))
     else:
         settings = experiment.settings
-        assert settings.cores
+        places = [f"core {x}" for x in settings.cores or ()]
+        places += [*(f"cuda:{x}" for x in settings.gpus), "the CPU's threads"]
         click.echo(
-            f"A is on core {settings.cores[0]} and B on core {settings.cores[1]}, with "
+            f"A is on {places[0]} and B on {places[1]}, with "
             f"int{settings.bits} weights. A measurement is {counted(settings.tokens, 'token')} of "
             f"{counted(settings.layers, 'layer')}, and times are for one token."
         )

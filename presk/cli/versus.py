@@ -34,10 +34,10 @@ from presk.diag import NoDeviceError
     "--math",
     ["exact", "fast"],
     "The ordinary f32 kernels (the default), or the system `presk_fast`, which is "
-    "rewritten by --opt and approximates tanh.",
+    "rewritten by --opt, approximates tanh, and on a GPU multiplies in TF32.",
     default="exact",
 )
-@options.choice("--device", ["cpu", "cuda"], "The battery runs only on `cpu`.", default="cpu")
+@options.device_option
 def command(*, no_verify: bool, **flags: Any) -> None:
     """Check the named workloads, or all fourteen, against an oracle, and then time them.
 

@@ -18,7 +18,7 @@ from presk.backends.cuda.fused import blocks_routine
 from presk.backends.cuda.loops import is_scratch, kernel_of, parallel_axes, product_axes, whole
 from presk.backends.cuda.nests import Address, Nest, Word
 from presk.backends.cuda.passes import Dims, Form, Pass, passes_of
-from presk.backends.cuda.products import MULTIPROCESSORS, Tile, tiles_for
+from presk.backends.cuda.products import MULTIPROCESSORS, Tile
 from presk.backends.cuda.source import Routine
 from presk.backends.cuda.steps import Member, Space
 from presk.backends.cuda.tasks import Accumulation, Job, Task, members_of
@@ -49,10 +49,16 @@ class Arrangement:
     """It serves the dimensions `room`, and smaller ones. A `tile` overrules the choice of one."""
 
     def __init__(
-        self, launch: Launch, room: Dims, headers: Headers, tile: Tile | None = None
+        self,
+        launch: Launch,
+        room: Dims,
+        headers: Headers,
+        tile: Tile | None = None,
+        *,
+        tf32: bool = False,
     ) -> None:
         self.launch, self._room, self._headers, self._tile = launch, room, headers, tile
-        self._outer = parallel_axes(launch)
+        self._outer, self._tf32 = parallel_axes(launch), tf32
         self._positions = math.prod(evaluate(n, room) for n in launch.outer[: self._outer])
         self._rows = evaluate(launch.rows, room)
         # An `Accumulation` stands for the fill before an accumulating step.
@@ -92,9 +98,9 @@ class Arrangement:
             extents[step.row] = block_rows or self.chunk
         if block_rows:
             extents[: self._outer] = [1] * self._outer
-        job = Job.of(own, Nest(extents, [], []), self._room, in_block=bool(block_rows))
-        is_overruled = job.tile and self._tile in tiles_for(job.dtype)
-        return replace(job, tile=self._tile) if is_overruled else job
+        largest = Nest(extents, [], [])
+        job = Job.of(own, largest, self._room, in_block=bool(block_rows), tf32=self._tf32)
+        return replace(job, tile=self._tile) if job.tile and self._tile else job
 
     def _members(self, job: Job, written: Collection[Buffer | None]) -> tuple[Member, ...]:
         spaces: dict[Buffer | None, Space] = dict.fromkeys(written, Space.GLOBAL)

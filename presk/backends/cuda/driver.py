@@ -116,9 +116,12 @@ class Gpu:
         self.batch: Batch | None = None
         self._context, self._lock = _call("cuDevicePrimaryCtxRetain", device), threading.RLock()
         self._functions: dict[str, Any] = {}
+        self._loaded: set[str] = set()
+        self._peers: list[Gpu] = []
         with self.turn():
             self._stream = _call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
             self._events = [_call("cuEventCreate", 0) for _ in range(2)]
+            self._signal = _call("cuEventCreate", driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
             # It holds whether a training step's update is to be left out.
             self.stop_word = int(_call("cuMemAlloc", 8))
         self.stream = int(self._stream)
@@ -178,7 +181,7 @@ class Gpu:
 
     def load(self, texts: Iterable[str]) -> None:
         """Builds the kernels that the device lacks, as one module."""
-        missing = [text for text in dict.fromkeys(texts) if text not in self._functions]
+        missing = [text for text in dict.fromkeys(texts) if text not in self._loaded]
         if not missing:
             return
         image = modules.cubin_of(source.module_text(missing), self.architecture)
@@ -188,6 +191,11 @@ class Gpu:
             function = _call("cuModuleGetFunction", module, source.name_of(text).encode())
             _call("cuFuncSetAttribute", function, most_shared, SHARED_BYTES)
             self._functions[text] = function
+        self._loaded.update(missing)
+
+    def forget(self) -> None:
+        """Kernels are loaded anew from now on. Until then the old ones still run."""
+        self._loaded.clear()
 
     def launch(self, text: str, blocks: int, shared: int, words: Array) -> None:
         """The driver copies the one argument before it returns."""
@@ -216,6 +224,31 @@ class Gpu:
         finally:
             graph = Owned(self, _call("cuStreamEndCapture", self._stream), "cuGraphDestroy")
         return Owned(self, _call("cuGraphInstantiate", graph.handle, 0), "cuGraphExecDestroy")
+
+    def reach(self, other: Gpu) -> None:
+        """Lets this device's kernels read and write the other one's memory."""
+        devices = [_call("cuDeviceGet", gpu.ordinal) for gpu in (self, other)]
+        if not _call("cuDeviceCanAccessPeer", *devices):
+            raise PreskError(
+                None, f"cuda:{self.ordinal} has no peer access to cuda:{other.ordinal}"
+            )
+        if other not in self._peers:
+            _call("cuCtxEnablePeerAccess", other._context, 0)
+            self._peers.append(other)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        _call("cuMemcpyAsync", target, source, size, self._stream)
+
+    def signal(self) -> None:
+        """Marks the work so far, for `follow` and `await_signal`."""
+        _call("cuEventRecord", self._signal, self._stream)
+
+    def follow(self, other: Gpu) -> None:
+        """Later work waits for the other device's last signal."""
+        _call("cuStreamWaitEvent", self._stream, other._signal, 0)
+
+    def await_signal(self) -> None:
+        _call("cuEventSynchronize", self._signal)
 
     def replay(self, graph: Owned) -> None:
         _call("cuGraphLaunch", graph.handle, self._stream)

@@ -12,7 +12,7 @@ from presk.backends.cpu.program import HostProgram, Launch, Repeat, Slot, launch
 from presk.backends.cuda.arrangement import Arrangement, Headers
 from presk.backends.cuda.nests import Address, Own, Word
 from presk.backends.cuda.passes import Dims
-from presk.backends.cuda.products import Tile
+from presk.backends.cuda.products import Tiling
 from presk.backends.cuda.source import kernel_text
 from presk.backends.cuda.tasks import Task
 from presk.lowering.graph.graph import Loop
@@ -66,12 +66,16 @@ class Grids:
     """
 
     def __init__(
-        self, program: HostProgram, room: Dims, *, apart: bool = False, tile: Tile | None = None
+        self, program: HostProgram, room: Dims, *, apart: bool = False, tiling: Tiling | None = None
     ) -> None:
         self.program, self.room, self.arena = program, dict(room), arena_of(program, room)
         self.numbers = {launch: k for k, (launch, _) in enumerate(launches(program.body))}
         headers: Headers = {program.inputs[k]: x.header for k, x in program.packings.items()}
-        self.arranged = {x: Arrangement(x, room, headers, tile) for x in self.numbers}
+        tiling = tiling or Tiling()
+        self.arranged = {
+            launch: Arrangement(launch, room, headers, tiling.tiles.get(k), tf32=tiling.tf32)
+            for launch, k in self.numbers.items()
+        }
         self._apart, self._starts = apart or not program.is_merged, dict[Launch, int]()
         self._body = self._grouped(program.body)
         block = Block(self.arena.size)

@@ -30,7 +30,7 @@ FEWEST_LINES, LONG_LINES, DEEP_TERMS = 8, 16, 64
 # Lanes take longer rows only if there are enough of those to keep a device busy.
 LONGEST_ROW, MANY_ROWS = 2048, 1024
 # The 32-bit registers in which a lane may hold its part of rows.
-HELD_WORDS = 96
+HELD_WORDS = 64
 
 Dims = Mapping[str, int]
 # The elements that a slot reaches from a thread. Its last part is the stride along the lanes.

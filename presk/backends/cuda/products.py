@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from presk.backends.cuda.fused import declared, stores
@@ -29,6 +29,8 @@ class Tile:
     deep: int
     # An estimate of its share of the peak, from the loads that each multiply-add needs.
     efficiency: float
+    # Whether tensor cores multiply its factors, rounded to TF32. That changes the bits.
+    is_tf32: bool = False
 
     def __str__(self) -> str:
         return f"{self.rows}×{self.columns}"
@@ -53,8 +55,19 @@ TILES = (
 )
 
 
-def tiles_for(dtype: Format) -> list[Tile]:
+@dataclass(frozen=True)
+class Tiling:
+    """What `presk versus` may ask for in place of the ordinary choice of tiles."""
+
+    # By the number of a launch, the tile of its products.
+    tiles: Mapping[int, Tile] = field(default_factory=dict)
+    tf32: bool = False
+
+
+def tiles_for(dtype: Format, *, tf32: bool = False) -> list[Tile]:
     """Those whose sums and fetched terms fit in a thread's 128 registers."""
+    if tf32 and dtype is Format.F32:
+        return [replace(tile, is_tf32=True) for tile in TILES if tile.rows >= 32]
     return [
         tile
         for tile in TILES
@@ -62,14 +75,16 @@ def tiles_for(dtype: Format) -> list[Tile]:
     ]
 
 
-def best_tile(dtype: Format, rows: int, columns: int, batch: int, *, in_block: bool) -> Tile:
+def best_tile(
+    dtype: Format, rows: int, columns: int, batch: int, *, in_block: bool, tf32: bool
+) -> Tile:
     """By the time of the busiest multiprocessor. A product `in_block` has only one."""
 
     def time(tile: Tile) -> float:
         waves = -(-batch * tile.count(rows, columns) // (1 if in_block else MULTIPROCESSORS))
         return waves * tile.rows * tile.columns / tile.efficiency
 
-    return min(tiles_for(dtype), key=time)
+    return min(tiles_for(dtype, tf32=tf32), key=time)
 
 
 @lru_cache(maxsize=1024)
@@ -91,7 +106,7 @@ def product_routine(members: tuple[Member, ...], tile: Tile) -> Routine:
     head = "for (int64_t item = team.block; item < Tile::count(step0); item += team.blocks)"
     body = _Product(members[0], 0, len(kernel.summed), set()).printed(members, axes)
     lines = [
-        f"typedef presk_tile<{', '.join(words)}> Tile;",
+        f"typedef presk_tile<{', '.join(words)}, {str(tile.is_tf32).lower()}> Tile;",
         *braced(head, ["Tile tile(step0, item);", *declared(members, len(kernel.summed)), *body]),
     ]
     parameters = [member.arguments for member in members]

@@ -15,7 +15,7 @@ from presk.backends.cuda.batch import Batch, Replay, Run
 from presk.backends.cuda.driver import Clock, Gpu, Owned
 from presk.backends.cuda.launches import Block, Grids
 from presk.backends.cuda.nests import Own
-from presk.backends.cuda.products import Tile
+from presk.backends.cuda.products import Tiling
 from presk.backends.cuda.table import Line, Table
 from presk.backends.interrupts import uninterrupted
 from presk.lowering.graph.elements import Array
@@ -46,13 +46,17 @@ class Prepared:
 class CudaRunner:
     """Keeps one block of the device's memory: the arena, and then the copies of host arrays.
 
-    `growing` is a dimension that will be one longer at each run. A `tile` is for every product.
+    `growing` is a dimension that will be one longer at each run.
     """
 
     def __init__(
-        self, gpu: Gpu, program: HostProgram, growing: str | None = None, tile: Tile | None = None
+        self,
+        gpu: Gpu,
+        program: HostProgram,
+        growing: str | None = None,
+        tiling: Tiling | None = None,
     ) -> None:
-        self.gpu, self.program, self._growing, self._tile = gpu, program, growing, tile
+        self.gpu, self.program, self._growing, self._tiling = gpu, program, growing, tiling
         self._block: Owned | None = None
         self._size = 0
         steps = (step for launch, _ in launches(program.body) for step in launch.steps)
@@ -73,7 +77,7 @@ class CudaRunner:
         return self._prepared(dims)
 
     def _prepared(self, dims: Mapping[str, int], shortest: int | None = None) -> Prepared:
-        grids = Grids(self.program, dims, tile=self._tile)
+        grids = Grids(self.program, dims, tiling=self._tiling)
         block, line = Block(grids.size), None
         table: Table | None = Table.of(islice(grids.at(dims), LARGEST_GRAPH + 1))
         if table is None or len(table.entries) > LARGEST_GRAPH:
@@ -120,7 +124,7 @@ class CudaRunner:
         gpu = self.gpu
         with gpu.turn(), nullcontext() if interruptible else uninterrupted():
             if self._walls is not None:
-                grids = Grids(self.program, prepared.dims, apart=True, tile=self._tile)
+                grids = Grids(self.program, prepared.dims, apart=True, tiling=self._tiling)
                 gpu.load(grids.texts())
                 prepared = Prepared(prepared.dims, grids, None, grids.size)
             batch = gpu.batch or Batch(gpu, self._walls)

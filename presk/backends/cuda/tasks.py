@@ -76,13 +76,15 @@ class Job:
     tile: Tile | None
 
     @staticmethod
-    def of(own: Pass, largest: Nest, dims: Dims, *, in_block: bool) -> Job:
+    def of(own: Pass, largest: Nest, dims: Dims, *, in_block: bool, tf32: bool) -> Job:
         step, tile = own.steps[0], None
         kernel, pieces = kernel_of(step), piece_count(step, dims)
         if own.form is Form.TILES and (axes := product_axes(kernel)):
             rows, columns, batch = map(largest.count, (axes.rows, axes.columns, axes.batch))
             batch *= 1 if kernel.resumes else pieces
-            tile = products.best_tile(_dtype(kernel), rows, columns, batch, in_block=in_block)
+            tile = products.best_tile(
+                _dtype(kernel), rows, columns, batch, in_block=in_block, tf32=tf32
+            )
         return Job(own, largest, pieces, tile)
 
     @property

@@ -8,7 +8,6 @@ from itertools import groupby
 import click
 
 from presk.api.balance import ENOUGH_PAIRS, LedgerRow, Paired, Report, SweepRow
-from presk.api.choices import WAYS
 from presk.cli.shared.columns import print_columns
 from presk.diag import counted
 
@@ -89,7 +88,8 @@ def _sweep(report: Report) -> None:
             return (MISSING,) * 3
         return _ms(x.seconds), f"{x.ratio:.3f}", _gate(x.passed)
 
-    rows = [["share", "meetings", *(x for way in WAYS for x in (f"{way}, ms", "ratio", "gate"))]]
+    names = [x.way for x in report.rendezvous]
+    rows = [["share", "meetings", *(x for way in names for x in (f"{way}, ms", "ratio", "gate"))]]
     for (share, meetings, is_bound), ways in groupby(
         report.sweep, lambda x: (x.share, x.meetings, x.is_bound)
     ):

@@ -26,6 +26,7 @@ def run_with(simulated, monkeypatch, tmp_path):
         (include / header).write_text(text.replace(right, wrong))
         monkeypatch.setattr(modules, "cubin_of", partial(driver.image_of, include=include))
         monkeypatch.setattr(gpu_at(0), "_functions", {})
+        monkeypatch.setattr(gpu_at(0), "_loaded", set())
         return presk.loads(SOURCE).compile("f", realize="f32", device="cuda")(*ARGS)
 
     return run

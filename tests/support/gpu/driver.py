@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 import time
 from ctypes import c_char_p, c_int, c_int64, c_uint, c_void_p
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from presk.backends.cpu.toolchain import INCLUDE
@@ -22,7 +22,7 @@ HERE = Path(__file__).parent
 # CUresult
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE = 1, 2, 3, 100
 INVALID_DEVICE, INVALID_CONTEXT, NOT_FOUND, LAUNCH_FAILED = 101, 201, 500, 719
-ILLEGAL_STATE, UNKNOWN, CAPTURE_UNSUPPORTED = 401, 999, 900
+ILLEGAL_STATE, UNKNOWN, CAPTURE_UNSUPPORTED, CAPTURE_UNJOINED = 401, 999, 900, 904
 MOST_REGISTERS, MAJOR, MINOR, MOST_SHARED_OF_BLOCK = 12, 75, 76, 97  # CUdevice_attribute
 LARGEST_ARGUMENT, MOST_THREADS, MOST_BLOCKS = 32_764, 1024, 2**31 - 1
 MOST_DYNAMIC_SHARED = 8  # CUfunction_attribute
@@ -83,9 +83,11 @@ class Driver:
 
     def __init__(self):
         self.version, self.devices, self.capability, self.memory = 13_000, 1, (9, 0), 1 << 30
+        # Peer access, the device of each stream and allocation, and the streams in a capture.
+        self.has_links, self.links, self.homes, self.captured = True, set(), {}, {}
         self.registers, self.shared = 1 << 16, MOST_SHARED
         self.faults, self.calls, self.moved = [], [], 0
-        self.is_started, self.contexts, self.capture, self.retained = False, 0, None, []
+        self.is_started, self.contexts, self.capture, self.retained = False, [], None, []
         self.allocations, self.handles, self._callbacks = {}, [None], {}
         source = (HERE / "machine.cpp").read_text("utf-8")
         path = _library(source, ["-O2"], ["-Wl,-soname,libcuda.so.1"])
@@ -155,20 +157,31 @@ class Driver:
 
     @answers(c_void_p, c_int, context=False)
     def cuDevicePrimaryCtxRetain(self, context, device):
-        self._new(context, "context")
+        self._new(context, ("context", device))
         self.retained.append(device)
 
-    @answers(c_void_p, context=False)
+    @answers(c_void_p, context=False, captures=True)
     def cuCtxPushCurrent(self, context):
-        _require(self.handles[context] == "context", INVALID_CONTEXT)
-        self.contexts += 1
+        _require(self.handles[context][0] == "context", INVALID_CONTEXT)
+        self.contexts.append(self.handles[context][1])
 
-    @answers(c_void_p)
+    @answers(c_void_p, captures=True)
     def cuCtxPopCurrent(self, context):
-        self.contexts -= 1
+        self.contexts.pop()
+
+    @answers(c_void_p, c_int, c_int, context=False)
+    def cuDeviceCanAccessPeer(self, can, device, other):
+        _put(can, self.has_links and device != other, c_int)
+
+    @answers(c_void_p, c_uint)
+    def cuCtxEnablePeerAccess(self, other, flags):
+        link = self.contexts[-1], self.handles[other][1]
+        _require(self.has_links and link not in self.links, INVALID_VALUE)
+        self.links.add(link)
 
     @answers(c_void_p, c_uint)
     def cuStreamCreate(self, stream, flags):
+        self.homes[len(self.handles)] = self.contexts[-1]
         self._new(stream, "stream")
 
     @answers(c_void_p)
@@ -181,12 +194,20 @@ class Driver:
 
     @answers(c_void_p, c_uint)
     def cuEventCreate(self, event, flags):
-        self._new(event, {"time": None})
+        self._new(event, {"time": None, "home": self.contexts[-1]})
 
-    @answers(c_void_p, c_void_p)
+    @answers(c_void_p, c_void_p, captures=True)
     def cuEventRecord(self, event, stream):
-        _require(self.handles[stream] == "stream", INVALID_VALUE)
-        self.handles[event]["time"] = time.perf_counter()
+        _require(self.homes[stream] == self.handles[event]["home"], INVALID_VALUE)
+        self.handles[event] |= {"time": time.perf_counter(), "captured": self.captured.get(stream)}
+
+    @answers(c_void_p, c_void_p, c_uint, captures=True)
+    def cuStreamWaitEvent(self, stream, event, flags):
+        """A stream joins a capture through an event, and the first one must see all its work."""
+        seen = self.handles[event].get("captured")
+        _require(self.capture is None or seen is not None, CAPTURE_UNSUPPORTED)
+        if self.capture is not None:
+            self.captured[stream] = self.captured.get(stream, set()) | seen
 
     @answers(c_void_p)
     def cuEventSynchronize(self, event):
@@ -208,7 +229,7 @@ class Driver:
         _require(size > 0, INVALID_VALUE)
         _require(size + sum(self.allocations.values()) <= self.memory, OUT_OF_MEMORY)
         address = self.machine.simulated_allocate(c_int64(size))
-        self.allocations[address] = size
+        self.allocations[address], self.homes[address] = size, self.contexts[-1]
         _put(pointer, address)
 
     @answers(c_void_p)
@@ -235,6 +256,20 @@ class Driver:
         ctypes.memmove(host, device, size)
         self.moved += size
 
+    @answers(c_void_p, c_void_p, c_int64, c_void_p, captures=True)
+    def cuMemcpyAsync(self, target, source, size, stream):
+        _require(all(self._is_on_device(at, size) for at in (target, source)), INVALID_VALUE)
+        self._issue(stream, partial(ctypes.memmove, target, source, size))
+
+    def _issue(self, stream, work):
+        _require(self.homes[stream] == self.contexts[-1], INVALID_CONTEXT)
+        if self.capture is None:
+            work()
+        else:
+            _require(stream in self.captured, CAPTURE_UNSUPPORTED)
+            self.captured[stream] = self.captured[stream] | {len(self.capture)}
+            self.capture.append(work)
+
     @answers(c_void_p, c_char_p)
     def cuModuleLoadData(self, module, image):
         self._new(module, ctypes.CDLL(os.fsdecode(image)))
@@ -259,10 +294,11 @@ class Driver:
         _require(record[1] <= LARGEST_ARGUMENT and self.handles[stream] == "stream", INVALID_VALUE)
         assert (down, deep, high, thick, extra) == (1, 1, 1, 1, None), "not simulated"
         argument = ctypes.string_at(c_void_p.from_address(arguments).value, record[1])
-        if self.capture is None:
-            self._run(record, argument, blocks, threads, shared)
-        else:
-            self.capture.append((record, argument, blocks, threads, shared))
+        here = self.contexts[-1]
+        for word in memoryview(argument).cast("q") if self.devices > 1 else ():
+            homes = (self.homes[at] for at, n in self.allocations.items() if at <= word < at + n)
+            _require(all(x == here or (here, x) in self.links for x in homes), LAUNCH_FAILED)
+        self._issue(stream, partial(self._run, record, argument, blocks, threads, shared))
 
     def _run(self, record, argument, *sizes):
         if fault := self.machine.simulated_launch(record, argument, *map(c_int64, sizes)):
@@ -271,13 +307,14 @@ class Driver:
 
     @answers(c_void_p, c_int)
     def cuStreamBeginCapture(self, stream, mode):
-        self.capture = []
+        self.capture, self.captured = [], {stream: set()}
 
     @answers(c_void_p, c_void_p, captures=True)
     def cuStreamEndCapture(self, stream, graph):
         _require(self.capture is not None, ILLEGAL_STATE)
-        self._new(graph, self.capture)
-        self.capture = None
+        nodes, seen, self.capture, self.captured = self.capture, self.captured[stream], None, {}
+        _require(len(seen) == len(nodes), CAPTURE_UNJOINED)
+        self._new(graph, nodes)
 
     @answers(c_void_p, c_void_p, c_int64)
     def cuGraphInstantiateWithFlags(self, executable, graph, flags):
@@ -286,8 +323,8 @@ class Driver:
     @answers(c_void_p, c_void_p)
     def cuGraphLaunch(self, executable, stream):
         _require(isinstance(self.handles[executable], tuple), INVALID_VALUE)
-        for launch in self.handles[executable]:
-            self._run(*launch)
+        for work in self.handles[executable]:
+            work()
 
     @answers(c_void_p)
     def cuGraphDestroy(self, graph):

@@ -179,6 +179,20 @@ uint64_t simulated_shuffle(uint64_t bits, int apart, unsigned mask) {
     return thread.bits;
 }
 
+void presk_tf32_product(const uint32_t (&a)[4], const uint32_t (&b)[2], float *upper, float *lower) {
+    static float left[MOST_THREADS / WARP][16][8], right[MOST_THREADS / WARP][8][8];
+    const int warp = threadIdx.x / WARP, g = threadIdx.x % WARP / 4, t = threadIdx.x % 4;
+    for (int k = 0; k < 4; k++) memcpy(&left[warp][g + k % 2 * 8][t + k / 2 * 4], &a[k], 4);
+    for (int k = 0; k < 2; k++) memcpy(&right[warp][t + k * 4][g], &b[k], 4);
+    simulated_shuffle(0, 0, ~0u);
+    for (int j = 0; j < 2; j++)
+        for (int k = 0; k < 8; k++) {
+            upper[j] += left[warp][g][k] * right[warp][k][2 * t + j];
+            lower[j] += left[warp][g + 8][k] * right[warp][k][2 * t + j];
+        }
+    simulated_shuffle(0, 0, ~0u);
+}
+
 void simulated_constant(const void *at, int64_t size) {
     if ((uintptr_t)at - (uintptr_t)presk_shared < SHARED_BYTES) fail("a read of shared memory as global");
     check(at, size, false, true, true);

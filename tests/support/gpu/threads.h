@@ -10,6 +10,8 @@ extern "C" {
 extern simulated_index simulated_indices[3];
 void simulated_barrier(int line);
 uint64_t simulated_shuffle(uint64_t bits, int apart, unsigned mask);
+/* As in nvrtc.h, but for the roundings of its sums. */
+void presk_tf32_product(const uint32_t (&a)[4], const uint32_t (&b)[2], float *upper, float *lower);
 void simulated_constant(const void *at, int64_t size);
 extern char __ehdr_start[], _end[];
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -35,6 +35,18 @@ class Arm(Enum):
     MEETINGS = auto()  # Neither computes.
     COPY = auto()  # B copies as many bytes as the weights have.
 
+    def parts(self, split: Split, products: Sequence[Product]) -> Iterator[tuple[int, int, bool]]:
+        """Of each product: where A's rows end, where B's start, and whether they then meet."""
+        taken = [0] * len(products) if self is Arm.BASELINE else split.rows_of_b(products)
+        meets = self in (Arm.SPLIT, Arm.POISON, Arm.MEETINGS)
+        a_works = self not in (Arm.B_ALONE, Arm.MEETINGS, Arm.COPY)
+        b_works = self in (Arm.SPLIT, Arm.UNMET, Arm.B_ALONE)
+        for product, rows, meeting in zip(
+            products, taken, split.meets_after(products), strict=True
+        ):
+            edge = product.rows - rows
+            yield edge if a_works else 0, edge if b_works else product.rows, meets and meeting
+
 
 def kernels() -> dict[str, int]:
     """The address of each of B's kernels that this machine runs."""
@@ -49,6 +61,13 @@ def operands(product: Product, number: int) -> tuple[Array, Array]:
     shapes = (product.rows, product.columns), (product.columns,)
     weights, vector = (random.random(shape, np.float32) - np.float32(0.5) for shape in shapes)
     return weights, vector
+
+
+def packing_of(product: Product, bits: int) -> Packing:
+    matrices = Matrices(product.rows, product.columns, transposed=True)
+    packing = Packing.of(matrices, (product.rows, product.columns), Quant(bits, over=1))
+    assert packing is not None
+    return packing
 
 
 @dataclass(frozen=True)
@@ -74,11 +93,8 @@ class Chain:
 
     def _link(self, product: Product, number: int) -> Link:
         weights, vector = operands(product, number)
-        matrices = Matrices(product.rows, product.columns, transposed=True)
-        quant = Quant(self.bits, over=1)
-        packing = Packing.of(matrices, weights.shape, quant)
-        assert packing is not None
-        packed = packing.pack(quantize(weights, quant, f"product {number}"))
+        integers = quantize(weights, Quant(self.bits, over=1), f"product {number}")
+        packed = packing_of(product, self.bits).pack(integers)
         output = np.zeros(product.rows, np.float32)
         return Link(*map(_shared_copy, (packed, vector, vector, output)))
 
@@ -88,12 +104,8 @@ class Chain:
         return sum(count * product.columns for count, product in pairs) * self.bits // 8
 
     def set_job(self, arm: Arm, split: Split, layers: int) -> None:
-        taken = [0] * len(self.links) if arm is Arm.BASELINE else split.rows_of_b(self.products)
-        meets = arm in (Arm.SPLIT, Arm.POISON, Arm.MEETINGS)
-        a_works = arm not in (Arm.B_ALONE, Arm.MEETINGS, Arm.COPY)
-        b_works = arm in (Arm.SPLIT, Arm.UNMET, Arm.B_ALONE)
-        parts = zip(self.products, self.links, taken, split.meets_after(self.products), strict=True)
-        for number, (product, link, rows, meeting) in enumerate(parts):
+        parts = zip(self.products, self.links, arm.parts(split, self.products), strict=True)
+        for number, (product, link, (a_end, b_start, meets)) in enumerate(parts):
             self.native.link(
                 number,
                 weights=_address(link.weights),
@@ -101,9 +113,9 @@ class Chain:
                 b_input=_address(link.input if split.input == "remote" else link.copy),
                 output=_address(link.output),
                 group=product.group,
-                a_end=product.rows - rows if a_works else 0,
-                b_start=product.rows - rows if b_works else product.rows,
-                meets=meets and meeting,
+                a_end=a_end,
+                b_start=b_start,
+                meets=meets,
             )
         self.native.job(
             layers=layers,

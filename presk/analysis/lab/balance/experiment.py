@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from presk.analysis.lab.balance.chain import Arm, Chain, kernels
+from presk.analysis.lab.balance.devices import DeviceWorkers
 from presk.analysis.lab.balance.layer import (
     GROUPS,
     INPUTS,
@@ -17,7 +18,6 @@ from presk.analysis.lab.balance.layer import (
     KINDS,
     MEETINGS,
     SHAPES,
-    WAYS,
     Split,
     layer,
 )
@@ -39,6 +39,8 @@ class Settings:
 
     kinds: Sequence[str] = KINDS
     cores: tuple[int, int] | None = None
+    # A's GPU and perhaps B's, in place of `kinds` and `cores`.
+    gpus: tuple[int, ...] = ()
     bits: int = 4
     small: bool = False
     split: Split = field(default_factory=Split)
@@ -126,33 +128,41 @@ class Report:
 
 
 def experiment(settings: Settings, progress: Progress = ignore) -> list[Report]:
+    if not settings.split.is_supported:
+        raise PreskError(None, "the shape `layer` needs one meeting a layer")
+    if settings.gpus:
+        team = DeviceWorkers(settings.gpus, layer(small=settings.small), settings.bits)
+        if settings.split.way not in team.ways:
+            message = f"these workers can meet by {' or '.join(team.ways)}"
+            raise PreskError(None, f"{message}, and not by `{settings.split.way}`")
+        (kernel,) = team.kernels
+        settings = replace(settings, split=replace(settings.split, kernel=kernel))
+        return [_Trial(team, settings, progress).report(settings.kinds[0])]
     cores, kernel = two_cores(settings.cores), settings.split.kernel
     if kernel not in kernels():
         message = f"this machine cannot run the kernel `{kernel}`; it has {', '.join(kernels())}"
         raise PreskError(None, message)
-    if not settings.split.is_supported:
-        raise PreskError(None, "the shape `layer` needs one meeting a layer")
     chain, reports = Chain(layer(small=settings.small), settings.bits), []
     for done, kind in enumerate(settings.kinds):
 
         def told(part: float, done: int = done) -> None:
             progress((done + part) / len(settings.kinds))
 
-        with workers(chain, kind, cores) as team:
-            reports.append(_Trial(team, settings, told).report(kind))
+        with workers(chain, kind, cores) as pinned:
+            reports.append(_Trial(pinned, settings, told).report(kind))
     return reports
 
 
 @dataclass
 class _Trial:
-    team: Workers
+    team: Workers | DeviceWorkers
     settings: Settings
     progress: Progress
     faults: list[str] = field(default_factory=list)
     measurements: int = 0
 
     def report(self, kind: str) -> Report:
-        settings = self.settings
+        settings, ways = self.settings, self.team.ways
         controls = self.controls()
         rates = self.rates()
         balance = Balance.of(rates)
@@ -160,7 +170,7 @@ class _Trial:
         baseline, predicted = self.time(Arm.BASELINE, split), rates.speedup(split.share)
         rendezvous = tuple(
             Rendezvous(way, cost, baseline / predicted + settings.layers * split.meetings * cost)
-            for way, cost in zip(WAYS, map(self.meeting_cost, WAYS), strict=True)
+            for way, cost in zip(ways, map(self.meeting_cost, ways), strict=True)
         )
         diagnosis = self.diagnosis(split)
         copy_rate = settings.layers * self.team.chain.weight_bytes / self.time(Arm.COPY, split)
@@ -195,7 +205,7 @@ class _Trial:
             self.team.seconds(arm, split, settings.layers) for _ in range(settings.tokens)
         )
         # Medians are of the sweep, the rates, and about 16 more arms. Pairs are taken twice.
-        medians = len(SHARES) * (len(MEETINGS) * len(WAYS) + 1) + 16
+        medians = len(SHARES) * (len(MEETINGS) * len(self.team.ways) + 1) + 16
         self.measurements += 1
         self.progress(min(1, self.measurements / (REPEAT * medians + 2 * 3 * settings.pairs)))
         return seconds / settings.tokens
@@ -246,7 +256,8 @@ class _Trial:
         thin = self.at(THIN)
         changes = {f"{thin.input}, {thin.kernel}, by {thin.shape}": thin}
         changes |= {f"input {x}": replace(thin, input=x) for x in INPUTS if x != thin.input}
-        changes |= {f"kernel {x}": replace(thin, kernel=x) for x in KERNELS if x != thin.kernel}
+        others = (x for x in KERNELS if x != thin.kernel and not self.settings.gpus)
+        changes |= {f"kernel {x}": replace(thin, kernel=x) for x in others}
         changes |= {
             f"shape {x}": replace(thin, shape=x, meetings=1 if x == "layer" else GROUPS)
             for x in SHAPES
@@ -254,7 +265,7 @@ class _Trial:
         }
         first = None
         for change, split in changes.items():
-            if split.kernel not in kernels():
+            if split.kernel not in self.team.kernels:
                 yield LedgerRow(change)
                 continue
             passed, rate = self.gate(split), self.rate(Arm.B_ALONE, split)
@@ -263,7 +274,7 @@ class _Trial:
             yield LedgerRow(change, rate, rate / first, rate / copy_rate, calls, passed)
 
     def sweep(self, baseline: float) -> Iterator[SweepRow]:
-        for share, meetings, way in product(SHARES, MEETINGS, WAYS):
+        for share, meetings, way in product(SHARES, MEETINGS, self.team.ways):
             split = replace(self.at(share), meetings=meetings, way=way)
             row = SweepRow(share, meetings, way, split.is_bound)
             if split.is_supported:

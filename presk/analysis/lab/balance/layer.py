@@ -9,6 +9,8 @@ KINDS = ("threads", "processes")
 SHAPES = ("product", "group", "layer")
 INPUTS = ("remote", "staged", "mirror")
 WAYS = ("blocking", "spinning")
+# How a GPU meets its partner: the host drains both, they wait for events, or one graph has it all.
+DEVICE_WAYS = ("draining", "event", "graph")
 MEETINGS = (8, 4, 2, 1)
 GROUPS = 4
 # B's one-lane kernels, and then the ordinary one for each instruction set.

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from presk.analysis.lab.balance.chain import Arm, Chain
-from presk.analysis.lab.balance.layer import Split
+from presk.analysis.lab.balance.chain import Arm, Chain, kernels
+from presk.analysis.lab.balance.layer import WAYS, Split
 from presk.diag import Code, PreskError
 from presk.lowering.graph.elements import Array
 
@@ -52,6 +52,11 @@ class Workers:
     chain: Chain
     line: int
     expected: Array
+    ways = WAYS
+
+    @property
+    def kernels(self) -> Collection[str]:
+        return kernels().keys()
 
     def seconds(self, arm: Arm, split: Split, layers: int) -> float:
         return _run(self.chain, self.line, arm, split, layers)

@@ -36,6 +36,7 @@ class Loaded:
 
     `launch` has its buffers prepared, `call` has its arguments prepared, and `whole` starts from
     NumPy's arrays. `output` makes a `call`. `timed` is what was measured on the way here.
+    On a GPU, `events` gives the device's own nanoseconds for a launch, in place of the host's.
     """
 
     output: Callable[[], Array]
@@ -44,6 +45,9 @@ class Loaded:
     whole: Call
     timed: Sequence[Timed] = ()
     note: str | None = None
+    events: Callable[[], int] | None = None
+    # Whether its products round their factors to TF32.
+    is_tf32: bool = False
 
 
 class System(Protocol):
@@ -79,7 +83,7 @@ def measure(
         loaded = system.load(workload, inputs, metrics)
         progress(0.5)
         if verify:
-            if fault := oracle.mismatch(workload, inputs, loaded.output()):
+            if fault := oracle.mismatch(workload, inputs, loaded.output(), tf32=loaded.is_tf32):
                 return [_row(system, workload, "failed", Timed("kernel_ns", note=fault))]
             verdict = "passed"
         timed = [*loaded.timed, *_running(loaded, metrics)]
@@ -99,8 +103,14 @@ def _running(loaded: Loaded, metrics: Collection[str]) -> list[Timed]:
         ("dispatch_ns", loaded.call, 0, 1),
         ("pipeline_ns", pipeline, 0, PIPELINED),
     )
+
+    def times(metric: str, call: Call, warm_up: int) -> list[int]:
+        if metric == "kernel_ns" and loaded.events:
+            return [loaded.events() for _ in range(warm_up + SAMPLES[metric])][warm_up:]
+        return samples(metric, call, warm_up)
+
     return [
-        Timed(metric, [t // calls for t in samples(metric, call, warm_up)], note=loaded.note)
+        Timed(metric, [t // calls for t in times(metric, call, warm_up)], note=loaded.note)
         for metric, call, warm_up, calls in ways
         if metric in metrics
     ]

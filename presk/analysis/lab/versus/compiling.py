@@ -13,6 +13,8 @@ from presk.analysis.lab.versus.battery import Timed, nanoseconds, samples
 from presk.analysis.lab.versus.names import SAMPLES
 from presk.analysis.lab.versus.sources import Source
 from presk.backends.cpu.native import kernels_of, text_of
+from presk.backends.cuda.launches import Grids
+from presk.backends.device import CudaDevice
 from presk.diag import counted
 from presk.running.call.compiler import Compiled
 
@@ -51,10 +53,15 @@ def compile_times(source: Source, metrics: Collection[str]) -> list[Timed]:
 
 
 def kernel_texts(source: Source) -> set[str]:
-    return set(map(text_of, kernels_of(source.pipeline().host({}))))
+    program = source.pipeline().host({})
+    if source.options.device.is_cpu:
+        return set(map(text_of, kernels_of(program)))
+    return set(Grids(program, {}).texts())
 
 
-def _build(source: Source) -> None:
+def _build(source: Source, *, afresh: bool = True) -> None:
+    if afresh and isinstance(device := source.options.device, CudaDevice):
+        device.require().forget()
     Compiled(source.pipeline()).build({})
 
 
@@ -67,6 +74,8 @@ def _incremental(source: Source, filled: Path) -> Timed:
     times = []
     for _ in range(SAMPLES[INCREMENTAL]):
         with own_cache(filled):
-            times.append(nanoseconds(lambda: _build(edited)))
+            if not source.options.device.is_cpu:
+                _build(source)  # A GPU reuses the kernels that the process has loaded.
+            times.append(nanoseconds(lambda: _build(edited, afresh=False)))
     note = f"{counted(len(after - before), 'kernel')} built, {len(before & after)} reused"
     return Timed(INCREMENTAL, times, note=note)

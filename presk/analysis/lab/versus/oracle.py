@@ -30,11 +30,15 @@ def cells(workload: Workload) -> list[int]:
     return [0, n - 1, n // 2, n // 3, 2 * (n // 3), *scattered.tolist()]
 
 
-def mismatch(workload: Workload, inputs: Sequence[Array], output: Array) -> str | None:
+def mismatch(
+    workload: Workload, inputs: Sequence[Array], output: Array, *, tf32: bool = False
+) -> str | None:
     """The first thing that is wrong with an output."""
     if output.shape != workload.output or output.dtype != np.float32:
         shape, wanted = list(output.shape), list(workload.output)
         return f"got {output.dtype} of shape {shape}, want float32 of shape {wanted}"
+    if tf32 and workload.name in ("matmul", "dense"):
+        inputs = [*map(in_tf32, inputs[:2]), *inputs[2:]]
     operands: list[object] = [x.astype(np.float64) for x in inputs] or [workload.sizes["N"]]
     for cell in cells(workload):
         place = map(int, np.unravel_index(cell, workload.output))
@@ -42,6 +46,12 @@ def mismatch(workload: Workload, inputs: Sequence[Array], output: Array) -> str 
         if not workload.tolerance.accepts(got, want):
             return f"cell {cell}: got {got:.9g}, want {want:.9g}"
     return None
+
+
+def in_tf32(x: Array) -> Array:
+    """To 11 significant bits, with ties away from zero."""
+    fraction, exponent = np.frexp(x.astype(np.float64))
+    return np.asarray(np.ldexp(np.trunc(fraction * 2**11 + np.copysign(0.5, x)), exponent - 11))
 
 
 def _ewchain(i: int, x: Array) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from presk.analysis.lab.bench import calls
 from presk.analysis.lab.versus import candidates
-from presk.analysis.lab.versus.battery import Call, Loaded
+from presk.analysis.lab.versus.battery import Loaded
 from presk.analysis.lab.versus.compiling import compile_times, kernel_texts
 from presk.analysis.lab.versus.names import EXACT, FAST
 from presk.analysis.lab.versus.rows import Meta
@@ -55,7 +55,7 @@ class Presk:
         same = self.fast and kernel_texts(source) == kernel_texts(Source.of(workload, options))
         return Loaded(
             output=call,
-            launch=_launch(ready),
+            launch=launch_of(ready),
             call=call,
             whole=partial(ready.executable, inputs, {}),
             timed=timed,
@@ -66,7 +66,7 @@ class Presk:
 class _Recorder:
     """A runner that keeps its run, to be made again."""
 
-    run_again: Call
+    run_again: Callable[..., object]
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
@@ -79,11 +79,11 @@ class _Recorder:
         self.run_again()
 
 
-def _launch(ready: calls.Workload) -> Call:
+def launch_of(ready: calls.Workload, out: Any = None) -> Callable[..., object]:
     """The part of a call that is left once all its buffers are found."""
     machine = ready.executable
     assert isinstance(machine, Machine)
     sized = machine.sized(ready.dims)
     recorder = _Recorder(sized.runner)
-    machine(ready.args, ready.dims, sized=replace(sized, runner=cast(Runner, recorder)))
+    machine(ready.args, ready.dims, out, sized=replace(sized, runner=cast(Runner, recorder)))
     return recorder.run_again

@@ -28,4 +28,13 @@ typedef unsigned long long uint64_t;
 #define __builtin_nan(text) __longlong_as_double(0x7FF8000000000000ll)
 #define __builtin_nanf(text) __int_as_float(0x7FC00000)
 
+/* A warp adds the product of 16 by 8 and 8 by 8 TF32 numbers to 16 by 8 sums, on tensor cores. With
+ * g = lane / 4 and t = lane % 4, a lane has a[g or g + 8][t] and then the same at t + 4, b[t or t + 4][g],
+ * and the sums of rows g and g + 8 at columns 2t and 2t + 1. */
+PRESK_INLINE void presk_tf32_product(const uint32_t (&a)[4], const uint32_t (&b)[2], float *upper, float *lower) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
 #endif

@@ -66,12 +66,17 @@ template <typename REAL, typename SIDE, int OPERAND, int DEEP> struct presk_fact
     }
 };
 
-/* One item of a product: a tile, at one position of the batch, in one piece of the depth. */
-template <typename REAL, typename DOWN, typename ACROSS, int DEEP, uint64_t BATCH, uint64_t DEPTH> struct presk_tile {
+/* One item of a product: a tile, at one position of the batch, in one piece of the depth. With
+ * TF32, tensor cores multiply the rounded factors, and the bits are no longer the program's. */
+template <typename REAL, typename DOWN, typename ACROSS, int DEEP, uint64_t BATCH, uint64_t DEPTH, bool TF32>
+struct presk_tile {
     static_assert(DOWN::THREADS * ACROSS::THREADS == PRESK_THREADS, "a thread for each part of the tile");
     typedef presk_factor<REAL, DOWN, 1, DEEP> A;
     typedef presk_factor<REAL, ACROSS, 2, DEEP> B;
-    const int down = threadIdx.x / ACROSS::THREADS, across = threadIdx.x % ACROSS::THREADS;
+    /* Tensor cores want a warp to be 8 threads down and 4 across. */
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int down = TF32 ? warp / (ACROSS::THREADS / 4) * 8 + lane / 4 : threadIdx.x / ACROSS::THREADS;
+    const int across = TF32 ? warp % (ACROSS::THREADS / 4) * 4 + lane % 4 : threadIdx.x % ACROSS::THREADS;
     int64_t rows, columns, top, left, batch, piece;
     REAL sums[DOWN::OWN][ACROSS::OWN] = {};
 
@@ -106,6 +111,22 @@ template <typename REAL, typename DOWN, typename ACROSS, int DEEP, uint64_t BATC
         }
     }
 
+    void add_on_tensor_cores(const A &a, const B &b) {
+        auto rounded = [](float x) { return (presk_bits_of_float(x) + 0x1000u) & ~0x1FFFu; };
+        const int owner = across - lane % 4 + lane / 8; /* Of the column whose terms this lane brings. */
+#pragma unroll
+        for (int k = lane % 4; k < DEEP + lane % 4; k += 8)
+#pragma unroll
+            for (int i = 0; i < DOWN::OWN; i += 2)
+#pragma unroll
+                for (int j = 0; j < ACROSS::OWN; j += 2) {
+                    auto of_a = [&](int term, int row) { return rounded(a.panel.terms[term][DOWN::place(down, row)]); };
+                    auto of_b = [&](int term) { return rounded(b.panel.terms[term][ACROSS::place(owner, j) + lane / 4 % 2]); };
+                    presk_tf32_product({of_a(k, i), of_a(k, i + 1), of_a(k + 4, i), of_a(k + 4, i + 1)}, {of_b(k), of_b(k + 4)},
+                                       &sums[i][j], &sums[i + 1][j]);
+                }
+    }
+
     /* Each function gives a factor's element at an offset. */
     template <typename STEP, typename READ_A, typename READ_B> void multiply(const STEP &step, READ_A read_a, READ_B read_b) {
         A a{*(typename A::Panel *)presk_shared};
@@ -134,7 +155,9 @@ template <typename REAL, typename DOWN, typename ACROSS, int DEEP, uint64_t BATC
             __syncthreads();
             fetch(first + DEEP);
             /* Terms past the end are left out, since adding 0 would turn a sum of -0 into +0. */
-            if (has_outputs && end - first >= DEEP) {
+            if constexpr (TF32) {
+                add_on_tensor_cores(a, b);
+            } else if (has_outputs && end - first >= DEEP) {
 #pragma unroll
                 for (int k = 0; k < DEEP; k++) add_term(k);
             } else if (has_outputs) {

@@ -1,0 +1,128 @@
+"""Presk on an NVIDIA GPU beside its peers, timed in turns. Each table takes under ten minutes."""
+
+from __future__ import annotations
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+import torch
+
+import presk
+from benchmarks import with_presk, with_torch
+from benchmarks.race import Timing, turn
+from benchmarks.speed import heading, row
+from benchmarks.workloads import GPT, SMALL_GPT, Arm, Model
+from presk.api.battery import read_results
+from presk.api.published import pull
+from presk.api.serving import service
+from presk.backends.cuda.driver import describe
+
+# Each with the mode of `torch.compile` that it races.
+STEPS = {
+    "GPT step, D=768": (Model("gpt", D=768, H=12, L=12, B=8, T=1024), None),
+    "GPT step, D=384": (GPT, None),
+    "Small GPT step": (SMALL_GPT, "reduce-overhead"),
+}
+SYSTEMS = {
+    "presk": ["presk", "versus"],
+    "torch": ["experiments.peers.with_torch"],
+    "torch_compile": ["experiments.peers.with_torch", "--system", "torch_compile"],
+    "jax": ["experiments.peers.with_jax"],
+    "cupy": ["experiments.peers.with_cupy"],
+}
+# SmolLM2-135M's. The weights are random, which changes no time and needs no network.
+SMOL = {"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536}
+SMOL |= {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
+PROMPT, TOKENS, TURNS = list(range(10, 42)), 128, 5
+
+
+def _in_turns(arms: Mapping[str, Callable[[], object]]) -> list[Timing]:
+    turns = [[turn(arm) for arm in arms.values()] for _ in range(TURNS)]
+    return [Timing.of(times) for times in zip(*turns, strict=True)]
+
+
+def steps(device: str, models: Mapping[str, tuple[Model, str | None]] = STEPS) -> None:
+    heading("Milliseconds", "Presk", "torch.compile", "Ratio")
+    for title, (model, mode) in models.items():
+        torch.compiler.reset()
+        arms: dict[str, Arm] = {
+            "Presk": with_presk.arm(model, device=device),
+            "torch.compile": with_torch.arm(model, compiled=True, device=device, mode=mode),
+        }
+        for _ in range(4):
+            (ours,), (theirs,) = (arm() for arm in arms.values())
+            if not abs(ours - theirs) <= 2e-4 * abs(theirs):
+                raise SystemExit(f"{title}: the losses are {ours} and {theirs}")
+        times = _in_turns(arms)
+        row(title, *times, f"{times[0].median / times[1].median:.2f}")
+
+
+def battery(device: str, out: Path) -> None:
+    """Each system has the device to itself, so they follow each other."""
+    files = [out / f"{name}.jsonl" for name in SYSTEMS]
+    for file, words in zip(files, SYSTEMS.values(), strict=True):
+        with file.open("w") as lines:
+            command = [sys.executable, "-m", *words, "--device", device, "--metric", "latency_ns"]
+            subprocess.run(command, stdout=lines, check=False)
+    compared = read_results(*(file for file in files if file.stat().st_size)).comparisons
+    ratios = compared["latency_ns"].ratios["presk"]
+    heading("Microseconds", *SYSTEMS, "Presk ÷ best peer")
+    for name, rows in compared["latency_ns"].times.items():
+        cells = (f"{rows[x].median_ns / 1e3:.1f}" if x in rows else "failed" for x in SYSTEMS)
+        row(f"`{name}`", *cells, f"{ratios[name]:.2f}" if name in ratios else "")
+    row("Geometric mean", *[""] * len(SYSTEMS), f"{statistics.geometric_mean(ratios.values()):.2f}")
+
+
+def generation(device: str, sizes: Mapping[str, Any] = SMOL, tokens: int = TOKENS) -> None:
+    import transformers
+
+    torch.manual_seed(0)
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(**sizes, tie_word_embeddings=True)
+    )
+    ids = torch.tensor([PROMPT], device=device)
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(original := Path(folder, "original"))
+        pull(original, pulled := Path(folder, "pulled"))
+        settings: dict[str, Any] = {"tokens": tokens, "temperature": 0, "stop": []}
+        served = service(presk.load(pulled / "serve.psk"), realize="f32", device=device, **settings)
+        model = model.to(device).eval()
+
+        def ours() -> list[int]:
+            return list(served.run(served.server(PROMPT))["generated"])
+
+        @torch.inference_mode()
+        def theirs() -> list[int]:
+            counts = {"max_new_tokens": tokens, "min_new_tokens": tokens, "do_sample": False}
+            out = model.generate(ids, attention_mask=torch.ones_like(ids), **counts)
+            return list(out[0, len(PROMPT) :].tolist())
+
+        if ours()[:3] != theirs()[:3]:
+            raise SystemExit("the two continue the prompt differently")
+        rates = [tokens / x.median for x in _in_turns({"Presk": ours, "transformers": theirs})]
+    heading("Tokens a second", "Presk", "transformers", "Ratio")
+    row("SmolLM2-135M's sizes", *(f"{x:.0f}" for x in rates), f"{rates[0] / rates[1]:.1f}")
+
+
+@click.command()
+@click.argument("table", type=click.Choice(["steps", "battery", "generation"]))
+@click.option("--out", type=Path, default="build/gpu", help="For the battery's lines.")
+def main(table: str, out: Path) -> None:
+    """Print one table. Keep the GPU otherwise idle."""
+    print(describe(0))
+    torch.set_float32_matmul_precision("highest")
+    if table == "battery":
+        out.mkdir(parents=True, exist_ok=True)
+        battery("cuda", out)
+    else:
+        (steps if table == "steps" else generation)("cuda")
+
+
+if __name__ == "__main__":
+    main()
