@@ -14,7 +14,9 @@ GENTLE = (
 
 
 def function(body, x):
-    return body.let(body.pick(GENTLE).format(x), x.shape, x.size + 2)
+    return body.let(
+        " + ".join(body.rng.sample(GENTLE, 3)).replace("{}", x.text), x.shape, x.size + 4
+    )
 
 
 def of_two(body, x):
