@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -13,13 +14,13 @@ from matplotlib.ticker import MaxNLocator
 
 from presk.api import Trainer
 from presk.api.options import natural
+from presk.api.training import HELD_OUT
 from presk.diag import PreskError, did_you_mean
 from workbench import style
 from workbench.live import Live, LiveView
 from workbench.reports import add_source
 from workbench.view import Choice
 
-LOG_COLUMNS = ("step", "epoch", "loss", "lr", "grad_norm", "ms")
 LABELS = {
     "loss": "training loss",
     "val_loss": "validation loss",
@@ -31,12 +32,15 @@ LABELS = {
 WIDEST_LINEAR_RATIO = 20
 # About one for each column of pixels.
 STRETCHES = 800
+METRICS_IN_A_ROW = 3
+# In inches.
+METRIC_HEIGHT = 2.0
 
 _Shown = TypeVar("_Shown", bound=LiveView)
 
 
 def watch(trainer: Trainer, steps: int | None = None) -> Watch:
-    """Train for `steps` more steps, or to the end, drawing the loss, rate and gradient norm.
+    """Train for `steps` more steps, or to the end, drawing its log.
 
     The kernel's interrupt stops it and keeps the last picture; calling it again goes on.
     """
@@ -56,11 +60,11 @@ def curves(runs: Mapping[str, Trainer | Sequence[Trainer]], y: str = "loss") -> 
     """Finish the trainers, and draw the mean and the range of `y` for each named group."""
     groups = _groups(runs)
     trainers = [trainer for group in groups.values() for trainer in group]
-    if y not in LABELS:
-        message = f"`y` is one of {', '.join(LABELS)}, not {y!r}"
-        raise PreskError(None, message, help=did_you_mean(str(y), LABELS))
-    if y == "val_loss" and not all(trainer.validates for trainer in trainers):
-        raise PreskError(None, "`val_loss` is logged only by trainers that were given `valid=`")
+    if y not in (shared := _shared_columns(trainers)):
+        if str(y).startswith(HELD_OUT) and y.removeprefix(HELD_OUT) in shared:
+            raise PreskError(None, f"`{y}` is logged only by trainers that were given `valid=`")
+        message = f"`y` is one of {', '.join(shared)}, not {y!r}"
+        raise PreskError(None, message, help=did_you_mean(str(y), shared))
     steps = (record for trainer in trainers for record in trainer)
     return _train(steps, lambda stop: Curves(groups, y, stop))
 
@@ -68,10 +72,9 @@ def curves(runs: Mapping[str, Trainer | Sequence[Trainer]], y: str = "loss") -> 
 class Watch(LiveView):
     """The log of one run."""
 
-    size = (8.0, 3.8)
-
     def __init__(self, trainer: Trainer, stop: str = "") -> None:
-        self.last_step = trainer.steps
+        self.last_step, self.metrics = trainer.steps, trainer.metrics
+        self.size = (8.0, 3.8 + METRIC_HEIGHT * math.ceil(len(self.metrics) / METRICS_IN_A_ROW))
         progress = f"Step {trainer.step:,} of {trainer.steps:,}, measured."
         super().__init__(
             _log(trainer),
@@ -85,20 +88,29 @@ class Watch(LiveView):
         return (_scale(self.df["loss"]),)
 
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
-        grid = figure.add_gridspec(2, 2, width_ratios=(2, 1))
+        rows = math.ceil(len(self.metrics) / METRICS_IN_A_ROW)
+        heights = [self.size[1] - METRIC_HEIGHT * rows, *[METRIC_HEIGHT] * rows]
+        bands = figure.add_gridspec(len(heights), 1, height_ratios=heights)
+        grid = bands[0].subgridspec(2, 2, width_ratios=(2, 1))
         places = {"loss": grid[:, 0], "lr": grid[0, 1], "grad_norm": grid[1, 1]}
+        for row in range(rows):
+            cells = bands[1 + row].subgridspec(1, min(len(self.metrics), METRICS_IN_A_ROW))
+            names = self.metrics[row * METRICS_IN_A_ROW :][:METRICS_IN_A_ROW]
+            places |= {name: cells[k] for k, name in enumerate(names)}
         for column, place in places.items():
             axes = _step_axes(figure.add_subplot(place), self.last_step)
             drawn = _outline(self.df.set_index("step")[column])
             axes.plot(drawn.index, drawn, color=style.BLUE, linewidth=1)
-            axes.set_title("loss" if column == "loss" else LABELS[column], loc="left", fontsize=10)
+            title = LABELS[column] if column in ("lr", "grad_norm") else style.literal(column)
+            axes.set_title(title, loc="left", fontsize=10)
+            if HELD_OUT + column in self.df:
+                held_out = self.df.set_index("step")[HELD_OUT + column].dropna()
+                axes.plot(held_out.index, held_out, "o-", color=style.VERMILION, ms=4)
         loss = figure.axes[0]
         loss.set_yscale(state["scale"])
         if (self.df["grad_norm"] > 0).all():
             figure.axes[2].set_yscale(state["scale"])
         if "val_loss" in self.df:
-            held_out = self.df.dropna(subset="val_loss")
-            loss.plot(held_out["step"], held_out["val_loss"], "o-", color=style.VERMILION, ms=4)
             loss.legend([LABELS["loss"], LABELS["val_loss"]], frameon=False)
 
 
@@ -106,7 +118,7 @@ class Curves(LiveView):
     """The logs of groups of runs, with the columns `group`, `run` and `seed` before the log's."""
 
     def __init__(self, groups: Mapping[str, Sequence[Trainer]], y: str, stop: str = "") -> None:
-        self.y = y
+        self.y, self.columns = y, _shared_columns([x for group in groups.values() for x in group])
         self.last_step = max(trainer.steps for group in groups.values() for trainer in group)
         logs = []
         sources: dict[str, str] = {}
@@ -119,14 +131,14 @@ class Curves(LiveView):
         firsts = "\n".join(f"{name}, run 0: {runs[0].description}" for name, runs in groups.items())
         super().__init__(
             pd.concat(logs, ignore_index=True),
-            title=LABELS[y].capitalize(),
+            title=_label(y)[0].upper() + _label(y)[1:],
             caption=f"Lines are groups' means and bands their ranges, measured.\n{firsts}{stop}",
             call="wb.curves(runs)",
             sources=sources,
         )
 
     def choices(self) -> Sequence[Choice]:
-        others = [column for column in LABELS if column in self.df and column != self.y]
+        others = [column for column in self.columns if column != self.y]
         return (Choice("y", (self.y, *others)), _scale(self.df[self.y]))
 
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
@@ -150,7 +162,7 @@ class Curves(LiveView):
             )
             count = rows["run"].nunique()
             labels.append(style.literal(f"{name} ({count} {'run' if count == 1 else 'runs'})"))
-        axes.set_ylabel(LABELS[y])
+        axes.set_ylabel(style.literal(_label(y)))
         axes.set_yscale(state["scale"])
         if lines:
             axes.legend(lines, labels, frameon=False)
@@ -186,8 +198,20 @@ def _groups(runs: object) -> dict[str, list[Trainer]]:
     return groups
 
 
+def _shared_columns(trainers: Sequence[Trainer]) -> list[str]:
+    """Those that can be drawn against the step."""
+    columns = dict.fromkeys([*LABELS, *trainers[0].columns])
+    shared = (x for x in columns if all(x in trainer.columns for trainer in trainers))
+    return [column for column in shared if column not in ("step", "epoch")]
+
+
+def _label(column: str) -> str:
+    is_held_out = column.startswith(HELD_OUT)
+    return LABELS.get(column, "validation " * is_held_out + column.removeprefix(HELD_OUT))
+
+
 def _log(trainer: Trainer) -> pd.DataFrame:
-    columns = [*LOG_COLUMNS, "val_loss"] if trainer.validates else list(LOG_COLUMNS)
+    columns = trainer.columns
     types = {column: int if column in ("step", "epoch") else float for column in columns}
     return pd.DataFrame(trainer.log, columns=columns).astype(types)
 
@@ -196,6 +220,7 @@ def _outline(values: pd.Series[float]) -> pd.Series[float]:
     """Of a long curve, the lowest and highest point of each stretch, which draw the same line."""
     if len(values) <= 2 * STRETCHES:
         return values
+    values = values.dropna()
     stretches = values.groupby(np.arange(len(values)) * STRETCHES // len(values))
     return values.loc[np.union1d(stretches.idxmin(), stretches.idxmax())]
 

@@ -162,7 +162,13 @@ def _trainer_as_c(job: _Job, *, train: bool, **keywords: Any) -> Export:
 
     checked = job.program.checked
     settings, options = set_up(checked, keywords | {"dims": job.dims, "seed": job.seed})
+    _note_idle_log(job.program)
     return export_trainer(checked, settings, options, warn)
+
+
+def _note_idle_log(program: Program) -> None:
+    if (run := program.checked.training) and run.log:
+        warn("the exported trainer prints its steps, and does not write the run's `log`")
 
 
 def _program_as_pytorch(
@@ -191,6 +197,8 @@ def _program_as_pytorch(
         seed=job.seed,
         options=compiler_options(options | {"backend": "interp"}, job.dims),
     )
+    if train:
+        _note_idle_log(job.program)
     return export_pytorch(job.program.checked, wanted, job.progress)
 
 

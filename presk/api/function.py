@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from presk.api.signature import Signature
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core
+from presk.core.passes import auxiliary
 from presk.core.varying import NOTHING, cotangent_type
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
@@ -59,7 +60,7 @@ class Function:
     dims: Mapping[str, int]
     write_real: Writer
     held: Held | None = None
-    _derived: dict[tuple[int, ...], Caller] = field(default_factory=dict, init=False)
+    _derived: dict[tuple[tuple[int, ...], bool], Caller] = field(default_factory=dict, init=False)
     _warned: list[bool] = field(default_factory=list, init=False)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
@@ -122,14 +123,25 @@ class Function:
         held = Held(self.compiled(entry).executable.prepare(0, value), shapes)
         return replace(self, dims={n: dims[n] for n in self.entry.dims if n in dims}, held=held)
 
-    def value_and_grad(self, /, *args: Any, wrt: Wrt = 0, **named: Any) -> tuple[Any, Any]:
+    def value_and_grad(
+        self, /, *args: Any, wrt: Wrt = 0, has_aux: bool = False, **named: Any
+    ) -> tuple[Any, Any]:
         """The scalar result and its gradient, from one forward pass.
 
         `wrt` is an argument's position or name. A tuple of them gives a tuple of gradients.
+        With `has_aux` the result is `(scalar, aux…)`, and the gradient is that scalar's.
         """
+        returns = f"`{self.entry.name}` returns `{self.entry.result}`"
+        could_have = auxiliary.has_aux(self.entry.result)
+        if switch(has_aux, "`has_aux`"):
+            if not could_have:
+                raise PreskError(Code.E7001, f"{returns}, and `has_aux` needs `(ℝ[], aux)`")
+            return self._differentiate(self.signature.bind(args, named), wrt, has_aux=True)
         if self.entry.result != REAL:
-            message = f"`{self.entry.name}` returns `{self.entry.result}`, and only a scalar"
-            raise PreskError(Code.E7001, f"{message} has a gradient", help="use `vjp`")
+            advice = "use `has_aux=True`, or `vjp`" if could_have else "use `vjp`"
+            raise PreskError(
+                Code.E7001, f"{returns}, and only a scalar has a gradient", help=advice
+            )
         return self.vjp(*args, cotangent=1.0, wrt=wrt, **named)
 
     def vjp(self, /, *args: Any, cotangent: Any, wrt: Wrt = 0, **named: Any) -> tuple[Any, Any]:
@@ -137,12 +149,17 @@ class Function:
 
         A cotangent has the structure of its value, with `()` in place of what holds no real.
         """
+        return self._differentiate([*self.signature.bind(args, named), cotangent], wrt)
+
+    def _differentiate(
+        self, args: Sequence[Any], wrt: Wrt, has_aux: bool = False
+    ) -> tuple[Any, Any]:
         several = isinstance(wrt, tuple | list)
         items: Sequence[object] = wrt if isinstance(wrt, tuple | list) else [wrt]
         positions = tuple(map(self.signature.position, items))
-        if positions not in self._derived:
-            self._derived[positions] = self._derivative(positions)
-        value, cotangents = self._derived[positions]([*self.signature.bind(args, named), cotangent])
+        if (positions, has_aux) not in self._derived:
+            self._derived[positions, has_aux] = self._derivative(positions, has_aux)
+        value, cotangents = self._derived[positions, has_aux](args)
         return value, cotangents if several else cotangents[0]
 
     def trace(
@@ -221,7 +238,17 @@ class Function:
             extra=extra,
         )
 
-    def _derivative(self, positions: tuple[int, ...]) -> Caller:
+    def _with_aux(self, entry: Entry, wrt: tuple[int, ...]) -> Compiled:
+        def make() -> Pipeline:
+            core = auxiliary.with_still_aux(self.core, entry.function)
+            derivative = Pipeline(core, entry, self.options).value_vjp(wrt)
+            fn = auxiliary.seeded(derivative.core[derivative.entry.function])
+            seeded = replace(derivative.entry, function=fn.name, parameters=entry.parameters)
+            return Pipeline(derivative.core.including([fn]), seeded, self.options)
+
+        return self.program.compiler.compile((entry, wrt, "aux"), self.options, make)
+
+    def _derivative(self, positions: tuple[int, ...], has_aux: bool) -> Caller:
         if not positions or len(set(positions)) < len(positions):
             raise PreskError(None, "`wrt` names one or more arguments, each once")
         chosen = [self.signature.parameters[position] for position in positions]
@@ -231,5 +258,7 @@ class Function:
                 message = f"{what} has the type `{ty}`, which holds no real to differentiate"
                 raise PreskError(Code.E7001, message)
         wrt = tuple(position + self._skipped for position in positions)
+        if has_aux:
+            return self._make_caller(lambda entry: self._with_aux(entry, wrt), ())
         seed = Parameter("cotangent", cotangent_type(self.entry.result))
         return self._make_caller(lambda entry: self.compiled(entry, wrt), [seed])

@@ -258,9 +258,10 @@ class Program:
         no_decay: Patterns | None = None,
         adamw: str = "direct",
         replicas: int | None = None,
+        log: StrPath | None = None,
         **options: Any,
     ) -> Trainer:
-        """An iterator over the steps of training. It writes files only under `ckpt`.
+        """An iterator over the steps of training. It writes files only at `ckpt` and `log`.
 
         A setting that is `None` is left to the program's blocks. `replicas` cuts each batch into
         shards, and `adamw` is the update's form. The options are those of `compile`.
@@ -292,6 +293,7 @@ class Program:
             no_decay=no_decay,
             adamw=adamw,
             replicas=replicas,
+            log=log,
         )
         resolved = compiler_options(options, dims, training=True)
         trainer = Trainer(self.compiler, settings, resolved, warn)

@@ -31,9 +31,13 @@ from presk.running.pipeline import Options
 from presk.running.train.agreement import agree_on_request, agree_on_run
 from presk.running.train.folder import SUFFIXES
 from presk.running.train.launch import call_in_job, run_job
+from presk.running.train.logs import LogError
+from presk.running.train.metrics import COLUMNS as COLUMNS
+from presk.running.train.metrics import HELD_OUT as HELD_OUT
 from presk.running.train.plan import Settings
 from presk.running.train.processes import Processes, has_joined, is_launched
 from presk.running.train.processes import processes as this_job
+from presk.running.train.streams import from_script, has_epochs
 from presk.running.train.trainer import Record, Trainer
 
 if TYPE_CHECKING:
@@ -41,7 +45,7 @@ if TYPE_CHECKING:
 
 _SETTINGS = [setting.name for setting in fields(Settings) if setting.name != "checkpoint"]
 # What may differ between the processes. Of most paths, what they hold is compared instead.
-_PATHS = {"data", "params", "resume", "realize", "plan", "profile", "valid", "ckpt"}
+_PATHS = {"data", "params", "resume", "realize", "plan", "profile", "valid", "ckpt", "log"}
 _LOCAL = {"threads", "eval_every"}
 
 
@@ -71,6 +75,9 @@ class Watcher:
         """Of a call of the reference, whose steps are slow."""
 
     def step(self, record: Record) -> None: ...
+
+    def cut_short(self, record: Record) -> None:
+        """The data has ended, so that step was the last, and has its held-out figures now."""
 
     def stop(self) -> None:
         """No step follows, whether the run is over or has failed."""
@@ -148,14 +155,16 @@ def take_part(
                 watcher.prepare(trainer)
                 _take_steps(trainer, updates, listener)
         except (KeyboardInterrupt, OSError, PreskError) as error:
-            if trainer and team.is_first:
-                _keep(trainer, error)
+            if trainer and team.is_first and _is_worth_keeping(trainer, error):
+                _keep(trainer)
             raise
+    if team.is_first and trainer.steps < trainer.plan.steps and not trainer.folder:
+        _keep(trainer)
     return trainer
 
 
 def set_up(checked: Checked, keywords: Mapping[str, Any]) -> tuple[Settings, Options]:
-    """What the keywords mean for a whole run. Its block has the default folder and epochs."""
+    """What the keywords mean for a whole run. Its block has the default folder, log and epochs."""
     block = checked.training
     settings = Settings(**{name: keywords[name] for name in _SETTINGS if name in keywords})
     others = {name: keywords[name] for name in KEYWORDS if name in keywords}
@@ -164,12 +173,15 @@ def set_up(checked: Checked, keywords: Mapping[str, Any]) -> tuple[Settings, Opt
     if (folder := keywords.get("ckpt")) is not None:
         every = checkpoint.every if checkpoint else 0
         checkpoint = Checkpoint(every, Path(path_of(folder, option("ckpt"))))
+    settings = replace(settings, data=from_script(settings.data), valid=from_script(settings.valid))
     data = block.data.path if settings.data is None and block and block.data else settings.data
     for samples in (data, settings.valid):
         if isinstance(samples, str | os.PathLike):
             require_file(samples, "no data")
-    epochs = (block.epochs if block else 1) if settings.epochs is None else settings.epochs
-    return replace(settings, checkpoint=checkpoint, epochs=epochs), options
+    if settings.epochs is None and has_epochs(data):
+        settings = replace(settings, epochs=block.epochs if block else 1)
+    log = block.log if settings.log is None and block else settings.log
+    return replace(settings, checkpoint=checkpoint, log=log), options
 
 
 def watch_phases(trainer: Trainer) -> Tally:
@@ -218,7 +230,7 @@ def _trainer(
         if keywords.get("device") == "cuda":
             options = replace(options, gpu=team.local_rank() % CudaDevice.count())
     if not team.is_first:
-        settings = replace(settings, checkpoint=None, valid=None, eval_every=None)
+        settings = replace(settings, checkpoint=None, valid=None, eval_every=None, log=None)
     trainer = Trainer(Compiler(checked, watcher.within_step), settings, options, warn, team)
     agree_on_run(team, trainer)
     if settings.steps and trainer.steps < trainer.total:
@@ -245,16 +257,25 @@ def _take_steps(trainer: Trainer, updates: int | None, watcher: Watcher) -> None
         trainer.team.stop_together()
         for record in itertools.islice(trainer, count):
             watcher.step(record)
+        if trainer.steps < trainer.plan.steps and trainer.log:
+            watcher.cut_short(trainer.log[-1])
         if updates != 0:
             trainer.finish()
     finally:
         watcher.stop()
 
 
-def _keep(trainer: Trainer, error: BaseException) -> None:
-    """Save the steps of a run that is stopped or cannot log, or whose numbers are not finite."""
+def _is_worth_keeping(trainer: Trainer, error: BaseException) -> bool:
+    """A run that is stopped or cannot log is. With a folder, so is one that a step has refused."""
+    if isinstance(error, LogError) or not isinstance(error, PreskError):
+        return True
+    return trainer.folder is not None and error.code == Code.E7001
+
+
+def _keep(trainer: Trainer) -> None:
+    """Save the steps of a run that has ended early."""
     folder, step = trainer.folder, f"step-{trainer.step}"
-    if trainer.log and (not isinstance(error, PreskError) or (folder and error.code == Code.E7001)):
+    if trainer.log:
         name = Path(trainer.source.name).stem.strip("<>")
         stem = folder / step if folder else _unused(f"{name}-{step}")
         with uninterrupted():

@@ -36,8 +36,13 @@ replicas_option = options.number(
 @options.file_argument
 @options.const_option
 @options.dim_option
-@click.option("--data", metavar="FILE.psk.d", help="Train on this file instead of the block's.")
-@click.option("--valid", metavar="FILE.psk.d", help="Log the mean loss over these samples.")
+@click.option(
+    "--data",
+    metavar="FILE.psk.d",
+    help="Train on this file instead of the block's. FILE.py:NAME runs that file, whose NAME is an "
+    "iterable of batches or a function of the step.",
+)
+@click.option("--valid", metavar="FILE.psk.d", help="Log the loss and metrics on this data too.")
 @options.number(
     "--eval-every",
     options.COUNT,
@@ -69,6 +74,9 @@ replicas_option = options.number(
 @click.option("--train", metavar="PATTERN", multiple=True, help="Freeze all other parameters.")
 @click.option("--no-decay", metavar="PATTERN", multiple=True, help="Do not decay these parameters.")
 @click.option("--ckpt", metavar="DIR", help="Write weights and states here.")
+@click.option(
+    "--log", metavar="PATH", help="Write each step to a .csv, .jsonl or TensorBoard folder."
+)
 @options.number("--updates", options.COUNT, "Stop after K updates, for now.", metavar="K")
 @click.option("--resume", metavar="FILE.psk.s", help="Go on from a saved state.")
 @options.backend_options
@@ -170,7 +178,8 @@ def _summarize(trainer: Trainer, as_json: bool) -> None:
         }
         click.echo(json_line(summary))
         return
-    loss = f"final loss {log[-1]['loss']:.6f}" if log else "no update made"
+    figures = (f"{name} {log[-1][name]:.6f}" for name in ("loss", *trainer.metrics))
+    loss = f"final {', '.join(figures)}" if log else "no update made"
     unsaved = "weights not saved" + ("" if trainer.folder else " (--ckpt names a folder for them)")
     weights = f"weights in {printable(str(trainer.final))}" if trainer.final else unsaved
     click.echo(f"presk train: {trainer.step} steps of {trainer.model}, {loss}, {weights}")

@@ -405,6 +405,7 @@ OWN_WRITES = {
     "presk/data/files.py": "the shared writers",
     "presk/interop/export/directory.py": "folders, from the shared writers",
     "presk/analysis/lab/tune/journal.py": "a log that grows, tried as `autotune`",
+    "presk/running/train/logs.py": "a log that grows, whose torn end a resumed run drops",
     "presk/backends/cpu/cache.py": "the compiler's input, and entries whose loss is only a miss",
     "presk/analysis/lab/versus/compiling.py": "a temporary copy of the cache",
 }

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from presk.api.reports.figures import sci
-from presk.api.training import Watcher, watch_phases
+from presk.api.training import COLUMNS, Watcher, watch_phases
 from presk.cli.reports.phases import print_phases
 from presk.cli.shared.announce import announce
 from presk.cli.shared.options import BackendFlags, note
@@ -32,7 +32,8 @@ def log_line(record: Mapping[str, Any], total: int | None = None) -> str:
         f"step {step}  epoch {record['epoch']}  loss {record['loss']:.6f}  "
         f"lr {sci(record['lr'], 3)}  |g| {sci(record['grad_norm'], 4)}"
     )
-    return line + (f"  val_loss {record['val_loss']:.6f}" if "val_loss" in record else "")
+    others = (name for name in record if name not in COLUMNS)
+    return line + "".join(f"  {name} {record[name]:.6f}" for name in others)
 
 
 class StepDisplay(ExitStack):
@@ -132,6 +133,9 @@ class RunLog(Watcher):
         elif self._every and "val_loss" in record:
             self._display.print(log_line(record))
         self._display.step(record)
+
+    def cut_short(self, record: dict[str, Any]) -> None:
+        self._display.print(log_line(record, self._total))
 
     def stop(self) -> None:
         self._display.close()

@@ -12,6 +12,7 @@ from presk.data.reals import convert
 from presk.diag import Code, PreskError
 from presk.language.front import Checked
 from presk.running.call.arrays import Array
+from presk.running.train.feeds import Feed, SampleFeed
 from presk.running.train.processes import Processes
 from presk.running.train.samples import Samples
 from presk.running.train.trainer import Trainer
@@ -39,7 +40,7 @@ def agree_on_run(team: Processes, trainer: Trainer) -> None:
         return _digest(as_bytes(x).data for x in arrays)
 
     facts = {
-        "the data": f"{plan.samples.count} samples{_contents(team, plan.samples)}",
+        "the data": _data(team, plan.feed),
         "the realization": str(plan.learning["realization"]),
         "the profile": _digest([repr(plan.options.prices).encode()]),
         "the updates done": str(state.updates),
@@ -55,6 +56,13 @@ def _shown(value: object) -> str:
     if isinstance(value, tuple | list):
         value = " ".join(map(str, value)) or None
     return "none" if value is None else str(value)
+
+
+def _data(team: Processes, feed: Feed) -> str:
+    """The caller's own batches are compared as they come."""
+    if isinstance(feed, SampleFeed):
+        return f"{feed.samples.count} samples{_contents(team, feed.samples)}"
+    return feed.description + f" of {feed.per_epoch}" * bool(feed.per_epoch)
 
 
 def _contents(team: Processes, samples: Samples) -> str:

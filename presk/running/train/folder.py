@@ -30,7 +30,7 @@ class RunFolder:
     """A run that resumes from a state in the folder goes on among its own earlier files."""
 
     def __init__(self, path: Path, resume: StrPath | None, note: Note) -> None:
-        _check_writable(path)
+        check_writable(path, "checkpoints")
         self.path, self._note, self._resumes = path, note, resume is not None
         self._real_path = os.path.realpath(path)
         source = resume and os.path.dirname(os.path.realpath(resume))
@@ -108,11 +108,11 @@ def _identity(file: Path) -> tuple[int, int]:
     return status.st_ino, status.st_mtime_ns
 
 
-def _check_writable(directory: Path) -> None:
-    """A run must not learn only at its end that it cannot keep its weights."""
+def check_writable(directory: Path, what: str) -> None:
+    """A run must not learn only at its end that it cannot keep its results."""
     nearest = next(
         path for path in (directory, *directory.absolute().parents) if os.path.exists(path)
     )
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         fault = "it is not writable" if nearest.is_dir() else "it is not a folder"
-        raise PreskError(Code.E9003, f"cannot write checkpoints under {nearest}: {fault}")
+        raise PreskError(Code.E9003, f"cannot write {what} under {nearest}: {fault}")

@@ -10,6 +10,7 @@ from presk.core.work import elements
 from presk.data.room import require_parts
 from presk.running.call.compiler import Compiled
 from presk.running.call.room import advice
+from presk.running.train.feeds import SampleFeed
 from presk.running.train.plan import Recipe, Settings, TrainingPlan
 from presk.types import leaves
 from presk.types.formats import Format
@@ -20,7 +21,8 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
     """Bytes by name. `conversions` are the copies of what a call reads in another type."""
     count, trained, stored = len(recipe.paths), len(recipe.trained), recipe.format
     weights = [x for x in gradient.inputs[:count] if x]
-    loss, *slopes, squares = results_of(gradient)
+    loss, *results = results_of(gradient)
+    slopes, others = results[:trained], results[trained:]
     # Of several shards the update reads the sum, and one of another type is converted to join it.
     summed = recipe.sum_format if recipe.replicas > 1 else None
     converted = [x for x in weights if x.dtype is not stored]
@@ -32,7 +34,7 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
         "gradient": bytes_of(slopes),
         "batch": bytes_of(gradient.inputs[count:]),
         "conversions": bytes_of(converted),
-        "scalars": bytes_of([loss, squares, *update.inputs[4 * trained :], *results_of(update)]),
+        "scalars": bytes_of([loss, *others, *update.inputs[4 * trained :], *results_of(update)]),
     }
     if summed is not None:
         sizes = [(x.dtype, product(x.shape) * summed.size) for x in slopes]
@@ -49,8 +51,8 @@ def require_room(
     The `calls` are the gradient, the update, and any others that a step makes.
     """
     dims, what = plan.dims, f"the steps of `{plan.objective.entry.name}`"
-    is_shuffled = plan.batching.shuffle is not None
-    order = {"the order of an epoch": plan.samples.count * Format.I64.size * is_shuffled}
+    is_shuffled = isinstance(plan.feed, SampleFeed) and plan.batching.shuffle is not None
+    order = {"the order of an epoch": plan.samples.count * Format.I64.size} if is_shuffled else {}
     if plan.options.device.is_exact:
         parts = order | _on_reference(plan, *calls[:2])
         require_parts(parts, what, advice(plan.options, dims))

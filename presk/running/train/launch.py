@@ -91,7 +91,7 @@ def call_in_job(count: int, function: Callable[..., Any], /, *args: Any, **keywo
         try:
             _leave(folder / "call", (function, args, keywords))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
-            raise PreskError(None, f"an argument cannot go to another process: {error}") from None
+            raise _untransportable(error) from None
         code = run_job(count, [__name__, name])
         endings = [pickle.loads(path.read_bytes()) for path in sorted(folder.glob("ending-*"))]
     for remark in (remark for remarks, _ in endings for remark in remarks):
@@ -108,11 +108,11 @@ def call_in_job(count: int, function: Callable[..., Any], /, *args: Any, **keywo
 
 def _make_call(folder: Path) -> None:
     """One process of `call_in_job`. It leaves its remarks, and its refusal or the result."""
-    function, args, keywords = pickle.loads((folder / "call").read_bytes())
     outcome, rank = None, 0
     with warnings.catch_warnings(record=True, action="always") as heard:
         try:
             rank = processes().rank
+            function, args, keywords = _read_call(folder / "call")
             result = function(*args, **keywords)
             outcome = None if rank else result
         except PreskError as error:
@@ -123,6 +123,18 @@ def _make_call(folder: Path) -> None:
         finally:
             remarks = [getattr(x.message, "diagnostic", str(x.message)) for x in heard]
             _leave(folder / f"ending-{rank:04}", (remarks, outcome))
+
+
+def _read_call(path: Path) -> Any:
+    try:
+        return pickle.loads(path.read_bytes())
+    except (AttributeError, ImportError) as error:
+        raise _untransportable(error) from None
+
+
+def _untransportable(error: Exception) -> PreskError:
+    advice = 'name batches as `data="FILE.py:NAME"`, or start your script with `mpiexec`'
+    return PreskError(None, f"an argument cannot go to another process: {error}", help=advice)
 
 
 def _leave(path: Path, value: object) -> None:

@@ -1,4 +1,4 @@
-"""The function that training minimises: `(params M, [key,] batch…) -> ℝ[]`."""
+"""The function that training minimises: `(params M, [key,] batch…) -> ℝ[]`, or with metrics."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from presk.diag import Code, PreskError
 from presk.language.front.blocks import fits
 from presk.running.call.dims import Observed, dimensions_of, solve
 from presk.running.call.inputs import default_of
+from presk.running.call.values import tensors_of
 from presk.types import Axis, Binding, Element, Shape, TensorType, TupleType, Type, leaves
 
-FORM = "an objective is a function `(params M, [key,] batch…) -> ℝ[]`"
+FORM = "an objective is a function `(params M, [key,] batch…) -> ℝ[]`, or gives (loss, metrics)"
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,21 @@ class Objective(fits.ObjectiveParts):
     @cached_property
     def batch_axes(self) -> list[Axis]:
         return batch_axes(self.batch_type)
+
+    @cached_property
+    def has_samples(self) -> bool:
+        """Whether each tensor has a `batch` axis, so that batches can be made and cut."""
+        return all(batch_axis(ty) is not None for ty in self.tensors)
+
+    def require_samples(self, purpose: str, advice: str) -> None:
+        for name, ty in (x for p in self.batch for x in tensors_of(p.type, p.name)):
+            if batch_axis(ty) is None:
+                message = f"`{name}` : `{ty}` has no axis named `{BATCH}`, which {purpose}"
+                raise PreskError(Code.E7001, message, help=advice)
+
+    @property
+    def metric_count(self) -> int:
+        return len(leaves(self.entry.result)) - 1
 
     @cached_property
     def own_dimensions(self) -> set[str]:

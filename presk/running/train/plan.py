@@ -15,7 +15,7 @@ from presk.data.listeners import Note
 from presk.data.state import Run, State, read_state
 from presk.data.synthesize import initialize
 from presk.data.weights import bare_name
-from presk.diag import Code, PreskError, counted
+from presk.diag import Code, PreskError
 from presk.diag.spelling import option
 from presk.language.front import Checked
 from presk.language.front.blocks import Checkpoint, Optimizer, Training
@@ -30,8 +30,11 @@ from presk.running.call.weights import Weights, closed_tree, load_weights, weigh
 from presk.running.pipeline import Options
 from presk.running.train import optimizer as optimizers
 from presk.running.train.adamw import FORM_NAMES, FormName
+from presk.running.train.batches import BatchReader
+from presk.running.train.feeds import Feed, FunctionFeed, IterableFeed, SampleFeed
 from presk.running.train.objective import Objective, sample_type, with_shard_size
 from presk.running.train.samples import Batching, Samples, open_samples
+from presk.running.train.streams import Stream, as_stream, has_epochs
 from presk.types import Binding, TreeType, leaves
 from presk.types.formats import Format
 
@@ -60,6 +63,7 @@ class Settings:
     resume: StrPath | None = None
     adamw: str = "direct"
     replicas: int | None = None
+    log: StrPath | None = None
 
 
 @dataclass(frozen=True)
@@ -103,11 +107,10 @@ class Recipe:
 class TrainingPlan(Recipe):
     """`total` is the schedule's horizon, and the run ends after `steps`.
 
-    `dims` are those of one shard, and `given` holds the dimensions that the caller fixed.
+    `dims` are those of a shard of the first batch, and `given` those that the caller fixed.
     """
 
-    samples: Samples
-    batching: Batching
+    feed: Feed
     given: dict[str, int]
     dims: dict[str, int]
     tree: TreeType
@@ -117,7 +120,22 @@ class TrainingPlan(Recipe):
 
     @property
     def shard_size(self) -> int:
-        return self.batching.size // self.replicas
+        return self.feed.size // self.replicas
+
+    @property
+    def samples(self) -> Samples:
+        return self._sample_feed.samples
+
+    @property
+    def batching(self) -> Batching:
+        return self._sample_feed.batching
+
+    @property
+    def _sample_feed(self) -> SampleFeed:
+        if not isinstance(self.feed, SampleFeed):
+            message = f"this needs samples in a file, and not {self.feed.description}"
+            raise PreskError(None, message, help="`presk data` writes such a file")
+        return self.feed
 
     @property
     def learning(self) -> dict[str, Any]:
@@ -126,8 +144,12 @@ class TrainingPlan(Recipe):
         States outlive releases, so nothing here may change for a run that exists: a new setting
         adds its key only when it is used, as `frozen`, `no_decay` and `replicas` do.
         """
-        numbers, batching = Binding.numbers(self.dims), self.batching
-        samples = [sample_type(numbers.tensor(ty)) for ty in self.objective.tensors]
+        data: dict[str, Any] = {"pipeline": "batches"}
+        if isinstance(self.feed, SampleFeed):
+            numbers, batching = Binding.numbers(self.dims), self.batching
+            pipeline = {"batch": batching.size, "shuffle": batching.shuffle, "take": batching.take}
+            samples = [str(sample_type(numbers.tensor(ty))) for ty in self.objective.tensors]
+            data = {"pipeline": pipeline, "sample": samples}
         frozen = [path for path in self.paths if path not in self.trained]
         replicas = self.replicas if self.replicas > 1 else None
         optional = {"frozen": frozen, "no_decay": list(self.undecayed), "replicas": replicas}
@@ -135,19 +157,15 @@ class TrainingPlan(Recipe):
             "objective": self.objective.entry.name,
             "optimizer": optimizers.as_json(self.optimizer),
             "form": self.form,
-            "pipeline": {
-                "batch": batching.size,
-                "shuffle": batching.shuffle,
-                "take": batching.take,
-            },
-            "sample": [str(ty) for ty in samples],
+            **data,
             "realization": realization_file.as_json(self.options.realization),
         } | {key: value for key, value in optional.items() if value}
 
     @property
     def identity(self) -> Run:
         """What a state must belong to, if it is to continue this run."""
-        encoding, count = self.format, self.samples.count
+        encoding = self.format
+        count = self.samples.count if isinstance(self.feed, SampleFeed) else 0
         return Run(self.tree, encoding, self.total, self.seed, count, self.learning, self.trained)
 
 
@@ -162,6 +180,8 @@ def make_recipe(checked: Checked, settings: Settings, options: Options) -> Recip
     if form == "folded32":
         optimizers.check_moments(optimizer, Format.F32)
     replicas = 1 if settings.replicas is None else natural(settings.replicas, "`replicas`", 1)
+    if replicas > 1:
+        objective.require_samples("replicas would cut", "join more graphs in one batch instead")
     trained, undecayed = _leaf_groups(objective.tree, block or base, settings)
     return Recipe(objective, options, optimizer, trained, undecayed, form, replicas)
 
@@ -174,18 +194,24 @@ def make_plan(checked: Checked, settings: Settings, options: Options) -> Trainin
     given = given_dims(settings.dims)
     check_known(given, entry.dims, f"`{entry.name}`")
     dims = weights_dims(objective.tree, settings.params, given, "params")
-    batching = _batching(block, settings, objective, dims, seed)
-    dims = with_shard_size(objective, dims, batching.size, recipe.replicas)
-    samples = open_samples(_data(block, settings), "data", objective, dims)
-    dims = complete(checked.core, entry, samples.dims)
-    total, steps = _horizon(block, settings, _batches_per_epoch(batching, samples))
+    data, epochs = _data(block, settings), _epochs(block, settings)
+    if (stream := as_stream(data, objective, "data")) is None:
+        objective.require_samples("samples need", "give `data` as an iterable of batches")
+        batching = _batching(block, settings, objective, dims, seed)
+        dims = with_shard_size(objective, dims, batching.size, recipe.replicas)
+        samples = open_samples(data, "data", objective, dims)
+        dims = complete(checked.core, entry, samples.dims)
+        feed: Feed = SampleFeed(samples, batching, dims, recipe.replicas)
+    else:
+        read = BatchReader(checked.core, objective, dims, recipe.replicas)
+        feed = _stream_feed(stream, settings, epochs, read)
+    total, steps = _horizon(settings, epochs if has_epochs(data) else None, feed)
     return TrainingPlan(
         **vars(recipe),
-        samples=samples,
-        batching=batching,
+        feed=feed,
         given=given,
-        dims=dims,
-        tree=closed_tree(objective.tree, dims),
+        dims=feed.dims,
+        tree=closed_tree(objective.tree, feed.dims),
         seed=seed,
         total=total,
         steps=steps,
@@ -279,21 +305,34 @@ def _batching(
     return Batching(natural(size, "`batch`", 1), shuffle, data.take if data else None)
 
 
-def _batches_per_epoch(batching: Batching, samples: Samples) -> int:
-    if batching.take == 0:
-        raise PreskError(Code.E9003, "`take(n = 0)` leaves no batch to train on")
-    if samples.count < batching.size:
-        message = f"{samples.name} has {counted(samples.count, 'sample')}"
-        raise PreskError(Code.E9003, f"{message}, which is less than one batch of {batching.size}")
-    return batching.per_epoch(samples.count)
+def _stream_feed(stream: Stream, settings: Settings, epochs: int | None, read: BatchReader) -> Feed:
+    for name in ("batch", "shuffle"):
+        if getattr(settings, name) is not None:
+            message = f"{option(name)} applies to samples, and {option('data')} gives whole batches"
+            raise PreskError(None, message, help=f"drop {option(name)}")
+    if not has_epochs(stream) and settings.epochs not in (None, 1):
+        message = f"a function or an iterator as {option('data')} has no epochs to repeat"
+        raise PreskError(None, message, help=f"give {option('steps')}, or a list or a loader")
+    if isinstance(stream, Iterable):
+        return IterableFeed(stream, epochs if has_epochs(stream) else 1, read)
+    return FunctionFeed(stream, read)
 
 
-def _horizon(block: Training | None, settings: Settings, per_epoch: int) -> tuple[int, int]:
-    """The horizon, and the steps that are taken. Without `epochs`, `steps` repeats them."""
+def _epochs(block: Training | None, settings: Settings) -> int | None:
+    """`None` repeats them for as long as `steps` needs."""
+    if settings.epochs is not None:
+        return natural(settings.epochs, "`epochs`")
+    return None if settings.steps is not None else block.epochs if block else 1
+
+
+def _horizon(settings: Settings, epochs: int | None, feed: Feed) -> tuple[int, int]:
+    """The horizon, and the steps that are taken unless the data ends."""
     steps = None if settings.steps is None else max(natural(settings.steps, "`steps`"), 1)
-    if settings.epochs is None and steps is not None:
-        return steps, steps
-    epochs = (block.epochs if block else 1) if settings.epochs is None else settings.epochs
-    available = natural(natural(epochs, "`epochs`") * per_epoch, "the number of steps")
+    if steps is not None and (epochs is None or feed.per_epoch is None):
+        return steps, 0 if epochs == 0 else steps
+    if feed.per_epoch is None:
+        message = f"the schedule needs the run's length, which {option('data')} does not tell"
+        raise PreskError(None, message, help=f"give {option('steps')}")
+    available = natural((1 if epochs is None else epochs) * feed.per_epoch, "the number of steps")
     total = max(available, 1) if steps is None else steps
     return total, min(total, available)

@@ -65,9 +65,13 @@ class Pooling:
     pooled: Pooled | None
     # The operations through which the samples of one part meet, in words.
     mixing: tuple[str, ...]
+    # Those through which they meet only in a metric.
+    mixing_metrics: tuple[str, ...] = ()
 
 
 def pool(core: Core, objective: Objective) -> Pooling:
+    if not objective.has_samples:
+        return Pooling(None, ())
     axis = BatchAxis(objective.batch_axes[0].length, bool(objective.own_dimensions))
     frame = entry_frame(core, objective.entry)
     flows: list[Flows] = [Flow(learns=True), *[Flow()] * objective.takes_key]
@@ -83,18 +87,20 @@ def pool(core: Core, objective: Objective) -> Pooling:
     while search.local != local:
         local = search.local
         search, body = attempt(local, None)
-    if _joined([body.result]).mixing or not axis.is_free:
+    if _joined([_component(body.result, 0)]).mixing or not axis.is_free:
         # With a fixed length, `sum(x) / 32` is how a mean is written, and what mixes may have been
         # normalised within its part. Only the two sides of a quotient surely grow with the batch.
         are_sums = search.means.isdisjoint(search.in_quotients)
         search, body = attempt(local, search.in_quotients if are_sums else set())
     result = _joined([body.result])
+    in_loss = _joined([_component(body.result, 0)]).mixing
+    mixing = tuple(sorted(in_loss)), tuple(sorted(result.mixing - in_loss))
     if not result.is_changed:
-        return Pooling(None, tuple(sorted(result.mixing)))
+        return Pooling(None, *mixing)
     totals = tuple(Total(frame.binding.type(x.type), x.round) for x in body.totals)
     originals = {fn.name: original for fn, original in search.rewritten.values()}
     whole = core.including(fn for fn, _ in search.rewritten.values())
-    return Pooling(Pooled(whole, body.name, totals, originals), tuple(sorted(result.mixing)))
+    return Pooling(Pooled(whole, body.name, totals, originals), *mixing)
 
 
 @dataclass(frozen=True)
@@ -144,6 +150,12 @@ def _joined(flows: Iterable[Flows]) -> Flow:
 
 def _component(flows: Flows, index: int) -> Flows:
     return flows[index] if isinstance(flows, tuple) else flows
+
+
+def _stopped(flows: Flows) -> Flows:
+    if isinstance(flows, tuple):
+        return tuple(map(_stopped, flows))
+    return replace(flows, learns=False, sloped=frozenset())
 
 
 def _either(a: Flows, b: Flows, ty: Type) -> Flows:
@@ -227,6 +239,8 @@ class _Body:
                 self._call(let, op, flows)
             case Fold():
                 self._fold(let, op)
+            case ops.StopGrad() if isinstance(let.var.type, TupleType):
+                self._keep(let, _stopped(flows[0]))
             case ops.Primitive():
                 self._primitive(let, op)
             case _:

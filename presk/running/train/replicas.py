@@ -26,7 +26,7 @@ from presk.running.train.totals import arithmetic, in_turns
 from presk.types import TensorType, leaves
 
 Gradient = dict[str, Array]
-# Takes a shard's number and a result to write over, and gives the gradient's three results.
+# Takes a shard's number and a result to write over, and gives the gradient's results.
 Differentiate = Callable[[int, Any], Any]
 
 
@@ -55,16 +55,16 @@ class Accumulator:
         self._shard, self._total = self._rows(), self._rows()
         self._received = self._rows() if team.size > 1 else self._shard
         self._leaves, self._mean = self._by_path(self._shard), self._by_path(self._total)
-        self._result: Any = (None, self._leaves, None)
+        self._result: Any = (None, self._leaves, None, *[None] * plan.objective.metric_count)
 
-    def __call__(self, differentiate: Differentiate) -> tuple[float, Gradient]:
-        """The mean loss and the mean gradient, which the next call overwrites."""
+    def __call__(self, differentiate: Differentiate) -> tuple[list[float], Gradient]:
+        """The mean loss and metrics, and the mean gradient, which the next call overwrites."""
         team, count = self._team, self._plan.replicas
         own = self._total[team.rank]
         parts = [(self._shard if k == team.rank else self._received)[k] for k in range(team.size)]
-        losses = []
+        scalars = []
         for shard in range(team.rank, count, team.size):
-            losses.append(self._take(differentiate, shard))
+            scalars.append(self._take(differentiate, shard))
             team.swap(list(self._shard), parts)
             with arithmetic(self._plan.options):
                 terms = parts if shard < team.size else [own, *parts]
@@ -72,20 +72,20 @@ class Accumulator:
                     np.copyto(own, terms[0])
                 for k, term in enumerate(terms[1:]):
                     np.add(own if k else terms[0], term, out=own)
-        in_order = in_turns(team, losses)
+        in_order = in_turns(team, scalars)
         with arithmetic(self._plan.options):
             np.divide(own, count, out=own)
-            loss = reduce(operator.add, in_order) / count
+            means = [reduce(operator.add, x) / count for x in zip(*in_order, strict=True)]
         team.swap([own] * team.size, list(self._total))
-        return float(loss), self._mean
+        return list(map(float, means)), self._mean
 
-    def _take(self, differentiate: Differentiate, shard: int) -> Any:
-        """The shard's loss. Native code writes its gradient in place, unless the types differ."""
-        loss, gradient, _ = self._result = differentiate(shard, self._result)
+    def _take(self, differentiate: Differentiate, shard: int) -> list[Any]:
+        """The shard's loss and metrics. Native code writes its gradient in place, if it can."""
+        loss, gradient, _, *metrics = self._result = differentiate(shard, self._result)
         for path, leaf in self._leaves.items():
             if (slope := gradient[path]) is not leaf:
                 leaf[...] = slope if self._is_exact else convert(slope, self._plan.sum_format)
-        return np.asarray(loss).item() if self._is_exact else number(loss)
+        return [np.asarray(x).item() if self._is_exact else number(x) for x in (loss, *metrics)]
 
     def _rows(self) -> Array:
         if self._is_exact:

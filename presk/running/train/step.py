@@ -12,6 +12,8 @@ from presk.core import ops
 from presk.core.builder import Builder
 from presk.core.entry import Entry
 from presk.core.ir import Call, Core
+from presk.core.passes.auxiliary import loss_cotangent, with_still_aux
+from presk.core.value import Value
 from presk.data.listeners import Note
 from presk.lowering.realize.realization import Realization
 from presk.lowering.schedule.buffers import Buffer
@@ -32,9 +34,17 @@ UPDATED = {0: 1, 1: 2}
 WEIGHTS, MOMENTS = UPDATED.values()
 
 
+def objective_core(compiler: Compiler, objective: Objective) -> Core:
+    """The program in which the metrics have no derivative."""
+    if (key := ("still", objective.entry)) not in compiler.derived:
+        compiler.derived[key] = with_still_aux(compiler.checked.core, objective.entry.function)
+    core: Core = compiler.derived[key]
+    return core
+
+
 def pooling_of(compiler: Compiler, objective: Objective) -> Pooling:
     if (key := ("pooling", objective.entry)) not in compiler.derived:
-        compiler.derived[key] = pool(compiler.checked.core, objective)
+        compiler.derived[key] = pool(objective_core(compiler, objective), objective)
     pooling: Pooling = compiler.derived[key]
     return pooling
 
@@ -45,7 +55,10 @@ def pooled_shards(compiler: Compiler, recipe: Recipe) -> Pooled | None:
 
 
 def note_mixing(compiler: Compiler, recipe: Recipe, note: Note) -> None:
-    if mixing := pooling_of(compiler, recipe.objective).mixing:
+    pooling = pooling_of(compiler, recipe.objective)
+    for operation in pooling.mixing_metrics[:1]:
+        note(f"a metric takes {operation} of one shard at a time, and is averaged over the shards")
+    if mixing := pooling.mixing:
         note(
             f"the samples of a batch meet through {mixing[0]}, which sees one shard at a time, so "
             "steps depend on the replicas, and a held-out loss on the size of a shard"
@@ -53,7 +66,7 @@ def note_mixing(compiler: Compiler, recipe: Recipe, note: Note) -> None:
 
 
 def compile_gradient(compiler: Compiler, recipe: Recipe) -> Compiled:
-    """The objective's arguments to `(loss, gradient, Σ gradient² in binary64)`.
+    """The objective's arguments to `(loss, gradient, Σ gradient² in binary64, metrics…)`.
 
     With `pooled_shards`, the number of shards and the totals follow those arguments.
     """
@@ -61,7 +74,8 @@ def compile_gradient(compiler: Compiler, recipe: Recipe) -> Compiled:
 
     def make() -> Pipeline:
         entry = recipe.objective.entry
-        derivative = Pipeline(compiler.checked.core, entry, options).value_vjp([0], recipe.trained)
+        core = objective_core(compiler, recipe.objective)
+        derivative = Pipeline(core, entry, options).value_vjp([0], recipe.trained)
         if pooled:
             _ = derivative.warnings  # A realization that does not fit is refused in its own names.
             written, (core, entry) = derivative, _pooled_entry(pooled, entry, None)
@@ -71,9 +85,11 @@ def compile_gradient(compiler: Compiler, recipe: Recipe) -> Compiled:
         b = Builder()
         args = [b.param(parameter.type, parameter.name) for parameter in entry.parameters]
         call = Call(derivative.entry.function, derivative.entry.binding)
-        loss, cotangents = b.unpack(b.bind(call, derivative.entry.result, *args, b.real(1)))
+        seed = loss_cotangent(b, entry.result)
+        value, cotangents = b.unpack(b.bind(call, derivative.entry.result, *args, seed))
+        loss, *metrics = _scalars(b, value)
         gradient = b.project(cotangents, 0)
-        result = b.tuple(loss, gradient, gradient.then(ops.SumSquares(binary64=True)))
+        result = b.tuple(loss, gradient, gradient.then(ops.SumSquares(binary64=True)), *metrics)
         fn = b.finish(f"{entry.function}.train", result, [DimVar(name) for name in entry.dims])
         return replace(derivative, core=derivative.core.including([fn]), entry=entry_of(fn, entry))
 
@@ -99,7 +115,7 @@ def is_handed_over(gradient: Compiled, update: Compiled, plan: TrainingPlan) -> 
     """Whether a GPU's update reads the gradient as it is written, with no work for the host."""
     if plan.replicas > 1 or plan.options.device.is_cpu:
         return False
-    written = gradient.pipeline.host(plan.dims).outputs[1:-1]
+    written = gradient.pipeline.host(plan.dims).outputs[1 : 1 + len(plan.trained)]
     read = update.pipeline.host(plan.dims, update.updates).inputs
     pairs = zip(written, read, strict=False)
     return all(isinstance(x, Buffer) and y and x.dtype is y.dtype for x, y in pairs)
@@ -143,7 +159,7 @@ def _compile_forward(
     pooled: Pooled | None,
     estimates: tuple[int, ...] | None,
 ) -> Compiled:
-    written, objective = compiler.checked.core, recipe.objective.entry
+    written, objective = objective_core(compiler, recipe.objective), recipe.objective.entry
 
     def make() -> Pipeline:
         core, entry = (
@@ -160,7 +176,7 @@ def _compile_forward(
 def _pooled_entry(
     pooled: Pooled, objective: Entry, estimates: tuple[int, ...] | None
 ) -> tuple[Core, Entry]:
-    """It gives the estimates at these positions, or with `None` the loss."""
+    """It gives the estimates at these positions, or with `None` the objective's result."""
     b, types = Builder(), [total.type for total in pooled.totals]
     args = [b.param(parameter.type, parameter.name) for parameter in objective.parameters]
     args += [b.param(ScalarType.F64, "parts"), *(b.param(ty, "total") for ty in types)]
@@ -170,6 +186,12 @@ def _pooled_entry(
     result = loss if estimates is None else b.tuple(*(all_estimates[k] for k in estimates))
     fn = b.finish(f"{pooled.function}.entry", result, [DimVar(name) for name in objective.dims])
     return pooled.core.including([fn]), entry_of(fn, objective)
+
+
+def _scalars(b: Builder, value: Value) -> list[Value]:
+    if not isinstance(value.type, TupleType):
+        return [value]
+    return [scalar for part in b.unpack(value) for scalar in _scalars(b, part)]
 
 
 def _trained_tree(recipe: Recipe) -> TreeType:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -20,7 +19,7 @@ from presk.data.listeners import Note
 from presk.data.reals import convert, widen
 from presk.data.state import State, write_state
 from presk.data.weights import bare_name, write_weights
-from presk.diag import PreskError, counted
+from presk.diag import PreskError
 from presk.diag.spelling import option
 from presk.running.call.arrays import Array, number
 from presk.running.call.compiler import Compiler
@@ -30,9 +29,13 @@ from presk.running.call.settings import path_of
 from presk.running.call.values import writer
 from presk.running.pipeline import Options
 from presk.running.train import optimizer
+from presk.running.train.batches import naming
 from presk.running.train.divergence import require_finite_step, require_finite_weights
+from presk.running.train.feeds import Drawn
 from presk.running.train.folder import RunFolder
 from presk.running.train.footprint import require_room
+from presk.running.train.logs import LogError, open_log
+from presk.running.train.metrics import COLUMNS, HELD_OUT, metric_names
 from presk.running.train.plan import Settings, make_plan, starting_state
 from presk.running.train.processes import Processes
 from presk.running.train.replicas import Accumulator, check_shares
@@ -63,7 +66,8 @@ class Trainer:
 
     `params`, `step` and `log` always describe the last whole step. After an interrupt or an error,
     iterating again goes on from there, and ends in the bytes of an uninterrupted run. `steps` is
-    the step at which the run ends, and `total` the horizon of its schedule.
+    the step at which the run ends, which falls if the data ends before it, and `total` the horizon
+    of its schedule.
 
     Each process of a `team` holds all the weights and moments, and takes the same steps.
     """
@@ -82,6 +86,7 @@ class Trainer:
         self.source = compiler.checked.source
         self.model = bare_name(plan.tree)
         self.seed, self.steps, self.total = plan.seed, plan.steps, plan.total
+        self.metrics = metric_names(compiler.checked.core, plan.objective.entry)
         self.log: list[Record] = []
         self.checkpoints: list[Path] = []
         self.final: Path | None = None
@@ -112,6 +117,12 @@ class Trainer:
         self._key = seed_key(plan.seed)
         self._scalars = StepScalars(plan.optimizer, plan.form, plan.total)
         self._restore(start)
+        self._logged = None
+        if settings.log is not None:
+            done = None if resume is None else self.step
+            self._logged = open_log(settings.log, self.columns, done, note)
+        if 0 < self.step < self.steps:
+            plan.feed.resume(self.step, note)
         self._derivative: Any = RESIDENT
         self._is_handed_over = False
         self._accumulator: Accumulator | None = None
@@ -141,6 +152,12 @@ class Trainer:
         return self._validation is not None
 
     @property
+    def columns(self) -> list[str]:
+        """All that a record may have."""
+        held_out = [HELD_OUT + name for name in ("loss", *self.metrics) if self.validates]
+        return [*COLUMNS, *self.metrics, *held_out]
+
+    @property
     def description(self) -> str:
         plan, files = self.plan, self.compiler.checked.program.files
         sizes = {name: n for file in files for name, n in file.constants.items() if n is not None}
@@ -149,7 +166,7 @@ class Trainer:
         return (
             f"`{plan.objective.entry.name}` at {describe(plan.options, sizes | plan.dims)}"
             f"{shards}; "
-            f"{self._origin}; {counted(plan.samples.count, 'sample')} from {plan.samples.name}; "
+            f"{self._origin}; {plan.feed.description}; "
             f"AdamW with {optimizer.describe(plan.optimizer)}{form}."
         )
 
@@ -160,12 +177,9 @@ class Trainer:
         return self
 
     def __next__(self) -> Record:
-        if not self._unfinished and self.step >= self.steps:
-            self.finish()
-            raise StopIteration
-        if self._folder:
+        if self._folder and (self._unfinished or self.step < self.steps):
             self._folder.hold()
-        if not self._unfinished:
+        if not self._unfinished and self.step < self.steps:
             try:
                 self._advance()
             except BaseException:
@@ -173,28 +187,37 @@ class Trainer:
                 if self._folder:
                     self._folder.release()
                 raise
-        record = self.log[-1]
-        is_last = self.step == self.steps
-        is_due = is_last or (self._eval_every and self.step % self._eval_every == 0)
-        if self._validation and is_due:
-            record["val_loss"] = self._validation(self._theta())
+        if not self._unfinished:
+            self._complete_record()
+            self.finish()
+            raise StopIteration
+        self._complete_record()
         if self.folder and self._save_every and self.step % self._save_every == 0:
             path = self.save(self.folder / f"step-{self.step}")
             self.checkpoints += [path] * (path not in self.checkpoints[-1:])
-        if is_last:
+        if self.step == self.steps:
             self.finish()
         self._unfinished = False
-        return record
+        return self.log[-1]
 
     def evaluate(self, data: Any) -> float:
-        """The objective on all these samples as one batch, in inference mode."""
+        """The loss on all this data as one batch, in inference mode."""
+        return self.measure(data)["loss"]
+
+    def measure(self, data: Any) -> dict[str, float]:
+        """The same, and the metrics, by name."""
         note_mixing(self.compiler, self.plan, self._note)
-        return Validation(self.compiler, self.plan, data, "data")(self._theta())
+        return self._measured(Validation(self.compiler, self.plan, data, "data"))
 
     def inputs(self, step: int, shard: int = 0) -> dict[str, Any]:
         """That step's key and batch, or one shard's, under the objective's names for them."""
-        shard = natural(shard, "`shard`", 0, self.plan.replicas - 1)
-        args = self._arguments(natural(step, "`step`", 1, self.steps), shard)
+        shard, feed = natural(shard, "`shard`", 0, self.plan.replicas - 1), self.plan.feed
+        step = natural(step, "`step`", 1, self.steps)
+        if not feed.is_seekable and step != self.step + 1:
+            raise PreskError(None, f"an iterable has only the next step's batch, {self.step + 1}")
+        if (batch := feed.draw(step)) is None:
+            raise PreskError(None, f"the data has ended after step {self.step}")
+        args = self._arguments(step, batch, shard)
         pairs = zip(self.plan.objective.entry.parameters[1:], args[1:], strict=True)
         return {parameter.name: writer(parameter.type)(value) for parameter, value in pairs}
 
@@ -202,6 +225,9 @@ class Trainer:
         """Write the state to `STEM.psk.s`, and the weights to `STEM.psk.d`, which is returned."""
         stem, folder = path_of(stem, "`stem`"), self._folder
         path = Path(f"{stem}.psk.d")
+        # A run that resumes from this state does not log its last step again.
+        with suppress(LogError):
+            self._log_last()
         with folder.saving(Path(stem).name) if folder and folder.owns(stem) else together(path):
             write_state(f"{stem}.psk.s", self.plan.identity, state := self.state)
             write_weights(path, self.plan.tree, unflatten(self.plan.tree, state.weights))
@@ -210,6 +236,8 @@ class Trainer:
     def finish(self) -> None:
         """Write the final files if there is a folder, and let it and the gradient's memory go."""
         self._derivative, self._accumulator = RESIDENT, None
+        if self._logged:
+            self._logged.close()
         if self.log:
             require_finite_weights(self.step, self._trained)
         if self._folder:
@@ -235,12 +263,30 @@ class Trainer:
     def _theta(self) -> Any:
         return unflatten(self.plan.tree, self._weights.values())
 
-    def _arguments(self, step: int, shard: int) -> list[Any]:
-        plan, key = self.plan, child(self._key, step)
-        numbers = plan.batching.numbers(plan.samples.count, step)
-        if plan.replicas > 1:
-            numbers, key = numbers.reshape(plan.replicas, -1)[shard], split(key, shard)
-        return plan.objective.arguments(self._theta(), key, plan.samples.batch(numbers))
+    def _named(self, values: Sequence[float]) -> dict[str, float]:
+        return dict(zip(("loss", *self.metrics), values, strict=True))
+
+    def _measured(self, validation: Validation) -> dict[str, float]:
+        return self._named(validation(self._theta(), self.step))
+
+    def _complete_record(self) -> None:
+        """Add what is held out, if that is due, and write the record."""
+        is_due = self.step == self.steps or (self._eval_every and self.step % self._eval_every == 0)
+        if self._validation and is_due and self.log and f"{HELD_OUT}loss" not in self.log[-1]:
+            with naming(f"step {self.step}"):
+                measured = self._measured(self._validation)
+            self.log[-1] |= {HELD_OUT + name: value for name, value in measured.items()}
+        self._log_last()
+
+    def _log_last(self) -> None:
+        if self._logged and self.log:
+            # The record is the caller's too, who may add to it.
+            self._logged.write({x: self.log[-1][x] for x in self.columns if x in self.log[-1]})
+
+    def _arguments(self, step: int, batch: Drawn, shard: int) -> list[Any]:
+        key = child(self._key, step)
+        key = split(key, shard) if self.plan.replicas > 1 else key
+        return self.plan.objective.arguments(self._theta(), key, batch.shard(shard))
 
     def _build(self) -> int:
         """Returns the launches of a step in this process."""
@@ -251,21 +297,24 @@ class Trainer:
         self._is_handed_over = is_handed_over(self.gradient, self.update, plan)
         return per_shard * (plan.replicas // self.team.size) + rest
 
-    def _differentiate(self, t: int) -> tuple[float, Mapping[str, Array], float]:
-        """The step's loss, its gradient, and the sum of that gradient's squares."""
-        dims, differentiate = self.plan.dims, self.watch(self.gradient.executable)
+    def _differentiate(
+        self, t: int, batch: Drawn
+    ) -> tuple[list[float], Mapping[str, Array], float]:
+        """The step's loss and metrics, its gradient, and the sum of that gradient's squares."""
+        dims, differentiate = batch.dims, self.watch(self.gradient.executable)
         if self._squares is None:
-            self._derivative = differentiate(self._arguments(t, 0), dims, self._derivative)
-            loss, gradient, squares = self._derivative
-            return number(loss), gradient, number(squares)
+            self._derivative = differentiate(self._arguments(t, batch, 0), dims, self._derivative)
+            loss, gradient, squares, *metrics = self._derivative
+            return list(map(number, (loss, *metrics))), gradient, number(squares)
         self._accumulator = self._accumulator or Accumulator(self.plan, self.team)
-        totals = self._totals(t)
-        loss, gradient = self._accumulator(
-            lambda shard, out: differentiate(self._arguments(t, shard) + totals, dims, out)
+        totals = self._totals(t, batch)
+        values, gradient = self._accumulator(
+            lambda shard, out: differentiate(self._arguments(t, batch, shard) + totals, dims, out)
         )
-        return loss, gradient, number(self.watch(self._squares.executable)([gradient], dims))
+        squares = self.watch(self._squares.executable)([gradient], self.plan.dims)
+        return values, gradient, number(squares)
 
-    def _totals(self, t: int) -> list[Any]:
+    def _totals(self, t: int, batch: Drawn) -> list[Any]:
         """The arguments that a pooled objective takes after its own."""
         if self._pooled is None:
             return []
@@ -273,10 +322,10 @@ class Trainer:
 
         def shards() -> Iterator[Part]:
             for shard in range(team.rank, plan.replicas, team.size):
-                yield Part([*self._arguments(t, shard), count], plan.dims)
+                yield Part([*self._arguments(t, batch, shard), count], batch.dims)
 
         rounds = [self.watch(call.executable) for call in self._rounds]
-        return [count, *find_totals(self._pooled, rounds, shards, plan.dims, plan.options, team)]
+        return [count, *find_totals(self._pooled, rounds, shards, batch.dims, plan.options, team)]
 
     def _advance(self) -> None:
         plan, t = self.plan, self.step + 1
@@ -284,57 +333,52 @@ class Trainer:
             # Compiling belongs neither in a step's time nor where an interrupt must wait.
             self.launches = self._build()
         update, device = self.watch(self.update.executable), plan.options.device
-        start, scalars = perf_counter(), self._scalars(t)
+        start = perf_counter()
+        if (batch := plan.feed.shared(t, self.team)) is None:
+            self._note(f"the data ended after step {self.step} of {self.steps}")
+            self.steps = self.step
+            return
+        scalars = self._scalars(t)
 
-        def commit(result: Any, loss: float, norm: float) -> None:
+        def commit(result: Any, values: list[float], norm: float) -> None:
             self._trained, self._moments, rate = result
             self._weights.update(self._trained)
             self.step = t
             self._unfinished = True
-            epoch = plan.batching.epoch(plan.samples.count, t)
-            measured = {"epoch": epoch, "grad_norm": norm, "loss": loss, "lr": number(rate)}
-            self.log.append(measured | {"ms": 1000 * (perf_counter() - start), "step": t})
+            record = {"epoch": batch.epoch, "grad_norm": norm, **self._named(values)}
+            record |= {"lr": number(rate), "ms": 1000 * (perf_counter() - start), "step": t}
+            self.log.append(record)
 
         if isinstance(device, CudaDevice) and self._is_handed_over and self.watch is _unwatched:
             # One graph has both halves, and the device itself leaves out an update that is unsafe.
             with uninterrupted():
-                with _naming_step(t), device.batched() as batch:
-                    args, differentiate = self._arguments(t, 0), self.gradient.executable
-                    self._derivative = differentiate(args, plan.dims, self._derivative)
-                    stored_loss, gradient, stored_squares = self._derivative
-                    batch.gate(stored_loss, stored_squares, plan.largest_norm)
+                with naming(f"step {t}"), device.batched() as graph:
+                    args, differentiate = self._arguments(t, batch, 0), self.gradient.executable
+                    self._derivative = differentiate(args, batch.dims, self._derivative)
+                    stored_loss, gradient, stored_squares, *metrics = self._derivative
+                    graph.gate(stored_loss, stored_squares, plan.largest_norm)
                     result = update([gradient, self._trained, self._moments, *scalars], plan.dims)
                 loss, norm = number(stored_loss), math.sqrt(number(stored_squares))
                 require_finite_step(t, loss, norm, plan.largest_norm, gradient)
-                commit(result, loss, norm)
+                commit(result, [loss, *map(number, metrics)], norm)
             return
 
-        with _naming_step(t):
-            loss, gradient, squares = self._differentiate(t)
-        require_finite_step(t, loss, norm := math.sqrt(squares), plan.largest_norm, gradient)
+        with naming(f"step {t}"):
+            values, gradient, squares = self._differentiate(t, batch)
+        require_finite_step(t, values[0], norm := math.sqrt(squares), plan.largest_norm, gradient)
         args = [gradient, self._trained, self._moments, *scalars]
         if device.is_exact:
             # The reference overwrites nothing and may take long, so it stays open to an interrupt.
             result = update(args, plan.dims)
             with uninterrupted():
-                commit(result, loss, norm)
+                commit(result, values, norm)
         else:
             with uninterrupted():
-                commit(update(args, plan.dims), loss, norm)
+                commit(update(args, plan.dims), values, norm)
 
 
 def _unwatched(executable: Executable) -> Executable:
     return executable
-
-
-@contextmanager
-def _naming_step(t: int) -> Iterator[None]:
-    try:
-        yield
-    except PreskError as error:
-        first, *others = error.found
-        first = replace(first, message=f"step {t}: {first.message}")
-        raise PreskError.of([first, *others]) from None
 
 
 def _eval_every(settings: Settings) -> int:

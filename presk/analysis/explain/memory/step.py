@@ -71,6 +71,8 @@ def step_dims(checked: Checked, recipe: Recipe, asked: Mapping[str, int]) -> dic
     objective, dims = recipe.objective, dict(asked)
     entry, data = objective.entry, checked.training.data if checked.training else None
     check_known(dims, entry.dims, f"`{entry.name}`")
+    if not objective.has_samples:
+        return complete(checked.core, entry, dims)
     length = Binding.numbers(dims).dim(objective.batch_axes[0].length)
     is_fixed = objective.batch_axes[0].length.is_constant
     if not is_fixed and (

@@ -141,7 +141,7 @@ class TrainingStep:
         )
         # Training holds the weights in the update's type, and the gradient reads them there.
         held = start if device_of(backend).is_exact else storage_format(realization)
-        _, gradient, _ = differentiate(self._arguments(held, first), self.plan.dims)
+        gradient = differentiate(self._arguments(held, first), self.plan.dims)[1]
         args = self._update_arguments(gradient, start)
         before = args[WEIGHTS]
         for position in (WEIGHTS, MOMENTS):

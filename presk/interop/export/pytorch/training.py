@@ -7,7 +7,15 @@ from collections.abc import Iterator
 
 from presk.data.matching import batch_axis
 from presk.interop.export.directory import Content
-from presk.interop.export.pytorch.code import Code, call, method, number, string, tuple_of
+from presk.interop.export.pytorch.code import (
+    Code,
+    call,
+    method,
+    number,
+    string,
+    subscript,
+    tuple_of,
+)
 from presk.interop.export.pytorch.printer import Printer
 from presk.interop.export.pytorch.scripts import Script, assignments, leaves_of, returning
 from presk.interop.export.pytorch.sources import pskd_source, template
@@ -83,7 +91,7 @@ def training_files(printer: Printer, plan: TrainingPlan) -> dict[str, Content]:
         [f"Trains {block.model} as the `training run` of {script.source} says."],
         settings=assignments(settings, notes),
         model=returning(script.module(script.function.model)),
-        objective=returning(loss),
+        objective=returning(subscript(loss, "0") if objective.metric_count else loss),
         **optimizer_parts(plan.optimizer),
     )
     return {"train.py": text, "pskd.py": pskd_source(), "data.psk.d": block.data.path}

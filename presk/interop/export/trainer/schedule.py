@@ -175,9 +175,10 @@ def make_schedule(
         return tuple(made)
 
     rounds = {GRADIENT: rounds_before(GRADIENT)}
-    names = ["the loss", *(f"g.{path}" for path in plan.trained), "Σ g²"]
+    metrics = [f"metric {k}" for k in range(plan.objective.metric_count)]
+    names = ["the loss", *(f"g.{path}" for path in plan.trained), "Σ g²", *metrics]
     calls[GRADIENT] = planner.call(gradient, arguments, names)
-    slopes, sums = calls[GRADIENT].results[1:-1], []
+    slopes, sums = calls[GRADIENT].results[1 : 1 + len(plan.trained)], []
     if plan.replicas > 1:
         sums = [(region(f"mean {x.name}", plan.sum_format, x.elements), x) for x in slopes]
         slopes = [total for total, _ in sums]
@@ -192,7 +193,7 @@ def make_schedule(
     issued = tuple(calls)
     rounds[PROBE] = rounds_before(PROBE)
     probe = planner.program(compile_loss(compiler, plan, pooled))
-    calls[PROBE] = planner.call(probe, arguments, ["probe"])
+    calls[PROBE] = planner.call(probe, arguments, ["probe", *(f"probed {x}" for x in metrics)])
 
     shuffles = plan.batching.shuffle is not None
     order = region("the order of the samples", Format.I64, plan.samples.count * shuffles)

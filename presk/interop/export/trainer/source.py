@@ -186,7 +186,9 @@ def _fields(plan: TrainingPlan, schedule: Schedule) -> dict[str, str]:
         "order": schedule.order,
         "sample": schedule.sample,
         "loss": calls[GRADIENT].results[0],
-        "squares": calls.get(SQUARES, calls[GRADIENT]).results[-1],
+        "squares": calls[SQUARES].results[0]
+        if SQUARES in calls
+        else calls[GRADIENT].results[1 + len(plan.trained)],
         "rate": calls[UPDATE].results[0],
         "probe": calls[PROBE].results[0],
     }

@@ -80,6 +80,7 @@ class Training:
     data: Data | None = None
     epochs: int = 1
     checkpoint: Checkpoint | None = None
+    log: str | None = None
     train: tuple[str, ...] | None = None
     no_decay: tuple[str, ...] = ()
     budget: Budget | None = None

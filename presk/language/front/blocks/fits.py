@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from presk.core.entry import Entry, Parameter
-from presk.data.matching import BATCH, batch_axis
+from presk.core.passes.auxiliary import has_aux
 from presk.types import KEY, REAL, Dim, ScalarType, TensorType, TreeType, TupleType, Type, leaves
 
 OBJECTIVE = "(params M, [key,] batch) -> ℝ[]"
@@ -46,19 +46,25 @@ def _tree_and_key(entry: Entry) -> tuple[TreeType, bool, list[Parameter]]:
 
 def objective_parts(entry: Entry) -> ObjectiveParts:
     tree, takes_key, batch = _tree_and_key(entry)
-    if entry.result != REAL:
+    if entry.result != REAL and not has_aux(entry.result):
         raise Misfit(f"it returns `{entry.result}`")
+    if not _is_scalars(entry.result):
+        raise Misfit(f"it returns `{entry.result}`, and each metric must be an `ℝ[]`")
     while batch and batch[-1].default is not None:
         batch.pop()
     if not leaves(TupleType(tuple(parameter.type for parameter in batch))):
         raise Misfit("it takes no batch")
     for parameter in batch:
         for ty in (leaf.type for leaf in leaves(parameter.type)):
-            if not isinstance(ty, TensorType) or batch_axis(ty) is None:
-                raise Misfit(f"`{parameter.name}` : `{ty}` has no axis named `{BATCH}`")
+            if not isinstance(ty, TensorType):
+                raise Misfit(f"`{parameter.name}` : `{ty}` is not a tensor, and has no default")
             if ty.shape.open:
                 raise Misfit(f"the leading axes of `{parameter.name}` : `{ty}` are not known")
     return ObjectiveParts(tree, takes_key, tuple(batch))
+
+
+def _is_scalars(ty: Type) -> bool:
+    return all(map(_is_scalars, ty.items)) if isinstance(ty, TupleType) else ty == REAL
 
 
 def generator_parts(entry: Entry) -> GeneratorParts:

@@ -11,7 +11,7 @@ from fractions import Fraction
 
 from presk.core.entry import Entry
 from presk.data.container import read_header
-from presk.data.matching import BATCH, match_batch
+from presk.data.matching import BATCH, batch_axis, match_batch
 from presk.diag import Code, Label, PreskError, Span, did_you_mean
 from presk.language.front.blocks import Checkpoint, Data, Optimizer, Serving, Training, fits
 from presk.language.front.blocks.schema import Fields
@@ -99,6 +99,11 @@ def _training(
     data, dims = None, {}
     if stages := values.get("data"):
         span = fields.span_of("data")
+        for ty in (leaf.type for leaf in leaves(batch)):
+            if isinstance(ty, TensorType) and batch_axis(ty) is None:
+                message = f"`{ty}` has no axis named `{BATCH}`, which samples need"
+                help = "leave `data` out, and give whole batches from Python"
+                raise fault(Code.E2010, message, span, "this makes batches of samples", help=help)
         path = folder / stages["stream"]
         data = Data(path, stages["batch"], stages.get("shuffle"), stages.get("take"))
         dims = _batch_size(batch, data.batch, span)
@@ -119,6 +124,8 @@ def _training(
         data=data,
         epochs=values.get("epochs", 1),
         checkpoint=None if directory is None else Checkpoint(every, folder / directory),
+        # A `Path` would drop the slash that marks a folder.
+        log=os.path.join(folder, values["log"]) if "log" in values else None,
         train=_patterns("train", fields, optimizer, tree),
         no_decay=_patterns("no_decay", fields, optimizer, tree) or (),
         budget=values.get("precision"),

@@ -85,6 +85,7 @@ def _schema(block: tree.Block, scope: Scope) -> dict[str, Form]:
             "data": forms.pipeline,
             "epochs": forms.natural,
             "checkpoint": _checkpoint,
+            "log": forms.string,
             "precision": forms.precision,
             "parallel": forms.parallel,
             **groups,
