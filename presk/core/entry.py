@@ -21,7 +21,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Bound:
-    """`dim name <= limit`."""
+    """`dim name <= limit`, or among an entry's `floors`, `dim name >= limit`."""
 
     name: str
     limit: Dim
@@ -42,6 +42,7 @@ class Entry:
     parameters: tuple[Parameter, ...]
     result: Type
     bounds: tuple[Bound, ...] = ()
+    floors: tuple[Bound, ...] = ()
 
     @property
     def is_open(self) -> bool:

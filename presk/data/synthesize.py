@@ -93,14 +93,14 @@ def _fill(zeros: NDArray[np.float64], init: Init, key: bytes) -> None:
             random.fill_normal(key, flat)
             with np.errstate(all="ignore"):
                 flat *= init.arguments[0]
-        case "xavier_uniform":
-            lengths = zeros.shape or (1,)
-            random.fill_uniform(key, 0, flat)
-            flat *= 2
-            flat -= 1
-            flat *= math.sqrt(6 / (lengths[0] + lengths[-1]))
         case _:
-            assert_never(init.kind)
+            if init.is_uniform:
+                random.fill_uniform(key, 0, flat)
+                flat *= 2
+                flat -= 1
+            else:
+                random.fill_normal(key, flat)
+            flat *= math.sqrt(init.spread / sum(map(math.prod, init.fan_lengths(zeros.shape))))
 
 
 def synthesize(ty: Type, key: bytes, default: Number | None = None) -> Any:

@@ -77,6 +77,7 @@ class Code(StrEnum):
     W0005 = "W0005"
     W0006 = "W0006"
     W0007 = "W0007"
+    W0008 = "W0008"
 
 
 @dataclass(frozen=True)

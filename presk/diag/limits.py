@@ -13,6 +13,7 @@ EXPONENT = 100_000
 AXES = 32
 ELEMENTS = 2**48
 TYPE_PARTS = 65_536
+INSTANCES = 4_096
 DIAGNOSTICS = 200
 TANGENT_BINDINGS = 100_000  # Each `jvp` around another multiplies its size.
 

@@ -23,7 +23,7 @@ from presk.backends.device import (
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core, site_name
 from presk.core.passes.differentiate import Remat, differentiate, with_value_vjp
-from presk.core.passes.inference import without_dropout
+from presk.core.passes.modes import in_one_mode
 from presk.core.verify import verify
 from presk.diag import Code, Diagnostic, PreskError
 from presk.diag.limits import deep_stack
@@ -94,7 +94,7 @@ def derived(core: Core, options: Options) -> Core:
 
 
 def in_mode(core: Core, options: Options) -> Core:
-    return core if options.mode == "training" else without_dropout(core)
+    return in_one_mode(core, training=options.mode == "training")
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from presk.types.forms import (
     Type,
     is_real,
 )
-from presk.types.leaves import Leaf, flatten, leaves, unflatten
+from presk.types.leaves import Leaf, buffer_paths, flatten, leaves, unflatten
 
 __all__ = [
     "KEY",
@@ -40,6 +40,7 @@ __all__ = [
     "TreeType",
     "TupleType",
     "Type",
+    "buffer_paths",
     "flatten",
     "is_real",
     "leaves",

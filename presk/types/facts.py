@@ -45,7 +45,7 @@ _UNDECIDED = Verdict(False)
 
 
 class Facts:
-    """The bounds `var ≤ limit` of a program."""
+    """The bounds of a program's dimensions. Those given at first are `var ≤ limit`."""
 
     def __init__(self, bounds: Iterable[tuple[DimVar, Dim]] = ()) -> None:
         self._mentioning: dict[DimVar, list[Dim]] = {}
@@ -54,7 +54,10 @@ class Facts:
             self.add(var, limit)
 
     def add(self, var: DimVar, limit: Dim) -> None:
-        slack = _tightened(limit - Dim.of(var))
+        self.assume(Dim.of(var), limit)
+
+    def assume(self, low: Dim, high: Dim) -> None:
+        slack = _tightened(high - low)
         for each in slack.variables:
             self._mentioning.setdefault(each, []).append(slack)
         self._known.clear()

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum
-from typing import Literal
+from typing import Literal, TypeVar
 
 from presk.types.dims import Dim
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,12 +91,42 @@ class TupleType:
         return "(" + ", ".join(map(str, self.items)) + ")"
 
 
+InitKind = Literal[
+    "zeros", "ones", "constant", "uniform", "normal", "xavier_uniform", "xavier_normal",
+    "kaiming_uniform", "kaiming_normal", "lecun_uniform", "lecun_normal",
+]  # fmt: skip
+
+# The variance of each of these, times the sum of its fans.
+BY_FAN: dict[str, int] = {
+    f"{family}_{draw}": variance
+    for family, variance in (("xavier", 2), ("kaiming", 2), ("lecun", 1))
+    for draw in ("uniform", "normal")
+}
+
+
 @dataclass(frozen=True, slots=True)
 class Init:
     """A parameter's `init =` clause. `arguments` holds the numbers in its brackets."""
 
-    kind: Literal["zeros", "ones", "constant", "uniform", "normal", "xavier_uniform"] = "zeros"
+    kind: InitKind = "zeros"
     arguments: tuple[float, ...] = ()
+    # The positions of the axes that each fan counts.
+    fans: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.kind.endswith("uniform")
+
+    @property
+    def spread(self) -> float:
+        """Over the sum of the fans, it is the square of a draw's limit or deviation."""
+        (gain,) = self.arguments or (1,)
+        return BY_FAN[self.kind] * (3 if self.is_uniform else 1) * gain * gain
+
+    def fan_lengths(self, shape: Sequence[T]) -> list[tuple[T, ...]]:
+        """Plain `xavier_uniform` counts the first axis and the last."""
+        named = [tuple(shape[k] for k in fan) for fan in self.fans]
+        return named or [tuple(shape[:1]), tuple(shape[-1:])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +140,8 @@ class TreeType:
     arguments: tuple[Dim, ...]
     fields: tuple[tuple[str, Type], ...]
     inits: tuple[tuple[str, Init], ...] = field(default=(), compare=False)
+    # The tensors that are declared with `buffer`.
+    buffers: tuple[str, ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         arguments = "{" + ", ".join(map(str, self.arguments)) + "}" if self.arguments else ""

@@ -50,6 +50,16 @@ def leaves(ty: Type) -> list[Leaf]:
     return found
 
 
+def buffer_paths(ty: Type) -> list[str]:
+    """The leaves of a tree that are declared with `buffer`, in their order."""
+    if isinstance(ty, StackType):
+        return buffer_paths(ty.layer)
+    if not isinstance(ty, TreeType):
+        return []
+    inner = (f"{name}.{path}" for name, each in ty.fields for path in buffer_paths(each))
+    return [*ty.buffers, *inner]
+
+
 @dataclass(frozen=True, slots=True)
 class Outline:
     """A tuple's or a tree's parts by position or name, `None` being a leaf.

@@ -32,6 +32,6 @@ def test_a_program_gives_its_diagnostic(program, cli, request):
 
 
 def test_every_code_of_checking_and_running_has_a_program():
-    ranges = [("E0001", "E6001"), ("E7001", "E7003"), ("W0001", "W0007")]
+    ranges = [("E0001", "E6001"), ("E7001", "E7003"), ("W0001", "W0008")]
     expected = {code for code in Code for first, last in ranges if first <= code <= last}
     assert {program.stem for program in PROGRAMS} == expected

@@ -22,6 +22,8 @@ from tests.support.sums import tiny_pieces
 BATCHES = [SUITE[start : start + 50] for start in SUITE[::50]]
 # Only the optimizer and the trainer make these, so no source text can.
 UNWRITABLE = {ops.SumSquares, ops.SelectLeaves}
+# These are gone once a program is in its mode, so their forms are looked for instead.
+OF_MODES = {ops.ByMode, ops.Latest, ops.Update}
 
 
 @cache
@@ -91,7 +93,7 @@ def test_the_programs_reach_every_primitive():
         for fn in case.pipeline().final.reachable([case.entry.function])
         for let in fn.body
     }
-    assert defined - reached == UNWRITABLE
+    assert defined - reached == UNWRITABLE | OF_MODES
     assert {Call, Apply, Fold} <= reached
 
 

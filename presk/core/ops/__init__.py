@@ -45,6 +45,7 @@ from presk.core.ops.elementwise import (
 from presk.core.ops.extreme import LastExtreme, Maximum, Minimum
 from presk.core.ops.hyper import HyperArithmetic
 from presk.core.ops.logsums import LogSoftmax, LogSumExp
+from presk.core.ops.modes import ByMode, Latest, Update
 from presk.core.ops.movement import (
     Concat,
     Embed,
@@ -134,6 +135,7 @@ __all__ = [
     "Argmax",
     "Atan2",
     "Broadcast",
+    "ByMode",
     "CausalMask",
     "Choice",
     "Cholesky",
@@ -170,6 +172,7 @@ __all__ = [
     "Inverted",
     "Jump",
     "LastExtreme",
+    "Latest",
     "Layer",
     "Leaves",
     "Listed",
@@ -239,6 +242,7 @@ __all__ = [
     "Transpose",
     "UnlessZero",
     "Unstack",
+    "Update",
     "Use",
     "View",
     "Where",

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any
 
 from presk.core.algebra import Algebra, Lengths, Scalar, Tensor
@@ -220,6 +222,8 @@ def _drawn(m: Algebra, init: Init, shape: Lengths, key: Tensor) -> Tensor:
             return m.cast(low + wide.cast(m.draw("uniform", key, shape)) * (high - low))
         case "normal":
             return m.cast(wide.cast(m.draw("normal", key, shape)) * init.arguments[0])
-        case "xavier_uniform":
-            limit = wide.apply(Scalar.SQRT, 6 / (wide.count(shape[:1]) + wide.count(shape[-1:])))
-            return m.cast((wide.cast(m.draw("uniform", key, shape)) * 2 - 1) * limit)
+    fans = reduce(add, map(wide.count, init.fan_lengths(shape)))
+    size = wide.apply(Scalar.SQRT, init.spread / fans)
+    if init.is_uniform:
+        return m.cast((wide.cast(m.draw("uniform", key, shape)) * 2 - 1) * size)
+    return m.cast(wide.cast(m.draw("normal", key, shape)) * size)

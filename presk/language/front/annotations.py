@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import assert_never
 
-from presk.diag import Code, Span, counted
+from presk.diag import Code, PreskError, counted, limits
 from presk.language.front import terms
-from presk.language.front.program import Module
+from presk.language.front.program import Definition, Given, Module
 from presk.language.front.report import AlreadyReported, fault
 from presk.language.front.scope import Scope
 from presk.language.front.terms import Instance, ModuleTerm, Term
+from presk.language.front.type_arguments import type_arguments
 from presk.language.syntax import tree
-from presk.types import KEY, Axis, Dim, DimVar, Element, Init, ScalarType
+from presk.types import KEY, Axis, Dim, DimVar, Element, ScalarType
 
 _BUILT_IN: dict[str, Term] = {"key": KEY, **{scalar.value: scalar for scalar in ScalarType}}
 
@@ -58,13 +58,13 @@ def _named(syntax: tree.Named, scope: Scope) -> Term:
     if home and home[1] in home[0].aliases:
         if (term := home[0].aliases[home[1]]) is None:
             raise AlreadyReported
-    elif module := find_module(syntax.path, scope):
-        return _instance(module, syntax.arguments, syntax.span, scope)
+    elif definition := find_definition(syntax.path, scope):
+        return _instance(definition, syntax, scope)
     elif (term := _BUILT_IN.get(str(syntax.path))) is None:
         raise scope.undeclared(
-            syntax.path, "type", lambda file: [*file.aliases, *file.modules, *_BUILT_IN]
+            syntax.path, "type", lambda file: [*file.aliases, *file.definitions, *_BUILT_IN]
         )
-    if syntax.arguments:
+    if syntax.arguments or syntax.keywords:
         message = f"the type `{syntax.path}` takes no arguments"
         raise fault(Code.E1003, message, syntax.span, "only a module takes dimensions")
     return term
@@ -87,6 +87,8 @@ def _owner(path: tree.Path, scope: Scope, earlier: Mapping[str, Term | None]) ->
                 help=f"add a parameter `m : {module.itself}` before this one, and write `params m`",
             )
         return Instance(module)
+    if find_definition(path, scope):
+        raise needs_arguments(path)
     home = scope.home(path)
     is_other = home and any(home[1] in names for names in (home[0].aliases, home[0].functions))
     if is_other or str(path) in earlier or str(path) in _BUILT_IN or scope.lookup(path) is not None:
@@ -94,37 +96,83 @@ def _owner(path: tree.Path, scope: Scope, earlier: Mapping[str, Term | None]) ->
     raise scope.undeclared(path, "module", lambda file: [*file.modules])
 
 
+def needs_arguments(path: tree.Path) -> PreskError:
+    help = f"name a variant, as in `module Mine = {path}{{…}}`, and write `Mine` here"
+    return fault(Code.E1003, f"`{path}` is a template", path.span, "without arguments", help=help)
+
+
 def find_module(path: tree.Path, scope: Scope) -> Module | None:
+    """One that is declared, and is no template."""
+    definition = find_definition(path, scope)
+    if definition is None or definition.is_template:
+        return None
+    return definition.file.modules[definition.syntax.name.text]
+
+
+def find_definition(path: tree.Path, scope: Scope) -> Definition | None:
+    if isinstance(given := scope.given(path), Definition):
+        return given
     home = scope.home(path)
-    return home[0].modules.get(home[1]) if home else None
+    return home[0].definitions.get(home[1]) if home else None
 
 
-def _instance(
-    module: Module, arguments: tuple[tree.Expr, ...] | None, span: Span, scope: Scope
-) -> Instance:
-    if len(arguments or ()) != len(module.parameters):
-        wanted = counted(len(module.parameters), "dimension")
-        message = f"the module `{module.itself}` takes {wanted}"
-        raise fault(Code.E1003, message, span, f"given {len(arguments or ())}")
-    return Instance(module, tuple(scope.length(argument) for argument in arguments or ()))
+def module_arguments(definition: Definition, syntax: tree.Named, scope: Scope) -> dict[str, Given]:
+    """What stands in the braces, and then in the parentheses."""
+    assert not isinstance(definition.syntax, tree.Function)
+    names = [name.text for name in definition.syntax.modules]
+    if syntax.modules is not None and not names:
+        message, help = f"`{syntax.path}` takes no modules", "declare some: `module M(A, B) { … }`"
+        raise fault(Code.E1009, message, syntax.span, "given some here", help=help)
+    given = type_arguments(definition, syntax, scope)
+    if len(syntax.modules or ()) != len(names):
+        message = f"`{syntax.path}({', '.join(names)})` takes {counted(len(names), 'module')}"
+        raise fault(Code.E1003, message, syntax.span, f"given {len(syntax.modules or ())}")
+    return given | {
+        name: _module_argument(written, scope)
+        for name, written in zip(names, syntax.modules or (), strict=True)
+    }
+
+
+def _module_argument(syntax: tree.ModuleExpr, scope: Scope) -> Given:
+    """A bare name may leave its arguments to the template."""
+    if isinstance(syntax, tree.Named) and syntax.is_bare:
+        is_whole = isinstance(scope.given(syntax.path), ModuleTerm)
+        if not is_whole and (definition := find_definition(syntax.path, scope)):
+            return definition
+    term = resolve_module(syntax, scope)
+    if (size := sum(1 for _ in terms.parts(term))) > limits.NESTING:
+        message = f"a module argument may have {limits.NESTING} parts, and this has {size}"
+        raise fault(Code.E1010, message, syntax.span, "too large")
+    return term
+
+
+def _instance(definition: Definition, syntax: tree.Named, scope: Scope) -> Instance:
+    given = module_arguments(definition, syntax, scope)
+    if definition.is_template:
+        return definition.maker.module(definition, given, syntax.span)
+    module = definition.file.modules[definition.syntax.name.text]
+    return Instance(module, tuple(value for value in given.values() if isinstance(value, Dim)))
 
 
 def resolve_module(syntax: tree.ModuleExpr, scope: Scope) -> ModuleTerm:
     if isinstance(syntax, tree.Composition):
         return terms.Composition(tuple([resolve_module(part, scope) for part in syntax.parts]))
-    module = find_module(syntax.path, scope)
-    if str(syntax.path) == "stack" and (module is None or syntax.modules is not None):
-        match syntax.arguments, syntax.modules:
-            case [count], [layer]:
+    if isinstance(given := scope.given(syntax.path), ModuleTerm):
+        if not syntax.is_bare:
+            message = f"`{syntax.path}` is `{given}`, which has its arguments already"
+            help = "pass the module by its bare name"
+            raise fault(Code.E1003, message, syntax.span, "given more here", help=help)
+        return given
+    definition = find_definition(syntax.path, scope)
+    if str(syntax.path) == "stack" and (definition is None or syntax.modules is not None):
+        match syntax.arguments, syntax.keywords, syntax.modules:
+            case [count], [], [layer]:
                 return terms.Stack(scope.length(count), resolve_module(layer, scope), count.span)
         message = "`stack` takes one dimension and one module"
         raise fault(Code.E1003, message, syntax.span, "write `stack{N}(M)`")
-    if module is None:
-        raise scope.undeclared(syntax.path, "module", lambda file: [*file.modules])
-    if syntax.modules is not None:
-        message = f"`{syntax.path}` takes no module arguments"
-        raise fault(Code.E1009, message, syntax.span, "only `stack` does")
-    return _instance(module, syntax.arguments, syntax.span, scope)
+    if definition is None:
+        raise scope.undeclared(syntax.path, "module", lambda file: [*file.definitions])
+    return _instance(definition, syntax, scope)
 
 
 def with_hidden(term: Term, visible: Callable[[str], DimVar | None]) -> Term:
@@ -137,43 +185,3 @@ def with_hidden(term: Term, visible: Callable[[str], DimVar | None]) -> Term:
         return replace(part, hidden=hidden)
 
     return terms.rewritten(term, leaf)
-
-
-def resolve_init(syntax: tree.Expr | None) -> Init:
-    match syntax:
-        case None:
-            return Init()
-        case tree.Path(names=[tree.Name(text="zeros" | "ones" | "xavier_uniform" as kind)]):
-            return Init(kind)
-        case tree.Call(
-            callee=tree.Path(names=[tree.Name(text="normal")]),
-            arguments=[
-                tree.Argument(
-                    form="keyword", name=tree.Name(text="std"), value=tree.Atom(kind="FLOAT") as std
-                )
-            ],
-        ) if math.isfinite(float(std.text)):
-            return Init("normal", (float(std.text),))
-        case tree.Call(callee=tree.Path(names=[tree.Name(text="constant" | "uniform" as kind)])):
-            numbers = tuple(map(_number, syntax.arguments))
-            is_complete = len(numbers) == (1 if kind == "constant" else 2)
-            if is_complete and math.isfinite(numbers[-1] - numbers[0]):
-                return Init(kind, numbers)
-    raise fault(
-        Code.E2013,
-        "this is not an initialiser",
-        syntax.span,
-        "expected `zeros`, `ones`, `constant(c)`, `uniform(lo, hi)`, `normal(std = s)` or "
-        "`xavier_uniform`",
-        help="the numbers are finite literals, and `s` has a fraction or an exponent, as `1.0` has",
-    )
-
-
-def _number(argument: tree.Argument) -> float:
-    """The value of a positional literal, which may be negated, and otherwise NaN."""
-    value = argument.value
-    digits = value.operand if isinstance(value, tree.Negation) else value
-    match argument.form, digits:
-        case "positional", tree.Atom(kind="NAT" | "FLOAT", text=text):
-            return float(text) if digits is value else -float(text)
-    return math.nan

@@ -6,21 +6,28 @@ from collections.abc import Sequence
 
 from presk.diag import Code, PreskError, Span, counted, did_you_mean
 from presk.language.front import terms, typed
+from presk.language.front.annotations import find_definition
 from presk.language.front.axis_names import AxisNames
+from presk.language.front.buffers import by_mode, is_by_mode
 from presk.language.front.builtins import BUILTINS, call_builtin
 from presk.language.front.context import Context
 from presk.language.front.graphs import cycle_error
 from presk.language.front.lambdas import apply, gradient
-from presk.language.front.names import Target, not_a_function, through_module
+from presk.language.front.layers import chosen_layers, every_layer, layer_index
+from presk.language.front.names import Target, function_template, not_a_function, through_module
 from presk.language.front.program import Parameter, Signature
+from presk.language.front.remainders import check_natural, divide_lengths
 from presk.language.front.report import AlreadyReported, fault
 from presk.language.front.solver import Mismatch
 from presk.language.front.terms import Term
+from presk.language.front.type_arguments import type_arguments
 from presk.language.syntax import tree
 
 
 def call(context: Context, syntax: tree.Call, passed: Sequence[Term] | None) -> typed.Expr:
     path = syntax.callee
+    if target := chosen_layers(context, path) or _instance_of_template(context, path):
+        return _call_function(context, target, syntax)
     if not isinstance(path, tree.Path) or str(path) in context.locals:
         return apply(context, syntax)
     name = str(path)
@@ -28,11 +35,30 @@ def call(context: Context, syntax: tree.Call, passed: Sequence[Term] | None) -> 
         return _call_function(context, through_module(context, path), syntax)
     if name in context.functions:
         return _call_function(context, Target(context.functions[name]), syntax)
+    if is_by_mode(syntax):
+        return by_mode(context, syntax)
     if name == "grad":
         return gradient(context, syntax, passed)
     if name in BUILTINS:
         return call_builtin(context, name, syntax)
     raise not_a_function(context, path)
+
+
+def _instance_of_template(context: Context, callee: tree.Expr) -> Target | None:
+    named = tree.Named(callee.span, callee) if isinstance(callee, tree.Path) else callee
+    if not isinstance(named, tree.Named):
+        return None
+    if template := function_template(context, named.path):
+        given, errors = type_arguments(template, named, context.scope), context.report.errors
+        signature = template.maker.function(template, given, named.span)
+        if context.report.errors > errors:
+            raise AlreadyReported
+        return Target(signature)
+    if named is callee and not find_definition(named.path, context.scope):
+        message = f"`{named.path}` is no function with type parameters of the kind `nat` or `f64`"
+        help = "a call's arguments determine its dimensions, so write no braces"
+        raise fault(Code.E1003, message, named.span, "given some here", help=help)
+    return None
 
 
 def _call_function(context: Context, target: Target, syntax: tree.Call) -> typed.Expr:
@@ -56,7 +82,8 @@ def _call_function(context: Context, target: Target, syntax: tree.Call) -> typed
         whole = terms.Tree(target.stacks[0] if target.stacks else target.instance)
         values.append(context.member(target.member.text, whole, target.member.span))
     for parameter, expr in zip(parameters[len(values) :], written, strict=True):
-        values.append(_argument(context, parameter, expr) if expr else None)
+        index = layer_index(target, expr) if expr and len(values) > 1 else None
+        values.append(index or (_argument(context, parameter, expr) if expr else None))
     if any(value and isinstance(value.term, terms.Broken) for value in values):
         raise AlreadyReported
 
@@ -72,14 +99,23 @@ def _call_function(context: Context, target: Target, syntax: tree.Call) -> typed
         if target.member and target.instance and not operands:
             solver.unify(wanted, terms.Tree(target.instance))
         else:
+            if callee.remainders:
+                divide_lengths(context, callee, parameter.type, value, dims)
             value = context.argument(value, wanted, parameter.name, callee.title)
+            if callee.origin:
+                check_natural(context, callee, value, dims)
         names.learn(parameter.type, solver.resolved(value.term))
         if parameter.is_runtime:
             operands.append(value)
             wanted_types.append(wanted)
 
     result = solver.resolved(terms.substituted(names.in_caller(result), dims, prefix))
-    if target.stacks:
+    layers, stacks = target.layers, target.stacks
+    if layers:
+        stacks = tuple(x for x, own in zip(stacks, layers, strict=True) if isinstance(own, range))
+    elif any(map(typed.is_layer_index, operands)):
+        layers = every_layer(stacks)
+    if stacks:
         _check_accumulator(context, callee, wanted_types[1:2], result, syntax.span)
     terms.check_size(result, syntax.span)
     label = target.member.text if target.member else callee.name
@@ -92,7 +128,8 @@ def _call_function(context: Context, target: Target, syntax: tree.Call) -> typed
         tuple(dims.items()),
         opened,
         label,
-        target.stacks,
+        stacks,
+        layers,
     )
 
 

@@ -12,7 +12,7 @@ from presk.core import ops
 from presk.core.ir import Number
 from presk.diag import Code, Label, PreskError, Span, did_you_mean
 from presk.language.front import terms, typed
-from presk.language.front.elaborate import scope_of
+from presk.language.front.definitions import scope_of
 from presk.language.front.program import Module, Signature
 from presk.language.front.report import AlreadyReported, Report, fault
 from presk.language.front.scope import Scope
@@ -46,6 +46,9 @@ class Context(ABC):
         self.draws: list[Span] = []
         self.unevaluable: list[tuple[Span, str]] = []
         self.postponed: list[Callable[[], None]] = []
+        # The unknown that each callee's remainder has, with its divisor.
+        self.remainders: list[tuple[Dim, int]] = []
+        self.is_updating = False  # Whether the value of an `update` is being typed.
 
     @abstractmethod
     def infer(self, expr: tree.Expr, passed: Sequence[Term] | None = None) -> typed.Expr:
@@ -56,9 +59,11 @@ class Context(ABC):
         """Checks a callee now, because only that completes its signature."""
 
     def infer_default(self, default: tree.Expr, wanted: Term, owner: Signature) -> typed.Expr:
-        """A default sees only the builtins and the constants of its own file."""
+        """A default sees only the builtins, and the constants of its own file and template."""
+        given = {**(owner.module.given if owner.module else {}), **owner.given}
+        fixed = {name: x for name, x in given.items() if not isinstance(x, Dim) or x.is_constant}
         before = self.scope, self.module, self.functions, self.locals
-        self.scope = Scope(owner.file, self.scope.facts)
+        self.scope = Scope(owner.file, self.scope.facts, (fixed,))
         self.module, self.functions, self.locals = None, {}, {}
         value = self.infer(default)
         self.scope, self.module, self.functions, self.locals = before

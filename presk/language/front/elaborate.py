@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from typing import TypeVar
 
-from presk.diag import Code, Label, PreskError, did_you_mean
-from presk.language.front import terms
-from presk.language.front.annotations import resolve_init, resolve_module, resolve_type, with_hidden
+from presk.diag import Code, PreskError, did_you_mean
+from presk.language.front.annotations import resolve_module, resolve_type
 from presk.language.front.assertions import check_assertion
-from presk.language.front.program import File, Module, Param, Parameter, Program, Signature, Use
+from presk.language.front.definitions import Definer, is_new
+from presk.language.front.program import File, Program
 from presk.language.front.reals import is_decimal, real_value
 from presk.language.front.report import Report, fault
 from presk.language.front.scope import NATURALS, Scope, natural
-from presk.language.front.terms import Term
-from presk.language.front.trees import Trees
 from presk.language.syntax import tree
-from presk.types import DimVar, Element
+from presk.types import Dim, DimVar
 from presk.types.facts import Facts
 
 D = TypeVar("D")
@@ -32,6 +29,7 @@ _NAME_SPACES = {
     tree.Effect: "effect",
     tree.Model: "model",
     tree.Module: "module",
+    tree.Variant: "module",
     tree.Function: "function",
 }
 
@@ -61,15 +59,17 @@ class _Elaborator:
         self.program = program
         self.consts = consts
         self.report = report
-        self.trees = Trees(report)
         self.files_declaring = Counter(
             title for file in program.files for title in self._titles(file)
         )
+        taken = {title.removesuffix(".") for title in self.files_declaring}
+        self.definer = Definer(program, taken, report)
 
     @staticmethod
     def _titles(file: File) -> set[str]:
-        modules = {f"{node.name.text}." for node in declared(file, tree.Module)}
-        return modules | {node.name.text for node in declared(file, tree.Function)}
+        modules = [x for x in file.syntax.declarations if isinstance(x, tree.Module | tree.Variant)]
+        functions = {node.name.text for node in declared(file, tree.Function)}
+        return functions | {f"{node.name.text}." for node in modules}
 
     def _unique(self, title: str, file: File) -> str:
         """The name in PSK-Core. A module's title ends in a dot, as the start of its functions'."""
@@ -84,13 +84,11 @@ class _Elaborator:
         scope = Scope(file, self.program.facts)
         unique = self._without_repeats(file)
         for node in unique:
-            if isinstance(node, tree.Module):
+            if isinstance(node, tree.Module | tree.Variant):
                 name = self._unique(f"{node.name.text}.", file).removesuffix(".")
-                parameters = self._type_parameters(node.type_parameters, f"module {name}")
-                file.modules[node.name.text] = Module(node.name.text, name, file, node, parameters)
+                self.definer.declare(node, name, file)
             elif isinstance(node, tree.Function):
-                name = self._unique(node.name.text, file)
-                file.functions[node.name.text] = Signature(node.name.text, name, file, None, node)
+                self.definer.declare(node, self._unique(node.name.text, file), file)
         for node in unique:
             if isinstance(node, tree.Const):
                 self._constant(node, scope)
@@ -102,14 +100,11 @@ class _Elaborator:
                 with self.report.recovering():
                     term = resolve_type(node.type, scope)
                 file.aliases[node.name.text] = term
-        for module in file.modules.values():
-            self._members(module, replace(scope, inner=(module.parameters,)))
-        self.trees.complete(file)
-        for signature in file.signatures():
-            self._signature(signature)
+        self.definer.settle()
         for model in declared(file, tree.Model):
             with self.report.recovering():
                 resolve_module(model.module, scope)
+        self.definer.settle()
         for assertion in declared(file, tree.Assertion):
             with self.report.recovering():
                 check_assertion(assertion.claim, scope)
@@ -123,17 +118,9 @@ class _Elaborator:
             space = node.kind if isinstance(node, tree.Block) else _NAME_SPACES[type(node)]
             if space in ("training", "inference"):
                 continue
-            if self._is_new(node.name, spaces.setdefault(space, {}), space):
+            if is_new(node.name, spaces.setdefault(space, {}), space, self.report):
                 kept.append(node)
         return kept
-
-    def _is_new(self, name: tree.Name, seen: dict[str, tree.Name], what: str) -> bool:
-        first = seen.setdefault(name.text, name)
-        if first is not name:
-            message = f"the {what} `{name.text}` is declared twice"
-            earlier = Label(first.span, "first declared here")
-            self.report.add(fault(Code.E1008, message, name.span, "again here", also=[earlier]))
-        return first is name
 
     def _constant(self, syntax: tree.Const, scope: Scope) -> None:
         value, name = None, syntax.name.text
@@ -175,90 +162,14 @@ class _Elaborator:
                 limit = scope.length(syntax.bound)
                 scope.file.bounds[var.name] = limit, syntax.span
                 scope.facts.add(var, limit)
+        if syntax.least:
+            with self.report.recovering():
+                least = scope.length(syntax.least)
+                most, _ = scope.file.bounds.get(var.name, (least, None))
+                # Facts that contradict each other would prove anything.
+                if not (verdict := scope.facts.at_most(least, most)):
+                    message = f"these bounds need `{least} <= {most}`, which {verdict.reason}"
+                    raise fault(Code.E1004, message, syntax.span, "so no value may be left")
+                scope.file.floors[var.name] = least, syntax.span
+                scope.facts.assume(least, Dim.of(var))
         scope.file.dims[var.name] = var
-
-    def _type_parameters(
-        self, groups: Iterable[tree.TypeParameters], owner: str
-    ) -> dict[str, DimVar]:
-        seen: dict[str, tree.Name] = {}
-        for group in groups:
-            if group.kind.text != "dim":
-                message = f"a type parameter cannot have the kind `{group.kind.text}`"
-                help = "write `...` in a shape to accept any leading axes"
-                self.report.add(
-                    fault(Code.E1010, message, group.kind.span, "expected `dim`", help=help)
-                )
-            for name in group.names:
-                self._is_new(name, seen, "type parameter")
-        return {name: DimVar(name, owner) for name in seen}
-
-    def _members(self, module: Module, scope: Scope) -> None:
-        seen: dict[str, tree.Name] = {}
-        for member in module.syntax.members:
-            written = (member.name,) if isinstance(member, tree.Function) else member.names
-            names = [name.text for name in written if self._is_new(name, seen, "member")]
-            with self.report.recovering():
-                match member:
-                    case tree.Param():
-                        module.params.update(dict.fromkeys(names, _param(member, scope)))
-                    case tree.Use():
-                        use = Use(resolve_module(member.module, scope), member.module.span)
-                        module.uses.update(dict.fromkeys(names, use))
-                    case tree.Function() if names:
-                        title, name = (
-                            f"{owner}.{names[0]}" for owner in (module.title, module.name)
-                        )
-                        module.functions[names[0]] = Signature(
-                            title, name, module.file, module, member
-                        )
-
-    def _signature(self, signature: Signature) -> None:
-        syntax, owner = signature.syntax, f"fn {signature.name}"
-        named = [group for group in syntax.type_parameters if group.kind.text == "axis"]
-        signature.axis_names = tuple(name.text for group in named for name in group.names)
-        sized = [group for group in syntax.type_parameters if group not in named]
-        signature.own = self._type_parameters(sized, owner)
-
-        def declare(name: tree.Name) -> DimVar:
-            message = f"`{name.text}` is not declared, so it is a dimension of `{signature.title}`"
-            help = f"declare it, as in `fn {syntax.name.text}{{{name.text} : dim}}(…)`"
-            self.report.add(fault(Code.W0001, message, name.span, "first used here", help=help))
-            return signature.own.setdefault(name.text, DimVar(name.text, owner))
-
-        scope = replace(scope_of(signature, self.program.facts), declare=declare)
-        earlier: dict[str, Term | None] = {}
-
-        def resolved(written: tree.Type | None) -> Term | None:
-            with self.report.recovering():
-                return resolve_type(written, scope, earlier) if written else None
-            return terms.BROKEN
-
-        def placed(term: Term | None) -> Term | None:
-            visible = {**signature.file.dims, **signature.own}
-            return term and with_hidden(term, visible.get)
-
-        seen: dict[str, tree.Name] = {}
-        parameters = []
-        for formal in syntax.parameters:
-            if formal.name.text != "_":
-                self._is_new(formal.name, seen, "parameter")
-            earlier[formal.name.text] = term = resolved(formal.type)
-            if not formal.is_axis:
-                parameters.append((formal, term))
-        signature.result = placed(resolved(syntax.result))
-        signature.parameters = [
-            Parameter(formal.name, placed(term), formal.default) for formal, term in parameters
-        ]
-
-
-def scope_of(signature: Signature, facts: Facts) -> Scope:
-    outer = signature.module.parameters if signature.module else {}
-    return Scope(signature.file, facts, (signature.own, outer))
-
-
-def _param(syntax: tree.Param, scope: Scope) -> Param:
-    term = resolve_type(syntax.type, scope)
-    if not isinstance(term, terms.Tensor) or (term.element, term.prefix) != (Element.REAL, None):
-        message = "a `param` must be a real tensor with a closed shape"
-        raise fault(Code.E1009, message, syntax.type.span, f"this is `{term}`")
-    return Param(term, resolve_init(syntax.init))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from presk.core.entry import Bound, Entry, Parameter
-from presk.diag import Code, PreskError, did_you_mean
+from presk.diag import Code, PreskError, Span, did_you_mean
 from presk.language.front import typed
 from presk.language.front.context import constant_value
 from presk.language.front.layout import Layouts
@@ -55,10 +55,17 @@ class Entries:
 
     @cached_property
     def bounds(self) -> tuple[Bound, ...]:
+        return self._bounds(file.bounds for file in self.program.files)
+
+    @cached_property
+    def _floors(self) -> tuple[Bound, ...]:
+        return self._bounds(file.floors for file in self.program.files)
+
+    def _bounds(self, tables: Iterable[Mapping[str, tuple[Dim, Span]]]) -> tuple[Bound, ...]:
         return tuple(
             Bound(name, self._by_name(limit.variables).dim(limit), span)
-            for file in self.program.files
-            for name, (limit, span) in file.bounds.items()
+            for table in tables
+            for name, (limit, span) in table.items()
         )
 
     def entry(self, text: str) -> Entry:
@@ -134,13 +141,13 @@ class Entries:
         # A body may mention a `dim` of another file, which goes by its name as well.
         others = [file.dims[n] for file in self.program.files for n in names if n in file.dims]
         binding = self._by_name([*dims, *others], fixed)
-        bounds = tuple(
-            bound
-            for bound in self.bounds
-            if {bound.name, *(var.name for var in bound.limit.variables)}.issubset(names)
-        )
+
+        def is_own(bound: Bound) -> bool:
+            return {bound.name, *(var.name for var in bound.limit.variables)}.issubset(names)
+
+        bounds = [tuple(filter(is_own, each)) for each in (self.bounds, self._floors)]
         bound = tuple(Parameter(p.name, binding.type(p.type), p.default) for p in parameters)
-        return Entry(name, function, names, binding, bound, binding.type(result), bounds)
+        return Entry(name, function, names, binding, bound, binding.type(result), *bounds)
 
 
 def _normal(text: str) -> str:

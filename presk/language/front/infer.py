@@ -9,6 +9,7 @@ from typing import assert_never
 from presk.diag import Code, Label, PreskError, Span, limits
 from presk.language.front import operators, terms, typed
 from presk.language.front.annotations import resolve_type
+from presk.language.front.buffers import update
 from presk.language.front.calls import call
 from presk.language.front.context import NUMBERS, Context, conversion_hint
 from presk.language.front.ein import ein
@@ -17,6 +18,7 @@ from presk.language.front.graphs import cycle_error, too_deep
 from presk.language.front.lambdas import closure, lets
 from presk.language.front.names import module_as_value, no_field, variable
 from presk.language.front.program import Parameter, Program, Signature, numbered
+from presk.language.front.remainders import inherit_remainders
 from presk.language.front.report import AlreadyReported, Report, fault
 from presk.language.front.terms import BROKEN, Term
 from presk.language.front.views import named_as
@@ -26,7 +28,11 @@ from presk.types import DimVar, ScalarType
 
 def infer_program(program: Program, report: Report) -> dict[Signature, typed.Function]:
     typing = _Typing(program, report)
-    return {signature: typing.function(signature) for signature in program.signatures()}
+    # A call may make an instance of a template, which is then checked too.
+    while unchecked := [each for each in program.signatures() if each not in typing.checked]:
+        for signature in unchecked:
+            typing.function(signature)
+    return {signature: typing.checked[signature] for signature in program.signatures()}
 
 
 @dataclass
@@ -40,7 +46,8 @@ class _Typing:
 
     def function(self, signature: Signature) -> typed.Function:
         if signature not in self.checked:
-            self.checked[signature] = _Inference(signature, self).function()
+            with self.report.made_at(signature.origin):
+                self.checked[signature] = _Inference(signature, self).function()
         return self.checked[signature]
 
 
@@ -80,6 +87,7 @@ class _Inference(Context):
         self.solver.settle_hidden()
         for local, _ in declared:
             self.solver.generalize(local.term, self._implicit_dim)
+        inherit_remainders(self)
         for claim in self.postponed:
             with self.report.recovering():
                 claim()
@@ -184,6 +192,8 @@ class _Inference(Context):
                 return closure(self, expr, passed)
             case tree.Lets():
                 return lets(self, expr)
+            case tree.Update():
+                return update(self, expr)
             case tree.Member():
                 self.infer(expr.operand)
                 raise no_field(expr.name)

@@ -59,7 +59,9 @@ class Layouts:
                 for name, term in members.items()
             ]
             inits = tuple((name, param.init) for name, param in module.params.items())
-            self._trees[instance] = TreeType(module.title, instance.arguments, tuple(fields), inits)
+            self._trees[instance] = TreeType(
+                module.title, instance.arguments, tuple(fields), inits, module.buffers
+            )
         return self._trees[instance]
 
     def _fields_of(self, module: ModuleTerm) -> Type:

@@ -13,6 +13,7 @@ from presk.language.front.program import File
 from presk.language.syntax import parse, tree
 
 FOLDER = Path(__file__).parents[1] / "std"
+_Defined = tree.Module | tree.Variant | tree.Function
 
 
 def library_names() -> list[str]:
@@ -44,11 +45,11 @@ def drop_unused(files: Sequence[File]) -> None:
 def offered_names(file: File) -> list[str]:
     """The modules and functions of a library's file, whether or not they were dropped."""
     declarations = library_syntax(file.source.name).declarations if file.is_library else ()
-    return [x.name.text for x in declarations if isinstance(x, tree.Module | tree.Function)]
+    return [x.name.text for x in declarations if isinstance(x, _Defined)]
 
 
 def _reached(syntax: tree.File, roots: set[str]) -> tree.File:
-    definitions = [x for x in syntax.declarations if isinstance(x, tree.Module | tree.Function)]
+    definitions = [x for x in syntax.declarations if isinstance(x, _Defined)]
     unused, names = dict.fromkeys(definitions), set(roots)
     while reached := [x for x in unused if x.name.text in names]:
         for definition in reached:

@@ -13,9 +13,9 @@ from presk.language.front.blocks import Serving, Training
 from presk.language.front.checked import Checked
 from presk.language.front.elaborate import declared
 from presk.language.front.layout import Layouts
-from presk.language.front.program import File, Module, Signature
+from presk.language.front.program import File, Module, Param, Signature
 from presk.language.syntax import tree
-from presk.types import DimVar, Init, TensorType, leaves, unflatten
+from presk.types import DimVar, TensorType, leaves, unflatten
 
 
 def _text(lines: Iterable[str]) -> str:
@@ -46,7 +46,8 @@ def _file(file: File) -> Iterator[str]:
     for name, value in file.numbers.items():
         yield f"  const {name} = {value}"
     for name in file.dims:
-        yield f"  dim {name}" + (f" <= {file.bounds[name][0]}" if name in file.bounds else "")
+        tables = (" >= ", file.floors), (" <= ", file.bounds)
+        yield f"  dim {name}" + ",".join(f"{sign}{x[name][0]}" for sign, x in tables if name in x)
     for name, term in file.aliases.items():
         yield f"  type {name} = {term}"
     for module in file.modules.values():
@@ -60,15 +61,20 @@ def _file(file: File) -> Iterator[str]:
 def _module(module: Module) -> Iterator[str]:
     yield f"  module {module.title}{_braces(module.parameters.values())}"
     for name, param in module.params.items():
-        yield f"    param {name} : {param.type}  init = {_init(param.init)}"
+        word = "buffer" if param.is_buffer else "param"
+        yield f"    {word} {name} : {param.type}  init = {_init(param)}"
     for name, use in module.uses.items():
         yield f"    use {name} : {use.module}"
     for signature in module.functions.values():
         yield f"    {_signature(signature)}"
 
 
-def _init(init: Init) -> str:
-    numbers = "std = " * (init.kind == "normal") + ", ".join(map(str, init.arguments))
+def _init(param: Param) -> str:
+    init = param.init
+    fans = zip(("fan_in", "fan_out"), init.fan_lengths(param.type.axes), strict=False)
+    parts = [f"{fan} = ({', '.join(map(str, axes))})" for fan, axes in fans if init.fans]
+    keyword = "gain = " if init.fans else "std = " * (init.kind == "normal")
+    numbers = ", ".join([*parts, *(f"{keyword}{x}" for x in init.arguments)])
     return f"{init.kind}({numbers})" if numbers else init.kind
 
 
@@ -78,7 +84,7 @@ def _signature(signature: Signature) -> str:
         + (f" = {_one_line(parameter.default)}" if parameter.default else "")
         for parameter in signature.parameters
     )
-    head = f"fn {signature.syntax.name.text}{_braces(signature.own.values())}"
+    head = f"fn {signature.title.rpartition('.')[2]}{_braces(signature.own.values())}"
     return f"{head}({parameters}) -> {signature.result}" + " uses Rand" * bool(
         signature.syntax.effects
     )

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import count
+from itertools import count, product
 from math import prod
 from typing import assert_never
 
@@ -18,6 +18,7 @@ from presk.core.value import Value
 from presk.diag import Code, Span, limits
 from presk.language.front import terms, typed
 from presk.language.front.elementwise import check_elementwise
+from presk.language.front.layers import uncounted
 from presk.language.front.layout import Layouts
 from presk.language.front.lower_callbacks import lower_iterate, lower_jvp, lower_scan
 from presk.language.front.program import Module, Program, Signature
@@ -68,11 +69,7 @@ def _refuse_what_has_no_value(
     for module in program.modules():
         for part in (part for use in module.uses.values() for part in terms.parts(use.module)):
             if isinstance(part, terms.Stack) and not part.count.is_constant:
-                message = "the count of a stack must be a constant"
-                help = "make it a `const`, which `--const` can change"
-                report.add(
-                    fault(Code.E5002, message, part.span, f"this is `{part.count}`", help=help)
-                )
+                report.add(uncounted(part))
     for function in functions.values():
         for span, what in function.unevaluable:
             report.add(fault(Code.E5001, f"{what} has no evaluation", span, "it has only a type"))
@@ -142,6 +139,7 @@ class Body:
     builder: Builder = field(default_factory=Builder)
     values: dict[typed.Local, Value] = field(default_factory=dict)
     labels: Counter[str] = field(default_factory=Counter)
+    layer_index: int = 0
 
     @cached_property
     def leafwise(self) -> Leafwise:
@@ -182,8 +180,13 @@ class Body:
         match node:
             case typed.Variable():
                 return self.values[node.local]
+            case typed.Buffer():
+                field = self.emit(node, ir.Field(node.name), self.values[node.tree])
+                return self.emit(node, ops.Latest() if node.is_latest else ops.StopGrad(), field)
             case typed.Member():
                 return self.emit(node, ir.Field(node.name), self.values[node.tree])
+            case typed.LayerIndex():
+                return self.emit(node, ir.Constant(self.layer_index))
             case typed.Literal():
                 return self.emit(node, ir.Constant(node.value))
             case typed.Operation():
@@ -259,32 +262,53 @@ class Body:
             self.values[local] = self.builder.param(self._type(local), local.name)
 
     def _call(self, node: typed.Call) -> Value:
-        args = self._all(node.operands)
-        binding = self._binding(node)
         counts = tuple(int(stack.count) for stack in node.stacks)
-        # A call path names one call, so a repeated label is numbered.
-        self.labels[node.label] += 1
-        step = f"{node.label}#{n}" if (n := self.labels[node.label]) > 1 else node.label
+        if node.layers or (counts and self.output.unroll_stack):
+            return self._layer_by_layer(node, node.layers or tuple(map(range, counts)))
+        args, binding, step = self._all(node.operands), self._binding(node), self._step(node.label)
         if not counts:
             return self.emit(node, ir.Call(node.callee.name, binding, step), *args)
-        if not self.output.unroll_stack:
-            layer = self.output.layer_function(node.callee, counts[1:])
-            return self.emit(node, ir.Fold(layer, counts[0], binding, step), *args)
-        if (total := prod(max(layers, 1) for layers in counts)) > limits.CHAIN:
+        layer = self.output.layer_function(node.callee, counts[1:])
+        return self.emit(node, ir.Fold(layer, counts[0], binding, step), *args)
+
+    def _step(self, label: str, layers: Sequence[str] = ()) -> str:
+        """A call path names one call, so a label is numbered if it repeats for some layer."""
+        number = self.labels[label]
+        taken = (self.labels[f"{label}#{number}{each}"] for each in ("", *layers))
+        if not number or not layers or any(taken):
+            self.labels[label] = number = number + 1
+        self.labels.update(f"{label}#{number}{each}" for each in layers or [""])
+        return f"{label}#{number}" if number > 1 else label
+
+    def _layer_by_layer(self, node: typed.Call, layers: Sequence[int | range]) -> Value:
+        ranges = [range(x, x + 1) if isinstance(x, int) else x for x in layers]
+        if (total := prod(max(x.stop - x.start, 1) for x in ranges)) > limits.CHAIN:
             message = f"a stack is unrolled up to {limits.CHAIN:,} layers, and this has {total:,}"
             raise fault(Code.E5002, message, node.span, "called here")
+        once = [None if typed.is_layer_index(x) else self.lower(x) for x in node.operands]
+        binding, whole = self._binding(node), once[0]
+        places = ["".join(f"[{k}]" for k in indices) for indices in product(*ranges)]
+        step = self._step(node.label, places)
 
-        def unrolled(stack: Value, carried: Value, label: str) -> Value:
+        def called(stack: Value, args: list[Value | None], place: str, number: int) -> list[Value]:
+            """`args` starts with what the last layer returned, and so does the answer."""
             if not isinstance(stack.type, StackType):
-                call = ir.Call(node.callee.name, binding, label)
-                return self.emit(node, call, stack, carried, *args[2:])
-            for index in range(int(stack.type.count)):
+                self.layer_index = number
+                values = [x or self.lower(y) for x, y in zip(args, node.operands[1:], strict=True)]
+                call = ir.Call(node.callee.name, binding, step + place)
+                return [self.emit(node, call, stack, *values)]
+            result = [x for x in args[:1] if x]
+            for index in ranges[place.count("[")]:
                 self.builder.span = node.span
                 layer = self.builder.apply(ops.Layer(index), stack)
-                carried = unrolled(layer, carried, f"{label}[{index}]")
-            return carried
+                inner = [*result, *args[1:]]
+                result = called(
+                    layer, inner, f"{place}[{index}]", number * int(stack.type.count) + index
+                )
+            return result
 
-        return unrolled(args[0], args[1], step)
+        assert whole
+        return called(whole, once[1:], "", 0)[0]
 
     def _binding(self, node: typed.Call) -> Binding:
         solver = self.owner.solver

@@ -7,29 +7,33 @@ from dataclasses import dataclass, replace
 
 from presk.diag import Code, PreskError, Span, did_you_mean
 from presk.language.front import terms, typed
-from presk.language.front.annotations import find_module
+from presk.language.front.annotations import find_definition, find_module, needs_arguments
 from presk.language.front.builtins import BUILTINS
 from presk.language.front.context import Context
 from presk.language.front.lambdas import awaken
 from presk.language.front.library import offered_names
-from presk.language.front.program import Module, Signature
+from presk.language.front.program import Definition, Module, Signature
 from presk.language.front.recipes import RECIPES
 from presk.language.front.report import AlreadyReported, fault
 from presk.language.front.terms import Instance, Term
 from presk.language.syntax import tree
-from presk.types import ScalarType
+from presk.types import Dim, ScalarType
 
 BUILTIN_NAMES = (*BUILTINS, "grad")
 
 
 @dataclass(frozen=True)
 class Target:
-    """`member` is the `use` that supplies the tree, and `stacks` are those around its module."""
+    """`member` is the `use` that supplies the tree, and `stacks` are those around its module.
+
+    `layers` has what the call selects of each stack, if it selects.
+    """
 
     callee: Signature
     instance: Instance | None = None
     member: tree.Name | None = None
     stacks: tuple[terms.Stack, ...] = ()
+    layers: tuple[int | range, ...] = ()
 
 
 def variable(context: Context, path: tree.Path, passed: Sequence[Term] | None) -> typed.Expr:
@@ -47,11 +51,14 @@ def variable(context: Context, path: tree.Path, passed: Sequence[Term] | None) -
             raise AlreadyReported
         return typed.Variable(path.span, local.term, context.capture(local))
     elif module and name in module.params:
-        return context.member(name, module.params[name].type, path.span)
+        member = context.member(name, module.params[name].type, path.span)
+        if not module.params[name].is_buffer:
+            return member
+        return typed.Buffer(member.span, member.term, member.tree, name, context.is_updating)
     elif module and name in module.uses:
         return context.without_value(path.span, module.uses[name].module, "a module")
-    is_shadowed = any(str(path) in dims for dims in context.scope.inner)
-    real = context.scope.real(path)
+    given, real = context.scope.given(path), context.scope.real(path)
+    is_shadowed = given is not None and not (isinstance(given, Dim) and given.is_constant)
     if not is_shadowed and (value := context.scope.constant(path)) is not None:
         kind = typed.Literal if real is None else typed.WholeDecimal
         return kind(path.span, ScalarType.NAT, value)
@@ -63,17 +70,28 @@ def variable(context: Context, path: tree.Path, passed: Sequence[Term] | None) -
 def _not_a_value(context: Context, path: tree.Path) -> PreskError:
     name = str(path)
     help: str | None
+    if name == "training":
+        help = "write `where(training, a, b)`"
+        return fault(Code.E2001, "the mode is not a value", path.span, "used as one", help=help)
     owner = find_module(replace(path, names=path.names[:-1] or path.names), context.scope)
     is_method = owner and len(path.names) > 1 and path.names[-1].text in owner.functions
     if context.scope.lookup(path) is not None:
         message = f"the dimension `{name}` is not a value"
-        help = "`mean` divides by a length; a `const` is a value"
+        help = (
+            f"`mean` divides by a length, `sum(ones(a: {name}))` is one, and a `const` is a value"
+        )
         return fault(Code.E2001, message, path.span, "used as a value", help=help)
-    if is_method or _imported(context, path) or name in context.functions or name in BUILTIN_NAMES:
+    if (
+        is_method
+        or _imported(context, path)
+        or function_template(context, path)
+        or name in context.functions
+        or name in BUILTIN_NAMES
+    ):
         message = f"the function `{name}` is not a value"
         help = f"wrap it in a lambda: `λ x. {name}(x)`"
         return fault(Code.E2012, message, path.span, "used as a value", help=help)
-    if find_module(path, context.scope):
+    if find_definition(path, context.scope):
         return module_as_value(path.span)
     if owner:
         return no_field(path.names[-1])
@@ -135,6 +153,8 @@ def through_module(context: Context, path: tree.Path) -> Target:
     module = find_module(prefix, context.scope)
     if not (module and last.text in module.functions) and (function := _imported(context, path)):
         return Target(function)
+    if module is None and find_definition(prefix, context.scope):
+        raise needs_arguments(prefix)
     if module is None:
         raise _no_module(context, path, prefix)
     if module.parameters:
@@ -150,13 +170,23 @@ def _imported(context: Context, path: tree.Path) -> Signature | None:
     return home[0].functions.get(home[1]) if home else None
 
 
+def function_template(context: Context, path: tree.Path) -> Definition | None:
+    head, module = path.names[0].text, context.module
+    is_hidden = head in context.locals or (module and len(path.names) > 1 and head in module.uses)
+    # A default sees no functions.
+    if is_hidden or context.functions is not context.scope.file.functions:
+        return None
+    home = context.scope.home(path)
+    return home[0].templates.get(home[1]) if home else None
+
+
 def _no_module(context: Context, path: tree.Path, prefix: tree.Path) -> PreskError:
     file, name = context.scope.file, str(prefix)
     help: str | None
     if imported := file.imports.get(name):
-        offered = [*imported.functions, *imported.modules, *offered_names(imported)]
+        offered = [*imported.functions, *imported.templates, *offered_names(imported)]
         help = did_you_mean(path.names[-1].text, offered)
-        if path.names[-1].text in imported.modules:
+        if path.names[-1].text in imported.definitions:
             help = f"`{path}` is a module: write `use m : {path}…`, and call `m.apply(…)`"
         return fault(
             Code.E2001, f"no function named `{path}`", path.span, "not in scope", help=help

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
+from typing import Protocol
 
 from presk.diag import Source, Span
 from presk.language.front.terms import (
@@ -21,6 +22,7 @@ from presk.language.front.terms import (
 from presk.language.syntax import tree
 from presk.types import Dim, DimVar, Init
 from presk.types.facts import Facts
+from presk.types.forms import InitKind
 
 
 @dataclass(eq=False)
@@ -40,9 +42,13 @@ class File:
     reals: dict[str, float] = field(default_factory=dict)
     dims: dict[str, DimVar] = field(default_factory=dict)
     bounds: dict[str, tuple[Dim, Span]] = field(default_factory=dict)
+    floors: dict[str, tuple[Dim, Span]] = field(default_factory=dict)
     aliases: dict[str, Term | None] = field(default_factory=dict)
     modules: dict[str, Module] = field(default_factory=dict)
     functions: dict[str, Signature] = field(default_factory=dict)
+    # Every declared module, and the functions that are templates.
+    definitions: dict[str, Definition] = field(default_factory=dict)
+    templates: dict[str, Definition] = field(default_factory=dict)
 
     @property
     def numbers(self) -> dict[str, float | None]:
@@ -58,10 +64,59 @@ class File:
         yield from self.functions.values()
 
 
+class Maker(Protocol):
+    """Makes the instances of templates."""
+
+    def module(self, template: Definition, given: dict[str, Given], span: Span) -> Instance: ...
+
+    def function(self, template: Definition, given: dict[str, Given], span: Span) -> Signature: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Definition:
+    """A module or a function as it is declared. `name` is unique in the program."""
+
+    syntax: tree.Module | tree.Variant | tree.Function
+    name: str
+    file: File
+    maker: Maker
+
+    @property
+    def formals(self) -> dict[str, tree.TypeParameters]:
+        """The type parameters that a use gives in braces, each with its group."""
+        inferred = ("dim", "axis") if isinstance(self.syntax, tree.Function) else ()
+        groups = (x for x in self.syntax.type_parameters if x.kind.text not in inferred)
+        return {name.text: group for group in groups for name in group.names}
+
+    @property
+    def is_template(self) -> bool:
+        """Whether it takes more than dimensions, and so is checked once for each use."""
+        takes_modules = not isinstance(self.syntax, tree.Function) and bool(self.syntax.modules)
+        return takes_modules or any(x.kind.text in FIXED_KINDS for x in self.formals.values())
+
+
+FIXED_KINDS = ("nat", "f64", "init")
+
+
+@dataclass(frozen=True)
+class Initialiser:
+    """An `init` as it is written. `fans` holds the names of the axes that each fan counts."""
+
+    kind: InitKind
+    numbers: tuple[float, ...]
+    fans: tuple[tuple[str, ...], ...]
+    span: Span = field(compare=False)
+
+
+# What a type parameter stands for. A `Definition` is a module that still takes its arguments.
+Given = Dim | float | Initialiser | ModuleTerm | Definition
+
+
 @dataclass(frozen=True)
 class Param:
     type: Tensor
     init: Init
+    is_buffer: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,17 +127,30 @@ class Use:
 
 @dataclass(eq=False, repr=False)
 class Module:
-    """`title` is the declared name, and `name` is unique in the program."""
+    """A declared module, or an instance of a template."""
 
     title: str
+    # It is unique in the program.
     name: str
+    # The file that has its text, and the one that lists it, which may import that.
     file: File
-    syntax: tree.Module
-    parameters: dict[str, DimVar] = field(default_factory=dict)
+    place: File
+    declaration: tree.Module | tree.Variant
+    # The dimensions that a use gives it, and what each type parameter of its text stands for.
+    parameters: dict[str, DimVar]
+    given: Mapping[str, Given]
+    # The use that made it, if its text is shared.
+    origin: Span | None = None
+    # Its text. A variant has that of the module which it names.
+    syntax: tree.Module = field(init=False)
     params: dict[str, Param] = field(default_factory=dict)
     uses: dict[str, Use] = field(default_factory=dict)
     functions: dict[str, Signature] = field(default_factory=dict)
     hidden: tuple[DimVar, ...] = ()
+
+    @property
+    def buffers(self) -> tuple[str, ...]:
+        return tuple(name for name, param in self.params.items() if param.is_buffer)
 
     @property
     def itself(self) -> Instance:
@@ -122,11 +190,21 @@ class Signature:
     file: File
     module: Module | None
     syntax: tree.Function
+    # What its own type parameters stand for, if they are not in `own`.
+    given: dict[str, Given] = field(default_factory=dict)
+    # The use that made it, if its text is shared.
+    origin: Span | None = None
     own: dict[str, DimVar] = field(default_factory=dict)
     parameters: list[Parameter] = field(default_factory=list)
     result: Term | None = None
     # The type parameters of the kind `axis`.
     axis_names: tuple[str, ...] = ()
+    # Each `E : dim < k`, with its k.
+    remainders: dict[DimVar, int] = field(default_factory=dict)
+
+    @property
+    def place(self) -> File:
+        return self.module.place if self.module else self.file
 
     @property
     def tree(self) -> Tree | None:

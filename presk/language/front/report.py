@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NoReturn
 
 from presk.diag import Code, Diagnostic, Label, PreskError, Span, limits
@@ -34,13 +35,15 @@ class Report:
         # A default is typed again at each call, and its errors are reported once.
         self._found: dict[Diagnostic, None] = {}
         self.errors = 0
+        self._origin: Span | None = None
 
     @property
     def found(self) -> tuple[Diagnostic, ...]:
         return tuple(self._found)
 
     def add(self, error: PreskError) -> None:
-        self._found.update(dict.fromkeys(error.found))
+        made = (Label(self._origin, "with these arguments"),) if self._origin else ()
+        self._found.update({replace(x, labels=x.labels + made): None for x in error.found})
         self.errors += sum(diagnostic.is_error for diagnostic in error.found)
         if self.errors >= limits.DIAGNOSTICS:
             raise CheckFailed
@@ -54,6 +57,15 @@ class Report:
             self.add(error)
         except AlreadyReported:
             pass
+
+    @contextmanager
+    def made_at(self, origin: Span | None) -> Iterator[None]:
+        """In the block, errors also point to the use of a template that they lie in."""
+        outer, self._origin = self._origin, origin
+        try:
+            yield
+        finally:
+            self._origin = outer
 
     def stop(self, error: PreskError) -> NoReturn:
         self.add(error)

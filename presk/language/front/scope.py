@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from presk.diag import Code, PreskError, Span, did_you_mean, limits
 from presk.language.front.library import offered_names
-from presk.language.front.program import File
+from presk.language.front.program import File, Given
 from presk.language.front.report import AlreadyReported, fault
 from presk.language.syntax import tree
 from presk.types import Dim, DimVar
@@ -22,14 +22,14 @@ _FORMS = "dimensions are built from numbers, constants and other dimensions by `
 
 @dataclass(frozen=True)
 class Scope:
-    """`inner` holds the dimensions of the function and then of its module.
+    """`inner` holds the type parameters of the function and then of its module.
 
     In a signature, `declare` turns an undeclared name into an implicit dimension.
     """
 
     file: File
     facts: Facts
-    inner: tuple[Mapping[str, DimVar], ...] = ()
+    inner: tuple[Mapping[str, DimVar | Given], ...] = ()
     declare: Callable[[tree.Name], DimVar] | None = field(default=None, kw_only=True)
 
     def home(self, path: tree.Path) -> tuple[File, str] | None:
@@ -55,7 +55,13 @@ class Scope:
             help = help if what == "module" else f"`{path}` must be a {what} declared above this"
         return fault(Code.E1001, message, path.span, "not declared", help=help)
 
+    def given(self, path: tree.Path) -> DimVar | Given | None:
+        """What the type parameter of this name stands for."""
+        return next((names[str(path)] for names in self.inner if str(path) in names), None)
+
     def constant(self, path: tree.Path) -> int | None:
+        if isinstance(given := self.given(path), Dim) and given.is_constant:
+            return int(given)
         home = self.home(path)
         if home is None or home[1] not in home[0].constants:
             return None
@@ -65,14 +71,14 @@ class Scope:
 
     def real(self, path: tree.Path) -> float | None:
         """The value of a constant that is written with decimals."""
+        if (given := self.given(path)) is not None:
+            return given if isinstance(given, float) else None
         home = self.home(path)
-        is_hidden = any(str(path) in dims for dims in self.inner)
-        return home[0].reals.get(home[1]) if home and not is_hidden else None
+        return home[0].reals.get(home[1]) if home else None
 
     def lookup(self, path: tree.Path) -> Dim | None:
-        for dims in self.inner:
-            if str(path) in dims:
-                return Dim.of(dims[str(path)])
+        if (given := self.given(path)) is not None:
+            return Dim.of(given) if isinstance(given, Dim | DimVar) else None
         if (value := self.constant(path)) is not None:
             return Dim(value)
         home = self.home(path)

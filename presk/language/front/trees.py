@@ -8,7 +8,7 @@ from presk.diag import Code, limits
 from presk.language.front import terms
 from presk.language.front.annotations import with_hidden
 from presk.language.front.graphs import in_order
-from presk.language.front.program import File, Module, Use
+from presk.language.front.program import Module, Use
 from presk.language.front.report import Report, fault
 from presk.language.front.terms import ModuleTerm, Term
 
@@ -19,8 +19,8 @@ class Trees:
         self._depths: dict[Module, int] = {}
         self._extents: dict[Module, tuple[int, int]] = {}
 
-    def complete(self, file: File) -> None:
-        """Finds the file `dim`s that each module's tree mentions. Its imports are complete."""
+    def complete(self, modules: Sequence[Module]) -> None:
+        """Finds the file `dim`s that each tree mentions. Other modules in them are complete."""
         edges = {
             module: [
                 (part.module, use.span)
@@ -28,11 +28,11 @@ class Trees:
                 for part in terms.parts(use.module)
                 if isinstance(part, terms.Instance)
             ]
-            for module in file.modules.values()
+            for module in modules
         }
         for module in in_order(edges, "modules", "includes", self._report, self._depths):
             for name, use in module.uses.items():
-                filled = with_hidden(use.module, file.dims.get)
+                filled = with_hidden(use.module, module.file.dims.get)
                 assert isinstance(filled, ModuleTerm)
                 module.uses[name] = Use(filled, use.span)
             members: list[Term] = [param.type for param in module.params.values()]

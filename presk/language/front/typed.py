@@ -42,6 +42,12 @@ class Member(Node):
     name: str
 
 
+class Buffer(Member):
+    """An `update` reads the latest value, and all else the one in the tree."""
+
+    is_latest: bool
+
+
 class Literal(Node):
     """A number or a constant."""
 
@@ -50,6 +56,10 @@ class Literal(Node):
 
 class WholeDecimal(Literal):
     """A constant such as `2.0`, which is a `nat` and may be passed for an `f64`."""
+
+
+class LayerIndex(Literal):
+    """An argument whose value is, for each layer of a stack, its number."""
 
 
 class Operation(Node):
@@ -72,7 +82,8 @@ class Tuple(Node):
 class Call(Node):
     """`operands` are the callee's run-time arguments, with its tree and its defaults.
 
-    `stacks` are those that the call folds over, outermost first.
+    `stacks` are those that the call folds over, outermost first. If it selects layers or tells
+    them their number, `layers` has what it takes of each stack, and each layer is a call.
     """
 
     callee: Signature
@@ -81,6 +92,7 @@ class Call(Node):
     prefix: int | None
     label: str
     stacks: tuple[Stack, ...]
+    layers: tuple[int | range, ...] = ()
 
 
 class Lambda(Node):
@@ -164,6 +176,12 @@ Expr = (
     | Lets
     | Unevaluable
 )
+
+
+def is_layer_index(node: Expr) -> bool:
+    """It may have been passed for a real."""
+    inner = node.operands if isinstance(node, Operation) else (node,)
+    return any(isinstance(each, LayerIndex) for each in inner)
 
 
 def spine(operation: Operation) -> list[Operation]:

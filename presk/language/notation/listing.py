@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,7 +13,7 @@ from presk.diag import PreskError, did_you_mean
 from presk.diag.limits import deep_stack
 from presk.language.front import Checked, typed
 from presk.language.front.elaborate import declared
-from presk.language.front.program import File, Module, Signature
+from presk.language.front.program import Definition, File, Given, Initialiser, Module, Signature
 from presk.language.notation.bindings import core_equations
 from presk.language.notation.operations import Equation
 from presk.language.notation.source import source_equations
@@ -122,7 +122,9 @@ def _written(node: tree.Node) -> str:
 
 def _file(file: File) -> Section:
     dimensions = (
-        dim.name.text + (f" ≤ {_written(dim.bound)}" if dim.bound else "")
+        (f"{_written(dim.least)} ≤ " if dim.least else "")
+        + dim.name.text
+        + (f" ≤ {_written(dim.bound)}" if dim.bound else "")
         for dim in declared(file, tree.Dimension)
     )
     facts = _facts(
@@ -135,14 +137,28 @@ def _file(file: File) -> Section:
 
 
 def _module(module: Module) -> Section:
-    parameters, uses = [], []
+    parameters, buffers, uses = [], [], []
     for member in module.syntax.members:
         if isinstance(member, tree.Param):
-            parameters += [f"{name.text} : {_written(member.type)}" for name in member.names]
+            declared = [f"{name.text} : {_written(member.type)}" for name in member.names]
+            buffers += declared if member.is_buffer else []
+            parameters += [] if member.is_buffer else declared
         elif isinstance(member, tree.Use):
             uses += [f"{name.text} : {_written(member.module)}" for name in member.names]
     braces = "{" + ", ".join(module.parameters) + "}" if module.parameters else ""
-    return Section("module", module.title + braces, _facts(parameters=parameters, uses=uses))
+    facts = _facts(given=_given(module.given), parameters=parameters, buffers=buffers, uses=uses)
+    return Section("module", module.title + braces, facts)
+
+
+def _given(arguments: Mapping[str, Given]) -> Iterator[str]:
+    """What an instance of a template, or a variant, has for the names in its text."""
+    for name, value in arguments.items():
+        if isinstance(value, Definition):
+            yield f"{name} = {value.syntax.name.text}"
+        elif isinstance(value, Initialiser):
+            yield f"{name} = {' '.join(value.span.text.split())}"
+        elif str(value) != name:
+            yield f"{name} = {value}"
 
 
 def _function(function: typed.Function) -> Section:
@@ -154,6 +170,5 @@ def _function(function: typed.Function) -> Section:
         for param in signature.parameters
     )
     equations = tuple(source_equations(function))
-    return Section(
-        "function", signature.name, _facts(of=arguments), equations, signature.module is not None
-    )
+    facts = _facts(of=arguments, given=_given(signature.given))
+    return Section("function", signature.name, facts, equations, signature.module is not None)

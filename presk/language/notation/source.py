@@ -82,6 +82,9 @@ class _Writer:
                 return terms.applied(self.term(node.function), self.terms(node.operands))
             case typed.Lets():
                 for pattern, bound in node.bindings:
+                    if isinstance(bound, typed.Operation) and bound.primitive == ops.Update():
+                        self._update(bound)
+                        continue
                     right, left = self.term(bound), self.bind(pattern)
                     if isinstance(bound, typed.Lambda):
                         self.lambdas[bound] = left
@@ -92,6 +95,11 @@ class _Writer:
                 raise AssertionError("a checked program has no expression without a value")
             case _:
                 assert_never(node)
+
+    def _update(self, node: typed.Operation) -> None:
+        buffer, value = self.terms(node.operands)
+        left = terms.Iterate(buffer, Word("next"))
+        self.equations.append(equation(buffer.name, left, value, span=node.span))
 
     def _operation(self, node: typed.Operation) -> Term:
         steps = typed.spine(node)
@@ -108,7 +116,10 @@ class _Writer:
 
     def _call(self, node: typed.Call) -> Term:
         if node.operands and _is_use(node.operands[0]):
-            return call(f"{node.label}.{node.callee.syntax.name.text}", self._arguments(node, 1))
+            return call(
+                f"{node.label}{_layers(node)}.{node.callee.syntax.name.text}",
+                self._arguments(node, 1),
+            )
         return call(node.callee.title, self._arguments(node, 0))
 
     def _arguments(self, node: typed.Call, first: int) -> list[Term]:
@@ -128,11 +139,13 @@ class _Writer:
 
     def _recurrence(self, node: typed.Call) -> Term:
         start, *extras = self._arguments(node, 1) or [self.term(node.operands[1])]
-        count, *inner = map(_count, node.stacks)
+        ranges = [each for each in node.layers if isinstance(each, range)]
+        lengths = [terms.Numeral(str(each.stop - each.start)) for each in ranges]
+        count, *inner = lengths if _layers(node) else map(_count, node.stacks)
         for factor in inner:
             count = operation(ops.Mul(), [count, factor], ())
         y, layer = self.names.fresh("y"), self.names.fresh("ℓ")
-        weights = selected(self.term(node.operands[0]), f"[{layer.name}]")
+        weights = selected(self.term(node.operands[0]), f"{_layers(node)}[{layer.name}]")
         step = call(node.callee.title, [weights, terms.Iterate(y, layer), *extras])
         following = terms.Iterate(y, operation(ops.Add(), [layer, terms.Numeral("1")], ()))
         first = terms.Iterate(y, terms.Numeral("0"))
@@ -158,6 +171,14 @@ class _Writer:
 
 def _is_use(node: typed.Expr) -> bool:
     return isinstance(node, typed.Member) and isinstance(node.term, types.Tree)
+
+
+def _layers(node: typed.Call) -> str:
+    """What the call selects of its stacks, if that is not all."""
+    if node.layers == tuple(range(int(stack.count)) for stack in node.stacks):
+        return ""
+    texts = (f"{x.start}..{x.stop}" if isinstance(x, range) else x for x in node.layers)
+    return "".join(f"[{text}]" for text in texts)
 
 
 def _is_clamp(node: typed.Operation) -> bool:

@@ -14,6 +14,8 @@ from presk.language.syntax.lexer import RESERVED, tokenize
 
 T = TypeVar("T")
 
+_KINDS = ("dim", "axis", "nat", "f64", "init")
+
 
 def parse(source: Source) -> tree.File:
     """The syntax tree of a file, or a `PreskError` with all its syntax errors."""
@@ -67,8 +69,10 @@ class _FileParser(ExpressionParser):
                 return tree.Const(self.since(start), name, declared, value)
             case "dim":
                 name = self.name()
-                bound = self.expression() if self.accept("<=") else None
-                return tree.Dimension(self.since(start), name, bound)
+                least = self.expression() if self.accept(">=") else None
+                is_bounded = self.accept("<=") if least is None else self._and_at_most()
+                bound = self.expression() if is_bounded else None
+                return tree.Dimension(self.since(start), name, bound, least)
             case "type":
                 name = self.name()
                 definition = self._defined_as(self.type)
@@ -87,14 +91,21 @@ class _FileParser(ExpressionParser):
             case "module":
                 name = self.name()
                 parameters = self._type_parameters()
+                modules = self.listed("(", self.name) if self.at("(") else ()
+                if self.accept("="):
+                    target = self._module_application()
+                    return tree.Variant(self.since(start), name, parameters, target, modules)
                 members = self._lines(self._member)
-                return tree.Module(self.since(start), name, parameters, members)
+                return tree.Module(self.since(start), name, parameters, members, modules)
             case "optimizer":
                 return self._block(start, "optimizer", self.name())
             case "training":
                 return self._block(start, "training", self.word("run"))
             case _:
                 return self._block(start, "inference", self.word("serve"))
+
+    def _and_at_most(self) -> bool:
+        return self.accept(",") and bool(self.expect("<="))
 
     def _defined_as(self, value: Callable[[], T]) -> T:
         self.expect("=")
@@ -119,8 +130,8 @@ class _FileParser(ExpressionParser):
         start = self.token.start
         if self.at("fn"):
             return self._function()
-        if self.token.kind not in ("param", "use"):
-            self.expected("`param`, `use`, `fn` or `}`")
+        if self.token.kind not in ("param", "use") and not self.at_word("buffer"):
+            self.expected("`param`, `buffer`, `use`, `fn` or `}`")
         keyword = self.take().kind
         names = self.separated(self.name, ",")
         self.expect(":")
@@ -129,7 +140,7 @@ class _FileParser(ExpressionParser):
             return tree.Use(self.since(start), names, module)
         declared = self.type()
         init = self._defined_as(self.expression) if self.accept("init") else None
-        return tree.Param(self.since(start), names, declared, init)
+        return tree.Param(self.since(start), names, declared, init, is_buffer=keyword != "param")
 
     def _module_expression(self) -> tree.ModuleExpr:
         start = self.token.start
@@ -144,17 +155,30 @@ class _FileParser(ExpressionParser):
         return replace(named, span=self.since(named.span.start), modules=modules)
 
     def _type_parameters(self) -> tuple[tree.TypeParameters, ...]:
-        if self.at("{") and self.ahead().kind == "ID":
+        if self.at("{") and self._opens_type_parameters():
             return self.listed("{", self._type_parameter_group)
         return ()
+
+    def _opens_type_parameters(self) -> bool:
+        """They start with a name. So does the member `buffer`, whose type is no kind."""
+        position = self.position + 1 + (self.ahead().kind == "NL")
+        first = self.tokens[position]
+        while self.tokens[position].kind in ("ID", ","):
+            position += 1
+        has_kind = self.tokens[position].kind == ":" and self.tokens[position + 1].text in _KINDS
+        is_near = self.ahead() is first and first.text != "buffer"
+        return first.kind == "ID" and (is_near or has_kind)
 
     def _type_parameter_group(self) -> tree.TypeParameters:
         names = [self.name()]
         while self.at("ID"):
             names.append(self.name())
         self.expect(":")
-        kind = self._any_word() if self.token.kind in ("dim", "axis") else self.name()
-        return tree.TypeParameters(self.since(names[0].span.start), tuple(names), kind)
+        kind = self._any_word() if self.token.kind in _KINDS else self.name()
+        below = self.expression() if self.accept("<") else None
+        default = self.expression() if self.accept("=") else None
+        span = self.since(names[0].span.start)
+        return tree.TypeParameters(span, tuple(names), kind, below, default)
 
     def _any_word(self) -> tree.Name:
         token = self.take()
@@ -170,7 +194,7 @@ class _FileParser(ExpressionParser):
         if not self._accept_on_any_line("="):
             self.expected("`=`")
         self.accept("NL")
-        body = self.lets() if self.at("let") else self.expression()
+        body = self.lets() if self.at_statement() else self.expression()
         span = self.since(start)
         return tree.Function(span, name, type_parameters, parameters, result, effects, body)
 

@@ -96,8 +96,8 @@ class ExpressionParser(Cursor):
             case "ID":
                 named = self.named()
                 return named.path if named.arguments is None else named
-            case "static" if self.ahead().kind == "(":
-                # `static(batch = N)` of a serving block starts with a reserved word.
+            case "static" | "training" if self.ahead().kind in ("(", ","):
+                # `static(batch = N)` and `where(training, a, b)` have a reserved word for a name.
                 span = self.span_of(self.take())
                 return tree.Path(span, (tree.Name(span, token.text),))
             case "let":
@@ -108,7 +108,7 @@ class ExpressionParser(Cursor):
                 pattern = self._pattern()
                 self.expect(".")
                 self.accept("NL")
-                body = self.nested(self._lambda_lets if self.at("let") else self.expression)
+                body = self.nested(self._lambda_lets if self.at_statement() else self.expression)
                 return tree.Lambda(self.since(token.start), pattern, body)
             case "ein":
                 self.take()
@@ -149,6 +149,10 @@ class ExpressionParser(Cursor):
         items += self.rest_of_list(")", self.inner)
         return tree.Tuple(self.since(start), items)
 
+    def at_statement(self) -> bool:
+        """`update` is a name, unless another follows it."""
+        return self.at("let") or (self.at_word("update") and self.ahead().kind == "ID")
+
     def _lambda_lets(self) -> tree.Lets:
         """Line breaks count between a lambda's `let`s, whatever brackets are open."""
         brackets, self.brackets = self.brackets, 0
@@ -163,7 +167,8 @@ class ExpressionParser(Cursor):
     def lets(self) -> tree.Lets:
         first = self.token.start
         bindings = []
-        while self.at("let"):
+        while self.at_statement():
+            is_update = not self.at("let")
             keyword = self.span_of(self.take())
             if self.brackets:
                 help = "bind the name on a line before the brackets, or at the start of a lambda"
@@ -172,6 +177,9 @@ class ExpressionParser(Cursor):
             pattern = self._pattern()
             self.expect("=")
             value = self.expression()
+            if is_update and isinstance(pattern, tree.Name):
+                value = tree.Update(self.since(keyword.start), pattern, value)
+                pattern = tree.Name(keyword, "_")
             binding = tree.Let(self.since(keyword.start), pattern, value)
             bindings.append(binding)
             self._limit_chain(len(bindings), "`let`s", keyword)
@@ -179,7 +187,8 @@ class ExpressionParser(Cursor):
                 self.expect("NL")
             if self.token.kind in _NO_BODY:
                 help = "write the result on the next line"
-                self.fail(Code.E0011, "this `let` has no body", binding.span, "bound here", help)
+                message = f"this `{keyword.text}` has no body"
+                self.fail(Code.E0011, message, binding.span, "bound here", help)
         body = self.expression()
         return tree.Lets(self.since(first), tuple(bindings), body)
 
@@ -262,8 +271,23 @@ class ExpressionParser(Cursor):
 
     def named(self) -> tree.Named:
         path = self.path()
-        arguments = self.listed("{", self.inner) if self.at("{") else None
-        return tree.Named(self.since(path.span.start), path, arguments)
+        if not self.at("{"):
+            return tree.Named(path.span, path)
+        keywords: list[tree.Argument] = []
+        arguments: list[tree.Expr] = []
+
+        def argument() -> None:
+            if not keywords and not (self.at("ID") and self.ahead().kind == "="):
+                arguments.append(self.inner())
+                return
+            name = self.name()
+            self.expect("=")
+            value = self.inner()
+            keywords.append(tree.Argument(self.since(name.span.start), "keyword", name, value))
+
+        self.listed("{", argument)
+        span = self.since(path.span.start)
+        return tree.Named(span, path, tuple(arguments), keywords=tuple(keywords))
 
     def type(self) -> tree.Type:
         while self.accept("param"):

@@ -103,11 +103,16 @@ class Member(Node):
 
 
 class Named(Node):
-    """`path{arguments}(modules)`: a type, an instance or a module expression."""
+    """`path{arguments, keywords}(modules)`: a type, an instance or a module expression."""
 
     path: Path
     arguments: tuple[Expr, ...] | None = None
     modules: tuple[ModuleExpr, ...] | None = None
+    keywords: tuple[Argument, ...] = ()
+
+    @property
+    def is_bare(self) -> bool:
+        return self.arguments is None and self.modules is None
 
 
 class Ein(Node):
@@ -148,6 +153,13 @@ class Let(Node):
     value: Expr
 
 
+class Update(Node):
+    """The line `update name = value`, which is a `let` of no name."""
+
+    name: Name
+    value: Expr
+
+
 class Lets(Node):
     bindings: tuple[Let, ...]
     body: Expr
@@ -170,6 +182,7 @@ Expr = (
     | Ascription
     | Lambda
     | Lets
+    | Update
 )
 
 
@@ -222,6 +235,7 @@ class Const(Node):
 class Dimension(Node):
     name: Name
     bound: Expr | None
+    least: Expr | None = None
 
 
 class Alias(Node):
@@ -243,10 +257,12 @@ class Model(Node):
 
 
 class TypeParameters(Node):
-    """One group, `A B : kind`."""
+    """One group, `A B : kind`, perhaps with `< below` or `= default`."""
 
     names: tuple[Name, ...]
     kind: Name
+    below: Expr | None = None
+    default: Expr | None = None
 
 
 class Parameter(Node):
@@ -269,6 +285,7 @@ class Param(Node):
     names: tuple[Name, ...]
     type: Type
     init: Expr | None
+    is_buffer: bool = False
 
 
 class Use(Node):
@@ -280,6 +297,16 @@ class Module(Node):
     name: Name
     type_parameters: tuple[TypeParameters, ...]
     members: tuple[Param | Use | Function, ...]
+    modules: tuple[Name, ...] = ()
+
+
+class Variant(Node):
+    """`module Name{type_parameters}(modules) = module`."""
+
+    name: Name
+    type_parameters: tuple[TypeParameters, ...]
+    module: Named
+    modules: tuple[Name, ...] = ()
 
 
 class Field(Node):
@@ -298,7 +325,17 @@ class Block(Node):
 
 
 Declaration = (
-    Import | Const | Dimension | Alias | Assertion | Effect | Model | Module | Function | Block
+    Import
+    | Const
+    | Dimension
+    | Alias
+    | Assertion
+    | Effect
+    | Model
+    | Module
+    | Variant
+    | Function
+    | Block
 )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from fractions import Fraction
 
-from presk.core.entry import Entry
+from presk.core.entry import Bound, Entry
 from presk.core.ir import Core
 from presk.diag import Code, Label, PreskError, counted, did_you_mean
 from presk.diag.spelling import option
@@ -81,6 +81,7 @@ def complete(core: Core, entry: Entry, dims: Mapping[str, int]) -> dict[str, int
         read = dimensions_read(core, entry)
         check_bound([name for name in missing if name in read], f"`{entry.name}`")
     check_limits(entry, dims)
+    check_floors(entry, dims)
     return {name: dims.get(name, 1) for name in entry.dims}
 
 
@@ -95,14 +96,23 @@ def check_bound(missing: Sequence[str], owner: str) -> None:
 
 
 def check_limits(entry: Entry, dims: Mapping[str, int]) -> None:
-    for bound in entry.bounds:
-        names = [bound.name, *(var.name for var in bound.limit.variables)]
-        if all(name in dims for name in names) and dims[bound.name] > bound.limit.at(dims):
-            raise PreskError(
-                Code.E7001,
-                f"`{bound.name}` is {dims[bound.name]}, above its bound of {bound.limit.at(dims)}",
-                labels=[Label(bound.span, "the bound is here")] if bound.span else [],
-            )
+    _check_bounds(entry.bounds, dims, "above")
+
+
+def check_floors(entry: Entry, dims: Mapping[str, int]) -> None:
+    _check_bounds(entry.floors, dims, "below")
+
+
+def _check_bounds(bounds: Sequence[Bound], dims: Mapping[str, int], side: str) -> None:
+    for bound in bounds:
+        if all(name in dims for name in (bound.name, *(x.name for x in bound.limit.variables))):
+            value, limit = dims[bound.name], bound.limit.at(dims)
+            if value > limit if side == "above" else value < limit:
+                raise PreskError(
+                    Code.E7001,
+                    f"`{bound.name}` is {value}, {side} its bound of {limit}",
+                    labels=[Label(bound.span, "the bound is here")] if bound.span else [],
+                )
 
 
 def dimensions_of(ty: Type) -> list[str]:

@@ -187,7 +187,7 @@ def test_a_name_of_the_file_hides_a_new_builtin():
         ("constant(1e999)", "E2013"),
         ("uniform(1)", "E2013"),
         ("uniform(-1e308, 1e308)", "E2013"),
-        ("uniform(0, x)", "E2013"),
+        ("uniform(0, x)", "E1001"),
     ],
 )
 def test_an_initialiser(init, expected):

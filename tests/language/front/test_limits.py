@@ -41,7 +41,7 @@ LIMITS = {
     "operators": (20_000, "E0010", lambda n: HEAD + "x" + " + x" * n),
     "digits": (4_000, "E0010", lambda n: HEAD + "x * " + "7" * n),
     "exponent": (100_000, "E0010", lambda n: f"const A = 1e{n} / 1e{n}\n{HEAD}x * 1e-{n}"),
-    "constant": (4_000, "E1005", lambda n: f"const A = 1 * 1e{n - 1} * 0\n{HEAD}x"),
+    "constant": (4_000, "E1005", lambda n: f"const A : nat = 1 * 1e{n - 1} * 0\n{HEAD}x"),
     "axes": (32, "E1010", lambda n: f"fn f(x : {shape(n)}) = x"),
     "computed axes": (32, "E1010", lambda n: f"fn f(x : {shape(17)}, y : {shape(n - 15)}) = x · y"),
     "length": (2**48, "E1005", lambda n: f"fn f(x : ℝ[{n}, 0]) = x"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import lcm
 
@@ -10,7 +10,7 @@ from presk.interop.export.pytorch.code import Code, binary, number, string, subs
 from presk.interop.export.pytorch.lengths import linear
 from presk.interop.export.pytorch.names import Names, Namespace, constructor_dims
 from presk.language.front import terms
-from presk.language.front.program import Module
+from presk.language.front.program import Module, Signature
 from presk.types import Dim, DimVar, Element
 
 Held = tuple[Code, terms.Tensor]
@@ -51,11 +51,12 @@ class Arguments:
     """
 
     def __init__(
-        self, held: Sequence[Held], module: Module | None, names: Names, space: Namespace
+        self, held: Sequence[Held], signature: Signature, names: Names, space: Namespace
     ) -> None:
+        module = signature.module
         self._module, self._names, self._space = module, names, space
         self._own = constructor_dims(module) if module else ()
-        self._readings = _readings(held)
+        self._readings = _readings(held, signature.remainders)
         self._variables: dict[DimVar, Code] = {}
         self.statements: list[tuple[str, Code]] = []
         self.keywords: dict[DimVar, str] = {}
@@ -96,13 +97,17 @@ class Arguments:
         return total if factor == 1 else binary(total, "//", number(factor))
 
 
-def _readings(held: Sequence[Held]) -> dict[DimVar, _Reading]:
+def _readings(held: Sequence[Held], remainders: Iterable[DimVar]) -> dict[DimVar, _Reading]:
+    """A remainder is left to the division that reads the other dimension of its axis."""
+    dropped = dict.fromkeys(remainders, Dim(0))
     axes = [
         _Reading(Code(f"{value}.shape[{k - len(term.axes) * (term.prefix is not None)}]"), x.length)
         for value, term in held
         for k, x in enumerate(term.axes)
         if not x.length.is_constant
     ]
+    axes = [_Reading(axis.length, axis.form.substitute(dropped)) for axis in axes]
+    axes = [axis for axis in axes if not axis.form.is_constant]
     axes.sort(key=lambda reading: reading.form != Dim.of(reading.form.variables[0]))
     readings: dict[DimVar, _Reading] = {}
     while True:

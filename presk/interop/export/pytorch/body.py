@@ -7,17 +7,16 @@ from collections.abc import Callable
 from typing import assert_never
 
 from presk.core import ops
-from presk.diag import PreskError, Span
+from presk.diag import Span
 from presk.interop.export.pytorch import calls, lambdas, lines
-from presk.interop.export.pytorch.code import Code, call, number, tuple_of
+from presk.interop.export.pytorch.code import Code, call, method, number, tuple_of
 from presk.interop.export.pytorch.frame import Frame, Target
-from presk.interop.export.pytorch.lengths import nodes_of
+from presk.interop.export.pytorch.lengths import length_of, nodes_of
 from presk.interop.export.pytorch.operations import operation
 from presk.interop.export.pytorch.printer import TRAINING, Printer
 from presk.interop.export.pytorch.site import Site
 from presk.language.front import terms, typed
-from presk.language.front.elaborate import scope_of
-from presk.language.front.scope import Scope
+from presk.language.front.definitions import scope_of
 from presk.language.syntax import tree
 from presk.types import Dim, ScalarType
 
@@ -36,6 +35,8 @@ class Body:
         self.values: dict[typed.Local, Code] = {}
         self.modules: list[tuple[str, terms.Term, Code]] = []
         self.defined: dict[typed.Lambda, Code] = {}
+        self.reads_mode = False
+        self.layer_index = Code("0")
         self._names: dict[typed.Local, str] = {}
         self._scope = scope_of(function.signature, printer.checked.program.facts)
         self._written = _lengths_written(function.signature.syntax)
@@ -56,6 +57,16 @@ class Body:
         match node:
             case typed.Variable():
                 return self.values[node.local]
+            case typed.Buffer(is_latest=True):
+                return call("ops.latest", self.member(node.name))
+            case typed.Buffer():
+                return method(self.member(node.name), "detach")
+            case typed.LayerIndex():
+                return self.layer_index
+            case typed.Operation(primitive=ops.ByMode(), operands=[training, inference]):
+                self.reads_mode = True
+                text = f"{self.tensor(training).at(1)} if {TRAINING} else {self.tensor(inference)}"
+                return Code(f"({text})", depth=1)
             case typed.Member():
                 return self.member(node.name)
             case typed.Literal():
@@ -125,6 +136,11 @@ class Body:
     def _let(self, pattern: typed.Local | typed.Unpacking, node: typed.Expr) -> None:
         frame, term = self.frame, self.function.type_of(pattern)
         frame.remarks = tuple(lines.remarks_above(pattern.span))
+        if isinstance(node, typed.Operation) and isinstance(node.primitive, ops.Update):
+            self.reads_mode = True
+            with frame.block("if ", TRAINING):
+                frame.line("", call("ops.update", *map(self.tensor, node.operands)).text)
+            return
         target = self.target(pattern)
         value = self._unrounded(node, target if isinstance(target, str) else None)
         if value.text != target:
@@ -147,6 +163,9 @@ class Body:
 
     def _operation(self, node: typed.Operation) -> Code:
         steps, flow = typed.spine(node), self.printer.flow
+        # A choice by mode evaluates one side only, so it is no step of the chain.
+        chosen = [k for k, step in enumerate(steps) if isinstance(step.primitive, ops.ByMode)]
+        steps = steps[chosen[-1] + 1 :] if chosen else steps
         before = [self._unrounded(operand) for operand in steps[0].operands[:1]]
         for step in steps:
             operands = before + [self._unrounded(operand) for operand in step.operands[1:]]
@@ -168,7 +187,7 @@ class Body:
         def spelled(dim: Dim) -> Code:
             candidates = self._written[span]
             for expr in candidates:
-                if _length(expr, self._scope) == dim:
+                if length_of(expr, self._scope) == dim:
                     candidates.remove(expr)
                     return self.frame.lengths.written(expr, self._scope)
             return self.frame.lengths.dim(dim)
@@ -196,10 +215,3 @@ def _lengths_written(syntax: tree.Function) -> dict[Span, list[tree.Expr]]:
             ends = (end for part in node.selectors for end in (part.start, part.stop))
             written[node.span] = [end for end in ends if end]
     return written
-
-
-def _length(expr: tree.Expr, scope: Scope) -> Dim | None:
-    try:
-        return scope.dim(expr)
-    except PreskError:
-        return None

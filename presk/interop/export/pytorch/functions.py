@@ -22,7 +22,7 @@ _SCALARS = {ScalarType.F64: "float", ScalarType.RAT: "Fraction", ScalarType.BOOL
 def print_function(printer: Printer, function: typed.Function) -> Printed:
     """Its callees must have been printed."""
     signature, depth = function.signature, int(function.signature.module is not None)
-    space = Namespace(outer=printer.names.globals[signature.file])
+    space = Namespace(outer=printer.names.globals[signature.place])
     names = [space.fresh(parameter.name.text) for parameter in signature.parameters]
     optional = len(names)
     while optional and (last := signature.parameters[optional - 1]).default and last.is_runtime:
@@ -35,8 +35,8 @@ def print_function(printer: Printer, function: typed.Function) -> Printed:
         for name, term in zip(names[:optional], types, strict=False)
         for tensor in tensors_in(Code(name), term, printer.names)
     ]
-    arguments = Arguments(held, signature.module, printer.names, space)
-    frame = Frame(space, arguments, printer.lengths(signature.file, arguments.variable), depth + 1)
+    arguments = Arguments(held, signature, printer.names, space)
+    frame = Frame(space, arguments, printer.lengths(signature.place, arguments.variable), depth + 1)
     body, view = Body(printer, function, frame), frame.lengths.view
 
     parameters, runtime = ["self"] * depth, iter(function.parameters[depth:])
@@ -53,7 +53,7 @@ def print_function(printer: Printer, function: typed.Function) -> Printed:
     body.returning(function.body)
 
     keywords = [f"{name}: int" for name in arguments.keywords.values()]
-    is_random = bool(signature.syntax.effects)
+    is_random = bool(signature.syntax.effects) or body.reads_mode
     keywords += [f"{TRAINING}: bool = False"] * is_random
     parameters += ["*", *keywords] if keywords else []
     result = annotation(function.type_of(function.body), view)

@@ -112,7 +112,9 @@ class Lengths:
                 return number(int(expr.text))
             case tree.Path():
                 dim, home = scope.dim(expr), scope.home(expr)
-                return self.view.constant(*home) if dim.is_constant and home else self.dim(dim)
+                if dim.is_constant and home and scope.given(expr) is None:
+                    return self.view.constant(*home)
+                return self.dim(dim)
             case tree.Negation():
                 operand = self._whole(expr.operand, scope)
                 return operand and unary("-", operand)
@@ -158,3 +160,11 @@ def linear(parts: list[tuple[int, Code]], constant: int) -> Code:
     for negative, part in rest:
         total = binary(total, "-" if negative else "+", part)
     return total
+
+
+def length_of(expr: tree.Expr | None, scope: Scope) -> Dim | None:
+    """The expression's value, if it is a dimension."""
+    try:
+        return scope.dim(expr) if expr else None
+    except PreskError:
+        return None

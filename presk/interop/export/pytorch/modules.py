@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import reduce
+from itertools import zip_longest
+
 from presk.interop.export.pytorch import lines
-from presk.interop.export.pytorch.code import Code, call, dict_of, number, tuple_of
+from presk.interop.export.pytorch.code import Code, binary, call, dict_of, number, tuple_of, unary
 from presk.interop.export.pytorch.functions import origin
-from presk.interop.export.pytorch.lengths import Lengths
+from presk.interop.export.pytorch.lengths import Lengths, length_of
 from presk.interop.export.pytorch.names import Namespace, constructor_dims
 from presk.interop.export.pytorch.printer import Printer
 from presk.language.front import terms
@@ -28,10 +31,10 @@ def print_module(printer: Printer, module: Module) -> list[str]:
 
 def _constructor(printer: Printer, module: Module) -> list[str]:
     attributes = printer.names.attributes
-    space = Namespace(outer=printer.names.globals[module.file])
+    space = Namespace(outer=printer.names.globals[module.place])
     dims = {var: space.fresh(var.name) for var in constructor_dims(module)}
-    lengths = printer.lengths(module.file, lambda var: Code(dims[var]))
-    scope = Scope(module.file, printer.checked.program.facts, (module.parameters,))
+    lengths = printer.lengths(module.place, lambda var: Code(dims[var]))
+    scope = Scope(module.file, printer.checked.program.facts, (module.given,))
     kept = {var for fn in module.functions.values() for var in printer.printed[fn].attributes}
     body = [
         f"{lines.INDENT * 2}self.{attributes[module, x]} = {dims[x]}" for x in dims if x in kept
@@ -62,11 +65,20 @@ def _parameter(
         shape = [lengths.written(x.length, scope) for x in syntax.type.axes if x.length]
     else:
         shape = [lengths.axis(axis) for axis in axes]
-    value = call("nn.Parameter", call("torch.empty", *(shape or [tuple_of([])])))
+    value = call(
+        "nn.Buffer" if param.is_buffer else "nn.Parameter",
+        call("torch.empty", *(shape or [tuple_of([])])),
+    )
     numbers = list(map(number, init.arguments))
     match init.kind:
         case "normal":
             fill = call("nn.init.normal_", own, std=numbers[0])
+        case _ if init.fans:
+            fans = (reduce(_times, fan or [number(1)]) for fan in init.fan_lengths(shape))
+            total = reduce(lambda a, b: binary(a, "+", b), fans)
+            size = call("math.sqrt", binary(number(init.spread), "/", call("max", total, 1)))
+            bounds = [unary("-", size) if init.is_uniform else number(0), size]
+            fill = call(f"nn.init.{init.kind.partition('_')[2]}_", own, *bounds)
         case "xavier_uniform" if len(axes) != 2:
             # PyTorch takes the fans of other ranks for those of a convolution.
             fill = call("ops.xavier_uniform_", own)
@@ -79,15 +91,28 @@ def _parameter(
     ]
 
 
-def _built(term: terms.ModuleTerm, syntax: tree.ModuleExpr, lengths: Lengths, scope: Scope) -> Code:
-    match term, syntax:
-        case terms.Composition(parts), tree.Composition(parts=written):
+def _times(a: Code, b: Code) -> Code:
+    return binary(a, "*", b)
+
+
+def _built(
+    term: terms.ModuleTerm, syntax: tree.ModuleExpr | None, lengths: Lengths, scope: Scope
+) -> Code:
+    """A module that a template is given has no `syntax` in it."""
+    named = syntax if isinstance(syntax, tree.Named) else None
+    arguments, modules = (named.arguments, named.modules) if named else (None, None)
+    match term:
+        case terms.Composition(parts):
+            written = syntax.parts if isinstance(syntax, tree.Composition) else [None] * len(parts)
             built = [_built(*pair, lengths, scope) for pair in zip(parts, written, strict=True)]
             return call("nn.ModuleDict", dict_of((f"_{k}", x) for k, x in enumerate(built)))
-        case terms.Stack(layer=layer), tree.Named(arguments=[count], modules=[inner]):
-            one, times = _built(layer, inner, lengths, scope), lengths.written(count, scope)
+        case terms.Stack(count, layer):
+            one = _built(layer, modules[0] if modules else None, lengths, scope)
+            times = lengths.written(arguments[0], scope) if arguments else lengths.dim(count)
             return call("nn.ModuleList", f"{one} for _ in range({times})")
-        case terms.Instance(module, _, hidden), tree.Named(arguments=arguments):
-            sizes = [lengths.written(size, scope) for size in arguments or ()]
+        case terms.Instance(module, dims, hidden):
+            sizes = [
+                lengths.written(expr, scope) if length_of(expr, scope) == dim else lengths.dim(dim)
+                for dim, expr in zip_longest(dims, (arguments or ())[: len(dims)])
+            ]
             return call(lengths.view.definition(module), *sizes, *map(lengths.dim, hidden))
-    raise AssertionError("a module's type has the form of its text")

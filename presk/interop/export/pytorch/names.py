@@ -173,7 +173,7 @@ class Viewpoint:
         return Code(text, value=file.constants.get(name))
 
     def definition(self, of: Module | Signature) -> str:
-        return self._qualified(of.file, self.names.definitions[of])
+        return self._qualified(of.place, self.names.definitions[of])
 
     def _qualified(self, file: File, name: str) -> str:
         return name if file is self.home else f"{self.aliases[file]}.{name}"

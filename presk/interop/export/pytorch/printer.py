@@ -31,6 +31,7 @@ class Printed:
     optional: int
     keywords: dict[DimVar, str]
     attributes: set[DimVar]
+    # Whether it is told the mode, for its draws or its buffers.
     is_random: bool
 
 

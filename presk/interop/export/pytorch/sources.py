@@ -71,6 +71,10 @@ def _file(printer: Printer, file: File) -> str:
         between = before and file.source.text[before.span.end : declaration.span.start]
         body += [""] * bool(re.search(r"\n\s*\n", between or ""))
         body += _declaration(printer, file, declaration)
+    # The instances of another file's templates that hold this file's modules.
+    for module in file.modules.values():
+        if module.declaration.span.source is not file.source:
+            body += print_module(printer, module)
     try:
         parsed = ast.parse(text := "\n".join(body))
     except (SyntaxError, MemoryError) as error:
@@ -104,10 +108,12 @@ def _declaration(printer: Printer, file: File, syntax: tree.Declaration) -> list
     match syntax:
         case tree.Import():
             return []
-        case tree.Module():
-            return print_module(printer, file.modules[syntax.name.text])
+        case tree.Module() | tree.Variant():
+            modules = (x for x in file.modules.values() if x.declaration is syntax)
+            return [line for module in modules for line in print_module(printer, module)]
         case tree.Function():
-            return printer.printed[file.functions[syntax.name.text]].lines
+            functions = (x for x in file.functions.values() if x.syntax is syntax)
+            return [line for function in functions for line in printer.printed[function].lines]
         case tree.Const(name=tree.Name(text=name)):
             constant = lengths.view.constant(file, name)
             if name not in file.constants:
