@@ -135,6 +135,9 @@ MASKED = "softmax(axis seq2, overlap, where = causal_mask(seq: T))"
         ("x - mean(axis seq, x)", "mean"),
         ("x - x[seq: -1]", "index"),
         ("x + x[seq: 0]", "index"),
+        ("x + flip(axis seq, x)", "flip"),
+        ("log_softmax(axis (seq, model), x)", "log_softmax"),
+        ("solve_triangular(cholesky(exp(overlap) + exp(-offsets(seq: T)^2)), x)", "cholesky"),
     ],
 )
 def test_a_program_that_is_not_causal_falls_back_with_a_note(body, operation):
@@ -147,7 +150,15 @@ def test_a_program_that_is_not_causal_falls_back_with_a_note(body, operation):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    "body", [f"ein[batch, seq, model]({MASKED} * x)", "x * real(positions(seq: T))", "tanh(x)"]
+    "body",
+    [
+        f"ein[batch, seq, model]({MASKED} * x)",
+        "x * real(positions(seq: T))",
+        "tanh(x)",
+        "transpose(flip(axis model, transpose(x))) * [1, 2, 3, 4] + ones(like = x)",
+        "repeat(axis model, 2, log_softmax(axis model, x)[model: 0..4 by 2]) + ones(seq: T)",
+        f"ein[batch, seq, model]({MASKED} * rename(axis seq, seq2, softplus(x) ^ 1.5) * 2)",
+    ],
 )
 def test_any_causal_program_is_cached(body):
     program = presk.loads(SMALL.format(body=body))

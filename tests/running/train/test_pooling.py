@@ -52,6 +52,10 @@ OTHERS = {
     "sum(l)": 0,
     "sum(l) / 8 + mean(y) + Net.size(θ)": 0,
     "sum(l) / sum(real(positions(batch: B))^0)": 1,
+    "sum(l) / sum(ones(batch: B)) + sum(y) / sum(ones(like = y))": 1,
+    "mean(axis (batch, seq), flip(axis seq, l) * m) / sum(m)": 1,
+    "sum(transpose(rename(axis batch, other, [l, m])) ^ 1.5) / sum(repeat(axis seq, 2, m))": 1,
+    "ein[](l * m * y) / sum(m)": 1,
     "mean(l) * mean(y)": 1,
     "mean(l * (m - mean(axis batch, m))^2)": 1,
 }
@@ -128,6 +132,10 @@ def test_a_mean_runs_as_it_is_written(body):
         "sum(l * softmax(axis batch, y))",
         "mean(maximum(axis batch, l))",
         "mean(ein[batch, batch2](y * l))",
+        "mean(l * flip(axis batch, y))",
+        "mean(l * log_softmax(axis (batch, seq), y))",
+        "mean(logsumexp(axis batch, l))",
+        "mean(solve_triangular(exp(offsets(batch: B)), l))",
     ],
 )
 def test_what_mixes_samples_is_named_and_sees_one_shard(body):
