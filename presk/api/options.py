@@ -48,6 +48,8 @@ __all__ = [
 Dims = Mapping[str, int] | None
 
 MAX_PROCESSES = 1024
+# How long a process waits for the others, as it also does while the first validates and saves.
+TIMEOUT_SECONDS = 1800
 KEYWORDS = (
     *("realize", "backend", "threads", "plan", "remat", "opt"),
     *("profile", "merge", "bits", "device"),

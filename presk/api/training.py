@@ -6,13 +6,19 @@ import itertools
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from presk import __version__
-from presk.api.options import KEYWORDS, MAX_PROCESSES, compiler_options, require_file
+from presk.api.options import (
+    KEYWORDS,
+    MAX_PROCESSES,
+    TIMEOUT_SECONDS,
+    compiler_options,
+    require_file,
+)
 from presk.api.program import Program, load
 from presk.backends.device import CudaDevice
 from presk.backends.interrupts import Stopped as Stopped
@@ -84,23 +90,30 @@ class Watcher:
 
 
 def train(
-    program: Program, *, processes: int | None = None, updates: int | None = None, **keywords: Any
+    program: Program,
+    *,
+    processes: int | None = None,
+    updates: int | None = None,
+    timeout: int = TIMEOUT_SECONDS,
+    **keywords: Any,
 ) -> Trained:
     """Do a run to its end, or for `updates` steps. The keywords are those of `Program.trainer`.
 
     `processes` spreads the replicas over so many processes of this machine. Under `mpiexec` they
     are those that it started. As at the shell, the block's checkpoints are written, `steps` adds
-    no epochs, and an interrupted run saves its state.
+    no epochs, and an interrupted run saves its state. A process that has waited `timeout` seconds
+    for the others ends the job.
     """
     if not isinstance(program, Program):
         raise PreskError(None, "`train` takes the result of `presk.load(…)`")
-    check_keywords("train", keywords, [*_SETTINGS, "ckpt", *KEYWORDS, "processes", "updates"])
+    check_keywords(
+        "train", keywords, [*_SETTINGS, "ckpt", *KEYWORDS, "processes", "updates", "timeout"]
+    )
+    job: dict[str, Any] = {"processes": processes, "updates": updates, "timeout": timeout}
     if processes is not None and needs_launching(processes):
-        trained: Trained = call_in_job(
-            processes, train, program, processes=processes, updates=updates, **keywords
-        )
+        trained: Trained = call_in_job(processes, train, program, **job, **keywords)
         return trained
-    trainer = take_part(program, keywords, processes=processes, updates=updates)
+    trainer = take_part(program, keywords, **job)
     return Trained(trainer.params, trainer.log, trainer.step, trainer.final)
 
 
@@ -131,6 +144,7 @@ def take_part(
     loading: Mapping[str, Any] | None = None,
     processes: int | None = None,
     updates: int | None = None,
+    timeout: int = TIMEOUT_SECONDS,
     watcher: Watcher | None = None,
 ) -> Trainer:
     """This process's share of `train`. Gives its trainer, after the last step.
@@ -140,13 +154,14 @@ def take_part(
     team, trainer = this_job(), None
     watcher = watcher or Watcher()
     listener = watcher if team.is_first else Watcher()
-    with stoppable():
+    with stoppable(), ExitStack() as limit:
         try:
             with team.job():
                 if processes not in (None, team.size):
                     asked = option("processes")
                     message = f"{asked} is {processes}, and `mpiexec` started {team.size}"
                     raise PreskError(None, message, help=f"drop {asked}")
+                limit.enter_context(team.limited(natural(timeout, option("timeout"), 1)))
                 updates = None if updates is None else natural(updates, option("updates"))
                 with _remarks_of_first(team):
                     checked = _checked(source, loading or {})

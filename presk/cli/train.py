@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from presk.api.options import MAX_PROCESSES
+from presk.api.options import MAX_PROCESSES, TIMEOUT_SECONDS
 from presk.api.reports.figures import json_line
 from presk.cli.shared import job, options
 from presk.diag import PreskError
@@ -70,6 +70,13 @@ replicas_option = options.number(
     "Spread the shards over P processes of this machine, as `mpiexec -n P` does.",
     metavar="P",
 )
+@options.number(
+    "--timeout",
+    options.POSITIVE,
+    "End a job whose process has waited so long for the others, as when a host is lost.",
+    metavar="SECONDS",
+    default=TIMEOUT_SECONDS,
+)
 @click.option("--weights", "params", metavar="FILE", help="Start from these weights.")
 @click.option("--train", metavar="PATTERN", multiple=True, help="Freeze all other parameters.")
 @click.option("--no-decay", metavar="PATTERN", multiple=True, help="Do not decay these parameters.")
@@ -96,6 +103,7 @@ def command(
     no_decay: tuple[str, ...],
     processes: int | None,
     updates: int | None,
+    timeout: int,
     log_every: int,
     host_profile: bool,
     as_json: bool,
@@ -132,6 +140,7 @@ def command(
             loading={"consts": consts, "unroll_stack": flags.unroll_stack},
             processes=processes,
             updates=updates,
+            timeout=timeout,
             watcher=log,
         )
     except training.Stopped as stop:

@@ -8,6 +8,7 @@ import pytest
 
 import presk
 import workbench as wb
+from tests.running.train.fed import SCORED
 from tests.support.models import LINE, finished, line_samples
 from workbench import live
 
@@ -101,3 +102,17 @@ def test_curves_refuse_what_is_not_logged_before_they_train(trainer):
         with pytest.raises(presk.PreskError):
             wb.curves(runs, y=y)
     assert run.step == 0
+
+
+def test_metrics_are_drawn_with_their_held_out_values():
+    samples = line_samples()
+    run = {"data": samples, "valid": samples, "batch": 4, "steps": 3, "backend": "kernel"}
+    runs = [presk.loads(SCORED).trainer(objective="loss", seed=seed, **run) for seed in (0, 1)]
+    panels = {axes.get_title("left"): axes for axes in wb.watch(runs[0]).figure().axes}
+    for name in ("rmse", "close", "size"):
+        training, held_out = panels[name].lines
+        assert training.get_ydata().tolist() == [record[name] for record in runs[0].log]
+        assert held_out.get_xydata().tolist() == [[3, runs[0].log[-1][f"val_{name}"]]]
+    axes = wb.curves({"both": runs}, y="val_rmse").figure().axes[0]
+    assert axes.get_ylabel() == "validation rmse"
+    assert axes.lines[0].get_ydata().tolist() == [np.mean([x.log[-1]["val_rmse"] for x in runs])]

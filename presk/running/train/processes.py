@@ -2,6 +2,7 @@
 
 Every exchange starts with a meeting, at which each process says whether it is well. So a process
 that fails or is interrupted ends the others at their next exchange, and none waits for ever.
+One whose host falls silent can say nothing, so an exchange also has a time limit.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 import time
 import zlib
 from collections.abc import Iterator, Sequence
@@ -24,6 +26,7 @@ from presk.backends.interrupts import Stopped, handle_stops
 from presk.data.room import allowed_cores, core_quota
 from presk.diag import PreskError
 from presk.diag.extras import import_extra
+from presk.diag.spelling import option
 from presk.running.call.arrays import Array
 
 T = TypeVar("T")
@@ -61,10 +64,15 @@ class Processes:
         self.sent = 0
         self._state = WELL
         self._is_exchanging = False
+        self._exchanges = 0
 
     @property
     def is_first(self) -> bool:
         return self.rank == 0
+
+    @property
+    def _where(self) -> str:
+        return f"process {self.rank} of {self.size}, on {socket.gethostname()}"
 
     def gather(self, value: T) -> list[T]:
         """Each process's value, by rank."""
@@ -123,12 +131,36 @@ class Processes:
             if states and states.index(state) < self.rank:
                 raise _Ended(code) from None
             if not states or states.count(state) < self.size:
-                where = f"process {self.rank} of {self.size}, on {socket.gethostname()}"
-                print(f"presk: {where}, ends the job", file=sys.stderr)
+                print(f"presk: {self._where}, ends the job", file=sys.stderr)
             if not states:
                 # At exit, because the caller is still to report the error.
                 atexit.register(self.abort, code)
             raise
+
+    @contextmanager
+    def limited(self, seconds: int) -> Iterator[None]:
+        """In the block, an exchange that takes longer ends this process, and so the job."""
+        done = threading.Event()
+
+        def watch() -> None:
+            # It counts its own turns and reads no clock, which runs on while a job is suspended.
+            waited, exchange = 0, 0
+            while not done.wait(1):
+                is_stuck = self._is_exchanging and exchange == self._exchanges
+                waited, exchange = waited + 1 if is_stuck else 0, self._exchanges
+                if waited >= seconds:
+                    print(f"presk: {self._where}, {advice}", file=sys.stderr, flush=True)
+                    time.sleep(RELAY_SECONDS)
+                    os._exit(1)  # The main thread is inside MPI, where no exception reaches it.
+
+        advice = f"has waited {seconds} s for the others, and ends the job; resume from the last "
+        advice += f"checkpoint, with a longer {option('timeout')} if no host is lost"
+        if self.size > 1:
+            threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
     def stop_together(self) -> None:
         """From now on, a signal to one process raises `Stopped` in all, at their next exchange.
@@ -148,6 +180,7 @@ class Processes:
 
     @contextmanager
     def _exchange(self) -> Iterator[None]:
+        self._exchanges += 1
         self._is_exchanging = True
         states = self._meet(self._state)
         assert states is not None

@@ -11,6 +11,7 @@ import torch
 import presk
 from presk.data.dataset import write_dataset
 from presk.types.formats import BY_CODE
+from tests.running.train.fed import SCORED_RUN
 from tests.support import models
 from tests.support.containers import PAIR_V1, PAIR_V2, container
 from tests.support.torch_export import assert_lints, inside, run_tests
@@ -161,6 +162,11 @@ def test_dropout_is_on_in_training_and_off_in_the_replay(cli, tmp_path, capsys):
             train.train_step(model, train.optimizer_of(model), [x / 0 for x in batch], 1, 1)
         losses = [float(x.split()[5]) for x in printed(capsys, train, "--steps=150").splitlines()]
     assert np.mean(losses[-20:]) < np.mean(losses[:20]) / 2
+
+
+def test_an_objective_with_metrics_is_replayed(cli, tmp_path):
+    export(cli, models.write_program(tmp_path, SCORED_RUN), "--conformance-entry=train:3")
+    assert run_tests(tmp_path / "out")
 
 
 def test_gpt_serves_presks_greedy_tokens_from_its_weights_file(cli, tmp_path, capsys):

@@ -11,6 +11,7 @@ import pytest
 import presk
 from presk.data.dataset import write_dataset
 from presk.types.formats import Format
+from tests.running.train.fed import SCORED_RUN
 from tests.running.train.known import STEP_SCALARS
 from tests.running.train.runs import files, logged, masked
 from tests.support.models import (
@@ -85,6 +86,14 @@ def test_a_gpt_in_mixed_precision_with_replicas(build, tmp_path):
     consts = [word for name, n in TINY_GPT.items() for word in ("--const", f"{name}={n}")]
     flags = ["--data", tmp_path / "text.psk.d", "--realize", "mixed", "--replicas", 4, "--steps", 3]
     agree(build(EXAMPLES / "train_gpt.psk", *consts, *flags), "kernel")
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_an_objective_with_metrics(build, tmp_path, replicas):
+    built = build(write_program(tmp_path, SCORED_RUN), "--realize", "f32", "--replicas", replicas)
+    ours, theirs = built.run("--ckpt", "c"), built.in_python("--ckpt", "python", backend="kernel")
+    assert logged(ours) == [line.partition("  rmse")[0] for line in logged(theirs)]
+    assert "final.psk.s" in files("c") and files("c") == files("python")
 
 
 def test_shards_take_their_own_keys(build, wide):

@@ -1,17 +1,22 @@
 """Hosts on this machine: network namespaces that one switch joins, and nothing else reaches."""
 
 import os
+import shutil
 import signal
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from presk.running.train.launch import mpiexec
 
 # What `ssh HOST COMMAND…` is to a cluster. A host is named for its address.
 REMOTE_SHELL = """#!/bin/sh
 host=$1; shift
+# MPI would find that the hosts share their memory, and send nothing through the network.
+export UCX_TLS=tcp,self FI_PROVIDER=tcp
 exec ip netns exec "{prefix}-$host" unshare --uts sh -c "hostname $host && exec $*"
 """
 
@@ -25,7 +30,7 @@ def ip(line):
 @dataclass(frozen=True)
 class Network:
     prefix: str
-    hosts: list[str]
+    names: list[str]
     shell: Path
 
     def mpiexec(self, hosts):
@@ -40,7 +45,7 @@ class Network:
 
     def cut_off(self, host):
         """At the switch, so that no packet tells anyone."""
-        ip(f"-n {self.prefix}-switch link set port{self.hosts.index(host)} nomaster")
+        ip(f"-n {self.prefix}-switch link set port{self.names.index(host)} nomaster")
 
     def processes(self, host):
         return list(map(int, ip(f"netns pids {self.prefix}-{host}").split()))
@@ -49,6 +54,8 @@ class Network:
 @contextmanager
 def network(count, folder):
     """It takes its namespaces with it, and whatever still runs in them."""
+    if os.geteuid() or not shutil.which("ip"):
+        pytest.exit("making network namespaces needs root, and `ip` from iproute2", 1)
     prefix, shell = f"presk-{os.getpid()}", folder / "remote-shell"
     shell.write_text(REMOTE_SHELL.format(prefix=prefix), "utf-8")
     shell.chmod(0o755)
@@ -61,12 +68,12 @@ def network(count, folder):
         ip(f"netns delete {prefix}-{name}")
 
     with ExitStack() as undo:
-        for name in ("switch", *made.hosts):
+        for name in ("switch", *made.names):
             ip(f"netns add {prefix}-{name}")
             undo.callback(remove, name)
         switch = f"-n {prefix}-switch"
         ip(f"{switch} link add switch up type bridge")
-        for k, host in enumerate(made.hosts):
+        for k, host in enumerate(made.names):
             own = f"{prefix}-{host}"
             ip(f"{switch} link add port{k} type veth peer name eth0 netns {own}")
             ip(f"{switch} link set port{k} master switch up")
