@@ -120,7 +120,9 @@ def blocks_routine(phases: tuple[Phase, ...], axes: int, rows: int) -> Routine:
             parameters.append(member.arguments)
             reached = f"presk_least({part}.n[{clip}], block.end())"
             if clip is not None and is_tail:
-                lines += [f"{part}.p[0] += {reached} * {part}.s[{clip}] * {sizes[0]};"]
+                filled = member.kernel.operands[0].dtype
+                assert filled
+                lines += [f"{part}.p[0] += {reached} * {part}.s[{clip}] * {filled.size};"]
             if clip is not None:
                 lines += [f"{part}.n[{clip}] {'-' * is_tail}= {reached};"]
         body += braced("", [*lines, f"{own.name}({{0, 1}}, {', '.join(names)});"])

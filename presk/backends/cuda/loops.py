@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from presk.backends.cpu.launch import step_of
 from presk.backends.cpu.program import Launch, Slot, Step
@@ -11,6 +12,8 @@ from presk.lowering.schedule.ir import Effect, Kernel, Operand, Stride
 
 # These call a routine on their last loop, or on a key.
 BY_ROWS = frozenset({Effect.CUMSUM, Effect.ARGMAX, Effect.PICK, Effect.NORMAL, Effect.SPLIT_KEY})
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ def parallel_axes(launch: Launch) -> int:
 
 def whole(step: Step, launch: Launch) -> Step:
     """The step with the launch's parallel axes as its first loops."""
+    if any(is_scratch(slot) for other in launch.steps for slot in other.slots):
+        step = _row_first(step)
     kernel, count = kernel_of(step), parallel_axes(launch)
 
     def operand(number: int) -> Operand:
@@ -61,6 +66,26 @@ def whole(step: Step, launch: Launch) -> Step:
         ),
         row=None if step.row is None else step.row + count,
         clip=None if step.clip is None else step.clip + count,
+    )
+
+
+def _row_first(step: Step) -> Step:
+    """Steps that hand rows on must agree on which loop the row is, whatever their layouts."""
+    kernel, row = kernel_of(step), step.row
+    if not row or kernel.summed[row]:
+        return step
+
+    def moved(items: tuple[_T, ...]) -> tuple[_T, ...]:
+        return items[row], *items[:row], *items[row + 1 :]
+
+    operands = tuple(replace(x, steps=moved(x.steps)) for x in kernel.operands)
+    return replace(
+        step,
+        routine=replace(kernel, summed=moved(kernel.summed), operands=operands),
+        extents=moved(step.extents),
+        slots=tuple(replace(x, strides=moved(x.strides)) for x in step.slots),
+        row=0,
+        clip=None if step.clip is None else moved((*range(len(step.extents)),)).index(step.clip),
     )
 
 

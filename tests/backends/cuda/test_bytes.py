@@ -1,5 +1,7 @@
 """A GPU gives the CPU's bytes."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,29 @@ def eagerly(monkeypatch):
 
 def test_random_programs_in_the_forms_of_large_ones(gpu, eagerly):
     assert not differing(SUITE[:40])
+
+
+def on_both(source, *args, **how):
+    compiled = partial(presk.loads(source).compile, "f", realize="f32", **how)
+    return as_bytes(*compiled(device="cuda")(*args)), as_bytes(*compiled(backend="kernel")(*args))
+
+
+def test_fused_steps_whose_layouts_differ(gpu):
+    source = """fn f(w : ℝ[b: 2, a: 16], x : ℝ[a: 16, b: 2]) =
+      grad(λ p. summed(p))((w, x))
+    fn summed(p : (ℝ[b: 2, a: 16], ℝ[a: 16, b: 2])) =
+      let (w, x) = p
+      sum(atan2(x^2 + 0.5, w) * x)"""
+    ours, theirs = on_both(source, normal(2, 16), normal(16, 2))
+    assert ours == theirs
+
+
+def test_a_masked_row_whose_end_is_filled_in_shared_memory(gpu):
+    source = """fn f(x : ℝ[t: 40, c: 16], k : key) uses Rand =
+      let shares = softmax(axis t2, ein[t, t2](x * x), where = causal_mask(t: 40))
+      (ein[t, c](dropout(0.25, k, shares) * x),)"""
+    ours, theirs = on_both(source, normal(40, 16) / 4, 7, mode="training")
+    assert ours == theirs
 
 
 ATTENTION = """dim B
