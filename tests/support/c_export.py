@@ -126,17 +126,20 @@ CASES = {
     "attention": ("attend", "f32", _flags("B:2 T:130")),
     "bert": ("logits", "bf16", _flags("V=19 CTX=8 D=16 H=2 L=2 FFN=24 B:2 T:5")),
     "digits": ("classify", "f32", _flags("FIRST=3 SECOND=5 B:3")),
+    "gaussian_process": ("loss_grad", "f64", _flags("D=2 N:9")),
     "gemm": ("gemm", "f64", _flags("N:101")),
     "gpt": ("loss_grad", "f32", [*TINY_GPT, *_flags("B:4 T:50")]),
     "gru": ("loss_grad", "f64", _flags("V=11 D=4 N=6 B:2 T:5")),
     "layernorm": ("LayerNorm{37}.apply", "bf16", _flags("batch:3")),
     "llama": ("logits", "int8", [*TINY_LLAMA, *_flags("B:2 T:5")]),
+    "mamba": ("loss", "f32", _flags("V=11 D=4 N=3 B:2 T:5")),
     "mlp": ("mse_grad", "f64", _flags("D:4 B:2")),
     "oscillator": ("residual", "f64", _flags("N=4 B:5")),
     "resnet": ("logits", "f32", _flags("CLASSES=5 W=2 B:1 Y:1 X:1")),
     "serve_gpt": ("continuation", "int4", [*TINY_GPT, *_flags("B:1 T:6")]),
     "serve_llama": ("continuation", "f32", [*TINY_LLAMA, *_flags("B:1 T:6")]),
     "train_gpt": ("adamw.step", "f32", _flags("V=19 D=16 H=2 L=2 CTX=8")),
+    "translator": ("loss", "f32", _flags("V=11 D=8 H=2 B:2 S:5 T:3")),
 }
 
 

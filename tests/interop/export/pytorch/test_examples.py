@@ -15,17 +15,20 @@ CASES = {
     "attention": ("attend", "", "B=2 T=4"),
     "bert": ("loss", "V=7 D=4 H=2 L=2 FFN=6 CTX=4", "B=2 T=3"),
     "digits": ("loss", "FIRST=2 SECOND=3", "B=2"),
+    "gaussian_process": ("loss_grad", "D=2", "N=4"),
     "gemm": ("gemm", "", "N=3"),
     "gpt": ("loss_grad", *GPT),
     "gru": ("loss_grad", "V=5 D=3 N=3", "B=3 T=3"),
     "layernorm": ("LayerNorm{4}.apply", "", "batch=4 seq=4"),
     "llama": ("loss", *LLAMA),
+    "mamba": ("loss_grad", "V=5 D=2 N=3", "B=2 T=3"),
     "mlp": ("mse_grad", "", "B=4 D=4"),
     "oscillator": ("loss_grad", "N=3", "B=3"),
     "resnet": ("loss", "W=1 CLASSES=3", "B=1 Y=1 X=1"),
     "serve_gpt": ("continuation", *GPT),
     "serve_llama": ("continuation", *LLAMA),
     "train_gpt": ("adamw.step", GPT[0], ""),
+    "translator": ("loss", "V=5 D=4 H=2", "B=2 S=4 T=3"),
 }
 
 
