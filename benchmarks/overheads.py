@@ -64,9 +64,8 @@ def _gradients(turns: int) -> None:
 def _checking(turns: int) -> None:
     """The longer program is ten copies of the functions and modules, under new names."""
     text = (files("presk") / "examples" / "gpt.psk").read_text("utf-8")
-    start = text.index("fn gelu_tanh")
+    start = text.index("module Affine")
     names = [
-        "gelu_tanh",
         "Affine",
         "Norm",
         "thirds",

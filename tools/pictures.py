@@ -20,7 +20,7 @@ EXAMPLES = Path(str(files("presk"))) / "examples"
 LLAMA_8B = {"V": 128256, "D": 4096, "H": 32, "KV": 8, "L": 32, "FFN": 14336}
 
 
-NORM = "centred / sqrt("
+LINE = "softmax("
 WIDGET = f"""import os, presk, workbench as wb
 os.chdir({str(EXAMPLES)!r})
 gpt = presk.load("gpt.psk", {{"D": 32, "H": 2}})
@@ -33,7 +33,7 @@ def _page(page: Page, folder: Path) -> None:
     command = [sys.executable, "-m", "presk", *words.split(), "--format", "html", "--out", folder]
     subprocess.run(command, cwd=EXAMPLES, check=True)
     lines = (EXAMPLES / "gpt.psk").read_text("utf-8").splitlines()
-    number = next(k for k, line in enumerate(lines, 1) if NORM in line)
+    number = next(k for k, line in enumerate(lines, 1) if LINE in line)
     page.goto(f"{(folder / 'explain.html').as_uri()}#line={number}")
     page.locator('[data-part="Equation"] math').wait_for()
     page.screenshot(path=IMAGES / "explain.png")
@@ -42,7 +42,7 @@ def _page(page: Page, folder: Path) -> None:
 def _widget(page: Page, folder: Path) -> None:
     with serve(folder) as address:
         live = Notebook(page, address).run(WIDGET)
-        live.locator(".presk-source option", has_text=NORM).click()
+        live.locator(".presk-source option", has_text=LINE).click()
         live.locator(".presk-trace math").first.wait_for()
         live.locator(".jp-OutputArea-output").screenshot(path=IMAGES / "explain-widget.png")
 

@@ -13,6 +13,7 @@ from presk.api.signature import Signature
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core
 from presk.core.passes import auxiliary
+from presk.core.passes.buffers import with_updates
 from presk.core.varying import NOTHING, cotangent_type
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
@@ -122,6 +123,14 @@ class Function:
             check_range(tensors[place], bound, name)
         held = Held(self.compiled(entry).executable.prepare(0, value), shapes)
         return replace(self, dims={n: dims[n] for n in self.entry.dims if n in dims}, held=held)
+
+    def with_updates(self) -> Function:
+        """The function that gives `(result, the next value of each buffer that it updates)`."""
+        if self.options.mode != "training" or self.entry.is_open:
+            message = "buffers are updated only in training mode, by an entry without `...`"
+            raise PreskError(None, message, help='compile it with `mode="training"`')
+        core, entry = with_updates(self.core, self.entry)
+        return replace(self, core=core, entry=entry)
 
     def value_and_grad(
         self, /, *args: Any, wrt: Wrt = 0, has_aux: bool = False, **named: Any

@@ -166,7 +166,7 @@ def test_the_keyboard_reaches_everything(page, address):
     press = page.keyboard.press
     for key in ("Tab", "Tab", "ArrowDown", "ArrowDown"):
         press(key)
-    expect(page.locator("#trace h2")).to_contain_text(f"line {line_of('let bend')}")
+    expect(page.locator("#trace h2")).to_contain_text(f"line {line_of('(all[model: 0..D]')}")
     for key in ("Tab", "Tab", "Home", "Enter", "ArrowDown", "Enter"):
         press(key)
     expect(page.locator("#trace h2")).to_have_text("PSK-Core: fn Affine.apply")

@@ -11,6 +11,7 @@ from presk.backends.cpu import blocking, launch, sharing
 from presk.backends.cpu.program import launches
 from presk.core import ops
 from presk.core.ir import Apply, Call, Fold
+from presk.core.passes.buffers import with_updates
 from presk.diag import verifying
 from presk.lowering.graph.algebra import MachineAlgebra
 from presk.types.formats import USUAL, Format
@@ -77,6 +78,21 @@ def test_the_executors_agree_in_f16(monkeypatch):
     assert not failures(SUITE[::8])
 
 
+def updating(seed):
+    """The entry also gives the next values of its buffers."""
+    case = case_of(seed)
+    core, entry = with_updates(case.checked.core, case.entry)
+    program = replace(case.program, wrt=None)
+    return replace(case, program=program, checked=replace(case.checked, core=core), entry=entry)
+
+
+def test_the_executors_agree_on_the_updates_of_buffers(monkeypatch):
+    monkeypatch.setattr("tests.support.random_programs.trial.case_of", updating)
+    seeds = [seed for seed in SUITE if "update " in generate(seed).text]
+    assert any(updating(seed).entry.result.items[1].fields for seed in seeds)
+    assert not failures(seeds)
+
+
 def test_a_seed_gives_one_program():
     assert generate(7) == generate(7) != replace(generate(8), seed=7)
 
@@ -112,6 +128,10 @@ def test_the_programs_reach_every_primitive():
         r"where = causal_mask\([^)]*\)\)",
         r"where = causal_mask\([^)]*\)\[",
         r"split_heads",
+        r"update b\d+ = ",
+        r"where\(training",
+        r"part\d+\[\d\.\.\d\]\.apply",
+        r"nn\.rms_norm",
         *(rf"\w: {length}[,\]]" for length in (0, 1, 15, 17, 33)),
     ],
 )

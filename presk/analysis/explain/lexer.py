@@ -20,6 +20,7 @@ class PreskLexer(RegexLexer):
             (r'"(\\.|[^"\\\n])*"', String),
             (r"[ℝλ]", Keyword),
             (words(sorted(RESERVED), suffix=r"\b"), Keyword),
+            (r"(buffer|update)(?= +[^\W\d])", Keyword),
             (r"\d+(\.\d+)?([eE][+-]?\d+)?", Number),
             (r"\w+|\s|.", Text),
         ]

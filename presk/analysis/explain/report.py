@@ -20,6 +20,7 @@ from presk.backends.cpu.layout.plan_file import write_plan
 from presk.diag import PreskError, did_you_mean
 from presk.diag.limits import deep_stack
 from presk.interop.export.directory import Content, Files, write_directory
+from presk.language.front.library import used_text
 from presk.lowering.realize.file import write_realization
 
 TRACED = 3
@@ -40,9 +41,9 @@ class Explanation:
 
     @property
     def sources(self) -> dict[str, str]:
-        """The text of each file by its name."""
+        """The text of each file by its name, and last what is used of the library."""
         files = self.compilation.request.call.checked.program.files
-        return {file.source.name: file.source.text for file in files}
+        return {x.source.name: used_text(x) for x in sorted(files, key=lambda x: x.is_library)}
 
     def trace(self, site: str) -> Trace:
         """Of `f/%3`, of `f/name`, or of any element by its name."""

@@ -7,7 +7,6 @@ defaults there. A value that the program cannot follow is refused by name.
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
@@ -181,7 +180,7 @@ def _gpt(config: Config) -> Blueprint:
     plan = (
         Blueprint.shipped("gpt", "GPT", c.vocab_size)
         .sized(CTX=c.n_positions, D=c.n_embd, H=c.n_head, L=c.n_layer)
-        .edited("+ 1e-5)", f"+ {c.layer_norm_epsilon!r})")
+        .edited("eps = 1e-5", f"eps = {c.layer_norm_epsilon!r}")
         .with_head(tied=c.tie_word_embeddings)
     )
     if c.n_inner is not None:
@@ -189,9 +188,9 @@ def _gpt(config: Config) -> Blueprint:
     if not c.scale_attn_weights:
         plan = plan.edited("overlap / sqrt(HD : ℝ)", "overlap")
     if c.activation_function != "gelu_new":
-        [own] = re.findall(r"^-- The builtin `gelu`.*\n(?:.+\n)+", plan.text, re.MULTILINE)
-        plan = plan.edited(own, activation("activation_function", c.activation_function))
-        plan = plan.edited("gelu_tanh(", "activation(")
+        function = activation("activation_function", c.activation_function)
+        plan = plan.edited("nn.gelu_tanh(", "activation(")
+        plan = plan.edited("module Layer", f"{function}\nmodule Layer")
     return plan
 
 
@@ -263,7 +262,7 @@ def _bert(config: Config) -> Blueprint:
         .sized(CTX=c.max_position_embeddings, SEGMENTS=c.type_vocab_size)
         .sized(D=c.hidden_size, H=c.num_attention_heads, L=c.num_hidden_layers)
         .sized(FFN=c.intermediate_size)
-        .edited("+ 1e-12)", f"+ {c.layer_norm_eps!r})")
+        .edited("eps = 1e-12", f"eps = {c.layer_norm_eps!r}")
         .edited(activation("hidden_act", "gelu"), activation("hidden_act", c.hidden_act))
         .with_padding(c.pad_token_id, "Encoder")
     )

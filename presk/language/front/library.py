@@ -48,6 +48,19 @@ def offered_names(file: File) -> list[str]:
     return [x.name.text for x in declarations if isinstance(x, _Defined)]
 
 
+def used_text(file: File) -> str:
+    """The file's text. In the library's, the lines of what was dropped are empty."""
+    if not file.is_library:
+        return file.source.text
+    lines, used = file.source.text.split("\n"), set[int]()
+    for span in (declaration.span for declaration in file.syntax.declarations):
+        first, last = (file.source.locate(end)[0] - 1 for end in (span.start, span.end))
+        while first and lines[first - 1].startswith("--"):
+            first -= 1
+        used.update(range(first, last + 1))
+    return "\n".join(line * (number in used) for number, line in enumerate(lines)).rstrip() + "\n"
+
+
 def _reached(syntax: tree.File, roots: set[str]) -> tree.File:
     definitions = [x for x in syntax.declarations if isinstance(x, _Defined)]
     unused, names = dict.fromkeys(definitions), set(roots)

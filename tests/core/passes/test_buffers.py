@@ -110,3 +110,15 @@ def test_an_update_in_a_loop_is_refused():
 def test_a_bad_update_is_refused(body, code):
     members = f"param w : ℝ[2]\n buffer b : ℝ[2]\n fn f(x : ℝ[2]) =\n {body}"
     assert codes(f"module M {{\n{members}\n}}") == code
+
+
+def test_a_loop_of_ones_own_gets_the_buffers_beside_the_gradient():
+    program = presk.loads(TEXT.replace("BODY", "one.apply(x)"))
+    fn = program.compile("f", backend="kernel", mode="training")
+    θ, x = fn.inputs().values()
+    (loss, buffers), gradient = fn.with_updates().value_and_grad(θ, x, has_aux=True)
+    assert_close((loss, gradient), tensors(fn.value_and_grad(θ, x)))
+    expected = 0.25 * x.mean(0), 0.75 + 0.25 * x.var(0, ddof=1)
+    assert_close((buffers["one.norm.centre"], buffers["one.norm.variance"]), tensors(expected))
+    with refused(None, 'mode="training"'):
+        program.compile("f", backend="kernel").with_updates()

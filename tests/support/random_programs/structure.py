@@ -6,6 +6,7 @@ from dataclasses import replace
 from tests.support.random_programs import (
     arithmetic,
     choices,
+    modules,
     movement,
     products,
     sliding,
@@ -173,6 +174,22 @@ def stack(body, x):
     return body.pick(ends)
 
 
+def some_layers(body, x):
+    """A stack of a template's instances, of which some are called and told their numbers."""
+    require(body.members is not None)
+    callee = Callee(body, x, module=True)
+    inner, first = callee.body, callee.argument
+    result = f"{onto(inner, callee.grow(), first)} + sin(rate * depth)"
+    given = [(first.text, str(first.type), [first.type]), ("depth", "ℝ", [])]
+    module, member = body.draft.name("Part"), body.draft.name("part")
+    function = inner.function("apply", result, given, str(first.type))
+    body.draft.declarations.append(inner.module(f"{module}{{rate : f64 = 0.5}}", function))
+    body.members.append(f"use {member} : stack{{3}}({module}{body.pick(['', '{rate = -0.3}'])})")
+    chosen = body.pick(["", "[1]", "[-1]", "[0..2]", "[1..3]", "[2..2]"])
+    arguments = commas([x, f"{member}.index", *callee.extras()])
+    return body.let(f"{member}{chosen}.apply({arguments})", x.shape, max(x.size, 3.0) + 3)
+
+
 def gradient(body, x):
     require(not body.differentiated)
     callee = Callee(body, x, module=False, differentiated=True)
@@ -298,6 +315,10 @@ BEYOND = {
     tangent: 14,
 }
 NEWER = {
+    modules.buffered: 14,
+    modules.from_library: 8,
+    modules.scaled_in_lambda: 4,
+    some_layers: 10,
     views.rename: 8,
     views.transpose: 12,
     views.flip: 12,

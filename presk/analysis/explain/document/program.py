@@ -13,6 +13,7 @@ from presk.core.work import elements
 from presk.diag.render import as_text
 from presk.diag.text import printable
 from presk.language.front.elaborate import declared
+from presk.language.front.library import used_text
 from presk.language.front.listing import dump_elab, summary
 from presk.language.notation.documents import as_unicode
 from presk.language.notation.listing import source_listing
@@ -27,10 +28,11 @@ def source(w: Writer) -> Section:
     checked = w.request.call.checked
     blocks: list[Block] = []
     for file in checked.program.files:
-        lines = file.source.text.removesuffix("\n").split("\n")
+        lines = used_text(file).removesuffix("\n").split("\n")
         numbered = (
             f"{number:>{len(str(len(lines)))}}  {shown_line(line)}".rstrip()
             for number, line in enumerate(lines, 1)
+            if line or not file.is_library or (number > 1 and lines[number - 2])
         )
         blocks += [Prose(code(file.source.name)), Code("\n".join(numbered) + "\n")]
     warnings = (*checked.warnings, *w.compilation.pipeline.warnings)

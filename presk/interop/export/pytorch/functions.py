@@ -36,7 +36,12 @@ def print_function(printer: Printer, function: typed.Function) -> Printed:
         for tensor in tensors_in(Code(name), term, printer.names)
     ]
     arguments = Arguments(held, signature, printer.names, space)
-    frame = Frame(space, arguments, printer.lengths(signature.place, arguments.variable), depth + 1)
+    frame = Frame(
+        space,
+        arguments,
+        printer.lengths(signature.place, arguments.variable, signature.module),
+        depth + 1,
+    )
     body, view = Body(printer, function, frame), frame.lengths.view
 
     parameters, runtime = ["self"] * depth, iter(function.parameters[depth:])

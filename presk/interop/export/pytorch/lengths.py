@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from math import lcm
 from typing import TypeVar
 
@@ -11,7 +11,8 @@ from presk.diag import PreskError
 from presk.interop.export.pytorch.code import Code, binary, number, unary
 from presk.interop.export.pytorch.names import Viewpoint
 from presk.language.front import terms, typed
-from presk.language.front.program import File, Program
+from presk.language.front.annotations import find_definition
+from presk.language.front.program import File, Module, Program
 from presk.language.front.scope import Scope
 from presk.language.syntax import tree
 from presk.types import Axis, Dim, DimVar
@@ -25,7 +26,7 @@ def nodes_of(root: N, kind: type[N]) -> Iterator[N]:
     while pending:
         if isinstance(part := pending.pop(), kind):
             yield part
-            pending += [getattr(part, field.name) for field in reversed(fields(part))]
+            pending += [getattr(part, each.name) for each in reversed(fields(part))]
         elif isinstance(part, tuple):
             pending += reversed(part)
 
@@ -81,11 +82,15 @@ def _axes_written(file: File) -> Iterator[tuple[str | None, tree.Expr]]:
 
 @dataclass(frozen=True)
 class Lengths:
-    """`variable` gives the Python expression of a dimension."""
+    """`variable` gives the Python expression of a dimension.
+
+    In a variant, `given` has what it writes for each constant type parameter.
+    """
 
     view: Viewpoint
     spellings: Spellings
     variable: Callable[[DimVar], Code]
+    given: Mapping[str, Written] = field(default_factory=dict)
 
     def dim(self, dim: Dim) -> Code:
         divisor = lcm(dim.constant.denominator, *(k.denominator for _, k in dim.terms))
@@ -114,6 +119,8 @@ class Lengths:
                 dim, home = scope.dim(expr), scope.home(expr)
                 if dim.is_constant and home and scope.given(expr) is None:
                     return self.view.constant(*home)
+                if dim.is_constant and (given := self.given.get(str(expr))):
+                    return replace(self, given={}).written(given.expr, given.scope)
                 return self.dim(dim)
             case tree.Negation():
                 operand = self._whole(expr.operand, scope)
@@ -148,6 +155,19 @@ class Lengths:
 
     def arguments(self, instance: terms.Instance) -> list[Code]:
         return [self.dim(size) for size in instance.arguments + instance.hidden]
+
+
+def variant_arguments(program: Program, module: Module | None) -> dict[str, Written]:
+    """By the names in the module's text, unless other variants lie between the two."""
+    if module is None or not isinstance(module.declaration, tree.Variant):
+        return {}
+    named, scope = module.declaration.module, Scope(module.place, program.facts)
+    target = find_definition(named.path, scope)
+    if module.declaration.type_parameters or not target or target.syntax is not module.syntax:
+        return {}
+    written = dict(zip(target.formals, named.arguments or (), strict=False))
+    written |= {keyword.name.text: keyword.value for keyword in named.keywords if keyword.name}
+    return {name: Written(expr, scope) for name, expr in written.items()}
 
 
 def linear(parts: list[tuple[int, Code]], constant: int) -> Code:

@@ -6,7 +6,16 @@ from functools import reduce
 from itertools import zip_longest
 
 from presk.interop.export.pytorch import lines
-from presk.interop.export.pytorch.code import Code, binary, call, dict_of, number, tuple_of, unary
+from presk.interop.export.pytorch.code import (
+    Code,
+    binary,
+    call,
+    dict_of,
+    number,
+    string,
+    tuple_of,
+    unary,
+)
 from presk.interop.export.pytorch.functions import origin
 from presk.interop.export.pytorch.lengths import Lengths, length_of
 from presk.interop.export.pytorch.names import Namespace, constructor_dims
@@ -33,7 +42,7 @@ def _constructor(printer: Printer, module: Module) -> list[str]:
     attributes = printer.names.attributes
     space = Namespace(outer=printer.names.globals[module.place])
     dims = {var: space.fresh(var.name) for var in constructor_dims(module)}
-    lengths = printer.lengths(module.place, lambda var: Code(dims[var]))
+    lengths = printer.lengths(module.place, lambda var: Code(dims[var]), module)
     scope = Scope(module.file, printer.checked.program.facts, (module.given,))
     kept = {var for fn in module.functions.values() for var in printer.printed[fn].attributes}
     body = [
@@ -65,10 +74,11 @@ def _parameter(
         shape = [lengths.written(x.length, scope) for x in syntax.type.axes if x.length]
     else:
         shape = [lengths.axis(axis) for axis in axes]
-    value = call(
-        "nn.Buffer" if param.is_buffer else "nn.Parameter",
-        call("torch.empty", *(shape or [tuple_of([])])),
-    )
+    empty = call("torch.empty", *(shape or [tuple_of([])]))
+    made = f"{own} = {call('nn.Parameter', empty)}"
+    if param.is_buffer:
+        # `nn.Buffer` cannot be made under `torch.func`, where a skeleton may be.
+        made = call("self.register_buffer", string(own.removeprefix("self.")), empty).text
     numbers = list(map(number, init.arguments))
     match init.kind:
         case "normal":
@@ -86,7 +96,7 @@ def _parameter(
             fill = call(f"nn.init.{init.kind}_", own, *numbers)
     notes = [" ".join(syntax.type.span.text.split()) if any(param.type.names) else "", remark]
     return [
-        *lines.statement(2, f"{own} = {value}", "; ".join(filter(None, notes))),
+        *lines.statement(2, made, "; ".join(filter(None, notes))),
         *lines.statement(2, fill.text),
     ]
 

@@ -187,7 +187,7 @@ def _stems(program: Program) -> dict[File, str]:
     """Distinct also where the file system ignores case."""
     stems, taken = {}, set(_OF_FILES)
     for file in reversed(program.files):
-        stem = identifier(file.stem)
+        stem = "std_" * file.is_library + identifier(file.stem)
         while stem.lower() in taken:
             stem += "_"
         stems[file] = stem

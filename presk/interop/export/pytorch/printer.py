@@ -9,10 +9,10 @@ from presk.core import ops
 from presk.core.entry import Entry
 from presk.interop.export.pytorch.code import Code, Operand, call, dict_of, string, tuple_of
 from presk.interop.export.pytorch.flow import Flow
-from presk.interop.export.pytorch.lengths import Lengths, Spellings
+from presk.interop.export.pytorch.lengths import Lengths, Spellings, variant_arguments
 from presk.interop.export.pytorch.names import Names, Viewpoint
 from presk.language.front import Checked
-from presk.language.front.program import File, Signature
+from presk.language.front.program import File, Module, Signature
 from presk.types import DimVar
 
 TRAINING = "training"
@@ -57,9 +57,12 @@ class Printer:
         functions = self.checked.core.reachable([entry.function])
         return any(isinstance(let.op, ops.Sample) for fn in functions for let in fn.body)
 
-    def lengths(self, file: File, variable: Callable[[DimVar], Code]) -> Lengths:
+    def lengths(
+        self, file: File, variable: Callable[[DimVar], Code], module: Module | None = None
+    ) -> Lengths:
         view = Viewpoint(self.names, file, self.names.aliases[file])
-        return Lengths(view, self.spellings[file], variable)
+        given = variant_arguments(self.checked.program, module)
+        return Lengths(view, self.spellings[file], variable, given)
 
 
 def with_weights(
