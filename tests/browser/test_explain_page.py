@@ -169,7 +169,7 @@ def test_the_keyboard_reaches_everything(page, address):
     expect(page.locator("#trace h2")).to_contain_text(f"line {line_of('(all[model: 0..D]')}")
     for key in ("Tab", "Tab", "Home", "Enter", "ArrowDown", "Enter"):
         press(key)
-    expect(page.locator("#trace h2")).to_have_text("PSK-Core: fn Affine.apply")
+    expect(page.locator("#trace h2")).to_have_text("PSK-Core: fn gelu_tanh")
     press("Escape")
     press("Escape")
     expect(page.locator("#trace h2")).to_contain_text("Select a line")

@@ -66,6 +66,8 @@ def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis])
             return terms.Negation(*operands)
         case ops.Compare():
             return terms.Comparison(operands[0], Word(op.sign), operands[1])
+        case ops.ByMode():
+            return terms.ByMode(*operands)
         case ops.Floor():
             return terms.Floor(*operands)
         case ops.IndexOf():

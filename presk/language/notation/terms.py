@@ -269,5 +269,6 @@ Brackets = _form("Brackets", "[%s%s]", "[%s%s]", ATOM)
 Equality = _form("Equality", "%s = %s", "%s = %s")
 Range = _form("Range", "(0 ≤ %s < %s)", r"(0 \leq %s < %s)", ATOM)
 Provided = _form("Provided", "%s    %s", r"%s \qquad %s")
+ByMode = _form("ByMode", "%s in training, else %s", r"%s \text{ in training, else } %s")
 # A lambda's value, and the `Items` that define its `let`s.
 Where = _form("Where", "%s, where %s", r"%s, \text{ where } %s")

@@ -108,7 +108,12 @@ class Lengths:
         return self.written(written.expr, written.scope) if written else self.dim(axis.length)
 
     def written(self, expr: tree.Expr, scope: Scope) -> Code:
-        return self._whole(expr, scope) or self.dim(scope.dim(expr, any_divisor=True))
+        paths = (part for part in tree.parts(expr) if isinstance(part, tree.Path))
+        fixed = (scope.given(path) for path in paths if str(path) not in self.given)
+        # With a template's constants put in, the text would read `1 * (3 - 1)`.
+        is_filled = any(isinstance(value, Dim) and value.is_constant for value in fixed)
+        spelled = None if is_filled else self._whole(expr, scope)
+        return spelled or self.dim(scope.dim(expr, any_divisor=True))
 
     def _whole(self, expr: tree.Expr, scope: Scope) -> Code | None:
         """The expression as it is written, if integers can follow each of its steps."""
