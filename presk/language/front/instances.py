@@ -23,6 +23,7 @@ from presk.language.front.program import (
 )
 from presk.language.front.report import fault
 from presk.language.front.terms import Instance, ModuleTerm
+from presk.language.front.type_arguments import is_default
 from presk.language.syntax import tree
 from presk.types import Dim, DimVar
 
@@ -91,7 +92,8 @@ class Instances:
             message = f"a program may make {limits.INSTANCES:,} instances of its templates"
             help = "the language has no recursion; repeat a module with `stack{N}(M)`"
             raise fault(Code.E2016, message, span, "this is one more", help=help)
-        words = (_word(name, template.formals.get(name), x) for name, x in fixed.items())
+        others = (x for x in fixed if not is_default(template, x, fixed, self.program.facts))
+        words = (_word(name, fixed[name]) for name in others)
         suffix = re.sub(r"\W+", "_", "".join(f"_{word}" for word in words if word)).rstrip("_")
         declared = template.syntax.name.text
         title = (declared + suffix)[: max(_LONGEST_TITLE, len(declared))]
@@ -103,19 +105,15 @@ class Instances:
         return title, template.name.removesuffix(declared) + title
 
 
-def _word(name: str, formal: tree.TypeParameters | None, value: Given) -> str:
-    """What an argument adds to its instance's title. One that is its default adds nothing."""
-    default = formal.default if formal else None
+def _word(name: str, value: Given) -> str:
+    """What an argument adds to its instance's title."""
     match value:
         case Definition():
             return value.syntax.name.text
         case Initialiser():
-            is_default = default is not None and value.span == default.span
-            return "" if is_default else value.kind + "_".join(map(str, value.numbers))
+            return value.kind + "_".join(map(str, value.numbers))
         case Dim() | float():
-            is_literal = isinstance(default, tree.Atom) and default.kind in ("NAT", "FLOAT")
-            is_default = default is not None and is_literal and value == float(default.span.text)
-            return "" if is_default else f"{name}{value}"
+            return "" if _variables(value) else f"{name}{value}"
     return "_".join(part.module.title for part in terms.parts(value) if isinstance(part, Instance))
 
 

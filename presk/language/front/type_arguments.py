@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from presk.diag import Code, counted, did_you_mean
+from collections.abc import Mapping
+
+from presk.diag import Code, PreskError, counted, did_you_mean
 from presk.language.front.initialisers import read_initialiser
 from presk.language.front.program import Definition, Given
 from presk.language.front.reals import real_value
 from presk.language.front.report import fault
 from presk.language.front.scope import Scope
 from presk.language.syntax import tree
+from presk.types.facts import Facts
 
 
 def type_arguments(definition: Definition, syntax: tree.Named, scope: Scope) -> dict[str, Given]:
@@ -42,6 +45,16 @@ def type_arguments(definition: Definition, syntax: tree.Named, scope: Scope) -> 
         assert expr
         given[name] = _value(name, formal.kind.text, expr, scope if name in written else home)
     return given
+
+
+def is_default(definition: Definition, name: str, given: Mapping[str, Given], facts: Facts) -> bool:
+    formal, home = definition.formals.get(name), Scope(definition.file, facts, (given,))
+    if formal is None or formal.default is None:
+        return False
+    try:
+        return _value(name, formal.kind.text, formal.default, home) == given[name]
+    except PreskError:
+        return False  # These arguments leave the default no value.
 
 
 def _value(name: str, kind: str, expr: tree.Expr, scope: Scope) -> Given:

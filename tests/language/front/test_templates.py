@@ -105,6 +105,12 @@ def test_instances_are_named_for_their_arguments_and_made_once():
     assert modules == {"M", "Shift", "Scale", "Scale_by0_5", "Twice_N2_Shift"}
 
 
+def test_a_default_is_left_out_of_the_name_however_it_is_given():
+    uses = "use a : nn.SelfAttention{4, 2}\nfn f(x) = nn.max_pool{2, 2}(x)"
+    entries = checked(f'import "std/nn.psk" as nn\nmodule M {{\n{uses}\n}}').entries
+    assert {"Linear.apply", "max_pool_K2"} <= set(entries)
+
+
 def test_a_function_takes_constants_and_a_remainder(tmp_path):
     text = """
     fn every{step : nat = 2, N : dim, E : dim < step}(x : ℝ[a: step*N + E]) -> ℝ[a: N] =
