@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Arm, Decoding, Model, Product, Workload
+from benchmarks.workloads import Arm, Decoding, Model, Product, Research, Workload
 
 # Long enough for the last contestant's threads to stop spinning.
 REST_SECONDS = 0.25
@@ -41,12 +41,16 @@ class Timing:
         return f"{self.median * 1e3:.{digits}f} ± {self.spread * 1e3:.{digits}f}"
 
 
-def arm_of(contestant: str, work: Workload | Decoding) -> Arm:
+def arm_of(contestant: str, work: Workload | Decoding | Research) -> Arm:
     """A contestant is a framework's name. Presk's may be followed by a realization and a policy."""
     if isinstance(work, Decoding):
         from benchmarks import decoders
 
         return decoders.arm(contestant, work)
+    if isinstance(work, Research):
+        from benchmarks import research
+
+        return research.arm(contestant, work)
     match contestant.split():
         case ["Presk,", "AVX2"]:
             os.environ["PRESK_ISA"] = "avx2"
@@ -90,7 +94,8 @@ def _serve(contestant: str, line: Connection) -> None:
             line.send(turn(run))
             continue
         run = arm_of(contestant, work)
-        outputs = [run() for _ in range(3 if isinstance(work, Model) and work.trains else 1)]
+        trains = isinstance(work, Research) or (isinstance(work, Model) and work.trains)
+        outputs = [run() for _ in range(3 if trains else 1)]
         line.send([np.asarray(x).ravel() for each in outputs for x in each])
 
 
@@ -110,7 +115,7 @@ def process_of(
         process.join()
 
 
-Race = Callable[[Workload | Decoding], dict[str, Timing]]
+Race = Callable[[Workload | Decoding | Research], dict[str, Timing]]
 
 
 @contextmanager
@@ -119,7 +124,7 @@ def racing(contestants: Sequence[str], turns: int, tolerance: float = TOLERANCE)
     with ExitStack() as stack:
         lines = {name: stack.enter_context(process_of(name)) for name in contestants}
 
-        def race(work: Workload | Decoding) -> dict[str, Timing]:
+        def race(work: Workload | Decoding | Research) -> dict[str, Timing]:
             for line in lines.values():
                 line.send(work)
             outputs = {name: line.recv() for name, line in lines.items()}

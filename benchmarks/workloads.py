@@ -156,6 +156,15 @@ class Decoding:
     tokens: int
 
 
+@dataclass(frozen=True)
+class Research:
+    """A training step of one of the examples that `research.py` lists."""
+
+    example: str
+    weights: Arrays
+    batch: tuple[NDArray[Any], ...]
+
+
 Workload = Model | Operation | Product
 
 GPT = Model("gpt", D=384, H=6, L=6, B=16, T=256)

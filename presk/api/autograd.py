@@ -2,113 +2,196 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import compress
 from numbers import Number
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from presk.api.operators import Operator
 from presk.api.trees import assembled, parts_of
 from presk.backends.arguments import Resident
-from presk.core.varying import cotangent_type
+from presk.core.entry import Entry
 from presk.diag import PreskError
-from presk.types import TupleType, Type, is_real, leaves
+from presk.running.pipeline import Pipeline
+from presk.types import Binding, Element, TensorType, leaves
+from presk.types.formats import Format
 
 if TYPE_CHECKING:
     from presk.api.function import Function
 
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_SYMBOLS = (torch.SymInt, torch.SymFloat)
+
 
 def differentiable(fn: Function) -> Callable[..., Any]:
-    parameters = TupleType(tuple(parameter.type for parameter in fn.signature.parameters))
+    @cache
+    def closed(entry: Entry) -> Operator:
+        return Operator(replace(fn, entry=entry))
 
     def call(*args: Any, **named: Any) -> Any:
-        # `torch.autograd.Function` asks the same way, as there is no public one.
-        if torch._C._are_functorch_transforms_active():
-            raise _refusal("the transforms of `torch.func`")
         arguments = _each(_dense, fn.signature.bind(args, named))
-        fn.check(*arguments)
-        results = _Call.apply(fn, parameters, *parts_of(parameters, arguments))
+        # `torch.autograd.Function` asks the same way, as there is no public one.
+        is_hidden = torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling()
+        _, fit = fn.check(*(_each(_stand_in, arguments) if is_hidden else arguments))
+        operator = closed(fit.compiled.pipeline.entry)
+        results = _Call.apply(operator, *parts_of(operator.parameters, arguments))
         return assembled(fn.entry.result, iter(results))
 
-    return call
+    # The compiler runs it on tensors without data, and records only the operator `presk::call`.
+    return torch._dynamo.nonstrict_trace(call)  # type: ignore[no-any-return]
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
-    """Takes and gives flat lists of leaves, since autograd does not look inside containers."""
+    """Takes and gives flat lists of leaves, since autograd does not look inside containers.
+
+    Each of its rules is a call of a derived operator, so they nest to any depth.
+    """
 
     @staticmethod
-    def forward(ctx: Any, fn: Function, parameters: TupleType, *parts: Any) -> tuple[Any, ...]:
-        ctx.fn, ctx.parameters = fn, parameters
+    def forward(operator: Operator, *parts: Any) -> tuple[Any, ...]:
+        if any(torch.is_tensor(x) and type(x) not in _PLAIN for x in parts) and _is_traced(parts):
+            return _recorded(operator, parts)
+        return tuple(_run(operator, parts))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.operator, *parts = inputs
         # Autograd notices a saved tensor that changes before the backward pass, but not an array.
-        ctx.save_for_backward(*(x if torch.is_tensor(x) else None for x in parts))
+        tensors = [x if torch.is_tensor(x) else None for x in parts]
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
         ctx.others = [None if torch.is_tensor(x) else _snapshot(x) for x in parts]
-        result = parts_of(fn.entry.result, fn(*assembled(parameters, iter(parts))))
-        device = next((x.device for x in parts if torch.is_tensor(x) and x.is_cuda), None)
-        return tuple(_tensor(x, device) for x in result)
 
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
-        return None, None, *_Pullback.apply(ctx, *seeds, *ctx.saved_tensors)
+        operator, parts, needed = ctx.operator, _saved(ctx), ctx.needs_input_grad[1:]
+        wrt = operator.holding([*map(min, needed, operator.real_parts)])
+        gradients: list[Any] = [None] * len(parts)
+        if wrt:
+            real_seeds = compress(seeds, operator.real_results)
+            pulled = _Call.apply(operator.then(Pipeline.value_vjp, wrt), *parts, *real_seeds)
+            places = (k for k in operator.places(wrt) if operator.real_parts[k])
+            for k, gradient in zip(places, pulled[len(seeds) :], strict=True):
+                gradients[k] = gradient.to(parts[k].device) if needed[k] else None
+        return None, *gradients
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        raise _refusal("forward-mode derivatives")
-
-
-class _Pullback(torch.autograd.Function):  # type: ignore[misc]
-    """The backward pass. Under `create_graph` it joins the graph, so none can pass over it."""
+    def jvp(ctx: Any, _: None, *given: Any) -> tuple[Any, ...]:
+        operator, parts = ctx.operator, _saved(ctx)
+        flags = zip(given, operator.real_parts, strict=True)
+        varied = operator.holding([dx is not None and real for dx, real in flags])
+        tangents = (
+            np.zeros(np.shape(parts[k])) if given[k] is None else given[k]
+            for k in operator.places(varied)
+            if operator.real_parts[k]
+        )
+        both = _Call.apply(operator.then(Pipeline.jvp, varied), *parts, *tangents)
+        pushed = iter(both[len(operator.real_results) :])
+        return tuple(next(pushed) if real else None for real in operator.real_results)
 
     @staticmethod
-    def backward(ctx: Any, *seeds: Any) -> NoReturn:
-        raise _refusal("second derivatives")
-
-    jvp = backward
-
-    @staticmethod
-    def forward(_: Any, ctx: Any, *tensors: Any) -> tuple[Any, ...]:
-        """`ctx` is the call's. `tensors` has the seeds, and then what the call saved."""
-        fn, types = ctx.fn, ctx.parameters.items
-        count = len(tensors) - len(ctx.others)
-        seeds, pairs = tensors[:count], zip(tensors[count:], ctx.others, strict=True)
-        args = assembled(ctx.parameters, (other if x is None else x for x, other in pairs))
-        needs = iter(ctx.needs_input_grad[2:])
-        needed = [list(islice(needs, len(leaves(ty)))) for ty in types]
-        wrt = [position for position, flags in enumerate(needed) if any(flags)]
-
-        result = fn.entry.result
-        real_seeds = (
-            _dense(seed) for seed, real in zip(seeds, _reals(result), strict=True) if real
-        )
-        _, pulled_back = fn.vjp(
-            *args, cotangent=assembled(cotangent_type(result), real_seeds), wrt=wrt
-        )
-        cotangents = dict(zip(wrt, pulled_back, strict=True))
-        gradients = (
-            gradient
-            for position, ty in enumerate(types)
-            for gradient in _gradients(ty, cotangents.get(position), needed[position])
-        )
-        pairs = zip(gradients, tensors[count:], strict=True)
-        return tuple(None if x is None else _tensor(x, saved.device) for x, saved in pairs)
+    def vmap(info: Any, dims: Sequence[Any], operator: Operator, *given: Any) -> tuple[Any, Any]:
+        parts, axes, types = list(given), dims[1:], leaves(operator.parameters)
+        mapped = operator.holding([axis is not None for axis in axes])
+        for k in operator.places(mapped):
+            if not isinstance(types[k].type, TensorType) and axes[k] is not None:
+                message = f"`vmap` runs along tensors, and this argument is a `{types[k].type}`"
+                raise PreskError(None, message, help="declare it as an `ℝ`")
+            if axes[k] is not None:
+                parts[k] = parts[k].movedim(axes[k], 0)
+            elif isinstance(types[k].type, TensorType):
+                x = parts[k] if torch.is_tensor(parts[k]) else torch.tensor(np.asarray(parts[k]))
+                parts[k] = x.expand(info.batch_size, *x.shape)
+        results = _Call.apply(operator.then(Pipeline.batched, mapped), *parts)
+        return results, tuple(0 if torch.is_tensor(x) else None for x in results)
 
 
-def _refusal(what: str) -> PreskError:
-    advice = "it gives first derivatives to `backward`; write others with `grad` or `jvp` in Presk"
-    return PreskError(None, f"`fn.torch()` does not support {what}", help=advice)
+def _saved(ctx: Any) -> list[Any]:
+    return [
+        other if x is None else x for x, other in zip(ctx.saved_tensors, ctx.others, strict=True)
+    ]
 
 
-def _gradients(ty: Type, cotangent: Any, needed: Sequence[bool]) -> Iterator[Any]:
-    """An array for each leaf of an argument that needs one, and `None` for the rest."""
-    parts = iter(() if cotangent is None else parts_of(cotangent_type(ty), cotangent))
-    for real, wanted in zip(_reals(ty), needed, strict=True):
-        part = next(parts, None) if real else None
-        yield part if wanted else None
+def _run(operator: Operator, parts: Sequence[Any]) -> list[Any]:
+    return [_tensor(x, _device(parts)) for x in operator(map(_dense, parts))]
 
 
-def _reals(ty: Type) -> list[bool]:
-    return [is_real(leaf.type) for leaf in leaves(ty)]
+def _device(parts: Sequence[Any]) -> Any:
+    return next((x.device for x in parts if torch.is_tensor(x) and x.is_cuda), None)
+
+
+def _is_traced(parts: Sequence[Any]) -> bool:
+    return any(map(torch._subclasses.fake_tensor.is_fake, parts))
+
+
+# What `torch.compile` has recorded: an operator, and its arguments with a class in place of each
+# that the graph passes. A name is never used twice, since compiled graphs are cached on disk.
+_RECORDED: dict[str, tuple[Operator, list[Any]]] = {}
+
+
+def _recorded(operator: Operator, parts: Sequence[Any]) -> tuple[Any, ...]:
+    if any(not isinstance(x.type, TensorType) for x in leaves(operator.fn.entry.result)):
+        message = f"`torch.compile` takes only tensors as results, not `{operator.fn.entry.result}`"
+        raise PreskError(None, message, help="compile an entry that returns only tensors")
+    tensors = [x for x in parts if torch.is_tensor(x)]
+    numbers = [x for x in parts if isinstance(x, _SYMBOLS)]
+    template = [
+        torch.Tensor if torch.is_tensor(x) else Number if isinstance(x, _SYMBOLS) else x
+        for x in parts
+    ]
+    _RECORDED[name := uuid.uuid4().hex] = operator, template
+    return tuple(_replayed(name, tensors, numbers))
+
+
+def _filled(
+    name: str, tensors: Sequence[Any], numbers: Sequence[Any]
+) -> tuple[Operator, list[Any]]:
+    (operator, template), given = (
+        _RECORDED[name],
+        {torch.Tensor: iter(tensors), Number: iter(numbers)},
+    )
+    return operator, [next(given[x]) if isinstance(x, type) else x for x in template]
+
+
+@torch.library.custom_op(  # type: ignore[untyped-decorator]
+    "presk::call", mutates_args=(), schema="(str name, Tensor[] xs, Scalar[] numbers) -> Tensor[]"
+)
+def _replayed(name: str, xs: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+    with torch.no_grad():
+        return _run(*_filled(name, xs, numbers))
+
+
+@_replayed.register_fake  # type: ignore[untyped-decorator]
+def _outlined(name: str, xs: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+    """Tensors with the results' shapes and types."""
+    operator, parts = _filled(name, xs, numbers)
+    _, fit = operator.fn.check(*operator.arguments(map(_stand_in, parts)))
+    pipeline = fit.compiled.pipeline
+    results = leaves(Binding.numbers(fit.dims).type(pipeline.entry.result))
+    is_exact = pipeline.options.device.is_exact
+    outputs = [None] * len(results) if is_exact else pipeline.traced(fit.dims).outputs
+    outlines = []
+    for leaf, output in zip(results, outputs, strict=True):
+        assert isinstance(leaf.type, TensorType)
+        is_wide = getattr(output, "dtype", Format.F64) is Format.F64
+        dtypes = {Element.INDEX: torch.int64, Element.BOOL: torch.bool}
+        dtype = dtypes.get(leaf.type.element, torch.float64 if is_wide else torch.float32)
+        outlines.append(torch.empty(leaf.type.extents, dtype=dtype, device=_device(parts)))
+    return outlines
+
+
+def _stand_in(value: Any) -> Any:
+    """Zeros in place of what a transformation or a compiler does not let us read."""
+    if not torch.is_tensor(value):
+        return 0 if isinstance(value, _SYMBOLS) else value
+    dtype = np.float32 if value.is_floating_point() else bool if value.dtype is torch.bool else int
+    return np.zeros(tuple(map(int, value.shape)), dtype)
 
 
 def _snapshot(value: Any) -> Any:

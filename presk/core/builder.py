@@ -35,6 +35,12 @@ class Builder:
         self.derivation: Derivation | None = None
         self._next = first
 
+    @staticmethod
+    def after(fn: Function) -> Builder:
+        """One whose numbers the function does not use."""
+        variables = (*fn.params, *(let.var for let in fn.body))
+        return Builder(1 + max(var.id for var in variables))
+
     def fresh(self, ty: Type, name: str | None = None) -> Var:
         self._next += 1
         return Var(self._next - 1, ty, name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fractions import Fraction
@@ -59,11 +59,16 @@ class Field:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """`label` is the call's step in a call path: the `use` member, or else the function's name."""
+    """`label` is the call's step in a call path: the `use` member, or else the function's name.
+
+    `backward(*arguments, value, cotangent)` gives the cotangent of the last argument, in place of
+    the callee's own derivative.
+    """
 
     callee: str
     binding: Binding = Binding()
     label: str = ""
+    backward: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +83,12 @@ class Closure:
 
 @dataclass(frozen=True, slots=True)
 class Grad:
-    """The gradient of a closure, as a function. Differentiation removes it."""
+    """The gradient of a closure, as a function. Differentiation removes it.
+
+    A `forward` one takes a point and a direction, and gives the value and the tangent.
+    """
+
+    forward: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +108,8 @@ class Fold:
 
     `until(acc, *extras)` gives a mask: after each step, the elements where it holds keep their
     state. It and the callee are then elementwise, and the fold does not emit.
+
+    A fold that `is_map` emits and has no state, so batching can take all its steps at once.
     """
 
     callee: str
@@ -107,10 +119,16 @@ class Fold:
     reverse: bool = False
     emits: bool = False
     until: str | None = None
+    is_map: bool = False
 
     @property
     def has_layers(self) -> bool:
         return isinstance(self.count, int)
+
+    @property
+    def kind(self) -> str:
+        """Its word in a listing."""
+        return "map" if self.is_map else ("scan" if self.emits else "fold") + " down" * self.reverse
 
     def times(self, caller: Binding) -> Dim:
         return caller.dim(Dim.of(self.count))
@@ -134,7 +152,7 @@ class Derivation:
 
     function: str
     id: int
-    how: Literal["copy", "adjoint", "tangent", "rewrite"]
+    how: Literal["copy", "adjoint", "tangent", "batch", "rewrite"]
     rule: str = ""
 
     @property
@@ -165,6 +183,11 @@ class FunctionRole(StrEnum):
     STEP = "step"  # Is a fold's body on the way back.
     JVP = "jvp"  # Gives its value and the tangent.
     PAIRS = "pairs"  # Is a fold's body on pairs of values and tangents.
+    MAP = "map"  # Computes it for all the positions of a batch.
+    EACH = "each"  # Is one of its bindings that has no batched form, at one position.
+    BATCH = "batch"  # Calls its `map` on stacks of arguments.
+    PAIRED = "paired"  # Is the inner product of a backward rule's result with a tangent.
+    TRANSPOSED = "transposed"  # Gives the tangent that a backward rule implies.
 
     def of(self, source: str) -> str:
         """The name of the function that has this role for the source."""
@@ -205,6 +228,14 @@ class Core:
         """The roots and all that they refer to, callees before their callers."""
         return [self[name] for name in post_order(roots, lambda name: callees(self[name]))]
 
+    def reaching(self, is_sought: Callable[[Op], bool]) -> set[str]:
+        """The functions that hold such an operation, or refer to one that does."""
+        found: set[str] = set()
+        for fn in self.reachable(self.functions):
+            if any(is_sought(let.op) for let in fn.body) or not found.isdisjoint(callees(fn)):
+                found.add(fn.name)
+        return found
+
 
 def callees(fn: Function) -> list[str]:
     return [name for let in fn.body for name in functions_of(let.op)]
@@ -214,6 +245,8 @@ def functions_of(op: Op) -> list[str]:
     """The functions that an operation names."""
     if isinstance(op, Fold) and op.until:
         return [op.callee, op.until]
+    if isinstance(op, Call) and op.backward:
+        return [op.callee, op.backward]
     return [op.callee] if isinstance(op, Call | Closure | Fold) else []
 
 
@@ -229,6 +262,12 @@ def post_order(roots: Iterable[T], successors: Callable[[T], Sequence[T]]) -> li
             pending.append((node, True))
             pending.extend((successor, False) for successor in reversed(successors(node)))
     return list(order)
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 def site_name(function: str, number: int) -> str:

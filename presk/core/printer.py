@@ -58,17 +58,17 @@ def show_operation(let: Let) -> str:
         case Project(part) | Field(part):
             return f"{args}.{part}"
         case Call(callee, binding):
-            return f"call {callee}{_bound(binding)}({args})"
+            backward = f" backward {op.backward}" if op.backward else ""
+            return f"call {callee}{_bound(binding)}({args}){backward}"
         case Closure(callee):
             return f"closure {callee}({args})"
-        case Grad():
-            return f"grad {args}"
+        case Grad(forward):
+            return f"{'jvp' if forward else 'grad'} {args}"
         case Apply():
             return f"apply {args}"
         case Fold(callee, count, binding):
-            kind = ("scan" if op.emits else "fold") + (" down" if op.reverse else "")
             until = f" until {op.until}" if op.until else ""
-            return f"{kind} {count} {callee}{_bound(binding)}({args}){until}"
+            return f"{op.kind} {count} {callee}{_bound(binding)}({args}){until}"
         case _:
             assert_never(op)
 

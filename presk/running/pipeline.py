@@ -22,8 +22,10 @@ from presk.backends.device import (
 )
 from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core, site_name
+from presk.core.passes.batching import with_batched
 from presk.core.passes.differentiate import Remat, differentiate, with_value_vjp
 from presk.core.passes.modes import in_one_mode
+from presk.core.passes.tangents import with_jvp
 from presk.core.verify import verify
 from presk.diag import Code, Diagnostic, PreskError
 from presk.diag.limits import deep_stack
@@ -31,7 +33,7 @@ from presk.diag.spelling import option
 from presk.lowering.realize.matrices import with_matrices
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import check_sites
-from presk.types import TupleType, Type, leaves
+from presk.types import Binding, Dim, DimVar, TupleType, Type, leaves
 
 if TYPE_CHECKING:
     from presk.backends.cpu.layout.planned import Layouts
@@ -155,6 +157,29 @@ class Pipeline:
             entry, function=fn.name, parameters=(*entry.parameters, seed), result=result
         )
         return Pipeline(core, derivative, self.options)
+
+    def jvp(self, varied: tuple[int, ...]) -> Pipeline:
+        """The entry `(*args, the tangent of each varied argument) -> (value, tangent)`."""
+        entry = self.entry
+        core, fn = with_jvp(self.differentiated, entry.function, varied)
+        added = fn.params[len(entry.parameters) :]
+        tangents = (Parameter("tangent", entry.binding.type(x.type)) for x in added)
+        parameters, result = (*entry.parameters, *tangents), entry.binding.type(fn.result.type)
+        pushed = replace(entry, function=fn.name, parameters=parameters, result=result)
+        return Pipeline(core, pushed, self.options)
+
+    def batched(self, positions: tuple[int, ...]) -> Pipeline:
+        """The entry with a new first axis in the tensors of these arguments and of the result."""
+        entry, name = self.entry, f"batch'{len(self.entry.dims)}"
+        length = Dim.of(DimVar(name))
+        core, fn = with_batched(
+            self.differentiated, entry.function, entry.binding, positions, length
+        )
+        pairs = zip(entry.parameters, fn.params, strict=True)
+        parameters = tuple(replace(parameter, type=var.type) for parameter, var in pairs)
+        dims, result = (*entry.dims, name), fn.result.type
+        whole = Entry(entry.name, fn.name, dims, Binding(), parameters, result, entry.bounds)
+        return Pipeline(core, whole, self.options)
 
     @cached_property
     def differentiated(self) -> Core:

@@ -5,6 +5,8 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
 
 import presk
 from tests.support.models import EXAMPLES, TINY_GPT, as_bytes, random_params
@@ -101,32 +103,93 @@ def test_backward_sees_the_arrays_of_the_forward_pass(prog):
 
 def penalized(f, w):
     (slope,) = torch.autograd.grad(f(w), w, create_graph=True)
-    assert slope.tolist() == [3]
     return f(w) + (slope**2).sum()
 
 
-def forward_mode(f, w):
+def forward_tangent(f, w):
     with torch.autograd.forward_ad.dual_level():
-        return f(torch.autograd.forward_ad.make_dual(w, torch.ones_like(w)))
+        dual = f(torch.autograd.forward_ad.make_dual(w, torch.ones_like(w)))
+        return torch.autograd.forward_ad.unpack_dual(dual).tangent
 
 
 @pytest.mark.parametrize(
     "derive",
     [
         lambda f, w: torch.autograd.grad(penalized(f, w), w),
-        lambda f, w: penalized(f, w).backward(),
         torch.autograd.functional.hessian,
-        lambda f, w: torch.autograd.functional.jvp(f, w, w),
         lambda f, w: torch.autograd.functional.hvp(f, w, w),
         lambda f, w: torch.func.hessian(f)(w),
-        lambda f, w: torch.func.vmap(f)(w[None]),
-        forward_mode,
+        lambda f, w: torch.func.jacrev(torch.func.jacrev(torch.func.grad(f)))(w),
+        lambda f, w: torch.func.jvp(torch.func.grad(f), (w,), (w,)),
+        lambda f, w: torch.func.vmap(torch.func.grad(f), 1)(torch.stack([w, 2 * w, -w], 1)),
+        lambda f, w: torch.func.grad(lambda x: torch.func.vmap(f)(x).prod())(w.outer(w)),
+        forward_tangent,
     ],
 )
-def test_a_derivative_that_torch_cannot_have_is_refused(derive):
-    f = presk.loads("fn f(w : ℝ[1]) -> ℝ = sum(w^3)").compile("f", backend="kernel").torch()
-    with pytest.raises(presk.PreskError, match="does not support"):
-        derive(f, torch.ones(1, dtype=torch.float64, requires_grad=True))
+def test_torch_transforms_a_function_as_it_does_its_own(derive):
+    fn = presk.loads("fn f(w : ℝ[...]) -> ℝ = sum(sin(w) * sum(w^3))").compile(
+        "f", backend="kernel"
+    )
+    w = torch.tensor([0.5, -1.5], dtype=torch.float64, requires_grad=True)
+    expected = derive(lambda x: (x.sin() * x.pow(3).sum()).sum(), w)
+    torch.testing.assert_close(derive(fn.torch(), w), expected, rtol=1e-12, atol=0)
+
+
+@pytest.fixture(scope="module")
+def transformer():
+    prog = presk.load(EXAMPLES / "gpt.psk", TINY_GPT)
+    return prog.compile("loss", backend="kernel"), as_torch(random_params(prog, "GPT"))
+
+
+def test_gradgradcheck_passes_on_a_transformer(transformer):
+    (fn, params), text = transformer, torch.tensor([[1, 5, 1]])
+    loss = fn.torch()
+
+    def of_leaves(*leaves):
+        return loss(dict(zip(params, leaves, strict=True)), (text, text))
+
+    leaves = tuple(params.values())
+    assert torch.autograd.gradgradcheck(of_leaves, leaves, fast_mode=True, check_fwd_over_rev=True)
+
+
+def test_vmap_gives_the_gradients_of_each_sample_of_a_transformer(transformer):
+    (fn, params), texts = transformer, torch.tensor([[[1, 5, 1]], [[2, 2, 0]]])
+    each = torch.func.vmap(torch.func.grad(fn.torch()), (None, (0, None)))(
+        params, (texts, texts[0])
+    )
+    for k, text in enumerate(texts):
+        _, expected = fn.value_and_grad(params, (text, texts[0]))
+        for path, leaf in expected.items():
+            np.testing.assert_allclose(each[path][k].detach(), leaf, rtol=1e-10, atol=1e-14)
+
+
+def test_torch_compile_sees_one_operator():
+    text = """
+module M { param w : ℝ[2, 3] }
+fn f(θ : params M, k : key, x : ℝ[..., 3], by : f64) uses Rand =
+  (by * sum(θ * θ) * dropout(0.5, k, x), argmax(x))
+"""
+    options = {"backend": "kernel", "mode": "training", "realize": "f32"}
+    f, targets = presk.loads(text).compile("f", **options).torch(), []
+
+    def record(graph, inputs):
+        targets.append([str(x.target) for x in graph.graph.nodes].count("presk.call.default"))
+        return make_boxed_func(graph)
+
+    def model(w, k, x):
+        y, best = f({"w": w}, k, x.sin(), by=0.5)
+        return (y.cos() * best[:, None]).sum()
+
+    compiled = torch.compile(model, backend=aot_autograd(fw_compiler=record), fullgraph=True)
+    w = torch.linspace(-1, 1, 6).reshape(2, 3).requires_grad_()
+    for seed, rows in enumerate([4, 4, 4, 4, 5]):
+        x = torch.arange(rows * 3.0).reshape(rows, 3)
+        ours, eager = (
+            (y, *torch.autograd.grad(y, w)) for y in (g(w, seed, x) for g in (compiled, model))
+        )
+        torch.testing.assert_close(ours, eager, rtol=0, atol=0)
+    # Forward and backward: for the first seed, for any seed, and for the new shape.
+    assert targets == [1] * 6
 
 
 def test_a_plain_call_warns_once_that_autograd_does_not_see_it(prog):

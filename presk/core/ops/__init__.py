@@ -45,11 +45,10 @@ from presk.core.ops.elementwise import (
 from presk.core.ops.extreme import LastExtreme, Maximum, Minimum
 from presk.core.ops.hyper import HyperArithmetic
 from presk.core.ops.logsums import LogSoftmax, LogSumExp
+from presk.core.ops.lookup import Embed, EmbedVjp
 from presk.core.ops.modes import ByMode, Latest, Update
 from presk.core.ops.movement import (
     Concat,
-    Embed,
-    EmbedVjp,
     Index,
     Merge,
     MergeHeads,

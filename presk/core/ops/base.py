@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from enum import Enum, IntEnum, auto
 from functools import reduce
 from operator import add
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from presk.core.algebra import Algebra, Lengths, Tensor
 from presk.core.error import Bound, Linear, Rounding, Summation, largest, ratio
 from presk.core.value import Value
-from presk.types import Axis, Binding, Element, Shape, TensorType, Type
+from presk.types import Axis, Binding, Element, Shape, StackType, TensorType, TreeType, Type
 
 # For each axis after an operand's prefix, the axis of the larger shape that it runs along.
 # The operand's prefix, if it has one, runs along the larger shape's prefix.
@@ -58,11 +58,43 @@ class Use:
 
 
 @dataclass(frozen=True)
+class Batch:
+    """One binding under `map`. A tensor that has the `axis` has it first, after any prefix."""
+
+    axis: Axis
+    operands: Sequence[Value]
+    # Whether each operand has the axis. At least one does.
+    has: Sequence[bool]
+    # Those of the operands and of the result at one position.
+    types: Sequence[Type]
+    result: Type
+    # An operand by its position, repeated along the axis if it lacks it.
+    spread: Callable[[int], Value]
+
+    def shape(self, shape: Shape) -> Shape:
+        return Shape((self.axis, *shape.axes), shape.open)
+
+    def align(self, align: Align, small: Type, large: Type, has: bool = True) -> Align:
+        """How `small` lines up with `large`, once that has the axis."""
+        rank = len(tensor(large).axes)
+        own = (k - rank for k in aligned(align, len(tensor(small).axes), rank))
+        return (-rank - 1, *own) if has else tuple(own)
+
+    def rowwise(self, op: Primitive, *shared: int) -> Value:
+        """The primitive with one more leading axis, on all the operands but the `shared` ones."""
+        shapes = {k: self.shape(x) for k, x in op.attributes.items() if isinstance(x, Shape)}
+        first, *rest = (x if k in shared else self.spread(k) for k, x in enumerate(self.operands))
+        return first.then(replace(op, **shapes), *rest)
+
+
+@dataclass(frozen=True)
 class Primitive(ABC):
     """The rules take `*operands, **_`, which lets each subclass state its own operands."""
 
     name: ClassVar[str]
     transcendental: ClassVar[bool] = False
+    # Whether more leading axes, on all of its tensors and shapes, only repeat what it does.
+    rowwise: ClassVar[bool] = False
 
     @property
     def role(self) -> Role:
@@ -91,6 +123,23 @@ class Primitive(ABC):
     @abstractmethod
     def error(self, r: Rounding, at: Use, *operands: Any, **_: Any) -> float:
         """A ceiling on the error of one leaf of the result, from the `Bound` of each operand."""
+
+    def batched(self, at: Batch) -> Value | None:
+        """The result for all the positions of a `map`. Without one, they run in a loop."""
+        return at.rowwise(self) if self.rowwise else None
+
+    def with_prefix(self, closing: Binding, operands: Sequence[Type]) -> Self:
+        """The primitive once its function's prefix is written out, as it is in these operands."""
+        changed: dict[str, Any] = {
+            name: closing.shape(x) if isinstance(x, Shape) else closing.type(x)
+            for name, x in self.attributes.items()
+            if isinstance(x, Shape | Type)
+        }
+        return replace(self, **changed)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def summation(self, at: Use) -> Summation | None:
         """What each output adds up, if this is a sum or a contraction."""
@@ -134,7 +183,12 @@ class Jump(Flat):
 
 @dataclass(frozen=True)
 class Adjoint(Primitive):
-    """A primitive that only derivatives hold. Differentiation refuses to go through it."""
+    """A primitive that only derivatives hold."""
+
+
+@dataclass(frozen=True)
+class Final(Primitive):
+    """A primitive that only the trainer applies, to gradients that are finished."""
 
     def vjp(self, dy: Value, y: Value, *operands: Value) -> Cotangents:
         raise AssertionError(f"`{self.name}` has no derivative")
@@ -152,7 +206,8 @@ class Copying(Primitive):
 
         def tangent(dx: Value | None, x: Value) -> Value:
             is_real = isinstance(x.type, TensorType) and x.type.element is Element.REAL
-            return dx or (y.emitter.zeros(x.type) if is_real else x)
+            holds_reals = is_real or isinstance(x.type, TreeType | StackType)
+            return dx or (y.emitter.zeros(x.type) if holds_reals else x)
 
         return y.emitter.apply(self, *map(tangent, dxs, operands))
 

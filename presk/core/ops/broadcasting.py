@@ -9,6 +9,7 @@ from presk.core.error import Summation
 from presk.core.ops.base import (
     Adjoint,
     Align,
+    Batch,
     Copying,
     Cotangents,
     Role,
@@ -45,6 +46,9 @@ class Broadcast(Copying):
     def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [sum_to(dy, x.tensor.shape, self.align)]
 
+    def batched(self, at: Batch) -> Value:
+        return at.rowwise(replace(self, align=at.align(self.align, at.types[0], at.result)))
+
 
 @dataclass(frozen=True)
 class SumTo(Adjoint, Summing):
@@ -61,6 +65,12 @@ class SumTo(Adjoint, Summing):
     def value(self, m: Algebra, at: Use, x: Tensor) -> Tensor:
         kept = aligned(self.align, len(at.shape), len(x.shape))
         return sum_onto(m, x, kept)
+
+    def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [broadcast(dy, x.tensor.shape, self.align)]
+
+    def batched(self, at: Batch) -> Value:
+        return at.rowwise(replace(self, align=at.align(self.align, at.result, at.types[0])))
 
     def summation(self, at: Use) -> Summation:
         rank = len(tensor(at.operands[0]).axes)

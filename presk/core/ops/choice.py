@@ -10,6 +10,7 @@ from presk.core.algebra import Algebra, Scalar, Tensor
 from presk.core.error import Bound, Rounding, Summation
 from presk.core.ops.base import (
     Adjoint,
+    Batch,
     Copying,
     Cotangents,
     Flat,
@@ -20,7 +21,9 @@ from presk.core.ops.base import (
     reals,
     tensor,
 )
+from presk.core.ops.broadcasting import broadcast
 from presk.core.ops.elementwise import Direct, Elementwise
+from presk.core.ops.source import Positions
 from presk.core.value import Value
 from presk.types import Axis, Element, Shape, TensorType, Type
 
@@ -122,6 +125,18 @@ def _nothing_to_take(x: TensorType) -> str | None:
     return f"`{x}` has no element to take" if 0 in x.lengths else None
 
 
+def coordinate(like: Value, axis: int) -> Value:
+    """Each element's position along an axis."""
+    places = like.emitter.apply(Positions(like.tensor.axes[axis]))
+    return broadcast(places, like.tensor.shape, (axis,))
+
+
+def _batch_indices(at: Batch) -> list[Value]:
+    """The indices of a `take` from each position's own tensor."""
+    indices = [at.spread(k) for k in range(1, len(at.operands))]
+    return [coordinate(indices[0], -len(indices[0].tensor.axes)), *indices]
+
+
 class Take(Copying):
     """Of a tensor, and one index for each of its axes."""
 
@@ -139,6 +154,9 @@ class Take(Copying):
     def vjp(self, dy: Value, y: Value, x: Value, *indices: Value) -> Cotangents:
         return [dy.then(TakeVjp(x.tensor.shape), *indices), *(None for _ in indices)]
 
+    def batched(self, at: Batch) -> Value:
+        return at.operands[0].then(self, *_batch_indices(at)) if at.has[0] else at.rowwise(self, 0)
+
     def undefined(self, at: Use) -> str | None:
         return _nothing_to_take(tensor(at.operands[0]))
 
@@ -154,6 +172,12 @@ class TakeVjp(Adjoint, Summing):
 
     def value(self, m: Algebra, at: Use, dy: Tensor, *indices: Tensor) -> Tensor:
         return m.put(dy, indices, at.shape)
+
+    def vjp(self, dy: Value, y: Value, seed: Value, *indices: Value) -> Cotangents:
+        return [dy.then(Take(), *indices), *(None for _ in indices)]
+
+    def batched(self, at: Batch) -> Value:
+        return at.spread(0).then(TakeVjp(at.shape(self.shape)), *_batch_indices(at))
 
     def undefined(self, at: Use) -> str | None:
         return _nothing_to_take(tensor(at.result))

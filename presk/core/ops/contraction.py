@@ -8,10 +8,21 @@ from dataclasses import dataclass
 
 from presk.core.algebra import Algebra, Scalar, Tensor
 from presk.core.error import Summation
-from presk.core.ops.base import Adjoint, Copying, Cotangents, Role, Summing, Use, reals, tensor
+from presk.core.ir import unused_name
+from presk.core.ops.base import (
+    Adjoint,
+    Batch,
+    Copying,
+    Cotangents,
+    Role,
+    Summing,
+    Use,
+    reals,
+    tensor,
+)
 from presk.core.ops.broadcasting import broadcast, sum_onto
 from presk.core.value import Value
-from presk.types import Axis, Shape, TensorType, Type
+from presk.types import Axis, Binding, Shape, TensorType, Type
 
 Labelled = tuple[Tensor, Sequence[int]]
 
@@ -34,6 +45,18 @@ def _product(m: Algebra, factors: Sequence[Labelled], kept: int, *, dot: bool = 
     return m.contract((left, right), domain[:kept], domain[kept:], dot=dot)
 
 
+def _names(ty: Type, letter: str, without: int) -> tuple[str, ...]:
+    """One for the prefix, and for all but so many of the axes."""
+    shape = tensor(ty).shape
+    return (PREFIX,) * shape.open + tuple(f"{letter}{k}" for k in range(len(shape.axes) - without))
+
+
+def _dot_names(a: Type, b: Type) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+    """Those of a `·`'s operands and of its result."""
+    rows, columns = _names(a, "i", 1), _names(b, "j", 1)
+    return (*rows, "k"), ("k", *columns), rows + columns
+
+
 class Dot(Summing):
     """The last axis of the left operand against the first of the right one."""
 
@@ -49,6 +72,10 @@ class Dot(Summing):
 
     def vjp(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy.then(DotVjpLeft(), b), a.then(DotVjpRight(), dy)
+
+    def batched(self, at: Batch) -> Value:
+        a, b, y = _dot_names(*at.types)
+        return Ein((a, b), y).batched(at) if at.has[1] else at.rowwise(self, 1)
 
     def summation(self, at: Use) -> Summation:
         return Summation(tensor(at.operands[0]).extents[-1], 2, "dot")
@@ -69,6 +96,13 @@ class DotVjpLeft(Adjoint, Summing):
         columns = range(kept, kept + len(b.shape) - 1)
         return _product(m, [(dy, [*range(kept - 1), *columns]), (b, [kept - 1, *columns])], kept)
 
+    def vjp(self, dy: Value, y: Value, seed: Value, b: Value) -> Cotangents:
+        return dy.then(Dot(), b), dy.then(DotVjpRight(), seed)
+
+    def batched(self, at: Batch) -> Value:
+        a, b, y = _dot_names(at.result, at.types[1])
+        return Ein((y, b), a).batched(at) if at.has[1] else at.rowwise(self, 1)
+
     def summation(self, at: Use) -> Summation:
         return Summation(math.prod(tensor(at.operands[1]).extents[1:]), 2, "contraction")
 
@@ -83,6 +117,13 @@ class DotVjpRight(Adjoint, Summing):
         kept = len(at.shape)
         rows = range(kept, kept + len(a.shape) - 1)
         return _product(m, [(a, [*rows, 0]), (dy, [*rows, *range(1, kept)])], kept)
+
+    def vjp(self, dy: Value, y: Value, a: Value, seed: Value) -> Cotangents:
+        return seed.then(DotVjpLeft(), dy), a.then(Dot(), dy)
+
+    def batched(self, at: Batch) -> Value:
+        a, b, y = _dot_names(at.types[0], at.result)
+        return Ein((a, y), b).batched(at)
 
     def summation(self, at: Use) -> Summation:
         return Summation(math.prod(tensor(at.operands[0]).extents[:-1]), 2, "contraction")
@@ -153,6 +194,30 @@ class Ein(Summing):
     def vjp(self, dy: Value, y: Value, *operands: Value) -> Cotangents:
         return [self._cotangent(k, dy, operands) for k in range(len(operands))]
 
+    def with_prefix(self, closing: Binding, operands: Sequence[Type]) -> Ein:
+        closed, stays = self.closed(operands), closing.shape(Shape((), True)).open
+
+        taken = {name for names in self.inputs for name in names}
+
+        def renamed(old: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
+            own = tuple(
+                unused_name(x.replace(PREFIX, "prefix"), taken) if x not in old else x for x in new
+            )
+            return (PREFIX, *own) if stays and PREFIX in old else own
+
+        inputs = tuple(map(renamed, self.inputs, closed.inputs))
+        return Ein(inputs, renamed(self.output, closed.output))
+
+    def batched(self, at: Batch) -> Value:
+        new = unused_name("batch", {name for names in self.inputs for name in names})
+
+        def grown(names: tuple[str, ...], has: bool = True) -> tuple[str, ...]:
+            place = int(PREFIX in names)
+            return (*names[:place], new, *names[place:]) if has else names
+
+        first, *rest = at.operands
+        return first.then(Ein(tuple(map(grown, self.inputs, at.has)), grown(self.output)), *rest)
+
     def _cotangent(self, k: int, dy: Value, operands: Sequence[Value]) -> Value:
         names, shape = self.inputs[k], operands[k].tensor.shape
         others = (self.output, *self.inputs[:k], *self.inputs[k + 1 :])
@@ -191,6 +256,7 @@ class OnDiagonal(Adjoint, Copying):
     names: tuple[str, ...]
 
     name = "on_diagonal"
+    rowwise = True
 
     def infer(self, x: TensorType) -> Type:
         return x
@@ -202,3 +268,6 @@ class OnDiagonal(Adjoint, Copying):
                 i, j = (m.broadcast(m.positions(x.shape[k]), x.shape, [k]) for k in (first, axis))
                 x = m.select(m.apply(Scalar.EQ, i, j), x, 0)
         return x
+
+    def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
+        return [dy.then(self)]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from presk.core.algebra import Algebra, Scalar, Tensor
 from presk.core.error import ELEMENTARY, Bound, Linear, Rounding, ratio
 from presk.core.ops.base import (
     Align,
+    Batch,
     Copying,
     Cotangents,
     Flat,
@@ -22,6 +23,7 @@ from presk.core.ops.base import (
     Use,
     added,
     spread,
+    tensor,
     trailing,
 )
 from presk.core.ops.broadcasting import broadcast, sum_to
@@ -77,25 +79,54 @@ class Elementwise(Primitive):
         return unflatten(at.result, [self.element(m, *row) for row in zip(*columns, strict=True)])
 
     def vjp(self, dy: Value, y: Value, *xs: Value) -> Cotangents:
-        return self.pulled_back(dy, y, xs, guarded=False)
+        return self.pulled_back(dy, y, xs, False, {})
 
-    def pulled_back(self, dy: Value, y: Value, xs: Sequence[Value], *, guarded: bool) -> Cotangents:
-        """A `guarded` one gives 0 wherever `dy` is 0, even if a slope there is not finite."""
+    def pulled_back(
+        self,
+        dy: Value,
+        y: Value,
+        xs: Sequence[Value],
+        guarded: bool,
+        vanishing: Mapping[int, Value],
+    ) -> Cotangents:
+        """A `guarded` one gives 0 wherever `dy` is 0, even if a slope there is not finite.
+
+        `vanishing` has, for some operands, a factor of their slope, whose zeros count likewise.
+        """
+        if not isinstance(y.type, TensorType):
+            return self.partials(dy, y, *xs)
         aligns, full = self._at_shape(y, xs)
         parts = self.partials(dy, y, *full)
         if guarded and not self.spares_zeros:
             parts = [part and dy.then(UnlessZero(), part) for part in parts]
+        parts = [
+            part and vanishing[k].then(UnlessZero(), part) if k in vanishing else part
+            for k, part in enumerate(parts)
+        ]
         return [
             part and sum_to(part, x.tensor.shape, align)
             for part, x, align in zip(parts, xs, aligns, strict=True)
         ]
 
     def jvp(self, dxs: Tangents, y: Value, *xs: Value) -> Value | None:
+        if not isinstance(y.type, TensorType):
+            return added([dx and self.partials(dx, y, *xs)[k] for k, dx in enumerate(dxs)])
         aligns, full = self._at_shape(y, xs)
         spreads = (
             dx and broadcast(dx, y.tensor.shape, k) for dx, k in zip(dxs, aligns, strict=True)
         )
         return added([dx and self.partials(dx, y, *full)[k] for k, dx in enumerate(spreads)])
+
+    def batched(self, at: Batch) -> Value:
+        if not isinstance(at.result, TensorType):
+            return at.rowwise(self)
+        # The result takes its shape from the first longest operand, which must have the axis.
+        types = [tensor(ty) for ty in at.types]
+        longest = max(range(len(types)), key=lambda k: (types[k].shape.open, len(types[k].axes)))
+        has = [flag or k == longest for k, flag in enumerate(at.has)]
+        triples = zip(self._aligns([len(ty.axes) for ty in types]), types, has, strict=True)
+        aligns = tuple(at.align(align, ty, at.result, flag) for align, ty, flag in triples)
+        return at.rowwise(replace(self, align=aligns), *(k for k, x in enumerate(has) if not x))
 
     def _at_shape(self, y: Value, xs: Sequence[Value]) -> tuple[Sequence[Align], list[Value]]:
         aligns = self._aligns([len(x.tensor.axes) for x in xs])

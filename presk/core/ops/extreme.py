@@ -34,6 +34,7 @@ class Maximum(Copying):
     axis: int
 
     name = "maximum"
+    rowwise = True
     largest: ClassVar[bool] = True
 
     @property
@@ -79,6 +80,7 @@ class LastExtreme(Jump):
     largest: bool
 
     name = "last_extreme"
+    rowwise = True
 
     @property
     def detail(self) -> str:

@@ -45,6 +45,7 @@ class LogSumExp(Primitive):
     axis: int
 
     name = "logsumexp"
+    rowwise = True
     transcendental = True
 
     @property
@@ -85,6 +86,7 @@ class LogSoftmax(Primitive):
     ties_infinities: bool = False
 
     name = "log_softmax"
+    rowwise = True
     transcendental = True
 
     @property

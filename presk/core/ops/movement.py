@@ -1,19 +1,15 @@
-"""Selecting, reshaping and joining tensors, and looking rows up in a table."""
+"""Selecting, reshaping and joining tensors."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 from presk.core.algebra import Algebra, Lengths, Position, Tensor, along
-from presk.core.error import Summation
 from presk.core.ops.base import (
     Adjoint,
     Copying,
     Cotangents,
-    Regularity,
     Role,
-    Summing,
     Use,
     reals,
     respliced,
@@ -56,6 +52,7 @@ class Index(View):
     position: int
 
     name = "index"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -84,6 +81,7 @@ class ScatterIndex(Adjoint, Copying):
     position: int
 
     name = "scatter_index"
+    rowwise = True
 
     def infer(self, dy: TensorType) -> Type:
         return reals(self.shape)
@@ -92,6 +90,9 @@ class ScatterIndex(Adjoint, Copying):
         shape, axis = at.shape, len(at.shape) + self.axis
         row = m.repeat(dy, (*shape[:axis], Dim(1), *shape[axis + 1 :]), axis)
         return _among_zeros(m, row, shape, axis, _from_start(self.position, shape[axis]))
+
+    def vjp(self, dy: Value, y: Value, seed: Value) -> Cotangents:
+        return [dy.then(Index(self.axis, self.position))]
 
     def undefined(self, at: Use) -> str | None:
         return _outside(self.position, tensor(at.result).axes[self.axis])
@@ -104,6 +105,7 @@ class Slice(View):
     stop: Dim
 
     name = "slice"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -135,6 +137,7 @@ class SliceVjp(Adjoint, Copying):
     start: Dim
 
     name = "slice_vjp"
+    rowwise = True
 
     def infer(self, dy: TensorType) -> Type:
         return reals(self.shape)
@@ -142,12 +145,16 @@ class SliceVjp(Adjoint, Copying):
     def value(self, m: Algebra, at: Use, dy: Tensor) -> Tensor:
         return _among_zeros(m, dy, at.shape, len(at.shape) + self.axis, at.binding.dim(self.start))
 
+    def vjp(self, dy: Value, y: Value, seed: Value) -> Cotangents:
+        return [dy.then(Slice(self.axis, self.start, self.start + seed.tensor.lengths[self.axis]))]
+
 
 @dataclass(frozen=True)
 class Concat(Copying):
     axis: int
 
     name = "concat"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -176,6 +183,7 @@ class Split(View):
     inner: Axis
 
     name = "split"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -202,6 +210,7 @@ class Merge(View):
     title: str | None = None
 
     name = "merge"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -225,6 +234,7 @@ class SplitHeads(View):
     width: Dim
 
     name = "split_heads"
+    rowwise = True
 
     def infer(self, x: TensorType) -> Type:
         return respliced(x, -2, 2, Axis(self.heads, "heads"), x.axes[-2], Axis(self.width, "hd"))
@@ -240,6 +250,7 @@ class SplitHeads(View):
 
 class MergeHeads(View):
     name = "merge_heads"
+    rowwise = True
 
     def infer(self, x: TensorType) -> Type:
         return respliced(x, -3, 3, x.axes[-2], Axis(x.lengths[-3] * x.lengths[-1], "model"))
@@ -252,47 +263,3 @@ class MergeHeads(View):
 
     def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [dy.then(SplitHeads(x.tensor.lengths[-3], x.tensor.lengths[-1]))]
-
-
-def _no_row(table: TensorType) -> str | None:
-    return f"the table `{table}` has no row" if table.lengths[0] == 0 else None
-
-
-class Embed(Copying):
-    name = "embed"
-
-    def regularity(self, position: int) -> Regularity:
-        return Regularity.DISCRETE if position else Regularity.SMOOTH
-
-    def infer(self, table: TensorType, index: TensorType) -> Type:
-        return reals(Shape(index.axes + table.axes[1:], index.shape.open))
-
-    def value(self, m: Algebra, at: Use, table: Tensor, index: Tensor) -> Tensor:
-        last = len(index.shape)
-        rows = m.broadcast(table, (*at.shape, table.shape[0]), [last + 1, last])
-        return m.gather(rows, m.repeat(index, at.shape, last))
-
-    def vjp(self, dy: Value, y: Value, table: Value, index: Value) -> Cotangents:
-        return dy.then(EmbedVjp(table.tensor.shape), index), None
-
-    def undefined(self, at: Use) -> str | None:
-        return _no_row(tensor(at.operands[0]))
-
-
-@dataclass(frozen=True)
-class EmbedVjp(Adjoint, Summing):
-    shape: Shape
-
-    name = "embed_vjp"
-
-    def infer(self, dy: TensorType, index: TensorType) -> Type:
-        return reals(self.shape)
-
-    def value(self, m: Algebra, at: Use, dy: Tensor, index: Tensor) -> Tensor:
-        return m.scatter(index, dy, at.shape[0])
-
-    def undefined(self, at: Use) -> str | None:
-        return _no_row(tensor(at.result))
-
-    def summation(self, at: Use) -> Summation:
-        return Summation(math.prod(tensor(at.operands[1]).extents))

@@ -13,8 +13,10 @@ from presk.core.error import Bound, Linear, Rounding, Summation, largest, ratio
 from presk.core.ops.base import (
     Adjoint,
     Align,
+    Batch,
     Copying,
     Cotangents,
+    Final,
     Flat,
     Jump,
     Primitive,
@@ -22,6 +24,7 @@ from presk.core.ops.base import (
     Summing,
     Tangents,
     Use,
+    added,
     around,
     reals,
     respliced,
@@ -29,7 +32,7 @@ from presk.core.ops.base import (
     summation_over,
     tensor,
 )
-from presk.core.ops.broadcasting import broadcast
+from presk.core.ops.broadcasting import broadcast, sum_to
 from presk.core.value import Value
 from presk.types import REAL, Axis, Element, Shape, TensorType, Type, flatten, leaves
 
@@ -45,6 +48,11 @@ def _remaining(x: TensorType, axis: int | None) -> Align:
 def _no_element(x: TensorType, axis: int | None) -> str | None:
     empty = any(x.lengths[k] == 0 for k in _axes(x.lengths, axis))
     return f"`{x}` has no element to average" if empty else None
+
+
+def _count(like: Value, shape: Shape) -> Value:
+    """The number of a shape's elements."""
+    return broadcast(like.emitter.real(1), shape, ()).then(Sum())
 
 
 def no_class(scores: TensorType) -> str | None:
@@ -72,6 +80,11 @@ class Sum(Summing):
     def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [broadcast(dy, x.tensor.shape, _remaining(x.tensor, self.axis))]
 
+    def batched(self, at: Batch) -> Value:
+        if self.axis is not None:
+            return at.rowwise(self)
+        return sum_to(at.operands[0], Shape((at.axis,)), at.align((), REAL, at.types[0]))
+
     def summation(self, at: Use) -> Summation:
         return summation_over(at.operands[0], _axes(tensor(at.operands[0]).lengths, self.axis))
 
@@ -85,6 +98,11 @@ class Mean(Sum):
 
     def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [dy.then(MeanVjp(x.tensor.shape, self.axis))]
+
+    def batched(self, at: Batch) -> Value:
+        if self.axis is not None:
+            return at.rowwise(self)
+        return super().batched(at) / _count(at.operands[0], tensor(at.types[0]).shape)
 
     def undefined(self, at: Use) -> str | None:
         return _no_element(tensor(at.operands[0]), self.axis)
@@ -108,6 +126,18 @@ class MeanVjp(Adjoint):
         share = dy / m.count(tuple(at.shape[k] for k in _axes(at.shape, self.axis)))
         return spread(m, share, at.shape, _remaining(reals(self.shape), self.axis))
 
+    def vjp(self, dy: Value, y: Value, seed: Value) -> Cotangents:
+        return [dy.then(Mean(self.axis))]
+
+    def jvp(self, dxs: Tangents, y: Value, seed: Value) -> Value | None:
+        return dxs[0] and dxs[0].then(self)
+
+    def batched(self, at: Batch) -> Value:
+        if self.axis is not None:
+            return at.rowwise(self)
+        shares = at.operands[0] / _count(at.operands[0], self.shape)
+        return broadcast(shares, at.shape(self.shape), at.align((), REAL, at.result))
+
     def undefined(self, at: Use) -> str | None:
         return _no_element(tensor(at.result), self.axis)
 
@@ -117,7 +147,7 @@ class MeanVjp(Adjoint):
 
 
 @dataclass(frozen=True)
-class SumSquares(Adjoint):
+class SumSquares(Final):
     """Over all the leaves of a tree. With `binary64` no realization narrows it.
 
     With `root` it is the sum's square root, which a narrower type holds where the sum overflows.
@@ -209,6 +239,12 @@ class Softmax(Primitive):
         # The Jacobian is symmetric.
         return dxs[0] and self.vjp(dxs[0], y, x, *mask)[0]
 
+    def batched(self, at: Batch) -> Value:
+        if self.mask is None:
+            return at.rowwise(self)
+        align = at.align(self.mask, at.types[1], at.result, at.has[1])
+        return at.rowwise(replace(self, mask=align), 1)
+
     def error(self, r: Rounding, at: Use, x: Bound, *mask: Bound) -> float:
         return x.error / 2 + r.roundings(2 * int(at.shape[self.axis]) + 10, 1) + r.store
 
@@ -221,6 +257,7 @@ def indicator(m: Algebra, index: Tensor, shape: Lengths) -> Tensor:
 
 class OneHot(Flat, Copying):
     name = "one_hot"
+    rowwise = True
 
     def regularity(self, position: int) -> Regularity:
         return Regularity.DISCRETE
@@ -235,6 +272,7 @@ class OneHot(Flat, Copying):
 
 class CrossEntropy(Primitive):
     name = "cross_entropy"
+    rowwise = True
     transcendental = True
 
     def regularity(self, position: int) -> Regularity:
@@ -265,6 +303,7 @@ class CrossEntropy(Primitive):
 
 class CrossEntropyVjp(Adjoint):
     name = "cross_entropy_vjp"
+    rowwise = True
     transcendental = True
 
     def infer(self, dy: TensorType, scores: TensorType, labels: TensorType) -> Type:
@@ -275,6 +314,20 @@ class CrossEntropyVjp(Adjoint):
         _, terms, total = _exponentials(m, scores, axis)
         shares = terms / m.repeat(total, shape, axis)
         return m.repeat(dy, shape, axis) * (shares - indicator(m, labels, shape))
+
+    def vjp(self, dy: Value, y: Value, seed: Value, scores: Value, labels: Value) -> Cotangents:
+        slope = CrossEntropy().jvp([dy, None], seed, scores, labels)
+        return slope, self._curvature(dy, seed, scores), None
+
+    def jvp(
+        self, dxs: Tangents, y: Value, seed: Value, scores: Value, labels: Value
+    ) -> Value | None:
+        scaled = dxs[0] and dxs[0].then(self, scores, labels)
+        return added([scaled, dxs[1] and self._curvature(dxs[1], seed, scores)])
+
+    def _curvature(self, direction: Value, dy: Value, scores: Value) -> Value | None:
+        weighted = direction * broadcast(dy, scores.tensor.shape, around(scores.tensor, -1))
+        return Softmax(-1).jvp([weighted], scores.then(Softmax(-1)), scores)
 
     def undefined(self, at: Use) -> str | None:
         return no_class(tensor(at.result))
@@ -302,6 +355,7 @@ class Choice(Jump):
 
 class Argmax(Choice):
     name = "argmax"
+    rowwise = True
 
     def value(self, m: Algebra, at: Use, scores: Tensor) -> Tensor:
         return m.argmax(scores)

@@ -8,7 +8,9 @@ from fractions import Fraction
 
 from presk.core.algebra import Algebra, Position, Tensor, along
 from presk.core.error import Summation
-from presk.core.ops.base import Adjoint, Cotangents, Summing, Use, reals, respliced, tensor
+from presk.core.ops.base import Adjoint, Batch, Cotangents, Summing, Use, reals, respliced, tensor
+from presk.core.ops.broadcasting import broadcast
+from presk.core.ops.choice import Compare, Where
 from presk.core.ops.movement import Slice, View
 from presk.core.ops.reduction import Sum
 from presk.core.value import Value
@@ -51,6 +53,14 @@ class Pad(View):
         margins = between(Dim(0), start).then(Sum()) + between(stop, stop + self.hi).then(Sum())
         return between(start, stop), margins
 
+    def batched(self, at: Batch) -> Value:
+        if not any(at.has[1:]):
+            return at.rowwise(self, 1)
+        x = at.spread(0)
+        inside = broadcast(x.emitter.real(1), x.tensor.shape, ()).then(self).then(Compare(">"), 0)
+        outside = broadcast(at.operands[1], inside.tensor.shape, (-len(x.tensor.axes),))
+        return inside.then(Where(), x.then(self), outside)
+
 
 def reach(width: Dim, dilation: int) -> Dim:
     """The positions from a window's first to its last."""
@@ -73,6 +83,7 @@ class Windows(View):
     dilation: int = 1
 
     name = "windows"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -117,6 +128,7 @@ class WindowsVjp(Adjoint, Summing):
     dilation: int = 1
 
     name = "windows_vjp"
+    rowwise = True
 
     def infer(self, dy: TensorType) -> Type:
         return reals(self.shape)
@@ -125,6 +137,11 @@ class WindowsVjp(Adjoint, Summing):
         return m.overlap(
             dy, len(at.shape) + self.axis, self.stride, self.dilation, at.shape[self.axis]
         )
+
+    def vjp(self, dy: Value, y: Value, seed: Value) -> Cotangents:
+        return [
+            dy.then(Windows(self.axis, seed.tensor.axes[self.axis], self.stride, self.dilation))
+        ]
 
     def undefined(self, at: Use) -> str | None:
         return _misfit(tensor(at.result), tensor(at.operands[0]), self)
@@ -140,6 +157,7 @@ class Cumsum(Summing):
     reverse: bool = False
 
     name = "cumsum"
+    rowwise = True
 
     @property
     def detail(self) -> str:

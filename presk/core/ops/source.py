@@ -36,6 +36,7 @@ class Real(Flat):
     of_index: bool = False
 
     name = "real"
+    rowwise = True
 
     def regularity(self, position: int) -> Regularity:
         return Regularity.DISCRETE if self.of_index else Regularity.SMOOTH

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any
 
 from presk.core.algebra import Algebra, Position, Tensor, along
 from presk.core.ops.base import (
     Adjoint,
+    Batch,
     Copying,
     Cotangents,
+    Final,
     Flat,
     Regularity,
     Role,
@@ -77,6 +80,7 @@ class Layer(View):
     index: int
 
     name = "slice_params"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -99,6 +103,7 @@ class Unstack(View):
     axis: int
 
     name = "unstack"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -122,6 +127,7 @@ class Restack(View):
     title: str | None
 
     name = "restack"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -152,6 +158,40 @@ def leaf_types(ty: Type, stacks: tuple[Axis, ...] = ()) -> list[Type]:
     return [ty]
 
 
+def leaf_depths(ty: Type) -> list[int]:
+    """For each leaf, the number of the stacks around it."""
+    match ty:
+        case TupleType(items):
+            return [depth for item in items for depth in leaf_depths(item)]
+        case TreeType(fields=fields):
+            return [depth for _, field in fields for depth in leaf_depths(field)]
+        case StackType(_, layer):
+            return [depth + 1 for depth in leaf_depths(layer)]
+    return [0]
+
+
+def with_axis(ty: Type, axis: Axis) -> Type:
+    """The type with a new first axis in each tensor, inside the stacks."""
+    match ty:
+        case TensorType():
+            return ty.with_axes((axis, *ty.axes))
+        case TupleType(items):
+            return TupleType(tuple(with_axis(item, axis) for item in items))
+        case TreeType(fields=fields):
+            return replace(ty, fields=tuple((name, with_axis(x, axis)) for name, x in fields))
+        case StackType(count, layer):
+            return StackType(count, with_axis(layer, axis))
+    return ty
+
+
+def moved(x: Value, axis: int, place: int) -> Value:
+    """With one axis at another place. Both count from the first axis after the prefix."""
+    if axis == place:
+        return x
+    axes = x.tensor.axes
+    return x.then(Unstack(axis - len(axes))).then(Restack(place - len(axes), axes[axis].name))
+
+
 def _prefix_rank(generic: Type, x: Tensor) -> int:
     return len(x.shape) - len(tensor(generic).axes)
 
@@ -178,6 +218,12 @@ class Leaves(View):
     def vjp(self, dy: Value, y: Value, stack: Value) -> Cotangents:
         return [dy.emitter.apply(FromLeaves(self.stack), *dy.emitter.unpack(dy))]
 
+    def batched(self, at: Batch) -> Value:
+        stack = at.spread(0)
+        assert isinstance(stack.type, StackType)
+        tensors = stack.emitter.unpack(stack.then(Leaves(stack.type)))
+        return stack.emitter.tuple(*map(moved, tensors, leaf_depths(self.stack), repeat(0)))
+
 
 @dataclass(frozen=True)
 class FromLeaves(View):
@@ -201,9 +247,17 @@ class FromLeaves(View):
     def vjp(self, dy: Value, y: Value, *tensors: Value) -> Cotangents:
         return dy.emitter.unpack(dy.then(Leaves(self.stack)))
 
+    def batched(self, at: Batch) -> Value:
+        depths = enumerate(leaf_depths(self.stack))
+        first, *rest = (moved(at.spread(k), 0, depth) for k, depth in depths)
+        stack = with_axis(self.stack, at.axis)
+        assert isinstance(stack, StackType)
+        return first.then(FromLeaves(stack), *rest)
+
 
 class StopGrad(Flat, View):
     name = "stop_grad"
+    rowwise = True
 
     def regularity(self, position: int) -> Regularity | None:
         return None
@@ -219,6 +273,7 @@ class MakeStack(Adjoint, Copying):
     """Of at least one layer."""
 
     name = "stack_params"
+    rowwise = True
 
     @property
     def role(self) -> Role:
@@ -231,9 +286,12 @@ class MakeStack(Adjoint, Copying):
         assert isinstance(at.result, StackType)
         return stack_layers(m, at.result, layers)
 
+    def vjp(self, dy: Value, y: Value, *layers: Value) -> Cotangents:
+        return [dy.then(Layer(index)) for index in range(len(layers))]
+
 
 @dataclass(frozen=True)
-class SelectLeaves(Adjoint, Copying):
+class SelectLeaves(Final, Copying):
     """The flat tree, with dotted paths as its fields, of some leaves of a tree."""
 
     paths: tuple[str, ...]

@@ -68,6 +68,7 @@ class SolveTriangular(Conditioned):
     vector: bool = False
 
     name = "solve_triangular"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -120,6 +121,7 @@ class Cholesky(Conditioned):
     """The lower triangular l with a positive diagonal and l·lᵀ = (a + aᵀ)/2."""
 
     name = "cholesky"
+    rowwise = True
 
     def infer(self, a: TensorType) -> Type:
         return a

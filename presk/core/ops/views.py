@@ -34,6 +34,7 @@ class Rename(View):
     title: str
 
     name = "rename"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -55,6 +56,7 @@ class Transpose(View):
     second: int
 
     name = "transpose"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -80,6 +82,7 @@ class Flip(View):
     axis: int
 
     name = "flip"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -108,6 +111,7 @@ class Stride(View):
     step: int
 
     name = "stride"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -146,6 +150,7 @@ class Repeat(View):
     behind: int = 0
 
     name = "repeat"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -175,6 +180,7 @@ class RepeatEach(View):
     count: Dim
 
     name = "repeat_each"
+    rowwise = True
 
     @property
     def detail(self) -> str:
@@ -224,6 +230,7 @@ class Listed(Copying):
     title: str | None = None
 
     name = "list"
+    rowwise = True
 
     @property
     def detail(self) -> str:

@@ -93,7 +93,9 @@ def _is_loop(op: Op) -> bool:
 
 
 def _lambdas(fn: Function) -> list[str]:
-    holders = (let.op for let in fn.body if isinstance(let.op, Closure) or _is_loop(let.op))
+    operations = [let.op for let in fn.body]
+    holders = [op for op in operations if isinstance(op, Closure) or _is_loop(op)]
+    holders += [op for op in operations if isinstance(op, Call) and op.backward]
     return [name for op in holders for name in functions_of(op)]
 
 

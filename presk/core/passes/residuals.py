@@ -16,14 +16,14 @@ from presk.core.prune import prune
 
 def recomputing(sweep: Sweep, wanted: tuple[int, ...]) -> Derivative:
     """`f.vjp(*params, ct)`: a copy of the body, and then the sweep."""
-    return Derivative(sweep.function, wanted, prune(whole(sweep, FunctionRole.VJP)))
+    return Derivative(sweep.function, sweep.stem, wanted, prune(whole(sweep, FunctionRole.VJP)))
 
 
 def whole(sweep: Sweep, role: FunctionRole) -> Function:
     fn = sweep.function
     return replace(
         fn,
-        name=role.of(fn.name),
+        name=role.of(sweep.stem),
         params=(*fn.params, sweep.seed),
         body=sweep.forward + sweep.backward,
         result=sweep.cotangents,
@@ -51,14 +51,14 @@ def storing(sweep: Sweep, wanted: tuple[int, ...]) -> Derivative:
     copied.reverse()
     kept.reverse()
     if not kept:
-        return Derivative(fn, wanted, replace(bwd, body=(*copied, *bwd.body)))
+        return Derivative(fn, sweep.stem, wanted, replace(bwd, body=(*copied, *bwd.body)))
 
     b = Builder(sweep.next_id)
     b.span = fn.span
     residuals = b.tuple(*(b.value(let.var) for let in kept))
     result = b.tuple(b.value(fn.result), residuals)
     fwd = replace(
-        b.derived(fn, FunctionRole.FORWARD, result),
+        b.derived(fn, FunctionRole.FORWARD, result, FunctionRole.FORWARD.of(sweep.stem)),
         params=fn.params,
         body=(*sweep.forward, *b.body),
     )
@@ -67,7 +67,7 @@ def storing(sweep: Sweep, wanted: tuple[int, ...]) -> Derivative:
     bwd = replace(
         bwd, params=(*fn.params, received, sweep.seed), body=(*unpacked, *copied, *bwd.body)
     )
-    return Derivative(fn, wanted, bwd, fwd)
+    return Derivative(fn, sweep.stem, wanted, bwd, fwd)
 
 
 def _is_free(let: Let, constants: set[Var], sweep: Sweep) -> bool:

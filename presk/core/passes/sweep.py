@@ -36,6 +36,7 @@ class Derivative:
     """
 
     primal: Function
+    stem: str  # The generated functions are named after it.
     wanted: tuple[int, ...]
     backward: Function
     forward: Function | None = None
@@ -67,6 +68,7 @@ class Sweep:
     """`forward` is the function's body, made to keep what `backward` reads of its callees."""
 
     function: Function
+    stem: str
     forward: tuple[Let, ...]
     seed: Var
     backward: tuple[Let, ...]
@@ -75,20 +77,20 @@ class Sweep:
     next_id: int
 
 
-def sweep(activity: Activity, derivatives: Mapping[str, Derivative]) -> Sweep:
-    return _Sweeper(activity, derivatives).run()
+def sweep(activity: Activity, derivatives: Mapping[str, Derivative], stem: str) -> Sweep:
+    return _Sweeper(activity, derivatives).run(stem)
 
 
 class _Sweeper:
     def __init__(self, activity: Activity, derivatives: Mapping[str, Derivative]) -> None:
         self.activity, self.derivatives = activity, derivatives
         self.fn = fn = activity.function
-        self.b = Builder(1 + max(var.id for var in (*fn.params, *(let.var for let in fn.body))))
+        self.b = Builder.after(fn)
         self.cotangents: dict[Var, Cotangent] = {}
         self.keeping: dict[Var, list[Let]] = {}
         self.folded: list[Fold] = []
 
-    def run(self) -> Sweep:
+    def run(self, stem: str) -> Sweep:
         fn, b = self.fn, self.b
         seed = b.fresh(cotangent_type(fn.result.type), "ct")
         self.add(fn.result, b.value(seed))
@@ -111,7 +113,7 @@ class _Sweeper:
         ]
         next_id = b.fresh(NOTHING).id
         return Sweep(
-            fn, tuple(forward), seed, tuple(b.body), result.var, tuple(self.folded), next_id
+            fn, stem, tuple(forward), seed, tuple(b.body), result.var, tuple(self.folded), next_id
         )
 
     def of(self, var: Var) -> Cotangent:
@@ -140,18 +142,28 @@ class _Sweeper:
             case ops.Slice():
                 self.of(let.args[0]).slices.append((op, ct.total()))
             case ops.Primitive():
-                if isinstance(op, ops.Elementwise) and let.var in self.activity.guarded:
-                    contributions = op.pulled_back(ct.total(), b.value(let.var), args, guarded=True)
+                if isinstance(op, ops.Elementwise):
+                    guarded, vanishing = let.var in self.activity.guarded, {}
+                    if let.var in self.activity.multiples:
+                        position, cotangent = self.activity.multiples[let.var]
+                        vanishing[1 - position] = b.value(cotangent)
+                    y = b.value(let.var)
+                    contributions = op.pulled_back(ct.total(), y, args, guarded, vanishing)
                 else:
                     contributions = op.vjp(ct.total(), b.value(let.var), *args)
                 for arg, contribution in zip(let.args, contributions, strict=True):
                     self.add(arg, contribution)
+            case Call(backward=str(rule)):
+                rule_call = replace(op, callee=rule, backward=None)
+                x = let.args[-1]
+                self.add(x, b.bind(rule_call, x.type, *args, b.value(let.var), ct.total()))
             case Call():
                 self.call(let, op, args, ct.total())
             case Fold():
                 self.fold(let, op, args, ct)
             case _:
-                raise refusal("the gradient cannot pass through a function value", let)
+                help = "apply the lambda in the function in which it is written"
+                raise refusal("the gradient cannot pass through a function value", let, help=help)
 
     def keep(self, let: Let, op: Call | Fold, kept: Type) -> Value:
         """Has the forward pass compute the binding by `op`, which also returns a `kept` value."""
@@ -198,7 +210,7 @@ class _Sweeper:
         stack, acc, *extras = args
         self.folded.append(op)
         entered = StackType(op.count, TupleType((acc.type, op.binding.type(derivative.residuals))))
-        scan = replace(op, callee=FunctionRole.SCAN.of(op.callee), emits=True)
+        scan = replace(op, callee=FunctionRole.SCAN.of(derivative.stem), emits=True)
         if op.emits:
             seed, outputs = b.unpack(ct.total())
             read = [self.keep_beside_outputs(let, scan, entered), outputs]
@@ -210,7 +222,7 @@ class _Sweeper:
         is_read = 0 in derivative.wanted
         layers = cotangent_type(stack.type) if is_read else StackType(op.count, NOTHING)
         back = replace(
-            op, callee=FunctionRole.STEP.of(op.callee), emits=True, reverse=not op.reverse
+            op, callee=FunctionRole.STEP.of(derivative.stem), emits=True, reverse=not op.reverse
         )
         both = b.bind(back, TupleType((start.type, layers)), b.tuple(stack, *read), start, *extras)
         final, stacked = b.unpack(both)
@@ -237,7 +249,7 @@ def fold_bodies(op: Fold, derivative: Derivative) -> tuple[Function, Function]:
         value, output = b.unpack(value)
         outputs.append(cotangent_type(output.type))
     result = b.tuple(value, b.tuple(output, entered) if op.emits else entered)
-    scan = b.derived(g, FunctionRole.SCAN, result)
+    scan = b.derived(g, FunctionRole.SCAN, result, FunctionRole.SCAN.of(derivative.stem))
 
     b = Builder()
     summed = [position for position in derivative.wanted if position > 1]
@@ -252,4 +264,4 @@ def fold_bodies(op: Fold, derivative: Derivative) -> tuple[Function, Function]:
     add = ops.Add() if op.has_layers else ops.Accumulate()
     totals = [total.then(add, parts[k]) for k, total in zip(summed, sums, strict=True)]
     result = b.tuple(b.tuple(parts[1], *totals), parts.get(0) or b.tuple())
-    return scan, b.derived(g, FunctionRole.STEP, result)
+    return scan, b.derived(g, FunctionRole.STEP, result, FunctionRole.STEP.of(derivative.stem))

@@ -23,6 +23,7 @@ from presk.language.front.site import Builtin, Site
 from presk.language.front.sliding import SLIDING
 from presk.language.front.solver import kind_of
 from presk.language.front.terms import Tensor
+from presk.language.front.transformations import TRANSFORMATIONS, reduced_leaves
 from presk.language.front.triangular import TRIANGULAR
 from presk.language.front.views import VIEWS
 from presk.language.syntax import tree
@@ -116,6 +117,8 @@ def _reduction(family: type[ops.Sum], at: Site, *arguments: Any) -> typed.Expr:
     if family is ops.Sum and not names:
         of_reals(at.context, at.name, x)
         return at.result(family(), terms.REAL, x)
+    if names and isinstance(names[0], tree.Name) and terms.has_leaves(at.context.type_of(x)):
+        return reduced_leaves(family, at, names[0], x)
     at.tensor(x)
     return reduced(family, at, names[0], x) if names else at.result(family(), terms.REAL, x)
 
@@ -160,4 +163,5 @@ BUILTINS: dict[str, Builtin] = {
     **CHOICES,
     **SLIDING,
     **CALLBACKS,
+    **TRANSFORMATIONS,
 }

@@ -17,15 +17,16 @@ from presk.language.syntax import tree
 from presk.types import KEY, Axis, Element
 
 _REAL, _ANY = (Element.REAL,), tuple(Element)
+_RUNNING = ("scan", "iterate", "jvp", "map", "custom_grad")
 
 
 def names_passed(context: Context, syntax: tree.Lets) -> set[str]:
-    """The names that are arguments of these builtins."""
+    """The names that are arguments of the builtins that run a lambda."""
     return {
         name.text
         for call in tree.calls_in(syntax)
         if (callee := tree.bare_name(call.callee))
-        and callee.text in CALLBACKS
+        and callee.text in _RUNNING
         and callee.text not in context.functions
         for argument in call.arguments
         if (name := tree.bare_name(argument.value))
@@ -35,7 +36,7 @@ def names_passed(context: Context, syntax: tree.Lets) -> set[str]:
 def _scan(
     at: Site, name: tree.Name, function: tree.Expr, start: typed.Expr, inputs: typed.Expr
 ) -> typed.Expr:
-    context, start = at.context, _as_reals(at, start)
+    context, start = at.context, as_reals(at, start)
     state = context.type_of(start)
     _tensors(at, start, state, "its state", _ANY, keys=True)
     tensors = _tensors(at, inputs, context.type_of(inputs), "its inputs", _ANY)
@@ -59,7 +60,7 @@ def _scan(
         return whole
 
     layer = terms.rewritten(context.type_of(inputs), element)
-    step, result = _callback(at, function, terms.Tuple((state, layer)), "λ (s, x). (s2, y)")
+    step, result = callback(at, function, terms.Tuple((state, layer)), "λ (s, x). (s2, y)")
     if not isinstance(result, terms.Tuple) or len(result.items) != 2:
         message = "the lambda of `scan` must return a pair: the next state, and an output"
         raise context.refusal(
@@ -80,18 +81,18 @@ def _iterate(
     start: typed.Expr,
     condition: tree.Expr | None = None,
 ) -> typed.Expr:
-    context, start = at.context, _as_reals(at, start)
+    context, start = at.context, as_reals(at, start)
     count, state = at.constant(times, "the count"), context.type_of(start)
     if count > limits.ELEMENTS:
         raise fault(Code.E1005, "`iterate` may run 2^48 times", times.span, f"this is {count:,}")
     tensors = _tensors(at, start, state, "its state", _REAL)
-    step, result = _callback(at, function, state, "λ s. s2")
+    step, result = callback(at, function, state, "λ s. s2")
     _same_state(at, step, start, result)
     if condition is None:
         return typed.Iterate(at.span, state, count, step, start, None)
     if not tensors:
         raise context.refusal(Code.E2002, "`until` needs a state that holds a tensor", start)
-    until, _ = _callback(at, condition, state, "λ s. mask")
+    until, _ = callback(at, condition, state, "λ s. mask")
     mask = at.tensor(until.function.body, Element.BOOL)
     with context.matching("with `until`, the state's tensors must have one shape", start):
         for tensor in tensors[1:]:
@@ -102,21 +103,21 @@ def _iterate(
 
 
 def _jvp(at: Site, function: tree.Expr, point: typed.Expr, direction: typed.Expr) -> typed.Expr:
-    context, point, direction = at.context, _as_reals(at, point), _as_reals(at, direction)
+    context, point, direction = at.context, as_reals(at, point), as_reals(at, direction)
     x, v = (of_reals(context, at.name, each) for each in (point, direction))
     with context.matching("the direction of `jvp` must have the point's type", direction, point):
         context.solver.unify(x, v)
-    callback, result = _callback(at, function, x, "λ x. e")
-    of_reals(context, at.name, callback.function.body)
+    pushed, result = callback(at, function, x, "λ x. e")
+    of_reals(context, at.name, pushed.function.body)
     terms.check_size(term := terms.Tuple((result, result)), at.span)
-    return typed.Jvp(at.span, term, callback, point, direction)
+    return typed.Jvp(at.span, term, pushed, point, direction)
 
 
-def _as_reals(at: Site, node: typed.Expr) -> typed.Expr:
+def as_reals(at: Site, node: typed.Expr) -> typed.Expr:
     """A state, with the plain numbers that are written in it as reals."""
     if not isinstance(node, typed.Tuple):
         return at.real(node)
-    items = tuple(_as_reals(at, item) for item in node.items)
+    items = tuple(as_reals(at, item) for item in node.items)
     return typed.Tuple(node.span, terms.Tuple(tuple(item.term for item in items)), items)
 
 
@@ -148,7 +149,7 @@ def _same_state(at: Site, step: typed.Callback, start: typed.Expr, following: Te
         at.context.solver.unify(start.term, following)
 
 
-def _callback(
+def callback(
     at: Site, syntax: tree.Expr, argument: Term, usage: str
 ) -> tuple[typed.Callback, Term]:
     """The lambda that is written or named here, applied to one value, and its result's type."""
@@ -157,8 +158,8 @@ def _callback(
     local = context.locals.get(name.text) if name else None
     if isinstance(syntax, tree.Lambda):
         pattern = syntax.pattern
-    elif local in context.waiting:
-        pattern = context.waiting[local][0].pattern
+    elif local in context.waiting and isinstance(text := context.waiting[local][0], tree.Lambda):
+        pattern = text.pattern
     elif local in context.lambdas:
         pattern = context.lambdas[local][1]
     else:
@@ -179,8 +180,8 @@ def _callback(
             context.solver.unify(parameter.term, term)
     captures, helpers = _reach(context, function)
     paths = tuple(path for path, _ in parts)
-    callback = typed.Callback(syntax.span, function.term, function, paths, captures, helpers)
-    return callback, context.type_of(function.body)
+    applied = typed.Callback(syntax.span, function.term, function, paths, captures, helpers)
+    return applied, context.type_of(function.body)
 
 
 def _reach(

@@ -25,6 +25,10 @@ from presk.types.facts import Facts
 NUMBERS = (ScalarType.NAT, ScalarType.INT, ScalarType.RAT, ScalarType.F64)
 
 
+class TypeAwaited(Exception):
+    """A named lambda needs the type of a parameter, which only its first use can give."""
+
+
 class Context(ABC):
     def __init__(self, signature: Signature, facts: Facts, report: Report) -> None:
         self.signature = signature
@@ -40,7 +44,8 @@ class Context(ABC):
         self.captures: list[dict[typed.Local, None]] = []
         self.lambdas: dict[typed.Local, tuple[typed.Lambda, tree.Pattern]] = {}  # Named by `let`s.
         # Named lambdas that wait for the types of their first use, with the names that they see.
-        self.waiting: dict[typed.Local, tuple[tree.Lambda, dict[str, typed.Local]]] = {}
+        self.waiting: dict[typed.Local, tuple[tree.Expr, dict[str, typed.Local]]] = {}
+        self.trials = 0  # The named lambdas around this point that could still wait.
         self.awoken: dict[typed.Local, typed.Expr] = {}
         self.calls: list[tuple[Signature, Span]] = []
         self.draws: list[Span] = []
@@ -111,6 +116,8 @@ class Context(ABC):
         term = self.solver.resolved(node.term)
         if isinstance(term, terms.Broken):
             raise AlreadyReported
+        if self.trials and any(isinstance(x, terms.Unknown) for _, x in terms.components(term)):
+            raise TypeAwaited
         if isinstance(term, terms.Unknown):
             message = f"the type of `{brief(node.span)}` is not known here"
             help = "annotate a function's parameter; use a lambda where it is written"

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from presk.diag import Code, Span, counted
 from presk.language.front import terms, typed
 from presk.language.front.callbacks import names_passed
-from presk.language.front.context import NUMBERS, Context
+from presk.language.front.context import NUMBERS, Context, TypeAwaited
 from presk.language.front.report import fault
 from presk.language.front.solver import kind_of
 from presk.language.front.terms import BROKEN, Term
@@ -38,11 +39,15 @@ def awaken(context: Context, local: typed.Local, passed: Sequence[Term] | None) 
         fresh = context.solver.fresh_type
         passed = [fresh() if term in NUMBERS else term for term in passed]
     here = context.locals, context.captures
-    context.locals, context.captures = seen, context.captures[: local.level]
-    context.awoken[local] = function = context.infer(syntax, passed)
+    context.locals, context.captures = dict(seen), context.captures[: local.level]
+    try:
+        context.awoken[local] = function = context.infer(syntax, passed)
+    except TypeAwaited:
+        context.waiting[local] = syntax, seen
+        raise
     context.locals, context.captures = here
     context.solver.unify(local.term, function.term)
-    if isinstance(function, typed.Lambda):
+    if isinstance(function, typed.Lambda) and isinstance(syntax, tree.Lambda):
         context.lambdas[local] = function, syntax.pattern
 
 
@@ -94,14 +99,18 @@ def lets(context: Context, syntax: tree.Lets) -> typed.Expr:
     run_later = names_passed(context, syntax) if has_lambda else set()
     with context.binding():
         for let in syntax.bindings:
-            match let.pattern, let.value:
-                case tree.Name() as label, tree.Lambda() as text if label.text in run_later:
-                    seen = dict(context.locals)
-                    context.lets.append(local := context.bind(label, context.solver.fresh_type()))
-                    context.waiting[local] = text, seen
-                    bindings.append((local, None))
-                    continue
-            value = context.infer(let.value)
+            value = None
+            if not isinstance(let.pattern, tree.Name) or not _is_function(context, let.value):
+                value = context.infer(let.value)
+            elif not (isinstance(let.value, tree.Lambda) and let.pattern.text in run_later):
+                value = _unless_it_waits(context, let.value)
+            if value is None:
+                assert isinstance(let.pattern, tree.Name)
+                seen, unknown = dict(context.locals), context.solver.fresh_type()
+                context.lets.append(local := context.bind(let.pattern, unknown))
+                context.waiting[local] = let.value, seen
+                bindings.append((local, None))
+                continue
             bindings.append((bound := _unpack(context, let.pattern, value.term), value))
             match bound, value, let.value:
                 case typed.Local() as name, typed.Lambda() as function, tree.Lambda() as text:
@@ -109,6 +118,29 @@ def lets(context: Context, syntax: tree.Lets) -> typed.Expr:
         body = context.infer(syntax.body)
     whole = tuple((bound, value or _awoken(context, bound)) for bound, value in bindings)
     return typed.Lets(syntax.span, body.term, whole, body)
+
+
+def _is_function(context: Context, syntax: tree.Expr) -> bool:
+    if isinstance(syntax, tree.Call) and "grad" not in (*context.locals, *context.functions):
+        return str(tree.bare_name(syntax.callee) and syntax.callee) == "grad"
+    return isinstance(syntax, tree.Lambda)
+
+
+def _unless_it_waits(context: Context, syntax: tree.Expr) -> typed.Expr | None:
+    """The function, if its body tells enough about its parameters."""
+    lists: list[list[Any]] = [context.lets, context.calls, context.draws, context.shadowed]
+    lists += [context.unevaluable, context.postponed, context.captures]
+    sizes, seen, captures = list(map(len, lists)), dict(context.locals), context.captures
+    context.trials += 1
+    try:
+        return context.infer(syntax)
+    except TypeAwaited:
+        context.locals, context.captures = seen, captures
+        for items, size in zip(lists, sizes, strict=True):
+            del items[size:]
+        return None
+    finally:
+        context.trials -= 1
 
 
 def _awoken(context: Context, local: typed.Local | typed.Unpacking) -> typed.Expr:

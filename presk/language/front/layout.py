@@ -9,6 +9,7 @@ from presk.language.front import terms
 from presk.language.front.report import fault
 from presk.language.front.terms import Instance, ModuleTerm, Term
 from presk.types import (
+    Binding,
     FunctionType,
     KeyType,
     ScalarType,
@@ -21,7 +22,7 @@ from presk.types import (
 
 
 class Layouts:
-    """Lays each instance out once. Terms must be solved, and their stacks' counts constant."""
+    """Lays each instance out once. Terms must be solved."""
 
     def __init__(self) -> None:
         self._trees: dict[Instance, TreeType] = {}
@@ -69,7 +70,7 @@ class Layouts:
             case Instance():
                 return self.tree(module)
             case terms.Stack(count, layer):
-                return StackType(int(count), self._fields_of(layer))
+                return StackType(Binding().count(count), self._fields_of(layer))
             case terms.Composition(parts):
                 fields = [(f"_{k}", self._fields_of(part)) for k, part in enumerate(parts)]
                 return TreeType(str(module), (), tuple(fields))

@@ -13,17 +13,25 @@ from typing import assert_never
 from presk.core import ir, ops
 from presk.core.builder import Builder
 from presk.core.leafwise import Leafwise
+from presk.core.passes.lambdas import with_own_lambdas
 from presk.core.passes.pairing import in_pairs
+from presk.core.passes.tangents import with_tangents
 from presk.core.value import Value
 from presk.diag import Code, Span, limits
 from presk.language.front import terms, typed
 from presk.language.front.elementwise import check_elementwise
 from presk.language.front.layers import uncounted
 from presk.language.front.layout import Layouts
-from presk.language.front.lower_callbacks import lower_iterate, lower_jvp, lower_scan
+from presk.language.front.lower_callbacks import (
+    lower_custom_grad,
+    lower_iterate,
+    lower_jvp,
+    lower_map,
+    lower_reduced,
+    lower_scan,
+)
 from presk.language.front.program import Module, Program, Signature
 from presk.language.front.report import Report, fault
-from presk.language.front.tangents import with_tangents
 from presk.types import (
     KEY,
     Binding,
@@ -58,7 +66,7 @@ def lower_program(
     report.end_phase()
     core = ir.Core(output.functions)
     with report.recovering():
-        core = with_tangents(core, output.promised, output.fresh_name)
+        core = with_tangents(with_own_lambdas(core))
         check_elementwise(core, report)
     return core, output.pushed
 
@@ -89,16 +97,13 @@ class _Output:
     names: set[str]
     functions: dict[str, ir.Function] = field(default_factory=dict)
     folders: dict[tuple[Signature, tuple[int, ...]], str] = field(default_factory=dict)
-    promised: dict[str, str] = field(default_factory=dict)  # A tangent function, and its lambda.
     pushed: dict[str, Span] = field(default_factory=dict)
 
     def add(self, function: ir.Function) -> None:
         self.functions[function.name] = in_pairs(function)
 
     def fresh_name(self, name: str) -> str:
-        while name in self.names:
-            name += "_"
-        self.names.add(name)
+        self.names.add(name := ir.unused_name(name, self.names))
         return name
 
     def layer_function(self, callee: Signature, counts: tuple[int, ...]) -> str:
@@ -209,6 +214,12 @@ class Body:
                 return self._closure(node)
             case typed.Scan():
                 return lower_scan(self, node)
+            case typed.Map():
+                return lower_map(self, node)
+            case typed.Reduced():
+                return lower_reduced(self, node)
+            case typed.CustomGrad():
+                return lower_custom_grad(self, node)
             case typed.Iterate():
                 return lower_iterate(self, node)
             case typed.Jvp():

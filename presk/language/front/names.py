@@ -15,7 +15,7 @@ from presk.language.front.library import offered_names
 from presk.language.front.program import Definition, Module, Signature
 from presk.language.front.recipes import RECIPES
 from presk.language.front.report import AlreadyReported, fault
-from presk.language.front.terms import Instance, Term
+from presk.language.front.terms import BROKEN, Instance, Term
 from presk.language.syntax import tree
 from presk.types import Dim, ScalarType
 
@@ -47,7 +47,7 @@ def variable(context: Context, path: tree.Path, passed: Sequence[Term] | None) -
         return context.without_value(path.span, local.term, "a module")
     elif local:
         awaken(context, local, passed)
-        if local in context.awoken and local not in context.lambdas:
+        if local in context.awoken and context.awoken[local].term is BROKEN:
             raise AlreadyReported
         return typed.Variable(path.span, local.term, context.capture(local))
     elif module and name in module.params:

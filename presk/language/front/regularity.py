@@ -103,18 +103,21 @@ class _Analysis:
                 lambdas[let.var] = lifted.name
             elif isinstance(let.op, ir.Grad) and let.args[0] in lambdas:
                 lambdas[let.var] = callee = lambdas[let.args[0]]
+                if let.op.forward:
+                    continue
                 variable, paths = self.core[callee].params[-1], self.known[callee][-1]
                 _check_gradient(let, variable, paths, self.report)
 
+        pushing = {let.var for let in fn.body if let.op == ir.Grad(forward=True)}
         onward = {fn.result: self._carried(fn.result)}
         for let in reversed(fn.body):
             if let.var in onward:
-                for arg, own in zip(let.args, self._steps(let, lambdas), strict=False):
+                for arg, own in zip(let.args, self._steps(let, lambdas, pushing), strict=False):
                     if through := _joined(own, onward[let.var]):
                         onward[arg] = _worst([*through, *onward.get(arg, ())])
         self.known[fn.name] = [onward.get(param, ()) for param in fn.params]
 
-    def _steps(self, let: ir.Let, lambdas: dict[ir.Var, str]) -> Classes:
+    def _steps(self, let: ir.Let, lambdas: dict[ir.Var, str], pushing: set[ir.Var]) -> Classes:
         """The class of one binding in each of its operands."""
         match op := let.op:
             case ir.MakeTuple():
@@ -133,12 +136,19 @@ class _Analysis:
                     # What one step reads reaches the later ones as their state.
                     classes = [_worst([*paths, *_joined(paths, classes[1])]) for paths in classes]
                 return classes
+            case ir.Call(backward=str()):
+                # The rule stands for whatever the callee does to its last argument.
+                *captured, last = self.known[op.callee]
+                worst = min(max(map(_class, last), default=Regularity.SMOOTH), Regularity.KINKED)
+                return [*captured, self._mixed(let, let.args[-1], worst)]
             case ir.Call():
                 return self.known[op.callee]
             case ir.Fold() | ir.Closure():
                 return [self._ending_anywhere(let, paths) for paths in self.known[op.callee]]
             case ir.Apply() if let.args[0] in lambdas:
                 classes = self.known[lambdas[let.args[0]]]
+                if let.args[0] in pushing:
+                    classes = [classes[-1], self._mixed(let, let.args[2], Regularity.SMOOTH)]
                 own = classes[len(classes) - len(let.args) + 1 :]
                 return [self._mixed(let, let.args[0], Regularity.SMOOTH), *own]
         # That includes applying a lambda out of a tuple or a call, which differentiation refuses.

@@ -92,6 +92,7 @@ class Stack:
     count: Dim
     layer: ModuleTerm
     span: Span
+    axis: str | None = None  # That of the `map` that made it.
 
     def __str__(self) -> str:
         return f"stack{{{self.count}}}({self.layer})"
@@ -168,6 +169,12 @@ def components(term: Term, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[i
         yield from components(item, (*path, position))
 
 
+def with_components(term: Term, change: Callable[[Term], Term]) -> Term:
+    if isinstance(term, Tuple):
+        return Tuple(tuple([with_components(item, change) for item in term.items]))
+    return change(term)
+
+
 def variables(*terms: Term) -> list[DimVar]:
     dims: list[Dim] = []
     for part in parts(Tuple(terms)):
@@ -177,11 +184,13 @@ def variables(*terms: Term) -> list[DimVar]:
                 dims += [axis.length for axis in axes]
             case Instance(_, arguments, hidden):
                 dims += [*arguments, *hidden]
+            case Stack(count):
+                dims.append(count)
     return list(dict.fromkeys(var for dim in dims for var in dim.variables))
 
 
 def rewritten(term: Term, leaf: Callable[[Term], Term]) -> Term:
-    """The term with `leaf` applied to each part that holds no other."""
+    """The term with `leaf` applied to each part that holds no other, and to each stack."""
 
     def module(inner: ModuleTerm) -> ModuleTerm:
         result = rewritten(inner, leaf)
@@ -196,8 +205,8 @@ def rewritten(term: Term, leaf: Callable[[Term], Term]) -> Term:
             return Arrow(inputs, rewritten(result, leaf))
         case Tree(of):
             return Tree(module(of))
-        case Stack(count, layer, span):
-            return Stack(count, module(layer), span)
+        case Stack(_, layer):
+            return leaf(replace(term, layer=module(layer)))
         case Composition(inner):
             return Composition(tuple([module(part) for part in inner]))
     return leaf(term)
@@ -210,6 +219,8 @@ def with_dims(leaf: Term, value: Callable[[Dim], Dim]) -> Term:
             return Tensor(element, axes, prefix, None if bound is None else value(bound))
         case Instance(module, arguments, hidden):
             return Instance(module, tuple(map(value, arguments)), tuple(map(value, hidden)))
+        case Stack(count):
+            return replace(leaf, count=value(count))
     return leaf
 
 

@@ -7,7 +7,7 @@ made. A chain of operators nests along first operands, up to 20,000 deep: walk i
 from __future__ import annotations
 
 from presk.core.ir import Number
-from presk.core.ops import Primitive
+from presk.core.ops import Primitive, Sum
 from presk.diag import Span
 from presk.language.front.program import Signature
 from presk.language.front.solver import Solver
@@ -124,6 +124,32 @@ class Scan(Node):
     inputs: Expr
 
 
+class Map(Node):
+    """`step` gets the element. `places` has the axis in each tensor of the inputs."""
+
+    axis: Axis
+    places: tuple[int, ...]
+    step: Callback
+    inputs: Expr
+
+
+class Reduced(Node):
+    """A sum or a mean along an axis of each tensor and stack of trees. `places` is as in `Map`."""
+
+    family: type[Sum]
+    axis: str
+    places: tuple[int, ...]
+    operand: Expr
+
+
+class CustomGrad(Node):
+    """`rule` gets `(point, value, cotangent)`."""
+
+    function: Callback
+    rule: Callback
+    point: Expr
+
+
 class Iterate(Node):
     count: int
     step: Callback
@@ -169,6 +195,9 @@ Expr = (
     | Call
     | Lambda
     | Scan
+    | Map
+    | Reduced
+    | CustomGrad
     | Iterate
     | Jvp
     | Gradient

@@ -58,14 +58,13 @@ def binding_term(let: ir.Let, args: Sequence[Term]) -> Term:
             return call(callee, args)
         case ir.Closure(callee):
             return call(callee, [*args, Word("·")])
-        case ir.Grad():
-            return terms.Gradient(*args)
+        case ir.Grad(forward):
+            return terms.applied(Word("jvp"), args) if forward else terms.Gradient(*args)
         case ir.Apply():
             return terms.applied(args[0], args[1:])
         case ir.Fold(callee, count):
-            kind = ("scan" if op.emits else "fold") + (" down" if op.reverse else "")
             until = f" until {op.until}" if op.until else ""
-            head = Word(f"{kind} {count}{until}")
+            head = Word(f"{op.kind} {count}{until}")
             return terms.Builtin(head, terms.Denotation(Word(callee)), *args)
         case _:
             assert_never(op)

@@ -68,6 +68,15 @@ class _Writer:
             case typed.Scan():
                 operands = [self._callback(node.step), *self.terms([node.start, node.inputs])]
                 return terms.applied(Word(f"scan axis {node.axis.name}"), operands)
+            case typed.Map():
+                operands = [self._callback(node.step), self.term(node.inputs)]
+                return terms.applied(Word(f"map axis {node.axis.name}"), operands)
+            case typed.Reduced():
+                head = Word(f"{node.family.name} axis {node.axis}")
+                return terms.Builtin(head, self.term(node.operand))
+            case typed.CustomGrad():
+                operands = [*map(self._callback, (node.function, node.rule)), self.term(node.point)]
+                return terms.applied(Word("custom_grad"), operands)
             case typed.Iterate():
                 operands = [self._callback(node.step), self.term(node.start)]
                 if node.until:

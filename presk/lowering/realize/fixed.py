@@ -6,7 +6,7 @@ moves every element of the result the same way, so no default does.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, assert_never
 
@@ -40,6 +40,7 @@ class _Lambda:
 # Whether all of a value is fixed, or that of each component of a tuple.
 Fact: TypeAlias = "bool | _Lambda | tuple[Fact, ...]"
 _BACKWARD = (FunctionRole.BACKWARD, FunctionRole.VJP, FunctionRole.VALUE_VJP)
+_COPYING = (FunctionRole.FORWARD, FunctionRole.BACKWARD, FunctionRole.VJP, FunctionRole.JVP)
 
 
 def is_fixed(fact: Fact) -> bool:
@@ -91,13 +92,19 @@ class FixedValues:
         """The fact of each variable, by its number."""
         if (fn.name, arguments) not in self._known:
             facts = {param.id: fact for param, fact in zip(fn.params, arguments, strict=True)}
-            if fn.role in _BACKWARD:
-                # `grad` starts from a literal 1 and `vjp` from an argument. They must agree.
-                facts[fn.params[-1].id] = False
+            # `grad` starts from a literal 1 and `vjp` from an argument. They must agree.
+            facts |= dict.fromkeys(self._seeds(fn), False)
             for let in fn.body:
                 facts[let.var.id] = self._binding(let, [facts[arg.id] for arg in let.args])
             self._known[fn.name, arguments] = facts
         return self._known[fn.name, arguments]
+
+    def _seeds(self, fn: Function) -> Iterator[int]:
+        """The parameters that are cotangents, in this function or in one whose body it copies."""
+        if fn.role in _BACKWARD:
+            yield fn.params[-1].id
+        if fn.role in _COPYING and fn.source:
+            yield from self._seeds(self.core[fn.source])
 
     def _result(self, callee: str, arguments: Sequence[Fact]) -> Fact:
         fn = self.core[callee]

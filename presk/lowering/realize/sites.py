@@ -131,7 +131,8 @@ def _originals(core: Core, fn: Function) -> dict[int, list[str]]:
     source = core.functions.get(fn.source)
     further = _originals(core, source) if source else {}
     # The rewriter leaves no binding marked as a copy.
-    copies = (let.var.id for let in fn.body if is_copy(let) or fn.role is FunctionRole.FORWARD)
+    is_twin = fn.role in (FunctionRole.FORWARD, FunctionRole.MAP, FunctionRole.EACH)
+    copies = (let.var.id for let in fn.body if is_copy(let) or is_twin)
     return {number: [fn.source, *further.get(number, ())] for number in copies}
 
 

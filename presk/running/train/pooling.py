@@ -268,6 +268,10 @@ class _Body:
         if not callee.is_changed:
             self._keep(let, callee.result)
             return
+        if op.backward:
+            # The rule is that of the callee as written, so its sums stay within their part.
+            self._keep(let, self._mixed(self._without_estimates(let), "`custom_grad`"))
+            return
         totals = [Total(op.binding.type(total.type), total.round) for total in callee.totals]
         types = [total.type for total in totals]
         args = [*map(b.value, self._arguments(let)), self._parts, *map(b.param, types)]

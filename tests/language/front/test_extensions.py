@@ -102,7 +102,7 @@ def program(body):
         ("jvp(λ a. a, v, x)", "E2003"),
         ("jvp(λ a. argmax(a), v, v)", "E2002"),
         ("jvp(λ a. real(argmax(a)), v, v)", "E3001"),
-        ("jvp(λ a. grad(λ b. sum(b^2))(a), v, v)", "E6001"),
+        ("jvp(λ a. grad(λ b. sum(b^2))(a), v, v)", "(ℝ[c: 4], ℝ[c: 4])"),
         ("jvp(λ a. iterate(2, λ b. b, a, until = λ b. b > 0), v, v)", "E3001"),
         ("vjp(λ a. a, v, v)", "E2012"),
     ],
@@ -212,7 +212,7 @@ def test_a_step_gets_only_the_fields_that_it_reads():
         ("let g = λ h. h * s; let y = g(v); jvp(λ p. jvp(g, p, y), v, v)", None),
         ("let g = λ h. h / 2; let e = λ h. h < s; iterate(9, g, v, until = e)", "ℝ[c: 4]"),
         ("let g = λ h. h * even; iterate(2, g, iterate(2, g, v))", "E2003"),
-        ("let g = λ h. h * s; g(v)", "E2002"),
+        ("let g = λ h. h * s; g(v)", "ℝ[c: 4]"),
     ],
 )
 def test_a_named_lambda_takes_its_types_from_the_builtin_that_runs_it(lines, expected):

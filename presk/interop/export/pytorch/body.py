@@ -86,6 +86,12 @@ class Body:
                 return lambdas.function(self, node, name)
             case typed.Scan():
                 return self._shallow(lambdas.scan(self, node))
+            case typed.Map():
+                return self._shallow(lambdas.mapped(self, node))
+            case typed.Reduced():
+                return self._shallow(lambdas.reduced(self, node))
+            case typed.CustomGrad():
+                return self._shallow(lambdas.custom_grad(self, node))
             case typed.Iterate():
                 return self._shallow(lambdas.iterate(self, node))
             case typed.Jvp():

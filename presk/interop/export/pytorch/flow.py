@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from presk.core import ops
+from presk.core.ir import post_order
 from presk.interop.export.pytorch.lengths import nodes_of
 from presk.language.front import typed
 from presk.language.front.context import constant_value
@@ -23,6 +24,7 @@ _CURVED = (ops.Div, ops.Mul, ops.Pow, ops.RealPow, ops.Atan2, *_SMOOTH)
 
 class Flow:
     def __init__(self, functions: Mapping[Signature, typed.Function]) -> None:
+        self._functions = functions
         self._bound: dict[typed.Node, typed.Expr] = {}
         sources: dict[typed.Node, list[typed.Node]] = defaultdict(list)
         passed: dict[typed.Node, list[typed.Node]] = defaultdict(list)
@@ -52,6 +54,8 @@ class Flow:
                         self._bound[pattern] = value
                 case typed.Lambda():
                     sources[node].append(node.body)
+                case typed.Map():
+                    sources[node].append(node.step.function)
                 case typed.Jvp():
                     sources[node].append(node.function.function)
                 case typed.Apply():
@@ -71,6 +75,22 @@ class Flow:
             return node in self._chosen
         is_singular = isinstance(node.primitive, ops.Div | ops.Log | ops.Sqrt)
         return is_singular and node in self._chosen and not self._is_offset(node.operands[-1])
+
+    def needs_loop(self, node: typed.Map) -> bool:
+        """`vmap` cannot stop early, and loses what the rule of a `custom_grad` captures."""
+
+        def inside(whole: typed.Node) -> list[typed.Node]:
+            parts = list(nodes_of(whole, typed.Node))
+            if any(map(_stops_vmap, parts)):
+                found.append(whole)
+            named = [self._origin(x) for x in parts if isinstance(x, typed.Variable)]
+            called = [self._functions[x.callee].body for x in parts if isinstance(x, typed.Call)]
+            return [*called, *(x for x in named if isinstance(x, typed.Lambda | typed.Gradient))]
+
+        found: list[typed.Node] = []
+        roots: list[typed.Node] = [node.step]
+        post_order(roots, inside)
+        return bool(found)
 
     def is_causal(self, mask: typed.Expr) -> bool:
         mask = self._origin(mask)
@@ -97,6 +117,12 @@ class Flow:
             case typed.Operation(primitive=ops.Sum(), operands=[inner]):
                 return self._is_square(inner)
         return False
+
+
+def _stops_vmap(node: typed.Node) -> bool:
+    samples = isinstance(node, typed.Operation) and isinstance(node.primitive, ops.Sample)
+    stops = isinstance(node, typed.Iterate) and node.until is not None
+    return samples or stops or isinstance(node, typed.CustomGrad)
 
 
 def _reached(

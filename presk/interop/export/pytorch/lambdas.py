@@ -1,4 +1,4 @@
-"""Lambdas, and the builtins that run one: `scan`, `iterate` and `jvp`."""
+"""Lambdas, and the builtins that run one."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from presk.interop.export.pytorch.code import Code, Level, Operand, call, tuple_of
+from presk.interop.export.pytorch.code import Code, Level, Operand, call, method, tuple_of
 from presk.interop.export.pytorch.frame import Target
 from presk.language.front import terms, typed
 from presk.types import Dim
@@ -44,6 +44,38 @@ def scan(body: Body, node: typed.Scan) -> Code:
     return call("ops.scan", step, start, inputs, dim=dim, **more)
 
 
+def mapped(body: Body, node: typed.Map) -> Code:
+    inputs, places = _weights(body, node.inputs), iter(node.places)
+    step = _callback(body, node.step, "each", ("element",))
+    dim = _dims(body.function.type_of(node.inputs), lambda _: next(places))
+    stacked = _dims(body.function.type_of(node), lambda y: 0 if y.prefix is None else -len(y.axes))
+    more: dict[str, Operand] = {} if stacked == 0 else {"out_dim": stacked}
+    more |= {"loop": "True"} if body.printer.flow.needs_loop(node) else {}
+    return call("ops.mapped", step, inputs, dim=dim, **more)
+
+
+def _weights(body: Body, node: typed.Expr) -> Code:
+    """With the state dict of each `use` in place of its module."""
+    if isinstance(node, typed.Tuple):
+        return tuple_of(_weights(body, item) for item in node.items)
+    if isinstance(node, typed.Member) and isinstance(node.term, terms.Tree):
+        return method(body.code(node), "state_dict", keep_vars="True")
+    return body.tensor(node)
+
+
+def reduced(body: Body, node: typed.Reduced) -> Code:
+    places = iter(node.places)
+    dim = _dims(body.function.type_of(node.operand), lambda _: next(places))
+    return call("ops.reduced", f"torch.{node.family.name}", body.tensor(node.operand), dim=dim)
+
+
+def custom_grad(body: Body, node: typed.CustomGrad) -> Code:
+    point = body.tensor(node.point)
+    forward = _callback(body, node.function, "function", ("x",))
+    rule = _callback(body, node.rule, "rule", ("x", "y", "dy"))
+    return call("ops.custom_grad", forward, rule, point)
+
+
 def iterate(body: Body, node: typed.Iterate) -> Code:
     start, count = body.tensor(node.start), body.speller(node.span)(Dim(node.count))
     step = _callback(body, node.step, "step", ("state",))
@@ -60,7 +92,8 @@ def _dims(term: terms.Term, axis: Callable[[terms.Tensor], int]) -> Operand:
     """An axis for each tensor in nested tuples, or the one that they share."""
     if isinstance(term, terms.Tensor):
         return axis(term)
-    assert isinstance(term, terms.Tuple)
+    if not isinstance(term, terms.Tuple):
+        return 0
     items = [_dims(item, axis) for item in term.items]
     if all(isinstance(item, int) and item == items[0] for item in items):
         return items[0] if items else 0
@@ -100,7 +133,7 @@ def _callback(body: Body, node: typed.Callback, wanted: str, takes: Sequence[str
     parts = [] if isinstance(whole, str) else list(whole)
     parameters = [
         part if part and isinstance(part, str) else frame.space.fresh(name)
-        for part, name in zip([*parts, (), ()], takes, strict=False)
+        for part, name in zip([*parts, (), (), ()], takes, strict=False)
     ]
 
     def result() -> Code:

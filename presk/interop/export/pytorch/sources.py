@@ -31,6 +31,7 @@ import contextlib
 import contextvars
 import functools
 import math
+import types
 from collections.abc import Callable
 from fractions import Fraction
 
@@ -38,6 +39,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.utils import _pytree as pytree
 """
 
 

@@ -1,0 +1,151 @@
+"""A training step with AdamW of each research example, beside the same model in PyTorch.
+
+python -m benchmarks.research [EXAMPLE ...]
+"""
+
+from __future__ import annotations
+
+import importlib
+import math
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+import presk
+from benchmarks.race import TOLERANCE, racing
+from benchmarks.speed import heading, row
+from benchmarks.workloads import BETAS, DECAY, EPS, LR, Arm, Research
+
+TURNS = 7
+
+
+@dataclass(frozen=True)
+class Case:
+    """`presk/examples/EXAMPLE.psk` has the entry `loss`, and `models/EXAMPLE.py` is its peer."""
+
+    example: str
+    title: str
+    # The module whose weights are trained.
+    module: str
+    # The example's constants and dimensions: when it is timed, and in the tests.
+    sizes: Mapping[str, int]
+    small: Mapping[str, int]
+    # The most that Presk's time may be of the peer's.
+    bound: float | None = None
+    peer: str = "PyTorch"
+    # Whether each side draws its own noise, so that their losses differ.
+    draws: bool = False
+
+    @property
+    def model(self) -> ModuleType:
+        return importlib.import_module(f"benchmarks.models.{self.example}")
+
+    def program(self, sizes: Mapping[str, int]) -> presk.Program:
+        text = (files("presk") / "examples" / f"{self.example}.psk").read_text("utf-8")
+        return presk.loads(text, {k: n for k, n in sizes.items() if f"const {k} " in text})
+
+    def work(self, sizes: Mapping[str, int]) -> Research:
+        batch = self.model.batch(np.random.default_rng(0), sizes)
+        return Research(self.example, self.program(sizes).init(self.module), batch)
+
+
+CASES = [
+    Case(
+        "critic",
+        "A critic with a gradient penalty, on 256 inputs",
+        "Critic",
+        {"B": 256, "FEATURES": 256, "WIDTH": 256},
+        {"B": 3, "FEATURES": 4, "WIDTH": 5},
+        bound=0.7,
+    ),
+    Case(
+        "maml",
+        "MAML on 25 tasks of 10 points",
+        "Regressor",
+        {"B": 25, "SHOTS": 10, "WIDTH": 40},
+        {"B": 3, "SHOTS": 4, "WIDTH": 5},
+        bound=0.7,
+        peer="torch.func",
+    ),
+    Case(
+        "clipping",
+        "Gradients of 128 samples, each clipped",
+        "Classifier",
+        {"B": 128, "FEATURES": 784, "WIDTH": 128, "CLASSES": 10},
+        {"B": 6, "FEATURES": 4, "WIDTH": 5, "CLASSES": 3},
+        bound=0.7,
+        peer="torch.func",
+    ),
+]
+
+
+def arm(contestant: str, work: Research) -> Arm:
+    case = next(case for case in CASES if case.example == work.example)
+    return _in_presk(case, work) if contestant == "Presk" else _in_pytorch(case, work)
+
+
+def _in_presk(case: Case, work: Research) -> Arm:
+    trainer = case.program(case.sizes).trainer(
+        objective="loss",
+        params=work.weights,
+        data=work.batch,
+        batch=len(work.batch[0]),
+        shuffle=False,
+        steps=10**6,
+        optimizer={"lr": LR, "betas": BETAS, "eps": EPS, "weight_decay": DECAY},
+    )
+    return lambda: (next(trainer)["loss"],)
+
+
+def peer_gradients(case: Case, p: Mapping[str, Any], *batch: Any) -> Any:
+    """The peer's loss. It leaves the gradients in the weights, as `backward` does."""
+    if not hasattr(case.model, "gradients"):
+        (loss := case.model.loss(p, *batch)).backward()
+        return loss
+    loss, gradients = case.model.gradients({name: x.detach() for name, x in p.items()}, *batch)
+    for name, gradient in gradients.items():
+        p[name].grad = gradient
+    return loss
+
+
+def _in_pytorch(case: Case, work: Research) -> Arm:
+    import torch
+
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
+    p = {name: torch.tensor(x, requires_grad=True) for name, x in work.weights.items()}
+    batch = [torch.from_numpy(x) for x in work.batch]
+    optimizer = torch.optim.AdamW(p.values(), LR, BETAS, EPS, DECAY, fused=True)
+
+    def step() -> tuple[float]:
+        loss = peer_gradients(case, p, *batch)
+        optimizer.step()
+        optimizer.zero_grad()
+        return (loss.item(),)
+
+    return step
+
+
+def main(examples: list[str]) -> None:
+    if unknown := set(examples) - {case.example for case in CASES}:
+        known = ", ".join(case.example for case in CASES)
+        raise SystemExit(f"no case named {', '.join(sorted(unknown))}: there are {known}")
+    heading("A training step, ms", "Presk", "Peer", "Peer's", "Presk ÷ peer", "Bound")
+    missed = []
+    for case in (case for case in CASES if not examples or case.example in examples):
+        with racing(["Presk", "PyTorch"], TURNS, math.inf if case.draws else TOLERANCE) as race:
+            ours, theirs = race(case.work(case.sizes)).values()
+        ratio = ours.median / theirs.median
+        row(case.title, ours, case.peer, theirs, f"{ratio:.2f}", case.bound or "")
+        missed += [case.example] if case.bound and ratio > case.bound else []
+    if missed:
+        raise SystemExit(f"above the bound: {', '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
