@@ -270,14 +270,13 @@ def _narrow(
         return
     reached = min(nest.extents[step.clip], end) if step.clip is not None and clips else None
     for k, slot in enumerate(step.slots):
-        moved = sum(
-            at * evaluate(stride, dims) for at, stride in zip(turn, slot.outer, strict=True)
-        )
-        moved += first * nest.strides[k][step.row]
+        moved = 0
+        if not is_scratch(slot):
+            moved = sum(at * evaluate(x, dims) for at, x in zip(turn, slot.outer, strict=True))
+            moved += first * nest.strides[k][step.row]
         if step.clip is not None and step.tail:
             moved += (reached or 0) * nest.strides[k][step.clip]
-        if not is_scratch(slot):
-            nest.starts[k] += moved * (slot.buffer.dtype.size if slot.buffer else 1)
+        nest.starts[k] += moved * (slot.buffer.dtype.size if slot.buffer else 1)
     nest.extents[step.row] = end - first
     if step.clip is not None and reached is not None:
         nest.extents[step.clip] = nest.extents[step.clip] - reached if step.tail else reached
