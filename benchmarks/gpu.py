@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ from benchmarks import with_presk, with_torch
 from benchmarks.race import Timing, turn
 from benchmarks.speed import heading, row
 from benchmarks.workloads import GPT, SMALL_GPT, Arm, Model
-from presk.api.battery import read_results
+from presk.api.battery import Comparison, read_results
 from presk.api.published import pull
 from presk.api.serving import service
 from presk.backends.cuda.driver import describe
@@ -29,6 +28,7 @@ STEPS = {
     "GPT step, D=384": (GPT, None),
     "Small GPT step": (SMALL_GPT, "reduce-overhead"),
 }
+METRIC = "latency_ns"
 SYSTEMS = {
     "presk": ["presk", "versus"],
     "torch": ["experiments.peers.with_torch"],
@@ -65,18 +65,21 @@ def steps(device: str, models: Mapping[str, tuple[Model, str | None]] = STEPS) -
 
 def battery(device: str, out: Path) -> None:
     """Each system has the device to itself, so they follow each other."""
-    files = [out / f"{name}.jsonl" for name in SYSTEMS]
-    for file, words in zip(files, SYSTEMS.values(), strict=True):
-        with file.open("w") as lines:
-            command = [sys.executable, "-m", *words, "--device", device, "--metric", "latency_ns"]
-            subprocess.run(command, stdout=lines, check=False)
-    compared = read_results(*(file for file in files if file.stat().st_size)).comparisons
-    ratios = compared["latency_ns"].ratios["presk"]
+    files, codes = {name: out / f"{name}.jsonl" for name in SYSTEMS}, {}
+    for name, words in SYSTEMS.items():
+        with files[name].open("w") as lines:
+            command = [sys.executable, "-m", *words, "--device", device, "--metric", METRIC]
+            codes[name] = subprocess.run(command, stdout=lines, check=False).returncode
+    results = read_results(*(file for file in files.values() if file.stat().st_size))
+    compared = results.comparisons.get(METRIC) or Comparison({}, {})
+    ratios = compared.ratios.get("presk", {})
     heading("Microseconds", *SYSTEMS, "Presk ÷ best peer")
-    for name, rows in compared["latency_ns"].times.items():
+    for name, rows in compared.times.items():
         cells = (f"{rows[x].median_ns / 1e3:.1f}" if x in rows else "failed" for x in SYSTEMS)
         row(f"`{name}`", *cells, f"{ratios[name]:.2f}" if name in ratios else "")
-    row("Geometric mean", *[""] * len(SYSTEMS), f"{statistics.geometric_mean(ratios.values()):.2f}")
+    if codes["presk"] or not ratios:
+        raise SystemExit(f"Presk failed, or all its peers did: see the files in {out}")
+    row("Geometric mean", *[""] * len(SYSTEMS), f"{compared.means['presk']:.2f}")
 
 
 def generation(device: str, sizes: Mapping[str, Any] = SMOL, tokens: int = TOKENS) -> None:

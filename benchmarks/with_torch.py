@@ -37,8 +37,6 @@ def arm(
     work: Workload, compiled: bool = False, device: str = "cpu", mode: str | None = None
 ) -> Arm:
     """Only a model takes another `device`."""
-    if device != "cpu":  # Setting it at all adds to the time of each operation.
-        torch.set_default_device(device)
     torch.set_num_threads(len(os.sched_getaffinity(0)))
 
     def prepared(fn: Callable[..., Any]) -> Any:
@@ -46,7 +44,8 @@ def arm(
 
     match work:
         case Model():
-            return _model(work, prepared)
+            with torch.device(device):
+                return _model(work, prepared)
         case Operation(kind, _, backward):
             *args, cotangent = map(torch.from_numpy, work.inputs())
             fn = prepared(FUNCTIONS[kind])
@@ -66,7 +65,9 @@ def arm(
 
 
 def _model(model: Model, prepared: Callable[..., Any]) -> Arm:
-    p = {k: torch.as_tensor(v).requires_grad_(model.trains) for k, v in peer_weights(model).items()}
+    # A CUDA graph copies each input that is no parameter before it is replayed.
+    weights = peer_weights(model).items()
+    p = {k: torch.nn.Parameter(torch.as_tensor(v), model.trains) for k, v in weights}
     text, following = map(torch.as_tensor, model.batch())
     logits = logits_of(model, OPS)
     if not model.trains:

@@ -19,15 +19,17 @@ def functions(cp):
     xp = SimpleNamespace(
         **{x: getattr(cp, x) for x in ("minimum", "sqrt", "tanh", "where")}, clip=clip
     )
+    # CuPy would name a kernel after its function, and `<lambda>` is no name in CUDA.
+    fuse = cp.fuse(kernel_name="fused")
     steps = formulas.STEPS_TOGETHER
-    march = cp.fuse(lambda t, going, x, y, z: formulas.march(xp, steps, t, going, x, y, z))
-    orbit = cp.fuse(lambda inside, x, y, re, im: formulas.orbit(xp, steps, inside, x, y, re, im))
-    ewchain = cp.fuse(lambda x: formulas.ewchain(xp, x))
-    biased = cp.fuse(lambda x, bias: cp.tanh(x + bias))
-    shifted = cp.fuse(lambda x, top: cp.exp(x - top))
-    scaled = cp.fuse(lambda x, squares, gamma: gamma * x / cp.sqrt(squares + 1e-5))
-    pull = cp.fuse(lambda x, y, z, mass: mass / cp.sqrt(x * x + y * y + z * z + 0.01) ** 3)
-    mean = cp.fuse(lambda a, b, c, d: 0.25 * (a + b + c + d))
+    march = fuse(lambda t, going, x, y, z: formulas.march(xp, steps, t, going, x, y, z))
+    orbit = fuse(lambda inside, x, y, re, im: formulas.orbit(xp, steps, inside, x, y, re, im))
+    ewchain = fuse(lambda x: formulas.ewchain(xp, x))
+    biased = fuse(lambda x, bias: cp.tanh(x + bias))
+    shifted = fuse(lambda x, top: cp.exp(x - top))
+    scaled = fuse(lambda x, squares, gamma: gamma * x / cp.sqrt(squares + 1e-5))
+    pull = fuse(lambda x, y, z, mass: mass / cp.sqrt(x * x + y * y + z * z + 0.01) ** 3)
+    mean = fuse(lambda a, b, c, d: 0.25 * (a + b + c + d))
 
     def softmax(n, x):
         powers = shifted(x, x.max(1, keepdims=True))

@@ -186,6 +186,8 @@ def on_gpu(*, compiles):
     from torch._inductor.utils import fresh_cache
 
     def build(workload):
+        # A default device adds to the time of each operation, and only these make tensors.
+        torch.set_default_device("cuda" if workload.name in {"warp2d", *LOOPS} else None)
         if not compiles:
             return build_for_gpu(EAGER, lambda function: function, workload)
         torch.compiler.reset()
@@ -194,7 +196,6 @@ def on_gpu(*, compiles):
 
     if not torch.cuda.is_available():
         return "PyTorch finds no CUDA device"
-    torch.set_default_device("cuda")
     torch.set_float32_matmul_precision("highest")
     note = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}, TF32 off"
     return Peer(
