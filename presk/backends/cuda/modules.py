@@ -71,6 +71,12 @@ def _checked(answer: tuple[Any, ...]) -> Any:
     return results[0] if results else None
 
 
+def release() -> int:
+    """NVRTC's, as a driver counts its own: 13,020 for 13.2."""
+    _, major, minor = _nvrtc().nvrtcVersion()
+    return int(1000 * major + 10 * minor)
+
+
 def _read(program: Any, what: str) -> bytes:
     text = bytearray(_checked(getattr(_nvrtc(), f"nvrtcGet{what}Size")(program)))
     _checked(getattr(_nvrtc(), f"nvrtcGet{what}")(program, text))
@@ -98,7 +104,7 @@ def build(source: str, architecture: int) -> Built:
 
 def cubin_of(source: str, architecture: int) -> bytes:
     """A cached file is the cubin's SHA-256 and then the cubin, so a damaged one is a miss."""
-    identity = repr([source, architecture, FLAGS, _nvrtc().nvrtcVersion()[1:], _headers()])
+    identity = repr([source, architecture, FLAGS, release(), _headers()])
     path = kernel_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()}.cubin"
     with suppress(OSError):
         kept = path.read_bytes()

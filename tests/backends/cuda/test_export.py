@@ -29,6 +29,7 @@ WIDE_UPDATE = {"default": "f32", "functions": {"adamw.step": "f64"}}
 def built(gpu, cli, monkeypatch, tmp_path):
     """Exports with these flags, and gives what runs the program."""
     write_program(tmp_path, DROPPING)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     build = modules.build
 
     def for_the_host(source, architecture):
@@ -45,8 +46,7 @@ def built(gpu, cli, monkeypatch, tmp_path):
     def run(*words, **changes):
         host = [sys.executable, "-m", "tests.support.gpu.hosted", json.dumps(changes)]
         command = [*host * bool(gpu), "out/train", *map(str, words)]
-        env = os.environ | {"PYTHONPATH": str(ROOT)}
-        return subprocess.run(command, capture_output=True, text=True, env=env, timeout=100)
+        return subprocess.run(command, capture_output=True, text=True, timeout=100)
 
     return export
 
@@ -65,10 +65,14 @@ def test_it_goes_on_from_the_cpu_to_the_cpus_bytes(built, cli, flags):
         assert Path("rest", name).read_bytes() == Path("whole", name).read_bytes()
 
 
-def test_a_device_that_falls_short_is_refused_before_any_file_is_written(simulated, built):
+def test_a_device_that_falls_short_is_refused_before_any_file_is_written(
+    simulated, built, monkeypatch
+):
+    monkeypatch.setattr(modules, "release", lambda: 13_020)
     run = built("--realize", "f32")
     for changes, words in [
         ({"version": 12_040}, "needs one for CUDA 13.0"),
+        ({"capability": [10, 0]}, "needs one for CUDA 13.2"),
         ({"devices": 0}, "there is no CUDA device"),
         ({"capability": [7, 5]}, "is sm_75, and this program needs sm_80 or later"),
         ({"registers": 100}, "100 registers for a block"),

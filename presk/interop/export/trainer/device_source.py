@@ -32,10 +32,11 @@ def device_files(
     }
     images: dict[str, tuple[int, Content]] = {f"sm_{x}.cubin": (x, built[x].cubin) for x in built}
     images[f"compute_{max(built)}.ptx"] = max(built), built[max(built)].ptx
-    rows = [
-        f"{{{x // 10}, {int(file.endswith('.ptx'))}, {max(registers[x].values())}, {_label(file)}}}"
-        for file, (x, _) in images.items()
-    ]
+    rows = []
+    for file, (x, _) in images.items():
+        is_ptx, most = file.endswith(".ptx"), max(registers[x].values())
+        driver = modules.release() if is_ptx else OLDEST_DRIVER
+        rows.append(f"{{{x // 10}, {int(is_ptx)}, {driver}, {most}, {_label(file)}}}")
     most_shared, numbers = max(shared.values()), {text: k for k, text in enumerate(shared)}
     tables = [
         *(f"IMAGE({_label(file)}, {string(file)})" for file in images),
@@ -53,6 +54,7 @@ def device_files(
     demands = {
         "instruction_sets": [file.partition(".")[0] for file in images],
         "driver_version": OLDEST_DRIVER,
+        "driver_version_for_ptx": modules.release(),
         "device_bytes": arena,
         "threads_per_block": THREADS,
         "kernels": {

@@ -56,17 +56,22 @@ static void *allocated(size_t count, size_t size) {
     return block;
 }
 
+static int is_older_than(int needed) {
+    int version = 0;
+    if (cuDriverGetVersion) CALL(cuDriverGetVersion, &version);
+    if (version >= needed) return 0;
+    return presk_fail(NO_DEVICE, "the NVIDIA driver is too old: this program needs one for CUDA %d.%d", needed / 1000,
+                      needed % 1000 / 10);
+}
+
 static int load_driver(void) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
-    int (*find)(const char *, void **, int, uint64_t, int *), version = 0, status;
+    int (*find)(const char *, void **, int, uint64_t, int *), status;
     if (!library) return presk_fail(NO_DEVICE, "there is no CUDA device: no NVIDIA driver is installed");
     *(void **)&find = dlsym(library, "cuGetProcAddress_v2");
 #define FOUND(name, ...) if (find) find(#name, (void **)&name, FORMS_OF, 0, NULL);
     FUNCTIONS(FOUND)
-    if (cuDriverGetVersion) CALL(cuDriverGetVersion, &version);
-    if (version < DEMANDS.driver)
-        return presk_fail(NO_DEVICE, "the NVIDIA driver is too old: this program needs one for CUDA %d.%d",
-                          DEMANDS.driver / 1000, DEMANDS.driver % 1000 / 10);
+    if ((status = is_older_than(DEMANDS.driver))) return status;
     if ((status = cuInit(0))) return presk_fail(NO_DEVICE, "there is no CUDA device: the driver answers error %d", status);
     return 0;
 }
@@ -108,6 +113,7 @@ static int open_device(void) {
     if (code == end)
         return presk_fail(NO_DEVICE, "cuda:%d is sm_%d%d, and this program needs sm_%d0 or later", DEMANDS.ordinal, major,
                           attribute(device, MINOR), DEMANDS.images->major);
+    if ((failed = is_older_than(code->driver))) return failed;
 
     handle context, module;
     size_t available, total;

@@ -23,9 +23,10 @@ typedef struct {
     region scalars;
 } device_call;
 
-/* The kernels for devices of one major version, or as PTX for all from that one on. */
+/* The kernels for devices of one major version, or as PTX for all from that one on. A driver
+ * compiles no PTX that is from a later release than its own. */
 typedef struct {
-    int major, is_ptx, registers;
+    int major, is_ptx, driver, registers;
     const char *bytes;
 } image;
 
