@@ -84,7 +84,8 @@ def borrowed(gpu: Gpu, value: Any) -> Any:
         raise PreskError(Code.E7001, message, help="move it, or compile for its device")
     # PyTorch shares no tensor that autograd follows.
     source = value.detach() if getattr(value, "requires_grad", False) else value
-    capsule = source.__dlpack__(stream=gpu.stream)
+    with gpu.turn():  # A lender orders the stream after the work of the thread's current device.
+        capsule = source.__dlpack__(stream=gpu.stream)
     tensor = dlpack.tensor_in(capsule)
     if (dtype := tensor.dtype) is None:
         raise PreskError(Code.E7001, "an argument on the GPU has a type that Presk does not read")

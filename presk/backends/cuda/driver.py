@@ -37,11 +37,15 @@ def _started() -> tuple[Any, int]:
     try:
         _, version = driver.cuDriverGetVersion()
     except RuntimeError:
-        raise NoDeviceError("there is no CUDA device: no NVIDIA driver is installed") from None
+        # The bindings cannot even ask a driver from before CUDA 12 for its version.
+        missing = f"no NVIDIA driver for CUDA {OLDEST_DRIVER // 1000} is installed"
+        raise NoDeviceError(f"there is no CUDA device: {missing}") from None
     if version < OLDEST_DRIVER:
         has, needs = (f"{n // 1000}.{n % 1000 // 10}" for n in (version, OLDEST_DRIVER))
         raise NoDeviceError(f"the NVIDIA driver is for CUDA {has}, and Presk needs {needs}")
     (status,) = driver.cuInit(0)
+    if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:  # Another library had started it.
+        raise _forked()
     if status:
         raise NoDeviceError(f"there is no CUDA device: the driver answers {status.name}")
     return driver, os.getpid()
@@ -50,14 +54,18 @@ def _started() -> tuple[Any, int]:
 def _driver() -> Any:
     driver, process = _started()
     if process != os.getpid():
-        message = "this process was forked after CUDA had started, so it cannot use a GPU"
-        raise NoDeviceError(message, help='start it with `multiprocessing`\'s "spawn"')
+        raise _forked()
     return driver
 
 
-def _call(name: str, *args: Any) -> Any:
+def _forked() -> NoDeviceError:
+    message = "this process was forked after CUDA had started, so it cannot use a GPU"
+    return NoDeviceError(message, help='start it with `multiprocessing`\'s "spawn"')
+
+
+def _call(name: str, *args: Any, harmless: str = "") -> Any:
     status, *results = getattr(_driver(), name)(*args)
-    if status:
+    if status and status.name != harmless:
         raise PreskError(Code.E7001, f"the CUDA driver failed: `{name}` answers {status.name}")
     return results[0] if len(results) == 1 else results
 
@@ -117,7 +125,6 @@ class Gpu:
         self._context, self._lock = _call("cuDevicePrimaryCtxRetain", device), threading.RLock()
         self._functions: dict[str, Any] = {}
         self._loaded: set[str] = set()
-        self._peers: list[Gpu] = []
         with self.turn():
             self._stream = _call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
             self._events = [_call("cuEventCreate", 0) for _ in range(2)]
@@ -232,9 +239,9 @@ class Gpu:
             raise PreskError(
                 None, f"cuda:{self.ordinal} has no peer access to cuda:{other.ordinal}"
             )
-        if other not in self._peers:
-            _call("cuCtxEnablePeerAccess", other._context, 0)
-            self._peers.append(other)
+        # All libraries share the devices' primary contexts, so any may have done it.
+        done = "CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED"
+        _call("cuCtxEnablePeerAccess", other._context, 0, harmless=done)
 
     def copy(self, target: int, source: int, size: int) -> None:
         _call("cuMemcpyAsync", target, source, size, self._stream)

@@ -5,10 +5,13 @@ import os
 import pytest
 
 from presk.backends.cuda import modules
+from presk.backends.cuda.driver import Gpu
 from tests.support.gpu import driver
+from tests.support.gpu.audit import Audit
 from tests.support.tools import need
 
 ON_HARDWARE = os.environ.get("PRESK_TEST_GPU") == "1"
+AUDIT = Audit()
 
 
 @pytest.fixture
@@ -20,10 +23,18 @@ def gpu(monkeypatch):
     need("g++")
     simulated = driver.installed()
     monkeypatch.setattr(modules, "cubin_of", driver.image_of)
+    loaded, load = set(), Gpu.load
+
+    def noting(gpu, texts):
+        loaded.update(texts := list(texts))
+        load(gpu, texts)
+
+    monkeypatch.setattr(Gpu, "load", noting)
     simulated.faults.clear()
     simulated.calls.clear()
     yield simulated
     assert not simulated.faults and not simulated.contexts
+    AUDIT.check(loaded)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import presk
 from presk.api.stages import dump
 from presk.backends.cuda import modules
 from presk.backends.cuda.source import module_text
+from tests.support.gpu.audit import Audit, loose
 from tests.support.gpu.programs import texts_of
 from tests.support.models import EXAMPLES
 from tests.support.random_programs.case import case_of
@@ -15,18 +16,6 @@ from tests.support.random_programs.program import SUITE
 
 pytest.importorskip("cuda.bindings")
 PRODUCT_AND_SUM = "fn f(x : ℝ[8], y : ℝ[8], z : ℝ[8]) = x * y + z / sqrt(y) + x"
-ARITHMETIC = re.compile(r"(?m)^\s*(?:@\S+\s+)?([a-z0-9]+)((?:\.\w+)*\.f(?:32|64))\s")
-# Without `.rn` the assembler may contract a sum or a product.
-ROUNDED = {"add", "sub", "mul", "fma", "mad", "div", "rcp", "sqrt"}
-
-
-def loose(ptx):
-    """The instructions whose bits IEEE 754 does not fix."""
-    return {
-        name + rest
-        for name, rest in ARITHMETIC.findall(ptx)
-        if re.search(r"\.(approx|ftz|full)", rest) or (name in ROUNDED and ".rn" not in rest)
-    }
 
 
 def module_of(program, entry, realize, **dims):
@@ -55,6 +44,14 @@ def test_the_audit_notices_each_relaxed_flag(monkeypatch, flag):
     relaxed = f"{name}={'false' if value == 'true' else 'true'}"
     monkeypatch.setattr(modules, "FLAGS", [relaxed if x == flag else x for x in modules.FLAGS])
     assert loose(modules.build(module_of(presk.loads(PRODUCT_AND_SUM), "f", "f32"), 90).ptx)
+
+
+def test_the_audit_notices_an_atomic_sum_and_what_only_the_host_compiles():
+    kernel = 'extern "C" __global__ void sum(float *x) { %s; }'
+    with pytest.raises(AssertionError):
+        Audit().check({kernel % "atomicAdd(x, 1.0f)"})
+    with pytest.raises(presk.PreskError, match="NVRTC cannot build"):
+        Audit().check({kernel % "*x = __builtin_nextafterf(*x, 0)"})
 
 
 def test_a_cubin_is_built_once_and_again_if_damaged(monkeypatch, tmp_path):

@@ -76,6 +76,7 @@ def test_attention_takes_memory_in_proportion_to_the_length(entry):
 
 
 def test_explaining_and_counting_need_no_device(tmp_path):
+    pytest.importorskip("pygraphviz")
     done = without_a_device("explain", *MSE, "--realize", "f32", "--device", "cuda", "-o", tmp_path)
     assert done.returncode == 0, done.stderr
     assert "tiles of 16×16, 2 steps in one pass" in (tmp_path / "explain.md").read_text("utf-8")
@@ -84,6 +85,7 @@ def test_explaining_and_counting_need_no_device(tmp_path):
 
 
 def test_an_explanation_measures_on_the_device(gpu, cli):
+    pytest.importorskip("pygraphviz")
     done = cli("explain", *MSE, "--device", "cuda", "--measure", "--no-exact", "-o", "doc")
     assert done.exit_code == 0 and " measured;" in Path("doc/explain.md").read_text("utf-8")
     assert gpu is None or "cuEventElapsedTime" in gpu.calls

@@ -14,6 +14,8 @@ import presk
 from presk.backends.cuda import dlpack
 from presk.backends.cuda.arrays import GpuArray
 from presk.backends.cuda.driver import gpu_at
+from tests.backends.cuda.conftest import ON_HARDWARE
+from tests.support.gpu import driver
 
 SOURCE = """fn f(w : ℝ[i: 6, j: 4], pair : (ℝ[b: 3, i: 6], idx[4][b: 3])) =
   let (x, t) = pair
@@ -22,23 +24,36 @@ W, X = (torch.randn(x, generator=torch.Generator().manual_seed(0)) for x in [(6,
 T = torch.tensor([3, 0, 1], dtype=torch.int32)
 
 
+def shared(tensor, ordinal=0):
+    """As PyTorch does, it shares only an array of the thread's current device."""
+    capsule = tensor.as_subclass(torch.Tensor).__dlpack__()
+    if not ON_HARDWARE:
+        simulated = driver.installed()
+        assert simulated.contexts[-1:] == [ordinal]
+        dlpack.tensor_in(capsule).data -= simulated.on_host(0)
+    return capsule
+
+
 class Pretending:
     def __init__(self, tensor, ordinal=0, memory=None):
         self.tensor, self.ordinal, self.memory, self.streams = tensor, ordinal, memory, []
+
+    def __array__(self, *args, **options):
+        raise TypeError("can't convert cuda:0 device type tensor to numpy")
 
     def __dlpack_device__(self):
         return dlpack.CUDA, self.ordinal
 
     def __dlpack__(self, *, stream):
         self.streams.append(stream)
-        return self.tensor.__dlpack__()
+        return shared(self.tensor, self.ordinal)
 
 
 @pytest.fixture
 def lend(gpu):
     def pretend(tensor):
         memory = GpuArray.empty(gpu_at(0), (tensor.nbytes + 16,), np.dtype(np.uint8))
-        bytes_ = (ctypes.c_char * tensor.nbytes).from_address(memory.address + 16)
+        bytes_ = (ctypes.c_char * tensor.nbytes).from_address(gpu.on_host(memory.address + 16))
         view = torch.frombuffer(bytes_, dtype=tensor.dtype).view(tensor.shape).copy_(tensor)
         return Pretending(view, memory=memory)
 
@@ -50,7 +65,7 @@ def take(gpu):
     def pretend(array):
         tensor = dlpack.tensor_in(capsule := array.__dlpack__())
         assert (tensor.device_type, tensor.device_id) == array.__dlpack_device__() == (2, 0)
-        tensor.device_type = 1
+        tensor.device_type, tensor.data = 1, gpu.on_host(tensor.data)
         return torch.from_dlpack(capsule)
 
     return pretend if gpu else torch.from_dlpack
@@ -132,7 +147,7 @@ def on_device(gpu, lend, take, monkeypatch):
             return dlpack.CUDA, 0
 
         def __dlpack__(self, *, stream):
-            return self.as_subclass(torch.Tensor).__dlpack__()
+            return shared(self)
 
     lent, taken = [], torch.from_dlpack
     monkeypatch.setattr(
@@ -165,3 +180,11 @@ def test_a_trace_takes_a_devices_arrays(lend):
         for how, w in [({"device": "cuda"}, lend(W)), ({"backend": "kernel"}, W)]
     )
     assert all(np.array_equal(on_gpu[name], on_cpu[name]) for name in ("h", "h.grad"))
+
+
+def test_a_scalar_a_mask_and_an_argument_that_is_returned(lend):
+    source = "fn f(w : ℝ[6, 4], s : ℝ[], m : bool[6, 4]) = let y = where(m, w, s)\n  (y, w, y, s)"
+    f = presk.loads(source).compile("f", realize="f32", device="cuda")
+    y, same, again, s = map(np.asarray, f(lend(W), lend(torch.tensor(3.0)), lend(W > 0)))
+    assert np.array_equal(y, np.where(W > 0, W, 3)) and np.array_equal(again, y)
+    assert np.array_equal(same, W) and s == 3

@@ -68,6 +68,16 @@ def test_tensor_cores_multiply_the_rounded_factors(gpu):
     assert "mma.sync.aligned.m16n8k8" in built.ptx
 
 
+def test_tensor_cores_pass_on_the_nan_that_a_gpu_makes(gpu):
+    program = presk.loads("fn f(a : ℝ[i: 70, k: 27], b : ℝ[k: 27, j: 133]) = a · b")
+    a, b = np.ones((70, 27), np.float32), np.ones((27, 133), np.float32)
+    a.view(np.uint32)[5, 3] = 0x7FFFFFFF
+    pipeline = program.invocation("f", realize="f32", device="cuda").pipeline
+    device = CudaDevice(tiling=products.Tiling(tf32=True))
+    result = device.executable(pipeline, None, None)([a, b], {})
+    assert np.isnan(result[5]).all() and (np.delete(result, 5, 0) == 27).all()
+
+
 def test_tf32_has_ten_bits_after_the_point():
     given = np.array([1 + 2**-11, -1 - 2**-11, 1 + 2**-12, 3 + 2**-9], np.float32)
     assert list(oracle.in_tf32(given)) == [1 + 2**-10, -1 - 2**-10, 1, 3 + 2**-9]
@@ -93,7 +103,9 @@ def test_a_peers_forms_for_a_gpu_pass_the_oracle_on_the_cpu(library):
     else:
         from experiments.peers import with_cupy
 
-        known = with_cupy.functions(SimpleNamespace(**vars(np), fuse=lambda f: f))
+        known = with_cupy.functions(
+            SimpleNamespace(**vars(np), fuse=lambda kernel_name: lambda f: f)
+        )
         put, build = np.asarray, lambda work: partial(known[work.name], work.sizes["N"])
     names = ["raymarch", "mandelbrot"] if library == "jax" else SMALL
     for work in map(SMALL.get, names):
@@ -117,6 +129,13 @@ def two(gpu, monkeypatch):
         pytest.skip("it needs two GPUs")
     monkeypatch.setattr(devices, "gpu_at", OWN_GPUS)
     return gpu
+
+
+def test_a_link_that_another_library_has_opened_is_used(two):
+    for b in (driver.Gpu(1), driver.Gpu(1)):
+        with b.turn():
+            b.reach(OWN_GPUS(0))
+    assert two is None or (1, 0) in two.links
 
 
 @pytest.mark.parametrize("way", layer.DEVICE_WAYS)

@@ -76,6 +76,13 @@ def test_a_forked_process_is_told_to_spawn(gpu, monkeypatch):
             f(np.ones(3))
 
 
+def test_so_is_one_in_whose_parent_another_library_had_started_cuda(simulated, monkeypatch):
+    driver.count()
+    monkeypatch.setattr(simulated, "process", -1)
+    with pytest.raises(presk.PreskError, match="forked after CUDA had started"):
+        driver._started.__wrapped__()
+
+
 @pytest.mark.parametrize(
     "words",
     [
@@ -85,6 +92,8 @@ def test_a_forked_process_is_told_to_spawn(gpu, monkeypatch):
     ],
 )
 def test_what_describes_the_cpu_refuses_a_gpu(gpu, cli, words):
+    if words[0] == "explain":
+        pytest.importorskip("pygraphviz")
     result = cli(words[0], *MSE, *words[1:], "--device", "cuda")
     assert (result.exit_code, result.stdout) == (2, "") and "leave out --device" in result.stderr
 

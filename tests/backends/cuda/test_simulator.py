@@ -1,7 +1,11 @@
 """The simulated device notices the faults that a GPU would hide or show only now and then."""
 
 import shutil
+import signal
+import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,3 +74,16 @@ def test_another_rounding_or_order_shows_in_the_bytes(run_with, header, right, w
     expected = presk.loads(SOURCE).compile("f", realize="f32", backend="kernel")(*ARGS)
     result = run_with(header, right, wrong)
     assert np.allclose(result, expected, atol=1e-3) and result.tobytes() != expected.tobytes()
+
+
+def test_the_host_cannot_read_the_devices_memory(simulated):
+    code = """if True:
+        import ctypes
+        from presk.backends.cuda.driver import gpu_at
+        from tests.support.gpu import driver
+        driver.installed()
+        print("allocated", address := gpu_at(0).stop_word, flush=True)
+        ctypes.string_at(address, 1)"""
+    root = Path(__file__).parents[3]
+    done = subprocess.run([sys.executable, "-c", code], cwd=root, capture_output=True, text=True)
+    assert done.returncode == -signal.SIGSEGV and done.stdout.startswith("allocated")

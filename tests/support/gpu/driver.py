@@ -23,6 +23,7 @@ HERE = Path(__file__).parent
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE = 1, 2, 3, 100
 INVALID_DEVICE, INVALID_CONTEXT, NOT_FOUND, LAUNCH_FAILED = 101, 201, 500, 719
 ILLEGAL_STATE, UNKNOWN, CAPTURE_UNSUPPORTED, CAPTURE_UNJOINED = 401, 999, 900, 904
+PEER_ACCESS_ALREADY_ENABLED = 704
 MOST_REGISTERS, MAJOR, MINOR, MOST_SHARED_OF_BLOCK = 12, 75, 76, 97  # CUdevice_attribute
 LARGEST_ARGUMENT, MOST_THREADS, MOST_BLOCKS = 32_764, 1024, 2**31 - 1
 MOST_DYNAMIC_SHARED = 8  # CUfunction_attribute
@@ -88,11 +89,12 @@ class Driver:
         self.registers, self.shared = 1 << 16, MOST_SHARED
         self.faults, self.calls, self.moved = [], [], 0
         self.is_started, self.contexts, self.capture, self.retained = False, [], None, []
-        self.allocations, self.handles, self._callbacks = {}, [None], {}
+        self.allocations, self.handles, self._callbacks, self.process = {}, [None], {}, None
         source = (HERE / "machine.cpp").read_text("utf-8")
         path = _library(source, ["-O2"], ["-Wl,-soname,libcuda.so.1"])
         self.machine = machine = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
         machine.simulated_launch.restype, machine.simulated_allocate.restype = c_char_p, c_void_p
+        machine.simulated_on_host.restype = c_void_p
         self._lookup = ctypes.CFUNCTYPE(c_void_p, c_char_p)(self._address)
         lookup = c_void_p.in_dll(machine, "simulated_lookup")
         lookup.value = ctypes.cast(self._lookup, c_void_p).value
@@ -128,8 +130,9 @@ class Driver:
 
     @answers(c_uint, context=False)
     def cuInit(self, flags):
+        _require(self.process == os.getpid() or not self.is_started, NOT_INITIALIZED)
         _require(self.devices, NO_DEVICE)
-        self.is_started = True
+        self.is_started, self.process = True, os.getpid()
 
     @answers(c_void_p, context=False)
     def cuDeviceGetCount(self, count):
@@ -176,7 +179,8 @@ class Driver:
     @answers(c_void_p, c_uint)
     def cuCtxEnablePeerAccess(self, other, flags):
         link = self.contexts[-1], self.handles[other][1]
-        _require(self.has_links and link not in self.links, INVALID_VALUE)
+        _require(self.has_links, INVALID_VALUE)
+        _require(link not in self.links, PEER_ACCESS_ALREADY_ENABLED)
         self.links.add(link)
 
     @answers(c_void_p, c_uint)
@@ -237,6 +241,10 @@ class Driver:
         _require(self.allocations.pop(address, None), INVALID_VALUE)
         self.machine.simulated_free(c_void_p(address))
 
+    def on_host(self, address):
+        """Where the host can reach the device's bytes. At their own address it would crash."""
+        return self.machine.simulated_on_host(c_void_p(address))
+
     def _is_on_device(self, address, size):
         return any(at <= address <= at + held - size for at, held in self.allocations.items())
 
@@ -245,7 +253,7 @@ class Driver:
         _require(
             self._is_on_device(device, size) and not self._is_on_device(host, 1), INVALID_VALUE
         )
-        ctypes.memmove(device, host, size)
+        ctypes.memmove(self.on_host(device), host, size)
         self.moved += size
 
     @answers(c_void_p, c_void_p, c_int64, c_void_p)
@@ -253,13 +261,13 @@ class Driver:
         _require(
             self._is_on_device(device, size) and not self._is_on_device(host, 1), INVALID_VALUE
         )
-        ctypes.memmove(host, device, size)
+        ctypes.memmove(host, self.on_host(device), size)
         self.moved += size
 
     @answers(c_void_p, c_void_p, c_int64, c_void_p, captures=True)
     def cuMemcpyAsync(self, target, source, size, stream):
         _require(all(self._is_on_device(at, size) for at in (target, source)), INVALID_VALUE)
-        self._issue(stream, partial(ctypes.memmove, target, source, size))
+        self._issue(stream, partial(ctypes.memmove, *map(self.on_host, (target, source)), size))
 
     def _issue(self, stream, work):
         _require(self.homes[stream] == self.contexts[-1], INVALID_CONTEXT)

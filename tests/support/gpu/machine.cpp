@@ -2,7 +2,9 @@
  *
  * A block's threads are fibers, which take turns at barriers and shuffles. Kernels are compiled with
  * -fsanitize=thread, only so that each load and store calls `check` here. */
+#include <sys/mman.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -36,10 +38,21 @@ struct Element {
 };
 
 struct Allocation {
-    std::vector<uint64_t> words;
     int64_t size;
     std::vector<Element> elements;
 };
+
+/* The device's memory is mapped twice. Only launches may touch it at its own addresses, so the host
+ * crashes as it would on a GPU. Copies and tests use the second mapping, MEMORY_BYTES further on. */
+static const int64_t MEMORY_BYTES = int64_t(1) << 34, GAP_BYTES = 64 << 10;
+static char *const memory = [] {
+    char *start = (char *)mmap(0, 2 * MEMORY_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    const int file = memfd_create("device", MFD_CLOEXEC);
+    if (start == MAP_FAILED || ftruncate(file, MEMORY_BYTES)) abort();
+    mmap(start, MEMORY_BYTES, PROT_NONE, MAP_SHARED | MAP_FIXED, file, 0);
+    mmap(start + MEMORY_BYTES, MEMORY_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0);
+    return start;
+}();
 
 simulated_index simulated_indices[3];
 static std::map<uintptr_t, Allocation> allocations;
@@ -208,16 +221,24 @@ const char *simulated_launch(const simulated_kernel *launched, const char *words
     int way = ++launches % 3;
     if (way == 1) std::reverse(order.begin(), order.end());
     if (way == 2) std::shuffle(order.begin(), order.end(), std::mt19937(launches));
+    mprotect(memory, MEMORY_BYTES, PROT_READ | PROT_WRITE);
     for (int64_t k = 0; k < blocks && fault.empty(); k++) blockIdx.x = way ? blocks - 1 - k : k, run_block();
+    mprotect(memory, MEMORY_BYTES, PROT_NONE);
     return fault.c_str();
 }
 
-/* All ones: a NaN in every type. */
+void *simulated_on_host(char *address) { return address + MEMORY_BYTES; }
+
+/* In the first gap that is wide enough. It holds all ones: a NaN in every type. */
 void *simulated_allocate(int64_t size) {
-    std::vector<uint64_t> words((size + 7) / 8, ~uint64_t(0));
-    void *start = words.data();
-    allocations[(uintptr_t)start] = {std::move(words), size, std::vector<Element>((size + 1) / 2)};
-    return start;
+    uintptr_t start = (uintptr_t)memory + GAP_BYTES;
+    for (auto &[taken, allocation] : allocations) {
+        if (start + size + GAP_BYTES <= taken) break;
+        start = (taken + allocation.size + GAP_BYTES) / 256 * 256;
+    }
+    memset(simulated_on_host((char *)start), 0xFF, size);
+    allocations[start] = {size, std::vector<Element>((size + 1) / 2)};
+    return (void *)start;
 }
 
 void simulated_free(void *start) { allocations.erase((uintptr_t)start); }

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from importlib.metadata import version
 
 import numpy as np
 
+from presk import __version__
 from presk.analysis.lab.bench import calls
 from presk.analysis.lab.bench.clock import median
 from presk.analysis.lab.bench.profile import gpu_runner_of
@@ -39,7 +39,7 @@ class PreskOnGpu:
         math = (
             f"fast math: TF32 products; {FAST_MATH}" if self.fast else "exact math: the CPU's bits"
         )
-        note = f"Presk {version('presk')}; {describe(self.options.gpu or 0)}; {math}"
+        note = f"Presk {__version__}; {describe(self.options.gpu or 0)}; {math}"
         return Meta(FAST if self.fast else EXACT, "cuda", note)
 
     def load(self, workload: Workload, inputs: Sequence[Array], metrics: Collection[str]) -> Loaded:

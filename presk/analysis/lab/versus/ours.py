@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from importlib.metadata import version
 from typing import Any, cast
 
+from presk import __version__
 from presk.analysis.lab.bench import calls
 from presk.analysis.lab.versus import candidates
 from presk.analysis.lab.versus.battery import Loaded
@@ -40,7 +40,7 @@ class Presk:
         toolchain.toolchain(clang=False)
         threads = counted(self.threads or usable_cores(), "thread")
         math = f"fast math: {FAST_MATH}" if self.fast else "exact math: the ordinary f32 kernels"
-        note = f"Presk {version('presk')}, {toolchain.variant()}, {threads}; {math}"
+        note = f"Presk {__version__}, {toolchain.variant()}, {threads}; {math}"
         return Meta(FAST if self.fast else EXACT, "cpu", note)
 
     def load(self, workload: Workload, inputs: Sequence[Array], metrics: Collection[str]) -> Loaded:

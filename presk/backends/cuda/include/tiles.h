@@ -112,7 +112,8 @@ struct presk_tile {
     }
 
     void add_on_tensor_cores(const A &a, const B &b) {
-        auto rounded = [](float x) { return (presk_bits_of_float(x) + 0x1000u) & ~0x1FFFu; };
+        /* A GPU's own NaN is all ones, and rounding it up would carry into the sign. */
+        auto rounded = [](float x) { return (presk_bits_of_float(x) + (x == x ? 0x1000u : 0)) & ~0x1FFFu; };
         const int owner = across - lane % 4 + lane / 8; /* Of the column whose terms this lane brings. */
 #pragma unroll
         for (int k = lane % 4; k < DEEP + lane % 4; k += 8)
