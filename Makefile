@@ -70,17 +70,24 @@ $(GPU_PARTS): SHELL := bash -o pipefail
 $(GPU_PARTS): | $(GPU_OUT)
 
 .PHONY: $(GPU_PARTS)
-gpu: $(GPU_PARTS)
+gpu:
+	$(MAKE) --keep-going $(GPU_PARTS)
 
 $(GPU_OUT):
 	mkdir -p $@
 
+# The tests of building use no device, and count the spills of one release of NVRTC.
 gpu-tests:
-	PRESK_TEST_GPU=1 $(GPU_TESTS) -n 4 tests/backends/cuda | tee $(GPU_OUT)/tests.log
+	PRESK_TEST_GPU=1 XLA_PYTHON_CLIENT_PREALLOCATE=false $(GPU_TESTS) -n 4 tests/backends/cuda \
+	  --ignore tests/backends/cuda/test_building.py | tee $(GPU_OUT)/tests.log
 
+# The bindings ask the driver for functions that it may lack, and Presk checks its own calls. Python
+# may take longer to reach the first of them than the sanitizer would wait.
+SANITIZER := compute-sanitizer --error-exitcode 1 --report-api-errors no --launch-timeout 0 \
+  --target-processes all
 gpu-sanitized:
 	for tool in memcheck racecheck synccheck; do \
-	  PRESK_TEST_GPU=1 compute-sanitizer --tool $$tool --error-exitcode 1 $(GPU_TESTS) \
+	  PRESK_TEST_GPU=1 $(SANITIZER) --tool $$tool $(GPU_TESTS) \
 	    tests/backends/cuda/test_bytes.py -k 'formulas or tile or attention_and or prefix' \
 	    | tee $(GPU_OUT)/$$tool.log || exit; done
 
