@@ -92,6 +92,12 @@ class Facts:
         whole = quotient * scale
         return self._refute(dim, [], lambda point: _value(whole, point) % scale != 0)
 
+    def remainder(self, dim: Dim, divisor: int) -> Dim | None:
+        """What a division leaves, if the bounds show that to be a linear form."""
+        terms = {var: k for var, k in dim.terms if k % divisor and divisor > 1}
+        rest = Dim(dim.constant % divisor, terms)
+        return rest if self.at_most(Dim(), rest) and self.below(rest, Dim(divisor)) else None
+
     def _refute(self, claim: Dim, extra: list[Dim], refutes: Callable[[Point], bool]) -> Verdict:
         """Look for a refuting point at which the facts and each extra form are at least zero."""
         variables = list(claim.variables)

@@ -81,6 +81,8 @@ class Windows(View):
     window: Axis
     stride: int = 1
     dilation: int = 1
+    # The terms of the length that the stride does not divide. They are too few for a window.
+    spare: Dim = Dim()
 
     name = "windows"
     rowwise = True
@@ -93,7 +95,7 @@ class Windows(View):
 
     def starts(self, axis: Axis) -> Axis:
         covered = reach(self.window.length, self.dilation)
-        return replace(axis, length=window_count(axis.length, covered, self.stride))
+        return replace(axis, length=window_count(axis.length - self.spare, covered, self.stride))
 
     def infer(self, x: TensorType) -> Type:
         return respliced(x, self.axis, 1, self.starts(x.axes[self.axis]), self.window)
@@ -105,7 +107,8 @@ class Windows(View):
         return m.view(x, at.shape, positions)
 
     def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
-        return [dy.then(WindowsVjp(x.tensor.shape, self.axis, self.stride, self.dilation))]
+        steps = self.stride, self.dilation, self.spare
+        return [dy.then(WindowsVjp(x.tensor.shape, self.axis, *steps))]
 
     def undefined(self, at: Use) -> str | None:
         return _misfit(tensor(at.operands[0]), tensor(at.result), self)
@@ -126,6 +129,7 @@ class WindowsVjp(Adjoint, Summing):
     axis: int
     stride: int
     dilation: int = 1
+    spare: Dim = Dim()
 
     name = "windows_vjp"
     rowwise = True
@@ -139,9 +143,8 @@ class WindowsVjp(Adjoint, Summing):
         )
 
     def vjp(self, dy: Value, y: Value, seed: Value) -> Cotangents:
-        return [
-            dy.then(Windows(self.axis, seed.tensor.axes[self.axis], self.stride, self.dilation))
-        ]
+        steps = self.stride, self.dilation, self.spare
+        return [dy.then(Windows(self.axis, seed.tensor.axes[self.axis], *steps))]
 
     def undefined(self, at: Use) -> str | None:
         return _misfit(tensor(at.result), tensor(at.operands[0]), self)

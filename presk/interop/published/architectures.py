@@ -208,7 +208,7 @@ def _llama(config: Config) -> Blueprint:
         Blueprint.shipped("llama", "Llama", c.vocab_size)
         .sized(CTX=c.max_position_embeddings, D=c.hidden_size, H=heads)
         .sized(KV=key_heads, HD=width, L=c.num_hidden_layers, FFN=c.intermediate_size)
-        .edited("f64 = 1e-5", f"f64 = {c.rms_norm_eps!r}")
+        .edited("eps = 1e-5", f"eps = {c.rms_norm_eps!r}")
         .with_head(tied=c.tie_word_embeddings)
         .with_padding(c.pad_token_id, "Llama")
     )

@@ -48,6 +48,18 @@ def offered_names(file: File) -> list[str]:
     return [x.name.text for x in declarations if isinstance(x, _Defined)]
 
 
+def library_advice(name: str) -> str | None:
+    """For a name that the program lacks and the library has."""
+    for file in library_names():
+        if any(
+            isinstance(x, _Defined) and x.name.text == name
+            for x in library_syntax(file).declarations
+        ):
+            alias = Path(file).stem
+            return f'with `import "{file}" as {alias}`, write `{alias}.{name}`'
+    return None
+
+
 def used_text(file: File) -> str:
     """The file's text. In the library's, the lines of what was dropped are empty."""
     if not file.is_library:

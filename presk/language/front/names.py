@@ -11,7 +11,7 @@ from presk.language.front.annotations import find_definition, find_module, needs
 from presk.language.front.builtins import BUILTINS
 from presk.language.front.context import Context
 from presk.language.front.lambdas import awaken
-from presk.language.front.library import offered_names
+from presk.language.front.library import library_advice, offered_names
 from presk.language.front.program import Definition, Module, Signature
 from presk.language.front.recipes import RECIPES
 from presk.language.front.report import AlreadyReported, fault
@@ -122,7 +122,8 @@ def not_a_function(context: Context, path: tree.Path) -> PreskError:
         is_module = name in context.scope.file.modules or (module and name in module.uses)
         help = f"call one of its functions, as in `{name}.apply(…)`" if is_module else None
         return fault(Code.E2005, f"`{name}` is not a function", path.span, "called here", help=help)
-    help = RECIPES.get(name) or did_you_mean(name, [*context.functions, *BUILTIN_NAMES])
+    help = RECIPES.get(name) or library_advice(name)
+    help = help or did_you_mean(name, [*context.functions, *BUILTIN_NAMES])
     if module and name in module.functions:
         help = "a module's functions cannot call each other; move this one to the top level"
     return fault(Code.E2001, f"no function named `{name}`", path.span, "not in scope", help=help)

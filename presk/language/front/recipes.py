@@ -7,7 +7,7 @@ _ADVICE = {
     "logaddexp": "write `logsumexp(axis pair, [pair: x, y])`",
     "atan arctan": "write `atan2(x, 1)`",
     "var std": "the variance is `mean(axis a, (x - mean(axis a, x))^2)`",
-    "layer_norm layernorm rms_norm norm": "write it with `mean(axis a, …)` and `sqrt`",
+    "layer_norm layernorm norm": 'with `import "std/nn.psk" as nn`, use `nn.LayerNorm{D}`',
     "pow square": "write `x^2`, or `x ^ 1.5`",
     "rsqrt": "write `1 / sqrt(x)`",
     "clip": "write `clamp(x, lo, hi)`",
@@ -26,7 +26,7 @@ _ADVICE = {
     "full_like": "write `full(2, like = x)`",
     "normal randn uniform rand": "pass noise as an argument; only `sample` and `dropout` draw",
     "detach stop_gradient .detach": "write `stop_grad(x)`",
-    "conv conv1d conv2d": "a convolution is an `ein` of `windows(axis a, w: k, x)` and its weights",
+    "conv conv1d": 'with `import "std/nn.psk" as nn`, use `nn.Conv1d{In, Out, K}` or `nn.Conv2d`',
 }
 
 RECIPES = {name: advice for names, advice in _ADVICE.items() for name in names.split()}

@@ -29,12 +29,7 @@ def divide_lengths(
         for wanted, axis in zip(own.axes[::-1], given.axes[::-1], strict=False):
             for var in callee.remainders.keys() & wanted.length.variables:
                 divisor, excess = callee.remainders[var], axis.length - wanted.length.constant
-                rest = Dim(
-                    excess.constant % divisor, {x: k for x, k in excess.terms if k % divisor}
-                )
-                if not solver.facts.at_most(Dim(0), rest) or not solver.facts.below(
-                    rest, Dim(divisor)
-                ):
+                if (rest := solver.facts.remainder(excess, divisor)) is None:
                     raise context.refusal(
                         Code.E1006,
                         f"`{callee.title}` steps by {divisor} along `{axis}`, so the length of "

@@ -8,7 +8,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 from presk.diag import Code, PreskError, Span, did_you_mean, limits
-from presk.language.front.library import offered_names
+from presk.language.front.library import library_advice, offered_names
 from presk.language.front.program import File, Given
 from presk.language.front.report import AlreadyReported, fault
 from presk.language.syntax import tree
@@ -51,6 +51,8 @@ class Scope:
             offered = [*names(imported), *offered_names(imported)] if imported else []
             known += [f"{alias}.{name}" for name in offered]
         message, help = f"no {what} named `{path}`", did_you_mean(str(path), known)
+        if what == "module":
+            help = help or library_advice(str(path))
         if any(_declares(declaration, str(path)) for declaration in self.file.syntax.declarations):
             help = help if what == "module" else f"`{path}` must be a {what} declared above this"
         return fault(Code.E1001, message, path.span, "not declared", help=help)

@@ -34,7 +34,8 @@ def _windows(
     stride, dilation = (at.step(steps.get(kind), f"the {kind}") for kind in ("stride", "dilation"))
     covered = reach(window.length, dilation)
     at.unused(window.name, tensor, x)
-    if stride > 1 and any(k % stride for _, k in (along.length - covered).terms):
+    rest = context.solver.facts.remainder(along.length - covered, stride)
+    if rest is None:
         raise fault(
             Code.E1006,
             f"the number of windows of {window.length} in `{along}` is no linear form",
@@ -55,7 +56,7 @@ def _windows(
             )
 
     context.once_known(along.length, check)
-    windows = ops.Windows(axis, window, stride, dilation)
+    windows = ops.Windows(axis, window, stride, dilation, rest - rest.constant)
     return at.result(windows, tensor.spliced(axis, 1, windows.starts(along), window), x)
 
 

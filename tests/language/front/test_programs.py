@@ -49,6 +49,8 @@ def test_a_file_of_the_same_path_hides_the_library(tmp_path):
         (NN + "fn f(x : ℝ[3]) = nn.Linear(x)", "E2001", "use m : nn.Linear"),
         (NN + "fn f(x : ℝ[3]) = nn.silu", "E2012", "λ x. nn.silu(x)"),
         (NN + "module M { use a : nn.Lineal{2, 2} }", "E1001", "nn.Linear"),
+        ("fn f(x : ℝ[3]) = mish(x)", "E2001", 'import "std/nn.psk" as nn`, write `nn.mish`'),
+        ("module M { use a : Linear{2, 2} }", "E1001", "write `nn.Linear`"),
         ("const EPS = 1e-5\nfn f(x : ℝ[EPS]) = x", "E1005", "not a natural number"),
         ("const A = log(0.0)", "E1005", "finite"),
         ("const A = 1.0 / 0", "E1005", "finite"),

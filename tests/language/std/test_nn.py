@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import presk
 from presk.language.front.library import library_syntax
-from tests.support.judged import assert_close, tensors
+from tests.support.judged import assert_close, judge, tensors
 from tests.support.nested import nested
 from tests.support.programs import checked
 from tests.support.refusals import refused
@@ -234,6 +234,17 @@ def test_the_rows_reach_the_whole_library():
     texts += [function_text(*row[:2]) for row in FUNCTIONS]
     used = {x for text in texts for x in checked(text).program.files[0].syntax.declarations}
     assert [x.name.text for x in library_syntax("std/nn.psk").declarations if x not in used] == []
+
+
+def test_a_strided_convolution_of_an_odd_size_has_a_second_derivative(tmp_path):
+    image = "x : ℝ[batch: 1, channel: 1, row: 4, col: 5], w : ℝ[out: 2, inp: 1, dy: 2, dx: 2]"
+    slope = "grad(λ y. sum(sin(nn.conv2d{2, stride = 2}(y, v))))(x)"
+
+    def model(x, w):
+        inner = torch.func.grad(lambda y, v: F.conv2d(y, v, stride=2).sin().sum())
+        return torch.func.grad(lambda v: inner(x, v).square().sum())(w)
+
+    judge(f"{NN}fn f({image}) = grad(λ v. sum({slope}^2))(w)", model, tmp_path)
 
 
 def test_one_compiled_convolution_serves_every_even_size():

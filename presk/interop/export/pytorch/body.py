@@ -113,9 +113,10 @@ class Body:
     def check_shape(self, value: Code, term: terms.Term) -> None:
         if not self.printer.shapes or value.is_number or not isinstance(term, terms.Tensor):
             return
-        if term.prefix is None and all(self.frame.arguments.knows(x.length) for x in term.axes):
+        own = "" if term.prefix is None else f"[-{len(term.axes)}:]"
+        if own != "[-0:]" and all(self.frame.arguments.knows(x.length) for x in term.axes):
             shape = tuple_of(map(self.frame.lengths.axis, term.axes))
-            self.frame.line("assert ", f"{value}.shape == {shape}")
+            self.frame.line("assert ", f"{value}.shape{own} == {shape}")
 
     def _shallow(self, value: Code) -> Code:
         if value.depth < _DEEPEST:
