@@ -41,6 +41,8 @@ class Case:
     peer: str = "PyTorch"
     # Whether each side draws its own noise, so that their losses differ.
     draws: bool = False
+    # Whether the data has no axis `batch`, so that each step is given all of it.
+    whole: bool = False
 
     @property
     def model(self) -> ModuleType:
@@ -52,7 +54,8 @@ class Case:
 
     def work(self, sizes: Mapping[str, int]) -> Research:
         batch = self.model.batch(np.random.default_rng(0), sizes)
-        return Research(self.example, self.program(sizes).init(self.module), batch)
+        weights = self.program(sizes).init(self.module)
+        return Research(self.example, {k: x.astype(np.float32) for k, x in weights.items()}, batch)
 
 
 CASES = [
@@ -82,6 +85,28 @@ CASES = [
         bound=0.7,
         peer="torch.func",
     ),
+    Case(
+        "mamba",
+        "A selective scan over 16 texts of 128 tokens",
+        "Mamba",
+        {"B": 16, "T": 128, "V": 92, "D": 64},
+        {"B": 2, "T": 6, "V": 5, "D": 3, "N": 2},
+    ),
+    Case(
+        "translator",
+        "An encoder and a decoder, on 32 pairs of 48 and 40 tokens",
+        "Translator",
+        {"B": 32, "S": 48, "T": 40, "V": 1000, "D": 128},
+        {"B": 2, "S": 4, "T": 3, "V": 5, "D": 8},
+    ),
+    Case(
+        "gaussian_process",
+        "A Gaussian process on 512 points",
+        "Process",
+        {"N": 512, "D": 8},
+        {"N": 5, "D": 2},
+        whole=True,
+    ),
 ]
 
 
@@ -91,12 +116,12 @@ def arm(contestant: str, work: Research) -> Arm:
 
 
 def _in_presk(case: Case, work: Research) -> Arm:
+    samples: dict[str, Any] = {"data": work.batch, "batch": len(work.batch[0]), "shuffle": False}
     trainer = case.program(case.sizes).trainer(
         objective="loss",
+        realize="f32",
         params=work.weights,
-        data=work.batch,
-        batch=len(work.batch[0]),
-        shuffle=False,
+        **({"data": lambda step: work.batch} if case.whole else samples),
         steps=10**6,
         optimizer={"lr": LR, "betas": BETAS, "eps": EPS, "weight_decay": DECAY},
     )

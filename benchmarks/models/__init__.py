@@ -18,3 +18,9 @@ def linear(p: Weights, name: str, x: Any) -> Any:
     from torch.nn import functional
 
     return functional.linear(x, p[f"{name}.weight"].T, p[f"{name}.bias"])
+
+
+def part(p: Weights, name: str, layer: int | None = None) -> Weights:
+    """The weights of a sub-module, or of one layer of a stack."""
+    own = {path.removeprefix(f"{name}."): x for path, x in p.items() if path.startswith(f"{name}.")}
+    return own if layer is None else {path: x[layer] for path, x in own.items()}

@@ -244,7 +244,7 @@ class Pow(Elementwise):
             raise PreskError(
                 Code.E7001,
                 f"the exponent {self.exponent} is above the limit of {MAX_EXPONENT}",
-                help="a power is a chain of products; write `exp(n * log(x))`",
+                help=f"a whole power is a chain of products; write `x ^ {self.exponent}.0`",
             )
         product = x if self.exponent else m.broadcast(m.number(1), x.shape, ())
         for _ in range(self.exponent - 1):

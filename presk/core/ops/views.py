@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -26,6 +27,9 @@ from presk.core.ops.reduction import Sum
 from presk.core.ops.sliding import Pad
 from presk.core.value import Value
 from presk.types import Axis, Dim, TensorType, Type
+
+# The scalars of a list that one kernel chooses among.
+_RUN = 64
 
 
 @dataclass(frozen=True)
@@ -222,6 +226,15 @@ class FullLike(Elementwise):
         return value.error + r.store
 
 
+def _chosen(m: Algebra, scalars: Sequence[Tensor]) -> Tensor:
+    """As a choice by position, which is one kernel where a concatenation has one for each part."""
+    places = m.cast(m.positions(Dim(len(scalars))))
+    line = m.broadcast(scalars[0], places.shape, ())
+    for place, scalar in enumerate(scalars[1:], 1):
+        line = m.select(places < place, line, scalar)
+    return line
+
+
 @dataclass(frozen=True)
 class Listed(Copying):
     """Its operands, one at each position of a new axis."""
@@ -241,6 +254,9 @@ class Listed(Copying):
 
     def value(self, m: Algebra, at: Use, *items: Tensor) -> Tensor:
         axis = len(at.shape) + self.place
+        if not items[0].shape:
+            starts = range(0, len(items), _RUN)
+            return m.concat(0, [_chosen(m, items[start : start + _RUN]) for start in starts])
         shape = (*at.shape[:axis], Dim(1), *at.shape[axis + 1 :])
         return m.concat(axis, [m.repeat(item, shape, axis) for item in items])
 

@@ -63,11 +63,10 @@ def spread(
         return replace(long, axes=long.axes[:cut] + named), trailing(len(short.axes))
 
     if None in short.names or len(set(short.names)) < len(short.names):
-        raise refusal(by_position.reason)
+        raise refusal(by_position.reason, by_position.help)
     for name in short.names:
         if name not in long.names:
-            outer = "an outer product is written `ein[i, j](a * b)`"
-            raise refusal(f"`{long.shape}` has no axis `{name}`", outer)
+            raise refusal(f"`{long.shape}` has no axis `{name}`", _missing_hint(name, short, long))
     align = tuple(long.names.index(name) - len(long.axes) for name in short.names)
     for axis, position in zip(short.axes, align, strict=True):
         try:
@@ -79,3 +78,12 @@ def spread(
             effect = refusal(f"`{axis.name}` has two lengths", help)
             raise PreskError.of(cause.found + effect.found) from None
     return long, align
+
+
+def _missing_hint(name: str | None, short: Tensor, long: Tensor) -> str:
+    outer = "an outer product is written `ein[i, j](a * b)`"
+    length = short.axes[short.names.index(name)].length
+    for axis in reversed(long.axes):
+        if axis.length == length and axis.name and axis.name not in short.names:
+            return f"if they are one axis, write `rename(axis {name}, {axis.name}, y)`; {outer}"
+    return outer

@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 
 from presk.core import ops
@@ -144,22 +145,28 @@ class Context(ABC):
         """The first axis with this name, counted from the end."""
         if name.text in tensor.names:
             return tensor.names.index(name.text) - len(tensor.axes)
+        help = "use a name that the tensor's type gives to an axis"
+        if None in tensor.names:
+            axes = list(tensor.axes)
+            place = tensor.names.index(None)
+            axes[place] = replace(axes[place], name=name.text)
+            help = f"name an axis by a type, as in `(x : {replace(tensor, axes=tuple(axes))})`"
         raise fault(
             Code.E2008,
             f"no axis named `{name.text}`",
             name.span,
             f"the tensor has shape `{tensor.shape}`",
-            help=did_you_mean(name.text, filter(None, tensor.names))
-            or "use a name that the tensor's type gives to an axis",
+            help=did_you_mean(name.text, filter(None, tensor.names)) or help,
         )
 
     @contextmanager
-    def matching(self, subject: str, *nodes: typed.Expr) -> Iterator[None]:
+    def matching(self, subject: str, *nodes: typed.Expr, help: str | None = None) -> Iterator[None]:
         """Reports a failure to unify against these operands."""
         try:
             yield
         except Mismatch as mismatch:
-            raise self.refusal(mismatch.code, f"{subject}: {mismatch.reason}", *nodes) from None
+            message = f"{subject}: {mismatch.reason}"
+            raise self.refusal(mismatch.code, message, *nodes, help=help or mismatch.help) from None
 
     def dim(self, expr: tree.Expr, code: Code, what: str) -> Dim:
         """A dimension expression in a body, where a variable is a likely mistake."""
@@ -230,7 +237,7 @@ class Context(ABC):
             mismatch.code,
             f"this argument does not fit {subject}: {mismatch.reason}",
             labels=labels,
-            help=conversion_hint(value, actual) if needs_real else None,
+            help=mismatch.help or (conversion_hint(value, actual) if needs_real else None),
         )
 
 

@@ -30,7 +30,8 @@ def ein(context: Context, syntax: tree.Ein) -> typed.Expr:
         for label, length in axes:
             first, owner = lengths.setdefault(label, (length, operand))
             nodes = dict.fromkeys([operand, owner])
-            with context.matching(f"the axes named `{label}` do not agree", *nodes):
+            help = f"if they are two axes, write `rename(axis {label}, {label}2, y)` for one"
+            with context.matching(f"the axes named `{label}` do not agree", *nodes, help=help):
                 context.solver.equate(first, length)
     for position, name in enumerate(syntax.output):
         if name.text not in lengths:
@@ -40,7 +41,7 @@ def ein(context: Context, syntax: tree.Ein) -> typed.Expr:
                 name.span,
                 "asked for here",
                 also=[context.typed_label(operand) for operand in operands],
-                help=did_you_mean(name.text, lengths),
+                help=_copy_hint(name.text, inputs) or did_you_mean(name.text, lengths),
             )
         if name.text in output[:position]:
             message = f"the output axis `{name.text}` is listed twice"
@@ -110,11 +111,18 @@ def _relabelled(
         if len(copies) > 1:
             listed = " or ".join(f"`{label}`" for label in sorted(copies))
             message = f"the right operand's `{name}` could be read as {listed}"
-            help = f"say which, as in `rename(axis {name}, {min(copies)}, x)`"
+            help = f"say which, as in `rename(axis {name}, {copies[0]}, y)`"
             raise fault(Code.E2007, message, span, "ambiguous", help=help)
         if copies:
             right = [(copies[0] if label == name else label, length) for label, length in right]
     return right
+
+
+def _copy_hint(name: str, inputs: list[Labelled]) -> str | None:
+    labels = [label for axes in inputs for label in dict(axes) if _is_copy(name, label)]
+    if len(inputs) < 3 or len(labels) < 2:
+        return None
+    return f"only with two operands is a copy implied; write `rename(axis {labels[0]}, {name}, y)`"
 
 
 def _is_copy(candidate: str, name: str) -> bool:

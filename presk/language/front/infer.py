@@ -140,7 +140,7 @@ class _Inference(Context):
         written = self.signature.syntax.result
         assert written
         message = f"the result is not `{declared}`: {mismatch.reason}"
-        help = conversion_hint(body, body.term) if declared == terms.REAL else None
+        help = conversion_hint(body, body.term) if declared == terms.REAL else mismatch.help
         self.report.add(self.refusal(mismatch.code, message, body, help=help))
         self.report.add(
             PreskError(

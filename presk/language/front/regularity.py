@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from presk.core import ir
-from presk.core.ops import Primitive, Regularity, Restack, Unstack
+from presk.core.ops import Choice, Primitive, Regularity, Restack, Unstack
 from presk.diag import Code, Label, Span
 from presk.language.front.report import Report, fault
 from presk.types import Element, StackType, TensorType, TreeType, TupleType, Type, is_real, leaves
@@ -190,6 +190,9 @@ def _is_continuous(span: Span, variable: ir.Var, paths: Paths, report: Report) -
     help = "keep indices and masks out of the value that is differentiated, tuples included"
     if isinstance(culprit.op, Primitive):
         cause = Label(culprit.span, f"`{culprit.op.name}` is discrete in it")
+        if isinstance(culprit.op, Choice):
+            call = f"{culprit.op.name}({'k, ' * (len(culprit.args) - 1)}stop_grad(z))"
+            help = f"if the choice is to count as a constant, write `{call}`"
     else:
         cause = Label(culprit.span, "`iterate` with `until` is discrete in it")
         help = "leave `until` out, or put the result under `stop_grad`"

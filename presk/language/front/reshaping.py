@@ -19,7 +19,8 @@ def _concat(at: Site, name: tree.Name, x: typed.Expr, y: typed.Expr) -> typed.Ex
     axis = at.context.axis(first, name)
     if at.context.axis(second, name) != axis:
         message = f"the operands of `concat` have `{name.text}` at different positions"
-        raise at.context.refusal(Code.E2003, message, x, y)
+        help = "swap axes with `transpose`"
+        raise at.context.refusal(Code.E2003, message, x, y, help=help)
     with at.context.matching("the other axes of `concat` do not agree", x, y):
         at.context.solver.unify_shapes(first.spliced(axis, 1), second.spliced(axis, 1))
     joined = Axis(first.axes[axis].length + second.axes[axis].length, name.text)

@@ -27,9 +27,10 @@ from presk.types.facts import Facts
 class Mismatch(Exception):
     """Why two types do not unify. Whoever asked knows where to point."""
 
-    def __init__(self, code: Code, reason: str) -> None:
+    def __init__(self, code: Code, reason: str, help: str | None = None) -> None:
         self.code = code
         self.reason = reason
+        self.help = help
 
 
 class Solver:
@@ -169,8 +170,16 @@ class Solver:
     def unify_axes(self, wanted: Sequence[Axis], actual: Sequence[Axis]) -> None:
         for a, b in zip(wanted, actual, strict=True):
             if a.name and b.name and a.name != b.name:
-                raise Mismatch(Code.E2003, f"the axis `{b.name}` stands where `{a.name}` must")
+                reason = f"the axis `{b.name}` stands where `{a.name}` must"
+                raise Mismatch(Code.E2003, reason, self._naming_hint(a, b, actual))
             self.equate(a.length, b.length)
+
+    def _naming_hint(self, wanted: Axis, found: Axis, axes: Sequence[Axis]) -> str | None:
+        if any(axis.name == wanted.name for axis in axes):
+            return f"swap the two: `transpose(axis {found.name}, axis {wanted.name}, x)`"
+        if self.attempt(lambda: self.equate(wanted.length, found.length), keep=False):
+            return None
+        return f"if they are one axis, write `rename(axis {found.name}, {wanted.name}, x)`"
 
     def equate(self, wanted: Dim, actual: Dim, what: str = "lengths") -> None:
         if wanted == actual or self._solve(wanted - actual):

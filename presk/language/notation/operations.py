@@ -68,7 +68,7 @@ def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis])
             return terms.Comparison(operands[0], Word(op.sign), operands[1])
         case ops.ByMode():
             return terms.ByMode(*operands)
-        case ops.Floor():
+        case _ if name == "floor":
             return terms.Floor(*operands)
         case ops.IndexOf():
             return terms.Builtin(Word(f"index {op.along}"), *operands)
@@ -84,6 +84,8 @@ def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis])
             return selected(operands[0], f"[{_axis(axes, op.axis)}: {op.position}]")
         case ops.Slice():
             return selected(operands[0], f"[{_axis(axes, op.axis)}: {op.start}..{op.stop}]")
+        case ops.Stride():
+            return selected(operands[0], f"[{_axis(axes, op.axis)}: by {op.step}]")
         case ops.Positions() | ops.CausalMask() | ops.Offsets():
             return terms.Builtin(Word(name), Word(str(op.axis)))
     head = Word(f"{name} {_attributes(op, axes)}".rstrip())

@@ -53,6 +53,8 @@ def test_a_module_is_listed_with_its_parameters():
     [
         ("a - b + b", "a − b + b", "a - b + b"),
         ("b * a * 1 + 0", "b × a × 1 + 0", r"b \times a \times 1 + 0"),
+        ("a ^ b + a ^ -1.5", "a^b + a^(−1.5)", "a^{b} + a^{-1.5}"),
+        ("round(a)", "round a", r"\code{round}\ a"),
         ("a / a", "a / a", r"\frac{a}{a}"),
         ("(a + b) / (b * a)", "(a + b) / (b × a)", r"\frac{a + b}{b \times a}"),
         ("sqrt(a^2)", "√(a²)", r"\sqrt{a^{2}}"),
