@@ -16,6 +16,7 @@ from presk.core.ir import Number
 from presk.types import Dim
 
 Lengths = tuple[Dim, ...]
+Distribution = Literal["uniform", "normal", "paired"]
 
 CUMSUM_BLOCK = 256
 
@@ -145,8 +146,11 @@ class Algebra(ABC):
     def split_key(self, key: Tensor, index: int) -> Tensor: ...
 
     @abstractmethod
-    def draw(self, kind: Literal["uniform", "normal"], key: Tensor, shape: Lengths) -> Tensor:
-        """The key's first draws, in row-major order, as reals of `binary64`."""
+    def draw(self, kind: Distribution, key: Tensor, shape: Lengths) -> Tensor:
+        """The key's first draws, in row-major order, as reals of `binary64`.
+
+        A `paired` one is a normal draw i from the uniform draws 2i and 2i + 1 alone.
+        """
 
     # Movement
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
-from cython_kernels import random
+from cython_kernels import elementary, random
 from presk.diag import PreskError
 
 _WORD = 2**64
+LEAST_UNIFORM = 2.0**-53  # But for 0.
 
 
 def expand(seed: int) -> bytes:
@@ -53,6 +56,20 @@ def normal(key: bytes, n: int) -> NDArray[np.float64]:
     out = np.empty(n)
     random.fill_normal(key, out)
     return out
+
+
+def paired(key: bytes, n: int) -> NDArray[np.float64]:
+    """`normal`, but a uniform draw of 0 is raised where that draws again, so none moves another."""
+    sizes, turns = uniform(key, 2 * n).reshape(n, 2).T
+    radii = np.sqrt(elementary.log(np.maximum(sizes, LEAST_UNIFORM)) * -2)
+    return np.asarray(radii * elementary.cos(turns * (2 * np.pi)))
+
+
+DISTRIBUTIONS: dict[str, Callable[[bytes, int], NDArray[np.float64]]] = {
+    "uniform": uniform,
+    "normal": normal,
+    "paired": paired,
+}
 
 
 def shuffled(n: int, seed: int, epoch: int) -> NDArray[np.int64]:

@@ -13,7 +13,15 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from presk.analysis.precision.tape import Array, Cell, Rounding, Window, scaled
-from presk.core.algebra import CUMSUM_BLOCK, Algebra, Lengths, Position, Scalar, Tensor
+from presk.core.algebra import (
+    CUMSUM_BLOCK,
+    Algebra,
+    Distribution,
+    Lengths,
+    Position,
+    Scalar,
+    Tensor,
+)
 from presk.core.defined import entry_frame
 from presk.core.entry import Entry
 from presk.core.error import COMPOSED
@@ -168,9 +176,8 @@ class Doubles(Algebra):
         child: Tensor = self.leaf(KeyType(), keys.split(key.data.array.tobytes(), index))
         return child
 
-    def draw(self, kind: Literal["uniform", "normal"], key: Tensor, shape: Lengths) -> Tensor:
-        source = keys.uniform if kind == "uniform" else keys.normal
-        extents = _extents(shape)
+    def draw(self, kind: Distribution, key: Tensor, shape: Lengths) -> Tensor:
+        source, extents = keys.DISTRIBUTIONS[kind], _extents(shape)
         drawn = source(key.data.array.tobytes(), math.prod(extents))
         return self.binary64.tensor(drawn.reshape(extents))
 

@@ -16,7 +16,7 @@ from presk.backends.exact.arrays import Array, compact, each, real, reals
 from presk.backends.exact.effort import Meter
 from presk.backends.exact.product import product
 from presk.backends.exact.special import check_angles, erf
-from presk.core.algebra import Algebra, Lengths, Position, Scalar, Tensor
+from presk.core.algebra import Algebra, Distribution, Lengths, Position, Scalar, Tensor
 from presk.core.work import Work
 from presk.data import keys
 from presk.diag import Code, PreskError
@@ -75,9 +75,8 @@ class Exact(Algebra):
     def split_key(self, key: Tensor, index: int) -> Tensor:
         return self.key(keys.split(key.data.tobytes(), index))
 
-    def draw(self, kind: Literal["uniform", "normal"], key: Tensor, shape: Lengths) -> Tensor:
-        source = keys.uniform if kind == "uniform" else keys.normal
-        extents = _extents(shape)
+    def draw(self, kind: Distribution, key: Tensor, shape: Lengths) -> Tensor:
+        source, extents = keys.DISTRIBUTIONS[kind], _extents(shape)
         return self.reals(source(key.data.tobytes(), math.prod(extents)).reshape(extents))
 
     def view(self, x: Tensor, shape: Lengths, positions: Sequence[Position]) -> Tensor:

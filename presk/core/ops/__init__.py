@@ -15,6 +15,7 @@ from presk.core.ops.choice import (
     Where,
 )
 from presk.core.ops.contraction import Dot, DotVjpLeft, DotVjpRight, Ein, Matmul, OnDiagonal
+from presk.core.ops.draws import Draw, Normal, RandInt, Uniform
 from presk.core.ops.elementwise import (
     Abs,
     Accumulate,
@@ -148,6 +149,7 @@ __all__ = [
     "Dot",
     "DotVjpLeft",
     "DotVjpRight",
+    "Draw",
     "DropoutMask",
     "Ein",
     "Elementwise",
@@ -192,6 +194,7 @@ __all__ = [
     "Minimum",
     "Mul",
     "Neg",
+    "Normal",
     "Not",
     "Offsets",
     "OnDiagonal",
@@ -203,6 +206,7 @@ __all__ = [
     "Pow",
     "PowerSlope",
     "Primitive",
+    "RandInt",
     "Real",
     "RealPow",
     "Regularity",
@@ -239,6 +243,7 @@ __all__ = [
     "TakeVjp",
     "Tanh",
     "Transpose",
+    "Uniform",
     "UnlessZero",
     "Unstack",
     "Update",

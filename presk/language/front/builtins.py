@@ -12,6 +12,7 @@ from presk.language.front import terms, typed
 from presk.language.front.callbacks import CALLBACKS
 from presk.language.front.choices import CHOICES
 from presk.language.front.context import NUMBERS, Context
+from presk.language.front.draws import DRAWS
 from presk.language.front.filled import FILLED
 from presk.language.front.leafwise import elementwise_type, of_reals
 from presk.language.front.operators import contract
@@ -161,6 +162,7 @@ BUILTINS: dict[str, Builtin] = {
     **FILLED,
     **TRIANGULAR,
     **CHOICES,
+    **DRAWS,
     **SLIDING,
     **CALLBACKS,
     **TRANSFORMATIONS,

@@ -24,7 +24,8 @@ _ADVICE = {
     "zeros_like": "write `zeros(like = x)`",
     "ones_like": "write `ones(like = x)`",
     "full_like": "write `full(2, like = x)`",
-    "normal randn uniform rand": "pass noise as an argument; only `sample` and `dropout` draw",
+    "randn randn_like": "write `normal(k, like = x)`",
+    "rand rand_like": "write `uniform(k, like = x)`",
     "detach stop_gradient .detach": "write `stop_grad(x)`",
     "conv conv1d": 'with `import "std/nn.psk" as nn`, use `nn.Conv1d{In, Out, K}` or `nn.Conv2d`',
 }

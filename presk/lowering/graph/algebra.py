@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from presk.core.algebra import Algebra, Lengths, Position, Scalar, Step, Tensor
+from presk.core.algebra import Algebra, Distribution, Lengths, Position, Scalar, Step, Tensor
 from presk.core.ir import Number
+from presk.data.keys import LEAST_UNIFORM
 from presk.lowering.graph import indexing
 from presk.lowering.graph.composed import COMPOSITIONS
 from presk.lowering.graph.graph import Graph, Loop, Node
@@ -51,6 +52,12 @@ def sizes(lengths: Lengths) -> Sizes:
 
 def _without(lengths: Lengths, axes: Sequence[int]) -> Lengths:
     return tuple(length for axis, length in enumerate(lengths) if axis not in axes)
+
+
+def _row_major(lengths: Sizes) -> Affine:
+    return indexing.combine(
+        [(product(lengths[k + 1 :]), indexing.axis(k)) for k in range(len(lengths))]
+    )
 
 
 def _counting(count: Size, dtype: Format) -> Format:
@@ -100,8 +107,20 @@ class MachineAlgebra(Algebra):
     def split_key(self, key: Tensor, index: int) -> Tensor:
         return self._make(SplitKey(index), [key.data], key.shape, Format.I64)
 
-    def draw(self, kind: Literal["uniform", "normal"], key: Tensor, shape: Lengths) -> Tensor:
+    def draw(self, kind: Distribution, key: Tensor, shape: Lengths) -> Tensor:
+        if kind == "paired":
+            return self.binary64._paired(key, shape)
         return self.binary64._make(Uniform() if kind == "uniform" else Normal(), [key.data], shape)
+
+    def _paired(self, key: Tensor, shape: Lengths) -> Tensor:
+        """The uniform draws are one long row, since short ones waste the cipher's work."""
+        lengths = sizes(shape)
+        row = self.graph.node(Uniform(), [key.data], (2 * product(lengths),), Format.F64)
+        places = (indexing.combine([(2, _row_major(lengths))], start) for start in (0, 1))
+        size, turn = (Tensor(self, self.graph.view(row, lengths, (x,)), shape) for x in places)
+        size = self.select(size > 0, size, LEAST_UNIFORM)
+        radius = self.apply(Scalar.SQRT, self.apply(Scalar.LOG, size) * -2)
+        return radius * self.apply(Scalar.COS, turn * math.tau)
 
     def view(self, x: Tensor, shape: Lengths, positions: Sequence[Position]) -> Tensor:
         index = tuple(
@@ -156,8 +175,7 @@ class MachineAlgebra(Algebra):
         summed = 0, len(terms[0].shape)
         is_long = self._is_long(product(terms[0].shape), ROW_PIECE)
         flat = self._scattered(terms, summed, (product(lengths),), is_long)
-        rows = [(product(lengths[k + 1 :]), indexing.axis(k)) for k in range(len(shape))]
-        return Tensor(self, self.graph.view(flat, lengths, (indexing.combine(rows),)), shape)
+        return Tensor(self, self.graph.view(flat, lengths, (_row_major(lengths),)), shape)
 
     def _flat(self, indices: Sequence[Tensor], lengths: Lengths) -> Node:
         """The number of the element at these indices, in row-major order.

@@ -184,6 +184,7 @@ class Body:
                 self.speller(step.span),
                 flow.is_guarded(step),
                 isinstance(step.primitive, ops.Softmax) and flow.is_causal(step.operands[-1]),
+                self.printer.reads_keys,
             )
             before = [self._shallow(operation(site, step.primitive, operands))]
         return before[0]

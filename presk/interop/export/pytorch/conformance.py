@@ -48,7 +48,7 @@ class _Reader:
                 name = f"KEYS_{len(self._tables) + 1}" if self._tables else "KEYS"
                 return call("data.state_dict", json, self._tables.setdefault(table, name))
             case KeyType():
-                return Code("None")
+                return call("data.key", json) if self._script.printer.reads_keys else Code("None")
         return call(_PARSERS[term], json) if term in _PARSERS else json
 
     def arguments(self) -> list[Code]:

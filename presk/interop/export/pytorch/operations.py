@@ -14,6 +14,12 @@ from presk.types import Element
 
 Form = Callable[..., Code]
 
+
+def _draw(at: Site, primitive: ops.Draw, key: Code, like: Code) -> Code:
+    like = like if _is_real(at.types[1]) else at.frame.as_reals(like)
+    return call(f"ops.{primitive.name}", key, like)
+
+
 # These take a real scalar that is a Python number as it is. The others are given tensors.
 ON_NUMBERS: dict[type[ops.Primitive], Form] = {
     **dict.fromkeys((ops.Add, ops.Sub, ops.Mul, ops.Div), elementwise.arithmetic),
@@ -68,7 +74,11 @@ ON_TENSORS: dict[type[ops.Primitive], Form] = {
     ops.CrossEntropy: lambda at, op, scores, labels: call("ops.cross_entropy", scores, labels),
     ops.Argmax: lambda at, op, scores: call("ops.argmax", scores),
     ops.Sample: lambda at, op, key, scores: call("ops.sample", scores),
-    ops.SplitKey: lambda at, op, key: tuple_of([at.frame.named(key, "key")] * 2),
+    ops.SplitKey: lambda at, op, key: (
+        call("ops.split_key", key) if at.reads_keys else tuple_of([at.frame.named(key, "key")] * 2)
+    ),
+    **dict.fromkeys((ops.Normal, ops.Uniform), _draw),
+    ops.RandInt: lambda at, op, key, like: call("ops.randint", key, at.dim(op.bound), like),
 }
 
 

@@ -48,6 +48,8 @@ class Printer:
         program, earlier = self.checked.program, None
         self.names = Names(program)
         self.flow = Flow(self.checked.functions)
+        bindings = (let for fn in self.checked.core.functions.values() for let in fn.body)
+        self.reads_keys = any(isinstance(let.op, ops.Draw) for let in bindings)
         self.files = {file.source: file for file in program.files}
         self.spellings: dict[File, Spellings] = {}
         for file in program.files:

@@ -33,6 +33,8 @@ class Site:
     dim: Callable[[Dim], Code]
     is_guarded: bool = False
     is_causal: bool = False
+    # Whether anything in the program draws from a key.
+    reads_keys: bool = False
 
     def type(self, position: int) -> terms.Tensor:
         term = self.types[position]
