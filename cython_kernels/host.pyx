@@ -20,6 +20,8 @@ cdef extern from "host.h" nogil:
         void *product_f32
         void *pack_f64
         void *pack_f32
+        void *grouped_f64
+        void *grouped_f32
         double (*peak)(int64_t) noexcept nogil
     ctypedef struct presk_clock:
         int64_t *launches
@@ -61,6 +63,8 @@ def routines(str variant):
         "product_f32": <size_t>found.product_f32,
         "pack_f64": <size_t>found.pack_f64,
         "pack_f32": <size_t>found.pack_f32,
+        "grouped_f64": <size_t>found.grouped_f64,
+        "grouped_f32": <size_t>found.grouped_f32,
     }
 
 

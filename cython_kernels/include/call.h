@@ -24,6 +24,8 @@ enum { PRESK_RESTING = 4 }; /* The right operand counts into the weights that fo
 enum { PRESK_LEFT_BIT = 3, PRESK_RIGHT_BIT = 8 };
 /* From this bit on, 16 bits each: the rows, depth and columns of a cache block, or 0 for its own. */
 enum { PRESK_BLOCKS_BIT = 13 };
+/* In their place, whether a grouped product scatters, and then the presk_dtype of its terms. */
+enum { PRESK_SCATTERS = 1 << PRESK_BLOCKS_BIT, PRESK_TERMS_BIT = PRESK_BLOCKS_BIT + 1 };
 enum { PRESK_WORKSPACE = 1 << 20, PRESK_MAX_RANK = 104 };
 
 #endif

@@ -74,6 +74,11 @@ PRESK_INLINE float presk_widened(presk_dtype dtype, uint32_t bits) {
 }
 #undef PRESK_ROW
 
+/* The nearest number of a narrow type or of f32. */
+#define PRESK_ROW(name, CODE, type, ...) dtype == CODE ? presk_rounded_to_##name(x):
+PRESK_INLINE float presk_rounded(presk_dtype dtype, float x) { return PRESK_NARROW_TYPES(PRESK_ROW, ) x; }
+#undef PRESK_ROW
+
 /* An element of an array of a narrow type or of f32. */
 #define PRESK_ROW(name, CODE, type, ...) dtype == CODE ? presk_float_from_##name(((const type *)array)[i]):
 static inline __attribute__((always_inline)) float presk_float_at(presk_dtype dtype, const void *array, int64_t i) {

@@ -73,6 +73,35 @@ static inline int64_t presk_pick(const double *x, int64_t stride, int64_t n, dou
     return n - 1;
 }
 
+/* Whether position i comes after position j in a stable sort. */
+PRESK_INLINE int presk_follows(const double *x, int64_t stride, int64_t i, int64_t j) {
+    return (x[i * stride] > x[j * stride]) | ((x[i * stride] == x[j * stride]) & (i > j));
+}
+
+/* Fills a hole in a heap of positions, in which each comes after its children. */
+PRESK_INLINE void presk_sift(const double *x, int64_t stride, int64_t *heap, int64_t step, int64_t size,
+                             int64_t hole, int64_t position) {
+    for (int64_t child; (child = 2 * hole + 1) < size; hole = child) {
+        if (child + 1 < size) child += presk_follows(x, stride, heap[(child + 1) * step], heap[child * step]);
+        if (presk_follows(x, stride, position, heap[child * step])) break;
+        heap[hole * step] = heap[child * step];
+    }
+    heap[hole * step] = position;
+}
+
+/* The positions of the k least of n numbers, in order. A heap needs no memory beside the result. */
+static inline void presk_order(const double *x, int64_t stride, int64_t n, int64_t *out, int64_t step, int64_t k) {
+    if (!k) return;
+    for (int64_t i = k - 1; i >= 0; i--) presk_sift(x, stride, out, step, k, i, i);
+    for (int64_t i = k; i < n; i++)
+        if (x[i * stride] < x[out[0] * stride]) presk_sift(x, stride, out, step, k, 0, i);
+    while (--k) {
+        int64_t position = out[k * step];
+        out[k * step] = out[0];
+        presk_sift(x, stride, out, step, k, 0, position);
+    }
+}
+
 /* The draws numbered first, first + step, and so on. */
 static __attribute__((noinline, unused)) void presk_uniform_row(const uint8_t *key, int64_t first,
                                                                 int64_t step, double *out,

@@ -213,6 +213,7 @@ static cache_block TYPED(block_of)(const presk_call *call) {
 }
 
 #include "scattered.h"
+#include "grouped.h"
 
 /* The operands are c, a and b, and the axes rows, columns and depth. Further axes lie outside
  * those, and one along which c stays put is summed. */

@@ -170,8 +170,13 @@ class Algebra(ABC):
         """`y[s] = x[s, index[s]]`. `x` is commonly a broadcast view."""
 
     @abstractmethod
-    def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
-        """`y[v, d]` = the sum of `rows[s, d]` where `index[s] = v`, from +0 by increasing `s`."""
+    def scatter_along(
+        self, terms: Tensor, index: Tensor, axes: tuple[int, int], count: Dim, *, largest: bool
+    ) -> Tensor:
+        """`y[p, v, q]` = the sum of `terms[p, s, q]` where `index[p, s, q] = v`, from +0 in order.
+
+        `s` runs over this range of the axes. Or it is the `largest` term, as `maximum` finds it.
+        """
 
     @abstractmethod
     def take(self, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
@@ -204,7 +209,7 @@ class Algebra(ABC):
 
     @abstractmethod
     def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:
-        """An operation on each element of tensors of one shape."""
+        """An operation on each element of tensors of one shape. Integers give integers."""
 
     @abstractmethod
     def sum(self, x: Tensor, axes: Sequence[int], *, row: bool = False) -> Tensor:
@@ -232,6 +237,10 @@ class Algebra(ABC):
     @abstractmethod
     def argmax(self, x: Tensor) -> Tensor:
         """The position of the last largest element along the last axis."""
+
+    @abstractmethod
+    def ranked(self, x: Tensor, count: Dim) -> Tensor:
+        """The first positions of a stable sort along the last axis, which holds no NaN."""
 
     @abstractmethod
     def pick(self, scores: Tensor, uniform: Tensor) -> Tensor:
@@ -266,6 +275,11 @@ class Algebra(ABC):
 
     def cast(self, x: Tensor) -> Tensor:
         return self.map(Scalar.CAST, [x])
+
+    def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
+        """`y[v, d]` = the sum of `rows[s, d]` where `index[s] = v`, from +0 by increasing `s`."""
+        spread = self.repeat(index, rows.shape, rank := len(index.shape))
+        return self.scatter_along(rows, spread, (0, rank), count, largest=False)
 
     def broadcast(self, x: Tensor, shape: Lengths, axes: Sequence[int]) -> Tensor:
         """The view of this shape whose axis `axes[k]` runs along axis k of `x`."""

@@ -57,6 +57,9 @@ fn outputs(pair : (ℝ, ℝ[col: 4])) =
 fn second(pair : (ℝ[...], ℝ[...])) =
   let (_, b) = pair
   b
+fn routed(pair : (ℝ[row: 3, best: 2], idx[4][row: 3, best: 2])) =
+  let (values, places) = pair
+  values * real(places)
 fn apart(pair : (Grid, Grid)) =
   let (a, b) = pair
   a - b
@@ -196,6 +199,12 @@ def _inverse(a):
 
 
 _DOMINANT = "q + where(offsets(row: 3) == 0, 4, 0)"
+
+
+def _by_group(reduce, x, t):
+    return np.array([reduce(x[t == k]) if k in t else 0 * x[0] for k in range(4)])
+
+
 ROWS = [
     Row("add", "x + y", lambda x, y: x + y),
     Row("add_by_name", "x + u", lambda x, u: x + u[:, None]),
@@ -285,6 +294,49 @@ ROWS = [
     Row("index_of", "index(col: 4, x * 9)", lambda x: np.clip(_each(mp.floor)(x * 9), 0, 3), False),
     Row("take", "take(x, positions(row: 3), t)", lambda x, t: x[range(3), t]),
     Row("take_twice", "take(v, t)", lambda v, t: v[t]),
+    Row("gather", "gather(axis col, w, t)", lambda w, t: w[t]),
+    Row("gather_lined_up", "gather(axis col, c, t)", lambda c, t: c[t, range(3)]),
+    Row(
+        "gather_indices",
+        "gather(axis row, t, argsort(axis row, u))",
+        lambda t, u: t[u.argsort()],
+        False,
+    ),
+    Row(
+        "gathered_product",
+        "ein[row2, out](q * gather(axis col, c, rename(axis row, row2, t)))",
+        lambda q, c, t: (q.T[..., None] * c[t]).sum(1),
+    ),
+    Row("scatter_add", "scatter_add(axis row, bin: 4, x, t)", lambda x, t: _by_group(sum, x, t)),
+    Row(
+        "scatter_mean",
+        "scatter_mean(axis row, bin: 4, x, t)",
+        lambda x, t: _by_group(lambda rows: sum(rows) / len(rows), x, t),
+    ),
+    Row(
+        "scatter_max",
+        "scatter_max(axis row, bin: 4, x, t)",
+        lambda x, t: _by_group(lambda rows: rows.max(0), x, t),
+    ),
+    Row("sort", "sort(axis row, c)", lambda c: np.sort(c, 1)),
+    Row("argsort", "argsort(axis len, long)", lambda long: long.argsort(), False),
+    Row(
+        "top_k",
+        "routed(top_k(axis col, best: 2, x * 2))",
+        lambda x: -np.sort(-2 * x)[:, :2] * (-x).argsort()[:, :2],
+    ),
+    Row(
+        "index_arithmetic",
+        "2 * t + positions(row: 3) - 3",
+        lambda t: np.maximum(2 * t + range(3) - 3, 0),
+        False,
+    ),
+    Row(
+        "index_choice",
+        "concat(axis row, where(t == 2, 7, t), t)",
+        lambda t: np.array([7, 0, 7, *t]),
+        False,
+    ),
     Row("pad", "pad(axis row, 1, 2, c)", lambda c: np.hstack([0 * c[:, :1], c, 0 * c[:, :2]])),
     Row("pad_value", "pad(axis col, 2, 1, v, value = s)", lambda v, s: np.hstack([s, s, v, s])),
     Row("windows", "windows(axis col, near: 2, w)", lambda w: _windows(w, 2, 1)),

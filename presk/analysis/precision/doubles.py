@@ -204,14 +204,24 @@ class Doubles(Algebra):
         y = np.take_along_axis(x.data.array, places[..., None], -1)[..., 0]
         return self.tensor(y, lambda g: x.data.add_at(places, g), copies=[x])
 
-    def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
-        places, terms = index.data.array, rows.data.array
+    def scatter_along(
+        self, terms: Tensor, index: Tensor, axes: tuple[int, int], count: Dim, *, largest: bool
+    ) -> Tensor:
+        (first, end), x = axes, terms.data.array
+        grid = np.indices(x.shape, sparse=True)
+        places = (*grid[:first], index.data.array, *grid[end:])
+        shape = (*x.shape[:first], int(count), *x.shape[end:])
+        if largest:
+            np.maximum.at(y := np.full(shape, -np.inf), places, x)
+            wins = x == y[places]
+            shares = wins / np.maximum(_added_at(places, wins, shape), 1)[places]
+            return self.tensor(y, lambda g: terms.data.add(g[places] * shares))
 
         def total(change: Callable[[Array], Array]) -> Array:
-            return _added_at((places,), change(terms), (int(count), terms.shape[-1]))
+            return _added_at(places, change(x), shape)
 
-        y, most = total(np.asarray), int(np.bincount(places.reshape(-1)).max(initial=1))
-        return self.tensor(y, lambda g: rows.data.add(g[places]), _summed(y, most - 1, total))
+        y, most = total(np.asarray), int(total(np.ones_like).max(initial=1))
+        return self.tensor(y, lambda g: terms.data.add(g[places]), _summed(y, most - 1, total))
 
     def take(self, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
         places = tuple(index.data.array for index in indices)
@@ -264,7 +274,7 @@ class Doubles(Algebra):
 
     def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:
         arrays = [x.data.array for x in operands]
-        if op in COMPARISONS:
+        if op in COMPARISONS or (op is not Scalar.CAST and arrays[-1].dtype.kind == "i"):
             return self.tensor(compute(op, Format.I64, *arrays))
         if op is Scalar.CAST:
             y = np.asarray(arrays[0], np.float64)
@@ -333,6 +343,9 @@ class Doubles(Algebra):
     def argmax(self, x: Tensor) -> Tensor:
         scores = np.where(np.isnan(x.data.array), -np.inf, x.data.array)
         return self.tensor(scores.shape[-1] - 1 - scores[..., ::-1].argmax(-1))
+
+    def ranked(self, x: Tensor, count: Dim) -> Tensor:
+        return self.tensor(np.argsort(x.data.array, kind="stable")[..., : int(count)])
 
     def pick(self, scores: Tensor, uniform: Tensor) -> Tensor:
         x = scores.data.array

@@ -116,7 +116,7 @@ class _Survey(Flow[_Sources]):
         for site in self.join(operands):
             self.readers[site].add(root)
         summation, size = op.summation(use), elements(use.result)
-        adds_once = isinstance(op, ops.EmbedVjp | ops.TakeVjp | ops.Cumsum)
+        adds_once = isinstance(op, ops.EmbedVjp | ops.TakeVjp | ops.ScatterAdd | ops.Cumsum)
         terms = summation.terms if summation and not adds_once else 0
         self.work += size * (_ELEMENT_WORK + terms) // len(leaves(use.result))
         if any(is_real(leaf.type) for leaf in leaves(use.result)):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from presk.backends.cpu.grouping import Grouping, grouped_launch, grouping_of
 from presk.backends.cpu.layout.planned import Arrangement, Laid, Layouts
 from presk.backends.cpu.limits import LIMITS
 from presk.backends.cpu.planned import lower_planned, splittable
@@ -108,7 +109,13 @@ class Assembler:
             return not a.parts
         if any(laid and not laid.fuses for laid in (a, b)):
             return False
+        if self.grouping(first) or self.grouping(second):
+            return False
         return self.merge or first.origins[0].nest == second.origins[0].nest
+
+    def grouping(self, stage: Stage) -> Grouping | None:
+        """A plan states loops, so a stage that has one keeps its own."""
+        return None if stage in self.owners else grouping_of(stage)
 
     def accepts(self, cluster: Cluster) -> bool:
         return True
@@ -149,6 +156,8 @@ class Assembler:
     def lowered(
         self, cluster: Cluster, renamed: Mapping[Buffer, Buffer], clipped: Mapping[Stage, Clip]
     ) -> Launch:
+        if grouping := self.grouping(cluster.stages[0]):
+            return grouped_launch(cluster.stages[0], grouping, renamed)
         launch = lower_planned(cluster, renamed, clipped, self.owners)
         return share_passes(launch) if self.merge else launch
 

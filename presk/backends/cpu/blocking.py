@@ -34,7 +34,7 @@ LONGEST_EFFORT = 1 << 29
 LONGEST_WORK = 1 << 29
 # Operations in one block from which the run is watched, so that an interrupt need not wait for it.
 LONGEST_BLOCK = 1 << 26
-# The prebuilt product is so much faster than the slowest kernels, and a draw so much slower.
+# The prebuilt product is so much faster than the slowest kernels, a draw or a sort so much slower.
 PRODUCT_SPEED, DRAW_COST = 256, 8
 # Operations from which a planned layout is split, if it leaves that to the executor.
 PARALLEL_WORK = 4_000_000
@@ -42,7 +42,7 @@ PARALLEL_WORK = 4_000_000
 # The workers share the pieces of a long sum with at most so many outputs, in so many tasks each.
 FEW_OUTPUTS, SUM_TASKS = 4096, 8
 
-_DRAWS = (Effect.NORMAL, Effect.PICK)
+_SLOW = (Effect.NORMAL, Effect.PICK, Effect.RANK)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def has_long_blocks(launch: Launch, cut: Blocking, dims: Mapping[str, int]) -> b
         own = max(evaluate(step.work, dims), copied)
         if isinstance(step.routine, Product):
             own //= PRODUCT_SPEED
-        elif isinstance(step.routine, Kernel) and step.routine.effect in _DRAWS:
+        elif isinstance(step.routine, Kernel) and step.routine.effect in _SLOW:
             own *= DRAW_COST
         work += 0 if isinstance(step.routine, Pack) else own
     return work > LONGEST_BLOCK * positions * cut.blocks

@@ -16,7 +16,7 @@ from presk.backends.cpu import cache, table, toolchain
 from presk.backends.cpu.blocking import has_long_blocks
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.loops import print_routine
-from presk.backends.cpu.program import HostProgram, Launch, Product, Routine, Step, launches
+from presk.backends.cpu.program import HostProgram, Launch, Routine, Step, launches
 from presk.backends.memory import PAGE, aligned
 from presk.backends.printer.cython import Cython
 from presk.data.room import allowed_cores, core_quota
@@ -89,8 +89,7 @@ class Native:
     def _address(self, routine: Routine) -> int:
         if isinstance(routine, Kernel | Loops):
             return self._addresses[routine]
-        name = "product" if isinstance(routine, Product) else "pack"
-        return self._prebuilt[f"{name}_{routine.dtypes[0]}"]
+        return self._prebuilt[f"{type(routine).__name__.lower()}_{routine.dtypes[0]}"]
 
     def prepare(self, dims: Mapping[str, int], room: Mapping[str, int] | None = None) -> Prepared:
         made = table.table_of(self.program, dims, self.threads, self._address, room)

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from presk.backends.cpu.program import (
+    Grouped,
     HostProgram,
     Launch,
     Pack,
@@ -60,6 +61,8 @@ def _only_gathered(step: Step, number: int) -> bool:
 def _matrices(step: Step, number: int) -> Matrices | None:
     routine, slot = step.routine, step.slots[number]
     if not isinstance(routine, Product) or routine.dtypes[0] is not Format.F32 or routine.resumes:
+        return None
+    if isinstance(routine, Grouped):
         return None
     if step.layout and step.layout.split:
         return None  # A worker's columns need not start a panel.

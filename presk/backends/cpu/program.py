@@ -36,6 +36,16 @@ class Product:
 
 
 @dataclass(frozen=True)
+class Grouped(Product):
+    """A product whose fourth operand chooses `b` from a table, for each row.
+
+    With `terms` it scatters: that operand chooses `c` for each term, which is rounded to this type.
+    """
+
+    terms: Format | None = None
+
+
+@dataclass(frozen=True)
 class Pack:
     """The prebuilt copy of a product's right operand into panels, over (columns, depth)."""
 

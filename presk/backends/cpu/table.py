@@ -11,6 +11,7 @@ from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.partials import partials_of
 from presk.backends.cpu.planned import check_layouts
 from presk.backends.cpu.program import (
+    Grouped,
     HostProgram,
     Launch,
     Pack,
@@ -31,6 +32,7 @@ COUNTER, SCRATCH, ARENA, SCALARS, LEAVES = range(5)
 # The flags of a product or a pack.
 RESUMES, PACKED, RESTING = 1, 2, 4
 LEFT_BIT, RIGHT_BIT, BLOCKS_BIT = 3, 8, 13
+SCATTERS, TERMS_BIT = 1 << BLOCKS_BIT, BLOCKS_BIT + 1
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,8 @@ class _Writer:
             flags += RESTING * step.routine.packed
         if isinstance(step.routine, Product):
             flags += (step.routine.dtypes[1].code << LEFT_BIT) + RESUMES * step.routine.resumes
+            if isinstance(step.routine, Grouped) and step.routine.terms:
+                flags += SCATTERS + (step.routine.terms.code << TERMS_BIT)
             if step.panels and cut.packs:
                 slots[2], flags = step.panels, flags + PACKED
             blocks = (step.layout and step.layout.blocks) or ()

@@ -7,11 +7,14 @@ from typing import TypeVar
 
 from presk.backends.cpu.launch import step_of
 from presk.backends.cpu.program import Launch, Slot, Step
+from presk.lowering.graph.expressions import Fetch, Load
 from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Effect, Kernel, Operand, Stride
 
 # These call a routine on their last loop, or on a key.
-BY_ROWS = frozenset({Effect.CUMSUM, Effect.ARGMAX, Effect.PICK, Effect.NORMAL, Effect.SPLIT_KEY})
+BY_ROWS = frozenset(
+    {Effect.CUMSUM, Effect.ARGMAX, Effect.RANK, Effect.PICK, Effect.NORMAL, Effect.SPLIT_KEY}
+)
 
 _T = TypeVar("_T")
 
@@ -106,10 +109,16 @@ def in_lanes(kernel: Kernel) -> bool:
     return is_row or kernel.effect is Effect.TREE_SUM
 
 
+def _picks(value: Fetch | Load) -> bool:
+    return (value.counter if isinstance(value, Fetch) else value).row is not None
+
+
 def product_axes(kernel: Kernel) -> Axes | None:
     """If the kernel is a product with columns."""
     if kernel.effect is not Effect.DOT or len(kernel.operands) < 3:
         return None
+    if any(isinstance(x, Fetch | Load) and _picks(x) for x in kernel.values):
+        return None  # The rows of a tile would not share their matrix.
     left, right = ([step is not Stride.ZERO for step in x.steps] for x in kernel.operands[1:3])
     kept = kept_axes(kernel)
     batch = tuple(axis for axis in kept if left[axis] and right[axis])

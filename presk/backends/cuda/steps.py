@@ -15,7 +15,7 @@ from presk.backends.cuda.source import Routine, arguments, routine
 from presk.backends.printer.c import C
 from presk.backends.printer.printer import Printer
 from presk.lowering.graph.expressions import Compute, Load, Recurrence
-from presk.lowering.schedule.ir import Effect, Kernel
+from presk.lowering.schedule.ir import SCATTERS, Effect, Kernel
 
 
 class Space(Enum):
@@ -153,7 +153,7 @@ class _Lone(StepPrinter):
         each = f" / {lanes}" * (lanes > 1)
         head = f"for (item = team.thread(){each}; item < items; item += team.threads(){each}) {{"
         with self.out.indented(head, "}"):
-            has_parts = self.member.is_cut or self.kernel.effect is Effect.SCATTER
+            has_parts = self.member.is_cut or self.kernel.effect in SCATTERS
             self.place(axes, "item", is_whole=not has_parts)
             yield
 
@@ -165,7 +165,7 @@ class _Lone(StepPrinter):
         with self.loops(kept_axes(kernel), LANES if in_lanes(kernel) else 1):
             if kernel.recurrence:
                 self._iterate(kernel.recurrence)
-            elif kernel.effect is Effect.SCATTER:
+            elif kernel.effect in SCATTERS:
                 self._scatter_class()
             elif kernel.effect is Effect.UNIFORM:
                 key, draw = self.out.cast("const uint8_t *", "p1"), f"p2 + {self.position(2)}"
@@ -199,13 +199,13 @@ class _Lone(StepPrinter):
         self.out.declare("int64_t", "own", "row", "term")
         self.line("own = rest")
         with self.out.indented(f"for (row = own; row < n[{rank}]; row += {classes}) {{", "}"):
-            self.line(f"{element} = 0")
+            self.line(f"{element} = {self.nothing}")
         with self.out.loop("term", self.count(summed)):
             self.place(summed, "term", is_whole=True)
             value, row = self.values()
             self.line(f"row = {row}")
             with self.out.when(f"(row & ({classes} - 1)) == own"):
-                self.line(f"{element} = {element} + {value}")
+                self.line(f"{element} = {self.scattered(element, value)}")
 
     def _iterate(self, recurrence: Recurrence) -> None:
         for k, name in enumerate(self.values()):

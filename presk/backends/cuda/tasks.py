@@ -18,7 +18,7 @@ from presk.core.algebra import Scalar
 from presk.lowering.graph.expressions import Compute, Literal, Load, Value
 from presk.lowering.graph.summation import Pieces
 from presk.lowering.schedule.buffers import Buffer
-from presk.lowering.schedule.ir import Effect, Kernel, Operand, Output, Stride
+from presk.lowering.schedule.ir import SCATTERS, Effect, Kernel, Operand, Output, Stride
 from presk.types.formats import Format
 
 # These four are those of the headers.
@@ -144,7 +144,7 @@ class Job:
             if cut.count > 1:
                 pieces = cut.count, cut.line, cut.piece, cut.per_line
                 summed = in_pieces(nest, kernel, spare)
-        elif kernel.effect is Effect.SCATTER:
+        elif kernel.effect in SCATTERS:
             # The classes of rows are a power of two, so that a mask finds a row's.
             wanted = min(nest.extents[-1], BUSY_THREADS // outputs)
             pieces = 1 << max(wanted.bit_length() - 1, 0), 0, 0, 1

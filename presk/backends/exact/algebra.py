@@ -37,6 +37,10 @@ def _extents(shape: Lengths) -> tuple[int, ...]:
     return tuple(map(int, shape))
 
 
+def _larger(a: Any, b: Any) -> Any:
+    return b if b > a or b != b else a
+
+
 class Exact(Algebra):
     """Each operation rounds once, in an MPFR context. Numbers enter without rounding."""
 
@@ -104,11 +108,18 @@ class Exact(Algebra):
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         return self.tensor(np.take_along_axis(x.data, index.data[..., None], -1)[..., 0])
 
-    def scatter(self, index: Tensor, rows: Tensor, count: Dim) -> Tensor:
-        out = self._zeros((int(count), rows.data.shape[-1]))
-        for place, row in np.ndenumerate(index.data):
-            out[row] = self._each(self.context.add, [out[row], rows.data[place]])
-        return self.tensor(out)
+    def scatter_along(
+        self, terms: Tensor, index: Tensor, axes: tuple[int, int], count: Dim, *, largest: bool
+    ) -> Tensor:
+        (first, end), shape = axes, terms.data.shape
+        start, step = (-math.inf, _larger) if largest else (0, self.context.add)
+        out = np.full((*shape[:first], int(count), *shape[end:]), self.number(start).data, object)
+        tick = self.meter.ticker(Work.ARITHMETIC)
+        for place, term in np.ndenumerate(terms.data):
+            target = (*place[:first], index.data[place], *place[end:])
+            out[target] = step(out[target], term)
+            tick(1)
+        return self.tensor(out) + 0 if largest else self.tensor(out)
 
     def take(self, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
         return self.tensor(x.data[*(index.data for index in indices), ...])
@@ -151,6 +162,8 @@ class Exact(Algebra):
             return self.tensor(np.broadcast_to(np.where(*compact(*arrays)), arrays[0].shape))
         if op in _MASKS:
             return self.tensor(each(_MASKS[op], arrays, dtype=np.int64))
+        if arrays[0].dtype == np.int64:
+            return self.tensor(getattr(operator, op.value)(*arrays))
         if op in (Scalar.SIN, Scalar.COS):
             check_angles(arrays[0])
         others = {
@@ -168,7 +181,7 @@ class Exact(Algebra):
         return self._reduce(self.context.add, 0, x, axes)
 
     def maximum(self, x: Tensor, axis: int) -> Tensor:
-        return self._reduce(lambda a, b: b if b > a or b != b else a, -math.inf, x, [axis])
+        return self._reduce(_larger, -math.inf, x, [axis])
 
     def contract(
         self,
@@ -205,6 +218,9 @@ class Exact(Algebra):
         x = self.select(self.apply(Scalar.EQ, x, x), x, -math.inf)  # A NaN never beats a number.
         largest = self.apply(Scalar.EQ, x, self.repeat(self.maximum(x, last), x.shape, last))
         return self.tensor((largest.data * np.arange(int(x.shape[last]))).max(-1))
+
+    def ranked(self, x: Tensor, count: Dim) -> Tensor:
+        return self.tensor(np.argsort(x.data, kind="stable")[..., : int(count)])
 
     def pick(self, scores: Tensor, uniform: Tensor) -> Tensor:
         shape, last = scores.shape, len(scores.shape) - 1

@@ -50,7 +50,7 @@ def primitive_seconds(op: ops.Primitive, use: ops.Use, bits: int) -> float:
         case _:
             steps = max(op.exponent - 1, 1) if isinstance(op, ops.Pow) else 1
             seconds = (
-                (sizes[-1] if isinstance(op, ops.Embed | ops.Take) else max(sizes))
+                (sizes[-1] if isinstance(op, ops.Embed | ops.Take | ops.Gather) else max(sizes))
                 * steps
                 * arithmetic
             )

@@ -22,6 +22,7 @@ from presk.backends.cpu.partials import pieces_of
 from presk.backends.cpu.planned import check_layouts
 from presk.backends.cpu.program import (
     Cut,
+    Grouped,
     HostProgram,
     Launch,
     Pack,
@@ -32,7 +33,7 @@ from presk.backends.cpu.program import (
     launches,
 )
 from presk.backends.interrupts import uninterrupted
-from presk.backends.numpy.kernels import run_kernel, run_product
+from presk.backends.numpy.kernels import run_grouped, run_kernel, run_product
 from presk.backends.numpy.loops import run_loops
 from presk.lowering.graph.elements import Array
 from presk.lowering.graph.expressions import Compute
@@ -113,6 +114,9 @@ def _run_routine(step: Step, views: Sequence[Array]) -> None:
         run_loops(step.routine, [view[..., 0] for view in views])
     elif isinstance(step.routine, Product):
         further = [k for k in range(3, len(step.extents)) if step.slots[0].strides[k] == 0]
+        if isinstance(step.routine, Grouped):
+            run_grouped(step.routine, views, [*further, 2])
+            return
         c, a, b = (view[..., 0] for view in views)
         run_product(step.routine, c, a, b, [*further, 2])
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from cython_kernels import elementary
-from presk.backends.cpu.program import Product
+from presk.backends.cpu.program import Grouped, Product
 from presk.core.algebra import CUMSUM_BLOCK
 from presk.data import keys
-from presk.data.reals import widen
+from presk.data.reals import convert, widen
 from presk.lowering.graph.elements import Array, compute
 from presk.lowering.graph.expressions import Compute, Literal, Load, Recurrence, Value
 from presk.lowering.graph.graph import literal
@@ -50,8 +50,11 @@ def _write(
     match kernel.outputs[number].effect:
         case Effect.STORE:
             output[..., 0] = terms[0]
-        case Effect.SCATTER:
-            _scatter(output, terms[0], terms[1], summed)
+        case Effect.SCATTER | Effect.SCATTER_MAX as effect:
+            _scatter(output, terms[0], terms[1], summed, largest=effect is Effect.SCATTER_MAX)
+        case Effect.RANK:
+            order = np.argsort(operands[1][..., 0], kind="stable")
+            _kept(output, summed)[...] = order[..., : output.shape[-1]]
         case Effect.ITERATE if kernel.recurrence:
             for row, final in enumerate(_iterate(kernel.recurrence, terms)):
                 output[..., row] = final
@@ -79,6 +82,23 @@ def run_product(product: Product, c: Array, a: Array, b: Array, summed: Sequence
     for term in np.ndindex(a.shape[: len(summed)]):
         elementary.fma(widen(a[term]), widen(b[term]), total, out=total)
     output[...] = total
+
+
+def run_grouped(grouped: Grouped, operands: Sequence[Array], summed: Sequence[int]) -> None:
+    """The plain meaning, a term at a time. The operands still have the axis of the table."""
+    c, a, b, index = operands
+    front = range(len(summed))
+    a, b, index = (np.moveaxis(x, summed, front) for x in (a[..., 0], b, index[..., 0]))
+    table = _kept(c, summed)
+    table[...] = 0
+    grid = np.indices(table.shape[:-1], sparse=True)
+    for term in np.ndindex(a.shape[: len(summed)]):
+        if grouped.terms:
+            products = np.asarray(widen(a[term]) * widen(b[term][..., 0]))
+            table[*grid, index[term]] += widen(convert(products, grouped.terms))
+        else:
+            chosen = widen(_gather(b[term], index[term]))
+            elementary.fma(widen(a[term]), chosen, table[..., 0], out=table[..., 0])
 
 
 def _kept(output: Array, summed: Sequence[int]) -> Array:
@@ -202,13 +222,15 @@ def _in_rounds(x: Array, width: int) -> Array:
     return np.concatenate([x, padding], axis=-1).reshape((*x.shape[:-1], rounds, width))
 
 
-def _scatter(output: Array, terms: Array, rows: Array, summed: Sequence[int]) -> None:
+def _scatter(
+    output: Array, terms: Array, rows: Array, summed: Sequence[int], *, largest: bool = False
+) -> None:
     table = _kept(output, summed)
-    table[...] = 0
+    table[...] = -np.inf if largest else 0
     columns = np.indices(terms.shape, sparse=True)
     kept = [columns[axis] for axis in range(terms.ndim) if axis not in summed]
     # `add.at` is unbuffered, and goes through the terms in row-major order.
-    np.add.at(table, (*kept, rows), terms)
+    (np.maximum if largest else np.add).at(table, (*kept, rows), terms + 0 if largest else terms)
 
 
 def _draw(effect: Effect, output: Array, words: Array, numbers: Array) -> None:

@@ -108,6 +108,7 @@ cdef extern from "kernel.h" nogil:
     int64_t presk_index(double)
     int64_t presk_indexf(float)
     int64_t presk_argmax(const double *, int64_t, int64_t)
+    void presk_order(const double *, int64_t, int64_t, int64_t *, int64_t, int64_t)
     int64_t presk_pick(const double *, int64_t, int64_t, double)
     void presk_uniform_row(const uint8_t *, int64_t, int64_t, double *, int64_t, int64_t)
     void presk_normal(const uint8_t *, int64_t, double *)

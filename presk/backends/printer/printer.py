@@ -11,7 +11,7 @@ from presk.backends.printer.recurrence import print_recurrence
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import COMPARISONS
 from presk.lowering.graph.expressions import Compute, Fetch, Literal, Load, Value
-from presk.lowering.schedule.ir import IN_LANES, Effect, Kernel, Operand, Stride
+from presk.lowering.schedule.ir import IN_LANES, SCATTERS, Effect, Kernel, Operand, Stride
 from presk.types.formats import Format
 
 _OPERATORS = {
@@ -78,7 +78,7 @@ class Printer:
             self.out.declare("int64_t", *[f"i{axis}"] * (axis >= known), f"n{axis} = n[{axis}]")
         loads = (x.counter if isinstance(x, Fetch) else x for x in kernel.values)
         picking = {x.operand for x in loads if isinstance(x, Load) and x.row is not None}
-        picking |= {0} if kernel.effect in (Effect.SCATTER, Effect.ITERATE) else set()
+        picking |= {0} if kernel.effect in (*SCATTERS, Effect.ITERATE) else set()
         for k, operand in enumerate(kernel.operands):
             unknown = [axis for axis, step in enumerate(operand.steps) if step is Stride.ANY]
             for axis in unknown + [rank] * (k in picking):
@@ -198,7 +198,7 @@ class Printer:
                             self.line(f"{self.element(k)} = 0")
                 with self.loops(axes):
                     self._add([self.element(k) for k in all_outputs])
-            case Effect.SCATTER:
+            case Effect.SCATTER | Effect.SCATTER_MAX:
                 self._scatter(kept)
             case Effect.TREE_SUM | Effect.MAXIMUM:
                 self._lanes(kept, summed)
@@ -234,9 +234,20 @@ class Printer:
         first = self.kernel.summed.index(True) if any(self.kernel.summed) else 0
         before, after = kept[:first], kept[first:]
         with self.loops(before), self.out.loop("row", f"n[{self.rank}]"), self.loops(after):
-            self.line(f"{element('row')} = 0")
+            self.line(f"{element('row')} = {self.nothing}")
         with self.loops(range(self.rank)):
-            self._add([element(f"v{self.kernel.results[1]}")])
+            term, row = self.values()
+            self.line(f"{element(row)} = {self.scattered(element(row), term)}")
+
+    @property
+    def nothing(self) -> str:
+        """What a scatter leaves where no term goes."""
+        return "0" if self.kernel.effect is Effect.SCATTER else "-INFINITY"
+
+    def scattered(self, total: str, term: str) -> str:
+        if self.kernel.effect is Effect.SCATTER:
+            return f"{total} + {term}"
+        return self.out.choice(f"(({term} > {total}) | ({term} != {term}))", f"{term} + 0", total)
 
     def _maxima(self, kept: Sequence[int], output: str) -> None:
         """Many side by side. Adding 0 drops a zero's sign, as the lanes do."""
@@ -306,6 +317,9 @@ class Printer:
                     self.line(f"presk_cumsum{suffix(self.dtype)}({row(1)}, {row(0)}, {count})")
                 case Effect.ARGMAX:
                     self.line(f"{output} = presk_argmax({row(1)}, {count})")
+                case Effect.RANK:
+                    places = f"p0 + {self.position(0)}, s[{self.rank}], n[{self.rank}]"
+                    self.line(f"presk_order({row(1)}, {count}, {places})")
                 case Effect.PICK:
                     self.line(f"{output} = presk_pick({row(1)}, {count}, p2[{self.position(2)}])")
                 case Effect.UNIFORM:

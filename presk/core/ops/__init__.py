@@ -44,7 +44,17 @@ from presk.core.ops.elementwise import (
     UnlessZero,
 )
 from presk.core.ops.extreme import LastExtreme, Maximum, Minimum
+from presk.core.ops.gathering import (
+    Gather,
+    GroupSize,
+    LastOfGroup,
+    ScatterAdd,
+    Scattering,
+    ScatterMax,
+    ScatterMean,
+)
 from presk.core.ops.hyper import HyperArithmetic
+from presk.core.ops.indices import AsIndex, IndexArithmetic
 from presk.core.ops.logsums import LogSoftmax, LogSumExp
 from presk.core.ops.lookup import Embed, EmbedVjp
 from presk.core.ops.modes import ByMode, Latest, Update
@@ -60,6 +70,7 @@ from presk.core.ops.movement import (
     SplitHeads,
     View,
 )
+from presk.core.ops.ordering import Argsort, Ordering, Sort
 from presk.core.ops.reduction import (
     Argmax,
     Choice,
@@ -133,6 +144,8 @@ __all__ = [
     "Align",
     "And",
     "Argmax",
+    "Argsort",
+    "AsIndex",
     "Atan2",
     "Broadcast",
     "ByMode",
@@ -163,16 +176,20 @@ __all__ = [
     "Floor",
     "FromLeaves",
     "FullLike",
+    "Gather",
     "Gelu",
     "GeluSlope",
+    "GroupSize",
     "Heaviside",
     "HyperArithmetic",
     "Index",
+    "IndexArithmetic",
     "IndexOf",
     "InitParams",
     "Inverted",
     "Jump",
     "LastExtreme",
+    "LastOfGroup",
     "Latest",
     "Layer",
     "Leaves",
@@ -200,6 +217,7 @@ __all__ = [
     "OnDiagonal",
     "OneHot",
     "Or",
+    "Ordering",
     "Pad",
     "Pi",
     "Positions",
@@ -218,7 +236,11 @@ __all__ = [
     "Role",
     "Round",
     "Sample",
+    "ScatterAdd",
     "ScatterIndex",
+    "ScatterMax",
+    "ScatterMean",
+    "Scattering",
     "SelectLeaves",
     "Sigmoid",
     "Sign",
@@ -229,6 +251,7 @@ __all__ = [
     "Softplus",
     "SoftplusSlope",
     "SolveTriangular",
+    "Sort",
     "Split",
     "SplitHeads",
     "SplitKey",

@@ -18,7 +18,7 @@ from typing import Any, ClassVar, Literal, Self
 from presk.core.algebra import Algebra, Lengths, Tensor
 from presk.core.error import Bound, Linear, Rounding, Summation, largest, ratio
 from presk.core.value import Value
-from presk.types import Axis, Binding, Element, Shape, StackType, TensorType, TreeType, Type
+from presk.types import Axis, Binding, Dim, Element, Shape, StackType, TensorType, TreeType, Type
 
 # For each axis after an operand's prefix, the axis of the larger shape that it runs along.
 # The operand's prefix, if it has one, runs along the larger shape's prefix.
@@ -254,6 +254,13 @@ def respliced(ty: TensorType, axis: int, count: int, *new: Axis) -> TensorType:
     """The type with `count` axes, from `axis` on, replaced by the new ones."""
     start = len(ty.axes) + axis
     return ty.with_axes(ty.axes[:start] + new + ty.axes[start + count :])
+
+
+def covering(*bounds: Dim | None) -> Dim | None:
+    """A bound that is at least each of these for all dimensions, if they are bounds of indices."""
+    forms = [(bound.constant, dict(bound.terms)) for bound in bounds if bound is not None]
+    factors = {x: max(own.get(x, 0) for _, own in forms) for _, terms in forms for x in terms}
+    return Dim(max(constant for constant, _ in forms), factors) if forms else None
 
 
 def trailing(count: int) -> Align:

@@ -18,6 +18,7 @@ from presk.core.ops.base import (
     Regularity,
     Summing,
     Use,
+    covering,
     reals,
     tensor,
 )
@@ -78,7 +79,9 @@ class Where(Elementwise, Copying):
         return Regularity.SMOOTH if position else Regularity.DISCRETE
 
     def infer(self, *operands: Type) -> Type:
-        return reals(tensor(super().infer(*operands)).shape)
+        _, a, b = map(tensor, operands)
+        shape = tensor(super().infer(*operands)).shape
+        return TensorType(a.element, shape, covering(a.bound, b.bound))
 
     def element(self, m: Algebra, mask: Tensor, a: Tensor, b: Tensor) -> Tensor:
         return m.select(mask, a, b)

@@ -7,7 +7,9 @@ from typing import ClassVar
 
 from presk.core.algebra import Algebra, Tensor
 from presk.core.error import Bound, Rounding
-from presk.core.ops.base import Flat, Regularity, Use, reals, tensor
+from presk.core.ops.base import Batch, Flat, Regularity, Use, reals, tensor, trailing
+from presk.core.ops.broadcasting import broadcast
+from presk.core.value import Value
 from presk.types import Dim, Element, TensorType, Type
 
 # The last `f32` below 1, so that rounding a uniform draw to that type never gives 1.
@@ -25,6 +27,13 @@ class Draw(Flat):
 
     def infer(self, key: Type, like: TensorType) -> Type:
         return reals(like.shape)
+
+    def batched(self, at: Batch) -> Value | None:
+        if at.has[0]:
+            return None
+        key, shape = at.operands[0], tensor(at.result).shape
+        drawn = key.then(self, key.emitter.zeros(reals(shape)))
+        return broadcast(drawn, at.shape(shape), trailing(len(shape.axes)))
 
     def error(self, r: Rounding, at: Use, *operands: Bound) -> float:
         return r.store

@@ -11,6 +11,7 @@ from presk.core.ops.base import (
     Cotangents,
     Role,
     Use,
+    covering,
     reals,
     respliced,
     tensor,
@@ -162,7 +163,8 @@ class Concat(Copying):
 
     def infer(self, *parts: TensorType) -> Type:
         length = sum((part.lengths[self.axis] for part in parts), Dim(0))
-        return respliced(parts[0], self.axis, 1, replace(parts[0].axes[self.axis], length=length))
+        joined = respliced(parts[0], self.axis, 1, replace(parts[0].axes[self.axis], length=length))
+        return replace(joined, bound=covering(*(part.bound for part in parts)))
 
     def value(self, m: Algebra, at: Use, *parts: Tensor) -> Tensor:
         return m.concat(len(at.shape) + self.axis, parts)

@@ -14,6 +14,8 @@ from presk.language.front.choices import CHOICES
 from presk.language.front.context import NUMBERS, Context
 from presk.language.front.draws import DRAWS
 from presk.language.front.filled import FILLED
+from presk.language.front.gathering import GATHERING
+from presk.language.front.indices import refuse_stopped
 from presk.language.front.leafwise import elementwise_type, of_reals
 from presk.language.front.operators import contract
 from presk.language.front.reductions import ALONG, REDUCTIONS, reduced
@@ -108,6 +110,7 @@ def _real(at: Site, value: typed.Expr) -> typed.Expr:
     if term in NUMBERS:
         return at.result(ops.Real(), terms.REAL, value)
     if isinstance(term, Tensor) and term.element is Element.INDEX:
+        refuse_stopped(at.context, value, at.name)
         return at.result(ops.Real(of_index=True), term.as_reals(), value)
     message = f"`real` needs a number or an index tensor, not {kind_of(term)}"
     raise at.context.refusal(Code.E2002, message, value)
@@ -163,6 +166,7 @@ BUILTINS: dict[str, Builtin] = {
     **TRIANGULAR,
     **CHOICES,
     **DRAWS,
+    **GATHERING,
     **SLIDING,
     **CALLBACKS,
     **TRANSFORMATIONS,

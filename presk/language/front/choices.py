@@ -6,9 +6,11 @@ from dataclasses import replace
 from functools import partial
 
 from presk.core import ops
+from presk.core.ops.base import covering
 from presk.diag import Code
 from presk.language.front import terms, typed
 from presk.language.front.broadcast import line_up
+from presk.language.front.indices import are_indices, as_index, is_index
 from presk.language.front.leafwise import elementwise_type, of_reals
 from presk.language.front.site import Builtin, Site
 from presk.language.front.terms import Tensor
@@ -82,13 +84,20 @@ def _where(at: Site, mask: typed.Expr, *branches: typed.Expr) -> typed.Expr:
         return at.result(
             ops.Where(), elementwise_type(at.context, at.name, *wholes)[0], mask, *wholes
         )
-    tensors |= {branch: at.tensor(branch) for branch in map(at.real, branches)}
+    if are_indices(at.context, *branches):
+        a, b = (as_index(at.context, branch) for branch in branches)
+    else:
+        a, b = map(at.real, branches)
+    first = at.any_tensor(a)
+    tensors |= {a: first, b: at.tensor(b, first.element)}
     result, align = line_up(at.context, tensors, at.name)
-    return at.result(ops.Where(align=align), replace(result, element=Element.REAL), *tensors)
+    result = replace(result, element=first.element, bound=covering(first.bound, tensors[b].bound))
+    return at.result(ops.Where(align=align), result, *tensors)
 
 
 def _index(at: Site, axis: Axis, x: typed.Expr) -> typed.Expr:
-    result = replace(at.tensor(x), element=Element.INDEX, bound=axis.length)
+    source = at.tensor(x, Element.INDEX if is_index(at.context, x) else Element.REAL)
+    result = replace(source, element=Element.INDEX, bound=axis.length)
     return at.result(ops.IndexOf(axis), result, x)
 
 

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from presk.core import ops
 from presk.core.ops.choice import Relation
 from presk.diag import Code, Span
-from presk.language.front import typed
+from presk.language.front import indices, typed
 from presk.language.front.broadcast import broadcast
 from presk.language.front.context import NUMBERS, Context, brief, conversion_hint
 from presk.language.front.leafwise import elementwise_type, of_reals
@@ -46,6 +46,8 @@ def binary(context: Context, link: tree.Link, left: typed.Expr, right: typed.Exp
 def _compare(
     context: Context, sign: Relation, span: Span, left: typed.Expr, right: typed.Expr
 ) -> typed.Expr:
+    if indices.are_indices(context, left, right):
+        return indices.compare(context, sign, span, left, right)
     sides = context.type_of(left), context.type_of(right)
     if any(isinstance(side, Tensor) and side.element is not Element.BOOL for side in sides):
         result, align = broadcast(context, left, right, sign)
@@ -64,11 +66,14 @@ def _compare(
 def _arithmetic(
     context: Context, sign: str, span: Span, left: typed.Expr, right: typed.Expr
 ) -> typed.Expr:
+    if of_indices := indices.arithmetic(context, sign, span, left, right):
+        return of_indices
     elementwise, operator = _ARITHMETIC[sign]
     a, b = context.type_of(left), context.type_of(right)
     for node, term in ((left, a), (right, b)):
         if isinstance(term, Tensor) and term.element is Element.INDEX:
             message = f"an index tensor cannot be an operand of `{sign}`"
+            message += "" if sign == "/" else " beside anything but indices or a `nat`"
             raise context.refusal(Code.E2009, message, node, help=conversion_hint(node, term))
     if a in NUMBERS and b in NUMBERS:
         if a != b:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from presk.core import ir
-from presk.core.ops import Choice, Primitive, Regularity, Restack, Unstack
+from presk.core.ops import Argsort, Choice, Primitive, Regularity, Restack, Unstack
 from presk.diag import Code, Label, Span
 from presk.language.front.report import Report, fault
 from presk.types import Element, StackType, TensorType, TreeType, TupleType, Type, is_real, leaves
@@ -54,20 +54,25 @@ def _joined(first: Paths, onward: Paths) -> list[Path]:
     return [path.then(rest) for path in first for rest in onward if path.end is rest.start]
 
 
+def _pairs_unlike(let: ir.Let) -> bool:
+    op = let.op
+    return bool(isinstance(op, ir.Fold) and op.emits) or (isinstance(op, Argsort) and bool(op.top))
+
+
 def regularity(
     core: ir.Core, pushed: Mapping[str, Span], report: Report
 ) -> dict[str, tuple[Regularity, ...]]:
     """`pushed` holds the place of the `jvp` of each lambda that has one.
 
     A tuple counts as one value. But a `scan` forces all that a step reads and emits into tuples, so
-    a function that runs one is analysed with their reals, indices and masks apart.
+    a function that runs one, or a `top_k`, is analysed with their reals, indices and masks apart.
     """
     callees_first = core.reachable(core.functions)
     operations = [let.op for fn in callees_first for let in fn.body]
     lifted = {op.callee for op in operations if isinstance(op, ir.Closure)}
     scanning: dict[str, None] = {}
     for fn in callees_first:
-        scans = any(isinstance(let.op, ir.Fold) and let.op.emits for let in fn.body)
+        scans = any(map(_pairs_unlike, fn.body))
         if scans or any(callee in scanning for callee in ir.callees(fn)):
             scanning[fn.name] = None
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from presk.core import ops
+from presk.core.ops.base import covering
 from presk.diag import Code
 from presk.language.front import typed
 from presk.language.front.report import fault
@@ -15,7 +17,8 @@ from presk.types import Axis, Dim
 
 
 def _concat(at: Site, name: tree.Name, x: typed.Expr, y: typed.Expr) -> typed.Expr:
-    first, second = at.tensor(x), at.tensor(y)
+    first = at.any_tensor(x)
+    second = at.tensor(y, first.element)
     axis = at.context.axis(first, name)
     if at.context.axis(second, name) != axis:
         message = f"the operands of `concat` have `{name.text}` at different positions"
@@ -24,7 +27,8 @@ def _concat(at: Site, name: tree.Name, x: typed.Expr, y: typed.Expr) -> typed.Ex
     with at.context.matching("the other axes of `concat` do not agree", x, y):
         at.context.solver.unify_shapes(first.spliced(axis, 1), second.spliced(axis, 1))
     joined = Axis(first.axes[axis].length + second.axes[axis].length, name.text)
-    return at.result(ops.Concat(axis), first.spliced(axis, 1, joined), x, y)
+    result = replace(first.spliced(axis, 1, joined), bound=covering(first.bound, second.bound))
+    return at.result(ops.Concat(axis), result, x, y)
 
 
 def _split(at: Site, name: tree.Name, outer: Axis, inner: Axis, x: typed.Expr) -> typed.Expr:

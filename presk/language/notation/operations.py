@@ -46,8 +46,12 @@ def equation(
 
 def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis]) -> Term:
     """`axes` are those of the first operand, which give an `axis` attribute its name."""
-    name = op.operator if isinstance(op, ops.HyperArithmetic) else op.name
+    name = op.operator if isinstance(op, ops.HyperArithmetic | ops.IndexArithmetic) else op.name
     match op:
+        case ops.IndexArithmetic(operator="sub"):
+            return terms.Builtin(
+                Word("max"), _joined(operands[0], "−", operands[1]), terms.Numeral("0")
+            )
         case _ if name in _SIGNS:
             return _joined(operands[0], _SIGNS[name], operands[1])
         case ops.Pow():
@@ -74,7 +78,7 @@ def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis])
             return terms.Builtin(Word(f"index {op.along}"), *operands)
         case ops.Sqrt():
             return terms.Root(*operands)
-        case ops.Real():
+        case ops.Real() | ops.AsIndex():
             return operands[0]
         case ops.Pi():
             return terms.Name("π")

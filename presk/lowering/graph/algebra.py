@@ -28,6 +28,7 @@ from presk.lowering.graph.operations import (
     Operation,
     Pick,
     Positions,
+    Ranked,
     Scatter,
     SplitKey,
     Stacked,
@@ -44,6 +45,9 @@ from presk.types.polynomial import Size, product, size_of
 
 # The nearest binary64 numbers. The square root of the rounded 2π is one below √(2π)'s.
 _IRRATIONAL = {"pi": math.pi, "sqrt2": math.sqrt(2), "sqrt2pi": 2.5066282746310007}
+
+# A scatter is long if its positions get more than a piece each, or it has so many pieces in all.
+CROWDS = 16
 
 
 def sizes(lengths: Lengths) -> Sizes:
@@ -152,8 +156,11 @@ class MachineAlgebra(Algebra):
 
     def _gathered(self, table: Node, index: Node) -> Node:
         # Converting commutes with gathering, and only the gathered elements then need it.
-        conversions = []
-        while table.base.op is Scalar.CAST:
+        # But matrices are chosen again and again, and a product widens a narrow type itself.
+        conversions, is_matrix = [], len(index.shape) - len(indexing.axes_read(index.index)) > 1
+        while table.base.op is Scalar.CAST and (
+            not is_matrix or table.base.args[0].dtype.is_narrow
+        ):
             conversions.append(table.dtype)
             table = self.graph.view(table.base.args[0], table.shape, table.index)
         node = self.graph.node(Gather(), [table, index], index.shape, table.dtype)
@@ -239,6 +246,19 @@ class MachineAlgebra(Algebra):
         totals = self._scattered([self._real(rows), spread.data], summed, sizes(shape), is_long)
         return Tensor(self, totals, shape)
 
+    def scatter_along(
+        self, terms: Tensor, index: Tensor, axes: tuple[int, int], count: Dim, *, largest: bool
+    ) -> Tensor:
+        (first, end), args = axes, [self._real(terms), index.data]
+        shape = (*terms.shape[:first], count, *terms.shape[end:])
+        if largest:
+            return self._make(Scatter(first, end, largest=True), args, shape)
+        many = product(sizes(terms.shape[first:end]))
+        is_long = self._is_long(many, CROWDS * ROW_PIECE) or self._is_long(
+            many - ROW_PIECE * size_of(count), 0
+        )
+        return Tensor(self, self._scattered(args, axes, sizes(shape), is_long), shape)
+
     def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:
         shape = operands[0].shape
         if op is Scalar.CAST:
@@ -247,7 +267,8 @@ class MachineAlgebra(Algebra):
             bits = 53 if self.dtype is Format.F64 else 24
             return COMPOSITIONS[op](self, bits, *map(self.cast, operands))
         args = [x.data if x.data.dtype is Format.I64 else self._real(x) for x in operands]
-        return Tensor(self, self.graph.map(op, args, self.dtype), shape)
+        dtype = Format.I64 if args[-1].dtype is Format.I64 else self.dtype
+        return Tensor(self, self.graph.map(op, args, dtype), shape)
 
     def sum(self, x: Tensor, axes: Sequence[int], *, row: bool = False) -> Tensor:
         in_lanes = self.order.kind == "tree" and (row or len(x.shape) - 1 in axes)
@@ -292,6 +313,9 @@ class MachineAlgebra(Algebra):
 
     def argmax(self, x: Tensor) -> Tensor:
         return self._make(Argmax(), [self.binary64._real(x)], x.shape[:-1], Format.I64)
+
+    def ranked(self, x: Tensor, count: Dim) -> Tensor:
+        return self._make(Ranked(), [self.binary64._real(x)], (*x.shape[:-1], count), Format.I64)
 
     def pick(self, scores: Tensor, uniform: Tensor) -> Tensor:
         draws = self.repeat(uniform, scores.shape, len(uniform.shape))

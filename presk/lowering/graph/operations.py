@@ -79,6 +79,8 @@ class Scatter(TensorOperation, frozen=True):
 
     first: int
     end: int
+    # Whether it keeps the largest term, and not the sum.
+    largest: bool = False
 
 
 class Cumsum(TensorOperation, frozen=True):
@@ -122,6 +124,10 @@ class Contract(TensorOperation, frozen=True):
 
 class Argmax(TensorOperation, frozen=True):
     """Along the last axis."""
+
+
+class Ranked(TensorOperation, frozen=True):
+    """The first positions of a stable sort along the last axis."""
 
 
 class Pick(TensorOperation, frozen=True):

@@ -18,7 +18,7 @@ _OPERANDS: dict[type[ops.TensorOperation], int] = {
     **dict.fromkeys((ops.Input, ops.Host, ops.Constant, ops.Positions, ops.Variable), 0),
     **dict.fromkeys((ops.Append, ops.Gather, ops.Scatter, ops.Contract, ops.Pick), 2),
 }
-_CHOOSING = (ops.Argmax, ops.Pick, ops.Uniform, ops.Normal)
+_CHOOSING = (ops.Argmax, ops.Ranked, ops.Pick, ops.Uniform, ops.Normal)
 
 
 def graph_faults(outputs: Iterable[object]) -> Iterator[str]:
@@ -98,6 +98,8 @@ def _is_shaped(node: Node) -> bool:
             return all(_agree(factor, shape + summed) for factor in shapes)
         case ops.Gather() | ops.Argmax() | ops.Pick():
             return _agree(shapes[0][:-1], shape)
+        case ops.Ranked():
+            return _agree(shapes[0][:-1], shape[:-1])
         case ops.Scatter(first, end):
             return _agree(shapes[0][:first] + shapes[0][end:], shape[:first] + shape[first + 1 :])
         case ops.Stacked():

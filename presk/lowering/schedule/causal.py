@@ -25,7 +25,9 @@ from presk.lowering.graph.operations import (
     Iterate,
     Maximum,
     Merge,
+    Ranked,
     Reduction,
+    Scatter,
     TreeSum,
     View,
 )
@@ -34,7 +36,7 @@ from presk.lowering.schedule.materialize import counts
 from presk.types.polynomial import Size, variable, variables
 
 # These keep the numbers of their result's axes in their operands.
-_ALONGSIDE = (Scalar, Gather, Concat, Contract, Argmax, Input, Constant)
+_ALONGSIDE = (Scalar, Gather, Concat, Contract, Argmax, Ranked, Input, Constant)
 
 
 class NotCausal(Exception):
@@ -105,9 +107,13 @@ class ContextAxis:
                 return [k for k in range(len(node.args[0].shape)) if k not in summed][axis]
             case Cumsum(along) if not self.mentions(node.shape[along]):
                 return axis
+            case Scatter(first, end) if not any(
+                map(self.mentions, (node.shape[first], *node.args[0].shape[first:end]))
+            ):
+                return axis if axis < first else axis + end - first - 1
             case Iterate():
                 return axis - (len(node.shape) - len(node.args[0].shape))
-            case Argmax() | Gather() if self.mentions(node.args[0].shape[-1]):
+            case Argmax() | Ranked() | Gather() if self.mentions(node.args[0].shape[-1]):
                 raise NotCausal(node.origin, "it chooses among the positions")
             case Carry() | Final() if len(self.axes(node)) == 1:
                 return axis

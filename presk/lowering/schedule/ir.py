@@ -19,12 +19,14 @@ class Effect(StrEnum):
     SUM = "sum"  # Adds the result, in the order of the summed loops, from +0.
     DOT = "dot"  # The same with a fused multiply-add of two results.
     SCATTER = "scatter"  # Adds the first result in the row that the second one names.
+    SCATTER_MAX = "scatter_max"  # The same with the larger of the two, from −∞.
     TREE_SUM = "tree_sum"  # The summed loops are innermost. Term r goes to lane r mod 16.
     MAXIMUM = "maximum"  # The same lanes, from −∞.
     ITERATE = "iterate"  # The results are the variables of the kernel's `recurrence`.
     # The rest call a routine on the innermost loop, with the other operands.
     CUMSUM = "cumsum"  # The loop counts as summed, though the output moves along it.
     ARGMAX = "argmax"
+    RANK = "rank"  # The output is the axis that `row`s pick.
     PICK = "pick"
     UNIFORM = "uniform"
     NORMAL = "normal"
@@ -56,6 +58,7 @@ class Output:
 
 # The effects that take their terms in 16 lanes.
 IN_LANES = frozenset({Effect.TREE_SUM, Effect.MAXIMUM})
+SCATTERS = frozenset({Effect.SCATTER, Effect.SCATTER_MAX})
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,13 @@ from presk.lowering.graph.operations import (
     Normal,
     Pick,
     Positions,
+    Ranked,
     SplitKey,
     Stacked,
     Uniform,
     View,
 )
+from presk.lowering.schedule.gathered import chosen_matrices
 from presk.lowering.schedule.limits import Limits
 from presk.types.formats import Format
 from presk.types.polynomial import Size
@@ -149,10 +151,11 @@ def factor(arg: Node) -> tuple[Node, Node]:
 def _read_from_memory(node: Node) -> Iterator[Node]:
     match node.op:
         case Contract():
-            yield from (factor(arg)[1] for arg in node.args)
+            chosen = chosen_matrices(node)
+            yield from (factor(arg)[1] for arg in node.args if arg.base not in chosen)
         case Gather() | Uniform() | Normal() | SplitKey():
             yield node.args[0]
-        case Argmax() | Pick() | Cumsum():
+        case Argmax() | Ranked() | Pick() | Cumsum():
             yield from node.args
         case Carry():
             yield from _computed_in_place(node.following)
@@ -170,8 +173,9 @@ def counts(node: Node) -> bool:
 
 
 def _free(nodes: Sequence[Node]) -> set[Node]:
-    """What is never worth a buffer: constants, masks and offsets of positions, widened values."""
-    free: set[Node] = set()
+    """What is never worth a buffer: constants, masks and offsets of positions, widened values,
+    and the matrices that an index chooses."""
+    free = {x for node in nodes for x in chosen_matrices(node)}
     indices: set[Node] = set()
     for node in nodes:
         bases = [arg.base for arg in node.args]

@@ -21,6 +21,7 @@ from presk.lowering.graph.operations import (
     Normal,
     Operation,
     Pick,
+    Ranked,
     Reduction,
     Scatter,
     SplitKey,
@@ -33,7 +34,7 @@ from presk.lowering.graph.summation import piece_of
 from presk.lowering.realize.realization import Order
 from presk.lowering.schedule.assign import Assignment, dense, whole
 from presk.lowering.schedule.body import Body
-from presk.lowering.schedule.buffers import Access
+from presk.lowering.schedule.buffers import Access, AxisOrder
 from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.limits import Limits
 from presk.lowering.schedule.materialize import factor
@@ -90,8 +91,12 @@ def _stage(node: Node, homes: dict[Node, Access], limits: Limits) -> Stage:
             return _contraction(node, body)
         case Reduction(summed):
             return _reduction(node, summed, body, limits)
-        case Scatter(first, end):
-            return _scatter(node, first, end, body)
+        case Scatter(first, end, largest):
+            return _scatter(
+                node, first, end, Effect.SCATTER_MAX if largest else Effect.SCATTER, body
+            )
+        case Ranked():
+            return _ranking(node, body)
         case Cumsum(axis, reverse):
             return _prefix_sums(node, axis, reverse, body)
         case Iterate(recurrence):
@@ -106,13 +111,22 @@ def _stage(node: Node, homes: dict[Node, Access], limits: Limits) -> Stage:
     return body.storing(node, body.computed)
 
 
-def _scatter(node: Node, first: int, end: int, body: Body) -> Stage:
+def _scatter(node: Node, first: int, end: int, effect: Effect, body: Body) -> Stage:
     extents = node.args[0].shape
     axes = (*range(first), len(extents), *range(end, len(extents)))
     rows = body.accesses[0].through(tuple(map(indexing.axis, axes)))
     body.accesses[0] = replace(rows, reach=node.shape[first])
     summed = tuple(range(first, end))
-    return body.finish(node, Effect.SCATTER, extents, range(len(extents)), summed, body.terms(node))
+    return body.finish(node, effect, extents, range(len(extents)), summed, body.terms(node))
+
+
+def _ranking(node: Node, body: Body) -> Stage:
+    keys, last = node.args[0], len(node.shape) - 1
+    order = (*(axis for axis in body.accesses[0].order(last + 1) if axis != last), last)
+    places = body.accesses[0].through((*identity(last), indexing.axis(last + 1)))
+    body.accesses[0] = replace(places, reach=node.shape[last])
+    body.memory(keys, identity(last + 1))
+    return body.finish(node, Effect.RANK, keys.shape, order, (last,))
 
 
 def _prefix_sums(node: Node, axis: int, reverse: bool, body: Body) -> Stage:
@@ -175,10 +189,18 @@ def _drawing(node: Node, body: Body) -> Stage:
     return body.finish(node, _EFFECTS[type(node.op)], node.shape, range(rank))
 
 
+def _nested(body: Body, kept: AxisOrder, summed: AxisOrder) -> AxisOrder:
+    side_by_side = bool(kept) and _is_contiguous(body.accesses[1:], kept[-1])
+    return (*kept[:-1], *summed, kept[-1]) if side_by_side else kept + summed
+
+
 def _contraction(node: Node, body: Body) -> Stage:
     extents, rank = node.args[0].shape, len(node.shape)
     kept = moving(body.accesses[0].order(rank), extents)
     summed = tuple(range(rank, len(extents)))
+    if any(factor(arg)[1].base not in body.homes for arg in node.args):
+        terms = body.terms(node)
+        return body.finish(node, Effect.DOT, extents, _nested(body, kept, summed), summed, terms)
     factors = []
     for arg in node.args:
         view, source = factor(arg)
@@ -203,9 +225,7 @@ def _contraction(node: Node, body: Body) -> Stage:
         results.append(loaded if same else body.add(Compute(node.dtype, Scalar.CAST, (loaded,))))
     if not columns:
         # With no axis to share the first factor's elements over, it is no matrix product.
-        side_by_side = bool(kept) and _is_contiguous(factors, kept[-1])
-        order = (*kept[:-1], *summed, kept[-1]) if side_by_side else kept + summed
-        return body.finish(node, Effect.DOT, extents, order, summed, results)
+        return body.finish(node, Effect.DOT, extents, _nested(body, kept, summed), summed, results)
     batch = tuple(having(True, True))
     rows = tuple(axis for axis in kept if axis not in batch + columns)
     stage = body.finish(node, Effect.DOT, extents, batch + rows + columns + summed, summed, results)

@@ -8,14 +8,14 @@ from presk.lowering.graph.expressions import Load
 from presk.lowering.graph.indexing import axes_read
 from presk.lowering.graph.verify import values_fault
 from presk.lowering.schedule.buffers import Buffer, Home
-from presk.lowering.schedule.ir import IN_LANES, Effect, Kernel, Stride
+from presk.lowering.schedule.ir import IN_LANES, SCATTERS, Effect, Kernel, Stride
 from presk.lowering.schedule.stages import Region, Stage
 from presk.types.formats import Format
 
 # How many results an effect takes. A routine takes none, and a recurrence one for each variable.
 _RESULTS = {
     **dict.fromkeys((Effect.STORE, Effect.SUM, *IN_LANES), 1),
-    **dict.fromkeys((Effect.DOT, Effect.SCATTER), 2),
+    **dict.fromkeys((Effect.DOT, *SCATTERS), 2),
 }
 # The effects that one kernel can have together.
 _TOGETHER = ({Effect.SUM}, {Effect.STORE, *IN_LANES})

@@ -54,7 +54,8 @@ class BatchAxis:
         is_scalar = isinstance(result, TensorType) and not result.axes
         if marked or is_regrouped or not (self.is_free or is_scalar or is_along):
             return Action.KEEPS
-        return Action.ADDS if isinstance(op, ops.Sum | ops.Dot | ops.Ein) else Action.ENDS
+        adds = isinstance(op, ops.Sum | ops.Dot | ops.Ein | ops.ScatterAdd)
+        return Action.ADDS if adds else Action.ENDS
 
     def _places(self, ty: Type | None) -> list[int]:
         """A function may have renamed the axis, which then has only its length to show for it."""

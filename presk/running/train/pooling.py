@@ -377,6 +377,7 @@ def _linear_operands(op: ops.Primitive, flows: Sequence[Flow]) -> Sequence[int]:
         return () if len(kept) > 1 or (isinstance(op, ops.Div) and kept == [1]) else kept
     is_linear = isinstance(op, ops.Add | ops.Sub | ops.Neg | ops.Where | ops.Sum | ops.Cumsum)
     is_moved = isinstance(op, ops.View | ops.Broadcast | ops.Concat | ops.Take | ops.Embed)
+    is_moved |= isinstance(op, ops.Gather | ops.ScatterAdd | ops.ScatterMean)
     return range(len(flows)) if is_linear or is_moved else ()
 
 

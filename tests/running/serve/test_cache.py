@@ -107,6 +107,32 @@ def test_the_cache_holds_keys_and_values_and_integer_weights_stay_integers():
     assert sum(x.nbytes for x in held) < 1.6 * sum(x.size for x in weights.values())
 
 
+EXPERTS = """
+dim B
+dim T
+module M {
+  param table : ℝ[5, model: 4]                   init = normal(std = 1)
+  param w     : ℝ[expert: 4, model: 4, out: 6]   init = normal(std = 1)
+  fn apply(text : idx[5][batch: B, seq: T]) =
+    let x = embed(table, where(text == 0, 4, text - 1)) + real(positions(seq: T) + 1) / 8
+    let (gates, chosen) = top_k(axis model, k: 2, x)
+    let y = ein[batch, seq, out](x * gather(axis expert, w, chosen))
+    let z = concat(axis out, y, scatter_max(axis k, out: 4, gates, chosen))
+    let overlap = ein[batch, seq, seq2](z * z)
+    ein[batch, seq, out](softmax(axis seq2, overlap, where = causal_mask(seq: T)) * z)
+}
+fn newest(θ : params M, text : idx[5][batch: B, seq: T]) = M.apply(θ, text)[seq: -1]"""
+
+
+@pytest.mark.parametrize("realize", ["f32", "int8"])
+def test_a_mixture_of_experts_is_cached(realize):
+    program = presk.loads(EXPERTS)
+    weights, text = program.init("M"), np.random.default_rng(4).integers(0, 5, (2, 9))
+    engine = engine_of(program, backend="native", realize=realize)
+    expected = whole_passes(program, weights, text, [3, 4, 5, 9], realize=realize)
+    assert engine.cached and logits_by_step(engine, weights, text, [3, 4, 5, 9]) == expected
+
+
 SMALL = """
 dim B
 dim T

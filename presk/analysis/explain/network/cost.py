@@ -26,7 +26,7 @@ def work(op: ops.Primitive, use: ops.Use) -> int:
             return 0
         case Work.CONTRACTION:
             return 2 * multiply_adds(op, use)
-        case _ if isinstance(op, ops.Embed | ops.Take | ops.Concat):
+        case _ if isinstance(op, ops.Embed | ops.Take | ops.Gather | ops.Concat):
             return 0
         case kind:
             points = max(map(elements, (*use.operands, use.result)))

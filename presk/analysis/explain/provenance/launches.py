@@ -13,6 +13,7 @@ from presk.backends.cpu.blocking import Blocking, blocking
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.listing import show_kernel
 from presk.backends.cpu.native import kernels_of, text_of, usable_cores
+from presk.backends.cpu.program import Grouped as GroupedProduct
 from presk.backends.cpu.program import Launch, Pack, Product, Step, launches, runs_of
 from presk.backends.cuda.arrangement import Arrangement
 from presk.backends.cuda.listing import described
@@ -39,6 +40,8 @@ RUNS = "It runs as native code."
 PREBUILT = {
     Product: "The prebuilt product: packed panels, a register tile, one chain of fused "
     "multiply-adds for each output.",
+    GroupedProduct: "The prebuilt grouped product: rows are sorted by the matrix that they "
+    "choose, and each matrix is read where it lies.",
     Pack: "The prebuilt copy of a product's right operand into panels.",
 }
 NO_KERNEL: dict[type[Operation], str] = {

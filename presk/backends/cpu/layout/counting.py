@@ -11,7 +11,7 @@ from presk.backends.cpu.layout.rewrites import contraction, nested, vectorised
 from presk.core.algebra import Scalar
 from presk.lowering.graph import expressions
 from presk.lowering.graph.expressions import Compute, Load
-from presk.lowering.schedule.ir import Effect, Kernel, Operand, Stride
+from presk.lowering.schedule.ir import SCATTERS, Effect, Kernel, Operand, Stride
 from presk.types.formats import Format
 
 # The rows of the prebuilt register tile.
@@ -76,7 +76,7 @@ def _with_effect(
         adds = kernel.effect in (Effect.SUM, Effect.TREE_SUM, Effect.SCATTER, Effect.CUMSUM)
         term = Apply(total, Scalar.ADD if adds else Scalar.LT, (total, results[0]))
     first = summed.index(True)
-    if all(summed[first:]) and kernel.effect not in (Effect.SCATTER, Effect.CUMSUM):
+    if all(summed[first:]) and kernel.effect not in (*SCATTERS, Effect.CUMSUM):
         terms = nested(axes[first:], [*body, term])
         return nested(axes[:first], [Set(total, 0.0), *terms, Write(total)])
     return nested(axes, [*body, Read(total, 0), term, Write(total)])

@@ -18,10 +18,11 @@ from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
 from presk.lowering.graph.expressions import Load
 from presk.lowering.graph.graph import Node
-from presk.lowering.graph.operations import Contract
+from presk.lowering.graph.operations import Contract, Ranked
 from presk.lowering.graph.summation import may_exceed, piece_of
 from presk.lowering.realize.realization import Order
 from presk.lowering.schedule.buffers import Access, Buffer, Home
+from presk.lowering.schedule.gathered import chosen_matrices
 from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.materialize import UNSTORED, factor, materialized
 from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Stage
@@ -79,9 +80,19 @@ def keeps_fusions(layout: Layout) -> bool:
 def launching(
     nodes: Sequence[Node], outputs: Collection[Node], roots: Collection[Node]
 ) -> set[Node]:
-    """The roots that have loops of their own when nothing is merged."""
+    """The roots that have loops of their own when nothing is merged.
+
+    Those of a grouped product and of a sort belong to their routines.
+    """
     stored = materialized(nodes, outputs, roots, LIMITS)
+    stored -= {x for x in roots if isinstance(x.op, Ranked) or chosen_matrices(_unrounded(x))}
     return {x for x in roots if x in stored and not isinstance(x.op, NOT_COMPUTED + UNSTORED)}
+
+
+def _unrounded(root: Node) -> Node:
+    while root.op is Scalar.CAST:
+        root = root.args[0].base
+    return root
 
 
 def product_of(root: Node) -> Node | None:

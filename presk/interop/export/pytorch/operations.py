@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from presk.core import ops
-from presk.interop.export.pytorch import axes, elementwise
+from presk.interop.export.pytorch import axes, elementwise, gathering
 from presk.interop.export.pytorch.code import Code, Level, call, method, subscript, tuple_of
 from presk.interop.export.pytorch.site import Site, no_form
 from presk.language.front import terms
@@ -70,6 +70,11 @@ ON_TENSORS: dict[type[ops.Primitive], Form] = {
     ops.OneHot: axes.one_hot,
     ops.Embed: lambda at, op, table, index: subscript(table, index),
     ops.Take: lambda at, op, x, *indices: subscript(x, *indices),
+    ops.AsIndex: lambda at, op, number: number,
+    ops.IndexArithmetic: gathering.arithmetic,
+    ops.Gather: gathering.gather,
+    **dict.fromkeys((ops.ScatterAdd, ops.ScatterMean, ops.ScatterMax), gathering.scatter),
+    **dict.fromkeys((ops.Sort, ops.Argsort), gathering.ordered),
     ops.IndexOf: lambda at, op, x: call("ops.index", x, at.dim(op.along.length)),
     ops.CrossEntropy: lambda at, op, scores, labels: call("ops.cross_entropy", scores, labels),
     ops.Argmax: lambda at, op, scores: call("ops.argmax", scores),

@@ -20,7 +20,7 @@ from presk.interop.export.c.text import listed
 from presk.interop.export.scop.arrays import Staged
 from presk.lowering.graph.expressions import Compute, Load, Value
 from presk.lowering.graph.summation import Pieces
-from presk.lowering.schedule.ir import Effect, Kernel, Operand, Output
+from presk.lowering.schedule.ir import SCATTERS, Effect, Kernel, Operand, Output
 from presk.lowering.schedule.stages import Stage
 from presk.types.polynomial import evaluate
 
@@ -128,7 +128,7 @@ class _StagePrinter:
 
     def effect(self) -> None:
         effect = self.stage.effect
-        if effect is Effect.SCATTER:
+        if effect in SCATTERS:
             self._scatter()
         elif effect is Effect.NORMAL:
             self._routine(f"presk_normal({self._key()}, {math.prod(self.extents)}, &{self.at(0)})")
@@ -153,6 +153,11 @@ class _StagePrinter:
                     self.line(f"{output} = {wins} ? {term} : {output}")
             case Effect.ARGMAX | Effect.PICK:
                 self._choose(output)
+            case Effect.RANK:
+                (axis,), (places, keys) = self.summed, self.stage.accesses
+                row = f"&{self.at(1)}, {keys.stride(axis)}, {self.extents[axis]}"
+                kept = f"&{output}, {places.stride(self.picked)}, {places.reach}"
+                self._routine(f"presk_order({row}, {kept})")
             case Effect.CUMSUM:
                 self._prefix_sums()
             case Effect.UNIFORM:
@@ -206,10 +211,11 @@ class _StagePrinter:
     def _scatter(self) -> None:
         self.obstacles.append("it writes at an index that it loads or computes (a scatter)")
         with self.loop("row", evaluate(self.stage.accesses[0].reach, {})), self.loops(self.kept):
-            self.line(f"{self.at(0, 'row')} = 0")
+            self.line(f"{self.at(0, 'row')} = {self.printer.nothing}")
         with self.loops(self.stage.order):
             term, row = self.terms()
-            self.line(f"{self.at(0, row)} = {self.at(0, row)} + {_bracketed(term)}")
+            total = self.at(0, row)
+            self.line(f"{total} = {self.printer.scattered(total, _bracketed(term))}")
 
     def _tree_sum(self, output: str, axes: Sequence[int]) -> None:
         lane = self.variable(self.dtype.c_type, "lane", f"[{LANES}]")

@@ -196,6 +196,8 @@ void presk_product_f64(const presk_call *call);
 void presk_product_f32(const presk_call *call);
 void presk_pack_f64(const presk_call *call);
 void presk_pack_f32(const presk_call *call);
+void presk_grouped_f64(const presk_call *call);
+void presk_grouped_f32(const presk_call *call);
 
 #endif
 #endif
