@@ -18,7 +18,7 @@ QUICK := $(addprefix tests/,diag diagnostics types core data language/syntax lan
   analysis/precision/test_cases.py api/test_program.py cli/test_check.py cli/test_run.py)
 
 .PHONY: demo test check missing lint lab bench fuzz fuzz-files installs exports plans bounds ulp
-.PHONY: gpu gpu-wheels
+.PHONY: gpu gpu-wheels hosts
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
@@ -115,6 +115,10 @@ fuzz-files: .venv/.dev .venv/.kernels
 
 installs: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.installing
+
+# It makes network namespaces, and so needs root and iproute2.
+hosts: .venv/.dev .venv/.kernels
+	$(BIN)/pytest tests/hosts/across.py
 
 exports: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.exports
