@@ -22,6 +22,7 @@ LABELLED = 7
 COLORS = {
     "parameters": style.BLUE,
     "moments": style.SKY,
+    "averages": to_rgba(style.BLUE, 0.35),
     "gradient": style.GREEN,
     "sum of shards": style.VERMILION,
     "outputs": style.GREEN,

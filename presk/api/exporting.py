@@ -219,7 +219,8 @@ _RUNNING = _COMPILING | {"plan", "threads", "merge", "params"}
 _C = _Kind({"target": "c"}, _RUNNING | {"entry", "serve", "exact"}, _entry_as_c)
 _TRAINER = _Kind(
     {"target": "c", "train": True},
-    _RUNNING | {"train", "data", "steps", "epochs", "adamw", "replicas"},
+    _RUNNING
+    | {"train", "data", "steps", "epochs", "optimizer", "groups", "ema", "adamw", "replicas"},
     _trainer_as_c,
 )
 _SCOP = _Kind({"target": "c", "mode": "scop"}, _COMPILING | {"entry"}, _entry_as_c)

@@ -254,6 +254,8 @@ class Program:
         epochs: int | None = None,
         shuffle: int | bool | None = None,
         optimizer: Mapping[str, Any] | None = None,
+        groups: Mapping[str, Mapping[str, Any]] | None = None,
+        ema: float | bool | None = None,
         train: Patterns | None = None,
         no_decay: Patterns | None = None,
         adamw: str = "direct",
@@ -264,7 +266,7 @@ class Program:
         """An iterator over the steps of training. It writes files only at `ckpt` and `log`.
 
         A setting that is `None` is left to the program's blocks. `replicas` cuts each batch into
-        shards, and `adamw` is the update's form. The options are those of `compile`.
+        shards, and `adamw` is the form of AdamW's update. The options are those of `compile`.
         """
         from presk.running.train.plan import Settings
         from presk.running.train.trainer import Trainer
@@ -289,6 +291,8 @@ class Program:
             epochs=epochs,
             shuffle=shuffle,
             optimizer=optimizer,
+            groups=groups,
+            ema=ema,
             train=train,
             no_decay=no_decay,
             adamw=adamw,

@@ -136,10 +136,9 @@ class _Dump:
         """The program as written, with the optimizer's functions if it has a training run."""
         if self.checked.training is None:
             return self.checked.core
-        from presk.running.train import adamw
-        from presk.running.train.entries import find_entry
+        from presk.running.train.entries import find_entry, optimizer_entries
 
-        return find_entry(self.checked, adamw.STEP, self.options)[0]
+        return find_entry(self.checked, optimizer_entries(self.checked)[-1], self.options)[0]
 
     @property
     def call(self) -> Invocation:

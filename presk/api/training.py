@@ -66,6 +66,8 @@ class Trained:
     step: int
     # The file of the last weights, if the run has a folder.
     final: Path | None
+    # The averaged weights, if the run keeps them. Under `mpiexec`, ask the first process.
+    ema: dict[str, Array] | None = field(default=None, repr=False)
 
 
 class Watcher:
@@ -114,7 +116,7 @@ def train(
         trained: Trained = call_in_job(processes, train, program, **job, **keywords)
         return trained
     trainer = take_part(program, keywords, **job)
-    return Trained(trainer.params, trainer.log, trainer.step, trainer.final)
+    return Trained(trainer.params, trainer.log, trainer.step, trainer.final, trainer.ema)
 
 
 def needs_launching(processes: int) -> bool:
@@ -169,11 +171,12 @@ def take_part(
                     trainer = _trainer(team, checked, keywords, processes is not None, listener)
                 watcher.prepare(trainer)
                 _take_steps(trainer, updates, listener)
-        except (KeyboardInterrupt, OSError, PreskError) as error:
-            if trainer and team.is_first and _is_worth_keeping(trainer, error):
+        except BaseException as error:
+            is_whole = _collect(team, trainer)
+            if trainer and is_whole and _is_worth_keeping(trainer, error):
                 _keep(trainer)
             raise
-    if team.is_first and trainer.steps < trainer.plan.steps and not trainer.folder:
+    if trainer.steps < trainer.plan.steps and _collect(team, trainer) and not trainer.folder:
         _keep(trainer)
     return trainer
 
@@ -282,9 +285,19 @@ def _take_steps(trainer: Trainer, updates: int | None, watcher: Watcher) -> None
 
 def _is_worth_keeping(trainer: Trainer, error: BaseException) -> bool:
     """A run that is stopped or cannot log is. With a folder, so is one that a step has refused."""
-    if isinstance(error, LogError) or not isinstance(error, PreskError):
+    if isinstance(error, KeyboardInterrupt | OSError | LogError):
         return True
-    return trainer.folder is not None and error.code == Code.E7001
+    return isinstance(error, PreskError) and bool(trainer.folder) and error.code == Code.E7001
+
+
+def _collect(team: Processes, trainer: Trainer | None) -> bool:
+    """At an early end, in every process. Gives whether this is the first, with all the state."""
+    if team.is_together:
+        with team.unstoppable():
+            steps = set(team.gather(trainer.step if trainer and trainer.log else None))
+        if trainer and steps == {trainer.step}:
+            trainer.learner.collect()
+    return team.is_first and trainer is not None and trainer.learner.whole_state() is not None
 
 
 def _keep(trainer: Trainer) -> None:

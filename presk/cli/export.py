@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from presk.cli.shared import options
+from presk.cli.shared.optimizer import optimizer_options
 from presk.cli.shared.progress import progress_bar
-from presk.cli.train import adamw_option, replicas_option
+from presk.cli.train import replicas_option
 from presk.diag import PreskError
 from presk.diag.text import printable
 
@@ -47,7 +48,7 @@ from presk.diag.text import printable
 @click.option("--data", metavar="FILE.psk.d", help="C with --train: replace the block's data.")
 @options.number("--steps", options.COUNT, "C with --train: the updates.")
 @options.number("--epochs", options.COUNT, "C with --train: the passes.")
-@adamw_option
+@optimizer_options
 @replicas_option
 @click.option(
     "--conformance-entry",

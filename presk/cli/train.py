@@ -10,20 +10,13 @@ import click
 from presk.api.options import MAX_PROCESSES, TIMEOUT_SECONDS
 from presk.api.reports.figures import json_line
 from presk.cli.shared import job, options
-from presk.diag import PreskError
+from presk.cli.shared.optimizer import optimizer_options
 from presk.diag.text import printable
 from presk.diag.warning import warn
 
 if TYPE_CHECKING:
     from presk.api import Trainer
 
-adamw_option = options.choice(
-    "--adamw",
-    ["direct", "folded64", "folded32"],
-    "Correct the moments' bias in the update (the default), or fold that into two scalars "
-    "computed in f64 or f32.",
-    default="direct",
-)
 replicas_option = options.number(
     "--replicas",
     options.POSITIVE,
@@ -55,14 +48,7 @@ replicas_option = options.number(
     "--steps", options.COUNT, "The schedule's horizon, and the most steps taken. It adds no epochs."
 )
 @options.seed_option
-@click.option(
-    "--set",
-    "fields",
-    metavar="FIELD=VALUE",
-    multiple=True,
-    help="Replace lr, betas, eps, weight_decay, grad_clip or schedule.",
-)
-@adamw_option
+@optimizer_options
 @replicas_option
 @options.number(
     "--processes",
@@ -98,7 +84,6 @@ def command(
     file: str,
     consts: dict[str, int],
     flags: options.BackendFlags,
-    fields: tuple[str, ...],
     train: tuple[str, ...],
     no_decay: tuple[str, ...],
     processes: int | None,
@@ -110,7 +95,7 @@ def command(
     verbose: bool,
     **settings: Any,
 ) -> None:
-    """Train a model with AdamW, as the program's `training run` says.
+    """Train a model, as the program's `training run` says.
 
     Ctrl-C or SIGTERM saves a state, from which --resume goes on to the same bytes. An earlier run's
     checkpoints are moved aside. Patterns match parameter paths, as in '*.bias'. The replicas decide
@@ -122,6 +107,8 @@ def command(
       presk train train_gpt.psk --backend native --realize f32
       presk train train_gpt.psk --backend native --realize f32 --set lr=3e-4 \\
           --set 'schedule=cosine(warmup = 50)' --no-decay '*.bias' --valid valid.psk.d
+      presk train train_gpt.psk --backend native --realize f32 --set kind=muon \\
+          --group 'tokens:kind=adamw' --ema 0.99
       mpiexec -n 4 presk train train_gpt.psk --backend native --realize f32 --replicas 8
     """
     from presk.api import training
@@ -131,7 +118,6 @@ def command(
     if processes and training.needs_launching(processes):
         context.exit(training.relaunch(processes, context.meta[job.ARGUMENTS]))
     settings |= {"train": train or None, "no_decay": no_decay or None}
-    settings["optimizer"] = dict(map(parse_setting, fields))
     log = RunLog(flags, log_every, host_profile=host_profile, verbose=verbose)
     try:
         trainer = training.take_part(
@@ -151,21 +137,6 @@ def command(
         log.print_phases(trainer)
 
 
-def parse_setting(text: str) -> tuple[str, Any]:
-    """A `FIELD=VALUE` of `--set`, as an item of `optimizer`."""
-    name, equals, value = (part.strip() for part in text.partition("="))
-    if not equals:
-        raise PreskError(None, f"`--set {text}` is not FIELD=VALUE, as in `--set lr=3e-4`")
-    if name == "grad_clip" and value.lower() == "none":
-        return name, None
-    try:
-        parts = value.replace("\N{MINUS SIGN}", "-").strip("()[]").split(",")
-        numbers = tuple(map(float, parts))
-    except ValueError:
-        return name, value
-    return name, numbers[0] if len(numbers) == 1 else numbers
-
-
 def _summarize(trainer: Trainer, as_json: bool) -> None:
     log = trainer.log
     # The first step also pays for touching its memory for the first time.
@@ -174,7 +145,7 @@ def _summarize(trainer: Trainer, as_json: bool) -> None:
         launches = f"{trainer.launches} launches a step, " if trainer.launches else ""
         options.note(f"{launches}median step {step_ms:.3f} ms")
     if sent := trainer.team.sent:
-        options.note(f"each process sent {sent // len(log):,} bytes of gradients a step")
+        options.note(f"each process sent {sent // len(log):,} bytes a step")
     if as_json:
         summary = {
             "checkpoints": list(map(str, trainer.checkpoints)),

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import struct
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from io import BufferedReader
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.data.container import Column, Layout
 from presk.data.elements import BLOCK_BYTES, as_bytes, encode_reals, pieces, read_array
 from presk.data.files import StrPath, atomic_write, reading, size_of, writing
 from presk.data.foreign import refuse_foreign
@@ -31,8 +31,9 @@ from presk.types import TreeType
 from presk.types.formats import BY_CODE, Format
 
 MAGIC = b"PSKS"
-VERSION = 2
-PLANES = 3
+VERSION = 3
+# Versions 1 and 2 list only the weights, and hold three planes: those, and these two moments.
+_MOMENTS = ("state:0.", "state:1.")
 _HEADER = struct.Struct("<4sHBB5Q32s32sQ8s")
 _RESERVED = bytes(8)
 _CHECKSUM_BYTES = 32
@@ -61,8 +62,8 @@ class Run:
     """What a state belongs to. It resumes only a run that is equal in all of this.
 
     `encoding` is the optimizer's storage type, `total` the horizon and `samples` the size of the
-    dataset. `learning` is the JSON object of everything else that decides the result. Only the
-    paths in `trained` have moments, or all paths if it is `None`.
+    dataset. `learning` is the JSON object of everything else that decides the result.
+    `kept` has the tensors beside the weights, whose names have a colon.
     """
 
     tree: TreeType
@@ -71,22 +72,20 @@ class Run:
     seed: int
     samples: int
     learning: Mapping[str, Any]
-    trained: Collection[str] | None = None
+    kept: Shapes = field(default_factory=dict)
 
     @property
-    def planes(self) -> tuple[Sequence[Column], ...]:
-        weights = Layout.of(self.tree).columns
-        trained = None if self.trained is None else set(self.trained)
-        moments = [column for column in weights if trained is None or column.path in trained]
-        return weights, moments, moments
+    def shapes(self) -> Shapes:
+        """Of all that the payload holds, in its order."""
+        return {**shapes_of(self.tree), **self.kept}
 
     @property
     def payload_bytes(self) -> int:
-        return self.encoding.size * sum(leaf.elements for plane in self.planes for leaf in plane)
+        return self.encoding.size * sum(map(math.prod, self.shapes.values()))
 
     @property
     def table(self) -> bytes:
-        return table_bytes(shapes_of(self.tree))
+        return table_bytes(self.shapes)
 
     @property
     def layout_digest(self) -> bytes:
@@ -103,6 +102,11 @@ class Run:
         """That of version 1, which has paths in the order of their declarations."""
         return _json_digest(self.learning)
 
+    @property
+    def first_layout_digest(self) -> bytes:
+        """That of version 1, which covers only the weights."""
+        return hashlib.sha256(table_bytes(shapes_of(self.tree))).digest()
+
 
 def _json_digest(value: object) -> bytes:
     text = json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
@@ -111,19 +115,20 @@ def _json_digest(value: object) -> bytes:
 
 @dataclass(frozen=True)
 class State:
-    """The updates done, and the leaves of θ and of AdamW's two moments, each in leaf order."""
+    """The updates done, the leaves of θ in their order, and the run's other tensors by name."""
 
     updates: int
     weights: Sequence[NDArray[Any]]
-    m: Sequence[NDArray[Any]]
-    v: Sequence[NDArray[Any]]
+    kept: Mapping[str, NDArray[Any]]
+    # Of the file that it was read from.
+    checksum: bytes = b""
 
 
 def _fields(run: Run, updates: int) -> _Fields:
     counts = (updates, run.total, run.seed, run.samples, run.payload_bytes)
     digests = (run.layout_digest, run.run_digest)
     return _Fields(
-        MAGIC, VERSION, run.encoding.code, PLANES, *counts, *digests, len(run.table), _RESERVED
+        MAGIC, VERSION, run.encoding.code, 0, *counts, *digests, len(run.table), _RESERVED
     )
 
 
@@ -147,11 +152,11 @@ def write_state(path: StrPath, run: Run, state: State) -> bytes:
 
 def _contents(run: Run, state: State) -> Iterator[bytes | memoryview]:
     yield state_header(run, state.updates) + run.table
-    for columns, plane in zip(run.planes, (state.weights, state.m, state.v), strict=True):
-        for column, leaf in zip(columns, map(np.asarray, plane), strict=True):
-            assert leaf.shape == column.type.extents, f"{column} has the shape {leaf.shape}"
-            for piece in pieces(leaf):
-                yield as_bytes(encode_reals(piece, run.encoding, str(column))).data
+    arrays = (*state.weights, *(state.kept[name] for name in run.kept))
+    for (name, shape), leaf in zip(run.shapes.items(), map(np.asarray, arrays), strict=True):
+        assert leaf.shape == shape, f"`{name}` has the shape {leaf.shape}"
+        for piece in pieces(leaf):
+            yield as_bytes(encode_reals(piece, run.encoding, f"`{name}`")).data
 
 
 def read_state(path: StrPath, run: Run) -> State:
@@ -159,24 +164,23 @@ def read_state(path: StrPath, run: Run) -> State:
     name = str(path)
     with reading(path) as file:
         header = _read_fields(file, name)
-        _check_contents(file, name, header)
+        checksum = _check_contents(file, name, header)
         file.seek(_HEADER.size)
         check_table_length(header.table_bytes, name)
         table = file.read(header.table_bytes)
-        saved = shapes_of(run.tree) if header.version == 1 else parse_table(table, name)
-        _check_belongs(header, saved, run, name)
-        dtype = run.encoding.numpy
-        weights, m, v = (_read_plane(file, name, saved, plane, dtype) for plane in run.planes)
-    return State(header.updates, weights, m, v)
+        listed = shapes_of(run.tree) if header.version == 1 else parse_table(table, name)
+        saved = listed if header.version > 2 else _with_moments(listed, run)
+        _check_belongs(header, listed, saved, run, name)
+        arrays = {
+            x: read_array(file, name, shape, run.encoding.numpy) for x, shape in saved.items()
+        }
+    weights = [arrays[path] for path in shapes_of(run.tree)]
+    return State(header.updates, weights, {x: arrays[x] for x in run.kept}, checksum)
 
 
-def _read_plane(
-    file: BufferedReader, name: str, saved: Shapes, plane: Sequence[Column], dtype: np.dtype[Any]
-) -> list[NDArray[Any]]:
-    """The leaves lie in the order of `saved`, and are returned in that of `plane`."""
-    paths = {column.path for column in plane}
-    arrays = {path: read_array(file, name, saved[path], dtype) for path in saved if path in paths}
-    return [arrays[column.path] for column in plane]
+def _with_moments(weights: Shapes, run: Run) -> Shapes:
+    moments = {prefix + path: shape for prefix in _MOMENTS for path, shape in weights.items()}
+    return {**weights, **{name: shape for name, shape in moments.items() if name in run.kept}}
 
 
 def _read_fields(file: BufferedReader, name: str) -> _Fields:
@@ -188,7 +192,7 @@ def _read_fields(file: BufferedReader, name: str) -> _Fields:
     for is_known, what in (
         (1 <= fields.version <= VERSION, f"version {fields.version}"),
         (fields.encoding in BY_CODE, f"the encoding code {fields.encoding}"),
-        (fields.planes == PLANES, f"{fields.planes} planes"),
+        (fields.planes == (1 + len(_MOMENTS)) * (fields.version < 3), f"{fields.planes} planes"),
         (fields.version > 1 or not fields.table_bytes, "a table in version 1"),
         (fields.reserved == _RESERVED, "reserved bytes that are not zero"),
         (fields.updates <= fields.total, f"{fields.updates} updates done of {fields.total}"),
@@ -198,7 +202,7 @@ def _read_fields(file: BufferedReader, name: str) -> _Fields:
     return fields
 
 
-def _check_contents(file: BufferedReader, name: str, header: _Fields) -> None:
+def _check_contents(file: BufferedReader, name: str, header: _Fields) -> bytes:
     covered = _HEADER.size + header.table_bytes + header.payload_bytes
     if (size := size_of(file)) != covered + _CHECKSUM_BYTES:
         raise PreskError(
@@ -210,17 +214,19 @@ def _check_contents(file: BufferedReader, name: str, header: _Fields) -> None:
         checksum.update(file.read(min(BLOCK_BYTES, covered - start)))
     if checksum.digest() != file.read(_CHECKSUM_BYTES):
         raise PreskError(Code.E9002, f"{name} is damaged: its checksum is wrong")
+    return checksum.digest()
 
 
-def _check_belongs(header: _Fields, saved: Shapes, run: Run, name: str) -> None:
+def _check_belongs(header: _Fields, listed: Shapes, saved: Shapes, run: Run, name: str) -> None:
     wanted, differences = _fields(run, header.updates), []
+    weights = {path: shape for path, shape in saved.items() if ":" not in path}
     if header.version == 1:
         wanted = wanted._replace(run_digest=run.first_run_digest)
-        if header.layout_digest != wanted.layout_digest:
+        if header.layout_digest != run.first_layout_digest:
             differences.append("its layout of parameters has other paths, shapes or order")
-    elif faults := misfits(saved, shapes_of(run.tree)):
+    elif faults := misfits(weights, shapes_of(run.tree)):
         differences.append(f"its layout of parameters differs, as {faults}")
-    elif header.layout_digest != hashlib.sha256(table_bytes(saved)).digest():
+    elif header.layout_digest != hashlib.sha256(table_bytes(listed)).digest():
         differences.append("its layout digest is not that of its table")
     for what, then, now in (
         ("encoding", BY_CODE[header.encoding], BY_CODE[wanted.encoding]),
@@ -235,8 +241,10 @@ def _check_belongs(header: _Fields, saved: Shapes, run: Run, name: str) -> None:
             "its run digest differs, which covers the objective, the optimizer and its form, the "
             "data pipeline, the replicas and the realization"
         )
-    if not differences and header.payload_bytes != wanted.payload_bytes:
-        differences.append("it has moments for other parameters")
+    if not differences:
+        faults = misfits(saved, run.shapes)
+        if faults or header.payload_bytes != wanted.payload_bytes:
+            differences.append(f"its optimizer keeps other tensors{', as ' * bool(faults)}{faults}")
     if differences:
         raise PreskError(
             Code.E9005,

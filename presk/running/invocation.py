@@ -127,7 +127,7 @@ def invocation(
 ) -> Invocation:
     core, entry = entries.find_entry(checked, name, options)
     entry = with_given_prefix(entry, dims)
-    if entry.function in entries.OPTIMIZER_ENTRIES:
+    if isinstance(entry, entries.OptimizerEntry):
         # The optimizer sees no batch, so it may be given the batch's dimensions but needs none.
         needed = {var.name for var in core[entry.function].dims}.union(dims)
         entry = replace(entry, dims=tuple(dim for dim in entry.dims if dim in needed))

@@ -87,12 +87,12 @@ def test_a_vocabulary_and_tokens(run):
 
 
 @pytest.mark.parametrize("backend", ["kernel", "native"])
-@pytest.mark.parametrize("state", ["step-4.psk.s", "step-4-v2.psk.s"])
+@pytest.mark.parametrize("state", ["step-4.psk.s", "step-4-v2.psk.s", "step-4-v3.psk.s"])
 def test_a_state_resumes_to_the_frozen_weights(run, backend, state):
     """The update has rounded differently since, so the last bits of f32 may have moved."""
     run(f"train {BLOCKS} --backend {backend} --realize f32 --resume {state} --ckpt made")
     made, frozen = (Path(x, "final.psk.s").read_bytes() for x in ("made", "."))
-    assert made[6:80] == frozen[6:80]
+    assert made[6:7] + made[8:48] == frozen[6:7] + frozen[8:48]
     payload = len(frozen) - 128 - 32
     found, expected = (np.frombuffer(x[-32 - payload : -32], "<f4") for x in (made, frozen))
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-7)
@@ -100,9 +100,13 @@ def test_a_state_resumes_to_the_frozen_weights(run, backend, state):
     assert found.astype("<f8").tobytes().startswith(weights)
 
 
-def test_a_state_of_version_1_is_saved_as_version_2(run):
-    presk.load(BLOCKS).trainer(resume="step-4.psk.s", realize="f32", backend="kernel").save("made")
-    assert is_frozen("made.psk.s", "step-4-v2.psk.s")
+@pytest.mark.parametrize("state", ["step-4.psk.s", "step-4-v2.psk.s"])
+def test_an_earlier_state_is_saved_as_version_3(run, state):
+    presk.load(BLOCKS).trainer(resume=state, realize="f32", backend="kernel").save("made")
+    assert is_frozen("made.psk.s", "step-4-v3.psk.s")
+    made, earlier = Path("made.psk.s").read_bytes(), Path(state).read_bytes()
+    payload = int.from_bytes(earlier[40:48], "little")
+    assert made[-32 - payload : -32] == earlier[-32 - payload : -32]
 
 
 def test_a_realization(run):

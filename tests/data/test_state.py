@@ -11,14 +11,16 @@ from tests.support.refusals import refused
 from tests.support.types import NET, module, real
 
 TREE = module("M", w=real(2, 1), b=real())
-RUN = Run(TREE, Format.F32, total=6, seed=5, samples=10, learning={"b": [1], "a": "θ"})
-PLANES = [[np.float32([[k], [k + 1]]), np.float32(k + 2)] for k in (0, 3, 6)]
+WEIGHTS, *PLANES = [[np.float32([[k], [k + 1]]), np.float32(k + 2)] for k in (0, 3, 6)]
+KEPT = {f"state:{k}.{path}": PLANES[k][n] for k in (0, 1) for n, path in enumerate("wb")}
+SHAPES = {name: x.shape for name, x in KEPT.items()}
+RUN = Run(TREE, Format.F32, 6, seed=5, samples=10, learning={"b": [1], "a": "θ"}, kept=SHAPES)
 
 
 @pytest.fixture
 def saved(tmp_path):
     path = tmp_path / "step-4.psk.s"
-    write_state(path, RUN, State(4, *PLANES))
+    write_state(path, RUN, State(4, WEIGHTS, KEPT))
     return path
 
 
@@ -28,9 +30,10 @@ def sha256(data):
 
 def by_hand(version):
     table = b"w 2,1\nb \n"
+    table += b"state:0.w 2,1\nstate:0.b \nstate:1.w 2,1\nstate:1.b \n" * (version == 3)
     body = b"".join(
         [
-            b"PSKS" + struct.pack("<HBB5Q", version, 1, 3, 4, 6, 5, 10, 36),
+            b"PSKS" + struct.pack("<HBB5Q", version, 1, 3 * (version < 3), 4, 6, 5, 10, 36),
             sha256(table) + sha256('{"a":"θ","b":[1]}'.encode()),
             bytes(16) if version == 1 else struct.pack("<2Q", len(table), 0) + table,
             struct.pack("<9f", *range(9)),
@@ -39,20 +42,29 @@ def by_hand(version):
     return body + sha256(body)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_the_bytes_of_a_state(saved, version):
-    assert saved.read_bytes() == by_hand(2)
+    assert saved.read_bytes() == by_hand(3)
     saved.write_bytes(by_hand(version))
     state = read_state(saved, RUN)
     assert state.updates == 4
-    assert [[x.tolist() for x in plane] for plane in (state.weights, state.m, state.v)] == [
-        [x.tolist() for x in plane] for plane in PLANES
-    ]
+    assert [x.tolist() for x in state.weights] == [x.tolist() for x in WEIGHTS]
+    assert as_lists(state.kept) == as_lists(KEPT)
+
+
+def as_lists(tensors):
+    return {name: x.tolist() for name, x in tensors.items()}
 
 
 def test_a_state_is_matched_by_path_unless_it_is_of_version_1(saved):
-    reordered = replace(RUN, tree=module("M", b=real(), w=real(2, 1)))
-    assert [x.tolist() for x in read_state(saved, reordered).m] == [5, [[3], [4]]]
+    reordered = replace(
+        RUN, tree=module("M", b=real(), w=real(2, 1)), kept=dict(sorted(SHAPES.items()))
+    )
+    for version in (2, 3):
+        saved.write_bytes(by_hand(version))
+        state = read_state(saved, reordered)
+        assert [x.tolist() for x in state.weights] == [2, [[0], [1]]]
+        assert as_lists(state.kept) == as_lists(KEPT)
     saved.write_bytes(by_hand(1))
     with refused("E9005", "order"):
         read_state(saved, reordered)
@@ -60,16 +72,21 @@ def test_a_state_is_matched_by_path_unless_it_is_of_version_1(saved):
 
 def test_the_layout_digest_has_stacked_shapes():
     expected = sha256(b"out 4,2\nlayers.w 3,4,4\nlayers.gate.g 3,4\n")
-    assert replace(RUN, tree=NET).layout_digest == expected
+    assert replace(RUN, tree=NET, kept={}).layout_digest == expected
 
 
-def test_frozen_leaves_have_no_moments(saved):
-    run = replace(RUN, trained=["b"])
-    write_state(saved, run, State(1, PLANES[0], PLANES[1][1:], PLANES[2][1:]))
-    assert saved.read_bytes()[137:-32] == struct.pack("<5f", 0, 1, 2, 5, 8)
-    assert [x.tolist() for x in read_state(saved, run).v] == [8]
-    with refused("E9005", "moments"):
+def test_a_state_holds_tensors_of_any_names_and_shapes(saved):
+    kept = {"state1:": np.float32(7), "ema:b": np.float32(8), "state:w": np.float32([9, 10, 11])}
+    run = replace(RUN, kept={name: x.shape for name, x in kept.items()})
+    write_state(saved, run, State(1, WEIGHTS, kept))
+    table = b"w 2,1\nb \nstate1: \nema:b \nstate:w 3\n"
+    assert saved.read_bytes()[128:-32] == table + struct.pack("<8f", 0, 1, 2, 7, 8, 9, 10, 11)
+    assert as_lists(read_state(saved, run).kept) == as_lists(kept)
+    with refused("E9005", "lacks `state:0.w`"):
         read_state(saved, RUN)
+    saved.write_bytes(by_hand(2))
+    with refused("E9005", "lacks `ema:b`"):
+        read_state(saved, run)
 
 
 @pytest.mark.parametrize(

@@ -93,8 +93,16 @@ def test_damaged_weights(cli):
 
 def test_a_damaged_state_is_refused_unless_its_checksum_is_made_right(tmp_path):
     path, planes = tmp_path / "state", [[np.float32([k, k + 1])] for k in (0, 2, 4)]
-    run = Run(module("M", w=real(2)), Format.F32, total=6, seed=5, samples=10, learning={})
-    write_state(path, run, State(4, *planes))
+    run = Run(
+        module("M", w=real(2)),
+        Format.F32,
+        total=6,
+        seed=5,
+        samples=10,
+        learning={},
+        kept={"a:": (2,), "b:": (2,)},
+    )
+    write_state(path, run, State(4, planes[0], {"a:": planes[1][0], "b:": planes[2][0]}))
     whole = path.read_bytes()
     for data in {*cuts(whole), *altered(whole, 200)} - {whole}:
         path.write_bytes(data)
@@ -105,4 +113,4 @@ def test_a_damaged_state_is_refused_unless_its_checksum_is_made_right(tmp_path):
         with suppress(PreskError):
             state = read_state(path, run)
             assert body[:8] + body[16:128] == whole[:8] + whole[16:128] and state.updates <= 6
-            assert np.array([state.weights, state.m, state.v]).tobytes() == body[132:]
+            assert np.array([*state.weights, *state.kept.values()]).tobytes() == body[142:]

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import presk
-from presk.cli.train import parse_setting
-from presk.language.front.blocks import Optimizer
+from presk.cli.shared.optimizer import parse_setting
 from presk.running.train.optimizer import FIELDS, overridden
 from tests.support.fuzzing import examples
 from tests.support.models import DROPPING, LINE_RUN, finished, write_program
@@ -20,10 +19,11 @@ PIECES = [*"0019.,-+e_=()[] \u2212\u00a0\0\udcff", "nan", "inf", "none", "1e400"
 PIECES += ["0.5", "cosine", "linear", "constant", "(warmup="]
 NUMBERS = ["0", "1", "2", "0.0", "1.0", "1.5", "-1", "-1.0", "1e-320", "1e300", "1e400"]
 NUMBERS += [str(2**n) for n in (31, 48, 63, 64, 200)]
+PLAIN = presk.loads("").checked
 
 
 def setting(text):
-    return overridden(Optimizer(), dict([parse_setting(text)]))
+    return overridden(PLAIN, dict([parse_setting(text)])).fields
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def setting(text):
     ],
 )
 def test_a_setting_as_people_type_it(text, value):
-    assert getattr(setting(text), text.partition("=")[0].strip()) == value
+    assert setting(text)[text.partition("=")[0].strip()] == value
 
 
 @pytest.mark.parametrize("text", ["lr=0,001", "lr=nan", "lr=1e400", "lr=", "betas=0,9,0,99"])
@@ -56,8 +56,10 @@ def test_any_text_is_refused_or_gives_a_sound_optimizer():
         except presk.PreskError as error:
             assert error.code is None and str(error), text
             continue
-        numbers = [found.lr, found.eps, found.weight_decay, found.grad_clip or 0]
-        assert all(0 <= x < np.inf for x in numbers) and all(0 <= x < 1 for x in found.betas), text
+        numbers = [found[name] or 0 for name in ("lr", "eps", "weight_decay", "grad_clip")]
+        assert all(0 <= x < np.inf for x in numbers) and all(0 <= x < 1 for x in found["betas"]), (
+            text
+        )
 
 
 def test_any_numbers_in_the_blocks_train_or_are_refused(tmp_path):
@@ -78,7 +80,7 @@ def test_any_numbers_in_the_blocks_train_or_are_refused(tmp_path):
 
 def test_a_beta_above_one_in_the_block_is_refused(tmp_path):
     source = LINE_RUN.replace("  lr =", "  betas = (1.5, 0.99)\n  lr =")
-    with pytest.raises(presk.PreskError, match="`betas` must be below 1"):
+    with pytest.raises(presk.PreskError, match="`betas` must be at least 0 and below 1"):
         presk.load(write_program(tmp_path, source)).trainer(backend="kernel")
 
 

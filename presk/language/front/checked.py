@@ -17,6 +17,7 @@ from presk.diag import Diagnostic, PreskError, Source, Span
 from presk.diag.limits import deep_stack
 from presk.language.front import typed
 from presk.language.front.blocks import Optimizer, Serving, Training
+from presk.language.front.blocks.algorithms import Functions
 from presk.language.front.blocks.schema import Fields, read_blocks
 from presk.language.front.effects import random_functions
 from presk.language.front.elaborate import elaborate
@@ -75,6 +76,10 @@ class Checked:
     def bounds(self) -> tuple[Bound, ...]:
         """Those of all loaded files. An entry holds the ones that speak of its own dimensions."""
         return self._entries.bounds
+
+    @property
+    def for_optimizers(self) -> Functions:
+        return Functions(self._entries, self.core)
 
     def entry(self, text: str) -> Entry:
         """`f`, `M.f`, `M{8, 4}.f` or `M.init`. Omitted type parameters stay dimensions."""
@@ -152,7 +157,7 @@ def _check(
             )
             report.end_phase()
             entries = Entries(program, functions, layouts)
-            settings = _settings(blocks, entries, report, match_data)
+            settings = _settings(blocks, Functions(entries, core), report, match_data)
             report.end_phase()
 
             classes = regularity(core, pushed, report)
@@ -168,14 +173,14 @@ def _check(
 
 
 def _settings(
-    blocks: list[Fields], entries: Entries, report: Report, match_data: bool
+    blocks: list[Fields], functions: Functions, report: Report, match_data: bool
 ) -> tuple[Optimizer | None, Training | None, Serving | None]:
     if not blocks:
         return None, None, None
     # Most programs have no block, and need not wait for the readers of data files to load.
     from presk.language.front.blocks.resolve import resolve_blocks
 
-    return resolve_blocks(blocks, entries, report, match_data=match_data)
+    return resolve_blocks(blocks, functions, report, match_data=match_data)
 
 
 def _numbers(consts: Mapping[str, float]) -> dict[str, float]:

@@ -146,12 +146,9 @@ def _training(run: Training) -> Iterator[str]:
     yield f"objective : {run.objective}" + " (takes a key)" * run.takes_key
     yield f"batch : {run.batch_type}"
     yield f"sample : {_nested(unflatten(run.batch_type, samples))}"
-    yield (
-        f"optimizer : {optimizer.name}, lr = {optimizer.lr}, betas = {optimizer.betas}, "
-        f"eps = {optimizer.eps}, weight_decay = {optimizer.weight_decay}, "
-        f"grad_clip = {'none' if optimizer.grad_clip is None else optimizer.grad_clip}, "
-        f"schedule = {optimizer.schedule}"
-    )
+    fields = optimizer.fields | {"ema": optimizer.ema} if optimizer.ema else optimizer.fields
+    stated = (f"{name} = {'none' if x is None else x}" for name, x in fields.items())
+    yield f"optimizer : {', '.join([optimizer.name, *stated, *map(str, optimizer.groups)])}"
     if data := run.data:
         stages = {"shuffle(seed": data.shuffle, "batch(B": data.batch, "take(n": data.take}
         piped = "".join(f" |> {stage} = {n})" for stage, n in stages.items() if n is not None)

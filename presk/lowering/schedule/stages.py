@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from presk.lowering.graph.expressions import Literal, Load, Recurrence, Value
+from presk.core.algebra import Scalar
+from presk.lowering.graph.expressions import Compute, Literal, Load, Recurrence, Value
 from presk.lowering.graph.graph import Loop, Origin
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.graph.operations import Carry, Final, Host, Input
@@ -79,8 +80,15 @@ def filling(target: Access, extents: Sizes, value: float, origins: tuple[Origin,
 
 
 def copying(source: Buffer, target: Buffer) -> Stage:
+    """An update in place rounds to the type of what it overwrites, a narrow one by way of `f32`."""
     stage = filling(whole(target), target.shape, 0.0, (source.origin,))
-    return replace(stage, accesses=(whole(target), whole(source)), values=(Load(source.dtype, 1),))
+    values: list[Value] = [Load(source.dtype, 1)]
+    if source.dtype is not target.dtype:
+        for dtype in (source.dtype.arithmetic, target.dtype.arithmetic, target.dtype):
+            if dtype is not values[-1].dtype:
+                values.append(Compute(dtype, Scalar.CAST, (len(values) - 1,)))
+    accesses = whole(target), whole(source)
+    return replace(stage, accesses=accesses, values=tuple(values), results=(len(values) - 1,))
 
 
 def moving(order: Sequence[int], extents: Sizes) -> AxisOrder:

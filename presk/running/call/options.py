@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from presk.backends.cpu.layout.plan import Plan
@@ -24,8 +25,9 @@ BACKENDS: tuple[Backend, ...] = get_args(Backend)
 MODES: tuple[Literal["inference", "training"], ...] = ("inference", "training")
 REMATS: tuple[Literal["store", "recompute"], ...] = ("store", "recompute")
 
-OPTIMIZER_STEP = "adamw.step"
-MIXED = Realization(Format.BF16, functions={OPTIMIZER_STEP: Format.F32})
+# In a realization, the update of whichever optimizer a run has.
+ANY_UPDATE = "optimizer.step"
+MIXED = Realization(Format.BF16, functions={ANY_UPDATE: Format.F32})
 
 Realize = str | os.PathLike[str] | Mapping[str, Any] | Realization
 
@@ -107,6 +109,12 @@ def training_options(*, realize: Realize = "f64", **options: Any) -> Options:
     return make_options(realize=MIXED if is_mixed else realize, mode="training", **options)
 
 
+def _is_mixed(realization: Realization) -> bool:
+    """Also once the update has its own name there."""
+    names = [name for name in realization.functions if name.endswith(".step")]
+    return any(realization == replace(MIXED, functions={name: Format.F32}) for name in names)
+
+
 def describe(options: Options, dims: Mapping[str, int]) -> str:
     """Such as `B=2, T=8; native, f32`, for captions and summaries."""
     realization, where = options.realization, options.where
@@ -114,7 +122,7 @@ def describe(options: Options, dims: Mapping[str, int]) -> str:
         arithmetic = f"the reference at {options.bits} bits"
     elif realization.matrices and realization == read_realization(f"int{realization.matrices}"):
         arithmetic = f"{where}, int{realization.matrices}"
-    elif realization == MIXED:
+    elif _is_mixed(realization):
         arithmetic = f"{where}, mixed"
     else:
         plain = realization == Realization(realization.default)

@@ -11,7 +11,6 @@ from presk.data.files import reading
 from presk.data.reals import convert
 from presk.diag import Code, PreskError
 from presk.language.front import Checked
-from presk.running.call.arrays import Array
 from presk.running.train.feeds import Feed, SampleFeed
 from presk.running.train.processes import Processes
 from presk.running.train.samples import Samples
@@ -24,8 +23,7 @@ def agree_on_request(
     team: Processes, version: str, checked: Checked, flags: Mapping[str, object]
 ) -> None:
     """Before anything is compiled. `flags` are those that every process must have alike."""
-    texts = (file.source.text.encode() + b"\0" for file in checked.program.files)
-    facts = {"the version of Presk": version, "the program": _digest(texts)}
+    facts = {"the version of Presk": version, "the program": _texts(checked)}
     _agree(team, facts | {name: _shown(value) for name, value in flags.items()})
 
 
@@ -33,26 +31,30 @@ def agree_on_run(team: Processes, trainer: Trainer) -> None:
     """Before the first step: the contents of the files that the flags name."""
     if team.size == 1:
         return
-    plan, state = trainer.plan, trainer.state
-
-    def planes(*leaves: Iterable[Array]) -> str:
-        arrays = (convert(x, plan.format) for plane in leaves for x in plane)
-        return _digest(as_bytes(x).data for x in arrays)
-
+    plan = trainer.plan
+    weights = (convert(x, plan.format) for x in trainer.learner.weights.values())
     facts = {
         "the data": _data(team, plan.feed),
         "the realization": str(plan.learning["realization"]),
         "the profile": _digest([repr(plan.options.prices).encode()]),
-        "the updates done": str(state.updates),
-        "the starting weights": planes(state.weights),
-        "the starting moments": planes(state.m, state.v) if state.updates else "zeros",
+        "the updates done": str(trainer.step),
+        "the starting weights": _digest(as_bytes(x).data for x in weights),
+        "the starting state": _digest([trainer.resumed_checksum]) if trainer.step else "none",
     }
     _agree(team, facts)
 
 
+def _texts(checked: Checked) -> str:
+    return _digest(file.source.text.encode() + b"\0" for file in checked.program.files)
+
+
 def _shown(value: object) -> str:
     if isinstance(value, Mapping):
-        value = tuple(f"{name}={n}" for name, n in sorted(value.items()))
+        value = tuple(f"{name}={_shown(x)}" for name, x in sorted(value.items()))
+    elif isinstance(program := getattr(value, "checked", None), Checked):
+        value = f"the program {_texts(program)}"
+    elif callable(value):
+        value = "a function"
     if isinstance(value, tuple | list):
         value = " ".join(map(str, value)) or None
     return "none" if value is None else str(value)

@@ -19,8 +19,9 @@ from presk.data.listeners import Note
 from presk.diag import Code, PreskError, counted
 
 LOCK = ".presk-lock.tmp"
-SUFFIXES = (".psk.s", ".psk.d")
-_CHECKPOINT = re.compile(r"(final|step-[0-9]+)\.psk\.[ds]")
+AVERAGED = ".ema.psk.d"
+SUFFIXES = (".psk.s", ".psk.d", AVERAGED)
+_CHECKPOINT = re.compile(r"(final|step-[0-9]+)(\.psk\.[ds]|\.ema\.psk\.d)")
 
 # The folders that this process has held, by their real paths.
 _holders: weakref.WeakValueDictionary[str, RunFolder] = weakref.WeakValueDictionary()
@@ -84,7 +85,8 @@ class RunFolder:
                     listed = names if self._is_cleared else sorted(os.listdir(self.path))
                     self._move_aside(filter(_CHECKPOINT.fullmatch, listed), replaced=names[0])
             self._is_cleared = True
-            self._written |= {name: _identity(self.path / name) for name in names}
+            files = filter(Path.exists, (self.path / name for name in names))
+            self._written |= {file.name: _identity(file) for file in files}
 
     def _move_aside(self, names: Iterable[str], replaced: str | None = None) -> None:
         """A state that is about to be `replaced` keeps its place too, so that is never empty."""

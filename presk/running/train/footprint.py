@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from presk.backends.cpu.program import HostProgram, bytes_of, results_of
@@ -11,15 +12,22 @@ from presk.data.room import require_parts
 from presk.running.call.compiler import Compiled
 from presk.running.call.room import advice
 from presk.running.train.feeds import SampleFeed
+from presk.running.train.learner import Learner
 from presk.running.train.plan import Recipe, Settings, TrainingPlan
-from presk.types import leaves
 from presk.types.formats import Format
 from presk.types.polynomial import Size, evaluate, product
 
+_STATE = ("the parameters", "the moments", "the averages")
+
 
 def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> dict[str, Size]:
-    """Bytes by name. `conversions` are the copies of what a call reads in another type."""
-    count, trained, stored = len(recipe.paths), len(recipe.trained), recipe.format
+    """Bytes by name. `moments` are the state of any optimizer, and `conversions` the copies of what
+    a call reads in another type.
+    """
+    count, trained, stored = len(recipe.paths), len(recipe.moved), recipe.format
+    slots, averaged = len(recipe.update.slots), trained * (recipe.optimizer.ema is not None)
+    scalars = len(update.inputs) - len(recipe.update.numbers)
+    state = update.inputs[scalars - slots : scalars]
     weights = [x for x in gradient.inputs[:count] if x]
     loss, *results = results_of(gradient)
     slopes, others = results[:trained], results[trained:]
@@ -30,11 +38,12 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
     converted += [x for x, slope in read if x and x.dtype is not (summed or slope.dtype)]
     held = {
         "parameters": sum((product(x.shape) * stored.size for x in weights), start=0),
-        "moments": bytes_of(update.inputs[2 * trained : 4 * trained]),
+        "moments": bytes_of(state[: slots - averaged]),
+        **({"averages": bytes_of(state[slots - averaged :])} if averaged else {}),
         "gradient": bytes_of(slopes),
         "batch": bytes_of(gradient.inputs[count:]),
         "conversions": bytes_of(converted),
-        "scalars": bytes_of([loss, *others, *update.inputs[4 * trained :], *results_of(update)]),
+        "scalars": bytes_of([loss, *others, *update.inputs[scalars:], *results_of(update)]),
     }
     if summed is not None:
         sizes = [(x.dtype, product(x.shape) * summed.size) for x in slopes]
@@ -44,20 +53,25 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
 
 
 def require_room(
-    plan: TrainingPlan, calls: Sequence[Compiled], settings: Settings, processes: int
+    plan: TrainingPlan,
+    learner: Learner,
+    calls: Sequence[Compiled],
+    settings: Settings,
+    processes: int,
 ) -> None:
     """Refuse a run that would not fit, before it has weights or moments.
 
-    The `calls` are the gradient, the update, and any others that a step makes.
+    The `calls` are the gradient, and any others that a step makes beside the update.
     """
     dims, what = plan.dims, f"the steps of `{plan.objective.entry.name}`"
     is_shuffled = isinstance(plan.feed, SampleFeed) and plan.batching.shuffle is not None
     order = {"the order of an epoch": plan.samples.count * Format.I64.size} if is_shuffled else {}
     if plan.options.device.is_exact:
-        parts = order | _on_reference(plan, *calls[:2])
+        parts = order | _on_reference(plan, calls[0], learner.update)
         require_parts(parts, what, advice(plan.options, dims))
         return
-    programs = [call.pipeline.host(dims, call.updates) for call in calls]
+    dims = {**dims, **learner.dims}
+    programs = [x.pipeline.host(dims, x.updates) for x in (calls[0], learner.update, *calls[1:])]
     held = {name: evaluate(size, dims) for name, size in held_by_step(plan, *programs[:2]).items()}
     parts = order | {f"the {name}": size for name, size in held.items()}
     if processes > 1:
@@ -73,12 +87,12 @@ def require_room(
                 sum(held.values()) + between, f"a step of `{plan.objective.entry.name}`"
             )
     else:
-        require_parts(parts, what, advice(plan.options, dims, training=True))
+        require_parts(parts, what, advice(plan.options, plan.dims, training=True))
 
     # A run starts by copying what it has read or made, and so has that twice for a moment.
-    state = {name: parts[name] for name in ("the parameters", "the moments")}
+    state = {name: parts[name] for name in _STATE if name in parts}
     if settings.resume is not None:
-        state["the saved state"] = sum(state.values())
+        state["the saved state"] = plan.identity.payload_bytes
     elif settings.params is None:
         state["the initial parameters, in f64"] = elements(plan.tree) * Format.F64.size
     require_parts(state, "the parameters and the moments", "use smaller constants")
@@ -91,8 +105,8 @@ def _on_reference(plan: TrainingPlan, gradient: Compiled, update: Compiled) -> d
     calls = (
         plan.options.device.working_memory(half.pipeline, plan.dims) for half in (gradient, update)
     )
-    trained = sum(elements(leaf.type) for leaf in leaves(plan.tree) if leaf.path in plan.trained)
-    held = elements(plan.tree) + (3 + 2 * (plan.replicas > 1)) * trained
+    moved, kept = (sum(map(math.prod, x.values())) for x in (plan.moved_shapes, plan.identity.kept))
+    held = elements(plan.tree) + kept + (1 + 2 * (plan.replicas > 1)) * moved
     return max(calls, key=lambda parts: sum(parts.values())) | {
         "the parameters, the moments and the gradient": held * real_bytes(plan.options.bits)
     }

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from presk.data.files import StrPath
 from presk.data.keys import seed_key
+from presk.data.leaf_table import Shapes, shapes_of
 from presk.data.listeners import Note
 from presk.data.state import Run, State, read_state
 from presk.data.synthesize import initialize
@@ -19,6 +20,7 @@ from presk.diag import Code, PreskError
 from presk.diag.spelling import option
 from presk.language.front import Checked
 from presk.language.front.blocks import Checkpoint, Optimizer, Training
+from presk.language.front.blocks.groups import Numbers
 from presk.lowering.realize import file as realization_file
 from presk.lowering.realize.parameters import require_master_weights
 from presk.running.call.dims import check_known, complete, given_dims
@@ -29,13 +31,16 @@ from presk.running.call.values import by_path
 from presk.running.call.weights import Weights, closed_tree, load_weights, weights_dims
 from presk.running.pipeline import Options
 from presk.running.train import optimizer as optimizers
-from presk.running.train.adamw import FORM_NAMES, FormName
 from presk.running.train.batches import BatchReader
+from presk.running.train.buffers import updated_buffers
 from presk.running.train.feeds import Feed, FunctionFeed, IterableFeed, SampleFeed
+from presk.running.train.folded import FORM_NAMES, FormName
 from presk.running.train.objective import Objective, sample_type, with_shard_size
 from presk.running.train.samples import Batching, Samples, open_samples
+from presk.running.train.scalars import StepScalars, make_update
 from presk.running.train.streams import Stream, as_stream, has_epochs
-from presk.types import Binding, TreeType, leaves
+from presk.running.train.update import Update
+from presk.types import Binding, TreeType, buffer_paths, leaves
 from presk.types.formats import Format
 
 Patterns = str | Iterable[str]
@@ -57,6 +62,8 @@ class Settings:
     steps: int | None = None
     seed: int = 0
     optimizer: Mapping[str, Any] | None = None
+    groups: Mapping[str, Mapping[str, Any]] | None = None
+    ema: float | bool | None = None
     train: Patterns | None = None
     no_decay: Patterns | None = None
     checkpoint: Checkpoint | None = None
@@ -80,6 +87,18 @@ class Recipe:
     undecayed: tuple[str, ...]
     form: FormName
     replicas: int
+    update: Update
+    numbers: Numbers
+
+    def __post_init__(self) -> None:
+        realization = optimizers.for_kind(self.options.realization, self.optimizer.name)
+        if realization is not self.options.realization:
+            object.__setattr__(self, "options", replace(self.options, realization=realization))
+
+    @property
+    def moved(self) -> tuple[str, ...]:
+        """The paths that an update overwrites: those that are trained, and then the buffers."""
+        return (*self.trained, *self.update.buffers)
 
     @property
     def paths(self) -> list[str]:
@@ -87,8 +106,10 @@ class Recipe:
 
     @property
     def format(self) -> Format:
-        """The type of the weights and the moments, in memory or, on the reference, when saved."""
-        return _storage(self.options)
+        """The type of the weights and the state, in memory or, on the reference, when saved."""
+        if self.options.device.is_exact:
+            return Format.F64
+        return optimizers.storage_format(self.options.realization, self.optimizer.name)
 
     @property
     def largest_norm(self) -> float:
@@ -166,24 +187,34 @@ class TrainingPlan(Recipe):
         """What a state must belong to, if it is to continue this run."""
         encoding = self.format
         count = self.samples.count if isinstance(self.feed, SampleFeed) else 0
-        return Run(self.tree, encoding, self.total, self.seed, count, self.learning, self.trained)
+        kept = shapes_of(Binding.numbers(self.dims).type(self.update.state_type))
+        return Run(self.tree, encoding, self.total, self.seed, count, self.learning, kept)
+
+    @property
+    def moved_shapes(self) -> Shapes:
+        shapes = shapes_of(self.tree)
+        return {path: shapes[path] for path in self.moved}
+
+    def scalars(self) -> StepScalars:
+        return StepScalars(self.optimizer, self.numbers, self.form, self.total)
 
 
 def make_recipe(checked: Checked, settings: Settings, options: Options) -> Recipe:
     block = checked.training
     objective = Objective.of(checked.entry(_objective_name(block, settings)))
     require_master_weights(options.realization)
-    base = block.optimizer if block else checked.optimizer or Optimizer()
-    optimizer = optimizers.overridden(base, settings.optimizer)
+    optimizer = optimizers.overridden(checked, settings.optimizer, settings.groups, settings.ema)
     form = one_of(settings.adamw, "`adamw`", FORM_NAMES)
-    optimizers.check_moments(optimizer, _storage(options))
-    if form == "folded32":
-        optimizers.check_moments(optimizer, Format.F32)
     replicas = 1 if settings.replicas is None else natural(settings.replicas, "`replicas`", 1)
     if replicas > 1:
         objective.require_samples("replicas would cut", "join more graphs in one batch instead")
-    trained, undecayed = _leaf_groups(objective.tree, block or base, settings)
-    return Recipe(objective, options, optimizer, trained, undecayed, form, replicas)
+    trained, undecayed = _leaf_groups(objective.tree, block or optimizer, settings)
+    buffers = updated_buffers(checked.core, objective.entry)
+    update = make_update(optimizer, objective.tree, trained, undecayed, buffers, form)
+    recipe = Recipe(objective, options, optimizer, trained, undecayed, form, replicas, *update)
+    for format in (recipe.format, *[Format.F32] * (form == "folded32")):
+        optimizers.check_numbers(*update, format)
+    return recipe
 
 
 def make_plan(checked: Checked, settings: Settings, options: Options) -> TrainingPlan:
@@ -227,7 +258,7 @@ def initial_weights(plan: TrainingPlan, settings: Settings, note: Note) -> Any:
 
 
 def starting_state(plan: TrainingPlan, settings: Settings, note: Note) -> tuple[State, str]:
-    """With where it comes from, in words."""
+    """With where it comes from, in words. A fresh one has only weights."""
     if settings.resume is not None:
         path = path_of(settings.resume, "`resume`")
         return read_state(path, plan.identity), f"resumed from {path}"
@@ -236,13 +267,7 @@ def starting_state(plan: TrainingPlan, settings: Settings, note: Note) -> tuple[
     else:
         origin = f"started from given weights, with seed {plan.seed}"
     weights = by_path(initial_weights(plan, settings, note))
-    zeros = [np.zeros(weights[path].shape, np.float32) for path in plan.trained]
-    return State(0, list(weights.values()), zeros, zeros), origin
-
-
-def _storage(options: Options) -> Format:
-    is_exact = options.device.is_exact
-    return Format.F64 if is_exact else optimizers.storage_format(options.realization)
+    return State(0, list(weights.values()), {}), origin
 
 
 def _objective_name(block: Training | None, settings: Settings) -> str:
@@ -271,6 +296,8 @@ def _leaf_groups(
     train = block.train if settings.train is None else settings.train
     no_decay = block.no_decay if settings.no_decay is None else settings.no_decay
     trained = paths if train is None else optimizers.matching(paths, train, "train")
+    buffers = set(buffer_paths(tree))
+    trained = [path for path in trained if path not in buffers]
     if not trained:
         raise PreskError(Code.E7001, f"no parameter of `{tree}` is left to train")
     undecayed = optimizers.matching(paths, no_decay, "no_decay")

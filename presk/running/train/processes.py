@@ -30,6 +30,7 @@ from presk.diag.spelling import option
 from presk.running.call.arrays import Array
 
 T = TypeVar("T")
+Rows = Sequence[Array]
 
 # What MPICH's and Open MPI's launchers and Slurm's `srun --mpi=…` set.
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -63,8 +64,10 @@ class Processes:
         self.size: int = self._world.Get_size() if mpi else 1
         self.sent = 0
         self._state = WELL
-        self._is_exchanging = False
+        self._is_exchanging, self._is_stoppable = False, True
         self._exchanges = 0
+        # Whether all have been at the same exchanges, so that they can meet again.
+        self.is_together = True
 
     @property
     def is_first(self) -> bool:
@@ -83,21 +86,42 @@ class Processes:
 
     def swap(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
         """Send the row `outgoing[k]` to each other process k, and fill `incoming[k]` from it."""
+        if self.size == 1 or outgoing[0].dtype != object:
+            self.trade([[row] for row in outgoing], [[row] for row in incoming])
+            return
+        with self._exchange():
+            for k, received in enumerate(self._world.alltoall(list(outgoing))):
+                if k != self.rank:
+                    incoming[k][...] = received
+
+    def trade(self, outgoing: Sequence[Rows], incoming: Sequence[Rows]) -> None:
+        """The same with any number of rows for each, of a machine's types."""
         others = [(self.rank + k) % self.size for k in range(1, self.size)]
         if not others:
             return
         with self._exchange():
-            if outgoing[0].dtype == object:
-                received = self._world.alltoall(list(outgoing))
-                for k in others:
-                    incoming[k][...] = received[k]
-                return
             # Messages between two processes arrive in the order in which they were sent.
             requests = [self._world.Irecv(x, k) for k in others for x in _messages(incoming[k])]
             requests += [self._world.Isend(x, k) for k in others for x in _messages(outgoing[k])]
             while not self._mpi.Request.Testall(requests):
                 os.sched_yield()
-        self.sent += sum(outgoing[k].nbytes for k in others)
+        self.sent += sum(row.nbytes for k in others for row in outgoing[k])
+
+    @contextmanager
+    def unstoppable(self) -> Iterator[None]:
+        """A signal waits for the first exchange after the block."""
+        before, self._is_stoppable = self._is_stoppable, False
+        try:
+            yield
+        finally:
+            self._is_stoppable = before
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """What the block sends is no part of a step."""
+        before = self.sent
+        yield
+        self.sent = before
 
     def local_rank(self) -> int:
         """This process's number among those of its machine."""
@@ -128,6 +152,7 @@ class Processes:
             code = _exit_code(error)
             state = (zlib.crc32(repr(str(error)).encode()) + 1) << 8 | code
             states = None if self._is_exchanging else self._meet(state, GRACE_SECONDS)
+            self.is_together = states is not None
             if states and states.index(state) < self.rank:
                 raise _Ended(code) from None
             if not states or states.count(state) < self.size:
@@ -182,7 +207,7 @@ class Processes:
     def _exchange(self) -> Iterator[None]:
         self._exchanges += 1
         self._is_exchanging = True
-        states = self._meet(self._state)
+        states = self._meet(self._state if self._is_stoppable else WELL)
         assert states is not None
         if any(states):
             self._is_exchanging, self._state = False, WELL
@@ -206,9 +231,9 @@ class Processes:
         return [int(theirs) for theirs in states]
 
 
-def _messages(row: Array) -> list[Array]:
-    length = MESSAGE_BYTES // row.itemsize
-    return [row[start : start + length] for start in range(0, len(row), length)]
+def _messages(rows: Rows) -> list[Array]:
+    starts = ((row.view(np.uint8), k) for row in rows for k in range(0, row.nbytes, MESSAGE_BYTES))
+    return [row[start : start + MESSAGE_BYTES] for row, start in starts]
 
 
 def is_launched() -> bool:

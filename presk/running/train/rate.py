@@ -11,32 +11,56 @@ from dataclasses import dataclass
 
 from presk.core import ops
 from presk.core.builder import Builder
-from presk.core.ir import Constant
+from presk.core.ir import Call, Constant, Function
 from presk.core.value import Value
-from presk.types import ScalarType
+from presk.language.front.blocks.groups import Curve
+from presk.language.front.blocks.optimizers import Schedule
+from presk.types import REAL, ScalarType
 
-SCHEDULES = ("constant", "linear", "cosine")
-ARGUMENTS = ("t", "total", "lr", "warmup")
+ARGUMENTS = ("t", "total", "lr")
 RESULT = "rate"
 # The operations that C and Python spell alike.
-INFIX = {"sub": "({} - {})", "mul": "({} * {})", "div": "({} / {})"}
+INFIX = {"add": "({} + {})", "sub": "({} - {})", "mul": "({} * {})", "div": "({} / {})"}
 
 
-def build(b: Builder, schedule: str, *numbers: Value) -> dict[str, Value]:
-    """The `RESULT` from the `ARGUMENTS`, after the parts that printed source gives a name."""
-    t, total, lr, warmup = (number.then(ops.Real()) for number in numbers)
-    if schedule == "constant":
-        return {RESULT: lr}
+def functions(name: str, curve: Curve) -> list[Function]:
+    """Last, the rate of the `ARGUMENTS` and the curve's numbers. First, all that it calls."""
+    b, own = Builder(), [field for field, _ in curve.labels]
+    time = [b.param(ScalarType.NAT, x) for x in ARGUMENTS[:2]]
+    given = dict(zip(ARGUMENTS, time, strict=False))
+    given |= {x: b.param(ScalarType.F64, x) for x in (*ARGUMENTS[2:], *own)}
+    if (written := curve.function) is None:
+        return [b.finish(name, build(b, curve.kind, given)[RESULT])]
+    pairs = zip(written.entry.parameters, time, strict=False)
+    args = [x.then(ops.Real()) if parameter.type == REAL else x for parameter, x in pairs]
+    share = b.bind(Call(written.entry.function, label=written.entry.name), REAL, *args)
+    return [*written.core.functions.values(), b.finish(name, given["lr"].then(ops.Real()) * share)]
+
+
+def build(b: Builder, schedule: str, given: Mapping[str, Value]) -> dict[str, Value]:
+    """The `RESULT`, after the parts that printed source gives a name."""
+    x = {name: number.then(ops.Real()) for name, number in given.items()}
+    t, lr = x["t"], x["lr"]
+    if "warmup" not in x:
+        return {RESULT: lr * x["factor"] if "factor" in x else lr}
     # Steps count from 1, so a warm-up of one step is the same as none.
-    warm = (t / warmup.then(ops.Max(), 1)).then(ops.Min(), 1)
-    span = (total - warmup).then(ops.Max(), 1)
+    warm = (t / x["warmup"].then(ops.Max(), 1)).then(ops.Min(), 1)
+    parts = {"warm": warm}
+    if schedule == "constant":
+        return parts | {RESULT: lr * warm}
+    if schedule == "step":
+        drops = ((t - 1) / x["every"]).then(ops.Floor())
+        share = (drops * x["factor"].then(ops.Log())).then(ops.Exp())
+        return parts | {RESULT: lr * (warm * share.then(ops.Max(), x.get("floor", 0)))}
+    parts["span"] = span = (x["total"] - x["warmup"]).then(ops.Max(), 1)
     # The steps that are left are counted, since 1 less the share that is done would cancel.
-    left = (span - (t - warmup).then(ops.Relu())).then(ops.Relu()) / span
-    parts = {"warm": warm, "span": span, "left": left}
-    if schedule == "linear":
-        return parts | {RESULT: lr * (warm * left)}
-    sine = ((b.apply(ops.Pi()) * 0.5) * left).then(ops.Sin())
-    return parts | {"sine": sine, RESULT: lr * (warm * (sine * sine))}
+    parts["left"] = share = (span - (t - x["warmup"]).then(ops.Relu())).then(ops.Relu()) / span
+    if schedule == "cosine":
+        parts["sine"] = sine = ((b.apply(ops.Pi()) * 0.5) * share).then(ops.Sin())
+        share = sine * sine
+    if "floor" in x:
+        share = x["floor"] + (1 - x["floor"]) * share
+    return parts | {RESULT: lr * (warm * share)}
 
 
 @dataclass(frozen=True)
@@ -48,10 +72,10 @@ class Formula:
     operations: tuple[tuple[str, str, tuple[str, ...]], ...]
 
     @staticmethod
-    def of(schedule: str) -> Formula:
+    def of(schedule: Schedule) -> Formula:
         b = Builder()
-        arguments = {name: b.param(ScalarType.F64) for name in ARGUMENTS}
-        named = arguments | build(b, schedule, *arguments.values())
+        arguments = {name: b.param(ScalarType.F64) for name in (*ARGUMENTS, *schedule.numbers)}
+        named = arguments | build(b, schedule.kind, arguments)
         names = {let.var: str(let.var.id) for let in b.body}
         names |= {value.var: name for name, value in named.items()}
         constants, operations = {}, []

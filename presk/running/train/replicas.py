@@ -2,7 +2,8 @@
 
 The sum is ((g₀ + g₁) + g₂) + …, whatever the processes. They take the shards in turns, so in each
 round they hold consecutive ones. Each owns one slice of the flat gradient: it receives that slice
-of the round's shards and adds them in order. At the end it divides, and sends its slice to all.
+of the round's shards and adds them in order. At the end it divides. The next values of buffers
+are averaged as if they were slopes.
 """
 
 from __future__ import annotations
@@ -23,7 +24,6 @@ from presk.running.call.arrays import Array, number
 from presk.running.train.plan import TrainingPlan
 from presk.running.train.processes import Processes
 from presk.running.train.totals import arithmetic, in_turns
-from presk.types import TensorType, leaves
 
 Gradient = dict[str, Array]
 # Takes a shard's number and a result to write over, and gives the gradient's results.
@@ -44,21 +44,17 @@ class Accumulator:
     def __init__(self, plan: TrainingPlan, team: Processes) -> None:
         self._plan, self._team = plan, team
         self._is_exact = plan.options.device.is_exact
-        self._shapes = {
-            leaf.path: leaf.type.extents
-            for leaf in leaves(plan.tree)
-            if leaf.path in plan.trained and isinstance(leaf.type, TensorType)
-        }
+        self._shapes = plan.moved_shapes
         elements = sum(map(math.prod, self._shapes.values()))
         # A row for each process. What pads the last ones stays zero.
         self._shape = (team.size, -(-elements // team.size))
         self._shard, self._total = self._rows(), self._rows()
         self._received = self._rows() if team.size > 1 else self._shard
-        self._leaves, self._mean = self._by_path(self._shard), self._by_path(self._total)
+        self._leaves, self.mean = self._by_path(self._shard), self._by_path(self._total)
         self._result: Any = (None, self._leaves, None, *[None] * plan.objective.metric_count)
 
-    def __call__(self, differentiate: Differentiate) -> tuple[list[float], Gradient]:
-        """The mean loss and metrics, and the mean gradient, which the next call overwrites."""
+    def __call__(self, differentiate: Differentiate) -> list[float]:
+        """The mean loss and metrics. Afterwards this process has its own slice of the `mean`."""
         team, count = self._team, self._plan.replicas
         own = self._total[team.rank]
         parts = [(self._shard if k == team.rank else self._received)[k] for k in range(team.size)]
@@ -76,8 +72,12 @@ class Accumulator:
         with arithmetic(self._plan.options):
             np.divide(own, count, out=own)
             means = [reduce(operator.add, x) / count for x in zip(*in_order, strict=True)]
-        team.swap([own] * team.size, list(self._total))
-        return list(map(float, means)), self._mean
+        return list(map(float, means))
+
+    def share(self) -> None:
+        """Give every process all of the `mean`."""
+        team = self._team
+        team.swap([self._total[team.rank]] * team.size, list(self._total))
 
     def _take(self, differentiate: Differentiate, shard: int) -> list[Any]:
         """The shard's loss and metrics. Native code writes its gradient in place, if it can."""

@@ -1,78 +1,63 @@
-"""What the host hands to each update: the step number, or scalars with the bias corrections in.
-
-The exported trainer folds the corrections in the same way, and `docs/training.md` states how.
-"""
+"""A run's update, and the numbers that the host hands to it at each step."""
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Collection, Sequence
 
-import numpy as np
+from presk.diag import Code, PreskError
+from presk.diag.text import brief
+from presk.language.front.blocks.groups import Numbers, sort_into_parts
+from presk.language.front.blocks.optimizers import Optimizer
+from presk.running.call.numbers import as_float
+from presk.running.train.folded import Folding, FormName, folded_parts
+from presk.running.train.update import CLIP, FOLDED, FORGETTING, TIME, Update
+from presk.types import ScalarType, TreeType
 
-from cython_kernels import elementary, host
-from presk.language.front.blocks import Optimizer
-from presk.running.train import adamw, rate
 
-_OPERATIONS: dict[str, Callable[..., Any]] = {
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "max": max,
-    "min": min,
-    "relu": lambda x: max(x, type(x)(0)),
-    "sin": elementary.sin,
-}
+def make_update(
+    optimizer: Optimizer,
+    model: TreeType,
+    trained: Sequence[str],
+    undecayed: Collection[str] = (),
+    buffers: Sequence[str] = (),
+    form: FormName = "direct",
+) -> tuple[Update, Numbers]:
+    """With its numbers, but for the first few, which depend on the run's horizon."""
+    base, parts, numbers = sort_into_parts(optimizer, trained, undecayed)
+    if optimizer.grad_clip is not None:
+        numbers[CLIP] = optimizer.grad_clip
+    if optimizer.ema is not None:
+        numbers[FORGETTING] = 1 - optimizer.ema
+    first = dict.fromkeys(TIME, ScalarType.NAT)
+    if form != "direct":
+        parts, first = folded_parts(optimizer, parts, form), dict.fromkeys(FOLDED, ScalarType.F64)
+    types = {x: ScalarType.NAT if type(n) is int else ScalarType.F64 for x, n in numbers.items()}
+    return Update(model, base, parts, tuple((first | types).items()), tuple(buffers)), numbers
 
 
 class StepScalars:
-    """Gives the arguments of the trainer's `adamw.step` that follow the moments."""
+    """Gives the arguments of the update that follow the state. The first `varying` follow the step,
+    and so does any that a function in Python gives.
+    """
 
-    def __init__(self, optimizer: Optimizer, form: adamw.FormName, total: int) -> None:
-        self._optimizer, self._form, self._total = optimizer, form, total
-        self._numbers = adamw.numbers(optimizer)
-        self._real: Any = np.float32 if form == "folded32" else np.float64
-        self._step, self._powers = 0, np.ones(2, self._real)
-        formula = rate.Formula.of(optimizer.schedule.kind)
-        self._values: dict[str, Any] = {"total": total, **self._numbers, **formula.constants}
-        operations = _OPERATIONS | {"real": self._real, "pi": lambda: self._real(math.pi)}
-        # What does not depend on the step is computed here, once.
-        self._varying = []
-        for name, op, operands in formula.operations:
-            if self._values.keys() >= set(operands):
-                with host.FloatMode(), np.errstate(all="ignore"):
-                    self._values[name] = operations[op](*(self._values[x] for x in operands))
-            else:
-                self._varying.append((name, operations[op], operands))
+    def __init__(self, optimizer: Optimizer, numbers: Numbers, form: FormName, total: int) -> None:
+        self._numbers, self._total = list(numbers.values()), total
+        self._folding = None if form == "direct" else Folding(optimizer, form, total)
+        self.varying = len(FOLDED) if self._folding else 1
 
     def __call__(self, t: int) -> list[float]:
-        if self._form == "direct":
-            return [t, self._total, *self._numbers.values()]
-        return [*self.folded(t), *(self._numbers[name] for name in adamw.FOLDED_NUMBERS)]
+        first = self._folding(t) if self._folding else (t, self._total)
+        return [*first, *(_share(x(t), t) if callable(x) else x for x in self._numbers)]
 
-    def folded(self, t: int) -> tuple[float, float, float]:
-        """α, ε̂ and the rate."""
-        with host.FloatMode(), np.errstate(all="ignore"):
-            first, second = self._powers_at(t)
-            q, r = np.sqrt(1 - second), self._rate(t)
-            return float(r * q / (1 - first)), float(self._real(self._optimizer.eps) * q), float(r)
+    def at_start(self) -> list[float]:
+        """For the function that sets the state up, which reads none that follow the step."""
+        first = [0.0] * len(FOLDED) if self._folding else [0, self._total]
+        return [*first, *(0.0 if callable(x) else x for x in self._numbers)]
 
-    def _powers_at(self, t: int) -> Any:
-        """Running products, since `pow` differs between C libraries."""
-        step, powers = (self._step, self._powers) if self._step <= t else (0, self._powers**0)
-        betas = np.array(self._optimizer.betas, self._real)
-        for _ in range(step, t):
-            powers, before = powers * betas, powers
-            if powers.tobytes() == before.tobytes():
-                break
-        self._step, self._powers = t, powers
-        return powers
 
-    def _rate(self, t: int) -> Any:
-        values = self._values
-        values["t"] = t
-        for name, operation, operands in self._varying:
-            values[name] = operation(*map(values.__getitem__, operands))
-        return values[rate.RESULT]
+def _share(value: object, t: int) -> float:
+    share = as_float(value.item() if getattr(value, "shape", None) == () else value)  # type: ignore[attr-defined]
+    if share is None or not 0 <= share < float("inf"):
+        message = f"step {t}: the schedule gives {brief(value)}, which is no finite number from 0"
+        raise PreskError(Code.E7001, message)
+    return share

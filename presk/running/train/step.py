@@ -5,14 +5,15 @@ They are apart so that a loss or gradient that is not finite can stop a run befo
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from presk.core import ops
 from presk.core.builder import Builder
 from presk.core.entry import Entry
-from presk.core.ir import Call, Core
+from presk.core.ir import Call, Core, Function
 from presk.core.passes.auxiliary import loss_cotangent, with_still_aux
+from presk.core.passes.buffers import with_updates
 from presk.core.value import Value
 from presk.data.listeners import Note
 from presk.lowering.realize.realization import Realization
@@ -20,18 +21,20 @@ from presk.lowering.schedule.buffers import Buffer
 from presk.running.call.compiler import Compiled, Compiler
 from presk.running.call.dims import dimensions_of
 from presk.running.pipeline import Options, Pipeline, in_mode
-from presk.running.train import adamw
+from presk.running.train.applying import Leaves
+from presk.running.train.buffers import computing_buffers_in
 from presk.running.train.carrying import carried_over
-from presk.running.train.entries import OPTIMIZER_ENTRIES, entry_of
+from presk.running.train.entries import entry_of
 from presk.running.train.objective import Objective
 from presk.running.train.plan import Recipe, TrainingPlan
 from presk.running.train.pooling import Pooled, Pooling, pool
-from presk.types import DimVar, ScalarType, TreeType, TupleType
+from presk.running.train.update import NORM, Update
+from presk.types import Binding, DimVar, ScalarType, TupleType
 from presk.types.formats import Format
 
 # The components of the update's result, and the arguments that they overwrite.
 UPDATED = {0: 1, 1: 2}
-WEIGHTS, MOMENTS = UPDATED.values()
+WEIGHTS, KEPT = UPDATED.values()
 
 
 def objective_core(compiler: Compiler, objective: Objective) -> Core:
@@ -68,28 +71,42 @@ def note_mixing(compiler: Compiler, recipe: Recipe, note: Note) -> None:
 def compile_gradient(compiler: Compiler, recipe: Recipe) -> Compiled:
     """The objective's arguments to `(loss, gradient, Σ gradient² in binary64, metrics…)`.
 
-    With `pooled_shards`, the number of shards and the totals follow those arguments.
+    The gradient's flat tree ends with the next values of the buffers. With `pooled_shards`, the
+    number of shards and the totals follow those arguments.
     """
     options, pooled = _objective_options(recipe), pooled_shards(compiler, recipe)
+    buffers = recipe.update.buffers
+
+    def differentiated(core: Core, entry: Entry, options: Options) -> Pipeline:
+        core, entry = with_updates(core, entry) if buffers else (core, entry)
+        return Pipeline(core, entry, options).value_vjp([0], recipe.trained)
 
     def make() -> Pipeline:
         entry = recipe.objective.entry
         core = objective_core(compiler, recipe.objective)
-        derivative = Pipeline(core, entry, options).value_vjp([0], recipe.trained)
+        own = computing_buffers_in(recipe.format, options, core, entry) if buffers else options
+        derivative = differentiated(core, entry, own)
         if pooled:
             _ = derivative.warnings  # A realization that does not fit is refused in its own names.
             written, (core, entry) = derivative, _pooled_entry(pooled, entry, None)
-            derivative = Pipeline(core, entry, options).value_vjp([0], recipe.trained)
-            carried = carried_over(options, written.core, derivative.core, pooled.originals)
+            derivative = differentiated(core, entry, own)
+            carried = carried_over(own, written.core, derivative.core, pooled.originals)
             derivative = replace(derivative, options=carried)
         b = Builder()
         args = [b.param(parameter.type, parameter.name) for parameter in entry.parameters]
         call = Call(derivative.entry.function, derivative.entry.binding)
-        seed = loss_cotangent(b, entry.result)
+        seed = loss_cotangent(b, derivative.entry.parameters[-1].type)
         value, cotangents = b.unpack(b.bind(call, derivative.entry.result, *args, seed))
+        value, *following = b.unpack(value) if buffers else [value]
         loss, *metrics = _scalars(b, value)
         gradient = b.project(cotangents, 0)
-        result = b.tuple(loss, gradient, gradient.then(ops.SumSquares(binary64=True)), *metrics)
+        squares, joined = (
+            gradient.then(ops.SumSquares(binary64=True)),
+            Leaves(b, recipe.objective.tree),
+        )
+        for tree in (gradient, *following):
+            joined.put_tree(tree)
+        result = b.tuple(loss, joined.tree(recipe.moved), squares, *metrics)
         fn = b.finish(f"{entry.function}.train", result, [DimVar(name) for name in entry.dims])
         return replace(derivative, core=derivative.core.including([fn]), entry=entry_of(fn, entry))
 
@@ -97,43 +114,66 @@ def compile_gradient(compiler: Compiler, recipe: Recipe) -> Compiled:
     return compiler.compile(key, options, make)
 
 
-def compile_update(compiler: Compiler, recipe: Recipe) -> Compiled:
-    """`adamw.step` on the flat tree of the trained leaves, which it overwrites."""
-    entry, options = recipe.objective.entry, _update_options(recipe)
-    tree = _trained_tree(recipe)
-    form = adamw.Form.of(recipe.optimizer, recipe.undecayed, recipe.form)
+def compile_update(compiler: Compiler, recipe: Recipe, code: Update | None = None) -> Compiled:
+    """It overwrites the weights and the state. `code` takes the place of the recipe's own."""
+    update = code or recipe.update
+    options = _update_options(recipe, update)
 
     def make() -> Pipeline:
-        dims = [DimVar(name) for name in dimensions_of(tree)]
-        core = Core({}).including(adamw.trainer_functions(tree, dims, form))
-        return Pipeline(core, entry_of(core[adamw.STEP], entry), options)
+        return Pipeline(update.core, _own_entry(update.core[update.step_name]), options)
 
-    return compiler.compile(("update", entry, tree, form), options, make, UPDATED)
+    return compiler.compile(("update", update), options, make, UPDATED)
+
+
+def compile_initial(compiler: Compiler, recipe: Recipe, code: Update | None = None) -> Compiled:
+    """It overwrites the state with its first value."""
+    update = code or recipe.update
+    options = _plain_options(recipe, recipe.format)
+
+    def make() -> Pipeline:
+        return Pipeline(update.initial, _own_entry(update.initial[update.init_name]), options)
+
+    return compiler.compile(("initial", update), options, make, {0: 1})
+
+
+def _own_entry(fn: Function) -> Entry:
+    """It needs only the dimensions of the weights."""
+    names = tuple(var.name for var in fn.dims)
+    return entry_of(fn, Entry(fn.name, fn.name, names, Binding(), (), fn.result.type))
+
+
+def _plain_options(recipe: Recipe, format: Format) -> Options:
+    realization = Realization(format, order=recipe.options.realization.order)
+    return replace(recipe.options, realization=realization, opt=False, remat="store", plan=None)
 
 
 def is_handed_over(gradient: Compiled, update: Compiled, plan: TrainingPlan) -> bool:
     """Whether a GPU's update reads the gradient as it is written, with no work for the host."""
     if plan.replicas > 1 or plan.options.device.is_cpu:
         return False
-    written = gradient.pipeline.host(plan.dims).outputs[1 : 1 + len(plan.trained)]
+    written = gradient.pipeline.host(plan.dims).outputs[1 : 1 + len(plan.moved)]
     read = update.pipeline.host(plan.dims, update.updates).inputs
     pairs = zip(written, read, strict=False)
     return all(isinstance(x, Buffer) and y and x.dtype is y.dtype for x, y in pairs)
 
 
-def compile_squares(compiler: Compiler, recipe: Recipe) -> Compiled:
-    """The mean of the shards' gradients to Σ gradient² in binary64."""
-    entry, tree = recipe.objective.entry, _trained_tree(recipe)
-    realization = Realization(recipe.sum_format, order=recipe.options.realization.order)
-    options = replace(recipe.options, realization=realization, opt=False, remat="store", plan=None)
+def compile_squares(
+    compiler: Compiler, recipe: Recipe, apart: Sequence[str] | None = None
+) -> Compiled:
+    """The shards' mean gradient to Σ gradient² in binary64, or to that of each leaf `apart`."""
+    tree = ops.SelectLeaves(tuple(apart or recipe.trained)).infer(recipe.objective.tree)
+    options = _plain_options(recipe, recipe.sum_format)
 
     def make() -> Pipeline:
-        b = Builder()
-        result = b.param(tree, "g").then(ops.SumSquares(binary64=True))
+        b, squares = Builder(), ops.SumSquares(binary64=True)
+        g = b.param(tree, "g")
+        result = (
+            b.tuple(*(b.field(g, x).then(squares) for x in apart)) if apart else g.then(squares)
+        )
         fn = b.finish("gradient.squares", result, [DimVar(name) for name in dimensions_of(tree)])
-        return Pipeline(Core({}).including([fn]), entry_of(fn, entry), options)
+        return Pipeline(Core({}).including([fn]), _own_entry(fn), options)
 
-    return compiler.compile(("squares", entry, tree), options, make)
+    return compiler.compile(("squares", tree, bool(apart)), options, make)
 
 
 def compile_loss(compiler: Compiler, recipe: Recipe, pooled: Pooled | None) -> Compiled:
@@ -194,35 +234,34 @@ def _scalars(b: Builder, value: Value) -> list[Value]:
     return [scalar for part in b.unpack(value) for scalar in _scalars(b, part)]
 
 
-def _trained_tree(recipe: Recipe) -> TreeType:
-    tree = ops.SelectLeaves(recipe.trained).infer(recipe.objective.tree)
-    assert isinstance(tree, TreeType)
-    return tree
-
-
 def _objective_options(recipe: Recipe) -> Options:
-    options = _of_one_half(recipe.options, is_update=False)
+    options = _of_one_half(recipe, is_update=False)
     params = _stored_as(recipe, recipe.paths, recipe.format, options.realization.default)
     return replace(options, realization=replace(options.realization, params=params))
 
 
-def _update_options(recipe: Recipe) -> Options:
-    options = _of_one_half(recipe.options, is_update=True)
-    arriving = options.realization.default if recipe.replicas == 1 else recipe.sum_format
-    params = _stored_as(recipe, list(recipe.trained), arriving, recipe.format)
+def _update_options(recipe: Recipe, update: Update) -> Options:
+    options = _of_one_half(recipe, is_update=True)
+    params = _stored_as(recipe, recipe.trained, options.realization.default, recipe.format)
+    if recipe.replicas > 1:
+        # A sum is read as it is, so that the norm that clips it is the one that the host finds.
+        is_own = recipe.options.device.is_exact or recipe.sum_format is recipe.format
+        params = {} if is_own else dict.fromkeys(recipe.moved, recipe.sum_format)
+    params |= {NORM: Format.F64} if NORM in dict(update.gradient_type.fields) else {}
     realization = replace(options.realization, default=recipe.format, params=params, paths={})
     # The update's bracketing is part of its definition, so it is never rewritten.
     return replace(options, realization=realization, opt=False, remat="store")
 
 
-def _of_one_half(options: Options, *, is_update: bool) -> Options:
+def _of_one_half(recipe: Recipe, *, is_update: bool) -> Options:
     """Without the types and the layouts that are stated for the other half of the step."""
+    options, update = recipe.options, recipe.update
 
     def is_own(name: str) -> bool:
-        return (name.partition("/")[0] in OPTIMIZER_ENTRIES) == is_update
+        return update.owns(name.partition("/")[0]) == is_update
 
     def kept(types: Mapping[str, Format]) -> dict[str, Format]:
-        return {name: ty for name, ty in types.items() if is_own(name) and name != adamw.INIT}
+        return {name: ty for name, ty in types.items() if is_own(name) and name != update.init_name}
 
     whole, plan = options.realization, options.plan
     own = replace(
@@ -235,7 +274,7 @@ def _of_one_half(options: Options, *, is_update: bool) -> Options:
 
 
 def _stored_as(
-    recipe: Recipe, paths: list[str], format: Format, default: Format
+    recipe: Recipe, paths: Sequence[str], format: Format, default: Format
 ) -> dict[str, Format]:
     """The `params` under which arrays that come in `format` are read where they lie."""
     if recipe.options.device.is_exact or format in (default, Format.F64):

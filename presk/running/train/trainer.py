@@ -32,26 +32,23 @@ from presk.running.train import optimizer
 from presk.running.train.batches import naming
 from presk.running.train.divergence import require_finite_step, require_finite_weights
 from presk.running.train.feeds import Drawn
-from presk.running.train.folder import RunFolder
+from presk.running.train.folder import AVERAGED, RunFolder
 from presk.running.train.footprint import require_room
+from presk.running.train.learner import make_learner
 from presk.running.train.logs import LogError, open_log
 from presk.running.train.metrics import COLUMNS, HELD_OUT, metric_names
 from presk.running.train.plan import Settings, make_plan, starting_state
 from presk.running.train.processes import Processes
 from presk.running.train.replicas import Accumulator, check_shares
-from presk.running.train.scalars import StepScalars
 from presk.running.train.step import (
-    MOMENTS,
-    WEIGHTS,
     compile_gradient,
     compile_rounds,
-    compile_squares,
-    compile_update,
     is_handed_over,
     note_mixing,
     pooled_shards,
 )
 from presk.running.train.totals import Part, find_totals
+from presk.running.train.update import AVERAGE
 from presk.running.train.validation import Validation
 from presk.types import unflatten
 
@@ -69,7 +66,8 @@ class Trainer:
     the step at which the run ends, which falls if the data ends before it, and `total` the horizon
     of its schedule.
 
-    Each process of a `team` holds all the weights and moments, and takes the same steps.
+    Each process of a `team` holds all the weights, and takes the same steps. Only the first is sure
+    to have `state` and `ema`, at a checkpoint and after `finish`.
     """
 
     def __init__(
@@ -98,25 +96,28 @@ class Trainer:
         checkpoint, resume = settings.checkpoint, settings.resume
         resume = None if resume is None else path_of(resume, "`resume`")
         self._folder = RunFolder(checkpoint.directory, resume, note) if checkpoint else None
-        self._save_every = checkpoint.every if checkpoint else 0
+        # The first process writes the files, and the others hand it their part of the state.
+        saving = bool(checkpoint), checkpoint.every if checkpoint else 0
+        self._saves, self._save_every = self.team.gather(saving)[0]
         self._eval_every = _eval_every(settings)
         self._validation = None
         if settings.valid is not None:
             self._validation = Validation(compiler, plan, settings.valid, "valid")
         self.gradient = compile_gradient(compiler, plan)
-        self.update = compile_update(compiler, plan)
-        self._squares = compile_squares(compiler, plan) if plan.replicas > 1 else None
+        self.learner = learner = make_learner(compiler, plan, self.team)
+        self.update = learner.update
         self._pooled = pooled_shards(compiler, plan)
         self._rounds = compile_rounds(compiler, plan, self._pooled, training=True)
-        require_room(plan, [self.gradient, self.update, *self._rounds], settings, self.team.size)
+        require_room(plan, learner, [self.gradient, *self._rounds], settings, self.team.size)
         if plan.replicas > 1 or self._validation:
             note_mixing(compiler, plan, note)
         self._note = note
         start, self._origin = starting_state(plan, settings, note)
 
         self._key = seed_key(plan.seed)
-        self._scalars = StepScalars(plan.optimizer, plan.form, plan.total)
-        self._restore(start)
+        learner.start(start.weights, None if resume is None else start.kept)
+        # That of the file that it resumes, or else empty.
+        self.step, self.resumed_checksum = start.updates, start.checksum
         self._logged = None
         if settings.log is not None:
             done = None if resume is None else self.step
@@ -132,15 +133,21 @@ class Trainer:
     @property
     def params(self) -> dict[str, Array]:
         """A copy of the weights."""
-        format = self.plan.format
-        return {path: np.array(widen(convert(x, format))) for path, x in self._weights.items()}
+        return self._copied(self.learner.weights)
+
+    @property
+    def ema(self) -> dict[str, Array] | None:
+        """A copy of the averaged weights, if the run keeps them."""
+        averaged = self._averaged()
+        return None if averaged is None else self._copied(averaged)
 
     @property
     def state(self) -> State:
-        """On a CPU the weights and the moments themselves, which the next step overwrites."""
-        trees = self._weights, *self._moments
-        weights, m, v = ([np.asarray(x) for x in tree.values()] for tree in trees)
-        return State(self.step, weights, m, v)
+        """On a CPU the very weights and state of the optimizer, which the next step overwrites."""
+        if (kept := self.learner.whole_state()) is None:
+            raise PreskError(None, "each process has only its own slice of the optimizer's state")
+        weights = [np.asarray(x) for x in self.learner.weights.values()]
+        return State(self.step, weights, {name: np.asarray(x) for name, x in kept.items()})
 
     @property
     def folder(self) -> Path | None:
@@ -167,7 +174,7 @@ class Trainer:
             f"`{plan.objective.entry.name}` at {describe(plan.options, sizes | plan.dims)}"
             f"{shards}; "
             f"{self._origin}; {plan.feed.description}; "
-            f"AdamW with {optimizer.describe(plan.optimizer)}{form}."
+            f"{optimizer.describe(plan.optimizer)}{form}."
         )
 
     def __repr__(self) -> str:
@@ -192,9 +199,11 @@ class Trainer:
             self.finish()
             raise StopIteration
         self._complete_record()
-        if self.folder and self._save_every and self.step % self._save_every == 0:
-            path = self.save(self.folder / f"step-{self.step}")
-            self.checkpoints += [path] * (path not in self.checkpoints[-1:])
+        if self._save_every and self.step % self._save_every == 0:
+            self.learner.collect()
+            if self.folder:
+                path = self.save(self.folder / f"step-{self.step}")
+                self.checkpoints += [path] * (path not in self.checkpoints[-1:])
         if self.step == self.steps:
             self.finish()
         self._unfinished = False
@@ -222,7 +231,10 @@ class Trainer:
         return {parameter.name: writer(parameter.type)(value) for parameter, value in pairs}
 
     def save(self, stem: StrPath) -> Path:
-        """Write the state to `STEM.psk.s`, and the weights to `STEM.psk.d`, which is returned."""
+        """Write the state to `STEM.psk.s`, and the weights to `STEM.psk.d`, which is returned.
+
+        Averaged weights go to `STEM.ema.psk.d`.
+        """
         stem, folder = path_of(stem, "`stem`"), self._folder
         path = Path(f"{stem}.psk.d")
         # A run that resumes from this state does not log its last step again.
@@ -231,6 +243,11 @@ class Trainer:
         with folder.saving(Path(stem).name) if folder and folder.owns(stem) else together(path):
             write_state(f"{stem}.psk.s", self.plan.identity, state := self.state)
             write_weights(path, self.plan.tree, unflatten(self.plan.tree, state.weights))
+            if (averaged := self._averaged()) is not None:
+                tree = self.plan.tree
+                write_weights(
+                    f"{stem}{AVERAGED}", tree, unflatten(tree, map(np.asarray, averaged.values()))
+                )
         return path
 
     def finish(self) -> None:
@@ -239,29 +256,27 @@ class Trainer:
         if self._logged:
             self._logged.close()
         if self.log:
-            require_finite_weights(self.step, self._trained)
+            moved = {path: self.learner.weights[path] for path in self.plan.moved}
+            require_finite_weights(self.step, moved)
+        if self._saves or self.plan.optimizer.ema is not None:
+            self.learner.collect()
         if self._folder:
             if self._finished_at != self.step:
                 self.final = self.save(self._folder.path / FINAL)
                 self._finished_at = self.step
             self._folder.release()
 
-    def _restore(self, state: State) -> None:
-        plan, prepare = self.plan, self.update.executable.prepare
-        weights = dict(zip(plan.paths, state.weights, strict=True))
-        self._trained = prepare(WEIGHTS, {path: weights[path] for path in plan.trained})
-        self._weights = {
-            path: self._trained[path]
-            if path in self._trained
-            else plan.options.machine.hold(x, plan.format, path)
-            for path, x in weights.items()
-        }
-        moments = (dict(zip(plan.trained, plane, strict=True)) for plane in (state.m, state.v))
-        self._moments: Sequence[Mapping[str, Array]] = prepare(MOMENTS, tuple(moments))
-        self.step = state.updates
+    def _averaged(self) -> dict[str, Array] | None:
+        kept = self.learner.whole_state()
+        if self.plan.optimizer.ema is None or kept is None:
+            return None
+        return {path: kept.get(AVERAGE + path, x) for path, x in self.learner.weights.items()}
+
+    def _copied(self, weights: Mapping[str, Array]) -> dict[str, Array]:
+        return {path: np.array(widen(convert(x, self.plan.format))) for path, x in weights.items()}
 
     def _theta(self) -> Any:
-        return unflatten(self.plan.tree, self._weights.values())
+        return unflatten(self.plan.tree, self.learner.weights.values())
 
     def _named(self, values: Sequence[float]) -> dict[str, float]:
         return dict(zip(("loss", *self.metrics), values, strict=True))
@@ -291,9 +306,8 @@ class Trainer:
     def _build(self) -> int:
         """Returns the launches of a step in this process."""
         plan = self.plan
-        calls = [self.update, *filter(None, [self._squares])]
         per_shard = sum(call.build(plan.dims).launches for call in (self.gradient, *self._rounds))
-        rest = sum(call.build(plan.dims).launches for call in calls)
+        rest = self.learner.build()
         self._is_handed_over = is_handed_over(self.gradient, self.update, plan)
         return per_shard * (plan.replicas // self.team.size) + rest
 
@@ -302,17 +316,16 @@ class Trainer:
     ) -> tuple[list[float], Mapping[str, Array], float]:
         """The step's loss and metrics, its gradient, and the sum of that gradient's squares."""
         dims, differentiate = batch.dims, self.watch(self.gradient.executable)
-        if self._squares is None:
+        if self.plan.replicas == 1:
             self._derivative = differentiate(self._arguments(t, batch, 0), dims, self._derivative)
             loss, gradient, squares, *metrics = self._derivative
             return list(map(number, (loss, *metrics))), gradient, number(squares)
         self._accumulator = self._accumulator or Accumulator(self.plan, self.team)
         totals = self._totals(t, batch)
-        values, gradient = self._accumulator(
+        values = self._accumulator(
             lambda shard, out: differentiate(self._arguments(t, batch, shard) + totals, dims, out)
         )
-        squares = self.watch(self._squares.executable)([gradient], self.plan.dims)
-        return values, gradient, number(squares)
+        return values, self._accumulator.mean, self.learner.squares(self._accumulator, self.watch)
 
     def _totals(self, t: int, batch: Drawn) -> list[Any]:
         """The arguments that a pooled objective takes after its own."""
@@ -332,21 +345,20 @@ class Trainer:
         if self.launches is None:
             # Compiling belongs neither in a step's time nor where an interrupt must wait.
             self.launches = self._build()
-        update, device = self.watch(self.update.executable), plan.options.device
+        learner, device = self.learner, plan.options.device
         start = perf_counter()
         if (batch := plan.feed.shared(t, self.team)) is None:
             self._note(f"the data ended after step {self.step} of {self.steps}")
             self.steps = self.step
             return
-        scalars = self._scalars(t)
+        scalars = learner.scalars(t)
 
         def commit(result: Any, values: list[float], norm: float) -> None:
-            self._trained, self._moments, rate = result
-            self._weights.update(self._trained)
+            rate = learner.commit(result)
             self.step = t
             self._unfinished = True
             record = {"epoch": batch.epoch, "grad_norm": norm, **self._named(values)}
-            record |= {"lr": number(rate), "ms": 1000 * (perf_counter() - start), "step": t}
+            record |= {"lr": rate, "ms": 1000 * (perf_counter() - start), "step": t}
             self.log.append(record)
 
         if isinstance(device, CudaDevice) and self._is_handed_over and self.watch is _unwatched:
@@ -357,7 +369,7 @@ class Trainer:
                     self._derivative = differentiate(args, batch.dims, self._derivative)
                     stored_loss, gradient, stored_squares, *metrics = self._derivative
                     graph.gate(stored_loss, stored_squares, plan.largest_norm)
-                    result = update([gradient, self._trained, self._moments, *scalars], plan.dims)
+                    result = learner.move(self.watch, gradient, None, scalars)
                 loss, norm = number(stored_loss), math.sqrt(number(stored_squares))
                 require_finite_step(t, loss, norm, plan.largest_norm, gradient)
                 commit(result, [loss, *map(number, metrics)], norm)
@@ -366,15 +378,14 @@ class Trainer:
         with naming(f"step {t}"):
             values, gradient, squares = self._differentiate(t, batch)
         require_finite_step(t, values[0], norm := math.sqrt(squares), plan.largest_norm, gradient)
-        args = [gradient, self._trained, self._moments, *scalars]
         if device.is_exact:
             # The reference overwrites nothing and may take long, so it stays open to an interrupt.
-            result = update(args, plan.dims)
+            result = learner.move(self.watch, gradient, norm, scalars)
             with uninterrupted():
                 commit(result, values, norm)
         else:
             with uninterrupted():
-                commit(update(args, plan.dims), values, norm)
+                commit(learner.move(self.watch, gradient, norm, scalars), values, norm)
 
 
 def _unwatched(executable: Executable) -> Executable:

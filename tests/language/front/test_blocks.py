@@ -2,7 +2,7 @@ import pytest
 
 import presk
 from presk.data.container import Layout, header_bytes
-from presk.language.front.blocks import Budget, Checkpoint, Data, Optimizer, Schedule
+from presk.language.front.blocks import Budget, Checkpoint, Data, Schedule
 from presk.language.front.listing import summary
 from tests.support.programs import checked, codes
 
@@ -38,7 +38,15 @@ def serving(**fields):
 
 def test_defaults():
     run = checked(training()).training
-    assert run.optimizer == Optimizer("adamw", 1e-3, (0.9, 0.999), 1e-8, 0.0, None, Schedule())
+    assert [run.optimizer.name, *run.optimizer.fields.values()] == [
+        "adamw",
+        1e-3,
+        (0.9, 0.999),
+        1e-8,
+        0.0,
+        None,
+        Schedule(),
+    ]
     assert (run.data, run.epochs, run.checkpoint, run.takes_key) == (None, 1, None, True)
     serve = checked(serving()).serving
     assert (serve.generate, serve.cache_axis, serve.weights) == ("next", "seq", None)
@@ -55,7 +63,7 @@ def test_every_field_of_a_run(tmp_path):
     )
     program = checked(text, base=tmp_path)
     run = program.training
-    assert (run.optimizer.lr, run.optimizer.schedule) == (1.0, Schedule("linear", 3))
+    assert (run.optimizer.fields["lr"], run.optimizer.schedule) == (1.0, Schedule("linear", 3))
     assert run.data == Data(tmp_path / "d.psk.d", batch=4, shuffle=9, take=2)
     assert (run.epochs, run.checkpoint) == (3, Checkpoint(0, tmp_path / "out"))
     assert (run.train, run.no_decay, run.budget) == (
@@ -126,7 +134,16 @@ def test_every_field_of_serving(tmp_path):
         "two counts": training(
             parallel="data_parallel(replicas = 2) ⊗ data_parallel(replicas = 4)"
         ),
-        "algorithm": "optimizer sgd {}",
+        "algorithm": "optimizer adamax {}",
+        "another kind's field": training({"momentum": "0.9"}),
+        "no such schedule": training({"schedule": "wave"}),
+        "no schedule": training({"schedule": "loss"}),
+        "floor": training({"schedule": "cosine(floor = 2)"}),
+        "step": training({"schedule": "step(factor = 0.5)"}),
+        "group's form": training({"groups": 'group(lr = 1, "*")'}),
+        "group's match": training({"groups": 'group("nothing", lr = 1)'}),
+        "group's kind": training({"groups": 'group("*", kind = adamax)'}),
+        "group's field": training({"groups": 'group("*", kind = sgd, eps = 1)'}),
         "missing": training(objective=None),
         "no function": training(objective="nope"),
         "no optimizer": training(optimizer="sgd"),
@@ -134,7 +151,7 @@ def test_every_field_of_serving(tmp_path):
         "generic model": training(model="Generic{2}"),
         "not a loss": training(objective="next"),
         "two batches": training(objective="two"),
-        "no batch axis": training(objective="unnamed"),
+        "no batch axis": training(objective="unnamed", data='stream "d" |> batch(B = 1)'),
         "no batch size": training(data='stream "d"'),
         "empty batch": training(data='stream "d" |> batch(B = 0)'),
         "stage twice": training(data='stream "d" |> batch(B = 1) |> batch(size = 1)'),

@@ -3,6 +3,10 @@
 import signal
 from pathlib import Path
 
+from presk.language.front.blocks import Optimizer, Schedule
+from presk.language.front.blocks.algorithms import shipped
+from presk.running.train.folded import Folding
+
 
 def files(folder):
     return {path.name: path.read_bytes() for path in Path(folder).glob("*.psk.?")}
@@ -28,3 +32,13 @@ def masked(source):
     assert loss in source
     scored = "let m = where(abs(y) > 0.3, 1, 0)\n  let l = (Net.apply(θ, k, x) - y)^2"
     return source.replace(loss, f"{scored}\n  sqrt(sum(l * m) / max(sum(m), 1) + 0.01)")
+
+
+def first_moments(trainer):
+    return [trainer.state.kept[f"state:0.{path}"] for path in trainer.params]
+
+
+def folding(form, total, schedule=None, **numbers):
+    return Folding(
+        Optimizer(shipped("adamw"), numbers, schedule=schedule or Schedule()), form, total
+    )

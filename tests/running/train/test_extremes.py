@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import presk
-from presk.language.front.blocks import Optimizer, Schedule
-from presk.running.train.scalars import StepScalars
+from presk.language.front.blocks import Schedule
+from tests.running.train.runs import first_moments, folding
 from tests.support.models import LINE_RUN, write_program
 
 # The gradient is the sample itself.
@@ -32,7 +32,7 @@ def sloped(size, **settings):
 def test_a_clipped_gradient_has_the_stated_norm(size, form):
     trainer = sloped(size, adamw=form, optimizer={"grad_clip": 2.0, "betas": (0, 0.5)})
     assert next(trainer)["grad_norm"] == pytest.approx(size)
-    np.testing.assert_allclose(trainer.state.m[0], [1.2, -1.6], rtol=1e-6)
+    np.testing.assert_allclose(first_moments(trainer)[0], [1.2, -1.6], rtol=1e-6)
 
 
 @pytest.mark.parametrize("clip", [None, 1e30])
@@ -53,11 +53,11 @@ def test_a_long_schedule_is_right_at_both_ends(tmp_path, kind):
     warmup, total = 3_000_000, 10_000_000
     source = LINE_RUN.replace("cosine(warmup = 2)", f"{kind}(warmup = {warmup})")
     rate = presk.load(write_program(tmp_path, source)).compile("adamw.lr", {}, "f32", "kernel")
-    folded = StepScalars(Optimizer(lr=0.25, schedule=Schedule(kind, warmup)), "folded32", total)
+    folded = folding("folded32", total, Schedule(kind, warmup), lr=0.25)
     for t in (1, warmup, total - 100, total - 1, total):
         done = max(t - warmup, 0) / (total - warmup)
         decay = 1 - done if kind == "linear" else (1 + math.cos(math.pi * done)) / 2
         # In binary64, the textbook's cosine keeps three digits of the last rate but one.
         expected = pytest.approx(0.25 * min(t / warmup, 1) * decay, rel=2e-3, abs=0)
         assert float(rate(t, total)) == expected
-        assert folded.folded(t)[2] == expected
+        assert folded(t)[2] == expected

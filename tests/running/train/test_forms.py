@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import presk
-from presk.language.front.blocks import Optimizer, Schedule
-from presk.running.train.scalars import StepScalars
+from presk.language.front.blocks import Schedule
 from tests.running.train.known import RUN_DIGEST, STEP_SCALARS
+from tests.running.train.runs import folding
 from tests.support.models import DROPPING, LINE_RUN, finished, write_program
 
 
@@ -18,16 +18,16 @@ def bits(*values):
 
 @pytest.mark.parametrize("form", ["folded64", "folded32"])
 def test_the_scalars_match_the_table(form):
-    running = StepScalars(Optimizer(), form, 1000)
-    found = {t: bits(*running.folded(t)[:2]) for t in range(1, 1001)}
+    running = folding(form, 1000)
+    found = {t: bits(*running(t)[:2]) for t in range(1, 1001)}
     for t, expected in STEP_SCALARS[form].items():
         assert found[t] == expected
-        assert bits(*StepScalars(Optimizer(), form, 1000).folded(t)[:2]) == expected
-        assert bits(*running.folded(t)[:2]) == expected
+        assert bits(*folding(form, 1000)(t)[:2]) == expected
+        assert bits(*running(t)[:2]) == expected
 
 
 def test_a_late_step_is_reached_at_once():
-    assert StepScalars(Optimizer(betas=(0.5, 0.9)), "folded64", 2**60).folded(2**60) == (
+    assert folding("folded64", 2**60, beta1=0.5, beta2=0.9)(2**60) == (
         1e-3,
         1e-8,
         1e-3,
@@ -40,9 +40,9 @@ def test_the_rate_follows_the_schedule(form, tolerance):
         "linear": lambda p: 1 - p,
         "cosine": lambda p: math.cos(math.pi * p / 2) ** 2,
     }.items():
-        scalars = StepScalars(Optimizer(lr=1, schedule=Schedule(kind, 3)), form, 10)
+        scalars = folding(form, 10, Schedule(kind, 3), lr=1)
         expected = [min(t / 3, 1) * decay(max(t - 3, 0) / 7) for t in range(1, 11)]
-        found = [scalars.folded(t)[2] for t in range(1, 11)]
+        found = [scalars(t)[2] for t in range(1, 11)]
         assert found == pytest.approx(expected, rel=0, abs=tolerance)
 
 

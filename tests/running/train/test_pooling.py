@@ -10,6 +10,7 @@ import presk
 from presk.running.train.objective import Objective
 from presk.running.train.pooling import pool
 from presk.running.train.step import pooling_of
+from tests.running.train.runs import first_moments
 from tests.support.models import EXAMPLES
 
 SOURCE = """
@@ -80,7 +81,7 @@ def assert_is_the_whole(body, trainer, start, loss, tolerance=1e-12):
     whole = program(body).compile("loss", backend="kernel")
     value, gradient = whole.value_and_grad(start, X, M)
     assert loss == pytest.approx(float(value), rel=tolerance)
-    for found, expected in zip(trainer.state.m, gradient.values(), strict=True):
+    for found, expected in zip(first_moments(trainer), gradient.values(), strict=True):
         np.testing.assert_allclose(np.asarray(found, float), expected, rtol=0, atol=10 * tolerance)
     held_out = float(whole(trainer.params, X[:7], M[:7]))
     assert trainer.evaluate((X[:7], M[:7])) == pytest.approx(held_out, rel=tolerance)
@@ -157,8 +158,11 @@ def test_a_realization_still_types_the_functions_that_pool(tmp_path):
         realization = {"default": "f64", "functions": {"ratio.bwd": "f64"}, "storage": storage}
         (tmp_path / "r.json").write_text(json.dumps(realization))
         one, four = (stepped(prog, n, realize=f"@{tmp_path / 'r.json'}")[0] for n in (1, 4))
-        np.testing.assert_allclose(four.state.m[0], one.state.m[0], rtol=1e-12)
-        assert np.allclose(four.state.m[0], stepped(prog, 1)[0].state.m[0], 1e-9, 0) == is_exact
+        np.testing.assert_allclose(first_moments(four)[0], first_moments(one)[0], rtol=1e-12)
+        assert (
+            np.allclose(first_moments(four)[0], first_moments(stepped(prog, 1)[0])[0], 1e-9, 0)
+            == is_exact
+        )
 
 
 @pytest.mark.parametrize("name", ["alibi", "bert", "digits", "gpt", "gru", "oscillator", "resnet"])

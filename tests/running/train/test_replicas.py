@@ -9,6 +9,7 @@ import pytest
 
 import presk
 from presk.data.keys import child, seed_key, split
+from tests.running.train.runs import first_moments
 from tests.support.models import DROPPING, LINE, LINE_RUN, finished, line_samples, write_program
 
 
@@ -33,10 +34,10 @@ def test_a_step_is_the_ordered_mean_of_its_shards(net, realize):
     ]
     record = next(trainer)
     assert record["loss"] == sum(float(value) for value, _ in shards) / 3
-    for path, found in zip(trainer.params, trainer.state.m, strict=True):
+    for path, found in zip(trainer.params, first_moments(trainer), strict=True):
         mean = reduce(np.add, (parts[0][path] for _, parts in shards)) / np.float32(3)
         assert found.tobytes() == mean.tobytes()
-    norm = np.sqrt(sum(np.sum(np.float64(g) ** 2) for g in trainer.state.m))
+    norm = np.sqrt(sum(np.sum(np.float64(g) ** 2) for g in first_moments(trainer)))
     assert record["grad_norm"] == pytest.approx(norm, rel=1e-6)
     assert np.array_equal(trainer.inputs(1, shard=2)["batch"][0], x[4:6])
 

@@ -87,7 +87,8 @@ def interrupting(compiled, at_call):
 def test_an_interrupt_loses_no_step_and_changes_no_byte(net, tmp_path, backend, half, steps_done):
     run = {"steps": 6, "backend": backend, "valid": line_samples(), "eval_every": 4}
     trainer = net.trainer(ckpt=tmp_path / "stopped", **run)
-    setattr(trainer, half, interrupting(getattr(trainer, half), at_call=4))
+    owner = trainer.learner if half == "update" else trainer
+    setattr(owner, half, interrupting(getattr(owner, half), at_call=4))
     with pytest.raises(KeyboardInterrupt):
         finished(trainer)
     assert trainer.step == len(trainer.log) == steps_done

@@ -155,7 +155,7 @@ def test_a_sweep_compiles_once(tmp_path, monkeypatch):
         optimizer = {"lr": lr, "betas": (lr, 0.9), "schedule": f"cosine(warmup = {seed})"}
         trainer = prog.trainer(2, seed=seed, batch=batch, optimizer=optimizer, backend="kernel")
         ends.append(str(finished(trainer)))
-    assert len(built) == 2
+    assert len(built) == 3  # The gradient, the update, and the optimizer's first state.
     assert len(set(ends)) == 3
 
 

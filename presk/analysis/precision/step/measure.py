@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -24,10 +24,9 @@ from presk.language.front import Checked
 from presk.lowering.realize.parameters import require_master_weights
 from presk.lowering.realize.realization import Realization
 from presk.running.call.compiler import Compiled, Compiler
-from presk.running.train import adamw
 from presk.running.train.optimizer import storage_format
 from presk.running.train.plan import TrainingPlan
-from presk.running.train.step import MOMENTS, WEIGHTS, compile_gradient, compile_update
+from presk.running.train.step import KEPT, WEIGHTS, compile_gradient, compile_update
 from presk.types import unflatten
 from presk.types.formats import Format, join
 
@@ -110,7 +109,7 @@ class TrainingStep:
 
     def gaps(self, realization: Realization) -> Gaps:
         require_master_weights(realization)
-        stored = storage_format(realization)
+        stored = storage_format(realization, self.plan.optimizer.name)
         start = join([stored, realization.default])
         taken, true = self._take(realization, self.backend, start, self.first), self.true(start)
         rounded = {path: convert(x, stored) for path, x in true.after.items()}
@@ -140,11 +139,15 @@ class TrainingStep:
             x.executable for x in self.compiled(realization, backend, progress)
         )
         # Training holds the weights in the update's type, and the gradient reads them there.
-        held = start if device_of(backend).is_exact else storage_format(realization)
+        held = (
+            start
+            if device_of(backend).is_exact
+            else storage_format(realization, self.plan.optimizer.name)
+        )
         gradient = differentiate(self._arguments(held, first), self.plan.dims)[1]
         args = self._update_arguments(gradient, start)
         before = args[WEIGHTS]
-        for position in (WEIGHTS, MOMENTS):
+        for position in (WEIGHTS, KEPT):
             args[position] = update.prepare(position, args[position])
         return Outcome(gradient, before, update(args, self.plan.dims)[0])
 
@@ -157,15 +160,10 @@ class TrainingStep:
 
     def _update_arguments(self, gradient: Leaves, format: Format) -> list[Any]:
         plan, state = self.plan, self.state
-
-        def trained(paths: Iterable[str], arrays: Iterable[Array]) -> Leaves:
-            pairs = zip(paths, arrays, strict=True)
-            return {path: convert(x, format) for path, x in pairs if path in plan.trained}
-
-        moments = (trained(plan.trained, state.m), trained(plan.trained, state.v))
-        numbers = adamw.numbers(plan.optimizer).values()
-        weights = trained(plan.paths, state.weights)
-        return [gradient, weights, moments, state.updates + 1, plan.total, *numbers]
+        every = dict(zip(plan.paths, state.weights, strict=True))
+        weights = {path: convert(every[path], format) for path in plan.moved}
+        kept = {name: convert(x, format) for name, x in state.kept.items()}
+        return [gradient, weights, kept, *plan.scalars()(state.updates + 1)]
 
 
 def distance(first: Leaves, second: Leaves) -> float:

@@ -14,7 +14,6 @@ from presk.analysis.precision.structure import Site
 from presk.core.ir import Function, site_name
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import Typing, computes
-from presk.running.train import adamw
 from presk.types.formats import Format
 
 Grain = Literal["function", "value"]
@@ -50,10 +49,10 @@ def _cost_of(site: Site, format: Format, profile: Profile | None) -> float:
 
 
 def units(step: TrainingStep, grain: Grain, profile: Profile | None = None) -> list[Unit]:
-    """By value, scalars are not offered, nor are the optimizer's weights and moments."""
+    """By value, scalars are not offered, nor are the optimizer's weights and state."""
     values = [value for case in (step.gradient_case, step.update_case) for value in _stored(case)]
     if grain == "value":
-        state = _returned(step.update_case.pipeline.final[adamw.STEP])
+        state = _returned(step.update_case.pipeline.final[step.plan.update.step_name])
         return [
             Unit(name, fn.name, (site,), fn.source and site_name(fn.source, number), profile)
             for fn, number, site in values

@@ -25,7 +25,7 @@ from presk.running.call.room import require_room
 from presk.running.invocation import open_prefix
 from presk.running.pipeline import Options, Pipeline
 from presk.running.serve.generator import greedy_copy
-from presk.running.train import adamw, entries
+from presk.running.train import entries
 from presk.running.train.plan import Settings, TrainingPlan
 from presk.running.train.trainer import Trainer
 from presk.types import (
@@ -54,9 +54,10 @@ def closed_entry(
     """The entry, in which each `sample` is an `argmax`, and the values of all its dimensions."""
     core, entry = entries.find_entry(checked, name, options)
     is_written = any(signature.name == entry.function for signature in checked.functions)
-    if not is_written and entry.function != adamw.STEP:
+    step = entries.optimizer_entries(checked)[-1:]
+    if not is_written and entry.function not in step:
         message = f"`{name}` has no PyTorch form to compare with"
-        advice = f"name a function of the program, `{adamw.STEP}` or `train:K`"
+        advice = "name a function of the program" + "".join(f", `{x}` or `train:K`" for x in step)
         raise PreskError(Code.E8001, message, help=advice)
     entry = with_given_prefix(entry, dims)
     if entry.is_open:
@@ -84,7 +85,7 @@ def function_cases(
     run = pipeline.executable(progress=progress)
     arguments = list(entries.inputs(entry, dims, seed).values())
     files = case_files(entry, dims, arguments, run(arguments, dims))
-    if entry.function != adamw.STEP and any(map(_holds_parameters, types)):
+    if not isinstance(entry, entries.OptimizerEntry) and any(map(_holds_parameters, types)):
         key = split(seed_key(seed), len(types))
         moved = _moved(TupleType(tuple(types)), tuple(arguments), key)
         # A program need not be defined at other parameters than its own.

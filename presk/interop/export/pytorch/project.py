@@ -26,7 +26,7 @@ from presk.running.call.dims import check_known
 from presk.running.call.numbers import natural
 from presk.running.pipeline import Options, Pipeline
 from presk.running.serve.generator import find_generator
-from presk.running.train import adamw
+from presk.running.train.entries import OptimizerEntry
 from presk.running.train.plan import Settings, make_plan
 
 Files = dict[str, Content]
@@ -153,7 +153,7 @@ def _conformance(
     core, entry, dims = cases.closed_entry(checked, name, request.dims, request.options)
     pipeline = Pipeline(core, entry, request.options)
     values = cases.function_cases(pipeline, dims, request.seed, progress)
-    if checked.training and entry.function == adamw.STEP:
+    if checked.training and isinstance(entry, OptimizerEntry):
         objective = checked.entry(checked.training.objective)
         test = conformance.optimizer_test(printer, objective, checked.training.optimizer)
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from presk import diag
 from presk.data.matching import batch_axis
 from presk.interop.export.directory import Content
 from presk.interop.export.pytorch.code import (
@@ -19,21 +20,37 @@ from presk.interop.export.pytorch.code import (
 from presk.interop.export.pytorch.printer import Printer
 from presk.interop.export.pytorch.scripts import Script, assignments, leaves_of, returning
 from presk.interop.export.pytorch.sources import pskd_source, template
-from presk.language.front.blocks import Optimizer
+from presk.language.front.blocks.optimizers import BETAS, DEFAULT_KIND, Optimizer, Schedule
 from presk.running.train import rate
 from presk.running.train.objective import sample_type
 from presk.running.train.plan import TrainingPlan
 from presk.types import Element, TensorType, TupleType, Type, leaves
 
 _KINDS = {Element.REAL: "real", Element.INDEX: "idx", Element.BOOL: "bool"}
+_SCHEDULES = ("constant", "linear", "cosine")
+_INSTEAD = "export the model alone and train it in a loop of your own, or export the trainer as C"
 
 
 def optimizer_parts(optimizer: Optimizer) -> dict[str, str | list[str]]:
+    numbers, schedule = optimizer.numbers, optimizer.schedule
+    is_plain = schedule.kind in _SCHEDULES and {*schedule.numbers} == {
+        *Schedule(schedule.kind).numbers
+    }
+    for is_beyond, what in (
+        (optimizer.name != DEFAULT_KIND, f"the optimizer `{optimizer.name}`"),
+        (optimizer.groups, "`groups`"),
+        (optimizer.ema is not None, "`ema`"),
+        (not is_plain, f"the schedule `{schedule}`"),
+    ):
+        if is_beyond:
+            raise diag.PreskError(
+                diag.Code.E8001, f"the PyTorch export has no form of {what}", help=_INSTEAD
+            )
     settings = {
-        "LR": number(optimizer.lr),
-        "BETAS": tuple_of(map(number, optimizer.betas)),
-        "EPS": number(optimizer.eps),
-        "WEIGHT_DECAY": number(optimizer.weight_decay),
+        "LR": number(numbers["lr"]),
+        "BETAS": tuple_of(number(numbers[name]) for name in BETAS),
+        "EPS": number(numbers["eps"]),
+        "WEIGHT_DECAY": number(numbers["weight_decay"]),
         "GRAD_CLIP": _optional(optimizer.grad_clip),
         "SCHEDULE": Code(string(optimizer.schedule.kind)),
         "WARMUP": number(optimizer.schedule.warmup),
@@ -50,13 +67,13 @@ def _learning_rate() -> str:
     spellings |= {"pi": "math.pi", "sin": "math.sin({})", **rate.INFIX}
     arguments = {"t": "step", "total": "total", "lr": "LR", "warmup": "WARMUP"}
     lines = ['"""The rate of a step, which counts from 1, in a run of `total` steps."""']
-    for schedule in rate.SCHEDULES:
-        parts = rate.Formula.of(schedule).printed(spellings, arguments)
+    for schedule in _SCHEDULES:
+        parts = rate.Formula.of(Schedule(schedule)).printed(spellings, arguments)
         # Reading an expression back drops the brackets that it does not need.
         parts = {name: ast.unparse(ast.parse(text)) for name, text in parts.items()}
         returned = f"return {parts.pop(rate.RESULT)}"
         lines += [line for line in map(" = ".join, parts.items()) if line not in lines]
-        is_last = schedule == rate.SCHEDULES[-1]
+        is_last = schedule == _SCHEDULES[-1]
         lines += [returned] if is_last else [f'if SCHEDULE == "{schedule}":', f"    {returned}"]
     return "\n    ".join(["def learning_rate(step: int, total: int) -> float:", *lines])
 

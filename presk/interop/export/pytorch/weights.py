@@ -16,7 +16,7 @@ from presk.interop.export.pytorch.printer import Printer
 from presk.interop.export.pytorch.scripts import Script, assignments, leaves_of, loading, script_at
 from presk.interop.export.pytorch.sources import pskd_source
 from presk.running.call.weights import closed_tree
-from presk.running.train import adamw
+from presk.running.train.entries import OptimizerEntry
 from presk.types import TreeType
 
 FILE, LOADER = "weights.psk.d", "load_weights.py"
@@ -35,7 +35,7 @@ def weights_files(printer: Printer, weights: GivenWeights) -> dict[str, Content]
     entry, checked = weights.entry, printer.checked
     tree = entry.parameters[0].type
     assert isinstance(tree, TreeType)
-    if checked.training and entry.function in (adamw.INIT, adamw.STEP):
+    if checked.training and isinstance(entry, OptimizerEntry):
         entry = checked.entry(checked.training.objective)
     script = script_at(printer, entry, weights.dims, LOADER)
     text = script.text(

@@ -10,7 +10,7 @@ from typing import Any
 from presk.backends.cuda.launches import Grids
 from presk.data.container import Header, read_header
 from presk.data.listeners import Note
-from presk.data.state import PLANES, VERSION
+from presk.data.state import VERSION
 from presk.data.weights import bare_name, write_weights
 from presk.diag import Code, PreskError, counted
 from presk.diag.spelling import option
@@ -48,6 +48,9 @@ def export_trainer(checked: Checked, settings: Settings, options: Options, note:
     if checked.training is None and settings.objective is None:
         raise PreskError(Code.E7001, "the program has no `training run` to export")
     compiler, plan = Compiler(checked), make_plan(checked, settings, options)
+    if any(map(callable, plan.numbers.values())):
+        advice = "write it as a function of the program, and give its name as the schedule"
+        raise PreskError(None, "an exported trainer cannot call a schedule in Python", help=advice)
     data, unit, hosts = _data(plan, settings), Unit(options.threads, checked.core), []
     stated = (checked.training and checked.training.replicas) or 1
     if settings.replicas is None and stated > 1:
@@ -98,6 +101,7 @@ def export_trainer(checked: Checked, settings: Settings, options: Options, note:
         "README.md": filled(
             DRIVER / "README.md.in",
             model=plain(model),
+            optimizer=code(plan.optimizer.name),
             objective=code(plan.objective.entry.name),
             described=plain(described),
             steps=f"{plan.steps:,}",
@@ -139,7 +143,7 @@ def _configuration(
         "state": {
             "version": VERSION,
             "layout_digest": run.layout_digest.hex(),
-            "planes": PLANES,
+            "tensors": len(run.shapes),
             "scalar_bytes": run.encoding.size,
             "payload_bytes": run.payload_bytes,
         },

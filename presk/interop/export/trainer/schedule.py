@@ -19,22 +19,23 @@ from presk.lowering.realize.reach import Reach
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.liveness import Arena, rounded
 from presk.running.call.compiler import Compiled, Compiler
-from presk.running.train import adamw
 from presk.running.train.plan import TrainingPlan
-from presk.running.train.scalars import StepScalars
 from presk.running.train.step import (
     compile_gradient,
+    compile_initial,
     compile_loss,
     compile_rounds,
     compile_squares,
     compile_update,
     pooled_shards,
 )
+from presk.running.train.update import AVERAGE
 from presk.types import Binding, TensorType, leaves
 from presk.types.formats import Format
 from presk.types.polynomial import evaluate
 
 GRADIENT, SQUARES, UPDATE, PROBE = "gradient", "squares", "update", "probe"
+START = "start"
 KEY_WORDS = 4
 
 
@@ -117,6 +118,8 @@ class Schedule:
     sample: Region
     key: Region
     weights: tuple[Region, ...]
+    # One for each weight, if the run keeps them.
+    averages: tuple[Region, ...]
     batch: tuple[Region, ...]
     defaults: tuple[tuple[Region, float], ...]
     sums: tuple[tuple[Region, Region], ...]
@@ -126,6 +129,11 @@ class Schedule:
     probed_shards: int
     reads: tuple[Transfer, ...]
     writes: tuple[Transfer, ...]
+
+    @property
+    def starting(self) -> tuple[str, ...]:
+        """The call that sets the optimizer's state up, if it has one."""
+        return (START,) * (START in self.calls)
 
     @property
     def probing(self) -> tuple[str, ...]:
@@ -141,7 +149,7 @@ def make_schedule(
     region, stored = planner.region, plan.format
     sizes = {x.path: _elements(x.type) for x in leaves(plan.tree)}
     weights = {path: region(f"θ.{path}", stored, n) for path, n in sizes.items()}
-    moments = [region(f"{k}.{path}", stored, sizes[path]) for k in "mv" for path in plan.trained]
+    kept = {x: region(x, stored, math.prod(shape)) for x, shape in plan.identity.kept.items()}
     key = region("the key", Format.I64, KEY_WORDS)
 
     gradient = planner.program(compile_gradient(compiler, plan))
@@ -176,21 +184,23 @@ def make_schedule(
 
     rounds = {GRADIENT: rounds_before(GRADIENT)}
     metrics = [f"metric {k}" for k in range(plan.objective.metric_count)]
-    names = ["the loss", *(f"g.{path}" for path in plan.trained), "Σ g²", *metrics]
+    names = ["the loss", *(f"g.{path}" for path in plan.moved), "Σ g²", *metrics]
     calls[GRADIENT] = planner.call(gradient, arguments, names)
-    slopes, sums = calls[GRADIENT].results[1 : 1 + len(plan.trained)], []
+    slopes, sums = calls[GRADIENT].results[1 : 1 + len(plan.moved)], []
     if plan.replicas > 1:
         sums = [(region(f"mean {x.name}", plan.sum_format, x.elements), x) for x in slopes]
         slopes = [total for total, _ in sums]
         squares = planner.program(compile_squares(compiler, plan))
-        calls[SQUARES] = planner.call(squares, slopes, ["Σ mean g²"])
+        calls[SQUARES] = planner.call(squares, slopes[: len(plan.trained)], ["Σ mean g²"])
 
-    state = [*slopes, *(weights[path] for path in plan.trained), *moments]
-    scalars = StepScalars(plan.optimizer, plan.form, plan.total)(1)
-    varying = {len(state) + k: k for k in range(adamw.varying_scalars(plan.form))}
+    state, scalars = [*(weights[path] for path in plan.moved), *kept.values()], plan.scalars()
+    varying = {len(slopes) + len(state) + k: k for k in range(scalars.varying)}
     update = planner.program(compile_update(compiler, plan))
-    calls[UPDATE] = planner.call(update, [*state, *scalars], ["the rate"], varying)
+    calls[UPDATE] = planner.call(update, [*slopes, *state, *scalars(1)], ["the rate"], varying)
     issued = tuple(calls)
+    if kept:
+        initial = planner.program(compile_initial(compiler, plan))
+        calls[START] = planner.call(initial, [*state, *scalars.at_start()], [])
     rounds[PROBE] = rounds_before(PROBE)
     probe = planner.program(compile_loss(compiler, plan, pooled))
     calls[PROBE] = planner.call(probe, arguments, ["probe", *(f"probed {x}" for x in metrics)])
@@ -201,8 +211,8 @@ def make_schedule(
     sample = region("a sample", Format.I64, rounded(widest) // Format.I64.size)
     most = max(needs(name, call) for name, call in calls.items())
     work = region("the values in between", Format.I64, rounded(most) // Format.I64.size)
-    transfers, position = [], 0
-    for part in (*weights.values(), *moments):
+    transfers, position, is_averaged = [], 0, plan.optimizer.ema is not None
+    for part in (*weights.values(), *kept.values()):
         transfers.append(Transfer(part, position))
         position += part.size
     return Schedule(
@@ -215,6 +225,7 @@ def make_schedule(
         every=every,
         key=key,
         weights=tuple(weights.values()),
+        averages=tuple(kept.get(AVERAGE + x, own) for x, own in weights.items() if is_averaged),
         batch=tuple(batch),
         defaults=tuple((x, float(default)) for x, default in defaults if isinstance(x, Region)),
         sums=tuple(sums),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from presk.backends.cpu.program import launch_count
 from presk.data.container import Header
-from presk.data.leaf_table import shapes_of, table_line
+from presk.data.leaf_table import table_line
 from presk.data.matching import batch_axis
 from presk.data.state import state_header
 from presk.data.weights import bare_name
@@ -18,11 +18,13 @@ from presk.interop.export.trainer.schedule import (
     GRADIENT,
     PROBE,
     SQUARES,
+    START,
     UPDATE,
     Region,
     Schedule,
     ScheduledCall,
 )
+from presk.language.front.blocks.optimizers import BETAS
 from presk.running.train import rate
 from presk.running.train.plan import TrainingPlan
 from presk.types import Binding
@@ -44,17 +46,20 @@ def schedule_source(
     fields |= {name: name if rows else "NULL" for name, (_, rows) in tables.items()}
     for name in ("columns", "weights", "sums", "reads", "writes"):
         fields[f"{name[:-1]}_count"] = str(len(tables[name][1]))
-    fields["trained_count"] = str(len(plan.trained))
+    fields |= {"trained_count": str(len(plan.trained)), "moved_count": str(len(plan.moved))}
     for name in (GRADIENT, PROBE):
         fields[f"{name}_round_count"] = str(len(schedule.rounds[name]))
-    issued, is_cpu = {*schedule.issued, *schedule.probing}, plan.options.device.is_cpu
+    issued, is_cpu = (
+        {*schedule.issued, *schedule.probing, *schedule.starting},
+        plan.options.device.is_cpu,
+    )
     fields["device"] = "NULL" if is_cpu else "&ON_DEVICE"
 
     def call(name: str) -> str:
         step = ", const double *step" * (name == UPDATE)
         head = f"void call_{name}(char *arena{step}) {{"
         if name not in issued:
-            return f"{head} (void)arena; }} /* The gradient's call has done it. */"
+            return f"{head} (void)arena; }} /* This run has nothing to do here. */"
         own, number = schedule.calls[name], list(schedule.calls).index(name)
         on_device = [f"    run_on_device({number}, arena, scalars);"]
         body = _on_cpu(name, own, schedule.work) if is_cpu else on_device
@@ -70,7 +75,7 @@ def schedule_source(
             for x, value in schedule.defaults
         ),
         rate=_rate(plan),
-        calls="\n\n".join(map(call, dict.fromkeys((*schedule.calls, SQUARES)))),
+        calls="\n\n".join(map(call, dict.fromkeys((*schedule.calls, SQUARES, START)))),
         tables="\n".join(
             listed(rows, f"static const {ty} {name}[] = {{", "};")
             for name, (ty, rows) in tables.items()
@@ -82,12 +87,18 @@ def schedule_source(
 
 def _rate(plan: TrainingPlan) -> str:
     """Each operation is rounded to the type of the folded form."""
-    sine = "(double)presk_sinf((float){})" if plan.form == "folded32" else "presk_sin({})"
+    if plan.form == "direct":
+        return "    const double rate = 0; /* The update finds it. */"
+    own = "(double)presk_{0}f((float){{}})" if plan.form == "folded32" else "presk_{0}({{}})"
     spellings = {op: f"rounded{text}" for op, text in rate.INFIX.items()}
+    spellings |= {op: own.format(op) for op in ("sin", "exp", "log")} | {"floor": "floor({})"}
     spellings |= {"max": "fmax({}, {})", "min": "fmin({}, {})", "relu": "fmax({}, 0)"}
-    spellings |= {"real": "rounded({})", "pi": f"rounded({double(math.pi)})", "sin": sine}
-    arguments = {"t": "t", "total": "(double)RUN.total", "lr": "RUN.lr", "warmup": "RUN.warmup"}
-    parts = rate.Formula.of(plan.optimizer.schedule.kind).printed(spellings, arguments)
+    spellings |= {"real": "rounded({})", "pi": f"rounded({double(math.pi)})"}
+    optimizer = plan.optimizer
+    numbers = {"lr": optimizer.numbers["lr"], **optimizer.schedule.numbers}
+    arguments = {name: double(float(x)) for name, x in numbers.items()}
+    arguments |= {"t": "t", "total": "(double)RUN.total"}
+    parts = rate.Formula.of(optimizer.schedule).printed(spellings, arguments)
     return "\n".join(f"    const double {name} = {text};" for name, text in parts.items())
 
 
@@ -121,7 +132,7 @@ def _tables(
     columns = zip(schedule.batch, outer, strict=True)
     sample = data.layout(data.sample).columns
     weights = dict(zip(plan.paths, schedule.weights, strict=True))
-    names = [string(table_line(path, shape)) for path, shape in shapes_of(plan.tree).items()]
+    names = [string(table_line(path, shape)) for path, shape in plan.identity.shapes.items()]
     places = {path: place for place, path in enumerate(plan.trained)}
     totals: list[tuple[Region, Region]] = []
     rounds: dict[str, list[str]] = {GRADIENT: [], PROBE: []}
@@ -132,7 +143,7 @@ def _tables(
     return {
         **{f"{name}_rounds": ("pooling_round", rows) for name, rows in rounds.items()},
         "totals": ("summand", [f"{{{region_text(a)}, {region_text(b)}}}" for a, b in totals]),
-        "weight_names": ("char *const", names),
+        "names": ("char *const", names),
         "trained_places": ("ptrdiff_t", [str(places.get(path, -1)) for path in plan.paths]),
         "columns": ("column", [f"{{{region_text(x)}, {n}}}" for x, n in columns]),
         "sample_leaves": (
@@ -141,7 +152,8 @@ def _tables(
         ),
         "weight_leaves": ("presk_leaf", [f"{{0, {x.elements}}}" for x in schedule.weights]),
         "weights": ("region", [region_text(x) for x in schedule.weights]),
-        "trained": ("region", [region_text(weights[path]) for path in plan.trained]),
+        "moved": ("region", [region_text(weights[path]) for path in plan.moved]),
+        "averages": ("region", [region_text(x) for x in schedule.averages]),
         "sums": ("summand", [f"{{{region_text(a)}, {region_text(b)}}}" for a, b in schedule.sums]),
         "reads": ("region", [region_text(x.region) for x in schedule.reads]),
         "writes": ("region", [region_text(x.region) for x in schedule.writes]),
@@ -174,11 +186,7 @@ def _fields(plan: TrainingPlan, schedule: Schedule) -> dict[str, str]:
         "probed_shards": schedule.probed_shards,
     }
     reals = {
-        "lr": optimizer.lr,
-        "warmup": optimizer.schedule.warmup,
-        "beta1": optimizer.betas[0],
-        "beta2": optimizer.betas[1],
-        "eps": optimizer.eps,
+        **{x: optimizer.numbers[x] for x in (*BETAS, "eps") if plan.form != "direct"},
         "largest_norm": plan.largest_norm,
     }
     regions = {
@@ -188,12 +196,16 @@ def _fields(plan: TrainingPlan, schedule: Schedule) -> dict[str, str]:
         "loss": calls[GRADIENT].results[0],
         "squares": calls[SQUARES].results[0]
         if SQUARES in calls
-        else calls[GRADIENT].results[1 + len(plan.trained)],
+        else calls[GRADIENT].results[1 + len(plan.moved)],
         "rate": calls[UPDATE].results[0],
         "probe": calls[PROBE].results[0],
     }
     run = plan.identity
-    arrays = {"state_header": state_header(run, 0), "first_run_digest": run.first_run_digest}
+    arrays = {
+        "state_header": state_header(run, 0),
+        "first_run_digest": run.first_run_digest,
+        "first_layout_digest": run.first_layout_digest,
+    }
     return {
         "model": string(bare_name(plan.tree)),
         "weights_type": string(f"params {bare_name(plan.tree)}"),

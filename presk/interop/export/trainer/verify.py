@@ -11,11 +11,11 @@ from presk.backends.cpu.blocking import blocking
 from presk.backends.cpu.program import Launch, Slot, Step, launches
 from presk.diag import Code, PreskError
 from presk.interop.export.trainer.schedule import SQUARES, UPDATE, Region, Schedule, ScheduledCall
+from presk.language.front.blocks.optimizers import DEFAULT_KIND
 from presk.lowering.graph.scalars import to_float, value_of
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.liveness import ALIGNMENT
 from presk.running.train.plan import TrainingPlan
-from presk.running.train.scalars import StepScalars
 from presk.types.polynomial import evaluate
 
 Faults = Iterator[str]
@@ -67,7 +67,7 @@ def _issuing(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """An update issues each planned launch once."""
     for name, call in schedule.calls.items():
         counts = Counter(launch for launch, _ in launches(call.program.body))
-        calls = (*schedule.issued, *schedule.probing).count(name)
+        calls = (*schedule.issued, *schedule.probing, *schedule.starting).count(name)
         for number, (launch, count) in enumerate(counts.items()):
             if calls * count != 1:
                 what = launch_name(launch, number, name)
@@ -79,8 +79,8 @@ def _order(schedule: Schedule, plan: TrainingPlan) -> Faults:
     state = (transfer.region for transfer in schedule.reads)
     filled = {*state, schedule.key, *schedule.batch, *(region for region, _ in schedule.defaults)}
     totals = {x.call: x.totals for rounds in schedule.rounds.values() for x in rounds}
-    for names in (schedule.issued, schedule.probing):
-        ready = set(filled)
+    for names in (schedule.issued, schedule.probing, schedule.starting):
+        ready = set(schedule.weights if names == schedule.starting else filled)
         for name in names:
             call = schedule.calls[name]
             for target, source in (*schedule.sums * (name == SQUARES), *call.conversions):
@@ -100,6 +100,10 @@ def _order(schedule: Schedule, plan: TrainingPlan) -> Faults:
                 elif buffer.home is Home.OUTPUT:
                     yield f"no launch of the {name} writes `{region.name}`"
             ready |= {total for total, estimate in totals.get(name, ()) if estimate in ready}
+        for transfer in (
+            x for x in schedule.reads[len(schedule.weights) :] if x.region not in ready
+        ):
+            yield f"a fresh start leaves `{transfer.region.name}` unwritten"
 
 
 def _conflicts(schedule: Schedule, plan: TrainingPlan) -> Faults:
@@ -147,7 +151,7 @@ def _state(schedule: Schedule, plan: TrainingPlan) -> Faults:
 
 def _words(schedule: Schedule, plan: TrainingPlan) -> Faults:
     """The host writes each scalar that the update reads. Step 2 shows one that is stuck at 1."""
-    call, scalars = schedule.calls[UPDATE], StepScalars(plan.optimizer, plan.form, plan.total)
+    call, scalars = schedule.calls[UPDATE], plan.scalars()
     words = {scalar.word: scalar for scalar in call.scalars}
     for t in (1, 2):
         numbers = scalars(t)
@@ -168,7 +172,7 @@ def words_read(step: Step, dims: Dims) -> list[int]:
 
 
 def _moving(schedule: Schedule, plan: TrainingPlan) -> Faults:
-    """Each weight is moved by a launch that depends on the step."""
+    """Each weight is moved, and by a launch that depends on the step if it is to correct a bias."""
     call = schedule.calls[UPDATE]
     following = {scalar.word for scalar in call.scalars if scalar.source is not None}
     varying: set[Buffer] = set()
@@ -176,11 +180,15 @@ def _moving(schedule: Schedule, plan: TrainingPlan) -> Faults:
         follows = following.intersection(words_read(step, plan.dims))
         if follows or varying.intersection(_read(step)):
             varying |= _written(step)
-    trained = {schedule.weights[k] for k, path in enumerate(plan.paths) if path in plan.trained}
-    moved = {region for buffer, region in bound(call).items() if buffer in varying}
-    for region in schedule.weights:
-        if region in trained - moved and region.size:
-            yield f"no optimizer launch moves `{region.name}` by the step's scalars"
+    written = {buffer for _, step in _steps(call, UPDATE) for buffer in _written(step)}
+    weights, regions = dict(zip(plan.paths, schedule.weights, strict=True)), bound(call)
+    for part in (x for x in plan.update.parts if x.algorithm.is_shipped):
+        is_timed = part.algorithm.name == DEFAULT_KIND
+        moved = {regions.get(buffer) for buffer in (varying if is_timed else written)}
+        for region in (weights[x] for x in part.paths if weights[x].size):
+            if region not in moved:
+                how = " by the step's scalars" * is_timed
+                yield f"no optimizer launch moves `{region.name}`{how}"
 
 
 def bound(call: ScheduledCall) -> dict[Buffer, Region]:

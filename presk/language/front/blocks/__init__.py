@@ -11,31 +11,9 @@ from pathlib import Path
 from typing import Literal
 
 from presk.diag import Span
+from presk.language.front.blocks.optimizers import Optimizer as Optimizer
+from presk.language.front.blocks.optimizers import Schedule as Schedule
 from presk.types import TreeType, Type
-
-
-@dataclass(frozen=True)
-class Schedule:
-    kind: Literal["constant", "linear", "cosine"] = "constant"
-    warmup: int = 0
-
-    def __str__(self) -> str:
-        return "constant()" if self.kind == "constant" else f"{self.kind}(warmup = {self.warmup})"
-
-
-@dataclass(frozen=True)
-class Optimizer:
-    """`train` and `no_decay` are patterns over parameter paths; `train=None` trains every leaf."""
-
-    name: str = "adamw"
-    lr: float = 1e-3
-    betas: tuple[float, float] = (0.9, 0.999)
-    eps: float = 1e-8
-    weight_decay: float = 0.0
-    grad_clip: float | None = None
-    schedule: Schedule = field(default_factory=Schedule)
-    train: tuple[str, ...] | None = None
-    no_decay: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

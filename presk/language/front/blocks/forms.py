@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, cast
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
-from presk.diag import Code, PreskError, did_you_mean
+from presk.diag import Code, Label, PreskError, Span, did_you_mean
 from presk.language.front.blocks import Budget, Schedule
+from presk.language.front.blocks.optimizers import SCHEDULE_FORMS, schedule_of
 from presk.language.front.report import fault
 from presk.language.front.scope import NATURALS
 from presk.language.syntax import tree
@@ -113,18 +116,49 @@ def _key(argument: tree.Argument) -> str:
     return "" if argument.form == "positional" else argument.form
 
 
-def schedule(value: tree.Expr) -> Schedule:
-    kind, arguments = choice(
-        value,
-        {
-            "constant()": {},
-            "linear()": {},
-            "linear(warmup = N)": {"warmup": natural},
-            "cosine()": {},
-            "cosine(warmup = N)": {"warmup": natural},
-        },
-    )
-    return Schedule(cast(Literal["constant", "linear", "cosine"], kind), **arguments)
+def schedule(value: tree.Expr) -> Schedule | tree.Name:
+    """A bare name is that of a function."""
+    if function := tree.bare_name(value):
+        return function
+    if isinstance(value, tree.Call) and isinstance(value.callee, tree.Path):
+        counted = {"warmup": natural, "every": positive}
+        arguments = {_key(x): counted.get(_key(x), number)(x.value) for x in value.arguments}
+        with located(value.span):
+            made = schedule_of(str(value.callee), arguments)
+        if made and len(arguments) == len(value.arguments):
+            return made
+    raise ill_formed(value, SCHEDULE_FORMS)
+
+
+def groups(value: tree.Expr) -> list[tuple[str, dict[str, Any]]]:
+    """Each one's pattern and fields."""
+    forms: dict[str, Form] = {"kind": name, "betas": betas, "schedule": schedule}
+    found = []
+    for item in value.items if isinstance(value, tree.Tuple) else [value]:
+        is_group = isinstance(item, tree.Call) and item.callee.span.text == "group"
+        first, *others = (
+            item.arguments if isinstance(item, tree.Call) and item.arguments else [None]
+        )
+        keys = [x.name.text for x in others if x and x.name and x.form == "keyword"]
+        if not is_group or not first or first.form != "positional" or len({*keys}) < len(others):
+            raise ill_formed(item, '`group("pattern", FIELD = VALUE, …)`, with each field once')
+        values = {
+            key: forms.get(key, number)(x.value) for key, x in zip(keys, others, strict=True) if x
+        }
+        found.append((string(first.value), values))
+    return found
+
+
+@contextmanager
+def located(span: Span) -> Iterator[None]:
+    """A refusal that points at nothing becomes one of this part of a block."""
+    try:
+        yield
+    except PreskError as error:
+        if (first := error.found[0]).labels:
+            raise
+        here = (Label(span, "given here"),)
+        raise PreskError.of([replace(first, code=Code.E2010, labels=here)]) from None
 
 
 def pipeline(value: tree.Expr) -> dict[str, Any]:

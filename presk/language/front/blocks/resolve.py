@@ -8,17 +8,31 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from fractions import Fraction
+from typing import Any
 
 from presk.core.entry import Entry
 from presk.data.container import read_header
 from presk.data.matching import BATCH, batch_axis, match_batch
 from presk.diag import Code, Label, PreskError, Span, did_you_mean
-from presk.language.front.blocks import Checkpoint, Data, Optimizer, Serving, Training, fits
+from presk.language.front.blocks import (
+    Checkpoint,
+    Data,
+    Optimizer,
+    Schedule,
+    Serving,
+    Training,
+    fits,
+    forms,
+)
+from presk.language.front.blocks.algorithms import Functions, find, schedule_function
+from presk.language.front.blocks.groups import sort_into_parts
+from presk.language.front.blocks.optimizers import SCHEDULE_FORMS, Group, spelled_out
 from presk.language.front.blocks.schema import Fields
 from presk.language.front.entries import Entries
 from presk.language.front.program import Signature
 from presk.language.front.report import Report, fault
-from presk.types import TensorType, TreeType, Type, leaves
+from presk.language.syntax.tree import Name
+from presk.types import TensorType, TreeType, Type, buffer_paths, leaves
 
 _INSTEAD = {
     "precision": "`--realize` sets the types, and `presk solve` reads only the first budget",
@@ -29,20 +43,24 @@ _INSTEAD = {
 
 
 def resolve_blocks(
-    blocks: Sequence[Fields], entries: Entries, report: Report, *, match_data: bool
+    blocks: Sequence[Fields], functions: Functions, report: Report, *, match_data: bool
 ) -> tuple[Optimizer | None, Training | None, Serving | None]:
     """The first block of each kind. The others are checked too."""
-    optimizers = {block.block: block for block in blocks if block.block.kind == "optimizer"}
+    entries, optimizers = functions.entries, {}
+    for fields in (x for x in blocks if x.block.kind == "optimizer"):
+        with report.recovering():
+            optimizers[fields.block] = fields, _optimizer(fields, functions)
+    report.end_phase()
     runs, servings = [], []
     for fields in blocks:
         with report.recovering():
             if fields.block.kind == "training":
                 optimizer = optimizers[fields.values["optimizer"]]
-                runs.append(_training(fields, optimizer, entries, report, match_data))
+                runs.append(_training(fields, *optimizer, entries, report, match_data))
             elif fields.block.kind == "inference":
                 servings.append(_serving(fields, entries, report))
     _warn_of_what_is_idle(blocks, report)
-    first = next(map(_optimizer, optimizers.values()), None)
+    first = next((optimizer for _, optimizer in optimizers.values()), None)
     return first, next(iter(runs), None), next(iter(servings), None)
 
 
@@ -60,8 +78,31 @@ def _warn_of_what_is_idle(blocks: Sequence[Fields], report: Report) -> None:
             report.add(fault(Code.W0007, message, span, "only checked", help=_INSTEAD[name]))
 
 
-def _optimizer(fields: Fields) -> Optimizer:
-    return Optimizer(fields.block.name.text, **fields.values)
+def _optimizer(fields: Fields, functions: Functions) -> Optimizer:
+    def schedule(value: Schedule | Name | None) -> Schedule | None:
+        if not isinstance(value, Name):
+            return value
+        if (written := schedule_function(functions, value.text)) is None:
+            raise forms.ill_formed(value, SCHEDULE_FORMS)
+        return Schedule("function", function=written)
+
+    def group(pattern: str, values: dict[str, Any]) -> Group:
+        algorithm = None
+        if kind := values.get("kind"):
+            with forms.located(kind.span):
+                algorithm = find(functions, kind.text)
+        numbers = {name: x for name, x in values.items() if name not in ("kind", "schedule")}
+        return Group(pattern, algorithm, spelled_out(numbers), schedule(values.get("schedule")))
+
+    values = dict(fields.values)
+    whole: dict[str, Any] = {
+        x: values.pop(x) for x in ("grad_clip", "ema", "train", "no_decay") if x in values
+    }
+    groups = tuple(group(*each) for each in values.pop("groups", ()))
+    own = group("*", values | {"kind": fields.block.name})
+    assert own.algorithm
+    whole |= {"schedule": own.schedule or Schedule(), "groups": groups}
+    return Optimizer(own.algorithm, own.stated, **whole)
 
 
 @contextmanager
@@ -85,7 +126,12 @@ def _require_model(taken: TreeType, model: TreeType) -> None:
 
 
 def _training(
-    fields: Fields, optimizer: Fields, entries: Entries, report: Report, match_data: bool
+    fields: Fields,
+    stated: Fields,
+    optimizer: Optimizer,
+    entries: Entries,
+    report: Report,
+    match_data: bool,
 ) -> Training:
     values, folder = fields.values, entries.program.main.folder
     tree, entry = entries.tree(values["model"]), entries.of_function(values["objective"])
@@ -113,6 +159,11 @@ def _training(
             message = f"the data file `{path}` does not exist, so its type is not checked"
             report.add(fault(Code.W0002, message, span, "read by this run"))
 
+    if optimizer.groups:
+        trainable = [x.path for x in leaves(tree) if x.path not in buffer_paths(tree)]
+        with forms.located(stated.span_of("groups")):
+            sort_into_parts(optimizer, trainable, is_complete=False)
+
     every, directory = values.get("checkpoint", (0, None))
     return Training(
         model=values["model"],
@@ -120,14 +171,14 @@ def _training(
         objective=entry.name,
         takes_key=parts.takes_key,
         batch_type=batch,
-        optimizer=_optimizer(optimizer),
+        optimizer=optimizer,
         data=data,
         epochs=values.get("epochs", 1),
         checkpoint=None if directory is None else Checkpoint(every, folder / directory),
         # A `Path` would drop the slash that marks a folder.
         log=os.path.join(folder, values["log"]) if "log" in values else None,
-        train=_patterns("train", fields, optimizer, tree),
-        no_decay=_patterns("no_decay", fields, optimizer, tree) or (),
+        train=_patterns("train", fields, stated, tree),
+        no_decay=_patterns("no_decay", fields, stated, tree) or (),
         budget=values.get("precision"),
         replicas=values.get("parallel"),
         dims=tuple(dims.items()),

@@ -10,6 +10,7 @@ from typing import Any
 from presk.diag import Code, Label, Span, did_you_mean
 from presk.language.front.annotations import find_module
 from presk.language.front.blocks import forms
+from presk.language.front.blocks.algorithms import field_names
 from presk.language.front.blocks.forms import Form
 from presk.language.front.elaborate import declared
 from presk.language.front.program import File, Program, Signature
@@ -64,19 +65,25 @@ class Fields:
 
 def read_blocks(program: Program, report: Report) -> list[Fields]:
     """Checks the blocks of every file, and returns those of the main one."""
-    blocks = []
+    blocks: list[Fields] = []
     for file in program.files:  # The main file is the last.
         scope = Scope(file, program.facts)
-        blocks = [_read(block, scope, report) for block in declared(file, tree.Block)]
+        blocks = []
+        for block in declared(file, tree.Block):
+            with report.recovering():
+                blocks.append(_read(block, _schema(block, scope, program), report))
     return blocks
 
 
-def _schema(block: tree.Block, scope: Scope) -> dict[str, Form]:
+def _schema(block: tree.Block, scope: Scope, program: Program) -> dict[str, Form]:
     model, function = partial(_model, scope), partial(_function, scope.file)
     groups: dict[str, Form] = {"train": forms.patterns, "no_decay": forms.patterns}
     if block.kind == "optimizer":
-        numbers = dict.fromkeys(["lr", "eps", "weight_decay", "grad_clip"], forms.number)
-        return {**numbers, "betas": forms.betas, "schedule": forms.schedule, **groups}
+        with forms.located(block.name.span):
+            names = [*field_names(program, block.name.text), "grad_clip"]
+        numbers = {name: forms.betas if name == "betas" else forms.number for name in names}
+        others = {"schedule": forms.schedule, "groups": forms.groups, "ema": forms.number}
+        return {**numbers, **others, **groups}
     if block.kind == "training":
         return {
             "model": model,
@@ -102,11 +109,8 @@ def _schema(block: tree.Block, scope: Scope) -> dict[str, Form]:
     }
 
 
-def _read(block: tree.Block, scope: Scope, report: Report) -> Fields:
-    fields, schema, title = Fields(block, {}, {}), _schema(block, scope), _TITLES[block.kind]
-    if block.kind == "optimizer" and block.name.text != "adamw":
-        message = f"no optimizer algorithm named `{block.name.text}`"
-        report.add(fault(Code.E2010, message, block.name.span, "the only one is `adamw`"))
+def _read(block: tree.Block, schema: dict[str, Form], report: Report) -> Fields:
+    fields, title = Fields(block, {}, {}), _TITLES[block.kind]
     for field in block.fields:
         name = field.name.text
         first = fields.written.setdefault(name, field)
@@ -174,4 +178,6 @@ def _optimizer(file: File, value: tree.Expr) -> tree.Block:
         if (block.kind, block.name.text) == ("optimizer", name.text):
             return block
     message = f"this file has no block `optimizer {name.text}`"
-    raise fault(Code.E2010, message, name.span, "named here", help="declare `optimizer adamw { }`")
+    raise fault(
+        Code.E2010, message, name.span, "named here", help=f"declare `optimizer {name.text} {{ }}`"
+    )

@@ -69,7 +69,7 @@ def test_a_bad_state_is_refused_and_changes_no_file(trainer, build, wide):
         (good + b"\0", "E9003"),
         (good[:999] + bytes([good[999] ^ 1]) + good[1000:], "checksum is wrong"),
         (before["final.psk.d"], "not a training state"),
-        (sealed(good, 4, b"\3"), "unknown header"),
+        (sealed(good, 4, b"\4"), "unknown header"),
         (sealed(good, 16, b"\7"), "horizon is 7, not 6"),
         (sealed(good, 24, b"\1"), "seed is 1, not 0"),
         (sealed(good, 32, b"\11"), "sample count is 9, not 10"),
@@ -172,12 +172,6 @@ def test_the_directory_builds_elsewhere_and_is_clean_under_the_sanitizers(cli, t
         subprocess.run(["moved/train", *words], check=True, env=env)
     cli("train", source, "--replicas", 2, "--backend", "kernel", "--ckpt", "python")
     assert files("ckpt") == files("python")
-
-
-def test_cuda_is_refused_as_not_built(cli, wide):
-    result = cli("export", wide, "--target", "c", "--train", "--device", "cuda", "-o", "out")
-    assert (result.exit_code, "not built" in result.stderr) == (2, True)
-    assert not Path("out").exists()
 
 
 def test_a_program_without_a_run_is_refused(cli):

@@ -87,8 +87,14 @@ DAMAGE = [
     (lambda s: with_body(s, "update", lambda body: map(racing, body)), "write one part of"),
     (lambda s: replace(s, issued=s.issued[:1]), "of the update .* is issued 0 times"),
     (lambda s: with_body(s, "update", lambda body: (*body, body[-1])), "is issued 2 times"),
-    (lambda s: replace(s, reads=shifted(s.reads, 8)), "reads of a state leave a gap at `v.down`"),
-    (lambda s: replace(s, reads=shifted(s.reads, -8)), "reads of a state overlap at `v.down`"),
+    (
+        lambda s: replace(s, reads=shifted(s.reads, 8)),
+        "reads of a state leave a gap at `state:1.down`",
+    ),
+    (
+        lambda s: replace(s, reads=shifted(s.reads, -8)),
+        "reads of a state overlap at `state:1.down`",
+    ),
     (lambda s: replace(s, writes=s.writes[:-1]), "writes of a state take 528000 bytes"),
     (lambda s: with_scalars(s, lambda scalars: scalars[1:]), "the host does not write"),
     (lambda s: with_scalars(s, rotated), "finds another scalar in word"),
@@ -97,6 +103,7 @@ DAMAGE = [
         "finds another scalar in word .* at step 2",
     ),
     (lambda s: replace(s, weights=(s.key, *s.weights[1:])), "no optimizer launch moves `the key`"),
+    (lambda s: with_body(s, "start", lambda body: body[:-1]), "a fresh start leaves `state:"),
 ]
 
 

@@ -76,7 +76,8 @@ void release_folder(run_folder *folder) {
 static int is_checkpoint(const char *name) {
     size_t digits = strncmp(name, "step-", 5) ? 0 : strspn(name + 5, "0123456789");
     size_t length = digits ? 5 + digits : strncmp(name, "final", 5) ? 0 : 5;
-    int has_suffix = !strcmp(name + length, ".psk.d") || !strcmp(name + length, ".psk.s");
+    int has_suffix = !strcmp(name + length, ".psk.d") || !strcmp(name + length, ".psk.s") ||
+                     !strcmp(name + length, ".ema.psk.d");
     return length && has_suffix && digits <= 20;
 }
 
@@ -98,13 +99,15 @@ static int move_aside(run_folder *folder, const char *name, int is_replaced, siz
 }
 
 int make_way(run_folder *folder, const char *stem) {
-    char weights[48], state[48];
+    char weights[48], state[48], averages[48];
     size_t moved = 0;
     /* The stems of one invocation only go up, so only the last can come again. */
     if (!strcmp(stem, folder->stem)) return 1;
     snprintf(weights, sizeof weights, "%s.psk.d", stem);
     snprintf(state, sizeof state, "%s.psk.s", stem);
-    int is_done = move_aside(folder, weights, 0, &moved) && move_aside(folder, state, 1, &moved);
+    snprintf(averages, sizeof averages, "%s.ema.psk.d", stem);
+    int is_done = move_aside(folder, weights, 0, &moved) &&
+                  move_aside(folder, averages, 0, &moved) && move_aside(folder, state, 1, &moved);
     if (is_done && !folder->is_cleared) {
         DIR *listing = opendir(folder->path);
         is_done = listing != NULL;

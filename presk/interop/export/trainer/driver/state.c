@@ -1,5 +1,6 @@
-/* Weights and states. A .psk.s file is a header, a table of the leaves, the weights, both moments,
- * and a checksum. Version 1 has no table. */
+/* Weights and states. A .psk.s file is a header, a table of its tensors, those tensors, and a
+ * checksum. Version 2 lists only the weights, which two planes of moments follow. Version 1 has no
+ * table. */
 #include "trainer.h"
 
 #include <fcntl.h>
@@ -26,9 +27,7 @@ static header header_at(uint64_t updates) {
 
 int start_fresh(char *arena, const char *path) {
     presk_file file;
-    for (size_t i = 0; i < RUN.read_count; i++)
-        memset(arena + RUN.reads[i].offset, 0, bytes_of(RUN.reads[i]));
-    int failed = presk_open_weights(&file, path, RUN.weights_type, RUN.weight_names,
+    int failed = presk_open_weights(&file, path, RUN.weights_type, RUN.names,
                                     RUN.weight_leaves, RUN.weight_count);
     for (size_t i = 0; !failed && i < RUN.weight_count; i++)
         failed = presk_read(&file, arena + RUN.weights[i].offset, RUN.weights[i].dtype);
@@ -50,7 +49,8 @@ static int check_header(const header *found, const char *path, uint64_t size) {
     if (size < STATE_HEADER)
         return presk_fail(9003, "%s ends after %" PRIu64 " bytes, inside its header", path, size);
     if (!found->version || found->version > known.version || found->encoding >= PRESK_REAL_TYPES ||
-        found->planes != known.planes || (found->version == 1 && found->table) ||
+        found->planes != (found->version < 3 ? 3 : 0) ||
+        (found->version == 1 && found->table) ||
         found->reserved || found->updates > found->total)
         return presk_fail(9002, "%s has an unknown header", path);
     if (size < STATE_HEADER + DIGEST || size - STATE_HEADER - DIGEST < found->table ||
@@ -72,7 +72,7 @@ static int check_belongs(const header *found, const char *path, const char *misf
                   {"sample count", found->samples, wanted.samples}};
     char text[1024] = "", *end = text;
     if (found->version == 1) memcpy(wanted.run, RUN.first_run_digest, DIGEST);
-    if (found->version == 1 && memcmp(found->layout, wanted.layout, DIGEST))
+    if (found->version == 1 && memcmp(found->layout, RUN.first_layout_digest, DIGEST))
         end += sprintf(end, "; its layout of parameters has other paths, shapes or order");
     if (*misfit) end += sprintf(end, "; its layout of parameters differs, as %s", misfit);
     if (found->encoding != wanted.encoding)
@@ -85,16 +85,17 @@ static int check_belongs(const header *found, const char *path, const char *misf
     if (memcmp(found->run, wanted.run, DIGEST))
         end += sprintf(end, "; its run digest differs, which covers the `learning` of --describe");
     if (end == text && found->payload != wanted.payload)
-        end += sprintf(end, "; it has moments for other parameters");
+        end += sprintf(end, "; its optimizer keeps other tensors");
     return end == text ? 0 : presk_fail(9005, "%s belongs to another run:%s", path, text + 1);
 }
 
 enum { MISFIT_ROOM = 512 };
 
-/* order[k] becomes the weight that is the file's k-th, unless `misfit` gets a text. */
+/* order[k] becomes the tensor that is the file's k-th, unless `misfit` gets a text. */
 static int take_table(FILE *stream, const char *path, const header *found, sha256 *sum,
                       size_t *order, char *misfit) {
-    for (size_t k = 0; k < RUN.weight_count; k++) order[k] = k;
+    const size_t count = found->version < 3 ? RUN.weight_count : RUN.read_count;
+    for (size_t k = 0; k < count; k++) order[k] = k;
     if (found->version == 1) return 0;
     char *table = calloc(found->table + 1, 1);
     if (!table) return presk_fail(7001, "there is no memory to read %s", path);
@@ -105,23 +106,21 @@ static int take_table(FILE *stream, const char *path, const header *found, sha25
     sha256_add(&own, table, found->table);
     sha256_finish(&own, digest);
     if (memcmp(digest, found->layout, DIGEST)) strcpy(misfit, "its digest is not that of its table");
-    if (!failed && presk_match_table("the state", table, RUN.weight_names, RUN.weight_count, order))
+    if (!failed && presk_match_table("the state", table, RUN.names, count, order))
         snprintf(misfit, MISFIT_ROOM, "%s", presk_error());
     free(table);
     return failed;
 }
 
-static int take_payload(char *arena, FILE *stream, const char *path, const size_t *order,
-                        sha256 *sum) {
-    const region *plane = RUN.reads;
-    int failed = 0;
-    for (int moment = 0; moment <= 2; plane += moment++ ? RUN.trained_count : RUN.weight_count) {
-        for (size_t k = 0; !failed && k < RUN.weight_count; k++) {
-            ptrdiff_t i = moment ? RUN.trained_places[order[k]] : (ptrdiff_t)order[k];
-            if (i >= 0) failed = take(stream, path, arena + plane[i].offset, bytes_of(plane[i]), sum);
-        }
-    }
-    return failed;
+/* Goes on from the order of the weights in a state before version 3, if this run has its moments. */
+static int with_moments(size_t *order) {
+    size_t *next = order + RUN.weight_count;
+    if (RUN.read_count != RUN.weight_count + 2 * RUN.trained_count) return 0;
+    for (size_t first = RUN.weight_count; first < RUN.read_count; first += RUN.trained_count)
+        for (size_t k = 0; k < RUN.weight_count; k++)
+            if (RUN.trained_places[order[k]] >= 0)
+                *next++ = first + (size_t)RUN.trained_places[order[k]];
+    return 1;
 }
 
 static int read_state(char *arena, FILE *stream, const char *path, uint64_t size,
@@ -132,12 +131,16 @@ static int read_state(char *arena, FILE *stream, const char *path, uint64_t size
     sha256_start(&sum);
     int failed = take(stream, path, &found, size < sizeof found ? size : sizeof found, &sum);
     if (failed || (failed = check_header(&found, path, size))) return failed;
-    size_t order[RUN.weight_count];
+    size_t order[RUN.read_count];
     char misfit[MISFIT_ROOM] = "";
     if ((failed = take_table(stream, path, &found, &sum, order, misfit))) return failed;
-    if (!*misfit && found.payload == header_at(0).payload) {
-        failed = take_payload(arena, stream, path, order, &sum);
+    int fits = !*misfit && found.payload == header_at(0).payload;
+    if (fits && (found.version > 2 || with_moments(order))) {
+        for (size_t k = 0; !failed && k < RUN.read_count; k++)
+            failed = take(stream, path, arena + RUN.reads[order[k]].offset,
+                          bytes_of(RUN.reads[order[k]]), &sum);
     } else {
+        if (fits) strcpy(misfit, "it has two moments of each weight that is trained");
         /* Only the checksum tells another run's state from a damaged one. */
         for (uint64_t left = found.payload, n; !failed && left; left -= n)
             failed = take(stream, path, piece, n = left < sizeof piece ? left : sizeof piece, &sum);
@@ -163,12 +166,12 @@ int restore_state(char *arena, const char *path, uint64_t *updates) {
     return failed;
 }
 
-static int write_weights(const char *arena, const char *path) {
+static int write_weights(const char *arena, const region *weights, const char *path) {
     const void *sources[RUN.weight_count];
     presk_dtype dtypes[RUN.weight_count];
     for (size_t i = 0; i < RUN.weight_count; i++)
-        sources[i] = arena + RUN.weights[i].offset, dtypes[i] = RUN.weights[i].dtype;
-    return presk_write_weights(path, RUN.weights_type, RUN.weight_names, RUN.weight_leaves,
+        sources[i] = arena + weights[i].offset, dtypes[i] = weights[i].dtype;
+    return presk_write_weights(path, RUN.weights_type, RUN.names, RUN.weight_leaves,
                                RUN.weight_count, sources, dtypes);
 }
 
@@ -189,8 +192,8 @@ static int write_state(const char *arena, run_folder *folder, const char *stem, 
     sha256 sum;
     sha256_start(&sum);
     put(stream, &first, sizeof first, &sum);
-    for (size_t i = 0; i < RUN.weight_count; i++) {
-        put(stream, RUN.weight_names[i], strlen(RUN.weight_names[i]), &sum);
+    for (size_t i = 0; i < RUN.write_count; i++) {
+        put(stream, RUN.names[i], strlen(RUN.names[i]), &sum);
         put(stream, "\n", 1, &sum);
     }
     for (size_t i = 0; i < RUN.write_count; i++)
@@ -202,6 +205,7 @@ static int write_state(const char *arena, run_folder *folder, const char *stem, 
     is_whole = is_whole && make_way(folder, stem);
     /* The old weights go first, so that they never stand beside the new state. */
     is_whole = is_whole && (!unlink(made->weights) || errno == ENOENT);
+    is_whole = is_whole && (!unlink(made->averages) || errno == ENOENT);
     if (is_whole && !rename(temporary, made->state)) return 0;
     int failed = cannot("write", made->state);
     remove(temporary);
@@ -214,8 +218,10 @@ int save(const char *arena, run_folder *held, const char *stem, uint64_t updates
     const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
     snprintf(made->weights, PATH_ROOM, "%s%s%s.psk.d", folder, slash, stem);
     snprintf(made->state, PATH_ROOM, "%s%s%s.psk.s", folder, slash, stem);
+    snprintf(made->averages, PATH_ROOM, "%s%s%s.ema.psk.d", folder, slash, stem);
     int failed = write_state(arena, held, stem, updates, made);
-    if (failed || (failed = write_weights(arena, made->weights))) return failed;
+    if (!failed && RUN.averages) failed = write_weights(arena, RUN.averages, made->averages);
+    if (failed || (failed = write_weights(arena, RUN.weights, made->weights))) return failed;
     /* Some file systems cannot make the renames durable, and the files are whole either way. */
     int descriptor = open(folder, O_RDONLY);
     if (descriptor >= 0) {

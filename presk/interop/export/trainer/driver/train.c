@@ -199,6 +199,7 @@ static int invoke(invocation *run, const char *program) {
 
     set_defaults(run->arena);
     if (RUN.device) RUN.device->send_state(run->arena);
+    if (!given->resume) call_start(run->arena);
     stop_on_signals();
     if (!(failed = probe(run, "before"))) failed = make_updates(run);
     if (!failed && !stop_signal && run->made) {

@@ -54,8 +54,9 @@ typedef struct {
     uint64_t samples, batch, replicas, per_epoch, shuffle_seed;
     int shuffles;
 
+    /* Only a folded form has the three numbers here. */
     adamw_form form;
-    double lr, warmup, beta1, beta2, eps, largest_norm;
+    double beta1, beta2, eps, largest_norm;
 
     /* NULL on the CPU. */
     const device_hooks *device;
@@ -63,12 +64,15 @@ typedef struct {
     region key, order, sample, loss, squares, rate, probe;
     uint64_t update_launches, probe_launches, probed_shards;
 
-    size_t column_count, weight_count, trained_count, sum_count, read_count, write_count;
+    size_t column_count, weight_count, trained_count, moved_count, sum_count,
+        read_count, write_count;
     const column *columns;
     const presk_leaf *sample_leaves, *weight_leaves;
-    const region *weights, *trained;
-    /* Of each weight: its line in a table of leaves, and its place among the trained, or -1. */
-    const char *const *weight_names;
+    /* `averages` has one for each weight, or is NULL. */
+    const region *weights, *moved, *averages;
+    /* Each line of a state's table. The weights come first. */
+    const char *const *names;
+    /* Of each weight, its place among the trained, or -1. */
     const ptrdiff_t *trained_places;
     const summand *sums, *totals;
     /* They find the sums over the whole batch that an objective such as a masked mean reads. */
@@ -78,14 +82,16 @@ typedef struct {
     const region *reads, *writes;
     /* That of a state with no update done. */
     unsigned char state_header[STATE_HEADER];
-    /* The run digest of a state of version 1. */
-    unsigned char first_run_digest[DIGEST];
+    /* The digests of a state of version 1. */
+    unsigned char first_run_digest[DIGEST], first_layout_digest[DIGEST];
 } training_run;
 
 /* schedule.c */
 extern const training_run RUN;
 void set_defaults(char *arena);
 double rate_at(double t);
+/* Sets the optimizer's state up, from the weights. */
+void call_start(char *arena);
 void call_gradient(char *arena);
 /* Leaves the sum of the squares of the step's gradient in RUN.squares. */
 void call_squares(char *arena);
@@ -144,11 +150,11 @@ int start_fresh(char *arena, const char *path);
 int restore_state(char *arena, const char *path, uint64_t *updates);
 
 typedef struct {
-    char weights[PATH_ROOM], state[PATH_ROOM];
+    char weights[PATH_ROOM], state[PATH_ROOM], averages[PATH_ROOM];
     unsigned char checksum[DIGEST];
 } checkpoint;
 
-/* Returns once FOLDER/STEM.psk.d and FOLDER/STEM.psk.s are durable. */
+/* Returns once FOLDER/STEM.psk.d, STEM.psk.s and any STEM.ema.psk.d are durable. */
 int save(const char *arena, run_folder *held, const char *stem, uint64_t updates,
          checkpoint *made);
 

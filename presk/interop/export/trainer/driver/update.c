@@ -84,8 +84,8 @@ int take_step(char *arena, dataset *data, powers *running, step_record *step) {
 }
 
 int check_weights(const char *arena, uint64_t t) {
-    for (size_t k = 0; k < RUN.trained_count; k++)
-        for (region at = RUN.trained[k]; at.n; at.n--, at.offset += presk_size_of(at.dtype))
+    for (size_t k = 0; k < RUN.moved_count; k++)
+        for (region at = RUN.moved[k]; at.n; at.n--, at.offset += presk_size_of(at.dtype))
             if (!isfinite(real_at(arena, at)))
                 return presk_fail(NOT_FINITE,
                                   "step %" PRIu64 ": after the update, a weight is not finite", t);
