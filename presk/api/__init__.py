@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from presk.api.function import Function as Function
+    from presk.api.importing import from_torch as from_torch
     from presk.api.program import Program as Program
     from presk.api.program import load as load
     from presk.api.program import loads as loads
@@ -24,6 +25,7 @@ _HOMES = {
     "Program": "presk.api.program",
     "Trainer": "presk.running.train.trainer",
     "flatten": "presk.api.trees",
+    "from_torch": "presk.api.importing",
     "load": "presk.api.program",
     "loads": "presk.api.program",
     "pretrained": "presk.api.published",

@@ -1,0 +1,10 @@
+"""Other frameworks' operators, on the tensors of an import."""
+
+from presk.interop.importing.ops import attention as attention
+from presk.interop.importing.ops import convolutions as convolutions
+from presk.interop.importing.ops import creation as creation
+from presk.interop.importing.ops import functions as functions
+from presk.interop.importing.ops import lookup as lookup
+from presk.interop.importing.ops import norms as norms
+from presk.interop.importing.ops import recurrent as recurrent
+from presk.interop.importing.ops.table import OPERATORS as OPERATORS

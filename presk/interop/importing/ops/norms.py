@@ -1,0 +1,102 @@
+"""Normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from presk.interop.importing import layout
+from presk.interop.importing.graph import current
+from presk.interop.importing.ops import shapes
+from presk.interop.importing.ops.arithmetic import add, div, formula, mul, sub
+from presk.interop.importing.ops.reductions import mean
+from presk.interop.importing.ops.table import aten
+from presk.interop.importing.refusal import Refusal
+from presk.interop.importing.tensor import Tensor, as_reals
+
+
+def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, trailing: int = 0) -> Tensor:
+    """The weight and the bias line up with the dimensions before the `trailing` ones."""
+    for operation, own in ((mul, weight), (add, bias)):
+        if own is not None:
+            x = operation(x, own.with_dims(own.rank, own.rank, *[()] * trailing))
+    return x
+
+
+def standardised(x: Tensor, dims: Sequence[int], eps: float, *, centred: bool = True) -> Tensor:
+    if list(dims) == [x.rank - 1] and x.axes_of(dims) == [len(x.node.axes) - 1] == [*x.dims[-1]]:
+        text = f"nn.{'layer' if centred else 'rms'}_norm({{}}, {float(eps)!r})"
+        own = as_reals(x).node
+        return replace(x, node=current().emit(text, own, axes=own.axes, pins=own.names[-1:]))
+    if centred:
+        x = sub(x, mean(x, dims, True))
+        x.node.hint = x.node.hint or "centred"
+    return div(x, formula("sqrt({})", add(mean(formula("{}^2", x), dims, True), eps)))
+
+
+@aten("layer_norm")
+def layer_norm(
+    x: Tensor,
+    shape: Sequence[object],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    _cudnn: bool = True,
+) -> Tensor:
+    x = layout.last(x, x.rank - 1) if len(shape) == 1 else x
+    return affine(standardised(x, range(x.rank - len(shape), x.rank), eps), weight, bias)
+
+
+@aten("rms_norm")
+def rms_norm(
+    x: Tensor, shape: Sequence[object], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    if eps is None:
+        raise Refusal("its `eps` depends on the machine type", "give the norm an `eps`")
+    dims = range(x.rank - len(shape), x.rank)
+    return affine(standardised(x, dims, eps, centred=False), weight, None)
+
+
+@aten("group_norm")
+def group_norm(
+    x: Tensor,
+    groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    _cudnn: bool = True,
+) -> Tensor:
+    grouped = shapes.unflatten(x, 1, groups, -1)
+    y = shapes.flatten(standardised(grouped, range(2, x.rank + 1), eps), 1, 3)
+    return affine(layout.single(y, 1), weight, bias, x.rank - 2)
+
+
+def by_statistics(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    centre: Tensor,
+    variance: Tensor,
+    eps: float,
+) -> Tensor:
+    """Batch normalisation with given statistics."""
+    centred = sub(x, centre.with_dims(1, 1, *[()] * (x.rank - 2)))
+    # Their first use names their axes.
+    for own in filter(None, (variance, weight)):
+        if len(at := centred.axes_of([1])) == len(own.node.free) == 1:
+            layout.renamed(own, {0: centred.node.names[at[0]]})
+    scale = div(1 if weight is None else weight, formula("sqrt({})", add(variance, eps)))
+    return affine(centred, scale, bias, x.rank - 2)
+
+
+@aten("_native_batch_norm_legit_no_training")
+def batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    centre: Tensor,
+    variance: Tensor,
+    _momentum: float,
+    eps: float,
+) -> tuple[Tensor]:
+    return (by_statistics(x, weight, bias, centre, variance, eps),)

@@ -1,0 +1,180 @@
+"""An exported graph, operator by operator."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from presk.interop.importing import layout, stored
+from presk.interop.importing.graph import Call, Dimension, Graph
+from presk.interop.importing.ops import arithmetic
+from presk.interop.importing.pytorch.exporting import operator_of
+from presk.interop.importing.pytorch.scopes import Scopes, place_of
+from presk.interop.importing.pytorch.values import dtype_of, size_of
+from presk.interop.importing.refusal import Refusal, Refusals
+from presk.interop.importing.tensor import DType, Tensor
+from presk.types.polynomial import Size
+
+# They say where a tensor lies, and not what it holds.
+_PLACEMENT = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking"})
+# Checks, which compute nothing. The ranges of the dimensions say what those of lengths do.
+_CHECKS = ("aten._assert_", "aten.sym_constrain_range")
+# Arithmetic on lengths that gives no polynomial.
+_ON_NUMBERS: dict[object, Callable[..., Tensor]] = {
+    operator.add: arithmetic.add,
+    operator.sub: arithmetic.sub,
+    operator.mul: arithmetic.mul,
+    operator.truediv: arithmetic.div,
+    operator.floordiv: arithmetic.floor_divide,
+    operator.mod: arithmetic.remainder,
+    operator.pow: arithmetic.power,
+    operator.neg: arithmetic.neg,
+    math.floor: arithmetic.floor,
+    math.ceil: arithmetic.ceil,
+    math.trunc: arithmetic.trunc,
+    torch.sym_max: arithmetic.maximum,
+    torch.sym_min: arithmetic.minimum,
+    torch.sym_float: partial(arithmetic.cast, dtype=DType.FLOAT),
+    torch.sym_sqrt: partial(arithmetic.formula, "sqrt({})"),
+}
+_WRAPPING = (torch.int8, torch.uint8, torch.int16, torch.uint16)
+
+
+class _Unknown(Exception):
+    """An operand was refused, and not even its shape can be told."""
+
+
+class Walk:
+    """`values` has each node's tensors. A placeholder's may be a function that makes it."""
+
+    def __init__(self, scopes: Scopes, ranges: Mapping[Any, Any]) -> None:
+        self.graph, self.refusals = Graph(scopes.root), Refusals()
+        self.values: dict[fx.Node, Any] = {}
+        self._scopes, self._ranges = scopes, ranges
+        self._symbols: dict[Any, Size] = {}
+        self._makers: dict[fx.Node, Call] = {}
+        self._tidied: dict[tuple[fx.Node, Call], Tensor] = {}
+
+    def shape(self, value: torch.Tensor) -> list[Size]:
+        return [size_of(length, self._symbols) for length in value.shape]
+
+    def input(self, node: fx.Node, example: torch.Tensor) -> None:
+        value = node.meta["val"]
+        dtype = dtype_of(value.dtype)
+        for d, length in enumerate(value.shape):
+            for symbol in length.node.expr.free_symbols if isinstance(length, torch.SymInt) else ():
+                if symbol not in self._symbols:
+                    limits = self._limits(symbol, length.node.shape_env.optimization_hint(symbol))
+                    name = stored.dimension_name(value.ndim, d, dtype)
+                    self._symbols[symbol] = self.graph.dimension(name, limits)
+        is_signed = dtype is DType.INT and bool((example < 0).any())
+        self.values[node] = stored.given(node.name, self.shape(value), dtype, is_signed=is_signed)
+
+    def _limits(self, symbol: Any, example: int) -> Dimension:
+        limits, own = Dimension(int(example)), self._ranges.get(symbol)
+        if own is not None:
+            # PyTorch traces as if lengths were at least 2, and runs the result on 1 as well.
+            limits.least = int(own.lower) if own.lower > 2 else 1
+            limits.most = int(own.upper) if own.upper < 1 << 48 else None
+        return limits
+
+    def run(self, nodes: Sequence[fx.Node]) -> None:
+        for node in nodes:
+            if node.op != "call_function" or str(node.target).startswith(_CHECKS):
+                continue
+            if isinstance(node.meta.get("val"), torch.SymBool | bool):
+                continue
+            if node.target is not operator.getitem:
+                self.graph.enter(*self._scopes.frames(node))
+            self._makers[node] = self.graph.call
+            try:
+                self.values[node] = self._value(node)
+            except Refusal as refusal:
+                self.refuse(node, refusal)
+            except _Unknown:
+                pass
+
+    def refuse(self, node: fx.Node, refusal: Refusal) -> None:
+        name = getattr(node.target, "overloadpacket", None) or getattr(
+            node.target, "__name__", node.name
+        )
+        self.refusals.add(str(name), *place_of(node), refusal)
+
+        def stand_in(value: torch.Tensor) -> Tensor:
+            return stored.stand_in(self.shape(value), dtype_of(value.dtype))
+
+        if not isinstance(value := node.meta.get("val"), torch.SymInt | torch.SymFloat):
+            try:
+                self.values[node] = pytree.tree_map_only(torch.Tensor, stand_in, value)
+            except Refusal:
+                return
+
+    def operand(self, node: fx.Node) -> Any:
+        if node not in self.values:
+            raise _Unknown
+        if callable(self.values[node]):
+            self.values[node] = self.values[node]()
+        value, maker = self.values[node], self._makers.get(node)
+        if not (maker and isinstance(value, Tensor) and (place := self.graph.border(maker))):
+            return value
+        if (node, place) not in self._tidied:
+            with self.graph.within(place):
+                self._tidied[node, place] = layout.tidied(value)
+        return self._tidied[node, place]
+
+    def _value(self, node: fx.Node) -> Any:
+        expected = node.meta.get("val")
+        if node.target is operator.getitem:
+            results, k = self.operand(node.all_input_nodes[0]), node.args[1]
+            if k >= len(results):
+                raise Refusal(
+                    f"Presk does not compute result {k} of `{node.all_input_nodes[0].target}`"
+                )
+            return self._as_expected(results[k], expected)
+        function = _ON_NUMBERS.get(node.target) or operator_of(node.target)
+        if isinstance(expected, torch.SymInt | int):
+            try:
+                return size_of(expected, self._symbols)
+            except Refusal:
+                if function is None:
+                    raise
+        if function is None:
+            raise Refusal("Presk has no such operator")
+        named = {key: value for key, value in node.kwargs.items() if key not in _PLACEMENT}
+        args, kwargs = fx.node.map_aggregate((node.args, named), self._argument)
+        try:
+            _signature(function).bind(*args, **kwargs)
+        except TypeError as error:
+            raise Refusal(f"Presk lacks its form `{node.target}`: {error}") from None
+        if node.kwargs.get("dtype") in _WRAPPING and _may_wrap(args[0]):
+            raise Refusal("Presk has no integers that wrap around")
+        return self._as_expected(function(*args, **kwargs), expected)
+
+    def _argument(self, given: Any) -> Any:
+        if isinstance(given, fx.Node):
+            return self.operand(given)
+        return dtype_of(given) if isinstance(given, torch.dtype) else given
+
+    def _as_expected(self, result: Any, expected: Any) -> Any:
+        if not isinstance(expected, torch.Tensor):
+            return result
+        example = self.graph.example
+        wanted = [n if isinstance(n, int) else n.node.hint for n in expected.shape]
+        if [example(n) for n in result.shape] != wanted:
+            raise Refusal(f"its result would have the shape {result.shape}, and not {wanted}")
+        return arithmetic.cast(result, dtype_of(expected.dtype))
+
+
+def _may_wrap(x: object) -> bool:
+    return isinstance(x, Tensor) and x.dtype is not DType.BOOL
+
+
+_signature = cache(inspect.signature)
