@@ -60,6 +60,23 @@ class Case:
 
 CASES = [
     Case(
+        "experts",
+        "A transformer block with 64 experts and top-2 routing, on 1,024 tokens",
+        "Block",
+        {"B": 8, "T": 128, "D": 128, "WIDTH": 256},
+        {"B": 2, "T": 5, "D": 8, "WIDTH": 3},
+        bound=0.7,
+    ),
+    Case(
+        "messages",
+        "Message passing on 4,000 nodes and 20,000 edges",
+        "Network",
+        {"N": 4000, "E": 20_000, "FEATURES": 32, "D": 64, "CLASSES": 10},
+        {"N": 7, "E": 12, "FEATURES": 3, "D": 4, "CLASSES": 5},
+        bound=0.7,
+        whole=True,
+    ),
+    Case(
         "critic",
         "A critic with a gradient penalty, on 256 inputs",
         "Critic",
