@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from presk.api.examples import refuse_to_replace, write_texts
+from presk.api.folders import write_model
 from presk.api.program import Program
-from presk.data.files import StrPath, together
+from presk.data.files import StrPath
 from presk.data.listeners import Progress, ignore
 from presk.diag.reads import task
 from presk.diag.warning import warn
@@ -71,21 +72,10 @@ def pull(
 
     Only `force` replaces or removes the files of an earlier pull.
     """
-    from presk.interop.published.model import OPTIONAL, WEIGHTS
-
     target, force = Path(path_of(folder, "`folder`")), switch(force, "`force`")
-    published, weights = _opened(model, revision), target / WEIGHTS
-    texts = {target / name: text for name, text in published.texts().items()}
-    # An earlier model's tokenizer would be taken for this one's.
-    stale = [path for name in OPTIONAL if (path := target / name) not in texts and path.is_file()]
-    if not force:
-        refuse_to_replace(texts, stale + [weights] * weights.exists())
-    with together(target, stale):
-        write_texts(texts)
-        published.write_weights(weights, warn, progress)
-    for path in stale:
-        warn(f"removed {path}, which this model does not have")
-    return [*texts, weights]
+    published = _opened(model, revision)
+    write_weights = partial(published.write_weights, note=warn, progress=progress)
+    return write_model(target, published.texts(), write_weights, force=force)
 
 
 def _opened(model: StrPath, revision: str | None) -> Published:

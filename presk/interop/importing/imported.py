@@ -11,12 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from presk.data.container import Layout
+from presk.data.files import StrPath
+from presk.data.listeners import Progress, ignore
+from presk.data.weights import write_leaves
 from presk.diag import Code, PreskError
 from presk.interop.importing import layout
 from presk.interop.importing.graph import Graph, Kind
 from presk.interop.importing.source import Source, source_of
 from presk.interop.importing.tensor import DType, Tensor, as_mask, as_reals
 from presk.language import front
+from presk.types.formats import Format
 
 FILE = "model.psk"
 
@@ -41,6 +45,23 @@ class Imported:
                     params[path] = np.empty(shape, np.result_type(own.dtype, np.float32))
                 params[path].reshape(len(layers), *own.shape)[k] = own
         return params
+
+    def write_weights(self, path: StrPath, progress: Progress = ignore) -> None:
+        """With one of the original's tensors in memory at a time, but for nested stacks."""
+        shapes, leaves = self.shapes(), self.source.leaves
+        wide = (leaves[name][0].read().dtype == np.float64 for name in shapes)
+        encodings = [Format.F64 if is_wide else Format.F32 for is_wide in wide]
+
+        def parts(name: str, encoding: Format) -> Iterator[NDArray[Any]]:
+            layers, shape = leaves[name], shapes[name]
+            count = shape[0] if len(layers) > 1 else 1
+            each = len(layers) // count
+            for k in range(count):
+                own = [np.asarray(x.read(), encoding.numpy) for x in layers[k * each :][:each]]
+                yield (np.stack(own) if each > 1 else own[0]).reshape(shape[count > 1 :])
+
+        tree = self.checked.tree(self.source.module)
+        write_leaves(path, tree, map(parts, shapes, encodings), encodings, progress)
 
     def tensors(self, params: Mapping[str, Any]) -> Iterator[tuple[str, NDArray[Any]]]:
         """The original's tensors by their names, flat."""
