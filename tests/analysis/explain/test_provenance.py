@@ -103,7 +103,7 @@ def test_each_example_traces_both_ways(example, gradient, opt):
             assert found.trace(f"fusion:{nest.site}").stage("kernel"), nest
 
 
-@pytest.mark.parametrize("seed", [*range(4), *range(203, 207)])
+@pytest.mark.parametrize("seed", [*range(4), *range(203, 207), 351, 353])
 def test_random_programs_trace_both_ways(seed):
     case = case_of(seed)
     compiled, args = Compiled(case.pipeline("native")), dict(enumerate(case.args))

@@ -150,7 +150,7 @@ def test_no_bound_is_below_the_gap_on_an_example(file, entry, dims, consts):
 
 
 def test_no_bound_is_below_the_gap_on_random_programs():
-    found = {seed: outcomes(seed) for seed in range(500, 700)}
+    found = {seed: outcomes(seed) for seed in [*range(500, 700), *range(350, 380)]}
     every = [outcome for each in found.values() for outcome in each.values()]
     assert {seed: x for seed, x in found.items() if set(x.values()) - {"holds", "no number"}} == {}
     assert every.count("holds") > len(every) / 2

@@ -42,6 +42,7 @@ class Draft:
         self.rng = random.Random(seed)
         self.large, self.beyond, self.newer = large, beyond, newer
         self.lengths, self.room = (LARGE_LENGTHS, 66_000) if large else (SMALL_LENGTHS, 600)
+        self.transforming = False
         self.declarations = []
         self.dims = {}
         self.sizes = {}  # Of the parameters, by name.

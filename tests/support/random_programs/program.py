@@ -7,7 +7,7 @@ from tests.support.random_programs.shapes import Real, Value
 from tests.support.random_programs.structure import grow
 
 # The seeds of the test suite. Most later programs are shorter, so that thousands can be tried.
-SUITE = range(350)
+SUITE = range(400)
 
 
 def is_beyond(seed):
@@ -18,6 +18,11 @@ def is_beyond(seed):
 def is_newer(seed):
     """Whether it may use all of the language. The seeds of rare programs keep their text."""
     return seed in SUITE[250:] or seed >= 10_000
+
+
+def is_transforming(seed):
+    """Whether it may also nest gradients, map, and compute on trees."""
+    return seed in SUITE[350:] or seed >= 20_000
 
 
 def is_large(seed):
@@ -50,6 +55,7 @@ class Program:
 
 def generate(seed):
     draft = Draft(seed, large=is_large(seed), beyond=is_beyond(seed), newer=is_newer(seed))
+    draft.transforming = is_transforming(seed)
     body = Body(draft, differentiated=draft.rng.random() < 0.45, members=[])
     body.pool.append(body.input(Real(_first_shape(draft))))
     steps = [2, 3] if draft.large else [1, 1, 2, 2, 3, 4, 6] if is_long(seed) else [1, 1, 1, 2]

@@ -11,6 +11,7 @@ from tests.support.random_programs import (
     products,
     sliding,
     special,
+    transformations,
     views,
 )
 from tests.support.random_programs.body import Body, Unfit, commas, grouped, require
@@ -34,6 +35,7 @@ def grow(body, steps):
     table = LARGE_STEPS if body.draft.large else STEPS
     table = table | BEYOND if body.draft.beyond else table
     table = table | NEWER if body.draft.newer else table
+    table = table | TRANSFORMING if body.draft.transforming else table
     while steps:
         step = body.rng.choices(list(table), list(table.values()))[0]
         try:
@@ -332,4 +334,12 @@ NEWER = {
     special.along_axes: 20,
     special.chain: 14,
     special.whiten: 14,
+}
+TRANSFORMING = {
+    transformations.curvature: 50,
+    transformations.mapped: 90,
+    transformations.sample_gradients: 40,
+    transformations.adapted_members: 50,
+    transformations.on_a_tuple: 15,
+    transformations.with_a_rule: 25,
 }

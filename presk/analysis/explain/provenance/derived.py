@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from presk.analysis.explain.provenance.table import Table
 from presk.analysis.explain.provenance.written import binding_element, function_element
 from presk.core import ops
@@ -29,6 +31,16 @@ def ending(let: Let) -> str:
 def add_differentiated(table: Table, pipeline: Pipeline) -> None:
     core = pipeline.differentiated
     removed = "The rewriter removed it: it is unread, equal to another, or replaced by a rule."
+    bindings = cache(lambda name: {let.var.id: let for let in core[name].body})
+
+    def written(let: Let | None) -> str | None:
+        """The binding as it was written, from which one transformation or several made this."""
+        while let and let.derivation:
+            if site := table.first(let.derivation.site, "core"):
+                return site
+            let = bindings(let.derivation.function).get(let.derivation.id)
+        return None
+
     for fn in core.reachable([pipeline.entry.function]):
         source = next(filter(None, (table.first(f"fn {x}", "core") for x in lineage(core, fn))))
         is_written = source == f"core:fn {fn.name}"
@@ -41,15 +53,14 @@ def add_differentiated(table: Table, pipeline: Pipeline) -> None:
         for let in fn.body:
             ends = removed if pipeline.options.opt else ending(let)
             name = table.add(binding_element("ad", fn, let.var, let, ends))
-            if is_written:
+            if is_written and table.first(site_name(fn.name, let.var.id), "core"):
                 table.link(name, [f"core:{site_name(fn.name, let.var.id)}"], "same")
             else:
-                _link(table, name, fn, let, source)
+                _link(table, name, fn, let, source, written(let))
 
 
-def _link(table: Table, name: str, fn: Function, let: Let, source: str) -> None:
+def _link(table: Table, name: str, fn: Function, let: Let, source: str, parent: str | None) -> None:
     derivation = let.derivation
-    parent = table.first(derivation.site, "core") if derivation else None
     if derivation is None or parent is None:
         table.link(name, [source], "generated")
     elif derivation.how == "adjoint":

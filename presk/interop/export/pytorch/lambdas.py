@@ -51,6 +51,9 @@ def mapped(body: Body, node: typed.Map) -> Code:
     stacked = _dims(body.function.type_of(node), lambda y: 0 if y.prefix is None else -len(y.axes))
     more: dict[str, Operand] = {} if stacked == 0 else {"out_dim": stacked}
     more |= {"loop": "True"} if body.printer.flow.needs_loop(node) else {}
+    more |= (
+        {} if node.places or not node.axis.length.is_constant else {"count": str(node.axis.length)}
+    )
     return call("ops.mapped", step, inputs, dim=dim, **more)
 
 

@@ -18,7 +18,7 @@ from tests.support.random_programs.program import is_large
 from tests.support.torch_export import assert_lints, run_tests, write_case
 
 # PRESK_TORCH_SEEDS=0:2000:1 tries more. Those from 250 on use the operations of every kind.
-SEEDS = range(*map(int, os.environ.get("PRESK_TORCH_SEEDS", "0:350:4").split(":")))
+SEEDS = range(*map(int, os.environ.get("PRESK_TORCH_SEEDS", "0:400:4").split(":")))
 ROWS = [row for row in primitives.ROWS if isinstance(row.body, str)]
 
 
