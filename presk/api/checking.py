@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from presk.core.ir import Grad
 from presk.diag import Diagnostic, PreskError, render
-from presk.diag.limits import deep_stack
 from presk.language.front import Checked, load
 from presk.running.call.numbers import constants_by_name
 from presk.running.call.settings import path_of
@@ -22,7 +20,7 @@ class Verdict:
     file: str
     # Every error of the first phase that has one, and the warnings.
     diagnostics: tuple[Diagnostic, ...]
-    # The program, unless it was refused before its gradients were looked at.
+    # The program, unless it was refused.
     checked: Checked | None = field(default=None, repr=False)
 
     @property
@@ -40,7 +38,7 @@ class Verdict:
         """The types, regularity, effects and blocks. A program with errors has none."""
         from presk.language.front import listing
 
-        return listing.summary(self.checked) if self.checked and self.ok else ""
+        return listing.summary(self.checked) if self.checked else ""
 
 
 def check(path: StrPath, consts: Mapping[str, float] | None = None) -> Verdict:
@@ -52,18 +50,4 @@ def check(path: StrPath, consts: Mapping[str, float] | None = None) -> Verdict:
         if error.code is None:
             raise
         return Verdict(file, error.found)
-    return Verdict(file, checked.warnings + _gradient_errors(checked), checked)
-
-
-def _gradient_errors(checked: Checked) -> tuple[Diagnostic, ...]:
-    """Only differentiating finds a `grad` that cannot be expanded."""
-    lets = (let for function in checked.core.functions.values() for let in function.body)
-    if any(isinstance(let.op, Grad) for let in lets):
-        from presk.core.passes.differentiate import differentiate
-
-        try:
-            with deep_stack():
-                differentiate(checked.core)
-        except PreskError as error:
-            return error.found
-    return ()
+    return Verdict(file, checked.warnings, checked)

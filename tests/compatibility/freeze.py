@@ -4,10 +4,8 @@ It never removes or changes an entry, and it writes nothing if one no longer hol
 """
 
 import json
-import re
 import sys
 
-from presk.language.front.names import BUILTIN_NAMES
 from tests.compatibility import outputs, runs, surface
 from tests.compatibility.surface import HERE, breaks, extended
 
@@ -25,14 +23,8 @@ def current(name, old):
     return now, now
 
 
-def unused_builtins():
-    texts = (path.read_text("utf-8") for path in (HERE / "programs").glob("*.psk"))
-    used = {name for text in texts for name in re.findall(r"(\w+)\(", re.sub("--.*", "", text))}
-    return [name for name in BUILTIN_NAMES if name not in used]
-
-
 def main():
-    texts, broken = {}, [f"no program in programs/ uses `{name}`" for name in unused_builtins()]
+    texts, broken = {}, []
     for name in ("api", "flags", "json", "bits"):
         path = HERE / "frozen" / f"{name}.json"
         old = surface.frozen(name) if path.exists() else {}

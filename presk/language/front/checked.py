@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from presk.core.entry import Bound, Entry
-from presk.core.ir import Core
+from presk.core.ir import Core, Fold, Grad
 from presk.core.ops import Regularity
 from presk.diag import Diagnostic, PreskError, Source, Span
 from presk.diag.limits import deep_stack
@@ -164,12 +164,24 @@ def _check(
             random = {function.name for function in random_functions(callees_first, report)}
             random |= {module.init_name for module in program.modules()}
             report.end_phase()
+
+            with report.recovering():
+                _try_transformations(core)
+            report.end_phase()
     except CheckFailed:
         raise PreskError.of(report.found) from None
     return Checked(
         core, report.found, program, functions, classes, frozenset(random), *settings,
         _entries=entries, consts=replaced,
     )  # fmt: skip
+
+
+def _try_transformations(core: Core) -> None:
+    """Only expanding them finds a `grad` or a `map` that cannot be expanded."""
+    if core.reaching(lambda op: isinstance(op, Grad) or (isinstance(op, Fold) and op.is_map)):
+        from presk.core.passes.differentiate import differentiate
+
+        differentiate(core)
 
 
 def _settings(

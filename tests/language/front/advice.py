@@ -2,7 +2,7 @@
 
 `«wrong»` is replaced by the first code that the Help text quotes, and `«wrong|right»` by `right`.
 A text without a function `f` is the body of one that takes `x`, `y` and `m`. An oracle reads the
-arguments that it names.
+arguments that it names. `¦` stands for `|`, and a first line `-- NAME=N` replaces a constant.
 """
 
 import numpy as np
@@ -15,8 +15,22 @@ F = "fn f(x : ℝ[a: 4]) = "
 ANY = "dim T\nfn g(x : ℝ[a: T]) = "
 SCALE = "module M {\n  param w : ℝ init = constant(3)\n  fn apply(x : ℝ[...]) = w * x\n}\n"
 GENERIC = "module M{K : dim} {\n  param w : ℝ init = constant(3)\n  fn apply(x : ℝ[K]) = w * x\n}\n"
+TEMPLATE = "module M{K : nat} {\n  param w : ℝ init = ones\n  fn apply(x : ℝ[4]) = K * w * x\n}\n"
 TREE = "fn f(θ : params M, x : ℝ[a: 4]) = "
 NET = "\n}\nfn f(θ : params Net, x : ℝ[a: 4]) = Net.apply(θ, x)"
+USING = "module Net {{\n  use m : {}\n  fn apply(x : ℝ[4]) = m.apply(x)" + NET.replace("}", "}}")
+NN = 'import "std/nn.psk" as nn\n'
+DRAWS = "fn f(x : ℝ[a: 4], k : key) uses Rand =\n  "
+ADAMW = "optimizer adamw { }"
+RUN = (
+    SCALE.replace("{", "{{").replace("}", "}}")
+    + "{}\ntraining run {{\n  model = {}\n  objective = {}\n  optimizer = adamw\n  {}\n}}\n"
+    + "fn f(θ : params M, x : ℝ[a: 4]) -> ℝ = sum(M.apply(θ, x))"
+)
+
+
+def rms(x):
+    return np.sqrt(np.mean(x**2) + 1e-5)
 
 
 def sigmoid(x):
@@ -61,7 +75,13 @@ NAMES = [
     ("(λ (x, y). «logaddexp(x, y)»)(x, 2 * x)", "", lambda x: np.logaddexp(x, 2 * x)),
     ("«atan(x)»", "", lambda x: np.arctan(x)),
     ("«var(x)»", "", lambda x: x.var()),
-    ("«rms_norm(x)|x / sqrt(mean(axis a, x^2))»", "`sqrt`", lambda x: x / np.sqrt(np.mean(x**2))),
+    (f"«|{NN}»{F}«rms_norm|nn.rms_norm»(x)", "`nn.rms_norm`", lambda x: x / rms(x)),
+    (
+        f"«|{NN}»module Net {{\n«|  use m : nn.LayerNorm{{4}}\n»"
+        "  fn apply(x : ℝ[4]) = «layer_norm|m.apply»(x)" + NET,
+        "`nn.LayerNorm{D}`",
+        lambda x: (x - x.mean()) / rms(x - x.mean()),
+    ),
     ("«square(x)»", "", lambda x: x**2),
     ("(λ x. «pow(x, 1.5)|x ^ 1.5»)(abs(x))", "`x ^ 1.5`", lambda x: abs(x) ** 1.5),
     ("(λ x. «rsqrt(x)»)(x^2 + 1)", "", lambda x: (x**2 + 1) ** -0.5),
@@ -75,14 +95,20 @@ NAMES = [
     ("«x.shape|x»", "part of the type", lambda x: x),
     ("(λ y. «cat(x, y)»)(2 * x)", "", lambda x: np.concatenate([x, 2 * x])),
     ("«arange(3)|real(positions(a: 3))»", "`positions(a: n)`", lambda: np.arange(3)),
+    ("(λ i. «index_select(x, i)»)(positions(c: 2) + 2)", "", lambda x: x[2:]),
+    ("(λ i. «segment_sum(x, i)»)(index(b: 4, 2 * x))", "", lambda x: [x[:2].sum(), x[2], 0, x[3]]),
+    ("let (v, _) = «topk(x, 2)»\n  v", "", lambda x: x[:1:-1]),
+    (DRAWS + "let z = «randn(x)»\n  and(z * z < 50, not(z == 0))", "`normal(", lambda: [1] * 4),
+    (DRAWS + "let z = «rand(x)»\n  and(z > 0, z < 1)", "`uniform(", lambda: [1] * 4),
     ("«zeros_like(x)»", "", lambda: np.zeros(4)),
     ("«ones_like(x)»", "", lambda: np.ones(4)),
     ("«full_like(x, 2)»", "", lambda: np.full(4, 2)),
     ("grad(λ x. sum(x * «detach(x)»))(x)", "", lambda x: x),
     (
-        "«conv1d(x)|ein[a](windows(axis a, w: 2, x) * [w: 1, -1])»",
-        "`windows(axis a, w: k, x)`",
-        lambda x: np.convolve(x, [-1, 1], "valid"),
+        f"«|{NN}»module Net {{\n«|  use m : nn.Conv1d{{1, 1, 2, weights = ones}}\n»"
+        "  fn apply(x : ℝ[4]) = «conv1d|m.apply»([[x]])" + NET,
+        "`nn.Conv1d{In, Out, K}`",
+        lambda x: [[x[1:] + x[:-1]]],
     ),
     ("«vjp|grad»(λ p. sum(p^2))(x)", "`grad`", lambda x: 2 * x),
     ("«max(axis a, x)»", "along an axis", lambda x: x.max()),
@@ -174,6 +200,8 @@ LENGTHS = [
         lambda x: x,
     ),
     ("dim T\nfn f(x : ℝ[a: «T|2*T»]) = x[a: 0..«T / 2|T»]", "the quotient", lambda x: x[:2]),
+    ("«-- T=4\n|»dim T\nfn f(x : ℝ[T]) = x", "when an entry runs", lambda x: x),
+    ("dim T\nfn f(x : ℝ[T]) = x / «T|sum(ones(a: T))»", "`sum(ones(a: T))`", lambda x: x / 4),
     ("fn f(x : ℝ[a: «2^2|2 * 2»]) = x", "`+ - * /`", lambda x: x),
     ("fn f«|{T : dim}»(x : ℝ[T]) = x", "declare it", lambda x: x),
     ("fn f«{S : shape}|»(x : ℝ[...]) = x", "`...`", lambda x: x),
@@ -183,6 +211,18 @@ LENGTHS = [
 
 FUNCTIONS = [
     ("fn g(x : ℝ[a: 4]) = sum(x^2)\n" + F + "grad(«g»)(x)", "a lambda", lambda x: 2 * x),
+    ("«max(training, x)|where(training, 2 * x, x)»", "`where(training, a, b)`", lambda x: x),
+    (
+        "«|let c = cumsum(axis a, x)\n  »"
+        "iterate(1, λ s. s + «cumsum(axis a, x)|c», x, until = λ s. s > 0)",
+        "before the `iterate`",
+        lambda x: x + x.cumsum(),
+    ),
+    (
+        "grad(λ p. sum(custom_grad(λ u. u * «p|stop_grad(p)», λ (u, z, dz). 2 * dz, p)))(x)",
+        "the last argument",
+        lambda: np.full(4, 2),
+    ),
     ("fn f(x«| : ℝ[...]») = x", "annotate it", lambda x: x),
     ("fn f(x«| : ℝ[...]») = -x", "annotate a function's", lambda x: -x),
     ("fn g(p : ℝ[...]) = p\n" + F + "g(p«:| =» x)", "`name = value`", lambda x: x),
@@ -229,6 +269,134 @@ MODULES = [
         "make it a `const`",
         lambda x: 9 * x,
     ),
+    (
+        GENERIC + "fn f(«θ : params M|m : M{4}, θ : params m», x : ℝ[4]) = m.apply(θ, x)",
+        "write `params m`",
+        lambda x: 3 * x,
+    ),
+    (
+        GENERIC + "fn f(m : M{4}, θ : params m, x : ℝ[4]) = «M|m».apply(θ, x)",
+        "call `m.apply(…)`",
+        lambda x: 3 * x,
+    ),
+    (
+        GENERIC + "fn g(m : M{4}, x : ℝ[4]) = x\nfn f(m : M{4}, x : ℝ[4]) = g(«M{4}|m», x)",
+        "of a parameter that has",
+        lambda x: x,
+    ),
+    (
+        TEMPLATE + "«|module Mine = M{3}\n»fn f(θ : params «M|Mine», x : ℝ[4]) = Mine.apply(θ, x)",
+        "name a variant",
+        lambda x: 3 * x,
+    ),
+    (TEMPLATE + USING.format("M{«|3»}"), "give `K` in the braces", lambda x: 3 * x),
+    (f"«dim L|const L = 3»\n{TEMPLATE}" + USING.format("M{L}"), "kind `nat`", lambda x: 3 * x),
+    (
+        SCALE
+        + "module Twice«|(A)» {\n  use a : «M|A»\n  fn apply(x : ℝ[4]) = 2 * a.apply(x)\n}\n"
+        + USING.format("Twice(M)"),
+        "`module M(A, B) { … }`",
+        lambda x: 6 * x,
+    ),
+    (
+        'import "std/nn.psk" as nn\nmodule Net {\n«|  use m : nn.RMSNorm{4}\n»'
+        "  fn apply(x : ℝ[4]) = «nn.RMSNorm|m.apply»(x)" + NET,
+        "`use m : nn.RMSNorm…`",
+        lambda x: x / rms(x),
+    ),
+    (
+        "module Net {\n  «param|buffer» b : ℝ init = ones\n  fn apply(x : ℝ[4]) =\n"
+        "    update b = mean(x)\n    x + b" + NET,
+        "`buffer b : …`",
+        lambda x: x + 1,
+    ),
+    (
+        "module Net {\n  param w : ℝ[o: 1, i: 1, k: 4] init = «xavier_uniform»\n"
+        "  fn apply(x : ℝ[4]) = abs(w) < sqrt(real(6) / (4 + 4 : ℝ))" + NET,
+        "each fan counts",
+        lambda: np.ones((1, 1, 4)),
+    ),
+    (
+        "module M0 {\n  param w : ℝ\n}\n"
+        + "".join(
+            f"module M{k + 1} {{\n  use «a, b : |a : stack{{2}}(»M{k}«|)»\n}}\n" for k in range(16)
+        )
+        + F
+        + "x",
+        "with `stack`",
+        lambda x: x,
+    ),
 ]
 
-CASES = [*HABITS, *NAMES, *AXES, *NUMBERS, *LENGTHS, *FUNCTIONS, *MODULES]
+OWN = "optimizer own { }\n" + F + "x\n"
+INIT = "fn own_init(θ : ℝ[...]) = zeros(like = θ)\n"
+STEP = "fn own_step(θ : ℝ[...], m : ℝ[...], g : ℝ[...]«{}|, lr : ℝ = 0.1») = (θ - «{}|lr * »g, m)"
+BLOCKS = [
+    (f"{OWN}«|{INIT}»" + STEP.format(", lr : ℝ = 0.1", "lr * "), "`own_init`", lambda x: x),
+    (OWN + INIT + STEP.format("", ""), "`lr : ℝ`", lambda x: x),
+    (
+        "optimizer adamw {\n  schedule = decay\n}\nfn decay(t : «ℝ[2]|ℝ») = 1 / t\n" + F + "x",
+        "`(t : ℝ [, total : ℝ]) -> ℝ`",
+        lambda x: x,
+    ),
+    (
+        RUN.format("«|optimizer adamw { }»", "M", "f", ""),
+        "`optimizer adamw { }`",
+        lambda x: 3 * x.sum(),
+    ),
+    (
+        RUN.format(ADAMW, "M", "«g|f»", "") + "\nfn g(x : ℝ) = x",
+        "has the type",
+        lambda x: 3 * x.sum(),
+    ),
+    (
+        RUN.format(ADAMW, "M", "f", '«data = stream "a.psk.d" ¦> batch(B = 2)|»'),
+        "leave `data` out",
+        lambda x: 3 * x.sum(),
+    ),
+    (
+        RUN.format(ADAMW + "\nmodule G{K : dim} {\n  param w : ℝ[K]\n}", "«G{4}|M»", "f", ""),
+        "wrap a generic module",
+        lambda x: 3 * x.sum(),
+    ),
+    (
+        "const B = 4\nconst T = 4\n" + SCALE + "inference serve {\n  model = M\n}\n"
+        "«|fn next{B T : dim}(θ : params M, t : idx[4][batch: B, seq: T]) = t[seq: -1]\n»"
+        "fn f(θ : params M, m : ℝ[4, 4]) = M.apply(θ, m)",
+        "a generation function has",
+        lambda m: 3 * m,
+    ),
+]
+
+INDICES = [
+    (DRAWS + "uniform(k, «like = 1») < 1", "a scalar", lambda: 1),
+    (
+        "gather(axis a, x, «positions(c: 6)|index(a: 4, real(positions(c: 6)))»)",
+        "clamps them",
+        lambda x: x[[0, 1, 2, 3, 3, 3]],
+    ),
+    (
+        "dim T«| >= 2»\nfn f(x : ℝ[a: T]) =\n  let (v, _) = top_k(axis a, k: 2, x)\n  v",
+        "`dim N >= 2`",
+        lambda x: x[:1:-1],
+    ),
+    (
+        "let (i, j) = (positions(a: 4), positions(a: 4) * 2)\n  «i - j < 0|real(i) - real(j) < 0»",
+        "`real(i) - real(j)`",
+        lambda: np.arange(4) > 0,
+    ),
+    (
+        "fn f(x : ℝ[a: 4], n : nat = 2) =\n"
+        "  gather(axis a, x, «positions(c: 2) + n|index(a: 4, real(n))»)",
+        "`index(a: n, real(…))`",
+        lambda x: x[2],
+    ),
+    (
+        "fn f(m : ℝ[4, 4]) =\n  let i = index(k: 4, (m : ℝ[«c: 4, c|a: 4, c»: 4]))\n"
+        "  gather(axis b, (m : ℝ[a: 4, b: 4]), i)",
+        "`rename` one",
+        lambda m: np.take_along_axis(m, m.clip(0, 3).astype(int), 1),
+    ),
+]
+
+CASES = [*HABITS, *NAMES, *AXES, *NUMBERS, *LENGTHS, *FUNCTIONS, *INDICES, *MODULES, *BLOCKS]

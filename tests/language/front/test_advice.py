@@ -1,8 +1,10 @@
 """Each Help text of the language is followed, and the program that results has the right value."""
 
+import ast
 import inspect
 import re
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +18,9 @@ _CHANGE = re.compile(r"«([^|»]*)(?:\|([^»]*))?»")
 
 
 def program(text):
-    return presk.loads(text if "fn f" in text or "def f" in text else HEAD + text)
+    consts = {name: int(n) for name, n in re.findall(r"\A-- (\w+)=(\d+)", text)}
+    text = text if "fn f" in text or "def f" in text else HEAD + text
+    return presk.loads(text.replace("¦", "|"), consts)
 
 
 def value(text):
@@ -52,3 +56,34 @@ def test_following_the_advice_gives_the_value(case, words, oracle):
 
 def test_no_builtin_has_a_recipe():
     assert RECIPES.keys().isdisjoint(BUILTIN_NAMES)
+
+
+def _advising(tree):
+    """The expressions that are given as `help`, and the tables and functions that supply it."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.keyword(arg=str(name)) | ast.Assign(targets=[ast.Name(name)]):
+                parts = [node.value]
+            case ast.Assign(targets=[ast.Tuple([*_, ast.Name(name)])], value=ast.Tuple(values)):
+                parts = values[-1:]
+            case ast.FunctionDef(name):
+                parts = node.body[bool(ast.get_docstring(node)) :]
+            case _:
+                continue
+
+        if re.fullmatch(r"help|_?advice|_habits|_confused|\w+_hint", name.lower()):
+            yield from parts
+
+
+def test_every_advice_that_quotes_code_is_followed():
+    root, followed = Path(presk.__file__).parent, [help_of(case) for case, *_ in CASES]
+    paths = [*(root / "language").rglob("*.py"), *(root / "core").rglob("*.py")]
+    unfollowed = {
+        f"{path.name}: {node.value}"
+        for path in paths
+        for part in _advising(ast.parse(path.read_text("utf-8")))
+        for node in ast.walk(part)
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and "`" in node.value
+        if not any(all(x in help for x in node.value.split("{}")) for help in followed)
+    }
+    assert not unfollowed, "\n".join(["add a case to advice.py for", *sorted(unfollowed)])
