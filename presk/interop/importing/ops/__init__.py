@@ -5,6 +5,8 @@ from presk.interop.importing.ops import convolutions as convolutions
 from presk.interop.importing.ops import creation as creation
 from presk.interop.importing.ops import functions as functions
 from presk.interop.importing.ops import lookup as lookup
+from presk.interop.importing.ops import matrices as matrices
 from presk.interop.importing.ops import norms as norms
 from presk.interop.importing.ops import recurrent as recurrent
+from presk.interop.importing.ops import scatter as scatter
 from presk.interop.importing.ops.table import OPERATORS as OPERATORS

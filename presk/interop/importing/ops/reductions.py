@@ -22,6 +22,7 @@ from presk.interop.importing.ops.arithmetic import (
     sub,
 )
 from presk.interop.importing.ops.table import aten
+from presk.interop.importing.sizes import constant
 from presk.interop.importing.tensor import DType, Spread, Tensor, as_mask, as_reals, literal
 from presk.types.polynomial import Size, product
 
@@ -136,6 +137,28 @@ def cumsum(x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     x = cast(x, dtype)
     x = replace(x, dtype=max(x.dtype, DType.INT))
     return x if x.value == 0 else along("cumsum", x, dim)
+
+
+@aten("cumprod.default")
+def cumprod(x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """In steps that double, since logarithms would lose signs and zeros."""
+    x, reach = cast(x, dtype), 1
+    while x.rank and reach < constant(x.shape[x.dim(dim)], "the number of factors"):
+        x, reach = mul(x, shapes.pad(x, x.dim(dim), reach, -reach, 1)), 2 * reach
+    return x
+
+
+@aten("prod")
+def multiplied(
+    x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
+    x = cast(x, dtype)
+    for d in dims_of(x, dim):
+        while (count := constant(x.shape[d], "the number of factors")) != 1:
+            half = max(-(-count // 2), 1)
+            x = shapes.pad(x, d, 0, 2 * half - count, 1)
+            x = mul(shapes.narrow(x, d, 0, half), shapes.narrow(x, d, half, half))
+    return x if keepdim else shapes.squeeze(x, dims_of(x, dim))
 
 
 @aten("topk")

@@ -30,14 +30,9 @@ def operator_of(target: Any) -> Callable[..., Any] | None:
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own definitions of the operators that we lack, by those that we have."""
-    table = {op: rule for op, rule in decomposition_table.items() if _is_aten(op)}
+    table = {op: rule for op, rule in decomposition_table.items() if str(op).startswith("aten.")}
     table |= torch.export.default_decompositions().materialize()
     return {op: rule for op, rule in table.items() if not operator_of(op)}
-
-
-def _is_aten(op: Any) -> bool:
-    """Core ATen's own would only lead to `prims`."""
-    return getattr(op, "namespace", "") == "aten" and torch.Tag.core not in op.tags
 
 
 def exported(
