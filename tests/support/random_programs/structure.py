@@ -10,6 +10,7 @@ from tests.support.random_programs import (
     movement,
     products,
     sliding,
+    sparse,
     special,
     transformations,
     views,
@@ -334,6 +335,12 @@ NEWER = {
     special.along_axes: 20,
     special.chain: 14,
     special.whiten: 14,
+    sparse.noise: 14,
+    sparse.gather: 20,
+    sparse.scatter: 24,
+    sparse.rank: 20,
+    sparse.experts: 20,
+    sparse.choose_indices: 14,
 }
 TRANSFORMING = {
     transformations.curvature: 50,
