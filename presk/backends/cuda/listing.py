@@ -38,6 +38,7 @@ def described(arranged: Arrangement) -> list[str]:
     texts = {}
     for job in (*arranged.inside, *arranged.jobs):
         parts = [f"tiles of {job.tile}" if job.tile else _THREADS_OF[job.own.form]]
+        parts = ["tiles of the lines that choose one matrix"] if job.groups else parts
         parts += [f"{len(job.own.steps)} steps in one pass"] * bool(job.own.steps[1:])
         parts += [f"{job.pieces:,} pieces"] * (job.pieces > 1)
         if job in arranged.inside:

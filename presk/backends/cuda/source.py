@@ -113,4 +113,4 @@ def name_of(text: str) -> str:
 def module_text(texts: Iterable[str]) -> str:
     named = (text.replace(NAME, name_of(text)) for text in dict.fromkeys(texts))
     definitions = dict.fromkeys(part for text in named for part in text.split(GAP))
-    return GAP.join(['#include "tiles.h"', *definitions]) + "\n"
+    return GAP.join(['#include "groups.h"', *definitions]) + "\n"

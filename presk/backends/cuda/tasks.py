@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from presk.backends.cpu.partials import pieces_of
 from presk.backends.cpu.program import Step
 from presk.backends.cuda import fused, products
+from presk.backends.cuda.groups import Groups, group_routine, groups_of, part_words, table_of
 from presk.backends.cuda.loops import in_lanes, kept_axes, kernel_of, product_axes
 from presk.backends.cuda.nests import ONE_PIECE, Address, Nest, Word
 from presk.backends.cuda.passes import LANES, Dims, Form, Pass, piece_count
@@ -20,6 +21,7 @@ from presk.lowering.graph.summation import Pieces
 from presk.lowering.schedule.buffers import Buffer
 from presk.lowering.schedule.ir import SCATTERS, Effect, Kernel, Operand, Output, Stride
 from presk.types.formats import Format
+from presk.types.polynomial import evaluate
 
 # These four are those of the headers.
 THREADS, FOLDED, PREFIX_BLOCK, VOTE_BYTES = 256, 32, 256, 4096
@@ -74,6 +76,7 @@ class Job:
     largest: Nest
     pieces: int
     tile: Tile | None
+    groups: Groups | None
 
     @staticmethod
     def of(own: Pass, largest: Nest, dims: Dims, *, in_block: bool, tf32: bool) -> Job:
@@ -85,7 +88,10 @@ class Job:
             tile = products.best_tile(
                 _dtype(kernel), rows, columns, batch, in_block=in_block, tf32=tf32
             )
-        return Job(own, largest, pieces, tile)
+        groups = None if in_block or step.clip is not None else groups_of(kernel)
+        if groups and not groups.suits(largest, _matrices(step, groups, dims), step.extents):
+            groups = None
+        return Job(own, largest, pieces, tile, groups)
 
     @property
     def kernel(self) -> Kernel:
@@ -113,6 +119,8 @@ class Job:
         kernel, form = self.kernel, self.own.form
         if self.tile:
             return products.product_routine(members, self.tile)
+        if self.groups:
+            return group_routine(members[0], self.groups)
         if form is Form.ROWS:
             return fused.rows_routine(members, self.own.common)
         if form is Form.POINTS:
@@ -136,6 +144,9 @@ class Job:
         if self.is_long_scan:
             yield from _scanning(_dtype(kernel), nest, spare)
             return
+        if self.groups:
+            yield from self._grouped(self.groups, routine, nest, dims, spare)
+            return
         pieces, summed = ONE_PIECE, nest
         if step.cut and self.pieces > 1 and not kernel.resumes:
             cut = pieces_of(step.cut, dims)
@@ -158,6 +169,31 @@ class Job:
         yield _task(routine, pieces[0] * threads, replace(summed, pieces=pieces), *nests[1:])
         if summed is not nest:
             yield from folding(nest, kernel, spare, pieces[0])
+
+    def _grouped(
+        self, groups: Groups, routine: Routine, nest: Nest, dims: Dims, spare: Address
+    ) -> Iterator[Task]:
+        """A row's matrix changes with the turn, so each turn's part of each piece is a task."""
+        step, depth, turns = self.own.steps[0], nest.count(groups.depth), nest.count(groups.turns)
+        matrices, outputs = _matrices(step, groups, dims), nest.count(kept_axes(self.kernel))
+        cut = pieces_of(step.cut, dims) if step.cut else Pieces(1, turns * depth, turns * depth)
+        threads, before = groups.blocks(nest, matrices) * THREADS, -1
+        for turn in range(turns):
+            start = turn * depth
+            for piece, first, end in [*cut.within(start, start + depth)] or [(0, 0, 0)]:
+                sums = spare + piece * outputs * self.dtype.size
+                own = in_pieces(nest, self.kernel, sums) if cut.count > 1 else nest
+                part = part_words(
+                    matrices, turn, first - start, end - start, resumes=piece == before
+                )
+                yield _task(routine, threads, own, part)
+                before = piece
+        if cut.count > 1:
+            yield from folding(nest, self.kernel, spare, cut.count)
+
+
+def _matrices(step: Step, groups: Groups, dims: Dims) -> int:
+    return evaluate(step.slots[table_of(kernel_of(step), groups)].reach, dims)
 
 
 def _dtype(kernel: Kernel) -> Format:
