@@ -125,6 +125,7 @@ CASES = {
     "alibi": ("continuation", "f32", _flags("V=11 D=16 H=2 L=2 WINDOW=3 B:2 T:7")),
     "attention": ("attend", "f32", _flags("B:2 T:130")),
     "bert": ("logits", "bf16", _flags("V=19 CTX=8 D=16 H=2 L=2 FFN=24 B:2 T:5")),
+    "convnet": ("classify", "f32", _flags("SIDE=8 W=2 CLASSES=3 B:2")),
     "digits": ("classify", "f32", _flags("FIRST=3 SECOND=5 B:3")),
     "gaussian_process": ("loss_grad", "f64", _flags("D=2 N:9")),
     "gemm": ("gemm", "f64", _flags("N:101")),
@@ -140,6 +141,8 @@ CASES = {
     "serve_llama": ("continuation", "f32", [*TINY_LLAMA, *_flags("B:1 T:6")]),
     "train_gpt": ("adamw.step", "f32", _flags("V=19 D=16 H=2 L=2 CTX=8")),
     "translator": ("loss", "f32", _flags("V=11 D=8 H=2 B:2 S:5 T:3")),
+    "unet": ("UNet.apply", "f32", _flags("SIDE=4 W=4 B:2")),
+    "vae": ("imagine", "f32", _flags("PIXELS=6 WIDTH=5 CODE=2 B:3")),
 }
 
 

@@ -113,6 +113,8 @@ def lets(context: Context, syntax: tree.Lets) -> typed.Expr:
                 continue
             bindings.append((bound := _unpack(context, let.pattern, value.term), value))
             match bound, value, let.value:
+                case _, _, tree.Update():
+                    context.lets.pop()  # It names nothing.
                 case typed.Local() as name, typed.Lambda() as function, tree.Lambda() as text:
                     context.lambdas[name] = function, text.pattern
         body = context.infer(syntax.body)

@@ -61,7 +61,7 @@ def library_advice(name: str) -> str | None:
 
 
 def used_text(file: File) -> str:
-    """The file's text. In the library's, the lines of what was dropped are empty."""
+    """The file's text. In the library's, spaces stand for what was dropped, so spans hold."""
     if not file.is_library:
         return file.source.text
     lines, used = file.source.text.split("\n"), set[int]()
@@ -70,7 +70,7 @@ def used_text(file: File) -> str:
         while first and lines[first - 1].startswith("--"):
             first -= 1
         used.update(range(first, last + 1))
-    return "\n".join(line * (number in used) for number, line in enumerate(lines)).rstrip() + "\n"
+    return "\n".join(x if k in used else " " * len(x) for k, x in enumerate(lines)).rstrip() + "\n"
 
 
 def _reached(syntax: tree.File, roots: set[str]) -> tree.File:

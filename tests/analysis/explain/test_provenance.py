@@ -43,7 +43,8 @@ def with_gradient(text, name):
     names = ", ".join(x.name.text for x in signature.parameters)
     first = next(x.name.text for x in signature.parameters if x.is_runtime)
     own = "{" + " ".join(signature.own) + " : dim}" if signature.own else ""
-    return f"{text}\nfn slope{own}({declared}) = grad(λ {first}. sum({name}({names})))({first})\n"
+    head = f"fn slope{own}({declared})" + " uses Rand" * bool(signature.syntax.effects)
+    return f"{text}\n{head} = grad(λ {first}. sum({name}({names})))({first})\n"
 
 
 def compiled(text, entry, **options):

@@ -32,7 +32,7 @@ def source(w: Writer) -> Section:
         numbered = (
             f"{number:>{len(str(len(lines)))}}  {shown_line(line)}".rstrip()
             for number, line in enumerate(lines, 1)
-            if line or not file.is_library or (number > 1 and lines[number - 2])
+            if not file.is_library or "".join(lines[max(number - 2, 0) : number]).strip()
         )
         blocks += [Prose(code(file.source.name)), Code("\n".join(numbered) + "\n")]
     warnings = (*checked.warnings, *w.compilation.pipeline.warnings)

@@ -6,14 +6,16 @@ const colouredLine = (file, line) =>
     kind ? h("span", { class: kind }, text) : text,
   );
 
+const isBlank = (runs) => runs.every(([, text]) => !text.trim());
+
 function buildSource() {
   const pane = byId("source");
   record.sources.forEach(({ path }, file) => {
     if (record.sources.length > 1)
       pane.append(h("div", { class: "file", role: "presentation" }, path));
     display.lines[file].forEach((runs, k, lines) => {
-      // What a program does not use of the library is empty, and one such line is enough.
-      if (!runs.length && !lines[k - 1]?.length) return;
+      // What a program does not use of the library is blank, and one such line is enough.
+      if (isBlank(runs) && isBlank(lines[k - 1] ?? [])) return;
       const spans = spansOnLine[file].get(k + 1) ?? [];
       const made = [...closure(spans, "children")];
       const cost = sum(made.filter((element) => element.stage === "launch").map(costOf));

@@ -14,6 +14,7 @@ CASES = {
     "alibi": ("loss", "V=7 D=8 H=2 L=2 WINDOW=2", "B=2 T=4"),
     "attention": ("attend", "", "B=2 T=4"),
     "bert": ("loss", "V=7 D=4 H=2 L=2 FFN=6 CTX=4", "B=2 T=3"),
+    "convnet": ("loss", "SIDE=8 W=1 CLASSES=3", "B=2"),
     "digits": ("loss", "FIRST=2 SECOND=3", "B=2"),
     "gaussian_process": ("loss_grad", "D=2", "N=4"),
     "gemm": ("gemm", "", "N=3"),
@@ -29,6 +30,8 @@ CASES = {
     "serve_llama": ("continuation", *LLAMA),
     "train_gpt": ("adamw.step", GPT[0], ""),
     "translator": ("loss", "V=5 D=4 H=2", "B=2 S=4 T=3"),
+    "unet": ("loss", "SIDE=2 W=4", "B=1"),
+    "vae": ("loss", "PIXELS=4 WIDTH=3 CODE=2", "B=2"),
 }
 
 
