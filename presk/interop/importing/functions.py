@@ -18,6 +18,9 @@ _WIDTH = 84
 # The names that the printed program means something else by.
 OCCUPIED = frozenset({*BUILTINS, "nn", "θ", "grad", "jvp", "scan", "iterate", "map"})
 _IN_LAMBDAS = ("state", "cell", "heard")
+_VIEWS = ("rename(", "transpose(", "split(", "merge(", "repeat(", "flip(")
+_DOINGS = {"ein[": "product", "·": "product", "concat(": "joined", "pad(": "padded", "[": "part"}
+_DOINGS |= {"+": "total", "-": "difference", "*": "scaled", "/": "ratio", "where(": "chosen"}
 _INPUTS = {Kind.REAL: "x", Kind.INDEX: "indices", Kind.MASK: "mask"}
 
 
@@ -239,7 +242,18 @@ class _Body:
 
     def _bind(self, node: Node) -> None:
         step, text = self._waiting.pop(node)
-        self._lines.append([f"let {self.name(node, step.hint or 'y')} = ", *text])
+        self._lines.append([f"let {self.name(node, self._wish(step))} = ", *text])
+
+    def _wish(self, step: Step) -> str:
+        """A view is named after what it shows, and anything else after what it does."""
+        word = "".join(part for part in step.parts if isinstance(part, str)).split()[0]
+        if step.hint or not word.startswith(_VIEWS):
+            does = (name for start, name in _DOINGS.items() if word.startswith(start))
+            return step.hint or (step.label.name if step.label else next(does, "y"))
+        shown = step.operands[0]
+        if shown in self._waiting:
+            return self._wish(self._waiting[shown][0])
+        return self.names.get(shown, "y").rstrip("0123456789_") or "y"
 
     def _text(self, parts: Sequence[Part], own: Node | None, may_cut: bool = True) -> Text:
         uses = [part for part in parts if isinstance(part, Use)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -139,6 +140,12 @@ class Node:
     value: float | None = None
     leaf: Leaf | None = None
     is_positions: bool = False
+    # Of integers that are linear in their position: the first, and the step along each axis.
+    ramp: tuple[int, ...] = ()
+    # Of reals that are 1 where a mask holds and 0 elsewhere, that mask.
+    truth: Node | None = None
+    # Whether it is made of leaves alone. Such a tensor takes its names from the data.
+    is_stored: bool = False
     # Whether it depends on reals that a gradient may be taken by.
     varies: bool = False
     # The axes that it names or needs the lengths of, if it works whatever other axes there are.
@@ -213,6 +220,17 @@ class Graph:
     def example(self, size: Size) -> int:
         return evaluate(size, {name: dim.example for name, dim in self.dims.items()})
 
+    def lowest(self, size: Size) -> float:
+        """A number that a linear form is never below."""
+        total = 0.0
+        for names, factor in terms_of(size):
+            dims = [self.dims[name] for name in names]
+            limits = (
+                x.least if factor > 0 else math.inf if x.most is None else x.most for x in dims
+            )
+            total += float(factor) * math.prod(limits)
+        return total
+
     def require(self, small: Size, large: Size) -> None:
         """Narrow a dimension to where the original, too, does what it did on the example."""
         terms = dict(terms_of(large - small))
@@ -236,6 +254,7 @@ class Graph:
 
     def stored(self, leaf: Leaf, axes: Sequence[Axis]) -> Node:
         node = Node((), (*axes,), leaf=leaf, free=range(len(axes)), varies=True, pins=())
+        node.is_stored = True
         leaf.home.leaves.append(node)
         return node
 
@@ -261,7 +280,7 @@ class Graph:
             return Use(self.reached(own), hole.level) if isinstance(own, Node) else own
 
         parts = tuple(x if isinstance(x, str) else filled(x) for x in form.parts)
-        known = self._known.get(key := (call, parts))
+        known = self._known.get(key := (call, parts, *axes))
         if known and known.axes == tuple(axes):
             return known
         for node in nodes:
@@ -270,8 +289,17 @@ class Graph:
         node.free = [x.position for x in parts if isinstance(x, Own)]
         node.label = self.label if call is self.call else None
         node.varies = any(x.varies for x in nodes)
+        node.is_stored = bool(nodes) and all(x.is_stored for x in nodes)
         self._known[key] = self._numbered(node)
         return node
+
+    def named(self, node: Node, names: Sequence[str]) -> Node:
+        """Settle the open names of a node that nothing reads yet."""
+        node.axes = tuple(map(Axis, names, (axis.length for axis in node.axes)))
+        if not (node.call and node.parts):
+            return node
+        known = self._known.setdefault((node.call, node.parts, *node.axes), node)
+        return known if known.axes == node.axes else node
 
     def several(self, pattern: str, whole: Node, components: Sequence[Node]) -> Sequence[Node]:
         """The components of a tuple, which `pattern` has a hole for."""

@@ -29,9 +29,8 @@ def renamed(x: Tensor, names: Mapping[int, str]) -> Tensor:
     is_open = node.call is None or node.call in graph.call.lineage
     free = range(len(node.axes)) if node.is_positions else node.free if is_open else ()
     chosen = [wanted[k] if k in free else name for k, name in enumerate(node.names)]
-    if len(set(chosen)) == len(chosen):
-        node = replace(node) if node.is_positions else node
-        node.axes = tuple(map(Axis, chosen, (axis.length for axis in node.axes)))
+    if len(set(chosen)) == len(chosen) and chosen != node.names:
+        node = graph.named(replace(node) if node.is_positions else node, chosen)
     node.free, original = (), node
     while wrong := [k for k, name in enumerate(node.names) if name != wanted[k]]:
         k = min(wrong, key=lambda k: wanted[k] in node.names)
@@ -45,7 +44,18 @@ def renamed(x: Tensor, names: Mapping[int, str]) -> Tensor:
 def reordered(x: Tensor, order: Sequence[int], *, is_layout: bool = True) -> Tensor:
     """With the node's axes in this order."""
     node, wanted = x.node, [x.node.axes[k] for k in order]
-    if sum(k != at for k, at in enumerate(order)) > 2 and node.kind is Kind.REAL:
+    if list(order) == sorted(order):
+        return x
+    if (
+        node.parts[:1] == ("ein[",)
+        and len(node.operands) == 2
+        and node.call in current().call.lineage
+    ):
+        # A contraction gives its axes in any order.
+        with current().within(node.call):
+            listed = ", ".join(axis.name for axis in wanted)
+            node = x.view("ein[{}]({} * {})", listed, *node.operands, axes=wanted, hint=node.hint)
+    elif sum(k != at for k, at in enumerate(order)) > 2 and node.kind is Kind.REAL:
         listed = ", ".join(axis.name for axis in wanted)
         node = x.view("ein[{}]({})", listed, node, axes=wanted, is_layout=is_layout)
     for k, axis in enumerate(wanted):

@@ -68,7 +68,7 @@ def line_up(
 ) -> Lined:
     """A length of 1 is broadcast. `names` has wishes, and then the tensors choose in `order`."""
     own = list(tensors)
-    order = sorted(order or range(len(own)), key=lambda k: bool(own[k].node.leaf))
+    order = sorted(order or range(len(own)), key=lambda k: own[k].node.is_stored)
     places: dict[Hashable, list[tuple[int, int]]] = {}
     for k in order:
         for d, label in enumerate(labels[k]):

@@ -32,6 +32,7 @@ class _Class:
 
     modules: list[_Module] = field(default_factory=list)
     name: str = ""
+    parameters: Sequence[str] = ()
 
 
 @dataclass(eq=False)
@@ -61,8 +62,8 @@ def source_of(graph: Graph, outputs: Sequence[Node]) -> Source:
     results = ", ".join(_spelled(type_text(node)) for node in outputs)
     arguments = ", ".join(["θ", *inputs.values()])
     entry = (
-        f"fn {ENTRY}({', '.join([f'θ : params {root.cls.name}', *typed])})\n"
-        f"    -> {results if len(outputs) == 1 else f'({results})'} =\n"
+        f"fn {ENTRY}({', '.join([f'θ : params {root.cls.name}', *typed])})"
+        f" -> {results if len(outputs) == 1 else f'({results})'} =\n"
         f"  {root.cls.name}.{printer.functions[graph.root].name}({arguments})"
     )
     library = 'import "std/nn.psk" as nn' * any(re.search(r"\bnn\.", x) for x in declarations)
@@ -149,27 +150,38 @@ def _runs(parts: Sequence[_Module]) -> Iterator[tuple[str, list[_Module]]]:
 
 def _declaration(cls: _Class, taken: set[str]) -> str:
     """The sizes in which its modules differ become type parameters."""
-    cls.name = identifier(cls.modules[0].instance.cls, taken)
+    name = identifier(cls.modules[0].instance.cls)
+    cls.name = name if name not in taken else unused(f"{name}_1", {*taken, f"{name}_1"})
     taken.add(cls.name)
     texts = [[piece for part in own.text for piece in _used(part)] for own in cls.modules]
-    parameters: dict[tuple[int, ...], str] = {}
+    instances, first = [own.instance for own in cls.modules], cls.modules[0].text
+    wishes = [name for part in first for name in _wishes(part)]
+    # The class's own settings come first, in its order.
+    columns = list(zip(*texts, strict=True))
+    parameters: dict[tuple[object, ...], str] = {}
+    for setting in instances[0].settings:
+        column = tuple(own.settings.get(setting) for own in instances)
+        if len(set(column)) > 1 and column in columns and column not in parameters:
+            parameters[column] = identifier(setting, {*taken, *parameters.values()})
     pieces = [""]
-    for column in zip(*texts, strict=True):
+    for column, wish in zip(columns, wishes, strict=True):
         if len(set(column)) > 1 and column not in parameters:
-            settings = cls.modules[0].instance.settings
-            fitting = (
-                name
-                for name in settings
-                if column == tuple(own.instance.settings.get(name) for own in cls.modules)
-            )
             axis = _AXIS_BEFORE.search(pieces[-1])
-            wish = next(fitting, axis[1].capitalize() if axis else "N")
-            parameters[column] = identifier(wish, {*taken, *parameters.values()})
+            words = (axis[1] if axis else wish or "N").split("_")
+            own = "".join(word[:1].upper() + word[1:] for word in words)
+            parameters[column] = identifier(own, {*taken, *parameters.values()})
         pieces.append(parameters.get(column) or str(column[0]))
-    for k, own in enumerate(cls.modules):
-        own.arguments = [column[k] for column in parameters]
-    listed = f"{{{' '.join(parameters.values())} : nat}}" if parameters else ""
+    cls.parameters = list(parameters.values())
+    for k, module in enumerate(cls.modules):
+        module.arguments = [int(str(column[k])) for column in parameters]
+    listed = f"{{{' '.join(cls.parameters)} : nat}}" if parameters else ""
     return f"module {cls.name}{listed} {{{''.join(pieces)}\n}}"
+
+
+def _wishes(part: str | int | _Module) -> list[str]:
+    """Beside each piece of `_used`, the name of the type parameter that it is passed for."""
+    names = iter(part.cls.parameters if isinstance(part, _Module) else ())
+    return [next(names, "") if isinstance(piece, int) else "" for piece in _used(part)]
 
 
 def _used(part: str | int | _Module) -> Text:

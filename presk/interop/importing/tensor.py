@@ -112,6 +112,7 @@ def positions(length: Size) -> Tensor:
         return literal(0, [1])
     parts = "positions(", Own(0), ": ", length, ")"
     node = Node(parts, (Axis("seq", length),), Kind.INDEX, Bound(length), is_positions=True)
+    node.ramp = 0, 1
     return Tensor.plain(node, DType.INT)
 
 
@@ -122,7 +123,8 @@ def as_reals(x: Tensor) -> Tensor:
     text = "where({}, 1, 0)" if x.node.kind is Kind.MASK else "real({})"
     if x.node.kind is Kind.INDEX and x.node.varies:
         text = f"stop_grad({text})"
-    return replace(x, node=current().emit(text, x.node, axes=x.node.axes, pins=()))
+    truth = x.node if x.node.kind is Kind.MASK else None
+    return replace(x, node=current().emit(text, x.node, axes=x.node.axes, pins=(), truth=truth))
 
 
 def solid(x: Tensor) -> Tensor:
@@ -137,6 +139,8 @@ def as_mask(x: Tensor) -> Tensor:
     """On a mask, which holds where `x` is not 0."""
     if x.node.kind is Kind.MASK:
         return x
+    if x.node.truth:
+        return Tensor(x.node.truth, x.dims, DType.BOOL)
     node = solid(as_reals(x)).node
     text = "{} > 0" if x.dtype is DType.BOOL else "not({} == 0)"
     mask = current().emit(text, node, axes=node.axes, kind=Kind.MASK, pins=())

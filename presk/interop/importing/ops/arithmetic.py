@@ -13,6 +13,7 @@ from presk.interop.importing import layout
 from presk.interop.importing.graph import Kind, current
 from presk.interop.importing.lining import from_the_end, line_up
 from presk.interop.importing.ops.table import aten
+from presk.interop.importing.ramps import Ramp
 from presk.interop.importing.refusal import Refusal
 from presk.interop.importing.tensor import DType, Tensor, as_mask, as_reals, literal, solid
 from presk.types.polynomial import Polynomial, terms_of
@@ -58,7 +59,7 @@ def pointwise(text: str, *operands: Tensor, dtype: DType, kind: Kind = Kind.REAL
     if not whole:
         whole = [max(order, key=lambda k: own[k].rank)]
         own[whole[0]] = lined.complete(whole[0])
-    first, leader = min(whole), own[min(whole, key=lambda k: bool(own[k].node.leaf))].node
+    first, leader = min(whole), own[min(whole, key=lambda k: own[k].node.is_stored)].node
     own[first] = layout.reordered(
         own[first], [own[first].node.names.index(x) for x in leader.names]
     )
@@ -90,6 +91,10 @@ def _binary(
     if x.value is not None and y.value is not None:
         with np.errstate(all="ignore"):
             return literal(float(fold(x.value, y.value)), broadcast(x, y).shape, dtype)
+    if (simpler := _of_ramps(fold, x, y)) is not None:
+        return simpler
+    if fold is np.equal and x.node.truth and y.value == 0:
+        return broadcast(logical_not(as_mask(x)), y)
     left, right = _NEUTRAL.get(fold, ((), ()))
     if x.value in left or y.value in right:
         kept, other = (y, x) if x.value in left else (x, y)
@@ -97,6 +102,29 @@ def _binary(
     return pointwise(text, as_reals(x), as_reals(y), dtype=dtype, kind=kind)
 
 
+def _of_ramps(fold: object, x: Tensor, y: Tensor) -> Tensor | None:
+    a, b = Ramp.of(x), Ramp.of(y)
+    if not (a and b):
+        return None
+    if fold is np.multiply and (x.value is not None or y.value is not None):
+        scaled = a.times(b.start) if y.value is not None else b.times(a.start)
+        return scaled.plus(a.plus(b).times(0)).tensor()
+    if fold is np.add:
+        return a.plus(b).tensor()
+    difference = a.plus(b.times(-1))
+    if fold in _MARGINS:
+        sign, margin = _MARGINS[fold]
+        return difference.times(sign).plus(Ramp(-margin, (), ())).nonnegative()
+    return difference.tensor() if fold is np.subtract else None
+
+
+# A comparison of a and b holds where sign·(a - b) is at least the margin.
+_MARGINS: dict[object, tuple[int, int]] = {
+    np.greater_equal: (1, 0),
+    np.greater: (1, 1),
+    np.less_equal: (-1, 0),
+    np.less: (-1, 1),
+}
 # The operands, on the left and on the right, that change nothing.
 _NEUTRAL: dict[object, tuple[tuple[int, ...], tuple[int, ...]]] = {
     np.add: ((0,), (0,)),
@@ -221,6 +249,8 @@ def logical_not(a: Operand) -> Tensor:
         return literal(not x.value, x.shape)
     if x.node.kind is not Kind.MASK:
         return equal(x, 0)
+    if x.node.parts[:1] == ("not(",):
+        return Tensor(x.node.operands[0], x.dims, DType.BOOL)
     return replace(x, node=x.view("not({})", x.node, axes=x.node.axes, pins=()), dtype=DType.BOOL)
 
 
@@ -260,6 +290,8 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
     dtype = max(x.dtype, y.dtype)
     if mask.value is not None:
         return replace(broadcast(x if mask.value else y, mask, x, y), dtype=dtype)
+    if (x.value, y.value) == (1, 0):
+        return replace(broadcast(as_reals(as_mask(mask)), x, y), dtype=dtype)
     return pointwise("where({}, {}, {})", as_mask(mask), as_reals(x), as_reals(y), dtype=dtype)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from presk.interop.importing import layout
-from presk.interop.importing.graph import Axis, Kind, current
+from presk.interop.importing.graph import current
 from presk.interop.importing.ops import shapes
 from presk.interop.importing.ops.arithmetic import add, at_most, formula, greater, logical_and, mul
 from presk.interop.importing.ops.functions import refuse_dropout
@@ -20,11 +20,11 @@ _HEADS = ("batch", "heads", "seq", "hd")
 
 
 def causal_mask(queries: Size, keys: Size) -> Tensor:
-    if queries != keys:
-        return at_most(positions(keys), shapes.unsqueeze(positions(queries), 1))
-    axes = [Axis("seq", keys), Axis("seq2", keys)]
-    node = current().emit("causal_mask(seq: {})", keys, axes=axes, kind=Kind.MASK, hint="visible")
-    return Tensor.plain(node, DType.BOOL)
+    return at_most(positions(keys), shapes.unsqueeze(positions(queries), 1))
+
+
+def _is_causal(mask: Tensor) -> bool:
+    return mask.node.parts[:1] == ("causal_mask(seq: ",) and mask.dims[-2:] == ((0,), (1,))
 
 
 @aten("scaled_dot_product_attention")
@@ -49,17 +49,24 @@ def attention(
         isinstance(width, int) and math.isclose(scale, width**-0.5, rel_tol=1e-15)
     )
     is_plain = all(x.rank == len(x.node.axes) == 4 == sum(map(len, x.dims)) for x in (q, k, v))
+    if mask is not None and not is_causal and _is_causal(mask):
+        mask, is_causal = None, True
+    # Otherwise the library's names would cost more words than its function saves.
+    is_plain = is_plain and all(x.node.names[x.order[0]] == "batch" for x in (q, k, v))
+    for x, name in zip((q, k, v), "qkv", strict=True):
+        x.node.hint = x.node.hint or name
     fits = k.shape == v.shape and (q.shape == k.shape if is_causal else q.shape[:2] == k.shape[:2])
     if mask is None and is_usual and is_plain and fits:
         nodes = [layout.arranged(x, _HEADS).node for x in (q, k, v)]
         text = f"nn.{'causal_' * is_causal}attention({{}}, {{}}, {{}})"
         return Tensor.plain(current().emit(text, *nodes, axes=nodes[0].axes, hint="attended"))
 
-    factor = formula("1 / sqrt({})", width) if scale is None else scale
+    usual = width**-0.5 if isinstance(width, int) and width else formula("1 / sqrt({})", width)
+    factor = usual if scale is None else scale
     scores = mul(matmul(q, shapes.transpose(k, -1, -2)), factor)
     if mask is not None and mask.dtype is not DType.BOOL:
         scores, mask = add(scores, mask), greater(mask, -math.inf)
-    scores.node.hint = "scores"
+    scores.node.hint = scores.node.hint or "scores"
     if is_causal:
         mask = logical_and(causal_mask(*scores.shape[-2:]), True if mask is None else mask)
     shares = along("softmax", scores, -1, None if mask is None or mask.value else mask)

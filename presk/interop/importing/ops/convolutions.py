@@ -213,6 +213,8 @@ def avg_pool(
 
 def adaptive_pool(count: int, x: Tensor, lengths: Sequence[int], *, is_mean: bool = True) -> Tensor:
     reduce, dims = mean if is_mean else largest, range(x.rank - count, x.rank)
+    if set(each(lengths, count)) == {1}:
+        return reduce(x, dims, True)
     for d, length in zip(dims, each(lengths, count), strict=True):
         if length == 1:
             x = reduce(x, d, True)

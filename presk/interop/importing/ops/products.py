@@ -55,7 +55,7 @@ def contract(
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     if b.rank == 1:
         return summed(mul(a, b), -1)
-    is_matrix = b.node.leaf and b.dims in (((0,), (1,)), ((1,), (0,)))
+    is_matrix = b.node.is_stored and b.dims in (((0,), (1,)), ((1,), (0,)))
     if is_matrix and is_linear(a.shape[-1]):
         return _with_matrix(a, b)
     if a.rank == 1:
@@ -72,7 +72,7 @@ def _with_matrix(x: Tensor, w: Tensor) -> Tensor:
     x = layout.last(as_reals(x), x.rank - 1)
     *kept, inner = x.node.axes
     rows, columns = w.order
-    wish = "feature" if w.node.free else w.node.names[columns]
+    wish = "feature" if w.node.free or not w.node.leaf else w.node.names[columns]
     names = {columns: unused(wish, [axis.name for axis in kept])}
     w = layout.renamed(w, names | ({rows: "inp"} if w.node.free else {}))
     text = "{} · transpose({})" if rows else "{} · {}"

@@ -39,10 +39,13 @@ def recurrence(
     bias = biases[1] if biases else shapes.expand(add(0.0, 0.0), w_state.shape[:1])
     heard = heard if cell == "gru" else add(heard, bias)
     heard = layout.arranged(shapes.flip(heard, [0] * backward), ("seq", "batch", "state"))
+    heard.node.hint = "inputs"
     first = [layout.arranged(state, ("batch", "state")).node for state in start]
     matrix = layout.arranged(w_state, ("state", "inp")).node
     filling = heard.node, matrix, layout.arranged(bias, ["state"]).node, *first
-    whole = current().emit(f"scan(axis seq, {_SCANS[cell]}, {{0}})", *filling, axes=())
+    whole = current().emit(
+        f"scan(\n      axis seq,\n      {_SCANS[cell]}, {{0}}\n    )", *filling, axes=()
+    )
     parts = [Node((), node.axes, hint="last") for node in first]
     parts.append(Node((), (Axis("seq", x.shape[0]), *first[0].axes), hint="states"))
     pattern = "(({}, {}), {})" if cell == "lstm" else "({}, {})"

@@ -11,6 +11,7 @@ from presk.interop.importing.lining import line_up
 from presk.interop.importing.names import unused
 from presk.interop.importing.ops.arithmetic import Operand, broadcast, cast, tensor
 from presk.interop.importing.ops.table import aten
+from presk.interop.importing.ramps import Ramp, joined
 from presk.interop.importing.refusal import Refusal
 from presk.interop.importing.sizes import constant, floor_divided, quotient
 from presk.interop.importing.tensor import (
@@ -19,7 +20,6 @@ from presk.interop.importing.tensor import (
     Tensor,
     as_reals,
     literal,
-    positions,
     solid,
     spread,
 )
@@ -78,7 +78,6 @@ def expand(x: Tensor, shape: Sequence[Size], implicit: bool = False) -> Tensor:
     return broadcast(x, literal(0, [1 if n == -1 else n for n in sizes(shape)]))
 
 
-@aten("view.default", "_unsafe_view")
 def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
     wanted, total = sizes(shape), product(x.shape)
     if -1 in wanted:
@@ -104,6 +103,15 @@ def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
                 x, missing, count = layout.merged(x, d, count - 1), length, 0
         x = x.with_dims(d, d + 1, x.dims[d][:count], x.dims[d][count:])
     return layout.without_ones(x, [len(wanted)]).with_dims(len(wanted), len(wanted) + 1)
+
+
+@aten("view.default", "_unsafe_view")
+def view(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    """Features that are joined become one axis at once, where the original joins them."""
+    y = reshape(x, shape)
+    is_joined = y.rank and len(y.axes_of([y.rank - 1])) == len(y.dims[-1]) > 1
+    is_fixed = y.rank and isinstance(y.shape[-1], int)
+    return layout.single(y, y.rank - 1) if is_joined and is_fixed and y.dtype is DType.FLOAT else y
 
 
 def unflatten(x: Tensor, d: int, *lengths: Size) -> Tensor:
@@ -141,8 +149,9 @@ def narrow(x: Tensor, d: int, start: Size, count: Size, step: int = 1) -> Tensor
         current().require(small, large)
     if not x.axes_of([d]):
         return x.with_dims(d, d + 1, spread(count))
-    if x.node.is_positions and len(x.dims[d]) == 1 and (start, step) == (0, 1) and count != 1:
-        return replace(x, node=positions(count).node)
+    ramp = Ramp.of(x)
+    if ramp and isinstance(start, int) and (part := ramp.part(d, start, count, step).tensor()):
+        return part
     inner = product(map(x.length, x.dims[d][1:]))
     first, rows = quotient(start, inner), quotient(count, inner)
     if len(x.dims[d]) > 1 and first is not None and rows is not None and step == 1:
@@ -189,7 +198,8 @@ def select(x: Tensor, dim: int, index: Size) -> Tensor:
     is_from_end = current().example(index) < 0
     if len(x.dims[d]) == 1 and isinstance(index, int) and isinstance(at := x.dims[d][0], int):
         current().require(-index if is_from_end else index + 1, x.shape[d])
-        return layout.picked(x, at, index).with_dims(d, d + 1)
+        if not x.node.ramp or is_from_end:
+            return layout.picked(x, at, index).with_dims(d, d + 1)
     one = narrow(x, d, index + x.shape[d] if is_from_end else index, 1)
     return layout.without_ones(one, [d]).with_dims(d, d + 1)
 
@@ -213,20 +223,22 @@ def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     own = [x for x in shaped if x.shape[d] != 0] or [shaped[0]]
     if len(own) == 1:
         return replace(own[0], dtype=dtype)
-    leader = max(range(len(own)), key=lambda k: (len(own[k].node.axes), not own[k].node.leaf))
+    if ramp := joined(own, d):
+        return ramp
+    leader = max(range(len(own)), key=lambda k: (len(own[k].node.axes), not own[k].node.is_stored))
     own[leader] = layout.single(own[leader], d)
     name = own[leader].node.names[own[leader].axes_of([d])[0]]
     own = [layout.single(as_reals(x), d, name) for x in own]
     labels = [[("own", k) if at == d else at for at in range(x.rank)] for k, x in enumerate(own)]
-    lined = line_up(own, labels, order=[leader, *(k for k in range(len(own)) if k != leader)])
+    order = sorted(range(len(own)), key=lambda k: k != leader)
+    lined = line_up(own, labels, order=order, names={("own", k): name for k in order})
     own = [lined.complete(k) for k in range(len(own))]
-    first = layout.reordered(own[leader], own[leader].order)
+    first = own[leader]
     (at,) = first.axes_of([d])
-    name = first.node.names[at]
 
     def whole(parts: Sequence[Tensor]) -> Node:
         if len(parts) == 1:
-            x = layout.renamed(parts[0], {parts[0].axes_of([d])[0]: name})
+            (x,) = parts
             return layout.reordered(x, [x.node.names.index(n) for n in first.node.names]).node
         a, b = whole(parts[: len(parts) // 2]), whole(parts[len(parts) // 2 :])
         axes = [*a.axes[:at], Axis(name, a.axes[at].length + b.axes[at].length), *a.axes[at + 1 :]]

@@ -44,7 +44,7 @@ def exported(
     try:
         # In a caller's `no_grad`, that of the model would leave no trace.
         with torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)
+            warnings.simplefilter("ignore")  # They are about PyTorch's own tracing.
             program = torch.export.export(
                 module, (*args,), {**kwargs}, dynamic_shapes=dynamic_shapes
             )
