@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 import presk
 from presk.core import ops
+from presk.core.ir import Fold
 from tests.support.judged import judge
 from tests.support.refusals import refused
 
@@ -72,6 +73,17 @@ def test_a_value_and_its_gradient_under_a_prefix(body):
     judge(TOTAL + OPEN.format(body) + GRADIENTS, with_gradients(BODIES[body]), N=1)
 
 
+@pytest.mark.parametrize("body", BODIES)
+def test_under_map_it_is_batched(body):
+    def model(x, w):
+        return BODIES[body](x, w), with_gradients(BODIES[body])(x, w)[1][0]
+
+    each = "λ r. (g(r, w), grad(λ p. sum(sin(g(p, w))))(r))"
+    fn, _ = judge(OPEN.format(body) + f"map(axis a, {each}, x)", model, N=1)
+    functions = fn.pipeline.final.reachable([fn.entry.function])
+    assert not any(isinstance(let.op, Fold) for each in functions for let in each.body)
+
+
 def test_the_export_to_pytorch(tmp_path):
     body = f"({', '.join(BODIES)})"
     text = OPEN.format(body) + "g(x, w)"
@@ -89,6 +101,11 @@ def test_lengths_that_are_dimensions(length):
         return x.flip(0), x[::2], x.repeat_interleave(length, 1), factor
 
     judge(HEAD + bodies, model, N=length)
+
+
+def test_a_long_list():
+    text = f"fn f(s : ℝ) = [s, {', '.join(map(str, range(1, 150)))}]"
+    judge(text, lambda s: torch.cat([s[None], torch.arange(1, 150)]))
 
 
 def test_views_of_indices_and_masks():
