@@ -13,7 +13,7 @@ import numpy as np
 
 from presk.core.entry import Entry
 from presk.core.ir import Core
-from presk.data.keys import normal, seed_key, split
+from presk.data.keys import child, normal, seed_key, split
 from presk.data.listeners import Progress, ignore
 from presk.diag import Code, PreskError
 from presk.language.front import Checked
@@ -118,6 +118,7 @@ def training_cases(
     steps = range(1, plan.steps + 1)
     batches = [plan.batching.numbers(plan.samples.count, step).tolist() for step in steps]
     values = {"inputs": {"θ": weights(exact)}, "batches": batches}
+    values["keys"] = [_encoded(KeyType(), child(seed_key(plan.seed), step)) for step in steps]
     for record in exact:
         (progress or ignore)(record["step"] / plan.steps)
     values["expected"] = weights(exact)

@@ -103,7 +103,7 @@ def training_files(printer: Printer, plan: TrainingPlan) -> dict[str, Content]:
     }
     tensors = (Code(f"batch[{k}]") for k in range(len(objective.tensors)))
     batch = [_batch(parameter.type, tensors) for parameter in objective.batch]
-    loss = script.call([Code("params"), *[Code("None")] * objective.takes_key, *batch], True)
+    loss = script.call([Code("params"), *[Code("key")] * objective.takes_key, *batch], True)
     text = script.text(
         [f"Trains {block.model} as the `training run` of {script.source} says."],
         settings=assignments(settings, notes),

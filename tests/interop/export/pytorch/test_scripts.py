@@ -164,6 +164,16 @@ def test_dropout_is_on_in_training_and_off_in_the_replay(cli, tmp_path, capsys):
     assert np.mean(losses[-20:]) < np.mean(losses[:20]) / 2
 
 
+def test_noise_is_replayed_from_presks_keys_and_is_otherwise_pytorchs(cli, tmp_path):
+    noisy = models.DROPPING.replace("x · up", "(x + normal(k, like = x)) · up")
+    export(cli, models.write_program(tmp_path, noisy), "--conformance-entry=train:3")
+    assert run_tests(tmp_path / "out")
+    with inside(tmp_path / "out") as load:
+        train = load("train")
+        model, batch = train.make_model(), [torch.ones(4, 2), torch.ones(4, 1)]
+        assert train.objective(model, batch, False) != train.objective(model, batch, False)
+
+
 def test_an_objective_with_metrics_is_replayed(cli, tmp_path):
     export(cli, models.write_program(tmp_path, SCORED_RUN), "--conformance-entry=train:3")
     assert run_tests(tmp_path / "out")
