@@ -44,7 +44,9 @@ def differentiable(fn: Function) -> Callable[..., Any]:
         return assembled(fn.entry.result, iter(results))
 
     # The compiler runs it on tensors without data, and records only the operator `presk::call`.
-    return torch._dynamo.nonstrict_trace(call)  # type: ignore[no-any-return]
+    # Where its graph breaks, it must not look inside either.
+    opaque = torch.compiler.disable(call)
+    return torch._dynamo.nonstrict_trace(lambda *args, **named: opaque(*args, **named))  # type: ignore[no-any-return]
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]

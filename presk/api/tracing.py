@@ -23,6 +23,7 @@ from presk.types import REAL, FunctionType, flatten, leaves, unflatten
 
 # The generated functions that hold a copy of their source's body.
 _FORWARD = (FunctionRole.FORWARD, FunctionRole.VJP, FunctionRole.VALUE_VJP)
+_ADDRESSED = (*_FORWARD, FunctionRole.MAP)
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def _addresses(core: Core, function: str) -> dict[str, _Target]:
     ranked = []
     lambdas: set[str] = set()
     for path, fn in calls(core, function):
-        if fn.source is not None and not (fn.name in lambdas or fn.role in _FORWARD):
+        if fn.source is not None and not (fn.name in lambdas or fn.role in _ADDRESSED):
             continue
         lambdas.update(let.op.callee for let in fn.body if isinstance(let.op, Closure))
         for name, var in _named(core, fn):

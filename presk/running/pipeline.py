@@ -33,7 +33,7 @@ from presk.diag.spelling import option
 from presk.lowering.realize.matrices import with_matrices
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import check_sites
-from presk.types import Binding, Dim, DimVar, TupleType, Type, leaves
+from presk.types import Dim, DimVar, Shape, TupleType, Type, leaves
 
 if TYPE_CHECKING:
     from presk.backends.cpu.layout.planned import Layouts
@@ -172,13 +172,12 @@ class Pipeline:
         """The entry with a new first axis in the tensors of these arguments and of the result."""
         entry, name = self.entry, f"batch'{len(self.entry.dims)}"
         length = Dim.of(DimVar(name))
-        core, fn = with_batched(
-            self.differentiated, entry.function, entry.binding, positions, length
-        )
+        prefix = entry.binding.prefix or Shape()
+        core, fn = with_batched(self.differentiated, entry.function, prefix, positions, length)
         pairs = zip(entry.parameters, fn.params, strict=True)
-        parameters = tuple(replace(parameter, type=var.type) for parameter, var in pairs)
-        dims, result = (*entry.dims, name), fn.result.type
-        whole = Entry(entry.name, fn.name, dims, Binding(), parameters, result, entry.bounds)
+        parameters = tuple(replace(old, type=entry.binding.type(new.type)) for old, new in pairs)
+        dims, result = (*entry.dims, name), entry.binding.type(fn.result.type)
+        whole = replace(entry, function=fn.name, dims=dims, parameters=parameters, result=result)
         return Pipeline(core, whole, self.options)
 
     @cached_property

@@ -163,6 +163,13 @@ def test_vmap_gives_the_gradients_of_each_sample_of_a_transformer(transformer):
             np.testing.assert_allclose(each[path][k].detach(), leaf, rtol=1e-10, atol=1e-14)
 
 
+def test_transforms_pass_over_keys_unread_dimensions_and_broken_graphs():
+    text = "dim B\nfn f(x : ℝ[3], k : key) uses Rand = (x * x, split_key(k))"
+    f, x = presk.loads(text).compile("f", backend="kernel").torch(), torch.eye(3).double() + 1
+    assert torch.func.vmap(torch.func.jacfwd(lambda y: f(y, 1)[0]))(x).equal(2 * x.diag_embed())
+    assert torch.compile(lambda y: f(y, 1)[0], backend="aot_eager")(x[0]).equal(x[0] ** 2)
+
+
 def test_torch_compile_sees_one_operator():
     text = """
 module M { param w : ℝ[2, 3] }

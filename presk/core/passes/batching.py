@@ -75,25 +75,25 @@ def with_batches(core: Core) -> Core:
 
 
 def with_batched(
-    core: Core, name: str, binding: Binding, positions: Collection[int], length: Dim
+    core: Core, name: str, prefix: Shape, positions: Collection[int], length: Dim
 ) -> tuple[Core, Function]:
-    """A program without `grad`, with `name.batch`: the call under this binding, on a batch.
+    """A program without `grad`, with `name.batch`: the call under this prefix, on a batch.
 
     The parameters at these positions and the result have the axis first in all of their tensors.
     """
     fn, batching, axis, b = core[name], _Batching(dict(core.functions)), Axis(length), Builder()
     b.span = fn.span
+    binding = replace(Binding.identity(fn.dims), prefix=prefix)
     has = [everywhere(x.type, k in positions) for k, x in enumerate(fn.params)]
     args = []
     for k, param in enumerate(fn.params):
         ty = binding.type(param.type)
         x = b.param(_outside(ty, axis) if k in positions else ty, param.name)
         args.append(_as_batch(b, x, axis) if k in positions else x)
-    closed = replace(binding, prefix=binding.prefix or Shape())
     result = binding.type(fn.result.type)
-    call = batching.call(Call(name, closed), has, everywhere(result), axis)
+    call = batching.call(Call(name, binding), has, everywhere(result), axis)
     stacks = _as_stacks(b, b.bind(call, with_axis(result, axis), *args), _outside(result, axis))
-    made = batching.add(replace(b.derived(fn, FunctionRole.BATCH, stacks), dims=()))
+    made = batching.add(b.derived(fn, FunctionRole.BATCH, stacks))
     return Core(batching.functions), made
 
 

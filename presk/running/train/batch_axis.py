@@ -11,7 +11,7 @@ from presk.data.matching import BATCH
 from presk.types import Dim, StackType, TensorType, Type
 
 # They put samples side by side, or part them again, and leave each as it is.
-_REGROUPING = (ops.Merge, ops.Split, ops.Concat)
+_REGROUPING = (ops.Merge, ops.Split, ops.Concat, ops.Leaves, ops.FromLeaves)
 
 
 class Action(Enum):

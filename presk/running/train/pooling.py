@@ -22,10 +22,21 @@ from presk.core import ops
 from presk.core.builder import Builder
 from presk.core.defined import entry_frame
 from presk.core.evaluate import Frame
-from presk.core.ir import Apply, Call, Core, Fold, Function, Grad, Let, MakeTuple, Project, Var
+from presk.core.ir import (
+    Apply,
+    Call,
+    Closure,
+    Core,
+    Fold,
+    Function,
+    Grad,
+    Let,
+    MakeTuple,
+    Project,
+    Var,
+)
 from presk.core.value import Value
 from presk.core.varying import with_calls
-from presk.diag import PreskError
 from presk.diag.limits import deep_stack
 from presk.running.train.batch_axis import Action, BatchAxis
 from presk.running.train.objective import Objective
@@ -186,7 +197,7 @@ class _Body:
         self, search: _Search, frame: Frame, site: Site, flows: Sequence[Flows], *, in_fold: bool
     ) -> None:
         self._search, self._frame, self._site, self._in_fold = search, frame, site, in_fold
-        fn = _with_own_lambdas_called(search.core, frame.function)
+        fn = with_calls(search.core, frame.function)
         variables = (*fn.params, *(let.var for let in fn.body))
         self._b = b = Builder(1 + max(var.id for var in variables))
         b.params = list(fn.params)
@@ -194,6 +205,10 @@ class _Body:
         self._flows: dict[Var, Flows] = dict(zip(fn.params, flows, strict=True))
         self._stands_for: dict[Var, Var] = {}
         self._estimates: list[Value] = []
+        self._lets = {let.var: let for let in fn.body}
+        self._mapped = {
+            x for let in fn.body if self._is_over_samples(let) for x in self._stacks(let.args[0])
+        }
         self.totals: list[Total] = []
         self.is_changed = False
         for let in fn.body:
@@ -235,8 +250,16 @@ class _Body:
                 self._keep(let, tuple(flows))
             case Project(index):
                 self._keep(let, _component(flows[0], index))
+            case Call(backward=str()) if self._alone(self._callee(let, op), flows)[1].is_changed:
+                # The rule is that of the callee as written, so its sums stay within their part.
+                self._keep(let, self._mixed(self._without_estimates(let), "`custom_grad`"))
             case Call():
                 self._call(let, op, flows)
+            case Fold() if self._is_over_samples(let):
+                shares_samples = any(self._flow(arg).has_samples for arg in let.args[2:])
+                flow = replace(self._without_estimates(let), has_samples=True, is_estimate=False)
+                flow = replace(flow, sums=frozenset(), sloped=frozenset())
+                self._keep(let, self._mixed(flow, "`map`") if shares_samples else flow)
             case Fold():
                 self._fold(let, op)
             case ops.StopGrad() if isinstance(let.var.type, TupleType):
@@ -245,9 +268,41 @@ class _Body:
                 self._primitive(let, op)
             case _:
                 flow = self._without_estimates(let)
-                if isinstance(op, Apply | Grad) and flow.has_samples and not self._is_marked(let):
-                    flow = self._mixed(flow, "a lambda") if isinstance(op, Apply) else flow
+                if isinstance(op, Apply) and flow.has_samples and not self._is_of_each_sample(let):
+                    flow = self._mixed(flow, "a lambda")
                 self._keep(let, flow)
+
+    def _stacks(self, var: Var) -> list[Var]:
+        let = self._lets.get(var)
+        is_tuple = let is not None and isinstance(let.op, MakeTuple)
+        return [x for arg in let.args for x in self._stacks(arg)] if let and is_tuple else [var]
+
+    def _is_over_samples(self, let: Let) -> bool:
+        """Whether this is a `map` whose every position is one sample."""
+        if not (isinstance(let.op, Fold) and let.op.is_map):
+            return False
+        axis, stacks = self._search.axis, self._stacks(let.args[0])
+        is_along = let.op.times(self._frame.binding) == axis.length
+        return is_along and not any(axis.marked(self._closed(x.type)) for x in stacks)
+
+    def _is_of_each_sample(self, apply: Let) -> bool:
+        """A gradient in the samples is, if it is that of a plain sum over them."""
+        grad = self._lets.get(apply.args[0])
+        closure = self._lets.get(grad.args[0]) if grad and grad.op == Grad() else None
+        if not self._is_marked(apply) or not closure or not isinstance(closure.op, Closure):
+            return self._is_marked(apply)
+        frame = replace(self._frame, function=self._search.core[closure.op.callee])
+        flows = [self._flow(arg) for arg in (*closure.args, *apply.args[1:])]
+        search, inner = self._alone(frame, flows)
+        return not (search.means or search.local or inner.totals or _joined([inner.result]).mixing)
+
+    def _alone(self, frame: Frame, flows: Sequence[Flows]) -> tuple[_Search, _Body]:
+        """What pooling would do to a function that it cannot rewrite."""
+        search = _Search(self._search.core, self._search.axis, set(), None)
+        return search, _Body(search, frame, (), flows, in_fold=False)
+
+    def _callee(self, let: Let, op: Call | Fold) -> Frame:
+        return self._frame.enter(self._search.core[op.callee], let, "")
 
     def _is_marked(self, let: Let) -> bool:
         ty = let.var.type
@@ -260,17 +315,13 @@ class _Body:
         return replace(flow, mixing=flow.mixing | {f"{what} in `{self._frame.function.name}`"})
 
     def _enter(self, let: Let, op: Call | Fold, flows: Sequence[Flows], *, in_fold: bool) -> _Body:
-        frame = self._frame.enter(self._search.core[op.callee], let, "")
-        return _Body(self._search, frame, (*self._site, let.var.id), flows, in_fold=in_fold)
+        site = (*self._site, let.var.id)
+        return _Body(self._search, self._callee(let, op), site, flows, in_fold=in_fold)
 
     def _call(self, let: Let, op: Call, flows: Sequence[Flows]) -> None:
         callee, b = self._enter(let, op, flows, in_fold=self._in_fold), self._b
         if not callee.is_changed:
             self._keep(let, callee.result)
-            return
-        if op.backward:
-            # The rule is that of the callee as written, so its sums stay within their part.
-            self._keep(let, self._mixed(self._without_estimates(let), "`custom_grad`"))
             return
         totals = [Total(op.binding.type(total.type), total.round) for total in callee.totals]
         types = [total.type for total in totals]
@@ -326,7 +377,7 @@ class _Body:
         flow = replace(flow, sums=frozenset(), sloped=frozenset())
         operands = [self._closed(x.type) if self._flow(x).has_samples else None for x in let.args]
         action = Action.KEEPS
-        if any(operands):
+        if any(operands) and not (isinstance(op, ops.Unstack) and let.var in self._mapped):
             action = search.axis.action(op, operands, self._closed(let.var.type))
         if action is Action.KEEPS:
             self._keep(let, flow)
@@ -379,11 +430,3 @@ def _linear_operands(op: ops.Primitive, flows: Sequence[Flow]) -> Sequence[int]:
     is_moved = isinstance(op, ops.View | ops.Broadcast | ops.Concat | ops.Take | ops.Embed)
     is_moved |= isinstance(op, ops.Gather | ops.ScatterAdd | ops.ScatterMean)
     return range(len(flows)) if is_linear or is_moved else ()
-
-
-def _with_own_lambdas_called(core: Core, fn: Function) -> Function:
-    try:
-        return with_calls(core, fn)
-    except PreskError:
-        # Only a function that is never differentiated may hold a `grad` or another's lambda.
-        return fn

@@ -12,7 +12,7 @@ from presk.core.ir import FunctionRole
 from presk.core.passes.batching import with_batched
 from presk.core.passes.differentiate import differentiate
 from presk.core.verify import verify_function
-from presk.types import Binding, Dim, TensorType, TreeType, flatten
+from presk.types import Binding, Dim, Shape, TensorType, TreeType, flatten
 from presk.types.leaves import map_leaves
 from tests.support import primitives
 from tests.support.primitives import INPUTS, ROWS, SLOPES
@@ -47,7 +47,7 @@ def batches(table, name):
     positions = [k for k, is_tensor in enumerate(kinds) if is_tensor]
     for chosen in dict.fromkeys([*((k,) for k in positions), tuple(positions)]):
         if chosen:
-            yield chosen, *with_batched(core, name, Binding(), chosen, Dim(2))
+            yield chosen, *with_batched(core, name, Shape(), chosen, Dim(2))
 
 
 @pytest.mark.parametrize(("table", "row", "name"), CASES, ids=[name for _, _, name in CASES])

@@ -173,6 +173,22 @@ fn f(x : ℝ[batch: B, 2]) =
     judge(text, model, tmp_path / "none", B=0)
 
 
+def test_a_trace_and_a_realization_reach_into_a_map():
+    text = """
+fn cell(x : ℝ[2]) -> ℝ =
+  let bent = sin(x)
+  sum(bent * bent)
+fn f(x : ℝ[batch: 3, 2]) = sum(map(axis batch, λ y. cell(y), x))
+"""
+    program, x = presk.loads(text), np.arange(6.0).reshape(3, 2)
+    found = program.compile("f", backend="kernel").trace(x, at="cell.bent", grads=True)
+    np.testing.assert_allclose(found["cell.bent"], np.sin(x), rtol=1e-15)
+    np.testing.assert_allclose(found["cell.bent.grad"], 2 * np.sin(x), rtol=1e-15)
+    narrow = {"default": "f64", "functions": {"cell": "f32"}}
+    bent = program.compile("f", backend="kernel", realize=narrow).trace(x, at="cell.bent")
+    assert bent["cell.bent"].dtype == np.float32
+
+
 def test_all_the_positions_share_a_key():
     text = """
 fn f(k : key, x : ℝ[batch: 3, 8]) uses Rand = map(axis batch, λ y. dropout(0.5, k, y), x)
@@ -238,4 +254,4 @@ fn f(x : ℝ[2]) =
 )
 def test_what_has_no_meaning_is_refused(text, message):
     with pytest.raises(presk.PreskError, match=message):
-        presk.loads(f"{NET}fn f(θ : params Net, x : ℝ[batch: 2, 3]) = {text}").compile("f")
+        presk.loads(f"{NET}fn f(θ : params Net, x : ℝ[batch: 2, 3]) = {text}")

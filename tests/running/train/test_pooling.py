@@ -58,6 +58,9 @@ OTHERS = {
     "sum(transpose(rename(axis batch, other, [l, m])) ^ 1.5) / sum(repeat(axis seq, 2, m))": 1,
     "ein[](l * m * y) / sum(m)": 1,
     "mean(l) * mean(y)": 1,
+    "sum(map(axis batch, λ (a, k). sum(a * k) / (mean(a) + 1), (l, m))) / sum(m)": 1,
+    "sum(grad(λ z. sum(Net.apply(θ, z)^2))(x)^2)": 0,
+    "sum(sum(axis batch, map(axis batch, λ a. grad(λ p. sin(Net.size(p) * sum(a)))(θ), l))^2)": 1,
     "mean(l * (m - mean(axis batch, m))^2)": 1,
 }
 X = np.random.default_rng(0).normal(size=(8, 2))
@@ -136,6 +139,9 @@ def test_a_mean_runs_as_it_is_written(body):
         "mean(l * flip(axis batch, y))",
         "mean(l * log_softmax(axis (batch, seq), y))",
         "mean(logsumexp(axis batch, l))",
+        "mean(grad(λ z. mean(Net.apply(θ, z)^2))(x)^2)",
+        "mean(map(axis batch, λ a. mean(a * y), l))",
+        "mean(custom_grad(λ a. sum(a), λ (a, _, d). d * ones(like = a), l))",
         "mean(solve_triangular(exp(offsets(batch: B)), l))",
     ],
 )
