@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from presk.interop.importing import forms
 from presk.interop.importing.graph import Call, Graph, Instance, Kind, Label, Node, Own, Part, Use
 from presk.interop.importing.names import identifier
-from presk.interop.importing.signatures import Text, joined, length_text, signature
+from presk.interop.importing.signatures import Text, effects, joined, length_text, signature
 from presk.language.front.builtins import BUILTINS
 from presk.types.polynomial import Polynomial, variables
 
@@ -21,7 +21,7 @@ _IN_LAMBDAS = ("state", "cell", "heard")
 _VIEWS = ("rename(", "transpose(", "split(", "merge(", "repeat(", "flip(")
 _DOINGS = {"ein[": "product", "·": "product", "concat(": "joined", "pad(": "padded", "[": "part"}
 _DOINGS |= {"+": "total", "-": "difference", "*": "scaled", "/": "ratio", "where(": "chosen"}
-_INPUTS = {Kind.REAL: "x", Kind.INDEX: "indices", Kind.MASK: "mask"}
+_INPUTS = {Kind.REAL: "x", Kind.INDEX: "indices", Kind.MASK: "mask", Kind.KEY: "draw"}
 
 
 @dataclass(eq=False)
@@ -103,6 +103,7 @@ def function_text(
     nodes = [item for item in own.items if isinstance(item, Node)]
     is_leaf = len(nodes) == len(own.items) and call is not graph.root
     head = signature({x: body.names[x] for x in own.inputs}, nodes if is_leaf else None)
+    head += [effects(own.inputs)]
     *lets, result = body.lines()
     if not lets and _width([*head, *result]) <= _WIDTH:
         return [*head, " = ", *result]

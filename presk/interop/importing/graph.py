@@ -21,6 +21,7 @@ class Kind(Enum):
     REAL = "ℝ"
     INDEX = "idx"
     MASK = "bool"
+    KEY = "key"
 
 
 class Axis(NamedTuple):
@@ -181,6 +182,8 @@ class Graph:
         self.dims: dict[str, Dimension] = {}
         self.inputs: list[Node] = []
         self.label: Label | None = None
+        # The key for the next draw, in a graph without modules that may draw.
+        self.key: Node | None = None
         self._count = 0
         self._known: dict[Hashable, Node] = {}
 

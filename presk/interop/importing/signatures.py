@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import TypeVar
 
-from presk.interop.importing.graph import Node
+from presk.interop.importing.graph import Kind, Node
 from presk.types.polynomial import Size
 
 # Source text. Its sizes stay numbers, since they may become a module's type parameters.
@@ -30,6 +30,8 @@ def length_text(length: Size) -> str | int:
 
 def type_text(node: Node, prefix: int = 0, loose: Mapping[str, str] | None = None) -> Text:
     """With `...` for the first `prefix` axes, and other lengths on the `loose` ones."""
+    if node.kind is Kind.KEY:
+        return ["key"]
     axes: list[Text] = [["..."]] * bool(prefix)
     for name, length in node.axes[prefix:]:
         axes.append([f"{name}: ", (loose or {}).get(name) or length_text(length)])
@@ -63,3 +65,7 @@ def _takes_its_callees_type(inputs: Sequence[Node], body: Sequence[Node]) -> boo
     is_only_reader = not any(x in inputs for node in rest for x in node.operands)
     is_typed = first.is_typed and first.operands[:1] == inputs
     return is_typed and is_only_reader and all(node.pins == () for node in rest)
+
+
+def effects(inputs: Iterable[Node]) -> str:
+    return " uses Rand" * any(node.kind is Kind.KEY for node in inputs)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from presk.interop.importing.functions import OCCUPIED, Members, function_text, functions_of
 from presk.interop.importing.graph import Call, Graph, Instance, Leaf, Node
 from presk.interop.importing.names import identifier, unused
-from presk.interop.importing.signatures import Text, joined, type_text
+from presk.interop.importing.signatures import Text, effects, joined, type_text
 
 ENTRY = "forward"
 _LINE = 110
@@ -63,7 +63,7 @@ def source_of(graph: Graph, outputs: Sequence[Node]) -> Source:
     arguments = ", ".join(["θ", *inputs.values()])
     entry = (
         f"fn {ENTRY}({', '.join([f'θ : params {root.cls.name}', *typed])})"
-        f" -> {results if len(outputs) == 1 else f'({results})'} =\n"
+        f" -> {results if len(outputs) == 1 else f'({results})'}{effects(inputs)} =\n"
         f"  {root.cls.name}.{printer.functions[graph.root].name}({arguments})"
     )
     library = 'import "std/nn.psk" as nn' * any(re.search(r"\bnn\.", x) for x in declarations)

@@ -1,4 +1,4 @@
-"""Which values of a call are *fixed*: computed only from indices, literals and hyperparameters.
+"""Which values of a call are *fixed*: computed only from indices, buffers and constants.
 
 Positions, angles and decay rates are such values. They are few, and rounding them to a narrow type
 moves every element of the result the same way, so no default does.
@@ -28,7 +28,16 @@ from presk.core.ir import (
     Project,
 )
 from presk.core.ops import Primitive
-from presk.types import Element, FunctionType, TensorType, TupleType, Type, is_real, leaves
+from presk.types import (
+    Element,
+    FunctionType,
+    TensorType,
+    TupleType,
+    Type,
+    buffer_paths,
+    is_real,
+    leaves,
+)
 
 
 @dataclass(frozen=True)
@@ -113,6 +122,8 @@ class FixedValues:
     def _binding(self, let: Let, args: list[Fact]) -> Fact:
         ty = let.var.type
         if isinstance(ty, TensorType) and ty.element is Element.INDEX:
+            return True
+        if isinstance(let.op, Field) and let.op.name in buffer_paths(let.args[0].type):
             return True
         match op := let.op:
             case Primitive() | Constant() | MakeRecord() | Field() | Grad():

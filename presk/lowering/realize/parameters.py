@@ -15,6 +15,7 @@ from presk.types import (
     TreeType,
     TupleType,
     Type,
+    buffer_paths,
     is_real,
     leaves,
 )
@@ -30,13 +31,16 @@ def leaf_formats(realization: Realization, entry: Entry) -> list[list[Storage]]:
     """
     assert not realization.matrices, "`with_matrices` needs the program, and comes first"
     named = _named(realization, entry)
+    buffers = [set(buffer_paths(parameter.type)) for parameter in entry.parameters]
 
     def storage(position: int, leaf: Leaf) -> Storage:
         if not is_real(leaf.type):
             return None
         if leaf.type == REAL and not holds_parameters(entry.parameters[position].type):
             return realization.default.arithmetic
-        return named.get(leaf.path, realization.default) if position == 0 else realization.default
+        is_buffer = leaf.path in buffers[position]
+        usual = realization.default.arithmetic if is_buffer else realization.default
+        return named.get(leaf.path, usual) if position == 0 else usual
 
     return [
         [storage(position, leaf) for leaf in leaves(parameter.type)]

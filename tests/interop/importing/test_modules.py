@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import presk
-from tests.support.importing import Of, agreeing
+from tests.support.importing import Of, agreeing, assert_close
 
 DYNAMIC = torch.export.Dim.DYNAMIC
 
@@ -77,3 +77,27 @@ def test_one_error_lists_all_that_is_refused():
     text = str(caught.value)
     assert caught.value.code.value == "E9006" and ".eval()" in text
     assert "in `0` and 1 more" in text and "fft" in text and "importing.py:" in text
+
+
+def test_a_dimension_holds_only_where_the_example_s_path_does():
+    def import_of(function):
+        return presk.from_torch(Of(function), normal(4), None, (({0: DYNAMIC},),), check=False)[0]
+
+    assert "dim B >= 1, <= 8" in import_of(lambda x: -x if x.shape[0] == 9 else x + 1).source
+    with pytest.raises(presk.PreskError, match=r"only if Eq\(Mod\(B, 2\), 0\)"):
+        import_of(lambda x: -x if x.shape[0] % 2 else x + 1)
+
+
+def test_buffers_stay_wide():
+    class Angles(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("speed", torch.tensor([1.001, 0.3003]))
+
+        def forward(self, x):
+            return x * torch.cos(torch.arange(900)[:, None] * self.speed)
+
+    x = torch.ones(900, 2)
+    program, params = presk.from_torch(Angles(), x, check=False)
+    narrow = program.compile("forward", realize="bf16", backend="kernel")(params, x)
+    assert_close(narrow, Angles()(x), 2**-8)

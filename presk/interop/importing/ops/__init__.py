@@ -3,6 +3,7 @@
 from presk.interop.importing.ops import attention as attention
 from presk.interop.importing.ops import convolutions as convolutions
 from presk.interop.importing.ops import creation as creation
+from presk.interop.importing.ops import draws as draws
 from presk.interop.importing.ops import functions as functions
 from presk.interop.importing.ops import lookup as lookup
 from presk.interop.importing.ops import matrices as matrices

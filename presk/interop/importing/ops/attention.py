@@ -8,7 +8,7 @@ from presk.interop.importing import layout
 from presk.interop.importing.graph import current
 from presk.interop.importing.ops import shapes
 from presk.interop.importing.ops.arithmetic import add, at_most, formula, greater, logical_and, mul
-from presk.interop.importing.ops.functions import refuse_dropout
+from presk.interop.importing.ops.draws import dropped
 from presk.interop.importing.ops.products import matmul
 from presk.interop.importing.ops.reductions import along
 from presk.interop.importing.ops.table import aten
@@ -39,7 +39,6 @@ def attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """A query that may see no key gives zeros."""
-    refuse_dropout(dropout_p)
     if enable_gqa:
         k, v = (shapes.repeat_each(x, quotient(q.shape[-3], x.shape[-3]) or 1, -3) for x in (k, v))
     mask, width = attn_mask, q.shape[-1]
@@ -56,7 +55,7 @@ def attention(
     for x, name in zip((q, k, v), "qkv", strict=True):
         x.node.hint = x.node.hint or name
     fits = k.shape == v.shape and (q.shape == k.shape if is_causal else q.shape[:2] == k.shape[:2])
-    if mask is None and is_usual and is_plain and fits:
+    if mask is None and is_usual and is_plain and fits and not dropout_p:
         nodes = [layout.arranged(x, _HEADS).node for x in (q, k, v)]
         text = f"nn.{'causal_' * is_causal}attention({{}}, {{}}, {{}})"
         return Tensor.plain(current().emit(text, *nodes, axes=nodes[0].axes, hint="attended"))
@@ -71,4 +70,4 @@ def attention(
         mask = logical_and(causal_mask(*scores.shape[-2:]), True if mask is None else mask)
     shares = along("softmax", scores, -1, None if mask is None or mask.value else mask)
     shares.node.hint = "shares"
-    return matmul(shares, v)
+    return matmul(dropped(shares, dropout_p), v)

@@ -19,10 +19,7 @@ from presk.interop.importing.ops.arithmetic import (
     where,
 )
 from presk.interop.importing.ops.table import aten
-from presk.interop.importing.refusal import Refusal
 from presk.interop.importing.tensor import DType, Tensor
-
-EVAL = "call `.eval()` on the model first"
 
 _BUILTIN = ("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "sigmoid", "erf")
 FORMULAS = {name: f"{name}({{}})" for name in _BUILTIN} | {
@@ -110,14 +107,3 @@ def isinf(x: Tensor) -> Tensor:
 @aten("presk.stop_grad")
 def stop_grad(x: Tensor) -> Tensor:
     return formula("stop_grad({})", x) if x.dtype is DType.FLOAT and x.node.varies else x
-
-
-def refuse_dropout(rate: float, train: bool | None = True) -> None:
-    if rate and train is not False:
-        raise Refusal("it drops elements at random", EVAL)
-
-
-@aten("native_dropout")
-def native_dropout(x: Tensor, rate: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    refuse_dropout(rate, train)
-    return x, where(True, True, greater(x, x))

@@ -9,7 +9,8 @@ from presk.interop.importing import layout
 from presk.interop.importing.graph import current
 from presk.interop.importing.ops import shapes
 from presk.interop.importing.ops.arithmetic import add, div, formula, mul, sub
-from presk.interop.importing.ops.reductions import mean
+from presk.interop.importing.ops.functions import stop_grad
+from presk.interop.importing.ops.reductions import mean, variance
 from presk.interop.importing.ops.table import aten
 from presk.interop.importing.refusal import Refusal
 from presk.interop.importing.tensor import Tensor, as_reals
@@ -100,3 +101,37 @@ def batch_norm(
     eps: float,
 ) -> tuple[Tensor]:
     return (by_statistics(x, weight, bias, centre, variance, eps),)
+
+
+@aten("_native_batch_norm_legit.no_stats")
+def by_own_statistics(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    _training: bool,
+    _momentum: float,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """It also gives the batch's mean, and the inverse of its deviation."""
+    dims = [0, *range(2, x.rank)]
+    centre, spread = mean(x, dims), variance(x, dims, 0)
+    inverse = formula("1 / sqrt({})", add(spread, eps))
+    return by_statistics(x, weight, bias, centre, spread, eps), centre, inverse
+
+
+@aten("_native_batch_norm_legit_functional")
+def updating_batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    centre: Tensor,
+    spread: Tensor,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, ...]:
+    if not training:
+        return batch_norm(x, weight, bias, centre, spread, momentum, eps)
+    y, own, inverse = by_own_statistics(x, weight, bias, training, momentum, eps)
+    pairs = (centre, own), (spread, variance(x, [0, *range(2, x.rank)], 1))
+    return y, own, inverse, *(stop_grad(add(old, sub(new, old), momentum)) for old, new in pairs)

@@ -9,7 +9,7 @@ from presk.interop.importing import layout
 from presk.interop.importing.graph import Axis, Node, current
 from presk.interop.importing.ops import shapes
 from presk.interop.importing.ops.arithmetic import add
-from presk.interop.importing.ops.functions import refuse_dropout
+from presk.interop.importing.ops.draws import refuse_dropout
 from presk.interop.importing.ops.products import linear
 from presk.interop.importing.ops.table import aten
 from presk.interop.importing.refusal import Refusal

@@ -38,6 +38,11 @@ def same(x: Tensor, dtype: DType | None = None) -> Tensor:
     return cast(x, dtype)
 
 
+@aten("_local_scalar_dense", "item")
+def item(x: Tensor) -> Tensor:
+    return reshape(x, [])
+
+
 @aten("copy")
 def copy(x: Tensor, source: Operand, _non_blocking: bool = False) -> Tensor:
     return reshape(broadcast(cast(source, x.dtype), x), x.shape)

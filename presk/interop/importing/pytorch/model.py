@@ -8,20 +8,22 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from presk.interop.importing import stored
-from presk.interop.importing.graph import Leaf, current
+from presk.interop.importing.graph import Dimension, Kind, Leaf, current
 from presk.interop.importing.imported import Imported, finished
 from presk.interop.importing.ops.arithmetic import tensor
-from presk.interop.importing.ops.functions import EVAL
+from presk.interop.importing.ops.draws import EVAL
 from presk.interop.importing.pytorch.exporting import exported
 from presk.interop.importing.pytorch.scopes import Scopes
 from presk.interop.importing.pytorch.values import array_of, dtype_of
 from presk.interop.importing.pytorch.walking import Walk
 from presk.interop.importing.refusal import Refusal
 from presk.interop.importing.tensor import DType, Tensor
+from presk.types.polynomial import Size
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,37 @@ def tensors_of(value: Any) -> list[torch.Tensor]:
     return [x for x in pytree.tree_leaves(value) if isinstance(x, torch.Tensor)]
 
 
+@dataclass(frozen=True)
+class Traced:
+    imported: Imported
+    dims: Mapping[str, Dimension]
+    # The inputs' shapes.
+    shapes: Sequence[Sequence[Size]]
+    # The lengths among the graph's outputs, by position.
+    numbers: Mapping[int, Size]
+    # Whether the entry takes a key, as its last argument.
+    draws: bool
+
+
 def import_module(
     module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any
 ) -> Imported:
-    program, scopes = exported(module, args, kwargs, dynamic_shapes), Scopes(module)
-    walk, signature = Walk(scopes, program.range_constraints), program.graph_signature
-    nodes = {node.name: node for node in program.graph.nodes}
-    examples = iter(tensors_of((args, kwargs)))
-    with walk.graph.building():
+    program = exported(module, args, kwargs, dynamic_shapes)
+    return traced(module, program, tensors_of((args, kwargs))).imported
+
+
+def traced(
+    module: torch.nn.Module,
+    program: ExportedProgram,
+    examples: Sequence[torch.Tensor],
+    *,
+    is_open: bool = False,
+) -> Traced:
+    """An open graph has no modules. It may draw, and also gives what it writes to its inputs."""
+    scopes, signature = Scopes(torch.nn.Module() if is_open else module), program.graph_signature
+    walk, nodes = Walk(scopes, program.range_constraints), {x.name: x for x in program.graph.nodes}
+    graph, given = walk.graph, iter(examples)
+    with graph.building():
         state = _Stored(module, scopes)
         for spec in signature.input_specs:
             node = nodes[spec.arg.name]
@@ -66,26 +91,37 @@ def import_module(
                 if spec.kind is not InputKind.USER_INPUT:
                     walk.values[node] = partial(state.read, spec.target, program.constants)
                 elif isinstance(node.meta.get("val"), torch.Tensor):
-                    walk.input(node, next(examples))
+                    walk.input(node, next(given))
                 elif isinstance(node.meta.get("val"), torch.SymInt):
                     raise Refusal("a number that varies must come as a tensor")
             except Refusal as refusal:
                 walk.refuse(node, refusal)
+        shapes = [[axis.length for axis in node.axes] for node in graph.inputs]
+        tags = (tag for node in nodes.values() for tag in getattr(node.target, "tags", ()))
+        if is_open and torch.Tag.nondeterministic_seeded in tags:
+            graph.key = graph.input("draw", (), Kind.KEY)
+        walk.assume()
         walk.run(list(nodes.values()))
 
-        results = []
-        for spec, node in zip(
-            signature.output_specs, program.graph.output_node().args[0], strict=True
-        ):
+        results, numbers = [], {}
+        outputs = zip(signature.output_specs, program.graph.output_node().args[0], strict=True)
+        for k, (spec, node) in enumerate(outputs):
+            value = node.meta.get("val") if isinstance(node, torch.fx.Node) else None
             if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
                 walk.refuse(node, Refusal("it changes the model's state", EVAL))
-            elif spec.kind is OutputKind.USER_OUTPUT and isinstance(node, torch.fx.Node):
-                results += [node] * isinstance(node.meta.get("val"), torch.Tensor)
-        if not results:
+            elif isinstance(value, torch.Tensor):
+                results += [node] * (is_open or spec.kind is OutputKind.USER_OUTPUT)
+            elif is_open and value is not None:
+                if isinstance(own := walk.values.get(node), Size):
+                    numbers[k] = own
+                else:
+                    walk.refuse(node, Refusal("it gives a number that is no length"))
+        if not (results or is_open):
             walk.refusals.add("forward", "", "", Refusal("it returns no tensor"))
         walk.refusals.check()
-        walk.graph.enter([])
-        return finished(walk.graph, [tensor(walk.operand(node)) for node in results])
+        graph.enter([])
+        imported = finished(graph, [tensor(walk.operand(node)) for node in results] or [tensor(0)])
+    return Traced(imported, graph.dims, shapes, numbers, graph.key is not None)
 
 
 class _Stored:

@@ -17,6 +17,7 @@ from presk.interop.importing import layout, stored
 from presk.interop.importing.graph import Call, Dimension, Graph
 from presk.interop.importing.ops import arithmetic
 from presk.interop.importing.pytorch.exporting import operator_of
+from presk.interop.importing.pytorch.guards import narrow
 from presk.interop.importing.pytorch.scopes import Scopes, place_of
 from presk.interop.importing.pytorch.values import dtype_of, size_of
 from presk.interop.importing.refusal import Refusal, Refusals
@@ -60,6 +61,7 @@ class Walk:
         self.values: dict[fx.Node, Any] = {}
         self._scopes, self._ranges = scopes, ranges
         self._symbols: dict[Any, Size] = {}
+        self._lengths: Any = None
         self._makers: dict[fx.Node, Call] = {}
         self._tidied: dict[tuple[fx.Node, Call], Tensor] = {}
 
@@ -72,6 +74,7 @@ class Walk:
         for d, length in enumerate(value.shape):
             for symbol in length.node.expr.free_symbols if isinstance(length, torch.SymInt) else ():
                 if symbol not in self._symbols:
+                    self._lengths = length.node.shape_env
                     limits = self._limits(symbol, length.node.shape_env.optimization_hint(symbol))
                     name = stored.dimension_name(value.ndim, d, dtype)
                     self._symbols[symbol] = self.graph.dimension(name, limits)
@@ -85,6 +88,13 @@ class Walk:
             limits.least = int(own.lower) if own.lower > 2 else 1
             limits.most = int(own.upper) if own.upper < 1 << 48 else None
         return limits
+
+    def assume(self) -> None:
+        """Narrow the dimensions to where the trace holds."""
+        dims = {own: (str(size), self.graph.dims[str(size)]) for own, size in self._symbols.items()}
+        guards = [self._lengths.simplify(x.expr) for x in self._lengths.guards] if dims else []
+        for refusal in narrow(guards, dims):
+            self.refusals.add("forward", "", "", refusal)
 
     def run(self, nodes: Sequence[fx.Node]) -> None:
         for node in nodes:
