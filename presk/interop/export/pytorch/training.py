@@ -24,7 +24,7 @@ from presk.language.front.blocks.optimizers import BETAS, DEFAULT_KIND, Optimize
 from presk.running.train import rate
 from presk.running.train.objective import sample_type
 from presk.running.train.plan import TrainingPlan
-from presk.types import Element, TensorType, TupleType, Type, leaves
+from presk.types import Element, TensorType, TupleType, Type, buffer_paths, leaves
 
 _KINDS = {Element.REAL: "real", Element.INDEX: "idx", Element.BOOL: "bool"}
 _SCHEDULES = ("constant", "linear", "cosine")
@@ -84,6 +84,7 @@ def training_files(printer: Printer, plan: TrainingPlan) -> dict[str, Content]:
     templates = "train.py", "optimizer.py"
     script = Script(printer, objective.entry, lambda name: number(plan.dims[name]), *templates)
     keys = {leaf.path: string(leaf.key) for leaf in leaves_of(script)}
+    buffers = buffer_paths(objective.tree)
     settings = {
         "SAMPLE": tuple_of(_leaf(ty, plan) for ty in objective.tensors),
         "BATCH": number(plan.batching.size),
@@ -92,7 +93,9 @@ def training_files(printer: Printer, plan: TrainingPlan) -> dict[str, Content]:
         "TAKE": _optional(plan.batching.take),
         "SEED": number(plan.seed),
         "CHECKPOINT_EVERY": number(block.checkpoint.every if block.checkpoint else 0),
-        "FROZEN": tuple_of(keys[path] for path in plan.paths if path not in plan.trained),
+        "FROZEN": tuple_of(
+            keys[path] for path in plan.paths if path not in (*plan.trained, *buffers)
+        ),
         "NO_DECAY": tuple_of(keys[path] for path in plan.undecayed),
     }
     notes = {
@@ -107,6 +110,7 @@ def training_files(printer: Printer, plan: TrainingPlan) -> dict[str, Content]:
     text = script.text(
         [f"Trains {block.model} as the `training run` of {script.source} says."],
         settings=assignments(settings, notes),
+        updating="@ops.updating()\n" * bool(buffers),
         model=returning(script.module(script.function.model)),
         objective=returning(subscript(loss, "0") if objective.metric_count else loss),
         **optimizer_parts(plan.optimizer),

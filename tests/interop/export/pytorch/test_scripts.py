@@ -257,3 +257,41 @@ def test_training_clips_a_huge_gradient_and_loses_no_run(cli, tmp_path, capsys, 
             printed(capsys, train, "--ckpt", "run")
     assert (tmp_path / "run/earlier-1/final.pt").read_bytes() == first
     assert (tmp_path / "run/step-1.pt").exists()
+
+
+NORMED = """
+import "std/nn.psk" as nn
+dim B
+module Net {
+  use norms : stack{2}(nn.BatchNorm1d{3})
+  fn apply(x : ℝ[batch: B, c: 3]) = norms[1].apply(sin(norms.apply(x)))
+}
+fn loss(θ : params Net, x : ℝ[batch: B, c: 3]) -> ℝ = mean(exp(Net.apply(θ, x)))
+optimizer adamw { lr = 0.05 }
+training run {
+  model = Net
+  objective = loss
+  optimizer = adamw
+  data = stream "rows.psk.d" |> batch(B = 4)
+}
+"""
+
+
+def test_the_script_updates_buffers_as_the_trainer_does(cli, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(12, 3))
+    write_dataset(tmp_path / "rows.psk.d", "ℝ[c: 3]", 12, [[rows]])
+    (tmp_path / "net.psk").write_text(NORMED, encoding="utf-8")
+    export(cli, tmp_path / "net.psk", "--train")
+    assert_lints(tmp_path / "out")
+    trainer = presk.load(tmp_path / "net.psk").trainer(backend="kernel", realize="f64")
+    assert len(list(trainer)) == 3
+    with inside(tmp_path / "out") as load:
+        train = load("train")
+        model = train.make_model().double()
+        optimizer = train.optimizer_of(model)
+        for step, batch in enumerate(torch.tensor(rows).split(4), 1):
+            train.train_step(model, optimizer, [batch], step, 3)
+    for key, value in model.state_dict().items():
+        _, layer, name = key.split(".")
+        # The first bias has only rounding errors for a gradient, which AdamW scales by 1 / eps.
+        np.testing.assert_allclose(value, trainer.params[f"norms.{name}"][int(layer)], atol=1e-8)
