@@ -219,3 +219,23 @@ fn f(w : ℝ[d: 2, e: 5], ws : ℝ[b: 4, d: 2, e: 5], i : idx[5][b: 4, t: 3, k: 
         return torch.stack([slope(w, j) for j in i]), torch.stack([slope(v, i[0]) for v in ws])
 
     judge(text, model)
+
+
+def test_an_export_groups_its_rows_by_matrix(tmp_path):
+    text = """
+fn mixed(x : ℝ[t: 9, d: 2], w : ℝ[d: 2, e: 5, f: 3], i : idx[4][t: 9, k: 2]) =
+  ein[f, t](gather(axis e, w, i) * x)
+fn f(x : ℝ[t: 9, d: 2], w : ℝ[d: 2, e: 5, f: 3], i : idx[4][t: 9, k: 2]) =
+  let other = argsort(axis k, ein[t, k](real(i) * x)) + 2
+  (mixed(x, w, i), grad(λ w. sum(sin(mixed(x, w, other))))(w))
+"""
+
+    def model(x, w, i):
+        def mixed(w, i):
+            return torch.einsum("dtkf,td->ft", w[:, i], x)
+
+        other = (i * x.sum(1, keepdim=True)).argsort(stable=True) + 2
+        return mixed(w, i), torch.func.grad(lambda w: mixed(w, other).sin().sum())(w)
+
+    judge(text, model, tmp_path)
+    assert any("ops.grouped_einsum(" in path.read_text() for path in tmp_path.glob("*.py"))

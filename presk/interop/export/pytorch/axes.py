@@ -61,6 +61,11 @@ def ein(at: Site, primitive: ops.Ein, *operands: Code) -> Code:
     *inputs, output = (
         "".join(letters[x] for x in n) for n in (*primitive.inputs, primitive.output)
     )
+    for k, chosen in enumerate(x.chosen for x in operands if len(operands) == 2):
+        if chosen and all(len({*names} - {PREFIX}) == len(names) for names in primitive.inputs):
+            table, index, axis = chosen
+            equation = string(f"{inputs[1 - k]},{inputs[k]}->{output}")
+            return call("ops.grouped_einsum", equation, operands[1 - k], table, index, dim=axis)
     return call("torch.einsum", string(f"{','.join(inputs)}->{output}"), *operands)
 
 

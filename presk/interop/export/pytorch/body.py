@@ -190,13 +190,13 @@ class Body:
         return before[0]
 
     def speller(self, span: Span) -> Callable[[Dim], Code]:
-        """Spells each length by the next expression in this span that has its value."""
+        """Spells each length by the expressions in this span that have its value, in turn."""
 
         def spelled(dim: Dim) -> Code:
             candidates = self._written[span]
             for expr in candidates:
                 if length_of(expr, self._scope) == dim:
-                    candidates.remove(expr)
+                    candidates.append(candidates.pop(candidates.index(expr)))
                     return self.frame.lengths.written(expr, self._scope)
             return self.frame.lengths.dim(dim)
 

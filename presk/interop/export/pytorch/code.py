@@ -53,6 +53,8 @@ class Code:
     is_tuple: bool = False
     # Computed only from indices and numbers, in at least float32 whatever the function's type.
     is_wide: bool = False
+    # Of gathered matrices: the table, the indices and the axis, for a product that copies none.
+    chosen: tuple[Code, Code, int] | None = None
 
     def __str__(self) -> str:
         return self.text

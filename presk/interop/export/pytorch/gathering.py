@@ -20,7 +20,10 @@ def arithmetic(at: Site, primitive: ops.IndexArithmetic, *operands: Code) -> Cod
 def gather(at: Site, primitive: ops.Gather, x: Code, index: Code) -> Code:
     picks = primitive.rank - len(primitive.others)
     count = {} if picks == 1 else {"count": picks}
-    return call("ops.gather", x, at.aligned(1, index, primitive.align), dim=primitive.axis, **count)
+    copy = call("ops.gather", x, at.aligned(1, index, primitive.align), dim=primitive.axis, **count)
+    is_closed = at.type(0).prefix is None and at.type(1).prefix is None
+    are_matrices = len(primitive.others) > 1 and 0 < picks == len(primitive.align)
+    return replace(copy, chosen=(x, index, primitive.axis)) if is_closed and are_matrices else copy
 
 
 def scatter(at: Site, primitive: ops.Scattering, values: Code, index: Code) -> Code:
