@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from presk.core import ops
 from presk.core.builder import Builder
-from presk.core.ir import Call, Core, Function, Let, MakeTuple, Project, Var, functions_of
+from presk.core.ir import Call, Closure, Core, Function, Let, MakeTuple, Project, Var, functions_of
 from presk.core.value import Value
 from presk.core.varying import NOTHING, cotangent_type
 from presk.types import REAL, Binding, TupleType, Type
@@ -38,13 +38,15 @@ def with_still_aux(core: Core, name: str) -> Core:
 
 
 def loss_cotangent(b: Builder, result: Type) -> Value:
-    """That of a result which is a loss, or starts with one."""
+    """That of a result which is a loss, or a tuple that starts with such a result."""
 
     def zero(ty: Type) -> Value:
         return b.tuple(*map(zero, ty.items)) if isinstance(ty, TupleType) else b.zeros(ty)
 
     ty = cotangent_type(result)
-    return b.tuple(b.real(1), *map(zero, ty.items[1:])) if isinstance(ty, TupleType) else b.real(1)
+    if not isinstance(ty, TupleType):
+        return b.real(1)
+    return b.tuple(loss_cotangent(b, ty.items[0]), *map(zero, ty.items[1:]))
 
 
 def seeded(value_vjp: Function) -> Function:
@@ -79,6 +81,13 @@ def _of_operands(let: Let, need: Need) -> list[Need]:
     return [bool(need)] * len(let.args)
 
 
+def _of_callee(let: Let, need: Need) -> Need:
+    if isinstance(let.op, Call) and not let.op.backward:
+        return need
+    # `aux` itself may take a lambda's gradient, which must then be whole.
+    return bool(need) or isinstance(let.op, Closure)
+
+
 def _needs(fn: Function, results: dict[str, Need]) -> dict[Var, Need]:
     """Of each variable. What this function needs of its callees is added to `results`."""
     needs = {fn.result: results.get(fn.name, False)}
@@ -87,8 +96,7 @@ def _needs(fn: Function, results: dict[str, Need]) -> dict[Var, Need]:
         for arg, own in zip(let.args, _of_operands(let, need), strict=True):
             needs[arg] = _either(needs.get(arg, False), own)
         for callee in functions_of(let.op):
-            own = need if isinstance(let.op, Call) else bool(need)
-            results[callee] = _either(results.get(callee, False), own)
+            results[callee] = _either(results.get(callee, False), _of_callee(let, need))
     return needs
 
 

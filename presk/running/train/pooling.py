@@ -106,7 +106,7 @@ def pool(core: Core, objective: Objective) -> Pooling:
     result = _joined([body.result])
     in_loss = _joined([_component(body.result, 0)]).mixing
     mixing = tuple(sorted(in_loss)), tuple(sorted(result.mixing - in_loss))
-    if not result.is_changed:
+    if not (result.is_changed or search.changes_buffer):
         return Pooling(None, *mixing)
     totals = tuple(Total(frame.binding.type(x.type), x.round) for x in body.totals)
     originals = {fn.name: original for fn, original in search.rewritten.values()}
@@ -186,6 +186,7 @@ class _Search:
     scaled: set[Site] | None
     means: set[Site] = field(default_factory=set)
     in_quotients: set[Site] = field(default_factory=set)
+    changes_buffer: bool = False
     # For each call that changes, its new function and the name of the original.
     rewritten: dict[Site, tuple[Function, str]] = field(default_factory=dict)
 
@@ -262,6 +263,8 @@ class _Body:
                 self._keep(let, self._mixed(flow, "`map`") if shares_samples else flow)
             case Fold():
                 self._fold(let, op)
+            case ops.Update():
+                self._update(let)
             case ops.StopGrad() if isinstance(let.var.type, TupleType):
                 self._keep(let, _stopped(flows[0]))
             case ops.Primitive():
@@ -347,6 +350,14 @@ class _Body:
             self.is_changed = True
             let = replace(let, op=replace(op, callee=step.name), args=(*let.args, self._parts.var))
         self._keep(let, (state, _component(step.result, 1)) if op.emits else state)
+
+    def _update(self, let: Let) -> None:
+        """The host averages a buffer's next values. One made within a part has only its sums."""
+        flow = _joined(map(self._flow, let.args))
+        if flow.mixing:
+            self._search.local |= flow.sums
+        self._search.changes_buffer |= flow.is_changed
+        self._keep(let, Flow())
 
     def _primitive(self, let: Let, op: ops.Primitive) -> None:
         if any(self._flow(arg).has_samples for arg in let.args) or self._is_marked(let):

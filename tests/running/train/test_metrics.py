@@ -100,3 +100,46 @@ def test_has_aux_under_an_open_prefix():
     fn = presk.loads("fn f(x : ℝ[..., 2]) = (sum(x * x), exp(x))").compile("f", backend="kernel")
     (value, aux), slope = fn.value_and_grad(X, has_aux=True)
     assert np.array_equal(slope, 2 * X) and np.allclose(aux, np.exp(X)) and value == np.sum(X * X)
+
+
+@pytest.mark.filterwarnings("ignore:the samples of a batch meet")
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_metrics_move_no_buffer(replicas):
+    prog = presk.loads("""
+import "std/nn.psk" as nn
+dim B
+module Net {
+  use first : nn.Linear{2, 3}
+  use norm  : nn.BatchNorm1d{3}
+  fn apply(x : ℝ[batch: B, 2]) = norm.apply(first.apply(x))
+}
+module Counting {
+  param w : ℝ[2]  init = ones
+  buffer seen : ℝ[]
+  fn apply(x : ℝ[batch: B, 2]) =
+    update seen = seen + sum(ones(batch: B))
+    x · w
+}
+fn plain(θ : params Net, x : ℝ[batch: B, 2]) = mean((Net.apply(θ, x) - 1)^2)
+fn scored(θ : params Net, x : ℝ[batch: B, 2]) = (plain(θ, x), sqrt(mean(abs(x))))
+fn counts(θ : params Counting, x : ℝ[batch: B, 2]) = mean(Counting.apply(θ, x)^2)
+""")
+    run = RUN | {"data": X, "backend": "kernel", "replicas": replicas}
+    scored, plain = (finished(prog.trainer(objective=x, **run))[0] for x in ("scored", "plain"))
+    assert scored == plain
+    list(counting := prog.trainer(objective="counts", **run))
+    assert counting.params["seen"] == 4 * 6
+
+
+def test_aux_may_differentiate_what_the_loss_does_not_read():
+    fn = presk.loads("""
+fn both(x : ℝ[2]) = (sum(x^2), sum(x^3))
+fn cubes(x : ℝ[2]) =
+  let (_, b) = both(x)
+  b
+fn f(x : ℝ[2]) =
+  let (a, _) = both(x)
+  (a, grad(λ y. cubes(y))(x))
+""").compile("f", backend="kernel")
+    (value, aux), slope = fn.value_and_grad([1, 2], has_aux=True)
+    assert (value, aux.tolist(), slope.tolist()) == (5, [3, 12], [2, 4])
