@@ -13,7 +13,7 @@ result is that of the program as written. Functions keep their names, and bindin
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from presk.core import ops
 from presk.core.builder import Builder
 from presk.core.entry import Entry
 from presk.core.ir import (
+    Apply,
     Call,
     Closure,
     Core,
@@ -66,9 +67,8 @@ def with_updates(core: Core, entry: Entry) -> tuple[Core, Entry]:
     lambdas = {name for fn in core.functions.values() for name in _lambdas(fn)}
     for fn in core.reachable(core.functions):
         _Body(threading, fn, hands_out=fn.name not in lambdas).run()
-        for let in fn.body if fn.name in running else ():
-            if _is_loop(let.op) and not threading.updating.isdisjoint(functions_of(let.op)):
-                raise _in_a_loop(let)
+        if fn.name in running:
+            _refuse_lost_updates(fn, threading.updating)
 
     b = Builder()
     args = [b.param(parameter.type, parameter.name) for parameter in entry.parameters]
@@ -272,8 +272,18 @@ class _Body:
             cell.write(buffer)
 
 
+def _refuse_lost_updates(fn: Function, updating: Set[str]) -> None:
+    """A derivative has no updates, but a lambda that runs as it is written would lose its own."""
+    holders = {let.var: let for let in fn.body if not updating.isdisjoint(functions_of(let.op))}
+    for let in fn.body:
+        if let.var in holders and _is_loop(let.op):
+            raise _in_a_loop(let)
+        if isinstance(let.op, Apply) and let.args[0] in holders:
+            raise _refusal(let, "this lambda updates a buffer", "make it a function")
+
+
 def _in_a_loop(let: Let) -> PreskError:
-    message = "the steps of this loop update a buffer that they share"
+    message = "this repeats a call whose updates go to one shared buffer"
     return _refusal(let, message, "call the module outside the loop, or give each layer its own")
 
 

@@ -90,9 +90,16 @@ def test_the_new_words_are_still_names():
     assert codes(f"module M{{buffer : dim}} {{ {members} }}") == ""
 
 
-def test_an_update_in_a_loop_is_refused():
-    program = checked(TEXT.replace("BODY", "iterate(2, λ y. one.apply(y), x)"))
-    with refused("E2012", "outside the loop"):
+@pytest.mark.parametrize(
+    ("body", "cure"),
+    [
+        ("iterate(2, λ y. one.apply(y), x)", "outside the loop"),
+        ("(λ y. one.apply(y))(x)", "make it a function"),
+    ],
+)
+def test_an_update_that_would_be_lost_is_refused(body, cure):
+    program = checked(TEXT.replace("BODY", body))
+    with refused("E2012", cure):
         with_updates(program.core, program.entry("f"))
 
 
