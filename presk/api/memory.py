@@ -76,6 +76,10 @@ def of_step(
     objective: str | None = None,
     train: Patterns | None = None,
     replicas: int | None = None,
+    optimizer: Mapping[str, Any] | None = None,
+    groups: Mapping[str, Mapping[str, Any]] | None = None,
+    ema: float | None = None,
+    adamw: str = "direct",
     symbolic: bool = False,
     **options: Any,
 ) -> Count:
@@ -85,7 +89,15 @@ def of_step(
     if objective is None and checked.training is None:
         advice = f"name the function to minimise, as in {option('objective', 'loss')}"
         raise PreskError(None, "the program has no `training run`", help=advice)
-    settings = Settings(objective=objective, train=train, replicas=replicas)
+    settings = Settings(
+        objective=objective,
+        train=train,
+        replicas=replicas,
+        optimizer=optimizer,
+        groups=groups,
+        ema=ema,
+        adamw=adamw,
+    )
     recipe = make_recipe(checked, settings, chosen)
     dims, name = step_dims(checked, recipe, given_dims(dims)), recipe.objective.entry.name
     recipes = under_each_policy(recipe)

@@ -9,6 +9,7 @@ import click
 from presk.api.reports.figures import json_line
 from presk.cli.shared import options
 from presk.cli.shared.announce import announce
+from presk.cli.shared.optimizer import optimizer_options
 from presk.diag import PreskError
 
 DEFAULT_DEPTH = 2
@@ -27,6 +28,7 @@ DEFAULT_DEPTH = 2
     options.POSITIVE,
     "With --step, cut the batch into N shards, as `presk train` does.",
 )
+@optimizer_options
 @options.dim_option
 @options.const_option
 @options.machine_options
@@ -56,6 +58,7 @@ def command(
     symbolic: bool,
     seed: int | None,
     as_json: bool,
+    **chosen: Any,
 ) -> None:
     """Count the bytes that a call, a training step or generation needs.
 
@@ -78,6 +81,9 @@ def command(
         raise PreskError(None, "--objective and --train describe a training step: add --step")
     if not step and replicas:
         raise PreskError(None, "--replicas describes a training step: add --step")
+    if not step and chosen.keys() & options.given_names():
+        message = "--set, --group, --ema and --adamw describe a training step: add --step"
+        raise PreskError(None, message)
     if step and (depth is not None or flags.remat != "store"):
         raise PreskError(
             None, "--step lists no calls and counts both policies: drop --depth, --remat"
@@ -92,6 +98,7 @@ def command(
             "objective": objective,
             "train": train or None,
             "replicas": replicas,
+            **chosen,
         }
         count = memory.of_step(program, dims, symbolic=symbolic, **recipe, **flags.keywords)
     else:

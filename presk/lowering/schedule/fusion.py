@@ -68,6 +68,14 @@ def schedule(
                 other = siblings.setdefault((read, stage.extents, stage.order, stage.summed), stage)
                 if allowed(other, stage) and graph.same_axes(other, stage):
                     graph.try_fusing(other, stage, read.buffer, [graph.cluster(stage)])
+    # So can the results of an update in place that read one old value, as Lion's two do.
+    replaced = dict(region.handovers if region.loop is None else ())
+    old_values = set(replaced.values())
+    for stage in (x for x in stages if x.written in replaced and not x.summed):
+        for read in (x for x in stage.accesses[1:] if x.buffer in old_values):
+            other = siblings.setdefault((read, stage.extents, stage.order), stage)
+            if allowed(other, stage) and graph.same_axes(other, stage):
+                graph.try_fusing(other, stage, read.buffer, [graph.cluster(stage)])
     # Last, so that it cuts down no launch's axes: a sum over rows joins a launch that has them.
     for stage in filter(sums_rows, stages):
         for buffer in stage.read:

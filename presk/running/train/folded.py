@@ -1,6 +1,6 @@
 """AdamW's folded forms, whose bias corrections the host puts into scalars.
 
-The exported trainer folds them in the same way, and `docs/training.md` states how.
+The exported trainer folds them in the same way, and `docs/optimizers.md` states how.
 """
 
 from __future__ import annotations

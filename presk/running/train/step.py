@@ -28,7 +28,7 @@ from presk.running.train.entries import entry_of
 from presk.running.train.objective import Objective
 from presk.running.train.plan import Recipe, TrainingPlan
 from presk.running.train.pooling import Pooled, Pooling, pool
-from presk.running.train.update import NORM, Update
+from presk.running.train.update import NORM, Update, function_names
 from presk.types import Binding, DimVar, ScalarType, TupleType
 from presk.types.formats import Format
 
@@ -248,7 +248,11 @@ def _update_options(recipe: Recipe, update: Update) -> Options:
         is_own = recipe.options.device.is_exact or recipe.sum_format is recipe.format
         params = {} if is_own else dict.fromkeys(recipe.moved, recipe.sum_format)
     params |= {NORM: Format.F64} if NORM in dict(update.gradient_type.fields) else {}
-    realization = replace(options.realization, default=recipe.format, params=params, paths={})
+    # A function that is called for a tensor rounds only its results, as a rounding group does.
+    inner = (name for name in update.core.functions if name not in function_names(update.kind))
+    wide = dict.fromkeys(inner if recipe.format.is_narrow else (), recipe.format.arithmetic)
+    realization = replace(options.realization, functions={**wide, **options.realization.functions})
+    realization = replace(realization, default=recipe.format, params=params, paths={})
     # The update's bracketing is part of its definition, so it is never rewritten.
     return replace(options, realization=realization, opt=False, remat="store")
 

@@ -187,7 +187,7 @@ class Update:
 
     def _scene(self, b: Builder, theta: Value, state: Value, gradient: Value | None) -> Scene:
         weights, kept, slopes, moved, following = (Leaves(b, self.model) for _ in range(5))
-        names = (f"{self.step_name}.layer{k}" for k in count(1))
+        names = (f"{self.step_name}.{'layer' if gradient else 'first'}{k}" for k in count(1))
         weights, kept = weights.put_tree(theta), kept.put_tree(state)
         given = slopes.put_tree(gradient) if gradient else None
         return Scene(b, weights, kept, given, moved, following, self.dims, [], names)

@@ -16,6 +16,8 @@ from presk.interop.export.trainer.grids import device_calls
 from presk.interop.export.trainer.schedule import make_schedule
 from presk.interop.export.trainer.verify import verify
 from presk.interop.export.trainer.verify_grids import verify_grids
+from tests.running.train.optimized import write_run
+from tests.running.train.runs import files
 from tests.support.gpu import driver
 from tests.support.models import DROPPING, EXAMPLES, TINY_GPT, windows, write_program
 
@@ -35,11 +37,14 @@ def built(gpu, cli, monkeypatch, tmp_path):
     def for_the_host(source, architecture):
         return replace(build(source, architecture), cubin=driver.image_of(source, architecture))
 
-    def export(*flags):
+    def export(*flags, source="model.psk"):
         if gpu:
             monkeypatch.setattr(modules, "build", for_the_host)
-        words = "model.psk", "--target", "c", "--train", "--device", "cuda", "-o", "out"
+        words = source, "--target", "c", "--train", "--device", "cuda", "-o", "out"
         assert (done := cli("export", *words, *flags)).exit_code == 0, done.stderr
+        if gpu:  # The executable is then Python, so the first argument must say where it lies.
+            main = Path("out/train.c")
+            main.write_text(main.read_text().replace("/proc/self/exe", ""))
         subprocess.run([*MAKE, *["LDFLAGS=-shared"] * bool(gpu)], cwd="out", check=True)
         return run
 
@@ -63,6 +68,15 @@ def test_it_goes_on_from_the_cpu_to_the_cpus_bytes(built, cli, flags):
     assert done.returncode == 0, done.stderr
     for name in ("final.psk.s", "final.psk.d"):
         assert Path("rest", name).read_bytes() == Path("whole", name).read_bytes()
+
+
+def test_it_starts_every_optimizer_and_ends_in_the_cpus_bytes(built, cli, tmp_path):
+    flags = "--realize", "f32"
+    run = built(*flags, source=write_run(tmp_path))
+    assert cli("train", "net.psk", "--backend", "kernel", *flags, "--updates", 3).exit_code == 0
+    done = run("--updates", 3, "--ckpt", "device")
+    assert done.returncode == 0, done.stderr
+    assert files("device") == files("ckpt") and len(files("ckpt")) == 6
 
 
 def test_a_device_that_falls_short_is_refused_before_any_file_is_written(

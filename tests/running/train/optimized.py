@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from presk.data.dataset import write_dataset
+
 # Wide and tall matrices, a stack of them, three axes, vectors, a scalar and two buffers.
 MODEL = """
 import "std/nn.psk" as nn
@@ -70,3 +72,40 @@ def settings(kind, **others):
         "groups": {"*.down": {"lr": 0.015}, "norm.bias": other},
         "ema": EMA,
     } | others
+
+
+# Every optimizer at once, and a schedule of the program's own.
+RUN = """
+fn sawtooth(t : ℝ, total : ℝ) -> ℝ = 1 - (t / 3 - floor(t / 3)) * t / total
+
+optimizer muon {
+  lr           = 0.02
+  weight_decay = 0.1
+  grad_clip    = 0.7
+  schedule     = step(every = 2, factor = 0.5, warmup = 2)
+  ema          = 0.9
+  no_decay     = ("*.bias",)
+  groups       = (
+    group("first", kind = adafactor, lr = 0.1),
+    group("norm.*", kind = adamw, betas = (0.8, 0.9), schedule = sawtooth),
+    group("layers.bias", kind = sgd, momentum = 0.5),
+    group("shift", kind = lion),
+    group("pairs", kind = adagrad, start = 0.2),
+  )
+}
+
+training run {
+  model     = Net
+  objective = loss
+  optimizer = muon
+  epochs    = 2
+  data      = stream "net.psk.d" |> shuffle(seed = 1) |> batch(B = 8)
+  checkpoint every 3 steps to "ckpt/"
+}
+"""
+
+
+def write_run(folder, run=RUN):
+    write_dataset(folder / "net.psk.d", "(ℝ[3], ℝ[2])", 32, [samples()])
+    (folder / "net.psk").write_text(MODEL + ADAGRAD + run, "utf-8")
+    return folder / "net.psk"
