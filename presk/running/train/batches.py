@@ -100,7 +100,7 @@ class BatchReader:
                 advice = "make each batch a multiple of the replicas, as `drop_last=True` helps to"
                 raise PreskError(Code.E7001, message, help=advice)
             shape[axis] //= self._shards
-            shards.append(replace(tensor, shape=tuple(shape)))
+            shards.append(Observed(f"a shard of {tensor.what}", tensor.type, tuple(shape)))
         return solve(shards, with_shard_size(self._objective, self._fixed, sizes[0], self._shards))
 
 

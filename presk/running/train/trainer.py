@@ -348,7 +348,8 @@ class Trainer:
         learner, device = self.learner, plan.options.device
         start = perf_counter()
         if (batch := plan.feed.shared(t, self.team)) is None:
-            self._note(f"the data ended after step {self.step} of {self.steps}")
+            if self.team.is_first:
+                self._note(f"the data ended after step {self.step} of {self.steps}")
             self.steps = self.step
             return
         scalars = learner.scalars(t)
