@@ -2,6 +2,7 @@
 
 import json
 import math
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch.nn import functional
 
 import presk
+from presk.backends.cpu.program import launches
 from tests.running.train.optimized import (
     ADAGRAD,
     BUFFERS,
@@ -415,3 +417,17 @@ def test_muon_keeps_singular_values_of_every_size_apart(realize, error):
     for _ in range(5):
         sizes = 3.4445 * sizes - 4.775 * sizes**3 + 2.0315 * sizes**5
     assert np.linalg.norm(t.params["w"] / (0.2 * math.sqrt(48)) + u * sizes @ v, 2) < error
+
+
+def test_a_program_that_went_to_another_process_keeps_its_kinds_fields():
+    prog = pickle.loads(pickle.dumps(presk.loads(BOWL + "optimizer lion { betas = (0.5, 0.6) }")))
+    given = {"optimizer": {"kind": "lion"}, "groups": {"u": {"kind": "lion"}}}
+    assert "betas (0.5, 0.6)" in trainer(prog, data=np.zeros(8), **given).description
+
+
+@pytest.mark.parametrize("kind", ["sgd", "lion", "adamw"])
+def test_an_elementwise_update_passes_once_over_each_leaf(kind):
+    t = bowl(optimizer={"kind": kind}, train="u")
+    program = t.update.pipeline.host(t.plan.dims, t.update.updates)
+    steps = (step for launch, _ in launches(program.body) for step in launch.steps)
+    assert sum(math.prod(step.extents) == 6 for step in steps) == 1

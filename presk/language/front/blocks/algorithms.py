@@ -12,7 +12,6 @@ from presk.core.ir import Call, Closure, Core, Fold, Function, Op
 from presk.diag import Code, PreskError, did_you_mean
 from presk.language.front.blocks.optimizers import (
     DEFAULT_KIND,
-    LIBRARY,
     Algorithm,
     Pair,
     Written,
@@ -24,6 +23,7 @@ from presk.language.front.program import Program, Signature
 from presk.language.front.report import fault
 from presk.types import REAL, ScalarType, TensorType, TreeType, TupleType, Type, is_real, leaves
 
+LIBRARY = "std/optim.psk"
 MATRIX = "_matrix"
 # What the trainer gives to a step that has a parameter of the name.
 TIME = ("t", "total")
@@ -43,7 +43,8 @@ class Functions(NamedTuple):
         functions = (_renamed(x, prefix) for x in with_sources(self.core, signature.name))
         entry = self.entries.of_function(signature)
         entry = replace(entry, function=prefix + entry.function)
-        return Written(signature, entry, Core({}).including(functions))
+        identity = signature.title if self.entries is library().entries else signature
+        return Written(identity, signature, entry, Core({}).including(functions))
 
 
 def with_sources(core: Core, name: str) -> list[Function]:

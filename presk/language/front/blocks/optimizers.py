@@ -11,7 +11,6 @@ from presk.core.ir import Core
 from presk.diag import PreskError
 from presk.language.front.program import Signature
 
-LIBRARY = "std/optim.psk"
 DEFAULT_KIND = "adamw"
 BETAS = ("beta1", "beta2")
 # The fields that mean the same to every kind, and so outlast a change of kind.
@@ -33,7 +32,9 @@ SCHEDULE_FORMS = (
 class Written:
     """A function of some program, with the Core of all that it calls."""
 
-    signature: Signature
+    # Its signature, or in the library its name, which a copy in another process has too.
+    identity: Signature | str
+    signature: Signature = field(compare=False)
     entry: Entry = field(compare=False)
     core: Core = field(compare=False, repr=False)
 
@@ -60,7 +61,7 @@ class Algorithm:
 
     @property
     def is_shipped(self) -> bool:
-        return self.pair.step.signature.file.source.name == LIBRARY
+        return isinstance(self.pair.step.identity, str)
 
     @property
     def functions(self) -> list[Written]:
