@@ -59,8 +59,8 @@ def tree_tensors(
                 f"`{origin.path}` has the shape {list(origin.shape)}, not {list(leaf.shape)}",
             )
         leaf = leaf if leaf.dtype in FORMATS else convert(leaf, Format.F64)
-        for layer, name in enumerate(origin.names):
-            part = leaf[layer, ...] if origin.layered else leaf
+        for layer, name in zip(np.ndindex(leaf.shape[: origin.depth]), origin.names, strict=True):
+            part = leaf[(*layer, ...)]
             tensor = _tensor(part, origin, name, models.get(name))
             if name in tensors and not same_reals(tensor, tensors[name]):
                 raise PreskError(

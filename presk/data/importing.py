@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -66,18 +67,24 @@ class _Import:
         return join(own or [Format.F64])
 
     def parts(self, origin: LeafSource) -> Iterator[NDArray[Any]]:
-        """A leaf, whole or layer by layer."""
+        """A leaf, whole or slice by slice along its first axis."""
         if origin.path in self.initial:
             yield self.initial[origin.path]
             return
-        encoding = self.encoding(origin)
-        for name in origin.names:
+        encoding, shape = self.encoding(origin), origin.shape[bool(origin.depth) :]
+        each = math.prod(origin.shape[1 : origin.depth])
+
+        def load(name: str) -> NDArray[Any]:
             tensor = convert(self.tensors[name].load(), encoding)
             turned = tensor.swapaxes(-1, -2) if origin.transpose else tensor
-            yield np.ascontiguousarray(turned).reshape(origin.part_shape)
+            return np.ascontiguousarray(turned).reshape(origin.part_shape)
+
+        for first in range(0, len(origin.names), each or 1):
+            own = [*map(load, origin.names[first : first + each])]
+            yield (np.stack(own) if each > 1 else own[0]).reshape(shape)
 
     def leaf(self, origin: LeafSource) -> NDArray[Any]:
-        if not origin.layered or origin.path in self.initial:
+        if not origin.depth or origin.path in self.initial:
             return next(self.parts(origin))
         stacked = np.empty(origin.shape, self.encoding(origin).numpy)
         for layer, part in enumerate(self.parts(origin)):

@@ -10,6 +10,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save, save_file
 
+import presk
 from presk.data.container import read_header
 from presk.data.exporting import write_safetensors
 from presk.data.importing import import_file, import_tree
@@ -374,3 +375,16 @@ def test_the_commands(cli):
     exporting = ["data", "export", "w.psk.d", *model, "--dim", "D=4", "--like", "in.safetensors"]
     assert cli(*exporting, "-o", "out.safetensors").exit_code == 0
     assert_same_tensors("out.safetensors", checkpoint())
+
+
+def test_lists_of_names_run_over_the_first_axes(tmp_path):
+    program = presk.loads("module M {\n  param w : ℝ[2, 3, 4]\n}")
+    tensors = {f"s{i}.{j}": np.full(4, 10.0 * i + j) for i in (0, 1) for j in (1, 2, 3)}
+    names = {"w": [["s0.1", "s0.2", "s0.3"], ["s1.1", "s1.2", "s1.3"]]}
+    params = program.read_params("M", tensors, names=names)
+    assert params["w"][..., 0].tolist() == [[1, 2, 3], [11, 12, 13]]
+    program.write_params("M", params, path := tmp_path / "back.safetensors", names=names)
+    np.testing.assert_equal({k: x.numpy() for k, x in load_file(path).items()}, tensors)
+    for wrong in (list(tensors), [], [names["w"][0], "s1.1"], [[1, 2, 3]] * 2):
+        with pytest.raises(presk.PreskError, match="its list of names does not fit"):
+            program.read_params("M", tensors, names={"w": wrong})
