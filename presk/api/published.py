@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -34,15 +35,16 @@ class Pretrained(NamedTuple):
         return f"<Pretrained: {self.program!r}, {count:,} parameters>"
 
 
-def pretrained(model: StrPath, *, revision: str | None = None) -> Pretrained:
-    """A GPT-2, Llama or BERT model, from its name on the Hugging Face Hub or from its folder.
+def pretrained(model: StrPath, *, revision: str | None = None, check: bool = True) -> Pretrained:
+    """A model of transformers or timm, from its name on the Hugging Face Hub or from its folder.
 
-    `revision` is a branch, a tag or a commit on the Hub.
+    `revision` is a branch, a tag or a commit on the Hub. With `check`, a model that has to be
+    imported is compared with its original.
     """
-    published = _opened(model, revision)
+    check, published = switch(check, "`check`"), _opened(model, revision)
     tokenizer = read_tokenizer_json(published.tokenizer) if published.tokenizer else None
-    value = published.read(warn)
-    return Pretrained(Program(published.checked), dict(writer(published.tree)(value)), tokenizer)
+    params = dict(writer(published.tree)(published.read(warn)))
+    return Pretrained(_program(published, params if check else None), params, tokenizer)
 
 
 @task()
@@ -66,16 +68,34 @@ def pull(
     *,
     revision: str | None = None,
     force: bool = False,
+    check: bool = True,
     progress: Progress = ignore,
 ) -> list[Path]:
     """Write a published model as programs, weights and a tokenizer, and give their paths.
 
-    Only `force` replaces or removes the files of an earlier pull.
+    Only `force` replaces or removes the files of an earlier pull. `check` is `pretrained`'s.
     """
     target, force = Path(path_of(folder, "`folder`")), switch(force, "`force`")
-    published = _opened(model, revision)
+    check, published = switch(check, "`check`"), _opened(model, revision)
+    if check and published.converted:
+        _program(published, dict(writer(published.tree)(published.read(ignore))))
     write_weights = partial(published.write_weights, note=warn, progress=progress)
     return write_model(target, published.texts(), write_weights, force=force)
+
+
+def _program(published: Published, params: Weights | None) -> Program:
+    """An imported one is compared with its original, if the parameters are given."""
+    if not (converted := published.converted):
+        return Program(published.checked)
+    from presk.api.importing import ImportedProgram
+
+    program = ImportedProgram(replace(converted.imported, checked=published.checked))
+    if params is not None:
+        inputs = [x.numpy() for x in converted.example.tensors.values()]
+        outputs = list(converted.outputs.values())
+        width = min((x.itemsize for x in outputs if x.dtype.kind == "f"), default=4)
+        program.compare(params, inputs, outputs, width)
+    return program
 
 
 def _opened(model: StrPath, revision: str | None) -> Published:

@@ -23,8 +23,9 @@ from presk.diag.text import printable
 )
 @click.option("--revision", metavar="REV", help="A branch, a tag or a commit on the Hub.")
 @click.option("--force", is_flag=True, help="Replace or remove the files of an earlier pull.")
-def command(name: str, folder: Path, revision: str | None, force: bool) -> None:
-    """Fetch a GPT-2, Llama or BERT model from the Hugging Face Hub, or convert its folder.
+@click.option("--no-check", is_flag=True, help="Do not compare an import with its original.")
+def command(name: str, folder: Path, revision: str | None, force: bool, no_check: bool) -> None:
+    """Fetch a model of transformers or timm from the Hugging Face Hub, or convert its folder.
 
     \b
       presk pull HuggingFaceTB/SmolLM2-135M-Instruct -o smol
@@ -33,6 +34,8 @@ def command(name: str, folder: Path, revision: str | None, force: bool) -> None:
     from presk.api.published import pull
 
     with progress_bar("Converting") as progress:
-        written = pull(name, folder, revision=revision, force=force, progress=progress)
+        written = pull(
+            name, folder, revision=revision, force=force, check=not no_check, progress=progress
+        )
     for path in written:
         click.echo(printable(str(path)))

@@ -1,7 +1,7 @@
-"""From a model's config.json to its program.
+"""From a model's config.json to a shipped program.
 
 Each schema has the fields that transformers' code for the architecture computes with, and their
-defaults there. A value that the program cannot follow is refused by name.
+defaults there. A value that the program cannot follow raises `Unsupported`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,9 @@ from msgspec import Meta, Struct
 
 from presk.data.json_input import validate
 from presk.diag import Code
-from presk.interop.published.blueprint import Blueprint, activation, one_of, unsupported
+from presk.interop.published.blueprint import Blueprint, activation, one_of, unsound, unsupported
+from presk.language.editing import declarations, expression, find, like, statements
+from presk.language.syntax import tree
 
 Config = Mapping[str, Any]
 T = TypeVar("T")
@@ -43,8 +45,8 @@ _GPT_ALIASES = {
     "num_attention_heads": "n_head",
     "num_hidden_layers": "n_layer",
 }
-_BERT_HEAD = "-- The head.\n"
-_BERT_WITHOUT_HEAD = """module Bert {
+_BERT_WITHOUT_HEAD = """
+module Bert {
   use encoder : Encoder
 
   fn hidden(text : Text, segments : Segments, present : Present) -> Stream =
@@ -149,7 +151,7 @@ def _read(config: Config, schema: type[T]) -> T:
 def _absent(config: Config, *settings: str) -> None:
     for setting in settings:
         if config.get(setting):
-            raise unsupported(setting, config[setting], "only models without it")
+            raise unsupported(setting, config[setting], "no such setting")
 
 
 def _fixed(config: Config, **values: object) -> None:
@@ -167,7 +169,7 @@ def _class_name(config: Config, *known: str) -> str:
 
 def _divides(setting: str, value: int, whole: str, total: int) -> None:
     if total % value:
-        raise unsupported(setting, value, f"only divisors of `{whole}`, which is {total}")
+        raise unsound(setting, value, f"only divisors of `{whole}`, which is {total}")
 
 
 def _gpt(config: Config) -> Blueprint:
@@ -180,17 +182,17 @@ def _gpt(config: Config) -> Blueprint:
     plan = (
         Blueprint.shipped("gpt", "GPT", c.vocab_size)
         .sized(CTX=c.n_positions, D=c.n_embd, H=c.n_head, L=c.n_layer)
-        .edited("eps = 1e-5", f"eps = {c.layer_norm_epsilon!r}")
+        .setting(tree.Argument, "eps", c.layer_norm_epsilon)
         .with_head(tied=c.tie_word_embeddings)
     )
     if c.n_inner is not None:
-        plan = plan.edited("{D, 4*D}", f"{{D, {c.n_inner}}}").edited("{4*D,", f"{{{c.n_inner},")
+        plan = plan.computing("Affine{D, 4*D}", f"Affine{{D, {c.n_inner}}}")
+        plan = plan.computing("Affine{4*D, D}", f"Affine{{{c.n_inner}, D}}")
     if not c.scale_attn_weights:
-        plan = plan.edited("overlap / sqrt(HD : ℝ)", "overlap")
+        plan = plan.computing("overlap / sqrt(HD : ℝ)", "overlap")
     if c.activation_function != "gelu_new":
         function = activation("activation_function", c.activation_function)
-        plan = plan.edited("nn.gelu_tanh(", "activation(")
-        plan = plan.edited("module Layer", f"{function}\nmodule Layer")
+        plan = plan.computing("nn.gelu_tanh", "activation").declaring(function, before="Layer")
     return plan
 
 
@@ -203,19 +205,21 @@ def _llama(config: Config) -> Blueprint:
     key_heads, width = c.num_key_value_heads or heads, c.head_dim or c.hidden_size // heads
     _divides("num_key_value_heads", key_heads, "num_attention_heads", heads)
     if width % 2 or not width:
-        raise unsupported("head_dim", width, "only even widths")
+        raise unsound("head_dim", width, "only even widths")
     plan = (
         Blueprint.shipped("llama", "Llama", c.vocab_size)
         .sized(CTX=c.max_position_embeddings, D=c.hidden_size, H=heads)
         .sized(KV=key_heads, HD=width, L=c.num_hidden_layers, FFN=c.intermediate_size)
-        .edited("eps = 1e-5", f"eps = {c.rms_norm_eps!r}")
+        .setting(tree.Argument, "eps", c.rms_norm_eps)
         .with_head(tied=c.tie_word_embeddings)
         .with_padding(c.pad_token_id, "Llama")
     )
     if c.hidden_act != "silu":
         function = activation("hidden_act", c.hidden_act)
-        plan = plan.edited("opening * sigmoid(opening)", "activation(opening)")
-        plan = plan.edited("module GatedMLP", f"{function}\nmodule GatedMLP")
+        plan = plan.setting(
+            tree.Let, "passed", "activation(opening) * ein[batch, seq, ffn](x * up)"
+        )
+        plan = plan.declaring(function, before="GatedMLP")
     inner = c.rope_scaling or c.rope_parameters or {}
     outer = {key: config[key] for key in ("rope_theta", "partial_rotary_factor") if key in config}
     if any(isinstance(value, dict) for value in inner.values()):
@@ -237,18 +241,24 @@ def _with_rotary(plan: Blueprint, settings: Config) -> Blueprint:
     if kind == "default":
         return plan
     if kind == "linear":
-        return plan.edited("* speed)", f"* (speed / {_read(settings, _Stretch).factor!r}))")
+        return _turning_by(plan, f"speed / {_read(settings, _Stretch).factor!r}")
     band = _read(settings, _StretchByBand)
     low, high = band.low_freq_factor, band.high_freq_factor
     if high <= low:
-        raise unsupported("high_freq_factor", high, "only values above `low_freq_factor`")
+        raise unsound("high_freq_factor", high, "only values above `low_freq_factor`")
     turns = f"speed * {band.original_max_position_embeddings / math.tau!r}"
     slowing = (
         "    -- The fewer turns a pair made over the first training's context, the more it slows.\n"
         f"    let kept  = clamp(({turns} - {low!r}) / {high - low!r}, 0, 1)\n"
         f"    let eased = speed * (kept + (1 - kept) / {band.factor!r})\n"
     )
-    return plan.edited("    let angle", f"{slowing}    let angle").edited("* speed)", "* eased)")
+    plan = _turning_by(plan, "eased")
+    angle = find(plan.file, tree.Let, "angle")
+    return plan.replacing(angle, *statements(slowing), angle)
+
+
+def _turning_by(plan: Blueprint, speed: str) -> Blueprint:
+    return plan.replacing(like(find(plan.file, tree.Let, "angle"), "speed"), expression(speed))
 
 
 def _bert(config: Config) -> Blueprint:
@@ -258,18 +268,21 @@ def _bert(config: Config) -> Blueprint:
     c = _read(config, _Bert)
     _divides("num_attention_heads", c.num_attention_heads, "hidden_size", c.hidden_size)
     plan = (
-        replace(Blueprint.shipped("bert", "Bert", c.vocab_size), generates=False)
+        replace(Blueprint.shipped("bert", "Bert", c.vocab_size), scoring=None)
         .sized(CTX=c.max_position_embeddings, SEGMENTS=c.type_vocab_size)
         .sized(D=c.hidden_size, H=c.num_attention_heads, L=c.num_hidden_layers)
         .sized(FFN=c.intermediate_size)
-        .edited("eps = 1e-12", f"eps = {c.layer_norm_eps!r}")
-        .edited(activation("hidden_act", "gelu"), activation("hidden_act", c.hidden_act))
+        .setting(tree.Argument, "eps", c.layer_norm_eps)
         .with_padding(c.pad_token_id, "Encoder")
     )
+    function = declarations(activation("hidden_act", c.hidden_act))
+    plan = plan.replacing(find(plan.file, tree.Function, "activation"), *function)
     if name == "BertModel":
         names = {path: rule for path, rule in plan.names.items() if path.startswith("encoder.")}
-        text = plan.text.partition(_BERT_HEAD)[0] + _BERT_WITHOUT_HEAD
-        return replace(plan, text=text, names=names)
+        own = plan.file.declarations
+        kept = own[: own.index(find(plan.file, tree.Module, "Encoder")) + 1]
+        file = replace(plan.file, declarations=(*kept, *declarations(_BERT_WITHOUT_HEAD)))
+        return replace(plan, file=file, names=names)
     _fixed(config, tie_word_embeddings=True)
     decoder = "cls.predictions.decoder"
     copies = {f"{decoder}.weight": "encoder.tokens", f"{decoder}.bias": "bias"}

@@ -1,4 +1,4 @@
-"""A shipped program and its weight map, fitted to one model's configuration."""
+"""A program and its weight map, and the changes that fit a shipped one to a model."""
 
 from __future__ import annotations
 
@@ -9,7 +9,12 @@ from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Any
 
-from presk.diag import Code, PreskError
+from presk.diag import Code, PreskError, Source
+from presk.language.editing import declarations, expression, find, like, substituted
+from presk.language.printer import printed
+from presk.language.syntax import parse, tree
+
+_Valued = tree.Const | tree.Let | tree.Argument
 
 _GELU_TANH = "0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x^3)))"
 # The first constant of the tanh form is √(2/π).
@@ -26,14 +31,13 @@ _ACTIVATIONS = {
 _GENERATOR = """
 fn continuation(θ : params {m}{module}, draw : key, text : {m}Text, temperature : f64 = 0.7)
     -> idx[{m}V][batch: {m}B] uses Rand =
-  sample(draw, {m}{module}.apply(θ, text)[seq: -1] / temperature)
+  sample(draw, {m}{scoring}(θ, text)[seq: -1] / temperature)
 """
-_LOOKUP = """\
+_LOOKUP = """
 -- The padding token's row gets no gradient from being looked up.
 fn lookup(table : ℝ[vocab: V, model: D], text : Text) -> Stream =
   let rows = embed(table, text)
   where(real(text) == {padding}, stop_grad(rows), rows)
-
 """
 _ENDING = """
 inference serve {{
@@ -54,15 +58,20 @@ inference serve {{
 """
 
 
+class Unsupported(PreskError):
+    """A sound configuration that no shipped program follows."""
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """`copies` maps each tensor that a checkpoint may repeat to the parameter that it repeats."""
 
-    text: str
+    file: tree.File
     module: str
     names: Mapping[str, Any]
     vocabulary: int
-    generates: bool = True
+    # The function that scores the next tokens, if it is a language model.
+    scoring: str | None
     copies: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
@@ -71,28 +80,46 @@ class Blueprint:
         folder = files("presk") / "examples"
         text = re.sub(r"\A(--.*\n)*\n", "", (folder / f"{stem}.psk").read_text("utf-8"))
         names = json.loads((folder / f"{stem}.map.json").read_bytes())
-        return Blueprint(text, module, names, vocabulary).sized(V=vocabulary)
+        file = parse(Source(f"{stem}.psk", text))
+        return Blueprint(file, module, names, vocabulary, f"{module}.apply").sized(V=vocabulary)
 
-    def edited(self, old: str, new: str) -> Blueprint:
-        assert self.text.count(old) == 1, f"the shipped program has `{old}` once"
-        return replace(self, text=self.text.replace(old, new))
+    @property
+    def text(self) -> str:
+        return printed(self.file)
+
+    def replacing(self, old: tree.Node, *new: tree.Node) -> Blueprint:
+        return replace(self, file=substituted(self.file, old, *new))
+
+    def setting(self, kind: type[_Valued], name: str, value: object) -> Blueprint:
+        """With another value for a constant, a `let` or a keyword argument."""
+        return self.replacing(find(self.file, kind, name).value, expression(str(value)))
+
+    def computing(self, old: str, new: str) -> Blueprint:
+        """With one expression in place of another."""
+        return self.replacing(like(self.file, old), expression(new))
+
+    def declaring(self, text: str, before: str) -> Blueprint:
+        module = find(self.file, tree.Module, before)
+        return self.replacing(module, *declarations(text), module)
 
     def sized(self, **consts: int) -> Blueprint:
-        text = self.text
+        plan = self
         for name, value in consts.items():
-            constant = re.search(rf"^const {name} += (.*?)(?= +--|$)", text, re.MULTILINE)
-            assert constant, f"the shipped program has the constant `{name}`"
-            text = text[: constant.start(1)] + str(value) + text[constant.end(1) :]
-        return replace(self, text=text)
+            plan = plan.setting(tree.Const, name, value)
+        return plan
 
     def with_head(self, *, tied: bool) -> Blueprint:
         """A language model that scores with its token table, or with a matrix of its own."""
         if tied:
             return replace(self, copies={"lm_head.weight": "tokens"})
-        table = "  param tokens : ℝ[vocab: V, model: D]  init = normal(std = 0.02)\n"
-        own = self.edited(table, table + table.replace("tokens", "head  "))
-        names = {**self.names, "head": "lm_head.weight"}
-        return replace(own.edited("* tokens)", "* head)"), names=names)
+        table = find(self.file, tree.Param, "tokens")
+        head = replace(table, names=(replace(table.names[0], text="head"),))
+        body = find(find(self.file, tree.Module, self.module), tree.Function, "apply").body
+        assert isinstance(body, tree.Lets)
+        own = self.replacing(table, table, head).replacing(
+            like(body.body, "tokens"), expression("head")
+        )
+        return replace(own, names={**self.names, "head": "lm_head.weight"})
 
     def with_padding(self, token: int | None, owner: str) -> Blueprint:
         """As `padding_idx` of PyTorch's embedding, for the token table of the module `owner`."""
@@ -100,27 +127,29 @@ class Blueprint:
             return self
         if not -self.vocabulary <= token < self.vocabulary:
             supported = f"only tokens of the vocabulary, which has {self.vocabulary}"
-            raise unsupported("pad_token_id", token, supported)
-        lookup, opening = _LOOKUP.format(padding=token % self.vocabulary), f"module {owner} {{"
-        return self.edited("embed(tokens,", "lookup(tokens,").edited(opening, lookup + opening)
+            raise unsound("pad_token_id", token, supported)
+        plan = self.computing("embed(tokens, text)", "lookup(tokens, text)")
+        return plan.declaring(_LOOKUP.format(padding=token % self.vocabulary), before=owner)
 
     def whole(self, stop: Sequence[int]) -> str:
         """The program, and for a language model its generation function, which ends at `stop`."""
-        if not self.generates:
+        if not self.scoring:
             return self.text
         ending = _ENDING.format(module=self.module, stop=_stop_field(stop)) if stop else ""
-        return self.text + _GENERATOR.format(m="", module=self.module) + ending
+        return self.text + self._generator("") + ending
 
     def serving(self, program: str, weights: str, stop: Sequence[int]) -> str:
         """The program that serves `text`, saved under the name `program`."""
-        generator = _GENERATOR.format(m="lm.", module=self.module)
         return _SERVING.format(
             program=program,
             weights=weights,
             module=self.module,
-            generator=generator,
+            generator=self._generator("lm."),
             stop=_stop_field(stop),
         )
+
+    def _generator(self, prefix: str) -> str:
+        return _GENERATOR.format(m=prefix, module=self.module, scoring=self.scoring)
 
 
 def _stop_field(tokens: Sequence[int]) -> str:
@@ -128,10 +157,15 @@ def _stop_field(tokens: Sequence[int]) -> str:
     return f"  stop     = {f'({listed})' if len(tokens) > 1 else listed}\n" if tokens else ""
 
 
-def unsupported(setting: str, value: object, supported: str) -> PreskError:
+def unsound(
+    setting: str, value: object, supported: str, kind: type[PreskError] = PreskError
+) -> PreskError:
     message = f"the model's `{setting}` is {json.dumps(value)}, and Presk supports {supported}"
-    advice = "write the program, starting from `presk examples`, and use `presk data import`"
-    return PreskError(Code.E9005, message, help=advice)
+    return kind(Code.E9005, message)
+
+
+def unsupported(setting: str, value: object, supported: str) -> PreskError:
+    return unsound(setting, value, f"{supported} without importing the model", Unsupported)
 
 
 def one_of(setting: str, value: object, known: Collection[object]) -> None:
@@ -142,4 +176,4 @@ def one_of(setting: str, value: object, known: Collection[object]) -> None:
 def activation(setting: str, name: str) -> str:
     """The function `activation`, for transformers' name of it."""
     one_of(setting, name, _ACTIVATIONS)
-    return f"fn activation(x : ℝ[...]) -> ℝ[...] = {_ACTIVATIONS[name]}\n"
+    return f"\nfn activation(x : ℝ[...]) -> ℝ[...] = {_ACTIVATIONS[name]}\n"

@@ -7,22 +7,29 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from presk.data.files import StrPath
 from presk.data.importing import Leftovers, import_file, import_tree
 from presk.data.json_input import read_json, validate
 from presk.data.listeners import Note, Progress, ignore
-from presk.data.sources import open_source
-from presk.data.sources.tensor import same_reals
+from presk.data.sources import Source, Tensor, open_source
+from presk.data.sources.tensor import equal_reals, same_reals
 from presk.diag import Code, PreskError
+from presk.diag.extras import import_extra
 from presk.diag.text import read_bytes
 from presk.interop.published import hub
 from presk.interop.published.architectures import blueprint_of
-from presk.interop.published.blueprint import Blueprint
+from presk.interop.published.blueprint import Blueprint, Unsupported
 from presk.interop.published.generation import Decoding, read_decoding
+from presk.interop.published.vetting import vetted
 from presk.language import front
 from presk.types import TreeType
+from presk.types.formats import Format
+
+if TYPE_CHECKING:
+    from presk.interop.published.converting import Converted
+    from presk.interop.published.original import Original
 
 PROGRAM, SERVING, WEIGHTS, MAP = "model.psk", "serve.psk", "weights.psk.d", "map.json"
 # The files that only some models have.
@@ -34,7 +41,7 @@ _BUFFERS = re.compile(r"(.*\.)?(rotary_emb\.inv_freq|embeddings\.position_ids)")
 
 @dataclass(frozen=True)
 class Published:
-    """`names` is the weight map, spelt as this checkpoint spells its tensors."""
+    """`names` is the weight map from `source`, spelt as that spells its tensors."""
 
     folder: Path
     config: Mapping[str, Any]
@@ -42,6 +49,10 @@ class Published:
     decoding: Decoding
     checked: front.Checked
     names: Mapping[str, Any]
+    source: Source
+    # Of a model that was imported.
+    original: Original | None = None
+    converted: Converted | None = None
 
     @property
     def tree(self) -> TreeType:
@@ -53,31 +64,38 @@ class Published:
         return path if path.exists() else None
 
     def read(self, note: Note) -> Any:
-        value, leftovers = import_tree(self.tree, self.folder, self.names)
+        value, leftovers = import_tree(self.tree, self.source, self.names)
         self._report(leftovers, note)
         return value
 
     def texts(self) -> dict[str, bytes]:
         """The files of `presk pull`, but for the weights."""
         texts = {PROGRAM: self.blueprint.text, MAP: json.dumps(self.names, indent=2) + "\n"}
-        if self.blueprint.generates:
+        if self.blueprint.scoring:
             weights = WEIGHTS.removesuffix(".psk.d")
             texts[SERVING] = self.blueprint.serving(PROGRAM, weights, self.decoding.stop)
         files = {name: text.encode() for name, text in texts.items()}
         return files | ({hub.TOKENIZER: _of_any_length(self.tokenizer)} if self.tokenizer else {})
 
     def write_weights(self, path: Path, note: Note, progress: Progress = ignore) -> None:
-        self._report(import_file(path, self.tree, self.folder, self.names, progress=progress), note)
+        source = self.source
+        if isinstance(source, Mapping):
+            source = _as_published(source, open_source(self.folder))
+        self._report(import_file(path, self.tree, source, self.names, progress=progress), note)
 
     def _report(self, leftovers: Leftovers, note: Note) -> None:
-        unknown = (name for name in leftovers.unused if name not in self.blueprint.copies)
+        unused = self.original.unused if self.original else leftovers.unused
+        unknown = (name for name in unused if name not in self.blueprint.copies)
         named = Leftovers(tuple(name for name in unknown if not _BUFFERS.fullmatch(name)), ())
-        for remark in named.remarks:
+        for remark in (*named.remarks, *(self.converted.remarks if self.converted else ())):
             note(remark)
+        if self.config.get("auto_map"):
+            note("the model's own code (`auto_map`) is not run, but transformers' of the same name")
         if settings := self.decoding.unfollowed:
             listed = ", ".join(f"`{name}`" for name in settings)
             note(f"`continuation` draws from the plain softmax, without the model's {listed}")
-        if self.tokenizer is None:
+        reads_text = not self.converted or "input_ids" in self.converted.example.tensors
+        if self.tokenizer is None and reads_text:
             note(f"the model has no {hub.TOKENIZER}, so it comes without a tokenizer")
 
 
@@ -85,9 +103,11 @@ def open_published(model: StrPath, revision: str | None = None) -> Published:
     folder = hub.description(model, revision)
     path = folder / hub.CONFIG
     config = validate(read_json(path, Code.E9005), dict[str, Any], str(path), Code.E9005)
-    blueprint = blueprint_of(config)
-    decoding = read_decoding(folder, blueprint.vocabulary) if blueprint.generates else Decoding()
-    checked = front.loads(blueprint.whole(decoding.stop), name=PROGRAM)
+    try:
+        blueprint = blueprint_of(config)
+    except Unsupported as reason:
+        return _imported(model, folder, config, reason)
+    decoding, checked = _checked(blueprint, folder)
     tensors = open_source(hub.with_weights(model, folder))
     names = {path: _respelled(rule, tensors) for path, rule in blueprint.names.items()}
     for copy, leaf in blueprint.copies.items():
@@ -101,7 +121,43 @@ def open_published(model: StrPath, revision: str | None = None) -> Published:
                 f"if they are meant to differ, set `tie_word_embeddings` to false in {hub.CONFIG}"
             )
             raise PreskError(Code.E9005, message, help=advice)
-    return Published(folder, config, blueprint, decoding, checked, names)
+    return Published(folder, config, blueprint, decoding, checked, names, folder)
+
+
+def _imported(
+    model: StrPath, folder: Path, config: Mapping[str, Any], reason: Unsupported
+) -> Published:
+    settings = vetted(config)
+    library = "timm" if "model_type" not in config and "architecture" in config else "transformers"
+    for needed in ("torch", library):
+        import_extra(needed, library, f"{reason.found[0].message}. That")
+    from presk.interop.published.converting import convert
+    from presk.interop.published.original import DESCRIPTIONS
+
+    description = DESCRIPTIONS[library](settings)
+    original = description.load(open_source(hub.with_weights(model, folder)))
+    path = folder / hub.PREPROCESSOR
+    stated = read_json(path, Code.E9005) if path.exists() else {}
+    converted = convert(original.module, validate(stated, dict[str, Any], str(path), Code.E9005))
+    source, names = converted.weights()
+    blueprint = converted.blueprint(names)
+    decoding, checked = _checked(blueprint, folder)
+    return Published(
+        folder, config, blueprint, decoding, checked, names, source, original, converted
+    )
+
+
+def _checked(blueprint: Blueprint, folder: Path) -> tuple[Decoding, front.Checked]:
+    decoding = read_decoding(folder, blueprint.vocabulary) if blueprint.scoring else Decoding()
+    return decoding, front.loads(blueprint.whole(decoding.stop), name=PROGRAM)
+
+
+def _as_published(arrays: Mapping[str, Any], checkpoint: Mapping[str, Tensor]) -> Source:
+    """The module is wide. What was published in `bf16` goes back to that."""
+    if not any(tensor.element == "BF16" for tensor in checkpoint.values()):
+        return arrays
+    narrow = ((name, x, x.astype(Format.BF16.numpy)) for name, x in arrays.items())
+    return {name: small if equal_reals(small, x) else x for name, x, small in narrow}
 
 
 def _of_any_length(tokenizer: Path) -> bytes:

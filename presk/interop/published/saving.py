@@ -6,14 +6,14 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from presk.data.exporting import tree_tensors
 from presk.data.files import atomic_write, reading
-from presk.data.sources import INDEX, SINGLE, open_source
+from presk.data.sources import INDEX, SINGLE, Tensor, open_source
 from presk.data.sources.safetensors import shard_homes, write_file
 from presk.interop.export.directory import Content, write_directory
 from presk.interop.published import hub
@@ -34,10 +34,18 @@ _LATER_LAYER = re.compile(r"[0-9]+_.*")
 def save(model: Published, value: Any, folder: Path) -> None:
     """Every tensor and file that is no parameter of the program is kept as it is."""
     original = open_source(model.folder)
-    tensors = original | tree_tensors(model.tree, value, model.names, like=model.folder)
+    changed = tree_tensors(model.tree, value, model.names, like=model.source)
+    if model.original:
+        with model.original.checkpoint(original, changed) as tensors:
+            return _write(model, tensors, folder)
+    tensors = original | changed
     for copy, leaf in model.blueprint.copies.items():
         if copy in original:
             tensors[copy] = tensors[model.names[leaf]]
+    return _write(model, tensors, folder)
+
+
+def _write(model: Published, tensors: Mapping[str, Tensor], folder: Path) -> None:
     # transformers rounds the weights to the type that the configuration names.
     config = {key: x for key, x in model.config.items() if key != "torch_dtype"}
     index = model.folder / INDEX

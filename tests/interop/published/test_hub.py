@@ -56,8 +56,10 @@ def test_only_what_is_needed_is_fetched_from_one_commit_and_exports_back(cli, hu
 
 def test_a_refusal_comes_before_the_weights_are_fetched(cli, hub):
     tiny_llama(hub.folder)
-    (hub.folder / "config.json").write_text(json.dumps(CONFIG | {"mlp_bias": True}))
-    assert_fails(cli("pull", "maker/tiny", "-o", "out"), "E9005", "`mlp_bias`")
+    (hub.folder / "config.json").write_text(
+        json.dumps(CONFIG | {"quantization_config": {"bits": 4}})
+    )
+    assert_fails(cli("pull", "maker/tiny", "-o", "out"), "E9005", "`quantization_config`")
     assert names(hub.cache) == ["config.json"]
 
 

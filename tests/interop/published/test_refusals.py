@@ -48,36 +48,50 @@ def refusal(folder):
 @pytest.mark.parametrize(
     ("kind", "setting", "value", "named"),
     [
-        ("gpt2", "model_type", "t5", '`model_type` is "t5"'),
-        ("gpt2", "activation_function", "mish", '`activation_function` is "mish"'),
-        ("gpt2", "scale_attn_by_inverse_layer_idx", True, None),
-        ("gpt2", "add_cross_attention", True, None),
-        ("gpt2", "architectures", ["GPT2ForSequenceClassification"], None),
         ("gpt2", "n_head", 5, None),
         ("gpt2", "n_layer", "two", None),
         ("gpt2", "num_hidden_layers", 3, "h.2.ln_1.weight"),
-        ("llama", "attention_bias", True, None),
-        ("llama", "mlp_bias", True, None),
         ("llama", "pad_token_id", 256, None),
-        ("llama", "layer_types", ["full_attention", "sliding_attention"], None),
-        ("llama", "per_layer_config", {"1": {"rms_norm_eps": 0.1}}, None),
-        ("llama", "rope_parameters", {"full_attention": {"rope_theta": 9}}, None),
         ("llama", "transformers_weights", "other.safetensors", None),
-        ("llama", "is_causal", False, None),
-        ("llama", "rope_scaling", {"type": "yarn", "factor": 2}, '`rope_type` is "yarn"'),
         ("llama", "rope_scaling", {"rope_type": "linear"}, "`factor`"),
-        ("llama", "partial_rotary_factor", 0.5, None),
         ("llama", "quantization_config", {"quant_method": "gptq"}, None),
         ("llama", "rms_norm_eps", float("nan"), None),
         ("llama", "tie_word_embeddings", False, "lacks the tensor `lm_head.weight`"),
-        ("bert", "position_embedding_type", "relative_key", None),
-        ("bert", "is_decoder", True, None),
-        ("bert", "tie_word_embeddings", False, None),
     ],
 )
 def test_a_setting_is_refused_by_name(copy, kind, setting, value, named):
     configure(folder := copy(kind), **{setting: value})
     assert (named or f"`{setting}`") in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting", "value", "named"),
+    [
+        ("gpt2", "model_type", "t5", '`model_type` is "t5"'),
+        ("gpt2", "activation_function", "mish", '`activation_function` is "mish"'),
+        ("gpt2", "scale_attn_by_inverse_layer_idx", True, None),
+        ("gpt2", "add_cross_attention", True, None),
+        ("gpt2", "architectures", ["GPT2ForSequenceClassification"], None),
+        ("llama", "attention_bias", True, None),
+        ("llama", "mlp_bias", True, None),
+        ("llama", "layer_types", ["full_attention", "sliding_attention"], None),
+        ("llama", "per_layer_config", {"1": {"rms_norm_eps": 0.1}}, None),
+        ("llama", "rope_parameters", {"full_attention": {"rope_theta": 9}}, None),
+        ("llama", "is_causal", False, None),
+        ("llama", "rope_scaling", {"type": "yarn", "factor": 2}, '`rope_type` is "yarn"'),
+        ("llama", "partial_rotary_factor", 0.5, None),
+        ("bert", "position_embedding_type", "relative_key", None),
+        ("bert", "is_decoder", True, None),
+        ("bert", "tie_word_embeddings", False, None),
+    ],
+)
+def test_what_needs_the_importer_says_so_without_torch(
+    copy, monkeypatch, kind, setting, value, named
+):
+    configure(folder := copy(kind), **{setting: value})
+    monkeypatch.setitem(sys.modules, "torch", None)
+    message = refusal(folder)
+    assert (named or f"`{setting}`") in message and "presk[transformers]" in message
 
 
 @pytest.mark.parametrize(

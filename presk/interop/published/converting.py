@@ -1,0 +1,122 @@
+"""A module of transformers or timm as a program, by way of the importer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from presk.data.weight_maps import rule_of
+from presk.diag import PreskError, Source
+from presk.interop.importing.imported import Imported
+from presk.interop.importing.pytorch.model import import_module, tensors_of
+from presk.interop.importing.pytorch.values import array_of
+from presk.interop.importing.source import ENTRY
+from presk.interop.published.blueprint import Blueprint
+from presk.interop.published.examples import Example, example_of
+from presk.interop.published.original import building
+from presk.language.editing import declarations
+from presk.language.printer import printed
+from presk.language.syntax import parse, tree
+
+_LANGUAGE_MODEL = """
+const V = {vocabulary}
+
+type Text = idx[V][batch: B, seq: T]
+
+fn logits(θ : params {module}, text : Text) -> {scores} =
+  {body}
+
+-- A batch is a text and the same text one token later.
+fn loss(θ : params {module}, batch : (Text, Text)) -> ℝ[] =
+  let (text, following) = batch
+  mean(cross_entropy(logits(θ, text), following))
+"""
+
+
+@dataclass(frozen=True)
+class Converted:
+    imported: Imported
+    example: Example
+    # What the original gives on the example, by name.
+    outputs: Mapping[str, Any]
+    # The lengths that could not vary, and why.
+    remarks: Sequence[str]
+
+    def weights(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The tensors under their names in the module, and the weight map to them."""
+        tensors, names = {}, {}
+        for path, shape in self.imported.shapes().items():
+            layers = self.imported.source.leaves[path]
+            own = [
+                leaf.sources[0] if leaf.sources else f"{path}#{k}" for k, leaf in enumerate(layers)
+            ]
+            for name, leaf in zip(own, layers, strict=True):
+                array = leaf.read()
+                tensors[name] = array if array.dtype.kind == "f" else array.astype("float32")
+            names[path] = rule_of(own, shape[: len(shape) - tensors[own[0]].ndim])
+        return tensors, names
+
+    def blueprint(self, names: Mapping[str, Any]) -> Blueprint:
+        source, vocabulary = self.imported.source, self.example.vocabulary or 0
+        text = f"-- `{ENTRY}` gives {', '.join(self.outputs)}.\n\n{source.text}"
+        file = parse(Source("<imported>", text))
+        entry = file.declarations[-1]
+        assert isinstance(entry, tree.Function)
+        results = entry.result.items if isinstance(entry.result, tree.TupleType) else [entry.result]
+        given, scores = entry.parameters[1].type, results[0]
+        assert given and scores
+        plan = Blueprint(file, source.module, names, vocabulary, None)
+        # Generating needs texts of any length, and a score for each token that may follow.
+        fits = next(iter(self.outputs.values())).shape[2:] == (vocabulary,)
+        if not fits or printed(given) != f"idx[{vocabulary}][batch: B, seq: T]":
+            return plan
+        body = f"{ENTRY}(θ, text)"
+        if len(results) > 1:
+            body = f"let (scores{', _' * (len(results) - 1)}) = {body}\nscores"
+        entries = _LANGUAGE_MODEL.format(
+            vocabulary=vocabulary, scores=printed(scores), module=source.module, body=body
+        )
+        return replace(plan.replacing(entry, entry, *declarations(entries)), scoring="logits")
+
+
+def convert(module: Any, preprocessor: Mapping[str, Any] | None = None) -> Converted:
+    """With as many lengths free as the module and the importer allow."""
+    with building("run the model"):
+        _prepare(module)
+        example = example_of(module, preprocessor or {})
+        with torch.no_grad():
+            result = module(**example.tensors)
+    named = result.items() if isinstance(result, Mapping) else [("the result", result)]
+    outputs = {
+        name + f"[{k}]" * (len(tensors_of(value)) > 1): array_of(tensor)
+        for name, value in named
+        for k, tensor in enumerate(tensors_of(value))
+    }
+    cause = None
+    for fixed, shapes in example.dynamic_shapes():
+        try:
+            with building("trace the model"):
+                imported = import_module(module, (), example.tensors, shapes)
+        except PreskError as error:
+            if shapes is None:
+                raise
+            cause = error.found[0]
+            continue
+        remarks = []
+        if cause:
+            reason = (*cause.notes, cause.message)[0].strip().splitlines()[0]
+            remarks = [f"the model imports only with {' and '.join(fixed)}: {reason}"]
+        return Converted(imported, example, outputs, remarks)
+    raise AssertionError("the last attempt has no dynamic shapes")
+
+
+def _prepare(module: Any) -> None:
+    """No cache, which Presk derives, and experts that are chosen by indexing and not in a loop."""
+    for part in module.modules():
+        if hasattr(getattr(part, "config", None), "use_cache"):
+            part.config.use_cache = False
+    if hasattr(module, "set_experts_implementation"):
+        module.set_experts_implementation("batched_mm")
