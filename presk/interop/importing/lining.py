@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from presk.interop.importing import layout
 from presk.interop.importing.graph import Axis, Node, current
 from presk.interop.importing.names import unused
-from presk.interop.importing.refusal import Refusal
+from presk.interop.importing.refusal import Unequal
 from presk.interop.importing.sizes import quotient
 from presk.interop.importing.tensor import DType, Factor, Spread, Tensor, spread
 from presk.types.polynomial import Size, product
@@ -102,7 +102,7 @@ def _factor_alike(tensors: list[Tensor], places: Sequence[tuple[int, int]]) -> l
 
     totals = list(dict.fromkeys(n for k, d in places if (n := tensors[k].shape[d]) != 1))
     if len(totals) > 1:
-        raise Refusal(f"the lengths {totals[0]} and {totals[1]} must be equal")
+        raise Unequal(*totals[:2])
     for k, d in places:
         if totals and tensors[k].shape[d] == 1:
             tensors[k] = layout.stretched(tensors[k], d, totals[0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from presk.diag import Code, PreskError
+from presk.types.polynomial import Size
 
 
 class Refusal(Exception):
@@ -13,6 +14,18 @@ class Refusal(Exception):
     def __init__(self, reason: str, cure: str | None = None) -> None:
         super().__init__(reason)
         self.reason, self.cure = reason, cure
+
+
+class Unequal(Refusal):
+    def __init__(self, a: Size, b: Size) -> None:
+        super().__init__(f"the lengths {a} and {b} must be equal")
+        self.difference = a - b
+
+
+class Indivisible(Refusal):
+    def __init__(self, size: Size, by: int) -> None:
+        super().__init__(f"the length ({size})/{by} is not whole", f"declare a multiple of {by}")
+        self.size, self.by = size, by
 
 
 @dataclass

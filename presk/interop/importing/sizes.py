@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from presk.interop.importing.refusal import Refusal
+from presk.interop.importing.refusal import Indivisible, Refusal
 from presk.types.polynomial import Polynomial, Size, product, terms_of, variable
 
 
@@ -29,7 +29,7 @@ def quotient(whole: Size, part: Size) -> Size | None:
 def floor_divided(size: Size, by: int) -> Size:
     constant = int(dict(terms_of(size)).get((), 0))
     if (exact := quotient(size - constant, by)) is None:
-        raise Refusal(f"the length ({size})/{by} is not whole", f"declare a multiple of {by}")
+        raise Indivisible(size, by)
     return exact + constant // by
 
 
