@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from presk.api.function import Function as Function
     from presk.api.importing import from_torch as from_torch
+    from presk.api.importing_onnx import from_onnx as from_onnx
     from presk.api.program import Program as Program
     from presk.api.program import load as load
     from presk.api.program import loads as loads
@@ -25,6 +26,7 @@ _HOMES = {
     "Program": "presk.api.program",
     "Trainer": "presk.running.train.trainer",
     "flatten": "presk.api.trees",
+    "from_onnx": "presk.api.importing_onnx",
     "from_torch": "presk.api.importing",
     "load": "presk.api.program",
     "loads": "presk.api.program",

@@ -19,6 +19,7 @@ SECTIONS = {
     "Data and weights": {
         "data": "Make, inspect and convert datasets and weights.",
         "pull": "Fetch a published model.",
+        "import": "Write an ONNX model as a program and its weights.",
     },
     "Looking inside": {
         "explain": "Follow one function through every stage of the compiler.",

@@ -21,8 +21,8 @@ def imported(*packages):
                 modules |= {alias.name.split(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 modules.add(node.module.split(".")[0])
-    # `cuda` is a namespace of several distributions.
-    owners = packages_distributions() | {"cuda": ["cuda-bindings"]}
+    # These are namespaces of several distributions.
+    owners = packages_distributions() | {"cuda": ["cuda-bindings"], "google": ["protobuf"]}
     foreign = modules - sys.stdlib_module_names - set(PACKAGES)
     return declared(owners[module][0] for module in foreign)
 
@@ -30,7 +30,8 @@ def imported(*packages):
 def test_imports_and_requirements_agree():
     base = declared(PROJECT["dependencies"])
     # Cython runs as a program, and `fn.torch()` is for those who already have PyTorch.
-    assert imported("presk", "cython_kernels") - {"torch", "cuda-bindings"} == base - {"cython"}
+    optional = {"torch", "cuda-bindings"} | declared(PROJECT["optional-dependencies"]["onnx"])
+    assert imported("presk", "cython_kernels") - optional == base - {"cython"}
     assert "cuda-bindings" in declared(PROJECT["optional-dependencies"]["cuda"])
     assert imported("workbench") <= base | declared(PROJECT["optional-dependencies"]["lab"])
 

@@ -20,6 +20,7 @@ from presk.analysis.lab.tune.sweeps import read_sweeps
 from presk.backends.cpu import cache, toolchain
 from presk.cli.main import main
 from presk.interop.export.directory import write_export
+from tests.support import onnx_models
 from tests.support.faults import FAULTS, OUT, Disk, Writer, contents, litter, try_every_fault
 from tests.support.models import DROPPING, write_program
 
@@ -240,6 +241,7 @@ WRITERS = {
     "explain": Writer(command(f"explain {CALL} --const N={{}} --no-exact -o out"), points=2),
     "examples": Writer(examples, points=10),
     "pull": Writer(command("pull gpt{} -o out --force"), points=8),
+    "import": Writer(command("import {}.onnx -o out --force --no-check"), points=4),
     "save_pretrained": Writer(call(save_pretrained), points=4),
     "View.save": Writer(saved(network, lambda view: view.save("out/view.csv"))),
     "network.save": Writer(saved(network, lambda view: view.save("out/view.svg"))),
@@ -266,6 +268,8 @@ def inputs(tmp_path_factory):
             profile["layout"]["u"] = n / 10
             Path(f"p{n}.json").write_text(json.dumps(profile))
             write_gpt2(Path(f"gpt{n}"), n)
+            graph = f"g (float[{n}] x) => (y) {{ y = Mul(x, w) }}"
+            onnx_models.saved(f"{n}.onnx", graph, weights={"w": (n,)})
             assert command("data pack {}.txt --type ℝ[4] -o x{}.psk.d")(n - 2)[0] == 0
         for line in (
             f"calibrate --precision {CALL} --out e.json",

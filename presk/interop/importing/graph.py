@@ -145,6 +145,8 @@ class Node:
     ramp: tuple[int, ...] = ()
     # Of reals that are 1 where a mask holds and 0 elsewhere, that mask.
     truth: Node | None = None
+    # Of a mask or indices, the same as reals, if it was made from those.
+    reals: Node | None = None
     # Whether it is made of leaves alone. Such a tensor takes its names from the data.
     is_stored: bool = False
     # Whether it depends on reals that a gradient may be taken by.

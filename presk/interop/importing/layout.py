@@ -8,7 +8,16 @@ from dataclasses import replace
 from presk.interop.importing.graph import Axis, Kind, Own, current
 from presk.interop.importing.names import axis_names, unused
 from presk.interop.importing.sizes import is_linear
-from presk.interop.importing.tensor import DType, Factor, Spread, Tensor, as_reals, solid, spread
+from presk.interop.importing.tensor import (
+    DType,
+    Factor,
+    Spread,
+    Tensor,
+    as_reals,
+    of_kind,
+    solid,
+    spread,
+)
 from presk.types.polynomial import Size, product
 
 _HALVES = {"feature": ("heads", "hd"), "heads": ("kv", "rep"), "channel": ("group", "member")}
@@ -71,7 +80,7 @@ def split(x: Tensor, d: int, at: int, outer: Size, inner: Size) -> Tensor:
     dim = x.dims[d]
     if isinstance(position := dim[at], Spread):
         return x.with_dims(d, d + 1, (*dim[:at], Spread(outer), Spread(inner), *dim[at + 1 :]))
-    x = as_reals(x)
+    like, x = x.node, as_reals(x)
     old, others = x.node.names[position], set(x.node.names) - {x.node.names[position]}
     first, second = _HALVES.get(old, (f"{old}_block", old))
     first = unused(first, others)
@@ -82,7 +91,8 @@ def split(x: Tensor, d: int, at: int, outer: Size, inner: Size) -> Tensor:
     )
     filling = old, Own(position), outer, Own(position + 1), inner, x.node
     node = x.view("split(axis {}, {}: {}, {}: {}, {})", *filling, axes=axes)
-    return x.moved(node, lambda k: [k, k + 1] if k == position else [k + (k > position)])
+    y = x.moved(node, lambda k: [k, k + 1] if k == position else [k + (k > position)])
+    return of_kind(y, like)
 
 
 def filled(x: Tensor, d: int, at: int, name: str = "") -> Tensor:
@@ -124,7 +134,7 @@ def merged(x: Tensor, d: int, at: int) -> Tensor:
         filling = axes[outer].name, inner.length, x.node
         node = x.view("repeat(axis {}, {}, {})", *filling, axes=axes, is_layout=True)
         return replace(x, node=node).with_dims(d, d + 1, (*dim[: at + 1], *dim[at + 2 :]))
-    x = as_reals(filled(x, d, at))
+    like, x = x.node, as_reals(filled(x, d, at))
     first, second = x.axes_of([d])[sum(isinstance(f, int) for f in dim[:at]) :][:2]
     if second != first + 1:
         first, x = x.order.index(first), reordered(x, x.order)
@@ -133,7 +143,7 @@ def merged(x: Tensor, d: int, at: int) -> Tensor:
     axes[first : first + 2] = [Axis(unused(name, set(x.node.names) - {one, other}), length)]
     text = "merge(axis {}, axis {}, {}, {})"
     node = x.view(text, one, other, Own(first), x.node, axes=axes, is_layout=True)
-    return x.moved(node, lambda k: [] if k == first + 1 else [k - (k > first)])
+    return of_kind(x.moved(node, lambda k: [] if k == first + 1 else [k - (k > first)]), like)
 
 
 def picked(x: Tensor, position: int, index: int) -> Tensor:

@@ -120,11 +120,25 @@ def as_reals(x: Tensor) -> Tensor:
     """On a real node, with the same type."""
     if x.node.kind is Kind.REAL:
         return x
+    if x.node.reals:
+        return replace(x, node=x.node.reals)
     text = "where({}, 1, 0)" if x.node.kind is Kind.MASK else "real({})"
     if x.node.kind is Kind.INDEX and x.node.varies:
         text = f"stop_grad({text})"
     truth = x.node if x.node.kind is Kind.MASK else None
     return replace(x, node=current().emit(text, x.node, axes=x.node.axes, pins=(), truth=truth))
+
+
+def of_kind(x: Tensor, like: Node) -> Tensor:
+    """Reals that only lay out `like`, as the mask or the indices that it is."""
+    if like.kind is Kind.MASK:
+        text, size = "{0} > 0", None
+    elif like.bound and like.bound.size is not None:
+        text, size = "index(n: {1}, {0})", like.bound.size
+    else:
+        return x
+    facts: dict[str, Any] = {"kind": like.kind, "bound": like.bound, "reals": x.node, "pins": ()}
+    return replace(x, node=current().emit(text, x.node, size, axes=x.node.axes, **facts))
 
 
 def solid(x: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ def causal_mask(queries: Size, keys: Size) -> Tensor:
     return at_most(positions(keys), shapes.unsqueeze(positions(queries), 1))
 
 
-def _is_causal(mask: Tensor) -> bool:
+def is_causal_mask(mask: Tensor) -> bool:
     return mask.node.parts[:1] == ("causal_mask(seq: ",) and mask.dims[-2:] == ((0,), (1,))
 
 
@@ -48,7 +48,7 @@ def attention(
         isinstance(width, int) and math.isclose(scale, width**-0.5, rel_tol=1e-15)
     )
     is_plain = all(x.rank == len(x.node.axes) == 4 == sum(map(len, x.dims)) for x in (q, k, v))
-    if mask is not None and not is_causal and _is_causal(mask):
+    if mask is not None and not is_causal and is_causal_mask(mask):
         mask, is_causal = None, True
     # Otherwise the library's names would cost more words than its function saves.
     is_plain = is_plain and all(x.node.names[x.order[0]] == "batch" for x in (q, k, v))

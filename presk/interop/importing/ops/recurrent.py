@@ -15,11 +15,19 @@ from presk.interop.importing.ops.table import aten
 from presk.interop.importing.refusal import Refusal
 from presk.interop.importing.tensor import Tensor
 
-# The holes are the inputs' share of the gates, the recurrent matrix, its bias and the first states.
+# The holes are the inputs' share of the gates, the recurrent matrix, its bias, the first states
+# and their length.
 _RECALLED = "state · transpose({1!n})"
 _SCANS = {
     "lstm": f"λ ((state, cell), heard). nn.lstm_step(cell, heard + {_RECALLED}), ({{3}}, {{4}})",
     "gru": f"λ (state, heard). nn.gru_step(state, heard, {_RECALLED} + {{2!n}}), {{3}}",
+    # It resets the state before the candidate's matrix, whose rows start at the last hole.
+    "gru_reset_first": (
+        "λ (state, heard). nn.gru_step(state, heard + concat(axis state, "
+        "state · transpose({1!n}[state: 0..2*{4}]), "
+        "(state * sigmoid(heard[state: 0..{4}] + state · transpose({1!n}[state: 0..{4}])))"
+        " · transpose({1!n}[state: 2*{4}..3*{4}])), zeros(like = heard)), {3}"
+    ),
     "rnn_tanh": f"λ (state, heard). nn.twice(tanh(heard + {_RECALLED})), {{3}}",
     "rnn_relu": f"λ (state, heard). nn.twice(relu(heard + {_RECALLED})), {{3}}",
 }
@@ -42,7 +50,7 @@ def recurrence(
     heard.node.hint = "inputs"
     first = [layout.arranged(state, ("batch", "state")).node for state in start]
     matrix = layout.arranged(w_state, ("state", "inp")).node
-    filling = heard.node, matrix, layout.arranged(bias, ["state"]).node, *first
+    filling = heard.node, matrix, layout.arranged(bias, ["state"]).node, *first, w_state.shape[1]
     whole = current().emit(
         f"scan(\n      axis seq,\n      {_SCANS[cell]}, {{0}}\n    )", *filling, axes=()
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -43,7 +44,7 @@ def reduced(name: str, x: Tensor, dim: Dims = None, keepdim: bool = False) -> Te
     """By the builtin `name`."""
     dims = dims_of(x, dim)
     if any(x.shape[d] == 0 for d in dims):
-        value = {"sum": 0.0, "mean": float("nan")}.get(name, float("-inf"))
+        value = {"sum": 0.0, "mean": math.nan, "minimum": math.inf}.get(name, -math.inf)
         x = literal(value, [1 if d in dims else n for d, n in enumerate(x.shape)], x.dtype)
     x = layout.full(x, dims) if name == "logsumexp" else x
     copies = product(f.length for d in dims for f in x.dims[d] if isinstance(f, Spread))
