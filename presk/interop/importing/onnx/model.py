@@ -101,15 +101,18 @@ class _Model:
                     inputs[own.name] = walk.values[own.name] = self._input(walk, own)
                 except Refusal as refusal:
                     refusals.add(shown(own.name), "", "", refusal)
-            for k, node in enumerate(self._nodes):
+            # Of the nodes that are refused for one reason, a message names the first.
+            places: dict[tuple[str, str], str] = {}
+            for k in scopes.order:
                 try:
-                    walk.run(k, node)
+                    walk.run(k, node := self._nodes[k])
                 except Refusal as refusal:
                     if self._lengths.learn(refusal):
                         raise _Narrowed from None
                     if self._is_about_lengths(refusal):
                         refusal.cure = f"fix the lengths that vary with {option('dims')}"
                     place = f"the node `{shown(node.name or node.output[0])}`"
+                    place = places.setdefault((node.op_type, refusal.reason), place)
                     refusals.add(shown(node.op_type), shown(scopes.name(k)), place, refusal)
                 except Unknown:
                     pass

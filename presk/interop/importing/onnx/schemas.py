@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -16,6 +17,8 @@ from presk.interop.importing.onnx.values import Constant, Value, decimal
 from presk.interop.importing.refusal import Refusal
 
 Opsets = Mapping[str, int]
+# The attributes that may be infinite.
+_UNBOUNDED = ("min", "max", "value", "extrapolation_value")
 _INVALID = (
     onnx.checker.ValidationError,
     onnx.shape_inference.InferenceError,
@@ -51,6 +54,8 @@ def attribute_value(file: File, attribute: AttributeProto) -> Any:
         if isinstance(value, TensorProto):
             return file.array(value)
         if isinstance(value, float):
+            if math.isnan(value) or (math.isinf(value) and attribute.name not in _UNBOUNDED):
+                raise Refusal(f"its attribute `{shown(attribute.name)}` is {value}")
             return decimal(value)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 

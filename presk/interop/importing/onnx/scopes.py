@@ -16,6 +16,7 @@ from itertools import takewhile
 from onnx import NodeProto
 
 from presk.interop.importing.graph import Frame, Graph, Instance, Label
+from presk.interop.importing.onnx.ordering import by_modules
 from presk.interop.importing.onnx.reading import reads_of
 
 Path = tuple[str, ...]
@@ -25,9 +26,10 @@ NAME = 64
 _DOTTED = re.compile(r"[\w-]+(\.[\w-]+)+")
 _STATEMENT = re.compile(r'^ *File "(.*)", line (\d+), in .*\n *(?:(\w+) [-+*]?= )?', re.MULTILINE)
 _CONTAINERS = "torch.nn.modules.container."
-# A module with weights and no others in it is named for an operator that it has.
+# A module with weights, a few operators and no others in it is named for one of those.
+_FEW = 12
 _CLASSES = {
-    **dict.fromkeys(("Gemm", "MatMul"), "Linear"),
+    **dict.fromkeys(("Gemm", "MatMul", "MatMulInteger"), "Linear"),
     **{name: name for name in ("Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "PRelu")},
     **{f"{x}Normalization": f"{x}Norm" for x in ("Layer", "Batch", "Group", "Instance", "RMS")},
     "Gather": "Embedding",
@@ -80,7 +82,11 @@ class Scopes:
             self._by_readers(nodes)
         else:
             self._by_weights()
+        makers = {name: k for k, node in enumerate(nodes) for name in node.output}
+        self._sources = [[makers[x] for x in reads_of(node) if x in makers] for node in nodes]
         self._hoist(nodes)
+        paths = [*map(self._path, range(len(nodes)))]
+        self.order = by_modules(range(len(nodes)), paths, self._sources)
         self.root = Instance("", self._classes.get((), "Network").rpartition(".")[2])
         # The instance that a path belongs to, and what names start with there.
         self._homes: dict[Path, tuple[Instance, str]] = {(): (self.root, "")}
@@ -134,7 +140,9 @@ class Scopes:
             pairs = zip(paths, lines if len(lines) == len(paths) else (), strict=False)
             labels = {path: Label(x[:NAME], tuple(at)) for path, (*at, x) in pairs if x}
             return _Place(paths[-1] if paths else (), labels)
-        if "/" not in (name := node.name.partition(";")[0]):
+        name = node.name.partition(";")[0]
+        # ONNX Runtime's quantiser names this node for its operand, and not for its module.
+        if "/" not in name or name.endswith("_QuantizeLinear"):
             return _Place(None)
         path, before = list[str](), ""
         for level in filter(None, name.split("/")[:-1][:DEPTH]):
@@ -150,8 +158,7 @@ class Scopes:
             homes = {_atoms(name)[:-1] for name in self._reads[k] if is_dotted(name)}
             if place.path is None:
                 readers = [at for name in nodes[k].output for at in self._readers[name]]
-                paths: set[Path] = homes or {self._path(at) for at in readers}
-                place.path = _common(paths)
+                place.path = _common(homes or {self._path(at) for at in readers})
             elif len(homes) == 1 and (home := homes.pop()) not in known:
                 is_merged = len(home) == len(place.path) and home[:-1] == place.path[:-1]
                 place.path = home if is_merged else place.path
@@ -160,7 +167,8 @@ class Scopes:
         """A node without weights goes in what holds those before and after, or ends a layer."""
         dotted = [[_atoms(x)[:-1] for x in own if is_dotted(x)] for own in self._reads]
         before, waiting = None, []
-        for place, homes in [*zip(self._places, dotted, strict=True), (_Place(None), [()])]:
+        dotted.append([()])
+        for place, homes in zip([*self._places, _Place(None)], dotted, strict=True):
             if not homes:
                 waiting.append(place)
                 continue
@@ -174,13 +182,11 @@ class Scopes:
 
     def _hoist(self, nodes: Sequence[NodeProto]) -> None:
         """Exporters leave what all the layers of a list compute alike in the first of them."""
-        makers = {name: k for k, node in enumerate(nodes) for name in node.output}
         # For a node, the outermost layer around it on whose weights it does not depend.
         free: dict[int, Path] = {}
         for k, node in enumerate(nodes):
-            sources = [makers[x] for x in reads_of(node) if x in makers]
             for layer in (x for x in _starts(self._path(k)) if _is_number(x[-1])):
-                own = [at for at in sources if self._path(at)[: len(layer)] == layer]
+                own = [at for at in self._sources[k] if self._path(at)[: len(layer)] == layer]
                 is_free = all(at in free and len(free[at]) <= len(layer) for at in own)
                 if node.op_type == "Shape" or (is_free and not self._reads[k]):
                     free[k] = layer
@@ -223,12 +229,10 @@ class Scopes:
                 if is_container or (is_plain and path not in storing):
                     self._homes[path] = home, f"{name}_"
                 else:
-                    usual = (
-                        _CLASSES[x] for x in _CLASSES if x in own and path in storing and not parts
-                    )
-                    cls = cls.rpartition(".")[2] or next(
-                        usual, _class_name(series[0].removesuffix("s") if series else atom)
-                    )
+                    is_layer = path in storing and not parts and own.total() <= _FEW
+                    usual = (_CLASSES[x] for x in _CLASSES if x in own and is_layer)
+                    attribute = series[0].removesuffix("s") if series else atom
+                    cls = cls.rpartition(".")[2] or next(usual, _class_name(attribute))
                     self._homes[path] = Instance(name, cls, home, series), ""
                 add(path)
 

@@ -23,7 +23,8 @@ _ROLES: dict[str, Sequence[str]] = {
     **dict.fromkeys(("LSTM", "GRU", "RNN"), _RECURRENT),
     "BatchNormalization": (*_AFFINE, "running_mean", "running_var"),
     "MatMul": ("weight", "weight"),
-    "Gather": ("weight",),
+    **dict.fromkeys(("MatMulInteger", "ConvInteger"), ("", "weight")),
+    **dict.fromkeys(("Gather", "DequantizeLinear"), ("weight",)),
     "Add": ("bias", "bias"),
     "Mul": ("scale", "scale"),
 }

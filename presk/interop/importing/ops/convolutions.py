@@ -80,7 +80,8 @@ def _signal_names(x: Tensor) -> dict[int, str]:
 
 
 def _conv2d(x: Tensor, w: Tensor, size: int, stride: int, padding: int, dilation: int) -> Tensor:
-    x, w = layout.arranged(as_reals(x), _IMAGE), layout.arranged(w, ("out", "inp", "dy", "dx"))
+    x = layout.arranged(as_reals(x), _IMAGE)
+    w = layout.arranged(as_reals(w), ("out", "inp", "dy", "dx"))
     spare = 2 * padding - dilation * (size - 1) - 1
     lengths = x.shape[0], w.shape[0], *(floor_divided(n + spare, stride) + 1 for n in x.shape[2:])
     text = "nn.conv2d{{{0}, stride = {1}, padding = {2}" + ", dilation = {3}" * (dilation > 1)

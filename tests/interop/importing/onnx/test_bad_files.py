@@ -130,6 +130,7 @@ DOUBLING = "".join(
         ("{ y = Relu(x)  y = Tanh(x) }", "makes `y` twice"),
         ("{ z = Relu(x) }", "nothing makes its output"),
         ("{ y = Relu(x, x) }", "ONNX finds it invalid"),
+        ("{ y = Elu<alpha = inf>(x) }", "`alpha` is inf"),
         ("{ y = Concat<axis = 7>(x, x) }", "ONNX finds it invalid"),
         ("<int64[1] at = {5}> { y = Gather(x, at) }", "outside"),
         ("<int64[2] at = {0, 5}> { y = Gather(x, at) }", "outside"),

@@ -41,6 +41,18 @@ def test_the_names_of_the_initializers_show_the_modules(path):
     assert presk.loads(program.source).source == program.source
 
 
+def test_modules_whose_nodes_are_interleaved_stay_whole(path):
+    text = """g (float[n, 4] x) => (y) {
+      a = MatMul(x, u)  b = MatMul(x, v)  c = Relu(a)  d = Relu(b)  y = Add(c, d)
+    }"""
+    model = onnx.load(saved(path, text, weights={"u": (4, 4), "v": (4, 4)}))
+    for node, scope in zip(model.graph.node, ["left", "right"] * 2, strict=False):
+        node.name = f"{scope}/{node.op_type}"
+    onnx.save(model, path)
+    program, _ = agreeing(path, [normal(2, 4)])
+    assert "left.forward(x) + right.forward(x)" in program.source
+
+
 def test_the_command_writes_a_folder_that_runs_and_is_not_replaced(cli, path):
     saved(path, RESIDUAL, weights=WEIGHTS, save_as_external_data=True, size_threshold=0)
     result = cli("import", path, "-o", "out", "--dim", "n=2")

@@ -7,14 +7,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from presk.interop.importing.layout import arranged, renamed
 from presk.interop.importing.onnx.operators.table import onnx
+from presk.interop.importing.onnx.values import constant_tensor
 from presk.interop.importing.ops import attention, norms, recurrent, shapes
 from presk.interop.importing.ops.arithmetic import add, broadcast, formula, mul, where
 from presk.interop.importing.ops.functions import isnan
+from presk.interop.importing.ops.lookup import index_select
 from presk.interop.importing.ops.products import matmul
 from presk.interop.importing.ops.reductions import mean, softmax, variance
 from presk.interop.importing.refusal import Refusal
-from presk.interop.importing.tensor import Tensor, literal
+from presk.interop.importing.tensor import DType, Tensor, literal
 
 
 @onnx("LayerNormalization", "presk.LayerNormalization")
@@ -124,8 +129,16 @@ def _recurrent(
         raise Refusal("Presk has no peepholes")
 
     def ordered(own: Tensor) -> Tensor:
-        return shapes.concat([shapes.narrow(own, 0, size * k, size) for k in gates])
+        if len(gates) == 1:
+            return own
+        at = arranged(constant_tensor(np.array(gates), DType.INT), ["gate"])
+        names = ("state", "inp")[: own.rank]
+        apart = arranged(shapes.unflatten(own, 0, len(gates), size), ["given", *names])
+        return arranged(shapes.flatten(index_select(apart, 0, at), 0, 2), names)
 
+    for own in filter(None, (w, r, bias)):
+        if own.node.free:
+            renamed(own, dict(zip(own.order, ("direction", "state", "inp"), strict=False)))
     zeros = literal(0.0, [ways, x.shape[1], size])
     first = [
         shapes.transpose(own, 0, layout) if own else zeros for own in [*starts, None, None][:count]

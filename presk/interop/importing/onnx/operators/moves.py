@@ -250,6 +250,8 @@ def one_hot(at: Tensor, depth: Any, values: Tensor, *, axis: int) -> Tensor:
 
 @onnx("ReverseSequence")
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
+    if {batch_axis, time_axis} != {0, 1}:
+        raise Refusal("its `batch_axis` and `time_axis` must be 0 and 1")
     time, ends = (
         along(positions(x.shape[time_axis]), time_axis, x.rank),
         along(lengths, batch_axis, x.rank),
