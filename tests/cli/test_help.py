@@ -69,7 +69,7 @@ def test_the_first_help_is_whole_and_imports_no_command(tmp_path):
 
 def test_no_help_waits_for_a_large_library(tmp_path):
     code = (
-        f"import sys, {', '.join(f'presk.cli.{name}' for name in SUMMARIES)};"
+        f"import sys; [__import__(f'presk.cli.{{name}}') for name in {[*SUMMARIES]}];"
         "print(sorted({'numpy', 'rich', 'Cython', 'sympy', 'scipy'} & sys.modules.keys()))"
     )
     assert capped_python("-c", code, cwd=tmp_path).stdout == "[]\n"
