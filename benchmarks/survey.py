@@ -5,6 +5,7 @@ Results are kept in build/survey-LIBRARY.json, and only what is not there is tri
 
 from __future__ import annotations
 
+import gc
 import json
 import random
 import re
@@ -118,6 +119,8 @@ def main(library: str, count: int | None, again: str | None) -> None:
     path = Path(f"build/survey-{library}.json")
     path.parent.mkdir(exist_ok=True)
     results = json.loads(path.read_text()) if path.exists() else {}
+    gc.freeze()
+    gc.set_threshold(200_000)
     for name in names[:count]:
         if name in results and not (again and re.search(again, " ".join([name, *results[name]]))):
             continue

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import torch
 import transformers
+from torch import nn
 
 from presk.api.program import Program
 from presk.interop.importing.imported import gap
@@ -28,6 +29,7 @@ _SIZES = {
     r"max_source_positions": 12,
     r"max_position_embeddings|n_positions|max_target_positions|max_seq_len": 64,
 }
+_DERIVED = ("out_features", "out_indices", "per_layer_config")
 
 
 def _shrunk(settings):
@@ -40,6 +42,8 @@ def _shrunk(settings):
             small[name] = int(np.ravel(value)[0]) % V
         elif type(value) is int and size and "hidden_sizes" not in settings:
             small[name] = min(value, size)
+        elif value is None and name in ("vocab_size", "num_experts_per_tok"):
+            small[name] = size
         elif name == "depths" and isinstance(value, list | tuple):
             small[name] = [min(n, 2) for n in value]
     before, after = (x.get("num_hidden_layers") for x in (settings, small))
@@ -53,7 +57,7 @@ def _shrunk(settings):
     if type(settings.get("image_size")) is int and "window_size" not in settings:
         patch = settings.get("patch_size")
         small["image_size"] = 3 * patch if type(patch) is int and "depths" not in settings else 64
-    return {name: x for name, x in small.items() if name not in ("out_features", "out_indices")}
+    return {name: x for name, x in small.items() if name not in _DERIVED}
 
 
 def tiny_config(name, **settings):
@@ -75,6 +79,27 @@ def randomized(module):
 def tiny(name, **settings):
     torch.manual_seed(0)
     return randomized(getattr(transformers, name)(tiny_config(name, **settings)))
+
+
+class UNet(nn.Module):
+    """Down by pooling and by a stride, up by a transposed convolution and by interpolation."""
+
+    def __init__(self):
+        super().__init__()
+
+        def block(inner, outer, stride=1):
+            layers = nn.Conv2d(inner, outer, 3, stride, 1), nn.GroupNorm(2, outer), nn.SiLU()
+            return nn.Sequential(*layers, nn.Conv2d(outer, outer, 3, 1, 1), nn.BatchNorm2d(outer))
+
+        self.first, self.second, self.third = block(3, 4), block(4, 8), block(8, 8, 2)
+        self.up, self.fourth, self.fifth = nn.ConvTranspose2d(8, 8, 2, 2), block(16, 4), block(8, 2)
+
+    def forward(self, x):
+        near = self.first(x)
+        far = self.second(nn.functional.max_pool2d(near, 2))
+        y = self.fourth(torch.cat([far, self.up(self.third(far))], 1))
+        y = nn.functional.interpolate(y, scale_factor=2, mode="bilinear")
+        return self.fifth(torch.cat([near, y], 1))
 
 
 def other_lengths(converted):
@@ -102,3 +127,40 @@ def gap_of(module, converted, **options):
         ours = forward(params, *given.values())
         gaps.append(gap(ours if isinstance(ours, tuple) else [ours], list(theirs)))
     return max(gaps)
+
+
+class _Wide(torch.overrides.TorchFunctionMode):
+    """Models that cast to f32 for the sake of narrower types would spoil a comparison in f64."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        def widened(x):
+            return torch.float64 if x is torch.float32 else x
+
+        function = torch.Tensor.double if function is torch.Tensor.float else function
+        named = {name: widened(x) for name, x in (kwargs or {}).items()}
+        return function(*map(widened, args), **named)
+
+
+def gradient_gap(module, imported, tensors, **options):
+    """In f64, by all the parameters, relative to the largest element. It widens `module`."""
+    tensors = {name: x.double() if x.is_floating_point() else x for name, x in tensors.items()}
+    leaves = {
+        path: torch.tensor(x).double().requires_grad_() for path, x in imported.params().items()
+    }
+    forward = Program(imported.checked).compile("forward", realize="f64", **options).torch()
+    named = dict(module.double().named_parameters())
+
+    def gradients(result, by):
+        draws = torch.Generator().manual_seed(0)
+        reals = [y for y in tensors_of(result) if y.is_floating_point()]
+        loss = sum((y * torch.randn(y.shape, generator=draws)).sum() for y in reals)
+        return dict(
+            zip(by, torch.autograd.grad(loss, [*by.values()], materialize_grads=True), strict=True)
+        )
+
+    ours = dict(imported.tensors(gradients(forward(leaves, *tensors.values()), leaves)))
+    with _Wide():
+        result = module(**tensors)
+    theirs = {name: x.reshape(-1).numpy() for name, x in gradients(result, named).items()}
+    largest = max(np.abs(x).max() for x in theirs.values())
+    return max(np.abs(ours[name] - x).max() for name, x in theirs.items()) / largest

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,10 +18,13 @@ from presk.interop.importing.source import ENTRY
 from presk.interop.published.blueprint import Blueprint
 from presk.interop.published.examples import Example, example_of
 from presk.interop.published.original import building
+from presk.interop.published.tracing import exportable, without_cache
 from presk.language.editing import declarations
 from presk.language.printer import printed
 from presk.language.syntax import parse, tree
 
+# A refusal that fixed lengths would not lift.
+_LACKING = re.compile(r"`aten\..*: Presk has no such operator")
 _LANGUAGE_MODEL = """
 const V = {vocabulary}
 
@@ -85,7 +89,7 @@ class Converted:
 def convert(module: Any, preprocessor: Mapping[str, Any] | None = None) -> Converted:
     """With as many lengths free as the module and the importer allow."""
     with building("run the model"):
-        _prepare(module)
+        without_cache(module)
         example = example_of(module, preprocessor or {})
         with torch.no_grad():
             result = module(**example.tensors)
@@ -98,25 +102,18 @@ def convert(module: Any, preprocessor: Mapping[str, Any] | None = None) -> Conve
     cause = None
     for fixed, shapes in example.dynamic_shapes():
         try:
-            with building("trace the model"):
+            with building("trace the model"), exportable(module):
                 imported = import_module(module, (), example.tensors, shapes)
         except PreskError as error:
-            if shapes is None:
-                raise
             cause = error.found[0]
+            if shapes is None or any(map(_LACKING.fullmatch, cause.notes)):
+                raise
             continue
         remarks = []
         if cause:
-            reason = (*cause.notes, cause.message)[0].strip().splitlines()[0]
+            # PyTorch lists the lengths that it could not leave free under a heading.
+            lines = (*cause.notes, cause.message)[0].strip().splitlines()
+            reason = next((x for x in lines if x.startswith("  - ")), lines[0]).removeprefix("  - ")
             remarks = [f"the model imports only with {' and '.join(fixed)}: {reason}"]
         return Converted(imported, example, outputs, remarks)
     raise AssertionError("the last attempt has no dynamic shapes")
-
-
-def _prepare(module: Any) -> None:
-    """No cache, which Presk derives, and experts that are chosen by indexing and not in a loop."""
-    for part in module.modules():
-        if hasattr(getattr(part, "config", None), "use_cache"):
-            part.config.use_cache = False
-    if hasattr(module, "set_experts_implementation"):
-        module.set_experts_implementation("batched_mm")

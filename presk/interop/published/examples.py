@@ -58,7 +58,8 @@ class Example:
 def example_of(module: Any, preprocessor: Mapping[str, Any]) -> Example:
     """`preprocessor` has the settings that say how large an image is."""
     example = Example()
-    takes = list(inspect.signature(module.forward).parameters)
+    parameters = inspect.signature(module.forward).parameters
+    takes = list(parameters)
     if hasattr(module, "pretrained_cfg"):
         example.add(takes[0], "B", *module.pretrained_cfg["input_size"])
     else:
@@ -70,9 +71,12 @@ def example_of(module: Any, preprocessor: Mapping[str, Any]) -> Example:
         for name in takes
         if name in tensors
     }
-    if not example.tensors:
-        main = getattr(module, "main_input_name", takes[0])
-        message = f"Presk cannot tell what `{type(module).__name__}` takes as `{main}`"
+    named = (x for x in parameters.values() if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD))
+    unknown = [x.name for x in named if x.default is x.empty and x.name not in tensors]
+    if unknown or not example.tensors:
+        message = (
+            f"Presk cannot tell what `{type(module).__name__}` takes as `{(unknown or takes)[0]}`"
+        )
         raise PreskError(Code.E9006, message, help="give `presk.from_torch` an example")
     return example
 
@@ -81,6 +85,7 @@ def _add_inputs(
     example: Example, module: Any, takes: Sequence[str], preprocessor: Mapping[str, Any]
 ) -> None:
     config, main = module.config, module.main_input_name
+    main = main if main in takes else takes[0]
     text = config.get_text_config(decoder=True)
     has_decoder = "decoder_input_ids" in takes and config.is_encoder_decoder
     continues = module.can_generate() and not has_decoder and main == "input_ids"
@@ -102,7 +107,9 @@ def _add_inputs(
             example.add("token_type_ids", "BT", below=text.type_vocab_size)
     # A model with a tower for texts and one for images compares any numbers of both.
     batch = "N" if "return_loss" in takes and example.tensors else "B"
-    if "pixel_values" in takes and (main == "pixel_values" or hasattr(config, "vision_config")):
+    # Images that stand for marked tokens of the text are optional, and of no fixed number.
+    sees = hasattr(config, "vision_config") and getattr(config, "image_token_id", None) is None
+    if "pixel_values" in takes and (main == "pixel_values" or sees):
         example.add("pixel_values", batch, *_image_shape(config, preprocessor))
     if main == "input_values":
         example.add(main, "B", _SAMPLES)

@@ -15,7 +15,8 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import presk
-from tests.support.architectures import randomized, tiny
+from presk.interop.published.converting import convert
+from tests.support.architectures import gap_of, gradient_gap, other_lengths, randomized, tiny
 from tests.support.published import gap, greedy
 
 KERNEL = {"realize": "f32", "backend": "kernel"}
@@ -165,3 +166,16 @@ def test_a_timm_model_is_checked_mapped_and_saved(cli, monkeypatch):
     torch.testing.assert_close(
         load_file("new/model.safetensors"), {k: 2 * x for k, x in state.items()}
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "layers"),
+    [("MambaForCausalLM", ["num_hidden"]), ("T5ForConditionalGeneration", ["num", "num_decoder"])],
+)
+def test_values_and_gradients_agree_at_other_lengths(name, layers):
+    model = tiny(name, **{f"{x}_layers": 1 for x in layers})
+    converted = convert(model)
+    assert not converted.remarks
+    assert gap_of(model, converted, backend="kernel") < 1e-5
+    tensors = other_lengths(converted)
+    assert gradient_gap(model, converted.imported, tensors, backend="kernel") < 1e-12

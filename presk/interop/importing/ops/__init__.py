@@ -10,4 +10,5 @@ from presk.interop.importing.ops import matrices as matrices
 from presk.interop.importing.ops import norms as norms
 from presk.interop.importing.ops import recurrent as recurrent
 from presk.interop.importing.ops import scatter as scatter
+from presk.interop.importing.ops import selective as selective
 from presk.interop.importing.ops.table import OPERATORS as OPERATORS
