@@ -112,7 +112,7 @@ def _add_inputs(
     if "pixel_values" in takes and (main == "pixel_values" or sees):
         example.add("pixel_values", batch, *_image_shape(config, preprocessor))
     if main == "input_values":
-        example.add(main, "B", _SAMPLES)
+        example.add(main, "B", *_sound_shape(config, takes))
     if main == "input_features":
         example.add(main, "B", *_spectrum_shape(config))
     if has_decoder and vocabulary:
@@ -128,6 +128,13 @@ def _image_shape(config: Any, preprocessor: Mapping[str, Any]) -> list[int]:
     frames = [own.num_frames] if getattr(own, "num_frames", None) else []
     sides = [size, size] if isinstance(size, int) else size[-2:]
     return [*frames, getattr(own, "num_channels", 3), *sides]
+
+
+def _sound_shape(config: Any, takes: Sequence[str]) -> list[int]:
+    if hasattr(config, "num_mel_bins"):
+        return [getattr(config, "max_length", _FRAMES), config.num_mel_bins]
+    # A codec, which also takes its own codes, has an axis for the channels.
+    return [getattr(config, "audio_channels", 1)] * ("audio_codes" in takes) + [_SAMPLES]
 
 
 def _spectrum_shape(config: Any) -> list[int]:
