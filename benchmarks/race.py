@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Arm, Decoding, Model, Product, Research, Workload
+from benchmarks.workloads import Arm, Decoding, Model, Product, Published, Research, Workload
 
 # Long enough for the last contestant's threads to stop spinning.
 REST_SECONDS = 0.25
@@ -41,7 +41,7 @@ class Timing:
         return f"{self.median * 1e3:.{digits}f} ± {self.spread * 1e3:.{digits}f}"
 
 
-def arm_of(contestant: str, work: Workload | Decoding | Research) -> Arm:
+def arm_of(contestant: str, work: Workload | Decoding | Research | Published) -> Arm:
     """A contestant is a framework's name. Presk's may be followed by a realization and a policy."""
     if isinstance(work, Decoding):
         from benchmarks import decoders
@@ -51,6 +51,10 @@ def arm_of(contestant: str, work: Workload | Decoding | Research) -> Arm:
         from benchmarks import research
 
         return research.arm(contestant, work)
+    if isinstance(work, Published):
+        from benchmarks import imported
+
+        return imported.arm(contestant, work)
     match contestant.split():
         case ["Presk,", "AVX2"]:
             os.environ["PRESK_ISA"] = "avx2"
@@ -94,7 +98,7 @@ def _serve(contestant: str, line: Connection) -> None:
             line.send(turn(run))
             continue
         run = arm_of(contestant, work)
-        trains = isinstance(work, Research) or (isinstance(work, Model) and work.trains)
+        trains = isinstance(work, Research) or (isinstance(work, Model | Published) and work.trains)
         outputs = [run() for _ in range(3 if trains else 1)]
         line.send([np.asarray(x).ravel() for each in outputs for x in each])
 
@@ -115,7 +119,7 @@ def process_of(
         process.join()
 
 
-Race = Callable[[Workload | Decoding | Research], dict[str, Timing]]
+Race = Callable[[Workload | Decoding | Research | Published], dict[str, Timing]]
 
 
 @contextmanager
@@ -124,7 +128,7 @@ def racing(contestants: Sequence[str], turns: int, tolerance: float = TOLERANCE)
     with ExitStack() as stack:
         lines = {name: stack.enter_context(process_of(name)) for name in contestants}
 
-        def race(work: Workload | Decoding | Research) -> dict[str, Timing]:
+        def race(work: Workload | Decoding | Research | Published) -> dict[str, Timing]:
             for line in lines.values():
                 line.send(work)
             outputs = {name: line.recv() for name, line in lines.items()}

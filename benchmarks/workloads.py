@@ -203,3 +203,12 @@ PRODUCTS: Mapping[str, Workload] = {
         Product(509, 763, 251, "nt", "f64"),
     )
 }
+
+
+@dataclass(frozen=True)
+class Published:
+    """A model of `imported.py`."""
+
+    name: str
+    batch: int
+    trains: bool = False
