@@ -117,7 +117,8 @@ def _in_onnxruntime(work: Published, model: First, tensors: tuple[torch.Tensor, 
     path = Path("build", "onnx", f"{work.name}-{work.batch}.onnx")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        torch.onnx.export(model, tensors, path, verbose=False)
+        # The newer exporter fails on T5.
+        torch.onnx.export(model, tensors, path, opset_version=20, dynamo=False)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options)
