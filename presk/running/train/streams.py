@@ -23,7 +23,9 @@ def as_stream(data: Any, objective: Objective, name: str) -> Stream | None:
     if isinstance(data, str | os.PathLike):
         return None
     if isinstance(data, Sequence):
-        if data and is_batch(objective, data[0]):
+        # `(x,)` is the samples of the one parameter, as `(x, y)` is of two.
+        is_columns = len(data) == 1 and is_batch(objective, data)
+        if data and not is_columns and is_batch(objective, data[0]):
             return data
     elif isinstance(data, Iterable):
         if not (hasattr(data, "__array__") or isinstance(data, Mapping)):
