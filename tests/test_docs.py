@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
@@ -42,7 +43,9 @@ def test_the_blocks_of_a_page(page, cli, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setenv("IPYTHONDIR", str(Path("ipython").absolute()))
-    variables, cells = {"__name__": "__main__"}, []
+    # Dynamo looks a function's globals up by the name of its module.
+    monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))
+    variables, cells = vars(sys.modules["__main__"]), []
     manual.prepare(page.stem, variables)
     smaller = manual.SMALLER.get(page.stem, {})
     assert all(text in page.read_text(encoding="utf-8") for text in smaller)

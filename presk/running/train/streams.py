@@ -24,7 +24,7 @@ def as_stream(data: Any, objective: Objective, name: str) -> Stream | None:
         return None
     if isinstance(data, Sequence):
         # `(x,)` is the samples of the one parameter, as `(x, y)` is of two.
-        is_columns = len(data) == 1 and is_batch(objective, data)
+        is_columns = isinstance(data, tuple) and len(data) == 1 and is_batch(objective, data)
         if data and not is_columns and is_batch(objective, data[0]):
             return data
     elif isinstance(data, Iterable):

@@ -235,12 +235,11 @@ def test_held_out_batches_count_as_one(text):
             assert record["val_loss"] == pytest.approx(whole, rel=1e-14)
 
 
-@pytest.mark.parametrize("wrap", [tuple, list])
-def test_one_array_in_a_sequence_is_the_samples_of_the_one_parameter(wrap):
+def test_one_array_in_a_tuple_is_the_samples_of_the_one_parameter():
     program = presk.loads(
         "dim B\nmodule M {\n param w : ℝ[2] init = ones\n fn apply(x : ℝ[batch: B, 2]) = x · w\n}\n"
         "fn loss(θ : params M, x : ℝ[batch: B, 2]) -> ℝ[] = mean(M.apply(θ, x)^2)"
     )
     run = RUN | {"steps": 3, "batch": 4}
-    wrapped = program.trainer(data=wrap([X]), **run)
+    wrapped = program.trainer(data=(X,), **run)
     assert finished(wrapped)[0] == finished(program.trainer(data=X, **run))[0]
