@@ -68,11 +68,13 @@ PRESK_INLINE void TYPED(pack_as)(presk_dtype dtype, REAL *restrict to, int width
         int64_t whole = depth - depth % SQUARE;
         done = lines - lines % SQUARE;
         x.deep = 1;
+        /* What follows a deep block's lines is read too late to be worth waiting for. */
+        int64_t ahead = depth > FEW_DEPTH ? SQUARE * x.across * x.size : AHEAD;
         for (int64_t i = 0; i < done; i += SQUARE) {
             REAL *panel = to + i / width * width * length + i % width;
             for (int64_t k = 0; k < whole; k += SQUARE) {
                 REAL wide[SQUARE * SQUARE];
-                EACH(j, SQUARE) __builtin_prefetch(moved(x, i + j, k).start + AHEAD);
+                EACH(j, SQUARE) __builtin_prefetch(moved(x, i + j, k).start + ahead);
                 if (dtype != WIDE) {
                     EACH(j, SQUARE) for (int p = 0; p < SQUARE; p++)
                         wide[j * SQUARE + p] = TYPED(element)(dtype, x, i + j, k + p);

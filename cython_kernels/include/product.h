@@ -19,10 +19,12 @@ typedef REAL TYPED(vector) __attribute__((vector_size(VECTOR_BYTES), aligned(siz
 
 #include "panels.h"
 
+/* Weights at rest are read where they lie, if `resting` is the distance between their panels. */
 typedef struct {
     const REAL *a, *b;
-    int64_t a_row, a_deep, b_deep, depth;
+    int64_t a_row, a_deep, b_deep, depth, resting;
     int resumes;
+    lookahead *ahead;
 } TYPED(operands);
 
 PRESK_INLINE void TYPED(tile_of)(int rows, int vectors, const TYPED(operands) * x, REAL *c, int64_t c_row) {
@@ -32,11 +34,18 @@ PRESK_INLINE void TYPED(tile_of)(int rows, int vectors, const TYPED(operands) * 
     EACH(i, rows) EACH(j, vectors) sums[i][j] = (TYPED(vector)){0};
     if (x->resumes) EACH(i, rows) EACH(j, vectors) sums[i][j] = *(TYPED(vector) *)(c + i * c_row + j * W);
     EACH(i, rows) EACH(j, NV * VECTOR_BYTES / 64) __builtin_prefetch(c + i * c_row + NR + j * 64 / sizeof(REAL), 1);
-    _Pragma("GCC unroll 2") for (int64_t k = x->depth; k > 0; k--, a += a_deep, b += b_deep) {
-        EACH(j, vectors) y[j] = ((const TYPED(vector) *)b)[j];
-        EACH(i, rows) {
-            TYPED(vector) spread = a[i * a_row] - (TYPED(vector)){0}; /* Adding 0 would lose -0. */
-            EACH(j, vectors) sums[i][j] = FMA(spread, y[j], sums[i][j]);
+    int64_t apart = x->resting ? x->resting : PRESK_PANEL;
+    for (int64_t left = x->depth, stretch = x->ahead ? STRETCH : left; left > 0; left -= stretch) {
+        if (x->ahead) {
+            fetch_share(x->ahead);
+            EACH(i, rows) __builtin_prefetch(a + (MR + i) * a_row, 0, 2);
+        }
+        _Pragma("GCC unroll 1") for (int64_t k = least(left, stretch); k > 0; k--, a += a_deep, b += b_deep) {
+            EACH(j, vectors) y[j] = *(const TYPED(vector) *)(b + j * W / PRESK_PANEL * apart + j * W % PRESK_PANEL);
+            EACH(i, rows) {
+                TYPED(vector) spread = a[i * a_row] - (TYPED(vector)){0}; /* Adding 0 would lose -0. */
+                EACH(j, vectors) sums[i][j] = FMA(spread, y[j], sums[i][j]);
+            }
         }
     }
     EACH(i, rows) EACH(j, vectors) *(TYPED(vector) *)(c + i * c_row + j * W) = sums[i][j];
@@ -67,8 +76,10 @@ static void TYPED(edge)(const TYPED(operands) * x, const product *p, REAL *c, in
 /* At most MR rows against the panels of b, which start `panel` elements apart. */
 PRESK_INLINE void TYPED(strip)(TYPED(operands) x, const product *p, REAL *c, int64_t rows,
                                int64_t columns, int64_t panel) {
-    for (int64_t j = 0; j < columns; j += NR, x.b += panel) {
+    const REAL *b = x.b;
+    for (int64_t j = 0; j < columns; j += NR) {
         int64_t width = least(NR, columns - j);
+        x.b = b + (x.resting ? j / PRESK_PANEL * x.resting + j % PRESK_PANEL : j / NR * panel);
         if (p->c_column == 1 && (width == NR || width == NR / 2))
             TYPED(tiles)[width < NR][rows - 1](&x, c + j, p->c_row);
         else TYPED(edge)(&x, p, c + j * p->c_column, rows, width);
@@ -137,6 +148,25 @@ static int64_t TYPED(dots)(const product *p) {
     return columns;
 }
 
+/* The block of b from column j and depth k on, while one of so many stretches is computed. */
+static lookahead TYPED(block_ahead)(const product *p, int64_t j, int64_t k, int64_t columns, int64_t depth,
+                                    int64_t stretches) {
+    const presk_weights *w = p->b.weights;
+    factor b = moved(p->b, j, k);
+    if (columns <= 0) return (lookahead){0};
+    if (p->packed)
+        return runs_ahead((const REAL *)p->b.start + j * b.across + k * NR, parts_of(columns, NR),
+                          depth * NR * b.size, b.across * NR * b.size, stretches);
+    if (w) {
+        presk_place at = presk_weight_place(w, (intptr_t)b.start);
+        return runs_ahead(at.words + at.k * w->panel_words / w->depth, parts_of(columns, PRESK_PANEL),
+                          4 * depth * w->panel_words / w->depth, 4 * w->panel_words, stretches);
+    }
+    if (b.deep == 1) return runs_ahead(b.start, columns, depth * b.size, b.across * b.size, stretches);
+    if (b.across == 1) return runs_ahead(b.start, depth, columns * b.size, b.deep * b.size, stretches);
+    return (lookahead){0};
+}
+
 static void TYPED(alone)(const product *p, char *workspace) {
     REAL *spare = (REAL *)workspace, *panels = spare + p->block.rows * p->block.depth;
 #ifdef HAS_RESTING
@@ -152,7 +182,8 @@ static void TYPED(alone)(const product *p, char *workspace) {
         widened = *p, widened.a = dense_factor(workspace, p->depth, 1, WIDE);
         p = &widened;
     }
-    int few = p->rows <= MR && !p->packed;
+    int rests = p->b.weights && p->b.weights->dtype == WIDE;
+    int few = p->rows <= MR && !p->packed && !rests;
     int64_t done = 0;
     if (few && p->depth && p->b.dtype == WIDE) {
         int plain_row = p->rows == 1 && p->a.dtype == WIDE && p->a.deep == 1 && p->c_column == 1;
@@ -162,7 +193,9 @@ static void TYPED(alone)(const product *p, char *workspace) {
     int64_t deepest = p->depth ? parts_of(p->depth, parts_of(p->depth, p->block.depth)) : 1;
     if (few) deepest = FEW_DEPTH;
     int64_t room = p->block.columns * p->block.depth / deepest / NR * NR;
-    int64_t widest = few ? NR : part_length(p->columns, parts_of(p->columns, room), NR);
+    int64_t unit = rests && NR < PRESK_PANEL ? PRESK_PANEL : NR;
+    int64_t widest = few ? NR : part_length(p->columns, parts_of(p->columns, room), unit);
+    if (rests && p->rows <= CACHED_ROWS && p->a.dtype == WIDE && p->a.deep == 1) widest = unit;
     for (int64_t j = done; j < p->columns; j += widest) {
         int64_t columns = least(widest, p->columns - j);
         for (int64_t k = 0; k < p->depth || k == 0; k += deepest) {
@@ -170,7 +203,17 @@ static void TYPED(alone)(const product *p, char *workspace) {
                                  .resumes = p->resumes || k > 0};
             int64_t length = p->packed ? p->b.across : x.depth;
             if (p->packed) x.b = (const REAL *)p->b.start + j * length + k * NR;
-            else TYPED(pack_columns)(panels, length, moved(p->b, j, k), columns, x.depth);
+            else if (rests) {
+                presk_place at = presk_weight_place(p->b.weights, (intptr_t)moved(p->b, j, k).start);
+                x.b = (const REAL *)at.words + at.k * PRESK_PANEL;
+                x.b_deep = PRESK_PANEL, x.resting = p->b.weights->panel_words;
+            } else TYPED(pack_columns)(panels, length, moved(p->b, j, k), columns, x.depth);
+            int ends = k + deepest >= p->depth;
+            int64_t next_j = ends ? j + widest : j, next_k = ends ? 0 : k + deepest;
+            lookahead ahead = TYPED(block_ahead)(
+                p, next_j, next_k, least(widest, p->columns - next_j), least(deepest, p->depth - next_k),
+                parts_of(p->rows, MR) * parts_of(columns, NR) * parts_of(x.depth, STRETCH));
+            if (!few && (ahead.lines || p->rows * p->depth > CACHED_LEFT)) x.ahead = &ahead;
             REAL *c = (REAL *)p->c + j * p->c_column;
             TYPED(block)(p, x, moved(p->a, 0, k), c, columns, length * NR, spare);
         }

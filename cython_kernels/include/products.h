@@ -10,6 +10,12 @@ enum { MR = 6 };
 /* Reading several rows side by side: how many, how far to look ahead in each, in bytes, and for how
  * many elements to follow them before computing. */
 enum { STREAMS = 4, AHEAD = 512, FEW_DEPTH = 128 };
+/* The bytes of a cache line, and the steps of k between which a tile looks ahead. */
+enum { LINE = 64, STRETCH = 16 };
+/* So few rows stay in the second cache, and can meet one panel after another. */
+enum { CACHED_ROWS = 256 };
+/* A left operand of so few elements has mostly just been computed, and needs no looking ahead. */
+enum { CACHED_LEFT = 1 << 14 };
 #if defined(PRESK_AVX512)
 #define VECTOR_BYTES 64
 #define NV 4
@@ -76,6 +82,32 @@ static inline factor right_factor(const presk_call *call, int number, const int6
     if (call->flags & PRESK_RESTING)
         return (factor){start, strides[0], strides[1], 1, PRESK_I64, (const presk_weights *)call->p[number + 1]};
     return dense_factor(start, strides[0], strides[1], dtype_at(call, PRESK_RIGHT_BIT));
+}
+
+/* The memory of the next block of b, which the tiles of this one fetch into the second cache, a
+ * `share` of its lines for each STRETCH of k. It is runs of `run` lines, `skip` bytes between them. */
+typedef struct {
+    const char *at;
+    int64_t run, skip, left_in_run, lines, share, wait;
+} lookahead;
+
+/* It ends with the block's `stretches`, since what is fetched early may be evicted again. */
+static inline lookahead runs_ahead(const void *start, int64_t runs, int64_t bytes, int64_t apart, int64_t stretches) {
+    int64_t run = parts_of(bytes + ((intptr_t)start | apart) % LINE, LINE), lines = runs * run;
+    if (stretches <= 0) return (lookahead){0};
+    return (lookahead){start, run, apart - run * LINE, run, lines, parts_of(lines, stretches), stretches - lines};
+}
+
+PRESK_INLINE void fetch_share(lookahead *x) {
+    if (--x->wait >= 0) return;
+    const char *at = x->at;
+    int64_t count = least(x->share, x->lines), left = x->left_in_run;
+    for (x->lines -= count; count > 0; count--) {
+        __builtin_prefetch(at, 0, 2);
+        at += LINE;
+        if (!--left) at += x->skip, left = x->run;
+    }
+    x->at = at, x->left_in_run = left;
 }
 
 typedef struct {

@@ -91,7 +91,13 @@ def with_packed(program: HostProgram, packed: Mapping[Buffer, Buffer]) -> HostPr
         )
 
     def steps(dense: Sequence[Step]) -> tuple[Step, ...]:
-        return tuple(_packed(step, packed) for step in dense)
+        kept = (step for step in dense if not (isinstance(step.routine, Pack) and rests(step)))
+        return tuple(_packed(replace(x, panels=None) if rests(x) else x, packed) for x in kept)
+
+    def rests(step: Step) -> bool:
+        """Whether its right operand is reals in f32, which the register tiles read in place."""
+        right = step.slots[-1].buffer
+        return right in packed and right.dtype is Format.F32 and not right.quant
 
     inputs = tuple(buffer and packed.get(buffer, buffer) for buffer in program.inputs)
     return replace(program, body=body(program.body), inputs=inputs)
