@@ -117,8 +117,10 @@ def _in_onnxruntime(work: Published, model: First, tensors: tuple[torch.Tensor, 
     path = Path("build", "onnx", f"{work.name}-{work.batch}.onnx")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        # The newer exporter fails on T5.
-        torch.onnx.export(model, tensors, path, opset_version=20, dynamo=False)
+        # The newer exporter fails on T5, and the older on Whisper.
+        torch.onnx.export(
+            model, tensors, path, opset_version=20, dynamo="Whisper" in work.name, verbose=False
+        )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options)

@@ -121,7 +121,7 @@ class Function:
         dims = solve(observed, self.dims)
         for place, bound, name in index_ranges(observed, dims):
             check_range(tensors[place], bound, name)
-        held = Held(self.compiled(entry).executable.prepare(0, value), shapes)
+        held = Held(self.compiled(entry).bound.prepare(0, value), shapes)
         return replace(self, dims={n: dims[n] for n in self.entry.dims if n in dims}, held=held)
 
     def with_updates(self) -> Function:

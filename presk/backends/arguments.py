@@ -81,13 +81,33 @@ class Integers:
         return np.asarray(self._quantized().dequantize(), dtype)
 
 
+class Reals:
+    """A bound parameter, in the forms that programs have asked for, as `Integers` has them."""
+
+    def __init__(self, weights: Array) -> None:
+        self.shape = weights.shape
+        self.forms: dict[Packing | None, Array] = {}
+        self._source: Callable[[], Array] = lambda: weights
+
+    def form(self, packing: Packing | None) -> Array:
+        if packing not in self.forms:
+            array = packing.pack(self._source()) if packing else self._source()
+            if not self.forms and packing:
+                self._source = partial(packing.reals, array, self.shape)
+            self.forms[packing] = array
+        return self.forms[packing]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self._source(), dtype)
+
+
 def _requantized(values: Any, quant: Quant, path: str, scales: Array) -> Quantized:
     return quantize(np.asarray(values), quant, path, scales)
 
 
 def stored(value: Any, how: Storage, path: str, packing: Packing | None = None) -> Any:
     """One leaf as a program takes it, copied only if need be. A hyperparameter stays as it is."""
-    if isinstance(value, Integers):
+    if isinstance(value, Integers | Reals):
         return value.form(packing)
     if isinstance(value, Resident):
         if how and value.how == how:

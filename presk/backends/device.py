@@ -113,6 +113,8 @@ class Device(ABC):
     builds_kernels: ClassVar[bool] = False
     # Whether it computes in the host's memory, as the exports to C and the plans do.
     is_cpu: ClassVar[bool] = True
+    # Whether it reads matrices of reals faster once they are packed.
+    packs_reals: ClassVar[bool] = False
 
     @property
     def exact_bits(self) -> int | None:
@@ -219,7 +221,7 @@ class MachineDevice(Device):
 
         return assemble(graph, updates, merge=merge, layouts=layouts)
 
-    def packed(self, program: HostProgram, weights: int = 0) -> HostProgram:
+    def packed(self, program: HostProgram, weights: int = 0, least: int = 0) -> HostProgram:
         """The program that takes its integers, and its first `weights` inputs, as they rest here.
 
         Where a device has no packed form, integers are expanded to f32 before a call.
@@ -264,9 +266,10 @@ class MachineDevice(Device):
         """What a run takes beside its inputs and outputs."""
 
     def executable(
-        self, stages: Stages, updates: Updates | None, progress: Progress | None
+        self, stages: Stages, updates: Updates | None, progress: Progress | None, bound: int = 0
     ) -> Executable:
-        from presk.backends.machine import Machine, require_room_to_build
+        """So many leaves are `bound`: they come from `prepare`, and may rest packed."""
+        from presk.backends.machine import LEAST_PACKED, Machine, require_room_to_build
 
         self.require()
         runners: dict[HostProgram, Runner] = {}
@@ -278,10 +281,10 @@ class MachineDevice(Device):
                     require_room_to_build(self, stages.entry, program, dims)
                 if stages.host_depends_on_dims:
                     runners.clear()
-                runners[program] = self.build(self.packed(program))
+                runners[program] = self.build(self.packed(program, bound, LEAST_PACKED))
             return runners[program]
 
-        return Machine(self, stages.entry, stages.realization, runner)
+        return Machine(self, stages.entry, stages.realization, runner, is_bound=bound > 0)
 
     def argument_memory(self, stages: Stages, dims: Dims, *, synthesized: bool) -> dict[str, int]:
         from presk.backends.cpu.program import bytes_of, results_of
@@ -319,6 +322,7 @@ class InterpreterDevice(MachineDevice):
 class NativeDevice(MachineDevice):
     """Generated kernels on the CPU's threads, built by the system's C compiler."""
 
+    packs_reals = True
     name: ClassVar[Backend] = "native"
     builds_kernels = True
     needs_clang: ClassVar[bool] = False
@@ -333,10 +337,10 @@ class NativeDevice(MachineDevice):
     def builder(self) -> str:
         return self.toolchain.identity
 
-    def packed(self, program: HostProgram, weights: int = 0) -> HostProgram:
+    def packed(self, program: HostProgram, weights: int = 0, least: int = 0) -> HostProgram:
         from presk.backends.cpu.packing import packed_program
 
-        return packed_program(program, weights)
+        return packed_program(program, weights, least)
 
     def build(self, program: HostProgram, growing: str | None = None) -> Runner:
         from presk.backends.cpu.growing import Growing
@@ -389,7 +393,7 @@ class CudaDevice(MachineDevice):
 
         return assemble(graph, updates, merge=merge)
 
-    def packed(self, program: HostProgram, weights: int = 0) -> HostProgram:
+    def packed(self, program: HostProgram, weights: int = 0, least: int = 0) -> HostProgram:
         from presk.backends.cuda.packing import packed_program
 
         return packed_program(program)

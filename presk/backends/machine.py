@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from presk.backends.arguments import Integers, Resident, stored
+from presk.backends.arguments import Integers, Reals, Resident, stored
 from presk.backends.cpu.program import HostProgram, bytes_of, results_of
 from presk.backends.device import RESIDENT, MachineDevice, Runner
 from presk.backends.memory import Allocator, Recycler, allocator
@@ -29,6 +29,8 @@ from presk.types.polynomial import evaluate
 # A growing context has new dimensions at every token, so only so many are remembered.
 REMEMBERED = 256
 NO_SCALARS = np.empty(0)
+# The least side of a bound matrix that is packed. A thinner one would be mostly padding.
+LEAST_PACKED = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +62,10 @@ class Machine:
         realization: Realization,
         runner: Callable[[Mapping[str, int]], Runner],
         state: Sequence[Array] = (),
+        *,
+        is_bound: bool = False,
     ) -> None:
+        self._is_bound = is_bound
         self.device, self.entry, self._runner = device, entry, runner
         self.state, self._reach = state, Reach(realization)
         self._arguments = outline(
@@ -85,7 +90,8 @@ class Machine:
     def prepare(self, position: int, value: Any) -> Any:
         ty = self.entry.parameters[position].type
         pairs = zip(flatten(ty, value), self._storage[position], strict=True)
-        return unflatten(ty, [self.device.hold(x, *how) for x, how in pairs])
+        held = (self.device.hold(x, *how) for x, how in pairs)
+        return unflatten(ty, [Reals(x) if self._is_bound and _may_rest(x) else x for x in held])
 
     def sized(self, dims: Mapping[str, int]) -> Sized:
         key = tuple(dims.items())
@@ -125,7 +131,7 @@ class Machine:
         program = sized.runner.program
 
         def is_converted(buffer: Buffer, leaf: Any) -> bool:
-            if isinstance(leaf, Integers):
+            if isinstance(leaf, Integers | Reals):
                 return program.packings.get(buffer.number) not in leaf.forms
             if not isinstance(leaf, np.ndarray):
                 return False
@@ -196,6 +202,10 @@ class Machine:
             else:
                 results[number] = np.asarray(results[number]).tobytes()
         return build(self._result, iter(results))
+
+
+def _may_rest(leaf: Any) -> bool:
+    return type(leaf) is np.ndarray and leaf.dtype in FORMATS and leaf.size >= LEAST_PACKED**2
 
 
 def require_room_to_build(

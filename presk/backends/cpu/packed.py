@@ -97,7 +97,7 @@ def with_packed(program: HostProgram, packed: Mapping[Buffer, Buffer]) -> HostPr
     def rests(step: Step) -> bool:
         """Whether its right operand is reals in f32, which the register tiles read in place."""
         right = step.slots[-1].buffer
-        return right in packed and right.dtype is Format.F32 and not right.quant
+        return bool(right and right in packed and right.dtype is Format.F32 and not right.quant)
 
     inputs = tuple(buffer and packed.get(buffer, buffer) for buffer in program.inputs)
     return replace(program, body=body(program.body), inputs=inputs)

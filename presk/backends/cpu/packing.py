@@ -107,6 +107,16 @@ class Packing:
             own_integers[...] = elements[..., : self.group].reshape(columns, -1)[:, :depth]
         return Quantized.of(integers, scales, self.bits, axis, self.group)
 
+    def reals(self, packed: Array, shape: tuple[int, ...]) -> Array:
+        """The leaf of reals, of this shape, that `pack` was given."""
+        assert isinstance(self.how, Format)
+        body = np.asarray(packed).view(WORD)[HEADER_WORDS:].reshape(self.shape)
+        leaf = aligned(shape, self.how.numpy)
+        for panels, matrix in zip(body, self._by_columns(leaf), strict=True):
+            words = np.ascontiguousarray(panels.transpose(0, 3, 1, 2)).reshape(-1, self.shape[3])
+            matrix[...] = words.view(leaf.dtype)[: self.matrices.columns, : self.matrices.depth]
+        return leaf
+
     def _by_columns(self, array: Array) -> Array:
         if self.matrices.transposed:
             return array.reshape(self.count, self.matrices.columns, -1)
@@ -133,14 +143,18 @@ def packed_buffer(dense: Buffer, packing: Packing) -> Buffer:
     return Buffer(Home.INPUT, Format.I64, (packing.words // 2,), (0,), dense.number, dense.origin)
 
 
-def packed_program(program: HostProgram, weights: int) -> HostProgram:
-    """It takes packed, where it can, its inputs of integers and its first `weights` inputs."""
+def packed_program(program: HostProgram, weights: int, least: int = 0) -> HostProgram:
+    """It takes packed, where it can, its inputs of integers and its first `weights` inputs.
+
+    Matrices of reals with a side below `least` stay as they are.
+    """
     wanted = {x for x in program.inputs if x and (x.quant or x.number < weights)}
     if not wanted:
         return program
     packings, packed = {}, {}
     for buffer, matrices in matrices_of(program).items():
         shape, how = tuple(evaluate(n, {}) for n in buffer.shape), buffer.quant or buffer.dtype
-        if buffer in wanted and (packing := Packing.of(matrices, shape, how)):
+        is_worth = buffer.quant or min(matrices.columns, matrices.depth) >= least
+        if buffer in wanted and is_worth and (packing := Packing.of(matrices, shape, how)):
             packings[buffer.number], packed[buffer] = packing, packed_buffer(buffer, packing)
     return replace(with_packed(program, packed), packings=packings)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from presk.backends.arguments import Resident
+import numpy as np
+
+from presk.backends.arguments import Reals, Resident
 from presk.backends.device import RESIDENT, Device
 from presk.core.entry import Entry, Parameter
 from presk.data.elements import first_outside
@@ -72,7 +74,8 @@ class Caller:
 
     def __call__(self, args: Sequence[Any]) -> Any:
         values, fit = self.check(args)
-        return fit.write(fit.compiled.executable(values, fit.dims))
+        executable = fit.compiled.bound if self._held_values else fit.compiled.executable
+        return fit.write(executable(values, fit.dims))
 
     def check(self, args: Sequence[Any]) -> tuple[list[Any], Fit]:
         """The arguments as the executable takes them, and what their shapes decide."""
@@ -124,7 +127,7 @@ def fetched(values: Sequence[Any], entry: Entry) -> list[Any]:
     """Checked arguments that outlive the call: what was only lent for it is copied to the host."""
     ty = TupleType(tuple(parameter.type for parameter in entry.parameters))
     parts = (x.fetch() if isinstance(x, Resident) and x.is_lent else x for x in flatten(ty, values))
-    return list(unflatten(ty, parts))
+    return list(unflatten(ty, (np.asarray(x) if isinstance(x, Reals) else x for x in parts)))
 
 
 def observe(parameters: Sequence[Parameter], shapes: Shapes) -> list[Observed]:

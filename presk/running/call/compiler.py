@@ -11,6 +11,7 @@ from presk.backends.device import Executable
 from presk.data.listeners import Progress
 from presk.language.front import Checked
 from presk.running.pipeline import Options, Pipeline
+from presk.types import leaves
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,16 @@ class Compiled:
     @cached_property
     def executable(self) -> Executable:
         return self.pipeline.executable(self.updates, self.progress)
+
+    @cached_property
+    def bound(self) -> Executable:
+        """The executable for a first argument that its `prepare` has stored once."""
+        pipeline, options = self.pipeline, self.pipeline.options
+        if not options.device.packs_reals:
+            return self.executable
+        _ = pipeline.warnings
+        count = len(leaves(pipeline.entry.parameters[0].type))
+        return options.machine.executable(pipeline, None, None, count)
 
     def build(self, dims: Mapping[str, int]) -> Size:
         """Do now the compiling that the first call at these dimensions would do."""
