@@ -42,6 +42,55 @@ PRESK_INLINE float presk_float_from_f16(uint16_t bits) {
     return presk_float_of_bits(presk_bits_of_float(magnitude) | (uint32_t)(bits & 0x8000) << 16);
 }
 
+/* The nearest number of any type that f32 holds. `code` is Rounding.code of presk/data/nearest.py,
+ * and a constant wherever this is inlined, so only a dozen vector instructions remain. */
+typedef struct {
+    int fraction_bits, least_exponent, greatest_exponent;
+    float largest, beyond;
+} presk_rounding;
+
+PRESK_INLINE presk_rounding presk_rounding_of(int code) {
+    int fraction_bits = code & 31, bias = (1 << (code >> 5 & 15)) / 2 - 1, top = code >> 9 & 3;
+    int greatest = bias + (top > 0);
+    uint32_t steps = top == 1 ? 2 : 1;
+    float largest = presk_float_of_bits(((uint32_t)(greatest + 128) << 23) - (steps << (23 - fraction_bits)));
+    float beyond = top == 2 || code >> 11 ? largest : top ? __builtin_nanf("") : __builtin_inff();
+    presk_rounding to = {fraction_bits, 1 - bias, greatest, largest, beyond};
+    return to;
+}
+
+/* Adding a power of two that is large enough rounds away the digits that the type lacks. */
+PRESK_INLINE double presk_nearest(double x, double code) {
+    const presk_rounding to = presk_rounding_of((int)code);
+    const double least = presk_double_of_bits((uint64_t)(to.least_exponent + 1023) << 52);
+    double size = __builtin_fabs(x), power = presk_double_of_bits(presk_bits_of_double(x) & 0x7FFull << 52);
+    power = presk_choose(power < least, least, presk_choose(power > 1e39, 1.0, power));
+    double shift = power * (double)(1ull << (52 - to.fraction_bits));
+    size = size + shift - shift;
+    return __builtin_copysign(presk_choose(size > to.largest, to.beyond, size), x);
+}
+
+PRESK_INLINE float presk_nearestf(float x, float code) {
+    const presk_rounding to = presk_rounding_of((int)code);
+    const int dropped = 23 - to.fraction_bits;
+    const int32_t least = (to.least_exponent + 127) << 23;
+    float size = __builtin_fabsf(x);
+    int32_t bits = (int32_t)presk_bits_of_float(size);
+    if (to.least_exponent == -126) {
+        /* Its subnormals are those of f32, and its power of two might not be a number. */
+        uint32_t half = dropped ? (1u << dropped) / 2 - 1 + (bits >> dropped & 1) : 0;
+        size = presk_choosef(x != x, size, presk_float_of_bits((bits + half) >> dropped << dropped));
+    } else {
+        const int32_t most = (to.greatest_exponent + 128) << 23;
+        int32_t power = bits & 0x7F800000;
+        power = power < least ? least : power;
+        power = power > most ? most : power;
+        float shift = presk_float_of_bits((uint32_t)(power + (dropped << 23)));
+        size = presk_choosef(!dropped & (bits >= least), size, size + shift - shift);
+    }
+    return __builtin_copysignf(presk_choosef(size > to.largest, to.beyond, size), x);
+}
+
 /* What follows from the rows. */
 
 #define PRESK_ROW(name, CODE, type, ...) CODE,

@@ -46,6 +46,7 @@ class Scalar(StrEnum):
     NOT = "not"
     SELECT = "select"  # A mask, the value where it holds, and the value elsewhere.
     CAST = "cast"  # An index or a real as a real of this algebra.
+    NEAREST = "nearest"  # Of x and a constant, the code of a `Rounding`. Only a graph has it.
     # No kernel has the following. A machine builds them from those above, within 4 ULP.
     ROUND = "round"  # To the nearest whole number, and on a tie to the even one.
     LOG1P = "log1p"

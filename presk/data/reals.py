@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from presk.data.nearest import nearest
 from presk.types.formats import BY_LIBRARY_NAME, NARROW, REALS, Format
 
 F64: np.dtype[Any] = np.dtype(np.float64)
@@ -32,6 +33,8 @@ def convert(array: NDArray[Any], format: Format) -> NDArray[Any]:
     Elements of any other type, such as `mpfr` objects, are first rounded to binary64.
     """
     array, dtype = np.asarray(array), format.numpy
+    if format.is_emulated and not (array.dtype in FORMATS and format.holds(format_of(array))):
+        return _emulated(array, format)
     if array.dtype == dtype:
         return array
     if format is Format.F32 and array.dtype in _NARROW:
@@ -42,6 +45,15 @@ def convert(array: NDArray[Any], format: Format) -> NDArray[Any]:
     with np.errstate(all="ignore"):
         for start in range(0, source.size, _SLICE):
             out[start : start + _SLICE] = _cast_flat(source[start : start + _SLICE], dtype)
+    return out.reshape(array.shape)
+
+
+def _emulated(array: NDArray[Any], format: Format) -> NDArray[Any]:
+    source = array.reshape(-1)
+    out = np.empty(source.size, format.numpy)
+    for start in range(0, source.size, _SLICE):
+        rounded = nearest(convert(source[start : start + _SLICE], Format.F32), format)
+        out[start : start + _SLICE] = convert(rounded, format.container)
     return out.reshape(array.shape)
 
 

@@ -28,6 +28,7 @@ cdef extern from "kernel.h" nogil:
     double presk_sqrt "__builtin_sqrt"(double)
     double presk_abs "__builtin_fabs"(double)
     double presk_floor "__builtin_floor"(double)
+    double presk_nearest(double, double)
     double presk_fma "__builtin_fma"(double, double, double)
     ctypedef struct presk_lanes:
         pass
@@ -48,6 +49,7 @@ cdef extern from "kernel.h" nogil:
     float presk_sqrtf "__builtin_sqrtf"(float)
     float presk_absf "__builtin_fabsf"(float)
     float presk_floorf "__builtin_floorf"(float)
+    float presk_nearestf(float, float)
     float presk_fmaf "__builtin_fmaf"(float, float, float)
     ctypedef struct presk_lanesf:
         pass

@@ -174,7 +174,7 @@ class Printer:
                     return f"presk_float_from_{source}({args[0]})"
                 wide = self.out.cast("double", args[0]) if source is Format.I64 else args[0]
                 return self.out.cast(value.dtype.c_type, wide)
-        return f"presk_{value.op}{suffix(value.dtype)}({args[0]})"
+        return f"presk_{value.op}{suffix(value.dtype)}({', '.join(args)})"
 
     def effect(self) -> None:
         kernel, axes = self.kernel, range(self.rank)

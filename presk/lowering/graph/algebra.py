@@ -270,6 +270,9 @@ class MachineAlgebra(Algebra):
         dtype = Format.I64 if args[-1].dtype is Format.I64 else self.dtype
         return Tensor(self, self.graph.map(op, args, dtype), shape)
 
+    def rounded(self, x: Tensor, format: Format, *, saturate: bool = False) -> Tensor:
+        return Tensor(self, self.graph.rounded(self._real(x), format, saturate=saturate), x.shape)
+
     def sum(self, x: Tensor, axes: Sequence[int], *, row: bool = False) -> Tensor:
         in_lanes = self.order.kind == "tree" and (row or len(x.shape) - 1 in axes)
         op = (TreeSum if in_lanes else Sum)(tuple(axes))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cython_kernels import elementary
 from presk.core.algebra import Scalar
+from presk.data.nearest import nearest, rounding_of
 from presk.data.reals import convert
 from presk.types.formats import Format
 
@@ -20,6 +21,14 @@ Array = NDArray[Any]
 COMPARISONS = frozenset({Scalar.LT, Scalar.LE, Scalar.EQ, Scalar.AND, Scalar.OR, Scalar.NOT})
 ELEMENTARY = frozenset({Scalar.EXP, Scalar.LOG, Scalar.TANH, Scalar.SIN, Scalar.COS, Scalar.ERF})
 
+
+def _nearest(x: Array, code: Array) -> Array:
+    if not code.size:
+        return x
+    format, saturate = rounding_of(int(code.flat[0]))
+    return nearest(x, format, saturate=saturate)
+
+
 _FUNCTIONS: dict[Scalar, Callable[..., Any]] = {
     Scalar.ADD: np.add,
     Scalar.SUB: np.subtract,
@@ -29,6 +38,7 @@ _FUNCTIONS: dict[Scalar, Callable[..., Any]] = {
     Scalar.ABS: np.abs,
     Scalar.SQRT: np.sqrt,
     Scalar.FLOOR: np.floor,
+    Scalar.NEAREST: _nearest,
     Scalar.AND: np.logical_and,
     Scalar.OR: np.logical_or,
     Scalar.NOT: np.logical_not,
@@ -52,4 +62,4 @@ def compute(op: Scalar, dtype: Format, *operands: Array) -> Array:
 
 def cost(op: Scalar) -> int:
     """Roughly the vector instructions that it takes, to weigh recomputing against keeping."""
-    return 20 if op in ELEMENTARY else 3 if op in (Scalar.DIV, Scalar.SQRT) else 1
+    return 20 if op in ELEMENTARY else 3 if op in (Scalar.DIV, Scalar.SQRT, Scalar.NEAREST) else 1

@@ -13,12 +13,24 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from presk.core.algebra import Scalar
+from presk.data.nearest import Rounding, rounding_of
 from presk.data.reals import widen
 from presk.diag import Span
 from presk.lowering.graph.elements import COMPARISONS, Array, compute
 from presk.lowering.graph.indexing import IndexMap, Sizes, compose, identity
-from presk.lowering.graph.operations import Carry, Concat, Constant, Final, Operation, Stacked, View
-from presk.types.formats import Format, join
+from presk.lowering.graph.operations import (
+    Carry,
+    Concat,
+    Constant,
+    Final,
+    Gather,
+    Input,
+    Merge,
+    Operation,
+    Stacked,
+    View,
+)
+from presk.types.formats import Beyond, Format, join
 from presk.types.polynomial import Size, evaluate, variables
 
 
@@ -64,6 +76,8 @@ class Node:
     dtype: Format
     loop: Loop | None
     origin: Origin
+    # A type that is known to hold its values. Unlike `dtype`, it may be an emulated one.
+    format: Format
 
     def __hash__(self) -> int:
         return self.id
@@ -103,7 +117,7 @@ class Graph:
         if (node := self._interned.get(key)) is None:
             self._count += 1
             node = self._interned[key] = Node(
-                self._count, *key, self._loop_of(op, args), self.origin
+                self._count, *key, self._loop_of(op, args), self.origin, _format(op, args, dtype)
             )
         return node
 
@@ -158,18 +172,34 @@ class Graph:
             return self.node(View(index), [x], shape, x.dtype)
 
     def convert(self, x: Node, dtype: Format) -> Node:
-        """A narrow type is converted only from and to `f32`."""
+        """A narrow type is converted only from and to `f32`. An emulated one gets its container."""
         if x.dtype is dtype:
             return x
+        if dtype.is_emulated and dtype.holds(x.format):
+            return self.convert(x, dtype.container)
         if isinstance(x.op, View):
             # A view that reads all of its operand shares the conversion with the other views.
             if not any(position.start for position in x.index):
                 return self.view(self.convert(x.base, dtype), x.shape, x.index)
         elif x.is_widening and dtype is not Format.I64:
             return self.convert(x.args[0], dtype)
+        if dtype.is_emulated:
+            return self.convert(self.rounded(self.convert(x, Format.F32), dtype), dtype.container)
         if Format.F32 not in (x.dtype, dtype) and (x.dtype.is_narrow or dtype.is_narrow):
             return self.map(Scalar.CAST, [self.convert(x, Format.F32)], dtype)
         return self.map(Scalar.CAST, [x], dtype)
+
+    def rounded(self, x: Node, format: Format, *, saturate: bool = False) -> Node:
+        """The nearest numbers of a type to those of an `f32` or `f64` node, in that arithmetic."""
+        assert x.dtype in (Format.F32, Format.F64)
+        if format.holds(x.format) and not (saturate and x.format.beyond is Beyond.INFINITY):
+            return x
+        if _is_missing(x) or format is Format.F64:
+            return x
+        if isinstance(x.op, View) and not any(position.start for position in x.index):
+            return self.view(self.rounded(x.base, format, saturate=saturate), x.shape, x.index)
+        code = self.constant(Rounding(format, saturate).code, x.dtype, x.shape)
+        return self.map(Scalar.NEAREST, [x, code], x.dtype)
 
     def map(self, op: Scalar, args: Sequence[Node], dtype: Format) -> Node:
         dtype = Format.I64 if op in COMPARISONS else dtype
@@ -191,6 +221,21 @@ class Graph:
         shape = (*filled[0].shape[:axis], length, *filled[0].shape[axis + 1 :])
         converted = [self.convert(part, dtype) for part in filled]
         return self.node(Concat(axis), converted, shape, dtype) if filled[1:] else filled[0]
+
+
+def _format(op: Operation, args: Sequence[Node], dtype: Format) -> Format:
+    if not dtype.is_real:
+        return dtype
+    match op:
+        case Input(emulated=Format() as emulated):
+            return emulated
+        case Scalar.NEAREST if isinstance(code := args[1].op, Constant):
+            return rounding_of(int(code.value)).format
+        case Scalar.CAST | View() | Merge() | Gather() | Stacked() if dtype.holds(args[0].format):
+            return args[0].format
+        case Concat():
+            return join(arg.format for arg in args)
+    return dtype
 
 
 def _is_missing(node: Node) -> bool:

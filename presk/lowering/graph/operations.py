@@ -13,6 +13,7 @@ from presk.core.algebra import Scalar
 from presk.lowering.graph.expressions import Recurrence
 from presk.lowering.graph.indexing import IndexMap, Sizes
 from presk.lowering.realize.realization import Quant
+from presk.types.formats import Format
 
 if TYPE_CHECKING:
     from presk.lowering.graph.graph import Loop
@@ -26,6 +27,8 @@ class Input(TensorOperation, frozen=True):
     leaf: int
     # If it is stored as integers with scales. Its value is then their product in f32.
     quant: Quant | None = None
+    # The emulated type to which the caller has rounded it.
+    emulated: Format | None = None
 
 
 class Host(TensorOperation, frozen=True):

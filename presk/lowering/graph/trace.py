@@ -143,9 +143,9 @@ class _Tracer(FoldTracer):
             return Given(number)
         shape = ty.lengths if isinstance(ty, TensorType) else KEY_WORDS
         dtype = Format.F32 if isinstance(how, Quant) else how or Format.I64
-        node = self.graph.node(
-            Input(number, how if isinstance(how, Quant) else None), (), sizes(shape), dtype
-        )
+        quant, emulated = how if isinstance(how, Quant) else None, dtype.is_emulated
+        op = Input(number, quant, dtype if emulated else None)
+        node = self.graph.node(op, (), sizes(shape), dtype.container)
         return Tensor(self.algebra, node, shape)
 
     def run(self, frame: Frame, args: Sequence[Any]) -> Any:

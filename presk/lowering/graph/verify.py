@@ -12,7 +12,8 @@ from presk.lowering.graph.graph import Loop, Node, needed
 from presk.lowering.graph.indexing import Sizes, axes_read
 from presk.types.formats import Format
 
-_BINARY = {Scalar.ADD, Scalar.SUB, Scalar.MUL, Scalar.DIV, *COMPARISONS} - {Scalar.NOT}
+_BINARY = {Scalar.ADD, Scalar.SUB, Scalar.MUL, Scalar.DIV, Scalar.NEAREST, *COMPARISONS}
+_BINARY -= {Scalar.NOT}
 # The others have one operand, but for those that take any number.
 _OPERANDS: dict[type[ops.TensorOperation], int] = {
     **dict.fromkeys((ops.Input, ops.Host, ops.Constant, ops.Positions, ops.Variable), 0),

@@ -14,7 +14,7 @@ from presk.data.json_input import read_json, validate
 from presk.diag import Code, PreskError, did_you_mean
 from presk.lowering.realize.documents import REALIZATION, opened, write_json
 from presk.lowering.realize.realization import Order, Quant, Realization
-from presk.types.formats import REALS, Format
+from presk.types.formats import ELEMENTS, LISTED, Format, format_named
 
 _Count = Annotated[int, Meta(ge=1, le=2**48)]
 _INTEGERS = {"int8": 8, "int4": 4}
@@ -69,25 +69,25 @@ def read_realization(spec: str | os.PathLike[str] | Mapping[str, Any] | Realizat
 
 
 def _shorthand(name: str) -> Format:
-    if name not in REALS:
+    if (format := format_named(name)) is None:
         is_file = name.endswith(".json") or os.path.isfile(name)
         raise PreskError(
             None,
-            f"unknown realization `{name}`: it is {', '.join(REALS)}, int8, int4 or @FILE",
-            help=f"write `@{name}` to read a file" if is_file else did_you_mean(name, REALS),
+            f"unknown realization `{name}`: it is {LISTED}, int8, int4 or @FILE",
+            help=f"write `@{name}` to read a file" if is_file else did_you_mean(name, ELEMENTS),
         )
-    return Format(name)
+    return format
 
 
 def _from_json(value: Any, name: str, what: str) -> Realization:
     record = validate(opened(value, REALIZATION, name, None), _Record, what, None)
 
     def format_at(name: str, place: str) -> Format:
-        if name not in REALS:
+        if (format := format_named(name)) is None:
             raise PreskError(
-                None, f"{what}: unknown type `{name}` for {place}; the types are {', '.join(REALS)}"
+                None, f"{what}: unknown type `{name}` for {place}; the types are {LISTED}"
             )
-        return Format(name)
+        return format
 
     def formats(names: dict[str, str]) -> dict[str, Format]:
         return {key: format_at(name, f"`{key}`") for key, name in names.items()}
@@ -124,7 +124,7 @@ def _check_parameters(realization: Realization) -> None:
     for path, format in realization.params.items():
         if format is Format.F64:
             raise PreskError(
-                Code.E7001, f"`params` gives f64 to `{path}`; it takes {' or '.join(REALS[1:])}"
+                Code.E7001, f"`params` gives f64 to `{path}`; it takes f32 or a narrower type"
             )
         if path in realization.quant:
             raise PreskError(Code.E7001, f"`{path}` is in both `params` and `quant`")

@@ -53,7 +53,7 @@ def computed_beyond(op: Scalar, args: list[Beyond | None]) -> Beyond | None:
             return _compared(op, first, last)
         case Scalar.NEG | Scalar.CAST if first and not first.exact and not zero[0]:
             return Beyond(-first.value, exact=False) if op is Scalar.NEG else first
-        case Scalar.CAST if zero[0]:
+        case Scalar.CAST | Scalar.NEAREST if zero[0]:
             return args[0]
         case Scalar.SELECT if zero[1] and zero[2]:
             pass
