@@ -20,6 +20,14 @@ Distribution = Literal["uniform", "normal", "paired"]
 
 CUMSUM_BLOCK = 256
 
+# What an operand of a contraction is in the product that the program wrote.
+Side = Literal["left", "right", "cotangent"]
+Sides = tuple[Side, Side]
+FORWARD: Sides = "left", "right"
+# The contractions that give the cotangents of the left operand and of the right one.
+TO_LEFT: Sides = "cotangent", "right"
+TO_RIGHT: Sides = "left", "cotangent"
+
 
 class Scalar(StrEnum):
     """Operations on one element. Each real result is rounded once."""
@@ -112,6 +120,7 @@ class Tensor:
 
 
 Operand = Tensor | Number
+Factors = tuple[tuple[Tensor, Sequence[int]], tuple[Tensor, Sequence[int]]]
 Step = Callable[[Dim, Tensor], tuple[Tensor, Tensor]]
 
 
@@ -270,6 +279,15 @@ class Algebra(ABC):
         tensors = [x if isinstance(x, Tensor) else self.number(x) for x in operands]
         shape = max((x.shape for x in tensors), key=len)
         return self.map(op, [x if x.shape else self.broadcast(x, shape, ()) for x in tensors])
+
+    def product(
+        self, factors: Factors, kept: Lengths, summed: Lengths, *, sides: Sides | None, dot: bool
+    ) -> Tensor:
+        """`contract`, if an axis is summed. With `sides`, a realization's `products` apply."""
+        if summed:
+            return self.contract(factors, kept, summed, dot=dot)
+        (a, rows), (b, columns) = factors
+        return self.broadcast(a, kept, rows) * self.broadcast(b, kept, columns)
 
     def select(self, mask: Tensor, chosen: Operand, other: Operand) -> Tensor:
         return self.apply(Scalar.SELECT, mask, chosen, other)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from presk.core.algebra import Algebra, Scalar, Tensor
+from presk.core.algebra import FORWARD, TO_LEFT, TO_RIGHT, Algebra, Scalar, Sides, Tensor
 from presk.core.error import Summation
 from presk.core.ir import unused_name
 from presk.core.ops.base import (
@@ -35,14 +35,14 @@ def distinct(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(labels))
 
 
-def _product(m: Algebra, factors: Sequence[Labelled], kept: int, *, dot: bool = False) -> Tensor:
+def _product(
+    m: Algebra, factors: Sequence[Labelled], kept: int, sides: Sides | None, *, dot: bool = False
+) -> Tensor:
     """The sum of two factors' product over the labels from `kept` on."""
     lengths = {k: n for x, labels in factors for k, n in zip(labels, x.shape, strict=True)}
     domain = tuple(lengths[k] for k in range(len(lengths)))
     left, right = factors
-    if kept == len(domain):
-        return m.broadcast(left[0], domain, left[1]) * m.broadcast(right[0], domain, right[1])
-    return m.contract((left, right), domain[:kept], domain[kept:], dot=dot)
+    return m.product((left, right), domain[:kept], domain[kept:], sides=sides, dot=dot)
 
 
 def _names(ty: Type, letter: str, without: int) -> tuple[str, ...]:
@@ -68,7 +68,7 @@ class Dot(Summing):
     def value(self, m: Algebra, at: Use, a: Tensor, b: Tensor) -> Tensor:
         rows, kept = len(a.shape) - 1, len(at.shape)
         factors = (a, [*range(rows), kept]), (b, [kept, *range(rows, kept)])
-        return _product(m, factors, kept, dot=True)
+        return _product(m, factors, kept, FORWARD, dot=True)
 
     def vjp(self, dy: Value, y: Value, a: Value, b: Value) -> Cotangents:
         return dy.then(DotVjpLeft(), b), a.then(DotVjpRight(), dy)
@@ -94,14 +94,15 @@ class DotVjpLeft(Adjoint, Summing):
     def value(self, m: Algebra, at: Use, dy: Tensor, b: Tensor) -> Tensor:
         kept = len(at.shape)
         columns = range(kept, kept + len(b.shape) - 1)
-        return _product(m, [(dy, [*range(kept - 1), *columns]), (b, [kept - 1, *columns])], kept)
+        factors = (dy, [*range(kept - 1), *columns]), (b, [kept - 1, *columns])
+        return _product(m, factors, kept, TO_LEFT)
 
     def vjp(self, dy: Value, y: Value, seed: Value, b: Value) -> Cotangents:
         return dy.then(Dot(), b), dy.then(DotVjpRight(), seed)
 
     def batched(self, at: Batch) -> Value:
         a, b, y = _dot_names(at.result, at.types[1])
-        return Ein((y, b), a).batched(at) if at.has[1] else at.rowwise(self, 1)
+        return Ein((y, b), a, TO_LEFT).batched(at) if at.has[1] else at.rowwise(self, 1)
 
     def summation(self, at: Use) -> Summation:
         return Summation(math.prod(tensor(at.operands[1]).extents[1:]), 2, "contraction")
@@ -116,14 +117,14 @@ class DotVjpRight(Adjoint, Summing):
     def value(self, m: Algebra, at: Use, a: Tensor, dy: Tensor) -> Tensor:
         kept = len(at.shape)
         rows = range(kept, kept + len(a.shape) - 1)
-        return _product(m, [(a, [*rows, 0]), (dy, [*rows, *range(1, kept)])], kept)
+        return _product(m, [(a, [*rows, 0]), (dy, [*rows, *range(1, kept)])], kept, TO_RIGHT)
 
     def vjp(self, dy: Value, y: Value, a: Value, seed: Value) -> Cotangents:
         return seed.then(DotVjpLeft(), dy), a.then(Dot(), dy)
 
     def batched(self, at: Batch) -> Value:
         a, b, y = _dot_names(at.types[0], at.result)
-        return Ein((a, y), b).batched(at)
+        return Ein((a, y), b, TO_RIGHT).batched(at)
 
     def summation(self, at: Use) -> Summation:
         return Summation(math.prod(tensor(at.operands[0]).extents[:-1]), 2, "contraction")
@@ -139,8 +140,16 @@ class Ein(Summing):
 
     inputs: tuple[tuple[str, ...], ...]
     output: tuple[str, ...]
+    # None for a step inside another primitive's derivative, which `products` leaves alone.
+    sides: Sides | None = FORWARD
 
     name = "ein"
+
+    @property
+    def product_sides(self) -> Sides | None:
+        """`sides`, if it is a contraction of two operands or gives the cotangent of one."""
+        sums = any(name not in self.output for names in self.inputs for name in names)
+        return self.sides if len(self.inputs) == 2 and (sums or self.sides != FORWARD) else None
 
     @property
     def role(self) -> Role:
@@ -163,7 +172,7 @@ class Ein(Summing):
             leading + names[1:] if PREFIX in names else names
             for names in (*self.inputs, self.output)
         )
-        return Ein(tuple(inputs), output)
+        return replace(self, inputs=tuple(inputs), output=output)
 
     def infer(self, *operands: TensorType) -> Type:
         closed = self.closed(operands)
@@ -187,7 +196,7 @@ class Ein(Summing):
             diagonal = m.broadcast(x, shape, [own.index(name) for name in names])
             factors.append((diagonal, [every.index(name) for name in own]))
         if len(factors) > 1:
-            return _product(m, factors, len(self.output))
+            return _product(m, factors, len(self.output), self.product_sides)
         x, labels = factors[0]
         return sum_onto(m, x, [labels.index(k) for k in range(len(self.output))])
 
@@ -206,7 +215,7 @@ class Ein(Summing):
             return (PREFIX, *own) if stays and PREFIX in old else own
 
         inputs = tuple(map(renamed, self.inputs, closed.inputs))
-        return Ein(inputs, renamed(self.output, closed.output))
+        return replace(self, inputs=inputs, output=renamed(self.output, closed.output))
 
     def batched(self, at: Batch) -> Value:
         new = unused_name("batch", {name for names in self.inputs for name in names})
@@ -216,7 +225,8 @@ class Ein(Summing):
             return (*names[:place], new, *names[place:]) if has else names
 
         first, *rest = at.operands
-        return first.then(Ein(tuple(map(grown, self.inputs, at.has)), grown(self.output)), *rest)
+        inputs = tuple(map(grown, self.inputs, at.has))
+        return first.then(replace(self, inputs=inputs, output=grown(self.output)), *rest)
 
     def _cotangent(self, k: int, dy: Value, operands: Sequence[Value]) -> Value:
         names, shape = self.inputs[k], operands[k].tensor.shape
@@ -226,7 +236,9 @@ class Ein(Summing):
         # One other operand goes first, so that the summed axes keep the order that they have in it.
         order = -1 if len(factors) == 2 else 1
         first, *rest = factors[::order]
-        part = first.then(Ein(others[::order], carried), *rest)
+        own = self.product_sides
+        sides: Sides | None = own and (own[1 - k], "cotangent")
+        part = first.then(Ein(others[::order], carried, sides), *rest)
         align = tuple(names.index(name) - len(names) for name in carried if name != PREFIX)
         part = broadcast(part, shape, align)
         return part if len(set(names)) == len(names) else part.then(OnDiagonal(names))

@@ -43,7 +43,7 @@ def _eliminated(m: Algebra, rest: Tensor, column: Tensor, row: Tensor) -> Tensor
 def _product(spelled: str, a: Value, b: Value) -> Value:
     """Of two matrices or vectors under any leading axes, as in `ik kj ij`."""
     *inputs, output = ((PREFIX, *names) for names in spelled.split())
-    return a.then(Ein(tuple(inputs), output), b)
+    return a.then(Ein(tuple(inputs), output, sides=None), b)
 
 
 def _triangle(x: Value, *, upper: bool, outside: Value | int = 0) -> Value:

@@ -7,7 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from presk.core.algebra import Algebra, Distribution, Lengths, Position, Scalar, Step, Tensor
+from presk.core.algebra import (
+    Algebra,
+    Distribution,
+    Factors,
+    Lengths,
+    Position,
+    Scalar,
+    Sides,
+    Step,
+    Tensor,
+)
 from presk.core.ir import Number
 from presk.data.keys import LEAST_UNIFORM
 from presk.lowering.graph import indexing
@@ -36,8 +46,10 @@ from presk.lowering.graph.operations import (
     TreeSum,
     Uniform,
 )
+from presk.lowering.graph.products import realized_product
 from presk.lowering.graph.scalars import HostScalar, to_float
 from presk.lowering.graph.summation import ROW_PIECE
+from presk.lowering.realize.products import Products
 from presk.lowering.realize.realization import Order
 from presk.types import Dim, DimVar
 from presk.types.formats import Format, join
@@ -78,6 +90,7 @@ class MachineAlgebra(Algebra):
     dtype: Format
     order: Order
     scalars: dict[HostScalar, int]
+    products: Products | None = None
 
     def _make(
         self, op: Operation, args: Sequence[Node], shape: Lengths, dtype: Format | None = None
@@ -280,6 +293,13 @@ class MachineAlgebra(Algebra):
 
     def maximum(self, x: Tensor, axis: int) -> Tensor:
         return self._make(Maximum((axis,)), [self._real(x)], _without(x.shape, [axis]))
+
+    def product(
+        self, factors: Factors, kept: Lengths, summed: Lengths, *, sides: Sides | None, dot: bool
+    ) -> Tensor:
+        if self.products and sides:
+            return realized_product(self, self.products, factors, kept, summed, sides, dot)
+        return super().product(factors, kept, summed, sides=sides, dot=dot)
 
     def contract(
         self,

@@ -70,7 +70,7 @@ class FoldTracer(Evaluator):
         # A step's state holds no hyperparameter, so one among its residuals is the same each time.
         in_tensors = _is_tensors(use.operands[0]) and _is_tensors(use.result)
         is_loop = size_of(times) != 0 and (in_tensors or not op.has_layers)
-        parted = op.has_layers and parts_layers(self.realization.paths, op.label)
+        parted = op.has_layers and parts_layers(self.realization.patterns, op.label)
         if self.abridge and not op.has_layers and int(times) > 3:
             return self._abridged(frame, let, op, args)
         if not is_loop or self.tap or parted:

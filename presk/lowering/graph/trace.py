@@ -197,6 +197,8 @@ class _Tracer(FoldTracer):
         number = self._running.setdefault(nest.root, next(self.numbers))
         graph.origin = Origin(site_name(fn.name, nest.root), frame.path, op.name, let.span, number)
         m = self._computing(nest.format)
+        if products := self._typing.products(frame.path):
+            m = replace(m, products=products)
 
         def read(var: Var, x: Tensor) -> Tensor:
             if isinstance(x, _Member) and x.nest == number:

@@ -30,7 +30,7 @@ class Kind:
 
 
 REALIZATION = Kind(
-    "a realization", frozenset({"default"}), ("pass it to `--realize`", "pass it as `realize`"), 2
+    "a realization", frozenset({"default"}), ("pass it to `--realize`", "pass it as `realize`"), 3
 )
 PLAN = Kind(
     "a plan", frozenset({"realization", "layout"}), ("pass it to `--plan`", "pass it as `plan`")

@@ -13,6 +13,7 @@ from presk.data.files import StrPath
 from presk.data.json_input import read_json, validate
 from presk.diag import Code, PreskError, did_you_mean
 from presk.lowering.realize.documents import REALIZATION, opened, write_json
+from presk.lowering.realize.products_file import products_json, read_products
 from presk.lowering.realize.realization import Order, Quant, Realization
 from presk.types.formats import ELEMENTS, LISTED, Format, format_named
 
@@ -46,6 +47,7 @@ class _Record(Struct, forbid_unknown_fields=True):
     params: dict[str, str] = {}
     quant: dict[str, dict[str, Any]] = {}
     matrices: Literal["int8", "int4"] | None = None
+    products: dict[str, Any] | None = None
     envelope: str | None = None
     dims: dict[str, Annotated[int, Meta(ge=0)]] = {}
 
@@ -96,6 +98,7 @@ def _from_json(value: Any, name: str, what: str) -> Realization:
         read = validate(fields, _Quant, f"{what}, in `quant` of `{path}`", None)
         return Quant(read.bits, read.over, read.scheme, read.group)
 
+    products, product_paths = read_products(record.products, what)
     return Realization(
         default=format_at(record.default, "`default`"),
         functions=formats(record.functions),
@@ -108,6 +111,8 @@ def _from_json(value: Any, name: str, what: str) -> Realization:
         matrices=_INTEGERS[record.matrices] if record.matrices else None,
         envelope=record.envelope,
         dims=record.dims,
+        products=products,
+        product_paths=product_paths,
     )
 
 
@@ -139,6 +144,13 @@ def write_realization(realization: Realization, path: StrPath) -> None:
     write_json(as_json(realization), path)
 
 
+def _version(realization: Realization) -> int | None:
+    """The first that has all its fields. Version 1 is written without its number."""
+    if realization.all_products:
+        return 3
+    return 2 if realization.dims else None
+
+
 def as_json(realization: Realization) -> dict[str, Any]:
     """The object that a file holds, with the keys of each map sorted and empty maps left out."""
 
@@ -153,8 +165,7 @@ def as_json(realization: Realization) -> dict[str, Any]:
     quant = realization.quant
     return stated(
         {
-            # Version 1 has all but `dims`, and is written without its number.
-            "version": REALIZATION.version if realization.dims else None,
+            "version": _version(realization),
             "default": realization.default.value,
             "functions": names(realization.functions),
             "storage": names(realization.storage),
@@ -164,6 +175,7 @@ def as_json(realization: Realization) -> dict[str, Any]:
             "params": names(realization.params),
             "quant": {path: stated(asdict(quant[path])) for path in sorted(quant)},
             "matrices": realization.matrices and f"int{realization.matrices}",
+            "products": products_json(realization.products, realization.product_paths),
             "envelope": realization.envelope,
             "dims": dict(sorted(realization.dims.items())),
         }

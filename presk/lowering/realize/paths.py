@@ -10,13 +10,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
+from typing import TypeVar
 
 from presk.core.ir import Call, Closure, Core, Fold, Function, functions_of
 from presk.diag import Code, Diagnostic
 from presk.types import Dim
-from presk.types.formats import Format
 
 Path = tuple[str, ...]
+T = TypeVar("T")
 
 _ANY_INDEX = r"\[(?:\d+|\*)\]"
 NEAREST = 5
@@ -63,8 +64,8 @@ def names(core: Core, key: str, path: Path) -> bool:
     return any(text and _pattern(key).fullmatch(text) for text in spellings(core, path))
 
 
-def format_under(core: Core, paths: Mapping[str, Format], path: Path) -> Format | None:
-    """The type that the pattern for the innermost call gives. Of two, the one with more indices."""
+def format_under(core: Core, paths: Mapping[str, T], path: Path) -> T | None:
+    """What the pattern for the innermost call gives. Of two, the one with more indices."""
     for end in range(len(path) if paths else 0, 0, -1):
         if found := [key for key in paths if names(core, key, path[:end])]:
             return paths[max(found, key=lambda key: (len(re.findall(r"\[\d", key)), len(key), key))]

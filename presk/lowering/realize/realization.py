@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from presk.lowering.realize.products import Products
 from presk.types.formats import Format
 
 
@@ -44,3 +45,16 @@ class Realization:
     matrices: int | None = None
     # The dimensions at which a solver measured it. A run at larger ones is warned.
     dims: Mapping[str, int] = field(default_factory=dict)
+    # How contractions are computed, if not as their sites' other operations are.
+    products: Products | None = None
+    # The same for all that runs under a call. It wins over `products`.
+    product_paths: Mapping[str, Products] = field(default_factory=dict)
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        """The call paths that it names."""
+        return tuple(dict.fromkeys([*self.paths, *self.product_paths]))
+
+    @property
+    def all_products(self) -> tuple[Products, ...]:
+        return tuple(filter(None, [self.products, *self.product_paths.values()]))

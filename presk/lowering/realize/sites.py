@@ -15,6 +15,7 @@ from presk.diag import Code, Diagnostic, Label, PreskError, Span, did_you_mean
 from presk.diag.spelling import option
 from presk.lowering.realize.fixed import Fact, FixedValues, is_fixed
 from presk.lowering.realize.paths import Path, format_under, unknown_paths
+from presk.lowering.realize.products import Products
 from presk.lowering.realize.realization import Realization
 from presk.types import Binding, Element, Shape, TensorType, Type
 from presk.types.formats import Format
@@ -49,6 +50,7 @@ class Typing:
         self._fixed = FixedValues(core)
         self._nests: dict[Hashable, dict[int, Nest]] = {}
         self._forced: dict[Path, Format | None] = {}
+        self._products: dict[Path, Products | None] = {}
         self._last: tuple[Frame, dict[int, Nest]] | None = None
 
     def nests(self, frame: Frame) -> dict[int, Nest]:
@@ -56,6 +58,13 @@ class Typing:
         if self._last is None or self._last[0] is not frame:
             self._last = frame, self._of_call(frame)
         return self._last[1]
+
+    def products(self, path: Path) -> Products | None:
+        """How the contractions of this call are computed."""
+        if path not in self._products:
+            own = format_under(self.core, self.realization.product_paths, path)
+            self._products[path] = own or self.realization.products
+        return self._products[path]
 
     def _of_call(self, frame: Frame) -> dict[int, Nest]:
         fn, realization = frame.function, self.realization
@@ -163,7 +172,7 @@ def check_sites(
     """
     found = list(_problems(core, realization, machine))
     if entry is not None:
-        found += unknown_paths(core, entry, realization.paths)
+        found += unknown_paths(core, entry, realization.patterns)
     if any(each.is_error for each in found):
         raise PreskError.of(found)
     return found

@@ -253,6 +253,7 @@ def _update_options(recipe: Recipe, update: Update) -> Options:
     wide = dict.fromkeys(inner if recipe.format.is_narrow else (), recipe.format.arithmetic)
     realization = replace(options.realization, functions={**wide, **options.realization.functions})
     realization = replace(realization, default=recipe.format, params=params, paths={})
+    realization = replace(realization, products=None, product_paths={})
     # The update's bracketing is part of its definition, so it is never rewritten.
     return replace(options, realization=realization, opt=False, remat="store")
 
