@@ -266,25 +266,27 @@ class MachineDevice(Device):
         """What a run takes beside its inputs and outputs."""
 
     def executable(
-        self, stages: Stages, updates: Updates | None, progress: Progress | None, bound: int = 0
+        self, stages: Stages, updates: Updates | None, progress: Progress | None
     ) -> Executable:
-        """So many leaves are `bound`: they come from `prepare`, and may rest packed."""
         from presk.backends.machine import LEAST_PACKED, Machine, require_room_to_build
 
         self.require()
-        runners: dict[HostProgram, Runner] = {}
+        runners: dict[HostProgram, dict[int, Runner]] = {}
 
-        def runner(dims: Dims) -> Runner:
+        def runner(dims: Dims, bound: int = 0) -> Runner:
             check_defined(stages.differentiated, stages.entry, dims)
             if (program := stages.host(dims, updates)) not in runners:
                 if not runners and self.builds_kernels:
                     require_room_to_build(self, stages.entry, program, dims)
                 if stages.host_depends_on_dims:
                     runners.clear()
-                runners[program] = self.build(self.packed(program, bound, LEAST_PACKED))
-            return runners[program]
+            if bound not in (built := runners.setdefault(program, {})):
+                packed = self.packed(program, bound, LEAST_PACKED)
+                same = (x for x in built.values() if x.program.packings == packed.packings)
+                built[bound] = next(same, None) or self.build(packed)
+            return built[bound]
 
-        return Machine(self, stages.entry, stages.realization, runner, is_bound=bound > 0)
+        return Machine(self, stages.entry, stages.realization, runner)
 
     def argument_memory(self, stages: Stages, dims: Dims, *, synthesized: bool) -> dict[str, int]:
         from presk.backends.cpu.program import bytes_of, results_of

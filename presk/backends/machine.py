@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,12 +61,12 @@ class Machine:
         device: MachineDevice,
         entry: Entry,
         realization: Realization,
-        runner: Callable[[Mapping[str, int]], Runner],
+        runner: Callable[..., Runner],
         state: Sequence[Array] = (),
         *,
         is_bound: bool = False,
     ) -> None:
-        self._is_bound = is_bound
+        self._is_bound, self._realization = is_bound, realization
         self.device, self.entry, self._runner = device, entry, runner
         self.state, self._reach = state, Reach(realization)
         self._arguments = outline(
@@ -86,6 +87,11 @@ class Machine:
         self._recyclers = [Recycler() for _ in self._results]
         self._ready: list[np.dtype[Any] | None] = []
         self._sized: dict[tuple[tuple[str, int], ...], Sized] = {}
+
+    def bound(self) -> Machine:
+        """One whose first argument comes from its own `prepare`, and so may rest packed."""
+        runner = partial(self._runner, bound=len(self._storage[0]))
+        return Machine(self.device, self.entry, self._realization, runner, is_bound=True)
 
     def prepare(self, position: int, value: Any) -> Any:
         ty = self.entry.parameters[position].type

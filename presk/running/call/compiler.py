@@ -11,7 +11,6 @@ from presk.backends.device import Executable
 from presk.data.listeners import Progress
 from presk.language.front import Checked
 from presk.running.pipeline import Options, Pipeline
-from presk.types import leaves
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,12 @@ class Compiled:
     @cached_property
     def bound(self) -> Executable:
         """The executable for a first argument that its `prepare` has stored once."""
-        pipeline, options = self.pipeline, self.pipeline.options
-        if not options.device.packs_reals:
+        if not self.pipeline.options.device.packs_reals:
             return self.executable
-        _ = pipeline.warnings
-        count = len(leaves(pipeline.entry.parameters[0].type))
-        return options.machine.executable(pipeline, None, None, count)
+        from presk.backends.machine import Machine
+
+        assert isinstance(self.executable, Machine)
+        return self.executable.bound()
 
     def build(self, dims: Mapping[str, int]) -> Size:
         """Do now the compiling that the first call at these dimensions would do."""
