@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from presk.analysis.precision.doubles import Doubles
-from presk.analysis.precision.sweep import Sweep, map_reals
 from presk.analysis.precision.taps import tapped
-from presk.core.algebra import Tensor
+from presk.analysis.precision.unrolled import Kind, Ref, unroll
+from presk.analysis.precision.walk import Walk, argument_leaves
 from presk.core.evaluate import Frame
 from presk.core.ir import Closure, Core, Fold, Function, FunctionRole, Var
 from presk.diag import Code, PreskError
@@ -159,30 +158,19 @@ def _cotangents(
     pipeline: Pipeline, args: Sequence[Any], dims: Mapping[str, int], wanted: set[_Target]
 ) -> dict[_Target, list[Any]]:
     """Of each run of a target, in float64, with `None` for what is not real."""
-    marks: dict[_Target, list[tuple[Var, Any]]] = {}
-
-    def marked(x: Tensor) -> Tensor:
-        assert isinstance(x.algebra, Doubles)
-        return x.algebra.marked(x)
-
-    def tap(frame: Frame, var: Var, value: Any) -> Any:
-        if (target := _Target.of(frame, var)) in wanted:
-            value = map_reals(var.type, value, marked)
-            marks.setdefault(target, []).append((var, value))
-        return value
-
-    def cotangent(x: Any) -> Any:
-        return x.data.cell.accumulator() if isinstance(x, Tensor) and x.data.holds_reals else None
-
-    for _ in Sweep(pipeline, args, dims, tap).backward([np.ones(())]):
-        pass
-    return {
-        target: [
-            _written(unflatten(var.type, map(cotangent, flatten(var.type, value))))
-            for var, value in runs
-        ]
-        for target, runs in marks.items()
+    entry = pipeline.entry
+    unrolled = unroll(pipeline.final, entry, args, dims, lambda *at: _Target.of(*at) in wanted)
+    walk = Walk(unrolled, argument_leaves(entry, args), to_arguments=False)
+    cotangents = {
+        visit.step.results[0]: visit.results[0].accumulator()
+        for visit in walk.backward([np.ones(())])
+        if visit.step.kind is Kind.NAMES and visit.step.let is None
     }
+    runs: dict[_Target, list[Any]] = {}
+    for frame, var, value in unrolled.watched:
+        flat = (cotangents.get(x) if isinstance(x, Ref) else None for x in flatten(var.type, value))
+        runs.setdefault(_Target.of(frame, var), []).append(_written(unflatten(var.type, flat)))
+    return runs
 
 
 def _written(value: Any) -> Any:

@@ -153,7 +153,7 @@ class Doubles(Algebra):
 
     def marked(self, x: Tensor) -> Tensor:
         """The same values in a cell of their own, whose cotangent is that of this use alone."""
-        return self.tensor(x.data.array, x.data.add, copies=[x])
+        return self.tensor(np.asarray(x.data.array, np.float64), x.data.add, copies=[x])
 
     def number(self, value: Any) -> Tensor:
         y = np.asarray(to_float(value))
