@@ -22,6 +22,7 @@ cdef extern from "host.h" nogil:
         void *pack_f32
         void *grouped_f64
         void *grouped_f32
+        void *emulated_f32
         double (*peak)(int64_t) noexcept nogil
     ctypedef struct presk_clock:
         int64_t *launches
@@ -65,6 +66,7 @@ def routines(str variant):
         "pack_f32": <size_t>found.pack_f32,
         "grouped_f64": <size_t>found.grouped_f64,
         "grouped_f32": <size_t>found.grouped_f32,
+        "emulated_f32": <size_t>found.emulated_f32,
     }
 
 

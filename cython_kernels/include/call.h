@@ -26,6 +26,8 @@ enum { PRESK_LEFT_BIT = 3, PRESK_RIGHT_BIT = 8 };
 enum { PRESK_BLOCKS_BIT = 13 };
 /* In their place, whether a grouped product scatters, and then the presk_dtype of its terms. */
 enum { PRESK_SCATTERS = 1 << PRESK_BLOCKS_BIT, PRESK_TERMS_BIT = PRESK_BLOCKS_BIT + 1 };
+/* Or the fields of an emulated product's presk_unit, 8 bits each, without their signs. */
+enum { PRESK_UNIT_BIT = PRESK_BLOCKS_BIT };
 enum { PRESK_WORKSPACE = 1 << 20, PRESK_MAX_RANK = 104 };
 
 #endif

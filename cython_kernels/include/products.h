@@ -135,6 +135,7 @@ typedef struct {
 #define FMA FMA_F32
 #define HAS_RESTING
 #include "product.h"
+#include "emulated.h"
 
 static double peak(int64_t rounds) {
     volatile float seed = 0.5f;
@@ -147,4 +148,5 @@ static double peak(int64_t rounds) {
 }
 
 const presk_routines PRESK_ROUTINES = {call_product_f64, call_product_f32, call_pack_f64,
-                                       call_pack_f32, call_grouped_f64, call_grouped_f32, peak};
+                                       call_pack_f32, call_grouped_f64, call_grouped_f32,
+                                       call_emulated_f32, peak};

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from presk.backends.cpu.partials import partials_of
-from presk.backends.cpu.program import Launch, Pack, Product, Share
+from presk.backends.cpu.program import Emulated, Launch, Pack, Product, Share
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.ir import Effect, Kernel
 from presk.lowering.schedule.liveness import Arena, Life, placed
@@ -35,7 +35,7 @@ LONGEST_WORK = 1 << 29
 # Operations in one block from which the run is watched, so that an interrupt need not wait for it.
 LONGEST_BLOCK = 1 << 26
 # The prebuilt product is so much faster than the slowest kernels, a draw or a sort so much slower.
-PRODUCT_SPEED, DRAW_COST = 256, 8
+PRODUCT_SPEED, EMULATED_SPEED, DRAW_COST = 256, 16, 8
 # Operations from which a planned layout is split, if it leaves that to the executor.
 PARALLEL_WORK = 4_000_000
 
@@ -79,7 +79,7 @@ def has_long_blocks(launch: Launch, cut: Blocking, dims: Mapping[str, int]) -> b
         copied = positions * math.prod(evaluate(extent, dims) for extent in step.extents)
         own = max(evaluate(step.work, dims), copied)
         if isinstance(step.routine, Product):
-            own //= PRODUCT_SPEED
+            own //= EMULATED_SPEED if isinstance(step.routine, Emulated) else PRODUCT_SPEED
         elif isinstance(step.routine, Kernel) and step.routine.effect in _SLOW:
             own *= DRAW_COST
         work += 0 if isinstance(step.routine, Pack) else own

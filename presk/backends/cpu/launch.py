@@ -7,7 +7,17 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from presk.backends.cpu.layout.decisions import Layout
-from presk.backends.cpu.program import Cut, Launch, Pack, Product, Routine, Share, Slot, Step
+from presk.backends.cpu.program import (
+    Cut,
+    Launch,
+    Pack,
+    Product,
+    Routine,
+    Share,
+    Slot,
+    Step,
+    product_routine,
+)
 from presk.backends.cpu.triangle import Clip
 from presk.core.algebra import Scalar
 from presk.lowering.graph.elements import ELEMENTARY
@@ -133,7 +143,8 @@ class Lowering:
             yield self.product(resumes=True)
         else:
             step = self.product(resumes=False)
-            yield from _with_panels(step) if fused and len(step.extents) == 3 else [step]
+            shares_panels = fused and len(step.extents) == 3 and not self.stage.unit
+            yield from _with_panels(step) if shares_panels else [step]
 
     def fill(self, value: float, *, whole: bool = False) -> Lowering:
         stage = filling(self.accesses[0], self.stage.extents, value, self.stage.origins)
@@ -210,7 +221,7 @@ class Lowering:
         )
         summed = tuple(run[0] in stage.summed for run in loops)
         outputs = (Output(stage.effect, stage.results),)
-        kernel = Kernel(outputs, summed, operands, values, resumes, stage.recurrence)
+        kernel = Kernel(outputs, summed, operands, values, resumes, stage.recurrence, stage.unit)
         return self.step(kernel, loops, accesses)
 
     def product(self, *, resumes: bool) -> Step:
@@ -221,7 +232,8 @@ class Lowering:
             groups[0] = [self.row]
         loops = [group[-1] for group in groups] + [run for group in groups for run in group[:-1]]
         c, a, b = map(_dtype, self.accesses)
-        return self.step(Product((c, a, b), resumes), loops, self.accesses)
+        routine = product_routine((c, a, b), self.stage.unit, resumes=resumes)
+        return self.step(routine, loops, self.accesses)
 
 
 def _work(stage: Stage) -> Size:

@@ -7,7 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.loops import show_loops
-from presk.backends.cpu.program import HostProgram, Launch, Pack, Product, Repeat, Slot, Step
+from presk.backends.cpu.program import (
+    Emulated,
+    HostProgram,
+    Launch,
+    Pack,
+    Product,
+    Repeat,
+    Slot,
+    Step,
+)
 from presk.lowering.graph.expressions import Compute, Fetch, Literal, Load, Value
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.schedule.buffers import Buffer
@@ -95,6 +104,8 @@ class _Listing:
         match routine := step.routine:
             case Kernel() | Loops():
                 name = f"k{self.kernels.setdefault(routine, len(self.kernels))}"
+            case Emulated():
+                name = f"product<{routine.unit}>"
             case Product() | Pack():
                 name = type(routine).__name__.lower()
         operands, count = list(map(self.operand, step.slots)), len(step.written)

@@ -11,7 +11,7 @@ from presk.backends.cpu.layout import rules
 from presk.backends.cpu.layout.decisions import IllFormedError, Split, require
 from presk.backends.cpu.layout.planned import NO_AXIS, Laid
 from presk.backends.cpu.layout.rewrites import contraction, loop_axes
-from presk.backends.cpu.program import HostProgram, Launch, Product, Share, Step, launches
+from presk.backends.cpu.program import HostProgram, Launch, Share, Step, launches, product_routine
 from presk.backends.cpu.triangle import Clip
 from presk.lowering.schedule.buffers import Access, Buffer
 from presk.lowering.schedule.cluster import Cluster, adjoin, alone
@@ -144,4 +144,4 @@ def _whole(stage: Stage, accesses: Sequence[Access], row: Run) -> Iterator[Step]
     further = [run for group in groups for run in group[:-1]]
     loops = [*(group[-1] for group in groups), *lowering.loops(roles.batch), *further]
     c, a, b = (access.buffer.dtype for access in accesses if access.buffer)
-    yield lowering.step(Product((c, a, b)), loops, accesses)
+    yield lowering.step(product_routine((c, a, b), stage.unit), loops, accesses)

@@ -17,6 +17,7 @@ from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.ir import Kernel
 from presk.types.formats import Format
 from presk.types.polynomial import Size, evaluate, product
+from presk.types.units import TensorCore
 
 if TYPE_CHECKING:
     from presk.backends.cpu.packing import Packing
@@ -43,6 +44,20 @@ class Grouped(Product):
     """
 
     terms: Format | None = None
+
+
+@dataclass(frozen=True)
+class Emulated(Product):
+    """A product whose terms a tensor core adds. It never resumes, and packs its own panels."""
+
+    unit: TensorCore = field(kw_only=True)
+
+
+def product_routine(
+    dtypes: tuple[Format, Format, Format], unit: TensorCore | None, *, resumes: bool = False
+) -> Product:
+    assert not (unit and resumes)
+    return Emulated(dtypes, unit=unit) if unit else Product(dtypes, resumes)
 
 
 @dataclass(frozen=True)

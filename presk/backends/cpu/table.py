@@ -11,6 +11,7 @@ from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.partials import partials_of
 from presk.backends.cpu.planned import check_layouts
 from presk.backends.cpu.program import (
+    Emulated,
     Grouped,
     HostProgram,
     Launch,
@@ -33,6 +34,7 @@ COUNTER, SCRATCH, ARENA, SCALARS, LEAVES = range(5)
 RESUMES, PACKED, RESTING = 1, 2, 4
 LEFT_BIT, RIGHT_BIT, BLOCKS_BIT = 3, 8, 13
 SCATTERS, TERMS_BIT = 1 << BLOCKS_BIT, BLOCKS_BIT + 1
+UNIT_BIT = BLOCKS_BIT
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,11 @@ class _Writer:
             if step.panels and cut.packs:
                 slots[2], flags = step.panels, flags + PACKED
             blocks = (step.layout and step.layout.blocks) or ()
-            flags += sum(length << BLOCKS_BIT + 16 * k for k, length in enumerate(blocks))
+            if isinstance(step.routine, Emulated):
+                fields = enumerate(step.routine.unit.fields)
+                flags += sum(abs(field) << UNIT_BIT + 8 * k for k, field in fields)
+            else:
+                flags += sum(length << BLOCKS_BIT + 16 * k for k, length in enumerate(blocks))
         optional = [-1 if x is None else x for x in (step.row, step.clip, step.once)]
         words = [
             self.address(step.routine),

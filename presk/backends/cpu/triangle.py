@@ -82,6 +82,8 @@ def _inner(cluster: Cluster, stage: Stage) -> list[int]:
 def _adds_nothing(stage: Stage, column: int, results: list[Beyond | None]) -> bool:
     values = [result.value for result in results if result]
     match stage.effect:
+        case Effect.DOT if stage.unit and stage.summed != (column,):
+            return False  # Later terms would move into other blocks.
         case Effect.SUM | Effect.DOT:
             return 0 in values
         case Effect.TREE_SUM | Effect.MAXIMUM if stage.summed == (column,):

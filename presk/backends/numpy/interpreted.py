@@ -22,6 +22,7 @@ from presk.backends.cpu.partials import pieces_of
 from presk.backends.cpu.planned import check_layouts
 from presk.backends.cpu.program import (
     Cut,
+    Emulated,
     Grouped,
     HostProgram,
     Launch,
@@ -35,6 +36,7 @@ from presk.backends.cpu.program import (
 from presk.backends.interrupts import uninterrupted
 from presk.backends.numpy.kernels import run_grouped, run_kernel, run_product
 from presk.backends.numpy.loops import run_loops
+from presk.backends.numpy.units import WORKING_BYTES
 from presk.lowering.graph.elements import Array
 from presk.lowering.graph.expressions import Compute
 from presk.lowering.graph.summation import Pieces, as_tree
@@ -94,6 +96,7 @@ def _temporary_bytes(step: Step, dims: Mapping[str, int], rows: int) -> int:
     width = max(output.buffer.dtype.size, Format.F32.size)
     if not isinstance(routine, Kernel):
         moving = zip(extents, output.strides, strict=False)
+        width = WORKING_BYTES if isinstance(routine, Emulated) else width
         return width * math.prod(n for n, stride in moving if stride != 0)
     values = (*routine.values, *(routine.recurrence.values if routine.recurrence else ()))
     each = sum(x.dtype.size for x in values if isinstance(x, Compute))

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from cython_kernels import elementary
-from presk.backends.cpu.program import Grouped, Product
+from presk.backends.cpu.program import Emulated, Grouped, Product
+from presk.backends.numpy.units import summed_on
 from presk.core.algebra import CUMSUM_BLOCK
 from presk.data import keys
 from presk.data.reals import convert, widen
@@ -79,6 +80,9 @@ def run_product(product: Product, c: Array, a: Array, b: Array, summed: Sequence
     total = output.copy() if product.resumes else np.zeros_like(output)
     front = range(len(summed))
     a, b = (np.moveaxis(x, summed, front) for x in (a, b))
+    if isinstance(product, Emulated):
+        output[...] = summed_on(product.unit, a, b, len(summed))
+        return
     for term in np.ndindex(a.shape[: len(summed)]):
         elementary.fma(widen(a[term]), widen(b[term]), total, out=total)
     output[...] = total

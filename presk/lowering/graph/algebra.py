@@ -54,6 +54,7 @@ from presk.lowering.realize.realization import Order
 from presk.types import Dim, DimVar
 from presk.types.formats import Format, join
 from presk.types.polynomial import Size, product, size_of
+from presk.types.units import TensorCore
 
 # The nearest binary64 numbers. The square root of the rounded 2π is one below √(2π)'s.
 _IRRATIONAL = {"pi": math.pi, "sqrt2": math.sqrt(2), "sqrt2pi": 2.5066282746310007}
@@ -91,6 +92,8 @@ class MachineAlgebra(Algebra):
     order: Order
     scalars: dict[HostScalar, int]
     products: Products | None = None
+    # What `contract` adds with, once `products` have rounded its operands.
+    unit: TensorCore | None = None
 
     def _make(
         self, op: Operation, args: Sequence[Node], shape: Lengths, dtype: Format | None = None
@@ -313,7 +316,7 @@ class MachineAlgebra(Algebra):
         partials = self.order.size if dot and self.order.kind == "interleaved" else None
         if partials and partials > 1 and int(summed[0]) % partials == 0:
             return self._interleaved(args, kept, summed[0] / partials, partials)
-        return self._make(Contract(sizes(summed)), args, kept)
+        return self._make(Contract(sizes(summed), self.unit), args, kept)
 
     def _interleaved(self, args: list[Node], kept: Lengths, rounds: Dim, partials: int) -> Tensor:
         """Term `r · partials + t` goes to accumulator t, a new first axis of the product."""
@@ -321,7 +324,7 @@ class MachineAlgebra(Algebra):
         term = Affine(((0, 1), (len(shape), partials)))
         index = (*(indexing.axis(k + 1) for k in range(len(kept))), term)
         views = [self.graph.view(arg, sizes((*shape, rounds)), index) for arg in args]
-        return self.sum(self._make(Contract(sizes((rounds,))), views, shape), [0])
+        return self.sum(self._make(Contract(sizes((rounds,)), self.unit), views, shape), [0])
 
     def recur(self, count: Dim, state: Tensor, step: Step, *, reverse: bool = False) -> Tensor:
         graph = self.graph

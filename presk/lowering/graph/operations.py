@@ -14,6 +14,7 @@ from presk.lowering.graph.expressions import Recurrence
 from presk.lowering.graph.indexing import IndexMap, Sizes
 from presk.lowering.realize.realization import Quant
 from presk.types.formats import Format
+from presk.types.units import TensorCore
 
 if TYPE_CHECKING:
     from presk.lowering.graph.graph import Loop
@@ -123,6 +124,8 @@ class Contract(TensorOperation, frozen=True):
     """Both operands are views over the kept axes and then the summed ones."""
 
     summed: Sizes
+    # What adds the terms, if it is no chain of fused multiply-adds.
+    unit: TensorCore | None = None
 
 
 class Argmax(TensorOperation, frozen=True):

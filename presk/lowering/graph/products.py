@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from presk.core.algebra import Factors, Lengths, Sides, Tensor
-from presk.diag import Code, PreskError
 from presk.lowering.realize.products import Products, Unit
 from presk.types.formats import Format
+from presk.types.units import TensorCore
 
 if TYPE_CHECKING:
     from presk.lowering.graph.algebra import MachineAlgebra
@@ -43,9 +44,12 @@ def _on_unit(
 
     An outer product in a backward pass has no summed axis.
     """
-    if unit != "fma":
-        raise PreskError(Code.E7001, f"products on the unit `{unit}` are not available")
-    return m.product(factors, kept, summed, sides=None, dot=dot)
+    if unit == "fma" or not summed:
+        return m.product(factors, kept, summed, sides=None, dot=dot)
+    core = TensorCore.of(unit, *elements)
+    assert core, "a realization refuses the pairs that its chip lacks"
+    on_core = replace(m, dtype=Format.F32, unit=core)
+    return m.cast(on_core.contract(factors, kept, summed, dot=dot))
 
 
 def _rounded(m: MachineAlgebra, x: Tensor, format: Format) -> Tensor:

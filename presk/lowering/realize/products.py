@@ -12,15 +12,10 @@ from typing import Literal, get_args
 from presk.core.algebra import FORWARD, TO_LEFT, TO_RIGHT, Side
 from presk.diag import Code, PreskError
 from presk.types.formats import Format
+from presk.types.units import ROWS, TensorCore
 
 Unit = Literal["fma", "a100", "h100"]
 UNITS: tuple[Unit, ...] = get_args(Unit)
-
-# For each chip, the sets of element types of which an instruction takes any two.
-_TAKES: dict[Unit, tuple[tuple[str, ...], ...]] = {
-    "a100": (("bf16",), ("f16",), ("tf32",)),
-    "h100": (("bf16",), ("f16",), ("tf32",), ("f8e4m3", "f8e5m2")),
-}
 
 
 @dataclass(frozen=True)
@@ -44,8 +39,8 @@ class Products:
 
 
 def _require_pair(unit: Unit, left: Format, right: Format) -> None:
-    if not any({str(left), str(right)} <= set(group) for group in _TAKES[unit]):
-        taken = ", or of ".join(" and ".join(group) for group in _TAKES[unit])
+    if not TensorCore.of(unit, left, right):
+        taken = ", or of ".join(" and ".join(group) for group in ROWS[unit])
         raise PreskError(
             Code.E7001,
             f"the unit `{unit}` has no product of {left} and {right}",

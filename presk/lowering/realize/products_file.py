@@ -10,7 +10,7 @@ from msgspec import Struct
 from presk.data.json_input import validate
 from presk.diag import PreskError, did_you_mean
 from presk.lowering.realize.products import Products, Unit
-from presk.types.formats import REALS, Format
+from presk.types.formats import REALS, Format, format_named
 
 
 class _Fields(Struct, forbid_unknown_fields=True):
@@ -39,11 +39,11 @@ def read_products(
 
 def _products(fields: Mapping[str, Any], what: str) -> Products:
     def format_of(name: str) -> Format:
-        if name not in REALS:
+        if not (format := format_named(name)):
             raise PreskError(
                 None, f"{what}: unknown format `{name}`", help=did_you_mean(name, REALS)
             )
-        return Format(name)
+        return format
 
     read = validate(fields, _Fields, what, None)
     left, right = map(

@@ -61,10 +61,13 @@ def adjoin(stage: Stage, accesses: Sequence[Access], outer: int, inner: int) -> 
 
 
 def forms(cluster: Cluster) -> Iterator[Cluster]:
-    """The cluster, and for a batched product alone, its form that sums block after block."""
+    """The cluster, and for a batched product alone, its form that sums block after block.
+
+    A tensor core has none, since a block of rows may end inside one of its own blocks of terms.
+    """
     yield cluster
     stage = cluster.stages[0]
-    if len(cluster.stages) == 1 and stage.roles and stage.roles.batch:
+    if len(cluster.stages) == 1 and stage.roles and stage.roles.batch and not stage.unit:
         yield summing(stage, stage.roles.batch + stage.roles.depth)
 
 

@@ -1,6 +1,7 @@
 """Matrices that an index chooses get no memory: a copy would be as large as the work on it.
 
 A product reads them in their table, and a scatter adds the outer products of their gradient to it.
+Only a tensor core, whose tiles need one matrix for all their rows, reads a copy.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from presk.lowering.graph.operations import Contract, Gather, Scatter
 def chosen_matrices(node: Node) -> list[Node]:
     """The nodes that stand for those of a product or a scatter, their conversions included."""
     match node.op:
-        case Contract():
+        case Contract(unit=None):
             return _gathered(node, *node.args) + _gathered(node, *reversed(node.args))
         case Scatter(first, end, largest=False):
             return _scattered(node.args[0], {*range(first, end)})

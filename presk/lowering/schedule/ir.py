@@ -10,6 +10,7 @@ from enum import Enum, StrEnum
 
 from presk.lowering.graph.expressions import Load, Recurrence, Value
 from presk.types.formats import Format
+from presk.types.units import TensorCore
 
 
 class Effect(StrEnum):
@@ -78,6 +79,8 @@ class Kernel:
     # Whether a sum adds to what it finds.
     resumes: bool = False
     recurrence: Recurrence | None = None
+    # The tensor core that adds the terms of a `DOT`. On a CPU that is a prebuilt routine instead.
+    unit: TensorCore | None = None
 
     @property
     def effect(self) -> Effect:

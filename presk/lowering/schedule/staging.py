@@ -41,6 +41,7 @@ from presk.lowering.schedule.materialize import factor
 from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Roles, Stage, moving
 from presk.lowering.schedule.verify import region_faults
 from presk.types.polynomial import product
+from presk.types.units import TensorCore
 
 _EFFECTS: dict[type[Operation], Effect] = {
     Sum: Effect.SUM,
@@ -87,8 +88,8 @@ def _stage(node: Node, homes: dict[Node, Access], limits: Limits) -> Stage:
     home, rank = homes[node], len(node.shape)
     body = Body(homes, home)
     match node.op:
-        case Contract():
-            return _contraction(node, body)
+        case Contract(_, unit):
+            return _contraction(node, unit, body)
         case Reduction(summed):
             return _reduction(node, summed, body, limits)
         case Scatter(first, end, largest):
@@ -194,7 +195,7 @@ def _nested(body: Body, kept: AxisOrder, summed: AxisOrder) -> AxisOrder:
     return (*kept[:-1], *summed, kept[-1]) if side_by_side else kept + summed
 
 
-def _contraction(node: Node, body: Body) -> Stage:
+def _contraction(node: Node, unit: TensorCore | None, body: Body) -> Stage:
     extents, rank = node.args[0].shape, len(node.shape)
     kept = moving(body.accesses[0].order(rank), extents)
     summed = tuple(range(rank, len(extents)))
@@ -207,6 +208,7 @@ def _contraction(node: Node, body: Body) -> Stage:
         factors.append(body.homes[source.base].through(compose(source.index, view.index)))
     if kept and factors[0].stride(kept[-1]) and not factors[1].stride(kept[-1]):
         factors.reverse()
+        unit = unit and unit.turned
 
     def having(left: bool, right: bool) -> Iterator[int]:
         return (
@@ -223,7 +225,7 @@ def _contraction(node: Node, body: Body) -> Stage:
         loaded = body.add(Load(access.buffer.dtype, operand))
         same = access.buffer.dtype is node.dtype
         results.append(loaded if same else body.add(Compute(node.dtype, Scalar.CAST, (loaded,))))
-    if not columns:
+    if not (columns or unit):
         # With no axis to share the first factor's elements over, it is no matrix product.
         return body.finish(node, Effect.DOT, extents, _nested(body, kept, summed), summed, results)
     batch = tuple(having(True, True))
@@ -233,4 +235,4 @@ def _contraction(node: Node, body: Body) -> Stage:
         {axis for axis, _ in position.steps} for access in factors for position in access.index
     ]
     windowed = any(axes & set(kept) and axes & set(summed) for axes in moves)
-    return replace(stage, roles=Roles(batch, rows, columns, summed, windowed))
+    return replace(stage, roles=Roles(batch, rows, columns, summed, windowed), unit=unit)

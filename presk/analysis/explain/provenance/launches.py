@@ -13,8 +13,8 @@ from presk.backends.cpu.blocking import Blocking, blocking
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.listing import show_kernel
 from presk.backends.cpu.native import kernels_of, text_of, usable_cores
+from presk.backends.cpu.program import Emulated, Launch, Pack, Product, Step, launches, runs_of
 from presk.backends.cpu.program import Grouped as GroupedProduct
-from presk.backends.cpu.program import Launch, Pack, Product, Step, launches, runs_of
 from presk.backends.cuda.arrangement import Arrangement
 from presk.backends.cuda.listing import described
 from presk.core.ir import site_name
@@ -42,6 +42,8 @@ PREBUILT = {
     "multiply-adds for each output.",
     GroupedProduct: "The prebuilt grouped product: rows are sorted by the matrix that they "
     "choose, and each matrix is read where it lies.",
+    Emulated: "The prebuilt emulation of a tensor core: each block of terms is aligned to its "
+    "largest exponent, cut, and added exactly.",
     Pack: "The prebuilt copy of a product's right operand into panels.",
 }
 NO_KERNEL: dict[type[Operation], str] = {

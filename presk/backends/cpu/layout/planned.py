@@ -145,6 +145,9 @@ class Arrangement:
         nest = Geometry(pattern, root.dtype, kept, summed)
         known = nest if layouts.dims is None else nest.at(layouts.dims)
         layout = completed(planned.layout, known, layouts.vector_bytes)
+        if product and isinstance(product.op, Contract) and (unit := product.op.unit):
+            reason = f"a product on the unit `{unit.chip}` has only the packed form's first blocks"
+            require(layout.blocks == known.blocks[0], 1, reason)
         piece = piece_of(product, self.order) if product and layout.form != "packed" else None
         in_pieces = piece is not None and may_exceed(known.summed, piece)
         return Laid(planned.site, layout, nest, root, product, in_pieces)

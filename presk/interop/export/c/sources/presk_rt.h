@@ -198,6 +198,7 @@ void presk_pack_f64(const presk_call *call);
 void presk_pack_f32(const presk_call *call);
 void presk_grouped_f64(const presk_call *call);
 void presk_grouped_f32(const presk_call *call);
+void presk_emulated_f32(const presk_call *call);
 
 #endif
 #endif
