@@ -39,8 +39,8 @@ def agreeing(module, args, kwargs=None, dynamic_shapes=None, *, others=(), toler
 
         inputs = [x for x in tensors_of(given) if x.requires_grad]
         named = dict(module.named_parameters())
-        wanted = _gradients(theirs, theirs, [*inputs, *named.values()])
-        found = _gradients(ours, theirs, [*inputs, *leaves.values()])
+        wanted = gradients(theirs, theirs, [*inputs, *named.values()])
+        found = gradients(ours, theirs, [*inputs, *leaves.values()])
         state = program.state_dict(dict(zip(leaves, found[len(inputs) :], strict=True)))
         found = [*found[: len(inputs)], *(state[name] for name in named)]
         if wanted:
@@ -53,7 +53,7 @@ def _tracked(x):
     return x.detach().requires_grad_(x.is_floating_point())
 
 
-def _gradients(outputs, like, by):
+def gradients(outputs, like, by):
     draws = torch.Generator().manual_seed(0)
     pairs = [(y, x) for y, x in zip(outputs, like, strict=True) if x.requires_grad]
     if not pairs:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from presk.interop.importing.refusal import Indivisible, Refusal
 from presk.types.polynomial import Polynomial, Size, product, terms_of, variable
 
+# The most entries in a table that is computed for an operator.
+TABLE = 2**24
+
 
 def quotient(whole: Size, part: Size) -> Size | None:
     """If `part` divides `whole` at all values of the dimensions."""
@@ -42,3 +45,8 @@ def constant(size: object, what: str) -> int:
         depends = "a dimension" if isinstance(size, Polynomial) else "a tensor's values"
         raise Refusal(f"{what} depends on {depends}")
     return size
+
+
+def check_table(entries: float) -> None:
+    if entries > TABLE:
+        raise Refusal(f"it needs a table of {entries:,.0f} weights; the limit is {TABLE:,}")

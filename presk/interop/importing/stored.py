@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from presk.interop.importing.graph import Axis, Kind, Leaf, Node, current
+from presk.interop.importing import forms
+from presk.interop.importing.graph import Axis, Kind, Leaf, Node, Own, current
 from presk.interop.importing.names import axis_names
 from presk.interop.importing.ops import shapes
 from presk.interop.importing.refusal import Refusal
@@ -16,6 +17,8 @@ from presk.interop.importing.signatures import WHOLE_NUMBERS
 from presk.interop.importing.tensor import DType, Tensor, literal, positions
 from presk.types.polynomial import Size
 
+# A vector up to this length stands in the source.
+_LISTED = 8
 _DIMENSIONS = {"batch": "B", "seq": "T", "feature": "D", "channel": "C", "row": "H", "col": "W"}
 
 
@@ -47,6 +50,23 @@ def written_out(array: NDArray[Any], dtype: DType) -> Tensor | None:
             shapes.reshape(positions(flat.size), array.shape) if flat.size in array.shape else None
         )
     return None
+
+
+def is_short(array: NDArray[Any]) -> bool:
+    """Whether it reads well as a list."""
+    return array.size <= _LISTED and array.size in (1, *array.shape)
+
+
+def constant(array: NDArray[Any], dtype: DType, name: str) -> Tensor:
+    """Written out if it is simple or short, and otherwise a buffer of the module that reads it."""
+    if simple := written_out(array, dtype):
+        return simple
+    is_huge = dtype is DType.INT and np.abs(array.astype(float)).max() > WHOLE_NUMBERS
+    if is_huge or not is_short(array):
+        return stored(Leaf(name, current().call.instance, True, lambda: array), array.shape, dtype)
+    listed = ", ".join(forms.number(float(x)) for x in array.flat)
+    node = current().emit("[{}: {}]", Own(0), listed, axes=[Axis("feature", array.size)])
+    return shapes.reshape(Tensor.plain(node, dtype), array.shape)
 
 
 def stand_in(shape: Sequence[Size], dtype: DType) -> Tensor:

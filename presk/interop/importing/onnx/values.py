@@ -10,18 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from presk.interop.importing import forms, stored
-from presk.interop.importing.graph import Axis, Call, Leaf, Own, current
+from presk.interop.importing import stored
+from presk.interop.importing.graph import Call
 from presk.interop.importing.ops import arithmetic, shapes
 from presk.interop.importing.refusal import Refusal
-from presk.interop.importing.signatures import WHOLE_NUMBERS
 from presk.interop.importing.tensor import DType, Tensor
 from presk.types.polynomial import Size
 
 # Constants up to this size are computed with at once.
 SMALL = 1024
-# A vector up to this length stands in the source.
-_LISTED = 8
 
 
 @dataclass(eq=False)
@@ -103,15 +100,8 @@ def constant_tensor(array: NDArray[Any], dtype: DType, name: str = "constant") -
     if array.dtype == object:
         each = [arithmetic.tensor(n) for n in array.flat]
         return arithmetic.cast(shapes.reshape(shapes.stack(each), array.shape), dtype)
-    is_short = array.size <= _LISTED and array.size in (1, *array.shape)
+    is_short = stored.is_short(array)
     if array.dtype == np.float32 and array.size and (is_short or (array == array.flat[0]).all()):
         items = [decimal(float(x)) for x in array.flat[: array.size if is_short else 1]]
         array = np.resize(items, array.shape)
-    if simple := stored.written_out(array, dtype):
-        return simple
-    if not is_short or (dtype is DType.INT and np.abs(array.astype(float)).max() > WHOLE_NUMBERS):
-        leaf = Leaf(name, current().call.instance, True, lambda: array)
-        return stored.stored(leaf, array.shape, dtype)
-    listed = ", ".join(forms.number(float(x)) for x in array.flat)
-    node = current().emit("[{}: {}]", Own(0), listed, axes=[Axis("feature", array.size)])
-    return shapes.reshape(Tensor.plain(node, dtype), array.shape)
+    return stored.constant(array, dtype, name)

@@ -249,7 +249,7 @@ def logical_not(a: Operand) -> Tensor:
         return literal(not x.value, x.shape)
     if x.node.kind is not Kind.MASK:
         return equal(x, 0)
-    if x.node.parts[:1] == ("not(",):
+    if x.node.parts[::2] == ("not(", ")"):
         return Tensor(x.node.operands[0], x.dims, DType.BOOL)
     return replace(x, node=x.view("not({})", x.node, axes=x.node.axes, pins=()), dtype=DType.BOOL)
 

@@ -1,7 +1,8 @@
-"""Convolutions, pooling and upsampling, along any number of dimensions."""
+"""Convolutions and pooling, along any number of dimensions."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -21,6 +22,8 @@ from presk.types.polynomial import Size
 Steps = Sequence[int]
 # The amounts before and after each dimension.
 Padding = Sequence[tuple[Size, Size]]
+# The kernel, the stride, the padding and the dilation.
+Window = tuple[Steps, Steps, Padding, Steps]
 
 _IMAGE = ("batch", "channel", "row", "col")
 
@@ -157,9 +160,16 @@ def overhang(length: Size, span: int, step: int, before: int, after: int) -> int
     return max(constant((count - 1) * step + (span - before - after) - length, "the padding"), 0)
 
 
-def _pooled(
-    count: int, x: Tensor, kernel: Steps, stride: Steps, padding: Steps, dilation: Steps, ceil: bool
-) -> tuple[list[int], list[int], list[tuple[int, int]], list[int]]:
+def pooling(
+    count: int,
+    x: Tensor,
+    kernel: Steps,
+    stride: Steps = (),
+    padding: Steps = (0,),
+    dilation: Steps = (1,),
+    ceil: bool = False,
+) -> Window:
+    """What `patches` takes, for a pool's arguments."""
     kernel, stride = each(kernel, count), each(stride or kernel, count)
     amounts = [
         (n, n + (overhang(length, (size - 1) * gap + 1, step, n, n) if ceil else 0))
@@ -175,17 +185,22 @@ def _pooled(
     return kernel, stride, amounts, each(dilation, count)
 
 
-def max_pool(
-    count: int,
-    x: Tensor,
-    kernel: Steps,
-    stride: Steps = (),
-    padding: Steps = (0,),
-    dilation: Steps = (1,),
-    ceil_mode: bool = False,
-) -> Tensor:
-    settings = _pooled(count, x, kernel, stride, padding, dilation, ceil_mode)
-    return largest(patches(x, *settings, float("-inf")), range(-count, 0))
+def max_pool(count: int, x: Tensor, *settings: Any) -> Tensor:
+    return largest(patches(x, *pooling(count, x, *settings), float("-inf")), range(-count, 0))
+
+
+def divisors(
+    x: Tensor, window: Window, count_include_pad: bool = True, divisor_override: int | None = None
+) -> Operand:
+    """What an average pool divides each window's sum by."""
+    kernel, stride, amounts, ones = window
+    counted = [n if count_include_pad else 0 for n, _ in amounts]
+    rest = [(before - n, after - n) for (before, after), n in zip(amounts, counted, strict=True)]
+    if divisor_override or not any(n != 0 for pair in rest for n in pair):
+        return divisor_override or math.prod(kernel)
+    lengths = zip(x.shape[-len(kernel) :], counted, strict=True)
+    present = literal(1.0, [length + 2 * n for length, n in lengths])
+    return summed(patches(present, kernel, stride, rest, ones), range(-len(kernel), 0))
 
 
 def avg_pool(
@@ -195,36 +210,33 @@ def avg_pool(
     stride: Steps = (),
     padding: Steps = (0,),
     ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
+    *counting: Any,
 ) -> Tensor:
-    kernel, stride, amounts, ones = _pooled(count, x, kernel, stride, padding, [1], ceil_mode)
-    near, within = patches(x, kernel, stride, amounts, ones), range(-count, 0)
-    if divisor_override:
-        return div(summed(near, within), divisor_override)
-    counted = [n if count_include_pad else 0 for n, _ in amounts]
-    rest = [(before - n, after - n) for (before, after), n in zip(amounts, counted, strict=True)]
-    if not any(map(any, rest)):
-        return mean(near, within)
-    present = literal(
-        1.0, [length + 2 * n for length, n in zip(x.shape[-count:], counted, strict=True)]
-    )
-    return div(summed(near, within), summed(patches(present, kernel, stride, rest, ones), within))
+    window = pooling(count, x, kernel, stride, padding, [1], ceil_mode)
+    near, within, by = patches(x, *window), range(-count, 0), divisors(x, window, *counting)
+    return mean(near, within) if by == math.prod(window[0]) else div(summed(near, within), by)
 
 
-def adaptive_pool(count: int, x: Tensor, lengths: Sequence[int], *, is_mean: bool = True) -> Tensor:
-    reduce, dims = mean if is_mean else largest, range(x.rank - count, x.rank)
+def adaptive_ends(length: Size, count: int) -> list[tuple[int, int]]:
+    """Where each of so many windows starts and stops."""
+    n = constant(length, "the size of a window")
+    return [(k * n // count, -(-(k + 1) * n // count)) for k in range(count)]
+
+
+def adaptive_pool(count: int, x: Tensor, lengths: Sequence[int]) -> Tensor:
+    dims = range(x.rank - count, x.rank)
+    if 0 in lengths:
+        return literal(0.0, [*x.shape[:-count], *each(lengths, count)])
     if set(each(lengths, count)) == {1}:
-        return reduce(x, dims, True)
+        return mean(x, dims, True)
     for d, length in zip(dims, each(lengths, count), strict=True):
         if length == 1:
-            x = reduce(x, d, True)
+            x = mean(x, d, True)
         elif (size := quotient(x.shape[d], length)) is not None and isinstance(size, int):
-            x = reduce(shapes.windows(x, d, size, size), -1)
+            x = mean(shapes.windows(x, d, size, size), -1)
         else:
-            n = constant(x.shape[d], "the size of a window")
-            ends = ((k * n // length, -(-(k + 1) * n // length)) for k in range(length))
-            x = shapes.concat([reduce(shapes.narrow(x, d, a, b - a), d, True) for a, b in ends], d)
+            ends = adaptive_ends(x.shape[d], length)
+            x = shapes.concat([mean(shapes.narrow(x, d, a, b - a), d, True) for a, b in ends], d)
     return x
 
 

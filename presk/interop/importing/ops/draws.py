@@ -10,6 +10,7 @@ from presk.interop.importing import layout
 from presk.interop.importing.graph import Kind, Node, current
 from presk.interop.importing.ops.arithmetic import Operand, less, mul
 from presk.interop.importing.ops.creation import full
+from presk.interop.importing.ops.functions import leaky_relu
 from presk.interop.importing.ops.table import aten
 from presk.interop.importing.refusal import Refusal
 from presk.interop.importing.tensor import DType, Tensor, as_reals, solid
@@ -64,3 +65,12 @@ for _theirs, _ours in (("rand", "uniform"), ("randn", "normal")):
 @aten("bernoulli.default", "bernoulli.p")
 def bernoulli(x: Tensor, share: Operand | None = None) -> Tensor:
     return less(_like("uniform", x), x if share is None else share)
+
+
+@aten("rrelu_with_noise_functional")
+def rrelu(
+    x: Tensor, noise: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False
+) -> tuple[Tensor, Tensor]:
+    if training:
+        raise Refusal("it draws its slopes at random", EVAL)
+    return leaky_relu(x, (lower + upper) / 2), noise

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 from presk.interop.importing.forms import number
 from presk.interop.importing.ops.arithmetic import (
     Operand,
+    at_least,
+    at_most,
     clamp,
+    div,
     equal,
     formula,
     greater,
     less,
+    logical_or,
     mul,
+    nearest,
+    power,
     tensor,
     unequal,
     where,
 )
 from presk.interop.importing.ops.table import aten
-from presk.interop.importing.tensor import DType, Tensor
+from presk.interop.importing.refusal import Refusal
+from presk.interop.importing.tensor import DType, Tensor, literal
 
 _BUILTIN = ("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "sigmoid", "erf")
 FORMULAS = {name: f"{name}({{}})" for name in _BUILTIN} | {
@@ -54,6 +62,12 @@ def keeping_type(text: str, x: Operand) -> Tensor:
 absolute = aten("abs")(partial(keeping_type, "abs({})"))
 aten("relu")(partial(keeping_type, "relu({})"))
 aten("sign", "sgn")(partial(keeping_type, "sign({})"))
+
+
+def root(x: Tensor, degree: float) -> Tensor:
+    """At zero, where the slope is infinite, it passes no gradient on."""
+    is_zero = equal(x, 0)
+    return where(is_zero, 0.0, power(where(is_zero, 1.0, x), 1 / degree))
 
 
 @aten("asinh")
@@ -97,6 +111,45 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
 @aten("isnan")
 def isnan(x: Tensor) -> Tensor:
     return unequal(x, x)
+
+
+@aten("signbit")
+def signbit(x: Operand) -> Tensor:
+    """The angle tells a machine's -0 from 0. A NaN has no sign."""
+    own = tensor(x)
+    if own.value is not None:
+        return literal(math.copysign(1, own.value) < 0, own.shape)
+    return less(formula("atan2({}, -1)", own), 0)
+
+
+@aten("copysign")
+def copysign(x: Tensor, sign: Operand) -> Tensor:
+    return mul(where(signbit(sign), -1.0, 1.0), absolute(x))
+
+
+@aten("polar", "complex")
+def _complex(*_parts: Tensor) -> Tensor:
+    """PyTorch's definition of `polar` does not export, and would hide the cause."""
+    raise Refusal("Presk has no complex numbers")
+
+
+@aten("angle")
+def angle(x: Tensor) -> Tensor:
+    return where(isnan(x), math.nan, where(less(x, 0), math.pi, 0.0))
+
+
+def _known(is_better: Callable[..., Tensor], a: Tensor, b: Tensor) -> Tensor:
+    return where(logical_or(is_better(a, b), isnan(b)), a, b)
+
+
+aten("fmax")(partial(_known, at_least))
+aten("fmin")(partial(_known, at_most))
+
+
+@aten("round.decimals")
+def rounded(x: Tensor, decimals: int) -> Tensor:
+    there, back = (mul, div) if decimals >= 0 else (div, mul)
+    return back(nearest(there(x, 10.0 ** abs(decimals))), 10.0 ** abs(decimals))
 
 
 @aten("isinf")

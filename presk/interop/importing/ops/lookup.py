@@ -15,7 +15,7 @@ from presk.interop.importing.ops.arithmetic import add, broadcast, equal, less, 
 from presk.interop.importing.ops.functions import stop_grad
 from presk.interop.importing.ops.table import aten
 from presk.interop.importing.refusal import Refusal
-from presk.interop.importing.tensor import DType, Tensor, as_reals, solid
+from presk.interop.importing.tensor import DType, Tensor, as_reals, literal, solid
 from presk.types.polynomial import Size
 
 
@@ -75,7 +75,6 @@ def _counts_afresh(at: Tensor, theirs: Labels, others: Sequence[Hashable]) -> bo
     return at.node.is_positions and any(dim == (0,) and label not in others for label, dim in pairs)
 
 
-@aten("index_select.default")
 def index_select(x: Tensor, dim: int, at: Tensor, *, wraps: bool = False) -> Tensor:
     """The dimensions of `at` take the place of `dim`."""
     d, theirs = x.dim(dim), [("at", k) for k in range(at.rank)]
@@ -83,10 +82,19 @@ def index_select(x: Tensor, dim: int, at: Tensor, *, wraps: bool = False) -> Ten
     return gathered(x, range(x.rank), d, at, theirs, result, wraps=wraps)
 
 
+@aten("index_select.default")
+def _along_vector(x: Tensor, dim: int, at: Tensor) -> Tensor:
+    return index_select(x, dim, shapes.flatten(at, 0, at.rank)) if x.rank else x
+
+
 @aten("gather.default")
 def gather(
     x: Tensor, dim: int, at: Tensor, sparse_grad: bool = False, *, wraps: bool = False
 ) -> Tensor:
+    if 0 in at.shape:
+        return literal(0, at.shape, x.dtype)
+    if not (x.rank and at.rank):
+        return shapes.reshape(index_select(shapes.flatten(x, 0, 1), 0, at, wraps=wraps), at.shape)
     d = x.dim(dim)
     for k in range(x.rank):
         x = x if k == d else shapes.narrow(x, k, 0, at.shape[k])

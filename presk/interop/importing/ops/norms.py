@@ -12,8 +12,7 @@ from presk.interop.importing.ops.arithmetic import add, div, formula, mul, sub
 from presk.interop.importing.ops.functions import stop_grad
 from presk.interop.importing.ops.reductions import mean, variance
 from presk.interop.importing.ops.table import aten
-from presk.interop.importing.refusal import Refusal
-from presk.interop.importing.tensor import Tensor, as_reals
+from presk.interop.importing.tensor import Tensor, as_reals, literal
 
 
 def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, trailing: int = 0) -> Tensor:
@@ -25,6 +24,8 @@ def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, trailing: int 
 
 
 def standardised(x: Tensor, dims: Sequence[int], eps: float, *, centred: bool = True) -> Tensor:
+    if 0 in x.shape:
+        return x
     if list(dims) == [x.rank - 1] and x.axes_of(dims) == [len(x.node.axes) - 1] == [*x.dims[-1]]:
         text = f"nn.{'layer' if centred else 'rms'}_norm({{}}, {float(eps)!r})"
         own = as_reals(x).node
@@ -50,10 +51,15 @@ def layer_norm(
 
 @aten("rms_norm")
 def rms_norm(
-    x: Tensor, shape: Sequence[object], weight: Tensor | None = None, eps: float | None = None
+    x: Tensor,
+    shape: Sequence[object],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+    *,
+    epsilon: float = 2**-23,
 ) -> Tensor:
-    if eps is None:
-        raise Refusal("its `eps` depends on the machine type", "give the norm an `eps`")
+    """`epsilon` is that of the type in which the original computes."""
+    eps = epsilon if eps is None else eps
     dims = range(x.rank - len(shape), x.rank)
     return affine(standardised(x, dims, eps, centred=False), weight, None)
 
@@ -131,7 +137,8 @@ def updating_batch_norm(
     eps: float,
 ) -> tuple[Tensor, ...]:
     if not training:
-        return batch_norm(x, weight, bias, centre, spread, momentum, eps)
+        (y,) = batch_norm(x, weight, bias, centre, spread, momentum, eps)
+        return y, *[literal(0.0, [0])] * 2, centre, spread
     y, own, inverse = by_own_statistics(x, weight, bias, training, momentum, eps)
     pairs = (centre, own), (spread, variance(x, [0, *range(2, x.rank)], 1))
     return y, own, inverse, *(stop_grad(add(old, sub(new, old), momentum)) for old, new in pairs)

@@ -91,3 +91,17 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def addmm(c: Tensor, a: Tensor, b: Tensor, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
     y = mul(alpha, matmul(a, b))
     return y if beta == 0 else add(y, c, beta)
+
+
+@aten("addbmm.default")
+def addbmm(c: Tensor, a: Tensor, b: Tensor, beta: Operand = 1, alpha: Operand = 1) -> Tensor:
+    y = mul(alpha, contract(a, "bik", b, "bkj", "ij"))
+    return y if beta == 0 else add(y, c, beta)
+
+
+@aten("bilinear")
+def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    batch = range(a.rank - 1)
+    half = contract(a, [*batch, "i"], weight, "oij", [*batch, "o", "j"])
+    y = contract(half, [*batch, "o", "j"], b, [*batch, "j"], [*batch, "o"])
+    return y if bias is None else add(y, bias)

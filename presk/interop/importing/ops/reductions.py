@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from presk.interop.importing import layout
 from presk.interop.importing.graph import Axis, Bound, Kind, Node, current
@@ -21,10 +22,12 @@ from presk.interop.importing.ops.arithmetic import (
     mul,
     neg,
     sub,
+    unequal,
 )
+from presk.interop.importing.ops.functions import root
 from presk.interop.importing.ops.table import aten
 from presk.interop.importing.sizes import constant
-from presk.interop.importing.tensor import DType, Spread, Tensor, as_mask, as_reals, literal
+from presk.interop.importing.tensor import DType, Spread, Tensor, as_mask, as_reals, literal, solid
 from presk.types.polynomial import Size, product
 
 Dims = int | Sequence[int] | None
@@ -101,6 +104,19 @@ def variance(
     return div(summed(squares, dim, keepdim), freedom)
 
 
+@aten("var_mean.correction")
+def variance_and_mean(
+    x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    return variance(x, dim, correction, keepdim), mean(x, dim, keepdim)
+
+
+@aten("std_mean.correction")
+def deviation_and_mean(*args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    spread, centre = variance_and_mean(*args, **kwargs)
+    return root(spread, 2), centre
+
+
 def along(name: str, x: Tensor, dim: int, mask: Tensor | None = None) -> Tensor:
     """A builtin that keeps the shape."""
     if not x.rank:
@@ -128,6 +144,14 @@ def softmax(x: Tensor, dim: int, dtype: object = None) -> Tensor:
     return along("softmax", cast(x, DType.FLOAT), dim)
 
 
+@aten("_safe_softmax")
+def safe_softmax(x: Tensor, dim: int, dtype: object = None) -> Tensor:
+    """Zeros, where all are -∞."""
+    if not x.rank:
+        return shapes.squeeze(safe_softmax(shapes.unsqueeze(x, 0), 0))
+    return along("softmax", cast(x, DType.FLOAT), dim, unequal(solid(x), -math.inf))
+
+
 @aten("_log_softmax", "log_softmax.int")
 def log_softmax(x: Tensor, dim: int, dtype: object = None) -> Tensor:
     return along("log_softmax", cast(x, DType.FLOAT), dim)
@@ -138,15 +162,6 @@ def cumsum(x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     x = cast(x, dtype)
     x = replace(x, dtype=max(x.dtype, DType.INT))
     return x if x.value == 0 else along("cumsum", x, dim)
-
-
-@aten("cumprod.default")
-def cumprod(x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """In steps that double, since logarithms would lose signs and zeros."""
-    x, reach = cast(x, dtype), 1
-    while x.rank and reach < constant(x.shape[x.dim(dim)], "the number of factors"):
-        x, reach = mul(x, shapes.pad(x, x.dim(dim), reach, -reach, 1)), 2 * reach
-    return x
 
 
 @aten("prod")

@@ -16,6 +16,7 @@ from presk.interop.importing.ops.arithmetic import (
     broadcast,
     cast,
     div,
+    equal,
     greater,
     less,
     maximum,
@@ -26,16 +27,20 @@ from presk.interop.importing.ops.arithmetic import (
     where,
 )
 from presk.interop.importing.ops.lookup import as_indices, gather, index_select
-from presk.interop.importing.ops.reductions import cumsum
+from presk.interop.importing.ops.reductions import cumsum, multiplied
+from presk.interop.importing.ops.shapes import along
 from presk.interop.importing.ops.table import aten
 from presk.interop.importing.refusal import Refusal
+from presk.interop.importing.signatures import WHOLE_NUMBERS
+from presk.interop.importing.sizes import check_table
 from presk.interop.importing.tensor import DType, Tensor, as_reals, literal, positions
 from presk.types.polynomial import Size, product
 
 
-def along(x: Tensor, d: int, rank: int) -> Tensor:
-    """A vector, as the dimension `d` of so many."""
-    return x.with_dims(0, 1, *[()] * d, x.dims[0], *[()] * (rank - d - 1))
+def check_places(shape: Sequence[Size]) -> None:
+    """One number must tell its elements apart, in `f32` too."""
+    if (count := current().example(product(shape))) > WHOLE_NUMBERS:
+        raise Refusal(f"it numbers {count:,} elements; the limit is {WHOLE_NUMBERS:,}")
 
 
 def _collected(builtin: str, values: Tensor, d: int, at: Tensor, length: Size) -> Tensor:
@@ -75,6 +80,12 @@ def scattered(
         signed = neg if how == "amin" else tensor
         best = collected("scatter_max", signed(values))
         new = signed(maximum(signed(x), best) if include_self else best)
+    elif how in ("prod", "multiply", "mul"):
+        # Logarithms would lose signs and zeros, so each position picks its factors from all.
+        is_own = equal(shapes.unsqueeze(at, d), along(positions(length), d, x.rank + 1))
+        factors = where(is_own, shapes.unsqueeze(values, d), 1)
+        check_table(current().example(product(factors.shape)))
+        new = mul(x if include_self else 1, multiplied(factors, d + 1))
     else:
         raise Refusal(f"Presk does not scatter by `{how}`")
     is_whole = include_self and how in ("sum", "mean")
@@ -102,6 +113,21 @@ def scatter(
 aten("scatter_add")(partial(scatter, reduce="sum"))
 
 
+@aten("index_reduce.default")
+def index_reduce(
+    x: Tensor, dim: int, at: Tensor, source: Tensor, how: str, include_self: bool = True
+) -> Tensor:
+    at = shapes.flatten(at, 0, at.rank)
+    at = shapes.expand(along(at, x.dim(dim), x.rank), source.shape) if x.rank else at
+    return scatter(x, dim, at, source, how, include_self)
+
+
+@aten("put.default")
+def put(x: Tensor, at: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    flat, at, source = (shapes.flatten(y, 0, y.rank) for y in (x, at, source))
+    return shapes.reshape(index_put(flat, [at], source, accumulate), x.shape)
+
+
 @aten("index_put", "_unsafe_index_put")
 def index_put(
     x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
@@ -121,6 +147,7 @@ def index_put(
         own = at if at.node.bound else where(less(at, 0), add(at, x.shape[d]), at)
         return add(mul(before, x.shape[d]), own)
 
+    check_places([x.shape[d] for d in given])
     shape = broadcast(*given.values()).shape
     at = shapes.flatten(shapes.expand(reduce(step, given, literal(0)), shape), 0, len(shape))
     kept = [d for d in range(x.rank) if d not in given]
@@ -159,6 +186,20 @@ def slice_scatter(
 @aten("select_scatter")
 def select_scatter(x: Tensor, source: Tensor, dim: int, index: Size) -> Tensor:
     return slice_scatter(x, shapes.unsqueeze(source, x.dim(dim)), dim, index)
+
+
+@aten("diagonal_scatter")
+def diagonal_scatter(
+    x: Tensor, source: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Tensor:
+    if 0 in source.shape:
+        return x
+    one, other, first = x.dim(dim1), x.dim(dim2), max(-offset, 0)
+    rows = shapes.pad(source, source.rank - 1, first, x.shape[one] - first - source.shape[-1])
+    order = [*(d for d in range(x.rank) if d not in (one, other)), one, other]
+    rows = shapes.permute(shapes.unsqueeze(rows, -1), [order.index(d) for d in range(x.rank)])
+    row, column = (along(positions(x.shape[d]), d, x.rank) for d in (one, other))
+    return where(equal(column, add(row, offset)), cast(rows, x.dtype), x)
 
 
 @aten("masked_scatter")

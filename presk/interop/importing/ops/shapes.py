@@ -70,6 +70,16 @@ def unsqueeze(x: Tensor, d: int) -> Tensor:
     return x.with_dims(x.dim(d, 1), x.dim(d, 1), ())
 
 
+def along(x: Tensor, d: int, rank: int) -> Tensor:
+    """A vector, as the dimension `d` of so many."""
+    return x.with_dims(0, 1, *[()] * d, x.dims[0], *[()] * (rank - d - 1))
+
+
+def with_length(x: Tensor, d: int, length: Size) -> list[Size]:
+    """Its shape, but for one dimension."""
+    return [*x.shape[:d], length, *x.shape[d + 1 :]]
+
+
 @aten("squeeze")
 def squeeze(x: Tensor, dims: int | Sequence[int] | None = None) -> Tensor:
     listed = range(x.rank) if dims is None else [dims] if isinstance(dims, int) else dims
@@ -148,7 +158,7 @@ def narrow(x: Tensor, d: int, start: Size, count: Size, step: int = 1) -> Tensor
     if (start, count) == (0, x.shape[d]):
         return x
     if count == 0:
-        return literal(0, [*x.shape[:d], 0, *x.shape[d + 1 :]], x.dtype)
+        return literal(0, with_length(x, d, 0), x.dtype)
     end = start + (count - 1) * step + 1
     for small, large in ((0, start), (start, end), (end, x.shape[d])):
         current().require(small, large)
@@ -266,6 +276,19 @@ def flip(x: Tensor, dims: Sequence[int]) -> Tensor:
     return x
 
 
+@aten("roll")
+def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
+    if not dims:
+        return reshape(roll(flatten(x, 0, x.rank), shifts, [0]), x.shape)
+    for shift, d in zip(shifts, map(x.dim, dims), strict=True):
+        length, shift = x.shape[d] if x.rank else 1, constant(shift, "the shift")
+        shift = shift % max(length, 1) if isinstance(length, int) else shift
+        if shift and length != 0:
+            cut = length - shift if shift > 0 else -shift
+            x = concat([narrow(x, d, cut, length - cut), narrow(x, d, 0, cut)], d)
+    return x
+
+
 def pad(x: Tensor, d: int, before: Size, after: Size, value: Operand = 0) -> Tensor:
     """A negative amount cuts elements off."""
     (before, after), outside = sizes([before, after]), cast(value, x.dtype)
@@ -281,7 +304,7 @@ def pad(x: Tensor, d: int, before: Size, after: Size, value: Operand = 0) -> Ten
         own = as_reals(reshape(tensor(outside), [])).node
         x = replace(x, node=x.view(text, axes[at].name, *amounts, x.node, own, axes=axes))
     else:
-        sides = [expand(outside, [*x.shape[:d], n, *x.shape[d + 1 :]]) for n in amounts]
+        sides = [expand(outside, with_length(x, d, n)) for n in amounts]
         x = concat([sides[0], x, sides[1]], d)
     return narrow(x, d, amounts[0] - before, length)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -27,7 +27,7 @@ from presk.types.polynomial import Size
 # They say where a tensor lies, and not what it holds.
 _PLACEMENT = frozenset({"device", "layout", "pin_memory", "memory_format", "non_blocking"})
 # Checks, which compute nothing. The ranges of the dimensions say what those of lengths do.
-_CHECKS = ("aten._assert_", "aten.sym_constrain_range")
+_CHECKS = ("aten._assert_", "aten.sym_constrain_range", "aten._linalg_check_errors")
 # Arithmetic on lengths that gives no polynomial.
 _ON_NUMBERS: dict[object, Callable[..., Tensor]] = {
     operator.add: arithmetic.add,
@@ -160,6 +160,7 @@ class Walk:
             raise Refusal("Presk has no such operator")
         named = {key: value for key, value in node.kwargs.items() if key not in _PLACEMENT}
         args, kwargs = fx.node.map_aggregate((node.args, named), self._argument)
+        kwargs = {**kwargs, **self._machine_facts(node, _signature(function).parameters)}
         try:
             _signature(function).bind(*args, **kwargs)
         except TypeError as error:
@@ -167,6 +168,16 @@ class Walk:
         if node.kwargs.get("dtype") in _WRAPPING and _may_wrap(args[0]):
             raise Refusal("Presk has no integers that wrap around")
         return self._as_expected(function(*args, **kwargs), expected)
+
+    def _machine_facts(self, node: fx.Node, asked: Container[str]) -> dict[str, Any]:
+        """How the first operand is stored, for the operators whose meaning depends on that."""
+        if "epsilon" not in asked and "placed" not in asked:
+            return {}
+        value = node.all_input_nodes[0].meta["val"]
+        if "epsilon" in asked:
+            return {"epsilon": torch.finfo(torch.promote_types(value.dtype, torch.float32)).eps}
+        strides = [size_of(n, self._symbols) for n in value.stride()]
+        return {"placed": (strides, size_of(value.storage_offset(), self._symbols))}
 
     def _argument(self, given: Any) -> Any:
         if isinstance(given, fx.Node):

@@ -23,7 +23,7 @@ from presk.interop.importing.ops.arithmetic import (
     sub,
     where,
 )
-from presk.interop.importing.ops.scatter import along
+from presk.interop.importing.ops.shapes import along
 from presk.interop.importing.refusal import Refusal
 from presk.interop.importing.sizes import constant, floor_divided
 from presk.interop.importing.tensor import DType, Tensor, literal, positions

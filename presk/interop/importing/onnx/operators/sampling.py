@@ -2,43 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from presk.interop.importing.onnx.operators.table import onnx
 from presk.interop.importing.onnx.values import constant_tensor
-from presk.interop.importing.ops import lookup, products, shapes
+from presk.interop.importing.ops import lookup, products, resizing, shapes
 from presk.interop.importing.ops.arithmetic import (
-    add,
-    cast,
-    clamp,
-    div,
-    equal,
-    floor,
-    formula,
     mul,
-    nearest,
-    remainder,
-    sub,
     where,
 )
-from presk.interop.importing.ops.functions import absolute
-from presk.interop.importing.ops.reductions import summed
-from presk.interop.importing.ops.scatter import along
+from presk.interop.importing.ops.shapes import along
 from presk.interop.importing.refusal import Refusal
-from presk.interop.importing.sizes import constant, quotient
-from presk.interop.importing.tensor import DType, Tensor, positions
+from presk.interop.importing.sizes import TABLE, check_table, constant, quotient
+from presk.interop.importing.tensor import DType, Tensor
 from presk.types.polynomial import Size
-
-# The most entries in a table of weights that is computed for an operator.
-TABLE = 2**24
 
 _ROUNDINGS: dict[str, Callable[..., Any]] = {
     "floor": np.floor,
@@ -46,11 +28,6 @@ _ROUNDINGS: dict[str, Callable[..., Any]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
 }
-
-
-def _check_table(entries: float) -> None:
-    if entries > TABLE:
-        raise Refusal(f"it needs a table of {entries:,.0f} weights; the limit is {TABLE:,}")
 
 
 @dataclass(frozen=True)
@@ -88,33 +65,17 @@ class _Filter:
             return False
         return not _ROUNDINGS[self.nearest_mode](self.places(2, 2 * count, count, ())[:count]).any()
 
-    def weights(self, distance: NDArray[Any]) -> Any:
-        if self.mode != "cubic":
-            return np.maximum(1 - distance, 0)
-        a, t = self.cubic_coeff_a, distance
-        near, far = ((a + 2) * t - (a + 3)) * t * t + 1, a * (((t - 5) * t + 8) * t - 4)
-        return np.where(t <= 1, near, far * (t < 2))
-
     def resized(self, x: Tensor, d: int, new: Size, scale: float, crop: Sequence[float]) -> Tensor:
         old, new = (constant(n, "the length that it resizes") for n in (x.shape[d], new))
-        stretch = min(scale, 1) if self.antialias else 1
-        reach = math.ceil(
-            {"nearest": 1, "linear": 1, "bilinear": 1, "cubic": 2}[self.mode] / stretch
-        )
-        _check_table(2 * reach * new)
+        check_table(2 * new)
         places = self.places(old, new, scale, crop)
         if self.mode == "nearest":
             at = np.clip(_ROUNDINGS[self.nearest_mode](places), 0, old - 1).astype(int)
             y = lookup.index_select(x, d, constant_tensor(at, DType.INT, "sources"))
         else:
-            at = np.floor(places)[:, None] + np.arange(1 - reach, reach + 1)
-            weights = self.weights(np.abs(at - places[:, None]) * stretch)
-            weights *= (at >= 0) & (at < old) if self.exclude_outside else 1
-            weights /= np.where((total := weights.sum(1, keepdims=True)) == 0, 1, total)
-            sources = constant_tensor(np.clip(at, 0, old - 1).astype(int), DType.INT, "sources")
-            shares = constant_tensor(weights, DType.FLOAT, "shares")
-            shares = shares.with_dims(2, 2, *[()] * (x.rank - d - 1))
-            y = summed(mul(lookup.index_select(x, d, sources), shares), d + 1)
+            slope = {"linear": None, "bilinear": None, "cubic": self.cubic_coeff_a}[self.mode]
+            stretch = min(scale, 1) if self.antialias else 1
+            y = resizing.Filter(slope, stretch, bool(self.exclude_outside)).read(x, d, places)
         if self.coordinate_transformation_mode != "tf_crop_and_resize":
             return y
         inside = constant_tensor((places >= 0) & (places <= old - 1), DType.BOOL, "inside")
@@ -163,62 +124,17 @@ def upsample(x: Tensor, scales: Sequence[float], *, mode: str) -> Tensor:
     return resize(x, scales, version=10, mode=mode)
 
 
-def _reflected(at: Tensor, low: Any, high: Any) -> Tensor:
-    if (span := sub(high, low)).value == 0:
-        return mul(at, 0)
-    return sub(high, absolute(sub(remainder(sub(at, low), mul(2, span)), span)))
-
-
-# The weights of the four neighbours, by the distance from the second.
-_CUBIC = (
-    "-0.75 * {0} * (1 - {0})^2",
-    "(1.25 * {0} - 2.25) * {0}^2 + 1",
-    "(-1 - 1.25 * {0}) * (1 - {0})^2 + 1",
-    "-0.75 * (1 - {0}) * {0}^2",
-)
-
-
-def _taps(
-    at: Tensor, length: Size, mode: str, outside: str, corners: int
-) -> list[tuple[Tensor, Any]]:
-    """The positions that are read along one axis, each with its weight."""
-    last = sub(length, 1)
-    at = div(mul(add(at, 1), last) if corners else sub(mul(add(at, 1), length), 1), 2)
-    base, taps = floor(at), list[tuple[Tensor, Any]]()
-    if mode == "nearest":
-        taps = [(nearest(at), 1)]
-    elif mode in ("linear", "bilinear"):
-        taps = [(base, sub(1, sub(at, base))), (add(base, 1), sub(at, base))]
-    elif mode in ("cubic", "bicubic"):
-        taps = [(add(base, k - 1), formula(x, sub(at, base))) for k, x in enumerate(_CUBIC)]
-    if not taps or outside not in ("zeros", "border", "reflection"):
-        raise Refusal("it has a mode that ONNX does not")
-    if outside == "reflection":
-        ends = (0, last) if corners else (-0.5, add(last, 0.5))
-        taps = [(_reflected(place, *ends), weight) for place, weight in taps]
-    if outside == "zeros":
-        taps = [(x, where(equal(clamp(x, 0, last), x), weight, 0.0)) for x, weight in taps]
-    return [(lookup.as_indices(cast(x, DType.FLOAT), length), weight) for x, weight in taps]
-
-
 @onnx("GridSample")
 def grid_sample(
     x: Tensor, grid: Tensor, *, align_corners: int, mode: str, padding_mode: str
 ) -> Tensor:
     if x.rank > 5:
         raise Refusal(f"it samples along {x.rank - 2} axes; the limit is 3")
-    each = [
-        _taps(
-            shapes.select(grid, -1, x.rank - 1 - d), x.shape[d], mode, padding_mode, align_corners
-        )
-        for d in range(2, x.rank)
-    ]
-    batch, terms = along(positions(x.shape[0]), 0, grid.rank - 1), []
-    for taps in itertools.product(*each):
-        read = lookup.indexed(x, [batch, None, *(at for at, _ in taps)])
-        terms.append(mul(read, shapes.unsqueeze(reduce(mul, (w for _, w in taps), mul(1, 1)), -1)))
-    y = shapes.moved(reduce(add, terms), -1, 1)
-    return shapes.expand(y, [*x.shape[:2], *grid.shape[1:-1]])
+    mode = mode.removeprefix("bi")
+    if mode not in resizing.MODES or padding_mode not in resizing.OUTSIDES:
+        raise Refusal("it has a mode that ONNX does not")
+    modes = resizing.MODES.index(mode), resizing.OUTSIDES.index(padding_mode)
+    return resizing.grid_sample(x, grid, *modes, bool(align_corners))
 
 
 @onnx("DFT", fixed="length axis")
@@ -232,7 +148,7 @@ def fourier(
     n = constant(length, "its length") if length else 2 * (given - 1) if is_real else given
     half = n // 2 + 1
     read, made = min(given, half if is_real else n), half if onesided and not inverse else n
-    _check_table(4 * read * made)
+    check_table(4 * read * made)
     turns = np.outer(np.arange(read), np.arange(made)) % n / n
     matrix = np.exp(2j * np.pi * turns) / n if inverse else np.exp(-2j * np.pi * turns)
     if is_real:

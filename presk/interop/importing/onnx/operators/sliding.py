@@ -10,14 +10,15 @@ from typing import Any
 
 from presk.interop.importing.onnx.operators.sums import norm
 from presk.interop.importing.onnx.operators.table import onnx
-from presk.interop.importing.ops import convolutions, lookup, reductions, scatter, shapes
+from presk.interop.importing.ops import convolutions, scatter, shapes
 from presk.interop.importing.ops.arithmetic import Operand, add, div, mul, power, sub
 from presk.interop.importing.ops.convolutions import Padding, Steps, patches
 from presk.interop.importing.ops.norms import affine
+from presk.interop.importing.ops.patches import fold, max_pool_at, numbered
 from presk.interop.importing.ops.reductions import largest, mean, summed
 from presk.interop.importing.refusal import Refusal
 from presk.interop.importing.sizes import constant, floor_divided
-from presk.interop.importing.tensor import Tensor, literal, positions
+from presk.interop.importing.tensor import Tensor, literal
 from presk.types.polynomial import Size, product
 
 # Which end gets the odd element of padding that keeps the length.
@@ -76,6 +77,10 @@ class Window:
         """Those within a window, of the patches."""
         return range(-len(self.kernel), 0)
 
+    @property
+    def settings(self) -> convolutions.Window:
+        return self.kernel, self.stride, self.reach, self.dilation
+
     def patches(self, x: Tensor, outside: Operand = 0, padding: Padding | None = None) -> Tensor:
         return patches(x, self.kernel, self.stride, padding or self.reach, self.dilation, outside)
 
@@ -100,7 +105,7 @@ def convolve(
 def convolve_whole(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **given: Any
 ) -> Tensor:
-    w_zero = scatter.along(w_zero, 0, w.rank) if w_zero and w_zero.rank else w_zero
+    w_zero = shapes.along(w_zero, 0, w.rank) if w_zero and w_zero.rank else w_zero
     return convolve(sub(x, x_zero or 0), sub(w, w_zero or 0), **given)
 
 
@@ -132,22 +137,11 @@ def convolve_transposed(
 @onnx("MaxPool")
 def max_pool(x: Tensor, *, outputs: int, storage_order: int = 0, **given: Any) -> list[Tensor]:
     own = Window.of(x.shape[2:], **given)
-    near = own.patches(x, -math.inf)
     if outputs == 1:
-        return [largest(near, own.dims)]
+        return [largest(own.patches(x, -math.inf), own.dims)]
     order = [0, 1, *range(2, x.rank)[:: -1 if storage_order else 1]]
-    places = shapes.permute(_places([x.shape[d] for d in order]), order)
-    flat, places = (shapes.flatten(y, x.rank, near.rank) for y in (near, own.patches(places)))
-    chosen = lookup.gather(places, -1, reductions.argmax(flat, -1, True))
-    return [largest(near, own.dims), shapes.squeeze(chosen, -1)]
-
-
-def _places(shape: Sequence[Size]) -> Tensor:
-    """Each element's number in row-major order."""
-    places = literal(0)
-    for d, length in enumerate(shape):
-        places = add(scatter.along(positions(length), d, len(shape)), places, length)
-    return places
+    places = shapes.permute(numbered([x.shape[d] for d in order]), order)
+    return [*max_pool_at(x, places, own.settings)]
 
 
 @onnx("AveragePool")
@@ -186,15 +180,8 @@ def local_response(x: Tensor, *, alpha: float, beta: float, bias: float, size: i
 
 
 @onnx("Col2Im", fixed="image block")
-def fold(x: Tensor, image: Sequence[Size], block: Steps, **given: Any) -> Tensor:
-    own, pixels = Window.of(image, block, **given), product(image)
-    # The padding goes to one more pixel, which is then dropped.
-    places = own.patches(_places(image), pixels)
-    places = shapes.permute(places, [*own.dims, *range(len(image))])
-    at = scatter.along(shapes.flatten(places, 0, places.rank), 2, 3)
-    values = shapes.flatten(shapes.unflatten(x, 1, -1, product(block)), 2, 4)
-    whole = scatter.scattered(literal(0.0, [*values.shape[:2], pixels + 1]), 2, at, values, "sum")
-    return shapes.unflatten(shapes.narrow(whole, 2, 0, pixels), 2, *image)
+def folded(x: Tensor, image: Sequence[Size], block: Steps, **given: Any) -> Tensor:
+    return fold(x, image, Window.of(image, block, **given).settings)
 
 
 @onnx("MaxUnpool", fixed="shape")

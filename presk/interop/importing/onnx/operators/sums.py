@@ -12,6 +12,7 @@ from presk.interop.importing.ops import matrices, products, reductions, shapes
 from presk.interop.importing.ops.arithmetic import div, equal, formula, mul, power, sub, where
 from presk.interop.importing.ops.functions import absolute
 from presk.interop.importing.ops.reductions import Dims, summed
+from presk.interop.importing.ops.running import cumprod
 from presk.interop.importing.tensor import DType, Tensor, positions
 
 
@@ -99,7 +100,7 @@ def _running(
 
 
 onnx("CumSum", fixed="axis")(partial(_running, reductions.cumsum, 0))
-onnx("CumProd", fixed="axis")(partial(_running, reductions.cumprod, 1))
+onnx("CumProd", fixed="axis")(partial(_running, cumprod, 1))
 
 
 @onnx("TopK", fixed="k")
