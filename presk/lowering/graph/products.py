@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from presk.core.algebra import Factors, Lengths, Sides, Tensor
-from presk.lowering.realize.products import Products, Unit
+from dataclasses import replace
+from presk.lowering.realize.products import OperandFormat, Products, Unit
+from presk.lowering.graph.scaling import scaled_operand
 from presk.types.formats import Format
 from presk.types.units import TensorCore
 
@@ -23,12 +25,39 @@ def realized_product(
     sides: Sides,
     dot: bool,
 ) -> Tensor:
-    formats = products.of(sides[0]), products.of(sides[1])
-    left, right = (
-        (_rounded(m, x, format), axes) for (x, axes), format in zip(factors, formats, strict=True)
+    (_, rows), (_, columns) = factors
+    if products.batched and any(label < len(kept) for label in {*rows} & {*columns}):
+        products = products.batched
+    (left, left_scale), (right, right_scale) = (
+        _operand(m, x, labels, kept, products.of(side))
+        for (x, labels), side in zip(factors, sides, strict=True)
     )
+    formats = products.multiplied(sides[0]), products.multiplied(sides[1])
     total = _on_unit(m, products.unit, formats, (left, right), kept, summed, dot)
+    for scale in filter(None, (left_scale, right_scale)):
+        total = total * scale
     return _rounded(m, total, products.output) if products.output else total
+
+
+def _operand(
+    m: MachineAlgebra, x: Tensor, labels: Sequence[int], kept: Lengths, format: OperandFormat
+) -> tuple[tuple[Tensor, Sequence[int]], Tensor | None]:
+    """The factor for the unit, and what each element of the sum is then multiplied by."""
+    if isinstance(format, Format):
+        return (_rounded(m, x, format), labels), None
+    # The summed axes come together, in their order, where the first one is.
+    summed = sorted(label for label in labels if label >= len(kept))
+    others = [label for label in labels if label < len(kept)]
+    first = min(map(labels.index, summed), default=0)
+    order = [*others[:first], *summed, *others[first:]]
+    shape = tuple(x.shape[labels.index(label)] for label in order)
+    node = m.graph.convert(m.broadcast(x, shape, list(map(order.index, labels))).data, Format.F32)
+    values, scale = scaled_operand(m.graph, node, format, range(first, first + len(summed)))
+    factor = m.cast(Tensor(m, values, shape)), order
+    if scale is None:
+        return factor, None
+    axes = others if scale.shape else []
+    return factor, m.broadcast(m.cast(Tensor(m, scale, tuple(kept[k] for k in axes))), kept, axes)
 
 
 def _on_unit(

@@ -15,6 +15,7 @@ from presk.diag import Code, PreskError, did_you_mean
 from presk.lowering.realize.documents import REALIZATION, opened, write_json
 from presk.lowering.realize.products_file import products_json, read_products
 from presk.lowering.realize.realization import Order, Quant, Realization
+from presk.lowering.realize.recipes import RECIPES, recipe_named
 from presk.types.formats import ELEMENTS, LISTED, Format, format_named
 
 _Count = Annotated[int, Meta(ge=1, le=2**48)]
@@ -60,7 +61,7 @@ def read_realization(spec: str | os.PathLike[str] | Mapping[str, Any] | Realizat
         case str() if spec in _INTEGERS:
             realization = Realization(Format.F32, matrices=_INTEGERS[spec])
         case str() if not spec.startswith("@"):
-            realization = Realization(_shorthand(spec))
+            realization = recipe_named(spec) or Realization(_shorthand(spec))
         case str() | os.PathLike():
             path = spec[1:] if isinstance(spec, str) else os.fspath(spec)
             realization = _from_json(read_json(path, None), path, f"the realization in {path}")
@@ -76,7 +77,8 @@ def _shorthand(name: str) -> Format:
         raise PreskError(
             None,
             f"unknown realization `{name}`: it is {LISTED}, int8, int4 or @FILE",
-            help=f"write `@{name}` to read a file" if is_file else did_you_mean(name, ELEMENTS),
+            notes=[f"the recipes for products are {', '.join(RECIPES)}"],
+            help=f"write `@{name}` to read a file" if is_file else did_you_mean(name, [*ELEMENTS, *RECIPES]),
         )
     return format
 

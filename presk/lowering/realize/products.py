@@ -13,29 +13,45 @@ from presk.core.algebra import FORWARD, TO_LEFT, TO_RIGHT, Side
 from presk.diag import Code, PreskError
 from presk.types.formats import Format
 from presk.types.units import ROWS, TensorCore
+from presk.types.scaled import Scaled
 
+OperandFormat = Format | Scaled
 Unit = Literal["fma", "a100", "h100"]
 UNITS: tuple[Unit, ...] = get_args(Unit)
 
 
 @dataclass(frozen=True)
 class Products:
-    left: Format
-    right: Format
+    left: OperandFormat
+    right: OperandFormat
     # That of a cotangent, if it is not the left operand's.
-    cotangents: Format | None = None
+    cotangents: OperandFormat | None = None
     unit: Unit = "fma"
     # What the sum is rounded to, before its site stores it.
     output: Format | None = None
+    # What takes its place where both operands have an axis of the result, as in attention.
+    batched: Products | None = None
 
     def __post_init__(self) -> None:
         for left, right in (FORWARD, TO_LEFT, TO_RIGHT) if self.unit != "fma" else ():
-            _require_pair(self.unit, self.of(left), self.of(right))
+            _require_pair(self.unit, self.multiplied(left), self.multiplied(right))
 
-    def of(self, side: Side) -> Format:
+    def of(self, side: Side) -> OperandFormat:
         if side == "cotangent":
             return self.cotangents or self.left
         return self.left if side == "left" else self.right
+
+    def multiplied(self, side: Side) -> Format:
+        """The type of what the unit multiplies. A block's scale is part of that."""
+        format = self.of(side)
+        if isinstance(format, Format):
+            return format
+        if format.block is None and isinstance(format.element, Format):
+            return format.element
+        if self.unit != "fma":
+            message = f"the unit `{self.unit}` has no product of {format}"
+            raise PreskError(Code.E7001, message, help="the unit `fma` takes every format")
+        return Format.F32
 
 
 def _require_pair(unit: Unit, left: Format, right: Format) -> None:

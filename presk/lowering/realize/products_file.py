@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from presk.data.json_input import validate
 from presk.diag import PreskError, did_you_mean
-from presk.lowering.realize.products import Products, Unit
-from presk.types.formats import REALS, Format, format_named
+from presk.lowering.realize.products import OperandFormat, Products, Unit
+from presk.types.formats import ELEMENTS, LISTED, Format, format_named
+from presk.types.scaled import SCALED
 
 
 class _Fields(Struct, forbid_unknown_fields=True):
@@ -18,6 +19,7 @@ class _Fields(Struct, forbid_unknown_fields=True):
     cotangents: str | None = None
     output: str | None = None
     unit: Unit = "fma"
+    batched: dict[str, Any] | None = None
 
 
 class _Paths(Struct):
@@ -38,20 +40,23 @@ def read_products(
 
 
 def _products(fields: Mapping[str, Any], what: str) -> Products:
-    def format_of(name: str) -> Format:
-        if not (format := format_named(name)):
-            raise PreskError(
-                None, f"{what}: unknown format `{name}`", help=did_you_mean(name, REALS)
-            )
+    def element(name: str, known: Sequence[str] = ()) -> Format:
+        if (format := format_named(name)) is None:
+            message = f"{what}: unknown format `{name}`; it is {', '.join([LISTED, *known])}"
+            raise PreskError(None, message, help=did_you_mean(name, [*ELEMENTS, *known]))
         return format
 
+    def operand(name: str) -> OperandFormat:
+        return SCALED.get(name.lower()) or element(name, list(SCALED))
+
     read = validate(fields, _Fields, what, None)
-    left, right = map(
-        format_of, (read.inputs,) * 2 if isinstance(read.inputs, str) else read.inputs
-    )
-    cotangents = None if read.cotangents is None else format_of(read.cotangents)
-    output = None if read.output is None else format_of(read.output)
-    return Products(left, right, cotangents, read.unit, output)
+    left, right = map(operand, (read.inputs,) * 2 if isinstance(read.inputs, str) else read.inputs)
+    cotangents = None if read.cotangents is None else operand(read.cotangents)
+    output = None if read.output is None else element(read.output)
+    batched = None if read.batched is None else _products(read.batched, f"{what}, in `batched`")
+    if batched and batched.batched:
+        raise PreskError(None, f"{what}: `batched` has no `batched` of its own")
+    return Products(left, right, cotangents, read.unit, output, batched)
 
 
 def products_json(products: Products | None, paths: Mapping[str, Products]) -> dict[str, Any]:
@@ -67,4 +72,5 @@ def _json(products: Products) -> dict[str, Any]:
         "unit": None if products.unit == "fma" else products.unit,
     }
     stated = {name: str(value) for name, value in others.items() if value}
-    return {"inputs": left if left == right else [left, right], **stated}
+    batched = {"batched": _json(products.batched)} if products.batched else {}
+    return {"inputs": left if left == right else [left, right], **stated, **batched}
