@@ -114,7 +114,7 @@ class Tradeoff(LiveView):
     def picture_html(self, **state: Any) -> str:
         name = state.get("point", self.choices()[0].options[0])
         realization = self.points[name].realization
-        integers = [f"int{quant.bits}" for quant in realization.quant.values()]
+        integers = [quant.name for quant in realization.quant.values()]
         groups: dict[str, list[str]] = {
             "stored values": list(realization.storage.values()),
             "parameters": [*realization.params.values(), *integers],

@@ -5,16 +5,28 @@ typedef int32_t signed_words __attribute__((vector_size(VECTOR_BYTES), aligned(4
 typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES), aligned(4)));
 enum { PANEL_VECTORS = PRESK_PANEL / W, PREFETCH_WORDS = 768 };
 
-/* Calls f(dtype, bits, ...) with constants for the weights' type. */
+/* Calls f(dtype, bits, is_coded, ...) with constants for the weights' type. */
 #define FOR_WEIGHTS(w, f, ...)                                                                    \
     do {                                                                                          \
         if ((w)->dtype != PRESK_I64) PRESK_SPECIALIZE((w)->dtype, PRESK_F32, WITH_BITS, f, __VA_ARGS__); \
-        else if ((w)->bits == 8) f(PRESK_I64, 8, __VA_ARGS__);                                    \
-        else f(PRESK_I64, 4, __VA_ARGS__);                                                        \
+        else if ((w)->fraction_bits && (w)->bits == 8) f(PRESK_I64, 8, 1, __VA_ARGS__);           \
+        else if ((w)->fraction_bits) f(PRESK_I64, 4, 1, __VA_ARGS__);                             \
+        else if ((w)->bits == 8) f(PRESK_I64, 8, 0, __VA_ARGS__);                                 \
+        else f(PRESK_I64, 4, 0, __VA_ARGS__);                                                     \
     } while (0)
-#define WITH_BITS(dtype, f, ...) f(dtype, 8 * presk_width_of(dtype), __VA_ARGS__)
+#define WITH_BITS(dtype, f, ...) f(dtype, 8 * presk_width_of(dtype), 0, __VA_ARGS__)
 
-PRESK_INLINE vector_f32 weights_of(presk_dtype dtype, const uint32_t *row, const uint32_t *scales, int bits, int slot) {
+/* presk_uncoded, in each lane. */
+PRESK_INLINE vector_f32 uncoded(signed_words codes, int fraction_bits) {
+    signed_words is_negative = codes >> 31, rank = (codes ^ is_negative) - is_negative;
+    signed_words is_subnormal = rank < (1 << fraction_bits);
+    signed_words normal = (rank << (23 - fraction_bits)) + ((126 + fraction_bits) << 23);
+    signed_words plain = (signed_words)__builtin_convertvector(codes, vector_f32);
+    return (vector_f32)((plain & (is_subnormal | INT32_MIN)) | (normal & ~is_subnormal));
+}
+
+PRESK_INLINE vector_f32 weights_of(presk_dtype dtype, const uint32_t *row, const uint32_t *scales, int bits, int slot,
+                                   int is_coded, int fraction_bits) {
     if (dtype != PRESK_I64) {
         float lanes[W];
         for (int j = 0; j < W; j++) lanes[j] = presk_widened(dtype, row[j] >> bits * slot);
@@ -24,14 +36,15 @@ PRESK_INLINE vector_f32 weights_of(presk_dtype dtype, const uint32_t *row, const
     }
     words top = *(const words *)row << (32 - bits * (slot + 1));
     signed_words integers = (signed_words)top >> (32 - bits);
+    if (is_coded) return uncoded(integers, fraction_bits) * *(const vector_f32 *)scales;
     return __builtin_convertvector(integers, vector_f32) * *(const vector_f32 *)scales;
 }
 
 /* One row of a against `depth` rows of one panel, which start a word, `inside` rows into a group. */
-PRESK_INLINE void panel_product_of(presk_dtype dtype, int bits, const presk_weights *w, const uint32_t *group,
-                                   int64_t inside, int64_t depth, const float *a, float *c) {
+PRESK_INLINE void panel_product_of(presk_dtype dtype, int bits, int is_coded, const presk_weights *w,
+                                   const uint32_t *group, int64_t inside, int64_t depth, const float *a, float *c) {
     vector_f32 sums[PANEL_VECTORS];
-    const int slots = 32 / bits;
+    const int slots = 32 / bits, fraction_bits = w->fraction_bits;
     EACH(v, PANEL_VECTORS) sums[v] = ((vector_f32 *)c)[v];
     for (int64_t left = depth; left > 0; left -= w->group - inside, group += w->group_words, inside = 0) {
         const uint32_t *row = group + ((uint64_t)inside / slots + (dtype == PRESK_I64)) * PRESK_PANEL;
@@ -39,12 +52,12 @@ PRESK_INLINE void panel_product_of(presk_dtype dtype, int bits, const presk_weig
         for (; count >= slots; count -= slots, a += slots, row += PRESK_PANEL) {
             EACH(line, 2) __builtin_prefetch(row + PREFETCH_WORDS + 16 * line);
             EACH(slot, slots) EACH(v, PANEL_VECTORS) {
-                vector_f32 b = weights_of(dtype, row + v * W, group + v * W, bits, slot);
+                vector_f32 b = weights_of(dtype, row + v * W, group + v * W, bits, slot, is_coded, fraction_bits);
                 sums[v] = FMA_F32(a[slot] - (vector_f32){0}, b, sums[v]);
             }
         }
         for (int slot = 0; slot < count; slot++, a++) EACH(v, PANEL_VECTORS) {
-            vector_f32 b = weights_of(dtype, row + v * W, group + v * W, bits, slot);
+            vector_f32 b = weights_of(dtype, row + v * W, group + v * W, bits, slot, is_coded, fraction_bits);
             sums[v] = FMA_F32(*a - (vector_f32){0}, b, sums[v]);
         }
     }
@@ -76,8 +89,10 @@ static int resting_rows(const product *p, float *a) {
     return 1;
 }
 
-PRESK_INLINE void pack_resting_of(presk_dtype dtype, int bits, float *to, int64_t length, factor x, int64_t lines, int64_t depth) {
+PRESK_INLINE void pack_resting_of(presk_dtype dtype, int bits, int is_coded, float *to, int64_t length, factor x,
+                                  int64_t lines, int64_t depth) {
     const presk_weights *w = x.weights;
+    const int fraction_bits = w->fraction_bits;
     for (int64_t j = 0; j < parts_of(lines, NR) * NR; j += W) {
         float *line = to + j / NR * NR * length + j % NR;
         if (j >= lines) {
@@ -89,7 +104,8 @@ PRESK_INLINE void pack_resting_of(presk_dtype dtype, int bits, float *to, int64_
         for (int64_t k = 0, inside = at.k % w->group; k < depth; group += w->group_words, inside = 0) {
             for (int64_t end = least(depth, k + w->group - inside); k < end; k++, inside++) {
                 const uint32_t *row = group + ((uint64_t)inside / (32 / bits) + (dtype == PRESK_I64)) * PRESK_PANEL;
-                *(vector_f32 *)(line + k * NR) = weights_of(dtype, row, group, bits, (uint64_t)inside % (32 / bits));
+                *(vector_f32 *)(line + k * NR) =
+                    weights_of(dtype, row, group, bits, (uint64_t)inside % (32 / bits), is_coded, fraction_bits);
             }
         }
     }

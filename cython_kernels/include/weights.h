@@ -11,11 +11,20 @@
 enum { PRESK_PANEL = 32 };
 
 /* `bits` is 8 or 4 for integers, whose `dtype` is PRESK_I64. The dense matrix that this stands for
- * has k as its last axis if `transposed`. */
+ * has k as its last axis if `transposed`. With `fraction_bits`, the integers are codes. */
 typedef struct {
     int32_t dtype, bits;
-    int64_t columns, depth, group, group_words, panel_words, matrix_words, transposed;
+    int64_t columns, depth, group, group_words, panel_words, matrix_words;
+    int32_t transposed, fraction_bits;
 } presk_weights;
+
+/* A code is the signed rank of a number of a small floating type. This is that number, as a
+ * multiple of the type's least. Without fraction bits it is a plain integer. */
+static inline float presk_uncoded(int32_t code, int fraction_bits) {
+    uint32_t rank = (uint32_t)(code < 0 ? -code : code), sign = (uint32_t)code & 0x80000000u;
+    if (!fraction_bits || !(rank >> fraction_bits)) return (float)code;
+    return presk_float_of_bits(((rank << (23 - fraction_bits)) + ((126u + fraction_bits) << 23)) | sign);
+}
 
 typedef struct {
     const uint32_t *words; /* The column's first word. */
@@ -44,7 +53,7 @@ static inline float presk_weight_in(const presk_weights *w, const void *body, in
     int is_scaled = w->dtype == PRESK_I64;
     uint32_t top = group[(bit / 32 + is_scaled) * PRESK_PANEL] << (32 - w->bits - bit % 32);
     if (!is_scaled) return presk_widened((presk_dtype)w->dtype, top >> (32 - w->bits));
-    return (float)((int32_t)top >> (32 - w->bits)) * presk_float_of_bits(group[0]);
+    return presk_uncoded((int32_t)top >> (32 - w->bits), w->fraction_bits) * presk_float_of_bits(group[0]);
 }
 
 static inline float presk_weight_at(const void *weights, int64_t element) {

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from presk.api.options import CHOICES
+from presk.api.options import SCALED_CHOICES
 from presk.cli.main import report
 from presk.cli.shared import figures, options
 from presk.cli.shared.columns import print_columns
@@ -21,9 +21,9 @@ LIST_FLAGS = ("--list", "--entry", "--const", "--dim")
 @click.option("--entry", metavar="ENTRY", required=True, help="Its first argument is parameters.")
 @click.option(
     "--realize",
-    metavar=f"int8|int4|{CHOICES}|@FILE",
+    metavar=f"int8|int4|{SCALED_CHOICES}|TYPE|@FILE",
     default="f64",
-    help="Every matrix as integers, or those that a file's `quant` names.  [default: f64]",
+    help="Every matrix in that format, or those that a file's `quant` names.  [default: f64]",
 )
 @figures.inputs_options
 @options.choice(
@@ -35,7 +35,7 @@ LIST_FLAGS = ("--list", "--entry", "--const", "--dim")
 @figures.bits_option(128)
 @click.option("--list", "only_list", is_flag=True, help="List the parameters, and run nothing.")
 def command(*, file: str, entry: str, realize: str, only_list: bool, **inputs: Any) -> None:
-    """Measure the error of integer weights, apart from that of the arithmetic.
+    """Measure the error of integer or scaled weights, apart from that of the arithmetic.
 
     \b
       presk quantize gpt.psk --entry loss --list

@@ -41,7 +41,7 @@ STEP_FLAGS = {"budget", "grain", "remat", "reference", "bits", "profile"}
 @click.option(
     "--menu",
     metavar="TYPES",
-    help=f"Among {', '.join(REALS)}, int8, int4, int8/pow2 and so on.  "
+    help=f"Among {', '.join(REALS)}, int8, int4, int8/pow2, fp8, mxfp4 and so on.  "
     f"[default: {','.join(USUAL)}]",
 )
 @click.option("--quant", is_flag=True, help="Afterwards, turn matrices into integers.")

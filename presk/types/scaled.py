@@ -1,7 +1,7 @@
 """The table of scaled formats: narrow elements, of which many share a wider scale.
 
 The scales' formulas are written once, over an arithmetic that is NumPy's for a matrix at rest and
-the graph's for the operand of a product. The C runtime's `integers.c` has the same ones.
+the graph's for the operand of a product. The C runtime's `scaled.c` has the same ones.
 """
 
 from __future__ import annotations

@@ -219,7 +219,9 @@ class _Walk(Flow[_Held]):
         size = self.figures.sites[site]
         format = Format.F32 if isinstance(storage, Quant) else storage
         error = format.rounding(size)
-        if isinstance(storage, Quant):
+        if isinstance(storage, Quant) and storage.scaled:
+            error += storage.scaled.rounding(size + error)
+        elif isinstance(storage, Quant):
             steps = 2 ** (storage.bits - 1) - 1
             error += size / steps / (1 if storage.scheme == "pow2" else 2)
         return self._made(site, _within(format, size, error), format, [])

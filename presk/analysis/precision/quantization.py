@@ -23,7 +23,7 @@ from presk.types.formats import Format
 
 @dataclass(frozen=True)
 class Stored:
-    """One parameter as integers. `error` is max |w − ŵ|, which half the largest scale limits."""
+    """One parameter with scales. `error` is max |w − ŵ|, and `limit` the most that it could be."""
 
     path: str
     quant: Quant
@@ -31,6 +31,7 @@ class Stored:
     scale: float
     error: float
     bytes: int
+    limit: float
 
 
 @dataclass(frozen=True)
@@ -121,4 +122,7 @@ def _stored(path: str, weights: Array, stated: Quant, by_position: Quant) -> Sto
     integers = quantize(weights, by_position, path)
     error = gap([integers.dequantize()], [convert(weights, Format.F64)])
     scale = magnitude([integers.scales])
-    return Stored(path, stated, integers.scales.size, scale, error, integers.nbytes)
+    limit, size = scale / 2, by_position.bytes(weights.shape)
+    if (scaled := stated.scaled) and isinstance(scaled.element, Format):
+        scale, limit = scale / scaled.element.smallest, scaled.rounding(magnitude([weights]))
+    return Stored(path, stated, integers.scales.size, scale, error, size, limit)

@@ -96,8 +96,7 @@ def _bytes(case: Case, realization: Realization) -> int:
     total, storage = 0, leaf_formats(realization, entry)[0]
     for leaf, x, how in zip(leaves(ty), flatten(ty, case.args[0]), storage, strict=True):
         if isinstance(how, Quant):
-            packed = quantize(x, how, leaf.path)
-            total += packed.integers.nbytes + packed.scales.nbytes
+            total += how.bytes(np.shape(x))
         elif how is not None:
             total += np.size(x) * how.size
     return total

@@ -70,11 +70,12 @@ class Packing:
         sizes = [math.prod(self.shape[axis:]) for axis in (3, 2, 1)]
         of = self.matrices
         dtype = Format.I64 if isinstance(self.how, Quant) else self.how
-        return [dtype.code, self.bits, of.columns, of.depth, self.group, *sizes, int(of.transposed)]
+        last = int(of.transposed), self.how.fraction_bits if isinstance(self.how, Quant) else 0
+        return [dtype.code, self.bits, of.columns, of.depth, self.group, *sizes, *last]
 
     def pack(self, leaf: Array | Quantized) -> AtRest:
         packed = aligned((self.words,), WORD)
-        packed[:HEADER_WORDS] = np.frombuffer(struct.pack("=2i7q", *self.header), WORD)
+        packed[:HEADER_WORDS] = np.frombuffer(struct.pack("=2i6q2i", *self.header), WORD)
         body = packed[HEADER_WORDS:].reshape(self.shape)
         if isinstance(leaf, Quantized):
             elements = leaf.unpacked().view(np.uint8)
@@ -105,7 +106,7 @@ class Packing:
             if self.bits == 4:
                 elements = from_nibbles(elements.view(np.uint8)).reshape(columns, groups, -1)
             own_integers[...] = elements[..., : self.group].reshape(columns, -1)[:, :depth]
-        return Quantized.of(integers, scales, self.bits, axis, self.group)
+        return Quantized.of(integers, scales, self.bits, axis, self.group, self.how.fraction_bits)
 
     def reals(self, packed: Array, shape: tuple[int, ...]) -> Array:
         """The leaf of reals, of this shape, that `pack` was given."""

@@ -229,7 +229,8 @@ _machine_flags = group(
     click.option(
         "--realize",
         metavar=f"{CHOICES}|int8|int4|@FILE",
-        help="The machine types, or a realization file. Training also takes `mixed`.  "
+        help="The machine types, a scaled format for the matrices such as `mxfp4`, a recipe for "
+        "products such as `autocast-bf16`, or a realization file. Training also takes `mixed`.  "
         "[default: f64]",
     ),
     plan_option,

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
@@ -15,11 +14,14 @@ from presk.diag import Code, PreskError, did_you_mean
 from presk.lowering.realize.documents import REALIZATION, opened, write_json
 from presk.lowering.realize.products_file import products_json, read_products
 from presk.lowering.realize.realization import Order, Quant, Realization
-from presk.lowering.realize.recipes import RECIPES, recipe_named
+from presk.lowering.realize.recipes import RECIPES, recipe_name, recipe_named
+from presk.types.scaled import FLOATING, Scaled
 from presk.types.formats import ELEMENTS, LISTED, Format, format_named
 
+T = TypeVar("T")
+
 _Count = Annotated[int, Meta(ge=1, le=2**48)]
-_INTEGERS = {"int8": 8, "int4": 4}
+_MATRICES: dict[str, int | Scaled] = {"int8": 8, "int4": 4, **FLOATING}
 _SIZE_FIELDS = {"blocked": "width", "interleaved": "partials"}
 
 
@@ -36,6 +38,11 @@ class _Quant(Struct, forbid_unknown_fields=True):
     group: _Count | None = None
 
 
+class _ScaledQuant(Struct, forbid_unknown_fields=True):
+    format: str
+    over: int | str
+
+
 class _Record(Struct, forbid_unknown_fields=True):
     """Types and integer formats are read afterwards, so that a message can name their key."""
 
@@ -47,7 +54,7 @@ class _Record(Struct, forbid_unknown_fields=True):
     order: _Order | None = None
     params: dict[str, str] = {}
     quant: dict[str, dict[str, Any]] = {}
-    matrices: Literal["int8", "int4"] | None = None
+    matrices: str | None = None
     products: dict[str, Any] | None = None
     envelope: str | None = None
     dims: dict[str, Annotated[int, Meta(ge=0)]] = {}
@@ -58,8 +65,8 @@ def read_realization(spec: str | os.PathLike[str] | Mapping[str, Any] | Realizat
     match spec:
         case Realization():
             realization = spec
-        case str() if spec in _INTEGERS:
-            realization = Realization(Format.F32, matrices=_INTEGERS[spec])
+        case str() if spec.lower() in _MATRICES:
+            realization = Realization(Format.F32, matrices=_MATRICES[spec.lower()])
         case str() if not spec.startswith("@"):
             realization = recipe_named(spec) or Realization(_shorthand(spec))
         case str() | os.PathLike():
@@ -71,14 +78,20 @@ def read_realization(spec: str | os.PathLike[str] | Mapping[str, Any] | Realizat
     return realization
 
 
+def short_name(realization: Realization) -> str | None:
+    """That of a recipe or of a format for matrices, if it stands for all of the realization."""
+    name = realization.matrices_name
+    return name if name and realization == read_realization(name) else recipe_name(realization)
+
+
 def _shorthand(name: str) -> Format:
     if (format := format_named(name)) is None:
         is_file = name.endswith(".json") or os.path.isfile(name)
         raise PreskError(
             None,
             f"unknown realization `{name}`: it is {LISTED}, int8, int4 or @FILE",
-            notes=[f"the recipes for products are {', '.join(RECIPES)}"],
-            help=f"write `@{name}` to read a file" if is_file else did_you_mean(name, [*ELEMENTS, *RECIPES]),
+            notes=[f"matrices may also rest in {', '.join(FLOATING)}", f"the recipes for products are {', '.join(RECIPES)}"],
+            help=f"write `@{name}` to read a file" if is_file else did_you_mean(name, [*ELEMENTS, *_MATRICES, *RECIPES]),
         )
     return format
 
@@ -97,7 +110,11 @@ def _from_json(value: Any, name: str, what: str) -> Realization:
         return {key: format_at(name, f"`{key}`") for key, name in names.items()}
 
     def quant(path: str, fields: dict[str, Any]) -> Quant:
-        read = validate(fields, _Quant, f"{what}, in `quant` of `{path}`", None)
+        place = f"{what}, in `quant` of `{path}`"
+        if "format" in fields:
+            scaled = validate(fields, _ScaledQuant, place, None)
+            return Quant.of(_row(FLOATING, scaled.format, place), scaled.over)
+        read = validate(fields, _Quant, place, None)
         return Quant(read.bits, read.over, read.scheme, read.group)
 
     products, product_paths = read_products(record.products, what)
@@ -110,12 +127,19 @@ def _from_json(value: Any, name: str, what: str) -> Realization:
         order=Order() if record.order is None else _order(record.order, what),
         params=formats(record.params),
         quant={path: quant(path, fields) for path, fields in record.quant.items()},
-        matrices=_INTEGERS[record.matrices] if record.matrices else None,
+        matrices=None if record.matrices is None else _row(_MATRICES, record.matrices, f"{what}, in `matrices`"),
         envelope=record.envelope,
         dims=record.dims,
         products=products,
         product_paths=product_paths,
     )
+
+
+def _row(table: Mapping[str, T], name: str, place: str) -> T:
+    if name.lower() not in table:
+        message = f"{place}: unknown format `{name}`; it is {', '.join(table)}"
+        raise PreskError(None, message, help=did_you_mean(name, table))
+    return table[name.lower()]
 
 
 def _order(order: _Order, what: str) -> Order:
@@ -146,9 +170,16 @@ def write_realization(realization: Realization, path: StrPath) -> None:
     write_json(as_json(realization), path)
 
 
+def _quant_fields(quant: Quant) -> dict[str, Any]:
+    if quant.scaled:
+        return {"format": quant.name, "over": quant.over}
+    return {"bits": quant.bits, "over": quant.over, "scheme": quant.scheme, "group": quant.group}
+
+
 def _version(realization: Realization) -> int | None:
     """The first that has all its fields. Version 1 is written without its number."""
-    if realization.all_products:
+    formats = [realization.matrices, *(quant.scaled for quant in realization.quant.values())]
+    if realization.all_products or any(isinstance(x, Scaled) for x in formats):
         return 3
     return 2 if realization.dims else None
 
@@ -175,8 +206,8 @@ def as_json(realization: Realization) -> dict[str, Any]:
             "accum": names(realization.accum),
             "order": {"kind": order.kind, **size},
             "params": names(realization.params),
-            "quant": {path: stated(asdict(quant[path])) for path in sorted(quant)},
-            "matrices": realization.matrices and f"int{realization.matrices}",
+            "quant": {path: stated(_quant_fields(quant[path])) for path in sorted(quant)},
+            "matrices": realization.matrices_name,
             "products": products_json(realization.products, realization.product_paths),
             "envelope": realization.envelope,
             "dims": dict(sorted(realization.dims.items())),

@@ -23,16 +23,22 @@ TIED_BITS = 8
 
 def with_matrices(realization: Realization, core: Core, entry: Entry) -> Realization:
     """The realization with its `matrices` spelled out in `quant`."""
-    bits = realization.matrices
-    if bits is None:
+    format, name = realization.matrices, realization.matrices_name
+    if format is None:
         return realization
     axes = scale_axes(core, entry)
     if not axes:
-        message = f"int{bits} stores the matrices of a parameter tree, and `{entry.name}` has none"
+        message = f"{name} stores the matrices of a parameter tree, and `{entry.name}` has none"
         raise PreskError(Code.E7001, message, help="use f32")
     free = (path for path in axes if path not in realization.params)
-    widths = dict.fromkeys(tied_tables(core, entry), max(bits, TIED_BITS))
-    quant = {path: Quant(widths.get(path, bits), axes[path], group=GROUP) for path in free}
+    tied = tied_tables(core, entry)
+
+    def stored(path: str) -> Quant:
+        own = Quant(format, axes[path], group=GROUP) if isinstance(format, int) else Quant.of(format, axes[path])
+        is_too_coarse = path in tied and own.bits < TIED_BITS
+        return Quant(TIED_BITS, axes[path], group=GROUP) if is_too_coarse else own
+
+    quant = {path: stored(path) for path in free}
     return replace(realization, quant={**quant, **realization.quant}, matrices=None)
 
 

@@ -51,8 +51,8 @@ def leaf_formats(realization: Realization, entry: Entry) -> list[list[Storage]]:
 def require_master_weights(realization: Realization) -> None:
     """Refuse a realization for training, if it keeps any weight outside its `default`."""
     if realization.matrices:
-        message = f"training cannot keep its weights as int{realization.matrices}"
-        raise PreskError(Code.E7001, message, help="train in f32, and then serve the integers")
+        message = f"training cannot keep its weights as {realization.matrices_name}"
+        raise PreskError(Code.E7001, message, help="train in f32, and then serve it in that format")
     for field, paths in (("params", realization.params), ("quant", realization.quant)):
         if paths:
             raise PreskError(
@@ -85,6 +85,7 @@ def _named(realization: Realization, entry: Entry) -> dict[str, Format | Quant]:
         for leaf in leaves(entry.parameters[0].type)
         if isinstance(leaf.type, TensorType) and is_real(leaf.type)
     }
+    stacks = {leaf.path: len(leaf.stacks) for leaf in leaves(entry.parameters[0].type)}
     for path, storage in stated.items():
         if path not in reals:
             field = "quant" if isinstance(storage, Quant) else "params"
@@ -96,6 +97,8 @@ def _named(realization: Realization, entry: Entry) -> dict[str, Format | Quant]:
             )
         if isinstance(storage, Quant):
             stated[path] = replace(storage, over=_axis(storage.over, reals[path], path))
+        if isinstance(own := stated[path], Quant) and own.scaled:
+            stated[path] = replace(own, stacks=stacks[path])
     return stated
 
 

@@ -17,6 +17,8 @@ from presk.data.reals import convert
 from presk.diag import Code, PreskError
 from presk.lowering.realize.realization import Quant
 from presk.types.formats import Format
+from presk.types.scaled import Scaled, elements, own_scale, tensor_scale
+from presk.lowering.realize.codes import Doubles, Singles, coded, single, uncoded
 
 # Elements handled at a time, so that the binary64 temporaries stay small.
 _BLOCK = 1 << 17
@@ -29,7 +31,8 @@ class Quantized:
 
     `integers` is flat and row-major: int8, or for 4 bits uint8 with two two's-complement elements
     each, the one of even index in the low nibble. `scales` is float32, and has `shape` with the
-    number of runs in place of the length of `axis`. `group` is the length of a full run.
+    number of runs in place of the length of `axis`. `group` is the length of a full run. With
+    `fraction_bits` the integers are codes, and what they stand for is multiplied.
     """
 
     shape: tuple[int, ...]
@@ -38,16 +41,16 @@ class Quantized:
     group: int
     integers: NDArray[Any]
     scales: NDArray[np.float32]
+    fraction_bits: int = 0
 
     @staticmethod
     def of(
-        integers: NDArray[np.int8], scales: NDArray[np.float32], bits: int, axis: int, group: int
+        integers: NDArray[np.int8], scales: NDArray[np.float32], bits: int, axis: int, group: int, fraction_bits: int = 0
     ) -> Quantized:
         """From one integer for each element."""
         flat = integers.reshape(-1)
-        return Quantized(
-            integers.shape, bits, axis, group, flat if bits == 8 else _pack(flat), scales
-        )
+        held = flat if bits == 8 else _pack(flat)
+        return Quantized(integers.shape, bits, axis, group, held, scales, fraction_bits)
 
     @property
     def nbytes(self) -> int:
@@ -65,10 +68,10 @@ class Quantized:
         out = np.empty(integers.shape, Format.F32.numpy)
         runs = np.arange(integers.shape[1]) // self.group
         for block in _blocks(integers.shape):
+            own = integers[block]
+            multiples = uncoded(own, self.fraction_bits) if self.fraction_bits else own
             # The product is exact in binary64, so rounding it gives the one `f32` product.
-            out[block] = convert(
-                integers[block] * convert(scales[block], Format.F64)[:, runs], Format.F32
-            )
+            out[block] = convert(multiples * convert(scales[block], Format.F64)[:, runs], Format.F32)
         return out.reshape(self.shape)
 
 
@@ -83,34 +86,103 @@ def quantize(
     axis = range(weights.ndim)[quant.over]
     length = weights.shape[axis]
     group = max(1, min(quant.group or length, length))
-    limit = 2 ** (quant.bits - 1) - 1
-    starts, runs = np.arange(0, length, group), np.arange(length) // group
 
     source = _around(weights, axis)
     integers = np.zeros(source.shape, np.int8)
     scales = np.zeros(
-        (*weights.shape[:axis], len(starts), *weights.shape[axis + 1 :]), Format.F32.numpy
+        (*weights.shape[:axis], -(-length // group), *weights.shape[axis + 1 :]), Format.F32.numpy
     )
+    given = None if known is None else _around(known, axis)
+    if quant.scaled:
+        tops = _tops(source, quant.tensors(weights.shape), quant, path)
+        _fill_scaled(integers, _around(scales, axis), source, quant.scaled, group, tops, given)
+    else:
+        _fill_integers(integers, _around(scales, axis), source, quant, group, path, given)
+    integers = integers.reshape(weights.shape)
+    return Quantized.of(integers, scales, quant.bits, axis, group, quant.fraction_bits)
+
+
+def _fill_integers(
+    integers: NDArray[np.int8],
+    scales: NDArray[np.float32],
+    source: NDArray[Any],
+    quant: Quant,
+    group: int,
+    path: str,
+    known: NDArray[np.float32] | None,
+) -> None:
+    """All have three axes."""
+    limit, (starts, runs) = 2 ** (quant.bits - 1) - 1, _runs(source.shape[1], group)
     for block in _blocks(source.shape):
         values = convert(source[block], Format.F64)
         peaks = np.maximum.reduceat(np.abs(values), starts, axis=1)
         chosen = (
-            _scale(peaks, limit, quant.scheme) if known is None else _around(known, axis)[block]
+            _scale(peaks, limit, quant.scheme) if known is None else known[block]
         )
         narrow = convert(chosen, Format.F32)
         wide = convert(narrow, Format.F64)
         if not np.isfinite(peaks).all() or not np.isfinite(convert(wide * limit, Format.F32)).all():
-            raise PreskError(
-                Code.E7001,
-                f"`{path}` cannot be stored as int{quant.bits}: it holds {_worst(values)}",
-                help="integer weights stand for finite f32 values",
-            )
-        _around(scales, axis)[block] = narrow
+            raise _unstorable(path, quant, values)
+        scales[block] = narrow
         divisors = np.where(wide == 0, np.inf, wide)[:, runs]
         with np.errstate(under="ignore"):
             integers[block] = np.clip(np.rint(values / divisors), -limit, limit)
 
-    return Quantized.of(integers.reshape(weights.shape), scales, quant.bits, axis, group)
+
+def _runs(length: int, group: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Where each run starts, and the run of each position."""
+    return np.arange(0, length, group), np.arange(length) // group
+
+
+def _unstorable(path: str, quant: Quant, values: NDArray[np.float64]) -> PreskError:
+    return PreskError(
+        Code.E7001,
+        f"`{path}` cannot be stored as {quant.name}: it holds {_worst(values)}",
+        help=f"{'scaled' if quant.scaled else 'integer'} weights stand for finite f32 values",
+    )
+
+
+def _tops(source: NDArray[Any], tensors: int, quant: Quant, path: str) -> Doubles:
+    """For each position of the first of three axes, the largest magnitude in its tensor."""
+    tops = np.zeros(len(source))
+    for block in _blocks(source.shape):
+        values = convert(source[block], Format.F64)
+        peaks = single(np.abs(values).max(axis=(1, 2)))
+        if not np.isfinite(peaks).all():
+            raise _unstorable(path, quant, values)
+        tops[block[0]] = np.maximum(tops[block[0]], peaks)
+    if not tops.size:
+        return tops
+    return np.repeat(tops.reshape(tensors, -1).max(axis=1), len(source) // tensors)
+
+
+def _fill_scaled(
+    codes: NDArray[np.int8],
+    scales: NDArray[np.float32],
+    source: NDArray[Any],
+    format: Scaled,
+    group: int,
+    tops: Doubles,
+    known: NDArray[np.float32] | None,
+) -> None:
+    """All have three axes. A stored scale has the tensor's in it, and the least element."""
+    m, element = Singles(), format.element
+    assert isinstance(element, Format)
+    starts, runs = _runs(source.shape[1], group)
+    for block in _blocks(source.shape):
+        values, top = single(source[block]), tops[block[0], None, None]
+        outer = tensor_scale(m, format, top) if format.scaling == "nv" else None
+        if known is not None:
+            scale, outer = convert(known[block], Format.F64) / element.smallest, None
+        else:
+            peaks = np.maximum.reduceat(np.abs(values), starts, axis=1)
+            shared = np.broadcast_to(top, peaks.shape) if format.scaling == "tensor" else peaks
+            scale = own_scale(m, format, shared, outer)
+        whole = scale if outer is None else m.times(scale, outer)
+        scales[block] = convert(whole * element.smallest, Format.F32)
+        with np.errstate(under="ignore"):
+            rounded = elements(m, format, values, scale[:, runs], outer)
+        codes[block] = coded(rounded / element.smallest, element.fraction_bits)
 
 
 def from_nibbles(pairs: NDArray[Any]) -> NDArray[np.int8]:

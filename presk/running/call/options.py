@@ -14,9 +14,8 @@ from presk.backends.device import Backend, CudaDevice
 from presk.diag import Code, NoDeviceError, PreskError
 from presk.diag.spelling import option
 from presk.diag.text import brief
-from presk.lowering.realize.file import read_realization
+from presk.lowering.realize.file import read_realization, short_name
 from presk.lowering.realize.realization import Realization
-from presk.lowering.realize.recipes import recipe_name
 from presk.running.call.numbers import MAX_BITS, MAX_THREADS, MIN_BITS, natural, one_of
 from presk.running.call.settings import switch
 from presk.running.pipeline import Options
@@ -121,9 +120,7 @@ def describe(options: Options, dims: Mapping[str, int]) -> str:
     realization, where = options.realization, options.where
     if options.device.is_exact:
         arithmetic = f"the reference at {options.bits} bits"
-    elif realization.matrices and realization == read_realization(f"int{realization.matrices}"):
-        arithmetic = f"{where}, int{realization.matrices}"
-    elif name := recipe_name(realization):
+    elif name := short_name(realization):
         arithmetic = f"{where}, {name}"
     elif _is_mixed(realization):
         arithmetic = f"{where}, mixed"

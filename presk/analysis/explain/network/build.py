@@ -117,7 +117,7 @@ class _Builder(Evaluator):
         elif ty.element is not Element.REAL:
             dtype = storage = cost.INTEGER
         else:
-            dtype = f"int{storage.bits}" if isinstance(storage, Quant) else str(storage)
+            dtype = storage.name if isinstance(storage, Quant) else str(storage)
         return site, ty, at, dtype, cost.size(at, storage)
 
     def _site(self, frame: Frame, number: int) -> str:

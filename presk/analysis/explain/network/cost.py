@@ -40,6 +40,4 @@ def size(ty: Type, storage: str | Storage) -> int:
     count = elements(ty)
     if not isinstance(storage, Quant):
         return count * WIDTHS[storage or INTEGER]
-    length = max(1, ty.extents[int(storage.over)])
-    scales = count // length * math.ceil(length / (storage.group or length))
-    return (count * storage.bits + 7) // 8 + scales * WIDTHS["f32"]
+    return storage.bytes(ty.extents)

@@ -12,6 +12,7 @@ from presk.analysis.explain.network.model import Network, Node
 from presk.analysis.explain.network.opening import unnumbered
 from presk.diag import PreskError, did_you_mean
 from presk.diag.quantities import scaled
+from presk.types.scaled import FLOATING
 from presk.types.formats import NARROW
 
 CATEGORIES = {
@@ -21,6 +22,7 @@ CATEGORIES = {
         **{format.value: palette.ORANGE for format in NARROW},
         "int8": palette.PURPLE,
         "int4": palette.VERMILION,
+        **dict.fromkeys(FLOATING, palette.ORANGE),
     },
     "kind": {
         "stack": palette.PURPLE,

@@ -16,6 +16,7 @@ from presk.backends.arguments import Resident
 from presk.backends.device import RESIDENT, Executable
 from presk.core.work import elements
 from presk.data.listeners import Progress
+from presk.lowering.realize.file import short_name
 from presk.lowering.realize.realization import Realization
 from presk.running.call.compiler import Compiled
 from presk.running.pipeline import Options, Pipeline
@@ -68,7 +69,7 @@ def copy_bytes(pipeline: Pipeline, dims: Mapping[str, int]) -> int:
 def label_of(realization: Realization) -> str:
     if realization == Realization(realization.default):
         return realization.default.value
-    return f"int{realization.matrices}" if realization.matrices else f"{realization.default}+mixed"
+    return realization.matrices_name or short_name(realization) or f"{realization.default}+mixed"
 
 
 def rows(options: Options, *, native_only: bool) -> dict[str, Options]:

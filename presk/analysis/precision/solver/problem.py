@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,8 @@ from presk.analysis.precision.envelope import LARGEST, Figures
 from presk.analysis.precision.packed import held_bytes, packing_of
 from presk.analysis.precision.record import sizes_of
 from presk.analysis.precision.sensitivity import Sensitivities
-from presk.analysis.precision.solver.settings import Menu, Scheme, Settings
+from presk.analysis.precision.solver.settings import Menu, Scheme, Settings, quant_of
+from presk.types.scaled import Scaled
 from presk.analysis.precision.tape import Array
 from presk.backends.cpu.packed import Matrices
 from presk.core.ir import site_name
@@ -34,7 +35,7 @@ Assignment = Mapping[str, Rung]
 
 
 def rung_name(rung: Rung) -> str:
-    return f"int{rung.bits}/{rung.scheme}" if isinstance(rung, Quant) else rung.value
+    return rung.full_name if isinstance(rung, Quant) else rung.value
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,24 +51,26 @@ class Weights:
     matrices: Matrices | None
     # Whether it is both looked up and read by a product.
     is_tied: bool
+    # How many of its first axes count layers.
+    stacks: int = 0
 
     @property
     def takes_integers(self) -> bool:
         """Whether they would stay integers in memory."""
         return bool(self.quants([(8, "absmax")]))
 
-    def quants(self, integers: Iterable[tuple[int, Scheme]]) -> list[Quant]:
+    def quants(self, integers: Iterable[tuple[int, Scheme | Scaled]]) -> list[Quant]:
         """Those of these widths and schemes that it may take."""
         if self.axis is None:
             return []
         least = TIED_BITS if self.is_tied else 0
-        quants = (Quant(bits, self.axis, scheme, GROUP) for bits, scheme in integers)
+        quants = (quant_of(bits, scheme, self.axis) for bits, scheme in integers)
         shape = self.array.shape
         return [x for x in quants if x.bits >= least and packing_of(shape, self.matrices, x)]
 
     def change(self, quant: Quant) -> Array:
         """ŵ − w."""
-        stored = quantize(self.array, quant, self.path).dequantize()
+        stored = quantize(self.array, replace(quant, stacks=self.stacks), self.path).dequantize()
         return np.asarray(stored - convert(self.array, Format.F64))
 
 
@@ -240,8 +243,8 @@ def parameters_of(case: Case, packed: Mapping[str, Matrices] | None = None) -> d
     arrays = {leaf.path: np.asarray(x) for leaf, x in pairs}
     own, forms = (x for x in case.structure.arguments.values() if x.position == 0), packed or {}
     return {
-        path: Weights(path, readers, arrays[path], axes.get(path), forms.get(path), path in tied)
-        for path, readers in ((x.leaf.path, x.readers) for x in own)
+        path: Weights(path, readers, arrays[path], axes.get(path), forms.get(path), path in tied, stacks)
+        for path, readers, stacks in ((x.leaf.path, x.readers, len(x.leaf.stacks)) for x in own)
     }
 
 

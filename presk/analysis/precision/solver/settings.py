@@ -10,6 +10,9 @@ from typing import Literal
 from presk.analysis.lab.tune.profile import Profile, load_profile
 from presk.diag import PreskError
 from presk.diag.spelling import option
+from presk.lowering.realize.matrices import GROUP
+from presk.lowering.realize.realization import Quant
+from presk.types.scaled import FLOATING, Scaled
 from presk.running.call.numbers import finite, natural, one_of
 from presk.types.formats import REALS, USUAL, Format
 
@@ -18,19 +21,20 @@ SCHEMES: tuple[Scheme, ...] = ("absmax", "pow2")
 DEFAULT_BUDGET = 1e-3
 
 _FLOATS = tuple(format.value for format in REALS)
-_INTEGERS = {
+_INTEGERS: dict[str, list[tuple[int, Scheme | Scaled]]] = {
     f"int{bits}{suffix}": [(bits, scheme) for scheme in schemes]
     for bits in (8, 4)
     for suffix, schemes in [("", SCHEMES), *((f"/{scheme}", [scheme]) for scheme in SCHEMES)]
 }
+_INTEGERS |= {name: [(row.bits, row)] for name, row in FLOATING.items()}
 
 
 @dataclass(frozen=True)
 class Menu:
-    """Widest first. An integer rung is a number of bits and a scheme."""
+    """Widest first. An integer rung is a number of bits, and a scheme or a scaled format."""
 
     floats: tuple[Format, ...]
-    integers: tuple[tuple[int, Scheme], ...]
+    integers: tuple[tuple[int, Scheme | Scaled], ...]
 
     def up_to(self, base: Format) -> Menu:
         """With this type in the place of `f64`."""
@@ -38,7 +42,11 @@ class Menu:
         return Menu(tuple(floats), self.integers)
 
     def __str__(self) -> str:
-        return ", ".join([*self.floats, *(f"int{bits}/{scheme}" for bits, scheme in self.integers)])
+        return ", ".join([*self.floats, *(quant_of(*rung, 0).full_name for rung in self.integers)])
+
+
+def quant_of(bits: int, scheme: Scheme | Scaled, axis: int) -> Quant:
+    return Quant.of(scheme, axis) if isinstance(scheme, Scaled) else Quant(bits, axis, scheme, GROUP)
 
 
 def read_menu(menu: str | Sequence[str]) -> Menu:
@@ -50,7 +58,7 @@ def read_menu(menu: str | Sequence[str]) -> Menu:
             None, f"the menu needs {' or '.join(REALS)}: only parameters can be integers"
         )
     integers = {integer for rung in rungs for integer in _INTEGERS.get(rung, ())}
-    return Menu(floats, tuple(sorted(integers, key=lambda integer: (-integer[0], integer[1]))))
+    return Menu(floats, tuple(sorted(integers, key=lambda integer: (-integer[0], str(integer[1])))))
 
 
 @dataclass(frozen=True)

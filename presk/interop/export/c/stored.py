@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from presk.backends.cpu.packing import Packing
 from presk.data.container import Layout
 from presk.data.leaf_table import table_line
+from presk.data.nearest import Rounding
 from presk.interop.export.c.text import listed, string
 from presk.lowering.realize.realization import Quant
 from presk.lowering.schedule.liveness import rounded
@@ -28,13 +29,19 @@ class Channels:
     group: int
     bits: int
     scheme: str
+    element: int = 0
+    tensors: int = 0
 
     @staticmethod
     def of(shape: Sequence[int], quant: Quant) -> Channels:
         assert isinstance(quant.over, int)
         before, k, after = shape[: quant.over], shape[quant.over], shape[quant.over + 1 :]
         group = max(1, min(quant.group or k, k))
-        return Channels(math.prod(before), k, math.prod(after), group, quant.bits, quant.scheme)
+        sizes = math.prod(before), k, math.prod(after), group, quant.bits
+        if (scaled := quant.scaled) and isinstance(scaled.element, Format):
+            element = Rounding(scaled.element, saturate=True).code
+            return Channels(*sizes, f"by_{scaled.scaling}", element, quant.tensors(shape))
+        return Channels(*sizes, quant.scheme)
 
     @property
     def elements(self) -> int:
@@ -48,7 +55,7 @@ class Channels:
 
     def __str__(self) -> str:
         numbers = f"{self.outer}, {self.k}, {self.inner}, {self.group}, {self.bits}"
-        return f"{{{numbers}, PRESK_{self.scheme.upper()}}}"
+        return f"{{{numbers}, PRESK_{self.scheme.upper()}, {self.element}, {self.tensors}}}"
 
 
 @dataclass(frozen=True)

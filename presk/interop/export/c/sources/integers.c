@@ -10,6 +10,13 @@ static inline int integer_at(const void *q, int bits, int64_t element) {
     return ((((const uint8_t *)q)[element >> 1] >> 4 * (element & 1) & 15) ^ 8) - 8;
 }
 
+static inline void put_integer(void *q, int bits, int64_t element, int integer) {
+    if (bits == 8) ((int8_t *)q)[element] = (int8_t)integer;
+    else ((uint8_t *)q)[element >> 1] |= (uint8_t)((integer & 15) << 4 * (element & 1));
+}
+
+#include "scaled.c"
+
 static float scale_of(double peak, int limit, presk_scheme scheme) {
     if (scheme == PRESK_ABSMAX || peak == 0) return (float)(peak / limit);
     /* With peak = f 2^e and limit = g 2^d, the least power is 2^(e - d), or twice that if f > g. */
@@ -37,8 +44,7 @@ static int quantize_run(void *q, float *s, const double *w, const presk_channels
         for (int64_t j = 0, e = first + i * c->inner; j < width; j++, e++) {
             double nearest = s[j] == 0 ? 0 : rint(w[e] / (double)s[j]);
             int integer = nearest > limit ? limit : nearest < -limit ? -limit : (int)nearest;
-            if (c->bits == 8) ((int8_t *)q)[e] = (int8_t)integer;
-            else ((uint8_t *)q)[e >> 1] |= (uint8_t)((integer & 15) << 4 * (e & 1));
+            put_integer(q, c->bits, e, integer);
         }
     }
     return 0;
@@ -49,8 +55,8 @@ int presk_quantize_groups(void *q, float *s, const double *w, const presk_channe
         return presk_fail(7001, "integer weights have 8 or 4 bits, in groups of at least 1");
     if (c->bits == 4) memset(q, 0, (size_t)(c->outer * c->k * c->inner + 1) / 2);
     uint64_t mode = presk_enter_float_mode();
-    int failed = 0;
-    for (int64_t run = 0, runs = runs_of(c); !failed && run < c->outer * runs; run++) {
+    int failed = c->element ? quantize_scaled(q, s, w, c) : 0;
+    for (int64_t run = 0, runs = runs_of(c); !c->element && !failed && run < c->outer * runs; run++) {
         int64_t k = run % runs * c->group, length = c->k - k < c->group ? c->k - k : c->group;
         for (int64_t j = 0; !failed && j < c->inner; j += SIDE_BY_SIDE)
             failed = quantize_run(q, s + run * c->inner + j, w, c, (run / runs * c->k + k) * c->inner + j,
@@ -62,7 +68,7 @@ int presk_quantize_groups(void *q, float *s, const double *w, const presk_channe
 
 int presk_quantize(void *q, float *s, const double *w, int64_t outer, int64_t k, int64_t inner,
                    int bits, presk_scheme scheme) {
-    return presk_quantize_groups(q, s, w, &(presk_channels){outer, k, inner, k ? k : 1, bits, scheme});
+    return presk_quantize_groups(q, s, w, &(presk_channels){outer, k, inner, k ? k : 1, bits, scheme, 0, 0});
 }
 
 typedef struct {
@@ -99,7 +105,11 @@ static void dequantize_task(void *context, int64_t task, int64_t worker) {
         if (c->inner == 1 && n > c->k - k) n = c->k - k;
         if (n > end - done) n = end - done;
         float *out = job->out + done;
-        if (c->bits == 8 && c->inner > 1) scale_integers(out, job->q, 8, e, s, 1, n);
+        if (c->element) {
+            int fraction_bits = presk_rounding_of(c->element).fraction_bits;
+            for (int64_t i = 0; i < n; i++)
+                out[i] = presk_uncoded(integer_at(job->q, c->bits, e + i), fraction_bits) * s[c->inner > 1 ? i : 0];
+        } else if (c->bits == 8 && c->inner > 1) scale_integers(out, job->q, 8, e, s, 1, n);
         else if (c->bits == 8) scale_integers(out, job->q, 8, e, s, 0, n);
         else if (c->inner > 1) scale_integers(out, job->q, 4, e, s, 1, n);
         else scale_integers(out, job->q, 4, e, s, 0, n);

@@ -89,13 +89,17 @@ typedef struct {
     const uint8_t *q;
     const float *s;
 } presk_q4;
-typedef enum { PRESK_ABSMAX, PRESK_POW2 } presk_scheme;
+/* The first two are for integers, and the others for the floating scaled formats. */
+typedef enum { PRESK_ABSMAX, PRESK_POW2, PRESK_BY_TENSOR, PRESK_BY_ROW, PRESK_BY_MX, PRESK_BY_NV } presk_scheme;
 
 /* Weights of the shape outer x k x inner, with one scale for each run of `group` along k. */
 typedef struct {
     int64_t outer, k, inner, group;
     int bits;
     presk_scheme scheme;
+    /* For a floating format: its elements' rounding, for presk_nearest, and the layers in `outer`. */
+    int element;
+    int64_t tensors;
 } presk_channels;
 
 int presk_quantize_groups(void *q, float *s, const double *w, const presk_channels *channels);
