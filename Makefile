@@ -24,7 +24,7 @@ QUICK := $(addprefix tests/,diag diagnostics types core data language/syntax lan
 demo: .venv/.base .venv/.kernels
 	$(BIN)/presk demo
 
-test: lint
+test: lint .venv/.oracles
 	$(BIN)/pytest -n 2 -rsfE
 
 check: lint
@@ -158,6 +158,11 @@ ulp: .venv/.base .venv/.kernels
 	touch $@ .venv/.kernels
 
 .venv/.dev .venv/.bench: .venv/.torch
+
+# The oracle for NVFP4 stays off the path, where `transformers` would import it for every test.
+.venv/.oracles: | .venv/.created
+	$(PIP) --no-deps --upgrade --target .venv/oracles torchao==0.18.0
+	touch $@
 
 # llama.cpp is a fair peer only when it is built for this machine's vector instructions.
 .venv/.llama: | .venv/.created

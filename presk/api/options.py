@@ -21,6 +21,7 @@ from presk.running.call.numbers import (
     MIN_BITS,
     natural,
 )
+from presk.types.scaled import SCALED_CHOICES
 from presk.types.formats import CHOICES, REALS, USUAL
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CHOICES",
+    "SCALED_CHOICES",
     "KEYWORDS",
     "MAX_BITS",
     "MAX_COUNT",

@@ -29,7 +29,7 @@ SECTIONS = {
     "Precision": {
         "calibrate": "Record the size of every value, for `check` and `solve`.",
         "solve": "Choose the cheapest types within an error budget.",
-        "quantize": "Measure the error of integer weights.",
+        "quantize": "Measure the error of integer or scaled weights.",
     },
     "Speed": {
         "bench": "Time a function, or calibrate a profile of this machine.",

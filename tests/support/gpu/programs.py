@@ -11,7 +11,7 @@ def texts_of(pipeline, dims):
     return Grids(pipeline.options.machine.packed(pipeline.host(dims)), dims).texts()
 
 
-def differing(seeds):
+def differing(seeds, case_of=case_of):
     """The seeds whose results have other bits. All their kernels are built as one module."""
     cases = [case_of(seed) for seed in seeds]
     pipelines = [case.pipeline("native", gpu=0) for case in cases]

@@ -58,8 +58,8 @@ QUICK = Compiler(VARIANTS[0], flags="-O1")
 
 
 class Trial:
-    def __init__(self, seed, thorough=False):
-        self.case = case_of(seed)
+    def __init__(self, seed, thorough=False, case=None):
+        self.case = case or case_of(seed)
         rng, long = random.Random(f"trial {seed}"), is_long(seed) or thorough
         others = ["unmerged"] + ["recomputing"] * ("grad(" in self.case.program.text)
         forms = ["merged", *(others if long else [rng.choice(others)] * (rng.random() < 0.3))]
