@@ -21,15 +21,14 @@ from presk.running.call.numbers import (
     MIN_BITS,
     natural,
 )
-from presk.types.scaled import SCALED_CHOICES
 from presk.types.formats import CHOICES, REALS, USUAL
+from presk.types.scaled import SCALED_CHOICES
 
 if TYPE_CHECKING:
     from presk.running.pipeline import Options as Options
 
 __all__ = [
     "CHOICES",
-    "SCALED_CHOICES",
     "KEYWORDS",
     "MAX_BITS",
     "MAX_COUNT",
@@ -40,6 +39,7 @@ __all__ = [
     "MAX_THREADS",
     "MIN_BITS",
     "REALS",
+    "SCALED_CHOICES",
     "USUAL",
     "Dims",
     "compiler_options",

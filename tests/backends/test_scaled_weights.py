@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 import presk
+from presk.api.errors import dequantized
+from presk.api.precision import quantize as measure
+from presk.api.precision import solve_call
 from presk.backends.arguments import Integers
 from presk.backends.cpu.packed import Matrices
 from presk.backends.cpu.packing import Packing
+from presk.lowering.realize.file import as_json, read_realization
 from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant
 from presk.types.scaled import FLOATING
@@ -26,7 +30,8 @@ module Layer {
 module Net {
   use layers : stack{2}(Layer)
   param head : ℝ[class: 40, in: 75]  init = xavier_uniform
-  fn apply(x : ℝ[batch: B, in: 75]) -> ℝ[batch: B, class: 40] = ein[batch, class](layers.apply(x) * head)
+  fn apply(x : ℝ[batch: B, in: 75]) -> ℝ[batch: B, class: 40] =
+    ein[batch, class](layers.apply(x) * head)
 }
 fn predict(θ : params Net, x : ℝ[batch: B, in: 75]) -> ℝ[batch: B, class: 40] = Net.apply(θ, x)
 """
@@ -37,8 +42,6 @@ WEIGHTS = {"layers.weight": LAYERS, "head": rows_of(40, 75, 3)}
 
 @pytest.mark.parametrize("name", [*MX, *FP8])
 def test_each_layer_is_the_oracles_along_its_contracted_axis(name):
-    from presk.api.errors import dequantized
-
     stored = dequantized(PROGRAM.compile("predict", realize=name, backend="kernel"), WEIGHTS)
     assert np.array_equal(stored["head"][:9], denoted(name, WEIGHTS["head"])[:9])
     if name in FP8:
@@ -48,7 +51,9 @@ def test_each_layer_is_the_oracles_along_its_contracted_axis(name):
 
 @pytest.mark.parametrize("name", FLOATING)
 def test_packed_products_have_the_bits_of_the_values_that_the_codes_denote(name):
-    native, kernel = (PROGRAM.compile("predict", realize=name, backend=x) for x in ("native", "kernel"))
+    native, kernel = (
+        PROGRAM.compile("predict", realize=name, backend=x) for x in ("native", "kernel")
+    )
     bound = native.bind(WEIGHTS)
     for x in (rows_of(2, 75, 4)[:1], rows_of(37, 75, 4)):
         assert bound(x).tobytes() == kernel(WEIGHTS, x).tobytes()
@@ -77,8 +82,6 @@ def test_weights_that_are_not_finite_in_f32_are_refused():
     ("name", "row", "further"), [("mxfp6", 56.25 + 3, 0), ("nvfp4", 37.5 + 5, 12), ("fp8", 75, 12)]
 )
 def test_quantize_counts_the_formats_own_bytes(name, row, further, cli, tmp_path):
-    from presk.api.precision import quantize as measure
-
     (path := tmp_path / "net.psk").write_text(SOURCE, "utf-8")
     report = measure(path, "predict", name, dims={"B": 2}, reference="f64", backend="kernel")
     assert report.bytes == np.ceil(190 * row) + further and not report.expanded
@@ -90,16 +93,14 @@ def test_quantize_counts_the_formats_own_bytes(name, row, further, cli, tmp_path
     assert f" {name} " in cli("quantize", path, *words, "--reference", "f64").stdout
 
 
-def test_the_solver_takes_scaled_formats_from_its_menu(cli, tmp_path):
-    (path := tmp_path / "net.psk").write_text(SOURCE, "utf-8")
-    words = ["--entry", "predict", "--dim", "B=2", "--menu", "f32,fp8,mxfp4", "--reference", "f64"]
-    chosen = {}
-    for budget in (0.3, 30):
-        done = cli("solve", path, *words, "--budget", budget, "--estimate", "rss", "--out", "r.json")
-        assert done.exit_code == 0, done.stderr
-        quant = json.loads((tmp_path / "r.json").read_text())["quant"]
-        chosen[budget] = {fields["format"] for fields in quant.values()}
-    assert "fp8" in chosen[0.3] and chosen[30] == {"mxfp4"}
+def test_the_solver_takes_scaled_formats_from_its_menu():
+    fn, x = PROGRAM.compile("predict", backend="kernel"), rows_of(2, 75, 4)
+    for budget, name in ((0.1, "fp8"), (30, "mxfp4")):
+        found = solve_call(fn, WEIGHTS, x, budget=budget, menu="f32,fp8,mxfp4", narrow="measured")
+        assert name in {quant.name for quant in found.realization.quant.values()}
+        assert read_realization(as_json(found.realization)) == found.realization
+        run = PROGRAM.compile("predict", realize=found.realization, backend="kernel")
+        assert np.abs(run(WEIGHTS, x) - fn(WEIGHTS, x)).max() <= found.budget
 
 
 def test_a_c_export_scales_weights_as_python_does(tmp_path):
@@ -114,6 +115,8 @@ def test_a_c_export_scales_weights_as_python_does(tmp_path):
     (tmp_path / "r.json").write_text(json.dumps({"default": "f32", "quant": quant}))
     words = ["--entry", "Net.apply", "--dim", "B=2", "--realize", f"@{tmp_path / 'r.json'}"]
     folder = tmp_path / "c"
-    c_export.presk("export", tmp_path / "net.psk", "--target", "c", "--no-exact", *words, "-o", folder)
+    c_export.presk(
+        "export", tmp_path / "net.psk", "--target", "c", "--no-exact", *words, "-o", folder
+    )
     c_export.build(folder)
     assert c_export.output(folder) == c_export.native(folder)

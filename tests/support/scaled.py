@@ -77,6 +77,8 @@ def by_torchao(matrices):
     with tempfile.NamedTemporaryFile() as results:
         environment = os.environ | {"PYTHONPATH": str(ORACLES)}
         command = [sys.executable, "-c", TORCHAO, results.name]
-        done = subprocess.run(command, input=pickle.dumps(matrices), env=environment, capture_output=True)
+        done = subprocess.run(
+            command, input=pickle.dumps(matrices), env=environment, capture_output=True
+        )
         assert done.returncode == 0, done.stderr.decode()
         return pickle.load(results)

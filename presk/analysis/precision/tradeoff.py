@@ -16,9 +16,8 @@ from presk.analysis.precision.solver.settings import Settings
 from presk.diag import PreskError
 from presk.lowering.realize.file import as_json
 from presk.lowering.realize.parameters import leaf_formats
-from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant, Realization
-from presk.types import StackType, TreeType, flatten, leaves
+from presk.types import StackType, TreeType, flatten
 from presk.types.formats import USUAL
 
 REPEATS = 15
@@ -94,7 +93,7 @@ def _bytes(case: Case, realization: Realization) -> int:
     if not entry.parameters or not isinstance(ty := entry.parameters[0].type, TreeType | StackType):
         return 0
     total, storage = 0, leaf_formats(realization, entry)[0]
-    for leaf, x, how in zip(leaves(ty), flatten(ty, case.args[0]), storage, strict=True):
+    for x, how in zip(flatten(ty, case.args[0]), storage, strict=True):
         if isinstance(how, Quant):
             total += how.bytes(np.shape(x))
         elif how is not None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from presk.core.algebra import Factors, Lengths, Sides, Tensor
-from dataclasses import replace
-from presk.lowering.realize.products import OperandFormat, Products, Unit
 from presk.lowering.graph.scaling import scaled_operand
+from presk.lowering.realize.products import OperandFormat, Products, Unit
 from presk.types.formats import Format
 from presk.types.units import TensorCore
 

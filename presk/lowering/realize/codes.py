@@ -23,7 +23,7 @@ def uncoded(codes: NDArray[Any], fraction_bits: int) -> Doubles:
     rank = np.abs(codes.astype(np.int32))
     doublings = np.maximum((rank >> fraction_bits) - 1, 0)
     sizes = np.ldexp((rank - (doublings << fraction_bits)).astype(np.float64), doublings)
-    return np.copysign(sizes, codes)
+    return np.asarray(np.copysign(sizes, codes))
 
 
 def coded(multiples: Doubles, fraction_bits: int) -> NDArray[np.int8]:

@@ -15,8 +15,8 @@ from presk.lowering.realize.documents import REALIZATION, opened, write_json
 from presk.lowering.realize.products_file import products_json, read_products
 from presk.lowering.realize.realization import Order, Quant, Realization
 from presk.lowering.realize.recipes import RECIPES, recipe_name, recipe_named
-from presk.types.scaled import FLOATING, Scaled
 from presk.types.formats import ELEMENTS, LISTED, Format, format_named
+from presk.types.scaled import FLOATING, Scaled
 
 T = TypeVar("T")
 
@@ -90,8 +90,13 @@ def _shorthand(name: str) -> Format:
         raise PreskError(
             None,
             f"unknown realization `{name}`: it is {LISTED}, int8, int4 or @FILE",
-            notes=[f"matrices may also rest in {', '.join(FLOATING)}", f"the recipes for products are {', '.join(RECIPES)}"],
-            help=f"write `@{name}` to read a file" if is_file else did_you_mean(name, [*ELEMENTS, *_MATRICES, *RECIPES]),
+            notes=[
+                f"matrices may also rest in {', '.join(FLOATING)}",
+                f"the recipes for products are {', '.join(RECIPES)}",
+            ],
+            help=f"write `@{name}` to read a file"
+            if is_file
+            else did_you_mean(name, [*ELEMENTS, *_MATRICES, *RECIPES]),
         )
     return format
 
@@ -127,7 +132,9 @@ def _from_json(value: Any, name: str, what: str) -> Realization:
         order=Order() if record.order is None else _order(record.order, what),
         params=formats(record.params),
         quant={path: quant(path, fields) for path, fields in record.quant.items()},
-        matrices=None if record.matrices is None else _row(_MATRICES, record.matrices, f"{what}, in `matrices`"),
+        matrices=None
+        if record.matrices is None
+        else _row(_MATRICES, record.matrices, f"{what}, in `matrices`"),
         envelope=record.envelope,
         dims=record.dims,
         products=products,

@@ -34,7 +34,11 @@ def with_matrices(realization: Realization, core: Core, entry: Entry) -> Realiza
     tied = tied_tables(core, entry)
 
     def stored(path: str) -> Quant:
-        own = Quant(format, axes[path], group=GROUP) if isinstance(format, int) else Quant.of(format, axes[path])
+        own = (
+            Quant(format, axes[path], group=GROUP)
+            if isinstance(format, int)
+            else Quant.of(format, axes[path])
+        )
         is_too_coarse = path in tied and own.bits < TIED_BITS
         return Quant(TIED_BITS, axes[path], group=GROUP) if is_too_coarse else own
 

@@ -12,8 +12,8 @@ from typing import Literal, get_args
 from presk.core.algebra import FORWARD, TO_LEFT, TO_RIGHT, Side
 from presk.diag import Code, PreskError
 from presk.types.formats import Format
-from presk.types.units import ROWS, TensorCore
 from presk.types.scaled import Scaled
+from presk.types.units import ROWS, TensorCore
 
 OperandFormat = Format | Scaled
 Unit = Literal["fma", "a100", "h100"]

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from presk.data.reals import convert
 from presk.diag import Code, PreskError
+from presk.lowering.realize.codes import Doubles, Singles, coded, single, uncoded
 from presk.lowering.realize.realization import Quant
 from presk.types.formats import Format
 from presk.types.scaled import Scaled, elements, own_scale, tensor_scale
-from presk.lowering.realize.codes import Doubles, Singles, coded, single, uncoded
 
 # Elements handled at a time, so that the binary64 temporaries stay small.
 _BLOCK = 1 << 17
@@ -45,7 +45,12 @@ class Quantized:
 
     @staticmethod
     def of(
-        integers: NDArray[np.int8], scales: NDArray[np.float32], bits: int, axis: int, group: int, fraction_bits: int = 0
+        integers: NDArray[np.int8],
+        scales: NDArray[np.float32],
+        bits: int,
+        axis: int,
+        group: int,
+        fraction_bits: int = 0,
     ) -> Quantized:
         """From one integer for each element."""
         flat = integers.reshape(-1)
@@ -71,7 +76,9 @@ class Quantized:
             own = integers[block]
             multiples = uncoded(own, self.fraction_bits) if self.fraction_bits else own
             # The product is exact in binary64, so rounding it gives the one `f32` product.
-            out[block] = convert(multiples * convert(scales[block], Format.F64)[:, runs], Format.F32)
+            out[block] = convert(
+                multiples * convert(scales[block], Format.F64)[:, runs], Format.F32
+            )
         return out.reshape(self.shape)
 
 
@@ -116,9 +123,7 @@ def _fill_integers(
     for block in _blocks(source.shape):
         values = convert(source[block], Format.F64)
         peaks = np.maximum.reduceat(np.abs(values), starts, axis=1)
-        chosen = (
-            _scale(peaks, limit, quant.scheme) if known is None else known[block]
-        )
+        chosen = _scale(peaks, limit, quant.scheme) if known is None else known[block]
         narrow = convert(chosen, Format.F32)
         wide = convert(narrow, Format.F64)
         if not np.isfinite(peaks).all() or not np.isfinite(convert(wide * limit, Format.F32)).all():

@@ -24,7 +24,7 @@ class Order:
 class Quant:
     """A parameter stored as integers, with one scale for each run of `group` along `over`.
 
-    In a floating `scaled` format the integers are its elements' codes, and its rule gives the scales.
+    In a floating `scaled` format the integers are its elements' codes, and it fixes the scales.
     """
 
     bits: int
@@ -80,7 +80,7 @@ class Realization:
     quant: Mapping[str, Quant] = field(default_factory=dict)
     envelope: str | None = None
     paths: Mapping[str, Format] = field(default_factory=dict)
-    # The bits or the format of each matrix that no map names. A `Pipeline` spells it out in `quant`.
+    # The bits or format of each matrix that no map names. A `Pipeline` spells it out in `quant`.
     matrices: int | Scaled | None = None
     # The dimensions at which a solver measured it. A run at larger ones is warned.
     dims: Mapping[str, int] = field(default_factory=dict)
@@ -92,7 +92,9 @@ class Realization:
     @property
     def matrices_name(self) -> str | None:
         matrices = self.matrices
-        return f"int{matrices}" if isinstance(matrices, int) else matrices and matrices.name
+        if isinstance(matrices, Scaled):
+            return matrices.name
+        return f"int{matrices}" if matrices else None
 
     @property
     def patterns(self) -> tuple[str, ...]:

@@ -34,7 +34,7 @@ def recipe_named(name: str) -> Realization | None:
     unit = next((unit for unit in UNITS if stem.endswith(f"/{unit}")), UNITS[0])
     stem = stem.removesuffix(f"/{unit}")
     products = _PRODUCTS.get(format_named(stem) or stem)
-    return products and Realization(Format.F32, products=_on(unit, products))
+    return Realization(Format.F32, products=_on(unit, products)) if products else None
 
 
 def recipe_name(realization: Realization) -> str | None:

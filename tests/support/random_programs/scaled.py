@@ -1,4 +1,4 @@
-"""Random programs whose products round their operands, and whose matrices rest in scaled formats."""
+"""Random programs whose products round their operands, with matrices in scaled formats."""
 
 import random
 from dataclasses import replace

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from presk.core import ops
 from presk.core.work import Work, elements, multiply_adds, work_of
 from presk.lowering.realize.parameters import Storage

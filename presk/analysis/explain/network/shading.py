@@ -12,8 +12,8 @@ from presk.analysis.explain.network.model import Network, Node
 from presk.analysis.explain.network.opening import unnumbered
 from presk.diag import PreskError, did_you_mean
 from presk.diag.quantities import scaled
-from presk.types.scaled import FLOATING
 from presk.types.formats import NARROW
+from presk.types.scaled import FLOATING
 
 CATEGORIES = {
     "dtype": {

@@ -17,17 +17,17 @@ from presk.analysis.precision.packed import held_bytes, packing_of
 from presk.analysis.precision.record import sizes_of
 from presk.analysis.precision.sensitivity import Sensitivities
 from presk.analysis.precision.solver.settings import Menu, Scheme, Settings, quant_of
-from presk.types.scaled import Scaled
 from presk.analysis.precision.tape import Array
 from presk.backends.cpu.packed import Matrices
 from presk.core.ir import site_name
 from presk.data.reals import convert
-from presk.lowering.realize.matrices import GROUP, TIED_BITS, scale_axes, tied_tables
+from presk.lowering.realize.matrices import TIED_BITS, scale_axes, tied_tables
 from presk.lowering.realize.parameters import holds_parameters
 from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant, Realization
 from presk.types import flatten, leaves
 from presk.types.formats import REALS, USUAL, Format
+from presk.types.scaled import Scaled
 
 Rung = Format | Quant
 # By the names of decisions. Whatever is absent is in the problem's `base`.
@@ -243,7 +243,9 @@ def parameters_of(case: Case, packed: Mapping[str, Matrices] | None = None) -> d
     arrays = {leaf.path: np.asarray(x) for leaf, x in pairs}
     own, forms = (x for x in case.structure.arguments.values() if x.position == 0), packed or {}
     return {
-        path: Weights(path, readers, arrays[path], axes.get(path), forms.get(path), path in tied, stacks)
+        path: Weights(
+            path, readers, arrays[path], axes.get(path), forms.get(path), path in tied, stacks
+        )
         for path, readers, stacks in ((x.leaf.path, x.readers, len(x.leaf.stacks)) for x in own)
     }
 

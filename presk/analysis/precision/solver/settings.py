@@ -12,9 +12,9 @@ from presk.diag import PreskError
 from presk.diag.spelling import option
 from presk.lowering.realize.matrices import GROUP
 from presk.lowering.realize.realization import Quant
-from presk.types.scaled import FLOATING, Scaled
 from presk.running.call.numbers import finite, natural, one_of
 from presk.types.formats import REALS, USUAL, Format
+from presk.types.scaled import FLOATING, Scaled
 
 Scheme = Literal["absmax", "pow2"]
 SCHEMES: tuple[Scheme, ...] = ("absmax", "pow2")
@@ -46,7 +46,9 @@ class Menu:
 
 
 def quant_of(bits: int, scheme: Scheme | Scaled, axis: int) -> Quant:
-    return Quant.of(scheme, axis) if isinstance(scheme, Scaled) else Quant(bits, axis, scheme, GROUP)
+    return (
+        Quant.of(scheme, axis) if isinstance(scheme, Scaled) else Quant(bits, axis, scheme, GROUP)
+    )
 
 
 def read_menu(menu: str | Sequence[str]) -> Menu:
