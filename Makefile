@@ -18,7 +18,7 @@ QUICK := $(addprefix tests/,diag diagnostics types core data language/syntax lan
   analysis/precision/test_cases.py api/test_program.py cli/test_check.py cli/test_run.py)
 
 .PHONY: demo test check missing lint lab bench fuzz fuzz-files installs exports plans bounds ulp
-.PHONY: gpu gpu-wheels hosts
+.PHONY: gpu gpu-wheels hosts tensor-cores
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
@@ -46,7 +46,7 @@ lab: .venv/.lab .venv/.kernels
 # llama.cpp takes long to build, so the tables that do without it come first.
 bench: .venv/.bench .venv/.kernels
 	$(BIN)/python -m benchmarks models operations products resident starting overheads
-	for name in named battery vision research optimizers imported exported exported_training replicas explaining memory diagrams growth; do \
+	for name in named formats battery vision research optimizers imported exported exported_training replicas explaining memory diagrams growth; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
 	$(BIN)/python -m benchmarks.planning build/planning
 	$(MAKE) .venv/.llama
@@ -128,6 +128,10 @@ plans: .venv/.dev .venv/.kernels
 
 bounds: .venv/.dev .venv/.kernels
 	nice $(BIN)/python -m tests.support.bounds
+
+# The measurements of real chips are not ours: make tensor-cores MEASUREMENTS=FOLDER
+tensor-cores: .venv/.base .venv/.kernels
+	$(BIN)/python -m tests.tensor_cores '$(or $(MEASUREMENTS),$(error say where the files are: MEASUREMENTS=FOLDER))'
 
 ulp: .venv/.base .venv/.kernels
 	$(BIN)/python -m tools.ulp

@@ -1,7 +1,14 @@
 """Operands for the tensor cores, and MMA-Sim's word on their products."""
 
+import re
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
+
+from presk.lowering.realize.products import Products
+from presk.types.formats import Format
+from tests.support.random_programs import case_of, generate
 
 # The chip and the operands' types.
 PAIRS = [
@@ -77,3 +84,14 @@ def same_bytes(a, b):
     """NaN payloads aside."""
     a, b = (np.where(np.isnan(x), np.float32("nan"), x) for x in map(np.asarray, (a, b)))
     return a.shape == b.shape and a.tobytes() == b.tobytes()
+
+
+def on_a_unit(seed):
+    """A random program whose products run on one of the units."""
+    case, (chip, left, right) = case_of(seed), PAIRS[seed % len(PAIRS)]
+    products = Products(Format(left), Format(right), unit=chip)
+    return replace(case, realization=replace(case.realization, products=products))
+
+
+def seeds_with_products(seeds):
+    return [seed for seed in seeds if re.search(r"·|matmul|ein\[|conv", generate(seed).text)]

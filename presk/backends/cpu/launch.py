@@ -204,7 +204,8 @@ class Lowering:
     def kernel(self, *, resumes: bool = False) -> Step:
         stage, loops = self.stage, self.loops(self.stage.order)
         # An element that is updated in place is read through the pointer that writes it.
-        accesses = list(dict.fromkeys(self.accesses)) if stage.values else list(self.accesses)
+        shares = stage.values and not stage.unit
+        accesses = list(dict.fromkeys(self.accesses) if shares else self.accesses)
         values = tuple(
             replace(value, operand=accesses.index(self.accesses[value.operand]))
             if isinstance(value, Load)

@@ -114,7 +114,7 @@ def _picks(value: Fetch | Load) -> bool:
 
 
 def product_axes(kernel: Kernel) -> Axes | None:
-    """If the kernel is a product with columns."""
+    """If the kernel is a product with columns, or any on a tensor core."""
     if kernel.effect is not Effect.DOT or len(kernel.operands) < 3:
         return None
     if any(isinstance(x, Fetch | Load) and _picks(x) for x in kernel.values):
@@ -124,4 +124,6 @@ def product_axes(kernel: Kernel) -> Axes | None:
     batch = tuple(axis for axis in kept if left[axis] and right[axis])
     rows = tuple(axis for axis in kept if not right[axis])
     columns = tuple(axis for axis in kept if right[axis] and not left[axis])
-    return Axes(batch, rows, columns, tuple(summed_axes(kernel))) if columns else None
+    return (
+        Axes(batch, rows, columns, tuple(summed_axes(kernel))) if columns or kernel.unit else None
+    )

@@ -22,6 +22,7 @@ OWN_INCLUDE = Path(__file__).with_name("include")
 STRICT = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 FLAGS = ("--std=c++17", "--device-as-default-execution-space", "--device-int128", "-w", *STRICT)
 _DIGEST_BYTES = 32
+_EMULATING = "#define PRESK_ARCHITECTURE 0\n"
 _USAGE = re.compile(r"properties for (\w+)\n.* (\d+) bytes spill stores.*\n.*Used (\d+) registers")
 
 
@@ -92,7 +93,13 @@ def build(source: str, architecture: int) -> Built:
     )
     program = _checked(made)
     try:
-        flags = [*FLAGS, f"--gpu-architecture=sm_{architecture}", "--ptxas-options=-v"]
+        # Only the target of exactly that chip has `wgmma`.
+        is_exact = architecture == 90 and "PRESK_AS_F8" in source and _EMULATING not in source
+        flags = [
+            *FLAGS,
+            f"--gpu-architecture=sm_{architecture}{'a' * is_exact}",
+            "--ptxas-options=-v",
+        ]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [x.encode() for x in flags])
         log = _read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
@@ -100,6 +107,11 @@ def build(source: str, architecture: int) -> Built:
         return Built(_read(program, "CUBIN"), _read(program, "PTX").rstrip(b"\0").decode(), log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def portable_ptx(source: str, architecture: int, built: Built) -> str:
+    """For later chips, which emulate the tensor cores that `built` uses."""
+    return build(_EMULATING + source, architecture).ptx if "cores.h" in source else built.ptx
 
 
 def cubin_of(source: str, architecture: int) -> bytes:

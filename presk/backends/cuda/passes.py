@@ -172,6 +172,8 @@ def _candidates(steps: Sequence[Step], common: int, dims: Dims) -> Iterator[Pass
 def _is_tiled(step: Step, dims: Dims) -> bool:
     if (axes := product_axes(kernel_of(step))) is None:
         return False
+    if kernel_of(step).unit:
+        return True
     rows, columns, depth = (
         math.prod(evaluate(step.extents[axis], dims) for axis in group)
         for group in (axes.rows, axes.columns, axes.depth)

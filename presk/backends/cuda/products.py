@@ -13,6 +13,7 @@ from presk.backends.cuda.steps import Member, Space, StepPrinter, mask
 from presk.lowering.graph.expressions import Compute
 from presk.lowering.schedule.ir import Stride
 from presk.types.formats import Format
+from presk.types.units import TensorCore
 
 # Of a large device. It decides only which tile is chosen.
 MULTIPROCESSORS = 132
@@ -54,6 +55,16 @@ TILES = (
     Tile(128, 128, 8, 8, 8, 0.75),
 )
 
+# Those of `include/cores.h`, whose depth is in words.
+CORE_TILES = (
+    Tile(64, 16, 2, 2, 16, 0.15),
+    Tile(64, 64, 2, 8, 16, 0.45),
+    Tile(128, 64, 4, 8, 16, 0.6),
+)
+# The architecture of each chip whose tensor cores a realization may name.
+CHIPS = {"a100": 80, "h100": 90}
+_CORES = Routine("cores", '#include "cores.h"', ())
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -76,7 +87,7 @@ def tiles_for(dtype: Format, *, tf32: bool = False) -> list[Tile]:
 
 
 def best_tile(
-    dtype: Format, rows: int, columns: int, batch: int, *, in_block: bool, tf32: bool
+    tiles: Sequence[Tile], rows: int, columns: int, batch: int, *, in_block: bool
 ) -> Tile:
     """By the time of the busiest multiprocessor. A product `in_block` has only one."""
 
@@ -84,7 +95,7 @@ def best_tile(
         waves = -(-batch * tile.count(rows, columns) // (1 if in_block else MULTIPROCESSORS))
         return waves * tile.rows * tile.columns / tile.efficiency
 
-    return min(tiles_for(dtype, tf32=tf32), key=time)
+    return min(tiles, key=time)
 
 
 @lru_cache(maxsize=1024)
@@ -98,19 +109,32 @@ def product_routine(members: tuple[Member, ...], tile: Tile) -> Routine:
         along_depth = any(steps[axis] is Stride.ONE for axis in axes.depth)
         # Packed weights lie along their columns.
         along_depth &= kernel.operands[operand].dtype is not None
-        return f"presk_side<{lines}, {own}, {str(along_depth).lower()}, {mask(group)}>"
+        fields = f"{lines}, {own}, {str(along_depth).lower()}, {mask(group)}"
+        # An instruction gives a thread the sums of two neighbouring columns.
+        return f"presk_core_side<{fields}, {operand}>" if kernel.unit else f"presk_side<{fields}>"
 
     down = side(1, tile.rows, tile.own_rows, axes.rows)
     across = side(2, tile.columns, tile.own_columns, axes.columns)
-    words = dtype.c_type, down, across, str(tile.deep), mask(axes.batch), mask(axes.depth)
+    masks = f"{mask(axes.batch)}, {mask(axes.depth)}"
+    if kernel.unit:
+        name = f"presk_core_tile<{down}, {across}, {masks}, {_core(kernel.unit)}>"
+    else:
+        sides, is_tf32 = f"{down}, {across}, {tile.deep}", str(tile.is_tf32).lower()
+        name = f"presk_tile<{dtype.c_type}, {sides}, {masks}, {is_tf32}>"
     head = "for (int64_t item = team.block; item < Tile::count(step0); item += team.blocks)"
     body = _Product(members[0], 0, len(kernel.summed), set()).printed(members, axes)
     lines = [
-        f"typedef presk_tile<{', '.join(words)}, {str(tile.is_tf32).lower()}> Tile;",
+        f"typedef {name} Tile;",
         *braced(head, ["Tile tile(step0, item);", *declared(members, len(kernel.summed)), *body]),
     ]
     parameters = [member.arguments for member in members]
-    return routine("product", parameters, lines, shared=tile.shared_bytes(dtype))
+    calls = [_CORES] * bool(kernel.unit)
+    return routine("product", parameters, lines, calls=calls, shared=tile.shared_bytes(dtype))
+
+
+def _core(unit: TensorCore) -> str:
+    operands = (f"PRESK_AS_{format.upper()}" for format in (unit.left, unit.right))
+    return ", ".join(map(str, (CHIPS[unit.chip], *operands, *unit.fields)))
 
 
 class _Product(StepPrinter):

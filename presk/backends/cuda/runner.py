@@ -14,10 +14,12 @@ from presk.backends.cuda.arrays import GpuArray
 from presk.backends.cuda.batch import Batch, Replay, Run
 from presk.backends.cuda.driver import Clock, Gpu, Owned
 from presk.backends.cuda.launches import Block, Grids
+from presk.backends.cuda.loops import kernel_of
 from presk.backends.cuda.nests import Own
-from presk.backends.cuda.products import Tiling
+from presk.backends.cuda.products import CHIPS, Tiling
 from presk.backends.cuda.table import Line, Table
 from presk.backends.interrupts import uninterrupted
+from presk.diag.warning import warn
 from presk.lowering.graph.elements import Array
 from presk.lowering.graph.summation import ROW_PIECE
 from presk.lowering.schedule.buffers import Buffer, Home
@@ -59,7 +61,11 @@ class CudaRunner:
         self.gpu, self.program, self._growing, self._tiling = gpu, program, growing, tiling
         self._block: Owned | None = None
         self._size = 0
-        steps = (step for launch, _ in launches(program.body) for step in launch.steps)
+        steps = [step for launch, _ in launches(program.body) for step in launch.steps]
+        for chip in sorted({unit.chip for step in steps if (unit := kernel_of(step).unit)}):
+            if CHIPS[chip] != gpu.architecture:
+                own = f"cuda:{gpu.ordinal} is sm_{gpu.architecture}"
+                warn(f"{own}, so it emulates the unit `{chip}`: the same bits, but more slowly")
         self._written = {slot.buffer for step in steps for slot in step.written}
         self._longest: Prepared | None = None
         self._walls: Array | None = None

@@ -85,9 +85,9 @@ class Job:
         if own.form is Form.TILES and (axes := product_axes(kernel)):
             rows, columns, batch = map(largest.count, (axes.rows, axes.columns, axes.batch))
             batch *= 1 if kernel.resumes else pieces
-            tile = products.best_tile(
-                _dtype(kernel), rows, columns, batch, in_block=in_block, tf32=tf32
-            )
+            plain = products.tiles_for(_dtype(kernel), tf32=tf32)
+            tiles = products.CORE_TILES if kernel.unit else plain
+            tile = products.best_tile(tiles, rows, columns, batch, in_block=in_block)
         groups = None if in_block or step.clip is not None else groups_of(kernel)
         if groups and not groups.suits(largest, _matrices(step, groups, dims), step.extents):
             groups = None

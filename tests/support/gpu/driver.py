@@ -52,7 +52,8 @@ def _library(source, compiling, linking=(), include=OWN_INCLUDE):
 def image_of(source, architecture, include=OWN_INCLUDE):
     """Stands in for the cubin: the path of the source as a library for the host."""
     names = re.findall(r"PRESK_GLOBAL\w* (\w+)", source)
-    text = "\n".join(['#include "threads.h"', source, *(f"SIMULATE({name})" for name in names)])
+    head = f'#define PRESK_ARCHITECTURE {architecture}\n#include "threads.h"'
+    text = "\n".join([head, source, *(f"SIMULATE({name})" for name in names)])
     return os.fsencode(_library(text, ["-Og", *CHECKED], ["-Wl,-Bsymbolic"], include)) + b"\0"
 
 

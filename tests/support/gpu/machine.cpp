@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "threads.h"
+#include "unit.h"
 
 enum { WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 64 << 10, SHARED_BYTES = 227 << 10, NOBODY = -1, SEVERAL = -2 };
 enum State { FRESH, READY, AT_BARRIER, AT_SHUFFLE, DONE };
@@ -24,6 +25,8 @@ struct Thread {
     unsigned mask;
     uint64_t bits;
     ucontext_t *context;
+    bool is_published; /* Whether `wgmma` sees all that it has stored to shared memory. */
+    size_t warpgroup_products;
 };
 
 /* Who has touched two bytes since `time`: a launch, or a barrier. */
@@ -61,6 +64,8 @@ static Touches shared[SHARED_BYTES / 2];
 /* Of each two bytes of it, the last block that wrote them. */
 static int64_t shared_writers[SHARED_BYTES / 2];
 static std::vector<Thread> threads;
+/* What each warpgroup's instructions have read as b, in this block. */
+static std::vector<const uint32_t *> warpgroup_operands[MOST_THREADS / WARP / 4];
 static std::vector<int> order;
 static size_t next_in_order;
 static const simulated_kernel *kernel;
@@ -97,6 +102,7 @@ static void check(const void *pointer, int64_t size, bool writes, bool must_alig
         return;
     if (must_align && at % size) fail("a misaligned access");
     if (inside(presk_shared, shared_bytes)) {
+        if (writes) threads[threadIdx.x].is_published = false;
         for (int64_t k = (at - (uintptr_t)presk_shared) / 2, end = k + size / 2; k < end; k++) {
             if (writes) shared_writers[k] = blocks_run;
             if (shared_writers[k] != blocks_run) fail("a read of shared memory that the block has not written");
@@ -164,6 +170,7 @@ static bool release() {
 
 static void run_block() {
     std::fill(threads.begin(), threads.end(), Thread{});
+    for (auto &operands : warpgroup_operands) operands.clear();
     blocks_run++, barriers++;
     next_in_order = 0;
     for (int fiber = 0; fault.empty() && next_in_order < order.size(); fiber++) {
@@ -178,7 +185,59 @@ static void run_block() {
                 threadIdx.x = number, swapcontext(&scheduler, running = threads[number].context);
 }
 
+/* Term k of a line of words, from its fields as the PTX manual has them. */
+static float term_of(presk_operand type, const uint32_t *words, int k) {
+    static const int exponents[] = {8, 5, 8, 4, 5}, fractions[] = {7, 10, 10, 3, 2};
+    const int bits = presk_operand_bits(type), e = exponents[type], f = fractions[type];
+    const uint32_t own = words[k * bits / 32] << (32 - bits - k * bits % 32) >> (31 - e - f);
+    const int exponent = own >> f & ((1 << e) - 1), fraction = own & ((1 << f) - 1);
+    float size = ldexpf(fraction + (exponent ? 1 << f : 0), std::max(exponent, 1) - (1 << e) / 2 + 1 - f);
+    if (exponent == (1 << e) - 1 && (type != PRESK_AS_F8E4M3 || fraction == 7)) size = fraction ? NAN : INFINITY;
+    return own >> (e + f) ? -size : size;
+}
+
+static presk_unit unit_of(int chip, presk_operand left, presk_operand right) {
+    static const int least[] = {-126, -14, -126, -6, -14};
+    const int bits = presk_operand_bits(left), is_hopper = chip == 90;
+    if (bits == 8) return {32, 13, 13, -133, least[left], least[right]};
+    return {(is_hopper ? 256 : 128) / bits, 24 + is_hopper, 23, -132 - is_hopper, least[left], least[right]};
+}
+
 extern "C" {
+
+void presk_share_with_warpgroups() { threads[threadIdx.x].is_published = true; }
+
+void simulated_product(int chip, presk_operand left, presk_operand right, const uint32_t *a, const uint32_t *b,
+                       const uint32_t *shared, float *upper, float *lower) {
+    static uint32_t rows[MOST_THREADS / WARP][16][8], columns[MOST_THREADS / WARP][8][8];
+    const int warp = threadIdx.x / WARP, g = threadIdx.x % WARP / 4, t = threadIdx.x % 4;
+    if (shared) {
+        auto &earlier = warpgroup_operands[warp / 4];
+        const size_t number = threads[threadIdx.x].warpgroup_products++;
+        if (number == earlier.size()) earlier.push_back(shared);
+        if (chip != 90 || earlier[number] != shared || (uintptr_t)shared % 16) fail("a wrong use of wgmma");
+        if (!threads[threadIdx.x].is_published) fail("a wgmma with no fence after the stores");
+    }
+    for (int k = 0; k < 4; k++) rows[warp][g + k % 2 * 8][t + k / 2 * 4] = a[k];
+    for (int k = 0; k < 2; k++) {
+        const uint32_t *word = shared ? shared + 32 * k + 4 * g + t : b + k;
+        if (shared) check(word, 4, false, true);
+        columns[warp][g][t + k * 4] = *word;
+    }
+    simulated_shuffle(0, 0, ~0u);
+    const presk_unit unit = unit_of(chip, left, right);
+    for (int output = 0; output < 4; output++) {
+        float x[32], y[32], &sum = (output / 2 ? lower : upper)[output % 2];
+        for (int first = 0; first < 256 / presk_operand_bits(left); first += unit.length) {
+            for (int k = 0; k < unit.length; k++) {
+                x[k] = term_of(left, rows[warp][g + output / 2 * 8], first + k);
+                y[k] = term_of(right, columns[warp][2 * t + output % 2], first + k);
+            }
+            sum = presk_unit_block(unit, x, 1, y, 1, sum);
+        }
+    }
+    simulated_shuffle(0, 0, ~0u);
+}
 
 void simulated_barrier(int line) {
     threads[threadIdx.x].line = line;

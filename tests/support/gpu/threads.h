@@ -3,6 +3,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "operands.h"
+
 struct simulated_index {
     unsigned x;
 };
@@ -12,6 +14,10 @@ void simulated_barrier(int line);
 uint64_t simulated_shuffle(uint64_t bits, int apart, unsigned mask);
 /* As in nvrtc.h, but for the roundings of its sums. */
 void presk_tf32_product(const uint32_t (&a)[4], const uint32_t (&b)[2], float *upper, float *lower);
+/* An instruction of that chip. `shared` is null, unless it reads b there. */
+void simulated_product(int chip, presk_operand left, presk_operand right, const uint32_t *a, const uint32_t *b,
+                       const uint32_t *shared, float *upper, float *lower);
+void presk_share_with_warpgroups();
 void simulated_constant(const void *at, int64_t size);
 extern char __ehdr_start[], _end[];
 }
@@ -39,6 +45,17 @@ template <typename T> T __ldg(const T *at) {
     simulated_constant(at, sizeof(T));
     return *at;
 }
+
+#ifdef PRESK_ARCHITECTURE
+template <presk_operand TYPE> void presk_warp_product(const uint32_t (&a)[4], const uint32_t (&b)[2], float *upper, float *lower) {
+    simulated_product(PRESK_ARCHITECTURE, TYPE, TYPE, a, b, nullptr, upper, lower);
+}
+
+template <presk_operand LEFT, presk_operand RIGHT>
+void presk_warpgroup_product(const uint32_t (&a)[4], const uint32_t *b, float *upper, float *lower) {
+    simulated_product(PRESK_ARCHITECTURE, LEFT, RIGHT, a, nullptr, b, upper, lower);
+}
+#endif
 
 struct simulated_kernel {
     void (*run)(const void *argument);

@@ -75,8 +75,8 @@ struct presk_tile {
     typedef presk_factor<REAL, ACROSS, 2, DEEP> B;
     /* Tensor cores want a warp to be 8 threads down and 4 across. */
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    const int down = TF32 ? warp / (ACROSS::THREADS / 4) * 8 + lane / 4 : threadIdx.x / ACROSS::THREADS;
-    const int across = TF32 ? warp % (ACROSS::THREADS / 4) * 4 + lane % 4 : threadIdx.x % ACROSS::THREADS;
+    const int down = TF32 ? warp % (DOWN::THREADS / 8) * 8 + lane / 4 : threadIdx.x / ACROSS::THREADS;
+    const int across = TF32 ? warp / (DOWN::THREADS / 8) * 4 + lane % 4 : threadIdx.x % ACROSS::THREADS;
     int64_t rows, columns, top, left, batch, piece;
     REAL sums[DOWN::OWN][ACROSS::OWN] = {};
 
@@ -128,10 +128,10 @@ struct presk_tile {
                 }
     }
 
-    /* Each function gives a factor's element at an offset. */
-    template <typename STEP, typename READ_A, typename READ_B> void multiply(const STEP &step, READ_A read_a, READ_B read_b) {
-        A a{*(typename A::Panel *)presk_shared};
-        B b{*(typename B::Panel *)(presk_shared + sizeof(typename A::Panel))};
+    /* Brings the piece's terms through shared memory, so many at a time, and calls `add` with their
+     * number. Each `read` gives a factor's element at an offset. `publish` follows a thread's stores. */
+    template <int TERMS, typename STEP, typename LEFT, typename RIGHT, typename READ_A, typename READ_B, typename PUBLISH, typename ADD>
+    void pass_terms(const STEP &step, LEFT &a, RIGHT &b, READ_A read_a, READ_B read_b, PUBLISH publish, ADD add) {
         int64_t first, end;
         presk_terms_of(step.pieces, piece, presk_count_of<DEPTH>(step), &first, &end);
         a.locate(step, presk_offset_of<BATCH, 1>(step, batch), top, rows);
@@ -139,9 +139,21 @@ struct presk_tile {
         __syncthreads();
 
         auto fetch = [&](int64_t from) {
-            const int left = presk_least(end - from, DEEP);
+            const int left = presk_least(end - from, TERMS);
             a.template fetch<DEPTH>(step, read_a, from, left), b.template fetch<DEPTH>(step, read_b, from, left);
         };
+        for (fetch(first); first < end; first += TERMS) {
+            a.put(), b.put(), publish();
+            __syncthreads();
+            fetch(first + TERMS);
+            add(presk_least(end - first, TERMS));
+            __syncthreads();
+        }
+    }
+
+    template <typename STEP, typename READ_A, typename READ_B> void multiply(const STEP &step, READ_A read_a, READ_B read_b) {
+        A a{*(typename A::Panel *)presk_shared};
+        B b{*(typename B::Panel *)(presk_shared + sizeof(typename A::Panel))};
         auto add_term = [&](int k) {
 #pragma unroll
             for (int i = 0; i < DOWN::OWN; i++)
@@ -151,22 +163,18 @@ struct presk_tile {
                                                     b.panel.terms[k][ACROSS::place(across, j)], sums[i][j]);
         };
         const bool has_outputs = top + down < rows && left + across < columns;
-        for (fetch(first); first < end; first += DEEP) {
-            a.put(), b.put();
-            __syncthreads();
-            fetch(first + DEEP);
+        pass_terms<DEEP>(step, a, b, read_a, read_b, [] {}, [&](int count) {
             /* Terms past the end are left out, since adding 0 would turn a sum of -0 into +0. */
             if constexpr (TF32) {
                 add_on_tensor_cores(a, b);
-            } else if (has_outputs && end - first >= DEEP) {
+            } else if (has_outputs && count == DEEP) {
 #pragma unroll
                 for (int k = 0; k < DEEP; k++) add_term(k);
             } else if (has_outputs) {
 #pragma unroll 1
-                for (int k = 0; k < end - first; k++) add_term(k);
+                for (int k = 0; k < count; k++) add_term(k);
             }
-            __syncthreads();
-        }
+        });
     }
 };
 

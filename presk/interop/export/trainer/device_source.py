@@ -31,7 +31,8 @@ def device_files(
         x: {name: own.resources[name].registers for name in names} for x, own in built.items()
     }
     images: dict[str, tuple[int, Content]] = {f"sm_{x}.cubin": (x, built[x].cubin) for x in built}
-    images[f"compute_{max(built)}.ptx"] = max(built), built[max(built)].ptx
+    newest = max(built)
+    images[f"compute_{newest}.ptx"] = newest, modules.portable_ptx(source, newest, built[newest])
     rows = []
     for file, (x, _) in images.items():
         is_ptx, most = file.endswith(".ptx"), max(registers[x].values())
