@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,24 @@ from presk.api.published import pull
 from presk.api.serving import service
 from presk.backends.cuda.driver import describe
 
-# Each with the mode of `torch.compile` that it races.
+LARGE_GPT = Model("gpt", D=768, H=12, L=12, B=8, T=1024)
+# What races an autocast to bf16.
+ON_H100 = {"default": "f32", "products": {"inputs": "bf16", "unit": "h100", "output": "bf16"}}
+
+
+@dataclass(frozen=True)
+class Step:
+    model: Model
+    # That of the `torch.compile` which it races.
+    mode: str | None = None
+    autocast: bool = False
+
+
 STEPS = {
-    "GPT step, D=768": (Model("gpt", D=768, H=12, L=12, B=8, T=1024), None),
-    "GPT step, D=384": (GPT, None),
-    "Small GPT step": (SMALL_GPT, "reduce-overhead"),
+    "GPT step, D=768": Step(LARGE_GPT),
+    "GPT step, D=384": Step(GPT),
+    "Small GPT step": Step(SMALL_GPT, "reduce-overhead"),
+    "GPT step, D=768, `h100` products on `bf16`": Step(LARGE_GPT, autocast=True),
 }
 METRIC = "latency_ns"
 SYSTEMS = {
@@ -47,17 +61,19 @@ def _in_turns(arms: Mapping[str, Callable[[], object]]) -> list[Timing]:
     return [Timing.of(times) for times in zip(*turns, strict=True)]
 
 
-def steps(device: str, models: Mapping[str, tuple[Model, str | None]] = STEPS) -> None:
+def steps(device: str, models: Mapping[str, Step] = STEPS) -> None:
     heading("Milliseconds", "Presk", "torch.compile", "Ratio")
-    for title, (model, mode) in models.items():
+    for title, step in models.items():
         torch.compiler.reset()
         arms: dict[str, Arm] = {
-            "Presk": with_presk.arm(model, device=device),
-            "torch.compile": with_torch.arm(model, compiled=True, device=device, mode=mode),
+            "Presk": with_presk.arm(step.model, ON_H100 if step.autocast else "f32", device=device),
+            "torch.compile": with_torch.arm(step.model, True, device, step.mode, step.autocast),
         }
+        # An autocast also rounds between the products, to eight bits.
+        tolerance = 2**-6 if step.autocast else 2e-4
         for _ in range(4):
             (ours,), (theirs,) = (arm() for arm in arms.values())
-            if not abs(ours - theirs) <= 2e-4 * abs(theirs):
+            if not abs(ours - theirs) <= tolerance * abs(theirs):
                 raise SystemExit(f"{title}: the losses are {ours} and {theirs}")
         times = _in_turns(arms)
         row(title, *times, f"{times[0].median / times[1].median:.2f}")

@@ -34,13 +34,18 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def arm(
-    work: Workload, compiled: bool = False, device: str = "cpu", mode: str | None = None
+    work: Workload,
+    compiled: bool = False,
+    device: str = "cpu",
+    mode: str | None = None,
+    autocast: bool = False,
 ) -> Arm:
-    """Only a model takes another `device`."""
+    """Only a model takes another `device`, or an `autocast` to bf16."""
     torch.set_num_threads(len(os.sched_getaffinity(0)))
 
     def prepared(fn: Callable[..., Any]) -> Any:
-        return torch.compile(fn, dynamic=False, mode=mode) if compiled else fn
+        fn = torch.compile(fn, dynamic=False, mode=mode) if compiled else fn
+        return torch.autocast(torch.device(device).type, torch.bfloat16)(fn) if autocast else fn
 
     match work:
         case Model():

@@ -47,8 +47,9 @@ def agreeing(unit, file):
             a, b, c, d = (arrays[name].astype(np.float32) for name in "abcd")
     except (OSError, KeyError, ValueError) as error:
         raise click.ClickException(f"cannot read the measurements of {file}: {error}") from None
-    if not (a.shape == b.shape == (c.size, unit.length) and c.shape == d.shape == (c.size,)):
-        raise click.ClickException(f"{file} does not have one block of {unit.length} in each case")
+    cases = {(c.size, terms) for terms in range(1, unit.length + 1)}
+    if not (a.shape == b.shape and a.shape in cases and c.shape == d.shape == (c.size,)):
+        raise click.ClickException(f"{file} does not have one block of terms in each case")
     results = [added(unit, a.T, b.T, c), *(compiled(unit, a, b, c, name) for name in VARIANTS)]
     return len(d), *(int(np.sum(x.view(np.uint32) == d.view(np.uint32))) for x in results)
 

@@ -102,6 +102,12 @@ def attention_gradient(length, realize="f32", **how):
         (37, "bf16", {"CHUNK_ROWS": 20}),
         (37, "f64", {"CHUNK_ROWS": 10, "CHUNK_BYTES": 1, "SHARED_BYTES": 0}),
         (5, "f32", {}),
+        pytest.param(
+            37,
+            {"default": "f32", "products": {"inputs": "bf16", "unit": "h100"}},
+            {},
+            marks=pytest.mark.filterwarnings("ignore:.*emulates the unit"),
+        ),
     ],
 )
 def test_attention_and_its_gradient_by_blocks(gpu, monkeypatch, length, realize, changes):

@@ -39,10 +39,10 @@ def run_with(simulated, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("right", "wrong", "fault"),
     [
-        ("b.put();\n            __syncthreads();", "b.put();", "shared memory"),
+        ("publish();\n            __syncthreads();", "publish();", "shared memory"),
         (
-            "__syncthreads();\n        }\n    }\n}",
-            "if (threadIdx.x < 32) __syncthreads();\n        }\n    }\n}",
+            "__syncthreads();\n        }\n    }\n",
+            "if (threadIdx.x < 32) __syncthreads();\n        }\n    }\n",
             "divergent",
         ),
         ("= start + presk", "= start + 4096 * presk", "out of bounds"),

@@ -63,6 +63,16 @@ def test_cached_logits_are_those_of_the_whole_pass_at_every_step(family, realize
     assert logits_by_step(engine, weights, text, lengths) == expected
 
 
+@pytest.mark.parametrize(("family", "inputs"), [("llama", "bf16"), ("gpt", "f8e4m3")])
+def test_neither_the_cache_nor_the_mask_moves_a_tensor_cores_blocks(family, inputs):
+    program, weights = model(family)
+    realize = {"default": "f32", "products": {"inputs": inputs, "unit": "h100"}}
+    text, lengths = np.random.default_rng(1).integers(0, 37, (1, 36)), [17, 18, 33]
+    engine = engine_of(program, backend="native", realize=realize)
+    expected = whole_passes(program, weights, text, lengths, realize=realize)
+    assert engine.cached and logits_by_step(engine, weights, text, lengths) == expected
+
+
 @pytest.mark.parametrize(
     ("realize", "terms"), [("f32", 16), ("int8", 48), ("int4", 16), ("int4", 20)]
 )
