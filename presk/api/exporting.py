@@ -220,7 +220,8 @@ _C = _Kind({"target": "c"}, _RUNNING | {"entry", "serve", "exact"}, _entry_as_c)
 _TRAINER = _Kind(
     {"target": "c", "train": True},
     _RUNNING
-    | {"train", "data", "steps", "epochs", "optimizer", "groups", "ema", "adamw", "replicas"},
+    | {"train", "data", "steps", "epochs", "optimizer", "groups", "ema", "adamw", "replicas"}
+    | {"loss_scale", "loss_scale_every"},
     _trainer_as_c,
 )
 _SCOP = _Kind({"target": "c", "mode": "scop"}, _COMPILING | {"entry"}, _entry_as_c)

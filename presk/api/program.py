@@ -261,12 +261,15 @@ class Program:
         adamw: str = "direct",
         replicas: int | None = None,
         log: StrPath | None = None,
+        loss_scale: float | bool | None = None,
+        loss_scale_every: int | None = None,
         **options: Any,
     ) -> Trainer:
         """An iterator over the steps of training. It writes files only at `ckpt` and `log`.
 
         A setting that is `None` is left to the program's blocks. `replicas` cuts each batch into
-        shards, and `adamw` is the form of AdamW's update. The options are those of `compile`.
+        shards, and `adamw` is the form of AdamW's update. `loss_scale` is the first scale of the
+        loss, which doubles after `loss_scale_every` good steps. The options are those of `compile`.
         """
         from presk.running.train.plan import Settings
         from presk.running.train.trainer import Trainer
@@ -298,6 +301,8 @@ class Program:
             adamw=adamw,
             replicas=replicas,
             log=log,
+            loss_scale=loss_scale,
+            loss_scale_every=loss_scale_every,
         )
         resolved = compiler_options(options, dims, training=True)
         trainer = Trainer(self.compiler, settings, resolved, warn)

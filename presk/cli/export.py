@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from presk.cli.shared import options
-from presk.cli.shared.optimizer import optimizer_options
+from presk.cli.shared.optimizer import loss_scale_options, optimizer_options
 from presk.cli.shared.progress import progress_bar
 from presk.cli.train import replicas_option
 from presk.diag import PreskError
@@ -49,6 +49,7 @@ from presk.diag.text import printable
 @options.number("--steps", options.COUNT, "C with --train: the updates.")
 @options.number("--epochs", options.COUNT, "C with --train: the passes.")
 @optimizer_options
+@loss_scale_options
 @replicas_option
 @click.option(
     "--conformance-entry",

@@ -10,7 +10,7 @@ import click
 from presk.api.options import MAX_PROCESSES, TIMEOUT_SECONDS
 from presk.api.reports.figures import json_line
 from presk.cli.shared import job, options
-from presk.cli.shared.optimizer import optimizer_options
+from presk.cli.shared.optimizer import loss_scale_options, optimizer_options
 from presk.diag.text import printable
 from presk.diag.warning import warn
 
@@ -49,6 +49,7 @@ replicas_option = options.number(
 )
 @options.seed_option
 @optimizer_options
+@loss_scale_options
 @replicas_option
 @options.number(
     "--processes",

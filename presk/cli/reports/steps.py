@@ -32,7 +32,9 @@ def log_line(record: Mapping[str, Any], total: int | None = None) -> str:
         f"step {step}  epoch {record['epoch']}  loss {record['loss']:.6f}  "
         f"lr {sci(record['lr'], 3)}  |g| {sci(record['grad_norm'], 4)}"
     )
-    others = (name for name in record if name not in COLUMNS)
+    others = (name for name in record if name not in (*COLUMNS, "loss_scale"))
+    if "loss_scale" in record:
+        line += f"  loss_scale {record['loss_scale']:g}"
     return line + "".join(f"  {name} {record[name]:.6f}" for name in others)
 
 

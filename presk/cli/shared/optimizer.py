@@ -79,3 +79,19 @@ def optimizer_options(command: Command) -> Command:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
+
+
+loss_scale_options = options.group(
+    click.option(
+        "--loss-scale",
+        type=float,
+        metavar="S",
+        help="Scale the loss by this power of two at first, or with 0 not at all. A step that "
+        "overflows is skipped, and halves it.  [default: 65536 under autocast-f16]",
+    ),
+    options.number(
+        "--loss-scale-every",
+        options.POSITIVE,
+        "Double the scale after so many updates in a row.  [default: 2000]",
+    ),
+)

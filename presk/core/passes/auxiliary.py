@@ -37,16 +37,19 @@ def with_still_aux(core: Core, name: str) -> Core:
     return core.including([_stilled(fn, _needs(fn, needed)) for fn in callers_first])
 
 
-def loss_cotangent(b: Builder, result: Type) -> Value:
-    """That of a result which is a loss, or a tuple that starts with such a result."""
+def loss_cotangent(b: Builder, result: Type, seed: Value | None = None) -> Value:
+    """That of a result which is a loss, or a tuple that starts with such a result.
+
+    The loss has the cotangent `seed`, or else 1.
+    """
 
     def zero(ty: Type) -> Value:
         return b.tuple(*map(zero, ty.items)) if isinstance(ty, TupleType) else b.zeros(ty)
 
     ty = cotangent_type(result)
     if not isinstance(ty, TupleType):
-        return b.real(1)
-    return b.tuple(loss_cotangent(b, ty.items[0]), *map(zero, ty.items[1:]))
+        return seed or b.real(1)
+    return b.tuple(loss_cotangent(b, ty.items[0], seed), *map(zero, ty.items[1:]))
 
 
 def seeded(value_vjp: Function) -> Function:

@@ -25,9 +25,7 @@ def realized_product(
     sides: Sides,
     dot: bool,
 ) -> Tensor:
-    (_, rows), (_, columns) = factors
-    if products.batched and any(label < len(kept) for label in {*rows} & {*columns}):
-        products = products.batched
+    products = products.chosen(factors, kept)
     (left, left_scale), (right, right_scale) = (
         _operand(m, x, labels, kept, products.of(side))
         for (x, labels), side in zip(factors, sides, strict=True)

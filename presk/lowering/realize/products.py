@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from presk.core.algebra import FORWARD, TO_LEFT, TO_RIGHT, Side
+from presk.core.algebra import FORWARD, TO_LEFT, TO_RIGHT, Factors, Lengths, Side
 from presk.diag import Code, PreskError
 from presk.types.formats import Format
 from presk.types.scaled import Scaled
@@ -35,6 +35,12 @@ class Products:
     def __post_init__(self) -> None:
         for left, right in (FORWARD, TO_LEFT, TO_RIGHT) if self.unit != "fma" else ():
             _require_pair(self.unit, self.multiplied(left), self.multiplied(right))
+
+    def chosen(self, factors: Factors, kept: Lengths) -> Products:
+        """Itself, or its `batched`, for one contraction."""
+        (_, rows), (_, columns) = factors
+        is_batched = any(label < len(kept) for label in {*rows} & {*columns})
+        return self.batched if self.batched and is_batched else self
 
     def of(self, side: Side) -> OperandFormat:
         if side == "cotangent":

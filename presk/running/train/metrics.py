@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, count
 
 from presk.core.entry import Entry
@@ -14,12 +14,12 @@ HELD_OUT = "val_"
 COLUMNS = ("step", "epoch", "loss", "lr", "grad_norm", "ms")
 
 
-def metric_names(core: Core, objective: Entry) -> tuple[str, ...]:
+def metric_names(core: Core, objective: Entry, further: Iterable[str] = ()) -> tuple[str, ...]:
     """Each is named for its `let`, or else for the function that gives it.
 
     A name that is taken, as its held-out form may be too, gets a number.
     """
-    fn, taken, names = core[objective.function], {*COLUMNS, f"{HELD_OUT}loss"}, []
+    fn, taken, names = core[objective.function], {*COLUMNS, *further, f"{HELD_OUT}loss"}, []
     for leaf in leaves(objective.result)[1:]:
         path = [int(step) for step in leaf.path.split(".")]
         stem = next(_names(core, fn, fn.result, path), "metric")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from presk.running.train.batches import BatchReader
 from presk.running.train.buffers import updated_buffers
 from presk.running.train.feeds import Feed, FunctionFeed, IterableFeed, SampleFeed
 from presk.running.train.folded import FORM_NAMES, FormName
+from presk.running.train.loss_scale import KEPT, LossScale, Scaler, loss_scale_of
 from presk.running.train.objective import Objective, sample_type, with_shard_size
 from presk.running.train.samples import Batching, Samples, open_samples
 from presk.running.train.scalars import StepScalars, make_update
@@ -71,6 +72,8 @@ class Settings:
     adamw: str = "direct"
     replicas: int | None = None
     log: StrPath | None = None
+    loss_scale: float | bool | None = None
+    loss_scale_every: int | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ class Recipe:
     replicas: int
     update: Update
     numbers: Numbers
+    loss_scale: LossScale | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         realization = optimizers.for_kind(self.options.realization, self.optimizer.name)
@@ -174,12 +178,14 @@ class TrainingPlan(Recipe):
         frozen = [path for path in self.paths if path not in self.trained]
         replicas = self.replicas if self.replicas > 1 else None
         optional = {"frozen": frozen, "no_decay": list(self.undecayed), "replicas": replicas}
+        scaling = {"loss_scale": asdict(self.loss_scale)} if self.loss_scale else {}
         return {
             "objective": self.objective.entry.name,
             "optimizer": optimizers.as_json(self.optimizer),
             "form": self.form,
             **data,
             "realization": realization_file.as_json(self.options.realization),
+            **scaling,
         } | {key: value for key, value in optional.items() if value}
 
     @property
@@ -188,6 +194,7 @@ class TrainingPlan(Recipe):
         encoding = self.format
         count = self.samples.count if isinstance(self.feed, SampleFeed) else 0
         kept = shapes_of(Binding.numbers(self.dims).type(self.update.state_type))
+        kept = {**kept, KEPT: (len(Scaler._fields),)} if self.loss_scale else kept
         return Run(self.tree, encoding, self.total, self.seed, count, self.learning, kept)
 
     @property
@@ -214,7 +221,8 @@ def make_recipe(checked: Checked, settings: Settings, options: Options) -> Recip
     recipe = Recipe(objective, options, optimizer, trained, undecayed, form, replicas, *update)
     for format in (recipe.format, *[Format.F32] * (form == "folded32")):
         optimizers.check_numbers(*update, format)
-    return recipe
+    stated = settings.loss_scale, settings.loss_scale_every
+    return replace(recipe, loss_scale=loss_scale_of(*stated, options.realization, recipe.format))
 
 
 def make_plan(checked: Checked, settings: Settings, options: Options) -> TrainingPlan:

@@ -72,10 +72,10 @@ def compile_gradient(compiler: Compiler, recipe: Recipe) -> Compiled:
     """The objective's arguments to `(loss, gradient, Σ gradient² in binary64, metrics…)`.
 
     The gradient's flat tree ends with the next values of the buffers. With `pooled_shards`, the
-    number of shards and the totals follow those arguments.
+    number of shards and the totals follow those arguments. A loss's scale comes last.
     """
     options, pooled = _objective_options(recipe), pooled_shards(compiler, recipe)
-    buffers = recipe.update.buffers
+    buffers, is_scaled = recipe.update.buffers, recipe.loss_scale is not None
 
     def differentiated(core: Core, entry: Entry, options: Options) -> Pipeline:
         core, entry = with_updates(core, entry) if buffers else (core, entry)
@@ -95,11 +95,13 @@ def compile_gradient(compiler: Compiler, recipe: Recipe) -> Compiled:
         b = Builder()
         args = [b.param(parameter.type, parameter.name) for parameter in entry.parameters]
         call = Call(derivative.entry.function, derivative.entry.binding)
-        seed = loss_cotangent(b, derivative.entry.parameters[-1].type)
+        scale = b.param(ScalarType.F64, "scale").then(ops.Real()) if is_scaled else None
+        seed = loss_cotangent(b, derivative.entry.parameters[-1].type, scale)
         value, cotangents = b.unpack(b.bind(call, derivative.entry.result, *args, seed))
         value, *following = b.unpack(value) if buffers else [value]
         loss, *metrics = _scalars(b, value)
         gradient = b.project(cotangents, 0)
+        gradient = gradient * (b.real(1) / scale) if scale else gradient
         squares, joined = (
             gradient.then(ops.SumSquares(binary64=True)),
             Leaves(b, recipe.objective.tree),
@@ -108,9 +110,16 @@ def compile_gradient(compiler: Compiler, recipe: Recipe) -> Compiled:
             joined.put_tree(tree)
         result = b.tuple(loss, joined.tree(recipe.moved), squares, *metrics)
         fn = b.finish(f"{entry.function}.train", result, [DimVar(name) for name in entry.dims])
+        if is_scaled:  # Without its scale, the gradient would be lost in a narrow default.
+            realization = derivative.realization
+            functions = {**realization.functions, fn.name: recipe.sum_format}
+            wide = replace(
+                derivative.options, realization=replace(realization, functions=functions)
+            )
+            derivative = replace(derivative, options=wide)
         return replace(derivative, core=derivative.core.including([fn]), entry=entry_of(fn, entry))
 
-    key = "gradient", recipe.objective.entry, recipe.trained, bool(pooled)
+    key = "gradient", recipe.objective.entry, recipe.trained, bool(pooled), is_scaled
     return compiler.compile(key, options, make)
 
 
@@ -243,7 +252,7 @@ def _objective_options(recipe: Recipe) -> Options:
 def _update_options(recipe: Recipe, update: Update) -> Options:
     options = _of_one_half(recipe, is_update=True)
     params = _stored_as(recipe, recipe.trained, options.realization.default, recipe.format)
-    if recipe.replicas > 1:
+    if recipe.replicas > 1 or recipe.loss_scale:
         # A sum is read as it is, so that the norm that clips it is the one that the host finds.
         is_own = recipe.options.device.is_exact or recipe.sum_format is recipe.format
         params = {} if is_own else dict.fromkeys(recipe.moved, recipe.sum_format)

@@ -28,7 +28,7 @@ from presk.running.call.options import describe
 from presk.running.call.settings import path_of
 from presk.running.call.values import writer
 from presk.running.pipeline import Options
-from presk.running.train import optimizer
+from presk.running.train import loss_scale, optimizer
 from presk.running.train.batches import naming
 from presk.running.train.divergence import require_finite_step, require_finite_weights
 from presk.running.train.feeds import Drawn
@@ -84,7 +84,8 @@ class Trainer:
         self.source = compiler.checked.source
         self.model = bare_name(plan.tree)
         self.seed, self.steps, self.total = plan.seed, plan.steps, plan.total
-        self.metrics = metric_names(compiler.checked.core, plan.objective.entry)
+        self._scale_column = [loss_scale.COLUMN] if plan.loss_scale else []
+        self.metrics = metric_names(compiler.checked.core, plan.objective.entry, self._scale_column)
         self.log: list[Record] = []
         self.checkpoints: list[Path] = []
         self.final: Path | None = None
@@ -116,6 +117,10 @@ class Trainer:
 
         self._key = seed_key(plan.seed)
         learner.start(start.weights, None if resume is None else start.kept)
+        self._scaler: loss_scale.Scaler | None = None
+        if plan.loss_scale:
+            scale, *counts = start.kept.get(loss_scale.KEPT, [plan.loss_scale.first])
+            self._scaler = loss_scale.Scaler(float(scale), *map(int, counts))
         # That of the file that it resumes, or else empty.
         self.step, self.resumed_checksum = start.updates, start.checksum
         self._logged = None
@@ -147,7 +152,10 @@ class Trainer:
         if (kept := self.learner.whole_state()) is None:
             raise PreskError(None, "each process has only its own slice of the optimizer's state")
         weights = [np.asarray(x) for x in self.learner.weights.values()]
-        return State(self.step, weights, {name: np.asarray(x) for name, x in kept.items()})
+        arrays = {name: np.asarray(x) for name, x in kept.items()}
+        if self._scaler:
+            arrays[loss_scale.KEPT] = np.array(self._scaler, self.plan.format.numpy)
+        return State(self.step, weights, arrays)
 
     @property
     def folder(self) -> Path | None:
@@ -162,13 +170,14 @@ class Trainer:
     def columns(self) -> list[str]:
         """All that a record may have."""
         held_out = [HELD_OUT + name for name in ("loss", *self.metrics) if self.validates]
-        return [*COLUMNS, *self.metrics, *held_out]
+        return [*COLUMNS, *self._scale_column, *self.metrics, *held_out]
 
     @property
     def description(self) -> str:
         plan, files = self.plan, self.compiler.checked.program.files
         sizes = {name: n for file in files for name, n in file.constants.items() if n is not None}
         form = f", {plan.form}" * (plan.form != "direct")
+        form += f"; a loss scale from {plan.loss_scale.first:g}" if plan.loss_scale else ""
         shards = f"; {plan.replicas} such shards in a batch" * (plan.replicas > 1)
         return (
             f"`{plan.objective.entry.name}` at {describe(plan.options, sizes | plan.dims)}"
@@ -303,6 +312,11 @@ class Trainer:
         key = split(key, shard) if self.plan.replicas > 1 else key
         return self.plan.objective.arguments(self._theta(), key, batch.shard(shard))
 
+    @property
+    def _scale(self) -> list[float]:
+        """The last argument of the gradient, if it has one."""
+        return [self._scaler.scale] if self._scaler else []
+
     def _build(self) -> int:
         """Returns the launches of a step in this process."""
         plan = self.plan
@@ -317,13 +331,14 @@ class Trainer:
         """The step's loss and metrics, its gradient, and the sum of that gradient's squares."""
         dims, differentiate = batch.dims, self.watch(self.gradient.executable)
         if self.plan.replicas == 1:
-            self._derivative = differentiate(self._arguments(t, batch, 0), dims, self._derivative)
+            args = self._arguments(t, batch, 0) + self._scale
+            self._derivative = differentiate(args, dims, self._derivative)
             loss, gradient, squares, *metrics = self._derivative
             return list(map(number, (loss, *metrics))), gradient, number(squares)
         self._accumulator = self._accumulator or Accumulator(self.plan, self.team)
-        totals = self._totals(t, batch)
+        further = self._totals(t, batch) + self._scale
         values = self._accumulator(
-            lambda shard, out: differentiate(self._arguments(t, batch, shard) + totals, dims, out)
+            lambda shard, out: differentiate(self._arguments(t, batch, shard) + further, dims, out)
         )
         return values, self._accumulator.mean, self.learner.squares(self._accumulator, self.watch)
 
@@ -352,33 +367,53 @@ class Trainer:
                 self._note(f"the data ended after step {self.step} of {self.steps}")
             self.steps = self.step
             return
-        scalars = learner.scalars(t)
+        scaler = self._scaler
+        # The optimizer counts only the steps that it has made.
+        scalars = learner.scalars(t - scaler.skipped if scaler else t)
+
+        def skips(values: list[float], norm: float) -> bool:
+            if not scaler or not scaler.skips(values[0], norm):
+                return False
+            with uninterrupted():
+                self._scaler = scaler.after_skip()
+                close(0.0, values, math.inf)
+            return True
 
         def commit(result: Any, values: list[float], norm: float) -> None:
             rate = learner.commit(result)
+            if scaler and plan.loss_scale:
+                self._scaler = scaler.after_update(plan.loss_scale.every)
+            close(rate, values, norm)
+
+        def close(rate: float, values: list[float], norm: float) -> None:
             self.step = t
             self._unfinished = True
             record = {"epoch": batch.epoch, "grad_norm": norm, **self._named(values)}
             record |= {"lr": rate, "ms": 1000 * (perf_counter() - start), "step": t}
-            self.log.append(record)
+            self.log.append(record | ({loss_scale.COLUMN: scaler.scale} if scaler else {}))
 
         if isinstance(device, CudaDevice) and self._is_handed_over and self.watch is _unwatched:
             # One graph has both halves, and the device itself leaves out an update that is unsafe.
             with uninterrupted():
                 with naming(f"step {t}"), device.batched() as graph:
                     args, differentiate = self._arguments(t, batch, 0), self.gradient.executable
-                    self._derivative = differentiate(args, batch.dims, self._derivative)
+                    self._derivative = differentiate(
+                        args + self._scale, batch.dims, self._derivative
+                    )
                     stored_loss, gradient, stored_squares, *metrics = self._derivative
                     graph.gate(stored_loss, stored_squares, plan.largest_norm)
                     result = learner.move(self.watch, gradient, None, scalars)
                 loss, norm = number(stored_loss), math.sqrt(number(stored_squares))
-                require_finite_step(t, loss, norm, plan.largest_norm, gradient)
-                commit(result, [loss, *map(number, metrics)], norm)
+                if not skips(values := [loss, *map(number, metrics)], norm):
+                    require_finite_step(t, loss, norm, plan.largest_norm, gradient)
+                    commit(result, values, norm)
             return
 
         with naming(f"step {t}"):
             values, gradient, squares = self._differentiate(t, batch)
-        require_finite_step(t, values[0], norm := math.sqrt(squares), plan.largest_norm, gradient)
+        if skips(values, norm := math.sqrt(squares)):
+            return
+        require_finite_step(t, values[0], norm, plan.largest_norm, gradient)
         if device.is_exact:
             # The reference overwrites nothing and may take long, so it stays open to an interrupt.
             result = learner.move(self.watch, gradient, norm, scalars)

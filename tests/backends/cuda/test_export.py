@@ -17,7 +17,7 @@ from presk.interop.export.trainer.schedule import make_schedule
 from presk.interop.export.trainer.verify import verify
 from presk.interop.export.trainer.verify_grids import verify_grids
 from tests.running.train.optimized import write_run
-from tests.running.train.runs import files
+from tests.running.train.runs import SCALING, files
 from tests.support.gpu import driver
 from tests.support.models import DROPPING, EXAMPLES, TINY_GPT, windows, write_program
 
@@ -57,7 +57,7 @@ def built(gpu, cli, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [("--realize", "mixed", "--replicas", 3), ("--realize", "@wide.json")]
+    "flags", [("--realize", "mixed", "--replicas", 3), ("--realize", "@wide.json"), SCALING]
 )
 def test_it_goes_on_from_the_cpu_to_the_cpus_bytes(built, cli, flags):
     Path("wide.json").write_text(json.dumps(WIDE_UPDATE))

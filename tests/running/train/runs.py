@@ -42,3 +42,7 @@ def folding(form, total, schedule=None, **numbers):
     return Folding(
         Optimizer(shipped("adamw"), numbers, schedule=schedule or Schedule()), form, total
     )
+
+
+# Flags under which the small programs skip steps, at first and again after the scale has grown.
+SCALING = ("--realize", "autocast-f16", "--loss-scale", "131072", "--loss-scale-every", "2")

@@ -19,6 +19,7 @@ from presk.lowering.realize.reach import Reach
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.liveness import Arena, rounded
 from presk.running.call.compiler import Compiled, Compiler
+from presk.running.train import loss_scale
 from presk.running.train.plan import TrainingPlan
 from presk.running.train.step import (
     compile_gradient,
@@ -129,6 +130,8 @@ class Schedule:
     probed_shards: int
     reads: tuple[Transfer, ...]
     writes: tuple[Transfer, ...]
+    # The part of the state that only the host writes, if the loss is scaled.
+    scaler: Region | None = None
 
     @property
     def starting(self) -> tuple[str, ...]:
@@ -150,6 +153,7 @@ def make_schedule(
     sizes = {x.path: _elements(x.type) for x in leaves(plan.tree)}
     weights = {path: region(f"θ.{path}", stored, n) for path, n in sizes.items()}
     kept = {x: region(x, stored, math.prod(shape)) for x, shape in plan.identity.kept.items()}
+    saved, scaler = list(kept.values()), kept.pop(loss_scale.KEPT, None)
     key = region("the key", Format.I64, KEY_WORDS)
 
     gradient = planner.program(compile_gradient(compiler, plan))
@@ -185,7 +189,8 @@ def make_schedule(
     rounds = {GRADIENT: rounds_before(GRADIENT)}
     metrics = [f"metric {k}" for k in range(plan.objective.metric_count)]
     names = ["the loss", *(f"g.{path}" for path in plan.moved), "Σ g²", *metrics]
-    calls[GRADIENT] = planner.call(gradient, arguments, names)
+    scale = [plan.loss_scale.first] if plan.loss_scale else []
+    calls[GRADIENT] = planner.call(gradient, [*arguments, *scale], names, {len(arguments): 0})
     slopes, sums = calls[GRADIENT].results[1 : 1 + len(plan.moved)], []
     if plan.replicas > 1:
         sums = [(region(f"mean {x.name}", plan.sum_format, x.elements), x) for x in slopes]
@@ -212,7 +217,7 @@ def make_schedule(
     most = max(needs(name, call) for name, call in calls.items())
     work = region("the values in between", Format.I64, rounded(most) // Format.I64.size)
     transfers, position, is_averaged = [], 0, plan.optimizer.ema is not None
-    for part in (*weights.values(), *kept.values()):
+    for part in (*weights.values(), *saved):
         transfers.append(Transfer(part, position))
         position += part.size
     return Schedule(
@@ -236,6 +241,7 @@ def make_schedule(
         probed_shards=plan.replicas if pooled else 1,
         reads=tuple(transfers),
         writes=tuple(transfers),
+        scaler=scaler,
     )
 
 

@@ -25,7 +25,7 @@ from presk.interop.export.trainer.schedule import (
     ScheduledCall,
 )
 from presk.language.front.blocks.optimizers import BETAS
-from presk.running.train import rate
+from presk.running.train import loss_scale, rate
 from presk.running.train.plan import TrainingPlan
 from presk.types import Binding
 
@@ -56,8 +56,8 @@ def schedule_source(
     fields["device"] = "NULL" if is_cpu else "&ON_DEVICE"
 
     def call(name: str) -> str:
-        step = ", const double *step" * (name == UPDATE)
-        head = f"void call_{name}(char *arena{step}) {{"
+        step = ", const double *step" * (name in (GRADIENT, UPDATE))
+        head = f"void call_{name}(char *arena{step}) {{" + "\n    (void)step;" * (name == GRADIENT)
         if name not in issued:
             return f"{head} (void)arena; }} /* This run has nothing to do here. */"
         own, number = schedule.calls[name], list(schedule.calls).index(name)
@@ -200,6 +200,10 @@ def _fields(plan: TrainingPlan, schedule: Schedule) -> dict[str, str]:
         "rate": calls[UPDATE].results[0],
         "probe": calls[PROBE].results[0],
     }
+    if plan.loss_scale and schedule.scaler:
+        regions["scaler"], counts["scale_every"] = schedule.scaler, plan.loss_scale.every
+        reals["first_scale"] = plan.loss_scale.first
+        reals |= {"least_scale": loss_scale.LEAST, "most_scale": loss_scale.MOST}
     run = plan.identity
     arrays = {
         "state_header": state_header(run, 0),

@@ -101,7 +101,9 @@ def _order(schedule: Schedule, plan: TrainingPlan) -> Faults:
                     yield f"no launch of the {name} writes `{region.name}`"
             ready |= {total for total, estimate in totals.get(name, ()) if estimate in ready}
         for transfer in (
-            x for x in schedule.reads[len(schedule.weights) :] if x.region not in ready
+            x
+            for x in schedule.reads[len(schedule.weights) :]
+            if x.region not in {*ready, schedule.scaler}
         ):
             yield f"a fresh start leaves `{transfer.region.name}` unwritten"
 

@@ -130,6 +130,7 @@ int record_step(telemetry *log, const step_record *step) {
     real_field(log, "loss", step->loss, RUN.replicas > 1 ? PRESK_F64 : RUN.loss.dtype);
     real_field(log, "lr", step->rate, RUN.rate.dtype);
     real_field(log, "grad_norm", step->norm, PRESK_F64);
+    if (RUN.scaler.n) real_field(log, "loss_scale", step->scale, PRESK_F64);
     real_field(log, "ms", step->ms, PRESK_F64);
     if (RUN.form != DIRECT) {
         real_field(log, "alpha", step->scalars[0], RUN.weights[0].dtype);

@@ -129,6 +129,7 @@ static int log_step(invocation *run, int is_last) {
     print_scientific(step->rate, 3);
     fputs("  |g| ", stderr);
     print_scientific(step->norm, 4);
+    if (RUN.scaler.n) fprintf(stderr, "  loss_scale %g", step->scale);
     fputc('\n', stderr);
     return record_step(&run->log, step);
 }
@@ -146,6 +147,7 @@ static int keep(invocation *run, int is_final) {
     char stem[32] = "final";
     if (!is_final) sprintf(stem, "step-%" PRIu64, run->done);
     if (RUN.device) RUN.device->fetch_state(run->arena);
+    presk_convert(run->arena + RUN.scaler.offset, RUN.scaler.dtype, &run->last.next, PRESK_F64, RUN.scaler.n);
     int failed = save(run->arena, &run->folder, stem, run->done, &run->saved);
     return failed ? failed : record_saved(&run->log, &run->saved, run->done);
 }
@@ -198,6 +200,9 @@ static int invoke(invocation *run, const char *program) {
     if (failed) return failed;
 
     set_defaults(run->arena);
+    run->last.next = (scaler){RUN.first_scale, 0, 0};
+    if (given->resume)
+        presk_convert(&run->last.next, PRESK_F64, run->arena + RUN.scaler.offset, RUN.scaler.dtype, RUN.scaler.n);
     if (RUN.device) RUN.device->send_state(run->arena);
     if (!given->resume) call_start(run->arena);
     stop_on_signals();

@@ -58,6 +58,11 @@ typedef struct {
     adamw_form form;
     double beta1, beta2, eps, largest_norm;
 
+    /* If the loss is scaled: where a state has its `scaler`, and the rule's numbers. */
+    region scaler;
+    uint64_t scale_every;
+    double first_scale, least_scale, most_scale;
+
     /* NULL on the CPU. */
     const device_hooks *device;
     size_t arena;
@@ -92,7 +97,8 @@ void set_defaults(char *arena);
 double rate_at(double t);
 /* Sets the optimizer's state up, from the weights. */
 void call_start(char *arena);
-void call_gradient(char *arena);
+/* `step` points to the loss's scale. */
+void call_gradient(char *arena, const double *step);
 /* Leaves the sum of the squares of the step's gradient in RUN.squares. */
 void call_squares(char *arena);
 void call_update(char *arena, const double *step);
@@ -169,14 +175,21 @@ void sha256_start(sha256 *s);
 void sha256_add(sha256 *s, const void *data, size_t bytes);
 void sha256_finish(sha256 *s, unsigned char digest[DIGEST]);
 
-/* update.c. The caller sets `t`. */
+/* update.c. The loss's scale, the updates since it changed, and the steps that have made none. */
+typedef struct {
+    double scale, good, skipped;
+} scaler;
+
+/* The caller sets `t`, and `next` before the first step. */
 typedef struct {
     uint64_t t;
-    double loss, norm, rate, ms, scalars[3];
+    double loss, norm, rate, ms, scale, scalars[3];
+    scaler next;
 } step_record;
 
 double real_at(const char *arena, region at);
-/* A loss or a gradient that is not finite stops it before the weights move. */
+/* A loss or a gradient that is not finite stops it before the weights move, unless a smaller scale
+ * of the loss may mend that. */
 int take_step(char *arena, dataset *data, powers *running, step_record *step);
 int take_probe(char *arena, dataset *data, double *loss);
 /* After the last update, step `t`, whose faults no next loss would show. */

@@ -56,10 +56,12 @@ int take_probe(char *arena, dataset *data, double *loss) {
 
 int take_step(char *arena, dataset *data, powers *running, step_record *step) {
     int64_t start = presk_nanoseconds();
+    scaler *next = &step->next;
+    step->scale = next->scale;
     int failed = find_totals(arena, data, step->t, RUN.gradient_rounds, RUN.gradient_round_count);
     for (uint64_t shard = 0; !failed && shard < RUN.replicas; shard++) {
         if ((failed = load_shard(data, arena, step->t, shard))) break;
-        call_gradient(arena);
+        call_gradient(arena, &step->scale);
         step->loss = shard ? step->loss + real_at(arena, RUN.loss) : real_at(arena, RUN.loss);
         for (size_t k = 0; k < RUN.sum_count; k++) join(arena, &RUN.sums[k], shard);
     }
@@ -67,6 +69,13 @@ int take_step(char *arena, dataset *data, powers *running, step_record *step) {
     call_squares(arena);
     step->loss /= (double)RUN.replicas;
     step->norm = sqrt(real_at(arena, RUN.squares));
+    if (RUN.scaler.n && isfinite(step->loss) && !isfinite(step->norm) && next->scale > RUN.least_scale) {
+        *next = (scaler){next->scale / 2, 0, next->skipped + 1};
+        step->norm = INFINITY, step->rate = 0;
+        memset(step->scalars, 0, sizeof step->scalars);
+        step->ms = (double)(presk_nanoseconds() - start) / 1e6;
+        return 0;
+    }
     if (!isfinite(step->loss) || !isfinite(step->norm))
         return presk_fail(NOT_FINITE,
                           "step %" PRIu64 ": the %s is not finite, so the update was not made",
@@ -76,8 +85,10 @@ int take_step(char *arena, dataset *data, powers *running, step_record *step) {
                           "step %" PRIu64 ": the gradient's norm of %.3g would overflow in the "
                           "update",
                           step->t, step->norm);
-    step_scalars(running, step->t, step->scalars);
+    step_scalars(running, step->t - (uint64_t)next->skipped, step->scalars);
     call_update(arena, step->scalars);
+    if (RUN.scaler.n && ++next->good >= (double)RUN.scale_every)
+        *next = (scaler){fmin(2 * next->scale, RUN.most_scale), 0, next->skipped};
     step->rate = real_at(arena, RUN.rate);
     step->ms = (double)(presk_nanoseconds() - start) / 1e6;
     return 0;
