@@ -1,4 +1,4 @@
-/* The element types, as in presk/types/formats.py. A narrow type is a row and two conversions,
+/* The element types, as in presk/types/formats.py. A narrow type is a row and its conversions,
  * which have no branch, so that loops over them vectorise, and do not mind flushed subnormals. */
 #ifndef PRESK_FORMATS_H
 #define PRESK_FORMATS_H
@@ -8,7 +8,9 @@
 /* The name, the code and C's type, in the order of the codes. */
 #define PRESK_NARROW_TYPES(ROW, ...)                                                              \
     ROW(bf16, PRESK_BF16, uint16_t, __VA_ARGS__)                                                  \
-    ROW(f16, PRESK_F16, uint16_t, __VA_ARGS__)
+    ROW(f16, PRESK_F16, uint16_t, __VA_ARGS__)                                                    \
+    ROW(f8e5m2, PRESK_F8E5M2, uint8_t, __VA_ARGS__)                                               \
+    ROW(f8e4m3, PRESK_F8E4M3, uint8_t, __VA_ARGS__)
 
 /* To nearest, ties to even. A NaN is made quiet, so that it stays one without its lower half. */
 PRESK_INLINE uint16_t presk_bf16_from_float(float x) {
@@ -21,26 +23,7 @@ PRESK_INLINE float presk_float_from_bf16(uint16_t bits) {
     return presk_float_of_bits((uint32_t)bits << 16);
 }
 
-/* The exponents' biases differ by 112, and the least normal f16 has the biased exponent 113. */
-PRESK_INLINE uint16_t presk_f16_from_float(float x) {
-    uint32_t bits = presk_bits_of_float(x);
-    int32_t size = (int32_t)(bits & 0x7FFFFFFFu);
-    int32_t normal = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
-    /* Floats near 1/2 are 2^-24 apart, as the subnormals are, so this addition rounds to one. */
-    int32_t subnormal = (int32_t)presk_bits_of_float(__builtin_fabsf(x) + 0.5f) - (126 << 23);
-    int32_t is_subnormal = -(size < 113 << 23);
-    int32_t rounded = (subnormal & is_subnormal) | ((normal < 0x7C00 ? normal : 0x7C00) & ~is_subnormal);
-    int32_t payload = (0x200 | (size >> 13 & 0x3FF)) & -(size > 0x7F800000);
-    return (uint16_t)((bits >> 16 & 0x8000u) | (uint32_t)(rounded | payload));
-}
-
-PRESK_INLINE float presk_float_from_f16(uint16_t bits) {
-    int32_t size = (bits & 0x7FFF) << 13;
-    int32_t normal = size + (112 << 23) + (112 << 23 & -(size >= 31 << 23));
-    float subnormal = presk_float_of_bits((uint32_t)size + (113u << 23)) - 1.0f / 16384;
-    float magnitude = presk_choosef(size < 1 << 23, subnormal, presk_float_of_bits((uint32_t)normal));
-    return presk_float_of_bits(presk_bits_of_float(magnitude) | (uint32_t)(bits & 0x8000) << 16);
-}
+PRESK_INLINE float presk_rounded_to_bf16(float x) { return presk_float_from_bf16(presk_bf16_from_float(x)); }
 
 /* The nearest number of any type that f32 holds. `code` is Rounding.code of presk/data/nearest.py,
  * and a constant wherever this is inlined, so only a dozen vector instructions remain. */
@@ -91,17 +74,52 @@ PRESK_INLINE float presk_nearestf(float x, float code) {
     return __builtin_copysignf(presk_choosef(size > to.largest, to.beyond, size), x);
 }
 
+/* The bits of a type with `e` bits of exponent, fewer than f32 has, and `m` of fraction. One that
+ * lacks infinities has numbers in its top exponent, and then a NaN. */
+PRESK_INLINE uint32_t presk_encoded(float x, int e, int m, int lacks_infinities) {
+    const int32_t dropped = 23 - m, rebias = 128 - (1 << e) / 2, fraction = (1 << m) - 1;
+    const int32_t beyond = (1 << (e + m)) - 1 - (lacks_infinities ? 0 : fraction);
+    /* Floats near this one are as far apart as the subnormals are, so adding it rounds to one. */
+    const int32_t shift = (rebias + 1 + dropped) << 23;
+    uint32_t bits = presk_bits_of_float(x);
+    int32_t size = (int32_t)(bits & 0x7FFFFFFFu);
+    int32_t normal = (size - (rebias << 23) + ((1 << dropped) / 2 - 1) + (size >> dropped & 1)) >> dropped;
+    int32_t subnormal = (int32_t)presk_bits_of_float(__builtin_fabsf(x) + presk_float_of_bits((uint32_t)shift)) - shift;
+    int32_t is_subnormal = -(size < (rebias + 1) << 23);
+    int32_t rounded = (subnormal & is_subnormal) | ((normal < beyond ? normal : beyond) & ~is_subnormal);
+    int32_t payload = lacks_infinities ? 0 : ((1 << m) / 2 | (size >> dropped & fraction)) & -(size > 0x7F800000);
+    return bits >> 31 << (e + m) | (uint32_t)(rounded | payload);
+}
+
+PRESK_INLINE float presk_decoded(uint32_t bits, int e, int m, int lacks_infinities) {
+    const int32_t dropped = 23 - m, rebias = (128 - (1 << e) / 2) << 23, all = (1 << (e + m)) - 1;
+    const uint32_t least_normal = (uint32_t)rebias + (1u << 23);
+    int32_t size = (int32_t)(bits & (uint32_t)all) << dropped;
+    int32_t special = lacks_infinities ? (0x7FC00000 - rebias - (all << dropped)) & -(size == all << dropped)
+                                       : rebias & -(size >= all >> m << 23);
+    float subnormal = presk_float_of_bits((uint32_t)size + least_normal) - presk_float_of_bits(least_normal);
+    float magnitude = presk_choosef(size < 1 << 23, subnormal, presk_float_of_bits((uint32_t)(size + rebias + special)));
+    return presk_float_of_bits(presk_bits_of_float(magnitude) | bits >> (e + m) << 31);
+}
+
+#define PRESK_CONVERSIONS(name, type, e, m, lacks_infinities)                                     \
+    PRESK_INLINE type presk_##name##_from_float(float x) {                                        \
+        return (type)presk_encoded(x, e, m, lacks_infinities);                                    \
+    }                                                                                             \
+    PRESK_INLINE float presk_float_from_##name(type bits) {                                       \
+        return presk_decoded(bits, e, m, lacks_infinities);                                       \
+    }                                                                                             \
+    PRESK_INLINE float presk_rounded_to_##name(float x) {                                         \
+        return presk_nearestf(x, m | e << 5 | lacks_infinities << 9);                             \
+    }
+PRESK_CONVERSIONS(f16, uint16_t, 5, 10, 0)
+PRESK_CONVERSIONS(f8e5m2, uint8_t, 5, 2, 0)
+PRESK_CONVERSIONS(f8e4m3, uint8_t, 4, 3, 1)
+
 /* What follows from the rows. */
 
 #define PRESK_ROW(name, CODE, type, ...) CODE,
 typedef enum { PRESK_F64, PRESK_F32, PRESK_NARROW_TYPES(PRESK_ROW, ) PRESK_REAL_TYPES, PRESK_I64 = 31 } presk_dtype;
-#undef PRESK_ROW
-
-#define PRESK_ROW(name, CODE, type, ...)                                                          \
-    PRESK_INLINE float presk_rounded_to_##name(float x) {                                         \
-        return presk_float_from_##name(presk_##name##_from_float(x));                             \
-    }
-PRESK_NARROW_TYPES(PRESK_ROW, )
 #undef PRESK_ROW
 
 #define PRESK_ROW(name, CODE, type, ...) dtype == CODE ? #name:

@@ -218,7 +218,7 @@ def _tensor(value: Any, device: Any) -> Any:
     """As on the CPU, a narrow type comes as `float32`."""
     if isinstance(value, Resident):
         shared = torch.from_dlpack(value)
-        return shared.to(device, torch.promote_types(shared.dtype, torch.float32))
+        return shared.to(device, torch.float64 if shared.dtype is torch.float64 else torch.float32)
     if not isinstance(value, np.ndarray):
         return value
     if value.dtype == object:

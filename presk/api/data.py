@@ -19,7 +19,7 @@ from presk.diag.text import brief
 from presk.diag.warning import warn
 from presk.running.call.numbers import natural, one_of
 from presk.running.call.settings import name_of, path_of, switch
-from presk.types.formats import REALS
+from presk.types import formats
 
 # Each function imports what it needs, so that `presk data --help` can read the words below at once.
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 DECIMALS: dict[str, Literal[".", ","]] = {"point": ".", "comma": ","}
 SKIP_OR_KEEP: tuple[Literal["skip", "keep"], ...] = ("skip", "keep")
-ENCODINGS = REALS
+ENCODINGS = formats.ENCODINGS
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from presk.running.call.numbers import (
     MIN_BITS,
     natural,
 )
-from presk.types.formats import CHOICES, REALS, USUAL
+from presk.types.formats import CHOICES, LISTED, USUAL
 from presk.types.scaled import SCALED_CHOICES
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CHOICES",
     "KEYWORDS",
+    "LISTED",
     "MAX_BITS",
     "MAX_COUNT",
     "MAX_DIGITS",
@@ -38,7 +39,6 @@ __all__ = [
     "MAX_SEED",
     "MAX_THREADS",
     "MIN_BITS",
-    "REALS",
     "SCALED_CHOICES",
     "USUAL",
     "Dims",

@@ -15,6 +15,7 @@ from presk.lowering.graph.elements import Array
 from presk.lowering.realize.parameters import Storage
 from presk.lowering.realize.quantize import Quantized, quantize
 from presk.lowering.realize.realization import Quant
+from presk.types.formats import Format
 
 if TYPE_CHECKING:
     from presk.backends.cpu.packing import Packing
@@ -22,6 +23,21 @@ if TYPE_CHECKING:
 
 class AtRest(np.ndarray[Any, Any]):
     """Weights that are not converted again: packed ones, or the values that integers denote."""
+
+
+class Rounded(np.ndarray[Any, Any]):
+    """Values of an emulated type, which their dtype does not show. A view of them forgets it."""
+
+    format: Format | None = None
+
+
+def marked(array: Array, how: Storage) -> Array:
+    """A private copy of a stored leaf, which no later call has to round again."""
+    if not (isinstance(how, Format) and how.is_emulated):
+        return array
+    rounded = array.view(Rounded)
+    rounded.format = how
+    return rounded
 
 
 class Resident(ABC):
@@ -117,10 +133,12 @@ def stored(value: Any, how: Storage, path: str, packing: Packing | None = None) 
         return np.frombuffer(value, np.int64).copy()
     if not isinstance(value, np.ndarray | np.generic) or isinstance(value, AtRest):
         return value
+    if isinstance(value, Rounded) and value.format is how and not packing:
+        return value
     array: Array = np.asarray(value)
     if isinstance(how, Quant):
         return Integers(array, how, path).form(packing)
+    array = convert(array, how) if how else array.astype(np.int64, copy=False)
     if packing:
         return packing.pack(array)
-    array = convert(array, how) if how else array.astype(np.int64, copy=False)
     return np.require(array, requirements=["C", "A"])

@@ -200,18 +200,18 @@ class MachineDevice(Device):
         """A copy of a leaf that stays on the device, as it is stored."""
         import numpy as np
 
-        from presk.backends.arguments import Integers, stored
+        from presk.backends.arguments import AtRest, Integers, marked, stored
 
         if isinstance(leaf, bytes | Integers):
             return leaf
         if isinstance(how, Quant):
             return Integers(np.asarray(leaf), how, path)
         converted = stored(leaf, how, path, packing)
-        if type(converted) is not np.ndarray:
+        if not isinstance(converted, np.ndarray) or isinstance(converted, AtRest):
             return converted
         copy = self.allocate(converted.shape, converted.dtype)
         copy[...] = converted
-        return copy
+        return marked(copy, how)
 
     def assemble(
         self, graph: Trace, updates: Mapping[int, int], *, merge: bool, layouts: Layouts | None

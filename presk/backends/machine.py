@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from presk.backends.arguments import Integers, Reals, Resident, stored
+from presk.backends.arguments import Integers, Reals, Resident, Rounded, stored
 from presk.backends.cpu.program import HostProgram, bytes_of, results_of
 from presk.backends.device import RESIDENT, MachineDevice, Runner
 from presk.backends.memory import Allocator, Recycler, allocator
@@ -112,8 +112,8 @@ class Machine:
         self._reach.check(dims)
         program = runner.program
         self._ready = [
-            buffer.dtype.numpy if buffer and not (buffer.quant or k in program.packings) else None
-            for k, buffer in enumerate(program.inputs)
+            x.dtype.numpy if x and not (x.quant or x.emulated or k in program.packings) else None
+            for k, x in enumerate(program.inputs)
         ]
         fresh, others = [], []
         for number, output in enumerate(program.outputs):
@@ -211,7 +211,8 @@ class Machine:
 
 
 def _may_rest(leaf: Any) -> bool:
-    return type(leaf) is np.ndarray and leaf.dtype in FORMATS and leaf.size >= LEAST_PACKED**2
+    is_plain = type(leaf) in (np.ndarray, Rounded)
+    return is_plain and leaf.dtype in FORMATS and leaf.size >= LEAST_PACKED**2
 
 
 def require_room_to_build(

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from presk.api.options import MAX_SEED, REALS, USUAL
+from presk.api.options import LISTED, MAX_SEED, USUAL
 from presk.cli.main import REFUSED
 from presk.cli.shared import figures, options
 from presk.cli.shared.progress import progress_bar
@@ -41,7 +41,7 @@ STEP_FLAGS = {"budget", "grain", "remat", "reference", "bits", "profile"}
 @click.option(
     "--menu",
     metavar="TYPES",
-    help=f"Among {', '.join(REALS)}, int8, int4, int8/pow2, fp8, mxfp4 and so on.  "
+    help=f"Among {LISTED}, int8, int4, int8/pow2, fp8, mxfp4 and so on.  "
     f"[default: {','.join(USUAL)}]",
 )
 @click.option("--quant", is_flag=True, help="Afterwards, turn matrices into integers.")

@@ -23,12 +23,12 @@ from presk.data.weight_maps import LeafSource, Names, origins
 from presk.data.weights import write_leaves
 from presk.diag import Code, PreskError
 from presk.types import TreeType, unflatten
-from presk.types.formats import REALS, Format, join
+from presk.types.formats import ENCODINGS, Format, join
 
 Missing = Literal["error", "init"]
 
 # The manual promises that F16 becomes `f32`, unless an encoding is asked for.
-_ENCODINGS = {format.name: format for format in REALS} | {"F16": Format.F32}
+_ENCODINGS = {format.name: format for format in ENCODINGS} | {"F16": Format.F32}
 # GPT-2 checkpoints store each layer's causal mask, which is no parameter.
 _MASK_BUFFER = re.compile(r"(.*\.)?attn\.(masked_)?bias")
 _TIED_HEAD = "lm_head.weight"

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from presk.data.nearest import nearest
-from presk.types.formats import BY_LIBRARY_NAME, NARROW, REALS, Format
+from presk.types.formats import BY_LIBRARY_NAME, NARROW, REALS, Beyond, Format
 
 F64: np.dtype[Any] = np.dtype(np.float64)
 F32: np.dtype[Any] = np.dtype(np.float32)
@@ -49,12 +49,15 @@ def convert(array: NDArray[Any], format: Format) -> NDArray[Any]:
 
 
 def _emulated(array: NDArray[Any], format: Format) -> NDArray[Any]:
+    """The array itself if no bit of it changes, since a program may update it in place."""
     source = array.reshape(-1)
     out = np.empty(source.size, format.numpy)
     for start in range(0, source.size, _SLICE):
         rounded = nearest(convert(source[start : start + _SLICE], Format.F32), format)
         out[start : start + _SLICE] = convert(rounded, format.container)
-    return out.reshape(array.shape)
+    bits = f"u{format.size}"
+    is_same = array.dtype == out.dtype and np.array_equal(source.view(bits), out.view(bits))
+    return array if is_same else out.reshape(array.shape)
 
 
 def format_of(array: NDArray[Any]) -> Format:
@@ -101,7 +104,7 @@ def _single(values: NDArray[np.float64]) -> NDArray[np.float32]:
 
 def _narrow(values: NDArray[np.float32], format: Format) -> NDArray[Any]:
     out = values.astype(format.numpy)
-    if np.isnan(values.max()):
+    if format.beyond is Beyond.INFINITY and np.isnan(values.max()):
         # As in the kernels, a NaN keeps its sign and the top of its payload, and is made quiet.
         nans = np.isnan(values)
         bits, sign = values.view(np.uint32)[nans], format.exponent_bits + format.fraction_bits

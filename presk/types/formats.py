@@ -41,9 +41,9 @@ class Format(StrEnum):
     F32 = "f32", 8, 23, Beyond.INFINITY, "float32", "float", 1
     BF16 = "bf16", 8, 7, Beyond.INFINITY, "bfloat16", "uint16_t", 2
     F16 = "f16", 5, 10, Beyond.INFINITY, "float16", "uint16_t", 3
+    F8E5M2 = "f8e5m2", 5, 2, Beyond.INFINITY, "float8_e5m2", "uint8_t", 4
+    F8E4M3 = "f8e4m3", 4, 3, Beyond.NAN, "float8_e4m3fn", "uint8_t", 5
     TF32 = "tf32", 8, 10, Beyond.INFINITY, "tensorfloat32"
-    F8E5M2 = "f8e5m2", 5, 2, Beyond.INFINITY, "float8_e5m2"
-    F8E4M3 = "f8e4m3", 4, 3, Beyond.NAN, "float8_e4m3fn"
     F6E3M2 = "f6e3m2", 3, 2, Beyond.LARGEST, "float6_e3m2fn"
     F6E2M3 = "f6e2m3", 2, 3, Beyond.LARGEST, "float6_e2m3fn"
     F4E2M1 = "f4e2m1", 2, 1, Beyond.LARGEST, "float4_e2m1fn"
@@ -181,9 +181,11 @@ class Format(StrEnum):
 
 # Every real type that has a name of its own.
 ELEMENTS = tuple(format for format in Format if format.is_real)
-# Those of which there are arrays and files.
+# Those of which there are arrays.
 REALS = tuple(format for format in ELEMENTS if not format.is_emulated)
 NARROW = tuple(format for format in REALS if format.is_narrow)
+# Those that weights are imported and exported in. A checkpoint's 8-bit numbers need their scales.
+ENCODINGS = tuple(format for format in REALS if format.bits > 8)
 # What the tools measure and choose among unless they are told otherwise. Each holds the next.
 USUAL = (Format.F64, Format.F32, Format.BF16)
 BY_CODE = {format.code: format for format in REALS}

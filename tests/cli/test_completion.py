@@ -64,7 +64,7 @@ def test_a_shell_completes_commands_flags_choices_and_files(shell, tmp_path):
     [
         ("re", ["refit", "reprice"]),
         ("--v", ["--version"]),
-        ("run --realize f", ["f64", "f32", "f16"]),
+        ("run --realize f", ["f64", "f32", "f16", "f8e5m2", "f8e4m3"]),
         ("run --plan ", ["@fast.json", "@model.psk"]),
         ("run --entry ", []),
         ("run x.psk --weights ", ["file"]),

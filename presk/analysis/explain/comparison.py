@@ -28,13 +28,14 @@ from presk.language.front import Checked
 from presk.running.call.options import describe
 from presk.running.invocation import Invocation
 from presk.types import flatten
-from presk.types.formats import REALS
+from presk.types.formats import format_named
+from presk.types.scaled import FLOATING
 
 # No call can have this path.
 ARGUMENTS = "(arguments)"
 BOUND = "`bind` has rounded its weights already"
 TURNS, REPEAT = 3, 3
-TYPES = (*REALS, "int8", "int4")
+SCALED = ("int8", "int4", *FLOATING)
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,12 @@ def _times(calls: Sequence[Invocation], stages: Stages) -> list[list[Timing]]:
     return timings
 
 
+def _widest_first(names: set[str]) -> str:
+    """The types of reals, and then those of weights with scales."""
+    formats = sorted(filter(None, map(format_named, names)), key=lambda x: (-x.bits, x.value))
+    return ", ".join([*formats, *(name for name in SCALED if name in names)])
+
+
 def _side(call: Invocation, drift: Errors | str, turns: Sequence[Timing]) -> Side:
     pipeline = call.pipeline
     network = build_network(call.checked, pipeline, call.dims)
@@ -171,7 +178,7 @@ def _side(call: Invocation, drift: Errors | str, turns: Sequence[Timing]) -> Sid
     host = median(turn.host for turn in turns) if turns else None
     paths = {
         path: Figures(
-            dtype=", ".join(name for name in TYPES if name in types.get(path, ())),
+            dtype=_widest_first(types.get(path, set())),
             error=error[path] if measured else None,
             caused=caused[path] if measured else None,
             seconds=seconds.get(path, 0.0) if turns else None,

@@ -30,7 +30,7 @@ from presk.lowering.realize.realization import Quant, Realization
 from presk.lowering.realize.sites import Typing
 from presk.running.pipeline import Pipeline
 from presk.types import is_real, leaves
-from presk.types.formats import REALS, Format, join
+from presk.types.formats import USUAL, Format, join
 
 # How far the terms beyond the first order may go, against the bound and against the estimate.
 BOUND_CURVATURE = 0.5
@@ -181,10 +181,10 @@ class Roundings:
             site = site_name(run.frame.function.name, nest.root)
             yield site, sum(x for x, _ in parts), sum(x for _, x in parts) / self.size
 
-    def site_variances(self) -> dict[str, dict[Format, float]]:
+    def site_variances(self, formats: Sequence[Format] = USUAL) -> dict[str, dict[Format, float]]:
         """What each nest adds to the variance in each type, if all that it reads is in `f64`."""
         typing = Typing(self.pipeline.final, Realization())
-        by_site: dict[str, dict[Format, float]] = defaultdict(lambda: dict.fromkeys(REALS, 0.0))
+        by_site: dict[str, dict[Format, float]] = defaultdict(lambda: dict.fromkeys(formats, 0.0))
         groups: dict[int, tuple[int, int]] = {}
         for number, run in sorted(self._bindings.items()):
             root = typing.nests(run.frame)[run.var.id].root
@@ -193,7 +193,7 @@ class Roundings:
                 w for _, sources, w in run.reads if any(groups.get(x) != group for x in sources)
             )
             read = sum(outside, Weight())
-            for format in REALS:
+            for format in formats:
                 variance = run.inside.at(format.arithmetic)[1]
                 variance += read.at(format)[1] if format is not Format.F64 else 0
                 if root == run.var.id and format is not format.arithmetic:
@@ -201,10 +201,12 @@ class Roundings:
                 by_site[site_name(run.frame.function.name, root)][format] += variance / self.size
         return dict(by_site)
 
-    def parameter_variances(self) -> dict[str, dict[Format, float]]:
+    def parameter_variances(
+        self, formats: Sequence[Format] = USUAL
+    ) -> dict[str, dict[Format, float]]:
         """What each leaf of the first argument adds to the variance, stored in each type."""
         return {
-            path: {format: _loading(leaf, format)[1] / self.size for format in REALS}
+            path: {format: _loading(leaf, format)[1] / self.size for format in formats}
             for path, leaf in self._parameters.items()
         }
 

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from presk.data.reals import FORMATS
 from presk.types.formats import Format
 
 CUDA = 2
 _KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
-_FLOAT, _BFLOAT = 2, 4
+_FLOAT = 2
+# The codes of the types that NumPy lacks.
+_CODES = {Format.BF16: 4, Format.F8E4M3: 10, Format.F8E5M2: 12}
 
 
 class Tensor(ctypes.Structure):
@@ -37,8 +40,9 @@ class Tensor(ctypes.Structure):
 
     @property
     def dtype(self) -> np.dtype[Any] | None:
-        if (self.code, self.bits, self.lanes) == (_BFLOAT, 16, 1):
-            return Format.BF16.numpy
+        for format, code in _CODES.items():
+            if (self.code, self.bits, self.lanes) == (code, format.bits, 1):
+                return format.numpy
         is_plain = self.code in _KINDS and self.lanes == 1 and self.bits in (8, 16, 32, 64)
         return np.dtype(f"{_KINDS[self.code]}{self.bits // 8}") if is_plain else None
 
@@ -70,9 +74,9 @@ def capsule_of(
 ) -> object:
     """NumPy makes it and keeps `owner` alive, for an array whose elements it never reads."""
     interface = {"version": 3, "data": (address, False), "shape": shape}
-    interface["typestr"] = f"<f{dtype.itemsize}"
+    interface["typestr"] = f"<u{dtype.itemsize}"
     capsule = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).__dlpack__()
     tensor = tensor_in(capsule)
     tensor.device_type, tensor.device_id = CUDA, ordinal
-    tensor.code = _BFLOAT if dtype == Format.BF16.numpy else _FLOAT
+    tensor.code = _CODES.get(FORMATS[dtype], _FLOAT)
     return capsule

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from presk.data.elements import pieces
 from presk.data.reals import FORMATS, convert
 from presk.diag import Code, PreskError, limits
-from presk.types.formats import REALS, Format
+from presk.types.formats import ENCODINGS, Format
 
 # The element types that weights may have, under the names that safetensors gives them.
-REAL_TYPES = {format.name: format.numpy for format in REALS}
+REAL_TYPES = {format.name: format.numpy for format in ENCODINGS}
 
 
 @dataclass(frozen=True)

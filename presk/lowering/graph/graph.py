@@ -227,7 +227,7 @@ def _format(op: Operation, args: Sequence[Node], dtype: Format) -> Format:
     if not dtype.is_real:
         return dtype
     match op:
-        case Input(emulated=Format() as emulated):
+        case Input(emulated=Format() as emulated, is_trusted=True):
             return emulated
         case Scalar.NEAREST if isinstance(code := args[1].op, Constant):
             return rounding_of(int(code.value)).format

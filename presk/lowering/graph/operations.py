@@ -30,6 +30,8 @@ class Input(TensorOperation, frozen=True):
     quant: Quant | None = None
     # The emulated type to which the caller has rounded it.
     emulated: Format | None = None
+    # Whether the graph relies on that. Weights come through a loader, but C passes data as it is.
+    is_trusted: bool = False
 
 
 class Host(TensorOperation, frozen=True):

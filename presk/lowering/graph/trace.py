@@ -22,7 +22,7 @@ from presk.lowering.graph.recall import Recompute
 from presk.lowering.graph.scalars import Computed, Given, HostScalar
 from presk.lowering.graph.summation import ROW_PIECE
 from presk.lowering.graph.verify import graph_faults
-from presk.lowering.realize.parameters import leaf_formats
+from presk.lowering.realize.parameters import holds_parameters, leaf_formats
 from presk.lowering.realize.realization import Order, Quant, Realization
 from presk.lowering.realize.sites import Nest, Typing
 from presk.types import Dim, KeyType, TensorType, TupleType, Type, flatten, leaves, unflatten
@@ -86,9 +86,9 @@ def trace(
     args = []
     for param, stored in zip(frame.function.params, leaf_formats(realization, entry), strict=True):
         ty = frame.binding.type(param.type)
-        values = []
+        values, is_tree = [], holds_parameters(ty)
         for leaf, how in zip(leaves(ty), stored, strict=True):
-            values.append(value := tracer.argument(len(inputs), leaf.type, how))
+            values.append(value := tracer.argument(len(inputs), leaf.type, how, is_tree))
             inputs.append(value.data if isinstance(value, Tensor) else value)
         args.append(unflatten(ty, values))
     result = flatten(frame.function.result.type, tracer.run(frame, args))
@@ -138,13 +138,15 @@ class _Tracer(FoldTracer):
     def algebra(self) -> Algebra:
         return self._computing(self.realization.default)
 
-    def argument(self, number: int, ty: Type, how: Format | Quant | None) -> Tensor | Given:
+    def argument(
+        self, number: int, ty: Type, how: Format | Quant | None, is_weight: bool
+    ) -> Tensor | Given:
         if not isinstance(ty, TensorType | KeyType):
             return Given(number)
         shape = ty.lengths if isinstance(ty, TensorType) else KEY_WORDS
         dtype = Format.F32 if isinstance(how, Quant) else how or Format.I64
-        quant, emulated = how if isinstance(how, Quant) else None, dtype.is_emulated
-        op = Input(number, quant, dtype if emulated else None)
+        quant = how if isinstance(how, Quant) else None
+        op = Input(number, None, dtype, is_weight) if dtype.is_emulated else Input(number, quant)
         node = self.graph.node(op, (), sizes(shape), dtype.container)
         return Tensor(self.algebra, node, shape)
 

@@ -64,9 +64,9 @@ def whole(buffer: Buffer) -> Access:
 
 
 def dense(node: Node, home: Home = Home.ARENA, number: int = 0) -> Buffer:
-    quant = node.op.quant if home is Home.INPUT and isinstance(node.op, Input) else None
+    op = node.op if home is Home.INPUT and isinstance(node.op, Input) else Input(number)
     order = tuple(range(len(node.shape)))
-    return Buffer(home, node.dtype, node.shape, order, number, node.origin, quant)
+    return Buffer(home, node.dtype, node.shape, order, number, node.origin, op.quant, op.emulated)
 
 
 def assign_buffers(

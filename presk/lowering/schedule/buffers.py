@@ -37,6 +37,8 @@ class Buffer:
     origin: Origin = field(default_factory=Origin)
     # Of an input that is stored as integers, which a device may read without expanding them.
     quant: Quant | None = None
+    # Of an input whose `dtype` is only the container of the type that its caller rounds it to.
+    emulated: Format | None = None
 
     @cached_property
     def strides(self) -> Sizes:

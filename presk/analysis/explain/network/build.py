@@ -48,7 +48,7 @@ from presk.types import (
     leaves,
     unflatten,
 )
-from presk.types.formats import REALS
+from presk.types.formats import format_named
 
 
 def build_network(checked: Checked, pipeline: Pipeline, dims: Mapping[str, int]) -> Network:
@@ -144,7 +144,7 @@ class _Builder(Evaluator):
             self.running[root] = self.wiring.add(self.scope, Draft(node))
         draft = self.running[root]
 
-        real = next((x.dtype for x in operands if x.dtype in REALS), None)
+        real = next((x.dtype for x in operands if format_named(x.dtype)), None)
         storage = nest.format_of(let.var) if nest else real or self.realization.default
         site = self._site(frame, let.var.id)
         values = [Computed(*self._facts(site, x.type, storage), draft) for x in leaves(use.result)]

@@ -7,12 +7,11 @@ from presk.core.work import Work, elements, multiply_adds, work_of
 from presk.lowering.realize.parameters import Storage
 from presk.lowering.realize.realization import Quant
 from presk.types import KeyType, TensorType, Type
-from presk.types.formats import REALS, Format
+from presk.types.formats import Format
 
 # Kernels hold indices and masks as 64-bit integers.
 INTEGER = "i64"
 KEY = "key"
-WIDTHS = {format.value: format.size for format in REALS} | {INTEGER: Format.I64.size}
 KEY_BYTES = 32
 TRANSCENDENTAL_WORK = 8
 
@@ -37,5 +36,5 @@ def size(ty: Type, storage: str | Storage) -> int:
         return KEY_BYTES if isinstance(ty, KeyType) else 0
     count = elements(ty)
     if not isinstance(storage, Quant):
-        return count * WIDTHS[storage or INTEGER]
+        return count * Format(storage or INTEGER).size
     return storage.bytes(ty.extents)

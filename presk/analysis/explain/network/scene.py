@@ -11,7 +11,7 @@ from presk.analysis.explain.network import cards
 from presk.analysis.explain.network.cards import Paragraph, line
 from presk.analysis.explain.network.layout import PADDING, TAG_MARGIN, Layout, Point, Rect, Route
 from presk.analysis.explain.network.model import Edge, Network, Node
-from presk.analysis.explain.network.shading import CATEGORIES, Shading, heat, tint
+from presk.analysis.explain.network.shading import Shading, colors_of, heat, tint
 
 MARGIN = 12
 LEGEND_ROW = 14
@@ -111,7 +111,8 @@ def compose(
 def _fill(node: Node, shading: Shading, largest: float) -> str:
     if node.id in shading.values:
         return heat(shading.values[node.id], largest)
-    color = CATEGORIES.get(shading.title, {}).get(shading.categories.get(node.id, ""))
+    category = shading.categories.get(node.id, "")
+    color = colors_of(shading.title, [category]).get(category)
     if color is None or node.kind in ("input", "output"):
         return palette.PAPER
     return tint(color, PALE)
@@ -171,7 +172,7 @@ def _arrow(edge: Edge, route: Route) -> Arrow:
     scale = (2 + width / 2) / (math.hypot(tip_x - x, tip_y - y) or 1)
     across, down = (tip_y - y) * scale, (x - tip_x) * scale
     head = (route.tip, (x + across, y + down), (x - across, y - down))
-    color = CATEGORIES["dtype"].get(edge.dtype, palette.MUTED)
+    color = colors_of("dtype", [edge.dtype]).get(edge.dtype, palette.MUTED)
     return Arrow(route.points, head, color, width, cards.describe(edge))
 
 
@@ -181,14 +182,14 @@ def _legend(
     y = layout.height + 2.0
     if shading.categories:
         present = {shading.categories[number] for number in layout.rects}
-        colors = CATEGORIES[shading.title].items()
-        keys = [(name, tint(color, PALE), color) for name, color in colors if name in present]
+        colors = colors_of(shading.title, present).items()
+        keys = [(name, tint(color, PALE), color) for name, color in colors]
         yield from _keys(y, shading.title, keys)
     else:
         yield from _scale(y, shading, -largest if min(values, default=0) < 0 else 0, largest)
     if shading.title != "dtype":
         carried = {network.edges[number].dtype for number in layout.routes}
-        keys = [(name, x, x) for name, x in CATEGORIES["dtype"].items() if name in carried]
+        keys = [(name, x, x) for name, x in colors_of("dtype", carried).items()]
         yield from _keys(y := y + LEGEND_ROW, "arrows", keys)
     sizes = "".join(f"{name} = {value}; " for name, value in network.dims.items())
     key = line(f"{sizes}θ parameters, W operations and Q bytes of one run", "small")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from presk.analysis.explain import palette
@@ -12,14 +12,14 @@ from presk.analysis.explain.network.model import Network, Node
 from presk.analysis.explain.network.opening import unnumbered
 from presk.diag import PreskError, did_you_mean
 from presk.diag.quantities import scaled
-from presk.types.formats import NARROW
+from presk.types.formats import ELEMENTS, format_named
 from presk.types.scaled import FLOATING
 
 CATEGORIES = {
     "dtype": {
         "f64": palette.GREEN,
         "f32": palette.BLUE,
-        **{format.value: palette.ORANGE for format in NARROW},
+        **{format.value: palette.ORANGE for format in ELEMENTS if format.is_narrow},
         "int8": palette.PURPLE,
         "int4": palette.VERMILION,
         **dict.fromkeys(FLOATING, palette.ORANGE),
@@ -40,6 +40,14 @@ QUANTITIES = {
     "runs": ("runs in one call", ""),
 }
 COLUMNS = (*CATEGORIES, *QUANTITIES)
+
+
+def colors_of(column: str, present: Collection[str]) -> dict[str, str]:
+    """Of those categories that have one, in the legend's order. Any `eXmY` is a narrow type."""
+    unlisted = sorted(filter(format_named, present)) if column == "dtype" else []
+    listed = CATEGORIES.get(column, {})
+    colors = listed | {name: palette.ORANGE for name in unlisted if name not in listed}
+    return {name: color for name, color in colors.items() if name in present}
 
 
 @dataclass(frozen=True)

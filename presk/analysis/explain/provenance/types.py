@@ -17,7 +17,7 @@ from presk.lowering.realize.realization import Quant, Realization
 from presk.lowering.realize.sites import Nest, nests
 from presk.running.pipeline import Pipeline
 from presk.types import leaves
-from presk.types.formats import REALS
+from presk.types.formats import format_named
 
 MOVED = {"narrow": "narrowed by measurement", "undo": "undone", "quant": "quantised"}
 
@@ -64,7 +64,7 @@ def _types_by_path(network: Network) -> dict[str, set[str]]:
     types: dict[str, set[str]] = {}
     for node in network.nodes if network.stage == "ad" else ():
         for member in node.members:
-            types.setdefault(member, set()).update({node.dtype} & set(REALS))
+            types.setdefault(member, set()).update(filter(format_named, [node.dtype]))
     return types
 
 

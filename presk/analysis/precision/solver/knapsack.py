@@ -13,12 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from presk.analysis.precision.adjoint import Roundings
-from presk.analysis.precision.solver.problem import Assignment, Problem, Rung
+from presk.analysis.precision.solver.problem import Assignment, Problem, Rung, formats_among
 from presk.analysis.precision.solver.search import Search
 from presk.core.error import ratio
 from presk.data.listeners import Progress
 from presk.lowering.realize.realization import Quant
-from presk.types.formats import REALS, join
+from presk.types.formats import Format, join
 
 MAX_TRIES = 8
 # Two capacities this close are not worth another measurement.
@@ -115,7 +115,8 @@ def cheapest(problem: Problem, variances: Variances, capacity: float) -> dict[st
 
 
 def _variances(problem: Problem, roundings: Roundings) -> Variances:
-    floats = {**roundings.site_variances(), **roundings.parameter_variances()}
+    formats = formats_among(problem.rungs)
+    floats = {**roundings.site_variances(formats), **roundings.parameter_variances(formats)}
 
     def variance(name: str, rung: Rung) -> float:
         # A cotangent knows nothing of overflow, but the terms of the default estimate do.
@@ -136,7 +137,7 @@ def _with_free_parameters(problem: Problem, chosen: dict[str, Rung]) -> Assignme
     for name, rung in chosen.items():
         if weights := problem.decisions[name].weights:
             read = {chosen.get(site, problem.base) for site in weights.readers}
-            reals = [format for format in REALS if format in read]
+            reals = sorted(format for format in read if isinstance(format, Format))
             widest = join(reals) if reals else rung
             if widest in problem.rungs[name] and problem.saving(name, rung, widest) > 0:
                 freed[name] = widest

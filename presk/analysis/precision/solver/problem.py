@@ -26,7 +26,7 @@ from presk.lowering.realize.parameters import holds_parameters
 from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant, Realization
 from presk.types import flatten, leaves
-from presk.types.formats import REALS, USUAL, Format
+from presk.types.formats import USUAL, Format
 from presk.types.scaled import Scaled
 
 Rung = Format | Quant
@@ -36,6 +36,12 @@ Assignment = Mapping[str, Rung]
 
 def rung_name(rung: Rung) -> str:
     return rung.full_name if isinstance(rung, Quant) else rung.value
+
+
+def formats_among(rungs: Mapping[str, list[Rung]]) -> list[Format]:
+    """The types that are offered, and those that a problem may have as its base."""
+    offered = (rung for own in rungs.values() for rung in own if isinstance(rung, Format))
+    return list(dict.fromkeys([Format.F64, Format.F32, *offered]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +102,9 @@ class Decision:
         return roofline.seconds(self.work, self.bytes(rung))
 
     def bytes(self, rung: Rung) -> int:
+        """An emulated type counts at its own width, which is what choosing it is meant to learn."""
+        if isinstance(rung, Format) and rung.is_emulated:
+            return math.ceil(self.elements * rung.bits / 8)
         if self.weights and rung is not Format.F64:
             return held_bytes(self.weights.array.shape, self.weights.matrices, rung)
         assert isinstance(rung, Format)
@@ -276,6 +285,10 @@ class _Terms:
     unit: bool
     base: Format
 
+    @cached_property
+    def formats(self) -> list[Format]:
+        return formats_among(self.rungs)
+
     def all(self, weights: Mapping[str, Weights]) -> Iterator[Term]:
         structure, sensitivities = self.case.structure, self.sensitivities.sites
         for name, site in structure.sites.items():
@@ -313,15 +326,15 @@ class _Terms:
                 return format.rounding(size) if size <= format.largest else LARGEST
             return float(getattr(self.figures.rounding[site], format))
 
-        return {format: max(error(site, format) for site in sites) for format in REALS}
+        return {format: max(error(site, format) for site in sites) for format in self.formats}
 
     def _own(self, weights: Weights) -> dict[Rung, float]:
         """From the weights themselves, which need not be the envelope's."""
         if self.unit:
             size = magnitude([convert(weights.array, Format.F64)])
-            sizes = [format.unit * size for format in REALS]
+            sizes = [format.unit * size for format in self.formats]
         else:
-            sizes = sizes_of(weights.array, REALS)[1][1:]
-        errors: dict[Rung, float] = dict(zip(REALS, sizes, strict=True))
+            sizes = sizes_of(weights.array, self.formats)[1][1:]
+        errors: dict[Rung, float] = dict(zip(self.formats, sizes, strict=True))
         integers = (x for x in self.rungs.get(weights.path, ()) if isinstance(x, Quant))
         return errors | {quant: magnitude([weights.change(quant)]) for quant in integers}

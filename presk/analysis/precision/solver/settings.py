@@ -13,14 +13,13 @@ from presk.diag.spelling import option
 from presk.lowering.realize.matrices import GROUP
 from presk.lowering.realize.realization import Quant
 from presk.running.call.numbers import finite, natural, one_of
-from presk.types.formats import REALS, USUAL, Format
+from presk.types.formats import ELEMENTS, LISTED, USUAL, Format, format_named
 from presk.types.scaled import FLOATING, Scaled
 
 Scheme = Literal["absmax", "pow2"]
 SCHEMES: tuple[Scheme, ...] = ("absmax", "pow2")
 DEFAULT_BUDGET = 1e-3
 
-_FLOATS = tuple(format.value for format in REALS)
 _INTEGERS: dict[str, list[tuple[int, Scheme | Scaled]]] = {
     f"int{bits}{suffix}": [(bits, scheme) for scheme in schemes]
     for bits in (8, 4)
@@ -53,12 +52,12 @@ def quant_of(bits: int, scheme: Scheme | Scaled, axis: int) -> Quant:
 
 def read_menu(menu: str | Sequence[str]) -> Menu:
     words = [word.strip() for word in menu.split(",")] if isinstance(menu, str) else menu
-    rungs = [one_of(word, "a rung of the menu", [*_FLOATS, *_INTEGERS]) for word in words]
-    floats = tuple(format for format in REALS if format in rungs)
+    named = [format_named(word) if isinstance(word, str) else None for word in words]
+    others = (word for word, format in zip(words, named, strict=True) if format is None)
+    rungs = [one_of(word, "a rung of the menu", [*ELEMENTS, *_INTEGERS]) for word in others]
+    floats = tuple(sorted(set(filter(None, named)), key=lambda x: (-x.bits, -x.exponent_bits, x)))
     if not floats:
-        raise PreskError(
-            None, f"the menu needs {' or '.join(REALS)}: only parameters can be integers"
-        )
+        raise PreskError(None, f"the menu needs one of {LISTED}: only parameters can be integers")
     integers = {integer for rung in rungs for integer in _INTEGERS.get(rung, ())}
     return Menu(floats, tuple(sorted(integers, key=lambda integer: (-integer[0], str(integer[1])))))
 

@@ -19,6 +19,12 @@ from presk.types.formats import Format
 SCALE_BYTES = 4
 
 
+def dtype_text(format: Format) -> str:
+    """A `presk_dtype`."""
+    name = f"PRESK_{format.container.name}"
+    return f"PRESK_EMULATED({name}, {Rounding(format).code})" if format.is_emulated else name
+
+
 @dataclass(frozen=True)
 class Channels:
     """A `presk_channels`."""
@@ -88,7 +94,7 @@ class Stored:
         fields = [
             f".path = {string(self.path)}",
             f".leaf = {{{column.bound or 0}u, {column.elements}}}",
-            f".dtype = PRESK_{self.dtype.name}",
+            f".dtype = {dtype_text(self.dtype)}",
         ]
         if self.packing or self.channels:
             form = "PANELS" if self.packing else "DEQUANTIZED" if self.dequantized else "INTEGERS"

@@ -264,7 +264,9 @@ class _Planner:
     def like(self, name: str, buffer: Buffer | None) -> Region:
         assert buffer is not None
         return self.region(
-            name, buffer.dtype, math.prod(evaluate(n, self.dims) for n in buffer.shape)
+            name,
+            buffer.emulated or buffer.dtype,
+            math.prod(evaluate(n, self.dims) for n in buffer.shape),
         )
 
     def program(self, compiled: Compiled) -> HostProgram:
@@ -285,11 +287,10 @@ class _Planner:
         regions: list[Region | None] = []
         conversions = []
         for buffer, argument in zip(program.inputs, arguments, strict=True):
-            if buffer and buffer.dtype is not argument.dtype:
-                if (argument, buffer.dtype) not in self._copies:
-                    copy = self.like(f"{argument.name} in {buffer.dtype}", buffer)
-                    self._copies[argument, buffer.dtype] = copy
-                conversions.append((self._copies[argument, buffer.dtype], argument))
+            if buffer and (dtype := buffer.emulated or buffer.dtype) is not argument.dtype:
+                if (argument, dtype) not in self._copies:
+                    self._copies[argument, dtype] = self.like(f"{argument.name} in {dtype}", buffer)
+                conversions.append((self._copies[argument, dtype], argument))
                 argument = conversions[-1][0]
             regions.append(argument if buffer else None)
         names = iter(results)

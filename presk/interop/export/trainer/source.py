@@ -12,6 +12,7 @@ from presk.data.leaf_table import table_line
 from presk.data.matching import batch_axis
 from presk.data.state import state_header
 from presk.data.weights import bare_name
+from presk.interop.export.c.stored import dtype_text
 from presk.interop.export.c.text import comment, double, listed, string
 from presk.interop.export.templates import filled
 from presk.interop.export.trainer.schedule import (
@@ -226,7 +227,7 @@ def _bytes(field: str, data: bytes) -> str:
 
 
 def _dtype(region: Region) -> str:
-    return f"PRESK_{region.dtype.name}"
+    return dtype_text(region.dtype)
 
 
 def _pointer(region: Region) -> str:

@@ -82,7 +82,9 @@ void *presk_alloc(presk_arena *arena, size_t bytes) {
 size_t presk_mark(const presk_arena *arena) { return arena->top; }
 void presk_release(presk_arena *arena, size_t mark) { arena->top = mark; }
 
-size_t presk_size_of(presk_dtype dtype) { return (size_t)presk_width_of(dtype); }
+static presk_dtype container_of(presk_dtype dtype) { return (presk_dtype)(dtype & 31); }
+
+size_t presk_size_of(presk_dtype dtype) { return (size_t)presk_width_of(container_of(dtype)); }
 
 static int64_t saturated(double x) {
     return x != x ? 0 : x >= 0x1p63 ? INT64_MAX : x <= -0x1p63 ? INT64_MIN : (int64_t)x;
@@ -94,10 +96,13 @@ void presk_convert(void *dst, presk_dtype to, const void *src, presk_dtype from,
         return;
     }
     uint64_t mode = presk_enter_float_mode();
+    const int rounding = (int)to >> 5;
+    to = container_of(to), from = container_of(from);
     for (size_t i = 0; i < n; i++) {
         double x = from == PRESK_F64   ? ((const double *)src)[i]
                    : from == PRESK_I64 ? (double)((const int64_t *)src)[i]
                                        : (double)presk_float_at(from, src, (int64_t)i);
+        if (rounding) x = presk_nearestf((float)x, (float)rounding);
         if (to == PRESK_I64) ((int64_t *)dst)[i] = saturated(x);
         else presk_set_real(to, dst, (int64_t)i, x);
     }

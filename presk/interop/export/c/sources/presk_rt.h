@@ -33,6 +33,8 @@ void *presk_alloc(presk_arena *arena, size_t bytes);
 size_t presk_mark(const presk_arena *arena);
 void presk_release(presk_arena *arena, size_t mark);
 
+/* A type such as tf32, whose values an array of `container` holds. Converting to it rounds to it. */
+#define PRESK_EMULATED(container, rounding) ((presk_dtype)((container) | (rounding) << 5))
 size_t presk_size_of(presk_dtype dtype);
 /* A real becomes an integer toward zero, saturating, and a NaN becomes 0. */
 void presk_convert(void *dst, presk_dtype to, const void *src, presk_dtype from, size_t n);

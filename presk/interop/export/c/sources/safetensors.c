@@ -99,9 +99,7 @@ static int place_tensor(presk_file *file, size_t leaf, const char *name, const t
     static const struct {
         const char *dtype;
         unsigned char encoding;
-#define ROW(name, CODE, ...) {&#CODE[sizeof "PRESK_" - 1], CODE},
-    } REALS[] = {{"F64", PRESK_F64}, {"F32", PRESK_F32}, PRESK_NARROW_TYPES(ROW, )};
-#undef ROW
+    } REALS[] = {{"F64", PRESK_F64}, {"F32", PRESK_F32}, {"BF16", PRESK_BF16}, {"F16", PRESK_F16}};
     for (size_t k = 0; k < sizeof REALS / sizeof *REALS; k++) {
         if (strcmp(entry->dtype, REALS[k].dtype)) continue;
         uint64_t begin = entry->offsets[0], end = entry->offsets[1];
