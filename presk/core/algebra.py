@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from presk.core.ir import Number
 from presk.types import Dim
+from presk.types.formats import Format
 
 Lengths = tuple[Dim, ...]
 Distribution = Literal["uniform", "normal", "paired"]
@@ -220,6 +221,10 @@ class Algebra(ABC):
     @abstractmethod
     def map(self, op: Scalar, operands: Sequence[Tensor]) -> Tensor:
         """An operation on each element of tensors of one shape. Integers give integers."""
+
+    @abstractmethod
+    def rounded(self, x: Tensor, format: Format, *, saturate: bool = False) -> Tensor:
+        """The nearest numbers of a type. If it saturates, overflow gives the largest."""
 
     @abstractmethod
     def sum(self, x: Tensor, axes: Sequence[int], *, row: bool = False) -> Tensor:

@@ -16,6 +16,7 @@ from presk.diag import verifying
 from presk.lowering.graph.algebra import MachineAlgebra
 from presk.types.formats import USUAL, Format
 from tests.support.random_programs import case_of, generate
+from tests.support.random_programs.case import in_other_types
 from tests.support.random_programs.program import SUITE
 from tests.support.random_programs.trial import Trial, failures
 from tests.support.sums import tiny_pieces
@@ -76,6 +77,13 @@ def in_f16(seed):
 def test_the_executors_agree_in_f16(monkeypatch):
     monkeypatch.setattr("tests.support.random_programs.trial.case_of", in_f16)
     assert not failures(SUITE[::8])
+
+
+def test_the_executors_agree_in_the_other_types(monkeypatch):
+    """Roundings so coarse leave nothing of the meaning to compare, so only the bits are."""
+    monkeypatch.setattr("tests.support.random_programs.trial.case_of", in_other_types)
+    monkeypatch.setattr(Trial, "check_meaning", lambda self: None)
+    assert not failures(SUITE[3::20])
 
 
 def updating(seed):

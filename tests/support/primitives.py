@@ -205,6 +205,11 @@ def _by_group(reduce, x, t):
     return np.array([reduce(x[t == k]) if k in t else 0 * x[0] for k in range(4)])
 
 
+def _three_bits(x):
+    with mp.workprec(3):
+        return +x
+
+
 ROWS = [
     Row("add", "x + y", lambda x, y: x + y),
     Row("add_by_name", "x + u", lambda x, u: x + u[:, None]),
@@ -227,6 +232,8 @@ ROWS = [
     Row("erf", "erf(x)", lambda x: _each(mp.erf)(x)),
     Row("floor", "floor(x * 3) * x", lambda x: _each(mp.floor)(x * 3) * x),
     Row("round", "round(x * 3.25) * x", lambda x: _each(mp.nint)(x * 3.25) * x),
+    # Its derivative is not that of its value, so it has tests of its own.
+    Row("rounded", "rounded(e6m2, x * p)", lambda x, p: _each(_three_bits)(x * p), False),
     Row("sign", "sign(x) * y", lambda x, y: _each(mp.sign)(x) * y),
     Row("log1p", "log1p(x / 2)", lambda x: log(1 + x / 2)),
     Row("expm1", "expm1(x * p)", lambda x, p: exp(x * p) - 1),

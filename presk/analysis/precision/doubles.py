@@ -28,6 +28,7 @@ from presk.core.error import COMPOSED
 from presk.core.evaluate import Evaluator, Tap
 from presk.core.ir import Core
 from presk.data import keys
+from presk.data.nearest import nearest
 from presk.data.reals import convert
 from presk.lowering.graph.elements import COMPARISONS, ELEMENTARY, compute
 from presk.lowering.graph.scalars import to_float
@@ -294,6 +295,12 @@ class Doubles(Algebra):
 
         units = ELEMENTARY_ROUNDINGS if op in ELEMENTARY else COMPOSED if op in _COMPOSED else 1
         return self.tensor(y, back, None if op in _EXACT else _single(y, units))
+
+    def rounded(self, x: Tensor, format: Format, *, saturate: bool = False) -> Tensor:
+        """Between its jumps, as with `floor`, no error passes."""
+        if format is Format.F64:
+            return x
+        return self.tensor(nearest(x.data.array, format, saturate=saturate), lambda g: None)
 
     def sum(self, x: Tensor, axes: Sequence[int], *, row: bool = False) -> Tensor:
         terms, over = x.data.array, tuple(axes)

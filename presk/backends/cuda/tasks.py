@@ -16,6 +16,7 @@ from presk.backends.cuda.products import Tile
 from presk.backends.cuda.source import Routine, prebuilt
 from presk.backends.cuda.steps import Member, Space, Use, lone_routine
 from presk.core.algebra import Scalar
+from presk.data.nearest import Rounding
 from presk.lowering.graph.expressions import Compute, Literal, Load, Value
 from presk.lowering.graph.summation import Pieces
 from presk.lowering.schedule.buffers import Buffer
@@ -272,11 +273,20 @@ def _zeroing(nest: Nest, kernel: Kernel) -> Task:
 def converting(target: Buffer, source: Buffer, count: int) -> Task:
     """A narrow type is converted only from and to `f32`."""
     ends = source.dtype, target.dtype
-    between = [Format.F32] * (Format.F32 not in ends and any(x.is_narrow for x in ends))
-    casts = (Compute(dtype, Scalar.CAST, (k,)) for k, dtype in enumerate([*between, target.dtype]))
-    values: tuple[Value, ...] = (Load(source.dtype, 1), *casts)
+    values: list[Value] = [Load(source.dtype, 1)]
+
+    def cast(dtype: Format) -> None:
+        if values[-1].dtype is not dtype:
+            values.append(Compute(dtype, Scalar.CAST, (len(values) - 1,)))
+
+    if source.dtype.is_narrow or target.format.is_narrow:
+        cast(Format.F32)
+    if target.emulated:
+        values.append(Literal(Format.F32, float(Rounding(target.emulated).code).hex()))
+        values.append(Compute(Format.F32, Scalar.NEAREST, (len(values) - 2, len(values) - 1)))
+    cast(target.dtype)
     operands = tuple(Operand(dtype, (Stride.ONE,)) for dtype in reversed(ends))
-    kernel = Kernel((Output(Effect.STORE, (len(values) - 1,)),), (False,), operands, values)
+    kernel = Kernel((Output(Effect.STORE, (len(values) - 1,)),), (False,), operands, tuple(values))
     routine = fused.points_routine((Member(kernel, (Use(Space.GLOBAL), Use(Space.CONSTANT))),))
     nest = Nest([count, 1], [Address(0, target), Address(0, source)], [[1, 0]] * 2)
     return _task(routine, count, nest)

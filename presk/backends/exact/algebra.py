@@ -15,12 +15,14 @@ from numpy.lib.stride_tricks import as_strided
 from presk.backends.exact.arrays import Array, compact, each, real, reals
 from presk.backends.exact.effort import Meter
 from presk.backends.exact.product import product
-from presk.backends.exact.special import check_angles, erf
+from presk.backends.exact.special import check_angles, erf, nearest
 from presk.core.algebra import Algebra, Distribution, Lengths, Position, Scalar, Tensor
 from presk.core.work import Work
 from presk.data import keys
+from presk.data.nearest import Rounding
 from presk.diag import Code, PreskError
 from presk.types import Dim
+from presk.types.formats import Format
 
 _MASKS: dict[Scalar, Callable[..., Any]] = {
     Scalar.LT: operator.lt,
@@ -176,6 +178,10 @@ class Exact(Algebra):
         function = others.get(op) or getattr(self.context, op.value)
         work = Work.ARITHMETIC if op in _ARITHMETIC else Work.TRANSCENDENTAL
         return self.tensor(self._each(function, arrays, work))
+
+    def rounded(self, x: Tensor, format: Format, *, saturate: bool = False) -> Tensor:
+        to = Rounding(format, saturate)
+        return self.tensor(self._each(partial(nearest, self.context, to), [x.data]))
 
     def sum(self, x: Tensor, axes: Sequence[int], *, row: bool = False) -> Tensor:
         return self._reduce(self.context.add, 0, x, axes)

@@ -5,11 +5,13 @@ Ctrl-C cannot enter such a call.
 
 from __future__ import annotations
 
+from fractions import Fraction
 from typing import Any
 
 import gmpy2
 
 from presk.backends.exact.arrays import Array
+from presk.data.nearest import Rounding
 from presk.diag import Code, PreskError
 
 # Reducing an angle needs as many digits of π as it has before its point.
@@ -36,3 +38,20 @@ def erf(context: Any, x: Any) -> Any:
             total, odd = grown, odd + 2
             term = term * square * 2 / odd
         return context.plus(total * 2 * gmpy2.exp(-square) / gmpy2.sqrt(gmpy2.const_pi()))
+
+
+def nearest(context: Any, to: Rounding, x: Any) -> Any:
+    """The nearest number of a type, with ties to even."""
+    format = to.format
+    if gmpy2.is_nan(x) or x == 0:
+        return x
+    exponent = gmpy2.get_exp(x) - 1
+    if gmpy2.is_infinite(x) or exponent > format.greatest_exponent:
+        size = to.beyond
+    elif exponent < format.least_exponent - format.fraction_bits - 1:
+        size = 0.0
+    else:
+        step = Fraction(2) ** (max(exponent, format.least_exponent) - format.fraction_bits)
+        exact = round(abs(Fraction(*map(int, x.as_integer_ratio()))) / step) * step
+        size = to.beyond if exact > format.largest else float(exact)
+    return context.plus(gmpy2.mpfr(-size if x < 0 else size, 53))

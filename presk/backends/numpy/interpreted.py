@@ -36,6 +36,7 @@ from presk.backends.cpu.program import (
 from presk.backends.interrupts import uninterrupted
 from presk.backends.numpy.kernels import run_grouped, run_kernel, run_product
 from presk.backends.numpy.loops import run_loops
+from presk.backends.numpy.strides import as_strided
 from presk.backends.numpy.units import WORKING_BYTES
 from presk.lowering.graph.elements import Array
 from presk.lowering.graph.expressions import Compute
@@ -198,7 +199,7 @@ class _Run:
             parts = [view[tuple(box)] for view in views]
             total = sums.setdefault(number, np.zeros_like(output))
             strides = [0 if k in axes else stride for k, stride in enumerate(total.strides)]
-            parts[0] = np.lib.stride_tricks.as_strided(total, parts[0].shape, strides)
+            parts[0] = as_strided(total, parts[0].shape, strides)
             _run_routine(step, parts)
         if end == pieces.lines * pieces.line:
             output[...] = as_tree(np.stack(list(self.sums.pop(step.cut).values()), axis=-1))
@@ -242,4 +243,4 @@ class _Run:
         # NumPy checks that the view lies inside the memory.
         bytes_apart = [stride * size for stride in strides]
         dense = np.ndarray(moving, buffer.dtype.numpy, memory, at + start * size, bytes_apart)
-        return np.lib.stride_tricks.as_strided(dense, shape, bytes_apart)
+        return as_strided(dense, shape, bytes_apart)

@@ -9,6 +9,7 @@ import numpy as np
 
 from cython_kernels import elementary
 from presk.backends.cpu.program import Emulated, Grouped, Product
+from presk.backends.numpy.strides import as_strided
 from presk.backends.numpy.units import summed_on
 from presk.core.algebra import CUMSUM_BLOCK
 from presk.data import keys
@@ -111,7 +112,7 @@ def _kept(output: Array, summed: Sequence[int]) -> Array:
     shape, strides = (
         [numbers[axis] for axis in kept] for numbers in (output.shape, output.strides)
     )
-    return np.lib.stride_tricks.as_strided(output, shape, strides)
+    return as_strided(output, shape, strides)
 
 
 def _terms(kernel: Kernel, operands: Sequence[Array], shape: tuple[int, ...]) -> list[Array]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from cython_kernels import elementary
 from presk.backends.cpu.layout.ir import Apply, Block, For, Loops, Read, Set, Var, When, Write
+from presk.backends.numpy.strides import as_strided
 from presk.lowering.graph.elements import Array, compute
 from presk.lowering.graph.graph import literal
 
@@ -75,6 +74,6 @@ class _Run:
             strides.append(x.strides[axis] * step)
         shape.append(access.var.lanes)
         strides.append(0 if vector_axis is None else x.strides[vector_axis])
-        whole = np.lib.stride_tricks.as_strided(x, [max(1, n) for n in x.shape])
+        whole = as_strided(x, [max(1, n) for n in x.shape])
         start = whole[tuple(slice(offsets.get(axis, 0), None) for axis in range(x.ndim))]
-        return np.lib.stride_tricks.as_strided(start, shape, strides)
+        return as_strided(start, shape, strides)

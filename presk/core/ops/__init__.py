@@ -83,6 +83,7 @@ from presk.core.ops.reduction import (
     Sum,
     SumSquares,
 )
+from presk.core.ops.rounded import Rounded
 from presk.core.ops.sliding import Cumsum, Pad, Windows, WindowsVjp
 from presk.core.ops.source import (
     CausalMask,
@@ -235,6 +236,7 @@ __all__ = [
     "Restack",
     "Role",
     "Round",
+    "Rounded",
     "Sample",
     "ScatterAdd",
     "ScatterIndex",

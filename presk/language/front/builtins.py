@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from presk.core import ops
-from presk.diag import Code
+from presk.diag import Code, did_you_mean
 from presk.language.front import terms, typed
 from presk.language.front.callbacks import CALLBACKS
 from presk.language.front.choices import CHOICES
@@ -31,6 +31,7 @@ from presk.language.front.triangular import TRIANGULAR
 from presk.language.front.views import VIEWS
 from presk.language.syntax import tree
 from presk.types import KEY, Axis, Element, ScalarType
+from presk.types.formats import ELEMENTS, LISTED, format_named
 
 _CONFUSED = {
     "max": "`maximum(axis a, x)` gives the largest along an axis",
@@ -105,6 +106,15 @@ def _clamp(at: Site, *operands: typed.Expr) -> typed.Expr:
     return _of_two(ops.Min, at, _of_two(ops.Max, at, x, low), high)
 
 
+def _rounded(at: Site, written: tree.Expr, x: typed.Expr) -> typed.Expr:
+    name = tree.bare_name(written)
+    if name is None or (format := format_named(name.text)) is None:
+        message, label = "`rounded` needs the name of a number type first", f"expected {LISTED}"
+        advice = did_you_mean(name.text, ELEMENTS) if name else None
+        raise fault(Code.E2004, message, written.span, label, help=advice)
+    return _elementwise(ops.Rounded(format), at, x)
+
+
 def _real(at: Site, value: typed.Expr) -> typed.Expr:
     term = at.context.type_of(value)
     if term in NUMBERS:
@@ -153,6 +163,7 @@ BUILTINS: dict[str, Builtin] = {
     "min": Builtin(["a, b"], partial(_of_two, ops.Min)),
     "atan2": Builtin(["y, x"], partial(_of_two, ops.Atan2)),
     "clamp": Builtin(["x, lo, hi"], _clamp),
+    "rounded": Builtin(["TYPE, x"], _rounded, untyped=["TYPE"]),
     "real": Builtin(["v"], _real),
     "sum": Builtin(["x", *ALONG], partial(_reduction, ops.Sum)),
     "mean": Builtin(["x", *ALONG], partial(_reduction, ops.Mean)),

@@ -40,6 +40,11 @@ class Buffer:
     # Of an input whose `dtype` is only the container of the type that its caller rounds it to.
     emulated: Format | None = None
 
+    @property
+    def format(self) -> Format:
+        """The type that its values must have."""
+        return self.emulated or self.dtype
+
     @cached_property
     def strides(self) -> Sizes:
         by_axis: dict[int, Size] = {}

@@ -33,9 +33,9 @@ def held_by_step(recipe: Recipe, gradient: HostProgram, update: HostProgram) -> 
     slopes, others = results[:trained], results[trained:]
     # Of several shards the update reads the sum, and one of another type is converted to join it.
     summed = recipe.sum_format if recipe.replicas > 1 else None
-    converted = [x for x in weights if x.dtype is not stored]
+    converted = [x for x in weights if x.format is not stored]
     read = zip(update.inputs[:trained], slopes, strict=True)
-    converted += [x for x, slope in read if x and x.dtype is not (summed or slope.dtype)]
+    converted += [x for x, slope in read if x and x.format is not (summed or slope.dtype)]
     held = {
         "parameters": sum((product(x.shape) * stored.size for x in weights), start=0),
         "moments": bytes_of(state[: slots - averaged]),

@@ -63,6 +63,9 @@ class Learner:
             blank = {name: make(shape, plan.format.numpy) for name, shape in shapes.items()}
             initial = compile_initial(self._compiler, plan, self.code).executable
             [self.kept] = initial([self._moved, blank, *self._scalars.at_start()], self.dims)
+            if plan.format.is_emulated:
+                # Only what is held is known to be rounded, and so is updated where it lies.
+                self.kept = {name: self._held(x, name) for name, x in self.kept.items()}
 
     def _held(self, x: Array, name: str) -> Any:
         return self._plan.options.machine.hold(x, self._plan.format, name)

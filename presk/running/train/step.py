@@ -163,7 +163,7 @@ def is_handed_over(gradient: Compiled, update: Compiled, plan: TrainingPlan) -> 
     written = gradient.pipeline.host(plan.dims).outputs[1 : 1 + len(plan.moved)]
     read = update.pipeline.host(plan.dims, update.updates).inputs
     pairs = zip(written, read, strict=False)
-    return all(isinstance(x, Buffer) and y and x.dtype is y.dtype for x, y in pairs)
+    return all(isinstance(x, Buffer) and y and x.dtype is y.format for x, y in pairs)
 
 
 def compile_squares(

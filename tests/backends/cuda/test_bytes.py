@@ -10,6 +10,7 @@ from presk.backends.cuda import arrangement, launches, passes, products, tasks
 from tests.support.c_export import CASES
 from tests.support.gpu.programs import differing
 from tests.support.models import EXAMPLES
+from tests.support.random_programs.case import in_other_types
 from tests.support.random_programs.program import SUITE
 from tests.support.sums import column_sum, product, row_sum, tiny_pieces
 
@@ -27,6 +28,10 @@ def as_bytes(*results):
 @pytest.mark.parametrize("first", SUITE[::50])
 def test_random_programs(gpu, first):
     assert not differing(SUITE[first : first + 50])
+
+
+def test_random_programs_in_the_other_types(gpu):
+    assert not differing(SUITE[3::16], in_other_types)
 
 
 def test_random_programs_whose_sums_are_all_long(gpu):

@@ -81,13 +81,16 @@ def compiled(realize="f32", **how):
         ("f32", torch.float32),
         ("bf16", torch.bfloat16),
         ("f32", torch.float64),
+        ("f8e4m3", torch.float8_e4m3fn),
+        ("f8e5m2", torch.float8_e5m2),
+        ("tf32", torch.float32),
     ],
 )
 def test_results_stay_on_the_device_with_the_cpus_values(lend, take, realize, dtype):
     w, x = W.to(dtype), X.to(dtype)
     y, total, t = compiled(realize)(lend(w), (lend(x), lend(T)))
     expected = compiled(realize, backend="kernel")(w, (x, T))
-    assert take(y).dtype == (torch.bfloat16 if realize == "bf16" else torch.float32)
+    assert take(y).dtype == (torch.float32 if realize == "f32" else dtype)
     assert take(y).float().cpu().numpy().tobytes() == expected[0].tobytes()
     assert (total, list(t)) == (expected[1], [3, 0, 1])
 

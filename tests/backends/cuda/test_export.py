@@ -70,6 +70,18 @@ def test_it_goes_on_from_the_cpu_to_the_cpus_bytes(built, cli, flags):
         assert Path("rest", name).read_bytes() == Path("whole", name).read_bytes()
 
 
+def test_it_converts_between_emulated_types(built, cli):
+    Path("types.json").write_text(
+        json.dumps({"default": "e5m6", "functions": {"adamw.step": "tf32"}})
+    )
+    flags = "--realize", "@types.json"
+    run = built(*flags)
+    assert cli("train", "model.psk", "--backend", "kernel", *flags, "--updates", 3).exit_code == 0
+    done = run("--updates", 3, "--ckpt", "device")
+    assert done.returncode == 0, done.stderr
+    assert files("device") == files("ckpt")
+
+
 def test_it_starts_every_optimizer_and_ends_in_the_cpus_bytes(built, cli, tmp_path):
     flags = "--realize", "f32"
     run = built(*flags, source=write_run(tmp_path))

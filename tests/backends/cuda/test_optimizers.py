@@ -40,6 +40,22 @@ def test_a_step_is_one_graph_with_the_bytes_of_the_cpu_and_a_gate(gpu, tmp_path)
         assert all(np.array_equal(trainer.ema[path], x) for path, x in on_cpu.ema.items())
 
 
+@pytest.mark.parametrize(
+    "realize", ["tf32", {"default": "e5m6", "functions": {"adamw.step": "tf32"}}]
+)
+def test_training_in_emulated_types_gives_the_bytes_of_the_cpu(gpu, tmp_path, realize):
+    prog = presk.load(write_program(tmp_path, DROPPING))
+    on_cpu = prog.trainer(backend="kernel", realize=realize)
+    on_gpu, start = prog.trainer(device="cuda", realize=realize), state_of(on_cpu)
+    for _ in range(3):
+        next(on_cpu), next(on_gpu)
+    assert state_of(on_gpu) == state_of(on_cpu) != start
+    state = on_cpu.state
+    assert not any(
+        (x.view(np.uint32) % 2**13).any() for x in (*state.weights, *state.kept.values())
+    )
+
+
 SIMULATING = """
 from presk.backends.cuda import modules
 from tests.support.gpu import driver

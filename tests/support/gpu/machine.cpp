@@ -42,7 +42,8 @@ struct Element {
 
 struct Allocation {
     int64_t size;
-    std::vector<Element> elements;
+    /* For the even addresses, and for the odd ones once a single byte is touched there. */
+    std::vector<Element> elements, odd_elements;
 };
 
 /* The device's memory is mapped twice. Only launches may touch it at its own addresses, so the host
@@ -60,9 +61,9 @@ static char *const memory = [] {
 simulated_index simulated_indices[3];
 static std::map<uintptr_t, Allocation> allocations;
 alignas(16) char presk_shared[SHARED_BYTES];
-static Touches shared[SHARED_BYTES / 2];
-/* Of each two bytes of it, the last block that wrote them. */
-static int64_t shared_writers[SHARED_BYTES / 2];
+static Touches shared[SHARED_BYTES];
+/* Of each even byte, and each that is touched alone, the last block that wrote it. */
+static int64_t shared_writers[SHARED_BYTES];
 static std::vector<Thread> threads;
 /* What each warpgroup's instructions have read as b, in this block. */
 static std::vector<const uint32_t *> warpgroup_operands[MOST_THREADS / WARP / 4];
@@ -103,7 +104,7 @@ static void check(const void *pointer, int64_t size, bool writes, bool must_alig
     if (must_align && at % size) fail("a misaligned access");
     if (inside(presk_shared, shared_bytes)) {
         if (writes) threads[threadIdx.x].is_published = false;
-        for (int64_t k = (at - (uintptr_t)presk_shared) / 2, end = k + size / 2; k < end; k++) {
+        for (int64_t k = at - (uintptr_t)presk_shared, end = k + size; k < end; k += 2) {
             if (writes) shared_writers[k] = blocks_run;
             if (shared_writers[k] != blocks_run) fail("a read of shared memory that the block has not written");
             if (is_race(shared[k], barriers, threadIdx.x, writes)) fail("a race on shared memory");
@@ -115,7 +116,8 @@ static void check(const void *pointer, int64_t size, bool writes, bool must_alig
     auto &[start, allocation] = *--after;
     if (!inside((void *)start, allocation.size)) fail("an access out of bounds");
     /* Other blocks may be anywhere in the launch, but a barrier orders the threads of one. */
-    Element &element = allocation.elements[(at - start) / 2];
+    if (at % 2) allocation.odd_elements.resize(allocation.elements.size());
+    Element &element = (at % 2 ? allocation.odd_elements : allocation.elements)[(at - start) / 2];
     if (is_race(element.blocks, launches, blockIdx.x, writes) || is_race(element.threads, barriers, threadIdx.x, writes))
         fail("a race on global memory");
     if (is_constant) element.constant = launches;
@@ -296,7 +298,7 @@ void *simulated_allocate(int64_t size) {
         start = (taken + allocation.size + GAP_BYTES) / 256 * 256;
     }
     memset(simulated_on_host((char *)start), 0xFF, size);
-    allocations[start] = {size, std::vector<Element>((size + 1) / 2)};
+    allocations[start] = {size, std::vector<Element>((size + 1) / 2), {}};
     return (void *)start;
 }
 

@@ -16,6 +16,9 @@ from presk.types.formats import USUAL, Format
 from tests.support.random_programs.program import Program, generate
 from tests.support.random_programs.shapes import F64, KEY, NAT, Indices, Mask
 
+OTHER_TYPES = [
+    Format(x) for x in ["f8e4m3", "f8e5m2", "tf32", "f6e3m2", "f6e2m3", "f4e2m1", "e6m5", "e4m9"]
+]
 ORDERS = (
     *[Order("tree")] * 5,
     Order("sequential"),
@@ -63,6 +66,20 @@ def case_of(seed):
     dims = {name: program.dims[name] for name in entry.dims}
     case = Case(program, checked, entry, args, dims, Realization())
     return replace(case, realization=_realization(case, rng))
+
+
+def in_other_types(seed):
+    """With 8-bit and emulated types for the default, and for half of those that maps name."""
+    case, rng = case_of(seed), random.Random(f"types {seed}")
+    changed = {
+        field: {
+            name: rng.choice([format, rng.choice(OTHER_TYPES)])
+            for name, format in getattr(case.realization, field).items()
+        }
+        for field in ("functions", "storage", "params")
+    }
+    realization = replace(case.realization, default=rng.choice(OTHER_TYPES), **changed)
+    return replace(case, realization=realization)
 
 
 def _arguments(program, tree, rng):

@@ -40,6 +40,9 @@ def special(body, x):
         return body.let(f"stop_grad({x})", x.shape, x.size)
     if body.chance(0.5):
         return body.let(f"erf({x})", x.shape)
+    if not body.differentiated and len(body.pool) % 2:
+        format = ("f8e5m2", "e7m2", "tf32")[len(body.pool) % 3]
+        return body.let(f"{x} - rounded({format}, {_shifted(body, x)})", x.shape, x.size + 2)
     return body.let(f"{x} - floor({_shifted(body, x)})", x.shape, 2.0)
 
 

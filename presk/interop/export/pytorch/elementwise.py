@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from presk.core import ops
+from presk.data.nearest import Rounding
 from presk.diag import PreskError
 from presk.interop.export.pytorch.code import (
     Code,
@@ -22,6 +23,7 @@ from presk.interop.export.pytorch.code import (
 )
 from presk.interop.export.pytorch.site import Site
 from presk.types import ScalarType
+from presk.types.formats import Format
 
 _EXACT_INTEGERS = 2**53
 _NOT_IN_TORCH = {"gelu": "F.gelu", "softplus": "ops.softplus"}
@@ -144,3 +146,11 @@ def where(at: Site, primitive: ops.Where, *operands: Code) -> Code:
 
 def stop_grad(at: Site, primitive: ops.StopGrad, x: Code) -> Code:
     return x if x.is_number else method(x, "detach")
+
+
+def rounded(at: Site, primitive: ops.Rounded, x: Code) -> Code:
+    format = primitive.format
+    if format is Format.F64:
+        return x
+    limits = number(format.largest), number(Rounding(format).beyond)
+    return call("ops.rounded", x, format.fraction_bits, format.least_exponent, *limits)

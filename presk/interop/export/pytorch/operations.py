@@ -41,6 +41,7 @@ ON_TENSORS: dict[type[ops.Primitive], Form] = {
     **dict.fromkeys((ops.Dot, ops.Matmul), axes.dot),
     ops.HyperArithmetic: elementwise.hyper,
     ops.Real: elementwise.real,
+    ops.Rounded: elementwise.rounded,
     ops.Softmax: axes.softmax,
     ops.Cumsum: lambda at, op, x: method(x, "cumsum", dim=op.axis),
     ops.Ein: axes.ein,

@@ -65,7 +65,9 @@ def _device_call(
     bases |= {x: region.offset for x, region in pairs if isinstance(x, Buffer) and region}
 
     def placed(region: Region) -> Buffer:
-        bases[buffer := Buffer(Home.INPUT, region.dtype, (region.elements,), (0,))] = region.offset
+        dtype, emulated = region.dtype.container, region.dtype if region.dtype.is_emulated else None
+        buffer = Buffer(Home.INPUT, dtype, (region.elements,), (0,), emulated=emulated)
+        bases[buffer] = region.offset
         return buffer
 
     converted = [

@@ -265,7 +265,7 @@ class _Planner:
         assert buffer is not None
         return self.region(
             name,
-            buffer.emulated or buffer.dtype,
+            buffer.format,
             math.prod(evaluate(n, self.dims) for n in buffer.shape),
         )
 
@@ -287,7 +287,7 @@ class _Planner:
         regions: list[Region | None] = []
         conversions = []
         for buffer, argument in zip(program.inputs, arguments, strict=True):
-            if buffer and (dtype := buffer.emulated or buffer.dtype) is not argument.dtype:
+            if buffer and (dtype := buffer.format) is not argument.dtype:
                 if (argument, dtype) not in self._copies:
                     self._copies[argument, dtype] = self.like(f"{argument.name} in {dtype}", buffer)
                 conversions.append((self._copies[argument, dtype], argument))

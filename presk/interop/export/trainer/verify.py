@@ -43,7 +43,7 @@ def _assignment(schedule: Schedule, plan: TrainingPlan) -> Faults:
             yield f"`{one.name}` and `{other.name}` overlap"
     for name, call in schedule.calls.items():
         for buffer, region in bound(call).items():
-            if (region.dtype, region.size) != (buffer.dtype, evaluate(buffer.bytes, plan.dims)):
+            if (region.dtype, region.size) != (buffer.format, evaluate(buffer.bytes, plan.dims)):
                 yield f"`{region.name}` does not have the type and size that the {name} takes"
         live: list[tuple[int, int, int, Buffer]] = []
         for buffer, (first, last) in sorted(lives(call.program).items(), key=lambda x: x[1]):

@@ -74,6 +74,11 @@ def agrees(folder):
     return output(folder) == native(folder)
 
 
+@pytest.mark.parametrize("realize", ["f8e4m3", "tf32"])
+def test_the_loader_rounds_to_any_type(tower, tmp_path, realize):
+    assert agrees(tower(tmp_path, realize=realize))
+
+
 def arena_of(folder):
     return int(re.search(r"_ARENA \(\(size_t\)(\d+)\)", (folder / "model.h").read_text())[1])
 

@@ -80,6 +80,13 @@ def test_weights_and_their_state_in_f16(build, tmp_path):
     agree(build(write_program(tmp_path, source), "--realize", "f16"), "kernel")
 
 
+def test_weights_and_samples_in_emulated_types(build, tmp_path):
+    realization = {"default": "e5m6", "functions": {"adamw.step": "tf32"}}
+    (tmp_path / "types.json").write_text(json.dumps(realization), "utf-8")
+    source = write_program(tmp_path, masked(DROPPING))
+    agree(build(source, "--realize", f"@{tmp_path / 'types.json'}"), "kernel")
+
+
 def test_a_gpt_in_mixed_precision_with_replicas(build, tmp_path):
     tokens = windows(20, 8, TINY_GPT["V"])
     write_dataset("text.psk.d", "(idx[11][8], idx[11][8])", 20, [tokens])
