@@ -45,7 +45,7 @@ def test_a_file_is_read_and_written_back_sorted(tmp_path, encoding):
     [
         ({"default": "f15"}, None, "`f15`"),
         ({"default": None}, None, "default"),
-        ({"storage": {"f/%1": "half"}}, None, "`f/%1`"),
+        ({"storage": {"f/%1": "f17"}}, None, "`f/%1`"),
         ({"stroage": {}}, None, "stroage"),
         ({"order": {"kind": "pairwise"}}, None, "pairwise"),
         ({"order": {"kind": "blocked"}}, None, "needs the field `width`"),
