@@ -138,9 +138,31 @@ def test_rms_norm_takes_the_epsilon_of_the_original_s_type():
     agreeing(torch.nn.RMSNorm(4), (torch.randn(2, 4).double() * 1e-8,))
 
 
+class Rotary(torch.nn.Module):
+    """With a table of complex numbers, and with some that it computes."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Buffer(torch.randn(9, 2, dtype=torch.complex128))
+
+    def forward(self, x):
+        pairs = torch.view_as_complex(x.unflatten(-1, (2, 2)))
+        turns = torch.polar(x[..., :2], x[..., 2:]).detach().conj() * 2
+        y = pairs * self.table[None, : x.shape[1]] * turns - 1j * x[..., :1]
+        return torch.view_as_real(y).flatten(2), torch.cat([y, pairs], -1).sum(0).abs(), y.imag
+
+
+def test_rotary_positions_by_complex_numbers():
+    model, x, other = Rotary(), torch.randn(2, 3, 4).double(), torch.randn(2, 5, 4).double()
+    program, params = agreeing(model, (x,), None, ({1: DYNAMIC},), others=[(other,)])
+    assert torch.equal(program.state_dict(params)["table"], model.table)
+    with pytest.raises(presk.PreskError, match="a result cannot be complex"):
+        presk.from_torch(Of(torch.polar), (x, x))
+
+
 def test_what_is_beyond_the_limits_is_refused_by_name():
     def function(x):
-        return torch.linalg.inv(x), torch.view_as_real(torch.polar(x, x)), torch.lgamma(x)
+        return torch.linalg.inv(x), torch.polar(x, x).tanh().real, torch.lgamma(x)
 
-    with pytest.raises(presk.PreskError, match=r"linalg_inv.*polar.*lgamma"):
+    with pytest.raises(presk.PreskError, match=r"linalg_inv.*tanh.*lgamma"):
         presk.from_torch(Of(function), torch.randn(17, 17))

@@ -3,6 +3,7 @@
 from presk.interop.importing.ops import adjoints as adjoints
 from presk.interop.importing.ops import attention as attention
 from presk.interop.importing.ops import bags as bags
+from presk.interop.importing.ops import complexes as complexes
 from presk.interop.importing.ops import convolutions as convolutions
 from presk.interop.importing.ops import creation as creation
 from presk.interop.importing.ops import distances as distances

@@ -26,7 +26,6 @@ from presk.interop.importing.ops.arithmetic import (
     where,
 )
 from presk.interop.importing.ops.table import aten
-from presk.interop.importing.refusal import Refusal
 from presk.interop.importing.tensor import DType, Tensor, literal
 
 _BUILTIN = ("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tanh", "sigmoid", "erf")
@@ -125,12 +124,6 @@ def signbit(x: Operand) -> Tensor:
 @aten("copysign")
 def copysign(x: Tensor, sign: Operand) -> Tensor:
     return mul(where(signbit(sign), -1.0, 1.0), absolute(x))
-
-
-@aten("polar", "complex")
-def _complex(*_parts: Tensor) -> Tensor:
-    """PyTorch's definition of `polar` does not export, and would hide the cause."""
-    raise Refusal("Presk has no complex numbers")
 
 
 @aten("angle")

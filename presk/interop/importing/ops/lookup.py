@@ -83,7 +83,7 @@ def index_select(x: Tensor, dim: int, at: Tensor, *, wraps: bool = False) -> Ten
 
 
 @aten("index_select.default")
-def _along_vector(x: Tensor, dim: int, at: Tensor) -> Tensor:
+def along_vector(x: Tensor, dim: int, at: Tensor) -> Tensor:
     return index_select(x, dim, shapes.flatten(at, 0, at.rank)) if x.rank else x
 
 

@@ -69,7 +69,9 @@ def _mark_cuts(module: torch.fx.GraphModule) -> None:
 
 def _is_cut(node: torch.fx.Node) -> bool:
     value = node.meta.get("val")
-    if not (isinstance(value, torch.Tensor) and value.is_floating_point() and node.all_input_nodes):
+    if not (isinstance(value, torch.Tensor) and node.all_input_nodes):
+        return False
+    if not (value.is_floating_point() or value.is_complex()):
         return False
     maker = node.all_input_nodes[0]
     is_frozen = "wrap_with_set_grad_enabled" in str(maker.target) and not maker.args[0]

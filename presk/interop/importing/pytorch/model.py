@@ -16,6 +16,7 @@ from presk.interop.importing import stored
 from presk.interop.importing.graph import Dimension, Kind, Leaf, current
 from presk.interop.importing.imported import Imported, finished
 from presk.interop.importing.ops.arithmetic import tensor
+from presk.interop.importing.ops.complexes import Complex, from_pairs
 from presk.interop.importing.ops.draws import EVAL
 from presk.interop.importing.pytorch.exporting import exported
 from presk.interop.importing.pytorch.scopes import Scopes
@@ -109,6 +110,8 @@ def traced(
             value = node.meta.get("val") if isinstance(node, torch.fx.Node) else None
             if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
                 walk.refuse(node, Refusal("it changes the model's state", EVAL))
+            elif isinstance(value, torch.Tensor) and value.is_complex():
+                walk.refuse(node, Refusal("a result cannot be complex", "use `view_as_real`"))
             elif isinstance(value, torch.Tensor):
                 results += [node] * (is_open or spec.kind is OutputKind.USER_OUTPUT)
             elif is_open and value is not None:
@@ -134,12 +137,12 @@ class _Stored:
         self._names: dict[int, list[str]] = {}
         for name, value in self._named.items():
             self._names.setdefault(id(value), []).append(name)
-        self._leaves: dict[int, Tensor] = {}
+        self._leaves: dict[int, Tensor | Complex] = {}
         for name, value in self._named.items():
             if name in self._saved and value.is_floating_point():
                 self.read(name, {})
 
-    def read(self, name: str | None, constants: Mapping[str, Any]) -> Tensor:
+    def read(self, name: str | None, constants: Mapping[str, Any]) -> Tensor | Complex:
         value = self._named.get(name or "", constants.get(name or ""))
         if not isinstance(value, torch.Tensor):
             raise Refusal("it reads an object that is no tensor")
@@ -147,8 +150,13 @@ class _Stored:
             self._leaves[id(value)] = self._leaf(value, self._names.get(id(value), []))
         return self._leaves[id(value)]
 
-    def _leaf(self, value: torch.Tensor, names: Sequence[str]) -> Tensor:
-        dtype, sources = dtype_of(value.dtype), tuple(x for x in names if x in self._saved)
+    def _leaf(self, value: torch.Tensor, names: Sequence[str]) -> Tensor | Complex:
+        if value.is_complex() and not isinstance(value, torch.nn.Parameter):
+            return from_pairs(self._real(torch.view_as_real(value.resolve_conj()), names, ()))
+        return self._real(value, names, tuple(x for x in names if x in self._saved))
+
+    def _real(self, value: torch.Tensor, names: Sequence[str], sources: tuple[str, ...]) -> Tensor:
+        dtype = dtype_of(value.dtype)
         is_state = bool(names) and (dtype is DType.FLOAT or bool(sources))
         if not is_state and (constant := stored.written_out(array_of(value), dtype)):
             return constant

@@ -69,6 +69,8 @@ def place_of(node: torch.fx.Node) -> tuple[str, str]:
     """The path of an operator's module, and its line of source."""
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     lines = _FRAME.findall(node.meta.get("stack_trace") or "")
+    # What runs under `no_grad` is traced again, from code that PyTorch wrote.
+    lines = [x for x in lines if not x[0].startswith("<eval_with_key>")]
     own = [x for x in lines if not x[0].startswith(torch.__path__[0] + "/")] or lines
     source = ""
     if own:

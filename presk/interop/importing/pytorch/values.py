@@ -18,7 +18,7 @@ from presk.types.polynomial import Size, product
 
 def dtype_of(dtype: torch.dtype) -> DType:
     if dtype.is_complex:
-        raise Refusal("Presk has no complex numbers")
+        raise Refusal("an input or a parameter cannot be complex", "use `view_as_real`")
     return DType.FLOAT if dtype.is_floating_point else DType(dtype is not torch.bool)
 
 

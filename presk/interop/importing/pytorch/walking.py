@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 
 from presk.interop.importing import layout, stored
 from presk.interop.importing.graph import Call, Dimension, Graph
-from presk.interop.importing.ops import arithmetic
+from presk.interop.importing.ops import arithmetic, complexes
 from presk.interop.importing.pytorch.exporting import operator_of
 from presk.interop.importing.pytorch.guards import narrow
 from presk.interop.importing.pytorch.scopes import Scopes, place_of
@@ -158,6 +158,8 @@ class Walk:
                     raise
         if function is None:
             raise Refusal("Presk has no such operator")
+        if any(map(_is_complex, (node, *node.all_input_nodes))):
+            function = complexes.counterpart(function)
         named = {key: value for key, value in node.kwargs.items() if key not in _PLACEMENT}
         args, kwargs = fx.node.map_aggregate((node.args, named), self._argument)
         kwargs = {**kwargs, **self._machine_facts(node, _signature(function).parameters)}
@@ -182,16 +184,24 @@ class Walk:
     def _argument(self, given: Any) -> Any:
         if isinstance(given, fx.Node):
             return self.operand(given)
-        return dtype_of(given) if isinstance(given, torch.dtype) else given
+        return dtype_of(given.to_real()) if isinstance(given, torch.dtype) else given
 
     def _as_expected(self, result: Any, expected: Any) -> Any:
         if not isinstance(expected, torch.Tensor):
+            return result
+        if isinstance(result, complexes.Complex):
+            if not expected.is_complex():
+                raise Refusal("it drops imaginary parts", "take `.real`")
             return result
         example = self.graph.example
         wanted = [n if isinstance(n, int) else n.node.hint for n in expected.shape]
         if [example(n) for n in result.shape] != wanted:
             raise Refusal(f"its result would have the shape {result.shape}, and not {wanted}")
         return arithmetic.cast(result, dtype_of(expected.dtype))
+
+
+def _is_complex(node: fx.Node) -> bool:
+    return isinstance(value := node.meta.get("val"), torch.Tensor) and value.is_complex()
 
 
 def _may_wrap(x: object) -> bool:
