@@ -8,10 +8,12 @@ try:
 
     from workbench.battery import versus
     from workbench.comparisons import compare
+    from workbench.costs import formats
     from workbench.diagrams import network
     from workbench.explanations import explain
     from workbench.formulas import equations
     from workbench.magic import PreskMagics
+    from workbench.magnitudes import ranges
     from workbench.memory_map import memory
     from workbench.precision import errors
     from workbench.ranks import rank
@@ -20,6 +22,7 @@ try:
     from workbench.tradeoffs import tradeoff
     from workbench.training import curves, watch
     from workbench.tunes import tune
+    from workbench.verdicts import recording, verdict
     from workbench.view import View
 except ModuleNotFoundError as missing:
     if str(missing.name).startswith(("presk", "workbench", "cython_kernels")):
@@ -34,14 +37,18 @@ __all__ = [
     "equations",
     "errors",
     "explain",
+    "formats",
     "load_ipython_extension",
     "memory",
     "network",
+    "ranges",
     "rank",
+    "recording",
     "report",
     "timing",
     "tradeoff",
     "tune",
+    "verdict",
     "versus",
     "watch",
 ]

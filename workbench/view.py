@@ -73,8 +73,7 @@ class View(ABC):
     def choices(self) -> Sequence[Choice]:
         return ()
 
-    def figure(self, **state: Any) -> Figure:
-        """The picture as a matplotlib figure. The keywords are the widget's controls."""
+    def check_choices(self, **state: Any) -> None:
         options = {choice.name: choice.options for choice in self.choices()}
         for name, value in state.items():
             if name not in options:
@@ -83,6 +82,10 @@ class View(ABC):
             if value not in options[name]:
                 known = ", ".join(map(repr, options[name]))
                 raise PreskError(None, f"`{name}` is one of {known}, not {value!r}")
+
+    def figure(self, **state: Any) -> Figure:
+        """The picture as a matplotlib figure. The keywords are the widget's controls."""
+        self.check_choices(**state)
         figure = new_figure(*self.size)
         self.draw(figure, {x.name: x.options[x.start] for x in self.choices()} | state)
         return figure

@@ -13,10 +13,18 @@ from presk.cli.main import REFUSED, report
 from presk.cli.shared import figures, options
 from presk.diag import PreskError
 
+# The flags of each report beside the static check.
+REPORTS = {
+    "--precision ENV.json": ("realize", "model", "measure", "reference", "sites"),
+    "--range TYPE": (
+        *("entry", "dims", "weights", "data", "samples", "first"),
+        *("seed", "loss_scale", "sites"),
+    ),
+}
+
 
 @click.command("check")
 @options.file_argument
-@options.const_option
 @click.option(
     "--summary",
     is_flag=True,
@@ -36,6 +44,15 @@ from presk.diag import PreskError
 )
 @figures.reference_option
 @figures.sites_option
+@click.option(
+    "--range",
+    "element",
+    metavar="TYPE",
+    help="Report what overflows this type, or flushes to zero in it. Exit 1 on overflow.",
+)
+@click.option("--entry", metavar="ENTRY", help="With --range, the function to run.")
+@figures.inputs_options
+@options.number("--loss-scale", float, "With --range, multiply a scalar's cotangents by S.", "S")
 def command(
     *,
     file: str,
@@ -43,26 +60,41 @@ def command(
     summary: bool,
     as_json: bool,
     precision: str | None,
+    element: str | None,
     **flags: Any,
 ) -> None:
     """Check a program and its imports, and report every error of the first phase that has one.
 
-    With --precision, bound the rounding error of a realization instead.
+    With --precision, bound the rounding error of a realization instead. With --range, see whether
+    the values and the cotangents of one call fit a type.
 
     \b
       presk check gpt.psk --summary
       presk check gpt.psk --precision loss.env.json --realize bf16 --model adjoint --measure
+      presk check gpt.psk --range f16 --entry loss --weights final.psk.d --data valid.psk.d
     """
+    chosen = {"--summary": summary or None, "--precision": precision, "--range": element}
+    asked = [flag for flag, value in chosen.items() if value is not None]
+    if len(asked) > 1:
+        raise PreskError(None, f"{asked[0]} and {asked[1]} are two reports; ask for one")
+    own = next((names for usage, names in REPORTS.items() if usage.split()[0] in asked), ())
+    for flag in options.given_options():
+        if flag.name in flags and flag.name not in own:
+            homes = (
+                f"`presk check {usage}`" for usage, names in REPORTS.items() if flag.name in names
+            )
+            raise PreskError(None, f"{flag.opts[0]} belongs to {' or '.join(homes)}")
+    flags = {name: flags[name] for name in own}
     if precision is not None:
         from presk.cli.reports.bounds import check_precision
 
-        if summary:
-            raise PreskError(None, "--summary and --precision are two reports; ask for one")
         check_precision(file, precision, consts, as_json=as_json, **flags)
         return
-    for name, value in flags.items():
-        if value is not None and value is not False:
-            raise PreskError(None, f"--{name} belongs to `presk check --precision ENV.json`")
+    if element is not None:
+        from presk.cli.reports.ranges import check_range
+
+        check_range(file, element, consts, as_json=as_json, **flags)
+        return
     verdict = check(file, consts)
     if as_json:
         click.echo(json.dumps(verdict.record))

@@ -1,0 +1,1 @@
+"""Whether rounding explains the numbers that another program got from the same model."""

@@ -1,0 +1,111 @@
+"""The view of what each format costs a model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from presk.api import Function
+from presk.api import formats as analysis
+from presk.api.formats import Cost
+from presk.api.subjects import call_of
+from workbench import style, tables
+from workbench.live import meter
+from workbench.requests import inputs_named
+from workbench.view import Choice, View
+
+MEANINGS = {
+    "cost": "its part of the result's error, estimated",
+    "local": "the error that it adds to its output",
+    "error": "the error of its output",
+}
+LABELS = 36
+
+
+def formats(
+    fn: Function,
+    *args: Any,
+    formats: Sequence[str] | Mapping[str, Any] | None = None,
+    layers: Sequence[str] | None = None,
+) -> FormatView:
+    """Measure what each format costs one call in accuracy, layer by layer and as a whole.
+
+    `formats` has what `realize` takes, and `layers` call paths such as `layers[*].mlp`.
+    """
+    call = call_of(fn, "formats", args)
+    with meter("Running each format") as progress:
+        costs = list(analysis.formats(call, formats=formats, layers=layers, progress=progress))
+    return FormatView(fn, costs, inputs_named(args))
+
+
+class FormatView(View):
+    """`df` has a row for each format and layer, and `totals` one for each format."""
+
+    size = (9.5, 4.8)
+
+    def __init__(self, fn: Function, costs: Sequence[Cost], inputs: str) -> None:
+        self.totals = pd.DataFrame(map(_total, costs)).set_index("format").dropna(axis=1, how="all")
+        source = fn.program.compiler.checked.source
+        super().__init__(
+            pd.DataFrame({"format": x.name} | asdict(layer) for x in costs for layer in x.layers),
+            title=f"What each format costs {fn.entry.name}",
+            caption=f"Measured on {inputs}, against f64. Errors are relative 2-norms. A layer's "
+            "`cost` is an estimate, to first order, of the result's error if that layer alone had "
+            "the format. A cross marks where a value is first not finite.",
+            call="wb.formats(fn, *args)",
+            sources={source.name: source.text},
+        )
+
+    def table(self, by: str = "cost") -> pd.DataFrame:
+        """One column of `df`, with a row for each layer and a column for each format."""
+        self.check_choices(by=by)
+        wide = self.df.pivot(index="layer", columns="format", values=by)
+        return wide.loc[self.df["layer"].unique(), self.totals.index]
+
+    def choices(self) -> Sequence[Choice]:
+        return (Choice("by", list(MEANINGS)),)
+
+    def picture_html(self, **state: Any) -> str:
+        return super().picture_html(**state) + tables.as_html(self.totals)
+
+    def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
+        table, whole = self.table(state["by"]), self.totals["error"]
+        drawn = [x for x in (*self.df[state["by"]], *whole) if 0 < x < math.inf] or [1.0]
+        top = 3 * max(drawn)
+        by_layer, total = figure.subplots(1, 2, sharey=True, width_ratios=(5, 1))
+        for series, name in enumerate(table):
+            looks = {"color": style.color(series), "linestyle": style.dashes(series)}
+            _line(by_layer, table[name], top, label=style.literal(name), **looks)
+            _line(total, whole.where(whole.index == name), top, markersize=12, **looks)
+        step = math.ceil(len(table) / LABELS)
+        for axes, names in ((by_layer, table.index[::step]), (total, whole.index)):
+            places = range(0, len(table), step) if axes is by_layer else range(len(names))
+            style.tidy(axes).set_xticks(places, map(style.literal, names), rotation=90, fontsize=8)
+        # A wide value outside the layers has a tiny error, which would squeeze all others.
+        bottom = max(float(np.quantile(drawn, 0.05)) / 10, min(drawn) / 2)
+        by_layer.set(yscale="log", ylim=(bottom, 2 * top))
+        by_layer.set_title(f"Each layer: {MEANINGS[state['by']]}", fontsize=9, loc="left")
+        by_layer.set_ylabel("relative error", fontsize=9)
+        total.set_title("The result", fontsize=9, loc="left")
+        total.set_xlim(-0.7, len(whole) - 0.3)
+        handles, labels = by_layer.get_legend_handles_labels()
+        figure.legend(handles, labels, loc="outside upper left", ncols=6, frameon=False, fontsize=9)
+
+
+def _line(axes: Axes, heights: pd.Series[float], top: float, **looks: Any) -> None:
+    axes.plot(heights.where((heights > 0) & (heights < math.inf)).to_numpy(), marker=".", **looks)
+    over = [k for k, height in enumerate(heights) if height == math.inf]
+    axes.scatter(over, [top] * len(over), color=looks["color"], marker="X")
+
+
+def _total(cost: Cost) -> dict[str, Any]:
+    worst = max(cost.layers, key=lambda layer: -1 if math.isnan(layer.cost) else layer.cost)
+    figures = {name: getattr(cost, name) for name in ("value", "error", "gap", "same_top")}
+    return {"format": cost.name} | figures | {"worst": worst.layer}
