@@ -24,8 +24,7 @@ from presk.api.serving import service
 from presk.backends.cuda.driver import describe
 
 LARGE_GPT = Model("gpt", D=768, H=12, L=12, B=8, T=1024)
-# What races an autocast to bf16.
-ON_H100 = {"default": "f32", "products": {"inputs": "bf16", "unit": "h100", "output": "bf16"}}
+ON_H100 = "autocast-bf16/h100"
 
 
 @dataclass(frozen=True)

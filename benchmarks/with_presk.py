@@ -17,7 +17,7 @@ def program(model: Model) -> presk.Program:
     return presk.loads(text, model.consts)
 
 
-def arm(work: Workload, realize: Any = "f32", **options: Any) -> Arm:
+def arm(work: Workload, realize: str = "f32", **options: Any) -> Arm:
     match work:
         case Model(trains=True):
             trainer = program(work).trainer(

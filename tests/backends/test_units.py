@@ -6,6 +6,7 @@ import pytest
 import presk
 from cython_kernels.host import VARIANTS
 from presk.diag import PreskError
+from presk.running.call.nests import nests_of
 from tests.support.units import (
     KINDS,
     PAIRS,
@@ -128,3 +129,32 @@ def test_bound_weights_give_the_same_bits(more):
 def test_a_pair_that_the_chip_lacks_is_refused(pair):
     with pytest.raises(PreskError, match=f"the unit `{pair[0]}` has no product of"):
         PROGRAM.compile("plain", realize=realization(*pair))
+
+
+def test_a_plan_may_split_the_product_but_not_write_its_loops():
+    rng = np.random.default_rng(6)
+    x, w = lines(rng, "normal", "bf16", 12, 72), lines(rng, "normal", "bf16", 40, 72)
+
+    def planned(**layout):
+        plan = {"realization": realization("h100"), "layout": {"Layer.apply/%3": layout}}
+        return PROGRAM.compile("Layer.apply", plan=plan, threads=2)({"w": w.T}, x)
+
+    split = planned(form="packed", split={"depth": 0, "workers": 2})
+    assert same_bytes(split, simulated("h100", "bf16", "bf16", x[:, None], w))
+    with pytest.raises(PreskError, match="only the packed form"):
+        planned(tile=[4, 8])
+    with pytest.raises(PreskError, match="no layouts to choose among"):
+        nests_of(PROGRAM.compile("Layer.apply", realize=realization("h100")).pipeline, {"M": 2})
+
+
+@pytest.mark.parametrize("backend", ["kernel", "native"])
+def test_scaled_fp8_multiplies_its_elements_and_then_its_scales(backend):
+    rng = np.random.default_rng(7)
+    a, b = (rng.standard_normal((count, 70), np.float32) for count in (5, 20))
+    scales = [abs(x).max() / np.float32(448) for x in (a, b)]
+    x, y = (representable(x / scale, "f8e4m3") for x, scale in zip((a, b), scales, strict=True))
+    expected = simulated("h100", "f8e4m3", "f8e4m3", x[:, None], y) * scales[0] * scales[1]
+    fn = PROGRAM.compile("plain", realize=realization("h100", "fp8"), backend=backend)
+    assert same_bytes(fn(a, b), expected)
+    with pytest.raises(PreskError, match="h100"):
+        PROGRAM.compile("plain", realize=realization("h100", "mxfp8"))

@@ -22,6 +22,7 @@ from presk.core.entry import Entry, Parameter
 from presk.core.evaluate import Frame
 from presk.core.ir import Core, Let, Var, site_name
 from presk.core.ops import Primitive
+from presk.diag import PreskError
 from presk.diag.limits import deep_stack
 from presk.lowering.graph.graph import Node, needed
 from presk.lowering.graph.recall import Recompute
@@ -162,6 +163,9 @@ class _Seen:
 def nests_of(pipeline: Pipeline, dims: Mapping[str, int]) -> list[Nest]:
     """The nests that have loops of their own, in the order of their first launches."""
     _ = pipeline.warnings
+    if units := {x.unit for x in pipeline.options.realization.all_products} - {"fma"}:
+        message = f"products on the unit `{min(units)}` have no layouts to choose among"
+        raise PreskError(None, message, help="plan and tune with the unit `fma`")
     check_defined(pipeline.differentiated, pipeline.entry, dims)
     with deep_stack():
         seen, graph = _watched(pipeline, dims)

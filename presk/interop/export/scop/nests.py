@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from presk.backends.printer.c import C, in_c_names
 from presk.backends.printer.printer import Printer, suffix
 from presk.core.algebra import CUMSUM_BLOCK
-from presk.diag import PreskError
 from presk.interop.export.c.text import listed
 from presk.interop.export.scop.arrays import Staged
 from presk.lowering.graph.expressions import Compute, Load, Value
@@ -129,9 +128,6 @@ class _StagePrinter:
 
     def effect(self) -> None:
         effect = self.stage.effect
-        if unit := self.stage.unit:
-            message = f"a product on the unit `{unit.chip}` is no plain loop nest, as `scop` needs"
-            raise PreskError(None, message, help="use the unit `fma`, or export to `c`")
         if effect in SCATTERS:
             self._scatter()
         elif effect is Effect.NORMAL:

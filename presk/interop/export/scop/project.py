@@ -67,6 +67,9 @@ def export_scop(
     if quantized := pipeline.options.realization.quant:
         message = f"the arrays of `scop` hold reals, and `{min(quantized)}` is stored as integers"
         raise PreskError(None, message, help="use a realization without `quant`")
+    if pipeline.options.realization.all_products:
+        message = "a nest of `scop` has one type, so it cannot follow `products`"
+        raise PreskError(None, message, help="use a realization without `products`")
     nests, names = nests_of(pipeline, dims), Names(ignore_case=True)
     by_leaf = synthesized_numbers(pipeline, dims)
     hyperparameters = [by_leaf.get(k) for k in range(max(by_leaf, default=-1) + 1)]
