@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,7 @@ Scorer = Callable[[np.ndarray], np.ndarray]
 
 def _stored_bytes(fn: presk.Function, params: Mapping[str, np.ndarray]) -> int:
     def size(array: np.ndarray, how: Any) -> int:
-        if not isinstance(how, Quant):
-            return array.size * how.size
-        length = array.shape[how.over]
-        channels = array.size // length * math.ceil(length / (how.group or length))
-        return math.ceil(array.size * how.bits / 8) + 4 * channels
+        return how.bytes(array.shape) if isinstance(how, Quant) else array.size * how.size
 
     formats = leaf_formats(fn.pipeline.options.realization, fn.pipeline.entry)[0]
     return sum(size(x, how) for x, how in zip(params.values(), formats, strict=True))
@@ -54,10 +50,12 @@ def _llama_cpp(name: str, kind: str) -> tuple[int, Scorer]:
 
 
 def _formats(
-    name: str, model: Any, sample: np.ndarray, budget: float
+    name: str, model: Any, sample: np.ndarray, budget: float, only: Sequence[str]
 ) -> Iterator[tuple[str, int, Scorer]]:
-    for realize in ("f32", "bf16", "int8", "int4"):
+    for realize in ("f32", *(only or ("bf16", "int8", "int4"))):
         yield realize, *_presk(model, realize)
+    if only:
+        return
     for kind in ("Q8_0", "Q4_0"):
         yield f"llama.cpp {kind}", *_llama_cpp(name, kind)
     logits = model.program.compile("logits")
@@ -75,7 +73,8 @@ def _surprise(logits: np.ndarray, following: np.ndarray) -> np.ndarray:
 @click.argument("text", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--model", "name", default=SMOL, help="A GPT-2 or Llama model with a tied head.")
 @click.option("--budget", default=0.1, help="The mix's error, as a share of the largest logit.")
-def main(text: Path, name: str, budget: float) -> None:
+@click.option("--realize", "only", multiple=True, help="Compare just these with f32.")
+def main(text: Path, name: str, budget: float, only: tuple[str, ...]) -> None:
     """Print each format's bytes, perplexity and changed top tokens, on the start of a text."""
     model, scored = presk.pretrained(name), WINDOWS * LENGTH
     tokens = np.array(model.tokenizer.encode(text.read_text("utf-8-sig")[: 20 * scored]).ids)
@@ -86,7 +85,7 @@ def main(text: Path, name: str, budget: float) -> None:
     windows, following = (tokens[k : scored + k].reshape(WINDOWS, LENGTH) for k in (0, 1))
     heading(name, "MB", "Perplexity", "Against f32", "Top tokens changed")
     first = None
-    for title, size, score in _formats(name, model, tokens[scored + 1 :][:SOLVED_ON], budget):
+    for title, size, score in _formats(name, model, tokens[scored + 1 :][:SOLVED_ON], budget, only):
         surprises, tops = [], []
         for logits, expected in zip(map(score, windows), following, strict=True):
             surprises.append(_surprise(logits, expected))

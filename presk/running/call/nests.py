@@ -221,6 +221,7 @@ def _watched(pipeline: Pipeline, dims: Mapping[str, int]) -> tuple[list[_Seen], 
         roots = tuple(x.data.base for x in flatten(var.type, value) if isinstance(x, Tensor))
         stored = nest_of[var.id].format
         alone = Realization(stored, {fn.name: stored}, order=realization.order)
+        alone = replace(alone, products=typing.products(frame.path))
         seen.append(_Seen(frame, members, alone, operands, roots))
         return value
 

@@ -184,3 +184,11 @@ def test_a_short_name_survives_a_file(name):
 def test_bad_products_are_refused(products, code, cause):
     with refused(code, cause):
         read_realization({"default": "f32", "products": products})
+
+
+@pytest.mark.parametrize("source", ["a · b", "tanh(a · b)"])
+def test_a_layout_is_refused_where_the_sum_is_not_the_sites_value(source):
+    program = presk.loads(f"fn f(a : ℝ[5, 75], b : ℝ[75, 7]) = {source}")
+    plan = {"realization": "autocast-bf16", "layout": {"f/%2": {"tile": [4, 8]}}}
+    with refused("E7002", "`products` rounds"):
+        program.compile("f", plan=plan, backend="kernel")(A, B)

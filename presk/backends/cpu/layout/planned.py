@@ -129,6 +129,8 @@ class Arrangement:
             try:
                 if root in looping:
                     self.laid.append(self._laid(each, root, layouts))
+                elif root.is_widening and each.pattern.kind is NestKind.CONTRACTION:
+                    raise IllFormedError(1, "the `output` of `products` rounds its sum")
                 elif isinstance(each.layout.split, Split):
                     require(root.origin.site in sites, 8, "it has no loop of its own")
             except IllFormedError as error:

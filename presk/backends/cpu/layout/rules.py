@@ -87,7 +87,10 @@ def _form(layout: Layout, nest: Geometry) -> Form | None:
     kind = nest.pattern.kind
     if kind is not NestKind.CONTRACTION:
         stated = [name for name in layout.decisions if name not in ("lanes", "split", "passes")]
-        reason = "here it is no contraction, as it sums nothing or in an interleaved order"
+        reason = (
+            "here it is no contraction, as it sums nothing or in an interleaved order, "
+            "or `products` rounds or scales its sum"
+        )
         require(kind is NestKind.PRODUCT or not stated, 1, reason)
         return "packed" if kind is NestKind.PRODUCT else None
     if layout.form:

@@ -65,7 +65,7 @@ def export_scop(
     progress: Progress = ignore,
 ) -> Export:
     if quantized := pipeline.options.realization.quant:
-        message = f"the arrays of `scop` hold reals, and `{min(quantized)}` is stored as integers"
+        message = f"the arrays of `scop` hold reals, and `{min(quantized)}` is stored with scales"
         raise PreskError(None, message, help="use a realization without `quant`")
     if pipeline.options.realization.all_products:
         message = "a nest of `scop` has one type, so it cannot follow `products`"
