@@ -23,7 +23,7 @@ ARGS = [np.random.default_rng(1).standard_normal(x, np.float32) for x in [(70, 4
 def run_with(simulated, monkeypatch, tmp_path):
     """Runs the program with one change to a header."""
 
-    def run(header, right, wrong):
+    def run(header, right, wrong, realize="f32"):
         include = shutil.copytree(modules.OWN_INCLUDE, tmp_path / "include")
         text = (include / header).read_text()
         assert text.count(right) == 1
@@ -31,7 +31,7 @@ def run_with(simulated, monkeypatch, tmp_path):
         monkeypatch.setattr(modules, "cubin_of", partial(driver.image_of, include=include))
         monkeypatch.setattr(gpu_at(0), "_functions", {})
         monkeypatch.setattr(gpu_at(0), "_loaded", set())
-        return presk.loads(SOURCE).compile("f", realize="f32", device="cuda")(*ARGS)
+        return presk.loads(SOURCE).compile("f", realize=realize, device="cuda")(*ARGS)
 
     return run
 
@@ -57,6 +57,12 @@ def test_a_planted_fault_stops_the_launch(simulated, run_with, right, wrong, fau
     with pytest.raises(presk.PreskError, match="CUDA_ERROR_LAUNCH_FAILED"):
         run_with("tiles.h", right, wrong)
     assert fault in simulated.faults.pop()
+
+
+def test_a_warpgroup_that_reads_unpublished_stores_stops_the_launch(simulated, run_with):
+    with pytest.raises(presk.PreskError, match="CUDA_ERROR_LAUNCH_FAILED"):
+        run_with("cores.h", "presk_share_with_warpgroups();", ";", "autocast-fp8/h100")
+    assert "no fence" in simulated.faults.pop()
 
 
 @pytest.mark.parametrize(

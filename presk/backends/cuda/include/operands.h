@@ -8,20 +8,18 @@ enum presk_operand { PRESK_AS_BF16, PRESK_AS_F16, PRESK_AS_TF32, PRESK_AS_F8E4M3
 
 constexpr int presk_operand_bits(presk_operand type) { return type == PRESK_AS_TF32 ? 32 : type < PRESK_AS_TF32 ? 16 : 8; }
 
-/* The number is one of that type. An f8e5m2 is the upper half of an f16, and an f8e4m3 has the bits
- * of an f16 that is 256 times smaller. */
+/* The number is one of that type. A NaN is made quiet, so that it stays one without its last bits. */
 PRESK_INLINE uint32_t presk_operand_of(presk_operand type, float x) {
-    if (type == PRESK_AS_TF32 || type == PRESK_AS_BF16) return (x != x ? 0x7FC00000u : presk_bits_of_float(x)) >> (32 - presk_operand_bits(type));
-    const uint32_t half = presk_f16_from_float(type == PRESK_AS_F8E4M3 ? x * (1.0f / 256) : x);
-    if (type == PRESK_AS_F8E4M3) return x != x ? 0x7F : (half >> 8 & 0x80) | (half >> 7 & 0x7F);
-    return type == PRESK_AS_F16 ? half : half >> 8;
+    if (type == PRESK_AS_F8E4M3) return presk_f8e4m3_from_float(x);
+    if (type == PRESK_AS_F8E5M2) return presk_f8e5m2_from_float(x);
+    if (type == PRESK_AS_F16) return presk_f16_from_float(x);
+    return (x != x ? 0x7FC00000u : presk_bits_of_float(x)) >> (32 - presk_operand_bits(type));
 }
 
 /* The number that the low bits hold. */
 PRESK_INLINE float presk_operand_value(presk_operand type, uint32_t bits) {
-    if (type == PRESK_AS_TF32 || type == PRESK_AS_BF16) return presk_float_of_bits(bits << (32 - presk_operand_bits(type)));
-    if (type != PRESK_AS_F8E4M3) return presk_float_from_f16(type == PRESK_AS_F16 ? bits : bits << 8);
-    return (bits & 0x7F) == 0x7F ? __builtin_nanf("") : 256 * presk_float_from_f16((bits & 0x80) << 8 | (bits & 0x7F) << 7);
+    const presk_dtype stored[] = {PRESK_BF16, PRESK_F16, PRESK_F32, PRESK_F8E4M3, PRESK_F8E5M2};
+    return presk_widened(stored[type], bits);
 }
 
 #ifdef __CUDA_ARCH__
