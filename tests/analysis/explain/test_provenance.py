@@ -92,7 +92,8 @@ def test_each_example_traces_both_ways(example, gradient, opt):
         text, entry = with_gradient(text, entry), "slope"
     found = explain_call(compiled(text, entry, opt=opt), exact=False)
     assert_whole(found)
-    assert bool(found.compilation.generated) == gradient
+    has_own_gradient = example in ("clipping", "critic", "maml")
+    assert bool(found.compilation.generated) == (gradient or has_own_gradient)
     assert bool(found.provenance.stage("opt")) == opt
     # Whatever multiplies matrices in a function that runs cannot have gone missing.
     for nest in found.compilation.nests:
