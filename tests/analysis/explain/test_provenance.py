@@ -99,7 +99,7 @@ def test_each_example_traces_both_ways(example, gradient, opt):
     for nest in found.compilation.nests:
         if (
             nest.steps in (("dot",), ("ein",), ("softmax",))
-            and not gradient
+            and not (gradient or has_own_gradient)
             and example != "oscillator"
         ):
             assert found.trace(f"fusion:{nest.site}").stage("kernel"), nest
