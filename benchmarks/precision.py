@@ -1,11 +1,11 @@
-"""The precision tools on GPT-64: their speed, the adjoint bound, and the two solvers."""
+"""The precision tools on GPT-64: their speed, the bounds and the solvers. And SmolLM2's bounds."""
 
 from __future__ import annotations
 
 import resource
-import statistics
 import tempfile
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,7 +16,11 @@ import click
 import numpy as np
 
 import presk
-from presk.analysis.precision.case import ReferenceKind, Truth, gap
+from benchmarks.converted import SMOL
+from presk.analysis.precision.case import Case, ReferenceKind, Truth, gap
+from presk.analysis.precision.check import RULES
+from presk.analysis.precision.ledger import Ledger
+from presk.analysis.precision.running import Running
 from presk.analysis.precision.solve import Solver
 from presk.analysis.precision.solver.report import Solution
 from presk.analysis.precision.solver.settings import Settings
@@ -38,6 +42,7 @@ GPT2 = {"V": 50257, "D": 768, "H": 12, "L": 12, "CTX": 1024}
 WINDOWS = 4
 BATCHES = 10
 CERTIFIED = 59
+KINDS = 6
 BUDGETS = (1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 
 
@@ -127,23 +132,62 @@ def large(model: Callable[[], Trained]) -> None:
     )
 
 
+def _bounds(case: Case, format: Format) -> tuple[float, dict[str, float], Running]:
+    """The gap, and each model's bound, which is infinite where it gives no number."""
+    realized = case.realized(Realization(format), "native")
+    run = case.running(Realization(format))
+    assert run.result == realized[0], "`residual` needs the machine's bits"
+    figures = {model: run.bound(rule).value for model, rule in RULES.items()}
+    bounds = {model: np.inf if value is None else value for model, value in figures.items()}
+    return gap(realized, case.expected(Truth("f64"))), bounds, run
+
+
+def _ratios_heading(first: str) -> None:
+    ratios = ("Median ratio", "Least", "Greatest")
+    _table(first, "Median gap", "Model", "Median bound", *ratios, "No number")
+
+
+def _ratios(title: str, runs: Sequence[tuple[float, dict[str, float], Running]]) -> None:
+    gaps = np.array([measured for measured, _, _ in runs])
+    first = [title, f"{np.median(gaps):.1e}"]
+    for model in RULES:
+        bounds = np.array([figures[model] for _, figures, _ in runs])
+        ratios = (f"{pick(bounds / gaps):,.0f}" for pick in (np.median, np.min, np.max))
+        missing = f"{np.isinf(bounds).sum()} of {len(runs)}"
+        _row(*first, f"`{model}`", f"{np.median(bounds):.1e}", *ratios, missing)
+        first = ["", ""]
+
+
 def adjoint(model: Callable[[], Trained]) -> None:
     trained = model()
     loss = trained.program.compile("loss")
-    figures: dict[Format, list[tuple[float, float]]] = {Format.F32: [], Format.BF16: []}
-    for batch in np.split(trained.windows[: BATCHES * WINDOWS], BATCHES):
-        case = case_of(loss, trained.theta, (batch[:, :-1], batch[:, 1:]))
-        expected, found = case.expected(Truth("f64")), case.roundings(Realization(), 0)
-        for format, pairs in figures.items():
-            bound = found.bound(Realization(format)).value
-            measured = gap(case.realized(Realization(format), "native"), expected)
-            pairs.append((np.inf if bound is None else bound, measured))
-    _table("Loss in", "Median bound", "Median gap", "Median ratio", "Least ratio", "No number")
-    for format, pairs in figures.items():
-        bounds, gaps = np.array(pairs).T
-        sizes = (f"{statistics.median(x):.1e}" for x in (bounds, gaps))
-        ratios = (f"{x:,.0f}" for x in (statistics.median(bounds / gaps), min(bounds / gaps)))
-        _row(f"`{format}`", *sizes, *ratios, f"{np.isinf(bounds).sum()} of {BATCHES}")
+    batches = np.split(trained.windows[: BATCHES * WINDOWS], BATCHES)
+    cases = [case_of(loss, trained.theta, (batch[:, :-1], batch[:, 1:])) for batch in batches]
+    _ratios_heading("Loss in")
+    for format in (Format.F32, Format.BF16):
+        _ratios(f"`{format}`", [_bounds(case, format) for case in cases])
+
+
+def smol(text: str, lengths: Sequence[int], count: int) -> None:
+    """The `f32` loss on passages at equal steps through the text, and then the sites by kind."""
+    program, theta, tokenizer = presk.pretrained(SMOL)
+    loss, starts = program.compile("loss"), range(0, len(text), len(text) // count)[:count]
+    _ratios_heading("Tokens")
+    for length in lengths:
+        runs = []
+        for start in starts:
+            ids = np.array([tokenizer.encode(text[start : start + 20 * length]).ids[: length + 1]])
+            case = case_of(loss, theta, (ids[:, :-1], ids[:, 1:]))
+            runs.append(_bounds(case, Format.F32))
+        _ratios(str(length), runs)
+
+    kinds: dict[str, Ledger] = defaultdict(Ledger)
+    for site, ledger in runs[-1][2].ledger.by_site().items():
+        known = case.structure.sites.get(site)
+        kinds[known.op if known else "argument"].accounts |= ledger.accounts
+    _table(f"Operation, on the last passage of {length}", *(f"`{model}`" for model in RULES))
+    for op, ledger in sorted(kinds.items(), key=lambda kind: -kind[1].worst())[:KINDS]:
+        _row(f"`{op}`", *(f"{rule(ledger):.1e}" for rule in RULES.values()))
 
 
 def _cells(found: Solution) -> list[str]:
@@ -175,15 +219,25 @@ TABLES = {"timings": timings, "large": large, "adjoint": adjoint, "solvers": sol
 
 
 @click.command()
-@click.argument("tables", nargs=-1, type=click.Choice(list(TABLES)))
+@click.argument("tables", nargs=-1, type=click.Choice([*TABLES, "smol"]))
 @click.option("--text", metavar="FILE", help="What to train on.  [default: Python's manual]")
 @click.option("--steps", type=click.IntRange(1), default=600, help="How long to train.")
-def main(tables: tuple[str, ...], text: str | None, steps: int) -> None:
-    """Print the named tables of docs/precision.md, or all of them."""
+@click.option(
+    "--tokens", type=click.IntRange(1), multiple=True, default=(8, 32), help="SmolLM2's lengths."
+)
+@click.option("--passages", type=click.IntRange(1), default=5, help="How many of each length.")
+def main(
+    tables: tuple[str, ...], text: str | None, steps: int, tokens: tuple[int, ...], passages: int
+) -> None:
+    """Print the named tables of docs/precision.md, or all but `smol`, which downloads SmolLM2."""
+    read = cache(lambda: read_text(text) if text else manual())
     with tempfile.TemporaryDirectory(prefix="presk-precision-") as folder:
-        model = cache(lambda: train(read_text(text) if text else manual(), steps, Path(folder)))
+        model = cache(lambda: train(read(), steps, Path(folder)))
         for name in tables or TABLES:
-            TABLES[name](model)
+            if name == "smol":
+                smol(read(), tokens, passages)
+            else:
+                TABLES[name](model)
 
 
 if __name__ == "__main__":

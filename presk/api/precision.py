@@ -15,7 +15,7 @@ from msgspec.structs import asdict
 
 from presk.analysis.lab.tune.profile import Profile, load_profile
 from presk.analysis.precision.case import Case, ReferenceKind, Truth
-from presk.analysis.precision.check import DEFAULT_MODEL, Analysis, analyse
+from presk.analysis.precision.check import DEFAULT_MODEL, RULES, Analysis, analyse
 from presk.analysis.precision.envelope import Envelope, read_envelope, write_envelope
 from presk.analysis.precision.envelope import compare as compare_envelopes
 from presk.analysis.precision.quantization import Quantization, parameter_tree, quantization
@@ -108,7 +108,7 @@ def check(
 ) -> Analysis:
     """Bounds the error of the envelope's entry. The reference is the envelope's unless given."""
     names = [models] if isinstance(models, str) else models
-    runs_reference = measure or "adjoint" in names
+    runs_reference = measure or any(name in RULES for name in names)
     if reference is not None and not runs_reference:
         raise PreskError(
             None,

@@ -35,9 +35,10 @@ REPORTS = {
 @click.option("--realize", metavar=f"{CHOICES}|int8|int4|@FILE", help="The types.  [default: f64]")
 @options.choice(
     "--model",
-    ["normwise", "k", "cond", "rss", "all", "adjoint", "adjoint-rss"],
-    "How errors add up. `all` is the first four. `normwise`, `k` and `adjoint` are bounds, "
-    "and the others estimates.  [default: normwise]",
+    ["normwise", "k", "cond", "rss", "all", "adjoint", "residual", "probable", "adjoint-rss"],
+    "How errors add up. `all` is the first four. `normwise`, `k`, `adjoint` and `residual` are "
+    "bounds, `probable` is one with 99.9 % confidence, and the others are estimates.  "
+    "[default: normwise]",
 )
 @click.option(
     "--measure", is_flag=True, help="Also print the realization's gap. Exit 1 if it passes a bound."

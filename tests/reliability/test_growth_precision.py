@@ -67,6 +67,6 @@ def test_the_adjoint_models_on_the_gradient_of_a_long_scan():
     def prepare(length):
         fn = program.compile("f", {"T": length}, backend="kernel")
         found = case_of(fn, *fn.inputs().values()).roundings(realization, 0)
-        return lambda: (sum(x for _, x, _ in found.terms(realization)), found.site_variances())
+        return lambda: (sum(x for _, x in found.terms(realization)), found.site_variances())
 
     assert_proportional(prepare, 10)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import click
 
 from presk.analysis.precision.case import Case, Truth
-from presk.analysis.precision.check import analyse
+from presk.analysis.precision.check import FURTHER_OFF, RULES, analyse
 from presk.analysis.precision.record import record
 from presk.cli.shared.progress import progress_bar
 from presk.core import ops
@@ -35,16 +35,25 @@ def _judged(pipeline, drawn, models):
     case = Case(pipeline, drawn.args, drawn.dims)
     found = analyse(case, record(case, TRUTH), drawn.realization, models, truth=TRUTH, measure=True)
 
-    def outcome(bound):
+    def outcome(verdict):
+        bound, gap = verdict.value, found.measured.gap
+        # A user gets no number then, but only because a run showed that the figure was wrong.
+        if verdict.reason == FURTHER_OFF:
+            return f"BELOW: withheld beside {gap}"
         if bound is None or math.isinf(bound):
             return "no number"
-        return "holds" if bound >= found.measured.gap else f"BELOW: {bound} < {found.measured.gap}"
+        if bound >= gap:
+            return "holds"
+        return f"{'exceeded' if verdict.confidence else 'BELOW'}: {bound} < {gap}"
 
-    return {each.model: outcome(each.value) for each in found.verdicts}
+    return {each.model: outcome(each) for each in found.verdicts}
 
 
 def outcomes(seed):
-    """For each bound that applies: `holds`, `no number`, or `BELOW` with the two figures."""
+    """For each bound that applies: `holds`, `no number`, or `BELOW` with the two figures.
+
+    A bound with a confidence is `exceeded` instead, as it may be now and then.
+    """
     drawn = case_of(seed)
     pipeline, reals = (
         drawn.pipeline("kernel"),
@@ -52,7 +61,7 @@ def outcomes(seed):
     )
     found = _judged(pipeline, drawn, ["k", "normwise"]) if any(reals) else {}
     if reals and all(reals):
-        found |= _judged(_scalar(pipeline), drawn, ["adjoint"])
+        found |= _judged(_scalar(pipeline), drawn, list(RULES))
     return found
 
 
@@ -65,7 +74,7 @@ def main(first, count):
     with progress_bar("Trying programs") as progress:
         for done, seed in enumerate(range(first, first + count)):
             for model, outcome in outcomes(seed).items():
-                if outcome.startswith("BELOW"):
+                if outcome.startswith(("BELOW", "exceeded")):
                     print(f"seed {seed}, {model}: {outcome}", flush=True)
                 tally[model, outcome.partition(":")[0]] += 1
             progress(done / count)

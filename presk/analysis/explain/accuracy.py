@@ -8,7 +8,7 @@ from functools import cached_property
 
 from presk.analysis.explain.request import ExplainRequest
 from presk.analysis.precision.case import Case, Truth
-from presk.analysis.precision.check import Analysis, Verdict, analyse
+from presk.analysis.precision.check import RULES, Analysis, Verdict, analyse
 from presk.analysis.precision.envelope import Figures
 from presk.analysis.precision.record import record
 from presk.analysis.precision.sensitivity import Sensitivities, sensitivities
@@ -61,7 +61,7 @@ class Accuracy:
 
     @property
     def tightest(self) -> Verdict | None:
-        standing = (x for x in self.verdicts if x not in self.forward.refuted)
+        standing = (x for x in self.verdicts if x not in self.forward.refuted and not x.confidence)
         bounds = [x for x in standing if x.kind == "bound" and x.value is not None]
         return min(bounds, key=lambda verdict: verdict.value or 0.0, default=None)
 
@@ -139,6 +139,6 @@ def _study(request: ExplainRequest) -> Accuracy:
         realization, terms = solution.realization, dict(solution.terms)
 
     forward = analyse(case, figures, realization, ["all"], truth=truth, measure=True, stages=stages)
-    model = "adjoint" if pipeline.entry.result == REAL else "adjoint-rss"
-    adjoint = analyse(case, figures, realization, [model], truth=truth, seed=seed, stages=stages)
+    models = list(RULES) if pipeline.entry.result == REAL else ["adjoint-rss"]
+    adjoint = analyse(case, figures, realization, models, truth=truth, seed=seed, stages=stages)
     return Accuracy(case, figures, ranking, solution, terms, forward, adjoint)

@@ -1,4 +1,4 @@
-"""The adjoint models: every rounding of every element, weighed by that element's cotangent.
+"""The `adjoint-rss` estimate: every rounding of every element, weighed by that element's cotangent.
 
 One sweep gives figures that hold for all types, so any number of realizations can be judged on it.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -23,7 +23,6 @@ from presk.core.ir import Var, site_name
 from presk.core.ops import Elementwise
 from presk.data.keys import seed_key, split, uniform
 from presk.data.listeners import Progress, ignore
-from presk.diag import PreskError
 from presk.lowering.realize.parameters import Storage, leaf_formats
 from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant, Realization
@@ -32,40 +31,33 @@ from presk.running.pipeline import Pipeline
 from presk.types import is_real, leaves
 from presk.types.formats import USUAL, Format, join
 
-# How far the terms beyond the first order may go, against the bound and against the estimate.
-BOUND_CURVATURE = 0.5
+# How far the terms beyond the first order may go, against the estimate.
 ESTIMATE_CURVATURE = 4.0
+
+NOT_FINITE = "the result is not finite even in f64"
+OVERFLOWS = "a value overflows or leaves its domain when it is rounded"
+NOT_LINEAR = "the result is not linear in the roundings over their size"
 
 
 @dataclass(frozen=True)
 class Weight:
     """Of some roundings, with their cotangents g."""
 
-    # Σ|g|·ceiling, in units of the unit roundoff.
-    ceiling: float = 0.0
-    # Σg²·variance, in units of its square.
+    # Σg²·variance, in units of the squared unit roundoff.
     variance: float = 0.0
-    # Σ|g|, which an underflow is multiplied by.
-    reach: float = 0.0
     # Σg² over the stored values that are not zero, and so may be rounded as subnormals.
     exposure: float = 0.0
 
     def __add__(self, other: Weight) -> Weight:
-        return Weight(
-            self.ceiling + other.ceiling,
-            self.variance + other.variance,
-            self.reach + other.reach,
-            self.exposure + other.exposure,
-        )
+        return Weight(self.variance + other.variance, self.exposure + other.exposure)
 
-    def at(self, format: Format) -> tuple[float, float]:
-        """What they add to the bound and to the variance, if they are to this type."""
-        unit, underflow = format.unit, format.underflow
-        variance = unit**2 * self.variance
+    def at(self, format: Format) -> float:
+        """What they add to the variance, if they are to this type."""
+        variance = format.unit**2 * self.variance
         if format.exponent_bits < Format.F32.exponent_bits:
             # With a short range, subnormals are ordinary numbers. Their error is uniform.
-            variance += underflow**2 / 3 * self.exposure
-        return unit * self.ceiling + underflow * self.reach, variance
+            variance += format.underflow**2 / 3 * self.exposure
+        return variance
 
 
 @dataclass(frozen=True)
@@ -99,6 +91,12 @@ class Figure:
     reason: str = ""
 
 
+def without_derivative(terms: Iterable[tuple[str, float]]) -> Figure:
+    """Of the sites' terms in the order of the run, whose sum is not finite."""
+    site = next((site for site, x in terms if not math.isfinite(x)), "the result")
+    return Figure(None, f"the derivative with respect to `{site}` is not finite")
+
+
 @dataclass(frozen=True)
 class Roundings:
     """The roundings of one call. Variances are those of one element of the result, on average.
@@ -115,28 +113,25 @@ class Roundings:
     _leaves: dict[int, _Leaf]
     _probes: dict[str, Probe] = field(default_factory=dict)
 
-    def bound(self, realization: Realization) -> Figure:
-        """The `adjoint` model, for a result of one element."""
-        if self.size != 1:
-            entry = self.pipeline.entry
-            raise PreskError(
-                None,
-                f"`adjoint` bounds a scalar, and `{entry.name}` returns `{entry.result}`",
-                help="`adjoint-rss` estimates the error of any result",
-            )
-        terms = [(site, ceiling) for site, ceiling, _ in self.terms(realization)]
-        # The gap is taken from the reference as binary64 holds it.
-        total = sum(x for _, x in terms) + Format.F64.unit * self.magnitude
-        return self._checked(realization, terms, total, BOUND_CURVATURE * total, total)
-
     def estimate(self, realization: Realization) -> Figure:
-        """The `adjoint-rss` model: the root-mean-square error of an element."""
-        terms = [(site, variance) for site, _, variance in self.terms(realization)]
+        """The root-mean-square error of an element."""
+        terms = list(self.terms(realization))
         total = math.sqrt(sum(x for _, x in terms))
-        return self._checked(realization, terms, total, ESTIMATE_CURVATURE * total, math.inf)
+        if not math.isfinite(self.magnitude):
+            return Figure(None, NOT_FINITE)
+        if not math.isfinite(total):
+            return without_derivative(terms)
+        if (key := repr(realization)) not in self._probes:
+            self._probes[key] = probe(self.pipeline, realization, self.args, self.dims)
+        probed = self._probes[key]
+        if not math.isfinite(probed.change):
+            return Figure(None, OVERFLOWS)
+        if not probed.curvature <= ESTIMATE_CURVATURE * total:
+            return Figure(None, NOT_LINEAR)
+        return Figure(total)
 
-    def terms(self, realization: Realization) -> Iterator[tuple[str, float, float]]:
-        """For each rounding in the order of the run: its site, its ceiling and its variance."""
+    def terms(self, realization: Realization) -> Iterator[tuple[str, float]]:
+        """For each rounding in the order of the run: its site and its variance."""
         entry, typing = self.pipeline.entry, Typing(self.pipeline.final, realization)
         storage = {
             (position, leaf.path): how
@@ -157,8 +152,7 @@ class Roundings:
         for number, leaf in sorted(self._leaves.items()):
             how = storage[leaf.position, leaf.path]
             held[number] = how if isinstance(how, Format) else Format.F32
-            ceiling, variance = _loading(leaf, how)
-            yield leaf.site, ceiling, variance / self.size
+            yield leaf.site, _loading(leaf, how) / self.size
         for number, run in sorted(self._bindings.items()):
             nest = typing.nests(run.frame)[run.var.id]
             format, group = nest.format_of(run.var), (run.call, nest.root)
@@ -169,8 +163,7 @@ class Roundings:
                 # A member is not rounded for its own group, but is when it is kept for another.
                 kept, widest = outside(sources)
                 if kept:
-                    ceilings, variances = zip(*map(weight.at, kept), strict=True)
-                    parts.append((max(ceilings), max(variances)))
+                    parts.append(max(map(weight.at, kept)))
                 if not nest.format_of(operand).holds(widest):
                     parts.append(weight.at(nest.format_of(operand)))
             held[number] = format
@@ -179,7 +172,7 @@ class Roundings:
             elif format is not format.arithmetic:
                 parts.append(run.result.at(format))
             site = site_name(run.frame.function.name, nest.root)
-            yield site, sum(x for x, _ in parts), sum(x for _, x in parts) / self.size
+            yield site, sum(parts) / self.size
 
     def site_variances(self, formats: Sequence[Format] = USUAL) -> dict[str, dict[Format, float]]:
         """What each nest adds to the variance in each type, if all that it reads is in `f64`."""
@@ -194,10 +187,10 @@ class Roundings:
             )
             read = sum(outside, Weight())
             for format in formats:
-                variance = run.inside.at(format.arithmetic)[1]
-                variance += read.at(format)[1] if format is not Format.F64 else 0
+                variance = run.inside.at(format.arithmetic)
+                variance += read.at(format) if format is not Format.F64 else 0
                 if root == run.var.id and format is not format.arithmetic:
-                    variance += run.result.at(format)[1]
+                    variance += run.result.at(format)
                 by_site[site_name(run.frame.function.name, root)][format] += variance / self.size
         return dict(by_site)
 
@@ -206,40 +199,18 @@ class Roundings:
     ) -> dict[str, dict[Format, float]]:
         """What each leaf of the first argument adds to the variance, stored in each type."""
         return {
-            path: {format: _loading(leaf, format)[1] / self.size for format in formats}
+            path: {format: _loading(leaf, format) / self.size for format in formats}
             for path, leaf in self._parameters.items()
         }
 
     def perturbation_variance(self, path: str, change: Array) -> float:
         """What a given change of a parameter adds to the variance: Σ(g·δ)²."""
         leaf = self._parameters.get(path)
-        return _moved(leaf.cotangent, change)[1] / self.size if leaf else 0.0
+        return _squares(leaf.cotangent, change) / self.size if leaf else 0.0
 
     @cached_property
     def _parameters(self) -> dict[str, _Leaf]:
         return {x.path: x for x in self._leaves.values() if x.position == 0 and x.path}
-
-    def _checked(
-        self,
-        realization: Realization,
-        terms: Sequence[tuple[str, float]],
-        total: float,
-        most_curvature: float,
-        most_change: float,
-    ) -> Figure:
-        if not math.isfinite(self.magnitude):
-            return Figure(None, "the result is not finite even in f64")
-        if not math.isfinite(total):
-            site = next((site for site, x in terms if not math.isfinite(x)), "the result")
-            return Figure(None, f"the derivative with respect to `{site}` is not finite")
-        if (key := repr(realization)) not in self._probes:
-            self._probes[key] = probe(self.pipeline, realization, self.args, self.dims)
-        probed = self._probes[key]
-        if not math.isfinite(probed.change):
-            return Figure(None, "a value overflows or leaves its domain when it is rounded")
-        if not (probed.curvature <= most_curvature and probed.change <= most_change):
-            return Figure(None, "the result is not linear in the roundings over their size")
-        return Figure(total)
 
 
 def roundings(
@@ -294,9 +265,8 @@ def _weighed(executed: Executed) -> _Binding:
 def _computing(cell: Cell) -> Weight:
     if cell.cotangent is None or cell.rounding is None:
         return Weight()
-    size, (ceiling, variance) = np.abs(cell.cotangent), cell.rounding.sizes()
-    reach = cell.rounding.count * float(size.sum())
-    return Weight(float(scaled(size, ceiling).sum()), float(scaled(size**2, variance).sum()), reach)
+    _, variance = cell.rounding.sizes()
+    return Weight(float(scaled(cell.cotangent**2, variance).sum()))
 
 
 def _storing(cell: Cell) -> Weight:
@@ -305,21 +275,18 @@ def _storing(cell: Cell) -> Weight:
 
 def _once(cotangent: Array, value: Array) -> Weight:
     """One rounding of each element."""
-    ceiling, squares = _moved(cotangent, value)
-    exposure = _moved(cotangent, np.sign(value))[1]
-    return Weight(ceiling, squares / 6, float(np.abs(cotangent).sum()), exposure)
+    return Weight(_squares(cotangent, value) / 6, _squares(cotangent, np.sign(value)))
 
 
-def _moved(cotangent: Array, change: Array) -> tuple[float, float]:
-    """Σ|g·δ| and Σ(g·δ)²."""
+def _squares(cotangent: Array, change: Array) -> float:
+    """Σ(g·δ)²."""
     with np.errstate(all="ignore"):
-        terms = scaled(cotangent, change).reshape(-1)
-        return float(np.abs(terms).sum()), float(np.square(terms).sum())
+        return float(np.square(scaled(cotangent, change)).sum())
 
 
-def _loading(leaf: _Leaf, how: Storage) -> tuple[float, float]:
+def _loading(leaf: _Leaf, how: Storage) -> float:
     if isinstance(how, Quant):
         change = quantize(leaf.value, how, leaf.path).dequantize() - leaf.value
-        return _moved(leaf.cotangent, change)
+        return _squares(leaf.cotangent, change)
     assert how is not None
     return _once(leaf.cotangent, leaf.value).at(how)

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from presk.analysis.precision.adjoint import Roundings, roundings
+from presk.analysis.precision.running import Running, running
 from presk.analysis.precision.structure import Structure, structure
 from presk.analysis.precision.tape import Array
 from presk.backends.device import Backend, Executable
@@ -77,9 +78,13 @@ class Case:
         return self.under(realization).options.realization
 
     def roundings(self, realization: Realization, seed: int, stages: Stages = silent) -> Roundings:
-        """The sweep of the adjoint models, with sums in the order of this realization."""
+        """The sweep of `adjoint-rss`, with sums in the order of this realization."""
         with stages("Weighing each rounding") as progress:
             return roundings(self.under(realization), self.args, self.dims, seed, progress)
+
+    def running(self, realization: Realization, stages: Stages = silent) -> Running:
+        with stages("Weighing each rounding") as progress:
+            return running(self.under(realization), self.args, self.dims, progress)
 
     def quickest(self, calls: int = 1) -> Backend:
         """The machine backend that makes so many calls soonest. Both give the same bits."""

@@ -6,14 +6,17 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Literal
 
 from presk.analysis.precision import bounds
-from presk.analysis.precision.adjoint import Roundings
+from presk.analysis.precision.adjoint import Figure, Roundings
 from presk.analysis.precision.case import Case, Truth, gap
 from presk.analysis.precision.envelope import Figures, stale
+from presk.analysis.precision.ledger import Ledger
+from presk.analysis.precision.running import Rule, Running
 from presk.analysis.precision.structure import Site
+from presk.analysis.precision.tape import Array
 from presk.backends.device import Backend
 from presk.data.listeners import Stages, silent
 from presk.diag import Diagnostic
@@ -21,23 +24,35 @@ from presk.lowering.realize.realization import Realization
 from presk.running.call.numbers import one_of
 
 DEFAULT_MODEL = "normwise"
-ADJOINT_MODELS = ("adjoint", "adjoint-rss")
+CONFIDENCE = 0.999
+FURTHER_OFF = "a run is further off than its derivatives allow"
+# The bounds of a running error analysis. Each also runs the realization and the reference.
+RULES: dict[str, Rule] = {
+    "adjoint": Ledger.worst,
+    "residual": Ledger.residual,
+    "probable": partial(Ledger.probable, confidence=CONFIDENCE),
+}
+ADJOINT_MODELS = (*RULES, "adjoint-rss")
 MODEL_NAMES = (*bounds.MODELS, "all", *ADJOINT_MODELS)
+
+Kind = Literal["bound", "estimate"]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """One model's figure for the result, or `None` with the reason why first order gives none.
+    """One model's figure for the result, or `None` with the reason why it gives none.
 
     `sites` has each site's worst error, or for an adjoint model what it adds to the result's.
     """
 
     model: str
-    kind: Literal["bound", "estimate"]
+    kind: Kind
     value: float | None
     reason: str
     unbounded: tuple[str, ...]
     sites: Mapping[str, float]
+    # Of a bound that holds only with a probability.
+    confidence: float | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +60,9 @@ class Measured:
     gap: float
     backend: Backend
     truth: Truth
+
+
+_Run = tuple[list[Array], Measured]
 
 
 @dataclass(frozen=True)
@@ -82,22 +100,26 @@ def analyse(
     realization = case.spelled(realization)
     warnings = case.under(realization, "kernel" if measure else "interp").warnings
     names = [one_of(model, "the model", MODEL_NAMES) for model in models]
-    sweep = cache(lambda: case.roundings(realization, seed, stages))
+    running = cache(lambda: case.running(realization, stages))
 
     @cache
-    def run() -> Measured:
+    def run() -> _Run:
         expected, backend = case.expected(truth, stages), case.quickest()
         # A machine has one accumulator for each type, and only the forward models read another.
         realized = case.realized(replace(realization, accum={}), backend)
-        return Measured(gap(realized, expected), backend, truth)
+        return realized, Measured(gap(realized, expected), backend, truth)
 
-    verdicts = []
-    for name in names:
-        if name in ADJOINT_MODELS:
-            verdicts.append(_confirmed(_adjoint(name, sweep(), realization), run))
-        chosen = (model for model in bounds.MODELS if name in (model, "all"))
-        verdicts += [_forward(model, case, figures, realization) for model in chosen]
-    measured = run() if measure else None
+    def verdict(model: str) -> Verdict:
+        if model in RULES:
+            return _bounded(model, running(), run)
+        if realization.all_products:
+            return _without_products(model)
+        if model in bounds.MODELS:
+            return _forward(model, case, figures, realization)
+        return _estimated(case.roundings(realization, seed, stages), realization)
+
+    verdicts = [verdict(x) for name in names for x in (bounds.MODELS if name == "all" else [name])]
+    measured = run()[1] if measure else None
     size = bounds.propagate(case, figures, realization, "k").magnitude
     name = case.pipeline.entry.name
     return Analysis(name, realization, size, tuple(verdicts), measured, figures, warnings)
@@ -108,27 +130,37 @@ def _forward(
 ) -> Verdict:
     carried = bounds.propagate(case, figures, realization, model)
     reason = carried.doubt and f"the errors that may reach `{carried.doubt}` are not small there"
-    kind: Literal["bound", "estimate"] = "estimate" if model in bounds.ESTIMATES else "bound"
+    kind: Kind = "estimate" if model in bounds.ESTIMATES else "bound"
     return Verdict(model, kind, carried.error, reason or "", carried.unbounded, carried.sites)
 
 
-def _adjoint(model: str, roundings: Roundings, realization: Realization) -> Verdict:
-    is_bound = model == "adjoint"
-    figure = roundings.bound(realization) if is_bound else roundings.estimate(realization)
-    totals: dict[str, float] = defaultdict(float)
-    for site, ceiling, variance in roundings.terms(realization):
-        totals[site] += ceiling if is_bound else variance
-    sites = {site: total if is_bound else math.sqrt(total) for site, total in totals.items()}
-    return Verdict(
-        model, "bound" if is_bound else "estimate", figure.value, figure.reason, (), sites
-    )
+def _estimated(roundings: Roundings, realization: Realization) -> Verdict:
+    figure, totals = roundings.estimate(realization), defaultdict[str, float](float)
+    for site, variance in roundings.terms(realization):
+        totals[site] += variance
+    sites = {site: math.sqrt(total) for site, total in totals.items()}
+    return Verdict("adjoint-rss", "estimate", figure.value, figure.reason, (), sites)
 
 
-def _confirmed(verdict: Verdict, run: Callable[[], Measured]) -> Verdict:
-    """The adjoint bound is of first order, and of one input: a run there shows whether it holds."""
-    if verdict.kind == "estimate" or verdict.value is None or run().gap <= verdict.value:
-        return verdict
-    return replace(verdict, value=None, reason="a run is further off than its derivatives allow")
+def _bounded(model: str, running: Running, run: Callable[[], _Run]) -> Verdict:
+    """These bounds are of first order, and of one input: a run there shows whether that holds."""
+    rule, worst = RULES[model], running.bound()
+    figure = running.bound(rule)
+    if worst.value is not None:
+        realized, measured = run()
+        if not measured.gap <= worst.value:
+            figure = Figure(None, FURTHER_OFF)
+        elif model == "residual" and running.result != sum(x.sum() for x in realized):
+            # The errors that it adds up are then not the machine's.
+            rule, figure = Ledger.worst, worst
+    sites = {site: rule(own) for site, own in running.ledger.by_site().items()}
+    confidence = CONFIDENCE if model == "probable" else None
+    return Verdict(model, "bound", figure.value, figure.reason, (), sites, confidence)
+
+
+def _without_products(model: str) -> Verdict:
+    kind: Kind = "estimate" if model in (*bounds.ESTIMATES, "adjoint-rss") else "bound"
+    return Verdict(model, kind, None, "it does not count what `products` rounds", (), {})
 
 
 def require_sites(figures: Figures, sites: Mapping[str, Site]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from presk.analysis.precision.check import Analysis, Verdict
+from presk.analysis.precision.check import ADJOINT_MODELS, Analysis, Verdict
 from presk.analysis.precision.envelope import Envelope
 from presk.api.reports import figures
 from presk.api.reports.figures import columns, sci, with_relative
@@ -28,11 +28,13 @@ def _rows(analysis: Analysis) -> Iterator[tuple[str, str]]:
     yield "magnitude", sci(size)
     for verdict in analysis.verdicts:
         if verdict.value is None:
-            text = f"none: the first-order assumption fails, since {verdict.reason}"
+            text = f"none, since {verdict.reason}"
         else:
             text = with_relative(verdict.value, size)
             if verdict.model == "adjoint-rss":
                 text += "  of a typical element"
+            if verdict.confidence:
+                text += f"  with {100 * verdict.confidence:g} % confidence"
             if measured and 0 < measured.gap < float("inf"):
                 text += f"     {sci(verdict.value / measured.gap, 2)}× the measured gap"
         kind = "REFUTED" if verdict in analysis.refuted else verdict.kind
@@ -41,8 +43,10 @@ def _rows(analysis: Analysis) -> Iterator[tuple[str, str]]:
     if unbounded:
         rest = len(unbounded) - UNBOUNDED_SHOWN
         yield "unbounded", ", ".join(unbounded[:UNBOUNDED_SHOWN]) + f" and {rest} more" * (rest > 0)
-    if all(x.value is None and not x.model.startswith("adjoint") for x in analysis.verdicts):
-        yield "advice", "`--model adjoint` and `adjoint-rss` are far tighter on a whole network"
+    if all(x.value is None and x.model not in ADJOINT_MODELS for x in analysis.verdicts):
+        yield "advice", "`--model adjoint`, `probable` and the like are far tighter on a network"
+    if any(x.confidence and x.value is not None for x in analysis.verdicts):
+        yield "assumption", "roundings that show no drift have mean zero, whatever came before them"
     if measured:
         how = f"{figures.BACKEND_NAMES[measured.backend]} against {measured.truth}"
         yield f"{'measured':<18}", f"{with_relative(measured.gap, size)}  {how}"
@@ -71,6 +75,7 @@ def analysis_record(analysis: Analysis, sites: int) -> dict[str, Any]:
         verdict.model: {
             "kind": verdict.kind,
             "value": verdict.value,
+            "confidence": verdict.confidence,
             "refuted": verdict in analysis.refuted,
             "reason": verdict.reason or None,
             "unbounded": verdict.unbounded,

@@ -37,5 +37,8 @@ def check_precision(
     else:
         click.echo(analysis_text(analysis, envelope, path, realize, sites or 0), nl=False)
     if analysis.refuted:
-        note("the measured gap refutes a bound; `presk calibrate` records a new envelope")
+        if all(verdict.confidence for verdict in analysis.refuted):
+            note("the measured gap is above the probable bound; `--model adjoint` assumes less")
+        else:
+            note("the measured gap refutes a bound; `presk calibrate` records a new envelope")
         raise click.exceptions.Exit(REFUSED)

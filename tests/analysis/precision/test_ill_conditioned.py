@@ -50,9 +50,9 @@ def analysis(body, x, realize, **models):
 @pytest.mark.parametrize("realize", ["f64", "f32", "bf16"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_no_bound_is_below_the_gap(name, realize):
-    report = analysis(*PROGRAMS[name], realize, models=["all", "adjoint"])
+    report = analysis(*PROGRAMS[name], realize, models=["all", "adjoint", "residual", "probable"])
     bounds = {x.model: x.value for x in report.verdicts if x.kind == "bound"}
-    assert set(bounds) == {"normwise", "k", "adjoint"}
+    assert set(bounds) == {"normwise", "k", "adjoint", "residual", "probable"}
     assert all(bound is None or bound >= report.measured.gap for bound in bounds.values()), bounds
 
 

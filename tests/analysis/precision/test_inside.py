@@ -8,6 +8,7 @@ import pytest
 import presk
 import workbench as wb
 from presk.analysis.precision.adjoint import roundings
+from presk.analysis.precision.running import running
 from presk.analysis.precision.sensitivity import sensitivities
 from presk.lowering.realize.file import as_json, read_realization
 
@@ -71,15 +72,9 @@ def test_the_dump_lists_modules_and_sites(cli):
     "realize", ["f32", "bf16", {"default": "f64", "paths": {"layers[1]": "bf16"}}]
 )
 def test_the_adjoint_bound_covers_the_gap_and_is_near_it(gpt, realize):
-    fn = compiled(gpt, "loss")
-    gap = abs(compiled(gpt, "loss", realize)(**fn.inputs()) - fn(**fn.inputs()))
-    assert gap <= roundings(*call_of(fn)).bound(read_realization(realize)).value <= 1e4 * gap
-
-
-def test_the_adjoint_bound_of_a_product_counts_three_roundings():
-    fn = compiled(presk.loads("fn f(x : ℝ[], y : ℝ[]) -> ℝ[] = x * y"), "f", dims={})
-    bound = roundings(*call_of(fn, 0.3, 0.7)).bound(read_realization("f32"))
-    assert bound.value == pytest.approx(3 * 2**-24 * 0.21)
+    fn, realized = compiled(gpt, "loss"), compiled(gpt, "loss", realize)
+    gap = abs(realized(**fn.inputs()) - fn(**fn.inputs()))
+    assert gap <= running(*call_of(realized)).bound().value <= 1e4 * gap
 
 
 @pytest.mark.parametrize("realize", ["f32", "bf16"])
@@ -90,7 +85,7 @@ def test_the_adjoint_estimate_is_near_the_typical_error(gpt, realize):
     # One draw of signs estimates a variance only roughly.
     assert 1 / 3 < found.estimate(read_realization(realize)).value / error.std() < 3
     with pytest.raises(presk.PreskError, match="bounds a scalar"):
-        found.bound(read_realization(realize))
+        running(*call_of(fn))
 
 
 @pytest.mark.parametrize(
@@ -103,8 +98,7 @@ def test_the_adjoint_estimate_is_near_the_typical_error(gpt, realize):
 )
 def test_no_bound_is_given_where_the_first_order_fails(body, x, reason):
     program = presk.loads(f"fn f(x : ℝ[1], y : ℝ[1]) -> ℝ[1] = {body}")
-    found = roundings(*call_of(compiled(program, "f", dims={}), [x], [1.00391]))
-    bound = found.bound(read_realization("bf16"))
+    bound = running(*call_of(compiled(program, "f", "bf16", dims={}), [x], [1.00391])).bound()
     assert bound.value is None and reason in bound.reason
 
 

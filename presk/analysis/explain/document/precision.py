@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from presk.analysis.explain.accuracy import Accuracy
 from presk.analysis.explain.compilation import Compilation
@@ -11,6 +12,7 @@ from presk.analysis.explain.document.writer import INLINE_ROWS, Writer
 from presk.analysis.explain.figures import brief
 from presk.analysis.explain.provenance.table import Element
 from presk.analysis.explain.request import ENVELOPE, REALIZATION
+from presk.analysis.precision.check import Verdict
 from presk.analysis.precision.envelope import Envelope
 from presk.analysis.precision.sensitivity import listing
 from presk.language.notation.delimited import tabbed
@@ -109,11 +111,16 @@ def _row(w: Writer, element: Element) -> tuple[str, ...]:
     return element.key, name, facts["kind"], facts.get("type", ""), term, facts["why"]
 
 
+def _kind(verdict: Verdict) -> str:
+    level = verdict.confidence
+    return f"bound, with {100 * level:g} % confidence" if level else verdict.kind
+
+
 def _bounds(w: Writer, accuracy: Accuracy) -> Iterator[Block | None]:
     rows = [
         (
             code(verdict.model),
-            "refuted" if verdict in accuracy.forward.refuted else verdict.kind,
+            "refuted" if verdict in accuracy.forward.refuted else _kind(verdict),
             f"none: {verdict.reason}" if verdict.value is None else brief(verdict.value),
             f"{brief(verdict.value / accuracy.gap)}×" if verdict.value and accuracy.gap else "",
         )
@@ -121,9 +128,10 @@ def _bounds(w: Writer, accuracy: Accuracy) -> Iterator[Block | None]:
     ]
     measured = (f"the run against {w.request.truth}", "measurement", brief(accuracy.gap), "")
     yield table(("Rule", "Kind", "Error of the result", "Over the gap"), [*rows, measured], "<<>>")
+    first = accuracy.adjoint.verdicts[0]
     for name, analysis, extra in (
         ("bounds.txt", accuracy.forward, ("all", "--measure")),
-        ("adjoint.txt", accuracy.adjoint, (accuracy.adjoint.verdicts[0].model,)),
+        ("adjoint.txt", replace(accuracy.adjoint, verdicts=(first,)), (first.model,)),
     ):
         command = w.command("check --precision", "--model", *extra)
         yield w.printed(name, command, analysis, envelope=accuracy.figures)
