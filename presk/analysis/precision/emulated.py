@@ -88,7 +88,8 @@ class Emulated(Doubles):
         def ceilings() -> Array:
             if format.beyond is not Beyond.LARGEST:
                 return half_place(exact, format)
-            return np.maximum(half_place(exact, format), np.abs(exact) * MARGIN - format.largest)
+            beyond = np.abs(exact) * MARGIN - format.largest
+            return np.asarray(np.maximum(half_place(exact, format), beyond))
 
         return self._erring(x, nearest_in(exact, format), Kind.RANDOM, ceilings, format=format)
 
