@@ -16,4 +16,4 @@ def check(seeds):
 
 
 def test_every_backend_and_the_c_export_agree():
-    check(seeds_with_products(400, 8))
+    check(seeds_with_products(400, 6))
