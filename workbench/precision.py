@@ -12,68 +12,103 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from presk.api import Function, Invocation
+from presk.api import Function
 from presk.api import errors as analysis
 from presk.api.display import describe
-from presk.api.errors import ReferenceKind, Truth, nest_text
-from presk.api.subjects import call_of
+from presk.api.errors import ReferenceKind, nest_text
+from presk.api.function import Wrt
 from workbench import style
+from workbench.cures import advice, advice_html, draw_remedies, remedies
 from workbench.live import meter
 from workbench.requests import inputs_named
 from workbench.view import Choice, View
 
 LARGEST = 10
 NAMED = 4
+FAULTS = {"nonfinite": "Not finite", "saturation": "Saturated", "underflow": "Lost to underflow"}
 LOOKS = {
     "rounding": (style.BLUE, "."),
     "cancellation": (style.VERMILION, "o"),
     "amplification": (style.ORANGE, "^"),
     "underflow": (style.GREEN, "v"),
+    "saturation": (style.MUTED, "s"),
     "nonfinite": (style.BLACK, "X"),
 }
 
 
-def errors(fn: Function, *args: Any, reference: ReferenceKind = "f64") -> ErrorView:
-    """Measure every stored value of one call, and say which cause the result's error, and why."""
-    call = call_of(fn, "errors", args)
+def errors(
+    fn: Function,
+    *args: Any,
+    reference: ReferenceKind = "f64",
+    grads: bool = False,
+    wrt: Wrt | None = None,
+    cures: int = analysis.CURES,
+) -> ErrorView:
+    """Measure every operation of one call, and say which cause its error, why, and what cures it.
+
+    With `grads`, the error is that of the gradient in `wrt`, by default the first argument.
+    Cures are sought for the `cures` worst culprits.
+    """
     with meter("Comparing with the reference") as progress:
-        report = analysis.errors(call, reference=reference, progress=progress)
-    return ErrorView(fn, report, f"on {inputs_named(args)}, against {Truth(reference)}", call)
+        report = analysis.errors(
+            fn,
+            *args,
+            reference=reference,
+            grads=grads,
+            wrt=wrt,
+            cures=cures,
+            progress=progress,
+            stages=meter,
+        )
+    return ErrorView(fn, report, f"on {inputs_named(args)}, against {report.truth}")
 
 
 class ErrorView(View):
-    """A row for each stored value and each loaded leaf, in the order of the run."""
+    """A row for each operation and each loaded leaf, in the order of the run."""
 
-    size = (9.0, 6.8)
-
-    def __init__(
-        self, fn: Function, report: analysis.Errors, against: str, call: Invocation
-    ) -> None:
-        self.rows, self.gap, self._core = report.rows, report.gap, call.pipeline.final
+    def __init__(self, fn: Function, report: analysis.Blame, against: str) -> None:
+        self.report, self.rows, self.gap = report, report.rows, report.gap
+        self.culprits, self.gaps = report.culprits, pd.Series(report.gaps, name="gap")
+        self._core = report.question.case.pipeline.final
+        self._remedies = remedies(report)
+        self._heights = (3.4, 3.4, *[0.9 + 0.3 * len(self._remedies)] * bool(self._remedies))
+        self.size = (9.0, sum(self._heights))
         df = pd.DataFrame(map(_record, self.rows))
         self.largest = list(df["share"].sort_values(ascending=False, kind="stable").index[:LARGEST])
-        source = fn.program.compiler.checked.source
+        source, is_gradient = fn.program.compiler.checked.source, bool(report.question.wrt)
+        of = "the gradient of " * is_gradient
+        options = describe(fn.options, report.question.dims)
         super().__init__(
             df,
-            title=f"Errors of {fn.entry.name}",
-            caption=f"`{fn.entry.name}` at {describe(fn.options, call.dims)}; measured {against}. "
+            title=f"Errors of {of}{fn.entry.name}",
+            caption=f"{of.capitalize()}`{fn.entry.name}` at {options}; measured {against}. "
             f"{_summary(report)}",
-            call="wb.errors(fn, *args)",
+            call=f"wb.errors(fn, *args{', grads=True' * is_gradient})",
             sources={source.name: source.text},
         )
+
+    def mend(self, budget: float) -> dict[str, Any]:
+        """A realization, for `compile`, under which this call's relative gap is in the budget."""
+        return self.report.mend(budget, meter)
+
+    def text(self) -> str:
+        return "\n".join([super().text(), *(line for _, line in advice(self.report))])
 
     def choices(self) -> Sequence[Choice]:
         return (Choice("row", [*self.largest, *self.df.index.difference(self.largest)]),)
 
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
-        grid = figure.add_gridspec(2, 1)
-        halves = (grid[0, 0], grid[1, 0])
-        depth, shares = (figure.add_subfigure(part).add_subplot() for part in halves)
+        grid = figure.add_gridspec(len(self._heights), 1, height_ratios=self._heights)
+        parts = (grid[k, 0] for k in range(len(self._heights)))
+        depth, shares, *gaps = (figure.add_subfigure(part).add_subplot() for part in parts)
+        for axes in gaps:
+            draw_remedies(style.tidy(axes), self.gap, self._remedies)
         self._draw_depth(style.tidy(depth), state["row"])
         self._draw_shares(style.tidy(shares))
 
     def picture_html(self, **state: Any) -> str:
-        return super().picture_html(**state) + self._source(state.get("row", self.largest[0]))
+        source = self._source(state.get("row", self.largest[0]))
+        return super().picture_html(**state) + source + advice_html(self.report)
 
     def _draw_depth(self, axes: Axes, chosen: int) -> None:
         error = self.df["error"]
@@ -91,7 +126,7 @@ class ErrorView(View):
         axes.set_yscale("log" if len(finite) else "linear")
         axes.set_xlim(-1, len(self.df))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set_xlabel("row: the arguments, then each stored value as it is computed", fontsize=9)
+        axes.set_xlabel("row: the arguments, then each operation as it runs", fontsize=9)
         axes.set_ylabel("relative error", fontsize=9)
         axes.legend(frameon=False, fontsize=9, ncols=6, loc="lower left", bbox_to_anchor=(0, 1))
 
@@ -99,7 +134,7 @@ class ErrorView(View):
         top = self.df.loc[self.largest]
         places = range(len(top))
         axes.barh(places, top["share"].fillna(0), color=[LOOKS[why][0] for why in top["why"]])
-        labels = [style.literal(f"{_address(self.rows[k])}  (row {k})") for k in self.largest]
+        labels = [style.literal(f"{self.rows[k].address}  (row {k})") for k in self.largest]
         axes.set_yticks(places, labels)
         axes.invert_yaxis()
         axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -107,7 +142,7 @@ class ErrorView(View):
 
     def _source(self, number: int) -> str:
         row = self.rows[number]
-        heading = f"Row {number}, {_address(row)} in {row.dtype}: {row.why}"
+        heading = f"Row {number}, {row.address} in {row.format}: {row.why}"
         if (span := row.span) is None:
             return f"<div>{escape(heading)}</div>"
         text = span.source.text
@@ -125,24 +160,18 @@ def _record(row: analysis.Row) -> dict[str, Any]:
     line = row.span.source.locate(row.span.start)[0] if row.span else None
     place = {"path": row.path, "site": row.site, "name": row.name, "line": line}
     figures = {"error": row.error, "local": row.local, "gain": row.gain, "share": row.share}
-    return place | {"dtype": row.dtype.value} | figures | {"why": row.why}
-
-
-def _address(row: analysis.Row) -> str:
-    return ": ".join(filter(None, (row.path, row.name)))
+    kind = {"op": row.op, "stored": row.stored, "backward": row.backward}
+    return place | {"dtype": row.format} | figures | {"why": row.why} | kind
 
 
 def _summary(report: analysis.Errors) -> str:
     gap = f"The result's relative gap is {report.gap:.2e}."
     sentences = [gap if math.isfinite(report.gap) else "The result is not finite."]
-    for why, fault in (("underflow", "Lost to underflow"), ("nonfinite", "Not finite")):
-        if names := [f"`{_address(row)}`" for row in report.rows if row.why == why]:
+    ranked = sorted(report.rows, key=lambda row: -row.share)
+    for why, fault in FAULTS.items():
+        if names := [f"`{row.address}`" for row in ranked if row.why == why]:
             more = f" and {len(names) - NAMED} more" if len(names) > NAMED else ""
             sentences.append(f"{fault}: {', '.join(names[:NAMED])}{more}.")
-    if not report.is_linear:
-        sentences.append("The first value that is not finite is given the whole share.")
-    elif report.is_scalar:
+    if report.is_scalar:
         sentences.append("Shares are of the summed squares, since the result is one number.")
-    else:
-        sentences.append(f"The shares sum to {sum(row.share for row in report.rows):.2f}.")
     return " ".join(sentences)

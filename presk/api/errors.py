@@ -3,35 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Real
 from typing import Any
 
-from presk.analysis.precision import errors as analysis
+from presk.analysis.precision.blame.cures import Healer, mend, written
+from presk.analysis.precision.blame.question import Question
+from presk.analysis.precision.blame.report import Culprit, Cure, Rewrite
 from presk.analysis.precision.case import ReferenceKind, Truth
 from presk.analysis.precision.errors import Errors, Row
 from presk.analysis.precision.quantization import parameter_tree
 from presk.analysis.precision.solve import Solver
 from presk.analysis.precision.solver.settings import Settings
 from presk.analysis.precision.tradeoff import REPEATS, Point, pareto, points
-from presk.api.function import Function
+from presk.api.function import Function, Wrt
 from presk.api.precision import case_of
+from presk.api.signature import Signature
 from presk.api.subjects import Subject, call_of
-from presk.data.listeners import Progress, ignore
-from presk.diag import PreskError
+from presk.core.entry import Entry
+from presk.data.listeners import Progress, Stages, ignore, silent
+from presk.diag import Code, PreskError
 from presk.language.notation.bindings import nest_text
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant
 from presk.running.call.arrays import Array
-from presk.running.call.numbers import finite
+from presk.running.call.numbers import finite, natural
+from presk.running.call.settings import switch
 from presk.running.call.values import reader
-from presk.types import flatten, leaves
+from presk.types import REAL, flatten, leaves
 
 __all__ = [
+    "CURES",
     "REPEATS",
+    "Blame",
+    "Culprit",
+    "Cure",
     "Errors",
     "Point",
     "ReferenceKind",
+    "Rewrite",
     "Row",
     "Settings",
     "Truth",
@@ -42,12 +53,64 @@ __all__ = [
     "tradeoff",
 ]
 
+CURES = 3
+
+
+@dataclass(frozen=True)
+class Blame(Errors):
+    """The errors of a call, with the call, so that they can be mended."""
+
+    _: KW_ONLY
+    question: Question = field(repr=False, compare=False)
+    truth: Truth
+
+    def mend(self, budget: float, stages: Stages = silent) -> dict[str, Any]:
+        """A realization under which the measured relative gap of this call is in the budget."""
+        if (limit := finite(budget, "`budget`")) <= 0:
+            raise PreskError(None, f"`budget` is a positive relative gap, not {budget!r}")
+        return written(mend(self.question, self, self.truth, limit, stages))
+
 
 def errors(
-    fn: Subject, /, *args: Any, reference: ReferenceKind = "f64", progress: Progress = ignore
-) -> Errors:
-    """Measures every stored value of one call, and its share of the result's error."""
-    return analysis.errors(case_of(call_of(fn, "errors", args)), Truth(reference), progress)
+    fn: Subject,
+    /,
+    *args: Any,
+    reference: ReferenceKind = "f64",
+    grads: bool = False,
+    wrt: Wrt | None = None,
+    cures: int = CURES,
+    progress: Progress = ignore,
+    stages: Stages = silent,
+) -> Blame:
+    """Measures every operation of one call, and its share of the result's error.
+
+    With `grads` the result is the gradient, in the arguments `wrt`, by default the first.
+    Cures are sought for the `cures` worst culprits.
+    """
+    call, truth = call_of(fn, "errors", args), Truth(reference)
+    count = natural(cures, "`cures`")
+    positions = _differentiated(call.pipeline.entry, switch(grads, "`grads`"), wrt)
+    question = Question(call.pipeline, call.args, call.dims, fn.options.realization, positions)
+    report, expected = question.measured(truth, progress)
+    with stages("Trying cures") as healing:
+        culprits = Healer(question, report, expected).culprits(count, healing)
+    return Blame(**vars(replace(report, culprits=culprits)), question=question, truth=truth)
+
+
+def _differentiated(entry: Entry, grads: bool, wrt: Wrt | None) -> tuple[int, ...]:
+    if not grads:
+        if wrt is not None:
+            raise PreskError(
+                None, "`wrt` names the arguments of a gradient, and needs `grads=True`"
+            )
+        return ()
+    if entry.result != REAL:
+        message = f"`{entry.name}` returns `{entry.result}`, and only a scalar has a gradient"
+        raise PreskError(Code.E7001, message, help="compile the loss")
+    items: Sequence[object] = wrt if isinstance(wrt, tuple | list) else [0 if wrt is None else wrt]
+    signature = Signature(entry.name, entry.parameters)
+    signature.require_reals(positions := tuple(map(signature.position, items)), REAL)
+    return positions
 
 
 def tradeoff(

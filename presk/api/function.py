@@ -14,7 +14,7 @@ from presk.core.entry import Entry, Parameter
 from presk.core.ir import Core
 from presk.core.passes import auxiliary
 from presk.core.passes.buffers import with_updates
-from presk.core.varying import NOTHING, cotangent_type
+from presk.core.varying import cotangent_type
 from presk.data.files import StrPath
 from presk.diag import Code, PreskError
 from presk.running.call.arrays import Array, wants_gradient
@@ -258,14 +258,7 @@ class Function:
         return self.program.compiler.compile((entry, wrt, "aux"), self.options, make)
 
     def _derivative(self, positions: tuple[int, ...], has_aux: bool) -> Caller:
-        if not positions or len(set(positions)) < len(positions):
-            raise PreskError(None, "`wrt` names one or more arguments, each once")
-        chosen = [self.signature.parameters[position] for position in positions]
-        subjects = [(f"`{parameter.name}`", parameter.type) for parameter in chosen]
-        for what, ty in [*subjects, ("the result", self.entry.result)]:
-            if cotangent_type(ty) == NOTHING:
-                message = f"{what} has the type `{ty}`, which holds no real to differentiate"
-                raise PreskError(Code.E7001, message)
+        self.signature.require_reals(positions, self.entry.result)
         wrt = tuple(position + self._skipped for position in positions)
         if has_aux:
             return self._make_caller(lambda entry: self._with_aux(entry, wrt), ())

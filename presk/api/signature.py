@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from presk.core.entry import Parameter
-from presk.diag import PreskError, did_you_mean
+from presk.core.varying import NOTHING, cotangent_type
+from presk.diag import Code, PreskError, did_you_mean
 from presk.diag.text import brief
+from presk.types import Type
 
 _ALIASES = {"θ": "theta"}
 
@@ -61,6 +63,17 @@ class Signature:
         advice = did_you_mean(which, self._positions) if isinstance(which, str) else None
         message = f"`wrt` is {brief(which)}, which is no argument of {self}"
         raise PreskError(None, message, help=advice)
+
+    def require_reals(self, positions: Sequence[int], result: Type) -> None:
+        """Refuses a derivative of the result in these arguments, if there is none."""
+        if not positions or len(set(positions)) < len(positions):
+            raise PreskError(None, "`wrt` names one or more arguments, each once")
+        chosen = [self.parameters[position] for position in positions]
+        subjects = [(f"`{parameter.name}`", parameter.type) for parameter in chosen]
+        for what, ty in [*subjects, ("the result", result)]:
+            if cotangent_type(ty) == NOTHING:
+                message = f"{what} has the type `{ty}`, which holds no real to differentiate"
+                raise PreskError(Code.E7001, message)
 
     def _find(self, name: str) -> int | None:
         return self._positions.get(name, self._positions.get(_folded(name)))

@@ -25,6 +25,7 @@ from presk.data.listeners import Stages, silent
 from presk.diag import PreskError
 from presk.diag.limits import deep_stack
 from presk.language.front import Checked
+from presk.lowering.realize.paths import spelled
 from presk.running.call.options import describe
 from presk.running.invocation import Invocation
 from presk.types import flatten
@@ -162,10 +163,9 @@ def _side(call: Invocation, drift: Errors | str, turns: Sequence[Timing]) -> Sid
     measured = None if isinstance(drift, str) else drift
     for row in measured.rows if measured else ():
         assert measured
-        is_argument = row.span is None and not row.path
-        path = ARGUMENTS if is_argument else unnumbered(row.path)
-        types.setdefault(path, set()).update([] if is_argument else [row.dtype.value])
-        error[path] = max(error[path], row.error)
+        path = unnumbered(spelled(row.frame.path)) if row.op else ARGUMENTS
+        types.setdefault(path, set()).update([row.dtype.value] if row.op and row.stored else [])
+        error[path] = max(error[path], row.error if row.stored else 0.0)
         caused[path] += row.share and row.share * measured.gap
 
     memory = call_memory(pipeline, call.dims)

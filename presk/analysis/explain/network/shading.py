@@ -87,7 +87,7 @@ def by_path(
     totals = dict.fromkeys((box.id for box in boxes), 0.0)
     known = not values
     for path, value in values.items():
-        inside = [box for box in boxes if _holds(box, path)]
+        inside = _holding(boxes, path)
         known = known or len(inside) > 1 or not path
         number = re.search(r"\[([0-9]+)\]", path)
         for box in inside:
@@ -102,6 +102,16 @@ def by_path(
         notes = [f"its paths are {', '.join(dict.fromkeys(paths)) or 'none'}"]
         raise PreskError(None, message, notes=notes, help=did_you_mean(path, paths))
     return Shading(_titled(title, layer), values=totals, unit=unit)
+
+
+def _holding(boxes: list[Node], path: str) -> list[Node]:
+    """A path may leave out the plain function calls at its start."""
+    plain = (box.path for box in boxes if box.callee and box.path.endswith(box.callee))
+    for start in ("", *plain) if path else ():
+        inside = [box for box in boxes if _holds(box, f"{start}.{path}".lstrip("."))]
+        if any(len(box.path) > len(start) for box in inside):
+            return inside
+    return [box for box in boxes if not box.path]
 
 
 def _holds(box: Node, path: str) -> bool:
