@@ -49,12 +49,13 @@ def _judged(pipeline, drawn, models):
     return {each.model: outcome(each) for each in found.verdicts}
 
 
-def outcomes(seed):
+def outcomes(seed, realization=None):
     """For each bound that applies: `holds`, `no number`, or `BELOW` with the two figures.
 
     A bound with a confidence is `exceeded` instead, as it may be now and then.
     """
     drawn = case_of(seed)
+    drawn = replace(drawn, realization=realization or drawn.realization)
     pipeline, reals = (
         drawn.pipeline("kernel"),
         [is_real(x.type) for x in leaves(drawn.entry.result)],

@@ -23,6 +23,9 @@ from presk.types.formats import Format
 # Errors whose sum is over this many √Σ(g·c)² do not have mean zero. Uniform errors that do get
 # there once in 60,000 times.
 DRIFT = 2.5
+# Errors that are read from a run are blurred by float64's own, in that run and in the reference's,
+# which also adds in another order. So they count this many times the noise besides.
+BLUR = 16
 
 
 class Kind(Enum):
@@ -104,7 +107,7 @@ class Ledger:
         return sum(x.ceiling for x in self.accounts.values())
 
     def residual(self) -> float:
-        return sum(min(x.residual + x.noise, x.ceiling) for x in self.accounts.values())
+        return sum(min(x.residual + BLUR * x.noise, x.ceiling) for x in self.accounts.values())
 
     def probable(self, confidence: float) -> float:
         accounts = self.accounts.values()
@@ -112,4 +115,4 @@ class Ledger:
         full = sum(x.ceiling for x in accounts if x.kind is not Kind.KNOWN and not x.is_random)
         squares = sum(x.squares for x in accounts if x.is_random)
         spread = math.sqrt(2 * math.log(2 / (1 - confidence)) * squares)
-        return min(abs(known) + full + spread + self.noise, self.worst())
+        return min(abs(known) + full + spread + BLUR * self.noise, self.worst())

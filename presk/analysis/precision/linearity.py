@@ -1,4 +1,4 @@
-"""Tests the assumption of the adjoint models: that the result is linear in the roundings.
+"""Tests the assumption of `adjoint-rss`: that the result is linear in the roundings.
 
 The entry runs in float64 three times: as it is, with each value rounded as the realization would
 round it, and with each of those errors negated. A linear result moves by opposite amounts. A

@@ -69,12 +69,12 @@ class Running:
             return Figure(None, OVERFLOWS)
         if not math.isfinite(worst):
             return without_derivative((site, x.worst()) for site, x in ledger.by_site().items())
-        # The gap is taken from the reference as binary64 holds it.
+        # The gap is taken from the reference as binary64 holds it, and so is the remainder.
         held = Format.F64.unit * abs(self.unrounded)
         rest = max(abs(self.result - self.unrounded - ledger.moved) - 2 * (ledger.noise + held), 0)
         if not rest <= FIRST_ORDER * worst:
             return Figure(None, NOT_LINEAR)
-        return Figure(rule(ledger) + 2 * rest + held)
+        return Figure(rule(ledger) + 2 * rest + 3 * held)
 
 
 def running(

@@ -16,8 +16,9 @@ from presk.analysis.precision.emulated import F32_ULPS
 from presk.analysis.precision.ledger import Kind, Ledger
 from presk.analysis.precision.partials import MARGIN, contracted, summed
 from presk.api.precision import case_of, check_call
-from presk.lowering.realize.realization import Order
+from presk.lowering.realize.realization import Order, Realization
 from presk.types.formats import Format
+from tests.support.bounds import outcomes
 from tests.support.programs import EXAMPLES
 
 SOURCE = """
@@ -254,3 +255,10 @@ def test_the_command_states_the_confidence_and_the_assumption(cli, tmp_path):
         record = json.loads(cli(*check, model, "--json", "--measure").stdout)
         assert record["models"][model]["confidence"] == confidence
         assert record["models"][model]["value"] >= record["measured"]["gap"]
+
+
+@pytest.mark.parametrize("seed", [1054, *range(1000, 1008)])
+def test_no_bound_is_below_the_gap_under_the_small_types(seed):
+    """In the first, all errors have one sign, so `residual` has no slack but float64's."""
+    format = Format("e6m5" if seed == 1054 else ("f8e4m3", "tf32", "f4e2m1", "f8e5m2")[seed % 4])
+    assert set(outcomes(seed, Realization(format)).values()) <= {"holds", "no number"}
