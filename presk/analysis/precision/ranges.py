@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 
+from presk.analysis.precision.blame.naming import Names
 from presk.analysis.precision.case import Case
 from presk.analysis.precision.tape import Array
 from presk.analysis.precision.unrolled import Kind, Step, unroll
@@ -22,7 +23,6 @@ from presk.core.ops import Primitive
 from presk.data.listeners import Progress, ignore
 from presk.diag import Span
 from presk.lowering.realize.parameters import holds_parameters, leaf_formats
-from presk.lowering.realize.paths import spelled
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import Typing
 from presk.types import is_real, leaves
@@ -171,7 +171,8 @@ def ranges(
         to_arguments=not has_weights,
         progress=progress,
     )
-    places, rows = _Places(case, format, walk), dict[tuple[Place, Of], Spread]()
+    names = Names(core, (step.frame.path for step in unrolled.steps))
+    places, rows = _Places(case, format, walk, names), dict[tuple[Place, Of], Spread]()
     first: dict[Place, int] = {}
     for visit in walk.backward([np.asarray(loss_scale)] if loss_scale else []):
         for place, cell in zip(places.of(visit), visit.results, strict=False):
@@ -187,7 +188,8 @@ def ranges(
 class _Places:
     """What is computed has a place, and so has an argument: in each call that reads its field."""
 
-    def __init__(self, case: Case, format: Format, walk: Walk) -> None:
+    def __init__(self, case: Case, format: Format, walk: Walk, names: Names) -> None:
+        self._names = names
         own = case.pipeline.realization
         realization = own if own.default is format else Realization(format)
         self._typing, self._format, self._walk = (
@@ -217,14 +219,15 @@ class _Places:
         for leaf in leaves(step.frame.binding.type(step.var.type)):
             if is_real(leaf.type):
                 name = ".".join(filter(None, (step.var.name or step.let.op.name, leaf.path)))
-                yield _place(step, name, is_narrow=is_narrow, is_inner=is_inner)
+                yield self._place(step, name, is_narrow=is_narrow, is_inner=is_inner)
 
     def _argument(self, step: Step, name: str, argument: Step) -> Place:
-        return _place(step, name, is_narrow=self._storage[argument.position] is self._format)
+        return self._place(step, name, is_narrow=self._storage[argument.position] is self._format)
 
-
-def _place(step: Step, name: str, *, is_narrow: bool, is_inner: bool = False) -> Place:
-    site = site_name(step.frame.function.name, step.var.id)
-    span = step.let.span if step.let else None
-    is_argument = step.kind is not Kind.COMPUTES
-    return Place(spelled(step.frame.path), name, site, span, is_argument, is_narrow, is_inner)
+    def _place(self, step: Step, name: str, *, is_narrow: bool, is_inner: bool = False) -> Place:
+        site = site_name(step.frame.function.name, step.var.id)
+        span = step.let.span if step.let else None
+        is_argument = step.kind is not Kind.COMPUTES
+        return Place(
+            self._names.path(step.frame.path), name, site, span, is_argument, is_narrow, is_inner
+        )

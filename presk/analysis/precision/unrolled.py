@@ -267,7 +267,7 @@ class _Unroller(Evaluator):
 
     def _watch(self, frame: Frame, var: Var, value: Any) -> Any:
         if self._is_watched and self._is_watched(frame, var):
-            flat = self.leaves(var.type, value)
+            flat = self.leaves(frame.binding.type(var.type), value)
             named = (self._named(x, var) if isinstance(x, Ref) and x.is_real else x for x in flat)
             value = unflatten(var.type, named)
             self.watched.append((frame, var, value))

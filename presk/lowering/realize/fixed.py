@@ -28,6 +28,7 @@ from presk.core.ir import (
     Project,
 )
 from presk.core.ops import Primitive
+from presk.core.ops.structure import leaf_types
 from presk.types import (
     Element,
     FunctionType,
@@ -36,7 +37,6 @@ from presk.types import (
     Type,
     buffer_paths,
     is_real,
-    leaves,
 )
 
 
@@ -61,7 +61,7 @@ def is_fixed(fact: Fact) -> bool:
 def _of_argument(ty: Type) -> Fact:
     if isinstance(ty, TupleType):
         return tuple(map(_of_argument, ty.items))
-    return not any(is_real(x.type) or isinstance(x.type, FunctionType) for x in leaves(ty))
+    return not any(is_real(x) or isinstance(x, FunctionType) for x in leaf_types(ty))
 
 
 def _component(fact: Fact, index: int) -> Fact:

@@ -84,14 +84,14 @@ def test_values_and_cotangents_by_path_are_those_of_autograd(faulty):
         expected = {("mixed", "value"): mixed[k], ("mixed", "cotangent"): mixed[k].grad}
         expected |= {("w", "value"): weights[k], ("w", "cotangent"): weights.grad[k]}
         for key, tensor in expected.items():
-            row, array = df.loc[(f"Net.apply.layers[{k}]", *key)], tensor.detach().numpy()
+            row, array = df.loc[(f"layers[{k}]", *key)], tensor.detach().numpy()
             count, overflowed, flushed, _ = counts(array, np.float16)
             assert (row["overflow"], row["flushed"]) == (overflowed / count, flushed / count)
             assert row["largest"] == pytest.approx(np.abs(array).max(), rel=1e-5)
     assert df["flushed"].xs("cotangent", level="of").max() > 0
     over = view.df.query("overflow > 0")
     assert list(over.query("stored")["name"]) == ["mixed"] and "square" in set(over["name"])
-    assert "overflow in 1 of" in view.caption and "`Net.apply.layers[1]: mixed`" in view.caption
+    assert "overflow in 1 of" in view.caption and "`layers[1]: mixed`" in view.caption
     for rows in view.choices()[0].options:
         view.figure(rows=rows)
 

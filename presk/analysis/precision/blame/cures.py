@@ -150,7 +150,13 @@ class Healer:
         return outcome.norm <= before * math.sqrt(max(1 - part, FLOOR))
 
     def _measured(self, case: Case, realization: Realization, scale: float = 1.0) -> _Outcome:
-        results = case.realized(realization, self._case.quickest())
+        try:
+            results = case.realized(realization, self._case.quickest())
+        except PreskError as refusal:
+            # A change may contradict `accum`, and a rewrite may remove a site that is typed.
+            if refusal.code != Code.E7002:
+                raise
+            return _Outcome(math.inf, math.inf)
         sizes = units(case.pipeline.entry.result, self._expected, by_leaf=bool(self._question.wrt))
         gap = error = whole = 0.0
         with np.errstate(all="ignore"):
@@ -165,12 +171,7 @@ class Healer:
         found = [match for match in self._matches(numbers) if match.edit]
         for chosen in [[match] for match in found] + [found] * (len(found) > 1):
             forward = replace(question.forward, core=rewritten(question.forward.core, chosen))
-            try:
-                outcome = self._measured(
-                    replace(question, forward=forward).case, question.realization
-                )
-            except PreskError:
-                continue  # The realization names a site that the rewrite removes.
+            outcome = self._measured(replace(question, forward=forward).case, question.realization)
             name = " and ".join(dict.fromkeys(match.form.name for match in chosen))
             edits = tuple(filter(None, (match.edit for match in chosen)))
             yield Rewrite(name, edits, outcome.gap), outcome
