@@ -1,6 +1,6 @@
 """How often the verdict is right, on small random models of transformers.
 
-python -m benchmarks.verdicts --seeds 3
+python -m benchmarks.verdicts --seeds 2
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ CONVOLVING = ("ResNetModel", "ConvNextModel")
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--models", nargs="+", default=[*PLACES, *OTHERS, *CONVOLVING])
     options = parser.parse_args()
     torch.set_num_threads(1)

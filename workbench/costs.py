@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -27,6 +26,8 @@ MEANINGS = {
     "error": "the error of its output",
 }
 LABELS = 36
+# How far below the least of the results' errors the picture goes.
+DEPTH = 300
 
 
 def formats(
@@ -58,7 +59,8 @@ class FormatView(View):
             title=f"What each format costs {fn.entry.name}",
             caption=f"Measured on {inputs}, against f64. Errors are relative 2-norms. A layer's "
             "`cost` is an estimate, to first order, of the result's error if that layer alone had "
-            "the format. A cross marks where a value is first not finite.",
+            "the format. A cross marks where a value is first not finite, and a "
+            "triangle an error below the picture.",
             call="wb.formats(fn, *args)",
             sources={source.name: source.text},
         )
@@ -77,20 +79,19 @@ class FormatView(View):
 
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
         table, whole = self.table(state["by"]), self.totals["error"]
-        drawn = [x for x in (*self.df[state["by"]], *whole) if 0 < x < math.inf] or [1.0]
-        top = 3 * max(drawn)
+        drawn = _positive([*self.df[state["by"]], *whole])
+        # What a format leaves wide has a tiny error, which would squeeze all others together.
+        limits = max(min(drawn), min(_positive(whole)) / DEPTH) / 2, 3 * max(drawn)
         by_layer, total = figure.subplots(1, 2, sharey=True, width_ratios=(5, 1))
         for series, name in enumerate(table):
             looks = {"color": style.color(series), "linestyle": style.dashes(series)}
-            _line(by_layer, table[name], top, label=style.literal(name), **looks)
-            _line(total, whole.where(whole.index == name), top, markersize=12, **looks)
+            _line(by_layer, table[name], limits, label=style.literal(name), **looks)
+            _line(total, whole.where(whole.index == name), limits, markersize=12, **looks)
         step = math.ceil(len(table) / LABELS)
         for axes, names in ((by_layer, table.index[::step]), (total, whole.index)):
             places = range(0, len(table), step) if axes is by_layer else range(len(names))
             style.tidy(axes).set_xticks(places, map(style.literal, names), rotation=90, fontsize=8)
-        # A wide value outside the layers has a tiny error, which would squeeze all others.
-        bottom = max(float(np.quantile(drawn, 0.05)) / 10, min(drawn) / 2)
-        by_layer.set(yscale="log", ylim=(bottom, 2 * top))
+        by_layer.set(yscale="log", ylim=(limits[0] / 1.5, 1.5 * limits[1]))
         by_layer.set_title(f"Each layer: {MEANINGS[state['by']]}", fontsize=9, loc="left")
         by_layer.set_ylabel("relative error", fontsize=9)
         total.set_title("The result", fontsize=9, loc="left")
@@ -99,10 +100,16 @@ class FormatView(View):
         figure.legend(handles, labels, loc="outside upper left", ncols=6, frameon=False, fontsize=9)
 
 
-def _line(axes: Axes, heights: pd.Series[float], top: float, **looks: Any) -> None:
-    axes.plot(heights.where((heights > 0) & (heights < math.inf)).to_numpy(), marker=".", **looks)
-    over = [k for k, height in enumerate(heights) if height == math.inf]
-    axes.scatter(over, [top] * len(over), color=looks["color"], marker="X")
+def _positive(errors: Iterable[float]) -> list[float]:
+    return [x for x in errors if 0 < x < math.inf] or [1.0]
+
+
+def _line(axes: Axes, heights: pd.Series[float], limits: tuple[float, float], **looks: Any) -> None:
+    bottom, top = limits
+    axes.plot(heights.where(heights.between(bottom, top)).to_numpy(), marker=".", **looks)
+    for outside, edge, marker in ((heights < bottom, bottom, "v"), (heights > top, top, "X")):
+        places = [k for k, is_outside in enumerate(outside) if is_outside]
+        axes.scatter(places, [edge] * len(places), color=looks["color"], marker=marker)
 
 
 def _total(cost: Cost) -> dict[str, Any]:

@@ -99,10 +99,16 @@ def _summary(report: analysis.Verdict, format: str) -> str:
     if first.difference == math.inf:
         return f"{place} is not finite, though no value up to there is too large for {format}."
     maker = f"`{first.within}`" if first.within else "the outermost module"
-    return (
+    sentences = [
         f"{place} is off by {first.difference:.1e} of its size, where rounding in {format} "
-        f"explains {first.explained:.1e}. The ratio is {first.ratio:,.1f}, and the limit {LIMIT:g}."
-    ) + f" It is computed in {maker}." * (first.side == "input")
+        f"explains {first.explained:.1e}.",
+        f"The ratio is {first.ratio:,.1f}, and the limit {LIMIT:g}.",
+    ]
+    if first.side == "input":
+        sentences.append(f"It is computed in {maker}.")
+    if first.exceeds:
+        sentences.append(f"A value up to there is beyond the range of {format}: see `wb.ranges`.")
+    return " ".join(sentences)
 
 
 def _coverage(report: analysis.Verdict) -> str:

@@ -20,7 +20,6 @@ from presk.diag.text import brief
 from presk.lowering.realize.file import read_realization
 from presk.lowering.realize.realization import Realization
 from presk.running.call.arrays import Array, as_numpy, is_torch
-from presk.types.formats import Format
 
 __all__ = ["LIMIT", "Check", "Verdict", "recording", "verdict"]
 
@@ -66,18 +65,7 @@ def recording(module: Any) -> AbstractContextManager[dict[str, Any]]:
 def _realization(format: Any) -> Realization:
     if isinstance(format, np.dtype | type) or type(format).__module__ == "torch":
         format = getattr(format, "__name__", str(format))
-    realization = read_realization(format)
-    operands = [x for each in realization.all_products for x in (each.left, each.right)]
-    if realization.quant or realization.matrices or not all(type(x) is Format for x in operands):
-        raise PreskError(
-            None,
-            "`verdict` judges rounding to element types, and `format` has scales",
-            help="pass the values that the scaled weights denote, and the type of the arithmetic",
-        )
-    if realization.params:
-        message = "`verdict` takes the weights as they are given, so `format` can have no `params`"
-        raise PreskError(None, message, help="round them first")
-    return realization
+    return read_realization(format)
 
 
 def _reals(value: Any, what: str) -> Iterator[Array]:

@@ -23,6 +23,7 @@ TINY = {
     "13_two_devices": {"width": 16, "depth": 1, "context": 8, "steps": 6},
     "14_muon": {"width": 16, "depth": 1, "context": 16, "steps": 120, "rates": [0.02]},
     "15_diffusion": {"width": 96, "depth": 1, "steps": 1500, "sampling_steps": 20},
+    "17_formats": {"tokens": 24, "backend": "kernel"},
 }
 SIMULATING = """
 from presk.backends.cuda import modules
@@ -37,6 +38,13 @@ def own_kernel(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+
+
+def stand_in(kind, folder):
+    from tests.support.published import tiny_model
+
+    tiny_model(kind, folder / kind)
+    return str(folder / kind)
 
 
 def test_without_a_gpu_its_notebook_says_so(tmp_path, monkeypatch):
@@ -61,10 +69,9 @@ def test_a_notebook_reaches_its_conclusion(path, tmp_path):
     out = tmp_path / (NAME if path.stem == "00_tour" else "results")
     parameters = {"out": str(out), **TINY.get(path.stem, {})}
     if path.stem in WITH_MODEL:
-        from tests.support.published import tiny_model
-
-        tiny_model("llama", tmp_path / "model")
-        parameters["model"] = str(tmp_path / "model")
+        parameters["model"] = stand_in("llama", tmp_path)
+    if path.stem == "17_formats":
+        parameters["models"] = [stand_in(kind, tmp_path) for kind in ("gpt2", "llama")]
     ran = papermill.execute_notebook(
         path, tmp_path / path.name, parameters, cwd=tmp_path, progress_bar=False
     )

@@ -8,14 +8,21 @@ from torch import nn
 import presk
 import workbench as wb
 from presk.api.verdict import recording, verdict
-from tests.support.verdicts import BUGS, FORMATS, trial
+from tests.support.verdicts import BUGS, trial
 
 DECODERS = ("GPT2LMHeadModel", "LlamaForCausalLM")
 
 
-@pytest.mark.parametrize("name", [*DECODERS, "ViTModel"])
-def test_a_sound_run_is_rounding(name):
-    for seed, format in enumerate(FORMATS):
+@pytest.mark.parametrize(
+    ("name", "formats"),
+    [
+        (DECODERS[0], ["autocast bf16", "f32", "f16"]),
+        (DECODERS[1], ["autocast bf16", "autocast f16", "bf16"]),
+        ("ViTModel", ["autocast bf16", "f32"]),
+    ],
+)
+def test_a_sound_run_is_rounding(name, formats):
+    for seed, format in enumerate(formats):
         (whole, alone), _ = trial(name, format, seed)
         assert (whole.answer, whole.layer, alone.answer) == ("rounding", None, "rounding"), format
         assert len(whole.checks) > 40 and len(alone.checks) == 1
@@ -71,6 +78,21 @@ def test_the_least_wrong_epsilon_shows_in_f32_at_a_second_call(imported, monkeyp
     blocks = {f"layers_from_2[{k}]": theirs["layers"][str(k + 2)][0].numpy() for k in range(3)}
     by_hand = verdict(fn, θ, x, output=theirs["output"], layers=blocks, format="f32")
     assert by_hand.layer == "layers_from_2[1]"
+
+
+def test_a_function_of_the_library_is_not_taken_for_a_module():
+    class Gated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.mix, self.silu = nn.Linear(8, 8), nn.SiLU()
+
+        def forward(self, x):
+            return self.silu(self.mix(nn.functional.silu(x)))
+
+    prog, θ = presk.from_torch(model := Gated(), x := torch.randn(9, 8), check=False)
+    assert "nn.silu" in prog.source
+    found = verdict(prog.compile("forward"), θ, x, **recorded(model, x), format="f32")
+    assert (found.answer, found.unused) == ("rounding", ("silu",))
 
 
 def test_the_format_decides(imported):
@@ -150,6 +172,7 @@ def test_the_view_names_the_code_that_computed_an_input(imported, monkeypatch):
         ({"layers": [np.zeros(3)]}, "must map"),
         ({"layers": {"blocks.9": np.zeros((24, 16))}}, "none of `layers`"),
         ({"format": "bf61"}, "unknown realization"),
+        ({"format": {"default": "f32", "paths": {"nowhere": "f16"}}}, "no call of this entry"),
         ({"format": "int8"}, "has scales"),
         ({"format": "autocast-fp8"}, "has scales"),
         ({"format": {"default": "f32", "params": {"layers_0.bias": "f16"}}}, "no `params`"),

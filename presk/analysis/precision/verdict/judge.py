@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -17,7 +17,7 @@ from presk.analysis.precision.case import Case
 from presk.analysis.precision.distance import difference, finite_norm, norm, relative
 from presk.analysis.precision.tape import Array
 from presk.analysis.precision.verdict.matching import INPUT, paired
-from presk.analysis.precision.verdict.rounded import MASKING, Rounded
+from presk.analysis.precision.verdict.rounded import MASKING, Rounded, modelled
 from presk.analysis.precision.verdict.watched import Side, Watched
 from presk.core.defined import check_defined
 from presk.data.listeners import Progress, ignore
@@ -50,6 +50,8 @@ class Check:
     explained: float
     # The difference over what rounding explains, element by element.
     ratio: float
+    # Whether a value up to here is beyond the format's range.
+    exceeds: bool
     answer: Answer
 
 
@@ -91,7 +93,6 @@ class _Place:
     side: Side
     within: str
     pairs: dict[int, _Pair] = field(default_factory=dict)
-    # Whether a value up to here is beyond its format.
     exceeds: bool = False
 
 
@@ -105,7 +106,8 @@ def judge(
     """Their arrays are in the types in which they came."""
     core, entry = case.pipeline.final, case.pipeline.entry
     check_defined(core, entry, case.dims)
-    realization = _as_theirs(realization)
+    realization = modelled(realization)
+    _ = case.under(realization).warnings
     places: dict[tuple[str, Side], _Place] = {}
 
     def compare(module: str, side: Side, within: str, ours: Sequence[Array]) -> dict[int, Array]:
@@ -141,12 +143,6 @@ def judge(
     return Verdict(checks, tuple(name for name in names if name not in used))
 
 
-def _as_theirs(realization: Realization) -> Realization:
-    """What follows a product whose result is narrow may be computed in that type, too."""
-    outputs = [products.output for products in realization.all_products if products.output]
-    return replace(realization, default=max([realization.default, *outputs], key=lambda x: x.unit))
-
-
 def _misfit(name: str, ours: Sequence[Array], theirs: Sequence[Array]) -> PreskError:
     own, other = (", ".join(str(list(x.shape)) for x in side) for side in (ours, theirs))
     return PreskError(None, f"`{name}` gives reals of the shapes {own}, and `output` has {other}")
@@ -180,7 +176,9 @@ def _check(place: _Place, runs: int) -> Check:
     answer: Answer = "rounding" if ratio <= LIMIT else "not rounding"
     if apart == math.inf and place.exceeds:
         answer = "overflow"
-    return Check(place.module, place.side, place.within, apart, explained, ratio, answer)
+    return Check(
+        place.module, place.side, place.within, apart, explained, ratio, place.exceeds, answer
+    )
 
 
 def _ratio(off: Array, pair: _Pair, runs: int) -> float:

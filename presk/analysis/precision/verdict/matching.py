@@ -54,7 +54,7 @@ class Names:
 
     def of(self, frame: Frame) -> str | None:
         """Ask once for each call, as it starts. One that only fetches a weight does not count."""
-        if frame.caller is None or frame.caller[0].path == frame.path:
+        if frame.caller is None or frame.caller[0].path == frame.path or _is_helper(frame):
             return None
         known = (x for x in map(_words, spellings(self._core, frame.path)) if x in self._modules)
         if not (words := next(known, None)) or not self._computes(frame.function.name):
@@ -62,6 +62,13 @@ class Names:
         self._calls[words] += 1
         names = self._names.get((words, self._calls[words]), set())
         return next(iter(names)) if len(names) == 1 else None
+
+
+def _is_helper(frame: Frame) -> bool:
+    """A function of the library, such as `silu`, is not the module that may have the same name."""
+    fn = frame.function
+    is_function = frame.path[-1].partition("#")[0] == fn.name
+    return is_function and fn.span is not None and fn.span.source.name.startswith("std/")
 
 
 def paired(

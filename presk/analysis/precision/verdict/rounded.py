@@ -19,11 +19,13 @@ from presk.analysis.precision.sweep import map_reals
 from presk.analysis.precision.tape import Array, Rounding
 from presk.analysis.precision.verdict.watched import Watched
 from presk.core import ops
-from presk.core.algebra import Tensor
+from presk.core.algebra import FORWARD, Side, Tensor
 from presk.core.evaluate import Frame
 from presk.core.ir import Let
 from presk.core.work import Work, work_of
 from presk.data.nearest import nearest
+from presk.diag import PreskError
+from presk.lowering.realize.products import OperandFormat, Products
 from presk.lowering.realize.realization import Realization
 from presk.lowering.realize.sites import Typing, computes
 from presk.types.formats import Format
@@ -58,6 +60,24 @@ class _Noisy(Doubles):
         return replace(self, unit=0.0)
 
 
+def modelled(realization: Realization) -> Realization:
+    """What follows a product whose result is narrow may be computed in that type, too."""
+    operands = [
+        x for each in realization.all_products for side in FORWARD for x in _operands(each, side)
+    ]
+    if realization.quant or realization.matrices or not all(type(x) is Format for x in operands):
+        raise PreskError(
+            None,
+            "`verdict` judges rounding to element types, and `format` has scales",
+            help="pass the values that the scaled weights denote, and the type of the arithmetic",
+        )
+    if realization.params:
+        message = "`verdict` takes the weights as they are given, so `format` can have no `params`"
+        raise PreskError(None, message, help="round them first")
+    outputs = [products.output for products in realization.all_products if products.output]
+    return replace(realization, default=_coarsest([realization.default, *outputs]))
+
+
 class Rounded(Watched):
     """The run of this number. The first has the formats' own grids.
 
@@ -70,7 +90,9 @@ class Rounded(Watched):
     ) -> None:
         draws = np.random.default_rng(number)
         self._exact = Doubles()
-        self._noisy = _Noisy(unit=realization.default.arithmetic.unit, draws=draws)
+        self._noisy = _Noisy(
+            order=realization.order, unit=realization.default.arithmetic.unit, draws=draws
+        )
         self._current: Doubles = self._exact
         super().__init__(case, theirs)
         self._typing = Typing(self.core, realization)
@@ -88,7 +110,7 @@ class Rounded(Watched):
         reads = [stored] * len(args)
         products = self._typing.products(frame.path)
         if products and work_of(op) is Work.CONTRACTION and len(args) == 2:
-            reads = [_coarser(stored, x) for x in (products.left, products.right)]
+            reads = [_coarsest([stored, *_operands(products, side)]) for side in FORWARD]
         # A lookup commutes with rounding, and its table is far larger than its result.
         if isinstance(op, ops.Embed | ops.Take):
             reads = [Format.F64] * len(args)
@@ -119,5 +141,9 @@ class Rounded(Watched):
         return y
 
 
-def _coarser(a: Format, b: Format) -> Format:
-    return max(a, b, key=lambda format: format.unit)
+def _operands(products: Products, side: Side) -> list[OperandFormat]:
+    return [each.of(side) for each in (products, products.batched) if each]
+
+
+def _coarsest(formats: Iterable[OperandFormat]) -> Format:
+    return max((x for x in formats if isinstance(x, Format)), key=lambda format: format.unit)
