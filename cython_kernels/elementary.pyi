@@ -1,4 +1,5 @@
 import numpy as np
+from numpy.typing import NDArray
 
 exp: np.ufunc
 log: np.ufunc
@@ -7,3 +8,5 @@ sin: np.ufunc
 cos: np.ufunc
 erf: np.ufunc
 fma: np.ufunc
+
+def widen(code: int, bits: NDArray[np.uint8], out: NDArray[np.float32]) -> None: ...

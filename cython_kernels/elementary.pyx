@@ -9,6 +9,7 @@ cnp.import_array()
 cnp.import_umath()
 
 cdef extern cnp.PyUFuncGenericFunction *presk_elementary_loops()
+cdef extern void presk_widen(int dtype, float *to, const void *bits, cnp.int64_t n) nogil
 
 # NumPy keeps pointers into these.
 cdef char[4] UNARY_TYPES = [cnp.NPY_FLOAT, cnp.NPY_FLOAT, cnp.NPY_DOUBLE, cnp.NPY_DOUBLE]
@@ -35,3 +36,10 @@ sin = ufunc(3, 1, "sin", "The sine, within 2 ULP.")
 cos = ufunc(4, 1, "cos", "The cosine, within 2 ULP.")
 erf = ufunc(5, 1, "erf", "The error function, within 2 ULP.")
 fma = ufunc(6, 3, "fma", "x1 * x2 + x3, rounded once.")
+
+
+def widen(int code, const unsigned char[::1] bits, float[::1] out):
+    """Fills `out` from the bytes of as many elements of the narrow type that has this code."""
+    if out.shape[0]:
+        with nogil:
+            presk_widen(code, &out[0], &bits[0], out.shape[0])

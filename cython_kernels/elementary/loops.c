@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "elementary.h"
+#include "formats.h"
 
 typedef void (*presk_loop)(char **args, const intptr_t *count, const intptr_t *steps, void *data);
 
@@ -62,4 +63,24 @@ presk_loop *presk_elementary_loops(void) {
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2;
 #endif
     return baseline;
+}
+
+PRESK_INLINE void widen_as(presk_dtype dtype, float *restrict to, const void *restrict from, int64_t n) {
+    for (int64_t i = 0; i < n; i++) to[i] = presk_float_at(dtype, from, i);
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2,fma"))) static void avx2_widen(int dtype, float *to, const void *from, int64_t n) {
+    PRESK_SPECIALIZE(dtype, PRESK_F32, widen_as, to, from, n);
+}
+#endif
+
+void presk_widen(int dtype, float *to, const void *from, int64_t n) {
+#ifdef __x86_64__
+    if (presk_elementary_loops() == avx2) {
+        avx2_widen(dtype, to, from, n);
+        return;
+    }
+#endif
+    PRESK_SPECIALIZE(dtype, PRESK_F32, widen_as, to, from, n);
 }

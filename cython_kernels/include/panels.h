@@ -120,8 +120,14 @@ static void TYPED(pack_rows)(REAL *to, factor x, int64_t lines, int64_t depth) {
 /* Rows of a narrow type that lie along k are only widened. */
 PRESK_INLINE void TYPED(widen_as)(presk_dtype dtype, REAL *restrict to, factor x, int64_t lines, int64_t depth) {
     x.deep = 1;
-    for (int64_t i = 0; i < lines; i++)
-        for (int64_t k = 0; k < depth; k++) to[i * depth + k] = TYPED(element)(dtype, x, i, k);
+    for (int64_t i = 0; i < lines; i++) {
+        int64_t k = 0;
+#ifdef HAS_RESTING
+        for (; dtype != WIDE && k + W <= depth; k += W)
+            *(vector_f32 *)(to + i * depth + k) = widened_run(dtype, moved(x, i, 0).start + k * presk_width_of(dtype));
+#endif
+        for (; k < depth; k++) to[i * depth + k] = TYPED(element)(dtype, x, i, k);
+    }
 }
 
 static void TYPED(widen_rows)(REAL *to, factor x, int64_t lines, int64_t depth) {

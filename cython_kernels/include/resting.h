@@ -16,6 +16,51 @@ enum { PANEL_VECTORS = PRESK_PANEL / W, PREFETCH_WORDS = 768 };
     } while (0)
 #define WITH_BITS(dtype, f, ...) f(dtype, 8 * presk_width_of(dtype), 0, __VA_ARGS__)
 
+/* The elements that the top bits of these words hold. The processor widens an f16. An f8e5m2 is the
+ * upper half of one, and an f8e4m3 has the bits of one that is 256 times smaller, but for its NaN. */
+PRESK_INLINE vector_f32 widened_tops(presk_dtype dtype, words top) {
+    if (dtype == PRESK_F32) return (vector_f32)top;
+    if (dtype == PRESK_BF16) return (vector_f32)(top & 0xFFFF0000u);
+    vector_f32 reals;
+#if defined(PRESK_AVX512) || defined(PRESK_AVX2)
+    if (dtype == PRESK_F16 || dtype == PRESK_F8E5M2 || dtype == PRESK_F8E4M3) {
+        words halves = dtype == PRESK_F8E5M2 ? top >> 16 & 0xFF00 : top >> 16;
+        if (dtype == PRESK_F8E4M3) {
+            halves = (words)((signed_words)top >> 17) & 0xBF80;
+            halves |= (halves + 0x80) & 0x4000;
+        }
+#ifdef PRESK_AVX512
+        reals = (vector_f32)_mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)halves));
+#else
+        /* F16C came before AVX2, but a compiler would have to be told of it. */
+        __m128i packed = _mm_packus_epi32(_mm256_castsi256_si128((__m256i)halves), _mm256_extracti128_si256((__m256i)halves, 1));
+        __asm__("vcvtph2ps %1, %0" : "=x"(reals) : "x"(packed));
+#endif
+        return dtype == PRESK_F8E4M3 ? reals * 256.0f : reals;
+    }
+#endif
+    float lanes[W];
+    for (int j = 0; j < W; j++) lanes[j] = presk_widened(dtype, top[j] >> (32 - 8 * presk_width_of(dtype)));
+    memcpy(&reals, lanes, sizeof reals);
+    return reals;
+}
+
+/* A vector of neighbouring elements of a narrow type. */
+PRESK_INLINE vector_f32 widened_run(presk_dtype dtype, const char *from) {
+    const int is_byte = presk_width_of(dtype) == 1;
+#if defined(PRESK_AVX512)
+    words low = (words)(is_byte ? _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)from))
+                                : _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from)));
+#elif defined(PRESK_AVX2)
+    words low = (words)(is_byte ? _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from))
+                                : _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)from)));
+#else
+    words low = {0};
+    for (int j = 0; j < W; j++) low[j] = is_byte ? ((const uint8_t *)from)[j] : ((const uint16_t *)from)[j];
+#endif
+    return widened_tops(dtype, low << (is_byte ? 24 : 16));
+}
+
 /* presk_uncoded, in each lane. */
 PRESK_INLINE vector_f32 uncoded(signed_words codes, int fraction_bits) {
     signed_words is_negative = codes >> 31, rank = (codes ^ is_negative) - is_negative;
@@ -27,14 +72,8 @@ PRESK_INLINE vector_f32 uncoded(signed_words codes, int fraction_bits) {
 
 PRESK_INLINE vector_f32 weights_of(presk_dtype dtype, const uint32_t *row, const uint32_t *scales, int bits, int slot,
                                    int is_coded, int fraction_bits) {
-    if (dtype != PRESK_I64) {
-        float lanes[W];
-        for (int j = 0; j < W; j++) lanes[j] = presk_widened(dtype, row[j] >> bits * slot);
-        vector_f32 reals;
-        memcpy(&reals, lanes, sizeof reals);
-        return reals;
-    }
     words top = *(const words *)row << (32 - bits * (slot + 1));
+    if (dtype != PRESK_I64) return widened_tops(dtype, top);
     signed_words integers = (signed_words)top >> (32 - bits);
     if (is_coded) return uncoded(integers, fraction_bits) * *(const vector_f32 *)scales;
     return __builtin_convertvector(integers, vector_f32) * *(const vector_f32 *)scales;
@@ -92,7 +131,7 @@ static int resting_rows(const product *p, float *a) {
 PRESK_INLINE void pack_resting_of(presk_dtype dtype, int bits, int is_coded, float *to, int64_t length, factor x,
                                   int64_t lines, int64_t depth) {
     const presk_weights *w = x.weights;
-    const int fraction_bits = w->fraction_bits;
+    const int fraction_bits = w->fraction_bits, slots = 32 / bits;
     for (int64_t j = 0; j < parts_of(lines, NR) * NR; j += W) {
         float *line = to + j / NR * NR * length + j % NR;
         if (j >= lines) {
@@ -102,10 +141,13 @@ PRESK_INLINE void pack_resting_of(presk_dtype dtype, int bits, int is_coded, flo
         presk_place at = presk_weight_place(w, (intptr_t)moved(x, j, 0).start);
         const uint32_t *group = at.words + at.k / w->group * w->group_words;
         for (int64_t k = 0, inside = at.k % w->group; k < depth; group += w->group_words, inside = 0) {
-            for (int64_t end = least(depth, k + w->group - inside); k < end; k++, inside++) {
-                const uint32_t *row = group + ((uint64_t)inside / (32 / bits) + (dtype == PRESK_I64)) * PRESK_PANEL;
-                *(vector_f32 *)(line + k * NR) =
-                    weights_of(dtype, row, group, bits, (uint64_t)inside % (32 / bits), is_coded, fraction_bits);
+            for (int64_t end = least(depth, k + w->group - inside), done; k < end; k += done, inside += done) {
+                const uint32_t *row = group + ((uint64_t)inside / slots + (dtype == PRESK_I64)) * PRESK_PANEL;
+                const int first = (uint64_t)inside % slots;
+                vector_f32 *into = (vector_f32 *)(line + k * NR);
+                done = first || k + slots > end ? 1 : slots;
+                if (done == 1) *into = weights_of(dtype, row, group, bits, first, is_coded, fraction_bits);
+                else EACH(slot, slots) into[slot * NV] = weights_of(dtype, row, group, bits, slot, is_coded, fraction_bits);
             }
         }
     }

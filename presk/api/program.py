@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from presk.api.function import Function
 from presk.api.options import KEYWORDS, Dims, compiler_options
+from presk.backends.memory import widening
 from presk.data.dataset import Dataset
 from presk.data.files import StrPath
-from presk.data.reals import convert, widen
+from presk.data.reals import convert
 from presk.diag import Code, Diagnostic, PreskError
 from presk.diag.render import as_json
 from presk.diag.spelling import option
@@ -154,7 +155,7 @@ class Program:
         options |= {"remat": remat, "opt": opt, "mode": mode, "profile": profile}
         resolved = compiler_options(options, dims)
         return self._function(
-            entry, dims, resolved, _float64 if resolved.device.is_exact else widen
+            entry, dims, resolved, _float64 if resolved.device.is_exact else widening()
         )
 
     def exact(

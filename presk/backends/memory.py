@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from cython_kernels import elementary
+from presk.data.reals import F32, FORMATS, widen
 from presk.diag.forks import make_locks
 from presk.lowering.graph.elements import Array
 
@@ -74,3 +76,18 @@ def allocator(
     shape: tuple[int, ...], dtype: np.dtype[Any], large: Allocator = aligned
 ) -> Allocator:
     return np.empty if math.prod(shape) * dtype.itemsize < SMALL else large
+
+
+def widening() -> Callable[[Array], Array]:
+    """`widen`, for one function's results. NumPy's casts into fresh pages are far slower."""
+    recycler = Recycler()
+
+    def widened(result: Array) -> Array:
+        format = FORMATS.get(result.dtype) if result.nbytes >= SMALL else None
+        if not (format and format.is_narrow and result.flags.c_contiguous):
+            return widen(result)
+        wide = recycler(result.shape, F32)
+        elementary.widen(format.code, result.reshape(-1).view(np.uint8), wide.reshape(-1))
+        return wide
+
+    return widened

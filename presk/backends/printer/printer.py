@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from presk.backends.printer.dialect import Dialect
 from presk.backends.printer.recurrence import print_recurrence
 from presk.core.algebra import Scalar
+from presk.data.nearest import rounding_of
 from presk.lowering.graph.elements import COMPARISONS
 from presk.lowering.graph.expressions import Compute, Fetch, Literal, Load, Value
 from presk.lowering.schedule.ir import IN_LANES, SCATTERS, Effect, Kernel, Operand, Stride
@@ -56,6 +57,16 @@ def literal(value: Literal, out: Dialect) -> str:
     if value.dtype.is_narrow:
         return f"presk_{value.dtype}_from_float({out.cast('float', f'({text})')})"
     return out.cast(value.dtype.c_type, f"({text})")
+
+
+def _is_rounded(value: Value, values: Sequence[Value], container: Format) -> bool:
+    """Whether it has just been rounded to a type that this one holds."""
+    if not (isinstance(value, Compute) and value.op is Scalar.NEAREST):
+        return False
+    code = values[value.args[1]]
+    return isinstance(code, Literal) and container.holds(
+        rounding_of(int(float.fromhex(code.hex))).format
+    )
 
 
 class Printer:
@@ -169,7 +180,9 @@ class Printer:
                 source = operand.dtype
                 rounded = isinstance(operand, Compute) and operand.op is Scalar.CAST
                 if source.is_narrow and rounded and isinstance(operand, Compute):
-                    return f"presk_rounded_to_{source}({letter}{operand.args[0]})"
+                    wide = f"{letter}{operand.args[0]}"
+                    is_exact = _is_rounded(values[operand.args[0]], values, source)
+                    return wide if is_exact else f"presk_rounded_to_{source}({wide})"
                 if source.is_narrow:
                     return f"presk_float_from_{source}({args[0]})"
                 wide = self.out.cast("double", args[0]) if source is Format.I64 else args[0]

@@ -5,8 +5,9 @@ import pytest
 import torch
 
 import presk
+from cython_kernels.host import VARIANTS
 from presk.api import precision
-from presk.types.formats import Format
+from presk.types.formats import NARROW, Format
 from tests.support.bits import same_bits
 from tests.support.oracles import around, rounded_by_gfloat
 
@@ -49,6 +50,28 @@ def test_a_network_rounds_each_stored_value(program, format):
         # Bound weights rest packed, and one row takes a product of its own.
         bound = fn.bind(WEIGHTS)
         assert same_bits(bound(X), expected) and same_bits(bound(X[:1]), expected[:1])
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("format", NARROW)
+def test_a_product_widens_every_number_of_either_operand(format, variant, monkeypatch):
+    """Each is multiplied by 1 and added to zeros, in a line of its own."""
+    monkeypatch.setenv("PRESK_ISA", variant)
+    every = np.arange(1 << format.bits, dtype=f"u{format.size}").view(format.numpy)
+    lines = np.zeros((len(every), 64), format.numpy)
+    lines[np.arange(len(every)), np.arange(len(every)) % 64] = every
+    source = f"""module M {{
+      param w : ℝ[j: {len(every)}, i: 64]
+      fn right(x : ℝ[b: 7, i: 64]) = ein[b, j](x * w)
+    }}
+    fn left(x : ℝ[j: {len(every)}, i: 64], w : ℝ[i: 64, b: 64]) = x · w"""
+    left, right = (
+        presk.loads(source).compile(x, realize=format.value) for x in ("left", "M.right")
+    )
+    with np.errstate(all="ignore"):
+        expected = every.astype(np.float32) + 0
+    assert same_bits(left(lines, np.ones((64, 64)))[:, 0], expected)
+    assert same_bits(right.bind({"w": lines})(np.ones((7, 64)))[0], expected)
 
 
 @pytest.mark.parametrize("format", TYPES)
