@@ -132,22 +132,26 @@ PRESK_INLINE void pack_resting_of(presk_dtype dtype, int bits, int is_coded, flo
                                   int64_t lines, int64_t depth) {
     const presk_weights *w = x.weights;
     const int fraction_bits = w->fraction_bits, slots = 32 / bits;
-    for (int64_t j = 0; j < parts_of(lines, NR) * NR; j += W) {
-        float *line = to + j / NR * NR * length + j % NR;
-        if (j >= lines) {
-            for (int64_t k = 0; k < depth; k++) *(vector_f32 *)(line + k * NR) = (vector_f32){0};
-            continue;
-        }
+    for (int64_t j = 0; j < lines; j += NR) {
+        float *panel = to + j * length;
+        const int vectors = (int)least(NV, parts_of(lines - j, W));
         presk_place at = presk_weight_place(w, (intptr_t)moved(x, j, 0).start);
+        int64_t apart[NV];
+        for (int v = 0; v < vectors; v++) apart[v] = presk_weight_place(w, (intptr_t)moved(x, j + v * W, 0).start).words - at.words;
+        for (int v = vectors; v < NV; v++)
+            for (int64_t k = 0; k < depth; k++) *(vector_f32 *)(panel + k * NR + v * W) = (vector_f32){0};
         const uint32_t *group = at.words + at.k / w->group * w->group_words;
         for (int64_t k = 0, inside = at.k % w->group; k < depth; group += w->group_words, inside = 0) {
             for (int64_t end = least(depth, k + w->group - inside), done; k < end; k += done, inside += done) {
                 const uint32_t *row = group + ((uint64_t)inside / slots + (dtype == PRESK_I64)) * PRESK_PANEL;
                 const int first = (uint64_t)inside % slots;
-                vector_f32 *into = (vector_f32 *)(line + k * NR);
                 done = first || k + slots > end ? 1 : slots;
-                if (done == 1) *into = weights_of(dtype, row, group, bits, first, is_coded, fraction_bits);
-                else EACH(slot, slots) into[slot * NV] = weights_of(dtype, row, group, bits, slot, is_coded, fraction_bits);
+                _Pragma("GCC unroll 1") for (int v = 0; v < vectors; v++) {
+                    vector_f32 *into = (vector_f32 *)(panel + k * NR) + v;
+                    const uint32_t *own = row + apart[v], *scales = group + apart[v];
+                    if (done == 1) *into = weights_of(dtype, own, scales, bits, first, is_coded, fraction_bits);
+                    else EACH(slot, slots) into[slot * NV] = weights_of(dtype, own, scales, bits, slot, is_coded, fraction_bits);
+                }
             }
         }
     }

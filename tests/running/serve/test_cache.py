@@ -51,7 +51,7 @@ def whole_passes(program, weights, text, lengths, **options):
     return [executable([held, text[:, :n]], {"B": len(text), "T": n}).tobytes() for n in lengths]
 
 
-@pytest.mark.parametrize("realize", ["f32", "bf16", "f16", "int8", "int4"])
+@pytest.mark.parametrize("realize", ["f32", "bf16", "f16", "e4m4", "int8", "int4"])
 @pytest.mark.parametrize("family", SIZES)
 def test_cached_logits_are_those_of_the_whole_pass_at_every_step(family, realize):
     program, weights = model(family)
