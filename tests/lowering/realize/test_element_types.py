@@ -111,3 +111,14 @@ def test_the_bounds_cover_subnormals_and_saturation(program, format, scale):
     report = precision.check_call(total, x, models=["k", "normwise", "adjoint"])
     bounds = [verdict.value for verdict in report.verdicts if verdict.value is not None]
     assert bounds and min(bounds) >= report.measured.gap > 0
+
+
+@pytest.mark.parametrize("estimate", ["sum", "adjoint"])
+def test_the_solver_takes_the_fewest_bits_that_lose_nothing(program, estimate):
+    """These weights are numbers of `f4e2m1`, and those of `v` need `e6m5`."""
+    weights = {"w": rounded_by_gfloat(9 * WEIGHTS["w"], Format.F4E2M1)}
+    weights["v"] = rounded_by_gfloat(WEIGHTS["v"], Format("e6m5"))
+    fn = program.compile("Net.apply", backend="kernel")
+    asked = {"menu": "double,tf32,e6m5,fp8_e4m3,f4e2m1", "budget": 1e-9, "estimate": estimate}
+    found = precision.solve_call(fn, weights, X[:2], **asked)
+    assert found.realization.params == {"w": "f4e2m1", "v": "e6m5"}
