@@ -92,8 +92,7 @@ def errors(
     positions = _differentiated(call.pipeline.entry, switch(grads, "`grads`"), wrt)
     question = Question(call.pipeline, call.args, call.dims, fn.options.realization, positions)
     report, expected = question.measured(truth, progress)
-    with stages("Trying cures") as healing:
-        culprits = Healer(question, report, expected).culprits(count, healing)
+    culprits = Healer(question, report, expected).culprits(count, stages)
     return Blame(**vars(replace(report, culprits=culprits)), question=question, truth=truth)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -18,7 +20,7 @@ from presk.analysis.precision.blame.rewrites import Match, matches, rewritten
 from presk.analysis.precision.blame.widening import Scope, Widening
 from presk.analysis.precision.case import Case, Truth, magnitude
 from presk.analysis.precision.tape import Array
-from presk.data.listeners import Progress, Stages, ignore
+from presk.data.listeners import Stages, silent
 from presk.diag import Code, PreskError
 from presk.lowering.realize.file import as_json
 from presk.lowering.realize.realization import Order, Realization
@@ -55,13 +57,24 @@ class Healer:
             self._case, question.realization, report.rows, is_gradient=bool(question.wrt)
         )
         self._tried: list[tuple[Realization, _Outcome]] = []
+        self._tick: Callable[[], None] = lambda: None
 
-    def culprits(self, count: int, progress: Progress = ignore) -> tuple[Culprit, ...]:
-        groups, culprits = list(self.groups())[:count], []
-        for rows, share in groups:
-            culprits.append(Culprit(rows, share, *self._treated(rows, share)))
-            progress(len(culprits) / len(groups))
+    def culprits(self, count: int, stages: Stages = silent) -> tuple[Culprit, ...]:
+        culprits = []
+        for rows, share in list(self.groups())[:count]:
+            with self.trying(stages, f"Trying cures for {self._report.rows[rows[0]].address}"):
+                culprits.append(Culprit(rows, share, *self._treated(rows, share)))
         return tuple(culprits)
+
+    @contextmanager
+    def trying(self, stages: Stages, title: str) -> Iterator[None]:
+        """How many runs it will take is not known, so progress only nears the end."""
+        with stages(title) as progress:
+            runs = itertools.count()
+            self._tick = lambda: progress(1 - 0.85 ** next(runs))
+            yield
+            self._tick = lambda: None
+            progress(1.0)
 
     def groups(self) -> Iterator[tuple[tuple[int, ...], float]]:
         """The rows of each culprit and their share, by the share of its worst row."""
@@ -150,6 +163,7 @@ class Healer:
         return outcome.norm <= before * math.sqrt(max(1 - part, FLOOR))
 
     def _measured(self, case: Case, realization: Realization, scale: float = 1.0) -> _Outcome:
+        self._tick()
         try:
             results = case.realized(realization, self._case.quickest())
         except PreskError as refusal:
@@ -199,7 +213,7 @@ def mend(
     if healer.outcome(question.realization).gap <= budget:
         return question.realization
     for remaining in reversed(range(ROUNDS)):
-        with stages("Trying wider types"):
+        with healer.trying(stages, "Trying wider types"):
             cure = next(filter(None, (healer.cure(*group) for group in healer.groups())), None)
             if cure is None or not remaining:
                 break
@@ -210,7 +224,7 @@ def mend(
         question = replace(question, realization=cure)
         with stages(f"Comparing with {truth} again") as progress:
             healer = Healer(question, question.measured(truth, progress)[0], expected)
-    with stages("Widening the largest shares"):
+    with healer.trying(stages, "Widening the largest shares"):
         widened = healer.by_share(budget, math.inf)
     assert widened is not None
     return widened
