@@ -11,7 +11,7 @@ from presk.core.defined import entry_frame
 from presk.core.entry import Entry
 from presk.core.evaluate import Evaluator, Frame, emitted_type
 from presk.core.ir import Constant, Core, Fold, Let, Var, site_name
-from presk.core.ops import Primitive, Use
+from presk.core.ops import FromLeaves, Leaves, Primitive, Use
 from presk.diag.limits import deep_stack
 from presk.types import (
     Leaf,
@@ -98,6 +98,10 @@ class Flow(Evaluator, Generic[Fact]):
         ]
         if not _is_compound(use.result):
             return self.step(frame, let, op, use, [x for paths in operands for x in paths.values()])
+        if isinstance(op, Leaves | FromLeaves):
+            # The same tensors in the same order, under other paths.
+            tensors = (x for paths in operands for x in paths.values())
+            return unflatten(use.result, [self.step(frame, let, op, use, [x]) for x in tensors])
         facts = [
             self.step(frame, let, op, use, [x[leaf.path if "" not in x else ""] for x in operands])
             for leaf in leaves(use.result)
