@@ -15,7 +15,8 @@ MODELS = {"gpt": SMALL, "llama": SMALL | {"KV": 1, "FFN": 20}, "bert": SMALL | {
 ENTRIES = {
     "builtins": "elementwise reductions contractions movement choices indices draws derivatives "
     "recurrences",
-    "additions": "elementwise reductions views matrices indices draws transformations roundings",
+    "additions": "elementwise reductions views matrices indices draws transformations",
+    "formats": "roundings",
     "declarations": "deep deep_grad instance calls inferred hyperparameters precedence broadcasts "
     "slope Deep.init Pair.init",
 }

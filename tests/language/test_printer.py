@@ -12,7 +12,8 @@ from presk.language.syntax import parse
 from presk.language.syntax.dump import dump_ast
 
 ROOT = Path(presk.__file__).parent
-FILES = [*ROOT.rglob("*.psk"), *(ROOT.parent / "tests/compatibility").rglob("additions.psk")]
+FROZEN = ROOT.parent / "tests/compatibility/programs"
+FILES = [*ROOT.rglob("*.psk"), FROZEN / "additions.psk", FROZEN / "formats.psk"]
 ODD = r"""
 import "a\"b\\c\n.psk" as m
 const A : nat = -(-1) - (2 - 3) * (4 / 5)^(-6) + (-7)^8^9 + (1^2)^3

@@ -20,6 +20,10 @@ from tests.support.torch_export import assert_lints, run_tests, write_case
 # PRESK_TORCH_SEEDS=0:2000:1 tries more. Those from 250 on use the operations of every kind.
 SEEDS = range(*map(int, os.environ.get("PRESK_TORCH_SEEDS", "0:400:4").split(":")))
 ROWS = [row for row in primitives.ROWS if isinstance(row.body, str)]
+TRANSFORMED = [
+    "map(axis row, λ line. grad(λ q. sum(tanh(q) * line))(line), x)",
+    "grad(λ q. sum(q * custom_grad(λ a. round(a), λ (a, b, d). d * cos(a), q)))(x)",
+]
 
 
 def table(bodies):
@@ -45,8 +49,9 @@ def curvature(row, x):
         [row.body for row in ROWS],
         [slope(row, x) for row, x in primitives.SLOPES if row in ROWS],
         [curvature(row, x) for row, x in primitives.TANGENTS if row in ROWS],
+        TRANSFORMED,
     ],
-    ids=["values", "slopes", "curvatures"],
+    ids=["values", "slopes", "curvatures", "transformed"],
 )
 def test_the_table_of_primitives(bodies, tmp_path):
     checked = table(bodies)
@@ -57,7 +62,7 @@ def test_the_table_of_primitives(bodies, tmp_path):
 
 def test_every_builtin_has_a_form():
     """A new builtin fails here until the table has it, and above until it is printed."""
-    text = primitives.PRELUDE + " ".join(row.body for row in ROWS) + " grad( jvp("
+    text = primitives.PRELUDE + " ".join([*(row.body for row in ROWS), *TRANSFORMED, "jvp("])
     assert [name for name in BUILTIN_NAMES if f"{name}(" not in text] == []
     bodies = [function.body for function in table([row.body for row in ROWS]).functions.values()]
     nodes = [node for each in bodies for node in nodes_of(each, typed.Node)]
