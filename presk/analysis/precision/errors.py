@@ -224,7 +224,9 @@ class _Blame:
                 is_alone = side is None and not values.stages[step]
                 own = self._against.own(step, k, after, before) if is_alone else None
                 own = own or difference(after, before)
-                found = _Found(step, paths[k], ref.elements, side, sources=sources)
+                read = 0 if rows else sum(x.elements for x in step.operands)
+                size = read if side else ref.elements
+                found = _Found(step, paths[k], size, side, sources=sources)
                 found.weigh(cotangent, own.array)
                 found.local, inherited = own.relative, inherited - found.total
                 dtype = Format.F32 if side else self._type(step)
@@ -279,6 +281,7 @@ class _Blame:
             is_gain = gain > HIGH_GAIN and found.error > 2 * unit
             if why == "rounding" and is_gain and not found.side:
                 why = "cancellation" if isinstance(op, _ADDING) else "amplification"
+            is_stored = not found.side and (nest is None or nest.root == step.var.id)
             yield Row(
                 path=names.path(step.frame.path),
                 site=site_name(step.frame.function.name, step.var.id),
@@ -291,14 +294,14 @@ class _Blame:
                 share=share,
                 why=why,
                 op=op.name if isinstance(op, ops.Primitive) else "",
-                stored=not found.side and (nest is None or nest.root == step.var.id),
+                stored=is_stored,
                 backward=is_backward(step.let),
                 format=self._format(found),
                 is_product=isinstance(op, PRODUCTS),
                 side=found.side,
                 through=names.path(found.mostly_through),
                 operands=tuple(operands),
-                elements=found.elements,
+                elements=found.elements if is_stored or found.side else 0,
                 frame=step.frame,
                 var=step.var,
                 leaf=found.leaf,

@@ -175,3 +175,13 @@ def test_a_budget_that_cannot_be_met_is_refused(budget, message):
     report = errors(function("exp(x) / 3", "bf16"), ROWS, reference="exact", cures=0)
     with pytest.raises(presk.PreskError, match=message):
         report.mend(budget)
+
+
+def test_the_cure_of_a_head_leaves_the_products_of_the_layers_alone(offset):
+    model, _, text = offset
+    fn = model({"default": "f32", "products": {"inputs": "f16"}})
+    θ = fn.inputs()["θ"]
+    θ["last.weight"] *= 1e6
+    cure = errors(fn, θ, text, cures=1).culprits[0].cure
+    assert cure.realization["products"]["paths"]["layers"] == {"inputs": "f16"}
+    assert cure.reach < 0.1 and gap(model(cure.realization), model("f64"), θ, text) < 0.01

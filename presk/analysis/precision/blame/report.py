@@ -44,6 +44,7 @@ class Row:
     through: str
     # The numbers of the rows that it reads.
     operands: tuple[int, ...]
+    # Those that it stores. A product's first row for an operand has those of both.
     elements: int
     frame: Frame = field(repr=False, compare=False)
     var: Var = field(repr=False, compare=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -69,10 +70,10 @@ class Widening:
         yield self.everything
 
     def reach(self, realization: Realization) -> float:
-        """The share of the elements, of arguments and of stored values, whose type is another."""
+        """Of the elements that are stored, or rounded for a product, the share that is retyped."""
         changed = zip(self.rows, self._types, self._typed(realization), strict=True)
-        total = sum(row.elements for row in self.rows if row.stored)
-        return sum(row.elements for row, old, new in changed if row.stored and old != new) / total
+        total = sum(row.elements for row in self.rows) or 1
+        return sum(row.elements for row, old, new in changed if old != new) / total
 
     def everything(self, wide: Format) -> Realization:
         def kept(formats: Mapping[str, Format]) -> dict[str, Format]:
@@ -119,11 +120,28 @@ class Widening:
             for pattern, row in patterns(rounding).items()
             if (wider := _wider(self._products(row), wide))
         }
+        if length is None:
+            products = self._products_inside([self.rows[k] for k in numbers]) | products
         return replace(
             self._weights(numbers, wide),
             paths={**self.base.paths, **typed},
             product_paths={**self.base.product_paths, **products},
         )
+
+    def _products_inside(self, rows: Sequence[Row]) -> dict[str, Products]:
+        """Entries that leave alone the calls inside those whose own products these rows are."""
+        near = {row.frame.path for row in rows if row.is_product}
+        around = {path[:length] for path in near for length in range(len(path) + 1)}
+        inside = {
+            path[: k + 1]
+            for path in (row.frame.path for row in self.rows if row.is_product)
+            for k in range(1, len(path))
+            if path[:k] in near and path[: k + 1] not in around
+        }
+        kept = {self._pattern(path): self._typing.products(path) for path in sorted(inside)}
+        if self.base.product_paths or any(path[-1].endswith("]") for path in around if path):
+            return {pattern: how for pattern, how in kept.items() if how}
+        return {re.sub(r"\[\d+\]$", "", pattern): how for pattern, how in kept.items() if how}
 
     def _all_but_others(self, numbers: Sequence[int], wide: Format) -> Realization:
         """Only `default` types an argument, so all that stays narrow has to be named."""
