@@ -18,7 +18,6 @@ from presk.interop.importing.source import ENTRY
 from presk.interop.published.blueprint import Blueprint
 from presk.interop.published.examples import Example, example_of
 from presk.interop.published.original import building
-from presk.interop.published.tracing import exportable, without_cache
 from presk.language.editing import declarations
 from presk.language.printer import printed
 from presk.language.syntax import parse, tree
@@ -102,7 +101,7 @@ def convert(module: Any, preprocessor: Mapping[str, Any] | None = None) -> Conve
     cause = None
     for fixed, shapes in example.dynamic_shapes():
         try:
-            with building("trace the model"), exportable(module):
+            with building("trace the model"):
                 imported = import_module(module, (), example.tensors, shapes)
         except PreskError as error:
             cause = error.found[0]
@@ -117,3 +116,10 @@ def convert(module: Any, preprocessor: Mapping[str, Any] | None = None) -> Conve
             remarks = [f"the model imports only with {' and '.join(fixed)}: {reason}"]
         return Converted(imported, example, outputs, remarks)
     raise AssertionError("the last attempt has no dynamic shapes")
+
+
+def without_cache(module: Any) -> None:
+    """Presk derives its own."""
+    for part in module.modules():
+        if hasattr(getattr(part, "config", None), "use_cache"):
+            part.config.use_cache = False

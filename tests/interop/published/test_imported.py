@@ -56,6 +56,15 @@ def test_a_pulled_language_model_serves_with_a_cache(cli, mixtral):
     assert Path("out/weights.psk.d").stat().st_size < 2.2 * model.num_parameters()
 
 
+@pytest.mark.parametrize("name", ["MixtralForCausalLM", "MambaForCausalLM"])
+def test_from_torch_takes_experts_and_scans_and_leaves_the_model_alone(name):
+    model, ids = tiny(name).eval(), torch.tensor([PROMPT])
+    before = dict(vars(model.config))
+    program, params = presk.from_torch(model, ids, check=False)
+    assert vars(model.config) == before
+    assert gap(program.compile("forward", **KERNEL)(params, ids), model(ids).logits) < 1e-5
+
+
 def test_transformers_loads_what_is_saved(mixtral, tmp_path):
     folder, model = mixtral
     program, params, _ = presk.pretrained(folder, check=False)

@@ -18,6 +18,7 @@ from presk.interop.importing.imported import Imported, finished
 from presk.interop.importing.ops.arithmetic import tensor
 from presk.interop.importing.ops.complexes import Complex, from_pairs
 from presk.interop.importing.ops.draws import EVAL
+from presk.interop.importing.pytorch.exportable import exportable
 from presk.interop.importing.pytorch.exporting import exported
 from presk.interop.importing.pytorch.scopes import Scopes
 from presk.interop.importing.pytorch.values import array_of, dtype_of
@@ -69,7 +70,8 @@ class Traced:
 def import_module(
     module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any
 ) -> Imported:
-    program = exported(module, args, kwargs, dynamic_shapes)
+    with exportable(module):
+        program = exported(module, args, kwargs, dynamic_shapes)
     return traced(module, program, tensors_of((args, kwargs))).imported
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 _LOOP = "mamba_selective_scan"
+_SETTINGS = {"_experts_implementation_internal": "batched_mm", "use_cache": False}
 
 torch.library.define(
     "presk::selective_scan",
@@ -21,19 +22,15 @@ torch.library.define(
 torch.library.register_fake("presk::selective_scan", lambda x, *_: x.new_empty(x.shape))
 
 
-def without_cache(module: Any) -> None:
-    """Presk derives its own."""
-    for part in module.modules():
-        if hasattr(getattr(part, "config", None), "use_cache"):
-            part.config.use_cache = False
-
-
 @contextmanager
 def exportable(module: Any) -> Iterator[None]:
-    """Experts are chosen by indexing, and Mamba's loop over the text is one operator."""
-    if hasattr(module, "set_experts_implementation"):
-        module.set_experts_implementation("batched_mm")
+    """There is no cache, experts are chosen by indexing, and Mamba's loop is one operator."""
     with ExitStack() as stack:
+        for part in module.modules():
+            config = part.config if hasattr(part, "set_experts_implementation") else None
+            for name, value in _SETTINGS.items():
+                if hasattr(config, name):
+                    stack.enter_context(mock.patch.object(config, name, value))
         for name in {type(part).__module__ for part in module.modules()}:
             if hasattr(sys.modules.get(name), _LOOP):
                 stack.enter_context(mock.patch.object(sys.modules[name], _LOOP, _selective_scan))
