@@ -113,6 +113,10 @@ OTHERS = {
         [(4, 3)],
     ),
     "negation": (lambda x: ~x.relu().bool(), [(9,)]),
+    "one_pixel": (
+        lambda x: functional.interpolate(x, 1, mode="bilinear", align_corners=True),
+        [_IMAGE],
+    ),
     "fold": (lambda x: functional.fold(x, (4, 5), (2, 3), 1, (1, 0), (2, 1)), [(2, 12, 9)]),
     "cholesky": (lambda x: torch.linalg.cholesky(x + 9 * torch.eye(3)), [(2, 3, 3)]),
     "status": (lambda x: torch.linalg.cholesky_ex(x / 9 - torch.eye(3).flip(0) + 1)[1], [(3, 3)]),

@@ -139,7 +139,7 @@ def _blended(
         _, length = (constant(n, "the length that it resizes") for n in (old, new))
         step = ratio.value or 0
         own = Filter(own.slope, 1 / max(step, 1), excludes=True) if smooths else own
-        return own.read(x, d, (np.arange(length) + shift) * step - shift)
+        return own.read(x, d, (np.arange(length, dtype=float) + shift) * step - shift)
     taps = _neighbours(sub(mul(add(positions(new), shift), ratio), shift), mode)
     terms = (mul(lookup.index_select(x, d, at), shapes.along(w, d, x.rank)) for at, w in taps)  # type: ignore[arg-type]
     return reduce(add, terms)
