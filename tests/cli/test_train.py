@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 import presk
-from presk.backends.exact import Reference
+from presk.running.train.trainer import Trainer
 from tests.support.models import (
     DROPPING,
     LINE,
@@ -152,7 +152,7 @@ def test_a_long_run_on_the_reference_is_announced_before_it_starts(cli, tmp_path
         raise KeyboardInterrupt
 
     write_program(tmp_path, LINE_RUN)
-    monkeypatch.setattr(Reference, "__call__", interrupted)
+    monkeypatch.setattr(Trainer, "__next__", interrupted)
     assert "--backend native" in cli("train", "model.psk", "--epochs", 10**6).stderr
     assert "--backend native" not in cli("train", "model.psk").stderr
 

@@ -203,7 +203,7 @@ def test_a_comment_or_other_weights_do_not_make_an_envelope_stale(cli, weights):
         ([*SOLVE, "--budget", 1, "--budget-abs", 1], "not both"),
         ([*SOLVE, "--margin", 0.5], "at least 1"),
         ([*SOLVE, "--min-gain", 1], "below 1"),
-        ([*SOLVE, "--menu", "int8"], "needs f64"),
+        ([*SOLVE, "--menu", "int8"], "needs one of f64"),
         ([*SOLVE, "--menu", "f15"], "f15"),
         ([*SOLVE, "--menu", "f32,int8", "--quant"], "no integers"),
         ([*SOLVE, "--narrow", "heldout", "--heldout", 25], "31 are needed"),

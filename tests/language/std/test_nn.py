@@ -152,6 +152,8 @@ MODULES = [
 PAIR = f"x : {ROWS}, y : {ROWS}"
 LABELLED = f"x : {ROWS}, t : idx[4][batch: 2]"
 FUNCTIONS = [
+    (f"x : {ROWS}", "layer_norm(x)", lambda x: F.layer_norm(x, (4,))),
+    (f"x : {ROWS}", "first(twice(x)) * second(twice(x))", lambda x: x * x),
     (f"x : {ROWS}", "rms_norm(x)", lambda x: F.rms_norm(x, (4,), eps=1e-5)),
     (f"x : {IMAGE}", "max_pool{2}(x)", lambda x: F.max_pool2d(x, 2)),
     (f"x : {IMAGE}", "max_pool{3, 2, 1}(x)", lambda x: F.max_pool2d(x, 3, 2, 1)),

@@ -60,9 +60,12 @@ def test_nor_does_it_in_bf16(options):
 
 @pytest.mark.parametrize("format", REALS)
 def test_fusion_shows_only_in_the_narrow_types(format, monkeypatch):
-    fused = plain(format.value)
+    # With larger weights a norm's squares pass 448, and either gradient is all NaN in f8e4m3.
+    small = {path: x / 2 for path, x in PARAMS.items()}
+    fused = gradient(format.value, params=small)
     monkeypatch.setattr(sites, "roots", lambda core, fn: {})
-    assert (gradient(format.value) == fused) == (format in (Format.F32, Format.F64))
+    unfused = gradient(format.value, params=small)
+    assert (unfused == fused) == (format in (Format.F32, Format.F64))
 
 
 @pytest.mark.parametrize("backend", ["kernel", "native"])

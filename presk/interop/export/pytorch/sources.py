@@ -52,7 +52,7 @@ def pskd_source() -> str:
     formats = [BY_CODE[code] for code in range(len(BY_CODE))]
     return template(
         "pskd.py",
-        reals=", ".join(f"torch.{format.library_name}" for format in formats),
+        reals="\n".join(f"    torch.{format.library_name}," for format in formats),
         names=", ".join(f'"{format.name}"' for format in formats),
     )
 
