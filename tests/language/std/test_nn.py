@@ -153,7 +153,6 @@ PAIR = f"x : {ROWS}, y : {ROWS}"
 LABELLED = f"x : {ROWS}, t : idx[4][batch: 2]"
 FUNCTIONS = [
     (f"x : {ROWS}", "layer_norm(x)", lambda x: F.layer_norm(x, (4,))),
-    (f"x : {ROWS}", "first(twice(x)) * second(twice(x))", lambda x: x * x),
     (f"x : {ROWS}", "rms_norm(x)", lambda x: F.rms_norm(x, (4,), eps=1e-5)),
     (f"x : {IMAGE}", "max_pool{2}(x)", lambda x: F.max_pool2d(x, 2)),
     (f"x : {IMAGE}", "max_pool{3, 2, 1}(x)", lambda x: F.max_pool2d(x, 3, 2, 1)),
@@ -231,9 +230,18 @@ def test_a_function_is_pytorchs(row):
     compare(function_text(*row[:2]), "f", row[2])
 
 
+TWICE = function_text(f"x : {ROWS}", "twice(x)")
+
+
+def test_twice_gives_its_argument_twice():
+    x = torch.arange(8.0).reshape(2, 4)
+    both = presk.loads(TWICE).compile("f", backend="kernel")(x.numpy())
+    assert [y.tolist() for y in both] == [x.tolist()] * 2
+
+
 def test_the_rows_reach_the_whole_library():
     texts = [module_text(*row[:3]) for row in MODULES]
-    texts += [function_text(*row[:2]) for row in FUNCTIONS]
+    texts += [TWICE, *(function_text(*row[:2]) for row in FUNCTIONS)]
     used = {x for text in texts for x in checked(text).program.files[0].syntax.declarations}
     assert [x.name.text for x in library_syntax("std/nn.psk").declarations if x not in used] == []
 
