@@ -329,8 +329,8 @@ ROWS = [
     Row("argsort", "argsort(axis len, long)", lambda long: long.argsort(), False),
     Row(
         "top_k",
-        "routed(top_k(axis col, best: 2, x * 2))",
-        lambda x: -np.sort(-2 * x)[:, :2] * (-x).argsort()[:, :2],
+        "routed(top_k(axis col, best: 2, x / 2))",
+        lambda x: -np.sort(-x / 2)[:, :2] * (-x).argsort()[:, :2],
     ),
     Row(
         "index_arithmetic",

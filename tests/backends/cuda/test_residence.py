@@ -112,7 +112,7 @@ def test_the_device_leaves_out_an_update_that_is_not_finite(gpu, last, words):
         with pytest.raises(presk.PreskError, match=f"step 4: .*{words}"):
             list(run)
         state = run.state
-        states.append([x.tobytes() for x in (*state.weights, *state.m, *state.v)])
+        states.append([x.tobytes() for x in (*state.weights, *state.kept.values())])
     assert states[0] == states[1]
 
 

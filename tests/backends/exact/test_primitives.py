@@ -49,7 +49,9 @@ def test_every_primitive_has_a_row():
     cores = {"values": differentiated("values")[0], "slopes": differentiated("slopes")[0]}
     functions = [fn for name, core in cores.items() for fn in core.reachable([name])]
     functions += differentiated("slopes", unroll_stack=True)[0].reachable(["slopes"])
-    assert defined - {type(let.op) for fn in functions for let in fn.body} == set()
+    # These three are removed before a program runs.
+    modal = {ops.ByMode, ops.Latest, ops.Update}
+    assert defined - {type(let.op) for fn in functions for let in fn.body} == modal
 
 
 @pytest.mark.parametrize("index", range(len(ROWS)), ids=[row.name for row in ROWS])

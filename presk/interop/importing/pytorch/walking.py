@@ -118,7 +118,10 @@ class Walk:
         )
         self.refusals.add(str(name), *place_of(node), refusal)
 
-        def stand_in(value: torch.Tensor) -> Tensor:
+        def stand_in(value: torch.Tensor) -> Tensor | complexes.Complex:
+            if value.is_complex():
+                part = stored.stand_in(self.shape(value), dtype_of(value.dtype.to_real()))
+                return complexes.Complex(part, part)
             return stored.stand_in(self.shape(value), dtype_of(value.dtype))
 
         if not isinstance(value := node.meta.get("val"), torch.SymInt | torch.SymFloat):
