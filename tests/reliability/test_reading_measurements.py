@@ -105,7 +105,7 @@ def test_the_version_is_one_unless_stated_and_a_later_one_is_refused(name):
     for version in ({}, {"version": 1}):
         Path(name).write_text(json.dumps(members | version))
         assert READERS[name](name) == expected
-    newest = 2 if name == "r.json" else 1
+    newest = 3 if name == "r.json" else 1
     later = newest + 1, f"version {newest + 1}, .* up to version {newest}"
     for version, words in (later, (True, "no whole"), (0, "from 1")):
         # A later format may have none of today's members.

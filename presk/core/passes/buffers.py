@@ -267,7 +267,8 @@ class _Body:
         self._take(let, cells, value, *updated)
 
     def _take(self, let: Let, cells: Sequence[_Cell], value: Value, *updated: Value) -> None:
-        self.stands_for[let.var] = value.var
+        # The value keeps its site, which a realization may name.
+        self.b.body = [replace(x, var=let.var) if x.var == value.var else x for x in self.b.body]
         for cell, buffer in zip(cells, updated, strict=True):
             cell.write(buffer)
 

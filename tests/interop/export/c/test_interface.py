@@ -79,7 +79,7 @@ def export(cli):
         ("p.psk --target c --entry score --placed", 2, "with --straight-line"),
         ("p.psk --target c --entry score --plan @q.json --realize f32", 2, "own realization"),
         ("p.psk --target c --mode scop --entry score --threads 2", 2, "--threads does not go"),
-        ("p.psk --target c --mode scop --entry kept --realize @q.json", 2, "integers"),
+        ("p.psk --target c --mode scop --entry kept --realize @q.json", 2, "with scales"),
         ("p.psk --target pytorch --realize f32", 2, "--realize does not go"),
         ("p.psk --target pytorch --mode scop", 2, "--mode scop does not go"),
     ],
