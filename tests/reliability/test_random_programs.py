@@ -201,6 +201,7 @@ def test_a_wrong_stride_in_every_machine_backend_is_caught(monkeypatch):
 
 
 def test_a_wrong_stride_in_generated_code_is_caught(monkeypatch):
+    from presk.backends.cpu import native
     from presk.backends.printer.printer import Printer
 
     position = Printer.position
@@ -211,6 +212,8 @@ def test_a_wrong_stride_in_generated_code_is_caught(monkeypatch):
         return re.sub(r" \* s\d+_\d+", "", found) if operand else found
 
     monkeypatch.setattr(Printer, "position", dense)
+    # Later tests must not find the wrong text in its cache.
+    monkeypatch.setattr(native, "text_of", native.text_of.__wrapped__)
     assert_caught(Trial.check_native, "have other bits")
 
 
