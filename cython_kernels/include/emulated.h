@@ -10,8 +10,8 @@
 
 /* A task's rows and columns, and the terms that it packs at a time, which every L divides. */
 enum { TASK_ROWS = 512, TASK_COLUMNS = 192, PACKED_TERMS = 256, STRIP_ROWS = 2, LONGEST_BLOCK = 32 };
-/* What stands for the exponent of a zero, and of an infinity or a NaN. Their sum is still large. */
-enum { OF_ZERO = -1024, OF_SPECIAL = 4096 };
+/* What stands for the exponent of a zero, of an infinity and of a NaN. A sum of two tells which it has. */
+enum { OF_ZERO = -1024, OF_SPECIAL = 4096, OF_NAN = 8 * OF_SPECIAL };
 /* From LOW to HIGH, no product overflows, none that is not cut to zero underflows, and a sum is normal. */
 enum { LOW = -100, HIGH = 119 };
 
@@ -47,7 +47,8 @@ PRESK_INLINE vector_f32 two_to(integers exponent) { return (vector_f32)((natural
 
 PRESK_INLINE integers exponents_of(vector_f32 x, int least) {
     integers size = (integers)x & 0x7FFFFFFF, exponent = greater((size >> 23) - 127, everywhere(least));
-    return where(size == 0, everywhere(OF_ZERO), where(size >= 0x7F800000, everywhere(OF_SPECIAL), exponent));
+    integers special = where(size > 0x7F800000, everywhere(OF_NAN), everywhere(OF_SPECIAL));
+    return where(size == 0, everywhere(OF_ZERO), where(size >= 0x7F800000, special, exponent));
 }
 
 static void list_exponents(int32_t *to, const float *x, int64_t count, int least) {
@@ -66,7 +67,7 @@ static __attribute__((noinline)) void mend(const presk_unit *unit, const float *
     for (int lane = 0; lane < W; lane++) {
         const float old = c[lane];
         if (unsure[lane] >= 0) c[lane] = sums[lane];
-        else if (old == old && (old - old == 0 || products[lane] > OF_SPECIAL / 2))
+        else if (old - old == 0 || products[lane] > OF_SPECIAL / 2)
             c[lane] = presk_unit_block(*unit, a, 1, b + lane, NR, old);
     }
 }
@@ -106,10 +107,12 @@ PRESK_INLINE void add_block(int rows, int vectors, const presk_unit *unit, packe
         const integers unsure = (integers)(((units[i][j] ^ sum) & (old ^ sum)) | size) | (HIGH - top[i][j]) |
                                 ((top[i][j] - LOW) & (OF_ZERO / 2 - top[i][j]));
         if (__builtin_expect(any_negative(unsure) != 0, 0)) {
-            const integers flags = unsure, largest = products[i][j];
-            const vector_f32 sums = next;
-            mend(unit, x.a + i * PACKED_TERMS, x.b + j * W, own, (const int32_t *)&flags, (const int32_t *)&largest,
-                 (const float *)&sums);
+            /* After an overflow a whole model is NaN, which must not take the slow way. */
+            const integers is_nan = top[i][j] > OF_NAN / 2, flags = unsure & ~is_nan, largest = products[i][j];
+            const vector_f32 sums = (vector_f32)where(is_nan, everywhere(0x7FC00000), (integers)next);
+            if (!any_negative(flags)) *(vector_f32 *)own = sums;
+            else mend(unit, x.a + i * PACKED_TERMS, x.b + j * W, own, (const int32_t *)&flags,
+                      (const int32_t *)&largest, (const float *)&sums);
         } else *(vector_f32 *)own = next;
     }
 }
