@@ -175,7 +175,7 @@ def cost_of_importing(work: Published) -> tuple[float, float, float]:
 def main(
     tables: tuple[str, ...], only: tuple[str, ...], batch: tuple[int, ...], turns: int
 ) -> None:
-    """Print the named tables of docs/importing.md, or all of them."""
+    """Print the named tables of docs/performance.md, or all of them."""
     rows = [(name, n) for name in only or [x for x in MODELS if x != LLAMA] for n in batch]
     if "inference" in tables or not tables:
         table("Inference", ["ONNX Runtime"], [Published(*own) for own in rows], turns)
