@@ -174,9 +174,13 @@ def test_a_small_grid_walks_all_the_work(gpu, monkeypatch):
 
 def test_a_replayed_graph_sees_new_arguments_and_scalars(gpu):
     f = presk.loads("fn f{N : dim}(x : ℝ[N], k : f64) = x * real(k)").compile("f", device="cuda")
+    addresses = []
     for length, k in [(3, 1.0), (3, 2.0), (3, 3.0), (900, 4.0), (3, 5.0), (3, 6.0)]:
         assert np.array_equal(f(np.arange(length) + k, k), (np.arange(length) + k) * k)
-    assert gpu is None or gpu.calls.count("cuGraphLaunch") == 3
+        addresses.append(gpu and set(gpu.allocations))
+    # The first graph serves the fifth call too if the larger block came at the old one's address.
+    stayed = addresses[3] <= addresses[2] if gpu else None
+    assert gpu is None or gpu.calls.count("cuGraphLaunch") == 3 + stayed
 
 
 @pytest.mark.parametrize("realize", ["f32", "mixed"])
