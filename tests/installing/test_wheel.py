@@ -42,4 +42,5 @@ def test_the_wheel_is_whole_portable_and_works(tmp_path):
     found = visit(python, "doctor demo api view export")
     assert Path(found["doctor"]["folder"]) == libraries / "presk"
     assert found["doctor"]["cache"]["temporary"]
-    assert set(found["doctor"]["extras"]) == {"cuda", "lab", "models", "mpi", "ziglang"}
+    extras = {"cuda", "lab", "models", "mpi", "onnx", "tensorboard", "torch", "ziglang"}
+    assert set(found["doctor"]["extras"]) == extras
