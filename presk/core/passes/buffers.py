@@ -268,7 +268,9 @@ class _Body:
 
     def _take(self, let: Let, cells: Sequence[_Cell], value: Value, *updated: Value) -> None:
         # The value keeps its site, which a realization may name.
-        self.b.body = [replace(x, var=let.var) if x.var == value.var else x for x in self.b.body]
+        body = self.b.body
+        at = next(k for k in reversed(range(len(body))) if body[k].var == value.var)
+        body[at] = replace(body[at], var=let.var)
         for cell, buffer in zip(cells, updated, strict=True):
             cell.write(buffer)
 
