@@ -1,0 +1,1 @@
+"""What a model loses against a reference: perplexity, KL divergence and changed tokens."""
