@@ -77,15 +77,19 @@ def arm_of(contestant: str, work: Workload | Decoding | Research | Published) ->
     raise ValueError(f"{contestant} does not run {work}")
 
 
-def turn(run: Callable[[], object], seconds: float = TURN_SECONDS) -> float:
+def turn(
+    run: Callable[[], object],
+    seconds: float = TURN_SECONDS,
+    clock: Callable[[], float] = time.perf_counter,
+) -> float:
     """The median time of a call, over at least one call."""
     times: list[float] = []
     gc.disable()
     end = time.perf_counter() + seconds
     while not times or time.perf_counter() < end:
-        start = time.perf_counter()
+        start = clock()
         run()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     gc.enable()
     return statistics.median_high(times)
 
