@@ -39,9 +39,18 @@ def pretrained(model: StrPath, *, revision: str | None = None, check: bool = Tru
     """A model of transformers or timm, from its name on the Hugging Face Hub or from its folder.
 
     `revision` is a branch, a tag or a commit on the Hub. With `check`, a model that has to be
-    imported is compared with its original.
+    imported is compared with its original. A folder may also be `presk pull`'s or `compress`'s.
     """
-    check, published = switch(check, "`check`"), _opened(model, revision)
+    from presk.api.model_folders import is_model_folder, read_folder
+    from presk.interop.published.hub import CONFIG, TOKENIZER
+
+    check, folder = switch(check, "`check`"), Path(path_of(model, "`model`"))
+    if revision is None and is_model_folder(folder) and not (folder / CONFIG).exists():
+        path = folder / TOKENIZER
+        return Pretrained(
+            *read_folder(folder), read_tokenizer_json(path) if path.exists() else None
+        )
+    published = _opened(model, revision)
     tokenizer = read_tokenizer_json(published.tokenizer) if published.tokenizer else None
     params = dict(writer(published.tree)(published.read(warn)))
     return Pretrained(_program(published, params if check else None), params, tokenizer)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from presk.data.compressed import Compressed
 from presk.data.reals import convert
 from presk.lowering.graph.elements import Array
 from presk.lowering.realize.parameters import Storage
@@ -131,7 +132,7 @@ def stored(value: Any, how: Storage, path: str, packing: Packing | None = None) 
         value = value.fetch()
     if isinstance(value, bytes):
         return np.frombuffer(value, np.int64).copy()
-    if not isinstance(value, np.ndarray | np.generic) or isinstance(value, AtRest):
+    if not isinstance(value, np.ndarray | np.generic | Compressed) or isinstance(value, AtRest):
         return value
     if isinstance(value, Rounded) and value.format is how and not packing:
         return value

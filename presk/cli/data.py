@@ -185,7 +185,8 @@ def info(file: str, samples: int) -> None:
         click.echo(f"sample  {header.data_bytes} bytes of weights")
         for column in header.named_layout.columns:
             shape = list(column.type.extents)
-            click.echo(f"  {printable(column.path)} {shape} {column.encoding}")
+            held = f"compressed, {column.compressed} bytes" if column.compressed else None
+            click.echo(f"  {printable(column.path)} {shape} {held or column.encoding}")
     elif summary.sample_bytes is None:
         click.echo(f"sample  {header.data_bytes} bytes of weights; the layout needs the program")
     else:

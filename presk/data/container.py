@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import BinaryIO
 
@@ -23,6 +23,8 @@ from presk.types.formats import BY_CODE, Format
 MAGIC = b"PSKD"
 MAX_TYPE_BYTES = 1 << 20
 MAX_LEAVES = 1 << 20
+# The encoding code of a compressed leaf, which starts at a multiple of `ALIGNMENT` in the file.
+COMPRESSED, ALIGNMENT = 64, 64
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Column:
     type: TensorType
     encoding: Format
     offset: int
+    # Its bytes, if it is compressed. It then denotes `f32` values.
+    compressed: int = 0
 
     @property
     def bound(self) -> int | None:
@@ -54,7 +58,7 @@ class Column:
 
     @property
     def end(self) -> int:
-        return self.offset + self.elements * self.width
+        return self.offset + (self.compressed or self.elements * self.width)
 
     def __str__(self) -> str:
         return f"leaf {self.path} (`{self.type}`)" if self.path else f"`{self.type}`"
@@ -67,17 +71,26 @@ class Layout:
     columns: tuple[Column, ...]
 
     @staticmethod
-    def of(ty: Type, encodings: Sequence[Format] | None = None) -> Layout:
+    def of(
+        ty: Type, encodings: Sequence[Format] | None = None, compressed: Mapping[str, int] = {}
+    ) -> Layout:
         """The layout of a type whose leaves are tensors of constant lengths."""
-        return Layout.of_leaves({leaf.path: leaf.type for leaf in leaves(ty)}, encodings)
+        return Layout.of_leaves(
+            {leaf.path: leaf.type for leaf in leaves(ty)}, encodings, compressed
+        )
 
     @staticmethod
-    def of_leaves(types: Mapping[str, Type], encodings: Sequence[Format] | None) -> Layout:
+    def of_leaves(
+        types: Mapping[str, Type], encodings: Sequence[Format] | None, compressed: Mapping[str, int]
+    ) -> Layout:
         columns: list[Column] = []
         for position, (path, ty) in enumerate(types.items()):
             assert isinstance(ty, TensorType), f"`{ty}` cannot be stored"
             encoding = Format.F64 if encodings is None else encodings[position]
-            columns.append(Column(path, ty, encoding, columns[-1].end if columns else 0))
+            offset = columns[-1].end if columns else 0
+            if size := compressed.get(path, 0):
+                offset, encoding = offset + -offset % ALIGNMENT, Format.F32
+            columns.append(Column(path, ty, encoding, offset, size))
         return Layout(tuple(columns))
 
     @property
@@ -111,6 +124,8 @@ class Header:
     shapes: Shapes | None
     start: int
     data_bytes: int
+    # The bytes of each compressed leaf.
+    compressed: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def version(self) -> int:
@@ -124,7 +139,7 @@ class Header:
             path: TensorType(Element.REAL, Shape(tuple(Axis(Dim(n)) for n in shape)), None)
             for path, shape in self.shapes.items()
         }
-        return Layout.of_leaves(types, self.encodings)
+        return Layout.of_leaves(types, self.encodings, self.compressed)
 
     @property
     def sample(self) -> Type:
@@ -199,18 +214,26 @@ def parse_header(file: BinaryIO, name: str) -> Header:
         raise PreskError(Code.E9002, f"the type in {name} is not UTF-8") from None
     count = number(8, "sample count")
     encodings = shapes = None
+    compressed: dict[str, int] = {}
     if version >= 2:
-        codes = number(4, "leaf count")
-        if MAX_LEAVES < codes <= size:
-            raise PreskError(Code.E9005, f"{name} has {codes} leaves; the limit is {MAX_LEAVES}")
-        encodings = _encodings(take(codes, "encodings"), name)
+        length = number(4, "leaf count")
+        if MAX_LEAVES < length <= size:
+            raise PreskError(Code.E9005, f"{name} has {length} leaves; the limit is {MAX_LEAVES}")
+        codes = take(length, "encodings")
+        encodings = _encodings(codes, name, may_compress=version == 3)
     if version == 3:
         if (length := number(4, "header")) <= size:
             check_table_length(length, name)
         shapes = parse_table(take(length, "table of leaves"), name)
+        paths = (path for path, code in zip(shapes, codes, strict=False) if code == COMPRESSED)
+        compressed = {path: number(8, "header") for path in paths}
+        if not all(compressed.values()):
+            raise PreskError(Code.E9002, f"{name} has a compressed leaf of no bytes")
+        take(-file.tell() % ALIGNMENT if compressed else 0, "header")
 
     ty = parse_sample_type(text, f"the type in {name}")
-    header = Header(name, text, ty, count, encodings, shapes, file.tell(), size - file.tell())
+    start = file.tell()
+    header = Header(name, text, ty, count, encodings, shapes, start, size - start, compressed)
     if shapes is not None:
         _check_named(header)
     elif not isinstance(ty, ParameterType):
@@ -251,7 +274,9 @@ def _check_type_length(length: int, what: str) -> None:
         )
 
 
-def _encodings(codes: bytes, name: str) -> tuple[Format, ...]:
+def _encodings(codes: bytes, name: str, *, may_compress: bool) -> tuple[Format, ...]:
+    if may_compress:
+        codes = codes.replace(bytes([COMPRESSED]), bytes([Format.F32.code]))
     if unknown := set(codes) - BY_CODE.keys():
         raise PreskError(Code.E9002, f"{name} has the unknown encoding code {max(unknown)}")
     return tuple(BY_CODE[code] for code in codes)
@@ -273,7 +298,7 @@ def header_bytes(type_text: str, count: int, layout: Layout, shapes: Shapes | No
     except UnicodeEncodeError:
         raise PreskError(Code.E9001, "the type is not valid Unicode") from None
     _check_type_length(len(text), "the type")
-    codes = bytes(column.encoding.code for column in layout.columns)
+    codes = bytes(COMPRESSED if x.compressed else x.encoding.code for x in layout.columns)
     version = 3 if shapes is not None else 2 if any(codes) else 1
     fields = [MAGIC, version.to_bytes(2, "little"), len(text).to_bytes(4, "little"), text]
     fields.append(count.to_bytes(8, "little"))
@@ -281,4 +306,7 @@ def header_bytes(type_text: str, count: int, layout: Layout, shapes: Shapes | No
         fields += [len(codes).to_bytes(4, "little"), codes]
     if shapes is not None:
         fields += [len(table := table_bytes(shapes)).to_bytes(4, "little"), table]
+    if sizes := [x.compressed.to_bytes(8, "little") for x in layout.columns if x.compressed]:
+        fields += sizes
+        fields.append(bytes(-sum(map(len, fields)) % ALIGNMENT))
     return b"".join(fields)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import mmap
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from io import BufferedReader
-from typing import Any
+from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from presk.data.compressed import Compressed
 from presk.data.container import (
     Column,
     Header,
@@ -29,6 +33,8 @@ from presk.types.formats import Format
 _SAME_SIZES = "use the constants and dimensions that it was saved with"
 _RENAMING = "`presk data import --map` renames leaves, and leaves out those that a module lacks"
 
+_maps: WeakValueDictionary[tuple[int, int, int], mmap.mmap] = WeakValueDictionary()
+
 
 def bare_name(tree: TreeType) -> str:
     """The module's name without the prefix of its import."""
@@ -48,7 +54,7 @@ def read_weights(
 def read_leaves(
     path: StrPath, tree: TreeType, dims: Mapping[str, int] | None = None, note: Note | None = None
 ) -> Iterator[NDArray[Any]]:
-    """As `read_weights`, one leaf at a time."""
+    """As `read_weights`, one leaf at a time. A compressed one stays in the mapped file."""
     with reading(path) as file:
         header = parse_header(file, str(path))
         columns = _columns(header, tree, dims or {})
@@ -57,10 +63,23 @@ def read_leaves(
             if saved != module:
                 note(f"{path} was saved from module `{saved}`, and is read as `{module}`")
         for column in columns:
-            yield read_column(file, header, column)
+            read = _mapped if column.compressed else read_column
+            yield cast(NDArray[Any], read(file, header, column))
+
+
+def _mapped(file: BufferedReader, header: Header, column: Column) -> Compressed:
+    """Leaves share one map of the file, since each map holds a descriptor."""
+    status = os.fstat(file.fileno())
+    key = status.st_dev, status.st_ino, status.st_size
+    if (whole := _maps.get(key)) is None:
+        whole = _maps[key] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    stored = np.frombuffer(whole, np.uint8)[header.start :][column.offset : column.end]
+    return Compressed.read(stored, column.type.extents, f"`{column.path}` in {header.name}")
 
 
 def read_column(file: BufferedReader, header: Header, column: Column) -> NDArray[Any]:
+    if column.compressed:
+        return np.asarray(_mapped(file, header, column))
     file.seek(header.start + column.offset)
     return read_array(file, header.name, column.type.extents, stored_dtype(column))
 
@@ -105,7 +124,21 @@ def write_weights(
     path: StrPath, tree: TreeType, value: Any, encodings: Sequence[Format] | None = None
 ) -> None:
     """Write a tree's value exactly: in binary64, unless `encodings` has one for each leaf."""
-    write_leaves(path, tree, ([leaf] for leaf in flatten(tree, value)), encodings)
+    held = dict(zip(shapes_of(tree), flatten(tree, value), strict=True))
+    compressed = {name: x.nbytes for name, x in held.items() if isinstance(x, Compressed)}
+    write_leaves(path, tree, ([leaf] for leaf in held.values()), encodings, compressed=compressed)
+
+
+def weights_bytes(
+    tree: TreeType, encodings: Sequence[Format], compressed: Mapping[str, int]
+) -> int:
+    """The size of the file. `compressed` has the bytes of those leaves."""
+    layout = Layout.of(tree, encodings, compressed)
+    return len(_header(tree, layout)) + layout.size
+
+
+def _header(tree: TreeType, layout: Layout) -> bytes:
+    return header_bytes(f"params {bare_name(tree)}", 1, layout, shapes_of(tree))
 
 
 def write_leaves(
@@ -114,13 +147,20 @@ def write_leaves(
     leaves: Iterable[Iterable[NDArray[Any]]],
     encodings: Sequence[Format] | None = None,
     progress: Progress = ignore,
+    compressed: Mapping[str, int] = {},
 ) -> None:
     """As `write_weights`, with each leaf given whole or as the slices of its first axis."""
-    layout = Layout.of(tree, encodings)
+    layout, end = Layout.of(tree, encodings, compressed), 0
     with atomic_write(path) as file:
-        file.write(header_bytes(f"params {bare_name(tree)}", 1, layout, shapes_of(tree)))
+        file.write(_header(tree, layout))
         for column, parts in zip(layout.columns, leaves, strict=True):
-            shape, elements = column.type.extents, 0
+            file.write(bytes(column.offset - end))
+            shape, elements, end = column.type.extents, 0, column.end
+            if column.compressed:
+                (leaf,) = parts
+                assert isinstance(leaf, Compressed) and leaf.shape == shape
+                file.write(leaf.stored.data)
+                continue
             for part in map(np.asarray, parts):
                 progress((column.offset + elements * column.width) / max(1, layout.size))
                 elements += part.size

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from presk.backends.arguments import Resident
+from presk.data.compressed import Compressed
 from presk.data.reals import FORMATS, from_torch, widen
 from presk.data.room import UNCHECKED_BYTES, require_bytes
 from presk.diag import Code, PreskError
@@ -32,6 +33,8 @@ def real_array(value: Any, what: str, bits: int | None = None) -> Array:
         array = value
     elif isinstance(value, Resident) and value.is_lent and value.how:
         return cast(Array, value)  # It has a shape and a type, and only executables read more.
+    elif isinstance(value, Compressed):
+        return cast(Array, value)
     else:
         array = as_numpy(value, what)
     dtype = array.dtype

@@ -1,0 +1,42 @@
+"""Compressed weights drawn at random, and what they denote by the formula alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import cycle
+
+import numpy as np
+import scipy.linalg
+
+from presk.data.compressed import Axes, Compressed, Matrix, Scheme
+
+
+def random_matrix(rng: np.random.Generator, scheme: Scheme, columns: int, depth: int) -> Matrix:
+    size = 1 / np.sqrt(depth) / scheme.levels.astype(float).std()
+    scales = rng.uniform(0.5, 1.5, (columns, scheme.groups(depth))) * size
+    scales *= rng.choice([-1, 1], scales.shape)
+    gains = rng.uniform(0.5, 1.5, depth).astype(np.float16) if scheme.gains else None
+    integers = rng.choice(scheme.levels, (columns, depth))
+    return Matrix(scheme, integers, scales.astype(np.float16), gains)
+
+
+def random_leaf(
+    shape: Sequence[int], axes: Axes, schemes: Sequence[Scheme], seed: int = 0
+) -> Compressed:
+    """The matrices take the schemes in turn."""
+    rng, (count, columns, depth) = np.random.default_rng(seed), axes.sizes(shape)
+    chosen = zip(range(count), cycle(schemes), strict=False)
+    return Compressed.of(shape, axes, (random_matrix(rng, x, columns, depth) for _, x in chosen))
+
+
+def turn(scheme: Scheme, depth: int) -> np.ndarray:
+    block = scipy.linalg.hadamard(scheme.rotation) / np.sqrt(scheme.rotation)
+    return np.kron(np.eye(depth // scheme.rotation), block)
+
+
+def denoted(matrix: Matrix) -> np.ndarray:
+    """In binary64."""
+    depth = matrix.integers.shape[1]
+    scales = matrix.scales.astype(float)[:, np.arange(depth) // matrix.scheme.group]
+    gains = 1 if matrix.gains is None else matrix.gains.astype(float)
+    return (matrix.integers * scales) @ turn(matrix.scheme, depth) * gains
