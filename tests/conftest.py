@@ -44,11 +44,3 @@ def cli(tmp_path, monkeypatch):
         return CliRunner().invoke(main, words, input, catch_exceptions=False, prog_name="presk")
 
     return run
-
-
-@pytest.fixture(scope="session", autouse=True)
-def quick_builds():
-    from tests.support.warm_cython import warm_cython
-
-    with warm_cython():
-        yield

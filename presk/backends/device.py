@@ -45,7 +45,7 @@ Progress = Callable[[float], None]
 
 RESIDENT = object()
 F64_BYTES = 8
-# Kernels in one module. Starting the compilers takes as long as building ten.
+# Kernels in one module, between two reports of progress.
 BATCH = 64
 
 
@@ -356,13 +356,13 @@ class NativeDevice(MachineDevice):
         self, programs: Iterable[HostProgram], progress: Progress | None = None
     ) -> tuple[int, int]:
         from presk.backends.cpu import cache
-        from presk.backends.cpu.native import kernels_of, text_of
+        from presk.backends.cpu.native import kernels_of, text_of, usable_cores
 
         texts = dict.fromkeys(text_of(x) for program in programs for x in kernels_of(program))
         tools = self.toolchain
         missing = cache.missing(tools, list(texts))
         for first in range(0, len(missing), BATCH):
-            cache.addresses(tools, missing[first : first + BATCH])
+            cache.addresses(tools, missing[first : first + BATCH], self.threads or usable_cores())
             if progress:
                 progress(min(1.0, (first + BATCH) / len(missing)))
         return len(texts), len(missing)

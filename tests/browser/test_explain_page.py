@@ -67,7 +67,7 @@ def test_a_click_on_a_line_shows_it_through_every_stage(page, address, found):
         "Type": "bf16. It has the realization's default type.",
         "Rounding group": "ends because",
         "Launches": "block",
-        "Kernels": "Cython",
+        "Kernels": "Native C",
     }.items():
         expect(page.locator(f'[data-part="{part}"]')).to_contain_text(text)
     assert page.locator('[data-part="Equation"] math').bounding_box()["height"] > 10

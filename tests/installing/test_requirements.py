@@ -29,9 +29,9 @@ def imported(*packages):
 
 def test_imports_and_requirements_agree():
     base = declared(PROJECT["dependencies"])
-    # Cython runs as a program, and `fn.torch()` is for those who already have PyTorch.
+    # `fn.torch()` is for those who already have PyTorch.
     optional = {"torch", "cuda-bindings"} | declared(PROJECT["optional-dependencies"]["onnx"])
-    assert imported("presk", "cython_kernels") - optional == base - {"cython"}
+    assert imported("presk", "cython_kernels") - optional == base
     assert "cuda-bindings" in declared(PROJECT["optional-dependencies"]["cuda"])
     assert imported("workbench") <= base | declared(PROJECT["optional-dependencies"]["lab"])
 

@@ -42,9 +42,9 @@ def builds(monkeypatch):
     """The modules that were built."""
     built, build = [], toolchain.Toolchain.build
 
-    def counted(tools, source):
-        built.append(source.name)
-        return build(tools, source)
+    def counted(tools, sources):
+        built.append(sources)
+        return build(tools, sources)
 
     monkeypatch.setattr(toolchain.Toolchain, "build", counted)
     return built

@@ -43,7 +43,7 @@ def make(folder, *targets):
     return run("make", "-s", "-C", folder, *settings, *targets, PRESK="absent").stdout
 
 
-def test_no_name_or_comment_reaches_cython(project):
+def test_no_name_or_comment_reaches_the_native_kernels(project):
     program = api.load(project.source)
     fn = program.compile("_loss_", DIMS)
     texts = "".join(map(text_of, kernels_of(fn.pipeline.host(DIMS))))

@@ -1,38 +1,39 @@
 """The build cache. Kernels are found by their text, and only the missing ones are built, together.
 
-`KEY.kernel` holds the name of a module, the SHA-256 of its file, and the kernel's place in it. An
-entry that is cut short or whose module does not match is a miss.
+`KEY.kernel` holds the SHA-256 of a module: a shared library whose `presk_KEY` is the kernel.
+An entry that is cut short or whose module does not match is a miss.
 """
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
-import importlib.machinery
-import importlib.util
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from presk.backends.cpu.eviction import trim
 from presk.backends.cpu.folders import build_folder, kernel_folder
 from presk.backends.cpu.toolchain import Toolchain
-from presk.backends.printer.cython import module_text
+from presk.backends.printer.dialect import NAME
 from presk.data.files import atomic_write
 from presk.diag import PreskError
 
-# The addresses of the kernels of each module that this process has loaded, by the module's digest.
-_loaded: dict[str, list[int]] = {}
+# The modules that this process has loaded, by their digests.
+_loaded: dict[str, ctypes.CDLL] = {}
+# Text that takes about as long to compile as a compiler takes to start and read the headers.
+LEAST_PART = 1500
 
 
-def addresses(tools: Toolchain, texts: Iterable[str]) -> dict[str, int]:
-    """The address of each kernel's function."""
+def addresses(tools: Toolchain, texts: Iterable[str], cores: int = 1) -> dict[str, int]:
+    """The address of each kernel's function. Up to `cores` compilers share the missing ones."""
     keys = {text: _key(tools, text) for text in texts}
     home = kernel_folder()
     found = {text: _look_up(home, key) for text, key in keys.items()}
-    if lacking := [text for text, address in found.items() if address is None]:
-        built = _build(tools, home, lacking, [keys[text] for text in lacking])
-        found |= zip(lacking, built, strict=True)
+    if lacking := {keys[text]: text for text, address in found.items() if address is None}:
+        module = _build(tools, home, lacking, cores)
+        found |= {text: _address(module, key) for key, text in lacking.items()}
     return {text: address for text, address in found.items() if address is not None}
 
 
@@ -52,42 +53,53 @@ def _digest(data: bytes) -> str:
 
 def _look_up(home: Path, key: str) -> int | None:
     try:
-        name, digest, place, _ = (home / f"{key}.kernel").read_text("ascii").split("\n")
-        return _load(home / f"{digest}.so", name, digest)[int(place)]
-    except (OSError, ValueError, IndexError, ImportError):
+        digest = (home / f"{key}.kernel").read_text("ascii").strip()
+        return _address(_load(home / f"{digest}.so", digest), key)
+    except (OSError, ValueError):
         return None
 
 
-def _load(path: Path, name: str, digest: str) -> list[int]:
+def _address(module: ctypes.CDLL, key: str) -> int | None:
+    return ctypes.c_void_p.in_dll(module, f"presk_{key}").value
+
+
+def _load(path: Path, digest: str) -> ctypes.CDLL:
     if digest not in _loaded:
         if _digest(path.read_bytes()) != digest:
             raise ValueError("the module is damaged")
-        loader = importlib.machinery.ExtensionFileLoader(name, str(path))
-        module = importlib.util.module_from_spec(
-            importlib.machinery.ModuleSpec(name, loader, origin=str(path))
-        )
-        loader.exec_module(module)
-        _loaded[digest] = module.ADDRESSES
+        _loaded[digest] = ctypes.CDLL(str(path))
         with suppress(OSError):
             os.utime(path)  # The time of its last use decides when it is evicted.
     return _loaded[digest]
 
 
-def _build(tools: Toolchain, home: Path, texts: Sequence[str], keys: Sequence[str]) -> list[int]:
-    name = f"presk_{_digest(''.join(keys).encode())[:24]}"
+def _parts(texts: Mapping[str, str], cores: int) -> list[str]:
+    """C files of about equal length."""
+    count = min(cores, len(texts), 1 + sum(map(len, texts.values())) // LEAST_PART)
+    parts = ['#include "kernel.h"\n'] * count
+    for number, key in enumerate(sorted(texts, key=lambda key: -len(texts[key]))):
+        exported = f'__attribute__((visibility("default"))) const presk_routine presk_{key}'
+        shortest = parts.index(min(parts, key=len))
+        parts[shortest] += f"\n{texts[key]}\n{exported} = {NAME};\n".replace(NAME, f"k{number}")
+    return parts
+
+
+def _build(tools: Toolchain, home: Path, texts: Mapping[str, str], cores: int) -> ctypes.CDLL:
+    """`texts` has the kernels by their keys."""
     try:
         with build_folder() as scratch:
-            source = scratch / f"{name}.pyx"
-            source.write_text(module_text(texts), "utf-8")
-            built = tools.build(source)
+            sources = {scratch / f"part{k}.c": x for k, x in enumerate(_parts(texts, cores))}
+            for source, text in sources.items():
+                source.write_text(text, "utf-8")
+            built = tools.build(list(sources))
             module = built.read_bytes()
             digest = _digest(module)
             try:
-                loaded = _load(_store(home, name, digest, module, keys), name, digest)
-            except (OSError, ImportError, PreskError):
+                loaded = _load(_store(home, digest, module, texts), digest)
+            except (OSError, PreskError):
                 # The cache's disk is full, or another process has just emptied the cache.
-                loaded = _load(built, name, digest)
-    except (OSError, ImportError) as error:
+                loaded = _load(built, digest)
+    except OSError as error:
         message = f"cannot build or load a module: {error}"
         advice = "set `TMPDIR` and `PRESK_CACHE` to folders that have room and may hold programs"
         raise PreskError(None, message, help=advice) from None
@@ -96,15 +108,15 @@ def _build(tools: Toolchain, home: Path, texts: Sequence[str], keys: Sequence[st
     return loaded
 
 
-def _store(home: Path, name: str, digest: str, module: bytes, keys: Sequence[str]) -> Path:
+def _store(home: Path, digest: str, module: bytes, keys: Iterable[str]) -> Path:
     """Every file is named by its contents and renamed into place, so processes need no lock."""
     with atomic_write(path := home / f"{digest}.so") as file:
         file.write(module)
-    for place, key in enumerate(keys):
+    for key in keys:
         # Not synchronised: an entry that a crash cuts short is only a miss.
         entry = home / f"{key}.{os.urandom(8).hex()}.part"
         try:
-            entry.write_text(f"{name}\n{digest}\n{place}\n", "ascii")
+            entry.write_text(f"{digest}\n", "ascii")
             entry.replace(home / f"{key}.kernel")
         finally:
             entry.unlink(missing_ok=True)

@@ -20,7 +20,7 @@ _OURS = re.compile(r"[0-9a-f]{64}\.(so|cubin|kernel|[0-9a-f]{16}\.part)|\.presk-
 
 @dataclass(frozen=True)
 class Usage:
-    """`bytes` and `limit` count the modules. A kernel's own entry is three short lines."""
+    """`bytes` and `limit` count the modules. A kernel's own entry is one short line."""
 
     folder: str
     temporary: bool

@@ -18,7 +18,7 @@ from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.loops import print_routine
 from presk.backends.cpu.program import HostProgram, Launch, Routine, Step, launches
 from presk.backends.memory import PAGE, aligned
-from presk.backends.printer.cython import Cython
+from presk.backends.printer.c import C
 from presk.data.room import allowed_cores, core_quota
 from presk.diag.forks import make_locks
 from presk.lowering.graph.elements import Array
@@ -45,7 +45,8 @@ def kernels_of(program: HostProgram) -> list[Kernel | Loops]:
 
 @lru_cache(maxsize=1024)
 def text_of(kernel: Kernel | Loops) -> str:
-    return print_routine(kernel, Cython())
+    """It holds nothing of the user's, so equal kernels are built once."""
+    return print_routine(kernel, C())
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Native:
         self.arena = self.workers = np.empty(0, BYTE)
         make_locks(self)
         texts = {kernel: text_of(kernel) for kernel in kernels_of(program)}
-        built = cache.addresses(toolchain.toolchain(clang=clang), texts.values())
+        built = cache.addresses(toolchain.toolchain(clang=clang), texts.values(), self.threads)
         self._addresses = {kernel: built[text] for kernel, text in texts.items()}
         self._prebuilt = host.routines(toolchain.variant())
 

@@ -1,9 +1,8 @@
-"""The C compiler, and building generated Cython into an extension module."""
+"""The C compiler, and building generated C into a shared library."""
 
 from __future__ import annotations
 
 import hashlib
-import importlib.metadata
 import importlib.util
 import os
 import platform
@@ -12,8 +11,8 @@ import shutil
 import signal
 import subprocess
 import sys
-import sysconfig
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,14 +20,13 @@ from pathlib import Path
 import cython_kernels
 from cython_kernels import host
 from presk.backends.cpu.folders import build_folder, zig_folder
-from presk.backends.printer.cython import PRELUDE
 from presk.diag import PreskError
 from presk.diag.spelling import option
 
 INCLUDE = Path(cython_kernels.__file__).with_name("include")
 # The specified bits need these: no contraction, no reassociation and no call into libm for sqrt.
 STRICT = ("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math")
-FLAGS = ("-O3", "-fPIC", "-w", "-fno-strict-aliasing", "-fvisibility=hidden", *STRICT)
+FLAGS = ("-O3", "-pipe", "-fPIC", "-w", "-fno-strict-aliasing", "-fvisibility=hidden", *STRICT)
 # gcc would copy what follows a clamp into each of its cases, and then vectorise all the copies.
 GCC_FLAGS = ("-fno-thread-jumps",)
 _PROBE = Path(__file__).with_name("probe.c")
@@ -65,19 +63,20 @@ class Toolchain:
     def version(self) -> str:
         return _compile(self.compiler, ["--version"], None).partition("\n")[0]
 
-    def build(self, source: Path) -> Path:
-        """Builds a `.pyx` file into a module beside it."""
-        _require_strict_arithmetic(self)
-        generated, module = source.with_suffix(".c"), source.with_suffix(".so")
-        cython = [sys.executable, "-P", "-m", "cython", source.name, "-o", generated.name]
-        _run(cython, source.parent, {})
-        headers = Path(sysconfig.get_paths()["include"])
-        if not (headers / "Python.h").exists():
-            message = f"native code needs Python's C headers, and `{headers}` has none"
-            raise PreskError(None, message, help="install them (`apt install python3-dev`)")
-        linking = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-        files = [f"-I{headers}", f"-I{INCLUDE}", generated.name, "-o", module.name, "-lm"]
-        _compile(self.compiler, [*self.flags, "-shared", *linking, *files], source.parent)
+    def build(self, sources: Sequence[Path]) -> Path:
+        """Compiles the C files of one folder at the same time, and links them beside the first."""
+        folder, module = sources[0].parent, sources[0].with_suffix(".so")
+        flags, names = [*self.flags, f"-I{INCLUDE}"], [source.name for source in sources]
+        objects = [source.with_suffix(".o").name for source in sources]
+        with ExitStack() as stack:
+            compiling = [
+                stack.enter_context(_compiling(self.compiler, [*flags, "-c", x, "-o", y], folder))
+                for x, y in zip(names, objects, strict=True)
+            ]
+            _require_strict_arithmetic(self)
+            for finish in compiling:
+                finish()
+        _compile(self.compiler, [*flags, "-shared", *objects, "-o", module.name, "-lm"], folder)
         return module
 
 
@@ -150,9 +149,6 @@ def _toolchain(compiler: tuple[str, ...], isa: str, extra: tuple[str, ...]) -> T
         *compiler,
         *flags,
         *sorted(macros.splitlines()),
-        sysconfig.get_config_var("EXT_SUFFIX"),
-        importlib.metadata.version("Cython"),
-        PRELUDE,
         *(path.read_text("utf-8") for path in sorted(INCLUDE.glob("*.h"))),
     ]
     return Toolchain(compiler, flags, hashlib.sha256("\0".join(parts).encode()).hexdigest())
@@ -165,7 +161,8 @@ def _require_strict_arithmetic(tools: Toolchain) -> None:
         try:
             files = [f"-I{INCLUDE}", str(_PROBE), "-o", "probe"]
             _compile(tools.compiler, [*tools.flags, *files], folder)
-            _run([str(folder / "probe")], folder, {})
+            with _running([str(folder / "probe")], folder, {}) as finish:
+                finish()
         except PreskError as error:
             output = "\n".join(error.found[0].notes)
             for words, (message, advice) in _REFUSALS.items():
@@ -179,16 +176,31 @@ def _is_zig(compiler: Sequence[str]) -> bool:
 
 
 def _compile(compiler: Sequence[str], arguments: Sequence[str], folder: Path | None) -> str:
-    if not _is_zig(compiler):
-        return _run([*compiler, *arguments], folder, {})
-    # Zig would keep every object for good, and fails where it cannot write its caches.
-    with build_folder() as objects:
-        caches = {"ZIG_GLOBAL_CACHE_DIR": str(zig_folder()), "ZIG_LOCAL_CACHE_DIR": str(objects)}
-        return _run([*compiler, *arguments], folder, caches)
+    with _compiling(compiler, arguments, folder) as finish:
+        return finish()
 
 
-def _run(command: Sequence[str], folder: Path | None, settings: Mapping[str, str]) -> str:
-    """The command's output. It runs in a group of its own, for an interrupt to end it whole."""
+@contextmanager
+def _compiling(
+    compiler: Sequence[str], arguments: Sequence[str], folder: Path | None
+) -> Iterator[Callable[[], str]]:
+    with ExitStack() as stack:
+        caches = {}
+        if _is_zig(compiler):
+            # Zig would keep every object for good, and fails where it cannot write its caches.
+            caches["ZIG_GLOBAL_CACHE_DIR"] = str(zig_folder())
+            caches["ZIG_LOCAL_CACHE_DIR"] = str(stack.enter_context(build_folder()))
+        yield stack.enter_context(_running([*compiler, *arguments], folder, caches))
+
+
+@contextmanager
+def _running(
+    command: Sequence[str], folder: Path | None, settings: Mapping[str, str]
+) -> Iterator[Callable[[], str]]:
+    """Gives the function that waits for the command's output.
+
+    The command runs in a group of its own, which is ended whole if the block is left before that.
+    """
     try:
         process = subprocess.Popen(
             command,
@@ -201,17 +213,22 @@ def _run(command: Sequence[str], folder: Path | None, settings: Mapping[str, str
         )
     except OSError as error:
         raise PreskError(None, f"cannot run `{command[0]}`: {error.strerror}") from None
+
+    def finish() -> str:
+        output = process.communicate()[0].decode(errors="replace")
+        if status := process.returncode:
+            message = f"`{command[0]}` failed with the status {status} on generated code"
+            raise PreskError(None, message, notes=output.splitlines()[-12:], help=_how_to_install())
+        return output
+
     with process:
         try:
-            output = process.communicate()[0].decode(errors="replace")
-        except BaseException:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            raise
-    if process.returncode:
-        message = f"`{command[0]}` failed with the status {process.returncode} on generated code"
-        raise PreskError(None, message, notes=output.splitlines()[-12:], help=_how_to_install())
-    return output
+            yield finish
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
 
 
 def _how_to_install() -> str:

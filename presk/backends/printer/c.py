@@ -6,14 +6,29 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import cache
 
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.loops import print_routine
-from presk.backends.printer.dialect import NAME, PRELUDE, Dialect
+from presk.backends.printer.dialect import NAME, Dialect
 from presk.lowering.schedule.ir import Kernel
+from presk.types.formats import NARROW
 
 _WORD = re.compile(r"[A-Za-z_]\w*")
+# The printer's short names, which need no header of the C library.
+_C_NAMES = {
+    "INFINITY": "PRESK_INFINITY",
+    "NAN": "PRESK_NAN",
+    **{
+        f"{side}_{dtype}": f"presk_{side}_{dtype}"
+        for side in ("in", "out")
+        for dtype in ("f64", "f32", "i64", *NARROW)
+    },
+    **{
+        f"presk_{name.replace('fabs', 'abs')}{suffix}": f"__builtin_{name}{suffix}"
+        for name in ("sqrt", "fabs", "floor", "fma")
+        for suffix in ("", "f")
+    },
+}
 
 
 def kernel_text(kernel: Kernel | Loops, name: str) -> str:
@@ -21,13 +36,7 @@ def kernel_text(kernel: Kernel | Loops, name: str) -> str:
 
 
 def in_c_names(text: str) -> str:
-    """With the names that the prelude gives to Cython replaced by those that they stand for."""
-    return _WORD.sub(lambda word: _c_names().get(word[0], word[0]), text)
-
-
-@cache
-def _c_names() -> dict[str, str]:
-    return dict(re.findall(r'(\w+) "(\w+)"', PRELUDE))
+    return _WORD.sub(lambda word: _C_NAMES.get(word[0], word[0]), text)
 
 
 class C(Dialect):

@@ -1,7 +1,7 @@
 """What a language must offer for kernels to be printed in it.
 
-Both dialects spell types, operators, subscripts, calls and `&` as C does, and use the names that
-`PRELUDE` declares. A dialect's instance collects the body of one function.
+A dialect spells types, operators, subscripts, calls and `&` as C does, and uses the names of
+`kernel.h`. An instance collects the body of one function.
 """
 
 from __future__ import annotations
@@ -9,24 +9,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
 from typing import ClassVar
 
-from presk.types.formats import NARROW, Format
+from presk.types.formats import Format
 
-_FOR_A_NARROW_TYPE = """
-    ctypedef const {c} *in_{name} "presk_in_{name}"
-    ctypedef {c} *out_{name} "presk_out_{name}"
-    {c} presk_{name}_from_float(float)
-    float presk_float_from_{name}({c})
-    float presk_rounded_to_{name}(float)
-    presk_f32x4 presk_load_{name}x4(const {c} *, int64_t)
-    presk_f32x8 presk_load_{name}x8(const {c} *, int64_t)
-    presk_f32x16 presk_load_{name}x16(const {c} *, int64_t)
-"""
-PRELUDE = Path(__file__).with_name("prelude.pxi").read_text("utf-8") + "".join(
-    _FOR_A_NARROW_TYPE.format(name=format, c=format.c_type) for format in NARROW
-)
 # Stands for the kernel's name, which a module gives it.
 NAME = "KERNEL"
 

@@ -120,7 +120,7 @@ def kernels(w: Writer) -> Section:
     )
     pipeline, dims = w.compilation.pipeline, w.request.call.dims
     how = "runs its steps on one block of rows at a time"
-    source = "kernels.pyx", "The kernels as the native backend builds them", native
+    source = "native.c", "The kernels as the native backend builds them", native
     if not pipeline.options.device.is_cpu:
         how = "is one grid or a few, in which neighbouring steps hand their values on in registers"
         cuda = pipeline.options.machine.listing(pipeline.host(dims), dims, ())

@@ -185,7 +185,7 @@ function parts() {
     record.program.differentiated && !adjoints.length && "No cotangent passes through it.";
   const unplanned =
     "The default, which merges launches and packs products. Each launch has its blocks.";
-  const texts = ({ text, native }) => [folded("Loops", text), folded("Cython", native)];
+  const texts = ({ text, native }) => [folded("Loops", text), folded("Native C", native)];
   const kernel = (element) => item(element, { more: texts(element.facts) });
   const sections = [
     part("Equation", trace.of("elab"), (equation) => h("li", {}, typeset(equation))),

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 from presk.backends.cpu.toolchain import INCLUDE
-from presk.backends.printer.dialect import PRELUDE
 from presk.interop.export.c.text import SOURCES
 from presk.interop.export.templates import filled
+from presk.types.formats import NARROW
 
 # The native backend's own sources come second and third.
 _FOLDERS = (SOURCES, INCLUDE, INCLUDE.with_name("host"))
@@ -59,12 +60,20 @@ def runtime_files() -> dict[str, str]:
 def runtime_names() -> frozenset[str]:
     """The runtime's functions, types and macros, which generated names must avoid."""
     files = runtime_files()
-    text = "".join(files.values()) + PRELUDE
+    text = "".join(files.values())
     joined = re.findall(r"NAMED\((\w+), *(\w*)\)", text)
+    vectors = [f"f{bits}x{2**n}" for bits in (32, 64) for n in range(5)]
+    arguments = {"name": [*map(str, NARROW), *vectors], "lanes": ["4", "8", "16"]}
+    pasted_names = (
+        "".join(parts)
+        for pattern in re.findall(r"\bpresk_\w*(?:##\w+)+", text)
+        for parts in itertools.product(*(arguments.get(x, [x]) for x in pattern.split("##")))
+    )
     return frozenset(
         [
             *re.findall(r"\b(?:presk|PRESK)_\w+", text),
             *re.findall(r"^#define (\w+)", files["presk_rt.h"], re.MULTILINE),
+            *pasted_names,
             *(f"presk_{name}{suffix}{part}" for name, part in joined for suffix in ("", "f")),
         ]
     )
