@@ -7,6 +7,8 @@ pays only for those that it uses: `presk check` must not wait for NumPy.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from presk.diag.collector import rare_collections
+
 if TYPE_CHECKING:
     from presk.api.function import Function as Function
     from presk.api.importing import from_torch as from_torch
@@ -38,7 +40,8 @@ __all__ = list(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
+        with rare_collections():
+            return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'presk.api' has no attribute {name!r}")
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from presk.data.elements import pieces
 from presk.data.files import StrPath
 from presk.data.listeners import Note, Progress, ignore
-from presk.data.reals import convert
+from presk.data.reals import FORMATS, convert
 from presk.data.sources import Source, Tensor, open_source
 from presk.data.sources.safetensors import write_file
 from presk.data.sources.tensor import REAL_TYPES, element_name, equal_reals, same_reals
@@ -58,7 +58,7 @@ def tree_tensors(
                 Code.E9005,
                 f"`{origin.path}` has the shape {list(origin.shape)}, not {list(leaf.shape)}",
             )
-        leaf = leaf if leaf.dtype in REAL_TYPES.values() else convert(leaf, Format.F64)
+        leaf = leaf if FORMATS.get(leaf.dtype) in REAL_TYPES.values() else convert(leaf, Format.F64)
         for layer, name in zip(np.ndindex(leaf.shape[: origin.depth]), origin.names, strict=True):
             part = leaf[(*layer, ...)]
             tensor = _tensor(part, origin, name, models.get(name))

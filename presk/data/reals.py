@@ -7,24 +7,52 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from presk.data.nearest import nearest
-from presk.types.formats import BY_LIBRARY_NAME, NARROW, REALS, Beyond, Format
+from presk.types.formats import BY_LIBRARY_NAME, REALS, Beyond, Format
 
 F64: np.dtype[Any] = np.dtype(np.float64)
 F32: np.dtype[Any] = np.dtype(np.float32)
-FORMATS = {format.numpy: format for format in REALS}
-_NARROW = frozenset(format.numpy for format in NARROW)
 
 # Elements converted at a time, so that the temporaries stay in the cache.
 _SLICE = 1 << 16
 _TINIEST = math.ulp(0.0)
 _F32_NORMAL = 2.0**-126
 _F32_STEP = 2.0**-149
+
+
+@lru_cache
+def _format(dtype: np.dtype[Any]) -> Format | None:
+    format = BY_LIBRARY_NAME.get(dtype.name)
+    return format if format and format in REALS and format.numpy == dtype else None
+
+
+class _Formats(Mapping[np.dtype[Any], Format]):
+    """The real format of each dtype that is one. Asking about NumPy's own loads no ml_dtypes."""
+
+    def __getitem__(self, dtype: np.dtype[Any]) -> Format:
+        if format := _format(dtype):
+            return format
+        raise KeyError(dtype)
+
+    def __iter__(self) -> Iterator[np.dtype[Any]]:
+        return (format.numpy for format in REALS)
+
+    def __len__(self) -> int:
+        return len(REALS)
+
+
+FORMATS = _Formats()
+
+
+def _is_narrow(dtype: np.dtype[Any]) -> bool:
+    return (format := _format(dtype)) is not None and format.is_narrow
 
 
 def convert(array: NDArray[Any], format: Format) -> NDArray[Any]:
@@ -37,7 +65,7 @@ def convert(array: NDArray[Any], format: Format) -> NDArray[Any]:
         return _emulated(array, format)
     if array.dtype == dtype:
         return array
-    if format is Format.F32 and array.dtype in _NARROW:
+    if format is Format.F32 and _is_narrow(array.dtype):
         with np.errstate(all="ignore"):
             return array.astype(dtype, order="C")
     source = array.reshape(-1)
@@ -67,11 +95,11 @@ def format_of(array: NDArray[Any]) -> Format:
 
 def widen(array: NDArray[Any]) -> NDArray[Any]:
     """An array to compute with: a narrow type becomes float32, and the rest stay."""
-    return convert(array, Format.F32) if array.dtype in _NARROW else array
+    return convert(array, Format.F32) if _is_narrow(array.dtype) else array
 
 
 def _cast_flat(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    single = values.dtype in _NARROW or (values.dtype.kind == "f" and values.dtype.itemsize == 4)
+    single = _is_narrow(values.dtype) or (values.dtype.kind == "f" and values.dtype.itemsize == 4)
     values = values.astype(F32 if single else F64, copy=False)
     if dtype == F64:
         return _double(values) if single else values

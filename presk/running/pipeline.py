@@ -28,6 +28,7 @@ from presk.core.passes.modes import in_one_mode
 from presk.core.passes.tangents import with_jvp
 from presk.core.verify import verify
 from presk.diag import Code, Diagnostic, PreskError
+from presk.diag.collector import rare_collections
 from presk.diag.limits import deep_stack
 from presk.diag.spelling import option
 from presk.lowering.realize.matrices import with_matrices
@@ -88,6 +89,7 @@ class Options:
             raise PreskError(None, f"{what} runs on the CPU: leave out {option('device')}")
 
 
+@rare_collections()
 def derived(core: Core, options: Options) -> Core:
     """The program in its mode, without `grad`."""
     result = differentiate(in_mode(core, options), options.remat)
@@ -143,6 +145,7 @@ class Pipeline:
         object.__setattr__(other, "options", replace(self.options, threads=threads))
         return other
 
+    @rare_collections()
     def value_vjp(self, wrt: Sequence[int], only: Sequence[str] | None = None) -> Pipeline:
         """The entry `(*args, cotangent) -> (value, (the cotangent of each argument in wrt))`.
 
@@ -247,7 +250,7 @@ class Pipeline:
                 return graph
         options, apart = self.options, self.planned.keys()
         again = Recompute.ELEMENTWISE if options.machine.keeps_scores else Recompute.SCORES
-        with deep_stack():
+        with deep_stack(), rare_collections():
             graph = trace(
                 self.final,
                 self.entry,
@@ -297,7 +300,7 @@ class Pipeline:
     ) -> HostProgram:
         """The host program of any graph over the entry's arguments."""
         pairs = self._leaf_pairs(updates or {})
-        with deep_stack():
+        with deep_stack(), rare_collections():
             return self.options.machine.assemble(graph, pairs, merge=merge, layouts=layouts)
 
     @property

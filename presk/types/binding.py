@@ -52,7 +52,9 @@ class Binding:
         return bound.constant if bound.is_constant and isinstance(bound.constant, int) else bound
 
     def shape(self, shape: Shape) -> Shape:
-        axes = tuple(Axis(self.dim(axis.length), axis.name) for axis in shape.axes)
+        axes = tuple(
+            [Axis(self.dim(x.length), x.name) if x.length.terms else x for x in shape.axes]
+        )
         if shape.open and self.prefix is not None:
             return Shape(self.prefix.axes + axes, self.prefix.open)
         return Shape(axes, shape.open)

@@ -52,6 +52,8 @@ class Dim:
         """Replace the variables that `values` has, all at once."""
         if not self.terms:
             return self
+        if not self.constant and len(self.terms) == 1 and self.terms[0][1] == 1:
+            return values.get(self.terms[0][0], self)
         total = Dim(self.constant)
         for var, k in self.terms:
             total += values.get(var, Dim.of(var)) * k

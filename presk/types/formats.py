@@ -121,10 +121,14 @@ class Format(StrEnum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        import ml_dtypes  # noqa: F401  (It teaches NumPy the names of the narrow types.)
         import numpy as np
 
-        return np.dtype(self.container.library_name)
+        name = self.container.library_name
+        if not hasattr(np, name):
+            # It teaches NumPy the other names, and takes several times as long as NumPy to load.
+            import ml_dtypes  # noqa: F401
+
+        return np.dtype(name)
 
     @cached_property
     def unit(self) -> float:

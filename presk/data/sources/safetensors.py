@@ -108,7 +108,7 @@ def _load(path: StrPath, start: int, entry: _Entry) -> NDArray[Any]:
         file.seek(start + begin)
         if entry.dtype not in REAL_TYPES:
             return read_array(file, str(path), (end - begin,), np.dtype(np.uint8))
-        return read_array(file, str(path), entry.shape, REAL_TYPES[entry.dtype])
+        return read_array(file, str(path), entry.shape, REAL_TYPES[entry.dtype].numpy)
 
 
 def shard_homes(index: Path) -> dict[str, str]:

@@ -16,7 +16,7 @@ from presk.diag import Code, PreskError, limits
 from presk.types.formats import ENCODINGS, Format
 
 # The element types that weights may have, under the names that safetensors gives them.
-REAL_TYPES = {format.name: format.numpy for format in ENCODINGS}
+REAL_TYPES = {format.name: format for format in ENCODINGS}
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from presk.core.entry import Bound, Entry
 from presk.core.ir import Core, Fold, Grad
 from presk.core.ops import Regularity
 from presk.diag import Diagnostic, PreskError, Source, Span
+from presk.diag.collector import rare_collections
 from presk.diag.limits import deep_stack
 from presk.language.front import typed
 from presk.language.front.blocks import Optimizer, Serving, Training
@@ -139,7 +140,7 @@ def _check(
 ) -> Checked:
     replaced, report, layouts = _numbers(consts), Report(), Layouts()
     try:
-        with deep_stack():
+        with deep_stack(), rare_collections():
             files = load_files(source, folder, virtual, report)
             report.end_phase()
             program = elaborate(files, replaced, report)
