@@ -18,7 +18,7 @@ QUICK := $(addprefix tests/,diag diagnostics types core data language/syntax lan
   analysis/precision/test_cases.py api/test_program.py cli/test_check.py cli/test_run.py)
 
 .PHONY: demo test check missing lint lab bench fuzz fuzz-files installs exports plans bounds ulp
-.PHONY: gpu gpu-wheels hosts tensor-cores
+.PHONY: arm gpu gpu-wheels hosts tensor-cores
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
@@ -119,6 +119,9 @@ installs: .venv/.dev .venv/.kernels
 # It makes network namespaces, and so needs root and iproute2.
 hosts: .venv/.dev .venv/.kernels
 	$(BIN)/pytest tests/hosts/across.py
+
+arm: .venv/.dev .venv/.kernels
+	PRESK_TEST_ARM=1 CI=true $(BIN)/pytest tests/arm
 
 exports: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.exports

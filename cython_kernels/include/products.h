@@ -27,6 +27,10 @@ enum { CACHED_LEFT = 1 << 14 };
 #define FMA_F64 _mm256_fmadd_pd
 #define FMA_F32 _mm256_fmadd_ps
 #elif defined(__aarch64__)
+#ifndef __clang__
+/* GCC's first scheduler would load all of a tile's rows ahead, and spill sums to make room. */
+#pragma GCC optimize("no-schedule-insns", "fp-contract=off")
+#endif
 #include <arm_neon.h>
 #define VECTOR_BYTES 16
 #define NV 4

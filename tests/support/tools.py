@@ -25,6 +25,13 @@ def _clang_is_whole():
 TOOLS = {
     "chromium": (lambda: CHROMIUM, "chromium"),
     "clang": (_clang_is_whole, "clang libomp-dev libclang-rt-dev"),
+    "aarch64": (
+        lambda: (
+            shutil.which("qemu-aarch64")
+            and _succeeds("aarch64-linux-gnu-gcc", "-xc", "-o", os.devnull, "-", text=EMPTY_PROGRAM)
+        ),
+        "gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user",
+    ),
     "latex": (
         lambda: shutil.which("pdflatex") and _succeeds("kpsewhich", "tikz.sty"),
         "texlive-latex-base texlive-pictures",
