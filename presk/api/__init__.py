@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from presk.diag.collector import rare_collections
 
 if TYPE_CHECKING:
+    from presk.api.compressing import compress as compress
     from presk.api.function import Function as Function
     from presk.api.importing import from_torch as from_torch
     from presk.api.importing_onnx import from_onnx as from_onnx
@@ -27,6 +28,7 @@ _HOMES = {
     "Invocation": "presk.running.invocation",
     "Program": "presk.api.program",
     "Trainer": "presk.running.train.trainer",
+    "compress": "presk.api.compressing",
     "flatten": "presk.api.trees",
     "from_onnx": "presk.api.importing_onnx",
     "from_torch": "presk.api.importing",

@@ -58,7 +58,7 @@ def read_folder(folder: Path) -> tuple[FolderProgram, dict[str, Any]]:
         message = f"{header.name} holds samples of type `{header.type_text}`, and no weights"
         raise PreskError(Code.E9005, message)
     checked = front.loads(_whole(folder), base=folder, name=str(folder / PROGRAM), match_data=False)
-    module = _module(checked, header.type.module)
+    module = module_named(checked, header.type.module)
     sized = closed_tree(checked.tree(module), {})
     return FolderProgram(checked, module), dict(writer(sized)(read_weights(header.name, sized)))
 
@@ -136,7 +136,7 @@ def _whole(folder: Path) -> str:
     return model + re.sub(r"^ *weights *=.*\n", "", added, flags=re.MULTILINE)
 
 
-def _module(checked: front.Checked, bare: str) -> str:
+def module_named(checked: front.Checked, bare: str) -> str:
     """A file names its module without the prefix of an import."""
     main = checked.program.main
     name = bare.partition("{")[0]

@@ -29,6 +29,7 @@ SECTIONS = {
     "Precision": {
         "calibrate": "Record the size of every value, for `check` and `solve`.",
         "solve": "Choose the cheapest types within an error budget.",
+        "compress": "Store a model in 2 to 8 bits, within a budget of size or loss.",
         "quantize": "Measure the error of integer or scaled weights.",
     },
     "Speed": {

@@ -16,6 +16,7 @@ from presk.analysis.compress.model import Example, Model, Params
 from presk.analysis.compress.observing import LEAST_INPUTS, Layout, Observer, Place
 from presk.analysis.compress.report import Choice, Report
 from presk.analysis.compress.rounding import Matrices, Rounder, expanded
+from presk.analysis.compress.samples import Examples
 from presk.analysis.compress.saved import Saved
 from presk.analysis.compress.tuning import tuned
 from presk.analysis.compress.widths import Frontier
@@ -30,16 +31,6 @@ from presk.diag.spelling import option
 MEASURED_BITS = 4
 # A search for a loss stops at a plan that uses this share of the budget, or after so many plans.
 CLOSE_ENOUGH, ATTEMPTS = 0.9, 5
-
-
-@dataclass(frozen=True)
-class Examples:
-    # They decide the integers and tune the scales.
-    calibration: Sequence[Example]
-    # They decide the widths, and whether the tuning is kept.
-    checking: Sequence[Example]
-    # They decide nothing, and give the report.
-    held_out: Sequence[Example]
 
 
 @dataclass(frozen=True)
@@ -72,7 +63,9 @@ class _Compression:
             name = job.model.pipeline.entry.name
             advice = f"a matrix is a parameter that only products over {LEAST_INPUTS} or more"
             message = f"the result of `{name}` depends on no matrix"
-            raise PreskError(Code.E7001, message, help=f"{advice} of its elements, or lookups, read")
+            raise PreskError(
+                Code.E7001, message, help=f"{advice} of its elements, or lookups, read"
+            )
 
     def run(self) -> tuple[dict[str, Any], Report]:
         job = self.job
@@ -217,6 +210,8 @@ class _Compression:
         with self.job.stages(title) as progress:
             dense = expanded(params, self.layouts, matrices)
             for x in examples:
-                rows.append(model.compared(model.results(dense, x), model.results(params, x), x.labels))
+                rows.append(
+                    model.compared(model.results(dense, x), model.results(params, x), x.labels)
+                )
                 progress(len(rows) / len(examples))
         return Quality(tuple(rows))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from presk.analysis.compress.curvature import Curvature
-from presk.analysis.compress.feedback import damped, fed_back, rounded
+from presk.analysis.compress.feedback import damped, fed_back
 from presk.analysis.compress.model import Reals
 from presk.data.compressed import Matrix, Scheme, rotated
 
@@ -55,7 +55,7 @@ def noise(bits: int) -> float:
 
 
 def as_scales(values: NDArray[np.floating]) -> NDArray[np.float16]:
-    return np.clip(values, -_F16.max, _F16.max).astype(np.float16)
+    return np.asarray(np.clip(values, -_F16.max, _F16.max), np.float16)
 
 
 def _gains(weights: Reals, importance: Reals) -> NDArray[np.float16]:

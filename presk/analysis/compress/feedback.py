@@ -50,12 +50,12 @@ class Rounded:
 
 
 def damped(curvature: Curvature) -> tuple[Reals, Reals, float]:
-    """H and G's blocks, each with a mean of about 1 on its diagonal, and what they were divided by."""
+    """H and G's blocks, with diagonals of about 1, and the product of their divisors."""
     pair, unit = (curvature.input_moments(), curvature.output_blocks()), 1.0
     for moments, damping in zip(pair, (INPUT_DAMPING, OUTPUT_DAMPING), strict=True):
         diagonal = np.einsum("...ii->...i", moments)
         unit *= (mean := float(diagonal.mean(dtype=np.float64)))
-        moments /= max(mean, np.finfo(np.float32).tiny)
+        moments /= max(mean, float(np.finfo(np.float32).tiny))
         diagonal += damping
     return *pair, unit
 
@@ -107,7 +107,7 @@ def fed_back(weights: Reals, inputs: Reals, outputs: Reals, unit: float, grid: G
 
 
 def _groups(activity: Reals, size: int) -> dict[int, NDArray[np.intp]]:
-    """The inputs of each group. The most active come first, since the most are left to help them."""
+    """The inputs of each group. The most active come first, while many can make up for them."""
     groups = np.split(np.arange(len(activity)), range(size, len(activity), size))
     numbers = np.argsort([-activity[members].mean() for members in groups], kind="stable")
     return {int(k): groups[k][np.argsort(-activity[groups[k]], kind="stable")] for k in numbers}

@@ -39,7 +39,7 @@ class Model:
     """An entry whose first argument is a tree of parameters.
 
     With `logits`, the last axis of its first real result scores classes, and a change of the
-    result is measured by the KL divergence. Otherwise it is the squared distance of all real results.
+    result is measured by the KL divergence. Otherwise by the squared distance of all reals.
     """
 
     pipeline: Pipeline
@@ -76,7 +76,7 @@ class Model:
     def whitened(self, change: Callable[[Core], Core]) -> Pipeline:
         """The derivative of an entry whose results move by d if the measure grows by |d|².
 
-        So with a cotangent of random signs, the gradient's covariance is half the measure's Hessian.
+        So with a cotangent of random signs, its covariance is half the measure's Hessian.
         """
 
         def roots(b: Builder, ys: Sequence[Value]) -> Value:

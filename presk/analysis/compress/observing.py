@@ -67,7 +67,7 @@ class Place(NamedTuple):
 
 
 class Multiplied(NamedTuple):
-    """The rows [rows, inputs] that met a matrix, and the cotangents [rows, outputs] of the results."""
+    """What met a matrix, [rows, inputs], and the cotangents [rows, outputs] of the results."""
 
     inputs: Reals
     cotangents: Reals
@@ -103,8 +103,8 @@ class Observer:
     @cached_property
     def layouts(self) -> dict[str, Layout]:
         ways: dict[int, set[tuple[int, ...] | None]] = {}
-        for leaf, reading in self._readings(self._first.dims)[1]:
-            ways.setdefault(leaf, set()).add(reading and reading.contracted)
+        for number, reading in self._readings(self._first.dims)[1]:
+            ways.setdefault(number, set()).add(reading.contracted if reading else None)
         layouts, excluded = {}, read_otherwise(self._model.forward.traced(self._first.dims))
         for number, leaf in enumerate(self._model.leaves):
             if len(ways.get(number, ())) == 1 and number not in excluded:
@@ -165,7 +165,9 @@ class Observer:
             nodes = list(dict.fromkeys(node for x in wanted for node in (x.operand, x.cotangent)))
             # Only the number of the result's leaves matters, since the graph has their shapes.
             result = TupleType((REAL,) * len(nodes))
-            run = self._pipeline.inspecting(replace(trace, outputs=tuple(nodes)), result, merge=True)
+            run = self._pipeline.inspecting(
+                replace(trace, outputs=tuple(nodes)), result, merge=True
+            )
             self._pass = _Pass(trace, wanted, nodes, run)
         return self._pass
 
@@ -182,5 +184,5 @@ def _spread(values: Reals, positions: Positions, count: int) -> Reals:
     if np.array_equal(positions, np.arange(count)):
         return rows
     whole = np.zeros((len(rows), count), np.float32)
-    np.add.at(whole, (slice(None), positions), rows)
+    np.add.at(whole.T, positions, rows.T)
     return whole

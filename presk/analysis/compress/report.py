@@ -21,7 +21,7 @@ class Choice:
     inputs: int
     bits: int
     bytes: int
-    # What its error alone adds to the divergence, or to a sample's squared distance, to second order.
+    # What its error alone adds to the divergence, or to a sample's squared distance.
     effect: float
 
 

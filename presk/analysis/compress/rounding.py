@@ -55,7 +55,7 @@ class Rounder:
     ) -> dict[Place, float]:
         """What each of the last matrices alone adds to the measure, to second order.
 
-        The feedback has fitted the errors to the calibration, so this is measured on other examples.
+        The errors are fitted to the calibration, so this is measured on other examples.
         """
         totals = dict.fromkeys(self._last, 0.0)
         for number, example in enumerate(examples):

@@ -74,7 +74,7 @@ class Saved:
 
 @contextmanager
 def saved_in(folder: Path, job: str, *, keep: bool) -> Iterator[Saved]:
-    """`job` is a digest of all that the work depends on. Unless we `keep` it, success removes it."""
+    """`job` is a digest of all that the work depends on. Without `keep`, success removes it."""
     with ExitStack() as undo:
         with writing(folder):
             make_folder(folder, undo)

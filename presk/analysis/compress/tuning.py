@@ -67,8 +67,8 @@ def _slopes(matrix: Matrix, gradient: Reals) -> Reals:
     terms = rotated(gradient * matrix.gains.astype(np.float32), matrix.scheme.rotation)
     terms *= matrix.integers
     starts = range(0, terms.shape[1], matrix.scheme.group)
-    slopes: Reals = np.add.reduceat(terms, starts, axis=1) * matrix.scales
-    return np.nan_to_num(slopes, posinf=0, neginf=0)
+    slopes = np.add.reduceat(terms, starts, axis=1) * matrix.scales
+    return np.nan_to_num(slopes, posinf=0, neginf=0).astype(np.float32)
 
 
 def _adam(state: Reals, slopes: Reals, step: int, rate: float) -> None:

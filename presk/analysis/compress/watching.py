@@ -16,7 +16,7 @@ from presk.core import ops
 from presk.core.algebra import Algebra, Tensor
 from presk.core.builder import Builder
 from presk.core.ir import Core, Function, Let
-from presk.core.ops.base import Cotangents, Copying, Role, Use
+from presk.core.ops.base import Copying, Cotangents, Role, Use
 from presk.core.value import Value
 from presk.types import Type
 

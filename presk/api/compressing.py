@@ -1,0 +1,295 @@
+"""`presk.compress`: a model's matrices as small integers, within a budget of size or of loss."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import presk
+from presk.analysis.compress.budgets import Budget
+from presk.analysis.compress.compression import Job, compressed
+from presk.analysis.compress.encoding import WIDTHS
+from presk.analysis.compress.model import Example, Model
+from presk.analysis.compress.report import Report
+from presk.analysis.compress.samples import TOKENS, Examples, samples_of, text_samples
+from presk.analysis.compress.saved import Saved, digest, saved_in
+from presk.analysis.quality.measures import Sample as Sample
+from presk.api.examples import refuse_to_replace
+from presk.api.function import Function
+from presk.api.model_folders import (
+    folder_files,
+    is_model_folder,
+    module_named,
+    program_files,
+    write_folder,
+    written_bytes,
+)
+from presk.api.program import Program
+from presk.api.published import pretrained, pull
+from presk.api.reports.compressions import compression_record, compression_text
+from presk.backends.cpu.native import usable_cores
+from presk.core.printer import show_function
+from presk.data.files import StrPath
+from presk.data.listeners import Stages, silent
+from presk.diag import Code, PreskError
+from presk.diag.reads import input_refusal, task
+from presk.diag.spelling import option
+from presk.diag.text import brief, decode, read_bytes
+from presk.diag.warning import warn
+from presk.interop.published.hub import TOKENIZER
+from presk.interop.published.model import WEIGHTS
+from presk.running.call.numbers import natural
+from presk.running.call.settings import name_of, path_of, switch
+from presk.running.call.values import writer
+from presk.running.call.weights import Weights, closed_tree, load_weights, weights_dims
+from presk.types import TreeType, TupleType, flatten
+
+TUNING_STEPS = 12
+# In `out`, the folder of the work so far.
+UNFINISHED = "unfinished"
+# The entries that published and imported models have, in the order in which one is taken.
+_ENTRIES = "logits", "forward", "hidden"
+
+
+@dataclass(frozen=True, repr=False)
+class Compression(Report):
+    """The report, and the model. `params` goes wherever the original parameters do."""
+
+    program: Program
+    params: dict[str, Any]
+    _write: Callable[..., list[Path]]
+
+    def __repr__(self) -> str:
+        return compression_text(self).rstrip("\n")
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The object of `--json`."""
+        return compression_record(self)
+
+    @task()
+    def save(self, folder: StrPath, *, force: bool = False) -> list[Path]:
+        """Write the folder that `presk.pretrained`, `presk serve` and the exports take."""
+        return self._write(path_of(folder, "`folder`"), force=switch(force, "`force`"))
+
+
+class _Source(NamedTuple):
+    program: Program
+    params: Weights
+    tokenizer: Any
+    # Those of its folder, but for the weights.
+    files: Mapping[str, bytes] | None
+
+
+@task()
+def compress(
+    model: Program | StrPath,
+    params: Weights | None = None,
+    samples: Iterable[Any] | None = None,
+    *,
+    text: str | os.PathLike[str] | None = None,
+    tokenizer: Any = None,
+    size: float | str | None = None,
+    kl: float | str | None = None,
+    perplexity: float | str | None = None,
+    bits: float | str | None = None,
+    out: StrPath | None = None,
+    entry: str | None = None,
+    logits: bool | None = None,
+    held_out: Iterable[Any] | None = None,
+    widths: Iterable[int] = WIDTHS,
+    tune: int = TUNING_STEPS,
+    tokens: int | None = None,
+    window: int | None = None,
+    work: StrPath | None = None,
+    force: bool = False,
+    threads: int | None = None,
+    stages: Stages = silent,
+) -> Compression:
+    """Compress a program with its `params`, or a model by its folder or its name on the Hub.
+
+    The inputs are `samples`, or a `text`: a string, or the `Path` of a file. The budget is one of
+    `size`, `kl`, `perplexity` and `bits`. With `out` or `work`, an interrupted call goes on where
+    it stopped. docs/compressing.md has the other options.
+    """
+    budget = Budget.among({"size": size, "kl": kl, "perplexity": perplexity, "bits": bits})
+    allowed, steps, force = _widths(widths), natural(tune, option("tune")), switch(force, "`force`")
+    if (text is None) == (samples is None):
+        raise PreskError(None, "give either `samples` or a `text`")
+    for name, value in {"tokens": tokens, "window": window}.items():
+        if value is not None and text is None:
+            raise PreskError(None, f"{option(name)} is for a `text`")
+    is_scored = text is not None or budget.is_on_loss
+    logits = is_scored if logits is None else switch(logits, "`logits`")
+    if budget.is_on_loss and not logits:
+        raise PreskError(None, f"{option(budget.kind)} measures logits, so not `logits=False`")
+    if force and out is None:
+        raise PreskError(None, "`force` is for `out`")
+    folder = None if out is None else Path(path_of(out, option("out")))
+    content = None if text is None else _text(text)
+
+    source = _source(model, params, tokenizer, folder, stages)
+    fn = source.program.compile(_entry(source.program, entry), realize="f32", threads=threads)
+    tree = _tree(fn)
+    dims = weights_dims(tree, source.params, {}, "params")
+    sized = closed_tree(tree, dims)
+    weights = _in_f32(writer(sized)(load_weights(tree, source.params, dims, "params")))
+    files = _files(source, tree)
+    if folder and not force:
+        earlier = [folder / WEIGHTS] * (folder / WEIGHTS).exists()
+        refuse_to_replace({folder / name: data for name, data in files.items()}, earlier)
+
+    if content is None:
+        given = samples_of(fn.entry, samples, "samples")
+    else:
+        count = TOKENS if tokens is None else natural(tokens, option("tokens"), 1)
+        length = None if window is None else natural(window, option("window"), 2)
+        given = text_samples(fn.entry, dims, content, _encoder(source.tokenizer), count, length)
+    others = None if held_out is None else samples_of(fn.entry, held_out, "held_out")
+    if budget.kind == "perplexity" and any(x.labels is None for x in (*given, *(others or ()))):
+        advice = "give a `text`, or each sample as a `presk.api.compressing.Sample(input, labels)`"
+        raise PreskError(None, "a perplexity needs the true classes", help=advice)
+    subject, examples = _checked(fn, weights, given, others, logits)
+
+    workers = threads or usable_cores()
+    file_bytes = partial(written_bytes, tree, weights)
+    job = Job(subject, weights, examples, budget, allowed, steps, workers, file_bytes, stages)
+    with _saved(job, work, folder) as saved, threadpool_limits(workers):
+        packed, report = compressed(job, saved)
+        write = partial(write_folder, files=files, module=tree, params=packed)
+        if folder:
+            write(folder, force=force)
+    if not report.is_within_budget:
+        loss = f"{budget.estimate(report.quality).value:.3g}"
+        warn(f"the budget held on the checking samples, but the held-out ones lose {loss}")
+    return Compression(**vars(report), program=source.program, params=packed, _write=write)
+
+
+def _widths(widths: object) -> list[int]:
+    what = f"each of {option('widths')}"
+    listed = list(widths) if isinstance(widths, Iterable) else [widths]
+    if not listed:
+        raise PreskError(None, f"{option('widths')} has no width")
+    return sorted({natural(bits, what, WIDTHS[0], WIDTHS[-1]) for bits in listed})
+
+
+def _text(text: object) -> str:
+    if isinstance(text, str):
+        return text
+    path = path_of(text, "`text`, unless it is a string,")
+    return decode(read_bytes(path), path)
+
+
+def _source(
+    model: object, params: Weights | None, tokenizer: Any, out: Path | None, stages: Stages
+) -> _Source:
+    if isinstance(model, Program):
+        if params is None:
+            raise PreskError(None, "a program needs its `params`")
+        return _Source(model, params, tokenizer, None)
+    if not isinstance(model, str | os.PathLike):
+        raise PreskError(None, f"`model` is a program, a folder or a name, not {brief(model)}")
+    if tokenizer is not None:
+        raise PreskError(None, "a model's folder has its own tokenizer, so give no `tokenizer`")
+    if out and out.exists() and os.path.exists(model) and out.samefile(model):
+        raise input_refusal(str(out))
+
+    def opened(folder: Path) -> _Source:
+        program, own, its_tokenizer = pretrained(folder)
+        weights = own if params is None else params
+        return _Source(program, weights, its_tokenizer, folder_files(folder))
+
+    if is_model_folder(path_of(model, "`model`")):
+        return opened(Path(model))
+    with TemporaryDirectory() as pulled, stages("Converting") as progress:
+        pull(model, pulled, progress=progress)
+        return opened(Path(pulled))
+
+
+def _entry(program: Program, name: str | None) -> str:
+    if name is not None:
+        return name_of(name, option("entry"))
+    usual = [x for x in _ENTRIES if x in program.entries]
+    if usual or len(program.entries) == 1:
+        return (usual or program.entries)[0]
+    message = f"name the function whose result is to be kept, with {option('entry')}"
+    raise PreskError(None, message, help=f"the program has {', '.join(program.entries)}")
+
+
+def _tree(fn: Function) -> TreeType:
+    types = [parameter.type for parameter in fn.entry.parameters]
+    if len(types) < 2 or not isinstance(types[0], TreeType):
+        message = f"`{fn.entry.name}` must take a module's parameters and then an input"
+        raise PreskError(Code.E7001, message)
+    return types[0]
+
+
+def _in_f32(params: Mapping[str, Any]) -> dict[str, Any]:
+    with np.errstate(over="ignore"):
+        return {path: np.asarray(leaf, np.float32, order="C") for path, leaf in params.items()}
+
+
+def _files(source: _Source, tree: TreeType) -> Mapping[str, bytes]:
+    if source.files is not None:
+        return source.files
+    files = program_files(
+        source.program, module_named(source.program.checked, str(tree).removeprefix("params "))
+    )
+    return files | ({TOKENIZER: source.tokenizer.to_str().encode()} if source.tokenizer else {})
+
+
+def _encoder(tokenizer: Any) -> Callable[[str], Sequence[int]]:
+    if tokenizer is None:
+        raise PreskError(None, f"a text needs a tokenizer, and the model has no {TOKENIZER}")
+    return lambda text: tokenizer.encode(text).ids
+
+
+def _checked(
+    fn: Function,
+    params: Mapping[str, Any],
+    samples: Sequence[Sample],
+    held_out: Sequence[Sample] | None,
+    logits: bool,
+) -> tuple[Model, Examples]:
+    pipelines = []
+
+    def example(sample: Sample) -> Example:
+        try:
+            values, fit = fn.check(params, *sample.input)
+        except TypeError as error:
+            advice = "a sample is the tuple of the arguments after the parameters"
+            raise PreskError(Code.E7001, str(error), help=advice) from None
+        pipelines.append(fit.compiled.pipeline)
+        if pipelines[-1].entry != pipelines[0].entry:
+            raise PreskError(Code.E7001, "the samples differ in their numbers of axes")
+        return Example(values[1:], fit.dims, sample.labels)
+
+    own = list(map(example, samples))
+    examples = Examples.split(own, None if held_out is None else list(map(example, held_out)))
+    return Model(pipelines[0], logits), examples
+
+
+def _saved(job: Job, work: StrPath | None, out: Path | None) -> AbstractContextManager[Saved]:
+    """The budget is no part of the digest, so that several budgets share their work."""
+
+    def parts() -> Iterator[Any]:
+        pipeline, examples = job.model.forward, job.examples
+        yield presk.__version__, job.model.logits, pipeline.entry.binding, len(examples.checking)
+        yield from map(show_function, pipeline.core.functions.values())
+        yield from job.params.values()
+        inputs = TupleType(tuple(parameter.type for parameter in pipeline.entry.parameters[1:]))
+        for example in (*examples.calibration, *examples.checking):
+            yield from flatten(inputs, example.args)
+
+    if work is not None:
+        return saved_in(Path(path_of(work, option("work"))), digest(parts()), keep=True)
+    return saved_in(out / UNFINISHED, digest(parts()), keep=False) if out else nullcontext(Saved())
