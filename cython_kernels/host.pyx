@@ -23,6 +23,7 @@ cdef extern from "host.h" nogil:
         void *grouped_f64
         void *grouped_f32
         void *emulated_f32
+        void *dots_f32
         double (*peak)(int64_t) noexcept nogil
     ctypedef struct presk_clock:
         int64_t *launches
@@ -67,6 +68,7 @@ def routines(str variant):
         "grouped_f64": <size_t>found.grouped_f64,
         "grouped_f32": <size_t>found.grouped_f32,
         "emulated_f32": <size_t>found.emulated_f32,
+        "dots_f32": <size_t>found.dots_f32,
     }
 
 

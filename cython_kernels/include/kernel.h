@@ -7,6 +7,7 @@
 #include "formats.h"
 #include "random.h"
 #ifndef PRESK_CUDA
+#include "compressed.h"
 #include "vectors.h"
 #endif
 #include "weights.h"

@@ -1,6 +1,7 @@
 /* The products in both types for one instruction set, as the table PRESK_ROUTINES. */
 #include <string.h>
 
+#include "compressed.h"
 #include "formats.h"
 #include "host.h"
 #include "weights.h"
@@ -153,4 +154,4 @@ static double peak(int64_t rounds) {
 
 const presk_routines PRESK_ROUTINES = {call_product_f64, call_product_f32, call_pack_f64,
                                        call_pack_f32, call_grouped_f64, call_grouped_f32,
-                                       call_emulated_f32, peak};
+                                       call_emulated_f32, call_dots_f32, peak};

@@ -109,9 +109,10 @@ static void panel_product(const presk_weights *w, const uint32_t *group, int64_t
 }
 
 /* A product of so few rows that it is bound by reading the weights. It starts at a panel's edge.
- * Returns 0, with nothing done, if its depth starts in the middle of a word. */
+ * Returns 0, with nothing done, if they are compressed or its depth starts inside a word. */
 static int resting_rows(const product *p, float *a) {
     const presk_weights *w = p->b.weights;
+    if (w->dtype == PRESK_COMPRESSED) return 0;
     presk_place first = presk_weight_place(w, (intptr_t)p->b.start);
     const uint32_t *panel = first.words + first.k / w->group * w->group_words;
     int64_t inside = first.k % w->group;
@@ -158,5 +159,9 @@ PRESK_INLINE void pack_resting_of(presk_dtype dtype, int bits, int is_coded, flo
 }
 
 static void pack_resting(float *to, int64_t length, factor x, int64_t lines, int64_t depth) {
-    FOR_WEIGHTS(x.weights, pack_resting_of, to, length, x, lines, depth);
+    if (x.weights->dtype != PRESK_COMPRESSED) FOR_WEIGHTS(x.weights, pack_resting_of, to, length, x, lines, depth);
+    else for (int64_t j = 0; j < lines; j += NR)
+        presk_compressed_routines_for(VECTOR_BYTES)->expand(x.weights, (intptr_t)moved(x, j, 0).start, NR, depth, to + j * length, NR);
 }
+
+static void call_dots_f32(const presk_call *call) { presk_compressed_routines_for(VECTOR_BYTES)->dots(call); }

@@ -13,7 +13,7 @@ from presk.api.evaluation import reference_seconds, warn_if_slow
 from presk.api.function import Function
 from presk.api.options import Dims, compiler_options
 from presk.api.program import Program, checked_of
-from presk.backends.arguments import Integers, Reals
+from presk.backends.arguments import Forms
 from presk.data.files import StrPath
 from presk.data.listeners import Progress, ignore
 from presk.diag import Code, PreskError
@@ -351,5 +351,5 @@ def _first_argument(fn: Function, params: Weights | None, dims: Mapping[str, int
         return None
     held = flatten(first, fn.held.value)
     return unflatten(
-        first, [np.asarray(x) if isinstance(x, np.ndarray | Integers | Reals) else x for x in held]
+        first, [np.asarray(x) if isinstance(x, np.ndarray | Forms) else x for x in held]
     )

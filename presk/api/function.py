@@ -30,6 +30,7 @@ from presk.running.call.caller import (
     prefix_names,
 )
 from presk.running.call.compiler import Compiled
+from presk.running.call.compressed import with_compressed
 from presk.running.call.dims import complete, solve
 from presk.running.call.numbers import seed_of
 from presk.running.call.options import describe
@@ -38,7 +39,7 @@ from presk.running.call.values import Writer, reader, writer
 from presk.running.invocation import Invocation, open_prefix
 from presk.running.pipeline import Options, Pipeline
 from presk.running.train import entries
-from presk.types import REAL
+from presk.types import REAL, TreeType
 
 if TYPE_CHECKING:
     from presk.api.program import Program
@@ -62,11 +63,12 @@ class Function:
     write_real: Writer
     held: Held | None = None
     _derived: dict[tuple[tuple[int, ...], bool], Caller] = field(default_factory=dict, init=False)
+    _siblings: dict[str, Function] = field(default_factory=dict, init=False)
     _warned: list[bool] = field(default_factory=list, init=False)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         arguments = self.signature.bind(args, named)
-        result = self._caller(arguments)
+        result = self._reading(arguments)._caller(arguments)
         if "torch" in sys.modules and not self._warned and wants_gradient(arguments):
             self._warned.append(True)
             message = f"autograd does not see this call of `{self.entry.name}`; use `fn.torch()`"
@@ -87,12 +89,32 @@ class Function:
 
     def check(self, /, *args: Any, **named: Any) -> tuple[list[Any], Fit]:
         """A call without the running: what the executable would take, and at which dimensions."""
-        return self._caller.check(self.signature.bind(args, named))
+        arguments = self.signature.bind(args, named)
+        # An analysis gets the reals of compressed weights, if those give the same bits.
+        own = self._reading(arguments) if self.options.realization.activations else self.reading({})
+        return own._caller.check(arguments)
+
+    def reading(self, weights: object) -> Function:
+        """The function as it is compiled for these weights, of which some may be compressed."""
+        if (options := with_compressed(self.options, weights)) is self.options:
+            return self
+        if (key := repr(options.realization.compressed)) not in self._siblings:
+            self._siblings[key] = replace(self, options=options)
+        return self._siblings[key]
+
+    def _reading(self, arguments: Sequence[Any]) -> Function:
+        weights = arguments[0] if self._takes_weights else None
+        return self.reading(weights) if isinstance(weights, dict | Mapping) else self
+
+    @cached_property
+    def _takes_weights(self) -> bool:
+        first = self.entry.parameters[:1]
+        return self.held is None and any(isinstance(x.type, TreeType) for x in first)
 
     def invocation(self, /, *args: Any, **named: Any) -> Invocation:
         """The call on these arguments, checked and not yet run."""
         values, fit = self.check(*args, **named)
-        made = dict(enumerate(fetched(values, fit.compiled.pipeline.entry)))
+        made = dict(enumerate(fetched(values, fit.compiled.pipeline)))
         return Invocation(self.program.checked, fit.compiled, fit.dims, given=made)
 
     def inputs(self, seed: int = 0) -> dict[str, Any]:
@@ -109,6 +131,8 @@ class Function:
         if self.held is not None or not self.entry.parameters:
             reason = "is bound already" if self.held else "has no argument to bind"
             raise PreskError(None, f"`{self.entry.name}` {reason}")
+        if isinstance(params, Mapping) and (own := self.reading(params)) is not self:
+            return own.bind(params)
         first = self.entry.parameters[0]
         tensors: list[Array] = []
         device = self.options.device
@@ -163,6 +187,8 @@ class Function:
     def _differentiate(
         self, args: Sequence[Any], wrt: Wrt, has_aux: bool = False
     ) -> tuple[Any, Any]:
+        if (own := self._reading(args)) is not self:
+            return own._differentiate(args, wrt, has_aux)
         several = isinstance(wrt, tuple | list)
         items: Sequence[object] = wrt if isinstance(wrt, tuple | list) else [wrt]
         positions = tuple(map(self.signature.position, items))
@@ -182,7 +208,7 @@ class Function:
 
         with_grads = switch(grads, "`grads`")
         values, fit = self.check(*args, **named)
-        values = fetched(values, fit.compiled.pipeline.entry)
+        values = fetched(values, fit.compiled.pipeline)
         return trace(fit.compiled.pipeline, values, fit.dims, at, with_grads, self.write_real)
 
     def torch(self) -> Callable[..., Any]:

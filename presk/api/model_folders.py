@@ -111,7 +111,8 @@ def written_bytes(
 
 def _stored(module: TreeType, params: Mapping[str, Any]) -> tuple[TreeType, Any, list[Format]]:
     dims = weights_dims(module, params, {}, "params")
-    sized, value = closed_tree(module, dims), load_weights(module, params, dims, "params")
+    sized = closed_tree(module, dims)
+    value = load_weights(module, params, dims, "params", compressed=True)
     return sized, value, [_narrowest(leaf) for leaf in flatten(sized, value)]
 
 

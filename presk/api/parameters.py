@@ -57,8 +57,9 @@ def write(
     check_names(names)
     path = path_of(path, "`path`")
     sizes = weights_dims(module, params, given_dims(dims), "params")
-    tree, value = closed_tree(module, sizes), load_weights(module, params, sizes, "params")
-    if path.endswith(".safetensors"):
+    tree, is_foreign = closed_tree(module, sizes), path.endswith(".safetensors")
+    value = load_weights(module, params, sizes, "params", compressed=not is_foreign)
+    if is_foreign:
         write_safetensors(path, tree, value, names, note=note)
     elif names is not None:
         raise PreskError(None, "a .psk.d file has the paths, so only .safetensors takes `names`")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from presk.data.compressed import Compressed
+from presk.data.compressed import Compressed, expanded
 from presk.data.reals import convert
 from presk.lowering.graph.elements import Array
 from presk.lowering.realize.parameters import Storage
@@ -19,6 +19,7 @@ from presk.lowering.realize.realization import Quant
 from presk.types.formats import Format
 
 if TYPE_CHECKING:
+    from presk.backends.cpu.compressed import InPlace
     from presk.backends.cpu.packing import Packing
 
 
@@ -58,74 +59,62 @@ class Resident(ABC):
         return np.asarray(self.fetch(), dtype)
 
 
-class Integers:
-    """A parameter stored as integers with scales, in the forms that programs have asked for.
+class Forms:
+    """A parameter that stays between calls, in the forms that programs have asked for.
 
-    A form is a packing, or `None` for the values in f32. The first one takes the place of the plain
-    integers, and later ones are made from it, so weights that one program reads are held once.
+    A form is a packing, or `None` for the plain values. The first one takes the place of the
+    weights, and later ones are made from it, so weights that one program reads are held once.
+    With `quant` they are stored as integers with scales. Compressed ones are never let go.
     A device with its own memory has the forms there, where `place` puts them.
     """
 
     def __init__(
         self,
-        weights: Array,
-        quant: Quant,
-        path: str,
+        weights: Array | Compressed,
+        quant: Quant | None = None,
+        path: str = "",
         place: Callable[[Array], Any] = lambda array: array,
     ) -> None:
-        self.shape, self._quant, self._path, self._place = weights.shape, quant, path, place
-        self.forms: dict[Packing | None, Any] = {}
-        self._source: Quantized | Callable[[], Quantized] = quantize(weights, quant, path)
+        self.shape, self.quant, self._path, self._place = weights.shape, quant, path, place
+        self.forms: dict[Packing | InPlace | None, Any] = {}
+        first = quantize(np.asarray(weights), quant, path) if quant else weights
+        self.source: Callable[[], Any] = lambda: first
 
-    def _quantized(self) -> Quantized:
-        source = self._source
-        return source if isinstance(source, Quantized) else source()
-
-    def form(self, packing: Packing | None) -> Any:
+    def form(self, packing: Packing | InPlace | None) -> Any:
         if packing not in self.forms:
-            quantized = self._quantized()
-            array = packing.pack(quantized) if packing else quantized.dequantize().view(AtRest)
-            array, scales = self._place(array), quantized.scales
-            if packing:
-                self._source = partial(packing.unpack, array, self.shape)
-            elif not self.forms:
-                self._source = partial(_requantized, array, self._quant, self._path, scales)
+            source = self.source()
+            array = self._place(packing.pack(source) if packing else _plain(source))
+            if not (self.forms or isinstance(source, Compressed)):
+                self.source = self._recovery(source, packing, array)
             self.forms[packing] = array
         return self.forms[packing]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        """The values that the integers denote, in an array that is not kept."""
-        return np.asarray(self._quantized().dequantize(), dtype)
-
-
-class Reals:
-    """A bound parameter, in the forms that programs have asked for, as `Integers` has them."""
-
-    def __init__(self, weights: Array) -> None:
-        self.shape = weights.shape
-        self.forms: dict[Packing | None, Array] = {}
-        self._source: Callable[[], Array] = lambda: weights
-
-    def form(self, packing: Packing | None) -> Array:
-        if packing not in self.forms:
-            array = packing.pack(self._source()) if packing else self._source()
-            if not self.forms and packing:
-                self._source = partial(packing.reals, array, self.shape)
-            self.forms[packing] = array
-        return self.forms[packing]
+    def _recovery(self, source: Any, packing: Any, array: Any) -> Callable[[], Any]:
+        if packing:
+            return partial(packing.unpack if self.quant else packing.reals, array, self.shape)
+        if self.quant:
+            return partial(_requantized, array, self.quant, self._path, source.scales)
+        return self.source
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self._source(), dtype)
+        """The values that it denotes, in an array that is not kept."""
+        return np.asarray(_plain(self.source()), dtype)
+
+
+def _plain(source: Array | Quantized | Compressed) -> Any:
+    return source.dequantize().view(AtRest) if isinstance(source, Quantized) else expanded(source)
 
 
 def _requantized(values: Any, quant: Quant, path: str, scales: Array) -> Quantized:
     return quantize(np.asarray(values), quant, path, scales)
 
 
-def stored(value: Any, how: Storage, path: str, packing: Packing | None = None) -> Any:
+def stored(value: Any, how: Storage, path: str, packing: Packing | InPlace | None = None) -> Any:
     """One leaf as a program takes it, copied only if need be. A hyperparameter stays as it is."""
-    if isinstance(value, Integers | Reals):
+    if isinstance(value, Forms):
         return value.form(packing)
+    if isinstance(value, Compressed) and how is Format.F32 and packing:
+        return packing.pack(value)
     if isinstance(value, Resident):
         if how and value.how == how:
             return value
@@ -138,7 +127,7 @@ def stored(value: Any, how: Storage, path: str, packing: Packing | None = None) 
         return value
     array: Array = np.asarray(value)
     if isinstance(how, Quant):
-        return Integers(array, how, path).form(packing)
+        return Forms(array, how, path).form(packing)
     array = convert(array, how) if how else array.astype(np.int64, copy=False)
     if packing:
         return packing.pack(array)

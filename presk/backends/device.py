@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 from presk.core.defined import check_defined
 from presk.lowering.realize.realization import Quant, Realization
 from presk.types import Binding
+from presk.types.formats import Format
 from presk.types.polynomial import evaluate, product
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
     import numpy as np
 
+    from presk.backends.cpu.compressed import InPlace
     from presk.backends.cpu.footprint import Footprint
     from presk.backends.cpu.layout.planned import Layouts
     from presk.backends.cpu.packing import Packing
@@ -196,16 +198,21 @@ class MachineDevice(Device):
 
         return allocator(shape, dtype)(shape, dtype)
 
-    def hold(self, leaf: Any, how: Storage, path: str, packing: Packing | None = None) -> Any:
+    def hold(
+        self, leaf: Any, how: Storage, path: str, packing: Packing | InPlace | None = None
+    ) -> Any:
         """A copy of a leaf that stays on the device, as it is stored."""
         import numpy as np
 
-        from presk.backends.arguments import AtRest, Integers, marked, stored
+        from presk.backends.arguments import AtRest, Forms, marked, stored
+        from presk.data.compressed import Compressed
 
-        if isinstance(leaf, bytes | Integers):
+        if isinstance(leaf, bytes | Forms):
             return leaf
         if isinstance(how, Quant):
-            return Integers(np.asarray(leaf), how, path)
+            return Forms(np.asarray(leaf), how, path)
+        if isinstance(leaf, Compressed) and how is Format.F32:
+            return Forms(leaf)
         converted = stored(leaf, how, path, packing)
         if not isinstance(converted, np.ndarray) or isinstance(converted, AtRest):
             return converted
@@ -410,17 +417,19 @@ class CudaDevice(MachineDevice):
 
         return GpuArray.empty(self.require(), shape, dtype)
 
-    def hold(self, leaf: Any, how: Storage, path: str, packing: Packing | None = None) -> Any:
+    def hold(
+        self, leaf: Any, how: Storage, path: str, packing: Packing | InPlace | None = None
+    ) -> Any:
         import numpy as np
 
-        from presk.backends.arguments import Integers, stored
+        from presk.backends.arguments import Forms, stored
         from presk.backends.cuda.arrays import GpuArray
 
-        if not how or isinstance(leaf, Integers):
+        if not how or isinstance(leaf, Forms):
             return np.array(leaf, np.int64) if isinstance(leaf, np.ndarray) else leaf
         place = partial(GpuArray.holding, self.require(), how=how)
         if isinstance(how, Quant):
-            return Integers(np.asarray(leaf), how, path, place)
+            return Forms(np.asarray(leaf), how, path, place)
         return place(stored(np.asarray(leaf), how, path))
 
     def borrow(self, value: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from presk.backends.arguments import Integers, Reals, Resident, Rounded, stored
+from presk.backends.arguments import Forms, Resident, Rounded, stored
 from presk.backends.cpu.program import HostProgram, bytes_of, results_of
 from presk.backends.device import RESIDENT, MachineDevice, Runner
 from presk.backends.memory import Allocator, Recycler, allocator
@@ -97,7 +97,7 @@ class Machine:
         ty = self.entry.parameters[position].type
         pairs = zip(flatten(ty, value), self._storage[position], strict=True)
         held = (self.device.hold(x, *how) for x, how in pairs)
-        return unflatten(ty, [Reals(x) if self._is_bound and _may_rest(x) else x for x in held])
+        return unflatten(ty, [Forms(x) if self._is_bound and _may_rest(x) else x for x in held])
 
     def sized(self, dims: Mapping[str, int]) -> Sized:
         key = tuple(dims.items())
@@ -137,7 +137,7 @@ class Machine:
         program = sized.runner.program
 
         def is_converted(buffer: Buffer, leaf: Any) -> bool:
-            if isinstance(leaf, Integers | Reals):
+            if isinstance(leaf, Forms):
                 return program.packings.get(buffer.number) not in leaf.forms
             if not isinstance(leaf, np.ndarray):
                 return False

@@ -67,6 +67,13 @@ def read_leaves(
             yield cast(NDArray[Any], read(file, header, column))
 
 
+def compressed_leaves(path: StrPath) -> dict[str, Compressed]:
+    with reading(path) as file:
+        header = parse_header(file, str(path))
+        columns = header.named_layout.columns if header.compressed else ()
+        return {x.path: _mapped(file, header, x) for x in columns if x.compressed}
+
+
 def _mapped(file: BufferedReader, header: Header, column: Column) -> Compressed:
     """Leaves share one map of the file, since each map holds a descriptor."""
     status = os.fstat(file.fileno())

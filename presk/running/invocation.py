@@ -19,6 +19,7 @@ from presk.diag.spelling import option
 from presk.diag.warning import warn
 from presk.language.front import Checked
 from presk.running.call.compiler import Compiled
+from presk.running.call.compressed import with_compressed
 from presk.running.call.dims import check_bound, check_limits, with_given_prefix
 from presk.running.call.inputs import check_room
 from presk.running.call.options import describe
@@ -105,7 +106,8 @@ class Invocation:
             synthesized = self.weights is None
             require_room(self.pipeline, self.dims, synthesized=synthesized, further=further)
         if self.weights is not None and 0 not in made:
-            made[0] = load_weights(weights_type(entry), self.weights, self.dims, "θ", note)
+            tree, stay = weights_type(entry), bool(options.realization.compressed)
+            made[0] = load_weights(tree, self.weights, self.dims, "θ", note, compressed=stay)
         if self.data is not None and (position := data_position(entry)) not in made:
             numbers = self.data.numbers
             ty = Binding.numbers(self.dims).type(entry.parameters[position].type)
@@ -137,6 +139,7 @@ def invocation(
         raise open_prefix(entry)
     if weights is not None:
         weights_type(entry)
+        options = with_compressed(options, weights) if options.realization.activations else options
     if data is not None:
         ty = entry.parameters[data_position(entry)].type
         dims = with_batch_size(ty, match_batch(data.file.header, ty, dims), len(data.numbers))

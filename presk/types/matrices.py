@@ -41,3 +41,12 @@ class Axes:
         """Whether the depth lies wholly before the columns, or wholly after them."""
         first = tuple(range(self.stacks, self.stacks + len(self.contracted)))
         return self.contracted == first or self.is_transposed(rank)
+
+
+@dataclass(frozen=True)
+class Compression:
+    """All that a compiled program knows of a compressed parameter. Its widths are data."""
+
+    shape: tuple[int, ...]
+    axes: Axes
+    nbytes: int

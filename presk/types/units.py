@@ -57,3 +57,16 @@ class TensorCore:
 
     def __str__(self) -> str:
         return f"{self.chip} {self.left}×{self.right}"
+
+
+@dataclass(frozen=True)
+class IntegerDots:
+    """The dot instructions of a CPU, on int8 activations and then a compressed matrix."""
+
+    chip = "int8 dots"
+
+    def __str__(self) -> str:
+        return self.chip
+
+
+Unit = TensorCore | IntegerDots

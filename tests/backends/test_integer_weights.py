@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import presk
 import workbench as wb
-from presk.backends.arguments import Integers
+from presk.backends.arguments import Forms
 from presk.backends.cpu.packed import Matrices
 from presk.backends.cpu.packing import Packing
 from presk.lowering.realize.quantize import quantize
@@ -128,7 +128,7 @@ def test_a_form_is_the_same_whichever_form_it_is_made_from(
     packing = Packing.of(Matrices(columns, depth, transposed), shape, quant)
     quantized = quantize(weights, quant, "w")
     expected = {None: quantized.dequantize(), packing: packing.pack(quantized)}
-    integers = Integers(weights, quant, "w")
+    integers = Forms(weights, quant, "w")
     for form in (packing, None) if packed_first else (None, packing):
         assert integers.form(form).tobytes() == expected[form].tobytes()
         assert np.asarray(integers).tobytes() == expected[None].tobytes()

@@ -9,7 +9,7 @@ import presk
 from presk.api.errors import dequantized
 from presk.api.precision import quantize as measure
 from presk.api.precision import solve_call
-from presk.backends.arguments import Integers
+from presk.backends.arguments import Forms
 from presk.backends.cpu.packed import Matrices
 from presk.backends.cpu.packing import Packing
 from presk.lowering.realize.file import as_json, read_realization
@@ -69,7 +69,7 @@ def test_a_form_is_the_same_whichever_form_it_is_made_from(name, size):
     assert np.abs(expected[None] - weights).max() <= FLOATING[name].rounding(np.abs(weights).max())
     for forms in ((packing, None), (None, packing)):
         with flushing_subnormals():
-            held = Integers(weights, quant, "w")
+            held = Forms(weights, quant, "w")
             assert all(held.form(x).tobytes() == expected[x].tobytes() for x in forms)
 
 

@@ -110,10 +110,12 @@ def analyse(
         return realized, Measured(gap(realized, expected), backend, truth)
 
     def verdict(model: str) -> Verdict:
-        if model in RULES:
+        if model in RULES and not realization.activations:
             return _bounded(model, running(), run)
-        if realization.all_products:
-            return _without_products(model)
+        if realization.all_products or realization.activations:
+            return _without_products(
+                model, "activations" if realization.activations else "products"
+            )
         if model in bounds.MODELS:
             return _forward(model, case, figures, realization)
         return _estimated(case.roundings(realization, seed, stages), realization)
@@ -158,9 +160,9 @@ def _bounded(model: str, running: Running, run: Callable[[], _Run]) -> Verdict:
     return Verdict(model, "bound", figure.value, figure.reason, (), sites, confidence)
 
 
-def _without_products(model: str) -> Verdict:
+def _without_products(model: str, field: str) -> Verdict:
     kind: Kind = "estimate" if model in (*bounds.ESTIMATES, "adjoint-rss") else "bound"
-    return Verdict(model, kind, None, "it does not count what `products` rounds", (), {})
+    return Verdict(model, kind, None, f"it does not count what `{field}` rounds", (), {})
 
 
 def require_sites(figures: Figures, sites: Mapping[str, Site]) -> None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from presk.backends.cpu.compressed import with_dots
 from presk.backends.cpu.grouping import Grouping, grouped_launch, grouping_of
 from presk.backends.cpu.layout.planned import Arrangement, Laid, Layouts
 from presk.backends.cpu.limits import LIMITS
@@ -64,7 +65,7 @@ def assemble_with(
     planned.share_homes(assignment.homes)
     top = build_stages(nodes, assignment, traced.order, target.limits)
     body = target(merge, planned.stages(top, assignment.homes)).program(top)
-    return HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars, merge)
+    return with_dots(HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars, merge))
 
 
 def _tensors(values: Sequence[object], buffers: Sequence[object]) -> list[tuple[Node, Buffer]]:

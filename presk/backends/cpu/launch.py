@@ -30,6 +30,7 @@ from presk.lowering.schedule.ir import Effect, Kernel, Operand, Output
 from presk.lowering.schedule.stages import Stage, filling
 from presk.types.formats import Format
 from presk.types.polynomial import Size, product
+from presk.types.units import IntegerDots
 
 T = TypeVar("T")
 # Axes that run as one, outermost first.
@@ -222,7 +223,9 @@ class Lowering:
         )
         summed = tuple(run[0] in stage.summed for run in loops)
         outputs = (Output(stage.effect, stage.results),)
-        kernel = Kernel(outputs, summed, operands, values, resumes, stage.recurrence, stage.unit)
+        unit = stage.unit
+        assert not isinstance(unit, IntegerDots), "only a prebuilt routine has them"
+        kernel = Kernel(outputs, summed, operands, values, resumes, stage.recurrence, unit)
         return self.step(kernel, loops, accesses)
 
     def product(self, *, resumes: bool) -> Step:

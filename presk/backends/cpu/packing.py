@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import struct
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from presk.backends.arguments import AtRest
+from presk.backends.cpu.compressed import in_place
 from presk.backends.cpu.packed import Matrices, matrices_of, with_packed
 from presk.backends.cpu.program import HostProgram
 from presk.backends.memory import aligned
@@ -73,7 +75,8 @@ class Packing:
         last = int(of.transposed), self.how.fraction_bits if isinstance(self.how, Quant) else 0
         return [dtype.code, self.bits, of.columns, of.depth, self.group, *sizes, *last]
 
-    def pack(self, leaf: Array | Quantized) -> AtRest:
+    def pack(self, leaf: Any) -> AtRest:
+        """The leaf is reals, or for integers a `Quantized`."""
         packed = aligned((self.words,), WORD)
         packed[:HEADER_WORDS] = np.frombuffer(struct.pack("=2i6q2i", *self.header), WORD)
         body = packed[HEADER_WORDS:].reshape(self.shape)
@@ -149,10 +152,12 @@ def packed_program(program: HostProgram, weights: int, least: int = 0) -> HostPr
 
     Matrices of reals with a side below `least` stay as they are.
     """
-    wanted = {x for x in program.inputs if x and (x.quant or x.number < weights)}
+    program = in_place(program)
+    others = (x for x in program.inputs if x and not x.compression)
+    wanted = {x for x in others if x.quant or x.number < weights}
     if not wanted:
         return program
-    packings, packed = {}, {}
+    packings, packed = dict(program.packings), {}
     for buffer, matrices in matrices_of(program).items():
         shape, how = tuple(evaluate(n, {}) for n in buffer.shape), buffer.quant or buffer.dtype
         is_worth = buffer.quant or min(matrices.columns, matrices.depth) >= least

@@ -17,9 +17,10 @@ from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.ir import Kernel
 from presk.types.formats import Format
 from presk.types.polynomial import Size, evaluate, product
-from presk.types.units import TensorCore
+from presk.types.units import IntegerDots, TensorCore, Unit
 
 if TYPE_CHECKING:
+    from presk.backends.cpu.compressed import InPlace
     from presk.backends.cpu.packing import Packing
 
 
@@ -53,10 +54,17 @@ class Emulated(Product):
     unit: TensorCore = field(kw_only=True)
 
 
+@dataclass(frozen=True)
+class Dots(Product):
+    """A product of int8 activations with a compressed matrix. It never resumes."""
+
+
 def product_routine(
-    dtypes: tuple[Format, Format, Format], unit: TensorCore | None, *, resumes: bool = False
+    dtypes: tuple[Format, Format, Format], unit: Unit | None, *, resumes: bool = False
 ) -> Product:
     assert not (unit and resumes)
+    if isinstance(unit, IntegerDots):
+        return Dots(dtypes)
     return Emulated(dtypes, unit=unit) if unit else Product(dtypes, resumes)
 
 
@@ -212,7 +220,7 @@ class HostProgram:
     # Whether nests may share a launch.
     is_merged: bool = True
     # By leaf, the inputs that it takes packed.
-    packings: Mapping[int, Packing] = field(default_factory=dict)
+    packings: Mapping[int, Packing | InPlace] = field(default_factory=dict)
 
 
 def runs_of(loops: Sequence[Loop]) -> Size:

@@ -11,12 +11,13 @@ from presk.backends.arguments import stored
 from presk.backends.exact import Reference
 from presk.core.defined import check_defined
 from presk.core.ir import Core
+from presk.data.compressed import expanded
 from presk.data.reals import widen
 from presk.diag.limits import deep_stack
 from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.reach import Reach
 from presk.lowering.realize.realization import Realization
-from presk.types import flatten, leaves, unflatten
+from presk.types import TreeType, flatten, leaves, unflatten
 
 
 class Exact:
@@ -35,9 +36,11 @@ class Exact:
         return unflatten(ty, [x.copy() if isinstance(x, np.ndarray) else x for x in found])
 
     def _at_rest(self, position: int, value: Any) -> Any:
+        ty = self._entry.parameters[position].type
+        if isinstance(ty, TreeType):
+            value = unflatten(ty, map(expanded, flatten(ty, value)))
         if position or not self._named:
             return value
-        ty = self._entry.parameters[0].type
         found = zip(leaves(ty), flatten(ty, value), self._storage[0], strict=True)
         return unflatten(
             ty,

@@ -17,11 +17,13 @@ import numpy as np
 from cython_kernels.host import FloatMode
 from presk.backends.cpu.arena import arena_of
 from presk.backends.cpu.blocking import scratch_of
+from presk.backends.cpu.compressed import InPlace
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.partials import pieces_of
 from presk.backends.cpu.planned import check_layouts
 from presk.backends.cpu.program import (
     Cut,
+    Dots,
     Emulated,
     Grouped,
     HostProgram,
@@ -34,6 +36,7 @@ from presk.backends.cpu.program import (
     launches,
 )
 from presk.backends.interrupts import uninterrupted
+from presk.backends.numpy.dots import run_dots
 from presk.backends.numpy.kernels import run_grouped, run_kernel, run_product
 from presk.backends.numpy.loops import run_loops
 from presk.backends.numpy.strides import as_strided
@@ -111,25 +114,28 @@ def _poisoned(size: int) -> Array:
     return np.full(size, 0xFF, np.uint8)
 
 
+def _summed_axes(product: Step) -> list[int]:
+    return [*(k for k in range(3, len(product.extents)) if product.slots[0].strides[k] == 0), 2]
+
+
 def _run_routine(step: Step, views: Sequence[Array]) -> None:
     if isinstance(step.routine, Kernel):
         run_kernel(step.routine, views)
     elif isinstance(step.routine, Loops):
         run_loops(step.routine, [view[..., 0] for view in views])
     elif isinstance(step.routine, Product):
-        further = [k for k in range(3, len(step.extents)) if step.slots[0].strides[k] == 0]
         if isinstance(step.routine, Grouped):
-            run_grouped(step.routine, views, [*further, 2])
+            run_grouped(step.routine, views, _summed_axes(step))
             return
         c, a, b = (view[..., 0] for view in views)
-        run_product(step.routine, c, a, b, [*further, 2])
+        run_product(step.routine, c, a, b, _summed_axes(step))
 
 
 class _Run:
     def __init__(
         self, program: HostProgram, prepared: Prepared, scalars: Array, leaves: list[Any]
     ) -> None:
-        self.values = dict(prepared.dims)
+        self.values, self.packings = dict(prepared.dims), program.packings
         self.offsets = prepared.arena.offsets
         self.arena, self.scalars = _poisoned(prepared.arena.size), scalars
         self.inputs, self.outputs = leaves[: len(program.inputs)], leaves[len(program.inputs) :]
@@ -172,12 +178,22 @@ class _Run:
             for number, slot in enumerate(step.slots)
         ]
         pieces = pieces_of(step.cut, self.values) if step.cut else None
-        if pieces is None or pieces.count == 1:
+        if isinstance(step.routine, Dots):
+            self.dots(step, views)
+        elif pieces is None or pieces.count == 1:
             _run_routine(step, views)
         elif isinstance(step.routine, Kernel) and not step.routine.resumes:
             run_kernel(step.routine, views, pieces)
         else:
             self.piece_by_piece(step, pieces, views, position)
+
+    def dots(self, step: Step, views: list[Array]) -> None:
+        assert step.slots[3].buffer is not None
+        number = step.slots[3].buffer.number
+        form = self.packings[number]
+        assert isinstance(form, InPlace)
+        c, a, counter = (view[..., 0] for view in views[:3])
+        run_dots(form.leaf(self.inputs[number]), c, a, counter, _summed_axes(step))
 
     def piece_by_piece(
         self, step: Step, pieces: Pieces, views: list[Array], position: tuple[int, ...]

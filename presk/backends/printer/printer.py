@@ -149,6 +149,9 @@ class Printer:
                     return f"p{operand} + {self.position(operand)}{picked}"
                 element = self.load(operand, f"{self.position(operand)}{picked}")
                 return element if guard is None else self.out.choice(f"v{guard}", element, "0")
+            case Fetch(_, weights, counter, is_compressed=True):
+                self.out.declare("presk_kept_run", f"kept{weights} = {{0}}")
+                return f"presk_compressed_at(&kept{weights}, p{weights}, {self.value(counter)})"
             case Fetch(dtype, weights, counter):
                 weight = self.weight(weights, self.value(counter))
                 return f"presk_{dtype}_from_float({weight})" if dtype.is_narrow else weight

@@ -17,9 +17,9 @@ from presk.data.compressed.matrix import DESCRIPTOR_BYTES, GRIDS, LINE, Matrix, 
 from presk.data.compressed.panels import Bytes, read_panels, write_panels
 from presk.data.room import UNCHECKED_BYTES, require_bytes
 from presk.diag import Code, PreskError
-from presk.types.matrices import Axes
+from presk.types.matrices import Axes, Compression
 
-__all__ = ["Axes", "Compressed"]
+__all__ = ["Axes", "Compressed", "expanded"]
 
 MAX_MATRICES = 1 << 16
 # `presk_compressed` and `presk_matrix` of compressed.h. The first opens as a `presk_weights`.
@@ -42,7 +42,7 @@ class Compressed(NDArrayOperatorsMixin):
         self, shape: Sequence[int], axes: Axes, schemes: Sequence[Scheme], stored: Bytes
     ) -> None:
         self.shape, self.axes, self.schemes = tuple(shape), axes, tuple(schemes)
-        self.stored = stored
+        self.stored, self.compression = stored, Compression(self.shape, axes, len(stored))
         _, self.columns, self.depth = axes.sizes(shape)
         self._starts = _starts(self.schemes, self.columns, self.depth)
 
@@ -90,9 +90,7 @@ class Compressed(NDArrayOperatorsMixin):
     @property
     def description(self) -> bytes:
         """The first bytes: the header, and a descriptor for each matrix."""
-        axes, mask = self.axes, sum(1 << axis for axis in self.axes.contracted)
-        sizes = self.columns, self.depth, self.depth, 0, 0, 0
-        tail = axes.is_transposed(self.ndim), 0, len(self.schemes), axes.stacks, mask
+        tail = len(self.schemes), self.axes.stacks, sum(1 << axis for axis in self.axes.contracted)
         descriptors = (
             _DESCRIPTOR.pack(
                 *(x.bits, x.group, x.rotation, x.gains, GRIDS.index(x.grid), x.norm, start),
@@ -100,7 +98,7 @@ class Compressed(NDArrayOperatorsMixin):
             )
             for x, start in zip(self.schemes, self._starts, strict=False)
         )
-        return _HEADER.pack(_DTYPE, 8, *sizes, *tail) + b"".join(descriptors)
+        return _HEADER.pack(*weights_fields(self.compression), *tail) + b"".join(descriptors)
 
     @property
     def nbytes(self) -> int:
@@ -139,7 +137,7 @@ class Compressed(NDArrayOperatorsMixin):
         # `x += y` cannot write to it, so as with a number, the name gets a new value.
         if any(isinstance(x, Compressed) for x in keywords.get("out", ())):
             del keywords["out"]
-        arrays = (np.asarray(x) if isinstance(x, Compressed) else x for x in inputs)
+        arrays = map(expanded, inputs)
         return getattr(ufunc, method)(*arrays, **keywords)
 
     def __getattr__(self, name: str) -> Any:
@@ -169,6 +167,17 @@ class Compressed(NDArrayOperatorsMixin):
         bits = sorted({scheme.bits for scheme in self.schemes})
         widths = f"{bits[0]} to {bits[-1]}" if bits[1:] else bits[0]
         return f"<Compressed {list(self.shape)}: {widths} bits, {self.nbytes:,} bytes>"
+
+
+def expanded(leaf: Any) -> Any:
+    """A compressed leaf as an array, and any other as it is."""
+    return np.asarray(leaf) if isinstance(leaf, Compressed) else leaf
+
+
+def weights_fields(of: Compression) -> list[int]:
+    """Those of the `presk_weights` with which a leaf opens."""
+    _, columns, depth = of.axes.sizes(of.shape)
+    return [_DTYPE, 8, columns, depth, depth, 0, 0, 0, int(of.axes.is_transposed(len(of.shape))), 0]
 
 
 def _starts(schemes: Sequence[Scheme], columns: int, depth: int) -> list[int]:

@@ -22,6 +22,7 @@ from presk.core.ir import Number
 from presk.data.keys import LEAST_UNIFORM
 from presk.lowering.graph import indexing
 from presk.lowering.graph.composed import COMPOSITIONS
+from presk.lowering.graph.dots import weights_last
 from presk.lowering.graph.graph import Graph, Loop, Node
 from presk.lowering.graph.indexing import Affine, Sizes
 from presk.lowering.graph.operations import (
@@ -54,7 +55,7 @@ from presk.lowering.realize.realization import Order
 from presk.types import Dim, DimVar
 from presk.types.formats import Format, join
 from presk.types.polynomial import Size, product, size_of
-from presk.types.units import TensorCore
+from presk.types.units import IntegerDots, TensorCore
 
 # The nearest binary64 numbers. The square root of the rounded 2π is one below √(2π)'s.
 _IRRATIONAL = {"pi": math.pi, "sqrt2": math.sqrt(2), "sqrt2pi": 2.5066282746310007}
@@ -94,6 +95,8 @@ class MachineAlgebra(Algebra):
     products: Products | None = None
     # What `contract` adds with, once `products` have rounded its operands.
     unit: TensorCore | None = None
+    # Whether a product with a compressed matrix rounds its other factor to int8.
+    has_dots: bool = False
 
     def _make(
         self, op: Operation, args: Sequence[Node], shape: Lengths, dtype: Format | None = None
@@ -313,6 +316,8 @@ class MachineAlgebra(Algebra):
         dot: bool = False,
     ) -> Tensor:
         args = [self._real(self.broadcast(x, kept + summed, axes)) for x, axes in factors]
+        if self.has_dots and not self.unit and (pair := weights_last(args, len(kept))):
+            return self._make(Contract(sizes(summed), IntegerDots()), pair, kept)
         partials = self.order.size if dot and self.order.kind == "interleaved" else None
         if partials and partials > 1 and int(summed[0]) % partials == 0:
             return self._interleaved(args, kept, summed[0] / partials, partials)

@@ -28,6 +28,7 @@ class Fetch:
     dtype: Format
     weights: int
     counter: Load
+    is_compressed: bool = False
 
 
 @dataclass(frozen=True, slots=True)

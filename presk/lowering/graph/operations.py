@@ -14,7 +14,8 @@ from presk.lowering.graph.expressions import Recurrence
 from presk.lowering.graph.indexing import IndexMap, Sizes
 from presk.lowering.realize.realization import Quant
 from presk.types.formats import Format
-from presk.types.units import TensorCore
+from presk.types.matrices import Compression
+from presk.types.units import Unit
 
 if TYPE_CHECKING:
     from presk.lowering.graph.graph import Loop
@@ -32,6 +33,8 @@ class Input(TensorOperation, frozen=True):
     emulated: Format | None = None
     # Whether the graph relies on that. Weights come through a loader, but C passes data as it is.
     is_trusted: bool = False
+    # If it is compressed. Its value is then the reals that it denotes.
+    compression: Compression | None = None
 
 
 class Host(TensorOperation, frozen=True):
@@ -127,7 +130,7 @@ class Contract(TensorOperation, frozen=True):
 
     summed: Sizes
     # What adds the terms, if it is no chain of fused multiply-adds.
-    unit: TensorCore | None = None
+    unit: Unit | None = None
 
 
 class Argmax(TensorOperation, frozen=True):

@@ -20,6 +20,7 @@ from presk.lowering.graph.indexing import Sizes
 from presk.lowering.graph.operations import Contract, Sum, TreeSum
 from presk.lowering.realize.realization import Order
 from presk.types.polynomial import product
+from presk.types.units import IntegerDots
 
 # The most terms of a piece: in a row sum or a contraction, and in a sum along other axes. No term
 # of the latter passes through more than 85 additions on its way into a sum of 2²⁸.
@@ -29,7 +30,7 @@ ROW_PIECE, COLUMN_PIECE = 4096, 64
 def piece_of(node: Node, order: Order) -> int | None:
     """The most terms of a piece, if the node is a sum that some dimensions make longer."""
     match node.op:
-        case Contract(lengths):
+        case Contract(lengths, unit) if not isinstance(unit, IntegerDots):
             limit = ROW_PIECE
         case TreeSum(axes) | Sum(axes):
             lengths = tuple(node.args[0].shape[axis] for axis in axes)

@@ -13,6 +13,7 @@ from presk.core.entry import Entry
 from presk.core.evaluate import Frame, Tap
 from presk.core.ir import Core, Fold, FunctionRole, Let, Number, Var, site_name
 from presk.core.ops import Accumulate, HyperArithmetic, Primitive, Role
+from presk.diag import Code, PreskError
 from presk.diag.verifying import verified
 from presk.lowering.graph.algebra import MachineAlgebra, sizes
 from presk.lowering.graph.folds import FoldTracer, each_tensor
@@ -27,6 +28,7 @@ from presk.lowering.realize.realization import Order, Quant, Realization
 from presk.lowering.realize.sites import Nest, Typing
 from presk.types import Dim, KeyType, TensorType, TupleType, Type, flatten, leaves, unflatten
 from presk.types.formats import Format
+from presk.types.matrices import Compression
 from presk.types.polynomial import Size, evaluate, size_of
 
 KEY_WORDS = (Dim(4),)
@@ -79,16 +81,21 @@ def trace(
     of their own, so an `iterate` around one is a loop of launches. A symbolic graph serves at least
     the dimensions `serving`.
     """
+    if realization.activations and not realization.compressed:
+        message = "int8 activations meet compressed matrices, and no parameter here is compressed"
+        advice = "give it the weights that `presk compress` wrote, or use f32"
+        raise PreskError(Code.E7001, message, help=advice)
     tracer = _Tracer(core, realization, recompute, tap, abridge)
     tracer.apart, tracer.graph.dims = apart, serving
     frame = entry_frame(core, entry, dims)
     inputs: list[Node | Given] = []
-    args = []
+    args: list[Any] = []
     for param, stored in zip(frame.function.params, leaf_formats(realization, entry), strict=True):
         ty = frame.binding.type(param.type)
         values, is_tree = [], holds_parameters(ty)
         for leaf, how in zip(leaves(ty), stored, strict=True):
-            values.append(value := tracer.argument(len(inputs), leaf.type, how, is_tree))
+            own = None if args or how is not Format.F32 else realization.compressed.get(leaf.path)
+            values.append(value := tracer.argument(len(inputs), leaf.type, how, is_tree, own))
             inputs.append(value.data if isinstance(value, Tensor) else value)
         args.append(unflatten(ty, values))
     result = flatten(frame.function.result.type, tracer.run(frame, args))
@@ -131,15 +138,20 @@ class _Tracer(FoldTracer):
         self._adds_in_f64 = False  # Whether the current fold does.
 
     def _computing(self, stored: Format) -> MachineAlgebra:
-        dtype = stored.arithmetic
-        return MachineAlgebra(self.graph, dtype, self.realization.order, self.scalars)
+        order, has_dots = self.realization.order, bool(self.realization.activations)
+        return MachineAlgebra(self.graph, stored.arithmetic, order, self.scalars, has_dots=has_dots)
 
     @property
     def algebra(self) -> Algebra:
         return self._computing(self.realization.default)
 
     def argument(
-        self, number: int, ty: Type, how: Format | Quant | None, is_weight: bool
+        self,
+        number: int,
+        ty: Type,
+        how: Format | Quant | None,
+        is_weight: bool,
+        compression: Compression | None = None,
     ) -> Tensor | Given:
         if not isinstance(ty, TensorType | KeyType):
             return Given(number)
@@ -147,6 +159,7 @@ class _Tracer(FoldTracer):
         dtype = Format.F32 if isinstance(how, Quant) else how or Format.I64
         quant = how if isinstance(how, Quant) else None
         op = Input(number, None, dtype, is_weight) if dtype.is_emulated else Input(number, quant)
+        op = Input(number, compression=compression) if compression else op
         node = self.graph.node(op, (), sizes(shape), dtype.container)
         return Tensor(self.algebra, node, shape)
 

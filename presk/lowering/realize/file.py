@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _Count = Annotated[int, Meta(ge=1, le=2**48)]
 _MATRICES: dict[str, int | Scaled] = {"int8": 8, "int4": 4, **FLOATING}
+INT8_ACTIVATIONS = "int8-activations"
 _SIZE_FIELDS = {"blocked": "width", "interleaved": "partials"}
 
 
@@ -56,6 +57,7 @@ class _Record(Struct, forbid_unknown_fields=True):
     quant: dict[str, dict[str, Any]] = {}
     matrices: str | None = None
     products: dict[str, Any] | None = None
+    activations: Literal["int8"] | None = None
     envelope: str | None = None
     dims: dict[str, Annotated[int, Meta(ge=0)]] = {}
 
@@ -67,6 +69,8 @@ def read_realization(spec: str | os.PathLike[str] | Mapping[str, Any] | Realizat
             realization = spec
         case str() if spec.lower() in _MATRICES:
             realization = Realization(Format.F32, matrices=_MATRICES[spec.lower()])
+        case str() if spec == INT8_ACTIVATIONS:
+            realization = Realization(Format.F32, activations="int8")
         case str() if not spec.startswith("@"):
             realization = recipe_named(spec) or Realization(_shorthand(spec))
         case str() | os.PathLike():
@@ -80,7 +84,7 @@ def read_realization(spec: str | os.PathLike[str] | Mapping[str, Any] | Realizat
 
 def short_name(realization: Realization) -> str | None:
     """That of a recipe or of a format for matrices, if it stands for all of the realization."""
-    name = realization.matrices_name
+    name = INT8_ACTIVATIONS if realization.activations else realization.matrices_name
     return name if name and realization == read_realization(name) else recipe_name(realization)
 
 
@@ -93,10 +97,11 @@ def _shorthand(name: str) -> Format:
             notes=[
                 f"matrices may also rest in {', '.join(FLOATING)}",
                 f"the recipes for products are {', '.join(RECIPES)}",
+                f"compressed weights are fastest under {INT8_ACTIVATIONS}",
             ],
             help=f"write `@{name}` to read a file"
             if is_file
-            else did_you_mean(name, [*ELEMENTS, *_MATRICES, *RECIPES]),
+            else did_you_mean(name, [*ELEMENTS, *_MATRICES, *RECIPES, INT8_ACTIVATIONS]),
         )
     return format
 
@@ -139,6 +144,7 @@ def _from_json(value: Any, name: str, what: str) -> Realization:
         dims=record.dims,
         products=products,
         product_paths=product_paths,
+        activations=record.activations,
     )
 
 
@@ -159,6 +165,11 @@ def _order(order: _Order, what: str) -> Order:
 
 
 def _check_parameters(realization: Realization) -> None:
+    if realization.activations and (realization.default is not Format.F32 or realization.matrices):
+        message = "`activations` needs the `default` f32, and no `matrices`"
+        raise PreskError(
+            Code.E7001, message, notes=["it multiplies compressed weights as they are"]
+        )
     for path, format in realization.params.items():
         if format is Format.F64:
             raise PreskError(
@@ -186,7 +197,8 @@ def _quant_fields(quant: Quant) -> dict[str, Any]:
 def _version(realization: Realization) -> int | None:
     """The first that has all its fields. Version 1 is written without its number."""
     formats = [realization.matrices, *(quant.scaled for quant in realization.quant.values())]
-    if realization.all_products or any(isinstance(x, Scaled) for x in formats):
+    is_scaled = any(isinstance(x, Scaled) for x in formats)
+    if realization.all_products or realization.activations or is_scaled:
         return 3
     return 2 if realization.dims else None
 
@@ -216,6 +228,7 @@ def as_json(realization: Realization) -> dict[str, Any]:
             "quant": {path: stated(_quant_fields(quant[path])) for path in sorted(quant)},
             "matrices": realization.matrices_name,
             "products": products_json(realization.products, realization.product_paths),
+            "activations": realization.activations,
             "envelope": realization.envelope,
             "dims": dict(sorted(realization.dims.items())),
         }

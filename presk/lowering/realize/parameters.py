@@ -53,6 +53,9 @@ def require_master_weights(realization: Realization) -> None:
     if realization.matrices:
         message = f"training cannot keep its weights as {realization.matrices_name}"
         raise PreskError(Code.E7001, message, help="train in f32, and then serve it in that format")
+    if realization.activations:
+        message = "training changes the weights, and `activations` needs compressed ones"
+        raise PreskError(Code.E7001, message, help="train in f32, and then compress")
     for field, paths in (("params", realization.params), ("quant", realization.quant)):
         if paths:
             raise PreskError(

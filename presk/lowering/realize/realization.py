@@ -9,6 +9,7 @@ from typing import Literal
 
 from presk.lowering.realize.products import Products
 from presk.types.formats import Format
+from presk.types.matrices import Compression
 from presk.types.scaled import Scaled
 
 
@@ -88,6 +89,10 @@ class Realization:
     products: Products | None = None
     # The same for all that runs under a call. It wins over `products`.
     product_paths: Mapping[str, Products] = field(default_factory=dict)
+    # What the other factor of each product with a compressed matrix is rounded to.
+    activations: Literal["int8"] | None = None
+    # The first argument's compressed parameters. They come from the weights, and no file has them.
+    compressed: Mapping[str, Compression] = field(default_factory=dict, compare=False)
 
     @property
     def matrices_name(self) -> str | None:

@@ -66,7 +66,8 @@ def whole(buffer: Buffer) -> Access:
 def dense(node: Node, home: Home = Home.ARENA, number: int = 0) -> Buffer:
     op = node.op if home is Home.INPUT and isinstance(node.op, Input) else Input(number)
     order = tuple(range(len(node.shape)))
-    return Buffer(home, node.dtype, node.shape, order, number, node.origin, op.quant, op.emulated)
+    stored = op.quant, op.emulated, op.compression
+    return Buffer(home, node.dtype, node.shape, order, number, node.origin, *stored)
 
 
 def assign_buffers(

@@ -10,6 +10,7 @@ from presk.lowering.graph.graph import Origin
 from presk.lowering.graph.indexing import Affine, IndexMap, Sizes, combine, compose
 from presk.lowering.realize.realization import Quant
 from presk.types.formats import Format
+from presk.types.matrices import Compression
 from presk.types.polynomial import Size, product
 
 # The axes of a tensor as they lie in memory, outermost first.
@@ -39,6 +40,8 @@ class Buffer:
     quant: Quant | None = None
     # Of an input whose `dtype` is only the container of the type that its caller rounds it to.
     emulated: Format | None = None
+    # Of an input that is compressed.
+    compression: Compression | None = None
 
     @property
     def format(self) -> Format:

@@ -14,7 +14,7 @@ from presk.lowering.schedule.assign import whole
 from presk.lowering.schedule.buffers import Access, AxisOrder, Buffer
 from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.materialize import ASSEMBLED
-from presk.types.units import TensorCore
+from presk.types.units import Unit
 
 NOT_COMPUTED = (*ASSEMBLED, Input, Host, Carry, Final)
 
@@ -54,7 +54,7 @@ class Stage:
     recurrence: Recurrence | None = None
     piece: int | None = None
     # The tensor core that adds a product's terms, in blocks that count from each piece's first.
-    unit: TensorCore | None = None
+    unit: Unit | None = None
 
     @property
     def written(self) -> Buffer:

@@ -41,7 +41,7 @@ from presk.lowering.schedule.materialize import factor
 from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Roles, Stage, moving
 from presk.lowering.schedule.verify import region_faults
 from presk.types.polynomial import product
-from presk.types.units import TensorCore
+from presk.types.units import IntegerDots, Unit
 
 _EFFECTS: dict[type[Operation], Effect] = {
     Sum: Effect.SUM,
@@ -195,7 +195,7 @@ def _nested(body: Body, kept: AxisOrder, summed: AxisOrder) -> AxisOrder:
     return (*kept[:-1], *summed, kept[-1]) if side_by_side else kept + summed
 
 
-def _contraction(node: Node, unit: TensorCore | None, body: Body) -> Stage:
+def _contraction(node: Node, unit: Unit | None, body: Body) -> Stage:
     extents, rank = node.args[0].shape, len(node.shape)
     kept = moving(body.accesses[0].order(rank), extents)
     summed = tuple(range(rank, len(extents)))
@@ -206,7 +206,8 @@ def _contraction(node: Node, unit: TensorCore | None, body: Body) -> Stage:
     for arg in node.args:
         view, source = factor(arg)
         factors.append(body.homes[source.base].through(compose(source.index, view.index)))
-    if kept and factors[0].stride(kept[-1]) and not factors[1].stride(kept[-1]):
+    is_turned = kept and factors[0].stride(kept[-1]) and not factors[1].stride(kept[-1])
+    if is_turned and not isinstance(unit, IntegerDots):
         factors.reverse()
         unit = unit and unit.turned
 

@@ -6,17 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from presk.backends.arguments import Reals, Resident
+from presk.backends.arguments import Forms, Resident
 from presk.backends.device import RESIDENT, Device
 from presk.core.entry import Entry, Parameter
+from presk.data.compressed import expanded
 from presk.data.elements import first_outside
 from presk.diag import Code, PreskError
 from presk.running.call.arrays import Array
 from presk.running.call.compiler import Compiled
 from presk.running.call.dims import Observed, complete, solve, wrong_rank
 from presk.running.call.values import Writer, reader, tensors_of, writer
+from presk.running.pipeline import Pipeline
 from presk.types import Element, TensorType, TupleType, flatten, unflatten
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -123,11 +123,17 @@ class BorrowingCaller(Caller):
         return write(fit.compiled.executable(values, fit.dims, RESIDENT))
 
 
-def fetched(values: Sequence[Any], entry: Entry) -> list[Any]:
+def fetched(values: Sequence[Any], pipeline: Pipeline) -> list[Any]:
     """Checked arguments that outlive the call: what was only lent for it is copied to the host."""
-    ty = TupleType(tuple(parameter.type for parameter in entry.parameters))
-    parts = (x.fetch() if isinstance(x, Resident) and x.is_lent else x for x in flatten(ty, values))
-    return list(unflatten(ty, (np.asarray(x) if isinstance(x, Reals) else x for x in parts)))
+
+    def plain(leaf: Any) -> Any:
+        if isinstance(leaf, Resident) and leaf.is_lent:
+            return leaf.fetch()
+        leaf = leaf.source() if isinstance(leaf, Forms) and not leaf.quant else leaf
+        return leaf if pipeline.realization.compressed else expanded(leaf)
+
+    ty = TupleType(tuple(parameter.type for parameter in pipeline.entry.parameters))
+    return list(unflatten(ty, map(plain, flatten(ty, values))))
 
 
 def observe(parameters: Sequence[Parameter], shapes: Shapes) -> list[Observed]:

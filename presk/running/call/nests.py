@@ -163,6 +163,9 @@ class _Seen:
 def nests_of(pipeline: Pipeline, dims: Mapping[str, int]) -> list[Nest]:
     """The nests that have loops of their own, in the order of their first launches."""
     _ = pipeline.warnings
+    if pipeline.options.realization.activations:
+        message = "products of int8 activations have no layouts to choose among"
+        raise PreskError(None, message, help="plan and tune in f32")
     if units := {x.unit for x in pipeline.options.realization.all_products} - {"fma"}:
         message = f"products on the unit `{min(units)}` have no layouts to choose among"
         raise PreskError(None, message, help="plan and tune with the unit `fma`")

@@ -96,6 +96,9 @@ def make_options(
         plan=stated,
         gpu=gpu,
     )
+    if gpu is not None and options.realization.activations:
+        message = "int8 activations are multiplied by a CPU's integer dot instructions"
+        raise PreskError(None, message, help=f"on a GPU, use {option('realize', 'f32')}")
     for_cpu = {"backend": options.device.is_cpu, "threads": threads, "plan": stated}
     if gpu is not None and (name := next(filter(for_cpu.get, for_cpu), None)):
         message = f"{option(name)} says how the CPU computes, and the device is `{device}`"

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from presk.core.entry import Parameter
+from presk.data.compressed import expanded
 from presk.data.container import is_container
 from presk.data.importing import import_leaves
 from presk.data.listeners import Note
@@ -36,19 +37,26 @@ def load_weights(
     dims: Mapping[str, int],
     name: str,
     note: Note | None = None,
+    *,
+    compressed: bool = False,
 ) -> Any:
-    """The nested value of the tree at these dimensions. It may share the caller's arrays."""
+    """The nested value of the tree at these dimensions. It may share the caller's arrays.
+
+    Compressed leaves are expanded, unless they are to stay `compressed`.
+    """
     if isinstance(weights, str | os.PathLike):
-        return unflatten(tree, list(weight_leaves(tree, weights, dims, note)))
-    return _read_mapping(tree, weights, dims, name)[0]
+        found = weight_leaves(tree, weights, dims, note)
+    else:
+        found = flatten(tree, _read_mapping(tree, weights, dims, name)[0])
+    return unflatten(tree, list(found if compressed else map(expanded, found)))
 
 
 def weight_leaves(
     tree: TreeType, weights: Weights, dims: Mapping[str, int], note: Note | None = None
 ) -> Iterable[Array]:
-    """As `load_weights`, but a file is read one leaf at a time."""
+    """As `load_weights`, but a file is read one leaf at a time, and none is expanded."""
     if not isinstance(weights, str | os.PathLike):
-        return flatten(tree, load_weights(tree, weights, dims, "params"))
+        return flatten(tree, load_weights(tree, weights, dims, "params", compressed=True))
     if is_container(weights):
         return read_leaves(weights, closed_tree(tree, dims), dims, note)
     return import_leaves(closed_tree(tree, dims), weights, note or warnings.warn)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from presk.backends.arguments import stored
+from presk.backends.cpu.compressed import InPlace
 from presk.backends.cpu.packing import Packing
 from presk.backends.cpu.program import HostProgram
 from presk.backends.device import Runner
@@ -59,7 +60,7 @@ class Engine:
         return self.device.packed(self.pipeline.host(growth=self._growth), self._weights)
 
     @property
-    def packings(self) -> Mapping[int, Packing]:
+    def packings(self) -> Mapping[int, Packing | InPlace]:
         """By leaf. None is packed if each length has a program of its own."""
         return {} if self.pipeline.depends_on_dims else self._packed.packings
 

@@ -25,6 +25,7 @@ from presk.diag.text import brief
 from presk.running.call.arrays import Array, index_array
 from presk.running.call.caller import check_range
 from presk.running.call.compiler import Compiled, Compiler
+from presk.running.call.compressed import with_compressed
 from presk.running.call.dims import check_bound, check_known, complete, given_dims
 from presk.running.call.numbers import MAX_LENGTH, as_float, natural, seed_of
 from presk.running.call.room import advice
@@ -109,6 +110,7 @@ class Server:
         check_range(index_array(self.stop, "`stop`"), self.vocabulary, "`stop`")
         self.model = bare_name(generator.tree)
         self.window = self.dims[generator.length] if generator.windowed else None
+        options = with_compressed(options, request.weights)
         self.compiled = _compile(compiler, generator, options, greedy=self._temperature == 0)
         self.engine = self._engine(compiler)
 

@@ -13,7 +13,16 @@ from presk.backends.cpu.blocking import Blocking, blocking
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.listing import show_kernel
 from presk.backends.cpu.native import kernels_of, text_of, usable_cores
-from presk.backends.cpu.program import Emulated, Launch, Pack, Product, Step, launches, runs_of
+from presk.backends.cpu.program import (
+    Dots,
+    Emulated,
+    Launch,
+    Pack,
+    Product,
+    Step,
+    launches,
+    runs_of,
+)
 from presk.backends.cpu.program import Grouped as GroupedProduct
 from presk.backends.cuda.arrangement import Arrangement
 from presk.backends.cuda.listing import described
@@ -44,6 +53,8 @@ PREBUILT = {
     "choose, and each matrix is read where it lies.",
     Emulated: "The prebuilt emulation of a tensor core: each block of terms is aligned to its "
     "largest exponent, cut, and added exactly.",
+    Dots: "The prebuilt product of int8 activations with a compressed matrix, on the integer "
+    "dot instructions.",
     Pack: "The prebuilt copy of a product's right operand into panels.",
 }
 NO_KERNEL: dict[type[Operation], str] = {

@@ -65,7 +65,8 @@ def modelled(realization: Realization) -> Realization:
     operands = [
         x for each in realization.all_products for side in FORWARD for x in _operands(each, side)
     ]
-    if realization.quant or realization.matrices or not all(type(x) is Format for x in operands):
+    has_integers = realization.quant or realization.matrices or realization.activations
+    if has_integers or not all(type(x) is Format for x in operands):
         raise PreskError(
             None,
             "`verdict` judges rounding to element types, and `format` has scales",

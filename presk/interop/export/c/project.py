@@ -45,10 +45,13 @@ def _is_guarded(text: str) -> bool:
     return False
 
 
-def runtime_files() -> dict[str, str]:
+def runtime_files(*, in_place: bool = False) -> dict[str, str]:
+    """`in_place` if products read compressed weights."""
     in_header: set[str] = set()
     in_library: set[str] = set()
-    library = (pasted(SOURCES / name, in_library) for name in ("presk_libm.c", "products.c"))
+    parts = "presk_libm.c", "products.c", "compressed_products.c"
+    library = [pasted(SOURCES / name, in_library) for name in parts]
+    library.insert(-1, "#define PRESK_IN_PLACE" * in_place)
     return {
         "presk_rt.h": pasted(SOURCES / "presk_rt.h", in_header),
         "presk_rt.c": pasted(SOURCES / "presk_rt.c", in_header),

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from presk.backends.cpu.compressed import InPlace
 from presk.backends.cpu.packing import Packing
 from presk.data.container import Layout
 from presk.data.leaf_table import table_line
@@ -72,12 +73,14 @@ class Stored:
     type: TensorType
     dtype: Format
     channels: Channels | None = None
-    packing: Packing | None = None
+    packing: Packing | InPlace | None = None
     dequantized: bool = False
 
     @property
     def bytes(self) -> int:
         """In the arena."""
+        if isinstance(self.packing, InPlace):
+            return rounded(self.packing.nbytes) * self.packing.has_reals
         if self.packing:
             return rounded(4 * self.packing.words)
         if self.channels and not self.dequantized:

@@ -205,6 +205,7 @@ void presk_pack_f32(const presk_call *call);
 void presk_grouped_f64(const presk_call *call);
 void presk_grouped_f32(const presk_call *call);
 void presk_emulated_f32(const presk_call *call);
+void presk_dots_f32(const presk_call *call);
 
 #endif
 #endif
