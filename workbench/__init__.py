@@ -16,6 +16,7 @@ try:
     from workbench.magnitudes import ranges
     from workbench.memory_map import memory
     from workbench.precision import errors
+    from workbench.qualities import evaluate
     from workbench.ranks import rank
     from workbench.reports import report
     from workbench.times import timing
@@ -36,6 +37,7 @@ __all__ = [
     "curves",
     "equations",
     "errors",
+    "evaluate",
     "explain",
     "formats",
     "load_ipython_extension",

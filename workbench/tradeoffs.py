@@ -18,12 +18,20 @@ from presk.api.display import describe
 from presk.api.errors import ReferenceKind, Settings, Truth
 from presk.api.subjects import call_of
 from presk.diag import PreskError
+from presk.diag.quantities import unit_of
 from workbench import style
 from workbench.live import Live, LiveView
 from workbench.requests import check_flags, inputs_named
+from workbench.sizes import Sizes
 from workbench.view import Choice, note
 
-FLAGS = {field.name for field in fields(Settings)} - {"budget", "budget_abs", "heldout", "certify"}
+BUDGETS = ("budget", "budget_abs", *analysis.LOSSES)
+FLAGS = {field.name for field in fields(Settings)} - {*BUDGETS, "heldout", "certify"}
+LOSS_LABELS = {
+    "kl": "KL divergence, in nats",
+    "perplexity": "relative rise of the perplexity",
+    "changed": "share of changed top predictions",
+}
 FRONT: dict[str, Any] = {
     "color": style.MUTED,
     "linewidth": 1,
@@ -34,35 +42,47 @@ FRONT: dict[str, Any] = {
 
 
 def tradeoff(
-    fn: Function,
+    fn: Function | Any,
     *args: Any,
-    budgets: Sequence[float],
+    budgets: Sequence[float] | None = None,
+    loss: str | None = None,
     holdout: Sequence[Any] | None = None,
     reference: ReferenceKind = "f64",
     bits: int = 128,
     **flags: Any,
-) -> Tradeoff:
+) -> Tradeoff | Sizes:
     """Solve at each relative budget, and measure the results beside `f64`, `f32` and `bf16`.
 
     `holdout` is a second tuple of arguments, on which no choice is made. The flags are `solve`'s.
+    With a `loss`, one of `kl`, `perplexity` and `changed`, the budgets and the gaps are that.
+
+    Given reports of `presk.compress` and `presk.evaluate` instead, as a list or by name, it draws
+    their sizes against their losses.
     """
+    if isinstance(fn, list | Mapping) or hasattr(fn, "quality"):
+        is_solving = budgets is not None or holdout is not None or (reference, bits) != ("f64", 128)
+        if is_solving or flags or (args and not hasattr(fn, "quality")):
+            raise PreskError(None, "with reports, `tradeoff` solves nothing and takes only `loss`")
+        return Sizes([fn, *args] if hasattr(fn, "quality") else fn, loss)
     call, inputs = call_of(fn, "tradeoff", args), inputs_named(args)
     check_flags("tradeoff", flags, FLAGS)
+    if budgets is None:
+        raise PreskError(None, "`tradeoff` needs `budgets`, to solve at each")
     if holdout is not None and not (isinstance(holdout, tuple | list) and holdout):
         raise PreskError(None, "`holdout` is a tuple of all the function's arguments")
     other = None if holdout is None else fn.invocation(*holdout)
     points = analysis.tradeoff(
-        call, budgets=budgets, holdout=other, reference=reference, bits=bits, **flags
+        call, budgets=budgets, loss=loss, holdout=other, reference=reference, bits=bits, **flags
     )
     truth, measured = Truth(reference, bits), list[analysis.Point]()
     sizes = describe(fn.options, call.dims).rpartition(",")[0]
     caption = f"`{fn.entry.name}` at {sizes}; measured on {inputs}, against {truth}."
 
-    live = Live(lambda: Tradeoff(fn, measured, caption))
+    live = Live(lambda: Tradeoff(fn, measured, caption, loss))
     for point in points:
         measured.append(point)
         live.tick()
-    view = Tradeoff(fn, measured, caption)
+    view = Tradeoff(fn, measured, caption, loss)
     live.show(view)
     return view
 
@@ -72,7 +92,11 @@ class Tradeoff(LiveView):
 
     size = (9.0, 4.2)
 
-    def __init__(self, fn: Function, points: Sequence[analysis.Point], caption: str) -> None:
+    def __init__(
+        self, fn: Function, points: Sequence[analysis.Point], caption: str, loss: str | None = None
+    ) -> None:
+        self.loss = loss
+        gaps = f"the {LOSS_LABELS[loss]}" if loss else "relative to the largest output"
         self.points = {point.name: point for point in points}
         numbers = dict.fromkeys(("budget", "holdout_gap"), float)
         df = pd.DataFrame(map(_record, points)).astype(numbers)
@@ -80,7 +104,7 @@ class Tradeoff(LiveView):
         super().__init__(
             df.assign(pareto=analysis.pareto(points)),
             title=f"Error against cost for {fn.entry.name}",
-            caption=f"{caption} Gaps are relative to the largest output, and zero is drawn "
+            caption=f"{caption} Gaps are {gaps}, and zero is drawn "
             f"at the bottom. Times are medians of {analysis.REPEATS} calls, with their MAD.",
             call="wb.tradeoff(fn, *args, budgets=…)",
             sources={source.name: source.text},
@@ -104,9 +128,11 @@ class Tradeoff(LiveView):
         times, front = 1000 * rows["seconds"], rows[rows["pareto"]].sort_values("seconds").index
         by_time.errorbar(times, heights, xerr=1000 * rows["mad"], fmt="none", color=style.MUTED)
         by_time.step(times[front], heights[front], "o-", where="post", **FRONT)
-        by_time.set(yscale="log", xlabel="milliseconds a call", ylabel="relative gap")
-        by_size.set_xlabel("parameters, in kilobytes")
-        for axes, places in ((by_time, times), (by_size, rows["param_bytes"] / 1000)):
+        label = LOSS_LABELS[self.loss] if self.loss else "relative gap"
+        by_time.set(yscale="log", xlabel="milliseconds a call", ylabel=label)
+        divisor, prefix = unit_of(self.df["param_bytes"].max())
+        by_size.set_xlabel(f"parameters, in {prefix}B")
+        for axes, places in ((by_time, times), (by_size, rows["param_bytes"] / divisor)):
             self._scatter(style.tidy(axes), places, heights, state["point"])
         handles, labels = by_time.get_legend_handles_labels()
         figure.legend(handles, labels, loc="outside right center", frameon=False)

@@ -11,7 +11,9 @@ from presk.diag.collector import rare_collections
 
 if TYPE_CHECKING:
     from presk.api.compressing import compress as compress
+    from presk.api.evaluating import evaluate as evaluate
     from presk.api.function import Function as Function
+    from presk.api.gguf import export_gguf as export_gguf
     from presk.api.importing import from_torch as from_torch
     from presk.api.importing_onnx import from_onnx as from_onnx
     from presk.api.program import Program as Program
@@ -29,6 +31,8 @@ _HOMES = {
     "Program": "presk.api.program",
     "Trainer": "presk.running.train.trainer",
     "compress": "presk.api.compressing",
+    "evaluate": "presk.api.evaluating",
+    "export_gguf": "presk.api.gguf",
     "flatten": "presk.api.trees",
     "from_onnx": "presk.api.importing_onnx",
     "from_torch": "presk.api.importing",

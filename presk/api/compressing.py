@@ -135,14 +135,14 @@ def compress(
     if force and out is None:
         raise PreskError(None, "`force` is for `out`")
     folder = None if out is None else Path(path_of(out, option("out")))
-    content = None if text is None else _text(text)
+    content = None if text is None else text_of(text)
 
     source = _source(model, params, tokenizer, folder, stages)
     fn = source.program.compile(_entry(source.program, entry), realize="f32", threads=threads)
     tree = _tree(fn)
     dims = weights_dims(tree, source.params, {}, "params")
     sized = closed_tree(tree, dims)
-    weights = _in_f32(writer(sized)(load_weights(tree, source.params, dims, "params")))
+    weights = in_f32(writer(sized)(load_weights(tree, source.params, dims, "params")))
     files = _files(source, tree)
     if folder and not force:
         earlier = [folder / WEIGHTS] * (folder / WEIGHTS).exists()
@@ -158,12 +158,12 @@ def compress(
     if budget.kind == "perplexity" and any(x.labels is None for x in (*given, *(others or ()))):
         advice = "give a `text`, or each sample as a `presk.api.compressing.Sample(input, labels)`"
         raise PreskError(None, "a perplexity needs the true classes", help=advice)
-    subject, examples = _checked(fn, weights, given, others, logits)
+    subject, examples = checked_examples(fn, weights, given, others, logits)
 
     workers = threads or usable_cores()
     file_bytes = partial(written_bytes, tree, weights)
     job = Job(subject, weights, examples, budget, allowed, steps, workers, file_bytes, stages)
-    with _saved(job, work, folder) as saved, threadpool_limits(workers):
+    with saved_for(subject, weights, examples, work, folder) as saved, threadpool_limits(workers):
         packed, report = compressed(job, saved)
         write = partial(write_folder, files=files, module=tree, params=packed)
         if folder:
@@ -182,7 +182,7 @@ def _widths(widths: object) -> list[int]:
     return sorted({natural(bits, what, WIDTHS[0], WIDTHS[-1]) for bits in listed})
 
 
-def _text(text: object) -> str:
+def text_of(text: object) -> str:
     if isinstance(text, str):
         return text
     path = path_of(text, "`text`, unless it is a string,")
@@ -233,7 +233,7 @@ def _tree(fn: Function) -> TreeType:
     return types[0]
 
 
-def _in_f32(params: Mapping[str, Any]) -> dict[str, Any]:
+def in_f32(params: Mapping[str, Any]) -> dict[str, Any]:
     with np.errstate(over="ignore"):
         return {path: np.asarray(leaf, np.float32, order="C") for path, leaf in params.items()}
 
@@ -253,7 +253,7 @@ def _encoder(tokenizer: Any) -> Callable[[str], Sequence[int]]:
     return lambda text: tokenizer.encode(text).ids
 
 
-def _checked(
+def checked_examples(
     fn: Function,
     params: Mapping[str, Any],
     samples: Sequence[Sample],
@@ -278,14 +278,20 @@ def _checked(
     return Model(pipelines[0], logits), examples
 
 
-def _saved(job: Job, work: StrPath | None, out: Path | None) -> AbstractContextManager[Saved]:
+def saved_for(
+    model: Model,
+    params: Mapping[str, Any],
+    examples: Examples,
+    work: StrPath | None,
+    out: Path | None,
+) -> AbstractContextManager[Saved]:
     """The budget is no part of the digest, so that several budgets share their work."""
 
     def parts() -> Iterator[Any]:
-        pipeline, examples = job.model.forward, job.examples
-        yield presk.__version__, job.model.logits, pipeline.entry.binding, len(examples.checking)
+        pipeline = model.forward
+        yield presk.__version__, model.logits, pipeline.entry.binding, len(examples.checking)
         yield from map(show_function, pipeline.core.functions.values())
-        yield from job.params.values()
+        yield from params.values()
         inputs = TupleType(tuple(parameter.type for parameter in pipeline.entry.parameters[1:]))
         for example in (*examples.calibration, *examples.checking):
             yield from flatten(inputs, example.args)

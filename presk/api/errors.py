@@ -15,7 +15,8 @@ from presk.analysis.precision.errors import Errors, Row
 from presk.analysis.precision.quantization import parameter_tree
 from presk.analysis.precision.solve import Solver
 from presk.analysis.precision.solver.settings import Settings
-from presk.analysis.precision.tradeoff import REPEATS, Point, pareto, points
+from presk.analysis.precision.tradeoff import REPEATS, Point, pareto, points, unbeaten
+from presk.analysis.precision.yardsticks import LOSSES, Yardstick
 from presk.api.function import Function, Wrt
 from presk.api.precision import case_of
 from presk.api.signature import Signature
@@ -28,13 +29,14 @@ from presk.lowering.realize.parameters import leaf_formats
 from presk.lowering.realize.quantize import quantize
 from presk.lowering.realize.realization import Quant
 from presk.running.call.arrays import Array
-from presk.running.call.numbers import finite, natural
+from presk.running.call.numbers import finite, natural, one_of
 from presk.running.call.settings import switch
 from presk.running.call.values import reader
 from presk.types import REAL, flatten, leaves
 
 __all__ = [
     "CURES",
+    "LOSSES",
     "REPEATS",
     "Blame",
     "Culprit",
@@ -51,6 +53,7 @@ __all__ = [
     "nest_text",
     "pareto",
     "tradeoff",
+    "unbeaten",
 ]
 
 CURES = 3
@@ -117,6 +120,7 @@ def tradeoff(
     /,
     *args: Any,
     budgets: float | Sequence[float],
+    loss: str | None = None,
     holdout: Subject | None = None,
     reference: ReferenceKind = "f64",
     bits: int = 128,
@@ -124,13 +128,17 @@ def tradeoff(
 ) -> Iterator[Point]:
     """The uniform types and then a solve at each relative budget, each as soon as it is measured.
 
+    With a `loss`, one of `kl`, `perplexity` and `changed`, the budgets and the gaps are that.
     No choice is made on `holdout`, as in `fn.invocation(*others)`. The flags are `solve`'s.
     """
     call = call_of(fn, "tradeoff", args)
     listed: Any = [budgets] if isinstance(budgets, Real) else budgets
     limits = [finite(budget, "each of `budgets`") for budget in listed]
     other = None if holdout is None else case_of(call_of(holdout, "holdout"))
-    solver = Solver(case_of(call), Truth(reference, bits), checked=call.checked)
+    yardstick = Yardstick(None if loss is None else one_of(loss, "`loss`", LOSSES))
+    solver = Solver(
+        case_of(call), Truth(reference, bits), checked=call.checked, yardstick=yardstick
+    )
     return points(solver, limits, Settings(**flags), other)
 
 

@@ -66,7 +66,7 @@ def kind_of(target: str, mode: str | None, keywords: Mapping[str, Any]) -> _Kind
     """Which export the options ask for, if they go together. It takes no program to tell."""
     check_keywords("export", keywords, sorted(_ALWAYS.union(*(kind.takes for kind in _KINDS))))
     stated = _stated(keywords)
-    if one_of(target, "the target", tuple(MODES)) == "pytorch":
+    if _target(target) == "pytorch":
         kind = _PYTORCH
     else:
         kind = _SCOP if mode == "scop" else _TRAINER if "train" in stated else _C
@@ -126,8 +126,15 @@ def _check_folder(out: object) -> None:
         raise PreskError(None, f"an export goes to a folder's path, not to {brief(out)}")
 
 
+def _target(target: str) -> str:
+    if isinstance(target, str) and target == "gguf":
+        advice = "use `presk.export_gguf(name_or_folder, out, params=θ)`"
+        raise PreskError(None, "a GGUF file is made from a published model", help=advice)
+    return one_of(target, "the target", tuple(MODES))
+
+
 def _mode(target: str, mode: str | None) -> str:
-    modes = MODES[one_of(target, "the target", tuple(MODES))]
+    modes = MODES[_target(target)]
     return one_of(modes[0] if mode is None else mode, f"the mode of the target `{target}`", modes)
 
 

@@ -186,7 +186,7 @@ def solve(
     if settings.narrow == "heldout" and figures.data is None:
         asked = option("narrow", "heldout")
         raise PreskError(None, f"{asked} needs an envelope that was calibrated on a data file")
-    if settings.budget is None and settings.budget_abs is None:
+    if not settings.budgets:
         settings = replace(settings, **_served_budget(inputs.call))
     solver = Solver(
         inputs.case,

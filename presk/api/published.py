@@ -50,7 +50,10 @@ def pretrained(model: StrPath, *, revision: str | None = None, check: bool = Tru
         return Pretrained(
             *read_folder(folder), read_tokenizer_json(path) if path.exists() else None
         )
-    published = _opened(model, revision)
+    return pretrained_of(_opened(model, revision), check=check)
+
+
+def pretrained_of(published: Published, *, check: bool) -> Pretrained:
     tokenizer = read_tokenizer_json(published.tokenizer) if published.tokenizer else None
     params = dict(writer(published.tree)(published.read(warn)))
     return Pretrained(_program(published, params if check else None), params, tokenizer)

@@ -14,7 +14,7 @@ SECTIONS = {
         "run": "Evaluate one function, exactly or in machine types.",
         "train": "Train a model.",
         "serve": "Generate tokens or text.",
-        "export": "Write a program as C or as PyTorch.",
+        "export": "Write a program as C or as PyTorch, or a model as GGUF.",
     },
     "Data and weights": {
         "data": "Make, inspect and convert datasets and weights.",
@@ -30,6 +30,7 @@ SECTIONS = {
         "calibrate": "Record the size of every value, for `check` and `solve`.",
         "solve": "Choose the cheapest types within an error budget.",
         "compress": "Store a model in 2 to 8 bits, within a budget of size or loss.",
+        "evaluate": "Measure a model's perplexity, and what it loses against another.",
         "quantize": "Measure the error of integer or scaled weights.",
     },
     "Speed": {

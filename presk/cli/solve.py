@@ -29,11 +29,15 @@ STEP_FLAGS = {"budget", "grain", "remat", "reference", "bits", "profile"}
     "--grain", ["function", "value"], "With --step, what takes a type.  [default: function]"
 )
 @options.number("--budget-abs", float, "The largest gap, as it is.", metavar="E")
+@options.number("--kl", float, "Instead, the mean KL divergence of logits, in nats.", metavar="E")
+@click.option("--perplexity", metavar="P%", help="Instead, the rise of a text's perplexity.")
+@click.option("--changed", metavar="P%", help="Instead, the share of changed top predictions.")
 @click.option("--weights", metavar="FILE", help="Solve on these, not on the envelope's.")
 @options.choice(
     "--estimate",
     ["sum", "rss", "adjoint"],
-    "What ranks the choices. `adjoint` spends far more of the budget.  [default: sum]",
+    "What ranks the choices. `adjoint` spends far more of the budget, and is what --kl, "
+    "--perplexity and --changed take.  [default: sum]",
 )
 @options.choice(
     "--rounding", ["measured", "unit"], "A value's rounding in the estimate.  [default: measured]"
@@ -61,7 +65,8 @@ STEP_FLAGS = {"budget", "grain", "remat", "reference", "bits", "profile"}
 @options.number(
     "--margin",
     float,
-    "`rss`, `adjoint` and --narrow aim at the budget divided by K.  [default: 2.5]",
+    "`rss`, `adjoint` and --narrow aim at the budget divided by K. For a budget on "
+    "predictions it is 1.25.  [default: 2.5]",
     metavar="K",
 )
 @options.number(
@@ -104,6 +109,7 @@ def command(
     \b
       presk solve attention.psk --precision a.env.json --budget 1e-3 --out fast.json
       presk solve gpt.psk --precision logits.env.json --estimate adjoint --certify 59
+      presk solve gpt.psk --precision logits.env.json --kl 0.01 --menu f32,bf16,int8,int4
       presk solve --step train_gpt.psk --precision step.json --out types.json
     """
     from presk.api.precision import solve, write_realization
@@ -118,7 +124,8 @@ def command(
     sites, named = keywords.pop("sites", 0), set(keywords)
     if keywords.pop("sweep", None) == "exact":
         options.note("--sweep exact has no effect: sensitivities only rank, and run in f64")
-    is_plain = flags["estimate"] in (None, "sum") and flags["narrow"] in (None, "off")
+    usual = "adjoint" if named & {"kl", "perplexity", "changed"} else "sum"
+    is_plain = (flags["estimate"] or usual) == "sum" and flags["narrow"] in (None, "off")
     if is_plain and "margin" in keywords:
         options.note("--margin has no effect without --narrow, or another --estimate")
     solution = solve(

@@ -42,5 +42,5 @@ def test_the_wheel_is_whole_portable_and_works(tmp_path):
     found = visit(python, "doctor demo api view export")
     assert Path(found["doctor"]["folder"]) == libraries / "presk"
     assert found["doctor"]["cache"]["temporary"]
-    extras = {"cuda", "lab", "models", "mpi", "onnx", "tensorboard", "torch", "ziglang"}
+    extras = {"cuda", "gguf", "lab", "models", "mpi", "onnx", "tensorboard", "torch", "ziglang"}
     assert set(found["doctor"]["extras"]) == extras

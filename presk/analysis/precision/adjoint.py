@@ -15,13 +15,12 @@ from typing import Any
 import numpy as np
 
 from presk.analysis.precision.linearity import Probe, probe
-from presk.analysis.precision.sensitivity import result_size
+from presk.analysis.precision.sensitivity import cotangent_of_kl, random_signs, result_size
 from presk.analysis.precision.sweep import Executed, Sweep
 from presk.analysis.precision.tape import Array, Cell, scaled
 from presk.core.evaluate import Frame
 from presk.core.ir import Var, site_name
 from presk.core.ops import Elementwise
-from presk.data.keys import seed_key, split, uniform
 from presk.data.listeners import Progress, ignore
 from presk.lowering.realize.parameters import Storage, leaf_formats
 from presk.lowering.realize.quantize import quantize
@@ -219,18 +218,18 @@ def roundings(
     dims: Mapping[str, int],
     seed: int = 0,
     progress: Progress = ignore,
+    *,
+    of_kl: bool = False,
 ) -> Roundings:
     """Sweeps once. Of the pipeline's realization only the order of sums is read.
 
-    `seed` draws the signs that stand for the elements of a result that has several.
+    `seed` draws the signs that stand for the elements of a result that has several. With `of_kl`
+    the result is logits, and each variance is the mean KL divergence that the roundings cost.
     """
     sweep = Sweep(pipeline, args, dims, progress=progress)
-    size, key = result_size(sweep, pipeline), seed_key(seed)
+    size = result_size(sweep, pipeline)
     magnitude = float(np.max([np.abs(y).max(initial=0) for y in sweep.result]))
-    signs = [
-        np.where(uniform(split(key, k), y.size).reshape(y.shape) < 0.5, -1.0, 1.0)
-        for k, y in enumerate(sweep.result)
-    ]
+    signs = [cotangent_of_kl(sweep, seed) * size**0.5] if of_kl else random_signs(sweep, seed)
     bindings, loaded = {}, {}
     for executed in sweep.backward(signs):
         with np.errstate(all="ignore"):

@@ -77,10 +77,13 @@ class Case:
         """With the matrices that `int8` or `int4` stands for named one by one."""
         return self.under(realization).options.realization
 
-    def roundings(self, realization: Realization, seed: int, stages: Stages = silent) -> Roundings:
+    def roundings(
+        self, realization: Realization, seed: int, stages: Stages = silent, *, of_kl: bool = False
+    ) -> Roundings:
         """The sweep of `adjoint-rss`, with sums in the order of this realization."""
         with stages("Weighing each rounding") as progress:
-            return roundings(self.under(realization), self.args, self.dims, seed, progress)
+            pipeline = self.under(realization)
+            return roundings(pipeline, self.args, self.dims, seed, progress, of_kl=of_kl)
 
     def running(self, realization: Realization, stages: Stages = silent) -> Running:
         with stages("Weighing each rounding") as progress:

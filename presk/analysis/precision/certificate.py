@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from presk.analysis.precision.case import Case, Truth, gap
+from presk.analysis.precision.case import Case, Truth
+from presk.analysis.precision.yardsticks import LARGEST_GAP, Yardstick
 from presk.backends.device import Backend
 from presk.data.listeners import Progress, ignore
 from presk.lowering.realize.realization import Realization
@@ -45,6 +46,7 @@ def fresh_gaps(
     truth: Truth,
     backend: Backend | None = None,
     progress: Progress = ignore,
+    yardstick: Yardstick = LARGEST_GAP,
 ) -> list[float]:
     """The gap on each of these fresh samples alone."""
     first, gaps = fresh(numbers[0], 1), list[float]()
@@ -52,6 +54,6 @@ def fresh_gaps(
     expected = first.truth(truth, len(numbers), lambda x: progress((len(gaps) + x) / len(numbers)))
     for number in numbers:
         case = fresh(number, 1)
-        gaps.append(gap(case.run(realized), case.run(expected)))
+        gaps.append(yardstick(case, case.run(realized), case.run(expected)))
         progress(len(gaps) / len(numbers))
     return gaps

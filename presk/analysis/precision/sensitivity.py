@@ -12,6 +12,7 @@ import numpy as np
 from presk.analysis.precision.sweep import Sweep
 from presk.analysis.precision.tape import Array
 from presk.core.ir import site_name
+from presk.data.keys import seed_key, split, uniform
 from presk.data.listeners import Progress, ignore
 from presk.diag import PreskError
 from presk.running.pipeline import Pipeline
@@ -45,12 +46,38 @@ def result_size(sweep: Sweep, pipeline: Pipeline) -> int:
     raise PreskError(None, f"`{entry.name}` returns `{entry.result}`, which holds no real number")
 
 
+def random_signs(sweep: Sweep, seed: int) -> list[Array]:
+    """One for each element of the result."""
+    key = seed_key(seed)
+    return [
+        np.where(uniform(split(key, k), y.size).reshape(y.shape) < 0.5, -1.0, 1.0)
+        for k, y in enumerate(sweep.result)
+    ]
+
+
+def cotangent_of_kl(sweep: Sweep, seed: int) -> Array:
+    """A random c such that a small change d of the logits costs a mean KL of E (c·d)²."""
+    (logits,), (signs,) = sweep.result, random_signs(sweep, seed)
+    shares = np.exp(logits - logits.max(-1, keepdims=True))
+    shares /= shares.sum(-1, keepdims=True)
+    roots, rows = np.sqrt(shares) * signs, logits.size // logits.shape[-1]
+    return np.asarray((roots - shares * roots.sum(-1, keepdims=True)) / np.sqrt(2 * rows))
+
+
 def sensitivities(
-    pipeline: Pipeline, args: Sequence[Any], dims: Mapping[str, int], progress: Progress = ignore
+    pipeline: Pipeline,
+    args: Sequence[Any],
+    dims: Mapping[str, int],
+    progress: Progress = ignore,
+    *,
+    of_kl: bool = False,
 ) -> Sensitivities:
-    """Both maps are in decreasing order. A site that runs several times adds up its runs."""
+    """Both maps are in decreasing order. A site that runs several times adds up its runs.
+
+    With `of_kl` the result is logits, and they are the sensitivities of √KL.
+    """
     sweep = Sweep(pipeline, args, dims, progress=progress)
-    seed = np.asarray(1 / result_size(sweep, pipeline))
+    seed = cotangent_of_kl(sweep, 0) if of_kl else np.asarray(1 / result_size(sweep, pipeline))
     sites: dict[str, float] = defaultdict(float)
     parameters, gradients = {}, {}
     for executed in sweep.backward([seed] * len(sweep.result)):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from presk.analysis.precision.adjoint import Roundings
-from presk.analysis.precision.case import Case, Truth, gap, magnitude
+from presk.analysis.precision.case import Case, Truth, magnitude
 from presk.analysis.precision.certificate import Certificate, Fresh, certificate, fresh_gaps
 from presk.analysis.precision.envelope import Figures
 from presk.analysis.precision.packed import packed_matrices
@@ -20,6 +20,7 @@ from presk.analysis.precision.solver.report import Choice, HeldOut, Solution, Un
 from presk.analysis.precision.solver.search import Search
 from presk.analysis.precision.solver.settings import DEFAULT_BUDGET, Settings
 from presk.analysis.precision.tape import Array
+from presk.analysis.precision.yardsticks import LARGEST_GAP, Yardstick
 from presk.backends.cpu.packed import Matrices
 from presk.backends.device import Backend
 from presk.data.listeners import Stages, silent
@@ -33,6 +34,8 @@ from presk.types.formats import USUAL, Format
 
 # Below this relative budget, the f64 run's own error could pass for the truth.
 LEAST_F64_BUDGET = 1e-10
+# A KL divergence is a difference of logarithms, which are computed in f64.
+LEAST_LOSS = 1e-12
 
 
 @dataclass(eq=False)
@@ -42,12 +45,14 @@ class Gauge:
     case: Case
     expected: list[Array]
     backend: Backend
+    yardstick: Yardstick
     gaps: dict[str, float] = field(default_factory=dict)
 
     def __call__(self, realization: Realization) -> float:
         # A realization holds dicts, so it stands in the key as its text.
         if (key := repr(realization)) not in self.gaps:
-            self.gaps[key] = gap(self.case.realized(realization, self.backend), self.expected)
+            realized = self.case.realized(realization, self.backend)
+            self.gaps[key] = self.yardstick(self.case, realized, self.expected)
         return self.gaps[key]
 
 
@@ -69,6 +74,9 @@ class Solver:
     backend: Backend | None = None
     stages: Stages = silent
     checked: Checked | None = None
+    yardstick: Yardstick = LARGEST_GAP
+    # Those for other yardsticks, which have their own sweeps and measurements.
+    _siblings: dict[Yardstick, Solver] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         entry = self.case.pipeline.entry
@@ -90,11 +98,13 @@ class Solver:
     @cached_property
     def sensitivities(self) -> Sensitivities:
         with self.stages("Ranking the sites") as progress:
-            return sensitivities(self.case.pipeline, self.case.args, self.case.dims, progress)
+            case, of_kl = self.case, bool(self.yardstick.loss)
+            return sensitivities(case.pipeline, case.args, case.dims, progress, of_kl=of_kl)
 
     @cached_property
     def roundings(self) -> Roundings:
-        return self.case.roundings(Realization(), self.seed, self.stages)
+        of_kl = bool(self.yardstick.loss)
+        return self.case.roundings(Realization(), self.seed, self.stages, of_kl=of_kl)
 
     @cached_property
     def packed(self) -> dict[str, Matrices]:
@@ -103,23 +113,30 @@ class Solver:
         return packed_matrices(self.case, Realization(Format.F32), self.checked)
 
     def solve(self, settings: Settings) -> Solution:
+        if (wanted := settings.yardstick) != self.yardstick:
+            return self._siblings.setdefault(wanted, replace(self, yardstick=wanted)).solve(
+                settings
+            )
         held_out = (settings.heldout or self.samples) if settings.narrow == "heldout" else 0
         self._require_fresh(held_out, settings.certify or 0)
         budget = self._absolute(settings)
-        known, is_rss = len(self.gauge.gaps), settings.estimate == "rss"
+        known, is_rss = len(self.gauge.gaps), settings.estimator == "rss"
         (problem, without_integers), log = self._pose(settings, budget), list[Move]()
-        proposal = propose(problem, budget / settings.margin if is_rss else budget, log, rss=is_rss)
+        aim = self.yardstick.linear(budget / settings.divisor if is_rss else budget)
+        proposal = propose(problem, aim, log, rss=is_rss)
         search = Search(problem, self.gauge, dict(proposal), log)
 
         if settings.verify:
             with self.stages("Verifying") as progress:
                 search.verify(budget, progress)
-        knapsack = self._spend(search, budget, settings) if settings.estimate == "adjoint" else None
+        knapsack = (
+            self._spend(search, budget, settings) if settings.estimator == "adjoint" else None
+        )
         other = self._narrow(search, budget, settings, held_out)
         estimate = problem.estimate(search.assignment, rss=is_rss)
         estimates = self._quantize(search, budget, settings) if settings.quant else ()
 
-        best, priced = optimum(problem, budget), _priced(search)
+        best, priced = optimum(problem, self.yardstick.linear(budget)), _priced(search)
         uniform = self._uniform(problem, search.cost, budget) if settings.verify else None
         return Solution(
             entry=self.case.pipeline.entry.name,
@@ -157,15 +174,19 @@ class Solver:
             if not any(x.weights and x.weights.takes_integers for x in problem.decisions.values()):
                 reason = "serving would hold no parameter of this program as integers"
             elif (
-                self.gauge(Realization(Format.F32)) if settings.verify else problem.estimate({})
-            ) <= budget:
+                self.gauge(Realization(Format.F32)) <= budget
+                if settings.verify
+                else problem.estimate({}) <= self.yardstick.linear(budget)
+            ):
                 return problem, None
             else:
                 reason = "only f32 products read them, and plain f32 is outside the budget"
         return posed(), reason
 
     def _gauge(self, case: Case) -> Gauge:
-        return Gauge(case, case.expected(self.truth, self.stages), self.backend or case.quickest())
+        expected = case.expected(self.truth, self.stages)
+        self.yardstick.check(case, expected)
+        return Gauge(case, expected, self.backend or case.quickest(), self.yardstick)
 
     def _require_fresh(self, held_out: int, certified: int) -> None:
         """Asks for the last sample now, so that too few are refused before the long work."""
@@ -176,6 +197,10 @@ class Solver:
         self.fresh(held_out + certified - 1, 1)
 
     def _absolute(self, settings: Settings) -> float:
+        if loss := self.gauge.yardstick.loss:
+            if settings.limit(loss) < LEAST_LOSS:
+                raise PreskError(None, f"{option(loss)} cannot be measured below {LEAST_LOSS}")
+            return settings.limit(loss)
         if settings.budget_abs is not None:
             size = magnitude(self.gauge.expected) if self.truth.kind == "f64" else 0.0
             self._require_finer_truth(settings.budget_abs, size)
@@ -196,15 +221,15 @@ class Solver:
             raise PreskError(None, message, help=advice)
 
     def _spend(self, search: Search, budget: float, settings: Settings) -> Knapsack:
-        roundings, limit = self.roundings, budget / settings.margin
+        roundings, limit = self.roundings, budget / settings.divisor
         with self.stages("Spending the budget") as progress:
-            return spend(search, roundings, limit, progress, verify=settings.verify)
+            return spend(search, roundings, self.yardstick, limit, progress, verify=settings.verify)
 
     def _narrow(
         self, search: Search, budget: float, settings: Settings, held_out: int
     ) -> Gauge | None:
         """Returns what measures on the held-out samples, if there are any."""
-        limit, kept = budget / settings.margin, []
+        limit, kept = budget / settings.divisor, []
         if settings.narrow != "off" and search.gap <= budget:
             with self.stages("Narrowing") as progress:
                 kept = search.narrow(limit, progress)
@@ -220,7 +245,7 @@ class Solver:
         gradients = self.sensitivities.gradients
         estimates = tuple(readings(search.problem, gradients, settings.scheme or "absmax"))
         ladders = Ladders(search, estimates)
-        ladders.descend(budget)
+        ladders.descend(self.yardstick.linear(budget))
         if settings.verify:
             with self.stages("Verifying the integers") as progress:
                 ladders.verify(budget, progress)
@@ -241,7 +266,9 @@ class Solver:
         assert self.fresh is not None
         with self.stages("Certifying") as progress:
             numbers = range(skip, skip + count)
-            gaps = fresh_gaps(self.fresh, numbers, realization, self.truth, self.backend, progress)
+            gaps = fresh_gaps(
+                self.fresh, numbers, realization, self.truth, self.backend, progress, self.yardstick
+            )
         return certificate(gaps, budget)
 
 

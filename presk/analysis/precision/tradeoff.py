@@ -7,16 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from presk.analysis.lab.bench.clock import Times, seconds_of
-from presk.analysis.precision.case import Case, gap, magnitude
+from presk.analysis.precision.case import Case, magnitude
 from presk.analysis.precision.solve import Solver
 from presk.analysis.precision.solver.settings import Settings
+from presk.analysis.quality.sizes import stored_bytes
 from presk.diag import PreskError
 from presk.lowering.realize.file import as_json
-from presk.lowering.realize.parameters import leaf_formats
-from presk.lowering.realize.realization import Quant, Realization
+from presk.lowering.realize.realization import Realization
 from presk.types import StackType, TreeType, flatten
 from presk.types.formats import USUAL
 
@@ -25,7 +23,10 @@ REPEATS = 15
 
 @dataclass(frozen=True)
 class Point:
-    """The budget and the gaps are relative to the largest output. A uniform type has no budget."""
+    """The budget and the gaps are a loss, or else relative to the largest output.
+
+    A uniform type has no budget.
+    """
 
     name: str
     realization: Realization
@@ -56,14 +57,20 @@ def points(
     case = solver.case
     if case.pipeline.options.device.is_exact:
         raise PreskError(None, "the reference has no types to trade; use `compile`")
-    solves = {f"solve {budget:g}": replace(settings, budget=budget) for budget in budgets}
+    yardstick, kind = solver.yardstick, solver.yardstick.loss or "budget"
+    limits: dict[float, dict[str, Any]] = {budget: {kind: budget} for budget in budgets}
+    solves = {budget: replace(settings, **limit) for budget, limit in limits.items()}
     cases = [(case, solver.gauge.expected)]
     if holdout is not None:
         cases.append((holdout, holdout.expected(solver.truth, solver.stages)))
+        yardstick.check(*cases[1])
 
     def point(name: str, realization: Realization, budget: float | None = None) -> Point:
         executable = case.under(realization, case.pipeline.options.backend).executable()
-        gaps = [gap(call.run(executable), y) / (magnitude(y) or 1.0) for call, y in cases]
+        gaps = [
+            yardstick(call, call.run(executable), y) / (1 if yardstick.loss else magnitude(y) or 1)
+            for call, y in cases
+        ]
         args = [executable.prepare(position, arg) for position, arg in enumerate(case.args)]
         times = Times(
             tuple(seconds_of(lambda: executable(args, case.dims)) for _ in range(REPEATS))
@@ -73,13 +80,17 @@ def points(
 
     for format in USUAL:
         yield point(format.value, Realization(format))
-    for name, asked in solves.items():
-        yield point(name, solver.solve(asked).realization, asked.budget)
+    for budget, asked in solves.items():
+        yield point(f"solve {budget:g}", solver.solve(asked).realization, budget)
 
 
 def pareto(measured: Sequence[Point]) -> list[bool]:
     """Whether no other point is at least as good in both gap and time, and better in one."""
-    places = [(point.gap, point.times.median) for point in measured]
+    return unbeaten([(point.gap, point.times.median) for point in measured])
+
+
+def unbeaten(places: Sequence[tuple[float, float]]) -> list[bool]:
+    """The same, of any errors and costs."""
     return [
         math.isfinite(own[0])
         and not any(x != own and x[0] <= own[0] and x[1] <= own[1] for x in places)
@@ -92,10 +103,4 @@ def _bytes(case: Case, realization: Realization) -> int:
     entry = case.pipeline.entry
     if not entry.parameters or not isinstance(ty := entry.parameters[0].type, TreeType | StackType):
         return 0
-    total, storage = 0, leaf_formats(realization, entry)[0]
-    for x, how in zip(flatten(ty, case.args[0]), storage, strict=True):
-        if isinstance(how, Quant):
-            total += how.bytes(np.shape(x))
-        elif how is not None:
-            total += np.size(x) * how.size
-    return total
+    return stored_bytes(entry, realization, flatten(ty, case.args[0]))

@@ -108,6 +108,9 @@ class Quality:
             for stretch in stretches
         }
 
+    def by_sample(self) -> list[Quality]:
+        return [Quality((rows,)) for rows in self.samples]
+
     def _of_surprises(
         self, of: Callable[[Vector, Vector], Vector], f: Callable[[float], float]
     ) -> Estimate | None:

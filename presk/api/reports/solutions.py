@@ -15,6 +15,12 @@ Rows = Iterator[tuple[str, str]]
 
 NAMES_SHOWN = 6
 
+_LOSSES = {
+    "kl": "the mean KL divergence",
+    "perplexity": "the relative rise of the perplexity",
+    "changed": "the share of changed top predictions",
+}
+
 
 def solution_text(
     solution: Solution, flags: Collection[str] = (), sites: int = 0, out: str | None = None
@@ -26,7 +32,10 @@ def solution_text(
     sizes = f"{sci(solution.budget, 3)} absolute, |output| {sci(solution.magnitude, 3)}"
     rows = [*_choices(solution), *_method(solution, flags), *_outcome(solution)]
     rows += [("written", out)] if out else []
-    title = f"presk solve: `{solution.entry}` under budget {relative}({sizes})"
+    budget = f"budget {relative}({sizes})"
+    if loss := solution.settings.yardstick.loss:
+        budget = f"a budget of {sci(solution.budget, 3)} on {_LOSSES[loss]}"
+    title = f"presk solve: `{solution.entry}` under {budget}"
     return titled(title, rows) + (_sites(solution, sites) if sites else "")
 
 
@@ -72,7 +81,7 @@ def _rules(solution: Solution) -> str:
 
 
 def _method(solution: Solution, flags: Collection[str]) -> Rows:
-    settings, aim = solution.settings, sci(solution.budget / solution.settings.margin, 3)
+    settings, aim = solution.settings, sci(solution.budget / solution.settings.divisor, 3)
     if "menu" in flags and str(settings.rungs) != ", ".join(USUAL):
         yield "menu", str(settings.rungs)
     if solution.timed:
@@ -82,8 +91,8 @@ def _method(solution: Solution, flags: Collection[str]) -> Rows:
     if "rounding" in flags:
         how = "u·max|x|" if settings.rounding == "unit" else "as the envelope measured it"
         yield "rounding", f"{settings.rounding}: each value's error is {how}"
-    if settings.estimate == "rss":
-        yield "rss", f"the terms add in squares, up to {aim} (margin {settings.margin:g})"
+    if settings.estimator == "rss":
+        yield "rss", f"the terms add in squares, up to {aim} (margin {settings.divisor:g})"
     if knapsack := solution.knapsack:
         result = (
             "none fits, so nothing"
@@ -100,7 +109,7 @@ def _method(solution: Solution, flags: Collection[str]) -> Rows:
         steps = f"{counted(solution.count('narrow'), 'step')} kept within {aim}"
         yield "narrowing", f"{steps}; {counted(solution.measurements, 'measurement')} in all"
     if other := solution.held_out:
-        within = other.gap <= solution.budget / settings.margin
+        within = other.gap <= solution.budget / settings.divisor
         steps = (
             f"{counted(other.samples, 'sample')}, after undoing {solution.count('undo')} step(s)"
         )
@@ -126,8 +135,12 @@ def _outcome(solution: Solution) -> Rows:
         f"{sci(solution.cost)}{unit} against {full}, relaxation floor {sci(solution.floor)}",
     )
     yield "proposal", f"{sci(solution.proposal)} before measurement widened anything"
-    if solution.knapsack and solution.knapsack.won and solution.knapsack.typical is not None:
-        estimate = f"{sci(solution.knapsack.typical, 3)} (per element, of a typical output"
+    typical = solution.knapsack.typical if solution.knapsack and solution.knapsack.won else None
+    if solution.settings.yardstick.loss:
+        root = solution.estimate if typical is None else typical
+        estimate = f"{sci(root * root, 3)} (of the KL divergence"
+    elif typical is not None:
+        estimate = f"{sci(typical, 3)} (per element, of a typical output"
     else:
         estimate = f"{sci(solution.estimate, 3)} (sensitivity-weighted"
     yield "estimate", f"{estimate}, first order: it ranks, it does not guarantee)"

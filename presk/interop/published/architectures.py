@@ -63,7 +63,7 @@ fn loss(θ : params Bert, batch : (Text, Segments, Present, ℝ[batch: B, model:
 """
 
 
-class _Gpt(Struct):
+class GptConfig(Struct):
     vocab_size: _Size = 50257
     n_positions: _Size = 1024
     n_embd: _Size = 768
@@ -76,7 +76,7 @@ class _Gpt(Struct):
     tie_word_embeddings: bool = True
 
 
-class _Llama(Struct):
+class LlamaConfig(Struct):
     vocab_size: _Size = 32000
     max_position_embeddings: _Size = 2048
     hidden_size: _Size = 4096
@@ -93,24 +93,24 @@ class _Llama(Struct):
     rope_parameters: dict[str, Any] | None = None
 
 
-class _Rotary(Struct):
+class Rotary(Struct):
     rope_theta: _Positive = 10000.0
     rope_type: str | None = None
     type: str = "default"
     partial_rotary_factor: float | None = None
 
 
-class _Stretch(Struct):
+class Stretch(Struct):
     factor: _Positive
 
 
-class _StretchByBand(_Stretch):
+class StretchByBand(Stretch):
     low_freq_factor: _Positive
     high_freq_factor: _Positive
     original_max_position_embeddings: _Size
 
 
-class _Bert(Struct):
+class BertConfig(Struct):
     vocab_size: _Size = 30522
     max_position_embeddings: _Size = 512
     type_vocab_size: _Size = 2
@@ -139,12 +139,12 @@ def blueprint_of(config: Config) -> Blueprint:
     }
     one_of("model_type", config.get("model_type"), builders)
     _absent(config, *_ADDITIONS)
-    for kind in _read(config, _Layers).layer_types or ():
+    for kind in read_config(config, _Layers).layer_types or ():
         one_of("layer_types", kind, ["full_attention"])
     return builders[config["model_type"]](config)
 
 
-def _read(config: Config, schema: type[T]) -> T:
+def read_config(config: Config, schema: type[T]) -> T:
     return validate(config, schema, "the model's config.json", Code.E9005)
 
 
@@ -161,7 +161,7 @@ def _fixed(config: Config, **values: object) -> None:
 
 def _class_name(config: Config, *known: str) -> str:
     """The class that was saved, which says what head the model has."""
-    names = _read(config, _Classes).architectures or known[:1]
+    names = read_config(config, _Classes).architectures or known[:1]
     for name in names:
         one_of("architectures", name, known)
     return names[0]
@@ -172,12 +172,16 @@ def _divides(setting: str, value: int, whole: str, total: int) -> None:
         raise unsound(setting, value, f"only divisors of `{whole}`, which is {total}")
 
 
+def gpt_config(config: Config) -> GptConfig:
+    aliases = {own: config[alias] for alias, own in _GPT_ALIASES.items() if alias in config}
+    return read_config({**config, **aliases}, GptConfig)
+
+
 def _gpt(config: Config) -> Blueprint:
     _class_name(config, "GPT2LMHeadModel", "GPT2Model")
     _absent(config, "scale_attn_by_inverse_layer_idx")
     _fixed(config, is_causal=True)
-    aliases = {own: config[alias] for alias, own in _GPT_ALIASES.items() if alias in config}
-    c = _read({**config, **aliases}, _Gpt)
+    c = gpt_config(config)
     _divides("n_head", c.n_head, "n_embd", c.n_embd)
     plan = (
         Blueprint.shipped("gpt", "GPT", c.vocab_size)
@@ -200,7 +204,7 @@ def _llama(config: Config) -> Blueprint:
     _class_name(config, "LlamaForCausalLM", "LlamaModel")
     _absent(config, "attention_bias", "mlp_bias", "rope_interleaved")
     _fixed(config, is_causal=True)
-    c = _read(config, _Llama)
+    c = read_config(config, LlamaConfig)
     heads = c.num_attention_heads
     key_heads, width = c.num_key_value_heads or heads, c.head_dim or c.hidden_size // heads
     _divides("num_key_value_heads", key_heads, "num_attention_heads", heads)
@@ -220,6 +224,11 @@ def _llama(config: Config) -> Blueprint:
             tree.Let, "passed", "activation(opening) * ein[batch, seq, ffn](x * up)"
         )
         plan = plan.declaring(function, before="GatedMLP")
+    return _with_rotary(plan, rotary_settings(config, c))
+
+
+def rotary_settings(config: Config, c: LlamaConfig) -> Config:
+    """From the several places where releases of transformers have kept them."""
     inner = c.rope_scaling or c.rope_parameters or {}
     outer = {key: config[key] for key in ("rope_theta", "partial_rotary_factor") if key in config}
     if any(isinstance(value, dict) for value in inner.values()):
@@ -227,11 +236,11 @@ def _llama(config: Config) -> Blueprint:
     # Unlike the other settings, this one counts for more outside than inside.
     trained = "original_max_position_embeddings"
     context = config.get(trained, inner.get(trained, c.max_position_embeddings))
-    return _with_rotary(plan, {**outer, **inner, trained: context})
+    return {**outer, **inner, trained: context}
 
 
 def _with_rotary(plan: Blueprint, settings: Config) -> Blueprint:
-    rotary = _read(settings, _Rotary)
+    rotary = read_config(settings, Rotary)
     kind = rotary.rope_type or rotary.type
     one_of("rope_type", kind, ["default", "linear", "llama3"])
     one_of("partial_rotary_factor", rotary.partial_rotary_factor, [None, 1.0])
@@ -241,8 +250,8 @@ def _with_rotary(plan: Blueprint, settings: Config) -> Blueprint:
     if kind == "default":
         return plan
     if kind == "linear":
-        return _turning_by(plan, f"speed / {_read(settings, _Stretch).factor!r}")
-    band = _read(settings, _StretchByBand)
+        return _turning_by(plan, f"speed / {read_config(settings, Stretch).factor!r}")
+    band = read_config(settings, StretchByBand)
     low, high = band.low_freq_factor, band.high_freq_factor
     if high <= low:
         raise unsound("high_freq_factor", high, "only values above `low_freq_factor`")
@@ -265,7 +274,7 @@ def _bert(config: Config) -> Blueprint:
     name = _class_name(config, "BertForMaskedLM", "BertForPreTraining", "BertModel")
     _absent(config, "is_decoder", "is_causal")
     _fixed(config, position_embedding_type="absolute")
-    c = _read(config, _Bert)
+    c = read_config(config, BertConfig)
     _divides("num_attention_heads", c.num_attention_heads, "hidden_size", c.hidden_size)
     plan = (
         replace(Blueprint.shipped("bert", "Bert", c.vocab_size), scoring=None)

@@ -22,6 +22,7 @@ from presk.interop.published import hub
 from presk.interop.published.architectures import blueprint_of
 from presk.interop.published.blueprint import Blueprint, Unsupported
 from presk.interop.published.generation import Decoding, read_decoding
+from presk.interop.published.origin import ORIGIN, origin_text
 from presk.interop.published.vetting import vetted
 from presk.language import front
 from presk.types import TreeType
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 PROGRAM, SERVING, WEIGHTS, MAP = "model.psk", "serve.psk", "weights.psk.d", "map.json"
 # The files that only some models have.
-OPTIONAL = (SERVING, hub.TOKENIZER)
+OPTIONAL = (SERVING, ORIGIN, hub.TOKENIZER)
 
 # Older checkpoints store these tables, which the programs compute.
 _BUFFERS = re.compile(r"(.*\.)?(rotary_emb\.inv_freq|embeddings\.position_ids)")
@@ -63,6 +64,12 @@ class Published:
         path = self.folder / hub.TOKENIZER
         return path if path.exists() else None
 
+    @property
+    def _complete_config(self) -> Mapping[str, Any]:
+        """Of an imported model, with what its library takes for the settings that it leaves out."""
+        config = self.original and getattr(self.original.module, "config", None)
+        return json.loads(config.to_json_string(use_diff=False)) if config else self.config
+
     def read(self, note: Note) -> Any:
         value, leftovers = import_tree(self.tree, self.source, self.names)
         self._report(leftovers, note)
@@ -71,6 +78,7 @@ class Published:
     def texts(self) -> dict[str, bytes]:
         """The files of `presk pull`, but for the weights."""
         texts = {PROGRAM: self.blueprint.text, MAP: json.dumps(self.names, indent=2) + "\n"}
+        texts[ORIGIN] = origin_text(texts[PROGRAM], self._complete_config)
         if self.blueprint.scoring:
             weights = WEIGHTS.removesuffix(".psk.d")
             texts[SERVING] = self.blueprint.serving(PROGRAM, weights, self.decoding.stop)

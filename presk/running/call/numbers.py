@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import TypeVar
 
@@ -47,6 +48,20 @@ def finite(value: object, what: str) -> float:
     number = as_float(value)
     if number is None or not math.isfinite(number):
         raise PreskError(None, f"{what} must be a finite number, not {brief(value)}")
+    return number
+
+
+def share(value: object, what: str) -> float:
+    """From 0.03 or "3%". A bare 3 would be meant as 3 %, so a number must be below 1."""
+    number = as_float(value)
+    if isinstance(value, str):
+        digits = value.strip().removesuffix("%")
+        with suppress(ValueError):
+            if digits != value.strip():
+                return finite(float(digits), what) / 100
+            number = float(digits)
+    if number is None or not -math.inf < number < 1:
+        raise PreskError(None, f"{what} is a share, such as 3% or 0.03, not {brief(value)}")
     return number
 
 

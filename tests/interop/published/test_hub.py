@@ -78,7 +78,14 @@ def test_the_tokenizer_of_an_earlier_model_does_not_stay(cli):
         Path("out", name).write_text("{}")
     assert_fails(cli("pull", "model", "-o", "out"), None, "out/tokenizer.json", "--force")
     assert cli("pull", "model", "-o", "out", "--force").exit_code == 0
-    assert names("out") == ["map.json", "model.psk", "notes.txt", "serve.psk", "weights.psk.d"]
+    assert names("out") == [
+        "map.json",
+        "model.psk",
+        "notes.txt",
+        "origin.json",
+        "serve.psk",
+        "weights.psk.d",
+    ]
 
 
 def test_a_path_object_is_never_taken_for_a_name_on_the_hub(hub, tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ import numpy as np
 from presk.analysis.precision.adjoint import Roundings
 from presk.analysis.precision.solver.problem import Assignment, Problem, Rung, formats_among
 from presk.analysis.precision.solver.search import Search
+from presk.analysis.precision.yardsticks import Yardstick
 from presk.core.error import ratio
 from presk.data.listeners import Progress
 from presk.lowering.realize.realization import Quant
@@ -45,24 +46,30 @@ class Knapsack:
 
 
 def spend(
-    search: Search, roundings: Roundings, limit: float, progress: Progress, *, verify: bool
+    search: Search,
+    roundings: Roundings,
+    yardstick: Yardstick,
+    limit: float,
+    progress: Progress,
+    *,
+    verify: bool,
 ) -> Knapsack:
     """Searches for the largest capacity whose assignment measures within the limit.
 
     The capacity never passes the limit: a gap below the typical error would be luck.
     The result replaces the search's assignment only if it is cheaper.
     """
-    problem = search.problem
+    problem, limit = search.problem, yardstick.linear(limit)
     variances = _variances(problem, roundings)
     # The largest of n normal errors is about √(2 ln n) times their deviation.
-    capacity = limit / (1 + math.sqrt(2 * math.log(roundings.size)))
+    capacity = limit / (1 if yardstick.loss else 1 + math.sqrt(2 * math.log(roundings.size)))
     low, high = 0.0, math.inf
     accepted: list[tuple[float, float, Assignment]] = []
     for tried in range(1, MAX_TRIES + 1):
         chosen = cheapest(problem, variances, capacity)
         typical = math.sqrt(sum(variances[name][rung] for name, rung in chosen.items()))
         assignment = _with_free_parameters(problem, chosen)
-        gap = search.measure(problem.realization(assignment)) if verify else limit
+        gap = yardstick.linear(search.measure(problem.realization(assignment))) if verify else limit
         progress(tried / MAX_TRIES)
         if gap <= limit:
             accepted.append((problem.cost(assignment), typical, assignment))

@@ -53,6 +53,8 @@ class HeldOut:
 class Solution:
     """`budget` is absolute, and `gap` is `None` if it was not measured.
 
+    Under a budget on a loss, those two are that loss, and every estimate is one of √KL.
+
     `floor` is the cost with every offered decision at its narrowest, `proposal` that before any
     measurement, and `optimum` the least that the summed estimate allows, if that was searched.
     `least_gain` is `min_gain` in bytes.

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from presk.analysis.lab.tune.profile import Profile, load_profile
+from presk.analysis.precision.yardsticks import LOSSES, Yardstick
 from presk.diag import PreskError
 from presk.diag.spelling import option
 from presk.lowering.realize.matrices import GROUP
 from presk.lowering.realize.realization import Quant
-from presk.running.call.numbers import finite, natural, one_of
+from presk.running.call.numbers import finite, natural, one_of, share
 from presk.types.formats import ELEMENTS, LISTED, USUAL, Format, format_named
 from presk.types.scaled import FLOATING, Scaled
 
@@ -66,12 +67,18 @@ def read_menu(menu: str | Sequence[str]) -> Menu:
 class Settings:
     """The flags of `presk solve`. `budget` is relative to the largest |output|.
 
+    `kl`, `perplexity` and `changed` are budgets on a loss of predictions. The last two are shares,
+    and may be given as "3%".
     With `profile`, which may be given as a path, the solve minimises time and not bytes.
     """
 
     budget: float | None = None
     budget_abs: float | None = None
-    estimate: Literal["sum", "rss", "adjoint"] = "sum"
+    kl: float | None = None
+    perplexity: float | str | None = None
+    changed: float | str | None = None
+    # By default `sum`, and `adjoint` for a loss.
+    estimate: Literal["sum", "rss", "adjoint"] | None = None
     rounding: Literal["measured", "unit"] = "measured"
     menu: str | Sequence[str] = tuple(format.value for format in USUAL)
     quant: bool = False
@@ -79,7 +86,8 @@ class Settings:
     verify: bool = True
     narrow: Literal["off", "measured", "heldout"] = "off"
     heldout: int | None = None
-    margin: float = 2.5
+    # By default 2.5. A loss is a mean, which varies less than a maximum, and has 1.25.
+    margin: float | None = None
     min_gain: float = 1e-3
     certify: int | None = None
     profile: Profile | None = None
@@ -87,15 +95,17 @@ class Settings:
     def __post_init__(self) -> None:
         if self.profile is not None and not isinstance(self.profile, Profile):
             object.__setattr__(self, "profile", load_profile(self.profile, warnings.warn))
-        for name, limit in (("budget", self.budget), ("budget_abs", self.budget_abs)):
-            if limit is not None and finite(limit, option(name)) <= 0:
-                raise PreskError(None, f"{option(name)} must be above 0, not {limit}")
-        if finite(self.margin, option("margin")) < 1:
+        for name in self.budgets:
+            if self.limit(name) <= 0:
+                raise PreskError(None, f"{option(name)} must be above 0, not {getattr(self, name)}")
+        if len(self.budgets) > 1:
+            raise PreskError(None, f"give {' or '.join(map(option, self.budgets[:2]))}, not both")
+        if self.margin is not None and finite(self.margin, option("margin")) < 1:
             raise PreskError(None, f"{option('margin')} is at least 1, not {self.margin}")
         if not 0 <= finite(self.min_gain, option("min_gain")) < 1:
             message = f"{option('min_gain')} is at least 0 and below 1, not {self.min_gain}"
             raise PreskError(None, message)
-        one_of(self.estimate, option("estimate"), ("sum", "rss", "adjoint"))
+        one_of(self.estimator, option("estimate"), ("sum", "rss", "adjoint"))
         one_of(self.rounding, option("rounding"), ("measured", "unit"))
         one_of(self.narrow, option("narrow"), ("off", "measured", "heldout"))
         if self.scheme is not None:
@@ -103,11 +113,10 @@ class Settings:
         for name, count in ((option("heldout"), self.heldout), (option("certify"), self.certify)):
             if count is not None:
                 natural(count, name, least=1)
-        budget, absolute, quant, menu = map(option, ("budget", "budget_abs", "quant", "menu"))
+        quant, menu = option("quant"), option("menu")
         scheme, heldout, narrow = map(option, ("scheme", "heldout", "narrow"))
         holding_out, unverified = option("narrow", "heldout"), option("verify", False)
         conflicts = {
-            f"give {budget} or {absolute}, not both": self.budget and self.budget_abs,
             f"{quant} is a pass after the solve, so it takes no integers in {menu}": (
                 self.rungs.integers and self.quant
             ),
@@ -120,6 +129,31 @@ class Settings:
         for message, holds in conflicts.items():
             if holds:
                 raise PreskError(None, message)
+
+    @property
+    def budgets(self) -> list[str]:
+        """The names of those that are given."""
+        names = ("budget", "budget_abs", *LOSSES)
+        return [name for name in names if getattr(self, name) is not None]
+
+    def limit(self, name: str) -> float:
+        """The value of one of the `budgets`."""
+        read = share if name in ("perplexity", "changed") else finite
+        return read(getattr(self, name), option(name))
+
+    @property
+    def yardstick(self) -> Yardstick:
+        return Yardstick(next((name for name in LOSSES if name in self.budgets), None))
+
+    @property
+    def estimator(self) -> str:
+        usual = "adjoint" if self.yardstick.loss else "sum"
+        return usual if self.estimate is None else self.estimate
+
+    @property
+    def divisor(self) -> float:
+        """The margin in force."""
+        return self.margin or (1.25 if self.yardstick.loss else 2.5)
 
     @property
     def has_integers(self) -> bool:

@@ -1,0 +1,322 @@
+"""`presk evaluate`: what a model loses against a reference, on a text or on other samples."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from presk.analysis.quality.measures import Estimate, Model, Quality, Sample, measure
+from presk.analysis.quality.rows import compare
+from presk.analysis.quality.sizes import stored_bytes
+from presk.analysis.quality.windows import WINDOW, windows
+from presk.api.function import Function
+from presk.api.origins import folder_meant, traced
+from presk.api.program import Program, load
+from presk.api.published import pretrained
+from presk.api.serving import weights_of
+from presk.data.compressed import Compressed
+from presk.data.files import StrPath
+from presk.data.listeners import Stages, silent
+from presk.data.sources import open_source
+from presk.diag import PreskError
+from presk.diag.extras import import_extra
+from presk.diag.spelling import option
+from presk.diag.text import brief, read_text
+from presk.diag.warning import warn
+from presk.interop.published.hub import TOKENIZER
+from presk.interop.published.model import WEIGHTS
+from presk.lowering.realize.file import short_name
+from presk.running.call.numbers import natural
+from presk.running.call.options import Realize
+from presk.running.call.settings import name_of, path_of
+from presk.running.call.values import writer
+from presk.running.call.weights import load_weights
+from presk.running.serve.text import read_tokenizer
+from presk.types import TensorType, TreeType
+
+__all__ = ["Assessment", "Estimate", "Quality", "evaluate"]
+
+TOKENS = 8000
+
+Encode = Callable[[str], Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Without a reference, only the perplexity says anything."""
+
+    name: str
+    against: str | None
+    quality: Quality
+    # Of the parameters as they are stored, where that is known.
+    bytes: int | None
+    against_bytes: int | None
+    # The text's file, if the samples are windows of one.
+    text: str | None
+
+    def __repr__(self) -> str:
+        from presk.api.reports.qualities import assessment_text
+
+        return assessment_text(self).rstrip()
+
+
+@dataclass(frozen=True)
+class _Opened:
+    name: str
+    program: Program | None
+    params: Any
+    encode: Encode | None = None
+    # That of a file in which the weights are compressed.
+    file_bytes: int | None = None
+    # Of a model that is given as a callable.
+    call: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True)
+class _Side:
+    name: str
+    call: Callable[..., Any]
+    bytes: int | None
+
+
+def evaluate(
+    model: Any,
+    against: Any = None,
+    *,
+    text: StrPath | None = None,
+    samples: Any = None,
+    labels: Any = None,
+    tokens: int | None = None,
+    window: int | None = None,
+    skip: int | None = None,
+    tokenizer: StrPath | None = None,
+    entry: str | None = None,
+    realize: Realize | None = None,
+    against_realize: Realize | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    stages: Stages = silent,
+) -> Assessment:
+    """Perplexity, KL divergence and changed predictions, with their standard errors.
+
+    A model is a name or a folder as for `pretrained`, a served program's file, `(program, params)`,
+    or a callable such as a bound function. With `against`, it may also be a GGUF or weights file of
+    that model. Both run in `f32` unless told otherwise. Without `against`, the reference is the
+    model itself in `against_realize`.
+
+    `text` is a file, of which `tokens` tokens are scored in windows, after `skip` characters.
+    `samples` is an array or a tuple of arrays whose first axis counts them, or a list of calls'
+    arguments. `labels` has the true classes for each.
+    """
+    of_text = {"tokens": tokens, "window": window, "skip": skip, "tokenizer": tokenizer}
+    _check_inputs(text, samples, labels, of_text)
+    text = None if text is None else path_of(text, option("text"))
+    whole = "" if text is None else read_text(text)[natural(skip or 0, option("skip")) :]
+    ours, theirs = _both(model, against)
+    if text is None:
+        examples = list(_samples(samples, labels))
+    else:
+        encoders = [x.encode for x in (theirs, ours) if x.encode]
+        if tokenizer is not None:
+            encoders = [read_tokenizer(path_of(tokenizer, option("tokenizer"))).encode]
+        lengths = [n for side in (ours, theirs) if (n := _context(side, entry))]
+        examples = _windows(whole, encoders, tokens, window, min(lengths, default=None))
+
+    options = {name: x for name, x in (("threads", threads), ("device", device)) if x is not None}
+    if ours.call and theirs.call and (options or entry is not None):
+        raise PreskError(None, f"a callable takes no {option(next(iter(options), 'entry'))}")
+    first = _side(ours, entry, realize, "realize", options)
+    with stages("Evaluating") as progress:
+        if against is None and realize is None and against_realize is None:
+            if text is None and labels is None:
+                raise PreskError(
+                    None, f"without {option('against')} or labels, nothing is measured"
+                )
+            compared = []
+            for sample in examples:
+                scores = _scoring(first)(sample.input)
+                compared.append(compare(scores, scores, sample.labels))
+                progress(len(compared) / len(examples))
+            return Assessment(first.name, None, Quality(tuple(compared)), first.bytes, None, text)
+        second = _side(theirs, entry, against_realize, "against_realize", options)
+        quality = measure(_scoring(first), _scoring(second), examples, progress)
+    return Assessment(first.name, second.name, quality, first.bytes, second.bytes, text)
+
+
+def _check_inputs(text: Any, samples: Any, labels: Any, of_text: Mapping[str, Any]) -> None:
+    if (text is None) == (samples is None):
+        raise PreskError(None, f"give one of {option('text')} and {option('samples')}")
+    if text is not None and labels is not None:
+        raise PreskError(None, f"a text is its own {option('labels')}")
+    for name, value in of_text.items():
+        if value is not None and text is None:
+            raise PreskError(None, f"{option(name)} goes with {option('text')}")
+        if value is not None and name in ("tokens", "window"):
+            natural(value, option(name), least=1)
+
+
+def _both(model: Any, against: Any) -> tuple[_Opened, _Opened]:
+    suffix = Path(model).suffix if isinstance(model, str | os.PathLike) else None
+    if suffix not in (".gguf", ".d", ".safetensors") or os.path.isdir(model):
+        ours = _opened(model)
+        return ours, ours if against is None else _opened(against)
+    if against is None:
+        message = f"{model} holds only weights, and {option('against')} gives them their program"
+        raise PreskError(None, message)
+    if suffix != ".gguf":
+        theirs = _opened(against)
+        return replace(theirs, name=os.fspath(model), params=model, file_bytes=None), theirs
+    import_extra("gguf", "gguf", "reading a GGUF file")
+    from presk.interop.export.gguf.architectures import network_of
+    from presk.interop.export.gguf.reading import read_gguf
+
+    source = traced(path_of(against, f"for a GGUF file, {option('against')}"), network_of)
+    theirs = replace(_opened(source.model), name=os.fspath(against))
+    params = read_gguf(model, network_of(source.config), source.origins, source.model.params)
+    size = os.path.getsize(model)
+    return replace(theirs, name=os.fspath(model), params=params, file_bytes=size), theirs
+
+
+def _opened(model: Any) -> _Opened:
+    if isinstance(model, str | os.PathLike):
+        return _from_files(path_of(model, "the model"))
+    if isinstance(model, tuple) and len(model) in (2, 3) and isinstance(model[0], Program):
+        program, params, tokenizer = model[0], model[1], model[2] if model[2:] else None
+        encode = None if tokenizer is None else lambda text: tokenizer.encode(text).ids
+        return _Opened(program.checked.source.name, program, params, encode)
+    if isinstance(model, Function):
+        return _Opened(model.entry.name, None, None, call=model)
+    if callable(model):
+        return _Opened(getattr(model, "__name__", type(model).__name__), None, None, call=model)
+    kinds = "a name, a path, `(program, params)` or a callable"
+    raise PreskError(None, f"a model is {kinds}, not {brief(model)}")
+
+
+def _from_files(name: str) -> _Opened:
+    path = Path(meant := folder_meant(name))
+    if path.suffix == ".psk" and not path.is_dir():
+        program, beside = load(path, match_data=False), path.parent / TOKENIZER
+        encode = read_tokenizer(beside).encode if beside.exists() else None
+        return _Opened(name, program, weights_of(program), encode)
+    model = pretrained(meant, check=False)
+    is_compressed = any(isinstance(leaf, Compressed) for leaf in model.params.values())
+    size = os.path.getsize(path / WEIGHTS) if is_compressed else None
+    return replace(_opened(model), name=name, file_bytes=size)
+
+
+def _entry(program: Program, entry: str | None) -> str:
+    if entry is not None:
+        return name_of(entry, option("entry"))
+    serving = program.checked.serving
+    usual = ["logits", "forward", *([f"{serving.model}.apply"] if serving else [])]
+    for name in usual:
+        try:
+            program.checked.entry(name)
+        except PreskError:
+            continue
+        return name
+    message = f"{program.checked.source.name} has no `logits`"
+    raise PreskError(None, message, help=f"name the function with {option('entry')}")
+
+
+def _context(side: _Opened, name: str | None) -> int | None:
+    """The longest text that it takes, if it has a limit. It must take nothing but a text."""
+    if side.program is None:
+        return None
+    entry = side.program.checked.entry(_entry(side.program, name))
+    given = [x.type for x in entry.parameters[1:] if x.default is None]
+    if len(given) != 1 or not isinstance(given[0], TensorType) or len(given[0].axes) != 2:
+        message = f"`{entry.name}` of {side.name} does not take just a batch of texts"
+        raise PreskError(None, message, help=f"give its arguments as {option('samples')}")
+    length = given[0].axes[-1].length
+    limits = [length, *(bound.limit for bound in entry.bounds if bound.name == str(length))]
+    return min((int(limit) for limit in limits if limit.is_constant), default=None)
+
+
+def _windows(
+    text: str,
+    encoders: Sequence[Encode],
+    tokens: int | None,
+    window: int | None,
+    context: int | None,
+) -> list[Sample]:
+    if not encoders:
+        raise PreskError(None, f"the models have no tokenizer: give {option('tokenizer')}")
+    if window and context and window > context:
+        raise PreskError(None, f"{option('window')} is at most the context, which is {context}")
+    length = window or min(WINDOW, context or WINDOW)
+    first, *others = (windows(text, encode, tokens or TOKENS, length) for encode in encoders)
+    listed = [[x.input.tolist() for x in samples] for samples in (first, *others)]
+    if any(other != listed[0] for other in listed):
+        raise PreskError(None, "the two models cut the text into different tokens")
+    if tokens and (count := sum(x.input.size for x in first)) < tokens:
+        warn(f"the text has only {count:,} tokens to score")
+    return [Sample((x.input,), x.labels) for x in first]
+
+
+def _samples(samples: Any, labels: Any) -> Iterator[Sample]:
+    if isinstance(samples, str | os.PathLike):
+        samples = _arrays(samples)
+    if isinstance(labels, str | os.PathLike):
+        labels = _arrays(labels)[0]
+    if isinstance(samples, list):
+        calls = [x if isinstance(x, tuple) else (x,) for x in samples]
+    else:
+        columns = [np.asarray(x) for x in (samples if isinstance(samples, tuple) else [samples])]
+        if len({x.shape[:1] for x in columns}) != 1 or not columns[0].ndim:
+            raise PreskError(None, f"the arrays of {option('samples')} need one first axis")
+        calls = [tuple(x[k : k + 1] for x in columns) for k in range(len(columns[0]))]
+    if labels is None:
+        return map(Sample, calls)
+    if not hasattr(labels, "__len__") or len(labels) != len(calls):
+        raise PreskError(
+            None, f"{option('labels')} needs one entry for each of {len(calls)} samples"
+        )
+    return map(Sample, calls, labels)
+
+
+def _arrays(path: StrPath) -> tuple[Any, ...]:
+    if not (tensors := open_source(path)):
+        raise PreskError(None, f"{path} holds no array")
+    return tuple(tensor.load() for tensor in tensors.values())
+
+
+def _side(
+    model: _Opened, entry: str | None, realize: Realize | None, keyword: str, options: Any
+) -> _Side:
+    if model.program is None:
+        assert model.call
+        if realize is not None:
+            raise PreskError(None, f"a callable takes no {option(keyword)}")
+        return _Side(model.name, model.call, None)
+    name = _entry(model.program, entry)
+    fn = model.program.compile(name, realize="f32" if realize is None else realize, **options)
+    tree, params = next((x.type for x in fn.entry.parameters), None), model.params
+    if not isinstance(tree, TreeType):
+        raise PreskError(None, f"`{name}` does not take parameters first")
+    params = writer(tree)(load_weights(tree, params, {}, "params"))
+    realization = fn.pipeline.options.realization
+    size = stored_bytes(fn.entry, realization, list(params.values()))
+    if model.file_bytes and not (realization.quant or realization.params):
+        size = model.file_bytes
+    title = (
+        model.name if realize is None else f"{model.name} in {short_name(fn.options.realization)}"
+    )
+    return _Side(title, fn.bind(params), size)
+
+
+def _scoring(side: _Side) -> Model:
+    def scores(arguments: Sequence[Any]) -> Any:
+        result = side.call(*arguments)
+        while isinstance(result, tuple) and result:
+            result = result[0]
+        if (array := np.asarray(result)).dtype.kind != "f":
+            raise PreskError(None, f"the result of {side.name} is no tensor of reals")
+        return array
+
+    return scores

@@ -1,0 +1,1 @@
+"""A published model as a GGUF file, which llama.cpp runs. All but `names` needs `gguf`."""

@@ -1,0 +1,56 @@
+"""The parameters that a GGUF file denotes, in the tree of the model that it was made from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import gguf
+import numpy as np
+
+from presk.data.files import StrPath, reading
+from presk.data.weight_maps import LeafSource
+from presk.diag import Code, PreskError
+from presk.interop.export.gguf.architectures import Network
+from presk.interop.export.gguf.blocks import Array
+from presk.interop.export.gguf.tensors import tensors_of
+
+
+def read_gguf(
+    path: StrPath, network: Network, origins: Sequence[LeafSource], like: Mapping[str, Any]
+) -> dict[str, Array]:
+    """The parameters that no such file holds are those of `like`."""
+    with reading(path) as file:
+        if file.read(4) != b"GGUF":
+            raise PreskError(Code.E9005, f"{path} is not a GGUF file")
+    with _parsing(path):
+        reader = gguf.GGUFReader(path)
+        stored = {tensor.name: tensor for tensor in reader.tensors}
+        family = reader.fields[gguf.Keys.General.ARCHITECTURE].contents()
+    if family != (expected := gguf.MODEL_ARCH_NAMES[network.family]):
+        raise PreskError(
+            Code.E9005, f"{path} holds a `{family}`, and the reference is a `{expected}`"
+        )
+    params = {name: np.array(leaf, np.float32, order="C") for name, leaf in like.items()}
+    tensors = tensors_of(network, origins, params)
+    if others := sorted(stored.keys() ^ {tensor.name for tensor in tensors}):
+        raise PreskError(Code.E9005, f"only one of {path} and the reference has `{others[0]}`")
+    for tensor in tensors:
+        with _parsing(path):
+            values = gguf.dequantize(stored[tensor.name].data, stored[tensor.name].tensor_type)
+        if values.shape != tensor.shape:
+            shapes = f"{list(values.shape)} in {path}, and {list(tensor.shape)} in the reference"
+            raise PreskError(Code.E9005, f"`{tensor.name}` has the shape {shapes}")
+        tensor.values[slice(None) if tensor.order is None else tensor.order] = values - tensor.shift
+    return params
+
+
+@contextmanager
+def _parsing(path: StrPath) -> Iterator[None]:
+    """The library checks little, and fails where it first trips."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, ArithmeticError, NotImplementedError) as error:
+        message = f"{path} is cut short, damaged, or of a kind that `gguf` cannot read"
+        raise PreskError(Code.E9005, message, notes=[str(error)]) from None

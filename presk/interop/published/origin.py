@@ -1,0 +1,27 @@
+"""origin.json: the configuration that a pulled program was made from, for other runtimes."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+ORIGIN = "origin.json"
+
+
+class Origin(msgspec.Struct):
+    # The program's digest. The configuration does not describe one that has been edited since.
+    program: str
+    config: dict[str, Any]
+
+
+def digest_of(program: bytes) -> str:
+    """Git may change the ends of lines."""
+    return hashlib.sha256(program.replace(b"\r\n", b"\n")).hexdigest()
+
+
+def origin_text(program: str, config: Mapping[str, Any]) -> str:
+    origin = Origin(digest_of(program.encode()), dict(config))
+    return msgspec.json.format(msgspec.json.encode(origin), indent=2).decode() + "\n"
