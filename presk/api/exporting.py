@@ -14,6 +14,7 @@ from presk.api.function import Function
 from presk.api.options import Dims, compiler_options
 from presk.api.program import Program, checked_of
 from presk.backends.arguments import Forms
+from presk.data.compressed import Compressed
 from presk.data.files import StrPath
 from presk.data.listeners import Progress, ignore
 from presk.diag import Code, PreskError
@@ -22,6 +23,7 @@ from presk.diag.spelling import option, spelled
 from presk.diag.text import brief
 from presk.diag.warning import warn
 from presk.interop.export.directory import Export, write_export
+from presk.running.call.compressed import compressions
 from presk.running.call.dims import complete, dimensions_read, given_dims
 from presk.running.call.numbers import one_of, seed_of
 from presk.running.call.settings import check_keywords, name_of, switch
@@ -261,9 +263,12 @@ def _function_as_c(
         raise PreskError(None, "the mode `scop` writes nests alone, without `params` or `serve`")
     generator = find_generator(checked, fn.entry.name) if serve else None
     dims = _every_dim(fn, _serving_dims(generator, dims) if generator else dims)
-    compiled = replace(fn, options=replace(fn.options, backend="native")).compiled(fn.entry)
+    native = replace(fn, options=replace(fn.options, backend="native"))
     if mode == "scop":
-        return export_scop(checked, compiled.pipeline, dims, seed, progress)
+        return export_scop(checked, native.reading({}).pipeline, dims, seed, progress)
+    params = _compressed_of_block(fn) if params is None and fn.held is None else params
+    native = native if params is None else native.reading(params)
+    compiled = native.compiled(fn.entry)
     if exact is None:
         exact = reference_seconds(fn.pipeline, dims) < PATIENCE_SECONDS
     elif exact:
@@ -274,7 +279,7 @@ def _function_as_c(
     call = Invocation(checked, compiled, dims, seed, file)
 
     def arguments() -> list[Any]:
-        first = None if file is not None else _first_argument(fn, params, dims)
+        first = None if file is not None else _first_argument(native, params, dims)
         return replace(call, given={} if first is None else {0: first}).arguments()
 
     wanted = CExportOptions(
@@ -297,7 +302,7 @@ def _function_as_pytorch(
             reference_seconds(fn.pipeline, complete(fn.core, entry, dims)) < PATIENCE_SECONDS
         )
     is_tested = exact or mode == "graph"
-    first = _first_argument(fn, params, dims)
+    first = _first_argument(fn.reading({}), params, dims)
     wanted = TorchExportOptions(
         mode="graph" if mode == "graph" else "readable",
         entry=entry.name if is_tested else None,
@@ -309,6 +314,14 @@ def _function_as_pytorch(
         options=Options(bits=fn.options.bits),
     )
     return export_pytorch(fn.program.checked, wanted)
+
+
+def _compressed_of_block(fn: Function) -> Weights | None:
+    """The block's weights if they are compressed, since the export is then compiled for them."""
+    block = fn.program.checked.serving
+    if not (block and block.weights and block.tree == _tree_of(fn)):
+        return None
+    return block.weights if os.path.isfile(block.weights) and compressions(block.weights) else None
 
 
 def _tree_of(fn: Function) -> TreeType | None:
@@ -352,11 +365,15 @@ def _serving_dims(generator: Generator, dims: Mapping[str, int]) -> dict[str, in
 def _first_argument(fn: Function, params: Weights | None, dims: Mapping[str, int]) -> Any:
     """The weights that are given, or else what the function is bound to, or `None`."""
     first = fn.entry.parameters[0].type if fn.entry.parameters else None
+    stay = bool(fn.options.realization.compressed)
     if params is not None and isinstance(first, TreeType):
-        return load_weights(first, params, dims, "params")
+        return load_weights(first, params, dims, "params", compressed=stay)
     if fn.held is None or first is None:
         return None
-    held = flatten(first, fn.held.value)
-    return unflatten(
-        first, [np.asarray(x) if isinstance(x, np.ndarray | Forms) else x for x in held]
-    )
+
+    def plain(leaf: Any) -> Any:
+        if stay and isinstance(leaf, Forms) and isinstance(source := leaf.source(), Compressed):
+            return source
+        return np.asarray(leaf) if isinstance(leaf, np.ndarray | Forms) else leaf
+
+    return unflatten(first, map(plain, flatten(first, fn.held.value)))

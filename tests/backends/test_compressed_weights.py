@@ -1,5 +1,8 @@
 """Products and lookups that read compressed weights where they lie."""
 
+import ctypes
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -81,6 +84,21 @@ def test_every_width_has_the_interpreter_s_bytes(stack, isa, monkeypatch):
             assert result.tobytes() == expected[:rows].tobytes(), (realize, rows, threads)
         forms = host_of(fn, weights, text).packings.values()
         assert {*forms} == {InPlace(x.compression) for x in weights.values()}
+
+
+# The sets that `PRESK_ISA` passes over on a machine that has a better one, and what they need.
+LESSER = {"avx2": {"avx2"}, "avx512": {"avx512_vnni", "avx512bw"}}
+
+
+def test_the_lesser_dot_instructions_give_the_same_bytes(stack, monkeypatch):
+    source, width, weights, text, results = stack
+    flags, own = set(Path("/proc/cpuinfo").read_text().split()), host.routines
+    for name in ("baseline", *(name for name, needs in LESSER.items() if needs <= flags)):
+        dots = ctypes.c_size_t.in_dll(ctypes.CDLL(host.__file__), f"presk_compressed_{name}").value
+        monkeypatch.setattr(host, "routines", lambda isa, dots=dots: own(isa) | {"dots_f32": dots})
+        fn = presk.loads(source, {"N": width}).compile("Net.apply", realize=INT8)
+        for rows in (1, 2, 3, 13):
+            assert fn(weights, text[:rows]).tobytes() == results[INT8][:rows].tobytes(), name
 
 
 LINEAR = """

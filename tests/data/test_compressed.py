@@ -1,23 +1,21 @@
 """Compressed weights as values, and in files."""
 
 import pickle
-from importlib.resources import files
 
 import numpy as np
 import pytest
 
 import presk
-from presk.api.model_folders import program_files, write_folder, written_bytes
+from presk.api.model_folders import written_bytes
 from presk.data.compressed import Axes, Compressed, Matrix, Scheme, rotated
 from presk.diag import PreskError
-from tests.support.compressed import denoted, random_leaf, random_matrix, turn
+from tests.support.compressed import compressed_llama, denoted, random_leaf, random_matrix, turn
 
 SCHEMES = [
     Scheme(bits, group, rotation, grid, gains)
     for bits in range(2, 9)
     for group, rotation, grid, gains in [(64, 8, "normal", True), (32, 1, "even", False)]
 ]
-SMALL = {"V": 40, "D": 64, "H": 2, "KV": 1, "L": 3, "FFN": 96}
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
@@ -70,14 +68,8 @@ def test_what_no_file_can_hold_is_refused():
 
 @pytest.fixture
 def model(tmp_path):
-    program = presk.load(files("presk") / "examples" / "serve_llama.psk", SMALL)
-    module = program.checked.serving.model
-    params = program.init(module)
-    params["layers.mlp.down"] = random_leaf((3, 64, 96), Axes(1, (2,)), SCHEMES[3:])
-    params["tokens"] = random_leaf((40, 64), Axes(0, (1,)), SCHEMES)
-    tree = program.checked.tree(module)
-    write_folder(tmp_path / "out", program_files(program, module), tree, params)
-    return program, tree, params, tmp_path / "out"
+    program, params = compressed_llama(tmp_path / "out")
+    return program, program.checked.serving.tree, params, tmp_path / "out"
 
 
 def test_a_folder_gives_back_the_model(model):

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib.resources import files
 from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 import scipy.linalg
 
+import presk
+from presk.api.model_folders import program_files, write_folder
 from presk.data.compressed import Axes, Compressed, Matrix, Scheme
 
 
@@ -40,3 +44,20 @@ def denoted(matrix: Matrix) -> np.ndarray:
     scales = matrix.scales.astype(float)[:, np.arange(depth) // matrix.scheme.group]
     gains = 1 if matrix.gains is None else matrix.gains.astype(float)
     return (matrix.integers * scales) @ turn(matrix.scheme, depth) * gains
+
+
+TINY_LLAMA = {"V": 70, "D": 64, "H": 2, "KV": 1, "L": 3, "FFN": 96}
+
+
+def compressed_llama(folder: Path) -> tuple[presk.Program, dict]:
+    """A small model with every matrix compressed, which is also written to the folder."""
+    program = presk.load(files("presk") / "examples" / "serve_llama.psk", TINY_LLAMA)
+    module = program.checked.serving.model
+    params = program.init(module)
+    schemes = [Scheme(bits, 32 * (1 + bits % 2), 32, gains=bits > 3) for bits in range(2, 9)] * 2
+    for k, (path, x) in enumerate(x for x in dict(params).items() if "gain" not in x[0]):
+        contracted = (2, 3, 4) if path.endswith("out") else (x.ndim - 1,)
+        axes = Axes(int(path != "tokens"), contracted)
+        params[path] = random_leaf(x.shape, axes, schemes[k:], seed=k)
+    write_folder(folder, program_files(program, module), program.checked.tree(module), params)
+    return program, params

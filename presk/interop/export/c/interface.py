@@ -41,6 +41,8 @@ class Field:
     def c_type(self) -> str:
         if self.stored is None:
             return "presk_key " if isinstance(self.type, KeyType) else "double "
+        if self.stored.packing:
+            return "const void *"
         if self.stored.channels:
             return f"presk_q{self.stored.channels.bits} "
         return f"const {self.stored.dtype.c_type} *"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from presk.backends.cpu.compressed import in_place
 from presk.backends.cpu.program import HostProgram
 from presk.backends.cpu.toolchain import INCLUDE
 from presk.core.ir import Number
@@ -191,9 +192,12 @@ def model_of(
     """The entry's result is made of tensors. Nothing is compiled or run."""
     entry, arguments = pipeline.entry, argument_fields(pipeline, dims)
     unit, name = Unit(pipeline.options.threads, pipeline.final), _entry_name(entry.name)
-    programs = {name: pipeline.host(dims)}
+    programs = {name: in_place(pipeline.host(dims))}
     if greedy:
-        programs[f"{name}_greedy"] = greedy.host(dims)
+        programs[f"{name}_greedy"] = in_place(greedy.host(dims))
+    for k, form in programs[name].packings.items():
+        stored = arguments[k].stored
+        arguments[k] = replace(arguments[k], stored=stored and replace(stored, packing=form))
     results = result_fields(entry, programs[name], dims)
     names = [field.name for field in (*arguments, *results)]
     copies = {}

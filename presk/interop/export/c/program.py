@@ -68,7 +68,7 @@ def export_c(
         **model.files(),
         "main.c": model.main(request.seed),
         **(decoder.files if decoder else {}),
-        **runtime_files(),
+        **runtime_files(in_place=bool(pipeline.realization.compressed)),
         "Makefile": makefile(programs, openmp=openmp, check=True, includes=includes),
         "README.md": readme(checked, model, decoder, request.seed, checkpoint),
         **conformance_files(model, values, checkpoint, exact=request.exact, progress=progress),

@@ -99,7 +99,10 @@ class Stored:
             f".leaf = {{{column.bound or 0}u, {column.elements}}}",
             f".dtype = {dtype_text(self.dtype)}",
         ]
-        if self.packing or self.channels:
+        if isinstance(self.packing, InPlace):
+            fields.append(f".form = PRESK_{'BOTH' if self.packing.has_reals else 'MAPPED'}")
+            fields.append(f".compressed = {self.packing.compression.nbytes}")
+        elif self.packing or self.channels:
             form = "PANELS" if self.packing else "DEQUANTIZED" if self.dequantized else "INTEGERS"
             fields.append(f".form = PRESK_{form}")
         if self.channels:

@@ -95,6 +95,17 @@ static int check_type(presk_file *file, const char *type, uint64_t size) {
     return failed;
 }
 
+#include "mapped.c"
+
+/* The bytes of a compressed leaf, which follow the table. */
+static int read_compressed_size(presk_file *file, size_t leaf, uint64_t size) {
+    file->encodings[leaf] = PRESK_F32;
+    int failed = take_bytes(file, &file->compressed[leaf], sizeof(uint64_t), "header");
+    if (!failed && !file->compressed[leaf]) return presk_fail(9002, "%s has a compressed leaf of no bytes", file->path);
+    if (!failed && file->compressed[leaf] > size) return presk_fail(9003, "%s ends early, inside its weights", file->path);
+    return failed;
+}
+
 /* order[k] becomes the leaf that is the file's k-th. Without names, the leaves are taken as they lie. */
 static int read_leaves(presk_file *file, int version, const char *const *names, size_t *order,
                        uint64_t size) {
@@ -112,7 +123,9 @@ static int read_leaves(presk_file *file, int version, const char *const *names, 
                             count, file->nleaves);
     for (size_t k = 0; !failed && k < count; k++) {
         int code = file->encodings[order[k]] = (unsigned char)codes[k];
-        if (code >= PRESK_REAL_TYPES)
+        if (code == COMPRESSED_CODE && table && names && !file->leaves[order[k]].bound)
+            failed = read_compressed_size(file, order[k], size);
+        else if (code >= PRESK_REAL_TYPES)
             failed = presk_fail(9002, "%s has the unknown encoding code %d", file->path, code);
         else if (code && file->leaves[order[k]].bound)
             failed = presk_fail(9005, "%s gives a real encoding to the indices of leaf %zu", file->path, k);
@@ -143,13 +156,15 @@ static int read_header(presk_file *file, const char *type, const char *const *na
     if (!failed && version >= 2) failed = read_leaves(file, version, names, order, size);
     if (failed) return failed;
 
+    file->start = (uint64_t)ftello(file->stream);
     for (size_t k = 0; k < file->nleaves; k++) {
         size_t i = order[k];
+        uint64_t bytes = file->compressed[i];
+        if (bytes) file->start += -file->start % COMPRESSED_ALIGNMENT, file->sample_bytes += -file->sample_bytes % COMPRESSED_ALIGNMENT;
         if (file->places) file->places[i] = file->sample_bytes;
-        file->sample_bytes += file->leaves[i].n * element_width(&file->leaves[i], file->encodings[i]);
+        file->sample_bytes += bytes ? bytes : file->leaves[i].n * element_width(&file->leaves[i], file->encodings[i]);
     }
-    file->start = (uint64_t)ftello(file->stream);
-    uint64_t held = size - file->start, needed;
+    uint64_t held = size > file->start ? size - file->start : 0, needed;
     int is_cut = __builtin_mul_overflow(file->count, file->sample_bytes, &needed) || held < needed;
     if (!is_cut && held == needed) return 0;
     return presk_fail(is_cut ? 9003 : 9005,
@@ -162,7 +177,7 @@ static int read_header(presk_file *file, const char *type, const char *const *na
 static int open_file(presk_file *file, const char *path, const char *type, const char *const *names,
                      const presk_leaf *leaves, size_t nleaves) {
     struct stat status;
-    *file = (presk_file){.path = path, .leaves = leaves, .nleaves = nleaves};
+    *file = (presk_file){.path = path, .leaves = leaves, .nleaves = nleaves, .names = names};
     /* Opening a pipe could wait for ever, so the kind of file is asked first. */
     int is_found = !stat(path, &status);
     if (is_found && !S_ISREG(status.st_mode))
@@ -170,8 +185,9 @@ static int open_file(presk_file *file, const char *path, const char *type, const
     if (!is_found || !(file->stream = fopen(path, "rb")))
         return presk_fail(9002, "cannot open %s: %s", path, strerror(errno));
     file->encodings = calloc(nleaves + 1, 1);
+    file->compressed = calloc(nleaves + 1, sizeof *file->compressed);
     if (names) file->places = calloc(nleaves + 1, sizeof *file->places);
-    int failed = !file->encodings || (names && !file->places)
+    int failed = !file->encodings || !file->compressed || (names && !file->places)
                      ? no_memory(path)
                      : read_header(file, type, names, (uint64_t)status.st_size);
     if (failed) presk_close(file);
@@ -201,7 +217,8 @@ void presk_close(presk_file *file) {
     if (file->stream) fclose(file->stream);
     free(file->encodings);
     free(file->places);
-    file->stream = NULL, file->encodings = NULL, file->places = NULL;
+    free(file->compressed);
+    file->stream = NULL, file->encodings = NULL, file->places = file->compressed = NULL;
 }
 
 typedef union {
@@ -217,6 +234,7 @@ int presk_read(presk_file *file, void *dst, presk_dtype dtype) {
     const presk_leaf *leaf = &file->leaves[number];
     int encoding = file->encodings[number];
     size_t width = element_width(leaf, encoding);
+    if (file->compressed[number]) return read_compressed(file, number, dst, dtype);
     if (file->places && fseeko(file->stream, (off_t)(file->start + file->places[number]), SEEK_SET))
         return presk_fail(9003, "cannot read %s: %s", file->path, strerror(errno));
     if (!leaf->bound && encoding == (int)dtype) return take_bytes(file, dst, leaf->n * width, "data");

@@ -61,6 +61,8 @@ typedef struct {
     unsigned char *encodings;
     uint64_t count, start, sample_bytes;
     uint64_t *places; /* Of weights: how far after `start` each leaf lies. */
+    uint64_t *compressed; /* The bytes of each leaf that is compressed, or 0. */
+    const char *const *names;
 } presk_file;
 
 /* A file that fails to open need not be closed. */
@@ -74,6 +76,10 @@ int presk_open_one(presk_file *file, const char *path, const char *type, const p
 int presk_open_weights(presk_file *file, const char *path, const char *type, const char *const *names,
                        const presk_leaf *leaves, size_t nleaves);
 int presk_read(presk_file *file, void *dst, presk_dtype dtype);
+/* Maps the next leaf, which must be compressed, where presk_read would expand it. The map outlasts
+ * the file's closing, until presk_unmap. */
+int presk_map(presk_file *file, const void **leaf);
+void presk_unmap(const void *leaf);
 void presk_close(presk_file *file);
 /* As presk_write, for weights under their names. */
 int presk_write_weights(const char *path, const char *type, const char *const *names,
@@ -144,8 +150,9 @@ int presk_report(const char *program, int code);
     _Generic((out), presk_key *: presk_key_stream, default: presk_key_split)(key, l, out)
 
 /* How a leaf of a file is held: in `dtype`; as integers and scales; as the floats that those
- * denote; or in the panels of weights.h, which hold integers if `channels` has bits. */
-typedef enum { PRESK_DENSE, PRESK_INTEGERS, PRESK_DEQUANTIZED, PRESK_PANELS } presk_form;
+ * denote; in the panels of weights.h, which hold integers if `channels` has bits; compressed in its
+ * mapped file; or as floats with a copy of its `compressed` bytes after them. */
+typedef enum { PRESK_DENSE, PRESK_INTEGERS, PRESK_DEQUANTIZED, PRESK_PANELS, PRESK_MAPPED, PRESK_BOTH } presk_form;
 
 typedef struct {
     const char *path;
@@ -154,6 +161,7 @@ typedef struct {
     presk_form form;
     presk_channels channels;
     presk_weights panels;
+    uint64_t compressed;
 } presk_stored;
 
 /* Takes a file's table of leaves apart. order[k] becomes the place among `names` of its k-th. */

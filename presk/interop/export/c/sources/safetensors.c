@@ -2,7 +2,7 @@
  *
  * The header is parsed where it lies. Each json_ function moves *at past what it takes, and gives 0
  * if that is not there. */
-enum { MOST_AXES = 32, MOST_DIGITS = 19 };
+enum { MOST_DIGITS = 19 };
 
 static int json_mark(char **at, char mark) {
     *at += strspn(*at, " \t\r\n");

@@ -42,11 +42,31 @@ static void *packed(presk_arena *arena, const presk_stored *stored, const presk_
     return w;
 }
 
+/* Its widths need not be those of the export, unless the arena has to hold it. */
+static int map_stored(presk_arena *arena, presk_file *file, const presk_stored *stored, presk_held *held) {
+    const size_t number = file->next, reals = (stored->leaf.n * sizeof(float) + ARENA_LINE - 1) / ARENA_LINE * ARENA_LINE;
+    const void *leaf;
+    int failed = presk_map(file, &leaf);
+    if (failed) return failed;
+    const uint64_t bytes = file->compressed[number];
+    if (memcmp(leaf, &stored->panels, sizeof stored->panels) || (stored->form == PRESK_BOTH && bytes > stored->compressed))
+        failed = presk_fail(9005, "`%s` of %s is compressed otherwise than this program reads it", stored->path, file->path);
+    held->data = (void *)leaf;
+    if (!failed && stored->form == PRESK_MAPPED) return 0;
+    if (!failed) {
+        expand_leaf(leaf, file->names[number], held->data = presk_alloc(arena, reals + bytes), PRESK_F32);
+        memcpy((char *)held->data + reals, leaf, bytes);
+    }
+    presk_unmap(leaf);
+    return failed;
+}
+
 static int read_stored(presk_arena *arena, presk_file *file, const presk_stored *stored, presk_held *held) {
     size_t n = stored->leaf.n, bytes = n * presk_size_of(stored->dtype);
     int bits = stored->channels.bits;
     *held = (presk_held){NULL, NULL};
     if (stored->form == PRESK_DENSE) return presk_read(file, held->data = presk_alloc(arena, bytes), stored->dtype);
+    if (stored->form == PRESK_MAPPED || stored->form == PRESK_BOTH) return map_stored(arena, file, stored, held);
 
     /* The leaf's other forms last only until the next leaf is read. */
     presk_arena spare;
