@@ -1,4 +1,4 @@
-"""One model through each way into Presk, small enough to show the overhead and large enough not to."""
+"""One model through each way into Presk: a small one shows the overhead, and a large the work."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def calls(width: int, batch: int, threads: int) -> tuple[dict[str, Callable[[], 
     fn, array = program.compile("forward", {"B": batch}, **options), x.numpy()
     bound, on_tensors = fn.bind(weights), fn.torch()
     leaves = {path: torch.tensor(leaf, requires_grad=True) for path, leaf in weights.items()}
-    compiled = torch.compile(model, backend="presk", options=options)
+    compiled, own = torch.compile(model, backend="presk", options=options), [*model.parameters()]
     trainer = program.trainer(
         objective="forward", params=weights, data=array, batch=batch, steps=10**7, **options
     )
@@ -75,8 +75,8 @@ def calls(width: int, batch: int, threads: int) -> tuple[dict[str, Callable[[], 
         "Gradient: `value_and_grad`": lambda: fn.value_and_grad(weights, array)[0],
         "Gradient: the trainer, with AdamW": lambda: next(trainer)["loss"],
         "Gradient: `fn.torch()`": lambda: backward(on_tensors(leaves, x), leaves.values()),
-        "Gradient: `torch.compile`": lambda: backward(compiled(x), model.parameters()),
-        "Gradient: PyTorch alone": lambda: backward(model(x), model.parameters()),
+        "Gradient: `torch.compile`": lambda: backward(compiled(x), own),
+        "Gradient: PyTorch alone": lambda: backward(model(x), own),
     }, bound
 
 

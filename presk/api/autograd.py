@@ -9,12 +9,13 @@ from functools import cache
 from itertools import compress
 from numbers import Number
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from torch._functorch.utils import unwrap_dead_wrappers
 
 from presk.api.operators import Operator
-from presk.api.trees import assembled, parts_of
 from presk.backends.arguments import Resident
 from presk.core.entry import Entry
 from presk.diag import PreskError
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from presk.api.function import Function
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_SHARED = frozenset([torch.float32, torch.float64, torch.int64])
 _SYMBOLS = (torch.SymInt, torch.SymFloat)
 
 
@@ -34,19 +36,37 @@ def differentiable(fn: Function) -> Callable[..., Any]:
     def closed(entry: Entry) -> Operator:
         return Operator(replace(fn, entry=entry))
 
+    only = None if fn.entry.is_open else closed(fn.entry)
+
     def call(*args: Any, **named: Any) -> Any:
-        arguments = _each(_dense, fn.signature.bind(args, named))
-        # `torch.autograd.Function` asks the same way, as there is no public one.
-        is_hidden = torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling()
-        _, fit = fn.check(*(_each(_stand_in, arguments) if is_hidden else arguments))
-        operator = closed(fit.compiled.pipeline.entry)
-        results = _Call.apply(operator, *parts_of(operator.parameters, arguments))
-        return assembled(fn.entry.result, iter(results))
+        arguments, operator = fn.signature.bind(args, named), only
+        is_hidden = _is_transformed() or torch.compiler.is_compiling()
+        # Otherwise the call itself checks the leaves, and reading them once is enough.
+        if is_hidden or not operator or not operator.given.fits(arguments):
+            _, fit = fn.check(*_each(_stand_in if is_hidden else _dense, arguments))
+            operator = closed(fit.compiled.pipeline.entry)
+        parts = operator.given.parts(arguments)
+        results = _Call.apply(operator, *parts) if is_hidden else _applied(operator, parts)
+        return operator.result.assembled(iter(results))
 
     # The compiler runs it on tensors without data, and records only the operator `presk::call`.
     # Where its graph breaks, it must not look inside either.
     opaque = torch.compiler.disable(call)
     return torch._dynamo.nonstrict_trace(lambda *args, **named: opaque(*args, **named))  # type: ignore[no-any-return]
+
+
+def _is_transformed() -> bool:
+    # `torch.autograd.Function` asks the same way, as there is no public one.
+    return bool(torch._C._are_functorch_transforms_active())
+
+
+def _applied(operator: Operator, parts: Sequence[Any]) -> Any:
+    """The operator's results, by the shortest way that autograd allows."""
+    if _is_transformed() or torch.autograd.forward_ad._current_level >= 0:
+        return _Call.apply(operator, *parts)
+    if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in parts):
+        return _BackwardOnly.apply(operator, *parts)
+    return _Call.forward(operator, *unwrap_dead_wrappers(tuple(parts)))
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
@@ -57,31 +77,17 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(operator: Operator, *parts: Any) -> tuple[Any, ...]:
-        if any(torch.is_tensor(x) and type(x) not in _PLAIN for x in parts) and _is_traced(parts):
+        if _is_traced(parts):
             return _recorded(operator, parts)
         return tuple(_run(operator, parts))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        ctx.operator, *parts = inputs
-        # Autograd notices a saved tensor that changes before the backward pass, but not an array.
-        tensors = [x if torch.is_tensor(x) else None for x in parts]
-        ctx.save_for_backward(*tensors)
-        ctx.save_for_forward(*tensors)
-        ctx.others = [None if torch.is_tensor(x) else _snapshot(x) for x in parts]
+        ctx.save_for_forward(*_save(ctx, inputs[0], inputs[1:]))
 
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
-        operator, parts, needed = ctx.operator, _saved(ctx), ctx.needs_input_grad[1:]
-        wrt = operator.holding([*map(min, needed, operator.real_parts)])
-        gradients: list[Any] = [None] * len(parts)
-        if wrt:
-            real_seeds = compress(seeds, operator.real_results)
-            pulled = _Call.apply(operator.then(Pipeline.value_vjp, wrt), *parts, *real_seeds)
-            places = (k for k in operator.places(wrt) if operator.real_parts[k])
-            for k, gradient in zip(places, pulled[len(seeds) :], strict=True):
-                gradients[k] = gradient.to(parts[k].device) if needed[k] else None
-        return None, *gradients
+        return _gradients(ctx, seeds)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *given: Any) -> tuple[Any, ...]:
@@ -114,6 +120,75 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         return results, tuple(0 if torch.is_tensor(x) else None for x in results)
 
 
+# The cotangent that each loss got last, and whether it got the same one the time before.
+_last_seeds: WeakKeyDictionary[Operator, tuple[str, bool]] = WeakKeyDictionary()
+
+
+class _BackwardOnly(torch.autograd.Function):  # type: ignore[misc]
+    """A call under no transformation, which PyTorch makes much sooner than a `_Call`.
+
+    A backward pass runs the forward pass again. So where a loss keeps getting one cotangent, as in
+    a training loop, its call computes the gradient for that one too. A wrong guess costs only time.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, operator: Operator, *parts: Any) -> tuple[Any, ...]:
+        _save(ctx, operator, parts)
+        seed, is_steady = _last_seeds.get(operator, ("", False))
+        ctx.ahead = {}
+        if not is_steady or not (wrt := _wanted(ctx)) or _is_traced(parts):
+            return _Call.forward(operator, *parts)
+        _last_seeds[operator] = seed, False  # Until a backward pass has asked for it.
+        pulled = _run(operator.then(Pipeline.value_vjp, wrt), [*parts, float.fromhex(seed)])
+        ctx.ahead[seed] = pulled[1:]
+        return (pulled[0],)
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
+        operator, ahead, ctx.ahead = ctx.operator, ctx.ahead, {}
+        if not (operator.is_plain_loss and _is_final(seeds[0])):
+            return _gradients(ctx, seeds)
+        seed = float(seeds[0]).hex()
+        gradients = _gradients(ctx, seeds, ahead.get(seed))
+        _last_seeds[operator] = seed, seed == _last_seeds.get(operator, ("", False))[0]
+        return gradients
+
+
+def _is_final(seed: Any) -> bool:
+    """Whether a cotangent is a number at hand, and nothing will be derived from its gradient."""
+    is_derived = torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0
+    return type(seed) is torch.Tensor and seed.is_cpu and not (is_derived or _is_transformed())
+
+
+def _wanted(ctx: Any) -> tuple[int, ...]:
+    """The positions of the arguments that need a gradient."""
+    operator: Operator = ctx.operator
+    return operator.holding([*map(min, ctx.needs_input_grad[1:], operator.real_parts)])
+
+
+def _gradients(ctx: Any, seeds: Sequence[Any], pulled: Any = None) -> tuple[Any, ...]:
+    """`pulled` has the cotangents of the wanted arguments, if they are known."""
+    operator, parts, needed = ctx.operator, _saved(ctx), ctx.needs_input_grad[1:]
+    gradients: list[Any] = [None] * len(parts)
+    if wrt := _wanted(ctx):
+        if pulled is None:
+            given = [*parts, *compress(seeds, operator.real_results)]
+            pulled = _applied(operator.then(Pipeline.value_vjp, wrt), given)[len(seeds) :]
+        places = (k for k in operator.places(wrt) if operator.real_parts[k])
+        for k, gradient in zip(places, pulled, strict=True):
+            gradients[k] = gradient.to(parts[k].device) if needed[k] else None
+    return None, *gradients
+
+
+def _save(ctx: Any, operator: Operator, parts: Sequence[Any]) -> list[Any]:
+    # Autograd notices a saved tensor that changes before the backward pass, but not an array.
+    tensors = [x if isinstance(x, torch.Tensor) else None for x in parts]
+    ctx.operator = operator
+    ctx.save_for_backward(*tensors)
+    ctx.others = [_snapshot(x) if y is None else None for x, y in zip(parts, tensors, strict=True)]
+    return tensors
+
+
 def _saved(ctx: Any) -> list[Any]:
     return [
         other if x is None else x for x, other in zip(ctx.saved_tensors, ctx.others, strict=True)
@@ -121,15 +196,25 @@ def _saved(ctx: Any) -> list[Any]:
 
 
 def _run(operator: Operator, parts: Sequence[Any]) -> list[Any]:
-    return [_tensor(x, _device(parts)) for x in operator(map(_dense, parts))]
+    device = _device(parts)
+    return [_tensor(x, device) for x in operator(map(_readable, parts))]
+
+
+def _readable(value: Any) -> Any:
+    """The usual tensors become arrays here, which is sooner than a call's careful reading."""
+    is_usual = type(value) in _PLAIN and value.is_cpu and value.dtype in _SHARED
+    if is_usual and value.layout is torch.strided and not value.is_neg():
+        return value.numpy()
+    return _dense(value)
 
 
 def _device(parts: Sequence[Any]) -> Any:
-    return next((x.device for x in parts if torch.is_tensor(x) and x.is_cuda), None)
+    return next((x.device for x in parts if isinstance(x, torch.Tensor) and x.is_cuda), None)
 
 
 def _is_traced(parts: Sequence[Any]) -> bool:
-    return any(map(torch._subclasses.fake_tensor.is_fake, parts))
+    unusual = (x for x in parts if type(x) not in _PLAIN and isinstance(x, torch.Tensor))
+    return any(map(torch._subclasses.fake_tensor.is_fake, unusual))
 
 
 # What `torch.compile` has recorded: an operator, and its arguments with a class in place of each
@@ -223,4 +308,5 @@ def _tensor(value: Any, device: Any) -> Any:
         return value
     if value.dtype == object:
         raise PreskError(None, "torch has no multiprecision tensors: leave out `mp=True`")
-    return torch.from_numpy(value).to(device)
+    tensor = torch.from_numpy(value)
+    return tensor.to(device) if device else tensor

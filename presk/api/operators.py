@@ -8,9 +8,11 @@ from functools import cached_property, reduce
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
-from presk.api.trees import assembled, parts_of
+from presk.api.trees import Structure
+from presk.lowering.realize.realization import Realization
 from presk.running.pipeline import Pipeline
-from presk.types import TupleType, is_real, leaves
+from presk.types import REAL, TupleType, is_real, leaves
+from presk.types.formats import Format
 
 if TYPE_CHECKING:
     from presk.api.function import Function
@@ -55,6 +57,20 @@ class Operator:
         return TupleType(tuple(parameter.type for parameter in self.fn.signature.parameters))
 
     @cached_property
+    def given(self) -> Structure:
+        return Structure(self.parameters)
+
+    @cached_property
+    def result(self) -> Structure:
+        return Structure(self.fn.entry.result)
+
+    @cached_property
+    def is_plain_loss(self) -> bool:
+        """Whether it gives one real, whose bits are sure to be those that its derivative gives."""
+        options, plain = self.fn.options, [Realization(x) for x in (Format.F32, Format.F64)]
+        return self.fn.entry.result == REAL and options.realization in plain and not options.opt
+
+    @cached_property
     def real_parts(self) -> list[bool]:
         return [is_real(leaf.type) for leaf in leaves(self.parameters)]
 
@@ -76,7 +92,7 @@ class Operator:
         return [place for position in positions for place in self._spans[position]]
 
     def arguments(self, parts: Iterable[Any]) -> tuple[Any, ...]:
-        return tuple(assembled(self.parameters, iter(parts)))
+        return tuple(self.given.assembled(iter(parts)))
 
     def __call__(self, parts: Iterable[Any]) -> list[Any]:
-        return parts_of(self.fn.entry.result, self.fn(*self.arguments(parts)))
+        return self.result.parts(self.fn(*self.arguments(parts)))

@@ -39,23 +39,32 @@ def flatten(tree: Mapping[str, Any]) -> tuple[Array, Callable[[Any], dict[str, A
     return vector, unflatten
 
 
-def parts_of(ty: Type, value: Any) -> list[Any]:
-    """The leaves of a caller's value, which is known to have the structure of its type."""
-    match ty:
-        case TupleType(items):
-            return [
-                x for item, part in zip(items, value, strict=True) for x in parts_of(item, part)
-            ]
-        case TreeType() | StackType():
-            return [value[leaf.path] for leaf in leaves(ty)]
-    return [value]
+class Structure:
+    """How a caller's value of one type holds its leaves. A call that is made often keeps it."""
 
+    def __init__(self, ty: Type) -> None:
+        self._items = [*map(Structure, ty.items)] if isinstance(ty, TupleType) else None
+        is_tree = isinstance(ty, TreeType | StackType)
+        self._paths = dict.fromkeys(leaf.path for leaf in leaves(ty)) if is_tree else None
 
-def assembled(ty: Type, parts: Iterator[Any]) -> Any:
-    """The caller's value with these leaves."""
-    match ty:
-        case TupleType(items):
-            return tuple([assembled(item, parts) for item in items])
-        case TreeType() | StackType():
-            return {leaf.path: next(parts) for leaf in leaves(ty)}
-    return next(parts)
+    def fits(self, value: Any) -> bool:
+        """Whether it has the tuples and the paths of the type, whatever its leaves are."""
+        if (items := self._items) is not None:
+            is_as_long = isinstance(value, tuple | list) and len(value) == len(items)
+            return is_as_long and all(map(Structure.fits, items, value))
+        if (paths := self._paths) is not None:
+            return isinstance(value, dict | Mapping) and value.keys() == paths.keys()
+        return True
+
+    def parts(self, value: Any) -> list[Any]:
+        """The leaves of a value that fits."""
+        if self._items is not None:
+            pairs = zip(self._items, value, strict=True)
+            return [x for item, part in pairs for x in item.parts(part)]
+        return [value] if self._paths is None else [value[path] for path in self._paths]
+
+    def assembled(self, parts: Iterator[Any]) -> Any:
+        """The value with these leaves."""
+        if self._items is not None:
+            return tuple([item.assembled(parts) for item in self._items])
+        return next(parts) if self._paths is None else dict(zip(self._paths, parts, strict=False))

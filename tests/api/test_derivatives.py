@@ -9,6 +9,7 @@ from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 
 import presk
+from presk.api.operators import Operator
 from tests.support.models import EXAMPLES, TINY_GPT, as_bytes, random_params
 from tests.support.torch_models import as_torch
 
@@ -207,3 +208,52 @@ def test_a_plain_call_warns_once_that_autograd_does_not_see_it(prog):
         assert not caught
         assert fn(a, B) == fn(a, B) == 46
     assert ["fn.torch()" in str(each.message) for each in caught] == [True]
+
+
+def test_a_training_loop_runs_each_pass_once_and_a_wrong_guess_changes_nothing(prog, monkeypatch):
+    fn, ran, call = prog.compile("inner", realize="f32"), [], Operator.__call__
+    monkeypatch.setattr(Operator, "__call__", lambda *args: ran.append(args[0]) or call(*args))
+    loss, counts = fn.torch(), []
+    for step, seed in enumerate([1.0, 1.0, 1.0, 1.0, 0.3, 0.3, 0.3, None, None, 0.0, -0.0]):
+        a = torch.tensor(A / (3 + step), dtype=torch.float32, requires_grad=True)
+        expected = fn.vjp(a.detach(), B, cotangent=np.float32(1 if seed is None else seed))
+        ran.clear()
+        value = loss(a, B)
+        assert value.item() == fn(a.detach(), B)
+        if seed is not None:
+            value.backward(torch.tensor(seed))
+            assert a.grad.numpy().tobytes() == expected[1].tobytes()
+        counts.append([len(operator.steps) for operator in ran])
+    assert counts == [[0, 1], [0, 1], [1], [1], [1, 1], [0, 1], [1], [1], [0], [0, 1], [0, 1]]
+
+
+def test_a_gradient_that_is_computed_ahead_keeps_the_rules_of_autograd(prog):
+    loss, a = prog.compile("inner").torch(), torch.tensor(A, requires_grad=True)
+
+    def steady():
+        for _ in range(2):
+            torch.autograd.grad(loss(a, B), a)
+        return loss(a, B)
+
+    (slope,) = torch.autograd.grad(steady(), a, create_graph=True)
+    assert torch.autograd.grad(slope.sum(), a)[0].tolist() == (4 * B).tolist()
+    value = steady()
+    torch.autograd.grad(value, a, retain_graph=True)[0].zero_()
+    assert torch.autograd.grad(value, a)[0].tolist() == (4 * A * B).tolist()
+    seeds = torch.tensor([1.0, 2.0], dtype=torch.float64)
+    value = steady()
+    both = torch.vmap(lambda seed: torch.autograd.grad(value, a, seed)[0])(seeds)
+    assert both.tolist() == np.outer(seeds, 4 * A * B).tolist()
+    value = steady()
+    a.detach().zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        value.backward()
+
+
+@pytest.mark.parametrize("batch", [([0, 1],), ([0, 5], torch.ones(2, 3)), ([0], torch.ones(2, 3))])
+def test_torch_refuses_what_a_call_refuses(prog, batch):
+    with pytest.raises(presk.PreskError) as plain:
+        prog.compile("labelled")(batch)
+    with pytest.raises(presk.PreskError) as on_tensors:
+        prog.compile("labelled").torch()(batch)
+    assert str(on_tensors.value) == str(plain.value)

@@ -28,6 +28,10 @@ def _is_signed(x: Any) -> bool:
     return is_whole and bool((x < 0).any())
 
 
+def _is_fixed(x: torch.Tensor) -> bool:
+    return all(isinstance(n, int) for n in (*x.shape, *x.stride()))
+
+
 class _OfTensors(torch.nn.Module):  # type: ignore[misc]
     """The graph, with each number among its arguments fixed or read from a tensor's shape."""
 
@@ -64,13 +68,19 @@ class Captured:
         symbols = {k: x.node.expr for k, x in enumerate(values) if isinstance(x, torch.SymInt)}
         self._lengths = {k: homes[own] for k, own in symbols.items() if own in homes}
         self.varies = bool(self._varying)
+        # The arguments of which a call can tell more than PyTorch's guards have checked.
+        self._telling = [
+            k
+            for k, x in enumerate(values)
+            if k not in self._lengths
+            and not (torch.is_tensor(x) and x.is_floating_point() and _is_fixed(x))
+        ]
 
     def key(self, args: Sequence[Any], *, varies: bool) -> Hashable:
         """Calls with one key share a variant. PyTorch's guards have checked all else."""
         own = (
             (_is_signed(x), None if varies else (x.shape, x.stride())) if torch.is_tensor(x) else x
-            for k, x in enumerate(args)
-            if k not in self._lengths
+            for x in map(args.__getitem__, self._telling)
         )
         return tuple(own)
 
@@ -87,7 +97,8 @@ class Captured:
         shapes = tuple({d: auto for own, d in self._varying if own == k} for k in module.places)
         try:
             program = exported(module, tensors, {}, (shapes,) if varies else None)
-            own = Variant(module, program, traced(module, program, tensors, is_open=True), tensors)
+            imported = traced(module, program, tensors, is_open=True)
+            own = Variant(module, program, imported, tensors, self._telling)
         except PreskError:
             if varies:
                 return None
@@ -113,11 +124,13 @@ class Variant:
         program: torch.export.ExportedProgram,
         own: Traced,
         tensors: Sequence[torch.Tensor],
+        telling: Sequence[int],
     ) -> None:
         self.imported: Imported = own.imported
         self._module, self._draws = module, own.draws
         self._dims: Mapping[str, Dimension] = own.dims
-        self._shapes: Sequence[Sequence[Size]] = own.shapes
+        shapes = zip(module.places, own.shapes, strict=True)
+        self._shapes: Mapping[int, Sequence[Size]] = {k: x for k, x in shapes if k in telling}
         names = list(program.graph_signature.user_inputs)
         specs, nodes = program.graph_signature.output_specs, program.graph.output_node().args[0]
         # Where each output goes: into an argument, or among the results.
@@ -157,15 +170,15 @@ class Variant:
 
     def admits(self, args: Sequence[Any]) -> bool:
         lengths = self._lengths(args)
-        pairs = zip(self._shapes, self._module.places, strict=True)
-        fits = all([evaluate(n, lengths) for n in own] == [*args[k].shape] for own, k in pairs)
+        pairs = self._shapes.items()
+        fits = all([evaluate(n, lengths) for n in own] == [*args[k].shape] for k, own in pairs)
         return fits and all(
             x.least <= lengths[name] <= (x.most or lengths[name]) for name, x in self._dims.items()
         )
 
     def _lengths(self, args: Sequence[Any]) -> dict[str, int]:
         found = {name: dim.example for name, dim in self._dims.items()}
-        for shape, k in zip(self._shapes, self._module.places, strict=True):
+        for k, shape in self._shapes.items():
             found |= {
                 str(own): n
                 for own, n in zip(shape, args[k].shape, strict=True)
@@ -175,15 +188,15 @@ class Variant:
 
     def inputs(self, args: Sequence[Any]) -> list[Any]:
         module = self._module
-        storages = [_storage(args[k]) for k in module.places]
-        if any(storages.count(_storage(args[k])) > 1 for k in self._targets if k is not None):
+        written = [k for k in self._targets if k is not None]
+        storages = [_storage(args[k]) for k in module.places] if written else []
+        if any(storages.count(_storage(args[k])) > 1 for k in written):
             message = "the graph writes to an argument that shares its memory with another"
             raise PreskError(Code.E9006, message, help="`clone` one of the two")
         tensors = [args[k] + _SHIFT if k in module.shifted else args[k] for k in module.places]
         # The backward pass reads the arguments again, as they were.
         tensors = [
-            x.clone() if k in self._targets else x
-            for k, x in zip(module.places, tensors, strict=True)
+            x.clone() if k in written else x for k, x in zip(module.places, tensors, strict=True)
         ]
         return [*tensors, *([int(torch.randint(1 << 62, ()))] if self._draws else ())]
 
