@@ -24,6 +24,8 @@ cdef extern from "host.h" nogil:
         void *grouped_f32
         void *emulated_f32
         void *dots_f32
+        void *windowed_f64
+        void *windowed_f32
         double (*peak)(int64_t) noexcept nogil
     ctypedef struct presk_clock:
         int64_t *launches
@@ -69,6 +71,8 @@ def routines(str variant):
         "grouped_f32": <size_t>found.grouped_f32,
         "emulated_f32": <size_t>found.emulated_f32,
         "dots_f32": <size_t>found.dots_f32,
+        "windowed_f64": <size_t>found.windowed_f64,
+        "windowed_f32": <size_t>found.windowed_f32,
     }
 
 

@@ -28,6 +28,8 @@ enum { PRESK_BLOCKS_BIT = 13 };
 enum { PRESK_SCATTERS = 1 << PRESK_BLOCKS_BIT, PRESK_TERMS_BIT = PRESK_BLOCKS_BIT + 1 };
 /* Or the fields of an emulated product's presk_unit, 8 bits each, without their signs. */
 enum { PRESK_UNIT_BIT = PRESK_BLOCKS_BIT };
+/* Or the number of axes along which a product of windows adds what overlaps. */
+enum { PRESK_OVERLAPS_BIT = PRESK_BLOCKS_BIT };
 enum { PRESK_WORKSPACE = 1 << 20, PRESK_MAX_RANK = 104 };
 
 #endif

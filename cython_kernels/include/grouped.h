@@ -69,10 +69,6 @@ static int64_t sort_lines(const grouping *g, int64_t count, int64_t longest) {
     x->starts[runs] = (int32_t)count;
     return runs;
 }
-
-static inline char *workspace_of(const presk_call *call, int64_t worker) {
-    return call->team ? call->team->memory + worker * call->team->bytes : call->workspace;
-}
 #endif
 
 /* A workspace has what `alone` needs, two copies of lines, and the sorted lines. */

@@ -154,4 +154,5 @@ static double peak(int64_t rounds) {
 
 const presk_routines PRESK_ROUTINES = {call_product_f64, call_product_f32, call_pack_f64,
                                        call_pack_f32, call_grouped_f64, call_grouped_f32,
-                                       call_emulated_f32, call_dots_f32, peak};
+                                       call_emulated_f32, call_dots_f32, call_windowed_f64,
+                                       call_windowed_f32, peak};

@@ -1,16 +1,12 @@
 /* A product whose rows, columns or depth are several short axes that do not adjoin, as in a
- * convolution. Each block lists the offsets of its lines, and packing reads the operands through
- * those lists, where they lie. Included by product.h. */
+ * convolution and the gradient of its filters. One operand is packed, and the vectors lie along its
+ * lines. The other, which is mostly the image, is read where it lies. Included by product.h. */
+#include "lines.h"
+#include "listed.h"
+#include "direct.h"
+
 #ifndef PRESK_SCATTERED_H
 #define PRESK_SCATTERED_H
-enum { ROWS, COLUMNS, DEPTH };
-
-/* Which of the three an axis of the call belongs to, or -1 if it moves every operand. */
-static inline int group_of(const presk_call *call, int64_t axis) {
-    const int64_t *s = call->s + axis, apart = call->rank + 1;
-    return axis < 3 ? (int)axis : !s[0] ? DEPTH : !s[2 * apart] ? ROWS : !s[apart] ? COLUMNS : -1;
-}
-
 /* Whether the innermost axes alone would make products too small to be worth their packing. */
 static inline int is_scattered(const presk_call *call) {
     static const int64_t enough[] = {48, 96, 48};
@@ -18,145 +14,187 @@ static inline int is_scattered(const presk_call *call) {
     if (call->flags & (PRESK_PACKED | PRESK_RESTING)) return 0;
     for (int64_t axis = 3; axis < call->rank; axis++) {
         int group = group_of(call, axis);
-        if (group < 0) return 0;
+        if (group == BATCH) return 0;
         found |= call->n[axis] > 1 && call->n[group] < enough[group];
     }
     return found;
 }
 
-static inline int64_t lines_of(const presk_call *call, int group) {
-    int64_t count = 1;
-    for (int64_t axis = 0; axis < call->rank; axis++)
-        if (group_of(call, axis) == group) count *= call->n[axis];
-    return count;
-}
+/* The largest block, and the rows that leave the first cache for c together. */
+enum { SCATTERED_ROWS = 1152, SCATTERED_DEPTH = 768, LEAVING_ROWS = 48, MOST_WISHES = 4096 };
 
-/* An operand's offsets at `count` lines of a group from `first` on, in row-major order. */
-static void list_offsets(int64_t *to, const presk_call *call, int operand, int group, int64_t first,
-                         int64_t count) {
-    const int64_t *s = call->s + operand * (call->rank + 1), inner = call->n[group];
-    for (int64_t done = 0, position = first % inner; done < count; position = 0) {
-        int64_t start = 0, rest = (first + done) / inner;
-        for (int64_t axis = call->rank - 1; axis >= 3; axis--)
-            if (group_of(call, axis) == group) start += rest % call->n[axis] * s[axis], rest /= call->n[axis];
-        for (; position < inner && done < count; position++) to[done++] = start + position * s[group];
-    }
-}
-
-static inline int is_evenly_spaced(const int64_t *offsets, int64_t count, int64_t step) {
-    for (int64_t i = 1; i < count; i++)
-        if (offsets[i] != offsets[0] + i * step) return 0;
-    return 1;
-}
-
+/* Operand `spread` has the rows, and operand `packed` the columns. A task has `height` rows and
+ * `panels` blocks of `width` columns. */
 typedef struct {
     const presk_call *call;
-    int64_t lines[3], rows, columns, across;
+    axis_group batch, depth, kept[2];
+    const axis_group *rows, *columns;
+    int spread, packed, last;
+    int64_t height, width, panels, down, across;
 } scattering;
+
+static void find_groups(scattering *d, const presk_call *call, int last) {
+    d->call = call, d->last = last;
+    find_group(&d->batch, call, call->rank, BATCH), find_group(&d->depth, call, call->rank, DEPTH);
+    find_group(&d->kept[0], call, call->rank, ROWS), find_group(&d->kept[1], call, call->rank, COLUMNS);
+}
+
+static inline void spread_operand(scattering *d, int operand) {
+    d->spread = operand, d->packed = 3 - operand;
+    d->rows = &d->kept[operand - 1], d->columns = &d->kept[2 - operand];
+}
+
+static inline presk_dtype dtype_of(const presk_call *call, int operand) {
+    return dtype_at(call, operand == 1 ? PRESK_LEFT_BIT : PRESK_RIGHT_BIT);
+}
+
+/* An operand from so many elements on. Its lists are still to be given. */
+static inline listed_block operand_at(const presk_call *call, int operand, presk_dtype wide, int64_t offset) {
+    presk_dtype dtype = operand ? dtype_of(call, operand) : wide;
+    return (listed_block){.start = call->p[operand] + offset * presk_width_of(dtype), .dtype = dtype};
+}
+
+static inline listed_block through(listed_block x, const int64_t *lines, int64_t height, const int64_t *lanes,
+                                   int64_t width) {
+    return (listed_block){x.start, x.dtype, lines, lanes, height, width};
+}
+
+/* One offset in each cache line of a block, whose lines have so many elements. At most `most`. */
+static int64_t list_wishes(int64_t *to, int64_t most, listed_block x, int64_t line) {
+    int64_t lanes[MOST_LANES], lines[SCATTERED_DEPTH], width = 0, height = 0, count = 0;
+    for (int64_t j = 0; j < x.width; j++)
+        if (!width || (uint64_t)(x.lanes[j] - lanes[width - 1]) >= (uint64_t)line) lanes[width++] = x.lanes[j];
+    for (int64_t k = 0; k < x.height; k++)
+        if (!height || (uint64_t)(x.lines[k] - lines[height - 1]) >= (uint64_t)line) lines[height++] = x.lines[k];
+    for (int64_t j = 0; j < width && count + height <= most; j++)
+        for (int64_t k = 0; k < height; k++) to[count++] = lanes[j] + lines[k];
+    return count;
+}
 #endif
 
-/* The largest block. Its three operands fill the workspace. */
-#define MOST_ROWS (2048 / (int)sizeof(REAL))
-#define MOST_COLUMNS (240 / NR * NR)
-#define MOST_DEPTH (1536 / (int)sizeof(REAL))
-#define COPIED_ROWS 96
+typedef struct {
+    REAL panel[SCATTERED_DEPTH * NR], sums[SCATTERED_ROWS * NR], widened[SCATTERED_DEPTH * LEAVING_ROWS];
+    int64_t a_rows[SCATTERED_ROWS], c_rows[SCATTERED_ROWS], a_deep[SCATTERED_DEPTH], b_deep[SCATTERED_DEPTH];
+    int64_t b_columns[NR], c_columns[NR], places[LEAVING_ROWS], counting[LEAVING_ROWS];
+    int64_t widened_deep[SCATTERED_DEPTH], wishes[MOST_WISHES + SCATTERED_DEPTH];
+} TYPED(scattered_space);
+_Static_assert(sizeof(TYPED(scattered_space)) <= PRESK_WORKSPACE, "a block fits the workspace");
 
-/* `columns` is filled up to whole panels. */
-PRESK_INLINE void TYPED(gather_panels)(presk_dtype dtype, REAL *restrict to, const char *b, const int64_t *columns,
-                                       int64_t width, const int64_t *deep, int64_t depth) {
-    for (int64_t j = 0; j < width; j += W) {
-        REAL *line = to + j / NR * NR * depth + j % NR;
-        int64_t own[W];
-        EACH(lane, W) own[lane] = columns[j + lane];
-        if (dtype == WIDE && is_evenly_spaced(own, W, 1))
-            for (int64_t k = 0; k < depth; k++, line += NR)
-                *(TYPED(vector) *)line = *(const TYPED(vector) *)((const REAL *)b + own[0] + deep[k]);
-        else
-            for (int64_t k = 0; k < depth; k++, line += NR)
-                EACH(lane, W) line[lane] = TYPED(at)(dtype, b, own[lane] + deep[k]);
-    }
-}
-
-PRESK_INLINE void TYPED(gather_rows)(presk_dtype dtype, REAL *restrict to, const char *a, const int64_t *rows,
-                                     int64_t count, const int64_t *deep, int64_t depth) {
-    for (int64_t i = 0; i < count; i++)
-        for (int64_t k = 0; k < depth; k++) to[i * depth + k] = TYPED(at)(dtype, a, rows[i] + deep[k]);
-}
-
-/* Adds one block of the depth, whose panels `p` has, to its rows of c. */
-static void TYPED(gathered_rows)(product p, const presk_call *call, const int64_t *rows, const int64_t *deep,
-                                 REAL *spare) {
-    presk_dtype dtype = dtype_at(call, PRESK_LEFT_BIT);
-    int64_t all = p.rows, step = all > 1 ? rows[1] - rows[0] : 0;
-    if (dtype == WIDE && is_evenly_spaced(deep, p.depth, 1) && is_evenly_spaced(rows, all, step)) {
-        p.a = dense_factor(call->p[1] + (rows[0] + deep[0]) * (int64_t)sizeof(REAL), step, 1, WIDE);
-        TYPED(alone)(&p, (char *)spare);
-        return;
-    }
-    p.a = dense_factor(spare, p.depth, 1, WIDE);
-    for (int64_t first = 0; first < all; first += COPIED_ROWS) {
-        p.rows = least(COPIED_ROWS, all - first);
-        FOR_TYPE(dtype, TYPED(gather_rows), spare, call->p[1], rows + first, p.rows, deep, p.depth);
-        TYPED(alone)(&p, (char *)spare);
-        p.c += p.rows * p.c_row * (int64_t)sizeof(REAL);
+/* Adds the block of the depth that is in the panel, from `k` on, to all the rows of a task. */
+static void TYPED(scattered_block)(const scattering *d, TYPED(scattered_space) * own, listed_block a, listed_block c,
+                                   int64_t k, const REAL *soon, int64_t wishes) {
+    const int64_t pitch = parts_of(c.width, W) * W, *wanted = own->wishes + wishes;
+    const int resumes = (d->call->flags & PRESK_RESUMES) != 0, ends = k + a.height == d->depth.count;
+    const int in_place = pitch == c.width && is_evenly_spaced(c.lanes, c.width, 1);
+    TYPED(chains) x = {.a = (const REAL *)a.start, .b = own->panel, .deep = a.lines, .depth = a.height,
+                       .vectors = pitch / W, .how = (resumes || k ? CHAIN_RESUMES : 0) | (ends ? d->last : 0),
+                       .soon = soon};
+    for (int64_t i = 0; i < LEAVING_ROWS; i++) own->places[i] = i * pitch;
+    for (int64_t i = 0; i < c.height; i += LEAVING_ROWS) {
+        x.count = least(LEAVING_ROWS, c.height - i), x.rows = a.lanes + i;
+        const listed_block part = through(c, c.lines + i, x.count, c.lanes, c.width);
+        if (a.dtype != WIDE) {
+            TYPED(copy_in)(own->widened, LEAVING_ROWS, through(a, a.lines, a.height, x.rows, x.count));
+            x.a = own->widened, x.rows = own->counting, x.deep = own->widened_deep;
+        }
+        if (in_place) x.c = (REAL *)c.start + c.lanes[0], x.places = part.lines;
+        else x.c = own->sums + (k || !ends ? i * pitch : 0), x.places = own->places;
+        if (resumes && !k && !in_place) TYPED(copy_in)(x.c, pitch, part);
+        x.wanted = wishes > 0 ? wanted - wishes : wanted;
+        wishes = TYPED(run_chains)(x, wishes);
+        if (ends && !in_place) TYPED(copy_out)(x.c, pitch, part);
     }
 }
 
 static void TYPED(scattered_share)(void *context, int64_t task, int64_t worker) {
     const scattering *d = context;
-    const presk_call *call = d->call;
-    REAL *spare = (REAL *)(call->team ? call->team->memory + worker * call->team->bytes : call->workspace);
-    REAL *panels = spare + COPIED_ROWS * MOST_DEPTH, *dense = panels + MOST_DEPTH * MOST_COLUMNS;
-    int64_t first_row = task / d->across * d->rows, first_column = task % d->across * d->columns;
-    int64_t rows = least(d->rows, d->lines[ROWS] - first_row);
-    int64_t columns = least(d->columns, d->lines[COLUMNS] - first_column), width = parts_of(columns, NR) * NR;
-    int64_t a_rows[MOST_ROWS], c_rows[MOST_ROWS], b_columns[MOST_COLUMNS], c_columns[MOST_COLUMNS];
-    int64_t a_deep[MOST_DEPTH], b_deep[MOST_DEPTH];
-    if (rows <= 0 || columns <= 0) return;
-    list_offsets(a_rows, call, 1, ROWS, first_row, rows);
-    list_offsets(c_rows, call, 0, ROWS, first_row, rows);
-    list_offsets(b_columns, call, 2, COLUMNS, first_column, columns);
-    list_offsets(c_columns, call, 0, COLUMNS, first_column, columns);
-    for (int64_t j = columns; j < width; j++) b_columns[j] = b_columns[0];
+    TYPED(scattered_space) *own = workspace_of(d->call, worker);
+    const int64_t item = task / d->across / d->down, first_row = task / d->across % d->down * d->height;
+    const int64_t rows = least(d->height, d->rows->count - first_row), first = task % d->across * d->panels * d->width;
+    const int64_t end = least(first + d->panels * d->width, d->columns->count), depth = d->depth.count;
+    const int64_t deepest = depth ? parts_of(depth, parts_of(depth, SCATTERED_DEPTH)) : 1;
+    const listed_block c = operand_at(d->call, 0, WIDE, line_at(&d->batch, 0, item));
+    const listed_block a = operand_at(d->call, d->spread, WIDE, line_at(&d->batch, d->spread, item));
+    listed_block b = operand_at(d->call, d->packed, WIDE, line_at(&d->batch, d->packed, item));
+    if (rows <= 0 || first >= end) return;
+    list_lines(own->a_rows, d->rows, d->spread, first_row, rows);
+    list_lines(own->c_rows, d->rows, 0, first_row, rows);
+    for (int64_t i = 0; a.dtype != WIDE && i < LEAVING_ROWS; i++) own->counting[i] = i;
+    for (int64_t k = 0; a.dtype != WIDE && k < deepest; k++) own->widened_deep[k] = k * LEAVING_ROWS;
 
-    REAL *c = (REAL *)call->p[0];
-    int resumes = (call->flags & PRESK_RESUMES) != 0;
-    int64_t step = rows > 1 ? c_rows[1] - c_rows[0] : 0;
-    int in_place = is_evenly_spaced(c_columns, columns, 1) && is_evenly_spaced(c_rows, rows, step);
-    product p = {.rows = rows, .columns = in_place ? columns : width, .c_column = 1, .packed = 1,
-                 .block = TYPED(block_of)(call)};
-    p.c = (char *)(in_place ? c + c_rows[0] + c_columns[0] : dense), p.c_row = in_place ? step : width;
-    for (int64_t i = 0; resumes && !in_place && i < rows; i++)
-        for (int64_t j = 0; j < width; j++) dense[i * width + j] = j < columns ? c[c_rows[i] + c_columns[j]] : 0;
-
-    int64_t depth = d->lines[DEPTH], deepest = parts_of(depth, parts_of(depth, MOST_DEPTH));
-    for (int64_t k = 0; k < depth; k += deepest) {
-        p.depth = least(deepest, depth - k), p.resumes = resumes || k > 0;
-        p.b = dense_factor(panels, p.depth, 1, WIDE);
-        list_offsets(a_deep, call, 1, DEPTH, k, p.depth);
-        list_offsets(b_deep, call, 2, DEPTH, k, p.depth);
-        FOR_TYPE(dtype_at(call, PRESK_RIGHT_BIT), TYPED(gather_panels), panels, call->p[2], b_columns, width, b_deep, p.depth);
-        TYPED(gathered_rows)(p, call, a_rows, a_deep, spare);
+    /* The lists of b are one block ahead, so that the tiles can fetch what they name. */
+    b = through(b, own->b_deep, least(deepest, depth), own->b_columns, least(d->width, end - first));
+    list_lines(own->b_deep, &d->depth, d->packed, 0, b.height);
+    list_lines(own->b_columns, d->columns, d->packed, first, b.width);
+    for (int64_t j = first, k = 0; j < end;) {
+        const int64_t width = b.width, length = b.height, ends = k + length == depth;
+        const int64_t next_j = ends ? j + width : j, next_k = ends ? 0 : k + length;
+        TYPED(copy_in)(own->panel, parts_of(width, W) * W, b);
+        if (!k) list_lines(own->c_columns, d->columns, 0, j, width);
+        if (j == first || deepest < depth) list_lines(own->a_deep, &d->depth, d->spread, k, length);
+        int64_t wishes = 0;
+        if (next_j < end) {
+            b.height = least(deepest, depth - next_k), b.width = least(d->width, end - next_j);
+            if (deepest < depth) list_lines(own->b_deep, &d->depth, d->packed, next_k, b.height);
+            if (ends) list_lines(own->b_columns, d->columns, d->packed, next_j, b.width);
+            if (b.dtype == WIDE) wishes = list_wishes(own->wishes, MOST_WISHES, b, LINE / sizeof(REAL));
+            memset(own->wishes + wishes, 0, (size_t)length * sizeof(int64_t));
+        }
+        TYPED(scattered_block)(d, own, through(a, own->a_deep, length, own->a_rows, rows),
+                               through(c, own->c_rows, rows, own->c_columns, width), k, (const REAL *)b.start, wishes);
+        j = next_j, k = next_k;
     }
-    for (int64_t i = 0; !in_place && i < rows; i++)
-        for (int64_t j = 0; j < columns; j++) c[c_rows[i] + c_columns[j]] = dense[i * width + j];
 }
 
-/* No extent is 0. Tasks divide c, and are as tall as they can be, since each packs its own panels. */
+/* About the cycles of one product of the batch, with the operands as `d` has them. */
+static float TYPED(scattered_cost)(const scattering *d) {
+    const float rows = (float)d->rows->count, columns = (float)d->columns->count, depth = (float)d->depth.count;
+    const float vectors = (float)parts_of(d->columns->count, W), blocks = (float)parts_of(d->rows->count, SCATTERED_ROWS);
+    float cycles = (float)(parts_of(d->rows->count, MR / 2) * (MR / 2)) * depth * vectors * (vectors > 1 ? 0.5f : 0.65f);
+    cycles += blocks * depth * columns * TYPED(copying)(&d->depth, d->columns, d->packed);
+    if (dtype_of(d->call, d->spread) != WIDE)
+        cycles += (float)parts_of(d->columns->count, NR) * rows * depth * TYPED(copying)(&d->depth, d->rows, d->spread);
+    const int64_t run = run_of(d->columns, 0);
+    if (run % NR && (run < d->columns->count || run % W)) cycles += rows * columns * TYPED(copying)(d->rows, d->columns, 0);
+    return cycles;
+}
+
+/* No kept extent is 0. Tasks divide c, and are as tall as they can be, since each packs its own panels. */
+static void TYPED(share_scattered)(scattering *d) {
+    float costs[2] = {0, 0};
+    for (int operand = 1; operand <= 2 && d->depth.count; operand++)
+        spread_operand(d, operand), costs[operand - 1] = TYPED(scattered_cost)(d);
+    spread_operand(d, costs[0] <= costs[1] ? 1 : 2);
+    const int64_t threads = threads_of(d->call), plenty = threads > 1 ? 8 * threads : 1;
+    const int64_t rows = d->rows->count, blocks = parts_of(d->columns->count, NR);
+    d->width = part_length(d->columns->count, blocks, W), d->down = parts_of(rows, SCATTERED_ROWS);
+    d->panels = parts_of(blocks, parts_of(plenty, d->down * d->batch.count)), d->across = parts_of(blocks, d->panels);
+    for (int64_t others = d->across * d->batch.count; d->down * others < plenty && d->down * others % threads;) d->down++;
+    d->height = part_length(rows, d->down, rows > 8 * LEAVING_ROWS * d->down ? LEAVING_ROWS : MR);
+    share_tasks(d->call, d->batch.count * d->down * d->across, TYPED(scattered_share), d);
+}
+
 static void TYPED(scattered)(const presk_call *call) {
-    scattering d = {call, {lines_of(call, ROWS), lines_of(call, COLUMNS), lines_of(call, DEPTH)}, 0, 0, 0};
-    int64_t threads = call->team ? call->team->threads : 1, down = parts_of(d.lines[ROWS], MOST_ROWS);
-    d.across = parts_of(d.lines[COLUMNS], MOST_COLUMNS);
-    while (down * d.across % threads) {
-        if (d.lines[ROWS] / down > 4 * d.lines[COLUMNS] / d.across) down++;
-        else d.across++;
-    }
-    d.rows = parts_of(d.lines[ROWS], down), d.columns = part_length(d.lines[COLUMNS], d.across, NR);
-    if (call->team) presk_parallel_for(call->team, down * d.across, TYPED(scattered_share), &d);
-    else for (int64_t task = 0; task < down * d.across; task++) TYPED(scattered_share)(&d, task, 0);
+    scattering d;
+    find_groups(&d, call, 0);
+    TYPED(share_scattered)(&d);
 }
 
-#undef COPIED_ROWS
-#undef MOST_DEPTH
-#undef MOST_COLUMNS
-#undef MOST_ROWS
+#include "channelwise.h"
+#include "overlapped.h"
+
+/* A product of windows. The operands and the axes are those of any product, and those of its overlaps. */
+static void TYPED(call_windowed)(const presk_call *call) {
+    const int64_t levels = call->flags >> PRESK_OVERLAPS_BIT;
+    for (int64_t axis = 0; axis < call->rank - 2 * levels; axis++)
+        if (!call->n[axis] && group_of(call, axis) != DEPTH) return;
+    for (int64_t level = 0; level < levels; level++)
+        if (!overlap_of(call, level).length) return;
+    if (!are_windows_single(call)) {
+        TYPED(overlapped)(call);
+        return;
+    }
+    scattering d;
+    find_groups(&d, call, levels ? CHAIN_ADDS_ZERO : 0);
+    if (!TYPED(channelwise)(&d)) TYPED(share_scattered)(&d);
+}

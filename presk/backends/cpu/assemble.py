@@ -7,9 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from presk.backends.cpu.compressed import with_dots
+from presk.backends.cpu.convolutions import convolution_launch, is_convolution
 from presk.backends.cpu.grouping import Grouping, grouped_launch, grouping_of
 from presk.backends.cpu.layout.planned import Arrangement, Laid, Layouts
 from presk.backends.cpu.limits import LIMITS
+from presk.backends.cpu.overlaps import fuse_overlaps
 from presk.backends.cpu.planned import lower_planned, splittable
 from presk.backends.cpu.program import HostProgram, Launch, Repeat
 from presk.backends.cpu.sharing import share_passes
@@ -23,7 +25,7 @@ from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.cluster import Cluster, alone
 from presk.lowering.schedule.fusion import schedule, touched
 from presk.lowering.schedule.ir import Effect
-from presk.lowering.schedule.stages import Region, Stage, copying
+from presk.lowering.schedule.stages import Region, Stage, copying, regions
 from presk.lowering.schedule.staging import build_stages
 
 
@@ -89,13 +91,20 @@ class Assembler:
     """Orders a region's stages and makes their launches, as a CPU wants them."""
 
     limits = LIMITS
+    # Whether the device has the prebuilt product of windows.
+    convolves = True
 
     def __init__(self, merge: bool, owners: Mapping[Stage, Laid]) -> None:
         self.merge, self.owners = merge, owners
         self.renamed: dict[Buffer, Buffer] = {}
         self.triangles: dict[Buffer, Triangle] = {}
+        self.convolutions: set[Stage] = set()
 
     def program(self, top: Region) -> tuple[Launch | Repeat, ...]:
+        if self.merge and self.convolves:
+            fuse_overlaps(top, self.owners)
+            own = (x for region in regions(top) for x in region.items if isinstance(x, Stage))
+            self.convolutions = {x for x in own if x not in self.owners and is_convolution(x)}
         scheduled = self._schedule(top)
         clusters = list(scheduled.clusters())
         stages = [stage for cluster in clusters for stage in cluster.stages]
@@ -110,7 +119,7 @@ class Assembler:
             return not a.parts
         if any(laid and not laid.fuses for laid in (a, b)):
             return False
-        if self.grouping(first) or self.grouping(second):
+        if any(x in self.convolutions or self.grouping(x) for x in (first, second)):
             return False
         return self.merge or first.origins[0].nest == second.origins[0].nest
 
@@ -145,6 +154,8 @@ class Assembler:
         return tuple(body)
 
     def launch(self, cluster: Cluster) -> Launch:
+        if cluster.stages[0] in self.convolutions:
+            return convolution_launch(cluster.stages[0], self.renamed)
         scratch = {
             buffer: local
             for buffer in _buffers(cluster)

@@ -44,7 +44,7 @@ def _beneath_casts(stage: Stage, number: int) -> tuple[Value, list[Format]]:
     return value, dtypes
 
 
-def _loaded(stage: Stage, number: int) -> Load | None:
+def loaded(stage: Stage, number: int) -> Load | None:
     """The value as an element in memory, which packing may have to widen from a narrow type."""
     load, dtypes = _beneath_casts(stage, number)
     if not isinstance(load, Load) or load.guard is not None:
@@ -53,7 +53,7 @@ def _loaded(stage: Stage, number: int) -> Load | None:
     return load if is_exact and stage.accesses[load.operand].buffer else None
 
 
-def _kept(stage: Stage, *still: Access) -> AxisOrder:
+def kept_axes(stage: Stage, *still: Access) -> AxisOrder:
     """The kept axes along which none of these moves, as they lie in the result."""
     order = stage.accesses[0].order(len(stage.extents))
     axes = (axis for axis in order if axis in stage.order and axis not in stage.summed)
@@ -61,16 +61,16 @@ def _kept(stage: Stage, *still: Access) -> AxisOrder:
 
 
 def _gathering(stage: Stage) -> Grouping | None:
-    loads = [load for result in stage.results if (load := _loaded(stage, result))]
+    loads = [load for result in stage.results if (load := loaded(stage, result))]
     if sorted(load.row is not None for load in loads) != [False, True]:
         return None
     a, b = sorted(loads, key=lambda load: load.row is not None)
     assert b.row is not None
-    if (index := _loaded(stage, b.row)) is None or index.row is not None:
+    if (index := loaded(stage, b.row)) is None or index.row is not None:
         return None
     left, right, chooser = (stage.accesses[load.operand] for load in (a, b, index))
-    rows = _kept(stage, right)
-    columns = tuple(axis for axis in _kept(stage, left, chooser) if axis not in rows)
+    rows = kept_axes(stage, right)
+    columns = tuple(axis for axis in kept_axes(stage, left, chooser) if axis not in rows)
     if not columns or chooser.stride(stage.summed[-1]):
         return None
     return Grouping((0, a.operand, b.operand, index.operand), rows, columns)
@@ -78,19 +78,19 @@ def _gathering(stage: Stage) -> Grouping | None:
 
 def _scattering(stage: Stage) -> Grouping | None:
     term, dtypes = _beneath_casts(stage, stage.results[0])
-    index = _loaded(stage, stage.results[1])
+    index = loaded(stage, stage.results[1])
     if not (isinstance(term, Compute) and term.op is Scalar.MUL and index and index.row is None):
         return None
-    loads = [x for arg in term.args if (x := _loaded(stage, arg)) and x.row is None]
+    loads = [x for arg in term.args if (x := loaded(stage, arg)) and x.row is None]
     # The product may be rounded once more, from `f32`.
     narrowest = [x for x in dtypes if all(other.holds(x) for other in dtypes)]
     if len(loads) != 2 or not narrowest or (dtypes[1:] and term.dtype is not Format.F32):
         return None
     chooser = stage.accesses[index.operand]
-    own = [_kept(stage, stage.accesses[other.operand], chooser) for other in reversed(loads)]
+    own = [kept_axes(stage, stage.accesses[other.operand], chooser) for other in reversed(loads)]
     if not all(own) or set(own[0]) & set(own[1]):
         return None
-    order = _kept(stage)
+    order = kept_axes(stage)
     a, b = sorted((0, 1), key=lambda side: order.index(own[side][-1]))
     operands = 0, loads[a].operand, loads[b].operand, index.operand
     return Grouping(operands, own[a], own[b], narrowest[0])
@@ -100,7 +100,7 @@ def grouped_launch(stage: Stage, grouping: Grouping, renamed: Mapping[Buffer, Bu
     every = renamed_accesses(stage, renamed)
     accesses = [every[operand] for operand in grouping.operands]
     lowering = Lowering(stage, accesses, [], [], None)
-    others = [axis for axis in _kept(stage) if axis not in grouping.rows + grouping.columns]
+    others = [axis for axis in kept_axes(stage) if axis not in grouping.rows + grouping.columns]
     groups = [lowering.loops(x) or [[]] for x in (grouping.rows, grouping.columns, stage.summed)]
     further = [*lowering.loops(others), *(run for group in groups for run in group[:-1])]
     c, a, b = (x.buffer.dtype for x in accesses[:3] if x.buffer)

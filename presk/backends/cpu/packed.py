@@ -21,6 +21,7 @@ from presk.backends.cpu.program import (
     Repeat,
     Slot,
     Step,
+    Windowed,
     launches,
 )
 from presk.lowering.graph.expressions import Fetch, Load
@@ -71,7 +72,7 @@ def _matrices(step: Step, number: int) -> Matrices | None:
     routine, slot = step.routine, step.slots[number]
     if not isinstance(routine, Product) or routine.dtypes[0] is not Format.F32 or routine.resumes:
         return None
-    if isinstance(routine, Grouped):
+    if isinstance(routine, Grouped | Windowed):
         return None
     if step.layout and step.layout.split:
         return None  # A worker's columns need not start a panel.

@@ -59,6 +59,17 @@ class Dots(Product):
     """A product of int8 activations with a compressed matrix. It never resumes."""
 
 
+@dataclass(frozen=True)
+class Windowed(Product):
+    """A product of windows, whose further axes may be a batch.
+
+    Its last axes are the starts and the taps of so many `overlaps`, along which the results are
+    added. Each has two more operands, which `include/overlapped.h` describes.
+    """
+
+    overlaps: int = 0
+
+
 def product_routine(
     dtypes: tuple[Format, Format, Format], unit: Unit | None, *, resumes: bool = False
 ) -> Product:

@@ -21,6 +21,7 @@ from presk.backends.cpu.program import (
     Routine,
     Slot,
     Step,
+    Windowed,
 )
 from presk.lowering.graph.graph import Loop
 from presk.lowering.schedule.buffers import Home
@@ -34,7 +35,7 @@ COUNTER, SCRATCH, ARENA, SCALARS, LEAVES = range(5)
 RESUMES, PACKED, RESTING = 1, 2, 4
 LEFT_BIT, RIGHT_BIT, BLOCKS_BIT = 3, 8, 13
 SCATTERS, TERMS_BIT = 1 << BLOCKS_BIT, BLOCKS_BIT + 1
-UNIT_BIT = BLOCKS_BIT
+UNIT_BIT = OVERLAPS_BIT = BLOCKS_BIT
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,8 @@ class _Writer:
             flags += (step.routine.dtypes[1].code << LEFT_BIT) + RESUMES * step.routine.resumes
             if isinstance(step.routine, Grouped) and step.routine.terms:
                 flags += SCATTERS + (step.routine.terms.code << TERMS_BIT)
+            if isinstance(step.routine, Windowed):
+                flags += step.routine.overlaps << OVERLAPS_BIT
             if step.panels and cut.packs:
                 slots[2], flags = step.panels, flags + PACKED
             blocks = (step.layout and step.layout.blocks) or ()

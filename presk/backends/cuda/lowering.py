@@ -53,6 +53,7 @@ class _Lowering(Lowering):
 
 class _Assembler(Assembler):
     limits = LIMITS
+    convolves = False
 
     def accepts(self, cluster: Cluster) -> bool:
         roles = [stage.roles for stage in cluster.stages if stage.roles]

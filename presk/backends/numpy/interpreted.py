@@ -33,12 +33,14 @@ from presk.backends.cpu.program import (
     Repeat,
     Slot,
     Step,
+    Windowed,
     launches,
 )
 from presk.backends.interrupts import uninterrupted
 from presk.backends.numpy.dots import run_dots
 from presk.backends.numpy.kernels import run_grouped, run_kernel, run_product
 from presk.backends.numpy.loops import run_loops
+from presk.backends.numpy.overlaps import Level, overlapped
 from presk.backends.numpy.strides import as_strided
 from presk.backends.numpy.units import WORKING_BYTES
 from presk.lowering.graph.elements import Array
@@ -98,6 +100,8 @@ def _temporary_bytes(step: Step, dims: Mapping[str, int], rows: int) -> int:
         return 0
     extents = [rows if k == step.row else evaluate(n, dims) for k, n in enumerate(step.extents)]
     width = max(output.buffer.dtype.size, Format.F32.size)
+    if isinstance(routine, Windowed) and routine.overlaps:
+        return 3 * width * math.prod(extents) // max(extents[2], 1)
     if not isinstance(routine, Kernel):
         moving = zip(extents, output.strides, strict=False)
         width = WORKING_BYTES if isinstance(routine, Emulated) else width
@@ -172,6 +176,9 @@ class _Run:
         extents = self.numbers(step.extents)
         if step.row is not None:
             extents[step.row] = self.rows
+        if isinstance(step.routine, Windowed) and step.routine.overlaps:
+            self.overlapping(step, step.routine, extents)
+            return
         guarded = step.routine.guarded if isinstance(step.routine, Kernel) else ()
         views = [
             (self.guarded_view if number in guarded else self.view)(slot, extents, position)
@@ -194,6 +201,22 @@ class _Run:
         assert isinstance(form, InPlace)
         c, a, counter = (view[..., 0] for view in views[:3])
         run_dots(form.leaf(self.inputs[number]), c, a, counter, _summed_axes(step))
+
+    def overlapping(self, step: Step, routine: Windowed, extents: list[int]) -> None:
+        c, *factors = step.slots[:3]
+        first, counters = len(extents) - 2 * routine.overlaps, step.slots[3:]
+        levels = [
+            Level(
+                axis, *self.numbers([*place.strides[axis : axis + 2], place.offset, count.offset])
+            )
+            for axis, place, count in zip(
+                range(first, len(extents), 2), counters[::2], counters[1::2], strict=True
+            )
+        ]
+        a, b = (self.view(slot, extents, ())[..., 0] for slot in factors)
+        summed = [*(k for k in range(3, first) if c.strides[k] == 0), 2]
+        sums = overlapped(routine, a, b, summed, levels)
+        self.view(c, list(sums.shape), ())[..., 0] = sums
 
     def piece_by_piece(
         self, step: Step, pieces: Pieces, views: list[Array], position: tuple[int, ...]

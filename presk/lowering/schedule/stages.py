@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from presk.core.algebra import Scalar
@@ -73,6 +73,13 @@ class Region:
     loop: Loop | None
     items: list[Stage | Region] = field(default_factory=list)
     handovers: Sequence[tuple[Buffer, Buffer]] = ()
+
+
+def regions(region: Region) -> Iterator[Region]:
+    yield region
+    for item in region.items:
+        if isinstance(item, Region):
+            yield from regions(item)
 
 
 def filling(target: Access, extents: Sizes, value: float, origins: tuple[Origin, ...]) -> Stage:

@@ -20,6 +20,7 @@ from presk.backends.cpu.program import (
     Pack,
     Product,
     Step,
+    Windowed,
     launches,
     runs_of,
 )
@@ -51,6 +52,8 @@ PREBUILT = {
     "multiply-adds for each output.",
     GroupedProduct: "The prebuilt grouped product: rows are sorted by the matrix that they "
     "choose, and each matrix is read where it lies.",
+    Windowed: "The prebuilt product of windows: the image is read where it lies, and the gradients "
+    "of windows are added up without being stored.",
     Emulated: "The prebuilt emulation of a tensor core: each block of terms is aligned to its "
     "largest exponent, cut, and added exactly.",
     Dots: "The prebuilt product of int8 activations with a compressed matrix, on the integer "

@@ -25,7 +25,7 @@ from presk.lowering.schedule.buffers import Access, Buffer, Home
 from presk.lowering.schedule.gathered import chosen_matrices
 from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.materialize import UNSTORED, factor, materialized
-from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Stage
+from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Stage, regions
 from presk.types.polynomial import Size
 
 # The I of a product of a vector and a matrix: no access moves along it.
@@ -217,7 +217,7 @@ class Arrangement:
         """The stages of each planned nest, after those of its product have become one."""
         found: dict[Stage, Laid] = {}
         claimed: set[Stage] = set()
-        for region in _regions(top) if self.laid else ():
+        for region in regions(top) if self.laid else ():
             own = [item for item in region.items if isinstance(item, Stage)]
             for laid in (each for each in self.laid if each.root.loop is region.loop):
                 stage = _storing(own, laid.root, homes)
@@ -259,13 +259,6 @@ class Arrangement:
         if last is not product:
             region.items.remove(product)
         return made
-
-
-def _regions(region: Region) -> Iterator[Region]:
-    yield region
-    for item in region.items:
-        if isinstance(item, Region):
-            yield from _regions(item)
 
 
 def _storing(stages: Sequence[Stage], node: Node, homes: Mapping[Node, Access]) -> Stage | None:

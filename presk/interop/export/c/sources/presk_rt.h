@@ -214,6 +214,8 @@ void presk_grouped_f64(const presk_call *call);
 void presk_grouped_f32(const presk_call *call);
 void presk_emulated_f32(const presk_call *call);
 void presk_dots_f32(const presk_call *call);
+void presk_windowed_f64(const presk_call *call);
+void presk_windowed_f32(const presk_call *call);
 
 #endif
 #endif

@@ -18,3 +18,5 @@ void presk_grouped_f64(const presk_call *call) { presk_baseline.grouped_f64(call
 void presk_grouped_f32(const presk_call *call) { presk_baseline.grouped_f32(call); }
 void presk_emulated_f32(const presk_call *call) { presk_baseline.emulated_f32(call); }
 void presk_dots_f32(const presk_call *call) { presk_baseline.dots_f32(call); }
+void presk_windowed_f64(const presk_call *call) { presk_baseline.windowed_f64(call); }
+void presk_windowed_f32(const presk_call *call) { presk_baseline.windowed_f32(call); }
