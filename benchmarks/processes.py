@@ -5,8 +5,10 @@ Run as a module, this is that process: it takes some steps, and prints its peak 
 
 from __future__ import annotations
 
+import json
 import os
 import pickle
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -71,6 +73,22 @@ def starting(turns: int) -> None:
     for state in ("empty", "filled"):
         ours, peer, deep = (Timing.of(times[name, state]) for name in runs)
         row(f"Caches {state}", ours, peer, f"{ours.median / peer.median:.2f}", deep)
+
+
+def editing(turns: int) -> None:
+    from benchmarks import editing
+
+    heading("From editing a line in a notebook, ms", "Median edit", "Slowest edit")
+    for use in editing.USES:
+        runs = []
+        for _ in range(min(turns, 3)):
+            with tempfile.TemporaryDirectory() as cache:
+                command = [sys.executable, "-m", editing.__name__, use]
+                settings = os.environ | {"PRESK_CACHE": cache, "IPYTHONDIR": cache}
+                printed = subprocess.check_output(command, env=settings)
+            runs.append(json.loads(printed.splitlines()[-1]))
+        columns = (Timing.of([pick(x) for x in runs]) for pick in (statistics.median, max))
+        row(f"To {use}", *columns)
 
 
 def _take_steps() -> None:
