@@ -67,6 +67,9 @@ def prepare(page, variables):
         case "models":
             stand_in("llama", "HuggingFaceTB/SmolLM2-135M-Instruct")
             variables["images"] = np.zeros((1, 3, 32, 32), "f4")
+        case "gguf" | "quality":
+            stand_in("llama", "HuggingFaceTB/SmolLM2-135M-Instruct")
+            Path("book.txt").write_text("It was the best of times. " * 90, "utf-8")
         case "notebooks":
             Path("experiments").symlink_to(ROOT / "experiments")
         case "performance":
