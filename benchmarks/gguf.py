@@ -24,7 +24,10 @@ _STRETCHED = {"rope_theta": 1e4, "factor": 8.0}
 ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
     "GPT-2": ("GPT2LMHeadModel", {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 128}),
     "Llama": ("LlamaForCausalLM", _DECODER),
-    "Llama with biases": ("LlamaForCausalLM", _DECODER | {"attention_bias": True, "mlp_bias": True}),
+    "Llama with biases": (
+        "LlamaForCausalLM",
+        _DECODER | {"attention_bias": True, "mlp_bias": True},
+    ),
     "Llama, linear positions": (
         "LlamaForCausalLM",
         _DECODER | {"rope_parameters": {"rope_type": "linear", **_STRETCHED}},

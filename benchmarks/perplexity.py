@@ -52,7 +52,9 @@ def main(text: Path, name: str, kl: float, only: tuple[str, ...]) -> None:
     if len(sample := tokens[TOKENS + 1 :][:SOLVED_ON]) < SOLVED_ON:
         raise click.UsageError(f"{text} needs over {TOKENS + SOLVED_ON} tokens")
     logits = model.program.compile("logits")
-    mix = solve_call(logits, model.params, np.array([sample]), kl=kl, menu="f32", quant=True, estimate="sum")
+    mix = solve_call(
+        logits, model.params, np.array([sample]), kl=kl, menu="f32", quant=True, estimate="sum"
+    )
     show(f"solved for a KL of {kl:g}", model, realize=mix.realization)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from presk.analysis.compress.samples import context_of
 from presk.analysis.quality.measures import Estimate, Model, Quality, Sample, measure
 from presk.analysis.quality.rows import compare
 from presk.analysis.quality.sizes import stored_bytes
@@ -37,7 +38,7 @@ from presk.running.call.settings import name_of, path_of
 from presk.running.call.values import writer
 from presk.running.call.weights import load_weights
 from presk.running.serve.text import read_tokenizer
-from presk.types import TensorType, TreeType
+from presk.types import TreeType
 
 __all__ = ["Assessment", "Estimate", "Quality", "evaluate"]
 
@@ -124,8 +125,9 @@ def evaluate(
         encoders = [x.encode for x in (theirs, ours) if x.encode]
         if tokenizer is not None:
             encoders = [read_tokenizer(path_of(tokenizer, option("tokenizer"))).encode]
-        lengths = [n for side in (ours, theirs) if (n := _context(side, entry))]
-        examples = _windows(whole, encoders, tokens, window, min(lengths, default=None))
+        programs = (side.program for side in (ours, theirs) if side.program)
+        contexts = [context_of(x.checked.entry(_entry(x, entry)), {}) for x in programs]
+        examples = _windows(whole, encoders, tokens, window, contexts)
 
     options = {name: x for name, x in (("threads", threads), ("device", device)) if x is not None}
     if ours.call and theirs.call and (options or entry is not None):
@@ -160,15 +162,22 @@ def _check_inputs(text: Any, samples: Any, labels: Any, of_text: Mapping[str, An
             natural(value, option(name), least=1)
 
 
+def _holds_only_weights(model: Any) -> bool:
+    is_file = isinstance(model, str | os.PathLike) and not os.path.isdir(model)
+    return is_file and Path(model).name.endswith((".gguf", ".psk.d", ".safetensors"))
+
+
 def _both(model: Any, against: Any) -> tuple[_Opened, _Opened]:
-    suffix = Path(model).suffix if isinstance(model, str | os.PathLike) else None
-    if suffix not in (".gguf", ".d", ".safetensors") or os.path.isdir(model):
+    if _holds_only_weights(against):
+        message = f"{against} holds only weights, and the reference needs a program"
+        raise PreskError(None, message, help="measure each file against the original model")
+    if not _holds_only_weights(model):
         ours = _opened(model)
         return ours, ours if against is None else _opened(against)
     if against is None:
         message = f"{model} holds only weights, and {option('against')} gives them their program"
         raise PreskError(None, message)
-    if suffix != ".gguf":
+    if Path(model).suffix != ".gguf":
         theirs = _opened(against)
         return replace(theirs, name=os.fspath(model), params=model, file_bytes=None), theirs
     import_extra("gguf", "gguf", "reading a GGUF file")
@@ -224,39 +233,29 @@ def _entry(program: Program, entry: str | None) -> str:
     raise PreskError(None, message, help=f"name the function with {option('entry')}")
 
 
-def _context(side: _Opened, name: str | None) -> int | None:
-    """The longest text that it takes, if it has a limit. It must take nothing but a text."""
-    if side.program is None:
-        return None
-    entry = side.program.checked.entry(_entry(side.program, name))
-    given = [x.type for x in entry.parameters[1:] if x.default is None]
-    if len(given) != 1 or not isinstance(given[0], TensorType) or len(given[0].axes) != 2:
-        message = f"`{entry.name}` of {side.name} does not take just a batch of texts"
-        raise PreskError(None, message, help=f"give its arguments as {option('samples')}")
-    length = given[0].axes[-1].length
-    limits = [length, *(bound.limit for bound in entry.bounds if bound.name == str(length))]
-    return min((int(limit) for limit in limits if limit.is_constant), default=None)
-
-
 def _windows(
     text: str,
     encoders: Sequence[Encode],
     tokens: int | None,
     window: int | None,
-    context: int | None,
+    contexts: Sequence[tuple[int | None, int | None]],
 ) -> list[Sample]:
+    """`contexts` has the one length that each model takes, or its longest, if it has such."""
+    context = min((n for pair in contexts for n in pair if n), default=None)
+    fixed = next((n for n, _ in contexts if n), None)
     if not encoders:
         raise PreskError(None, f"the models have no tokenizer: give {option('tokenizer')}")
     if window and context and window > context:
         raise PreskError(None, f"{option('window')} is at most the context, which is {context}")
-    length = window or min(WINDOW, context or WINDOW)
+    length = window or fixed or min(WINDOW, context or WINDOW)
     first, *others = (windows(text, encode, tokens or TOKENS, length) for encode in encoders)
     listed = [[x.input.tolist() for x in samples] for samples in (first, *others)]
     if any(other != listed[0] for other in listed):
         raise PreskError(None, "the two models cut the text into different tokens")
     if tokens and (count := sum(x.input.size for x in first)) < tokens:
         warn(f"the text has only {count:,} tokens to score")
-    return [Sample((x.input,), x.labels) for x in first]
+    whole = [x for x in first if x.input.size == length] if fixed else first
+    return [Sample((x.input,), x.labels) for x in whole or first]
 
 
 def _samples(samples: Any, labels: Any) -> Iterator[Sample]:

@@ -90,7 +90,7 @@ def text_samples(
 
     `dims` are those that the parameters fix.
     """
-    fixed, longest = _context(entry, dims)
+    fixed, longest = context_of(entry, dims)
     if window and (window > (longest or window) or window != (fixed or window)):
         takes = f"`{entry.name}` takes {'at most ' * (not fixed)}{fixed or longest} tokens"
         raise PreskError(None, f"{takes}, so not {option('window', window)}")
@@ -111,7 +111,7 @@ def text_samples(
     return [Sample((x.input,), x.labels) for x in cut]
 
 
-def _context(entry: Entry, dims: Mapping[str, int]) -> tuple[int | None, int | None]:
+def context_of(entry: Entry, dims: Mapping[str, int]) -> tuple[int | None, int | None]:
     """The one length of text that the entry takes, and the longest, if there are such."""
     types = [parameter.type for parameter in entry.parameters[1:]]
     ty = types[0] if len(types) == 1 else None
@@ -120,7 +120,7 @@ def _context(entry: Entry, dims: Mapping[str, int]) -> tuple[int | None, int | N
         message = (
             f"a text needs an entry that takes tokens `idx[V][B, T]`, and `{entry.name}` takes"
         )
-        advice = "give `presk.compress` samples of its input"
+        advice = "give samples of its input instead"
         raise PreskError(Code.E7001, f"{message} {takes}", help=advice)
     known = Binding.numbers(dims)
     length = known.dim(ty.lengths[1])

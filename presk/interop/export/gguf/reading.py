@@ -17,6 +17,15 @@ from presk.interop.export.gguf.blocks import Array
 from presk.interop.export.gguf.tensors import tensors_of
 
 
+class _Reader(gguf.GGUFReader):
+    """The library reads on past the end, so a damaged count would keep it busy for ever."""
+
+    def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Array:
+        if offset + np.dtype(dtype).itemsize * int(count) > len(self.data):
+            raise ValueError(f"it ends after {len(self.data):,} bytes")
+        return super()._get(offset, dtype, count, override_order)
+
+
 def read_gguf(
     path: StrPath, network: Network, origins: Sequence[LeafSource], like: Mapping[str, Any]
 ) -> dict[str, Array]:
@@ -25,7 +34,7 @@ def read_gguf(
         if file.read(4) != b"GGUF":
             raise PreskError(Code.E9005, f"{path} is not a GGUF file")
     with _parsing(path):
-        reader = gguf.GGUFReader(path)
+        reader = _Reader(path)
         stored = {tensor.name: tensor for tensor in reader.tensors}
         family = reader.fields[gguf.Keys.General.ARCHITECTURE].contents()
     if family != (expected := gguf.MODEL_ARCH_NAMES[network.family]):
@@ -51,6 +60,6 @@ def _parsing(path: StrPath) -> Iterator[None]:
     """The library checks little, and fails where it first trips."""
     try:
         yield
-    except (ValueError, LookupError, TypeError, ArithmeticError, NotImplementedError) as error:
+    except (ValueError, LookupError, TypeError, ArithmeticError, RuntimeError) as error:
         message = f"{path} is cut short, damaged, or of a kind that `gguf` cannot read"
         raise PreskError(Code.E9005, message, notes=[str(error)]) from None
