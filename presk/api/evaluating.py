@@ -20,6 +20,7 @@ from presk.api.origins import folder_meant, traced
 from presk.api.program import Program, load
 from presk.api.published import pretrained
 from presk.api.serving import weights_of
+from presk.core.entry import Entry
 from presk.data.compressed import Compressed
 from presk.data.files import StrPath
 from presk.data.listeners import Stages, silent
@@ -38,7 +39,7 @@ from presk.running.call.settings import name_of, path_of
 from presk.running.call.values import writer
 from presk.running.call.weights import load_weights
 from presk.running.serve.text import read_tokenizer
-from presk.types import TreeType
+from presk.types import KEY, TreeType
 
 __all__ = ["Assessment", "Estimate", "Quality", "evaluate"]
 
@@ -126,7 +127,7 @@ def evaluate(
         if tokenizer is not None:
             encoders = [read_tokenizer(path_of(tokenizer, option("tokenizer"))).encode]
         programs = (side.program for side in (ours, theirs) if side.program)
-        contexts = [context_of(x.checked.entry(_entry(x, entry)), {}) for x in programs]
+        contexts = [context_of(_sampled(x.checked.entry(_entry(x, entry))), {}) for x in programs]
         examples = _windows(whole, encoders, tokens, window, contexts)
 
     options = {name: x for name, x in (("threads", threads), ("device", device)) if x is not None}
@@ -233,6 +234,12 @@ def _entry(program: Program, entry: str | None) -> str:
     raise PreskError(None, message, help=f"name the function with {option('entry')}")
 
 
+def _sampled(entry: Entry) -> Entry:
+    """Less its keys, which dropout does not read outside training, and its defaults."""
+    needed = (x for x in entry.parameters if x.type != KEY and x.default is None)
+    return replace(entry, parameters=tuple(needed))
+
+
 def _windows(
     text: str,
     encoders: Sequence[Encode],
@@ -306,7 +313,16 @@ def _side(
     title = (
         model.name if realize is None else f"{model.name} in {short_name(fn.options.realization)}"
     )
-    return _Side(title, fn.bind(params), size)
+    bound, keys = fn.bind(params), {x.name: 0 for x in fn.entry.parameters if x.type == KEY}
+    names = [x.name for x in _sampled(fn.entry).parameters[1:]]
+
+    def call(*args: Any) -> Any:
+        if len(args) != len(names):
+            takes = ", ".join(f"`{x}`" for x in names) or "nothing"
+            raise PreskError(None, f"`{name}` takes {takes}, and a sample has {len(args)} arrays")
+        return bound(**dict(zip(names, args, strict=True)), **keys)
+
+    return _Side(title, call, size)
 
 
 def _scoring(side: _Side) -> Model:

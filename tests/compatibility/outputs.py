@@ -22,6 +22,8 @@ OUTPUTS = {
     "data export": "data export rows-v1.psk.d -o rows.json > rows.json",
     "doctor": "doctor --json",
     "dump network": f"dump {NET} --stage network --format json",
+    "evaluate": f"evaluate {BLOCKS} --text ../programs/letters.txt --tokenizer vocabulary.json "
+    "--realize bf16 --json",
     "explain": f"explain {NET} --format json -o doc > doc/explain.json",
     "memory --entry": f"memory {NET} --symbolic --json",
     "memory --serve": f"memory {BLOCKS} --serve --dim T=4 --json",
