@@ -22,7 +22,7 @@ OUTPUTS = {
     "data export": "data export rows-v1.psk.d -o rows.json > rows.json",
     "doctor": "doctor --json",
     "dump network": f"dump {NET} --stage network --format json",
-    "evaluate": f"evaluate {BLOCKS} --text ../programs/letters.txt --tokenizer vocabulary.json "
+    "evaluate": f"evaluate {BLOCKS} --text letters.txt --tokenizer vocabulary.json "
     "--realize bf16 --json",
     "explain": f"explain {NET} --format json -o doc > doc/explain.json",
     "memory --entry": f"memory {NET} --symbolic --json",
@@ -47,6 +47,7 @@ def copy_frozen(folder):
 def keys(name):
     words, _, file = OUTPUTS[name].partition(" > ")
     with TemporaryDirectory() as folder, chdir(copy_frozen(folder)):
+        Path("letters.txt").write_text("a bad cab\n", "utf-8")
         result = CliRunner().invoke(main, words.split(), catch_exceptions=False)
         assert result.exit_code == (name == "check"), result.stderr
         text = Path(file).read_text("utf-8") if file else result.stdout
