@@ -87,7 +87,7 @@ class Losses(View):
                 axes.plot(own, "o", color=color, markersize=4)
             self._whole(axes, whole, scale)
             if name in ("kl", "changed", "distance"):
-                axes.set_ylim(bottom=0)
+                axes.set_ylim(0, 1.08 * abs(axes.get_ylim()[1]))
             unit = "window" if self.report.text else "sample"
             axes.set_xlabel(f"position in the {unit}" if state["by"] == "position" else unit)
             axes.locator_params("x", integer=True)
