@@ -55,7 +55,7 @@ def main() -> None:
 @click.option("--model", "name", default=SMOL)
 @click.option("--type", "kinds", multiple=True, default=["Q4_0", "IQ4_XS", "Q4_K_M"])
 @click.option("--scored", type=click.Path(exists=True), help="Score this text instead.")
-@click.option("--chunks", default=16, help="Windows of 512, of which the second half is scored.")
+@click.option("--chunks", default=4, help="Windows of 512, of which the second half is scored.")
 def quality(text: Path, name: str, kinds: list[str], scored: str | None, chunks: int) -> None:
     """llama-perplexity on both files, made from TEXT's characters 500,000 to 560,000."""
     folder = pulled(name)
