@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -42,7 +41,7 @@ def marked(array: Array, how: Storage) -> Array:
     return rounded
 
 
-class Resident(ABC):
+class Resident:
     """An array of reals in a device's own memory, stored as `how` says. NumPy gets a copy."""
 
     # Whether a caller has lent it for one call.
@@ -52,8 +51,9 @@ class Resident(ABC):
         self.shape, self.dtype, self.how = shape, dtype, how
         self.nbytes = math.prod(shape) * dtype.itemsize
 
-    @abstractmethod
-    def fetch(self) -> Array: ...
+    def fetch(self) -> Array:
+        """The class is not abstract, since a call asks of every leaf whether it is one."""
+        raise NotImplementedError
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.fetch(), dtype)

@@ -176,11 +176,11 @@ class Machine:
         if sized.is_large:
             self._require_room(sized, dims, inputs, has_results=out is not None)
         for number, x in enumerate(inputs):
-            if (
-                type(x) is not np.ndarray
-                or x.dtype is not self._ready[number]
-                or not x.flags.carray
-            ):
+            if type(x) is np.ndarray:
+                is_ready = x.dtype is self._ready[number] and x.flags.carray
+            else:
+                is_ready = isinstance(x, Resident) and x.how and x.how is self._leaves[number][0]
+            if not is_ready:
                 inputs[number] = stored(x, *self._leaves[number], program.packings.get(number))
 
         results = [None] * len(self._results) if out is None else collect(self._result, out, [])

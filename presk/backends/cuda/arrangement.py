@@ -1,8 +1,9 @@
 """How one launch runs at given dimensions. No bit depends on it.
 
 Its passes follow each other as kernels. If it has products, they do so on one chunk of its rows
-after another, so that its scratch grows only with a row's length. And where a block of rows fits in
-shared memory, one kernel runs all the passes on each block, but those that sum over the rows.
+after another, so that its scratch grows only with a row's length. Under a mask they stop at stairs
+along the diagonal. And where the rows are short, one kernel runs all the passes on each block of
+them in shared memory, but those that sum over the rows.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from presk.backends.cuda.passes import Dims, Form, Pass, passes_of
 from presk.backends.cuda.products import MULTIPROCESSORS, Tile
 from presk.backends.cuda.source import Routine
 from presk.backends.cuda.steps import Member, Space
-from presk.backends.cuda.tasks import Accumulation, Job, Task, members_of
+from presk.backends.cuda.tasks import Accumulation, Job, Task
 from presk.lowering.graph.summation import Pieces
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.ir import Effect
@@ -35,9 +36,11 @@ SHARED_BYTES = 99 << 10
 BLOCK_ROWS = (64, 32, 16)
 # A product with both more terms and more columns than this does better with tiles of its own.
 NARROW = 256
+# Longer rows leave a block so few that its tiles are slow, unless all the scratch is only so large.
+SHORT_ROW, LITTLE_SCRATCH = 144, 1 << 19
 # A chunk has a multiple of so many rows, and scratch of about so many bytes.
-CHUNK_ROWS, CHUNK_BYTES = 128, 64 << 20
-# Under a mask, so many chunks follow the diagonal closely enough.
+CHUNK_ROWS, CHUNK_BYTES = 128, 1 << 30
+# Under a mask and with no stairs, so many chunks follow the diagonal closely enough.
 MASKED_CHUNKS = 8
 
 Headers = Mapping[Buffer | None, Sequence[int]]
@@ -72,10 +75,14 @@ class Arrangement:
             if slot.buffer and is_scratch(slot) and slot.buffer not in own.unstored
         }
         self.block_rows, self.inside, self.in_shared = self._blocks()
-        self.chunk = self._chunk_rows(steps)
+        self.chunk = self._chunk_rows(steps, self._rows + CHUNK_ROWS)
+        # The height of the stairs, or 0.
+        self.stair = CHUNK_ROWS if self._suits_stairs() else 0
+        if not self.stair and any(step.clip is not None for step in steps):
+            self.chunk = self._chunk_rows(steps, self._rows // MASKED_CHUNKS)
         taken = [job.own for job in self.inside]
         # The passes that are kernels of their own.
-        self.jobs = [self._job(own, 0) for own in self.passes if own not in taken]
+        self.jobs = [self._job(own, 0, self.stair) for own in self.passes if own not in taken]
         self.routines = [job.routine(self._members(job, job.own.written)) for job in self.jobs]
         self.block = self._block_routine() if self.inside else None
         self._spares = [Buffer(Home.SCRATCH, Format.I64, (), ()) for _ in self.jobs]
@@ -91,7 +98,7 @@ class Arrangement:
         is_plain = not (self.block or self.launch.sequential or self.is_chunked)
         return is_plain and all(routine.is_light for routine in self.routines)
 
-    def _job(self, own: Pass, block_rows: int) -> Job:
+    def _job(self, own: Pass, block_rows: int, stair: int = 0) -> Job:
         step = own.steps[0]
         extents = [evaluate(n, self._room) for n in (*step.extents, 1)]
         if step.row is not None:
@@ -99,15 +106,16 @@ class Arrangement:
         if block_rows:
             extents[: self._outer] = [1] * self._outer
         largest = Nest(extents, [], [])
-        job = Job.of(own, largest, self._room, in_block=bool(block_rows), tf32=self._tf32)
-        return replace(job, tile=self._tile) if job.tile and self._tile else job
+        job = Job.of(own, largest, stair, in_block=bool(block_rows), tf32=self._tf32)
+        is_overruled = job.tile and self._tile in job.tiles(tf32=self._tf32)
+        return replace(job, tile=self._tile) if is_overruled else job
 
     def _members(self, job: Job, written: Collection[Buffer | None]) -> tuple[Member, ...]:
         spaces: dict[Buffer | None, Space] = dict.fromkeys(written, Space.GLOBAL)
         if job.own.form is Form.ROWS:  # It may write a row over one that it has read.
             spaces |= dict.fromkeys(self._pitches, Space.GLOBAL)
         spaces |= dict.fromkeys(self.in_shared.offsets, Space.SHARED)
-        return members_of(job.own, spaces, self._headers)
+        return job.members(spaces, self._headers)
 
     def _blocks(self) -> tuple[int, list[Job], Arena]:
         """The rows of a block, the passes that it runs, and its scratch. Or none of them."""
@@ -119,30 +127,38 @@ class Arrangement:
             elif read & own.written:
                 passes = []  # The sums could not wait until the end.
         handed = [buffer for buffer in self._pitches if buffer not in read]
-        for rows in BLOCK_ROWS if handed and passes else ():
+        longest = max((self._pitches[buffer] for buffer in handed), default=0)
+        is_short = longest <= SHORT_ROW or self._positions * self._rows * longest <= LITTLE_SCRATCH
+        for rows in BLOCK_ROWS if handed and passes and is_short else ():
             is_last, jobs = rows == BLOCK_ROWS[-1], [self._job(own, rows) for own in passes]
             at_once = min(self._rows, CHUNK_ROWS) if read else self._rows
             are_enough = self._positions * (at_once // rows) >= 2 * MULTIPROCESSORS
             if self._rows < rows or not (is_last or are_enough) or not all(map(_suits_block, jobs)):
                 continue
-            panels = (job.tile.shared_bytes(job.dtype) for job in jobs if job.tile)
+            panels = (job.tile.shared_bytes(job.kernel) for job in jobs if job.tile)
             start, arena = rounded(max(panels, default=0)), self._placed(passes, handed, rows, {})
             if start + arena.size <= SHARED_BYTES:
                 offsets = {buffer: start + offset for buffer, offset in arena.offsets.items()}
                 return rows, jobs, Arena(offsets, start + arena.size)
         return 0, [], Arena({}, 0)
 
-    def _chunk_rows(self, steps: Sequence[Step]) -> int:
+    def _chunk_rows(self, steps: Sequence[Step], most: int) -> int:
         if not any(kernel_of(step).effect is Effect.DOT for step in steps):
             return self._rows
         if self.inside and not self.launch.sequential:
             return self._rows
         stored = (x for x in self._pitches if x not in self.in_shared.offsets)
         each = self._positions * sum(self._pitches[x] * x.dtype.size for x in stored)
-        rows = CHUNK_BYTES // each if each else self._rows + CHUNK_ROWS
-        if any(step.clip is not None for step in steps):
-            rows = min(rows, self._rows // MASKED_CHUNKS)
+        rows = min(CHUNK_BYTES // each, most) if each else most
         return min(self._rows, max(rows // CHUNK_ROWS, 1) * CHUNK_ROWS)
+
+    def _suits_stairs(self) -> bool:
+        clipped = [own for own in self.passes if any(x.clip is not None for x in own.steps)]
+        if self.inside or not clipped or min(self._rows, self.chunk) <= CHUNK_ROWS:
+            return False
+        if any(first % CHUNK_ROWS for _, _, first, _ in self._chunks(self._room)):
+            return False
+        return all(_follows_stairs(own, tf32=self._tf32) for own in clipped)
 
     def _block_routine(self) -> Routine:
         written, phases = {x for job in self.inside for x in job.own.written}, []
@@ -192,15 +208,11 @@ class Arrangement:
             self.launch,
             [scratch + self.scratch.offsets.get(x, 0) for x in self._spares],
         )
-        rows = evaluate(launch.rows, dims)
-        turns = [range(evaluate(n, dims)) for n in launch.outer[self._outer :]]
         lengths = [evaluate(n, dims) for n in launch.outer[: self._outer]]
-        terms = math.prod(map(len, turns)) * rows
-        pieces, sums, current = Pieces(1, terms, terms), {}, 0
+        pieces, sums, current = self._pieces(dims), {}, 0
         for k, job in enumerate(self.jobs):
             if _accumulates(job.own):
                 (step,) = job.own.steps
-                pieces = pieces_of(step.cut, dims) if step.cut else pieces
                 nest = self._nest(step, dims, locate, scratch)
                 sums[k] = Accumulation(job.kernel, nest, spares[k], pieces.count)
                 yield from sums[k].tasks_before(0)
@@ -208,10 +220,15 @@ class Arrangement:
         def nests(job: Job, turn: Sequence[int], first: int, end: int) -> list[Nest]:
             own = [self._nest(step, dims, locate, scratch) for step in job.own.steps]
             for step, nest in zip(job.own.steps, own, strict=True):
-                _narrow(nest, step, dims, turn, first, end, clips=job in self.jobs or bool(sums))
+                # A tail finds its own start on each stair.
+                is_climbing = job.stairs(step) is not None
+                clips = (job in self.jobs or bool(sums)) and not (is_climbing and step.tail)
+                _narrow(nest, step, dims, turn, first, end, clips=clips)
+                if is_climbing:
+                    nest.extents[-1] = first
             return own
 
-        for turn, piece, first, end in self._chunks(turns, rows, pieces):
+        for turn, piece, first, end in self._chunks(dims):
             if piece != current:
                 yield from (task for own in sums.values() for task in own.tasks_before(piece))
                 current = piece
@@ -228,10 +245,17 @@ class Arrangement:
                 yield from job.tasks(routine, own, dims, spares[k])
         yield from (task for own in sums.values() for task in own.tasks_before(pieces.count))
 
-    def _chunks(
-        self, turns: Sequence[range], rows: int, pieces: Pieces
-    ) -> Iterator[tuple[tuple[int, ...], int, int, int]]:
+    def _pieces(self, dims: Dims) -> Pieces:
+        """Of the sums over the rows."""
+        terms = math.prod(evaluate(n, dims) for n in self.launch.outer[self._outer :])
+        terms *= evaluate(self.launch.rows, dims)
+        cuts = [own.steps[0].cut for own in self.passes if _accumulates(own)]
+        return [Pieces(1, terms, terms), *(pieces_of(cut, dims) for cut in cuts if cut)][-1]
+
+    def _chunks(self, dims: Dims) -> Iterator[tuple[tuple[int, ...], int, int, int]]:
         """Each one's turn, its piece of the sums over the rows, its first row and its end."""
+        turns = [range(evaluate(n, dims)) for n in self.launch.outer[self._outer :]]
+        rows, pieces = evaluate(self.launch.rows, dims), self._pieces(dims)
         for number, turn in enumerate(itertools.product(*turns)):
             for start in range(0, rows, self.chunk or 1):
                 done, end = number * rows, min(start + self.chunk, rows)
@@ -289,6 +313,17 @@ def _accumulates(own: Pass) -> bool:
 def _padded(pitch: int) -> int:
     """The two rows of a warp then lie in different banks of shared memory."""
     return pitch + 16 * (pitch > 0 and pitch % 32 == 0)
+
+
+def _follows_stairs(own: Pass, *, tf32: bool) -> bool:
+    step = own.steps[0]
+    if own.form is Form.ALONE or any(x.row is None for x in own.steps):
+        return False
+    if own.form is not Form.TILES:
+        return True
+    job = Job(own, Nest([], [], []), 1, CHUNK_ROWS)
+    sides = (job.axes.rows, job.axes.columns, job.axes.depth) if job.axes else ()
+    return (step.row,) in sides and (step.clip,) in sides and bool(job.tiles(tf32=tf32))
 
 
 def _suits_block(job: Job) -> bool:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import NamedTuple
 
-from presk.backends.cuda.driver import Clock, Gpu, Owned
+from presk.backends.cuda.driver import Clock, Gpu, Node, Owned
 from presk.backends.cuda.launches import grid_of
 from presk.backends.cuda.nests import Nest, Own
 from presk.backends.cuda.source import prebuilt
@@ -27,8 +28,7 @@ class Replay:
     graph: Owned | None = None
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     # The grids, or for a very long call what gives them a part at a time.
     table: Table | Callable[[], Iterator[Table]]
     bases: Bases
@@ -63,17 +63,29 @@ class Batch:
     def finish(self, clock: Clock | None = None) -> None:
         gpu, runs, issue = self._gpu, self._runs, self._launch
         replay, key = runs[-1].replay, [(run.table, run.bases) for run in runs]
-        if replay and all(isinstance(run.table, Table) for run in runs):
-            if key == replay.key:
-                replay.graph = replay.graph or gpu.record(self._launch)
-                issue = partial(gpu.replay, replay.graph)
-            else:
-                replay.key, replay.graph = key, None
+        if replay and key != replay.key:
+            replay.key, replay.graph = key, None
+        elif replay and (replay.graph or all(isinstance(run.table, Table) for run in runs)):
+            replay.graph = replay.graph or gpu.graph_of(self._nodes())
+            issue = partial(gpu.replay, replay.graph)
         with gpu.timed(clock) if clock else nullcontext():
             issue()
-        for array, address in (result for run in runs for result in run.results):
-            gpu.download(array, address)
+        for run in runs:
+            for array, address in run.results:
+                gpu.download(array, address)
         gpu.wait()
+
+    def _nodes(self) -> Iterator[Node]:
+        """A run waits for all of the one before it."""
+        count, ends = 0, set[int]()
+        for run in self._runs:
+            assert isinstance(run.table, Table)
+            first, before = count, sorted(ends)
+            for entry, words in run.table.launches(run.bases):
+                waits = [count - back for back in entry.after if count - back >= first] or before
+                yield Node(entry.text, entry.blocks, entry.shared, words, waits)
+                ends = ends.difference(waits) | {count}
+                count += 1
 
     def _launch(self) -> None:
         gpu = self._gpu
@@ -90,7 +102,10 @@ class Batch:
 
 @contextmanager
 def batched(gpu: Gpu) -> Iterator[Batch]:
-    """The calls inside are only staged. Their results are there once the block has ended."""
+    """The calls inside are only staged. Their results are there once the block has ended.
+
+    If one updates in place, the caller must hold interrupts back.
+    """
     with gpu.turn():
         gpu.batch = batch = Batch(gpu)
         try:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -102,6 +102,17 @@ class Owned:
 @dataclass
 class Clock:
     nanoseconds: int = 0
+
+
+class Node(NamedTuple):
+    """A launch in a graph."""
+
+    text: str
+    blocks: int
+    shared: int
+    words: Array
+    # The numbers of the earlier nodes that it waits for.
+    waits: Sequence[int]
 
 
 class Gpu:
@@ -230,6 +241,18 @@ class Gpu:
             launch_all()
         finally:
             graph = Owned(self, _call("cuStreamEndCapture", self._stream), "cuGraphDestroy")
+        return Owned(self, _call("cuGraphInstantiate", graph.handle, 0), "cuGraphExecDestroy")
+
+    def graph_of(self, nodes: Iterable[Node]) -> Owned:
+        graph, added = Owned(self, _call("cuGraphCreate", 0), "cuGraphDestroy"), list[Any]()
+        launch, arguments = _driver().CUDA_KERNEL_NODE_PARAMS(), np.zeros(1, np.uintp)
+        launch.gridDimY = launch.gridDimZ = launch.blockDimY = launch.blockDimZ = 1
+        launch.blockDimX, launch.kernelParams = THREADS, arguments.ctypes.data
+        for node in nodes:
+            launch.func, arguments[0] = self._functions[node.text], node.words.ctypes.data
+            launch.gridDimX, launch.sharedMemBytes = node.blocks, node.shared
+            waits = [added[number] for number in node.waits]
+            added.append(_call("cuGraphAddKernelNode", graph.handle, waits, len(waits), launch))
         return Owned(self, _call("cuGraphInstantiate", graph.handle, 0), "cuGraphExecDestroy")
 
     def reach(self, other: Gpu) -> None:

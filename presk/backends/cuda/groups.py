@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
-from presk.backends.cuda.loops import kept_axes, summed_axes
+from presk.backends.cuda.loops import kept_axes, load_of, moves, summed_axes
 from presk.backends.cuda.nests import Nest
 from presk.backends.cuda.source import Routine, arguments, routine
-from presk.backends.cuda.steps import Member, StepPrinter
+from presk.backends.cuda.steps import Member, Scope, StepPrinter
 from presk.core.algebra import Scalar
-from presk.lowering.graph.expressions import Compute, Fetch, Load
+from presk.lowering.graph.expressions import Compute
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.schedule.ir import Effect, Kernel, Stride
 from presk.types.formats import Format
@@ -66,27 +66,6 @@ class Groups:
         return nest.count(self.batch) * matrices * down * -(-nest.count(self.columns) // COLUMNS)
 
 
-def _load(kernel: Kernel, number: int) -> Load | None:
-    value = kernel.values[number]
-    return value.counter if isinstance(value, Fetch) else value if isinstance(value, Load) else None
-
-
-def _needs(kernel: Kernel, number: int, given: Collection[int] = ()) -> list[int]:
-    """The values that compute this one from the `given` ones, in order."""
-    needed = {number} - {*given}
-    for k in (k for k in range(number, -1, -1) if k in needed):
-        value, load = kernel.values[k], _load(kernel, k)
-        earlier = (load.row, load.guard) if load else getattr(value, "args", ())
-        needed |= {arg for arg in earlier if arg is not None and arg not in given}
-    return sorted(needed)
-
-
-def _moves(kernel: Kernel, number: int, given: Collection[int] = ()) -> set[int]:
-    loads = filter(None, (_load(kernel, k) for k in _needs(kernel, number, given)))
-    steps = (step for load in loads for step in enumerate(kernel.operands[load.operand].steps))
-    return {axis for axis, step in steps if step is not Stride.ZERO}
-
-
 def _beneath_casts(kernel: Kernel, number: int) -> int:
     while isinstance(value := kernel.values[number], Compute) and value.op is Scalar.CAST:
         number = value.args[0]
@@ -95,7 +74,7 @@ def _beneath_casts(kernel: Kernel, number: int) -> int:
 
 def table_of(kernel: Kernel, groups: Groups) -> int:
     """The operand that holds the matrices."""
-    load = None if groups.scatters else _load(kernel, _beneath_casts(kernel, groups.b))
+    load = None if groups.scatters else load_of(kernel, _beneath_casts(kernel, groups.b))
     return load.operand if load else 0
 
 
@@ -106,16 +85,16 @@ def groups_of(kernel: Kernel) -> Groups | None:
         if not (isinstance(term, Compute) and term.op is Scalar.MUL):
             return None
         # A thread's neighbours store along the columns.
-        a, b = sorted(term.args, key=lambda x: _is_dense(kernel, 0, _moves(kernel, x) & {*kept}))
-        chosen, left, right = (_moves(kernel, x) for x in (key, a, b))
+        a, b = sorted(term.args, key=lambda x: _is_dense(kernel, 0, moves(kernel, x) & {*kept}))
+        chosen, left, right = (moves(kernel, x) for x in (key, a, b))
         rows, turns = [k for k in kept if k in left - right - chosen], 0
     elif kernel.effect is Effect.DOT and not kernel.resumes:
-        loads = {x: _load(kernel, _beneath_casts(kernel, x)) for x in kernel.results}
+        loads = {x: load_of(kernel, _beneath_casts(kernel, x)) for x in kernel.results}
         picked = [(x, load.row) for x, load in loads.items() if load and load.row is not None]
         if len(picked) != 1 or len(loads) != 2:
             return None
         ((b, key),), a = picked, next(x for x in loads if x != picked[0][0])
-        chosen, left, right = _moves(kernel, key), _moves(kernel, a), _moves(kernel, b, [key])
+        chosen, left, right = moves(kernel, key), moves(kernel, a), moves(kernel, b, [key])
         rows = [k for k in kept if k not in right]
         turns = max((n for n, axis in enumerate(summed, 1) if axis in chosen), default=0)
     else:
@@ -140,7 +119,7 @@ def group_routine(member: Member, groups: Groups) -> Routine:
     the sums resume."""
     factor = member.kernel.values[groups.a].dtype
     panels = DEEP * (ROWS + COLUMNS + 2) * factor.size
-    lines = _Grouped(member, 0, 0, set()).printed(groups)
+    lines = _Grouped(member, 0, 0, Scope()).printed(groups)
     shared = LISTED * Format.I64.size + panels + 64
     return routine("grouped", [member.arguments, arguments(1, 3)], lines, shared=shared)
 
@@ -180,20 +159,20 @@ class _Grouped(StepPrinter):
         return self.lines()
 
     def _lies_along(self, number: int, axes: Axes) -> bool:
-        load = _load(self.kernel, _beneath_casts(self.kernel, number))
+        load = load_of(self.kernel, _beneath_casts(self.kernel, number))
         return load is not None and _is_dense(self.kernel, load.operand, axes)
 
     def _functions(self, groups: Groups) -> None:
         with self._function("key", groups.depth if groups.scatters else groups.rows):
-            self._returning(groups.key)
+            self.returning(groups.key)
         with self._function("a", groups.rows, groups.depth):
-            self._returning(groups.a)
+            self.returning(groups.a)
         with self._function("b", groups.columns, groups.depth):
-            self._returning(groups.b, {} if groups.scatters else {groups.key: "own"})
+            self.returning(groups.b, {} if groups.scatters else {groups.key: "own"})
         if groups.scatters:
             factor = self.kernel.values[groups.a].dtype.c_type
             with self.out.indented(f"auto term = [&]({factor} x, {factor} y) {{", "};"):
-                self._returning(self.kernel.results[0], {groups.a: "x", groups.b: "y"})
+                self.returning(self.kernel.results[0], {groups.a: "x", groups.b: "y"})
         with self._function("c", groups.rows, groups.columns, returns=f" -> {self.dtype.c_type} &"):
             matrix = f" + own * s[{self.rank}]" * groups.scatters
             self.line(f"return p0[{self.position(0)}{matrix}]")
@@ -206,10 +185,3 @@ class _Grouped(StepPrinter):
             for k, axes in enumerate(places):
                 self.place(axes, f"at{k}", is_whole=True)
             yield
-
-    def _returning(self, result: int, given: dict[int, str] | None = None) -> None:
-        for number, name in (given or {}).items():
-            self.line(f"v{number} = {name}")
-        for number in _needs(self.kernel, result, given or ()):
-            self.line(f"v{number} = {self.value(self.kernel.values[number])}")
-        self.line(f"return v{result}")

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, zip_longest
 
 from presk.backends.cpu.arena import arena_of
 from presk.backends.cpu.program import HostProgram, Launch, Repeat, Slot, launches
 from presk.backends.cuda.arrangement import Arrangement, Headers
+from presk.backends.cuda.dependence import Memory, Order, Range
 from presk.backends.cuda.nests import Address, Own, Word
 from presk.backends.cuda.passes import Dims
 from presk.backends.cuda.products import Tiling
 from presk.backends.cuda.source import kernel_text
 from presk.backends.cuda.tasks import Task
 from presk.lowering.graph.graph import Loop
-from presk.lowering.schedule.buffers import Buffer, Home
+from presk.lowering.schedule.buffers import Home
 from presk.types.formats import Format
 from presk.types.polynomial import evaluate
 
@@ -27,6 +28,8 @@ ALIGNMENT = 256
 MOST_BLOCKS, MOST_BESIDE = 1 << 16, 1 << 11
 # The launches that may run side by side, and the words of a kernel's parameter.
 MOST_LAUNCHES, MOST_WORDS = 64, 4000
+# The most bytes of scratch beyond what the largest launch needs.
+SPARE_SCRATCH = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Grid:
     words: tuple[Word, ...]
     # The launches of the host program that it works for.
     numbers: tuple[int, ...] = ()
+    # How far back the grids are that it must wait for.
+    after: tuple[int, ...] = (1,)
 
 
 @dataclass
@@ -52,10 +57,18 @@ class Block:
         return start
 
 
+@dataclass
+class _Group:
+    """Launches that run side by side."""
+
+    launches: list[Launch] = field(default_factory=list)
+    memory: Memory = field(default_factory=Memory)
+
+
 @dataclass(frozen=True)
 class _Loop:
     loop: Loop
-    body: list[_Loop | list[Launch]]
+    body: list[_Loop | _Group]
 
 
 class Grids:
@@ -77,37 +90,52 @@ class Grids:
             for launch, k in self.numbers.items()
         }
         self._apart, self._starts = apart or not program.is_merged, dict[Launch, int]()
+        self._groups: list[_Group] = []
         self._body = self._grouped(program.body)
         block = Block(self.arena.size)
         self.scalars = block.take(Format.F64.size * len(program.scalars))
-        ends = (self._starts[x] + own.scratch.size for x, own in self.arranged.items())
-        self.scratch = block.take(max(ends, default=0))
-        self.size = block.size
+        self.scratch = block.take(0)
+        self.size = self.scratch + self._place_scratch()
 
-    def _grouped(self, items: Sequence[Launch | Repeat]) -> list[_Loop | list[Launch]]:
-        body: list[_Loop | list[Launch]] = []
-        group: list[Launch] = []
-        scratch, written, touched = Block(0), _Ranges(), _Ranges()
+    def _grouped(self, items: Sequence[Launch | Repeat]) -> list[_Loop | _Group]:
+        body: list[_Loop | _Group] = []
+        group: _Group | None = None
         for item in items:
             if isinstance(item, Repeat):
                 body.append(_Loop(item.loop, self._grouped(item.body)))
-                group = []
+                group = None
                 continue
-            writes = list(self._ranges(slot for step in item.steps for slot in step.written))
-            touches = list(self._ranges(item.slots))
+            written = self._ranges(slot for step in item.steps for slot in step.written)
+            memory = Memory(list(written), list(self._ranges(item.slots)))
             is_light = self.arranged[item].is_light and not self._apart
-            is_free = not (any(map(written.meets, touches)) or any(map(touched.meets, writes)))
-            if not (is_light and is_free and 0 < len(group) < MOST_LAUNCHES):
-                body.append(group := [])
-                scratch, written, touched = Block(0), _Ranges(), _Ranges()
-            group.append(item)
-            self._starts[item] = scratch.take(self.arranged[item].scratch.size)
-            written += writes
-            touched += touches
-            group = group if is_light else []
+            has_room = is_light and group and len(group.launches) < MOST_LAUNCHES
+            if not (group and has_room) or group.memory.conflicts(memory):
+                body.append(group := _Group())
+                self._groups.append(group)
+            group.launches.append(item)
+            group.memory.extend(memory)
+            group = group if is_light else None
         return body
 
-    def _ranges(self, slots: Iterable[Slot]) -> Iterator[_Range]:
+    def _place_scratch(self) -> int:
+        """Groups take turns in a ring, so that neighbours seldom wait for it. Gives its size."""
+        blocks = [Block(0) for _ in self._groups]
+        for group, block in zip(self._groups, blocks, strict=True):
+            self._starts |= {x: block.take(self.arranged[x].scratch.size) for x in group.launches}
+        largest = max((block.size for block in blocks), default=0)
+        ring, size = Block(0), 0
+        for group, block in zip(self._groups, blocks, strict=True):
+            if not block.size:
+                continue
+            if ring.take(0) + block.size > largest + min(largest, SPARE_SCRATCH):
+                ring = Block(0)
+            start, size = ring.take(block.size), max(size, ring.size)
+            self._starts |= {x: start + self._starts[x] for x in group.launches}
+            own = None, self.scratch + start, self.scratch + ring.size
+            group.memory.extend(Memory([own], [own]))
+        return size
+
+    def _ranges(self, slots: Iterable[Slot]) -> Iterator[Range]:
         for buffer in dict.fromkeys(slot.buffer for slot in slots):
             if buffer and buffer.home is Home.ARENA:
                 start = self.arena.offsets[buffer]
@@ -117,12 +145,15 @@ class Grids:
 
     def at(self, dims: Dims, *, loops_once: bool = False) -> Iterator[Grid]:
         """Those of a call in order, or with `loops_once`, only the first step's of each loop."""
-        values = dict(dims)
+        values, precedence = dict(dims), Order()
 
-        def walk(items: Sequence[_Loop | list[Launch]]) -> Iterator[Grid]:
+        def walk(items: Sequence[_Loop | _Group]) -> Iterator[Grid]:
             for item in items:
                 if not isinstance(item, _Loop):
-                    yield from self._side_by_side(item, values)
+                    grids = list(self._side_by_side(item.launches, values))
+                    if grids:
+                        yield replace(grids[0], after=precedence.add(item.memory, len(grids)))
+                    yield from grids[1:]
                     continue
                 order = range(evaluate(item.loop.count, values))[:: -1 if item.loop.reverse else 1]
                 for values[item.loop.index] in order[:1] if loops_once else order:
@@ -170,13 +201,3 @@ def grid_of(tasks: Sequence[Task], numbers: tuple[int, ...] = ()) -> Grid:
             blocks += own
     text, shared = kernel_text(tuple(task.routine for task in tasks)), tasks[0].routine.shared
     return Grid(text, blocks, shared, (Address(0, Own.STOP), *chain(*spans)), numbers)
-
-
-# Bytes of the arena, or all of another buffer.
-_Range = tuple[Buffer | None, int, int]
-
-
-class _Ranges(list[_Range]):
-    def meets(self, other: _Range) -> bool:
-        buffer, start, end = other
-        return any(x is buffer and max(start, low) < min(end, high) for x, low, high in self)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -9,7 +10,7 @@ from presk.backends.cpu.launch import step_of
 from presk.backends.cpu.program import Launch, Slot, Step
 from presk.lowering.graph.expressions import Fetch, Load
 from presk.lowering.schedule.buffers import Home
-from presk.lowering.schedule.ir import Effect, Kernel, Operand, Stride
+from presk.lowering.schedule.ir import SCATTERS, Effect, Kernel, Operand, Stride
 
 # These call a routine on their last loop, or on a key.
 BY_ROWS = frozenset(
@@ -113,17 +114,50 @@ def _picks(value: Fetch | Load) -> bool:
     return (value.counter if isinstance(value, Fetch) else value).row is not None
 
 
-def product_axes(kernel: Kernel) -> Axes | None:
-    """If the kernel is a product with columns, or any on a tensor core."""
+def product_axes(kernel: Kernel, alone: Collection[int] = ()) -> Axes | None:
+    """If the kernel is a product with columns, or any on a tensor core.
+
+    An axis that is `alone` has its side to itself, and the others of that side join the batch.
+    """
     if kernel.effect is not Effect.DOT or len(kernel.operands) < 3:
         return None
     if any(isinstance(x, Fetch | Load) and _picks(x) for x in kernel.values):
         return None  # The rows of a tile would not share their matrix.
     left, right = ([step is not Stride.ZERO for step in x.steps] for x in kernel.operands[1:3])
     kept = kept_axes(kernel)
-    batch = tuple(axis for axis in kept if left[axis] and right[axis])
-    rows = tuple(axis for axis in kept if not right[axis])
-    columns = tuple(axis for axis in kept if right[axis] and not left[axis])
-    return (
-        Axes(batch, rows, columns, tuple(summed_axes(kernel))) if columns or kernel.unit else None
+    rows = [axis for axis in kept if not right[axis]]
+    columns = [axis for axis in kept if right[axis] and not left[axis]]
+    if not (columns or kernel.unit):
+        return None
+    rows, columns = ([x for x in side if x in alone][:1] or side for side in (rows, columns))
+    batch = (axis for axis in kept if axis not in (*rows, *columns))
+    return Axes((*batch,), (*rows,), (*columns,), (*summed_axes(kernel),))
+
+
+def load_of(kernel: Kernel, number: int) -> Load | None:
+    value = kernel.values[number]
+    return value.counter if isinstance(value, Fetch) else value if isinstance(value, Load) else None
+
+
+def needs(kernel: Kernel, number: int, given: Collection[int] = ()) -> list[int]:
+    """The values that compute this one from the `given` ones, in order."""
+    needed = {number} - {*given}
+    for k in (k for k in range(number, -1, -1) if k in needed):
+        value, load = kernel.values[k], load_of(kernel, k)
+        earlier = (load.row, load.guard) if load else getattr(value, "args", ())
+        needed |= {arg for arg in earlier if arg is not None and arg not in given}
+    return sorted(needed)
+
+
+def moves(kernel: Kernel, number: int, given: Collection[int] = ()) -> set[int]:
+    """The loops along which a value changes."""
+    loads = filter(None, (load_of(kernel, k) for k in needs(kernel, number, given)))
+    steps = (step for load in loads for step in enumerate(kernel.operands[load.operand].steps))
+    return {axis for axis, step in steps if step is not Stride.ZERO}
+
+
+def scatters_whole_rows(kernel: Kernel) -> bool:
+    """Whether it is a scatter in which all the outputs agree on each term's row."""
+    return kernel.effect in SCATTERS and moves(kernel, kernel.results[1]).isdisjoint(
+        kept_axes(kernel)
     )

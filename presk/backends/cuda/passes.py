@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
@@ -24,13 +24,15 @@ from presk.lowering.schedule.buffers import Buffer
 from presk.lowering.schedule.ir import IN_LANES, Effect
 from presk.types.polynomial import evaluate
 
-LANES = 16
+LANES, WARP = 16, 32
 # A product gives each output a thread, unless it has so many rows and columns, or is long and deep.
 FEWEST_LINES, LONG_LINES, DEEP_TERMS = 8, 16, 64
 # Lanes take longer rows only if there are enough of those to keep a device busy.
 LONGEST_ROW, MANY_ROWS = 2048, 1024
-# The 32-bit registers in which a lane may hold its part of rows.
-HELD_WORDS = 64
+# The 32-bit registers in which a thread may hold its part of rows.
+HELD_WORDS = 80
+# From this length a whole warp takes a row.
+WIDE_ROW = 64
 
 Dims = Mapping[str, int]
 # The elements that a slot reaches from a thread. Its last part is the stride along the lanes.
@@ -40,7 +42,7 @@ Reach = tuple[Hashable, ...]
 class Form(Enum):
     ALONE = auto()  # One step that is no store.
     POINTS = auto()  # Stores, with a thread for each point of their common loops.
-    ROWS = auto()  # Stores and sums in lanes, with 16 threads for each row.
+    ROWS = auto()  # Stores and sums in lanes, with half a warp or a whole one for each row.
     TILES = auto()  # A product, and the stores of its epilogue.
 
 
@@ -50,6 +52,8 @@ class Pass:
     steps: tuple[Step, ...]
     # The first loops, which all its steps share.
     common: int
+    # The largest at which it runs.
+    dims: Dims
     # The scratch that no other pass touches.
     private: frozenset[Buffer] = frozenset()
 
@@ -68,6 +72,17 @@ class Pass:
 
     def is_in_lanes(self, step: Step) -> bool:
         return self.form is Form.ROWS and len(step.extents) > self.common
+
+    @cached_property
+    def width(self) -> int:
+        """The threads of a row."""
+        lengths = (evaluate(x.extents[-1], self.dims) for x in self.steps if self.is_in_lanes(x))
+        return WARP if max(lengths, default=0) >= WIDE_ROW else LANES
+
+    def share(self, step: Step) -> int:
+        """The most elements that a thread has of the step's row. Few lengths differ in it."""
+        count = -(-evaluate(step.extents[-1], self.dims) // self.width)
+        return count if isinstance(step.extents[-1], int) else power_above(count)
 
     def uses(self) -> Iterator[tuple[Step, Slot, Reach | None]]:
         for step in self.steps:
@@ -103,7 +118,9 @@ class Pass:
             if reach and slot.buffer:
                 users.setdefault(reach, []).append(step)
                 buffers[reach] = slot.buffer
-        held, words = {}, 0
+        # The words that each step leaves for later ones.
+        held, words = {}, [0] * len(self.steps)
+        numbers = {id(step): k for k, step in enumerate(self.steps)}
         for reach in sorted(users, key=lambda reach: buffers[reach] not in self.private):
             steps, buffer = users[reach], buffers[reach]
             if len(steps) < 2 and buffer not in self.private:
@@ -112,13 +129,14 @@ class Pass:
                 if buffer in self.written or self.form is not Form.ROWS:
                     held[reach] = 1
                 continue
-            length, *others = {None if step.clip else step.extents[-1] for step in steps}
+            are_alike = len({(step.extents[-1], step.clip) for step in steps}) == 1
             # What all the rows read stays in the cache.
             is_own = reach[-2] != (0,) * self.common
-            if isinstance(length, int) and length and not others and is_own:
-                count = -(-length // LANES)
-                if words + (more := count * -(-buffer.dtype.size // 4)) <= HELD_WORDS:
-                    held[reach], words = count, words + more
+            if are_alike and is_own and (count := self.share(steps[0])):
+                life = slice(numbers[id(steps[0])], numbers[id(steps[-1])])
+                more = count * -(-buffer.dtype.size // 4)
+                if max(words[life], default=0) + more <= HELD_WORDS:
+                    held[reach], words[life] = count, [x + more for x in words[life]]
         return held
 
     @cached_property
@@ -136,9 +154,14 @@ def passes_of(steps: Sequence[Step], common: int, dims: Dims) -> list[Pass]:
         longest = max(_candidates(steps[first:], common, dims), key=lambda x: len(x.steps))
         own = Counter(slot.buffer for _, slot, _ in longest.uses())
         private = frozenset(x for x, count in own.items() if x and users[x] == count)
-        passes.append(Pass(longest.form, longest.steps, longest.common, private))
+        passes.append(replace(longest, private=private))
         first += len(longest.steps)
     return passes
+
+
+def power_above(count: int) -> int:
+    """The least power of two that is no smaller."""
+    return 1 << max(count - 1, 0).bit_length()
 
 
 def piece_count(step: Step, dims: Dims) -> int:
@@ -150,19 +173,20 @@ def _candidates(steps: Sequence[Step], common: int, dims: Dims) -> Iterator[Pass
     kernel, kept = kernel_of(first), len(kept_axes(kernel_of(first)))
     form = Form.POINTS if kernel.effect is Effect.STORE else Form.ALONE
     form = Form.TILES if _is_tiled(first, dims) else form
-    yield Pass(form, (first,), kept)
+    yield Pass(form, (first,), kept, dims)
 
     has_result = not (kernel.resumes or first.tail) and piece_count(first, dims) == 1
     clip = first.clip if first.clip in range(kept) else None
     for end, step in enumerate(steps[1:] if form is not Form.ALONE and has_result else (), 2):
         is_store = kernel_of(step).effect is Effect.STORE and not step.tail
         is_alike = (step.extents, step.clip) == (first.extents[:kept], clip)
-        if not (is_store and is_alike and (longer := Pass(form, (*steps[:end],), kept)).is_safe()):
+        longer = Pass(form, (*steps[:end],), kept, dims)
+        if not (is_store and is_alike and longer.is_safe()):
             break
         yield longer
 
     for end, step in enumerate(steps, 1):
-        longer = Pass(Form.ROWS, (*steps[:end],), common)
+        longer = Pass(Form.ROWS, (*steps[:end],), common, dims)
         if not (_is_row(step, common, dims) and longer.is_safe()):
             break
         if end > 1 and _suits_lanes(longer, dims):

@@ -67,6 +67,9 @@ class CudaRunner:
                 own = f"cuda:{gpu.ordinal} is sm_{gpu.architecture}"
                 warn(f"{own}, so it emulates the unit `{chip}`: the same bits, but more slowly")
         self._written = {slot.buffer for step in steps for slot in step.written}
+        # Each buffer's leaf. A result that is updated in place is its argument, which comes first.
+        leaves = reversed(list(enumerate((*program.inputs, *program.outputs))))
+        self._leaves = {x: number for number, x in leaves if isinstance(x, Buffer)}
         self._longest: Prepared | None = None
         self._walls: Array | None = None
 
@@ -128,7 +131,7 @@ class CudaRunner:
     ) -> None:
         """A `clock` gets the device's own time for the grids."""
         gpu = self.gpu
-        with gpu.turn(), nullcontext() if interruptible else uninterrupted():
+        with gpu.turn(), uninterrupted() if not (interruptible or gpu.batch) else nullcontext():
             if self._walls is not None:
                 grids = Grids(self.program, prepared.dims, apart=True, tiling=self._tiling)
                 gpu.load(grids.texts())
@@ -140,25 +143,26 @@ class CudaRunner:
 
     def _staged(self, prepared: Prepared, scalars: Array, leaves: list[Any], batch: Batch) -> Run:
         """The run, with its arguments on their way."""
-        gpu, program, block = self.gpu, self.program, Block(prepared.size)
-        pairs = zip((*program.inputs, *program.outputs), leaves, strict=True)
-        # A result that is updated in place is its argument's buffer, whose array comes first.
-        arrays = {x: leaf for x, leaf in reversed(list(pairs)) if isinstance(x, Buffer)}
+        gpu, block, copied = self.gpu, Block(prepared.size), {}
         bases: dict[Buffer | Own, int] = {Own.STOP: batch.stop}
-        for buffer, leaf in arrays.items():
-            if address := leaf.address if isinstance(leaf, GpuArray) else batch.address_of(leaf):
+        for buffer, number in self._leaves.items():
+            leaf = leaves[number]
+            if address := leaf.address if type(leaf) is GpuArray else batch.address_of(leaf):
                 bases[buffer] = address
-        copied = {x: block.take(leaf.nbytes) for x, leaf in arrays.items() if x not in bases}
+            else:
+                copied[buffer] = leaf, block.take(leaf.nbytes)
         bases[Own.BLOCK] = start = self._reserve(block.size)
-        bases |= {buffer: start + offset for buffer, offset in copied.items()}
+        results = []
+        for buffer, (leaf, offset) in copied.items():
+            bases[buffer] = start + offset
+            if buffer.home is Home.INPUT:
+                gpu.upload(start + offset, leaf)
+            if buffer in self._written:
+                results.append((leaf, start + offset))
         gpu.upload(start + prepared.grids.scalars, scalars)
         if prepared.line:
             at = start + Block(prepared.grids.size).take(0)
             gpu.upload(at, prepared.line.words(bases, prepared.shorter))
-        for buffer in copied:
-            if buffer.home is Home.INPUT:
-                gpu.upload(bases[buffer], arrays[buffer])
-        results = [(arrays[x], bases[x]) for x in copied if x in self._written]
         return Run(prepared.table or partial(_tables, prepared), bases, results, prepared.replay)
 
 

@@ -29,6 +29,8 @@ class Routine:
     shared: int = 0
     # Whether it takes so few registers that others lose nothing by running in its kernel.
     is_light: bool = True
+    # The blocks that a multiprocessor must have registers for, or 0 to leave that to the compiler.
+    resident: int = 0
 
 
 def digest(text: str) -> str:
@@ -55,13 +57,14 @@ def routine(
     calls: Sequence[Routine] = (),
     shared: int = 0,
     is_light: bool = True,
+    resident: int = 0,
 ) -> Routine:
     """The lines see `team`, and the arguments as `step0`, `step1` and so on."""
     listed = "".join(f", const {ty} &step{k}" for k, ty in enumerate(parameters))
     text = "\n".join(braced(f"PRESK_INLINE void {NAME}(const presk_team team{listed})", lines))
     name = f"{kind}_{digest(text)}"
     text = GAP.join([*(x.text for x in calls), in_c_names(text).replace(NAME, name)])
-    return Routine(name, text, tuple(parameters), shared, is_light and not shared)
+    return Routine(name, text, tuple(parameters), shared, is_light and not shared, resident)
 
 
 @lru_cache(maxsize=1024)
@@ -93,7 +96,7 @@ def kernel_text(routines: tuple[Routine, ...]) -> str:
             )
             lines += ["#pragma unroll 1", f"for (const auto &task : call.tasks{k})"]
             lines += [f"    if (task.span.has_block()) {_call(own, 'task.span.team()', 'task')}"]
-    kind = "PRESK_GLOBAL_PAIRED" if first.shared else "PRESK_GLOBAL"
+    kind = f"PRESK_GLOBAL_FOR({first.resident})" if first.resident else "PRESK_GLOBAL"
     head = f"{kind} {NAME}(const __grid_constant__ presk_given<{NAME}_call> given)"
     start = ["if (given.stop && *given.stop) return;", f"const {NAME}_call &call = given.call();"]
     kernel = [*braced(f"struct {NAME}_call", fields, "};"), *braced(head, [*start, *lines])]

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import lru_cache
 
-from presk.backends.cuda.loops import BY_ROWS, in_lanes, kept_axes, summed_axes
-from presk.backends.cuda.passes import LANES
-from presk.backends.cuda.source import Routine, arguments, routine
+from presk.backends.cuda.loops import needs
+from presk.backends.cuda.source import arguments, braced
 from presk.backends.printer.c import C
-from presk.backends.printer.printer import Printer
-from presk.lowering.graph.expressions import Compute, Load, Recurrence
-from presk.lowering.schedule.ir import SCATTERS, Effect, Kernel
+from presk.backends.printer.printer import Printer, suffix
+from presk.lowering.schedule.ir import Effect, Kernel
 
 
 class Space(Enum):
@@ -37,6 +33,48 @@ class Use:
 
 
 @dataclass(frozen=True)
+class Stairs:
+    """A step's `presk_stairs`."""
+
+    height: int
+    row: int
+    column: int
+    # Whether it takes what lies beyond them instead.
+    is_tail: bool = False
+
+    def __str__(self) -> str:
+        return f"presk_stairs<{self.height}, {self.row}, {self.column}>"
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How the threads walk a loop: so many side by side, each loading so many elements `ahead`."""
+
+    width: int = 1
+    ahead: int = 1
+
+
+@dataclass
+class Scope:
+    """What the steps of a routine have declared so far."""
+
+    # The registers that earlier steps have set.
+    filled: set[str] = field(default_factory=set)
+    # Where a `presk_turn` is in sight, the type and name of each array that an early one fills.
+    early: list[str] | None = None
+
+    def arrays(self, ahead: int) -> list[str]:
+        return [f"{array}[{ahead}] = {{}};" for array in self.early or ()]
+
+    def turns(self, ahead: int, body: Iterable[str], *, loads: bool = False) -> list[str]:
+        """The loop over a thread's next elements, which is early only if something is loaded."""
+        early = ahead if self.early or loads else 0
+        head = f"for (int pass = 0; pass < {ahead + early}; pass++)"
+        turn = f"const presk_turn turn = presk_turn_of<{early}>(pass);"
+        return [*self.arrays(ahead), "#pragma unroll", *braced(head, [turn, *body])]
+
+
+@dataclass(frozen=True)
 class Member:
     """All that the text of a step depends on."""
 
@@ -44,8 +82,11 @@ class Member:
     uses: tuple[Use, ...]
     # Whether its sum may be cut into pieces.
     is_cut: bool = False
-    # The length of its last loop, if it holds a part of a row in registers.
+    # The elements of a row that each thread has, if it holds them in registers.
+    held: int = 0
+    # The length of that row, if it is a constant.
     length: int | None = None
+    stairs: Stairs | None = None
 
     @property
     def arguments(self) -> str:
@@ -57,16 +98,13 @@ def mask(axes: Sequence[int]) -> str:
 
 
 class StepPrinter(Printer):
-    """Prints into a scope of its own, which sees the positions of the first `common` loops.
-
-    `filled` has the registers that earlier steps have set.
-    """
+    """Prints into a scope of its own, which sees the positions of the first `common` loops."""
 
     out: C
 
-    def __init__(self, member: Member, number: int, common: int, filled: set[str]) -> None:
+    def __init__(self, member: Member, number: int, common: int, scope: Scope) -> None:
         super().__init__(member.kernel, C())
-        self.member, self.step, self.filled = member, f"step{number}", filled
+        self.member, self.step, self.scope = member, f"step{number}", scope
         self.out.declare("const int64_t *", f"n = {self.step}.n")
         self.out.declare("const int64_t *", f"s = {self.step}.s")
         for k, (operand, use) in enumerate(zip(self.kernel.operands, member.uses, strict=True)):
@@ -82,14 +120,24 @@ class StepPrinter(Printer):
     def lines(self) -> list[str]:
         return textwrap.dedent("\n".join(self.out.body([]))).split("\n")
 
+    def read(self, operand: int, position: str) -> str:
+        element = f"p{operand}[{position}]"
+        return (
+            f"__ldg(&{element})" if self.member.uses[operand].space is Space.CONSTANT else element
+        )
+
     def load(self, operand: int, position: str) -> str:
-        use, element = self.member.uses[operand], f"p{operand}[{position}]"
-        if use.register in self.filled:
+        use, element = self.member.uses[operand], self.read(operand, position)
+        early, dtype = self.scope.early, self.kernel.operands[operand].dtype
+        if use.register in self.scope.filled:
             return str(use.register)
-        element = f"__ldg(&{element})" if use.space is Space.CONSTANT else element
+        if early is not None and dtype and use.space is not Space.SHARED:
+            slot = f"early{len(early)}[turn.slot]"
+            early.append(f"{dtype.c_type} early{len(early)}")
+            element = f"(turn.is_early ? {slot} = {element} : {slot})"
         if use.register is None:
             return element
-        self.filled.add(use.register)
+        self.scope.filled.add(use.register)
         return f"{use.register} = {element}"
 
     def weight(self, operand: int, element: str) -> str:
@@ -100,9 +148,33 @@ class StepPrinter(Printer):
         use = self.member.uses[operand]
         if use.register:
             self.line(f"{use.register} = {value}")
-            self.filled.add(use.register)
+            self.scope.filled.add(use.register)
         if use.space is not Space.REGISTERS:
-            self.line(f"{condition}{self.element(operand)} = {value}")
+            self.line(f"{self.late}{condition}{self.element(operand)} = {value}")
+
+    @property
+    def late(self) -> str:
+        """Keeps a statement out of the early turns."""
+        return "if (!turn.is_early) " * (self.scope.early is not None)
+
+    def aside(self, write: Callable[[], object]) -> list[str]:
+        """The lines that it prints, for the caller to put inside a loop."""
+        start = len(self.out.lines)
+        write()
+        lines = textwrap.dedent("\n".join(self.out.lines[start:])).split("\n")
+        del self.out.lines[start:]
+        return lines
+
+    def write(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.out.write(line)
+
+    def returning(self, result: int, given: Mapping[int, str] | None = None) -> None:
+        for number, name in (given or {}).items():
+            self.line(f"v{number} = {name}")
+        for number in needs(self.kernel, result, given or ()):
+            self.line(f"v{number} = {self.value(self.kernel.values[number])}")
+        self.line(f"return v{result}")
 
     def place(self, axes: Sequence[int], number: str, *, is_whole: bool = False) -> None:
         """Leaves in `rest` what lies above these axes, unless the number `is_whole` in them."""
@@ -110,7 +182,12 @@ class StepPrinter(Printer):
         self.line(f"rest = {number}")
         for axis in reversed(axes):
             is_first = is_whole and axis == axes[0]
-            self.line(f"i{axis} = " + ("rest" if is_first else f"presk_peel(&rest, n{axis})"))
+            self.line(
+                f"i{axis} = " + ("rest" if is_first else f"presk_peel(&rest, {self.length(axis)})")
+            )
+
+    def length(self, axis: int) -> str:
+        return f"n{axis}"
 
     def count(self, axes: Sequence[int]) -> str:
         return f"presk_count_of<{mask(axes)}>({self.step})"
@@ -126,104 +203,26 @@ class StepPrinter(Printer):
         start = "-INFINITY" if is_maximum else self.element(0) if self.kernel.resumes else "0"
         self.line(f"total = {start}")
 
-    def take_term(self) -> None:
-        if self.kernel.effect is Effect.MAXIMUM:
-            self.line(f"total = presk_larger(total, {self.values()[0]})")
-        else:
-            self._add(["total"])
-
-    def fold_lanes(self) -> None:
-        adds = str(self.kernel.effect is Effect.TREE_SUM).lower()
-        self.line(f"total = presk_fold_lanes<{adds}>(total)")
-
-
-@lru_cache(maxsize=1024)
-def lone_routine(member: Member) -> Routine:
-    printer = _Lone(member, 0, 0, set())
-    printer.effect()
-    return routine(member.kernel.effect, [member.arguments], printer.lines())
-
-
-class _Lone(StepPrinter):
-    """An item is one position of the kept loops, in one piece of a sum or one class of rows."""
-
-    @contextmanager
-    def loops(self, axes: Sequence[int], lanes: int = 1) -> Iterator[None]:
-        self.out.declare("int64_t", "item", f"items = step0.pieces.count * {self.count(axes)}")
-        each = f" / {lanes}" * (lanes > 1)
-        head = f"for (item = team.thread(){each}; item < items; item += team.threads(){each}) {{"
-        with self.out.indented(head, "}"):
-            has_parts = self.member.is_cut or self.kernel.effect in SCATTERS
-            self.place(axes, "item", is_whole=not has_parts)
-            yield
-
-    def effect(self) -> None:
+    def take_term(self, width: int, is_inside: str) -> None:
+        """Of this turn, in one of so many threads that share the total."""
         kernel = self.kernel
-        if kernel.effect in BY_ROWS:
-            super().effect()
+        if kernel.effect is Effect.TREE_SUM:
+            # All the threads shuffle, and a 0 changes no sum but in the sign that the lanes drop.
+            self.line(f"{self.dtype.c_type} addend = 0")
+            with self.out.when(is_inside):
+                self.line(f"addend = {self.values()[0]}")
+            self.line(f"{self.late}total = presk_add_in_lanes<{width}>(total, addend)")
             return
-        with self.loops(kept_axes(kernel), LANES if in_lanes(kernel) else 1):
-            if kernel.recurrence:
-                self._iterate(kernel.recurrence)
-            elif kernel.effect in SCATTERS:
-                self._scatter_class()
-            elif kernel.effect is Effect.UNIFORM:
-                key, draw = self.out.cast("const uint8_t *", "p1"), f"p2 + {self.position(2)}"
-                self.line(f"presk_uniform({key}, {draw}, 1, &{self.element(0)})")
+        with self.out.when(is_inside):
+            results = ", ".join(self.values())
+            if kernel.effect is Effect.DOT:
+                total = f"presk_fma{suffix(self.dtype)}({results}, total)"
+            elif kernel.effect is Effect.MAXIMUM:
+                total = f"presk_larger(total, {results})"
             else:
-                self._reduce()
+                total = f"total + {results}"
+            self.line(f"{self.late}total = {total}")
 
-    def _reduce(self) -> None:
-        summed, has_lanes = summed_axes(self.kernel), in_lanes(self.kernel)
-        self.out.declare("int64_t", "piece", "term", "first = 0", f"end = {self.count(summed)}")
-        self.out.declare("int", f"lane = threadIdx.x % {LANES}")
-        if self.member.is_cut:
-            self.line("piece = rest")
-            self.line(f"presk_terms_of(step0.pieces, piece, {self.count(summed)}, &first, &end)")
-        self.start_total()
-        start, step = ("first + lane", LANES) if has_lanes else ("first", 1)
-        self.out.write("#pragma unroll 8")
-        with self.out.indented(f"for (term = {start}; term < end; term += {step}) {{", "}"):
-            self.place(summed, "term", is_whole=True)
-            self.take_term()
-        if has_lanes:
-            self.fold_lanes()
-        # Adding 0 drops a zero's sign, as the lanes do.
-        total = "total + 0" if self.kernel.effect is Effect.MAXIMUM else "total"
-        self.line(f"{'if (lane == 0) ' * has_lanes}{self.output('piece')} = {total}")
-
-    def _scatter_class(self) -> None:
-        """A thread owns the rows of one class, and passes over all the terms in their order."""
-        rank, classes, summed = self.rank, "step0.pieces.count", summed_axes(self.kernel)
-        element = f"p0[{self.position(0)} + row * s0_{rank}]"
-        self.out.declare("int64_t", "own", "row", "term")
-        self.line("own = rest")
-        with self.out.indented(f"for (row = own; row < n[{rank}]; row += {classes}) {{", "}"):
-            self.line(f"{element} = {self.nothing}")
-        with self.out.loop("term", self.count(summed)):
-            self.place(summed, "term", is_whole=True)
-            value, row = self.values()
-            self.line(f"row = {row}")
-            with self.out.when(f"(row & ({classes} - 1)) == own"):
-                self.line(f"{element} = {self.scattered(element, value)}")
-
-    def _iterate(self, recurrence: Recurrence) -> None:
-        for k, name in enumerate(self.values()):
-            self.out.declare(self.type_of(self.kernel.values[self.kernel.results[k]]), f"x{k}")
-            self.line(f"x{k} = {name}")
-        self.out.declare("int64_t", "step")
-        with self.out.loop("step", str(recurrence.count)):
-            for number, value in enumerate(recurrence.values):
-                self.out.declare(self.type_of(value), f"w{number}")
-                if isinstance(value, Compute):
-                    text = self.operation(value, recurrence.values, "w")
-                else:
-                    text = f"x{value.operand}" if isinstance(value, Load) else self.value(value)
-                self.line(f"w{number} = {text}")
-            for k, following in enumerate(recurrence.following):
-                self.line(f"x{k} = w{following}")
-            if recurrence.stop is not None:
-                with self.out.when(f"w{recurrence.stop}"):
-                    self.line("break")
-        for row, k in enumerate(recurrence.kept):
-            self.line(f"p0[{self.position(0)} + {row} * s0_{self.rank}] = x{k}")
+    def fold_lanes(self, width: int) -> None:
+        adds = str(self.kernel.effect is Effect.TREE_SUM).lower()
+        self.line(f"total = presk_fold_lanes<{adds}, {width}>(total)")

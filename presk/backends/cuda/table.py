@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     start: int
     end: int
     numbers: tuple[int, ...]
+    after: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +50,8 @@ class Table:
                 else:
                     words.append(word)
                     based.append(0)
-            entries.append(
-                Entry(grid.text, grid.blocks, grid.shared, start, len(words), grid.numbers)
-            )
+            sizes = grid.blocks, grid.shared, start, len(words)
+            entries.append(Entry(grid.text, *sizes, grid.numbers, grid.after))
         return Table(tuple(entries), np.array(words, np.int64), np.array(based, np.intp), (*keys,))
 
     def addresses(self, bases: Bases) -> Array:
@@ -104,4 +104,4 @@ class Line:
 def _grid(table: Table, entry: Entry) -> Grid:
     own = (x[entry.start : entry.end].tolist() for x in (table.words, table.based))
     words = (Address(x, table.keys[k - 1]) if k else x for x, k in zip(*own, strict=True))
-    return Grid(entry.text, entry.blocks, entry.shared, tuple(words), entry.numbers)
+    return Grid(entry.text, entry.blocks, entry.shared, tuple(words), entry.numbers, entry.after)

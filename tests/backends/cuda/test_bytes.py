@@ -43,7 +43,14 @@ def test_random_programs_whose_sums_are_all_long(gpu):
 def eagerly(monkeypatch):
     """Tiles, blocks, chunks and long rows, from the smallest sizes on."""
     monkeypatch.setattr(passes, "FEWEST_LINES", 1)
-    monkeypatch.setattr(tasks, "LONG_CHOICE", 2)
+    monkeypatch.setattr(passes, "WIDE_ROW", 2)
+    for name, value in {
+        "LONG_CHOICE": 2,
+        "MANY_POINTS": 1,
+        "POINT_RUNS": {2: 2},
+        "BUSY_THREADS": 64,
+    }.items():
+        monkeypatch.setattr(tasks, name, value)
     for name, value in {"BLOCK_ROWS": (2,), "CHUNK_ROWS": 3, "CHUNK_BYTES": 1}.items():
         monkeypatch.setattr(arrangement, name, value)
 
@@ -107,10 +114,18 @@ def attention_gradient(length, realize="f32", **how):
         (37, "bf16", {"CHUNK_ROWS": 20}),
         (37, "f64", {"CHUNK_ROWS": 10, "CHUNK_BYTES": 1, "SHARED_BYTES": 0}),
         (5, "f32", {}),
+        (53, "f32", {"CHUNK_ROWS": 16, "SHARED_BYTES": 0}),
+        (70, "bf16", {"CHUNK_ROWS": 16, "CHUNK_BYTES": 1 << 16, "SHARED_BYTES": 0}),
         pytest.param(
             37,
             {"default": "f32", "products": {"inputs": "bf16", "unit": "h100"}},
             {},
+            marks=pytest.mark.filterwarnings("ignore:.*emulates the unit"),
+        ),
+        pytest.param(
+            72,
+            "autocast-bf16/h100",
+            {"CHUNK_ROWS": 64, "SHARED_BYTES": 0},
             marks=pytest.mark.filterwarnings("ignore:.*emulates the unit"),
         ),
     ],
@@ -159,10 +174,25 @@ def test_each_tile_and_layout_of_a_product(gpu, monkeypatch, realize):
       (ein[b, i, j](a * c), tanh(ein[k, j](a * ein[b, j](c)) + d))"""
     args = normal(2, 130, 21), normal(2, 67, 21), normal(67)
     expected = as_bytes(*presk.loads(source).compile("f", realize=realize, backend="kernel")(*args))
-    for tile in products.TILES if realize == "f32" else products.TILES[3:4]:
+    for tile in products.TILES if realize == "f32" else products.TILES[6:7]:
         monkeypatch.setattr(products, "TILES", [tile])
         f = presk.loads(source).compile("f", realize=realize, device="cuda")
         assert as_bytes(*f(*args)) == expected, tile
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (3, 2)])
+def test_windows_their_gradients_and_sums_over_images(gpu, monkeypatch, stride, dilation):
+    monkeypatch.setattr(tasks, "BUSY_THREADS", 256)
+    how = f"stride = {stride}, dilation = {dilation}"
+    source = f"""type X = ℝ[b: 2, i: 9, r: 7, c: 64]
+    fn g(p : (X, ℝ[o: 8, i: 9, dy: 3, dx: 2])) -> ℝ =
+      let (x, w) = p
+      let near = windows(axis r, dy: 3, windows(axis c, dx: 2, x, {how}), {how})
+      sum(ein[b, o, r, c](near * w)^2) + sum(mean(axis dy, mean(axis dx, near))^2)
+        + sum(sum(axis b, sum(axis r, sum(axis c, sin(x))))^2)
+    fn f(x : X, w : ℝ[o: 8, i: 9, dy: 3, dx: 2]) = grad(λ p. g(p))((x, w))"""
+    ours, theirs = on_both(source, normal(2, 9, 7, 64), normal(8, 9, 3, 2))
+    assert ours == theirs
 
 
 def test_a_small_grid_walks_all_the_work(gpu, monkeypatch):
@@ -170,6 +200,17 @@ def test_a_small_grid_walks_all_the_work(gpu, monkeypatch):
     program = presk.loads("fn f(x : ℝ[r: 133, c: 70]) = softmax(axis c, x) · ein[c, r](x)")
     results = (program.compile("f", **how)(normal(133, 70)) for how in ({"device": "cuda"}, {}))
     assert as_bytes(next(results)) == as_bytes(next(results))
+
+
+def test_launches_that_overtake_each_other_in_a_graph_change_no_byte(gpu):
+    program, overtaken = presk.load(EXAMPLES / "gpt.psk", GPT), gpu and gpu.overtaken
+    compiled = partial(program.compile, "loss", {"B": 2, "T": 9}, realize="f32")
+    on_gpu, on_cpu = compiled(device="cuda"), compiled(backend="kernel")
+    for seed in range(3):  # What the last call left in the arena is then of no use.
+        args = on_cpu.inputs(seed=seed)
+        ours, theirs = (f.value_and_grad(**args) for f in (on_gpu, on_cpu))
+        assert as_bytes(ours[0], *ours[1].values()) == as_bytes(theirs[0], *theirs[1].values())
+    assert gpu is None or gpu.overtaken > overtaken
 
 
 def test_a_replayed_graph_sees_new_arguments_and_scalars(gpu):

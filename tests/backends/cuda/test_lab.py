@@ -45,7 +45,7 @@ def test_every_workload_passes_its_oracle(gpu, briefly):
 
 @pytest.mark.parametrize(("math", "tried"), [("exact", 2), ("fast", 1)])
 def test_both_tiers_write_every_row(gpu, briefly, monkeypatch, cli, math, tried):
-    monkeypatch.setattr(products, "TILES", products.TILES[1:3])
+    monkeypatch.setattr(products, "TILES", products.TILES[2:4])
     done = cli("versus", "dense", "--device", "cuda", "--small", "--math", math)
     rows = {row["metric"]: row for row in map(json.loads, done.stdout.splitlines()[1:])}
     assert done.exit_code == 0 and list(rows) == list(SAMPLES)
@@ -60,7 +60,8 @@ def test_tensor_cores_multiply_the_rounded_factors(gpu):
     expected = oracle.in_tf32(a) @ oracle.in_tf32(b)
     # Only the sums' own roundings are left, which are a hundredth of what TF32 costs.
     assert np.abs(expected - a @ b).max() > 2e-3
-    for tile in products.tiles_for(pipeline.realization.default, tf32=True):
+    (arranged,) = Grids(pipeline.host({}), {}).arranged.values()
+    for tile in arranged.jobs[0].tiles(tf32=True):
         tiling = products.Tiling({0: tile}, tf32=True)
         result = CudaDevice(tiling=tiling).executable(pipeline, None, None)([a, b], {})
         assert np.abs(result - expected).max() < 2e-5, tile

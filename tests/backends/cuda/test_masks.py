@@ -24,7 +24,9 @@ module Net {
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"CHUNK_ROWS": 16}, {"CHUNK_ROWS": 10, "SHARED_BYTES": 0}], ids=str
+    "changes",
+    [{}, {"CHUNK_ROWS": 16}, *({"CHUNK_ROWS": n, "SHARED_BYTES": 0} for n in (10, 16))],
+    ids=str,
 )
 def test_the_fill_starts_at_the_diagonal(gpu, monkeypatch, changes):
     for name, value in changes.items():

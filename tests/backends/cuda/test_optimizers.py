@@ -71,6 +71,9 @@ def test_processes_that_each_move_a_slice_give_the_bytes_of_the_cpu(gpu, cli, tm
     assert cli(*run, "--backend", "kernel", "--ckpt", "cpu").exit_code == 0
     script = SIMULATING * bool(gpu) + "from presk.cli.main import main; main()"
     command = [*mpiexec(), "-n", "2", sys.executable, "-c", script, *run, "--device", "cuda"]
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3])}
+    paths = [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    # Machines with GPUs are often containers, whose one user is root.
+    env |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     subprocess.run([*command, "--ckpt", "gpu"], env=env, check=True, timeout=200)
     assert files("gpu") == files("cpu") and "final.ema.psk.d" in files("gpu")

@@ -40,17 +40,14 @@ def run_with(simulated, monkeypatch, tmp_path):
     ("right", "wrong", "fault"),
     [
         ("publish();\n            __syncthreads();", "publish();", "shared memory"),
+        ("presk_await_copies<STAGES - 2>(), ", "", "nothing waits for"),
         (
-            "__syncthreads();\n        }\n    }\n",
-            "if (threadIdx.x < 32) __syncthreads();\n        }\n    }\n",
+            "            }\n        __syncthreads();",
+            "            }\n        if (threadIdx.x < 32) __syncthreads();",
             "divergent",
         ),
-        ("= start + presk", "= start + 4096 * presk", "out of bounds"),
-        (
-            "visit(row, left + ACROSS::line(across, j),",
-            "visit(row, left,",
-            "a race on global memory",
-        ),
+        ("= start + UNIT * presk", "= start + 4096 * presk", "out of bounds"),
+        ("left + column, tile[row]", "left, tile[row]", "a race on global memory"),
     ],
 )
 def test_a_planted_fault_stops_the_launch(simulated, run_with, right, wrong, fault):

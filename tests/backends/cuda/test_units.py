@@ -2,6 +2,7 @@
 
 import re
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -53,15 +54,31 @@ def test_a_unit_gives_the_cpus_bytes_and_another_chip_says_that_it_emulates(gpu,
 
 @quiet
 @pytest.mark.parametrize("pair", [PAIRS[1], PAIRS[-1]], ids=str)
-def test_the_largest_tile_on_an_a100(simulated, monkeypatch, pair):
+def test_a_large_tile_on_an_a100(simulated, monkeypatch, pair):
     """It runs the A100's instruction, or emulates fp8."""
-    monkeypatch.setattr(products, "CORE_TILES", products.CORE_TILES[-1:])
+    monkeypatch.setattr(products, "CORE_TILES", products.CORE_TILES[-2:-1])
     monkeypatch.setattr(gpu_at(0), "architecture", 80)
     a, b = operands(pair, 22, 40)
     assert on_both(pair, a, b[::2])
 
 
+@quiet
+@pytest.mark.parametrize("tile", products.CORE_TILES, ids=str)
+def test_each_tile_and_layout_of_stored_operands(gpu, monkeypatch, tile):
+    """At the odd depth most lines are not aligned for a copy of 16 bytes."""
+    source = """fn f{K : dim}(a : ℝ[i: 72, k: K], b : ℝ[j: 21, k: K], c : ℝ[k: K, n: 136]) =
+      (ein[i, j](a * b), a · c, ein[n, j](c * b))"""
+    rng, realize = np.random.default_rng(0), realization("h100") | {"default": "bf16"}
+    compiled = partial(presk.loads(source).compile, "f", realize=realize)
+    monkeypatch.setattr(products, "CORE_TILES", [tile])
+    on_gpu, on_cpu = compiled(device="cuda"), compiled(backend="kernel")
+    for depth in (48, 37):
+        args = [rng.standard_normal(x) for x in [(72, depth), (21, depth), (depth, 136)]]
+        assert [x.tobytes() for x in on_gpu(*args)] == [x.tobytes() for x in on_cpu(*args)]
+
+
 def test_a_vector_times_itself_stays_on_the_unit(gpu):
+    pytest.importorskip("mmasim")
     program, x = presk.loads("fn f(x : ℝ[70]) = x · x"), operands(PAIRS[3], 1, 70)[0][0]
     total = program.compile("f", realize=realization("h100"), device="cuda")(x)
     assert same_bytes(

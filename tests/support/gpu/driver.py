@@ -13,6 +13,7 @@ import tempfile
 import time
 from ctypes import c_char_p, c_int, c_int64, c_uint, c_void_p
 from functools import cache, partial
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 from presk.backends.cpu.toolchain import INCLUDE
@@ -51,10 +52,19 @@ def _library(source, compiling, linking=(), include=OWN_INCLUDE):
 
 def image_of(source, architecture, include=OWN_INCLUDE):
     """Stands in for the cubin: the path of the source as a library for the host."""
-    names = re.findall(r"PRESK_GLOBAL\w* (\w+)", source)
+    names = re.findall(r"PRESK_GLOBAL\S* (\w+)", source)
     head = f'#define PRESK_ARCHITECTURE {architecture}\n#include "threads.h"'
     text = "\n".join([head, source, *(f"SIMULATE({name})" for name in names)])
     return os.fsencode(_library(text, ["-Og", *CHECKED], ["-Wl,-Bsymbolic"], include)) + b"\0"
+
+
+class KernelNode(ctypes.Structure):
+    _fields_ = (
+        ("function", c_void_p),
+        ("sizes", c_uint * 7),
+        ("arguments", c_void_p),
+        ("extra", c_void_p),
+    )
 
 
 class Refusal(Exception):
@@ -89,6 +99,8 @@ class Driver:
         self.has_links, self.links, self.homes, self.captured = True, set(), {}, {}
         self.registers, self.shared = 1 << 16, MOST_SHARED
         self.faults, self.calls, self.moved = [], [], 0
+        # The graphs that run in another order than they were made in.
+        self.overtaken = 0
         self.is_started, self.contexts, self.capture, self.retained = False, [], None, []
         self.allocations, self.handles, self._callbacks, self.process = {}, [None], {}, None
         source = (HERE / "machine.cpp").read_text("utf-8")
@@ -296,18 +308,23 @@ class Driver:
 
     @answers(c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p, captures=True)
     def cuLaunchKernel(self, function, *rest):
-        blocks, down, deep, threads, high, thick, shared, stream, arguments, extra = rest
+        *sizes, stream, arguments, extra = rest
+        _require(self.handles[stream] == "stream", INVALID_VALUE)
+        self._issue(stream, self._launching(function, *sizes, arguments, extra))
+
+    def _launching(self, function, *rest):
+        blocks, down, deep, threads, high, thick, shared, arguments, extra = rest
         record = self.handles[function]["record"]
         _require(shared <= self.handles[function]["shared"], INVALID_VALUE)
         _require(0 < blocks <= MOST_BLOCKS and 0 < threads <= MOST_THREADS, INVALID_VALUE)
-        _require(record[1] <= LARGEST_ARGUMENT and self.handles[stream] == "stream", INVALID_VALUE)
+        _require(record[1] <= LARGEST_ARGUMENT, INVALID_VALUE)
         assert (down, deep, high, thick, extra) == (1, 1, 1, 1, None), "not simulated"
         argument = ctypes.string_at(c_void_p.from_address(arguments).value, record[1])
         here = self.contexts[-1]
         for word in memoryview(argument).cast("q") if self.devices > 1 else ():
             homes = (self.homes[at] for at, n in self.allocations.items() if at <= word < at + n)
             _require(all(x == here or (here, x) in self.links for x in homes), LAUNCH_FAILED)
-        self._issue(stream, partial(self._run, record, argument, blocks, threads, shared))
+        return partial(self._run, record, argument, blocks, threads, shared)
 
     def _run(self, record, argument, *sizes):
         if fault := self.machine.simulated_launch(record, argument, *map(c_int64, sizes)):
@@ -323,11 +340,33 @@ class Driver:
         _require(self.capture is not None, ILLEGAL_STATE)
         nodes, seen, self.capture, self.captured = self.capture, self.captured[stream], None, {}
         _require(len(seen) == len(nodes), CAPTURE_UNJOINED)
-        self._new(graph, nodes)
+        self._new(graph, [(work, [k - 1] * bool(k)) for k, work in enumerate(nodes)])
+
+    @answers(c_void_p, c_uint)
+    def cuGraphCreate(self, graph, flags):
+        self._new(graph, [])
+
+    @answers(c_void_p, c_void_p, c_void_p, c_int64, c_void_p)
+    def cuGraphAddKernelNode(self, node, graph, waits, count, launch):
+        """A node's handle is its number from 1."""
+        nodes, launch = self.handles[graph], KernelNode.from_address(launch)
+        waits = [x - 1 for x in (c_int64 * count).from_address(waits or 0)]
+        _require(len(set(waits)) == count and {*waits} <= {*range(len(nodes))}, INVALID_VALUE)
+        work = self._launching(launch.function, *launch.sizes, launch.arguments, launch.extra)
+        nodes.append((work, waits))
+        _put(node, len(nodes))
 
     @answers(c_void_p, c_void_p, c_int64)
     def cuGraphInstantiateWithFlags(self, executable, graph, flags):
-        self._new(executable, tuple(self.handles[graph]))
+        """Of the nodes that may run, the last one always does, so a missing wait shows."""
+        nodes, order, ready = self.handles[graph], [], []
+        sorter = TopologicalSorter({k: waits for k, (_, waits) in enumerate(nodes)})
+        sorter.prepare()
+        while ready := sorted([*ready, *sorter.get_ready()]):
+            order.append(ready.pop())
+            sorter.done(order[-1])
+        self.overtaken += order != sorted(order)
+        self._new(executable, tuple(nodes[k][0] for k in order))
 
     @answers(c_void_p, c_void_p)
     def cuGraphLaunch(self, executable, stream):

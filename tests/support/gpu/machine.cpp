@@ -19,6 +19,14 @@
 enum { WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 64 << 10, SHARED_BYTES = 227 << 10, NOBODY = -1, SEVERAL = -2 };
 enum State { FRESH, READY, AT_BARRIER, AT_SHUFFLE, DONE };
 
+/* One that is on its way to shared memory, in the group with this number. */
+struct Copy {
+    void *to;
+    char bytes[16];
+    int64_t size;
+    size_t group;
+};
+
 struct Thread {
     State state;
     int line, apart;
@@ -26,7 +34,8 @@ struct Thread {
     uint64_t bits;
     ucontext_t *context;
     bool is_published; /* Whether `wgmma` sees all that it has stored to shared memory. */
-    size_t warpgroup_products;
+    size_t warpgroup_products, groups;
+    std::vector<Copy> copies;
 };
 
 /* Who has touched two bytes since `time`: a launch, or a barrier. */
@@ -130,6 +139,7 @@ static void run_fresh_threads() {
         Thread &thread = threads[threadIdx.x = order[next_in_order++]];
         thread.state = READY, thread.context = running;
         kernel->run(argument);
+        if (!thread.copies.empty()) fail("a copy that nothing waits for");
         thread.state = DONE;
     }
     leave();
@@ -239,6 +249,35 @@ void simulated_product(int chip, presk_operand left, presk_operand right, const 
         }
     }
     simulated_shuffle(0, 0, ~0u);
+}
+
+void simulated_rows(const uint32_t *row, const uint32_t **rows) {
+    static const uint32_t *named[MOST_THREADS];
+    if ((uintptr_t)row - (uintptr_t)presk_shared >= SHARED_BYTES) fail("a matrix outside shared memory");
+    check(named[threadIdx.x] = row, 16, false, true);
+    simulated_shuffle(0, 0, ~0u);
+    std::copy_n(named + threadIdx.x / WARP * WARP, WARP, rows);
+    simulated_shuffle(0, 0, ~0u);
+}
+
+/* It may arrive at any time until the wait. So it counts as a write at both ends, and leaves NaNs between. */
+void simulated_copy(void *to, const void *from, int64_t size) {
+    if ((uintptr_t)to - (uintptr_t)presk_shared >= SHARED_BYTES || (uintptr_t)from - (uintptr_t)presk_shared < SHARED_BYTES)
+        fail("a copy that is not from global to shared memory");
+    Copy copy = {to, {}, size, threads[threadIdx.x].groups};
+    if (from) check(from, size, false, true), memcpy(copy.bytes, from, size);
+    check(to, size, true, true), memset(to, 0xFF, size);
+    threads[threadIdx.x].copies.push_back(copy);
+}
+
+void presk_send_copies() { threads[threadIdx.x].groups++; }
+
+void simulated_await(size_t latest) {
+    Thread &thread = threads[threadIdx.x];
+    auto copy = thread.copies.begin();
+    for (; copy != thread.copies.end() && copy->group + latest < thread.groups; ++copy)
+        check(copy->to, copy->size, true, true), memcpy(copy->to, copy->bytes, copy->size);
+    thread.copies.erase(thread.copies.begin(), copy);
 }
 
 void simulated_barrier(int line) {

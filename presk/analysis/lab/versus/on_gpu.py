@@ -23,7 +23,7 @@ from presk.analysis.lab.versus.workloads import Array, Workload
 from presk.backends.cpu.program import launches
 from presk.backends.cuda.driver import Clock, describe
 from presk.backends.cuda.launches import Grids
-from presk.backends.cuda.products import Tile, Tiling, tiles_for
+from presk.backends.cuda.products import Tile, Tiling
 from presk.backends.device import RESIDENT, CudaDevice
 from presk.diag import Code, PreskError
 from presk.running.pipeline import Options
@@ -85,7 +85,7 @@ def _products(ready: calls.Workload, tiling: Tiling) -> Iterator[tuple[int, str,
     grids = Grids(ready.pipeline.host({}), {}, tiling=tiling)
     for launch, arranged in grids.arranged.items():
         for job in [job for job in arranged.jobs if job.tile][:1]:
-            tiles = dict.fromkeys(filter(None, [job.tile, *tiles_for(job.dtype, tf32=tiling.tf32)]))
+            tiles = dict.fromkeys(filter(None, [job.tile, *job.tiles(tf32=tiling.tf32)]))
             yield grids.numbers[launch], job.own.steps[0].origins[0].site, list(tiles)
 
 

@@ -6,10 +6,10 @@
 #define PRESK_CUDA
 #include "kernel.h"
 
-enum { PRESK_THREADS = 256, PRESK_LANES = 16 };
+enum { PRESK_THREADS = 256, PRESK_WARP = 32, PRESK_LANES = 16 };
 #define PRESK_GLOBAL extern "C" __global__ void __launch_bounds__(PRESK_THREADS)
-/* While one block of a product waits at a barrier, a second one computes. */
-#define PRESK_GLOBAL_PAIRED extern "C" __global__ void __launch_bounds__(PRESK_THREADS, 2)
+/* It leaves registers for so many blocks, of which one computes while another waits at a barrier. */
+#define PRESK_GLOBAL_FOR(blocks) extern "C" __global__ void __launch_bounds__(PRESK_THREADS, blocks)
 
 extern __shared__ __align__(16) char presk_shared[];
 
@@ -93,6 +93,42 @@ PRESK_INLINE void presk_terms_of(const presk_pieces &pieces, int64_t piece, int6
     *first = piece * pieces.line + place;
     *end = *first + presk_least(pieces.line - place, pieces.piece);
 }
+
+/* A thread's place among WIDTH. If the compiler saw that it is small, it would keep a register for each
+ * sum of it and a multiple of WIDTH, where a load adds such a constant for nothing. */
+template <int WIDTH> PRESK_INLINE int presk_lane() {
+    int lane = threadIdx.x % WIDTH;
+    asm volatile("" : "+r"(lane));
+    return lane;
+}
+
+/* No load moves above a branch or a store, so a thread would wait for each in turn. It therefore passes
+ * twice over its next AHEAD elements. The early turn only loads them, each into its slot. */
+struct presk_turn {
+    int number, slot;
+    bool is_early;
+};
+
+template <int AHEAD> constexpr presk_turn presk_turn_of(int k) {
+    if constexpr (AHEAD == 0) return {k, 0, false};
+    else return {k / (2 * AHEAD) * AHEAD + k % AHEAD, k % AHEAD, k / AHEAD % 2 == 0};
+}
+
+/* A causal mask as stairs: each HEIGHT rows reach to the column of their last. The step has a chunk of
+ * the rows, which starts with a stair, at row n[RANK]. ROW and COLUMN are masks, and 0 without stairs. */
+template <int HEIGHT = 0, int ROW_AXIS = 0, int COLUMN_AXIS = 0> struct presk_stairs {
+    static constexpr uint64_t ROW = HEIGHT ? 1ull << ROW_AXIS : 0, COLUMN = HEIGHT ? 1ull << COLUMN_AXIS : 0, UNIT = HEIGHT + !HEIGHT;
+
+    /* The columns of a row of the chunk. */
+    template <int OPERANDS, int RANK> static int64_t end(const presk_arguments<OPERANDS, RANK> &step, uint64_t row) {
+        return presk_least(step.n[COLUMN_AXIS], step.n[RANK] + presk_least(step.n[ROW_AXIS], (row / UNIT + 1) * UNIT));
+    }
+
+    /* The first row of the chunk that has this column. */
+    template <int OPERANDS, int RANK> static int64_t start(const presk_arguments<OPERANDS, RANK> &step, uint64_t column) {
+        return -presk_least(0, step.n[RANK] - column / UNIT * UNIT);
+    }
+};
 
 template <int AXES> struct presk_lengths {
     int64_t n[AXES];

@@ -28,6 +28,21 @@ typedef unsigned long long uint64_t;
 #define __builtin_nan(text) __longlong_as_double(0x7FF8000000000000ll)
 #define __builtin_nanf(text) __int_as_float(0x7FC00000)
 
+/* Starts a copy from the device's memory to shared memory, or without `is_read` of zeros. */
+template <typename T> PRESK_INLINE void presk_copy(T *to, const T *from, bool is_read) {
+#define PRESK_COPY(cached)                                                                        \
+    asm volatile("{.reg .pred skips; setp.eq.u32 skips, %2, 0; cp.async." cached ".shared.global [%0], [%1], %3, skips;}" \
+                 :: "r"((uint32_t)__cvta_generic_to_shared(to)), "l"(from), "r"((uint32_t)is_read), "n"(sizeof(T)) : "memory")
+    if constexpr (sizeof(T) == 16) PRESK_COPY("cg");
+    else PRESK_COPY("ca");
+}
+
+/* Makes one group of the thread's copies since the last. */
+PRESK_INLINE void presk_send_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/* Waits for all the thread's groups but the LATEST. */
+template <int LATEST> PRESK_INLINE void presk_await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(LATEST) : "memory"); }
+
 /* A warp adds the product of 16 by 8 and 8 by 8 TF32 numbers to 16 by 8 sums, on tensor cores. With
  * g = lane / 4 and t = lane % 4, a lane has a[g or g + 8][t] and then the same at t + 4, b[t or t + 4][g],
  * and the sums of rows g and g + 8 at columns 2t and 2t + 1. */

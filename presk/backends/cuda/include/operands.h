@@ -30,6 +30,17 @@ PRESK_INLINE float presk_operand_value(presk_operand type, uint32_t bits) {
 #define PRESK_SUMS "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
 #define PRESK_ROWS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
 
+/* Lane 8m + r names row r of matrix m, which is four words of shared memory. Each lane gets word
+ * lane % 4 of row lane / 4 of every matrix, or of its TRANSPOSE as 8 by 8 halves of words. */
+template <bool TRANSPOSE> PRESK_INLINE void presk_load_matrices(const uint32_t *row, uint32_t (&words)[4]) {
+#define PRESK_LDMATRIX(how)                                                                       \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];"        \
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])                 \
+                 : "r"((uint32_t)__cvta_generic_to_shared(row)) : "memory")
+    if constexpr (TRANSPOSE) PRESK_LDMATRIX(".trans");
+    else PRESK_LDMATRIX("");
+}
+
 /* `presk_tf32_product` for any type. Each of its numbers is here a word of terms, the first lowest. */
 template <presk_operand TYPE> PRESK_INLINE void presk_warp_product(const uint32_t (&a)[4], const uint32_t (&b)[2], float *upper, float *lower) {
 #define PRESK_MMA(type)                                                                           \

@@ -4,19 +4,50 @@
 
 #include "grid.h"
 
-enum { PRESK_FOLDED = 32 };
+enum { PRESK_FOLDED = 32, PRESK_SCANNED = 32 };
 
 template <typename REAL> PRESK_INLINE REAL presk_larger(REAL a, REAL b) { return b > a || b != b ? b : a; }
 
-/* The lanes of half a warp fold at distances 8, 4, 2 and 1, and each gets the result. Adding 0 drops
- * the sign of a zero maximum. */
-template <bool ADDS, typename REAL> PRESK_INLINE REAL presk_fold_lanes(REAL x) {
+/* A sum has 16 lanes, even if a whole warp has its terms. Each lane of the first half then adds its own
+ * term and that of the second half, whose totals mean nothing. */
+template <int WIDTH, typename REAL> PRESK_INLINE REAL presk_add_in_lanes(REAL total, REAL term) {
+    return WIDTH == PRESK_LANES ? total + term : total + term + __shfl_xor_sync(~0u, term, PRESK_LANES);
+}
+
+/* The lanes fold at distances 8, 4, 2 and 1, and all WIDTH threads get the result. Adding 0 drops the
+ * sign of a zero. */
+template <bool ADDS, int WIDTH, typename REAL> PRESK_INLINE REAL presk_fold_lanes(REAL x) {
+    const unsigned threads = WIDTH == PRESK_LANES ? 0xFFFFu << (threadIdx.x & PRESK_LANES) : ~0u;
+    if (WIDTH > PRESK_LANES) {
+        const REAL other = __shfl_xor_sync(threads, x, PRESK_LANES);
+        x = !ADDS ? presk_larger(x, other) : threadIdx.x & PRESK_LANES ? other : x;
+    }
 #pragma unroll
     for (int apart = PRESK_LANES / 2; apart > 0; apart /= 2) {
-        REAL other = __shfl_xor_sync(0xFFFFu << (threadIdx.x & PRESK_LANES), x, apart);
+        const REAL other = __shfl_xor_sync(threads, x, apart);
         x = ADDS ? x + other : presk_larger(x, other);
     }
     return x + 0;
+}
+
+template <typename REAL> PRESK_INLINE REAL presk_fold_own_lanes(REAL (&lanes)[PRESK_LANES]) {
+#pragma unroll
+    for (int apart = PRESK_LANES / 2; apart > 0; apart /= 2)
+#pragma unroll
+        for (int k = 0; k < apart; k++) lanes[k] += lanes[k + apart];
+    return lanes[0] + 0;
+}
+
+template <int MOST, typename REAL> PRESK_INLINE REAL presk_tree_of(const REAL *first, int64_t apart, int count) {
+    REAL sums[MOST];
+#pragma unroll
+    for (int k = 0; k < MOST; k++) sums[k] = k < count ? first[k * apart] : 0;
+#pragma unroll
+    for (int gap = 1; gap < MOST; gap *= 2)
+#pragma unroll
+        for (int k = 0; k < MOST; k += 2 * gap)
+            if (k + gap < count) sums[k] = sums[k] + sums[k + gap];
+    return sums[0];
 }
 
 /* Five levels of the tree over a long sum's pieces. The first axis counts runs of PRESK_FOLDED sums,
@@ -25,45 +56,82 @@ template <typename REAL, int RANK> PRESK_INLINE void presk_fold_pieces(presk_tea
     const uint64_t ALL = (1ull << RANK) - 1;
     const int64_t outputs = presk_count_of<ALL - 1>(step), apart = step.s[2 * RANK + 1];
     for (int64_t item = team.thread(); item < step.n[0] * outputs; item += team.threads()) {
-        int64_t run = item;
-        presk_peel(&run, outputs);
-        const int64_t count = step.n[RANK] - run * PRESK_FOLDED;
-        const REAL *first = (const REAL *)step.p[1] + presk_offset_of<ALL, 1>(step, item);
-        REAL sums[PRESK_FOLDED];
-#pragma unroll
-        for (int k = 0; k < PRESK_FOLDED; k++) sums[k] = k < count ? first[k * apart] : 0;
-#pragma unroll
-        for (int gap = 1; gap < PRESK_FOLDED; gap *= 2)
-#pragma unroll
-            for (int k = 0; k < PRESK_FOLDED; k += 2 * gap)
-                if (k + gap < count) sums[k] = sums[k] + sums[k + gap];
-        ((REAL *)step.p[0])[presk_offset_of<ALL, 0>(step, item)] = sums[0];
+        int64_t output = item, run = 0;
+        if (step.n[0] > 1) run = item, output = presk_peel(&run, outputs);
+        const int count = presk_least(step.n[RANK] - run * PRESK_FOLDED, PRESK_FOLDED);
+        const REAL *first = (const REAL *)step.p[1] + run * step.s[RANK + 1] + presk_offset_of<ALL - 1, 1>(step, output);
+        ((REAL *)step.p[0])[run * step.s[0] + presk_offset_of<ALL - 1, 0>(step, output)] =
+            count <= 4 ? presk_tree_of<4>(first, apart, count) : presk_tree_of<PRESK_FOLDED>(first, apart, count);
     }
 }
 
-/* Prefix sums along the last axis, with a thread for each block of `prefix.h`. Operand 2 has a word
- * for each block. It is first written with their TOTALS, and later read when those are scanned. */
+/* Calls `take` on each term whose row is of this class, in order. The lanes of the warp must agree on
+ * the class and on the rows, and share the search. */
+template <typename ROW, typename TAKE> PRESK_INLINE void presk_terms_of_class(int64_t own, int64_t classes, int64_t terms, ROW row_of, TAKE take) {
+    enum { AHEAD = 16 };
+    const int lane = presk_lane<PRESK_WARP>();
+    for (int64_t first = 0; first < terms; first += AHEAD * PRESK_WARP) {
+        const int left = presk_least(terms - first, AHEAD * PRESK_WARP) - lane;
+        int64_t rows[AHEAD] = {};
+        unsigned kept = 0; /* Lane k keeps the terms that the warp finds in its turn k. */
+#pragma unroll
+        for (int k = 0; k < AHEAD; k++)
+            if (k * PRESK_WARP < left) rows[k] = row_of(first + lane + k * PRESK_WARP);
+#pragma unroll
+        for (int k = 0; k < AHEAD; k++) {
+            const unsigned found = __ballot_sync(~0u, k * PRESK_WARP < left && (rows[k] & (classes - 1)) == own);
+            if (lane == k) kept = found;
+        }
+        for (unsigned turns = __ballot_sync(~0u, kept); turns; turns &= turns - 1) {
+            const int k = __ffs(turns) - 1;
+            for (unsigned found = __shfl_sync(~0u, kept, k); found; found &= found - 1) take(first + k * PRESK_WARP + __ffs(found) - 1);
+        }
+    }
+}
+
+/* Prefix sums along the last axis. The threads bring PRESK_SCANNED blocks of `prefix.h` into shared
+ * memory, where one passes over each. Operand 2 has a word for each block. It is first written with
+ * their TOTALS, and later read when those are scanned. */
 template <typename REAL, bool TOTALS, int RANK>
 PRESK_INLINE void presk_scan_blocks(presk_team team, const presk_arguments<3, RANK> &step) {
-    enum { AHEAD = 16 };
+    enum { BLOCK = PRESK_PREFIX_BLOCK };
     const uint64_t ROWS = (1ull << (RANK - 1)) - 1;
-    const int64_t n = step.n[RANK - 1], blocks = (n + PRESK_PREFIX_BLOCK - 1) / PRESK_PREFIX_BLOCK;
-    const int64_t y_step = step.s[RANK - 1], x_step = step.s[2 * RANK];
-    for (int64_t item = team.thread(); item < presk_count_of<ROWS>(step) * blocks; item += team.threads()) {
-        int64_t row = item, block = presk_peel(&row, blocks), end = presk_least(n, (block + 1) * PRESK_PREFIX_BLOCK);
-        const REAL *x = (const REAL *)step.p[1] + presk_offset_of<ROWS, 1>(step, row);
-        REAL *y = (REAL *)step.p[0] + presk_offset_of<ROWS, 0>(step, row), *totals = (REAL *)step.p[2];
-        REAL sum = 0, before = !TOTALS && block ? totals[item - 1] : 0, terms[AHEAD];
-        for (int64_t i = block * PRESK_PREFIX_BLOCK; i < end; i += AHEAD) {
+    const int64_t n = step.n[RANK - 1], blocks = (n + BLOCK - 1) / BLOCK, items = presk_count_of<ROWS>(step) * blocks;
+    REAL(*const terms)[BLOCK + 1] = (REAL(*)[BLOCK + 1])presk_shared, *const totals = (REAL *)step.p[2];
+    for (int64_t first = team.block * PRESK_SCANNED; first < items; first += team.blocks * PRESK_SCANNED) {
+        const int count = presk_least(items - first, PRESK_SCANNED);
+        /* A warp for each block. `visit` gets a term in shared memory, its row and place, and the total before it. */
+        auto each = [&](bool has_totals, auto visit) {
+#pragma unroll 1
+            for (int own = threadIdx.x / PRESK_WARP; own < count; own += PRESK_THREADS / PRESK_WARP) {
+                int64_t row = first + own, block = presk_peel(&row, blocks);
+                const REAL before = has_totals && block ? totals[first + own - 1] : 0;
 #pragma unroll
-            for (int k = 0; k < AHEAD; k++) terms[k] = i + k < end ? x[(i + k) * x_step] : 0;
-#pragma unroll
-            for (int k = 0; k < AHEAD; k++) {
-                sum += terms[k];
-                if (!TOTALS && i + k < end) y[(i + k) * y_step] = sum + before;
+                for (int k = 0; k < BLOCK; k += PRESK_WARP) {
+                    const int i = k + threadIdx.x % PRESK_WARP;
+                    visit(&terms[own][i], row, block * BLOCK + i, before);
+                }
             }
+        };
+        each(false, [&](REAL *term, int64_t row, int64_t i, REAL) {
+            presk_copy(term, (const REAL *)step.p[1] + presk_offset_of<ROWS, 1>(step, row) + i * step.s[2 * RANK], i < n);
+        });
+        presk_send_copies(), presk_await_copies<0>();
+        __syncthreads();
+        if (threadIdx.x < count) {
+            REAL sum = 0, *const own = terms[threadIdx.x];
+#pragma unroll 64
+            for (int i = 0; i < BLOCK; i++) {
+                sum += own[i];
+                if (!TOTALS) own[i] = sum;
+            }
+            if (TOTALS) totals[first + threadIdx.x] = sum;
         }
-        if (TOTALS) totals[item] = sum;
+        __syncthreads();
+        if (!TOTALS)
+            each(true, [&](REAL *term, int64_t row, int64_t i, REAL before) {
+                if (i < n) ((REAL *)step.p[0])[presk_offset_of<ROWS, 0>(step, row) + i * step.s[RANK - 1]] = *term + before;
+            });
     }
 }
 
@@ -84,7 +152,8 @@ PRESK_INLINE int64_t presk_largest_of(const double *x, int64_t stride, int64_t n
     for (int64_t i = threadIdx.x; i < n; i += PRESK_THREADS) take(x[i * stride] == x[i * stride] ? x[i * stride] : -PRESK_INFINITY, i);
     votes.values[threadIdx.x] = *top, votes.places[threadIdx.x] = found;
     __syncthreads();
-    for (int k = 0; k < PRESK_THREADS; k++) take(votes.values[k], votes.places[k]);
+    for (int k = threadIdx.x % PRESK_WARP; k < PRESK_THREADS; k += PRESK_WARP) take(votes.values[k], votes.places[k]);
+    for (int apart = PRESK_WARP / 2; apart > 0; apart /= 2) take(__shfl_xor_sync(~0u, *top, apart), __shfl_xor_sync(~0u, found, apart));
     __syncthreads();
     return found;
 }
