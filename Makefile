@@ -56,7 +56,7 @@ bench: .venv/.bench .venv/.kernels
 # writes into $(GPU_OUT) as it goes. With the wheels of `gpu-wheels` they need no network: they use
 # the packages that $(PYTHON) has, and make no .venv.
 GPU_OUT ?= build/gpu
-GPU_TABLES := gpu-steps gpu-battery gpu-generation
+GPU_TABLES := gpu-agreement gpu-steps gpu-battery gpu-generation
 GPU_PARTS := gpu-tests gpu-sanitized $(GPU_TABLES)
 ifeq ($(wildcard build/wheels/*.whl),)
 GPU_PYTHON := $(BIN)/python

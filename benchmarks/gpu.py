@@ -15,6 +15,9 @@ import torch
 
 import presk
 from benchmarks import with_presk, with_torch
+from benchmarks.cases.case import Case, Written
+from benchmarks.cases.layers import LAYERS
+from benchmarks.cases.plain import PLAIN
 from benchmarks.race import Timing, turn
 from benchmarks.speed import heading, row
 from benchmarks.workloads import GPT, SMALL_GPT, Arm, Model
@@ -128,8 +131,21 @@ def generation(device: str, sizes: Mapping[str, Any] = SMOL, tokens: int = TOKEN
     row("SmolLM2-135M's sizes", *(f"{x:.0f}" for x in rates), f"{rates[0] / rates[1]:.1f}")
 
 
+def agreement(device: str, cases: Mapping[str, Case] = PLAIN | LAYERS) -> None:
+    """The tests are small enough to simulate. These sizes choose the forms that real models get."""
+    heading("Case", "Bytes compared with the CPU's")
+    for name, case in cases.items():
+        if isinstance(case, Written):
+            on_cpu, on_gpu = case.ours(), case.ours(device=device)
+            expected = [x.tobytes() for x in on_cpu()]
+            # The second call is a graph.
+            if any([x.tobytes() for x in on_gpu()] != expected for _ in range(2)):
+                raise SystemExit(f"{name}: the GPU's bytes differ from the CPU's")
+            row(name[0].upper() + name[1:], f"{sum(map(len, expected)):,}")
+
+
 @click.command()
-@click.argument("table", type=click.Choice(["steps", "battery", "generation"]))
+@click.argument("table", type=click.Choice(["agreement", "steps", "battery", "generation"]))
 @click.option("--out", type=Path, default="build/gpu", help="For the battery's lines.")
 def main(table: str, out: Path) -> None:
     """Print one table. Keep the GPU otherwise idle."""
@@ -139,7 +155,12 @@ def main(table: str, out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
         battery("cuda", out)
     else:
-        (steps if table == "steps" else generation)("cuda")
+        tables: dict[str, Callable[[str], None]] = {
+            "agreement": agreement,
+            "steps": steps,
+            "generation": generation,
+        }
+        tables[table]("cuda")
 
 
 if __name__ == "__main__":

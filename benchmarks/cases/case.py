@@ -23,17 +23,26 @@ class Written:
     # The arguments whose gradients both compute. Without any, both compute the value.
     wrt: tuple[int, ...] = ()
 
-    def calls(self, threads: int) -> tuple[Call, Call]:
+    def _compiled(self, **how: Any) -> tuple[Any, list[Any]]:
         library = 'import "std/nn.psk" as nn\n' if "nn." in self.source else ""
-        fn = presk.loads(library + self.source).compile("f", realize="f32", threads=threads)
-        args = [x.astype(np.float32) if x.dtype.kind == "f" else x for x in fn.inputs().values()]
+        fn = presk.loads(library + self.source).compile("f", realize="f32", **how)
+        return fn, [
+            x.astype(np.float32) if x.dtype.kind == "f" else x for x in fn.inputs().values()
+        ]
+
+    def _call(self, fn: Any, args: list[Any]) -> Call:
+        return lambda: fn.value_and_grad(*args, wrt=self.wrt)[1] if self.wrt else [fn(*args)]
+
+    def ours(self, **how: Any) -> Call:
+        return self._call(*self._compiled(**how))
+
+    def calls(self, threads: int) -> tuple[Call, Call]:
+        fn, args = self._compiled(threads=threads)
         held = [torch.tensor(x, requires_grad=k in self.wrt) for k, x in enumerate(args)]
         if not self.wrt:
-            return lambda: [fn(*args)], lambda: [self.twin(*held)]
-        return (
-            lambda: fn.value_and_grad(*args, wrt=self.wrt)[1],
-            lambda: torch.autograd.grad(self.twin(*held), [held[k] for k in self.wrt]),
-        )
+            return self._call(fn, args), lambda: [self.twin(*held)]
+        wrt = [held[k] for k in self.wrt]
+        return self._call(fn, args), lambda: torch.autograd.grad(self.twin(*held), wrt)
 
 
 @dataclass(frozen=True)

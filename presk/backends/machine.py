@@ -179,7 +179,8 @@ class Machine:
             if type(x) is np.ndarray:
                 is_ready = x.dtype is self._ready[number] and x.flags.carray
             else:
-                is_ready = isinstance(x, Resident) and x.how and x.how is self._leaves[number][0]
+                how = self._leaves[number][0]
+                is_ready = how is not None and isinstance(x, Resident) and x.how is how
             if not is_ready:
                 inputs[number] = stored(x, *self._leaves[number], program.packings.get(number))
 
