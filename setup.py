@@ -6,7 +6,9 @@ import shlex
 import shutil
 import sys
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy
 from Cython.Build import cythonize
@@ -48,6 +50,15 @@ class PortableBuild(build_ext):
         for tool in ("compiler_so", "linker_so"):
             words = [word for word in getattr(self.compiler, tool) if not UNWANTED.fullmatch(word)]
             self.compiler.set_executable(tool, words)
+        compile_all = self.compiler.compile
+
+        def compile_apart(sources: list[str], **options: Any) -> list[str]:
+            """Setuptools would compile a module's files one after another."""
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                objects = pool.map(lambda source: compile_all([source], **options), sources)
+                return [name for names in objects for name in names]
+
+        self.compiler.compile = compile_apart
         super().build_extensions()
 
 

@@ -121,7 +121,8 @@ def group_routine(member: Member, groups: Groups) -> Routine:
     panels = DEEP * (ROWS + COLUMNS + 2) * factor.size
     lines = _Grouped(member, 0, 0, Scope()).printed(groups)
     shared = LISTED * Format.I64.size + panels + 64
-    return routine("grouped", [member.arguments, arguments(1, 3)], lines, shared=shared)
+    parameters = [member.arguments, arguments(1, 3)]
+    return routine("grouped", parameters, lines, shared=shared, resident=2)
 
 
 def part_words(matrices: int, turn: int, first: int, end: int, *, resumes: bool) -> Nest:

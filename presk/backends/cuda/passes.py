@@ -82,7 +82,7 @@ class Pass:
     def share(self, step: Step) -> int:
         """The most elements that a thread has of the step's row. Few lengths differ in it."""
         count = -(-evaluate(step.extents[-1], self.dims) // self.width)
-        return count if isinstance(step.extents[-1], int) else power_above(count)
+        return count if isinstance(step.extents[-1], int) else max(power_above(count), 4)
 
     def uses(self) -> Iterator[tuple[Step, Slot, Reach | None]]:
         for step in self.steps:

@@ -172,8 +172,10 @@ class Job:
         ends = (last, cut.line, cut.piece) if isinstance(last, int) and last >= 4 * width else ()
         is_even = bool(ends) and not any(x % min(width, LANES) for x in ends)
         by_lines = is_even and len(summed) > 1 and not lengths and step.clip is None
-        taken = nest.extents[summed[-1]] if by_lines else terms
-        return Walk(Pace(width, min(power_above(-(-taken // width)), most)), lengths, by_lines)
+        if by_lines or is_fixed:  # Otherwise each new length would build a kernel.
+            taken = nest.extents[summed[-1]] if by_lines else terms
+            most = min(power_above(-(-taken // width)), most)
+        return Walk(Pace(width, most), lengths, by_lines)
 
     @property
     def kernel(self) -> Kernel:
