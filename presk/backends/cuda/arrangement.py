@@ -133,7 +133,10 @@ class Arrangement:
             is_last, jobs = rows == BLOCK_ROWS[-1], [self._job(own, rows) for own in passes]
             at_once = min(self._rows, CHUNK_ROWS) if read else self._rows
             are_enough = self._positions * (at_once // rows) >= 2 * MULTIPROCESSORS
-            if self._rows < rows or not (is_last or are_enough) or not all(map(_suits_block, jobs)):
+            # Light work loses nothing in a part of a block, and few rows then need no new kernel.
+            is_light = is_last and longest <= SHORT_ROW and not any(job.tile for job in jobs)
+            is_filled = self._rows >= rows or (is_light and self._rows > 0)
+            if not (is_filled and (is_last or are_enough) and all(map(_suits_block, jobs))):
                 continue
             panels = (job.tile.shared_bytes(job.kernel) for job in jobs if job.tile)
             start, arena = rounded(max(panels, default=0)), self._placed(passes, handed, rows, {})

@@ -47,7 +47,9 @@ def scatters_windows(kernel: Kernel) -> int | None:
 def lone_routine(member: Member, walk: Walk) -> Routine:
     printer = _Lone(member, 0, 0, Scope())
     printer.print(walk)
-    return routine(member.kernel.effect, [member.arguments], printer.lines())
+    # Left to itself the compiler keeps so few registers that the loads would not be ahead.
+    resident = 2 if walk.pace.ahead >= 8 and not walk.lengths else 0
+    return routine(member.kernel.effect, [member.arguments], printer.lines(), resident=resident)
 
 
 class _Lone(StepPrinter):

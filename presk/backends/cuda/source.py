@@ -96,7 +96,8 @@ def kernel_text(routines: tuple[Routine, ...]) -> str:
             )
             lines += ["#pragma unroll 1", f"for (const auto &task : call.tasks{k})"]
             lines += [f"    if (task.span.has_block()) {_call(own, 'task.span.team()', 'task')}"]
-    kind = f"PRESK_GLOBAL_FOR({first.resident})" if first.resident else "PRESK_GLOBAL"
+    resident = max(own.resident for own in routines)
+    kind = f"PRESK_GLOBAL_FOR({resident})" if resident else "PRESK_GLOBAL"
     head = f"{kind} {NAME}(const __grid_constant__ presk_given<{NAME}_call> given)"
     start = ["if (given.stop && *given.stop) return;", f"const {NAME}_call &call = given.call();"]
     kernel = [*braced(f"struct {NAME}_call", fields, "};"), *braced(head, [*start, *lines])]
