@@ -27,13 +27,30 @@ typedef int64_t *__restrict presk_out_i64;
 PRESK_NARROW_TYPES(PRESK_ROW, )
 #undef PRESK_ROW
 
+#ifndef PRESK_CUDA
+#define ELEMENT int8_t
+#define SIZED(name) presk_##name##8
+#include "chunks.h"
+#define ELEMENT int16_t
+#define SIZED(name) presk_##name##16
+#include "chunks.h"
+#define ELEMENT int32_t
+#define SIZED(name) presk_##name##32
+#include "chunks.h"
+#define ELEMENT int64_t
+#define SIZED(name) presk_##name##64
+#include "chunks.h"
+#endif
+
 #define REAL double
 #define BITS int64_t
+#define SIZED(name) presk_##name##64
 #define NAMED(name, part) presk_##name##part
 #include "prefix.h"
 #include "lanes.h"
 #define REAL float
 #define BITS int32_t
+#define SIZED(name) presk_##name##32
 #define NAMED(name, part) presk_##name##f##part
 #include "prefix.h"
 #include "lanes.h"
@@ -48,19 +65,6 @@ PRESK_INLINE int64_t presk_index(double x) {
 
 /* The same in [0, 2^24]. */
 PRESK_INLINE int64_t presk_indexf(float x) { return (int32_t)x; }
-
-/* The last of the largest elements. A NaN counts as minus infinity. */
-static inline int64_t presk_argmax(const double *x, int64_t stride, int64_t n) {
-    double top = -PRESK_INFINITY;
-    int64_t found = 0;
-    for (int64_t i = 0; i < n; i++) {
-        if (x[i * stride] >= top || top == -PRESK_INFINITY) {
-            top = x[i * stride] > top ? x[i * stride] : top;
-            found = i;
-        }
-    }
-    return found;
-}
 
 /* The first class at which the running sum of the softmax passes the draw, or else the last. */
 static inline int64_t presk_pick(const double *x, int64_t stride, int64_t n, double draw) {

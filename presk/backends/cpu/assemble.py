@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from presk.backends.cpu.compressed import with_dots
 from presk.backends.cpu.convolutions import convolution_launch, is_convolution
+from presk.backends.cpu.forms import with_forms
 from presk.backends.cpu.grouping import Grouping, grouped_launch, grouping_of
 from presk.backends.cpu.layout.planned import Arrangement, Laid, Layouts
 from presk.backends.cpu.limits import LIMITS
@@ -171,7 +172,7 @@ class Assembler:
         if grouping := self.grouping(cluster.stages[0]):
             return grouped_launch(cluster.stages[0], grouping, renamed)
         launch = lower_planned(cluster, renamed, clipped, self.owners)
-        return share_passes(launch) if self.merge else launch
+        return with_forms(share_passes(launch) if self.merge else launch)
 
 
 def _buffers(cluster: Cluster) -> list[Buffer]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from presk.backends.cpu.limits import CHOICES
 from presk.backends.cpu.partials import partials_of
 from presk.backends.cpu.program import Emulated, Launch, Pack, Product, Share
 from presk.lowering.schedule.buffers import Buffer, Home
@@ -20,9 +21,6 @@ PRODUCT_ROWS = 96
 MASKED_ROWS = 48
 # With fewer rows than this for each worker, the workers share each product's columns instead.
 FEWEST_ROWS = 24
-# Elements of each operand in a block without a product: all its steps fit the second cache.
-MERGED_ELEMENTS = 16384
-LONE_ELEMENTS = 32768
 # A block of one axis keeps whole cache lines to one worker.
 LINE_ELEMENTS = 16
 # Elements touched, or multiply-adds in eights, below which waking a worker does not pay.
@@ -137,12 +135,7 @@ def _chosen(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
         wanted = rows if alone else MASKED_ROWS if masked else PRODUCT_ROWS
     else:
         within = False
-        strided = len(launch.steps) == 1 and bool(
-            launch.steps[0].row
-        )  # Its rows lie side by side in memory.
-        unit = LINE_ELEMENTS if widest == 1 or strided else 1
-        size = LONE_ELEMENTS if len(launch.steps) == 1 or launch.in_turns else MERGED_ELEMENTS
-        wanted = rows if strided else size // widest
+        unit, wanted = _without_product(launch, rows, widest)
     units = -(-rows // unit)
     blocks = -(-rows // max(wanted, 1))
     if parallel < threads and not within:
@@ -152,6 +145,27 @@ def _chosen(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
     longest = min(rows, -(-units // blocks) * unit)
     scratch = scratch_of(launch, dims, longest, packs)
     return Blocking(blocks, unit, threads, within, packs, scratch, longest)
+
+
+def _without_product(launch: Launch, rows: int, widest: int) -> tuple[int, int]:
+    """The unit of the rows, and how many of them a block should have."""
+    is_lone = len(launch.steps) == 1
+    if is_lone and launch.steps[0].row:
+        return LINE_ELEMENTS, rows  # Its rows lie side by side in memory.
+    size = CHOICES.lone_elements if is_lone or launch.in_turns else CHOICES.merged_elements
+    least = 1
+    for step in launch.steps:
+        form = step.routine.form if isinstance(step.routine, Kernel) else None
+        if form and step.row is not None and step.row in (form.axis, form.turned):
+            least = max(least, form.span if step.row == form.axis else CHOICES.turned_rows)
+    has_wide_scratch = any(
+        slot.buffer and slot.buffer.home is Home.SCRATCH and slot.strides[step.row or 0] != 1
+        for step in launch.steps
+        for slot in step.slots
+    )
+    if has_wide_scratch:
+        least = min(least, LINE_ELEMENTS)
+    return LINE_ELEMENTS if widest == 1 or least > 1 else 1, max(size // widest, least)
 
 
 def _shares_pieces(launch: Launch, dims: Mapping[str, int], threads: int) -> bool:

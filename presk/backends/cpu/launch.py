@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from presk.backends.cpu.layout.decisions import Layout
+from presk.backends.cpu.limits import CHOICES
 from presk.backends.cpu.program import (
     Cut,
     Launch,
@@ -76,6 +77,9 @@ def lower(
     is_elementwise = all(len(s.order) == len(cluster.axes) and not s.roles for s in cluster.stages)
     if len(runs) > 1 and is_elementwise and runs[-1][0] is not split:
         runs.pop()  # Elementwise work alone: a block is several whole rows, not a part of one.
+    may_gather = not (lowering or share or clips or depths or cluster.has_product)
+    while may_gather and len(runs) > 1 and _is_small(cluster, runs[:-1]):
+        runs.pop()
     if first.roles and not (first.roles.rows or cluster.accumulating or cluster.stages[1:]):
         runs.append([])
     runs = runs or [[]]
@@ -94,6 +98,16 @@ def lower(
     shared = [step for step in steps if isinstance(step.routine, Pack) and not step.once]
     steps = [step for step in steps if step not in shared]
     return Launch(tuple(extents[:-1]), extents[-1], sequential, tuple(steps), tuple(shared), share)
+
+
+def _is_small(cluster: Cluster, outer: Sequence[Sequence[SharedAxis]]) -> bool:
+    """Whether a block would be too little work, if these axes were outside it."""
+    for stage in cluster.stages:
+        outside = {axis[stage] for run in outer for axis in run}
+        points = product(stage.extents[axis] for axis in stage.order if axis not in outside)
+        if not isinstance(points, int) or points > CHOICES.smallest_block:
+            return False
+    return True
 
 
 def _runs(axes: Sequence[T], joins: Callable[[T, T], bool]) -> list[list[T]]:

@@ -1,4 +1,6 @@
-"""The schedule's limits on a CPU."""
+"""The schedule's limits on a CPU, and the sizes by which its generated kernels are arranged."""
+
+from dataclasses import dataclass
 
 from presk.lowering.schedule.limits import Limits
 
@@ -15,4 +17,28 @@ LIMITS = Limits(
     longest_row=1 << 16,
     # It is packed once for all the blocks. A larger product runs as well alone.
     largest_factor=1 << 22,
+    widens_scores=False,
 )
+
+
+@dataclass(frozen=True)
+class Choices:
+    """No bit depends on any of them."""
+
+    # Elements at most so far apart are picked out of whole vectors.
+    widest_gap: int = 8
+    # A longer row without gaps is left to the C compiler, whose remainder then costs little.
+    longest_chunked_row: int = 256
+    # A reduction over more rows than this reads a `span` of each before it goes to the next.
+    most_streams: int = 8
+    span: int = 512
+    # Rows of a block that is turned in tiles, so that both sides touch several cache lines in a run.
+    turned_rows: int = 64
+    # An outer axis becomes the rows where one position of it has at most so many elements.
+    smallest_block: int = 8192
+    # Elements of each operand in a block without a product: all its steps fit the second cache.
+    merged_elements: int = 16384
+    lone_elements: int = 32768
+
+
+CHOICES = Choices()

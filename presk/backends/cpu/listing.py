@@ -63,7 +63,9 @@ def show_kernel(name: str, kernel: Kernel | Loops) -> str:
     count = len(kernel.outputs)
     lines = [f"kernel {name} ({', '.join(operands[count:])}) -> {', '.join(operands[:count])}"]
     for axis, summed in enumerate(kernel.summed):
-        lines.append(f"{'  ' * (axis + 1)}for i{axis} < n{axis}{'  -- reduced' * summed}")
+        notes = ["reduced"] * summed + ["in lanes"] * bool(kernel.form and kernel.form.axis == axis)
+        remark = f"  -- {', '.join(notes)}" * bool(notes)
+        lines.append(f"{'  ' * (axis + 1)}for i{axis} < n{axis}{remark}")
     indent = "  " * (len(kernel.summed) + 1)
     lines += [f"{indent}v{k} : {v.dtype} = {shown(v)}" for k, v in enumerate(kernel.values)]
     if (steps := kernel.recurrence) is not None:

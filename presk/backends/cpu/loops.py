@@ -19,15 +19,16 @@ from presk.backends.cpu.layout.ir import (
     Write,
     variables,
 )
+from presk.backends.printer.chunks import ChunkPrinter
 from presk.backends.printer.dialect import Dialect, conversion
-from presk.backends.printer.printer import parameter_types, print_kernel
+from presk.backends.printer.printer import Printer, parameter_types
 from presk.core.algebra import Scalar
 from presk.lowering.schedule.ir import Kernel, Stride
 
 
 def print_routine(routine: Kernel | Loops, out: Dialect) -> str:
     if isinstance(routine, Kernel):
-        return print_kernel(routine, out)
+        return (ChunkPrinter if routine.form else Printer)(routine, out).text()
     return _Printer(routine, out).text()
 
 

@@ -149,4 +149,4 @@ def _fetching(kernel: Kernel, number: int, is_compressed: bool) -> Kernel:
         for x in kernel.values
     )
     weights = Operand(Format.I64, (Stride.ZERO,) * len(kernel.summed))
-    return replace(kernel, operands=(*operands, weights), values=values)
+    return replace(kernel, operands=(*operands, weights), values=values, form=None)

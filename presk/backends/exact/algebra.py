@@ -93,7 +93,8 @@ class Exact(Algebra):
         for position, stride, length in zip(positions, x.data.strides, x.data.shape, strict=True):
             steps = {axis: int(step) for axis, step in position.steps.items()}
             last = int(position.start) + sum(n * (extents[axis] - 1) for axis, n in steps.items())
-            assert 0 <= int(position.start) <= last < length, "a view reads outside its tensor"
+            ends = int(position.start), last
+            assert min(ends) >= 0 and max(ends) < length, "a view reads outside its tensor"
             for axis, step in steps.items():
                 strides[axis] += step * stride
         corner = x.data[*(slice(int(position.start), None) for position in positions), ...]

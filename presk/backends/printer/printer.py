@@ -31,10 +31,6 @@ _OPERATORS = {
 CHUNK = 32
 
 
-def print_kernel(kernel: Kernel, out: Dialect) -> str:
-    return Printer(kernel, out).text()
-
-
 def parameter_types(operands: Sequence[Operand], written: int) -> list[str]:
     return [
         f"{'out' if number < written else 'in'}_{operand.dtype}" if operand.dtype else "int64_t"
@@ -86,14 +82,20 @@ class Printer:
         """The positions of the first `known` are declared around this."""
         kernel, rank = self.kernel, self.rank
         for axis in range(rank):
-            self.out.declare("int64_t", *[f"i{axis}"] * (axis >= known), f"n{axis} = n[{axis}]")
+            self.out.declare("int64_t", *[f"i{axis}"] * (axis >= known), f"n{axis} = {self.length(axis)}")
         loads = (x.counter if isinstance(x, Fetch) else x for x in kernel.values)
         picking = {x.operand for x in loads if isinstance(x, Load) and x.row is not None}
         picking |= {0} if kernel.effect in (*SCATTERS, Effect.ITERATE) else set()
         for k, operand in enumerate(kernel.operands):
             unknown = [axis for axis, step in enumerate(operand.steps) if step is Stride.ANY]
             for axis in unknown + [rank] * (k in picking):
-                self.out.declare("int64_t", f"s{k}_{axis} = s[{k * (rank + 1) + axis}]")
+                self.out.declare("int64_t", f"s{k}_{axis} = {self.stride(k, axis)}")
+
+    def length(self, axis: int) -> str:
+        return f"n[{axis}]"
+
+    def stride(self, operand: int, axis: int) -> str:
+        return f"s[{operand * (self.rank + 1) + axis}]"
 
     def declare_values(self) -> None:
         for number, value in enumerate(self.kernel.values):
@@ -275,6 +277,13 @@ class Printer:
             wins = f"((term > {output}) | (term != term))"
             self.line(f"{output} = {self.out.choice(wins, 'term', output)}")
 
+    def declare_lanes(self, output: int) -> str:
+        """Returns the name of the output's reduction in `lanes.h`."""
+        ending = suffix(self.kernel.operands[output].dtype)
+        self.out.declare(f"presk_lanes{ending}", f"lanes{output or ''}")
+        adds = self.kernel.outputs[output].effect is Effect.TREE_SUM
+        return f"presk_{'sum' if adds else 'max'}{ending}"
+
     def _lanes(self, kept: Sequence[int], summed: Sequence[int]) -> None:
         kernel, last = self.kernel, self.rank - 1
         term = kernel.values[kernel.results[0]]
@@ -286,11 +295,10 @@ class Printer:
         )
         names = []
         for k in self.having(IN_LANES):
-            dtype, adds = kernel.operands[k].dtype, kernel.outputs[k].effect is Effect.TREE_SUM
-            names.append(f"presk_{'sum' if adds else 'max'}{suffix(dtype)}")
-            self.out.declare(f"presk_lanes{suffix(dtype)}", f"lanes{k or ''}")
+            names.append(self.declare_lanes(k))
             if not in_place:
-                self.out.declare((dtype or self.dtype).c_type, f"terms{k or ''}[{CHUNK}]")
+                dtype = kernel.operands[k].dtype or self.dtype
+                self.out.declare(dtype.c_type, f"terms{k or ''}[{CHUNK}]")
         if not in_place:
             self.out.declare("int64_t", "start", "j")
         with self.loops(kept):
@@ -322,7 +330,7 @@ class Printer:
         count = f"n{last}" if self.rank else "1"
 
         def row(operand: int) -> str:
-            stride = f"s[{operand * (self.rank + 1) + last}]" if self.rank else "1"
+            stride = self.stride(operand, last) if self.rank else "1"
             start = f"p{operand} + {self.position(operand, last)}"
             return f"{start}, {stride}"
 
@@ -332,7 +340,8 @@ class Printer:
                 case Effect.CUMSUM:
                     self.line(f"presk_cumsum{suffix(self.dtype)}({row(1)}, {row(0)}, {count})")
                 case Effect.ARGMAX:
-                    self.line(f"{output} = presk_argmax({row(1)}, {count})")
+                    scores = suffix(self.kernel.operands[1].dtype)
+                    self.line(f"{output} = presk_argmax{scores}({row(1)}, {count})")
                 case Effect.RANK:
                     places = f"p0 + {self.position(0)}, s[{self.rank}], n[{self.rank}]"
                     self.line(f"presk_order({row(1)}, {count}, {places})")

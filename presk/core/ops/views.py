@@ -96,12 +96,12 @@ class Flip(View):
         return x
 
     def value(self, m: Algebra, at: Use, x: Tensor) -> Tensor:
-        # It is read at computed positions, because every loop and product takes strides upwards.
-        rank, length, wide = len(x.shape), x.shape[self.axis], m.binary64
+        # A view would hand products a stride that leads downwards. Loops fold this index away.
+        rank, length = len(x.shape), x.shape[self.axis]
         axis = rank + self.axis
-        mirrored = m.index(wide.count((length,)) - 1 - wide.cast(m.positions(length)), length)
         lines = m.broadcast(x, (*x.shape, length), [rank if k == axis else k for k in range(rank)])
-        return m.gather(lines, m.broadcast(mirrored, x.shape, [axis]))
+        mirrored = Position({axis: Dim(-1)}, length - Dim(1))
+        return m.gather(lines, m.view(m.positions(length), x.shape, [mirrored]))
 
     def vjp(self, dy: Value, y: Value, x: Value) -> Cotangents:
         return [dy.then(self)]

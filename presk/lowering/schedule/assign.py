@@ -26,7 +26,9 @@ from presk.lowering.graph.operations import (
     Input,
     Merge,
     Normal,
+    Positions,
     Reduction,
+    Scatter,
     Stacked,
     View,
 )
@@ -37,6 +39,8 @@ from presk.types.polynomial import Size, variable
 
 # These lie where they lie, or have to be dense.
 FIXED = (Input, Host, Carry, Final, Append, Normal)
+# An axis of at most so many positions would leave most of a vector empty.
+FEW = 8
 
 
 @dataclass(frozen=True)
@@ -228,6 +232,10 @@ class _Assigner:
                 self.wanted.setdefault(source, self.wanted[view.base])
 
 
+def _is_few(length: Size) -> bool:
+    return isinstance(length, int) and length <= FEW
+
+
 def _natural_order(node: Node, known: dict[Node, AxisOrder]) -> AxisOrder:
     """The order in which the node is quickest to write."""
     rank = len(node.shape)
@@ -246,6 +254,10 @@ def _natural_order(node: Node, known: dict[Node, AxisOrder]) -> AxisOrder:
             return tuple(
                 sorted(logical, key=lambda k: (k in left) != (k in right) and 1 + (k in columns))
             )
+        case Scatter(first) if isinstance(node.args[1].base.op, Positions) and rank - first > 2:
+            # The offsets of further windows are few, and leave the lanes to the positions.
+            few = [k for k in logical[first + 1 :] if k == rank - 1 and _is_few(node.shape[k])]
+            return (*logical[:first], *few, *(k for k in logical[first:] if k not in few))
         case Reduction(summed):
             kept = [axis for axis in range(len(node.args[0].shape)) if axis not in summed]
             return tuple(kept.index(axis) for axis in known[node.args[0]] if axis in kept)

@@ -12,6 +12,7 @@ from presk.lowering.graph.graph import Node, Origin
 from presk.lowering.graph.indexing import Affine, IndexMap, Sizes, compose, identity
 from presk.lowering.graph.operations import Concat, Constant, Gather, Positions
 from presk.lowering.schedule.buffers import Access, AxisOrder
+from presk.lowering.schedule.gathered import is_flip
 from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.materialize import padded
 from presk.lowering.schedule.stages import Stage
@@ -66,6 +67,9 @@ class Body:
             return self.framed(node, index, None)
         assert isinstance(node.op, Gather)
         table, rows = node.args
+        if is_flip(node):
+            mirrored = (*index, *compose(rows.index, index))
+            return self.add(Load(node.dtype, self.memory(table, mirrored)))
         operand = self.memory(table, (*index, indexing.axis(self.rank)), table.shape[-1])
         return self.add(Load(node.dtype, operand, self.value(rows, index)))
 

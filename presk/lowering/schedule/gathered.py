@@ -9,7 +9,7 @@ from __future__ import annotations
 from presk.core.algebra import Scalar
 from presk.lowering.graph.graph import Node
 from presk.lowering.graph.indexing import Affine, IndexMap, axes_read, compose
-from presk.lowering.graph.operations import Contract, Gather, Scatter
+from presk.lowering.graph.operations import Contract, Gather, Positions, Scatter
 
 
 def chosen_matrices(node: Node) -> list[Node]:
@@ -31,9 +31,15 @@ def _beneath_casts(x: Node) -> tuple[list[Node], IndexMap]:
     return chain, index
 
 
+def is_flip(gather: Node) -> bool:
+    """Whether its index counts downwards, so that a stride can stand for it."""
+    picks = gather.args[1]
+    return isinstance(picks.base.op, Positions) and any(k == -1 for _, k in picks.index[0].steps)
+
+
 def _gathered(product: Node, factor: Node, beside: Node) -> list[Node]:
     chain, index = _beneath_casts(factor)
-    if not isinstance(chain[-1].op, Gather):
+    if not isinstance(chain[-1].op, Gather) or is_flip(chain[-1]):
         return []
     table, picks = chain[-1].args
     chosen = axes_read(compose(picks.index, index))

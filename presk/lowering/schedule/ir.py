@@ -62,6 +62,36 @@ IN_LANES = frozenset({Effect.TREE_SUM, Effect.MAXIMUM})
 SCATTERS = frozenset({Effect.SCATTER, Effect.SCATTER_MAX})
 
 
+class Move(StrEnum):
+    """How the elements of an operand get into the lanes of a chunk, or out of them."""
+
+    NONE = "none"  # All the lanes have one element, or it is a counter.
+    RUN = "run"  # They lie at a short, known gap. Each point of the other loops reads its own.
+    REVERSED = "reversed"
+    ROWS = "rows"  # Each lane has a short row along the turned loop, and the rows lie close.
+    TILE = "tile"  # Each lane has a row along the turned loop, and they lie anywhere.
+    APART = "apart"  # One at a time.
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """How a CPU runs a kernel in chunks of 16 lanes. No bit depends on it."""
+
+    # The loop whose neighbouring positions fill the lanes.
+    axis: int
+    # The loop along which the operands of `Move.ROWS` and `Move.TILE` adjoin.
+    turned: int | None
+    # So many of the reductions along the vector axis advance together.
+    span: int
+    # Of each loop, its length if that is compiled in.
+    lengths: tuple[int | None, ...]
+    moves: tuple[Move, ...]
+    # Of each operand, its stride along the vector axis if that is compiled in.
+    gaps: tuple[int | None, ...]
+    # Of a scatter whose row counts along the summed loops, its step along each of them.
+    window: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True)
 class Kernel:
     """At each point, all the values are computed before any output is written.
@@ -81,6 +111,8 @@ class Kernel:
     recurrence: Recurrence | None = None
     # The tensor core that adds the terms of a `DOT`. On a CPU that is a prebuilt routine instead.
     unit: TensorCore | None = None
+    # Without it, the loops nest as they stand, and the C compiler vectorises the last one.
+    form: Form | None = None
 
     @property
     def effect(self) -> Effect:

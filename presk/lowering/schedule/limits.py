@@ -24,3 +24,5 @@ class Limits:
     # Whether a product without a batch shares out its columns too. Only elementwise work on its
     # result can then join it.
     shares_columns: bool = False
+    # Whether `argmax` compares only `f64`, so that it needs a wider copy of other scores.
+    widens_scores: bool = True

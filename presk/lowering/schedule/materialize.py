@@ -58,7 +58,7 @@ def materialized(
     nodes: Sequence[Node], outputs: Collection[Node], stored: Collection[Node], limits: Limits
 ) -> set[Node]:
     """The nodes with memory. `stored` ones get it even where that is slower."""
-    required = {x.base for node in nodes for x in _read_from_memory(node)}
+    required = {x.base for node in nodes for x in _read_from_memory(node, limits)}
     required |= {node.base for node in outputs if reorders(node)}
     free = _free(nodes)
     required |= {node for node in nodes if node in stored and node not in free}
@@ -148,14 +148,23 @@ def factor(arg: Node) -> tuple[Node, Node]:
     return arg, base.args[0] if base.is_widening and base.args[0].dtype.is_narrow else base
 
 
-def _read_from_memory(node: Node) -> Iterator[Node]:
+def scores(node: Node, limits: Limits) -> Node:
+    """What an `argmax` reads through its operand's index. Widening changes no comparison."""
+    base = node.args[0].base
+    is_widened = base.is_widening and base.args[0].dtype is Format.F32
+    return base.args[0] if is_widened and not limits.widens_scores else base
+
+
+def _read_from_memory(node: Node, limits: Limits) -> Iterator[Node]:
     match node.op:
+        case Argmax():
+            yield scores(node, limits)
         case Contract():
             chosen = chosen_matrices(node)
             yield from (factor(arg)[1] for arg in node.args if arg.base not in chosen)
         case Gather() | Uniform() | Normal() | SplitKey():
             yield node.args[0]
-        case Argmax() | Ranked() | Pick() | Cumsum():
+        case Ranked() | Pick() | Cumsum():
             yield from node.args
         case Carry():
             yield from _computed_in_place(node.following)

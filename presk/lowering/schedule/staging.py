@@ -37,7 +37,7 @@ from presk.lowering.schedule.body import Body
 from presk.lowering.schedule.buffers import Access, AxisOrder
 from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.limits import Limits
-from presk.lowering.schedule.materialize import factor
+from presk.lowering.schedule.materialize import factor, scores
 from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Roles, Stage, moving
 from presk.lowering.schedule.verify import region_faults
 from presk.types.polynomial import product
@@ -104,7 +104,8 @@ def _stage(node: Node, homes: dict[Node, Access], limits: Limits) -> Stage:
             return _iteration(node, recurrence, body)
         case Argmax() | Pick():
             for arg in node.args:
-                body.accesses.append(homes[arg.base].through(arg.index))
+                source = scores(node, limits) if isinstance(node.op, Argmax) else arg.base
+                body.memory(source, arg.index)
             order = (*home.order(rank), rank)
             return body.finish(node, _EFFECTS[type(node.op)], node.args[0].shape, order, (rank,))
         case Uniform() | Normal() | SplitKey():

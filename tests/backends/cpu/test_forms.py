@@ -1,0 +1,135 @@
+"""Which vector axis a kernel gets, and that its chunks give the bytes of the plain loops."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+
+import presk
+from cython_kernels import host
+from presk.backends.cpu.program import launches
+from presk.lowering.schedule.ir import Effect, Kernel, Move
+
+SOURCE = """
+const R = 37
+const C = 3
+const K = 3
+const S = 2
+type X = ℝ[r: R, c: C]
+type Image = ℝ[b: 2, r: R, c: C]
+
+fn rows(x : X, w : ℝ[c: C]) = (softmax(axis c, x * w), argmax(x), cumsum(axis c, x))
+fn columns(x : X, w : ℝ[c: C]) =
+  (softmax(axis r, x), sum(axis r, x * w), cumsum(axis r, x), argmax(ein[c, r](x)))
+fn dots(x : X, y : X) = (ein[r](x * y), ein[c](x * y), sum(x * sum(axis c, y)))
+fn turned(x : X, y : ℝ[c: C, r: R]) = (ein[c, r](x), x + y, flip(axis c, x), flip(axis r, x) * x)
+
+fn near(x : Image) =
+  windows(axis r, dy: K, windows(axis c, dx: K, pad(axis c, 1, 2, x), stride = S), stride = S)
+fn largest(x : Image) = maximum(axis dy, maximum(axis dx, near(x)))
+fn pools(x : Image) = (largest(x), grad(λ z. sum(largest(z)^2))(x))
+fn averages(x : Image) = grad(λ z. sum(mean(axis dy, mean(axis dx, near(z)))^2))(x)
+fn dilated(x : X) =
+  grad(λ z. sum(windows(axis c, k: K, pad(axis c, 3, 3, z), stride = S, dilation = 3)^3))(x)
+"""
+CASES = [
+    ("rows", {"C": 3}, "f32"),
+    ("rows", {"C": 13}, "f64"),
+    ("rows", {"C": 4}, "bf16"),
+    ("rows", {"R": 5, "C": 49}, "f32"),
+    ("columns", {"R": 300, "C": 531}, "f32"),
+    ("columns", {"R": 5, "C": 21}, "f64"),
+    ("dots", {"R": 150, "C": 37}, "f32"),
+    ("turned", {"R": 83, "C": 35}, "f32"),
+    ("turned", {"R": 19, "C": 23}, "bf16"),
+    ("pools", {"R": 9, "C": 44}, "f32"),
+    ("averages", {"R": 6, "C": 35, "S": 1}, "f32"),
+    ("dilated", {"R": 3, "C": 50}, "f64"),
+]
+# Between them, each way of moving elements and each size of element.
+FOR_EACH_TARGET = [CASES[k] for k in (0, 1, 7, 8, 9)]
+
+
+def fenced(x, *, at_end):
+    """A copy that touches a page which may not be read."""
+    size = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for start in (0, size + mmap.PAGESIZE):
+        address = ctypes.c_void_p(memory.ctypes.data + start)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    start = mmap.PAGESIZE + (size - x.nbytes) * at_end
+    copy = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
+
+
+def as_bytes(results):
+    arrays = map(np.asarray, results if isinstance(results, tuple) else [results])
+    return [np.where(x != x, np.nan, x).tobytes() for x in arrays]
+
+
+def check(entry, sizes, realize, backend="native", order=None):
+    program = presk.loads(SOURCE, sizes)
+    chosen = {"default": realize, **({"order": {"kind": order}} if order else {})}
+    plain = program.compile(entry, realize=chosen, backend="kernel")
+    chunked = program.compile(entry, realize=chosen, backend=backend, threads=2)
+    random = np.random.default_rng(0)
+    for is_odd in (False, True):
+        shapes = [x.shape for x in plain.inputs().values()]
+        args = [random.standard_normal(shape) for shape in shapes]
+        if is_odd:  # Ties, zeros of both signs, and what is not finite.
+            args = [np.round(x) for x in args]
+            args[0].flat[5::41], args[0].flat[11::53] = -np.inf, np.nan
+        dtype = np.float64 if realize == "f64" else np.float32
+        args = [fenced(x.astype(dtype), at_end=is_odd) for x in args]
+        assert as_bytes(chunked(*args)) == as_bytes(plain(*args))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_chunks_give_the_bytes_of_the_interpreter(case):
+    check(*case)
+
+
+def test_sums_in_order_keep_their_order():
+    check("rows", {"C": 21}, "f32", order="sequential")
+
+
+@pytest.mark.parametrize("target", [*host.VARIANTS[1:], "llvm"])
+def test_every_instruction_set_and_compiler_agrees(target, monkeypatch):
+    if target != "llvm":
+        monkeypatch.setenv("PRESK_ISA", target)
+    for case in FOR_EACH_TARGET:
+        check(*case, backend="llvm" if target == "llvm" else "native")
+
+
+def steps_of(entry, **sizes):
+    fn = presk.loads(SOURCE, sizes).compile(entry, realize="f32", backend="kernel")
+    made = (step for launch, _ in launches(fn.pipeline.host().body) for step in launch.steps)
+    return [step for step in made if isinstance(step.routine, Kernel)]
+
+
+def vector_length(step):
+    return step.extents[step.routine.form.axis if step.routine.form else -1]
+
+
+def test_short_rows_go_side_by_side():
+    assert {vector_length(step) for step in steps_of("rows", R=1000, C=3)} == {1000}
+
+
+def test_a_reduction_along_the_first_axis_has_its_lanes_along_the_last():
+    assert {vector_length(step) for step in steps_of("columns", R=1000, C=2000)} == {2000}
+
+
+def test_long_rows_without_gaps_keep_their_loops():
+    steps = steps_of("rows", R=1000, C=2000)
+    stores = (x for x in steps if x.routine.effect in (Effect.STORE, Effect.TREE_SUM))
+    assert {step.routine.form for step in stores} == {None}
+
+
+@pytest.mark.parametrize("entry", ["turned", "pools", "averages"])
+def test_no_element_of_a_large_image_moves_alone(entry):
+    steps = steps_of(entry, R=300, C=400)
+    forms = [step.routine.form for step in steps if step.routine.form]
+    assert forms and not any(Move.APART in form.moves for form in forms)
+    assert all(x.routine.form for x in steps if x.routine.effect is Effect.SCATTER)
