@@ -11,6 +11,8 @@
 #else
 #define PRESK_VECTOR_BYTES 16
 #endif
+/* How far ahead a run of elements is asked for. */
+#define PRESK_BYTES_AHEAD 2048
 #define PRESK_UNROLLED _Pragma("GCC unroll 16")
 /* A loop over the lanes is to be vectorised as it stands, and not unrolled first. */
 #define PRESK_EACH_LANE(j) _Pragma("GCC unroll 1") for (j = 0; j < PRESK_CHUNK; j++)
@@ -24,10 +26,29 @@ PRESK_INLINE void presk_keep(int *lo, int *hi, int64_t first, int64_t gap) {
     *lo = from > *lo ? from : *lo, *hi = to < *hi ? to : *hi;
 }
 
+PRESK_INLINE int presk_keeps_all(int64_t first, int64_t gap) { return first + (gap < 0) * (PRESK_CHUNK - 1) * gap >= 0; }
+
 /* Copies those of the first `most` elements that lie from `lo` up to `hi`. */
 static __attribute__((noinline, unused)) void presk_copy_some(void *to, const void *from, int lo, int hi, int most, int size) {
     lo = lo < 0 ? 0 : lo, hi = hi > most ? most : hi;
     if (lo < hi) __builtin_memcpy((char *)to + lo * size, (const char *)from + lo * size, (size_t)((hi - lo) * size));
+}
+
+/* A compiler keeps a vector in its register from one step of a loop to the next, but not an array
+ * whose loops it has only just vectorised. So a sum's lanes wait in a vector between those loops. */
+#if defined(__AVX512F__)
+#define PRESK_HAND(to, from) __builtin_memcpy(&(to), &(from), sizeof(to))
+#else
+#define PRESK_HAND(to, from) ((void)&(to), (void)&(from))
+#endif
+
+PRESK_INLINE void presk_foresee(const void *p, int64_t bytes) { __builtin_prefetch((const void *)((intptr_t)p + bytes)); }
+
+/* Other workers see streamed stores only after this. */
+PRESK_INLINE void presk_end_streams(void) {
+#if defined(__x86_64__)
+    __asm__ volatile("sfence" ::: "memory");
+#endif
 }
 
 #if defined(__AVX512F__)
@@ -72,6 +93,7 @@ PRESK_INLINE VECTOR SIZED(load)(const void *from, int lo, int hi) {
 #if defined(__AVX512F__)
     if (SIZE >= 4 && !(__builtin_constant_p(is_whole) && is_whole)) {
         presk_masked words = {0};
+        presk_foresee(from, PRESK_BYTES_AHEAD); /* Not every processor learns from masked loads. */
         words = __builtin_ia32_loadups512_mask(from, words, presk_mask_of(lo * (SIZE / 4), hi * (SIZE / 4)));
         __builtin_memcpy(&x, &words, sizeof x);
         return x;
@@ -91,6 +113,7 @@ PRESK_INLINE void SIZED(store)(void *to, VECTOR x, int lo, int hi) {
 #if defined(__AVX512F__)
     if (SIZE >= 4 && !(__builtin_constant_p(is_whole) && is_whole)) {
         presk_masked words = {0};
+        presk_foresee(to, PRESK_BYTES_AHEAD);
         __builtin_memcpy(&words, &x, sizeof x);
         __builtin_ia32_storeups512_mask(to, words, presk_mask_of(lo * (SIZE / 4), hi * (SIZE / 4)));
         return;
@@ -102,6 +125,21 @@ PRESK_INLINE void SIZED(store)(void *to, VECTOR x, int lo, int hi) {
         __builtin_memcpy(some, &x, sizeof x);
         presk_copy_some(to, some, lo, hi, W, SIZE);
     }
+}
+
+/* Past the caches, so that the line is not read first. */
+PRESK_INLINE void SIZED(stream)(void *to, VECTOR x) {
+#if defined(__x86_64__)
+    if ((uintptr_t)to % sizeof x == 0) {
+#if defined(__AVX__)
+        __asm__("vmovntps %1, %0" : "=m"(*(VECTOR *)to) : "v"(x));
+#else
+        __asm__("movntps %1, %0" : "=m"(*(VECTOR *)to) : "x"(x));
+#endif
+        return;
+    }
+#endif
+    __builtin_memcpy(to, &x, sizeof x);
 }
 
 /* So many vectors, as one run of n elements, have their halves interleaved. That takes position i
@@ -150,21 +188,24 @@ PRESK_INLINE void SIZED(take_rows)(void *chunks, const void *from, int gap, int 
 }
 
 /* The other way, for whole rows. Here the bounds count elements. */
-PRESK_INLINE void SIZED(put_rows)(void *to, const void *chunks, int gap, int lo, int hi) {
+PRESK_INLINE void SIZED(put_rows)(void *to, const void *chunks, int gap, int lo, int hi, int streams) {
     EACH_PART {
         VECTOR x[PRESK_CHUNK];
         char *rows = AT(to, part * gap);
         EACH_OF(gap) __builtin_memcpy(&x[v], (const ELEMENT *)chunks + v * PRESK_CHUNK + part, sizeof *x);
         SIZED(turn)(x, gap, 1);
-        if (hi - lo == PRESK_CHUNK * gap) EACH_OF(gap) __builtin_memcpy(AT(rows, v * W), &x[v], sizeof *x);
-        else EACH_OF(gap) SIZED(store)(AT(rows, v * W), x[v], lo - part * gap - v * W, hi - part * gap - v * W);
+        if (hi - lo < PRESK_CHUNK * gap)
+            EACH_OF(gap) SIZED(store)(AT(rows, v * W), x[v], lo - part * gap - v * W, hi - part * gap - v * W);
+        else if (streams) EACH_OF(gap) SIZED(stream)(AT(rows, v * W), x[v]);
+        else EACH_OF(gap) __builtin_memcpy(AT(rows, v * W), &x[v], sizeof *x);
     }
 }
 
 /* chunk[j] = from[-j] */
 PRESK_INLINE void SIZED(take_reversed)(void *chunk, const void *from, int lo, int hi) {
     EACH_PART {
-        VECTOR x = SIZED(load)(AT(from, 1 - part - W), part + W - hi, part + W - lo);
+        const char *last = AT(from, 1 - part - W);
+        VECTOR x = hi - lo == PRESK_CHUNK ? SIZED(load)(last, 0, W) : SIZED(load)(last, part + W - hi, part + W - lo);
         x = SIZED(shuffle)(x, x, (ELEMENT)(W - 1) - SIZED(counting)());
         __builtin_memcpy((ELEMENT *)chunk + part, &x, sizeof x);
     }
@@ -174,6 +215,18 @@ PRESK_INLINE void SIZED(take_reversed)(void *chunk, const void *from, int lo, in
 PRESK_INLINE void SIZED(take_apart)(void *chunk, const void *from, int64_t gap, int lo, int hi) {
     __builtin_memset(chunk, 0, PRESK_CHUNK * SIZE);
     _Pragma("GCC unroll 1") for (int j = lo; j < hi; j++) __builtin_memcpy((ELEMENT *)chunk + j, AT(from, j * gap), SIZE);
+}
+
+/* chunk[j] = from[j * gap + rows[j] * stride] */
+PRESK_INLINE void SIZED(take_picked)(void *chunk, const void *from, int64_t gap, const int64_t *rows, int64_t stride,
+                                     int lo, int hi) {
+    ELEMENT *to = chunk;
+    if (hi - lo == PRESK_CHUNK) {
+        EACH_OF(PRESK_CHUNK) __builtin_memcpy(to + v, AT(from, v * gap + rows[v] * stride), SIZE);
+        return;
+    }
+    __builtin_memset(chunk, 0, PRESK_CHUNK * SIZE);
+    _Pragma("GCC unroll 1") for (int j = lo; j < hi; j++) __builtin_memcpy(to + j, AT(from, j * gap + rows[j] * stride), SIZE);
 }
 
 PRESK_INLINE void SIZED(put_apart)(void *to, const void *chunk, int64_t gap, int lo, int hi) {
@@ -188,7 +241,8 @@ static __attribute__((noinline, unused)) void SIZED(transpose)(void *to, int64_t
     for (int r = 0; r < filled; r += W) {
         for (int c = 0; c < columns; c += W) {
             VECTOR x[PRESK_CHUNK];
-            EACH_OF(W) x[v] = r + v < rows ? SIZED(load)(AT(from, (r + v) * from_gap + c), 0, columns - c) : (VECTOR){0};
+            if (r + W <= rows && c + W <= columns) EACH_OF(W) x[v] = SIZED(load)(AT(from, (r + v) * from_gap + c), 0, W);
+            else EACH_OF(W) x[v] = r + v < rows ? SIZED(load)(AT(from, (r + v) * from_gap + c), 0, columns - c) : (VECTOR){0};
             SIZED(turn)(x, W, 0);
             EACH_OF(W) if (c + v < columns) SIZED(store)(AT(to, (c + v) * to_gap + r), x[v], 0, filled - r);
         }

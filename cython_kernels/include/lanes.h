@@ -17,9 +17,8 @@ static inline int64_t NAMED(argmax, )(const REAL *x, int64_t stride, int64_t n) 
 }
 
 #ifndef PRESK_CUDA /* There each lane is a thread. */
-/* A longer run of terms than this comes from memory, and asks for it so far ahead. */
+/* A longer run of terms than this comes from memory, and asks for it ahead. */
 #define SHORT_RUN 32
-#define BYTES_AHEAD 2048
 #define VECTORS (16 * (int)sizeof(REAL) / PRESK_VECTOR_BYTES)
 #define WIDTH (16 / VECTORS)
 #define VECTOR NAMED(lanes, _vector)
@@ -59,7 +58,7 @@ PRESK_INLINE VECTOR NAMED(lanes, _across)(VECTOR x, int half) {
     PRESK_INLINE void NAMED(name, _take)(NAMED(lanes, ) * lanes, const REAL *x, int64_t n) {      \
         while (n > 0) {                                                                           \
             for (; lanes->next == 0 && n > SHORT_RUN; x += 16, n -= 16) {                         \
-                __builtin_prefetch((const void *)((intptr_t)x + BYTES_AHEAD));                    \
+                presk_foresee(x, PRESK_BYTES_AHEAD);                                              \
                 NAMED(name, _round)(lanes, x);                                                    \
             }                                                                                     \
             if (lanes->next == 0)                                                                 \
@@ -124,7 +123,6 @@ PRESK_INLINE int64_t NAMED(argmax, _end)(const REAL *tops, const int64_t *places
 #undef VECTOR
 #undef WIDTH
 #undef VECTORS
-#undef BYTES_AHEAD
 #undef SHORT_RUN
 #endif
 #undef SIZED

@@ -16,6 +16,7 @@ from presk.backends.cpu.overlaps import fuse_overlaps
 from presk.backends.cpu.planned import lower_planned, splittable
 from presk.backends.cpu.program import HostProgram, Launch, Repeat
 from presk.backends.cpu.sharing import share_passes
+from presk.backends.cpu.strips import has_columns, in_strips
 from presk.backends.cpu.triangle import Clip, Triangle, clips
 from presk.backends.cpu.verify import host_faults
 from presk.diag.verifying import verified
@@ -26,7 +27,7 @@ from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.cluster import Cluster, alone
 from presk.lowering.schedule.fusion import schedule, touched
 from presk.lowering.schedule.ir import Effect
-from presk.lowering.schedule.stages import Region, Stage, copying, regions
+from presk.lowering.schedule.stages import Region, Stage, copying, moving, regions
 from presk.lowering.schedule.staging import build_stages
 
 
@@ -172,15 +173,19 @@ class Assembler:
         if grouping := self.grouping(cluster.stages[0]):
             return grouped_launch(cluster.stages[0], grouping, renamed)
         launch = lower_planned(cluster, renamed, clipped, self.owners)
-        return with_forms(share_passes(launch) if self.merge else launch)
+        private = [x for x in _buffers(cluster) if self.users[x] == 1 and x not in renamed]
+        if has_columns(cluster):
+            launch = in_strips(launch, [x for x in private if _block_axes(cluster, x)])
+        finished = [x for x in private if x.home is Home.OUTPUT]
+        return with_forms(share_passes(launch) if self.merge else launch, finished)
 
 
 def _buffers(cluster: Cluster) -> list[Buffer]:
     return list(dict.fromkeys(b for stage in cluster.stages for b in (stage.written, *stage.read)))
 
 
-def _as_scratch(cluster: Cluster, buffer: Buffer) -> Buffer | None:
-    """The buffer with the launch's axes outermost, if every block keeps to its own part of it."""
+def _block_axes(cluster: Cluster, buffer: Buffer) -> list[int]:
+    """The buffer's axes for the launch's, if every block keeps to its own part of it."""
     mappings = {
         tuple(access.along(axis) for axis in cluster.own(stage))
         for stage in cluster.stages
@@ -193,8 +198,18 @@ def _as_scratch(cluster: Cluster, buffer: Buffer) -> Buffer | None:
         or len(mappings) > 1
         or not 0 < len(outer) == len(cluster.axes)
     ):
+        return []
+    return outer
+
+
+def _as_scratch(cluster: Cluster, buffer: Buffer) -> Buffer | None:
+    """The buffer with the launch's axes outermost, unless that would part its columns."""
+    if not (outer := _block_axes(cluster, buffer)):
         return None
     order = (*outer, *(axis for axis in buffer.order if axis not in outer))
+    old, new = (moving(axes, buffer.shape)[-1:] for axes in (buffer.order, order))
+    if old != new and has_columns(cluster):
+        return None
     return replace(buffer, home=Home.SCRATCH, order=order)
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from presk.backends.cpu.limits import CHOICES
+from presk.backends.cpu.limits import CHOICES, LIMITS
 from presk.backends.cpu.partials import partials_of
 from presk.backends.cpu.program import Emulated, Launch, Pack, Product, Share
 from presk.lowering.schedule.buffers import Buffer, Home
@@ -135,7 +135,7 @@ def _chosen(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
         wanted = rows if alone else MASKED_ROWS if masked else PRODUCT_ROWS
     else:
         within = False
-        unit, wanted = _without_product(launch, rows, widest)
+        unit, wanted = _without_product(launch, dims, rows, widest)
     units = -(-rows // unit)
     blocks = -(-rows // max(wanted, 1))
     if parallel < threads and not within:
@@ -147,7 +147,9 @@ def _chosen(launch: Launch, dims: Mapping[str, int], threads: int) -> Blocking:
     return Blocking(blocks, unit, threads, within, packs, scratch, longest)
 
 
-def _without_product(launch: Launch, rows: int, widest: int) -> tuple[int, int]:
+def _without_product(
+    launch: Launch, dims: Mapping[str, int], rows: int, widest: int
+) -> tuple[int, int]:
     """The unit of the rows, and how many of them a block should have."""
     is_lone = len(launch.steps) == 1
     if is_lone and launch.steps[0].row:
@@ -165,7 +167,11 @@ def _without_product(launch: Launch, rows: int, widest: int) -> tuple[int, int]:
     )
     if has_wide_scratch:
         least = min(least, LINE_ELEMENTS)
-    return LINE_ELEMENTS if widest == 1 or least > 1 else 1, max(size // widest, least)
+    for step in (x for x in launch.steps if x.row):
+        extents = [evaluate(extent, dims) for extent in step.extents]
+        if math.prod(extents) == rows * widest > 0:
+            least = max(least, LIMITS.shortest_run // math.prod(extents[step.row :][1:]))
+    return LINE_ELEMENTS if widest == 1 or least >= LINE_ELEMENTS else 1, max(size // widest, least)
 
 
 def _shares_pieces(launch: Launch, dims: Mapping[str, int], threads: int) -> bool:

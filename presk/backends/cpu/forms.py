@@ -8,7 +8,7 @@ has no gaps needs none, since the C compiler does as well.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from presk.backends.cpu.limits import CHOICES
@@ -17,6 +17,7 @@ from presk.backends.printer.chunks import LANES, TURNED
 from presk.core.algebra import CUMSUM_BLOCK
 from presk.lowering.graph.elements import cost
 from presk.lowering.graph.expressions import Compute, Load
+from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.ir import IN_LANES, Effect, Form, Kernel, Move, Stride
 from presk.types.polynomial import Size
 
@@ -30,24 +31,47 @@ _CHUNKED = _ONCE | {Effect.STORE, Effect.CUMSUM, Effect.SCATTER}
 _LOOP, _FOLD, _APART, _TILE = 3, 12, 32, 100
 
 
-def with_forms(launch: Launch) -> Launch:
-    return replace(launch, steps=tuple(map(_with_form, launch.steps)))
+def with_forms(launch: Launch, finished: Collection[Buffer]) -> Launch:
+    """No later launch reads the `finished` buffers."""
+    read = {slot.buffer for step in launch.steps for slot in step.read}
+
+    def overflows(buffer: Buffer | None) -> bool:
+        """Whether the caches would lose it before it is read."""
+        if buffer is None or buffer in read or buffer.home not in (Home.OUTPUT, Home.ARENA):
+            return False
+        least = CHOICES.streamed_result if buffer in finished else CHOICES.streamed_value
+        return isinstance(buffer.bytes, int) and buffer.bytes >= least
+
+    return replace(launch, steps=tuple(_with_form(step, overflows) for step in launch.steps))
 
 
-def _with_form(step: Step) -> Step:
+def _with_form(step: Step, overflows: Callable[[Buffer | None], bool]) -> Step:
     if not isinstance(kernel := step.routine, Kernel):
         return step
     spent, form = min(forms(step, kernel), key=lambda x: x[0], default=(math.inf, None))
-    if form is None or _is_plain(step, kernel, form) or spent >= _one_at_a_time(kernel):
+    if form is None or spent >= _one_at_a_time(kernel):
+        return step
+    large = (k for k, slot in enumerate(step.written) if overflows(slot.buffer))
+    form = replace(form, streamed=tuple(k for k in large if _fills_lines(step, kernel, form, k)))
+    if not form.streamed and _is_plain(step, kernel, form):
         return step
     return replace(step, routine=replace(kernel, form=form))
+
+
+def _fills_lines(step: Step, kernel: Kernel, form: Form, output: int) -> bool:
+    """Whether nearly every chunk of the output is a whole cache line, or several."""
+    length, operand = step.extents[form.axis], kernel.operands[output]
+    if kernel.effect is not Effect.STORE or form.moves[output] not in (Move.RUN, Move.ROWS):
+        return False
+    if not isinstance(length, int) or not operand.dtype or operand.dtype.is_narrow:
+        return False
+    return length % LANES == 0 or length > CHOICES.longest_chunked_row
 
 
 def forms(step: Step, kernel: Kernel) -> Iterator[tuple[float, Form]]:
     loops = range(len(kernel.summed))
     summed = [axis for axis in loops if kernel.summed[axis]]
-    gathers = any(isinstance(x, Load) and x.row is not None for x in kernel.values)
-    if kernel.effect not in _CHUNKED or gathers or kernel.unit:
+    if kernel.effect not in _CHUNKED or kernel.unit:
         return
     if kernel.effect is Effect.CUMSUM and not _at_most(step.extents[-1], CUMSUM_BLOCK**2):
         return
@@ -97,12 +121,19 @@ def _short_length(step: Step, axis: int) -> int | None:
     return length if isinstance(length, int) and 0 < length <= LANES and is_whole else None
 
 
-def _form(step: Step, kernel: Kernel, axis: int, turned: int | None, window: tuple[int, ...]) -> Form:
+def _form(
+    step: Step, kernel: Kernel, axis: int, turned: int | None, window: tuple[int, ...]
+) -> Form:
     lengths = tuple(
         _short_length(step, k) if k != axis and (kernel.summed[k] or k == turned) else None
         for k in range(len(step.extents))
     )
     width = None if turned is None else lengths[turned]
+    loads = {k: x for k, x in enumerate(kernel.values) if isinstance(x, Load)}
+    moving = {k for k, load in loads.items() if step.slots[load.operand].strides[axis] != 0}
+    rows = [(load.operand, load.row) for load in loads.values() if load.row is not None]
+    picked = {number for number, row in rows if moving.intersection(kernel.beneath(row))}
+    unturned = kernel.guarded | {number for number, _ in rows}
     moves: list[Move] = []
     gaps: list[int | None] = []
     for number, slot in enumerate(step.slots):
@@ -110,12 +141,14 @@ def _form(step: Step, kernel: Kernel, axis: int, turned: int | None, window: tup
         gap = stride if isinstance(stride, int) and abs(stride) <= LANES else None
         if slot.buffer is None:
             move = Move.NONE
+        elif number in picked:
+            move = Move.PICKED
         elif gap == 1:
             move = Move.RUN
         elif gap == 0:
             is_own = is_written and not kernel.summed[axis]
             move = Move.APART if is_own or number in kernel.guarded else Move.NONE
-        elif turned is not None and slot.strides[turned] == 1 and number not in kernel.guarded:
+        elif turned is not None and slot.strides[turned] == 1 and number not in unturned:
             is_close = gap and width and (gap == width or (gap > width and not is_written))
             move = Move.ROWS if is_close else Move.TILE
         else:
@@ -129,8 +162,11 @@ def _form(step: Step, kernel: Kernel, axis: int, turned: int | None, window: tup
     terms = [n for n, is_summed in zip(lengths, kernel.summed, strict=True) if is_summed]
     is_deep = None in terms or math.prod(filter(None, terms)) > CHOICES.most_streams
     is_wide = is_deep and turned is None and not (window or kernel.summed[axis])
+    loaded = (slot.buffer for slot in step.read if slot.buffer and slot.strides[axis] != 0)
+    is_wide &= any(buffer.home is not Home.SCRATCH for buffer in loaded)
     span = CHOICES.span if is_wide and not _at_most(step.extents[axis], 2 * LANES) else LANES
-    return Form(axis, turned, span, lengths, tuple(moves), tuple(gaps), window)
+    has_body = turned is None and not _at_most(step.extents[axis], CHOICES.longest_masked_row)
+    return Form(axis, turned, span, lengths, tuple(moves), tuple(gaps), window, has_body)
 
 
 def _filled(length: Size) -> float:
@@ -154,7 +190,7 @@ def _spent(step: Step, kernel: Kernel, form: Form) -> float:
         if move is Move.TILE and form.turned is not None:
             each = _TILE / _filled(step.extents[form.turned])
         else:
-            costs = {Move.NONE: 0, Move.REVERSED: 2, Move.APART: _APART}
+            costs = {Move.NONE: 0, Move.REVERSED: 2, Move.APART: _APART, Move.PICKED: _APART}
             each = costs.get(move, 2 * (gap or 0) - 1 if move is Move.RUN else min(gap or 0, 5))
         is_once = number < len(kernel.outputs) and kernel.outputs[number].effect in _ONCE
         spent += each / terms if is_once else each
@@ -169,6 +205,8 @@ def _is_plain(step: Step, kernel: Kernel, form: Form) -> bool:
         return False
     if {Move.NONE, Move.APART}.issuperset(form.moves) and _work(kernel) < _LOOP:
         return True
+    if kernel.guarded:
+        return False  # It would compare every lane's position, and mask every load.
     moving = [x.steps[-1] for x in kernel.operands if x.dtype]
     if Stride.ANY in moving:
         return False

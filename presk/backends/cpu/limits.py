@@ -18,6 +18,10 @@ LIMITS = Limits(
     # It is packed once for all the blocks. A larger product runs as well alone.
     largest_factor=1 << 22,
     widens_scores=False,
+    # Several buffers of so many elements still fit the second cache.
+    largest_slice=1 << 17,
+    # A few cache lines, since the processor must first notice that they are read in turn.
+    shortest_run=256,
 )
 
 
@@ -29,6 +33,8 @@ class Choices:
     widest_gap: int = 8
     # A longer row without gaps is left to the C compiler, whose remainder then costs little.
     longest_chunked_row: int = 256
+    # A longer one has separate code for its whole chunks, which takes twice as long to compile.
+    longest_masked_row: int = 63
     # A reduction over more rows than this reads a `span` of each before it goes to the next.
     most_streams: int = 8
     span: int = 512
@@ -39,6 +45,12 @@ class Choices:
     # Elements of each operand in a block without a product: all its steps fit the second cache.
     merged_elements: int = 16384
     lone_elements: int = 32768
+    # Elements of each buffer in a strip of columns, and the fewest columns that are worth a strip.
+    strip_elements: int = 32768
+    narrowest_strip: int = 64
+    # The bytes from which a buffer is written past the caches: a result, and what is read again.
+    streamed_result: int = 8 << 20
+    streamed_value: int = 48 << 20
 
 
 CHOICES = Choices()

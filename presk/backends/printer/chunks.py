@@ -10,8 +10,9 @@ one loop of 16 steps without a remainder is all that the C compiler has to vecto
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 
 from presk.backends.printer.dialect import Dialect
 from presk.backends.printer.printer import Printer, suffix
@@ -22,6 +23,9 @@ from presk.types.formats import Format
 
 LANES = 16
 TURNED = (Move.ROWS, Move.TILE)
+# A reduction over rows that lie far apart asks for the one so many further on.
+ROWS_AHEAD = 2
+EXISTS = "((j >= lo) & (j < hi))"
 
 
 class ChunkPrinter(Printer):
@@ -41,6 +45,11 @@ class ChunkPrinter(Printer):
         # A routine has no values, and reads the operand after its output.
         self.loads = [x for x in kernel.values if isinstance(x, Load)]
         self.loads += [] if kernel.values else [Load(self.type_at(1), 1)]
+        # Each reduction's vector and array, while the vector has the lanes.
+        self.held: list[tuple[str, str]] = []
+        self.guards = [load.guard for load in self.loads if load.guard is not None]
+        # Whether all the lanes exist here, and lie inside every padded tensor.
+        self.is_whole = False
         self.stored = self.having({Effect.STORE, Effect.CUMSUM})
 
     def length(self, axis: int) -> str:
@@ -66,9 +75,13 @@ class ChunkPrinter(Printer):
         bits = 8 * self.type_at(operand).size
         self.line(f"presk_{routine}{bits}({', '.join(map(str, arguments))})")
 
-    def steps(self, name: str, end: str, step: int, start: str = "0") -> AbstractContextManager[None]:
+    def steps(
+        self, name: str, end: str, step: int, start: str = "0"
+    ) -> AbstractContextManager[None]:
         self.out.declare("int64_t", name)
-        return self.out.indented(f"for ({name} = {start}; {name} < {end}; {name} += {step}) {{", "}")
+        return self.out.indented(
+            f"for ({name} = {start}; {name} < {end}; {name} += {step}) {{", "}"
+        )
 
     def lanes(self) -> AbstractContextManager[None]:
         return self.out.indented("PRESK_EACH_LANE(j) {", "}")
@@ -128,12 +141,12 @@ class ChunkPrinter(Printer):
                 tile = self.array(f"made{k}", self.type_at(k).c_type, known or LANES, LANES)
                 start, gap = f"&{self.element(k)}", self.gap(k)
                 if moves[k] is Move.ROWS:
-                    self.moving("put_rows", k, start, tile, known, 0, f"{known} * hi")
+                    self.put_rows(k, start, tile, known, "0", f"{known} * hi")
                 else:
                     self.moving("transpose", k, start, gap, tile, LANES, width, "hi", 0)
 
-    def take(self, operand: int, chunk: str, lo: str = "lo", hi: str = "hi") -> None:
-        start = f"&{self.element(operand)}"
+    def take(self, operand: int, chunk: str, row: str = "", lo: str = "lo", hi: str = "hi") -> None:
+        start = f"&p{operand}[{self.position(operand)}{row}]"
         match self.form.moves[operand]:
             case Move.RUN:
                 self.moving("take_rows", operand, chunk, start, self.form.gaps[operand], 1, lo, hi)
@@ -142,47 +155,109 @@ class ChunkPrinter(Printer):
             case _:
                 self.moving("take_apart", operand, chunk, start, self.gap(operand), lo, hi)
 
+    def put_rows(self, operand: int, *arguments: object) -> None:
+        self.moving("put_rows", operand, *arguments, int(operand in self.form.streamed))
+
     def put(self, operand: int, chunk: str, row: str = "") -> None:
         start = f"&p{operand}[{self.position(operand)}{row}]"
         if self.form.moves[operand] is Move.RUN:
-            self.moving("put_rows", operand, start, chunk, 1, "lo", "hi")
+            self.put_rows(operand, start, chunk, 1, "lo", "hi")
         else:
             self.moving("put_apart", operand, start, chunk, self.gap(operand), "lo", "hi")
 
-    def _narrow(self, guard: int) -> None:
-        """Keeps the lanes inside a padded tensor, whose bounds compare counters with 0."""
-        mask = self.kernel.values[guard]
-        assert isinstance(mask, Compute)
-        if mask.op is Scalar.AND:
-            for part in mask.args:
-                self._narrow(part)
-            return
-        counter = self.kernel.values[mask.args[mask.op is Scalar.LE]]
-        assert isinstance(counter, Load)
-        first, gap = super().value(counter), self.gap(counter.operand)
-        bound = f"{first}, {gap}" if mask.op is Scalar.LE else f"-1 - ({first}), -{gap}"
-        self.line(f"presk_keep(&from, &to, {bound})")
+    def _bounds(self, guard: int) -> list[tuple[str, str]]:
+        """A padded tensor exists where each `first + j * gap` is at least 0."""
+        bounds = []
+        for mask in (self.kernel.values[k] for k in self.kernel.beneath(guard)):
+            if isinstance(mask, Compute) and mask.op is not Scalar.AND:
+                counter = self.kernel.values[mask.args[mask.op is Scalar.LE]]
+                assert isinstance(counter, Load)
+                first, gap = super().value(counter), self.gap(counter.operand)
+                is_lower = mask.op is Scalar.LE
+                bounds.append((first, gap) if is_lower else (f"-1 - ({first})", f"-({gap})"))
+        return bounds
+
+    def _compute(self, number: int) -> None:
+        """This value alone, after those that it needs."""
+        for k in self.kernel.beneath(number):
+            self.line(f"v{k} = {self.value(self.kernel.values[k])}")
+
+    def _bring(self, load: Load, chunk: str) -> None:
+        k = load.operand
+        if load.guard is not None and not self.is_whole:
+            self.line("from = lo")
+            self.line("to = hi")
+            for first, gap in self._bounds(load.guard):
+                self.line(f"presk_keep(&from, &to, {first}, {gap})")
+            self.take(k, chunk, "", "from", "to")
+        elif load.row is None:
+            self.take(k, chunk)
+            if self.is_wide and self.summed and self.gap(k) == "1":
+                self._foresee_row(k, self.summed[-1])
+        elif self.form.moves[k] is Move.PICKED:
+            with self.lanes():
+                self._compute(load.row)
+                self.line(f"{self.array('rows', 'int64_t', LANES)}[j] = v{load.row}")
+            stride = "1" if self.kernel.operands[k].picked is Stride.ONE else f"s{k}_{self.rank}"
+            table = f"&{self.element(k)}", self.gap(k), "rows", stride
+            self.moving("take_picked", k, chunk, *table, "lo", "hi")
+        else:
+            self._compute(load.row)
+            self.take(k, chunk, f" + v{load.row} * s{k}_{self.rank}")
+
+    def _foresee_row(self, operand: int, axis: int) -> None:
+        if self.kernel.operands[operand].steps[axis] is Stride.ANY:
+            ahead = ROWS_AHEAD * self.type_at(operand).size
+            self.line(f"presk_foresee(&{self.element(operand)}, {ahead} * s{operand}_{axis})")
 
     @contextmanager
-    def point(self) -> Iterator[list[str]]:
-        """The loop over the lanes at one position of the other loops. It gives the results."""
+    def holding(self) -> Iterator[None]:
+        """Around the loops through which the reductions of one chunk run."""
+        for k in self.reductions if not self.is_wide else ():
+            effect = self.kernel.outputs[k].effect
+            has_one_row = effect is not Effect.TREE_SUM or self.kernel.summed[self.axis]
+            if has_one_row and self.type_at(1 if effect is Effect.ARGMAX else k) is Format.F32:
+                self.out.declare("presk_f32x16", f"held{k}")
+                self.held.append((f"held{k}", f"total{k}"))
+                self.line(f"PRESK_HAND(held{k}, total{k})")
+        yield
+        while self.held:
+            vector, array = self.held.pop()
+            self.line(f"PRESK_HAND({array}, {vector})")
+
+    def point(self, use: Callable[[list[str]], None] = lambda results: None) -> None:
+        """The loop over the lanes at one position of the other loops, which `use`s the results."""
+        if not self.form.has_body:
+            self._point(use)
+            return
+        bounds = dict.fromkeys(x for guard in self.guards for x in self._bounds(guard))
+        inside = [f"presk_keeps_all({first}, {gap})" for first, gap in bounds]
+        with self.out.when(" && ".join([f"hi - lo == {LANES}", *inside])):
+            self.line("lo = 0")
+            self.line(f"hi = {LANES}")
+            self.is_whole = True
+            self._point(use)
+            self.is_whole = False
+        with self.out.otherwise():
+            self._point(use)
+
+    def _point(self, use: Callable[[list[str]], None]) -> None:
         moves = self.form.moves
         for number, load in enumerate(self.loads):
             if moves[load.operand] not in (Move.NONE, *TURNED):
-                chunk = self.array(f"taken{number}", load.dtype.c_type, LANES)
-                if load.guard is None:
-                    self.take(load.operand, chunk)
-                    continue
-                self.line("from = lo")
-                self.line("to = hi")
-                self._narrow(load.guard)
-                self.take(load.operand, chunk, "from", "to")
+                self._bring(load, self.array(f"taken{number}", load.dtype.c_type, LANES))
+        for vector, array in self.held:
+            self.line(f"PRESK_HAND({array}, {vector})")
         with self.lanes():
-            yield self.values() if self.kernel.values else [self.value(self.loads[0])]
+            use(self.values() if self.kernel.values else [self.value(self.loads[0])])
+        for vector, array in self.held:
+            self.line(f"PRESK_HAND({vector}, {array})")
         for k in (k for k in self.stored if moves[k] not in TURNED):
             self.put(k, self.array(f"made{k}", self.type_at(k).c_type, LANES))
 
     def value(self, value: Value) -> str:
+        if self.is_whole and any(value is self.kernel.values[k] for k in self.guards):
+            return "1"
         if not isinstance(value, Load):
             return super().value(value)
         k, move = value.operand, self.form.moves[value.operand]
@@ -201,16 +276,28 @@ class ChunkPrinter(Printer):
         if self.form.window:
             (self._window_along if self.kernel.summed[self.axis] else self._window_across)()
         elif self.kernel.effect is Effect.STORE:
-            outer = [k for k in self.kept if k < self.axis and k != self.form.turned]
-            inner = [k for k in self.kept if k not in outer]
-            with self.loops(outer), self.spans(), self.inner(inner), self.point():
-                pass
+            self._stores()
         elif self.kernel.effect is Effect.CUMSUM:
             self._prefix_sums()
         elif self.kernel.summed[self.axis]:
             self._along()
         else:
             self._across()
+        if self.form.streamed:
+            self.line("presk_end_streams()")
+
+    def _stores(self) -> None:
+        """The chunks of a streamed row start where its cache lines do."""
+        outer = [k for k in self.kept if k < self.axis and k != self.form.turned]
+        inner = [k for k in self.kept if k not in outer]
+        start = "0"
+        for k in self.form.streamed[:1] if not inner else ():
+            row = f"(uintptr_t)&p{k}[{self.position(k, self.axis)}]"
+            start = f"-(int64_t)({row} / {self.type_at(k).size} % {LANES})"
+        with self.loops(outer), self.steps("first", f"n{self.axis}", LANES, start):
+            self.enter("first", may_precede=start != "0")
+            with self.inner(inner):
+                self.point()
 
     def _begin(self, k: int, lanes: int = 1) -> None:
         """`total{k}` has a row for each lane of a sum in lanes. An `argmax` also has `places`."""
@@ -228,7 +315,7 @@ class ChunkPrinter(Printer):
         """Each reduction takes its term, in the lanes that exist."""
         for k, term in zip(self.reductions, results, strict=False):
             effect, dtype = self.kernel.outputs[k].effect, self.type_at(k)
-            total = f"total{k}[{lane if effect not in (Effect.MAXIMUM,) else 0}][{self.place}]"
+            total = f"total{k}[{0 if effect is Effect.MAXIMUM else lane}][{self.place}]"
             also = f" & {exists}" * bool(exists)
             if effect is Effect.ARGMAX:
                 self.out.declare(self.type_at(1).c_type, "term")
@@ -244,7 +331,9 @@ class ChunkPrinter(Printer):
             elif effect is Effect.DOT:
                 self.line(f"{total} = presk_fma{suffix(dtype)}({', '.join(results)}, {total})")
             else:
-                self.line(f"{total} = {total} + " + (f"({exists} ? {term} : 0)" if exists else term))
+                self.line(
+                    f"{total} = {total} + " + (f"({exists} ? {term} : 0)" if exists else term)
+                )
 
     def _across(self) -> None:
         """Each lane has an output of its own."""
@@ -261,9 +350,9 @@ class ChunkPrinter(Printer):
                         self.take(k, f"&total{k}[0][{at}]")
             if in_lanes:
                 self.line("lane = 0")
-            with self.inner(self.summed):
-                with self.chunks(), self.point() as results:
-                    self._advance(results, "lane" if in_lanes else "0")
+            with self.holding(), self.inner(self.summed):
+                with self.chunks():
+                    self.point(partial(self._advance, lane="lane" if in_lanes else "0"))
                 if in_lanes:
                     self.line(f"lane = (lane + 1) & {LANES - 1}")
             with self.chunks():
@@ -285,11 +374,10 @@ class ChunkPrinter(Printer):
                 self._begin(k)
             if self.summed:
                 self.line("phase = 0")
-            with self.loops(self.summed):
+            with self.holding(), self.loops(self.summed):
                 with self.steps("first", f"n{self.axis}", LANES, "-phase" if self.summed else "0"):
                     self.enter("first", may_precede=bool(self.summed))
-                    with self.point() as results:
-                        self._advance(results, exists="((j >= lo) & (j < hi))")
+                    self.point(partial(self._advance, exists=EXISTS))
                 if self.summed:
                     self.line(f"phase = (phase + n{self.axis}) & {LANES - 1}")
             for k in self.reductions:
@@ -305,6 +393,11 @@ class ChunkPrinter(Printer):
     def _prefix_sums(self) -> None:
         """Of at most a block of blocks, whose totals need only one running sum."""
         total, before = (f"total0[{row}][{self.place}]" for row in range(2))
+
+        def advance(results: list[str]) -> None:
+            self._advance(results)
+            self.store(0, f"{total} + {before}")
+
         with self.loops(self.kept), self.spans():
             with self.chunks():
                 self._begin(0, 2)
@@ -312,9 +405,7 @@ class ChunkPrinter(Printer):
                 with self.out.when(f"i{self.rank - 1} % {CUMSUM_BLOCK} == 0"), self.lanes():
                     self.line(f"{before} = {before} + {total}")
                     self.line(f"{total} = 0")
-                with self.point() as results:
-                    self._advance(results)
-                    self.store(0, f"{total} + {before}")
+                self.point(advance)
 
     @contextmanager
     def _offsets(self) -> Iterator[str]:
@@ -324,7 +415,9 @@ class ChunkPrinter(Printer):
             yield "0"
             return
         offset = f"i{inner[0]}"
-        with self.out.indented(f"for ({offset} = n{inner[0]} - 1; {offset} >= 0; {offset}--) {{", "}"):
+        with self.out.indented(
+            f"for ({offset} = n{inner[0]} - 1; {offset} >= 0; {offset}--) {{", "}"
+        ):
             yield f"{self.form.window[1]} * {offset}"
 
     def _window_across(self) -> None:
@@ -333,12 +426,12 @@ class ChunkPrinter(Printer):
         self.out.declare("int64_t", "row", "rest")
         with self.loops(self.kept), self.out.loop("row", f"n[{self.rank}]"), self.spans():
             self._begin(0)
-            with self._offsets() as offset:
+            with self.holding(), self._offsets() as offset:
                 self.line(f"rest = row - {offset}")
                 self.line(f"i{start} = rest / {stride}")
                 covers = f"rest >= 0 && rest % {stride} == 0 && i{start} < n{start}"
-                with self.out.when(covers), self.point() as results:
-                    self._advance(results)
+                with self.out.when(covers):
+                    self.point(self._advance)
             self.put(0, "total0[0]", f" + row * s0_{self.rank}")
 
     def _window_along(self) -> None:
@@ -350,9 +443,8 @@ class ChunkPrinter(Printer):
             self._begin(0, stride)
             with self._offsets() as offset:
                 self.enter(f"first - {offset} / {stride}", may_precede=True)
-                with self.point() as results:
-                    self._advance(results, f"{offset} % {stride}", "((j >= lo) & (j < hi))")
+                self.point(partial(self._advance, lane=f"{offset} % {stride}", exists=EXISTS))
             self.line(f"rest = {reach} - {stride} * first")
             count = f"rest < {LANES * stride} ? (int)rest : {LANES * stride}"
             start = f"&p0[{self.position(0)} + {stride} * first]"
-            self.moving("put_rows", 0, start, "total0", stride, 0, count)
+            self.put_rows(0, start, "total0", stride, "0", count)

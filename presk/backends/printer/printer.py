@@ -29,6 +29,7 @@ _OPERATORS = {
 # Terms are computed into a buffer of this length, which the lanes then take in. It is short enough
 # to stay in registers, and too long for the C compiler to unroll before it has vectorised.
 CHUNK = 32
+CACHE_LINE = 64
 
 
 def parameter_types(operands: Sequence[Operand], written: int) -> list[str]:
@@ -82,7 +83,9 @@ class Printer:
         """The positions of the first `known` are declared around this."""
         kernel, rank = self.kernel, self.rank
         for axis in range(rank):
-            self.out.declare("int64_t", *[f"i{axis}"] * (axis >= known), f"n{axis} = {self.length(axis)}")
+            self.out.declare(
+                "int64_t", *[f"i{axis}"] * (axis >= known), f"n{axis} = {self.length(axis)}"
+            )
         loads = (x.counter if isinstance(x, Fetch) else x for x in kernel.values)
         picking = {x.operand for x in loads if isinstance(x, Load) and x.row is not None}
         picking |= {0} if kernel.effect in (*SCATTERS, Effect.ITERATE) else set()
@@ -311,11 +314,22 @@ class Printer:
                 else:
                     self.line("start = 0")
                     with self.out.repeat_while(f"start + {CHUNK} <= n{last}"):
+                        self._foresee()
                         self._chunk(names, str(CHUNK))
                         self.line(f"start += {CHUNK}")
                     self._chunk(names, f"n{last} - start")
             for k, name in enumerate(names):
                 self.line(f"{self.element(k)} = {name}_end(&lanes{k or ''})")
+
+    def _foresee(self) -> None:
+        """Asks for the lines of a later chunk. Operands that every row reads are at hand."""
+        last = self.rank - 1
+        for k in dict.fromkeys(x.operand for x in self.kernel.values if isinstance(x, Load)):
+            dtype, (*outer, step) = self.kernel.operands[k].dtype, self.kernel.operands[k].steps
+            if dtype and step is Stride.ONE and set(outer) != {Stride.ZERO}:
+                for line in range(0, CHUNK * dtype.size, CACHE_LINE):
+                    start = f"p{k} + {self.position(k, last)} + start"
+                    self.line(f"presk_foresee({start}, PRESK_BYTES_AHEAD + {line})")
 
     def _chunk(self, reductions: Sequence[str], count: str) -> None:
         with self.out.loop("j", count):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from presk.lowering.schedule.buffers import Access
 from presk.lowering.schedule.ir import Effect
@@ -15,6 +15,8 @@ from presk.types.polynomial import Size, product
 SharedAxis = dict[Stage, int]
 # Two accesses to one buffer, each with its stage.
 Link = tuple[tuple[Stage, Access], tuple[Stage, Access]]
+# With fewer positions of their shared axes, stages are shared among the workers better apart.
+FEWEST_SLICES = 8
 
 
 @dataclass(eq=False)
@@ -94,7 +96,11 @@ def joined(
     links: Sequence[Link],
     position: dict[Stage | Region, int],
     limits: Limits,
+    *,
+    in_slices: bool = False,
 ) -> Cluster | None:
+    """`in_slices`, they may share fewer axes than they could, or others than the outermost."""
+
     def agree(left: SharedAxis, right: SharedAxis) -> bool:
         aligned = (_aligned(link, left[link[0][0]], right[link[1][0]]) for link in links)
         return a.extent(left) == b.extent(right) and all(aligned)
@@ -106,6 +112,8 @@ def joined(
     fused = Cluster(
         stages, [left | right for left, right in pairs], a.accumulating | b.accumulating
     )
+    if in_slices:
+        return _sliced(fused, limits)
     if not pairs or not all(_fits(fused, stage, limits) for stage in stages):
         return None
     if len({stage.roles is None for stage in fused.accumulating}) > 1:
@@ -117,6 +125,35 @@ def joined(
     return fused if all(_rows(part) == _rows(fused) for part in wide) else None
 
 
+def _sliced(cluster: Cluster, limits: Limits) -> Cluster | None:
+    """With as many of its axes as lead in every stage, or else with all of them."""
+    if cluster.has_product or cluster.accumulating:
+        return None
+    cuts = [replace(cluster, axes=cluster.axes[:k]) for k in range(len(cluster.axes), 0, -1)]
+    leading = [x for x in cuts if all(_leads(x.own(stage), stage) for stage in x.stages)]
+    for cut in (*leading[:1], *cuts[:1]):
+        slices = product(map(cut.extent, cut.axes))
+        is_few = isinstance(slices, int) and slices < FEWEST_SLICES
+        if not is_few and all(_has_small_slices(cut.own(x), x, limits) for x in cut.stages):
+            return cut
+    return None
+
+
+def _leads(own: Sequence[int], stage: Stage) -> bool:
+    return set(own) == set(stage.order[: len(own)])
+
+
+def _has_small_slices(own: Sequence[int], stage: Stage, limits: Limits) -> bool:
+    last = max(map(stage.order.index, own))
+    runs, run = (
+        product(stage.extents[axis] for axis in axes if axis not in own)
+        for axes in (stage.order[:last], stage.order[last:])
+    )
+    if not (isinstance(runs, int) and isinstance(run, int)):
+        return False
+    return runs * max(run, limits.shortest_run) <= limits.largest_slice
+
+
 def _fits(cluster: Cluster, stage: Stage, limits: Limits) -> bool:
     own = cluster.own(stage)
     if (roles := stage.roles) is None:
@@ -125,7 +162,7 @@ def _fits(cluster: Cluster, stage: Stage, limits: Limits) -> bool:
         bounded = len(inner) <= 1 or (isinstance(volume, int) and volume <= limits.longest_row)
         if stage in cluster.accumulating:
             return bounded and tuple(own) == stage.summed
-        return bounded and set(own) == set(stage.order[: len(own)])
+        return bounded and _leads(own, stage)
     if stage in cluster.accumulating:
         split = len(roles.batch)
         return set(own[:split]) == set(roles.batch) and tuple(own[split:]) == roles.depth

@@ -76,12 +76,23 @@ def schedule(
             other = siblings.setdefault((read, stage.extents, stage.order), stage)
             if allowed(other, stage) and graph.same_axes(other, stage):
                 graph.try_fusing(other, stage, read.buffer, [graph.cluster(stage)])
-    # Last, so that it cuts down no launch's axes: a sum over rows joins a launch that has them.
-    for stage in filter(sums_rows, stages):
-        for buffer in stage.read:
-            for other in _stages(graph.writers.get(buffer, []) + graph.readers[buffer]):
-                if graph.is_alone(stage) and allowed(other, stage):
-                    graph.try_fusing(other, stage, buffer, [summing(stage, stage.summed)])
+
+    def join_rows(has_product: bool) -> None:
+        """A sum over rows joins a launch that has them, and so cuts down no launch's axes."""
+        for stage in filter(sums_rows, stages):
+            for buffer in stage.read:
+                for other in _stages(graph.writers.get(buffer, []) + graph.readers[buffer]):
+                    is_kind = graph.cluster(other).has_product == has_product
+                    if is_kind and graph.is_alone(stage) and allowed(other, stage):
+                        graph.try_fusing(other, stage, buffer, [summing(stage, stage.summed)])
+
+    join_rows(has_product=True)
+    # What is left may still share an image's planes, a batch's channels or a matrix's columns.
+    for stage in stages if limits.largest_slice else ():
+        for writer in graph.producers.get(stage, []):
+            if allowed(writer, stage):
+                graph.try_fusing(writer, stage, None, [graph.cluster(stage)], in_slices=True)
+    join_rows(has_product=False)
     return graph.ordered()
 
 
@@ -145,7 +156,13 @@ class _Dependencies:
         return self.cluster(first).own(first) == self.cluster(second).own(second)
 
     def try_fusing(
-        self, first: Stage, second: Stage, shared: Buffer | None, candidates: Iterable[Cluster]
+        self,
+        first: Stage,
+        second: Stage,
+        shared: Buffer | None,
+        candidates: Iterable[Cluster],
+        *,
+        in_slices: bool = False,
     ) -> None:
         """Joins the first stage's cluster with the first of the second one's forms that fits."""
         a, b, cluster = self.node[first], self.node[second], self.cluster(first)
@@ -159,7 +176,7 @@ class _Dependencies:
                     for x in _to(first, shared)
                     for y in _to(second, shared)
                 ]
-            fused = joined(cluster, other, links, self.position, self.limits)
+            fused = joined(cluster, other, links, self.position, self.limits, in_slices=in_slices)
             if fused and self.accepts(fused) and not a.is_apart_from(b):
                 self._replace(a, b, fused)
                 return

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, StrEnum
 
-from presk.lowering.graph.expressions import Load, Recurrence, Value
+from presk.lowering.graph.expressions import Compute, Load, Recurrence, Value
 from presk.types.formats import Format
 from presk.types.units import TensorCore
 
@@ -71,6 +71,7 @@ class Move(StrEnum):
     ROWS = "rows"  # Each lane has a short row along the turned loop, and the rows lie close.
     TILE = "tile"  # Each lane has a row along the turned loop, and they lie anywhere.
     APART = "apart"  # One at a time.
+    PICKED = "picked"  # One at a time, each from the row that its own lane names.
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +91,10 @@ class Form:
     gaps: tuple[int | None, ...]
     # Of a scatter whose row counts along the summed loops, its step along each of them.
     window: tuple[int, ...] = ()
+    # Whether the chunks that lack no lane have code of their own, without any masks.
+    has_body: bool = False
+    # The outputs that are written past the caches.
+    streamed: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -127,3 +132,14 @@ class Kernel:
     def guarded(self) -> set[int]:
         """The operands that may reach outside their buffers."""
         return {x.operand for x in self.values if isinstance(x, Load) and x.guard is not None}
+
+    def beneath(self, number: int) -> list[int]:
+        """The values from which this one is computed, in order, and then itself."""
+        needed = {number}
+        for k in reversed(range(number + 1)):
+            value = self.values[k]
+            if k in needed and isinstance(value, Compute):
+                needed.update(value.args)
+            elif k in needed and isinstance(value, Load):
+                needed.update(x for x in (value.row, value.guard) if x is not None)
+        return sorted(needed)

@@ -26,3 +26,7 @@ class Limits:
     shares_columns: bool = False
     # Whether `argmax` compares only `f64`, so that it needs a wider copy of other scores.
     widens_scores: bool = True
+    # Stages without a product may share any axes that they keep, and not only their outermost, if
+    # one position of those has at most so many elements. A run counts as `shortest_run` at least.
+    largest_slice: int = 0
+    shortest_run: int = 1

@@ -167,7 +167,13 @@ def _reduction(node: Node, summed: tuple[int, ...], body: Body, limits: Limits) 
         or (isinstance(node.op, Sum) and _is_contiguous(body.accesses[1:], order[-1]))
     ):
         # Many sums advance side by side, along the axis on which the terms lie next to each other.
-        order = [*order[:-1], *summed, order[-1]]
+        inner = len(order) - 1
+        while inner and all(
+            x.stride(order[inner - 1]) == x.stride(order[inner]) * extents[order[inner]]
+            for x in body.accesses
+        ):
+            inner -= 1
+        order = [*order[:inner], *summed, *order[inner:]]
     else:
         order += summed
     effect = _EFFECTS[type(node.op)] if summed else Effect.SUM

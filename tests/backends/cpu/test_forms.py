@@ -2,13 +2,16 @@
 
 import ctypes
 import mmap
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import presk
 from cython_kernels import host
+from presk.backends.cpu import forms
 from presk.backends.cpu.program import launches
+from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Effect, Kernel, Move
 
 SOURCE = """
@@ -32,6 +35,17 @@ fn pools(x : Image) = (largest(x), grad(λ z. sum(largest(z)^2))(x))
 fn averages(x : Image) = grad(λ z. sum(mean(axis dy, mean(axis dx, near(z)))^2))(x)
 fn dilated(x : X) =
   grad(λ z. sum(windows(axis c, k: K, pad(axis c, 3, 3, z), stride = S, dilation = 3)^3))(x)
+
+type Batch = ℝ[b: 9, r: R, c: C]
+fn channels(x : Batch) = grad(λ z. sum(x * log_softmax(axis r, z)))(x)
+fn norm(x : Batch) = x / sqrt(mean(axis (b, c), x^2) + 1)
+fn norms(x : Batch) = grad(λ z. sum(x * norm(z)))(x)
+fn picks(x : X, y : ℝ[r: R]) =
+  let label = index(c: C, abs(y))
+  (cross_entropy(x, label), exp(embed(x, index(r: R, 9 * abs(y)))))
+fn framed(x : X) =
+  let wide = pad(axis r, 1, 1, pad(axis c, 2, 1, x))
+  wide[r: 0..R, c: 0..C] + wide[r: 2..R + 2, c: 3..C + 3]
 """
 CASES = [
     ("rows", {"C": 3}, "f32"),
@@ -46,9 +60,13 @@ CASES = [
     ("pools", {"R": 9, "C": 44}, "f32"),
     ("averages", {"R": 6, "C": 35, "S": 1}, "f32"),
     ("dilated", {"R": 3, "C": 50}, "f64"),
+    ("channels", {"R": 5, "C": 3200}, "f32"),
+    ("norms", {"R": 11, "C": 21}, "f32"),
+    ("picks", {"R": 70, "C": 5}, "f32"),
+    ("framed", {"R": 4, "C": 100}, "f32"),
 ]
 # Between them, each way of moving elements and each size of element.
-FOR_EACH_TARGET = [CASES[k] for k in (0, 1, 7, 8, 9)]
+FOR_EACH_TARGET = [CASES[k] for k in (1, 7, 8, 11)]
 
 
 def fenced(x, *, at_end):
@@ -91,6 +109,22 @@ def test_chunks_give_the_bytes_of_the_interpreter(case):
     check(*case)
 
 
+def test_streamed_rows_have_the_same_bytes(monkeypatch):
+    monkeypatch.setattr(forms, "CHOICES", replace(forms.CHOICES, streamed_result=1))
+    assert any(x.routine.form.streamed for x in steps_of("framed", R=5, C=301))
+    check("framed", {"R": 5, "C": 301}, "f32")
+    check("turned", {"R": 32, "C": 48}, "f64")
+
+
+@pytest.mark.parametrize(("entry", "rows", "columns"), [("channels", 21, 8192), ("norms", 16, 900)])
+def test_planes_and_columns_stay_in_a_workers_memory(entry, rows, columns):
+    steps = steps_of(entry, R=rows, C=columns)
+    large = (
+        x.buffer for step in steps for x in step.slots if x.buffer and x.buffer.bytes > 1 << 16
+    )
+    assert {buffer.home for buffer in large} == {Home.INPUT, Home.OUTPUT, Home.SCRATCH}
+
+
 def test_sums_in_order_keep_their_order():
     check("rows", {"C": 21}, "f32", order="sequential")
 
@@ -130,6 +164,6 @@ def test_long_rows_without_gaps_keep_their_loops():
 @pytest.mark.parametrize("entry", ["turned", "pools", "averages"])
 def test_no_element_of_a_large_image_moves_alone(entry):
     steps = steps_of(entry, R=300, C=400)
-    forms = [step.routine.form for step in steps if step.routine.form]
-    assert forms and not any(Move.APART in form.moves for form in forms)
+    chosen = [step.routine.form for step in steps if step.routine.form]
+    assert chosen and not any(Move.APART in form.moves for form in chosen)
     assert all(x.routine.form for x in steps if x.routine.effect is Effect.SCATTER)

@@ -17,6 +17,7 @@ from unittest import mock
 
 from cython_kernels.host import VARIANTS
 from presk.backends.cpu import blocking, cache, toolchain
+from presk.backends.cpu.limits import CHOICES
 from presk.backends.cpu.native import Native, kernels_of, text_of
 from presk.backends.device import NativeDevice
 from presk.backends.machine import Machine
@@ -37,8 +38,7 @@ TINY_BLOCKS = {
     "PRODUCT_ROWS": 6,
     "MASKED_ROWS": 6,
     "FEWEST_ROWS": 2,
-    "MERGED_ELEMENTS": 8,
-    "LONE_ELEMENTS": 8,
+    "CHOICES": replace(CHOICES, merged_elements=8, lone_elements=8, turned_rows=8),
 }
 
 
