@@ -200,11 +200,11 @@ def _spent(step: Step, kernel: Kernel, form: Form) -> float:
 
 def _is_plain(step: Step, kernel: Kernel, form: Form) -> bool:
     """Whether the loops as they stand fill their vectors as well."""
+    if {Move.NONE, Move.APART}.issuperset(form.moves) and _work(kernel) < _LOOP:
+        return True
     length = step.extents[-1]
     if form.axis != len(kernel.summed) - 1 or form.window or kernel.effect is Effect.ARGMAX:
         return False
-    if {Move.NONE, Move.APART}.issuperset(form.moves) and _work(kernel) < _LOOP:
-        return True
     if kernel.guarded:
         return False  # It would compare every lane's position, and mask every load.
     moving = [x.steps[-1] for x in kernel.operands if x.dtype]

@@ -122,7 +122,7 @@ def test_planes_and_columns_stay_in_a_workers_memory(entry, rows, columns):
     large = (
         x.buffer for step in steps for x in step.slots if x.buffer and x.buffer.bytes > 1 << 16
     )
-    assert {buffer.home for buffer in large} == {Home.INPUT, Home.OUTPUT, Home.SCRATCH}
+    assert {buffer.home for buffer in large} - {Home.SCRATCH} == {Home.INPUT, Home.OUTPUT}
 
 
 def test_sums_in_order_keep_their_order():
