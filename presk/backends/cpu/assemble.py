@@ -27,7 +27,7 @@ from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.cluster import Cluster, alone
 from presk.lowering.schedule.fusion import schedule, touched
 from presk.lowering.schedule.ir import Effect
-from presk.lowering.schedule.stages import Region, Stage, copying, moving, regions
+from presk.lowering.schedule.stages import Region, Stage, copying, regions
 from presk.lowering.schedule.staging import build_stages
 
 
@@ -174,8 +174,8 @@ class Assembler:
             return grouped_launch(cluster.stages[0], grouping, renamed)
         launch = lower_planned(cluster, renamed, clipped, self.owners)
         private = [x for x in _buffers(cluster) if self.users[x] == 1 and x not in renamed]
-        if has_columns(cluster):
-            launch = in_strips(launch, [x for x in private if _block_axes(cluster, x)])
+        columns = [x for x in private if has_columns(cluster, x, _block_axes(cluster, x))]
+        launch = in_strips(launch, columns)
         finished = [x for x in private if x.home is Home.OUTPUT]
         return with_forms(share_passes(launch) if self.merge else launch, finished)
 
@@ -204,12 +204,9 @@ def _block_axes(cluster: Cluster, buffer: Buffer) -> list[int]:
 
 def _as_scratch(cluster: Cluster, buffer: Buffer) -> Buffer | None:
     """The buffer with the launch's axes outermost, unless that would part its columns."""
-    if not (outer := _block_axes(cluster, buffer)):
+    if not (outer := _block_axes(cluster, buffer)) or has_columns(cluster, buffer, outer):
         return None
     order = (*outer, *(axis for axis in buffer.order if axis not in outer))
-    old, new = (moving(axes, buffer.shape)[-1:] for axes in (buffer.order, order))
-    if old != new and has_columns(cluster):
-        return None
     return replace(buffer, home=Home.SCRATCH, order=order)
 
 

@@ -14,6 +14,7 @@ from dataclasses import replace
 from presk.backends.cpu.limits import CHOICES
 from presk.backends.cpu.program import Launch, Step
 from presk.backends.printer.chunks import LANES, TURNED
+from presk.backends.printer.printer import CHUNK
 from presk.core.algebra import CUMSUM_BLOCK
 from presk.lowering.graph.elements import cost
 from presk.lowering.graph.expressions import Compute, Load
@@ -210,6 +211,6 @@ def _is_plain(step: Step, kernel: Kernel, form: Form) -> bool:
     moving = [x.steps[-1] for x in kernel.operands if x.dtype]
     if Stride.ANY in moving:
         return False
-    if not isinstance(length, int) or length > CHOICES.longest_chunked_row:
+    if not (step.extents[1:] and isinstance(length, int)) or length > CHOICES.longest_chunked_row:
         return True
-    return kernel.effect is Effect.STORE and length % LANES == 0
+    return length % (LANES if kernel.effect is Effect.STORE else CHUNK) == 0

@@ -38,7 +38,7 @@ class Choices:
     # A reduction over more rows than this reads a `span` of each before it goes to the next.
     most_streams: int = 8
     span: int = 512
-    # Rows of a block that is turned in tiles, so that both sides touch several cache lines in a run.
+    # Rows of a block that is turned in tiles, so that both sides touch a run of cache lines.
     turned_rows: int = 64
     # An outer axis becomes the rows where one position of it has at most so many elements.
     smallest_block: int = 8192

@@ -20,21 +20,26 @@ from presk.backends.printer.chunks import LANES
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.lowering.schedule.cluster import FEWEST_SLICES, Cluster
 from presk.lowering.schedule.ir import Kernel
+from presk.lowering.schedule.stages import moving
 from presk.types.polynomial import product
 
 
-def has_columns(cluster: Cluster) -> bool:
-    """Whether one of its largest stages has the launch's rows innermost, inside loops of its own."""
-    if cluster.has_product or cluster.accumulating:
+def has_columns(cluster: Cluster, buffer: Buffer, shared: Sequence[int]) -> bool:
+    """Whether the buffer has the launch's rows innermost, and is too large to be laid out anew.
+
+    `shared` has its axes for those of the launch.
+    """
+    axes = moving(buffer.order, buffer.shape)
+    inner = [axis for axis in axes if axis not in shared]
+    if cluster.has_product or not (shared and inner) or axes[-1] in inner:
         return False
-    depths = {
-        stage: product(stage.extents[k] for k in stage.order if k not in cluster.own(stage))
+    depth = product(buffer.shape[axis] for axis in inner)
+    volumes = (
+        product(stage.extents[k] for k in stage.order if k not in cluster.own(stage))
         for stage in cluster.stages
-    }
-    known = [depth for depth in depths.values() if isinstance(depth, int)]
-    return len(known) == len(depths) and any(
-        depth == max(known) != 1 and stage.order[-1] in cluster.own(stage)
-        for stage, depth in depths.items()
+    )
+    return isinstance(depth, int) and all(
+        isinstance(volume, int) and volume <= LANES * depth for volume in volumes
     )
 
 

@@ -1,4 +1,4 @@
-"""The loops of a kernel that has a `Form`: it computes on chunks of 16 lanes along any of its loops.
+"""The loops of a kernel that has a `Form`: it computes on chunks of 16 lanes along any loop.
 
     for i, j < 3: y[i] += x[i, j]                for i in steps of 16:
                                    becomes           t[j][lane] = x[i + lane, j]
