@@ -24,6 +24,7 @@ from presk.lowering.realize.realization import Order
 from presk.lowering.schedule.buffers import Access, Buffer, Home
 from presk.lowering.schedule.gathered import chosen_matrices
 from presk.lowering.schedule.ir import Effect
+from presk.lowering.schedule.limits import Limits
 from presk.lowering.schedule.materialize import UNSTORED, factor, materialized
 from presk.lowering.schedule.stages import NOT_COMPUTED, Region, Stage, regions
 from presk.types.polynomial import Size
@@ -169,7 +170,7 @@ class Arrangement:
             chain.append(reader)
         return chain
 
-    def storage(self, wanted: Collection[Node]) -> set[Node]:
+    def storage(self, wanted: Collection[Node], limits: Limits) -> set[Node]:
         """The nodes with memory, of which `wanted` would have it without a plan."""
         added: set[Node] = set()
         inlined: set[Node] = set()
@@ -190,7 +191,7 @@ class Arrangement:
                 if laid.fuses and laid.product:
                     laid.root = laid.product  # Its rounding stays where merging would put it.
         roots = {laid.root for laid in self.laid}
-        stored = materialized(self.nodes, self.outputs, {*wanted, *roots, *added}, LIMITS)
+        stored = materialized(self.nodes, self.outputs, {*wanted, *roots, *added}, limits)
         return stored - inlined | roots | added
 
     def _exponentials(self, root: Node) -> Node | None:
