@@ -16,14 +16,26 @@ enum { IS_BIASED = 1 };
 enum { IS_BIASED = 0 };
 #endif
 
+/* Without VBMI, looking the codes up takes longer than a tile's products. */
+#if defined(PRESK_DOTS_VBMI)
+enum { LOOKS_UP_QUICKLY = 1 };
+#else
+enum { LOOKS_UP_QUICKLY = 0 };
+#endif
+
 #define LANES_OF(type) __attribute__((vector_size(LANES * sizeof(type)), aligned(1)))
 typedef float real_lanes LANES_OF(float);
 typedef int32_t int_lanes LANES_OF(int32_t);
 typedef uint32_t word_lanes LANES_OF(int32_t);
 typedef int8_t byte_lanes LANES_OF(int32_t);
-typedef int8_t narrow_lanes LANES_OF(int8_t);
 
+/* Given a count, Clang would unroll by it before inlining makes n a constant. */
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define UNROLLED(i, n) _Pragma("clang loop unroll(full)") for (int i = 0; i < (n); i++)
+#else
 #define UNROLLED(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < (n); i++)
+#endif
 /* A portable lookup is so long that eight of them would only slow the compiler down. */
 #if defined(PRESK_DOTS_AVX512) || defined(PRESK_DOTS_AVX2) || defined(__aarch64__)
 #define EACH_QUAD(quad) UNROLLED(quad, PRESK_CHUNK / 4)
@@ -73,6 +85,18 @@ PRESK_INLINE int_lanes larger_lanes(int_lanes a, int_lanes b) {
     return (int_lanes)_mm256_max_epi32((__m256i)a, (__m256i)b);
 #else
     return (a & (a > b)) | (b & (a <= b));
+#endif
+}
+
+/* Of lanes within the range of a byte. */
+PRESK_INLINE void put_bytes(int8_t *to, int_lanes x) {
+#if defined(PRESK_DOTS_AVX512)
+    _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8((__m512i)x));
+#elif defined(PRESK_DOTS_AVX2)
+    const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+    _mm_storel_epi64((__m128i *)to, _mm_packs_epi16(halves, halves));
+#else
+    UNROLLED(j, LANES) to[j] = (int8_t)x[j];
 #endif
 }
 
@@ -143,11 +167,14 @@ PRESK_INLINE int_lanes with_dots(int_lanes sums, word_lanes weights, const int8_
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(a));
     return sums;
 #elif defined(PRESK_DOTS_VNNI)
-    return (int_lanes)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)weights, (__m256i)a);
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights), "x"(a));
+    return sums;
 #elif defined(PRESK_DOTS_AVX2)
     /* A pair is at most 2 · 128 · 127, so it does not saturate. */
     const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)weights), _mm256_sign_epi8((__m256i)a, (__m256i)weights));
-    return sums + (int_lanes)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+    sums += (int_lanes)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+    __asm__("" : "+x"(sums)); /* Or GCC reorders the additions, and runs out of registers. */
+    return sums;
 #else
     typedef int16_t short_lanes LANES_OF(int32_t);
     const short_lanes even = ((short_lanes)(weights << 8 & 0xFF00FF00u) >> 8) * ((short_lanes)(a << 8 & 0xFF00FF00u) >> 8);

@@ -10,7 +10,7 @@
 #include "compressed_lanes.h"
 
 /* How far ahead of its reading a panel is fetched, in bytes. */
-enum { PANEL_AHEAD = 4096 };
+enum { PANEL_AHEAD = 8192 };
 
 /* Calls f(bits, ...) with a constant. */
 #define FOR_BITS(bits, f, ...)                                                                    \
@@ -41,36 +41,63 @@ PRESK_INLINE word_lanes quad_at(int bits, int is_biased, const level_table *tabl
     return (word_lanes)((byte_lanes)(codes & EVERY_BYTE(0x7F)) - (int8_t)(is_biased ? 0 : 64));
 }
 
-/* So many stages of sums and differences, between vectors that lie `apart` and then twice as far. */
-PRESK_INLINE void mix_stages(int stages, real_lanes *x, int64_t count, int64_t apart) {
+/* Sylvester's Hadamard matrix on 2, 4 or 8 vectors, neighbours first. */
+PRESK_INLINE void mix_few(int stages, real_lanes *x) {
+    UNROLLED(stage, stages) UNROLLED(i, 1 << stages) {
+        if (i >> stage & 1) continue;
+        const real_lanes a = x[i], b = x[i + (1 << stage)];
+        x[i] = a + b, x[i + (1 << stage)] = a - b;
+    }
+}
+
+/* Where a pass puts vector k: times `gains[k]`, at `k * stride` reals from `to`. */
+typedef struct {
+    const float *gains;
+    float *to;
+    int64_t stride;
+} destination;
+
+/* So many stages between vectors that lie `apart` and then twice as far, in place unless `out`. */
+PRESK_INLINE void mix_stages(int stages, real_lanes *x, int64_t count, int64_t apart, const destination *out) {
+    const destination own = out ? *out : (destination){0};
     for (int64_t start = 0; start < count; start += apart << stages) {
-        for (real_lanes *at = x + start; at < x + start + apart; at++) {
-            real_lanes own[8];
-            UNROLLED(i, 1 << stages) own[i] = at[i * apart];
-            UNROLLED(stage, stages) UNROLLED(i, 1 << stages) {
-                if (i >> stage & 1) continue;
-                const real_lanes a = own[i], b = own[i + (1 << stage)];
-                own[i] = a + b, own[i + (1 << stage)] = a - b;
+        for (int64_t k = start; k < start + apart; k++) {
+            real_lanes few[8];
+            UNROLLED(i, 1 << stages) few[i] = x[k + i * apart];
+            mix_few(stages, few);
+            UNROLLED(i, 1 << stages) {
+                if (out) *(real_lanes *)(own.to + (k + i * apart) * own.stride) = few[i] * own.gains[k + i * apart];
+                else x[k + i * apart] = few[i];
             }
-            UNROLLED(i, 1 << stages) at[i * apart] = own[i];
         }
     }
 }
 
-/* Sylvester's Hadamard matrix on each `run` of the vectors, neighbours first. */
-static void mix_vectors(real_lanes *x, int64_t count, int64_t run) {
-    for (int64_t apart = 1; apart < run; apart *= 8) {
-        if (run >= 8 * apart) mix_stages(3, x, count, apart);
-        else if (run == 4 * apart) mix_stages(2, x, count, apart);
-        else mix_stages(1, x, count, apart);
-    }
+PRESK_INLINE void mix_last(real_lanes *x, int64_t count, int64_t apart, int64_t run, const destination *out) {
+    if (run == 8 * apart && run <= PRESK_LONGEST_RUN) mix_stages(3, x, count, apart, out);
+    else if (run == 4 * apart) mix_stages(2, x, count, apart, out);
+    else if (run == 2 * apart) mix_stages(1, x, count, apart, out);
+    else if (out) mix_stages(0, x, count, 1, out);
 }
 
-PRESK_INLINE void scale_chunk(int bits, const level_table *table, const uint8_t *chunk, real_lanes scales, real_lanes *to) {
-    UNROLLED(row, bits) __builtin_prefetch(chunk + PANEL_AHEAD + row * PRESK_CHUNK_ROW);
-    EACH_QUAD(quad) {
-        const word_lanes four = quad_at(bits, 0, table, chunk, quad);
-        UNROLLED(i, 4) to[4 * quad + i] = scales * __builtin_convertvector((int_lanes)(four << (24 - 8 * i)) >> 24, real_lanes);
+/* The rest of the Hadamard matrix on each `run` of the vectors: at most six stages from `apart` on. */
+PRESK_INLINE void mix_vectors(real_lanes *x, int64_t count, int64_t apart, int64_t run, const destination *out) {
+    if (run > 8 * apart) mix_stages(3, x, count, apart, NULL), mix_last(x, count, 8 * apart, run, out);
+    else mix_last(x, count, apart, run, out);
+}
+
+/* A chunk's integers times their scales. If it `mixes`, each 8 have had their three stages. */
+PRESK_INLINE void scale_chunk(int bits, int mixes, const level_table *table, const uint8_t *chunk, real_lanes scales, real_lanes *to) {
+    UNROLLED(line, 2 * bits) __builtin_prefetch(chunk + PANEL_AHEAD + 64 * line);
+    EACH_QUAD(pair) {
+        if (pair >= PRESK_CHUNK / 8) break;
+        real_lanes eight[8];
+        UNROLLED(half, 2) {
+            const word_lanes four = quad_at(bits, 0, table, chunk, 2 * pair + half);
+            UNROLLED(i, 4) eight[4 * half + i] = scales * __builtin_convertvector((int_lanes)(four << (24 - 8 * i)) >> 24, real_lanes);
+        }
+        if (mixes) mix_few(3, eight);
+        UNROLLED(i, 8) to[8 * pair + i] = eight[i];
     }
 }
 
@@ -80,6 +107,7 @@ static void expand_columns(const presk_weights *w, int64_t element, int64_t widt
     const presk_matrix *m = at.m;
     const level_table table = table_of(m->levels, 0);
     const int64_t run = presk_run_of(m), end = at.k + depth;
+    const int mixes = m->rotation >= 8;
     _Alignas(64) real_lanes values[PRESK_LONGEST_RUN];
     _Alignas(64) float gains[PRESK_LONGEST_RUN];
     for (int64_t first = at.k - at.k % run; first < end; first += run) {
@@ -97,11 +125,14 @@ static void expand_columns(const presk_weights *w, int64_t element, int64_t widt
             if (at.column + j >= w->columns) memset(values, 0, (size_t)run * sizeof *values);
             for (int64_t chunk = 0; at.column + j < w->columns && chunk < run / PRESK_CHUNK; chunk++) {
                 const real_lanes scales = halves_at(panel + scales_at[chunk] + 2 * column) * m->norm;
-                FOR_BITS(m->bits, scale_chunk, &table, panel + chunks_at[chunk] + 4 * column, scales, values + chunk * PRESK_CHUNK)
+                FOR_BITS(m->bits, scale_chunk, mixes, &table, panel + chunks_at[chunk] + 4 * column, scales, values + chunk * PRESK_CHUNK)
             }
-            mix_vectors(values, run, m->rotation);
             float *row = to + (first + from - at.k) * stride + j;
-            for (int64_t k = from; k < until; k++, row += stride) *(real_lanes *)row = values[k] * gains[k];
+            const int is_whole = until - from == run;
+            const destination out = {gains, is_whole ? row : (float *)values, is_whole ? stride : LANES};
+            if (mixes) mix_vectors(values, run, 8, m->rotation, &out);
+            else mix_last(values, run, 1, m->rotation, &out);
+            for (int64_t k = from; !is_whole && k < until; k++, row += stride) *(real_lanes *)row = values[k];
         }
     }
 }

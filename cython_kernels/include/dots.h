@@ -5,18 +5,19 @@
 
 /* A block's rounded rows stay in the second cache. */
 enum { BLOCK_BYTES = 192 << 10 };
+/* For so many rows, a panel up to this deep may be worth decoding once, into 8 bits. */
+enum { DECODED_ROWS = 2 * TILE_ROWS, DECODED_DEPTH = 8192 };
 /* With so many rows for each, workers divide the rows. Otherwise each rounds them all. */
 enum { ROWS_OF_A_WORKER = 32 };
 /* The most multiplications of a task, so that an interrupt is noticed. */
 enum { LONGEST_TASK = 1 << 30 };
 
-/* TILE_ROWS rows. Each chunk of k has the 32 bytes of one row after another's. For each group and
- * row, `steps` is the worth of 1 and `starts` what takes the weights' bias out of the sum. */
+/* A tile is TILE_ROWS rounded rows, as a sequence of groups. Each is this, and then for each chunk
+ * of k the 32 bytes of one row after another's. */
 typedef struct {
-    int8_t *bytes;
-    float *steps;
-    int32_t *starts;
-} rounded_tile;
+    float steps[TILE_ROWS];    /* What 1 stands for. */
+    int32_t starts[TILE_ROWS]; /* What takes the weights' bias out of the sum. */
+} rounded_group;
 
 /* Rows times columns of one matrix, from `at.column` on. */
 typedef struct {
@@ -55,8 +56,9 @@ static void gather_row(const dots_job *job, int64_t axis, int64_t offset, float 
 /* The gains and the rotation, which the weights then need not undergo. */
 static void turn_row(const presk_spot *at, real_lanes *x, int64_t count) {
     const int rotation = at->m->rotation;
+    const uint16_t *gains = at->gains;
     for (int64_t v = 0; v < count; v++) {
-        real_lanes own = at->gains ? x[v] * halves_at(at->gains + v * LANES) : x[v];
+        real_lanes own = gains ? x[v] * halves_at(gains + v * LANES) : x[v];
         UNROLLED(stage, 4) {
             if (1 << stage >= LANES || 1 << stage >= rotation) break;
             const word_lanes second = (word_lanes)lane_numbers() >> stage << 31;
@@ -64,68 +66,73 @@ static void turn_row(const presk_spot *at, real_lanes *x, int64_t count) {
         }
         x[v] = own;
     }
-    mix_vectors(x, count, rotation / LANES);
+    mix_vectors(x, count, 1, rotation / LANES, NULL);
 }
 
-static void round_row(const presk_matrix *m, const real_lanes *x, int64_t depth, rounded_tile tile, int64_t row) {
-    for (int64_t k = 0, number = row; k < depth; k += m->group, number += TILE_ROWS) {
-        const int64_t first = k / LANES, end = smaller(k + m->group, depth) / LANES;
+static void round_row(const presk_matrix *m, const real_lanes *x, int64_t depth, int8_t *tile, int64_t row) {
+    enum { VECTORS = PRESK_CHUNK / LANES };
+    const int64_t length = m->group;
+    const int32_t bias = bias_of(m->bits);
+    const float norm = m->norm;
+    for (; depth > 0; depth -= length) {
+        const real_lanes *end = x + smaller(depth, length) / PRESK_CHUNK * VECTORS;
+        rounded_group *group = (rounded_group *)tile;
         /* Magnitudes are ordered as their bits are, with NaNs above all. */
-        int_lanes top = (int32_t)presk_bits_of_float(0x1p-100f) + (int_lanes){0}, sum = {0};
-        for (int64_t v = first; v < end; v++) top = larger_lanes(top, (int_lanes)x[v] & INT32_MAX);
+        int_lanes top = (int32_t)presk_bits_of_float(0x1p-100f) + (int_lanes){0};
+        word_lanes sum = {0};
+        for (const real_lanes *at = x; at < end; at += VECTORS) UNROLLED(v, VECTORS) top = larger_lanes(top, (int_lanes)at[v] & INT32_MAX);
         UNROLLED(stage, 4) if (1 << stage < LANES) top = larger_lanes(top, exchanged(top, 1 << stage));
         const float peak = presk_float_of_bits((uint32_t)top[0]), inverse = 127 / peak;
-        for (int64_t v = first; v < end; v++) {
+        for (tile += sizeof *group; x < end; x += VECTORS, tile += TILE_ROWS * PRESK_CHUNK) UNROLLED(v, VECTORS) {
             /* Adding 1.5 · 2²³ rounds to an integer, and leaves it in the low bits. */
-            const int_lanes whole = (int_lanes)((word_lanes)(x[v] * inverse + 0x1.8p23f) - presk_bits_of_float(0x1.8p23f));
-            const uint64_t place = (uint64_t)v * LANES;
-            *(narrow_lanes *)(tile.bytes + (place / PRESK_CHUNK * TILE_ROWS + row) * PRESK_CHUNK + place % PRESK_CHUNK) =
-                __builtin_convertvector(whole, narrow_lanes);
-            sum = (int_lanes)((word_lanes)sum + (word_lanes)whole);
+            const word_lanes whole = (word_lanes)(x[v] * inverse + 0x1.8p23f) - presk_bits_of_float(0x1.8p23f);
+            put_bytes(tile + row * PRESK_CHUNK + v * LANES, (int_lanes)whole);
+            sum += whole;
         }
-        UNROLLED(stage, 4) if (IS_BIASED && 1 << stage < LANES) sum = (int_lanes)((word_lanes)sum + (word_lanes)exchanged(sum, 1 << stage));
+        UNROLLED(stage, 4) if (IS_BIASED && 1 << stage < LANES) sum += (word_lanes)exchanged((int_lanes)sum, 1 << stage);
         const int is_finite = top[0] < 0x7F800000;
-        tile.steps[number] = is_finite ? peak / 127 * m->norm : __builtin_nanf("");
-        tile.starts[number] = IS_BIASED && is_finite ? -bias_of(m->bits) * sum[0] : 0;
+        group->steps[row] = is_finite ? peak / 127 * norm : __builtin_nanf("");
+        group->starts[row] = IS_BIASED && is_finite ? -bias * (int32_t)sum[0] : 0;
     }
 }
 
 /* So many rows against two vectors of a panel's columns, from `column` on. */
 PRESK_INLINE void dots_of(int bits, int rows, const presk_matrix *m, const uint8_t *at, int64_t column, int64_t depth,
-                          rounded_tile tile, float *out, int64_t out_row) {
+                          const int8_t *tile, float *out, int64_t out_row) {
     const level_table table = table_of(m->levels, IS_BIASED ? 0x80 : 0);
     real_lanes totals[TILE_ROWS][2];
     UNROLLED(i, rows) UNROLLED(v, 2) totals[i][v] = (real_lanes){0};
-    for (int64_t left = depth, group = m->group; left > 0; left -= group, tile.steps += TILE_ROWS, tile.starts += TILE_ROWS) {
+    for (int64_t left = depth, length = m->group; left > 0; left -= length) {
+        const rounded_group *group = (const rounded_group *)tile;
         const uint8_t *scales = at + 2 * column;
         int_lanes sums[TILE_ROWS][2];
         __builtin_prefetch(at + PANEL_AHEAD);
-        at += PRESK_SCALES_BYTES;
-        UNROLLED(i, rows) UNROLLED(v, 2) sums[i][v] = (IS_BIASED ? tile.starts[i] : 0) + (int_lanes){0};
-        int64_t chunks = smaller(left, group) / PRESK_CHUNK;
+        at += PRESK_SCALES_BYTES, tile += sizeof *group;
+        UNROLLED(i, rows) UNROLLED(v, 2) sums[i][v] = (IS_BIASED ? group->starts[i] : 0) + (int_lanes){0};
+        int64_t chunks = smaller(left, length) / PRESK_CHUNK;
         _Pragma("GCC unroll 1") do {
             UNROLLED(line, 2 * bits) __builtin_prefetch(at + PANEL_AHEAD + 64 * line);
             EACH_QUAD(quad) {
                 word_lanes weights[2];
                 UNROLLED(v, 2) weights[v] = quad_at(bits, IS_BIASED, &table, at + 4 * (column + v * LANES), quad);
                 UNROLLED(i, rows) UNROLLED(v, 2)
-                    sums[i][v] = with_dots(sums[i][v], weights[v], tile.bytes + i * PRESK_CHUNK + 4 * quad);
+                    sums[i][v] = with_dots(sums[i][v], weights[v], tile + i * PRESK_CHUNK + 4 * quad);
             }
-            at += bits * PRESK_CHUNK_ROW, tile.bytes += TILE_ROWS * PRESK_CHUNK;
+            at += bits * PRESK_CHUNK_ROW, tile += TILE_ROWS * PRESK_CHUNK;
         } while (--chunks);
         UNROLLED(v, 2) {
             const real_lanes own = halves_at(scales + 2 * v * LANES);
-            UNROLLED(i, rows) totals[i][v] += __builtin_convertvector(sums[i][v], real_lanes) * (own * tile.steps[i]);
+            UNROLLED(i, rows) totals[i][v] += __builtin_convertvector(sums[i][v], real_lanes) * (own * group->steps[i]);
         }
     }
     UNROLLED(i, rows) UNROLLED(v, 2) *(real_lanes *)(out + i * out_row + column + v * LANES) = totals[i][v];
 }
 
-typedef void (*dots_tile)(const presk_matrix *, const uint8_t *, int64_t, int64_t, rounded_tile, float *, int64_t);
+typedef void (*dots_tile)(const presk_matrix *, const uint8_t *, int64_t, int64_t, const int8_t *, float *, int64_t);
 
 #define DOTS_TILE(name, rows)                                                                     \
     static void name(const presk_matrix *m, const uint8_t *panel, int64_t column, int64_t depth,  \
-                     rounded_tile tile, float *out, int64_t out_row) {                            \
+                     const int8_t *tile, float *out, int64_t out_row) {                           \
         FOR_BITS(m->bits, dots_of, rows, m, panel, column, depth, tile, out, out_row)             \
     }
 DOTS_TILE(dots_of_one, 1) DOTS_TILE(dots_of_half, TILE_ROWS / 2) DOTS_TILE(dots_of_all, TILE_ROWS)
@@ -134,28 +141,42 @@ DOTS_TILE(dots_of_one, 1) DOTS_TILE(dots_of_half, TILE_ROWS / 2) DOTS_TILE(dots_
 static inline int64_t rows_computed(int64_t rows) { return rows == 1 ? 1 : rows <= TILE_ROWS / 2 ? TILE_ROWS / 2 : TILE_ROWS; }
 
 /* A tile against one panel. What is partial, or has its columns apart, goes by way of the stack. */
-static void dots_of_panel(const dots_job *job, int64_t panel, rounded_tile tile, int64_t row, int64_t rows) {
+static void dots_of_panel(const dots_job *job, const presk_matrix *m, const uint8_t *bytes, int64_t panel, const int8_t *tile,
+                          int64_t row, int64_t rows) {
     const int64_t c_row = stride_of(job->call, 0, 0), c_column = stride_of(job->call, 0, 1), computed = rows_computed(rows);
     const int64_t first = panel * PRESK_PANEL - job->at.column, end = smaller(first + PRESK_PANEL, job->columns);
     const int is_whole = c_column == 1 && first >= 0 && end - first == PRESK_PANEL && rows == computed;
     const dots_tile multiply = computed == 1 ? dots_of_one : computed == TILE_ROWS ? dots_of_all : dots_of_half;
     float spare[TILE_ROWS * PRESK_PANEL], *c = job->c + row * c_row;
     for (int64_t column = 0; column < PRESK_PANEL; column += 2 * LANES)
-        multiply(job->at.m, job->at.panels + panel * job->at.panel_bytes, column, presk_padded(job->w->depth), tile,
-                 is_whole ? c + first : spare, is_whole ? c_row : PRESK_PANEL);
+        multiply(m, bytes, column, presk_padded(job->w->depth), tile, is_whole ? c + first : spare, is_whole ? c_row : PRESK_PANEL);
     for (int64_t i = 0; !is_whole && i < rows; i++)
         for (int64_t j = first < 0 ? 0 : first; j < end; j++) c[i * c_row + j * c_column] = spare[i * PRESK_PANEL + j - first];
 }
 
-static inline rounded_tile tile_in(char *memory, int64_t depth, int64_t groups) {
-    float *steps = (float *)(memory + TILE_ROWS * depth);
-    return (rounded_tile){(int8_t *)memory, steps, (int32_t *)(steps + TILE_ROWS * groups)};
+PRESK_INLINE void decode_panel(int bits, const presk_matrix *m, const uint8_t *at, int64_t depth, uint8_t *to) {
+    const level_table table = table_of(m->levels, 0);
+    for (const int64_t length = m->group; depth > 0; depth -= length) {
+        memcpy(to, at, PRESK_SCALES_BYTES);
+        at += PRESK_SCALES_BYTES, to += PRESK_SCALES_BYTES;
+        for (int64_t k = smaller(depth, length); k > 0; k -= PRESK_CHUNK, at += bits * PRESK_CHUNK_ROW, to += 8 * PRESK_CHUNK_ROW) {
+            UNROLLED(line, 2 * bits) __builtin_prefetch(at + PANEL_AHEAD + 64 * line);
+            for (int v = 0; v < PRESK_CHUNK_ROW; v += 4 * LANES)
+                EACH_QUAD(quad) *(word_lanes *)(to + quad * PRESK_CHUNK_ROW + v) = quad_at(bits, 0, &table, at + v, quad) ^ EVERY_BYTE(0x80);
+        }
+    }
 }
 
+/* The workspace has a row of reals, whose place a decoded panel then takes, and a block's tiles. */
 static void dots_alone(const dots_job *job, char *workspace, int64_t row, int64_t end_row, int64_t panel, int64_t end_panel) {
     const int64_t depth = presk_padded(job->w->depth), groups = (depth + job->at.m->group - 1) / job->at.m->group;
-    const int64_t tile_bytes = TILE_ROWS * (depth + 8 * groups), block = (BLOCK_BYTES / tile_bytes + 1) * TILE_ROWS;
-    char *tiles = workspace + depth * sizeof(float);
+    const int64_t tile_bytes = TILE_ROWS * depth + groups * (int64_t)sizeof(rounded_group);
+    const int64_t block = (BLOCK_BYTES / tile_bytes + 1) * TILE_ROWS;
+    const int decodes = !LOOKS_UP_QUICKLY && job->at.m->bits < 8 && end_row - row >= DECODED_ROWS && depth <= DECODED_DEPTH;
+    presk_matrix m = *job->at.m;
+    if (decodes) m.bits = 8;
+    int8_t *tiles = (int8_t *)workspace + (decodes ? presk_bytes_before(&m, depth) : depth * (int64_t)sizeof(float));
+    for (int line = 0; line < PANEL_AHEAD; line += 64) __builtin_prefetch(job->at.panels + panel * job->at.panel_bytes + line);
     for (; row < end_row; row += block) {
         const int64_t rows = smaller(block, end_row - row), last = (rows - 1) / TILE_ROWS * TILE_ROWS;
         if (rows - last < rows_computed(rows - last)) memset(tiles + last / TILE_ROWS * tile_bytes, 0, (size_t)tile_bytes);
@@ -163,11 +184,15 @@ static void dots_alone(const dots_job *job, char *workspace, int64_t row, int64_
             gather_row(job, job->call->rank - 1, (row + i) * stride_of(job->call, 1, 0), (float *)workspace + job->at.k);
             for (int64_t k = job->w->depth; k < depth; k++) ((float *)workspace)[k] = 0;
             turn_row(&job->at, (real_lanes *)workspace, depth / LANES);
-            round_row(job->at.m, (real_lanes *)workspace, depth, tile_in(tiles + i / TILE_ROWS * tile_bytes, depth, groups), i % TILE_ROWS);
+            round_row(&m, (real_lanes *)workspace, depth, tiles + i / TILE_ROWS * tile_bytes, i % TILE_ROWS);
         }
-        for (int64_t own = panel; own < end_panel; own++)
+        for (int64_t own = panel; own < end_panel; own++) {
+            const uint8_t *bytes = job->at.panels + own * job->at.panel_bytes;
+            if (decodes) FOR_BITS(job->at.m->bits, decode_panel, job->at.m, bytes, depth, (uint8_t *)workspace)
             for (int64_t i = 0; i < rows; i += TILE_ROWS)
-                dots_of_panel(job, own, tile_in(tiles + i / TILE_ROWS * tile_bytes, depth, groups), row + i, smaller(TILE_ROWS, rows - i));
+                dots_of_panel(job, &m, decodes ? (uint8_t *)workspace : bytes, own, tiles + i / TILE_ROWS * tile_bytes, row + i,
+                              smaller(TILE_ROWS, rows - i));
+        }
     }
 }
 
