@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -123,7 +124,9 @@ def of_serving(
 ) -> Count:
     """Up to the context that `dims` gives. The keywords are those of `Program.generate`."""
     chosen = _options("of_serving", prog, options, dims)
-    request = Request(weights="", prompt=None, dims=given_dims(dims), entry=entry, cache=cache)
+    block = prog.checked.serving
+    weights = block.weights if block and block.weights and os.path.isfile(block.weights) else ""
+    request = Request(weights=weights, prompt=None, dims=given_dims(dims), entry=entry, cache=cache)
     server = longest_server(prog.compiler, request, chosen, warn)
     memory = serving_memory(server)
     title = _title(f"Generating with {server.model}", chosen, server.dims)
