@@ -352,6 +352,7 @@ def _every_dim(fn: Function, dims: Mapping[str, int]) -> dict[str, int]:
 
 def _serving_dims(generator: Generator, dims: Mapping[str, int]) -> dict[str, int]:
     """Those given, for one sequence."""
+    generator.require_exportable()
     if (batch := dims.get(generator.batch, 1)) != 1:
         message = f"`generate` answers one prompt at a time, so `{generator.batch}` is 1"
         raise PreskError(None, f"{message}, not {batch}")

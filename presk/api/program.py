@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,7 +33,7 @@ from presk.running.call.numbers import (
     natural,
     seed_of,
 )
-from presk.running.call.options import Realize, with_target
+from presk.running.call.options import Realize
 from presk.running.call.settings import check_keywords, name_of, path_of, switch
 from presk.running.call.values import Writer
 from presk.running.call.weights import Weights
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from presk.backends.cpu.layout.plan_file import PlanSpec
     from presk.data.importing import Missing
     from presk.data.weight_maps import Names
+    from presk.running.serve.session import Session
     from presk.running.train.plan import Patterns
     from presk.running.train.trainer import Trainer
 
@@ -102,12 +103,14 @@ def loads(
 class Program:
     """An immutable program. Whatever it compiles it keeps, so asking again costs nothing."""
 
-    def __init__(self, checked: front.Checked) -> None:
+    def __init__(self, checked: front.Checked, folder: Path | None = None) -> None:
         self.compiler = Compiler(checked)
+        # Where its tokenizer and its chat template are.
+        self.folder = folder or Path(checked.base)
 
-    def __reduce__(self) -> tuple[type[Program], tuple[front.Checked]]:
+    def __reduce__(self) -> tuple[type[Program], tuple[front.Checked, Path]]:
         """Without what it has compiled, so that a pool of processes can take it."""
-        return Program, (self.checked,)
+        return Program, (self.checked, self.folder)
 
     def __repr__(self) -> str:
         return f"<Program {self.checked.source.name}: {', '.join(self.entries)}>"
@@ -307,7 +310,7 @@ class Program:
         )
         resolved = compiler_options(options, dims, training=True)
         trainer = Trainer(self.compiler, settings, resolved, warn)
-        warn(*self._idle_settings(self.checked.training), *trainer.gradient.pipeline.warnings)
+        warn(*self.idle_settings(self.checked.training), *trainer.gradient.pipeline.warnings)
         return trainer
 
     def generate(
@@ -316,40 +319,70 @@ class Program:
         prompt: Any,
         tokens: int = 16,
         temperature: float | None = None,
-        seed: int = 0,
+        seed: int | Sequence[int] = 0,
         *,
+        top_k: int | None = None,
+        top_p: float = 1,
+        repetition_penalty: float = 1,
+        beams: int = 1,
+        length_penalty: float = 1,
+        start: Sequence[int] | None = None,
         entry: str | None = None,
         dims: Dims = None,
         stop: int | Iterable[int] | None = None,
         cache: bool = True,
         **options: Any,
-    ) -> list[int]:
-        """The tokens that follow the prompt. The options are `compile`'s.
+    ) -> list[Any]:
+        """The tokens that follow the prompt, or such a list for each of several prompts.
 
         They end with one in `stop` or in the block's `stop`. With `stop=[]` no token ends them.
+        An encoder reads the prompt, and its decoder begins with `start`. The options are
+        `compile`'s.
         """
-        from presk.running.serve.loop import Request, Server, stop_tokens
+        from presk.api import generating
 
         check_keywords("generate", options, _keywords(self.generate))
-        if isinstance(prompt, str):
-            advice = "encode it first, as in `tokenizer.encode(text).ids`"
-            raise PreskError(Code.E7001, "a prompt is a list of tokens, and not text", help=advice)
-        request = Request(
-            weights=params,
-            prompt=prompt,
-            tokens=tokens,
-            temperature=temperature,
-            seed=seed,
-            entry=entry,
-            dims=dims,
-            stop=stop_tokens(stop),
-            cache=cache,
-        )
-        targets = self.checked.serving.targets if self.checked.serving else ()
-        resolved = compiler_options(with_target(targets, options), dims)
-        server = Server(self.compiler, request, resolved, warn)
-        warn(*self._idle_settings(self.checked.serving), *server.compiled.pipeline.warnings)
-        return server.run().generated
+        settings = {"tokens": tokens, "temperature": temperature, "seed": seed, "stop": stop}
+        settings |= {"top_k": top_k, "top_p": top_p, "repetition_penalty": repetition_penalty}
+        settings |= {"beams": beams, "length_penalty": length_penalty, "start": start}
+        where = {"entry": entry, "dims": dims, "cache": cache}
+        return generating.generate(self, params, prompt, settings | where | options)
+
+    def stream(
+        self, params: Weights, prompt: Any, tokens: int = 16, **keywords: Any
+    ) -> Iterator[int]:
+        """The tokens of `generate` for one prompt, each as soon as it is made."""
+        from presk.api import generating
+
+        return generating.stream(self, params, prompt, keywords | {"tokens": tokens})
+
+    def session(self, params: Weights, prompt: Any, **keywords: Any) -> Session:
+        """A text to continue step by step, and to fork. The keywords are those of `generate`."""
+        from presk.api import generating
+
+        return generating.session(self, params, prompt, keywords)
+
+    def chat(
+        self,
+        params: Weights,
+        messages: str | Sequence[Mapping[str, Any]],
+        tokens: int | None = None,
+        *,
+        stream: bool = False,
+        tokenizer: StrPath | None = None,
+        variables: Mapping[str, Any] | None = None,
+        **keywords: Any,
+    ) -> Any:
+        """The assistant's reply, or with `stream` an iterator over its pieces.
+
+        A message has a `role` and a `content`. The model's template, which also sees the
+        `variables`, lies beside the `tokenizer`. The keywords are those of `generate`.
+        """
+        from presk.api import generating
+
+        keywords |= {"tokens": tokens}
+        pieces = generating.chat(self, params, messages, tokenizer, variables, keywords)
+        return pieces if switch(stream, "`stream`") else "".join(pieces)
 
     def export(self, out: StrPath, target: str = "c", **keywords: Any) -> str:
         """Write the directory that `presk export` writes, and give its summary.
@@ -360,7 +393,7 @@ class Program:
 
         return export(self, out, target, **keywords)
 
-    def _idle_settings(self, block: Training | Serving | None) -> list[Diagnostic]:
+    def idle_settings(self, block: Training | Serving | None) -> list[Diagnostic]:
         if block is None or block.span is None:
             return []
         inside = range(block.span.start, block.span.end)

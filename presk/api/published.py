@@ -98,10 +98,11 @@ def pull(
 def _program(published: Published, params: Weights | None) -> Program:
     """An imported one is compared with its original, if the parameters are given."""
     if not (converted := published.converted):
-        return Program(published.checked)
+        return Program(published.checked, published.folder)
     from presk.api.importing import ImportedProgram
 
     program = ImportedProgram(replace(converted.imported, checked=published.checked))
+    program.folder = published.folder
     if params is not None:
         inputs = [x.numpy() for x in converted.example.tensors.values()]
         outputs = list(converted.outputs.values())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,23 @@ from presk.api.options import KEYWORDS, Dims, compiler_options, require_file
 from presk.api.program import Program, checked_of
 from presk.data.files import StrPath
 from presk.data.listeners import Progress
-from presk.diag import PreskError
+from presk.data.sources.npy import npy_tensor
+from presk.diag import Code, PreskError
 from presk.diag.spelling import option, spelled
 from presk.diag.text import brief
 from presk.diag.warning import warn
 from presk.running.call.compiler import Compiler
 from presk.running.call.numbers import natural
 from presk.running.call.options import with_target
-from presk.running.call.settings import check_keywords, path_of
+from presk.running.call.settings import check_keywords, path_of, switch
 from presk.running.call.weights import Weights
-from presk.running.serve.loop import Request
-from presk.running.serve.protocol import Service as Service
-from presk.running.serve.text import Tokenizer, checked_text, read_tokenizer
+from presk.running.serve.chat import SETTINGS_FILE, TEMPLATE_FILE, Template, read_template
+from presk.running.serve.loop import Server as Server
+from presk.running.serve.request import SETTINGS, Request
+from presk.running.serve.service import REPLY_TOKENS
+from presk.running.serve.service import Service as Service
+from presk.running.serve.session import Session as Session
+from presk.running.serve.text import TOKENIZER_FILE, Tokenizer, checked_text, read_tokenizer
 
 
 def service(
@@ -29,40 +34,44 @@ def service(
     params: Weights | None = None,
     *,
     tokenizer: StrPath | bool = False,
-    tokens: int = 16,
-    temperature: float | None = None,
-    seed: int = 0,
-    stop: Sequence[int | str] | None = None,
+    chat: bool = False,
     entry: str | None = None,
     dims: Dims = None,
     cache: bool = True,
     progress: Progress | None = None,
-    **options: Any,
+    **keywords: Any,
 ) -> Service:
-    """What answers prompts. The settings and the options are those of `Program.generate`.
+    """What answers prompts. The keywords are the settings and options of `Program.generate`.
 
-    `tokenizer` is a tokenizer.json or a character vocabulary, or `True` for the tokenizer.json
-    beside the program. With one, a prompt and the tokens in `stop` may be text.
-    `progress` hears which fraction of each call of the reference is done.
+    `tokenizer` is a tokenizer.json or a character vocabulary, or `True` for the model's own. With
+    one, a prompt and the tokens in `stop` may be text. `chat` also reads the chat template that
+    lies beside it. `progress` hears which fraction of each call of the reference is done.
     """
-    check_keywords("service", options, KEYWORDS)
-    weights, reader = weights_of(program, params), _tokenizer(program, tokenizer)
-    if not isinstance(stop, list | tuple | None):
-        raise PreskError(None, f"`stop` is a list of tokens, not {brief(stop)}")
-    defaults = Request(
-        weights=weights,
-        prompt=None,
-        tokens=tokens,
-        temperature=temperature,
-        seed=seed,
-        entry=entry,
-        dims=dims,
-        stop=None if stop is None else [_stop_token(token, reader) for token in stop],
-        cache=cache,
+    check_keywords("service", keywords, (*SETTINGS, *KEYWORDS))
+    settings = {name: x for name in SETTINGS if (x := keywords.pop(name, None)) is not None}
+    weights, chat = weights_of(program, params), switch(chat, "`chat`")
+    path = _tokenizer_path(
+        program, chat if tokenizer is False else tokenizer, "--chat" if chat else "--text"
     )
+    reader = read_tokenizer(path) if path else None
+    if not isinstance(stop := settings.get("stop", ()), list | tuple):
+        raise PreskError(None, f"`stop` is a list of tokens, not {brief(stop)}")
+    if "stop" in settings:
+        settings["stop"] = [_stop_token(token, reader) for token in stop]
+    request = Request(weights=weights, prompt=None, entry=entry, dims=dims, cache=cache, **settings)
     compiler = program.compiler if progress is None else Compiler(program.checked, progress)
-    resolved = compiler_options(options | {"device": device_of(program, **options)}, dims)
-    return Service(compiler, defaults, resolved, reader, warn)
+    resolved = compiler_options(keywords | {"device": device_of(program, **keywords)}, dims)
+    template = _template(Path(path).parent) if path and chat else None
+    reply_tokens = settings.get("tokens", REPLY_TOKENS)
+    return Service(compiler, request, resolved, reader, warn, template, reply_tokens)
+
+
+def _template(folder: Path) -> Template:
+    if template := read_template(folder):
+        return template
+    where = f"neither a {TEMPLATE_FILE} nor a `chat_template` in {SETTINGS_FILE}"
+    advice = "only models that are tuned to follow instructions have one"
+    raise PreskError(Code.E7001, f"no chat template: {folder} has {where}", help=advice)
 
 
 def device_of(program: Program, **options: Any) -> Any:
@@ -74,9 +83,9 @@ def device_of(program: Program, **options: Any) -> Any:
 def weights_of(program: Program, params: Weights | None = None) -> Weights:
     """Those that are given, or else the file that the `inference serve` names."""
     checked = checked_of(program)
-    if checked.serving is None:
+    if checked.serving is None and params is None:
         raise PreskError(None, f"{checked.source.name} has no `inference serve` block")
-    weights = checked.serving.weights if params is None else params
+    weights = checked.serving.weights if checked.serving and params is None else params
     if weights is None:
         raise PreskError(None, f"no weights: give {option('params')}, or `weights` in the block")
     if not isinstance(weights, Mapping):
@@ -84,15 +93,25 @@ def weights_of(program: Program, params: Weights | None = None) -> Weights:
     return weights
 
 
-def _tokenizer(program: Program, tokenizer: StrPath | bool) -> Tokenizer | None:
+def has_tokenizer(program: Program) -> bool:
+    return (program.folder / TOKENIZER_FILE).is_file()
+
+
+def read_prompt(path: StrPath) -> Any:
+    """An encoder's input from a .npy file, which may hold a batch of one."""
+    array = npy_tensor(path_of(path, option("input"))).load()
+    return array[0] if array.ndim > 1 and len(array) == 1 else array
+
+
+def _tokenizer_path(program: Program, tokenizer: StrPath | bool, flag: str) -> str | None:
     if tokenizer is False:
         return None
     if tokenizer is True:
-        path = str(Path(program.checked.base) / "tokenizer.json")
-        require_file(path, spelled(shell="--text needs --tokenizer", python="no tokenizer"))
+        path = str(program.folder / TOKENIZER_FILE)
+        require_file(path, spelled(shell=f"{flag} needs --tokenizer", python="no tokenizer"))
     else:
         require_file(path := path_of(tokenizer, option("tokenizer")), "no tokenizer")
-    return read_tokenizer(path)
+    return path
 
 
 def _stop_token(word: int | str, tokenizer: Tokenizer | None) -> int:

@@ -198,6 +198,14 @@ class MachineDevice(Device):
 
         return allocator(shape, dtype)(shape, dtype)
 
+    def rows(self, buffer: Any, first: int, end: int) -> Any:
+        """These positions of the first axis of a buffer from `allocate`, where they lie."""
+        return buffer[first:end]
+
+    def copy(self, target: Any, source: Any, part: tuple[slice, ...]) -> None:
+        """Copies at least this part of one buffer to another of its shape."""
+        target[part] = source[part]
+
     def hold(
         self, leaf: Any, how: Storage, path: str, packing: Packing | InPlace | None = None
     ) -> Any:
@@ -416,6 +424,16 @@ class CudaDevice(MachineDevice):
         from presk.backends.cuda.arrays import GpuArray
 
         return GpuArray.empty(self.require(), shape, dtype)
+
+    def rows(self, buffer: Any, first: int, end: int) -> Any:
+        from presk.backends.cuda.arrays import GpuArray
+
+        address = buffer.address + first * (buffer.nbytes // buffer.shape[0])
+        return GpuArray(buffer.gpu, (end - first, *buffer.shape[1:]), buffer.dtype, address, buffer)
+
+    def copy(self, target: Any, source: Any, part: tuple[slice, ...]) -> None:
+        with (gpu := self.require()).turn():
+            gpu.copy(target.address, source.address, source.nbytes)
 
     def hold(
         self, leaf: Any, how: Storage, path: str, packing: Packing | InPlace | None = None

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,6 +17,9 @@ from presk.cli.shared.announce import announce
 from presk.cli.shared.progress import progress_bar
 from presk.diag import PreskError, counted
 from presk.diag.text import printable
+
+if TYPE_CHECKING:
+    from presk.api.serving import Server, Service
 
 _NUMBER = re.compile(r"[0-9]{1,30}")
 # Above this size of weights, the exact reference would need gigabytes, and minutes for a token.
@@ -39,6 +42,13 @@ def _tokens(ctx: click.Context, param: click.Parameter, text: str | None) -> lis
 @options.file_argument
 @click.option("--prompt", metavar='"T1 T2 …"', callback=_tokens, help="The prompt, as tokens.")
 @click.option("--text", metavar="TEXT", help="The prompt, as text.")
+@click.option("--input", "input_path", metavar="FILE", help="An encoder's prompt, as a .npy file.")
+@click.option(
+    "--chat",
+    is_flag=True,
+    help="Reply, through the model's chat template, to --text or else to each line that is read.",
+)
+@click.option("--system", metavar="TEXT", help="The system's message of a --chat.")
 @click.option("--stdio", is_flag=True, help="Answer JSON lines on standard input instead.")
 @click.option(
     "--tokenizer",
@@ -47,7 +57,9 @@ def _tokens(ctx: click.Context, param: click.Parameter, text: str | None) -> lis
     help="A tokenizer.json or a character vocabulary, which also makes the output text.  "
     "[default: with --text, the tokenizer.json beside the program]",
 )
-@options.number("--tokens", options.COUNT, "How many to generate.", default=16)
+@options.number(
+    "--tokens", options.COUNT, "How many to generate.  [default: 16, or for --chat 512]"
+)
 @click.option(
     "--stop",
     "stops",
@@ -61,6 +73,17 @@ def _tokens(ctx: click.Context, param: click.Parameter, text: str | None) -> lis
     float,
     "0 always takes the likeliest token.  [default: the function's own]",
     metavar="X",
+)
+@options.number("--top-k", options.POSITIVE, "Draw from so many of the likeliest tokens.")
+@options.number("--top-p", float, "Draw from the likeliest that have this probability.", "X")
+@options.number("--repetition-penalty", float, "Above 1, avoid the tokens so far.", "X")
+@options.number("--beams", options.POSITIVE, "Search so many texts at once, and draw nothing.")
+@options.number("--length-penalty", float, "Favour longer beams by this power.  [default: 1]", "X")
+@click.option(
+    "--start",
+    metavar='"T1 T2 …"',
+    callback=_tokens,
+    help="The first tokens of a decoder that follows an encoder.  [default: the block's]",
 )
 @click.option("--weights", metavar="FILE", help="Serve these instead of the block's.")
 @click.option("--entry", metavar="FN", help="Generate with this function instead of the block's.")
@@ -76,6 +99,9 @@ def command(
     file: str,
     prompt: list[int] | None,
     text: str | None,
+    input_path: str | None,
+    chat: bool,
+    system: str | None,
     stdio: bool,
     tokenizer_path: str | None,
     stops: tuple[str, ...],
@@ -93,17 +119,23 @@ def command(
     If the shape of a parameter has the context's length, the model sees a window of that many
     tokens: --dim sets it, or else the prompt does. Any other model sees every token so far.
     Without --backend, weights of over 16 MB are served natively, in f32. The first example reads
-    the weights of `presk train --help`'s, and the second a folder from `presk pull`.
+    the weights of `presk train --help`'s, and the others a folder from `presk pull`.
 
     \b
       presk serve serve_gpt.psk --prompt "5 17 42" --tokens 32 --temperature 0.8 \\
           --backend native --realize f32
       presk serve smol/serve.psk --text "The capital of France is" --realize int8
+      presk serve smol/serve.psk --chat --top-p 0.9
     """
     from presk.api import serving
 
-    if (prompt is not None) + (text is not None) + stdio != 1:
-        raise PreskError(None, "give one of --prompt, --text and --stdio")
+    ways = sum(x is not None for x in (prompt, text, input_path)) + stdio
+    if ways > 1 or not (ways or chat):
+        raise PreskError(None, "give one of --prompt, --text, --input and --stdio")
+    if chat and (prompt is not None or input_path is not None):
+        raise PreskError(None, "--chat takes text: give --text, --stdio or neither")
+    if system is not None and (stdio or not chat):
+        raise PreskError(None, "--system needs --chat, and on --stdio belongs in `messages`")
     if stops and no_stop:
         raise PreskError(None, "give --stop or --no-stop, not both")
     if stdio and (as_json or verbose):
@@ -117,28 +149,49 @@ def command(
         flags = flags if device == "cpu" else replace(flags, device=device, backend="native")
     flags = _for_size(flags, path)
     stop = [int(word) if _NUMBER.fullmatch(word) else word for word in stops]
+    tokenizer = tokenizer_path or chat or text is not None
+    # An encoder's input is no text, but its decoder's output may be.
+    tokenizer = tokenizer or (input_path is not None and serving.has_tokenizer(program))
     # Text that appears on a terminal is its own progress, and a bar would write over it.
-    is_watched = (text is not None or bool(tokenizer_path)) and not as_json and sys.stdout.isatty()
-    with progress_bar("Generating") as progress:
-        answer = _Answer(settings["tokens"], progress, is_watched, as_json)
-        service = serving.service(
-            program,
-            path,
-            tokenizer=text is not None if tokenizer_path is None else tokenizer_path,
-            stop=stop if stops or no_stop else None,
-            cache=not no_cache,
-            progress=None if stdio else answer.advance,
-            **settings,
-            **flags.keywords,
-        )
-        flags.point_out_idle(service.options)
-        if stdio:
-            service.answer(sys.stdin.buffer, lambda x: click.echo(json_line(x, sort_keys=False)))
+    answer = _Answer(bool(tokenizer) and not as_json and sys.stdout.isatty(), as_json)
+    service = serving.service(
+        program,
+        path,
+        tokenizer=tokenizer if tokenizer_path is None else tokenizer_path,
+        chat=chat,
+        stop=stop if stops or no_stop else None,
+        cache=not no_cache,
+        progress=None if stdio else answer.advance,
+        **settings,
+        **flags.keywords,
+    )
+    flags.point_out_idle(service.options)
+    if stdio:
+        # A thread that still waits in a buffer of Python's own would keep Python from ending.
+        stream = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+        service.answer(stream, lambda x: click.echo(json_line(x, sort_keys=False)))
+    elif chat:
+        messages = [] if system is None else [{"role": "system", "content": system}]
+        for line in _typed_lines() if text is None else [text]:
+            messages.append({"role": "user", "content": line})
+            record = answer.to(service, service.chat_server(messages), verbose=verbose)
+            messages.append({"role": "assistant", "content": record["text"]})
+            answer.finish(record, summary=text is not None)
+    else:
+        given = serving.read_prompt(input_path) if input_path is not None else prompt
+        server = service.server(given if text is None else text)
+        answer.finish(answer.to(service, server, verbose=verbose), summary=True)
+
+
+def _typed_lines() -> Iterator[str]:
+    """Those that are not blank, until the input ends."""
+    while True:
+        if sys.stdin.isatty():
+            click.echo("> ", nl=False, err=True)
+        if not (data := sys.stdin.buffer.readline()):
             return
-        server = service.server(prompt or [] if text is None else text)
-        announce([server.compiled.pipeline], server.typical_dims, server.tokens, verbose=verbose)
-        record = service.run(server, answer.on_token)
-    answer.finish(record)
+        if line := data.decode("utf-8-sig", "surrogateescape").strip():
+            yield line
 
 
 def _for_size(flags: options.BackendFlags, weights: str) -> options.BackendFlags:
@@ -155,16 +208,23 @@ def _for_size(flags: options.BackendFlags, weights: str) -> options.BackendFlags
 
 @dataclass
 class _Answer:
-    """Shows one generation as it arrives."""
+    """Shows each generation as it arrives."""
 
-    tokens: int
-    progress: Callable[[float], None]
     # Whether its text goes to a terminal.
     is_watched: bool
     as_json: bool
+    progress: Callable[[float], None] = lambda _: None
+    tokens: int = 1
     done: int = 0
     # The characters of the text that have been shown.
     shown: int = 0
+
+    def to(self, service: Service, server: Server, *, verbose: bool) -> dict[str, Any]:
+        self.tokens, self.done, self.shown = server.tokens, 0, 0
+        with progress_bar("Generating") as self.progress:
+            dims = server.typical_dims
+            announce([server.compiled.pipeline], dims, server.tokens, verbose=verbose)
+            return service.run(server, self.on_token)
 
     def advance(self, fraction: float) -> None:
         if not self.is_watched:
@@ -176,13 +236,14 @@ class _Answer:
         if piece and not self.as_json:
             self._show(piece)
 
-    def finish(self, record: dict[str, Any]) -> None:
+    def finish(self, record: dict[str, Any], *, summary: bool) -> None:
         if self.as_json:
             click.echo(json_line(record))
             return
         self._show(record.get("text", " ".join(map(str, record["generated"])))[self.shown :])
         click.echo()
-        options.note(_summary(**record))
+        if summary:
+            options.note(_summary(**record))
 
     def _show(self, piece: str) -> None:
         self.shown += len(piece)

@@ -109,6 +109,10 @@ class Growth:
     leaf: int
     # The dimension of its last axis.
     length: str
+    # The leaf that an encoder reads.
+    source: int | None = None
+    # Which graph: that of one text's new tokens, of several texts' newest, or of the source.
+    part: Literal["incremental", "together", "encoding"] = "incremental"
 
 
 @dataclass(frozen=True)
@@ -266,11 +270,15 @@ class Pipeline:
 
     def incremental(self, growth: Growth) -> Trace:
         """The graph with a key-value cache. Raises `NotCausal` if there can be none."""
-        from presk.lowering.schedule.incremental import incremental
+        from presk.lowering.schedule.incremental import encoding, incremental
+        from presk.lowering.schedule.together import together
 
         if growth not in self._incremental:
+            derive = {"incremental": incremental, "together": together, "encoding": encoding}
             with deep_stack():
-                self._incremental[growth] = incremental(self.traced(), growth.leaf, growth.length)
+                self._incremental[growth] = derive[growth.part](
+                    self.traced(), growth.leaf, growth.length, growth.source
+                )
         return self._incremental[growth]
 
     def host(

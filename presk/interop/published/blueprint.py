@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Any
 
 from presk.diag import Code, PreskError, Source
+from presk.interop.published.generation import Decoding
 from presk.language.editing import declarations, expression, find, like, substituted
 from presk.language.printer import printed
 from presk.language.syntax import parse, tree
@@ -33,6 +34,11 @@ fn continuation(θ : params {m}{module}, draw : key, text : {m}Text, temperature
     -> idx[{m}V][batch: {m}B] uses Rand =
   sample(draw, {m}{scoring}(θ, text)[seq: -1] / temperature)
 """
+_DECODER = """
+fn continuation(θ : params {m}{module}, draw : key, source : {m}Source, text : {m}Text,
+    temperature : f64 = 0.0) -> idx[{m}V][batch: {m}B] uses Rand =
+  sample(draw, {m}{scoring}(θ, source, text)[seq: -1] / temperature)
+"""
 _LOOKUP = """
 -- The padding token's row gets no gradient from being looked up.
 fn lookup(table : ℝ[vocab: V, model: D], text : Text) -> Stream =
@@ -43,7 +49,7 @@ _ENDING = """
 inference serve {{
   model    = {module}
   generate = continuation
-{stop}}}
+{fields}}}
 """
 _SERVING = """-- presk serve serve.psk --text "Once upon a time" --tokens 64
 
@@ -54,7 +60,7 @@ inference serve {{
   weights  = "{weights}"
   generate = continuation
   cache    = kv_cache(axis seq)
-{stop}}}
+{fields}}}
 """
 
 
@@ -73,6 +79,8 @@ class Blueprint:
     # The function that scores the next tokens, if it is a language model.
     scoring: str | None
     copies: Mapping[str, str] = field(default_factory=dict)
+    # Whether that function also takes what an encoder reads.
+    has_source: bool = False
 
     @staticmethod
     def shipped(stem: str, module: str, vocabulary: int) -> Blueprint:
@@ -131,30 +139,27 @@ class Blueprint:
         plan = self.computing("embed(tokens, text)", "lookup(tokens, text)")
         return plan.declaring(_LOOKUP.format(padding=token % self.vocabulary), before=owner)
 
-    def whole(self, stop: Sequence[int]) -> str:
-        """The program, and for a language model its generation function, which ends at `stop`."""
+    def whole(self, decoding: Decoding) -> str:
+        """The program, and for a language model its generation function and what that needs."""
         if not self.scoring:
             return self.text
-        ending = _ENDING.format(module=self.module, stop=_stop_field(stop)) if stop else ""
+        fields = decoding.fields
+        ending = _ENDING.format(module=self.module, fields=fields) if fields else ""
         return self.text + self._generator("") + ending
 
-    def serving(self, program: str, weights: str, stop: Sequence[int]) -> str:
+    def serving(self, program: str, weights: str, decoding: Decoding) -> str:
         """The program that serves `text`, saved under the name `program`."""
         return _SERVING.format(
             program=program,
             weights=weights,
             module=self.module,
             generator=self._generator("lm."),
-            stop=_stop_field(stop),
+            fields=decoding.fields,
         )
 
     def _generator(self, prefix: str) -> str:
-        return _GENERATOR.format(m=prefix, module=self.module, scoring=self.scoring)
-
-
-def _stop_field(tokens: Sequence[int]) -> str:
-    listed = ", ".join(map(str, tokens))
-    return f"  stop     = {f'({listed})' if len(tokens) > 1 else listed}\n" if tokens else ""
+        text = _DECODER if self.has_source else _GENERATOR
+        return text.format(m=prefix, module=self.module, scoring=self.scoring)
 
 
 def unsound(

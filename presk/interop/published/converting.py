@@ -12,6 +12,7 @@ import torch
 from presk.data.weight_maps import rule_of
 from presk.diag import PreskError, Source
 from presk.interop.importing.imported import Imported
+from presk.interop.importing.pytorch.exportable import without_cache
 from presk.interop.importing.pytorch.model import import_module, tensors_of
 from presk.interop.importing.pytorch.values import array_of
 from presk.interop.importing.source import ENTRY
@@ -24,6 +25,16 @@ from presk.language.syntax import parse, tree
 
 # A refusal that fixed lengths would not lift.
 _LACKING = re.compile(r"`aten\..*: Presk has no such operator")
+_TEXT = r"idx\[{vocabulary}\]\[batch: B, seq: [A-Z]\w*\]"
+_DECODER = """
+const V = {vocabulary}
+
+type Source = {source}
+type Text = {text}
+
+fn logits(θ : params {module}, source : Source, text : Text) -> {scores} =
+  {body}
+"""
 _LANGUAGE_MODEL = """
 const V = {vocabulary}
 
@@ -69,26 +80,38 @@ class Converted:
         entry = file.declarations[-1]
         assert isinstance(entry, tree.Function)
         results = entry.result.items if isinstance(entry.result, tree.TupleType) else [entry.result]
-        given, scores = entry.parameters[1].type, results[0]
-        assert given and scores
+        pairs = zip(self.example.tensors, entry.parameters[1:], strict=False)
+        types = {name: printed(parameter.type) for name, parameter in pairs if parameter.type}
+        text_name = "decoder_input_ids" if "decoder_input_ids" in types else "input_ids"
         plan = Blueprint(file, source.module, names, vocabulary, None)
         # Generating needs texts of any length, and a score for each token that may follow.
         fits = next(iter(self.outputs.values())).shape[2:] == (vocabulary,)
-        if not fits or printed(given) != f"idx[{vocabulary}][batch: B, seq: T]":
+        is_text = re.fullmatch(_TEXT.format(vocabulary=vocabulary), types.get(text_name, ""))
+        sources = [name for name in types if name not in (text_name, "attention_mask")]
+        if not fits or not is_text or len(sources) != (text_name != "input_ids"):
             return plan
-        body = f"{ENTRY}(θ, text)"
+        arguments = {text_name: "text", **dict.fromkeys(sources, "source")}
+        if mask := re.match(r"idx\[(\d+)\]", types.get("attention_mask", "")):
+            arguments["attention_mask"] = f"index(mask: {mask[1]}, ones(like = source))"
+        body = f"{ENTRY}(θ, {', '.join(arguments[name] for name in types)})"
         if len(results) > 1:
             body = f"let (scores{', _' * (len(results) - 1)}) = {body}\nscores"
-        entries = _LANGUAGE_MODEL.format(
-            vocabulary=vocabulary, scores=printed(scores), module=source.module, body=body
+        assert results[0]
+        entries = (_DECODER if sources else _LANGUAGE_MODEL).format(
+            vocabulary=vocabulary,
+            source=types[sources[0]] if sources else None,
+            text=types[text_name],
+            scores=printed(results[0]),
+            module=source.module,
+            body=body,
         )
-        return replace(plan.replacing(entry, entry, *declarations(entries)), scoring="logits")
+        plan = plan.replacing(entry, entry, *declarations(entries))
+        return replace(plan, scoring="logits", has_source=bool(sources))
 
 
 def convert(module: Any, preprocessor: Mapping[str, Any] | None = None) -> Converted:
     """With as many lengths free as the module and the importer allow."""
-    with building("run the model"):
-        without_cache(module)
+    with building("run the model"), without_cache(module):
         example = example_of(module, preprocessor or {})
         with torch.no_grad():
             result = module(**example.tensors)
@@ -116,10 +139,3 @@ def convert(module: Any, preprocessor: Mapping[str, Any] | None = None) -> Conve
             remarks = [f"the model imports only with {' and '.join(fixed)}: {reason}"]
         return Converted(imported, example, outputs, remarks)
     raise AssertionError("the last attempt has no dynamic shapes")
-
-
-def without_cache(module: Any) -> None:
-    """Presk derives its own."""
-    for part in module.modules():
-        if hasattr(getattr(part, "config", None), "use_cache"):
-            part.config.use_cache = False

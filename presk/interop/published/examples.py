@@ -117,6 +117,7 @@ def _add_inputs(
         example.add(main, "B", *_spectrum_shape(config))
     if has_decoder and vocabulary:
         example.add("decoder_input_ids", "BS", below=vocabulary)
+        example.vocabulary = vocabulary if module.can_generate() else None
 
 
 def _image_shape(config: Any, preprocessor: Mapping[str, Any]) -> list[int]:

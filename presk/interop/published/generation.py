@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,26 +43,92 @@ _NEUTRAL: dict[str, object] = {
 }
 
 
-class _Ending(Struct):
+# Those of them that the block of an encoder and a decoder states.
+_OF_DECODERS = ("begin_suppress_tokens", "forced_bos_token_id", "suppress_tokens")
+
+
+class _Tokens(Struct):
     eos_token_id: int | list[int] | None = None
+
+
+class _Opening(Struct):
+    decoder_start_token_id: int | None = None
+    bos_token_id: int | None = None
+    forced_bos_token_id: int | None = None
+    suppress_tokens: list[int] | None = None
+    begin_suppress_tokens: list[int] | None = None
+    # Whisper's: the tokens at the next positions, of which `None` is the language.
+    forced_decoder_ids: list[tuple[int, int | None]] | None = None
+    lang_to_id: dict[str, int] | None = None
+    no_timestamps_token_id: int | None = None
 
 
 @dataclass(frozen=True)
 class Decoding:
-    # The tokens that end a text.
+    """The first fields are those of an `inference serve`."""
+
     stop: tuple[int, ...] = ()
+    start: tuple[range, ...] = ()
+    suppress: tuple[int, ...] = ()
+    suppress_first: tuple[int, ...] = ()
     # The settings that ask for another way of choosing tokens than the program's.
     unfollowed: tuple[str, ...] = ()
 
+    @property
+    def fields(self) -> str:
+        """As lines of the block."""
+        start = [
+            f"likeliest(first = {x[0]}, last = {x[-1]})" if len(x) > 1 else x[0] for x in self.start
+        ]
+        return (
+            _field("stop", self.stop)
+            + _field("start", start)
+            + _field("suppress", self.suppress)
+            + _field("suppress_first", self.suppress_first)
+        )
 
-def read_decoding(folder: Path, vocabulary: int) -> Decoding:
+
+def _field(name: str, items: Sequence[object]) -> str:
+    listed = ", ".join(map(str, items))
+    line = f"  {name:8} = {f'({listed})' if len(items) > 1 else listed}"
+    return textwrap.fill(line, 100, subsequent_indent="    ") + "\n" if items else ""
+
+
+def read_decoding(folder: Path, vocabulary: int, *, has_source: bool = False) -> Decoding:
     """As in transformers, config.json counts only where there is no generation_config.json."""
     path = folder / (hub.GENERATION if (folder / hub.GENERATION).exists() else hub.CONFIG)
     settings = validate(read_json(path, Code.E9005), dict[str, Any], str(path), Code.E9005)
-    stated = validate(settings, _Ending, str(path), Code.E9005).eos_token_id
-    tokens = [stated] if isinstance(stated, int) else stated or []
+
+    def known(tokens: Iterable[int] | None) -> tuple[int, ...]:
+        """A resized model often keeps a token that it can no longer produce."""
+        return tuple(dict.fromkeys(token for token in tokens or () if 0 <= token < vocabulary))
+
+    stated = validate(settings, _Tokens, str(path), Code.E9005).eos_token_id
+    stop = known([stated] if isinstance(stated, int) else stated)
+    unfollowed = tuple(x for x in _NEUTRAL if settings.get(x) not in (None, _NEUTRAL[x]))
+    if not has_source:
+        return Decoding(stop, unfollowed=unfollowed)
+    opening = validate(settings, _Opening, str(path), Code.E9005)
+    start = _start(opening)
     return Decoding(
-        # A resized model often keeps an end token that it can no longer produce.
-        stop=tuple(dict.fromkeys(token for token in tokens if 0 <= token < vocabulary)),
-        unfollowed=tuple(x for x in _NEUTRAL if settings.get(x) not in (None, _NEUTRAL[x])),
+        stop,
+        start if all(x[0] >= 0 and x[-1] < vocabulary for x in start) else (),
+        known(opening.suppress_tokens),
+        known(opening.begin_suppress_tokens),
+        tuple(x for x in unfollowed if x not in _OF_DECODERS),
     )
+
+
+def _start(opening: _Opening) -> tuple[range, ...]:
+    """Nothing, if the files do not say."""
+    first = opening.decoder_start_token_id
+    if (first := opening.bos_token_id if first is None else first) is None:
+        return ()
+    languages = sorted((opening.lang_to_id or {}).values())
+    forced = [token for _, token in opening.forced_decoder_ids or [(1, None)] * bool(languages)]
+    tokens = [first, *(forced or [opening.forced_bos_token_id])]
+    if opening.no_timestamps_token_id not in (None, tokens[-1]):
+        tokens.append(opening.no_timestamps_token_id)
+    language = range(languages[0], languages[-1] + 1) if languages else None
+    ranges = (language if token is None else range(token, token + 1) for token in tokens)
+    return tuple(filter(None, ranges))

@@ -12,11 +12,13 @@ from presk.data.sources import INDEX, SINGLE
 from presk.data.sources.safetensors import shard_homes
 from presk.diag import Code, PreskError
 from presk.diag.extras import import_extra
+from presk.running.serve.chat import SETTINGS_FILE, TEMPLATE_FILE
 
 CONFIG = "config.json"
 TOKENIZER = "tokenizer.json"
 GENERATION = "generation_config.json"
 PREPROCESSOR = "preprocessor_config.json"
+_SMALL = (CONFIG, INDEX, TOKENIZER, GENERATION, PREPROCESSOR, SETTINGS_FILE, TEMPLATE_FILE)
 # Vocabularies, settings, templates, notices, and the later layers of a sentence-transformers model.
 _COMPANIONS = (
     *(f"*.{suffix}" for suffix in ("json", "txt", "model", "jinja", "md", "codes", "tiktoken")),
@@ -32,7 +34,7 @@ def description(model: StrPath, revision: str | None = None) -> Path:
     if not os.path.isdir(folder):
         if not isinstance(model, str) or os.path.lexists(model) or model.startswith(tuple("./~")):
             raise PreskError(Code.E9002, f"{model} is not a folder")
-        folder = _download(model, [CONFIG, INDEX, TOKENIZER, GENERATION, PREPROCESSOR], revision)
+        folder = _download(model, _SMALL, revision)
     elif revision is not None:
         message = f"{model} is a folder, and only a model on the Hugging Face Hub has revisions"
         raise PreskError(None, message)

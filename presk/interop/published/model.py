@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ from presk.interop.published.generation import Decoding, read_decoding
 from presk.interop.published.origin import ORIGIN, origin_text
 from presk.interop.published.vetting import vetted
 from presk.language import front
+from presk.running.serve.chat import SETTINGS_FILE, read_template
 from presk.types import TreeType
 from presk.types.formats import Format
 
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 PROGRAM, SERVING, WEIGHTS, MAP = "model.psk", "serve.psk", "weights.psk.d", "map.json"
 # The files that only some models have.
-OPTIONAL = (SERVING, ORIGIN, hub.TOKENIZER)
+OPTIONAL = (SERVING, ORIGIN, hub.TOKENIZER, SETTINGS_FILE)
 
 # Older checkpoints store these tables, which the programs compute.
 _BUFFERS = re.compile(r"(.*\.)?(rotary_emb\.inv_freq|embeddings\.position_ids)")
@@ -81,8 +82,10 @@ class Published:
         texts[ORIGIN] = origin_text(texts[PROGRAM], self._complete_config)
         if self.blueprint.scoring:
             weights = WEIGHTS.removesuffix(".psk.d")
-            texts[SERVING] = self.blueprint.serving(PROGRAM, weights, self.decoding.stop)
+            texts[SERVING] = self.blueprint.serving(PROGRAM, weights, self.decoding)
         files = {name: text.encode() for name, text in texts.items()}
+        if self.blueprint.scoring and (template := read_template(self.folder)):
+            files[SETTINGS_FILE] = template.as_settings()
         return files | ({hub.TOKENIZER: _of_any_length(self.tokenizer)} if self.tokenizer else {})
 
     def write_weights(self, path: Path, note: Note, progress: Progress = ignore) -> None:
@@ -101,7 +104,12 @@ class Published:
             note("the model's own code (`auto_map`) is not run, but transformers' of the same name")
         if settings := self.decoding.unfollowed:
             listed = ", ".join(f"`{name}`" for name in settings)
-            note(f"`continuation` draws from the plain softmax, without the model's {listed}")
+            does = (
+                "takes the likeliest token"
+                if self.blueprint.has_source
+                else "draws from the plain softmax"
+            )
+            note(f"`continuation` {does}, without the model's {listed}")
         reads_text = not self.converted or "input_ids" in self.converted.example.tensors
         if self.tokenizer is None and reads_text:
             note(f"the model has no {hub.TOKENIZER}, so it comes without a tokenizer")
@@ -149,15 +157,21 @@ def _imported(
     converted = convert(original.module, validate(stated, dict[str, Any], str(path), Code.E9005))
     source, names = converted.weights()
     blueprint = converted.blueprint(names)
+    if blueprint.has_source and not _decoding(blueprint, folder).start:
+        blueprint = replace(blueprint, scoring=None)
     decoding, checked = _checked(blueprint, folder)
     return Published(
         folder, config, blueprint, decoding, checked, names, source, original, converted
     )
 
 
+def _decoding(blueprint: Blueprint, folder: Path) -> Decoding:
+    return read_decoding(folder, blueprint.vocabulary, has_source=blueprint.has_source)
+
+
 def _checked(blueprint: Blueprint, folder: Path) -> tuple[Decoding, front.Checked]:
-    decoding = read_decoding(folder, blueprint.vocabulary) if blueprint.scoring else Decoding()
-    return decoding, front.loads(blueprint.whole(decoding.stop), name=PROGRAM)
+    decoding = _decoding(blueprint, folder) if blueprint.scoring else Decoding()
+    return decoding, front.loads(blueprint.whole(decoding), name=PROGRAM)
 
 
 def _as_published(arrays: Mapping[str, Any], checkpoint: Mapping[str, Tensor]) -> Source:

@@ -104,12 +104,13 @@ class Node:
 class Graph:
     """Makes nodes, at the current `origin` and inside the `loops` that are open."""
 
-    def __init__(self) -> None:
+    def __init__(self, after: int = 0) -> None:
+        """Its nodes may read those of another graph, whose numbers end at `after`."""
         self.origin = Origin()
         self.loops: list[Loop] = []
         self.dims: Mapping[str, int] | None = None
         self.assumed: dict[tuple[Size, int], bool] = {}  # The answers of `exceeds`.
-        self._count = 0
+        self._count = after
         self._interned: dict[Hashable, Node] = {}
 
     def node(self, op: Operation, args: Sequence[Node], shape: Sizes, dtype: Format) -> Node:

@@ -6,8 +6,8 @@ axis of that length, and a *pair* value if it has more.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 
 from presk.core.algebra import Scalar
 from presk.lowering.graph.graph import Node, Origin, needed
@@ -39,12 +39,32 @@ from presk.types.polynomial import Size, variable, variables
 _ALONGSIDE = (Scalar, Gather, Concat, Contract, Argmax, Ranked, Input, Constant)
 
 
+# A score that is lowered by so much has the exponential 0, so such a number is a mask too.
+SUNK = -1e9
+_FOLDED = {Scalar.ADD: operator.add, Scalar.SUB: operator.sub, Scalar.MUL: operator.mul}
+
+
 class NotCausal(Exception):
     """The first operation that keeps the cache from applying, and why."""
 
     def __init__(self, origin: Origin, reason: str) -> None:
         super().__init__(reason)
         self.origin, self.reason = origin, reason
+
+
+def depending(nodes: Sequence[Node], seeds: Iterable[Node]) -> set[Node]:
+    """The seeds, and those of the nodes that read one, directly or not."""
+    readers: dict[Node, list[Node]] = {}
+    for node in nodes:
+        for arg in (*node.args, *node.following):
+            readers.setdefault(arg, []).append(node)
+    reached = set(seeds)
+    pending = list(reached)
+    while pending:
+        new = [x for x in readers.pop(pending.pop(), ()) if x not in reached]
+        reached.update(new)
+        pending += new
+    return reached
 
 
 class ContextAxis:
@@ -130,7 +150,7 @@ class ContextAxis:
         over = [k for k in summed if self.mentions(domain[k])]
         if not over:
             return
-        nothing = -math.inf if isinstance(node.op, Maximum) else 0
+        is_nothing = _is_sunk if isinstance(node.op, Maximum) else _is_zero
         row = None if axis is None else self.operand_axis(node, axis)
         # A term's lane and piece would depend on the length if another axis came before it.
         is_first = all(domain[k] == 1 for k in summed if k < over[0])
@@ -141,7 +161,7 @@ class ContextAxis:
             and (not isinstance(node.op, TreeSum) or len(summed) == 1)
         ):
             constants = (_beyond(arg, row, over[0], {}) for arg in node.args)
-            if any(beyond and beyond.value == nothing for beyond in constants):
+            if any(map(is_nothing, constants)):
                 return
         raise NotCausal(node.origin, "it reduces over the positions with no causal mask")
 
@@ -167,6 +187,39 @@ def _beyond(
         elif node.op is Scalar.SUB and are_positions(row, column):
             constant = Beyond(-1.0, exact=False)
         elif isinstance(node.op, Scalar):
-            constant = computed_beyond(node.op, [_beyond(x, row, column, known) for x in node.args])
+            args = [_beyond(x, row, column, known) for x in node.args]
+            constant = _added_mask(node.op, args) or computed_beyond(node.op, args)
         known[node, row, column] = constant
     return known[node, row, column]
+
+
+def _is_zero(beyond: Beyond | None) -> bool:
+    return beyond is not None and beyond.value == 0
+
+
+def _is_sunk(beyond: Beyond | None) -> bool:
+    return beyond is not None and beyond.most <= SUNK
+
+
+def _added_mask(op: Scalar, args: Sequence[Beyond | None]) -> Beyond | None:
+    """What comes of a mask that is a large negative number, beside which every score is small."""
+    sunk = list(map(_is_sunk, args))
+    exact = [x.value for x in args if x and x.exact]
+    if op in _FOLDED and len(exact) == 2 and {0, 1} & set(exact):
+        # Such as `(1 - mask) * -1e9`. Of other constants, the rounding might matter.
+        value = _FOLDED[op](*exact)
+        return Beyond(value) if value in (1, *exact) and value else None
+    match op:
+        case Scalar.EXP if sunk[0]:
+            return Beyond(0.0)
+        case Scalar.ADD if any(sunk) and all(x is None or x.value <= 0 for x in args):
+            pass
+        case Scalar.SUB if sunk[0] and args[1] is None:
+            pass
+        case Scalar.CAST if sunk[0]:
+            pass
+        case Scalar.SELECT if sunk[1] and sunk[2]:
+            pass
+        case _:
+            return None
+    return Beyond(SUNK, exact=False)

@@ -8,6 +8,7 @@ from presk.core import ops
 from presk.core.entry import Entry
 from presk.core.ir import Core, Let
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 from presk.language.front import Checked
 from presk.language.front.blocks import fits
 from presk.running.call.dims import dimensions_of
@@ -15,15 +16,35 @@ from presk.running.call.dims import dimensions_of
 
 @dataclass(frozen=True)
 class Generator(fits.GeneratorParts):
-    """`stop` is the block's."""
+    """The fields after `entry` are the block's."""
 
     entry: Entry
     stop: tuple[int, ...] = ()
+    start: tuple[range, ...] = ()
+    suppress: tuple[int, ...] = ()
+    suppress_first: tuple[int, ...] = ()
+
+    @property
+    def context(self) -> int:
+        """Its position among the parameters."""
+        return 1 + self.takes_key + (self.source is not None)
 
     @property
     def windowed(self) -> bool:
         """Whether the weights are made for one length of context."""
         return self.length in dimensions_of(self.tree)
+
+    def require_exportable(self) -> None:
+        """An export's loop only calls the function, with one context."""
+        unfollowed = {
+            f"`{self.entry.name}` takes a source": self.source,
+            "the block has `suppress`": self.suppress,
+            "the block has `suppress_first`": self.suppress_first,
+        }
+        for what in (what for what, stated in unfollowed.items() if stated):
+            message = f"{what}, and an exported loop of generation has no such thing"
+            advice = f"use `presk serve`, or export a function without {option('serve')}"
+            raise PreskError(Code.E8009, message, help=advice)
 
 
 def find_generator(checked: Checked, name: str | None) -> Generator:
@@ -33,7 +54,8 @@ def find_generator(checked: Checked, name: str | None) -> Generator:
         name = block.generate
     elif name is None:
         plain = (title for title in checked.entries if title.isidentifier())
-        name = next((title for title in plain if _fit(checked.entry(title))), None)
+        fitting = {title: fit for title in plain if (fit := _fit(checked.entry(title)))}
+        name = min(fitting, key=lambda title: fitting[title].source is not None, default=None)
     advice = f"a generation function has the type `{fits.GENERATOR}`"
     if name is None:
         raise PreskError(Code.E7001, "the program has no generation function", help=advice)
@@ -43,7 +65,15 @@ def find_generator(checked: Checked, name: str | None) -> Generator:
     if block is not None and block.weights and generator.tree.module != block.tree.module:
         message = f"`{name}` takes `{generator.tree}`, but the model served is `{block.model}`"
         raise PreskError(Code.E7001, message)
-    return replace(generator, stop=block.stop) if block else generator
+    if block is None:
+        return generator
+    return replace(
+        generator,
+        stop=block.stop,
+        start=block.start,
+        suppress=block.suppress,
+        suppress_first=block.suppress_first,
+    )
 
 
 def greedy_copy(core: Core, entry: Entry) -> tuple[Core, Entry]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from array import array
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -14,9 +14,10 @@ import numpy as np
 
 from presk.backends.cpu.native import kernels_of
 from presk.backends.cpu.program import bytes_of
+from presk.core.defined import check_defined
 from presk.core.work import elements
-from presk.data.keys import child, seed_key
-from presk.data.listeners import Note
+from presk.data.keys import child, seed_key, uniform
+from presk.data.listeners import Note, ignore
 from presk.data.room import require_parts
 from presk.data.weights import bare_name
 from presk.diag import Code, PreskError, counted
@@ -24,45 +25,23 @@ from presk.diag.spelling import option
 from presk.diag.text import brief
 from presk.running.call.arrays import Array, index_array
 from presk.running.call.caller import check_range
-from presk.running.call.compiler import Compiled, Compiler
+from presk.running.call.compiler import Compiler
 from presk.running.call.compressed import with_compressed
-from presk.running.call.dims import check_bound, check_known, complete, given_dims
-from presk.running.call.numbers import MAX_LENGTH, as_float, natural, seed_of
+from presk.running.call.dims import check_bound, check_known, complete, dimensions_of, given_dims
+from presk.running.call.numbers import MAX_LENGTH, as_float
 from presk.running.call.room import advice
-from presk.running.call.settings import name_of, switch
-from presk.running.call.weights import Weights, closed_tree, weight_leaves, weights_dims
-from presk.running.pipeline import Options, Pipeline
-from presk.running.serve.engine import Engine
-from presk.running.serve.generator import Generator, find_generator, greedy_copy
-from presk.running.serve.guard import guarded_copy
+from presk.running.call.weights import closed_tree, weight_leaves, weights_dims
+from presk.running.pipeline import Options
+from presk.running.serve.beams import Search
+from presk.running.serve.choosing import Choosing
+from presk.running.serve.compiling import compiled_copy, engine_of, scoring_of
+from presk.running.serve.decoder import Ask, Decoder, Model
+from presk.running.serve.generator import Generator, find_generator
+from presk.running.serve.request import Request as Request
+from presk.running.serve.request import checked_source, checked_tokens
 from presk.types import ScalarType, leaves, unflatten
 from presk.types.formats import Format
 from presk.types.polynomial import evaluate
-
-CONTEXT_AXIS = "seq"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """`temperature=None` is the function's own, and `entry=None` the program's function.
-
-    Generating ends after a token in `stop` or in the block's `stop`. An empty `stop` lifts both.
-    """
-
-    weights: Weights
-    prompt: Any
-    tokens: int = 16
-    temperature: float | None = None
-    seed: int = 0
-    dims: Mapping[str, int] | None = None
-    entry: str | None = None
-    stop: Collection[int] | None = None
-    cache: bool = True
-
-    def __post_init__(self) -> None:
-        if self.entry is not None:
-            name_of(self.entry, "`entry`")
-        switch(self.cache, "`cache`")
 
 
 @dataclass(frozen=True)
@@ -94,140 +73,205 @@ class Server:
         prompt_length: int | None = None,
     ) -> None:
         """With `prompt_length`, the prompt is that many zeros, which take no memory."""
-        self._request, self._note = request, note
-        self._generator = generator = find_generator(compiler.checked, request.entry)
-        self._key = seed_key(seed_of(request.seed))
-        self.tokens = natural(request.tokens, "`tokens`")
-        self._temperature = _temperature(generator, request.temperature, note)
-        if prompt_length is None:
-            self._prompt = _checked_prompt(request.prompt)
-        else:
+        self.request, self._note = request, note
+        self.generator = generator = find_generator(compiler.checked, request.entry)
+        self.key, self.tokens = seed_key(request.seed), int(request.tokens)
+        stated = 0 if request.beams > 1 else request.temperature
+        self._temperature = _temperature(generator, stated, note)
+        dims = given_dims(request.dims)
+        check_known(dims, generator.entry.dims, f"`{generator.entry.name}`")
+        if dims.setdefault(generator.batch, 1) != 1:
+            message = f"each prompt is computed by itself, so `{generator.batch}` is 1"
+            raise PreskError(Code.E7001, f"{message}, not {dims[generator.batch]}")
+        dims = weights_dims(generator.tree, request.weights, dims, "params")
+        self._source: Array | None = None
+        if prompt_length is not None:
             self._prompt = np.broadcast_to(np.int64(0), prompt_length)
-        self.dims = self._longest_dims(compiler)
+        else:
+            self._prompt = _first_tokens(generator, request)
+            if generator.source:
+                self._source, dims = checked_source(generator.source, request.prompt, dims)
+        self.longest = _limit(generator, dims)
+        if request.is_reply:
+            self.tokens = min(self.tokens, max(self.longest - len(self._prompt) + 1, 1))
+        self.dims = self._longest_dims(compiler, dims)
         self.vocabulary = int(generator.vocabulary.at(self.dims))
-        check_range(self._prompt[: prompt_length and 1], self.vocabulary, "the prompt")
+        what = "`start`" if generator.source else "the prompt"
+        check_range(self._prompt[: prompt_length and 1], self.vocabulary, what)
         self.stop = _stop(generator, request.stop)
         check_range(index_array(self.stop, "`stop`"), self.vocabulary, "`stop`")
+        masked = index_array([*generator.suppress, *generator.suppress_first], "`suppress`")
+        check_range(masked, self.vocabulary, "`suppress`")
         self.model = bare_name(generator.tree)
         self.window = self.dims[generator.length] if generator.windowed else None
-        options = with_compressed(options, request.weights)
-        self.compiled = _compile(compiler, generator, options, greedy=self._temperature == 0)
-        self.engine = self._engine(compiler)
+        self.choosing = Choosing(
+            generator.suppress,
+            generator.suppress_first,
+            float(request.repetition_penalty),
+            request.top_k,
+            float(request.top_p),
+        )
+        self._compile(compiler, with_compressed(options, request.weights))
+
+    def _compile(self, compiler: Compiler, options: Options) -> None:
+        """The loop chooses the tokens, unless the reference can, which does so exactly."""
+        request, generator, greedy = self.request, self.generator, self._temperature == 0
+        wants_logits = self.choosing != Choosing() or request.beams > 1 or request.shows_logits
+        wants_logits |= request.start is None and any(len(x) > 1 for x in generator.start)
+        is_exact = options.device.is_exact
+        scoring = scoring_of(compiler, generator) if wants_logits or not is_exact else None
+        if wants_logits and not scoring:
+            message = f"this needs the logits, which `{generator.entry.name}` does not show"
+            rule = "its result must be `argmax(z)`, or `sample(k, z)` with its own key"
+            raise PreskError(Code.E7001, message, help=rule)
+        self._has_logits = scoring is not None
+        self._draws = bool(scoring and scoring.draws and not greedy)
+        if request.narrows and not self._draws:
+            self._note(f"nothing is drawn, so {option('top_k')} and {option('top_p')} do nothing")
+        self.compiled = compiled_copy(compiler, generator, scoring, options, greedy=greedy)
+        self.engine = engine_of(compiler, generator, self.compiled, request.cache, self._note)
 
     @property
     def prompt(self) -> list[int]:
-        return list(self._prompt.tolist())
+        """Empty, if it is a source that is no text."""
+        tokens = self._prompt if self._source is None else self._source[0]
+        return list(tokens.tolist()) if tokens.ndim == 1 and tokens.dtype.kind == "i" else []
+
+    @property
+    def length(self) -> int:
+        """That of the last call."""
+        return self.dims[self.generator.length]
 
     @property
     def typical_dims(self) -> dict[str, int]:
         """Those of the call in the middle."""
-        name = self._generator.length
-        middle = (len(self._prompt) + self.dims[name]) // 2
-        return self.dims if self._generator.windowed else self.dims | {name: middle}
+        middle = (len(self._prompt) + self.length) // 2
+        return self.dims if self.window else self.dims | {self.generator.length: middle}
 
     def load(self) -> Any:
         """The weights as they rest, which `run` takes for any request under the same options."""
-        tree, weights = self._generator.tree, self._request.weights
-        self._require_room(loaded=False)
-        arrays = weight_leaves(tree, weights, self.dims, self._note)
+        self._require_room(self.dims, 1, loaded=False)
+        arrays = self._leaves(self._note)
         if self.engine:
             return self.engine.load(arrays)
-        return self.compiled.executable.prepare(0, unflatten(tree, list(arrays)))
+        return self.compiled.executable.prepare(0, unflatten(self.generator.tree, list(arrays)))
+
+    def _leaves(self, note: Note) -> Iterable[Array]:
+        return weight_leaves(self.generator.tree, self.request.weights, self.dims, note)
+
+    def decoder(self, loaded: Any, places: int = 1, capacity: int | None = None) -> Decoder:
+        """With room for so many texts of `capacity` tokens, by default this request's."""
+        dims = self.dims | {self.generator.length: self.window or capacity or self.length}
+        is_cached = self.engine is not None and self.engine.cached
+        self._require_room(dims if is_cached else self.dims, places, loaded=True)
+        again = partial(self._leaves, ignore)
+        parts = self.compiled, self.engine, loaded, again, self.window, self._source
+        return Decoder(Model(self.generator, *parts), dims, places)
+
+    def suits(self, decoder: Decoder) -> bool:
+        """Whether a decoder of the same weights and dimensions can compute this request's text."""
+        is_own = self._source is not None or self.window
+        is_alike = decoder.model.compiled is self.compiled and decoder.model.engine is self.engine
+        return is_alike and not is_own and self.length <= decoder.capacity
+
+    def begin(self, decoder: Decoder) -> Text:
+        """Builds the kernels. A source's text takes the decoder's first place."""
+        start, pipeline = perf_counter(), self.compiled.pipeline
+        if self.engine:
+            check_defined(pipeline.differentiated, pipeline.entry, self.dims)
+        kernels = kernels_of(self.engine.runner(self.dims).program) if self.engine else []
+        text = Text(self, self.key, self._prompt, len(kernels), perf_counter() - start)
+        for place, among in enumerate(self.generator.start if self.request.start is None else ()):
+            if len(among) > 1:
+                logits = decoder.read(0, self.ask(self.key, text.tokens[:place], 0))
+                best = Choosing().choose(logits[among.start : among.stop], None)
+                if best is None:
+                    raise self.unusable(0)
+                text.tokens = text.tokens.copy()
+                text.tokens[place] = among[best]
+        return text
+
+    def ask(self, key: bytes, tokens: Array, step: int) -> Ask:
+        return Ask(tokens, child(key, step), self._temperature or 1)
+
+    def chosen(self, result: Any, ask: Ask, step: int) -> int:
+        """The token of a call's result."""
+        if not self._has_logits:
+            token = int(result) if result < self.vocabulary else None
+        else:
+            logits = self.choosing.lowered(result, ask.text, is_first=step == 1)
+            token = self.choosing.choose(logits, uniform(ask.key, 1)[0] if self._draws else None)
+        if token is None:
+            raise self.unusable(step)
+        return token
+
+    def unusable(self, step: int) -> PreskError:
+        message = (
+            f"generation stops at step {step}: a logit is NaN or has overflowed, or all are -inf"
+        )
+        advice = "look for NaN in the weights, or try a wider realization"
+        hotter = " or a higher temperature" * (self._temperature > 0)
+        return PreskError(Code.E7001, message, help=advice + hotter)
+
+    def stream(self, decoder: Decoder, text: Text) -> Iterator[int]:
+        """Each token as it is added to the text. Beams have theirs only at the end."""
+        request = self.request
+        if request.beams > 1:
+            ask = partial(self.ask, self.key)
+            parts = float(request.length_penalty), self.choosing, self.stop, ask, self.unusable
+            best = Search(request.beams, *parts).best(decoder, text.tokens, self.tokens)
+            yield from map(text.append, best)
+            return
+        while not text.has_ended:
+            ask_next = text.ask()
+            yield text.accept(decoder.read(0, ask_next), ask_next)
 
     def run(self, on_token: Callable[[int], None] | None = None, loaded: Any = None) -> Generation:
-        generator, engine, window = self._generator, self.engine, self.window
-        if loaded is not None:
-            self._require_room(loaded=True)
-        theta = self.load() if loaded is None else loaded
-        start = perf_counter()
-        call = engine.session(self.dims) if engine else self._on_reference
-        kernels = kernels_of(engine.runner(self.dims).program) if engine else []
-        compile_s = perf_counter() - start
-
-        text, stop = array("q", self._prompt.tobytes()), set(self.stop)
-        heat = [] if generator.temperature is None else [self._temperature or 1]
-        start = perf_counter()
-        for i in range(1, self.tokens + 1):
-            key = [child(self._key, i)] * generator.takes_key
-            text.append(int(call([theta, *key, self._context(text), *heat])[0]))
-            if text[-1] >= self.vocabulary:
-                raise _unusable_logits(i, self._temperature)
+        decoder = self.decoder(self.load() if loaded is None else loaded, self.request.beams)
+        for token in self.stream(decoder, text := self.begin(decoder)):
             if on_token:
-                on_token(text[-1])
-            if text[-1] in stop:
-                break
-        generated, cached = text[len(self._prompt) :].tolist(), bool(engine and engine.cached)
+                on_token(token)
+        return self.generation(text)
+
+    def generation(self, text: Text) -> Generation:
+        cached = bool(self.engine and self.engine.cached)
         return Generation(
             model=self.model,
             prompt=self.prompt,
-            generated=generated,
-            window=window,
+            generated=text.generated,
+            window=self.window,
             greedy=self._temperature == 0,
             cached=cached,
             vocab=self.vocabulary,
-            compilations=min(len(generated), 1) if window or cached else len(generated),
-            compiled_kernels=len(kernels),
-            compile_s=compile_s,
-            compute_s=perf_counter() - start,
+            compilations=min(text.steps, 1) if self.window or cached else text.steps,
+            compiled_kernels=text.kernels,
+            compile_s=text.compile_s,
+            compute_s=perf_counter() - text.began,
         )
 
-    def _context(self, text: array[int]) -> Array:
-        """A copy, since an `array` cannot grow while it is viewed."""
-        return np.frombuffer(text[-self.window :] if self.window else text[:], np.int64)[None]
-
-    def _on_reference(self, args: Sequence[Any]) -> Any:
-        length = args[1 + self._generator.takes_key].shape[1]
-        return self.compiled.executable(args, self.dims | {self._generator.length: length})
-
-    def _require_room(self, *, loaded: bool) -> None:
+    def _require_room(self, dims: Mapping[str, int], texts: int, *, loaded: bool) -> None:
         engine, pipeline = self.engine, self.compiled.pipeline
         if engine is None:
-            count = elements(closed_tree(self._generator.tree, self.dims))
+            count = elements(closed_tree(self.generator.tree, dims))
             parts = {"the weights": 0 if loaded else count * Format.F64.size}
-            parts |= pipeline.options.device.working_memory(pipeline, self.dims)
+            parts |= pipeline.options.device.working_memory(pipeline, dims)
         else:
-            length = self.dims[engine.length]
-            calls = [engine.call_dims(self.dims, length, 1)]
-            calls.append(engine.call_dims(self.dims, *[min(len(self._prompt), length)] * 2))
-            weights = engine.program(calls[0]).inputs[: len(leaves(self._generator.tree))]
+            length = dims[engine.length]
+            calls = [engine.call_dims(dims, length, 1)]
+            calls.append(engine.call_dims(dims, *[min(len(self._prompt), length)] * 2))
+            weights = engine.program(calls[0]).inputs[: len(leaves(self.generator.tree))]
             between = (engine.device.bytes_between(engine.program(x), x) for x in calls)
             parts = {
                 "the weights": 0 if loaded else evaluate(bytes_of(weights), calls[0]),
-                "the cache": evaluate(bytes_of(engine.caches), calls[0]),
-                "the context": length * Format.I64.size,
+                "the cache": engine.cache_bytes(calls[0], texts),
+                "the context": texts * length * Format.I64.size,
                 "the values in between": max(between),
             }
-        require_parts(parts, "the values of this generation", advice(pipeline.options, self.dims))
+        require_parts(parts, "the values of this generation", advice(pipeline.options, dims))
 
-    def _engine(self, compiler: Compiler) -> Engine | None:
-        generator, pipeline = self._generator, self.compiled.pipeline
-        if pipeline.options.device.is_exact:
-            return None
-        block, refusal = compiler.checked.serving, None
-        if generator.windowed:
-            refusal = "the model's window slides, which moves every token"
-        elif block and block.cache_axis != CONTEXT_AXIS:
-            refusal = f"`kv_cache` names `{block.cache_axis}`, not the context's `{CONTEXT_AXIS}`"
-        cache = self._request.cache and not refusal
-        key = ("engine", pipeline.entry, repr(pipeline.options), cache)
-        if key not in compiler.derived:
-            context = 1 + generator.takes_key
-            compiler.derived[key] = Engine(pipeline, context, generator.length, cache=cache)
-        engine: Engine = compiler.derived[key]
-        if self._request.cache and not engine.cached:
-            reason = refusal or engine.refusal
-            self._note(f"no cache, so each token recomputes the context: {reason}")
-        return engine
-
-    def _longest_dims(self, compiler: Compiler) -> dict[str, int]:
+    def _longest_dims(self, compiler: Compiler, dims: dict[str, int]) -> dict[str, int]:
         """The dimensions of the last call, which breaks a bound if any call does."""
-        generator, length = self._generator, len(self._prompt)
-        stated = given_dims(self._request.dims)
-        check_known(stated, generator.entry.dims, f"`{generator.entry.name}`")
-        if stated.setdefault(generator.batch, 1) != 1:
-            message = f"one prompt is served at a time, so `{generator.batch}` is 1"
-            raise PreskError(Code.E7001, f"{message}, not {stated[generator.batch]}")
-        dims = weights_dims(generator.tree, self._request.weights, stated, "params")
+        generator, length = self.generator, len(self._prompt)
         name = generator.length
         if generator.windowed:
             if not 1 <= dims.setdefault(name, length) <= length:
@@ -254,6 +298,44 @@ class Server:
             raise PreskError.of([replace(error.found[0], notes=(grows,))]) from None
 
 
+@dataclass(eq=False)
+class Text:
+    """A request's tokens so far, of which the last `steps` are new."""
+
+    server: Server
+    key: bytes
+    tokens: Array
+    kernels: int
+    compile_s: float
+    steps: int = 0
+    # Whether its caller wants no more of it.
+    is_dropped: bool = False
+    began: float = field(default_factory=perf_counter)
+
+    @property
+    def generated(self) -> list[int]:
+        return list(self.tokens[len(self.tokens) - self.steps :].tolist())
+
+    @property
+    def has_stopped(self) -> bool:
+        return self.steps > 0 and int(self.tokens[-1]) in self.server.stop
+
+    @property
+    def has_ended(self) -> bool:
+        return self.steps >= self.server.tokens or self.has_stopped or self.is_dropped
+
+    def ask(self) -> Ask:
+        return self.server.ask(self.key, self.tokens, self.steps + 1)
+
+    def accept(self, result: Any, ask: Ask) -> int:
+        """Adds the token of a call's result."""
+        return self.append(self.server.chosen(result, ask, self.steps + 1))
+
+    def append(self, token: int) -> int:
+        self.tokens, self.steps = np.append(self.tokens, token), self.steps + 1
+        return token
+
+
 def longest_server(
     compiler: Compiler, request: Request, options: Options, note: Note, length: int | None = None
 ) -> Server:
@@ -262,6 +344,7 @@ def longest_server(
     A context that grows has `length` if that is given. Otherwise the dimensions say how long it is.
     """
     generator = find_generator(compiler.checked, request.entry)
+    is_sample = length is not None
     if generator.windowed or length is None:
         length = given_dims(request.dims).get(generator.length)
     if length is None:
@@ -271,41 +354,40 @@ def longest_server(
         raise PreskError(
             Code.E7001, f"a context has at least one token, and `{generator.length}` is 0"
         )
+    if generator.source and is_sample:
+        floors = {x.name: int(x.limit) for x in generator.entry.floors if x.limit.is_constant}
+        least = {name: max(floors.get(name, 1), 1) for name in dimensions_of(generator.source.type)}
+        request = replace(request, dims=least | given_dims(request.dims))
     prompt, tokens = (length, 1) if generator.windowed else (1, length)
     return Server(compiler, replace(request, tokens=tokens), options, note, prompt)
 
 
-def stop_tokens(stop: object) -> list[int] | None:
-    """From one token or several."""
-    if stop is None:
-        return None
-    is_array = hasattr(stop, "ndim")
-    tokens = index_array(
-        list(stop) if isinstance(stop, Iterable) and not is_array else stop, "`stop`"
-    )
-    return list(map(int, tokens.flat))
+def _first_tokens(generator: Generator, request: Request) -> Array:
+    """Where the block has the likeliest of a range, its last token stands in."""
+    if generator.source is None:
+        if request.start is not None:
+            message = f"`{generator.entry.name}` takes no source, so the prompt starts its text"
+            raise PreskError(Code.E7001, message, help=f"leave out {option('start')}")
+        return checked_tokens(request.prompt, "prompt")
+    if request.start is None and not generator.start:
+        message = f"`{generator.entry.name}` takes a source, and nothing says how its text starts"
+        raise PreskError(Code.E7001, message, help=f"give {option('start')}")
+    own = [among[-1] for among in generator.start]
+    return checked_tokens(own if request.start is None else request.start, "start")
+
+
+def _limit(generator: Generator, dims: Mapping[str, int]) -> int:
+    """The most tokens that the function may be given. A window never grows."""
+    bounds = (x.limit for x in generator.entry.bounds if x.name == generator.length)
+    known = (int(x.at(dims)) for x in bounds if all(var.name in dims for var in x.variables))
+    least = min([dims.get(generator.length, MAX_LENGTH), *known])
+    return MAX_LENGTH if generator.windowed else least
 
 
 def _stop(generator: Generator, requested: Collection[int] | None) -> list[int]:
     if requested is None:
         return list(generator.stop)
     return [*requested, *generator.stop] if requested else []
-
-
-def _unusable_logits(step: int, temperature: float | Fraction) -> PreskError:
-    message = f"generation stops at step {step}: a logit is NaN or has overflowed, or all are -inf"
-    advice = "look for NaN in the weights, or try a wider realization"
-    return PreskError(
-        Code.E7001, message, help=advice + " or a higher temperature" * (temperature > 0)
-    )
-
-
-def _checked_prompt(prompt: object) -> Array:
-    tokens = index_array(prompt, "the prompt")
-    if tokens.ndim != 1 or not tokens.size:
-        shape = f", and this has the shape {list(tokens.shape)}" * (tokens.ndim != 1)
-        raise PreskError(Code.E7001, f"a prompt is a list of at least one token{shape}")
-    return tokens
 
 
 def _temperature(generator: Generator, stated: object, note: Note) -> float | Fraction:
@@ -322,13 +404,3 @@ def _temperature(generator: Generator, stated: object, note: Note) -> float | Fr
     if math.isinf(number):
         raise PreskError(Code.E7001, f"`{parameter.name}` is a `rat`, which cannot be infinite")
     return stated if isinstance(stated, Fraction) else Fraction(number)
-
-
-def _compile(compiler: Compiler, generator: Generator, options: Options, greedy: bool) -> Compiled:
-    def make() -> Pipeline:
-        core, entry = compiler.checked.core, generator.entry
-        if greedy:
-            core, entry = greedy_copy(core, entry)
-        return Pipeline(guarded_copy(core, entry), entry, options)
-
-    return compiler.compile(("generate", generator.entry, greedy), options, make)

@@ -14,12 +14,14 @@ from presk.data.json_input import read_json_text
 from presk.diag import Code, PreskError
 from presk.diag.extras import import_extra
 
+TOKENIZER_FILE = "tokenizer.json"
 # What a decoder gives for the first bytes of a character whose last bytes are still to come.
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 
 
 class Tokenizer(Protocol):
-    def encode(self, text: str) -> list[int]: ...
+    def encode(self, text: str, *, add_specials: bool = True) -> list[int]:
+        """With `add_specials`, between the tokens that open and close a text, if it has any."""
 
     def decode(self, tokens: Sequence[int]) -> str: ...
 
@@ -31,7 +33,7 @@ class Tokenizer(Protocol):
 class _Characters:
     vocabulary: list[str]
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str, *, add_specials: bool = True) -> list[int]:
         return [int(x) for part in encode_text(text, self.vocabulary, "the text") for x in part]
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -49,9 +51,9 @@ class _Characters:
 class _Pieces:
     inner: Any
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str, *, add_specials: bool = True) -> list[int]:
         with _library_fault("the tokenizer refuses the text"):
-            return list(self.inner.encode(text).ids)
+            return list(self.inner.encode(text, add_special_tokens=add_specials).ids)
 
     def decode(self, tokens: Sequence[int]) -> str:
         with _library_fault("the tokenizer cannot decode the tokens"):
@@ -60,8 +62,7 @@ class _Pieces:
     def token(self, text: str) -> int | None:
         if (number := self.inner.token_to_id(text)) is not None:
             return int(number)
-        with _library_fault("the tokenizer refuses the text"):
-            tokens = self.inner.encode(text, add_special_tokens=False).ids
+        tokens = self.encode(text, add_specials=False)
         return int(tokens[0]) if len(tokens) == 1 and self.decode(tokens) == text else None
 
 

@@ -81,6 +81,7 @@ def export_pytorch(
         files: Files = dict(print_sources(printer))
         if request.serve:
             generator = find_generator(checked, request.generator)
+            generator.require_exportable()
             if not (trains or request.entry):
                 check_known(request.dims, generator.entry.dims, f"`{generator.entry.name}`")
             beside = FILE if request.weights else "ckpt/final.pt" if trains else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.nn import functional
 
 _LOOP = "mamba_selective_scan"
-_SETTINGS = {"_experts_implementation_internal": "batched_mm", "use_cache": False}
 
 torch.library.define(
     "presk::selective_scan",
@@ -26,14 +25,26 @@ torch.library.register_fake("presk::selective_scan", lambda x, *_: x.new_empty(x
 def exportable(module: Any) -> Iterator[None]:
     """There is no cache, experts are chosen by indexing, and Mamba's loop is one operator."""
     with ExitStack() as stack:
-        for part in module.modules():
-            config = part.config if hasattr(part, "set_experts_implementation") else None
-            for name, value in _SETTINGS.items():
-                if hasattr(config, name):
-                    stack.enter_context(mock.patch.object(config, name, value))
+        stack.enter_context(without_cache(module))
+        stack.enter_context(_configured(module, "_experts_implementation_internal", "batched_mm"))
         for name in {type(part).__module__ for part in module.modules()}:
             if hasattr(sys.modules.get(name), _LOOP):
                 stack.enter_context(mock.patch.object(sys.modules[name], _LOOP, _selective_scan))
+        yield
+
+
+def without_cache(module: Any) -> AbstractContextManager[None]:
+    """Presk derives its own."""
+    return _configured(module, "use_cache", False)
+
+
+@contextmanager
+def _configured(module: Any, name: str, value: object) -> Iterator[None]:
+    """With a setting in the configuration of each of transformers' models that has it."""
+    with ExitStack() as stack:
+        for part in module.modules():
+            if hasattr(part, "set_experts_implementation") and hasattr(part.config, name):
+                stack.enter_context(mock.patch.object(part.config, name, value))
         yield
 
 

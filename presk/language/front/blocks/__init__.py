@@ -69,6 +69,16 @@ class Training:
 
 
 @dataclass(frozen=True)
+class Batching:
+    """At most `size` requests take their steps together."""
+
+    size: int
+    # The seconds that a first request waits for others. With `None` it waits until there are
+    # `size`, and no further one joins them.
+    timeout: float | None
+
+
+@dataclass(frozen=True)
 class Serving:
     """An `inference serve`.
 
@@ -81,6 +91,12 @@ class Serving:
     weights: Path | None = None
     generate: str | None = None
     stop: tuple[int, ...] = ()
+    # A decoder's first tokens, each the likeliest of its range.
+    start: tuple[range, ...] = ()
+    # The tokens that are never generated, and those that are never the first.
+    suppress: tuple[int, ...] = ()
+    suppress_first: tuple[int, ...] = ()
+    batching: Batching | None = None
     # Each is `gpu` or `cpu`, in the order in which they are tried.
     targets: tuple[str, ...] = ()
     cache_axis: str = "seq"

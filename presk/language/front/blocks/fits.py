@@ -9,7 +9,9 @@ from presk.core.passes.auxiliary import has_aux
 from presk.types import KEY, REAL, Dim, ScalarType, TensorType, TreeType, TupleType, Type, leaves
 
 OBJECTIVE = "(params M, [key,] batch) -> ℝ[]"
-GENERATOR = "(params M, [key,] idx[V][batch: B, seq: T] [, temperature]) -> idx[V][batch: B]"
+GENERATOR = (
+    "(params M, [key,] [source,] idx[V][batch: B, seq: T] [, temperature]) -> idx[V][batch: B]"
+)
 
 
 class Misfit(Exception):
@@ -27,10 +29,11 @@ class ObjectiveParts:
 
 @dataclass(frozen=True)
 class GeneratorParts:
-    """`batch` and `length` name the context's dimensions."""
+    """`batch` and `length` name the context's dimensions. `source` is what an encoder reads."""
 
     tree: TreeType
     takes_key: bool
+    source: Parameter | None
     vocabulary: Dim
     batch: str
     length: str
@@ -69,6 +72,8 @@ def _is_scalars(ty: Type) -> bool:
 
 def generator_parts(entry: Entry) -> GeneratorParts:
     tree, takes_key, rest = _tree_and_key(entry)
+    has_source = len(rest) > 1 and all(isinstance(x.type, TensorType) for x in rest[:2])
+    source = rest.pop(0) if has_source else None
     match rest:
         case [context]:
             temperature = None
@@ -82,7 +87,17 @@ def generator_parts(entry: Entry) -> GeneratorParts:
     vocabulary, (batch, length) = tokens
     if _tokens(entry.result, 1) != (vocabulary, [batch]):
         raise Misfit(f"it returns `{entry.result}`, not `idx[{vocabulary}][batch: {batch}]`")
-    return GeneratorParts(tree, takes_key, vocabulary, batch, length, temperature)
+    if source and not _is_source(source.type, batch, length):
+        rule = f"has `{batch}` as its first length, and `{length}` as none"
+        raise Misfit(f"`{source.name}` is `{source.type}`, but a source {rule}")
+    return GeneratorParts(tree, takes_key, source, vocabulary, batch, length, temperature)
+
+
+def _is_source(ty: Type, batch: str, length: str) -> bool:
+    if not isinstance(ty, TensorType) or ty.shape.open or len(ty.axes) < 2:
+        return False
+    others = {var.name for n in ty.lengths[1:] for var in n.variables}
+    return str(ty.lengths[0]) == batch and others.isdisjoint({batch, length})
 
 
 def _tokens(ty: Type, rank: int) -> tuple[Dim, list[str]] | None:

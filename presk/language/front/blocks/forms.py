@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from presk.diag import Code, Label, PreskError, Span, did_you_mean
-from presk.language.front.blocks import Budget, Schedule
+from presk.language.front.blocks import Batching, Budget, Schedule
 from presk.language.front.blocks.optimizers import SCHEDULE_FORMS, schedule_of
 from presk.language.front.report import fault
 from presk.language.front.scope import NATURALS
@@ -18,7 +18,8 @@ from presk.language.syntax import tree
 
 Form = Callable[[tree.Expr], Any]
 
-_DURATION = re.compile(r"[0-9.eE+-]+(ns|us|µs|ms|s)")
+_DURATION = re.compile(r"([0-9.eE+-]+)(ns|us|µs|ms|s)")
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1}
 
 
 def ill_formed(node: tree.Node, expected: str, help: str | None = None) -> PreskError:
@@ -71,13 +72,14 @@ def patterns(value: tree.Expr) -> tuple[str, ...]:
     return tuple(map(string, value.items if isinstance(value, tree.Tuple) else [value]))
 
 
-def _duration(value: tree.Expr) -> str:
+def _duration(value: tree.Expr) -> float:
+    """In seconds."""
     if (
         isinstance(value, tree.Atom)
         and value.kind == "QUANTITY"
-        and _DURATION.fullmatch(value.text)
+        and (parts := _DURATION.fullmatch(value.text))
     ):
-        return value.text
+        return float(parts[1]) * _SECONDS[parts[2]]
     raise ill_formed(value, "a time, such as `5ms`")
 
 
@@ -220,15 +222,33 @@ def target(value: tree.Expr) -> tuple[str, ...]:
     return tuple(choice(part, usages)[0] for part in joined(value, "|"))
 
 
-def batching(value: tree.Expr) -> None:
+def start(value: tree.Expr) -> tuple[range, ...]:
+    """Nothing is scored before the first token, so that one is a number."""
+
+    def among(item: tree.Expr) -> range:
+        if isinstance(item, tree.Atom):
+            return range(natural(item), natural(item) + 1)
+        usage = {"likeliest(first = N, last = N)": {"first": natural, "last": natural}}
+        ends = choice(item, usage)[1]
+        if ends["last"] < ends["first"]:
+            raise ill_formed(item, "a range whose `last` is at least its `first`")
+        return range(ends["first"], ends["last"] + 1)
+
+    items = value.items if isinstance(value, tree.Tuple) and value.items else [value]
+    natural(items[0])
+    return tuple(map(among, items))
+
+
+def batching(value: tree.Expr) -> Batching:
     dynamic: dict[str, Form] = {"max_batch": positive, "timeout": _duration}
-    choice(
+    _, given = choice(
         value,
         {
             "dynamic(max_batch = N, timeout = 5ms)": dynamic,
             "static(batch = N)": {"batch": positive},
         },
     )
+    return Batching(given.get("batch") or given["max_batch"], given.get("timeout"))
 
 
 def cache(value: tree.Expr) -> str:

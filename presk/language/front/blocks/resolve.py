@@ -38,7 +38,6 @@ _INSTEAD = {
     "precision": "`--realize` sets the types, and `presk solve` reads only the first budget",
     "parallel": "only `data_parallel` divides the work, and each process holds the whole model",
     "target": "only a first `gpu(…)` and a `cpu(…)` after it choose; the default is the CPU",
-    "batching": "one prompt is served at a time",
 }
 
 
@@ -249,6 +248,10 @@ def _serving(fields: Fields, entries: Entries, report: Report) -> Serving:
         _require_model(parts.tree, tree)
         if parts.temperature and function.parameters[-1].default is None:
             raise fits.Misfit(f"its temperature `{parts.temperature.name}` has no default")
+        if "start" in values and not parts.source:
+            raise fits.Misfit("the block has a `start`, and it takes no source")
+        if parts.source and "start" not in values:
+            raise fits.Misfit(f"it takes `{parts.source.name}` first, and the block has no `start`")
 
     chosen = values.get("generate")
     if chosen:
@@ -268,15 +271,23 @@ def _serving(fields: Fields, entries: Entries, report: Report) -> Serving:
             )
     if chosen:
         vocabulary = fits.generator_parts(entries.of_function(chosen)).vocabulary
-        if vocabulary.is_constant and max(values.get("stop", ()), default=-1) >= int(vocabulary):
-            message = f"the tokens of `{chosen.title}` are below {vocabulary}"
-            raise fault(Code.E2010, message, fields.span_of("stop"), "this can never be generated")
+        tokens = {name: values.get(name, ()) for name in ("stop", "suppress", "suppress_first")}
+        tokens["start"] = [among[-1] for among in values.get("start", ())]
+        for name, named in tokens.items():
+            if vocabulary.is_constant and max(named, default=-1) >= int(vocabulary):
+                message = f"the tokens of `{chosen.title}` are below {vocabulary}"
+                label = "this can never be generated"
+                raise fault(Code.E2010, message, fields.span_of(name), label)
     return Serving(
         model=values["model"],
         tree=tree,
         weights=main.folder / f"{values['weights']}.psk.d" if "weights" in values else None,
         generate=chosen.title if chosen else None,
         stop=values.get("stop", ()),
+        start=values.get("start", ()),
+        suppress=values.get("suppress", ()),
+        suppress_first=values.get("suppress_first", ()),
+        batching=values.get("batching"),
         targets=values.get("target", ()),
         cache_axis=values.get("cache", "seq"),
         budget=values.get("precision"),

@@ -29,7 +29,6 @@ _DECLARED_TYPES: dict[Form, str] = {
 _PARTLY_IDLE = {
     "precision": ("|", "budget"),
     "parallel": ("⊗", "data_parallel"),
-    "batching": ("", None),
 }
 
 
@@ -102,6 +101,9 @@ def _schema(block: tree.Block, scope: Scope, program: Program) -> dict[str, Form
         "weights": forms.string,
         "generate": function,
         "stop": forms.naturals,
+        "start": forms.start,
+        "suppress": forms.naturals,
+        "suppress_first": forms.naturals,
         "cache": forms.cache,
         "precision": forms.precision,
         "target": forms.target,

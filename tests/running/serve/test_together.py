@@ -1,0 +1,102 @@
+"""Texts that take their steps together have the logits and the tokens that they have alone."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import presk
+from presk.api.serving import service
+from tests.running.serve.test_cache import EXPERTS
+from tests.support.models import EXAMPLES, random_params
+
+SIZES = {
+    "gpt": {"V": 37, "D": 40, "H": 2, "L": 2, "CTX": 300},
+    "llama": {"V": 37, "D": 96, "H": 6, "KV": 2, "L": 2, "FFN": 45},
+}
+PROMPTS = [[3], [1, 4, 1, 5, 9, 2, 6] * 3, [5, 3], [8, 9, 7, 9] * 4, [2, 7, 1]]
+NEXT = """
+fn next(θ : params {}, k : key, text : idx[{}][batch: B, seq: T], heat : f64 = 1.0) uses Rand =
+  sample(k, {} / heat)
+"""
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@cache
+def model(family):
+    program = presk.load(EXAMPLES / f"serve_{family}.psk", SIZES[family])
+    return program, random_params(program, {"gpt": "GPT", "llama": "Llama"}[family])
+
+
+def assert_bits_alone(program, weights, prompts, steps=3, **options):
+    """Against whole passes without a cache. Each text has its own temperature."""
+    own = service(program, weights, **options)
+    servers = [
+        own.server(x, tokens=steps + 1, temperature=1 + k / 8) for k, x in enumerate(prompts)
+    ]
+    assert not servers[0].engine.apart
+    capacity = max(server.length for server in servers)
+    decoder = servers[0].decoder(own.loaded(servers[0]), len(prompts), capacity)
+    for held in decoder._caches if "device" not in options else ():
+        held[...] = np.nan
+    texts = [server.begin(decoder) for server in servers]
+    for _ in range(steps + 1):
+        asks = [text.ask() for text in texts]
+        logits = decoder.step(asks)
+        for text, row, ask in zip(texts, logits, asks, strict=True):
+            text.accept(row, ask)
+    plain = {name: x for name, x in options.items() if name != "device"}
+    plain = service(program, weights, cache=False, **plain | {"backend": "kernel"})
+    for row, ask in zip(logits, asks, strict=True):
+        alone = plain.session(ask.text, temperature=ask.temperature).logits
+        assert row.tobytes() == alone.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("family", "realize"), [("llama", "f32"), ("llama", "int4"), ("gpt", "bf16"), ("gpt", "int8")]
+)
+def test_no_bit_depends_on_the_other_texts(family, realize):
+    assert_bits_alone(*model(family), PROMPTS, realize=realize, backend="native")
+
+
+def test_a_long_text_crosses_to_the_next_table_beside_a_short_one():
+    assert_bits_alone(*model("gpt"), [[7] * 254, [1, 2]], realize="int8", backend="native")
+
+
+def test_positions_may_be_offsets_and_experts_may_differ():
+    source = (EXAMPLES / "alibi.psk").read_text("utf-8")
+    alibi = presk.loads(source + NEXT.format("Decoder", "V", "Decoder.apply(θ, text)[seq: -1]"))
+    experts = presk.loads(EXPERTS + NEXT.format("M", 5, "newest(θ, text)[out: 0..5]"))
+    prompts = [[token % 5 for token in prompt] for prompt in PROMPTS]
+    for program, module in ((alibi, "Decoder"), (experts, "M")):
+        weights = random_params(program, module)
+        assert_bits_alone(program, weights, prompts, realize="f32", backend="kernel")
+
+
+@pytest.mark.parametrize(
+    "settings", [{"temperature": 0}, {"temperature": 2, "top_p": 0.9}], ids=str
+)
+def test_texts_leave_and_join_and_keep_their_tokens(settings, monkeypatch):
+    monkeypatch.setattr("presk.running.serve.service.TOGETHER", 3)
+    program, weights = model("llama")
+    settings |= {"realize": "f32", "stop": range(0, 37, 5), "repetition_penalty": 3, "tokens": 9}
+    alone = [program.generate(weights, x, seed=k, **settings) for k, x in enumerate(PROMPTS)]
+    assert len(set(map(len, alone))) > 1
+    assert program.generate(weights, PROMPTS, seed=range(5), **settings) == alone
+
+
+def test_without_a_cache_the_prompts_go_one_at_a_time_with_a_note():
+    program, weights = model("gpt")
+    settings = {"tokens": 3, "backend": "kernel", "realize": "f32"}
+    with pytest.warns(UserWarning, match="one at a time: there is no cache"):
+        found = program.generate(weights, np.array([[1, 2], [3, 4]]), cache=False, **settings)
+    assert found == [program.generate(weights, x, **settings) for x in ([1, 2], [3, 4])]
+
+
+def test_a_bad_prompt_among_several_is_named():
+    program, weights = model("gpt")
+    with pytest.raises(presk.PreskError, match="prompt 1: the prompt has 37"):
+        program.generate(weights, [[1], [37]], realize="f32")
+    with pytest.raises(presk.PreskError, match="2 prompts and 3 seeds"):
+        program.generate(weights, [[1], [2]], seed=[1, 2, 3], realize="f32")
