@@ -179,6 +179,9 @@ def _serving(serving: Serving) -> Iterator[str]:
     yield f"generate : {serving.generate or 'none'}"
     yield f"weights : {serving.weights or 'none'}"
     yield f"cache : kv_cache(axis {serving.cache_axis})"
+    if batching := serving.batching:
+        waits = "for all" if batching.timeout is None else f"{batching.timeout:g} s"
+        yield f"batching : at most {batching.size}, waiting {waits}"
     yield from _ignored(serving.ignored)
 
 

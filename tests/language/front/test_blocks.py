@@ -78,7 +78,6 @@ def test_every_field_of_a_run(tmp_path):
     ("text", "idle"),
     [
         (serving(target="gpu(a100) | gpu(h100) | cpu(avx2)"), ["gpu(h100)"]),
-        (serving(batching="static(batch = 2)"), ["static(batch = 2)"]),
         (
             serving(precision='quantize(int8, calibration = "c")'),
             ['quantize(int8, calibration = "c")'],
@@ -95,7 +94,7 @@ def test_every_field_of_a_run(tmp_path):
         (training(parallel="data_parallel(replicas = 2)", precision="budget(rel_error = 1)"), []),
         (serving() + "inference serve { model = Lm }", ["serve"]),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_what_has_no_effect_warns(text, idle):
     warnings = checked(text).warnings
@@ -109,7 +108,10 @@ def test_generating_from_python_warns_of_it_too():
 
 
 def test_every_field_of_serving(tmp_path):
-    for batching in ("dynamic(max_batch = 8, timeout = 5ms)", "static(batch = 2)"):
+    for batching, listed in {
+        "dynamic(max_batch = 8, timeout = 5ms)": "at most 8, waiting 0.005 s",
+        "static(batch = 2)": "at most 2, waiting for all",
+    }.items():
         text = serving(
             weights='"run.1/final"',
             cache="kv_cache(axis t)",
@@ -119,7 +121,7 @@ def test_every_field_of_serving(tmp_path):
         program = checked(text, base=tmp_path)
         assert program.serving.weights == tmp_path / "run.1" / "final.psk.d"
         assert program.serving.cache_axis == "t"
-        assert f"ignored : batching = {batching}\n" in summary(program)
+        assert f"batching : {listed}\n" in summary(program)
 
 
 @pytest.mark.parametrize(
@@ -159,6 +161,8 @@ def test_every_field_of_serving(tmp_path):
         "no match": training(no_decay='("*.bias",)'),
         "both blocks": training({"train": '"*"'}, train='"*"'),
         "not a generator": serving(generate="loss"),
+        "a start without a source": serving(generate="next", start="1"),
+        "a start that chooses first": serving(start="likeliest(first = 1, last = 2)"),
         "timeout": serving(batching="dynamic(max_batch = 8, timeout = 5GB)"),
     }.items(),
     ids=lambda value: value[:16],
