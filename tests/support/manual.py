@@ -26,6 +26,7 @@ SMALLER = {
         "--steps 2000": "--steps 101",
     },
     "planning": {"-n 8": "-n 2", "--dim B=16 --dim T=256": "--dim B=1 --dim T=2 --space small"},
+    "serving": {"--chat --system": "--chat --backend kernel --tokens 2 --system"},
     "training": {
         "srun --mpi=pmi2 --kill-on-bad-exit --cpu-bind=none": "mpiexec -n 2",
         "train_gpt.psk": "line.psk --steps 2",
@@ -70,6 +71,9 @@ def prepare(page, variables):
         case "gguf" | "quality":
             stand_in("llama", "HuggingFaceTB/SmolLM2-135M-Instruct")
             Path("book.txt").write_text("It was the best of times. " * 90, "utf-8")
+        case "serving":
+            stand_in("llama", name := "HuggingFaceTB/SmolLM2-135M-Instruct")
+            Path(name, "chat_template.jinja").write_text("{{ messages[-1].content }}", "utf-8")
         case "notebooks":
             Path("experiments").symlink_to(ROOT / "experiments")
         case "performance":
