@@ -122,6 +122,7 @@ hosts: .venv/.dev .venv/.kernels
 
 arm: .venv/.dev .venv/.kernels
 	PRESK_TEST_ARM=1 CI=true $(BIN)/pytest tests/arm
+	tests/arm/whole.sh $(BIN)/python
 
 exports: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.exports
