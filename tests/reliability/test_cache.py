@@ -121,6 +121,16 @@ def test_a_new_batch_size_or_length_compiles_nothing(builds):
     assert len(builds) == 1
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_compiler_for_each_thread_makes_one_module(builds, home, threads):
+    program = presk.load(EXAMPLES / "gpt.psk", consts=TINY_GPT)
+    args = random_params(program, "GPT"), windows(2, 8, 11)
+    native = program.compile("loss", threads=threads)(*args)
+    assert native.tobytes() == program.compile("loss", backend="kernel")(*args).tobytes()
+    assert [len(sources) for sources in builds] == [threads]
+    assert len(list(home.glob("*.so"))) == 1
+
+
 def test_eight_processes_share_an_empty_cache(home):
     processes = [subprocess.Popen([*command(), "native"], stdout=subprocess.PIPE) for _ in range(8)]
     outputs = {process.communicate()[0] for process in processes}
