@@ -19,6 +19,7 @@ TABLES: dict[str, Callable[[int, str], None]] = {
     "resident": lambda *_: processes.resident(),
     "starting": lambda turns, _: processes.starting(turns),
     "editing": lambda turns, _: processes.editing(turns),
+    "bf16": lambda turns, _: overheads.narrow(turns),
     "overheads": lambda turns, _: overheads.overheads(turns),
     "decoding": lambda turns, _: decoding.decoding(turns),
     "serving": lambda *_: decoding.serving_memory(),

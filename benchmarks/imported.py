@@ -1,6 +1,7 @@
 """Published models, imported, beside ONNX Runtime and PyTorch.
 
-python -m benchmarks.imported [inference] [training] [llama] [importing] [--only NAME] [--batch N]
+python -m benchmarks.imported [inference] [short] [training] [llama] [importing]
+    [--only NAME] [--batch N]
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from benchmarks.race import racing
 from benchmarks.speed import heading, row
 from benchmarks.workloads import BETAS, DECAY, EPS, Arm, Published
 
-TOKENS, RATE = 64, 1e-6
+RATE = 1e-6
 LLAMA = "SmolLM2"
 TEXT, IMAGE = ("input_ids", "attention_mask"), ("pixel_values",)
 # The name on the Hub, transformers' `AutoModel…` for it, and its inputs.
@@ -76,7 +77,7 @@ def inputs_of(work: Published) -> list[Any]:
         rng.standard_normal((work.batch, *shapes[name]), np.float32)
         if name in shapes
         else rng.integers(
-            *((1, 2) if name == "attention_mask" else (5, 1000)), (work.batch, TOKENS)
+            *((1, 2) if name == "attention_mask" else (5, 1000)), (work.batch, work.tokens)
         )
         for name in MODELS[work.name][2]
     ]
@@ -114,7 +115,7 @@ def arm(contestant: str, work: Published) -> Arm:
 def _in_onnxruntime(work: Published, model: First, tensors: tuple[torch.Tensor, ...]) -> Arm:
     import onnxruntime
 
-    path = Path("build", "onnx", f"{work.name}-{work.batch}.onnx")
+    path = Path("build", "onnx", f"{work.name}-{work.batch}-{work.tokens}.onnx")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         # The newer exporter fails on T5, and the older on Whisper.
@@ -165,7 +166,7 @@ def cost_of_importing(work: Published) -> tuple[float, float, float]:
 
 @click.command()
 @click.argument(
-    "tables", nargs=-1, type=click.Choice(["inference", "training", "llama", "importing"])
+    "tables", nargs=-1, type=click.Choice(["inference", "short", "training", "llama", "importing"])
 )
 @click.option("--only", multiple=True, type=click.Choice(list(MODELS)), help="Only these models.")
 @click.option(
@@ -179,6 +180,9 @@ def main(
     rows = [(name, n) for name in only or [x for x in MODELS if x != LLAMA] for n in batch]
     if "inference" in tables or not tables:
         table("Inference", ["ONNX Runtime"], [Published(*own) for own in rows], turns)
+    if "short" in tables or not tables:
+        works = [Published(name, 1, tokens=16) for name in only or ["MiniLM"]]
+        table("One text of 16 tokens", ["ONNX Runtime"], works, turns)
     if "training" in tables or not tables:
         works = [Published(*own, trains=True) for own in rows]
         table("A training step", ["PyTorch", "torch.compile"], works, turns)

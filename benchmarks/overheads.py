@@ -33,14 +33,20 @@ def _compared(title: str, first: Timing, second: Timing) -> None:
     row(title, first, second, f"{first.median / second.median:.2f}")
 
 
+def narrow(turns: int) -> None:
+    heading("Milliseconds", "This", "That", "Ratio")
+    with racing(["Presk bf16", "Presk f32"], turns, BF16_TOLERANCE) as race:
+        times = race(replace(GPT, trains=False))
+    _compared("GPT forward in `bf16`, against `f32`", *times.values())
+    contestants = ["Presk mixed", "Presk f32", "torch.compile autocast"]
+    with racing(contestants, turns, BF16_TOLERANCE) as race:
+        mixed, wide, peer = race(GPT).values()
+    _compared("GPT step in `mixed`, against `f32`", mixed, wide)
+    _compared("GPT step in `mixed`, against `torch.compile` under `bf16` autocast", mixed, peer)
+
+
 def overheads(turns: int) -> None:
     heading("Milliseconds", "This", "That", "Ratio")
-    for title, narrow, work in (
-        ("GPT forward in `bf16`, against `f32`", "bf16", replace(GPT, trains=False)),
-        ("GPT step in `mixed`, against `f32`", "mixed", GPT),
-    ):
-        with racing([f"Presk {narrow}", "Presk f32"], turns, BF16_TOLERANCE) as race:
-            _compared(title, *race(work).values())
     _gradients(turns)
     _checking(turns)
 

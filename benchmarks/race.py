@@ -67,6 +67,10 @@ def arm_of(contestant: str, work: Workload | Decoding | Research | Published) ->
             from benchmarks import with_torch
 
             return with_torch.arm(work, compiled=contestant == "torch.compile")
+        case ["torch.compile", "autocast"]:
+            from benchmarks import with_torch
+
+            return with_torch.arm(work, compiled=True, autocast=True)
         case ["JAX"] if not isinstance(work, Product):
             from benchmarks import with_jax
 

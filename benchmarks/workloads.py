@@ -212,3 +212,4 @@ class Published:
     name: str
     batch: int
     trains: bool = False
+    tokens: int = 64

@@ -44,6 +44,26 @@ static void run_long_sum(const launch_state *state, const presk_step *step, cons
     sum_block(sum, position * state->launch->rows + block->first);
 }
 
+typedef struct {
+    const presk_step *step;
+    const presk_call *call;
+    const int64_t *sizes;
+} shared_rows;
+
+static void run_rows(void *context, int64_t task, int64_t worker) {
+    const shared_rows *shared = context;
+    presk_call call = *shared->call;
+    int64_t row = shared->step->row, tasks = call.team->threads, n[call.rank + 1];
+    int64_t first = call.n[row] * task / tasks, end = call.n[row] * (task + 1) / tasks;
+    char *p[shared->step->operands];
+    memcpy(n, call.n, sizeof n);
+    n[row] = end - first;
+    for (int64_t k = 0; k < shared->step->operands; k++)
+        p[k] = (char *)((intptr_t)call.p[k] + first * call.s[k * (call.rank + 1) + row] * shared->sizes[k]);
+    call.p = p, call.n = n, call.workspace = call.team->memory + worker * call.team->bytes, call.team = NULL;
+    if (first < end) ((presk_routine)(intptr_t)shared->step->routine)(&call);
+}
+
 static void run_step(const launch_state *state, const presk_step *step, const block_state *block,
                      presk_team *team) {
     const program_state *program = state->program;
@@ -83,7 +103,8 @@ static void run_step(const launch_state *state, const presk_step *step, const bl
             return;
         }
     }
-    routine(&call);
+    if (step->flags >> PRESK_SHARED_BIT) presk_parallel_for(team, team->threads, run_rows, &(shared_rows){step, &call, sizes});
+    else routine(&call);
 }
 
 static void time_step(const launch_state *state, const presk_step *step, const block_state *block,

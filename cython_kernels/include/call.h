@@ -30,6 +30,10 @@ enum { PRESK_SCATTERS = 1 << PRESK_BLOCKS_BIT, PRESK_TERMS_BIT = PRESK_BLOCKS_BI
 enum { PRESK_UNIT_BIT = PRESK_BLOCKS_BIT };
 /* Or the number of axes along which a product of windows adds what overlaps. */
 enum { PRESK_OVERLAPS_BIT = PRESK_BLOCKS_BIT };
+/* On a pack and on the products that read it: both operands are bf16, and no sum is cut in pieces. */
+enum { PRESK_PAIRED_BIT = PRESK_BLOCKS_BIT + 48 };
+/* On a kernel between products that the workers share: they share its rows too. */
+enum { PRESK_SHARED_BIT = PRESK_PAIRED_BIT + 1 };
 enum { PRESK_WORKSPACE = 1 << 20, PRESK_MAX_RANK = 104 };
 
 #endif

@@ -155,6 +155,7 @@ static void pack_right(const emulation *e, float *panels, int64_t length, int64_
     const int side = e->turned ? ROWS : COLUMNS;
     const int64_t width = parts_of(columns, NR) * NR;
     if (e->columns == e->call->n[side] && e->depth == e->call->n[DEPTH]) {
+        if (columns < width) memset(panels + (width - NR) * length, 0, (size_t)depth * NR * sizeof(float));
         pack_columns_f32(panels, length, moved(e->b, first_column, first), columns, depth);
         for (int64_t j = 0; j < width; j += NR)
             memset(panels + j * length + depth * NR, 0, (size_t)(length - depth) * NR * sizeof(float));

@@ -87,21 +87,10 @@ PRESK_INLINE TYPED(vector) TYPED(run_at)(int widens, const listed_block *x, int6
 }
 
 PRESK_INLINE void TYPED(turn_square)(TYPED(vector) * square) {
-    TYPED(vector) turned[W];
-#if defined(PRESK_AVX512)
-    /* Interleaving the two halves of the square, once for each bit of an index, transposes it. */
-    const __m512i low = W == 16 ? _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
-                                : _mm512_setr_epi32(0, 1, 16, 17, 2, 3, 18, 19, 4, 5, 20, 21, 6, 7, 22, 23);
-    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
-    EACH(round, W == 16 ? 4 : 3) {
-        EACH(i, W) turned[i] = (TYPED(vector))_mm512_permutex2var_ps((__m512)square[i / 2], i % 2 ? high : low,
-                                                                    (__m512)square[i / 2 + W / 2]);
-        EACH(i, W) square[i] = turned[i];
-    }
-#else
-    TYPED(transpose)((REAL *)turned, W, (const REAL *)square, W);
-    EACH(i, W) square[i] = turned[i];
-#endif
+    raw bits[W];
+    EACH(i, W) bits[i] = (raw)square[i];
+    turn(bits, sizeof(REAL));
+    EACH(i, W) square[i] = (TYPED(vector))bits[i];
 }
 
 PRESK_INLINE void TYPED(copy_listed)(int stores, int widens, REAL *dense, int64_t pitch, const listed_block x) {

@@ -10,6 +10,9 @@
 #define KC (1536 / (int)sizeof(REAL))
 #define NC 192
 #define MC 96
+/* Many rows are read anew for each block of b. With AVX-512 comes a second cache for larger ones. */
+#define TALL_KC (VECTOR_BYTES == 64 ? KC * 4 / 3 : KC)
+#define TALL_NC (VECTOR_BYTES == 64 ? NC * 4 / 3 : NC)
 
 /* No may_alias here: with it gcc stores every accumulator on every iteration. */
 typedef REAL TYPED(vector) __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(REAL))));
@@ -18,178 +21,84 @@ typedef REAL TYPED(vector) __attribute__((vector_size(VECTOR_BYTES), aligned(siz
 #define FOR_TYPE(dtype, ...) PRESK_SPECIALIZE(WIDE == PRESK_F32 ? (dtype) : WIDE, WIDE, __VA_ARGS__)
 
 #include "panels.h"
+#include "tiles.h"
+#include "thin.h"
+#include "batches.h"
+#if defined(HAS_RESTING) && defined(PRESK_AVX512)
+#define HAS_PAIRS
+#include "pairs.h"
+#endif
 
-/* Weights at rest are read where they lie, if `resting` is the distance between their panels. */
-typedef struct {
-    const REAL *a, *b;
-    int64_t a_row, a_deep, b_deep, depth, resting;
-    int resumes;
-    lookahead *ahead;
-} TYPED(operands);
+/* Whether the tiles do best to read both operands where they lie: b is small, or one dense panel. */
+PRESK_INLINE int TYPED(is_direct)(const product *p) {
+    if (p->a.dtype != WIDE || p->b.dtype != WIDE || !(p->packed || p->b.across == 1)) return 0;
+    if (p->columns <= NR && (p->packed || p->b.deep <= NR || p->rows <= MR)) return 1;
+    if (p->depth * p->columns * (int64_t)sizeof(REAL) > SMALL_RIGHT) return 0;
+    return p->columns <= NR || p->rows * p->columns <= CACHED_LEFT;
+}
 
-PRESK_INLINE void TYPED(tile_of)(int rows, int vectors, const TYPED(operands) * x, REAL *c, int64_t c_row) {
-    TYPED(vector) sums[MR][NV], y[NV];
-    const REAL *a = x->a, *b = x->b;
-    int64_t a_row = x->a_row, a_deep = x->a_deep, b_deep = x->b_deep;
-    EACH(i, rows) EACH(j, vectors) sums[i][j] = (TYPED(vector)){0};
-    if (x->resumes) EACH(i, rows) EACH(j, vectors) sums[i][j] = *(TYPED(vector) *)(c + i * c_row + j * W);
-    EACH(i, rows) EACH(j, NV * VECTOR_BYTES / 64) __builtin_prefetch(c + i * c_row + NR + j * 64 / sizeof(REAL), 1);
-    int64_t apart = x->resting ? x->resting : PRESK_PANEL;
-    for (int64_t left = x->depth, stretch = x->ahead ? STRETCH : left; left > 0; left -= stretch) {
-        if (x->ahead) {
-            fetch_share(x->ahead);
-            EACH(i, rows) __builtin_prefetch(a + (MR + i) * a_row, 0, 2);
+PRESK_INLINE void TYPED(direct)(const product *p) {
+    int64_t deepest = p->depth;
+    if (deepest > KC && p->rows > MR) deepest = p->a.deep == 1 ? CACHED_RIGHT / (int64_t)sizeof(REAL) / p->columns : KC;
+    TYPED(operands) x = {.a_row = p->a.across, .a_deep = p->a.deep, .b_deep = p->packed ? NR : p->b.deep};
+    if (p->rows * p->columns > CACHED_LEFT) x.next = MR * p->c_row;
+    int64_t k = 0;
+    do {
+        x.a = (const REAL *)p->a.start + k * x.a_deep, x.depth = least(deepest, p->depth - k), x.resumes = p->resumes || k > 0;
+        for (int64_t j = 0; j < p->columns; j += NR) {
+            x.b = (const REAL *)p->b.start + j * p->b.across + k * x.b_deep;
+            TYPED(one_panel)(TYPED(stacks), &x, p, (REAL *)p->c + j * p->c_column, p->rows, least(NR, p->columns - j));
         }
-        _Pragma("GCC unroll 1") for (int64_t k = least(left, stretch); k > 0; k--, a += a_deep, b += b_deep) {
-            EACH(j, vectors) y[j] = *(const TYPED(vector) *)(b + j * W / PRESK_PANEL * apart + j * W % PRESK_PANEL);
-            EACH(i, rows) {
-                TYPED(vector) spread = a[i * a_row] - (TYPED(vector)){0}; /* Adding 0 would lose -0. */
-                EACH(j, vectors) sums[i][j] = FMA(spread, y[j], sums[i][j]);
+    } while ((k += deepest) < p->depth);
+}
+
+/* All the rows against one block of b, which `x` describes. Its panels start `panel` elements apart. */
+static void TYPED(block)(const product *p, TYPED(operands) x, factor a, REAL *c, int64_t columns, int64_t panel,
+                         REAL *spare) {
+    const int in_place = a.dtype == WIDE && (a.deep == 1 || columns <= 4 * NR);
+    const int64_t whole = p->c_column == 1 ? columns - columns % NR : 0;
+    const REAL *b = x.b;
+#define PANEL(j) (b + (x.resting ? (j) / PRESK_PANEL * x.resting + (j) % PRESK_PANEL : (j) / NR * panel))
+    for (int64_t top = 0; top < p->rows; top += p->block.rows, c += p->block.rows * p->c_row) {
+        const int64_t rows = least(p->block.rows, p->rows - top);
+        const REAL *first = in_place ? (const REAL *)moved(a, top, 0).start : spare;
+        x.a_row = in_place ? a.across : x.depth, x.a_deep = in_place ? a.deep : 1;
+        if (!in_place) TYPED(copy_lines)(spare, x.depth, moved(a, top, 0), rows, x.depth);
+        for (int64_t i = 0; i < rows; i += MR) {
+            for (int64_t j = 0; j < whole; j += NR) {
+                x.a = first + i * x.a_row, x.b = PANEL(j), x.next = j + NR < whole ? NR : MR * p->c_row - j;
+                TYPED(tiles)[least(MR, rows - i) - 1](&x, c + i * p->c_row + j, p->c_row);
             }
         }
-    }
-    EACH(i, rows) EACH(j, vectors) *(TYPED(vector) *)(c + i * c_row + j * W) = sums[i][j];
-}
-
-#define TILE(rows, vectors, name)                                                                 \
-    static void TYPED(name)(const TYPED(operands) * x, REAL *c, int64_t c_row) {                  \
-        TYPED(tile_of)(rows, vectors, x, c, c_row);                                               \
-    }
-#define TILES(rows) TILE(rows, NV, tile_##rows) TILE(rows, NV / 2, half_tile_##rows)
-TILES(1) TILES(2) TILES(3) TILES(4) TILES(5) TILES(6)
-
-static void (*const TYPED(tiles)[2][MR])(const TYPED(operands) *, REAL *, int64_t) = {
-    {TYPED(tile_1), TYPED(tile_2), TYPED(tile_3), TYPED(tile_4), TYPED(tile_5), TYPED(tile_6)},
-    {TYPED(half_tile_1), TYPED(half_tile_2), TYPED(half_tile_3), TYPED(half_tile_4),
-     TYPED(half_tile_5), TYPED(half_tile_6)}};
-
-/* A tile that is partial, or whose columns lie apart, goes through a whole one on the stack. */
-static void TYPED(edge)(const TYPED(operands) * x, const product *p, REAL *c, int64_t rows, int64_t columns) {
-    REAL whole[MR * NR] = {0};
-    for (int64_t i = 0; x->resumes && i < rows; i++)
-        for (int64_t j = 0; j < columns; j++) whole[i * NR + j] = c[i * p->c_row + j * p->c_column];
-    TYPED(tiles)[columns <= NR / 2][rows - 1](x, whole, NR);
-    for (int64_t i = 0; i < rows; i++)
-        for (int64_t j = 0; j < columns; j++) c[i * p->c_row + j * p->c_column] = whole[i * NR + j];
-}
-
-/* At most MR rows against the panels of b, which start `panel` elements apart. */
-PRESK_INLINE void TYPED(strip)(TYPED(operands) x, const product *p, REAL *c, int64_t rows,
-                               int64_t columns, int64_t panel) {
-    const REAL *b = x.b;
-    for (int64_t j = 0; j < columns; j += NR) {
-        int64_t width = least(NR, columns - j);
-        x.b = b + (x.resting ? j / PRESK_PANEL * x.resting + j % PRESK_PANEL : j / NR * panel);
-        if (p->c_column == 1 && (width == NR || width == NR / 2))
-            TYPED(tiles)[width < NR][rows - 1](&x, c + j, p->c_row);
-        else TYPED(edge)(&x, p, c + j * p->c_column, rows, width);
-    }
-}
-
-/* All the rows against one block of b, which `x` describes. */
-static void TYPED(block)(const product *p, TYPED(operands) x, factor a, REAL *c, int64_t columns,
-                         int64_t panel, REAL *spare) {
-    int in_place = a.dtype == WIDE && (a.deep == 1 || columns <= 4 * NR);
-    for (int64_t i0 = 0; i0 < p->rows; i0 += p->block.rows) {
-        int64_t rows = least(p->block.rows, p->rows - i0), strip_step = x.depth;
-        const REAL *first = spare;
-        if (in_place) {
-            first = (const REAL *)moved(a, i0, 0).start;
-            strip_step = x.a_row = a.across, x.a_deep = a.deep;
-        } else if (a.deep == 1) {
-            TYPED(widen_rows)(spare, moved(a, i0, 0), rows, x.depth);
-            x.a_row = x.depth, x.a_deep = 1;
-        } else {
-            TYPED(pack_rows)(spare, moved(a, i0, 0), rows, x.depth);
-            x.a_row = 1, x.a_deep = MR;
-        }
-        for (int64_t i = 0; i < rows; i += MR) {
-            x.a = first + i * strip_step;
-            TYPED(strip)(x, p, c + (i0 + i) * p->c_row, least(MR, rows - i), columns, panel);
+        for (int64_t j = whole; j < columns; j += NR) {
+            x.a = first, x.b = PANEL(j), x.next = MR * p->c_row;
+            TYPED(one_panel)(TYPED(stacks), &x, p, c + j * p->c_column, rows, least(NR, columns - j));
         }
     }
-}
-
-/* Few rows read each element of b once, so b is read where it lies, a few of its rows at a time.
- * Returns the columns done. */
-static int64_t TYPED(stream)(const product *p, REAL *spare) {
-    int64_t columns = p->columns - p->columns % NR;
-    for (int64_t k = 0; k < p->depth; k += STREAMS) {
-        TYPED(operands) x = {.b = (const REAL *)moved(p->b, 0, k).start, .b_deep = p->b.deep,
-                             .depth = least(STREAMS, p->depth - k), .resumes = p->resumes || k > 0};
-        TYPED(block)(p, x, moved(p->a, 0, k), (REAL *)p->c, columns, NR, spare);
-    }
-    return columns;
-}
-
-/* One row against a b that lies along k: squares of b are transposed on their way to the sums.
- * Returns the columns done. */
-static int64_t TYPED(dots)(const product *p) {
-    const REAL *a = (const REAL *)p->a.start;
-    int64_t columns = p->columns - p->columns % W, whole = p->depth - p->depth % W, step = p->b.across;
-    for (int64_t j = 0; j < columns; j += W) {
-        const REAL *b = (const REAL *)p->b.start + j * step;
-        TYPED(vector) sums = {0}, square[W], *c = (TYPED(vector) *)((REAL *)p->c + j);
-        if (p->resumes) sums = *c;
-        for (int64_t k = 0; k < whole; k += W) {
-            EACH(i, W) __builtin_prefetch((const char *)(b + i * step + k) + AHEAD);
-            EACH(i, W / SQUARE) EACH(side, W / SQUARE)
-                TYPED(transpose)((REAL *)(square + side * SQUARE) + i * SQUARE, W,
-                                 b + i * SQUARE * step + k + side * SQUARE, step);
-            EACH(i, W) sums = FMA(a[k + i] - (TYPED(vector)){0}, square[i], sums);
-        }
-        for (int64_t k = whole; k < p->depth; k++) {
-            TYPED(vector) line = {0};
-            EACH(i, W) line[i] = b[i * step + k];
-            sums = FMA(a[k] - (TYPED(vector)){0}, line, sums);
-        }
-        *c = sums;
-    }
-    return columns;
+#undef PANEL
 }
 
 /* The block of b from column j and depth k on, while one of so many stretches is computed. */
 static lookahead TYPED(block_ahead)(const product *p, int64_t j, int64_t k, int64_t columns, int64_t depth,
                                     int64_t stretches) {
-    const presk_weights *w = p->b.weights;
-    factor b = moved(p->b, j, k);
-    if (columns <= 0) return (lookahead){0};
-    if (p->packed)
-        return runs_ahead((const REAL *)p->b.start + j * b.across + k * NR, parts_of(columns, NR),
-                          depth * NR * b.size, b.across * NR * b.size, stretches);
-    if (w) {
-        presk_place at = presk_weight_place(w, (intptr_t)b.start);
-        return runs_ahead(at.words + at.k * w->panel_words / w->depth, parts_of(columns, PRESK_PANEL),
-                          4 * depth * w->panel_words / w->depth, 4 * w->panel_words, stretches);
-    }
-    if (b.deep == 1) return runs_ahead(b.start, columns, depth * b.size, b.across * b.size, stretches);
-    if (b.across == 1) return runs_ahead(b.start, depth, columns * b.size, b.deep * b.size, stretches);
-    return (lookahead){0};
+    if (!p->packed || columns <= 0) return factor_ahead(moved(p->b, j, k), columns, depth, stretches);
+    return runs_ahead((const REAL *)p->b.start + j * p->b.across + k * NR, parts_of(columns, NR),
+                      depth * NR * p->b.size, p->b.across * NR * p->b.size, stretches);
 }
 
-static void TYPED(alone)(const product *p, char *workspace) {
+/* The columns from `done` on, a block of b at a time. */
+static void TYPED(blocked)(const product *p, int64_t done, char *workspace) {
     REAL *spare = (REAL *)workspace, *panels = spare + p->block.rows * p->block.depth;
-#ifdef HAS_RESTING
-    if (p->b.weights && p->rows <= 3 && p->rows * p->depth <= PRESK_WORKSPACE / (int)sizeof(REAL) &&
-        resting_rows(p, spare))
-        return;
-#endif
     product widened;
     int64_t left_bytes = p->rows * p->depth * (int64_t)sizeof(REAL);
     if (p->packed && p->a.dtype != WIDE && p->a.deep == 1 && left_bytes <= PRESK_WORKSPACE) {
         /* No panels need the workspace, so a is widened once and not for each block of columns. */
-        TYPED(widen_rows)(spare, p->a, p->rows, p->depth);
+        TYPED(copy_lines)(spare, p->depth, p->a, p->rows, p->depth);
         widened = *p, widened.a = dense_factor(workspace, p->depth, 1, WIDE);
         p = &widened;
     }
     int rests = p->b.weights && p->b.weights->dtype == WIDE;
     int few = p->rows <= MR && !p->packed && !rests;
-    int64_t done = 0;
-    if (few && p->depth && p->b.dtype == WIDE) {
-        int plain_row = p->rows == 1 && p->a.dtype == WIDE && p->a.deep == 1 && p->c_column == 1;
-        if (p->b.across == 1) done = TYPED(stream)(p, spare);
-        else if (p->b.deep == 1 && plain_row) done = TYPED(dots)(p);
-    }
     int64_t deepest = p->depth ? parts_of(p->depth, parts_of(p->depth, p->block.depth)) : 1;
     if (few) deepest = FEW_DEPTH;
     int64_t room = p->block.columns * p->block.depth / deepest / NR * NR;
@@ -220,6 +129,27 @@ static void TYPED(alone)(const product *p, char *workspace) {
     }
 }
 
+static void TYPED(alone)(const product *p, char *workspace) {
+#ifdef HAS_RESTING
+    if (p->b.weights && p->rows <= 3 && p->rows * p->depth <= PRESK_WORKSPACE / (int)sizeof(REAL) &&
+        resting_rows(p, (REAL *)workspace))
+        return;
+#endif
+    /* Other blocks than its own are a plan's, and are kept to. */
+    const int is_free = p->block.rows == MC && p->block.depth == KC && p->block.columns == NC;
+#ifdef HAS_PAIRS
+    if ((is_free || p->packed == IN_PAIRS) && paired(p, (REAL *)workspace)) return;
+#endif
+    if (is_free && TYPED(is_direct)(p)) {
+        TYPED(direct)(p);
+        return;
+    }
+    int64_t done = is_free || p->rows <= MR ? TYPED(thin)(*p, (REAL *)workspace) : 0;
+    product own = *p;
+    if (is_free && p->rows > CACHED_ROWS) own.block.depth = TALL_KC, own.block.columns = TALL_NC;
+    if (done < p->columns) TYPED(blocked)(&own, done, workspace);
+}
+
 typedef struct {
     const product *whole;
     presk_team *team;
@@ -238,9 +168,9 @@ static void TYPED(share)(void *context, int64_t task, int64_t worker) {
 
 /* Tasks divide c and never k. Each packs its own columns of b, so tasks are as tall as they can be. */
 static void TYPED(together)(const product *p, presk_team *team) {
-    int64_t threads = team->threads, down = parts_of(p->rows, 2048), across = parts_of(p->columns, 2 * NC);
+    int64_t threads = team->threads, down = parts_of(p->rows, 2048), across = parts_of(p->columns, 2 * TALL_NC);
     int64_t unit = p->b.weights && NR < PRESK_PANEL ? PRESK_PANEL : NR;
-    if (p->rows <= MR) across = threads;
+    if (p->rows <= THIN_ROWS && p->columns > unit) across = threads;
     while (down * across % threads) {
         if (p->rows / down > p->columns / across) down++;
         else across++;
@@ -250,13 +180,20 @@ static void TYPED(together)(const product *p, presk_team *team) {
 }
 
 static cache_block TYPED(block_of)(const presk_call *call) {
-    int64_t stated = call->flags >> PRESK_BLOCKS_BIT;
+    int64_t stated = (call->flags & ((INT64_C(1) << PRESK_PAIRED_BIT) - 1)) >> PRESK_BLOCKS_BIT;
     if (!stated) return (cache_block){MC, KC, NC};
     return (cache_block){stated & 0xFFFF, stated >> 16 & 0xFFFF, stated >> 32};
 }
 
 #include "scattered.h"
 #include "grouped.h"
+
+/* The vectors lie along the columns, so a result with few of them may be computed as its transpose. */
+static int TYPED(is_better_turned)(const product *p) {
+    if (p->packed || p->b.weights || p->rows <= p->columns || p->rows <= TALLEST) return 0;
+    if (p->a.across == 1 && p->a.dtype == WIDE && p->rows > 2 * NR && p->depth > KC) return p->columns <= THIN_ROWS;
+    return p->columns == 1 || (p->columns < W / 2 && p->depth > 8 * p->columns);
+}
 
 /* The operands are c, a and b, and the axes rows, columns and depth. Further axes lie outside
  * those, and one along which c stays put is summed. */
@@ -270,6 +207,9 @@ static void TYPED(call_product)(const presk_call *call) {
                      right_factor(call, 2, b + 1, WIDE),
                      call->p[0], c[0], c[1], (call->flags & PRESK_RESUMES) != 0, packed, block};
     if (!n[0] || !n[1]) return;
+#ifdef HAS_PAIRS
+    if (packed && packs_pairs(call, first.b.across)) first.packed = IN_PAIRS;
+#endif
     if (packed) first.b.start += call->skipped * NR * size;
     for (int64_t axis = 3; axis < rank; axis++) {
         position[axis] = 0;
@@ -280,6 +220,10 @@ static void TYPED(call_product)(const presk_call *call) {
         TYPED(scattered)(call);
         return;
     }
+    if (rank == 4 && c[3] && !call->team && TYPED(is_tiny)(&first, n[3])) {
+        TYPED(across_batch)(first, n[3], (const int64_t[]){c[3], a[3], b[3]}, (REAL *)call->workspace);
+        return;
+    }
     for (int64_t axis = 3; axis >= 3;) {
         product p = first;
         for (axis = 3; axis < rank; axis++) {
@@ -288,10 +232,8 @@ static void TYPED(call_product)(const presk_call *call) {
             p.c += position[axis] * c[axis] * size;
             p.resumes |= position[axis] && !c[axis];
         }
-        if (p.columns < W / 2 && p.rows > p.columns && !packed && !p.b.weights) {
-            /* The vectors lie along the columns, so a thin result is computed as its transpose. */
-            p = (product){p.columns, p.rows, p.depth, p.b, p.a, p.c, p.c_column, p.c_row, p.resumes, 0, block};
-        }
+        if (TYPED(is_better_turned)(&p))
+            p = (product){p.columns, p.rows, p.depth, p.b, p.a, p.c, p.c_column, p.c_row, p.resumes, UNPACKED, block};
         if (call->team) TYPED(together)(&p, call->team);
         else TYPED(alone)(&p, call->workspace);
         for (axis = rank - 1; axis >= 3 && ++position[axis] >= n[axis]; axis--) position[axis] = 0;
@@ -303,6 +245,12 @@ static void TYPED(pack_share)(void *context, int64_t task, int64_t worker) {
     int64_t columns = call->n[0], depth = call->n[1], j = task * NC;
     factor b = right_factor(call, 1, call->s + 3, WIDE);
     (void)worker;
+#ifdef HAS_PAIRS
+    if (packs_pairs(call, depth)) {
+        pack_paired_columns((REAL *)call->p[0] + j * depth, moved(b, j, 0), least(NC, columns - j), depth);
+        return;
+    }
+#endif
     TYPED(pack_columns)((REAL *)call->p[0] + j * depth, depth, moved(b, j, 0), least(NC, columns - j), depth);
 }
 
@@ -313,9 +261,8 @@ static void TYPED(call_pack)(const presk_call *call) {
     else for (int64_t task = 0; task < tasks; task++) TYPED(pack_share)((void *)call, task, 0);
 }
 
-#undef SQUARE
-#undef TILES
-#undef TILE
+#undef TALL_NC
+#undef TALL_KC
 #undef MC
 #undef NC
 #undef KC

@@ -6,17 +6,25 @@
 #include "host.h"
 #include "weights.h"
 
-/* A register tile is MR rows of NV vectors. */
-enum { MR = 6 };
+/* A register tile is MR rows of NV vectors. One of a single vector needs more rows to stay busy. */
+enum { MR = 6, TALLEST = 8 };
+/* A tile's terms are elements, or the words of pairs.h: for one instruction, or split for two. */
+enum { SINGLES, PAIRS, SPLIT_PAIRS };
 /* Reading several rows side by side: how many, how far to look ahead in each, in bytes, and for how
  * many elements to follow them before computing. */
-enum { STREAMS = 4, AHEAD = 512, FEW_DEPTH = 128 };
+enum { STREAMS = 8, AHEAD = 256, FEW_DEPTH = 128 };
 /* The bytes of a cache line, and the steps of k between which a tile looks ahead. */
 enum { LINE = 64, STRETCH = 16 };
 /* So few rows stay in the second cache, and can meet one panel after another. */
 enum { CACHED_ROWS = 256 };
 /* A left operand of so few elements has mostly just been computed, and needs no looking ahead. */
 enum { CACHED_LEFT = 1 << 14 };
+/* The most rows of thin.h's sweep and dots, and in bytes how far a sweep fetches and its room for sums. */
+enum { THIN_ROWS = 32, DOTTED_ROWS = 12, SWEPT_AHEAD = 8192, SWEPT_SUMS = 1 << 18 };
+/* The bytes of a b that stays in the first cache, and of one that stays in the second. */
+enum { SMALL_RIGHT = 1 << 15, CACHED_RIGHT = 1 << 18 };
+/* Products of so few multiply-adds go across their batch. */
+enum { TINY_TERMS = 128 };
 #if defined(PRESK_AVX512)
 #define VECTOR_BYTES 64
 #define NV 4
@@ -50,7 +58,29 @@ enum { CACHED_LEFT = 1 << 14 };
     }
 #endif
 
+#define REGISTERS (8 * NV)
+#if NV == 4
+#define EACH_WIDTH(f, ...) f(__VA_ARGS__, 1) f(__VA_ARGS__, 2) f(__VA_ARGS__, 3) f(__VA_ARGS__, 4)
+#else
+#define EACH_WIDTH(f, ...) f(__VA_ARGS__, 1) f(__VA_ARGS__, 2)
+#endif
+
 #define EACH(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < (n); i++)
+
+#include "squares.h"
+
+#ifdef PRESK_AVX512
+/* Naming the instruction here spares the compiler a flag. */
+PRESK_INLINE raw add_pair(int terms, raw a, raw b, raw sum) {
+    const __m512i x = (__m512i)a, y = (__m512i)b, upper = _mm512_set1_epi32(-65536);
+    if (terms == PAIRS) {
+        __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+        return sum;
+    }
+    sum = FMA_F32((raw)(x & upper), (raw)(y & upper), sum);
+    return FMA_F32((raw)_mm512_slli_epi32(x, 16), (raw)_mm512_slli_epi32(y, 16), sum);
+}
+#endif
 
 static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t parts_of(int64_t n, int64_t size) { return (n + size - 1) / size; }
@@ -71,6 +101,12 @@ typedef struct {
 
 static inline factor moved(factor x, int64_t across, int64_t deep) {
     x.start += (across * x.across + deep * x.deep) * x.size;
+    return x;
+}
+
+static inline factor transposed(factor x) {
+    int64_t across = x.across;
+    x.across = x.deep, x.deep = across;
     return x;
 }
 
@@ -103,6 +139,20 @@ static inline lookahead runs_ahead(const void *start, int64_t runs, int64_t byte
     return (lookahead){start, run, apart - run * LINE, run, lines, parts_of(lines, stretches), stretches - lines};
 }
 
+/* So many lines and terms of an operand that is not packed. */
+static inline lookahead factor_ahead(factor x, int64_t lines, int64_t depth, int64_t stretches) {
+    const presk_weights *w = x.weights;
+    if (lines <= 0 || depth <= 0) return (lookahead){0};
+    if (w) {
+        presk_place at = presk_weight_place(w, (intptr_t)x.start);
+        return runs_ahead(at.words + at.k * w->panel_words / w->depth, parts_of(lines, PRESK_PANEL),
+                          4 * depth * w->panel_words / w->depth, 4 * w->panel_words, stretches);
+    }
+    if (x.deep == 1) return runs_ahead(x.start, lines, depth * x.size, x.across * x.size, stretches);
+    if (x.across == 1) return runs_ahead(x.start, depth, lines * x.size, x.deep * x.size, stretches);
+    return (lookahead){0};
+}
+
 PRESK_INLINE void fetch_share(lookahead *x) {
     if (--x->wait >= 0) return;
     const char *at = x->at;
@@ -118,6 +168,8 @@ PRESK_INLINE void fetch_share(lookahead *x) {
 typedef struct {
     int64_t rows, depth, columns;
 } cache_block;
+
+enum { UNPACKED, IN_PANELS, IN_PAIRS };
 
 /* c[i, j] = sum over k of a[i, k] * b[j, k]. A packed b has `across` as the length of a panel. */
 typedef struct {

@@ -14,6 +14,7 @@ from presk.backends.cpu.layout.planned import Arrangement, Laid, Layouts
 from presk.backends.cpu.limits import LIMITS
 from presk.backends.cpu.overlaps import fuse_overlaps
 from presk.backends.cpu.planned import lower_planned, splittable
+from presk.backends.cpu.products import is_tiny
 from presk.backends.cpu.program import HostProgram, Launch, Repeat
 from presk.backends.cpu.sharing import share_passes
 from presk.backends.cpu.strips import has_columns, in_strips
@@ -123,6 +124,8 @@ class Assembler:
         if any(laid and not laid.fuses for laid in (a, b)):
             return False
         if any(x in self.convolutions or self.grouping(x) for x in (first, second)):
+            return False
+        if any(x not in self.owners and is_tiny(x, self.limits) for x in (first, second)):
             return False
         return self.merge or first.origins[0].nest == second.origins[0].nest
 

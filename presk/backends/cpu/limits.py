@@ -22,6 +22,8 @@ LIMITS = Limits(
     largest_slice=1 << 17,
     # A few cache lines, since the processor must first notice that they are read in turn.
     shortest_run=256,
+    # It takes less time than the steps of a fused block take to start.
+    tiny_product=4096,
 )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from presk.backends.cpu.arena import arena_of
@@ -10,6 +10,7 @@ from presk.backends.cpu.blocking import Blocking, blocking
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.partials import partials_of
 from presk.backends.cpu.planned import check_layouts
+from presk.backends.cpu.products import by_batch, paired_panels, shares_rows
 from presk.backends.cpu.program import (
     Emulated,
     Grouped,
@@ -36,6 +37,7 @@ RESUMES, PACKED, RESTING = 1, 2, 4
 LEFT_BIT, RIGHT_BIT, BLOCKS_BIT = 3, 8, 13
 SCATTERS, TERMS_BIT = 1 << BLOCKS_BIT, BLOCKS_BIT + 1
 UNIT_BIT = OVERLAPS_BIT = BLOCKS_BIT
+PAIRED, SHARED = 1 << BLOCKS_BIT + 48, 1 << BLOCKS_BIT + 49
 
 
 @dataclass(frozen=True)
@@ -100,12 +102,15 @@ class _Writer:
                 count = evaluate(item.loop.count, self.values)
                 words += _record([REPEAT, count, item.loop.reverse, *inner])
                 continue
-            cut = blocking(item, self.room, self.threads)
+            batched = by_batch(item, self.room, self.threads)
+            cut = batched[1] if batched else blocking(item, self.room, self.threads)
             self.blockings.append(cut)
             self.launches.append(item)
             prelude = item.prelude if cut.packs else ()
             steps = [s for s in item.steps if cut.packs or not isinstance(s.routine, Pack)]
             self.steps.append((*prelude, *steps))
+            if batched:
+                item, steps = batched[0], list(batched[0].steps)
             head = [
                 LAUNCH,
                 len(self.launches) - 1,
@@ -123,14 +128,24 @@ class _Writer:
                 -1 if cut.split is None else cut.split,
             ]
             shape = [len(item.outer), *self.numbers(item.outer)]
-            calls = [word for step in (*prelude, *steps) for word in self.step(step, cut, loops)]
+            flagged = self.flagged(item, (*prelude, *steps), cut)
+            calls = [word for step, flags in flagged for word in self.step(step, flags, cut, loops)]
             words += _record([*head, *rows, *shape, *calls])
         return words
 
-    def step(self, step: Step, cut: Blocking, loops: tuple[Loop, ...]) -> list[int]:
-        slots, flags = list(step.slots), 0
+    def flagged(
+        self, launch: Launch, steps: Sequence[Step], cut: Blocking
+    ) -> Iterator[tuple[Step, int]]:
+        """Each step with the flags that depend on the rest of its launch."""
+        paired = set(paired_panels(self.program, launch, cut, self.room))
+        for step in steps:
+            is_paired = (step.panels or step.slots[0]).buffer in paired
+            yield step, PAIRED * is_paired + SHARED * shares_rows(launch, step, cut, self.room)
+
+    def step(self, step: Step, flags: int, cut: Blocking, loops: tuple[Loop, ...]) -> list[int]:
+        slots = list(step.slots)
         if isinstance(step.routine, Product | Pack):
-            flags = step.routine.dtypes[-1].code << RIGHT_BIT
+            flags += step.routine.dtypes[-1].code << RIGHT_BIT
             flags += RESTING * step.routine.packed
         if isinstance(step.routine, Product):
             flags += (step.routine.dtypes[1].code << LEFT_BIT) + RESUMES * step.routine.resumes

@@ -30,3 +30,5 @@ class Limits:
     # one position of those has at most so many elements. A run counts as `shortest_run` at least.
     largest_slice: int = 0
     shortest_run: int = 1
+    # The most multiply-adds of a product whose batch gets a launch of its own.
+    tiny_product: int = 0
