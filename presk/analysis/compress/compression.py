@@ -74,7 +74,7 @@ class _Compression:
         if job.tuning_steps:
             before = checked or self._quality(matrices, job.examples.checking, "Checking")
             matrices, gain = self._tuned(matrices, before)
-        quality = self._quality(matrices, job.examples.held_out, "Measuring")
+        quality = self._quality(matrices, job.examples.held_out, "Reporting")
         params = dict(job.params)
         for path, layout in self.layouts.items():
             own = (matrices[Place(path, layer)] for layer in layout.layers)
@@ -176,8 +176,9 @@ class _Compression:
             if loss <= budget.limit:
                 passed = plan, quality
             elif (failed := plan) == frontier.largest:
-                bits, name = self.job.widths[-1], option(budget.kind, f"{budget.limit:g}")
-                message = f"{name} cannot be reached: the least is {loss:.3g}"
+                bits, name = self.job.widths[-1], option(budget.kind, budget.limit)
+                # A little more, so that the figure is reached after its rounding.
+                message = f"{name} cannot be reached: the least is {1.005 * loss:.3g}"
                 raise PreskError(None, f"{message}, with {bits} bits wherever they help")
             if passed and (attempts >= ATTEMPTS or CLOSE_ENOUGH <= loss / budget.limit <= 1):
                 return passed
