@@ -18,6 +18,7 @@ from benchmarks.speed import heading, row
 from presk.analysis.quality.measures import Estimate, Quality
 from presk.analysis.quality.rows import compare
 from presk.analysis.quality.windows import windows
+from presk.api.compressing import TUNING_STEPS
 from presk.data.listeners import Progress, ignore
 
 CALIBRATION, SCORED, WINDOW = slice(500_000, 560_000), 2000, 500
@@ -55,19 +56,24 @@ def main() -> None:
 @click.argument("texts", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
 @click.option("--size", "sizes", multiple=True, default=["89MB", "72MB"])
-@click.option("--folder", "folders", multiple=True, help="Score this, and compress nothing.")
+@click.option("--out", type=click.Path(path_type=Path), help="Keep each model in a folder here.")
 @click.option("--work", type=click.Path(), help="Where the sizes share their calibration.")
+@click.option("--tune", default=TUNING_STEPS)
 @click.option("--threads", type=int)
 def text(
-    texts: Sequence[Path], model: str, sizes: Sequence[str], folders: Sequence[str], **flags: Any
+    texts: Sequence[Path], model: str, sizes: Sequence[str], out: Path | None, **flags: Any
 ) -> None:
     """Calibrate on characters 500,000 to 560,000 of the first text, and score the start of each."""
     contents = [path.read_text("utf-8") for path in texts]
-    rivals = {folder: presk.pretrained(folder).params for folder in folders}
-    for size in () if folders else sizes:
+    rivals = {}
+    for size in sizes:
         with _timed("All of it"):
             seen = contents[0][CALIBRATION]
-            rivals[size] = presk.compress(model, text=seen, size=size, stages=_timed, **flags).params
+            result = presk.compress(model, text=seen, size=size, stages=_timed, **flags)
+        click.echo(result, err=True)
+        rivals[f"{result.bytes / 1e6:.1f} MB"] = result.params
+        if out:
+            result.save(out / size, force=True)
     program, params, tokenizer = presk.pretrained(model)
     logits = program.compile("logits", realize="f32", threads=flags["threads"])
     dense = [{path: np.asarray(x) for path, x in θ.items()} for θ in rivals.values()]
@@ -104,6 +110,7 @@ def _crops(photographs: dict[str, list[str]], count: int) -> list[Any]:
 @click.option("--seen", default=24, help="Crops to calibrate and check on.")
 @click.option("--unseen", default=60, help="Crops of other photographs, to score.")
 @click.option("--work", type=click.Path())
+@click.option("--tune", default=TUNING_STEPS)
 @click.option("--threads", type=int)
 def vit(model: str, seen: int, unseen: int, **flags: Any) -> None:
     """Top-1 agreement at a mean of 4 bits."""

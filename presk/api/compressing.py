@@ -53,7 +53,7 @@ from presk.running.call.values import writer
 from presk.running.call.weights import Weights, closed_tree, load_weights, weights_dims
 from presk.types import TreeType, TupleType, flatten
 
-TUNING_STEPS = 12
+TUNING_STEPS = 8
 # In `out`, the folder of the work so far.
 UNFINISHED = "unfinished"
 # The entries that published and imported models have, in the order in which one is taken.
@@ -219,8 +219,9 @@ def _entry(program: Program, name: str | None) -> str:
     if name is not None:
         return name_of(name, option("entry"))
     usual = [x for x in _ENTRIES if x in program.entries]
-    if usual or len(program.entries) == 1:
-        return (usual or program.entries)[0]
+    own = [x for x in program.entries if not x.endswith(".init")]
+    if usual or len(own) == 1:
+        return (usual or own)[0]
     message = f"name the function whose result is to be kept, with {option('entry')}"
     raise PreskError(None, message, help=f"the program has {', '.join(program.entries)}")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,9 +12,9 @@ import numpy as np
 
 from presk.analysis.compress.budgets import Budget
 from presk.analysis.compress.calibration import calibrate, places_of
-from presk.analysis.compress.encoding import noise, scheme_of
+from presk.analysis.compress.encoding import WIDTHS, noise, scheme_of
 from presk.analysis.compress.model import Example, Model, Params
-from presk.analysis.compress.observing import LEAST_INPUTS, Layout, Observer, Place
+from presk.analysis.compress.observing import Layout, Observer, Place
 from presk.analysis.compress.report import Choice, Report
 from presk.analysis.compress.rounding import Matrices, Rounder, expanded
 from presk.analysis.compress.samples import Examples
@@ -26,6 +27,7 @@ from presk.data.listeners import Stages, halves
 from presk.diag import Code, PreskError
 from presk.diag.quantities import amount
 from presk.diag.spelling import option
+from presk.types.formats import Format
 
 # The width at which every matrix's effect is measured.
 MEASURED_BITS = 4
@@ -53,19 +55,23 @@ def compressed(job: Job, saved: Saved) -> tuple[dict[str, Any], Report]:
     return _Compression(job, saved).run()
 
 
+def _shrinks(layout: Layout) -> bool:
+    """A small or thin matrix is mostly padding."""
+    widest = scheme_of(WIDTHS[-1], layout.inputs).nbytes(layout.outputs, layout.inputs)
+    return widest < Format.F32.size * layout.outputs * layout.inputs
+
+
 class _Compression:
     def __init__(self, job: Job, saved: Saved) -> None:
         self.job, self.saved = job, saved
-        self.observer = Observer(job.model, job.params, job.examples.calibration[0])
+        self.observer = Observer(job.model, job.params, job.examples.calibration[0], _shrinks)
         self.layouts: Mapping[str, Layout] = self.observer.layouts
         self.places = places_of(self.layouts)
         if not self.places:
             name = job.model.pipeline.entry.name
-            advice = f"a matrix is a parameter that only products over {LEAST_INPUTS} or more"
-            message = f"the result of `{name}` depends on no matrix"
-            raise PreskError(
-                Code.E7001, message, help=f"{advice} of its elements, or lookups, read"
-            )
+            message = f"the result of `{name}` depends on no matrix that compression would shrink"
+            advice = "a matrix is a parameter that only products and lookups read"
+            raise PreskError(Code.E7001, message, help=advice)
 
     def run(self) -> tuple[dict[str, Any], Report]:
         job = self.job
@@ -106,7 +112,9 @@ class _Compression:
             calibration = calibrate(self.observer, job.examples.calibration, self.saved, progress)
         rounder = Rounder(job.params, self.layouts, calibration, self.saved, job.threads)
         effects = self._effects(rounder)
+        # A compiled function's buffers are large, and lie in cycles of references.
         del self.observer
+        gc.collect()
         losses = np.outer(list(effects.values()), list(map(noise, job.widths)))
         frontier = Frontier(sizes, losses)
 
@@ -196,11 +204,10 @@ class _Compression:
         """The tuned matrices if they are better, and which share of the loss that takes away."""
         job, calibration = self.job, self.job.examples.calibration
         with job.stages("Tuning the scales") as progress:
-            model, steps = Model(job.model.pipeline, job.model.logits), job.tuning_steps
-            tried = tuned(
-                model, job.params, self.layouts, matrices, calibration, steps, self.saved, progress
-            )
-            del model  # Its derivative holds much memory.
+            gc.collect()
+            given = job.model, job.params, self.layouts, matrices, calibration, job.tuning_steps
+            tried = tuned(*given, self.saved, progress)
+            gc.collect()
         after = self._quality(tried, job.examples.checking, "Checking")
         old, new = ((x.kl if job.model.logits else x.distance).value for x in (before, after))
         holds = not job.budget.is_on_loss or job.budget.ceiling(after) <= job.budget.limit

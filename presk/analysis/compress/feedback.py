@@ -20,6 +20,8 @@ from presk.analysis.compress.model import Reals
 
 # Added to the diagonals, relative to their means. It keeps the rounding from fitting the samples.
 INPUT_DAMPING, OUTPUT_DAMPING = 0.05, 0.2
+# In H's mean, no element counts as more than so many medians, unless too little is then left.
+OUTLIER, LEAST_TYPICAL = 10, 0.02
 
 
 class Grid(Protocol):
@@ -51,13 +53,16 @@ class Rounded:
 
 def damped(curvature: Curvature) -> tuple[Reals, Reals, float]:
     """H and G's blocks, with diagonals of about 1, and the product of their divisors."""
-    pair, unit = (curvature.input_moments(), curvature.output_blocks()), 1.0
-    for moments, damping in zip(pair, (INPUT_DAMPING, OUTPUT_DAMPING), strict=True):
-        diagonal = np.einsum("...ii->...i", moments)
-        unit *= (mean := float(diagonal.mean(dtype=np.float64)))
+    inputs, outputs, unit = curvature.input_moments(), curvature.output_blocks(), 1.0
+    for moments in inputs, outputs:
+        unit *= (mean := float(np.einsum("...ii->...i", moments).mean(dtype=np.float64)))
         moments /= max(mean, float(np.finfo(np.float32).tiny))
-        diagonal += damping
-    return *pair, unit
+    # A few inputs can be so large that a share of the mean would drown all the others.
+    activity = np.einsum("ii->i", inputs)
+    typical = np.minimum(activity, OUTLIER * np.median(activity)).mean()
+    activity += INPUT_DAMPING * max(typical, LEAST_TYPICAL)
+    np.einsum("kii->ki", outputs)[...] += OUTPUT_DAMPING
+    return inputs, outputs, unit
 
 
 def rounded(weights: Reals, curvature: Curvature, grid: Grid) -> Rounded:

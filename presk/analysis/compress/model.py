@@ -61,12 +61,19 @@ class Model:
             return compare(results[0], expected[0], labels)
         return compare(*(np.concatenate([x.ravel() for x in xs]) for xs in (results, expected)))
 
-    def gradient(self, params: Params, example: Example, expected: Sequence[Reals]) -> Params:
-        """Of the change from the `expected` results, summed over the rows."""
-        args = [*self.arguments(params, example), tuple(expected), np.ones((), np.float32)]
-        _, (tree,) = self._descent(args, example.dims)
-        parts = flatten(self.pipeline.entry.parameters[0].type, tree)
-        return {leaf.path: part for leaf, part in zip(self.leaves, parts, strict=True)}
+    def differentiator(self) -> Callable[[Params, Example, Sequence[Reals]], Params]:
+        """It gives the gradient of the change from expected results, summed over the rows.
+
+        It holds much memory, which is let go with it.
+        """
+        run, tree = self._descent(), self.pipeline.entry.parameters[0].type
+
+        def gradient(params: Params, example: Example, expected: Sequence[Reals]) -> Params:
+            args = [*self.arguments(params, example), tuple(expected), np.ones((), np.float32)]
+            _, (cotangent,) = run(args, example.dims)
+            return dict(zip((x.path for x in self.leaves), flatten(tree, cotangent), strict=True))
+
+        return gradient
 
     @cached_property
     def forward(self) -> Pipeline:
@@ -91,7 +98,6 @@ class Model:
     def _forward(self) -> Executable:
         return self.forward.executable()
 
-    @cached_property
     def _descent(self) -> Executable:
         def change(b: Builder, ys: Sequence[Value]) -> Value:
             expected = b.unpack(b.param(TupleType(tuple(y.type for y in ys)), "expected"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,8 +21,6 @@ from presk.lowering.graph.trace import Trace
 from presk.types import REAL, Binding, TensorType, TupleType, leaves
 from presk.types.matrices import Axes
 
-# With fewer inputs, a matrix's scales outweigh what its integers save.
-LEAST_INPUTS = 8
 
 
 @dataclass(frozen=True)
@@ -93,8 +91,8 @@ class _Pass:
 class Observer:
     """`layouts` has the leaves that the program reads as matrices on the `first` example."""
 
-    def __init__(self, model: Model, params: Params, first: Example) -> None:
-        self._model, self._params, self._first = model, params, first
+    def __init__(self, model: Model, params: Params, first: Example, is_wanted: Callable[[Layout], bool] = bool) -> None:
+        self._model, self._params, self._first, self._is_wanted = model, params, first, is_wanted
         self._heard: list[tuple[Graph, tuple[Loop, ...], Node, Node]] = []
         self._pipeline = model.whitened(lambda core: watched(core, self._hear))
         self._found: list[tuple[Trace, list[tuple[int, Reading | None]]]] = []
@@ -102,15 +100,14 @@ class Observer:
 
     @cached_property
     def layouts(self) -> dict[str, Layout]:
-        ways: dict[int, set[tuple[int, ...] | None]] = {}
-        for number, reading in self._readings(self._first.dims)[1]:
-            ways.setdefault(number, set()).add(reading.contracted if reading else None)
+        ways: dict[int, set[Axes | None]] = {}
+        for number, x in self._readings(self._first.dims)[1]:
+            ways.setdefault(number, set()).add(Axes(x.stacks, x.contracted) if x else None)
         layouts, excluded = {}, read_otherwise(self._model.forward.traced(self._first.dims))
         for number, leaf in enumerate(self._model.leaves):
             if len(ways.get(number, ())) == 1 and number not in excluded:
-                shape, (contracted,) = np.shape(self._params[leaf.path]), ways[number]
-                layout = contracted and Layout(shape, Axes(len(leaf.stacks), contracted))
-                if layout and layout.inputs >= LEAST_INPUTS and math.prod(shape):
+                shape, (axes,) = np.shape(self._params[leaf.path]), ways[number]
+                if axes and math.prod(shape) and self._is_wanted(layout := Layout(shape, axes)):
                     layouts[leaf.path] = layout
         return layouts
 
@@ -129,13 +126,20 @@ class Observer:
             layout = self.layouts[path]
             for part in reading.parts(example.dims):
                 x, dy = (values[k][part.iteration] for k in (reading.operand, reading.cotangent))
+                place = Place(path, part.layer)
                 if reading.is_lookup:
                     rows = part.outputs[np.ravel(x)]
-                    seen: Any = LookedUp(rows, _spread(dy, part.inputs, layout.inputs))
-                else:
-                    inputs = _spread(x, part.inputs, layout.inputs)
-                    seen = Multiplied(inputs, _spread(dy, part.outputs, layout.outputs))
-                yield Place(path, part.layer), seen
+                    yield place, LookedUp(rows, _spread(dy, part.inputs, layout.inputs))
+                    continue
+                x = _spread(x, part.inputs, layout.inputs)
+                dy = _spread(dy, part.outputs, layout.outputs)
+                if reading.experts is None:
+                    yield place, Multiplied(x, dy)
+                    continue
+                experts = np.ravel(values[reading.experts][part.iteration])
+                for expert in np.unique(experts).tolist():
+                    own = experts == expert
+                    yield Place(path, (*part.layer[:-1], expert)), Multiplied(x[own], dy[own])
 
     def _result_shapes(self, example: Example) -> list[tuple[int, ...]]:
         results = leaves(Binding.numbers(example.dims).type(self._model.forward.entry.result))
@@ -162,7 +166,8 @@ class Observer:
         if self._pass is None or self._pass.graph is not trace:
             paths = [leaf.path for leaf in self._model.leaves]
             wanted = [x for leaf, x in found if x and paths[leaf] in self.layouts]
-            nodes = list(dict.fromkeys(node for x in wanted for node in (x.operand, x.cotangent)))
+            every = (node for x in wanted for node in (x.operand, x.cotangent, x.experts) if node)
+            nodes = list(dict.fromkeys(every))
             # Only the number of the result's leaves matters, since the graph has their shapes.
             result = TupleType((REAL,) * len(nodes))
             run = self._pipeline.inspecting(

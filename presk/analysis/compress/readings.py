@@ -1,7 +1,8 @@
 """Which parameters are matrices, and where a graph holds their inputs and cotangents.
 
 A matrix is a leaf, or one layer of a stacked leaf, that only products and lookups read. Its inputs
-are the axes that the products sum over, or for a table the axis of its rows' elements.
+are the axes that the products sum over, or for a table the axis of its rows' elements. Experts,
+which a product gathers along a layer's first axis, are a matrix each.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -44,6 +46,7 @@ class Reading:
     """
 
     leaf: int
+    # How many of the leaf's first axes tell its matrices apart.
     stacks: int
     # The axes of the leaf that are its inputs.
     contracted: tuple[int, ...]
@@ -53,6 +56,8 @@ class Reading:
     loops: tuple[Loop, ...]
     operand: Node
     cotangent: Node
+    # [iterations…, rows…]: each row's expert, which is its position in the last of the stacks.
+    experts: Node | None
 
     @property
     def is_lookup(self) -> bool:
@@ -91,23 +96,45 @@ def readings(
 ) -> dict[int, Reading | None]:
     """By leaf, how a product or lookup inside these loops reads it: `None` if not as a matrix."""
     found: dict[int, Reading | None] = {}
-    if isinstance(node.op, Contract | Gather):
-        for weights, other in (node.args, node.args[::-1]):
-            op = weights.base.op
-            if isinstance(op, Input) and op.leaf < len(leaves) and weights.dtype.is_real:
-                stacks = len(leaves[op.leaf].stacks)
-                found[op.leaf] = _reading(graph, loops, op.leaf, stacks, weights, other, cotangent)
+
+    def leaf_of(x: Node) -> int | None:
+        op = x.base.op
+        return op.leaf if isinstance(op, Input) and op.leaf < len(leaves) else None
+
+    is_read = isinstance(node.op, Contract | Gather)
+    for weights, other in (node.args, node.args[::-1]) if is_read else ():
+        read = partial(_reading, graph, loops, other, cotangent)
+        if (leaf := leaf_of(weights)) is not None:
+            found[leaf] = read(leaf, len(leaves[leaf].stacks), weights, None)
+        elif isinstance(weights.base.op, Gather) and isinstance(node.op, Contract):
+            if (leaf := leaf_of(weights.base.args[0])) is not None:
+                stacks = len(leaves[leaf].stacks)
+                parts = _ungathered(graph, weights, stacks)
+                # Otherwise it is a row that was looked up, and the lookup has its own reading.
+                if parts and (reading := read(leaf, stacks + 1, *parts)):
+                    found[leaf] = reading
     return found
+
+
+def _ungathered(graph: Graph, gathered: Node, axis: int) -> tuple[Node, Node] | None:
+    """As views of one shape: the first of what is gathered along a leaf's axis, and the indices."""
+    table, indices = gathered.base.args
+    if table.index[axis].plain != len(indices.shape):
+        return None
+    first = (*table.index[:axis], Affine(), *table.index[axis + 1 :])
+    weights = graph.view(table.base, gathered.shape, indexing.compose(first, gathered.index))
+    return weights, graph.view(indices, gathered.shape, gathered.index)
 
 
 def _reading(
     graph: Graph,
     loops: Sequence[Loop],
+    other: Node,
+    cotangent: Node,
     leaf: int,
     stacks: int,
     weights: Node,
-    other: Node,
-    cotangent: Node,
+    experts: Node | None,
 ) -> Reading | None:
     index, rank = weights.index, len(cotangent.shape)
     summed, read = set(range(rank, len(weights.shape))), axes_read(index)
@@ -122,6 +149,7 @@ def _reading(
         and not axes_read(index[:stacks])
         and set(inputs) == across
         and axes_read(other.index).isdisjoint(outputs)
+        and (experts is None or axes_read(experts.index).isdisjoint(read))
     )
     if not is_matrix:
         return None
@@ -137,7 +165,8 @@ def _reading(
     operand = stacked(other, rows if is_lookup else rows + inputs)
     result = stacked(cotangent, rows + (inputs if is_lookup else outputs))
     chosen = tuple(loops[k] for k in choosing)
-    return Reading(leaf, stacks, contracted, weights, chosen, operand, result)
+    routes = stacked(experts, rows) if experts else None
+    return Reading(leaf, stacks, contracted, weights, chosen, operand, result, routes)
 
 
 def _in_order(index: Sequence[Affine]) -> list[int]:

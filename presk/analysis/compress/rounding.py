@@ -62,10 +62,12 @@ class Rounder:
             self._add_effects(totals, observer, example, number)
             progress((number + 1) / len(examples))
         rows, seen = sum(map(observer.rows, examples)), self.calibration.rows
-        return {
-            place: float(np.fmax(totals[place] / rows, LEAST_EFFECT * cost / seen))
-            for place, (_, cost) in self._last.items()
-        }
+        effects, largest = {}, dict.fromkeys(self.layouts, 0.0)
+        for place, (_, cost) in self._last.items():
+            effects[place] = float(np.fmax(totals[place] / rows, LEAST_EFFECT * cost / seen))
+            largest[place.path] = max(largest[place.path], effects[place])
+        # An expert that no sample chose may matter as much as any other.
+        return {place: effect or largest[place.path] for place, effect in effects.items()}
 
     def _add_effects(
         self, totals: dict[Place, float], observer: Observer, example: Example, seed: int

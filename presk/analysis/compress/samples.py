@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -100,7 +101,9 @@ def text_samples(
     if min(count - 1, tokens) < 3 * length:
         has = f"the text has {counted(count, 'token')}"
         cause = has if count <= tokens else f"{option('tokens', tokens)} is too few"
-        raise PreskError(None, f"{cause}: compression needs 3 windows of {length}, and one token")
+        message = f"{cause}: compression needs 3 windows of {length}, and one token"
+        is_name = os.path.isfile(text)
+        raise PreskError(None, message, help="give a file as a `Path`" if is_name else None)
     if count < 2 * tokens:
         cut = windows(text, encode, tokens, length)[: tokens // length]
         cut = [x for x in cut if np.size(x.input) == length]

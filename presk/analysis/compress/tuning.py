@@ -19,7 +19,7 @@ from presk.data.compressed import Matrix, rotated
 from presk.data.listeners import Progress
 
 # Adam's first step in the logarithm of a 4-bit scale. Other widths' follow their errors.
-RATE = 6e-4
+RATE = 1e-3
 DECAYS = 0.8, 0.95
 
 
@@ -36,7 +36,7 @@ def tuned(
     """Each step takes one example, and the rate falls to zero."""
     # For each matrix: the logarithm of each scale's factor, and Adam's two moments.
     states = {place: np.zeros((3, *x.scales.shape), np.float32) for place, x in matrices.items()}
-    done, dense = np.zeros((), int), None
+    done, dense, differentiate = np.zeros((), int), None, model.differentiator()
     name = f"scales-{digest([steps, *(matrix.scheme.bits for matrix in matrices.values())])}"
     saved.restore(name, [done, *states.values()])
 
@@ -49,7 +49,7 @@ def tuned(
     for step in range(int(done), steps):
         example, now = examples[step * max(1, len(examples) // steps) % len(examples)], current()
         dense = expanded(params, layouts, now, dense)
-        gradient = model.gradient(dense, example, model.results(params, example))
+        gradient = differentiate(dense, example, model.results(params, example))
         for place, matrix in now.items():
             own = layouts[place.path].matrix(gradient[place.path], place.layer)
             rate = RATE * (noise(matrix.scheme.bits) / noise(4)) ** 0.5 * (1 - step / steps)

@@ -12,6 +12,7 @@ from presk.analysis.compress.report import Report
 from presk.analysis.precision.certificate import CONFIDENCE
 from presk.analysis.quality.measures import Estimate
 from presk.api.reports.figures import columns, titled
+from presk.api.reports.qualities import figure, lines
 from presk.diag import counted
 from presk.diag.quantities import amount
 
@@ -55,7 +56,10 @@ def _rows(report: Report) -> Iterator[tuple[str, str]]:
     yield "samples", f"{uses}, and {proof.samples} held out for the figures below"
     if (gain := report.tuning_gain) is not None:
         yield "tuning", f"took {gain:.1%} off the checked loss" if gain else "did not help: undone"
-    yield from _measures(report)
+    if report.logits:
+        yield from (line for line in lines(report.quality, "classes") if line[0] != "distance")
+    else:
+        yield "distance", f"{figure('distance', report.quality.distance)} of the result's length"
     measure = "distance" if not report.logits else "KL"
     if report.budget.kind == "perplexity":
         limit = f"a rise of at most {report.certified:.2%}"
@@ -64,20 +68,6 @@ def _rows(report: Report) -> Iterator[tuple[str, str]]:
     inside = f"{proof.samples - proof.violations} of {proof.samples} samples have {limit}"
     share = f"at least {math.floor(100 * proof.fraction)}% of such samples do"
     yield "certificate", f"{inside}; with {CONFIDENCE:.0%} confidence, {share}"
-
-
-def _measures(report: Report) -> Iterator[tuple[str, str]]:
-    def shown(x: Estimate, form: str) -> str:
-        return f"{x.value:{form}}" + ("" if x.error is None else f" ± {x.error:{form.lstrip('+')}}")
-
-    quality = report.quality
-    if not report.logits:
-        yield "distance", shown(quality.distance, ".3g")
-        return
-    yield "KL", shown(quality.kl, ".4f")
-    yield "changed", shown(quality.changed, ".1%")
-    if quality.rise:
-        yield "perplexity", shown(quality.rise, "+.2%")
 
 
 def _leaves(report: Report) -> str:

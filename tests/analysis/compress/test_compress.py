@@ -139,11 +139,13 @@ def test_a_regression_is_measured_by_its_distance():
     program = presk.loads("""
         module M {
           param w : ℝ[24, 16]  init = xavier_uniform
-          fn apply(x : ℝ[..., 24], shift : ℝ[]) = tanh(x · w + shift)
+          param v : ℝ[16, 2]   init = xavier_uniform
+          fn apply(x : ℝ[..., 24], shift : ℝ[]) = tanh(x · w + shift) · v
         }""")
     params, rows = program.init("M"), np.random.default_rng(0).standard_normal((6, 50, 24))
     result = presk.compress(program, params, [(x, 0.5) for x in rows], bits=5, tune=1)
-    ours, theirs = (np.tanh(rows[-1] @ np.asarray(x["w"]) + 0.5) for x in (result.params, params))
+    assert result.kept == {"v": 32}
+    ours, theirs = (np.tanh(rows[-1] @ x["w"] + 0.5) @ x["v"] for x in (result.params, params))
     distance = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
     assert result.losses == [pytest.approx(distance, rel=1e-3)] and distance < 0.04
     assert "KL" not in str(result) and list(result.record["quality"]) == ["distance"]

@@ -24,6 +24,7 @@ module M {
   param filter : ℝ[out: 5, c: 4, k: 3]      init = normal(std = 0.4)
   param cell, added, idle : ℝ[8, o: 8]      init = normal(std = 0.4)
   param thin   : ℝ[2, 8]                    init = normal(std = 0.4)
+  param bank   : ℝ[e: 3, d: 4, out: 5]      init = normal(std = 0.4)
   use blocks : stack{3}(Inner)
 
   fn stacked(x : ℝ[batch: B, 8]) = blocks.apply(x)
@@ -34,6 +35,10 @@ module M {
   fn split(x : ℝ[batch: B, h: 2, d: 4]) = ein[out, batch](x * heads)
   fn convolved(x : ℝ[batch: B, c: 4, place: 7]) =
     ein[batch, out, place](windows(axis place, k: 3, x) * filter)
+  fn routed(x : ℝ[batch: B, d: 4]) =
+    let (top, chosen) = top_k(axis e, k: 2, rename(axis d, e, x[d: 0..3]))
+    tanh(ein[batch, k, out](x * gather(axis e, bank, chosen)))
+  fn looked(text : idx[11][batch: B]) = embed(table, text) · cell
   fn recurrent(x : ℝ[batch: B, o: 8]) = iterate(4, λ h. tanh(h · cell), x)
   fn mixed(x : ℝ[batch: B, 8]) = (x · added + sum(added))[o: 0..2] · thin · cell
 }
@@ -45,7 +50,9 @@ FOUND = {
     "split": {"heads": (0, 2)},
     "convolved": {"filter": (1, 2)},
     "recurrent": {"cell": (0,)},
-    "mixed": {"cell": (0,)},
+    "routed": {"bank": (1,)},
+    "looked": {"table": (1,), "cell": (0,)},
+    "mixed": {"cell": (0,), "thin": (0,)},
 }
 
 
