@@ -17,13 +17,14 @@ from tests.support.tools import need
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "experiments").glob("*.ipynb"))
-WITH_MODEL = {"07_published_model", "08_lora"}
+WITH_MODEL = {"07_published_model", "08_lora", "18_compressing"}
 TINY = {
     "10_planning": {"products": [[4, 32, 8]], "channels": 8, "length": 8, "repeat": 3},
     "13_two_devices": {"width": 16, "depth": 1, "context": 8, "steps": 6},
     "14_muon": {"width": 16, "depth": 1, "context": 16, "steps": 120, "rates": [0.02]},
     "15_diffusion": {"width": 96, "depth": 1, "steps": 1500, "sampling_steps": 20},
     "17_formats": {"tokens": 24, "backend": "kernel"},
+    "18_compressing": {"tokens": 384},
 }
 SIMULATING = """
 from presk.backends.cuda import modules

@@ -17,6 +17,10 @@ SMALLER = {
             for name in ("numpy", "torch", "jax")
         },
     },
+    "compressing": {
+        "--size 72MB": "--size 24kB --tokens 192 --tune 1",
+        "--tokens 32": "--tokens 2",
+    },
     "export": {"T=512": "T=16", "464 3139 286 4881 318": "46 31 28"},
     "notebooks": {"-p steps 5000": "-p steps 5000 --prepare-only"},
     "performance": {
@@ -63,6 +67,9 @@ def prepare(page, variables):
         case "export":
             stand_in("gpt2", "openai-community/gpt2")
             line_of_training()
+        case "compressing":
+            stand_in("llama", "HuggingFaceTB/SmolLM2-135M-Instruct")
+            Path("book.txt").symlink_to(ROOT / "README.md")
         case "precision":
             line_of_training()
         case "models":

@@ -22,7 +22,6 @@ from presk.types import REAL, Binding, TensorType, TupleType, leaves
 from presk.types.matrices import Axes
 
 
-
 @dataclass(frozen=True)
 class Layout:
     """How a leaf is a stack of matrices [outputs, inputs]."""
@@ -91,7 +90,13 @@ class _Pass:
 class Observer:
     """`layouts` has the leaves that the program reads as matrices on the `first` example."""
 
-    def __init__(self, model: Model, params: Params, first: Example, is_wanted: Callable[[Layout], bool] = bool) -> None:
+    def __init__(
+        self,
+        model: Model,
+        params: Params,
+        first: Example,
+        is_wanted: Callable[[Layout], bool] = bool,
+    ) -> None:
         self._model, self._params, self._first, self._is_wanted = model, params, first, is_wanted
         self._heard: list[tuple[Graph, tuple[Loop, ...], Node, Node]] = []
         self._pipeline = model.whitened(lambda core: watched(core, self._hear))

@@ -107,12 +107,12 @@ def readings(
         if (leaf := leaf_of(weights)) is not None:
             found[leaf] = read(leaf, len(leaves[leaf].stacks), weights, None)
         elif isinstance(weights.base.op, Gather) and isinstance(node.op, Contract):
-            if (leaf := leaf_of(weights.base.args[0])) is not None:
-                stacks = len(leaves[leaf].stacks)
-                parts = _ungathered(graph, weights, stacks)
-                # Otherwise it is a row that was looked up, and the lookup has its own reading.
-                if parts and (reading := read(leaf, stacks + 1, *parts)):
-                    found[leaf] = reading
+            if (leaf := leaf_of(weights.base.args[0])) is None:
+                continue
+            parts = _ungathered(graph, weights, stacks := len(leaves[leaf].stacks))
+            # Otherwise it is a row that was looked up, and the lookup has its own reading.
+            if parts and (reading := read(leaf, stacks + 1, *parts)):
+                found[leaf] = reading
     return found
 
 
