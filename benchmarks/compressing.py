@@ -76,14 +76,20 @@ def text(
             result.save(out / size, force=True)
     program, params, tokenizer = presk.pretrained(model)
     logits = program.compile("logits", realize="f32", threads=flags["threads"])
-    dense = [{path: np.asarray(x) for path, x in θ.items()} for θ in rivals.values()]
+    runs = {
+        f"{name}, {realize}": program.compile(
+            "logits", realize=realize, threads=flags["threads"]
+        ).bind(θ)
+        for name, θ in rivals.items()
+        for realize in ("f32", "int8-activations")
+    }
     heading(model, "Text", "KL", "Changed", "Perplexity")
     for path, content in zip(texts, contents, strict=True):
         compared = []
         for ids, labels in windows(content, lambda s: tokenizer.encode(s).ids, SCORED, WINDOW):
             expected = logits(params, ids)
-            compared.append([compare(logits(θ, ids), expected, labels) for θ in dense])
-        for name, quality in zip(rivals, map(Quality, zip(*compared, strict=True)), strict=True):
+            compared.append([compare(run(ids), expected, labels) for run in runs.values()])
+        for name, quality in zip(runs, map(Quality, zip(*compared, strict=True)), strict=True):
             assert quality.rise
             figures = (quality.kl, ".4f"), (quality.changed, ".1%"), (quality.rise, "+.1%")
             row(name, path.name, *(_shown(*figure) for figure in figures))

@@ -47,17 +47,19 @@ from presk.diag.text import brief, decode, read_bytes
 from presk.diag.warning import warn
 from presk.interop.published.hub import TOKENIZER
 from presk.interop.published.model import WEIGHTS
-from presk.running.call.numbers import natural
+from presk.lowering.realize.file import INT8_ACTIVATIONS
+from presk.running.call.numbers import natural, one_of
 from presk.running.call.settings import name_of, path_of, switch
 from presk.running.call.values import writer
 from presk.running.call.weights import Weights, closed_tree, load_weights, weights_dims
 from presk.types import TreeType, TupleType, flatten
 
-TUNING_STEPS = 8
+TUNING_STEPS = 12
 # In `out`, the folder of the work so far.
 UNFINISHED = "unfinished"
 # The entries that published and imported models have, in the order in which one is taken.
 _ENTRIES = "logits", "forward", "hidden"
+_REALIZATIONS = "f32", INT8_ACTIVATIONS
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,6 +107,7 @@ def compress(
     out: StrPath | None = None,
     entry: str | None = None,
     logits: bool | None = None,
+    realize: str | None = None,
     held_out: Iterable[Any] | None = None,
     widths: Iterable[int] = WIDTHS,
     tune: int = TUNING_STEPS,
@@ -132,6 +135,9 @@ def compress(
     logits = is_scored if logits is None else switch(logits, "`logits`")
     if budget.is_on_loss and not logits:
         raise PreskError(None, f"{option(budget.kind)} measures logits, so not `logits=False`")
+    # A language model is served with int8 activations, so its budget must hold with them.
+    usual = "f32" if text is None else INT8_ACTIVATIONS
+    realize = one_of(usual if realize is None else realize, option("realize"), _REALIZATIONS)
     if force and out is None:
         raise PreskError(None, "`force` is for `out`")
     folder = None if out is None else Path(path_of(out, option("out")))
@@ -162,7 +168,9 @@ def compress(
 
     workers = threads or usable_cores()
     file_bytes = partial(written_bytes, tree, weights)
-    job = Job(subject, weights, examples, budget, allowed, steps, workers, file_bytes, stages)
+    job = Job(
+        subject, weights, examples, budget, realize, allowed, steps, workers, file_bytes, stages
+    )
     with saved_for(subject, weights, examples, work, folder) as saved, threadpool_limits(workers):
         packed, report = compressed(job, saved)
         write = partial(write_folder, files=files, module=tree, params=packed)

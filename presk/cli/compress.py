@@ -39,10 +39,15 @@ def _widths(ctx: click.Context, param: click.Parameter, text: str | None) -> lis
     callback=_widths,
     help="The bits that a matrix may have.  [default: 2 to 8]",
 )
-@options.number("--tune", options.COUNT, "Steps that tune the scales.  [default: 8]")
+@options.number("--tune", options.COUNT, "Steps that tune the scales.  [default: 12]")
 @options.number("--tokens", options.POSITIVE, "Use at most N tokens.  [default: 20480]")
 @options.number("--window", options.POSITIVE, "The tokens of one sample.  [default: 512]")
 @click.option("--entry", metavar="NAME", help="The function that scores.  [default: logits]")
+@options.choice(
+    "--realize",
+    ["f32", "int8-activations"],
+    "How the compressed model runs while its loss is measured.  [default: int8-activations]",
+)
 @click.option(
     "--work",
     metavar="DIR",

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from presk.analysis.compress.curvature import Curvature
-from presk.analysis.compress.feedback import damped, fed_back
+from presk.analysis.compress.feedback import fed_back, normalized
 from presk.analysis.compress.model import Reals
 from presk.analysis.compress.observing import Place
 
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 # Such a file travels, and meets texts unlike its calibration's. So more is added to the diagonals:
 # this many times the median input's moment, and the mean output's.
-INPUT_CAUTION, OUTPUT_CAUTION = 0.7, 0.8
+INPUT_CAUTION, OUTPUT_CAUTION = 0.7, 1.0
+# This share of the mean input's moment comes first, since the median may be zero.
+LEAST_CAUTION = 0.05
 
 
 def on_blocks(
@@ -36,8 +38,9 @@ def on_blocks(
 
 
 def _cautious(curvature: Curvature) -> tuple[Reals, Reals, float]:
-    inputs, outputs, unit = damped(curvature)
+    inputs, outputs, unit = normalized(curvature)
     activity = np.einsum("ii->i", inputs)
+    activity += LEAST_CAUTION
     activity += INPUT_CAUTION * np.median(activity)
     np.einsum("kii->ki", outputs)[...] += OUTPUT_CAUTION
     return inputs, outputs, unit

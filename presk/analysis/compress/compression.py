@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from presk.analysis.compress.encoding import WIDTHS, noise, scheme_of
 from presk.analysis.compress.model import Example, Model, Params
 from presk.analysis.compress.observing import Layout, Observer, Place
 from presk.analysis.compress.report import Choice, Report
-from presk.analysis.compress.rounding import Matrices, Rounder, expanded
+from presk.analysis.compress.rounding import Matrices, Rounder
 from presk.analysis.compress.samples import Examples
 from presk.analysis.compress.saved import Saved
 from presk.analysis.compress.tuning import tuned
@@ -27,6 +27,8 @@ from presk.data.listeners import Stages, halves
 from presk.diag import Code, PreskError
 from presk.diag.quantities import amount
 from presk.diag.spelling import option
+from presk.running.call.compressed import with_compressed
+from presk.running.call.options import make_options
 from presk.types.formats import Format
 
 # The width at which every matrix's effect is measured.
@@ -41,6 +43,8 @@ class Job:
     params: Params
     examples: Examples
     budget: Budget
+    # The name of the realization under which the compressed model is measured.
+    realize: str
     # Those that a matrix may have, increasing.
     widths: Sequence[int]
     tuning_steps: int
@@ -78,13 +82,10 @@ class _Compression:
         matrices, effects, checked = self._rounded()
         gain = None
         if job.tuning_steps:
-            before = checked or self._quality(matrices, job.examples.checking, "Checking")
+            before = checked or self._check(matrices)
             matrices, gain = self._tuned(matrices, before)
-        quality = self._quality(matrices, job.examples.held_out, "Reporting")
-        params = dict(job.params)
-        for path, layout in self.layouts.items():
-            own = (matrices[Place(path, layer)] for layer in layout.layers)
-            params[path] = Compressed.of(layout.shape, layout.axes, own)
+        params = self._packed(matrices)
+        quality = self._quality(params, job.examples.held_out, "Reporting")
         choices = []
         for place, matrix in matrices.items():
             bits, (outputs, inputs) = matrix.scheme.bits, matrix.integers.shape
@@ -93,6 +94,7 @@ class _Compression:
         return params, Report(
             entry=job.model.pipeline.entry.name,
             budget=job.budget,
+            realize=job.realize,
             logits=job.model.logits,
             bytes=job.file_bytes({path: params[path].nbytes for path in self.layouts}),
             original_bytes=job.file_bytes({}),
@@ -174,12 +176,12 @@ class _Compression:
         self, frontier: Frontier, rounded: Callable[[int], Matrices]
     ) -> tuple[int, Quality]:
         """The smallest plan found that passes its check. Each check corrects the prediction."""
-        budget, checking = self.job.budget, self.job.examples.checking
+        budget = self.job.budget
         aim = budget.limit * (1 + CLOSE_ENOUGH) / 2
         plan, failed, attempts = frontier.of_loss(aim), -1, 0
         passed: tuple[int, Quality] | None = None
         while True:
-            quality = self._quality(rounded(plan), checking, "Checking")
+            quality = self._check(rounded(plan))
             attempts, loss = attempts + 1, budget.ceiling(quality)
             if loss <= budget.limit:
                 passed = plan, quality
@@ -208,18 +210,30 @@ class _Compression:
             given = job.model, job.params, self.layouts, matrices, calibration, job.tuning_steps
             tried = tuned(*given, self.saved, progress)
             gc.collect()
-        after = self._quality(tried, job.examples.checking, "Checking")
+        after = self._check(tried)
         old, new = ((x.kl if job.model.logits else x.distance).value for x in (before, after))
         holds = not job.budget.is_on_loss or job.budget.ceiling(after) <= job.budget.limit
         return (tried, 1 - new / old) if holds and new < old < math.inf else (matrices, 0.0)
 
-    def _quality(self, matrices: Matrices, examples: Sequence[Example], title: str) -> Quality:
-        model, params, rows = self.job.model, self.job.params, []
-        with self.job.stages(title) as progress:
-            dense = expanded(params, self.layouts, matrices)
+    def _packed(self, matrices: Matrices) -> dict[str, Any]:
+        params = dict(self.job.params)
+        for path, layout in self.layouts.items():
+            own = (matrices[Place(path, layer)] for layer in layout.layers)
+            params[path] = Compressed.of(layout.shape, layout.axes, own)
+        return params
+
+    def _check(self, matrices: Matrices) -> Quality:
+        return self._quality(self._packed(matrices), self.job.examples.checking, "Checking")
+
+    def _quality(self, packed: Params, examples: Sequence[Example], title: str) -> Quality:
+        job, rows, pipeline = self.job, [], self.job.model.pipeline
+        options = make_options(realize=job.realize, backend="native", threads=job.threads)
+        model = replace(
+            job.model, pipeline=replace(pipeline, options=with_compressed(options, packed))
+        )
+        with job.stages(title) as progress:
             for x in examples:
-                rows.append(
-                    model.compared(model.results(dense, x), model.results(params, x), x.labels)
-                )
+                results = model.results(packed, x), job.model.results(job.params, x)
+                rows.append(model.compared(*results, x.labels))
                 progress(len(rows) / len(examples))
         return Quality(tuple(rows))

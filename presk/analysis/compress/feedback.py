@@ -19,9 +19,9 @@ from presk.analysis.compress.curvature import Curvature
 from presk.analysis.compress.model import Reals
 
 # Added to the diagonals, relative to their means. It keeps the rounding from fitting the samples.
-INPUT_DAMPING, OUTPUT_DAMPING = 0.05, 0.2
+INPUT_DAMPING, OUTPUT_DAMPING = 0.25, 0.6
 # In H's mean, no element counts as more than so many medians, unless too little is then left.
-OUTLIER, LEAST_TYPICAL = 10, 0.02
+OUTLIER, LEAST_TYPICAL = 10, 0.004
 
 
 class Grid(Protocol):
@@ -51,12 +51,17 @@ class Rounded:
     cost: float
 
 
-def damped(curvature: Curvature) -> tuple[Reals, Reals, float]:
-    """H and G's blocks, with diagonals of about 1, and the product of their divisors."""
+def normalized(curvature: Curvature) -> tuple[Reals, Reals, float]:
+    """H and G's blocks, with a mean of 1 on their diagonals, and the product of their divisors."""
     inputs, outputs, unit = curvature.input_moments(), curvature.output_blocks(), 1.0
     for moments in inputs, outputs:
         unit *= (mean := float(np.einsum("...ii->...i", moments).mean(dtype=np.float64)))
         moments /= max(mean, float(np.finfo(np.float32).tiny))
+    return inputs, outputs, unit
+
+
+def damped(curvature: Curvature) -> tuple[Reals, Reals, float]:
+    inputs, outputs, unit = normalized(curvature)
     # A few inputs can be so large that a share of the mean would drown all the others.
     activity = np.einsum("ii->i", inputs)
     typical = np.minimum(activity, OUTLIER * np.median(activity)).mean()

@@ -29,6 +29,8 @@ class Choice:
 class Report:
     entry: str
     budget: Budget
+    # The realization under which the compressed model was measured, against the original in f32.
+    realize: str
     # Whether the result was taken as logits. If not, only `quality.distance` means anything.
     logits: bool
     # Of the weights' file, and of that file with nothing compressed.

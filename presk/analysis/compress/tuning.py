@@ -19,7 +19,7 @@ from presk.data.compressed import Matrix, rotated
 from presk.data.listeners import Progress
 
 # Adam's first step in the logarithm of a 4-bit scale. Other widths' follow their errors.
-RATE = 1e-3
+RATE = 6e-4
 DECAYS = 0.8, 0.95
 
 

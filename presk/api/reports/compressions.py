@@ -30,6 +30,7 @@ def compression_record(report: Report) -> dict[str, Any]:
     return {
         "entry": report.entry,
         "budget": {report.budget.kind: report.budget.limit},
+        "realize": report.realize,
         "within_budget": report.is_within_budget,
         "bytes": report.bytes,
         "original_bytes": report.original_bytes,
@@ -53,7 +54,7 @@ def _rows(report: Report) -> Iterator[tuple[str, str]]:
     matrices = f"{count:,} {'matrix' if count == 1 else 'matrices'} at {report.bits:.2f} bits"
     yield "weights", f"{matrices}, and {counted(sum(report.kept.values()), 'other value')} kept"
     uses = f"{report.calibration_samples} to calibrate, {report.checking_samples} to check"
-    yield "samples", f"{uses}, and {proof.samples} held out for the figures below"
+    yield "samples", f"{uses}, and {proof.samples} held out, and run in {report.realize}"
     if (gain := report.tuning_gain) is not None:
         yield "tuning", f"took {gain:.1%} off the checked loss" if gain else "did not help: undone"
     if report.logits:

@@ -49,6 +49,17 @@ def test_the_folder_has_the_size_and_the_loss_that_are_reported(tmp_path):
         compress(TEXTS, size="24kB", out=tmp_path / "out")
 
 
+def test_the_report_is_of_the_realization_that_is_asked_for():
+    result = compress(TEXTS[:3], bits=8, realize="int8-activations")
+    fast = PROGRAM.compile("logits", realize="int8-activations")(result.params, TEXTS[2])
+    ours, theirs = (
+        log_softmax(x, -1) for x in (np.float64(fast), PROGRAM.compile("logits")(PARAMS, TEXTS[2]))
+    )
+    loss = (np.exp(theirs) * (theirs - ours)).sum(-1).mean()
+    assert result.quality.kl.value == pytest.approx(loss, rel=1e-2)
+    assert loss > 1.5 * divergences(PROGRAM, result.params, TEXTS[2:3])[0]
+
+
 def test_the_held_out_samples_and_the_threads_decide_nothing():
     first = compress(TEXTS, kl=0.01, tune=2)
     second = compress([*TEXTS[:10], *TEXTS[10:] // 2], kl=0.01, tune=2, threads=2)
