@@ -28,8 +28,10 @@ enum { PRESK_BLOCKS_BIT = 13 };
 enum { PRESK_SCATTERS = 1 << PRESK_BLOCKS_BIT, PRESK_TERMS_BIT = PRESK_BLOCKS_BIT + 1 };
 /* Or the fields of an emulated product's presk_unit, 8 bits each, without their signs. */
 enum { PRESK_UNIT_BIT = PRESK_BLOCKS_BIT };
-/* Or the number of axes along which a product of windows adds what overlaps. */
-enum { PRESK_OVERLAPS_BIT = PRESK_BLOCKS_BIT };
+/* Or, 8 bits each, a product of windows' lattices, the presk_dtype to which it rounds what overlaps, and
+ * the number of axes along which it adds that. */
+enum { PRESK_LATTICES_BIT = PRESK_BLOCKS_BIT, PRESK_ROUNDING_BIT = PRESK_BLOCKS_BIT + 8 };
+enum { PRESK_OVERLAPS_BIT = PRESK_BLOCKS_BIT + 16 };
 /* On a pack and on the products that read it: both operands are bf16, and no sum is cut in pieces. */
 enum { PRESK_PAIRED_BIT = PRESK_BLOCKS_BIT + 48 };
 /* On a kernel between products that the workers share: they share its rows too. */

@@ -37,16 +37,21 @@ static inline walked_axis axis_of(const presk_call *call, int64_t axis) {
     return (walked_axis){call->n[axis], {s[0], s[apart], s[2 * apart]}};
 }
 
-/* Adds a group's axes among the call's first `rank`. The kept ones go as they lie in c. */
+/* Keeps a list of axes in the order of their strides in c, and returns its new length. */
+static inline int64_t insert_axis(int64_t *axes, int64_t count, const presk_call *call, int64_t axis) {
+    int64_t at = count;
+    for (; at > 0 && call->s[axes[at - 1]] > call->s[axis]; at--) axes[at] = axes[at - 1];
+    axes[at] = axis;
+    return count + 1;
+}
+
+/* Adds a group's axes among the call's first `rank`. The kept ones go as they lie in c, and
+ * the summed ones, along which c stays put, keep their order. */
 static void add_group(axis_group *g, const presk_call *call, int64_t rank, int group) {
     int64_t found[PRESK_MAX_RANK], count = 0;
     if (group != BATCH) found[count++] = group;
-    for (int64_t axis = rank - 1; axis >= 3; axis--) {
-        if (group_of(call, axis) != group) continue;
-        int64_t at = count++;
-        for (; at > 0 && group != DEPTH && call->s[found[at - 1]] > call->s[axis]; at--) found[at] = found[at - 1];
-        found[at] = axis;
-    }
+    for (int64_t axis = rank - 1; axis >= 3; axis--)
+        if (group_of(call, axis) == group) count = insert_axis(found, count, call, axis);
     for (int64_t k = 0; k < count; k++) add_outer_axis(g, axis_of(call, found[k]));
 }
 

@@ -2,7 +2,7 @@
  * neighbours, along whichever list has them. Included by scattered.h. */
 #ifndef PRESK_LISTED_H
 #define PRESK_LISTED_H
-enum { MOST_LANES = 64, MOST_LINES = 4096 };
+enum { MOST_LANES = 64, MOST_LINES = 4096, GATHERED_LINES = 48 };
 
 /* Element (k, j) lies `lines[k] + lanes[j]` elements on. */
 typedef struct {
@@ -11,6 +11,16 @@ typedef struct {
     const int64_t *lines, *lanes;
     int64_t height, width;
 } listed_block;
+
+static inline listed_block shifted(listed_block x, int64_t offset) {
+    x.start += offset * presk_width_of(x.dtype);
+    return x;
+}
+
+static inline listed_block through(listed_block x, const int64_t *lines, int64_t height, const int64_t *lanes,
+                                   int64_t width) {
+    return (listed_block){x.start, x.dtype, lines, lanes, height, width};
+}
 
 enum { ONE_BY_ONE, ALONG_LANES, ALONG_LINES };
 
@@ -25,6 +35,8 @@ static inline int cheapest_copy(float along_lanes, float along_lines) {
         if (copy_cost(way, along_lanes, along_lines) < copy_cost(best, along_lanes, along_lines)) best = way;
     return best;
 }
+
+static inline int64_t distance(const int64_t *offsets) { return __builtin_llabs(offsets[1] - offsets[0]); }
 
 /* Cuts a list into runs of neighbours, none longer than `most`, and returns their number. */
 static int64_t find_runs(uint8_t *lengths, const int64_t *offsets, int64_t count, int most) {
@@ -121,17 +133,27 @@ PRESK_INLINE void TYPED(copy_listed)(int stores, int widens, REAL *dense, int64_
         }
         return;
     }
-    for (int64_t k = 0; k < x.height; k++, dense += pitch) {
+    for (int64_t k = 0; !stores && x.width % W && k < x.height; k++)
+        *(TYPED(vector) *)(dense + k * pitch + x.width / W * W) = (TYPED(vector)){0};
+    for (int64_t k = 0; way == ALONG_LANES && k < x.height; k++) {
+        REAL *own = dense + k * pitch;
         const int64_t line = x.lines[k];
-        if (!stores && x.width % W) *(TYPED(vector) *)(dense + x.width / W * W) = (TYPED(vector)){0};
-        for (int64_t j = 0, run = 0; way == ALONG_LANES && j < x.width; j += across[run++]) {
+        for (int64_t j = 0, run = 0; j < x.width; j += across[run++]) {
             const int count = across[run];
-            if (stores) TYPED(store_part)(start + line + x.lanes[j], count, TYPED(load_part)(dense + j, count));
-            else TYPED(store_part)(dense + j, count, TYPED(run_at)(widens, &x, line + x.lanes[j], count));
+            if (stores) TYPED(store_part)(start + line + x.lanes[j], count, TYPED(load_part)(own + j, count));
+            else TYPED(store_part)(own + j, count, TYPED(run_at)(widens, &x, line + x.lanes[j], count));
         }
-        for (int64_t j = 0; way == ONE_BY_ONE && j < x.width; j++) {
-            if (stores) start[line + x.lanes[j]] = dense[j];
-            else dense[j] = TYPED(at)(widens ? x.dtype : WIDE, x.start, line + x.lanes[j]);
+    }
+    /* The inner loop takes the closer elements, since the others may all fall into one set of the cache. */
+    const int lines_closer = x.height > 1 && (x.width == 1 || distance(x.lines) < distance(x.lanes));
+    for (int64_t first = 0, end; way == ONE_BY_ONE && first < x.height; first = end) {
+        end = least(first + (lines_closer ? GATHERED_LINES : 1), x.height);
+        for (int64_t j = 0; j < x.width; j++) {
+            const int64_t lane = x.lanes[j];
+            for (int64_t k = first; k < end; k++) {
+                if (stores) start[x.lines[k] + lane] = dense[k * pitch + j];
+                else dense[k * pitch + j] = TYPED(at)(widens ? x.dtype : WIDE, x.start, x.lines[k] + lane);
+            }
         }
     }
 }

@@ -51,12 +51,7 @@ static inline presk_dtype dtype_of(const presk_call *call, int operand) {
 /* An operand from so many elements on. Its lists are still to be given. */
 static inline listed_block operand_at(const presk_call *call, int operand, presk_dtype wide, int64_t offset) {
     presk_dtype dtype = operand ? dtype_of(call, operand) : wide;
-    return (listed_block){.start = call->p[operand] + offset * presk_width_of(dtype), .dtype = dtype};
-}
-
-static inline listed_block through(listed_block x, const int64_t *lines, int64_t height, const int64_t *lanes,
-                                   int64_t width) {
-    return (listed_block){x.start, x.dtype, lines, lanes, height, width};
+    return shifted((listed_block){.start = call->p[operand], .dtype = dtype}, offset);
 }
 
 /* One offset in each cache line of a block, whose lines have so many elements. At most `most`. */
@@ -89,6 +84,7 @@ static void TYPED(scattered_block)(const scattering *d, TYPED(scattered_space) *
     TYPED(chains) x = {.a = (const REAL *)a.start, .b = own->panel, .deep = a.lines, .depth = a.height,
                        .vectors = pitch / W, .how = (resumes || k ? CHAIN_RESUMES : 0) | (ends ? d->last : 0),
                        .soon = soon};
+    x.how |= in_place ? CHAIN_GOES_ON : 0;
     for (int64_t i = 0; i < LEAVING_ROWS; i++) own->places[i] = i * pitch;
     for (int64_t i = 0; i < c.height; i += LEAVING_ROWS) {
         x.count = least(LEAVING_ROWS, c.height - i), x.rows = a.lanes + i;
@@ -181,20 +177,26 @@ static void TYPED(scattered)(const presk_call *call) {
 }
 
 #include "channelwise.h"
+
+/* `last` is what each chain does at its end. */
+static void TYPED(windowed)(const presk_call *call, int last) {
+    scattering d;
+    find_groups(&d, call, last);
+    if (!TYPED(channelwise)(&d)) TYPED(share_scattered)(&d);
+}
+
+#include "phases.h"
 #include "overlapped.h"
 
-/* A product of windows. The operands and the axes are those of any product, and those of its overlaps. */
+/* A product of windows. It has the operands and axes of any product, and those of its lattices or overlaps. */
 static void TYPED(call_windowed)(const presk_call *call) {
     const int64_t levels = call->flags >> PRESK_OVERLAPS_BIT;
+    own_call plain;
     for (int64_t axis = 0; axis < call->rank - 2 * levels; axis++)
         if (!call->n[axis] && group_of(call, axis) != DEPTH) return;
     for (int64_t level = 0; level < levels; level++)
         if (!overlap_of(call, level).length) return;
-    if (!are_windows_single(call)) {
-        TYPED(overlapped)(call);
-        return;
-    }
-    scattering d;
-    find_groups(&d, call, levels ? CHAIN_ADDS_ZERO : 0);
-    if (!TYPED(channelwise)(&d)) TYPED(share_scattered)(&d);
+    if (levels && dtype_at(call, PRESK_ROUNDING_BIT) == WIDE && as_tiling(&plain, call)) TYPED(windowed)(&plain.call, CHAIN_ADDS_ZERO);
+    else if (levels) TYPED(overlapped)(call);
+    else if (!TYPED(by_phases)(call)) TYPED(windowed)(call, 0);
 }

@@ -17,6 +17,8 @@ class Slide:
     stride: int = 1
     dilation: int = 1
     padding: tuple[int, int] = (1, 1)
+    # The positions that each pixel is first spread over, with zeros, as for a transposed one.
+    spread: int = 1
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,10 @@ class Convolution:
         filters = taps + filters[::-1] if self.channels_last else filters + taps
         near = "x"
         for k, x in enumerate(self.slides):
+            if x.spread > 1:
+                cells = f"split(axis p{k}, p{k}: {x.length}, cell: 1, {near})"
+                apart = f"pad(axis cell, 0, {x.spread - 1}, {cells})"
+                near = f"merge(axis p{k}, axis cell, p{k}, {apart})"
             near = f"pad(axis p{k}, {x.padding[0]}, {x.padding[1]}, {near})"
         for k, x in list(enumerate(self.slides))[:: -1 if self.inner_first else 1]:
             steps = f"stride = {x.stride}, dilation = {x.dilation}"
@@ -81,9 +87,8 @@ def drawn(random: np.random.Generator) -> Convolution:
         taps, dilation = choice(1, 2, 3, 3, 5), choice(1, 1, 1, 2, 3)
         padding = choice(0, 1, 2), choice(0, 1, 2)
         least = max(1, (taps - 1) * dilation + 1 - sum(padding))
-        return Slide(
-            least + int(random.integers(longest)), taps, choice(1, 1, 2, 3), dilation, padding
-        )
+        length, spread = least + int(random.integers(longest)), choice(1, 1, 1, 1, 2, 3)
+        return Slide(length, taps, choice(1, 1, 2, 3), dilation, padding, spread)
 
     rank, groups = choice(1, 2, 2, 2, 3), choice(None, None, 2, 5, 19)
     widths = (None, 1, 2, 3, 9) if groups else (None, 1, 3, 16, 17, 40, 70)

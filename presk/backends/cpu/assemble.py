@@ -10,6 +10,7 @@ from presk.backends.cpu.compressed import with_dots
 from presk.backends.cpu.convolutions import convolution_launch, is_convolution
 from presk.backends.cpu.forms import with_forms
 from presk.backends.cpu.grouping import Grouping, grouped_launch, grouping_of
+from presk.backends.cpu.lattices import Lattices, lattices_of
 from presk.backends.cpu.layout.planned import Arrangement, Laid, Layouts
 from presk.backends.cpu.limits import LIMITS
 from presk.backends.cpu.overlaps import fuse_overlaps
@@ -70,7 +71,8 @@ def assemble_with(
     assignment = assign_buffers(nodes, stored, dict(_tensors(traced.inputs, inputs)), results)
     planned.share_homes(assignment.homes)
     top = build_stages(nodes, assignment, traced.order, target.limits)
-    body = target(merge, planned.stages(top, assignment.homes)).program(top)
+    lattices = lattices_of(nodes, tensors, assignment.homes)
+    body = target(merge, planned.stages(top, assignment.homes), lattices).program(top)
     return with_dots(HostProgram(body, tuple(inputs), tuple(outputs), traced.scalars, merge))
 
 
@@ -98,17 +100,19 @@ class Assembler:
     # Whether the device has the prebuilt product of windows.
     convolves = True
 
-    def __init__(self, merge: bool, owners: Mapping[Stage, Laid]) -> None:
-        self.merge, self.owners = merge, owners
+    def __init__(self, merge: bool, owners: Mapping[Stage, Laid], lattices: Lattices) -> None:
+        self.merge, self.owners, self.lattices = merge, owners, lattices
         self.renamed: dict[Buffer, Buffer] = {}
         self.triangles: dict[Buffer, Triangle] = {}
         self.convolutions: set[Stage] = set()
 
     def program(self, top: Region) -> tuple[Launch | Repeat, ...]:
         if self.merge and self.convolves:
-            fuse_overlaps(top, self.owners)
+            fuse_overlaps(top, self.owners, self.lattices)
             own = (x for region in regions(top) for x in region.items if isinstance(x, Stage))
-            self.convolutions = {x for x in own if x not in self.owners and is_convolution(x)}
+            self.convolutions = {
+                x for x in own if x not in self.owners and is_convolution(x, self.lattices)
+            }
         scheduled = self._schedule(top)
         clusters = list(scheduled.clusters())
         stages = [stage for cluster in clusters for stage in cluster.stages]
@@ -161,7 +165,7 @@ class Assembler:
 
     def launch(self, cluster: Cluster) -> Launch:
         if cluster.stages[0] in self.convolutions:
-            return convolution_launch(cluster.stages[0], self.renamed)
+            return convolution_launch(cluster.stages[0], self.renamed, self.lattices)
         scratch = {
             buffer: local
             for buffer in _buffers(cluster)

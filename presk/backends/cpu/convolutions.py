@@ -1,7 +1,7 @@
 """Stages that the prebuilt product of windows runs, each in a launch of its own.
 
-They are a batch of convolutions, such as a depthwise one, and the gradients of `overlaps.py`.
-Any other convolution is a plain product, whose routine finds that its axes do not adjoin.
+They are a batch of convolutions, such as a depthwise one, the transposed ones of `lattices.py`, and
+the gradients of `overlaps.py`. Any other is a plain product, whose axes happen not to adjoin.
 """
 
 from __future__ import annotations
@@ -10,21 +10,25 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from presk.backends.cpu.grouping import kept_axes
+from presk.backends.cpu.lattices import Lattices
 from presk.backends.cpu.launch import Lowering, renamed_accesses
 from presk.backends.cpu.overlaps import Overlapping, factors_of
-from presk.backends.cpu.program import Launch, Slot, Windowed
+from presk.backends.cpu.program import Launch, Windowed
+from presk.lowering.graph.indexing import Affine
 from presk.lowering.schedule.buffers import Access, Buffer
 from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.stages import Stage
 from presk.types.polynomial import Size
 
 
-def is_convolution(stage: Stage) -> bool:
+def is_convolution(stage: Stage, lattices: Lattices) -> bool:
     if isinstance(stage, Overlapping):
         return True
     factors = factors_of(stage, stage.results) if stage.effect is Effect.DOT else None
     if factors is None or stage.unit:
         return False
+    if stage.accesses[0] in lattices.terms:
+        return True
     a, b = factors
     has_batch = any(a.stride(axis) and b.stride(axis) for axis in kept_axes(stage))
     return has_batch and (_slides(stage, a, b) or _slides(stage, b, a))
@@ -53,16 +57,30 @@ def _slides(stage: Stage, image: Access, other: Access) -> bool:
     return len(pairs) > 1 or any(passes(x, y) or passes(y, x) for x, y in pairs)
 
 
-def convolution_launch(stage: Stage, renamed: Mapping[Buffer, Buffer]) -> Launch:
+def convolution_launch(
+    stage: Stage, renamed: Mapping[Buffer, Buffer], lattices: Lattices
+) -> Launch:
     moved = replace(stage, accesses=tuple(renamed_accesses(stage, renamed)))
     factors = factors_of(moved, stage.results)
     assert factors is not None
-    accesses, overlaps = [moved.accesses[0], *factors], getattr(stage, "overlaps", ())
+    accesses = [moved.accesses[0], *factors]
+    overlaps, rounding = (
+        (stage.overlaps, stage.rounding) if isinstance(stage, Overlapping) else ((), None)
+    )
+    sparse = () if overlaps else lattices.terms.get(stage.accesses[0], ())
+    counters: list[Affine] = []
+    for x in overlaps:
+        counters.append(Affine(tuple(sorted([(x.start, x.stride), (x.tap, x.dilation)])), x.shift))
+        counters += (Affine((), number) for number in (x.length, *x.read))
+    for distance, period in sparse:
+        counters += distance, Affine((), period)
+    operands = [*accesses, *(Access(None, (counter,)) for counter in counters)]
+
     paired = [axis for x in overlaps for axis in (x.start, x.tap)]
     kept = [axis for axis in kept_axes(stage) if axis not in paired]
     rows = [axis for axis in kept if not factors[1].stride(axis)]
     columns = [axis for axis in kept if axis not in rows and not factors[0].stride(axis)]
-    lowering = Lowering(stage, accesses, [], [], None)
+    lowering = Lowering(stage, operands, [], [], None)
     groups = [lowering.loops(x) or [[]] for x in (rows, columns, stage.summed)]
     batch = lowering.loops([axis for axis in kept if axis not in rows + columns])
     loops = [
@@ -72,10 +90,5 @@ def convolution_launch(stage: Stage, renamed: Mapping[Buffer, Buffer]) -> Launch
         *([axis] for axis in paired),
     ]
     c, a, b = (x.buffer.dtype for x in accesses if x.buffer)
-    step = lowering.step(Windowed((c, a, b), overlaps=len(overlaps)), loops, accesses)
-    counters: list[Slot] = []
-    for x in overlaps:
-        steps = {x.start: x.stride, x.tap: x.dilation}
-        strides = (*(steps.get(run[0], 0) if run else 0 for run in loops), 0)
-        counters += Slot(None, x.shift, strides, ()), Slot(None, x.length, (0,) * len(strides), ())
-    return Launch((), 1, 0, (replace(step, slots=(*step.slots, *counters)),))
+    routine = Windowed((c, a, b), overlaps=len(overlaps), rounding=rounding, lattices=len(sparse))
+    return Launch((), 1, 0, (lowering.step(routine, loops, operands),))

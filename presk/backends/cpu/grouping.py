@@ -35,7 +35,7 @@ def grouping_of(stage: Stage) -> Grouping | None:
     return _gathering(stage) if stage.effect is Effect.DOT else _scattering(stage)
 
 
-def _beneath_casts(stage: Stage, number: int) -> tuple[Value, list[Format]]:
+def beneath_casts(stage: Stage, number: int) -> tuple[Value, list[Format]]:
     """What the value is converted from, and all the types on the way, from its own."""
     value, dtypes = stage.values[number], [stage.values[number].dtype]
     while isinstance(value, Compute) and value.op is Scalar.CAST:
@@ -46,7 +46,7 @@ def _beneath_casts(stage: Stage, number: int) -> tuple[Value, list[Format]]:
 
 def loaded(stage: Stage, number: int) -> Load | None:
     """The value as an element in memory, which packing may have to widen from a narrow type."""
-    load, dtypes = _beneath_casts(stage, number)
+    load, dtypes = beneath_casts(stage, number)
     if not isinstance(load, Load) or load.guard is not None:
         return None
     is_exact = not dtypes[1:] or (load.dtype.is_narrow and dtypes[:-1] == [Format.F32])
@@ -77,7 +77,7 @@ def _gathering(stage: Stage) -> Grouping | None:
 
 
 def _scattering(stage: Stage) -> Grouping | None:
-    term, dtypes = _beneath_casts(stage, stage.results[0])
+    term, dtypes = beneath_casts(stage, stage.results[0])
     index = loaded(stage, stage.results[1])
     if not (isinstance(term, Compute) and term.op is Scalar.MUL and index and index.row is None):
         return None

@@ -14,14 +14,16 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from presk.backends.cpu.grouping import loaded
+from presk.backends.cpu.grouping import beneath_casts, loaded
+from presk.backends.cpu.lattices import EVERYWHERE, ByAxis, Lattice, Lattices
 from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
-from presk.lowering.graph.expressions import Compute, Load
+from presk.lowering.graph.expressions import Compute, Load, Value
 from presk.lowering.graph.indexing import Affine, IndexMap, compose, identity, inverse
 from presk.lowering.schedule.buffers import Access, Buffer, Home
 from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.stages import Region, Stage, regions
+from presk.types.formats import Format
 from presk.types.polynomial import Size, product
 
 # `MOST_LINES` of `include/listed.h`: the routine lists all the terms of a chain.
@@ -39,6 +41,8 @@ class Overlap:
     # The places in the result. What falls outside them is dropped.
     length: Size
     shift: Size = 0
+    # The places that anything reads.
+    read: Lattice = EVERYWHERE
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,8 @@ class Overlapping(Stage):
     """
 
     overlaps: tuple[Overlap, ...] = ()
+    # The narrow type to which each overlap rounds its terms.
+    rounding: Format | None = None
 
 
 def factors_of(stage: Stage, numbers: Sequence[int]) -> tuple[Access, Access] | None:
@@ -60,7 +66,7 @@ def factors_of(stage: Stage, numbers: Sequence[int]) -> tuple[Access, Access] | 
     return stage.accesses[loads[0].operand], stage.accesses[loads[1].operand]
 
 
-def fuse_overlaps(top: Region, planned: Collection[Stage]) -> None:
+def fuse_overlaps(top: Region, planned: Collection[Stage], lattices: Lattices) -> None:
     """Changes the regions' items. A `planned` stage stays as it is."""
     stages = [x for region in regions(top) for x in region.items if isinstance(x, Stage)]
     if not any(map(_window_steps, stages)):
@@ -94,8 +100,8 @@ def fuse_overlaps(top: Region, planned: Collection[Stage]) -> None:
     crops: dict[Buffer, tuple[Buffer, list[Size]]] = {}
     for stage, made in fused.items():
         if isinstance(made, Overlapping) and (later := own_readers(stage)):
-            fused[stage], starts = cropped = _cropped(made, later)
-            crops[stage.written] = cropped[0].written, starts
+            cropped, starts = _cropped(made, later, lattices.read.get(stage.written, {}))
+            fused[stage], crops[stage.written] = cropped, (cropped.written, starts)
     for region in regions(top):
         items = (fused.get(x, x) if isinstance(x, Stage) else x for x in region.items)
         region.items = [_reading(x, crops) if isinstance(x, Stage) else x for x in items if x]
@@ -115,34 +121,42 @@ def _window_steps(stage: Stage) -> tuple[int, int] | None:
     return (stride, dilation) if is_plain else None
 
 
+def _term(scatter: Stage) -> tuple[Value, Format | None]:
+    """What it adds, and the narrow type that this passes through on its way."""
+    value, dtypes = beneath_casts(scatter, scatter.results[0])
+    if len(dtypes) == 3 and dtypes[::2] == [Format.F32] * 2 and dtypes[1].is_narrow:
+        return value, dtypes[1]
+    return scatter.values[scatter.results[0]], None
+
+
 def _first(stage: Stage) -> Overlapping | None:
     """A product, or a scatter of windows whose terms are products of two elements."""
     is_product = stage.effect is Effect.DOT and not stage.unit
     if is_product:
         numbers, summed = stage.results, stage.summed
-    elif _window_steps(stage) and isinstance(term := stage.values[stage.results[0]], Compute):
+    elif _window_steps(stage) and isinstance(term := _term(stage)[0], Compute):
         numbers, summed = term.args if term.op is Scalar.MUL else (), ()
     else:
         return None
-    factors, dtype = factors_of(stage, numbers), stage.written.dtype
+    factors = factors_of(stage, numbers)
     depth = product(stage.extents[axis] for axis in summed)
     if not (factors and isinstance(depth, int) and depth <= LONGEST_CHAIN) or stage.piece:
         return None
-    if any(x.buffer is None or x.buffer.dtype is not dtype for x in factors) or not dtype.is_real:
-        return None
-    accesses, values = (stage.accesses[0], *factors), (Load(dtype, 1), Load(dtype, 2))
+    accesses = stage.accesses[0], *factors
     whole = Overlapping(
-        Effect.DOT, stage.extents, stage.order, summed, accesses, values, (0, 1), stage.origins
+        Effect.DOT, stage.extents, stage.order, summed, accesses, (), (0, 1), stage.origins
     )
     return whole if is_product else _overlapped(whole, stage, identity(len(stage.extents)))
 
 
 def _followed(whole: Overlapping, scatter: Stage) -> Overlapping | None:
-    """With the scatter that reads its result, if that takes each element once, as it is."""
+    """With the scatter that reads its result, if that takes each element once."""
     if not _window_steps(scatter) or scatter.written.dtype is not whole.written.dtype:
         return None
-    term, written = scatter.values[scatter.results[0]], whole.accesses[0]
+    (term, rounding), written = _term(scatter), whole.accesses[0]
     if not isinstance(term, Load) or term.row is not None or term.guard is not None:
+        return None
+    if term.dtype is not whole.written.dtype or (whole.overlaps and rounding is not whole.rounding):
         return None
     read = scatter.accesses[term.operand]
     back = inverse(read.index, scatter.extents, whole.written.shape)
@@ -177,13 +191,17 @@ def _overlapped(whole: Overlapping, scatter: Stage, own: IndexMap) -> Overlappin
                 whole,
                 extents=tuple(extents),
                 accesses=(written, a, b),
+                values=tuple(Load(x.buffer.dtype, k) for k, x in ((1, a), (2, b)) if x.buffer),
                 origins=tuple(dict.fromkeys(whole.origins + scatter.origins)),
                 overlaps=overlaps,
+                rounding=_term(scatter)[1],
             )
     return None
 
 
-def _cropped(whole: Overlapping, readers: Sequence[Stage]) -> tuple[Overlapping, list[Size]]:
+def _cropped(
+    whole: Overlapping, readers: Sequence[Stage], read: ByAxis
+) -> tuple[Overlapping, list[Size]]:
     """Writing only the places that are read, and where those started along the buffer's axes."""
     buffer, written = whole.written, whole.accesses[0]
     shape, overlaps = list(buffer.shape), list(whole.overlaps)
@@ -200,6 +218,8 @@ def _cropped(whole: Overlapping, readers: Sequence[Stage]) -> tuple[Overlapping,
         if len(spans) == 1 and (span := spans.pop()):
             starts[axis], shape[axis] = span
             overlaps[level] = replace(overlap, length=span[1], shift=0 - span[0])
+        if overlap.stride == 1 and (x := read.get(axis)) and (x := x.moved(0 - starts[axis])):
+            overlaps[level] = replace(overlaps[level], read=x)
     written = replace(written, buffer=replace(buffer, shape=tuple(shape)))
     return replace(whole, accesses=(written, *whole.accesses[1:]), overlaps=tuple(overlaps)), starts
 

@@ -64,10 +64,14 @@ class Windowed(Product):
     """A product of windows, whose further axes may be a batch.
 
     Its last axes are the starts and the taps of so many `overlaps`, along which the results are
-    added. Each has two more operands, which `include/overlapped.h` describes.
+    added. Or else a factor is zero off so many `lattices`, which only saves time. Each has more
+    operands, which `include/overlapped.h` and `include/phases.h` describe.
     """
 
     overlaps: int = 0
+    # The narrow type to which each overlap rounds its terms.
+    rounding: Format | None = None
+    lattices: int = 0
 
 
 def product_routine(

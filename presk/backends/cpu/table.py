@@ -36,7 +36,8 @@ COUNTER, SCRATCH, ARENA, SCALARS, LEAVES = range(5)
 RESUMES, PACKED, RESTING = 1, 2, 4
 LEFT_BIT, RIGHT_BIT, BLOCKS_BIT = 3, 8, 13
 SCATTERS, TERMS_BIT = 1 << BLOCKS_BIT, BLOCKS_BIT + 1
-UNIT_BIT = OVERLAPS_BIT = BLOCKS_BIT
+UNIT_BIT = BLOCKS_BIT
+LATTICES_BIT, ROUNDING_BIT, OVERLAPS_BIT = BLOCKS_BIT, BLOCKS_BIT + 8, BLOCKS_BIT + 16
 PAIRED, SHARED = 1 << BLOCKS_BIT + 48, 1 << BLOCKS_BIT + 49
 
 
@@ -153,6 +154,8 @@ class _Writer:
                 flags += SCATTERS + (step.routine.terms.code << TERMS_BIT)
             if isinstance(step.routine, Windowed):
                 flags += step.routine.overlaps << OVERLAPS_BIT
+                flags += step.routine.lattices << LATTICES_BIT
+                flags += (step.routine.rounding or step.routine.dtypes[0]).code << ROUNDING_BIT
             if step.panels and cut.packs:
                 slots[2], flags = step.panels, flags + PACKED
             blocks = (step.layout and step.layout.blocks) or ()

@@ -131,7 +131,7 @@ def _run_routine(step: Step, views: Sequence[Array]) -> None:
         if isinstance(step.routine, Grouped):
             run_grouped(step.routine, views, _summed_axes(step))
             return
-        c, a, b = (view[..., 0] for view in views)
+        c, a, b = (view[..., 0] for view in views[:3])
         run_product(step.routine, c, a, b, _summed_axes(step))
 
 
@@ -210,7 +210,7 @@ class _Run:
                 axis, *self.numbers([*place.strides[axis : axis + 2], place.offset, count.offset])
             )
             for axis, place, count in zip(
-                range(first, len(extents), 2), counters[::2], counters[1::2], strict=True
+                range(first, len(extents), 2), counters[::4], counters[1::4], strict=True
             )
         ]
         a, b = (self.view(slot, extents, ())[..., 0] for slot in factors)

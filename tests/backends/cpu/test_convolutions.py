@@ -23,6 +23,11 @@ KINDS = {
     "grouped": Convolution(SQUARE, 3, 2, 18),
     "two groups": Convolution((Slide(40, dilation=3),), 20, 17, 2),
     "one channel": Convolution(SQUARE, 1, 5, batch=17),
+    "patches": Convolution((Slide(12, 4, 4, padding=(0, 0)),) * 2, 3, 20),
+}
+TRANSPOSED = {
+    "dense": Convolution((Slide(5, 4, padding=(2, 1), spread=2), Slide(6, spread=3)), 5, 18),
+    "depthwise": Convolution((Slide(5, 4, spread=2),) * 2, None, None, 6),
 }
 # Each passes a limit of a block: of its rows, its depth, its filters, or what it copies.
 LARGE = {
@@ -33,11 +38,16 @@ LARGE = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_no_gradient_of_a_window_is_stored_or_scattered(kind):
-    f = presk.loads(KINDS[kind].source).compile("both", backend="kernel", realize="f32")
+def steps_of(source, realize="f32"):
+    f = presk.loads(source).compile("both", backend="kernel", realize=realize)
     host = f.pipeline.value_vjp((0, 1)).host({})
-    routines = [step.routine for launch, _ in launches(host.body) for step in launch.steps]
+    return [step for launch, _ in launches(host.body) for step in launch.steps]
+
+
+@pytest.mark.parametrize("realize", ["f32", "bf16"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_gradient_of_a_window_is_stored_or_scattered(kind, realize):
+    routines = [step.routine for step in steps_of(KINDS[kind].source, realize)]
     overlaps = [x.overlaps for x in routines if isinstance(x, Windowed) and x.overlaps]
     assert overlaps == [len(KINDS[kind].slides)]
     assert not any(isinstance(x, Kernel) and x.effect is Effect.SCATTER for x in routines)
@@ -63,10 +73,42 @@ def test_each_kind_on_each_instruction_set(kind, realize, monkeypatch):
         assert results(source, realize=realize, threads=3) == expected
 
 
-@pytest.mark.parametrize("kind", ["dense", "depthwise"])
-def test_narrow_operands(kind):
-    source = KINDS[kind].source
-    assert results(source, realize="bf16") == plain(source, realize="bf16")
+@pytest.mark.parametrize(
+    ("kind", "realize"), [("dense", "bf16"), ("depthwise", "bf16"), ("pointwise", "f16")]
+)
+def test_narrow_types(kind, realize):
+    expected = plain(KINDS[kind].source, realize=realize)
+    for backend in ("kernel", "native"):
+        assert results(KINDS[kind].source, realize=realize, backend=backend) == expected
+
+
+@pytest.mark.parametrize("kind", TRANSPOSED)
+def test_a_transposed_one_skips_its_zeros(kind):
+    source = TRANSPOSED[kind].source
+    steps = [step for step in steps_of(source) if isinstance(step.routine, Windowed)]
+    assert sorted(step.routine.lattices for step in steps) == [0, 2, 2]
+    (gradient,) = (step for step in steps if step.routine.overlaps)
+    periods = [slot.offset for slot in gradient.slots[5::4]]
+    assert sorted(periods) == sorted(x.spread for x in TRANSPOSED[kind].slides)
+    assert results(source, threads=2) == plain(source)
+    with tiny_pieces():
+        assert results(source, threads=2) == plain(source)
+
+
+@pytest.mark.parametrize(("image", "filters"), [(1, np.inf), (1e-30, -1e-30)])
+def test_the_zeros_of_a_transposed_one_count_where_they_show(image, filters):
+    program = presk.loads(TRANSPOSED["dense"].source)
+    native, interpreted = (
+        program.compile("f", realize="f32", backend=x) for x in ("native", "kernel")
+    )
+    x, w = (
+        np.full(np.shape(own), k, np.float32)
+        for own, k in zip(native.inputs().values(), (image, filters), strict=True)
+    )
+    w[..., -1, -1] = abs(filters)  # Times a zero, it turns −0 into +0.
+    found, expected = native(x, w), interpreted(x, w)
+    assert np.array_equal(found, expected, equal_nan=True)
+    assert np.array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
 
 
 @pytest.mark.parametrize("limit", LARGE)
