@@ -43,6 +43,8 @@ class Case:
     draws: bool = False
     # Whether the data has no axis `batch`, so that each step is given all of it.
     whole: bool = False
+    # Whether `torch.compile` races too. The faster peer is shown.
+    compiles: bool = False
 
     @property
     def model(self) -> ModuleType:
@@ -109,6 +111,15 @@ CASES = [
         {"B": 16, "SIDE": 32, "W": 32},
         {"B": 2, "SIDE": 4, "W": 8},
         draws=True,
+        compiles=True,
+    ),
+    Case(
+        "resnet",
+        "ResNet-18 with fixed statistics, on 8 images of 224×224",
+        "ResNet",
+        {"B": 8, "Y": 7, "X": 7, "W": 64, "CLASSES": 1000},
+        {"B": 2, "Y": 1, "X": 1, "W": 2, "CLASSES": 3},
+        compiles=True,
     ),
     Case(
         "vae",
@@ -152,7 +163,7 @@ CASES = [
 
 def arm(contestant: str, work: Research) -> Arm:
     case = next(case for case in CASES if case.example == work.example)
-    return _in_presk(case, work) if contestant == "Presk" else _in_pytorch(case, work)
+    return _in_presk(case, work) if contestant == "Presk" else _in_pytorch(case, work, contestant)
 
 
 def _in_presk(case: Case, work: Research) -> Arm:
@@ -179,16 +190,20 @@ def peer_gradients(case: Case, p: Mapping[str, Any], *batch: Any) -> Any:
     return loss
 
 
-def _in_pytorch(case: Case, work: Research) -> Arm:
+def _in_pytorch(case: Case, work: Research, contestant: str) -> Arm:
     import torch
 
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     p = {name: torch.tensor(x, requires_grad=True) for name, x in work.weights.items()}
     batch = [torch.from_numpy(x) for x in work.batch]
     optimizer = torch.optim.AdamW(p.values(), LR, BETAS, EPS, DECAY, fused=True)
+    compiled = torch.compile(case.model.loss) if contestant == "torch.compile" else None
 
     def step() -> tuple[float]:
-        loss = peer_gradients(case, p, *batch)
+        if compiled:
+            (loss := compiled(p, *batch)).backward()
+        else:
+            loss = peer_gradients(case, p, *batch)
         optimizer.step()
         optimizer.zero_grad()
         return (loss.item(),)
@@ -203,10 +218,13 @@ def main(examples: list[str]) -> None:
     heading("A training step, ms", "Presk", "Peer", "Peer's", "Presk ÷ peer", "Bound")
     missed = []
     for case in (case for case in CASES if not examples or case.example in examples):
-        with racing(["Presk", "PyTorch"], TURNS, math.inf if case.draws else TOLERANCE) as race:
-            ours, theirs = race(case.work(case.sizes)).values()
+        peers = [case.peer, *["torch.compile"] * case.compiles]
+        contestants = ["Presk", "PyTorch", *peers[1:]]
+        with racing(contestants, TURNS, math.inf if case.draws else TOLERANCE) as race:
+            ours, *others = race(case.work(case.sizes)).values()
+        peer, theirs = min(zip(peers, others, strict=True), key=lambda pair: pair[1].median)
         ratio = ours.median / theirs.median
-        row(case.title, ours, case.peer, theirs, f"{ratio:.2f}", case.bound or "")
+        row(case.title, ours, peer, theirs, f"{ratio:.2f}", case.bound or "")
         missed += [case.example] if case.bound and ratio > case.bound else []
     if missed:
         raise SystemExit(f"above the bound: {', '.join(missed)}")

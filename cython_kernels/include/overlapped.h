@@ -5,13 +5,13 @@
  * adds the products that meet along its axis, from +0 by increasing start, which is by decreasing tap.
  * Each further level does so with the sums of the one before. Each may first round its terms.
  *
- * After c, a and b, each level has four
- * counters: the place in c that a start and a tap reach, the number of places, and a period and the
- * remainder that it leaves of the places which anything reads, if the stride is 1. The others are left as +0. c's stride along
- * the starts is that of the places. Included by scattered.h. */
+ * After c, a and b, each level has four counters: the place in c that a start and a tap reach, the
+ * number of places, and the period and the remainder of the places that anything reads. The others
+ * need not be computed. A period above 1 has a stride of 1. c's stride along the starts is that of
+ * the places. Included by scattered.h. */
 #ifndef PRESK_OVERLAPPED_H
 #define PRESK_OVERLAPPED_H
-/* The most places in a box, and the bytes of its sums, of the filters, and of a copy of its part of a. */
+/* The most places in a box, and the bytes of its sums, and those of the filters with a copy of its part of a. */
 enum { BOX_PLACES = 256, BOX_BYTES = 192 << 10, FILTER_BYTES = 640 << 10, MOST_TAPS = 512, FILTERS_AHEAD = 4 };
 
 /* An axis of the result. Start i and tap t reach `i * stride + t * dilation + shift`, of `length` places,
@@ -20,8 +20,10 @@ typedef struct {
     int64_t starts, taps, stride, dilation, shift, length, period, remainder, c, a, b, chunk;
 } overlap;
 
+static inline int64_t levels_of(const presk_call *call) { return call->flags >> PRESK_OVERLAPS_BIT & 0xFF; }
+
 static overlap overlap_of(const presk_call *call, int64_t level) {
-    const int64_t apart = call->rank + 1, axis = call->rank - 2 * ((call->flags >> PRESK_OVERLAPS_BIT) - level);
+    const int64_t apart = call->rank + 1, axis = call->rank - 2 * (levels_of(call) - level);
     const int64_t *s = call->s + axis, *place = s + (3 + 4 * level) * apart;
     char *const *counters = call->p + 3 + 4 * level;
     return (overlap){call->n[axis], call->n[axis + 1], place[0], place[1], (intptr_t)counters[0],
@@ -30,7 +32,7 @@ static overlap overlap_of(const presk_call *call, int64_t level) {
 
 /* If the windows tile the result, so that each place gets one product, the taps become kept axes. */
 static int as_tiling(own_call *plain, const presk_call *call) {
-    const int64_t levels = call->flags >> PRESK_OVERLAPS_BIT, apart = call->rank + 1;
+    const int64_t levels = levels_of(call), apart = call->rank + 1;
     copy_call(plain, call);
     for (int64_t level = 0, axis = call->rank - 2 * levels; level < levels; level++, axis += 2) {
         const overlap x = overlap_of(call, level);
@@ -170,16 +172,18 @@ static void TYPED(add_single_terms)(const TYPED(chains) * t, TYPED(overlap_space
     }
 }
 
-PRESK_INLINE void TYPED(add_as)(presk_dtype dtype, REAL *restrict to, const REAL *restrict from, const int64_t *places,
+PRESK_INLINE void TYPED(add_as)(presk_dtype dtype, REAL *restrict to, REAL *restrict from, const int64_t *places,
                                 int64_t count, int64_t length) {
     for (int64_t i = 0; i < count; i++)
         for (int64_t at = places[i]; at < places[i] + length; at += W)
-            _Pragma("GCC unroll 1") for (int j = 0; j < W; j++)
+            _Pragma("GCC unroll 1") for (int j = 0; j < W; j++) {
                 to[at + j] += dtype == WIDE ? from[at + j] : presk_rounded(dtype, (float)from[at + j]);
+                from[at + j] = 0;
+            }
 }
 
-/* Adds so many runs of whole vectors. */
-static void TYPED(add_rounded)(presk_dtype dtype, REAL *to, const REAL *from, const int64_t *places, int64_t count,
+/* Adds so many runs of whole vectors, and leaves +0 where they were. */
+static void TYPED(add_rounded)(presk_dtype dtype, REAL *to, REAL *from, const int64_t *places, int64_t count,
                                int64_t length) {
     FOR_TYPE(dtype, TYPED(add_as), to, from, places, count, length);
 }
@@ -213,7 +217,8 @@ static void TYPED(add_tap)(TYPED(box) * box, const int64_t *tap, int64_t number)
     for (int64_t k = 0, place = box->pitch, copied = box->record; k < d->rank; k++) {
         const overlap *x = &d->axes[k];
         const int64_t start = reads_copy ? copied : x->a;
-        add_outer_axis(&g, (walked_axis){parts_of(starts[k].count, x->period), {place * x->stride * x->period, start * x->period, 0}});
+        const int64_t count = parts_of(starts[k].count, x->period);
+        add_outer_axis(&g, (walked_axis){count, {place * x->stride * x->period, start * x->period, 0}});
         t.c += (starts[k].first * x->stride + tap[k] * x->dilation + x->shift - box->places[k].first) * place;
         t.a += (starts[k].first - (reads_copy ? box->copied[k].first : 0)) * start;
         place *= box->places[k].count, copied *= reads_copy ? box->copied[k].count : 1;
@@ -256,7 +261,6 @@ static void TYPED(sum_box)(TYPED(box) * box) {
             if (level == top) break;
             REAL *from = own->sums + level * size;
             TYPED(add_rounded)(d->rounding, from + size, from, &(int64_t){0}, 1, size);
-            memset(from, 0, (size_t)size * sizeof(REAL));
         }
     }
     axis_group g;
@@ -330,7 +334,7 @@ static void TYPED(choose_lanes)(overlapping *d, int64_t rank, int64_t taps) {
 
 /* c is not empty, and the depth is at most MOST_LINES. */
 static void TYPED(overlapped)(const presk_call *call) {
-    const int64_t levels = call->flags >> PRESK_OVERLAPS_BIT, rank = call->rank - 2 * levels;
+    const int64_t levels = levels_of(call), rank = call->rank - 2 * levels;
     overlapping d;
     d.call = call, d.rank = d.levels = 0, d.rounding = dtype_at(call, PRESK_ROUNDING_BIT);
     find_group(&d.depth, call, rank, DEPTH);

@@ -190,7 +190,7 @@ static void TYPED(windowed)(const presk_call *call, int last) {
 
 /* A product of windows. It has the operands and axes of any product, and those of its lattices or overlaps. */
 static void TYPED(call_windowed)(const presk_call *call) {
-    const int64_t levels = call->flags >> PRESK_OVERLAPS_BIT;
+    const int64_t levels = levels_of(call);
     own_call plain;
     for (int64_t axis = 0; axis < call->rank - 2 * levels; axis++)
         if (!call->n[axis] && group_of(call, axis) != DEPTH) return;

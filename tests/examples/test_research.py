@@ -30,7 +30,8 @@ def test_the_loss_and_its_gradient_are_pytorchs(case):
     weights = {name: x + random.uniform(0.01, 0.2, x.shape) for name, x in work.weights.items()}
     batch = [x.astype(float) if x.dtype.kind == "f" else x for x in work.batch]
     fn = case.program(case.small).compile("loss", backend="kernel", realize="f64", mode="training")
-    loss, gradients = fn.value_and_grad(weights, *[KEY] * case.draws, *batch)
+    given = [tuple(batch)] if case.example == "resnet" else batch
+    loss, gradients = fn.value_and_grad(weights, *[KEY] * case.draws, *given)
     batch += noise_of(case) if case.draws else ()
 
     p = {name: torch.tensor(x, requires_grad=True) for name, x in weights.items()}

@@ -39,7 +39,7 @@ EVERYWHERE = Lattice(1, 0)
 
 
 class Sparse(NamedTuple):
-    """A product's term is zero unless the period divides this position, along a kept and a summed axis."""
+    """A term is zero unless the period divides the distance, along a kept and a summed axis."""
 
     distance: Affine
     period: int
