@@ -116,7 +116,7 @@ def generation(device: str, sizes: Mapping[str, Any] = SMOL, tokens: int = TOKEN
         model = model.to(device).eval()
 
         def ours() -> list[int]:
-            return list(served.run(served.server(PROMPT))["generated"])
+            return list(served.generate(PROMPT)["generated"])
 
         @torch.inference_mode()
         def theirs() -> list[int]:
