@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -45,7 +45,7 @@ def scatters_windows(kernel: Kernel) -> int | None:
 
 @lru_cache(maxsize=1024)
 def lone_routine(member: Member, walk: Walk) -> Routine:
-    printer = _Lone(member, 0, 0, Scope())
+    printer = _Lone(member, walk)
     printer.print(walk)
     # Left to itself the compiler keeps so few registers that the loads would not be ahead.
     resident = 2 if walk.pace.ahead >= 8 and not walk.lengths else 0
@@ -55,7 +55,9 @@ def lone_routine(member: Member, walk: Walk) -> Routine:
 class _Lone(StepPrinter):
     """An item is one position of the kept loops, in one piece of a sum or one class of rows."""
 
-    _lengths: Mapping[int, int]
+    def __init__(self, member: Member, walk: Walk) -> None:
+        self._lengths = dict(zip(summed_axes(member.kernel), walk.lengths, strict=False))
+        super().__init__(member, 0, 0, Scope())
 
     def length(self, axis: int) -> str:
         return str(self._lengths.get(axis, super().length(axis)))
@@ -72,7 +74,6 @@ class _Lone(StepPrinter):
 
     def print(self, walk: Walk) -> None:
         kernel, pace = self.kernel, walk.pace
-        self._lengths = dict(zip(summed_axes(kernel), walk.lengths, strict=False))
         if walk.gathers:
             self._gather()
             return
@@ -126,7 +127,7 @@ class _Lone(StepPrinter):
             if walk.by_lines:
                 self.place(summed, "term", is_whole=True)
                 self.line(f"const int64_t start = i{summed[-1]}")
-                most = f"presk_least({self.length(summed[-1])} - start, {most})"
+                most = f"presk_least(n{summed[-1]} - start, {most})"
             self.line(f"const int taken = presk_least(end - term, {most})")
             self.write(self.scope.turns(walk.pace.ahead, self.aside(take)))
             self.write(["term += taken;"] * walk.by_lines)

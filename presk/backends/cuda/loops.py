@@ -139,19 +139,9 @@ def load_of(kernel: Kernel, number: int) -> Load | None:
     return value.counter if isinstance(value, Fetch) else value if isinstance(value, Load) else None
 
 
-def needs(kernel: Kernel, number: int, given: Collection[int] = ()) -> list[int]:
-    """The values that compute this one from the `given` ones, in order."""
-    needed = {number} - {*given}
-    for k in (k for k in range(number, -1, -1) if k in needed):
-        value, load = kernel.values[k], load_of(kernel, k)
-        earlier = (load.row, load.guard) if load else getattr(value, "args", ())
-        needed |= {arg for arg in earlier if arg is not None and arg not in given}
-    return sorted(needed)
-
-
 def moves(kernel: Kernel, number: int, given: Collection[int] = ()) -> set[int]:
     """The loops along which a value changes."""
-    loads = filter(None, (load_of(kernel, k) for k in needs(kernel, number, given)))
+    loads = filter(None, (load_of(kernel, k) for k in kernel.beneath(number, given)))
     steps = (step for load in loads for step in enumerate(kernel.operands[load.operand].steps))
     return {axis for axis, step in steps if step is not Stride.ZERO}
 

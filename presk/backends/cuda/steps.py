@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from presk.backends.cuda.loops import needs
 from presk.backends.cuda.source import arguments, braced
 from presk.backends.printer.c import C
 from presk.backends.printer.printer import Printer, suffix
@@ -172,7 +171,7 @@ class StepPrinter(Printer):
     def returning(self, result: int, given: Mapping[int, str] | None = None) -> None:
         for number, name in (given or {}).items():
             self.line(f"v{number} = {name}")
-        for number in needs(self.kernel, result, given or ()):
+        for number in self.kernel.beneath(result, given or ()):
             self.line(f"v{number} = {self.value(self.kernel.values[number])}")
         self.line(f"return v{result}")
 
@@ -182,12 +181,7 @@ class StepPrinter(Printer):
         self.line(f"rest = {number}")
         for axis in reversed(axes):
             is_first = is_whole and axis == axes[0]
-            self.line(
-                f"i{axis} = " + ("rest" if is_first else f"presk_peel(&rest, {self.length(axis)})")
-            )
-
-    def length(self, axis: int) -> str:
-        return f"n{axis}"
+            self.line(f"i{axis} = " + ("rest" if is_first else f"presk_peel(&rest, n{axis})"))
 
     def count(self, axes: Sequence[int]) -> str:
         return f"presk_count_of<{mask(axes)}>({self.step})"

@@ -5,10 +5,11 @@ Extents and strides are run-time arguments, so one kernel serves every size.
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, StrEnum
 
-from presk.lowering.graph.expressions import Compute, Load, Recurrence, Value
+from presk.lowering.graph.expressions import Compute, Fetch, Load, Recurrence, Value
 from presk.types.formats import Format
 from presk.types.units import TensorCore
 
@@ -133,13 +134,13 @@ class Kernel:
         """The operands that may reach outside their buffers."""
         return {x.operand for x in self.values if isinstance(x, Load) and x.guard is not None}
 
-    def beneath(self, number: int) -> list[int]:
-        """The values from which this one is computed, in order, and then itself."""
-        needed = {number}
-        for k in reversed(range(number + 1)):
+    def beneath(self, number: int, given: Collection[int] = ()) -> list[int]:
+        """The values that compute this one from the `given` ones, in order, and then itself."""
+        needed = {number} - {*given}
+        for k in (k for k in range(number, -1, -1) if k in needed):
             value = self.values[k]
-            if k in needed and isinstance(value, Compute):
-                needed.update(value.args)
-            elif k in needed and isinstance(value, Load):
-                needed.update(x for x in (value.row, value.guard) if x is not None)
+            load = value.counter if isinstance(value, Fetch) else value
+            places = (load.row, load.guard) if isinstance(load, Load) else ()
+            earlier = value.args if isinstance(value, Compute) else places
+            needed.update(x for x in earlier if x is not None and x not in given)
         return sorted(needed)
