@@ -74,9 +74,11 @@ def quality(text: Path, name: str, kinds: list[str], scored: str | None, chunks:
         theirs, ours = gguf_file(name, kind, calibration), folder / f"presk-{kind}.gguf"
         if not ours.exists():
             presk.export_gguf(folder, ours, kind, text=calibration, work=folder / "work")
-        if _types(ours) != _types(theirs):
-            raise SystemExit(f"{ours} and {theirs} differ in their tensors' types")
-        a, b, size = measures(theirs), measures(ours), f"{ours.stat().st_size / 1e6:.1f}"
+        others = {name for name, _ in _types(ours).items() ^ _types(theirs).items()}
+        if others - {"token_embd.weight", "output.weight"}:
+            raise SystemExit(f"{ours} and {theirs} differ in the types of {sorted(others)}")
+        a, b = measures(theirs), measures(ours)
+        size = "; ".join(f"{path.stat().st_size / 1e6:.1f}" for path in (theirs, ours))
         row(kind, size, a["PPL(base)"], a["PPL(Q)"], b["PPL(Q)"], a["KLD"], b["KLD"])
     base.unlink()
 

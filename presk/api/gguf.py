@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from presk.analysis.compress.blocks import on_blocks
+from presk.analysis.compress.blocks import is_drowned, on_blocks
 from presk.analysis.compress.calibration import calibrate
 from presk.analysis.compress.model import Model
 from presk.analysis.compress.observing import Observer
@@ -68,9 +68,8 @@ class GgufReport:
         counts = Counter(self.tensors.values()).most_common()
         rows = [("tensors", ", ".join(f"{count} {kind}" for kind, count in counts))]
         if self.quality:
-            rows.append(
-                ("held out", f"{counted(len(self.quality.samples), 'window')}, against f32")
-            )
+            held_out = counted(len(self.quality.samples), "window")
+            rows.append(("held out", f"{held_out}, against f32; llama.cpp also rounds activations"))
             rows += [x for x in lines(self.quality) if self.logits or x[0] == "distance"]
         return titled(f"wrote {self.path}: {self.type}, {scaled(self.bytes, 'B')}", rows).rstrip()
 
@@ -108,6 +107,7 @@ def export_gguf(
     import_extra("gguf", "gguf", "the export to GGUF")
     from presk.interop.export.gguf.architectures import network_of
     from presk.interop.export.gguf.file import write_gguf
+    from presk.interop.export.gguf.mixes import types_of
     from presk.interop.export.gguf.reading import read_gguf
     from presk.interop.export.gguf.tensors import tensors_of
 
@@ -126,9 +126,10 @@ def export_gguf(
             with keeping as saved, threadpool_limits(workers), stages("Calibrating") as progress:
                 curvatures = calibrate(observer, examples.calibration, saved, progress).curvatures
             del observer
+        types = types_of(tensors, mix, network, partial(is_drowned, curvatures))
         with stages("Rounding") as progress:
             rounding = partial(on_blocks, curvatures)
-            types = write_gguf(file, network, tensors, entries, mix, rounding, workers, progress)
+            write_gguf(file, network, tensors, entries, mix, types, rounding, workers, progress)
         size = os.fstat(file.fileno()).st_size
     if content is None or not os.path.isfile(path):
         return GgufReport(path, mix, size, types, None, network.is_causal)

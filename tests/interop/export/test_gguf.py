@@ -1,6 +1,7 @@
 """The oracles are the `gguf` library's reader and dequantiser. benchmarks.gguf asks llama.cpp."""
 
 import json
+from functools import partial
 
 import gguf
 import numpy as np
@@ -10,13 +11,16 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, pr
 
 import presk
 from presk import PreskError
+from presk.analysis.compress.blocks import is_drowned
+from presk.analysis.compress.curvature import Curvature
 from presk.analysis.compress.feedback import fed_back
+from presk.analysis.compress.observing import Multiplied, Place
 from presk.api.published import pull
 from presk.cli.main import main
 from presk.interop.export.gguf.architectures import network_of
 from presk.interop.export.gguf.blocks import BLOCKS
 from presk.interop.export.gguf.grids import BlockGrid
-from presk.interop.export.gguf.mixes import type_of
+from presk.interop.export.gguf.mixes import type_of, types_of
 from presk.interop.export.gguf.tensors import Tensor
 from presk.interop.export.gguf.vocabulary import Conventions, vocabulary
 from tests.support.published import byte_tokenizer, tiny_model
@@ -50,7 +54,7 @@ def test_a_mix_widens_what_llama_cpp_widens():
 
     def types(role, inputs, mix):
         tensors = (Tensor("", role, k, np.empty((2, inputs))) for k in range(30))
-        return [type_of(tensor, mix, network, has_head=False) for tensor in tensors]
+        return [type_of(tensor, mix, network, is_head=role == "token_embd") for tensor in tensors]
 
     wider = [0, 1, 2, 5, 8, 11, 14, 17, 20, 23, 26, 27, 28, 29]
     assert types("ffn_down", 1536, "Q4_K_M") == [f"Q{6 if k in wider else 4}_K" for k in range(30)]
@@ -58,6 +62,17 @@ def test_a_mix_widens_what_llama_cpp_widens():
     assert types("ffn_down", 1536, "Q4_0") == ["Q4_1"] * 3 + ["Q4_0"] * 27
     assert {*types("ffn_up", 576, "IQ4_XS"), *types("ffn_up", 48, "IQ4_XS")} == {"IQ4_NL", "F16"}
     assert types("token_embd", 576, "Q4_0")[0] == "Q8_0"
+
+
+@pytest.mark.parametrize(("largest", "kind"), [(5, "Q6_K"), (300, "Q5_1")])
+def test_a_head_with_a_huge_input_takes_short_blocks(largest, kind):
+    inputs = np.random.default_rng(0).standard_normal((50, 512)).astype(np.float32)
+    inputs[:, 7] = largest
+    curvature = Curvature.empty(4, 512)
+    curvature.add(Multiplied(inputs, np.ones((50, 4), np.float32)))
+    head = Tensor("table", "token_embd", 0, np.empty((4, 512)), ("tokens", ()))
+    drowned = partial(is_drowned, {Place("tokens"): curvature})
+    assert types_of([head], "Q4_0", network_of({"model_type": "gpt2"}), drowned) == {"table": kind}
 
 
 def published(kind, folder, **settings):

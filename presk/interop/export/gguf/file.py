@@ -18,7 +18,6 @@ from presk.diag import PreskError
 from presk.interop.export.gguf.architectures import Network
 from presk.interop.export.gguf.blocks import BLOCKS, Array
 from presk.interop.export.gguf.grids import BlockGrid
-from presk.interop.export.gguf.mixes import type_of
 from presk.interop.export.gguf.tensors import Tensor
 from presk.types.formats import Format
 
@@ -32,13 +31,13 @@ def write_gguf(
     tensors: Sequence[Tensor],
     entries: Mapping[str, Any],
     mix: str,
+    types: Mapping[str, str],
     rounding: Rounding,
     threads: int,
     progress: Progress,
-) -> dict[str, str]:
-    """`entries` are the keys that the network does not set. It returns each tensor's type."""
-    family, has_head = gguf.MODEL_ARCH_NAMES[network.family], "output" in {x.role for x in tensors}
-    types = {x.name: type_of(x, mix, network, has_head=has_head) for x in tensors}
+) -> None:
+    """`entries` are the keys that the network does not set, and `types` the tensors', in order."""
+    family = gguf.MODEL_ARCH_NAMES[network.family]
     # The library writes only to a path.
     writer = gguf.GGUFWriter(file.name, family)
     writer.add_file_type(gguf.LlamaFileType["ALL_F32" if mix == "F32" else f"MOSTLY_{mix}"])
@@ -61,7 +60,6 @@ def write_gguf(
         for tensor, stored in zip(tensors, results, strict=True):
             writer.write_tensor_data(stored if tensor.order is None else stored[tensor.order])
             progress((done := done + tensor.values.size) / total)
-    return types
 
 
 def _add(writer: gguf.GGUFWriter, key: str, value: Any) -> None:

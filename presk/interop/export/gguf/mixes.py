@@ -1,9 +1,11 @@
 """The type of each tensor in a file of some mix, as llama.cpp chooses it with an importance matrix.
 
-So a file has the size, and the speed, of llama.cpp's own of that name.
+So a file has the size and the speed of llama.cpp's own of that name, but for one kind of head.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 
 from presk.interop.export.gguf.architectures import Network
 from presk.interop.export.gguf.blocks import BLOCKS
@@ -22,14 +24,26 @@ _OF_SMALL_BLOCKS = {
 _UNROUNDED = ("position_embd", "token_types")
 
 
-def type_of(tensor: Tensor, mix: str, network: Network, *, has_head: bool) -> str:
-    """Without a head of its own, the model scores with its token table."""
+def types_of(
+    tensors: Sequence[Tensor], mix: str, network: Network, is_drowned: Callable[[Tensor], bool]
+) -> dict[str, str]:
+    """A head that `is_drowned` takes the next smaller type with blocks of 32."""
+    by_role = {tensor.role: tensor for tensor in tensors}
+    # Without a head of its own, the model scores with its token table.
+    head = by_role.get("output") or by_role["token_embd"]
+    types = {x.name: type_of(x, mix, network, is_head=x is head) for x in tensors}
+    if types[head.name] == "Q6_K" and network.is_causal and is_drowned(head):
+        types[head.name] = "Q5_1"
+    return types
+
+
+def type_of(tensor: Tensor, mix: str, network: Network, *, is_head: bool) -> str:
     if len(tensor.shape) < 2 or tensor.role in _UNROUNDED:
         return "F32"
     if (usual := MIXES[mix]) not in BLOCKS:
         return usual
     inputs = tensor.shape[1]
-    if tensor.role == ("output" if has_head else "token_embd"):
+    if is_head:
         wanted = "Q8_0" if usual == "Q8_0" or inputs % BLOCKS[usual].size else "Q6_K"
     else:
         wanted = _exceptions(tensor.role, tensor.layer, network).get(mix) or usual

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,10 @@ def tensors_of(
     """In the order of the layers."""
     tables = (Tensor(f"{role}.weight", role, 0, x) for role, x in network.tables.items())
     tensors = [*tables, *_of_parameters(network, origins, params)]
+    if all(tensor.role != "token_embd" for tensor in tensors):
+        # A tied table may be published under the head's name alone.
+        renamed = partial(replace, name="token_embd.weight", role="token_embd")
+        tensors = [renamed(x) if x.role == "output" else x for x in tensors]
     return sorted(tensors, key=lambda tensor: tensor.layer)
 
 
