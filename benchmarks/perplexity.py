@@ -52,9 +52,7 @@ def main(text: Path, name: str, kl: float, only: tuple[str, ...]) -> None:
     if len(sample := tokens[TOKENS + 1 :][:SOLVED_ON]) < SOLVED_ON:
         raise click.UsageError(f"{text} needs over {TOKENS + SOLVED_ON} tokens")
     logits = model.program.compile("logits")
-    mix = solve_call(
-        logits, model.params, np.array([sample]), kl=kl, menu="f32", quant=True, estimate="sum"
-    )
+    mix = solve_call(logits, model.params, np.array([sample]), kl=kl, menu="f32,int8,int4")
     show(f"solved for a KL of {kl:g}", model, realize=mix.realization)
 
 

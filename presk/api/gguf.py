@@ -40,6 +40,7 @@ from presk.running.call.numbers import MAX_THREADS, natural, one_of
 from presk.running.call.settings import path_of
 from presk.running.call.values import writer
 from presk.running.call.weights import Weights, load_weights
+from presk.running.serve.chat import SETTINGS_FILE
 
 if TYPE_CHECKING:
     from presk.interop.export.gguf.architectures import Network
@@ -165,7 +166,7 @@ def _weights(source: Traced, params: Weights | None) -> dict[str, Any]:
 
 
 def _entries(source: Traced, network: Network) -> dict[str, Any]:
-    """The file's name and vocabulary."""
+    """The file's vocabulary and chat template."""
     from presk.interop.export.gguf.vocabulary import Conventions, vocabulary
 
     program, _, tokenizer = source.model
@@ -173,7 +174,7 @@ def _entries(source: Traced, network: Network) -> dict[str, Any]:
         raise PreskError(
             Code.E9002, f"llama.cpp needs a tokenizer, and the model has no {TOKENIZER}"
         )
-    settings = json_of(source.files, "tokenizer_config.json", Path())
+    settings = json_of(source.files, SETTINGS_FILE, Path())
 
     def tokens(kind: str) -> list[int]:
         """The tokenizer's own, which its template means, comes before the configuration's."""
@@ -184,6 +185,8 @@ def _entries(source: Traced, network: Network) -> dict[str, Any]:
     stop = program.checked.serving.stop if program.checked.serving else ()
     first, padding = (next(iter(tokens(kind)), None) for kind in ("bos", "pad"))
     template = settings.get("chat_template")
+    if not isinstance(template, str | None):
+        raise PreskError(Code.E9004, f"the `chat_template` of {SETTINGS_FILE} is not a text")
     conventions = Conventions(first, padding, [*tokens("eos"), *stop], template)
     return vocabulary(tokenizer, network.vocabulary, conventions)
 

@@ -115,6 +115,8 @@ def test_a_llama_has_its_tensors_tokenizer_and_template(llama):
     assert not tensors
     assert fields["llama.attention.head_count_kv"] == 2 and fields["llama.block_count"] == 2
     assert fields["tokenizer.ggml.pre"] == "gpt-2" and fields["tokenizer.ggml.merges"] == ["i s"]
+    assert fields["tokenizer.ggml.tokens"][fields["tokenizer.ggml.eos_token_id"]] == "!"
+    assert fields["tokenizer.chat_template"] == TEMPLATE
 
 
 def test_gpt2s_matrices_are_turned(tmp_path):
