@@ -11,7 +11,7 @@ from presk.analysis.quality.measures import Estimate, Quality
 from presk.diag import PreskError
 from presk.diag.spelling import option
 from presk.diag.text import brief
-from presk.running.call.numbers import as_float
+from presk.running.call.numbers import as_float, share
 
 Kind = Literal["size", "bits", "kl", "perplexity"]
 
@@ -23,13 +23,7 @@ _BYTES = {"": 1, "b": 1} | {
     for power, prefix in enumerate("kmg")
     for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
-# The units that each may be written in, and an example.
-_FORMS: dict[Kind, tuple[dict[str, float], str]] = {
-    "size": (dict(_BYTES), "89MB"),
-    "bits": ({"": 1}, "4.5"),
-    "kl": ({"": 1}, "0.02"),
-    "perplexity": ({"%": 0.01, "": 1}, "3%"),
-}
+_EXAMPLES = {"size": "89MB", "bits": "4.5", "kl": "0.02", "perplexity": "3%"}
 
 
 @dataclass(frozen=True)
@@ -66,17 +60,16 @@ class Budget:
 
 
 def _limit(kind: Kind, value: object) -> float:
-    (units, example), number, unit = _FORMS[kind], as_float(value), ""
-    if isinstance(value, str):
-        found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*(\S*)\s*", value.lower())
-        if found and (unit := found[3]) in units:
-            number = float(found[1] + (found[2] or "")) * units[unit]
+    units, number = _BYTES if kind == "size" else {"": 1}, as_float(value)
+    if kind == "perplexity":
+        number = share(value, option(kind))
+    elif isinstance(value, str):
+        found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*([a-z]*)\s*", value.lower())
+        if found and found[3] in units:
+            number = float(found[1] + (found[2] or "")) * units[found[3]]
     if number is None or not 0 < number < math.inf:
-        message = f"{option(kind)} is a positive amount such as {example}, not {brief(value)}"
-        raise PreskError(None, message)
-    if kind == "perplexity" and not unit and number >= 1:
-        message = f"{option(kind)} is the rise that is allowed, and {number:g} is {number:.0%}"
-        raise PreskError(None, message, help=f"write {option(kind, f'{number:g}%')}")
+        wanted = f"a positive amount such as {_EXAMPLES[kind]}"
+        raise PreskError(None, f"{option(kind)} is {wanted}, not {brief(value)}")
     if kind == "bits" and number > 8:
         raise PreskError(None, f"{option(kind)} is at most 8, not {brief(value)}")
     return round(number) if kind == "size" else number

@@ -12,6 +12,7 @@ from presk.analysis.compress.model import Example
 from presk.analysis.compress.observing import Layout, Observer, Place
 from presk.analysis.compress.saved import Saved
 from presk.data.listeners import Progress, ignore
+from presk.data.room import require_bytes
 from presk.diag import PreskError
 
 
@@ -39,6 +40,8 @@ def calibrate(
     }
     done = np.zeros((), int)
     state = [done, *(x for curvature in curvatures.values() for x in curvature.arrays)]
+    advice = "use a machine with more memory"
+    require_bytes(sum(x.nbytes for x in state), "the moments of the matrices' inputs", advice)
     saved.restore("curvature", state)
     for number in range(int(done), len(examples)):
         with np.errstate(all="ignore"):
