@@ -194,6 +194,8 @@ class ChunkPrinter(Printer):
             self.take(k, chunk)
             if self.is_wide and self.summed and self.gap(k) == "1":
                 self._foresee_row(k, self.summed[-1])
+            elif self.form.streamed and self.is_whole and self.gap(k) == "1":
+                self.line(f"presk_foresee(&{self.element(k)}, PRESK_BYTES_AHEAD)")
         elif self.form.moves[k] is Move.PICKED:
             with self.lanes():
                 self._compute(load.row)
@@ -202,6 +204,7 @@ class ChunkPrinter(Printer):
             table = f"&{self.element(k)}", self.gap(k), "rows", stride
             self.moving("take_picked", k, chunk, *table, "lo", "hi")
         else:
+            self.foresee_picked(load, self.axis, LANES)
             self._compute(load.row)
             self.take(k, chunk, f" + v{load.row} * s{k}_{self.rank}")
 

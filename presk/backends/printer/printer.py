@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 from presk.backends.printer.dialect import Dialect
 from presk.backends.printer.recurrence import print_recurrence
@@ -30,6 +30,8 @@ _OPERATORS = {
 # to stay in registers, and too long for the C compiler to unroll before it has vectorised.
 CHUNK = 32
 CACHE_LINE = 64
+# A gather or a scatter asks for the row of the index so far ahead, and for so many of its bytes.
+INDICES_AHEAD, MOST_FORESEEN = 12, 512
 
 
 def parameter_types(operands: Sequence[Operand], written: int) -> list[str]:
@@ -110,6 +112,43 @@ class Printer:
 
     def loops(self, axes: Sequence[int]) -> AbstractContextManager[None]:
         return self.out.nest([(f"i{axis}", f"n{axis}") for axis in axes])
+
+    @contextmanager
+    def points(self) -> Iterator[None]:
+        """All the loops. Before the last, the rows that later indices name are asked for."""
+        kernel, last = self.kernel, self.rank - 1
+        picks = [x for x in kernel.values if isinstance(x, Load) and x.row is not None]
+        picks += [Load(self.dtype, 0, kernel.results[1])] if kernel.effect in SCATTERS else []
+        with self.loops(range(last)):
+            for load in picks if self.rank else ():
+                self.foresee_picked(load, last, f"n{last}")
+            with self.loops(range(self.rank)[-1:]):
+                yield
+
+    def foresee_picked(self, load: Load, along: int, length: int | str) -> None:
+        """Asks for the row of a later index, if that lies in memory and names a whole row."""
+        assert load.row is not None
+        index, table = self.kernel.values[load.row], self.kernel.operands[load.operand]
+        if not isinstance(index, Load) or (index.row, index.guard) != (None, None):
+            return
+        indices = self.kernel.operands[index.operand]
+        moving = [axis for axis, step in enumerate(indices.steps) if step is not Stride.ZERO]
+        is_row = table.steps[along] is Stride.ONE and moving and along not in moving
+        if not (is_row and indices.dtype and table.dtype):
+            return
+        # An inner loop of the indices may be too short to look ahead in.
+        axis, distance = (moving[-2], 1) if moving[1:] else (moving[0], INDICES_AHEAD)
+        step = "1" if indices.steps[axis] is Stride.ONE else f"s{index.operand}_{axis}"
+        later = f"p{index.operand}[{self.position(index.operand)} + {distance} * {step}]"
+        k, size = load.operand, table.dtype.size
+        start = self.position(k, along if isinstance(length, str) else None)
+        self.out.declare("int64_t", "line")
+        most = f"line < {length} * {size} && line < {MOST_FORESEEN}"
+        with (
+            self.out.when(f"i{axis} + {distance} < n{axis}"),
+            self.out.indented(f"for (line = 0; {most}; line += {CACHE_LINE}) {{", "}"),
+        ):
+            self.line(f"presk_foresee(p{k} + {start} + {later} * s{k}_{self.rank}, line)")
 
     def position(self, operand: int, without: int | None = None) -> str:
         terms = [
@@ -204,7 +243,7 @@ class Printer:
         output, all_outputs = self.element(0), range(len(kernel.outputs))
         match kernel.effect:
             case Effect.STORE:
-                with self.loops(axes):
+                with self.points():
                     self.values()
             case Effect.SUM | Effect.DOT if kept + summed == list(axes):
                 self._totals(kept, summed)
@@ -217,7 +256,7 @@ class Printer:
                     with self.loops(kept):
                         for k in all_outputs:
                             self.line(f"{self.element(k)} = 0")
-                with self.loops(axes):
+                with self.points():
                     self._add([self.element(k) for k in all_outputs])
             case Effect.SCATTER | Effect.SCATTER_MAX:
                 self._scatter(kept)
@@ -256,7 +295,7 @@ class Printer:
         before, after = kept[:first], kept[first:]
         with self.loops(before), self.out.loop("row", f"n[{self.rank}]"), self.loops(after):
             self.line(f"{element('row')} = {self.nothing}")
-        with self.loops(range(self.rank)):
+        with self.points():
             term, row = self.values()
             self.line(f"{element(row)} = {self.scattered(element(row), term)}")
 
