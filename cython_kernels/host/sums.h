@@ -61,16 +61,21 @@ static int64_t list_kept(const long_sum *sum, const int64_t *n, int64_t *kept) {
 /* An entry keeps the order of the output's axes, so a stride that was compiled as 1 stays 1. */
 static void lay_out(long_sum *sum, const int64_t *n, const int64_t *kept, int64_t count) {
     sum->outputs = 1;
-    memcpy(sum->strides, sum->call.s, (size_t)(sum->call.rank + 1) * sizeof(int64_t));
+    size_t bytes = (size_t)(sum->call.rank + 1) * sizeof(int64_t);
+    memcpy(sum->strides, sum->call.s, bytes);
     for (int64_t k = 0; k < count; k++) sum->strides[kept[k]] = sum->outputs, sum->outputs *= n[kept[k]];
+    for (int64_t x = 1; x < sum->cut->results; x++) memcpy(sum->strides + x * (sum->call.rank + 1), sum->strides, bytes);
 }
 
+/* An entry has the outputs of one result after another's. */
+static int64_t entry_bytes(const long_sum *sum) { return sum->cut->results * sum->outputs * sum->sizes[0]; }
+
 static char *stack_entry(const long_sum *sum, char *stack, int64_t height) {
-    return stack + height * sum->outputs * sum->sizes[0];
+    return stack + height * entry_bytes(sum);
 }
 
 static void add_entry(const long_sum *sum, char *restrict to, const char *restrict from) {
-    int64_t count = sum->outputs;
+    int64_t count = sum->cut->results * sum->outputs;
     if (sum->sizes[0] == 4) for (int64_t i = 0; i < count; i++) ((float *)to)[i] += ((const float *)from)[i];
     else for (int64_t i = 0; i < count; i++) ((double *)to)[i] += ((const double *)from)[i];
 }
@@ -90,13 +95,13 @@ static void sum_range(const long_sum *sum, int64_t first, int64_t count, char *t
     char *p[sum->operands];
     memcpy(n, sum->call.n, sizeof n);
     memcpy(p, sum->call.p, sizeof p);
-    p[0] = to;
+    for (int64_t x = 0; x < sum->cut->results; x++) p[x] = to + x * sum->outputs * sum->sizes[0];
     for (int64_t k = sum->cut->summed - 1; k >= 0; k--) {
         int64_t axis = sum->summed[k], extent = sum->whole[axis], length = count;
         start = first;
         if (k) start %= extent, first /= extent, length = lesser(count, extent), count /= length;
         n[axis] = start < n[axis] ? lesser(length, n[axis] - start) : 0;
-        for (int64_t x = 1; x < sum->operands; x++)
+        for (int64_t x = sum->cut->results; x < sum->operands; x++)
             p[x] = (char *)((intptr_t)p[x] + start * sum->call.s[x * (rank + 1) + axis] * sum->sizes[x]);
     }
     sum->routine(&(presk_call){p, n, sum->strides, rank, sum->call.flags, workspace, team, start});
@@ -120,7 +125,7 @@ static void sum_group(void *context, int64_t task, int64_t worker) {
     int64_t apart = worker * sum->call.team->bytes, first = task * sum->group;
     char *stack = stack_entry(sum, sum->stack + apart, sum->cut->tasks);
     sum_pieces(sum, first, lesser(sum->group, sum->pieces - first), stack, sum->call.workspace + apart, NULL);
-    memcpy(stack_entry(sum, sum->stack, task), stack, (size_t)(sum->outputs * sum->sizes[0]));
+    memcpy(stack_entry(sum, sum->stack, task), stack, (size_t)entry_bytes(sum));
 }
 
 static void share_pieces(long_sum *sum) {
@@ -173,7 +178,8 @@ static void sum_whole(long_sum *sum, int64_t *n) {
     }
     if (sum->cut->tasks) share_pieces(sum);
     else sum_pieces(sum, 0, sum->pieces, sum->stack, sum->call.workspace, sum->call.team);
-    deliver(sum, n, kept, count, sum->call.p[0], sum->stack);
+    const char *from = sum->stack;
+    for (int64_t x = 0; x < sum->cut->results; x++) from = deliver(sum, n, kept, count, sum->call.p[x], from);
 }
 
 /* A step that resumes, with one block of rows as its terms from `first` on. The blocks come in order. */

@@ -51,11 +51,25 @@ PRESK_INLINE void presk_end_streams(void) {
 #endif
 }
 
+/* Where the processor can leave out lanes of 4 bytes, a vector of those. */
 #if defined(__AVX512F__)
+#define PRESK_HAS_MASKS
 typedef float presk_masked __attribute__((vector_size(64)));
 PRESK_INLINE unsigned short presk_mask_of(int lo, int hi) {
     return (unsigned short)(((1u << presk_lanes_in(hi)) - 1) & ~0u << presk_lanes_in(lo));
 }
+#define PRESK_LOAD_MASKED(from, mask) __builtin_ia32_loadups512_mask(from, (presk_masked){0}, mask)
+#define PRESK_STORE_MASKED(to, x, mask) __builtin_ia32_storeups512_mask(to, x, mask)
+#elif defined(__AVX2__)
+#define PRESK_HAS_MASKS
+typedef float presk_masked __attribute__((vector_size(32)));
+typedef int presk_mask __attribute__((vector_size(32)));
+PRESK_INLINE presk_mask presk_mask_of(int lo, int hi) {
+    presk_mask j = {0, 1, 2, 3, 4, 5, 6, 7};
+    return (j >= lo) & (j < hi);
+}
+#define PRESK_LOAD_MASKED(from, mask) __builtin_ia32_maskloadps256(from, mask)
+#define PRESK_STORE_MASKED(to, x, mask) __builtin_ia32_maskstoreps256(to, mask, x)
 #endif
 #endif
 
@@ -90,17 +104,16 @@ PRESK_INLINE VECTOR SIZED(shuffle)(VECTOR a, VECTOR b, VECTOR at) {
 PRESK_INLINE VECTOR SIZED(load)(const void *from, int lo, int hi) {
     VECTOR x = {0};
     int is_whole = lo <= 0 && hi >= W;
-#if defined(__AVX512F__)
+#ifdef PRESK_HAS_MASKS
     if (SIZE >= 4 && !(__builtin_constant_p(is_whole) && is_whole)) {
-        presk_masked words = {0};
         presk_foresee(from, PRESK_BYTES_AHEAD); /* Not every processor learns from masked loads. */
-        words = __builtin_ia32_loadups512_mask(from, words, presk_mask_of(lo * (SIZE / 4), hi * (SIZE / 4)));
+        presk_masked words = PRESK_LOAD_MASKED(from, presk_mask_of(lo * (SIZE / 4), hi * (SIZE / 4)));
         __builtin_memcpy(&x, &words, sizeof x);
         return x;
     }
 #endif
     if (is_whole) __builtin_memcpy(&x, from, sizeof x);
-    else {
+    else if (lo < W && hi > 0) {
         ELEMENT some[W] = {0};
         presk_copy_some(some, from, lo, hi, W, SIZE);
         __builtin_memcpy(&x, some, sizeof x);
@@ -110,17 +123,17 @@ PRESK_INLINE VECTOR SIZED(load)(const void *from, int lo, int hi) {
 
 PRESK_INLINE void SIZED(store)(void *to, VECTOR x, int lo, int hi) {
     int is_whole = lo <= 0 && hi >= W;
-#if defined(__AVX512F__)
+#ifdef PRESK_HAS_MASKS
     if (SIZE >= 4 && !(__builtin_constant_p(is_whole) && is_whole)) {
         presk_masked words = {0};
         presk_foresee(to, PRESK_BYTES_AHEAD);
         __builtin_memcpy(&words, &x, sizeof x);
-        __builtin_ia32_storeups512_mask(to, words, presk_mask_of(lo * (SIZE / 4), hi * (SIZE / 4)));
+        PRESK_STORE_MASKED(to, words, presk_mask_of(lo * (SIZE / 4), hi * (SIZE / 4)));
         return;
     }
 #endif
     if (is_whole) __builtin_memcpy(to, &x, sizeof x);
-    else {
+    else if (lo < W && hi > 0) {
         ELEMENT some[W];
         __builtin_memcpy(some, &x, sizeof x);
         presk_copy_some(to, some, lo, hi, W, SIZE);

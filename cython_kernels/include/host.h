@@ -39,9 +39,10 @@ typedef struct {
 /* A sum in pieces of at most `limit` terms. Their `stack` is at this offset in a worker's scratch,
  * with entries of so many `outputs`. So many `tasks` share the pieces, or 0. `coarse` has a bit for
  * each axis that lies in panels or tiles. A step that resumes also sums along the launch's axes from
- * `outer` on, which is otherwise -1. The sum's `lengths` follow, and then the step's `summed` axes. */
+ * `outer` on, which is otherwise -1. The sum's `lengths` follow, and then the step's `summed` axes.
+ * Its first operands are so many `results`, of one type and with the same strides. */
 typedef struct {
-    int64_t limit, stack, outputs, tasks, coarse, outer, lengths, summed;
+    int64_t limit, stack, outputs, tasks, coarse, outer, results, lengths, summed;
 } presk_cut;
 
 /* Where nanoseconds are added up. Either array may be NULL. `launches` goes by a launch's number,

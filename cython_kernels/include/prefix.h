@@ -1,11 +1,11 @@
 /* Prefix sums in blocks of 256. Each block is summed in order from +0, the blocks' totals are
  * scanned by the same rule, and each element then adds the scanned total before its block.
  *
- * Included once for each type, with REAL and NAMED defined. */
+ * Included once for each type, with REAL, NAMED and SIZED defined. */
 #ifndef PRESK_PREFIX_BLOCK
 #define PRESK_PREFIX_BLOCK 256
-/* Blocks that advance side by side, so that no addition waits for the one before it. */
-#define PRESK_PREFIX_SIDE 8
+/* A result of so many bytes is written past the caches. */
+#define PRESK_PREFIX_STREAMED (8 << 20)
 /* 256 to this power is beyond any length. */
 #define PRESK_PREFIX_LEVELS 7
 #endif
@@ -27,49 +27,47 @@ static inline REAL NAMED(cumsum, _take)(NAMED(cumsum, _totals) * t, int level, R
     return scanned;
 }
 
-#ifndef PRESK_CUDA
-#define FOUR NAMED(cumsum, _four)
-typedef REAL FOUR __attribute__((vector_size(4 * sizeof(REAL)), aligned(sizeof(REAL))));
-
-PRESK_INLINE void NAMED(cumsum, _transpose)(FOUR *v) {
-    FOUR a = {v[0][0], v[1][0], v[0][1], v[1][1]}, b = {v[0][2], v[1][2], v[0][3], v[1][3]};
-    FOUR c = {v[2][0], v[3][0], v[2][1], v[3][1]}, d = {v[2][2], v[3][2], v[2][3], v[3][3]};
-    v[0] = (FOUR){a[0], a[1], c[0], c[1]}, v[1] = (FOUR){a[2], a[3], c[2], c[3]};
-    v[2] = (FOUR){b[0], b[1], d[0], d[1]}, v[3] = (FOUR){b[2], b[3], d[2], d[3]};
-}
-#endif
-
 PRESK_INLINE void NAMED(cumsum, _along)(const REAL *__restrict x, int64_t x_step,
                                         REAL *__restrict y, int64_t y_step, int64_t n) {
-    enum { BLOCK = PRESK_PREFIX_BLOCK, SIDE = PRESK_PREFIX_SIDE };
+    enum { BLOCK = PRESK_PREFIX_BLOCK };
     NAMED(cumsum, _totals) totals = {{0}, {0}, {0}};
     REAL before = 0;
     int64_t start = 0;
 #ifndef PRESK_CUDA
+    /* Each lane sums a block, so that no addition waits for the one before it. */
+    typedef REAL reals __attribute__((vector_size(PRESK_VECTOR_BYTES)));
+    enum { SIDE = PRESK_VECTOR_BYTES / sizeof(REAL) };
+    int streams = y_step == 1 && n * (int64_t)sizeof(REAL) >= PRESK_PREFIX_STREAMED;
     for (; start + SIDE * BLOCK <= n; start += SIDE * BLOCK) {
-        REAL own[SIDE][BLOCK + 16]; /* The rows fall into different cache sets. */
-        FOUR sums[SIDE / 4] = {{0}}, v[4];
-        for (int64_t i = 0; i < BLOCK; i += 4) {
-            _Pragma("GCC unroll 4") for (int four = 0; four < SIDE / 4; four++) {
+        reals own[SIDE][BLOCK / SIDE + 1], sums = {0}; /* The rows fall into different cache sets. */
+        for (int i = 0; i < BLOCK; i += SIDE) {
+            SIZED(vector) v[PRESK_CHUNK];
+            PRESK_UNROLLED for (int b = 0; b < SIDE; b++) {
+                const REAL *at = x + (start + b * BLOCK + i) * x_step;
+                reals terms = {0};
                 /* The processor does not foresee reads that jump from block to block. */
-                int64_t ahead = (start + (SIDE * BLOCK + i * SIDE + four * 16)) * x_step;
-                __builtin_prefetch((const void *)((intptr_t)x + ahead * (int64_t)sizeof(REAL)));
-                _Pragma("GCC unroll 4") for (int b = 0; b < 4; b++) {
-                    const REAL *at = x + (start + (4 * four + b) * BLOCK + i) * x_step;
-                    v[b] = (FOUR){at[0], at[x_step], at[2 * x_step], at[3 * x_step]};
-                }
-                NAMED(cumsum, _transpose)(v);
-                _Pragma("GCC unroll 4") for (int k = 0; k < 4; k++) v[k] = sums[four] += v[k];
-                NAMED(cumsum, _transpose)(v);
-                _Pragma("GCC unroll 4") for (int b = 0; b < 4; b++)
-                    __builtin_memcpy(&own[4 * four + b][i], &v[b], sizeof(FOUR));
+                presk_foresee(x, (start + SIDE * (BLOCK + i + b)) * x_step * (int64_t)sizeof(REAL));
+                if (x_step == 1) __builtin_memcpy(&terms, at, sizeof terms);
+                else for (int j = 0; j < SIDE; j++) terms[j] = at[j * x_step];
+                v[b] = (SIZED(vector))terms;
             }
+            SIZED(turn)(v, SIDE, 0);
+            PRESK_UNROLLED for (int k = 0; k < SIDE; k++) v[k] = (SIZED(vector))(sums += (reals)v[k]);
+            SIZED(turn)(v, SIDE, 0);
+            PRESK_UNROLLED for (int b = 0; b < SIDE; b++) own[b][i / SIDE] = (reals)v[b];
         }
         for (int b = 0; b < SIDE; b++) {
-            for (int64_t i = 0; i < BLOCK; i++) y[(start + b * BLOCK + i) * y_step] = own[b][i] + before;
-            before = NAMED(cumsum, _take)(&totals, 0, own[b][BLOCK - 1]);
+            for (int i = 0; i < BLOCK; i += SIDE) {
+                REAL *at = y + (start + b * BLOCK + i) * y_step;
+                reals scanned = own[b][i / SIDE] + before;
+                if (streams) SIZED(stream)(at, (SIZED(vector))scanned);
+                else if (y_step == 1) __builtin_memcpy(at, &scanned, sizeof scanned);
+                else for (int j = 0; j < SIDE; j++) at[j * y_step] = scanned[j];
+            }
+            before = NAMED(cumsum, _take)(&totals, 0, sums[b]);
         }
     }
+    if (streams) presk_end_streams();
 #endif
     for (; start < n; start += BLOCK) {
         REAL sum = 0;
@@ -83,5 +81,3 @@ static __attribute__((noinline, unused)) void NAMED(cumsum, )(const REAL *x, int
     if (x_step == 1 && y_step == 1) NAMED(cumsum, _along)(x, 1, y, 1, n);
     else NAMED(cumsum, _along)(x, x_step, y, y_step, n);
 }
-
-#undef FOUR

@@ -23,6 +23,8 @@ MASKED_ROWS = 48
 FEWEST_ROWS = 24
 # A block of one axis keeps whole cache lines to one worker.
 LINE_ELEMENTS = 16
+# A step with so many times fewer elements than its launch's largest has no say in the blocks.
+MINOR_STEP = 8
 # Elements touched, or multiply-adds in eights, below which waking a worker does not pay.
 PARALLEL_EFFORT = 16384
 # A product with more is always cut into tasks, between which an interrupt is noticed.
@@ -155,22 +157,23 @@ def _without_product(
     if is_lone and launch.steps[0].row:
         return LINE_ELEMENTS, rows  # Its rows lie side by side in memory.
     size = CHOICES.lone_elements if is_lone or launch.in_turns else CHOICES.merged_elements
-    least = 1
-    for step in launch.steps:
-        form = step.routine.form if isinstance(step.routine, Kernel) else None
-        if form and step.row is not None and step.row in (form.axis, form.turned):
-            least = max(least, form.span if step.row == form.axis else CHOICES.turned_rows)
     has_wide_scratch = any(
         slot.buffer and slot.buffer.home is Home.SCRATCH and slot.strides[step.row or 0] != 1
         for step in launch.steps
         for slot in step.slots
     )
-    if has_wide_scratch:
-        least = min(least, LINE_ELEMENTS)
-    for step in (x for x in launch.steps if x.row):
+    least = 1
+    for step in launch.steps:
         extents = [evaluate(extent, dims) for extent in step.extents]
-        if math.prod(extents) == rows * widest > 0:
-            least = max(least, LIMITS.shortest_run // math.prod(extents[step.row :][1:]))
+        # A step that does little may run with few of its lanes, or on short runs.
+        if step.row is None or not 0 < rows * widest <= MINOR_STEP * math.prod(extents):
+            continue
+        form = step.routine.form if isinstance(step.routine, Kernel) else None
+        if form and step.row in (form.axis, form.turned):
+            liked = form.span if step.row == form.axis else CHOICES.turned_rows
+            least = max(least, LINE_ELEMENTS if has_wide_scratch else liked)
+        if step.row:
+            least = max(least, LIMITS.shortest_run // math.prod(extents[step.row + 1 :]))
     return LINE_ELEMENTS if widest == 1 or least >= LINE_ELEMENTS else 1, max(size // widest, least)
 
 

@@ -165,9 +165,16 @@ def _form(
     is_wide = is_deep and turned is None and not (window or kernel.summed[axis])
     loaded = (slot.buffer for slot in step.read if slot.buffer and slot.strides[axis] != 0)
     is_wide &= any(buffer.home is not Home.SCRATCH for buffer in loaded)
-    span = CHOICES.span if is_wide and not _at_most(step.extents[axis], 2 * LANES) else LANES
+    span = _span(kernel) if is_wide and not _at_most(step.extents[axis], 2 * LANES) else LANES
     has_body = turned is None and not _at_most(step.extents[axis], CHOICES.longest_masked_row)
     return Form(axis, turned, span, lengths, tuple(moves), tuple(gaps), window, has_body)
+
+
+def _span(kernel: Kernel) -> int:
+    """The columns that advance together, as many as the stack has room for."""
+    rows = sum(LANES if x.effect is Effect.TREE_SUM else 2 for x in kernel.outputs)
+    size = max(x.dtype.size for x in kernel.operands if x.dtype)
+    return min(CHOICES.span, max(1, CHOICES.span_bytes // (rows * size * LANES)) * LANES)
 
 
 def _filled(length: Size) -> float:

@@ -24,6 +24,7 @@ LIMITS = Limits(
     shortest_run=256,
     # It takes less time than the steps of a fused block take to start.
     tiny_product=4096,
+    shares_long_sums=True,
 )
 
 
@@ -39,7 +40,9 @@ class Choices:
     longest_masked_row: int = 63
     # A reduction over more rows than this reads a `span` of each before it goes to the next.
     most_streams: int = 8
-    span: int = 512
+    span: int = 2048
+    # The most that their running results take on the stack.
+    span_bytes: int = 32768
     # Rows of a block that is turned in tiles, so that both sides touch a run of cache lines.
     turned_rows: int = 64
     # An outer axis becomes the rows where one position of it has at most so many elements.

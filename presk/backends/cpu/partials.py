@@ -36,7 +36,7 @@ def partials_of(step: Step, dims: Mapping[str, int], rows: int, tasks: int = 0) 
         for axis, extent in enumerate(step.extents)
         if axis not in step.cut.axes
     )
-    each = (pieces.bit_length() + tasks) * step.cut.stack.dtype.size
+    each = (pieces.bit_length() + tasks) * len(step.written) * step.cut.stack.dtype.size
     if step.cut.outer is None and not tasks:
         outputs = min(outputs, STACK_BYTES // each)
     return Partials(pieces, outputs, outputs * each)

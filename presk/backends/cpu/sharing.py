@@ -5,8 +5,8 @@
     for i, j: y[i] += p[i, j] · b[j]                 x[i] += v · a[j];  y[i] += v · b[j]
 
 Each output keeps its terms and their order, so no bit changes. What the steps both load is loaded
-once, and what one hands to the other stays in a register. A sum that may be long stays alone,
-since the host takes its pieces through one output.
+once, and what one hands to the other stays in a register. A sum that may be long joins only
+others of its kind, whose pieces the host takes together.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def _depends(first: Step, second: Step) -> bool:
 
 def _may_share(step: Step) -> bool:
     kernel = step.routine
-    if not isinstance(kernel, Kernel) or kernel.resumes or step.cut or step.layout:
+    if not isinstance(kernel, Kernel) or kernel.resumes or step.layout:
         return False
     # A gather or a padded read reaches other points of its operand than its own.
     if any(isinstance(x, Load) and (x.row, x.guard) != (None, None) for x in kernel.values):
@@ -84,7 +84,8 @@ def _pays(first: Step, second: Step) -> bool:
     if Effect.STORE not in effects and a.summed != b.summed:
         return False
     length = first.extents[-1]
-    if effects & IN_LANES and (not isinstance(length, int) or length < SHORTEST_ROW):
+    is_long = length >= SHORTEST_ROW if isinstance(length, int) else Effect.STORE not in effects
+    if effects & IN_LANES and not is_long:
         return False
     # Terms that lie in memory as they are go to the lanes faster than a store could run.
     if Effect.STORE in effects and any(x.effect in IN_LANES and not x.values[1:] for x in (a, b)):
@@ -92,26 +93,33 @@ def _pays(first: Step, second: Step) -> bool:
     # In one loop, an elementary function would wait for the one before it.
     if _is_elementary(a) and _is_elementary(b):
         return False
-    ours, theirs = _streams(first, a), _streams(second, b)
-    # One operand with gaps would keep both loops from being vectorised.
-    is_dense = all(stride is Stride.ONE for stride in (ours | theirs).values())
-    return is_dense and len(ours | theirs) <= min(MOST_STREAMS, len(ours) + len(theirs) - 1)
+    # Reductions may also run side by side, along a loop that they keep.
+    kept = (k for k, is_summed in enumerate(a.summed) if not is_summed and effects <= IN_LANES)
+    for axis in (-1, *kept):
+        ours, theirs = _streams(first, a, axis), _streams(second, b, axis)
+        # One operand with gaps would keep both loops from being vectorised.
+        if all(stride is Stride.ONE for stride in (ours | theirs).values()):
+            return len(ours | theirs) <= min(MOST_STREAMS, len(ours) + len(theirs) - 1)
+    return False
 
 
 def _loops(step: Step) -> Hashable:
-    return step.extents, step.row, step.clip, step.tail
+    """What must agree. The host has one layout for the outputs of a sum in pieces."""
+    cut, output = step.cut, step.slots[0]
+    pieces = cut and (cut.limit, cut.lengths, cut.axes, cut.stack.dtype, output.strides)
+    return step.extents, step.row, step.clip, step.tail, pieces
 
 
 def _is_elementary(kernel: Kernel) -> bool:
     return any(isinstance(value, Compute) and value.op in ELEMENTARY for value in kernel.values)
 
 
-def _streams(step: Step, kernel: Kernel) -> dict[Slot, Stride]:
-    """The memory that moves along the innermost loop."""
+def _streams(step: Step, kernel: Kernel, axis: int) -> dict[Slot, Stride]:
+    """The memory that moves along this loop."""
     return {
-        slot: operand.steps[-1]
+        slot: operand.steps[axis]
         for slot, operand in zip(step.slots, kernel.operands, strict=True)
-        if slot.buffer and operand.steps[-1] is not Stride.ZERO
+        if slot.buffer and operand.steps[axis] is not Stride.ZERO
     }
 
 

@@ -197,6 +197,7 @@ class _Writer:
             cut.tasks,
             sum(1 << min(axis, 62) for axis in coarse),
             -1 if step.cut.outer is None else step.cut.outer,
+            len(step.written),
             len(lengths),
             len(axes),
             *self.numbers(lengths),

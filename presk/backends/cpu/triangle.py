@@ -48,7 +48,7 @@ def clips(
 
     Nothing outside the cluster reads `internal` buffers, and `shared` ones have several writers.
     """
-    if len(cluster.stages) < 2:
+    if len(cluster.stages) < 2 or not cluster.axes:
         return {}
     constant: dict[tuple[Stage, int], list[Beyond | None]] = {}
     for stage in cluster.stages:

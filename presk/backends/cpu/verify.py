@@ -56,7 +56,13 @@ def _step_fault(launch: Launch, step: Step) -> str | None:
         return None
     if (len(routine.summed), len(routine.operands)) != (rank, len(step.slots)):
         return "does not have its kernel's loops and operands"
-    if routine.outputs[1:] and (step.cut or routine.resumes):
+    kinds = {
+        (output.effect, operand, slot.strides)
+        for output, operand, slot in zip(
+            routine.outputs, routine.operands, step.slots, strict=False
+        )
+    }
+    if routine.outputs[1:] and (routine.resumes or (step.cut and len(kinds) > 1)):
         return "takes a sum in parts, beside other outputs"
     for number, (slot, operand) in enumerate(zip(step.slots, routine.operands, strict=True)):
         strides = zip((*operand.steps, operand.picked), map(step_of, slot.strides), strict=True)

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 
 from presk.lowering.schedule.buffers import Access, Buffer
 from presk.lowering.schedule.cluster import Cluster, Link, alone, forms, joined, summing, sums_rows
+from presk.lowering.schedule.ir import IN_LANES, Effect
 from presk.lowering.schedule.limits import Limits
 from presk.lowering.schedule.precedence import Ordered, mark_longest_path
 from presk.lowering.schedule.stages import Region, Stage
@@ -93,6 +94,15 @@ def schedule(
             if allowed(writer, stage):
                 graph.try_fusing(writer, stage, None, [graph.cluster(stage)], in_slices=True)
     join_rows(has_product=False)
+    # Whole sums, long ones and those down columns fit no blocks, but can still share their loops.
+    firsts: dict[Hashable, Stage] = {}
+    for stage in stages if limits.shares_long_sums else ():
+        is_reduction = stage.summed and stage.effect in (Effect.SUM, *IN_LANES)
+        for read in stage.accesses[1:] if is_reduction else ():
+            if read.buffer and read.stride(stage.summed[-1]):
+                other = firsts.setdefault((read, stage.extents, stage.order, stage.summed), stage)
+                if allowed(other, stage):
+                    graph.try_pairing(other, stage)
     return graph.ordered()
 
 
@@ -180,6 +190,19 @@ class _Dependencies:
             if fused and self.accepts(fused) and not a.is_apart_from(b):
                 self._replace(a, b, fused)
                 return
+
+    def try_pairing(self, first: Stage, second: Stage) -> None:
+        """Joins two clusters with the same axes, if neither needs anything of the other."""
+        a, b = self.node[first], self.node[second]
+        x, y = self.cluster(first), self.cluster(second)
+        is_plain = not any(each.accumulating or each.has_product for each in (x, y))
+        if a is b or not is_plain or len(a.stages) + len(b.stages) > self.limits.most_stages:
+            return
+        if self.same_axes(first, second) and a not in b.before and b not in a.before:
+            stages = sorted(x.stages + y.stages, key=self.position.__getitem__)
+            fused = Cluster(stages, [p | q for p, q in zip(x.axes, y.axes, strict=True)])
+            if self.accepts(fused) and not a.is_apart_from(b):
+                self._replace(a, b, fused)
 
     def _links(self, a: Cluster, b: Cluster) -> Iterator[Link]:
         """Each access to a buffer by one cluster, with each that the other makes after it."""

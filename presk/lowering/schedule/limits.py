@@ -32,3 +32,5 @@ class Limits:
     shortest_run: int = 1
     # The most multiply-adds of a product whose batch gets a launch of its own.
     tiny_product: int = 0
+    # Whether reductions of the same terms share a launch even if it has no block of rows for them.
+    shares_long_sums: bool = False

@@ -43,6 +43,7 @@ fn norms(x : Batch) = grad(λ z. sum(x * norm(z)))(x)
 fn picks(x : X, y : ℝ[r: R]) =
   let label = index(c: C, abs(y))
   (cross_entropy(x, label), exp(embed(x, index(r: R, 9 * abs(y)))))
+fn prefixes(x : X) = (cumsum(axis c, x), grad(λ z. sum(x * cumsum(axis c, z)))(x))
 fn framed(x : X) =
   let wide = pad(axis r, 1, 1, pad(axis c, 2, 1, x))
   wide[r: 0..R, c: 0..C] + wide[r: 2..R + 2, c: 3..C + 3]
@@ -63,10 +64,11 @@ CASES = [
     ("channels", {"R": 5, "C": 3200}, "f32"),
     ("norms", {"R": 11, "C": 21}, "f32"),
     ("picks", {"R": 70, "C": 5}, "f32"),
+    ("prefixes", {"R": 1, "C": 9000}, "f32"),
     ("framed", {"R": 4, "C": 100}, "f32"),
 ]
-# Between them, each way of moving elements and each size of element.
-FOR_EACH_TARGET = [CASES[k] for k in (1, 7, 8, 11)]
+# Between them, rows, tiles, masks and windows, in both widths.
+FOR_EACH_TARGET = [CASES[k] for k in (1, 7, 11)]
 
 
 def fenced(x, *, at_end):

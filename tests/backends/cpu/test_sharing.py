@@ -19,6 +19,10 @@ type Each = ℝ[row: R]
 fn moments(x : Rows, y : Rows) -> (Each, Each, Each) =
   (sum(axis c, x), sum(axis c, x^2), sum(axis c, x^3))
 
+fn totals(x : Rows, y : Rows) = (sum(x), sum(x * y), sum(x^2))
+fn columns(x : Rows, y : Rows) = (mean(axis row, x), mean(axis row, x^2))
+fn extremes(x : Rows, y : Rows) = (minimum(axis row, x), maximum(axis row, x))
+
 fn pulls(x : Rows, y : Rows) -> (Each, Each) =
   let pull = 1 / sqrt(x^2 + y^2 + 0.01)
   (sum(axis c, pull * x), sum(axis c, pull * y))
@@ -64,13 +68,31 @@ def test_sibling_sums_and_stores_are_one_kernel(in_order):
     assert ["tree_sum", "store"] in shared("back")
 
 
+def test_long_sums_and_sums_down_columns_share_a_pass():
+    assert shared("moments", 5000) == shared("totals") == [["tree_sum"] * 3]
+    assert shared("columns") == [["sum"] * 2]
+    assert shared("extremes") == [["maximum"] * 2]
+
+
+@pytest.mark.parametrize("entry", ["moments", "totals", "columns", "extremes"])
+def test_shared_pieces_change_no_bit(entry):
+    program = presk.loads(SOURCE, {"N": 5000})
+    x, y = np.random.default_rng(0).normal(size=(2, 150, 5000))
+
+    def result(**options):
+        return np.stack(program.compile(entry, realize="f32", **options)(x, y)).tobytes()
+
+    assert result(backend="kernel", merge=False) == result(backend="kernel")
+    assert result(backend="kernel") == result(threads=1) == result(threads=3)
+
+
 def test_a_value_that_only_the_sums_read_has_no_buffer():
     (step,) = steps("pulls", realize="f32")
     assert [slot.buffer.home for slot in step.slots] == [Home.OUTPUT] * 2 + [Home.INPUT] * 2
 
 
-def test_steps_stay_apart_where_one_pass_would_be_slower_or_in_pieces():
-    assert shared("chained") == shared("moments", 16) == shared("moments", 5000) == []
+def test_steps_stay_apart_where_one_pass_would_be_slower():
+    assert shared("chained") == shared("moments", 16) == []
     assert shared("moments", merge=False) == []
 
 
