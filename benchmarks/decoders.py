@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.converted import SMOL, in_llama_cpp, in_transformers, pulled
+from benchmarks.converted import SMOL, gguf_file, in_transformers, llama_of, pulled
 from benchmarks.workloads import Arm, Decoding
 
-Decoder = Callable[[list[int], int], list[int]]
+# From prompts and a number of tokens, those that follow the first prompt.
+Decoder = Callable[[list[list[int]], int], list[int]]
 
 # Every format continues a count alike for this long, so a wrong conversion shows.
 COMPARED = 3
@@ -20,47 +22,48 @@ def arm(contestant: str, work: Decoding) -> Arm:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(pulled(SMOL) / "tokenizer.json"))
-    prompt = tokenizer.encode("1, 2, 3, 4, 5, 6, " * work.prompt).ids[: work.prompt]
+    count = tokenizer.encode("1, 2, 3, 4, 5, 6, " * work.prompt).ids
+    prompts = [count[: work.prompt + further] for further in range(work.prompts)]
     decode = _decoder(contestant)
-    return lambda: (np.array(decode(prompt, work.tokens)[:COMPARED]),)
+    return lambda: (np.array(decode(prompts, work.tokens)[:COMPARED]),)
 
 
 @cache
 def _decoder(contestant: str) -> Decoder:
-    match contestant.split():
-        case ["Presk", realize]:
-            return _presk(realize)
+    match contestant.split(maxsplit=2):
+        case ["Presk", realize, *folder]:
+            return _presk(realize, Path(*folder) if folder else pulled(SMOL))
+        case ["llama.cpp", "reading", path]:
+            return _llama_cpp(Path(path))
         case ["llama.cpp", kind]:
-            return _llama_cpp(kind)
+            return _llama_cpp(gguf_file(SMOL, kind))
         case ["transformers"]:
             return _transformers()
     raise ValueError(f"{contestant} does not decode")
 
 
-def _presk(realize: str) -> Decoder:
-    """As `presk serve --stdio` answers a request."""
+def _presk(realize: str, folder: Path) -> Decoder:
+    """As `presk serve --stdio` answers requests."""
     import presk
-    from presk.running.call.options import make_options
-    from presk.running.serve.loop import Request, Server
+    from presk.api.serving import service
 
-    folder, options = pulled(SMOL), make_options(realize=realize)
-    compiler = presk.load(folder / "serve.psk").compiler
+    answering = service(presk.load(folder / "serve.psk"), realize=realize, temperature=0, stop=[])
 
-    def server(prompt: list[int], tokens: int) -> Server:
-        weights = folder / "weights.psk.d"
-        request = Request(weights=weights, prompt=prompt, tokens=tokens, temperature=0, stop=[])
-        return Server(compiler, request, options, print)
+    def decode(prompts: list[list[int]], tokens: int) -> list[int]:
+        if prompts[1:]:
+            return list(answering.generate(prompts, tokens=tokens)[0]["generated"])
+        return list(answering.generate(prompts[0], tokens=tokens)["generated"])
 
-    loaded = server([0], 1).load()
-    return lambda prompt, tokens: server(prompt, tokens).run(loaded=loaded).generated
+    return decode
 
 
-def _llama_cpp(kind: str) -> Decoder:
+def _llama_cpp(path: Path) -> Decoder:
     import llama_cpp
 
-    model = in_llama_cpp(SMOL, kind)
+    model = llama_of(path)
 
-    def decode(prompt: list[int], tokens: int) -> list[int]:
+    def decode(prompts: list[list[int]], tokens: int) -> list[int]:
+        (prompt,) = prompts
         model.reset()
         generated: list[int] = []
         for _ in range(tokens):
@@ -78,10 +81,10 @@ def _transformers() -> Decoder:
     model = in_transformers(SMOL)
 
     @torch.inference_mode()
-    def decode(prompt: list[int], tokens: int) -> list[int]:
-        ids = torch.tensor([prompt])
+    def decode(prompts: list[list[int]], tokens: int) -> list[int]:
+        ids = torch.tensor(prompts)
         settings = {"max_new_tokens": tokens, "min_new_tokens": tokens, "do_sample": False}
         out = model.generate(ids, attention_mask=torch.ones_like(ids), **settings)
-        return list(out[0, len(prompt) :].tolist())
+        return list(out[0, ids.shape[1] :].tolist())
 
     return decode

@@ -150,10 +150,11 @@ class Product:
 
 @dataclass(frozen=True)
 class Decoding:
-    """So many greedy tokens, after a prompt of so many."""
+    """So many greedy tokens, after a prompt of so many. Each further prompt is one longer."""
 
     prompt: int
     tokens: int
+    prompts: int = 1
 
 
 @dataclass(frozen=True)
