@@ -23,6 +23,7 @@ from presk.diag.spelling import option
 from presk.diag.text import printable
 from presk.diag.warning import warn
 from presk.interop.export.c.model import arena_bytes
+from presk.running.call.compressed import with_compressed
 from presk.running.call.dims import given_dims
 from presk.running.call.numbers import finite, natural
 from presk.running.call.options import describe
@@ -125,8 +126,9 @@ def of_serving(
     """Up to the context that `dims` gives. The keywords are those of `Program.generate`."""
     chosen = _options("of_serving", prog, options, dims)
     block = prog.checked.serving
-    weights = block.weights if block and block.weights and os.path.isfile(block.weights) else ""
-    request = Request(weights=weights, prompt=None, dims=given_dims(dims), entry=entry, cache=cache)
+    if block and block.weights and os.path.isfile(block.weights):
+        chosen = with_compressed(chosen, block.weights)
+    request = Request(weights="", prompt=None, dims=given_dims(dims), entry=entry, cache=cache)
     server = longest_server(prog.compiler, request, chosen, warn)
     memory = serving_memory(server)
     title = _title(f"Generating with {server.model}", chosen, server.dims)

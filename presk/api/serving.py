@@ -15,7 +15,9 @@ from presk.diag import Code, PreskError
 from presk.diag.spelling import option, spelled
 from presk.diag.text import brief
 from presk.diag.warning import warn
+from presk.lowering.realize.file import INT8_ACTIVATIONS
 from presk.running.call.compiler import Compiler
+from presk.running.call.compressed import compressions, with_compressed
 from presk.running.call.numbers import natural
 from presk.running.call.options import with_target
 from presk.running.call.settings import check_keywords, path_of, switch
@@ -61,6 +63,7 @@ def service(
     request = Request(weights=weights, prompt=None, entry=entry, dims=dims, cache=cache, **settings)
     compiler = program.compiler if progress is None else Compiler(program.checked, progress)
     resolved = compiler_options(keywords | {"device": device_of(program, **keywords)}, dims)
+    resolved = with_compressed(resolved, weights)
     template = _template(Path(path).parent) if path and chat else None
     reply_tokens = settings.get("tokens", REPLY_TOKENS)
     return Service(compiler, request, resolved, reader, warn, template, reply_tokens)
@@ -91,6 +94,11 @@ def weights_of(program: Program, params: Weights | None = None) -> Weights:
     if not isinstance(weights, Mapping):
         require_file(path_of(weights, option("params")), "no weights")
     return weights
+
+
+def fastest_realization(weights: Weights) -> str:
+    """Of those that keep the weights as they are, on a CPU."""
+    return INT8_ACTIVATIONS if compressions(weights) else "f32"
 
 
 def has_tokenizer(program: Program) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from presk.backends.arguments import Forms, Resident, Rounded, stored
+from presk.backends.arguments import AtRest, Forms, Resident, Rounded, stored
 from presk.backends.cpu.program import HostProgram, bytes_of, results_of
 from presk.backends.device import RESIDENT, MachineDevice, Runner
 from presk.backends.memory import Allocator, Recycler, allocator
@@ -139,7 +139,7 @@ class Machine:
         def is_converted(buffer: Buffer, leaf: Any) -> bool:
             if isinstance(leaf, Forms):
                 return program.packings.get(buffer.number) not in leaf.forms
-            if not isinstance(leaf, np.ndarray):
+            if not isinstance(leaf, np.ndarray) or isinstance(leaf, AtRest):
                 return False
             return leaf.dtype != buffer.dtype.numpy or not leaf.flags.c_contiguous
 

@@ -118,8 +118,9 @@ def command(
 
     If the shape of a parameter has the context's length, the model sees a window of that many
     tokens: --dim sets it, or else the prompt does. Any other model sees every token so far.
-    Without --backend, weights of over 16 MB are served natively, in f32. The first example reads
-    the weights of `presk train --help`'s, and the others a folder from `presk pull`.
+    Without --backend, weights of over 16 MB are served natively: in f32, or if they are
+    compressed with int8 activations. The first example reads the weights of `presk train --help`'s,
+    and the others a folder from `presk pull`.
 
     \b
       presk serve serve_gpt.psk --prompt "5 17 42" --tokens 32 --temperature 0.8 \\
@@ -201,7 +202,9 @@ def _for_size(flags: options.BackendFlags, weights: str) -> options.BackendFlags
     if flags.plan is not None:
         options.note("too large for the exact reference; using --backend native")
         return replace(flags, backend="native")
-    realize = flags.realize or "f32"
+    from presk.api.serving import fastest_realization
+
+    realize = flags.realize or fastest_realization(weights)
     options.note(f"too large for the exact reference; using --backend native --realize {realize}")
     return replace(flags, backend="native", realize=realize)
 

@@ -59,6 +59,7 @@ class Engine:
         self._weights = len(leaves(pipeline.entry.parameters[0].type))
         self._growth = self._derive(has_source) if cache else None
         self._runner: Runner | None = None
+        self._defined: set[tuple[tuple[str, int], ...]] = set()
         self._parts: dict[Part, HostProgram] = {}
         self._runners: dict[Part, Runner] = {}
 
@@ -124,6 +125,12 @@ class Engine:
         """Those of one call, when `dims` are those of the longest."""
         further = {NEW: new, CAPACITY: dims[self.length]} if self.cached else {}
         return {**dims, self.length: length, **further}
+
+    def check_defined(self, dims: Mapping[str, int]) -> None:
+        """It takes as long as a token, and a server sees the same lengths again and again."""
+        if (key := tuple(dims.items())) not in self._defined:
+            check_defined(self.pipeline.differentiated, self.pipeline.entry, dims)
+            self._defined.add(key)
 
     def runner(self, dims: Mapping[str, int]) -> Runner:
         """Builds the kernels, the first time."""
@@ -241,8 +248,7 @@ class Continuation:
         length = arguments[engine.context].shape[-1]
         assert self.done < length <= self.dims[engine.length]
         if not self.done:
-            first = self.dims | {engine.length: length}
-            check_defined(engine.pipeline.differentiated, engine.pipeline.entry, first)
+            engine.check_defined(self.dims | {engine.length: length})
         arguments[engine.context] = arguments[engine.context][..., self.done :]
         dims = engine.call_dims(self.dims, length, length - self.done)
         result = self.machine(arguments, dims)

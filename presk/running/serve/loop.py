@@ -14,7 +14,6 @@ import numpy as np
 
 from presk.backends.cpu.native import kernels_of
 from presk.backends.cpu.program import bytes_of
-from presk.core.defined import check_defined
 from presk.core.work import elements
 from presk.data.keys import child, seed_key, uniform
 from presk.data.listeners import Note, ignore
@@ -26,7 +25,6 @@ from presk.diag.text import brief
 from presk.running.call.arrays import Array, index_array
 from presk.running.call.caller import check_range
 from presk.running.call.compiler import Compiler
-from presk.running.call.compressed import with_compressed
 from presk.running.call.dims import check_bound, check_known, complete, dimensions_of, given_dims
 from presk.running.call.numbers import MAX_LENGTH, as_float
 from presk.running.call.room import advice
@@ -111,7 +109,7 @@ class Server:
             request.top_k,
             float(request.top_p),
         )
-        self._compile(compiler, with_compressed(options, request.weights))
+        self._compile(compiler, options)
 
     def _compile(self, compiler: Compiler, options: Options) -> None:
         """The loop chooses the tokens, unless the reference can, which does so exactly."""
@@ -176,9 +174,9 @@ class Server:
 
     def begin(self, decoder: Decoder) -> Text:
         """Builds the kernels. A source's text takes the decoder's first place."""
-        start, pipeline = perf_counter(), self.compiled.pipeline
+        start = perf_counter()
         if self.engine:
-            check_defined(pipeline.differentiated, pipeline.entry, self.dims)
+            self.engine.check_defined(self.dims)
         kernels = kernels_of(self.engine.runner(self.dims).program) if self.engine else []
         text = Text(self, self.key, self._prompt, len(kernels), perf_counter() - start)
         for place, among in enumerate(self.generator.start if self.request.start is None else ()):
