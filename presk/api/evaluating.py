@@ -305,7 +305,7 @@ def _side(
     tree, params = next((x.type for x in fn.entry.parameters), None), model.params
     if not isinstance(tree, TreeType):
         raise PreskError(None, f"`{name}` does not take parameters first")
-    params = writer(tree)(load_weights(tree, params, {}, "params"))
+    params = writer(tree)(load_weights(tree, params, {}, "params", compressed=True))
     realization = fn.pipeline.options.realization
     size = stored_bytes(fn.entry, realization, list(params.values()))
     if model.file_bytes and not (realization.quant or realization.params):
