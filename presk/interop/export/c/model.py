@@ -195,9 +195,9 @@ def model_of(
     programs = {name: in_place(pipeline.host(dims))}
     if greedy:
         programs[f"{name}_greedy"] = in_place(greedy.host(dims))
-    for k, form in programs[name].packings.items():
+    for k, packing in programs[name].packings.items():
         stored = arguments[k].stored
-        arguments[k] = replace(arguments[k], stored=stored and replace(stored, packing=form))
+        arguments[k] = replace(arguments[k], stored=stored and replace(stored, packing=packing))
     results = result_fields(entry, programs[name], dims)
     names = [field.name for field in (*arguments, *results)]
     copies = {}

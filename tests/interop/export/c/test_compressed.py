@@ -84,6 +84,7 @@ def test_generate_prints_what_serve_prints(realize, library, tmp_path):
         "export", *flags, "--target", "c", "--serve", "--dim", "T=12", "--no-exact", "-o", tmp_path
     )
     assert (tmp_path / "decoder.c").read_text().count("PRESK_MAPPED") == 8
+    assert "for (int64_t l" in (tmp_path / "model.c").read_text()
     run(*QUICK.command, "-O0", "generate.c", *library[1], "-o", "generate", "-lm", cwd=tmp_path)
     request = ["--prompt", "3 1 4", "--tokens", 8, "--seed", 2, "--json"]
     served = presk("serve", *flags, "--backend", "native", *request).stdout
