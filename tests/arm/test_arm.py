@@ -8,6 +8,7 @@ import pytest
 
 import presk
 from tests.arm.emulated import COMPILER, EMULATOR, built_runner, disassembled, on_arm
+from tests.backends.test_compressed_weights import RAGGED, STACK, stack_weights
 from tests.compatibility import runs
 from tests.compatibility.surface import frozen
 from tests.support import c_export
@@ -87,6 +88,14 @@ def test_work_beyond_one_tile_agrees_on_three_threads(arm, name):
     args = fn.inputs().values()
     found, expected = (each.value_and_grad(*args, wrt=(0, 1, 2)) for each in (fn, oracle))
     assert runs.as_bytes(found) == runs.as_bytes(expected)
+
+
+@pytest.mark.parametrize("realize", ["f32", "int8-activations"])
+def test_compressed_weights_of_every_width_agree(arm, realize):
+    program, weights = presk.loads(STACK, {"N": 44}), stack_weights(44, RAGGED)
+    fn, oracle = (program.compile("Net.apply", None, realize, way) for way in ("native", "kernel"))
+    for text in (np.array([3]), np.arange(10)):
+        assert fn(weights, text).tobytes() == oracle(weights, text).tobytes()
 
 
 @pytest.mark.parametrize(("realize", "lanes"), [("f32", "4s"), ("f64", "2d")])
