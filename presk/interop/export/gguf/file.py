@@ -64,8 +64,6 @@ def write_gguf(
 
 def _add(writer: gguf.GGUFWriter, key: str, value: Any) -> None:
     """llama.cpp wants a single integer without a sign, and those of an array with one."""
-    if value == []:
-        raise PreskError(None, f"`{key}` is empty, which llama.cpp does not accept")
     if type(value) is not int:
         writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     elif 0 <= value < 2**32:

@@ -110,7 +110,8 @@ def _byte_pairs(stated: Json, tokens: list[str]) -> dict[str, Any]:
         _KEYS.MODEL: "gpt2",
         _KEYS.PRE: _SPLITTERS[steps, model["ignore_merges"]],
         _KEYS.LIST: tokens,
-        _KEYS.MERGES: [" ".join(pair) for pair in model["merges"]],
+        # llama.cpp needs a merge. No byte is spelt with this sign, so this one never applies.
+        _KEYS.MERGES: [" ".join(pair) for pair in model["merges"] or [(_SPACE, _SPACE)]],
     }
 
 
