@@ -12,7 +12,7 @@ cd "$folder/source"
 version=$("$python" -c 'import sysconfig; print(sysconfig.get_python_version())')
 micromamba create --quiet --yes --prefix "$folder/python" --platform linux-aarch64 \
   --override-channels --channel conda-forge "python=$version"
-"$python" -m pip install --quiet --target "$folder/site" --only-binary=:all: \
+"$python" -m pip install --quiet --no-warn-conflicts --target "$folder/site" --only-binary=:all: \
   --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
   click Cython gmpy2 ml_dtypes mpmath msgspec numpy platformdirs psutil pytest rich safetensors setuptools
 
