@@ -8,12 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 import numpy as np
 
 import presk
+from benchmarks.converted import SMOL, gguf_file, llama_scores
 from benchmarks.speed import heading, row
 from presk.analysis.quality.measures import Estimate, Quality
 from presk.analysis.quality.rows import compare
@@ -54,21 +56,26 @@ def main() -> None:
 
 @main.command()
 @click.argument("texts", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+@click.option("--model", default=SMOL)
 @click.option("--size", "sizes", multiple=True, default=["89MB", "72MB"])
+@click.option("--peer", "peers", multiple=True, help="Also this type of llama.cpp's, as IQ4_XS.")
 @click.option("--out", type=click.Path(path_type=Path), help="Keep each model in a folder here.")
 @click.option("--work", type=click.Path(), help="Where the sizes share their calibration.")
 @click.option("--tune", default=TUNING_STEPS)
 @click.option("--threads", type=int)
 def text(
-    texts: Sequence[Path], model: str, sizes: Sequence[str], out: Path | None, **flags: Any
+    texts: Sequence[Path],
+    model: str,
+    sizes: Sequence[str],
+    peers: Sequence[str],
+    out: Path | None,
+    **flags: Any,
 ) -> None:
     """Calibrate on characters 500,000 to 560,000 of the first text, and score the start of each."""
     contents = [path.read_text("utf-8") for path in texts]
-    rivals = {}
+    rivals, seen = {}, contents[0][CALIBRATION]
     for size in sizes:
         with _timed("All of it"):
-            seen = contents[0][CALIBRATION]
             result = presk.compress(model, text=seen, size=size, stages=_timed, **flags)
         click.echo(result, err=True)
         rivals[f"{result.bytes / 1e6:.1f} MB"] = result.params
@@ -76,13 +83,18 @@ def text(
             result.save(out / size, force=True)
     program, params, tokenizer = presk.pretrained(model)
     logits = program.compile("logits", realize="f32", threads=flags["threads"])
-    runs = {
+    runs: dict[str, Any] = {
         f"{name}, {realize}": program.compile(
             "logits", realize=realize, threads=flags["threads"]
         ).bind(θ)
         for name, θ in rivals.items()
         for realize in ("f32", "int8-activations")
     }
+    with TemporaryDirectory() as folder:
+        (calibration := Path(folder, "calibration.txt")).write_text(seen, "utf-8")
+        for kind in peers:
+            file = gguf_file(model, kind, calibration)
+            runs[f"{file.stat().st_size / 1e6:.1f} MB, llama.cpp {kind}"] = llama_scores(file)
     heading(model, "Text", "KL", "Changed", "Perplexity")
     for path, content in zip(texts, contents, strict=True):
         compared = []
