@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from presk.core.algebra import Scalar
 from presk.diag.verifying import verified
 from presk.lowering.graph import indexing
 from presk.lowering.graph.graph import Graph, Loop, Node, needed
@@ -22,9 +21,7 @@ from presk.lowering.graph.indexing import Affine, IndexMap, Sizes, axes_read
 from presk.lowering.graph.operations import (
     Append,
     Carry,
-    Constant,
     Contract,
-    Cumsum,
     Final,
     Host,
     Input,
@@ -184,8 +181,6 @@ class Derivation:
             case Positions() if axis is not None:
                 self.graph.origin = node.origin
                 return self.positions(rows)
-            case Cumsum(along, reverse=False) if along == axis and _is_ones(args[0]):
-                return self._counted(node, along, shape)
             case Input() if axis is not None and node is not self.context:
                 raise NotCausal(node.origin, "an argument besides the context has its length")
             case Host(number) if self._is_the_length(self.old.scalars[number]):
@@ -217,14 +212,6 @@ class Derivation:
         """0, 1, 2, … at all the positions."""
         args = [self._whole(x) for x in counting.args]
         return self.like(counting, counting.op, args, counting.shape)
-
-    def _counted(self, node: Node, axis: int, shape: Sizes) -> Node:
-        """The running sum of ones, as which some models count their positions."""
-        graph = self.graph
-        graph.origin = node.origin
-        before = graph.view(self.positions(self.rows(node)), shape, (indexing.axis(axis),))
-        terms = [graph.convert(before, node.dtype), graph.constant(1, node.dtype, shape)]
-        return graph.map(Scalar.ADD, terms, node.dtype)
 
     def loop(self, old: Loop) -> Loop:
         if old not in self.loops:
@@ -331,7 +318,3 @@ class Derivation:
         number = len(self.old.inputs) + len(self.further)
         self.further.append(self.graph.node(Input(number), (), shape, dtype))
         return self.further[-1]
-
-
-def _is_ones(node: Node) -> bool:
-    return isinstance(node.op, Constant) and node.op.value == 1

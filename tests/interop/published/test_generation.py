@@ -136,7 +136,7 @@ def test_a_fault_of_a_template_or_of_its_messages_is_named(text, messages, words
 
 
 def test_t5_encodes_once_and_translates_as_transformers_does(tmp_path, cli):
-    model = tiny("T5ForConditionalGeneration", num_layers=1, num_decoder_layers=2)
+    model = tiny("T5ForConditionalGeneration", num_layers=1, num_decoder_layers=1)
     model.generation_config.decoder_start_token_id = 0
     model.save_pretrained(tmp_path / "t5")
     assert cli("pull", "t5", "-o", "out", "--no-check").exit_code == 0

@@ -103,6 +103,10 @@ def _binary(
 
 
 def _of_ramps(fold: object, x: Tensor, y: Tensor) -> Tensor | None:
+    is_shifted = x.node.ramp and y.value in (-1, 1)
+    if is_shifted and fold in (np.add, np.subtract) and DType.FLOAT in (x.dtype, y.dtype):
+        whole = _of_ramps(fold, replace(x, dtype=DType.INT), replace(y, dtype=DType.INT))
+        return whole and replace(whole, dtype=DType.FLOAT)
     a, b = Ramp.of(x), Ramp.of(y)
     if not (a and b):
         return None
@@ -307,5 +311,5 @@ def cast(a: Operand, dtype: DType | None) -> Tensor:
     if dtype is None or dtype >= x.dtype:
         return x if dtype is None else replace(x, dtype=dtype)
     if dtype is DType.INT:
-        return replace(trunc(x), dtype=dtype)
+        return replace(x if x.node.ramp else trunc(x), dtype=dtype)
     return replace(as_mask(x), dtype=dtype) if x.value is None else literal(bool(x.value), x.shape)

@@ -26,6 +26,7 @@ from presk.interop.importing.ops.arithmetic import (
 )
 from presk.interop.importing.ops.functions import root
 from presk.interop.importing.ops.table import aten
+from presk.interop.importing.ramps import Ramp
 from presk.interop.importing.sizes import constant
 from presk.interop.importing.tensor import DType, Spread, Tensor, as_mask, as_reals, literal, solid
 from presk.types.polynomial import Size, product
@@ -161,6 +162,10 @@ def log_softmax(x: Tensor, dim: int, dtype: object = None) -> Tensor:
 def cumsum(x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     x = cast(x, dtype)
     x = replace(x, dtype=max(x.dtype, DType.INT))
+    if x.value == 1 and x.rank:  # Some models count their positions so.
+        slopes = tuple(int(d == x.dim(dim) and n != 1) for d, n in enumerate(x.shape))
+        if counts := Ramp(1, slopes, tuple(x.shape)).tensor():
+            return replace(counts, dtype=x.dtype)
     return x if x.value == 0 else along("cumsum", x, dim)
 
 
