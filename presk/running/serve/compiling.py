@@ -7,11 +7,18 @@ from presk.data.listeners import Note
 from presk.running.call.compiler import Compiled, Compiler
 from presk.running.pipeline import Options, Pipeline
 from presk.running.serve.engine import Engine
-from presk.running.serve.generator import Generator, greedy_copy
+from presk.running.serve.generator import Generator, find_generator, greedy_copy
 from presk.running.serve.guard import guarded_copy
 from presk.running.serve.scores import Scoring, scoring_copy
 
 CONTEXT_AXIS = "seq"
+
+
+def generator_of(compiler: Compiler, name: str | None) -> Generator:
+    if (key := ("generator", name)) not in compiler.derived:
+        compiler.derived[key] = find_generator(compiler.checked, name)
+    generator: Generator = compiler.derived[key]
+    return generator
 
 
 def scoring_of(compiler: Compiler, generator: Generator) -> Scoring | None:

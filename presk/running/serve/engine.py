@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -59,7 +59,7 @@ class Engine:
         self._weights = len(leaves(pipeline.entry.parameters[0].type))
         self._growth = self._derive(has_source) if cache else None
         self._runner: Runner | None = None
-        self._defined: set[tuple[tuple[str, int], ...]] = set()
+        self._defined: dict[Hashable, tuple[int, int]] = {}
         self._parts: dict[Part, HostProgram] = {}
         self._runners: dict[Part, Runner] = {}
 
@@ -126,11 +126,14 @@ class Engine:
         further = {NEW: new, CAPACITY: dims[self.length]} if self.cached else {}
         return {**dims, self.length: length, **further}
 
-    def check_defined(self, dims: Mapping[str, int]) -> None:
-        """It takes as long as a token, and a server sees the same lengths again and again."""
-        if (key := tuple(dims.items())) not in self._defined:
+    def check(self, dims: Mapping[str, int]) -> None:
+        """A cached program that is defined at two lengths of the context is defined between."""
+        others = tuple((name, n) for name, n in dims.items() if name != self.length)
+        length = dims[self.length]
+        least, most = self._defined.get(others, (length + 1, length - 1))
+        if not (self.cached and least <= length <= most):
             check_defined(self.pipeline.differentiated, self.pipeline.entry, dims)
-            self._defined.add(key)
+            self._defined[others] = min(least, length), max(most, length)
 
     def runner(self, dims: Mapping[str, int]) -> Runner:
         """Builds the kernels, the first time."""
@@ -248,7 +251,7 @@ class Continuation:
         length = arguments[engine.context].shape[-1]
         assert self.done < length <= self.dims[engine.length]
         if not self.done:
-            engine.check_defined(self.dims | {engine.length: length})
+            engine.check(self.dims | {engine.length: length})
         arguments[engine.context] = arguments[engine.context][..., self.done :]
         dims = engine.call_dims(self.dims, length, length - self.done)
         result = self.machine(arguments, dims)

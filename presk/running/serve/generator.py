@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from presk.core import ops
 from presk.core.entry import Entry
@@ -29,7 +30,7 @@ class Generator(fits.GeneratorParts):
         """Its position among the parameters."""
         return 1 + self.takes_key + (self.source is not None)
 
-    @property
+    @cached_property
     def windowed(self) -> bool:
         """Whether the weights are made for one length of context."""
         return self.length in dimensions_of(self.tree)

@@ -32,9 +32,9 @@ from presk.running.call.weights import closed_tree, weight_leaves, weights_dims
 from presk.running.pipeline import Options
 from presk.running.serve.beams import Search
 from presk.running.serve.choosing import Choosing
-from presk.running.serve.compiling import compiled_copy, engine_of, scoring_of
+from presk.running.serve.compiling import compiled_copy, engine_of, generator_of, scoring_of
 from presk.running.serve.decoder import Ask, Decoder, Model
-from presk.running.serve.generator import Generator, find_generator
+from presk.running.serve.generator import Generator
 from presk.running.serve.request import Request as Request
 from presk.running.serve.request import checked_source, checked_tokens
 from presk.types import ScalarType, leaves, unflatten
@@ -72,7 +72,7 @@ class Server:
     ) -> None:
         """With `prompt_length`, the prompt is that many zeros, which take no memory."""
         self.request, self._note = request, note
-        self.generator = generator = find_generator(compiler.checked, request.entry)
+        self.generator = generator = generator_of(compiler, request.entry)
         self.key, self.tokens = seed_key(request.seed), int(request.tokens)
         stated = 0 if request.beams > 1 else request.temperature
         self._temperature = _temperature(generator, stated, note)
@@ -176,7 +176,7 @@ class Server:
         """Builds the kernels. A source's text takes the decoder's first place."""
         start = perf_counter()
         if self.engine:
-            self.engine.check_defined(self.dims)
+            self.engine.check(self.dims)
         kernels = kernels_of(self.engine.runner(self.dims).program) if self.engine else []
         text = Text(self, self.key, self._prompt, len(kernels), perf_counter() - start)
         for place, among in enumerate(self.generator.start if self.request.start is None else ()):
@@ -341,7 +341,7 @@ def longest_server(
 
     A context that grows has `length` if that is given. Otherwise the dimensions say how long it is.
     """
-    generator = find_generator(compiler.checked, request.entry)
+    generator = generator_of(compiler, request.entry)
     is_sample = length is not None
     if generator.windowed or length is None:
         length = given_dims(request.dims).get(generator.length)

@@ -16,8 +16,8 @@ from presk.running.call.settings import check_keywords
 from presk.running.pipeline import Options
 from presk.running.serve.batch import Batch, reason_apart
 from presk.running.serve.chat import Messages, Template
+from presk.running.serve.compiling import generator_of
 from presk.running.serve.decoder import Decoder
-from presk.running.serve.generator import find_generator
 from presk.running.serve.loop import Server, Text
 from presk.running.serve.request import SETTINGS, Request, stop_tokens
 from presk.running.serve.session import Session
@@ -163,7 +163,7 @@ class Service:
         return Server(self.compiler, request, self.options, self.note)
 
     def is_several(self, prompt: Any) -> bool:
-        source = find_generator(self.compiler.checked, self.defaults.entry).source
+        source = generator_of(self.compiler, self.defaults.entry).source
         rank = len(source.type.axes) if source and isinstance(source.type, TensorType) else 2
         return _depth(prompt) == rank and len(prompt) > 0
 
