@@ -51,7 +51,8 @@ def service(
     """
     check_keywords("service", keywords, (*SETTINGS, *KEYWORDS))
     settings = {name: x for name in SETTINGS if (x := keywords.pop(name, None)) is not None}
-    weights, chat = weights_of(program, params), switch(chat, "`chat`")
+    checked, chat = checked_of(program), switch(chat, "`chat`")
+    weights = weights_of(program) if params is None else params
     path = _tokenizer_path(
         program, chat if tokenizer is False else tokenizer, "--chat" if chat else "--text"
     )
@@ -61,7 +62,7 @@ def service(
     if "stop" in settings:
         settings["stop"] = [_stop_token(token, reader) for token in stop]
     request = Request(weights=weights, prompt=None, entry=entry, dims=dims, cache=cache, **settings)
-    compiler = program.compiler if progress is None else Compiler(program.checked, progress)
+    compiler = program.compiler if progress is None else Compiler(checked, progress)
     resolved = compiler_options(keywords | {"device": device_of(program, **keywords)}, dims)
     resolved = with_compressed(resolved, weights)
     template = _template(Path(path).parent) if path and chat else None
@@ -86,9 +87,9 @@ def device_of(program: Program, **options: Any) -> Any:
 def weights_of(program: Program, params: Weights | None = None) -> Weights:
     """Those that are given, or else the file that the `inference serve` names."""
     checked = checked_of(program)
-    if checked.serving is None and params is None:
+    if checked.serving is None:
         raise PreskError(None, f"{checked.source.name} has no `inference serve` block")
-    weights = checked.serving.weights if checked.serving and params is None else params
+    weights = checked.serving.weights if params is None else params
     if weights is None:
         raise PreskError(None, f"no weights: give {option('params')}, or `weights` in the block")
     if not isinstance(weights, Mapping):

@@ -57,9 +57,7 @@ def _tokens(ctx: click.Context, param: click.Parameter, text: str | None) -> lis
     help="A tokenizer.json or a character vocabulary, which also makes the output text.  "
     "[default: with --text, the tokenizer.json beside the program]",
 )
-@options.number(
-    "--tokens", options.COUNT, "How many to generate.  [default: 16, or for --chat 512]"
-)
+@options.number("--tokens", options.COUNT, "How many to generate; for --chat, 512.", default=16)
 @click.option(
     "--stop",
     "stops",
@@ -150,6 +148,8 @@ def command(
         flags = flags if device == "cpu" else replace(flags, device=device, backend="native")
     flags = _for_size(flags, path)
     stop = [int(word) if _NUMBER.fullmatch(word) else word for word in stops]
+    if chat and "tokens" not in options.given_names():
+        del settings["tokens"]
     tokenizer = tokenizer_path or chat or text is not None
     # An encoder's input is no text, but its decoder's output may be.
     tokenizer = tokenizer or (input_path is not None and serving.has_tokenizer(program))

@@ -53,7 +53,7 @@ def test_a_stop_token_ends_generation_and_is_left_out_of_the_text(cli):
 @pytest.mark.parametrize(
     ("words", "code", "message"),
     [
-        ((*SERVE,), 2, "one of --prompt, --text and --stdio"),
+        ((*SERVE,), 2, "one of --prompt, --text, --input and --stdio"),
         ((*SERVE, "--text", "a"), 2, "--text needs --tokenizer"),
         ((*SERVE, "--prompt", "0", "--stop", "a"), 2, "no --tokenizer"),
         ((*SERVE, "--prompt", "0", "--stop", "5"), 1, "`stop`"),
