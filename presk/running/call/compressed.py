@@ -17,7 +17,9 @@ from presk.types.matrices import Compression
 def compressions(weights: object) -> dict[str, Compression]:
     """Those of a mapping's leaves, or of a file's."""
     if isinstance(weights, str | os.PathLike):
-        weights = compressed_leaves(weights) if is_container(weights) else {}
+        # A missing file is reported when it is read, after the memory has been counted.
+        is_ours = os.path.isfile(weights) and is_container(weights)
+        weights = compressed_leaves(weights) if is_ours else {}
     leaves = weights.items() if isinstance(weights, dict | Mapping) else ()
     return {path: x.compression for path, x in leaves if type(x) is Compressed}
 
