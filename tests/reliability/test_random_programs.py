@@ -4,16 +4,19 @@ import inspect
 import re
 from dataclasses import replace
 from functools import cache
+from itertools import islice
+from unittest import mock
 
 import pytest
 
-from presk.backends.cpu import blocking, launch, sharing
+from presk.backends.cpu import blocking, launch, sharing, strips
 from presk.backends.cpu.program import launches
 from presk.core import ops
 from presk.core.ir import Apply, Call, Fold
 from presk.core.passes.buffers import with_updates
 from presk.diag import verifying
 from presk.lowering.graph.algebra import MachineAlgebra
+from presk.lowering.schedule import cluster
 from presk.types.formats import USUAL, Format
 from tests.support.random_programs import case_of, generate
 from tests.support.random_programs.case import in_other_types
@@ -53,6 +56,22 @@ def test_the_executors_agree_when_short_rows_share_their_passes(monkeypatch):
         return any(step.written[1:] and any(step.routine.summed) for step in steps)
 
     seeds = [seed for seed, case in zip(SUITE, cases(), strict=True) if shares_a_sum(case)]
+    assert seeds and not failures(seeds)
+
+
+def test_the_executors_agree_when_few_columns_make_strips(monkeypatch):
+    monkeypatch.setattr(cluster, "FEWEST_SLICES", 2)
+    monkeypatch.setattr(strips, "FEWEST_SLICES", 2)
+    monkeypatch.setattr(strips, "CHOICES", replace(strips.CHOICES, narrowest_strip=1))
+    stripped = mock.Mock(wraps=strips._stripped)
+    monkeypatch.setattr(strips, "_stripped", stripped)
+
+    def has_strips(seed):
+        stripped.reset_mock()
+        (case := case_of(seed)).pipeline("kernel").host(case.dims)
+        return stripped.called
+
+    seeds = list(islice(filter(has_strips, SUITE), 12))
     assert seeds and not failures(seeds)
 
 

@@ -92,7 +92,7 @@ def as_bytes(results):
 def check(entry, sizes, realize, backend="native", order=None):
     program = presk.loads(SOURCE, sizes)
     chosen = {"default": realize, **({"order": {"kind": order}} if order else {})}
-    plain = program.compile(entry, realize=chosen, backend="kernel")
+    plain = program.compile(entry, realize=chosen, backend="kernel", merge=False)
     chunked = program.compile(entry, realize=chosen, backend=backend, threads=2)
     random = np.random.default_rng(0)
     for is_odd in (False, True):
