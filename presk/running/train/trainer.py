@@ -51,6 +51,7 @@ from presk.running.train.totals import Part, find_totals
 from presk.running.train.update import AVERAGE
 from presk.running.train.validation import Validation
 from presk.types import unflatten
+from presk.types.leaves import build, outline
 
 EVAL_EVERY = 100
 FINAL = "final"
@@ -82,7 +83,7 @@ class Trainer:
         self.plan = plan = make_plan(compiler.checked, settings, options)
         check_shares(plan.replicas, self.team.size)
         self.source = compiler.checked.source
-        self.model = bare_name(plan.tree)
+        self.model, self._outline = bare_name(plan.tree), outline(plan.tree)
         self.seed, self.steps, self.total = plan.seed, plan.steps, plan.total
         self._scale_column = [loss_scale.COLUMN] if plan.loss_scale else []
         self.metrics = metric_names(compiler.checked.core, plan.objective.entry, self._scale_column)
@@ -285,7 +286,7 @@ class Trainer:
         return {path: np.array(widen(convert(x, self.plan.format))) for path, x in weights.items()}
 
     def _theta(self) -> Any:
-        return unflatten(self.plan.tree, self.learner.weights.values())
+        return build(self._outline, iter(self.learner.weights.values()))
 
     def _named(self, values: Sequence[float]) -> dict[str, float]:
         return dict(zip(("loss", *self.metrics), values, strict=True))
