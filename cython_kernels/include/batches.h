@@ -22,12 +22,6 @@ PRESK_INLINE factor TYPED(into_lanes)(REAL *lanes, factor x, int64_t lines, int6
     return dense_factor(lanes, along ? length : 1, along ? 1 : length, WIDE);
 }
 
-/* Fetches the matrices of a later turn, if they lie close together. */
-PRESK_INLINE void TYPED(fetch_matrices)(const char *start, int64_t bytes_apart) {
-    const int64_t bytes = bytes_apart <= AHEAD ? W * bytes_apart : 0;
-    for (int64_t at = 0; at < bytes; at += LINE) __builtin_prefetch(start + 2 * bytes + 4 * AHEAD + at);
-}
-
 static int TYPED(is_tiny)(const product *p, int64_t count) {
     /* Alone, a product would read its b in place, or else have to transpose it. */
     const int64_t most = p->b.across == 1 && p->a.dtype == WIDE && p->b.dtype == WIDE ? TINY_TERMS : 2 * TINY_TERMS;
@@ -40,11 +34,11 @@ static void TYPED(across_batch)(product p, int64_t count, const int64_t apart[3]
     const int64_t room = (2 * TINY_TERMS + W) * W, is_dense = p.rows == 1 || p.c_row == p.columns;
     for (; count > 0; count -= W) {
         const int64_t lanes = least(count, W);
-        TYPED(fetch_matrices)(p.a.start, apart[1] * p.a.size);
+        fetch_stream(p.a.start, W, apart[1] * p.a.size);
         const factor a = TYPED(into_lanes)(workspace + room, p.a, p.rows, p.depth, apart[1], lanes);
-        TYPED(fetch_matrices)(p.b.start, apart[2] * p.b.size);
+        fetch_stream(p.b.start, W, apart[2] * p.b.size);
         const factor b = TYPED(into_lanes)(workspace + 2 * room, p.b, p.columns, p.depth, apart[2], lanes);
-        TYPED(fetch_matrices)(p.c, apart[0] * (int64_t)sizeof(REAL));
+        fetch_stream(p.c, W, apart[0] * (int64_t)sizeof(REAL));
         TYPED(vector) *sums = (TYPED(vector) *)workspace;
         for (int64_t i = 0; i < p.rows; i++) {
             for (int64_t j = 0; j < p.columns; j++) {

@@ -42,6 +42,7 @@ PRESK_INLINE void TYPED(direct)(const product *p) {
     if (deepest > KC && p->rows > MR) deepest = p->a.deep == 1 ? CACHED_RIGHT / (int64_t)sizeof(REAL) / p->columns : KC;
     TYPED(operands) x = {.a_row = p->a.across, .a_deep = p->a.deep, .b_deep = p->packed ? NR : p->b.deep};
     if (p->rows * p->columns > CACHED_LEFT) x.next = MR * p->c_row;
+    x.streams = p->rows <= 2 * TALLEST && p->columns <= W && p->depth > 2 * KC;
     int64_t k = 0;
     do {
         x.a = (const REAL *)p->a.start + k * x.a_deep, x.depth = least(deepest, p->depth - k), x.resumes = p->resumes || k > 0;

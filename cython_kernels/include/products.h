@@ -21,6 +21,8 @@ enum { CACHED_ROWS = 256 };
 enum { CACHED_LEFT = 1 << 14 };
 /* The most rows of thin.h's sweep and dots, and in bytes how far a sweep fetches and its room for sums. */
 enum { THIN_ROWS = 32, DOTTED_ROWS = 12, SWEPT_AHEAD = 8192, SWEPT_SUMS = 1 << 18 };
+/* The most bytes of a step of `fetch_stream`, and how far it looks ahead. */
+enum { SHORT_STEP = 512, STREAM_AHEAD = 8192 };
 /* The bytes of a b that stays in the first cache, and of one that stays in the second. */
 enum { SMALL_RIGHT = 1 << 15, CACHED_RIGHT = 1 << 18 };
 /* Products of so few multiply-adds go across their batch. */
@@ -151,6 +153,13 @@ static inline lookahead factor_ahead(factor x, int64_t lines, int64_t depth, int
     if (x.deep == 1) return runs_ahead(x.start, lines, depth * x.size, x.across * x.size, stretches);
     if (x.across == 1) return runs_ahead(x.start, depth, lines * x.size, x.deep * x.size, stretches);
     return (lookahead){0};
+}
+
+/* Of an operand that is read from end to end in `steps` of so many bytes: as much, further on. The
+ * processor's own fetching lags behind short loads. Steps that may have wide gaps are left to it. */
+PRESK_INLINE void fetch_stream(const void *start, int64_t steps, int64_t bytes) {
+    if (bytes > SHORT_STEP) return;
+    for (int64_t at = 0; at < steps * bytes; at += LINE) __builtin_prefetch((const char *)start + STREAM_AHEAD + at);
 }
 
 PRESK_INLINE void fetch_share(lookahead *x) {

@@ -91,15 +91,16 @@ static int64_t TYPED(sweep)(const product *p, TYPED(vector) * sums) {
 PRESK_INLINE void TYPED(dots_of)(int64_t rows, const product *p, TYPED(vector) * sums) {
     const REAL *a = (const REAL *)p->a.start;
     const int64_t depth = p->depth, apart = p->b.across * (int64_t)sizeof(REAL), a_row = p->a.across;
-    /* Short lines are fetched some squares ahead, and long ones along themselves. */
+    /* Long lines are fetched along themselves, and others some squares ahead. */
     const int64_t ahead = depth * (int64_t)sizeof(REAL) > 4 * AHEAD ? AHEAD : 2 * W * apart;
     for (int64_t j = 0, k; j < p->columns; j += W) {
         const char *b = p->b.start + j * apart;
         const int64_t lines = least(W, p->columns - j);
         raw square[W];
         TYPED(begin_sums)(p, rows, j, sums, 1);
+        fetch_stream(b, W, apart);
         for (k = 0; lines == W && k + W <= depth; k += W, b += VECTOR_BYTES) {
-            EACH(i, W) __builtin_prefetch(b + i * apart + ahead);
+            if (apart > SHORT_STEP) EACH(i, W) __builtin_prefetch(b + i * apart + ahead);
             TYPED(turned_runs)(WIDE, square, b, apart, W, W);
             TYPED(add_held)(rows, 1, W, W, square, a + k, a_row, sums);
         }

@@ -2,11 +2,12 @@
  * product.h. */
 
 /* Weights at rest are read where they lie, if `resting` is the distance between their panels.
- * `next` is where the following tile's sums are, in elements from this one's. */
+ * `next` is where the following tile's sums are, in elements from this one's. With
+ * `streams`, a ragged tile is the first to read its operands, which are long and thin. */
 typedef struct {
     const REAL *a, *b;
     int64_t a_row, a_deep, b_deep, depth, resting, next;
-    int resumes;
+    int resumes, streams;
     lookahead *ahead;
 } TYPED(operands);
 
@@ -42,7 +43,11 @@ PRESK_INLINE void TYPED(tile_of)(int terms, int is_ragged, int height, int vecto
     if (x->resumes) EACH(i, height) EACH(j, vectors) sums[i][j] = LOADED(j, c + least(i, rows - 1) * c_row + j * W);
     if (x->next) EACH(i, height) EACH(j, vectors * VECTOR_BYTES / LINE)
         __builtin_prefetch(c + x->next + i * c_row + j * LINE / sizeof(REAL), 1);
-    for (int64_t left = x->depth, stretch = x->ahead ? STRETCH : left; left > 0; left -= stretch) {
+    for (int64_t left = x->depth, stretch = x->ahead || x->streams ? STRETCH : left; left > 0; left -= stretch) {
+        if (is_ragged && x->streams) {
+            fetch_stream(line[0] + at, STRETCH, a_deep * (int64_t)sizeof(REAL));
+            fetch_stream(b, STRETCH, b_deep * (int64_t)sizeof(REAL));
+        }
         if (x->ahead) {
             fetch_share(x->ahead);
             if (!is_ragged) EACH(i, height) __builtin_prefetch(line[i] + at + MR * x->a_row);
