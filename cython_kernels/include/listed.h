@@ -48,36 +48,14 @@ static int64_t find_runs(uint8_t *lengths, const int64_t *offsets, int64_t count
     }
     return runs;
 }
-
-#if defined(PRESK_AVX2)
-static inline __m256i first_words(int count) {
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-}
-#endif
 #endif
 
-/* The first `count` lanes, and zeros. No memory is touched beyond them. */
 PRESK_INLINE TYPED(vector) TYPED(load_part)(const REAL *from, int count) {
-    const int words = count * (int)sizeof(REAL) / 4;
-#if defined(PRESK_AVX512)
-    return (TYPED(vector))_mm512_maskz_loadu_ps((__mmask16)((1u << words) - 1), from);
-#elif defined(PRESK_AVX2)
-    return (TYPED(vector))_mm256_maskload_ps((const float *)from, first_words(words));
-#else
-    TYPED(vector) x = {0};
-    if (words == VECTOR_BYTES / 4) return *(const TYPED(vector) *)from;
-    EACH(j, W - 1) if (j < count) x[j] = from[j];
-    return x;
-#endif
+    return (TYPED(vector))load_part(from, part_of(count * (int)sizeof(REAL)));
 }
 
 PRESK_INLINE void TYPED(store_part)(REAL *to, int count, TYPED(vector) x) {
-#if defined(PRESK_AVX512)
-    _mm512_mask_storeu_ps(to, (__mmask16)((1u << count * sizeof(REAL) / 4) - 1), (__m512)x);
-#else
-    if (count == W) *(TYPED(vector) *)to = x;
-    else EACH(j, W - 1) if (j < count) to[j] = x[j];
-#endif
+    store_part(to, part_of(count * (int)sizeof(REAL)), (raw)x);
 }
 
 #ifdef HAS_RESTING
