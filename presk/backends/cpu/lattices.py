@@ -62,8 +62,8 @@ def lattices_of(
 ) -> Lattices:
     filled: dict[Node, ByAxis] = {}
     for node in nodes:
-        if own := {axis: x for axis, x in _filled(node, filled).items() if x}:
-            filled[node] = own
+        if some := {axis: x for axis, x in _filled(node, filled).items() if x}:
+            filled[node] = some
     if not filled:
         return Lattices()
     products = (node for node in nodes if isinstance(node.op, Contract) and node in homes)
@@ -119,8 +119,9 @@ def _filled(node: Node, known: Mapping[Node, ByAxis]) -> ByAxis:
                 return {}
             (part, start), length = parts[0], node.shape[axis]
             own = known.get(part, {})
-            is_single = part.shape[axis] == 1 and isinstance(length, int)
-            along = Lattice(int(length), 0) if is_single else own.get(axis)
+            along = own.get(axis)
+            if part.shape[axis] == 1 and isinstance(length, int):
+                along = Lattice(length, 0)
             return {**own, axis: along and along.moved(start)}
     return {}
 
