@@ -15,7 +15,15 @@ from typing import NamedTuple
 from presk.core.algebra import Scalar
 from presk.lowering.graph.graph import Node
 from presk.lowering.graph.indexing import Affine
-from presk.lowering.graph.operations import Concat, Constant, Contract, Merge, Scatter, View
+from presk.lowering.graph.operations import (
+    Concat,
+    Constant,
+    Contract,
+    Merge,
+    Reduction,
+    Scatter,
+    View,
+)
 from presk.lowering.schedule.assign import whole
 from presk.lowering.schedule.buffers import Access, Buffer
 from presk.types.polynomial import Size
@@ -153,21 +161,32 @@ def _terms(node: Node, filled: Mapping[Node, ByAxis]) -> Iterator[Sparse]:
 def _read(node: Node, wanted: ByAxis) -> Iterator[tuple[Node, ByAxis]]:
     """Where each operand is read, if the node is wanted only there."""
 
-    def beneath(position: Affine) -> Lattice | None:
-        steps = _moving(position, node)
-        if len(steps) != 1 or not isinstance(step := steps[0][1], int) or step < 1:
-            return None
-        period, remainder = wanted.get(steps[0][0]) or EVERYWHERE
-        own = Lattice(period * step, remainder * step)
-        return own.moved(position.start) if own.period > 1 else None
+    def beneath(position: Affine, length: Size) -> Lattice | None:
+        period = remainder = 0
+        for axis, step in _moving(position, node):
+            if not isinstance(step, int):
+                return None
+            own = wanted.get(axis) or EVERYWHERE
+            period, remainder = (
+                math.gcd(period, own.period * step),
+                remainder + own.remainder * step,
+            )
+        if not period and isinstance(length, int):
+            period = length  # One position is all that the axis has of such a lattice.
+        return Lattice(period, remainder).moved(position.start) if period > 1 else None
 
     match node.op:
         case View(index):
-            yield node.base, {axis: beneath(position) for axis, position in enumerate(index)}
+            yield node.base, dict(enumerate(map(beneath, index, node.base.shape)))
         case Concat(axis):
             for part, start in _starts(node, axis):
                 yield part, {**wanted, axis: (x := wanted.get(axis)) and x.moved(0 - start)}
         case Merge(first):
             yield node.args[0], {k + (k > first): x for k, x in wanted.items() if k != first}
+        case Reduction(summed):
+            kept = [axis for axis in range(len(node.args[0].shape)) if axis not in summed]
+            yield node.args[0], {kept[axis]: x for axis, x in wanted.items()}
+        case Scalar():
+            yield from ((arg, wanted) for arg in node.args)
         case _:
             yield from ((arg, {}) for arg in node.args)
