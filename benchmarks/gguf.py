@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,21 @@ import gguf
 import numpy as np
 
 import presk
-from benchmarks.converted import CORES, FOLDER, SMOL, gguf_file, llama_of, llama_tool, pulled
+from benchmarks.converted import (
+    CORES,
+    FOLDER,
+    SMOL,
+    gguf_file,
+    llama_of,
+    llama_scores,
+    llama_tool,
+    pulled,
+)
 from benchmarks.speed import heading, row
 
 CALIBRATION = slice(500_000, 560_000)
+KINDS = ["Q4_0", "IQ4_XS", "Q4_K_M"]
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _SIZES = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 _SIZES |= {"intermediate_size": 96, "max_position_embeddings": 128}
 _DECODER = _SIZES | {"num_key_value_heads": 2, "head_dim": 32}
@@ -47,29 +59,13 @@ ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
 
 @click.group()
 def main() -> None:
-    """They need llama.cpp's programs on the PATH, or for `architectures` llama-cpp-python."""
+    """They need llama.cpp's programs on the PATH, and llama-cpp-python."""
 
 
-@main.command()
-@click.argument("text", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--model", "name", default=SMOL)
-@click.option("--type", "kinds", multiple=True, default=["Q4_0", "IQ4_XS", "Q4_K_M"])
-@click.option("--scored", type=click.Path(exists=True), help="Score this text instead.")
-@click.option("--chunks", default=4, help="Windows of 512, of which the second half is scored.")
-def quality(text: Path, name: str, kinds: list[str], scored: str | None, chunks: int) -> None:
-    """llama-perplexity on both files, made from TEXT's characters 500,000 to 560,000."""
+def _pairs(text: Path, name: str, kinds: list[str]) -> Iterator[tuple[str, str, list[Path]]]:
+    """Each type, the two sizes, and llama.cpp's file and Presk's, which are kept."""
     folder = pulled(name)
     (calibration := folder / "calibration.txt").write_text(text.read_text("utf-8")[CALIBRATION])
-    base = FOLDER / name / "scores.bin"
-    options = ("--kl-divergence-base", base, "-c", 512, "-b", 512, "-t", CORES, "--chunks", chunks)
-    llama_tool("perplexity", "-m", gguf_file(name, "F32"), "-f", scored or text, *options)
-
-    def measures(path: Path) -> dict[str, str]:
-        said = llama_tool("perplexity", "-m", path, "--kl-divergence", *options)
-        found = re.findall(r"^Mean +(\S+) *: +(\S+) ± +(\S+)", said, re.MULTILINE)
-        return {name: f"{float(x):.4g}" for name, x, _ in found}
-
-    heading(name, "MB", "Perplexity: F32", "llama.cpp's", "Presk's", "KL: llama.cpp's", "Presk's")
     for kind in kinds:
         theirs, ours = gguf_file(name, kind, calibration), folder / f"presk-{kind}.gguf"
         if not ours.exists():
@@ -77,10 +73,51 @@ def quality(text: Path, name: str, kinds: list[str], scored: str | None, chunks:
         others = {name for name, _ in _types(ours).items() ^ _types(theirs).items()}
         if others - {"token_embd.weight", "output.weight"}:
             raise SystemExit(f"{ours} and {theirs} differ in the types of {sorted(others)}")
-        a, b = measures(theirs), measures(ours)
-        size = "; ".join(f"{path.stat().st_size / 1e6:.1f}" for path in (theirs, ours))
-        row(kind, size, a["PPL(base)"], a["PPL(Q)"], b["PPL(Q)"], a["KLD"], b["KLD"])
+        yield (
+            kind,
+            "; ".join(f"{x.stat().st_size / 1e6:.1f}" for x in (theirs, ours)),
+            [theirs, ours],
+        )
+
+
+def _comparing(command: Callable[..., None]) -> click.Command:
+    command = click.option("--type", "kinds", multiple=True, default=KINDS)(command)
+    command = click.option("--model", "name", default=SMOL)(command)
+    return main.command()(click.argument("text", type=_FILE)(command))
+
+
+@_comparing
+@click.option("--chunks", default=4, help="Windows of 512, of which the second half is scored.")
+def tool(text: Path, name: str, kinds: list[str], chunks: int) -> None:
+    """llama-perplexity on both files, made from TEXT's characters 500,000 to 560,000."""
+    original, base = gguf_file(name, "F32"), FOLDER / name / "scores.bin"
+    options = ("--kl-divergence-base", base, "-c", 512, "-b", 512, "-t", CORES, "--chunks", chunks)
+    # The scores that it saves are cut off below, so their own perplexity may be too low.
+    said = llama_tool("perplexity", "-m", original, "-f", text, *options)
+    exact = float(re.findall(r"Final estimate: PPL = (\S+)", said)[0])
+
+    def measures(path: Path) -> dict[str, str]:
+        said = llama_tool("perplexity", "-m", path, "--kl-divergence", *options)
+        found = re.findall(r"^Mean +(\S+) *: +(\S+) ±", said, re.MULTILINE)
+        return {name: f"{float(x):.4g}" for name, x in found}
+
+    heading(name, "MB", f"Perplexity, of {exact:.2f} in F32", "KL")
+    for kind, sizes, paths in _pairs(text, name, kinds):
+        both = list(map(measures, paths))
+        row(kind, sizes, *("; ".join(x[key] for x in both) for key in ("PPL(Q)", "KLD")))
     base.unlink()
+
+
+@_comparing
+@click.option("--scored", type=_FILE, help="Score this text instead.")
+def native(text: Path, name: str, kinds: list[str], scored: Path | None) -> None:
+    """The same files in llama.cpp built for this machine, against Presk's f32 on 2,000 tokens."""
+    heading(name, "MB", "Perplexity against f32", "KL")
+    for kind, sizes, paths in _pairs(text, name, kinds):
+        options: Any = {"against": pulled(name), "text": scored or text, "tokens": 2000}
+        both = [presk.evaluate(llama_scores(path), **options).quality.estimates for path in paths]
+        rises = "; ".join(f"{x['rise'].value:+.1%}" for x in both)
+        row(kind, sizes, rises, "; ".join(f"{x['kl'].value:.3f}" for x in both))
 
 
 def _types(path: Path) -> dict[str, int]:
