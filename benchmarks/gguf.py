@@ -97,9 +97,12 @@ def tool(text: Path, name: str, kinds: list[str], chunks: int) -> None:
     exact = float(re.findall(r"Final estimate: PPL = (\S+)", said)[0])
 
     def measures(path: Path) -> dict[str, str]:
-        said = llama_tool("perplexity", "-m", path, "--kl-divergence", *options)
-        found = re.findall(r"^Mean +(\S+) *: +(\S+) ±", said, re.MULTILINE)
-        return {name: f"{float(x):.4g}" for name, x in found}
+        # The program sometimes ends before it has printed all of its log.
+        for _ in range(10):
+            said = llama_tool("perplexity", "-m", path, "--kl-divergence", *options)
+            if "KLD" in (found := dict(re.findall(r"(?m)^Mean +(\S+) *: +(\S+) ±", said))):
+                return {name: f"{float(x):.4g}" for name, x in found.items()}
+        raise SystemExit(f"llama-perplexity printed no summary:\n{said[-2000:]}")
 
     heading(name, "MB", f"Perplexity, of {exact:.2f} in F32", "KL")
     for kind, sizes, paths in _pairs(text, name, kinds):
