@@ -23,7 +23,9 @@ def arm(contestant: str, work: Decoding) -> Arm:
 
     tokenizer = Tokenizer.from_file(str(pulled(SMOL) / "tokenizer.json"))
     count = tokenizer.encode("1, 2, 3, 4, 5, 6, " * work.prompt).ids
-    prompts = [count[: work.prompt + further] for further in range(work.prompts)]
+    # No two begin alike, since a shared beginning would be read once.
+    prompts = [count[: work.prompt]]
+    prompts += ([100 + k, *count[: work.prompt + k - 1]] for k in range(1, work.prompts))
     decode = _decoder(contestant)
     return lambda: (np.array(decode(prompts, work.tokens)[:COMPARED]),)
 

@@ -25,7 +25,7 @@ from presk.lowering.realize.realization import Realization
 from presk.lowering.schedule.buffers import Buffer, Home
 from presk.types import KeyType, TupleType, flatten, leaves, unflatten
 from presk.types.leaves import build, collect, outline
-from presk.types.polynomial import evaluate
+from presk.types.polynomial import Size, evaluate
 
 # A growing context has new dimensions at every token, so only so many are remembered.
 REMEMBERED = 256
@@ -85,7 +85,9 @@ class Machine:
         self._leaves = [leaf for storage in self._storage for leaf in storage]
         self._results = [leaf.type for leaf in leaves(entry.result)]
         self._recyclers = [Recycler() for _ in self._results]
+        self._program: HostProgram | None = None
         self._ready: list[np.dtype[Any] | None] = []
+        self._bytes: Size = 0
         self._sized: dict[tuple[tuple[str, int], ...], Sized] = {}
 
     def bound(self) -> Machine:
@@ -111,10 +113,8 @@ class Machine:
         runner = self._runner(dims)
         self._reach.check(dims)
         program = runner.program
-        self._ready = [
-            x.dtype.numpy if x and not (x.quant or x.emulated or k in program.packings) else None
-            for k, x in enumerate(program.inputs)
-        ]
+        if program is not self._program:
+            self._adopt(program)
         fresh, others = [], []
         for number, output in enumerate(program.outputs):
             if isinstance(output, Buffer) and output.home is Home.OUTPUT:
@@ -127,9 +127,18 @@ class Machine:
             others.append(number)
         in_place = any(isinstance(x, Buffer) and x.home is Home.INPUT for x in program.outputs)
         prepared = runner.prepare(dims)
-        buffers = (x for x in (*program.inputs, *program.outputs) if isinstance(x, Buffer))
-        most = runner.growth(prepared) + sum(evaluate(x.bytes, dims) for x in buffers)
+        most = runner.growth(prepared) + evaluate(self._bytes, dims)
         return Sized(runner, prepared, fresh, others, in_place, most > UNCHECKED_BYTES)
+
+    def _adopt(self, program: HostProgram) -> None:
+        """Notes what holds for the program at any dimensions."""
+        self._ready = [
+            x.dtype.numpy if x and not (x.quant or x.emulated or k in program.packings) else None
+            for k, x in enumerate(program.inputs)
+        ]
+        ends = (*program.inputs, *program.outputs)
+        self._bytes = bytes_of(x for x in ends if isinstance(x, Buffer))
+        self._program = program
 
     def _require_room(
         self, sized: Sized, dims: Mapping[str, int], inputs: list[Any], *, has_results: bool

@@ -11,6 +11,8 @@ from presk.lowering.graph.elements import Array
 from presk.lowering.schedule.incremental import NEW
 
 SHORTEST = 256
+# Lengths of prompts and numbers of texts recur, so the tables of so many are kept.
+REMEMBERED = 256
 
 
 class Growing(Native):
@@ -25,18 +27,18 @@ class Growing(Native):
     ) -> None:
         super().__init__(program, threads, clang=clang)
         self._length = length
-        self._room: dict[str, int] = {}
-        self._line: tuple[Prepared, Array] | None = None
+        self._lines: dict[tuple[tuple[str, int], ...], tuple[Prepared, Array | None]] = {}
 
     def prepare(self, dims: Mapping[str, int], room: Mapping[str, int] | None = None) -> Prepared:
         length = dims[self._length]
-        if dims[NEW] > 1:
-            return super().prepare(dims)
-        top = max(SHORTEST, 1 << length.bit_length())
+        top = length if dims[NEW] > 1 else max(SHORTEST, 1 << length.bit_length())
         room = {**dims, self._length: top}
-        if self._line is None or room != self._room:
-            full = super().prepare(room)
-            shorter = super().prepare({**dims, self._length: top - 1}, room)
-            self._room, self._line = room, (full, full.words - shorter.words)
-        full, slope = self._line
-        return replace(full, words=full.words - (top - length) * slope)
+        if (line := self._lines.get(key := tuple(room.items()))) is None:
+            full, slope = super().prepare(room), None
+            if top > length:
+                slope = full.words - super().prepare({**dims, self._length: top - 1}, room).words
+            if len(self._lines) >= REMEMBERED:
+                self._lines.clear()
+            line = self._lines[key] = full, slope
+        full, slope = line
+        return full if slope is None else replace(full, words=full.words - (top - length) * slope)

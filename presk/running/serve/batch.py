@@ -55,7 +55,8 @@ class Batch:
         assert decoder is not None
         asks = [text.ask() for text in texts]
         behind = [k for k, ask in enumerate(asks) if not decoder.is_due(k, ask)]
-        results = (decoder.read(k, asks[k]) for k in behind) if behind else decoder.step(asks)
+        prompts = (decoder.read_sharing(k, asks[k]) for k in behind)
+        results = prompts if behind else decoder.step_due(asks)
         leaving = []
         for place, result in zip(behind or range(len(texts)), results, strict=True):
             try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,11 +40,13 @@ class Choosing:
 
     def choose(self, logits: Array, draw: float | None) -> int | None:
         """By a uniform draw, or else the likeliest. `None` if the logits have no finite maximum."""
-        top = logits.max()
-        if not np.isfinite(top):
+        first = int(logits.argmax())  # Or else the first NaN.
+        if not math.isfinite(top := logits[first]):
             return None
         if draw is None:
-            return int(np.flatnonzero(logits == top)[-1])
+            later = logits[first + 1 :]
+            is_tied = len(later) and later[later.argmax()] == top
+            return int(np.flatnonzero(logits == top)[-1]) if is_tied else first
         if self.top_k is None and self.top_p == 1:
             quick = _estimated_pick(logits, top, draw)
             return _pick(exponentials(logits, top), draw) if quick is None else quick

@@ -18,7 +18,9 @@ from presk.lowering.schedule.together import SPREAD, TEXTS
 from presk.running.call.compiler import Compiled
 from presk.running.serve.engine import Continuation, Engine, Part
 from presk.running.serve.generator import Generator
-from presk.types import leaves
+
+# Fewer tokens are computed as fast as their cache is copied.
+FEWEST_SHARED = 8
 
 
 class Ask(NamedTuple):
@@ -57,6 +59,8 @@ class Model:
 
 def shared_length(a: Array, b: Array) -> int:
     length = min(len(a), len(b))
+    if a[:length].tobytes() == b[:length].tobytes():
+        return length
     differing = np.flatnonzero(a[:length] != b[:length])
     return int(differing[0]) if differing.size else length
 
@@ -69,7 +73,7 @@ class Decoder:
         self.capacity = dims[model.generator.length]
         self._caches = model.engine.allocate(dims, places) if model.engine else []
         self._held: list[Ask | None] = [None] * places
-        self._continuations: dict[int, Continuation] = {}
+        self._states: dict[tuple[int, int], list[Any]] = {}
         self._encoded: list[Any] | None = None
 
     def cached(self, place: int, ask: Ask) -> int:
@@ -88,10 +92,8 @@ class Decoder:
         if engine is None:
             length = {model.generator.length: model.window or len(ask.text)}
             return _plain(model.compiled.executable(model.arguments(ask), self.dims | length))[0]
-        if place not in self._continuations:
-            state = engine.state(self._rows(place, place + 1), self._from_source(ask))
-            self._continuations[place] = engine.session(self.dims, state)
-        call = self._continuations[place]
+        call = self._alone
+        call.machine.state = self._state(place, place + 1, ask)
         call.done = min(self.cached(place, ask), len(ask.text) - 1)
         # An interrupted call may leave half of its keys.
         self._held[place] = ask._replace(text=ask.text[: call.done])
@@ -101,35 +103,54 @@ class Decoder:
 
     def step(self, asks: Sequence[Ask]) -> Sequence[Any]:
         """`read` at the first places. Texts that each lack one token take their step together."""
-        engine = self.model.engine
-        are_due = map(self.is_due, range(len(asks)), asks)
-        if len(asks) == 1 or engine is None or not all(are_due) or engine.apart:
+        if all(map(self.is_due, range(len(asks)), asks)):
+            return self.step_due(asks)
+        return [self.read(place, ask) for place, ask in enumerate(asks)]
+
+    def step_due(self, asks: Sequence[Ask]) -> Sequence[Any]:
+        """`step`, where each place `is_due`."""
+        engine, count = self.model.engine, len(asks)
+        if count == 1 or engine is None or engine.apart:
             return [self.read(place, ask) for place, ask in enumerate(asks)]
         lengths = [len(ask.text) for ask in asks]
         dims = engine.call_dims(self.dims, max(lengths), 1)
-        dims |= {TEXTS: len(asks), SPREAD: max(lengths) - min(lengths) + 1}
-        machine, count = self._together, len(asks)
+        dims |= {TEXTS: count, SPREAD: max(lengths) - min(lengths) + 1}
+        machine = self._together
         sized = machine.sized(dims)
+        program = sized.runner.program
         # The temperature is the last leaf, and the only one that is a number.
-        arguments = sum(len(leaves(x.type)) for x in machine.entry.parameters)
-        scalars = [
-            [to_float(value_of(x, given, dims)) for x in sized.runner.program.scalars]
-            for given in ([ask.temperature] * arguments for ask in asks)
-        ]
+        scalars = {
+            own: [to_float(value_of(x, [own] * len(program.inputs), dims)) for x in program.scalars]
+            for own in {ask.temperature for ask in asks}
+        }
         machine.state = [
-            np.array(lengths, np.int64) - 1,
-            np.array(scalars, np.float64),
-            *engine.state(self._rows(0, count), self._from_source(asks[0])),
+            np.array([length - 1 for length in lengths], np.int64),
+            np.array([scalars[ask.temperature] for ask in asks], np.float64),
+            *self._state(0, count, asks[0]),
         ]
         newest = asks[0]._replace(text=np.array([ask.text[-1] for ask in asks], np.int64))
-        self._held[:count] = [ask._replace(text=ask.text[:-1]) for ask in asks]
+        for place, (ask, held) in enumerate(zip(asks, self._held, strict=False)):
+            if held and len(held.text) >= len(ask.text):
+                self._held[place] = ask._replace(text=ask.text[:-1])
         results = machine(self.model.arguments(newest, "together"), dims, sized=sized)
         self._held[:count] = asks
         return list(_plain(results)[:, 0])
 
-    def take(self, place: int, other: Decoder, from_place: int) -> None:
+    def read_sharing(self, place: int, ask: Ask) -> Any:
+        """`read`, which first copies what another place has computed of the text's beginning."""
+        engine, length = self.model.engine, len(ask.text)
+        shared = [min(self.cached(other, ask), length - 1) for other in range(self.places)]
+        if engine and (most := max(shared)) >= shared[place] + FEWEST_SHARED:
+            self.take(place, self, shared.index(most), most)
+        if engine:
+            # `read` checks only a text that it begins.
+            engine.check(self.dims | {engine.length: length})
+        return self.read(place, ask)
+
+    def take(self, place: int, other: Decoder, from_place: int, most: int | None = None) -> None:
         """Gives a place the cache of another, in a decoder of the same model and capacity."""
         engine, held = self.model.engine, other._held[from_place]
+        held = held and held._replace(text=held.text[:most])
         self._encoded = other._encoded
         if engine and held:
             positions = slice(self.cached(place, held), len(held.text))
@@ -139,9 +160,22 @@ class Decoder:
             self._held[place] = held
 
     @cached_property
+    def _alone(self) -> Continuation:
+        assert self.model.engine is not None
+        return self.model.engine.session(self.dims, ())
+
+    @cached_property
     def _together(self) -> Machine:
         assert self.model.engine is not None
         return self.model.engine.machine("together")
+
+    def _state(self, first: int, end: int, ask: Ask) -> list[Any]:
+        """The further inputs of a call for these places."""
+        assert self.model.engine is not None
+        if (first, end) not in self._states:
+            parts = self._rows(first, end), self._from_source(ask)
+            self._states[first, end] = self.model.engine.state(*parts)
+        return self._states[first, end]
 
     def _rows(self, first: int, end: int) -> list[Any]:
         device = self.model.compiled.pipeline.options.machine

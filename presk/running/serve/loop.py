@@ -330,7 +330,7 @@ class Text:
         return self.append(self.server.chosen(result, ask, self.steps + 1))
 
     def append(self, token: int) -> int:
-        self.tokens, self.steps = np.append(self.tokens, token), self.steps + 1
+        self.tokens, self.steps = np.concatenate((self.tokens, (token,))), self.steps + 1
         return token
 
 

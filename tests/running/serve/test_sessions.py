@@ -81,9 +81,9 @@ def test_batching_shares_the_steps_and_changes_no_token(field, cli, tmp_path, mo
     ]
     requests[1:1] = [{"id": "bad", "prompt": [99]}, {"id": "beams", "prompt": [1], "beams": 2}]
     (tmp_path / "in").write_text("\n".join(map(json.dumps, requests)))
-    sizes, step, lines = [], Decoder.step, []
+    sizes, step, lines = [], Decoder.step_due, []
     monkeypatch.setattr(
-        Decoder, "step", lambda own, asks: sizes.append(len(asks)) or step(own, asks)
+        Decoder, "step_due", lambda own, asks: sizes.append(len(asks)) or step(own, asks)
     )
     with (tmp_path / "in").open("rb") as stream:
         service(with_batching(f"batching = {field}"), weights, realize="f32").answer(

@@ -7,6 +7,7 @@ import pytest
 
 import presk
 from presk.api.serving import service
+from presk.running.serve.engine import Continuation
 from tests.running.serve.test_cache import EXPERTS
 from tests.support.models import EXAMPLES, random_params
 
@@ -100,3 +101,25 @@ def test_a_bad_prompt_among_several_is_named():
         program.generate(weights, [[1], [37]], realize="f32")
     with pytest.raises(presk.PreskError, match="2 prompts and 3 seeds"):
         program.generate(weights, [[1], [2]], seed=[1, 2, 3], realize="f32")
+
+
+@pytest.mark.parametrize("realize", ["f32", "int8"])
+def test_a_shared_beginning_is_read_once_and_changes_no_bit(realize, monkeypatch):
+    program, weights = model("llama")
+    start, read, call = list(range(20)), [], Continuation.__call__
+    prompts = [[*start, 1, 2], [*start, 3], start, start[:12], [5, *start], [*start, 1, 2]]
+
+    def counting(self, args):
+        read.append(args[self.engine.context].shape[-1] - self.done)
+        return call(self, args)
+
+    own = service(program, weights, realize=realize, backend="native", temperature=2)
+    alone = [own.session(x).logits.tobytes() for x in prompts]
+    tokens = [own.generate(x, seed=k)["generated"] for k, x in enumerate(prompts)]
+    monkeypatch.setattr(Continuation, "__call__", counting)
+    assert [x["generated"] for x in own.generate(prompts, seed=range(6))] == tokens
+    assert read == [22, 1, 1, 1, 21, 1]
+    servers = own.servers(prompts)
+    decoder = servers[0].decoder(own.loaded(servers[0]), len(prompts))
+    asks = [server.begin(decoder).ask() for server in servers]
+    assert [decoder.read_sharing(*x).tobytes() for x in enumerate(asks)] == alone
