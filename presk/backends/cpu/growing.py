@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from presk.backends.cpu.native import Native, Prepared
+from presk.backends.cpu.native import Native, Prepared, usable_cores
 from presk.backends.cpu.program import HostProgram
+from presk.backends.cpu.texts import by_texts
 from presk.lowering.graph.elements import Array
 from presk.lowering.schedule.incremental import NEW
 
@@ -25,7 +26,8 @@ class Growing(Native):
     def __init__(
         self, program: HostProgram, threads: int | None, length: str, *, clang: bool
     ) -> None:
-        super().__init__(program, threads, clang=clang)
+        threads = threads or usable_cores()
+        super().__init__(by_texts(program, length, threads), threads, clang=clang)
         self._length = length
         self._lines: dict[tuple[tuple[str, int], ...], tuple[Prepared, Array | None]] = {}
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from presk.backends.cpu import cache, table, toolchain
 from presk.backends.cpu.blocking import has_long_blocks
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.loops import print_routine
-from presk.backends.cpu.program import HostProgram, Launch, Routine, Step, launches
+from presk.backends.cpu.program import HostProgram, Launch, Routine, Step, Touch, launches
 from presk.backends.memory import PAGE, aligned
 from presk.backends.printer.c import C
 from presk.data.room import allowed_cores, core_quota
@@ -26,6 +27,7 @@ from presk.lowering.schedule.ir import Kernel
 from presk.lowering.schedule.liveness import rounded
 
 BYTE = np.dtype(np.uint8)
+TOUCH = Path(__file__).with_name("touch.c")
 
 
 def usable_cores() -> int:
@@ -38,9 +40,12 @@ def worker_bytes(scratch: int) -> int:
     return host.WORKSPACE + -(-rounded(scratch) // PAGE) * PAGE
 
 
+def _routines(program: HostProgram) -> Iterator[Routine]:
+    return (step.routine for launch, _ in launches(program.body) for step in launch.steps)
+
+
 def kernels_of(program: HostProgram) -> list[Kernel | Loops]:
-    routines = (step.routine for launch, _ in launches(program.body) for step in launch.steps)
-    return list(dict.fromkeys(x for x in routines if isinstance(x, Kernel | Loops)))
+    return list(dict.fromkeys(x for x in _routines(program) if isinstance(x, Kernel | Loops)))
 
 
 @lru_cache(maxsize=1024)
@@ -77,7 +82,8 @@ class Native:
         self.threads = threads or usable_cores()
         self.arena = self.workers = np.empty(0, BYTE)
         make_locks(self)
-        texts = {kernel: text_of(kernel) for kernel in kernels_of(program)}
+        texts: dict[Routine, str] = {kernel: text_of(kernel) for kernel in kernels_of(program)}
+        texts |= {x: TOUCH.read_text("ascii") for x in _routines(program) if isinstance(x, Touch)}
         built = cache.addresses(toolchain.toolchain(clang=clang), texts.values(), self.threads)
         self._addresses = {kernel: built[text] for kernel, text in texts.items()}
         self._prebuilt = host.routines(toolchain.variant())
@@ -88,7 +94,7 @@ class Native:
         self.step_nanoseconds: Array | None = None
 
     def _address(self, routine: Routine) -> int:
-        if isinstance(routine, Kernel | Loops):
+        if isinstance(routine, Kernel | Loops | Touch):
             return self._addresses[routine]
         return self._prebuilt[f"{type(routine).__name__.lower()}_{routine.dtypes[0]}"]
 

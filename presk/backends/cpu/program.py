@@ -91,7 +91,15 @@ class Pack:
     packed: bool = False
 
 
-Routine = Kernel | Product | Pack | Loops
+@dataclass(frozen=True)
+class Touch:
+    """Reads a byte of each line of its first operand, over (runs, length), and writes nothing.
+
+    Two counters follow: one that is positive if there is too much to read, and an element's size.
+    """
+
+
+Routine = Kernel | Product | Pack | Loops | Touch
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,10 @@ import pytest
 
 import presk
 from presk.api.serving import service
+from presk.backends.cpu.program import Touch, launches
+from presk.lowering.schedule.together import SPREAD, TEXTS
 from presk.running.serve.engine import Continuation
+from presk.types.polynomial import evaluate
 from tests.running.serve.test_cache import EXPERTS
 from tests.support.models import EXAMPLES, random_params
 
@@ -123,3 +126,31 @@ def test_a_shared_beginning_is_read_once_and_changes_no_bit(realize, monkeypatch
     decoder = servers[0].decoder(own.loaded(servers[0]), len(prompts))
     asks = [server.begin(decoder).ask() for server in servers]
     assert [decoder.read_sharing(*x).tobytes() for x in enumerate(asks)] == alone
+
+
+@pytest.mark.parametrize(("family", "threads"), [("llama", 2), ("gpt", 3)])
+def test_workers_that_share_the_texts_change_no_bit(family, threads, monkeypatch):
+    monkeypatch.setattr("presk.backends.cpu.blocking.PARALLEL_EFFORT", 0)
+    assert_bits_alone(*model(family), PROMPTS, realize="f32", backend="native", threads=threads)
+
+
+def test_a_touch_reads_each_earlier_position_of_a_cache_once_and_nothing_else():
+    program, weights = model("llama")
+    engine = service(program, weights, realize="f32", backend="native").server([1]).engine
+    dims = engine.call_dims({"B": 1, "T": 9}, 7, 1) | {TEXTS: 3, SPREAD: 2}
+    body, touched = engine.machine("together").sized(dims).runner.program.body, 0
+    for launch, loops in launches(body):
+        for step in (x for x in launch.steps if isinstance(x.routine, Touch)):
+            slot, (loop,) = step.slots[0], loops
+            shape = [evaluate(n, dims) for n in slot.buffer.shape]
+            extents = [evaluate(n, dims) for n in (*launch.outer, *step.extents)]
+            strides = [evaluate(n, dims) for n in (*slot.outer, *slot.strides[:2])]
+            reads = np.zeros(shape, int)
+            for layer in range(evaluate(loop.count, dims)):
+                start = evaluate(slot.offset, dims | {loop.index: layer})
+                np.add.at(
+                    reads.reshape(-1), start + np.tensordot(strides, np.indices(extents), 1), 1
+                )
+            assert (np.moveaxis(reads, shape.index(9), -1) == [1] * 7 + [0] * 2).all()
+            touched += 1
+    assert touched == 2

@@ -8,7 +8,7 @@ from pathlib import Path
 from presk.analysis.explain.document.blocks import Block, Code, Note, Prose, Section, table
 from presk.analysis.explain.document.writer import Writer
 from presk.analysis.explain.request import Artifact
-from presk.backends.cpu.program import Pack, Product
+from presk.backends.cpu.program import Pack, Product, Touch
 from presk.diag.quantities import amount
 from presk.interop.export.c.model import Model
 from presk.interop.export.c.program import CExportOptions, export_c
@@ -42,7 +42,7 @@ def _contraction(w: Writer, model: Model) -> Iterator[Block]:
             function = functions[0].key
             yield Prose(f"The first contraction, {code(step.site)}, runs in {code(function)}.")
             yield Code(f"void {function}{bodies[function]}", "c")
-            if not isinstance(routine, Product | Pack):
+            if not isinstance(routine, Product | Pack | Touch):
                 yield Code(model.unit.kernel_source(routine), "c")
             return
 

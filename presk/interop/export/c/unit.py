@@ -5,7 +5,7 @@ from __future__ import annotations
 from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.listing import show_kernel
 from presk.backends.cpu.native import usable_cores
-from presk.backends.cpu.program import Pack, Product, Routine
+from presk.backends.cpu.program import Pack, Product, Routine, Touch
 from presk.backends.printer.c import kernel_text
 from presk.core.ir import Core, site_name
 from presk.interop.export.c.text import comment
@@ -30,6 +30,7 @@ class Unit:
         """The name of its C function."""
         if isinstance(routine, Product | Pack):
             return f"presk_{type(routine).__name__.lower()}_{routine.dtypes[0]}"
+        assert not isinstance(routine, Touch), "no export steps several texts"
         return self.kernels.setdefault(routine, f"k{len(self.kernels)}")
 
     def kernel_source(self, routine: Kernel | Loops) -> str:
