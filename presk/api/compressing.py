@@ -22,10 +22,12 @@ from presk.analysis.compress.model import Example, Model
 from presk.analysis.compress.report import Report
 from presk.analysis.compress.samples import TOKENS, Examples, samples_of, text_samples
 from presk.analysis.compress.saved import Saved, digest, saved_in
+from presk.analysis.quality.inputs import text_of
 from presk.analysis.quality.measures import Sample as Sample
 from presk.api.examples import refuse_to_replace
 from presk.api.function import Function
 from presk.api.model_folders import (
+    UNFINISHED,
     folder_files,
     is_model_folder,
     module_named,
@@ -33,9 +35,11 @@ from presk.api.model_folders import (
     write_folder,
     written_bytes,
 )
+from presk.api.origins import folder_meant
 from presk.api.program import Program
-from presk.api.published import pretrained, pull
+from presk.api.published import Pretrained, pretrained, pull
 from presk.api.reports.compressions import compression_record, compression_text
+from presk.api.serving import has_tokenizer
 from presk.backends.cpu.native import usable_cores
 from presk.core.printer import show_function
 from presk.data.files import StrPath
@@ -43,20 +47,21 @@ from presk.data.listeners import Stages, silent
 from presk.diag import Code, PreskError
 from presk.diag.reads import input_refusal, task
 from presk.diag.spelling import option
-from presk.diag.text import brief, decode, read_bytes
+from presk.diag.text import brief
 from presk.diag.warning import warn
-from presk.interop.published.hub import TOKENIZER
+from presk.interop.published.hub import CONFIG, TOKENIZER
 from presk.interop.published.model import WEIGHTS
 from presk.lowering.realize.file import INT8_ACTIVATIONS
+from presk.running.call.compressed import compressions
 from presk.running.call.numbers import natural, one_of
 from presk.running.call.settings import name_of, path_of, switch
 from presk.running.call.values import writer
 from presk.running.call.weights import Weights, closed_tree, load_weights, weights_dims
+from presk.running.serve.chat import SETTINGS_FILE, read_template
+from presk.running.serve.text import read_tokenizer_json
 from presk.types import TreeType, TupleType, flatten
 
 TUNING_STEPS = 12
-# In `out`, the folder of the work so far.
-UNFINISHED = "unfinished"
 # The entries that published and imported models have, in the order in which one is taken.
 _ENTRIES = "logits", "forward", "hidden"
 _REALIZATIONS = "f32", INT8_ACTIVATIONS
@@ -81,7 +86,8 @@ class Compression(Report):
     @task()
     def save(self, folder: StrPath, *, force: bool = False) -> list[Path]:
         """Write the folder that `presk.pretrained`, `presk serve` and the exports take."""
-        return self._write(path_of(folder, "`folder`"), force=switch(force, "`force`"))
+        _refuse_foreign(path := Path(path_of(folder, "`folder`")))
+        return self._write(path, force=switch(force, "`force`"))
 
 
 class _Source(NamedTuple):
@@ -94,10 +100,11 @@ class _Source(NamedTuple):
 
 @task()
 def compress(
-    model: Program | StrPath,
+    model: Program | Pretrained | StrPath,
     params: Weights | None = None,
-    samples: Iterable[Any] | None = None,
+    samples: Any = None,
     *,
+    labels: Any = None,
     text: str | os.PathLike[str] | None = None,
     tokenizer: Any = None,
     size: float | str | None = None,
@@ -108,7 +115,7 @@ def compress(
     entry: str | None = None,
     logits: bool | None = None,
     realize: str | None = None,
-    held_out: Iterable[Any] | None = None,
+    held_out: Any = None,
     widths: Iterable[int] = WIDTHS,
     tune: int = TUNING_STEPS,
     tokens: int | None = None,
@@ -118,51 +125,60 @@ def compress(
     threads: int | None = None,
     stages: Stages = silent,
 ) -> Compression:
-    """Compress a program with its `params`, or a model by its folder or its name on the Hub.
+    """Compress a program with its `params`, or a model as `pretrained` takes or gives it.
 
-    The inputs are `samples`, or a `text`: a string, or the `Path` of a file. The budget is one of
+    The inputs are `samples` or a `text`, and either may be a file. The budget is one of
     `size`, `kl`, `perplexity` and `bits`. With `out` or `work`, an interrupted call goes on where
     it stopped. docs/compressing.md has the other options.
     """
     budget = Budget.among({"size": size, "kl": kl, "perplexity": perplexity, "bits": bits})
     allowed, steps, force = _widths(widths), natural(tune, option("tune")), switch(force, "`force`")
     if (text is None) == (samples is None):
-        raise PreskError(None, "give either `samples` or a `text`")
+        raise PreskError(None, f"give one of {option('text')} and {option('samples')}")
+    if text is not None and labels is not None:
+        raise PreskError(None, f"a text is its own {option('labels')}")
     for name, value in {"tokens": tokens, "window": window}.items():
         if value is not None and text is None:
-            raise PreskError(None, f"{option(name)} is for a `text`")
-    is_scored = text is not None or budget.is_on_loss
+            raise PreskError(None, f"{option(name)} goes with {option('text')}")
+    is_scored = text is not None or labels is not None or budget.is_on_loss
     logits = is_scored if logits is None else switch(logits, "`logits`")
     if budget.is_on_loss and not logits:
         raise PreskError(None, f"{option(budget.kind)} measures logits, so not `logits=False`")
+    if labels is not None and not logits:
+        raise PreskError(None, f"{option('labels')} are classes, so not `logits=False`")
     # A language model is served with int8 activations, so its budget must hold with them.
     usual = "f32" if text is None else INT8_ACTIVATIONS
     realize = one_of(usual if realize is None else realize, option("realize"), _REALIZATIONS)
     if force and out is None:
         raise PreskError(None, "`force` is for `out`")
     folder = None if out is None else Path(path_of(out, option("out")))
+    if folder:
+        _refuse_foreign(folder)
     content = None if text is None else text_of(text)
 
-    source = _source(model, params, tokenizer, folder, stages)
+    source = _source(model, params, tokenizer, folder, stages, is_text=text is not None)
     fn = source.program.compile(_entry(source.program, entry), realize="f32", threads=threads)
     tree = _tree(fn)
     dims = weights_dims(tree, source.params, {}, "params")
     sized = closed_tree(tree, dims)
     weights = in_f32(writer(sized)(load_weights(tree, source.params, dims, "params")))
+    if compressions(source.params):
+        warn("the model is compressed already, and the report leaves out what that has lost")
     files = _files(source, tree)
     if folder and not force:
         earlier = [folder / WEIGHTS] * (folder / WEIGHTS).exists()
         refuse_to_replace({folder / name: data for name, data in files.items()}, earlier)
 
     if content is None:
-        given = samples_of(fn.entry, samples, "samples")
+        given = samples_of(fn.entry, samples, "samples", labels)
     else:
         count = TOKENS if tokens is None else natural(tokens, option("tokens"), 1)
         length = None if window is None else natural(window, option("window"), 2)
         given = text_samples(fn.entry, dims, content, _encoder(source.tokenizer), count, length)
     others = None if held_out is None else samples_of(fn.entry, held_out, "held_out")
     if budget.kind == "perplexity" and any(x.labels is None for x in (*given, *(others or ()))):
-        advice = "give a `text`, or each sample as a `presk.api.compressing.Sample(input, labels)`"
+        advice = f"give {option('text')} or {option('labels')}"
+        advice += ", and `held_out` as a list of `Sample(input, labels)`" * bool(others)
         raise PreskError(None, "a perplexity needs the true classes", help=advice)
     subject, examples = checked_examples(fn, weights, given, others, logits)
 
@@ -190,25 +206,47 @@ def _widths(widths: object) -> list[int]:
     return sorted({natural(bits, what, WIDTHS[0], WIDTHS[-1]) for bits in listed})
 
 
-def text_of(text: object) -> str:
-    if isinstance(text, str):
-        return text
-    path = path_of(text, "`text`, unless it is a string,")
-    return decode(read_bytes(path), path)
+def _refuse_foreign(folder: Path) -> None:
+    """Whatever opens a folder takes one with a configuration for that of transformers."""
+    if (folder / CONFIG).exists():
+        message = f"{folder} has a {CONFIG}, so that model would be opened in place of this one"
+        raise PreskError(Code.E9003, message, help="choose another folder")
+
+
+def _tokenizer(given: Any) -> Any:
+    if isinstance(given, str | os.PathLike):
+        return read_tokenizer_json(given)
+    if given is not None and not hasattr(given, "to_str"):
+        wanted = f"a `tokenizers.Tokenizer` or its {TOKENIZER}"
+        raise PreskError(None, f"`tokenizer` is {wanted}, not {brief(given)}")
+    return given
 
 
 def _source(
-    model: object, params: Weights | None, tokenizer: Any, out: Path | None, stages: Stages
+    model: object,
+    params: Weights | None,
+    tokenizer: Any,
+    out: Path | None,
+    stages: Stages,
+    *,
+    is_text: bool,
 ) -> _Source:
+    if isinstance(model, Pretrained):
+        params = model.params if params is None else params
+        tokenizer = model.tokenizer if tokenizer is None else tokenizer
+        model = model.program
     if isinstance(model, Program):
         if params is None:
             raise PreskError(None, "a program needs its `params`")
-        return _Source(model, params, tokenizer, None)
+        if tokenizer is None and (is_text or model.checked.serving) and has_tokenizer(model):
+            tokenizer = model.folder / TOKENIZER
+        return _Source(model, params, _tokenizer(tokenizer), None)
     if not isinstance(model, str | os.PathLike):
         raise PreskError(None, f"`model` is a program, a folder or a name, not {brief(model)}")
     if tokenizer is not None:
         raise PreskError(None, "a model's folder has its own tokenizer, so give no `tokenizer`")
-    if out and out.exists() and os.path.exists(model) and out.samefile(model):
+    meant = folder_meant(model)
+    if out and out.exists() and os.path.exists(meant) and out.samefile(meant):
         raise input_refusal(str(out))
 
     def opened(folder: Path) -> _Source:
@@ -216,8 +254,8 @@ def _source(
         weights = own if params is None else params
         return _Source(program, weights, its_tokenizer, folder_files(folder))
 
-    if is_model_folder(path_of(model, "`model`")):
-        return opened(Path(model))
+    if is_model_folder(path_of(meant, "`model`")):
+        return opened(Path(meant))
     with TemporaryDirectory() as pulled, stages("Converting") as progress:
         pull(model, pulled, progress=progress)
         return opened(Path(pulled))
@@ -253,7 +291,11 @@ def _files(source: _Source, tree: TreeType) -> Mapping[str, bytes]:
     files = program_files(
         source.program, module_named(source.program.checked, str(tree).removeprefix("params "))
     )
-    return files | ({TOKENIZER: source.tokenizer.to_str().encode()} if source.tokenizer else {})
+    if source.tokenizer:
+        files[TOKENIZER] = source.tokenizer.to_str().encode()
+        if template := read_template(source.program.folder):
+            files[SETTINGS_FILE] = template.as_settings()
+    return files
 
 
 def _encoder(tokenizer: Any) -> Callable[[str], Sequence[int]]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from presk.analysis.compress.samples import context_of
+from presk.analysis.quality.inputs import columns_of, file_of, labels_of, text_of
 from presk.analysis.quality.measures import Estimate, Model, Quality, Sample, measure
 from presk.analysis.quality.rows import compare
 from presk.analysis.quality.sizes import stored_bytes
@@ -24,11 +25,10 @@ from presk.core.entry import Entry
 from presk.data.compressed import Compressed
 from presk.data.files import StrPath
 from presk.data.listeners import Stages, silent
-from presk.data.sources import open_source
 from presk.diag import PreskError
 from presk.diag.extras import import_extra
 from presk.diag.spelling import option
-from presk.diag.text import brief, read_text
+from presk.diag.text import brief
 from presk.diag.warning import warn
 from presk.interop.published.hub import TOKENIZER
 from presk.interop.published.model import WEIGHTS
@@ -58,7 +58,7 @@ class Assessment:
     # Of the parameters as they are stored, where that is known.
     bytes: int | None
     against_bytes: int | None
-    # The text's file, if the samples are windows of one.
+    # The text's name, if the samples are windows of one.
     text: str | None
 
     def __repr__(self) -> str:
@@ -111,23 +111,25 @@ def evaluate(
     that model. Both run in `f32` unless told otherwise. Without `against`, the reference is the
     model itself in `against_realize`.
 
-    `text` is a file, of which `tokens` tokens are scored in windows, after `skip` characters.
-    `samples` is an array or a tuple of arrays whose first axis counts them, or a list of calls'
-    arguments. `labels` has the true classes for each.
+    Of `text`, or of its file, `tokens` tokens are scored in windows, after `skip` characters.
+    `samples` is a list of calls' arguments, or arrays whose first axis counts them: one, a tuple,
+    a dict or a file. `labels` has the true classes for each.
     """
     of_text = {"tokens": tokens, "window": window, "skip": skip, "tokenizer": tokenizer}
     _check_inputs(text, samples, labels, of_text)
-    text = None if text is None else path_of(text, option("text"))
-    whole = "" if text is None else read_text(text)[natural(skip or 0, option("skip")) :]
+    whole = "" if text is None else text_of(text)[natural(skip or 0, option("skip")) :]
+    text = None if text is None else file_of(text) or "the text"
     ours, theirs = _both(model, against)
+    programs = (side.program for side in (ours, theirs) if side.program)
+    entries = [_sampled(x.checked.entry(_entry(x, entry))) for x in programs]
     if text is None:
-        examples = list(_samples(samples, labels))
+        arguments = [x.name for x in entries[0].parameters[1:]] if entries else None
+        examples = list(_samples(samples, labels, arguments))
     else:
         encoders = [x.encode for x in (theirs, ours) if x.encode]
         if tokenizer is not None:
             encoders = [read_tokenizer(path_of(tokenizer, option("tokenizer"))).encode]
-        programs = (side.program for side in (ours, theirs) if side.program)
-        contexts = [context_of(_sampled(x.checked.entry(_entry(x, entry))), {}) for x in programs]
+        contexts = [context_of(x, {}) for x in entries]
         examples = _windows(whole, encoders, tokens, window, contexts)
 
     options = {name: x for name, x in (("threads", threads), ("device", device)) if x is not None}
@@ -265,31 +267,15 @@ def _windows(
     return [Sample((x.input,), x.labels) for x in whole or first]
 
 
-def _samples(samples: Any, labels: Any) -> Iterator[Sample]:
-    if isinstance(samples, str | os.PathLike):
-        samples = _arrays(samples)
-    if isinstance(labels, str | os.PathLike):
-        labels = _arrays(labels)[0]
+def _samples(samples: Any, labels: Any, arguments: Sequence[str] | None) -> Iterator[Sample]:
     if isinstance(samples, list):
         calls = [x if isinstance(x, tuple) else (x,) for x in samples]
     else:
-        columns = [np.asarray(x) for x in (samples if isinstance(samples, tuple) else [samples])]
-        if len({x.shape[:1] for x in columns}) != 1 or not columns[0].ndim:
-            raise PreskError(None, f"the arrays of {option('samples')} need one first axis")
+        columns = columns_of(samples, arguments, "samples")
         calls = [tuple(x[k : k + 1] for x in columns) for k in range(len(columns[0]))]
     if labels is None:
         return map(Sample, calls)
-    if not hasattr(labels, "__len__") or len(labels) != len(calls):
-        raise PreskError(
-            None, f"{option('labels')} needs one entry for each of {len(calls)} samples"
-        )
-    return map(Sample, calls, labels)
-
-
-def _arrays(path: StrPath) -> tuple[Any, ...]:
-    if not (tensors := open_source(path)):
-        raise PreskError(None, f"{path} holds no array")
-    return tuple(tensor.load() for tensor in tensors.values())
+    return map(Sample, calls, labels_of(labels, len(calls)))
 
 
 def _side(

@@ -18,9 +18,10 @@ from presk.analysis.compress.calibration import calibrate
 from presk.analysis.compress.model import Model
 from presk.analysis.compress.observing import Observer
 from presk.analysis.compress.samples import TOKENS, Examples, text_samples
+from presk.analysis.quality.inputs import text_of
 from presk.analysis.quality.measures import Quality, Sample
 from presk.analysis.quality.windows import windows
-from presk.api.compressing import checked_examples, in_f32, saved_for, text_of
+from presk.api.compressing import checked_examples, in_f32, saved_for
 from presk.api.origins import Traced, json_of, traced
 from presk.api.reports.figures import titled
 from presk.api.reports.qualities import lines
@@ -91,7 +92,7 @@ def export_gguf(
 ) -> GgufReport:
     """Write a model, given as to `pretrained`, in one of llama.cpp's types of file.
 
-    The rounding makes up for its errors on `text`: a string, or the `Path` of a file. The type is
+    The rounding makes up for its errors on a `text`, or on that of a file. The type is
     `Q4_K_M` with a text, and `Q8_0` without. `params` replace the model's own. The other options
     are those of `compress`.
     """

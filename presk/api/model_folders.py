@@ -36,6 +36,9 @@ from presk.running.serve.generator import find_generator
 from presk.types import TreeType, flatten
 from presk.types.formats import Format
 
+# In the folder of a compression, that of its work so far.
+UNFINISHED = "unfinished"
+
 _STEM = WEIGHTS.removesuffix(".psk.d")
 
 
@@ -48,18 +51,26 @@ class FolderProgram(Program):
 
 
 def is_model_folder(path: StrPath) -> bool:
-    return any(os.path.lexists(Path(path) / name) for name in (PROGRAM, WEIGHTS))
+    return any(os.path.lexists(Path(path) / name) for name in (PROGRAM, WEIGHTS, UNFINISHED))
 
 
 def read_folder(folder: Path) -> tuple[FolderProgram, dict[str, Any]]:
     """The program, with the generation function if it has one, and its parameters."""
+    if (folder / UNFINISHED).is_dir() and not (folder / WEIGHTS).exists():
+        advice = "the same `presk compress` goes on where it stopped"
+        raise PreskError(Code.E9002, f"{folder} holds an unfinished compression", help=advice)
     header = read_header(folder / WEIGHTS)
     if not isinstance(header.type, ParameterType):
         message = f"{header.name} holds samples of type `{header.type_text}`, and no weights"
         raise PreskError(Code.E9005, message)
     checked = front.loads(_whole(folder), base=folder, name=str(folder / PROGRAM), match_data=False)
     module = module_named(checked, header.type.module)
-    sized = closed_tree(checked.tree(module), {})
+    try:
+        own = checked.tree(module)
+    except PreskError:
+        message = f"{header.name} holds the weights of `{module}`, which {folder / PROGRAM} lacks"
+        raise PreskError(Code.E9005, message) from None
+    sized = closed_tree(own, {})
     return FolderProgram(checked, module), dict(writer(sized)(read_weights(header.name, sized)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -82,6 +83,15 @@ def device_of(program: Program, **options: Any) -> Any:
     """The device that the options name, or else the one that the block's `target` chooses."""
     block = checked_of(program).serving
     return with_target(block.targets if block else (), options).get("device", "cpu")
+
+
+def served_file(path: str) -> str:
+    """The folder of a pulled or a compressed model stands for its serve.psk."""
+    if not os.path.isdir(path):
+        return path
+    from presk.interop.published.model import SERVING
+
+    return os.path.join(path, SERVING)
 
 
 def weights_of(program: Program, params: Weights | None = None) -> Weights:

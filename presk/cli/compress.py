@@ -1,4 +1,4 @@
-"""`presk compress`: a language model's folder, within a budget of size or of loss."""
+"""`presk compress`: a model's folder, within a budget of size or of loss."""
 
 from __future__ import annotations
 
@@ -22,9 +22,21 @@ def _widths(ctx: click.Context, param: click.Parameter, text: str | None) -> lis
 @click.option(
     "--text",
     metavar="FILE",
-    required=True,
     type=click.Path(path_type=Path),
     help="Text like that which the model will read. Its last sixth gives the report.",
+)
+@click.option(
+    "--samples",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Other inputs instead: a .npy, or a .npz with an array for each argument.",
+)
+@click.option("--labels", metavar="FILE.npy", help="The samples' true classes.")
+@click.option(
+    "--logits",
+    is_flag=True,
+    default=None,
+    help="The result scores classes, as it does with --text, --labels or a budget on the loss.",
 )
 @click.option(
     "-o", "--out", metavar="OUT", required=True, type=_FOLDER, help="The folder to write."
@@ -42,11 +54,14 @@ def _widths(ctx: click.Context, param: click.Parameter, text: str | None) -> lis
 @options.number("--tune", options.COUNT, "Steps that tune the scales.  [default: 12]")
 @options.number("--tokens", options.POSITIVE, "Use at most N tokens.  [default: 20480]")
 @options.number("--window", options.POSITIVE, "The tokens of one sample.  [default: 512]")
-@click.option("--entry", metavar="NAME", help="The function that scores.  [default: logits]")
+@click.option(
+    "--entry", metavar="NAME", help="What gives the result.  [default: logits, or forward]"
+)
 @options.choice(
     "--realize",
     ["f32", "int8-activations"],
-    "How the compressed model runs while its loss is measured.  [default: int8-activations]",
+    "How the compressed model runs while its loss is measured.  "
+    "[default: int8-activations, and with --samples f32]",
 )
 @click.option(
     "--work",
@@ -66,6 +81,7 @@ def command(model: str, as_json: bool, **flags: Any) -> None:
     \b
       presk compress smol --text book.txt --size 89MB -o small
       presk serve small/serve.psk --text "The capital of France is"
+      presk compress vit --samples pictures.npy --logits --bits 4 -o small_vit
     """
     from presk.api.compressing import compress
     from presk.api.reports.figures import json_line

@@ -127,6 +127,7 @@ def command(
         click.echo(repr(report))
         return
     from presk.api.exporting import export, kind_of
+    from presk.api.serving import served_file
 
     if precision:
         advice = "PyTorch's tensors keep the type that they are given; --target c takes --realize"
@@ -145,7 +146,7 @@ def command(
     own = {"out", "target", "mode", "consts", "unroll_stack", "straight_line", "placed"}
     keywords = options.given_keywords(without=own)
     kind_of(target, mode, keywords)
-    program = flags.program(file, consts)
+    program = flags.program(served_file(file) if keywords.get("serve") else file, consts)
     with progress_bar("Exporting") as progress:
         summary = export(program, out, target, mode=mode, progress=progress, **keywords)
     click.echo(printable(f"wrote {out}: {summary}"))

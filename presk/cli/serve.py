@@ -141,7 +141,7 @@ def command(
         raise PreskError(None, "--stdio has its own output: drop --json and --verbose")
     if verbose and not flags.opt:
         options.note("--verbose has no effect without --opt")
-    program = flags.program(file, consts)
+    program = flags.program(serving.served_file(file), consts)
     path = str(serving.weights_of(program, weights))
     if not {"device", "backend", "bits"}.intersection(options.given_names()):
         device = serving.device_of(program, threads=flags.threads, plan=flags.plan)

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from presk.analysis.compress.model import Example
+from presk.analysis.quality.inputs import columns_of, labels_of
 from presk.analysis.quality.measures import Sample
 from presk.analysis.quality.windows import Encode, first_tokens, windows
 from presk.core.entry import Entry
 from presk.diag import Code, PreskError, counted
 from presk.diag.spelling import option
 from presk.diag.text import brief
-from presk.types import Binding, Element, TensorType
+from presk.types import Binding, Element, TensorType, TupleType, Type, leaves
 
 WINDOW, TOKENS = 512, 20_480
 # A short text is cut into shorter windows, so that there are this many.
@@ -51,32 +52,49 @@ class Examples:
         return Examples(examples[:start], examples[start:end], held_out or examples[end:])
 
 
-def samples_of(entry: Entry, given: Any, name: str) -> list[Sample]:
+def samples_of(entry: Entry, given: Any, name: str, labels: Any = None) -> list[Sample]:
     """Each one's input is the tuple of the arguments after the parameters."""
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-        message = f"{option(name)} is a list of inputs, not {brief(given)}"
+    first, *others = parameters = entry.parameters[1:]
+    if isinstance(given, bytes) or not isinstance(given, Iterable | os.PathLike):
+        raise PreskError(None, f"{option(name)} is a list of inputs, not {brief(given)}")
+    if isinstance(given, str) and not os.path.exists(given):
+        message = f"{option(name)} is a list of inputs or a file of arrays, not {brief(given)}"
         raise PreskError(None, message, help=f"a text goes in {option('text')}")
-    if hasattr(given, "shape"):
-        given = _batches(entry, np.asarray(given))
-    is_alone = len(entry.parameters) == 2
+    takes_tuple = not others and isinstance(first.type, TupleType)
+    is_columns = isinstance(given, tuple) and all(hasattr(x, "shape") for x in given)
+    if is_columns or hasattr(given, "shape") or isinstance(given, str | os.PathLike | Mapping):
+        columns = columns_of(given, None if takes_tuple else [x.name for x in parameters], name)
+        parts = _batches(leaves(first.type)[0].type if takes_tuple else first.type, columns[0])
+        true = None if labels is None else np.asarray(labels_of(labels, len(columns[0])))
+        given = [
+            Sample(tuple(x[part] for x in columns), None if true is None else true[part])
+            for part in parts
+        ]
+    elif labels is not None:
+        given = list(given)
+        if any(isinstance(x, Sample) for x in given):
+            raise PreskError(None, f"a `Sample` has its own {option('labels')}")
+        given = map(Sample, given, labels_of(labels, len(given)))
 
     def sample(x: Any) -> Sample:
-        value, labels = x if isinstance(x, Sample) else (x, None)
-        return Sample(value if isinstance(value, tuple) and not is_alone else (value,), labels)
+        value, own = x if isinstance(x, Sample) else (x, None)
+        is_call = isinstance(value, tuple) and not (takes_tuple and len(value) > 1)
+        return Sample(value if is_call else (value,), own)
 
     return list(map(sample, given))
 
 
-def _batches(entry: Entry, array: Any) -> list[Any]:
-    """An array with one more axis than the argument lists samples. Otherwise it is one batch."""
-    ty = entry.parameters[1].type
+def _batches(ty: Type, array: Any) -> Sequence[Any]:
+    """Indices. An array with one more axis than the argument lists samples. Another is a batch."""
+    count = len(array)
     if isinstance(ty, TensorType) and array.ndim > 1:
         is_batch = array.ndim == len(ty.axes) or (ty.shape.open and array.ndim > len(ty.axes))
         if is_batch and (ty.shape.open or ty.lengths[0].terms):
-            return np.array_split(array, min(BATCHES, len(array))) if len(array) else []
+            runs = np.array_split(range(count), min(BATCHES, count)) if count else []
+            return [slice(run[0], run[-1] + 1) for run in runs]
         if is_batch and (size := int(ty.lengths[0])):
-            return [array[start : start + size] for start in range(0, len(array), size)]
-    return list(np.atleast_1d(array))
+            return [slice(start, start + size) for start in range(0, count, size)]
+    return range(count)
 
 
 def text_samples(
@@ -102,8 +120,7 @@ def text_samples(
         has = f"the text has {counted(count, 'token')}"
         cause = has if count <= tokens else f"{option('tokens', tokens)} is too few"
         message = f"{cause}: compression needs 3 windows of {length}, and one token"
-        is_name = os.path.isfile(text)
-        raise PreskError(None, message, help="give a file as a `Path`" if is_name else None)
+        raise PreskError(None, message)
     if count < 2 * tokens:
         cut = windows(text, encode, tokens, length)[: tokens // length]
         cut = [x for x in cut if np.size(x.input) == length]
@@ -123,7 +140,7 @@ def context_of(entry: Entry, dims: Mapping[str, int]) -> tuple[int | None, int |
         message = (
             f"a text needs an entry that takes tokens `idx[V][B, T]`, and `{entry.name}` takes"
         )
-        advice = "give samples of its input instead"
+        advice = f"give {option('samples')} of its input instead"
         raise PreskError(Code.E7001, f"{message} {takes}", help=advice)
     known = Binding.numbers(dims)
     length = known.dim(ty.lengths[1])
