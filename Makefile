@@ -78,8 +78,8 @@ $(GPU_OUT):
 
 # The tests of building use no device, and count the spills of one release of NVRTC.
 gpu-tests:
-	PRESK_TEST_GPU=1 XLA_PYTHON_CLIENT_PREALLOCATE=false $(GPU_TESTS) -n 4 tests/backends/cuda \
-	  --ignore tests/backends/cuda/test_building.py | tee $(GPU_OUT)/tests.log
+	PRESK_TEST_GPU=1 XLA_PYTHON_CLIENT_PREALLOCATE=false $(GPU_TESTS) tests/backends/cuda \
+	  -n auto --maxprocesses 12 --ignore tests/backends/cuda/test_building.py | tee $(GPU_OUT)/tests.log
 
 # The bindings ask the driver for functions that it may lack, and Presk checks its own calls. Python
 # may take longer to reach the first of them than the sanitizer would wait.
