@@ -80,7 +80,9 @@ def warp_by_sampler(image):
 
 
 def warp2d(image):
-    return formulas.warp(torch, image, *formulas.grid(torch, len(image)), lambda x: x.int())
+    # The compiler does not follow a default device.
+    numbers = torch.arange(len(image), dtype=image.dtype, device=image.device)
+    return formulas.warp(torch, image, numbers[:, None], numbers[None, :], lambda x: x.int())
 
 
 def raymarch(fuse, n):
