@@ -12,6 +12,7 @@ from presk.api.program import Program, checked_of
 from presk.data.files import StrPath
 from presk.data.listeners import Progress
 from presk.data.sources.npy import npy_tensor
+from presk.data.weights import compressed_leaves
 from presk.diag import Code, PreskError
 from presk.diag.spelling import option, spelled
 from presk.diag.text import brief
@@ -110,6 +111,12 @@ def weights_of(program: Program, params: Weights | None = None) -> Weights:
 def fastest_realization(weights: Weights) -> str:
     """Of those that keep the weights as they are, on a CPU."""
     return INT8_ACTIVATIONS if compressions(weights) else "f32"
+
+
+def expanded_bytes(weights: StrPath) -> int:
+    """The size of the file, were its compressed leaves stored as the reals that they denote."""
+    leaves = compressed_leaves(weights).values() if compressions(weights) else ()
+    return os.path.getsize(weights) + sum(x.size * x.dtype.itemsize - x.nbytes for x in leaves)
 
 
 def has_tokenizer(program: Program) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -116,9 +115,10 @@ def command(
 
     If the shape of a parameter has the context's length, the model sees a window of that many
     tokens: --dim sets it, or else the prompt does. Any other model sees every token so far.
-    Without --backend, weights of over 16 MB are served natively: in f32, or if they are
-    compressed with int8 activations. The first example reads the weights of `presk train --help`'s,
-    and the others a folder from `presk pull`.
+    Without --backend, weights of over 16 MB are served natively, in f32. Compressed ones count as
+    their reals, and run with int8 activations. The first example reads the weights of
+    `presk train --help`'s, and the others a folder from `presk pull`, which may stand for its
+    serve.psk.
 
     \b
       presk serve serve_gpt.psk --prompt "5 17 42" --tokens 32 --temperature 0.8 \\
@@ -196,14 +196,14 @@ def _typed_lines() -> Iterator[str]:
 
 
 def _for_size(flags: options.BackendFlags, weights: str) -> options.BackendFlags:
+    from presk.api.serving import expanded_bytes, fastest_realization
+
     asks_for_backend = "backend" in options.given_names() or flags.bits or flags.device != "cpu"
-    if asks_for_backend or os.path.getsize(weights) <= _LARGE_BYTES:
+    if asks_for_backend or expanded_bytes(weights) <= _LARGE_BYTES:
         return flags
     if flags.plan is not None:
         options.note("too large for the exact reference; using --backend native")
         return replace(flags, backend="native")
-    from presk.api.serving import fastest_realization
-
     realize = flags.realize or fastest_realization(weights)
     options.note(f"too large for the exact reference; using --backend native --realize {realize}")
     return replace(flags, backend="native", realize=realize)

@@ -1,6 +1,7 @@
 """Serving a folder whose weights are compressed."""
 
 import json
+import runpy
 
 import numpy as np
 import pytest
@@ -43,8 +44,8 @@ def test_the_server_holds_the_file_s_own_pages(folder):
     )
 
 
-def test_the_command_chooses_int8_activations_for_a_large_file(folder, monkeypatch):
-    monkeypatch.setattr(serve, "_LARGE_BYTES", 0)
+def test_the_command_chooses_int8_activations_for_many_weights_in_a_small_file(folder, monkeypatch):
+    monkeypatch.setattr(serve, "_LARGE_BYTES", 2 * (folder / "weights.psk.d").stat().st_size)
     done = c_export.presk("serve", folder / "serve.psk", "--prompt", "9 2", "--tokens", 3, "--json")
     assert f"--realize {INT8}" in done.stderr
     program, params, _ = presk.pretrained(folder)
@@ -56,3 +57,10 @@ def test_it_is_evaluated_as_it_is_served(folder):
     model = presk.pretrained(folder)
     report = presk.evaluate(model, samples=tokens, realize=INT8)
     assert 0 < report.quality.kl.value < 1e-3
+
+
+def test_the_export_to_pytorch_says_how_to_read_them(folder, tmp_path):
+    c_export.presk("export", folder, "--target", "pytorch", "--serve", "-o", tmp_path)
+    reader = runpy.run_path(str(tmp_path / "pskd.py"))
+    with pytest.raises(reader["PskdError"], match="is compressed: `presk data export`"):
+        reader["_File"](folder / "weights.psk.d")

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 
+from presk.data.container import COMPRESSED
 from presk.interop.export.pytorch import lines
 from presk.interop.export.pytorch.code import Code, binary, number
 from presk.interop.export.pytorch.functions import print_function
@@ -54,6 +55,7 @@ def pskd_source() -> str:
         "pskd.py",
         reals="\n".join(f"    torch.{format.library_name}," for format in formats),
         names=", ".join(f'"{format.name}"' for format in formats),
+        compressed=str(COMPRESSED),
     )
 
 
