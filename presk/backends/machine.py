@@ -109,6 +109,13 @@ class Machine:
             sized = self._sized[key] = self._size(dims)
         return sized
 
+    def grown(self, sized: Sized, dims: Mapping[str, int]) -> Sized:
+        """That of a call like one that was made, whose leaves keep their shapes at `dims`."""
+        self._reach.check(dims)
+        prepared = sized.runner.prepare(dims)
+        is_large = sized.runner.growth(prepared) > UNCHECKED_BYTES
+        return Sized(sized.runner, prepared, sized.fresh, sized.others, sized.in_place, is_large)
+
     def _size(self, dims: Mapping[str, int]) -> Sized:
         runner = self._runner(dims)
         self._reach.check(dims)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from presk.backends.machine import Machine
+from presk.backends.machine import Machine, Sized
 from presk.data.reals import widen
 from presk.lowering.graph.elements import Array
 from presk.lowering.graph.scalars import to_float, value_of
@@ -74,6 +74,8 @@ class Decoder:
         self._caches = model.engine.allocate(dims, places) if model.engine else []
         self._held: list[Ask | None] = [None] * places
         self._states: dict[tuple[int, int], list[Any]] = {}
+        # By the number of texts, that of their last step.
+        self._sized: dict[int, Sized] = {}
         self._encoded: list[Any] | None = None
 
     def cached(self, place: int, ask: Ask) -> int:
@@ -116,7 +118,8 @@ class Decoder:
         dims = engine.call_dims(self.dims, max(lengths), 1)
         dims |= {TEXTS: count, SPREAD: max(lengths) - min(lengths) + 1}
         machine = self._together
-        sized = machine.sized(dims)
+        last = self._sized.get(count)
+        sized = machine.grown(last, dims) if last else machine.sized(dims)
         program = sized.runner.program
         # The temperature is the last leaf, and the only one that is a number.
         scalars = {
@@ -133,7 +136,7 @@ class Decoder:
             if held and len(held.text) >= len(ask.text):
                 self._held[place] = ask._replace(text=ask.text[:-1])
         results = machine(self.model.arguments(newest, "together"), dims, sized=sized)
-        self._held[:count] = asks
+        self._held[:count], self._sized[count] = asks, sized
         return list(_plain(results)[:, 0])
 
     def read_sharing(self, place: int, ask: Ask) -> Any:
