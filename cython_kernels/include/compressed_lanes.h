@@ -70,6 +70,8 @@ PRESK_INLINE int_lanes lane_numbers(void) {
 /* Lane j gets lane j ^ apart. */
 PRESK_INLINE int_lanes exchanged(int_lanes x, int apart) {
 #if defined(PRESK_DOTS_AVX512)
+    if (apart == 1) return (int_lanes)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_CDAB);
+    if (apart == 2) return (int_lanes)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_BADC);
     return (int_lanes)_mm512_permutexvar_epi32((__m512i)(lane_numbers() ^ apart), (__m512i)x);
 #elif defined(PRESK_DOTS_AVX2)
     return (int_lanes)_mm256_permutevar8x32_epi32((__m256i)x, (__m256i)(lane_numbers() ^ apart));

@@ -53,36 +53,58 @@ static void gather_row(const dots_job *job, int64_t axis, int64_t offset, float 
     else for (int64_t i = 0; i < count; i++) to[i * step] = ((const float *)job->a)[offset + i * apart];
 }
 
-/* The gains and the rotation, which the weights then need not undergo. */
-static void turn_row(const presk_spot *at, real_lanes *x, int64_t count) {
+/* Whether each row already lies as `gather_row` would put it, and needs no padding. */
+static inline int lies_whole(const dots_job *job, int64_t depth) {
+    const presk_call *call = job->call;
+    const int is_in_order = stride_of(call, 2, 2) == (job->w->transposed ? 1 : job->w->columns) && !job->at.k;
+    return is_in_order && call->n[2] == depth && stride_of(call, 1, 2) == 1 && left_type(call) == PRESK_F32;
+}
+
+/* The gains, and the rotation's stages within a vector, on so many vectors side by side. */
+PRESK_INLINE void turn_few(int count, int rotation, const float *from, const uint16_t *gains, real_lanes *to) {
+    real_lanes own[4];
+    UNROLLED(v, count) own[v] = ((const real_lanes *)from)[v];
+    if (gains) UNROLLED(v, count) own[v] *= halves_at(gains + v * LANES);
+    UNROLLED(stage, 4) {
+        if (1 << stage >= LANES || 1 << stage >= rotation) break;
+        const word_lanes second = (word_lanes)lane_numbers() >> stage << 31;
+        UNROLLED(v, count) own[v] = (real_lanes)exchanged((int_lanes)own[v], 1 << stage) + (real_lanes)((word_lanes)own[v] ^ second);
+    }
+    UNROLLED(v, count) to[v] = own[v];
+}
+
+/* The gains and the rotation, which the weights then need not undergo. `from` may be `x`. */
+static void turn_row(const presk_spot *at, const float *from, real_lanes *x, int64_t count) {
     const int rotation = at->m->rotation;
     const uint16_t *gains = at->gains;
-    for (int64_t v = 0; v < count; v++) {
-        real_lanes own = gains ? x[v] * halves_at(gains + v * LANES) : x[v];
-        UNROLLED(stage, 4) {
-            if (1 << stage >= LANES || 1 << stage >= rotation) break;
-            const word_lanes second = (word_lanes)lane_numbers() >> stage << 31;
-            own = (real_lanes)exchanged((int_lanes)own, 1 << stage) + (real_lanes)((word_lanes)own ^ second);
-        }
-        x[v] = own;
-    }
+    int64_t v = 0;
+    for (; v + 4 <= count; v += 4) turn_few(4, rotation, from + v * LANES, gains ? gains + v * LANES : NULL, x + v);
+    if (v < count) turn_few(2, rotation, from + v * LANES, gains ? gains + v * LANES : NULL, x + v);
     mix_vectors(x, count, 1, rotation / LANES, NULL);
 }
 
+/* In two passes, so that no group waits for its own peak. Between them a group holds that peak. */
 static void round_row(const presk_matrix *m, const real_lanes *x, int64_t depth, int8_t *tile, int64_t row) {
     enum { VECTORS = PRESK_CHUNK / LANES };
     const int64_t length = m->group;
     const int32_t bias = bias_of(m->bits);
     const float norm = m->norm;
+    const real_lanes *at = x;
+    for (int64_t left = depth, place = 0; left > 0; left -= length, place += sizeof(rounded_group) + TILE_ROWS * length) {
+        const real_lanes *end = at + smaller(left, length) / PRESK_CHUNK * VECTORS;
+        rounded_group *group = (rounded_group *)(tile + place);
+        /* Magnitudes are ordered as their bits are, with NaNs above all. */
+        int_lanes top = (int32_t)presk_bits_of_float(0x1p-100f) + (int_lanes){0};
+        for (; at < end; at += VECTORS) UNROLLED(v, VECTORS) top = larger_lanes(top, (int_lanes)at[v] & INT32_MAX);
+        UNROLLED(stage, 4) if (1 << stage < LANES) top = larger_lanes(top, exchanged(top, 1 << stage));
+        group->starts[row] = top[0], group->steps[row] = 127 / presk_float_of_bits((uint32_t)top[0]);
+    }
     for (; depth > 0; depth -= length) {
         const real_lanes *end = x + smaller(depth, length) / PRESK_CHUNK * VECTORS;
         rounded_group *group = (rounded_group *)tile;
-        /* Magnitudes are ordered as their bits are, with NaNs above all. */
-        int_lanes top = (int32_t)presk_bits_of_float(0x1p-100f) + (int_lanes){0};
+        const float peak = presk_float_of_bits((uint32_t)group->starts[row]), inverse = group->steps[row];
+        const int is_finite = group->starts[row] < 0x7F800000;
         word_lanes sum = {0};
-        for (const real_lanes *at = x; at < end; at += VECTORS) UNROLLED(v, VECTORS) top = larger_lanes(top, (int_lanes)at[v] & INT32_MAX);
-        UNROLLED(stage, 4) if (1 << stage < LANES) top = larger_lanes(top, exchanged(top, 1 << stage));
-        const float peak = presk_float_of_bits((uint32_t)top[0]), inverse = 127 / peak;
         for (tile += sizeof *group; x < end; x += VECTORS, tile += TILE_ROWS * PRESK_CHUNK) UNROLLED(v, VECTORS) {
             /* Adding 1.5 · 2²³ rounds to an integer, and leaves it in the low bits. */
             const word_lanes whole = (word_lanes)(x[v] * inverse + 0x1.8p23f) - presk_bits_of_float(0x1.8p23f);
@@ -90,7 +112,6 @@ static void round_row(const presk_matrix *m, const real_lanes *x, int64_t depth,
             sum += whole;
         }
         UNROLLED(stage, 4) if (IS_BIASED && 1 << stage < LANES) sum += (word_lanes)exchanged((int_lanes)sum, 1 << stage);
-        const int is_finite = top[0] < 0x7F800000;
         group->steps[row] = is_finite ? peak / 127 * norm : __builtin_nanf("");
         group->starts[row] = IS_BIASED && is_finite ? -bias * (int32_t)sum[0] : 0;
     }
@@ -173,6 +194,7 @@ static void dots_alone(const dots_job *job, char *workspace, int64_t row, int64_
     const int64_t tile_bytes = TILE_ROWS * depth + groups * (int64_t)sizeof(rounded_group);
     const int64_t block = (BLOCK_BYTES / tile_bytes + 1) * TILE_ROWS;
     const int decodes = !LOOKS_UP_QUICKLY && job->at.m->bits < 8 && end_row - row >= DECODED_ROWS && depth <= DECODED_DEPTH;
+    const int in_place = lies_whole(job, depth);
     presk_matrix m = *job->at.m;
     if (decodes) m.bits = 8;
     int8_t *tiles = (int8_t *)workspace + (decodes ? presk_bytes_before(&m, depth) : depth * (int64_t)sizeof(float));
@@ -181,9 +203,10 @@ static void dots_alone(const dots_job *job, char *workspace, int64_t row, int64_
         const int64_t rows = smaller(block, end_row - row), last = (rows - 1) / TILE_ROWS * TILE_ROWS;
         if (rows - last < rows_computed(rows - last)) memset(tiles + last / TILE_ROWS * tile_bytes, 0, (size_t)tile_bytes);
         for (int64_t i = 0; i < rows; i++) {
-            gather_row(job, job->call->rank - 1, (row + i) * stride_of(job->call, 1, 0), (float *)workspace + job->at.k);
+            const int64_t offset = (row + i) * stride_of(job->call, 1, 0);
+            if (!in_place) gather_row(job, job->call->rank - 1, offset, (float *)workspace + job->at.k);
             for (int64_t k = job->w->depth; k < depth; k++) ((float *)workspace)[k] = 0;
-            turn_row(&job->at, (real_lanes *)workspace, depth / LANES);
+            turn_row(&job->at, in_place ? (const float *)job->a + offset : (float *)workspace, (real_lanes *)workspace, depth / LANES);
             round_row(&m, (real_lanes *)workspace, depth, tiles + i / TILE_ROWS * tile_bytes, i % TILE_ROWS);
         }
         for (int64_t own = panel; own < end_panel; own++) {
