@@ -30,6 +30,7 @@ from presk.api.model_folders import (
     UNFINISHED,
     folder_files,
     is_model_folder,
+    measured_entry,
     module_named,
     program_files,
     write_folder,
@@ -54,7 +55,7 @@ from presk.interop.published.model import WEIGHTS
 from presk.lowering.realize.file import INT8_ACTIVATIONS
 from presk.running.call.compressed import compressions
 from presk.running.call.numbers import natural, one_of
-from presk.running.call.settings import name_of, path_of, switch
+from presk.running.call.settings import path_of, switch
 from presk.running.call.values import writer
 from presk.running.call.weights import Weights, closed_tree, load_weights, weights_dims
 from presk.running.serve.chat import SETTINGS_FILE, read_template
@@ -62,8 +63,6 @@ from presk.running.serve.text import read_tokenizer_json
 from presk.types import TreeType, TupleType, flatten
 
 TUNING_STEPS = 12
-# The entries that published and imported models have, in the order in which one is taken.
-_ENTRIES = "logits", "forward", "hidden"
 _REALIZATIONS = "f32", INT8_ACTIVATIONS
 
 
@@ -157,7 +156,9 @@ def compress(
     content = None if text is None else text_of(text)
 
     source = _source(model, params, tokenizer, folder, stages, is_text=text is not None)
-    fn = source.program.compile(_entry(source.program, entry), realize="f32", threads=threads)
+    fn = source.program.compile(
+        measured_entry(source.program, entry), realize="f32", threads=threads
+    )
     tree = _tree(fn)
     dims = weights_dims(tree, source.params, {}, "params")
     sized = closed_tree(tree, dims)
@@ -259,17 +260,6 @@ def _source(
     with TemporaryDirectory() as pulled, stages("Converting") as progress:
         pull(model, pulled, progress=progress)
         return opened(Path(pulled))
-
-
-def _entry(program: Program, name: str | None) -> str:
-    if name is not None:
-        return name_of(name, option("entry"))
-    usual = [x for x in _ENTRIES if x in program.entries]
-    own = [x for x in program.entries if not x.endswith(".init")]
-    if usual or len(own) == 1:
-        return (usual or own)[0]
-    message = f"name the function whose result is to be kept, with {option('entry')}"
-    raise PreskError(None, message, help=f"the program has {', '.join(program.entries)}")
 
 
 def _tree(fn: Function) -> TreeType:

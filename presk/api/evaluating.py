@@ -17,6 +17,7 @@ from presk.analysis.quality.rows import compare
 from presk.analysis.quality.sizes import stored_bytes
 from presk.analysis.quality.windows import WINDOW, windows
 from presk.api.function import Function
+from presk.api.model_folders import measured_entry
 from presk.api.origins import folder_meant, traced
 from presk.api.program import Program, load
 from presk.api.published import pretrained
@@ -35,9 +36,9 @@ from presk.interop.published.model import WEIGHTS
 from presk.lowering.realize.file import short_name
 from presk.running.call.numbers import natural
 from presk.running.call.options import Realize
-from presk.running.call.settings import name_of, path_of
+from presk.running.call.settings import path_of
 from presk.running.call.values import writer
-from presk.running.call.weights import load_weights
+from presk.running.call.weights import closed_tree, load_weights, weights_dims
 from presk.running.serve.text import read_tokenizer
 from presk.types import KEY, TreeType
 
@@ -120,16 +121,19 @@ def evaluate(
     whole = "" if text is None else text_of(text)[natural(skip or 0, option("skip")) :]
     text = None if text is None else file_of(text) or "the text"
     ours, theirs = _both(model, against)
-    programs = (side.program for side in (ours, theirs) if side.program)
-    entries = [_sampled(x.checked.entry(_entry(x, entry))) for x in programs]
+    entries = [
+        (_sampled(x.program.checked.entry(measured_entry(x.program, entry))), x.params)
+        for x in (ours, theirs)
+        if x.program
+    ]
     if text is None:
-        arguments = [x.name for x in entries[0].parameters[1:]] if entries else None
+        arguments = [x.name for x in entries[0][0].parameters[1:]] if entries else None
         examples = list(_samples(samples, labels, arguments))
     else:
         encoders = [x.encode for x in (theirs, ours) if x.encode]
         if tokenizer is not None:
             encoders = [read_tokenizer(path_of(tokenizer, option("tokenizer"))).encode]
-        contexts = [context_of(x, {}) for x in entries]
+        contexts = [context_of(x, _dims(x, params)) for x, params in entries]
         examples = _windows(whole, encoders, tokens, window, contexts)
 
     options = {name: x for name, x in (("threads", threads), ("device", device)) if x is not None}
@@ -221,19 +225,10 @@ def _from_files(name: str) -> _Opened:
     return replace(_opened(model), name=name, file_bytes=size)
 
 
-def _entry(program: Program, entry: str | None) -> str:
-    if entry is not None:
-        return name_of(entry, option("entry"))
-    serving = program.checked.serving
-    usual = ["logits", "forward", *([f"{serving.model}.apply"] if serving else [])]
-    for name in usual:
-        try:
-            program.checked.entry(name)
-        except PreskError:
-            continue
-        return name
-    message = f"{program.checked.source.name} has no `logits`"
-    raise PreskError(None, message, help=f"name the function with {option('entry')}")
+def _dims(entry: Entry, params: Any) -> dict[str, int]:
+    """Those that the parameters' shapes fix."""
+    tree = next((x.type for x in entry.parameters), None)
+    return weights_dims(tree, params, {}, "params") if isinstance(tree, TreeType) else {}
 
 
 def _sampled(entry: Entry) -> Entry:
@@ -286,12 +281,14 @@ def _side(
         if realize is not None:
             raise PreskError(None, f"a callable takes no {option(keyword)}")
         return _Side(model.name, model.call, None)
-    name = _entry(model.program, entry)
+    name = measured_entry(model.program, entry)
     fn = model.program.compile(name, realize="f32" if realize is None else realize, **options)
     tree, params = next((x.type for x in fn.entry.parameters), None), model.params
     if not isinstance(tree, TreeType):
         raise PreskError(None, f"`{name}` does not take parameters first")
-    params = writer(tree)(load_weights(tree, params, {}, "params", compressed=True))
+    dims = _dims(fn.entry, params)
+    value = load_weights(tree, params, dims, "params", compressed=True)
+    params = writer(closed_tree(tree, dims))(value)
     realization = fn.pipeline.options.realization
     size = stored_bytes(fn.entry, realization, list(params.values()))
     if model.file_bytes and not (realization.quant or realization.params):

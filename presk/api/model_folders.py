@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,13 +16,14 @@ import numpy as np
 from presk.api.folders import write_model
 from presk.api.program import Program
 from presk.data.compressed import Compressed
-from presk.data.container import read_header
+from presk.data.container import Header, read_header
 from presk.data.files import StrPath
 from presk.data.reals import FORMATS, convert
 from presk.data.sample_types import ParameterType
 from presk.data.sources.tensor import equal_reals
 from presk.data.weights import read_weights, weights_bytes, write_weights
 from presk.diag import Code, PreskError
+from presk.diag.spelling import option
 from presk.diag.text import read_bytes
 from presk.interop.published.model import MAP, OPTIONAL, PROGRAM, SERVING, WEIGHTS
 from presk.language import front
@@ -30,16 +32,21 @@ from presk.language.front.loading import read_source
 from presk.language.front.program import File
 from presk.language.printer import printed
 from presk.language.syntax import tree
+from presk.running.call.dims import Observed, dimensions_of, solve
+from presk.running.call.settings import name_of
 from presk.running.call.values import writer
 from presk.running.call.weights import closed_tree, load_weights, weights_dims
 from presk.running.serve.generator import find_generator
-from presk.types import TreeType, flatten
+from presk.types import TensorType, TreeType, flatten, leaves
 from presk.types.formats import Format
 
 # In the folder of a compression, that of its work so far.
 UNFINISHED = "unfinished"
 
 _STEM = WEIGHTS.removesuffix(".psk.d")
+_IMPORT = re.compile(rf'^\s*import\s+"{re.escape(PROGRAM)}"\s+as\s+(\w+)', re.MULTILINE)
+# The entries that published and imported models have, in the order in which one is taken.
+_ENTRIES = "logits", "forward", "hidden"
 
 
 class FolderProgram(Program):
@@ -70,8 +77,34 @@ def read_folder(folder: Path) -> tuple[FolderProgram, dict[str, Any]]:
     except PreskError:
         message = f"{header.name} holds the weights of `{module}`, which {folder / PROGRAM} lacks"
         raise PreskError(Code.E9005, message) from None
-    sized = closed_tree(own, {})
+    sized = closed_tree(own, _dims(own, header))
     return FolderProgram(checked, module), dict(writer(sized)(read_weights(header.name, sized)))
+
+
+def _dims(tree: TreeType, header: Header) -> dict[str, int]:
+    """Those of the tree that the file's shapes fix."""
+    shapes = header.shapes or {}
+    observed = [
+        Observed(f"`{x.path}` in {header.name}", x.type, shapes[x.path])
+        for x in leaves(tree)
+        if isinstance(x.type, TensorType) and x.path in shapes and dimensions_of(x.type)
+    ]
+    return solve(observed, {})
+
+
+def measured_entry(program: Program, name: str | None) -> str:
+    """The one that is named, or else a published model's, the served module's, or the only one."""
+    if name is not None:
+        return name_of(name, option("entry"))
+    serving = program.checked.serving
+    for usual in (*_ENTRIES, *([f"{serving.model}.apply"] if serving else [])):
+        with suppress(PreskError):
+            program.checked.entry(usual)
+            return usual
+    if len(own := [x for x in program.entries if not x.endswith(".init")]) == 1:
+        return own[0]
+    message = f"name the function whose result is to be measured, with {option('entry')}"
+    raise PreskError(None, message, help=f"{program.checked.source.name} has {', '.join(own)}")
 
 
 def folder_files(folder: Path) -> dict[str, bytes]:
@@ -140,12 +173,10 @@ def _whole(folder: Path) -> str:
     """The model's text, and then what a `serve.psk` that imports it adds."""
     model = read_source(folder / PROGRAM).text
     serving = read_source(folder / SERVING).text if (folder / SERVING).exists() else ""
-    if not (
-        found := re.search(rf'^import "{re.escape(PROGRAM)}" as (\w+)$', serving, re.MULTILINE)
-    ):
+    if not (found := _IMPORT.search(serving)):
         return model
     added = re.sub(rf"(?<![\w.]){found[1]}\.", "", serving[found.end() :])
-    return model + re.sub(r"^ *weights *=.*\n", "", added, flags=re.MULTILINE)
+    return model + re.sub(r"^[ \t]*weights\s*=.*\n", "", added, flags=re.MULTILINE)
 
 
 def module_named(checked: front.Checked, bare: str) -> str:

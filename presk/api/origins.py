@@ -70,7 +70,7 @@ def _config(files: Mapping[str, bytes], folder: Path) -> dict[str, Any]:
         if name not in files:
             raise PreskError(Code.E9002, f"{folder} has no {name}", help=advice)
     origin = validate(json_of(files, ORIGIN, folder), Origin, str(folder / ORIGIN), Code.E9005)
-    if origin.program != digest_of(files[PROGRAM]):
+    if origin.program != digest_of(decode(files[PROGRAM], str(folder / PROGRAM))):
         message = f"{folder / PROGRAM} has been edited, and llama.cpp would run it as published"
         raise PreskError(Code.E9005, message, help=advice)
     return origin.config

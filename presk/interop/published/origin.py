@@ -17,11 +17,11 @@ class Origin(msgspec.Struct):
     config: dict[str, Any]
 
 
-def digest_of(program: bytes) -> str:
-    """Git may change the ends of lines."""
-    return hashlib.sha256(program.replace(b"\r\n", b"\n")).hexdigest()
+def digest_of(program: str) -> str:
+    """Of the decoded text, because Git or an editor may change its mark and its ends of lines."""
+    return hashlib.sha256(program.encode()).hexdigest()
 
 
 def origin_text(program: str, config: Mapping[str, Any]) -> str:
-    origin = Origin(digest_of(program.encode()), dict(config))
+    origin = Origin(digest_of(program), dict(config))
     return msgspec.json.format(msgspec.json.encode(origin), indent=2).decode() + "\n"

@@ -9,7 +9,7 @@ import pytest
 
 import presk
 from presk.api.published import pull
-from tests.support.published import tiny_model
+from tests.support.published import byte_tokenizer, tiny_model
 from tests.support.refusals import assert_fails
 
 PROGRAM = presk.loads("""
@@ -113,3 +113,32 @@ def test_a_folder_that_would_open_as_another_model_is_refused(home, cli, tmp_pat
     shutil.copy(home / "small" / "model.psk", "other")
     with pytest.raises(presk.PreskError, match=r"other/weights.psk.d holds the weights of `M`"):
         presk.pretrained("other")
+
+
+def test_the_weights_of_a_folder_give_its_dimensions(tmp_path):
+    program = presk.loads("""
+        dim B
+        dim T
+        module M {
+          param tokens : ℝ[256, 32]  init = normal(std = 0.3)
+          param places : ℝ[seq: T, 32]  init = normal(std = 0.3)
+          param head : ℝ[32, 256]  init = normal(std = 0.3)
+          fn apply(text : idx[256][B, seq: T]) = (embed(tokens, text) + places) · head
+        }""")
+    params, tokenizer = program.init("M", dims={"T": 8}), byte_tokenizer()
+    result = presk.compress(program, params, text=TEXT, tokenizer=tokenizer, out=tmp_path, **QUICK)
+    opened = presk.pretrained(tmp_path).params
+    assert all(np.array_equal(opened[path], leaf) for path, leaf in result.params.items())
+    report = presk.evaluate(tmp_path, (program, params), text=TEXT)
+    assert {len(rows) for rows in report.quality.samples} == {8} and report.quality.kl.value > 0
+
+
+def test_a_folder_opens_after_an_editor_has_saved_its_programs(home, tmp_path):
+    folder = shutil.copytree(home / "pulled", tmp_path / "edited")
+    for path in folder.glob("*.psk"):
+        text = path.read_text("utf-8").replace('"model.psk" as lm', '"model.psk"  as lm -- Llama')
+        path.write_text(text, "utf-8-sig", newline="\r\n")
+    opened = map(presk.pretrained, (folder, home / "pulled"))
+    ours, theirs = (x.program.generate(x.params, [1, 2], 4, realize="f32") for x in opened)
+    assert ours == theirs
+    assert presk.export_gguf(folder, tmp_path / "edited.gguf").bytes
