@@ -5,8 +5,8 @@ Code below `presk.cli` names an option by its keyword, and messages pass that th
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 # The flag of each keyword that is not the keyword itself with hyphens. `None` outside a command.
@@ -21,6 +21,13 @@ def at_the_shell(flags: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         _flags.reset(token)
+
+
+def as_keys(keywords: Iterable[str]) -> AbstractContextManager[None]:
+    """Spell these options as they stand in a request's JSON, and the others as before."""
+    if (flags := _flags.get()) is None:
+        return nullcontext()
+    return at_the_shell({**flags, **{name: f"`{name}`" for name in keywords}})
 
 
 def spelled(*, shell: str, python: str) -> str:

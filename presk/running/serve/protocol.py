@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from presk.data.json_input import MAX_JSON_BYTES, parse_json, validate
 from presk.diag import Code, PreskError
+from presk.diag.spelling import as_keys
 from presk.diag.text import decode
 from presk.language.front.blocks import Batching
 from presk.running.serve.batch import Batch, reason_apart
@@ -128,9 +129,10 @@ class _Desk:
 
     def _server(self, line: _Line) -> Server:
         settings = {name: getattr(line, name) for name in SETTINGS}
-        if line.messages is not None:
-            return self._service.chat_server(line.messages, **settings)
-        return self._service.server(line.prompt if line.text is None else line.text, **settings)
+        with as_keys(name for name, value in settings.items() if value is not None):
+            if line.messages is not None:
+                return self._service.chat_server(line.messages, **settings)
+            return self._service.server(line.prompt if line.text is None else line.text, **settings)
 
     def _report(self, text: Text, outcome: int | PreskError) -> None:
         name, answer = self._open.pop(text)

@@ -64,3 +64,11 @@ def test_the_export_to_pytorch_says_how_to_read_them(folder, tmp_path):
     reader = runpy.run_path(str(tmp_path / "pskd.py"))
     with pytest.raises(reader["PskdError"], match="is compressed: `presk data export`"):
         reader["_File"](folder / "weights.psk.d")
+
+
+def test_a_request_s_refusal_names_its_own_key(folder, cli):
+    request = json.dumps({"prompt": [1], "top_k": 0})
+    result = cli(
+        "serve", folder, "--stdio", "--backend", "native", "--realize", INT8, input=request
+    )
+    assert json.loads(result.stdout.splitlines()[-1])["error"]["message"].startswith("`top_k` must")
