@@ -27,6 +27,8 @@ def _series(reports: Any) -> Iterator[tuple[str, Any]]:
     groups = reports.items() if isinstance(reports, Mapping) else [(None, x) for x in reports]
     for title, group in groups:
         for report in group if isinstance(group, list) else [group]:
+            if getattr(report, "quality", ()) is None:
+                raise PreskError(None, "a report has no loss, since it was made without a text")
             is_measured = isinstance(getattr(report, "quality", None), Quality)
             if not is_measured or not getattr(report, "bytes", None):
                 takes = "a compiled function, or reports of `presk.compress` and `presk.evaluate`"

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from presk.cli.main import main
 from tests.compatibility.surface import HERE, key_facts
+from tests.support.compressed import COMPRESS, write_compressible
 
 BLOCKS = "../programs/blocks.psk"
 NET = "net.psk --entry Net.apply --dim B=2"
@@ -19,6 +20,7 @@ OUTPUTS = {
     "--share 0.25 --json",
     "bench": "bench gemm.psk --entry matmul --dim M=4 --dim K=8 --dim N=8 --repeat 1 --json",
     "check": "check ../programs/mistaken.psk --json",
+    "compress": f"{COMPRESS} --bits 4 -o out --json",
     "data export": "data export rows-v1.psk.d -o rows.json > rows.json",
     "doctor": "doctor --json",
     "dump network": f"dump {NET} --stage network --format json",
@@ -48,6 +50,7 @@ def keys(name):
     words, _, file = OUTPUTS[name].partition(" > ")
     with TemporaryDirectory() as folder, chdir(copy_frozen(folder)):
         Path("letters.txt").write_text("a bad cab\n", "utf-8")
+        write_compressible()
         result = CliRunner().invoke(main, words.split(), catch_exceptions=False)
         assert result.exit_code == (name == "check"), result.stderr
         text = Path(file).read_text("utf-8") if file else result.stdout

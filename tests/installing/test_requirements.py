@@ -30,7 +30,8 @@ def imported(*packages):
 def test_imports_and_requirements_agree():
     base = declared(PROJECT["dependencies"])
     # `fn.torch()` is for those who already have PyTorch.
-    optional = {"torch", "cuda-bindings"} | declared(PROJECT["optional-dependencies"]["onnx"])
+    extras = PROJECT["optional-dependencies"]
+    optional = {"torch", "cuda-bindings"} | declared([*extras["onnx"], *extras["gguf"]])
     assert imported("presk", "cython_kernels") - optional == base
     assert "cuda-bindings" in declared(PROJECT["optional-dependencies"]["cuda"])
     assert imported("workbench") <= base | declared(PROJECT["optional-dependencies"]["lab"])

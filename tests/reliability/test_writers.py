@@ -17,10 +17,12 @@ from safetensors.numpy import save_file
 import presk
 import workbench as wb
 from presk.analysis.lab.tune.sweeps import read_sweeps
+from presk.api.model_folders import UNFINISHED
 from presk.backends.cpu import cache, toolchain
 from presk.cli.main import main
 from presk.interop.export.directory import write_export
 from tests.support import onnx_models
+from tests.support.compressed import COMPRESS, write_compressible
 from tests.support.faults import FAULTS, OUT, Disk, Writer, contents, litter, try_every_fault
 from tests.support.models import DROPPING, write_program
 
@@ -122,6 +124,11 @@ def swept():
         assert re.search("is unfinished|holds no sweep|is not a folder", str(error))
         return {}
     return {"sweep": (found.sweep.config, [line.key for line in found.lines])}
+
+
+def finished():
+    """The saved work of a compression is no part of its model."""
+    return {name: data for name, data in contents().items() if UNFINISHED not in Path(name).parts}
 
 
 def tiny_export(n):
@@ -241,6 +248,7 @@ WRITERS = {
     "explain": Writer(command(f"explain {CALL} --const N={{}} --no-exact -o out"), points=2),
     "examples": Writer(examples, points=10),
     "pull": Writer(command("pull gpt{} -o out --force"), points=8),
+    "compress": Writer(command(f"{COMPRESS} --bits {{}} --force -o out"), finished, points=8),
     "import": Writer(command("import {}.onnx -o out --force --no-check"), points=4),
     "save_pretrained": Writer(call(save_pretrained), points=4),
     "View.save": Writer(saved(network, lambda view: view.save("out/view.csv"))),
@@ -257,6 +265,7 @@ def inputs(tmp_path_factory):
         patch.chdir(folder)
         write_program(folder, DROPPING)
         Path("small.psk").write_text(SMALL, "utf-8")
+        write_compressible()
         Path("v.json").write_text(json.dumps(list(" 0123")))
         for name in ("gemm.psk", "day"):
             Path(name).symlink_to(FROZEN / name)
@@ -408,6 +417,7 @@ def test_a_full_standard_output_is_one_message(among_inputs, words):
 OWN_WRITES = {
     "presk/data/files.py": "the shared writers",
     "presk/interop/export/directory.py": "folders, from the shared writers",
+    "presk/analysis/compress/saved.py": "into a shared writer, tried as `compress`",
     "presk/analysis/lab/tune/journal.py": "a log that grows, tried as `autotune`",
     "presk/running/train/logs.py": "a log that grows, whose torn end a resumed run drops",
     "presk/backends/cpu/cache.py": "the compiler's input, and entries whose loss is only a miss",

@@ -61,3 +61,18 @@ def compressed_llama(folder: Path) -> tuple[presk.Program, dict]:
         params[path] = random_leaf(x.shape, axes, schemes[k:], seed=k)
     write_folder(folder, program_files(program, module), program.checked.tree(module), params)
     return program, params
+
+
+COMPRESS = "compress dense --samples inputs.npy --tune 0 --threads 1"
+
+
+def write_compressible():
+    """The model and the samples of `COMPRESS`, in the working directory."""
+    program = presk.loads("""dim B
+    module M {
+      param w : ℝ[64, 32]  init = normal(std = 0.2)
+      fn apply(x : ℝ[B, 64]) = x · w
+    }
+    fn logits(θ : params M, x : ℝ[B, 64]) = M.apply(θ, x)""")
+    write_folder("dense", program_files(program, "M"), program.checked.tree("M"), program.init("M"))
+    np.save("inputs.npy", np.random.default_rng(0).standard_normal((12, 64)))

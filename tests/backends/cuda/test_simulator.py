@@ -68,8 +68,8 @@ def test_a_warpgroup_that_reads_unpublished_stores_stops_the_launch(simulated, r
         ("tiles.h", "return __builtin_fmaf(a, b, c);", "return a * b + c;"),
         (
             "sums.h",
-            "apart = PRESK_LANES / 2; apart > 0; apart /= 2",
-            "apart = 1; apart < 16; apart *= 2",
+            "apart = PRESK_LANES / 2; apart > 0; apart /= 2) {",
+            "apart = 1; apart < 16; apart *= 2) {",
         ),
     ],
 )
