@@ -45,6 +45,8 @@ class Case:
     whole: bool = False
     # Whether `torch.compile` races too. The faster peer is shown.
     compiles: bool = False
+    # How far apart the first three losses may be.
+    tolerance: float = TOLERANCE
 
     @property
     def model(self) -> ModuleType:
@@ -120,6 +122,8 @@ CASES = [
         {"B": 8, "Y": 7, "X": 7, "W": 64, "CLASSES": 1000},
         {"B": 2, "Y": 1, "X": 1, "W": 2, "CLASSES": 3},
         compiles=True,
+        # AdamW magnifies roundings here: PyTorch's third loss is 4e-4 from its own in f64.
+        tolerance=1e-3,
     ),
     Case(
         "vae",
@@ -220,7 +224,7 @@ def main(examples: list[str]) -> None:
     for case in (case for case in CASES if not examples or case.example in examples):
         peers = [case.peer, *["torch.compile"] * case.compiles]
         contestants = ["Presk", "PyTorch", *peers[1:]]
-        with racing(contestants, TURNS, math.inf if case.draws else TOLERANCE) as race:
+        with racing(contestants, TURNS, math.inf if case.draws else case.tolerance) as race:
             ours, *others = race(case.work(case.sizes)).values()
         peer, theirs = min(zip(peers, others, strict=True), key=lambda pair: pair[1].median)
         ratio = ours.median / theirs.median
