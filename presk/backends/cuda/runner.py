@@ -16,6 +16,7 @@ from presk.backends.cuda.driver import Clock, Gpu, Owned
 from presk.backends.cuda.launches import Block, Grids
 from presk.backends.cuda.loops import kernel_of
 from presk.backends.cuda.nests import Own
+from presk.backends.cuda.passes import power_above
 from presk.backends.cuda.products import CHIPS, Tiling
 from presk.backends.cuda.table import Line, Table
 from presk.backends.interrupts import uninterrupted
@@ -177,5 +178,5 @@ def _window(length: int) -> tuple[int, int]:
     if length > ROW_PIECE:
         last = -(-length // ROW_PIECE) * ROW_PIECE
         return last - ROW_PIECE + 1, last
-    last = max(SHORTEST, 1 << (length - 1).bit_length())
+    last = max(SHORTEST, power_above(length))
     return 1 if last == SHORTEST else last // 2 + 1, last

@@ -133,7 +133,7 @@ class Job:
 
         return tuple(map(member, own.steps))
 
-    @property
+    @cached_property
     def pace(self) -> Pace:
         own, nest = self.own, self.largest
         if own.form is Form.ROWS:
@@ -248,16 +248,15 @@ class Job:
             if scatters_whole_rows(kernel):
                 outputs = -(-outputs // WARP) * WARP
             pieces = power_above(min(nest.extents[-1], BUSY_THREADS // outputs)), 0, 0, 1
-        pace = self.pace
         if self.tile and (axes := self.axes):
             rows, columns, batch = map(nest.count, (axes.rows, axes.columns, axes.batch))
             threads = batch * self.tile.count(rows, columns) * THREADS
         elif routine.shared:
             threads = outputs * THREADS
         elif self.own.form is Form.POINTS:
-            threads = _threads_of_points(nest, pace)
+            threads = _threads_of_points(nest, self.pace)
         else:
-            threads = outputs * pace.width
+            threads = outputs * self.pace.width
         yield _task(routine, pieces[0] * threads, replace(summed, pieces=pieces), *nests[1:])
         if summed is not nest:
             yield from folding(nest, kernel, spare, pieces[0])
