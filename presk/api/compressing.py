@@ -22,7 +22,7 @@ from presk.analysis.compress.model import Example, Model
 from presk.analysis.compress.report import Report
 from presk.analysis.compress.samples import TOKENS, Examples, samples_of, text_samples
 from presk.analysis.compress.saved import Saved, digest, saved_in
-from presk.analysis.quality.inputs import text_of
+from presk.analysis.quality.inputs import check_inputs, text_of
 from presk.analysis.quality.measures import Sample as Sample
 from presk.api.examples import refuse_to_replace
 from presk.api.function import Function
@@ -132,13 +132,7 @@ def compress(
     """
     budget = Budget.among({"size": size, "kl": kl, "perplexity": perplexity, "bits": bits})
     allowed, steps, force = _widths(widths), natural(tune, option("tune")), switch(force, "`force`")
-    if (text is None) == (samples is None):
-        raise PreskError(None, f"give one of {option('text')} and {option('samples')}")
-    if text is not None and labels is not None:
-        raise PreskError(None, f"a text is its own {option('labels')}")
-    for name, value in {"tokens": tokens, "window": window}.items():
-        if value is not None and text is None:
-            raise PreskError(None, f"{option(name)} goes with {option('text')}")
+    check_inputs(text, samples, labels, {"tokens": tokens, "window": window})
     is_scored = text is not None or labels is not None or budget.is_on_loss
     logits = is_scored if logits is None else switch(logits, "`logits`")
     if budget.is_on_loss and not logits:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from presk.analysis.compress.samples import context_of
-from presk.analysis.quality.inputs import columns_of, file_of, labels_of, text_of
+from presk.analysis.quality.inputs import check_inputs, columns_of, file_of, labels_of, text_of
 from presk.analysis.quality.measures import Estimate, Model, Quality, Sample, measure
 from presk.analysis.quality.rows import compare
 from presk.analysis.quality.sizes import stored_bytes
@@ -117,7 +117,10 @@ def evaluate(
     a dict or a file. `labels` has the true classes for each.
     """
     of_text = {"tokens": tokens, "window": window, "skip": skip, "tokenizer": tokenizer}
-    _check_inputs(text, samples, labels, of_text)
+    check_inputs(text, samples, labels, of_text)
+    for name in ("tokens", "window"):
+        if of_text[name] is not None:
+            natural(of_text[name], option(name), least=1)
     whole = "" if text is None else text_of(text)[natural(skip or 0, option("skip")) :]
     text = None if text is None else file_of(text) or "the text"
     ours, theirs = _both(model, against)
@@ -155,18 +158,6 @@ def evaluate(
         second = _side(theirs, entry, against_realize, "against_realize", options)
         quality = measure(_scoring(first), _scoring(second), examples, progress)
     return Assessment(first.name, second.name, quality, first.bytes, second.bytes, text)
-
-
-def _check_inputs(text: Any, samples: Any, labels: Any, of_text: Mapping[str, Any]) -> None:
-    if (text is None) == (samples is None):
-        raise PreskError(None, f"give one of {option('text')} and {option('samples')}")
-    if text is not None and labels is not None:
-        raise PreskError(None, f"a text is its own {option('labels')}")
-    for name, value in of_text.items():
-        if value is not None and text is None:
-            raise PreskError(None, f"{option(name)} goes with {option('text')}")
-        if value is not None and name in ("tokens", "window"):
-            natural(value, option(name), least=1)
 
 
 def _holds_only_weights(model: Any) -> bool:

@@ -72,3 +72,14 @@ def _in_order(
         advice = "give each array its argument's name, or leave them all without one"
         raise PreskError(None, f"{where} has {has}, and the model takes {takes}", help=advice)
     return tuple(arrays[name] for name in wanted)
+
+
+def check_inputs(text: Any, samples: Any, labels: Any, of_text: Mapping[str, Any]) -> None:
+    """`of_text` has the options that only a text takes."""
+    if (text is None) == (samples is None):
+        raise PreskError(None, f"give one of {option('text')} and {option('samples')}")
+    if text is not None and labels is not None:
+        raise PreskError(None, f"a text is its own {option('labels')}")
+    for name, value in of_text.items():
+        if value is not None and text is None:
+            raise PreskError(None, f"{option(name)} goes with {option('text')}")
