@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from presk.diag import NoDeviceError, PreskError
 from presk.diag import forks as forks
+from presk.diag.notebooks import shorten_interrupts as _shorten_interrupts
 
 if TYPE_CHECKING:
     from presk.api import (
@@ -45,6 +46,8 @@ __all__ = [
     "pretrained",
     "save_pretrained",
 ]
+
+_shorten_interrupts()
 
 
 def __getattr__(name: str) -> Any:

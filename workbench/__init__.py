@@ -6,6 +6,7 @@
 try:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from presk.diag import activity
     from workbench.battery import versus
     from workbench.comparisons import compare
     from workbench.costs import formats
@@ -19,6 +20,7 @@ try:
     from workbench.qualities import evaluate
     from workbench.ranks import rank
     from workbench.reports import report
+    from workbench.status import meter
     from workbench.times import timing
     from workbench.tradeoffs import tradeoff
     from workbench.training import curves, watch
@@ -54,6 +56,8 @@ __all__ = [
     "versus",
     "watch",
 ]
+
+activity.listen(meter)
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:

@@ -25,11 +25,13 @@ from presk.api.comparing import (
 )
 from presk.api.display import amount, brief, duration, scaled
 from presk.api.documents import table
+from presk.api.options import Dims
+from presk.api.subjects import with_dims
 from workbench import style, tables
 from workbench.documents import folded, inline, listing, remark, table_html
-from workbench.live import meter
 from workbench.reports import add_source
-from workbench.requests import inputs_named
+from workbench.requests import at_dims, inputs_named
+from workbench.status import COMPILING, meter
 from workbench.view import Choice, View
 
 FIGURES = [field.name for field in fields(Figures)]
@@ -52,6 +54,7 @@ BARS = 12
 LABEL_CHARACTERS = 34
 
 
+@meter(COMPILING)
 def compare(
     a: Function,
     b: Function,
@@ -60,11 +63,13 @@ def compare(
     b_args: Sequence[Any] | None = None,
     reference: ReferenceKind = "f64",
     measure: bool = True,
+    dims: Dims = None,
 ) -> Compare:
     """Two realizations, plans or versions of a program, run on the same arguments.
 
     `b_args` are for a version that takes others. `measure=False` times nothing.
     """
+    a, b = with_dims(a, dims), with_dims(b, dims)
     report = compare_calls(
         a, b, *args, b_args=b_args, reference=reference, measure=measure, stages=meter
     )
@@ -74,7 +79,9 @@ def compare(
         caption += f" Times are measured, in {TURNS} turns of {REPEAT} calls, and a whole"
         caption += " call includes converting its arguments."
     caption += " Memory is counted. A path's figures leave out the calls inside it."
-    return Compare(a, b, report, caption, f"wb.compare(a, b{', *args' * bool(args)})")
+    return at_dims(
+        Compare(a, b, report, caption, f"wb.compare(a, b{', *args' * bool(args)})"), dims
+    )
 
 
 class Compare(View):

@@ -14,10 +14,11 @@ from matplotlib.figure import Figure
 from presk.api import Function
 from presk.api import formats as analysis
 from presk.api.formats import Cost
-from presk.api.subjects import call_of
+from presk.api.options import Dims
+from presk.api.subjects import call_of, with_dims
 from workbench import style, tables
-from workbench.live import meter
-from workbench.requests import inputs_named
+from workbench.requests import at_dims, inputs_named
+from workbench.status import COMPILING, meter
 from workbench.view import Choice, View
 
 MEANINGS = {
@@ -30,20 +31,22 @@ LABELS = 36
 DEPTH = 300
 
 
+@meter(COMPILING)
 def formats(
     fn: Function,
     *args: Any,
     formats: Sequence[str] | Mapping[str, Any] | None = None,
     layers: Sequence[str] | None = None,
+    dims: Dims = None,
 ) -> FormatView:
     """Measure what each format costs one call in accuracy, layer by layer and as a whole.
 
     `formats` has what `realize` takes, and `layers` call paths such as `layers[*].mlp`.
     """
-    call = call_of(fn, "formats", args)
+    call = call_of(with_dims(fn, dims), "formats", args)
     with meter("Running each format") as progress:
         costs = list(analysis.formats(call, formats=formats, layers=layers, progress=progress))
-    return FormatView(fn, costs, inputs_named(args))
+    return at_dims(FormatView(fn, costs, inputs_named(args)), dims)
 
 
 class FormatView(View):

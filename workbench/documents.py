@@ -13,11 +13,12 @@ SHOWN_CHARACTERS = 40_000
 SENTENCE_CHARACTERS = 32
 # A half-transparent grey reads on a light and on a dark theme.
 LINE = "1px solid rgba(128,128,128,0.3)"
+SHADE = "rgba(128,128,128,0.1)"
 FAINT = "opacity:0.75"
 CODE = "background:none;color:inherit;padding:0;font-size:92%"
 CELL = f"padding:3px 14px 3px 0;vertical-align:top;max-width:none;border-bottom:{LINE}"
 LISTING = (
-    "background:rgba(128,128,128,0.1);margin:6px 0;padding:8px;max-height:32em;overflow:auto;"
+    f"background:{SHADE};margin:6px 0;padding:8px;max-height:32em;overflow:auto;"
     "white-space:pre;font-size:92%;line-height:1.35"
 )
 

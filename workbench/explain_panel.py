@@ -11,7 +11,7 @@ from presk.api.documents import Element, Trace
 from presk.diag.limits import deep_stack
 from workbench.documents import block_html, inline, remark, section_html
 from workbench.network_panel import NetworkPanel
-from workbench.panel import call_html, failure, styled
+from workbench.panel import Keys, call_html, failure, styled
 from workbench.requests import check_size
 from workbench.traces import trace_html
 
@@ -57,6 +57,7 @@ class ExplainPanel:
             styled(f"<b>{inline(view.title)}</b>"),
             self.tabs,
             ipywidgets.HTML(remark(view.caption)),
+            Keys(),
         ]
         self.box = ipywidgets.VBox(parts).add_class("presk-panel")
 

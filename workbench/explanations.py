@@ -14,13 +14,15 @@ from presk.api.display import StrPath
 from presk.api.documents import Table, Trace, trace_table
 from presk.api.explanation import Explanation, explain_call, offline_page
 from presk.api.files import save
+from presk.api.options import Dims
+from presk.api.subjects import with_dims
 from presk.diag import PreskError
 from workbench.diagrams import Network
 from workbench.documents import folded, remark, section_html
-from workbench.live import meter
-from workbench.requests import check_flags, inputs_named
+from workbench.requests import at_dims, check_flags, inputs_named
 from workbench.selection import selection_of
 from workbench.statements import Statements, as_frame
+from workbench.status import COMPILING, meter
 
 if TYPE_CHECKING:
     import ipywidgets
@@ -32,7 +34,8 @@ FACTS = (
 )
 
 
-def explain(fn: Function, /, *args: Any, **flags: Any) -> Explain:
+@meter(COMPILING)
+def explain(fn: Function, /, *args: Any, dims: Dims = None, **flags: Any) -> Explain:
     """Follow a function through every stage, as `presk explain` does, and write no file.
 
     The flags are that command's `budget`, `menu`, `profile`, `exact`, `bits`, `measure`, `site`
@@ -46,11 +49,11 @@ def explain(fn: Function, /, *args: Any, **flags: Any) -> Explain:
             raise PreskError(None, "give `exact` or `no_exact`, not both")
         named["exact"] = not named.pop("no_exact")
     notes: list[str] = []
-    report = explain_call(fn, *args, stages=meter, note=notes.append, **named)
+    report = explain_call(with_dims(fn, dims), *args, stages=meter, note=notes.append, **named)
     shown = (f"{x}={os.fspath(y) if isinstance(y, Path) else y!r}" for x, y in flags.items())
     call = f"wb.explain({', '.join(['fn', *['*args'] * bool(args), *shown])})"
     inputs = inputs_named(args)
-    return Explain(fn, report, call, inputs, notes)
+    return at_dims(Explain(fn, report, call, inputs, notes), dims)
 
 
 class Explain(Statements):
@@ -123,7 +126,7 @@ class Explain(Statements):
         view.call = f"{self.call}.network"
         return view
 
-    def widget(self) -> ipywidgets.Widget:
+    def panel(self) -> ipywidgets.DOMWidget:
         """A tab that traces a site or a line, one for the network, and one for each section."""
         from workbench.explain_panel import ExplainPanel
 

@@ -74,8 +74,7 @@ class Equations(View):
         """MathML, which a widget and a saved page can both hold."""
         with deep_stack():
             body = "".join(map(_as_html, self._chosen(state.get("function", EVERY))))
-        look = f"background:{style.PAPER};color:{style.INK};padding:4px;overflow-x:auto"
-        return f'<div style="{look};line-height:1.5">{body}</div>'
+        return f'<div style="padding:4px;overflow-x:auto;line-height:1.5">{body}</div>'
 
     def text(self) -> str:
         text = as_unicode(self.sections)

@@ -8,8 +8,11 @@ from html import escape
 from pygments.token import Comment, Keyword, Number, String
 
 from presk.api.display import PreskLexer
-from workbench.style import BLUE, GREEN, INK, MUTED, PAPER, VERMILION
+from workbench.documents import SHADE
+from workbench.style import GREEN, VERMILION
 
+# These read on a light and on a dark theme, as the palette's green and vermilion do.
+BLUE, MUTED = "#1b82c5", "#7a838c"
 STYLES = {
     Comment: f"color:{MUTED};font-style:italic",
     Keyword: f"color:{BLUE};font-weight:bold",
@@ -34,5 +37,5 @@ def highlighted(text: str, remarks: Mapping[int, str] | None = None) -> str:
         if remarks and number in remarks:
             code += f'  <span style="color:{GREEN}">{escape(remarks[number])}</span>'
         shown.append(f'<span style="color:{MUTED}">{number:>{width}}</span>  {code}')
-    style = f"background:{PAPER};color:{INK};padding:8px;overflow-x:auto;white-space:pre"
+    style = f"background:{SHADE};padding:8px;overflow-x:auto;white-space:pre"
     return f'<pre style="{style}">' + "\n".join(shown) + "</pre>"

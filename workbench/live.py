@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from time import monotonic
 
-from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle, display
 
+from workbench.status import SHORTEST_PAUSE, current_cell
 from workbench.view import View
 
-SHORTEST_PAUSE = 0.5
-# Drawing takes at most about a tenth of the time of the work that it shows.
+# In the long run, drawing takes about a tenth of the time of the work that it shows.
 WORK_PER_DRAWING = 10
+# Until then, a pause is this part of the time so far, so that short work is seen to advance.
+EARLY_PAUSE = 0.25
 
 
 class LiveView(View):
@@ -22,25 +22,27 @@ class LiveView(View):
     shown_in_cell: int | None = None
 
     def _ipython_display_(self) -> None:
-        if self.shown_in_cell != _current_cell():
+        if self.shown_in_cell is None or self.shown_in_cell != current_cell():
             display(self._repr_mimebundle_(), raw=True)  # type: ignore[no-untyped-call]
 
 
 class Live:
-    """Shows the views that `snapshot` makes. Outside a notebook it draws nothing."""
+    """Shows the views that `snapshot` makes, from the first tick. Only a notebook draws them."""
 
     def __init__(self, snapshot: Callable[[], LiveView]) -> None:
         self.snapshot = snapshot
         self.handle: DisplayHandle | None = None
-        self.due = monotonic() + SHORTEST_PAUSE
-        self.in_notebook = hasattr(get_ipython(), "kernel")
+        self.due = self.worked = 0.0
+        self.drawn: float | None = None
+        self.in_notebook = current_cell() is not None
 
     def tick(self) -> None:
-        if self.in_notebook and monotonic() >= self.due:
-            start = monotonic()
+        if self.in_notebook and (start := monotonic()) >= self.due:
+            self.worked += 0 if self.drawn is None else start - self.drawn
             self.show(self.snapshot())
-            end = monotonic()
-            self.due = end + max(SHORTEST_PAUSE, WORK_PER_DRAWING * (end - start))
+            self.drawn = monotonic()
+            pause = min(EARLY_PAUSE * self.worked, WORK_PER_DRAWING * (self.drawn - start))
+            self.due = self.drawn + max(SHORTEST_PAUSE, pause)
 
     def show(self, view: LiveView) -> None:
         if not self.in_notebook:
@@ -50,32 +52,4 @@ class Live:
             self.handle = display(bundle, raw=True, display_id=True)  # type: ignore[no-untyped-call]
         else:
             self.handle.update(bundle, raw=True)  # type: ignore[no-untyped-call]
-        view.shown_in_cell = _current_cell()
-
-
-@contextmanager
-def meter(title: str) -> Iterator[Callable[[float], None]]:
-    """A listener for the fraction done. A notebook shows it while the work is long."""
-    handle, due = DisplayHandle(), monotonic() + SHORTEST_PAUSE  # type: ignore[no-untyped-call]
-    shown = False
-
-    def show(text: str) -> None:
-        nonlocal shown
-        publish: Callable[..., None] = handle.update if shown else handle.display
-        publish({"text/plain": text}, raw=True)
-        shown = True
-
-    def listen(done: float) -> None:
-        nonlocal due
-        if hasattr(get_ipython(), "kernel") and monotonic() >= due:
-            due = monotonic() + SHORTEST_PAUSE
-            show(f"{title}: {done:.0%}")
-
-    yield listen
-    if shown:
-        show("")
-
-
-def _current_cell() -> int | None:
-    shell = get_ipython()
-    return None if shell is None else int(shell.execution_count)
+        view.shown_in_cell = current_cell()

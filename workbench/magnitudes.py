@@ -18,11 +18,12 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 from presk.api import Function
 from presk.api import formats as analysis
 from presk.api.formats import Spread
+from presk.api.options import Dims
 from presk.api.reports.ranges import findings, row_record
-from presk.api.subjects import call_of
+from presk.api.subjects import call_of, with_dims
 from workbench import style
-from workbench.live import meter
-from workbench.requests import inputs_named
+from workbench.requests import at_dims, inputs_named
+from workbench.status import COMPILING, meter
 from workbench.view import Choice, View
 
 SHADES = LinearSegmentedColormap.from_list("share", ["#dcebf5", style.SKY, style.BLUE, "#00243a"])
@@ -32,14 +33,19 @@ TICKS = 8
 LAYER = re.compile(r"[^.]*\[\d+\]")
 
 
+@meter(COMPILING)
 def ranges(
-    fn: Function, *args: Any, format: str | None = None, loss_scale: float | None = None
+    fn: Function,
+    *args: Any,
+    format: str | None = None,
+    loss_scale: float | None = None,
+    dims: Dims = None,
 ) -> RangeView:
     """Show which values and cotangents of one call overflow a type, or flush to zero in it."""
-    call = call_of(fn, "ranges", args)
+    call = call_of(with_dims(fn, dims), "ranges", args)
     with meter("Running in f64") as progress:
         report = analysis.ranges(call, format=format, loss_scale=loss_scale, progress=progress)
-    return RangeView(fn, report, inputs_named(args))
+    return at_dims(RangeView(fn, report, inputs_named(args)), dims)
 
 
 class RangeView(View):

@@ -12,7 +12,10 @@ from matplotlib.figure import Figure
 from presk.api import Function, Trainer
 from presk.api.display import amount, describe
 from presk.api.memory import Survey, limit_of, survey
+from presk.api.options import Dims
 from workbench import memory_plots
+from workbench.requests import at_dims
+from workbench.status import COMPILING, meter
 from workbench.view import Choice, View
 
 if TYPE_CHECKING:
@@ -21,15 +24,22 @@ if TYPE_CHECKING:
 COLUMNS = ("remat", "params", "peak", "needs", "fits")
 
 
+@meter(COMPILING)
 def memory(
-    subject: Function | Trainer, /, limit: float | None = None, *, step: bool = False, **ranges: Any
+    subject: Function | Trainer,
+    /,
+    limit: float | None = None,
+    *,
+    step: bool = False,
+    dims: Dims = None,
+    **ranges: Any,
 ) -> Memory:
     """Count the bytes of a call, or of a trainer's step, at the values given for each dimension.
 
     `limit` is in bytes, and defaults to this machine's free memory. With `step`, a function is
     counted as the objective of a training step, which needs no trainer and so no weights.
     """
-    surveyed = survey(subject, step=step, **ranges)
+    surveyed = survey(subject, step=step, dims=dims, **ranges)
     if isinstance(subject, Trainer):
         source, name = subject.compiler.checked.source, subject.plan.objective.entry.name
     else:
@@ -39,7 +49,8 @@ def memory(
     words += [f"limit={limit:g}"] if limit else []
     words += [f"{name}={list(surveyed.ranges[name])}" for name in ranges]
     call = f"wb.memory({', '.join(words)})"
-    return Memory(surveyed, room, name, {source.name: source.text}, call, is_free=limit is None)
+    view = Memory(surveyed, room, name, {source.name: source.text}, call, is_free=limit is None)
+    return at_dims(view, dims)
 
 
 class Memory(View):

@@ -7,13 +7,24 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
+import anywidget
 import ipywidgets
 
 from presk.diag import PreskError
 from workbench.documents import remark
 from workbench.requests import check_size
+from workbench.stills import KEPT
 from workbench.style import VERMILION
 from workbench.view import Choice, View, note
+
+# A list with a longer option gets a wider control.
+NARROW_CHARACTERS = 30
+
+
+class Keys(anywidget.AnyWidget):
+    """Unseen. It keeps the keys that are pressed in its panel from moving to another cell."""
+
+    _esm = files("workbench").joinpath("templates/keys.js").read_text(encoding="utf-8")
 
 
 class Panel:
@@ -25,10 +36,13 @@ class Panel:
         self._drawn: dict[str, Any] | None = None
         self.controls = {choice.name: _control(choice) for choice in view.choices()}
         self.controls.update(more or {})
-        self.picture = ipywidgets.HTML()
-        self.call = ipywidgets.HTML()
-        row = ipywidgets.HBox(list(self.controls.values())).add_class("presk-pickers")
-        caption = styled(remark(view.caption))
+        for choice in view.choices():
+            if not choice.slider and max(map(len, _labels(choice)), default=0) > NARROW_CHARACTERS:
+                self.controls[choice.name].add_class("presk-wide")
+        self.picture = ipywidgets.HTML().add_class(KEPT)
+        self.call = ipywidgets.HTML().add_class(KEPT)
+        row = ipywidgets.HBox([*self.controls.values(), Keys()]).add_class("presk-pickers")
+        caption = styled(remark(view.caption)).add_class(KEPT)
         self.box = ipywidgets.VBox([row, self.picture, self.call, caption]).add_class("presk-panel")
         for control in self.controls.values():
             control.observe(lambda _: self.redraw(), names="value")
@@ -42,14 +56,13 @@ class Panel:
             return
         self._drawn = state
         keywords = ", ".join(f"{name}={value!r}" for name, value in state.items())
-        self.call.value = ""
         try:
             for name, value in state.items():
                 check_size(value if isinstance(value, str) else "", f"`{name}`")
-            self.call.value = call_html(f"{self.view.call}.figure({keywords})")
             self.picture.value = self.view.picture_html(**state)
+            self.call.value = call_html(f"{self.view.call}.figure({keywords})")
         except Exception as error:
-            self.picture.value = failure(error)
+            self.picture.value, self.call.value = failure(error), ""
 
 
 def styled(html: str) -> ipywidgets.HTML:
@@ -68,9 +81,13 @@ def failure(error: Exception) -> str:
     return f'<div role="alert">{note(text, VERMILION)}</div>'
 
 
+def _labels(choice: Choice) -> list[str]:
+    return list(choice.labels or map(str, choice.options))
+
+
 def _control(choice: Choice) -> ipywidgets.ValueWidget:
     settings = {
-        "options": [(str(option), option) for option in choice.options],
+        "options": list(zip(_labels(choice), choice.options, strict=True)),
         "index": choice.start,
         "description": choice.name,
         "style": {"description_width": "initial"},

@@ -17,10 +17,12 @@ from presk.api import errors as analysis
 from presk.api.display import describe
 from presk.api.errors import ReferenceKind, nest_text
 from presk.api.function import Wrt
+from presk.api.options import Dims
+from presk.api.subjects import with_dims
 from workbench import style
 from workbench.cures import advice, advice_html, draw_remedies, remedies
-from workbench.live import meter
-from workbench.requests import inputs_named
+from workbench.requests import at_dims, inputs_named
+from workbench.status import COMPILING, meter
 from workbench.view import Choice, View
 
 LARGEST = 10
@@ -36,6 +38,7 @@ LOOKS = {
 }
 
 
+@meter(COMPILING)
 def errors(
     fn: Function,
     *args: Any,
@@ -43,12 +46,14 @@ def errors(
     grads: bool = False,
     wrt: Wrt | None = None,
     cures: int = analysis.CURES,
+    dims: Dims = None,
 ) -> ErrorView:
     """Measure every operation of one call, and say which cause its error, why, and what cures it.
 
     With `grads`, the error is that of the gradient in `wrt`, by default the first argument.
     Cures are sought for the `cures` worst culprits.
     """
+    fn = with_dims(fn, dims)
     with meter("Comparing with the reference") as progress:
         report = analysis.errors(
             fn,
@@ -60,7 +65,7 @@ def errors(
             progress=progress,
             stages=meter,
         )
-    return ErrorView(fn, report, f"on {inputs_named(args)}, against {report.truth}")
+    return at_dims(ErrorView(fn, report, f"on {inputs_named(args)}, against {report.truth}"), dims)
 
 
 class ErrorView(View):
@@ -95,7 +100,8 @@ class ErrorView(View):
         return "\n".join([super().text(), *(line for _, line in advice(self.report))])
 
     def choices(self) -> Sequence[Choice]:
-        return (Choice("row", [*self.largest, *self.df.index.difference(self.largest)]),)
+        numbers = [*self.largest, *self.df.index.difference(self.largest)]
+        return (Choice("row", numbers, labels=[_label(k, self.rows[k]) for k in numbers]),)
 
     def draw(self, figure: Figure, state: Mapping[str, Any]) -> None:
         grid = figure.add_gridspec(len(self._heights), 1, height_ratios=self._heights)
@@ -154,6 +160,11 @@ class ErrorView(View):
             f"<pre>{escape(before)}{marked}{escape(after)}</pre>"
             f"<pre>{escape(nest_text(self._core, row.site))}</pre>"
         )
+
+
+def _label(number: int, row: analysis.Row) -> str:
+    share = f", {row.share:.0%} of the error" * (0.005 <= abs(row.share) < math.inf)
+    return f"{number}  {row.address}: {row.why}{share}"
 
 
 def _record(row: analysis.Row) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from presk.api.evaluating import Assessment, Estimate
 from presk.api.reports import qualities as reports
 from presk.diag import PreskError
 from workbench import style
-from workbench.live import meter
+from workbench.status import COMPILING, meter
 from workbench.view import Choice, View
 
 LABELS = {
@@ -27,6 +27,7 @@ LABELS = {
 }
 
 
+@meter(COMPILING)
 def evaluate(model: Any, against: Any = None, **options: Any) -> Losses:
     """Measure as `presk.evaluate` does, or show what that returned."""
     if not isinstance(model, Assessment):

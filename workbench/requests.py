@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sized
+from typing import TypeVar
 
+from presk.api.options import Dims
 from presk.diag import PreskError, did_you_mean
+from workbench.view import View
+
+_View = TypeVar("_View", bound=View)
 
 # Jupyter closes its connection to the browser on a message of 10 MiB.
 REQUEST_BYTES = 8 << 20
@@ -24,3 +29,11 @@ def check_size(text: str, what: str, advice: str | None = None) -> None:
 def inputs_named(args: Sized) -> str:
     """For a caption."""
     return "the given weights and inputs" if len(args) else "the synthesized `fn.inputs()`"
+
+
+def at_dims(view: _View, dims: Dims) -> _View:
+    """The view, whose `call` now has the dimensions that it was given."""
+    if dims is not None:
+        sizes = {name: int(size) for name, size in dims.items()}
+        view.call = f"{view.call.removesuffix(')')}, dims={sizes})"
+    return view

@@ -15,6 +15,8 @@ from presk.diag.text import printable
 
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK = PALETTE = palette.PALETTE
 INK, MUTED, RULE, PAPER = palette.INK, palette.MUTED, palette.RULE, palette.PAPER
+# Of points that a filter leaves out.
+FADED = "#cccccc"
 
 DASHES = ("solid", "dashed", "dotted", "dashdot")
 DOTS_PER_INCH = 110
@@ -33,7 +35,7 @@ def dashes(series: int) -> str:
 
 
 def new_figure(width: float, height: float) -> Figure:
-    """A figure, sized in inches, that is opaque so that it reads on a dark theme."""
+    """A figure, sized in inches, that is opaque so that it reads on any page."""
     return Figure((width, height), dpi=DOTS_PER_INCH, facecolor=PAPER, layout="constrained")
 
 
@@ -65,8 +67,7 @@ def picture(figure: Figure, kind: str = "png", dpi: float = DOTS_PER_INCH) -> by
 def image_tag(data: bytes, description: str, media: str = "image/png") -> str:
     """An `<img>` with a data URI, the one kind of picture that an untrusted notebook keeps."""
     source = f"data:{media};base64,{b64encode(data).decode()}"
-    style = f"max-width:100%;background:{PAPER}"
-    return f'<img src="{source}" alt="{escape(description)}" style="{style}">'
+    return f'<img src="{source}" alt="{escape(description)}" style="max-width:100%">'
 
 
 def write_lines(figure: Figure, lines: Sequence[str], points: float = 9) -> None:

@@ -11,9 +11,12 @@ from matplotlib.figure import Figure
 
 from presk.api import Function, benchmarks
 from presk.api.display import SECONDS, describe, duration, unit_of
-from presk.api.subjects import call_of
+from presk.api.subjects import call_of, with_dims
 from presk.diag import counted
 from workbench import style
+from workbench.paths import shared_start, shortened
+from workbench.requests import at_dims
+from workbench.status import COMPILING, meter
 from workbench.view import Choice, View
 
 COLUMNS = ("path", "site", "launches", "seconds", "work", "bytes")
@@ -22,12 +25,18 @@ BARS = 12
 LABEL_CHARACTERS = 36
 
 
+@meter(COMPILING)
 def timing(fn: Function, /, *args: Any, **named: Any) -> Timing:
-    """Time a few calls of a native function, on these arguments or else on `fn.inputs()`."""
+    """Time a few calls of a native function, on these arguments or else on `fn.inputs()`.
+
+    `dims` gives dimensions, unless the function has an argument of that name.
+    """
+    is_argument = isinstance(fn, Function) and any(x.name == "dims" for x in fn.entry.parameters)
+    fn = with_dims(fn, dims := None if is_argument else named.pop("dims", None))
     is_named = bool(named) and isinstance(fn, Function)
     call = fn.invocation(*args, **named) if is_named else call_of(fn, "timing", args, unbound=False)
     measured = benchmarks.timing(call, repeat=REPEAT)
-    return Timing(fn, call.dims, measured, is_given=bool(args or named))
+    return at_dims(Timing(fn, call.dims, measured, is_given=bool(args or named)), dims)
 
 
 class Timing(View):
@@ -76,7 +85,7 @@ class Timing(View):
         figure.text(0.01, 0.97, totals, va="top", fontsize=10, color=style.INK)
 
         calls = self.by_call(state["depth"])
-        shared = _shared_start({x.labels[: state["depth"]] for x in self.sites})
+        shared = shared_start({x.labels[: state["depth"]] for x in self.sites})
         names = {path: path.removeprefix(shared) or self.name for path in calls}
         left = figure.add_axes((0.235, 0.125, 0.245, 0.73))
         self._bars(left, "By call", [(names[x], calls[x]) for x in calls], style.BLUE)
@@ -101,7 +110,7 @@ class Timing(View):
         for row, (label, seconds) in enumerate(bars):
             share = f" {seconds / (self.kernels or 1):.0%}"
             axes.text(seconds / unit, row, share, va="center", fontsize=8.5, color=style.MUTED)
-            text = style.literal(_shortened(label))
+            text = style.literal(shortened(label, LABEL_CHARACTERS))
             axes.text(-0.02, row, text, transform=beside, ha="right", va="center", fontsize=8.5)
         rows = max(len(bars), BARS // 2)
         axes.set(xlim=(0, 1.2 * longest / unit or 1), ylim=(rows - 0.5, -0.6), yticks=[])
@@ -109,17 +118,3 @@ class Timing(View):
         axes.set_xlabel(f"time in a call ({name})", fontsize=10)
         axes.set_title(title, loc="left", fontsize=10, y=1.0)
         style.tidy(axes)
-
-
-def _shared_start(paths: set[tuple[str, ...]]) -> str:
-    """The calls around all the innermost ones, whose names would only lengthen each label."""
-    start, callers = "", {path[:depth] for path in paths for depth in range(len(path))}
-    for labels in zip(*paths - callers, strict=False):
-        if len(set(labels)) > 1:
-            break
-        start += f"{labels[0]}."
-    return start
-
-
-def _shortened(label: str) -> str:
-    return label if len(label) <= LABEL_CHARACTERS else "…" + label[1 - LABEL_CHARACTERS :]

@@ -16,13 +16,15 @@ from presk.api import Function
 from presk.api import errors as analysis
 from presk.api.display import describe
 from presk.api.errors import ReferenceKind, Settings, Truth
-from presk.api.subjects import call_of
+from presk.api.options import Dims
+from presk.api.subjects import call_of, with_dims
 from presk.diag import PreskError
 from presk.diag.quantities import unit_of
 from workbench import style
 from workbench.live import Live, LiveView
-from workbench.requests import check_flags, inputs_named
+from workbench.requests import at_dims, check_flags, inputs_named
 from workbench.sizes import Sizes
+from workbench.status import COMPILING, meter
 from workbench.view import Choice, note
 
 BUDGETS = ("budget", "budget_abs", *analysis.LOSSES)
@@ -41,6 +43,7 @@ FRONT: dict[str, Any] = {
 }
 
 
+@meter(COMPILING)
 def tradeoff(
     fn: Function | Any,
     *args: Any,
@@ -49,6 +52,7 @@ def tradeoff(
     holdout: Sequence[Any] | None = None,
     reference: ReferenceKind = "f64",
     bits: int = 128,
+    dims: Dims = None,
     **flags: Any,
 ) -> Tradeoff | Sizes:
     """Solve at each relative budget, and measure the results beside `f64`, `f32` and `bf16`.
@@ -59,6 +63,7 @@ def tradeoff(
     Given reports of `presk.compress` and `presk.evaluate` instead, as a list or by name, it draws
     their sizes against their losses.
     """
+    fn = with_dims(fn, dims)
     if isinstance(fn, list | Mapping) or hasattr(fn, "quality"):
         is_solving = budgets is not None or holdout is not None or (reference, bits) != ("f64", 128)
         if is_solving or flags or (args and not hasattr(fn, "quality")):
@@ -79,10 +84,11 @@ def tradeoff(
     caption = f"`{fn.entry.name}` at {sizes}; measured on {inputs}, against {truth}."
 
     live = Live(lambda: Tradeoff(fn, measured, caption, loss))
-    for point in points:
-        measured.append(point)
-        live.tick()
-    view = Tradeoff(fn, measured, caption, loss)
+    with meter("Compiling, solving and timing"):
+        for point in points:
+            measured.append(point)
+            live.tick()
+    view = at_dims(Tradeoff(fn, measured, caption, loss), dims)
     live.show(view)
     return view
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from presk.diag import PreskError, did_you_mean
 from workbench import style
 from workbench.live import Live, LiveView
 from workbench.reports import add_source
+from workbench.status import COMPILING, meter
 from workbench.view import Choice
 
 LABELS = {
@@ -37,17 +39,29 @@ METRICS_IN_A_ROW = 3
 METRIC_HEIGHT = 2.0
 
 _Shown = TypeVar("_Shown", bound=LiveView)
+# Of a `watch` that did not end: the `steps` that it was given, and the step that it was to reach.
+_GOALS: WeakKeyDictionary[Trainer, tuple[int, int]] = WeakKeyDictionary()
 
 
 def watch(trainer: Trainer, steps: int | None = None) -> Watch:
     """Train for `steps` more steps, or to the end, drawing its log.
 
-    The kernel's interrupt stops it and keeps the last picture; calling it again goes on.
+    The kernel's interrupt stops it and keeps the last picture. The same call then takes only the
+    steps that are left. With `steps=0` it is a view of the log so far.
     """
     if not isinstance(trainer, Trainer):
         raise PreskError(None, "`watch` takes the result of `prog.trainer(…)`")
-    taken = trainer if steps is None else _until(trainer, trainer.step + natural(steps, "`steps`"))
-    return _train(taken, lambda stop: Watch(trainer, stop))
+    if steps is None:
+        _GOALS.pop(trainer, None)
+        return _train(trainer, lambda stop: Watch(trainer, stop))
+    if not (count := natural(steps, "`steps`")):
+        return Watch(trainer)
+    asked, last = _GOALS.get(trainer, (0, 0))
+    last = last if asked == count and trainer.step <= last else trainer.step + count
+    _GOALS[trainer] = count, last
+    view = _train(_until(trainer, last), lambda stop: Watch(trainer, stop))
+    del _GOALS[trainer]
+    return view
 
 
 def _until(trainer: Trainer, last: int) -> Iterator[object]:
@@ -170,8 +184,11 @@ class Curves(LiveView):
 
 def _train(steps: Iterable[object], snapshot: Callable[[str], _Shown]) -> _Shown:
     """Take the steps under a live picture, which stays and says why if they stop early."""
-    live = Live(lambda: snapshot(""))
+    live, steps = Live(lambda: snapshot("")), iter(steps)
     try:
+        with meter(COMPILING):
+            if next(steps, None) is not None:
+                live.tick()
         for _ in steps:
             live.tick()
     except KeyboardInterrupt:

@@ -14,8 +14,9 @@ from matplotlib.ticker import MaxNLocator
 
 from presk.api import Function
 from presk.api.display import StrPath, describe
+from presk.api.options import Dims
 from presk.api.ranking import CLASSES
-from presk.api.subjects import call_of
+from presk.api.subjects import call_of, with_dims
 from presk.api.tuning import (
     SWEEP_FLAGS,
     TERMS,
@@ -28,8 +29,9 @@ from presk.api.tuning import (
     decisions,
 )
 from workbench import style
-from workbench.live import Live, LiveView, meter
-from workbench.requests import check_flags, inputs_named
+from workbench.live import Live, LiveView
+from workbench.requests import at_dims, check_flags, inputs_named
+from workbench.status import COMPILING, meter
 from workbench.time_axes import against_prediction, plain_ticks
 from workbench.view import Choice, note
 
@@ -39,12 +41,14 @@ BEST, PICK, BASELINE = "best", "model's pick", "baseline"
 _MARKS = {BEST: ("*", style.GREEN), PICK: ("D", style.VERMILION), BASELINE: ("s", style.BLACK)}
 
 
+@meter(COMPILING)
 def tune(
     fn: Function,
     out: StrPath,
     *args: Any,
     profile: Profile | StrPath | None = None,
     fresh: bool = False,
+    dims: Dims = None,
     **flags: Any,
 ) -> Tune:
     """Sweep the layouts of the function's nests into the folder `out`, as `presk autotune` does.
@@ -52,7 +56,7 @@ def tune(
     The flags are that command's. An interrupt keeps what was measured, and the same call goes on.
     """
     check_flags("tune", flags, SWEEP_FLAGS)
-    call, remarks = call_of(fn, "tune", args, flags.get("seed", 0)), list[str]()
+    call, remarks = call_of(with_dims(fn, dims), "tune", args, flags.get("seed", 0)), list[str]()
     inputs = inputs_named(args)
     caption = f"`{fn.entry.name}` at {describe(fn.options, call.dims)}; measured on {inputs}."
 
@@ -79,9 +83,9 @@ def tune(
     view = Tune(
         fn, tuning.recorded.lines, " ".join([caption, *(f"({x})" for x in remarks)]), tuning
     )
-    live.show(view)
+    live.show(at_dims(view, dims))
     if differing := tuning.recorded.sweep.not_identical:
-        warnings.warn(f"{differing} points gave other bits than point 0", stacklevel=2)
+        warnings.warn(f"{differing} points gave other bits than point 0", stacklevel=3)
     return view
 
 
@@ -200,7 +204,7 @@ def _points(
     """Without a `label`, nothing goes into the legend."""
     heights = 1e6 * rows["median"]
     others = None if label in (None, ALL) else "other layouts"
-    style.tidy(axes).scatter(places, heights, s=10, color="0.8", label=others, zorder=2)
+    style.tidy(axes).scatter(places, heights, s=10, color=style.FADED, label=others, zorder=2)
     name = "all layouts" if label == ALL else label
     axes.scatter(
         places[shown.index], heights[shown.index], s=12, color=style.BLUE, label=name, zorder=3

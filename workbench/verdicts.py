@@ -13,9 +13,12 @@ from matplotlib.ticker import MaxNLocator
 
 from presk.api import Function
 from presk.api import verdict as analysis
+from presk.api.options import Dims
+from presk.api.subjects import with_dims
 from presk.api.verdict import LIMIT, Check, recording
 from workbench import style
-from workbench.live import meter
+from workbench.requests import at_dims
+from workbench.status import COMPILING, meter
 from workbench.view import View
 
 __all__ = ["recording", "verdict"]
@@ -26,8 +29,14 @@ LEAST_DRAWN = 0.01
 NAMED = 3
 
 
+@meter(COMPILING)
 def verdict(
-    fn: Function, *args: Any, output: Any, format: Any, layers: Mapping[str, Any] | None = None
+    fn: Function,
+    *args: Any,
+    output: Any,
+    format: Any,
+    layers: Mapping[str, Any] | None = None,
+    dims: Dims = None,
 ) -> VerdictView:
     """Say whether rounding in `format` explains `output`, and if not, in which of `layers` not.
 
@@ -35,9 +44,16 @@ def verdict(
     """
     with meter("Rounding the model") as progress:
         report = analysis.verdict(
-            fn, *args, output=output, format=format, layers=layers, progress=progress
+            with_dims(fn, dims),
+            *args,
+            output=output,
+            format=format,
+            layers=layers,
+            progress=progress,
         )
-    return VerdictView(report, format if isinstance(format, str) else "the given format")
+    return at_dims(
+        VerdictView(report, format if isinstance(format, str) else "the given format"), dims
+    )
 
 
 class VerdictView(View):

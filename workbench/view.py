@@ -1,7 +1,7 @@
 """The base of all views: a DataFrame, a picture of it, and controls that redraw the picture.
 
 A view displays statically, with only the HTML that an untrusted notebook keeps: tables,
-`<details>`, inline styles and `<img>`. Its pictures are opaque, and its text has the theme's
+`<details>`, inline styles and `<img>`. Its pictures and its text have the theme's
 colours. It creates no widget until `widget()` is called.
 """
 
@@ -23,13 +23,13 @@ from presk.diag import PreskError, did_you_mean
 from workbench import tables
 from workbench.documents import remark, untypeset
 from workbench.page import page
+from workbench.pictures import PICTURE_BYTES, themed
 from workbench.style import DOTS_PER_INCH, image_tag, new_figure, picture, printable_lines
 
 if TYPE_CHECKING:
     import ipywidgets
 
-# In base 64 and with a table beside it, a picture of this size stays under 500 KB.
-PICTURE_BYTES = 270_000
+__all__ = ["PICTURE_BYTES", "Choice", "View", "note"]
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,15 @@ class Choice:
     options: Sequence[Any]
     slider: bool = False
     start: int = 0
+    # What the control lists for each option, if not the option itself.
+    labels: Sequence[str] | None = None
 
 
 class View(ABC):
     """What a workbench function returns.
 
-    A subclass implements `draw`, and may override `choices` and `size`. `call` is the Python
-    that made the view, and `sources` maps the names of the programs shown to their texts.
+    A subclass implements `draw`, and may override `choices`, `size` and `panel`. `call` is the
+    Python that made the view, and `sources` maps the names of the programs shown to their texts.
     """
 
     size = (8.0, 4.0)
@@ -91,7 +93,15 @@ class View(ABC):
         return figure
 
     def widget(self) -> ipywidgets.Widget:
-        """The live controls, above the picture and the Python call that draws it."""
+        """The live controls, above the picture and the Python call that draws it.
+
+        Without its kernel, as after a restart, the cell shows a still picture.
+        """
+        from workbench.stills import with_still
+
+        return with_still(self.panel(), self.html)
+
+    def panel(self) -> ipywidgets.DOMWidget:
         from workbench.panel import Panel
 
         return Panel(self).box
@@ -113,14 +123,9 @@ class View(ABC):
 
     def picture_html(self, **state: Any) -> str:
         """The picture, at a lower resolution if it would bloat the notebook."""
-        figure = self.figure(**state)
-        dpi = float(DOTS_PER_INCH)
-        while len(data := picture(figure, dpi=dpi)) > PICTURE_BYTES:
-            dpi *= 0.7
-        image = image_tag(data, self.title)
-        if dpi == DOTS_PER_INCH:
-            return image
-        return image + note("The resolution was cut; figure() and save() give all of it.")
+        svg, is_cut = themed(self.figure(**state))
+        cut = note("The resolution was cut; figure() and save() give all of it.") * is_cut
+        return image_tag(svg, self.title, "image/svg+xml") + cut
 
     def html(self) -> str:
         """The static display."""

@@ -16,7 +16,7 @@ from presk.api.function import Function
 from presk.api.options import KEYWORDS, Dims, compiler_options
 from presk.api.program import Program
 from presk.api.reports import memory as reports
-from presk.api.subjects import Subject, call_of, shapes_of
+from presk.api.subjects import Subject, call_of, shapes_of, with_dims
 from presk.data.room import free_bytes
 from presk.diag import PreskError
 from presk.diag.spelling import option
@@ -24,7 +24,7 @@ from presk.diag.text import printable
 from presk.diag.warning import warn
 from presk.interop.export.c.model import arena_bytes
 from presk.running.call.compressed import with_compressed
-from presk.running.call.dims import given_dims
+from presk.running.call.dims import check_known, given_dims
 from presk.running.call.numbers import finite, natural
 from presk.running.call.options import describe
 from presk.running.call.settings import check_keywords, switch
@@ -136,18 +136,24 @@ def of_serving(
     return Count(title + reports.serving_text(memory), record, server.compiled.pipeline)
 
 
-def survey(subject: Function | Trainer, /, *, step: bool = False, **ranges: Any) -> Survey:
+def survey(
+    subject: Function | Trainer, /, *, step: bool = False, dims: Dims = None, **ranges: Any
+) -> Survey:
     """The bytes of a call, or of a trainer's step, at the values given for each dimension.
 
-    With `step`, a function is counted as the objective of a training step.
+    With `step`, a function is counted as the objective of a training step. `dims` takes the place
+    of the subject's own.
     """
     if isinstance(subject, Trainer):
-        _require_machine(subject.plan.options)
-        return survey_step(subject.compiler, subject.plan, subject.plan.dims, ranges)
+        plan, given = subject.plan, given_dims(dims)
+        _require_machine(plan.options)
+        check_known(given, plan.objective.entry.dims, f"`{plan.objective.entry.name}`")
+        return survey_step(subject.compiler, plan, {**plan.dims, **given}, ranges)
     if not isinstance(subject, Function):
         message = "`memory` takes the result of `prog.compile(…)` or `prog.trainer(…)`"
         raise PreskError(None, message)
     _require_machine(subject.options)
+    subject = with_dims(subject, dims)
     if not step:
         return survey_call(subject.pipeline, subject.dims, ranges)
     program, training = subject.program, replace(subject.options, mode="training")

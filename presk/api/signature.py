@@ -9,6 +9,7 @@ from typing import Any
 from presk.core.entry import Parameter
 from presk.core.varying import NOTHING, cotangent_type
 from presk.diag import Code, PreskError, did_you_mean
+from presk.diag.notebooks import without_traceback
 from presk.diag.text import brief
 from presk.types import Type
 
@@ -18,6 +19,13 @@ _ALIASES = {"θ": "theta"}
 def _folded(name: str) -> str:
     """Python turns the keyword `ℓ` into `l` before any function sees it."""
     return unicodedata.normalize("NFKC", name)
+
+
+class ArgumentError(TypeError):
+    """Arguments that do not match the parameters, which IPython shows as it does a refusal."""
+
+    def _render_traceback_(self) -> list[str]:
+        return without_traceback(self, f"TypeError: {self}")
 
 
 class Signature:
@@ -39,18 +47,20 @@ class Signature:
             return args
         if len(args) > len(self.parameters):
             count = len(self.parameters)
-            raise TypeError(f"{self} takes at most {count} arguments, and {len(args)} were given")
+            raise ArgumentError(
+                f"{self} takes at most {count} arguments, and {len(args)} were given"
+            )
         values = dict(enumerate(args))
         for name, value in named.items():
             position = self._find(name)
             if position is None:
-                raise TypeError(f"{self} has no argument named `{name}`")
+                raise ArgumentError(f"{self} has no argument named `{name}`")
             if position in values:
-                raise TypeError(f"{self} was given `{name}` twice")
+                raise ArgumentError(f"{self} was given `{name}` twice")
             values[position] = value
         for position, parameter in enumerate(self.parameters):
             if position not in values and parameter.default is None:
-                raise TypeError(f"{self} is missing the argument `{parameter.name}`")
+                raise ArgumentError(f"{self} is missing the argument `{parameter.name}`")
         return [values.get(i, parameter.default) for i, parameter in enumerate(self.parameters)]
 
     def position(self, which: object) -> int:

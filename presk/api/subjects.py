@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from presk.api.function import Function
+from presk.api.options import Dims
 from presk.diag import PreskError
-from presk.running.call.dims import complete
+from presk.running.call.dims import check_limits, complete, given_dims, with_given_prefix
 from presk.running.call.numbers import seed_of
 from presk.running.invocation import Invocation, open_prefix
 
@@ -51,3 +53,15 @@ def shapes_of(fn: Function, seed: int = 0) -> Invocation:
         raise open_prefix(fn.entry)
     dims = complete(fn.core, fn.entry, fn.dims)
     return Invocation(fn.program.checked, fn.compiled(fn.entry), dims, seed_of(seed))
+
+
+def with_dims(fn: Function, dims: Dims) -> Function:
+    """The function as if `compile` had been given these dimensions too, in place of its own."""
+    if dims is None:
+        return fn
+    if not isinstance(fn, Function):
+        raise PreskError(None, "`dims` goes with the result of `prog.compile(…)`")
+    sizes = {**fn.dims, **given_dims(dims)}
+    entry = with_given_prefix(fn.entry, sizes)
+    check_limits(entry, sizes)
+    return replace(fn, entry=entry, dims=sizes)

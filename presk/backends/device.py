@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from presk.core.defined import check_defined
+from presk.diag.activity import compiling
 from presk.lowering.realize.realization import Quant, Realization
 from presk.types import Binding
 from presk.types.formats import Format
@@ -301,7 +303,11 @@ class MachineDevice(Device):
                 built[bound] = next(same, None) or self.build(packed)
             return built[bound]
 
-        return Machine(self, stages.entry, stages.realization, runner)
+        def announced(dims: Dims, bound: int = 0) -> Runner:
+            with nullcontext() if runners else compiling(stages.entry.name):
+                return runner(dims, bound)
+
+        return Machine(self, stages.entry, stages.realization, announced)
 
     def argument_memory(self, stages: Stages, dims: Dims, *, synthesized: bool) -> dict[str, int]:
         from presk.backends.cpu.program import bytes_of, results_of

@@ -147,6 +147,13 @@ class PreskError(Exception):
 
         return "\n".join(as_text(each) for each in self.found)
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        from presk.diag.notebooks import without_traceback
+        from presk.diag.render import as_text
+
+        return without_traceback(self, "\n".join(as_text(each, color=True) for each in self.found))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return PreskError.of, (self.found,)
 

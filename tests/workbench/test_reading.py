@@ -27,7 +27,7 @@ def gpt():
 def opened(view):
     """The controls by name, and the widgets that hold the picture and the call."""
     row, picture, call, _ = view.widget().children
-    return {control.description: control for control in row.children}, picture, call
+    return {control.description: control for control in row.children[:-1]}, picture, call
 
 
 def words(html):

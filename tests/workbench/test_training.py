@@ -1,5 +1,6 @@
 """`wb.watch` and `wb.curves`."""
 
+import re
 import signal
 from types import SimpleNamespace
 
@@ -29,7 +30,7 @@ def shown(monkeypatch):
         texts.append(bundle["text/plain"])
         return SimpleNamespace(update=display)
 
-    monkeypatch.setattr(live, "get_ipython", lambda: SimpleNamespace(kernel=0, execution_count=1))
+    monkeypatch.setattr(live, "current_cell", lambda: 1)
     monkeypatch.setattr(live, "display", display)
     return texts
 
@@ -59,6 +60,31 @@ def test_watch_takes_all_its_steps_after_an_interrupt_that_came_during_an_update
     assert run.step == 2
     assert wb.watch(run, 3).df["step"].tolist() == [1, 2, 3, 4, 5]
     assert finished(run) == finished(trainer())
+
+
+def test_the_same_call_after_an_interrupt_takes_only_the_steps_that_are_left(trainer):
+    class Interrupting(list):
+        def append(self, record):
+            super().append(record)
+            if record["step"] in (2, 3):
+                signal.raise_signal(signal.SIGINT)
+
+    run = trainer(steps=20)
+    run.log = Interrupting()
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            wb.watch(run, steps=5)
+        assert len(wb.watch(run, steps=0).df) == run.step
+    assert [len(wb.watch(run, steps=5).df) for _ in range(2)] == [5, 10]
+
+
+def test_a_short_run_is_seen_to_grow_although_drawing_is_slow(trainer, shown, monkeypatch):
+    """Here a step takes a second, and so does a picture."""
+    run = trainer()
+    monkeypatch.setattr(live, "monotonic", lambda: run.step + len(shown))
+    monkeypatch.setattr(wb.training.Watch, "html", lambda _: "")
+    wb.watch(run)
+    assert [int(re.search(r"Step (\d) of 6", text)[1]) for text in shown] == [1, 2, 3, 4, 5, 6, 6]
 
 
 def test_a_long_log_is_drawn_with_few_points_and_keeps_its_spikes(trainer):

@@ -55,7 +55,7 @@ def test_the_static_display_has_only_what_an_untrusted_notebook_keeps(monkeypatc
         "th",
         "td",
     }
-    assert 'src="data:image/png;base64,' in bundle["text/html"]
+    assert 'src="data:image/svg+xml;base64,' in bundle["text/html"]
 
 
 def test_a_large_view_stays_small_and_says_what_it_cut():
