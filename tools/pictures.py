@@ -1,6 +1,5 @@
 """Remakes the pictures of docs/images: `python -m tools.pictures`."""
 
-import shutil
 import subprocess
 import sys
 from importlib.resources import files
@@ -11,9 +10,8 @@ from playwright.sync_api import Page, sync_playwright
 
 import presk
 import workbench as wb
-from tests.browser.conftest import QUIET
-from tests.browser.lab import Notebook, serve
-from tests.support.tools import CHROMIUM
+from tests.browser.guard import chromium
+from tests.browser.lab import Jupyter, running
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 EXAMPLES = Path(str(files("presk"))) / "examples"
@@ -39,20 +37,20 @@ def _page(page: Page, folder: Path) -> None:
     page.screenshot(path=IMAGES / "explain.png")
 
 
-def _widget(page: Page, folder: Path) -> None:
-    with serve(folder) as address:
-        live = Notebook(page, address).run(WIDGET)
-        live.locator(".presk-source option", has_text=LINE).click()
-        live.locator(".presk-trace math").first.wait_for()
-        live.locator(".jp-OutputArea-output").screenshot(path=IMAGES / "explain-widget.png")
+def _widget(jupyter: Jupyter) -> None:
+    jupyter.page.set_viewport_size({"width": 1520, "height": 1300})
+    live = jupyter.notebook().run(WIDGET)
+    live.locator(".presk-source option", has_text=LINE).click()
+    live.locator(".presk-trace math").first.wait_for()
+    live.locator(".jp-OutputArea-output").screenshot(path=IMAGES / "explain-widget.png")
 
 
 def main() -> None:
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which(CHROMIUM), args=QUIET)
-        for take, width, height in ((_page, 1280, 800), (_widget, 1520, 1300)):
-            with TemporaryDirectory() as folder:
-                take(browser.new_page(viewport={"width": width, "height": height}), Path(folder))
+    with sync_playwright() as playwright, chromium(playwright) as browser:
+        with TemporaryDirectory() as folder:
+            _page(browser.new_page(viewport={"width": 1280, "height": 800}), Path(folder))
+        with TemporaryDirectory() as folder, running(browser, Path(folder)) as jupyter:
+            _widget(jupyter)
 
     llama = presk.load(EXAMPLES / "llama.psk", LLAMA_8B)
     forward = llama.compile("Llama.apply", dims={"B": 1, "T": 2048}, realize="bf16")

@@ -1,9 +1,17 @@
 """A page on which outside requests are blocked, and those and console errors are collected."""
 
 import re
-from contextlib import contextmanager
+import shutil
+from contextlib import closing, contextmanager
 
+from tests.support.tools import CHROMIUM
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 OUTSIDE = re.compile(r"^(?!(file|data|blob|about):|(http|ws)://(localhost|127\.0\.0\.1)[:/])")
+
+
+def chromium(playwright):
+    return closing(playwright.chromium.launch(executable_path=shutil.which(CHROMIUM), args=QUIET))
 
 
 @contextmanager

@@ -6,8 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.analysis.lab.tune.days import write_days
-from tests.browser.guard import guarded_page
-from tests.browser.lab import PATIENCE, Notebook, serve
+from tests.browser.lab import PATIENCE
 
 PROGRAM = """%%presk net
 dim B
@@ -23,27 +22,10 @@ fn loss(θ : params Gate, x : ℝ[batch: B, d: 8]) -> ℝ[] = mean((Gate.apply(�
 COMPILE = "fn = net.compile('Gate.apply', dims={'B': 4}, realize='f32', threads=1)"
 
 
-@pytest.fixture(scope="module")
-def opened(browser, tmp_path_factory):
-    with serve(tmp_path_factory.mktemp("lab")) as address, guarded_page(browser) as guarded:
-        page, problems = guarded
-        notebook = Notebook(page, address)
-        for source in (
-            "%load_ext workbench\nimport numpy as np, workbench as wb",
-            PROGRAM,
-            COMPILE,
-        ):
-            notebook.run(source)
-        yield notebook, problems
-
-
-@pytest.fixture
-def lab(opened):
-    notebook, problems = opened
-    yield notebook
-    found = problems.copy()
-    problems.clear()
-    assert not found
+@pytest.fixture(scope="module", autouse=True)
+def compiled(module_notebook):
+    module_notebook.run(PROGRAM)
+    module_notebook.run(COMPILE)
 
 
 def shows(place, text):
@@ -165,7 +147,7 @@ def test_the_stop_button_keeps_the_picture_and_training_goes_on_to_the_same_byte
         "wb.watch(trainer)"
     )
     shows(cell, re.compile(r"Step [1-9][0-9,]* of 10,000,000"))
-    lab.page.locator('.jp-NotebookPanel [data-command="notebook:interrupt-kernel"]').click()
+    lab.node.locator('[data-command="notebook:interrupt-kernel"]').click()
     output = lab.finish(cell)
     shows(output, "Interrupted; the same call goes on from here.")
     shows(output, "KeyboardInterrupt")
