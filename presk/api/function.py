@@ -198,18 +198,31 @@ class Function:
         return value, cotangents if several else cotangents[0]
 
     def trace(
-        self, /, *args: Any, at: str | Sequence[str], grads: bool = False, **named: Any
+        self,
+        /,
+        *args: Any,
+        at: str | Sequence[str] | None = None,
+        set: Mapping[str, Any] | None = None,
+        grads: bool = False,
+        **named: Any,
     ) -> dict[str, Any]:
         """The values inside a call, by address: a call path and a `let`'s name, or a path alone.
 
-        `[*]` stacks the layers. With `grads`, `"ADDRESS.grad"` holds the cotangent, in float64.
+        `[*]` stacks the layers, and without `at` there is only `"result"`. `set` puts another value
+        at each of its addresses: an array, or a function of the old one. With `grads`,
+        `"ADDRESS.grad"` holds the cotangent, in float64.
         """
-        from presk.api.tracing import trace
+        from presk.api.tracing import Tracer
 
         with_grads = switch(grads, "`grads`")
         values, fit = self.check(*args, **named)
-        values = fetched(values, fit.compiled.pipeline)
-        return trace(fit.compiled.pipeline, values, fit.dims, at, with_grads, self.write_real)
+        pipeline, made = fit.compiled.pipeline, self.program.compiler.derived
+        if (key := (Tracer, id(pipeline))) not in made:
+            made[key] = Tracer(pipeline)
+        tracer: Tracer = made[key]
+        return tracer.trace(
+            fetched(values, pipeline), fit.dims, at, set, with_grads, self.write_real
+        )
 
     def torch(self) -> Callable[..., Any]:
         """A callable on torch tensors that takes part in autograd."""

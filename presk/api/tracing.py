@@ -2,136 +2,93 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from presk.analysis.precision.taps import tapped
+from presk.analysis.precision.addresses import RESULT, Addresses, Target
+from presk.analysis.precision.taps import Taps, taps
 from presk.analysis.precision.unrolled import Kind, Ref, unroll
 from presk.analysis.precision.walk import Walk, argument_leaves
+from presk.api.interventions import Interventions
 from presk.core.evaluate import Frame
-from presk.core.ir import Closure, Core, Fold, Function, FunctionRole, Var
+from presk.core.ir import Var
 from presk.diag import Code, PreskError
-from presk.lowering.realize.paths import Path, calls, nearest, spellings
 from presk.running.call.values import Writer, by_path, writer
 from presk.running.pipeline import Pipeline
-from presk.types import REAL, FunctionType, flatten, leaves, unflatten
+from presk.types import REAL, flatten, unflatten
 
-# The generated functions that hold a copy of their source's body.
-_FORWARD = (FunctionRole.FORWARD, FunctionRole.VJP, FunctionRole.VALUE_VJP)
-_ADDRESSED = (*_FORWARD, FunctionRole.MAP)
-
-
-@dataclass(frozen=True)
-class _Target:
-    path: Path
-    function: str
-    id: int
-
-    @staticmethod
-    def of(frame: Frame, var: Var) -> _Target:
-        return _Target(frame.path, frame.function.name, var.id)
+# A study repeats a few traces many times, so the latest stay compiled, within these limits.
+KEPT_TRACES = 64
+KEPT_BYTES = 2**29
 
 
-def trace(
-    pipeline: Pipeline,
-    args: Sequence[Any],
-    dims: Mapping[str, int],
-    at: object,
-    grads: bool,
-    write_real: Writer,
-) -> dict[str, Any]:
-    """With `grads`, the cotangent of the value at `address` is under `address.grad`."""
-    addresses = [at] if isinstance(at, str) else at
-    if not isinstance(addresses, list | tuple) or not all(isinstance(x, str) for x in addresses):
-        raise PreskError(None, '`at` is a list of addresses, such as `["layers[0].attn"]`')
-    entry = pipeline.entry
-    if grads and entry.result != REAL:
-        message = f"`{entry.name}` returns `{entry.result}`, and only a scalar has a gradient"
-        raise PreskError(Code.E7001, message)
-    known = _addresses(pipeline.final, entry.function)
-    resolved = {address: _resolve(address, known) for address in addresses}
-    wanted = {target for targets in resolved.values() for target in targets.values()}
-    if not wanted:
-        return {}
+class Tracer:
+    """The traces of one compiled entry."""
 
-    values: dict[_Target, list[Any]] = {}
-    for tap in tapped(pipeline, args, dims, lambda frame, var: _Target.of(frame, var) in wanted):
-        value = writer(tap.type, write_real)(tap.value)
-        values.setdefault(_Target.of(tap.frame, tap.var), []).append(value)
-    stepped = _in_steps(pipeline.final, entry.function)
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._addresses = Addresses(pipeline.final, pipeline.entry.function)
+        self._kept: dict[Hashable, Taps] = {}
 
-    def joined(target: _Target, runs: list[Any]) -> Any:
-        return _stack(runs) if (target.path, target.function) in stepped else runs[0]
+    def trace(
+        self,
+        args: Sequence[Any],
+        dims: Mapping[str, int],
+        at: object,
+        new: object,
+        grads: bool,
+        write_real: Writer,
+    ) -> dict[str, Any]:
+        """With `grads`, the cotangent of the value at `address` is under `address.grad`."""
+        pipeline, known = self._pipeline, self._addresses
+        names = [at] if isinstance(at, str) else [] if at is None else at
+        if not isinstance(names, list | tuple) or not all(isinstance(x, str) for x in names):
+            raise PreskError(None, '`at` is a list of addresses, such as `["layers[0].attn"]`')
+        entry = pipeline.entry
+        if grads and entry.result != REAL:
+            message = f"`{entry.name}` returns `{entry.result}`, and only a scalar has a gradient"
+            raise PreskError(Code.E7001, message)
+        resolved = {RESULT: {(): known.result}} if at is None else {x: known[x] for x in names}
+        wanted = frozenset(x for targets in resolved.values() for x in targets.values())
+        changes = Interventions(pipeline, dims, known, new, write_real, remembers=grads)
+        if not wanted and not changes.kinds:
+            return {}
 
-    tables = {"": values}
-    if grads:
-        tables[".grad"] = _cotangents(pipeline, args, dims, wanted)
-    result = {}
-    for address, targets in resolved.items():
-        if not all(target in values for target in targets.values()):
-            raise PreskError(Code.E7001, f"`{address}` is not computed in this call")
-        for suffix, table in tables.items():
-            layers = {k: joined(x, table[x]) for k, x in targets.items()}
-            result[address + suffix] = _stacked(layers)
-    return result
+        values: dict[Target, list[Any]] = {}
+        for tap in self._taps(dims, wanted, changes)(args, changes.change):
+            value = writer(tap.type, write_real)(tap.value)
+            values.setdefault(Target.of(tap.frame, tap.var), []).append(value)
+        changes.require_all_made()
 
+        def joined(target: Target, runs: list[Any]) -> Any:
+            return _stack(runs) if known.has_steps(target) else runs[0]
 
-def _in_steps(core: Core, function: str) -> set[tuple[Path, str]]:
-    """The calls that a `scan` or an `iterate` makes again at each step."""
-    return {
-        (path + inner, callee.name)
-        for path, fn in calls(core, function)
-        for let in fn.body
-        if isinstance(let.op, Fold) and not let.op.has_layers
-        for inner, callee in calls(core, let.op.callee)
-    }
+        tables = {"": values}
+        if grads:
+            tables[".grad"] = _cotangents(pipeline, args, dims, wanted, changes)
+        result = {}
+        for address, targets in resolved.items():
+            if not all(target in values for target in targets.values()):
+                raise PreskError(Code.E7001, f"`{address}` is not computed in this call")
+            for suffix, table in tables.items():
+                layers = {k: joined(x, table[x]) for k, x in targets.items()}
+                result[address + suffix] = _stacked(layers)
+        return result
 
-
-def _addresses(core: Core, function: str) -> dict[str, _Target]:
-    """An address that is spelled in full wins over a shortened one, and a `let` over a call."""
-    ranked = []
-    lambdas: set[str] = set()
-    for path, fn in calls(core, function):
-        if fn.source is not None and not (fn.name in lambdas or fn.role in _ADDRESSED):
-            continue
-        lambdas.update(let.op.callee for let in fn.body if isinstance(let.op, Closure))
-        for name, var in _named(core, fn):
-            if not any(isinstance(leaf.type, FunctionType) for leaf in leaves(var.type)):
-                for dropped, text in enumerate(spellings(core, path)):
-                    address = ".".join(filter(None, (text, name)))
-                    ranked.append((dropped, not name, address, _Target(path, fn.name, var.id)))
-    targets: dict[str, _Target] = {}
-    for _, _, address, target in sorted(ranked, key=lambda row: row[:2]):
-        if address:
-            targets.setdefault(address, target)
-    return targets
-
-
-def _named(core: Core, fn: Function) -> Iterator[tuple[str, Var]]:
-    """The result under no name, and each name's last binding first."""
-    result = core[fn.source].result if fn.source and fn.role in _FORWARD else fn.result
-    variables = [*fn.params, *(let.var for let in fn.body)]
-    yield from ((var.name, var) for var in reversed(variables) if var.name)
-    yield from (("", var) for var in variables if var == result)
-    for let in fn.body:
-        if isinstance(let.op, Fold) and let.op.label and not let.op.emits and not let.op.reverse:
-            yield let.op.label, let.var
-
-
-def _resolve(address: str, known: Mapping[str, _Target]) -> dict[tuple[int, ...], _Target]:
-    """The address's targets, by the layers that its `[*]`s stand for."""
-    pattern = re.compile(re.escape(address).replace(r"\[\*\]", r"\[(\d+)\]"))
-    matches = ((pattern.fullmatch(text), target) for text, target in known.items())
-    targets = {tuple(map(int, match.groups())): target for match, target in matches if match}
-    if not targets:
-        raise PreskError(
-            Code.E7001, f"there is no value at `{address}`", notes=nearest(address, known)
+    def _taps(
+        self, dims: Mapping[str, int], wanted: frozenset[Target], changes: Interventions
+    ) -> Taps:
+        key = tuple(dims.items()), wanted, frozenset(changes.kinds.items())
+        found = self._kept.pop(key, None) or taps(
+            self._pipeline, dims, lambda *at: Target.of(*at) in wanted, changes.replaced()
         )
-    return targets
+        kept = self._kept
+        kept[key] = found
+        while len(kept) > KEPT_TRACES or sum(x.bytes for x in kept.values()) > KEPT_BYTES:
+            del kept[next(iter(kept))]
+        return found
 
 
 def _stacked(values: Mapping[tuple[int, ...], Any]) -> Any:
@@ -155,21 +112,33 @@ def _stack(layers: Sequence[Any]) -> Any:
 
 
 def _cotangents(
-    pipeline: Pipeline, args: Sequence[Any], dims: Mapping[str, int], wanted: set[_Target]
-) -> dict[_Target, list[Any]]:
+    pipeline: Pipeline,
+    args: Sequence[Any],
+    dims: Mapping[str, int],
+    wanted: frozenset[Target],
+    changes: Interventions,
+) -> dict[Target, list[Any]]:
     """Of each run of a target, in float64, with `None` for what is not real."""
-    entry = pipeline.entry
-    unrolled = unroll(pipeline.final, entry, args, dims, lambda *at: _Target.of(*at) in wanted)
+    entry, passed = pipeline.entry, set[Target]()
+
+    def watched(frame: Frame, var: Var) -> bool:
+        passed.update(is_wanted := wanted & {Target.of(frame, var)})
+        return bool(is_wanted)
+
+    def constants(frame: Frame, var: Var) -> Sequence[Any] | None:
+        return changes.again(Target.of(frame, var), is_crossed=bool(passed))
+
+    unrolled = unroll(pipeline.final, entry, args, dims, watched, constants)
     walk = Walk(unrolled, argument_leaves(entry, args), to_arguments=False)
     cotangents = {
         visit.step.results[0]: visit.results[0].accumulator()
         for visit in walk.backward([np.ones(())])
         if visit.step.kind is Kind.NAMES and visit.step.let is None
     }
-    runs: dict[_Target, list[Any]] = {}
+    runs: dict[Target, list[Any]] = {}
     for frame, var, value in unrolled.watched:
         flat = (cotangents.get(x) if isinstance(x, Ref) else None for x in flatten(var.type, value))
-        runs.setdefault(_Target.of(frame, var), []).append(_written(unflatten(var.type, flat)))
+        runs.setdefault(Target.of(frame, var), []).append(_written(unflatten(var.type, flat)))
     return runs
 
 

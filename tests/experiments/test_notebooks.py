@@ -25,6 +25,7 @@ TINY = {
     "15_diffusion": {"width": 96, "depth": 1, "steps": 1500, "sampling_steps": 20},
     "17_formats": {"tokens": 24, "backend": "kernel"},
     "18_compressing": {"tokens": 384},
+    "19_patching": {"template": "{} to {}"},
 }
 SIMULATING = """
 from presk.backends.cuda import modules
@@ -71,6 +72,8 @@ def test_a_notebook_reaches_its_conclusion(path, tmp_path):
     parameters = {"out": str(out), **TINY.get(path.stem, {})}
     if path.stem in WITH_MODEL:
         parameters["model"] = stand_in("llama", tmp_path)
+    if path.stem == "19_patching":
+        parameters["model"] = stand_in("gpt2", tmp_path)
     if path.stem == "17_formats":
         parameters["models"] = [stand_in(kind, tmp_path) for kind in ("gpt2", "llama")]
     ran = papermill.execute_notebook(

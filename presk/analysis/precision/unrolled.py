@@ -33,6 +33,8 @@ _OPERATION_BYTES = 3000
 SEGMENT_ELEMENTS = 48_000_000
 
 Wanted = Callable[[Frame, Var], bool]
+# The tensors that take the place of a variable's, as constants of the algebra of doubles.
+Constants = Callable[[Frame, Var], Sequence[Any] | None]
 _Run = Callable[[Algebra, Sequence[Tensor]], Sequence[Tensor]]
 
 
@@ -120,12 +122,13 @@ def unroll(
     args: Sequence[Any],
     dims: Mapping[str, int],
     watched: Wanted | None = None,
+    constants: Constants = lambda *_: None,
 ) -> Unrolled:
     """Of the arguments only the hyperparameters are read."""
     check_defined(core, entry, dims)
     require_room_to_unroll(core, entry, dims)
     frame = entry_frame(core, entry, dims)
-    unroller = _Unroller(core, frame, watched)
+    unroller = _Unroller(core, frame, watched, constants)
     with deep_stack():
         values = unroller.arguments(args)
         first = len(unroller.steps)
@@ -179,12 +182,15 @@ def _same(m: Algebra, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 class _Unroller(Evaluator):
     """A stack that a fold emits stays the list of its layers, until an operation reads it whole."""
 
-    def __init__(self, core: Core, frame: Frame, watched: Wanted | None) -> None:
+    def __init__(
+        self, core: Core, frame: Frame, watched: Wanted | None, constants: Constants
+    ) -> None:
         super().__init__(core, self._watch if watched else None)
         self.steps: list[Step] = []
         self.watched: list[tuple[Frame, Var, Any]] = []
         self._is_watched, self._frame, self._calls = watched, frame, count()
         self._call, self._depth, self._least = -1, 0, 0
+        self._constants = constants
 
     @property
     def algebra(self) -> Algebra:
@@ -266,6 +272,10 @@ class _Unroller(Evaluator):
         return self._moved(layers, size, lambda m, xs: [stack_layers(m, REAL, xs)])
 
     def _watch(self, frame: Frame, var: Var, value: Any) -> Any:
+        if (arrays := self._constants(frame, var)) is not None:
+            refs = [self._ref(leaf.type) for leaf in leaves(frame.binding.type(var.type))]
+            self._add(Kind.MOVES, [], refs, lambda m, _: list(map(cast(Any, m).tensor, arrays)))
+            value = unflatten(var.type, refs)
         if self._is_watched and self._is_watched(frame, var):
             flat = self.leaves(frame.binding.type(var.type), value)
             named = (self._named(x, var) if isinstance(x, Ref) and x.is_real else x for x in flat)

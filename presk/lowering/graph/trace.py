@@ -108,15 +108,28 @@ def trace(
 class _Member(Tensor):
     """A fused member's value: rounded for readers outside its group, and `raw` inside it."""
 
-    __slots__ = ("nest", "raw")
+    __slots__ = ("nest", "raw", "storage")
     nest: int
     raw: Node
+    storage: Format
 
 
 def node_of(x: Tensor) -> Node:
     """The value as it is computed, which for a fused member is before any store."""
     node: Node = x.raw if isinstance(x, _Member) else x.data
     return node
+
+
+def standing_in(x: Tensor, number: int) -> Tensor:
+    """A value in the place of this one, which `cut` must take as known. No two share a number."""
+    m, old = x.algebra, node_of(x)
+    assert isinstance(m, MachineAlgebra)
+    new = m.graph.node(Input(-1 - number), (), old.shape, old.dtype)
+    if not isinstance(x, _Member):
+        return Tensor(m, new, x.shape)
+    member = _Member(m, m.graph.convert(new, x.storage) if new.dtype.is_real else new, x.shape)
+    member.nest, member.raw, member.storage = x.nest, new, x.storage
+    return member
 
 
 class _Tracer(FoldTracer):
@@ -231,7 +244,7 @@ class _Tracer(FoldTracer):
                 self.stored.add(node.base)
                 return Tensor(m, node, x.shape)
             member = _Member(m, node, x.shape)
-            member.nest, member.raw = number, x.data
+            member.nest, member.raw, member.storage = number, x.data, storage
             return member
 
         pairs = zip(let.args, args, strict=True)

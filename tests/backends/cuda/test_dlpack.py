@@ -185,6 +185,16 @@ def test_a_trace_takes_a_devices_arrays(lend):
     assert all(np.array_equal(on_gpu[name], on_cpu[name]) for name in ("h", "h.grad"))
 
 
+def test_an_intervention_gives_the_cpus_bytes(lend):
+    program = presk.loads("fn f(w : ℝ[6, 4]) =\n  let h = tanh(w)\n  let g = h - w\n  sum(g * h)")
+    new = {"w": W.numpy()[::-1], "g": np.square}
+    on_gpu, on_cpu = (
+        program.compile("f", realize="f32", **how).trace(w, set=new)["result"]
+        for how, w in [({"device": "cuda"}, lend(W)), ({"backend": "kernel"}, W)]
+    )
+    assert on_gpu.tobytes() == on_cpu.tobytes()
+
+
 def test_a_scalar_a_mask_and_an_argument_that_is_returned(lend):
     source = "fn f(w : ℝ[6, 4], s : ℝ[], m : bool[6, 4]) = let y = where(m, w, s)\n  (y, w, y, s)"
     f = presk.loads(source).compile("f", realize="f32", device="cuda")

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from presk.analysis.precision.blame.cut import cut
 from presk.analysis.precision.case import Case
 from presk.analysis.precision.doubles import Doubles
 from presk.analysis.precision.tape import Array
@@ -25,6 +24,7 @@ from presk.core.ir import Let, Var
 from presk.data.listeners import Progress
 from presk.data.reals import widen
 from presk.lowering.graph.algebra import MachineAlgebra
+from presk.lowering.graph.cut import cut
 from presk.lowering.graph.graph import Node
 from presk.lowering.graph.operations import Constant, Input, View
 from presk.lowering.graph.products import realized_product

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import replace
 
 from msgspec import structs
 
 from presk.lowering.graph.graph import Loop, Node
 from presk.lowering.graph.indexing import Affine, compose
-from presk.lowering.graph.operations import Carry, Concat, Final, Input, Stacked, View
+from presk.lowering.graph.operations import Carry, Concat, Constant, Final, Input, Stacked, View
 from presk.lowering.graph.trace import Trace
 
 
@@ -39,7 +39,7 @@ def cut(traced: Trace, outputs: Sequence[Node], known: Container[Node]) -> tuple
         elif isinstance(op, Carry | Final | Stacked):
             op = structs.replace(op, loop=copied(op.loop))
         new = replace(node, op=op, args=tuple(copies[x] for x in args), loop=copied(node.loop))
-        copies[node] = node if isinstance(node.op, Input) else new
+        copies[node] = node if isinstance(node.op, Input) and node not in known else new
     for old, new_loop in loops.items():
         if old and new_loop:
             carried = (pair for pair in old.following.items() if pair[0] in copies)
@@ -52,6 +52,36 @@ def cut(traced: Trace, outputs: Sequence[Node], known: Container[Node]) -> tuple
         values={},
     )
     return part, taken
+
+
+def legs(
+    traced: Trace, goals: Sequence[Sequence[Node]], given: Collection[Node]
+) -> Iterator[tuple[Trace, list[Node], list[Node]]]:
+    """For each list of goals in turn: its graph, the nodes that it takes, and those that it gives.
+
+    A leg takes `given` nodes, and what earlier legs have stored, so no nest runs twice.
+    """
+    maker: dict[Node, int] = {}
+    outputs = [dict.fromkeys(x for x in nodes if x not in given) for nodes in goals]
+    for number, nodes in enumerate(outputs):
+        pending, own = list(nodes), set(nodes)
+        while pending:
+            if maker.get(node := pending.pop(), number) < number:
+                outputs[maker[node]][node] = None
+                continue
+            if (
+                node in traced.stored
+                and not node.loop
+                and not isinstance(node.op, Constant | Input)
+            ):
+                maker[node] = number
+            pending += (further := [x for x in (*node.args, *node.following) if x not in own])
+            own.update(further)
+    known = set(given)
+    for number, nodes in enumerate(outputs):
+        new = [node for node in nodes if node not in known]
+        yield (*cut(traced, new, known), new)
+        known.update(node for node in new if maker.get(node) == number)
 
 
 def _past_stack(node: Node) -> Node:
