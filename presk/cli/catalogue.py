@@ -16,6 +16,10 @@ SECTIONS = {
         "serve": "Generate tokens or text.",
         "export": "Write a program as C or as PyTorch, or a model as GGUF.",
     },
+    "Writing programs": {
+        "fmt": "Lay out source files in the standard way.",
+        "lsp": "Run the language server for an editor.",
+    },
     "Data and weights": {
         "data": "Make, inspect and convert datasets and weights.",
         "pull": "Fetch a published model.",

@@ -77,15 +77,17 @@ def _excerpt(label: Label) -> tuple[str, int, int]:
     before = "…" * (begin > first) + _shown(source.text[begin:start])
     under = _shown(source.text[start:end])
     after = _shown(source.text[end:finish]) + "…" * (finish < last)
-    return before + under + after, _columns(before), max(1, _columns(under))
+    return before + under + after, columns(before), max(1, columns(under))
 
 
 def _shown(text: str) -> str:
     return printable(text.replace("\r", "").replace("\t", "    "))
 
 
-def _columns(text: str) -> int:
+def columns(text: str) -> int:
     """How wide a terminal draws the text."""
+    if text.isascii():
+        return len(text)
     return sum(
         2 if unicodedata.east_asian_width(char) in "WF" else 1
         for char in text

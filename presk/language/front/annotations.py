@@ -16,7 +16,7 @@ from presk.language.front.type_arguments import type_arguments
 from presk.language.syntax import tree
 from presk.types import KEY, Axis, Dim, DimVar, Element, ScalarType
 
-_BUILT_IN: dict[str, Term] = {"key": KEY, **{scalar.value: scalar for scalar in ScalarType}}
+BUILT_IN_TYPES: dict[str, Term] = {"key": KEY, **{scalar.value: scalar for scalar in ScalarType}}
 
 
 def resolve_type(
@@ -60,9 +60,9 @@ def _named(syntax: tree.Named, scope: Scope) -> Term:
             raise AlreadyReported
     elif definition := find_definition(syntax.path, scope):
         return _instance(definition, syntax, scope)
-    elif (term := _BUILT_IN.get(str(syntax.path))) is None:
+    elif (term := BUILT_IN_TYPES.get(str(syntax.path))) is None:
         raise scope.undeclared(
-            syntax.path, "type", lambda file: [*file.aliases, *file.definitions, *_BUILT_IN]
+            syntax.path, "type", lambda file: [*file.aliases, *file.definitions, *BUILT_IN_TYPES]
         )
     if syntax.arguments or syntax.keywords:
         message = f"the type `{syntax.path}` takes no arguments"
@@ -91,7 +91,12 @@ def _owner(path: tree.Path, scope: Scope, earlier: Mapping[str, Term | None]) ->
         raise needs_arguments(path)
     home = scope.home(path)
     is_other = home and any(home[1] in names for names in (home[0].aliases, home[0].functions))
-    if is_other or str(path) in earlier or str(path) in _BUILT_IN or scope.lookup(path) is not None:
+    if (
+        is_other
+        or str(path) in earlier
+        or str(path) in BUILT_IN_TYPES
+        or scope.lookup(path) is not None
+    ):
         raise fault(Code.E1009, f"`{path}` is not a module", path.span, "`params` needs a module")
     raise scope.undeclared(path, "module", lambda file: [*file.modules])
 

@@ -26,7 +26,7 @@ from presk.language.front.entries import Entries
 from presk.language.front.graphs import in_order
 from presk.language.front.infer import infer_program
 from presk.language.front.layout import Layouts
-from presk.language.front.loading import folder_of, load_files, read_source, text_source
+from presk.language.front.loading import Reader, folder_of, load_files, read_source, text_source
 from presk.language.front.lower import lower_program
 from presk.language.front.program import Program, Signature
 from presk.language.front.regularity import regularity
@@ -138,42 +138,52 @@ def _check(
     unroll_stack: bool,
     match_data: bool,
 ) -> Checked:
-    replaced, report, layouts = _numbers(consts), Report(), Layouts()
+    replaced, report = constant_values(consts), Report()
     try:
         with deep_stack(), rare_collections():
-            files = load_files(source, folder, virtual, report)
+            files = load_files(source, folder, virtual, report, Reader())
             report.end_phase()
             program = elaborate(files, replaced, report)
             report.end_phase()
-
             functions = infer_program(program, report)
-            calls = {signature: function.calls for signature, function in functions.items()}
-            order = in_order(calls, "calls", "calls", report, {})
-            callees_first = [functions[callee] for callee in order]
-            blocks = read_blocks(program, report)
-            report.end_phase()
-
-            core, pushed = lower_program(
-                program, functions, layouts, report, unroll_stack=unroll_stack
-            )
-            report.end_phase()
-            entries = Entries(program, functions, layouts)
-            settings = _settings(blocks, Functions(entries, core), report, match_data)
-            report.end_phase()
-
-            classes = regularity(core, pushed, report)
-            random = {function.name for function in random_functions(callees_first, report)}
-            random |= {module.init_name for module in program.modules()}
-            report.end_phase()
-
-            with report.recovering():
-                _try_transformations(core)
-            report.end_phase()
+            return check_typed(program, functions, report, replaced, unroll_stack, match_data)
     except CheckFailed:
         raise PreskError.of(report.found) from None
+
+
+def check_typed(
+    program: Program,
+    functions: Mapping[Signature, typed.Function],
+    report: Report,
+    consts: Mapping[str, float],
+    unroll_stack: bool = False,
+    match_data: bool = True,
+) -> Checked:
+    """All that follows the typing of the bodies. An error ends it with `CheckFailed`."""
+    calls = {signature: function.calls for signature, function in functions.items()}
+    order = in_order(calls, "calls", "calls", report, {})
+    callees_first = [functions[callee] for callee in order]
+    blocks = read_blocks(program, report)
+    report.end_phase()
+
+    layouts = Layouts()
+    core, pushed = lower_program(program, functions, layouts, report, unroll_stack=unroll_stack)
+    report.end_phase()
+    entries = Entries(program, functions, layouts)
+    settings = _settings(blocks, Functions(entries, core), report, match_data)
+    report.end_phase()
+
+    classes = regularity(core, pushed, report)
+    random = {function.name for function in random_functions(callees_first, report)}
+    random |= {module.init_name for module in program.modules()}
+    report.end_phase()
+
+    with report.recovering():
+        _try_transformations(core)
+    report.end_phase()
     return Checked(
         core, report.found, program, functions, classes, frozenset(random), *settings,
-        _entries=entries, consts=replaced,
+        _entries=entries, consts=consts,
     )  # fmt: skip
 
 
@@ -196,7 +206,7 @@ def _settings(
     return resolve_blocks(blocks, functions, report, match_data=match_data)
 
 
-def _numbers(consts: Mapping[str, float]) -> dict[str, float]:
+def constant_values(consts: Mapping[str, float]) -> dict[str, float]:
     values: dict[str, float] = {}
     for name, value in consts.items():
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import assert_never
 
@@ -25,9 +25,14 @@ from presk.language.front.views import named_as
 from presk.language.syntax import tree
 from presk.types import DimVar, ScalarType
 
+# Is told what each expression and each bound name turned out to be, even if an error follows.
+Watcher = Callable[[Context, tree.Node, typed.Node], None]
 
-def infer_program(program: Program, report: Report) -> dict[Signature, typed.Function]:
-    typing = _Typing(program, report)
+
+def infer_program(
+    program: Program, report: Report, watcher: Watcher | None = None
+) -> dict[Signature, typed.Function]:
+    typing = _Typing(program, report, watcher)
     # A call may make an instance of a template, which is then checked too.
     while unchecked := [each for each in program.signatures() if each not in typing.checked]:
         for signature in unchecked:
@@ -41,6 +46,7 @@ class _Typing:
 
     program: Program
     report: Report
+    watcher: Watcher | None
     checked: dict[Signature, typed.Function] = field(default_factory=dict)
     paused: dict[Signature, tuple[Signature, Span]] = field(default_factory=dict)
 
@@ -152,12 +158,20 @@ class _Inference(Context):
 
     def infer(self, expr: tree.Expr, passed: Sequence[Term] | None = None) -> typed.Expr:
         try:
-            return self._infer(expr, passed)
-        except PreskError as error:
-            self.report.add(error)
-        except AlreadyReported:
-            pass
-        return typed.Unevaluable(expr.span, BROKEN)
+            node = self._infer(expr, passed)
+        except (PreskError, AlreadyReported) as error:
+            if isinstance(error, PreskError):
+                self.report.add(error)
+            return typed.Unevaluable(expr.span, BROKEN)
+        if self._typing.watcher:
+            self._typing.watcher(self, expr, node)
+        return node
+
+    def bind(self, name: tree.Name, term: Term) -> typed.Local:
+        local = super().bind(name, term)
+        if self._typing.watcher:
+            self._typing.watcher(self, name, local)
+        return local
 
     def _infer(self, expr: tree.Expr, passed: Sequence[Term] | None) -> typed.Expr:
         match expr:

@@ -23,7 +23,13 @@ def read_source(path: str | os.PathLike[str], *, unreadable: Code | None = None)
     if len(data) > limits.SOURCE_BYTES:
         size = os.stat(path).st_size
         raise _too_large(os.fspath(path), f"{size:,}" if size else "more", unreadable)
-    source = decode_source(data, os.fspath(path), code=unreadable or Code.E0002)
+    return decoded_source(data, os.fspath(path), unreadable)
+
+
+def decoded_source(data: bytes, name: str, unreadable: Code | None = None) -> Source:
+    if len(data) > limits.SOURCE_BYTES:
+        raise _too_large(name, "more", unreadable)
+    source = decode_source(data, name, code=unreadable or Code.E0002)
     if "\0" in source.text[:2]:
         message = f"`{source.name}` starts with a NUL, so it is neither UTF-8 nor marked as UTF-16"
         raise PreskError(unreadable or Code.E0002, message, help="save the file as UTF-8")
@@ -47,8 +53,21 @@ def folder_of(path: Path) -> Path:
     return path.resolve().parent if path.is_symlink() and path.is_file() else path.parent
 
 
+class Reader:
+    """Where files come from. An editor has texts that are not saved, and do not yet parse."""
+
+    def has(self, path: Path) -> bool:
+        return os.path.isfile(path)
+
+    def source(self, path: Path) -> Source:
+        return read_source(path, unreadable=Code.E1002)
+
+    def syntax(self, source: Source) -> tree.File:
+        return parse(source)
+
+
 def load_files(
-    main: Source, folder: Path, virtual: Mapping[str, str], report: Report
+    main: Source, folder: Path, virtual: Mapping[str, str], report: Report, reader: Reader
 ) -> tuple[File, ...]:
     """The files that parse, each after its imports."""
     loaded: dict[str, File | None] = {}
@@ -58,7 +77,7 @@ def load_files(
     def load(key: str, source: Source, folder: Path, *, is_library: bool = False) -> File | None:
         file = None
         with report.recovering():
-            syntax = library_syntax(key) if is_library else parse(source)
+            syntax = library_syntax(key) if is_library else reader.syntax(source)
             file = File(source, syntax, folder, _unique_stem(source.name, stems), is_library)
         if file:
             importing.append(key)
@@ -78,7 +97,7 @@ def load_files(
 
         path = folder / written.text
         is_virtual = written.text in virtual
-        if not is_virtual and not os.path.isfile(path):
+        if not is_virtual and not reader.has(path):
             if (name := written.text) in library_names():
                 source = library_syntax(name).span.source
                 return loaded.get(name) or load(name, source, FOLDER, is_library=True)
@@ -101,7 +120,7 @@ def load_files(
             if is_virtual:
                 source = text_source(virtual[key], key)
             else:
-                source, folder = read_source(path, unreadable=Code.E1002), folder_of(path)
+                source, folder = reader.source(path), folder_of(path)
         except PreskError as error:
             raise refusal(error.found[0].message) from None
         return load(key, source, folder)

@@ -12,7 +12,7 @@ from presk.language.syntax.tree import Name
 
 T = TypeVar("T")
 
-_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _DESCRIPTIONS = {"ID": "a name", "STRING": "a string", "NL": "the end of the line"}
 
 
@@ -95,7 +95,7 @@ class Cursor:
     def listed(self, bracket: str, item: Callable[[], T]) -> tuple[T, ...]:
         """Items between brackets, separated by commas, with an optional final comma."""
         self.open(bracket)
-        return self.rest_of_list(_CLOSERS[bracket], item)
+        return self.rest_of_list(CLOSERS[bracket], item)
 
     def rest_of_list(self, closer: str, item: Callable[[], T]) -> tuple[T, ...]:
         items = []

@@ -10,31 +10,35 @@ from presk.diag import Diagnostic, PreskError, Source, Span, limits
 from presk.language.syntax import tree
 from presk.language.syntax.cursor import SyntaxFault
 from presk.language.syntax.expressions import DECLARATION_WORDS, ExpressionParser
-from presk.language.syntax.lexer import RESERVED, tokenize
+from presk.language.syntax.lexer import RESERVED, Token, tokenize
 
 T = TypeVar("T")
 
-_KINDS = ("dim", "axis", "nat", "f64", "init")
+KINDS = ("dim", "axis", "nat", "f64", "init")
 
 
 def parse(source: Source) -> tree.File:
     """The syntax tree of a file, or a `PreskError` with all its syntax errors."""
     tokens, errors = tokenize(source)
     with limits.deep_stack():
-        file = _FileParser(source, tokens).file(errors)
+        file = FileParser(source, tokens).file(errors)
     if errors:
         raise PreskError.of(sorted(errors, key=lambda error: error.labels[0].span.start))
     return file
 
 
-class _FileParser(ExpressionParser):
+def starts_declaration(token: Token) -> bool:
+    return token.kind in DECLARATION_WORDS or (token.kind, token.text) == ("ID", "model")
+
+
+class FileParser(ExpressionParser):
     def file(self, errors: list[Diagnostic]) -> tree.File:
         declarations = []
         self.accept("NL")
         while not self.at("EOF") and len(errors) < limits.DIAGNOSTICS:
             first = self.position
             try:
-                declarations.append(self._declaration())
+                declarations.append(self.declaration())
                 self.expect("NL")
             except SyntaxFault as fault:
                 if fault.diagnostic:
@@ -44,17 +48,16 @@ class _FileParser(ExpressionParser):
 
     def _recover(self, position: int) -> None:
         while (token := self.tokens[position]).kind != "EOF":
-            is_word = token.kind in DECLARATION_WORDS or (token.kind, token.text) == ("ID", "model")
-            if is_word and self.source.text[token.start - 1] == "\n":
+            if starts_declaration(token) and self.source.text[token.start - 1] == "\n":
                 break
             position += 1
         self.rewind(position)
 
-    def _declaration(self) -> tree.Declaration:
+    def declaration(self) -> tree.Declaration:
         start = self.token.start
         if self.at("fn"):
             return self._function()
-        if self.token.kind not in DECLARATION_WORDS and not self.at_word("model"):
+        if not starts_declaration(self.token):
             self.expected("a declaration")
         match self.take().text:
             case "import":
@@ -165,7 +168,7 @@ class _FileParser(ExpressionParser):
         first = self.tokens[position]
         while self.tokens[position].kind in ("ID", ","):
             position += 1
-        has_kind = self.tokens[position].kind == ":" and self.tokens[position + 1].text in _KINDS
+        has_kind = self.tokens[position].kind == ":" and self.tokens[position + 1].text in KINDS
         is_near = self.ahead() is first and first.text != "buffer"
         return first.kind == "ID" and (is_near or has_kind)
 
@@ -174,7 +177,7 @@ class _FileParser(ExpressionParser):
         while self.at("ID"):
             names.append(self.name())
         self.expect(":")
-        kind = self._any_word() if self.token.kind in _KINDS else self.name()
+        kind = self._any_word() if self.token.kind in KINDS else self.name()
         below = self.expression() if self.accept("<") else None
         default = self.expression() if self.accept("=") else None
         span = self.since(names[0].span.start)
@@ -191,12 +194,15 @@ class _FileParser(ExpressionParser):
         parameters = self.listed("(", self._parameter)
         result = self.type() if self._accept_on_any_line("->") else None
         effects = self.separated(self.name, ",") if self._accept_on_any_line("uses") else ()
+        body = self._body()
+        span = self.since(start)
+        return tree.Function(span, name, type_parameters, parameters, result, effects, body)
+
+    def _body(self) -> tree.Expr:
         if not self._accept_on_any_line("="):
             self.expected("`=`")
         self.accept("NL")
-        body = self.lets() if self.at_statement() else self.expression()
-        span = self.since(start)
-        return tree.Function(span, name, type_parameters, parameters, result, effects, body)
+        return self.lets() if self.at_statement() else self.expression()
 
     def _accept_on_any_line(self, kind: str) -> bool:
         if self.at("NL") and self.ahead().kind == kind:

@@ -168,20 +168,8 @@ class ExpressionParser(Cursor):
         first = self.token.start
         bindings = []
         while self.at_statement():
-            is_update = not self.at("let")
-            keyword = self.span_of(self.take())
-            if self.brackets:
-                help = "bind the name on a line before the brackets, or at the start of a lambda"
-                message = "a `let` cannot stand inside brackets"
-                self.fail(Code.E0011, message, keyword, "line breaks do not count here", help)
-            pattern = self._pattern()
-            self.expect("=")
-            value = self.expression()
-            if is_update and isinstance(pattern, tree.Name):
-                value = tree.Update(self.since(keyword.start), pattern, value)
-                pattern = tree.Name(keyword, "_")
-            binding = tree.Let(self.since(keyword.start), pattern, value)
-            bindings.append(binding)
+            keyword = self.span_of(self.token)
+            bindings.append(binding := self.statement())
             self._limit_chain(len(bindings), "`let`s", keyword)
             if not self.at("}") and not self.at(")"):
                 self.expect("NL")
@@ -191,6 +179,21 @@ class ExpressionParser(Cursor):
                 self.fail(Code.E0011, message, binding.span, "bound here", help)
         body = self.expression()
         return tree.Lets(self.since(first), tuple(bindings), body)
+
+    def statement(self) -> tree.Let:
+        is_update = not self.at("let")
+        keyword = self.span_of(self.take())
+        if self.brackets:
+            help = "bind the name on a line before the brackets, or at the start of a lambda"
+            message = "a `let` cannot stand inside brackets"
+            self.fail(Code.E0011, message, keyword, "line breaks do not count here", help)
+        pattern = self._pattern()
+        self.expect("=")
+        value = self.expression()
+        if is_update and isinstance(pattern, tree.Name):
+            value = tree.Update(self.since(keyword.start), pattern, value)
+            pattern = tree.Name(keyword, "_")
+        return tree.Let(self.since(keyword.start), pattern, value)
 
     def _pattern(self) -> tree.Pattern:
         start = self.token.start

@@ -15,7 +15,9 @@ RESERVED = frozenset({
     "uses", "Real",
 })  # fmt: skip
 
-_SPELLINGS = {"Real": "ℝ", "\\": "λ", "@": "·", "><": "⊗", "<<": "∘"}
+SPELLINGS = {"Real": "ℝ", "\\": "λ", "@": "·", "><": "⊗", "<<": "∘"}
+# Each comes before those that start it.
+MARKS = ("...", "..", "->", "==", "<=", ">=", "|>", "><", "<<", *"-.,:=()[]{}+*/%^<>|·⊗∘ℝλ\\@")
 _BY_CHARACTER = {
     **dict.fromkeys("!≠", "write `not(m)` or `not(a == b)`"),
     "&": "write `and(m, n)`",
@@ -29,8 +31,7 @@ _TOKEN = re.compile(
     rf"""
     {_SPACE}*+ (?:--[^\n]*+)?
     (?: (?P<word> [A-Za-z_][A-Za-z0-9_]* )
-      | (?P<mark> \.\.\. | \.\. | -> | == | <= | >= | \|> | >< | <<
-                | [-.,:=()\[\]{{}}+*/%^<>|·⊗∘ℝλ\\@] )
+      | (?P<mark> {"|".join(map(re.escape, MARKS))} )
       | (?P<NL> \n )
       | (?P<number> (?P<digits> [0-9]+ (?:\.[0-9]+)? ) (?:[eE][+-]? (?P<exponent> [0-9]+ ))?
                     (?P<unit> [^\W\d_][^\W_]* (?:/[^\W\d_][^\W_]*)? )? )
@@ -77,10 +78,10 @@ def tokenize(source: Source) -> tuple[list[Token], list[Diagnostic]]:
         if group == "word" or (group == "other" and spelled.isidentifier()):
             position = _end_of_name(text, position)
             name = unicodedata.normalize("NFC", text[start:position])
-            kind = _SPELLINGS.get(name, name) if name in RESERVED else "ID"
+            kind = SPELLINGS.get(name, name) if name in RESERVED else "ID"
             tokens.append(Token(kind, name, start, position))
         elif group == "mark":
-            tokens.append(Token(_SPELLINGS.get(spelled, spelled), spelled, start, position))
+            tokens.append(Token(SPELLINGS.get(spelled, spelled), spelled, start, position))
         elif group == "NL":
             if not tokens or tokens[-1].kind != "NL":
                 tokens.append(Token("NL", spelled, start, position))

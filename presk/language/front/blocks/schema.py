@@ -18,7 +18,7 @@ from presk.language.front.report import Report, fault
 from presk.language.front.scope import Scope
 from presk.language.syntax import tree
 
-_TITLES = {"optimizer": "optimizer", "training": "training run", "inference": "inference serve"}
+TITLES = {"optimizer": "optimizer", "training": "training run", "inference": "inference serve"}
 _REQUIRED = {"training": ("model", "objective", "optimizer"), "inference": ("model",)}
 _DECLARED_TYPES: dict[Form, str] = {
     forms.number: "f64",
@@ -70,11 +70,11 @@ def read_blocks(program: Program, report: Report) -> list[Fields]:
         blocks = []
         for block in declared(file, tree.Block):
             with report.recovering():
-                blocks.append(_read(block, _schema(block, scope, program), report))
+                blocks.append(_read(block, schema_of(block, scope, program), report))
     return blocks
 
 
-def _schema(block: tree.Block, scope: Scope, program: Program) -> dict[str, Form]:
+def schema_of(block: tree.Block, scope: Scope, program: Program) -> dict[str, Form]:
     model, function = partial(_model, scope), partial(_function, scope.file)
     groups: dict[str, Form] = {"train": forms.patterns, "no_decay": forms.patterns}
     if block.kind == "optimizer":
@@ -112,7 +112,7 @@ def _schema(block: tree.Block, scope: Scope, program: Program) -> dict[str, Form
 
 
 def _read(block: tree.Block, schema: dict[str, Form], report: Report) -> Fields:
-    fields, title = Fields(block, {}, {}), _TITLES[block.kind]
+    fields, title = Fields(block, {}, {}), TITLES[block.kind]
     for field in block.fields:
         name = field.name.text
         first = fields.written.setdefault(name, field)

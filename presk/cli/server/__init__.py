@@ -1,0 +1,1 @@
+"""The Language Server Protocol around `presk.api.editor`."""

@@ -1,0 +1,1 @@
+"""What an editor asks about a text: its errors, its names and their completions. No protocol."""
