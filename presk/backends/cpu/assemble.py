@@ -66,8 +66,7 @@ def assemble_with(
     nodes = needed(node for node, _ in results)
     tensors = [node for node, _ in results]
     planned = Arrangement(layouts or Layouts(), nodes, tensors, traced.stored, traced.order)
-    keeping = replace(LIMITS, widens_scores=target.limits.widens_scores)
-    stored = planned.storage(() if merge else traced.stored, keeping)
+    stored = planned.storage(() if merge else traced.stored, target.limits)
     assignment = assign_buffers(nodes, stored, dict(_tensors(traced.inputs, inputs)), results)
     planned.share_homes(assignment.homes)
     top = build_stages(nodes, assignment, traced.order, target.limits)

@@ -63,9 +63,19 @@ class GpuArray(Resident):
         copy: bool | None = None,
     ) -> object:
         """No stream needs to wait, since a call returns when its results are written."""
-        if copy or dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError("this array is shared only where it lies; `np.asarray` copies it")
-        return dlpack.capsule_of(self, self.address, self.shape, self.dtype, self.gpu.ordinal)
+        if dl_device == (dlpack.CPU, 0) and copy is not False:
+            return self.fetch().__dlpack__()
+        if dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"this array is shared only on cuda:{self.gpu.ordinal}")
+        own = self._copy() if copy else self
+        return dlpack.capsule_of(own, own.address, self.shape, self.dtype, self.gpu.ordinal)
+
+    def _copy(self) -> GpuArray:
+        copy = self.empty(self.gpu, self.shape, self.dtype)
+        with self.gpu.turn():
+            self.gpu.copy(copy.address, self.address, self.nbytes)
+            self.gpu.wait()
+        return copy
 
 
 def borrowed(gpu: Gpu, value: Any) -> Any:
@@ -84,8 +94,12 @@ def borrowed(gpu: Gpu, value: Any) -> Any:
         raise PreskError(Code.E7001, message, help="move it, or compile for its device")
     # PyTorch shares no tensor that autograd follows.
     source = value.detach() if getattr(value, "requires_grad", False) else value
-    with gpu.turn():  # A lender orders the stream after the work of the thread's current device.
-        capsule = source.__dlpack__(stream=gpu.stream)
+    try:
+        with gpu.turn():  # A lender orders the stream after the work of the current device.
+            capsule = source.__dlpack__(stream=gpu.stream)
+    except BufferError as error:
+        message = "an argument on the GPU cannot be shared through DLPack"
+        raise PreskError(Code.E7001, message, notes=[str(error)]) from None
     tensor = dlpack.tensor_in(capsule)
     if (dtype := tensor.dtype) is None:
         raise PreskError(Code.E7001, "an argument on the GPU has a type that Presk does not read")

@@ -11,7 +11,7 @@ import numpy as np
 from presk.data.reals import FORMATS
 from presk.types.formats import Format
 
-CUDA = 2
+CPU, CUDA = 1, 2
 _KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
 _FLOAT = 2
 # The codes of the types that NumPy lacks.

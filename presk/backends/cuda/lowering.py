@@ -24,10 +24,9 @@ from presk.lowering.schedule.stages import Stage
 from presk.types.polynomial import product
 
 LIMITS = Limits(
-    # Arithmetic is cheap beside a pass over memory.
-    cheap_work=8,
+    cheap_work=3,
     most_operations=96,
-    chains_elementary=True,
+    chains_elementary=False,
     few_terms=8,
     most_stages=16,
     # The lanes walk one axis.

@@ -26,7 +26,9 @@ T = torch.tensor([3, 0, 1], dtype=torch.int32)
 
 def shared(tensor, ordinal=0):
     """As PyTorch does, it shares only an array of the thread's current device."""
-    capsule = tensor.as_subclass(torch.Tensor).__dlpack__()
+    capsule = torch.Tensor.__dlpack__(
+        tensor if tensor.is_sparse else tensor.as_subclass(torch.Tensor)
+    )
     if not ON_HARDWARE:
         simulated = driver.installed()
         assert simulated.contexts[-1:] == [ordinal]
@@ -62,8 +64,8 @@ def lend(gpu):
 
 @pytest.fixture
 def take(gpu):
-    def pretend(array):
-        tensor = dlpack.tensor_in(capsule := array.__dlpack__())
+    def pretend(array, **options):
+        tensor = dlpack.tensor_in(capsule := array.__dlpack__(**options))
         assert (tensor.device_type, tensor.device_id) == array.__dlpack_device__() == (2, 0)
         tensor.device_type, tensor.data = 1, gpu.on_host(tensor.data)
         return torch.from_dlpack(capsule)
@@ -111,6 +113,16 @@ def test_a_shared_result_outlives_presks_array_and_later_calls(lend, take):
     assert y.cpu().numpy().tobytes() == f(W, (X, T))[0].tobytes()
 
 
+def test_a_consumer_may_ask_for_a_copy_here_or_on_the_host(lend, take):
+    y = compiled()(lend(W), (X, T))[0]
+    expected, copy = np.asarray(y), take(y, copy=True)
+    assert np.array_equal(np.from_dlpack(y, device="cpu"), expected)
+    with pytest.raises(BufferError):
+        np.from_dlpack(y, device="cpu", copy=False)
+    take(y).zero_()
+    assert np.array_equal(copy.cpu().numpy(), expected) and not np.asarray(y).any()
+
+
 def test_bind_copies_what_it_is_lent(simulated, lend):
     bound = compiled().bind(w := lend(W))
     w.tensor.zero_()
@@ -130,6 +142,7 @@ def test_a_result_may_be_an_argument_on_either_device(lend):
         (Pretending(W, ordinal=1), T, "is on cuda:1, and the function on cuda:0"),
         (Pretending(W.T.contiguous().T), T, "not dense and row-major"),
         (Pretending(W.to(torch.complex64)), T, "a type that Presk does not read"),
+        (Pretending(W.to_sparse()), T, "cannot be shared through DLPack"),
         (Pretending(W[:5]), T, "`w`"),
         (W, T + 1, "below 4"),
     ],
