@@ -19,10 +19,31 @@ HERE = Path(__file__).parent
 MANUAL = HERE.parents[1] / "docs"
 # The public names outside `presk.__all__` and `workbench.__all__`.
 MODULES = {
-    "presk.api.explanation": "explain_call",
+    "presk.api.balance": "balance",
+    "presk.api.battery": "Meta Peer as_line read_results run_battery usable_cores",
+    "presk.api.benchmarks": "bench",
+    "presk.api.cache": "clear usage",
+    "presk.api.checking": "check",
+    "presk.api.compressing": "Sample",
+    "presk.api.data": "chars diff encode info lm_windows pack "
+    "export_json export_weights import_weights",
+    "presk.api.doctor": "examine",
+    "presk.api.errors": "dequantized errors",
+    "presk.api.evaluation": "evaluate",
+    "presk.api.examples": "copy",
+    "presk.api.explanation": "explain explain_call",
+    "presk.api.formats": "formats ranges",
+    "presk.api.importing_onnx": "import_onnx",
     "presk.api.precision": "calibrate check check_call quantize solve solve_call",
+    "presk.api.published": "pull",
+    "presk.api.ranking": "as_markdown rank",
+    "presk.api.refitting": "compare_forms refit",
+    "presk.api.serving": "service",
+    "presk.api.stages": "dump",
     "presk.api.step_precision": "calibrate_step solve_step",
-    "presk.api.tuning": "calibrate_layouts calibrate_roofline plan",
+    "presk.api.training": "train",
+    "presk.api.tuning": "autotune calibrate_layouts calibrate_roofline plan reprice",
+    "presk.api.verdict": "recording verdict",
     "presk.data.keys": "child normal seed_key shuffled split uniform",
 }
 # The compiler's own forms can be reached, as by `fn.pipeline`, but what is in them may change.

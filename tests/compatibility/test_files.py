@@ -109,6 +109,49 @@ def test_an_earlier_state_is_saved_as_version_3(run, state):
     assert made[-32 - payload : -32] == earlier[-32 - payload : -32]
 
 
+def test_a_state_with_groups_and_averages_resumes_to_the_weights_of_its_run(run):
+    x = np.arange(8.0).reshape(8, 1) / 4
+    trainer = presk.load("groups.psk").trainer(
+        objective="loss", data=(x, x * x), batch=4, steps=6, realize="f32", resume="groups-3.psk.s"
+    )
+    assert [record["step"] for record in trainer] == [4, 5, 6]
+    found = [trainer.params[f"{name}.weight"].flat[0] for name in ("body", "last", "head")]
+    expected = [-1.3803391, -0.7025228, 0.7740774, -0.0229091]
+    np.testing.assert_allclose([*found, *trainer.ema["head.bias"]], expected, rtol=1e-6)
+
+
+def test_a_compressed_folder(run):
+    def digest(array):
+        return hashlib.sha256(array.tobytes()).hexdigest()[:16]
+
+    program, θ, _ = presk.pretrained("compressed")
+    reals, original = np.asarray(θ["layers.w"]), presk.load("layers.psk").init("Net")["layers.w"]
+    assert [x.bits for x in θ["layers.w"].schemes] == [5, 4]
+    assert np.abs(reals - original).max() < 0.05 and digest(reals) == "a49e060b0ff2a03e"
+    apply = program.compile("Net.apply", realize="int8-activations")
+    assert digest(apply(θ, np.eye(64))) == "7289a18f2956c418"
+
+
+def test_a_pulled_folder(run):
+    """The tokens are those of transformers, for the tiny random GPT-2 that was pulled."""
+    program, θ, _ = presk.pretrained("pulled")
+    assert program.generate(θ, [1, 2], 5, temperature=0, backend="kernel") == [33, *[233] * 4]
+    assert presk.export_gguf("pulled", "made.gguf", "F32").tensors["token_embd.weight"] == "F32"
+
+
+def test_a_realization_with_dimensions(run):
+    apply = presk.load("net.psk").compile("Net.apply", realize="@realization-v2.json")
+    assert apply(WEIGHTS, [[1, 2]]).tolist() == [[3.171875, 0, 5.65625]]
+    with pytest.warns(match="W0006"):
+        apply(WEIGHTS, [[1, 2]] * 3)
+
+
+def test_a_realization_with_products_and_a_scaled_format(run):
+    """With the scale 6.5 ÷ 448, the sums are 13.58 and 22.52, which round to 14 and 22."""
+    apply = presk.load("net.psk").compile("Net.apply", realize="@realization-v3.json")
+    assert apply(WEIGHTS, [[1, 3]]).tolist() == [(np.float32([14.5, 0, 23]) / 3).tolist()]
+
+
 def test_a_realization(run):
     """A channel's scale is a power of two, here 2⁻⁴, and the quotient is stored in bf16."""
     apply = presk.load("net.psk").compile(
