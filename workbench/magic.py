@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-import keyword
-import re
 from dataclasses import dataclass
 from html import escape
+from weakref import WeakSet
 
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class
 
 from presk.api import Program, loads
-from presk.diag import PreskError
+from presk.api.cells import MAGIC, cell_constants, cell_file, cell_name
 from presk.diag.render import as_text
-from presk.diag.spelling import CONSTANT, constant_of
 from workbench.highlight import highlighted
 from workbench.requests import check_size
 from workbench.style import VERMILION
 from workbench.view import note
 
-USAGE = "the first line is `%%presk NAME`, then any constants, as in `%%presk net D=64 L=$depth`"
 SHOWN_BYTES = 450_000
-
-
-class CellError(PreskError):
-    """A refusal that IPython prints as it is, with no Python traceback."""
-
-    def _render_traceback_(self) -> list[str]:
-        return "\n".join(as_text(each, color=True) for each in self.found).splitlines()
+# The programs that cells have made. It outlasts `%reload_ext`.
+_MADE: WeakSet[Program] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -71,6 +63,14 @@ class PreskMagics(Magics):
         super().__init__(shell)
         self.variables = shell.user_ns
         self.cells: dict[str, str] = {}
+        self.lines_above = 0
+        shell.events.register("pre_run_cell", self._count_lines_above)
+
+    def _count_lines_above(self, info: ExecutionInfo) -> None:
+        """IPython drops blank lines and outer magics before it calls this one."""
+        typed = info.raw_cell or ""
+        magic = MAGIC.search(typed) if typed.lstrip().startswith("%%") else None
+        self.lines_above = typed.count("\n", 0, magic.start()) if magic else 0
 
     @cell_magic
     def presk(self, line: str, cell: str) -> Listing:
@@ -78,33 +78,17 @@ class PreskMagics(Magics):
 
         Each `NAME=N` overrides a constant. Later cells may `import "net.psk"`.
         """
-        try:
-            return self._define(line.split(), cell)
-        except PreskError as error:
-            raise CellError.of(error.found) from None
-
-    def _define(self, words: list[str], cell: str) -> Listing:
-        if not words or not words[0].isidentifier() or keyword.iskeyword(words[0]):
-            raise PreskError(None, USAGE)
-        name, *settings = words
-        file = f"{name}.psk"
+        name, file = cell_name(line), cell_file(line)
         # If the cell fails, the model of its last run must not be there to run instead.
-        self.variables.pop(name, None)
+        old = self.variables.get(name)
+        if isinstance(old, Program) and old in _MADE and old.checked.source.name == file:
+            del self.variables[name]
         self.cells.pop(file, None)
         check_size(cell, "this cell", "save it as a file, and use `presk.load(path)`")
-        # The magic's own line is line 1 in the editor.
-        text = "\n" + cell
-        program = loads(text, _constants(settings), name=file, imports=self.cells)
+        # Lines are numbered as in the editor, where the magic has one too.
+        text = "\n" * (self.lines_above + 1) + cell
+        program = loads(text, cell_constants(line), name=file, imports=self.cells)
+        _MADE.add(program)
         self.variables[name] = program
         self.cells[file] = text
         return Listing(name, program)
-
-
-def _constants(settings: list[str]) -> dict[str, float]:
-    constants = {}
-    for setting in settings:
-        if not (match := re.fullmatch(rf"(\w+)=({CONSTANT})", setting)):
-            message = f"`{setting}` does not give a constant a natural number or a decimal"
-            raise PreskError(None, message, help=USAGE)
-        constants[match[1]] = constant_of(match[2])
-    return constants

@@ -51,6 +51,24 @@ def test_an_error_has_the_cells_line_numbers_and_unbinds_the_name(shell, capsys)
     assert not shell.run_cell('%%presk big\nimport "net.psk" as net\n').success
 
 
+@pytest.mark.parametrize("value", ["[1, 2]", "presk.loads('const N = 1', name='train.psk')", "net"])
+def test_a_failing_cell_leaves_a_variable_that_no_run_of_it_made(shell, value):
+    shell.run_cell(NET)
+    shell.run_cell(f"import presk\ntrain = kept = {value}").raise_error()
+    assert not shell.run_cell("%%presk train\nconst N = M\n").success
+    assert shell.user_ns["train"] is shell.user_ns["kept"]
+
+
+@pytest.mark.parametrize("above", ["\n\n", "  \n", "\n%%time\n"])
+def test_lines_above_the_magic_are_counted(shell, capsys, above):
+    wrong = NET.replace("x * 2", "y * 2")
+    line = (above + wrong).split("\n").index("  let twice = y * 2  -- <b>") + 1
+    shell.run_cell(above + wrong)
+    assert f"net.psk:{line}:15" in capsys.readouterr().out
+    shell.run_cell(wrong)
+    assert "net.psk:5:15" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("line", ["", "2x", "net D", "net D=$absent", "net D=-1"])
 def test_a_bad_first_line_says_what_it_takes(shell, capsys, line):
     assert not shell.run_cell(f"%%presk {line}\nconst D = 2\n").success
