@@ -4,7 +4,8 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11
+  # The extras are not yet built for a later one.
+  - python>=3.11,<3.15
   # Presk compiles kernels as it runs, so the compiler is part of the environment.
   - c-compiler
   - make

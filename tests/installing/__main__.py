@@ -1,12 +1,13 @@
 """Installs the last commit in every way, each into a new environment, and tries it there.
 
-    python -m tests.installing [wheel] [sdist] [git] [conda]
+    python -m tests.installing [wheel] [sdist] [git] [conda] [oldest] [newest]
 
 It fetches packages, and needs micromamba, and on x86-64 `qemu-x86_64`. Every way must give the bits
 of the checkout.
 """
 
 import argparse
+import json
 import os
 import re
 import shutil
@@ -20,6 +21,10 @@ from tests.installing.packages import IS_X86, PROJECT, ROOT, run, visit
 TOUR = "doctor demo api view export"
 # What git, make and an export's check call. There is no compiler, assembler or linker among them.
 TOOLS = ["git", "make", "sh", "cmp", "rm", "dirname", "mktemp", "uname"]
+PYTHONS = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classifiers"]))
+# Each is tried alone. Those with PyTorch, which is large, come last and stay installed.
+EXTRAS = ["models", "gguf", "mpi", "tensorboard", "onnx", "cuda", "lab", "ziglang"]
+WITH_TORCH = ["torch", "transformers", "timm"]
 
 
 def wheel(source, folder):
@@ -73,6 +78,46 @@ def conda(source, folder):
     return found
 
 
+def oldest(source, folder):
+    """Each extra on the oldest Python, with the oldest libraries."""
+    return with_each_extra(source, folder, PYTHONS[0], lambda wanted: map(oldest_series, wanted))
+
+
+def newest(source, folder):
+    return with_each_extra(source, folder, PYTHONS[-1], lambda wanted: [])
+
+
+def with_each_extra(source, folder, version, pins):
+    place = folder / "environment"
+    conda = ("--yes", "--prefix", place, "--override-channels", "--channel", "conda-forge")
+    run("micromamba", "create", *conda, f"python={version}", "pip")
+    python = place / "bin" / "python"
+    pip, base = (python, "-m", "pip"), list(pins(PROJECT["dependencies"]))
+    run(*pip, "wheel", "--no-deps", "--wheel-dir", folder, source)
+    [built] = folder.glob("*.whl")
+    run(*pip, "install", built, *base)
+    found, alone = visit(python, "doctor demo api export commands"), installed(pip)
+    for extra in EXTRAS + WITH_TORCH:
+        run(*pip, "install", f"{built}[{extra}]", *base, *pins(requirements_of(extra)))
+        visit(python, f"with_{extra}", PULLED=source / "tests/compatibility/files/pulled")
+        print(f"  presk[{extra}] works", flush=True)
+        if extra not in WITH_TORCH:
+            run(*pip, "uninstall", "--yes", *installed(pip) - alone)
+    return found
+
+
+def installed(pip):
+    return {each["name"] for each in json.loads(run(*pip, "list", "--format", "json"))}
+
+
+def requirements_of(extra):
+    for each in PROJECT["optional-dependencies"][extra]:
+        if others := re.fullmatch(r"presk\[(.+)\]", each):
+            yield from (x for other in others[1].split(",") for x in requirements_of(other))
+        else:
+            yield each
+
+
 def install(folder, *requirements, settings=None):
     run(sys.executable, "-m", "venv", folder / "environment")
     python = folder / "environment" / "bin" / "python"
@@ -82,7 +127,7 @@ def install(folder, *requirements, settings=None):
 
 def oldest_series(requirement):
     """`a>=2` is any 2.0.x, since the very first may have been withdrawn."""
-    name, version = re.fullmatch(r"(.+)>=(.+)", requirement).groups()
+    name, version = re.match(r"(.+)>=([\d.]+)", requirement).groups()
     return f"{name}=={version if '.' in version else f'{version}.0'}.*"
 
 
@@ -93,7 +138,7 @@ def check_emulated(python, processor, bits):
         assert found == {"instruction_sets": ["baseline"], "api": bits}, found
 
 
-WAYS = {way.__name__: way for way in (wheel, sdist, git, conda)}
+WAYS = {way.__name__: way for way in (wheel, sdist, git, conda, oldest, newest)}
 
 
 def main():

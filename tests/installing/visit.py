@@ -101,6 +101,84 @@ def without_extras():
         assert f"presk[{extra}]" in message
 
 
+def with_models():
+    """`PULLED` is a folder that `presk pull` wrote."""
+    assert command(f"serve {os.environ['PULLED']}/serve.psk --text ab --tokens 2")
+    assert presk.pretrained(os.environ["PULLED"])[2].encode("ab").ids
+
+
+def with_gguf():
+    command(f"export {os.environ['PULLED']} --target gguf --type F32 -o tiny.gguf")
+    Path("text.txt").write_text("to be or not to be " * 9)
+    given = f"tiny.gguf --against {os.environ['PULLED']} --text text.txt --json"
+    assert '"kl"' in command(f"evaluate {given}")
+
+
+def train(flags):
+    Path("tokens.txt").write_text(" ".join(map(str, np.arange(200) % 11)))
+    command("data lm-windows --vocab 11 --seq 8 tokens.txt -o data/windows.psk.d")
+    command(f"train train_gpt.psk {CONSTS} --steps 2 --backend kernel {flags}")
+
+
+def with_mpi():
+    train("--processes 2 --replicas 2")
+
+
+def with_tensorboard():
+    train("--log events")
+    assert list(Path("events").glob("*tfevents*"))
+
+
+def with_onnx():
+    import onnx.parser
+
+    text = """<ir_version: 9, opset_import: ["": 18]>
+    net (float[N, 2] x) => (float[N, 2] y) <float[2, 2] w = {1, 2, 3, 4}> {
+      h = MatMul(x, w)
+      y = Softmax(h)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), "net.onnx")
+    assert presk.from_onnx("net.onnx")[0].gap < 1e-6
+
+
+def with_cuda():
+    """It builds kernels, which needs no GPU."""
+    train("")
+    command(f"export train_gpt.psk {CONSTS} --target c --train --device cuda -o trainer")
+
+
+def with_lab():
+    view()
+
+
+def with_ziglang():
+    os.environ |= {"CC": f"{sys.executable} -m ziglang cc", "PRESK_CACHE": str(Path.cwd() / "zig")}
+    api()
+
+
+def with_torch():
+    import torch
+
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16).eval()
+    assert presk.from_torch(layer, torch.randn(3, 8))[0].gap < 1e-5
+
+
+def with_transformers():
+    from transformers import DistilBertConfig, DistilBertModel
+
+    sizes = {"vocab_size": 32, "dim": 8, "n_layers": 1, "n_heads": 2, "hidden_dim": 8}
+    DistilBertModel(DistilBertConfig(**sizes)).save_pretrained("distilbert")
+    assert "forward" in presk.pretrained("distilbert")[0].entries
+
+
+def with_timm():
+    import timm
+
+    model = timm.create_model("mobilenetv3_small_050")
+    timm.models._hub.save_for_hf(model, "mobilenet", safe_serialization=True)
+    assert "forward" in presk.pretrained("mobilenet")[0].entries
+
+
 def instruction_sets():
     from cython_kernels.host import VARIANTS
 
