@@ -23,6 +23,7 @@ from presk.core.ir import (
     MakeTuple,
     Project,
     Var,
+    site_name,
 )
 from presk.core.ops import Primitive, Use
 from presk.core.ops.structure import layer_of, stack_layers
@@ -52,6 +53,16 @@ class Frame:
         path = (*self.path, label) if label else self.path
         binding = self.binding.enter(let.op.binding, callee.dims)
         return Frame(callee, binding, path, self.times, (self, let))
+
+
+def calls_around(caller: tuple[Frame, Let] | None) -> tuple[str, ...]:
+    """The sites of the calls that lead to a frame with this `caller`, the outermost first."""
+    sites = []
+    while caller:
+        frame, let = caller
+        sites.append(site_name(frame.function.name, let.var.id))
+        caller = frame.caller
+    return tuple(reversed(sites))
 
 
 Tap = Callable[[Frame, Var, Any], Any]

@@ -8,6 +8,7 @@ from functools import cache
 import pytest
 
 CHROMIUM = next(filter(shutil.which, ("chromium", "chromium-browser", "google-chrome")), None)
+FIREFOX = next(filter(shutil.which, ("firefox-esr", "firefox")), None)
 EMPTY_PROGRAM = b"int main(void) { return 0; }"
 
 
@@ -24,6 +25,7 @@ def _clang_is_whole():
 # Each tool's check, and the packages of Debian that bring it.
 TOOLS = {
     "chromium": (lambda: CHROMIUM, "chromium"),
+    "firefox": (lambda: FIREFOX, "firefox-esr"),
     "clang": (_clang_is_whole, "clang libomp-dev libclang-rt-dev"),
     "aarch64": (
         lambda: (

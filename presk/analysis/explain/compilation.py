@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from presk.analysis.explain.accuracy import Accuracy, study
+from presk.analysis.explain.ledger import Ledger
 from presk.analysis.explain.measurement import Measurement, measure
 from presk.analysis.explain.memory import CallMemory, StepMemory, call_memory, step_memory
+from presk.analysis.explain.memory.owners import Owners
 from presk.analysis.explain.memory.step import step_dims, under_each_policy
 from presk.analysis.explain.network.diagram import Diagram
 from presk.analysis.explain.provenance.calls import add_call_costs
@@ -120,7 +122,8 @@ def compile_request(request: ExplainRequest) -> Compilation:
     nests = add_rounding_groups(table, request.call.checked, pipeline)
     add_layouts(table, pipeline, planning)
     steps = add_launches(table, pipeline, dims, nests, measurement.profile if measurement else None)
-    add_call_costs(table, diagram.network, memory, steps)
+    ledger = Ledger(Owners(diagram.network, pipeline), steps)
+    add_call_costs(table, ledger)
     c = _as_c(pipeline, dims)
     if "c" in request.targets and isinstance(c, Model):
         add_c(table, c, steps)
@@ -135,7 +138,7 @@ def compile_request(request: ExplainRequest) -> Compilation:
         c=c,
         nests=tuple(nests),
         steps=tuple(steps),
-        provenance=table.finish(),
+        provenance=table.finish(ledger),
     )
 
 

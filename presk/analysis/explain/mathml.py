@@ -24,4 +24,8 @@ def as_mathml(latex: str) -> str:
 
     formula = tex.expanded(latex, ("⟦", "⟧"), set_aside)
     mathml = re.sub("<mtext>([0-9]+)</mtext>", put_back, convert(formula))
+    # As an operator, the sign of a cotangent would stand apart from its letter.
+    mathml = mathml.replace("<mo>&#x02202;</mo>", '<mi mathvariant="normal">∂</mi>')
+    # A minus after an opening bracket is a prefix, which a browser knows only at a row's start.
+    mathml = re.sub(r"(&#x00028;</mo>(?:<mrow>)?<mo)(>&#x02212;)", r'\1 form="prefix"\2', mathml)
     return mathml.replace("<math ", '<math displaystyle="true" style="font-size:115%" ', 1)

@@ -43,7 +43,8 @@ def offline_page(explanation: Explanation, record: Mapping[str, Any] | None = No
     from presk.analysis.explain.page import as_page
 
     with deep_stack():
-        return as_page(record or as_record(explanation), explanation.compilation.diagram.network)
+        network = explanation.compilation.diagram.network
+        return as_page(record or as_record(explanation), network, explanation.listings)
 
 
 def write_output(explanation: Explanation, format: str, staged: Path, out: StrPath) -> list[str]:

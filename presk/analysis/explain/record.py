@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict
+from operator import itemgetter
 from typing import Any
 
 from presk.analysis.explain.compilation import Compilation
+from presk.analysis.explain.ledger import Figures
 from presk.analysis.explain.memory import StepMemory
 from presk.analysis.explain.memory.symbolic import symbolic
 from presk.analysis.explain.network import outline
 from presk.analysis.explain.network.diagram import MEMORY
+from presk.analysis.explain.network.model import Node
 from presk.analysis.explain.network.opening import unnumbered
-from presk.analysis.explain.provenance.table import STAGES, Element
+from presk.analysis.explain.provenance.table import STAGES, Element, grouped
 from presk.analysis.explain.report import Explanation
 from presk.backends.cpu.program import launches
 from presk.core.passes.rewrite.rules import RULES
@@ -48,6 +52,7 @@ def as_record(explanation: Explanation) -> dict[str, Any]:
         "precision": _precision(compilation),
         "network": outline.as_json(diagram.network, layout, diagram.shading(MEMORY)),
         "memory": _memory(compilation),
+        "figures": as_figures(explanation),
         "document": asdict(explanation.document),
     }
 
@@ -55,6 +60,42 @@ def as_record(explanation: Explanation) -> dict[str, Any]:
 def _element(x: Element) -> dict[str, Any]:
     named = {"key": x.key, "label": x.label, "group": x.group, "summary": x.summary}
     return named | {"facts": dict(x.facts), "ends": x.ends}
+
+
+def as_figures(explanation: Explanation) -> dict[str, Any]:
+    """Each selection has the position of its figures in `table`, which holds equal ones once."""
+    provenance, network = explanation.provenance, explanation.compilation.diagram.network
+    ledger, table = provenance.ledger, dict[Figures, int]()
+
+    def position(figures: Figures) -> int:
+        return table.setdefault(figures, len(table))
+
+    def line(number: int, spans: Sequence[str]) -> dict[str, Any]:
+        # A span that only reaches over the line has been counted where it starts.
+        starting = (x for x in spans if provenance.elements[x].facts["lines"][0] == number)
+        own = ledger.of_own(provenance.descendants(*starting))
+        whole = position(provenance.figures(*spans))
+        return {"line": number, "spans": spans, "figures": whole, "own": position(own)}
+
+    def node(x: Node) -> dict[str, Any]:
+        element = ledger.element_of(x)
+        return {
+            "element": element if element in provenance.elements else x.element,
+            "figures": position(ledger.of_node(x)),
+            "steps": [f"launch:{step.key}" for step in ledger.steps_of(x)],
+        }
+
+    lines = grouped((file, line(number, x)) for (file, number), x in provenance.lines.items())
+    return {
+        "lines": [sorted(lines.get(x, ()), key=itemgetter("line")) for x in explanation.sources],
+        "elements": {name: position(provenance.figures(name)) for name in provenance.elements},
+        "nodes": list(map(node, network.nodes)),
+        "buffers": [
+            {"node": network.operations[x.operation].node, "held": x.bytes * x.is_live_at_peak}
+            for x in ledger.owners.buffers
+        ],
+        "table": [asdict(figures) for figures in table],
+    }
 
 
 def _program(compilation: Compilation) -> dict[str, Any]:

@@ -50,14 +50,12 @@ class Explanation:
         return _trace(self.compilation, site)
 
     def trace_line(self, line: int, file: str | None = None) -> Trace:
-        """Of all the operations on a line, which is of the main file unless another is named."""
+        """Of the operations that start on a line, of the main file unless another is named."""
         name = file or self.compilation.request.call.checked.source.name
         if name not in self.sources:
             hint = did_you_mean(name, self.sources)
             raise PreskError(None, f"the program loads no file `{name}`", help=hint)
-        spans = (x for x in self.provenance.stage("source") if x.facts["file"] == name)
-        on_line = (x.name for x in spans if x.facts["lines"][0] <= line <= x.facts["lines"][1])
-        return self.provenance.trace(*on_line)
+        return self.provenance.trace(*self.provenance.lines.get((name, line), ()))
 
 
 def explain(request: ExplainRequest) -> Explanation:

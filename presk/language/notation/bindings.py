@@ -9,6 +9,7 @@ from presk.core import ir
 from presk.core.ops import Primitive
 from presk.core.passes.rounding_groups import roots
 from presk.language.notation import terms
+from presk.language.notation.generated import generated
 from presk.language.notation.operations import Equation, Names, call, equation, operation, selected
 from presk.language.notation.terms import Term, Word
 from presk.types import TensorType
@@ -43,6 +44,8 @@ def variable_names(fn: ir.Function) -> dict[ir.Var, Term]:
 
 def binding_term(let: ir.Let, args: Sequence[Term]) -> Term:
     match op := let.op:
+        case Primitive() if (term := generated(let, args)) is not None:
+            return term
         case Primitive():
             first = let.args[0].type if let.args else None
             return operation(op, args, first.axes if isinstance(first, TensorType) else ())

@@ -12,7 +12,15 @@ from presk.language.notation import terms
 from presk.language.notation.terms import Term, Word
 from presk.types import Axis
 
-_SIGNS = {"add": "+", "sub": "−", "mul": "×", "div": "/"}
+_SIGNS = {"add": "+", "sub": "−", "mul": "×", "div": "/", "dot": "·"}
+# Primitives whose names no program spells.
+_SPOKEN = {
+    "dropout_mask": "dropout mask",
+    "from_leaves": "stack",
+    "init_params": "init",
+    "repeat_each": "repeat",
+    "select_leaves": "leaves",
+}
 
 
 @dataclass(frozen=True)
@@ -50,10 +58,10 @@ def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis])
     match op:
         case ops.IndexArithmetic(operator="sub"):
             return terms.Builtin(
-                Word("max"), _joined(operands[0], "−", operands[1]), terms.Numeral("0")
+                Word("max"), joined(operands[0], "−", operands[1]), terms.Numeral("0")
             )
         case _ if name in _SIGNS:
-            return _joined(operands[0], _SIGNS[name], operands[1])
+            return joined(operands[0], _SIGNS[name], operands[1])
         case ops.Pow():
             return terms.Power(operands[0], terms.Numeral(str(op.exponent)))
         case ops.RealPow():
@@ -68,6 +76,9 @@ def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis])
             return terms.Power(*operands)
         case _ if name == "neg":
             return terms.Negation(*operands)
+        case ops.Softmax() if len(operands) == 2:
+            masked = terms.Equality(Word("where"), operands[1])
+            return terms.Builtin(Word(f"softmax {_attributes(op, axes)}"), operands[0], masked)
         case ops.Compare():
             return terms.Comparison(operands[0], Word(op.sign), operands[1])
         case ops.ByMode():
@@ -85,14 +96,14 @@ def operation(op: ops.Primitive, operands: Sequence[Term], axes: Sequence[Axis])
         case ops.Ein():
             return _contraction(op, operands)
         case ops.Index():
-            return selected(operands[0], f"[{_axis(axes, op.axis)}: {op.position}]")
+            return selected(operands[0], f"[{axis_name(axes, op.axis)}: {op.position}]")
         case ops.Slice():
-            return selected(operands[0], f"[{_axis(axes, op.axis)}: {op.start}..{op.stop}]")
+            return selected(operands[0], f"[{axis_name(axes, op.axis)}: {op.start}..{op.stop}]")
         case ops.Stride():
-            return selected(operands[0], f"[{_axis(axes, op.axis)}: by {op.step}]")
+            return selected(operands[0], f"[{axis_name(axes, op.axis)}: by {op.step}]")
         case ops.Positions() | ops.CausalMask() | ops.Offsets():
             return terms.Builtin(Word(name), Word(str(op.axis)))
-    head = Word(f"{name} {_attributes(op, axes)}".rstrip())
+    head = Word(f"{_SPOKEN.get(name, name)} {_attributes(op, axes)}".rstrip())
     return terms.Builtin(head, *operands) if operands else head
 
 
@@ -105,7 +116,7 @@ def call(function: str, operands: Sequence[Term]) -> Term:
     return terms.applied(terms.Denotation(Word(function)), operands)
 
 
-def _joined(left: Term, sign: str, right: Term) -> Term:
+def joined(left: Term, sign: str, right: Term) -> Term:
     """Chains stay flat, so that a long one needs no deep recursion."""
     link = terms.Chain(left, Word(sign), right)
     if isinstance(left, terms.Chain) and left.precedence == link.precedence:
@@ -128,11 +139,15 @@ def _contraction(op: ops.Ein, operands: Sequence[Term]) -> Term:
 def _attributes(op: ops.Primitive, axes: Sequence[Axis]) -> str:
     """A primitive's detail, with names for the numbers of its axes."""
     if isinstance(op, ops.Merge):
-        return f"axis {_axis(axes, op.axis)} axis {_axis(axes, op.axis + 1)} {op.title or ''}"
-    return re.sub(r"\baxis (-\d+)", lambda match: f"axis {_axis(axes, int(match[1]))}", op.detail)
+        return (
+            f"axis {axis_name(axes, op.axis)} axis {axis_name(axes, op.axis + 1)} {op.title or ''}"
+        )
+    return re.sub(
+        r"\baxis (-\d+)", lambda match: f"axis {axis_name(axes, int(match[1]))}", op.detail
+    )
 
 
-def _axis(axes: Sequence[Axis], axis: int) -> str:
+def axis_name(axes: Sequence[Axis], axis: int) -> str:
     return (axes[axis].name if -axis <= len(axes) else None) or str(axis)
 
 

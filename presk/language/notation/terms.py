@@ -116,7 +116,7 @@ class Chain(Term):
             if sign == "/":
                 text = rf"\frac{{{text}}}{{{p._print(term)}}}"
             else:
-                spelled = {"−": "-", "×": r"\times"}.get(sign, sign)
+                spelled = {"−": "-", "×": r"\times", "·": r"\cdot"}.get(sign, sign)
                 text += f" {spelled} {_operand(p, term, level + 1)}"
         return text
 
@@ -170,26 +170,30 @@ class Group(Term):
     """A tuple, or the arguments of a call."""
 
     def _sympystr(self, p: Printer) -> str:
-        items = (_operand(p, x, SUM if _takes_commas(x) else LOOSE) for x in self.args)
+        items = (_operand(p, x, SUM if isinstance(x, Where) else LOOSE) for x in self.args)
         return _wrapped(p, ", ".join(items))
 
     _latex = _sympystr
 
 
-def _takes_commas(term: Term) -> bool:
-    return isinstance(term, Where) or (isinstance(term, Builtin) and len(term.args) > 2)
-
-
 class Builtin(Term):
-    """A name with its axes, and then the operands."""
+    """A name with its axes, and then the operand. Several operands stand in parentheses."""
 
-    precedence = LOOSE
+    @property
+    def precedence(self) -> int:  # type: ignore[override]
+        return LOOSE if len(self.args) == 2 or self._has_axes else ATOM
+
+    @property
+    def _has_axes(self) -> bool:
+        return isinstance(self.args[0], Word) and " " in self.args[0].name
 
     def _sympystr(self, p: Printer) -> str:
-        return f"{p._print(self.args[0])} {_listed(p, self.args[1:], POWER)}"
+        head, space = p._print(self.args[0]), r"\ " if isinstance(p, LatexPrinter) else " "
+        if len(self.args) == 2:
+            return f"{head}{space}{_operand(p, self.args[1], POWER)}"
+        return f"{head}{space * self._has_axes}{p._print(Group(*self.args[1:]))}"
 
-    def _latex(self, p: Printer) -> str:
-        return rf"{p._print(self.args[0])}\ {_listed(p, self.args[1:], POWER)}"
+    _latex = _sympystr
 
 
 class Suffixed(Term):
@@ -266,6 +270,13 @@ Mapping = _form("Mapping", "%s ↦ %s", r"%s \mapsto %s")
 Gradient = _form("Gradient", "∇(%s)", r"\nabla (%s)", ATOM)
 Floor = _form("Floor", "⌊%s⌋", r"\lfloor %s \rfloor", ATOM)
 Brackets = _form("Brackets", "[%s%s]", "[%s%s]", ATOM)
+Transposed = _form("Transposed", "%sᵀ", r"{%s}^{\top}", POWER, least=ATOM)
+Norm = _form("Norm", "‖%s‖", r"\Vert %s \Vert", ATOM)
+Placed = _form("Placed", "%s at [%s] among zeros", r"%s \text{ at } [%s] \text{ among zeros}")
+Added = _form("Added", "%s summed by %s", r"%s \text{ summed by } %s", least=POWER)
+UnlessZero = _form(
+    "UnlessZero", "%s unless %s is 0", r"%s \text{ unless } %s \text{ is } 0", least=SUM
+)
 Equality = _form("Equality", "%s = %s", "%s = %s")
 Range = _form("Range", "(0 ≤ %s < %s)", r"(0 \leq %s < %s)", ATOM)
 Provided = _form("Provided", "%s    %s", r"%s \qquad %s")

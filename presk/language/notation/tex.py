@@ -19,7 +19,7 @@ _COMMANDS = (
     "κ kappa λ lambda μ mu ν nu ξ xi π pi ρ rho σ sigma ς varsigma τ tau υ upsilon ϕ phi φ varphi "
     "χ chi ψ psi ω omega Γ Gamma Δ Delta Θ Theta Λ Lambda Ξ Xi Π Pi Σ Sigma Υ Upsilon Φ Phi Ψ Psi "
     "Ω Omega ℓ ell × times · cdot … ldots ≤ leq ≥ geq → to ↦ mapsto ∇ nabla ∘ circ \\ backslash "
-    "~ sim ^ wedge | vert"
+    "∂ partial ~ sim ^ wedge | vert"
 )
 _SIGNS = {sign: rf"{{\{name}}}" for sign, name in re.findall(r"(\S) (\w+)", _COMMANDS)} | {
     "ℝ": r"\mathbb{R}",

@@ -75,7 +75,8 @@ class FoldTracer(Evaluator):
             return self._abridged(frame, let, op, args)
         if not is_loop or self.tap or parted:
             return super().fold(frame, let, op, args)
-        origin = Origin(site_name(frame.function.name, let.var.id), frame.path, "fold", let.span)
+        site = site_name(frame.function.name, let.var.id)
+        origin = Origin(site, frame.path, "fold", let.span, caller=frame.caller)
         stack_type, acc_type = use.operands[:2]
         if not (op.has_layers or op.emits or leaves(stack_type)):
             finals = self._elementwise(frame, let, op, args, origin)

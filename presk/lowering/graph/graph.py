@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from presk.core.algebra import Scalar
+from presk.core.evaluate import Frame
+from presk.core.ir import Let
 from presk.data.nearest import Rounding, rounding_of
 from presk.data.reals import widen
 from presk.diag import Span
@@ -43,6 +45,8 @@ class Origin:
     op: str = ""
     span: Span | None = None
     nest: int = -1
+    # Tells apart the calls that share a path, such as a forward one and its recomputation.
+    caller: tuple[Frame, Let] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(eq=False)

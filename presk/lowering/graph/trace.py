@@ -215,7 +215,7 @@ class _Tracer(FoldTracer):
         if op.role is Role.CARRIED:
             number = next(self.numbers)
             graph.origin = Origin(
-                site_name(fn.name, let.var.id), frame.path, op.name, let.span, number
+                site_name(fn.name, let.var.id), frame.path, op.name, let.span, number, frame.caller
             )
             return super().primitive(frame, let, op, args)
 
@@ -223,7 +223,8 @@ class _Tracer(FoldTracer):
         if self._adds_in_f64 and isinstance(op, Accumulate):
             nest = replace(nest, format=Format.F64)
         number = self._running.setdefault(nest.root, next(self.numbers))
-        graph.origin = Origin(site_name(fn.name, nest.root), frame.path, op.name, let.span, number)
+        site = site_name(fn.name, nest.root)
+        graph.origin = Origin(site, frame.path, op.name, let.span, number, frame.caller)
         m = self._computing(nest.format)
         if products := self._typing.products(frame.path):
             m = replace(m, products=products)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
-from presk.lowering.graph.graph import Loop, Node
+from presk.lowering.graph.graph import Loop, Node, Origin
 from presk.lowering.graph.indexing import Affine, axes_read, identity, inverse, repeats
 from presk.lowering.graph.operations import (
     Append,
@@ -71,7 +71,14 @@ def dense(node: Node, home: Home = Home.ARENA, number: int = 0) -> Buffer:
     op = node.op if home is Home.INPUT and isinstance(node.op, Input) else Input(number)
     order = tuple(range(len(node.shape)))
     stored = op.quant, op.emulated, op.compression
-    return Buffer(home, node.dtype, node.shape, order, number, node.origin, *stored)
+    return Buffer(home, node.dtype, node.shape, order, number, _maker(node), *stored)
+
+
+def _maker(node: Node) -> Origin:
+    """What a fold stacks is made by the operation inside it."""
+    while isinstance(node.base.op, Stacked):
+        node = node.base.args[0]
+    return node.origin
 
 
 def assign_buffers(
@@ -174,7 +181,7 @@ class _Assigner:
             order = homes[node].order(rank)
         elif node in self.stored:
             order = self.natural[node] if isinstance(node.op, FIXED) else order
-            homes[node] = whole(Buffer(Home.ARENA, node.dtype, node.shape, order, 0, node.origin))
+            homes[node] = whole(Buffer(Home.ARENA, node.dtype, node.shape, order, 0, _maker(node)))
 
         before = node.id - 0.25
         match node.op:

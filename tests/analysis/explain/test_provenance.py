@@ -15,6 +15,7 @@ from presk.backends.cpu.native import kernels_of
 from presk.language.notation.records import embedded
 from presk.running.call.compiler import Compiled
 from presk.running.invocation import Invocation
+from tests.support.figures import assert_figures_add_up
 from tests.support.models import EXAMPLES, LINE
 from tests.support.random_programs import case_of
 
@@ -83,6 +84,7 @@ def assert_whole(found):
 
     network = compilation.diagram.network
     assert {x.element for x in network.nodes} | {x.site for x in network.edges} <= {*table.elements}
+    assert_figures_add_up(found)
 
 
 @pytest.mark.parametrize(("example", "gradient", "opt"), CASES)

@@ -1,20 +1,28 @@
 """A program's equations say what its source says, in Unicode and in LaTeX that compiles."""
 
 import ast
+import re
 from importlib.resources import files
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from presk.analysis.explain.mathml import as_mathml
+from presk.core import ops
+from presk.core.passes.differentiate import differentiate
 from presk.language import front
-from presk.language.notation import tex
+from presk.language.notation import terms, tex
+from presk.language.notation.bindings import binding_term
 from presk.language.notation.documents import as_unicode
 from presk.language.notation.listing import source_listing
+from tests.support import primitives
 from tests.support.refusals import assert_fails
 from tests.support.typesetting import AWKWARD, HOSTILE, assert_compiles
 
 EXAMPLES = files("presk") / "examples"
+BUILTINS = Path(__file__).parents[3] / "docs" / "builtins.md"
 
 GATE = """
 module Gate{D : dim} {
@@ -44,7 +52,7 @@ def test_a_module_is_listed_with_its_parameters():
         "\n"
         "  Gate.apply, of x : ℝ[…, model: D]\n"
         "      x' = x − (mean axis model x)\n"
-        "      ⟦Gate.apply⟧(θ, x) = x' × (tanh (dot x', w))\n"
+        "      ⟦Gate.apply⟧(θ, x) = x' × (tanh (x' · w))\n"
     )
 
 
@@ -63,7 +71,7 @@ def test_a_module_is_listed_with_its_parameters():
         ("a * real(N)", "a × N", r"a \times N"),
         ("g(a)", "⟦g⟧(a)", r"\den{\code{g}}(a)"),
         ("g(a, q = 3.0)", "⟦g⟧(a, q = 3.0)", r"\den{\code{g}}(a, q = 3.0)"),
-        ("clamp(a, 0, b)", "clamp a, 0, b", r"\code{clamp}\ a, 0, b"),
+        ("clamp(a, 0, b)", "clamp(a, 0, b)", r"\code{clamp}(a, 0, b)"),
         ("grad(λ t. t * t)(a)", "∇(t ↦ t × t)(a)", r"\nabla (t \mapsto t \times t)(a)"),
         ("ein[](v * v)", "∑_{i} v[i] v[i]", r"\sum_{\code{i}} v_{\code{i}}\; v_{\code{i}}"),
     ],
@@ -158,8 +166,8 @@ def test_refusals(flags, cause, cli):
     [
         (
             "where(a + b <= 1, floor(a), b)",
-            "where (a + b ≤ 1), ⌊a⌋, b",
-            r"(a + b \leq 1), \lfloor a",
+            "where(a + b ≤ 1, ⌊a⌋, b)",
+            r"(a + b \leq 1, \lfloor a",
         ),
         ("maximum(axis i, cumsum(axis i, v))", "maximum axis i (cumsum axis i v)", r"axis\ i}"),
         ("iterate(N, λ z. z * a, b)", "iterate 4(z ↦ z × a, b)", r"z \mapsto z \times a"),
@@ -168,3 +176,24 @@ def test_refusals(flags, cause, cli):
 def test_a_choice_or_a_loop_reads_as_it_is_written(body, text, latex):
     assert value(body)[0] == text
     assert latex in value(body)[1]
+
+
+def test_a_mask_is_named_as_in_the_source():
+    text = "fn f(s : ℝ[t: 2], m : bool[t: 2]) = softmax(axis t, s, where = m)"
+    (section,) = source_listing(front.loads(text), function="f")
+    assert section.equations[0].text == "⟦f⟧(s, m) = softmax axis t (s, where = m)"
+
+
+def test_no_derivative_of_any_primitive_shows_a_name_that_only_the_compiler_knows():
+    core, _ = primitives.program("curvatures")
+    lets = (let for fn in differentiate(core).functions.values() for let in fn.body)
+    samples = {(type(x.op), x.op.name): x for x in lets if isinstance(x.op, ops.Primitive)}
+    assert {"dot_vjp_l", "sum_to", "slice_vjp", "unless_zero"} <= {name for _, name in samples}
+    texts = {}
+    for (_, name), let in samples.items():
+        term = binding_term(let, [terms.Name(f"x{k}") for k in range(len(let.args))])
+        texts[name] = terms.as_text(term)
+        assert "<math" in as_mathml(terms.as_tex(term))
+    words = {word for text in texts.values() for word in re.findall(r"[a-z]+_\w+", text)}
+    assert words <= set(re.findall(r"\w+", BUILTINS.read_text("utf-8")))
+    assert (texts["dot_vjp_l"], texts["dot_vjp_r"]) == ("x0 · x1ᵀ", "x0ᵀ · x1")

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+# The lines of a listing, or the code in a table, that are mathematics: each text with its LaTeX.
+Formulas = tuple[tuple[str, str], ...]
+
 
 @dataclass(frozen=True)
 class Prose:
@@ -25,6 +28,7 @@ class Table:
     head: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
     align: str
+    formulas: Formulas = ()
     kind: str = field(default="table", init=False)
 
 
@@ -35,6 +39,7 @@ class Code:
     text: str
     language: str = "text"
     command: str | None = None
+    formulas: Formulas = ()
     kind: str = field(default="code", init=False)
 
 

@@ -37,7 +37,7 @@ def rounding_groups(w: Writer) -> Section:
         "Rounding groups",
         "Element-wise operations that run as one loop and round only at its end. The groups decide "
         "bits, so they depend on neither sizes nor the machine.",
-        Prose(f"Groups: {len(groups)}. Launches that they save: {saved}."),
+        Prose(f"Groups: {len(groups)}. Roundings that they save: {saved}."),
         table(head, rows, "<<<>") if rows else None,
         w.listing("groups.txt", "The groups of every function", command, text),
     )

@@ -11,7 +11,7 @@ from presk.analysis.explain.document.writer import Writer
 from presk.analysis.explain.figures import brief, with_relative
 from presk.analysis.explain.provenance.table import Trace
 from presk.diag import counted
-from presk.diag.quantities import amount, duration
+from presk.diag.quantities import amount, duration, scaled
 from presk.language.notation.markdown import code
 from presk.running.call.options import describe
 
@@ -82,18 +82,26 @@ def _machine(w: Writer) -> Rows:
     compilation, provenance = w.compilation, w.compilation.provenance
     groups = compilation.groups
     operations = counted(sum(len(group.members) for group in groups), "operation")
-    yield "Rounding groups", f"{operations} in {counted(len(groups), 'group')}", "fact"
+    nests, fused = (
+        counted(len(compilation.nests), "nest"),
+        counted(len(groups), "element-wise group"),
+    )
+    yield "Rounding groups", f"{nests}, with {fused} of {operations}", "fact"
     plan, planning = compilation.pipeline.options.plan, compilation.planning
     is_planned = planning is not None and compilation.request.call.pipeline.options.plan is None
     layouts = f"{len(plan.layout)} stated, and the default for the rest" if plan else "the default"
     yield "Layouts", layouts, "decision" if is_planned else "parameter"
     if planning:
         yield "Nests' time", duration(sum(nest.seconds for nest in planning.nests)), "estimate"
-    runs = sum({step.number: step.runs for step in compilation.steps}.values())
     kernels = counted(len(provenance.stage("kernel")), "kernel")
-    yield "Kernels", f"{kernels}, and {counted(runs, 'launch', 'launches')} in a call", "fact"
+    yield "Kernels", f"{kernels}, in {counted(len(compilation.steps), 'step')}", "fact"
+    runs = {step.number: step.runs for step in compilation.steps}.values()
+    repeated = f", which loops repeat to {sum(runs):,} in a call" * (sum(runs) != len(runs))
+    yield "Launches", f"{len(runs):,}{repeated}", "fact"
+    yield "Operations", f"{scaled(compilation.diagram.network.root.work)}, before fusion", "fact"
     if compilation.measurement:
         yield "A call", duration(compilation.measurement.host.plain.median), "measurement"
+        yield "Its steps", f"{duration(provenance.ledger.seconds)}, timed apart", "measurement"
     memory = compilation.memory
     between = f"values in between take at most {amount(memory.peak)}"
     yield "Memory", f"needs {amount(memory.needs)}, of which {between}", "fact"

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 from presk.analysis.explain.document.blocks import Block, Code, Note, Prose, Section, table
 from presk.analysis.explain.document.writer import Writer
@@ -49,22 +52,25 @@ def shown_line(line: str) -> str:
 
 def elaboration(w: Writer) -> Section:
     checked = w.request.call.checked
-    equations = as_unicode(source_listing(checked))
     return w.section(
         2,
         "Elaboration",
-        "What the declarations mean, the type of each body, and the program as equations.",
+        "The program as equations, what its declarations mean, and the type of each body.",
+        _equations(w),
         w.show("elab.txt", "The declarations", dump_elab(checked), w.command("dump", "elab")),
         w.show("summary.txt", "The types", summary(checked), w.command("check", "--summary")),
-        w.show(
-            "equations.txt",
-            "The equations",
-            equations,
-            w.command("dump", "elab", "--format", "unicode"),
-        ),
         *_assertions(w),
         *_parameters(w),
     )
+
+
+def _equations(w: Writer) -> Block:
+    listed, dump = (
+        source_listing(w.request.call.checked),
+        w.command("dump", "elab", "--format", "unicode"),
+    )
+    formulas = {printable(x.text): x.tex for section in listed for x in section.equations}
+    return Code(as_unicode(listed), "text", dump.line if dump else None, tuple(formulas.items()))
 
 
 def _assertions(w: Writer) -> Iterator[Block]:
@@ -140,10 +146,24 @@ def differentiation(w: Writer) -> Section:
         title,
         purpose,
         Prose(policy[pipeline.options.remat]),
+        _rules(w),
         table(("Function", "Made from", "Copied bindings", "Adjoint bindings"), rows, "<<>>"),
         w.show("derivatives.txt", "These functions", show_functions(functions)),
         _listing(w, "core-after-ad.txt", "core-after-ad", pipeline.differentiated),
     )
+
+
+def _rules(w: Writer) -> Block | None:
+    """Each primitive's rule, as its first use in a derivative has it."""
+    provenance, rules = w.compilation.provenance, dict[str, Mapping[str, Any]]()
+    used = {x.facts["rule"] for x in provenance.stage("ad") if x.facts.get("role") == "adjoint"}
+    for facts in (x.facts for x in provenance.stage("core") if x.facts.get("rule") in used):
+        rules.setdefault(facts["rule"], facts)
+    texts = [[*map(code, x["derivative"])] for x in rules.values()]
+    rows = [(operation, ";  ".join(parts)) for operation, *parts in texts]
+    pairs = (zip(x["derivative"], x["derivative_tex"], strict=True) for x in rules.values())
+    shown = table(("Operation", "What it adds to its operands' cotangents"), rows)
+    return replace(shown, formulas=tuple(chain.from_iterable(pairs))) if rows else None
 
 
 def rewriting(w: Writer) -> Section:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from presk.analysis.explain.compilation import Compilation
 from presk.analysis.explain.document.blocks import Block, Note, Prose, Section, Table, table
 from presk.analysis.explain.document.writer import Writer
-from presk.analysis.explain.figures import with_relative
+from presk.analysis.explain.figures import percent, with_relative
 from presk.analysis.explain.measurement import REPEAT, WARMUP, Measurement
 from presk.analysis.explain.provenance.table import STAGES, Provenance, Trace
 from presk.diag.quantities import amount, duration
 from presk.language.notation.delimited import tabbed
 from presk.language.notation.markdown import code
 
+FIGURES = "Figures"
 SIZES = ("parameters", "inputs", "outputs", "peak", "needs", "arena", "scratch", "allocated")
 
 
@@ -35,7 +37,7 @@ def _measured(w: Writer, measurement: Measurement) -> Iterator[Block]:
         ("Load average over the last minute", f"{measurement.load:.2f}"),
     ]
     yield table(("What", "Measured"), rows)
-    nests = _nests(w.compilation, measurement.profile.seconds)
+    nests = _nests(w.compilation, w.compilation.provenance.ledger.seconds)
     yield table(("Nest", "Kernels", "Runs", "Measured", "Predicted"), nests, "<<>>>")
     phases = [
         (x.group, x.name, duration(x.seconds), f"{x.seconds / host.profile.seconds:.1%}")
@@ -55,7 +57,13 @@ def _nests(compilation: Compilation, total: float) -> Iterator[tuple[object, ...
         runs = sum({step.number: step.runs for step in steps}.values())
         kernels = ", ".join(dict.fromkeys(step.kernel for step in steps))
         prediction = duration(predicted[site]) if site in predicted else ""
-        yield code(site), kernels, runs, f"{duration(seconds)}, {seconds / total:.1%}", prediction
+        yield (
+            code(site),
+            kernels,
+            runs,
+            f"{duration(seconds)}, {percent(seconds, total)}",
+            prediction,
+        )
 
 
 def sites(w: Writer, traces: Mapping[str, Trace]) -> Section:
@@ -79,6 +87,9 @@ def sites(w: Writer, traces: Mapping[str, Trace]) -> Section:
 
 def trace_table(trace: Trace) -> Table:
     rows, names = [], {element.name for element in trace.elements}
+    if tiles := trace.figures.tiles:
+        said = ". ".join(map(str, tiles))
+        rows.append((FIGURES, "", "", f"{said}. {trace.figures.scope}".rstrip()))
     for element in trace.elements:
         is_repeat = element.stage == "ad" and f"core:{element.key}" in names and not element.ends
         if element in trace.selected or not (element.facts.get("minor") or is_repeat):
@@ -92,7 +103,8 @@ def trace_table(trace: Trace) -> Table:
             ends = element.ends if element.stage not in ("elab", "launch", "kernel", "c") else None
             said = " ".join(filter(None, (element.summary, element.facts.get("cost"), ends)))
             rows.append((STAGES[element.stage][0], code(where), code(element.label), said))
-    return table(("Stage", "In", "Element", "What is known"), rows)
+    formulas = tuple((x.label, x.facts["tex"]) for x in trace.elements if "tex" in x.facts)
+    return replace(table(("Stage", "In", "Element", "What is known"), rows), formulas=formulas)
 
 
 def _index(provenance: Provenance) -> str:

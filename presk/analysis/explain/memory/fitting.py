@@ -10,7 +10,7 @@ from functools import cached_property
 
 from presk.analysis.explain.memory.demand import Demand
 from presk.diag import Code, PreskError
-from presk.running.call.dims import check_limits
+from presk.running.call.dims import check_floors, check_limits
 from presk.running.call.numbers import MAX_LENGTH
 from presk.types.polynomial import Size, terms_of
 
@@ -42,7 +42,7 @@ class Sizer:
         return self._record(dims) if self.demand.pipeline.depends_on_dims else self.demand
 
     @cached_property
-    def _lengths(self) -> set[Size]:
+    def lengths(self) -> set[Size]:
         calls = self.demand.calls
         buffers = (x for call in calls for x in (*call.program.inputs, *call.lives) if x)
         return {length for buffer in buffers for length in buffer.shape}
@@ -50,7 +50,8 @@ class Sizer:
     def check(self, dims: Dims) -> None:
         """The bounds, and that every length is natural: a run's checks, but quick for a grid."""
         check_limits(self.demand.pipeline.entry, dims)
-        for length in self._lengths:
+        check_floors(self.demand.pipeline.entry, dims)
+        for length in self.lengths:
             value = sum(k * math.prod(map(dims.__getitem__, xs)) for xs, k in terms_of(length))
             if value < 0 or value != int(value):
                 at = ", ".join(f"{name}={number}" for name, number in dims.items())

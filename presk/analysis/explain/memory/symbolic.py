@@ -9,10 +9,11 @@ from typing import Any
 import sympy
 
 from presk.analysis.explain.memory.demand import call_demand
-from presk.analysis.explain.memory.fitting import Sizer
+from presk.analysis.explain.memory.fitting import MOST_SKIPPED, Sizer
 from presk.analysis.explain.memory.polynomials import candidates, expression
 from presk.analysis.explain.memory.recording import dotted
 from presk.lowering.graph.algebra import sizes
+from presk.running.call.numbers import MAX_LENGTH
 from presk.running.pipeline import Pipeline
 from presk.types.polynomial import Size, terms_of
 
@@ -27,12 +28,22 @@ def symbolic(pipeline: Pipeline, dims: Mapping[str, int]) -> dict[str, Any] | No
     sizer, names = Sizer(partial(call_demand, pipeline), dims), list(dims)
     held, (recording,) = sizer.demand.held, sizer.demand.calls
     poly = partial(_polynomial, names)
-    bounds = (bound for bound in pipeline.entry.bounds if bound.name in dims)
-    limits = [(bound.name, sizes((bound.limit,))[0]) for bound in bounds]
+    limits, floors = (
+        [(bound.name, sizes((bound.limit,))[0]) for bound in bounds if bound.name in dims]
+        for bounds in (pipeline.entry.bounds, pipeline.entry.floors)
+    )
     return {
         "names": names,
         "stops": [_stops(sizer, dims, name, limits) for name in names],
         "limits": [[name, poly(limit)] for name, limit in limits if _within(limit, names)],
+        "floors": [[name, poly(floor)] for name, floor in floors if _within(floor, names)],
+        "lengths": [
+            {"text": str(length), "poly": poly(length)}
+            for length in sorted(sizer.lengths, key=str)
+            if any(k < 0 or k != int(k) for _, k in terms_of(length))
+        ],
+        "longest": MAX_LENGTH,
+        "skipped": MOST_SKIPPED,
         "inputs": poly(held["parameters"] + held["arguments"]),
         "outputs": poly(held["outputs"]),
         "peaks": [

@@ -23,11 +23,11 @@ from presk.analysis.explain.network.drafts import (
     typed,
 )
 from presk.analysis.explain.network.formulas import Notation
-from presk.analysis.explain.network.model import Kind, Network, Node
+from presk.analysis.explain.network.model import Kind, Network, Node, Operation
 from presk.core import ops
 from presk.core.algebra import Algebra
 from presk.core.defined import check_defined, entry_frame
-from presk.core.evaluate import Evaluator, Frame, layer_type
+from presk.core.evaluate import Evaluator, Frame, calls_around, layer_type
 from presk.core.ir import Call, Fold, Let, site_name
 from presk.core.work import elements
 from presk.diag.limits import deep_stack
@@ -57,8 +57,8 @@ def build_network(checked: Checked, pipeline: Pipeline, dims: Mapping[str, int])
     check_defined(pipeline.final, pipeline.entry, dims)
     with deep_stack():
         builder = _Builder(checked, pipeline, dims)
-        nodes, edges = drafts.finished(builder.entry(), builder.wiring.links)
-    return Network(pipeline.entry.name, builder.stage, dict(dims), nodes, edges)
+        listed = drafts.finished(builder.entry(), builder.wiring.links)
+    return Network(pipeline.entry.name, builder.stage, dict(dims), *listed)
 
 
 class _Builder(Evaluator):
@@ -74,6 +74,8 @@ class _Builder(Evaluator):
         name, function = pipeline.entry.name, pipeline.entry.function
         root = self.notation.box_node("root", name, name, f"{self.stage}:fn {function}", function)
         self.scope = drafts.Scope(Draft(root))
+        self.scope.box.operations.append(Operation(0, f"fn {function}", "", ()))
+        self.calls: tuple[str, ...] = ()
 
     @property
     def algebra(self) -> Algebra:
@@ -124,9 +126,10 @@ class _Builder(Evaluator):
         return f"{self.stage}:{site_name(frame.function.name, number)}"
 
     def run(self, frame: Frame, args: Sequence[Any]) -> Any:
-        outer, self.running = self.running, {}
+        outer = self.running, self.calls
+        self.running, self.calls = {}, calls_around(frame.caller)
         result = super().run(frame, args)
-        self.running = outer
+        self.running, self.calls = outer
         return result
 
     def primitive(self, frame: Frame, let: Let, op: ops.Primitive, args: Sequence[Any]) -> Any:
@@ -149,12 +152,20 @@ class _Builder(Evaluator):
         site = self._site(frame, let.var.id)
         values = [Computed(*self._facts(site, x.type, storage), draft) for x in leaves(use.result)]
         read = sum(x.bytes for x in operands if self.wiring.read(self.scope, x, draft))
+        operation = self._operation(frame, let, root)
         if nest:
             types = tuple(map(self.numbers.type, use.operands))
-            draft.work += cost.work(op, ops.Use(use.binding, types, self.numbers.type(use.result)))
+            work = cost.work(op, ops.Use(use.binding, types, self.numbers.type(use.result)))
+            dtype = "" if op == ops.Real() else cost.type_name(use.result, str(storage))
+            operation = replace(operation, dtype=dtype, work=work)
             draft.bytes += read + (sum(x.bytes for x in values) if root == let.var.id else 0)
+        draft.operations.append(operation)
         typed(draft, values)
         return unflatten(use.result, values)
+
+    def _operation(self, frame: Frame, let: Let, root: int) -> Operation:
+        site, nest = (site_name(frame.function.name, k) for k in (let.var.id, root))
+        return Operation(0, site, nest, self.calls, let.span)
 
     @contextmanager
     def _inside(self, frame: Frame, let: Let, op: Call | Fold, label: str) -> Iterator[Frame]:
@@ -171,7 +182,8 @@ class _Builder(Evaluator):
         site = self._site(frame, let.var.id)
         node = self.notation.box_node(kind, label or "steps", title, site, op.callee)
         node = replace(node, path=".".join(inner.path), instance=instance, stack=count)
-        self.scope = drafts.Scope(self.wiring.add(self.scope, Draft(node)), self.scope)
+        box = Draft(node, operations=[self._operation(frame, let, let.var.id)])
+        self.scope = drafts.Scope(self.wiring.add(self.scope, box), self.scope)
         yield inner
         assert self.scope.outer
         self.scope = self.scope.outer

@@ -6,7 +6,7 @@ from presk.core import ops
 from presk.core.work import Work, elements, multiply_adds, work_of
 from presk.lowering.realize.parameters import Storage
 from presk.lowering.realize.realization import Quant
-from presk.types import KeyType, TensorType, Type
+from presk.types import Element, KeyType, TensorType, Type
 from presk.types.formats import Format
 
 # Kernels hold indices and masks as 64-bit integers.
@@ -38,3 +38,12 @@ def size(ty: Type, storage: str | Storage) -> int:
     if not isinstance(storage, Quant):
         return count * Format(storage or INTEGER).size
     return storage.bytes(ty.extents)
+
+
+def type_name(ty: Type, storage: str) -> str:
+    """A realization types only reals. A mask is `bool`, an index `idx`, and a key `key`."""
+    if isinstance(ty, KeyType):
+        return KEY
+    if isinstance(ty, TensorType) and ty.element is not Element.REAL:
+        return str(ty.element.value)
+    return storage

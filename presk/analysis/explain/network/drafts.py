@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from presk.analysis.explain.network.cost import KEY
-from presk.analysis.explain.network.model import Edge, Node
+from presk.analysis.explain.network.model import Edge, Node, Operation
 from presk.core.evaluate import Lambda
 from presk.core.work import elements
 from presk.diag import PreskError
@@ -20,7 +20,8 @@ MAX_NODES = 100_000
 class Draft:
     node: Node
     children: list[Draft] = field(default_factory=list)
-    work: int = 0
+    # Their `work` is that of one run.
+    operations: list[Operation] = field(default_factory=list)
     bytes: int = 0
 
 
@@ -186,7 +187,7 @@ class Wiring:
 
 def finished(
     root: Draft, links: dict[Link, dict[Value, None]]
-) -> tuple[tuple[Node, ...], tuple[Edge, ...]]:
+) -> tuple[tuple[Node, ...], tuple[Edge, ...], tuple[Operation, ...]]:
     """Number the nodes, a box's children together, and give each box the sums of its inside."""
     order = {"input": 0, "param": 2, "output": 3}
     drafts, pending = [root], [root]
@@ -198,6 +199,10 @@ def finished(
     ids = {draft: number for number, draft in enumerate(drafts)}
     parents = {child: ids[box] for box in drafts for child in box.children}
 
+    operations = {
+        draft: [replace(x, node=number, work=x.work * draft.node.runs) for x in draft.operations]
+        for draft, number in ids.items()
+    }
     nodes: dict[Draft, Node] = {}
     for draft in reversed(drafts):
         inside = [draft.node, *(nodes[child] for child in draft.children)]
@@ -210,7 +215,7 @@ def finished(
             params=sum(node.params for node in inside),
             param_bytes=sum(node.param_bytes for node in inside),
             param_types=tuple(sorted({name for node in inside for name in node.param_types})),
-            work=draft.work * draft.node.runs + sum(node.work for node in inside),
+            work=sum(x.work for x in operations[draft]) + sum(node.work for node in inside),
             bytes=draft.bytes * draft.node.runs + sum(node.bytes for node in inside),
         )
 
@@ -235,7 +240,8 @@ def finished(
 
     ordered = sorted(links, key=lambda link: (ids[link.target], ids[link.source]))
     edges = tuple(edge(number, link) for number, link in enumerate(ordered))
-    return tuple(nodes[draft] for draft in drafts), edges
+    every = tuple(x for own in operations.values() for x in own)
+    return tuple(nodes[draft] for draft in drafts), edges, every
 
 
 def _tuple(types: Iterable[Type]) -> str:

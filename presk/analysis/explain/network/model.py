@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from presk.diag import Span
+
 Kind = Literal["root", "call", "stack", "group", "op", "host", "param", "input", "output"]
 
 
@@ -75,15 +77,33 @@ class Edge:
     key: bool
 
 
+@dataclass(frozen=True)
+class Operation:
+    """A binding in one call of its function, or the entry itself."""
+
+    node: int
+    site: str
+    # The site of its rounding group's last member.
+    nest: str
+    # The sites of the calls that lead to it, the outermost first.
+    calls: tuple[str, ...]
+    span: Span | None = None
+    # The type of what it computes, as a user would name it. It is empty for a view or a literal.
+    dtype: str = ""
+    # Over all its runs, and without its callee's.
+    work: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Network:
-    """A node's `id` is its position, and the root comes first."""
+    """A node's `id` is its position, and the root comes first, as does its operation."""
 
     entry: str
     stage: str
     dims: Mapping[str, int]
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...]
+    operations: tuple[Operation, ...] = ()
 
     @property
     def root(self) -> Node:

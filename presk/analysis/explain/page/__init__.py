@@ -21,25 +21,30 @@ from presk.diag.text import printable
 from presk.language.notation.records import embedded
 
 # They share one scope, and each needs only those before it as it loads.
-SCRIPTS = "dom table state source trace columns frames memory network report main"
+SCRIPTS = "dom place table state source trace columns frames memory network report main"
 CLASSES = {Comment: "comment", Keyword: "keyword", Number: "number", String: "string"}
 # A longer formula would not fit any panel, and is shown as text that can wrap.
 TYPESET_LENGTH = 900
+LISTING_LENGTH = 60_000
 
 
-def as_page(record: Mapping[str, Any], network: Network) -> str:
+def as_page(record: Mapping[str, Any], network: Network, listings: Mapping[str, str]) -> str:
     """`record` is that of `explain.json`. The page adds the frames that it leaves out."""
     formulas = dict.fromkeys(tex for tex in _formulas(record) if len(tex) <= TYPESET_LENGTH)
     display = {
         "formulas": {tex: as_mathml(tex) for tex in formulas},
         "lines": [_coloured(source["text"]) for source in record["sources"]],
+        "listings": {
+            path: (text[:LISTING_LENGTH], len(text) <= LISTING_LENGTH)
+            for path, text in listings.items()
+        },
         "frames": frames(network, range(MAX_UNASKED + 1, MAX_DRAWN + 1)),
         "keyFrames": frames(network, range(MAX_DRAWN + 1), keys=True),
     }
     program = record["program"]
     return Template(_read("page.html")).substitute(
         title=escape(printable(f"{program['entry']} in {program['file']}")),
-        style=_read("page.css") + _read("network.css"),
+        style=_read("page.css") + _read("memory.css") + _read("network.css"),
         script="\n".join(_read(f"{name}.js") for name in SCRIPTS.split()),
         record=embedded(record),
         display=embedded(display),
@@ -54,6 +59,10 @@ def _formulas(record: Mapping[str, Any]) -> Iterator[str]:
     for facts in (element["facts"] for stage in record["stages"] for element in stage["elements"]):
         yield from facts.get("derivative_tex", ())
         yield from [facts["tex"]] if "tex" in facts else ()
+    sections = list(record["document"]["sections"])
+    for section in sections:
+        sections += section["sections"]
+        yield from (tex for block in section["blocks"] for _, tex in block.get("formulas", ()))
     for node in record["network"]["nodes"]:
         yield from node["tex"] if node["callee"] else ()
 

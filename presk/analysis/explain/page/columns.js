@@ -3,7 +3,7 @@
 // A group shows this many of the elements that the selection does not light.
 const UNLIT_SHOWN = 400;
 const ROWS = "summary, button";
-const HIDDEN_FACTS = /^(minor|tex|derivative.*|text|native|why|cost|lines|stop)$/;
+const HIDDEN_FACTS = /^(minor|tex|derivative.*|text|native|why|cost|lines|stop|writes|work)$/;
 const columns = [];
 
 function buildColumns() {
@@ -11,7 +11,7 @@ function buildColumns() {
   for (const stage of record.stages.filter((stage) => !idle.includes(stage.stage))) {
     const groups = [...grouped(stage.elements, (element) => element.group)].map(buildGroup);
     const folds = groups.map((group) => group.node);
-    const list = h("div", { class: "groups" }, folds);
+    const list = h("div", { class: "groups", tabindex: -1 }, folds);
     const count = h("span", { class: "where" });
     const attributes = { class: "column", "data-stage": stage.stage, "aria-label": stage.title };
     byId("columns").append(h("section", attributes, h("h3", {}, stage.title, count), list));

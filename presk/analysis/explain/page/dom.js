@@ -24,10 +24,13 @@ function refill(node, ...children) {
   return filled(node, {}, children);
 }
 
-/** Plain text with code between backticks. */
-function prose(text) {
+/** Plain text with code between backticks. `formulas` has the LaTeX of code that is mathematics. */
+function prose(text, formulas = new Map()) {
   const parts = text.split(/(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)/);
-  const code = (part) => h("code", {}, part.includes("`") ? part.slice(1, -1) : part);
+  const code = (part) =>
+    formulas.has(part)
+      ? formula(formulas.get(part), part)
+      : h("code", {}, part.includes("`") ? part.slice(1, -1) : part);
   return parts.map((part, k) => (k % 3 === 0 ? part : k % 3 === 2 && code(part)));
 }
 
@@ -45,9 +48,11 @@ function scaled(number, unit = "") {
   return `${Number(rounded.toPrecision(3))} ${" kMGTPE"[prefix].trim()}${unit}`.trim();
 }
 
-function duration(us) {
-  const [scale, unit] = us >= 1e6 ? [1e6, "s"] : us >= 1e3 ? [1e3, "ms"] : [1, "µs"];
-  return `${Number((us / scale).toPrecision(3))} ${unit}`;
+/** As `percent` of figures.py, for the memory that the sliders count again. */
+function percent(part, whole) {
+  if (part === 0 || part === whole) return part ? "100%" : "0%";
+  const share = (100 * part) / whole;
+  return share < 0.05 ? "<0.1%" : share >= 99.95 ? ">99.9%" : `${share.toFixed(1)}%`;
 }
 
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);

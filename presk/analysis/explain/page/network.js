@@ -17,14 +17,7 @@ const shownFrom = (node) => [node, ...(isOpen(node) ? childrenOf(node).flatMap(s
 const around = (node) =>
   node.parent === null ? [] : [nodes[node.parent], ...around(nodes[node.parent])];
 
-/** An operation stands for its whole group. */
-function elementOf(node) {
-  const key = node.element.slice(node.element.indexOf(":") + 1);
-  return (node.members.length && elements.get(`fusion:${key}`)) || elements.get(node.element);
-}
-
-const isLitNode = (node) =>
-  node.kind !== "param" && node.kind !== "output" && trace.lit.has(elementOf(node));
+const isLitNode = (node) => litNodes().has(node.id);
 
 function toggle(node, wanted = !isOpen(node)) {
   if (!isBox(node) || node.id === 0) return;
@@ -88,7 +81,7 @@ function measure(node, sizes) {
 }
 
 /** Puts a measured node with its corner at (x, y), and notes each node's place in `places`. */
-function place({ node, frame, header, w, h: height }, x, y, places, picture) {
+function position({ node, frame, header, w, h: height }, x, y, places, picture) {
   places.set(node.id, { x: x + w / 2, w, top: y, bottom: y + height });
   Object.assign(cardOf(node).style, { left: `${x}px`, top: `${y}px` });
   if (!frame) return;
@@ -96,7 +89,7 @@ function place({ node, frame, header, w, h: height }, x, y, places, picture) {
   picture.frames.push(svg("rect", { class: shade, x, y, width: w, height, rx: 8 }));
   const [left, top] = [x + (w - frame.w) / 2, y + header];
   for (const cell of frame.cells) {
-    place(cell, left + cell.x - cell.w / 2, top + cell.y - cell.h / 2, places, picture);
+    position(cell, left + cell.x - cell.w / 2, top + cell.y - cell.h / 2, places, picture);
   }
   for (const route of frame.routes) picture.arrows.push(arrow(route, left, top, places));
 }
@@ -140,7 +133,7 @@ function drawNetwork() {
     shown.map((node) => [node.id, { w: cardOf(node).offsetWidth, h: cardOf(node).offsetHeight }]),
   );
   const [root, picture] = [measure(nodes[0], sizes), { frames: [], arrows: [] }];
-  place(root, PLANE_MARGIN, PLANE_MARGIN, new Map(), picture);
+  position(root, PLANE_MARGIN, PLANE_MARGIN, new Map(), picture);
   drawn = { ...drawn, cards: shown, w: root.w + 2 * PLANE_MARGIN, h: root.h + 2 * PLANE_MARGIN };
   plane.prepend(
     svg(
@@ -190,7 +183,7 @@ function showNetwork() {
     card.classList.toggle("lit", isLitNode(node) || (holders.has(node) && !isOpen(node)));
     card.setAttribute("aria-selected", node.id === state.node);
     if (!counted || !hasPath(node)) continue;
-    const bytes = counted.broken ? 0 : counted.shareOf(node.path);
+    const bytes = counted.broken ? 0 : counted.heldBy(node.id);
     const share = bytes / (counted.peak || 1);
     card.style.setProperty("--share", share);
     card.lastChild.textContent = `${scaled(bytes, "B")}, ${Math.round(100 * share)}% of the peak`;

@@ -8,28 +8,35 @@ const colouredLine = (file, line) =>
 
 const isBlank = (runs) => runs.every(([, text]) => !text.trim());
 
+/** The gutter's whole width stands for the whole call. */
+function bar(figures, kind) {
+  const share = costOf(figures) / costOf(figuresOfNode(0));
+  return share > 0 && h("i", { class: kind, style: `width: ${Math.max(2, 100 * share)}%` });
+}
+
 function buildSource() {
   const pane = byId("source");
   record.sources.forEach(({ path }, file) => {
     if (record.sources.length > 1)
       pane.append(h("div", { class: "file", role: "presentation" }, path));
-    display.lines[file].forEach((runs, k, lines) => {
+    display.lines[file].forEach((runs, k, all) => {
       // What a program does not use of the library is blank, and one such line is enough.
-      if (isBlank(runs) && isBlank(lines[k - 1] ?? [])) return;
-      const spans = spansOnLine[file].get(k + 1) ?? [];
-      const made = [...closure(spans, "children")];
-      const cost = sum(made.filter((element) => element.stage === "launch").map(costOf));
-      const row = { file, line: k + 1, spans, cost, runs: made.length > spans.length };
+      if (isBlank(runs) && isBlank(all[k - 1] ?? [])) return;
+      const spans = spansOn(file, k + 1);
+      const { figures, own } = lines[file].get(k + 1) ?? {};
+      const row = { file, line: k + 1, spans, own: figuresAt(own) };
+      row.runs = spans.some((span) => span.children.length);
       const attributes = {
         id: `line-${file}-${row.line}`,
         role: "option",
         "aria-selected": "false",
       };
-      row.bar = h("i");
+      const starts = spans.some((span) => span.facts.lines[0] === row.line);
+      const bars = starts && [bar(figuresAt(figures), "called"), bar(row.own, "own")];
       row.node = h(
         "div",
         { ...attributes, class: `line${row.runs ? " runs" : ""}` },
-        h("span", { class: "gutter" }, row.bar, row.line),
+        h("span", { class: "gutter" }, bars, row.line),
         h("span", { class: "text" }, colouredLine(file, row.line)),
       );
       // A drag is for copying text.
@@ -38,10 +45,6 @@ function buildSource() {
       pane.append(row.node);
     });
   });
-  const most = largest(sourceRows.map((row) => row.cost));
-  for (const row of sourceRows.filter((row) => row.cost)) {
-    row.bar.style.width = `${Math.max(4, (100 * row.cost) / most)}%`;
-  }
   pane.addEventListener("keydown", moveAmongLines);
 }
 
@@ -61,7 +64,8 @@ function moveAmongLines(event) {
   if (row()) selectLine(row().file, row().line, { passing: true });
 }
 
-function showSource() {
+/** With `reveals`, a selection that is out of sight is scrolled to. */
+function showSource(reveals) {
   const pane = byId("source");
   const isChosen = (row) => `${[row.file, row.line]}` === `${state.line}`;
   const isLit = (row) => !state.line && row.spans.some((span) => trace.lit.has(span));
@@ -69,12 +73,13 @@ function showSource() {
     row.node.setAttribute("aria-selected", isChosen(row));
     row.node.classList.toggle("lit", isLit(row));
   }
+  const hadPlace = place.restore(pane);
   const active = sourceRows.find((row) => isChosen(row) || isLit(row));
   if (!active) {
     const first = sourceRows.find((row) => row.runs);
-    if (first && !pane.scrollTop) bringIntoView(pane, first.node);
+    if (first && !hadPlace) bringIntoView(pane, first.node);
     return pane.removeAttribute("aria-activedescendant");
   }
   pane.setAttribute("aria-activedescendant", active.node.id);
-  bringIntoView(pane, active.node);
+  if (reveals || !hadPlace) bringIntoView(pane, active.node);
 }

@@ -5,6 +5,10 @@ const nodes = record.network.nodes;
 const isBox = (node) => ["root", "call", "stack"].includes(node.kind);
 let state;
 let trace;
+// Those of the selection, if there is one.
+let figures;
+
+const isLength = (value) => value >= 1 && value <= record.memory.symbolic?.longest;
 
 function readAddress() {
   const query = new URLSearchParams(location.hash.slice(1));
@@ -13,15 +17,20 @@ function readAddress() {
   const line = natural(query.get("line"));
   const isLine = line >= 1 && line <= display.lines[file]?.length;
   const open = query.get("open")?.split(".").map(natural) ?? record.network.default;
-  const dims = record.program.dims.map(([name, value], k) => {
+  const dims = record.program.dims.map(([name, value]) => {
     const asked = natural(query.get(`dim.${name}`));
-    return record.memory.symbolic?.stops[k].includes(asked) ? asked : value;
+    return isLength(asked) ? asked : value;
   });
+  const node = nodes[natural(query.get("node"))];
+  const element = node ? elementOf(node).name : query.get("element");
+  const section = record.document.sections.find(({ number }) => number === query.get("section"));
   return {
     tab: TABS.find((tab) => tab === query.get("tab")) ?? TABS[0],
     line: isLine ? [file, line] : null,
-    element: elements.has(query.get("element")) ? query.get("element") : null,
-    node: nodes[natural(query.get("node"))]?.id ?? null,
+    element: elements.has(element) ? element : null,
+    node: node?.id ?? null,
+    section: section?.number ?? null,
+    limit: bytesOf(query.get("limit") ?? "") && query.get("limit"),
     open: new Set([0, ...open.filter((id) => nodes[id] && isBox(nodes[id]))]),
     backward: query.has("backward"),
     keys: query.has("keys"),
@@ -30,7 +39,7 @@ function readAddress() {
   };
 }
 
-function addressOf({ tab, line, element, node, open, dims, ...switches }) {
+function addressOf({ tab, line, element, node, section, limit, open, dims, ...switches }) {
   const listed = (ids) => [...ids].sort((a, b) => a - b).join(".");
   const moved = record.program.dims.map(([name, value], k) => [
     `dim.${name}`,
@@ -40,8 +49,10 @@ function addressOf({ tab, line, element, node, open, dims, ...switches }) {
     ["tab", tab],
     ["file", line?.[0] || null],
     ["line", line?.[1]],
-    ["element", element],
+    ["element", node === null && element],
     ["node", node],
+    ["section", section],
+    ["limit", limit],
     ["open", listed(open) !== listed(record.network.default) && listed(open)],
     ...Object.entries(switches).map(([name, isOn]) => [name, isOn && 1]),
     ...moved,
@@ -54,10 +65,12 @@ function readState() {
   const before = state;
   state = readAddress();
   const [file, line] = state.line ?? [];
-  const isNew = !before || `${before.line} ${before.element}` !== `${state.line} ${state.element}`;
+  const chosen = ({ line, element, node }) => `${line} ${element} ${node}`;
+  const isNew = !before || chosen(before) !== chosen(state);
   if (isNew) {
-    const spans = spansOnLine[file]?.get(line) ?? [];
-    trace = traceOf(state.element ? [elements.get(state.element)] : spans);
+    trace = traceOf(state.element ? [elements.get(state.element)] : spansOn(file, line), state.node);
+    const position = record.figures.elements[state.element] ?? lines[file]?.get(line)?.figures;
+    figures = state.node === null ? figuresAt(position) : figuresOfNode(state.node);
   }
   return isNew;
 }
@@ -66,10 +79,14 @@ function readState() {
 function change(changes, { passing = false } = {}) {
   const address = addressOf({ ...state, ...changes });
   if (address === location.hash) return;
-  history[passing ? "replaceState" : "pushState"](null, "", address);
+  if (passing) history.replaceState(history.state, "", address);
+  else place.push(address);
   refresh();
 }
 
 const NOTHING = { line: null, element: null, node: null };
 const select = (element, node = null) => change({ ...NOTHING, element: element.name, node });
 const selectLine = (file, line, how) => change({ ...NOTHING, line: [file, line] }, how);
+const selectNode = (id) => select(elementOf(nodes[id]), id);
+/** The ids of the nodes that stand for the selection. */
+const litNodes = () => new Set(state.node === null ? figures?.nodes : [state.node]);

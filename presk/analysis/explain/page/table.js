@@ -18,17 +18,15 @@ for (const link of record.links) {
 }
 
 const fileOf = (span) => record.sources.findIndex(({ path }) => path === span.facts.file);
-const linesOf = ([first, last]) => Array.from({ length: last - first + 1 }, (_, k) => first + k);
 
-/** The spans on each line of each file. */
-const spansOnLine = record.sources.map(() => new Map());
-for (const span of stages.get("source").elements) {
-  const lines = spansOnLine[fileOf(span)];
-  for (const line of lines ? linesOf(span.facts.lines) : []) {
-    if (!lines.has(line)) lines.set(line, []);
-    lines.get(line).push(span);
-  }
-}
+/** By file and line, the spans that a click selects, and the positions of their figures. */
+const lines = record.figures.lines.map((listed) => new Map(listed.map((x) => [x.line, x])));
+const spansOn = (file, line) => lines[file]?.get(line)?.spans.map((x) => elements.get(x)) ?? [];
+
+// Every figure is the compiler's. The page only looks it up.
+const figuresAt = (position) => record.figures.table[position];
+const figuresOfNode = (id) => figuresAt(record.figures.nodes[id].figures);
+const elementOf = (node) => elements.get(record.figures.nodes[node.id].element);
 
 function closure(start, direction) {
   const seen = new Set(start);
@@ -36,11 +34,19 @@ function closure(start, direction) {
   return seen;
 }
 
-/** An equation lies beside the path from a span to its binding, and is part of the trace too. */
-function traceOf(selected) {
+/**
+ * An equation lies beside the path from a span to its binding, and is part of the trace too. A
+ * function's sites lead to the steps of all its calls, of which a `node` has only its own.
+ */
+function traceOf(selected, node) {
   const above = [...closure(selected, "parents")];
   const beside = above.flatMap(({ children }) => children).filter(({ stage }) => stage === "elab");
   const lit = new Set([...above, ...beside, ...closure(selected, "children")]);
+  if (node !== null) {
+    const steps = record.figures.nodes[node].steps.map((name) => elements.get(name));
+    for (const x of lit) if (["launch", "kernel", "c"].includes(x.stage)) lit.delete(x);
+    for (const x of closure(steps, "children")) lit.add(x);
+  }
   const byStage = grouped(
     [...lit].sort((a, b) => a.order - b.order),
     (element) => element.stage,
@@ -48,8 +54,7 @@ function traceOf(selected) {
   return { selected: new Set(selected), lit, of: (stage) => byStage.get(stage) ?? [] };
 }
 
-const isMeasured = (stages.get("launch")?.elements ?? []).some((x) => "measured_us" in x.facts);
-/** Measured time, or else counted operations. Launches have a cost, and so have calls. */
-const costOf = ({ facts }) => (isMeasured ? facts.measured_us : facts.work) ?? 0;
-const wholeCost = sum((stages.get("launch")?.elements ?? []).map(costOf));
-const shownCost = (cost) => (isMeasured ? duration(cost) : scaled(cost));
+const isMeasured = figuresOfNode(0).seconds !== null;
+const COST = isMeasured ? "Time" : "Operations";
+const costOf = ({ seconds, work }) => (isMeasured ? seconds : work) ?? 0;
+const tileOf = ({ tiles }, name) => tiles.find((tile) => tile.name === name);

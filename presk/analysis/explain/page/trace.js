@@ -4,6 +4,7 @@ const FIRST_ITEMS = 3;
 const SITES_NAMED = 3;
 const TYPESET_COLUMNS = 90;
 
+const effort = ({ facts }) => facts.measured_us ?? facts.work;
 const major = (items) => items.filter((entry) => !entry.facts.minor || trace.selected.has(entry));
 
 /** The outermost operation first, and without those that are folded away if any other remains. */
@@ -94,12 +95,30 @@ function contents(sections) {
   return sections.length > 3 && h("nav", { "aria-label": "Parts" }, sections.map(button));
 }
 
-function call(binding) {
-  const callee = elements.get(`${binding.stage}:fn ${binding.facts.callee}`);
-  const header = [...closure([callee], "parents")].find((parent) => parent.stage === "source");
-  const head = spanLink(header, binding.facts.callee);
-  const paths = binding.facts.paths.filter(Boolean).map((path) => `\`${path}\``);
-  return item(binding, { head, said: `${binding.facts.cost} ${paths.join(", ")}` });
+/** The memory follows the sliders. All other figures are as the compiler gave them. */
+function tilesOf({ tiles, buffers, idle }, counted) {
+  if (!counted.isMoved) return tiles;
+  const held = sum(buffers.map((k) => counted.held[k]));
+  const detail = held ? `${percent(held, counted.peak)} of the peak` : idle;
+  const moved = counted.broken ? { value: "–", detail: "" } : { value: scaled(held, "B"), detail };
+  return tiles.map((x) => (x.name === "Memory" ? { ...x, ...moved, number: held } : x));
+}
+
+/** Nodes of the network, the costliest first, each with its figures. */
+function nodePart(title, ids, counted) {
+  function row(id) {
+    const own = { tiles: tilesOf(figuresOfNode(id), counted) };
+    const [cost, memory] = [tileOf(own, COST), tileOf(own, "Memory")];
+    const { path, title: name } = nodes[id];
+    const button = filled(picker(() => selectNode(id), name), { title: path, "data-node": id });
+    const said = [`${cost.value}${isMeasured ? "" : " operations"}`];
+    if (memory.number && !counted.broken) said.push(`${memory.value} at the peak`);
+    const share = `${percent(cost.number, costOf(figures))} of this`;
+    return h("li", {}, headline(button, costOf(figures) > 0 && share), h("p", {}, said.join(", ")));
+  }
+  const costs = (id) => tileOf(figuresOfNode(id), COST);
+  const listed = ids.filter(costs).sort((a, b) => costs(b).number - costs(a).number);
+  return part(title, listed, row);
 }
 
 function sourceItem(span) {
@@ -107,25 +126,19 @@ function sourceItem(span) {
   return item(span, { head: spanLink(span, span.label), said });
 }
 
-function tiles(calls) {
-  const launches = trace.of("launch");
-  const kernels = trace.of("kernel").map((kernel) => kernel.key);
-  const types = distinct(typedSites().flatMap((site) => site.facts.type ?? []));
-  const cost = sum([...launches, ...calls].map(costOf));
-  const share = wholeCost && `${(Math.min(cost / wholeCost, 1) * 100).toFixed(1)}% of all`;
-  const stored = largest(launches.map((launch) => launch.facts.bytes ?? 0));
-  const held = largest(calls.map((call) => call.facts.peak_bytes ?? 0));
-  const memory = held > stored ? "at the peak" : stored ? "largest write" : "stays in cache";
-  if (!launches.length && !calls.length) return null;
-  return h(
-    "div",
-    { class: "tiles" },
-    types.length > 0 && tile("Type", types.join(", ")),
-    tile("Kernels", kernels.length, calls.length > 0 && "besides calls"),
-    tile(isMeasured ? "Time" : "Operations", shownCost(cost), share),
-    tile("Memory", scaled(Math.max(stored, held), "B"), memory),
+function tiles(counted) {
+  const shown = tilesOf(figures, counted).map(({ name, value, detail, number }) =>
+    filled(tile(name, value, detail), { "data-number": number }),
   );
+  return [
+    shown.length > 0 && h("div", { class: "tiles" }, shown),
+    figures.scope && h("p", { class: "none" }, figures.scope),
+  ];
 }
+
+const movedNote = ({ isMoved }) =>
+  isMoved &&
+  h("p", { class: "note" }, `Memory is at ${named(state.dims)}, and all else at ${named(OWN_DIMS)}.`);
 
 function heading() {
   const [file, line] = state.line ?? [];
@@ -137,41 +150,53 @@ function heading() {
       (text.firstChild.data = text.firstChild.data.trimStart());
     return [title(`${record.sources[file].path}, line ${line}`), text];
   }
+  if (state.node !== null) {
+    const { kind, title: name, label, path, type } = nodes[state.node];
+    const facts = [kind === "param" ? label : path, type].filter(Boolean).join(" : ");
+    return [title(name), h("pre", { class: "chosen" }, facts)];
+  }
   const { stage, key, label } = elements.get(state.element);
   return [title(`${stages.get(stage).title}: ${key}`), h("pre", { class: "chosen" }, label)];
 }
 
-function welcome() {
+function welcome(counted) {
   const [summary] = record.document.sections[0].blocks;
-  const bar = isMeasured ? "measured time" : "count of operations";
-  const costliest = sourceRows.filter((row) => row.cost).sort((a, b) => b.cost - a.cost);
-  const line = ({ file, line: number, cost, node }) => {
+  const rows = summary.rows.filter(([what]) => !counted.isMoved || what !== "Memory");
+  const bar = isMeasured ? "measured time" : "operations";
+  const costliest = sourceRows.filter(({ own }) => own && costOf(own));
+  costliest.sort((a, b) => costOf(b.own) - costOf(a.own));
+  const line = ({ file, line: number, own, node }) => {
     const button = picker(() => selectLine(file, number), node.lastChild.textContent.trim());
-    return h("li", {}, headline(button, shownCost(cost)));
+    const { value, detail } = tileOf(own, COST);
+    return h("li", {}, headline(button, `${value}, ${detail}`));
   };
   return [
     h("h2", { tabindex: -1 }, "Select a line of source, or a node of the network"),
     h(
       "p",
       { class: "none" },
-      `Its way through every stage appears here. The bar beside a line is its ${bar}.`,
+      `Its way through every stage appears here. The bar beside a line is its share of the ${bar}, ` +
+        "and the pale part is what it calls.",
     ),
-    part("Costliest lines", costliest.slice(0, FIRST_ITEMS), line),
-    h("section", {}, h("h3", {}, "Summary"), tableBlock(summary)),
+    part("Costliest lines, without their calls", costliest, line),
+    h("section", {}, h("h3", {}, "Summary"), movedNote(counted), tableBlock({ ...summary, rows })),
   ];
 }
 
-function parts() {
+function parts(counted) {
   const bindings = major(trace.of("core"));
-  const calls = [...trace.of("ad"), ...trace.of("opt")].filter(
-    (x) => x.facts.cost && !x.key.startsWith("fn "),
-  );
+  const isOneNode = state.node !== null;
+  const boxes = isOneNode ? [] : figures.nodes.filter((id) => id && isBox(nodes[id]));
+  const lit = new Set(boxes);
+  const isNested = ({ parent }) => parent !== null && (lit.has(parent) || isNested(nodes[parent]));
+  const calls = boxes.filter((id) => !isNested(nodes[id]));
+  const inside = isOneNode ? nodes[state.node].children : [];
   const adjoints = major(trace.of("ad")).filter((binding) => binding.facts.role === "adjoint");
   const isSwept = (binding) => binding.children.some((child) => child.facts.role === "adjoint");
   const rules = bindings
     .filter((site) => site.facts.derivative && (!record.program.differentiated || isSwept(site)))
     .reverse();
-  const launches = [...trace.of("launch")].sort((a, b) => costOf(b) - costOf(a));
+  const launches = [...trace.of("launch")].sort((a, b) => effort(b) - effort(a));
   const isDecided = (site) => site.facts.kind === "decision";
   const sites = typedSites().sort((a, b) => isDecided(b) - isDecided(a));
   const alike = grouped(sites, (site) => `${site.facts.type} ${site.summary}`);
@@ -180,45 +205,50 @@ function parts() {
     ({ ends, stage, facts }) =>
       ends && !["elab", "launch", "kernel", "c"].includes(stage) && !facts.cost,
   );
-  const reasons = launches.length || calls.length ? major(stopped) : stopped;
+  const reasons = launches.length || calls.length || inside.length ? major(stopped) : stopped;
   const underived =
     record.program.differentiated && !adjoints.length && "No cotangent passes through it.";
   const unplanned =
     "The default, which merges launches and packs products. Each launch has its blocks.";
   const texts = ({ text, native }) => [folded("Loops", text), folded("Native C", native)];
   const kernel = (element) => item(element, { more: texts(element.facts) });
+  const unsized = ({ summary, facts }) => summary.replace(`; ${facts.writes}`, "");
+  const step = (x) => item(x, { said: counted.isMoved ? unsized(x) : x.summary });
   const sections = [
     part("Equation", trace.of("elab"), (equation) => h("li", {}, typeset(equation))),
     part("Derivative", rules, derivative, launches.length > 0 && underived),
-    part("Calls", calls, call),
+    nodePart("Calls", calls, counted),
+    nodePart("Inside", inside.filter((id) => nodes[id].kind !== "param"), counted),
     part("Type", [...alike.values()], typed),
     part("Rewriting", rewritten, item),
     part("Rounding group", major(trace.of("fusion")), (group) =>
       item(group, { head: link(group, typeset(group)) }),
     ),
     part("Layout", trace.of("layout"), item, launches.length > 0 && unplanned),
-    part("Launches", launches, item),
+    part("Steps", launches, step),
     part("Kernels", trace.of("kernel"), kernel),
     part("C", trace.of("c"), item),
     part("No kernel", reasons, (element) => item(element, { said: element.ends })),
     part("Bindings", [...bindings, ...adjoints], item),
     !state.line && part("Source", trace.of("source"), sourceItem),
   ].filter(Boolean);
-  return [tiles(calls), contents(sections), sections];
+  return [tiles(counted), movedNote(counted), contents(sections), sections];
 }
 
-function showTrace() {
+/** With `isNew`, the pane goes back to its top. */
+function showTrace(isNew) {
   const pane = byId("trace");
   const hadFocus = pane.contains(document.activeElement);
-  if (!state.line && !state.element) refill(pane, welcome());
-  else if (trace.selected.size) refill(pane, heading(), parts());
+  const counted = countMemory(shownDims());
+  if (!state.line && !state.element) refill(pane, welcome(counted));
+  else if (trace.selected.size) refill(pane, heading(), parts(counted));
   else refill(pane, heading(), h("p", { class: "none" }, "This line holds no operation."));
-  pane.scrollTop = 0;
   const fits = [...pane.querySelectorAll(".typeset")].map((x) => [
     x,
     x.clientWidth / x.scrollWidth,
   ]);
   for (const [node, fit] of fits)
     if (fit < 1) node.firstChild.style.zoom = Math.max(0.97 * fit, 0.7);
+  if (isNew || !place.restore(pane)) pane.scrollTop = 0;
   if (hadFocus) pane.querySelector("h2").focus({ preventScroll: true });
 }

@@ -11,7 +11,7 @@ from presk.core.ir import Core, Let, Var, site_name
 from presk.core.varying import NOTHING, cotangent_type
 from presk.language.notation import terms
 from presk.language.notation.bindings import binding_term
-from presk.language.notation.operations import Equation
+from presk.language.notation.operations import Equation, equation
 from presk.language.notation.terms import Term
 from presk.types import is_real
 
@@ -45,16 +45,17 @@ def _rule(let: Let, op: ops.Primitive) -> Iterator[Equation]:
     letters = ["x"] if len(operands) == 1 else [*"abc"] if len(operands) <= 3 else []
     letters = letters or [f"x{k + 1}" for k in range(len(operands))]
     known: dict[Var, Term] = {x.var: terms.Name(n) for x, n in zip(operands, letters, strict=False)}
-    yield Equation("y", terms.Name("y"), binding_term(let, list(known.values())))
+    yield equation("y", terms.Name("y"), binding_term(let, list(known.values())))
     known |= {y.var: terms.Name("y"), dy.var: terms.Name("∂y")}
     contributions = op.vjp(dy, y, *operands)
+    results = {part.var for part in contributions if part is not None}
     for step in b.body:
-        # Neither the guard against 0 × ∞ nor an operand's broadcast is part of the mathematics.
-        is_spread = isinstance(step.op, ops.Broadcast) and step.args[0].id < dy.var.id
-        if is_spread or isinstance(step.op, ops.UnlessZero):
+        # Neither the guard against 0 × ∞ nor a broadcast on the way is part of the mathematics.
+        is_spread = isinstance(step.op, ops.Broadcast) and step.var not in results
+        if is_spread or isinstance(step.op, ops.UnlessZero) or step.op == ops.Pow(1):
             known[step.var] = known[step.args[-1]]
         else:
             known[step.var] = binding_term(step, [known[arg] for arg in step.args])
     for letter, operand, part in zip(letters, operands, contributions, strict=False):
         if part is not None and cotangent_type(operand.type) != NOTHING:
-            yield Equation(letter, terms.Name(f"∂{letter}"), known[part.var])
+            yield equation(letter, terms.Name(f"∂{letter}"), known[part.var])

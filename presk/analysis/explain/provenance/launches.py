@@ -178,14 +178,14 @@ def _element(
     is_local = buffer is None or buffer.home in (Home.SCRATCH, Home.PANELS)
     size = None if buffer is None or is_local else evaluate(buffer.bytes, dims)
     said = [layout, f"runs {launched.runs} times" if launched.runs != 1 else ""]
-    said += [f"{scaled(work)} operation{'s' * (work > 1)}" if work else ""]
+    said += [f"{scaled(work)} operation{'s' * (work > 1)} as compiled" if work else ""]
     said += ["" if launched.seconds is None else f"{duration(launched.seconds)} measured"]
     if size is None:
-        said.append("its value does not outlast the launch")
+        writes = "its value does not outlast the launch"
     elif life:
-        said.append(f"writes {amount(size)}, live from launch {life[0]} to {life[1]}")
+        writes = f"writes into {amount(size)}, live from launch {life[0]} to {life[1]}"
     else:
-        said.append(f"writes {amount(size)} of the result")
+        writes = f"writes into {amount(size)} of the result"
     facts = stated(
         kernel=launched.kernel,
         path=launched.path,
@@ -194,12 +194,13 @@ def _element(
         runs=launched.runs,
         work=work,
         bytes=size,
+        writes=writes,
         live=life and list(life),
         measured_us=None if launched.seconds is None else round(1e6 * launched.seconds, 3),
     )
     where = f" in {launched.path}" if launched.path else ""
     label = f"{launched.key}  {launched.kernel}[{'×'.join(map(str, extents))}]{where}"
-    summary = "; ".join(filter(None, said)) + "."
+    summary = "; ".join(filter(None, [*said, writes])) + "."
     return Element("launch", launched.key, label, f"launch {launched.number}", summary, facts)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from presk.analysis.explain.network.cost import type_name
 from presk.analysis.explain.network.formulas import Notation
 from presk.analysis.explain.provenance.table import Element, Table, grouped, stated
 from presk.analysis.explain.provenance.written import LABEL_LENGTH, shortened
@@ -71,7 +72,7 @@ def _nests(core: Core, fn: Function, pipeline: Pipeline) -> Iterator[Grouped]:
             tuple(let.var.id for let in lets),
             tuple(site_name(fn.name, let.var.id) for let in lets),
             tuple(let.op.name for let in lets if isinstance(let.op, ops.Primitive)),
-            str(nest_of[lets[0].var.id].format),
+            type_name(lets[-1].var.type, str(nest_of[lets[0].var.id].format)),
             stops.of(root) if _is_elementwise(lets[-1]) else None,
         )
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from presk.analysis.explain.ledger import Figures, Ledger
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -20,7 +23,7 @@ STAGES = {
     "opt": ("Rewriting", 5),
     "fusion": ("Rounding groups", 7),
     "layout": ("Layouts", 8),
-    "launch": ("Launches", 9),
+    "launch": ("Steps", 9),
     "kernel": ("Kernels", 9),
     "c": ("C", 10),
 }
@@ -57,6 +60,7 @@ class Trace:
 
     selected: tuple[Element, ...]
     elements: tuple[Element, ...]
+    figures: Figures
 
     def stage(self, stage: str) -> list[Element]:
         return [element for element in self.elements if element.stage == stage]
@@ -68,6 +72,7 @@ class Provenance:
 
     elements: Mapping[str, Element]
     links: tuple[Link, ...]
+    ledger: Ledger
 
     @cached_property
     def parents(self) -> Mapping[str, Sequence[str]]:
@@ -94,7 +99,23 @@ class Provenance:
         beside = (child for name in reached for child in self.children.get(name, ()))
         reached |= {name for name in beside if name.startswith("elab:")} | self.descendants(*names)
         ordered = tuple(element for name, element in self.elements.items() if name in reached)
-        return Trace(tuple(self.elements[name] for name in names), ordered)
+        return Trace(tuple(self.elements[name] for name in names), ordered, self.figures(*names))
+
+    def figures(self, *names: str) -> Figures:
+        """What these elements cost together, with all that they call."""
+        return self.ledger.of_trace(names, self.ancestors(*names) | self.descendants(*names))
+
+    @cached_property
+    def lines(self) -> Mapping[tuple[str, int], Sequence[str]]:
+        """By file and line, the spans that start there, or else the innermost one over it."""
+        spans = sorted(self.stage("source"), key=lambda x: x.facts["span"][0] - x.facts["span"][1])
+        reaching = {
+            (x.facts["file"], line): [x.name]
+            for x in spans
+            for line in range(x.facts["lines"][0] + 1, x.facts["lines"][1] + 1)
+        }
+        starting = (((x.facts["file"], x.facts["lines"][0]), x.name) for x in self.stage("source"))
+        return reaching | grouped(starting)
 
 
 def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
@@ -139,14 +160,14 @@ class Table:
         """The name that the key has in the first of these stages that holds it."""
         return next((x for stage in stages if (x := f"{stage}:{key}") in self.elements), None)
 
-    def finish(self) -> Provenance:
+    def finish(self, ledger: Ledger) -> Provenance:
         continued = {parent for link in self._links for parent in link.parents}
         order = {stage: number for number, stage in enumerate(STAGES)}
         elements = {
             x.name: replace(x, ends=None) if x.name in continued else x
             for x in sorted(self.elements.values(), key=lambda element: order[element.stage])
         }
-        return Provenance(elements, tuple(self._links))
+        return Provenance(elements, tuple(self._links), ledger)
 
 
 def stated(**facts: Any) -> dict[str, Any]:

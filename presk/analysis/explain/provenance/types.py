@@ -7,6 +7,7 @@ from typing import Any
 
 from presk.analysis.explain.accuracy import Accuracy
 from presk.analysis.explain.figures import brief
+from presk.analysis.explain.network.cost import type_name
 from presk.analysis.explain.network.model import Network
 from presk.analysis.explain.provenance.table import Element, Table, stated
 from presk.analysis.precision.solver.problem import rung_name
@@ -72,6 +73,9 @@ def _computed(
     fn: Function, let: Let, nest: Nest, realization: Realization, accuracy: Accuracy | None
 ) -> dict[str, Any]:
     site, root = site_name(fn.name, let.var.id), site_name(fn.name, nest.root)
+    if (exact := type_name(let.var.type, "")) != "":
+        why = "It is exact, so no realization chooses its type."
+        return {"kind": "exact", "type": exact, "why": why}
     if root != site:
         why = f"It is computed in {nest.format.arithmetic}, and rounded only in `{root}`."
         return {"kind": "follows", "type": str(nest.format), "rounded_in": root, "why": why}
