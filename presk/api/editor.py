@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from presk.api.formatting import formatted
 from presk.diag import PreskError
+from presk.diag.text import read_bytes
 from presk.language.front.checked import constant_values
 from presk.language.services.analysis import Analysis, Hover, Place, Problem
 from presk.language.services.completing import Completion
@@ -75,9 +76,15 @@ def copy_grammar(folder: StrPath) -> list[Path]:
     """Write the TextMate grammar into a folder, with what makes that an extension for VS Code."""
     from presk.api.examples import write_texts
     from presk.data.files import together
+    from presk.data.inputs import release
 
     target = Path(path_of(folder, "`folder`"))
     texts = {target / path.name: path.read_bytes() for path in sorted(GRAMMAR.glob("*.json"))}
+    manifest = target / "package.json"
+    if manifest.is_file() and b'"publisher": "presk"' not in read_bytes(manifest):
+        message = f"`{manifest}` belongs to something else, and would be replaced"
+        raise PreskError(None, message, help="choose a folder of its own")
+    release(manifest)
     with together(target):
         write_texts(texts)
     return list(texts)

@@ -153,6 +153,21 @@ def examples(version):
     return result
 
 
+def laid_out(version):
+    if version:
+        return command("fmt out")(version)
+    OUT.mkdir()
+    (OUT / "a.psk").write_text("dim  A")
+    return 0, ""
+
+
+def grammar(version):
+    result = command("lsp --grammar out")(version)
+    for path in () if version else OUT.iterdir():
+        path.write_text(path.read_text("utf-8") + " ", "utf-8")
+    return result
+
+
 def write_gpt2(folder, n):
     shapes = {"wte.weight": (5, n), "wpe.weight": (4, n), "ln_f.weight": n, "ln_f.bias": n}
     shapes |= {f"h.0.ln_{k}.{leaf}": n for k in (1, 2) for leaf in ("weight", "bias")}
@@ -247,6 +262,8 @@ WRITERS = {
     "export pytorch": Writer(exported("small.psk --target pytorch --const N={}"), points=6),
     "explain": Writer(command(f"explain {CALL} --const N={{}} --no-exact -o out"), points=2),
     "examples": Writer(examples, points=10),
+    "fmt": Writer(laid_out),
+    "lsp --grammar": Writer(grammar, points=4),
     "pull": Writer(command("pull gpt{} -o out --force"), points=8),
     "compress": Writer(command(f"{COMPRESS} --bits {{}} --force -o out"), finished, points=8),
     "import": Writer(command("import {}.onnx -o out --force --no-check"), points=4),
@@ -421,6 +438,7 @@ OWN_WRITES = {
     "presk/analysis/lab/tune/journal.py": "a log that grows, tried as `autotune`",
     "presk/running/train/logs.py": "a log that grows, whose torn end a resumed run drops",
     "presk/backends/cpu/cache.py": "the compiler's input, and entries whose loss is only a miss",
+    "presk/cli/lsp.py": "standard output, under another descriptor",
     "presk/analysis/lab/versus/compiling.py": "a temporary copy of the cache",
 }
 WRITING = re.compile(

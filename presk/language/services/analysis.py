@@ -121,8 +121,9 @@ class Analysis:
             if not diagnostic.is_error:
                 return None
             span = next(self._imports_leading_to(labels[0].span.source), span)
-        is_telling = own is not None and " " in own.text and own.text not in message
-        lines = [message, *[own.text] * is_telling] if own else [message]
+        # A label such as "called here" says no more than the mark does.
+        is_telling = own and ("`" in own.text or own.text.count(" ") > 2 or own.text[-1:].isdigit())
+        lines = [message, own.text] if own and is_telling and own.text not in message else [message]
         lines += [f"Note: {note}" for note in diagnostic.notes]
         lines += [f"Help: {diagnostic.help}"] * bool(diagnostic.help)
         related = tuple((self._place(x.span), x.text) for x in labels if x is not own)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -19,13 +19,24 @@ from presk.language.services.symbols import Symbol
 from presk.language.syntax import tree
 
 
-def axes_near(spot: Spot) -> Iterator[Symbol]:
+def _axes_of(types: Iterable[Term]) -> Iterator[Symbol]:
+    for tensor in (x for term in types for x in terms.parts(term) if isinstance(x, terms.Tensor)):
+        for axis in tensor.axes:
+            if axis.name:
+                yield Symbol(axis.name, "axis", code=f"{axis}", text=f"An axis of `{tensor}`.")
+
+
+def axes_to_offer(spot: Spot) -> Iterable[Symbol]:
+    """Where an operand's axis is chosen, and the operand is known, no other will do."""
+    holder = next(x for x in reversed(spot.trail[:-1]) if not isinstance(x, tree.Path | tree.Tuple))
+    chooses = isinstance(holder, tree.Selector) or getattr(holder, "form", "") in ("axis", "axes")
+    return (list(_axes_of(_operands(spot))) if chooses else None) or _axes_near(spot)
+
+
+def _axes_near(spot: Spot) -> Iterator[Symbol]:
     """Those of the operands, of the variables in scope, and of the file. A name may repeat."""
-    for term in chain(_operands(spot), (x for y in spot.visible for x in terms_of(spot.survey, y))):
-        for tensor in (part for part in terms.parts(term) if isinstance(part, terms.Tensor)):
-            for axis in tensor.axes:
-                if axis.name:
-                    yield Symbol(axis.name, "axis", code=f"{axis}", text=f"An axis of `{tensor}`.")
+    yield from _axes_of(_operands(spot))
+    yield from _axes_of(term for x in spot.visible for term in terms_of(spot.survey, x))
     for node in (*spot.trail[2:0:-1], spot.trail[0]):
         for name, length in _introduced(node):
             if name is not spot.name:
@@ -40,7 +51,7 @@ def axis_at(spot: Spot, name: tree.Name) -> Symbol:
     if written:
         symbol = _as_written(name, written[0], _evaluated(spot, written[0]))
     else:
-        symbol = named(axes_near(spot), name.text) or _as_written(name, None)
+        symbol = named(_axes_near(spot), name.text) or _as_written(name, None)
     formal = named((x for x in spot.visible if x.kind == "axis"), name.text)
     files = (file.syntax for file in reversed(spot.survey.files))
     places = (own for node in chain(spot.trail[2:0:-1], files) for own, _ in _introduced(node))
@@ -98,7 +109,7 @@ def _introduced(root: tree.Node) -> list[tuple[tree.Name, tree.Expr | None]]:
 
 def _operands(spot: Spot) -> Iterator[Term]:
     """Of the call, the selection or the `ein` around the spot, and its result."""
-    kinds = tree.Call | tree.Selection | tree.Ein | tree.Param
+    kinds = tree.Call | tree.Selection | tree.Ein
     holder = next((node for node in reversed(spot.trail) if isinstance(node, kinds)), None)
     survey = spot.survey
     operands: list[tree.Node]

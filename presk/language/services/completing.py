@@ -15,7 +15,7 @@ from itertools import chain, islice
 
 from presk.language.front.library import library_names
 from presk.language.services import symbols
-from presk.language.services.axes import axes_near
+from presk.language.services.axes import axes_to_offer
 from presk.language.services.describing import described
 from presk.language.services.spots import Spot, spot_at, takes_axes
 from presk.language.services.survey import Survey
@@ -116,16 +116,17 @@ def _offers(spot: Spot, before: list[Token]) -> Iterable[_Offer]:
         return _outside_expressions(spot, before)
     role, parent = spot.role, spot.trail[-2]
     if role == "axis":
-        return _plain(axes_near(spot))
+        return _plain(axes_to_offer(spot))
     if role == "declaration":
-        return _letters()
-    offers = _plain(spot.candidates())
+        return _words(["as"]) if before and before[-1].kind == "STRING" else _letters()
+    # No declaration may name itself.
+    offers = _plain(x for x in spot.candidates() if not _is_around(x, spot))
     if not isinstance(parent, tree.Path) or parent.names[0] is not spot.name:
         return offers
     holder = spot.trail[-3]
     match holder:
         case tree.Selector(axis=None) | tree.Axis(name=None):
-            offers = chain(_plain(axes_near(spot), ": "), offers)
+            offers = chain(_plain(axes_to_offer(spot), ": "), offers)
         case tree.Argument(form="positional") if role in ("value", "length"):
             call = spot.inside(tree.Call)
             words = _words(["axis"] if call and takes_axes(call) else [])
@@ -140,6 +141,10 @@ def _offers(spot: Spot, before: list[Token]) -> Iterable[_Offer]:
         words = _words([] if before else ["let", *["update"] * bool(has_buffer)])
         return chain(words, offers, _words(["ein"], "["), _words(["λ"]))
     return offers
+
+
+def _is_around(symbol: Symbol, spot: Spot) -> bool:
+    return symbol.node is spot.trail[1] and symbol.kind != "module"
 
 
 def _outside_expressions(spot: Spot, before: list[Token]) -> Iterable[_Offer]:

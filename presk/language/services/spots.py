@@ -186,7 +186,7 @@ class Spot:
         """Of the program, of every kind, each before those that it hides."""
         file = self.survey.main
         inner = [x for node in reversed(self.trail) for x in self._bound_by(node, file)]
-        declared = symbols.declared_in(file)
+        declared = sorted(symbols.declared_in(file), key=lambda x: x.kind == "file")
         return inner + [x for x in declared if x.kind not in ("field", "keyword")]
 
     def _bound_by(self, node: tree.Node, file: File) -> Iterator[Symbol]:
@@ -241,6 +241,8 @@ class Spot:
             blocks = [x for x in symbols.declared_in(self.survey.main) if x.kind == "field"]
             blocks = [x for x in blocks if getattr(x.node, "kind", None) == "optimizer"]
             return blocks if field and field.name.text == "optimizer" else wanted
+        if role == "initialiser":
+            wanted = [x for x in wanted if isinstance(x.node, tree.TypeParameters)]
         if role == "callee":
             wanted = [x for x in wanted if not isinstance(x.node, tree.Param)]
         return wanted + _OWN.get(role, [])
@@ -256,7 +258,8 @@ class Spot:
                 for member in symbols.after_dot(self.survey, symbol)
             ]
         wanted = _WANTED.get(self.role, ())
-        return [x for x in reached if x.kind in wanted]
+        fitting = (x for x in reached if x.kind in wanted)
+        return sorted(fitting, key=lambda x: x.kind == "module" and self.role != "module")
 
     def _of_layer(self) -> list[Symbol]:
         """After `layers[3].`"""
@@ -265,7 +268,8 @@ class Spot:
         while isinstance(inner, tree.Selection):
             inner = inner.operand
         owner = named(self.visible, str(inner))
-        return symbols.after_dot(self.survey, owner) if owner else []
+        members = symbols.after_dot(self.survey, owner) if owner else []
+        return [member for member in members if member.kind == "function"]
 
     def keywords(self) -> list[Symbol]:
         """The parameters that the innermost call, or the innermost braces, can name."""

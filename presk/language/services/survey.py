@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,10 +24,9 @@ from presk.language.front.program import File, Module, Program, Signature
 from presk.language.front.report import CheckFailed, Report
 from presk.language.front.solver import Solver
 from presk.language.front.terms import BROKEN, Term
+from presk.language.services.doubts import declared_at, depending_on, touches
 from presk.language.syntax import tree
 from presk.language.syntax.recovery import Damage, parse_leniently
-
-_WORD = re.compile(r"\w+")
 
 
 @dataclass(frozen=True)
@@ -102,9 +100,11 @@ class Survey:
 
     def _check(self, is_whole: bool) -> None:
         around, report = self.around, self._report
-        self.files = load_files(self.source, around.base, around.imports, report, self._reader)
-        self.program = elaborate(self.files, around.consts, report)
-        self._early = len(report.found)
+        try:
+            self.files = load_files(self.source, around.base, around.imports, report, self._reader)
+            self.program = elaborate(self.files, around.consts, report)
+        finally:
+            self._early = len(report.found)
         # Typing would not end in a module that includes itself.
         if any(diagnostic.code is Code.E2016 for diagnostic in report.found):
             return
@@ -156,41 +156,17 @@ class Survey:
     @cached_property
     def diagnostics(self) -> list[Diagnostic]:
         """Of all the files, without those that may only follow from another."""
-        damage = self._reader.damage
-        lost = {name for own in damage.values() for name in own.names}
-        if any(diagnostic.is_error for diagnostic in self._report.found[: self._early]):
-            refused = lost | self._refused_members()
-        else:
-            refused = lost
-
-        def is_doubtful(diagnostic: Diagnostic, names: set[str]) -> bool:
-            if not diagnostic.labels:
-                return bool(lost)
-            span = diagnostic.labels[0].span
-            places = damage[span.source].places if span.source in damage else ()
-            if any(place.start <= span.end and span.start <= place.end for place in places):
-                return True
-            return bool(names) and not names.isdisjoint(_WORD.findall(span.text))
-
-        return [
-            *(error for own in damage.values() for error in own.errors),
-            *(
-                diagnostic
-                for number, diagnostic in enumerate(self._report.found)
-                if not is_doubtful(diagnostic, lost if number < self._early else refused)
-            ),
-        ][: limits.DIAGNOSTICS]
-
-    def _refused_members(self) -> set[str]:
-        """A member with an error is left out of its module, and a broken variant has none."""
-        names = set()
-        for syntax, modules in self.modules.items():
-            for module in modules:
-                members = syntax.members if isinstance(syntax, tree.Module) else ()
-                declared = (x.names for x in members if not isinstance(x, tree.Function))
-                names |= {name.text for own in declared for name in own}.difference(
-                    module.params, module.uses
-                )
-                if isinstance(syntax, tree.Variant) and not module.syntax.members:
-                    names |= {syntax.name.text}
-        return names
+        damage, found = self._reader.damage.values(), self._report.found
+        syntactic = [error for own in damage for error in own.errors]
+        early, late = found[: self._early], found[self._early :]
+        lost = {name for own in damage for name in own.names}
+        places = [place for own in damage for place in own.places]
+        if early and syntactic:
+            doubted = [*places, *depending_on(self.files, lost)]
+            early = tuple(x for x in early if x.labels and not touches(x, doubted))
+        if late:
+            errors = (x for x in found[: self._early] if x.is_error)
+            refused = declared_at(self.files, [x.labels[0].span for x in errors if x.labels])
+            doubted = [*places, *depending_on(self.files, lost | refused)]
+            late = tuple(x for x in late if not touches(x, doubted))
+        return [*syntactic, *early, *late][: limits.DIAGNOSTICS]
