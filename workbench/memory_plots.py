@@ -92,7 +92,7 @@ def draw_map(
 
 
 def draw_live(axes: Axes, demand: Demand, dims: Mapping[str, int], limit: float, at: str) -> None:
-    """What is held throughout, and above it the first call's arena, operation by operation."""
+    """What is held throughout, and above it the first call's arena, launch by launch."""
     live = demand.calls[0].live_at(dims) or [0]
     needs, held = demand.needs_at(dims), demand.held_at(dims)
     unit, prefix = unit_of(needs)
@@ -117,7 +117,7 @@ def draw_live(axes: Axes, demand: Demand, dims: Mapping[str, int], limit: float,
     axes.set(xlim=(0, end), ylim=(0, 1.06 * top))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-    axes.set_xlabel("operation", fontsize=10)
+    axes.set_xlabel("launch", fontsize=10)
     axes.set_ylabel(f"live bytes ({prefix}B)", fontsize=10)
     title = style.literal(f"{amount(needs)} at {at}" if at else amount(needs))
     axes.set_title(title, loc="left", fontsize=10, y=1.0)

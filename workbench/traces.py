@@ -37,9 +37,20 @@ def trace_html(trace: Trace, sources: Mapping[str, str]) -> str:
         if "text" in each.facts
     ]
     titles = [title for title, _ in STAGES.values()]
-    order = [*titles[:2], "Derivative", *titles[2:], "Loops"]
+    stages["Figures"] = [_figures(trace)] * bool(trace.figures.tiles)
+    order = [titles[0], "Figures", titles[1], "Derivative", *titles[2:], "Loops"]
     shown = (f"<b>{title}</b>{_some(stages[title])}" for title in order if stages.get(title))
     return "".join(f'<div class="presk-stage">{each}</div>' for each in shown)
+
+
+def _figures(trace: Trace) -> str:
+    tiles = (
+        f'<div><div style="{FAINT}">{escape(tile.name)}</div><b>{escape(tile.value)}</b> '
+        f'<span style="{FAINT}">{escape(tile.detail)}</span></div>'
+        for tile in trace.figures.tiles
+    )
+    scope = f'<div style="{FAINT}">{escape(trace.figures.scope)}</div>'
+    return f'<div style="display:flex;flex-wrap:wrap;gap:2px 24px">{"".join(tiles)}</div>{scope}'
 
 
 def _some(items: Sequence[str]) -> str:

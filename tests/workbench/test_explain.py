@@ -9,6 +9,7 @@ import pytest
 import presk
 import workbench as wb
 from presk.analysis.explain.palette import VERMILION
+from workbench.traces import trace_html
 
 SOURCE = """\
 fn squash(x : ℝ[row: 2, d: 4]) -> ℝ[row: 2, d: 4] = tanh(x) * 2  -- <script>alert(1)</script>
@@ -73,6 +74,9 @@ def test_the_trace_of_a_line_holds_that_of_its_site(fn):
     assert set(by_site["element"]) <= set(view.trace(line=5).df["element"])
     assert not by_site["element"].str.contains("tanh\\(x\\) \\*").any()
     assert by_site["element"][0] == "x · w" and "Kernels" in set(by_site["stage"])
+    figures = view.traced(None, 5, None).figures
+    assert str(figures.tiles[1]) in view.trace(line=5).df.iloc[-1, -1]
+    assert figures.tiles[1].detail in trace_html(view.traced(None, 5, None), view.sources)
 
 
 def test_the_widget_has_every_section_and_keeps_text_as_text(fn):

@@ -66,9 +66,8 @@ class Ledger:
             for k, x in enumerate(operations)
             for key in {*x.calls, *(f"fn {_function(site)}" for site in (x.site, *x.calls))}
         )
-        self._parameters = {
-            self.element_of(x): x.label for x in self.network.nodes if x.kind == "param"
-        }
+        weights = (x for x in self.network.nodes if x.kind == "param")
+        self._parameters = grouped((self.element_of(x), x) for x in weights)
         self._of_node = grouped((x.node, k) for k, x in enumerate(operations))
         self._buffers = grouped((x.operation, k) for k, x in enumerate(owners.buffers))
         self._stores = grouped((owners.maker(x.step.origins[0]), k) for k, x in enumerate(steps))
@@ -93,8 +92,10 @@ class Ledger:
         """Of elements of the provenance table. `reached` are their ancestors and descendants."""
         if steps := _all(self._steps, selected):
             return self._of_steps(steps)
-        if label := next(filter(None, map(self._parameters.get, selected)), None):
-            return self.of_parameter(label)
+        if any(name.startswith("c:") for name in selected):
+            return self._of_steps(_all(self._steps, reached))
+        if nodes := [x for name in selected for x in self._parameters.get(name, ())]:
+            return self._of_parameter(nodes)
         own, under = _all(self._own, reached), _all(self._under, reached)
         return self._figures(own | under, own)
 
@@ -106,20 +107,19 @@ class Ledger:
     def of_node(self, node: Node) -> Figures:
         """In this call alone, though others may run the same function."""
         if node.kind == "param":
-            return self.of_parameter(node.label)
+            return self._of_parameter(self._parameters[self.element_of(node)])
         inside = _all(self._of_node, (x.id for x in self.network.inside(node)))
         return self._figures(inside, set(self._of_node.get(node.id, ())))
 
-    def of_parameter(self, label: str) -> Figures:
-        """A leaf of the tree, as `θ.layers.norm.gain`, in all its layers."""
-        nodes = [x for x in self.network.nodes if x.kind == "param" and x.label == label]
+    def _of_parameter(self, nodes: Sequence[Node]) -> Figures:
+        """One leaf of the tree in all its layers, from the nodes at which it is read."""
         count, size = sum(x.params for x in nodes), sum(x.param_bytes for x in nodes)
         tiles = (
             Tile("Type", ", ".join(dict.fromkeys(x.dtype for x in nodes))),
             Tile("Parameters", scaled(count), _of_all(count, self.network.root.params), count),
             Tile("Size", amount(size), "throughout the call", size),
         )
-        return Figures(tiles if nodes else (), nodes=tuple(x.id for x in nodes))
+        return Figures(tiles, nodes=tuple(x.id for x in nodes))
 
     def steps_of(self, node: Node) -> list[Launched]:
         """Those that compute the node itself."""

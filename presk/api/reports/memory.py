@@ -51,7 +51,7 @@ def _where(operation: Operation) -> str:
 
 def call_text(memory: CallMemory, entry: str, c_arena: int | None) -> str:
     at = memory.peak_at
-    where = f"at operation {at.number} of {len(memory.live)}, {_where(at)}" if at else ""
+    where = f"at launch {at.number} of {len(memory.live)}, {_where(at)}" if at else ""
     rows = [
         ("parameters", memory.parameters, "the leading parameter tree"),
         ("inputs", memory.inputs, "all arguments"),
@@ -108,7 +108,7 @@ def formulas_text(title: str, formulas: Mapping[str, Any]) -> str:
             continue
         label = name.replace("_", " ") + (", the largest of" if len(formula) > 1 else "")
         for peak in formula:
-            where = f"operation {peak['operation']}, {peak['where']}"
+            where = f"launch {peak['operation']}, {peak['where']}"
             rows.append((label, pretty(peak["bytes"]), where))
             label = ""
     return f"\n{title}:" + columns(rows, "<<<")

@@ -181,7 +181,8 @@ def test_a_solve_ranks_by_terms_alone_and_the_summary_counts_the_listed_groups(e
     assert [terms[site] for site in record["traced"][:3]] == largest
     parts = record["document"]["sections"]
     (fused,) = (row[1] for row in parts[0]["blocks"][0]["rows"] if row[0] == "Rounding groups")
-    assert fused.endswith(f" in {len(parts[7]['blocks'][1]['rows'])} groups")
+    assert f" {len(parts[7]['blocks'][1]['rows'])} element-wise groups" in fused
+    assert fused.startswith(f"{len(stage(record, 'fusion'))} nests")
 
 
 def test_measuring_times_each_step_beside_its_prediction(explain):

@@ -57,7 +57,7 @@ def test_a_line_counts_its_calls_with_what_they_keep_for_the_backward_pass(gpt):
     assert figures.work == 3 * 2 * D * outputs + 2 * outputs
     assert figures.held == 4 * outputs
     assert str(tiles(figures)["Memory"]).startswith("Memory: 7.08 MB, ")
-    assert "7.08 MB" in trace_table(line(gpt, "thirds(qkv.apply(x))")).rows[0][-1]
+    assert "7.08 MB" in trace_table(line(gpt, "thirds(qkv.apply(x))")).rows[-1][-1]
     # `presk memory` says the same of that call.
     (call,) = (x for x in gpt.compilation.memory.calls if x.path == f"{LAYER}.attn.qkv")
     assert call.share == 4 * outputs

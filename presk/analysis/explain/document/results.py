@@ -15,7 +15,6 @@ from presk.diag.quantities import amount, duration
 from presk.language.notation.delimited import tabbed
 from presk.language.notation.markdown import code
 
-FIGURES = "Figures"
 SIZES = ("parameters", "inputs", "outputs", "peak", "needs", "arena", "scratch", "allocated")
 
 
@@ -87,9 +86,6 @@ def sites(w: Writer, traces: Mapping[str, Trace]) -> Section:
 
 def trace_table(trace: Trace) -> Table:
     rows, names = [], {element.name for element in trace.elements}
-    if tiles := trace.figures.tiles:
-        said = ". ".join(map(str, tiles))
-        rows.append((FIGURES, "", "", f"{said}. {trace.figures.scope}".rstrip()))
     for element in trace.elements:
         is_repeat = element.stage == "ad" and f"core:{element.key}" in names and not element.ends
         if element in trace.selected or not (element.facts.get("minor") or is_repeat):
@@ -103,6 +99,9 @@ def trace_table(trace: Trace) -> Table:
             ends = element.ends if element.stage not in ("elab", "launch", "kernel", "c") else None
             said = " ".join(filter(None, (element.summary, element.facts.get("cost"), ends)))
             rows.append((STAGES[element.stage][0], code(where), code(element.label), said))
+    if tiles := trace.figures.tiles:
+        said = ". ".join(map(str, tiles))
+        rows.append(("Figures", "", "", f"{said}. {trace.figures.scope}".rstrip()))
     formulas = tuple((x.label, x.facts["tex"]) for x in trace.elements if "tex" in x.facts)
     return replace(table(("Stage", "In", "Element", "What is known"), rows), formulas=formulas)
 
