@@ -26,7 +26,7 @@ from presk.lowering.graph.expressions import Compute, Load, Value
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.schedule import ir
 from presk.lowering.schedule.buffers import Access, Buffer, Home
-from presk.lowering.schedule.cluster import Cluster, SharedAxis, adjoin
+from presk.lowering.schedule.cluster import Cluster, SharedAxis, adjoin, has_enough, likely, unknown
 from presk.lowering.schedule.ir import Effect, Kernel, Operand, Output
 from presk.lowering.schedule.stages import Stage, filling
 from presk.types.formats import Format
@@ -101,11 +101,16 @@ def lower(
 
 
 def _is_small(cluster: Cluster, outer: Sequence[Sequence[SharedAxis]]) -> bool:
-    """Whether a block would be too little work, if these axes were outside it."""
+    """Whether a block would be too little work, if these axes were outside it.
+
+    Where that is a guess, they must have enough positions, or more dimensions than the block has.
+    """
+    positions = [cluster.extent(axis) for run in outer for axis in run]
     for stage in cluster.stages:
         outside = {axis[stage] for run in outer for axis in run}
-        points = product(stage.extents[axis] for axis in stage.order if axis not in outside)
-        if not isinstance(points, int) or points > CHOICES.smallest_block:
+        inside = [stage.extents[axis] for axis in stage.order if axis not in outside]
+        is_safe = unknown(inside) < max(1, unknown(positions)) or has_enough(positions)
+        if not is_safe or likely(inside) > CHOICES.smallest_block:
             return False
     return True
 

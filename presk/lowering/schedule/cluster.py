@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from presk.lowering.schedule.buffers import Access
@@ -17,6 +18,8 @@ SharedAxis = dict[Stage, int]
 Link = tuple[tuple[Stage, Access], tuple[Stage, Access]]
 # With fewer positions of their shared axes, stages are shared among the workers better apart.
 FEWEST_SLICES = 8
+# What a length counts as, if it depends on a dimension.
+LIKELY_LENGTH = 64
 
 
 @dataclass(eq=False)
@@ -54,6 +57,21 @@ def alone(stage: Stage, *, shares_columns: bool = False) -> Cluster:
     else:
         axes = tuple(axis for axis in stage.order if axis not in stage.summed)
     return Cluster([stage], [{stage: axis} for axis in axes])
+
+
+def likely(lengths: Iterable[Size]) -> int:
+    """A guess at their product, for decisions on which only time depends."""
+    return math.prod(n if isinstance(n, int) else LIKELY_LENGTH for n in lengths)
+
+
+def unknown(lengths: Iterable[Size]) -> int:
+    """How many of them depend on a dimension."""
+    return sum(not isinstance(n, int) for n in lengths)
+
+
+def has_enough(lengths: Iterable[Size]) -> bool:
+    """Whether such axes have enough positions for the workers, at any dimensions."""
+    return math.prod(n for n in lengths if isinstance(n, int)) >= FEWEST_SLICES
 
 
 def adjoin(stage: Stage, accesses: Sequence[Access], outer: int, inner: int) -> bool:
@@ -113,7 +131,7 @@ def joined(
         stages, [left | right for left, right in pairs], a.accumulating | b.accumulating
     )
     if in_slices:
-        return _sliced(fused, limits)
+        return _sliced(fused, links, limits)
     if not pairs or not all(_fits(fused, stage, limits) for stage in stages):
         return None
     if len({stage.roles is None for stage in fused.accumulating}) > 1:
@@ -125,7 +143,7 @@ def joined(
     return fused if all(_rows(part) == _rows(fused) for part in wide) else None
 
 
-def _sliced(cluster: Cluster, limits: Limits) -> Cluster | None:
+def _sliced(cluster: Cluster, links: Sequence[Link], limits: Limits) -> Cluster | None:
     """With as many of its axes as lead in every stage, or else with all of them."""
     if cluster.has_product or cluster.accumulating:
         return None
@@ -134,24 +152,35 @@ def _sliced(cluster: Cluster, limits: Limits) -> Cluster | None:
     for cut in (*leading[:1], *cuts[:1]):
         slices = product(map(cut.extent, cut.axes))
         is_few = isinstance(slices, int) and slices < FEWEST_SLICES
-        if not is_few and all(_has_small_slices(cut.own(x), x, limits) for x in cut.stages):
+        guesses = cut in leading and _may_guess(cut, links)
+        if not is_few and all(
+            _has_small_slices(cut.own(x), x, limits, guesses=guesses) for x in cut.stages
+        ):
             return cut
     return None
+
+
+def _may_guess(cluster: Cluster, links: Sequence[Link]) -> bool:
+    """Whether slices of any size do no harm: the workers have enough of them, and what passes
+    between the two parts already grows with as many dimensions as any stage."""
+    passed = [unknown(x.buffer.shape) for (_, x), _ in links if x.buffer]
+    most = max(unknown(stage.extents) for stage in cluster.stages)
+    return has_enough(map(cluster.extent, cluster.axes)) and max(passed, default=0) >= most
 
 
 def _leads(own: Sequence[int], stage: Stage) -> bool:
     return set(own) == set(stage.order[: len(own)])
 
 
-def _has_small_slices(own: Sequence[int], stage: Stage, limits: Limits) -> bool:
+def _has_small_slices(own: Sequence[int], stage: Stage, limits: Limits, *, guesses: bool) -> bool:
     last = max(map(stage.order.index, own))
     runs, run = (
-        product(stage.extents[axis] for axis in axes if axis not in own)
+        [stage.extents[axis] for axis in axes if axis not in own]
         for axes in (stage.order[:last], stage.order[last:])
     )
-    if not (isinstance(runs, int) and isinstance(run, int)):
+    if unknown(runs + run) and not guesses:
         return False
-    return runs * max(run, limits.shortest_run) <= limits.largest_slice
+    return likely(runs) * max(likely(run), limits.shortest_run) <= limits.largest_slice
 
 
 def _fits(cluster: Cluster, stage: Stage, limits: Limits) -> bool:
