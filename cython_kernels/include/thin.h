@@ -88,27 +88,40 @@ static int64_t TYPED(sweep)(const product *p, TYPED(vector) * sums) {
     return end;
 }
 
-PRESK_INLINE void TYPED(dots_of)(int64_t rows, const product *p, TYPED(vector) * sums) {
+/* At most a vector's columns. Line i is fetched `ahead + i * skew` bytes further on. */
+PRESK_INLINE void TYPED(dots_down)(int64_t rows, const product *p, int64_t ahead, int64_t skew, TYPED(vector) * sums) {
     const REAL *a = (const REAL *)p->a.start;
+    const char *b = p->b.start;
     const int64_t depth = p->depth, apart = p->b.across * (int64_t)sizeof(REAL), a_row = p->a.across;
-    /* Long lines are fetched along themselves, and others some squares ahead. */
-    const int64_t ahead = depth * (int64_t)sizeof(REAL) > 4 * AHEAD ? AHEAD : 2 * W * apart;
-    for (int64_t j = 0, k; j < p->columns; j += W) {
-        const char *b = p->b.start + j * apart;
-        const int64_t lines = least(W, p->columns - j);
-        raw square[W];
-        TYPED(begin_sums)(p, rows, j, sums, 1);
-        fetch_stream(b, W, apart);
-        for (k = 0; lines == W && k + W <= depth; k += W, b += VECTOR_BYTES) {
-            if (apart > SHORT_STEP) EACH(i, W) __builtin_prefetch(b + i * apart + ahead);
-            TYPED(turned_runs)(WIDE, square, b, apart, W, W);
-            TYPED(add_held)(rows, 1, W, W, square, a + k, a_row, sums);
-        }
-        for (; k < depth; k += W, b += VECTOR_BYTES) {
-            TYPED(turned_runs)(WIDE, square, b, apart, lines, least(W, depth - k));
-            TYPED(add_held)(rows, 1, W, depth - k, square, a + k, a_row, sums);
-        }
-        TYPED(end_sums)(p, rows, j, sums, 1);
+    int64_t k = 0;
+    raw square[W];
+    TYPED(begin_sums)(p, rows, 0, sums, 1);
+    fetch_stream(b, W, apart);
+    for (; p->columns == W && k + W <= depth; k += W, b += VECTOR_BYTES) {
+        if (apart > SHORT_STEP) EACH(i, W) __builtin_prefetch(b + i * (apart + skew) + ahead);
+        TYPED(turned_runs)(WIDE, square, b, apart, W, W);
+        TYPED(add_held)(rows, 1, W, W, square, a + k, a_row, sums);
+    }
+    for (; k < depth; k += W, b += VECTOR_BYTES) {
+        TYPED(turned_runs)(WIDE, square, b, apart, p->columns, least(W, depth - k));
+        TYPED(add_held)(rows, 1, W, depth - k, square, a + k, a_row, sums);
+    }
+    TYPED(end_sums)(p, rows, 0, sums, 1);
+}
+
+/* Where one line goes on in the next, each lane takes a `run` of neighbours, so that memory is read
+ * in a few long streams. An odd run and the skew spread those over the sets of the cache. */
+PRESK_INLINE void TYPED(dots_of)(int64_t rows, const product *p, TYPED(vector) * sums) {
+    const int64_t size = sizeof(REAL), bytes = p->depth * size, is_long = bytes > 4 * AHEAD;
+    const int streams = p->columns >= 2 * W && bytes > SHORT_STEP && (is_long || p->b.across == p->depth);
+    const int64_t run = streams ? (p->columns / W - 1) | 1 : 0;
+    for (int64_t j = 0; j < p->columns; j = j + 1 == run ? run * W : j + (j < run ? 1 : W)) {
+        const int is_along = j < run || is_long;
+        product own = *p;
+        own.b = moved(p->b, j, 0), own.c += j * p->c_column * size, own.columns = least(W, p->columns - j);
+        if (j < run) own.b.across *= run, own.c_column *= run;
+        /* Other lines are fetched some squares ahead. */
+        TYPED(dots_down)(rows, &own, is_along ? AHEAD : 2 * W * p->b.across * size, is_along ? LINE : 0, sums);
     }
 }
 

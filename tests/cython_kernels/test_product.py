@@ -38,6 +38,8 @@ SHAPES = [
     (1, 13, 700),  # Few rows, against a right operand that is read in place.
     (11, 75, 203),
     (31, 44, 260),
+    (1, 150, 139),  # Its lines are long enough for each lane to take a run of them.
+    (3, 290, 96),
     (150, 400, 9),  # Few columns.
     (300, 18, 5),
 ]
