@@ -30,6 +30,12 @@ def run(
     at once.
     """
 
+def unready(leaves: list[Any], dtypes: list[Any]) -> list[int]:
+    """The numbers of the leaves that are not plain, dense arrays of their very dtypes."""
+
+def unfit(leaves: list[Any], wanted: list[Any]) -> list[Any]:
+    """The same for those of `(number, anything, shape, dtype)`, whose shapes must also agree."""
+
 class FloatMode:
     """Inside it, this thread rounds to nearest and keeps subnormals."""
 

@@ -114,6 +114,34 @@ def run(cnp.ndarray table, list bases, cnp.ndarray workers, int64_t each, bint i
     raise_if(team.stopped)
 
 
+cdef inline bint is_dense(x, dtype):
+    return (
+        cnp.PyArray_CheckExact(x)
+        and <void *>cnp.PyArray_DESCR(<cnp.ndarray>x) == <void *>dtype
+        and cnp.PyArray_ISCARRAY(<cnp.ndarray>x)
+    )
+
+
+def unready(list leaves, list dtypes):
+    cdef Py_ssize_t k, known = len(dtypes)
+    return [k for k in range(len(leaves)) if k >= known or not is_dense(leaves[k], dtypes[k])]
+
+
+def unfit(list leaves, list wanted):
+    cdef tuple entry, shape
+    cdef Py_ssize_t axis
+    cdef bint fits
+    found = []
+    for entry in wanted:
+        x, shape = leaves[<Py_ssize_t>entry[0]], entry[2]
+        fits = is_dense(x, entry[3]) and cnp.PyArray_NDIM(<cnp.ndarray>x) == len(shape)
+        for axis in range(len(shape) if fits else 0):
+            fits &= cnp.PyArray_DIM(<cnp.ndarray>x, axis) == <Py_ssize_t>shape[axis]
+        if not fits:
+            found.append(entry)
+    return found
+
+
 cdef class FloatMode:
     cdef uint64_t before
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from typing import Any
 
 # Ctrl-C, a scheduler's request, and the loss of the terminal.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_NUMBERS = tuple(map(int, STOP_SIGNALS))
 
 Handler = Callable[[int, FrameType | None], Any]
 
@@ -57,16 +59,17 @@ def stoppable() -> AbstractContextManager[None]:
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Run the block to its end, and only then deliver the signals that came during it."""
-    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS if _is_main_thread()}
-    deferred = {int(number): x for number, x in handlers.items() if callable(x)}
+    # Each training step comes here, and `signal` spends far longer on its enums than on its work.
+    numbers = _STOP_NUMBERS if _is_main_thread() else ()
+    deferred = {number: x for number in numbers if callable(x := _signal.getsignal(number))}
     held: list[tuple[int, FrameType | None]] = []
     try:
         for number in deferred:
-            signal.signal(number, lambda number, frame: held.append((number, frame)))
+            _signal.signal(number, lambda number, frame: held.append((number, frame)))
         yield
     finally:
         for number, handler in deferred.items():
-            signal.signal(number, handler)
+            _signal.signal(number, handler)
     for number, frame in held:
         deferred[number](number, frame)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cython_kernels import host
 from presk.backends.arguments import AtRest, Forms, Resident, Rounded, stored
 from presk.backends.cpu.program import HostProgram, bytes_of, results_of
 from presk.backends.device import RESIDENT, MachineDevice, Runner
@@ -38,15 +39,16 @@ LEAST_PACKED = 64
 class Sized:
     """All that a call needs at given dimensions.
 
-    `fresh` lists the results to allocate, and `others` those that no new array holds as it is.
-    A call that `is_large` asks whether there is room for it.
+    `fresh` lists the results to allocate, `updated` those that are inputs, with the inputs'
+    numbers, and `others` those that no array holds as it is. A call that `is_large` asks whether
+    there is room for it.
     """
 
     runner: Runner
     prepared: Any
     fresh: list[tuple[int, Allocator, tuple[int, ...], np.dtype[Any]]]
     others: list[int]
-    in_place: bool
+    updated: list[tuple[int, int]]
     is_large: bool
 
 
@@ -114,7 +116,7 @@ class Machine:
         self._reach.check(dims)
         prepared = sized.runner.prepare(dims)
         is_large = sized.runner.growth(prepared) > UNCHECKED_BYTES
-        return Sized(sized.runner, prepared, sized.fresh, sized.others, sized.in_place, is_large)
+        return Sized(sized.runner, prepared, sized.fresh, sized.others, sized.updated, is_large)
 
     def _size(self, dims: Mapping[str, int]) -> Sized:
         runner = self._runner(dims)
@@ -122,8 +124,11 @@ class Machine:
         program = runner.program
         if program is not self._program:
             self._adopt(program)
-        fresh, others = [], []
+        fresh, others, updated = [], [], []
         for number, output in enumerate(program.outputs):
+            if isinstance(output, Buffer) and output.home is Home.INPUT:
+                updated.append((number, output.number))
+                continue
             if isinstance(output, Buffer) and output.home is Home.OUTPUT:
                 shape, dtype = tuple(evaluate(n, dims) for n in output.shape), output.dtype.numpy
                 fresh.append(
@@ -132,10 +137,9 @@ class Machine:
                 if not isinstance(self._results[number], KeyType):
                     continue
             others.append(number)
-        in_place = any(isinstance(x, Buffer) and x.home is Home.INPUT for x in program.outputs)
         prepared = runner.prepare(dims)
         most = runner.growth(prepared) + evaluate(self._bytes, dims)
-        return Sized(runner, prepared, fresh, others, in_place, most > UNCHECKED_BYTES)
+        return Sized(runner, prepared, fresh, others, updated, most > UNCHECKED_BYTES)
 
     def _adopt(self, program: HostProgram) -> None:
         """Notes what holds for the program at any dimensions."""
@@ -148,8 +152,9 @@ class Machine:
         self._program = program
 
     def _require_room(
-        self, sized: Sized, dims: Mapping[str, int], inputs: list[Any], *, has_results: bool
+        self, sized: Sized, dims: Mapping[str, int], unready: Mapping[int, Any], unfit: list[Any]
     ) -> None:
+        """For the arguments that may need converting, by their numbers, and the results to make."""
         program = sized.runner.program
 
         def is_converted(buffer: Buffer, leaf: Any) -> bool:
@@ -159,12 +164,16 @@ class Machine:
                 return False
             return leaf.dtype != buffer.dtype.numpy or not leaf.flags.c_contiguous
 
-        pairs = zip(program.inputs, inputs, strict=False)
-        converted = (evaluate(x.bytes, dims) for x, leaf in pairs if x and is_converted(x, leaf))
-        results = (math.prod(shape) * dtype.itemsize for *_, shape, dtype in sized.fresh)
+        converted = results = 0
+        for number, leaf in unready.items():
+            if (buffer := program.inputs[number]) and is_converted(buffer, leaf):
+                converted += evaluate(buffer.bytes, dims)
+        for number, _, shape, dtype in unfit:
+            size = math.prod(shape) * dtype.itemsize
+            results += 0 if self._recyclers[number].has_free(size) else size
         parts = {
-            "the arguments, once converted": sum(converted),
-            "the result": 0 if has_results else sum(results),
+            "the arguments, once converted": converted,
+            "the result": results,
             "the values in between": sized.runner.growth(sized.prepared),
         }
         _require_room(self.entry, dims, parts)
@@ -189,42 +198,41 @@ class Machine:
         inputs = collect(self._arguments, args, [])
         if out is RESIDENT:
             out = None if self.device.is_cpu else self._resident_result(sized)
-        if sized.is_large:
-            self._require_room(sized, dims, inputs, has_results=out is not None)
-        for number, x in enumerate(inputs):
-            if type(x) is np.ndarray:
-                is_ready = x.dtype is self._ready[number] and x.flags.carray
-            else:
-                how = self._leaves[number][0]
-                is_ready = how is not None and isinstance(x, Resident) and x.how is how
-            if not is_ready:
-                inputs[number] = stored(x, *self._leaves[number], program.packings.get(number))
-
         results = [None] * len(self._results) if out is None else collect(self._result, out, [])
-        for number, allocate, shape, dtype in sized.fresh:
-            old: Any = results[number]
-            is_dense = (
-                old.flags.carray if isinstance(old, np.ndarray) else isinstance(old, Resident)
-            )
-            if not (is_dense and (old.shape, old.dtype) == (shape, dtype)):
-                results[number] = allocate(shape, dtype)
+        unready, unfit = host.unready(inputs, self._ready), host.unfit(results, sized.fresh)
+        if out is not None:
+            unfit = [x for x in unfit if not _holds(results[x[0]], *x[2:])]
+        if sized.is_large:
+            self._require_room(sized, dims, {k: inputs[k] for k in unready}, unfit)
+        for number in unready:
+            x, (how, path) = inputs[number], self._leaves[number]
+            if not (type(x) in (int, float) or (how and isinstance(x, Resident) and x.how is how)):
+                inputs[number] = stored(x, how, path, program.packings.get(number))
+        for number, allocate, shape, dtype in unfit:
+            results[number] = allocate(shape, dtype)
         scalars = NO_SCALARS
         if program.scalars:
             scalars = np.array([to_float(value_of(x, inputs, dims)) for x in program.scalars])
 
         sized.runner.run(
-            sized.prepared, scalars, [*inputs, *self.state, *results], not sized.in_place
+            sized.prepared, scalars, [*inputs, *self.state, *results], not sized.updated
         )
 
+        for number, source in sized.updated:
+            results[number] = inputs[source]
         for number in sized.others:
             output = program.outputs[number]
             if not isinstance(output, Buffer):
                 results[number] = value_of(output, inputs, dims)
-            elif output.home is Home.INPUT:
-                results[number] = inputs[output.number]
             else:
                 results[number] = np.asarray(results[number]).tobytes()
         return build(self._result, iter(results))
+
+
+def _holds(old: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    """Whether a result can be written there."""
+    is_dense = old.flags.carray if isinstance(old, np.ndarray) else isinstance(old, Resident)
+    return is_dense and (old.shape, old.dtype) == (shape, dtype)
 
 
 def _may_rest(leaf: Any) -> bool:

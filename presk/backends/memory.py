@@ -26,10 +26,7 @@ LARGEST_RECYCLED = 64 << 20
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An array that starts on a page. Stores just after loads, modulo a page, stall those loads."""
-    return _inside(np.empty(math.prod(shape) * dtype.itemsize + PAGE, np.uint8), shape, dtype)
-
-
-def _inside(raw: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    raw = np.empty(math.prod(shape) * dtype.itemsize + PAGE, np.uint8)
     start = -raw.ctypes.data % PAGE
     return raw[start : start + raw.size - PAGE].view(dtype).reshape(shape)
 
@@ -42,34 +39,57 @@ class Recycler:
     """
 
     def __init__(self) -> None:
-        self._blocks: deque[tuple[Array, weakref.ref[_Loan]]] = deque(maxlen=2)
+        self._blocks: deque[_Block] = deque(maxlen=2)
         make_locks(self)
 
     def renew_locks(self) -> None:
         self._turn = threading.Lock()
+
+    def _free(self, size: int) -> _Block | None:
+        for block in self._blocks:
+            if block.size == size and block.loan() is None:
+                return block
+        return None
+
+    def has_free(self, size: int) -> bool:
+        """Whether a result of so many bytes would take no new memory."""
+        with self._turn:
+            return self._free(size) is not None
 
     def __call__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize
         if size > LARGEST_RECYCLED:
             return aligned(shape, dtype)
         with self._turn:
-            for number, (raw, loan) in enumerate(self._blocks):
-                if raw.size == size + PAGE and loan() is None:
-                    del self._blocks[number]
-                    break
+            if (block := self._free(size)) is None:
+                block = _Block(size)
             else:
-                raw = np.empty(size + PAGE, np.uint8)
-            lent = _Loan(raw)
-            self._blocks.append((raw, weakref.ref(lent)))
-        return _inside(np.asarray(lent), shape, dtype)
+                self._blocks.remove(block)
+            lent = block.lend()
+            self._blocks.append(block)
+        return np.ndarray(shape, dtype, np.asarray(lent))
+
+
+class _Block:
+    """Memory that is free while its `loan` is dead."""
+
+    loan: Callable[[], _Loan | None]
+
+    def __init__(self, size: int) -> None:
+        self.size, self._raw = size, aligned((size,), np.dtype(np.uint8))
+
+    def lend(self) -> _Loan:
+        self.loan = weakref.ref(lent := _Loan(self._raw))
+        return lent
 
 
 class _Loan:
     """Every array over the lent memory keeps this alive, as its base."""
 
+    __slots__ = ("__array_struct__", "__weakref__", "raw")
+
     def __init__(self, raw: Array) -> None:
-        self.raw = raw
-        self.__array_interface__ = raw.__array_interface__
+        self.raw, self.__array_struct__ = raw, raw.__array_struct__
 
 
 def allocator(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from presk.types.dims import Dim
@@ -69,14 +70,21 @@ class Outline:
 
     is_tree: bool
     parts: tuple[tuple[int | str, Outline | None], ...]
+    # The positions or names, if all the parts are leaves. Those need no loop in Python.
+    flat: tuple[int | str, ...]
+
+    @staticmethod
+    def of(is_tree: bool, parts: tuple[tuple[int | str, Outline | None], ...]) -> Outline:
+        is_flat = not any(part for _, part in parts)
+        return Outline(is_tree, parts, tuple(key for key, _ in parts if is_flat))
 
 
 def outline(ty: Type) -> Outline | None:
     match ty:
         case TupleType(items):
-            return Outline(False, tuple(enumerate(map(outline, items))))
+            return Outline.of(False, tuple(enumerate(map(outline, items))))
         case TreeType(fields=fields):
-            return Outline(True, tuple((name, outline(each)) for name, each in fields))
+            return Outline.of(True, tuple((name, outline(each)) for name, each in fields))
         case StackType(_, layer):
             return outline(layer)
     return None
@@ -101,6 +109,9 @@ def map_leaves(function: Callable[[Type, Any], Any], ty: Type, value: Any) -> An
 def collect(shape: Outline | None, value: Any, found: list[Any]) -> list[Any]:
     if shape is None:
         return [*found, value]
+    if shape.flat:
+        found += map(value.__getitem__, shape.flat)
+        return found
     for key, part in shape.parts:
         if part is None:
             found.append(value[key])
@@ -112,6 +123,8 @@ def collect(shape: Outline | None, value: Any, found: list[Any]) -> list[Any]:
 def build(shape: Outline | None, rest: Iterator[Any]) -> Any:
     if shape is None:
         return next(rest)
+    if shape.is_tree and shape.flat:
+        return dict(zip(shape.flat, islice(rest, len(shape.flat)), strict=True))
     if shape.is_tree:
         return {key: build(part, rest) if part else next(rest) for key, part in shape.parts}
     return tuple([build(part, rest) if part else next(rest) for _, part in shape.parts])

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from presk.backends.arguments import Resident
 from presk.data.compressed import Compressed
-from presk.data.reals import FORMATS, from_torch, widen
+from presk.data.reals import FORMATS, from_torch
 from presk.data.room import UNCHECKED_BYTES, require_bytes
 from presk.diag import Code, PreskError
 from presk.diag.text import brief
@@ -72,7 +72,7 @@ def mask_array(value: Any, what: str) -> Array:
 
 def number(scalar: Any) -> float:
     """An executable's `ℝ[]` as the nearest float."""
-    return float(widen(np.asarray(scalar)))
+    return float(np.asarray(scalar))
 
 
 def objects(function: Callable[[Any], Any], array: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -108,14 +109,14 @@ class Recipe:
     def paths(self) -> list[str]:
         return [leaf.path for leaf in leaves(self.objective.tree)]
 
-    @property
+    @cached_property
     def format(self) -> Format:
         """The type of the weights and the state, in memory or, on the reference, when saved."""
         if self.options.device.is_exact:
             return Format.F64
         return optimizers.storage_format(self.options.realization, self.optimizer.name)
 
-    @property
+    @cached_property
     def largest_norm(self) -> float:
         """Of a gradient. An infinite norm or second moment would stop its weights for good."""
         largest = 2.0**1023 if self.format is Format.F64 else 2.0**127

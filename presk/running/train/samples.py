@@ -18,7 +18,8 @@ from presk.running.call.caller import index_bound
 from presk.running.call.dims import Observed, check_bound, solve
 from presk.running.train.columns import Table, read_table
 from presk.running.train.objective import Objective, sample_type
-from presk.types import Element, TensorType, unflatten
+from presk.types import Element, TensorType
+from presk.types.leaves import build, outline
 
 
 @dataclass(frozen=True)
@@ -88,13 +89,15 @@ def _from_arrays(data: Any, name: str, objective: Objective, known: Mapping[str,
     dims = solve(shapes, known)
     arrays = [(_stored(table, ty, dims), ty, batch_axis(ty) or 0) for table, ty in pairs]
 
+    nesting = outline(objective.batch_type)
+
     def batch(numbers: Array) -> Any:
         parts = []
         for array, ty, position in arrays:
             rows = np.moveaxis(array[numbers], 0, position) if position else array[numbers]
             dtype = array.dtype if ty.element is Element.REAL else np.int64
             parts.append(np.ascontiguousarray(rows, dtype))
-        return unflatten(objective.batch_type, parts)
+        return build(nesting, iter(parts))
 
     return Samples(f"`{name}`", count, dims, batch, tuple(array for array, _, _ in arrays))
 

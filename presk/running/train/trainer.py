@@ -309,8 +309,10 @@ class Trainer:
             self._logged.write({x: self.log[-1][x] for x in self.columns if x in self.log[-1]})
 
     def _arguments(self, step: int, batch: Drawn, shard: int) -> list[Any]:
-        key = child(self._key, step)
-        key = split(key, shard) if self.plan.replicas > 1 else key
+        key = self._key
+        if self.plan.objective.takes_key:
+            key = child(key, step)
+            key = split(key, shard) if self.plan.replicas > 1 else key
         return self.plan.objective.arguments(self._theta(), key, batch.shard(shard))
 
     @property

@@ -37,6 +37,17 @@ def test_a_call_is_refused_with_its_figures(small_machine, backend, need):
     assert fn(np.ones(3), np.ones(3)).sum() == 9
 
 
+def test_a_result_in_recycled_memory_needs_no_room(monkeypatch):
+    double = presk.loads("fn f(x : ℝ[5000000]) = 2 * x").compile("f", realize="f32", threads=1)
+    x = np.ones(5_000_000, np.float32)
+    double(x)
+    monkeypatch.setattr(room, "free_bytes", lambda: 0)
+    held = double(x)
+    with pytest.raises(presk.PreskError, match="20,000,000 bytes"):
+        double(x)
+    assert held[-1] == 2
+
+
 def test_run_is_refused_before_its_inputs_are_made(small_machine, cli):
     flags = ["--dim", "B=1", "--dim", "T=4", "--backend", "native"]
     result = cli("run", EXAMPLES / "gpt.psk", "--entry", "logits", *flags)
