@@ -26,6 +26,7 @@ cdef extern from "host.h" nogil:
         void *dots_f32
         void *windowed_f64
         void *windowed_f32
+        void *collected_f32
         double (*peak)(int64_t) noexcept nogil
     ctypedef struct presk_clock:
         int64_t *launches
@@ -73,6 +74,7 @@ def routines(str variant):
         "dots_f32": <size_t>found.dots_f32,
         "windowed_f64": <size_t>found.windowed_f64,
         "windowed_f32": <size_t>found.windowed_f32,
+        "collected_f32": <size_t>found.collected_f32,
     }
 
 

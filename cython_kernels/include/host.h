@@ -59,7 +59,7 @@ void presk_run(const int64_t *table, int64_t words, char *const *bases, presk_te
 typedef struct {
     presk_routine product_f64, product_f32, pack_f64, pack_f32, grouped_f64, grouped_f32, emulated_f32;
     presk_routine dots_f32;
-    presk_routine windowed_f64, windowed_f32;
+    presk_routine windowed_f64, windowed_f32, collected_f32;
     double (*peak)(int64_t rounds); /* Runs nothing but fused multiply-adds, and counts them. */
 } presk_routines;
 

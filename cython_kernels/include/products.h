@@ -201,6 +201,7 @@ typedef struct {
 #define FMA FMA_F32
 #define HAS_RESTING
 #include "product.h"
+#include "collected.h"
 #include "emulated.h"
 
 static double peak(int64_t rounds) {
@@ -216,4 +217,4 @@ static double peak(int64_t rounds) {
 const presk_routines PRESK_ROUTINES = {call_product_f64, call_product_f32, call_pack_f64,
                                        call_pack_f32, call_grouped_f64, call_grouped_f32,
                                        call_emulated_f32, call_dots_f32, call_windowed_f64,
-                                       call_windowed_f32, peak};
+                                       call_windowed_f32, call_collected_f32, peak};

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from presk.backends.cpu.collecting import Collecting, collect_rows, collected_launch
 from presk.backends.cpu.compressed import with_dots
 from presk.backends.cpu.convolutions import convolution_launch, is_convolution
 from presk.backends.cpu.forms import with_forms
@@ -108,6 +109,7 @@ class Assembler:
     def program(self, top: Region) -> tuple[Launch | Repeat, ...]:
         if self.merge and self.convolves:
             fuse_overlaps(top, self.owners, self.lattices)
+            collect_rows(top, self.owners)
             own = (x for region in regions(top) for x in region.items if isinstance(x, Stage))
             self.convolutions = {
                 x for x in own if x not in self.owners and is_convolution(x, self.lattices)
@@ -127,6 +129,8 @@ class Assembler:
         if any(laid and not laid.fuses for laid in (a, b)):
             return False
         if any(x in self.convolutions or self.grouping(x) for x in (first, second)):
+            return False
+        if isinstance(first, Collecting) or isinstance(second, Collecting):
             return False
         if any(x not in self.owners and is_tiny(x, self.limits) for x in (first, second)):
             return False
@@ -165,6 +169,8 @@ class Assembler:
     def launch(self, cluster: Cluster) -> Launch:
         if cluster.stages[0] in self.convolutions:
             return convolution_launch(cluster.stages[0], self.renamed, self.lattices)
+        if isinstance(cluster.stages[0], Collecting):
+            return collected_launch(cluster.stages[0], self.renamed)
         scratch = {
             buffer: local
             for buffer in _buffers(cluster)

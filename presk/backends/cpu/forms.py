@@ -76,7 +76,7 @@ def forms(step: Step, kernel: Kernel) -> Iterator[tuple[float, Form]]:
         return
     if kernel.effect is Effect.CUMSUM and not _at_most(step.extents[-1], CUMSUM_BLOCK**2):
         return
-    window = _window(step, kernel, summed)
+    window = found.steps if (found := step.windows()) and found.start == 0 else ()
     if kernel.effect is Effect.SCATTER and not window:
         return
     for axis in reversed(loops):
@@ -100,19 +100,6 @@ def forms(step: Step, kernel: Kernel) -> Iterator[tuple[float, Form]]:
 
 def _at_most(size: Size, limit: int) -> bool:
     return isinstance(size, int) and size <= limit
-
-
-def _window(step: Step, kernel: Kernel, summed: Sequence[int]) -> tuple[int, ...]:
-    """The steps of a scatter's row, if that counts from 0 along one or two summed loops alone."""
-    row = kernel.values[kernel.results[-1]] if kernel.effect is Effect.SCATTER else None
-    if not isinstance(row, Load) or not 0 < len(summed) <= 2:
-        return ()
-    slot = step.slots[row.operand]
-    others = (x for axis, x in enumerate(slot.strides) if axis not in summed)
-    if slot.buffer or slot.offset != 0 or any(x != 0 for x in (*others, *slot.outer)):
-        return ()
-    steps = [x for axis in summed if isinstance(x := slot.strides[axis], int) and x > 0]
-    return tuple(steps) if len(steps) == len(summed) else ()
 
 
 def _short_length(step: Step, axis: int) -> int | None:

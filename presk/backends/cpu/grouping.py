@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from presk.backends.cpu.launch import Lowering, renamed_accesses
 from presk.backends.cpu.program import Grouped, Launch
 from presk.core.algebra import Scalar
-from presk.lowering.graph.expressions import Compute, Load, Value
+from presk.lowering.graph.expressions import Compute, Load, beneath_casts
 from presk.lowering.schedule.buffers import Access, AxisOrder, Buffer
 from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.stages import Stage
@@ -35,19 +35,10 @@ def grouping_of(stage: Stage) -> Grouping | None:
     return _gathering(stage) if stage.effect is Effect.DOT else _scattering(stage)
 
 
-def beneath_casts(stage: Stage, number: int) -> tuple[Value, list[Format]]:
-    """What the value is converted from, and all the types on the way, from its own."""
-    value, dtypes = stage.values[number], [stage.values[number].dtype]
-    while isinstance(value, Compute) and value.op is Scalar.CAST:
-        value = stage.values[value.args[0]]
-        dtypes.append(value.dtype)
-    return value, dtypes
-
-
 def loaded(stage: Stage, number: int) -> Load | None:
     """The value as an element in memory, which packing may have to widen from a narrow type."""
-    load, dtypes = beneath_casts(stage, number)
-    if not isinstance(load, Load) or load.guard is not None:
+    number, dtypes = beneath_casts(stage.values, number)
+    if not isinstance(load := stage.values[number], Load) or load.guard is not None:
         return None
     is_exact = not dtypes[1:] or (load.dtype.is_narrow and dtypes[:-1] == [Format.F32])
     return load if is_exact and stage.accesses[load.operand].buffer else None
@@ -77,8 +68,8 @@ def _gathering(stage: Stage) -> Grouping | None:
 
 
 def _scattering(stage: Stage) -> Grouping | None:
-    term, dtypes = beneath_casts(stage, stage.results[0])
-    index = loaded(stage, stage.results[1])
+    number, dtypes = beneath_casts(stage.values, stage.results[0])
+    term, index = stage.values[number], loaded(stage, stage.results[1])
     if not (isinstance(term, Compute) and term.op is Scalar.MUL and index and index.row is None):
         return None
     loads = [x for arg in term.args if (x := loaded(stage, arg)) and x.row is None]

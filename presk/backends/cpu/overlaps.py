@@ -10,19 +10,19 @@ the gradient of the padding is not computed.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from presk.backends.cpu.grouping import beneath_casts, loaded
+from presk.backends.cpu.grouping import loaded
 from presk.backends.cpu.lattices import EVERYWHERE, ByAxis, Lattice, Lattices
 from presk.core.algebra import Scalar
 from presk.lowering.graph import indexing
-from presk.lowering.graph.expressions import Compute, Load, Value
-from presk.lowering.graph.indexing import Affine, IndexMap, compose, identity, inverse
-from presk.lowering.schedule.buffers import Access, Buffer, Home
+from presk.lowering.graph.expressions import Compute, Load, Value, beneath_casts
+from presk.lowering.graph.indexing import IndexMap, compose, identity, inverse
+from presk.lowering.schedule.buffers import Access, Buffer
 from presk.lowering.schedule.ir import Effect
-from presk.lowering.schedule.stages import Region, Stage, regions
+from presk.lowering.schedule.stages import Region, Stage, Users, regions
+from presk.lowering.schedule.windows import Counter, windows_of
 from presk.types.formats import Format
 from presk.types.polynomial import Size, product
 
@@ -71,19 +71,7 @@ def fuse_overlaps(top: Region, planned: Collection[Stage], lattices: Lattices) -
     stages = [x for region in regions(top) for x in region.items if isinstance(x, Stage)]
     if not any(map(_window_steps, stages)):
         return
-    writers = Counter(stage.written for stage in stages)
-    handed = {buffer for region in regions(top) for pair in region.handovers for buffer in pair}
-    readers: dict[Buffer, list[Stage]] = {}
-    for stage in stages:
-        for buffer in stage.read:
-            readers.setdefault(buffer, []).append(stage)
-
-    def own_readers(stage: Stage) -> list[Stage]:
-        """Those of its buffer, if nothing else knows where that lies."""
-        buffer, found = stage.written, readers.get(stage.written, [])
-        is_own = buffer.home is Home.ARENA and writers[buffer] == 1 and buffer not in handed
-        return found if is_own and not any(x in planned for x in found) else []
-
+    own_readers = Users(top, planned).own_readers
     fused: dict[Stage, Stage | None] = {}
     for region in regions(top):
         own = dict.fromkeys(x for x in region.items if isinstance(x, Stage) and x not in planned)
@@ -111,21 +99,20 @@ def _window_steps(stage: Stage) -> tuple[int, int] | None:
     """The stride and the dilation, if the stage adds the elements of windows where they belong."""
     if stage.effect is not Effect.SCATTER or len(stage.summed) != 2:
         return None
-    index = stage.values[stage.results[1]]
-    if not isinstance(index, Load) or (counter := stage.accesses[index.operand]).buffer:
-        return None
-    stride, dilation = map(counter.stride, stage.summed)
-    if not (isinstance(stride, int) and isinstance(dilation, int) and min(stride, dilation) > 0):
-        return None
-    is_plain = counter.address == Affine(tuple(zip(stage.summed, (stride, dilation), strict=True)))
-    return (stride, dilation) if is_plain else None
+    axes = range(len(stage.extents) + 1)
+    counters = [
+        None if x.buffer else Counter(x.address.start, tuple(map(x.stride, axes)))
+        for x in stage.accesses
+    ]
+    found = windows_of(stage.values[stage.results[1]], counters, stage.summed)
+    return (found.steps[0], found.steps[1]) if found and found.start == 0 else None
 
 
 def _term(scatter: Stage) -> tuple[Value, Format | None]:
     """What it adds, and the narrow type that this passes through on its way."""
-    value, dtypes = beneath_casts(scatter, scatter.results[0])
+    number, dtypes = beneath_casts(scatter.values, scatter.results[0])
     if len(dtypes) == 3 and dtypes[::2] == [Format.F32] * 2 and dtypes[1].is_narrow:
-        return value, dtypes[1]
+        return scatter.values[number], dtypes[1]
     return scatter.values[scatter.results[0]], None
 
 

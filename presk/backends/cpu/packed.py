@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from presk.backends.cpu.program import (
+    Collected,
     Grouped,
     HostProgram,
     Launch,
@@ -72,7 +73,7 @@ def _matrices(step: Step, number: int) -> Matrices | None:
     routine, slot = step.routine, step.slots[number]
     if not isinstance(routine, Product) or routine.dtypes[0] is not Format.F32 or routine.resumes:
         return None
-    if isinstance(routine, Grouped | Windowed):
+    if isinstance(routine, Collected | Grouped | Windowed):
         return None
     if step.layout and step.layout.split:
         return None  # A worker's columns need not start a panel.

@@ -14,7 +14,8 @@ from presk.lowering.graph.graph import Loop, Origin
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.graph.scalars import HostScalar
 from presk.lowering.schedule.buffers import Buffer, Home
-from presk.lowering.schedule.ir import Kernel
+from presk.lowering.schedule.ir import SCATTERS, Kernel
+from presk.lowering.schedule.windows import Counter, Windows, windows_of
 from presk.types.formats import Format
 from presk.types.polynomial import Size, evaluate, product
 from presk.types.units import IntegerDots, TensorCore, Unit
@@ -45,6 +46,14 @@ class Grouped(Product):
     """
 
     terms: Format | None = None
+
+
+@dataclass(frozen=True)
+class Collected(Product):
+    """A long scatter of rows, over the columns and then the axes of its terms.
+
+    It writes the result, and a list of the terms in order, and it reads the terms and the index.
+    """
 
 
 @dataclass(frozen=True)
@@ -162,7 +171,19 @@ class Step:
 
     @property
     def written(self) -> tuple[Slot, ...]:
-        return self.slots[: len(self.routine.outputs) if isinstance(self.routine, Kernel) else 1]
+        if isinstance(self.routine, Kernel):
+            return self.slots[: len(self.routine.outputs)]
+        return self.slots[: 2 if isinstance(self.routine, Collected) else 1]
+
+    def windows(self) -> Windows | None:
+        """Those whose elements it scatters, if it does."""
+        if not (isinstance(kernel := self.routine, Kernel) and kernel.effect in SCATTERS):
+            return None
+        counters = [
+            None if x.buffer else Counter(x.offset, x.strides + x.outer) for x in self.slots
+        ]
+        summed = [axis for axis, is_summed in enumerate(kernel.summed) if is_summed]
+        return windows_of(kernel.values[kernel.results[1]], counters, summed)
 
     @property
     def read(self) -> tuple[Slot, ...]:

@@ -12,7 +12,7 @@ from presk.backends.cuda.nests import Nest
 from presk.backends.cuda.source import Routine, arguments, routine
 from presk.backends.cuda.steps import Member, Scope, StepPrinter
 from presk.core.algebra import Scalar
-from presk.lowering.graph.expressions import Compute
+from presk.lowering.graph.expressions import Compute, beneath_casts
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.schedule.ir import Effect, Kernel, Stride
 from presk.types.formats import Format
@@ -66,22 +66,19 @@ class Groups:
         return nest.count(self.batch) * matrices * down * -(-nest.count(self.columns) // COLUMNS)
 
 
-def _beneath_casts(kernel: Kernel, number: int) -> int:
-    while isinstance(value := kernel.values[number], Compute) and value.op is Scalar.CAST:
-        number = value.args[0]
-    return number
-
-
 def table_of(kernel: Kernel, groups: Groups) -> int:
     """The operand that holds the matrices."""
-    load = None if groups.scatters else load_of(kernel, _beneath_casts(kernel, groups.b))
+    load = None if groups.scatters else load_of(kernel, beneath_casts(kernel.values, groups.b)[0])
     return load.operand if load else 0
 
 
 def groups_of(kernel: Kernel) -> Groups | None:
     kept, summed = kept_axes(kernel), summed_axes(kernel)
     if kernel.effect is Effect.SCATTER:
-        term, key = kernel.values[_beneath_casts(kernel, kernel.results[0])], kernel.results[1]
+        term, key = (
+            kernel.values[beneath_casts(kernel.values, kernel.results[0])[0]],
+            kernel.results[1],
+        )
         if not (isinstance(term, Compute) and term.op is Scalar.MUL):
             return None
         # A thread's neighbours store along the columns.
@@ -89,7 +86,7 @@ def groups_of(kernel: Kernel) -> Groups | None:
         chosen, left, right = (moves(kernel, x) for x in (key, a, b))
         rows, turns = [k for k in kept if k in left - right - chosen], 0
     elif kernel.effect is Effect.DOT and not kernel.resumes:
-        loads = {x: load_of(kernel, _beneath_casts(kernel, x)) for x in kernel.results}
+        loads = {x: load_of(kernel, beneath_casts(kernel.values, x)[0]) for x in kernel.results}
         picked = [(x, load.row) for x, load in loads.items() if load and load.row is not None]
         if len(picked) != 1 or len(loads) != 2:
             return None
@@ -160,7 +157,7 @@ class _Grouped(StepPrinter):
         return self.lines()
 
     def _lies_along(self, number: int, axes: Axes) -> bool:
-        load = load_of(self.kernel, _beneath_casts(self.kernel, number))
+        load = load_of(self.kernel, beneath_casts(self.kernel.values, number)[0])
         return load is not None and _is_dense(self.kernel, load.operand, axes)
 
     def _functions(self, groups: Groups) -> None:

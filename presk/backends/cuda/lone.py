@@ -13,7 +13,7 @@ from presk.backends.cuda.passes import LANES, WARP
 from presk.backends.cuda.source import Routine, routine
 from presk.backends.cuda.steps import Member, Pace, Scope, StepPrinter
 from presk.lowering.graph.expressions import Compute, Load, Recurrence
-from presk.lowering.schedule.ir import SCATTERS, Effect, Kernel, Stride
+from presk.lowering.schedule.ir import SCATTERS, Effect, Stride
 
 # A sum of constant length is unrolled if that makes no more than so many values.
 UNROLLED = 512
@@ -30,17 +30,6 @@ class Walk:
     by_lines: bool = False
     # Whether a thread takes one row of a scatter of windows, and finds the terms that go there.
     gathers: bool = False
-
-
-def scatters_windows(kernel: Kernel) -> int | None:
-    """The counter that gives a scatter's rows, if that follows its two summed loops alone."""
-    row = kernel.values[kernel.results[1]] if kernel.effect in SCATTERS else None
-    if not isinstance(row, Load) or row.row is not None:
-        return None
-    counter = kernel.operands[row.operand]
-    is_summed = tuple(step is not Stride.ZERO for step in counter.steps)
-    is_window = counter.dtype is None and is_summed == kernel.summed and sum(is_summed) == 2
-    return row.operand if is_window else None
 
 
 @lru_cache(maxsize=1024)
@@ -142,12 +131,9 @@ class _Lone(StepPrinter):
     def _gather(self) -> None:
         """The row of a term is `start + outer * a + inner * b`, and both strides are positive."""
         kernel, rank, out = self.kernel, self.rank, self.out
-        counter, kept, (outer, inner) = (
-            scatters_windows(kernel),
-            kept_axes(kernel),
-            summed_axes(kernel),
-        )
-        assert counter is not None
+        row = kernel.values[kernel.results[1]]
+        assert isinstance(row, Load)
+        counter, kept, (outer, inner) = row.operand, kept_axes(kernel), summed_axes(kernel)
         a, b = (f"s[{counter * (rank + 1) + axis}]" for axis in (outer, inner))
         # Neighbouring threads write neighbours.
         before = kept if kernel.operands[0].picked is Stride.ONE else kept[:-1]

@@ -11,7 +11,7 @@ from presk.backends.cpu.partials import pieces_of
 from presk.backends.cpu.program import Step
 from presk.backends.cuda import fused, products
 from presk.backends.cuda.groups import Groups, group_routine, groups_of, part_words, table_of
-from presk.backends.cuda.lone import Walk, lone_routine, scatters_windows
+from presk.backends.cuda.lone import Walk, lone_routine
 from presk.backends.cuda.loops import (
     Axes,
     in_lanes,
@@ -148,9 +148,8 @@ class Job:
         """Of a step that runs alone."""
         kernel, nest, step = self.kernel, self.largest, self.own.steps[0]
         summed, outputs = summed_axes(kernel), nest.count(kept_axes(kernel)) * self.pieces
-        if (counter := scatters_windows(kernel)) is not None:
-            strides = [step.slots[counter].strides[axis] for axis in summed]
-            return Walk(Pace(), gathers=all(isinstance(x, int) and x > 0 for x in strides))
+        if step.windows() and len(summed) == 2:
+            return Walk(Pace(), gathers=True)
         if not summed or kernel.effect not in (Effect.SUM, Effect.DOT, *IN_LANES):
             return Walk(Pace())
         terms = nest.count(summed) // max(self.pieces, 1)

@@ -22,6 +22,7 @@ from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.partials import pieces_of
 from presk.backends.cpu.planned import check_layouts
 from presk.backends.cpu.program import (
+    Collected,
     Cut,
     Dots,
     Emulated,
@@ -38,7 +39,7 @@ from presk.backends.cpu.program import (
 )
 from presk.backends.interrupts import uninterrupted
 from presk.backends.numpy.dots import run_dots
-from presk.backends.numpy.kernels import run_grouped, run_kernel, run_product
+from presk.backends.numpy.kernels import run_collected, run_grouped, run_kernel, run_product
 from presk.backends.numpy.loops import run_loops
 from presk.backends.numpy.overlaps import Level, overlapped
 from presk.backends.numpy.strides import as_strided
@@ -102,6 +103,9 @@ def _temporary_bytes(step: Step, dims: Mapping[str, int], rows: int) -> int:
     width = max(output.buffer.dtype.size, Format.F32.size)
     if isinstance(routine, Windowed) and routine.overlaps:
         return 3 * width * math.prod(extents) // max(extents[2], 1)
+    if isinstance(routine, Collected):
+        rows = evaluate(output.reach, dims) + 2 * math.prod(extents[1:])
+        return Format.F64.size * extents[0] * rows
     if not isinstance(routine, Kernel):
         moving = zip(extents, output.strides, strict=False)
         width = WORKING_BYTES if isinstance(routine, Emulated) else width
@@ -127,6 +131,8 @@ def _run_routine(step: Step, views: Sequence[Array]) -> None:
         run_kernel(step.routine, views)
     elif isinstance(step.routine, Loops):
         run_loops(step.routine, [view[..., 0] for view in views])
+    elif isinstance(step.routine, Collected):
+        run_collected(views[0], *(view[..., 0] for view in views[2:]))
     elif isinstance(step.routine, Product):
         if isinstance(step.routine, Grouped):
             run_grouped(step.routine, views, _summed_axes(step))

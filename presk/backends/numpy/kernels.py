@@ -106,6 +106,15 @@ def run_grouped(grouped: Grouped, operands: Sequence[Array], summed: Sequence[in
             elementary.fma(widen(a[term]), chosen, table[..., 0], out=table[..., 0])
 
 
+def run_collected(c: Array, terms: Array, index: Array) -> None:
+    """The first axis has the columns. `c` still has the axis of its rows."""
+    table = _kept(c, range(1, terms.ndim))
+    totals = np.zeros(table.shape[::-1])
+    if totals.size:
+        np.add.at(totals, index[0], np.moveaxis(widen(terms), 0, -1).astype(np.float64))
+    table[...] = totals.T
+
+
 def _kept(output: Array, summed: Sequence[int]) -> Array:
     """The output without the axes along which it stays put, which may be empty."""
     kept = [axis for axis in range(output.ndim) if axis not in summed]

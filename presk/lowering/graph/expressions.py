@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from presk.core.algebra import Scalar
 from presk.types.formats import Format
@@ -46,6 +47,26 @@ class Compute:
 
 # Values refer to earlier ones by their positions.
 Value = Load | Fetch | Literal | Compute
+
+
+def beneath_casts(values: Sequence[Value], number: int) -> tuple[int, list[Format]]:
+    """The value that this one is converted from, and all the types on the way, from its own."""
+    dtypes = [values[number].dtype]
+    while isinstance(value := values[number], Compute) and value.op is Scalar.CAST:
+        number = value.args[0]
+        dtypes.append(values[number].dtype)
+    return number, dtypes
+
+
+def renumbered(value: Value, numbers: Sequence[int]) -> Value:
+    """`numbers` has the new position of each earlier value."""
+    if isinstance(value, Load):
+        row, guard = (None if k is None else numbers[k] for k in (value.row, value.guard))
+        return replace(value, row=row, guard=guard)
+    if isinstance(value, Compute):
+        return replace(value, args=tuple(numbers[k] for k in value.args))
+    assert not isinstance(value, Fetch), "weights are packed after all else"
+    return value
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from presk.core.algebra import Scalar
@@ -11,7 +12,7 @@ from presk.lowering.graph.graph import Loop, Origin
 from presk.lowering.graph.indexing import Sizes
 from presk.lowering.graph.operations import Carry, Final, Host, Input
 from presk.lowering.schedule.assign import whole
-from presk.lowering.schedule.buffers import Access, AxisOrder, Buffer
+from presk.lowering.schedule.buffers import Access, AxisOrder, Buffer, Home
 from presk.lowering.schedule.ir import Effect
 from presk.lowering.schedule.materialize import ASSEMBLED
 from presk.types.units import Unit
@@ -80,6 +81,26 @@ def regions(region: Region) -> Iterator[Region]:
     for item in region.items:
         if isinstance(item, Region):
             yield from regions(item)
+
+
+class Users:
+    """Who writes and reads each buffer, in a region and its loops. `fixed` stages stay."""
+
+    def __init__(self, top: Region, fixed: Collection[Stage]) -> None:
+        stages = [x for region in regions(top) for x in region.items if isinstance(x, Stage)]
+        self._fixed, self._writers = fixed, Counter(stage.written for stage in stages)
+        self._handed = {x for region in regions(top) for pair in region.handovers for x in pair}
+        self._readers: dict[Buffer, list[Stage]] = {}
+        for stage in stages:
+            for buffer in stage.read:
+                self._readers.setdefault(buffer, []).append(stage)
+
+    def own_readers(self, stage: Stage) -> list[Stage]:
+        """Those of its buffer, if nothing else knows where that lies."""
+        buffer, found = stage.written, self._readers.get(stage.written, [])
+        is_own = buffer.home is Home.ARENA and self._writers[buffer] == 1
+        is_free = buffer not in self._handed and not any(x in self._fixed for x in found)
+        return found if is_own and is_free else []
 
 
 def filling(target: Access, extents: Sizes, value: float, origins: tuple[Origin, ...]) -> Stage:

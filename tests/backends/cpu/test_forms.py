@@ -13,6 +13,7 @@ from presk.backends.cpu import forms
 from presk.backends.cpu.program import launches
 from presk.lowering.schedule.buffers import Home
 from presk.lowering.schedule.ir import Effect, Kernel, Move
+from presk.types.polynomial import evaluate, product
 
 SOURCE = """
 const R = 37
@@ -169,3 +170,35 @@ def test_no_element_of_a_large_image_moves_alone(entry):
     chosen = [step.routine.form for step in steps if step.routine.form]
     assert chosen and not any(Move.APART in form.moves for form in chosen)
     assert all(x.routine.form for x in steps if x.routine.effect is Effect.SCATTER)
+
+
+PLANES = """
+import "std/nn.psk" as nn
+dim B
+dim C
+dim R
+dim S
+fn pooled{K : dim}(x : ℝ[batch: B, channel: K, row: 2*R, col: 2*S]) =
+  grad(λ z. sum(nn.max_pool{3, stride = 2, padding = 1}(relu(z))^2))(x)
+fn known(x : ℝ[batch: B, channel: 16, row: 2*R, col: 2*S]) = pooled(x)
+fn open(x : ℝ[batch: B, channel: C, row: 2*R, col: 2*S]) = pooled(x)
+"""
+
+
+@pytest.mark.parametrize("entry", ["known", "open"])
+def test_an_image_of_any_size_takes_no_call_for_each_row(entry):
+    dims, program = {"B": 2, "C": 16, "R": 7, "S": 21}, presk.loads(PLANES)
+    fn = program.compile(entry, realize="f32", dims=dims, threads=2)
+    for launch, _ in launches(fn.pipeline.host(dims).body):
+        assert evaluate(product(launch.outer), dims) <= dims["B"] * dims["C"]
+        assert all(x.routine.form for x in launch.steps if x.routine.effect is Effect.SCATTER)
+    x = np.round(np.random.default_rng(0).standard_normal((2, 16, 14, 42), np.float32) * 4)
+    plain = program.compile(entry, realize="f32", dims=dims, backend="kernel", merge=False)
+    assert fn(x).tobytes() == plain(x).tobytes()
+
+
+def test_a_lone_signal_keeps_its_length_for_the_workers():
+    source = "dim B\ndim N\nfn f(x : ℝ[b: B, k: 3, n: N]) = softmax(axis k, x)"
+    fn = presk.loads(source).compile("f", realize="f32", backend="kernel")
+    dims = {"B": 1, "N": 10**6}
+    assert {evaluate(x.rows, dims) for x, _ in launches(fn.pipeline.host(dims).body)} == {10**6}

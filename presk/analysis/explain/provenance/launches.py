@@ -14,6 +14,7 @@ from presk.backends.cpu.layout.ir import Loops
 from presk.backends.cpu.listing import show_kernel
 from presk.backends.cpu.native import kernels_of, text_of, usable_cores
 from presk.backends.cpu.program import (
+    Collected,
     Dots,
     Emulated,
     Launch,
@@ -54,6 +55,8 @@ PREBUILT = {
     "choose, and each matrix is read where it lies.",
     Windowed: "The prebuilt product of windows: the image is read where it lies, and the gradients "
     "of windows are added up without being stored.",
+    Collected: "The prebuilt scatter of rows: the terms are sorted by their row, and each row is "
+    "summed in f64 and written once.",
     Emulated: "The prebuilt emulation of a tensor core: each block of terms is aligned to its "
     "largest exponent, cut, and added exactly.",
     Dots: "The prebuilt product of int8 activations with a compressed matrix, on the integer "

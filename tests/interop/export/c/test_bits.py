@@ -222,3 +222,16 @@ def test_the_makefile_builds_and_checks_from_any_path(tmp_path):
     assert 0 < float(re.search(r"relative (\S+)", gap.output)[1]) < 1e-14
     (folder / "conformance" / "native.psk.d").write_bytes(native(folder)[:-1] + b"\1")
     run("make", "-C", folder, "check", code=2)
+
+
+def test_a_long_scatter_of_rows_gives_the_native_bytes(tmp_path):
+    source, folder = tmp_path / "rows.psk", tmp_path / "rows"
+    source.write_text(
+        "fn f(table : ℝ[6000, d: 70], ids : idx[6000][n: 5000]) =\n"
+        "  grad(λ t. sum(embed(t, ids)^2))(table)\n",
+        "utf-8",
+    )
+    chosen = ["--entry", "f", "--realize", "f32", "--threads", 2]
+    presk("export", source, "--target", "c", "--no-exact", *chosen, "-o", folder)
+    assert "presk_collected_f32" in (folder / "kernels.c").read_text("utf-8")
+    assert agrees(folder)

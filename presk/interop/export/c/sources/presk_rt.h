@@ -216,6 +216,7 @@ void presk_emulated_f32(const presk_call *call);
 void presk_dots_f32(const presk_call *call);
 void presk_windowed_f64(const presk_call *call);
 void presk_windowed_f32(const presk_call *call);
+void presk_collected_f32(const presk_call *call);
 
 #endif
 #endif

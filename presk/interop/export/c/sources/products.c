@@ -20,3 +20,4 @@ void presk_emulated_f32(const presk_call *call) { presk_baseline.emulated_f32(ca
 void presk_dots_f32(const presk_call *call) { presk_baseline.dots_f32(call); }
 void presk_windowed_f64(const presk_call *call) { presk_baseline.windowed_f64(call); }
 void presk_windowed_f32(const presk_call *call) { presk_baseline.windowed_f32(call); }
+void presk_collected_f32(const presk_call *call) { presk_baseline.collected_f32(call); }
