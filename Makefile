@@ -46,7 +46,7 @@ lab: .venv/.lab .venv/.kernels
 # llama.cpp takes long to build, so the tables that do without it come first.
 bench: .venv/.bench .venv/.kernels
 	$(BIN)/python -m benchmarks models operations products resident starting editing overheads
-	for name in named formats breadth ways battery vision research optimizers imported exported exported_training replicas explaining memory diagrams growth; do \
+	for name in named formats breadth ways battery vision research optimizers imported exported exported_training replicas explaining memory diagrams keystrokes growth; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
 	$(BIN)/python -m benchmarks.planning build/planning
 	$(MAKE) .venv/.llama
@@ -111,6 +111,7 @@ fuzz: .venv/.dev .venv/.kernels
 
 fuzz-files: .venv/.dev .venv/.kernels
 	PRESK_FUZZ=20 $(BIN)/pytest -n 2 tests/language/front/test_mutations.py tests/reliability/test_reading_*.py
+	PRESK_FUZZ=20 $(BIN)/pytest -n 2 tests/language/services tests/language/test_formatting.py tests/cli/test_lsp.py
 	PRESK_FUZZ=1000 $(BIN)/pytest -n 2 tests/reliability/test_writers.py
 
 installs: .venv/.dev .venv/.kernels

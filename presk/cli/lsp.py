@@ -26,7 +26,7 @@ def command(stdio: bool, grammar: str | None) -> None:
 
     \b
       presk lsp
-      presk lsp --grammar ~/.vscode/extensions/presk
+      presk lsp --grammar presk-grammar
     """
     if grammar is not None:
         if stdio:

@@ -225,7 +225,7 @@ def test_headers(session):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 def test_edits_in_each_encoding(session, encoding):
-    """Edits at random offsets build comments. An error after them, and the layout, show the text."""
+    """Edits at random offsets build comments. An error and the layout then show the text."""
     rng, text, changes = random.Random(encoding), "", []
 
     def position(offset):

@@ -249,7 +249,7 @@ def test_the_vocabulary_is_the_language():
     assert set(vocabulary.INITIALISERS) == set(get_args(InitKind))
     assert set(vocabulary.KINDS) == set(KINDS)
     assert set(vocabulary.TYPES) == {"ℝ", "idx", *BUILT_IN_TYPES}
-    assert RESERVED <= {*lexicon().keywords, *lexicon().types}
+    assert {*lexicon().keywords, *lexicon().types} >= RESERVED
     for sign in SYMBOLS.values():
         tokens, errors = tokenize(Source("", sign))
         assert not errors and tokens[0].text == sign
