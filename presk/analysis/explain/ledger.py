@@ -131,7 +131,7 @@ class Ledger:
         if not chosen:
             return Figures()
         listed = [operations[k] for k in sorted(chosen)]
-        types = dict.fromkeys(x.dtype for x in listed if x.dtype)
+        types = dict.fromkeys(name for x in listed for name in x.dtypes)
         work = sum(x.work for x in listed)
         tiles = [Tile("Type", ", ".join(types))] if types else []
         tiles.append(Tile("Operations", scaled(work), _of_all(work, self.network.root.work), work))

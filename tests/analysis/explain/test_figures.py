@@ -82,6 +82,15 @@ def test_a_mask_has_no_real_type(gpt):
     assert [nest.facts["dtype"] for nest in trace.stage("fusion")] == ["bool"]
 
 
+def test_a_type_that_only_one_layer_has_is_named():
+    realization = {"default": "f32", "paths": {"layers[1].attn": "bf16"}}
+    program = presk.load(EXAMPLES / "gpt.psk", TINY_GPT)
+    found = explain_call(program.compile("logits", {"B": 2, "T": 8}, realization), exact=False)
+    shown = [tiles(line(found, x).figures)["Type"].value for x in ("let shares", "let wide")]
+    assert shown == ["f32, bf16", "f32"]
+    assert_figures_add_up(found)
+
+
 def test_a_parameter_shows_itself_alone(gpt):
     weight, *_ = nodes(gpt, f"{LAYER}.expand", "θ.layers.expand.weight")
     trace = gpt.trace(gpt.provenance.ledger.element_of(weight))

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from presk.analysis.explain.network import cost, drafts
@@ -33,8 +34,9 @@ from presk.core.work import elements
 from presk.diag.limits import deep_stack
 from presk.language.front import Checked
 from presk.lowering.realize.parameters import Storage, leaf_formats
+from presk.lowering.realize.paths import parts_layers
 from presk.lowering.realize.realization import Quant
-from presk.lowering.realize.sites import Typing
+from presk.lowering.realize.sites import Nest, Typing
 from presk.running.pipeline import Pipeline
 from presk.types import (
     Axis,
@@ -76,6 +78,10 @@ class _Builder(Evaluator):
         self.scope = drafts.Scope(Draft(root))
         self.scope.box.operations.append(Operation(0, f"fn {function}", "", ()))
         self.calls: tuple[str, ...] = ()
+        # By its path, the labels of a stack's layers if the realization tells them apart.
+        self.parted: dict[tuple[str, ...], list[str]] = {}
+        # The current call's nests in each of those layers.
+        self.by_layer: list[dict[int, Nest]] = []
 
     @property
     def algebra(self) -> Algebra:
@@ -126,10 +132,12 @@ class _Builder(Evaluator):
         return f"{self.stage}:{site_name(frame.function.name, number)}"
 
     def run(self, frame: Frame, args: Sequence[Any]) -> Any:
-        outer = self.running, self.calls
+        outer = self.running, self.calls, self.by_layer
         self.running, self.calls = {}, calls_around(frame.caller)
+        labels = (self.parted.get(frame.path[: k + 1], [x]) for k, x in enumerate(frame.path))
+        self.by_layer = [self.nests(replace(frame, path=path)) for path in product(*labels)]
         result = super().run(frame, args)
-        self.running, self.calls = outer
+        self.running, self.calls, self.by_layer = outer
         return result
 
     def primitive(self, frame: Frame, let: Let, op: ops.Primitive, args: Sequence[Any]) -> Any:
@@ -156,8 +164,9 @@ class _Builder(Evaluator):
         if nest:
             types = tuple(map(self.numbers.type, use.operands))
             work = cost.work(op, ops.Use(use.binding, types, self.numbers.type(use.result)))
-            dtype = "" if op == ops.Real() else cost.type_name(use.result, str(storage))
-            operation = replace(operation, dtype=dtype, work=work)
+            formats = (str(own[let.var.id].format_of(let.var)) for own in self.by_layer)
+            names = dict.fromkeys(cost.type_name(use.result, name) for name in formats)
+            operation = replace(operation, dtypes=() if op == ops.Real() else (*names,), work=work)
             draft.bytes += read + (sum(x.bytes for x in values) if root == let.var.id else 0)
         draft.operations.append(operation)
         typed(draft, values)
@@ -224,6 +233,8 @@ class _Builder(Evaluator):
 
     def fold(self, frame: Frame, let: Let, op: Fold, args: Sequence[Any]) -> Any:
         with self._inside(frame, let, op, op.step("*")) as inner:
+            if op.has_layers and parts_layers(self.realization.patterns, op.label):
+                self.parted[inner.path] = [op.step(k) for k in sorted(op.order(frame.binding))]
             entered = [self._enter(inner, 0, args[0], stacked=True)]
             entered += [self._enter(inner, position, x) for position, x in enumerate(args[1:], 1)]
             result = self.run(inner, entered)

@@ -88,8 +88,8 @@ class Operation:
     # The sites of the calls that lead to it, the outermost first.
     calls: tuple[str, ...]
     span: Span | None = None
-    # The type of what it computes, as a user would name it. It is empty for a view or a literal.
-    dtype: str = ""
+    # The type of what it computes, or several if layers differ. A view or a literal has none.
+    dtypes: tuple[str, ...] = ()
     # Over all its runs, and without its callee's.
     work: int = 0
 

@@ -63,9 +63,8 @@ def _element(
 
 def _types_by_path(network: Network) -> dict[str, set[str]]:
     types: dict[str, set[str]] = {}
-    for node in network.nodes if network.stage == "ad" else ():
-        for member in node.members:
-            types.setdefault(member, set()).update(filter(format_named, [node.dtype]))
+    for operation in network.operations if network.stage == "ad" else ():
+        types.setdefault(operation.site, set()).update(filter(format_named, operation.dtypes))
     return types
 
 
