@@ -18,7 +18,7 @@ QUICK := $(addprefix tests/,diag diagnostics types core data language/syntax lan
   analysis/precision/test_cases.py api/test_program.py cli/test_check.py cli/test_run.py)
 
 .PHONY: demo test check missing lint lab bench fuzz fuzz-files installs exports plans bounds ulp
-.PHONY: arm gpu gpu-wheels hosts tensor-cores
+.PHONY: arm gpu gpu-wheels hosts released tensor-cores
 .DELETE_ON_ERROR:
 
 demo: .venv/.base .venv/.kernels
@@ -124,6 +124,11 @@ hosts: .venv/.dev .venv/.kernels
 arm: .venv/.dev .venv/.kernels
 	PRESK_TEST_ARM=1 CI=true $(BIN)/pytest tests/arm
 	tests/arm/whole.sh $(BIN)/python
+
+# The commit of release 0.1.
+RELEASE ?= 4829d84
+released: .venv/.dev .venv/.kernels
+	$(BIN)/python -m tests.compatibility.released $(RELEASE) -n 2
 
 exports: .venv/.dev .venv/.kernels
 	$(BIN)/python -m tests.exports
