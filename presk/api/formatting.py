@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+from codecs import BOM_UTF16_BE, BOM_UTF32_BE
 from collections.abc import Iterator
 from pathlib import Path
 
 from presk.data.files import StrPath, atomic_write, reason
 from presk.data.inputs import release
 from presk.diag import Code, PreskError, Source
+from presk.diag.limits import SOURCE_BYTES
 from presk.diag.reads import task
+from presk.diag.text import read_bytes
 from presk.language import formatting
-from presk.language.front.loading import decoded_source, read_source, text_source
+from presk.language.front.loading import decoded_source, text_source
 from presk.running.call.settings import name_of, path_of, switch
 
 
@@ -27,7 +30,9 @@ def formatted_bytes(data: bytes, name: str = "<text>") -> bytes:
     """The same for a file's bytes, in their own encoding."""
     source = decoded_source(data, name)
     text = _laid_out(source)
-    return data if text == source.text else text.encode(source.encoding)
+    if data.startswith((BOM_UTF16_BE, BOM_UTF32_BE)):
+        return f"\ufeff{text}".encode(f"{source.encoding}-be")
+    return text.encode(source.encoding)
 
 
 @task()
@@ -36,16 +41,16 @@ def format_file(path: StrPath, *, check: bool = False) -> bool:
     file, is_dry = path_of(path, "`path`"), switch(check, "`check`")
     if os.path.exists(file) and not os.path.isfile(file):
         raise PreskError(None, f"cannot format `{file}`: it is not a regular file")
-    source = read_source(file)
-    text = _laid_out(source)
+    old = read_bytes(file, limit=SOURCE_BYTES + 1)
+    new = formatted_bytes(old, file)
     release(file)
-    if text != source.text and not is_dry:
+    if new != old and not is_dry:
         # Replacing a file asks only its folder for permission.
         if not os.access(file, os.W_OK):
             raise PreskError(Code.E9003, f"cannot write {file}: it is read-only")
         with atomic_write(file) as written:
-            written.write(text.encode(source.encoding))
-    return text != source.text
+            written.write(new)
+    return new != old
 
 
 def sources_in(path: StrPath) -> Iterator[Path]:

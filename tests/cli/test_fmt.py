@@ -56,9 +56,9 @@ def test_what_is_no_file_is_refused(cli):
         assert result.exit_code == 2 and problem in result.stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-be"])
 def test_the_encoding_and_the_line_ends_stay(cli, encoding):
-    data, wanted = (x.encode(encoding) for x in (MESSY + "\r\n", TIDY.replace("\n", "\r\n")))
+    data, wanted = (f"\ufeff{x}\r\n".encode(encoding) for x in (MESSY, TIDY.strip()))
     Path("a.psk").write_bytes(data)
     assert cli("fmt", "a.psk").exit_code == 0 and Path("a.psk").read_bytes() == wanted
     assert cli("fmt", "-", input=data).stdout_bytes == wanted

@@ -1,6 +1,5 @@
 """Laying out source changes no tree and no comment, and a second pass changes nothing."""
 
-import difflib
 import random
 import re
 
@@ -76,8 +75,11 @@ def test_our_own_programs_are_laid_out_already():
     changed = total = 0
     for path in OURS:
         text = path.read_text("utf-8")
-        lines = difflib.ndiff(text.split("\n"), assert_laws(text).split("\n"))
-        changed, total = changed + sum(x[0] == "+" for x in lines), total + text.count("\n")
+        old, new = text.split("\n"), formatted(text).split("\n")
+        if new != old:
+            assert_laws(text)
+        changed += sum(a != b for a, b in zip(old, new, strict=True))
+        total += len(old)
     assert changed < total / 100
 
 
